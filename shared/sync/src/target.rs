@@ -1,6 +1,7 @@
 //! A desired object, ready to apply.
 
 use base64::{Engine as _, prelude::BASE64_STANDARD};
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, value::RawValue};
 use tandem_manifest::{Digest, Manifest, Object, ObjectId, Origin, Owner, Problem, code, marks};
 
@@ -41,7 +42,24 @@ pub struct Target {
     pub(crate) json: Box<RawValue>,
     /// The workload whose replicas this object sets, if it is an autoscaler.
     pub(crate) scales: Option<Box<ObjectId>>,
+    /// Not part of the digest.
+    pub(crate) generated: Option<Box<Generated>>,
     directives: Box<[(String, String)]>,
+}
+
+/// Which of a target's values a chart generated, and what for. The inventory stores it with the manifest.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Generated {
+    /// JSON pointers.
+    pub places: Vec<String>,
+    /// The charts' files and values.
+    pub inputs: Digest,
+    /// The data that its checksums stand for, if it has any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checksummed: Option<Digest>,
+    /// The passwords from Git that its salted hashes stand for, if it has any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hashed: Option<Digest>,
 }
 
 impl Target {
@@ -80,6 +98,7 @@ impl Target {
             origin,
             digest: Digest::of_bytes(json.get().as_bytes()),
             scales: scaled_by(object).map(Box::new),
+            generated: None,
             directives: directives.collect(),
             json,
         }
@@ -93,6 +112,17 @@ impl Target {
     /// An annotation that steers the engines, such as a sync wave, without the cost of [`Target::object`].
     pub fn directive(&self, key: &str) -> Option<&str> {
         self.directives.iter().find(|(name, _)| name == key).map(|(_, value)| value.as_str())
+    }
+
+    /// The places whose values a chart generated, as JSON pointers.
+    pub fn generated(&self) -> &[String] {
+        self.generated.as_ref().map_or(&[], |generated| &generated.places)
+    }
+
+    /// This target, which was made from `original`, with the same places known as generated.
+    #[must_use]
+    pub fn derived_from(self, original: &Self) -> Self {
+        Self { generated: original.generated.clone(), ..self }
     }
 
     /// The length of its JSON.
