@@ -47,7 +47,7 @@ pub(super) fn autoscaler(object: &Object) -> Health {
         Ok(conditions) => conditions.unwrap_or_default(),
         Err(_) => return Unknown.because(format!("The annotation {V1_CONDITIONS} is not a JSON list")),
     };
-    let conditions = || Condition::all(object).chain(annotated.iter().map(Condition));
+    let conditions = || Condition::all(object).chain(annotated.iter().map(Condition::new));
     let fails = |reason: &str| {
         matches!(reason, "FailedGetScale" | "FailedUpdateScale" | "FailedComputeMetricsReplicas" | "InvalidSelector")
             || (reason.starts_with("FailedGet") && reason.ends_with("Metric"))

@@ -1,17 +1,37 @@
-//! `status.conditions`, and the conventions that let any custom resource report its health through them.
+//! Conditions, in the shapes and places that controllers give them.
 
 use serde_json::Value;
 use tandem_manifest::Object;
 
-use super::{Health, Status, generation, number, unobserved};
+use super::{Health, Status, generation, observed_generation};
 
-/// One entry of a list of conditions.
+/// One condition.
 #[derive(Clone, Copy)]
-pub(super) struct Condition<'a>(pub(super) &'a Value);
+pub(super) struct Condition<'a> {
+    kind: &'a str,
+    body: &'a Value,
+}
 
 impl<'a> Condition<'a> {
+    /// An entry of a list of conditions.
+    pub(super) fn new(body: &'a Value) -> Self {
+        Self { kind: body["type"].as_str().unwrap_or_default(), body }
+    }
+
+    /// The entries of a `conditions` field: a list, or a map from type to condition.
+    pub(super) fn listed(conditions: &'a Value) -> Vec<Self> {
+        match conditions {
+            Value::Array(list) => list.iter().map(Self::new).collect(),
+            Value::Object(map) => {
+                map.iter().map(|(key, body)| Self { kind: body["type"].as_str().unwrap_or(key), body }).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// The entries of `status.conditions`.
     pub(super) fn all(object: &'a Object) -> impl Iterator<Item = Self> {
-        object.list("/status/conditions").iter().map(Self)
+        Self::listed(&object.0["status"]["conditions"]).into_iter()
     }
 
     pub(super) fn find(object: &'a Object, kind: &str) -> Option<Self> {
@@ -23,53 +43,65 @@ impl<'a> Condition<'a> {
         Self::find(object, kind).filter(|condition| condition.is_true())
     }
 
-    fn field(self, name: &str) -> &'a str {
-        self.0[name].as_str().unwrap_or_default()
+    /// The text in one of the condition's fields.
+    pub(super) fn field(self, name: &str) -> &'a str {
+        self.body[name].as_str().unwrap_or_default()
     }
 
     pub(super) fn kind(self) -> &'a str {
-        self.field("type")
+        self.kind
     }
 
     pub(super) fn reason(self) -> &'a str {
         self.field("reason")
     }
 
+    /// The status as text. In a map of conditions, the status can be the whole entry.
+    pub(super) fn status(self) -> &'a str {
+        [&self.body["status"], &self.body["state"], self.body]
+            .into_iter()
+            .find_map(|value| match value {
+                Value::Bool(true) => Some("True"),
+                Value::Bool(false) => Some("False"),
+                other => other.as_str(),
+            })
+            .unwrap_or_default()
+    }
+
     pub(super) fn is_true(self) -> bool {
-        self.field("status") == "True"
+        self.status().eq_ignore_ascii_case("True")
     }
 
     pub(super) fn is_false(self) -> bool {
-        self.field("status") == "False"
+        self.status().eq_ignore_ascii_case("False")
+    }
+
+    /// Whether the condition is about an earlier spec, if it says which it is about. Zero is Go's "not set".
+    pub(super) fn is_stale(self, object: &Object) -> Option<bool> {
+        let observed = observed_generation(self.body).filter(|observed| *observed != 0)?;
+        Some(observed < generation(object))
     }
 
     /// `status`, explained in the condition's own words.
     pub(super) fn means(self, status: Status) -> Health {
-        status.because(match self.field("message") {
-            "" => self.reason(),
-            message => message,
-        })
+        match (self.field("message"), self.reason()) {
+            ("", "") if status != Status::Healthy => status.because(format!("{} is {}", self.kind, self.status())),
+            ("", reason) => status.because(reason),
+            (message, _) => status.because(message),
+        }
     }
 }
 
-/// Judges by `observedGeneration` and the conditions `Stalled`, `Reconciling` and `Ready`.
-pub(super) fn standard(object: &Object) -> Option<Health> {
-    let observed = number(object, "/status/observedGeneration");
-    let ready = Condition::find(object, "Ready");
-    let stalled = Condition::holding(object, "Stalled");
-    // A verdict on an older spec says nothing about this one, be it good or bad.
-    let verdict_on = stalled.or(ready).and_then(|condition| condition.0["observedGeneration"].as_i64());
-    if observed.into_iter().chain(verdict_on).any(|seen| seen < generation(object)) {
-        return Some(unobserved());
+/// The conditions that a route's parents report.
+///
+/// A controller can leave its entry behind when the route no longer names its Gateway. Such an entry is never updated
+/// again, so stale entries are left out once there is a current one for each parent that the route names.
+pub(super) fn of_parents(object: &Object) -> Vec<Condition<'_>> {
+    let entries = object.list("/status/parents").iter().map(|parent| Condition::listed(&parent["conditions"]));
+    let (stale, mut current): (Vec<_>, Vec<_>) =
+        entries.partition(|entry| entry.iter().all(|condition| condition.is_stale(object) == Some(true)));
+    if current.len() < object.list("/spec/parentRefs").len().max(1) {
+        current.extend(stale);
     }
-    if let Some(stalled) = stalled {
-        return Some(stalled.means(Status::Degraded));
-    }
-    if let Some(reconciling) = Condition::holding(object, "Reconciling") {
-        return Some(reconciling.means(Status::Progressing));
-    }
-    match ready {
-        Some(ready) => Some(ready.means(if ready.is_true() { Status::Healthy } else { Status::Progressing })),
-        None => observed.map(|_| Status::Healthy.into()),
-    }
+    current.concat()
 }

@@ -1,12 +1,17 @@
 //! Whether a live object works, judged from that object alone.
 //!
-//! The rules for Kubernetes' and Argo's kinds are Argo CD's. Any other custom resource is judged by the standard
-//! conditions, if it reports them.
+//! Most of Kubernetes' own kinds are judged in code, as Argo CD judges them. Well-known projects' kinds have rules in
+//! data, in [`rules`]. Any other custom resource is judged by the [`conventions`] that most operators follow.
+//!
+//! Degraded fails a sync at once, while Progressing only holds it. So a state that an object also passes through on its
+//! way to health is Progressing. No verdict depends on the clock.
 
-mod argo;
 mod builtin;
 mod conditions;
+mod conventions;
 mod pod;
+mod rollout;
+mod rules;
 mod workloads;
 
 #[cfg(test)]
@@ -16,10 +21,13 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tandem_manifest::Object;
+use tandem_manifest::{Object, cut, kinds};
 
 /// Keeps a finished hook in the API until its result is recorded, so such an object is still judged by its status.
 const HOOK_FINALIZER: &str = "argocd.argoproj.io/hook-finalizer";
+
+/// Operators put whole stack traces into their messages, and every watched object's message is kept in memory.
+const MESSAGE_LIMIT: usize = 1000;
 
 /// How well an object works, from best to worst: the `max` of several is their overall status.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -74,30 +82,50 @@ impl From<Status> for Health {
     }
 }
 
-/// Judges a live object. `None` means that its kind has no rule and that it reports no standard conditions.
+/// Judges a live object. `None` means that there is nothing to judge it by: its kind reports no status, or it has no
+/// rule and its status follows no convention.
 pub fn assess(object: &Object) -> Option<Health> {
     if let Some(health) = deletion(object) {
         return Some(health);
     }
-    Some(match (object.group(), object.kind()) {
-        ("apps", "Deployment") => workloads::deployment(object),
-        ("apps", "StatefulSet") => workloads::stateful_set(object),
-        ("apps", "DaemonSet") => workloads::daemon_set(object),
-        ("apps", "ReplicaSet") => workloads::replica_set(object),
-        ("batch", "Job") => workloads::job(object),
-        ("", "Pod") => pod::assess(object),
-        ("", "PersistentVolumeClaim") => builtin::volume_claim(object),
-        ("", "Service") => builtin::service(object),
-        ("", "Namespace") => builtin::namespace(object),
-        ("networking.k8s.io", "Ingress") => builtin::load_balancer(object),
-        ("autoscaling", "HorizontalPodAutoscaler") => builtin::autoscaler(object),
-        ("apiregistration.k8s.io", "APIService") => builtin::api_service(object),
-        ("apiextensions.k8s.io", "CustomResourceDefinition") => builtin::definition(object),
-        ("argoproj.io", "Rollout") => argo::rollout(object),
-        ("argoproj.io", "Workflow") => argo::workflow(object),
-        ("argoproj.io", "ApplicationSet") => argo::application_set(object),
-        // The API server requires a dot in a custom resource's group.
-        (group, _) if group.contains('.') => return conditions::standard(object),
+    let (group, kind) = (object.group(), object.kind());
+    let health = if let Some(judge) = judge_in_code(group, kind) {
+        judge(object)
+    } else if let Some(rule) = rules::find(group, kind) {
+        rule.assess(object)?
+    } else if kinds::is_built_in_group(group) {
+        return None;
+    } else {
+        conventions::assess(object)?
+    };
+    Some(health.status.because(cut(health.message, MESSAGE_LIMIT)))
+}
+
+/// Whether a new object of this kind may be waited for until it has a status. False for the kinds that are known to
+/// get none, to get one only in some setups, or to get one that says nothing of their health.
+pub fn expects_status(group: &str, kind: &str) -> bool {
+    match rules::find(group, kind) {
+        Some(rule) => rule.expects_status(),
+        None => judge_in_code(group, kind).is_some() || !kinds::is_built_in_group(group),
+    }
+}
+
+fn judge_in_code(group: &str, kind: &str) -> Option<fn(&Object) -> Health> {
+    Some(match (group, kind) {
+        ("apps", "Deployment") => workloads::deployment,
+        ("apps", "StatefulSet") => workloads::stateful_set,
+        ("apps", "DaemonSet") => workloads::daemon_set,
+        ("apps", "ReplicaSet") => workloads::replica_set,
+        ("batch", "Job") => workloads::job,
+        ("", "Pod") => pod::assess,
+        ("", "PersistentVolumeClaim") => builtin::volume_claim,
+        ("", "Service") => builtin::service,
+        ("", "Namespace") => builtin::namespace,
+        ("networking.k8s.io", "Ingress") => builtin::load_balancer,
+        ("autoscaling", "HorizontalPodAutoscaler") => builtin::autoscaler,
+        ("apiregistration.k8s.io", "APIService") => builtin::api_service,
+        ("apiextensions.k8s.io", "CustomResourceDefinition") => builtin::definition,
+        ("argoproj.io", "Rollout") => rollout::assess,
         _ => return None,
     })
 }
@@ -117,12 +145,36 @@ fn count(object: &Object, field: &str) -> i64 {
     object.0["status"][field].as_i64().unwrap_or(0)
 }
 
+/// Whether a value is null, or is text, a list or a map with nothing in it.
+fn is_empty(value: &Value) -> bool {
+    match value {
+        Value::Null => true,
+        Value::String(text) => text.is_empty(),
+        Value::Array(list) => list.is_empty(),
+        Value::Object(map) => map.is_empty(),
+        Value::Bool(_) | Value::Number(_) => false,
+    }
+}
+
 fn desired_replicas(object: &Object) -> i64 {
     number(object, "/spec/replicas").unwrap_or(1)
 }
 
 fn generation(object: &Object) -> i64 {
     number(object, "/metadata/generation").unwrap_or(0)
+}
+
+/// The `observedGeneration` in `holder`, which some controllers write as text. Text that is no number is a hash.
+fn observed_generation(holder: &Value) -> Option<i64> {
+    match &holder["observedGeneration"] {
+        Value::String(text) => text.parse().ok(),
+        number => number.as_i64(),
+    }
+}
+
+/// Whether `status.observedGeneration` names an earlier spec.
+fn status_is_stale(object: &Object) -> bool {
+    observed_generation(&object.0["status"]).is_some_and(|observed| observed < generation(object))
 }
 
 fn unobserved() -> Health {

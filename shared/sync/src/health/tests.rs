@@ -5,12 +5,12 @@ use serde_json::json;
 use super::{Status::*, *};
 
 /// An object at generation 2.
-fn object(api_version: &str, kind: &str, spec: &Value, status: &Value) -> Object {
+pub(super) fn object(api_version: &str, kind: &str, spec: &Value, status: &Value) -> Object {
     let metadata = json!({"name": "web", "generation": 2});
     Object(json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec, "status": status}))
 }
 
-fn status_of(object: &Object) -> Option<Status> {
+pub(super) fn status_of(object: &Object) -> Option<Status> {
     assess(object).map(|health| health.status)
 }
 
@@ -22,7 +22,7 @@ fn check(api_version: &str, kind: &str, spec: Value, rows: &[(Value, Status)]) {
 }
 
 /// A status at the current generation with conditions written as `Type=Status` or `Type=Status/Reason`.
-fn conditions(entries: &[&str]) -> Value {
+pub(super) fn conditions(entries: &[&str]) -> Value {
     let entries = entries.iter().map(|entry| {
         let (kind, rest) = entry.split_once('=').unwrap();
         let (status, reason) = rest.split_once('/').unwrap_or((rest, ""));
@@ -31,7 +31,7 @@ fn conditions(entries: &[&str]) -> Value {
     json!({"observedGeneration": 2, "conditions": entries.collect::<Vec<_>>()})
 }
 
-fn with(mut status: Value, more: Value) -> Value {
+pub(super) fn with(mut status: Value, more: Value) -> Value {
     json_patch::merge(&mut status, &more);
     status
 }
@@ -242,24 +242,10 @@ fn workflows_and_application_sets_report_their_own_state() {
 }
 
 #[test]
-fn other_custom_resources_are_judged_by_the_standard_conditions() {
-    let rows = [
-        (conditions(&["Ready=True"]), Healthy),
-        (conditions(&["Ready=False"]), Progressing),
-        (conditions(&["Ready=True", "Reconciling=True"]), Progressing),
-        (conditions(&["Ready=False", "Stalled=True"]), Degraded),
-        (stale(conditions(&["Stalled=True"])), Progressing),
-        (json!({"conditions": [{"type": "Ready", "status": "True", "observedGeneration": 1}]}), Progressing),
-        (conditions(&[]), Healthy),
-    ];
-    check("example.com/v1", "Database", json!({}), &rows);
-}
-
-#[test]
 fn kinds_without_a_rule_or_conditions_have_no_health() {
     for (api_version, kind, status) in [
         ("v1", "ConfigMap", Value::Null),
-        ("policy/v1", "PodDisruptionBudget", stale(json!({}))),
+        ("admissionregistration.k8s.io/v1", "ValidatingAdmissionPolicy", stale(json!({}))),
         ("example.com/v1", "Deployment", json!({"conditions": "none"})),
         ("argoproj.io/v1alpha1", "Application", json!({"health": {"status": "Degraded"}})),
     ] {
@@ -274,4 +260,39 @@ fn a_terminating_object_is_progressing_unless_it_is_a_held_hook() {
     assert_eq!(status_of(&job), Some(Progressing));
     job.0["metadata"]["finalizers"] = json!([HOOK_FINALIZER]);
     assert_eq!(status_of(&job), Some(Healthy));
+}
+
+#[test]
+fn a_status_is_expected_unless_the_kind_is_known_to_get_none() {
+    for (group, kind, expected) in [
+        ("example.com", "Database", true),
+        ("apps", "Deployment", true),
+        ("cert-manager.io", "Certificate", true),
+        ("s3.aws.upbound.io", "Bucket", true),
+        ("", "ResourceQuota", false),
+        ("networking.k8s.io", "NetworkPolicy", false),
+        ("batch", "CronJob", false),
+        ("argoproj.io", "Application", false),
+        ("monitoring.coreos.com", "ServiceMonitor", false),
+        ("aws.upbound.io", "ProviderConfig", false),
+    ] {
+        assert_eq!(expects_status(group, kind), expected, "{kind}");
+    }
+}
+
+#[test]
+fn a_long_message_is_cut() {
+    let status = json!({"error": "é".repeat(5 * MESSAGE_LIMIT)});
+    let health = assess(&object("example.com/v1", "Database", &json!({}), &status)).unwrap();
+    assert!(health.message.starts_with('é') && health.message.chars().count() < 2 * MESSAGE_LIMIT);
+}
+
+#[test]
+fn fuzzed_objects_are_judged_without_a_panic() {
+    let parts = json!({"parents": [conditions(&["Accepted=True"])], "phase": "ÉtatÜ", "readyReplicas": 1});
+    let status = with(conditions(&["Ready=False/Failed", "Ready=True", "=True"]), parts);
+    let kinds =
+        [("example.com/v1", "Database"), ("gateway.networking.k8s.io/v1", "HTTPRoute"), ("batch/v1", "CronJob")];
+    let samples = kinds.map(|(version, kind)| object(version, kind, &json!({"replicas": 2}), &status).0);
+    tandem_manifest::fuzz::values(&samples, |value| assess(&Object(value.clone())).is_some());
 }

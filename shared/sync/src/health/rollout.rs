@@ -1,25 +1,24 @@
-//! The kinds of the Argo projects.
+//! Argo Rollouts' Rollout, which needs more arithmetic than a rule in data can hold.
 
-use serde_json::Value;
 use tandem_manifest::Object;
 
 use super::{
     Health,
     Status::{Degraded, Healthy, Progressing, Suspended, Unknown},
     conditions::Condition,
-    count, desired_replicas, generation, unobserved,
+    count, desired_replicas, status_is_stale, unobserved,
     workloads::{old_pods, short_of},
 };
 
 /// The generation of the Deployment that a Rollout's `workloadRef` names.
 const WORKLOAD_GENERATION: &str = "rollout.argoproj.io/workload-generation";
 
-pub(super) fn rollout(object: &Object) -> Health {
-    if !rollout_is_observed(object) {
+pub(super) fn assess(object: &Object) -> Health {
+    if !is_observed(object) {
         return unobserved();
     }
     let status = match object.text("/status/phase") {
-        "" => return rollout_without_phase(object),
+        "" => return without_phase(object),
         "Healthy" => Healthy,
         "Paused" => Suspended,
         "Progressing" => Progressing,
@@ -29,22 +28,17 @@ pub(super) fn rollout(object: &Object) -> Health {
     status.because(object.text("/status/message"))
 }
 
-fn rollout_is_observed(object: &Object) -> bool {
-    let observed = match &object.0["status"]["observedGeneration"] {
-        Value::Null => return false,
-        // Before 0.10 this was a hash of the spec, which cannot be compared with anything.
-        Value::String(text) => text.parse().ok(),
-        number => number.as_i64(),
-    };
-    let workload_is_observed = object.0["spec"]["workloadRef"].is_null()
-        || object
-            .annotation(WORKLOAD_GENERATION)
-            .is_none_or(|g| g == object.text("/status/workloadObservedGeneration"));
-    observed.is_none_or(|observed| observed >= generation(object)) && workload_is_observed
+fn is_observed(object: &Object) -> bool {
+    // Before 0.10 this was a hash of the spec, which cannot be compared with anything.
+    if object.0["status"]["observedGeneration"].is_null() || status_is_stale(object) {
+        return false;
+    }
+    object.0["spec"]["workloadRef"].is_null()
+        || object.annotation(WORKLOAD_GENERATION).is_none_or(|g| g == object.text("/status/workloadObservedGeneration"))
 }
 
 /// Argo Rollouts before 1.0 reports no phase.
-fn rollout_without_phase(object: &Object) -> Health {
+fn without_phase(object: &Object) -> Health {
     let fails = |c: &Condition| matches!(c.reason(), "InvalidSpec" | "RolloutAborted" | "ProgressDeadlineExceeded");
     if let Some(failure) = Condition::all(object).find(fails) {
         return failure.means(Degraded);
@@ -69,24 +63,4 @@ fn rollout_without_phase(object: &Object) -> Health {
         .or_else(|| old_pods(object).filter(|_| !blue_green))
         .or_else(|| (current.is_empty() || !promoted).then(|| Progressing.because("Waiting for promotion")))
         .unwrap_or(Healthy.into())
-}
-
-pub(super) fn workflow(object: &Object) -> Health {
-    let status = match object.text("/status/phase") {
-        "" | "Pending" | "Running" => Progressing,
-        "Succeeded" => Healthy,
-        "Failed" | "Error" => Degraded,
-        _ => Unknown,
-    };
-    status.because(object.text("/status/message"))
-}
-
-pub(super) fn application_set(object: &Object) -> Health {
-    let up_to_date = Condition::find(object, "ResourcesUpToDate");
-    let failure = Condition::holding(object, "ErrorOccurred").or(up_to_date.filter(|condition| condition.is_false()));
-    failure
-        .map(|failure| failure.means(Degraded))
-        .or_else(|| Some(Condition::holding(object, "RolloutProgressing")?.means(Progressing)))
-        .or_else(|| Some(up_to_date.filter(|condition| condition.is_true())?.means(Healthy)))
-        .unwrap_or_else(|| Progressing.because("Waiting for the Applications to be generated"))
 }

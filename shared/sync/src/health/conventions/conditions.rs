@@ -1,0 +1,154 @@
+//! What the conditions of an unknown kind say.
+
+use std::collections::BTreeMap;
+
+use tandem_manifest::Object;
+
+use super::{
+    Rank, Scope, Signal,
+    words::{self, Words},
+};
+use crate::health::{
+    Status::{self, Degraded, Healthy, Progressing, Suspended},
+    conditions::Condition,
+    status_is_stale, unobserved,
+};
+
+/// Types that sum up an object.
+pub(super) const SUMMARIES: &str = "available complete completed healthy ready readytouse succeeded success successful";
+
+/// Types that must be true although they do not sum up an object.
+pub(super) const REQUIREMENTS: &str = "accepted admitted established programmed reconciled synced valid";
+
+/// Types that say that a change is under way, even while the object stays ready.
+const CHANGES: &str = "inprogress notready progressing reconciling rollingout updating upgrading";
+
+/// What a condition's type is about.
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    /// `Ready`: true is all that the object needs.
+    Summary,
+    /// `Synced`: it must be true.
+    Requirement,
+    /// `DatabaseReady`: a summary that is true makes up for it.
+    Goal,
+    /// `Stalled`, `InvalidSpec`: it must not be true.
+    Fault,
+    /// `Reconciling`.
+    Change,
+    /// `Creating`, which some controllers never set to false again.
+    Step,
+    /// Any other type. Only a reason can tell whether false is bad.
+    Other,
+}
+
+impl Role {
+    fn of(condition: Condition) -> Self {
+        // A type may have a domain before it, as a label has.
+        let name = Words::of(condition.kind().rsplit(['/', '.']).next().unwrap_or_default());
+        match name.meaning() {
+            _ if name.are(SUMMARIES) => Self::Summary,
+            _ if name.are(REQUIREMENTS) => Self::Requirement,
+            _ if name.are(CHANGES) => Self::Change,
+            // `FailureDomainsReady` is a goal, and `ErrorsFound` is none.
+            _ if name.name_a_goal() && !name.end_with("found") => Self::Goal,
+            Some(Degraded) => Self::Fault,
+            Some(Progressing) => Self::Step,
+            _ => Self::Other,
+        }
+    }
+}
+
+/// The signals of one list of conditions.
+pub(super) fn signals(object: &Object, conditions: Vec<Condition>, scope: Scope) -> Vec<Signal> {
+    let judge = |condition: Condition| {
+        let role = Role::of(condition);
+        let signal = signal(condition, role, scope)?;
+        if !condition.is_stale(object).unwrap_or_else(|| status_is_stale(object)) {
+            return Some(signal);
+        }
+        // Controllers update their summary for each spec, but may leave other conditions as they are.
+        let is_updated = scope == Scope::Whole && (role == Role::Summary || condition.kind() == "Stalled");
+        Some(Signal { rank: if is_updated { Rank::Stale } else { Rank::PartNotReady }, health: unobserved() })
+    };
+    present(conditions).into_iter().filter_map(judge).collect()
+}
+
+/// Some controllers append to their conditions rather than update them, which shows in a type that occurs twice.
+fn present(mut conditions: Vec<Condition>) -> Vec<Condition> {
+    let mut occurrences = BTreeMap::<&str, usize>::new();
+    for condition in conditions.iter().filter(|condition| Role::of(**condition) != Role::Other) {
+        *occurrences.entry(condition.kind()).or_default() += 1;
+    }
+    if occurrences.values().all(|count| *count == 1) {
+        return conditions;
+    }
+    conditions.sort_by_key(|condition| condition.field("lastTransitionTime"));
+    // Where nothing is ever set to false, each entry ends the one before.
+    if !conditions.iter().any(|condition| condition.is_false()) {
+        return conditions.pop().into_iter().collect();
+    }
+    let latest: BTreeMap<_, _> = conditions.into_iter().map(|condition| (condition.kind(), condition)).collect();
+    latest.into_values().collect()
+}
+
+fn signal(condition: Condition, role: Role, scope: Scope) -> Option<Signal> {
+    let says = |rank, status| Some(Signal { rank, health: condition.means(status) });
+    let is_whole = scope == Scope::Whole;
+    let unmet = match role {
+        Role::Summary | Role::Requirement | Role::Change if is_whole => Rank::NotReady,
+        _ => Rank::PartNotReady,
+    };
+    // Knative and Cluster API mark the conditions that are no cause for alarm.
+    let is_minor = matches!(condition.field("severity"), "Info" | "Warning");
+    let reason = words::meaning(condition.reason());
+    let has_failed = !is_minor && reason == Some(Degraded);
+
+    // A fault or a step with no status is an entry in a log, and holds by being there.
+    let is_logged = condition.status().is_empty() && matches!(role, Role::Fault | Role::Step);
+    if condition.is_true() || is_logged {
+        return match role {
+            Role::Fault if is_minor => None,
+            Role::Fault => says(Rank::Failed, Degraded),
+            Role::Summary | Role::Requirement | Role::Goal if has_failed => says(Rank::Failed, Degraded),
+            Role::Change if has_failed && condition.kind() == "NotReady" => says(Rank::Failed, Degraded),
+            Role::Summary if is_whole => Some(Signal::healthy(Rank::Ready)),
+            Role::Summary | Role::Requirement | Role::Goal => Some(Signal::healthy(Rank::Hint)),
+            // As on a Deployment, `Progressing` may stay true once the change is done.
+            Role::Change if reason == Some(Healthy) && condition.kind() == "Progressing" => None,
+            Role::Change | Role::Step => says(unmet, Progressing),
+            Role::Other if has_failed => says(Rank::PartNotReady, Degraded),
+            Role::Other => None,
+        };
+    }
+    if condition.is_false() {
+        return match role {
+            Role::Fault | Role::Step => None,
+            Role::Change if condition.kind() != "Progressing" => None,
+            _ if has_failed || condition.field("severity") == "Error" => says(Rank::Failed, Degraded),
+            Role::Summary | Role::Requirement if !is_minor => says(unmet, why_not(condition, reason)),
+            Role::Summary | Role::Requirement | Role::Goal => says(unmet, Progressing),
+            Role::Other if reason == Some(Progressing) => says(Rank::Hint, Progressing),
+            Role::Change | Role::Other => None,
+        };
+    }
+    // The status is `Unknown`, or a word of the controller's own.
+    match (role, words::meaning(condition.status())) {
+        (Role::Fault, _) => None,
+        (_, Some(Degraded)) => says(Rank::Failed, Degraded),
+        (_, Some(Healthy)) => Some(Signal::healthy(Rank::Hint)),
+        (Role::Summary | Role::Requirement, _) => says(unmet, Progressing),
+        (Role::Goal | Role::Change, _) => says(Rank::Hint, Progressing),
+        (Role::Step | Role::Other, _) => None,
+    }
+}
+
+/// The meaning of a false condition whose reason names no failure. Where the reason says nothing, the message may.
+fn why_not(condition: Condition, reason: Option<Status>) -> Status {
+    let opening: Vec<&str> = condition.field("message").split_whitespace().take(2).collect();
+    match reason {
+        Some(Suspended) => Suspended,
+        None if words::meaning(&opening.join(" ")) == Some(Degraded) => Degraded,
+        _ => Progressing,
+    }
+}
