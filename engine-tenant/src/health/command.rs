@@ -35,7 +35,7 @@ impl Command {
             (Some(format), None) => format.print(&json!({}))?,
             (None, Some(health)) if health.message.is_empty() => cli::print_line(health.status)?,
             (None, Some(health)) => cli::print_line(format_args!("{}\n{}", health.status, printable(&health.message)))?,
-            (None, None) => cli::print_line("None\nThis kind has no health rule, so it never holds up an Application")?,
+            (None, None) => cli::print_line("None\nIt has no status that a rule or a convention can judge")?,
         }
         Ok(Outcome::Success)
     }

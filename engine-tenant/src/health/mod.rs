@@ -57,7 +57,7 @@ impl Checks {
         Ok(())
     }
 
-    /// Judges a live object. `None` means that its kind has no rule.
+    /// Judges a live object. `None` means that there is nothing to judge it by.
     pub fn assess(&self, object: &Object) -> Option<Health> {
         let kind = match object.group() {
             "" => object.kind().to_owned(),

@@ -6,11 +6,11 @@ use anyhow::{Context, Result};
 use tandem_manifest::{Object, yaml};
 use tandem_tests::sandbox::Program;
 
-/// The ends of the API groups of the projects that docs/health.md promises exact rules for.
+/// The API groups of the projects that the strictest target is about. `*.` stands for the groups within one.
 const PROJECTS: &str = "batch policy gateway.networking.k8s.io argoproj.io cert-manager.io certmanager.k8s.io \
-    external-secrets.io bitnami.com crossplane.io upbound.io cnrm.cloud.google.com cluster.x-k8s.io knative.dev keda.sh \
-    karpenter.sh karpenter.k8s.aws kyverno.io flagger.app monitoring.coreos.com snapshot.storage.k8s.io strimzi.io \
-    cnpg.io rabbitmq.com k8s.elastic.co";
+    external-secrets.io bitnami.com *.crossplane.io *.upbound.io *.cnrm.cloud.google.com cluster.x-k8s.io \
+    *.cluster.x-k8s.io *.knative.dev keda.sh karpenter.sh karpenter.k8s.aws kyverno.io *.kyverno.io flagger.app \
+    monitoring.coreos.com snapshot.storage.k8s.io *.strimzi.io *.cnpg.io rabbitmq.com *.k8s.elastic.co";
 
 /// A saved object, with the status that it should have and the one that the engine gives it.
 struct Sample {
@@ -27,7 +27,9 @@ impl Sample {
     }
 
     fn has_exact_rule(&self) -> bool {
-        PROJECTS.split(' ').any(|end| self.group == end || self.group.ends_with(&format!(".{end}")))
+        PROJECTS
+            .split(' ')
+            .any(|name| name.strip_prefix('*').map_or(self.group == name, |end| self.group.ends_with(end)))
     }
 }
 

@@ -52,7 +52,13 @@ pub(super) fn signals(fields: &Map<String, Value>, scope: Scope) -> Vec<Signal> 
         let signal = error(name, &words, value)
             .or_else(|| flag(name, &words, value))
             .or_else(|| state(name, &words, value.as_str()?, fields))?;
-        Some(if scope == Scope::Whole { signal } else { Signal { rank: Rank::Hint, ..signal } })
+        let rank = match scope {
+            Scope::Whole => signal.rank,
+            // A phase such as `Created` tells how far the controller got, and a `health` whether the result works.
+            Scope::Part if words.are("health") && signal.health.status != Healthy => Rank::PartNotReady,
+            Scope::Part => Rank::Hint,
+        };
+        Some(Signal { rank, ..signal })
     };
     fields.iter().filter_map(judge).collect()
 }
@@ -92,7 +98,8 @@ fn state(name: &str, words: &Words, text: &str, siblings: &Map<String, Value>) -
     if !words.end_with(STATE_ENDINGS) || text.len() > MAX_STATE_BYTES {
         return None;
     }
-    let status = words::meaning(text)?;
+    let is_warning = words.are("health") && Words::of(text).include("warn warning");
+    let status = if is_warning { Progressing } else { words::meaning(text)? };
     let rank = match status {
         _ if !words.are(STATES) => Rank::Hint,
         Healthy => Rank::GoodState,

@@ -118,6 +118,8 @@ fn states_errors_and_counts_are_read() {
         (json!({"phase": "Ready", "errorMessage": "disk full"}), Degraded),
         (json!({"phase": "Ready", "errorMessage": "", "errors": 0}), Healthy),
         (json!({"byPod": [{"errors": [{"message": "does not compile"}]}]}), Degraded),
+        (json!({"phase": "Created", "storage": {"health": "HEALTH_ERR"}}), Degraded),
+        (json!({"phase": "Created", "health": "Warning"}), Progressing),
         (json!({"ready": true}), Healthy),
         (json!({"ready": "False"}), Progressing),
         (json!({"phase": "Running", "replicas": 3, "readyReplicas": 2}), Progressing),
@@ -127,7 +129,7 @@ fn states_errors_and_counts_are_read() {
 
 #[test]
 fn a_status_of_an_earlier_spec_says_nothing() {
-    let seen = |kind, status, generation| json!({"type": kind, "status": status, "reason": "Failed", "observedGeneration": generation});
+    let failed = |kind, seen| json!({"type": kind, "status": "False", "reason": "Error", "observedGeneration": seen});
     let ready = |generation| json!({"type": "Ready", "status": "True", "observedGeneration": generation});
     check(&[
         (json!({"observedGeneration": "1", "phase": "Ready"}), Progressing),
@@ -136,8 +138,8 @@ fn a_status_of_an_earlier_spec_says_nothing() {
         (with(conditions(&["Stalled=True"]), json!({"observedGeneration": 1})), Progressing),
         (json!({"conditions": [ready(1)]}), Progressing),
         (json!({"conditions": [ready(0)]}), Healthy),
-        (json!({"conditions": [ready(2), seen("Fetched", "False", 1)]}), Healthy),
-        (json!({"observedGeneration": 1, "conditions": [seen("Ready", "False", 2)]}), Degraded),
+        (json!({"conditions": [ready(2), failed("Fetched", 1)]}), Healthy),
+        (json!({"observedGeneration": 1, "conditions": [failed("Ready", 2)]}), Degraded),
     ]);
 }
 

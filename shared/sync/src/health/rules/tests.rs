@@ -128,7 +128,7 @@ fn a_root_sync_is_not_judged_by_its_own_health() {
 
 #[test]
 fn a_route_needs_every_parent_that_it_names() {
-    let parent = |status, generation| json!({"conditions": [{"type": "Accepted", "status": status, "observedGeneration": generation}]});
+    let parent = |status, at| json!({"conditions": [{"type": "Accepted", "status": status, "observedGeneration": at}]});
     for (named, parents, expected) in [
         (2, [parent("True", 2), parent("True", 2)], Healthy),
         (2, [parent("True", 2), parent("False", 2)], Degraded),
@@ -236,6 +236,18 @@ fn add_ons_report_their_faults() {
     check("monitoring.coreos.com/v1", "Prometheus", "{}", &rows);
     let rows = [("{statuses: {a: {state: 1}}}", Healthy), ("{statuses: {a: {state: 1}, b: {state: 2}}}", Degraded)];
     check("gateway.solo.io/v1", "VirtualService", "{}", &rows);
+    let rows = [
+        ("{byPod: [{observedGeneration: 2, enforcementPointsStatus: [{state: error}]}]}", Healthy),
+        ("{byPod: [{observedGeneration: 1}]}", Progressing),
+        ("{byPod: [{observedGeneration: 2, errors: [{message: bad}]}]}", Degraded),
+    ];
+    check("constraints.gatekeeper.sh/v1beta1", "RequiredLabels", "{}", &rows);
+    let rows = [
+        ("{state: UpgradePending}", Progressing),
+        ("{state: UpgradePending, installedCSV: a}", Healthy),
+        ("InstallPlanFailed=True", Degraded),
+    ];
+    check("operators.coreos.com/v1alpha1", "Subscription", "{installPlanApproval: Manual}", &rows);
 }
 
 #[test]

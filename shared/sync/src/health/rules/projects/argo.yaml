@@ -60,7 +60,7 @@
   cases:
     - {when: [{condition: Ready=False}], then: Degraded}
     - {when: [{field: /status/phase, is: [failure]}], then: Degraded, message: &check A commit's check has failed}
-    - {when: [{field: /status/environments/*/phase, is: [failure]}], then: Degraded, message: *check}
+    - {when: [{field: /status/*/*/phase, is: [failure]}], then: Degraded, message: *check}
     - {when: [{field: /status/*/commitStatuses/*/phase, is: [failure]}], then: Degraded, message: *check}
     - {when: [{field: /status/environments/*/*/commitStatuses/*/phase, is: [failure]}], then: Degraded, message: *check}
     - {when: [{condition: Ready=True}], then: Healthy}

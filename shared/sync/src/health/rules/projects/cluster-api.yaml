@@ -38,6 +38,7 @@
     - {when: [{condition: TopologyReconciled=False, reason: ["*Failed"]}], then: Degraded}
     - {when: [{condition: HealthCheckSucceeded=False}], then: Degraded}
     - {when: [{condition: Ready|Available=False|Unknown}], then: Progressing}
+    - {when: [{condition: "*Ready|*Healthy=False"}], then: Progressing}
     - {when: [{condition: "RollingOut|ScalingUp|ScalingDown|Remediating|*Updating|*Creating=True"}], then: Progressing}
     - when:
         - field: /status/phase

@@ -7,7 +7,9 @@
 - groups: *groups
   kinds: [GatewayClass, XMesh]
   cases:
-    - &pending {when: [{condition: Accepted=False|Unknown, reason: [Pending, Waiting, NotReconciled]}], then: Progressing}
+    - &pending
+      when: [{condition: Accepted=False|Unknown, reason: [Pending, Waiting, NotReconciled]}]
+      then: Progressing
     - {when: [{condition: Accepted=False}], then: Degraded}
     - {when: [{condition: Accepted=True}], then: Healthy}
   otherwise: wait
@@ -22,7 +24,8 @@
     - {when: [{condition: Accepted|ResolvedRefs=False, under: /status/listeners/*}], then: Degraded}
     - {when: [{condition: Conflicted|Detached=True, under: /status/listeners/*}], then: Degraded}
     - {when: [{condition: Accepted=True, reason: [ListenersNotValid]}], then: Degraded}
-    - {when: [{condition: Programmed|Ready=False, reason: [Invalid, AddressNotUsable, ListenersNotValid]}], then: Degraded}
+    - when: [{condition: Programmed|Ready=False, reason: [Invalid, AddressNotUsable, ListenersNotValid]}]
+      then: Degraded
     - {when: [{condition: Programmed|Ready=False|Unknown}], then: Progressing}
     - {when: [{condition: Programmed=False, under: /status/listeners/*, reason: [Invalid]}], then: Degraded}
     - {when: [{condition: Programmed=False|Unknown, under: /status/listeners/*}], then: Progressing}

@@ -1,4 +1,4 @@
-# Source: pkg/apis and the controllers in kubernetes-sigs/karpenter. Each cloud's node class has the same Ready condition.
+# Source: pkg/apis and the controllers in kubernetes-sigs/karpenter. A cloud's node class has the same Ready.
 
 - groups: &groups [karpenter.sh, karpenter.k8s.aws, karpenter.azure.com]
   kinds: [Provisioner, AWSNodeTemplate]

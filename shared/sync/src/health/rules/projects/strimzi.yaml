@@ -29,9 +29,13 @@
     - {when: [{condition: NotReady=True, reason: [Creating]}], then: Progressing}
     - *failed
     - {when: [{condition: Ready=False}], then: Degraded}
-    - {when: [{field: /status/connectorStatus/connector/state, is: [FAILED]}], then: Degraded, message: The connector has failed}
+    - when: [{field: /status/connectorStatus/connector/state, is: [FAILED]}]
+      then: Degraded
+      message: The connector has failed
     - {when: [{field: /status/connectorStatus/tasks/*/state, is: [FAILED]}], then: Degraded, message: A task has failed}
-    - {when: [{field: /status/connectors/*/connector/state, is: [FAILED]}], then: Degraded, message: A connector has failed}
+    - when: [{field: /status/connectors/*/connector/state, is: [FAILED]}]
+      then: Degraded
+      message: A connector has failed
     - {when: [{field: /status/connectors/*/tasks/*/state, is: [FAILED]}], then: Degraded, message: A task has failed}
     - {when: [{condition: Ready|Unmanaged=True}], then: Healthy}
   otherwise: wait
