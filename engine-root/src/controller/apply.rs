@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures::{StreamExt, stream};
 use tandem_manifest::{ObjectId, Problem};
-use tandem_sync::{Error, Need, Target, health::Status, watch::Sight};
+use tandem_sync::{Error, Need, Target, health::Status};
 use tracing::warn;
 
 use super::{
@@ -65,7 +65,9 @@ impl Pass<'_> {
             return false;
         }
         let unsettled = self.desired.unsettled.contains(&id.group_kind()).then(|| self.why_unsettled(target));
-        let error = unsettled.or_else(|| self.memory.resting(id, Some(target)));
+        // A Job that refused a change while it ran is replaced once it has ended.
+        let stands = |error: &Error| !matches!(error, Error::Immutable { .. }) || !self.session.estate.has_ended(id);
+        let error = unsettled.or_else(|| self.memory.resting(id, Some(target)).filter(stands));
         error.inspect(|error| self.report(target, error)).is_none()
     }
 
@@ -79,12 +81,12 @@ impl Pass<'_> {
         let estate = &self.session.estate;
         let is_applied = Tier::of(id) == Tier::Foundation
             || self.desired.find(id).is_some_and(|target| !matches!(estate.need(target), Need::Create | Need::Update));
-        match estate.sight(id) {
-            Sight::Present(seen) if is_applied => {
-                let health = seen.health.filter(|health| health.status != Status::Healthy)?;
+        match estate.health(id) {
+            Some(health) if health.status == Status::Missing || !is_applied => Some(format!("{id} to be applied")),
+            Some(health) if health.status != Status::Healthy => {
                 Some(format!("{id}, which is {}: {}", health.status, health.message))
             }
-            _ => Some(format!("{id} to be applied")),
+            _ => (!is_applied).then(|| format!("{id} to be applied")),
         }
     }
 
@@ -92,7 +94,9 @@ impl Pass<'_> {
         let mut problem: Problem = target.problem(error);
         if let Error::Immutable { .. } = error {
             self.session.drift.offer_successor(target);
-            problem.message += &if self.session.footing.includes(&target.id, Some(target)) {
+            problem.message += &if self.session.estate.is_running(&target.id) {
+                format!("; it is replaced when it has ended, or at once if you annotate it {RECREATE}: enabled")
+            } else if self.session.footing.includes(&target.id, Some(target)) {
                 "; the engine needs this object, so add one with a new name instead".to_owned()
             } else if target.id.holds_data() {
                 format!("; to recreate it and lose its data, annotate it {RECREATE}: enabled and {DELETION}: allowed")

@@ -151,7 +151,7 @@ impl Session {
     }
 
     pub async fn apply(&self, target: &Arc<Target>, revision: &Arc<str>) -> Result<Applied, Error> {
-        let options = options(&self.footing, target, revision.clone());
+        let options = self.estate.options_for(target, options(&self.footing, target, revision.clone()));
         match self.estate.apply(target, &options).await {
             Err(error) if self.supply_namespace(&error).await => self.estate.apply(target, &options).await,
             other => other,

@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use futures::future::join_all;
 use serde_json::json;
 use tandem_manifest::{GroupKind, ObjectId, Problem, kinds::Scope, marks::Engine};
-use tandem_sync::{Cluster, Error, Need, Patch, Target, Write, backoff, drift::Tolerance, health, watch::Sight};
+use tandem_sync::{Cluster, Error, Need, Patch, Target, Write, backoff, drift::Tolerance, health};
 use tokio::{
     sync::watch,
     time::{Instant, sleep, sleep_until},
@@ -255,11 +255,7 @@ impl Syncer {
 
 fn unhealthy(session: &Session, desired: &Desired) -> Vec<(ObjectId, String)> {
     let judge = |target: &Arc<Target>| {
-        let health = match session.estate.sight(&target.id) {
-            Sight::Present(seen) => seen.health.filter(|health| health.status != health::Status::Healthy)?,
-            Sight::Absent => health::Status::Missing.into(),
-            Sight::Unknown(error) => health::Status::Unknown.because(error.to_string()),
-        };
+        let health = session.estate.health(&target.id).filter(|health| health.status != health::Status::Healthy)?;
         let separator = if health.message.is_empty() { "" } else { ": " };
         Some((target.id.clone(), format!("{}{separator}{}", health.status, health.message)))
     };

@@ -251,7 +251,11 @@ async fn declared(estate: &Estate, scope: &Scope, item: &Declared) -> Difference
     if let Err(refusal) = admit::target(target, scope.bounds()) {
         return Difference::failed(&target.id, manifest, refusal);
     }
-    match Box::pin(estate.preview(target, &manner(target, item.directives.options, &"".into()))).await {
+    let options = estate.options_for(target, manner(target, item.directives.options, &"".into()));
+    match Box::pin(estate.preview(target, &options)).await {
+        Ok(preview) if preview.live.is_none() && estate.has_run(target) => {
+            Difference::new(&target.id, manifest, None, None)
+        }
         Ok(preview) => Difference::new(&target.id, manifest, preview.live, Some(preview.predicted)),
         // Its CRD may be in the same sync.
         Err(tandem_sync::Error::UnknownKind { .. }) if item.kind.is_ok() => {

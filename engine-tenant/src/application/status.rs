@@ -67,6 +67,9 @@ pub struct Status {
     /// How much the present revisions and settings have declared.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rendered: Option<Rendered>,
+    /// The hooks that automated sync has no need to run again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub synced_hooks: Option<SyncedHooks>,
     /// When the status last changed or a refresh was last asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reconciled_at: Option<Time>,
@@ -241,6 +244,17 @@ pub struct Rendered {
     pub goal: Goal,
     /// How many objects, hooks aside.
     pub objects: usize,
+}
+
+/// Stands for a sync's hooks, which no comparison with the cluster shows a change of.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SyncedHooks {
+    /// The latest goal that declared them.
+    pub goal: Goal,
+    /// A digest of their manifests without Secrets' values, if there are any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub digest: Option<String>,
 }
 
 /// What the manifests hold.

@@ -9,8 +9,8 @@ use serde_json::json;
 use tandem_manifest::{Manifest, Object, ObjectId, Owner, Problem, code, marks::Engine};
 use tandem_sync::{
     Error, Kind, Patch, Propagation, Target, Write,
+    completion::{self, runs_to_an_end},
     estate::{self, Disposal, Pruned},
-    health::Status as Health,
     watch::Sight,
 };
 
@@ -24,6 +24,7 @@ use crate::{
     rules::{
         admit::{self, Declared},
         directives::{Directives, Role},
+        hooks::{generated_name, progress},
         options::Options,
         storage::{self, DELETION},
     },
@@ -32,13 +33,6 @@ use crate::{
 const FINALIZER: &str = "argocd.argoproj.io/hook-finalizer";
 /// Annotation: the attempt and phase for which a hook was created.
 const RUN: &str = "tandem.gitops/hook-run";
-/// A Job's name becomes a label's value.
-const LONGEST_NAME: usize = 63;
-
-/// Such a hook's status tells of one run, so an old one must go before the next.
-fn runs_to_an_end(id: &ObjectId) -> bool {
-    matches!(id.kind_key(), ("batch", "Job") | ("", "Pod") | ("argoproj.io", "Workflow"))
-}
 
 fn is_at_work(live: &Object) -> bool {
     live.0["status"]["ready"].as_u64() > Some(0) || live.text("/status/phase") == "Running"
@@ -107,14 +101,13 @@ impl Run<'_> {
             self.start(item, &target, &kind, live).await?;
             live = read().await?;
         }
-        let health = live.as_ref().filter(|live| is_this_run(live)).map(|live| (live, (self.shared.assess)(live)));
-        let (ended, message) = match health {
-            Some((_, None)) => (Phase::Succeeded, "created".into()),
-            Some((_, Some(health))) if health.status == Health::Healthy => (Phase::Succeeded, health.message),
-            Some((_, Some(health))) if health.status == Health::Degraded => (Phase::Failed, health.message),
-            Some((live, Some(health))) if !live.is_terminating() => {
-                self.note(&target, phase, Phase::Running, health.message);
-                let what = format!("completion of hook {id}");
+        let live = live.filter(is_this_run);
+        let (ended, message) = match live.as_ref().map(|live| (live, progress(live, estate.health_of(&kind, live)))) {
+            Some((_, (ended, message))) if ended.has_ended() => (ended, message),
+            Some((live, (_, message))) if !live.is_terminating() => {
+                let why = if message.is_empty() { String::new() } else { format!(" ({})", shorten(message.clone())) };
+                let what = format!("completion of hook {id}{why}");
+                self.note(&target, phase, Phase::Running, message);
                 return Ok(Some(if is_at_work(live) { Halt::Working(what) } else { Halt::Waiting(what) }));
             }
             _ => (Phase::Failed, "it was deleted before it had finished".into()),
@@ -141,11 +134,10 @@ impl Run<'_> {
         let mut object = item.target.object();
         if object.name().is_empty() {
             let revision = self.state.sync_result.at.list().first().map_or("", String::as_str);
-            let revision: String = revision.chars().filter(char::is_ascii_alphanumeric).take(7).collect();
-            let suffix = format!("{revision}-{phase:?}-{}", self.state.started_at.0.as_second()).to_lowercase();
-            let prefix = object.text("/metadata/generateName");
-            let name =
-                format!("{}{suffix}", &prefix[..prefix.floor_char_boundary(LONGEST_NAME.saturating_sub(suffix.len()))]);
+            let before = self.declared.iter().take_while(|other| !Arc::ptr_eq(&other.target, &item.target));
+            let earlier = before.filter(|other| other.target.id == item.target.id).count();
+            let started = self.state.started_at.0.as_second();
+            let name = generated_name(object.text("/metadata/generateName"), revision, phase, started, earlier);
             object.metadata_mut().insert("name".into(), name.into());
         }
         object.set_annotation(RUN, mark);
@@ -169,8 +161,11 @@ impl Run<'_> {
     ) -> Result<(), Halt> {
         let (id, estate) = (&target.id, &self.site.estate);
         let halt = |error: Error| Halt::of(vec![(error.clone(), refusal(target, &error))]).err().unwrap_or(Halt::Again);
-        let replaces =
-            runs_to_an_end(id) || matches!(item.directives.role, Role::Hook(_, cleanup) if cleanup.before_creation);
+        // The status of one that runs to an end tells of that run alone, and a generated name asks for a new object.
+        let replaces = runs_to_an_end(id)
+            || old.as_ref().is_some_and(completion::has_an_end_time)
+            || item.target.id.name.is_empty()
+            || matches!(item.directives.role, Role::Hook(_, cleanup) if cleanup.before_creation);
         match old.as_ref().map(|old| (old, Owner::of(old))) {
             Some((_, Some(other))) if other != *estate.owner() => {
                 if let Found::Owned(other) = self.site.contest(&other, id).await {

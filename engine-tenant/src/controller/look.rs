@@ -32,12 +32,14 @@ use super::{
     worker::Worker,
 };
 use crate::{
-    application::status::{self, Cause, ConditionKind, Failure, Phase, Rendered},
+    application::status::{self, Cause, ConditionKind, Failure, Phase, Rendered, SyncStatus},
     clusters::Error::{NotRegistered, Unavailable},
     rules::admit,
 };
 
 const ORPHANS_NAMED: usize = 10;
+/// How the condition of a failed sync begins.
+const FAILED_SYNC: &str = "Failed sync attempt to";
 
 /// How long a new worker waits to hear from the sources before it enforces the inventory alone.
 const FIRST_READING: Duration = Duration::from_secs(10);
@@ -358,22 +360,37 @@ impl Worker {
             // The first reading is under way, and until it ends the last comparison stands.
             (None, _) => self.notes.carry_over(&self.status, |kind| kind != ConditionKind::InvalidSpecError),
         }
-        self.report_failure();
+        self.report_failure(scope);
         let settings = [scope.project.notices(), self.shared.delivery.notifications.faults(&self.app)].concat();
         self.notes.add(ConditionKind::SettingWarning, &settings);
     }
 
-    /// A sync that has failed gets a condition, until the next sync or a change to what the sources call for.
-    fn report_failure(&mut self) {
+    /// A sync that has failed gets a condition. It lasts through retries and later syncs, until one ends in another way or
+    /// other sources leave nothing to sync.
+    fn report_failure(&mut self, scope: &Scope) {
         let Some(state) = &self.status.operation_state else { return };
-        let is_current = self.latest.last_good().is_some_and(|latest| state.goal.as_ref() == Some(&latest.goal));
         let worst = if state.operation.initiated_by.automated { Cause::Refused } else { Cause::Permanent };
-        let Some(failure) = state.failure.as_ref().filter(|failure| is_current && failure.cause <= worst) else {
+        let is_current = self.latest.last_good().is_some_and(|latest| state.goal.as_ref() == Some(&latest.goal));
+        let is_settled = state.phase.has_ended() && self.status.sync.status == SyncStatus::Synced;
+        // Under automated sync, other sources after a failure always bring another sync.
+        if !is_current && is_settled && scope.settings.automated().is_none() {
             return;
+        }
+        let message = match &state.failure {
+            Some(failure) if failure.cause <= worst && state.goal.is_some() => {
+                let revisions = state.sync_result.at.list().join(", ");
+                let message = if state.phase == Phase::Running { &failure.message } else { &state.message };
+                format!("{FAILED_SYNC} {revisions}: {message}")
+            }
+            Some(failure) if failure.cause != Cause::Overtaken => return,
+            None if state.phase.has_ended() => return,
+            _ => {
+                let mut messages = self.status.conditions.iter().map(|condition| &condition.message);
+                let Some(earlier) = messages.find(|message| message.starts_with(FAILED_SYNC)) else { return };
+                earlier.clone()
+            }
         };
-        let revisions = state.sync_result.at.list().join(", ");
-        let message = if state.phase == Phase::Running { &failure.message } else { &state.message };
-        self.notes.say(ConditionKind::SyncError, format!("Failed sync attempt to {revisions}: {message}"));
+        self.notes.say(ConditionKind::SyncError, message);
     }
 
     async fn warn_of_orphans(&mut self, scope: &Scope) {

@@ -113,7 +113,6 @@ impl Context {
 /// What the workers of one term share.
 pub struct Shared {
     context: Context,
-    assess: Assess,
     live: Live,
     ledger: Ledger,
     successors: Successors,
@@ -141,7 +140,7 @@ impl Shared {
         let checks = context.delivery.checks.clone();
         let assess: Assess = Arc::new(move |object| checks.get().assess(object));
         Arc::new(Self {
-            live: Live::new(Engine::Tenant, assess.clone()),
+            live: Live::new(Engine::Tenant, assess),
             ledger: Ledger::default(),
             successors: Successors::default(),
             turns: Turns::default(),
@@ -151,7 +150,6 @@ impl Shared {
             capabilities: Capabilities::default(),
             hand: seat.map(Hand::new),
             context,
-            assess,
         })
     }
 

@@ -25,7 +25,9 @@ use crate::{
         self, DELETION_APPROVED,
         operation::{Initiator, Operation, SyncRequest},
         spec::Revisions,
-        status::{self, Cause, ConditionKind, Failure, Goal, Hold, OperationState, Phase, Position, Stage},
+        status::{
+            self, Cause, ConditionKind, Failure, Goal, Hold, OperationState, Phase, Position, Stage, SyncedHooks,
+        },
     },
     rules::{
         admit,
@@ -93,8 +95,13 @@ impl Worker {
         let (goal, options) = (&survey.desired.goal, scope.settings.options);
         self.status.hold.take_if(|hold| hold.goal != *goal || scope.settings.automated().is_none());
         let Some(policy) = scope.settings.automated().filter(|_| self.field == Field::Clear) else { return };
-        let last = self.status.operation_state.as_ref();
         let mut findings = survey.findings(site, &scope.settings);
+        let hooks = SyncedHooks::of(goal, &survey.desired.declaration);
+        findings.new_hooks = automation::has_new_hooks(&hooks, &survey.desired.declaration, &self.status);
+        if !findings.new_hooks {
+            self.status.synced_hooks = Some(hooks);
+        }
+        let last = self.status.operation_state.as_ref();
         let labels_namespace =
             options.create_namespace && scope.settings.spec.sync_policy.managed_namespace_metadata.is_some();
         findings.unapplied |= labels_namespace
@@ -156,8 +163,16 @@ impl Worker {
         if state.phase.has_ended() {
             state.remember(&mut self.status.history, scope.settings.spec.revision_history_limit);
             self.hold_if_rolled_back(scope, &state);
-            self.pinned = None;
             let request = &state.operation.sync;
+            if state.phase == Phase::Succeeded
+                && request.runs_hooks()
+                && !request.dry_run
+                && let Some(synced) = self.pinned.as_ref().and_then(|pinned| pinned.current())
+            {
+                let goal = state.goal.as_ref().unwrap_or(&synced.goal);
+                self.status.synced_hooks = Some(SyncedHooks::of(goal, &synced.declaration));
+            }
+            self.pinned = None;
             let is_by_hand = !state.operation.initiated_by.automated && state.phase == Phase::Succeeded;
             if is_by_hand && request.prune && !request.dry_run && !request.is_partial() {
                 // A person has accepted what is declared now.

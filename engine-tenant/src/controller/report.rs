@@ -72,8 +72,8 @@ struct Row {
 
 fn row(site: &Site, id: &ObjectId, api_version: &str, status: SyncStatus, directives: &Directives) -> Row {
     let health = match site.estate.sight(id) {
-        Sight::Present(seen) => seen.health,
-        Sight::Absent => None,
+        Sight::Present(_) => site.estate.health(id),
+        Sight::Absent => site.estate.health(id).filter(|health| health.status != Health::Missing),
         Sight::Unknown(_) => Some(Health::Unknown.into()),
     };
     let resource = ResourceStatus {

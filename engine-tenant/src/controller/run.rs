@@ -162,7 +162,10 @@ impl Run<'_> {
                 return Ok(Flow::Again);
             }
             (Halt::Blocked(problems), None) => {
-                let is_patient = self.state.operation.initiated_by.automated || self.options.create_namespace;
+                // Past the checks, a kind is unknown only if its object asked to wait for it.
+                let awaits_kinds = self.state.step.is_some() && problems.iter().all(|it| it.code == code::UNKNOWN_KIND);
+                let is_patient =
+                    self.state.operation.initiated_by.automated || self.options.create_namespace || awaits_kinds;
                 let limit = if is_patient { limit } else { limit.min(BLOCKED_BY_HAND) };
                 let what = format!("this to be mended: {}", summarise(&problems));
                 *self.blocked = problems;
@@ -199,19 +202,20 @@ impl Run<'_> {
     /// How an object is written in this operation.
     pub fn manner(&self, target: &Target) -> tandem_sync::estate::Options {
         let options = Directives::of(target, self.options).map_or(self.options, |directives| directives.options);
-        manner(target, options, &self.state.sync_result.at.list().join(",").into())
+        let revision = self.state.sync_result.at.list().join(",").into();
+        self.site.estate.options_for(target, manner(target, options, &revision))
     }
 
     async fn apply(&mut self, position: Position, items: &[usize], wait: bool) -> Result<(), Halt> {
         let declared = self.declared;
-        let items: Vec<_> = items.iter().map(|index| &declared[*index]).collect();
+        // Another object of the wave may be what brings an unknown kind, so the others go ahead.
+        let (items, unknown): (Vec<_>, Vec<_>) =
+            items.iter().map(|index| &declared[*index]).partition(|item| item.kind.is_ok());
         let dry_run = self.state.operation.sync.dry_run;
         // A restart must find the attempt that a hook's marks name.
         if !dry_run && self.stored != Some(position) && items.iter().any(|item| item.is_hook()) {
             return Err(Halt::Again);
         }
-        let unknown = items.iter().filter_map(|item| Some((item.kind.clone().err()?, item)));
-        Halt::of(unknown.map(|(error, item)| (error.clone(), item.target.problem(&error))).collect())?;
         if !dry_run && self.stop.is_none() {
             let targets = items.iter().filter(|item| !item.is_hook()).map(|item| &item.target);
             let intended = self.site.estate.intend(targets.collect::<Vec<_>>()).await;
@@ -232,7 +236,24 @@ impl Run<'_> {
         if let Some(halt) = halts.into_iter().min_by_key(urgency) {
             return Err(halt);
         }
+        self.await_kinds(&unknown)?;
         if wait { self.healthy(items) } else { Ok(()) }
+    }
+
+    /// A dry run brings no kind, so it passes these objects over.
+    fn await_kinds(&mut self, unknown: &[&Declared]) -> Result<(), Halt> {
+        let mut errors = Vec::new();
+        for Declared { target, kind, .. } in unknown {
+            match kind {
+                Err(Error::UnknownKind { .. }) if self.state.operation.sync.dry_run => {
+                    let message = "not checked, as the cluster lacks its kind (dry run)";
+                    self.record(&target.id, &target.api_version, Outcome::Synced, Phase::Succeeded, message);
+                }
+                Err(error) => errors.push((error.clone(), target.problem(error))),
+                Ok(_) => {}
+            }
+        }
+        Halt::of(errors)
     }
 
     /// A new webhook could refuse the Pods that are to serve it, so its wave's workloads get a start. Some are not
@@ -261,7 +282,7 @@ impl Run<'_> {
                 self.record(&target.id, &target.api_version, Outcome::Synced, Phase::Succeeded, "unchanged");
             }
         }
-        let mut errors = Vec::new();
+        let (mut errors, mut running) = (Vec::new(), Vec::new());
         for batch in due.chunks(BATCH) {
             if let Some(stop) = self.stop.take() {
                 return Err(Halt::Failed(stop));
@@ -276,6 +297,10 @@ impl Run<'_> {
                     Ok(action) => {
                         self.record(&target.id, &target.api_version, Outcome::Synced, Phase::Succeeded, action)
                     }
+                    Err(Error::Immutable { .. }) if !dry_run && estate.is_running(&target.id) => running.push(format!(
+                        "the end of {}, which is then replaced (with the sync option Force=true, at once)",
+                        target.id
+                    )),
                     Err(error) => {
                         self.record(
                             &target.id,
@@ -291,7 +316,8 @@ impl Run<'_> {
             // A dry run leaves no trace, so it could not carry on where it stopped.
             *budget = budget.saturating_sub(if dry_run { 0 } else { batch.len() });
         }
-        Halt::of(errors)
+        Halt::of(errors)?;
+        first_of(running).map_or(Ok(()), |what| Err(Halt::Waiting(what)))
     }
 
     fn settle(&self, items: &[usize]) -> Result<(), Halt> {
@@ -303,11 +329,7 @@ impl Run<'_> {
         let counts =
             |item: &&Declared| !item.is_hook() && !item.directives.ignore_health && !self.state.operation.sync.dry_run;
         for Declared { target, .. } in items.into_iter().filter(counts) {
-            let health = match self.site.estate.sight(&target.id) {
-                Sight::Present(seen) => seen.health.unwrap_or(Health::Healthy.into()),
-                Sight::Absent => Health::Missing.into(),
-                Sight::Unknown(error) => Health::Unknown.because(error.to_string()),
-            };
+            let health = self.site.estate.health(&target.id).unwrap_or(Health::Healthy.into());
             match (health.status, shorten(health.message)) {
                 (Health::Healthy, _) => {}
                 (Health::Degraded, why) => {

@@ -4,7 +4,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use serde_json::json;
+use serde_json::{Value, json};
 use tandem_manifest::{Manifest, Object, ObjectId, Owner, Problem, claims, claims::Claims, code, marks};
 use tandem_sync::{Error, Kind, Target};
 
@@ -149,7 +149,28 @@ pub fn declare(
         }
     }
     declaration.items = items.into_values().collect();
+    let repeated_hooks = run_each_name_once(&mut declaration.items);
+    declaration.repeats.extend(repeated_hooks);
     if problems.is_empty() { Ok(declaration) } else { Err(problems) }
+}
+
+/// A phase keeps one result for each name, so of several hooks with one name only the last runs in it. `items` are sorted
+/// by identity. Gives a warning for each of the others.
+fn run_each_name_once(items: &mut [Declared]) -> Vec<Problem> {
+    let mut repeats = Vec::new();
+    for namesakes in items.chunk_by_mut(|a, b| a.target.id == b.target.id && !a.target.id.name.is_empty()) {
+        let mut taken = Vec::new();
+        for item in namesakes.iter_mut().rev() {
+            let Role::Hook(phases, _) = &mut item.directives.role else { continue };
+            if phases.iter().any(|phase| taken.contains(phase)) {
+                let message = "a later hook of the same phase has its name, and only that one runs; rename one of them";
+                repeats.push(item.target.blame(Problem::new(code::REPEATED_RESOURCE, message)));
+                phases.retain(|phase| !taken.contains(phase));
+            }
+            taken.extend(phases.iter().copied());
+        }
+    }
+    repeats
 }
 
 fn settle(
@@ -182,13 +203,14 @@ fn settle(
 
 fn defined_by(object: &Object) -> Vec<Arc<Kind>> {
     let versions = object.list("/spec/versions");
-    let kind = |version: &str| Kind {
-        api_version: format!("{}/{version}", object.text("/spec/group")),
+    let kind = |version: &Value| Kind {
+        api_version: format!("{}/{}", object.text("/spec/group"), version["name"].as_str().unwrap_or_default()),
         kind: object.text("/spec/names/kind").into(),
         plural: object.text("/spec/names/plural").into(),
         namespaced: object.text("/spec/scope") == "Namespaced",
+        has_status: version["subresources"]["status"].is_object(),
     };
-    versions.iter().filter_map(|version| version["name"].as_str()).map(kind).map(Arc::new).collect()
+    versions.iter().filter(|version| version["name"].is_string()).map(kind).map(Arc::new).collect()
 }
 
 fn forgery(object: &Object) -> Option<Problem> {
@@ -232,7 +254,6 @@ pub fn root_owned(owner: &Owner) -> Problem {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::Value;
     use tandem_manifest::{Code, Origin, claims::Claim};
 
     use super::*;
@@ -310,5 +331,14 @@ mod tests {
         let both = declared(&[map(json!({"name": "a"})), map(json!({"name": "a", "namespace": "shop"}))]).unwrap();
         assert_eq!((both.items.len(), both.repeats.len()), (1, 1));
         assert!(declared(&[map(json!({"generateName": "a-"}))]).is_err());
+    }
+
+    #[test]
+    fn a_hook_is_repeated_only_by_its_name_within_one_phase() {
+        for (field, phase, repeats) in [("name", "PreSync", 1), ("name", "PostSync", 0), ("generateName", "PreSync", 0)]
+        {
+            let hook = |phase: &str| map(json!({field: "a", "annotations": {"argocd.argoproj.io/hook": phase}}));
+            assert_eq!(declared(&[hook("PreSync"), hook(phase)]).unwrap().repeats.len(), repeats, "{field} {phase}");
+        }
     }
 }

@@ -5,7 +5,7 @@ use tandem_manifest::{Problem, code};
 use super::{admit::Declaration, settings::Settings};
 use crate::application::{
     spec::Automated,
-    status::{Cause, Goal, OperationState, Phase, Rendered, Status},
+    status::{Cause, Goal, OperationState, Phase, Rendered, Status, SyncedHooks},
 };
 
 /// What a comparison found.
@@ -13,6 +13,8 @@ use crate::application::{
 pub struct Findings {
     /// A declared object has not been applied as it is now declared.
     pub unapplied: bool,
+    /// The hooks are not those that last ran.
+    pub new_hooks: bool,
     /// An object was changed or deleted in the cluster.
     pub drifted: bool,
     /// How many objects a sync would prune, if it prunes.
@@ -47,7 +49,7 @@ pub fn decide(policy: Automated, goal: &Goal, found: Findings, status: &Status, 
     let last = status.operation_state.as_ref();
     let failure = last.and_then(|last| last.failure.as_ref()).map(|failure| failure.cause);
     let attempted = last.is_some_and(|last| attempts(last, goal));
-    let pending = found.unapplied || prunes || found.refused;
+    let pending = found.unapplied || found.new_hooks || prunes || found.refused;
     let wanted = match (attempted, failure) {
         // The new commit may mend only a hook, which no comparison shows.
         (false, Some(_)) if last.is_some_and(|last| last.goal.is_some() && last.goal.as_ref() != Some(goal)) => {
@@ -71,6 +73,15 @@ pub fn decide(policy: Automated, goal: &Goal, found: Findings, status: &Status, 
         return Decision::Blocked(would_empty(found.prunable));
     }
     window.map_or(wanted, |closed| Decision::Held(closed.to_string()))
+}
+
+/// Whether the `declared` hooks have yet to run. With no record of any, that holds only for an Application that has
+/// never synced and has nothing else: any other gets its first sync from its objects, or has had it.
+pub fn has_new_hooks(declared: &SyncedHooks, declaration: &Declaration, status: &Status) -> bool {
+    match &status.synced_hooks {
+        Some(synced) => declared.differ_from(synced),
+        None => declared.digest.is_some() && status.history.is_empty() && declaration.resources().next().is_none(),
+    }
 }
 
 /// Whether automated sync prunes nothing, because that would empty the Application without leave.
@@ -155,6 +166,8 @@ mod tests {
             (none, json!({}), Rest),
             (changed, json!({}), Sync),
             (none, after("old", None), Rest),
+            (Findings { new_hooks: true, ..none }, after("old", None), Sync),
+            (Findings { new_hooks: true, ..none }, after("new", Some("Rejected")), Rest),
             (Findings { drifted: true, ..none }, after("old", None), Rest),
             (none, after("old", Some("Rejected")), Sync),
             (changed, after("new", Some("Rejected")), Rest),

@@ -8,6 +8,7 @@
 pub mod admit;
 pub mod automation;
 pub mod directives;
+pub mod hooks;
 pub mod ignore;
 pub mod leftover;
 pub mod options;

@@ -9,6 +9,7 @@
 //!
 //! Internal to Tandem. The engines' commands and resources are stable; this crate's items are not.
 
+pub mod completion;
 pub mod drift;
 pub mod estate;
 pub mod health;

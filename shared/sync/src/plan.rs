@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use tandem_manifest::{Digest, Owner};
 
-use crate::{Error, Target, Tracked, watch::Sight};
+use crate::{Error, Target, Tracked, completion::Run, watch::Sight};
 
 /// What a desired object needs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Need {
-    /// Neither it nor the live object has changed since they were found equal.
+    /// Neither it nor the live object has changed since they were found equal, or it has run and expired.
     Nothing,
     /// It has never been applied. An object of its name may exist.
     Create,
@@ -40,6 +40,17 @@ pub(crate) fn need(
     tracked: Option<&Tracked>,
     sight: Sight,
 ) -> Need {
+    let has_expired = match &sight {
+        Sight::Present(seen) => {
+            let is_same = tracked.is_some_and(|tracked| tracked.uid.as_ref() == Some(&seen.uid));
+            is_same && seen.terminating && matches!(seen.run, Some(Run::Ended(_)))
+        }
+        Sight::Absent => true,
+        Sight::Unknown(_) => false,
+    };
+    if has_expired && tracked.is_some_and(|tracked| tracked.has_run(target)) {
+        return Need::Nothing;
+    }
     if matches!(&sight, Sight::Present(seen) if seen.terminating) {
         return Need::Wait;
     }
@@ -69,7 +80,7 @@ mod tests {
     use tandem_manifest::{Object, Origin};
 
     use super::*;
-    use crate::{inventory::Verified, watch::Seen};
+    use crate::{health::Status, inventory::Verified, watch::Seen};
 
     #[test]
     fn only_an_unchanged_pair_needs_nothing() {
@@ -81,8 +92,19 @@ mod tests {
         let intent = Tracked::intent(&target);
         let applied = Tracked { uid: Some("1".into()), verified: Some(verified), ..intent.clone() };
         let outdated = Tracked { verified: Some(Verified { desired: other, ..verified }), ..applied.clone() };
-        let seen =
-            Seen { uid: "1".into(), owner: Some(owner.clone()), health: None, terminating: false, fingerprint: same };
+        let seen = Seen {
+            uid: "1".into(),
+            owner: Some(owner.clone()),
+            terminating: false,
+            health: None,
+            status_due: None,
+            may_have_failing_pods: false,
+            run: None,
+            fingerprint: same,
+        };
+        let ended = Some(Run::Ended(Status::Degraded.into()));
+        let with_run = |tracked: &Tracked, run: Option<Run>| Tracked { run, ..tracked.clone() };
+        let expiring = Sight::Present(Seen { terminating: true, run: ended.clone(), ..seen.clone() });
         let present = Sight::Present(seen.clone());
         for (tracked, sight, rules, expected) in [
             (Some(&applied), present.clone(), None, Need::Nothing),
@@ -95,6 +117,12 @@ mod tests {
             (Some(&applied), Sight::Present(Seen { uid: "2".into(), ..seen.clone() }), None, Need::Look),
             (Some(&applied), Sight::Present(Seen { terminating: true, ..seen.clone() }), None, Need::Wait),
             (Some(&applied), Sight::Unknown(Error::Terminating), None, Need::Unknown(Error::Terminating)),
+            (Some(&with_run(&applied, ended.clone())), Sight::Absent, None, Need::Nothing),
+            (Some(&with_run(&applied, ended.clone())), expiring.clone(), None, Need::Nothing),
+            (Some(&with_run(&applied, Some(Run::Started))), Sight::Absent, None, Need::Nothing),
+            (Some(&with_run(&applied, Some(Run::Interrupted))), Sight::Absent, None, Need::Look),
+            (Some(&with_run(&outdated, ended.clone())), Sight::Absent, None, Need::Update),
+            (Some(&with_run(&outdated, ended.clone())), expiring, None, Need::Wait),
         ] {
             assert_eq!(need(&owner, &target, rules, tracked, sight.clone()), expected, "{sight:?}");
         }

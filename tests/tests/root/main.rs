@@ -3,6 +3,7 @@
 mod deletion;
 mod docs;
 mod drift;
+mod jobs;
 mod manifests;
 mod operating;
 mod order;

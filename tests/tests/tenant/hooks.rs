@@ -1,9 +1,9 @@
 //! Phases, waves and hooks.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use tandem_tests::{
-    sandbox::Behaviour,
+    sandbox::{Behaviour, PATIENCE, throughout},
     tenant::{Tenant, annotated, config_map, deployment, job},
 };
 
@@ -121,5 +121,61 @@ async fn a_degraded_wave_fails_the_sync_and_pruning_runs_from_the_highest_wave()
     let mut writes = writes(&t, &audit);
     writes[3..5].sort();
     assert_eq!(writes, ["patch seed", "patch api", "delete high", "delete low", "delete seed", "delete last"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn hooks_alone_all_run_once_and_again_only_when_one_changes() -> Result<()> {
+    let mut t = Tenant::start().await?;
+    let long = "a-rather-long-prefix-for-the-check-that-follows-each-release-";
+    let hooks = |tag: &str| {
+        let generated = ["smoke-", "smoke-", &format!("{long}a"), &format!("{long}b")].map(|prefix| {
+            let mut hook = hook("", "work", "PostSync");
+            hook["metadata"]["name"].take();
+            hook["metadata"]["generateName"] = json!(prefix);
+            hook
+        });
+        let mut migrate = job("migrate", tag);
+        migrate["metadata"]["annotations"] = json!({"helm.sh/hook": "pre-install,pre-upgrade"});
+        [&generated[..], &[migrate]].concat()
+    };
+    let audit = t.cluster.audit();
+    let runs = |t: &Tenant| {
+        audit.writes(t.access.user()).iter().filter(|write| write.resource == "jobs" && write.code == 201).count()
+    };
+    let commit = t.push("web", &hooks("1"));
+    t.app("web", no_retries()).await?;
+    t.wait_for("web", "/status/history/0/revision", commit).await?;
+    assert_eq!((runs(&t), t.cluster.list("Job", &t.namespace).await?.len()), (5, 5));
+
+    t.engine.restart().await?;
+    t.refresh("web").await?;
+    let app = t.wait_synced("web", &t.push("other", &[config_map("a", "1")])).await?;
+    assert_eq!((runs(&t), app.list("/status/history").len()), (5, 1));
+
+    t.wait_for("web", "/status/history/1/revision", t.push("web", &hooks("2"))).await?;
+    assert_eq!(runs(&t), 10);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_failure_is_reported_through_retries_and_unrelated_commits_until_a_sync_succeeds() -> Result<()> {
+    let t = Tenant::start().await?;
+    t.push("web", &[hook("migrate", "fail", "PreSync"), config_map("a", "1")]);
+    t.app("web", json!({"syncPolicy": {"retry": {"limit": 2, "backoff": {"duration": "1s", "factor": 1}}}})).await?;
+    t.wait_condition("web", "SyncError", "the PreSync hook failed").await?;
+    let unrelated = t.push("other", &[config_map("b", "1")]);
+    let is_reported = async || {
+        let app = t.cluster.get("Application", &t.home, "web").await?;
+        ensure!(app.text("/status/conditions/0/type") == "SyncError", "{}", app.0["status"]);
+        Ok(())
+    };
+    tokio::select! {
+        () = throughout(PATIENCE * 2, "the failure is reported", is_reported) => {}
+        failed_again = t.wait_condition("web", "SyncError", &unrelated) => drop(failed_again?),
+    }
+    t.cluster.steer(&t.namespace, "migrate", Behaviour::Work);
+    let app = t.wait_synced("web", &t.push("other", &[config_map("b", "2")])).await?;
+    assert!(app.list("/status/conditions").is_empty());
     Ok(())
 }

@@ -30,12 +30,20 @@ pub struct Kind {
     pub plural: String,
     /// Whether its objects live in namespaces.
     pub namespaced: bool,
+    /// Whether discovery shows a `status` subresource.
+    pub has_status: bool,
 }
 
 impl Kind {
     /// A namespaced kind that needs no discovery, being built in or the engine's own.
     pub fn namespaced(api_version: &str, kind: &str, plural: &str) -> Self {
-        Self { api_version: api_version.into(), kind: kind.into(), plural: plural.into(), namespaced: true }
+        Self {
+            api_version: api_version.into(),
+            kind: kind.into(),
+            plural: plural.into(),
+            namespaced: true,
+            has_status: false,
+        }
     }
 
     /// The path of the collection, in all namespaces if `namespace` is empty.
@@ -143,11 +151,13 @@ impl Cluster {
             Err(error) if error.is_not_found() => return Ok(Vec::new()),
             other => parse(&other?)?,
         };
-        let resources = list.resources.into_iter().flatten().filter(|resource| !resource.name.contains('/'));
+        let (subresources, resources): (Vec<_>, Vec<_>) =
+            list.resources.into_iter().flatten().partition(|resource| resource.name.contains('/'));
         let kind = |Resource { name, kind, namespaced }| {
-            Arc::new(Kind { api_version: api_version.into(), kind, plural: name, namespaced })
+            let has_status = subresources.iter().any(|it| it.name.strip_suffix("/status") == Some(&name));
+            Arc::new(Kind { api_version: api_version.into(), kind, plural: name, namespaced, has_status })
         };
-        Ok(resources.map(kind).collect())
+        Ok(resources.into_iter().map(kind).collect())
     }
 
     /// Forgets an API version, after a sign that its kinds have changed.

@@ -10,7 +10,9 @@
 
 mod apply;
 mod compare;
+mod health;
 mod prune;
+mod runs;
 mod turns;
 
 use std::{
@@ -27,9 +29,9 @@ pub use prune::{Disposal, Pruned};
 use tandem_manifest::{GroupKind, Object, ObjectId, Owner};
 use tokio::time::timeout;
 
-use self::{compare::Remembered, turns::Turns};
+use self::{compare::Remembered, health::PodWatches, turns::Turns};
 use crate::{
-    Cluster, Error, Kind, Need, Plan, Target, Tracked,
+    Cluster, Error, Kind, Need, Plan, Target, Tracked, completion,
     drift::Tolerance,
     inventory::{Home, Inventory},
     plan,
@@ -74,6 +76,8 @@ pub struct Estate {
     signal: Arc<Signal>,
     turns: Turns,
     verdicts: Mutex<HashMap<ObjectId, Remembered>>,
+    noting_runs: Mutex<()>,
+    pods: Mutex<PodWatches>,
 }
 
 impl Estate {
@@ -91,6 +95,8 @@ impl Estate {
             signal: Arc::default(),
             turns: Turns::default(),
             verdicts: Mutex::default(),
+            noting_runs: Mutex::default(),
+            pods: Mutex::default(),
         })
     }
 
@@ -111,6 +117,8 @@ impl Estate {
 
     /// Follows exactly the kinds of `targets` and of the inventory, and waits for their first lists. It makes no
     /// request while those stay the same. A kind that cannot be followed is [`Sight::Unknown`].
+    ///
+    /// It also finds out what [`Estate::health`] needs, so it is to be called again after each of [`Estate::changes`].
     pub async fn watch(&self, targets: &[Arc<Target>]) {
         let (mut wanted, mut last) = (HashMap::new(), None);
         let mut want = |id: &ObjectId, api_version: &str| {
@@ -127,7 +135,7 @@ impl Estate {
         let open = wanted.into_iter().map(async |(key, (id, api_version))| {
             let open = async {
                 let kind = self.cluster.kind_in_any_version(&api_version, &id.kind).await?;
-                let feed = self.live.feed(&self.cluster, &kind.api_version, &id);
+                let feed = self.live.feed(&self.cluster, &kind, &id);
                 feed.listen(self.owner(), &self.signal);
                 Ok(feed)
             };
@@ -140,15 +148,17 @@ impl Estate {
         });
         let feeds = join_all(open).await.into_iter().collect();
         *self.feeds.lock() = feeds;
+        self.find_missed_results().await;
+        self.watch_pods().await;
     }
 
     /// Waits until watched objects change in a way that matters, and names them. It names none when a whole kind has
-    /// become known or unknown. For one caller at a time; dropping the future loses nothing.
+    /// become known or unknown, or only time has passed. For one caller at a time; dropping the future loses nothing.
     pub async fn changes(&self) -> BTreeSet<ObjectId> {
         self.signal.wait().await
     }
 
-    /// What the watches say about an object, including its health.
+    /// What the watches say about an object.
     pub fn sight(&self, id: &ObjectId) -> Sight {
         sight_in(&self.feed(id), id)
     }
@@ -159,6 +169,9 @@ impl Estate {
     }
 
     fn need_at(&self, target: &Target, sight: Sight) -> Need {
+        if completion::may_expire(&target.id) {
+            self.note_run(&target.id);
+        }
         let rules = self.tolerance.read().digest(&target.id);
         self.inventory.with(&target.id, |tracked| plan::need(self.owner(), target, rules, tracked, sight))
     }
@@ -217,6 +230,7 @@ impl Estate {
 
     /// Stores the inventory's changes, if it has any.
     pub async fn save(&self) -> Result<(), Error> {
+        self.note_runs();
         self.inventory.save().await
     }
 
@@ -265,6 +279,7 @@ impl Estate {
     }
 
     fn learn(&self, object: &Object) {
+        self.note_start(object);
         if let Some(feed) = self.feed(&object.id()).ok().filter(|feed| feed.api_version == object.api_version()) {
             feed.learn(object);
         }

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use tandem_manifest::{Digest, ObjectId, Owner};
 
 pub(crate) use self::shard::Home;
-use crate::{Error, Target, drift::FieldPath};
+use crate::{Error, Target, completion::Run, drift::FieldPath};
 
 /// New entries go to a shard until its text is this long. Small shards keep a one-object change cheap.
 const FILL: usize = 128 << 10;
@@ -44,6 +44,8 @@ pub struct Tracked {
     pub(crate) verified: Option<Verified>,
     /// What others had set when it was adopted.
     pub(crate) kept: Vec<FieldPath>,
+    /// How far it has come, if it has a time to live.
+    pub(crate) run: Option<Run>,
 }
 
 /// A desired and a live state that were found equal.
@@ -70,6 +72,7 @@ impl Tracked {
             held: None,
             verified: None,
             kept: Vec::new(),
+            run: None,
         }
     }
 
@@ -85,11 +88,23 @@ impl Tracked {
         let manifest = |it: &Self| it.target.as_ref().map(|target| (target.digest, target.origin.clone()));
         (&self.uid, &self.revision, self.deleting, &self.held, self.verified, &self.kept, manifest(self))
             == (&other.uid, &other.revision, other.deleting, &other.held, other.verified, &other.kept, manifest(other))
+            && self.run == other.run
     }
 
     /// Whether it has been applied, rather than only intended.
     pub fn was_applied(&self) -> bool {
         self.verified.is_some()
+    }
+
+    /// Whether `target` was applied as an object with a time to live, which nobody was seen to delete before its end.
+    pub(crate) fn has_run(&self, target: &Target) -> bool {
+        let counts = match self.run {
+            Some(Run::Ended(_)) => true,
+            // Without a UID, the engine itself has set about replacing it.
+            Some(Run::Started) => self.uid.is_some(),
+            Some(Run::Interrupted) | None => false,
+        };
+        counts && self.verified.is_some_and(|verified| verified.desired == target.digest)
     }
 }
 
@@ -153,8 +168,13 @@ impl Inventory {
         self.state.lock().entries.values().filter_map(|entry| pick(&entry.tracked)).collect()
     }
 
-    pub(crate) fn put(&self, tracked: Tracked) {
-        self.state.lock().put(tracked);
+    /// What is known of a run stays for as long as the UID does.
+    pub(crate) fn put(&self, mut tracked: Tracked) {
+        let mut state = self.state.lock();
+        if let Some(old) = state.entries.get(&tracked.id).filter(|old| old.tracked.uid == tracked.uid) {
+            tracked.run = old.tracked.run.clone();
+        }
+        state.put(tracked);
     }
 
     pub(crate) fn update(&self, id: &ObjectId, change: impl FnOnce(&mut Tracked)) {

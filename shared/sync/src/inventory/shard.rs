@@ -12,7 +12,7 @@ use serde_json::{json, value::RawValue};
 use tandem_manifest::{Digest, Object, ObjectId, Origin, Owner};
 
 use super::{Tracked, Verified};
-use crate::{Cluster, Error, Kind, Propagation, Target, Write, drift::FieldPath};
+use crate::{Cluster, Error, Kind, Propagation, Target, Write, completion::Run, drift::FieldPath};
 
 const FORMAT: u32 = 1;
 /// The Secrets' type, and their label, whose value names the inventory.
@@ -54,6 +54,8 @@ struct StoredObject<'a> {
     verified: Option<Verified>,
     #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
     kept: Cow<'a, [FieldPath]>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    run: Option<Run>,
     origin: Option<Origin>,
     #[serde(borrow)]
     manifest: Option<&'a RawValue>,
@@ -79,6 +81,7 @@ fn encode(entries: &[Tracked]) -> std::io::Result<Vec<u8>> {
         held: tracked.held.as_deref().map(Into::into),
         verified: tracked.verified,
         kept: tracked.kept.as_slice().into(),
+        run: tracked.run.clone(),
         origin: tracked.target.as_ref().map(|target| target.origin.clone()),
         manifest: manifest(tracked),
     });
@@ -113,6 +116,7 @@ fn decode(packed: &[u8]) -> Result<Vec<Tracked>, String> {
             held: stored.held.map(Into::into),
             verified: stored.verified,
             kept: stored.kept.into(),
+            run: stored.run,
         })
     };
     stored.objects.into_iter().map(tracked).collect()
@@ -201,6 +205,14 @@ mod tests {
         let entries = decode(&packed(FORMAT_1)).unwrap();
         assert_eq!(entries[0].uid.as_deref(), Some("u-1"));
         assert_eq!(encode(&entries).unwrap(), packed(FORMAT_1));
+    }
+
+    #[test]
+    fn the_result_of_a_run_is_stored_in_format_1() {
+        let text = FORMAT_1.replace(r#""origin""#, r#""run":{"ended":{"status":"Degraded","message":"why"}},"origin""#);
+        let entries = decode(&packed(&text)).unwrap();
+        assert_eq!(entries[0].run, Some(Run::Ended(crate::health::Status::Degraded.because("why"))));
+        assert_eq!(encode(&entries).unwrap(), packed(&text));
     }
 
     #[test]

@@ -4,7 +4,7 @@
 //! feed share it, and it ends with the last of them.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::HashMap,
     mem,
     sync::{Arc, OnceLock, Weak},
     time::Instant,
@@ -12,31 +12,17 @@ use std::{
 
 use parking_lot::Mutex;
 use tandem_manifest::{
-    Digest, Object, ObjectId, Owner,
+    Object, ObjectId, Owner,
     marks::{ENGINE_LABEL, Engine},
 };
-use tokio::sync::{Notify, watch};
+use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Event, Query, follow, unlabelled::Unlabelled};
-use crate::{Cluster, Error, Kind, drift, health::Health};
+use super::{Event, PodWatch, Query, Seen, Signal, follow, unlabelled::Unlabelled};
+use crate::{Cluster, Error, Kind, completion::Run, health::Health};
 
 /// Judges a live object's health. It runs on each event, so it must be quick.
 pub type Assess = Arc<dyn Fn(&Object) -> Option<Health> + Send + Sync>;
-
-/// A live object in brief.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Seen {
-    /// Its UID.
-    pub uid: String,
-    /// Whom its marks name.
-    pub owner: Option<Owner>,
-    /// `None` for a kind with no rule.
-    pub health: Option<Health>,
-    /// Whether its deletion has begun.
-    pub terminating: bool,
-    pub(crate) fingerprint: Digest,
-}
 
 /// What the watches say about one object.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -55,15 +41,18 @@ pub struct Live {
     engine: Engine,
     assess: Assess,
     feeds: Arc<Mutex<HashMap<FeedKey, Weak<Feed>>>>,
+    pods: Arc<Mutex<HashMap<PodsKey, Weak<PodWatch>>>>,
     relist: watch::Sender<()>,
 }
 
 type FeedKey = ((usize, usize), Query);
+/// An account, and a namespace.
+type PodsKey = ((usize, usize), String);
 
 impl Live {
     /// The root engine follows a kind in all namespaces at once; the tenant engine may only do so one by one.
     pub fn new(engine: Engine, assess: Assess) -> Self {
-        Self { engine, assess, feeds: Arc::default(), relist: watch::Sender::new(()) }
+        Self { engine, assess, feeds: Arc::default(), pods: Arc::default(), relist: watch::Sender::new(()) }
     }
 
     /// Lists everything again, for when the health rules have changed.
@@ -76,16 +65,33 @@ impl Live {
         if self.engine == Engine::Root { "" } else { &id.namespace }
     }
 
-    pub(crate) fn feed(&self, cluster: &Cluster, api_version: &str, id: &ObjectId) -> Arc<Feed> {
+    pub(crate) fn summarise(&self, kind: &Kind, object: &Object) -> Seen {
+        Seen::of(object, kind.has_status, &self.assess)
+    }
+
+    pub(crate) fn pods(&self, cluster: &Cluster, namespace: &str) -> Arc<PodWatch> {
+        let key = (cluster.key(), namespace.to_owned());
+        let mut watches = self.pods.lock();
+        if let Some(pods) = watches.get(&key).and_then(Weak::upgrade) {
+            return pods;
+        }
+        watches.retain(|_, pods| pods.strong_count() > 0);
+        let pods = PodWatch::start(cluster, namespace);
+        watches.insert(key, Arc::downgrade(&pods));
+        pods
+    }
+
+    pub(crate) fn feed(&self, cluster: &Cluster, kind: &Kind, id: &ObjectId) -> Arc<Feed> {
         let selector = format!("{ENGINE_LABEL}={}", self.engine.label());
-        let key = (cluster.key(), Query::new(api_version, &id.kind, self.scope(id)).labelled(&selector));
+        let key = (cluster.key(), Query::new(&kind.api_version, &id.kind, self.scope(id)).labelled(&selector));
         let mut feeds = self.feeds.lock();
         if let Some(feed) = feeds.get(&key).and_then(Weak::upgrade) {
             return feed;
         }
         feeds.retain(|_, feed| feed.strong_count() > 0);
         let feed = Arc::new(Feed {
-            api_version: api_version.into(),
+            api_version: kind.api_version.clone(),
+            has_status: kind.has_status,
             engine: self.engine,
             assess: self.assess.clone(),
             state: Mutex::default(),
@@ -114,31 +120,9 @@ async fn run(feed: Weak<Feed>, cluster: Cluster, query: Query, mut relist: watch
     }
 }
 
-/// Collects the objects that changed for one estate.
-#[derive(Default)]
-pub(crate) struct Signal {
-    changed: Mutex<Option<BTreeSet<ObjectId>>>,
-    notify: Notify,
-}
-
-impl Signal {
-    pub(crate) fn raise(&self, ids: impl IntoIterator<Item = ObjectId>) {
-        self.changed.lock().get_or_insert_default().extend(ids);
-        self.notify.notify_one();
-    }
-
-    pub(crate) async fn wait(&self) -> BTreeSet<ObjectId> {
-        loop {
-            if let Some(changed) = self.changed.lock().take() {
-                return changed;
-            }
-            self.notify.notified().await;
-        }
-    }
-}
-
 pub(crate) struct Feed {
     pub(crate) api_version: String,
+    has_status: bool,
     engine: Engine,
     assess: Assess,
     state: Mutex<State>,
@@ -239,13 +223,7 @@ impl Feed {
     }
 
     fn summarise(&self, object: &Object) -> Seen {
-        Seen {
-            uid: object.uid().into(),
-            owner: Owner::of(object),
-            health: (self.assess)(object),
-            terminating: object.is_terminating(),
-            fingerprint: drift::fingerprint(object),
-        }
+        Seen::of(object, self.has_status, &self.assess)
     }
 
     fn take_in(&self, event: Event) {
@@ -262,8 +240,16 @@ impl Feed {
             Event::Changed(object) => self.observe(object, false),
             Event::Gone(object) => {
                 let (id, version) = (object.id(), version(object.resource_version()));
+                let last = Run::of(&object, &*self.assess).map(|_| self.summarise(&object));
                 let mut state = self.state.lock();
                 state.position = version;
+                if let Some(last) = last {
+                    let mut last = last.after(state.slots.get(&id).map(|slot| &slot.seen));
+                    if last.run == Some(Run::Started) {
+                        last.run = Some(Run::Interrupted);
+                    }
+                    state.tell_last_run(&id, last);
+                }
                 if state.slots.get(&id).is_some_and(|slot| slot.version <= version) {
                     state.remove(&id);
                 }
@@ -300,8 +286,9 @@ impl Feed {
 }
 
 impl State {
-    fn put(&mut self, id: ObjectId, slot: Slot) {
+    fn put(&mut self, id: ObjectId, mut slot: Slot) {
         let old = self.slots.get(&id).map(|old| &old.seen);
+        slot.seen = slot.seen.after(old);
         if old != Some(&slot.seen) {
             self.tell(&id, old.into_iter().chain([&slot.seen]));
         }
@@ -310,8 +297,21 @@ impl State {
 
     fn remove(&mut self, id: &ObjectId) {
         if let Some(old) = self.slots.remove(id) {
-            self.tell(id, [&old.seen]);
+            self.tell_gone(id, old.seen);
         }
+    }
+
+    fn tell_gone(&self, id: &ObjectId, last: Seen) {
+        self.tell(id, [&last]);
+        self.tell_last_run(id, last);
+    }
+
+    /// Hands the owner the last state of a deleted object, if that says how its run ended.
+    fn tell_last_run(&self, id: &ObjectId, last: Seen) {
+        let Some(run) = last.run.filter(|run| *run != Run::Started) else { return };
+        let Some(signal) = last.owner.and_then(|owner| self.listeners.get(&owner)?.upgrade()) else { return };
+        signal.deleted_runs.lock().insert(id.clone(), (last.uid, run));
+        signal.raise([id.clone()]);
     }
 
     /// Drops what the list lacked, except what was written after the list's snapshot.
@@ -321,7 +321,7 @@ impl State {
             if slot.round == self.round && (slot.listed || slot.version > position) {
                 self.slots.insert(id, slot);
             } else {
-                self.tell(&id, [&slot.seen]);
+                self.tell_gone(&id, slot.seen);
             }
         }
     }

@@ -1,15 +1,23 @@
 //! Following objects as they change. Nothing in Tandem polls the cluster.
 
 mod live;
+mod pod_failure;
+mod pods;
+mod seen;
+mod signal;
 mod store;
 mod unlabelled;
 
 use std::{convert::Infallible, pin::pin, time::Duration};
 
 use futures::{AsyncBufReadExt, StreamExt};
-pub use live::{Assess, Live, Seen, Sight};
-pub(crate) use live::{Feed, Signal};
+pub(crate) use live::Feed;
+pub use live::{Assess, Live, Sight};
+pub(crate) use pod_failure::is_workload;
+pub(crate) use pods::PodWatch;
+pub use seen::Seen;
 use serde::Deserialize;
+pub(crate) use signal::Signal;
 pub use store::Store;
 use tandem_manifest::Object;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};

@@ -1,0 +1,71 @@
+//! Jobs that have a time to live, and what depends on a workload.
+
+use anyhow::{Result, ensure};
+use tandem_tests::{
+    root::Root,
+    sandbox::{Behaviour, Sandbox, throughout},
+};
+
+use crate::manifests::{A_WHILE, annotated, deployment};
+
+fn job(tag: &str) -> String {
+    format!(
+        "{{apiVersion: batch/v1, kind: Job, metadata: {{name: setup, namespace: $NS}}, spec: {{ttlSecondsAfterFinished: 0, \
+         backoffLimit: 0, template: {{spec: {{restartPolicy: Never, containers: [{{name: job, image: 'job:{tag}'}}]}}}}}}}}"
+    )
+}
+
+fn dependant(name: &str, group: &str, on: &str) -> String {
+    annotated(name, "1", &format!("config.kubernetes.io/depends-on: {group}/namespaces/$NS/{on}"))
+}
+
+#[tokio::test]
+async fn a_job_runs_once_for_each_manifest_and_its_dependants_see_its_result() -> Result<()> {
+    let mut root = Root::start(Sandbox::shared().await).await?;
+    let (cluster, ns, audit) = (root.cluster, root.ns.clone(), root.cluster.audit());
+    root.push(&[("job.yaml", &job("fail")), ("after.yaml", &dependant("after", "batch", "Job/setup"))]);
+    root.mentions("waiting", "which is Degraded").await?;
+    cluster.wait_gone("Job", &ns, "setup").await?;
+    root.engine.restart().await?;
+    root.push(&[("note.yaml", &annotated("note", "1", ""))]);
+    cluster.wait("ConfigMap", &ns, "note", |_| true).await?;
+    root.mentions("unhealthy", "Degraded").await?;
+    assert_eq!(cluster.find("ConfigMap", &ns, "after").await?, None);
+
+    // A change that the running Job refuses is made when it has ended.
+    root.push(&[("job.yaml", &job("hang"))]);
+    root.mentions("waiting", "which is Progressing").await?;
+    let commit = root.push(&[("job.yaml", &job("2"))]);
+    root.mentions("sync/errors", "it is replaced when it has ended").await?;
+    cluster.steer(&ns, "setup", Behaviour::Work);
+    root.synced(&commit).await?;
+    cluster.wait_gone("Job", &ns, "setup").await?;
+    root.condition("Healthy", "True").await?;
+
+    let rest = cluster.audit();
+    throughout(A_WHILE, "root writes nothing", async || {
+        let writes = root.on_objects(rest.writes(root.access.user()));
+        ensure!(writes.is_empty(), "{writes:?}");
+        Ok(())
+    })
+    .await;
+    let writes = audit.writes(root.access.user());
+    assert_eq!(writes.iter().filter(|it| it.name == "setup" && it.code == 201 && !it.dry_run).count(), 3);
+    assert_eq!(root.events("DriftReverted").await?, [""; 0]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_crashing_pod_explains_its_workload_and_a_healthy_one_is_never_read() -> Result<()> {
+    let root = Root::start(Sandbox::shared().await).await?;
+    let audit = root.cluster.audit();
+    root.sync(&[("web.yaml", &deployment("web:work", ""))]).await?;
+    root.condition("Healthy", "True").await?;
+    assert!(audit.requests(root.access.user()).iter().all(|request| request.resource != "pods"));
+
+    root.push(&[("web.yaml", &deployment("web:fail", "")), ("a.yaml", &dependant("a", "apps", "Deployment/web"))]);
+    for part in ["unhealthy", "waiting"] {
+        root.mentions(part, "A Pod fails with CrashLoopBackOff").await?;
+    }
+    Ok(())
+}
