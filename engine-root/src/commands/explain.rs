@@ -7,7 +7,7 @@ use futures::future::join_all;
 use serde::Serialize;
 use tandem_manifest::{Object, ObjectId, Owner, printable};
 use tandem_service::cli::{Connection, Outcome, Output, print};
-use tandem_sync::{Cluster, Kind, Tracked};
+use tandem_sync::{Cluster, Kind, Tracked, drift::KeptFields};
 
 use crate::{controller, rootsync};
 
@@ -41,6 +41,8 @@ struct Explanation {
     /// The commit that last changed it.
     commit: Option<String>,
     deletion_held: Option<String>,
+    /// What others have added, and the engine leaves in place.
+    kept_fields: Vec<KeptFields>,
     /// Newest first, for as long as the cluster keeps Events.
     drift: Vec<Incident>,
 }
@@ -68,6 +70,7 @@ impl Explain {
         }
         let (sync, tracked) = entry.unzip();
         let owner = live.as_ref().and_then(Owner::of).or(sync.as_ref().map(|sync| Owner::Root(sync.name().into())));
+        let remarks = tracked.as_ref().map(|tracked| tracked.remarks.clone()).unwrap_or_default();
         let explanation = Explanation {
             exists: live.is_some(),
             owner: owner.map(|owner| owner.to_string()),
@@ -75,6 +78,7 @@ impl Explain {
             source: tracked.as_ref().and_then(|tracked| Some(tracked.target.as_ref()?.origin.to_string())),
             commit: tracked.as_ref().map(|tracked| tracked.revision.to_string()).filter(|commit| !commit.is_empty()),
             deletion_held: tracked.and_then(|tracked| tracked.held),
+            kept_fields: [remarks.kept, remarks.added_by_hand].concat(),
             drift: self.recent_drift(&cluster, &id).await?,
             object: id,
         };
@@ -155,10 +159,13 @@ impl Explanation {
             ("deletion", self.deletion_held.as_ref().map(|why| format!("held, because {why}"))),
         ];
         let facts = facts.into_iter().filter_map(|(name, value)| Some(format!("  {name:<12}{}", value?)));
+        let kept =
+            self.kept_fields.iter().map(|kept| format!("  kept        {}, added by {}", kept.summary(), kept.manager));
         let drift = self.drift.iter().map(|Incident { time, message }| format!("  drift       {time} {message}"));
         [self.object.to_string()]
             .into_iter()
             .chain(facts)
+            .chain(kept)
             .chain(drift)
             .map(|line| printable(&line).into_owned() + "\n")
             .collect()

@@ -57,7 +57,8 @@ pub fn describe(sync: &Object) -> String {
         lines.push(format!("  newest      {}", status.source.commit));
     }
     lines.push(format!("  objects     {}", status.objects));
-    let notices = [conditions::PAUSED, conditions::FIELDS_IGNORED, conditions::FINALIZING];
+    let notices =
+        [conditions::PAUSED, conditions::FIELDS_IGNORED, conditions::MANIFEST_WARNING, conditions::FINALIZING];
     lines.extend(
         notices.iter().filter_map(|kind| status.holding(kind)).map(|it| format!("  note        {}", it.message)),
     );

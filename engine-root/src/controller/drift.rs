@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 use tandem_manifest::{ObjectId, Problem, code};
 use tandem_sync::{
-    Error, Need, Target, backoff,
+    Error, Estate, Need, Target, backoff,
     drift::{Drift, Fights},
     estate::Verdict,
     watch::Sight,
@@ -91,8 +91,12 @@ impl Board {
         self.state.lock().successors.retain(|id, old| desired.find(id).is_some_and(|new| new.is_same_as(old)));
     }
 
-    pub fn drifted(&self) -> Notes {
-        self.state.lock().drifted.iter().map(|(id, drift)| (id.clone(), drift.to_string())).collect()
+    /// The drift that is left in place for now, and the drift that is never reverted.
+    pub fn drifted(&self, estate: &Estate) -> Notes {
+        let lasting = estate.select(|tracked| Some((tracked.id.clone(), tracked.remarks.lasting_drift()?)));
+        let mut drifted = BTreeMap::from_iter(lasting);
+        drifted.extend(self.state.lock().drifted.clone());
+        drifted.into_iter().map(|(id, drift)| (id, drift.to_string())).collect()
     }
 
     pub fn fights(&self) -> Notes {
@@ -153,7 +157,8 @@ pub async fn run(session: Arc<Session>) {
 }
 
 async fn look(session: &Session, id: ObjectId) -> (ObjectId, Result<Finding, Error>) {
-    let settings = session.settings();
+    let lasting_drift = || session.estate.remarks(&id).lasting_drift();
+    let (settings, lasting_before) = (session.settings(), lasting_drift());
     let finding = if settings.spec.drift_mode == DriftMode::Report || settings.requests.pause_left().is_some() {
         let verdict = session.estate.inspect(&id, |target| options(&session.footing, target, Arc::default())).await;
         verdict.map(|verdict| match verdict {
@@ -169,6 +174,11 @@ async fn look(session: &Session, id: ObjectId) -> (ObjectId, Result<Finding, Err
         };
         applied.map(|applied| applied.drift.map_or(Finding::InSync, Finding::Reverted))
     };
+    let lasting = lasting_drift();
+    if lasting != lasting_before {
+        lasting.iter().for_each(|drift| session.reporter.drift_left(&id, drift));
+        session.wake.notify_one();
+    }
     (id, finding)
 }
 

@@ -27,6 +27,8 @@ pub struct Facts<'a> {
     pub objects: usize,
     pub drifted: Notes,
     pub fights: Notes,
+    /// What is odd about manifests that were applied all the same.
+    pub warnings: Notes,
 }
 
 /// The last good commit.
@@ -127,6 +129,7 @@ impl Facts<'_> {
             (DRIFTED, "NotReverted", summary(&self.drifted)),
             (FIGHTING, "AnotherWriter", summary(&self.fights)),
             (FIELDS_IGNORED, "NoEffect", ignored),
+            (MANIFEST_WARNING, "RepeatedKey", summary(&self.warnings)),
         ];
         let occasional =
             occasional.into_iter().filter_map(|(kind, why, text)| Some(Condition::new(kind, true, why, text?)));

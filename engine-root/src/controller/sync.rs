@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use futures::future::join_all;
 use serde_json::json;
 use tandem_manifest::{GroupKind, ObjectId, Problem, kinds::Scope, marks::Engine};
-use tandem_sync::{Cluster, Error, Need, Patch, Target, Write, backoff, drift::Tolerance, health};
+use tandem_sync::{Cluster, Error, Need, Patch, Target, Write, backoff, health};
 use tokio::{
     sync::watch,
     time::{Instant, sleep, sleep_until},
@@ -173,7 +173,7 @@ impl Syncer {
         let (session, estate) = (&*self.session, &self.session.estate);
         let targets = self.goal.as_ref().map(|goal| goal.desired.targets.as_slice()).unwrap_or_default();
         let applied = if self.goal.is_none() { estate.select(|tracked| tracked.target.clone()) } else { Vec::new() };
-        estate.tolerate(Tolerance::new(settings.spec.tolerated.clone(), targets.iter().chain(&applied)));
+        estate.tolerate(settings.spec.tolerance(targets.iter().chain(&applied)));
         estate.watch(targets).await;
         let Some(goal) = &self.goal else {
             session.drift.examine(applied.iter().map(|target| target.id.clone()));
@@ -244,7 +244,8 @@ impl Syncer {
             progress,
             outstanding,
             objects: session.estate.select(|tracked| tracked.was_applied().then_some(())).len(),
-            drifted: session.drift.drifted(),
+            drifted: session.drift.drifted(&session.estate),
+            warnings: session.estate.select(|it| Some((it.id.clone(), it.remarks.warning()?))).into_iter().collect(),
             fights: session.drift.fights(),
         };
         let before = self.status.borrow().clone();

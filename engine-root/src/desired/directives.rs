@@ -1,7 +1,7 @@
 //! The annotations with which a manifest steers the root engine.
 
 use tandem_manifest::{Manifest, Object, Problem, code, marks::MANAGED};
-use tandem_sync::Target;
+use tandem_sync::{Target, drift::ADDITIONS};
 
 /// `allowed` lets a later commit delete the object with no approval.
 pub const DELETION: &str = "tandem.gitops/deletion";
@@ -17,13 +17,14 @@ const APPLY_TIME_MUTATION: &str = "config.kubernetes.io/apply-time-mutation";
 pub const DETACH: [(&str, &str); 2] = [(LIFECYCLE_DELETION, "detach"), (ON_REMOVE, "keep")];
 
 /// A misspelt value must not read as no value: `detach` guards against deletion.
-const VALUES: [(&str, &[&str]); 6] = [
+const VALUES: [(&str, &[&str]); 7] = [
     (MANAGED, &["disabled", "enabled"]),
     (LIFECYCLE_DELETION, &["detach"]),
     (ON_REMOVE, &["keep", "delete"]),
     (MUTATION, &["ignore"]),
     (DELETION, &["allowed"]),
     (RECREATE, &["enabled", "disabled"]),
+    (ADDITIONS, &["keep", "revert"]),
 ];
 
 /// All that is wrong with one manifest's directives.

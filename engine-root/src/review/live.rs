@@ -8,12 +8,7 @@ use serde_json::json;
 use tandem_manifest::{Object, ObjectId, Problem, code};
 use tandem_review::{Action, Change, Place};
 use tandem_service::cli::Connection;
-use tandem_sync::{
-    Cluster, Error, Estate, Kind, Need, Target, Tracked,
-    drift::{self, Tolerance},
-    estate::Preview,
-    watch::Sight,
-};
+use tandem_sync::{Cluster, Error, Estate, Kind, Need, Target, Tracked, drift, estate::Preview, watch::Sight};
 
 use super::{diff::Forecast, repository::Repository};
 use crate::{
@@ -69,7 +64,7 @@ impl Site {
             Err(errors) => return Ok(Forecast { errors, ..Forecast::default() }),
         };
         let mut forecast = Forecast::between(&estate.select(|tracked| tracked.target.clone()), &desired);
-        estate.tolerate(Tolerance::new(self.spec.tolerated.clone(), &desired.targets));
+        estate.tolerate(self.spec.tolerance(&desired.targets));
         estate.watch(&desired.targets).await;
         let plan = estate.plan(&desired.targets);
 

@@ -1,6 +1,6 @@
 //! A RootSync's `spec`, in Config Sync's field names, and what is wrong with one.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -8,7 +8,10 @@ use serde_json::Value;
 use tandem_manifest::{Object, Problem, code};
 use tandem_service::schema;
 use tandem_service::time::duration;
-use tandem_sync::drift::Rule;
+use tandem_sync::{
+    Target,
+    drift::{AdditionPolicy, Additions, Rule, Tolerance},
+};
 
 use crate::controller::remote::GitSpec;
 
@@ -70,10 +73,17 @@ enum NamespaceStrategy {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct DriftSpec {
     /// `revert` undoes drift; `report` only reports it.
     #[serde(default)]
     pub mode: DriftMode,
+    /// `keep` leaves the fields that controllers add; `revert` removes every field that Git does not declare.
+    #[serde(default)]
+    additions: AdditionsSpec,
+    /// More field managers whose additions are removed as a person's. A name may end with `*`.
+    #[serde(default)]
+    manual_managers: Vec<String>,
     /// What others may change.
     #[serde(default)]
     tolerate: Vec<Tolerated>,
@@ -85,6 +95,14 @@ pub enum DriftMode {
     #[default]
     Revert,
     Report,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum AdditionsSpec {
+    #[default]
+    Keep,
+    Revert,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -127,6 +145,7 @@ pub struct Reading {
     pub git: Result<GitSpec, Vec<Problem>>,
     pub drift_mode: DriftMode,
     pub tolerated: Vec<Rule>,
+    pub additions: AdditionPolicy,
     pub reconcile_timeout: Duration,
     pub implicit_namespaces: bool,
     pub notify: Vec<Recipient>,
@@ -135,6 +154,11 @@ pub struct Reading {
 }
 
 impl Reading {
+    /// What others may change. `declared` tells which workloads have autoscalers.
+    pub fn tolerance<'a>(&self, declared: impl IntoIterator<Item = &'a Arc<Target>>) -> Tolerance {
+        Tolerance::new(self.tolerated.clone(), declared).with_policy(self.additions.clone())
+    }
+
     pub fn of(sync: &Object) -> Self {
         let mut value = sync.0["spec"].clone();
         let name = |pointer: &str| format!("spec{}", pointer.replace('/', "."));
@@ -144,9 +168,9 @@ impl Reading {
             refused.map(|(pointer, why)| format!("{} is not supported: {why}", name(pointer))).collect();
 
         // What cannot be read may have been meant to spare something, so nothing is reverted until it is mended.
-        let (drift_mode, tolerated) = drift(&value["drift"]).unwrap_or_else(|more| {
+        let (drift_mode, tolerated, additions) = drift(&value["drift"]).unwrap_or_else(|more| {
             faults.extend(more);
-            (DriftMode::Report, Vec::new())
+            (DriftMode::Report, Vec::new(), AdditionPolicy::default())
         });
         take(&mut value, "/drift");
         let spec = schema::read::<Spec>(&schema::of::<Spec>(), "spec", &value).map_err(|more| faults.extend(more)).ok();
@@ -161,6 +185,7 @@ impl Reading {
             git: spec.as_ref().and_then(|spec| spec.git.clone()).filter(|_| faults.is_empty()).ok_or(problems),
             drift_mode,
             tolerated,
+            additions,
             reconcile_timeout: timeout.unwrap_or(RECONCILE_TIMEOUT),
             implicit_namespaces: tuning.namespace_strategy == NamespaceStrategy::Implicit,
             notify: spec.map(|spec| spec.notify).unwrap_or_default(),
@@ -190,7 +215,7 @@ impl Spec {
     }
 }
 
-fn drift(value: &Value) -> Result<(DriftMode, Vec<Rule>), Vec<String>> {
+fn drift(value: &Value) -> Result<(DriftMode, Vec<Rule>, AdditionPolicy), Vec<String>> {
     if value.is_null() {
         return Ok(Default::default());
     }
@@ -203,7 +228,12 @@ fn drift(value: &Value) -> Result<(DriftMode, Vec<Rule>), Vec<String>> {
         let paths = paths.iter().map(|path| path.parse()).collect::<Result<_, _>>().map_err(fault)?;
         Ok(Rule { group, kind, namespace, name, managers, paths })
     };
-    Ok((spec.mode, spec.tolerate.into_iter().enumerate().map(rule).collect::<Result<_, _>>()?))
+    let rules = spec.tolerate.into_iter().enumerate().map(rule).collect::<Result<_, _>>()?;
+    let additions = match spec.additions {
+        AdditionsSpec::Keep => Additions::Keep,
+        AdditionsSpec::Revert => Additions::Revert,
+    };
+    Ok((spec.mode, rules, AdditionPolicy { additions, manual_managers: spec.manual_managers }))
 }
 
 /// Removes a field, and tells whether it said anything.

@@ -20,6 +20,7 @@ pub mod conditions {
     pub const DRIFTED: &str = "Drifted";
     pub const FIGHTING: &str = "Fighting";
     pub const FIELDS_IGNORED: &str = "FieldsIgnored";
+    pub const MANIFEST_WARNING: &str = "ManifestWarning";
     pub const FINALIZING: &str = "ReconcilerFinalizing";
 }
 

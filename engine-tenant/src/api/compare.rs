@@ -15,12 +15,7 @@ use tandem_source::{
     git::{self, Mirrors},
     render::{self, Renderer, Turns},
 };
-use tandem_sync::{
-    Cluster, Estate,
-    drift::{Tolerance, declarable},
-    estate::Setup,
-    watch::Live,
-};
+use tandem_sync::{Cluster, Estate, drift::declarable, estate::Setup, watch::Live};
 use tempfile::TempDir;
 
 use super::{Error, Result, Seat, Session, apps::App, tree::Pick};
@@ -227,8 +222,7 @@ impl Session {
             takes: Arc::new(|_, _| false),
         });
         let (estate, targets) = (estate.await?, desired.targets());
-        let rules = scope.settings.ignored.rules(targets.iter().map(|target| target.id.kind_key()));
-        estate.tolerate(Tolerance::new(rules, &targets));
+        estate.tolerate(scope.settings.tolerance(targets.iter().map(|target| target.id.kind_key()), &targets));
         let items: Vec<_> = desired.declaration.resources().filter(|item| pick.matches(&item.target.id)).collect();
         let surplus = estate.select(|tracked| {
             let is_wanted = !desired.declaration.declares(&tracked.id) && pick.matches(&tracked.id);

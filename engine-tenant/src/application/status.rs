@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::{Deserialize, Serialize};
 use tandem_manifest::{ObjectId, Problem};
 pub use tandem_service::time::now;
-use tandem_sync::health;
+use tandem_sync::{drift::KeptFields, health};
 
 pub use super::state::*;
 use super::{
@@ -161,6 +161,9 @@ pub struct ResourceStatus {
     /// Its wave, unless that is 0.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sync_wave: Option<i32>,
+    /// The fields that controllers have added, which are no drift.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub kept_fields: Vec<KeptFields>,
 }
 
 /// Something that is wrong now. A condition is removed when it no longer holds.
@@ -198,6 +201,10 @@ pub enum ConditionKind {
     SyncHeldWarning,
     /// Something keeps undoing self-heal's repairs.
     FightWarning,
+    /// A person has added a key to a Secret, and it is never removed.
+    DriftWarning,
+    /// A manifest repeats a key in a list.
+    ManifestWarning,
     /// A setting of the project or a subscription has no effect.
     SettingWarning,
     /// A type that only Argo CD writes.

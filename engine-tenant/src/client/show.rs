@@ -173,7 +173,24 @@ pub fn app(app: &Object, with_operation: bool, output: Output) -> io::Result<()>
         table.row([id.group, id.kind, id.namespace, id.name, sync, health, hook, message]);
     }
     cli::print(format_args!("\n{table}"))?;
-    status.resources_omitted.map_or(Ok(()), |count| cli::print_line(format_args!("and {count} more")))
+    if let Some(count) = status.resources_omitted {
+        cli::print_line(format_args!("and {count} more"))?;
+    }
+    kept_fields(&status)
+}
+
+/// The fields that controllers have added, if there are any.
+fn kept_fields(status: &Status) -> io::Result<()> {
+    if status.resources.iter().all(|resource| resource.kept_fields.is_empty()) {
+        return Ok(());
+    }
+    let mut table = Table::new(["OBJECT", "ADDED BY", "KEPT FIELDS"]);
+    for resource in &status.resources {
+        for kept in &resource.kept_fields {
+            table.row([resource.id.to_string(), kept.manager.clone(), kept.summary()]);
+        }
+    }
+    cli::print(format_args!("\n{table}"))
 }
 
 fn operation(state: &OperationState) -> io::Result<()> {

@@ -361,6 +361,7 @@ impl Worker {
             (None, _) => self.notes.carry_over(&self.status, |kind| kind != ConditionKind::InvalidSpecError),
         }
         self.report_failure(scope);
+        self.notes.add_remarks(site);
         let settings = [scope.project.notices(), self.shared.delivery.notifications.faults(&self.app)].concat();
         self.notes.add(ConditionKind::SettingWarning, &settings);
     }

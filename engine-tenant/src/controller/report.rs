@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
-use tandem_manifest::{ObjectId, Problem};
+use tandem_manifest::{ObjectId, Problem, code};
 use tandem_sync::{health::Status as Health, watch::Sight};
 
 use super::{
@@ -22,7 +22,7 @@ use crate::{
 
 /// How many objects a status lists. Those that hold data or need attention come first.
 const RESOURCES: usize = 1000;
-/// How many of them say why they are not healthy.
+/// How many of them say why they are not healthy, and how many name their kept fields.
 const EXPLAINED: usize = 100;
 
 /// The conditions that one look has found.
@@ -40,6 +40,20 @@ impl Notes {
     /// The same for a message.
     pub fn say(&mut self, kind: ConditionKind, message: String) {
         self.0.entry(kind).or_insert(message);
+    }
+
+    /// Notes what there is to tell about the objects that have been applied.
+    pub fn add_remarks(&mut self, site: &Site) {
+        let drifted = site.estate.select(|tracked| {
+            let drift = tracked.remarks.lasting_drift()?;
+            let message = format!("{drift}; a Secret's keys are never removed, so delete or declare them");
+            Some(Problem::new(code::KEY_ADDED_BY_HAND, message).on(tracked.id.clone()))
+        });
+        self.add(ConditionKind::DriftWarning, &drifted);
+        let odd = site.estate.select(|tracked| {
+            Some(tracked.target.as_ref()?.blame(Problem::new(code::REPEATED_KEY, tracked.remarks.warning()?)))
+        });
+        self.add(ConditionKind::ManifestWarning, &odd);
     }
 
     /// Keeps those of the present conditions that this look could not judge.
@@ -83,6 +97,7 @@ fn row(site: &Site, id: &ObjectId, api_version: &str, status: SyncStatus, direct
         health: health.map(|health| state(health.status, shorten(health.message))),
         requires_pruning: false,
         sync_wave: Some(directives.wave).filter(|wave| *wave != 0),
+        kept_fields: site.estate.remarks(id).kept,
     };
     Row { resource, counts_for_sync: true, counts_for_health: !directives.ignore_health }
 }
@@ -191,6 +206,9 @@ fn list(status: &mut Status, rows: Vec<Row>, now: Timestamp) {
         .filter_map(|resource| resource.health.as_mut())
         .for_each(|health| health.message.clear());
     resources.sort_by(|a, b| a.id.cmp(&b.id));
+    for resource in resources.iter_mut().filter(|resource| !resource.kept_fields.is_empty()).skip(EXPLAINED) {
+        resource.kept_fields.clear();
+    }
     resources.shrink_to_fit();
     status.resources = resources;
 }
@@ -208,8 +226,15 @@ mod tests {
     fn a_list_that_is_cut_short_keeps_what_holds_data() {
         let row = |kind: &str, name: usize, status| {
             let (id, version) = (ObjectId::new("", kind, "shop", &name.to_string()), "v1".into());
-            let resource =
-                ResourceStatus { id, version, status, health: None, requires_pruning: false, sync_wave: None };
+            let resource = ResourceStatus {
+                id,
+                version,
+                status,
+                health: None,
+                requires_pruning: false,
+                sync_wave: None,
+                kept_fields: Vec::new(),
+            };
             Row { resource, counts_for_sync: true, counts_for_health: true }
         };
         let maps = (0..RESOURCES).map(|name| row("ConfigMap", name, SyncStatus::OutOfSync));

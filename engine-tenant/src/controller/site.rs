@@ -17,7 +17,6 @@ use tandem_manifest::{
 };
 use tandem_sync::{
     Error, Estate, Kind, Need, Target, Tracked,
-    drift::Tolerance,
     estate::{Setup, Verdict},
     watch::Sight,
 };
@@ -104,8 +103,9 @@ impl Site {
         let targets: Vec<_> = wanted.iter().filter(permitted).map(|item| item.target.clone()).collect();
         self.estate.watch(&targets).await;
         let applied = self.estate.select(|tracked| tracked.target.clone());
-        let rules = scope.settings.ignored.rules(targets.iter().chain(&applied).map(|target| target.id.kind_key()));
-        self.estate.tolerate(Tolerance::new(rules, &enforced.map_or(applied, Desired::targets)));
+        let kinds = targets.iter().chain(&applied).map(|target| target.id.kind_key());
+        let declared = enforced.map(Desired::targets);
+        self.estate.tolerate(scope.settings.tolerance(kinds, declared.as_ref().unwrap_or(&applied)));
     }
 
     /// Forgets what no watch keeps current.

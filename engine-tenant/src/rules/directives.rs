@@ -1,7 +1,10 @@
 //! What an object's annotations ask of a sync: its wave, whether it is a hook, and its options.
 
 use tandem_manifest::{Object, Problem, code};
-use tandem_sync::Target;
+use tandem_sync::{
+    Target,
+    drift::{ADDITIONS, Additions},
+};
 
 use super::options::{Consent, Level, Options};
 use crate::application::status::SyncPhase;
@@ -79,6 +82,9 @@ impl Directives {
         let mut options = inherited.with(Level::Object, items(object, SYNC_OPTIONS))?;
         if object.annotation(HELM_RESOURCE_POLICY) == Some("keep") {
             options.delete = Consent::Withheld;
+        }
+        if let Some(value) = object.annotation(ADDITIONS).filter(|value| value.parse::<Additions>().is_err()) {
+            return Err(invalid(ADDITIONS, value, "keep or revert"));
         }
         Ok(Self {
             wave: wave(object)?,

@@ -58,17 +58,14 @@ pub struct Options {
     pub lenient: bool,
     /// `SkipDryRunOnMissingResource`: wait for an unknown kind when its turn comes, in place of failing at the start.
     pub await_kind: bool,
+    /// `RespectIgnoreDifferences`: an ignored field keeps its live value even when Git changes it.
+    pub respect_ignored: bool,
 }
 
-/// Options that change nothing, because the engine always applies on the server, writes only what differs, respects
-/// `ignoreDifferences` and refuses another owner's objects.
-const ALWAYS_IN_FORCE: [&str; 5] = [
-    "ServerSideApply",
-    "ClientSideApplyMigration",
-    "ApplyOutOfSyncOnly",
-    "RespectIgnoreDifferences",
-    "FailOnSharedResource",
-];
+/// Options that change nothing, because the engine always applies on the server, writes only what differs and refuses
+/// another owner's objects.
+const ALWAYS_IN_FORCE: [&str; 4] =
+    ["ServerSideApply", "ClientSideApplyMigration", "ApplyOutOfSyncOnly", "FailOnSharedResource"];
 
 impl Options {
     /// These options, overridden by `written`. A misspelt `Prune=false` must not pass for consent, so anything unknown
@@ -107,6 +104,7 @@ impl Options {
             "Force" => self.force = flag()?,
             "Validate" => self.lenient = !flag()?,
             "SkipDryRunOnMissingResource" => self.await_kind = flag()?,
+            "RespectIgnoreDifferences" => self.respect_ignored = flag()?,
             "CreateNamespace" if level == Level::Application => self.create_namespace = flag()?,
             // Charts carry it on objects, where Argo CD does not read it either.
             "CreateNamespace" => _ = flag()?,

@@ -3,7 +3,11 @@
 use std::{sync::Arc, time::Duration};
 
 use tandem_manifest::{Digest, Object, Problem, code};
-use tandem_sync::{Target, estate};
+use tandem_sync::{
+    Target,
+    drift::{ADDITIONS, AdditionPolicy, Tolerance},
+    estate,
+};
 
 use super::{
     ignore::Ignored,
@@ -19,6 +23,8 @@ use crate::application::{
 
 /// Annotation: whoever sets it expects nothing to be deployed, so it cannot be passed over.
 const SKIP_RECONCILE: &str = "argocd.argoproj.io/skip-reconcile";
+/// Annotation: more field managers whose additions are removed as a person's, separated by commas.
+const MANUAL_MANAGERS: &str = "tandem.gitops/manual-managers";
 
 /// A valid spec.
 #[derive(Clone, Debug)]
@@ -29,6 +35,8 @@ pub struct Settings {
     pub options: Options,
     /// Its `ignoreDifferences`.
     pub ignored: Ignored,
+    /// Which fields that others add are removed.
+    pub additions: AdditionPolicy,
     /// How long each wait may last, if the Application says.
     pub wait_timeout: Option<Duration>,
     /// Whether automated sync may prune objects that hold data.
@@ -53,12 +61,26 @@ impl Settings {
         check_retry(policy.retry.as_ref()).map_err(|fault| invalid(format!("spec.syncPolicy.{fault}")))?;
         let wait_timeout = app.annotation(WAIT_TIMEOUT).map(tandem_service::time::duration).transpose();
         let wait_timeout = wait_timeout.map_err(|fault| invalid(format!("the annotation {WAIT_TIMEOUT}: {fault}")))?;
+        let additions = app.annotation(ADDITIONS).map(str::parse).transpose();
+        let additions = additions.map_err(|fault| invalid(format!("the annotation {ADDITIONS}: {fault}")))?;
+        let managers = app.annotation(MANUAL_MANAGERS).unwrap_or_default().split(',').map(str::trim);
+        let manual_managers = managers.filter(|name| !name.is_empty()).map(String::from).collect();
+        let additions = AdditionPolicy { additions: additions.unwrap_or_default(), manual_managers };
         let metadata =
             policy.managed_namespace_metadata.as_ref().map(|metadata| (&metadata.labels, &metadata.annotations));
         let digest =
             Digest::of(&(&spec.project, &spec.destination, &policy.sync_options, &spec.ignore_differences, metadata));
         let prunes_data = storage::allows(app.annotation(DELETION));
-        Ok(Self { spec, options, ignored, wait_timeout, prunes_data, digest })
+        Ok(Self { spec, options, ignored, additions, wait_timeout, prunes_data, digest })
+    }
+
+    /// What others may change in objects of these groups and kinds. `declared` tells which workloads have autoscalers.
+    pub fn tolerance<'a>(
+        &self,
+        kinds: impl IntoIterator<Item = (&'a str, &'a str)>,
+        declared: &[Arc<Target>],
+    ) -> Tolerance {
+        Tolerance::new(self.ignored.rules(kinds), declared).with_policy(self.additions.clone())
     }
 
     /// The policy of automated sync, if that is on.
@@ -80,6 +102,7 @@ impl Settings {
         let bound = loosest.with(Level::Application, &self.spec.sync_policy.sync_options).unwrap_or(self.options);
         asked.prune < bound.prune
             || asked.delete < bound.delete
+            || (bound.respect_ignored && !asked.respect_ignored)
             || (bound.prune_last && !asked.prune_last)
             || (bound.cascade == Cascade::Orphan && asked.cascade != Cascade::Orphan)
             || (asked.replace && !bound.replace)
@@ -106,6 +129,7 @@ pub fn manner(target: &Target, options: Options, revision: &Arc<str>) -> estate:
         replace: options.replace,
         lenient: options.lenient,
         create_only: false,
+        never_overwrites_tolerated: options.respect_ignored,
     }
 }
 
@@ -125,6 +149,7 @@ mod tests {
     fn a_setting_that_cannot_be_honoured_is_named() {
         for (annotations, policy, expected) in [
             (json!({SKIP_RECONCILE: "true"}), json!({}), SKIP_RECONCILE),
+            (json!({ADDITIONS: "remove"}), json!({}), ADDITIONS),
             (json!({WAIT_TIMEOUT: "soon"}), json!({}), WAIT_TIMEOUT),
             (json!({}), json!({"retry": {"backoff": {"duration": "1 s"}}}), "syncPolicy.retry.backoff.duration"),
         ] {
@@ -143,6 +168,7 @@ mod tests {
             ("PrunePropagationPolicy=orphan", "PrunePropagationPolicy=background", true),
             ("Replace=false", "Replace=true", true),
             ("Force=false", "Force=true", true),
+            ("RespectIgnoreDifferences=true", "RespectIgnoreDifferences=false", true),
             ("Validate=true", "Validate=false", true),
             ("Prune=confirm", "Prune=false", false),
             ("Prune=false", "Replace=true", false),

@@ -38,6 +38,14 @@ spec:
               drift:
                 description: What counts as drift, and what is done about it.
                 properties:
+                  additions:
+                    description: "`keep` leaves the fields that controllers add; `revert` removes every field that Git does not declare."
+                    type: string
+                  manualManagers:
+                    description: More field managers whose additions are removed as a person's. A name may end with `*`.
+                    items:
+                      type: string
+                    type: array
                   mode:
                     description: "`revert` undoes drift; `report` only reports it."
                     type: string

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, value::RawValue};
 use tandem_manifest::{Digest, Manifest, Object, ObjectId, Origin, Owner, Problem, code, marks};
 
-use crate::Error;
+use crate::{Error, drift::scaled_by};
 
 /// What the server sets. People often commit it, having saved an object with `kubectl get`.
 const SERVER_METADATA: [&str; 8] = [
@@ -186,18 +186,6 @@ fn fold_string_data(secret: &mut Object) -> Result<(), String> {
 /// The server ignores the spare bits of the last character, so they are not checked here either.
 fn is_base64(text: &str) -> bool {
     matches!(BASE64_STANDARD.decode(text), Ok(_) | Err(base64::DecodeError::InvalidLastSymbol { .. }))
-}
-
-fn scaled_by(object: &Object) -> Option<ObjectId> {
-    if !matches!(
-        (object.group(), object.kind()),
-        ("autoscaling", "HorizontalPodAutoscaler") | ("keda.sh", "ScaledObject")
-    ) {
-        return None;
-    }
-    let field = |name: &str| object.0["spec"]["scaleTargetRef"][name].as_str();
-    let group = field("apiVersion").unwrap_or("apps/v1").split_once('/').map_or("", |(group, _)| group);
-    Some(ObjectId::new(group, field("kind").unwrap_or("Deployment"), object.namespace(), field("name")?))
 }
 
 #[cfg(test)]

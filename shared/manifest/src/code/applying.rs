@@ -22,4 +22,8 @@ codes! { "Applying and pruning";
     INVALID_SECRET = 3010;
     /// Another writer keeps changing a managed object. Stop it, or tolerate its manager or the field.
     FIGHT = 3011;
+    /// A person has added a key to a managed Secret. It is kept, since it may be the only copy; delete or declare it.
+    KEY_ADDED_BY_HAND = 3012;
+    /// A list has two items with one key, such as a variable's name. Both are applied, as by kubectl; remove one.
+    REPEATED_KEY = 3013;
 }

@@ -21,7 +21,7 @@ pub(super) struct Fault {
     pub message: String,
 }
 
-/// Finds an object's faults, and reads nulls as the API server does: no map, or an empty string in one.
+/// Finds an object's faults, and reads nulls as `kubectl apply` does: an annotation is empty, and anything else unset.
 pub(super) fn check(object: &mut Object, options: Options) -> Vec<Fault> {
     let mut check = Check { object, faults: Vec::new() };
     check.required(&["apiVersion"], is_api_version, "must be VERSION or GROUP/VERSION, in lower case");
@@ -97,6 +97,9 @@ impl Check<'_> {
                 return self.invalid(path, &rule);
             }
         };
+        if path != ["metadata", "annotations"] {
+            entries.retain(|_, value| !value.is_null());
+        }
         let mut broken = Vec::new();
         for (key, value) in entries {
             match value {

@@ -126,12 +126,12 @@ fn a_malformed_field_is_named_with_its_line_and_without_its_value() {
 }
 
 #[test]
-fn nulls_and_wrapped_base64_are_read_as_the_api_server_reads_them() {
+fn nulls_and_wrapped_base64_are_read_as_kubectl_reads_them() {
     let text =
         MAP.replace("ConfigMap", "Secret") + "  labels:\n  annotations: {a: }\ndata:\n  b:\n  c: |\n    YW\n    Jj\n";
     let object = lenient(&text).unwrap().remove(0).object.0;
     assert_eq!(object["metadata"], json!({"name": "a", "annotations": {"a": ""}}));
-    assert_eq!(object["data"], json!({"b": "", "c": "YW\nJj\n"}));
+    assert_eq!(object["data"], json!({"c": "YW\nJj\n"}));
 }
 
 #[test]

@@ -1,90 +1,308 @@
-//! The fields that others have added to an object, which an apply alone would leave in place.
+//! What becomes of a field that Git does not declare, given where it is and who wrote it.
 
-use std::collections::BTreeSet;
+use std::str::FromStr;
 
+use serde::Serialize;
 use tandem_manifest::{
-    Object,
+    Object, ObjectId,
     marks::{CASCADE, ENGINE_LABEL, Engine, TRACKING_ID},
 };
 
 use super::{
     is_body,
-    managers::{self, FieldPath},
-    path::Pointer,
-    tolerance::Tolerated,
+    managers::{FieldPath, Writer},
 };
 
-/// The field managers of Config Sync and Argo CD. What they wrote came from Git, so Git can take it away.
-const PREDECESSORS: [&str; 2] = ["configsync.gke.io", "argocd-controller"];
+/// Annotation on an object or an Application, with one of the values of [`Additions`].
+pub const ADDITIONS: &str = "tandem.gitops/additions";
 
-/// One field of one entry in `managedFields`.
-pub(super) struct Addition {
-    pub entry: usize,
-    pub path: FieldPath,
-    pub pointer: Pointer,
-    /// Adopting the object leaves it in place.
-    pub survives_adoption: bool,
+/// The tools with which people edit a cluster by hand. A client that names no manager is recorded under the first word
+/// of its user agent, which for every browser is `Mozilla`.
+const MANUAL_TOOLS: &[&str] = &[
+    "kubectl*",
+    "oc",
+    "k9s",
+    "curl",
+    "Wget",
+    "HTTPie",
+    "PostmanRuntime",
+    "Mozilla",
+    "GoogleCloudConsole",
+    "dashboard",
+    "dashboard-api",
+    "headlamp*",
+    "Lens",
+    "Freelens",
+    // Lens's client library.
+    "node-fetch",
+];
+const ARGO_CD: &str = "argocd-controller";
+/// Tools that apply manifests. What they wrote was declared somewhere, so Git can take it away.
+const APPLIERS: &[&str] = &["configsync.gke.io", ARGO_CD, "helm", "helm-controller", "kustomize-controller"];
+/// What these add is part of how Kubernetes works, so it is neither removed nor listed.
+const CONTROL_PLANE: &[&str] = &[
+    "kube-controller-manager",
+    "cloud-controller-manager",
+    "kube-apiserver",
+    "kube-scheduler",
+    "kubelet",
+    "cainjector",
+    "cert-manager-cainjector",
+];
+
+/// Where a Pod's spec is in the kinds that have one.
+const POD_SPECS: [&[&str]; 2] =
+    [&["f:spec", "f:template", "f:spec"], &["f:spec", "f:jobTemplate", "f:spec", "f:template", "f:spec"]];
+const CONTAINER_LISTS: [&str; 2] = ["f:containers", "f:initContainers"];
+/// The fields of a Pod's spec that decide what it can reach.
+const POD_PRIVILEGES: [&str; 11] = [
+    "f:volumes",
+    "f:serviceAccountName",
+    "f:serviceAccount",
+    "f:automountServiceAccountToken",
+    "f:securityContext",
+    "f:hostIPC",
+    "f:hostNetwork",
+    "f:hostPID",
+    "f:hostUsers",
+    "f:shareProcessNamespace",
+    "f:runtimeClassName",
+];
+/// The same for a container. Its name is undeclared only if the whole container is.
+const CONTAINER_PRIVILEGES: [&str; 7] =
+    ["f:name", "f:command", "f:args", "f:lifecycle", "f:securityContext", "f:volumeMounts", "f:volumeDevices"];
+
+/// Whose additions are removed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub enum Additions {
+    /// A controller's stay, and a person's go.
+    #[default]
+    Keep,
+    /// All go.
+    Revert,
 }
 
-/// What others own in `live` that is neither declared, nor tolerated, nor `kept` from adoption.
-pub(super) fn find(
-    engine: Engine,
-    desired: &Object,
-    live: &Object,
-    tolerated: &[Tolerated],
-    kept: &[FieldPath],
-) -> Vec<Addition> {
-    let (mut found, kept) = (Vec::new(), BTreeSet::from_iter(kept));
-    let tolerated: BTreeSet<_> = tolerated.iter().map(|place| place.pointer.0.as_slice()).collect();
-    for entry in managers::entries(live).filter(|entry| !entry.is_applied_by(engine.field_manager())) {
-        // What a tenant put on an object before root took it must not live on under root's protection.
-        let is_tenants = engine == Engine::Root && entry.is_applied_by(Engine::Tenant.field_manager());
-        let is_declared = entry.manager.starts_with("kubectl") || PREDECESSORS.contains(&entry.manager) || is_tenants;
-        let members = entry.members();
-        let mut staying = BTreeSet::<&[String]>::new();
-        // Children come after their parents, and a parent goes only with all of them.
-        for member in members.iter().rev() {
-            let path = member.path.as_slice();
-            let Some(pointer) = managers::locate(path, &live.0) else { continue };
-            let stays = staying.contains(path)
-                || !is_removable(live, path, is_declared)
-                || managers::locate(path, &desired.0).is_some()
-                || pointer.is_within_any(&tolerated)
-                || (member.is_leaf && kept.contains(&member.path));
-            if stays {
-                staying.extend((1..path.len()).map(|length| &path[..length]));
-            } else {
-                let is_mark = path
-                    .last()
-                    .is_some_and(|step| [TRACKING_ID, ENGINE_LABEL].contains(&step.trim_start_matches("f:")));
-                let survives_adoption = member.is_leaf && !is_tenants && !is_mark && !is_cascade(path);
-                found.push(Addition { entry: entry.index, path: member.path.clone(), pointer, survives_adoption });
-            }
+impl FromStr for Additions {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text {
+            "keep" => Ok(Self::Keep),
+            "revert" => Ok(Self::Revert),
+            _ => Err(format!("{text:?} is neither keep nor revert")),
         }
     }
-    found
 }
 
-/// `kept` without what lies inside a part, such as a container or a probe, that the engine has applied and that is no
-/// longer declared. Left behind, such fields would keep half of that part alive.
-pub(crate) fn outlasting(engine: Engine, desired: &Object, live: &Object, kept: &[FieldPath]) -> Vec<FieldPath> {
-    let own = managers::entries(live).find(|entry| entry.is_applied_by(engine.field_manager()));
-    let is_dropped =
-        |part: &[String]| own.as_ref().is_some_and(|own| own.has(part)) && managers::locate(part, &desired.0).is_none();
-    let lapses = |path: &FieldPath| {
-        path.first().is_some_and(|top| top != "f:metadata") && (2..path.len()).any(|length| is_dropped(&path[..length]))
-    };
-    kept.iter().filter(|path| !lapses(path)).cloned().collect()
+/// What an owner asks for about additions.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct AdditionPolicy {
+    /// For the objects that have no [`ADDITIONS`] annotation.
+    pub additions: Additions,
+    /// More field managers that stand for a person. A name may end with `*`.
+    pub manual_managers: Vec<String>,
 }
 
-/// Controllers keep their own notes in labels and annotations, so only those that people declared are removed.
-fn is_removable(live: &Object, path: &[String], is_declared: bool) -> bool {
-    match path.iter().map(String::as_str).collect::<Vec<_>>().as_slice() {
-        ["f:metadata", "f:labels" | "f:annotations", _] => is_declared,
-        _ if is_cascade(path) => is_declared,
-        [field, ..] => is_body(live, field.trim_start_matches("f:")),
+/// What becomes of one field, from the weakest claim to the strongest. With several writers, the strongest counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Verdict<'a> {
+    /// It is removed.
+    Remove,
+    /// It was there when the object was adopted, and stays.
+    Adopted,
+    /// It is none of the engine's business, like a finalizer.
+    Ignore,
+    /// The control plane wrote it.
+    System,
+    /// It is this person's addition to a Secret: drift, but Git could not bring it back.
+    Report(&'a str),
+    /// It is this controller's.
+    Keep(&'a str),
+}
+
+/// How much of a person's or an earlier applier's writing survives from the time before the engine came.
+#[derive(Clone, Copy)]
+pub(crate) enum Adoption<'a> {
+    /// The object is being adopted now.
+    Now,
+    /// It was adopted earlier, and these fields stayed.
+    Earlier(&'a [FieldPath]),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Role {
+    /// This engine.
+    Own,
+    /// The tenant engine, on an object that root owns.
+    Tenant,
+    Person,
+    Applier,
+    ControlPlane,
+    Controller,
+}
+
+/// The rules for one object.
+pub(super) struct Judge<'a> {
+    engine: Engine,
+    desired: &'a Object,
+    id: ObjectId,
+    reverts: bool,
+    manual_managers: &'a [String],
+    adoption: Adoption<'a>,
+    /// Whether the manifest that was applied before is known.
+    knows_previous: bool,
+}
+
+impl<'a> Judge<'a> {
+    pub fn new(
+        engine: Engine,
+        desired: &'a Object,
+        policy: &'a AdditionPolicy,
+        adoption: Adoption<'a>,
+        knows_previous: bool,
+    ) -> Self {
+        let id = desired.id();
+        let is_engine = engine == Engine::Root
+            && id.kind_key() == ("apps", "Deployment")
+            && matches!(id.name.as_str(), "engine-root" | "engine-tenant");
+        let annotated = desired.annotation(ADDITIONS).and_then(|value| value.parse().ok());
+        let reverts = is_engine || annotated.unwrap_or(policy.additions) == Additions::Revert;
+        Self { engine, desired, id, reverts, manual_managers: &policy.manual_managers, adoption, knows_previous }
+    }
+
+    /// `None` for a field that nobody owns, which is a default or an admission webhook's.
+    pub fn verdict<'w>(&self, path: &[String], writers: &[Writer<'w>]) -> Option<Verdict<'w>> {
+        if self.is_policy_label(path) {
+            return Some(Verdict::Remove);
+        }
+        writers.iter().map(|writer| self.verdict_for(path, *writer)).max()
+    }
+
+    fn verdict_for<'w>(&self, path: &[String], writer: Writer<'w>) -> Verdict<'w> {
+        let role = self.role(writer);
+        let is_from_a_manifest =
+            matches!(role, Role::Person | Role::Applier) || (role == Role::Tenant && writer.is_apply);
+        let in_body = path.first().is_some_and(|top| is_body(self.desired, top.trim_start_matches("f:")));
+        if role == Role::Own && writer.is_apply {
+            return Verdict::Remove;
+        }
+        if is_mark(path) || is_cascade(path) {
+            return if is_from_a_manifest { Verdict::Remove } else { Verdict::Ignore };
+        }
+        if !in_body && !is_label_or_annotation(path) {
+            return Verdict::Ignore;
+        }
+        let in_pod = self.within_pod_spec(path).filter(|_| self.engine == Engine::Root);
+        if in_pod.is_some_and(|rest| self.reverts || grants_privilege(rest)) {
+            return Verdict::Remove;
+        }
+        let was_adopted = match self.adoption {
+            Adoption::Now => true,
+            Adoption::Earlier(kept) => kept.iter().any(|kept| kept == path),
+        };
+        match role {
+            Role::ControlPlane => Verdict::System,
+            // The engines keep notes on their own kinds.
+            Role::Own | Role::Tenant if !writer.is_apply && !in_body && self.id.is_delivery() => Verdict::Ignore,
+            _ if self.reverts => Verdict::Remove,
+            Role::Own if self.knows_previous || self.is_secret_data(path) => Verdict::Ignore,
+            Role::Own => Verdict::Remove,
+            Role::Person | Role::Applier if self.is_secret_data(path) => {
+                if was_adopted {
+                    Verdict::Adopted
+                } else {
+                    Verdict::Report(writer.manager)
+                }
+            }
+            // What a tenant put on an object before root took it must not live on under root's protection.
+            Role::Tenant if writer.is_apply && !self.is_secret_data(path) => Verdict::Remove,
+            // A server-side apply owns just what its manifest declared, and Git no longer does.
+            Role::Person | Role::Applier if matches!(self.adoption, Adoption::Now) && writer.is_apply && in_body => {
+                Verdict::Remove
+            }
+            Role::Person | Role::Applier if was_adopted => Verdict::Adopted,
+            Role::Person | Role::Applier => Verdict::Remove,
+            Role::Tenant | Role::Controller => Verdict::Keep(writer.manager),
+        }
+    }
+
+    fn role(&self, writer: Writer) -> Role {
+        let name = writer.manager.strip_suffix(".exe").unwrap_or(writer.manager);
+        let is_named =
+            |pattern: &str| pattern.strip_suffix('*').map_or(name == pattern, |start| name.starts_with(start));
+        if name == self.engine.field_manager() {
+            Role::Own
+        } else if name == Engine::Tenant.field_manager() {
+            Role::Tenant
+        } else if MANUAL_TOOLS.iter().copied().chain(self.manual_managers.iter().map(String::as_str)).any(is_named) {
+            Role::Person
+        } else if APPLIERS.contains(&name) {
+            Role::Applier
+        } else if CONTROL_PLANE.contains(&name) {
+            Role::ControlPlane
+        } else {
+            Role::Controller
+        }
+    }
+
+    /// Whether an apply by this engine is all that stands behind a field, so that the next one removes it.
+    pub fn is_own_apply(&self, writer: Writer) -> bool {
+        writer.is_applied_by(self.engine.field_manager())
+    }
+
+    /// Whether the path leads to a Secret's keys, or to one of them.
+    pub fn is_secret_data(&self, path: &[String]) -> bool {
+        self.id.is_secret() && path.first().is_some_and(|top| top == "f:data")
+    }
+
+    /// Argo CD adds its tracking label to the manifest that it records, so Git has never declared it.
+    pub fn is_tracking_label(path: &[String], writers: &[Writer]) -> bool {
+        path == ["f:metadata", "f:labels", "f:app.kubernetes.io/instance"]
+            && writers.iter().any(|writer| writer.manager == ARGO_CD)
+    }
+
+    /// Labels that loosen Pod Security or feed rules into other roles are policy themselves.
+    fn is_policy_label(&self, path: &[String]) -> bool {
+        let prefix = match self.id.kind_key() {
+            ("", "Namespace") => "f:pod-security.kubernetes.io/",
+            ("rbac.authorization.k8s.io", "ClusterRole") => "f:rbac.authorization.k8s.io/aggregate-to-",
+            _ => return false,
+        };
+        matches!(path, [top, map, key] if top == "f:metadata" && map == "f:labels" && key.starts_with(prefix))
+    }
+
+    /// The rest of a path that leads into a Pod's spec.
+    fn within_pod_spec<'p>(&self, path: &'p [String]) -> Option<&'p [String]> {
+        let after = |start: &[&str]| path.split_at_checked(start.len()).filter(|(head, _)| *head == start);
+        let found = match self.id.kind_key() {
+            ("", "Pod") => after(&["f:spec"]),
+            _ => POD_SPECS.into_iter().find_map(after),
+        };
+        found.map(|(_, rest)| rest)
+    }
+}
+
+/// `path` starts at a Pod's spec.
+fn grants_privilege(path: &[String]) -> bool {
+    let path: Vec<_> = path.iter().map(String::as_str).collect();
+    match path.as_slice() {
+        [list] | [list, _] if CONTAINER_LISTS.contains(list) => true,
+        [list, _, field, rest @ ..] if CONTAINER_LISTS.contains(list) => {
+            CONTAINER_PRIVILEGES.contains(field) || matches!(rest, ["f:exec", ..] | [_, "f:hostPort"])
+        }
+        [field, ..] => POD_PRIVILEGES.contains(field),
         [] => false,
     }
+}
+
+fn is_label_or_annotation(path: &[String]) -> bool {
+    matches!(path, [top, map, _] if top == "f:metadata" && (map == "f:labels" || map == "f:annotations"))
+}
+
+/// Another owner's mark.
+fn is_mark(path: &[String]) -> bool {
+    let key = path.last().map_or("", |step| step.trim_start_matches("f:"));
+    is_label_or_annotation(path) && [TRACKING_ID, ENGINE_LABEL].contains(&key)
 }
 
 /// Whether it is the finalizer with which an Application takes its objects along. Whoever takes that out of Git counts on

@@ -1,4 +1,6 @@
-//! Reading and rewriting `metadata.managedFields`, the server's record of who set what.
+//! Reading `metadata.managedFields`, the server's record of who set what.
+
+use std::collections::BTreeMap;
 
 use serde_json::{Map, Value};
 use tandem_manifest::Object;
@@ -11,130 +13,198 @@ pub(crate) type FieldPath = Vec<String>;
 /// Marks a node that is owned itself, besides having children.
 const SELF: &str = ".";
 
-/// One manager's fields.
-pub(super) struct Entry<'a> {
-    pub index: usize,
+/// Who wrote a field, and how.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Writer<'a> {
     pub manager: &'a str,
-    is_apply: bool,
-    fields: &'a Value,
+    /// It was a server-side apply, as opposed to a create, update or patch.
+    pub is_apply: bool,
 }
 
-/// A place that a manager owns.
-pub(super) struct Member {
-    pub path: FieldPath,
-    pub is_leaf: bool,
+impl Writer<'_> {
+    /// Anyone can write under any name, but what is applied under ours goes away with our next apply.
+    pub fn is_applied_by(self, manager: &str) -> bool {
+        self.is_apply && self.manager == manager
+    }
+}
+
+/// One manager's fields.
+pub(super) struct Entry<'a> {
+    pub writer: Writer<'a>,
+    fields: &'a Value,
 }
 
 /// The entries that concern more than status.
 pub(super) fn entries(object: &Object) -> impl Iterator<Item = Entry<'_>> {
-    let entries = object.list("/metadata/managedFields").iter().enumerate();
-    entries.filter(|(_, entry)| entry["subresource"] != "status").map(|(index, entry)| Entry {
-        index,
-        manager: entry["manager"].as_str().unwrap_or_default(),
-        is_apply: entry["operation"] == "Apply" && entry.get("subresource").is_none(),
+    let entries = object.list("/metadata/managedFields").iter();
+    entries.filter(|entry| entry["subresource"] != "status").map(|entry| Entry {
+        writer: Writer {
+            manager: entry["manager"].as_str().unwrap_or_default(),
+            is_apply: entry["operation"] == "Apply" && entry.get("subresource").is_none(),
+        },
         fields: &entry["fieldsV1"],
     })
 }
 
+/// Whether the server records who writes to this object. It stops when the record is blanked, until the next apply.
+pub(crate) fn has_record(object: &Object) -> bool {
+    !object.list("/metadata/managedFields").is_empty()
+}
+
 impl Entry<'_> {
-    /// Anyone can write under any name, but what is applied under ours goes away with our next apply.
-    pub fn is_applied_by(&self, manager: &str) -> bool {
-        self.is_apply && self.manager == manager
-    }
-
-    /// Whether it owns this place, or something inside it.
-    pub fn has(&self, path: &[String]) -> bool {
-        path.iter().try_fold(self.fields, |node, step| node.get(step)).is_some()
-    }
-
-    pub fn members(&self) -> Vec<Member> {
-        fn walk(node: &Value, path: &mut FieldPath, found: &mut Vec<Member>) {
-            for (step, child) in node.as_object().into_iter().flatten().filter(|(step, _)| *step != SELF) {
+    /// The places in `object` that this manager owns and that the record does not divide further.
+    pub fn leaves(&self, object: &Object) -> Vec<Pointer> {
+        fn walk(node: &Value, path: &mut FieldPath, object: &Object, found: &mut Vec<Pointer>) {
+            for (step, child) in steps(node) {
                 path.push(step.clone());
-                let is_leaf = child.as_object().is_none_or(|children| children.keys().all(|step| step == SELF));
-                if is_leaf || child.get(SELF).is_some() {
-                    found.push(Member { path: path.clone(), is_leaf });
+                if steps(child).next().is_none() {
+                    found.extend(locate(path, &object.0));
                 }
-                walk(child, path, found);
+                walk(child, path, object, found);
                 path.pop();
             }
         }
         let mut found = Vec::new();
-        walk(self.fields, &mut Vec::new(), &mut found);
+        walk(self.fields, &mut Vec::new(), object, &mut found);
         found
     }
+}
 
-    pub fn leaves(&self, object: &Object) -> Vec<Pointer> {
-        self.members()
-            .iter()
-            .filter(|member| member.is_leaf)
-            .filter_map(|member| locate(&member.path, &object.0))
-            .collect()
+fn steps(node: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    node.as_object().into_iter().flatten().filter(|(step, _)| *step != SELF)
+}
+
+/// All the entries as one tree. Besides the writers, it shows how the server merges each list and map.
+#[derive(Debug, Default)]
+pub(super) struct Record<'a> {
+    /// Who owns this place itself.
+    pub writers: Vec<Writer<'a>>,
+    children: BTreeMap<&'a str, Record<'a>>,
+}
+
+/// The record of a place that nobody owns, such as a default.
+static UNOWNED: Record<'static> = Record { writers: Vec::new(), children: BTreeMap::new() };
+
+impl<'a> Record<'a> {
+    pub fn of(object: &'a Object) -> Self {
+        let mut record = Self::default();
+        for entry in entries(object) {
+            record.add(entry.fields, entry.writer);
+        }
+        record
+    }
+
+    fn add(&mut self, node: &'a Value, writer: Writer<'a>) {
+        for (step, fields) in steps(node) {
+            let child = self.children.entry(step).or_default();
+            if fields.get(SELF).is_some() || steps(fields).next().is_none() {
+                child.writers.push(writer);
+            }
+            child.add(fields, writer);
+        }
+    }
+
+    /// Whether the server keeps the value here as one piece: a scalar, or an atomic list or map.
+    pub fn is_atomic(&self) -> bool {
+        self.children.is_empty() && !self.writers.is_empty()
+    }
+
+    /// Whether every writer of this place, and of all that is inside it, passes `test`.
+    pub fn all_writers(&self, test: &impl Fn(Writer) -> bool) -> bool {
+        self.writers.iter().copied().all(test) && self.children.values().all(|child| child.all_writers(test))
+    }
+
+    /// Whether anybody owns this place or something inside it.
+    pub fn is_owned(&self) -> bool {
+        !self.writers.is_empty() || !self.children.is_empty()
+    }
+
+    /// The record of a map's field.
+    pub fn field(&self, name: &str) -> &Record<'a> {
+        self.children.get(format!("f:{name}").as_str()).unwrap_or(&UNOWNED)
+    }
+
+    /// The items of the list here, if the server merges it item by item.
+    pub fn list(&self) -> Option<MergedList<'_, 'a>> {
+        let items = self.children.iter().filter_map(|(step, record)| Some((*step, Identity::parse(step)?, record)));
+        let items: Vec<_> = items.collect();
+        let keys = match &items.first()?.1 {
+            Identity::Keys(keys) => keys.keys().cloned().collect(),
+            Identity::Value(_) => Vec::new(),
+        };
+        Some(MergedList { keys, items })
+    }
+}
+
+/// A list whose items are told apart by some of their fields, or a set of scalars.
+pub(super) struct MergedList<'r, 'a> {
+    /// The fields that identify an item; none in a set.
+    pub keys: Vec<String>,
+    items: Vec<(&'a str, Identity, &'r Record<'a>)>,
+}
+
+impl<'r, 'a> MergedList<'r, 'a> {
+    /// The step that leads to a live item, and its record. The step is empty if nobody owns the item.
+    pub fn record_of(&self, item: &Value) -> (&'a str, &'r Record<'a>) {
+        let found = self.items.iter().find(|(_, identity, _)| identity.matches(item));
+        found.map_or(("", &UNOWNED), |(step, _, record)| (*step, *record))
+    }
+
+    /// What tells a live item from its neighbours.
+    pub fn identity(&self, item: &Value) -> Identity {
+        if self.keys.is_empty() {
+            return Identity::Value(item.clone());
+        }
+        Identity::Keys(self.keys.iter().map(|key| (key.clone(), item[key].clone())).collect())
+    }
+}
+
+/// What tells one item of a [`MergedList`] from the others.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Identity {
+    Keys(Map<String, Value>),
+    Value(Value),
+}
+
+impl Identity {
+    pub fn parse(step: &str) -> Option<Self> {
+        match step.split_once(':')? {
+            ("k", keys) => serde_json::from_str(keys).ok().map(Self::Keys),
+            ("v", value) => serde_json::from_str(value).ok().map(Self::Value),
+            _ => None,
+        }
+    }
+
+    /// A manifest may leave out one of several keys if it has a default, as a port's protocol has.
+    pub fn matches(&self, item: &Value) -> bool {
+        let keys = match self {
+            Self::Value(value) => return item == value,
+            Self::Keys(keys) => keys,
+        };
+        keys.iter().all(|(key, value)| match item.get(key) {
+            Some(found) => found == value,
+            None if value.is_null() || value == "" => true,
+            None if key == "protocol" => value == "TCP",
+            None => keys.len() > 1,
+        })
+    }
+
+    /// The index of the first item that matches.
+    pub fn position(&self, items: &[Value]) -> Option<usize> {
+        items.iter().position(|item| self.matches(item))
     }
 }
 
 /// Where a path leads in `root`, if anywhere.
-pub(super) fn locate(path: &[String], mut root: &Value) -> Option<Pointer> {
+fn locate(path: &[String], mut root: &Value) -> Option<Pointer> {
     let mut tokens = Vec::new();
     for step in path {
-        let token = match step.split_once(':')? {
-            ("f", field) => Token::Key(field.into()),
-            ("i", index) => Token::Index(index.parse().ok()?),
-            ("v", value) => {
-                let value: Value = serde_json::from_str(value).ok()?;
-                Token::Index(root.as_array()?.iter().position(|item| *item == value)?)
-            }
-            ("k", keys) => Token::Index(keyed_item(&serde_json::from_str(keys).ok()?, root.as_array()?)?),
-            _ => return None,
+        let token = match step.strip_prefix("f:") {
+            Some(field) => Token::Key(field.into()),
+            None => Token::Index(Identity::parse(step)?.position(root.as_array()?)?),
         };
         root = token.get(root).filter(|value| !value.is_null())?;
         tokens.push(token);
     }
     Some(Pointer(tokens))
-}
-
-/// A manifest may leave out the one key that has a default: a port's protocol.
-fn keyed_item(keys: &Map<String, Value>, items: &[Value]) -> Option<usize> {
-    let has = |item: &Value, key: &str, value: &Value| match item.get(key) {
-        Some(found) => found == value,
-        None => key == "protocol" && value == "TCP",
-    };
-    items.iter().position(|item| keys.iter().all(|(key, value)| has(item, key, value)))
-}
-
-/// The record with each `(entry, path)` moved to `manager`'s applied fields, so that its next apply removes them.
-/// `None` if `manager` has applied nothing.
-pub(super) fn hand_over(object: &Object, manager: &str, moves: &[(usize, &FieldPath)]) -> Option<Value> {
-    let own = entries(object).find(|entry| entry.is_applied_by(manager))?.index;
-    let mut record = object.list("/metadata/managedFields").to_vec();
-    for (index, path) in moves {
-        disown(&mut record[*index]["fieldsV1"], path);
-        own_path(&mut record[own]["fieldsV1"], path);
-    }
-    record.retain(|entry| entry["fieldsV1"].as_object().is_some_and(|fields| !fields.is_empty()));
-    Some(record.into())
-}
-
-fn own_path(node: &mut Value, path: &[String]) {
-    let Some(children) = node.as_object_mut() else { return };
-    let Some((step, rest)) = path.split_first() else {
-        return drop(children.insert(SELF.into(), Map::new().into()));
-    };
-    let child = children.entry(step.clone()).and_modify(|child| {
-        // An empty node is owned itself, and must stay so when it gains children.
-        if child.as_object().is_some_and(Map::is_empty) {
-            own_path(child, &[]);
-        }
-    });
-    own_path(child.or_insert(Map::new().into()), rest);
-}
-
-fn disown(node: &mut Value, path: &[String]) {
-    let Some(children) = node.as_object_mut() else { return };
-    let Some((step, rest)) = path.split_first() else { return drop(children.remove(SELF)) };
-    let Some(child) = children.get_mut(step) else { return };
-    disown(child, rest);
-    if child.as_object().is_some_and(Map::is_empty) {
-        children.remove(step);
-    }
 }

@@ -1,10 +1,15 @@
 //! Telling drift from the changes that others may make. Everything here is pure.
 
 mod additions;
+mod autoscaler;
 mod fight;
 mod managers;
+mod merge;
 mod path;
+mod remarks;
 mod tolerance;
+mod undeclared;
+mod value;
 mod view;
 
 #[cfg(test)]
@@ -12,16 +17,21 @@ mod tests;
 
 use std::{collections::BTreeSet, fmt};
 
-pub(crate) use additions::outlasting;
+pub(crate) use additions::Adoption;
+pub use additions::{ADDITIONS, AdditionPolicy, Additions};
+pub(crate) use autoscaler::{AUTOSCALER_KINDS, AutoscalerKind, scaled_by};
 pub use fight::Fights;
-pub(crate) use managers::FieldPath;
+pub(crate) use managers::{FieldPath, has_record};
+pub(crate) use merge::Obstacles;
 use path::Pointer;
 pub use path::{Pattern, Step};
+pub use remarks::{KeptFields, Remarks};
 use serde::Serialize;
 use serde_json::Value;
 use tandem_manifest::{Digest, Object, ObjectId, printable};
 pub use tolerance::{Rule, Tolerance};
-pub(crate) use view::View;
+pub(crate) use value::without_nulls;
+pub(crate) use view::{Intent, View, applied_by_others};
 
 /// How many fields a report names.
 const FIELDS_NAMED: usize = 10;
@@ -83,20 +93,18 @@ impl Drift {
         Self { deleted: true, ..Self::default() }
     }
 
-    /// `None` if nothing that Git could declare differs. The writers are looked up in `before` and in `earlier`, a state
-    /// from before the engine took over their fields.
-    pub(crate) fn between(before: &Object, after: &Object, earlier: &Object, own_manager: &str) -> Option<Self> {
+    /// `None` if nothing that Git could declare differs. The writers are looked up in `before`.
+    pub(crate) fn between(before: &Object, after: &Object, own_manager: &str) -> Option<Self> {
         let fields = path::differences(&declarable(before).0, &declarable(after).0);
         let changed: BTreeSet<_> = fields.iter().map(|field| field.0.as_slice()).collect();
         let overlaps = |place: &Pointer| {
             let next = changed.range(place.0.as_slice()..).next();
             place.is_within_any(&changed) || next.is_some_and(|field| field.starts_with(&place.0))
         };
-        let writers = [before, earlier].into_iter().filter(|_| !fields.is_empty()).flat_map(|state| {
-            let entries = managers::entries(state).filter(|entry| !entry.is_applied_by(own_manager));
-            entries.filter(|entry| entry.leaves(state).iter().any(overlaps)).map(|entry| entry.manager.to_owned())
-        });
-        let managers = writers.collect::<BTreeSet<_>>().into_iter().collect();
+        let others = managers::entries(before).filter(|entry| !entry.writer.is_applied_by(own_manager));
+        let writers = others.filter(|entry| !fields.is_empty() && entry.leaves(before).iter().any(overlaps));
+        let managers: BTreeSet<_> = writers.map(|entry| entry.writer.manager.to_owned()).collect();
+        let managers = managers.into_iter().collect();
         let fields: Vec<_> = fields.iter().map(ToString::to_string).collect();
         (!fields.is_empty()).then_some(Self { deleted: false, fields, managers })
     }

@@ -34,13 +34,20 @@ impl Pointer {
         self.0.starts_with(&other.0)
     }
 
+    pub fn get<'a>(&self, root: &'a Value) -> Option<&'a Value> {
+        self.0.iter().try_fold(root, |value, token| token.get(value))
+    }
+
+    /// Replaces the value here, if there is one.
+    pub fn set(&self, root: &mut Value, value: Value) {
+        if let Some(place) = follow_mut(&self.0, root) {
+            *place = value;
+        }
+    }
+
     pub fn remove_from(&self, root: &mut Value) {
         let Some((last, parents)) = self.0.split_last() else { return };
-        let parent = parents.iter().try_fold(root, |value, token| match token {
-            Token::Key(key) => value.get_mut(key),
-            Token::Index(index) => value.get_mut(index),
-        });
-        match (parent, last) {
+        match (follow_mut(parents, root), last) {
             (Some(Value::Object(fields)), Token::Key(key)) => drop(fields.remove(key)),
             (Some(Value::Array(items)), Token::Index(index)) if *index < items.len() => drop(items.remove(*index)),
             _ => {}
@@ -64,10 +71,30 @@ impl Pointer {
         copy_into(&self.0, live, desired);
     }
 
+    /// Adds the list item that `live` has here to the end of the same list in `desired`.
+    pub fn append(&self, live: &Value, desired: &mut Value) {
+        let (Some((_, parents)), Some(item)) = (self.0.split_last(), self.get(live)) else { return };
+        let list = Self(parents.to_vec());
+        let mut items = list.counterpart(live, desired).and_then(Value::as_array).cloned().unwrap_or_default();
+        if !items.contains(item) {
+            items.push(item.clone());
+        }
+        let mut source = live.clone();
+        list.set(&mut source, items.into());
+        list.copy(&source, desired);
+    }
+
     /// Whether this is one of `places` or lies beneath one.
     pub fn is_within_any(&self, places: &BTreeSet<&[Token]>) -> bool {
         (0..=self.0.len()).any(|length| places.contains(&self.0[..length]))
     }
+}
+
+fn follow_mut<'a>(tokens: &[Token], root: &'a mut Value) -> Option<&'a mut Value> {
+    tokens.iter().try_fold(root, |value, token| match token {
+        Token::Key(key) => value.get_mut(key),
+        Token::Index(index) => value.get_mut(index),
+    })
 }
 
 /// Changes nothing if it gives `None`.
@@ -99,7 +126,7 @@ fn copy_into(tokens: &[Token], live: &Value, desired: &mut Value) -> Option<()> 
 }
 
 /// Items are matched by name where they have one, since others may have inserted or reordered some.
-fn same_item(item: &Value, index: usize, items: &[Value]) -> Option<usize> {
+pub(super) fn same_item(item: &Value, index: usize, items: &[Value]) -> Option<usize> {
     let is_same = |other: &Value| item.get("name") == other.get("name");
     items.get(index).filter(|other| is_same(other)).map(|_| index).or_else(|| {
         item.get("name")?;

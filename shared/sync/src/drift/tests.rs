@@ -10,11 +10,13 @@ fn object(api_version: &str, kind: &str, mut rest: Value) -> Object {
     Object(rest)
 }
 
-fn managed(mut object: Object, others: &[(&str, Value)]) -> Object {
-    let own = json!({"manager": "tandem-root", "operation": "Apply", "fieldsV1": {"f:spec": {"f:paused": {}}}});
-    let others =
-        others.iter().map(|(manager, fields)| json!({"manager": manager, "operation": "Update", "fieldsV1": fields}));
-    object.0["metadata"]["managedFields"] = [own].into_iter().chain(others).collect();
+/// Each manager's fields were written by an update, unless its name starts with `apply:`.
+fn managed(mut object: Object, entries: &[(&str, Value)]) -> Object {
+    let entry = |(manager, fields): &(&str, Value)| match manager.strip_prefix("apply:") {
+        Some(manager) => json!({"manager": manager, "operation": "Apply", "fieldsV1": fields}),
+        None => json!({"manager": manager, "operation": "Update", "fieldsV1": fields}),
+    };
+    object.0["metadata"]["managedFields"] = entries.iter().map(entry).collect();
     object
 }
 
@@ -22,48 +24,146 @@ fn deployment(spec: Value) -> Object {
     object("apps/v1", "Deployment", json!({"spec": spec}))
 }
 
-fn view<'a>(desired: &'a Object, live: &'a Object) -> View<'a> {
-    View::new(Engine::Root, desired, live, &Tolerance::default(), &[])
+/// An object that root has applied before, from the same manifest.
+fn intent<'a>(desired: &'a Object, tolerance: &'a Tolerance) -> Intent<'a> {
+    Intent {
+        engine: Engine::Root,
+        desired,
+        previous: Some(desired),
+        adoption: Adoption::Earlier(&[]),
+        tolerance,
+        is_autoscaled: false,
+        generated: &[],
+        never_overwrites_tolerated: false,
+    }
+}
+
+fn merged(desired: &Object, live: &Object) -> Value {
+    View::new(intent(desired, &Tolerance::default()), live).merged().0
+}
+
+/// `value` at a path of maps, and the record that owns it.
+fn nested(path: &str, value: Value) -> (Value, Value) {
+    let wrap =
+        |(value, record): (Value, Value), step: &str| (json!({step: value}), json!({format!("f:{step}"): record}));
+    path.rsplit(' ').fold((value, json!({})), wrap)
 }
 
 #[test]
-fn an_added_list_item_is_handed_over_whole_and_a_declared_one_is_not() {
-    let desired = deployment(json!({"ports": [{"port": 80}]}));
-    let (declared, added) = (r#"k:{"port":80,"protocol":"TCP"}"#, r#"k:{"port":81,"protocol":"TCP"}"#);
-    let item = json!({".": {}, "f:port": {}});
-    let live = deployment(json!({"ports": [{"port": 81, "protocol": "TCP"}, {"port": 80, "protocol": "TCP"}]}));
-    let live = managed(live, &[("anyone", json!({"f:spec": {"f:ports": {declared: item, added: item}}}))]);
-    let view = view(&desired, &live);
-    assert_eq!(view.without_additions().0["spec"]["ports"], json!([{"port": 80, "protocol": "TCP"}]));
-    let record = &view.takeover().unwrap()[1]["value"];
-    assert_eq!(record[0]["fieldsV1"]["f:spec"]["f:ports"], json!({added: {".": {}, "f:port": {".": {}}}}));
-    assert_eq!(record[1]["fieldsV1"], json!({"f:spec": {"f:ports": {declared: item}}}));
-}
-
-#[test]
-fn only_kubectl_loses_its_labels_and_the_control_plane_keeps_its_fields() {
-    let desired = deployment(json!({}));
-    let label = json!({"f:metadata": {"f:labels": {".": {}, "f:x": {}}}});
-    let field = json!({"f:spec": {"f:x": {}}});
-    for (manager, fields, removed) in [
-        ("kubectl-label", &label, true),
-        ("some-operator", &label, false),
-        ("some-operator", &field, true),
-        ("tandem-root", &field, true),
-        ("kube-controller-manager", &field, false),
+fn whether_an_addition_stays_depends_on_where_it_is_and_who_wrote_it() {
+    const PRIVILEGE: &str = "spec template spec hostPID";
+    let reverting = AdditionPolicy { additions: Additions::Revert, ..AdditionPolicy::default() };
+    let extended = AdditionPolicy { manual_managers: vec!["script-*".into()], ..AdditionPolicy::default() };
+    let (default, root, tenant) = (&AdditionPolicy::default(), Engine::Root, Engine::Tenant);
+    for (engine, policy, kind, path, manager, stays) in [
+        (root, default, "Deployment", "spec x", "operator", true),
+        (root, default, "Deployment", "spec x", "kubectl-edit", false),
+        (root, default, "Deployment", "spec x", "oc.exe", false),
+        (root, default, "Deployment", "spec x", "octopus", true),
+        (root, default, "Deployment", "spec x", "Mozilla", false),
+        (root, default, "Deployment", "spec x", "argocd-controller", false),
+        (root, default, "Deployment", "spec x", "apply:tandem-tenant", false),
+        (root, default, "Deployment", "spec x", "script-1", true),
+        (root, &extended, "Deployment", "spec x", "script-1", false),
+        (root, &reverting, "Deployment", "spec x", "operator", false),
+        (root, &reverting, "Deployment", "spec x", "kube-controller-manager", true),
+        (root, default, "Deployment", "metadata labels x", "operator", true),
+        (root, default, "Deployment", "metadata labels x", "kubectl-label", false),
+        (root, &reverting, "Deployment", "metadata labels x", "operator", false),
+        (root, default, "Deployment", PRIVILEGE, "operator", false),
+        (root, default, "Deployment", PRIVILEGE, "kube-controller-manager", false),
+        (tenant, default, "Deployment", PRIVILEGE, "operator", true),
+        (tenant, default, "Deployment", PRIVILEGE, "k9s", false),
+        (root, default, "Deployment", "spec replicas", "kubectl", true),
+        (root, default, "Secret", "data x", "kubectl-edit", true),
+        (root, default, "Secret", "data x", "apply:tandem-tenant", true),
+        (root, default, "Secret", "data x", "apply:tandem-root", false),
+        (root, &reverting, "Secret", "data x", "operator", false),
+        (root, default, "Secret", "metadata labels x", "kubectl-edit", false),
     ] {
-        let live = object("apps/v1", "Deployment", json!({"metadata": {"labels": {"x": "1"}}, "spec": {"x": 1}}));
-        assert_eq!(view(&desired, &managed(live, &[(manager, fields.clone())])).has_additions(), removed, "{manager}");
+        let api_version = if kind == "Secret" { "v1" } else { "apps/v1" };
+        let (body, record) = nested(path, json!("1"));
+        let desired = object(api_version, kind, json!({}));
+        let live = managed(object(api_version, kind, body), &[(manager, record)]);
+        let tolerance = Tolerance::default().with_policy(policy.clone());
+        let merged = View::new(Intent { engine, ..intent(&desired, &tolerance) }, &live).merged();
+        let pointer = format!("/{}", path.replace(' ', "/"));
+        assert_eq!(merged.0.pointer(&pointer).is_some(), stays, "{engine:?} {kind} {path} by {manager}");
     }
 }
 
 #[test]
-fn replicas_keep_their_live_value_only_for_an_autoscaler() {
-    let desired = deployment(json!({"replicas": 2}));
-    for (manager, applied) in [("kube-controller-manager", 7), ("kubectl", 2)] {
-        let live = managed(deployment(json!({"replicas": 7})), &[(manager, json!({"f:spec": {"f:replicas": {}}}))]);
-        assert_eq!(view(&desired, &live).application().0["spec"]["replicas"], applied);
+fn a_persons_list_item_goes_whole_and_an_operators_keeps_its_place() {
+    let desired = deployment(json!({"ports": [{"port": 80, "name": "new"}, {"port": 83}]}));
+    let key = |port: u8| format!(r#"k:{{"port":{port},"protocol":"TCP"}}"#);
+    let owns = |port: u8| json!({"f:spec": {"f:ports": {key(port): {".": {}, "f:port": {}}}}});
+    let port = |port: u8| json!({"port": port, "protocol": "TCP"});
+    let live = deployment(json!({"ports": [port(82), port(81), port(80)]}));
+    let live = managed(live, &[("apply:tandem-root", owns(80)), ("kubectl-edit", owns(81)), ("operator", owns(82))]);
+    let expected = json!([port(82), {"port": 80, "protocol": "TCP", "name": "new"}, {"port": 83}]);
+    assert_eq!(merged(&desired, &live)["spec"]["ports"], expected);
+}
+
+#[test]
+fn an_atomic_value_may_be_extended_by_a_controller_until_git_changes_it() {
+    let declared = json!([{"name": "a", "size": 1}]);
+    for (manager, previous, live, stays) in [
+        ("operator", &declared, json!([{"name": "b"}, {"name": "a", "size": 1, "more": 1}]), true),
+        ("kubectl-edit", &declared, json!([{"name": "a", "size": 1}, {"name": "b"}]), false),
+        ("operator", &declared, json!([{"name": "a", "size": 2}]), false),
+        (
+            "operator",
+            &json!([{"name": "a", "size": 1}, {"name": "b"}]),
+            json!([{"name": "a", "size": 1}, {"name": "b"}]),
+            false,
+        ),
+    ] {
+        let (desired, previous) = (deployment(json!({"x": declared})), deployment(json!({"x": previous})));
+        let object = managed(deployment(json!({"x": live})), &[(manager, json!({"f:spec": {"f:x": {}}}))]);
+        let tolerance = Tolerance::default();
+        let view = View::new(Intent { previous: Some(&previous), ..intent(&desired, &tolerance) }, &object);
+        assert_eq!(&view.application().0["spec"]["x"], if stays { &live } else { &declared }, "{manager}: {live}");
     }
+    assert!(!value::extends(&json!(["--safe", "--unsafe"]), &json!(["--safe"])));
+}
+
+#[test]
+fn only_what_is_kept_leaves_the_guarded_digest_alone() {
+    let (desired, tolerance) = (deployment(json!({"size": 1, "selfSigned": {}})), Tolerance::default());
+    let guarded = |spec: Value, manager: &str, path: &str| {
+        let live = managed(deployment(spec), &[(manager, nested(path, Value::Null).1)]);
+        View::new(intent(&desired, &tolerance), &live).guarded()
+    };
+    let applied = guarded(json!({"size": 1, "selfSigned": {}, "default": {}}), "apply:tandem-root", "spec size");
+    for (spec, manager, path, is_same) in [
+        (json!({"size": 1, "selfSigned": {}, "default": {"a": {"b": 1}}}), "operator", "spec default a b", true),
+        (json!({"size": 1, "selfSigned": {}, "default": {"a": {"b": 1}}}), "curl", "spec default a b", false),
+        (json!({"size": 1, "selfSigned": {}, "default": {}, "empty": {}}), "curl", "spec empty", false),
+        (json!({"size": 2, "selfSigned": {}, "default": {}}), "operator", "spec size", false),
+        (json!({"size": 1, "default": {}}), "operator", "spec size", false),
+    ] {
+        assert_eq!(guarded(spec.clone(), manager, path) == applied, is_same, "{spec} by {manager}");
+    }
+}
+
+#[test]
+fn a_tolerated_field_takes_each_change_that_git_makes_once() {
+    let rule = Rule { paths: vec!["/spec".parse().unwrap()], ..Rule::default() };
+    let tolerance = Tolerance::new(vec![rule], []);
+    let previous =
+        deployment(json!({"changed": 1, "same": 1, "dropped": 1, "released": 1, "random": 1, "replicas": 1}));
+    let desired = deployment(json!({"changed": 2, "same": 1, "new": 2, "random": 2, "replicas": 2}));
+    let spec = json!({"changed": 9, "same": 9, "dropped": 1, "released": 9, "random": 9, "replicas": 9});
+    let (live, generated) = (deployment(spec.clone()), ["/spec/random".to_owned()]);
+    let once = Intent {
+        previous: Some(&previous),
+        is_autoscaled: true,
+        generated: &generated,
+        ..intent(&desired, &tolerance)
+    };
+    let expected = json!({"changed": 2, "same": 9, "new": 2, "released": 9, "random": 9, "replicas": 9});
+    assert_eq!(View::new(once, &live).merged().0["spec"], expected);
+    assert_eq!(View::new(Intent { never_overwrites_tolerated: true, ..once }, &live).merged().0["spec"], spec);
 }
 
 #[test]
@@ -76,17 +176,58 @@ fn an_injected_ca_bundle_follows_its_webhook_unless_git_has_a_real_one() {
         hooks(json!([hook("c", "C".into()), hook("b", "B".into()), hook("a", "A".into()), hook("evil", "E".into())]));
     let desired = hooks(json!([{"name": "a"}, hook("b", "Cg==".into()), hook("c", "real".into())]));
     let expected = json!([hook("a", "A".into()), hook("b", "B".into()), hook("c", "real".into())]);
-    assert_eq!(view(&desired, &live).replacement().0["webhooks"], expected);
+    assert_eq!(View::new(intent(&desired, &Tolerance::default()), &live).replacement().0["webhooks"], expected);
 }
 
 #[test]
-fn a_pod_security_label_goes_whoever_set_it_and_other_labels_stay() {
-    let namespace = |labels: Value| object("v1", "Namespace", json!({"metadata": {"labels": labels}}));
-    let desired = namespace(json!({"team": "a"}));
-    let live = namespace(json!({"team": "a", "mesh": "on", "pod-security.kubernetes.io/enforce": "privileged"}));
-    let view = view(&desired, &live);
-    assert!(!view.is_metadata_right());
-    assert_eq!(view.replacement().0["metadata"]["labels"], json!({"team": "a", "mesh": "on"}));
+fn a_label_that_is_policy_goes_whoever_set_it_and_other_labels_stay() {
+    for (api_version, kind, label) in [
+        ("v1", "Namespace", "pod-security.kubernetes.io/enforce"),
+        ("rbac.authorization.k8s.io/v1", "ClusterRole", "rbac.authorization.k8s.io/aggregate-to-view"),
+    ] {
+        let labelled = |labels: Value| object(api_version, kind, json!({"metadata": {"labels": labels}}));
+        let (desired, tolerance) = (labelled(json!({"team": "a"})), Tolerance::default());
+        let live = labelled(json!({"team": "a", "mesh": "on", label: "x"}));
+        let view = View::new(intent(&desired, &tolerance), &live);
+        assert!(!view.is_rest_right());
+        assert_eq!(view.replacement().0["metadata"]["labels"], json!({"team": "a", "mesh": "on"}));
+    }
+}
+
+#[test]
+fn nulls_are_dropped_except_from_an_applications_helm_values() {
+    let spec = json!({"a": null, "b": [{"c": null}], "helm": {"valuesObject": {"d": null}}});
+    let stripped = |api_version, kind| without_nulls(object(api_version, kind, json!({"spec": spec}))).0["spec"].take();
+    assert_eq!(stripped("example.com/v1", "Widget"), json!({"b": [{}], "helm": {"valuesObject": {}}}));
+    assert_eq!(
+        stripped("argoproj.io/v1alpha1", "Application"),
+        json!({"b": [{}], "helm": {"valuesObject": {"d": null}}})
+    );
+}
+
+#[test]
+fn an_autoscaler_names_its_workload() {
+    let web = |group: &str, kind: &str| Some(tandem_manifest::ObjectId::new(group, kind, "", "web"));
+    let rollout = json!({"apiVersion": "argoproj.io/v1alpha1", "kind": "Rollout", "name": "web"});
+    for (api_version, kind, spec, expected) in [
+        (
+            "autoscaling/v1",
+            "HorizontalPodAutoscaler",
+            json!({"scaleTargetRef": rollout}),
+            web("argoproj.io", "Rollout"),
+        ),
+        ("keda.sh/v1alpha1", "ScaledObject", json!({"scaleTargetRef": {"name": "web"}}), web("apps", "Deployment")),
+        ("argoproj.io/v1alpha1", "Rollout", json!({"workloadRef": {"name": "web"}}), None),
+        (
+            "argoproj.io/v1alpha1",
+            "Rollout",
+            json!({"workloadRef": {"name": "web", "scaleDown": "onsuccess"}}),
+            web("apps", "Deployment"),
+        ),
+        ("autoscaling.k8s.io/v1", "VerticalPodAutoscaler", json!({"targetRef": {"name": "web"}}), None),
+    ] {
+        assert_eq!(scaled_by(&object(api_version, kind, json!({"spec": spec}))), expected, "{kind}");
+    }
 }
 
 #[test]
@@ -94,9 +235,9 @@ fn a_report_names_fields_and_managers_and_no_value() {
     let before = deployment(json!({"secret/key": "marker", "list": [1, 2], "empty": {}}));
     let before =
         managed(before, &[("kubectl-edit", json!({"f:spec": {"f:list": {}}})), ("bystander", json!({"f:x": {}}))]);
-    let drift = Drift::between(&before, &deployment(json!({"list": [1, 3]})), &before, "tandem-root").unwrap();
+    let drift = Drift::between(&before, &deployment(json!({"list": [1, 3]})), "tandem-root").unwrap();
     assert_eq!(drift.to_string(), "/spec/empty, /spec/list/1, /spec/secret~1key changed by kubectl-edit");
-    assert_eq!(Drift::between(&before, &before, &before, "tandem-root"), None);
+    assert_eq!(Drift::between(&before, &before, "tandem-root"), None);
 }
 
 #[test]

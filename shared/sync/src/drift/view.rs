@@ -6,141 +6,233 @@ use serde_json::{Value, json};
 use tandem_manifest::{Digest, Object, marks::Engine};
 
 use super::{
-    Tolerance,
-    additions::{self, Addition},
-    body, is_body,
-    managers::{self, FieldPath},
-    path::Pointer,
-    tolerance::Tolerated,
+    Remarks, Tolerance,
+    additions::{Adoption, Judge, Verdict},
+    body, is_body, is_policy,
+    managers::{FieldPath, Record},
+    merge,
+    path::{Pointer, Token, same_item},
+    tolerance::{REPLICAS, Tolerated, Transfer},
+    undeclared::{self, Field, Undeclared},
+    value::is_empty,
 };
 
 const MAPS: [&str; 2] = ["labels", "annotations"];
-const POD_SECURITY: &str = "pod-security.kubernetes.io/";
+
+/// All that the engine knows about one object, besides its live state.
+#[derive(Clone, Copy)]
+pub(crate) struct Intent<'a> {
+    pub engine: Engine,
+    /// The manifest.
+    pub desired: &'a Object,
+    /// The manifest that was applied before it, by this engine or by another tool.
+    pub previous: Option<&'a Object>,
+    pub adoption: Adoption<'a>,
+    pub tolerance: &'a Tolerance,
+    /// An autoscaler names the object.
+    pub is_autoscaled: bool,
+    /// The manifest's generated values, as JSON pointers.
+    pub generated: &'a [String],
+    /// What the users' rules tolerate stays even when Git changes it.
+    pub never_overwrites_tolerated: bool,
+}
 
 pub(crate) struct View<'a> {
-    engine: Engine,
     desired: &'a Object,
     live: &'a Object,
+    record: Record<'a>,
     tolerated: Vec<Tolerated>,
-    added: Vec<Addition>,
+    undeclared: Undeclared<'a>,
 }
 
 impl<'a> View<'a> {
-    pub fn new(
-        engine: Engine,
-        desired: &'a Object,
-        live: &'a Object,
-        tolerance: &Tolerance,
-        kept: &[FieldPath],
-    ) -> Self {
-        let tolerated = tolerance.places(desired, live);
-        let added = additions::find(engine, desired, live, &tolerated, kept);
-        Self { engine, desired, live, tolerated, added }
+    pub fn new(intent: Intent<'a>, live: &'a Object) -> Self {
+        let Intent { engine, desired, previous, adoption, tolerance, .. } = intent;
+        let judge = Judge::new(engine, desired, tolerance.policy(), adoption, previous.is_some());
+        let (record, mut tolerated) = (Record::of(live), tolerance.places(&intent, live));
+        let places = tolerated.iter().map(|place| place.pointer.0.as_slice()).collect();
+        let undeclared = undeclared::find(&judge, [desired, live], previous, &record, &places);
+        // What is tolerated goes when its parent does.
+        let removed = undeclared.fields.iter().filter(|field| field.verdict == Verdict::Remove);
+        let removed: BTreeSet<_> = removed.map(|field| field.pointer.0.as_slice()).collect();
+        tolerated.retain(|place| !place.pointer.is_within_any(&removed));
+        Self { desired, live, record, tolerated, undeclared }
     }
 
-    /// What stays if the live object is adopted as it is.
-    pub fn adoptable(&self) -> Vec<FieldPath> {
-        let surviving = self.added.iter().filter(|addition| addition.survives_adoption);
-        surviving.map(|addition| addition.path.clone()).collect::<BTreeSet<_>>().into_iter().collect()
+    /// What stays because it was there when the object was adopted.
+    pub fn adopted(&self) -> Vec<FieldPath> {
+        let adopted = self.undeclared.fields.iter().filter(|field| field.verdict == Verdict::Adopted);
+        adopted.map(|field| field.path.clone()).collect()
     }
 
-    /// `kept` without what is gone, or has since been declared and so may be removed by a later commit.
-    pub fn still_kept(&self, kept: &[FieldPath]) -> Vec<FieldPath> {
-        let is_in = |path: &FieldPath, object: &Object| managers::locate(path, &object.0).is_some();
-        kept.iter().filter(|path| is_in(path, self.live) && !is_in(path, self.desired)).cloned().collect()
+    /// What users should be told about an object that is in this state.
+    pub fn remarks(&self) -> Remarks {
+        Remarks::of(&self.undeclared)
     }
 
-    pub fn has_additions(&self) -> bool {
-        !self.added.is_empty()
+    /// Whether a server-side apply would remove all that is to be removed.
+    pub fn apply_suffices(&self) -> bool {
+        self.removed().all(|field| field.goes_by_apply) && self.undeclared.repeated.is_empty()
     }
 
-    /// Stays the same while others change only what is tolerated, or metadata.
+    /// Stays the same while others change only what is tolerated or kept, metadata, or the number of replicas.
     pub fn guarded(&self) -> Digest {
-        if self.tolerated.is_empty() {
-            return Digest::of(&body(self.live));
+        let mut rest = self.live.clone();
+        let mut left_out = BTreeSet::from([replicas()]);
+        left_out.extend(self.tolerated.iter().map(|place| place.pointer.clone()));
+        for field in self.kept() {
+            let declared = field.declared_at.as_ref().and_then(|pointer| pointer.get(&self.desired.0));
+            match declared.filter(|declared| !is_empty(declared)) {
+                Some(declared) => field.pointer.set(&mut rest.0, declared.clone()),
+                None => drop(left_out.insert(field.pointer.clone())),
+            }
         }
-        Digest::of(&body(&without(self.live, self.tolerated.iter().map(|place| &place.pointer))))
+        // An empty map can mean a lot, so one that is to be removed must count.
+        for field in self.removed().filter(|field| field.pointer.get(&self.live.0).is_some_and(is_empty)) {
+            field.pointer.set(&mut rest.0, "added".into());
+        }
+        remove_all(&mut rest, &left_out);
+        if !is_policy(&self.desired.id()) || self.desired.0.get("webhooks").is_some() {
+            remove_undeclared_empties(&mut rest.0, &self.desired.0);
+        }
+        Digest::of(&body(&rest))
     }
 
-    /// Whether the labels and annotations are as they should be.
-    pub fn is_metadata_right(&self) -> bool {
-        let (should, is) = (self.replacement(), &self.live.0["metadata"]);
-        let entries = |map: &Value| map.as_object().cloned().unwrap_or_default();
-        MAPS.iter().all(|map| entries(&should.0["metadata"][map]) == entries(&is[map]))
+    /// Whether all that [`View::guarded`] leaves out is as it should be.
+    pub fn is_rest_right(&self) -> bool {
+        let should = self.with_live_values(|_| true);
+        let has_declared_entries = MAPS.iter().all(|map| {
+            let mut declared = should.0["metadata"][map].as_object().into_iter().flatten();
+            declared.all(|(key, value)| self.live.0["metadata"][map][key] == *value)
+        });
+        let is_in_map =
+            |field: &Field| MAPS.iter().any(|map| field.path.starts_with(&["f:metadata".into(), format!("f:{map}")]));
+        let has_right_replicas = should.0.pointer(REPLICAS).is_none_or(|it| self.live.0.pointer(REPLICAS) == Some(it));
+        has_declared_entries
+            && has_right_replicas
+            && !self.removed().any(|field| is_in_map(field) || field.pointer == replicas())
+    }
+
+    /// Whether a write would change the number of replicas.
+    pub fn changes_replicas(&self) -> bool {
+        let Some(live) = self.live.0.pointer(REPLICAS) else { return false };
+        let is_tolerated = self.tolerated.iter().any(|place| replicas().is_within(&place.pointer));
+        match self.desired.0.pointer(REPLICAS) {
+            Some(declared) => declared != live && !is_tolerated,
+            None => self.removed().any(|field| field.pointer == replicas()),
+        }
+    }
+
+    /// A field that the manifest changes and the server would silently leave as it is.
+    pub fn ignored_change(&self) -> Option<&'static str> {
+        let is_headless =
+            |object: &Object| object.text("/spec/clusterIP") == "None" || object.text("/spec/clusterIPs/0") == "None";
+        let stays_headless = self.desired.id().kind_key() == ("", "Service")
+            && is_headless(self.live)
+            && self.desired.text("/spec/type") != "ExternalName"
+            && !is_headless(&self.with_live_values(|place| place.is_by_user_rule));
+        stays_headless.then_some("spec.clusterIP")
     }
 
     /// The body of an apply that fails if the live object has changed since it was read.
     pub fn application(&self) -> Object {
-        let mut object = self.with_live_values(|place| place.must_copy);
+        let mut object = self.with_live_values(|place| place.transfer != Transfer::Unneeded);
         object.metadata_mut().insert("resourceVersion".into(), self.live.resource_version().into());
         object
     }
 
-    /// The body of a PUT, under the same condition. It keeps only the live object's metadata and status.
+    /// The body of a PUT, under the same condition: the live object, less what is to be removed, with the manifest
+    /// merged into it.
+    pub fn merged(&self) -> Object {
+        let mut object = self.live.clone();
+        remove_all(&mut object, &self.removed().map(|field| field.pointer.clone()).collect());
+        merge::overlay(&mut object.0, &self.application().0, &self.record);
+        object
+    }
+
+    /// The same with a body made of the manifest and of what is tolerated or kept, whatever `managedFields` says of
+    /// the rest.
     pub fn replacement(&self) -> Object {
-        let mut object = self.with_live_values(|_| true);
-        let declared = object.0["metadata"].take();
-        let stale = self.own_metadata();
-        let kept = without(self.live, self.added.iter().map(|addition| &addition.pointer).chain(&stale));
-        for (field, value) in kept.0.as_object().into_iter().flatten().filter(|(field, _)| !is_body(self.live, field)) {
-            object.0[field] = value.clone();
+        let mut declared = self.with_live_values(|_| true);
+        for field in self.kept().filter(|field| field.declared_at.is_none()) {
+            field.pointer.copy(&self.live.0, &mut declared.0);
         }
-        let is_namespace = object.id().is_namespace();
-        let metadata = object.metadata_mut();
-        metadata.remove("managedFields");
-        if let Some(Value::Object(labels)) = metadata.get_mut("labels").filter(|_| is_namespace) {
-            labels.retain(|key, _| !key.starts_with(POD_SECURITY));
-        }
-        for map in MAPS {
-            for (key, value) in declared[map].as_object().into_iter().flatten() {
-                metadata.entry(map).or_insert(json!({}))[key] = if value.is_null() { "".into() } else { value.clone() };
-            }
-        }
-        for list in ["finalizers", "ownerReferences"] {
-            for item in declared[list].as_array().into_iter().flatten() {
-                let items = metadata.entry(list).or_insert(json!([])).as_array_mut();
-                items.into_iter().filter(|items| !items.contains(item)).for_each(|items| items.push(item.clone()));
-            }
+        let mut object = self.merged();
+        if let Some(fields) = object.0.as_object_mut() {
+            fields.retain(|field, _| !is_body(self.live, field));
+            fields.extend(body(&declared).into_iter().map(|(field, value)| (field.clone(), value.clone())));
         }
         object
     }
 
-    /// The JSON patch after which an apply removes the additions. `None` if the engine has yet to apply the object.
-    pub fn takeover(&self) -> Option<Value> {
-        let moves: Vec<_> = self.added.iter().map(|addition| (addition.entry, &addition.path)).collect();
-        let record = managers::hand_over(self.live, self.engine.field_manager(), &moves)?;
-        Some(json!([
-            {"op": "replace", "path": "/metadata/resourceVersion", "value": self.live.resource_version()},
-            {"op": "replace", "path": "/metadata/managedFields", "value": record},
-        ]))
+    fn removed(&self) -> impl Iterator<Item = &Field<'a>> {
+        self.undeclared.fields.iter().filter(|field| field.verdict == Verdict::Remove)
     }
 
-    /// The live object with the additions taken out.
-    pub fn without_additions(&self) -> Object {
-        without(self.live, self.added.iter().map(|addition| &addition.pointer))
+    /// What others have written and may go on changing.
+    fn kept(&self) -> impl Iterator<Item = &Field<'a>> {
+        self.undeclared.fields.iter().filter(|field| !matches!(field.verdict, Verdict::Remove | Verdict::Ignore))
     }
 
+    /// The manifest with the live state of what others have extended, and of the `wanted` tolerated places.
     fn with_live_values(&self, wanted: impl Fn(&Tolerated) -> bool) -> Object {
         let mut object = self.desired.clone();
+        for field in self.kept() {
+            if let (Some(declared_at), Some(live)) = (&field.declared_at, field.pointer.get(&self.live.0)) {
+                declared_at.set(&mut object.0, live.clone());
+            }
+        }
         for place in self.tolerated.iter().filter(|place| wanted(place)) {
-            place.pointer.copy(&self.live.0, &mut object.0);
+            match place.transfer {
+                Transfer::Append => place.pointer.append(&self.live.0, &mut object.0),
+                Transfer::Overwrite | Transfer::Unneeded => place.pointer.copy(&self.live.0, &mut object.0),
+            }
         }
         object
     }
-
-    /// The labels and annotations that the engine has set. Those that are still declared are put back.
-    fn own_metadata(&self) -> Vec<Pointer> {
-        let own = managers::entries(self.live).filter(|entry| entry.manager == self.engine.field_manager());
-        let paths = own.flat_map(|entry| entry.members()).map(|member| member.path);
-        let is_entry = |path: &FieldPath| matches!(&path[..], [top, map, _] if top == "f:metadata" && MAPS.contains(&map.trim_start_matches("f:")));
-        paths.filter(is_entry).filter_map(|path| managers::locate(&path, &self.live.0)).collect()
-    }
 }
 
-fn without<'p>(object: &Object, places: impl Iterator<Item = &'p Pointer>) -> Object {
-    let mut object = object.clone();
-    for pointer in places.collect::<BTreeSet<_>>().into_iter().rev() {
+fn replicas() -> Pointer {
+    Pointer(vec![Token::Key("spec".into()), Token::Key("replicas".into())])
+}
+
+fn remove_all(object: &mut Object, places: &BTreeSet<Pointer>) {
+    for pointer in places.iter().rev() {
         pointer.remove_from(&mut object.0);
     }
-    object
 }
+
+/// An addition brings the maps and lists that hold it, and they are no more of a change than it is.
+fn remove_undeclared_empties(live: &mut Value, desired: &Value) {
+    match live {
+        Value::Object(fields) => fields.retain(|name, value| {
+            remove_undeclared_empties(value, &desired[name]);
+            !is_empty(value) || desired.get(name).is_some()
+        }),
+        Value::Array(items) => {
+            let declared = desired.as_array().map(Vec::as_slice).unwrap_or_default();
+            for (index, item) in items.iter_mut().enumerate() {
+                if let Some(found) = same_item(item, index, declared) {
+                    remove_undeclared_empties(item, &declared[found]);
+                }
+            }
+        }
+        _ => {}
+    }
+}
+
+/// The manifest that kubectl or Argo CD last applied to an object that the engine has never written. A Secret's keys
+/// are left out, so that adopting one removes none.
+pub(crate) fn applied_by_others(engine: Engine, live: &Object) -> Option<Object> {
+    if super::managers::entries(live).any(|entry| entry.writer.is_applied_by(engine.field_manager())) {
+        return None;
+    }
+    let mut manifest: Object = serde_json::from_str(live.annotation(LAST_APPLIED)?).ok()?;
+    let fields = manifest.0.as_object_mut()?;
+    if live.id().is_secret() {
+        fields.insert("data".into(), json!({}));
+    }
+    Some(super::without_nulls(manifest))
+}
+
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";

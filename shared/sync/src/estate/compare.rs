@@ -6,10 +6,11 @@ use tandem_manifest::{Digest, Object, ObjectId, Owner};
 
 use super::{
     Estate, Options,
-    apply::{ATTEMPTS, Job},
+    apply::ATTEMPTS,
+    job::{Examined, Job},
 };
 use crate::{
-    Error, Need, Patch, Target, Write,
+    Error, Need, Target, Write,
     drift::{self, Drift},
     watch::Sight,
 };
@@ -59,7 +60,7 @@ impl Estate {
 
     async fn compare_in_turn(&self, target: &Arc<Target>, options: &Options, since: Instant) -> Result<Verdict, Error> {
         let id = &target.id;
-        let key = |fingerprint| (target.digest, self.tolerance.read().digest(id), fingerprint);
+        let key = |fingerprint| (target.digest, self.rules_digest(id), fingerprint);
         match (self.need(target), self.sight(id)) {
             (Need::Nothing, _) => return Ok(Verdict::InSync),
             (Need::Wait, _) => return Ok(Verdict::Differs(Drift::deletion())),
@@ -77,17 +78,18 @@ impl Estate {
         if is_new && self.feed(id)?.overlooks_none(&self.cluster, &job.kind, self.live.scope(id), id, since).await {
             return Ok(Verdict::Missing);
         }
-        let Some((live, predicted)) = job.foresee().await? else { return Ok(Verdict::Missing) };
+        let Some((examined, predicted)) = job.foresee().await? else { return Ok(Verdict::Missing) };
+        let live = &examined.live;
         let drift = match predicted {
-            Ok(predicted) => Drift::between(&live, &predicted, &live, job.write().manager),
+            Ok(predicted) => Drift::between(live, &predicted, job.write().manager),
             Err(_) => Some(Drift::default()),
         };
         let Some(drift) = drift else {
-            job.record(&live, &job.kept(&live));
+            job.record(live, &examined);
             return Ok(Verdict::InSync);
         };
-        if Owner::of(&live).as_ref() == Some(self.owner()) {
-            self.verdicts.lock().insert(id.clone(), Remembered(key(drift::fingerprint(&live)), drift.clone()));
+        if Owner::of(live).as_ref() == Some(self.owner()) {
+            self.verdicts.lock().insert(id.clone(), Remembered(key(drift::fingerprint(live)), drift.clone()));
         }
         Ok(Verdict::Differs(drift))
     }
@@ -97,10 +99,10 @@ impl Estate {
         let job = Job::new(self, target, options).await?;
         let (live, predicted, recreates) = match job.foresee().await? {
             None => (None, job.desired.clone(), false),
-            Some((live, Err(Error::Immutable { field }))) if job.may_recreate(&field) => {
-                (Some(live), job.desired.clone(), true)
+            Some((examined, Err(Error::Immutable { field }))) if job.may_recreate(&field) => {
+                (Some(examined.live), job.desired.clone(), true)
             }
-            Some((live, predicted)) => (Some(live), predicted?, false),
+            Some((examined, predicted)) => (Some(examined.live), predicted?, false),
         };
         Ok(Preview { live: live.as_ref().map(drift::declarable), predicted: drift::declarable(&predicted), recreates })
     }
@@ -118,37 +120,35 @@ impl Estate {
 
 impl Job<'_> {
     /// The live object, with what an apply would make of it or why the server would never take the apply.
-    async fn foresee(&self) -> Result<Option<(Object, Result<Object, Error>)>, Error> {
-        let mut live = self.estate.latest(&self.kind, &self.target.id).await?;
+    async fn foresee(&self) -> Result<Option<(Examined, Result<Object, Error>)>, Error> {
+        let (estate, id) = (self.estate, &self.target.id);
+        // A watch can show an object a little differently from an answer, so its copy is compared with no dry run.
+        let mut watched = estate.take_watched(&self.kind, id);
         let mut attempt = 0;
-        while let Some(current) = live {
-            self.estate.check_owner(&current)?;
+        loop {
             attempt += 1;
-            match self.predict(&current).await {
+            let is_watched = watched.is_some();
+            let live = match watched.take() {
+                Some(live) => Some(live),
+                None => estate.read(&self.kind, id).await?,
+            };
+            let Some(live) = live else { return Ok(None) };
+            estate.check_owner(&live)?;
+            let examined = match self.examine(live).await {
+                Err(error) if error.is_conflict() && attempt < ATTEMPTS => continue,
+                other => other?,
+            };
+            if self.is_settled(&examined) {
+                let unchanged = examined.live.clone();
+                return Ok(Some((examined, Ok(unchanged))));
+            }
+            if is_watched {
+                continue;
+            }
+            match Box::pin(self.send_change(&examined, Write { dry_run: true, ..self.write() })).await {
                 Err(error) if error.is_conflict() && attempt < ATTEMPTS => {}
                 Err(error) if error.is_transient() => return Err(error),
-                predicted => return Ok(Some((current, predicted))),
-            }
-            live = self.estate.read(&self.kind, &self.target.id).await?;
-        }
-        Ok(None)
-    }
-
-    async fn predict(&self, live: &Object) -> Result<Object, Error> {
-        let (kept, write) = (self.kept(live), Write { dry_run: true, ..self.write() });
-        let view = self.view(live, &kept);
-        if self.is_settled(live, &view) {
-            Ok(live.clone())
-        } else if self.options.create_only {
-            self.send(Patch::Merge(&self.marks(live)), write).await
-        } else if self.replaces() {
-            self.estate.cluster.replace(&self.kind, &view.replacement(), write).await
-        } else {
-            match self.send(Patch::Apply(&view.application().0), write).await {
-                Err(error) if self.overlooks(&error) => {
-                    self.estate.cluster.replace(&self.kind, &view.replacement(), write).await
-                }
-                answer => Ok(self.view(&answer?, &kept).without_additions()),
+                predicted => return Ok(Some((examined, predicted))),
             }
         }
     }

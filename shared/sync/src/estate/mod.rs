@@ -9,11 +9,14 @@
 //! - Calls for one object take turns, so drift repair can run beside a sync.
 
 mod apply;
+mod autoscalers;
 mod compare;
 mod health;
+mod job;
 mod prune;
 mod runs;
 mod turns;
+mod write;
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
@@ -29,10 +32,10 @@ pub use prune::{Disposal, Pruned};
 use tandem_manifest::{GroupKind, Object, ObjectId, Owner};
 use tokio::time::timeout;
 
-use self::{compare::Remembered, health::PodWatches, turns::Turns};
+use self::{autoscalers::Autoscalers, compare::Remembered, health::PodWatches, turns::Turns};
 use crate::{
     Cluster, Error, Kind, Need, Plan, Target, Tracked, completion,
-    drift::Tolerance,
+    drift::{Remarks, Tolerance},
     inventory::{Home, Inventory},
     plan,
     watch::{Feed, Live, Sight, Signal},
@@ -72,6 +75,7 @@ pub struct Estate {
     takes: Takes,
     inventory: Inventory,
     tolerance: RwLock<Arc<Tolerance>>,
+    autoscalers: Autoscalers,
     feeds: Mutex<HashMap<FeedKey, Result<Arc<Feed>, Error>>>,
     signal: Arc<Signal>,
     turns: Turns,
@@ -91,6 +95,7 @@ impl Estate {
             takes,
             inventory,
             tolerance: RwLock::default(),
+            autoscalers: Autoscalers::default(),
             feeds: Mutex::default(),
             signal: Arc::default(),
             turns: Turns::default(),
@@ -172,7 +177,7 @@ impl Estate {
         if completion::may_expire(&target.id) {
             self.note_run(&target.id);
         }
-        let rules = self.tolerance.read().digest(&target.id);
+        let rules = self.rules_digest(&target.id);
         self.inventory.with(&target.id, |tracked| plan::need(self.owner(), target, rules, tracked, sight))
     }
 
@@ -192,6 +197,7 @@ impl Estate {
             }
         }
         self.verdicts.lock().retain(|id, _| desired.contains(id));
+        self.autoscalers.retain(|id| desired.contains(id) || self.holds(id));
         Plan {
             steps,
             surplus: self.inventory.select(|tracked| (!desired.contains(&tracked.id)).then(|| tracked.clone())),
@@ -201,6 +207,11 @@ impl Estate {
     /// One entry of the inventory.
     pub fn tracked(&self, id: &ObjectId) -> Option<Tracked> {
         self.inventory.with(id, |tracked| tracked.cloned())
+    }
+
+    /// What there was to tell about an object when it was last found in sync.
+    pub fn remarks(&self, id: &ObjectId) -> Remarks {
+        self.inventory.with(id, |tracked| tracked.map(|tracked| tracked.remarks.clone()).unwrap_or_default())
     }
 
     /// What `pick` makes of each entry of the inventory, by identity. It must not call the estate.
@@ -271,11 +282,15 @@ impl Estate {
 
     /// The live object, from the watch if it has just changed.
     async fn latest(&self, kind: &Kind, id: &ObjectId) -> Result<Option<Object>, Error> {
-        let feed = self.feed(id).ok().filter(|feed| feed.api_version == kind.api_version);
-        match feed.and_then(|feed| feed.take_unexamined(id)) {
+        match self.take_watched(kind, id) {
             Some(live) => Ok(Some(live)),
             None => self.read(kind, id).await,
         }
+    }
+
+    /// The watch's copy of an object that has just changed. It is handed out once.
+    fn take_watched(&self, kind: &Kind, id: &ObjectId) -> Option<Object> {
+        self.feed(id).ok().filter(|feed| feed.api_version == kind.api_version)?.take_unexamined(id)
     }
 
     fn learn(&self, object: &Object) {

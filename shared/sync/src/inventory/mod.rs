@@ -16,7 +16,11 @@ use serde::{Deserialize, Serialize};
 use tandem_manifest::{Digest, ObjectId, Owner};
 
 pub(crate) use self::shard::Home;
-use crate::{Error, Target, completion::Run, drift::FieldPath};
+use crate::{
+    Error, Target,
+    completion::Run,
+    drift::{FieldPath, Remarks},
+};
 
 /// New entries go to a shard until its text is this long. Small shards keep a one-object change cheap.
 const FILL: usize = 128 << 10;
@@ -41,8 +45,10 @@ pub struct Tracked {
     pub deleting: bool,
     /// Why its deletion waits for approval. It lasts until the object is desired again.
     pub held: Option<String>,
+    /// What there was to tell when it was last found in sync.
+    pub remarks: Remarks,
     pub(crate) verified: Option<Verified>,
-    /// What others had set when it was adopted.
+    /// What people and earlier appliers had set when it was adopted.
     pub(crate) kept: Vec<FieldPath>,
     /// How far it has come, if it has a time to live.
     pub(crate) run: Option<Run>,
@@ -56,7 +62,7 @@ pub(crate) struct Verified {
     pub rules: Option<Digest>,
     /// The live object's fingerprint.
     pub live: Digest,
-    /// The digest of the live body without what is tolerated.
+    /// The digest of the live body without what is tolerated or kept.
     pub guarded: Digest,
 }
 
@@ -70,6 +76,7 @@ impl Tracked {
             revision: Arc::default(),
             deleting: false,
             held: None,
+            remarks: Remarks::default(),
             verified: None,
             kept: Vec::new(),
             run: None,
@@ -89,6 +96,7 @@ impl Tracked {
         (&self.uid, &self.revision, self.deleting, &self.held, self.verified, &self.kept, manifest(self))
             == (&other.uid, &other.revision, other.deleting, &other.held, other.verified, &other.kept, manifest(other))
             && self.run == other.run
+            && self.remarks == other.remarks
     }
 
     /// Whether it has been applied, rather than only intended.

@@ -12,7 +12,11 @@ use serde_json::{json, value::RawValue};
 use tandem_manifest::{Digest, Object, ObjectId, Origin, Owner};
 
 use super::{Tracked, Verified};
-use crate::{Cluster, Error, Kind, Propagation, Target, Write, completion::Run, drift::FieldPath};
+use crate::{
+    Cluster, Error, Kind, Propagation, Target, Write,
+    completion::Run,
+    drift::{FieldPath, Remarks},
+};
 
 const FORMAT: u32 = 1;
 /// The Secrets' type, and their label, whose value names the inventory.
@@ -56,6 +60,8 @@ struct StoredObject<'a> {
     kept: Cow<'a, [FieldPath]>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     run: Option<Run>,
+    #[serde(default, skip_serializing_if = "Remarks::is_empty")]
+    remarks: Remarks,
     origin: Option<Origin>,
     #[serde(borrow)]
     manifest: Option<&'a RawValue>,
@@ -68,7 +74,8 @@ fn manifest(tracked: &Tracked) -> Option<&RawValue> {
 /// Roughly the length of an entry's text.
 pub(super) fn size(tracked: &Tracked) -> usize {
     let kept: usize = tracked.kept.iter().flatten().map(|step| step.len() + 8).sum();
-    500 + tracked.id.name.len() + kept + manifest(tracked).map_or(0, |json| json.get().len())
+    let remarks = if tracked.remarks.is_empty() { 0 } else { json!(tracked.remarks).to_string().len() };
+    500 + tracked.id.name.len() + kept + remarks + manifest(tracked).map_or(0, |json| json.get().len())
 }
 
 fn encode(entries: &[Tracked]) -> std::io::Result<Vec<u8>> {
@@ -82,6 +89,7 @@ fn encode(entries: &[Tracked]) -> std::io::Result<Vec<u8>> {
         verified: tracked.verified,
         kept: tracked.kept.as_slice().into(),
         run: tracked.run.clone(),
+        remarks: tracked.remarks.clone(),
         origin: tracked.target.as_ref().map(|target| target.origin.clone()),
         manifest: manifest(tracked),
     });
@@ -117,6 +125,7 @@ fn decode(packed: &[u8]) -> Result<Vec<Tracked>, String> {
             verified: stored.verified,
             kept: stored.kept.into(),
             run: stored.run,
+            remarks: stored.remarks,
         })
     };
     stored.objects.into_iter().map(tracked).collect()
@@ -212,6 +221,15 @@ mod tests {
         let text = FORMAT_1.replace(r#""origin""#, r#""run":{"ended":{"status":"Degraded","message":"why"}},"origin""#);
         let entries = decode(&packed(&text)).unwrap();
         assert_eq!(entries[0].run, Some(Run::Ended(crate::health::Status::Degraded.because("why"))));
+        assert_eq!(encode(&entries).unwrap(), packed(&text));
+    }
+
+    #[test]
+    fn the_fields_that_others_added_are_stored_in_format_1() {
+        let remarks = r#""remarks":{"kept":[{"manager":"operator","fields":["/data/key"]}]},"origin""#;
+        let text = FORMAT_1.replace(r#""origin""#, remarks);
+        let entries = decode(&packed(&text)).unwrap();
+        assert_eq!(entries[0].remarks.kept[0].fields, ["/data/key"]);
         assert_eq!(encode(&entries).unwrap(), packed(&text));
     }
 

@@ -205,7 +205,12 @@ impl Feed {
         let mut state = self.state.lock();
         let (position, round) = (state.position, state.round);
         let slot = state.slots.get_mut(&id);
-        if version <= position.max(slot.as_ref().map_or(0, |slot| slot.version)) {
+        // A watch can show one version differently: it gives an ExternalName Service a field that no answer has.
+        let is_same_version = slot.as_ref().is_some_and(|slot| version != 0 && slot.version == version);
+        if let Some(slot) = slot.as_ref().filter(|slot| is_same_version && slot.seen.fingerprint != seen.fingerprint) {
+            let slot = Slot { seen, version, round: slot.round, listed: slot.listed, unexamined: None };
+            state.put(id, slot);
+        } else if version <= position.max(slot.as_ref().map_or(0, |slot| slot.version)) {
             if let Some(slot) = slot.filter(|slot| slot.seen.fingerprint == seen.fingerprint) {
                 slot.unexamined = None;
             }
@@ -270,7 +275,9 @@ impl Feed {
             state.position = version;
         }
         let old = state.slots.get(&id);
-        if old.is_some_and(|old| old.round == round && old.version > version) {
+        // Of one version, the answer to a request is believed before the watch.
+        let is_known = |old: &Slot| old.version > version || (old.version == version && version != 0 && !listed);
+        if old.is_some_and(|old| old.round == round && is_known(old)) {
             return;
         }
         let is_news = old.is_some_and(|old| old.seen.fingerprint != seen.fingerprint || old.unexamined.is_some());

@@ -1,0 +1,57 @@
+//! The kinds of object that set a workload's replicas.
+
+use tandem_manifest::{Object, ObjectId};
+
+use super::managers;
+
+/// A kind that scales workloads.
+pub(crate) struct AutoscalerKind {
+    pub api_version: &'static str,
+    pub kind: &'static str,
+    /// The field of its `spec` that names the workload.
+    reference: &'static str,
+    /// The field manager under which its controller scales.
+    manager: &'static str,
+}
+
+const fn scaler(
+    api_version: &'static str,
+    kind: &'static str,
+    reference: &'static str,
+    manager: &'static str,
+) -> AutoscalerKind {
+    AutoscalerKind { api_version, kind, reference, manager }
+}
+
+pub(crate) static AUTOSCALER_KINDS: [AutoscalerKind; 5] = [
+    scaler("autoscaling/v2", "HorizontalPodAutoscaler", "scaleTargetRef", "kube-controller-manager"),
+    scaler("keda.sh/v1alpha1", "ScaledObject", "scaleTargetRef", "keda"),
+    scaler("autoscaling.gke.io/v1beta1", "MultidimPodAutoscaler", "scaleTargetRef", "vpa-recommender"),
+    scaler("flagger.app/v1beta1", "Canary", "targetRef", "flagger"),
+    scaler("argoproj.io/v1alpha1", "Rollout", "workloadRef", "rollouts-controller"),
+];
+
+fn group_of(api_version: &str) -> &str {
+    api_version.split_once('/').map_or("", |(group, _)| group)
+}
+
+/// The workload whose replicas this object sets, if it is an autoscaler.
+pub(crate) fn scaled_by(object: &Object) -> Option<ObjectId> {
+    let is_its_kind = |it: &&AutoscalerKind| (group_of(it.api_version), it.kind) == (object.group(), object.kind());
+    let reference = &object.0["spec"][AUTOSCALER_KINDS.iter().find(is_its_kind)?.reference];
+    let field = |name: &str| reference[name].as_str();
+    // A Rollout that only borrows a Deployment's template leaves its replicas alone.
+    if object.kind() == "Rollout" && matches!(field("scaleDown"), None | Some("never")) {
+        return None;
+    }
+    let group = group_of(field("apiVersion").unwrap_or("apps/v1"));
+    Some(ObjectId::new(group, field("kind").unwrap_or("Deployment"), object.namespace(), field("name")?))
+}
+
+impl AutoscalerKind {
+    /// Whether this kind's controller was the last to set the workload's replicas.
+    pub fn has_scaled(&self, workload: &Object) -> bool {
+        let record = managers::Record::of(workload);
+        record.field("spec").field("replicas").writers.iter().any(|writer| writer.manager.starts_with(self.manager))
+    }
+}

@@ -1,0 +1,268 @@
+//! Finds what a live object holds beyond its manifest, and what is to become of each such field.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+use tandem_manifest::Object;
+
+use super::{
+    additions::{Judge, Verdict},
+    is_body, is_policy,
+    managers::{FieldPath, Identity, Record},
+    path::{Pointer, Token},
+    tolerance::is_placeholder,
+    value::{extends, is_empty},
+};
+
+/// A field of the live object that the manifest lacks, or that another writer has extended.
+#[derive(Debug)]
+pub(super) struct Field<'a> {
+    pub pointer: Pointer,
+    pub path: FieldPath,
+    pub verdict: Verdict<'a>,
+    /// Only the engine's own applies stand behind it, so an apply that leaves it out removes it.
+    pub goes_by_apply: bool,
+    /// Where the manifest has the empty value, or the atomic list or map, that the writer has extended.
+    pub declared_at: Option<Pointer>,
+}
+
+/// What [`find`] found.
+#[derive(Debug, Default)]
+pub(super) struct Undeclared<'a> {
+    /// None lies inside another, except what stays inside a list item that is kept.
+    pub fields: Vec<Field<'a>>,
+    /// The manifest's list items that have the key of an earlier one, with that key.
+    pub repeated: Vec<(Pointer, Identity)>,
+}
+
+/// Compares three states: the manifest, the `previous` one that was applied, and the live object with its `record`.
+pub(super) fn find<'a>(
+    judge: &Judge,
+    [desired, live]: [&Object; 2],
+    previous: Option<&Object>,
+    record: &Record<'a>,
+    tolerated: &BTreeSet<&[Token]>,
+) -> Undeclared<'a> {
+    let mut search = Search { judge, tolerated, knows_previous: previous.is_some(), found: Undeclared::default() };
+    let root = Place {
+        pointer: Pointer::default(),
+        path: FieldPath::new(),
+        live: &live.0,
+        declared: Some((Pointer::default(), &desired.0)),
+        previous: previous.map(|previous| &previous.0),
+        record,
+    };
+    let metadata = root.field("metadata");
+    for name in ["labels", "annotations", "finalizers", "ownerReferences"] {
+        search.visit_children(&metadata.field(name));
+    }
+    if is_policy(&desired.id()) {
+        // The rest of a policy's body is replaced whole, so nothing need be known about it.
+        let webhooks = root.field("webhooks").children().into_iter();
+        for webhook in webhooks.filter(|webhook| webhook.desired().is_some_and(|it| is_empty(&it["rules"]))) {
+            search.visit(&webhook);
+        }
+    } else {
+        for name in live.0.as_object().into_iter().flat_map(|fields| fields.keys()).filter(|it| is_body(live, it)) {
+            search.visit(&root.field(name));
+        }
+    }
+    search.found
+}
+
+/// One place in the live object, with what the manifests and the record have there.
+struct Place<'v, 'a> {
+    pointer: Pointer,
+    path: FieldPath,
+    live: &'v Value,
+    /// The manifest's lists can have another order, so it has a pointer of its own.
+    declared: Option<(Pointer, &'v Value)>,
+    previous: Option<&'v Value>,
+    record: &'v Record<'a>,
+}
+
+impl<'v> Place<'v, '_> {
+    fn desired(&self) -> Option<&'v Value> {
+        self.declared.as_ref().map(|(_, value)| *value)
+    }
+
+    fn declared_child(&self, token: Token) -> Option<(Pointer, &'v Value)> {
+        let (pointer, value) = self.declared.as_ref()?;
+        token.get(value).map(|child| (pointer.then(token), child))
+    }
+
+    fn field(&self, name: &str) -> Self {
+        Self {
+            pointer: self.pointer.then(Token::Key(name.into())),
+            path: [self.path.as_slice(), &[format!("f:{name}")]].concat(),
+            live: &self.live[name],
+            declared: self.declared_child(Token::Key(name.into())),
+            previous: self.previous.and_then(|previous| previous.get(name)),
+            record: self.record.field(name),
+        }
+    }
+
+    /// A map's fields, or the items of a list that the server merges item by item.
+    fn children(&self) -> Vec<Self> {
+        if let Some(fields) = self.live.as_object() {
+            return fields.keys().map(|name| self.field(name)).collect();
+        }
+        let (Some(items), Some(list)) = (self.live.as_array(), self.record.list()) else { return Vec::new() };
+        let child = |(index, item): (usize, &'v Value)| {
+            let (step, record) = list.record_of(item);
+            let identity = list.identity(item);
+            let position = |other: Option<&Value>| identity.position(other?.as_array()?);
+            Self {
+                pointer: self.pointer.then(Token::Index(index)),
+                path: [self.path.as_slice(), &[step.to_owned()]].concat(),
+                live: item,
+                declared: position(self.desired()).and_then(|index| self.declared_child(Token::Index(index))),
+                previous: position(self.previous).and_then(|index| self.previous?.get(index)),
+                record,
+            }
+        };
+        items.iter().enumerate().map(child).collect()
+    }
+}
+
+struct Search<'s, 'a> {
+    judge: &'s Judge<'s>,
+    tolerated: &'s BTreeSet<&'s [Token]>,
+    knows_previous: bool,
+    found: Undeclared<'a>,
+}
+
+impl<'a> Search<'_, 'a> {
+    /// Tells whether something here stays for a reason of its own. A default has none: it goes with its parent.
+    fn visit(&mut self, place: &Place<'_, 'a>) -> bool {
+        if self.tolerated.contains(place.pointer.0.as_slice()) {
+            return true;
+        }
+        match place.desired() {
+            Some(desired) if place.record.is_atomic() => self.note_extension(place, desired),
+            Some(desired) => {
+                self.note_repeated_keys(place);
+                let first_inside = self.found.fields.len();
+                self.visit_children(place);
+                // An apply that removes the last field of a map removes the map too, although it is declared.
+                if is_empty(desired) {
+                    self.found.fields[first_inside..].iter_mut().for_each(|field| field.goes_by_apply = false);
+                }
+            }
+            None if self.was_dropped(place) => {
+                self.note(place, Verdict::Remove);
+                return false;
+            }
+            None => return self.visit_undeclared(place),
+        }
+        true
+    }
+
+    fn visit_children(&mut self, place: &Place<'_, 'a>) -> bool {
+        let mut something_stays = false;
+        for child in place.children() {
+            something_stays |= self.visit(&child);
+        }
+        something_stays
+    }
+
+    /// Whether Git has stopped declaring this, which takes along whatever others have put inside it.
+    fn was_dropped(&self, place: &Place) -> bool {
+        // Git never owned the whole of `data` or `spec` only because it declared some of it.
+        let is_top_level_map = place.path.len() == 1 && place.live.is_object();
+        let Some(previous) = place.previous.filter(|_| !is_top_level_map) else { return false };
+        if Judge::is_tracking_label(&place.path, &place.record.writers) {
+            return false;
+        }
+        // A value that somebody else has filled in was never Git's.
+        let was_left_to_others =
+            is_empty(previous) || is_placeholder(previous) || self.judge.is_secret_data(&place.path);
+        previous == place.live || !was_left_to_others
+    }
+
+    fn visit_undeclared(&mut self, place: &Place<'_, 'a>) -> bool {
+        let verdict = self.judge.verdict(&place.path, &place.record.writers);
+        let first_inside = self.found.fields.len();
+        let has_parts = !place.record.is_atomic() && (place.live.is_object() || place.live.is_array());
+        let something_stays = if has_parts { self.visit_children(place) } else { self.holds_tolerated(place) };
+        let inside = &self.found.fields[first_inside..];
+        let is_item = matches!(place.pointer.0.last(), Some(Token::Index(_)));
+        // Half of a list item is of no use.
+        let loses_its_key = inside.iter().any(|field| field.verdict == Verdict::Remove && is_key_of(field, place));
+        let is_kept_whole = is_item && inside.iter().all(|field| field.verdict != Verdict::Remove);
+        let whole = match verdict {
+            _ if loses_its_key => Verdict::Remove,
+            Some(Verdict::Remove) if !something_stays => Verdict::Remove,
+            Some(verdict) if verdict != Verdict::Remove && !has_parts => verdict,
+            Some(verdict @ (Verdict::Keep(_) | Verdict::System)) if is_kept_whole => verdict,
+            // The map or list itself is no addition: it is there for what it holds.
+            _ => return something_stays,
+        };
+        let mut inside = self.found.fields.split_off(first_inside);
+        inside.retain(|field| whole != Verdict::Remove && field.verdict == Verdict::Adopted);
+        self.found.fields.extend(inside);
+        self.note(place, whole);
+        whole != Verdict::Remove
+    }
+
+    fn holds_tolerated(&self, place: &Place) -> bool {
+        let here = place.pointer.0.as_slice();
+        self.tolerated.range(here..).next().is_some_and(|next| next.starts_with(here))
+    }
+
+    /// The server does not record who wrote which part of an atomic value. It counts as extended if a controller has
+    /// written it last and all that Git declares is still in it. A commit that changes it replaces it whole.
+    fn note_extension(&mut self, place: &Place<'_, 'a>, desired: &Value) {
+        let is_secret = self.judge.is_secret_data(&place.path);
+        let is_left_to_others = if is_secret { desired == "" } else { is_empty(desired) };
+        let is_as_before = match place.previous {
+            Some(previous) => previous == desired,
+            None => is_left_to_others && (is_secret || !self.knows_previous),
+        };
+        let is_extended = desired != place.live && ((is_secret && is_left_to_others) || extends(place.live, desired));
+        if !is_as_before || !is_extended {
+            return;
+        }
+        let verdict = match self.judge.verdict(&place.path, &place.record.writers) {
+            Some(verdict @ (Verdict::Keep(_) | Verdict::System | Verdict::Report(_))) => verdict,
+            Some(Verdict::Adopted) if is_secret => Verdict::Adopted,
+            _ => return,
+        };
+        self.note(place, verdict);
+    }
+
+    fn note_repeated_keys(&mut self, place: &Place) {
+        let (Some((pointer, Value::Array(declared))), Some(list)) = (&place.declared, place.record.list()) else {
+            return;
+        };
+        let mut identities = Vec::new();
+        for identity in place.live.as_array().into_iter().flatten().map(|item| list.identity(item)) {
+            if !identities.contains(&identity) {
+                let matching = declared.iter().enumerate().filter(|(_, item)| identity.matches(item));
+                let later = matching.skip(1).map(|(index, _)| (pointer.then(Token::Index(index)), identity.clone()));
+                self.found.repeated.extend(later);
+                identities.push(identity);
+            }
+        }
+    }
+
+    fn note(&mut self, place: &Place<'_, 'a>, verdict: Verdict<'a>) {
+        let is_own = place.record.all_writers(&|writer| self.judge.is_own_apply(writer));
+        self.found.fields.push(Field {
+            pointer: place.pointer.clone(),
+            path: place.path.clone(),
+            verdict,
+            goes_by_apply: is_own && place.record.is_owned(),
+            declared_at: place.declared.as_ref().map(|(pointer, _)| pointer.clone()),
+        });
+    }
+}
+
+/// Whether `item` is a list item, and the field is one of its keys.
+fn is_key_of(field: &Field, item: &Place) -> bool {
+    let Some([name]) = field.path.strip_prefix(item.path.as_slice()) else { return false };
+    match item.path.last().and_then(|step| Identity::parse(step)) {
+        Some(Identity::Keys(keys)) => keys.contains_key(name.trim_start_matches("f:")),
+        _ => false,
+    }
+}

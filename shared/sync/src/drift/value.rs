@@ -1,0 +1,50 @@
+//! Questions about JSON values, as Kubernetes sees them.
+
+use serde_json::Value;
+use tandem_manifest::Object;
+
+/// Whether it is absent, or a list or map with nothing in it.
+pub(super) fn is_empty(value: &Value) -> bool {
+    match value {
+        Value::Null => true,
+        Value::Array(items) => items.is_empty(),
+        Value::Object(fields) => fields.is_empty(),
+        _ => false,
+    }
+}
+
+/// Whether `live` is `declared` with nothing but fields and records added. Another word in a list of scalars, such as
+/// a command's arguments, changes what the list means, so that is no extension.
+pub(super) fn extends(live: &Value, declared: &Value) -> bool {
+    match (live, declared) {
+        (Value::Null, _) => is_empty(declared),
+        (Value::Object(_), Value::Object(fields)) => fields.iter().all(|(name, value)| extends(&live[name], value)),
+        (Value::Array(items), Value::Array(wanted)) if wanted.iter().all(Value::is_object) => {
+            let mut rest = items.iter();
+            wanted.iter().all(|wanted| rest.any(|item| extends(item, wanted)))
+        }
+        _ => live == declared,
+    }
+}
+
+/// The manifest without its null fields, which is how `kubectl apply` reads them: charts print a null for each value
+/// that is not set. In an Application's Helm values a null removes one of the chart's defaults, so those stay.
+pub(crate) fn without_nulls(mut object: Object) -> Object {
+    fn strip(value: &mut Value, has_helm_values: bool) {
+        match value {
+            Value::Array(items) => items.iter_mut().for_each(|item| strip(item, has_helm_values)),
+            Value::Object(fields) => {
+                fields.retain(|_, value| !value.is_null());
+                for (name, value) in fields {
+                    if !(has_helm_values && name == "valuesObject") {
+                        strip(value, has_helm_values);
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+    let has_helm_values = object.id().is_delivery();
+    strip(&mut object.0, has_helm_values);
+    object
+}

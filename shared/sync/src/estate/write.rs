@@ -1,0 +1,157 @@
+//! The requests that create or change one object.
+//!
+//! A server-side apply is the first choice. Where it cannot do what `kubectl apply` would, the engine merges on the
+//! client and sends the result whole. Whichever request lands is the only one that does, and it is conditional on the
+//! state whose owner was checked. So a refused change leaves no trace, and a dry run foretells the real write exactly.
+
+use serde_json::json;
+use tandem_manifest::{Object, marks::ENGINE_LABEL};
+
+use super::job::{Examined, Job};
+use crate::{
+    Error, Patch, Write,
+    drift::{self, Obstacles},
+};
+
+/// No existing object has this version, and the server ignores it on a create. So an apply that carries it can only
+/// create.
+const ONLY_CREATE: &str = "1";
+/// Each undeclared field that may stand in a change's way costs a dry run to clear of suspicion.
+const MOST_OBSTACLES: usize = 32;
+
+impl Job<'_> {
+    /// Fails with a conflict if the object exists.
+    pub async fn send_create(&self, write: Write<'_>) -> Result<Object, Error> {
+        let mut body = self.desired.clone();
+        body.metadata_mut().insert("resourceVersion".into(), ONLY_CREATE.into());
+        match self.patch(Patch::Apply(&body.0), write).await {
+            // Some aggregated APIs take no apply, or none with a version, for an object that does not exist.
+            Err(error) if may_be_particular_to_apply(&error) || matches!(error, Error::Refused { status: 404, .. }) => {
+                self.estate.cluster.create(&self.kind, &self.desired, write).await
+            }
+            other => other,
+        }
+    }
+
+    /// Makes the object equal to its manifest. Fails with a conflict if it has changed since it was read.
+    pub async fn send_change(&self, examined: &Examined, write: Write<'_>) -> Result<Object, Error> {
+        if self.options.create_only {
+            return self.patch(Patch::Merge(&self.marks(&examined.live)), write).await;
+        }
+        let view = self.view(examined);
+        if let Some(field) = view.ignored_change() {
+            return Err(Error::Immutable { field: field.into() });
+        }
+        if drift::is_policy(&self.target.id) {
+            return self.replace(&view.replacement(), write).await;
+        }
+        let mut apply_failed_inside = false;
+        if view.apply_suffices() && !self.options.replace {
+            match self.patch(Patch::Apply(&view.application().0), write).await {
+                Err(error) if may_be_particular_to_apply(&error) => apply_failed_inside = error.status() == Some(500),
+                other => return other,
+            }
+        }
+        let mut merged = view.merged();
+        if apply_failed_inside {
+            self.rename_withdrawn_versions(&mut merged).await;
+        }
+        match self.replace(&merged, write).await {
+            Err(refusal @ Error::Refused { status: 422, .. }) => match self.clear_obstacles(&merged, examined).await? {
+                Some(cleared) => self.replace(&cleared, write).await,
+                None => Err(refusal),
+            },
+            other => other,
+        }
+    }
+
+    /// `live`, with the record of managers that the server would start for it if it has none. That record tells how
+    /// its lists merge, and puts all its fields down to one unknown writer.
+    pub async fn with_record(&self, mut live: Object) -> Result<Object, Error> {
+        if drift::has_record(&live) {
+            return Ok(live);
+        }
+        let metadata = json!({"name": live.name(), "resourceVersion": live.resource_version()});
+        let nothing = json!({"apiVersion": live.api_version(), "kind": live.kind(), "metadata": metadata});
+        match self.patch(Patch::Apply(&nothing), Write { dry_run: true, ..self.write() }).await {
+            Ok(answer) if drift::has_record(&answer) => {
+                live.metadata_mut().insert("managedFields".into(), answer.list("/metadata/managedFields").into());
+                Ok(live)
+            }
+            Err(error) if !may_be_particular_to_apply(&error) => Err(error),
+            _ => Ok(live),
+        }
+    }
+
+    /// An apply converts the object to each version that `managedFields` names, and so fails for good once a CRD has
+    /// dropped one of them.
+    async fn rename_withdrawn_versions(&self, object: &mut Object) {
+        let cluster = &self.estate.cluster;
+        let entries = object.metadata_mut().get_mut("managedFields").and_then(|record| record.as_array_mut());
+        for entry in entries.into_iter().flatten() {
+            let Some(version) = entry["apiVersion"].as_str().filter(|it| *it != self.kind.api_version) else {
+                continue;
+            };
+            cluster.rediscover(version);
+            if let Err(Error::UnknownKind { .. }) = cluster.kind(version, &self.kind.kind).await {
+                entry["apiVersion"] = self.kind.api_version.as_str().into();
+            }
+        }
+    }
+
+    /// `merged` without the undeclared fields that make it invalid, and with all the others. `None` if they are not
+    /// the reason.
+    async fn clear_obstacles(&self, merged: &Object, examined: &Examined) -> Result<Option<Object>, Error> {
+        let obstacles = Obstacles::find(merged, &examined.live, &self.desired);
+        let is_valid_without = async |removed: &[usize]| {
+            let dry_run = Write { dry_run: true, ..self.write() };
+            match self.replace(&obstacles.removed_from(merged, removed), dry_run).await {
+                Ok(_) => Ok(true),
+                Err(error) if error.is_transient() && error.status() != Some(403) => Err(error),
+                Err(_) => Ok(false),
+            }
+        };
+        let mut removed: Vec<_> = (0..obstacles.len()).collect();
+        if !(1..=MOST_OBSTACLES).contains(&removed.len()) || !is_valid_without(&removed).await? {
+            return Ok(None);
+        }
+        for index in 0..obstacles.len() {
+            let fewer: Vec<_> = removed.iter().copied().filter(|other| *other != index).collect();
+            if !fewer.is_empty() && is_valid_without(&fewer).await? {
+                removed = fewer;
+            }
+        }
+        Ok(Some(obstacles.removed_from(merged, &removed)))
+    }
+
+    /// The merge patch that marks `live` and changes nothing else.
+    fn marks(&self, live: &Object) -> serde_json::Value {
+        let mut marks = Object(json!({"metadata": {"resourceVersion": live.resource_version()}}));
+        let engine = self.estate.owner().engine();
+        marks.set_label(ENGINE_LABEL, engine.label());
+        for key in engine.annotations() {
+            marks.set_annotation(key, self.desired.annotation(key).unwrap_or_default());
+        }
+        marks.0
+    }
+
+    async fn patch(&self, patch: Patch<'_>, write: Write<'_>) -> Result<Object, Error> {
+        let id = &self.target.id;
+        self.estate.cluster.patch(&self.kind, &id.namespace, &id.name, patch, write).await
+    }
+
+    async fn replace(&self, object: &Object, write: Write<'_>) -> Result<Object, Error> {
+        self.estate.cluster.replace(&self.kind, object, write).await
+    }
+}
+
+/// Whether a create or a replace might succeed where an apply has failed. An apply alone refuses repeated keys and
+/// fields that do not fit the schema, which it reports as the server's own fault, and it keeps outdated defaults.
+fn may_be_particular_to_apply(error: &Error) -> bool {
+    match error {
+        // A webhook that does not answer would make the second request wait just as long.
+        Error::Refused { status: 500, message } => !message.contains("failed calling webhook"),
+        Error::Refused { status: 400 | 405 | 415 | 422, .. } => true,
+        _ => false,
+    }
+}
