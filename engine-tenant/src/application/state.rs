@@ -49,6 +49,9 @@ pub struct OperationState {
     /// Why the present attempt failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure: Option<Failure>,
+    /// A digest of the manifests that failed, without Secrets' values. It tells a commit that may mend them from any other.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failed_manifests: Option<String>,
 }
 
 /// What an Application calls for. It covers no manifest, so it tells nothing of a Secret's values.

@@ -32,7 +32,7 @@ use super::{
     worker::Worker,
 };
 use crate::{
-    application::status::{self, Cause, ConditionKind, Failure, Phase, Rendered, SyncStatus},
+    application::status::{self, Cause, ConditionKind, Failure, Phase, Rendered},
     clusters::Error::{NotRegistered, Unavailable},
     rules::admit,
 };
@@ -366,16 +366,19 @@ impl Worker {
         self.notes.add(ConditionKind::SettingWarning, &settings);
     }
 
-    /// A sync that has failed gets a condition. It lasts through retries and later syncs, until one ends in another way or
-    /// other sources leave nothing to sync.
+    /// A sync that has failed gets a condition. It lasts through retries and later syncs until one ends in another way, or,
+    /// where no sync follows by itself, until the manifests or settings change.
     fn report_failure(&mut self, scope: &Scope) {
-        let Some(state) = &self.status.operation_state else { return };
+        let Some(state) = &mut self.status.operation_state else { return };
         let worst = if state.operation.initiated_by.automated { Cause::Refused } else { Cause::Permanent };
-        let is_current = self.latest.last_good().is_some_and(|latest| state.goal.as_ref() == Some(&latest.goal));
-        let is_settled = state.phase.has_ended() && self.status.sync.status == SyncStatus::Synced;
-        // Under automated sync, other sources after a failure always bring another sync.
-        if !is_current && is_settled && scope.settings.automated().is_none() {
-            return;
+        if state.failure.is_some() && scope.settings.automated().is_none() {
+            let Some((latest, goal)) = self.latest.last_good().zip(state.goal.as_ref()) else { return };
+            let manifests = || latest.declaration.public_digest(|_| true);
+            if *goal == latest.goal {
+                state.failed_manifests.get_or_insert_with(manifests);
+            } else if goal.settings != latest.goal.settings || state.failed_manifests != Some(manifests()) {
+                return;
+            }
         }
         let message = match &state.failure {
             Some(failure) if failure.cause <= worst && state.goal.is_some() => {

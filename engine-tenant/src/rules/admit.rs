@@ -5,7 +5,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use serde_json::{Value, json};
-use tandem_manifest::{Manifest, Object, ObjectId, Owner, Problem, claims, claims::Claims, code, marks};
+use tandem_manifest::{Digest, Manifest, Object, ObjectId, Owner, Problem, claims, claims::Claims, code, marks, mask};
 use tandem_sync::{Error, Kind, Target};
 
 use super::{
@@ -56,6 +56,16 @@ impl Declaration {
     pub fn declares(&self, id: &ObjectId) -> bool {
         self.items.binary_search_by(|item| item.target.id.cmp(id)).is_ok()
             || self.skipped.iter().any(|skipped| skipped.kind_key() == id.kind_key() && skipped.name == id.name)
+    }
+
+    /// A digest of the chosen manifests that may be shown, as it leaves out Secrets' values.
+    pub fn public_digest(&self, is_chosen: impl Fn(&Declared) -> bool) -> String {
+        let digest = |item: &Declared| {
+            let mut object = item.target.object();
+            mask::object(&mut object);
+            Digest::of(&object)
+        };
+        Digest::of(&self.items.iter().filter(|item| is_chosen(item)).map(digest).collect::<Vec<_>>()).to_string()
     }
 
     /// The objects that are no hooks.

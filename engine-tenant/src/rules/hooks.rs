@@ -1,6 +1,6 @@
 //! What a hook is called, when it has ended, and whether the hooks have changed since they last ran.
 
-use tandem_manifest::{Digest, Object, mask};
+use tandem_manifest::Object;
 use tandem_sync::{
     completion::{self, Outcome},
     health::{Health, Status},
@@ -49,14 +49,12 @@ pub fn progress(live: &Object, health: Option<Health>) -> (Phase, String) {
 impl SyncedHooks {
     /// The hooks that a sync of `declaration` runs if it succeeds.
     pub fn of(goal: &Goal, declaration: &Declaration) -> Self {
-        let runs = |item: &&Declared| {
+        let runs = |item: &Declared| {
             let in_a_sync =
                 |phase: &SyncPhase| matches!(phase, SyncPhase::PreSync | SyncPhase::Sync | SyncPhase::PostSync);
             matches!(&item.directives.role, Role::Hook(phases, _) if phases.iter().any(in_a_sync))
         };
-        let mut hooks: Vec<_> = declaration.items.iter().filter(runs).map(|item| item.target.object()).collect();
-        hooks.iter_mut().for_each(mask::object);
-        Self { goal: goal.clone(), digest: (!hooks.is_empty()).then(|| Digest::of(&hooks).to_string()) }
+        Self { goal: goal.clone(), digest: declaration.items.iter().any(runs).then(|| declaration.public_digest(runs)) }
     }
 
     /// Whether these hooks call for a sync, given those that were `synced`. The same goal never does, however it renders.

@@ -46,6 +46,7 @@ impl OperationState {
             retry_at: None,
             wait: None,
             failure: None,
+            failed_manifests: None,
         }
     }
 
@@ -130,7 +131,7 @@ impl OperationState {
 
     /// Starts the next attempt.
     pub fn retry(&mut self) {
-        (self.retry_at, self.failure) = (None, None);
+        (self.retry_at, self.failure, self.failed_manifests) = (None, None, None);
         self.sync_result.resources.clear();
     }
 

@@ -106,6 +106,8 @@ async fn an_invalid_object_gives_a_manual_application_a_condition_until_it_is_me
     t.app("web", json!({"syncPolicy": null})).await?;
     t.sync("web", json!({})).await?;
     t.wait_condition("web", "SyncError", "Not_a_name").await?;
+    let app = t.wait_for("web", "/status/sync/revision", t.push("other", &[config_map("b", "1")])).await?;
+    assert_eq!(app.text("/status/conditions/0/type"), "SyncError");
     t.push("web", &[config_map("a", "1")]);
     t.wait_for("web", "/status/conditions", Value::Null).await.map(drop)
 }
