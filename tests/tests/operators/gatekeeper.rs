@@ -7,7 +7,7 @@ use base64::{Engine as _, prelude::BASE64_STANDARD};
 use http::Method;
 use serde_json::{Value, json};
 use tandem_tests::{
-    root::Root,
+    root::{Root, SYNC},
     sandbox::{Sandbox, eventually, scratch},
 };
 
@@ -89,8 +89,15 @@ async fn install(release: String) -> Result<()> {
     let certs = format!("--cert-dir={}", mount.path().display());
     let flags = [certs.as_str(), "--port=443", "--metrics-backend=prometheus"];
     let webhook = Operator::start(cluster, "gatekeeper", (NAMESPACE, "gatekeeper-controller-manager"), &flags).await?;
+
+    // As a kubelet would mount the Secret. Gatekeeper waits for tls.crt, so that comes last.
+    let issued = eventually("Gatekeeper has issued its certificate", async || certificate(cluster).await).await;
+    for key in ["ca.crt", "ca.key", "tls.key", "tls.crt"] {
+        fs::write(mount.path().join(key), BASE64_STANDARD.decode(issued[key].as_str().context(key)?)?)?;
+    }
     let cache_dir = format!("--api-cache-dir={}", cache.path().display());
     let flags = [
+        certs.as_str(),
         cache_dir.as_str(),
         "--audit-interval=5",
         "--health-addr=127.0.0.1:9091",
@@ -98,18 +105,12 @@ async fn install(release: String) -> Result<()> {
         "--prometheus-port=8889",
     ];
     let audit = Operator::start(cluster, "gatekeeper", (NAMESPACE, "gatekeeper-audit"), &flags).await?;
-
-    // As a kubelet would mount the Secret. Gatekeeper waits for tls.crt, so that comes last.
-    let issued = eventually("Gatekeeper has issued its certificate", async || certificate(cluster).await).await;
-    for key in ["ca.crt", "ca.key", "tls.key", "tls.crt"] {
-        fs::write(mount.path().join(key), BASE64_STANDARD.decode(issued[key].as_str().context(key)?)?)?;
-    }
     root.synced(&commit).await?;
     enforces(&root).await;
     cluster.wait("NeedsTeam", "", "config-maps", |it| it.0["status"]["auditTimestamp"].is_string()).await?;
     // The sandbox runs no controller for PodDisruptionBudgets.
     eventually("all else is healthy", async || {
-        let sync = cluster.get("RootSync", &root.home, tandem_tests::root::SYNC).await?;
+        let sync = cluster.get("RootSync", &root.home, SYNC).await?;
         let unhealthy = sync.list("/status/unhealthy/objects");
         ensure!(unhealthy.iter().all(|it| it.to_string().contains("PodDisruptionBudget")), "{unhealthy:?}");
         Ok(())

@@ -108,7 +108,9 @@ async fn roll_out(release: String) -> Result<()> {
     rests(&t.cluster.audit(), t.access.user()).await;
 
     assert!(app.list("/status/conditions").is_empty(), "{}", app.0["status"]);
-    assert!(t.cluster.list("v1/Event", &t.home).await?.iter().all(|event| event.text("/reason") != "DriftReverted"));
+    let mut drift = t.cluster.list("v1/Event", &t.home).await?;
+    drift.retain(|event| event.text("/reason") == "DriftReverted");
+    assert_eq!(drift.iter().map(|event| event.text("/message")).collect::<Vec<_>>(), [""; 0]);
     let writes = audit.writes(t.access.user());
     let count =
         |resource: &str| writes.iter().filter(|it| it.resource == resource && !it.dry_run && it.code < 300).count();
