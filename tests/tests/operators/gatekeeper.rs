@@ -91,7 +91,8 @@ async fn install(release: String) -> Result<()> {
     let webhook = Operator::start(cluster, "gatekeeper", (NAMESPACE, "gatekeeper-controller-manager"), &flags).await?;
 
     // As a kubelet would mount the Secret. Gatekeeper waits for tls.crt, so that comes last.
-    let issued = eventually("Gatekeeper has issued its certificate", async || certificate(cluster).await).await;
+    let secret = cluster.wait("Secret", NAMESPACE, SECRET, |secret| secret.0["data"]["tls.key"].is_string()).await?;
+    let issued = &secret.0["data"];
     for key in ["ca.crt", "ca.key", "tls.key", "tls.crt"] {
         fs::write(mount.path().join(key), BASE64_STANDARD.decode(issued[key].as_str().context(key)?)?)?;
     }
@@ -105,6 +106,7 @@ async fn install(release: String) -> Result<()> {
         "--prometheus-port=8889",
     ];
     let audit = Operator::start(cluster, "gatekeeper", (NAMESPACE, "gatekeeper-audit"), &flags).await?;
+    eventually("the webhooks trust Gatekeeper", async || certificate(cluster).await).await;
     root.synced(&commit).await?;
     enforces(&root).await;
     cluster.wait("NeedsTeam", "", "config-maps", |it| it.0["status"]["auditTimestamp"].is_string()).await?;
@@ -123,7 +125,7 @@ async fn install(release: String) -> Result<()> {
     root.engine.wait_leading().await?;
     rests(&requests, root.access.user()).await;
 
-    assert!(certificate(cluster).await? == issued, "the certificate has changed");
+    assert!(certificate(cluster).await? == *issued, "the certificate has changed");
     enforces(&root).await;
     for reason in ["DriftReverted", "DriftDetected", "FightDetected"] {
         assert_eq!(root.events(reason).await?, [""; 0]);
