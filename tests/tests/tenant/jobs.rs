@@ -31,16 +31,24 @@ async fn a_job_runs_once_for_each_manifest_and_leaves_its_result() -> Result<()>
     let runs = |t: &Tenant| {
         let writes = audit.writes(t.access.user());
         let created = |name| writes.iter().filter(|it| it.name == name && it.code == 201 && !it.dry_run).count();
-        ["quick", "lasting", "slow"].map(created)
+        ["quick", "lasting", "slow", "given"].map(created)
     };
-    let manifests = |tag: &str, slow: &str| {
+    let manifests = |tag: &str| {
+        let mut slow = expiring("slow", "hang", 0);
+        slow["metadata"]["labels"] = json!({"version": tag});
         let last = wave(config_map("last", tag), "1");
-        [expiring("quick", tag, 0), expiring("lasting", tag, 3600), expiring("slow", slow, 0), last]
+        [expiring("quick", tag, 0), expiring("lasting", tag, 3600), slow, job("given", "hang"), last]
     };
-    let commit = t.push("web", &manifests("1", "hang"));
+    let commit = t.push("web", &manifests("1"));
     t.app("web", no_retries()).await?;
     t.wait("web", |app| [health(app, "quick"), health(app, "lasting")] == ["Healthy"; 2]).await?;
     t.cluster.wait_gone("Job", &t.namespace, "quick").await?;
+
+    // A time to live counts even if Git does not declare it.
+    let ttl = json!({"spec": {"ttlSecondsAfterFinished": 0}});
+    t.cluster.manager("job-policy").merge("Job", &t.namespace, "given", ttl).await?;
+    t.cluster.steer(&t.namespace, "given", Behaviour::Work);
+    t.cluster.wait_gone("Job", &t.namespace, "given").await?;
 
     // Before its end, a deletion is drift.
     let first = t.get("Job", "slow").await?;
@@ -55,7 +63,7 @@ async fn a_job_runs_once_for_each_manifest_and_leaves_its_result() -> Result<()>
     t.cluster.wait_gone("Job", &t.namespace, "slow").await?;
     t.engine.restart().await?;
     t.wait_synced("web", &commit).await?;
-    assert_eq!(runs(&t), [1, 1, 2]);
+    assert_eq!(runs(&t), [1, 1, 2, 1]);
 
     let rest = t.cluster.audit();
     t.engine.restart().await?;
@@ -67,12 +75,12 @@ async fn a_job_runs_once_for_each_manifest_and_leaves_its_result() -> Result<()>
     assert_eq!(writes(&t, &rest), [""; 0]);
 
     t.cluster.steer(&t.namespace, "quick", Behaviour::Fail);
-    t.push("web", &manifests("2", "hang"));
+    t.push("web", &manifests("2"));
     t.wait_operation("web", "Failed", "it is Degraded").await?;
     t.cluster.wait_gone("Job", &t.namespace, "quick").await?;
     t.engine.restart().await?;
     assert_eq!(health(&t.refresh("web").await?, "quick"), "Degraded");
     assert!(t.sync("web", json!({})).await?.text("/message").contains("it is Degraded"));
-    assert_eq!((runs(&t), t.get("ConfigMap", "last").await?.text("/data/key")), ([2, 2, 2], "1"));
+    assert_eq!((runs(&t), t.get("ConfigMap", "last").await?.text("/data/key")), ([2, 2, 3, 1], "1"));
     Ok(())
 }

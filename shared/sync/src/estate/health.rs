@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use tandem_manifest::{Object, ObjectId};
 use tokio::time::{Instant, timeout};
 
-use super::Estate;
+use super::{Estate, FIRST_LIST};
 use crate::{
     Kind,
     completion::Run,
@@ -24,8 +24,6 @@ use crate::{
 const PODS_WATCHED_AFTER: Duration = Duration::from_secs(5);
 /// The watch outlasts the need by this long, since a crashing container can be ready for a moment.
 const PODS_WATCHED_BEYOND: Duration = Duration::from_secs(30);
-/// How long a new estate waits for its Pods, so that a restart does not take their reasons out of the status.
-const FIRST_POD_LIST: Duration = Duration::from_secs(2);
 
 /// The watches on the Pods of an estate's unhealthy workloads.
 #[derive(Default)]
@@ -80,11 +78,11 @@ impl Estate {
         unhealthy.retain(|id| matches!(self.sight(id), Sight::Present(seen) if seen.may_have_failing_pods));
         let awaited = self.update_pod_watches(unhealthy);
         if !awaited.is_empty() {
-            timeout(FIRST_POD_LIST, join_all(awaited.iter().map(|pods| pods.settled()))).await.ok();
+            timeout(FIRST_LIST, join_all(awaited.iter().map(|pods| pods.settled()))).await.ok();
         }
     }
 
-    /// Gives the watches to wait for.
+    /// Gives the watches to wait for: those of a new estate, so that a restart does not take their reasons out of the status.
     fn update_pod_watches(&self, unhealthy: Vec<ObjectId>) -> Vec<Arc<PodWatch>> {
         let now = Instant::now();
         let PodWatches { due, open } = &mut *self.pods.lock();
