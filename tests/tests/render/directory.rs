@@ -61,10 +61,17 @@ async fn no_path_or_link_leads_out_of_the_repository() {
     site.link("up/a.yaml", "../../beside/a.yaml").link("absolute/a.yaml", site.outside().join("beside/a.yaml"));
     site.link("folder/out", "../../beside").link("loop/a.yaml", "a.yaml").link("itself", "../beside");
     site.link("x/top", "..").link("chained/a.yaml", "../x/top/../beside/a.yaml");
-    for path in ["../beside", "up", "absolute", "folder", "loop", "itself", "chained"] {
+    for path in ["../beside", "up", "absolute", "loop", "itself", "chained"] {
         refused(site.root(path).await, code::PATH_ESCAPES, "");
         refused(site.app(path, json!({})).await, code::PATH_ESCAPES, "");
     }
+
+    // A link that would not be read is no error.
+    site.write("folder/b.yaml", config_map("b")).link("folder/notes", "/notes").link("folder/deep/self", "self");
+    assert_eq!(names(site.root("folder").await), ["b"]);
+    site.link("folder/excluded.yaml", "../../beside/a.yaml");
+    let options = json!({"directory": {"recurse": true, "exclude": "excluded.yaml"}});
+    assert_eq!(names(site.app("folder", options).await), ["b"]);
 }
 
 #[tokio::test]

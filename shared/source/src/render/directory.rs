@@ -207,15 +207,15 @@ fn list(paths: &Paths, folder: &str, rules: &Rules, listing: &mut Listing) -> Re
             EntryKind::File if rules.reads(&path) => {
                 listing.files.push(SourceFile { path, version: entry.version.clone(), target: None });
             }
-            EntryKind::File => {}
-            EntryKind::Link => match paths.find(folder, &entry.name) {
+            EntryKind::Link if rules.reads(&path) => match paths.find(folder, &entry.name) {
                 Err(problem) => listing.problems.push(problem),
-                Ok(None) if rules.reads(&path) => listing.problems.push(dangling(&path)),
-                Ok(Some(target)) if rules.reads(&path) && !target.is_folder => {
+                Ok(None) => listing.problems.push(dangling(&path)),
+                Ok(Some(target)) if !target.is_folder => {
                     listing.files.push(SourceFile { path, version: target.version, target: Some(target.path) });
                 }
-                Ok(_) => {}
+                Ok(Some(_)) => {}
             },
+            EntryKind::File | EntryKind::Link => {}
         }
     }
     Ok(())
