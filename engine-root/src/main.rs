@@ -7,6 +7,7 @@ mod desired;
 mod disposal;
 #[cfg(test)]
 mod fuzzing;
+mod generated;
 mod install;
 mod platform;
 mod remotes;

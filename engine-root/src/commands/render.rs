@@ -32,6 +32,7 @@ impl Render {
             Some(revision) => self.location.read_at(revision).await?,
             None => self.location.read().await?,
         };
+        repository.lookup_note().into_iter().for_each(print_note);
         let mut manifests = match repository.for_cluster(self.cluster_name.as_deref()) {
             Ok(rendition) => rendition.with_claims(),
             Err(problems) => {

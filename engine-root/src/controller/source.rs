@@ -29,6 +29,7 @@ use super::{
 };
 use crate::{
     desired::{Declared, Draft},
+    generated::{Rendering, Source},
     remotes::Anywhere,
     rootsync::GitStatus,
 };
@@ -81,6 +82,8 @@ struct Reader {
     drafts: Drafts,
     /// The last commit that was read, unless reading it again might go better.
     last: Option<Fetched>,
+    /// The last good commit's objects, if charts generated values in them. A sync may be applying those.
+    with_generated: Option<Arc<Declared>>,
 }
 
 pub async fn run(session: Arc<Session>, publish: watch::Sender<Option<Fetched>>) {
@@ -93,6 +96,7 @@ pub async fn run(session: Arc<Session>, publish: watch::Sender<Option<Fetched>>)
         period: FIRST_PERIOD,
         drafts: Drafts::new(),
         last: None,
+        with_generated: None,
     };
     let mut failures = 0;
     loop {
@@ -147,7 +151,8 @@ impl Reader {
         };
         let commit: Arc<str> = snapshot.commit().id.as_str().into();
         if let Some(last) = self.last.as_ref().filter(|last| (&last.commit, &last.place) == (&commit, &place))
-            && (last.outcome.is_ok() || last.answers == answers)
+            // A sync that is asked for finds out again which generated values exist.
+            && (last.answers == answers || (last.outcome.is_ok() && self.with_generated.is_none()))
         {
             return Fetched { answers, ..last.clone() };
         }
@@ -158,6 +163,10 @@ impl Reader {
             Ok(_) => true,
         };
         let fetched = Fetched { answers, place, commit, kustomized, outcome: outcome.map(Arc::new) };
+        if let Ok(declared) = &fetched.outcome {
+            let has_generated = declared.targets.iter().any(|target| !target.generated().is_empty());
+            self.with_generated = has_generated.then(|| declared.clone());
+        }
         self.last = is_final.then(|| fetched.clone());
         fetched
     }
@@ -207,15 +216,28 @@ impl Reader {
         })
         .await;
         let kustomized = plain.is_none();
-        let draft = match plain {
-            Some(draft) => draft,
-            None => match controller.renderer.root(tree, dir, &Caller::new(&name, remotes)).await {
-                Ok(manifests) => Draft::new(&name, Ok(manifests)),
+        let source = Source {
+            renderer: controller.renderer.clone(),
+            tree,
+            path: dir.into(),
+            caller: Caller::new(&name, remotes),
+        };
+        let (draft, charts) = match plain {
+            Some(draft) => (draft, None),
+            None => match source.renderer.root_source(source.tree.clone(), dir, &source.caller).await {
+                Ok(rendered) => (Draft::new(&name, Ok(rendered.manifests)), rendered.charts),
                 Err(problems) => return (kustomized, Err(Fault::Rendering(problems))),
             },
         };
-        let declared = blocking(move || draft.expand(&name, controller.options.cluster_name.as_deref())).await;
-        (kustomized, declared.map_err(Fault::Source))
+        let cluster_name = controller.options.cluster_name.clone();
+        let mut declared = match blocking(move || draft.expand(&name, cluster_name.as_deref())).await {
+            Ok(declared) => declared,
+            Err(problems) => return (kustomized, Err(Fault::Source(problems))),
+        };
+        let cluster_name = controller.options.cluster_name.as_deref();
+        let rendering = Rendering { source: &source, estate: &self.session.estate, cluster_name };
+        let kept = rendering.keep_generated(&mut declared, charts, self.with_generated.as_deref()).await;
+        (kustomized, kept.map(|()| declared).map_err(Fault::Rendering))
     }
 }
 

@@ -28,7 +28,7 @@ use self::order::Tier;
 use crate::platform::{self, Reach};
 
 /// Where a namespaced object goes if it names no namespace.
-const DEFAULT_NAMESPACE: &str = "default";
+pub const DEFAULT_NAMESPACE: &str = "default";
 const MAX_BYTES: usize = 128 << 20;
 
 /// Some manifests, each checked by itself.
@@ -45,7 +45,8 @@ pub struct Draft {
 /// A commit's objects for one cluster, with their namespaces as written.
 pub struct Declared {
     owner: Owner,
-    targets: Vec<Arc<Target>>,
+    /// The managed objects.
+    pub targets: Vec<Arc<Target>>,
     unmanaged: Vec<Arc<Target>>,
     reach: Reach,
     /// The kinds that the repository defines, each with its CRD.
@@ -166,7 +167,8 @@ impl Declared {
         let mut settle = |target: &Arc<Target>| match scopes.get(&target.id.kind_key()) {
             Some(scope) if scope.namespaced == target.id.namespace.is_empty() => {
                 let manifest = Manifest { object: target.object(), origin: target.origin.clone() };
-                Target::new(manifest, scope.namespaced, DEFAULT_NAMESPACE, &self.owner).map(Arc::new)
+                let settled = Target::new(manifest, scope.namespaced, DEFAULT_NAMESPACE, &self.owner);
+                settled.map(|settled| Arc::new(settled.derived_from(target)))
             }
             Some(_) => Ok(target.clone()),
             None => {

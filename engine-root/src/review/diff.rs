@@ -85,7 +85,7 @@ impl Diff {
             scope,
             findings,
             changes,
-            ..Report::default()
+            notes: head.lookup_note().into_iter().collect(),
         })?)
     }
 

@@ -55,7 +55,7 @@ impl Site {
         let config_maps = Kind::namespaced("v1", "ConfigMap", "configmaps");
         let identity = cluster.get(&config_maps, &self.footing.namespace, IDENTITY);
         let cluster_name = cluster_name.or(identity.await?.map(|identity| identity.text("/data/name").into()));
-        let settled = match head.declared(cluster_name.as_deref().filter(|name| !name.is_empty())) {
+        let settled = match head.declared_in(estate, cluster_name.as_deref().filter(|name| !name.is_empty())).await {
             Ok(declared) => declared.settle(&controller::discover(cluster, &declared).await.0),
             Err(problems) => Err(problems),
         };

@@ -14,12 +14,14 @@ use tandem_review::{Finding, Findings, Pinpointer, Place, rbac};
 use tandem_source::{
     Tree,
     git::{self, Mirrors, Remote, Snapshot},
-    render::{self, Caller, Folder, Layout, Renderer},
+    render::{self, Caller, Charts, Folder, Layout, Renderer},
 };
+use tandem_sync::Estate;
 
 use crate::{
     controller::ENGINE,
     desired::{Declared, Desired, Draft},
+    generated::{Rendering, Source},
     platform,
     remotes::Anywhere,
     rootsync,
@@ -47,8 +49,8 @@ pub struct Repository {
     pub manifests: Result<Vec<Manifest>, Vec<Problem>>,
     /// Those of `--crds`.
     pub crds: Vec<Manifest>,
-    tree: Arc<dyn Tree>,
-    path: String,
+    source: Source,
+    charts: Option<Charts>,
 }
 
 /// What one cluster gets.
@@ -89,12 +91,15 @@ impl Location {
         for path in &self.crds {
             crds.extend(read_crds(&renderer, path, &caller).await?);
         }
-        let manifests = renderer.root(tree.clone(), path, &caller).await;
+        let rendered = renderer.root_source(tree.clone(), path, &caller).await;
+        let charts = rendered.as_ref().ok().and_then(|rendered| rendered.charts);
+        let manifests = rendered.map(|rendered| rendered.manifests);
         if let Some(obstacle) = manifests.as_ref().err().into_iter().flatten().find(|it| tandem_review::is_obstacle(it))
         {
             return Err(obstacle.clone().into());
         }
-        Ok(Repository { sync: sync.into(), manifests, crds, tree, path: path.into() })
+        let source = Source { renderer, tree, path: path.into(), caller };
+        Ok(Repository { sync: sync.into(), manifests, crds, source, charts })
     }
 }
 
@@ -121,6 +126,21 @@ impl Repository {
         Draft::new(&self.sync, self.manifests.clone()).expand(&self.sync, cluster)
     }
 
+    /// As [`Repository::declared`], with the generated values that a live cluster has.
+    pub async fn declared_in(&self, estate: &Estate, cluster_name: Option<&str>) -> Result<Declared, Vec<Problem>> {
+        let mut declared = self.declared(cluster_name)?;
+        Rendering { source: &self.source, estate, cluster_name }
+            .keep_generated(&mut declared, self.charts, None)
+            .await?;
+        Ok(declared)
+    }
+
+    /// Says that nothing was looked up, if a chart uses `lookup`.
+    pub fn lookup_note(&self) -> Option<String> {
+        let note = "a chart uses lookup, and nothing was looked up; in a RootSync it finds nothing either";
+        self.charts.is_some_and(|charts| charts.use_lookup).then(|| note.into())
+    }
+
     pub fn for_cluster(&self, cluster: Option<&str>) -> Result<Rendition, Vec<Problem>> {
         let declared = self.declared(cluster)?;
         let written = platform::expand(self.manifests.clone()?, cluster)?.manifests;
@@ -141,20 +161,21 @@ impl Repository {
     }
 
     pub fn is_one_file(&self) -> bool {
-        matches!(self.tree.entries(&self.path), Ok(None))
+        matches!(self.source.tree.entries(&self.source.path), Ok(None))
     }
 
     /// A kustomization names its files, whatever they are called.
     pub fn overlooked(&self) -> Vec<Problem> {
-        match render::root_layout(self.tree.clone(), &self.path) {
-            Ok(Layout::Plain(_)) => tandem_review::overlooked(&*self.tree, &self.path, true),
+        match render::root_layout(self.source.tree.clone(), &self.source.path) {
+            Ok(Layout::Plain(_)) => tandem_review::overlooked(&*self.source.tree, &self.source.path, true),
             _ => Vec::new(),
         }
     }
 
     /// The findings, each at the line of its field.
     pub fn pinpoint(&self, findings: Vec<Finding>) -> Findings {
-        let (mut pinpointer, mut refined) = (Pinpointer::new(|file| self.tree.read(file).ok()), Findings::default());
+        let (mut pinpointer, mut refined) =
+            (Pinpointer::new(|file| self.source.tree.read(file).ok()), Findings::default());
         refined.extend(findings.into_iter().map(|mut finding| {
             pinpointer.refine(&mut finding.problem);
             finding

@@ -53,6 +53,7 @@ impl Vet {
         let mut report = Report { title: "engine-root vet", ..Report::default() };
         let mut findings: Vec<_> = manifests.iter().filter(|it| is_root_sync(it)).flat_map(root_sync).collect();
         findings.extend(repository.overlooked().into_iter().map(|it| Finding::warning(it, &Place::default())));
+        report.notes.extend(repository.lookup_note());
         let own: Vec<Value> = TENANT_SCHEMAS.into_iter().map(serde_json::from_str).collect::<Result<_, _>>()?;
         for (cluster, place) in repository::places(&clusters) {
             let mut schemas = Schemas::default();

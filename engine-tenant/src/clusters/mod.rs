@@ -101,6 +101,11 @@ impl Clusters {
         Self { fence: Some(fence.clone()), ..self.clone() }
     }
 
+    /// The engine's own cluster.
+    pub fn hub(&self) -> &Cluster {
+        &self.shared.hub
+    }
+
     /// Waits until the Secrets have been read, or that has failed.
     pub async fn ready(&self) {
         self.subscribe().wait_for(|()| !self.shared.listed.lock().0.is_empty()).await.ok();

@@ -7,6 +7,7 @@ use std::{
 };
 
 use futures::future::join_all;
+use http::{HeaderValue, Request, StatusCode, header};
 use parking_lot::Mutex;
 use tandem_source::render::Capabilities as Served;
 use tandem_sync::{Cluster, Error};
@@ -17,6 +18,9 @@ const KEPT: Duration = Duration::from_secs(60);
 /// A failure is shared by the Applications that were waiting for the same answer.
 const FAILURE_KEPT: Duration = Duration::from_secs(2);
 const PATIENCE: Duration = Duration::from_secs(5);
+/// One document of every group's kinds, which has an entity tag.
+const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,\
+                          application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList";
 
 /// What is known of one cluster.
 #[derive(Default)]
@@ -31,6 +35,8 @@ pub struct Offer {
 struct Known {
     offer: Arc<Offer>,
     last: Option<(Instant, Result<(), Error>)>,
+    /// The entity tag of the discovery document that the offer matches, and when that was last confirmed.
+    tag: Option<(HeaderValue, Instant)>,
 }
 
 /// By server.
@@ -40,18 +46,63 @@ pub struct Capabilities(Mutex<HashMap<String, Arc<tokio::sync::Mutex<Known>>>>);
 impl Capabilities {
     /// What a cluster serves, or served within the last minute.
     pub async fn of(&self, server: &str, cluster: &Cluster) -> Result<Arc<Offer>, Error> {
-        let slot = self.0.lock().entry(server.into()).or_default().clone();
+        self.slot(server).lock().await.recent(cluster).await
+    }
+
+    /// What a cluster has served at some time `since`. While nothing changes that costs one conditional request, which
+    /// the Applications of one poll share.
+    pub async fn since(&self, since: Instant, server: &str, cluster: &Cluster) -> Result<Arc<Offer>, Error> {
+        let slot = self.slot(server);
         let mut known = slot.lock().await;
-        let fresh =
-            known.last.clone().filter(|(at, result)| at.elapsed() < if result.is_ok() { KEPT } else { FAILURE_KEPT });
-        let result = match fresh {
-            Some((_, result)) => result,
-            None => {
-                let result = read(cluster, &known.offer.served).await.map(|offer| known.offer = Arc::new(offer));
-                known.last.insert((Instant::now(), result)).1.clone()
+        if known.tag.as_ref().is_some_and(|(_, confirmed)| *confirmed >= since) {
+            return Ok(known.offer.clone());
+        }
+        let now = Instant::now();
+        let old = known.tag.take().map(|(tag, _)| tag);
+        let Some(tag) = discovery_tag(cluster, old.as_ref()).await else { return known.recent(cluster).await };
+        if old.as_ref() != Some(&tag) {
+            known.read_again(cluster).await?;
+        }
+        known.tag = Some((tag, now));
+        Ok(known.offer.clone())
+    }
+
+    fn slot(&self, server: &str) -> Arc<tokio::sync::Mutex<Known>> {
+        self.0.lock().entry(server.into()).or_default().clone()
+    }
+}
+
+impl Known {
+    async fn recent(&mut self, cluster: &Cluster) -> Result<Arc<Offer>, Error> {
+        match &self.last {
+            Some((at, Ok(()))) if at.elapsed() < KEPT => {}
+            Some((at, Err(error))) if at.elapsed() < FAILURE_KEPT => return Err(error.clone()),
+            _ => self.read_again(cluster).await?,
+        }
+        Ok(self.offer.clone())
+    }
+
+    async fn read_again(&mut self, cluster: &Cluster) -> Result<(), Error> {
+        let result = read(cluster, &self.offer.served).await.map(|offer| {
+            if offer.served != self.offer.served {
+                self.tag = None;
             }
-        };
-        result.map(|()| known.offer.clone())
+            self.offer = Arc::new(offer);
+        });
+        self.last = Some((Instant::now(), result.clone()));
+        result
+    }
+}
+
+/// `None` if the server gives none, as one with no aggregated discovery does.
+async fn discovery_tag(cluster: &Cluster, old: Option<&HeaderValue>) -> Option<HeaderValue> {
+    let mut request = Request::get("/apis").header(header::ACCEPT, AGGREGATED).body(Vec::new().into()).ok()?;
+    request.headers_mut().extend(old.map(|old| (header::IF_NONE_MATCH, old.clone())));
+    let answer = timeout(PATIENCE, cluster.client().send(request)).await.ok()?.ok()?;
+    match answer.status() {
+        StatusCode::NOT_MODIFIED => old.cloned(),
+        StatusCode::OK => answer.headers().get(header::ETAG).cloned(),
+        _ => None,
     }
 }
 

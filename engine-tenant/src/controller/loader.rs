@@ -36,6 +36,8 @@ pub struct Loader {
     /// A reading that has been asked for and not begun. It needs a fetch since this time.
     asked: Option<Instant>,
     uncached: bool,
+    /// The next reading finds out again which generated values exist.
+    rereads_generated: bool,
     since: Instant,
     reading: Option<Reading>,
     read_at: Option<Instant>,
@@ -67,6 +69,7 @@ impl Loader {
             good: None,
             asked: None,
             uncached: false,
+            rereads_generated: false,
             since,
             reading: None,
             read_at: None,
@@ -88,6 +91,22 @@ impl Loader {
     /// Makes the next reading render even if the revisions are the same.
     pub fn render_afresh(&mut self) {
         self.uncached = true;
+    }
+
+    /// Makes the next reading find out again which generated values exist. Someone may have restored a Secret since the
+    /// last one, which a sync must not overwrite.
+    pub fn reread_generated(&mut self) {
+        self.rereads_generated = true;
+    }
+
+    /// Notes that a sync of `synced` has ended. If that is another result, its generated values are now the live ones,
+    /// so this one's may not be applied.
+    pub fn note_sync(&mut self, synced: &Arc<Desired>) {
+        let Some(good) = self.good.as_ref().filter(|good| !Arc::ptr_eq(good, synced)) else { return };
+        if good.has_generated_values() || synced.has_generated_values() {
+            self.start_over(None);
+            self.wake.notify_one();
+        }
     }
 
     /// Takes in a finished reading and starts the next, if one is due. Gives the time at which to call again.
@@ -145,12 +164,15 @@ impl Loader {
 
     fn begin(&mut self, scope: &Scope, from: &Sources, pins: &[String], since: Instant) {
         let uncached = std::mem::take(&mut self.uncached);
-        let previous = self.current().filter(|_| !uncached).cloned();
+        let rereads = std::mem::take(&mut self.rereads_generated);
+        let is_outdated = |desired: &Desired| uncached || (rereads && desired.has_generated_values());
+        let previous = self.current().filter(|desired| !is_outdated(desired)).cloned();
         let (owner, scope, from, pins) = (self.owner.clone(), scope.clone(), from.clone(), pins.to_vec());
         let order = Order { owner, scope, from, pins, since, previous, uncached };
+        let last_good = self.good.clone();
         let (shared, wake, (send, answer)) = (self.shared.clone(), self.wake.clone(), oneshot::channel());
         let task = tokio::spawn(async move {
-            send.send(desired::load(&shared.delivery.reader, &shared.capabilities, order).await).ok();
+            send.send(desired::load_after(&shared.delivery.reader, &shared.capabilities, order, last_good).await).ok();
             wake.notify_one();
         });
         (self.since, self.retry_at) = (since, None);

@@ -86,6 +86,7 @@ impl Worker {
     fn refresh_sources(&mut self) {
         let now = Instant::now();
         self.latest.ask(Some(now));
+        self.latest.reread_generated();
         self.fresh_since = Some(now);
         self.look_again = true;
     }
@@ -172,7 +173,9 @@ impl Worker {
                 let goal = state.goal.as_ref().unwrap_or(&synced.goal);
                 self.status.synced_hooks = Some(SyncedHooks::of(goal, &synced.declaration));
             }
-            self.pinned = None;
+            if let Some(synced) = self.pinned.take().as_ref().and_then(|pinned| pinned.last_good()) {
+                self.latest.note_sync(synced);
+            }
             let is_by_hand = !state.operation.initiated_by.automated && state.phase == Phase::Succeeded;
             if is_by_hand && request.prune && !request.dry_run && !request.is_partial() {
                 // A person has accepted what is declared now.

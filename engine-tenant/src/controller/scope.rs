@@ -36,8 +36,11 @@ pub struct Scope {
     pub server: String,
     /// Its cluster, as the account that the project names.
     pub cluster: Cluster,
+    /// The engine's own cluster, as the engine's account.
+    pub hub: Cluster,
+    /// The engine's namespace there.
+    pub engine_namespace: String,
     registration: Arc<Registration>,
-    engine_namespace: String,
 }
 
 impl Scope {
@@ -48,7 +51,8 @@ impl Scope {
         let Connected { registration, cluster } =
             clusters.connect(&settings.spec.destination, project.name()).map_err(Error::Cluster)?;
         let (server, engine_namespace) = (registration.server.clone(), engine_namespace.into());
-        let mut scope = Self { settings, project, server, cluster, registration, engine_namespace };
+        let hub = clusters.hub().clone();
+        let mut scope = Self { settings, project, server, cluster, hub, engine_namespace, registration };
         let account =
             admit::application(scope.bounds(), app.namespace()).map_err(|problem| Error::Invalid(vec![problem]))?;
         source::parse(&scope.settings.spec.from, &scope.project).map_err(Error::Invalid)?;

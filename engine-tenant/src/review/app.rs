@@ -68,6 +68,8 @@ pub struct App {
     /// Its objects, if some of them are refused.
     pub refused: Option<Declaration>,
     pub findings: Vec<Finding>,
+    /// Whether a chart of its sources uses `lookup`.
+    pub uses_lookup: bool,
 }
 
 /// Points each finding at its field's line, in the first of `files` that holds its file.
@@ -155,6 +157,7 @@ impl App {
             declaration: None,
             refused: None,
             findings: Vec::new(),
+            uses_lookup: false,
         };
         match footing {
             Ok(footing) => app.footing = Some(footing),
@@ -214,6 +217,7 @@ impl App {
         };
         let rendered = rendered.await.map_err(|problems| self.report(problems, Finding::error)).ok()?;
         self.report([rendered.warnings, self.overlooked(&rendered.types)].concat(), Finding::warning);
+        self.uses_lookup = rendered.charts.is_some_and(|charts| charts.use_lookup);
         Some(rendered.manifests)
     }
 

@@ -8,7 +8,12 @@ use tandem_manifest::mask;
 use tandem_review::{Finding, Findings, Report, Reporting, Severity, count, is_obstacle, stream};
 use tandem_service::cli::{self, Format, Outcome, Output, print_note};
 
-use super::{diff, expansion::Expansion, input::Input, vet};
+use super::{
+    diff,
+    expansion::Expansion,
+    input::{Input, lookup_note},
+    vet,
+};
 
 fn scope(verb: &str, expansion: &Expansion) -> String {
     let clusters: BTreeSet<_> = expansion.apps.values().filter_map(|app| Some(&app.cluster.as_ref()?.server)).collect();
@@ -57,6 +62,7 @@ pub struct Render {
 impl Render {
     pub async fn run(self) -> anyhow::Result<Outcome> {
         let expansion = self.input.expand().await?;
+        lookup_note(&expansion).into_iter().for_each(print_note);
         let errors = expansion.all_findings().filter(|finding| finding.severity == Severity::Error);
         let errors: BTreeSet<_> = errors.map(|finding| &finding.problem).collect();
         // A set that serves several teams fails with a warning only, and the output then lacks its Applications.

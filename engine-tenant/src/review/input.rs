@@ -136,6 +136,7 @@ impl Input {
         if !unknown.is_empty() {
             notes.push(format!("what a root engine owns on {} is not known; give it with --claims", listed(unknown)));
         }
+        notes.extend(lookup_note(expansion));
         let read: Vec<_> = expansion.apps.values().flat_map(App::revisions).collect();
         for Checkout { url, .. } in checkouts.iter().map(Arc::as_ref).filter(|it| it.revision.is_none()) {
             let names: BTreeSet<_> = read.iter().filter(|(it, _)| it.is(url)).map(|(_, name)| name.clone()).collect();
@@ -145,4 +146,13 @@ impl Input {
         }
         notes
     }
+}
+
+/// Says that nothing was looked up, if a chart uses `lookup`.
+pub fn lookup_note(expansion: &Expansion) -> Option<String> {
+    let apps = expansion.apps.values().filter(|app| app.uses_lookup);
+    let names: BTreeSet<_> = apps.map(|app| app.owner.name().to_owned()).collect();
+    (!names.is_empty()).then(|| {
+        format!("nothing was looked up for the charts of {}, which use lookup; a sync may differ", listed(names))
+    })
 }

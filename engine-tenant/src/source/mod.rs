@@ -4,8 +4,8 @@
 //! sources ─parse─▶ Parsed ─resolve─▶ Resolved (exact revisions) ─render─▶ Rendered
 //! ```
 //!
-//! Resolving is cheap, and tells whether anything has changed. Nothing here needs a cluster: only the credentials may
-//! come from one.
+//! Resolving is cheap, and tells whether anything has changed. Nothing here needs a cluster: only the credentials and the
+//! answers to `lookup` may come from one.
 
 mod entitlement;
 mod repeats;
@@ -16,11 +16,11 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 pub use repositories::Repositories;
 pub use spec::{Parsed, fields, parse};
-use tandem_manifest::{Manifest, Problem, code};
+use tandem_manifest::{Digest, Manifest, Problem, code};
 use tandem_source::{
     Tree,
     git::Mirrors,
-    render::{self, Caller, Capabilities, Renderer, Request},
+    render::{self, Caller, Capabilities, Charts, Lookups, Renderer, Request},
 };
 
 use self::{
@@ -78,6 +78,8 @@ pub struct Rendered {
     pub types: Vec<String>,
     /// One for each object that was declared more than once.
     pub warnings: Vec<Problem>,
+    /// What is known of all the sources' charts, if there are any.
+    pub charts: Option<Charts>,
 }
 
 impl Resolved {
@@ -96,6 +98,18 @@ impl Resolved {
     #[must_use]
     pub fn uncached(self) -> Self {
         Self { caller: Caller { rerun: true, ..self.caller }, ..self }
+    }
+
+    /// Has charts' `lookup` read a cluster. Without this it finds nothing.
+    #[must_use]
+    pub fn looking_up(self, cluster: Arc<dyn Lookups>) -> Self {
+        Self { caller: Caller { cluster: Some(cluster), ..self.caller }, ..self }
+    }
+
+    /// Has rendering give what [`Caller::comparison`] describes.
+    #[must_use]
+    pub fn for_comparison(self) -> Self {
+        Self { caller: Caller { comparison: true, ..self.caller }, ..self }
     }
 }
 
@@ -180,6 +194,7 @@ impl Reader {
         let lent = |(source, snapshot): &(Source, Contents)| Some((source.reference.clone()?, snapshot.tree.clone()));
         let refs: BTreeMap<_, _> = resolved.sources.iter().filter_map(lent).collect();
         let (mut manifests, mut types, mut problems) = (Vec::new(), Vec::new(), Vec::new());
+        let mut charts = Vec::new();
         for (source, snapshot) in &resolved.sources {
             let path = match &source.content {
                 Content::Folder(path) => path.clone(),
@@ -207,6 +222,7 @@ impl Reader {
             match self.renderer.application(request, &resolved.caller).await {
                 Ok(rendered) => {
                     manifests.extend(rendered.manifests);
+                    charts.extend(rendered.charts);
                     types.push(format!("{:?}", rendered.source_type));
                 }
                 Err(more) => problems.extend(more.into_iter().map(|problem| source.blame(problem))),
@@ -216,7 +232,16 @@ impl Reader {
             return Err(problems);
         }
         let (manifests, warnings) = repeats::keep_last(manifests, app.namespace);
-        Ok(Rendered { manifests, types, warnings })
+        Ok(Rendered { manifests, types, warnings, charts: charts.into_iter().reduce(both) })
+    }
+}
+
+fn both(a: Charts, b: Charts) -> Charts {
+    Charts {
+        inputs: Digest::of(&(a.inputs, b.inputs)),
+        use_lookup: a.use_lookup || b.use_lookup,
+        use_api_versions: a.use_api_versions || b.use_api_versions,
+        may_generate: a.may_generate || b.may_generate,
     }
 }
 

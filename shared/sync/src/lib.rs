@@ -12,6 +12,7 @@
 pub mod completion;
 pub mod drift;
 pub mod estate;
+pub mod generated;
 pub mod health;
 pub mod watch;
 

@@ -7,4 +7,5 @@ mod directory;
 mod fixture;
 mod helm;
 mod kustomize;
+mod lookup;
 mod servers;

@@ -1,5 +1,6 @@
 //! The root engine, through its binary.
 
+mod charts;
 mod deletion;
 mod docs;
 mod drift;

@@ -8,7 +8,7 @@ use tandem_tests::{
     tenant::{Tenant, config_map, deployment},
 };
 
-use crate::{hooks::wave, writes};
+use crate::hooks::wave;
 
 fn without_self_heal() -> Value {
     json!({"syncPolicy": {"automated": {"selfHeal": false}}})
@@ -41,7 +41,7 @@ async fn map_in_use(t: &Tenant) -> Result<String> {
     Ok(t.get("Deployment", "api").await?.text("/spec/template/spec/containers/0/envFrom/0/configMapRef/name").into())
 }
 
-async fn refresh_hard(t: &Tenant) -> Result<()> {
+pub async fn refresh_hard(t: &Tenant) -> Result<()> {
     t.patch("web", json!({"metadata": {"annotations": {"argocd.argoproj.io/refresh": "hard"}}})).await?;
     t.wait("web", |app| app.annotation("argocd.argoproj.io/refresh").is_none()).await.map(drop)
 }
@@ -88,23 +88,4 @@ async fn a_sync_that_resumes_with_other_objects_prunes_nothing_that_is_in_use() 
     t.cluster.wait_gone("ConfigMap", &t.namespace, &old).await?;
     assert_eq!(t.get("ConfigMap", &map_in_use(&t).await?).await?.text("/data/key"), "2");
     t.wait_synced("web", &commit).await.map(drop)
-}
-
-#[tokio::test]
-async fn random_values_start_no_sync_without_self_heal_and_only_one_with_it() -> Result<()> {
-    let mut t = Tenant::start().await?;
-    t.repo.write("web/Chart.yaml", "{apiVersion: v2, name: web, version: 1.0.0}");
-    let commit =
-        t.repo.write("web/templates/a.yaml", config_map("a", "{{ randAlpha 20 }}").to_string()).commit("Add a chart");
-    t.app("web", without_self_heal()).await?;
-    t.wait_synced("web", &commit).await?;
-    let audit = t.cluster.audit();
-    t.engine.restart().await?;
-    t.wait_for("web", "/status/sync/status", "OutOfSync").await?;
-    assert_eq!((&t.refresh("web").await?.0["operation"], writes(&t, &audit)), (&Value::Null, vec![]));
-    t.app("web", json!({})).await?;
-    t.wait_synced("web", &commit).await?;
-    assert_eq!(t.refresh("web").await?.text("/status/sync/status"), "Synced");
-    assert_eq!(writes(&t, &audit), ["patch a"]);
-    Ok(())
 }

@@ -13,20 +13,21 @@ use tokio::sync::OnceCell;
 /// What a slot counts for besides its content, so that empty results cannot pile up.
 const SLOT_BYTES: usize = 256;
 
-type Cell<E> = Arc<OnceCell<Result<Arc<[u8]>, E>>>;
+type Cell<E, V> = Arc<OnceCell<Result<V, E>>>;
 
-pub(super) struct Cache<E> {
+/// A value is weighed by its bytes.
+pub(super) struct Cache<E, V = Arc<[u8]>> {
     capacity: usize,
-    slots: Mutex<HashMap<Digest, Slot<E>>>,
+    slots: Mutex<HashMap<Digest, Slot<E, V>>>,
 }
 
-struct Slot<E> {
-    cell: Cell<E>,
+struct Slot<E, V> {
+    cell: Cell<E, V>,
     started: Instant,
     used: Instant,
 }
 
-impl<E: Clone> Cache<E> {
+impl<E: Clone, V: AsRef<[u8]> + Clone> Cache<E, V> {
     pub fn new(capacity: usize) -> Self {
         Self { capacity, slots: Mutex::default() }
     }
@@ -36,18 +37,18 @@ impl<E: Clone> Cache<E> {
         &self,
         key: Digest,
         max_age: Duration,
-        make: impl Future<Output = Result<Vec<u8>, E>>,
-    ) -> Result<Arc<[u8]>, E> {
+        make: impl Future<Output = Result<impl Into<V>, E>>,
+    ) -> Result<V, E> {
         let cell = self.cell(key, max_age);
         if let Some(Ok(bytes)) = cell.get() {
             return Ok(bytes.clone());
         }
-        let result = cell.get_or_init(|| async { make.await.map(Arc::from) }).await.clone();
+        let result = cell.get_or_init(|| async { make.await.map(Into::into) }).await.clone();
         self.trim();
         result
     }
 
-    fn cell(&self, key: Digest, max_age: Duration) -> Cell<E> {
+    fn cell(&self, key: Digest, max_age: Duration) -> Cell<E, V> {
         let now = Instant::now();
         let fresh = || Slot { cell: Cell::default(), started: now, used: now };
         let mut slots = self.slots.lock();
@@ -61,7 +62,7 @@ impl<E: Clone> Cache<E> {
 
     /// Drops failures, abandoned work and whatever could never fit, and then the least recently used.
     fn trim(&self) {
-        let weight = |slot: &Slot<E>| Some(SLOT_BYTES + slot.cell.get()?.as_ref().ok()?.len());
+        let weight = |slot: &Slot<E, V>| Some(SLOT_BYTES + slot.cell.get()?.as_ref().ok()?.as_ref().len());
         let mut slots = self.slots.lock();
         slots.retain(|_, slot| match slot.cell.initialized() {
             true => weight(slot).is_some_and(|weight| weight <= self.capacity),

@@ -59,6 +59,11 @@ impl Gatherer {
         &*self.caller.remotes
     }
 
+    /// Whether the render is for a cluster, which charts may ask.
+    pub fn has_cluster(&self) -> bool {
+        self.caller.cluster.is_some()
+    }
+
     pub fn file(&mut self, url: &str) -> Result<Arc<[u8]>, Problem> {
         self.count()?;
         self.wait(self.shared.downloads.file(url, &self.caller))

@@ -13,12 +13,14 @@ mod folder;
 mod gather;
 mod helm;
 mod kustomize;
+mod lookup;
 mod options;
 mod paths;
 mod remote;
 mod request;
 mod run;
 mod source;
+mod templates;
 mod turns;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
@@ -30,11 +32,13 @@ pub use self::{
     directory::{Layout, Listing, SourceFile, root_layout},
     folder::Folder,
     gather::MAX_FETCHES,
+    lookup::{Found, Lookups, Query},
     options::{DirectoryOptions, FileParameter, HelmOptions, KustomizeOptions, Options, Parameter, Replicas},
     paths::{MAX_ENTRIES, Paths},
     remote::{MAX_CHART_BYTES, MAX_INDEX_BYTES},
     request::{Access, App, Caller, Capabilities, NoRemotes, Remotes, Request},
     run::{MAX_INPUT_BYTES, MAX_INPUT_FILES, MAX_OUTPUT_BYTES},
+    templates::{Charts, MAX_LOOKUPS},
     turns::Turns,
 };
 use self::{
@@ -101,6 +105,8 @@ pub struct Rendered {
     pub manifests: Vec<Manifest>,
     /// What rendered them.
     pub source_type: SourceType,
+    /// What is known of its charts, if it has any.
+    pub charts: Option<Charts>,
 }
 
 /// A chart from a repository.
@@ -133,9 +139,20 @@ impl Renderer {
 
     /// Renders a platform repository's folder, with Kustomize if it holds a kustomization, or one file.
     pub async fn root(&self, tree: Arc<dyn Tree>, path: &str, caller: &Caller) -> Result<Vec<Manifest>, Vec<Problem>> {
+        Ok(self.root_source(tree, path, caller).await?.manifests)
+    }
+
+    /// As [`Renderer::root`], with what is known of the source.
+    pub async fn root_source(
+        &self,
+        tree: Arc<dyn Tree>,
+        path: &str,
+        caller: &Caller,
+    ) -> Result<Rendered, Vec<Problem>> {
         let (listed, listed_path) = (tree.clone(), path.to_owned());
         if let Layout::Plain(listing) = blocking(move || root_layout(listed, &listed_path)).await.map_err(alone)? {
-            return blocking(move || listing.read(&*tree)).await;
+            let manifests = blocking(move || listing.read(&*tree)).await?;
+            return Ok(Rendered { manifests, source_type: SourceType::Directory, charts: None });
         }
         let path = path.to_owned();
         let job = Gatherer::run(&self.0, caller, move |gatherer| {
@@ -159,7 +176,7 @@ impl Renderer {
         let job = match tool {
             Tool::Directory(options) => {
                 let read = blocking(move || directory::application(&source.mount.paths, &source.folder, &options));
-                return Ok(Rendered { manifests: read.await?, source_type });
+                return Ok(Rendered { manifests: read.await?, source_type, charts: None });
             }
             Tool::Kustomize(options) => {
                 drop(turn);
@@ -170,7 +187,7 @@ impl Renderer {
                 Gatherer::run(&self.0, caller, move |gatherer| helm::job(gatherer, source, &options, &refs)).await
             }
         };
-        Ok(Rendered { manifests: self.0.runner.render(job.map_err(alone)?, caller).await?, source_type })
+        self.0.runner.render(job.map_err(alone)?, caller).await
     }
 
     /// Fetches the newest version of a chart that `range` allows. A repository with no scheme is an OCI registry.
@@ -189,7 +206,7 @@ impl Renderer {
         Ok(Chart { version, tree: Arc::new(blocking(move || Archive::unpack(&name, &package)).await?) })
     }
 
-    /// How many renders have run Helm or Kustomize, rather than come from the cache.
+    /// How often Helm or Kustomize has been run for a render.
     pub fn runs(&self) -> u64 {
         self.0.runner.runs()
     }

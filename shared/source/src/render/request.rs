@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 use futures::future::{self, BoxFuture};
 use tandem_manifest::{Problem, code};
 
-use super::Options;
+use super::{Lookups, Options};
 use crate::Tree;
 
 /// One source of an Application.
@@ -62,12 +62,25 @@ pub struct Caller {
     pub max_age: Duration,
     /// Run the program even if its result is cached, as a hard refresh does.
     pub rerun: bool,
+    /// What `lookup` reads. With it, the request's capabilities are all that the cluster serves, and Helm adds none.
+    pub cluster: Option<Arc<dyn Lookups>>,
+    /// Render only to compare with the first render, and so find what a chart generates. It is another run, in which
+    /// `now` is much later, random text has no punctuation, and `bcrypt` and `htpasswd` give their input. Its objects
+    /// must never be applied.
+    pub comparison: bool,
 }
 
 impl Caller {
     /// A caller that accepts downloads up to a minute old, and cached renders.
     pub fn new(scope: impl Into<String>, remotes: Arc<dyn Remotes>) -> Self {
-        Self { scope: scope.into(), remotes, max_age: Duration::from_secs(60), rerun: false }
+        Self {
+            scope: scope.into(),
+            remotes,
+            max_age: Duration::from_secs(60),
+            rerun: false,
+            cluster: None,
+            comparison: false,
+        }
     }
 }
 

@@ -92,7 +92,9 @@ impl Tracked {
 
     /// Whether both are stored alike.
     fn is_same_as(&self, other: &Self) -> bool {
-        let manifest = |it: &Self| it.target.as_ref().map(|target| (target.digest, target.origin.clone()));
+        let manifest = |it: &Self| {
+            it.target.as_ref().map(|target| (target.digest, target.origin.clone(), target.generated.clone()))
+        };
         (&self.uid, &self.revision, self.deleting, &self.held, self.verified, &self.kept, manifest(self))
             == (&other.uid, &other.revision, other.deleting, &other.held, other.verified, &other.kept, manifest(other))
             && self.run == other.run
@@ -194,12 +196,16 @@ impl Inventory {
     }
 
     /// Notes that `target` is desired. If it is what was last applied, it takes that one's place, so that its text is in
-    /// memory once and its file and line stay true.
+    /// memory once and its file, line and generated places stay true.
     pub(crate) fn desire(&self, target: &Arc<Target>) {
         let mut state = self.state.lock();
         let Some(Entry { tracked, .. }) = state.entries.get_mut(&target.id).map(Box::as_mut) else { return };
         let is_applied = tracked.verified.is_some_and(|verified| verified.desired == target.digest);
-        let has_moved = is_applied && tracked.target.as_ref().is_none_or(|old| old.origin != target.origin);
+        let has_moved = is_applied
+            && tracked
+                .target
+                .as_ref()
+                .is_none_or(|old| old.origin != target.origin || old.generated != target.generated);
         if has_moved || tracked.held.is_some() {
             let target = if is_applied { Some(target.clone()) } else { tracked.target.clone() };
             let changed = Tracked { target, held: None, ..tracked.clone() };

@@ -16,6 +16,7 @@ use crate::{
     Cluster, Error, Kind, Propagation, Target, Write,
     completion::Run,
     drift::{FieldPath, Remarks},
+    target::Generated,
 };
 
 const FORMAT: u32 = 1;
@@ -62,6 +63,8 @@ struct StoredObject<'a> {
     run: Option<Run>,
     #[serde(default, skip_serializing_if = "Remarks::is_empty")]
     remarks: Remarks,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    generated: Option<Box<Generated>>,
     origin: Option<Origin>,
     #[serde(borrow)]
     manifest: Option<&'a RawValue>,
@@ -75,7 +78,9 @@ fn manifest(tracked: &Tracked) -> Option<&RawValue> {
 pub(super) fn size(tracked: &Tracked) -> usize {
     let kept: usize = tracked.kept.iter().flatten().map(|step| step.len() + 8).sum();
     let remarks = if tracked.remarks.is_empty() { 0 } else { json!(tracked.remarks).to_string().len() };
-    500 + tracked.id.name.len() + kept + remarks + manifest(tracked).map_or(0, |json| json.get().len())
+    let places = tracked.target.iter().flat_map(|target| target.generated());
+    let generated: usize = places.map(|place| place.len() + 4).sum();
+    500 + tracked.id.name.len() + generated + kept + remarks + manifest(tracked).map_or(0, |json| json.get().len())
 }
 
 fn encode(entries: &[Tracked]) -> std::io::Result<Vec<u8>> {
@@ -90,6 +95,7 @@ fn encode(entries: &[Tracked]) -> std::io::Result<Vec<u8>> {
         kept: tracked.kept.as_slice().into(),
         run: tracked.run.clone(),
         remarks: tracked.remarks.clone(),
+        generated: tracked.target.as_ref().and_then(|target| target.generated.clone()),
         origin: tracked.target.as_ref().map(|target| target.origin.clone()),
         manifest: manifest(tracked),
     });
@@ -113,7 +119,11 @@ fn decode(packed: &[u8]) -> Result<Vec<Tracked>, String> {
     let stored: Stored = serde_json::from_slice(&text).map_err(|_| damaged())?;
     let tracked = |stored: StoredObject| {
         let object = stored.manifest.map(|json| serde_json::from_str(json.get())).transpose().map_err(|_| damaged())?;
-        let target = object.map(|object| Target::of_marked(&object, stored.origin.unwrap_or_default()).into());
+        let target = object.map(|object| {
+            let mut target = Target::of_marked(&object, stored.origin.unwrap_or_default());
+            target.generated = stored.generated;
+            target.into()
+        });
         Ok(Tracked {
             id: stored.id.into_owned(),
             api_version: stored.api_version.into(),
@@ -230,6 +240,15 @@ mod tests {
         let text = FORMAT_1.replace(r#""origin""#, remarks);
         let entries = decode(&packed(&text)).unwrap();
         assert_eq!(entries[0].remarks.kept[0].fields, ["/data/key"]);
+        assert_eq!(encode(&entries).unwrap(), packed(&text));
+    }
+
+    #[test]
+    fn the_generated_places_are_stored_in_format_1() {
+        let generated = r#""generated":{"places":["/data/key"],"inputs":"00000000000000000000000000000004"},"origin""#;
+        let text = FORMAT_1.replace(r#""origin""#, generated);
+        let entries = decode(&packed(&text)).unwrap();
+        assert_eq!(entries[0].target.as_ref().unwrap().generated(), ["/data/key"]);
         assert_eq!(encode(&entries).unwrap(), packed(&text));
     }
 

@@ -14,6 +14,7 @@ use super::{
     invalid_option,
     run::{Job, Program},
     source::Source,
+    templates::SERVED,
 };
 use crate::Tree;
 
@@ -31,6 +32,8 @@ pub(super) fn job(
     let mut steps = Vec::new();
     let chart = dependencies::add_chart(&mut gatherer, &source.mount, &source.folder, options, &mut steps)?;
     let mut arguments = vec!["template".into(), format!("--namespace={}", or(&options.namespace, &app.namespace))];
+    let served_apis = source.capabilities.served_apis(&gatherer, &options.api_versions);
+    arguments.extend(served_apis.map(|_| format!("--api-versions={SERVED}")));
     arguments.extend(source.capabilities.flags("", &options.kube_version, &options.api_versions));
     arguments.extend(Values { gatherer: &mut gatherer, source: &source, refs, options }.flags()?);
     let switches = [
@@ -41,7 +44,15 @@ pub(super) fn job(
     arguments.extend(switches.iter().filter(|(_, on)| *on).map(|(flag, _)| flag.to_string()));
     arguments.extend(["--".into(), or(&options.release_name, &app.name), chart]);
     steps.push(arguments);
-    Ok(Job { program: Program::Helm, steps, files: gatherer.files, folder: source.folder, trusted: false })
+    Ok(Job {
+        program: Program::Helm,
+        steps,
+        files: gatherer.files,
+        charts: vec![source.mount.place(&source.folder)],
+        served_apis,
+        folder: source.folder,
+        trusted: false,
+    })
 }
 
 /// A chart's folder as an argument. With no `./`, Helm could take it for a chart in a repository.
@@ -50,6 +61,11 @@ fn argument(mount: &Mount, folder: &str) -> String {
 }
 
 impl Capabilities {
+    /// How many APIs [`Capabilities::flags`] gives, if they are a cluster's and not the source's own.
+    pub(super) fn served_apis(&self, gatherer: &Gatherer, api_versions: &[String]) -> Option<usize> {
+        (gatherer.has_cluster() && api_versions.is_empty()).then_some(self.api_versions.len())
+    }
+
     /// The flags for these capabilities, or for the source's own where it names them.
     pub(super) fn flags(&self, prefix: &str, kube_version: &str, api_versions: &[String]) -> Vec<String> {
         let version = if kube_version.is_empty() { &self.kube_version } else { kube_version };

@@ -16,6 +16,7 @@ use super::{
     invalid_option,
     run::{Job, Program},
     source::Source,
+    templates::SERVED,
 };
 
 pub(super) fn job(
@@ -36,14 +37,25 @@ pub(super) fn job(
     let mut walk = Walk::new(&mut gatherer);
     walk.kustomization(&source.mount, &source.folder, &|fields| edit::apply(fields, &options, &source.variables))?;
     let mut arguments = vec!["build".into(), format!("./{}", source.mount.place(&source.folder))];
-    let program = if walk.has_charts { Program::KustomizeWithHelm } else { Program::Kustomize };
-    if walk.has_charts {
+    let charts = walk.charts;
+    let program = if charts.is_empty() { Program::Kustomize } else { Program::KustomizeWithHelm };
+    let served_apis = source.capabilities.served_apis(&gatherer, &options.api_versions);
+    if !charts.is_empty() {
         arguments.push("--enable-helm".into());
+        arguments.extend(served_apis.map(|_| format!("--helm-api-versions={SERVED}")));
         arguments.extend(source.capabilities.flags("helm-", &options.kube_version, &options.api_versions));
     }
     // Config Sync lets a kustomization name files outside its own folder; Argo CD does not.
     if trusted {
         arguments.push("--load-restrictor=LoadRestrictionsNone".into());
     }
-    Ok(Job { program, steps: vec![arguments], files: gatherer.files, folder: source.folder, trusted })
+    Ok(Job {
+        program,
+        steps: vec![arguments],
+        files: gatherer.files,
+        charts,
+        served_apis,
+        folder: source.folder,
+        trusted,
+    })
 }

@@ -51,7 +51,8 @@ pub(super) struct Walk<'a> {
     seen: HashSet<String>,
     repositories: HashMap<(String, String), Mount>,
     depth: usize,
-    pub has_charts: bool,
+    /// Each chart's folder in the run.
+    pub charts: Vec<String>,
 }
 
 /// The folder of the kustomization being read.
@@ -63,7 +64,7 @@ struct Here<'a> {
 
 impl<'a> Walk<'a> {
     pub fn new(gatherer: &'a mut Gatherer) -> Self {
-        Self { gatherer, seen: HashSet::new(), repositories: HashMap::new(), depth: 0, has_charts: false }
+        Self { gatherer, seen: HashSet::new(), repositories: HashMap::new(), depth: 0, charts: Vec::new() }
     }
 
     pub fn kustomization(&mut self, mount: &Mount, folder: &str, edit: Edit) -> Result<(), Problem> {
@@ -169,7 +170,6 @@ impl<'a> Walk<'a> {
 
     /// Puts a chart where Kustomize looks before it would pull one.
     fn chart(&mut self, here: Here, home: &str, chart: &mut Value) -> Result<(), Problem> {
-        self.has_charts = true;
         let [name, repository, version] =
             ["name", "repo", "version"].map(|field| chart[field].as_str().unwrap_or_default());
         let folder = |version: &str| match version.is_empty() || repository.is_empty() {
@@ -177,6 +177,7 @@ impl<'a> Walk<'a> {
             false => here.path(&format!("{home}/{name}-{version}/{name}")),
         };
         let path = folder(version)?;
+        self.charts.push(here.mount.place(&path));
         if let Some(local) = here.mount.paths.find("", &path)?.filter(|place| place.is_folder) {
             return self.gatherer.files.copy_folder(
                 &here.mount.place(&path),

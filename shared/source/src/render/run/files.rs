@@ -101,6 +101,10 @@ impl Files {
         Digest::of(&versions.collect::<Vec<_>>())
     }
 
+    pub fn paths(&self) -> impl Iterator<Item = &str> {
+        self.files.keys().map(String::as_str)
+    }
+
     /// Each file's path and content. Blocks.
     pub fn contents(&self) -> impl Iterator<Item = Result<(&str, Arc<[u8]>), Problem>> {
         self.files.iter().map(|(at, content)| match content {
@@ -109,11 +113,16 @@ impl Files {
         })
     }
 
-    /// Writes the files below `top`. Blocks.
-    pub fn write(&self, top: &Path) -> Result<(), Problem> {
+    /// Writes what `edit` makes of each file below `top`. Blocks.
+    pub fn write(
+        &self,
+        top: &Path,
+        edit: impl Fn(&str, Arc<[u8]>) -> Result<Arc<[u8]>, Problem>,
+    ) -> Result<(), Problem> {
         let mut written = 0;
         for file in self.contents() {
             let (at, bytes) = file?;
+            let bytes = edit(at, bytes)?;
             written += bytes.len();
             if written > MAX_INPUT_BYTES {
                 return Err(too_large());

@@ -1,15 +1,17 @@
 //! Runs Helm or Kustomize on untrusted input: in a private folder, confined, within limits, and once for equal inputs.
 //!
 //! A program never reaches the network. Whatever it needs from elsewhere has been allowed, fetched and made one of
-//! its [`Files`] beforehand, so a cached result goes only to a caller who was able to get all of its inputs.
+//! its [`Files`] beforehand, so a cached result goes only to a caller who was able to get all of its inputs. A
+//! render that has looked something up in a cluster is never cached.
 
 mod confine;
 mod files;
 mod process;
 mod redact;
+mod workspace;
 
 use std::{
-    env, fs,
+    env,
     io::ErrorKind,
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
@@ -21,26 +23,28 @@ use std::{
 };
 
 use tandem_manifest::{
-    Digest, Manifest, Origin, Problem, code,
+    Digest, Manifest, Origin, Problem, code, mask,
     read::{self, Reader},
 };
-use tempfile::TempDir;
 
-use self::{confine::Cell, process::Failure, redact::Complaint};
+use self::{confine::Cell, process::Failure, redact::Complaint, workspace::Workspace};
 pub use self::{
     files::{BadLinks, Files, MAX_INPUT_BYTES, MAX_INPUT_FILES},
     process::MAX_OUTPUT_BYTES,
 };
 use super::{
-    Caller, Settings, blocking,
+    Caller, Charts, Lookups, Query, Rendered, Settings, SourceType, blocking,
     cache::Cache,
     invalid_option,
     paths::{join, origin},
+    templates::{Answers, Question},
     turns::Turns,
 };
 
 /// Where the source's own tree lies in a run's folder.
 pub const REPOSITORY: &str = "repository";
+/// How much of a program's error is read for a message.
+const MAX_COMPLAINT_BYTES: usize = 16 << 10;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Program {
@@ -56,16 +60,54 @@ pub struct Job {
     /// The arguments of each run. The last one prints the manifests.
     pub steps: Vec<Vec<String>>,
     pub files: Files,
+    /// The folders in the run of the charts that Helm is given.
+    pub charts: Vec<String>,
+    /// How many APIs the arguments name, if they are the cluster's.
+    pub served_apis: Option<usize>,
     /// The source's folder in its tree.
     pub folder: String,
     /// Whether the input is the platform team's own.
     pub trusted: bool,
 }
 
+/// What a program printed.
+#[derive(Clone)]
+struct Output {
+    bytes: Arc<[u8]>,
+    charts: Option<Charts>,
+}
+
+impl AsRef<[u8]> for Output {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+/// Why there is no output.
+#[derive(Clone)]
+enum Stop {
+    Failed(Vec<Problem>),
+    /// The chart needs an answer from the cluster.
+    LooksUp(Query),
+}
+
+impl From<Problem> for Stop {
+    fn from(problem: Problem) -> Self {
+        Self::Failed(vec![problem])
+    }
+}
+
+/// Whether a chart sees the values of the Secrets that it looks up.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Secrets {
+    Shown,
+    Masked,
+}
+
 pub struct Runner {
     settings: Settings,
     turns: Turns,
-    cache: Cache<Vec<Problem>>,
+    cache: Cache<Stop, Output>,
     runs: AtomicU64,
 }
 
@@ -79,53 +121,177 @@ impl Runner {
         self.runs.load(Ordering::Relaxed)
     }
 
-    pub async fn render(&self, job: Job, caller: &Caller) -> Result<Vec<Manifest>, Vec<Problem>> {
-        // Charts generate passwords, so even equal inputs must not give two tenants one result.
-        let key = Digest::of(&(&caller.scope, &job.steps, job.trusted, job.files.digest()));
+    pub async fn render(&self, job: Job, caller: &Caller) -> Result<Rendered, Vec<Problem>> {
         let job = Arc::new(job);
-        let read = async |output: Arc<[u8]>| {
-            let job = job.clone();
-            blocking(move || job.manifests(&output)).await
+        let mut rendered = self.render_once(&job, caller).await;
+        if rendered.is_err() && caller.comparison {
+            // A chart may refuse the later date. A plain second run still shows what is random.
+            rendered = self.render_once(&job, &Caller { comparison: false, rerun: true, ..caller.clone() }).await;
+        }
+        rendered.map_err(|problems| problems.into_iter().map(|problem| job.placed(problem)).collect())
+    }
+
+    async fn render_once(&self, job: &Arc<Job>, caller: &Caller) -> Result<Rendered, Vec<Problem>> {
+        let cluster = caller.cluster.as_deref().filter(|_| !job.charts.is_empty());
+        let mut queries = cluster.map(Lookups::answered).unwrap_or_default();
+        if queries.is_empty() {
+            match self.render_cached(job, caller).await {
+                Ok(rendered) => return Ok(rendered),
+                Err(Stop::Failed(problems)) => return Err(problems),
+                Err(Stop::LooksUp(query)) => queries.push(query),
+            }
+        }
+        let Some(cluster) = cluster else { return Err(vec![unanswerable()]) };
+        let problems = match self.render_with(cluster, queries, Secrets::Shown, job, caller).await {
+            Ok(rendered) => return Ok(rendered),
+            Err(problems) => problems,
         };
+        if problems.iter().all(|problem| problem.code == code::RENDER_LIMIT) || !has_found_a_secret(cluster).await {
+            return Err(problems);
+        }
+        // A chart can print a value in any encoding, so the only safe error is that of a run which never saw it.
+        self.render_with(cluster, cluster.answered(), Secrets::Masked, job, caller).await?;
+        let message = "the chart fails only with the values of a Secret that it looks up, so its message is not shown; \
+                       run helm template --dry-run=server to see it";
+        Err(vec![Problem::new(code::RENDER_FAILED, message)])
+    }
+
+    async fn render_cached(&self, job: &Arc<Job>, caller: &Caller) -> Result<Rendered, Stop> {
+        let mode =
+            (job.trusted, job.served_apis, caller.cluster.is_some(), caller.comparison && !job.charts.is_empty());
+        // Charts generate passwords, so even equal inputs must not give two tenants one result.
+        let key = Digest::of(&(&caller.scope, &job.steps, mode, job.files.digest()));
         let mut fresh = None;
         let run = async {
             let _turn = self.turns.take(&caller.scope).await;
-            let output = self.run(&job).await.map_err(|problem| vec![job.placed(problem)])?;
-            fresh = Some(read(output.as_slice().into()).await?);
+            let output = self.run(&self.prepare(job, caller).await?, &mut Answers::default()).await?;
+            fresh = Some(job.clone().read(output.clone()).await.map_err(Stop::Failed)?);
             Ok(output)
         };
         let output = self.cache.get(key, if caller.rerun { Duration::ZERO } else { Duration::MAX }, run).await?;
         match fresh {
-            Some(manifests) => Ok(manifests),
-            None => read(output).await,
+            Some(rendered) => Ok(rendered),
+            None => job.clone().read(output).await.map_err(Stop::Failed),
         }
     }
 
-    async fn run(&self, job: &Arc<Job>) -> Result<Vec<u8>, Problem> {
+    /// Answers `queries`, and then each further one that a run asks.
+    async fn render_with(
+        &self,
+        cluster: &dyn Lookups,
+        mut queries: Vec<Query>,
+        secrets: Secrets,
+        job: &Arc<Job>,
+        caller: &Caller,
+    ) -> Result<Rendered, Vec<Problem>> {
+        let mut answers = Answers::default();
+        let mut prepared = None;
+        loop {
+            for query in queries.drain(..) {
+                let found = cluster.look_up(&query).await.map_err(|problem| vec![problem])?;
+                let found = found.filter_map(|mut object| {
+                    if secrets == Secrets::Masked {
+                        mask::object(&mut object);
+                    }
+                    Some(object)
+                });
+                if !answers.add_lookup(&query, &found) {
+                    return Err(vec![unanswerable()]);
+                }
+            }
+            // A slow cluster must not hold up other renders, so there is no turn while it is asked.
+            let _turn = self.turns.take(&caller.scope).await;
+            let workspace = match prepared.take() {
+                Some(workspace) => workspace,
+                None => self.prepare(job, caller).await.map_err(|problem| vec![problem])?,
+            };
+            match self.run(prepared.insert(workspace), &mut answers).await {
+                Ok(output) => return job.clone().read(output).await,
+                Err(Stop::Failed(problems)) => return Err(problems),
+                Err(Stop::LooksUp(query)) => queries.push(query),
+            }
+        }
+    }
+
+    /// Lays out the files, and takes every step but the last.
+    async fn prepare(&self, job: &Arc<Job>, caller: &Caller) -> Result<Arc<Workspace>, Problem> {
+        let (scratch, copy) = (self.settings.scratch.clone(), job.clone());
+        let (has_cluster, comparison) = (caller.cluster.is_some(), caller.comparison);
+        let workspace = Arc::new(blocking(move || Workspace::lay_out(copy, &scratch, has_cluster, comparison)).await?);
+        for arguments in &job.steps[..job.steps.len().saturating_sub(1)] {
+            if let Err(failure) = self.step(&workspace, arguments).await? {
+                return Err(self.explain(&workspace, failure).await);
+            }
+        }
+        Ok(workspace)
+    }
+
+    /// Takes the last step, again for each question that needs no cluster.
+    async fn run(&self, workspace: &Arc<Workspace>, answers: &mut Answers) -> Result<Output, Stop> {
+        let arguments = workspace.job.steps.last().map(Vec::as_slice).unwrap_or_default();
+        loop {
+            workspace.record(answers).await?;
+            self.runs.fetch_add(1, Ordering::Relaxed);
+            let failure = match self.step(workspace, arguments).await? {
+                Ok(bytes) => return Ok(Output { bytes: bytes.into(), charts: workspace.charts() }),
+                Err(failure) => failure,
+            };
+            let question = match &failure {
+                Failure::Exit(said) => Question::read(said),
+                _ => None,
+            };
+            match (question, &workspace.templates) {
+                (Some(Question::Lookup(query)), Some(_)) => return Err(Stop::LooksUp(query)),
+                (Some(Question::Tpl(text)), Some(templates)) => {
+                    if !templates.answer_tpl(&text, answers) {
+                        return Err(unanswerable().into());
+                    }
+                }
+                _ if matches!(&failure, Failure::Exit(said) if Question::is_in(said)) => {
+                    return Err(unanswerable().into());
+                }
+                _ => return Err(self.explain(workspace, failure).await.into()),
+            }
+        }
+    }
+
+    /// Fails if a program is not installed.
+    async fn step(&self, workspace: &Workspace, arguments: &[String]) -> Result<Result<Vec<u8>, Failure>, Problem> {
+        let job = &workspace.job;
         let helm = || locate(&self.settings.helm, "https://helm.sh/docs/intro/install");
         let kustomize =
             || locate(&self.settings.kustomize, "https://kubectl.docs.kubernetes.io/installation/kustomize");
         let program = if job.program == Program::Helm { helm()? } else { kustomize()? };
         let inner = (job.program == Program::KustomizeWithHelm).then(helm).transpose()?;
-        let (scratch, written) = (self.settings.scratch.clone(), job.clone());
-        let folder = blocking(move || written.lay_out(&scratch)).await?;
         let cell = Cell {
-            folder: folder.path(),
+            folder: workspace.path(),
             programs: [Some(&*program), inner.as_deref()].into_iter().flatten().collect(),
             needs_landlock: inner.is_some() && !job.trusted,
         };
-        self.runs.fetch_add(1, Ordering::Relaxed);
-        let mut result = Ok(Vec::new());
-        for mut arguments in job.steps.iter().cloned() {
-            arguments.extend(inner.iter().map(|helm| format!("--helm-command={}", helm.display())));
-            result = process::run(&program, &arguments, &cell, &self.settings).await;
-            if result.is_err() {
-                break;
-            }
-        }
-        let (job, settings) = (job.clone(), self.settings.clone());
-        blocking(move || result.map_err(|failure| job.explain(failure, folder.path(), &settings))).await
+        let mut arguments = arguments.to_vec();
+        arguments.extend(inner.iter().map(|helm| format!("--helm-command={}", helm.display())));
+        Ok(process::run(&program, &arguments, &cell, &self.settings).await)
     }
+
+    async fn explain(&self, workspace: &Arc<Workspace>, failure: Failure) -> Problem {
+        let (workspace, settings) = (workspace.clone(), self.settings.clone());
+        blocking(move || workspace.job.explain(failure, workspace.path(), &settings)).await
+    }
+}
+
+async fn has_found_a_secret(cluster: &dyn Lookups) -> bool {
+    for query in cluster.answered().iter().filter(|query| query.kind == "Secret") {
+        if cluster.look_up(query).await.is_ok_and(|found| !found.objects().is_empty()) {
+            return true;
+        }
+    }
+    false
+}
+
+/// The arguments are not shown, since they may hold anything that the chart has.
+fn unanswerable() -> Problem {
+    let message = "a lookup does not have four strings for its apiVersion, kind, namespace and name; mend the chart";
+    Problem::new(code::RENDER_FAILED, message)
 }
 
 impl Job {
@@ -137,16 +303,10 @@ impl Job {
         if problem.origin.is_some() { problem } else { problem.at(origin(&self.folder)) }
     }
 
-    /// The folder's name cannot be guessed, which keeps runs apart even with no Landlock.
-    fn lay_out(&self, scratch: &Path) -> Result<TempDir, Problem> {
-        let mut builder = tempfile::Builder::new();
-        builder.prefix("render-").rand_bytes(24).permissions(fs::Permissions::from_mode(0o700));
-        let created = fs::create_dir_all(scratch).and_then(|()| builder.tempdir_in(scratch.canonicalize()?));
-        let folder = created.map_err(|error| {
-            Problem::new(code::RENDERER_UNAVAILABLE, format!("cannot make a folder in {}: {error}", scratch.display()))
-        })?;
-        self.files.write(folder.path())?;
-        Ok(folder)
+    async fn read(self: Arc<Self>, output: Output) -> Result<Rendered, Vec<Problem>> {
+        let source_type = if self.program == Program::Helm { SourceType::Helm } else { SourceType::Kustomize };
+        let charts = output.charts;
+        Ok(Rendered { manifests: blocking(move || self.manifests(&output.bytes)).await?, source_type, charts })
     }
 
     fn explain(&self, failure: Failure, folder: &Path, settings: &Settings) -> Problem {
@@ -168,6 +328,7 @@ impl Job {
                 format!("{name} cannot be started: {error}; it must be the program itself, not a script around it"),
             ),
             Failure::Exit(said) => {
+                let said = &said[..said.floor_char_boundary(MAX_COMPLAINT_BYTES)];
                 let said = said.replace(&format!("{}/", folder.display()), "").replace(&format!("{REPOSITORY}/"), "");
                 let mut complaint = Complaint::new(&said);
                 for (_, bytes) in self.files.contents().flatten().filter(|(path, _)| !path.ends_with("Chart.yaml")) {

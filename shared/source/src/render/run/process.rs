@@ -15,7 +15,8 @@ use crate::render::Settings;
 
 /// The most that a program may print. Its output is read as one file.
 pub const MAX_OUTPUT_BYTES: usize = MAX_FILE_BYTES;
-const MAX_ERROR_BYTES: u64 = 16 << 10;
+/// A chart's question comes as an error, and may hold a whole file.
+const MAX_ERROR_BYTES: u64 = 4 << 20;
 const MEMORY_CHECK: Duration = Duration::from_millis(20);
 
 /// Why a run gave no output.

@@ -1,23 +1,27 @@
 //! From an Application's sources to the objects that they declare.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    sync::Arc,
-    time::Instant,
-};
+mod lookups;
+mod rendering;
+
+use std::{collections::BTreeSet, sync::Arc, time::Instant};
 
 use futures::future::join_all;
 use serde_json::Value;
 use tandem_manifest::{Digest, Manifest, Owner, Problem};
-use tandem_sync::{Cluster, Target};
+use tandem_source::render::Capabilities as Served;
+use tandem_sync::{Cluster, Error, Target};
 
+use self::{
+    lookups::{Answered, ClusterLookups},
+    rendering::Rendering,
+};
 use super::{capabilities::Capabilities, scope::Scope};
 use crate::{
     application::{
         spec::{Revisions, Sources},
         status::{Goal, Status},
     },
-    rules::admit::{self, Declaration},
+    rules::admit::Declaration,
     source,
 };
 
@@ -25,7 +29,6 @@ use crate::{
 const IMAGES: usize = 100;
 
 /// What some sources declare at some revisions.
-#[derive(Debug)]
 pub struct Desired {
     /// The sources.
     pub from: Sources,
@@ -43,9 +46,25 @@ pub struct Desired {
     pub unread: Vec<String>,
     /// The containers' images.
     pub images: Vec<String>,
+    /// What the cluster served, if a chart asks about that.
+    served: Option<Arc<Served>>,
+    /// What the charts looked up.
+    answered: Answered,
+}
+
+/// Leaves out the answers to `lookup`, whose digests may cover a Secret.
+impl std::fmt::Debug for Desired {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Desired").field("at", &self.at).field("declaration", &self.declaration).finish_non_exhaustive()
+    }
 }
 
 impl Desired {
+    /// Whether a chart generated any of its values, which then depend on what existed when it was rendered.
+    pub fn has_generated_values(&self) -> bool {
+        self.declaration.items.iter().any(|item| !item.target.generated().is_empty())
+    }
+
     /// Whether syncing either would do the same.
     pub fn is_same_as(&self, other: &Self) -> bool {
         let (ours, theirs) = (&self.declaration.items, &other.declaration.items);
@@ -86,49 +105,77 @@ pub struct Order {
     pub pins: Vec<String>,
     /// A fetch that is older than this does not do.
     pub since: Instant,
-    /// The last result, which stands if the revisions are the same. A restart or a hard refresh renders anew, and may
-    /// get other objects: see [`Desired::shortfall`].
+    /// The last result, which stands if the revisions and the cluster's answers are the same. A restart or a hard
+    /// refresh renders anew, and may get other objects: see [`Desired::shortfall`].
     pub previous: Option<Arc<Desired>>,
     /// Run Helm or Kustomize even if their result is cached.
     pub uncached: bool,
 }
 
-/// Fetches, renders and declares. Asks the cluster only about its kinds.
+/// Fetches, renders and declares. Asks the cluster only about its kinds, and what charts look up or have generated.
 pub async fn load(
     reader: &source::Reader,
     capabilities: &Capabilities,
     order: Order,
+) -> Result<Arc<Desired>, Vec<Problem>> {
+    load_after(reader, capabilities, order, None).await
+}
+
+/// As [`load`], with the generated values of `last_good`, which a sync may be applying, where none exist yet.
+pub async fn load_after(
+    reader: &source::Reader,
+    capabilities: &Capabilities,
+    order: Order,
+    last_good: Option<Arc<Desired>>,
 ) -> Result<Arc<Desired>, Vec<Problem>> {
     let Order { owner, scope, from, pins, since, previous, uncached } = order;
     let parsed = source::parse(&from, &scope.project)?;
     let resolved = reader.resolve(&parsed, &scope.project, &pins, since.elapsed()).await?;
     let (at, resolved_at) = (from.at(resolved.revisions()), Instant::now());
     let goal = Goal { sources: Digest::of(&(&from, &at)).to_string(), settings: scope.settings.digest.to_string() };
-    let offer = async || capabilities.of(&scope.server, &scope.cluster).await.map_err(|error| vec![error.problem()]);
+    let failed = |error: Error| vec![error.problem()];
+    let recent_offer = async || capabilities.of(&scope.server, &scope.cluster).await.map_err(failed);
+    let current_offer = async || capabilities.since(since, &scope.server, &scope.cluster).await.map_err(failed);
+    let lookups = ClusterLookups::new(&scope);
     if let Some(previous) = previous.filter(|previous| previous.goal == goal)
         && !previous.has_gained_a_kind(&scope.cluster).await
-        && (previous.unread.is_empty() || offer().await?.unread == previous.unread)
+        && (previous.unread.is_empty() || recent_offer().await?.unread == previous.unread)
+        && (previous.served.is_none() || previous.served.as_ref() == Some(&current_offer().await?.served))
+        && lookups.confirm(&previous.answered).await
     {
         return Ok(previous);
     }
-    let offer = offer().await?;
-    let app = source::App { name: owner.name(), namespace: scope.namespace(), capabilities: &offer.served };
     let resolved = if uncached { resolved.uncached() } else { resolved };
-    let rendered = Box::pin(reader.render(&resolved, &app)).await?;
+    let mut offer = recent_offer().await?;
+    let mut rendering = Rendering {
+        reader,
+        resolved: &resolved,
+        owner: &owner,
+        scope: &scope,
+        capabilities: offer.served.clone(),
+        lookups: &lookups,
+    };
+    let mut rendered = rendering.first().await?;
+    // A chart that asks about APIs may need one that is only moments old.
+    let asks_about_apis = |rendered: &source::Rendered| rendered.charts.is_some_and(|charts| charts.use_api_versions);
+    if asks_about_apis(&rendered) {
+        offer = current_offer().await?;
+        if offer.served != rendering.capabilities {
+            rendering.capabilities = offer.served.clone();
+            rendered = rendering.first().await?;
+        }
+    }
+    let served = asks_about_apis(&rendered).then(|| offer.served.clone());
     let images = images(&rendered.manifests);
-    let mut declaration = declare(rendered.manifests, &owner, &scope).await?;
+    let mut declaration = rendering.declare(rendered.manifests).await?;
+    if let Some(charts) = rendered.charts {
+        let last_good = last_good.as_ref().map(|desired| &desired.declaration);
+        Box::pin(rendering.keep_generated(&mut declaration, charts, last_good)).await?;
+    }
     declaration.repeats.extend(rendered.warnings);
     let unread = if rendered.types.iter().any(|tool| tool == "Helm") { offer.unread.clone() } else { Vec::new() };
-    Ok(Arc::new(Desired { from, at, goal, resolved_at, declaration, types: rendered.types, unread, images }))
-}
-
-async fn declare(manifests: Vec<Manifest>, owner: &Owner, scope: &Scope) -> Result<Declaration, Vec<Problem>> {
-    let key = |api_version: &str, kind: &str| (api_version.to_owned(), kind.to_owned());
-    let used: BTreeSet<_> = manifests.iter().map(|it| key(it.object.api_version(), it.object.kind())).collect();
-    let found = join_all(used.iter().map(|(api_version, kind)| scope.cluster.kind(api_version, kind))).await;
-    let kinds: HashMap<_, _> = used.into_iter().zip(found).collect();
-    let look_up = |api_version: &str, kind: &str| kinds[&key(api_version, kind)].clone();
-    admit::declare(manifests, owner, scope.namespace(), scope.settings.options, look_up)
+    let (types, answered) = (rendered.types, lookups.digests());
+    Ok(Arc::new(Desired { from, at, goal, resolved_at, declaration, types, unread, images, served, answered }))
 }
 
 fn images(manifests: &[Manifest]) -> Vec<String> {

@@ -1,0 +1,143 @@
+//! Renders an Application's sources for its cluster, and keeps the values that its charts generated before.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
+
+use futures::future::{BoxFuture, join_all};
+use tandem_manifest::{Manifest, ObjectId, Owner, Problem, code};
+use tandem_source::render::{Capabilities, Charts, Lookups};
+use tandem_sync::{
+    Target,
+    generated::{self, Compare, Keeper, Targets},
+};
+
+use super::lookups::{ClusterLookups, Without};
+use crate::{
+    controller::scope::Scope,
+    rules::{
+        admit::{self, Declaration},
+        directives::{Directives, Role},
+    },
+    source::{self, Reader, Rendered, Resolved},
+};
+
+/// All that one Application's renders have in common.
+pub struct Rendering<'a> {
+    pub reader: &'a Reader,
+    pub resolved: &'a Resolved,
+    pub owner: &'a Owner,
+    pub scope: &'a Scope,
+    pub capabilities: Arc<Capabilities>,
+    pub lookups: &'a Arc<ClusterLookups>,
+}
+
+impl Rendering<'_> {
+    /// The render whose objects are applied.
+    pub async fn first(&self) -> Result<Rendered, Vec<Problem>> {
+        self.run(self.resolved.clone(), self.lookups.clone()).await
+    }
+
+    async fn run(&self, resolved: Resolved, lookups: Arc<dyn Lookups>) -> Result<Rendered, Vec<Problem>> {
+        let app = source::App {
+            name: self.owner.name(),
+            namespace: self.scope.namespace(),
+            capabilities: &self.capabilities,
+        };
+        Box::pin(self.reader.render(&resolved.looking_up(lookups), &app)).await
+    }
+
+    async fn for_comparison(&self, resolved: Resolved, lookups: Arc<dyn Lookups>) -> Result<Targets, Vec<Problem>> {
+        let rendered = self.run(resolved.for_comparison(), lookups).await?;
+        Ok(targets(&self.declare(rendered.manifests).await?))
+    }
+
+    pub async fn declare(&self, manifests: Vec<Manifest>) -> Result<Declaration, Vec<Problem>> {
+        let scope = self.scope;
+        let key = |api_version: &str, kind: &str| (api_version.to_owned(), kind.to_owned());
+        let used: BTreeSet<_> = manifests.iter().map(|it| key(it.object.api_version(), it.object.kind())).collect();
+        let found = join_all(used.iter().map(|(api_version, kind)| scope.cluster.kind(api_version, kind))).await;
+        let kinds: HashMap<_, _> = used.into_iter().zip(found).collect();
+        let look_up = |api_version: &str, kind: &str| kinds[&key(api_version, kind)].clone();
+        admit::declare(manifests, self.owner, scope.namespace(), scope.settings.options, look_up)
+    }
+
+    /// Puts the generated values that exist already in place of new ones. `rendered` is the last good result.
+    pub async fn keep_generated(
+        &self,
+        declaration: &mut Declaration,
+        charts: Charts,
+        rendered: Option<&Declaration>,
+    ) -> Result<(), Vec<Problem>> {
+        let scope = self.scope;
+        let own = self.lookups.found(|it| declaration.declares(&it.id()) || Owner::of(it).as_ref() == Some(self.owner));
+        if !charts.may_generate && own.iter().all(|id| declaration.declares(id)) {
+            return Ok(());
+        }
+        let applied = generated::last_applied(&scope.hub, &scope.engine_namespace, self.owner, &scope.server).await;
+        let applied = applied.map_err(|error| vec![error.problem()])?;
+        let keeper = Keeper {
+            owner: self.owner,
+            cluster: &scope.cluster,
+            namespace: scope.namespace(),
+            permits: &|id| scope.bounds().permits(id).is_ok(),
+            applied: &applied,
+            rendered: &rendered.map(targets).unwrap_or_default(),
+        };
+        let is_left_out = |id: &ObjectId| own.contains(id) && !declaration.declares(id);
+        let mut left_out: Targets = applied.iter().filter(|target| is_left_out(&target.id)).cloned().collect();
+        let first = targets(declaration);
+        if left_out.is_empty() && keeper.is_applied(&first) {
+            return Ok(());
+        }
+        let without_own = self.without(own).await?;
+        if let Some(without_own) = &without_own {
+            left_out.retain(|target| without_own.iter().any(|other| other.id == target.id));
+        }
+        let kept = keeper.keep(first, charts.inputs, self, without_own).await?;
+        declaration.items.iter_mut().zip(kept).for_each(|(item, target)| item.target = target);
+        self.declare_again(left_out, declaration).await?;
+        declaration.items.sort_by(|a, b| a.target.id.cmp(&b.target.id));
+        Ok(())
+    }
+
+    /// A comparison render in which `lookup` does not find the `hidden` objects, if there are any.
+    async fn without(&self, hidden: BTreeSet<ObjectId>) -> Result<Option<Targets>, Vec<Problem>> {
+        if hidden.is_empty() {
+            return Ok(None);
+        }
+        let lookups = Arc::new(Without { cluster: self.lookups.clone(), hidden });
+        match self.for_comparison(self.resolved.clone(), lookups).await {
+            // A chart may require an object that an earlier version of it made.
+            Err(problems) if problems.iter().all(|problem| problem.code == code::RENDER_FAILED) => Ok(None),
+            rendered => rendered.map(Some),
+        }
+    }
+
+    /// A chart that renders an object only while `lookup` does not find it still wants that object. To prune it would
+    /// lose its password, and bring another at the next render.
+    async fn declare_again(&self, left_out: Targets, declaration: &mut Declaration) -> Result<(), Vec<Problem>> {
+        let options = self.scope.settings.options;
+        let is_resource = |target: &Target| Directives::of(target, options).is_ok_and(|it| it.role == Role::Resource);
+        for target in left_out.into_iter().filter(|target| is_resource(target)) {
+            let manifest = Manifest { object: target.object(), origin: target.origin.clone() };
+            for mut item in self.declare(vec![manifest]).await?.items {
+                item.target = target.clone();
+                declaration.items.push(item);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Compare for Rendering<'_> {
+    fn render(&self, uncached: bool) -> BoxFuture<'_, Result<Targets, Vec<Problem>>> {
+        let resolved = if uncached { self.resolved.clone().uncached() } else { self.resolved.clone() };
+        Box::pin(self.for_comparison(resolved, self.lookups.clone()))
+    }
+}
+
+fn targets(declaration: &Declaration) -> Targets {
+    declaration.items.iter().map(|item| item.target.clone()).collect()
+}

@@ -1,0 +1,216 @@
+//! Keeps the values that charts generate.
+//!
+//! A value that differs between two renders of the same inputs is generated. In a Secret, and in a CA bundle, it is
+//! written once and then kept. A checksum changes when the data that it stands for does, and anything else when the
+//! inputs do. The values are settled before anything is planned, so the applier sees ordinary targets.
+
+mod keep;
+mod place;
+#[cfg(test)]
+mod tests;
+mod text;
+
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    sync::Arc,
+};
+
+use futures::{StreamExt, TryStreamExt, future::BoxFuture, stream};
+use tandem_manifest::{Digest, Object, ObjectId, Owner, Problem};
+
+use self::{keep::Versions, place::Place, text::Pattern};
+use crate::{
+    Cluster, Error, Target,
+    inventory::{Home, Inventory},
+};
+
+const CONCURRENT_READS: usize = 8;
+
+/// One render's objects.
+pub type Targets = Vec<Arc<Target>>;
+
+/// Renders an owner's sources again.
+pub trait Compare: Sync {
+    /// A render that is only for comparison. It must be another run than the first, and with `uncached` than any.
+    fn render(&self, uncached: bool) -> BoxFuture<'_, Result<Targets, Vec<Problem>>>;
+}
+
+/// Where an owner's generated values may be found.
+pub struct Keeper<'a> {
+    /// The RootSync or Application.
+    pub owner: &'a Owner,
+    /// Its objects' cluster, as its own account.
+    pub cluster: &'a Cluster,
+    /// The namespace of objects that name none.
+    pub namespace: &'a str,
+    /// Whether an object may be read. One that may not will not be applied either.
+    pub permits: &'a (dyn Fn(&ObjectId) -> bool + Sync),
+    /// What the inventory has.
+    pub applied: &'a [Arc<Target>],
+    /// The last render, which a sync may be applying at this moment.
+    pub rendered: &'a [Arc<Target>],
+}
+
+/// The manifests in an owner's stored inventory. `home` and `namespace` say where that is.
+pub async fn last_applied(home: &Cluster, namespace: &str, owner: &Owner, destination: &str) -> Result<Targets, Error> {
+    let home = Home {
+        cluster: home.clone(),
+        namespace: namespace.into(),
+        owner: owner.clone(),
+        destination: destination.into(),
+    };
+    Ok(Inventory::load(home).await?.select(|tracked| tracked.target.clone()))
+}
+
+impl Keeper<'_> {
+    /// Whether a render is all applied as it stands, with nothing known to be generated. Then it needs no comparison.
+    pub fn is_applied(&self, targets: &[Arc<Target>]) -> bool {
+        let plain = self.applied.iter().filter(|target| target.generated.is_none());
+        let digests: BTreeSet<_> = plain.map(|target| target.digest).collect();
+        targets.iter().all(|target| digests.contains(&target.digest))
+    }
+
+    /// The targets in their order, with the generated values that exist already in place of new ones.
+    ///
+    /// `inputs` covers the charts' files and values. If the charts looked up any of the owner's own objects,
+    /// `without_own` is a comparison render in which they found none.
+    pub async fn keep(
+        &self,
+        mut targets: Targets,
+        inputs: Digest,
+        compare: &dyn Compare,
+        without_own: Option<Targets>,
+    ) -> Result<Targets, Vec<Problem>> {
+        let seconds = counterparts(&targets, compare.render(false).await?);
+        let has_salt = |(first, second): (&Arc<Target>, &Option<Arc<Target>>)| {
+            let second = second.as_ref().filter(|second| !first.is_same_as(second));
+            second.is_some_and(|second| Place::all(&first.object(), &second.object()).iter().any(Place::is_salted))
+        };
+        let thirds = match without_own {
+            Some(targets) => targets,
+            None if targets.iter().zip(&seconds).any(has_salt) => compare.render(true).await?,
+            None => Vec::new(),
+        };
+        let thirds = counterparts(&targets, thirds);
+        let declared: BTreeSet<_> = targets.iter().map(|target| target.id.clone()).collect();
+        let differs =
+            |index: usize| seconds[index].iter().chain(&thirds[index]).any(|it| !targets[index].is_same_as(it));
+        // A checksum covers a whole template, and so also the Secrets in it whose values all come from Git.
+        let secrets = (0..targets.len()).filter(|index| targets[*index].id.is_secret());
+        let templates: BTreeSet<_> =
+            secrets.filter(|index| differs(*index)).map(|index| &targets[index].origin).collect();
+        let (mut indices, mut reads) = (Vec::new(), Vec::new());
+        for (index, first) in targets.iter().enumerate() {
+            if differs(index) || (first.id.is_secret() && templates.contains(&first.origin)) {
+                indices.push(index);
+                reads.push(self.versions(
+                    first.clone(),
+                    seconds[index].clone(),
+                    thirds[index].clone(),
+                    inputs,
+                    &declared,
+                ));
+            }
+        }
+        let objects: Vec<_> =
+            stream::iter(reads).buffered(CONCURRENT_READS).try_collect().await.map_err(|problem| vec![problem])?;
+        let kept = tokio::task::spawn_blocking(move || keep::keep(&objects, inputs)).await;
+        let kept = kept.map_err(|_| vec![Error::Unreachable("the engine is stopping".into()).problem()])?;
+        for (index, (mut object, record)) in indices.into_iter().zip(kept) {
+            if !record.places.is_empty() {
+                // The marks hold the name, which may be generated.
+                self.owner.mark(&mut object, self.namespace);
+                let mut target = Target::of_marked(&object, targets[index].origin.clone());
+                target.generated = Some(record.into());
+                targets[index] = target.into();
+            }
+        }
+        Ok(targets)
+    }
+
+    async fn versions(
+        &self,
+        first: Arc<Target>,
+        second: Option<Arc<Target>>,
+        third: Option<Arc<Target>>,
+        inputs: Digest,
+        declared: &BTreeSet<ObjectId>,
+    ) -> Result<Versions, Problem> {
+        let second = second.unwrap_or_else(|| first.clone());
+        let failed = |error: Error| {
+            let mut problem = first.problem(&error);
+            problem.message = format!("cannot read the generated values that it may have: {}", problem.message);
+            problem
+        };
+        let kind = match self.cluster.kind(&first.api_version, &first.id.kind).await {
+            Ok(kind) => Some(kind),
+            Err(Error::UnknownKind { .. }) => None,
+            Err(error) => return Err(failed(error)),
+        };
+        let namespace = match &kind {
+            Some(kind) if !kind.namespaced => "",
+            Some(_) if first.id.namespace.is_empty() => self.namespace,
+            _ => &first.id.namespace,
+        };
+        let name = Pattern::of(&first.id.name, &second.id.name, &[]);
+        let has_generated_name = first.id.name != second.id.name;
+        let is_it = |id: &ObjectId| {
+            let is_named = has_generated_name
+                && id.name.len() == first.id.name.len()
+                && name.fits(&id.name)
+                && !declared.contains(id);
+            id.kind_key() == first.id.kind_key()
+                && (id.namespace == namespace || id.namespace == first.id.namespace)
+                && (is_named || (id.name == first.id.name && !id.name.is_empty()))
+        };
+        // Objects that were never pruned may have earlier generated names too.
+        let find = |targets: &[Arc<Target>]| {
+            let found = targets.iter().filter(|target| is_it(&target.id));
+            let is_current = |target: &Target| target.generated.as_ref().is_some_and(|it| it.inputs == inputs);
+            found.max_by_key(|target| (is_current(target), target.origin == first.origin)).cloned()
+        };
+        let earlier: Vec<_> = [self.applied, self.rendered].into_iter().filter_map(find).collect();
+        let id = ObjectId { namespace: namespace.into(), ..earlier.first().unwrap_or(&first).id.clone() };
+        let live = match kind.filter(|_| !id.name.is_empty() && (self.permits)(&id)) {
+            None => None,
+            Some(kind) if has_generated_name && earlier.is_empty() => {
+                let listed = self.cluster.list(&kind, namespace, "").await.map_err(failed)?;
+                let is_ours = |live: &Object| is_it(&live.id()) && Owner::of(live).as_ref() == Some(self.owner);
+                listed
+                    .into_iter()
+                    .filter(is_ours)
+                    .max_by_key(|live| live.text("/metadata/creationTimestamp").to_owned())
+            }
+            Some(kind) => self.cluster.get(&kind, namespace, &id.name).await.map_err(failed)?,
+        };
+        Ok(Versions {
+            first: first.object(),
+            second: second.object(),
+            third: third.map(|third| third.object()),
+            live,
+            earlier: earlier.iter().map(|target| (target.object(), target.generated.as_deref().cloned())).collect(),
+        })
+    }
+}
+
+/// For each target, the same object in another render. One with a generated name is paired by the likest name.
+fn counterparts(targets: &[Arc<Target>], others: Targets) -> Vec<Option<Arc<Target>>> {
+    let mut by_id = BTreeMap::<_, VecDeque<_>>::new();
+    for other in others {
+        by_id.entry(other.id.clone()).or_default().push_back(other);
+    }
+    let mut found: Vec<_> = targets.iter().map(|target| by_id.get_mut(&target.id)?.pop_front()).collect();
+    let mut unpaired: Vec<_> = by_id.into_values().flatten().collect();
+    for (target, slot) in targets.iter().zip(&mut found).filter(|(_, slot)| slot.is_none()) {
+        let is_alike = |other: &Target| {
+            (other.id.kind_key(), &other.id.namespace, &other.origin, other.id.name.len())
+                == (target.id.kind_key(), &target.id.namespace, &target.origin, target.id.name.len())
+        };
+        let likeness =
+            |other: &Target| other.id.name.bytes().zip(target.id.name.bytes()).filter(|(a, b)| a == b).count();
+        let alike = unpaired.iter().enumerate().filter(|(_, other)| is_alike(other));
+        *slot =
+            alike.max_by_key(|(_, other)| likeness(other)).map(|(index, _)| index).map(|index| unpaired.remove(index));
+    }
+    found
+}

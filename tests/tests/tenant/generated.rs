@@ -1,0 +1,265 @@
+//! Passwords, certificates and other values that charts generate.
+
+use std::{env, fs, path::Path};
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+use tandem_manifest::Object;
+use tandem_tests::{
+    git::Repo,
+    sandbox::{Behaviour, Program},
+    tenant::{Tenant, annotated, config_map, deployment, job},
+};
+
+use crate::{rendering::refresh_hard, writes};
+
+const SECRETS: &str = r#"
+{{- $password := .Values.password | default (randAlphaNum 20) }}
+{{- $ca := genCAWithKey "ca" 30 (genPrivateKey "ecdsa") }}
+apiVersion: v1
+kind: Secret
+metadata: {name: db}
+stringData:
+  password: {{ $password }}
+  url: pg://app:{{ $password }}@{{ .Values.host }}/app
+---
+apiVersion: v1
+kind: Secret
+metadata: {name: tls, annotations: {helm.sh/hook: pre-install}}
+data: {ca.crt: {{ b64enc $ca.Cert }}, ca.key: {{ b64enc $ca.Key }} }
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: ca}
+data: {ca.crt: {{ quote $ca.Cert }} }
+"#;
+const OTHERS: &str = r#"
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: stamp-{{ randAlpha 8 | lower }}, labels: {stamp: "yes"}}
+data: {day: {{ now | date "2006-01-02" | quote }}, time: {{ now | quote }}, other: {{ quote .Values.other }} }
+"#;
+
+/// A Deployment with a checksum of the template `secrets.yaml`.
+fn reader() -> String {
+    let mut api = deployment("api", "1");
+    api["spec"]["template"]["spec"]["containers"][0]["envFrom"] = json!([{"secretRef": {"name": "db"}}]);
+    api["spec"]["template"]["metadata"]["annotations"] = json!({"checksum/secret": "CHECKSUM"});
+    api.to_string().replace("CHECKSUM", "{{ include (print .Template.BasePath `/secrets.yaml`) . | sha256sum }}")
+}
+
+fn chart<'a>(repo: &'a Repo, name: &str, templates: &[(&str, &str)]) -> &'a Repo {
+    repo.write(&format!("{name}/Chart.yaml"), format!("{{apiVersion: v2, name: {name}, version: 1.0.0}}"));
+    templates.iter().fold(repo, |repo, (file, text)| repo.write(&format!("{name}/templates/{file}"), text))
+}
+
+async fn set_values(t: &Tenant, name: &str, values: Value) -> Result<String> {
+    let commit = t.repo.write(&format!("{name}/values.yaml"), values.to_string()).commit("Change the values");
+    t.wait_synced(name, &commit).await?;
+    Ok(commit)
+}
+
+/// Waits until a new process has rendered the Application, and finds it in sync.
+async fn restart(t: &mut Tenant, name: &str) -> Result<()> {
+    t.engine.restart().await?;
+    assert_eq!(t.refresh(name).await?.text("/status/sync/status"), "Synced");
+    Ok(())
+}
+
+async fn data(t: &Tenant, kind: &str, name: &str) -> Result<Value> {
+    Ok(t.get(kind, name).await?.0["data"].take())
+}
+
+async fn pod_template(t: &Tenant, kind: &str, name: &str) -> Result<Value> {
+    Ok(t.get(kind, name).await?.0["spec"]["template"].take())
+}
+
+async fn forget_inventories(t: &Tenant) -> Result<()> {
+    for secret in t.cluster.list("Secret", &t.home).await?.iter().filter(|it| it.name().starts_with("tandem-inventory"))
+    {
+        t.cluster.delete("Secret", &t.home, secret.name()).await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn generated_values_last_until_git_sets_them() -> Result<()> {
+    let mut t = Tenant::start().await?;
+    chart(&t.repo, "web", &[("secrets.yaml", SECRETS), ("others.yaml", OTHERS), ("api.yaml", &reader())]);
+    t.app("web", json!({})).await?;
+    let commit = set_values(&t, "web", json!({"host": "db1"})).await?;
+    let lasting = async |t: &Tenant| -> Result<_> {
+        let (db, tls, ca) =
+            (data(t, "Secret", "db").await?, data(t, "Secret", "tls").await?, data(t, "ConfigMap", "ca").await?);
+        Ok([db, tls, ca, pod_template(t, "Deployment", "api").await?])
+    };
+    let first = lasting(&t).await?;
+
+    let audit = t.cluster.audit();
+    restart(&mut t, "web").await?;
+    refresh_hard(&t).await?;
+    let diff = Program::tenant().access(&t.cluster.admin()).args(["app", "diff", "web", "--namespace", &t.home]);
+    diff.output().await.exits(0);
+    // With no inventory, as after Argo CD.
+    t.engine.kill();
+    forget_inventories(&t).await?;
+    restart(&mut t, "web").await?;
+    assert_eq!(writes(&t, &audit), [""; 0]);
+
+    t.engine.kill();
+    t.cluster.delete("Secret", &t.namespace, "db").await?;
+    t.engine.restart().await?;
+    set_values(&t, "web", json!({"host": "db1", "other": "2"})).await?;
+    assert_eq!(lasting(&t).await?, first);
+    t.sync("web", json!({"revision": commit})).await?;
+    assert_eq!(lasting(&t).await?, first);
+
+    set_values(&t, "web", json!({"host": "db2"})).await?;
+    let moved = lasting(&t).await?;
+    assert_eq!((&moved[0]["password"], &moved[1..3]), (&first[0]["password"], &first[1..3]));
+    assert!(moved[0]["url"] != first[0]["url"] && moved[3] != first[3]);
+
+    set_values(&t, "web", json!({"host": "db2", "password": "from-git"})).await?;
+    let set = lasting(&t).await?;
+    assert!(set[0]["password"] == "ZnJvbS1naXQ=" && set[3] != moved[3]);
+    set_values(&t, "web", json!({"host": "db2"})).await?;
+    assert_eq!(lasting(&t).await?, set);
+    Ok(())
+}
+
+#[tokio::test]
+async fn no_sync_overwrites_a_password_that_appeared_after_its_render() -> Result<()> {
+    let t = Tenant::start().await?;
+    let secret = |name: &str| {
+        format!(
+            "{{apiVersion: v1, kind: Secret, metadata: {{name: {name}}}, stringData: {{password: x{{{{ randAlpha 20 }}}} }} }}"
+        )
+    };
+    let hashed = "{apiVersion: v1, kind: Secret, metadata: {name: login}, stringData: {auth: '{{ htpasswd `ada` .Values.pin }}'}}";
+    chart(&t.repo, "web", &[("a.yaml", &secret("a")), ("b.yaml", &secret("b")), ("login.yaml", hashed)]);
+    let old = t.repo.write("web/values.yaml", "pin: one").commit("Add a chart");
+    let new = t.repo.write("web/values.yaml", "{pin: one, other: 2}").commit("Change a value");
+    t.app("web", json!({"syncPolicy": null})).await?;
+    t.wait_for("web", "/status/sync/revision", &*new).await?;
+
+    let restored =
+        json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "a"}, "stringData": {"password": "backup"}});
+    t.cluster.apply_in(&t.namespace, &restored.to_string()).await?;
+    t.sync("web", json!({"revision": old})).await?;
+    t.wait_synced("web", &new).await?;
+    let (b, login) = (data(&t, "Secret", "b").await?, data(&t, "Secret", "login").await?);
+    t.sync("web", json!({})).await?;
+    assert_eq!(data(&t, "Secret", "a").await?["password"], "YmFja3Vw");
+    assert_eq!((&data(&t, "Secret", "b").await?, &data(&t, "Secret", "login").await?), (&b, &login));
+
+    t.repo.write("web/values.yaml", "pin: two").commit("Change the password of a salted hash");
+    t.sync("web", json!({})).await?;
+    assert_ne!(data(&t, "Secret", "login").await?, login);
+
+    // A commit that overtakes a waiting sync has the same password, and so the same objects.
+    let wait = annotated(job("wait", "hang"), &[("hook", "PreSync")]).to_string();
+    chart(&t.repo, "slow", &[("c.yaml", &secret("c")), ("wait.yaml", &wait)]).commit("Add a chart with a hook");
+    t.app("slow", json!({})).await?;
+    let started = t.wait_operation("slow", "Running", "hook").await?;
+    let commit = t.repo.write("slow/values.yaml", "unused: 1").commit("Change nothing that is rendered");
+    t.wait_for("slow", "/status/sync/revision", &*commit).await?;
+    t.cluster.steer(&t.namespace, "wait", Behaviour::Work);
+    let ended = t.wait_synced("slow", &commit).await?;
+    assert_eq!(ended.text("/status/operationState/id"), started.text("/status/operationState/id"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_chart_that_looks_up_its_own_secrets_comes_to_rest() -> Result<()> {
+    let mut t = Tenant::start().await?;
+    let secrets = r#"
+{{- $old := lookup "v1" "Secret" .Release.Namespace "db" }}
+apiVersion: v1
+kind: Secret
+metadata: {name: db}
+data:
+  password: {{ dig "data" "password" (randAlphaNum 20 | b64enc) $old }}
+  host: {{ b64enc .Values.host }}
+{{- if not (lookup "v1" "Secret" .Release.Namespace "once") }}
+---
+{apiVersion: v1, kind: Secret, metadata: {name: once}, stringData: {key: x{{ randAlpha 20 }} }}
+{{- end }}"#;
+    let other = config_map("other", "{{ .Values.other }}").to_string();
+    chart(&t.repo, "web", &[("secrets.yaml", secrets), ("api.yaml", &reader()), ("other.yaml", &other)]);
+    t.app("web", json!({})).await?;
+    set_values(&t, "web", json!({"host": "db1"})).await?;
+    let audit = t.cluster.audit();
+    t.refresh("web").await?;
+    restart(&mut t, "web").await?;
+    set_values(&t, "web", json!({"host": "db1", "other": "2"})).await?;
+    t.engine.kill();
+    forget_inventories(&t).await?;
+    restart(&mut t, "web").await?;
+    assert_eq!(writes(&t, &audit), ["patch other"]);
+
+    let before = (data(&t, "Secret", "db").await?, pod_template(&t, "Deployment", "api").await?);
+    set_values(&t, "web", json!({"host": "db2"})).await?;
+    assert_eq!(data(&t, "Secret", "db").await?["password"], before.0["password"]);
+    assert_ne!(pod_template(&t, "Deployment", "api").await?, before.1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_secret_that_cannot_be_read_is_not_taken_for_absent() -> Result<()> {
+    let t = Tenant::start().await?;
+    let closed = t.cluster.namespace("closed").await?;
+    t.project("team", json!({"destinations": [{"server": "*", "namespace": closed}]})).await?;
+    chart(&t.repo, "web", &[("secrets.yaml", SECRETS)]).commit("Add a chart");
+    t.app("web", json!({"destination": {"namespace": closed}})).await?;
+    t.wait_condition("web", "ComparisonError", "cannot read the generated values").await.map(drop)
+}
+
+fn copy(folder: &Path, repo: &Repo, to: &str) -> Result<()> {
+    for entry in fs::read_dir(folder).with_context(|| folder.display().to_string())? {
+        let (path, name) = entry.map(|entry| (entry.path(), entry.file_name()))?;
+        let to = format!("{to}/{}", name.to_string_lossy());
+        if path.is_dir() {
+            copy(&path, repo, &to)?;
+        } else {
+            repo.write(&to, fs::read(path)?);
+        }
+    }
+    Ok(())
+}
+
+/// `TANDEM_BITNAMI` names a folder with Bitnami's charts `postgresql` and `common`.
+#[tokio::test]
+#[ignore = "needs Bitnami's charts"]
+async fn bitnamis_postgresql_keeps_its_password_and_its_pods() -> Result<()> {
+    let charts = env::var("TANDEM_BITNAMI").context("set TANDEM_BITNAMI")?;
+    let mut t = Tenant::start().await?;
+    copy(&Path::new(&charts).join("postgresql"), &t.repo, "db")?;
+    copy(&Path::new(&charts).join("common"), &t.repo, "db/charts/common")?;
+    let mut chart = tandem_manifest::yaml::parse("Chart.yaml", &fs::read(t.repo.path().join("db/Chart.yaml"))?)?;
+    chart["dependencies"] = json!([{"name": "common", "version": "*"}]);
+    let commit = t.repo.write("db/Chart.yaml", chart.to_string()).remove("db/Chart.lock").commit("Add PostgreSQL");
+    let spec = |more: Value| {
+        let primary = json!({"persistence": {"enabled": false}, "networkPolicy": {"enabled": false}});
+        let mut values = json!({"auth": {"username": "app"}, "primary": primary});
+        json_patch::merge(&mut values, &more);
+        json!({"source": {"helm": {"valuesObject": values}}})
+    };
+    t.app("db", spec(json!({}))).await?;
+    t.wait_synced("db", &commit).await?;
+    let state = async |t: &Tenant| -> Result<_> {
+        Ok((data(t, "Secret", "db-postgresql").await?, pod_template(t, "StatefulSet", "db-postgresql").await?))
+    };
+    let first = state(&t).await?;
+    assert!(first.0["postgres-password"].is_string() && first.0["password"].is_string());
+    let audit = t.cluster.audit();
+    for _ in 0..2 {
+        restart(&mut t, "db").await?;
+    }
+    assert_eq!(writes(&t, &audit), [""; 0]);
+    t.app("db", spec(json!({"primary": {"service": {"annotations": {"changed": "yes"}}}}))).await?;
+    let is_changed = |service: &Object| service.annotation("changed").is_some();
+    t.cluster.wait("Service", &t.namespace, "db-postgresql", is_changed).await?;
+    t.wait_synced("db", &commit).await?;
+    assert_eq!(state(&t).await?, first);
+    Ok(())
+}
