@@ -149,7 +149,7 @@ impl Run<'_> {
             (!object.namespace().is_empty(), Manifest { object, origin: item.target.origin.clone() });
         let target = Target::new(manifest, namespaced, self.scope.namespace(), self.site.estate.owner())?;
         admit::target(&target, self.scope.bounds())?;
-        Ok(Arc::new(target))
+        Ok(Arc::new(target.derived_from(&item.target)))
     }
 
     async fn start(

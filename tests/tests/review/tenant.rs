@@ -58,6 +58,17 @@ async fn the_example_repositories_render_and_have_no_findings() -> anyhow::Resul
 }
 
 #[tokio::test]
+async fn the_commands_say_that_they_looked_nothing_up() {
+    let team = Team::new().await;
+    team.repo.write("web/Chart.yaml", "{apiVersion: v2, name: web, version: 1.0.0}");
+    team.repo.write("web/templates/a.yaml", map("web", "x{{ lookup `v1` `Secret` `shop` `db` | len }}"));
+    for command in ["render", "vet --strict", "diff"] {
+        let Output { stdout, stderr, .. } = team.run(command).await;
+        assert!((stdout + &stderr).contains("nothing was looked up for the charts of web,"), "{command}");
+    }
+}
+
+#[tokio::test]
 async fn a_developer_learns_before_pushing_what_the_platform_refuses() {
     let team = Team::new().await;
     team.run("vet --strict").await.exits(0);

@@ -51,12 +51,13 @@ enum Word {
 }
 
 static WORDS: LazyLock<RegexSet> = LazyLock::new(|| {
+    // Words that are common in prose count only in an action.
     RegexSet::new([
         r"(?-u)\blookup\b",
         r"(?-u)\{\{(?:[^}]*[\s(|=])?lookup\s",
         r"APIVersions",
-        r"(?-u)\b(?:now|bcrypt|htpasswd|randAscii|randBytes)\b",
-        r"(?-u)\b(?:rand[A-Z]|gen[A-Z]|uuidv4|shuffle|encryptAES)|[\s({|](?:keys|values|ago|date)\s*[.$(|)}\x22]",
+        r"(?-u)\b(?:bcrypt|htpasswd|randAscii|randBytes)\b|\{\{(?:[^}]|\}[^}])*\bnow\b",
+        r"(?-u)\b(?:rand[A-Z]|gen[A-Z]|uuidv4|shuffle|encryptAES)|\{\{(?:[^}]*[\s(|=])?(?:keys|values|ago|date)[\s|)}]",
     ])
     .expect("the literals are patterns")
 });

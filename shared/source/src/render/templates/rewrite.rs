@@ -156,7 +156,7 @@ fn only_served(operand: Vec<u8>, count: usize) -> Vec<u8> {
     const FIELD: &str = ".APIVersions";
     let Ok(text) = str::from_utf8(&operand) else { return operand };
     let list = text.strip_suffix(".Has").unwrap_or(text);
-    if !list.strip_suffix(FIELD).is_some_and(|parent| !parent.contains(FIELD)) {
+    if list.strip_suffix(FIELD).is_none_or(|parent| parent.contains(FIELD)) {
         return operand;
     }
     let method = &text[list.len()..];
