@@ -116,6 +116,17 @@ async fn a_chart_sees_only_the_apis_that_are_served_also_through_kustomize() {
         assert_eq!(seen, "false true [a/v1/B v1] false own v1.34.1 Service", "{path}");
     }
 
+    // With no cluster, a chart sees the stable APIs.
+    site.caller.cluster = None;
+    for path in ["top/charts/app", "top"] {
+        let seen = object(&site.app(path, json!({})).await, "a")["data"]["seen"].to_string();
+        assert!(
+            seen.starts_with("\"false false [admissionregistration.k8s.io/v1 ") && seen.contains("] true own"),
+            "{seen}"
+        );
+    }
+
+    connect(&mut site, json!({}));
     // A chart that is given its own APIs has Helm's as well.
     site.write("top/kustomization.yaml", "helmCharts: [{name: app, releaseName: web, apiVersions: [a/v1/B]}]");
     let seen = object(&site.app("top", json!({})).await, "a")["data"]["seen"].to_string();

@@ -3,7 +3,10 @@
 mod dependencies;
 mod values;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use tandem_manifest::Problem;
 
@@ -32,9 +35,9 @@ pub(super) fn job(
     let mut steps = Vec::new();
     let chart = dependencies::add_chart(&mut gatherer, &source.mount, &source.folder, options, &mut steps)?;
     let mut arguments = vec!["template".into(), format!("--namespace={}", or(&options.namespace, &app.namespace))];
-    let served_apis = source.capabilities.served_apis(&gatherer, &options.api_versions);
-    arguments.extend(served_apis.map(|_| format!("--api-versions={SERVED}")));
-    arguments.extend(source.capabilities.flags("", &options.kube_version, &options.api_versions));
+    let apis = source.capabilities.apis(&gatherer, &options.api_versions);
+    let served_apis = apis.len();
+    arguments.extend(source.capabilities.flags("", &options.kube_version, &apis));
     arguments.extend(Values { gatherer: &mut gatherer, source: &source, refs, options }.flags()?);
     let switches = [
         ("--include-crds", !options.skip_crds),
@@ -60,20 +63,50 @@ fn argument(mount: &Mount, folder: &str) -> String {
     format!("./{}", mount.place(folder))
 }
 
+/// What every supported cluster serves. Helm's own list also has versions that are long gone, such as `policy/v1beta1`.
+const STABLE_APIS: [&str; 22] = [
+    "admissionregistration.k8s.io/v1",
+    "apiextensions.k8s.io/v1",
+    "apiregistration.k8s.io/v1",
+    "apps/v1",
+    "authentication.k8s.io/v1",
+    "authorization.k8s.io/v1",
+    "autoscaling/v1",
+    "autoscaling/v2",
+    "batch/v1",
+    "certificates.k8s.io/v1",
+    "coordination.k8s.io/v1",
+    "discovery.k8s.io/v1",
+    "events.k8s.io/v1",
+    "flowcontrol.apiserver.k8s.io/v1",
+    "networking.k8s.io/v1",
+    "node.k8s.io/v1",
+    "policy/v1",
+    "rbac.authorization.k8s.io/v1",
+    "resource.k8s.io/v1",
+    "scheduling.k8s.io/v1",
+    "storage.k8s.io/v1",
+    "v1",
+];
+
 impl Capabilities {
-    /// How many APIs [`Capabilities::flags`] gives, if they are a cluster's and not the source's own.
-    pub(super) fn served_apis(&self, gatherer: &Gatherer, api_versions: &[String]) -> Option<usize> {
-        (gatherer.has_cluster() && api_versions.is_empty()).then_some(self.api_versions.len())
+    /// The APIs that a chart sees: its cluster's, or else the stable ones and those that are named for it.
+    pub(super) fn apis<'a>(&'a self, gatherer: &Gatherer, named: &'a [String]) -> BTreeSet<&'a str> {
+        let mut apis: BTreeSet<_> =
+            if named.is_empty() { &self.api_versions } else { named }.iter().map(String::as_str).collect();
+        if !named.is_empty() || !gatherer.has_cluster() {
+            apis.extend(STABLE_APIS);
+        }
+        apis
     }
 
-    /// The flags for these capabilities, or for the source's own where it names them.
-    pub(super) fn flags(&self, prefix: &str, kube_version: &str, api_versions: &[String]) -> Vec<String> {
+    /// The flags that give Helm `apis`, and this version unless the source names its own.
+    pub(super) fn flags(&self, prefix: &str, kube_version: &str, apis: &BTreeSet<&str>) -> Vec<String> {
         let version = if kube_version.is_empty() { &self.kube_version } else { kube_version };
         // A provider's suffix reads as a pre-release, which fails most charts' `kubeVersion`.
         let version = version.split(['-', '+']).next().filter(|version| !version.is_empty());
-        let mut apis: Vec<_> = if api_versions.is_empty() { &self.api_versions } else { api_versions }.iter().collect();
-        apis.sort();
         let version = version.map(|version| format!("--{prefix}kube-version={version}"));
-        version.into_iter().chain(apis.into_iter().map(|api| format!("--{prefix}api-versions={api}"))).collect()
+        let apis = [&SERVED].into_iter().chain(apis).map(|api| format!("--{prefix}api-versions={api}"));
+        version.into_iter().chain(apis).collect()
     }
 }

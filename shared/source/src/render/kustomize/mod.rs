@@ -16,7 +16,6 @@ use super::{
     invalid_option,
     run::{Job, Program},
     source::Source,
-    templates::SERVED,
 };
 
 pub(super) fn job(
@@ -39,11 +38,11 @@ pub(super) fn job(
     let mut arguments = vec!["build".into(), format!("./{}", source.mount.place(&source.folder))];
     let charts = walk.charts;
     let program = if charts.is_empty() { Program::Kustomize } else { Program::KustomizeWithHelm };
-    let served_apis = source.capabilities.served_apis(&gatherer, &options.api_versions);
+    let apis = source.capabilities.apis(&gatherer, &options.api_versions);
+    let served_apis = apis.len();
     if !charts.is_empty() {
         arguments.push("--enable-helm".into());
-        arguments.extend(served_apis.map(|_| format!("--helm-api-versions={SERVED}")));
-        arguments.extend(source.capabilities.flags("helm-", &options.kube_version, &options.api_versions));
+        arguments.extend(source.capabilities.flags("helm-", &options.kube_version, &apis));
     }
     // Config Sync lets a kustomization name files outside its own folder; Argo CD does not.
     if trusted {

@@ -35,8 +35,8 @@ pub struct Job {
     pub files: Files,
     /// The folders in the run of the charts that Helm is given.
     pub charts: Vec<String>,
-    /// How many APIs the arguments name, if they are the cluster's.
-    pub served_apis: Option<usize>,
+    /// How many APIs the arguments name.
+    pub served_apis: usize,
     /// The source's folder in its tree.
     pub folder: String,
     /// Whether the input is the platform team's own.

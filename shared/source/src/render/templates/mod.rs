@@ -91,11 +91,11 @@ impl Templates {
             found.extend(WORDS.matches(argument.as_bytes()));
         }
         let has = |word: Word| found.contains(&(word as usize));
-        let served = job.served_apis.filter(|_| has(Word::ApiVersions));
+        let served = has(Word::ApiVersions).then_some(job.served_apis);
         let charts = Charts {
             inputs: Digest::of(&digests),
             use_lookup: has(Word::LookupCall),
-            use_api_versions: served.is_some(),
+            use_api_versions: has_cluster && served.is_some(),
             may_generate: has(Word::RewrittenForComparison) || has(Word::Random),
         };
         let rewrites = Rewrites {

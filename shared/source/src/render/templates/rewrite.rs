@@ -4,7 +4,7 @@
 pub(super) const LOOKUP: &str = "tandem.lookup";
 /// The template that rewrites the text which a chart gives to `tpl`.
 pub(super) const TPL: &str = "tandem.tpl";
-/// The API that Helm is given just before a cluster's. A chart in `helmCharts` with its own `apiVersions` lacks it.
+/// The API that Helm is given just before those that a chart is to see. A chart in `helmCharts` with its own `apiVersions` lacks it.
 pub const SERVED: &str = "tandem.gitops/served";
 
 /// Every field of a date and of a time of day differs after this long.
