@@ -263,3 +263,26 @@ async fn bitnamis_postgresql_keeps_its_password_and_its_pods() -> Result<()> {
     assert_eq!(state(&t).await?, first);
     Ok(())
 }
+
+#[tokio::test]
+async fn one_checksum_of_a_generated_secret_and_a_config_map_changes_with_the_config_map() -> Result<()> {
+    let t = Tenant::start().await?;
+    let secret =
+        "{apiVersion: v1, kind: Secret, metadata: {name: db}, stringData: {password: '{{ randAlphaNum 20 }}'}}";
+    let settings = config_map("settings", "{{ .Values.level }}").to_string();
+    let mut api = deployment("api", "1");
+    let sources = json!([{"secretRef": {"name": "db"}}, {"configMapRef": {"name": "settings"}}]);
+    api["spec"]["template"]["spec"]["containers"][0]["envFrom"] = sources;
+    api["spec"]["template"]["metadata"]["annotations"] = json!({"checksum/config": "CHECKSUM"});
+    let both = "{{ print (include `web/templates/secret.yaml` .) (include `web/templates/map.yaml` .) | sha256sum }}";
+    let api = api.to_string().replace("CHECKSUM", both);
+    chart(&t.repo, "web", &[("secret.yaml", secret), ("map.yaml", &settings), ("api.yaml", &api)]);
+    t.app("web", json!({})).await?;
+    let mut generations = Vec::new();
+    for values in [json!({"level": "a"}), json!({"level": "a", "other": 1}), json!({"level": "b"})] {
+        set_values(&t, "web", values).await?;
+        generations.push(t.get("Deployment", "api").await?.0["metadata"]["generation"].take());
+    }
+    assert_eq!(generations, [1, 1, 2]);
+    Ok(())
+}

@@ -15,8 +15,10 @@ use crate::target::Generated;
 /// The most Secret values that are searched for in other texts.
 const MAX_SEARCHED: usize = 1000;
 
-/// An object that differs between renders, or a Secret from the same template as one, in all its versions.
+/// An object that differs between renders, or that a generated checksum may cover, in all its versions.
 pub(super) struct Versions {
+    /// A generated checksum may cover it, whether or not its own values are generated.
+    pub is_checksummed: bool,
     pub first: Object,
     pub second: Object,
     /// From a further comparison render, in which `lookup` finds none of the owner's own objects.
@@ -115,6 +117,11 @@ fn secret_values(objects: &[Versions]) -> Vec<Pair> {
     all.sort_by(|a, b| (b.first.len(), b).cmp(&(a.first.len(), a)));
     all.dedup();
     all
+}
+
+/// Whether a workload refers to an object of this name.
+pub(super) fn names(workload: &Object, name: &str) -> bool {
+    workload.0["spec"].to_string().contains(&format!("\"{name}\""))
 }
 
 fn encoded(pair: &Pair) -> Pair {
@@ -339,7 +346,7 @@ impl<'a> Subject<'a> {
     }
 
     fn as_covered(&self, lasting: &BTreeSet<Pair>) -> Option<Covered> {
-        if !self.has_lasting_data(lasting) && !self.object.id().is_secret() {
+        if !self.has_lasting_data(lasting) && !self.object.id().is_secret() && !self.versions.is_checksummed {
             return None;
         }
         let data = self.object.0["data"].clone();
@@ -358,8 +365,7 @@ impl<'a> Subject<'a> {
         if self.fields.iter().all(|field| field.renewal != Renewal::WithSecrets) {
             return false;
         }
-        let body = self.object.0["spec"].to_string();
-        let named: Vec<_> = all.iter().filter(|it| body.contains(&format!("\"{}\"", it.name))).collect();
+        let named: Vec<_> = all.iter().filter(|it| names(&self.object, &it.name)).collect();
         let covered = if named.is_empty() { all.iter().collect() } else { named };
         self.record.checksummed = Some(Digest::of(&covered.iter().map(|it| &it.data).collect::<Vec<_>>()));
         covered.iter().all(|it| it.is_unchanged)

@@ -15,7 +15,7 @@ use std::{
     sync::Arc,
 };
 
-use futures::{StreamExt, TryStreamExt, future::BoxFuture, stream};
+use futures::{StreamExt, TryFutureExt, TryStreamExt, future::BoxFuture, stream};
 use tandem_manifest::{Digest, Object, ObjectId, Owner, Problem};
 
 use self::{keep::Versions, place::Place, text::Pattern};
@@ -95,21 +95,15 @@ impl Keeper<'_> {
         let declared: BTreeSet<_> = targets.iter().map(|target| target.id.clone()).collect();
         let differs =
             |index: usize| seconds[index].iter().chain(&thirds[index]).any(|it| !targets[index].is_same_as(it));
-        // A checksum covers a whole template, and so also the Secrets in it whose values all come from Git.
-        let secrets = (0..targets.len()).filter(|index| targets[*index].id.is_secret());
-        let templates: BTreeSet<_> =
-            secrets.filter(|index| differs(*index)).map(|index| &targets[index].origin).collect();
+        let is_checksummed = checksummed(&targets, &seconds, &differs);
         let (mut indices, mut reads) = (Vec::new(), Vec::new());
         for (index, first) in targets.iter().enumerate() {
-            if differs(index) || (first.id.is_secret() && templates.contains(&first.origin)) {
+            let is_checksummed = is_checksummed[index];
+            if differs(index) || is_checksummed {
                 indices.push(index);
-                reads.push(self.versions(
-                    first.clone(),
-                    seconds[index].clone(),
-                    thirds[index].clone(),
-                    inputs,
-                    &declared,
-                ));
+                let read =
+                    self.versions(first.clone(), seconds[index].clone(), thirds[index].clone(), inputs, &declared);
+                reads.push(read.map_ok(move |versions| Versions { is_checksummed, ..versions }));
             }
         }
         let objects: Vec<_> =
@@ -184,6 +178,7 @@ impl Keeper<'_> {
             Some(kind) => self.cluster.get(&kind, namespace, &id.name).await.map_err(failed)?,
         };
         Ok(Versions {
+            is_checksummed: false,
             first: first.object(),
             second: second.object(),
             third: third.map(|third| third.object()),
@@ -191,6 +186,35 @@ impl Keeper<'_> {
             earlier: earlier.iter().map(|target| (target.object(), target.generated.as_deref().cloned())).collect(),
         })
     }
+}
+
+/// For each target, whether a generated checksum may cover it. A checksum covers a whole template, and so every Secret
+/// and ConfigMap beside a generated Secret. One that is named for configuration may cover its workload's ConfigMaps too.
+fn checksummed(
+    targets: &[Arc<Target>],
+    seconds: &[Option<Arc<Target>>],
+    differs: &impl Fn(usize) -> bool,
+) -> Vec<bool> {
+    let mut templates = BTreeSet::new();
+    let mut workloads = Vec::new();
+    for (index, target) in targets.iter().enumerate().filter(|(index, _)| differs(*index)) {
+        let object = target.object();
+        let places = seconds[index].as_ref().map(|second| Place::all(&object, &second.object())).unwrap_or_default();
+        if target.id.is_secret() {
+            templates.insert(&target.origin);
+        } else if places.iter().any(Place::is_config_checksum) {
+            workloads.push(object);
+        }
+    }
+    let is_checksummed = |target: &Arc<Target>| match target.id.kind_key() {
+        ("", "Secret") => templates.contains(&target.origin),
+        ("", "ConfigMap") => {
+            templates.contains(&target.origin)
+                || workloads.iter().any(|workload| keep::names(workload, &target.id.name))
+        }
+        _ => false,
+    };
+    targets.iter().map(is_checksummed).collect()
 }
 
 /// For each target, the same object in another render. One with a generated name is paired by the likest name.

@@ -84,12 +84,22 @@ impl Place {
 
     /// Whether its name says that it holds a digest.
     pub fn is_named_checksum(&self) -> bool {
+        ["checksum", "hash", "digest", "sha256", "sha1"].iter().any(|word| self.name().contains(word))
+    }
+
+    /// Whether its name says that it is a checksum of configuration, and not of Secrets alone.
+    pub fn is_config_checksum(&self) -> bool {
+        self.is_named_checksum() && self.name().contains("config") && !self.name().contains("secret")
+    }
+
+    /// The field's own name, or its list item's, in lower case.
+    fn name(&self) -> String {
         let name = match &self.steps[..] {
             [.., Step::Item { name: Some(name), .. }, Step::Field(_)] => name.as_str().unwrap_or_default(),
             [.., Step::Field(key)] => key,
             _ => "",
         };
-        ["checksum", "hash", "digest", "sha256", "sha1"].iter().any(|word| name.to_lowercase().contains(word))
+        name.to_lowercase()
     }
 
     /// Whether it holds the output of `bcrypt` or `htpasswd`.

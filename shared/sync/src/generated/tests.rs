@@ -32,6 +32,7 @@ impl World {
             live: self.live.iter().find(|live| live.id() == first.id()).cloned(),
             earlier: self.applied.iter().filter(|(applied, _)| applied.id() == first.id()).cloned().collect(),
             third: Some(third),
+            is_checksummed: false,
             first,
             second,
         });
