@@ -7,6 +7,8 @@ use tandem_manifest::{Code, Owner, Problem, code, cut};
 const MESSAGE_LIMIT: usize = 1000;
 const IMMUTABLE: [&str; 5] =
     ["is immutable", "cannot change roleRef", "may not change once set", "updates to", "may not change fields"];
+/// How the server's refusal of an apply begins if a field is unknown, of the wrong type or a repeated key.
+pub(crate) const UNFIT_FOR_SCHEMA: &str = "failed to create typed patch object";
 
 /// A failure. Its text never holds a Secret's value.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -71,8 +73,9 @@ impl Error {
         if sent_secret && !quotes_no_value(status, &message) {
             let fields: Vec<_> = causes.iter().filter_map(|cause| cause["field"].as_str()).collect();
             let place = if fields.is_empty() { String::new() } else { format!(" over {}", fields.join(", ")) };
+            let cause = if message.starts_with(UNFIT_FOR_SCHEMA) { format!(" ({UNFIT_FOR_SCHEMA})") } else { place };
             message = format!(
-                "the server answered {status}{place}; its message may quote the Secret, so see it with \
+                "the server answered {status}{cause}; its message may quote the Secret, so see it with \
                  `kubectl apply --dry-run=server`"
             );
         }

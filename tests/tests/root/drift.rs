@@ -92,8 +92,8 @@ spec:
     let (cluster, ns) = (root.cluster, &root.ns);
     let template = cluster.get("Deployment", ns, "web").await?.0["spec"]["template"].take();
 
-    cluster.manager("some-script").merge("CronJob", ns, "nightly", json!({"spec": {"suspend": true}})).await?;
-    root.event("DriftReverted", "nightly: /spec/suspend changed by some-script").await;
+    cluster.manager("kubectl-patch").merge("CronJob", ns, "nightly", json!({"spec": {"suspend": true}})).await?;
+    root.event("DriftReverted", "nightly: /spec/suspend changed by kubectl-patch").await;
     assert_eq!(cluster.get("CronJob", ns, "nightly").await?.0["spec"]["suspend"], false);
 
     let add =

@@ -72,12 +72,12 @@ async fn a_tolerated_manager_or_path_is_left_until_the_rule_is_withdrawn() -> Re
     let root = Root::start(Sandbox::shared().await).await?;
     let (cluster, ns) = (root.cluster, &root.ns);
     root.sync(&[("a.yaml", &config_map("a", "git"))]).await?;
-    let rules = json!([{"managers": ["friend"]}, {"kind": "ConfigMap", "paths": ["/data/free-*"]}]);
+    let rules = json!([{"managers": ["k9s"]}, {"kind": "ConfigMap", "paths": ["/data/free-*"]}]);
     root.configure(json!({"drift": {"tolerate": rules}})).await?;
 
-    cluster.manager("friend").merge("ConfigMap", ns, "a", json!({"data": {"gift": "1"}})).await?;
-    cluster.manager("stranger").merge("ConfigMap", ns, "a", json!({"data": {"free-1": "1", "other": "1"}})).await?;
-    root.event("DriftReverted", "/data/other changed by stranger").await;
+    cluster.manager("k9s").merge("ConfigMap", ns, "a", json!({"data": {"gift": "1"}})).await?;
+    cluster.manager("curl").merge("ConfigMap", ns, "a", json!({"data": {"free-1": "1", "other": "1"}})).await?;
+    root.event("DriftReverted", "/data/other changed by curl").await;
     assert_eq!(cluster.get("ConfigMap", ns, "a").await?.0["data"], json!({"key": "git", "gift": "1", "free-1": "1"}));
 
     root.configure(json!({"drift": null})).await?;

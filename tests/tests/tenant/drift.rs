@@ -55,7 +55,7 @@ async fn without_self_heal_drift_is_shown_and_stays_and_so_does_what_is_not_prun
     t.app("web", json!({"syncPolicy": {"automated": {"selfHeal": false, "prune": false}}})).await?;
     t.wait_synced("web", &commit).await?;
     let audit = t.cluster.audit();
-    t.cluster.merge("ConfigMap", &t.namespace, "a", json!({"data": {"added": "x"}})).await?;
+    t.cluster.manager("kubectl-edit").merge("ConfigMap", &t.namespace, "a", json!({"data": {"added": "x"}})).await?;
     t.wait_for("web", "/status/resources/0/status", "OutOfSync").await?;
     t.refresh("web").await?;
     assert_eq!(writes(&t, &audit), [""; 0]);
@@ -81,13 +81,13 @@ async fn ignored_fields_and_autoscaled_replicas_survive_a_sync() -> Result<()> {
     let commit = t.push("web", &[scaled("api", "1", 1), scaled("auto", "1", 3), config_map("a", "1")]);
     let ignored = json!([
         {"group": "apps", "kind": "Deploy*", "name": "api", "jsonPointers": ["/spec/replicas"]},
-        {"kind": "ConfigMap", "jqPathExpressions": [".data[\"by.path\"]"], "managedFieldsManagers": ["rotator"]},
+        {"kind": "ConfigMap", "jqPathExpressions": [".data[\"by.path\"]"], "managedFieldsManagers": ["k9s"]},
     ]);
     t.app("web", json!({"ignoreDifferences": ignored})).await?;
     t.wait_synced("web", &commit).await?;
     t.cluster.merge("Deployment", &t.namespace, "api", json!({"spec": {"replicas": 2}})).await?;
-    t.cluster.merge("ConfigMap", &t.namespace, "a", json!({"data": {"by.path": "x"}})).await?;
-    t.cluster.manager("rotator").merge("ConfigMap", &t.namespace, "a", json!({"data": {"token": "x"}})).await?;
+    t.cluster.manager("curl").merge("ConfigMap", &t.namespace, "a", json!({"data": {"by.path": "x"}})).await?;
+    t.cluster.manager("k9s").merge("ConfigMap", &t.namespace, "a", json!({"data": {"token": "x"}})).await?;
 
     let hpa = json!({
         "apiVersion": "autoscaling/v2", "kind": "HorizontalPodAutoscaler",

@@ -11,6 +11,7 @@ use super::job::{Examined, Job};
 use crate::{
     Error, Patch, Write,
     drift::{self, Obstacles},
+    error::UNFIT_FOR_SCHEMA,
 };
 
 /// No existing object has this version, and the server ignores it on a create. So an apply that carries it can only
@@ -18,6 +19,16 @@ use crate::{
 const ONLY_CREATE: &str = "1";
 /// Each undeclared field that may stand in a change's way costs a dry run to clear of suspicion.
 const MOST_OBSTACLES: usize = 32;
+/// What the server says, with no reason code, when it is the apply itself that fails and not storage or a webhook.
+const APPLY_FAILURES: [&str; 7] = [
+    UNFIT_FOR_SCHEMA,
+    "failed to create typed live object",
+    "failed to convert",
+    "failed to merge",
+    "failed to prune",
+    "invalid group/version",
+    "resourceversion",
+];
 
 impl Job<'_> {
     /// Fails with a conflict if the object exists.
@@ -149,8 +160,9 @@ impl Job<'_> {
 /// fields that do not fit the schema, which it reports as the server's own fault, and it keeps outdated defaults.
 fn may_be_particular_to_apply(error: &Error) -> bool {
     match error {
-        // A webhook that does not answer would make the second request wait just as long.
-        Error::Refused { status: 500, message } => !message.contains("failed calling webhook"),
+        Error::Refused { status: 500, message } => {
+            APPLY_FAILURES.iter().any(|phrase| message.to_lowercase().contains(phrase))
+        }
         Error::Refused { status: 400 | 405 | 415 | 422, .. } => true,
         _ => false,
     }
