@@ -151,17 +151,11 @@ impl Session {
     }
 
     pub async fn apply(&self, target: &Arc<Target>, revision: &Arc<str>) -> Result<Applied, Error> {
-        let options = self.estate.options_for(target, options(&self.footing, target, revision.clone()));
-        let applied = match self.estate.apply(target, &options).await {
+        let options = options(&self.footing, target, revision.clone());
+        match self.estate.apply(target, &options).await {
             Err(error) if self.supply_namespace(&error).await => self.estate.apply(target, &options).await,
             other => other,
-        }?;
-        // A Job can expire before a long pass ends, and after a crash nothing would show that it ran. If this fails, the
-        // end of the pass tries again and reports it.
-        if self.estate.has_run(target) {
-            self.estate.save().await.ok();
         }
-        Ok(applied)
     }
 
     pub async fn repair(&self, id: &ObjectId) -> Result<Applied, Error> {

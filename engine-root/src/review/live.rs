@@ -101,7 +101,7 @@ impl Site {
 
     /// The server can judge a new object only if its Namespace and CRD are there already.
     async fn foresee(&self, target: &Arc<Target>, desired: &Desired) -> Result<Preview, Error> {
-        let options = self.estate.options_for(target, controller::options(&self.footing, target, Arc::default()));
+        let options = controller::options(&self.footing, target, Arc::default());
         let is_pending = |id: &ObjectId| desired.find(id).is_some_and(|it| self.estate.need(it) != Need::Nothing);
         let prerequisites = desired.prerequisites(&target.id);
         let awaits_crd = prerequisites.iter().any(|id| id.is_crd() && is_pending(id));

@@ -245,7 +245,7 @@ async fn declared(estate: &Estate, scope: &Scope, item: &Declared) -> Difference
     if let Err(refusal) = admit::target(target, scope.bounds()) {
         return Difference::failed(&target.id, manifest, refusal);
     }
-    let options = estate.options_for(target, manner(target, item.directives.options, &"".into()));
+    let options = manner(target, item.directives.options, &"".into());
     match Box::pin(estate.preview(target, &options)).await {
         Ok(preview) if preview.live.is_none() && estate.has_run(target) => {
             Difference::new(&target.id, manifest, None, None)

@@ -202,8 +202,7 @@ impl Run<'_> {
     /// How an object is written in this operation.
     pub fn manner(&self, target: &Target) -> tandem_sync::estate::Options {
         let options = Directives::of(target, self.options).map_or(self.options, |directives| directives.options);
-        let revision = self.state.sync_result.at.list().join(",").into();
-        self.site.estate.options_for(target, manner(target, options, &revision))
+        manner(target, options, &self.state.sync_result.at.list().join(",").into())
     }
 
     async fn apply(&mut self, position: Position, items: &[usize], wait: bool) -> Result<(), Halt> {

@@ -91,7 +91,13 @@ impl Estate {
     /// and otherwise changes the object at most once.
     pub async fn apply(&self, target: &Arc<Target>, options: &Options) -> Result<Applied, Error> {
         let _turn = self.turns.take(&target.id).await;
-        self.apply_in_turn(target, options).await
+        let applied = self.apply_in_turn(target, options).await?;
+        // A Job can expire before a long sync ends, and after a crash nothing would show that it ran. If this fails, the
+        // engine's own save tries again and reports it.
+        if applied != UNCHANGED && self.has_run(target) {
+            self.save().await.ok();
+        }
+        Ok(applied)
     }
 
     /// Puts an object back to what was last applied, whatever is desired by now.
@@ -167,7 +173,7 @@ impl Job<'_> {
         if self.tracked.as_ref().is_none_or(|tracked| tracked.uid.as_deref() != Some(live.uid())) {
             self.intend().await?;
         }
-        let changed = match self.options.recreate {
+        let changed = match self.recreate {
             Recreate::Always if !self.options.create_only => None,
             _ => match Box::pin(self.send_change(&examined, self.write())).await {
                 Err(Error::Immutable { field }) if self.may_recreate(&field) => None,

@@ -15,6 +15,8 @@ pub(super) struct Job<'a> {
     pub estate: &'a Estate,
     pub target: &'a Arc<Target>,
     pub options: &'a Options,
+    /// It outranks the one in `options`.
+    pub recreate: Recreate,
     pub kind: Arc<Kind>,
     pub desired: Object,
     pub tracked: Option<Tracked>,
@@ -39,7 +41,17 @@ impl<'a> Job<'a> {
             return Err(Error::UnknownKind { api_version: target.api_version.clone(), kind: kind.kind.clone() });
         }
         let (tolerance, tracked) = (estate.tolerance.read().clone(), estate.tracked(&target.id));
-        Ok(Self { estate, target, options, kind, desired: drift::without_nulls(target.object()), tolerance, tracked })
+        let recreate = if estate.is_outdated_run(target) { Recreate::Always } else { options.recreate };
+        Ok(Self {
+            estate,
+            target,
+            options,
+            recreate,
+            kind,
+            desired: drift::without_nulls(target.object()),
+            tolerance,
+            tracked,
+        })
     }
 
     pub fn write(&self) -> Write<'static> {
@@ -57,7 +69,7 @@ impl<'a> Job<'a> {
     }
 
     pub fn may_recreate(&self, field: &str) -> bool {
-        match self.options.recreate {
+        match self.recreate {
             Recreate::Never => self.target.id.group == "rbac.authorization.k8s.io" && field == "roleRef",
             Recreate::NotEvenBinding => false,
             Recreate::IfImmutable | Recreate::Always => true,

@@ -8,7 +8,7 @@ use std::time::Duration;
 use tandem_manifest::{Object, ObjectId};
 use tokio::time::Instant;
 
-use super::{Estate, Options, Recreate};
+use super::Estate;
 use crate::{
     Error, Kind, Target,
     completion::{self, Run},
@@ -35,13 +35,12 @@ impl Estate {
         matches!(self.run(id), Some(Run::Ended(_)))
     }
 
-    /// `options`, except that an ended run of an earlier manifest is replaced: it only waits to be deleted, and the
+    /// Whether the object is an ended run of an earlier manifest. It only waits to be deleted, so it is replaced: the
     /// result must not depend on whether that has happened yet.
-    pub fn options_for(&self, target: &Target, options: Options) -> Options {
-        let is_outdated = self.has_ended(&target.id)
+    pub(super) fn is_outdated_run(&self, target: &Target) -> bool {
+        self.has_ended(&target.id)
             && !self.has_run(target)
-            && self.tracked(&target.id).is_some_and(|it| it.uid.is_some());
-        if is_outdated { Options { recreate: Recreate::Always, ..options } } else { options }
+            && self.tracked(&target.id).is_some_and(|it| it.uid.is_some())
     }
 
     pub(super) fn run(&self, id: &ObjectId) -> Option<Run> {
