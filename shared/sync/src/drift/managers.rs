@@ -175,23 +175,38 @@ impl Identity {
         }
     }
 
-    /// A manifest may leave out one of several keys if it has a default, as a port's protocol has.
-    pub fn matches(&self, item: &Value) -> bool {
+    /// A manifest may leave out a key that is empty, and a port's protocol.
+    fn matches(&self, item: &Value) -> bool {
         let keys = match self {
             Self::Value(value) => return item == value,
             Self::Keys(keys) => keys,
         };
         keys.iter().all(|(key, value)| match item.get(key) {
             Some(found) => found == value,
-            None if value.is_null() || value == "" => true,
-            None if key == "protocol" => value == "TCP",
-            None => keys.len() > 1,
+            None => value.is_null() || value == "" || (key == "protocol" && value == "TCP"),
         })
     }
 
-    /// The index of the first item that matches.
+    /// The indices of the items that have this identity. If none has, one of several keys may have a default that the
+    /// manifest leaves out.
+    pub fn find_in(&self, items: &[Value]) -> Vec<usize> {
+        let indices =
+            |test: &dyn Fn(&Value) -> bool| Vec::from_iter((0..items.len()).filter(|index| test(&items[*index])));
+        let exact = indices(&|item| self.matches(item));
+        match self {
+            Self::Keys(keys) if exact.is_empty() && keys.len() > 1 => indices(&|item| {
+                let mut given = keys.iter().filter_map(|(key, value)| Some((item.get(key)?, value))).peekable();
+                let protocol_agrees =
+                    keys.get("protocol").is_none_or(|it| it == "TCP" || item.get("protocol").is_some());
+                given.peek().is_some() && given.all(|(found, value)| found == value) && protocol_agrees
+            }),
+            _ => exact,
+        }
+    }
+
+    /// The first of those.
     pub fn position(&self, items: &[Value]) -> Option<usize> {
-        items.iter().position(|item| self.matches(item))
+        self.find_in(items).first().copied()
     }
 }
 

@@ -29,11 +29,10 @@ fn merge_items(live: &[Value], declared: &[Value], list: &MergedList) -> Vec<Val
     let mut undeclared_before: Vec<Vec<Value>> = vec![Vec::new(); declared.len()];
     let mut undeclared = Vec::new();
     for item in live {
-        let identity = list.identity(item);
-        let mut matching = (0..declared.len()).filter(|index| identity.matches(&declared[*index])).peekable();
-        if matching.peek().is_none() {
+        let matching = list.identity(item).find_in(declared);
+        if matching.is_empty() {
             undeclared.push(item.clone());
-        } else if let Some(index) = matching.find(|index| merged[*index].is_none()) {
+        } else if let Some(index) = matching.into_iter().find(|index| merged[*index].is_none()) {
             let mut item_merged = item.clone();
             overlay(&mut item_merged, &declared[index], list.record_of(item).1);
             merged[index] = Some(item_merged);

@@ -105,6 +105,22 @@ fn a_persons_list_item_goes_whole_and_an_operators_keeps_its_place() {
 }
 
 #[test]
+fn an_item_that_leaves_out_a_key_with_a_default_is_not_taken_for_its_neighbour() {
+    for (key, default, other) in [("protocol", "TCP", "UDP"), ("scope", "local", "global")] {
+        let desired = deployment(json!({"ports": [{"port": 53, "name": "a"}, {"port": 53, key: other, "name": "b"}]}));
+        let step = |value: &str| format!("k:{}", json!({"port": 53, key: value}));
+        let owned = json!({".": {}, "f:name": {}});
+        let record = json!({"f:spec": {"f:ports": {step(default): owned, step(other): owned}}});
+        let live = deployment(json!({"ports": [{"port": 53, key: other}, {"port": 53, key: default}]}));
+        let (live, tolerance) = (managed(live, &[("apply:tandem-root", record)]), Tolerance::default());
+        let view = View::new(intent(&desired, &tolerance), &live);
+        let expected = json!([{"port": 53, key: default, "name": "a"}, {"port": 53, key: other, "name": "b"}]);
+        assert_eq!(view.merged().0["spec"]["ports"], expected);
+        assert_eq!(view.remarks().warning(), None);
+    }
+}
+
+#[test]
 fn an_atomic_value_may_be_extended_by_a_controller_until_git_changes_it() {
     let declared = json!([{"name": "a", "size": 1}]);
     for (manager, previous, live, stays) in [

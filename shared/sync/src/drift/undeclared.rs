@@ -238,9 +238,8 @@ impl<'a> Search<'_, 'a> {
         let mut identities = Vec::new();
         for identity in place.live.as_array().into_iter().flatten().map(|item| list.identity(item)) {
             if !identities.contains(&identity) {
-                let matching = declared.iter().enumerate().filter(|(_, item)| identity.matches(item));
-                let later = matching.skip(1).map(|(index, _)| (pointer.then(Token::Index(index)), identity.clone()));
-                self.found.repeated.extend(later);
+                let later = identity.find_in(declared).into_iter().skip(1);
+                self.found.repeated.extend(later.map(|index| (pointer.then(Token::Index(index)), identity.clone())));
                 identities.push(identity);
             }
         }
