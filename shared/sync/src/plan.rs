@@ -88,7 +88,8 @@ mod tests {
         let object = Object(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}}));
         let target = Arc::new(Target::of_marked(&object, Origin::default()));
         let (same, other) = (Digest::of_bytes(b"same"), Digest::of_bytes(b"other"));
-        let verified = Verified { desired: target.digest, rules: None, live: same, guarded: same };
+        let verified =
+            Verified { desired: target.digest, rules: None, live: same, guarded: same, kept_has_metadata: true };
         let intent = Tracked::intent(&target);
         let applied = Tracked { uid: Some("1".into()), verified: Some(verified), ..intent.clone() };
         let outdated = Tracked { verified: Some(Verified { desired: other, ..verified }), ..applied.clone() };

@@ -112,3 +112,51 @@ async fn an_object_can_still_change_after_its_crd_drops_the_version_that_it_was_
     root.cluster.manager("kubectl-edit").merge(&kind, &root.ns, "a", json!({"spec": {"extra": 1}})).await?;
     root.cluster.wait_for(&kind, &root.ns, "a", "/spec", json!({"size": 3, "id": 7})).await.map(drop)
 }
+
+#[tokio::test]
+async fn what_another_server_side_apply_declared_goes_whole() -> Result<()> {
+    let root = Root::start(Sandbox::shared().await).await?;
+    let (cluster, ns) = (root.cluster, &root.ns);
+    let schema = "{type: object, properties: {size: {type: integer},
+        backup: {type: object, properties: {bucket: {type: string}, enabled: {type: boolean, default: true}}}}}";
+    let widget = |spec: &str| {
+        format!(
+            "---\n{{apiVersion: $NS.example.com/v1, kind: Widget, metadata: {{name: a, namespace: $NS}}, spec: {spec}}}\n"
+        )
+    };
+    let extras = "livenessProbe: {httpGet: {path: /h, port: 80}}, lifecycle: {preStop: {exec: {command: [sleep]}}}";
+    let with_extras = |name| {
+        deployment(name, "replicas: 0", extras)
+            .replace("spec: {containers", "spec: {serviceAccountName: admin, containers")
+    };
+    cluster.apply(&root.fill(&widgets(&["v1"], schema))).await?;
+    let earlier = with_extras("adopted") + &widget("{size: 1, backup: {bucket: b}}");
+    cluster.manager("configsync.gke.io").apply(&root.fill(&earlier)).await?;
+    let plain = ["plain", "adopted"].map(|name| deployment(name, "replicas: 0", "")).concat();
+    root.sync(&[("a.yaml", &(plain + &widget("{size: 1}")))]).await?;
+    let pod = cluster.get("Deployment", ns, "plain").await?.0["spec"]["template"]["spec"].take();
+    assert_eq!(cluster.get("Deployment", ns, "adopted").await?.0["spec"]["template"]["spec"], pod);
+    assert_eq!(cluster.get(&root.fill("Widget.$NS.example.com"), ns, "a").await?.0["spec"], json!({"size": 1}));
+
+    cluster.manager("kubectl").apply(&root.fill(&with_extras("plain"))).await?;
+    cluster.wait_for("Deployment", ns, "plain", "/spec/template/spec", pod).await.map(drop)
+}
+
+#[tokio::test]
+async fn a_wide_commit_removes_only_the_fields_that_stand_in_its_way() -> Result<()> {
+    let root = Root::start(Sandbox::shared().await).await?;
+    let web = |spec: &str, tag: u8| {
+        let more: String = (0..10).map(|index| format!("{{name: c{index}, image: 'c:{tag}'}}, ")).collect();
+        deployment("web", spec, "").replace("containers: [", &format!("containers: [{more}"))
+    };
+    root.sync(&[("a.yaml", &web("replicas: 0", 1))]).await?;
+    let directory = json!([{"op": "add", "path": format!("{CONTAINER}/workingDir"), "value": "/theirs"}]);
+    root.cluster.manager("operator").json_patch("Deployment", &root.ns, "web", directory).await?;
+    root.sync(&[("a.yaml", &web("replicas: 0, strategy: {type: Recreate}", 2))]).await?;
+    let live = root.cluster.get("Deployment", &root.ns, "web").await?;
+    assert_eq!(
+        [live.text("/spec/strategy/type"), live.text(&format!("{CONTAINER}/workingDir"))],
+        ["Recreate", "/theirs"]
+    );
+    Ok(())
+}

@@ -220,6 +220,7 @@ async fn nobody_adds_privileges_to_roots_pods_and_users_can_ask_for_more_to_be_r
         ("injector", "/containers/-", json!({"name": "shell", "image": "shell"})),
         ("injector", "/volumes", json!([{"name": "host", "hostPath": {"path": "/"}}])),
         ("kube-controller-manager", "/containers/0/command", json!(["sh"])),
+        ("injector", "/containers/0/livenessProbe", json!({"exec": {"command": ["sh"]}})),
         ("tandem-root", "/serviceAccountName", json!("admin")),
     ] {
         cluster.manager(manager).json_patch("Deployment", ns, "web", add(&format!("{POD}{path}"), value)).await?;

@@ -113,3 +113,55 @@ async fn a_manual_sync_of_what_kubectl_accepts_leaves_no_difference() -> Result<
     stays_synced(&t, "web").await;
     Ok(())
 }
+
+#[tokio::test]
+async fn a_commit_that_drops_a_volume_or_an_account_is_applied_in_full() -> Result<()> {
+    let t = Tenant::start().await?;
+    let mut web = deployment("web", "1");
+    web["spec"]["template"]["spec"]["volumes"] = json!([{"name": "cache", "emptyDir": {}}]);
+    web["spec"]["template"]["spec"]["serviceAccountName"] = json!("default");
+    let commit = t.push("web", &[web]);
+    t.app("web", json!({})).await?;
+    t.wait_synced("web", &commit).await?;
+    let add = |field: &str, value: Value| json!({"op": "add", "path": format!("/spec/template/spec/containers/0/{field}"), "value": value});
+    let additions = json!([
+        add("volumeMounts", json!([{"name": "cache", "mountPath": "/cache"}])),
+        add("env", json!([{"name": "A"}]))
+    ]);
+    t.cluster.manager("injector").json_patch("Deployment", &t.namespace, "web", additions).await?;
+    t.wait_synced("web", &t.push("web", &[deployment("web", "1")])).await?;
+    let pod = t.get("Deployment", "web").await?.0["spec"]["template"]["spec"].take();
+    assert_eq!([&pod["volumes"], &pod["serviceAccountName"], &pod["containers"][0]["volumeMounts"]], [&Value::Null; 3]);
+    assert_eq!(pod["containers"][0]["env"], json!([{"name": "A"}]));
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_object_that_moves_to_another_application_loses_the_first_ones_fields_but_no_secret_key() -> Result<()> {
+    let t = Tenant::start().await?;
+    let web = |variables: &[&str]| {
+        let mut web = deployment("web", "1");
+        web["spec"]["template"]["spec"]["containers"][0]["env"] =
+            variables.iter().map(|name| json!({"name": name})).collect();
+        web
+    };
+    let kubectl = t.cluster.admin().kubectl().args(["apply", "-n", &t.namespace, "-f", "-"]);
+    kubectl.stdin(web(&["KEEP", "OLD"]).to_string()).succeeds().await;
+    t.stage("second", &[config_map("second", "1")]);
+    let keys = json!({"both": "MQ==", "first": "MQ=="});
+    let commit = t.push("first", &[config_map("first", "1"), web(&["KEEP", "FIRST"]), secret("db", keys)]);
+    for app in ["first", "second"] {
+        t.app(app, json!({})).await?;
+        t.wait_synced(app, &commit).await?;
+    }
+    t.stage("first", &[config_map("first", "1")]);
+    for both in ["Mg==", "Mw=="] {
+        let commit =
+            t.push("second", &[config_map("second", "1"), web(&["KEEP"]), secret("db", json!({"both": both}))]);
+        t.wait_synced("second", &commit).await?;
+        assert_eq!(t.get("Secret", "db").await?.0["data"], json!({"both": both, "first": "MQ=="}));
+    }
+    let live = t.get("Deployment", "web").await?;
+    assert_eq!(live.list("/spec/template/spec/containers/0/env"), [json!({"name": "KEEP"})]);
+    Ok(())
+}

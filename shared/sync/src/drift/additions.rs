@@ -37,8 +37,10 @@ const MANUAL_TOOLS: &[&str] = &[
     "node-fetch",
 ];
 const ARGO_CD: &str = "argocd-controller";
-/// Tools that apply manifests. What they wrote was declared somewhere, so Git can take it away.
-const APPLIERS: &[&str] = &["configsync.gke.io", ARGO_CD, "helm", "helm-controller", "kustomize-controller"];
+/// The tools that Tandem replaces. What they write comes from Git, so Git can take it away.
+const PREDECESSORS: &[&str] = &["configsync.gke.io", ARGO_CD];
+/// Other tools that apply manifests, from which an object may be adopted.
+const APPLIERS: &[&str] = &["helm", "helm-controller", "kustomize-controller"];
 /// What these add is part of how Kubernetes works, so it is neither removed nor listed.
 const CONTROL_PLANE: &[&str] = &[
     "kube-controller-manager",
@@ -108,6 +110,8 @@ pub struct AdditionPolicy {
 pub(super) enum Verdict<'a> {
     /// It is removed.
     Remove,
+    /// The server has defaulted it in one of the engine's creates or updates, and so names the engine as its writer.
+    Default,
     /// It was there when the object was adopted, and stays.
     Adopted,
     /// It is none of the engine's business, like a finalizer.
@@ -120,13 +124,22 @@ pub(super) enum Verdict<'a> {
     Keep(&'a str),
 }
 
-/// How much of a person's or an earlier applier's writing survives from the time before the engine came.
+/// How much survives of what people, earlier appliers and the engine's own creates and updates have written.
 #[derive(Clone, Copy)]
 pub(crate) enum Adoption<'a> {
     /// The object is being adopted now.
     Now,
-    /// It was adopted earlier, and these fields stayed.
+    /// It was adopted or created earlier, and these fields stayed.
     Earlier(&'a [FieldPath]),
+    /// The same, from an inventory entry that does not list the labels and annotations of tools other than kubectl.
+    EarlierWithoutMetadata(&'a [FieldPath]),
+    /// It has just been found equal to its manifest, so what the engine owns beyond that are the server's defaults.
+    Verified(&'a [FieldPath]),
+}
+
+/// How the list of the fields that stay names a default which the server puts down to the engine.
+pub(super) fn as_default(path: &[String]) -> FieldPath {
+    [&["default".to_owned()], path].concat()
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -136,6 +149,7 @@ enum Role {
     /// The tenant engine, on an object that root owns.
     Tenant,
     Person,
+    Predecessor,
     Applier,
     ControlPlane,
     Controller,
@@ -149,25 +163,17 @@ pub(super) struct Judge<'a> {
     reverts: bool,
     manual_managers: &'a [String],
     adoption: Adoption<'a>,
-    /// Whether the manifest that was applied before is known.
-    knows_previous: bool,
 }
 
 impl<'a> Judge<'a> {
-    pub fn new(
-        engine: Engine,
-        desired: &'a Object,
-        policy: &'a AdditionPolicy,
-        adoption: Adoption<'a>,
-        knows_previous: bool,
-    ) -> Self {
+    pub fn new(engine: Engine, desired: &'a Object, policy: &'a AdditionPolicy, adoption: Adoption<'a>) -> Self {
         let id = desired.id();
         let is_engine = engine == Engine::Root
             && id.kind_key() == ("apps", "Deployment")
             && matches!(id.name.as_str(), "engine-root" | "engine-tenant");
         let annotated = desired.annotation(ADDITIONS).and_then(|value| value.parse().ok());
         let reverts = is_engine || annotated.unwrap_or(policy.additions) == Additions::Revert;
-        Self { engine, desired, id, reverts, manual_managers: &policy.manual_managers, adoption, knows_previous }
+        Self { engine, desired, id, reverts, manual_managers: &policy.manual_managers, adoption }
     }
 
     /// `None` for a field that nobody owns, which is a default or an admission webhook's.
@@ -175,55 +181,83 @@ impl<'a> Judge<'a> {
         if self.is_policy_label(path) {
             return Some(Verdict::Remove);
         }
+        if writers.is_empty() && self.is_secret_key(path) {
+            return Some(Verdict::Ignore);
+        }
         writers.iter().map(|writer| self.verdict_for(path, *writer)).max()
     }
 
     fn verdict_for<'w>(&self, path: &[String], writer: Writer<'w>) -> Verdict<'w> {
         let role = self.role(writer);
-        let is_from_a_manifest =
-            matches!(role, Role::Person | Role::Applier) || (role == Role::Tenant && writer.is_apply);
         let in_body = path.first().is_some_and(|top| is_body(self.desired, top.trim_start_matches("f:")));
+        let was_adopted = self.was_adopted(path, writer, role, in_body);
         if role == Role::Own && writer.is_apply {
-            return Verdict::Remove;
+            // Another Application's key may be a generated password.
+            let stays = self.is_secret_key(path) && was_adopted && !self.reverts;
+            return if stays { Verdict::Adopted } else { Verdict::Remove };
         }
         if is_mark(path) || is_cascade(path) {
-            return if is_from_a_manifest { Verdict::Remove } else { Verdict::Ignore };
+            let is_declared = matches!(role, Role::Person | Role::Predecessor | Role::Applier)
+                || (role == Role::Tenant && writer.is_apply);
+            return if is_declared { Verdict::Remove } else { Verdict::Ignore };
         }
         if !in_body && !is_label_or_annotation(path) {
             return Verdict::Ignore;
         }
-        let in_pod = self.within_pod_spec(path).filter(|_| self.engine == Engine::Root);
-        if in_pod.is_some_and(|rest| self.reverts || grants_privilege(rest)) {
+        if self.is_strict_in_a_pod(path) {
             return Verdict::Remove;
         }
-        let was_adopted = match self.adoption {
-            Adoption::Now => true,
-            Adoption::Earlier(kept) => kept.iter().any(|kept| kept == path),
-        };
         match role {
             Role::ControlPlane => Verdict::System,
             // The engines keep notes on their own kinds.
             Role::Own | Role::Tenant if !writer.is_apply && !in_body && self.id.is_delivery() => Verdict::Ignore,
             _ if self.reverts => Verdict::Remove,
-            Role::Own if self.knows_previous || self.is_secret_data(path) => Verdict::Ignore,
-            Role::Own => Verdict::Remove,
-            Role::Person | Role::Applier if self.is_secret_data(path) => {
-                if was_adopted {
-                    Verdict::Adopted
-                } else {
-                    Verdict::Report(writer.manager)
-                }
-            }
+            Role::Controller => Verdict::Keep(writer.manager),
+            _ if self.is_secret_data(path) => match role {
+                Role::Own => Verdict::Ignore,
+                Role::Person | Role::Predecessor | Role::Applier if was_adopted => Verdict::Adopted,
+                Role::Person | Role::Predecessor => Verdict::Report(writer.manager),
+                _ => Verdict::Keep(writer.manager),
+            },
+            Role::Own if self.is_default(path) => Verdict::Default,
             // What a tenant put on an object before root took it must not live on under root's protection.
-            Role::Tenant if writer.is_apply && !self.is_secret_data(path) => Verdict::Remove,
+            Role::Own | Role::Tenant => Verdict::Remove,
             // A server-side apply owns just what its manifest declared, and Git no longer does.
-            Role::Person | Role::Applier if matches!(self.adoption, Adoption::Now) && writer.is_apply && in_body => {
-                Verdict::Remove
-            }
-            Role::Person | Role::Applier if was_adopted => Verdict::Adopted,
-            Role::Person | Role::Applier => Verdict::Remove,
-            Role::Tenant | Role::Controller => Verdict::Keep(writer.manager),
+            _ if matches!(self.adoption, Adoption::Now) && writer.is_apply && in_body => Verdict::Remove,
+            _ if was_adopted => Verdict::Adopted,
+            Role::Applier => Verdict::Keep(writer.manager),
+            Role::Person | Role::Predecessor => Verdict::Remove,
         }
+    }
+
+    fn was_adopted(&self, path: &[String], writer: Writer, role: Role, in_body: bool) -> bool {
+        match self.adoption {
+            Adoption::Now => true,
+            Adoption::EarlierWithoutMetadata(_)
+                if !in_body && role == Role::Person && !writer.manager.starts_with("kubectl") =>
+            {
+                true
+            }
+            Adoption::Earlier(kept) | Adoption::EarlierWithoutMetadata(kept) | Adoption::Verified(kept) => {
+                kept.iter().any(|kept| kept == path)
+            }
+        }
+    }
+
+    /// Whether a field that one of the engine's creates or updates wrote is known not to have come from a manifest.
+    fn is_default(&self, path: &[String]) -> bool {
+        match self.adoption {
+            Adoption::Now => false,
+            Adoption::Earlier(kept) | Adoption::EarlierWithoutMetadata(kept) => kept.contains(&as_default(path)),
+            Adoption::Verified(_) => true,
+        }
+    }
+
+    /// Whether the path leads to a part of a root-owned Pod that nobody may add to.
+    fn is_strict_in_a_pod(&self, path: &[String]) -> bool {
+        let is_strict = |rest| self.reverts || grants_privilege(rest);
+        self.engine == Engine::Root
+            && (self.within_pod_spec(path).is_some_and(is_strict) || is_apparmor_annotation(path))
     }
 
     fn role(&self, writer: Writer) -> Role {
@@ -236,6 +270,8 @@ impl<'a> Judge<'a> {
             Role::Tenant
         } else if MANUAL_TOOLS.iter().copied().chain(self.manual_managers.iter().map(String::as_str)).any(is_named) {
             Role::Person
+        } else if PREDECESSORS.contains(&name) {
+            Role::Predecessor
         } else if APPLIERS.contains(&name) {
             Role::Applier
         } else if CONTROL_PLANE.contains(&name) {
@@ -253,6 +289,10 @@ impl<'a> Judge<'a> {
     /// Whether the path leads to a Secret's keys, or to one of them.
     pub fn is_secret_data(&self, path: &[String]) -> bool {
         self.id.is_secret() && path.first().is_some_and(|top| top == "f:data")
+    }
+
+    fn is_secret_key(&self, path: &[String]) -> bool {
+        self.is_secret_data(path) && path.len() > 1
     }
 
     /// Argo CD adds its tracking label to the manifest that it records, so Git has never declared it.
@@ -293,6 +333,11 @@ fn grants_privilege(path: &[String]) -> bool {
         [field, ..] => POD_PRIVILEGES.contains(field),
         [] => false,
     }
+}
+
+/// A container's AppArmor profile can be set by an annotation on its Pod.
+fn is_apparmor_annotation(path: &[String]) -> bool {
+    matches!(path, [.., map, key] if map == "f:annotations" && key.starts_with("f:container.apparmor.security."))
 }
 
 fn is_label_or_annotation(path: &[String]) -> bool {

@@ -1,12 +1,14 @@
 //! Merging a manifest into a live object on the client, for the changes that a server-side apply cannot make.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 use tandem_manifest::Object;
 
 use super::{
     is_body,
     managers::{MergedList, Record},
-    path::{Pointer, Token, same_item},
+    path::{Pointer, Token},
 };
 
 /// Writes `declared` over `live`, as the server would merge them. `record` tells which lists and maps it merges.
@@ -48,20 +50,30 @@ fn merge_items(live: &[Value], declared: &[Value], list: &MergedList) -> Vec<Val
     items
 }
 
-/// The undeclared fields that may be why the server refuses `merged`: those beside a field that the manifest changes.
-/// Examples are the default `rollingUpdate` beside a new `type: Recreate`, and a probe's old handler beside its new one.
+/// Undeclared fields that may be why the server refuses a merged object. None lies inside another.
 pub(crate) struct Obstacles(Vec<Pointer>);
 
+/// Where to look for [`Obstacles`].
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Suspects {
+    /// Beside a change, like the default `rollingUpdate` beside a new `type: Recreate`, or a probe's old handler beside
+    /// its new one. Also what has lost a part, like a probe without its handler.
+    Near,
+    /// Anywhere, like the mount of a volume that is no longer declared.
+    All,
+}
+
 impl Obstacles {
-    pub fn find(merged: &Object, live: &Object, desired: &Object) -> Self {
-        let mut found = Vec::new();
-        // A Secret's keys never exclude each other, and must never be lost.
-        if !desired.id().is_secret() {
+    pub fn find(suspects: Suspects, merged: &Object, live: &Object, desired: &Object) -> Self {
+        let (record, mut found) = (Record::of(live), Vec::new());
+        // Their keys never exclude each other, and none may be lost to make room for another.
+        if !matches!(desired.id().kind_key(), ("", "Secret" | "ConfigMap")) {
             for (name, value) in merged.0.as_object().into_iter().flatten().filter(|(name, _)| is_body(merged, name)) {
                 let here = Pointer(vec![Token::Key(name.clone())]);
-                collect(value, &live.0[name], &desired.0[name], &here, &mut found);
+                collect(suspects, [value, &live.0[name], &desired.0[name]], record.field(name), &here, &mut found);
             }
         }
+        found.sort();
         Self(found)
     }
 
@@ -70,36 +82,51 @@ impl Obstacles {
     }
 
     /// `merged` without the obstacles at these indices.
-    pub fn removed_from(&self, merged: &Object, indices: &[usize]) -> Object {
+    pub fn removed_from(&self, merged: &Object, indices: &BTreeSet<usize>) -> Object {
         let mut object = merged.clone();
-        for index in indices {
+        for index in indices.iter().rev() {
             self.0[*index].remove_from(&mut object.0);
         }
         object
     }
 }
 
-fn collect(merged: &Value, live: &Value, desired: &Value, here: &Pointer, found: &mut Vec<Pointer>) {
-    match (merged, live, desired) {
-        (Value::Object(fields), Value::Object(before), Value::Object(declared)) => {
-            let changes = |(name, value): (&String, &Value)| match before.get(name) {
+fn collect(
+    suspects: Suspects,
+    [merged, live, desired]: [&Value; 3],
+    record: &Record,
+    here: &Pointer,
+    found: &mut Vec<Pointer>,
+) {
+    match (merged, desired) {
+        (Value::Object(fields), Value::Object(declared)) => {
+            let changes = |(name, value): (&String, &Value)| match live.get(name) {
                 Some(Value::Object(_) | Value::Array(_)) => false,
                 old => old != Some(value),
             };
-            let is_changed = declared.iter().any(changes) || before.keys().any(|name| !fields.contains_key(name));
+            let mut before = live.as_object().into_iter().flat_map(|before| before.keys());
+            let is_changed = declared.iter().any(changes) || before.any(|name| !fields.contains_key(name));
             for (name, value) in fields {
                 let pointer = here.then(Token::Key(name.clone()));
                 match declared.get(name) {
-                    Some(declared) => collect(value, &live[name], declared, &pointer, found),
-                    None if is_changed => found.push(pointer),
+                    Some(declared) => {
+                        collect(suspects, [value, &live[name], declared], record.field(name), &pointer, found)
+                    }
+                    None if suspects == Suspects::All || is_changed || *value != live[name] => found.push(pointer),
                     None => {}
                 }
             }
         }
-        (Value::Array(items), Value::Array(before), Value::Array(declared)) => {
+        (Value::Array(items), Value::Array(declared)) => {
+            // The items of an atomic list are all declared, or have been put there as a whole.
+            let (Some(list), Some(before)) = (record.list(), live.as_array()) else { return };
             for (index, item) in items.iter().enumerate() {
-                if let (Some(old), Some(new)) = (same_item(item, index, before), same_item(item, index, declared)) {
-                    collect(item, &before[old], &declared[new], &here.then(Token::Index(index)), found);
+                let (pointer, identity) = (here.then(Token::Index(index)), list.identity(item));
+                let old = identity.position(before).map_or(&Value::Null, |old| &before[old]);
+                match identity.find_in(declared).as_slice() {
+                    [] if suspects == Suspects::All || item != old => found.push(pointer),
+                    [only] => collect(suspects, [item, old, &declared[*only]], list.record_of(item).1, &pointer, found),
+                    _ => {}
                 }
             }
         }

@@ -22,7 +22,7 @@ pub use additions::{ADDITIONS, AdditionPolicy, Additions};
 pub(crate) use autoscaler::{AUTOSCALER_KINDS, AutoscalerKind, scaled_by};
 pub use fight::Fights;
 pub(crate) use managers::{FieldPath, has_record};
-pub(crate) use merge::Obstacles;
+pub(crate) use merge::{Obstacles, Suspects};
 use path::Pointer;
 pub use path::{Pattern, Step};
 pub use remarks::{KeptFields, Remarks};

@@ -51,6 +51,7 @@ fn nested(path: &str, value: Value) -> (Value, Value) {
 
 #[test]
 fn whether_an_addition_stays_depends_on_where_it_is_and_who_wrote_it() {
+    const APPARMOR: &str = "spec template metadata annotations container.apparmor.security.beta.kubernetes.io";
     const PRIVILEGE: &str = "spec template spec hostPID";
     let reverting = AdditionPolicy { additions: Additions::Revert, ..AdditionPolicy::default() };
     let extended = AdditionPolicy { manual_managers: vec!["script-*".into()], ..AdditionPolicy::default() };
@@ -63,6 +64,10 @@ fn whether_an_addition_stays_depends_on_where_it_is_and_who_wrote_it() {
         (root, default, "Deployment", "spec x", "Mozilla", false),
         (root, default, "Deployment", "spec x", "argocd-controller", false),
         (root, default, "Deployment", "spec x", "apply:tandem-tenant", false),
+        (root, default, "Deployment", "spec x", "tandem-tenant", false),
+        (root, default, "Deployment", "spec x", "tandem-root", false),
+        (root, default, "Deployment", "spec x", "helm", true),
+        (root, default, "Deployment", APPARMOR, "operator", false),
         (root, default, "Deployment", "spec x", "script-1", true),
         (root, &extended, "Deployment", "spec x", "script-1", false),
         (root, &reverting, "Deployment", "spec x", "operator", false),
@@ -140,7 +145,13 @@ fn an_atomic_value_may_be_extended_by_a_controller_until_git_changes_it() {
         let view = View::new(Intent { previous: Some(&previous), ..intent(&desired, &tolerance) }, &object);
         assert_eq!(&view.application().0["spec"]["x"], if stays { &live } else { &declared }, "{manager}: {live}");
     }
-    assert!(!value::extends(&json!(["--safe", "--unsafe"]), &json!(["--safe"])));
+    for (live, declared) in [
+        (json!(["--safe", "--unsafe"]), json!(["--safe"])),
+        (json!(["--unsafe"]), json!([])),
+        (json!([{"name": "a"}]), json!([{"name": "a", "selector": {}}])),
+    ] {
+        assert!(!value::extends(&live, &declared), "{live}");
+    }
 }
 
 #[test]
@@ -155,10 +166,65 @@ fn only_what_is_kept_leaves_the_guarded_digest_alone() {
         (json!({"size": 1, "selfSigned": {}, "default": {"a": {"b": 1}}}), "operator", "spec default a b", true),
         (json!({"size": 1, "selfSigned": {}, "default": {"a": {"b": 1}}}), "curl", "spec default a b", false),
         (json!({"size": 1, "selfSigned": {}, "default": {}, "empty": {}}), "curl", "spec empty", false),
+        (json!({"size": 1, "selfSigned": {}, "default": {}, "tls": {"on": {}}}), "curl", "spec tls on", false),
         (json!({"size": 2, "selfSigned": {}, "default": {}}), "operator", "spec size", false),
         (json!({"size": 1, "default": {}}), "operator", "spec size", false),
     ] {
         assert_eq!(guarded(spec.clone(), manager, path) == applied, is_same, "{spec} by {manager}");
+    }
+}
+
+#[test]
+fn an_empty_map_inside_an_atomic_value_changes_the_guarded_digest() {
+    let (desired, tolerance) = (deployment(json!({"terms": [{"key": "a"}]})), Tolerance::default());
+    let guarded = |terms: Value| {
+        let live =
+            managed(deployment(json!({"terms": terms})), &[("kubectl-edit", nested("spec terms", Value::Null).1)]);
+        View::new(intent(&desired, &tolerance), &live).guarded()
+    };
+    assert_ne!(guarded(json!([{"key": "a"}])), guarded(json!([{"key": "a", "namespaceSelector": {}}])));
+}
+
+#[test]
+fn what_the_engine_updated_stays_only_if_it_was_found_to_be_a_default() {
+    let (desired, tolerance) = (deployment(json!({})), Tolerance::default());
+    let written = |manager: &str, names: &[&str]| {
+        let fields: Value = names.iter().map(|name| (format!("f:{name}"), json!({}))).collect();
+        managed(deployment(names.iter().map(|name| (*name, 1)).collect()), &[(manager, json!({"f:spec": fields}))])
+    };
+    let verified = Intent { adoption: Adoption::Verified(&[]), ..intent(&desired, &tolerance) };
+    let kept = View::new(verified, &written("tandem-root", &["default"])).adopted();
+    let later = Intent { adoption: Adoption::Earlier(&kept), ..verified };
+    assert!(View::new(later, &written("tandem-root", &["default"])).apply_suffices());
+    assert_eq!(
+        View::new(later, &written("tandem-root", &["default", "unrecorded"])).merged().0["spec"],
+        json!({"default": 1})
+    );
+    assert_eq!(View::new(later, &written("kubectl-edit", &["default"])).merged().0["spec"], json!({}));
+}
+
+#[test]
+fn an_entry_that_lists_only_kubectls_labels_adopts_those_of_other_tools_once() {
+    let (desired, tolerance) = (deployment(json!({})), Tolerance::default());
+    let stored = Intent { adoption: Adoption::EarlierWithoutMetadata(&[]), ..intent(&desired, &tolerance) };
+    for (manager, path, stays) in [
+        ("GoogleCloudConsole", "metadata labels x", true),
+        ("kubectl-label", "metadata labels x", false),
+        ("GoogleCloudConsole", "spec x", false),
+    ] {
+        let (body, record) = nested(path, json!("1"));
+        let live = managed(object("apps/v1", "Deployment", body), &[(manager, record)]);
+        assert_eq!(View::new(stored, &live).adopted().len(), usize::from(stays), "{path} by {manager}");
+    }
+}
+
+#[test]
+fn only_git_can_start_an_autoscaled_workload_that_it_has_stopped() {
+    let tolerance = Tolerance::default();
+    for (previous, live, applied) in [(0, 0, 3), (1, 0, 0), (0, 5, 5)] {
+        let [previous, desired, live] = [previous, 3, live].map(|count| deployment(json!({"replicas": count})));
+        let scaled = Intent { previous: Some(&previous), is_autoscaled: true, ..intent(&desired, &tolerance) };
+        assert_eq!(View::new(scaled, &live).application().0["spec"]["replicas"], applied);
     }
 }
 

@@ -202,7 +202,12 @@ impl Tolerance {
     pub(super) fn places(&self, intent: &Intent, live: &Object) -> Vec<Tolerated> {
         let (desired, id) = (intent.desired, intent.desired.id());
         let mut implied = Vec::new();
-        if intent.is_autoscaled {
+        // A HorizontalPodAutoscaler leaves a workload at zero alone, so only Git can start one again.
+        let replicas = |object: &Object| object.0.pointer(REPLICAS).and_then(Value::as_u64);
+        let starts = replicas(live) == Some(0)
+            && replicas(desired) > Some(0)
+            && intent.previous.is_some_and(|previous| replicas(previous) == Some(0));
+        if intent.is_autoscaled && !starts {
             implied.push(rule("*", "*", &[REPLICAS]));
         }
         if desired.0.get("aggregationRule").is_some_and(Value::is_object) {

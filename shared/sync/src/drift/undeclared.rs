@@ -14,6 +14,8 @@ use super::{
     value::{extends, is_empty},
 };
 
+const ACCOUNT_FIELDS: [&str; 2] = ["serviceAccountName", "serviceAccount"];
+
 /// A field of the live object that the manifest lacks, or that another writer has extended.
 #[derive(Debug)]
 pub(super) struct Field<'a> {
@@ -33,6 +35,8 @@ pub(super) struct Undeclared<'a> {
     pub fields: Vec<Field<'a>>,
     /// The manifest's list items that have the key of an earlier one, with that key.
     pub repeated: Vec<(Pointer, Identity)>,
+    /// The places whose verdict is [`Verdict::Default`]. They count as nobody's.
+    pub defaults: Vec<FieldPath>,
 }
 
 /// Compares three states: the manifest, the `previous` one that was applied, and the live object with its `record`.
@@ -144,6 +148,7 @@ impl<'a> Search<'_, 'a> {
                 self.note_repeated_keys(place);
                 let first_inside = self.found.fields.len();
                 self.visit_children(place);
+                self.note_account_alias(place, first_inside);
                 // An apply that removes the last field of a map removes the map too, although it is declared.
                 if is_empty(desired) {
                     self.found.fields[first_inside..].iter_mut().for_each(|field| field.goes_by_apply = false);
@@ -181,7 +186,10 @@ impl<'a> Search<'_, 'a> {
     }
 
     fn visit_undeclared(&mut self, place: &Place<'_, 'a>) -> bool {
-        let verdict = self.judge.verdict(&place.path, &place.record.writers);
+        let mut verdict = self.judge.verdict(&place.path, &place.record.writers);
+        if verdict.take_if(|verdict| *verdict == Verdict::Default).is_some() {
+            self.found.defaults.push(place.path.clone());
+        }
         let first_inside = self.found.fields.len();
         let has_parts = !place.record.is_atomic() && (place.live.is_object() || place.live.is_array());
         let something_stays = if has_parts { self.visit_children(place) } else { self.holds_tolerated(place) };
@@ -189,12 +197,15 @@ impl<'a> Search<'_, 'a> {
         let is_item = matches!(place.pointer.0.last(), Some(Token::Index(_)));
         // Half of a list item is of no use.
         let loses_its_key = inside.iter().any(|field| field.verdict == Verdict::Remove && is_key_of(field, place));
-        let is_kept_whole = is_item && inside.iter().all(|field| field.verdict != Verdict::Remove);
+        let loses_a_part = inside.iter().any(|field| field.verdict == Verdict::Remove);
+        // An apply owns a struct's fields and not the struct, which would stay behind with its defaults.
+        let is_left_empty = loses_a_part && !something_stays && place.live.is_object() && place.path.len() > 1;
         let whole = match verdict {
             _ if loses_its_key => Verdict::Remove,
             Some(Verdict::Remove) if !something_stays => Verdict::Remove,
+            None if is_left_empty => Verdict::Remove,
             Some(verdict) if verdict != Verdict::Remove && !has_parts => verdict,
-            Some(verdict @ (Verdict::Keep(_) | Verdict::System)) if is_kept_whole => verdict,
+            Some(verdict @ (Verdict::Keep(_) | Verdict::System)) if is_item && !loses_a_part => verdict,
             // The map or list itself is no addition: it is there for what it holds.
             _ => return something_stays,
         };
@@ -203,6 +214,22 @@ impl<'a> Search<'_, 'a> {
         self.found.fields.extend(inside);
         self.note(place, whole);
         whole != Verdict::Remove
+    }
+
+    /// The server copies a Pod's account between its two names, so removing it under one would bring it back.
+    fn note_account_alias(&mut self, pod: &Place<'_, 'a>, first_inside: usize) {
+        if pod.live.get(ACCOUNT_FIELDS[0]).is_none() || pod.live.get("containers").is_none() {
+            return;
+        }
+        let names = ACCOUNT_FIELDS.map(|name| pod.field(name));
+        let is_a_name = |field: &Field| names.iter().any(|name| name.pointer == field.pointer);
+        let is_removed =
+            self.found.fields[first_inside..].iter().any(|it| is_a_name(it) && it.verdict == Verdict::Remove);
+        let may_go = |name: &Place| name.declared.is_none() && !self.holds_tolerated(name);
+        if is_removed && names.iter().all(may_go) {
+            self.found.fields.retain(|field| !is_a_name(field));
+            names.iter().for_each(|name| self.note(name, Verdict::Remove));
+        }
     }
 
     fn holds_tolerated(&self, place: &Place) -> bool {

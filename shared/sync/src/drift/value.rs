@@ -17,9 +17,10 @@ pub(super) fn is_empty(value: &Value) -> bool {
 /// a command's arguments, changes what the list means, so that is no extension.
 pub(super) fn extends(live: &Value, declared: &Value) -> bool {
     match (live, declared) {
-        (Value::Null, _) => is_empty(declared),
+        // The server leaves an empty list out. An empty map stays, and can mean a lot.
+        (Value::Null, Value::Array(wanted)) => wanted.is_empty(),
         (Value::Object(_), Value::Object(fields)) => fields.iter().all(|(name, value)| extends(&live[name], value)),
-        (Value::Array(items), Value::Array(wanted)) if wanted.iter().all(Value::is_object) => {
+        (Value::Array(items), Value::Array(wanted)) if wanted.iter().chain(items).all(Value::is_object) => {
             let mut rest = items.iter();
             wanted.iter().all(|wanted| rest.any(|item| extends(item, wanted)))
         }

@@ -3,11 +3,14 @@
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
-use tandem_manifest::{Digest, Object, marks::Engine};
+use tandem_manifest::{
+    Digest, Object,
+    marks::{ENGINE_LABEL, Engine},
+};
 
 use super::{
     Remarks, Tolerance,
-    additions::{Adoption, Judge, Verdict},
+    additions::{Adoption, Judge, Verdict, as_default},
     body, is_body, is_policy,
     managers::{FieldPath, Record},
     merge,
@@ -18,6 +21,7 @@ use super::{
 };
 
 const MAPS: [&str; 2] = ["labels", "annotations"];
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 /// All that the engine knows about one object, besides its live state.
 #[derive(Clone, Copy)]
@@ -48,7 +52,7 @@ pub(crate) struct View<'a> {
 impl<'a> View<'a> {
     pub fn new(intent: Intent<'a>, live: &'a Object) -> Self {
         let Intent { engine, desired, previous, adoption, tolerance, .. } = intent;
-        let judge = Judge::new(engine, desired, tolerance.policy(), adoption, previous.is_some());
+        let judge = Judge::new(engine, desired, tolerance.policy(), adoption);
         let (record, mut tolerated) = (Record::of(live), tolerance.places(&intent, live));
         let places = tolerated.iter().map(|place| place.pointer.0.as_slice()).collect();
         let undeclared = undeclared::find(&judge, [desired, live], previous, &record, &places);
@@ -59,10 +63,13 @@ impl<'a> View<'a> {
         Self { desired, live, record, tolerated, undeclared }
     }
 
-    /// What stays because it was there when the object was adopted.
+    /// What stays because it was there when the object was adopted, or is a default that is put down to the engine.
     pub fn adopted(&self) -> Vec<FieldPath> {
         let adopted = self.undeclared.fields.iter().filter(|field| field.verdict == Verdict::Adopted);
-        adopted.map(|field| field.path.clone()).collect()
+        adopted
+            .map(|field| field.path.clone())
+            .chain(self.undeclared.defaults.iter().map(|path| as_default(path)))
+            .collect()
     }
 
     /// What users should be told about an object that is in this state.
@@ -70,9 +77,11 @@ impl<'a> View<'a> {
         Remarks::of(&self.undeclared)
     }
 
-    /// Whether a server-side apply would remove all that is to be removed.
+    /// Whether a server-side apply would remove all that is to be removed, and nothing else.
     pub fn apply_suffices(&self) -> bool {
-        self.removed().all(|field| field.goes_by_apply) && self.undeclared.repeated.is_empty()
+        self.removed().all(|field| field.goes_by_apply)
+            && !self.kept().any(|field| field.goes_by_apply && field.declared_at.is_none())
+            && self.undeclared.repeated.is_empty()
     }
 
     /// Stays the same while others change only what is tolerated or kept, metadata, or the number of replicas.
@@ -87,15 +96,17 @@ impl<'a> View<'a> {
                 None => drop(left_out.insert(field.pointer.clone())),
             }
         }
-        // An empty map can mean a lot, so one that is to be removed must count.
-        for field in self.removed().filter(|field| field.pointer.get(&self.live.0).is_some_and(is_empty)) {
-            field.pointer.set(&mut rest.0, "added".into());
-        }
         remove_all(&mut rest, &left_out);
-        if !is_policy(&self.desired.id()) || self.desired.0.get("webhooks").is_some() {
-            remove_undeclared_empties(&mut rest.0, &self.desired.0);
+        if !is_policy(&self.desired.id()) {
+            remove_undeclared_empties(&mut rest.0, &self.desired.0, &self.record);
+        } else if self.desired.0.get("webhooks").is_some() {
+            // An empty selector equals none here, so there is no need to stop at atomic values.
+            remove_undeclared_empties(&mut rest.0, &self.desired.0, &Record::default());
         }
-        Digest::of(&body(&rest))
+        // What is to be removed counts even if it holds nothing but empty maps.
+        let in_body = self.removed().filter(|field| field.path[0] != "f:metadata");
+        let removed: BTreeSet<_> = in_body.map(|field| &field.path).collect();
+        if removed.is_empty() { Digest::of(&body(&rest)) } else { Digest::of(&(body(&rest), removed)) }
     }
 
     /// Whether all that [`View::guarded`] leaves out is as it should be.
@@ -202,18 +213,21 @@ fn remove_all(object: &mut Object, places: &BTreeSet<Pointer>) {
     }
 }
 
-/// An addition brings the maps and lists that hold it, and they are no more of a change than it is.
-fn remove_undeclared_empties(live: &mut Value, desired: &Value) {
-    match live {
-        Value::Object(fields) => fields.retain(|name, value| {
-            remove_undeclared_empties(value, &desired[name]);
+/// An addition brings the maps and lists that hold it, and they are no more of a change than it is. Inside an atomic
+/// value nothing tells who has added one.
+fn remove_undeclared_empties(live: &mut Value, desired: &Value, record: &Record) {
+    match (live, record.list()) {
+        _ if record.is_atomic() && !is_empty(desired) => {}
+        (Value::Object(fields), _) => fields.retain(|name, value| {
+            remove_undeclared_empties(value, &desired[name], record.field(name));
             !is_empty(value) || desired.get(name).is_some()
         }),
-        Value::Array(items) => {
+        (Value::Array(items), list) => {
             let declared = desired.as_array().map(Vec::as_slice).unwrap_or_default();
             for (index, item) in items.iter_mut().enumerate() {
                 if let Some(found) = same_item(item, index, declared) {
-                    remove_undeclared_empties(item, &declared[found]);
+                    let record = list.as_ref().map_or(record, |list| list.record_of(item).1);
+                    remove_undeclared_empties(item, &declared[found], record);
                 }
             }
         }
@@ -221,10 +235,10 @@ fn remove_undeclared_empties(live: &mut Value, desired: &Value) {
     }
 }
 
-/// The manifest that kubectl or Argo CD last applied to an object that the engine has never written. A Secret's keys
+/// The manifest that kubectl or Argo CD last applied to an object that neither engine manages. A Secret's keys
 /// are left out, so that adopting one removes none.
-pub(crate) fn applied_by_others(engine: Engine, live: &Object) -> Option<Object> {
-    if super::managers::entries(live).any(|entry| entry.writer.is_applied_by(engine.field_manager())) {
+pub(crate) fn applied_by_others(live: &Object) -> Option<Object> {
+    if live.label(ENGINE_LABEL).is_some() {
         return None;
     }
     let mut manifest: Object = serde_json::from_str(live.annotation(LAST_APPLIED)?).ok()?;
@@ -234,5 +248,3 @@ pub(crate) fn applied_by_others(engine: Engine, live: &Object) -> Option<Object>
     }
     Some(super::without_nulls(manifest))
 }
-
-const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";

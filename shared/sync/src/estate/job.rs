@@ -81,7 +81,7 @@ impl<'a> Job<'a> {
         let previous = match &self.tracked {
             _ if self.standing().is_some() => None,
             Some(tracked) if !self.adopts() => tracked.target.as_ref().map(|it| drift::without_nulls(it.object())),
-            _ => drift::applied_by_others(self.estate.owner().engine(), &live),
+            _ => drift::applied_by_others(&live),
         };
         let lacks_record = !drift::has_record(&live);
         let mut examined = Examined { live, previous, autoscaler: self.known_autoscaler(), lacks_record };
@@ -104,7 +104,10 @@ impl<'a> Job<'a> {
     pub fn view<'v>(&'v self, examined: &'v Examined) -> View<'v> {
         let previous = if self.standing().is_some() { Some(&self.desired) } else { examined.previous.as_ref() };
         let adoption = match &self.tracked {
-            Some(tracked) if !self.adopts() => Adoption::Earlier(&tracked.kept),
+            Some(Tracked { verified: Some(verified), kept, .. }) if verified.kept_has_metadata => {
+                Adoption::Earlier(kept)
+            }
+            Some(Tracked { verified: Some(_), kept, .. }) => Adoption::EarlierWithoutMetadata(kept),
             _ if self.options.replace && !self.target.id.is_secret() => Adoption::Earlier(&[]),
             _ => Adoption::Now,
         };
@@ -159,7 +162,7 @@ impl<'a> Job<'a> {
     }
 
     fn record_with(&self, live: &Object, adopted: &[FieldPath], autoscaler: Autoscaler) {
-        let view = View::new(self.intent(Some(&self.desired), Adoption::Earlier(adopted), autoscaler), live);
+        let view = View::new(self.intent(Some(&self.desired), Adoption::Verified(adopted), autoscaler), live);
         let revision = match &self.tracked {
             Some(tracked) if self.standing().is_some() => tracked.revision.clone(),
             _ => self.options.revision.clone(),
@@ -169,6 +172,7 @@ impl<'a> Job<'a> {
             rules: self.tolerance.digest(&self.target.id, autoscaler == Autoscaler::Known),
             live: drift::fingerprint(live),
             guarded: view.guarded(),
+            kept_has_metadata: true,
         };
         let inventory = &self.estate.inventory;
         inventory.put(Tracked {

@@ -4,21 +4,21 @@
 //! client and sends the result whole. Whichever request lands is the only one that does, and it is conditional on the
 //! state whose owner was checked. So a refused change leaves no trace, and a dry run foretells the real write exactly.
 
+use std::{collections::BTreeSet, ops::Range};
+
 use serde_json::json;
 use tandem_manifest::{Object, marks::ENGINE_LABEL};
 
 use super::job::{Examined, Job};
 use crate::{
     Error, Patch, Write,
-    drift::{self, Obstacles},
+    drift::{self, Obstacles, Suspects},
     error::UNFIT_FOR_SCHEMA,
 };
 
 /// No existing object has this version, and the server ignores it on a create. So an apply that carries it can only
 /// create.
 const ONLY_CREATE: &str = "1";
-/// Each undeclared field that may stand in a change's way costs a dry run to clear of suspicion.
-const MOST_OBSTACLES: usize = 32;
 /// What the server says, with no reason code, when it is the apply itself that fails and not storage or a webhook.
 const APPLY_FAILURES: [&str; 7] = [
     UNFIT_FOR_SCHEMA,
@@ -113,26 +113,34 @@ impl Job<'_> {
     /// `merged` without the undeclared fields that make it invalid, and with all the others. `None` if they are not
     /// the reason.
     async fn clear_obstacles(&self, merged: &Object, examined: &Examined) -> Result<Option<Object>, Error> {
-        let obstacles = Obstacles::find(merged, &examined.live, &self.desired);
-        let is_valid_without = async |removed: &[usize]| {
-            let dry_run = Write { dry_run: true, ..self.write() };
-            match self.replace(&obstacles.removed_from(merged, removed), dry_run).await {
-                Ok(_) => Ok(true),
-                Err(error) if error.is_transient() && error.status() != Some(403) => Err(error),
-                Err(_) => Ok(false),
+        for suspects in [Suspects::Near, Suspects::All] {
+            let obstacles = Obstacles::find(suspects, merged, &examined.live, &self.desired);
+            let mut removed: BTreeSet<_> = (0..obstacles.len()).collect();
+            if removed.is_empty() || !self.is_valid(&obstacles.removed_from(merged, &removed)).await? {
+                continue;
             }
-        };
-        let mut removed: Vec<_> = (0..obstacles.len()).collect();
-        if !(1..=MOST_OBSTACLES).contains(&removed.len()) || !is_valid_without(&removed).await? {
-            return Ok(None);
-        }
-        for index in 0..obstacles.len() {
-            let fewer: Vec<_> = removed.iter().copied().filter(|other| *other != index).collect();
-            if !fewer.is_empty() && is_valid_without(&fewer).await? {
-                removed = fewer;
+            // Puts back half of the suspects at a time, since most of them are not the reason.
+            let mut untried = halves(0..obstacles.len());
+            while let Some(range) = untried.pop() {
+                let fewer: BTreeSet<_> = removed.iter().copied().filter(|index| !range.contains(index)).collect();
+                if !fewer.is_empty() && self.is_valid(&obstacles.removed_from(merged, &fewer)).await? {
+                    removed = fewer;
+                } else {
+                    untried.extend(halves(range));
+                }
             }
+            return Ok(Some(obstacles.removed_from(merged, &removed)));
         }
-        Ok(Some(obstacles.removed_from(merged, &removed)))
+        Ok(None)
+    }
+
+    /// Asks with a dry run.
+    async fn is_valid(&self, object: &Object) -> Result<bool, Error> {
+        match self.replace(object, Write { dry_run: true, ..self.write() }).await {
+            Ok(_) => Ok(true),
+            Err(error) if error.is_transient() && error.status() != Some(403) => Err(error),
+            Err(_) => Ok(false),
+        }
     }
 
     /// The merge patch that marks `live` and changes nothing else.
@@ -154,6 +162,12 @@ impl Job<'_> {
     async fn replace(&self, object: &Object, write: Write<'_>) -> Result<Object, Error> {
         self.estate.cluster.replace(&self.kind, object, write).await
     }
+}
+
+/// None for a range of one.
+fn halves(range: Range<usize>) -> Vec<Range<usize>> {
+    let middle = range.start + range.len() / 2;
+    if range.len() > 1 { vec![range.start..middle, middle..range.end] } else { Vec::new() }
 }
 
 /// Whether a create or a replace might succeed where an apply has failed. An apply alone refuses repeated keys and

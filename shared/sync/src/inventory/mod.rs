@@ -48,7 +48,7 @@ pub struct Tracked {
     /// What there was to tell when it was last found in sync.
     pub remarks: Remarks,
     pub(crate) verified: Option<Verified>,
-    /// What people and earlier appliers had set when it was adopted.
+    /// What people and earlier appliers had set when it was adopted, and the defaults that are put down to the engine.
     pub(crate) kept: Vec<FieldPath>,
     /// How far it has come, if it has a time to live.
     pub(crate) run: Option<Run>,
@@ -64,6 +64,9 @@ pub(crate) struct Verified {
     pub live: Digest,
     /// The digest of the live body without what is tolerated or kept.
     pub guarded: Digest,
+    /// Whether [`Tracked::kept`] lists every tool's labels and annotations. Without it, only kubectl's are listed.
+    #[serde(default, rename = "keptHasMetadata", skip_serializing_if = "std::ops::Not::not")]
+    pub kept_has_metadata: bool,
 }
 
 impl Tracked {
@@ -86,7 +89,8 @@ impl Tracked {
     /// The entry that applying `target` would leave, for a preview that has no cluster and so no UID.
     pub fn as_if_applied(target: &Arc<Target>) -> Self {
         let digest = target.digest;
-        let verified = Verified { desired: digest, rules: None, live: digest, guarded: digest };
+        let verified =
+            Verified { desired: digest, rules: None, live: digest, guarded: digest, kept_has_metadata: true };
         Self { verified: Some(verified), ..Self::intent(target) }
     }
 
