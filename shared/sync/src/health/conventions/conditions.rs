@@ -61,11 +61,16 @@ impl Role {
 
 /// The signals of one list of conditions.
 pub(super) fn signals(object: &Object, conditions: Vec<Condition>, scope: Scope) -> Vec<Signal> {
+    let has_seen_the_spec = conditions.iter().any(|condition| condition.is_stale(object) == Some(false));
     let judge = |condition: Condition| {
         let role = Role::of(condition);
         let signal = signal(condition, role, scope)?;
         if !condition.is_stale(object).unwrap_or_else(|| status_is_stale(object)) {
             return Some(signal);
+        }
+        // A goal that is met once, such as `Initialized`, is never written again.
+        if has_seen_the_spec && role == Role::Goal && signal.health.status == Healthy {
+            return None;
         }
         // Controllers update their summary for each spec, but may leave other conditions as they are.
         let is_updated = scope == Scope::Whole && (role == Role::Summary || condition.kind() == "Stalled");
@@ -128,6 +133,8 @@ fn signal(condition: Condition, role: Role, scope: Scope) -> Option<Signal> {
             _ if has_failed || condition.field("severity") == "Error" => says(Rank::Failed, Degraded),
             Role::Summary | Role::Requirement if !is_minor => says(unmet, why_not(condition, reason)),
             Role::Summary | Role::Requirement | Role::Goal => says(unmet, Progressing),
+            // An idle or finished object has these too, so they outrank only a mere sign of life.
+            _ if matches!(condition.kind(), "Running" | "Active") => says(Rank::Hint, Progressing),
             Role::Other if reason == Some(Progressing) => says(Rank::Hint, Progressing),
             Role::Change | Role::Other => None,
         };

@@ -55,6 +55,7 @@ pub(super) fn signals(fields: &Map<String, Value>, scope: Scope) -> Vec<Signal> 
         let rank = match scope {
             Scope::Whole => signal.rank,
             // A phase such as `Created` tells how far the controller got, and a `health` whether the result works.
+            Scope::Part if words.are("health") && signal.health.status == Degraded => Rank::Failed,
             Scope::Part if words.are("health") && signal.health.status != Healthy => Rank::PartNotReady,
             Scope::Part => Rank::Hint,
         };
@@ -119,7 +120,11 @@ fn state(name: &str, words: &Words, text: &str, siblings: &Map<String, Value>) -
 
 /// The signals of the counts of replicas. An absent count says nothing, since the kind may not have it.
 pub(super) fn counts(object: &Object) -> impl Iterator<Item = Signal> {
-    COUNTS.iter().filter_map(|(name, places)| {
+    let unavailable = number(object, "/status/unavailableReplicas").filter(|count| *count > 0).map(|count| Signal {
+        rank: Rank::Hint,
+        health: Progressing.because(format!("unavailableReplicas is {count}")),
+    });
+    let counts = COUNTS.iter().filter_map(|(name, places)| {
         let have = object.0["status"][name].as_i64()?;
         let wanted = places.iter().find_map(|place| number(object, place))?;
         Some(if have < wanted {
@@ -127,5 +132,6 @@ pub(super) fn counts(object: &Object) -> impl Iterator<Item = Signal> {
         } else {
             Signal::healthy(Rank::Hint)
         })
-    })
+    });
+    counts.chain(unavailable)
 }

@@ -167,3 +167,24 @@ fn only_an_unhealthy_object_has_the_controllers_message() {
     assert_eq!(judge("True"), Some(Healthy.into()));
     assert_eq!(judge("False"), Some(Progressing.because("checked at 12:00")));
 }
+
+#[test]
+fn a_sign_of_life_does_not_outweigh_a_sign_of_trouble() {
+    let seen = |status: Value| with(status, json!({"observedGeneration": 2}));
+    check(&[
+        (seen(conditions(&["Running=False/PodsDown"])), Progressing),
+        (seen(conditions(&["Active=False/Idle", "Ready=True"])), Healthy),
+        (seen(json!({"replicas": 3, "unavailableReplicas": 3})), Progressing),
+        (with(conditions(&["Ready=True"]), json!({"storage": {"health": "HEALTH_ERR"}})), Degraded),
+    ]);
+}
+
+#[test]
+fn a_goal_that_was_met_for_an_earlier_spec_holds_nothing_up() {
+    let at = |kind: &str, generation: u8| json!({"type": kind, "status": "True", "observedGeneration": generation});
+    check(&[
+        (json!({"phase": "Running", "conditions": [at("Initialized", 1), at("Reconciled", 2)]}), Healthy),
+        (json!({"phase": "Running", "conditions": [at("Initialized", 1)]}), Progressing),
+        (json!({"phase": "Running", "conditions": [at("Initialized", 2), at("Reconciled", 1)]}), Progressing),
+    ]);
+}

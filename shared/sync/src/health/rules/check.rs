@@ -114,7 +114,7 @@ pub(super) enum Check {
     },
     /// A field has one of these values.
     Equals { field: Pointer, is: Vec<Value> },
-    /// A count is less than another, or a time is before another. An absent one is the least.
+    /// A count is less than another, a list is shorter than another, or a time is before another. An absent one is the least.
     Below { field: Pointer, below: Pointer },
     /// A field is there and is not empty.
     Present { has: Pointer },
@@ -190,6 +190,8 @@ fn shortfall(object: &Object, field: &Pointer, limit: &Pointer) -> Option<String
         // Kubernetes writes every time in UTC and in one format, so the order of the texts is that of the times.
         Value::String(time) => (value.as_str().unwrap_or_default() < time.as_str())
             .then(|| format!("{} is before {}", field.name(), limit.name())),
+        Value::Array(wanted) => (value.as_array().map_or(0, Vec::len) < wanted.len())
+            .then(|| format!("{} has fewer items than {}", field.name(), limit.name())),
         wanted => {
             let (have, wanted) = (value.as_i64().unwrap_or(0), wanted.as_i64()?);
             (have < wanted).then(|| format!("{} is {have} of {wanted}", field.name()))

@@ -303,3 +303,26 @@ fn a_verdict_is_explained_by_the_controller_or_else_by_the_field() {
     assert_eq!(judge(json!({"phase": "Failed"})), Some(Degraded.because("phase is Failed")));
     assert_eq!(judge(json!({"phase": "Successful", "message": "at 12:00"})), Some(Healthy.into()));
 }
+
+#[test]
+fn a_route_waits_for_a_parent_that_has_not_reported() {
+    let accepted = "{conditions: [{type: Accepted, status: 'True'}]}";
+    let unreconciled = "{conditions: [{type: Accepted, status: 'True'}, {type: Reconciled, status: 'False'}]}";
+    check(
+        "gateway.networking.k8s.io/v1",
+        "HTTPRoute",
+        "{parentRefs: [{name: a}, {name: b}]}",
+        &[
+            (&format!("{{parents: [{accepted}]}}"), Progressing),
+            (&format!("{{parents: [{accepted}, {accepted}]}}"), Healthy),
+            (&format!("{{parents: [{accepted}, {unreconciled}]}}"), Degraded),
+        ],
+    );
+}
+
+#[test]
+fn a_package_that_starts_has_not_failed() {
+    let starting =
+        r#"{conditions: [{type: Healthy, status: 'False', message: 'Package runtime health is "Unknown"'}]}"#;
+    check("pkg.crossplane.io/v1", "Provider", "{}", &[(starting, Progressing)]);
+}

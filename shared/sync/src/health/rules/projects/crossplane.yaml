@@ -15,6 +15,7 @@
     # A package is called unhealthy while its pod starts.
     - {when: [{condition: "*Healthy=False", mentions: minimum availability}], then: Progressing}
     - {when: [{condition: "*Healthy=False", mentions: has no condition of type}], then: Progressing}
+    - {when: [{condition: "*Healthy=False", mentions: 'health is "Unknown"'}], then: Progressing}
     - {when: [{condition: "*Healthy=False"}], then: Degraded}
     - {when: [{condition: Installed=False, reason: [InactivePackageRevision]}], then: Suspended}
     - {when: [{condition: "Installed|*Healthy=False|Unknown"}], then: Progressing}
@@ -47,6 +48,7 @@
     - *paused
     # The resource that it refers to is not ready yet.
     - {when: [{condition: Synced=False, mentions: referenced field was empty}], then: Progressing}
+    - {when: [{condition: Synced=False, mentions: no resources matched selector}], then: Progressing}
     - {when: [{condition: Synced|LastAsyncOperation|Healthy|Resolved=False}], then: Degraded}
     - {when: [{condition: "*=False|Unknown", reason: ["*Failed", "*Invalid", EncounteredErrors]}], then: Degraded}
     - {when: [{condition: Ready=False|Unknown}], then: Progressing}

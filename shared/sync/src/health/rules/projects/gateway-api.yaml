@@ -36,9 +36,12 @@
   kinds: ["*Route"]
   cases:
     - *pending
-    - {when: [{condition: Accepted|ResolvedRefs=False}], then: Degraded}
+    - {when: [{condition: Accepted|ResolvedRefs|Reconciled=False}], then: Degraded}
     - {when: [{condition: PartiallyInvalid=True}], then: Degraded}
     - {when: [{condition: Accepted|Programmed=False|Unknown}], then: Progressing}
+    - when: [{field: /status/parents, below: /spec/parentRefs}]
+      then: Progressing
+      message: Waiting for each of its parents to accept it
     - {when: [{condition: Accepted=True}], then: Healthy}
     # No controller reports on a route that names no parent.
     - {when: [{has: /spec}], unless: [{has: /spec/parentRefs}, {has: /status/parents}], then: Healthy}
