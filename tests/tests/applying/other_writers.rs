@@ -1,13 +1,13 @@
 //! What operators and people add to root's objects. Each operator is played by making its write under its name.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use tandem_tests::{
     root::Root,
-    sandbox::{Program, Sandbox},
+    sandbox::{Program, Sandbox, throughout},
 };
 
-use crate::{deployment, reports_no_drift, root_rests, widgets};
+use crate::{A_WHILE, deployment, reports_no_drift, root_rests, widgets};
 
 const POD: &str = "/spec/template/spec";
 const WEBHOOKS: &str = "ValidatingWebhookConfiguration";
@@ -210,7 +210,7 @@ async fn nobody_adds_privileges_to_roots_pods_and_users_can_ask_for_more_to_be_r
             "---\n{{apiVersion: v1, kind: ConfigMap, metadata: {{name: {name}, namespace: $NS, annotations: {{{annotations}}}}}}}\n"
         )
     };
-    let workloads = deployment("web", "replicas: 0", "") + &deployment("engine-tenant", "replicas: 0", "");
+    let workloads = ["web", "meshed", "engine-tenant"].map(|name| deployment(name, "replicas: 0", "")).concat();
     let maps = map("plain", "")
         + &map("strict", "tandem.gitops/additions: revert")
         + &map("loose", "tandem.gitops/additions: keep");
@@ -238,18 +238,16 @@ async fn nobody_adds_privileges_to_roots_pods_and_users_can_ask_for_more_to_be_r
     cluster.manager("script-7").merge("ConfigMap", ns, "plain", json!({"data": {"typed": "1"}})).await?;
     cluster.wait_for("ConfigMap", ns, "plain", "/data", json!({"theirs": "1"})).await?;
 
-    let by_name = json!([{"name": "web", "managers": ["mesh"]}]);
+    let by_name = json!([{"name": "meshed", "managers": ["mesh"]}]);
     root.configure(json!({"drift": {"additions": "revert", "tolerate": by_name}})).await?;
     cluster.wait_for("ConfigMap", ns, "plain", "/data", Value::Null).await?;
-    let (audit, proxy) = (cluster.audit(), json!({"name": "proxy", "image": "proxy"}));
-    cluster.manager("mesh").json_patch("Deployment", ns, "web", add(&format!("{POD}/containers/-"), proxy)).await?;
-    root.command(&["sync"]).await.exits(0);
-    assert_eq!(
-        cluster.get("Deployment", ns, "web").await?.list(&format!("{POD}/containers")).len(),
-        2,
-        "{:?}",
-        audit.writes(root.access.user())
-    );
+    let proxy = json!({"name": "proxy", "image": "proxy"});
+    cluster.manager("mesh").json_patch("Deployment", ns, "meshed", add(&format!("{POD}/containers/-"), proxy)).await?;
+    throughout(A_WHILE, "the tolerated container stays", async || {
+        ensure!(cluster.get("Deployment", ns, "meshed").await?.list(&format!("{POD}/containers")).len() == 2);
+        Ok(())
+    })
+    .await;
     assert_eq!(cluster.get("ConfigMap", ns, "loose").await?.text("/data/theirs"), "1");
     Ok(())
 }
