@@ -250,10 +250,12 @@ pub async fn tidy(site: &Site, scope: Option<&Scope>, state: &OperationState) ->
     Ok(())
 }
 
-/// Between operations: forgets hooks that are gone, and releases those that wait to be, or with `all`, every one.
+/// Between operations: forgets hooks that are gone, other than Secrets, and releases those that wait to be, or with `all`, every one.
 pub async fn sweep(site: &Site, all: bool) {
     for id in site.estate.select(|tracked| site::is_hook(tracked).then(|| tracked.id.clone())) {
         match site.estate.sight(&id) {
+            // Its manifest may be the only copy of a generated password.
+            Sight::Absent if id.is_secret() && !all => {}
             Sight::Absent => site.estate.forget(&id),
             Sight::Present(seen) if runs_to_an_end(&id) && (all || seen.terminating) => {
                 if let Err(error) = let_go(site, &id).await {

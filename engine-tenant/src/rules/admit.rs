@@ -58,11 +58,16 @@ impl Declaration {
             || self.skipped.iter().any(|skipped| skipped.kind_key() == id.kind_key() && skipped.name == id.name)
     }
 
-    /// A digest of the chosen manifests that may be shown, as it leaves out Secrets' values.
+    /// A digest of the chosen manifests that may be shown, as it leaves out Secrets' values, and generated ones.
     pub fn public_digest(&self, is_chosen: impl Fn(&Declared) -> bool) -> String {
         let digest = |item: &Declared| {
             let mut object = item.target.object();
             mask::object(&mut object);
+            for place in item.target.generated() {
+                if let Some(value) = object.0.pointer_mut(place) {
+                    *value = Value::Null;
+                }
+            }
             Digest::of(&object)
         };
         Digest::of(&self.items.iter().filter(|item| is_chosen(item)).map(digest).collect::<Vec<_>>()).to_string()

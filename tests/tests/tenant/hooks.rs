@@ -179,3 +179,34 @@ async fn a_failure_is_reported_through_retries_and_unrelated_commits_until_a_syn
     assert!(app.list("/status/conditions").is_empty());
     Ok(())
 }
+
+#[tokio::test]
+async fn a_hooks_random_values_start_no_sync_and_its_deleted_secret_keeps_its_password() -> Result<()> {
+    let mut t = Tenant::start().await?;
+    let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "db"},
+                        "stringData": {"password": "{{ randAlphaNum 20 }}", "users": "{{ keys .Values | join `,` }}"}});
+    let mut stamp = annotated(config_map("stamp", "{{ randAlphaNum 8 }}"), &[("hook", "PreSync")]);
+    stamp = annotated(stamp, &[("hook-delete-policy", "HookSucceeded")]);
+    t.repo.write("web/Chart.yaml", "{apiVersion: v2, name: web, version: 1.0.0}");
+    t.repo.write("web/values.yaml", "{d: 1, b: 1, e: 1, a: 1, c: 1}");
+    let settings = config_map("settings", "{{ .Values.a }}");
+    let commit = t.push("web/templates", &[annotated(secret, &[("hook", "PreSync")]), stamp, settings]);
+    t.app("web", json!({})).await?;
+    t.wait_synced("web", &commit).await?;
+    let data = t.get("Secret", "db").await?.0["data"].take();
+    // "a,b,c,d,e"
+    assert_eq!(data["users"], "YSxiLGMsZCxl");
+
+    t.engine.terminate().await?;
+    t.cluster.delete("Secret", &t.namespace, "db").await?;
+    let commit = t.push("other", &[config_map("other", "1")]);
+    t.engine.restart().await?;
+    t.wait_synced("web", &commit).await?;
+    assert_eq!(t.refresh("web").await?.list("/status/history").len(), 1);
+
+    t.engine.restart().await?;
+    let commit = t.repo.write("web/values.yaml", "{d: 1, b: 1, e: 1, a: 2, c: 1}").commit("Change a value");
+    t.wait_synced("web", &commit).await?;
+    assert_eq!(t.get("Secret", "db").await?.0["data"], data);
+    Ok(())
+}

@@ -86,6 +86,7 @@ impl Answers {
             (rewrites.lookup, r"\blookup\s"),
             (rewrites.api_versions.is_some(), "APIVersions"),
             (rewrites.comparison, r"\b(now|bcrypt|htpasswd|randAscii|randBytes)\b"),
+            (rewrites.sorted_keys, r"\bkeys[\s|)}]"),
             (true, r"\btpl\s"),
         ];
         let words: Vec<_> = words.iter().filter(|(is_rewritten, _)| *is_rewritten).map(|(_, word)| *word).collect();

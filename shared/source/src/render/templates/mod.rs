@@ -48,6 +48,7 @@ enum Word {
     ApiVersions,
     RewrittenForComparison,
     Random,
+    Keys,
 }
 
 static WORDS: LazyLock<RegexSet> = LazyLock::new(|| {
@@ -57,7 +58,8 @@ static WORDS: LazyLock<RegexSet> = LazyLock::new(|| {
         r"(?-u)\{\{(?:[^}]*[\s(|=])?lookup\s",
         r"APIVersions",
         r"(?-u)\b(?:bcrypt|htpasswd|randAscii|randBytes)\b|\{\{(?:[^}]|\}[^}])*\bnow\b",
-        r"(?-u)\b(?:rand[A-Z]|gen[A-Z]|uuidv4|shuffle|encryptAES)|\{\{(?:[^}]*[\s(|=])?(?:keys|values|ago|date)[\s|)}]",
+        r"(?-u)\b(?:rand[A-Z]|gen[A-Z]|uuidv4|shuffle|encryptAES)|\{\{(?:[^}]*[\s(|=])?(?:values|ago|date)[\s|)}]",
+        r"(?-u)\{\{(?:[^}]*[\s(|=])?keys[\s|)}]",
     ])
     .expect("the literals are patterns")
 });
@@ -102,6 +104,7 @@ impl Templates {
             lookup: has_cluster && has(Word::Lookup),
             api_versions: served,
             comparison: comparison && has(Word::RewrittenForComparison),
+            sorted_keys: has(Word::Keys),
         };
         Ok(Self { charts, rewrites, chart_folders: chart_folders.into() })
     }

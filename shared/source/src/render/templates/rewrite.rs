@@ -20,6 +20,8 @@ pub(super) struct Rewrites {
     pub api_versions: Option<usize>,
     /// As [`Caller::comparison`](crate::render::Caller::comparison) says.
     pub comparison: bool,
+    /// `keys` gives its result in order. Helm's order is random, which would make it look generated.
+    pub sorted_keys: bool,
 }
 
 impl Rewrites {
@@ -91,6 +93,9 @@ impl<'a> Parser<'a> {
                 output.extend(b"list");
                 // Unlike JSON and YAML, TOML gives integers as `lookup` does, and not as floats.
                 filter = Some(format!("include \"{LOOKUP}\" | fromToml"));
+            } else if self.rewrites.sorted_keys && operand == b"keys" {
+                output.extend(&operand);
+                filter = Some("sortAlpha".into());
             } else if self.rewrites.comparison && operand == b"randBytes" {
                 output.extend(b"randAlphaNum");
                 filter = Some("b64enc".into());
@@ -172,7 +177,7 @@ fn find(text: &[u8], part: &[u8; 2]) -> Option<usize> {
 mod tests {
     use super::*;
 
-    const ALL: Rewrites = Rewrites { lookup: true, api_versions: Some(2), comparison: true };
+    const ALL: Rewrites = Rewrites { lookup: true, api_versions: Some(2), comparison: true, sorted_keys: true };
 
     fn rewritten(template: &str) -> String {
         let text = String::from_utf8(ALL.apply(template.as_bytes())).unwrap();
@@ -187,6 +192,7 @@ mod tests {
             ("{{ if (lookup a b (f (g c)) d).data }}", "{{ if (list a b (f (g c)) d ANSWER ).data }}"),
             ("{{ d | lookup a\nb c| toJson }}", "{{ d | list a\nb c ANSWER | toJson }}"),
             ("{{ tpl (f .a).b $ }}{{ . | tpl .c }}", "{{ tpl (TPL (f .a).b) $ }}{{ . | tpl (TPL .c) }}"),
+            ("{{ keys .a .b | join .keys }}", "{{ keys .a .b  | sortAlpha | join .keys }}"),
             ("{{ now.Unix }}", r#"{{ (now | dateModify "+9601h1m1s").Unix }}"#),
             ("{{ randBytes 8 | f (randAscii 8) }}", "{{ randAlphaNum 8  | b64enc | f (randAlphaNum 8) }}"),
             ("{{ htpasswd a (bcrypt b) }}", r#"{{ printf "%s:%s" a (print b) }}"#),
