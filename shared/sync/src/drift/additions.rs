@@ -207,7 +207,13 @@ impl<'a> Judge<'a> {
         if self.is_strict_in_a_pod(path) {
             return Verdict::Remove;
         }
+        // A project says what its Applications may do, so nobody may widen it unseen.
+        let is_project = self.id.kind_key() == ("argoproj.io", "AppProject");
         match role {
+            Role::ControlPlane | Role::Controller | Role::Applier if is_project && in_body && !was_adopted => {
+                Verdict::Remove
+            }
+            Role::Controller if is_project && in_body && !self.reverts => Verdict::Adopted,
             Role::ControlPlane => Verdict::System,
             // The engines keep notes on their own kinds.
             Role::Own | Role::Tenant if !writer.is_apply && !in_body && self.id.is_delivery() => Verdict::Ignore,

@@ -80,13 +80,21 @@ fn whether_an_addition_stays_depends_on_where_it_is_and_who_wrote_it() {
         (tenant, default, "Deployment", PRIVILEGE, "operator", true),
         (tenant, default, "Deployment", PRIVILEGE, "k9s", false),
         (root, default, "Deployment", "spec replicas", "kubectl", true),
+        (root, default, "AppProject", "spec sourceNamespaces", "operator", false),
+        (root, default, "AppProject", "spec sourceNamespaces", "kubelet", false),
+        (root, default, "AppProject", "metadata labels x", "operator", true),
+        (root, default, "Application", "spec source kustomize", "operator", true),
         (root, default, "Secret", "data x", "kubectl-edit", true),
         (root, default, "Secret", "data x", "apply:tandem-tenant", true),
         (root, default, "Secret", "data x", "apply:tandem-root", false),
         (root, &reverting, "Secret", "data x", "operator", false),
         (root, default, "Secret", "metadata labels x", "kubectl-edit", false),
     ] {
-        let api_version = if kind == "Secret" { "v1" } else { "apps/v1" };
+        let api_version = match kind {
+            "Secret" => "v1",
+            "Deployment" => "apps/v1",
+            _ => "argoproj.io/v1alpha1",
+        };
         let (body, record) = nested(path, json!("1"));
         let desired = object(api_version, kind, json!({}));
         let live = managed(object(api_version, kind, body), &[(manager, record)]);
