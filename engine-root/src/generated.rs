@@ -10,7 +10,7 @@ use tandem_source::{
 };
 use tandem_sync::{
     Estate,
-    generated::{Compare, Keeper, Targets},
+    generated::{Compare, Keeper, Run, Targets},
 };
 
 use crate::desired::{DEFAULT_NAMESPACE, Declared, Draft};
@@ -56,10 +56,10 @@ impl Rendering<'_> {
 }
 
 impl Compare for Rendering<'_> {
-    fn render(&self, uncached: bool) -> BoxFuture<'_, Result<Targets, Vec<Problem>>> {
+    fn render(&self, run: Run) -> BoxFuture<'_, Result<Targets, Vec<Problem>>> {
         Box::pin(async move {
             let Source { renderer, tree, path, caller } = self.source;
-            let caller = Caller { comparison: true, rerun: uncached, ..caller.clone() };
+            let caller = Caller { comparison: run != Run::Private, rerun: run != Run::Comparison, ..caller.clone() };
             let manifests = renderer.root(tree.clone(), path, &caller).await?;
             let sync = self.estate.owner().name().to_owned();
             let cluster_name = self.cluster_name.map(String::from);

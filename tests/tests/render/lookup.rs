@@ -79,7 +79,7 @@ async fn lookup_answers_in_templates_values_and_packed_subcharts() {
 async fn an_answer_reaches_no_other_render_and_no_error() {
     let mut site = Site::new();
     let template = r#"{{ $pin := (lookup "v1" "Secret" (.Values.in | default "shop") "db").data.pin }}
-{{ if eq (toString .Values.fail) "always" }}{{ fail (print "bad " (b64enc $pin)) }}{{ end }}
+{{ if eq (toString .Values.fail) "always" }}{{ fail (print "bad " (b64dec $pin)) }}{{ end }}
 {{ if eq (toString .Values.fail) $pin }}{{ fail "guessed" }}{{ end }}
 data: {pin: {{ quote $pin }} }"#;
     site.chart("app", "").write("app/templates/a.yaml", config_map("a") + template);
@@ -89,7 +89,7 @@ data: {pin: {{ quote $pin }} }"#;
     }
     let with = async |values: &str| site.app("app", json!({"helm": {"values": values}})).await;
     let message = refused(with("fail: always").await, code::RENDER_FAILED, "templates/a.yaml");
-    assert!(message.contains("bad KioqKioqKio="), "{message}");
+    assert!(message.contains("bad ********"), "{message}");
     refused(with("fail: other-pin").await, code::RENDER_FAILED, "its message is not shown");
     refused(with("in: bank").await, code::DESTINATION_NOT_PERMITTED, r#"lookup "v1" "Secret" "bank" "db" failed"#);
 }

@@ -178,8 +178,11 @@ apiVersion: v1
 kind: Secret
 metadata: {name: db}
 data:
-  password: {{ dig "data" "password" (randAlphaNum 20 | b64enc) $old }}
+  password: {{ dig "data" "password" (.Values.password | default (randAlphaNum 20) | b64enc) $old }}
   host: {{ b64enc .Values.host }}
+  {{- if not $old }}
+  token: {{ .Values.password | default (randAlphaNum 20) | b64enc }}
+  {{- end }}
 {{- if not (lookup "v1" "Secret" .Release.Namespace "once") }}
 ---
 {apiVersion: v1, kind: Secret, metadata: {name: once}, stringData: {key: x{{ randAlpha 20 }} }}
@@ -201,6 +204,16 @@ data:
     set_values(&t, "web", json!({"host": "db2"})).await?;
     assert_eq!(data(&t, "Secret", "db").await?["password"], before.0["password"]);
     assert_ne!(pod_template(&t, "Deployment", "api").await?, before.1);
+    assert!(before.0["token"].is_string());
+
+    // Git wins over what the chart looks up. Each change rolls the Pods once.
+    for (password, encoded, generation) in [("one", "b25l", 3), ("two", "dHdv", 4), ("", "dHdv", 4)] {
+        set_values(&t, "web", json!({"host": "db2", "password": password})).await?;
+        assert_eq!(t.refresh("web").await?.text("/status/sync/status"), "Synced");
+        let db = data(&t, "Secret", "db").await?;
+        assert_eq!([&db["password"], &db["token"]], [encoded; 2]);
+        assert_eq!(t.get("Deployment", "api").await?.0["metadata"]["generation"], generation, "{password}");
+    }
     Ok(())
 }
 
@@ -284,5 +297,18 @@ async fn one_checksum_of_a_generated_secret_and_a_config_map_changes_with_the_co
         generations.push(t.get("Deployment", "api").await?.0["metadata"]["generation"].take());
     }
     assert_eq!(generations, [1, 1, 2]);
+
+    // The first inputs come back after the Secret has gone, and must not bring their cached password.
+    let before = data(&t, "Secret", "db").await?;
+    chart(&t.repo, "web", &[("secret.yaml", "")]);
+    t.app("web", json!({"syncPolicy": null})).await?;
+    let commit = t.repo.commit("Remove the Secret");
+    t.wait_for("web", "/status/sync/revision", &*commit).await?;
+    t.cluster.delete("Secret", &t.namespace, "db").await?;
+    t.sync("web", json!({"prune": true})).await?;
+    t.repo.write("web/values.yaml", json!({"level": "a"}).to_string());
+    chart(&t.repo, "web", &[("secret.yaml", secret)]).commit("Add the Secret again");
+    t.sync("web", json!({})).await?;
+    assert_ne!(data(&t, "Secret", "db").await?, before);
     Ok(())
 }

@@ -9,7 +9,7 @@ use futures::future::{BoxFuture, join_all};
 use parking_lot::Mutex;
 use tandem_manifest::{Digest, Object, ObjectId, Problem, code};
 use tandem_source::render::{Found, Lookups, Query};
-use tandem_sync::Kind;
+use tandem_sync::{Kind, generated::GitValues};
 
 use crate::controller::scope::Scope;
 
@@ -105,6 +105,27 @@ impl Lookups for ClusterLookups {
 
     fn answered(&self) -> Vec<Query> {
         self.answers.lock().iter().filter(|(_, answer)| answer.is_ok()).map(|(query, _)| query.clone()).collect()
+    }
+}
+
+/// The same cluster once its Secrets have the values that Git sets.
+pub struct WithGitValues {
+    pub cluster: Arc<ClusterLookups>,
+    pub values: GitValues,
+}
+
+impl Lookups for WithGitValues {
+    fn look_up<'a>(&'a self, query: &'a Query) -> BoxFuture<'a, Result<Found, Problem>> {
+        Box::pin(async move {
+            Ok(self.cluster.look_up(query).await?.filter_map(|mut object| {
+                self.values.replace_in(&mut object);
+                Some(object)
+            }))
+        })
+    }
+
+    fn answered(&self) -> Vec<Query> {
+        self.cluster.answered()
     }
 }
 

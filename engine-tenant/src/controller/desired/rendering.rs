@@ -6,14 +6,14 @@ use std::{
 };
 
 use futures::future::{BoxFuture, join_all};
-use tandem_manifest::{Manifest, ObjectId, Owner, Problem, code};
+use tandem_manifest::{Manifest, Object, ObjectId, Owner, Problem, code};
 use tandem_source::render::{Capabilities, Charts, Lookups};
 use tandem_sync::{
     Target,
-    generated::{self, Compare, Keeper, Targets},
+    generated::{self, Compare, GitValues, Keeper, Run, Targets, WithoutOwn},
 };
 
-use super::lookups::{ClusterLookups, Without};
+use super::lookups::{ClusterLookups, WithGitValues, Without};
 use crate::{
     controller::scope::Scope,
     rules::{
@@ -48,11 +48,6 @@ impl Rendering<'_> {
         Box::pin(self.reader.render(&resolved.looking_up(lookups), &app)).await
     }
 
-    async fn for_comparison(&self, resolved: Resolved, lookups: Arc<dyn Lookups>) -> Result<Targets, Vec<Problem>> {
-        let rendered = self.run(resolved.for_comparison(), lookups).await?;
-        Ok(targets(&self.declare(rendered.manifests).await?))
-    }
-
     pub async fn declare(&self, manifests: Vec<Manifest>) -> Result<Declaration, Vec<Problem>> {
         let scope = self.scope;
         let key = |api_version: &str, kind: &str| (api_version.to_owned(), kind.to_owned());
@@ -72,7 +67,8 @@ impl Rendering<'_> {
     ) -> Result<(), Vec<Problem>> {
         let scope = self.scope;
         let own = self.lookups.found(|it| declaration.declares(&it.id()) || Owner::of(it).as_ref() == Some(self.owner));
-        if !charts.may_generate && own.iter().all(|id| declaration.declares(id)) {
+        let has_own_secret = own.iter().any(ObjectId::is_secret);
+        if !charts.may_generate && !has_own_secret && own.iter().all(|id| declaration.declares(id)) {
             return Ok(());
         }
         let applied = generated::last_applied(&scope.hub, &scope.engine_namespace, self.owner, &scope.server).await;
@@ -87,28 +83,43 @@ impl Rendering<'_> {
         };
         let is_left_out = |id: &ObjectId| own.contains(id) && !declaration.declares(id);
         let mut left_out: Targets = applied.iter().filter(|target| is_left_out(&target.id)).cloned().collect();
-        let first = targets(declaration);
-        if left_out.is_empty() && keeper.is_applied(&first) {
+        // What a chart finds in its own Secret may hide a change in Git, so an unchanged render proves nothing then.
+        if left_out.is_empty() && !has_own_secret && keeper.is_applied(&targets(declaration)) {
             return Ok(());
         }
         let without_own = self.without(own).await?;
-        if let Some(without_own) = &without_own {
-            left_out.retain(|target| without_own.iter().any(|other| other.id == target.id));
+        let mut again = Again { rendering: self, lookups: self.lookups.clone() };
+        if let Some(WithoutOwn { targets: wanted, from_git }) = &without_own {
+            left_out.retain(|target| wanted.iter().any(|other| other.id == target.id));
+            left_out = left_out.into_iter().map(|target| from_git.replaced_in(target)).collect();
+            // The chart is shown Git's values, so that their copies and checksums follow in the same sync.
+            if !self.lookups.found(|object| from_git.contradict(object)).is_empty() {
+                again.lookups = Arc::new(WithGitValues { cluster: self.lookups.clone(), values: from_git.clone() });
+                *declaration = again.declaration(Run::Private).await?;
+                left_out.retain(|target| !declaration.declares(&target.id));
+            }
         }
-        let kept = keeper.keep(first, charts.inputs, self, without_own).await?;
+        let kept = keeper.keep(targets(declaration), charts.inputs, &again, without_own).await?;
         declaration.items.iter_mut().zip(kept).for_each(|(item, target)| item.target = target);
         self.declare_again(left_out, declaration).await?;
         declaration.items.sort_by(|a, b| a.target.id.cmp(&b.target.id));
         Ok(())
     }
 
-    /// A comparison render in which `lookup` does not find the `hidden` objects, if there are any.
-    async fn without(&self, hidden: BTreeSet<ObjectId>) -> Result<Option<Targets>, Vec<Problem>> {
+    /// What the charts render when `lookup` does not find the `hidden` objects, if there are any.
+    async fn without(&self, hidden: BTreeSet<ObjectId>) -> Result<Option<WithoutOwn>, Vec<Problem>> {
         if hidden.is_empty() {
             return Ok(None);
         }
-        let lookups = Arc::new(Without { cluster: self.lookups.clone(), hidden });
-        match self.for_comparison(self.resolved.clone(), lookups).await {
+        let hides_a_secret = hidden.iter().any(ObjectId::is_secret);
+        let again = Again { rendering: self, lookups: Arc::new(Without { cluster: self.lookups.clone(), hidden }) };
+        let rendered = async {
+            let targets = again.render(Run::Comparison).await?;
+            let others = if hides_a_secret { again.render(Run::Private).await? } else { Vec::new() };
+            let from_git = GitValues::common_to(secrets(&targets), secrets(&others));
+            Ok::<_, Vec<Problem>>(WithoutOwn { targets, from_git })
+        };
+        match rendered.await {
             // A chart may require an object that an earlier version of it made.
             Err(problems) if problems.iter().all(|problem| problem.code == code::RENDER_FAILED) => Ok(None),
             rendered => rendered.map(Some),
@@ -131,11 +142,33 @@ impl Rendering<'_> {
     }
 }
 
-impl Compare for Rendering<'_> {
-    fn render(&self, uncached: bool) -> BoxFuture<'_, Result<Targets, Vec<Problem>>> {
-        let resolved = if uncached { self.resolved.clone().uncached() } else { self.resolved.clone() };
-        Box::pin(self.for_comparison(resolved, self.lookups.clone()))
+/// Further renders, with one view of the cluster.
+struct Again<'a> {
+    rendering: &'a Rendering<'a>,
+    lookups: Arc<dyn Lookups>,
+}
+
+impl Again<'_> {
+    async fn declaration(&self, run: Run) -> Result<Declaration, Vec<Problem>> {
+        let resolved = self.rendering.resolved.clone();
+        let resolved = match run {
+            Run::Comparison => resolved.for_comparison(),
+            Run::UncachedComparison => resolved.for_comparison().uncached(),
+            Run::Private => resolved.uncached(),
+        };
+        let rendered = self.rendering.run(resolved, self.lookups.clone()).await?;
+        self.rendering.declare(rendered.manifests).await
     }
+}
+
+impl Compare for Again<'_> {
+    fn render(&self, run: Run) -> BoxFuture<'_, Result<Targets, Vec<Problem>>> {
+        Box::pin(async move { Ok(targets(&self.declaration(run).await?)) })
+    }
+}
+
+fn secrets(targets: &[Arc<Target>]) -> impl Iterator<Item = Object> {
+    targets.iter().filter(|target| target.id.is_secret()).map(|target| target.object())
 }
 
 fn targets(declaration: &Declaration) -> Targets {

@@ -48,6 +48,11 @@ impl<E: Clone, V: AsRef<[u8]> + Clone> Cache<E, V> {
         result
     }
 
+    /// Makes the next caller for `key` do the work again.
+    pub fn forget(&self, key: Digest) {
+        self.slots.lock().remove(&key);
+    }
+
     fn cell(&self, key: Digest, max_age: Duration) -> Cell<E, V> {
         let now = Instant::now();
         let fresh = || Slot { cell: Cell::default(), started: now, used: now };

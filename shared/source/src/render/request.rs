@@ -60,7 +60,7 @@ pub struct Caller {
     pub remotes: Arc<dyn Remotes>,
     /// How old a chart index, a tag's meaning or a remote file may be.
     pub max_age: Duration,
-    /// Run the program even if its result is cached, as a hard refresh does.
+    /// Run the program even if its result is cached, as a hard refresh does. No other caller gets the new result.
     pub rerun: bool,
     /// What `lookup` reads. With it, the request's capabilities are all that the cluster serves, and Helm adds none.
     pub cluster: Option<Arc<dyn Lookups>>,

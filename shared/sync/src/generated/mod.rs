@@ -4,7 +4,11 @@
 //! written once and then kept. A checksum changes when the data that it stands for does, and anything else when the
 //! inputs do. The values are settled before anything is planned, so the applier sees ordinary targets.
 
+mod encoded;
+mod field;
 mod keep;
+mod kept;
+mod own;
 mod place;
 #[cfg(test)]
 mod tests;
@@ -18,6 +22,7 @@ use std::{
 use futures::{StreamExt, TryFutureExt, TryStreamExt, future::BoxFuture, stream};
 use tandem_manifest::{Digest, Object, ObjectId, Owner, Problem};
 
+pub use self::own::{GitValues, WithoutOwn};
 use self::{keep::Versions, place::Place, text::Pattern};
 use crate::{
     Cluster, Error, Target,
@@ -29,10 +34,21 @@ const CONCURRENT_READS: usize = 8;
 /// One render's objects.
 pub type Targets = Vec<Arc<Target>>;
 
+/// A further render of the same inputs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Run {
+    /// Only for comparison. It is another run than the first, but may be cached.
+    Comparison,
+    /// Only for comparison, and another run than any.
+    UncachedComparison,
+    /// To be applied. No other caller gets its result.
+    Private,
+}
+
 /// Renders an owner's sources again.
 pub trait Compare: Sync {
-    /// A render that is only for comparison. It must be another run than the first, and with `uncached` than any.
-    fn render(&self, uncached: bool) -> BoxFuture<'_, Result<Targets, Vec<Problem>>>;
+    /// The objects of such a run.
+    fn render(&self, run: Run) -> BoxFuture<'_, Result<Targets, Vec<Problem>>>;
 }
 
 /// Where an owner's generated values may be found.
@@ -49,6 +65,13 @@ pub struct Keeper<'a> {
     pub applied: &'a [Arc<Target>],
     /// The last render, which a sync may be applying at this moment.
     pub rendered: &'a [Arc<Target>],
+}
+
+/// What the first render is compared with, target by target.
+struct Others {
+    seconds: Vec<Option<Arc<Target>>>,
+    thirds: Vec<Option<Arc<Target>>>,
+    from_git: GitValues,
 }
 
 /// The manifests in an owner's stored inventory. `home` and `namespace` say where that is.
@@ -72,30 +95,50 @@ impl Keeper<'_> {
 
     /// The targets in their order, with the generated values that exist already in place of new ones.
     ///
-    /// `inputs` covers the charts' files and values. If the charts looked up any of the owner's own objects,
-    /// `without_own` is a comparison render in which they found none.
+    /// `inputs` covers the charts' files and values. `without_own` is needed if the charts looked up any of the
+    /// owner's own objects.
     pub async fn keep(
         &self,
-        mut targets: Targets,
+        targets: Targets,
         inputs: Digest,
         compare: &dyn Compare,
-        without_own: Option<Targets>,
+        without_own: Option<WithoutOwn>,
     ) -> Result<Targets, Vec<Problem>> {
-        let seconds = counterparts(&targets, compare.render(false).await?);
+        let seconds = counterparts(&targets, compare.render(Run::Comparison).await?);
         let has_salt = |(first, second): (&Arc<Target>, &Option<Arc<Target>>)| {
             let second = second.as_ref().filter(|second| !first.is_same_as(second));
             second.is_some_and(|second| Place::all(&first.object(), &second.object()).iter().any(Place::is_salted))
         };
-        let thirds = match without_own {
-            Some(targets) => targets,
-            None if targets.iter().zip(&seconds).any(has_salt) => compare.render(true).await?,
-            None => Vec::new(),
+        let (thirds, from_git) = match without_own {
+            Some(WithoutOwn { targets, from_git }) => (targets, from_git),
+            None if targets.iter().zip(&seconds).any(has_salt) => {
+                (compare.render(Run::UncachedComparison).await?, GitValues::default())
+            }
+            None => Default::default(),
         };
-        let thirds = counterparts(&targets, thirds);
+        let others = Others { seconds, thirds: counterparts(&targets, thirds), from_git };
+        let (settled, has_new_secret) = self.settle(targets.clone(), &others, inputs).await?;
+        if !has_new_secret {
+            return Ok(settled);
+        }
+        // The first render may be a cached one, whose passwords another owner has, or this one had before.
+        let private = counterparts(&targets, compare.render(Run::Private).await?);
+        let targets = private.into_iter().zip(targets).map(|(private, first)| private.unwrap_or(first)).collect();
+        Ok(self.settle(targets, &others, inputs).await?.0)
+    }
+
+    /// The targets with the values that exist already, and whether any value that is to last is new.
+    async fn settle(
+        &self,
+        mut targets: Targets,
+        others: &Others,
+        inputs: Digest,
+    ) -> Result<(Targets, bool), Vec<Problem>> {
+        let Others { seconds, thirds, from_git } = others;
         let declared: BTreeSet<_> = targets.iter().map(|target| target.id.clone()).collect();
         let differs =
             |index: usize| seconds[index].iter().chain(&thirds[index]).any(|it| !targets[index].is_same_as(it));
-        let is_checksummed = checksummed(&targets, &seconds, &differs);
+        let is_checksummed = checksummed(&targets, seconds, &differs);
         let (mut indices, mut reads) = (Vec::new(), Vec::new());
         for (index, first) in targets.iter().enumerate() {
             let is_checksummed = is_checksummed[index];
@@ -106,20 +149,21 @@ impl Keeper<'_> {
                 reads.push(read.map_ok(move |versions| Versions { is_checksummed, ..versions }));
             }
         }
-        let objects: Vec<_> =
+        let mut objects: Vec<_> =
             stream::iter(reads).buffered(CONCURRENT_READS).try_collect().await.map_err(|problem| vec![problem])?;
+        objects.iter_mut().for_each(|versions| own::restore_keys(versions, from_git));
         let kept = tokio::task::spawn_blocking(move || keep::keep(&objects, inputs)).await;
         let kept = kept.map_err(|_| vec![Error::Unreachable("the engine is stopping".into()).problem()])?;
-        for (index, (mut object, record)) in indices.into_iter().zip(kept) {
-            if !record.places.is_empty() {
+        for (index, (mut object, record)) in indices.into_iter().zip(kept.objects) {
+            if !record.places.is_empty() || object != targets[index].object() {
                 // The marks hold the name, which may be generated.
                 self.owner.mark(&mut object, self.namespace);
                 let mut target = Target::of_marked(&object, targets[index].origin.clone());
-                target.generated = Some(record.into());
+                target.generated = (!record.places.is_empty()).then(|| record.into());
                 targets[index] = target.into();
             }
         }
-        Ok(targets)
+        Ok((targets, kept.has_new_secret))
     }
 
     async fn versions(

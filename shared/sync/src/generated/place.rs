@@ -4,7 +4,10 @@ use base64::{Engine as _, prelude::BASE64_STANDARD};
 use serde_json::Value;
 use tandem_manifest::{Object, marks::Engine};
 
-use super::text::Pair;
+use super::{
+    encoded,
+    text::{BCRYPT_BEGIN, Pair},
+};
 
 /// How a PEM block begins in base64, as in a `caBundle`.
 const ENCODED_PEM: &str = "LS0tLS1CRUdJTi";
@@ -19,6 +22,8 @@ pub(super) struct Place {
     pub texts: Option<Pair>,
     /// Whether the field holds those texts in base64.
     is_encoded: bool,
+    /// Whether words in those texts have been decoded from base64.
+    has_encoded_words: bool,
     steps: Vec<Step>,
 }
 
@@ -59,7 +64,10 @@ impl Place {
             Some(_) if is_secret => decoded,
             written => decoded.or(written.map(|(first, second)| Pair::new(first, second))),
         };
-        Self { pointer, is_secret, texts, is_encoded, steps: steps.to_vec() }
+        let with_decoded_words = texts.as_ref().and_then(encoded::decode_differing);
+        let has_encoded_words = with_decoded_words.is_some();
+        let texts = with_decoded_words.or(texts);
+        Self { pointer, is_secret, texts, is_encoded, has_encoded_words, steps: steps.to_vec() }
     }
 
     /// What another version of the object has here. An empty text counts as nothing.
@@ -74,11 +82,16 @@ impl Place {
 
     /// The text that such a value holds.
     pub fn read(&self, value: &Value) -> Option<String> {
-        if self.is_encoded { decode(value.as_str()?) } else { value.as_str().map(String::from) }
+        let text = if self.is_encoded { decode(value.as_str()?)? } else { value.as_str()?.into() };
+        match self.texts.as_ref().filter(|_| self.has_encoded_words) {
+            Some(texts) => Some(encoded::decode_like(&text, &texts.first)),
+            None => Some(text),
+        }
     }
 
     /// The value that holds a text.
     pub fn write(&self, text: String) -> Value {
+        let text = if self.has_encoded_words { encoded::encode(&text) } else { text };
         if self.is_encoded { BASE64_STANDARD.encode(text).into() } else { text.into() }
     }
 
@@ -104,7 +117,7 @@ impl Place {
 
     /// Whether it holds the output of `bcrypt` or `htpasswd`.
     pub fn is_salted(&self) -> bool {
-        self.texts.as_ref().is_some_and(|texts| texts.first.contains("$2a$10$"))
+        self.texts.as_ref().is_some_and(|texts| texts.first.contains(BCRYPT_BEGIN))
     }
 }
 

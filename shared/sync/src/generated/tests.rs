@@ -4,7 +4,11 @@ use base64::{Engine as _, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 use tandem_manifest::{Digest, Object};
 
-use super::keep::{Versions, keep};
+use super::{
+    GitValues,
+    keep::{Versions, keep},
+    own::restore_keys,
+};
 use crate::target::Generated;
 
 /// Gives a render's random value of a name.
@@ -16,29 +20,48 @@ struct World {
     live: Vec<Object>,
     applied: Vec<(Object, Option<Generated>)>,
     renders: u32,
+    /// Whether the last sync wrote a new value that is to last.
+    had_new_secret: bool,
 }
 
 impl World {
     fn render(&mut self, chart: Chart) -> Vec<Object> {
+        self.run(chart, false)
+    }
+
+    /// The name `bcrypt INPUT` stands for a salted hash.
+    fn run(&mut self, chart: Chart, is_comparison: bool) -> Vec<Object> {
         self.renders += 1;
-        let random = |name: &str| format!("R{}", Digest::of(&(name, self.renders)));
+        let random = |name: &str| {
+            let digest = Digest::of(&(name, self.renders)).to_string();
+            match name.strip_prefix("bcrypt ") {
+                Some(input) if is_comparison => input.into(),
+                Some(_) => format!("$2a$10${}./{}", &digest[..25], &digest[..26]),
+                None => format!("R{digest}"),
+            }
+        };
         chart(&random).into_iter().map(Object).collect()
     }
 
     /// Settles and applies a chart whose files and values `inputs` stands for.
     fn sync(&mut self, inputs: u32, chart: Chart) {
-        let (firsts, seconds, thirds) = (self.render(chart), self.render(chart), self.render(chart));
+        let (firsts, seconds, thirds) = (self.render(chart), self.run(chart, true), self.run(chart, true));
         let versions = firsts.into_iter().zip(seconds).zip(thirds).map(|((first, second), third)| Versions {
             live: self.live.iter().find(|live| live.id() == first.id()).cloned(),
             earlier: self.applied.iter().filter(|(applied, _)| applied.id() == first.id()).cloned().collect(),
             third: Some(third),
-            is_checksummed: false,
+            is_checksummed: first.kind() == "ConfigMap",
             first,
             second,
         });
         let kept = keep(&versions.collect::<Vec<_>>(), Digest::of(&inputs));
+        self.had_new_secret = kept.has_new_secret;
+        let kept = kept.objects;
         self.live = kept.iter().map(|(object, _)| object.clone()).collect();
-        self.applied = kept.into_iter().map(|(object, record)| (object, Some(record))).collect();
+        self.applied = kept
+            .into_iter()
+            .map(|(object, record)| (object, Some(record).filter(|it| !it.places.is_empty())))
+            .collect();
     }
 
     fn text(&self, name: &str, pointer: &str) -> String {
@@ -57,6 +80,14 @@ fn secret(name: &str, values: &[(&str, &str)]) -> Value {
 
 fn other(name: &str, spec: Value) -> Value {
     json!({"apiVersion": "example.com/v1", "kind": "Other", "metadata": {"name": name}, "spec": spec})
+}
+
+fn config_map(name: &str, data: Value) -> Value {
+    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data})
+}
+
+fn sha256(text: &str) -> String {
+    hex::encode(ring::digest::digest(&ring::digest::SHA256, text.as_bytes()))
 }
 
 fn pem(body: &str) -> String {
@@ -173,4 +204,140 @@ fn bytes_numbers_and_a_password_of_another_form_are_kept_whole() {
     let deployed = world.live.clone();
     world.sync(1, chart);
     assert!(world.live == deployed);
+}
+
+#[test]
+fn a_digest_matches_the_kept_password_and_rolls_nothing() {
+    let chart = |random: Random, user: &str| {
+        let digest = sha256(&random("p"));
+        let data = json!({"whole": format!("<sha>{digest}</sha>"), "short": format!("{user} has {}", &digest[..40])});
+        vec![
+            secret("db", &[("password", &random("p"))]),
+            config_map("users", data),
+            other("pod", json!({"uses": ["db", "users"], "checksum": sha256(&random("all"))})),
+        ]
+    };
+    let mut world = World::default();
+    world.sync(1, &|random| chart(random, "ada"));
+    let deployed = world.live.clone();
+    for (what, inputs) in [("a restart", 1), ("another value", 2), ("a takeover", 2)] {
+        if what == "a takeover" {
+            world.applied.clear();
+        }
+        world.sync(inputs, &|random| chart(random, "ada"));
+        assert!(world.live == deployed, "{what}");
+    }
+    world.sync(3, &|random| chart(random, "bob"));
+    assert!(world.live[0] == deployed[0] && world.live[2] != deployed[2]);
+    assert_eq!(world.text("users", "/data/whole"), format!("<sha>{}</sha>", sha256(&world.secret("db", "password"))));
+}
+
+#[test]
+fn a_password_inside_a_base64_word_stays_and_the_rest_follows_git() {
+    let texts = |user: &str, password: &str, token: &str| {
+        let auth = |password: &str| BASE64_STANDARD.encode(format!("{user}:{password}"));
+        let docker = format!(r#"{{"username":"{user}","password":"{token}","auth":"{}"}}"#, auth(token));
+        [format!("Basic {}", auth(password)), auth(password), docker]
+    };
+    let chart = |random: Random, user: &str| {
+        let [header, auth, docker] = texts(user, &random("p"), &random("t"));
+        vec![
+            secret("db", &[("password", &random("p"))]),
+            secret("client", &[("header", &header), ("auth", &auth), ("docker", &docker)]),
+            other("pod", json!({"header": header})),
+        ]
+    };
+    let mut world = World::default();
+    world.sync(0, &|random| chart(random, "root"));
+    let password = world.secret("db", "password");
+    let docker: Value = serde_json::from_str(&world.secret("client", "docker")).unwrap();
+    for (inputs, user) in [(0, "root"), (1, "root"), (2, "bob"), (3, "a-longer-name")] {
+        world.sync(inputs, &|random| chart(random, user));
+        let expected = texts(user, &password, docker["password"].as_str().unwrap());
+        assert_eq!(["header", "auth", "docker"].map(|key| world.secret("client", key)), expected);
+        assert_eq!(world.text("pod", "/spec/header"), expected[0]);
+        assert!(!world.had_new_secret);
+    }
+}
+
+#[test]
+fn each_part_beside_a_salted_hash_changes_for_its_own_reason() {
+    for template in ["admin: <git>\nsession: <key>\nguest: <random>\n", "admin <git> session <key>\nguest <random>"] {
+        let chart = |random: Random, password: &str| {
+            let text = template
+                .replace("<git>", &random(&format!("bcrypt {password}")))
+                .replace("<key>", &random("key"))
+                .replace("<random>", &random(&format!("bcrypt {}", random("guest"))));
+            vec![secret("mixed", &[("config", &text)])]
+        };
+        let mut world = World::default();
+        let words = |world: &World| -> Vec<String> {
+            world.secret("mixed", "config").split_whitespace().map(Into::into).collect()
+        };
+        world.live = world.render(&|random| chart(random, "one"));
+        for (inputs, password, is_hash_new) in
+            [(1, "one", false), (2, "one", false), (3, "t w o", true), (3, "t w o", false)]
+        {
+            let before = words(&world);
+            world.sync(inputs, &|random| chart(random, password));
+            let after = words(&world);
+            assert_eq!([1, 3, 5].map(|index| before[index] != after[index]), [is_hash_new, false, false], "{inputs}");
+            assert!(after[1].starts_with("$2a$10$"));
+        }
+    }
+}
+
+#[test]
+fn a_hash_that_git_set_is_replaced_but_one_that_is_taken_over_stays() {
+    let literal = format!("ada:$2a$10${}", "x".repeat(53));
+    for is_takeover in [false, true] {
+        let mut world = World::default();
+        world.sync(1, &|_| vec![secret("login", &[("auth", &literal)])]);
+        if is_takeover {
+            world.applied.clear();
+        }
+        world.sync(2, &|random| vec![secret("login", &[("auth", &format!("ada:{}", random("bcrypt pin")))])]);
+        assert_eq!(world.secret("login", "auth") == literal, is_takeover);
+    }
+}
+
+#[test]
+fn a_secret_value_is_new_only_if_none_existed() {
+    let mut world = World::default();
+    for (text, is_new) in [("one: #", true), ("one: #", false), ("one: #\ntwo: ^", true), ("two: ^\none: #", false)] {
+        world.sync(1, &|random| {
+            vec![secret("a", &[("key", &text.replace('#', &random("1")).replace('^', &random("2")))])]
+        });
+        assert_eq!(world.had_new_secret, is_new, "{text}");
+    }
+}
+
+#[test]
+fn git_sets_only_what_two_renders_agree_on_and_nothing_empty() {
+    let render =
+        |random: &str| [Object(secret("db", &[("git", "new"), ("random", random), ("empty", "")]))].into_iter();
+    let from_git = GitValues::common_to(render("a"), render("b"));
+    let mut live = Object(secret("db", &[("git", "old"), ("random", "old"), ("empty", "old")]));
+    assert!(from_git.contradict(&live));
+    from_git.replace_in(&mut live);
+    assert_eq!(live.0, secret("db", &[("git", "new"), ("random", "old"), ("empty", "old")]));
+    assert!(!from_git.contradict(&live));
+}
+
+#[test]
+fn a_key_that_is_rendered_only_for_a_new_secret_stays() {
+    let db = |values: &[(&str, &str)]| Object(secret("db", values));
+    let third = db(&[("live", "r"), ("applied", "r"), ("git", "new"), ("never", "r")]);
+    let from_git = GitValues::common_to([third.clone()].into_iter(), [db(&[("git", "new")])].into_iter());
+    let mut versions = Versions {
+        is_checksummed: false,
+        first: db(&[]),
+        second: db(&[]),
+        third: Some(third),
+        live: Some(db(&[("live", "1"), ("git", "old"), ("dropped", "2")])),
+        earlier: vec![(db(&[("live", "0"), ("applied", "3")]), None)],
+    };
+    restore_keys(&mut versions, &from_git);
+    let settled = keep(&[versions], Digest::of(&1));
+    assert_eq!(settled.objects[0].0.0, db(&[("live", "1"), ("applied", "3"), ("git", "new")]).0);
 }

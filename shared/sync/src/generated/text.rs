@@ -4,6 +4,9 @@ use std::{cmp::Reverse, ops::Range};
 
 const PEM_BEGIN: &str = "-----BEGIN ";
 const PEM_END: &str = "-----END ";
+/// How the output of Helm's `bcrypt` begins.
+pub(super) const BCRYPT_BEGIN: &str = "$2a$10$";
+const BCRYPT_LENGTH: usize = 60;
 /// Two generated stretches are one value unless this many letters or digits lie between them.
 const MIN_FIXED: usize = 3;
 /// A shorter value is recognised only by its place.
@@ -263,6 +266,8 @@ fn differences(first: &str, second: &str) -> Vec<(Range<usize>, Range<usize>)> {
             let b = second_line.start + b.start..second_line.start + b.end;
             let is_near = |last: &Range<usize>| {
                 first[last.end..a.start].chars().filter(|character| is_word(*character)).count() < MIN_FIXED
+                    && !is_salted_hash(&first[last.clone()])
+                    && !is_salted_hash(&first[a.clone()])
             };
             match found.last_mut().filter(|(last, _)| is_near(last)) {
                 Some((last, second_last)) => (last.end, second_last.end) = (a.end, b.end),
@@ -277,6 +282,14 @@ fn differences(first: &str, second: &str) -> Vec<(Range<usize>, Range<usize>)> {
 fn differing_words(first: &str, second: &str) -> Vec<(Range<usize>, Range<usize>)> {
     if first == second {
         return Vec::new();
+    }
+    if let Some((hash, input)) = salted_hash(first, second) {
+        let mut found = differing_words(&first[..hash.start], &second[..input.start]);
+        let after = differing_words(&first[hash.end..], &second[input.end..]);
+        found.push((hash.clone(), input.clone()));
+        let moved = |range: Range<usize>, by: usize| range.start + by..range.end + by;
+        found.extend(after.into_iter().map(|(a, b)| (moved(a, hash.end), moved(b, input.end))));
+        return found;
     }
     let (words, second_words) = (runs(first), runs(second));
     let is_a_word = |text: &str| text.starts_with(is_word);
@@ -293,6 +306,24 @@ fn differing_words(first: &str, second: &str) -> Vec<(Range<usize>, Range<usize>
     let start = first[..prefix].trim_end_matches(is_word).len();
     let rest = first[first.len() - suffix..].trim_start_matches(is_word).len();
     vec![(start..first.len() - rest, start..second.len() - rest)]
+}
+
+/// A line's only salted hash, and the input that a comparison render has in its place. Other random values are as long
+/// in one render as in the other.
+fn salted_hash(first: &str, second: &str) -> Option<(Range<usize>, Range<usize>)> {
+    let start = first.find(BCRYPT_BEGIN).filter(|start| first.rfind(BCRYPT_BEGIN) == Some(*start))?;
+    let hash = start..start + BCRYPT_LENGTH;
+    let after = first.get(hash.end..)?;
+    let input = start..second.len().checked_sub(after.len())?;
+    second.get(input.clone())?;
+    let lines_up = first[..start].chars().next_back() == second[..start].chars().next_back()
+        && after.chars().next() == second[input.end..].chars().next();
+    (lines_up && first[hash.clone()] != second[input.clone()]).then_some((hash, input))
+}
+
+/// Whether a text is the output of `bcrypt` and no more.
+pub(super) fn is_salted_hash(text: &str) -> bool {
+    text.starts_with(BCRYPT_BEGIN) && text.len() == BCRYPT_LENGTH
 }
 
 fn is_word(character: char) -> bool {

@@ -22,7 +22,9 @@ use std::{
     time::Duration,
 };
 
-use tandem_manifest::{Digest, Problem, code, mask};
+use base64::{Engine as _, prelude::BASE64_STANDARD};
+use serde_json::Value;
+use tandem_manifest::{Digest, Object, Problem, code, mask};
 
 use self::{confine::Cell, process::Failure, workspace::Workspace};
 pub use self::{
@@ -136,9 +138,15 @@ impl Runner {
             let _turn = self.turns.take(&caller.scope).await;
             let output = self.run(&self.prepare(job, caller).await?, &mut Answers::default()).await?;
             fresh = Some(job.clone().read(output.clone()).await.map_err(Stop::Failed)?);
-            Ok(output)
+            Ok::<_, Stop>(output)
         };
-        let output = self.cache.get(key, if caller.rerun { Duration::ZERO } else { Duration::MAX }, run).await?;
+        let output = if caller.rerun {
+            // Its passwords may be applied, so the result is not cached.
+            self.cache.forget(key);
+            run.await?
+        } else {
+            self.cache.get(key, Duration::MAX, run).await?
+        };
         match fresh {
             Some(rendered) => Ok(rendered),
             None => job.clone().read(output).await.map_err(Stop::Failed),
@@ -161,7 +169,7 @@ impl Runner {
                 let found = cluster.look_up(&query).await.map_err(|problem| vec![problem])?;
                 let found = found.filter_map(|mut object| {
                     if secrets == Secrets::Masked {
-                        mask::object(&mut object);
+                        mask_for_chart(&mut object);
                     }
                     Some(object)
                 });
@@ -246,6 +254,15 @@ impl Runner {
     async fn explain(&self, workspace: &Arc<Workspace>, failure: Failure) -> Problem {
         let (workspace, settings) = (workspace.clone(), self.settings.clone());
         blocking(move || workspace.job.explain(failure, workspace.path(), &settings)).await
+    }
+}
+
+/// Hides a Secret's values. They stay valid base64, so that a chart can decode them.
+fn mask_for_chart(object: &mut Object) {
+    mask::object(object);
+    if object.id().is_secret() {
+        let data = object.0.get_mut("data").and_then(Value::as_object_mut);
+        data.into_iter().flatten().for_each(|(_, value)| *value = BASE64_STANDARD.encode(mask::HIDDEN).into());
     }
 }
 

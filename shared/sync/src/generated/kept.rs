@@ -1,0 +1,80 @@
+//! The generated values that exist already, and the forms in which a chart may copy them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use base64::{Engine as _, prelude::BASE64_STANDARD};
+use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, SHA256, SHA512, digest};
+use serde_json::Value;
+
+use super::{
+    field::Field,
+    keep::Versions,
+    place::Place,
+    text::{MIN_RECOGNISABLE, Pair, Pattern},
+};
+
+/// The most Secret values that are searched for in other texts.
+const MAX_SEARCHED: usize = 1000;
+
+/// For each generated value, the one that exists already.
+#[derive(Default)]
+pub(super) struct Kept(pub BTreeMap<Pair, String>);
+
+impl Kept {
+    /// The first value that is found for a pair stands.
+    fn learn(&mut self, pair: &Pair, value: &str) -> String {
+        for (pair, value) in forms_of_pair(pair).zip(forms(value)) {
+            self.0.entry(pair).or_insert(value);
+        }
+        self.0.entry(pair.clone()).or_insert_with(|| value.into()).clone()
+    }
+
+    /// Learns what `old` has for each of a field's values that is `wanted`.
+    pub fn learn_from(&mut self, field: &Field, old: Option<&Value>, wanted: impl Fn(&Pair) -> bool) {
+        let Some((pattern, old)) = field.pattern.as_ref().zip(old.and_then(|old| field.place.read(old))) else {
+            return;
+        };
+        if let Some(texts) = field.place.texts.as_ref().filter(|_| pattern.is_all_generated()) {
+            let pairs: Vec<_> = pattern.pairs().collect();
+            if pairs.iter().all(|pair| wanted(pair)) {
+                self.learn(texts, &old);
+            }
+        }
+        pattern.fill(Some(&old), |pair, found| match found.filter(|_| wanted(pair)) {
+            Some(found) => self.learn(pair, found),
+            None => self.0.get(pair).unwrap_or(&pair.first).clone(),
+        });
+    }
+}
+
+/// The values that make up a whole key of a Secret, also in their other [`forms`], longest first.
+pub(super) fn secret_values(objects: &[Versions]) -> Vec<Pair> {
+    let places = objects.iter().flat_map(|versions| Place::all(&versions.first, &versions.second));
+    let mut values = Vec::new();
+    for texts in places.filter(|place| place.is_secret && !place.is_salted()).filter_map(|place| place.texts) {
+        let pattern = Pattern::of(&texts.first, &texts.second, &[]);
+        if pattern.is_all_generated() {
+            values.extend(pattern.pairs().cloned());
+            values.push(texts);
+        }
+    }
+    values.retain(|pair| pair.first.len().min(pair.second.len()) >= MIN_RECOGNISABLE);
+    values.truncate(MAX_SEARCHED);
+    // One that holds another, such as `USER:PASSWORD`, is made of that one.
+    let holds_another = |pair: &Pair| values.iter().any(|it| it.first != pair.first && pair.first.contains(&it.first));
+    let plain: BTreeSet<_> = values.iter().filter(|pair| !holds_another(pair)).cloned().collect();
+    let mut all: Vec<_> = values.iter().flat_map(forms_of_pair).chain(plain).collect();
+    all.sort_by(|a, b| (b.first.len(), b).cmp(&(a.first.len(), a)));
+    all.dedup();
+    all
+}
+
+/// What Helm's `b64enc`, `sha1sum`, `sha256sum` and `sha512sum` make of a text.
+fn forms(text: &str) -> [String; 4] {
+    let sum = |algorithm| hex::encode(digest(algorithm, text.as_bytes()));
+    [BASE64_STANDARD.encode(text), sum(&SHA1_FOR_LEGACY_USE_ONLY), sum(&SHA256), sum(&SHA512)]
+}
+
+fn forms_of_pair(pair: &Pair) -> impl Iterator<Item = Pair> + use<> {
+    forms(&pair.first).into_iter().zip(forms(&pair.second)).map(|(first, second)| Pair { first, second })
+}
