@@ -81,13 +81,12 @@ impl Pass<'_> {
         let estate = &self.session.estate;
         let is_applied = Tier::of(id) == Tier::Foundation
             || self.desired.find(id).is_some_and(|target| !matches!(estate.need(target), Need::Create | Need::Update));
-        match estate.health(id) {
-            Some(health) if health.status == Status::Missing || !is_applied => Some(format!("{id} to be applied")),
-            Some(health) if health.status != Status::Healthy => {
-                Some(format!("{id}, which is {}: {}", health.status, health.message))
-            }
-            _ => (!is_applied).then(|| format!("{id} to be applied")),
+        let health = estate.health(id);
+        if !is_applied || health.as_ref().is_some_and(|health| health.status == Status::Missing) {
+            return Some(format!("{id} to be applied"));
         }
+        let health = health.filter(|health| health.status != Status::Healthy)?;
+        Some(format!("{id}, which is {}: {}", health.status, health.message))
     }
 
     fn report(&mut self, target: &Arc<Target>, error: &Error) {
