@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, bail};
 use futures::future::join_all;
 use serde::Serialize;
-use tandem_manifest::{Object, ObjectId, Owner, printable};
+use tandem_manifest::{Object, ObjectId, Owner, api_group, printable};
 use tandem_service::cli::{Connection, Outcome, Output, print};
 use tandem_sync::{Cluster, Kind, Tracked, drift::KeptFields};
 
@@ -61,7 +61,7 @@ impl Explain {
         let namespace = self.namespace.clone().unwrap_or(config.default_namespace.clone());
         let cluster = Cluster::new(config)?;
         let kind = find_kind(&cluster, kind).await?;
-        let group = kind.api_version.split_once('/').map_or("", |(group, _)| group);
+        let group = api_group(&kind.api_version);
         let id = ObjectId::new(group, &kind.kind, if kind.namespaced { &namespace } else { "" }, name);
         let live = cluster.get(&kind, &id.namespace, name).await?;
         let entry = self.find_entry(&cluster, &id).await?;

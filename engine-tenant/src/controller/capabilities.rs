@@ -9,6 +9,7 @@ use std::{
 use futures::future::join_all;
 use http::{HeaderValue, Request, StatusCode, header};
 use parking_lot::Mutex;
+use tandem_manifest::api_group;
 use tandem_source::render::Capabilities as Served;
 use tandem_sync::{Cluster, Error};
 use tokio::time::timeout;
@@ -122,7 +123,7 @@ async fn read(cluster: &Cluster, before: &Served) -> Result<Offer, Error> {
             _ => {
                 let mut earlier = before.api_versions.iter().filter(|old| old.starts_with(&prefix)).peekable();
                 if earlier.peek().is_none() {
-                    unread.push(version.split_once('/').map_or("", |(group, _)| group).into());
+                    unread.push(api_group(&version).into());
                 }
                 api_versions.extend(earlier.cloned());
             }

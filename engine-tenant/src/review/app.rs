@@ -4,7 +4,7 @@ use std::{collections::HashMap, fs, path::Path, sync::Arc, time::Duration};
 
 use serde_json::{Map, Value};
 use tandem_manifest::{
-    GroupKind, Manifest, Object, ObjectId, Owner, Problem, code,
+    GroupKind, Manifest, Object, ObjectId, Owner, Problem, api_group, code,
     kinds::{self, Scope},
 };
 use tandem_review::{Finding, Pinpointer, Place, is_waived};
@@ -238,7 +238,7 @@ impl App {
     pub fn admit(&mut self, manifests: Vec<Manifest>, platform: &Platform, defined: &HashMap<GroupKind, Scope>) {
         let Some(footing) = &self.footing else { return };
         let look_up = |api_version: &str, kind: &str| {
-            let group = api_version.split_once('/').map_or("", |(group, _)| group);
+            let group = api_group(api_version);
             let scope = kinds::known(group, kind).or_else(|| defined.get(&GroupKind::new(group, kind)).cloned());
             let unknown = || Error::UnknownKind { api_version: api_version.into(), kind: kind.into() };
             let Scope { plural, namespaced } = scope.ok_or_else(unknown)?;

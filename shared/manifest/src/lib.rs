@@ -22,6 +22,6 @@ pub use code::Code;
 pub use digest::Digest;
 pub use id::{GroupKind, ObjectId};
 pub use marks::Owner;
-pub use object::{Manifest, Object, Origin};
+pub use object::{Manifest, Object, Origin, api_group};
 pub use problem::Problem;
 pub use text::{cut, printable};

@@ -12,6 +12,11 @@ use crate::ObjectId;
 #[serde(transparent)]
 pub struct Object(pub Value);
 
+/// The group of an `apiVersion`, which is empty for the core group.
+pub fn api_group(api_version: &str) -> &str {
+    api_version.split_once('/').map_or("", |(group, _)| group)
+}
+
 impl Object {
     /// The string at a JSON pointer.
     pub fn text(&self, pointer: &str) -> &str {
@@ -34,7 +39,7 @@ impl Object {
 
     /// The group part of `apiVersion`.
     pub fn group(&self) -> &str {
-        self.api_version().split_once('/').map_or("", |(group, _)| group)
+        api_group(self.api_version())
     }
 
     /// `kind`.

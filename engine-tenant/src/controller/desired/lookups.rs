@@ -7,7 +7,7 @@ use std::{
 
 use futures::future::{BoxFuture, join_all};
 use parking_lot::Mutex;
-use tandem_manifest::{Digest, Object, ObjectId, Problem, code};
+use tandem_manifest::{Digest, Object, ObjectId, Problem, api_group, code};
 use tandem_source::render::{Found, Lookups, Query};
 use tandem_sync::{Kind, generated::GitValues};
 
@@ -55,7 +55,7 @@ impl ClusterLookups {
             let message = "it reaches into every namespace; name one of the project's destinations";
             return Err(Problem::new(code::DESTINATION_NOT_PERMITTED, message));
         }
-        let group = query.api_version.split_once('/').map_or("", |(group, _)| group);
+        let group = api_group(&query.api_version);
         bounds.permits(&ObjectId::new(group, &query.kind, namespace, &query.name))?;
         let found = if query.name.is_empty() {
             Found::List(self.list(&kind, namespace).await?)

@@ -1,6 +1,6 @@
 //! The kinds of object that set a workload's replicas.
 
-use tandem_manifest::{Object, ObjectId};
+use tandem_manifest::{Object, ObjectId, api_group};
 
 use super::managers;
 
@@ -31,20 +31,16 @@ pub(crate) static AUTOSCALER_KINDS: [AutoscalerKind; 5] = [
     scaler("argoproj.io/v1alpha1", "Rollout", "workloadRef", "rollouts-controller"),
 ];
 
-fn group_of(api_version: &str) -> &str {
-    api_version.split_once('/').map_or("", |(group, _)| group)
-}
-
 /// The workload whose replicas this object sets, if it is an autoscaler.
 pub(crate) fn scaled_by(object: &Object) -> Option<ObjectId> {
-    let is_its_kind = |it: &&AutoscalerKind| (group_of(it.api_version), it.kind) == (object.group(), object.kind());
+    let is_its_kind = |it: &&AutoscalerKind| (api_group(it.api_version), it.kind) == (object.group(), object.kind());
     let reference = &object.0["spec"][AUTOSCALER_KINDS.iter().find(is_its_kind)?.reference];
     let field = |name: &str| reference[name].as_str();
     // A Rollout that only borrows a Deployment's template leaves its replicas alone.
     if object.kind() == "Rollout" && matches!(field("scaleDown"), None | Some("never")) {
         return None;
     }
-    let group = group_of(field("apiVersion").unwrap_or("apps/v1"));
+    let group = api_group(field("apiVersion").unwrap_or("apps/v1"));
     Some(ObjectId::new(group, field("kind").unwrap_or("Deployment"), object.namespace(), field("name")?))
 }
 

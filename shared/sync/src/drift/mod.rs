@@ -29,6 +29,7 @@ pub use remarks::{KeptFields, Remarks};
 use serde::Serialize;
 use serde_json::Value;
 use tandem_manifest::{Digest, Object, ObjectId, printable};
+pub(crate) use tolerance::REPLICAS;
 pub use tolerance::{Rule, Tolerance};
 pub(crate) use value::without_nulls;
 pub(crate) use view::{Intent, View, applied_by_others};

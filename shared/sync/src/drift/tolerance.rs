@@ -73,7 +73,7 @@ enum Reach {
     ExtraItems,
 }
 
-pub(super) const REPLICAS: &str = "/spec/replicas";
+pub(crate) const REPLICAS: &str = "/spec/replicas";
 
 /// Group and kind (`*` for any), and the places that the server or a controller fills in.
 const FILLED_IN: &[(&str, &str, &[&str])] = &[

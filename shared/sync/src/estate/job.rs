@@ -89,7 +89,7 @@ impl<'a> Job<'a> {
             return Ok(examined);
         }
         examined.live = self.with_record(examined.live).await?;
-        let replicas = |object: &Object| object.0.pointer("/spec/replicas").cloned();
+        let replicas = |object: &Object| object.0.pointer(drift::REPLICAS).cloned();
         if replicas(&examined.live) != replicas(&self.desired) && self.view(&examined).changes_replicas() {
             let is_git_change = examined.previous.as_ref().is_some_and(|it| replicas(it) != replicas(&self.desired));
             examined.autoscaler = Box::pin(self.estate.find_autoscaler(&examined.live, is_git_change)).await?;
