@@ -4,6 +4,7 @@ mod charts;
 mod deletion;
 mod docs;
 mod drift;
+mod inventory;
 mod jobs;
 mod manifests;
 mod operating;

@@ -127,6 +127,10 @@ async fn an_application_of_the_same_name_adopts_without_a_write() -> Result<()> 
     let commit = t.push("web", &[deployment("api", "1"), config_map("a", "1")]);
     t.app("web", json!({})).await?;
     t.wait_synced("web", &commit).await?;
+    // The inventory goes even if it has a version that the engine has not seen.
+    let inventory = t.cluster.list("Secret", &t.home).await?;
+    let label = json!({"metadata": {"labels": {"example.com/backup": "daily"}}});
+    t.cluster.merge("Secret", &t.home, inventory[0].name(), label).await?;
     let audit = t.cluster.audit();
     t.cluster.delete("Application", &t.home, "web").await?;
     eventually_eq("the inventory is gone", 0, async || Ok(t.cluster.list("Secret", &t.home).await?.len())).await;

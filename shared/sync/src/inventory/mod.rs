@@ -4,11 +4,9 @@
 //! last good state stays enforced across a restart, even while Git is down or its newest commit is broken.
 
 mod shard;
+mod state;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
@@ -16,16 +14,13 @@ use serde::{Deserialize, Serialize};
 use tandem_manifest::{Digest, ObjectId, Owner};
 
 pub(crate) use self::shard::Home;
+use self::state::{Entry, Shard, State};
 use crate::{
     Error, Target,
     completion::Run,
     drift::{FieldPath, Remarks},
 };
 
-/// New entries go to a shard until its text is this long. Small shards keep a one-object change cheap.
-const FILL: usize = 128 << 10;
-/// A shard whose entries have grown past this is split. Even without compression it fits in a Secret.
-const LIMIT: usize = 900 << 10;
 const CONCURRENT_WRITES: usize = 4;
 
 /// One managed object.
@@ -128,32 +123,6 @@ pub(crate) struct Inventory {
     saving: tokio::sync::Mutex<()>,
 }
 
-#[derive(Default)]
-struct State {
-    /// Boxed, because the map makes room for eleven at a time and most Applications have fewer.
-    entries: BTreeMap<ObjectId, Box<Entry>>,
-    shards: Vec<Shard>,
-    /// Counts changes.
-    clock: u64,
-    /// All changes up to this one are stored.
-    saved: u64,
-}
-
-struct Entry {
-    tracked: Tracked,
-    shard: usize,
-    changed: u64,
-}
-
-#[derive(Default)]
-struct Shard {
-    members: BTreeSet<ObjectId>,
-    size: usize,
-    changed: u64,
-    /// The Secret's resource version, if it exists.
-    version: Option<String>,
-}
-
 impl Inventory {
     pub(crate) async fn load(home: Home) -> Result<Self, Error> {
         let mut state = State::default();
@@ -220,7 +189,7 @@ impl Inventory {
     }
 
     pub(crate) fn forget(&self, id: &ObjectId) {
-        self.state.lock().remove(id);
+        self.state.lock().forget(id);
     }
 
     /// Notes that `target` may get a new UID. Tells whether that is stored already.
@@ -260,7 +229,7 @@ impl Inventory {
         }
         let writes = stream::iter(changed).map(Ok);
         writes.try_for_each_concurrent(CONCURRENT_WRITES, |(index, entries)| self.write(index, entries)).await?;
-        self.state.lock().saved = clock;
+        self.state.lock().mark_saved(clock);
         self.trim().await
     }
 
@@ -282,14 +251,14 @@ impl Inventory {
         }
     }
 
-    /// Takes in, and gives, the entries that only an earlier leader knew. One that comes back after being forgotten
-    /// does no harm, since the live object's marks are checked before any deletion.
+    /// Takes in, and gives, the entries that only an earlier leader knew. The stored shard may as well be an older one
+    /// of this process, whose write was cancelled or got no answer, so what has been forgotten since is left out.
     async fn merge(&self, index: usize) -> Result<Vec<Tracked>, Error> {
         let (version, entries) = self.home.read(index).await?.unzip();
         let mut state = self.state.lock();
         state.shards[index].version = version;
         let mut entries = entries.unwrap_or_default();
-        entries.retain(|tracked| !state.entries.contains_key(&tracked.id));
+        entries.retain(|tracked| !state.knows(&tracked.id));
         entries.iter().for_each(|tracked| state.place(tracked.clone(), index, 0));
         Ok(entries)
     }
@@ -297,97 +266,33 @@ impl Inventory {
     /// Deletes empty shards from the end.
     async fn trim(&self) -> Result<(), Error> {
         loop {
-            let (index, version) = {
-                let mut state = self.state.lock();
-                let saved = state.saved;
-                let Some(shard) = state.shards.pop_if(|shard| shard.members.is_empty() && shard.changed <= saved)
-                else {
-                    return Ok(());
-                };
-                (state.shards.len(), shard.version)
-            };
-            self.home.delete(index, version).await?;
+            let Some((index, version)) = self.state.lock().last_shard_if_stored_empty() else { return Ok(()) };
+            self.delete(index, Some(&version)).await?;
         }
     }
 
-    /// Forgets everything and deletes the Secrets.
+    /// Forgets everything and deletes the Secrets, whatever they hold by now.
     pub(crate) async fn discard(&self) -> Result<(), Error> {
+        let _turn = self.saving.lock().await;
         for id in self.select(|tracked| Some(tracked.id.clone())) {
             self.forget(&id);
         }
-        self.save().await?;
-        let _turn = self.saving.lock().await;
-        self.trim().await
-    }
-}
-
-impl State {
-    fn put(&mut self, tracked: Tracked) {
-        if self.entries.get(&tracked.id).is_some_and(|entry| entry.tracked.is_same_as(&tracked)) {
-            return;
+        let count = self.state.lock().shards.len();
+        // Loading stops at a gap, so the last one goes first.
+        for index in (0..count).rev() {
+            self.delete(index, None).await?;
         }
-        let size = shard::size(&tracked);
-        let fits = |shard: &Shard, limit: usize| shard.members.is_empty() || shard.size + size <= limit;
-        let index = match self.remove(&tracked.id) {
-            Some(old) => Some(old).filter(|&old| fits(&self.shards[old], LIMIT)),
-            None => self.shards.iter().position(|shard| fits(shard, FILL)),
-        };
-        let index = index.unwrap_or_else(|| {
-            self.shards.push(Shard::default());
-            self.shards.len() - 1
-        });
-        self.clock += 1;
-        self.shards[index].changed = self.clock;
-        self.place(tracked, index, self.clock);
+        Ok(())
     }
 
-    fn place(&mut self, tracked: Tracked, shard: usize, changed: u64) {
-        self.shards[shard].size += shard::size(&tracked);
-        self.shards[shard].members.insert(tracked.id.clone());
-        self.entries.insert(tracked.id.clone(), Box::new(Entry { tracked, shard, changed }));
-    }
-
-    fn remove(&mut self, id: &ObjectId) -> Option<usize> {
-        let entry = self.entries.remove(id)?;
-        self.clock += 1;
-        let shard = &mut self.shards[entry.shard];
-        shard.size = shard.size.saturating_sub(shard::size(&entry.tracked));
-        shard.members.remove(id);
-        shard.changed = self.clock;
-        Some(entry.shard)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-    use tandem_manifest::{Object, Origin};
-
-    use super::*;
-
-    fn tracked(name: usize, bytes: usize) -> Tracked {
-        let metadata = json!({"name": name.to_string()});
-        let object = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": "x".repeat(bytes)});
-        Tracked::intent(&Arc::new(Target::of_marked(&Object(object), Origin::default())))
-    }
-
-    #[test]
-    fn shards_stay_small_and_an_entry_only_moves_to_a_later_one() {
-        let mut random = fastrand::Rng::with_seed(7);
-        let mut state = State::default();
-        for _ in 0..600 {
-            let bytes = if random.u8(..) < 12 { random.usize(..1_200_000) } else { random.usize(..2000) };
-            let entry = tracked(random.usize(..80), bytes);
-            let (id, before) = (entry.id.clone(), state.entries.get(&entry.id).map(|entry| entry.shard));
-            if random.u8(..) < 30 {
-                state.remove(&id);
-                continue;
-            }
-            state.put(entry);
-            assert!(before.is_none_or(|before| before <= state.entries[&id].shard));
-            assert!(state.shards.iter().all(|shard| shard.size <= LIMIT));
-            assert_eq!(state.shards.iter().map(|shard| shard.members.len()).sum::<usize>(), state.entries.len());
+    /// Until the Secret is known to be gone, the shard counts as new and unsaved, so that the next save sees to it.
+    async fn delete(&self, index: usize, version: Option<&str>) -> Result<(), Error> {
+        self.state.lock().mark_unstored(index);
+        self.home.delete(index, version).await?;
+        let mut state = self.state.lock();
+        if index + 1 == state.shards.len() {
+            state.shards.pop_if(|shard| shard.members.is_empty());
         }
-        assert!(state.shards.len() > 2);
+        Ok(())
     }
 }

@@ -185,13 +185,10 @@ impl Home {
         Ok(answer.resource_version().into())
     }
 
-    pub(super) async fn delete(&self, index: usize, version: Option<String>) -> Result<(), Error> {
-        if version.is_some() {
-            let secret = self.secret(index, version.as_deref());
-            let deleted = self.cluster.delete(&secrets(), &secret, Propagation::Background).await;
-            deleted.map_err(|error| Error::Inventory(error.to_string()))?;
-        }
-        Ok(())
+    /// Deletes the shard that has `version`, or any. One that is gone already is no error.
+    pub(super) async fn delete(&self, index: usize, version: Option<&str>) -> Result<(), Error> {
+        let deleted = self.cluster.delete(&secrets(), &self.secret(index, version), Propagation::Background).await;
+        deleted.map(drop).map_err(|error| Error::Inventory(error.to_string()))
     }
 
     fn secret(&self, index: usize, version: Option<&str>) -> Object {

@@ -1,0 +1,154 @@
+//! An inventory in memory: which shard holds each entry, and which changes have yet to be stored.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use tandem_manifest::ObjectId;
+
+use super::{Tracked, shard};
+
+/// New entries go to a shard until its text is this long. Small shards keep a one-object change cheap.
+const FILL: usize = 128 << 10;
+/// A shard whose entries have grown past this is split. Even without compression it fits in a Secret.
+const LIMIT: usize = 900 << 10;
+
+#[derive(Default)]
+pub(super) struct State {
+    /// Boxed, because the map makes room for eleven at a time and most Applications have fewer.
+    pub entries: BTreeMap<ObjectId, Box<Entry>>,
+    /// The entries whose removal has yet to be stored, each with the change that removed it.
+    forgotten: BTreeMap<ObjectId, u64>,
+    pub shards: Vec<Shard>,
+    /// Counts changes.
+    pub clock: u64,
+    /// All changes up to this one are stored.
+    pub saved: u64,
+}
+
+pub(super) struct Entry {
+    pub tracked: Tracked,
+    pub shard: usize,
+    pub changed: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Shard {
+    pub members: BTreeSet<ObjectId>,
+    pub size: usize,
+    pub changed: u64,
+    /// The Secret's resource version, if it is known to exist.
+    pub version: Option<String>,
+}
+
+impl State {
+    pub(super) fn put(&mut self, tracked: Tracked) {
+        if self.entries.get(&tracked.id).is_some_and(|entry| entry.tracked.is_same_as(&tracked)) {
+            return;
+        }
+        let size = shard::size(&tracked);
+        let fits = |shard: &Shard, limit: usize| shard.members.is_empty() || shard.size + size <= limit;
+        let index = match self.remove(&tracked.id) {
+            Some(old) => Some(old).filter(|&old| fits(&self.shards[old], LIMIT)),
+            None => self.shards.iter().position(|shard| fits(shard, FILL)),
+        };
+        let index = index.unwrap_or_else(|| {
+            self.shards.push(Shard::default());
+            self.shards.len() - 1
+        });
+        self.clock += 1;
+        self.shards[index].changed = self.clock;
+        self.place(tracked, index, self.clock);
+    }
+
+    pub(super) fn place(&mut self, tracked: Tracked, shard: usize, changed: u64) {
+        self.shards[shard].size += shard::size(&tracked);
+        self.shards[shard].members.insert(tracked.id.clone());
+        self.entries.insert(tracked.id.clone(), Box::new(Entry { tracked, shard, changed }));
+    }
+
+    pub(super) fn remove(&mut self, id: &ObjectId) -> Option<usize> {
+        let entry = self.entries.remove(id)?;
+        self.clock += 1;
+        let shard = &mut self.shards[entry.shard];
+        shard.size = shard.size.saturating_sub(shard::size(&entry.tracked));
+        shard.members.remove(id);
+        shard.changed = self.clock;
+        Some(entry.shard)
+    }
+
+    pub(super) fn forget(&mut self, id: &ObjectId) {
+        if self.remove(id).is_some() {
+            self.forgotten.insert(id.clone(), self.clock);
+        }
+    }
+
+    /// Whether what is in memory about an object is newer than anything that is stored.
+    pub(super) fn knows(&self, id: &ObjectId) -> bool {
+        self.entries.contains_key(id) || self.forgotten.contains_key(id)
+    }
+
+    pub(super) fn mark_saved(&mut self, clock: u64) {
+        self.saved = clock;
+        self.forgotten.retain(|_, changed| *changed > clock);
+    }
+
+    pub(super) fn mark_unstored(&mut self, index: usize) {
+        self.clock += 1;
+        self.shards[index].changed = self.clock;
+        self.shards[index].version = None;
+    }
+
+    /// Its index and resource version.
+    pub(super) fn last_shard_if_stored_empty(&self) -> Option<(usize, String)> {
+        let shard = self.shards.last().filter(|shard| shard.members.is_empty() && shard.changed <= self.saved)?;
+        Some((self.shards.len() - 1, shard.version.clone()?))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use serde_json::json;
+    use tandem_manifest::{Object, Origin};
+
+    use super::*;
+    use crate::Target;
+
+    fn tracked(name: usize, bytes: usize) -> Tracked {
+        let metadata = json!({"name": name.to_string()});
+        let object = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": "x".repeat(bytes)});
+        Tracked::intent(&Arc::new(Target::of_marked(&Object(object), Origin::default())))
+    }
+
+    #[test]
+    fn shards_stay_small_and_an_entry_only_moves_to_a_later_one() {
+        let mut random = fastrand::Rng::with_seed(7);
+        let mut state = State::default();
+        for _ in 0..600 {
+            let bytes = if random.u8(..) < 12 { random.usize(..1_200_000) } else { random.usize(..2000) };
+            let entry = tracked(random.usize(..80), bytes);
+            let (id, before) = (entry.id.clone(), state.entries.get(&entry.id).map(|entry| entry.shard));
+            if random.u8(..) < 30 {
+                state.remove(&id);
+                continue;
+            }
+            state.put(entry);
+            assert!(before.is_none_or(|before| before <= state.entries[&id].shard));
+            assert!(state.shards.iter().all(|shard| shard.size <= LIMIT));
+            assert_eq!(state.shards.iter().map(|shard| shard.members.len()).sum::<usize>(), state.entries.len());
+        }
+        assert!(state.shards.len() > 2);
+    }
+
+    #[test]
+    fn a_forgotten_entry_is_known_until_its_removal_is_stored() {
+        let (mut state, entry) = (State::default(), tracked(1, 0));
+        state.put(entry.clone());
+        let save_in_flight = state.clock;
+        state.forget(&entry.id);
+        state.mark_saved(save_in_flight);
+        assert!(state.knows(&entry.id));
+        state.mark_saved(state.clock);
+        assert!(!state.knows(&entry.id));
+    }
+}
