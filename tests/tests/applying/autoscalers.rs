@@ -2,7 +2,10 @@
 
 use anyhow::Result;
 use serde_json::json;
-use tandem_tests::{root::Root, sandbox::Sandbox};
+use tandem_tests::{
+    root::Root,
+    sandbox::{Fault, Sandbox},
+};
 
 use crate::{deployment, reports_no_drift, root_rests};
 
@@ -33,6 +36,20 @@ async fn replicas_are_gits_again_once_the_autoscaler_leaves_git() -> Result<()> 
     }
     scale(&root, "kube-controller-manager", 5).await?;
     root.cluster.wait_for("Deployment", &root.ns, "web", "/spec/replicas", 3).await.map(drop)
+}
+
+#[tokio::test]
+async fn an_autoscaler_that_has_yet_to_be_pruned_does_not_hold_back_new_replicas() -> Result<()> {
+    let (proxy, root) = Root::start_behind_proxy(Sandbox::shared().await).await?;
+    root.sync(&[("web.yaml", &(deployment("web", "replicas: 1", "") + AUTOSCALER))]).await?;
+    scale(&root, "kube-controller-manager", 5).await?;
+    proxy.always(Fault::Status(403), |call| call.verb == "delete" && call.resource == "horizontalpodautoscalers");
+    root.push(&[("web.yaml", &deployment("web", "replicas: 1", "args: [new]"))]);
+    proxy.wait_injected(1).await?;
+    assert_eq!(replicas(&root).await?, 5);
+
+    root.push(&[("web.yaml", &deployment("web", "replicas: 2", "args: [new]"))]);
+    root.cluster.wait_for("Deployment", &root.ns, "web", "/spec/replicas", 2).await.map(drop)
 }
 
 #[tokio::test]

@@ -90,8 +90,15 @@ impl<'a> Job<'a> {
         }
         examined.live = self.with_record(examined.live).await?;
         let replicas = |object: &Object| object.0.pointer(drift::REPLICAS).cloned();
-        if replicas(&examined.live) != replicas(&self.desired) && self.view(&examined).changes_replicas() {
-            let is_git_change = examined.previous.as_ref().is_some_and(|it| replicas(it) != replicas(&self.desired));
+        if replicas(&examined.live) == replicas(&self.desired) {
+            return Ok(examined);
+        }
+        let is_git_change = examined.previous.as_ref().is_some_and(|it| replicas(it) != replicas(&self.desired));
+        // One that is only watched may be the owner's own, which a repair found on its way out of Git.
+        if is_git_change && !self.tolerance.declares_autoscaler_for(&self.target.id) {
+            examined.autoscaler = Autoscaler::None;
+        }
+        if self.view(&examined).changes_replicas() {
             examined.autoscaler = Box::pin(self.estate.find_autoscaler(&examined.live, is_git_change)).await?;
         }
         Ok(examined)
