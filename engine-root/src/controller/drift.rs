@@ -157,8 +157,7 @@ pub async fn run(session: Arc<Session>) {
 }
 
 async fn look(session: &Session, id: ObjectId) -> (ObjectId, Result<Finding, Error>) {
-    let lasting_drift = || session.estate.remarks(&id).lasting_drift();
-    let (settings, lasting_before) = (session.settings(), lasting_drift());
+    let (settings, remarks_before) = (session.settings(), session.estate.remarks(&id));
     let finding = if settings.spec.drift_mode == DriftMode::Report || settings.requests.pause_left().is_some() {
         let verdict = session.estate.inspect(&id, |target| options(&session.footing, target, Arc::default())).await;
         verdict.map(|verdict| match verdict {
@@ -174,9 +173,14 @@ async fn look(session: &Session, id: ObjectId) -> (ObjectId, Result<Finding, Err
         };
         applied.map(|applied| applied.drift.map_or(Finding::InSync, Finding::Reverted))
     };
-    let lasting = lasting_drift();
-    if lasting != lasting_before {
-        lasting.iter().for_each(|drift| session.reporter.drift_left(&id, drift));
+    let remarks = session.estate.remarks(&id);
+    if let Some(drift) = remarks.lasting_drift()
+        && remarks_before.lasting_drift().as_ref() != Some(&drift)
+    {
+        session.reporter.drift_left(&id, &drift);
+    }
+    // The sync task stores and reports them.
+    if remarks != remarks_before {
         session.wake.notify_one();
     }
     (id, finding)

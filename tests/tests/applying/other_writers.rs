@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use tandem_tests::{
     root::Root,
-    sandbox::{Program, Sandbox, throughout},
+    sandbox::{Program, Sandbox, eventually, throughout},
 };
 
 use crate::{A_WHILE, deployment, reports_no_drift, root_rests, widgets};
@@ -105,8 +105,13 @@ async fn what_operators_add_stays_at_no_cost_through_commits_repairs_and_restart
     }
     root_rests(&root, &audit).await;
     let explain = Program::root().access(&cluster.admin()).args(["explain", "secret/empty", "-n", &ns]);
-    let explanation = explain.args(["--engine-namespace", &root.home]).succeeds().await;
-    assert!(explanation.contains("/data/ca.crt, /data/tls.key, added by gatekeeper"), "{explanation}");
+    let explain = explain.args(["--engine-namespace", &root.home]);
+    eventually("the kept fields are explained", async || {
+        let explanation = explain.succeeds().await;
+        ensure!(explanation.contains("/data/ca.crt, /data/tls.key, added by gatekeeper"), "{explanation}");
+        Ok(())
+    })
+    .await;
 
     root.sync(&[("a.yaml", &add_ons(2))]).await?;
     expect_all_additions().await?;

@@ -57,10 +57,15 @@ async fn a_job_runs_once_for_each_manifest_and_its_dependants_see_its_result() -
 
 #[tokio::test]
 async fn a_crashing_pod_explains_its_workload_and_a_healthy_one_is_never_read() -> Result<()> {
-    let root = Root::start(Sandbox::shared().await).await?;
-    let audit = root.cluster.audit();
+    let mut root = Root::start(Sandbox::shared().await).await?;
     root.sync(&[("web.yaml", &deployment("web:work", ""))]).await?;
+    root.cluster.wait_for("Deployment", &root.ns, "web", "/status/availableReplicas", 1).await?;
     root.condition("Healthy", "True").await?;
+    // A slow rollout may have had its Pods watched, so only the requests of a new engine count.
+    root.engine.terminate().await?;
+    let audit = root.cluster.audit();
+    root.engine.restart().await?;
+    root.command(&["sync"]).await.exits(0);
     assert!(audit.requests(root.access.user()).iter().all(|request| request.resource != "pods"));
 
     root.push(&[("web.yaml", &deployment("web:fail", "")), ("a.yaml", &dependant("a", "apps", "Deployment/web"))]);
