@@ -1,11 +1,11 @@
-//! The stored inventory follows the engine's, whatever happens to a write of it.
+//! The inventory stays true when a write conflicts, is refused or gets no answer.
 
 use anyhow::Result;
 use serde_json::json;
 use tandem_manifest::Object;
 use tandem_tests::{
     root::{Root, SYNC},
-    sandbox::{Fault, Sandbox, eventually_eq, unique},
+    sandbox::{Call, Fault, Sandbox, unique},
 };
 
 use crate::manifests::config_map;
@@ -45,23 +45,45 @@ async fn a_conflict_brings_back_nothing_that_was_pruned_or_released() -> Result<
 }
 
 #[tokio::test]
-async fn a_secret_whose_deletion_fails_is_deleted_later() -> Result<()> {
+async fn a_secret_whose_deletion_fails_holds_up_no_sync_and_is_deleted_later() -> Result<()> {
     let (proxy, root) = Root::start_behind_proxy(Sandbox::shared().await).await?;
     let large = |name: &str| config_map(name, &"x".repeat(100_000));
     root.sync(&[("a.yaml", &large("a"))]).await?;
     root.sync(&[("b.yaml", &large("b"))]).await?;
-    assert_eq!(inventory(&root).await?.len(), 2);
 
-    let refuse_one_deletion = || {
-        proxy.next(1, Fault::Status(403), |call| call.verb == "delete" && call.resource == "secrets");
-    };
-    refuse_one_deletion();
+    let deletes_a_secret = |call: &Call| call.verb == "delete" && call.resource == "secrets";
+    proxy.always(Fault::Status(403), deletes_a_secret);
     root.sync(&[("b.yaml", "")]).await?;
-    eventually_eq("the empty Secret is gone", 1, async || Ok(inventory(&root).await?.len())).await;
+    root.sync(&[("c.yaml", &config_map("c", "1"))]).await?;
+    assert_eq!(inventory(&root).await?.len(), 2);
+    proxy.heal();
+    root.sync(&[("c.yaml", &config_map("c", "2"))]).await?;
+    assert_eq!(inventory(&root).await?.len(), 1);
 
-    refuse_one_deletion();
+    let refused_before = proxy.injected().len();
+    proxy.next(1, Fault::Status(403), deletes_a_secret);
     root.cluster.delete("RootSync", &root.home, SYNC).await?;
     root.cluster.wait_gone("RootSync", &root.home, SYNC).await?;
-    assert_eq!((proxy.injected().len(), inventory(&root).await?), (2, vec![]));
+    assert_eq!((proxy.injected().len(), inventory(&root).await?), (refused_before + 1, vec![]));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_pruned_object_is_not_put_back_when_the_answer_to_its_deletion_is_lost() -> Result<()> {
+    let (proxy, root) = Root::start_behind_proxy(Sandbox::shared().await).await?;
+    root.sync(&[("a.yaml", &config_map("a", "1")), ("b.yaml", &config_map("b", "1"))]).await?;
+    let audit = root.cluster.audit();
+    proxy.next(1, Fault::LoseAnswer, |call| call.verb == "delete" && call.name == "b");
+    root.sync(&[("b.yaml", "")]).await?;
+    assert_eq!(proxy.injected().len(), 1);
+    assert_eq!(root.on_objects(audit.writes(root.access.user())), ["delete configmaps/b"]);
+
+    // One whose deletion never arrived is guarded again once it is back in Git.
+    proxy.always(Fault::Cut, |call| call.verb == "delete" && call.name == "a");
+    root.push(&[("a.yaml", "")]);
+    proxy.wait_injected(2).await?;
+    root.sync(&[("a.yaml", &config_map("a", "1"))]).await?;
+    root.cluster.merge("ConfigMap", &root.ns, "a", json!({"data": {"key": "edited"}})).await?;
+    root.event("DriftReverted", "ConfigMap $NS/a").await;
     Ok(())
 }

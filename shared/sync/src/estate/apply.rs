@@ -7,7 +7,7 @@ use tandem_manifest::{Object, ObjectId, Owner};
 
 use super::{Estate, job::Job};
 use crate::{
-    Error, Need, Propagation, Target, Write,
+    Error, Need, Propagation, Target, Tracked, Write,
     drift::{self, Drift},
     watch::Sight,
 };
@@ -111,7 +111,8 @@ impl Estate {
 
     /// What was last applied, unless the object is being pruned.
     pub fn enforced(&self, id: &ObjectId) -> Option<Arc<Target>> {
-        self.inventory.with(id, |tracked| tracked.filter(|it| it.was_applied() && !it.deleting)?.target.clone())
+        let is_enforced = |tracked: &&Tracked| tracked.was_applied() && !tracked.deleting && !tracked.may_be_deleted;
+        self.inventory.with(id, |tracked| tracked.filter(is_enforced)?.target.clone())
     }
 
     async fn apply_in_turn(&self, target: &Arc<Target>, options: &Options) -> Result<Applied, Error> {

@@ -74,7 +74,7 @@ impl Estate {
             Disposal::Keep => Ok(Pruned::Kept),
             Disposal::Release => self.unmark(kind, &live).await.map(|()| Pruned::Released),
             Disposal::Delete(_) if live.is_terminating() => Ok(Pruned::Deleting),
-            Disposal::Delete(how) => Ok(match self.cluster.delete(kind, &live, how).await? {
+            Disposal::Delete(how) => Ok(match self.send_delete(kind, &live, how).await? {
                 Some(terminating) => {
                     self.learn(&terminating);
                     Pruned::Deleting
@@ -85,6 +85,16 @@ impl Estate {
                 }
             }),
         }
+    }
+
+    /// Unless the server refuses, the object is no longer repaired: without an answer, it may be gone all the same.
+    async fn send_delete(&self, kind: &Kind, live: &Object, how: Propagation) -> Result<Option<Object>, Error> {
+        self.inventory.set_may_be_deleted(&live.id(), true);
+        let answer = self.cluster.delete(kind, live, how).await;
+        if matches!(answer, Err(Error::Refused { status: 400..500, .. })) {
+            self.inventory.set_may_be_deleted(&live.id(), false);
+        }
+        answer
     }
 
     async fn unmark(&self, kind: &Kind, live: &Object) -> Result<(), Error> {

@@ -12,6 +12,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tandem_manifest::{Digest, ObjectId, Owner};
+use tracing::warn;
 
 pub(crate) use self::shard::Home;
 use self::state::{Entry, Shard, State};
@@ -47,6 +48,8 @@ pub struct Tracked {
     pub(crate) kept: Vec<FieldPath>,
     /// How far it has come, if it has a time to live.
     pub(crate) run: Option<Run>,
+    /// A request to delete it may have been carried out, so its absence is no drift. This is not stored.
+    pub(crate) may_be_deleted: bool,
 }
 
 /// A desired and a live state that were found equal.
@@ -78,6 +81,7 @@ impl Tracked {
             verified: None,
             kept: Vec::new(),
             run: None,
+            may_be_deleted: false,
         }
     }
 
@@ -173,6 +177,7 @@ impl Inventory {
     pub(crate) fn desire(&self, target: &Arc<Target>) {
         let mut state = self.state.lock();
         let Some(Entry { tracked, .. }) = state.entries.get_mut(&target.id).map(Box::as_mut) else { return };
+        tracked.may_be_deleted = false;
         let is_applied = tracked.verified.is_some_and(|verified| verified.desired == target.digest);
         let has_moved = is_applied
             && tracked
@@ -185,6 +190,12 @@ impl Inventory {
             state.put(changed);
         } else if is_applied {
             tracked.target = Some(target.clone());
+        }
+    }
+
+    pub(crate) fn set_may_be_deleted(&self, id: &ObjectId, may_be_deleted: bool) {
+        if let Some(entry) = self.state.lock().entries.get_mut(id) {
+            entry.tracked.may_be_deleted = may_be_deleted;
         }
     }
 
@@ -215,7 +226,11 @@ impl Inventory {
             if state.saved >= wanted {
                 return Ok(());
             }
-            let changed = state.shards.iter().enumerate().filter(|(_, shard)| shard.changed > state.saved);
+            let changed = state
+                .shards
+                .iter()
+                .enumerate()
+                .filter(|(_, shard)| shard.changed > state.saved || shard.version.is_none());
             let copies = changed.map(|(index, shard)| {
                 (index, shard.members.iter().map(|id| state.entries[id].tracked.clone()).collect::<Vec<_>>())
             });
@@ -230,7 +245,8 @@ impl Inventory {
         let writes = stream::iter(changed).map(Ok);
         writes.try_for_each_concurrent(CONCURRENT_WRITES, |(index, entries)| self.write(index, entries)).await?;
         self.state.lock().mark_saved(clock);
-        self.trim().await
+        self.trim().await;
+        Ok(())
     }
 
     async fn write(&self, index: usize, mut entries: Vec<Tracked>) -> Result<(), Error> {
@@ -263,11 +279,13 @@ impl Inventory {
         Ok(entries)
     }
 
-    /// Deletes empty shards from the end.
-    async fn trim(&self) -> Result<(), Error> {
+    /// Deletes empty shards from the end. One that stays does no harm, so it must not hold up a sync.
+    async fn trim(&self) {
         loop {
-            let Some((index, version)) = self.state.lock().last_shard_if_stored_empty() else { return Ok(()) };
-            self.delete(index, Some(&version)).await?;
+            let Some((index, version)) = self.state.lock().last_shard_if_stored_empty() else { return };
+            if let Err(error) = self.delete(index, Some(&version)).await {
+                return warn!(%error, "cannot delete an empty inventory Secret; the next change tries again");
+            }
         }
     }
 
@@ -285,9 +303,9 @@ impl Inventory {
         Ok(())
     }
 
-    /// Until the Secret is known to be gone, the shard counts as new and unsaved, so that the next save sees to it.
+    /// Until the Secret is known to be gone, the shard counts as new, so that the next change writes it again.
     async fn delete(&self, index: usize, version: Option<&str>) -> Result<(), Error> {
-        self.state.lock().mark_unstored(index);
+        self.state.lock().shards[index].version = None;
         self.home.delete(index, version).await?;
         let mut state = self.state.lock();
         if index + 1 == state.shards.len() {

@@ -135,6 +135,7 @@ fn decode(packed: &[u8]) -> Result<Vec<Tracked>, String> {
             verified: stored.verified,
             kept: stored.kept.into(),
             run: stored.run,
+            may_be_deleted: false,
             remarks: stored.remarks,
         })
     };

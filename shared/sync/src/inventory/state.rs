@@ -91,12 +91,6 @@ impl State {
         self.forgotten.retain(|_, changed| *changed > clock);
     }
 
-    pub(super) fn mark_unstored(&mut self, index: usize) {
-        self.clock += 1;
-        self.shards[index].changed = self.clock;
-        self.shards[index].version = None;
-    }
-
     /// Its index and resource version.
     pub(super) fn last_shard_if_stored_empty(&self) -> Option<(usize, String)> {
         let shard = self.shards.last().filter(|shard| shard.members.is_empty() && shard.changed <= self.saved)?;
