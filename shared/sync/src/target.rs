@@ -1,5 +1,7 @@
 //! A desired object, ready to apply.
 
+use std::{collections::BTreeMap, iter, ops::Range};
+
 use base64::{Engine as _, prelude::BASE64_STANDARD};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, value::RawValue};
@@ -60,6 +62,34 @@ pub(crate) struct Generated {
     /// The passwords from Git that its salted hashes stand for, if it has any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hashed: Option<Digest>,
+    /// Where the values are in a Secret's texts, by place.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub layouts: BTreeMap<String, Layout>,
+}
+
+/// Where the generated values are in one text.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Layout {
+    /// The digest of the text.
+    pub text: Digest,
+    /// In bytes, and in order.
+    pub values: Vec<Range<usize>>,
+}
+
+impl Layout {
+    /// Whether it describes this very text.
+    pub fn is_of(&self, text: &str) -> bool {
+        self.text == Digest::of_bytes(text.as_bytes())
+            && self.values.iter().all(|value| text.get(value.clone()).is_some())
+            && self.values.windows(2).all(|two| two[0].end <= two[1].start)
+    }
+
+    /// What its text has around the values.
+    pub fn other_parts<'t>(&self, text: &'t str) -> impl Iterator<Item = &'t str> {
+        let starts = iter::once(0).chain(self.values.iter().map(|value| value.end));
+        let ends = self.values.iter().map(|value| value.start).chain([text.len()]);
+        starts.zip(ends).map(|(start, end)| &text[start..end])
+    }
 }
 
 impl Target {

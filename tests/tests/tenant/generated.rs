@@ -3,8 +3,9 @@
 use std::{env, fs, path::Path};
 
 use anyhow::{Context, Result};
+use base64::{Engine as _, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
-use tandem_manifest::Object;
+use tandem_manifest::{Object, yaml};
 use tandem_tests::{
     git::Repo,
     sandbox::{Behaviour, Program},
@@ -214,6 +215,76 @@ data:
         assert_eq!([&db["password"], &db["token"]], [encoded; 2]);
         assert_eq!(t.get("Deployment", "api").await?.0["metadata"]["generation"], generation, "{password}");
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn secrets_behind_one_lookup_all_stay_with_their_live_values() -> Result<()> {
+    let mut t = Tenant::start().await?;
+    let secrets = r#"
+{{- if not (lookup "v1" "Secret" .Release.Namespace "admin") }}
+{{- range .Values.secrets }}
+---
+{apiVersion: v1, kind: Secret, metadata: {name: {{ . }} }, stringData: {key: x{{ randAlpha 20 }} }}
+{{- end }}
+{{- end }}"#;
+    let other = config_map("other", "{{ .Values.other }}").to_string();
+    chart(&t.repo, "web", &[("secrets.yaml", secrets), ("other.yaml", &other)]);
+    t.app("web", json!({"syncPolicy": {"automated": {"selfHeal": false}}})).await?;
+    let values = |other: &str| json!({"secrets": ["admin", "encryption", "spare"], "other": other});
+    set_values(&t, "web", values("one")).await?;
+    let encryption = data(&t, "Secret", "encryption").await?;
+    restart(&mut t, "web").await?;
+
+    let edited = json!({"key": "ZWRpdGVk"});
+    for name in ["admin", "spare"] {
+        t.cluster.merge("Secret", &t.namespace, name, json!({"data": edited})).await?;
+    }
+    set_values(&t, "web", values("two")).await?;
+    for (name, expected) in [("admin", &edited), ("encryption", &encryption), ("spare", &edited)] {
+        assert_eq!(&data(&t, "Secret", name).await?, expected, "{name}");
+    }
+
+    set_values(&t, "web", json!({"secrets": ["admin", "encryption"]})).await?;
+    assert_eq!((t.find("Secret", "spare").await?, data(&t, "Secret", "encryption").await?), (None, encryption));
+    Ok(())
+}
+
+#[tokio::test]
+async fn each_user_in_one_key_keeps_their_password_or_the_change_is_refused() -> Result<()> {
+    let mut t = Tenant::start().await?;
+    let secret = r#"
+{{- $users := dict }}
+{{- range .Values.users }}{{ $_ := set $users . (dict "password" (randAscii 16) "key" (randBytes 32)) }}{{ end }}
+apiVersion: v1
+kind: Secret
+metadata: {name: users}
+stringData:
+  json: {{ toJson $users | quote }}
+  yaml: {{ toYaml $users | quote }}"#;
+    chart(&t.repo, "web", &[("users.yaml", secret)]);
+    t.app("web", json!({})).await?;
+    let users = async |t: &Tenant| -> Result<Value> {
+        let data = data(t, "Secret", "users").await?;
+        let text =
+            |key: &str| anyhow::Ok(String::from_utf8(BASE64_STANDARD.decode(data[key].as_str().context("no key")?)?)?);
+        let users: Value = serde_json::from_str(&text("json")?)?;
+        assert_eq!(yaml::parse("yaml", text("yaml")?.as_bytes())?, users);
+        Ok(users)
+    };
+    set_values(&t, "web", json!({"users": ["bob", "carol"]})).await?;
+    let first = users(&t).await?;
+    restart(&mut t, "web").await?;
+    set_values(&t, "web", json!({"users": ["alice", "bob", "carol"]})).await?;
+    let second = users(&t).await?;
+    assert_eq!((&second["bob"], &second["carol"]), (&first["bob"], &first["carol"]));
+    assert!(second["alice"]["password"] != first["bob"]["password"] && second["alice"]["key"] != first["bob"]["key"]);
+
+    t.repo.write("web/values.yaml", "users: [alice, carol, dave]").commit("Replace a user");
+    t.wait_condition("web", "ComparisonError", "/data/json holds several generated values").await?;
+    assert_eq!(users(&t).await?, second);
+    set_values(&t, "web", json!({"users": ["alice", "carol"]})).await?;
+    assert_eq!(users(&t).await?, json!({"alice": second["alice"], "carol": first["carol"]}));
     Ok(())
 }
 

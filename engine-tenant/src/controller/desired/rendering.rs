@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use futures::future::{BoxFuture, join_all};
+use futures::future::{BoxFuture, join_all, try_join_all};
 use tandem_manifest::{Manifest, Object, ObjectId, Owner, Problem, code};
 use tandem_source::render::{Capabilities, Charts, Lookups};
 use tandem_sync::{
@@ -68,7 +68,7 @@ impl Rendering<'_> {
         let scope = self.scope;
         let own = self.lookups.found(|it| declaration.declares(&it.id()) || Owner::of(it).as_ref() == Some(self.owner));
         let has_own_secret = own.iter().any(ObjectId::is_secret);
-        if !charts.may_generate && !has_own_secret && own.iter().all(|id| declaration.declares(id)) {
+        if !charts.may_generate && own.is_empty() {
             return Ok(());
         }
         let applied = generated::last_applied(&scope.hub, &scope.engine_namespace, self.owner, &scope.server).await;
@@ -81,24 +81,33 @@ impl Rendering<'_> {
             applied: &applied,
             rendered: &rendered.map(targets).unwrap_or_default(),
         };
-        let is_left_out = |id: &ObjectId| own.contains(id) && !declaration.declares(id);
-        let mut left_out: Targets = applied.iter().filter(|target| is_left_out(&target.id)).cloned().collect();
+        // One lookup may stand before several objects, of which those count that Git could not bring back.
+        let may_be_wanted = |target: &Target| {
+            let is_irreplaceable = target.id.is_secret() || target.id.holds_data() || !target.generated().is_empty();
+            own.contains(&target.id) || (!own.is_empty() && is_irreplaceable)
+        };
+        let mut left_out: Targets = applied.clone();
+        left_out.retain(|target| !declaration.declares(&target.id) && may_be_wanted(target));
         // What a chart finds in its own Secret may hide a change in Git, so an unchanged render proves nothing then.
         if left_out.is_empty() && !has_own_secret && keeper.is_applied(&targets(declaration)) {
             return Ok(());
         }
-        let without_own = self.without(own).await?;
+        let without_own = self.without(own.clone()).await?;
         let mut again = Again { rendering: self, lookups: self.lookups.clone() };
         if let Some(WithoutOwn { targets: wanted, from_git }) = &without_own {
             left_out.retain(|target| wanted.iter().any(|other| other.id == target.id));
-            left_out = left_out.into_iter().map(|target| from_git.replaced_in(target)).collect();
             // The chart is shown Git's values, so that their copies and checksums follow in the same sync.
             if !self.lookups.found(|object| from_git.contradict(object)).is_empty() {
                 again.lookups = Arc::new(WithGitValues { cluster: self.lookups.clone(), values: from_git.clone() });
                 *declaration = again.declaration(Run::Private).await?;
                 left_out.retain(|target| !declaration.declares(&target.id));
             }
+        } else {
+            left_out.retain(|target| own.contains(&target.id));
         }
+        let from_git = without_own.as_ref().map(|without_own| without_own.from_git.clone()).unwrap_or_default();
+        let left_out = try_join_all(left_out.into_iter().map(|target| keeper.refresh(target, &from_git))).await;
+        let left_out = left_out.map_err(|problem| vec![problem])?;
         let kept = keeper.keep(targets(declaration), charts.inputs, &again, without_own).await?;
         declaration.items.iter_mut().zip(kept).for_each(|(item, target)| item.target = target);
         self.declare_again(left_out, declaration).await?;

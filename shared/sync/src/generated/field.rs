@@ -3,13 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
-use tandem_manifest::Object;
+use tandem_manifest::{Digest, Object};
 
 use super::{
     kept::Kept,
+    locate,
+    matching::{Ambiguous, Found},
     place::Place,
-    text::{Pair, Pattern, is_salted_hash},
+    text::{Filled, Pair, Pattern, is_salted_hash, may_be_chance},
 };
+use crate::target::Layout;
 
 /// When a generated place gets a new value.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,12 +35,21 @@ pub(super) struct Field {
     pub renewal: Renewal,
     /// Salted hashes of passwords from Git, in a text whose other generated values never change.
     pub git_hashes: Vec<Pair>,
+    /// Where the values are in the texts that its object has had.
+    pub layouts: Vec<Layout>,
+}
+
+/// What a place in a Secret is to hold.
+pub(super) struct SecretValue {
+    /// `None` leaves the first render's.
+    pub value: Option<Value>,
+    pub layout: Option<Layout>,
 }
 
 impl Field {
     pub fn new(place: Place, renewal: Renewal, known: &[Pair]) -> Self {
         let pattern = place.texts.as_ref().map(|texts| Pattern::of(&texts.first, &texts.second, known));
-        Self { place, pattern, renewal, git_hashes: Vec::new() }
+        Self { place, pattern, renewal, git_hashes: Vec::new(), layouts: Vec::new() }
     }
 
     fn text_in(&self, object: &Object) -> Option<String> {
@@ -56,13 +68,12 @@ impl Field {
     pub fn choose_hashes(&self, current: Option<&Object>) -> BTreeMap<Pair, String> {
         let mut hashes: BTreeMap<_, _> =
             self.git_hashes.iter().map(|pair| (pair.clone(), pair.first.clone())).collect();
-        if let Some(pattern) = self.pattern.as_ref().filter(|_| !hashes.is_empty()) {
-            pattern.fill(current.and_then(|object| self.text_in(object)).as_deref(), |pair, found| {
-                if let Some((hash, found)) = hashes.get_mut(pair).zip(found.filter(|found| is_salted_hash(found))) {
-                    *hash = found.into();
-                }
-                found.unwrap_or(&pair.first).into()
-            });
+        let current = current.filter(|_| !hashes.is_empty()).and_then(|object| self.text_in(object));
+        let found = self.find(current.as_deref(), &Kept::default());
+        for (index, pair) in self.pairs().enumerate() {
+            if let Some((hash, found)) = hashes.get_mut(pair).zip(found.get(index).filter(|it| is_salted_hash(it))) {
+                *hash = found.into();
+            }
         }
         hashes
     }
@@ -77,10 +88,11 @@ impl Field {
 
     /// Its text without the checksums in it.
     pub fn without_checksums(&self, kept: &Kept, lasting: &BTreeSet<Pair>) -> Option<String> {
-        Some(self.pattern.as_ref()?.fill(None, |pair, _| match lasting.contains(pair) || pair.is_pem() {
+        let filled = self.pattern.as_ref()?.fill(|_, pair| match lasting.contains(pair) || pair.is_pem() {
             true => kept.0.get(pair).unwrap_or(&pair.first).clone(),
             false => String::new(),
-        }))
+        });
+        Some(filled.text)
     }
 
     /// Whether `old` differs from this only where it is generated.
@@ -96,43 +108,77 @@ impl Field {
         self.pattern.as_ref().is_none_or(Pattern::is_all_generated)
     }
 
+    /// Whether all of it is generated, and an older text is not known to have had parts from Git.
+    pub fn is_one_value(&self, old: Option<&str>) -> bool {
+        let has_parts_from_git = |old: &str| {
+            self.recorded(old).is_some_and(|layout| !layout.other_parts(old).all(|part| may_be_chance(part, true)))
+        };
+        self.is_all_generated() && !old.is_some_and(has_parts_from_git)
+    }
+
     pub fn is_checksum(&self, lasting: &BTreeSet<Pair>) -> bool {
         let mut own = self.pairs().filter(|pair| !lasting.contains(pair) && !pair.is_pem());
         own.any(|pair| pair.is_hex() || self.place.is_named_checksum())
     }
 
-    /// A Secret's value, with the given `hashes` in it. `None` leaves the first render's.
+    /// A Secret's value, with the given `hashes` in it.
     pub fn secret_value(
         &self,
         old: Option<&Value>,
         has_same_inputs: bool,
         kept: &Kept,
         hashes: &BTreeMap<Pair, String>,
-    ) -> Option<Value> {
+    ) -> Result<SecretValue, Ambiguous> {
         let old_text = old.and_then(|old| self.place.read(old));
-        let Some(pattern) = &self.pattern else { return old.cloned() };
+        let as_it_was = || SecretValue {
+            value: old.cloned(),
+            layout: old_text.as_deref().and_then(|old| self.layout_of_unchanged(old)),
+        };
+        let Some(pattern) = &self.pattern else { return Ok(as_it_was()) };
         let fits = old_text.as_ref().is_some_and(|old| pattern.fits(old));
         let has_hashes = hashes.values().all(|hash| old_text.as_ref().is_some_and(|old| old.contains(hash)));
-        if old.is_some() && has_hashes && (pattern.is_all_generated() || (fits && has_same_inputs)) {
-            return old.cloned();
+        if old.is_some() && has_hashes && (self.is_one_value(old_text.as_deref()) || (fits && has_same_inputs)) {
+            return Ok(as_it_was());
+        }
+        let found = self.find(old_text.as_deref(), kept);
+        if found.is_ambiguous {
+            return Err(Ambiguous);
         }
         let mut has_kept_any = false;
-        let text = pattern.fill(old_text.as_deref(), |pair, found| {
+        let Filled { text, values } = pattern.fill(|index, pair| {
             if let Some(hash) = hashes.get(pair) {
                 return hash.clone();
             }
-            let elsewhere = kept.0.get(pair).map(String::as_str);
-            let is_here_too = |value: &&str| old_text.as_ref().is_some_and(|old| old.contains(value));
-            let chosen = elsewhere.filter(is_here_too).or(found).or(elsewhere);
+            // Its own copy counts first, since that may have quotes or escapes that another has not.
+            let chosen = found.get(index).or(kept.0.get(pair).map(String::as_str));
             has_kept_any |= chosen.is_some();
             chosen.unwrap_or(&pair.first).into()
         });
         // A password of another form, which Git used to set, has no parts in common with the generated one.
-        let is_other_form = |old: &String| !old.contains('\n') && !text.contains('\n') && !pattern.is_akin_to(old);
+        let is_other_form = |old: &String| {
+            !old.contains('\n') && !text.contains('\n') && !pattern.is_akin_to(old) && self.recorded(old).is_none()
+        };
         if !has_kept_any && old.is_some() && old_text.as_ref().is_none_or(is_other_form) {
-            return old.cloned();
+            return Ok(as_it_was());
         }
-        Some(self.place.write(text))
+        let layout = Layout { text: Digest::of_bytes(text.as_bytes()), values };
+        Ok(SecretValue { value: Some(self.place.write(text)), layout: Some(layout) })
+    }
+
+    fn recorded(&self, text: &str) -> Option<&Layout> {
+        self.layouts.iter().find(|layout| layout.is_of(text))
+    }
+
+    fn layout_of_unchanged(&self, text: &str) -> Option<Layout> {
+        let inferred =
+            || Some(Layout { text: Digest::of_bytes(text.as_bytes()), values: self.pattern.as_ref()?.split(text)? });
+        self.recorded(text).cloned().or_else(inferred)
+    }
+
+    /// What an older text has for each of the generated values.
+    pub fn find(&self, old: Option<&str>, kept: &Kept) -> Found {
+        let Some((pattern, old)) = self.pattern.as_ref().zip(old) else { return Found::default() };
+        locate::find(pattern, old, self.recorded(old).map(|layout| layout.values.as_slice()), &kept.0)
     }
 
     /// Any other value. `old` is given only if it may stay.
@@ -146,10 +192,12 @@ impl Field {
         if let Some(whole) = kept.0.get(texts).filter(|_| pattern.pairs().all(is_lasting)) {
             return Some(self.place.write(whole.clone()));
         }
-        Some(self.place.write(pattern.fill(old_text.as_deref(), |pair, found| {
+        let found = self.find(old_text.as_deref(), kept);
+        let filled = pattern.fill(|index, pair| {
             let elsewhere = kept.0.get(pair).map(String::as_str);
-            let chosen = if is_lasting(pair) { elsewhere } else { found.or(elsewhere) };
+            let chosen = if is_lasting(pair) { elsewhere } else { found.get(index).or(elsewhere) };
             chosen.unwrap_or(&pair.first).into()
-        })))
+        });
+        Some(self.place.write(filled.text))
     }
 }

@@ -1,9 +1,9 @@
 //! Decides the value of each generated place. Everything here is pure.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
-use tandem_manifest::{Digest, Object};
+use tandem_manifest::{Digest, Object, ObjectId};
 
 use super::{
     field::{Field, Renewal},
@@ -42,7 +42,14 @@ pub(super) struct Settled {
     pub has_new_secret: bool,
 }
 
-pub(super) fn keep(objects: &[Versions], inputs: Digest) -> Settled {
+/// A text in a Secret that has changed so that it cannot be told which of its values belongs where.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct AmbiguousText {
+    pub id: ObjectId,
+    pub pointer: String,
+}
+
+pub(super) fn keep(objects: &[Versions], inputs: Digest) -> Result<Settled, AmbiguousText> {
     let known = secret_values(objects);
     let mut subjects: Vec<_> = objects.iter().map(|versions| Subject::new(versions, &known, inputs)).collect();
     let secret_fields = subjects.iter().flat_map(|subject| &subject.fields).filter(|field| field.place.is_secret);
@@ -67,15 +74,16 @@ pub(super) fn keep(objects: &[Versions], inputs: Digest) -> Settled {
     subjects.iter().for_each(|subject| subject.learn_others(&mut kept, &lasting));
 
     for subject in &mut subjects {
-        subject.write(|renewal| renewal != Renewal::WithSecrets, &kept, &lasting, false);
+        subject.write(|renewal| renewal != Renewal::WithSecrets, &kept, &lasting, false)?;
     }
     let covered: Vec<_> = subjects.iter().filter_map(|subject| subject.as_covered(&kept, &lasting)).collect();
     for subject in &mut subjects {
         let is_unchanged = subject.note_covered(&covered);
-        subject.write(|renewal| renewal == Renewal::WithSecrets, &kept, &lasting, is_unchanged);
+        subject.write(|renewal| renewal == Renewal::WithSecrets, &kept, &lasting, is_unchanged)?;
     }
     let has_new_secret = subjects.iter().any(Subject::has_new_secret);
-    Settled { objects: subjects.into_iter().map(|subject| (subject.object, subject.record)).collect(), has_new_secret }
+    let objects = subjects.into_iter().map(|subject| (subject.object, subject.record)).collect();
+    Ok(Settled { objects, has_new_secret })
 }
 
 /// Whether a workload refers to an object of this name.
@@ -106,6 +114,8 @@ impl<'a> Subject<'a> {
                 Renewal::Never
             };
             let mut field = Field::new(place, renewal, known);
+            let records = versions.earlier.iter().filter_map(|(_, record)| record.as_ref());
+            field.layouts = records.filter_map(|record| record.layouts.get(&field.place.pointer)).cloned().collect();
             if let Some(third) =
                 versions.third.as_ref().filter(|_| renewal == Renewal::Never && field.place.is_salted())
             {
@@ -129,6 +139,7 @@ impl<'a> Subject<'a> {
             inputs,
             checksummed: None,
             hashed: (!passwords.is_empty()).then(|| Digest::of(&passwords)),
+            layouts: BTreeMap::new(),
         };
         Self { versions, fields, object: versions.first.clone(), record }
     }
@@ -184,7 +195,13 @@ impl<'a> Subject<'a> {
         }
     }
 
-    fn write(&mut self, is_due: impl Fn(Renewal) -> bool, kept: &Kept, lasting: &BTreeSet<Pair>, is_unchanged: bool) {
+    fn write(
+        &mut self,
+        is_due: impl Fn(Renewal) -> bool,
+        kept: &Kept,
+        lasting: &BTreeSet<Pair>,
+        is_unchanged: bool,
+    ) -> Result<(), AmbiguousText> {
         let with_same_inputs = self.with_same_inputs();
         let is_recorded = self.versions.earlier.iter().any(|(_, record)| record.is_some());
         // Git set whatever an earlier manifest has with no record. Only after a takeover is there none.
@@ -195,7 +212,13 @@ impl<'a> Subject<'a> {
                 Renewal::LookedUp => None,
                 Renewal::Never => {
                     let hashes = field.choose_hashes(with_same_passwords);
-                    field.secret_value(self.existing(field), is_recorded && with_same_inputs.is_some(), kept, &hashes)
+                    let has_same_inputs = is_recorded && with_same_inputs.is_some();
+                    let pointer = &field.place.pointer;
+                    let secret = field
+                        .secret_value(self.existing(field), has_same_inputs, kept, &hashes)
+                        .map_err(|_| AmbiguousText { id: self.object.id(), pointer: pointer.clone() })?;
+                    self.record.layouts.extend(secret.layout.map(|layout| (pointer.clone(), layout)));
+                    secret.value
                 }
                 Renewal::WithPassword => from(with_same_passwords).filter(|old| field.fits(old)).cloned(),
                 Renewal::WithSecrets => {
@@ -207,6 +230,7 @@ impl<'a> Subject<'a> {
                 *slot = value;
             }
         }
+        Ok(())
     }
 
     fn has_new_secret(&self) -> bool {

@@ -22,11 +22,11 @@ pub(super) struct Kept(pub BTreeMap<Pair, String>);
 
 impl Kept {
     /// The first value that is found for a pair stands.
-    fn learn(&mut self, pair: &Pair, value: &str) -> String {
+    fn learn(&mut self, pair: &Pair, value: &str) {
         for (pair, value) in forms_of_pair(pair).zip(forms(value)) {
             self.0.entry(pair).or_insert(value);
         }
-        self.0.entry(pair.clone()).or_insert_with(|| value.into()).clone()
+        self.0.entry(pair.clone()).or_insert_with(|| value.into());
     }
 
     /// Learns what `old` has for each of a field's values that is `wanted`.
@@ -34,16 +34,18 @@ impl Kept {
         let Some((pattern, old)) = field.pattern.as_ref().zip(old.and_then(|old| field.place.read(old))) else {
             return;
         };
-        if let Some(texts) = field.place.texts.as_ref().filter(|_| pattern.is_all_generated()) {
+        if let Some(texts) = field.place.texts.as_ref().filter(|_| field.is_one_value(Some(&old))) {
             let pairs: Vec<_> = pattern.pairs().collect();
             if pairs.iter().all(|pair| wanted(pair)) {
                 self.learn(texts, &old);
             }
         }
-        pattern.fill(Some(&old), |pair, found| match found.filter(|_| wanted(pair)) {
-            Some(found) => self.learn(pair, found),
-            None => self.0.get(pair).unwrap_or(&pair.first).clone(),
-        });
+        let found = field.find(Some(&old), self);
+        for (index, pair) in pattern.pairs().enumerate().filter(|(_, pair)| wanted(pair)) {
+            if let Some(value) = found.get(index) {
+                self.learn(pair, value);
+            }
+        }
     }
 }
 

@@ -4,15 +4,21 @@
 //! written once and then kept. A checksum changes when the data that it stands for does, and anything else when the
 //! inputs do. The values are settled before anything is planned, so the applier sees ordinary targets.
 
+mod differences;
 mod encoded;
 mod field;
 mod keep;
 mod kept;
+mod labels;
+mod locate;
+mod matching;
 mod own;
 mod place;
 #[cfg(test)]
 mod tests;
 mod text;
+#[cfg(test)]
+mod text_tests;
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
@@ -20,12 +26,16 @@ use std::{
 };
 
 use futures::{StreamExt, TryFutureExt, TryStreamExt, future::BoxFuture, stream};
-use tandem_manifest::{Digest, Object, ObjectId, Owner, Problem};
+use tandem_manifest::{Digest, Object, ObjectId, Owner, Problem, code};
 
 pub use self::own::{GitValues, WithoutOwn};
-use self::{keep::Versions, place::Place, text::Pattern};
+use self::{
+    keep::{AmbiguousText, Versions},
+    place::Place,
+    text::Pattern,
+};
 use crate::{
-    Cluster, Error, Target,
+    Cluster, Error, Kind, Target,
     inventory::{Home, Inventory},
 };
 
@@ -127,6 +137,23 @@ impl Keeper<'_> {
         Ok(self.settle(targets, &others, inputs).await?.0)
     }
 
+    /// An applied object that the charts no longer render but still want. Git's values count first, and then, as for
+    /// any generated value, the live ones.
+    pub async fn refresh(&self, target: Arc<Target>, from_git: &GitValues) -> Result<Arc<Target>, Problem> {
+        if !target.id.is_secret() || !(self.permits)(&target.id) {
+            return Ok(target);
+        }
+        let secrets = Kind::namespaced("v1", "Secret", "secrets");
+        let live = self.cluster.get(&secrets, &target.id.namespace, &target.id.name).await;
+        let live = live.map_err(|error| unreadable(&target, &error))?;
+        let mut object = target.object();
+        if let Some(live) = &live {
+            own::take_values(&mut object, live);
+        }
+        from_git.replace_in(&mut object);
+        Ok(Target::of_marked(&object, target.origin.clone()).derived_from(&target).into())
+    }
+
     /// The targets with the values that exist already, and whether any value that is to last is new.
     async fn settle(
         &self,
@@ -154,6 +181,7 @@ impl Keeper<'_> {
         objects.iter_mut().for_each(|versions| own::restore_keys(versions, from_git));
         let kept = tokio::task::spawn_blocking(move || keep::keep(&objects, inputs)).await;
         let kept = kept.map_err(|_| vec![Error::Unreachable("the engine is stopping".into()).problem()])?;
+        let kept = kept.map_err(|text| vec![refusal(text, &targets)])?;
         for (index, (mut object, record)) in indices.into_iter().zip(kept.objects) {
             if !record.places.is_empty() || object != targets[index].object() {
                 // The marks hold the name, which may be generated.
@@ -175,11 +203,7 @@ impl Keeper<'_> {
         declared: &BTreeSet<ObjectId>,
     ) -> Result<Versions, Problem> {
         let second = second.unwrap_or_else(|| first.clone());
-        let failed = |error: Error| {
-            let mut problem = first.problem(&error);
-            problem.message = format!("cannot read the generated values that it may have: {}", problem.message);
-            problem
-        };
+        let failed = |error: Error| unreadable(&first, &error);
         let kind = match self.cluster.kind(&first.api_version, &first.id.kind).await {
             Ok(kind) => Some(kind),
             Err(Error::UnknownKind { .. }) => None,
@@ -230,6 +254,21 @@ impl Keeper<'_> {
             earlier: earlier.iter().map(|target| (target.object(), target.generated.as_deref().cloned())).collect(),
         })
     }
+}
+
+fn unreadable(target: &Target, error: &Error) -> Problem {
+    let mut problem = target.problem(error);
+    problem.message = format!("cannot read the generated values that it may have: {}", problem.message);
+    problem
+}
+
+fn refusal(AmbiguousText { id, pointer }: AmbiguousText, targets: &[Arc<Target>]) -> Problem {
+    let message = format!(
+        "{pointer} holds several generated values, and has changed so much that it is not clear which is which; \
+         remove, add and rename its entries in separate commits, or set the values in Git"
+    );
+    let origin = targets.iter().find(|target| target.id == id).map(|target| target.origin.clone());
+    Problem::new(code::AMBIGUOUS_GENERATED_VALUES, message).at(origin.unwrap_or_default()).on(id)
 }
 
 /// For each target, whether a generated checksum may cover it. A checksum covers a whole template, and so every Secret

@@ -1,12 +1,11 @@
 //! Secrets that a chart both renders and looks up.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
 use serde_json::{Map, Value};
 use tandem_manifest::{Object, ObjectId};
 
 use super::{Targets, keep::Versions};
-use crate::Target;
 
 /// What the charts render when `lookup` finds none of the owner's own objects.
 pub struct WithoutOwn {
@@ -48,16 +47,6 @@ impl GitValues {
         }
     }
 
-    /// A target with them in place of its own values.
-    pub fn replaced_in(&self, target: Arc<Target>) -> Arc<Target> {
-        let mut object = target.object();
-        if !self.contradict(&object) {
-            return target;
-        }
-        self.replace_in(&mut object);
-        Target::of_marked(&object, target.origin.clone()).derived_from(&target).into()
-    }
-
     fn get(&self, id: &ObjectId, key: &str) -> Option<&Value> {
         self.0.get(id)?.get(key)
     }
@@ -79,6 +68,15 @@ pub(super) fn restore_keys(versions: &mut Versions, from_git: &GitValues) {
             } else {
                 second.0["data"] = first.0["data"].clone();
             }
+        }
+    }
+}
+
+/// Gives a Secret the values that `live` has for its keys.
+pub(super) fn take_values(secret: &mut Object, live: &Object) {
+    for (key, slot) in secret.0.get_mut("data").and_then(Value::as_object_mut).into_iter().flatten() {
+        if let Some(live) = value(live, key).filter(|_| !is_empty(slot)) {
+            *slot = live.clone();
         }
     }
 }

@@ -54,7 +54,7 @@ impl World {
             first,
             second,
         });
-        let kept = keep(&versions.collect::<Vec<_>>(), Digest::of(&inputs));
+        let kept = keep(&versions.collect::<Vec<_>>(), Digest::of(&inputs)).unwrap();
         self.had_new_secret = kept.has_new_secret;
         let kept = kept.objects;
         self.live = kept.iter().map(|(object, _)| object.clone()).collect();
@@ -338,6 +338,6 @@ fn a_key_that_is_rendered_only_for_a_new_secret_stays() {
         earlier: vec![(db(&[("live", "0"), ("applied", "3")]), None)],
     };
     restore_keys(&mut versions, &from_git);
-    let settled = keep(&[versions], Digest::of(&1));
+    let settled = keep(&[versions], Digest::of(&1)).unwrap();
     assert_eq!(settled.objects[0].0.0, db(&[("live", "1"), ("applied", "3"), ("git", "new")]).0);
 }

@@ -78,8 +78,8 @@ fn manifest(tracked: &Tracked) -> Option<&RawValue> {
 pub(super) fn size(tracked: &Tracked) -> usize {
     let kept: usize = tracked.kept.iter().flatten().map(|step| step.len() + 8).sum();
     let remarks = if tracked.remarks.is_empty() { 0 } else { json!(tracked.remarks).to_string().len() };
-    let places = tracked.target.iter().flat_map(|target| target.generated());
-    let generated: usize = places.map(|place| place.len() + 4).sum();
+    let generated = tracked.target.as_ref().and_then(|target| target.generated.as_ref());
+    let generated = generated.map_or(0, |generated| json!(generated).to_string().len());
     500 + tracked.id.name.len() + generated + kept + remarks + manifest(tracked).map_or(0, |json| json.get().len())
 }
 
@@ -243,7 +243,10 @@ mod tests {
 
     #[test]
     fn the_generated_places_are_stored_in_format_1() {
-        let generated = r#""generated":{"places":["/data/key"],"inputs":"00000000000000000000000000000004"},"origin""#;
+        let generated = concat!(
+            r#""generated":{"places":["/data/key"],"inputs":"00000000000000000000000000000004","#,
+            r#""layouts":{"/data/key":{"text":"00000000000000000000000000000005","values":[{"start":3,"end":19}]}}},"origin""#
+        );
         let text = FORMAT_1.replace(r#""origin""#, generated);
         let entries = decode(&packed(&text)).unwrap();
         assert_eq!(entries[0].target.as_ref().unwrap().generated(), ["/data/key"]);

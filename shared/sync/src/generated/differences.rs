@@ -1,0 +1,126 @@
+//! Where two renders of one text differ. The second is a comparison render, whose random values have no punctuation.
+
+use std::{collections::BTreeSet, ops::Range};
+
+use super::text::{
+    BCRYPT_BEGIN, BCRYPT_LENGTH, MIN_RECOGNISABLE, common_prefix, common_suffix, is_salted_hash, is_word,
+    may_be_chance, runs,
+};
+
+/// One stretch, as the first and the second render have it.
+type Stretch = (Range<usize>, Range<usize>);
+
+/// The stretches in which two texts differ, widened to whole words.
+pub(super) fn differences(first: &str, second: &str) -> Vec<Stretch> {
+    let mut found: Vec<Stretch> = Vec::new();
+    let (lines, second_lines) = (line_ranges(first), line_ranges(second));
+    let pieces = match lines.len() == second_lines.len() {
+        true => lines.into_iter().zip(second_lines).collect(),
+        false => vec![(0..first.len(), 0..second.len())],
+    };
+    for (line, second_line) in pieces {
+        for (a, b) in differing_words(&first[line.clone()], &second[second_line.clone()]) {
+            let a = line.start + a.start..line.start + a.end;
+            let b = second_line.start + b.start..second_line.start + b.end;
+            let is_near = |last: &Range<usize>| {
+                may_be_chance(&first[last.end..a.start], last.len().min(a.len()) >= MIN_RECOGNISABLE)
+                    && !is_salted_hash(&first[last.clone()])
+                    && !is_salted_hash(&first[a.clone()])
+            };
+            match found.last_mut().filter(|(last, _)| is_near(last)) {
+                Some((last, second_last)) => (last.end, second_last.end) = (a.end, b.end),
+                None => found.push((a, b)),
+            }
+        }
+    }
+    found
+}
+
+/// Word by word where that can be told, and otherwise one stretch from the first difference to the last.
+fn differing_words(first: &str, second: &str) -> Vec<Stretch> {
+    if first == second {
+        return Vec::new();
+    }
+    if let Some((hash, input)) = salted_hash(first, second) {
+        let mut found = differing_words(&first[..hash.start], &second[..input.start]);
+        let after = differing_words(&first[hash.end..], &second[input.end..]);
+        found.push((hash.clone(), input.clone()));
+        let moved = |range: Range<usize>, by: usize| range.start + by..range.end + by;
+        found.extend(after.into_iter().map(|(a, b)| (moved(a, hash.end), moved(b, input.end))));
+        return found;
+    }
+    let (words, second_words) = (runs(first), runs(second));
+    let is_a_word = |text: &str| text.starts_with(is_word);
+    if words.len() == second_words.len() {
+        let mut pairs: Vec<_> = words.into_iter().zip(second_words).collect();
+        pairs.retain(|(a, b)| first[a.clone()] != second[b.clone()]);
+        if pairs.iter().all(|(a, b)| is_a_word(&first[a.clone()]) && is_a_word(&second[b.clone()])) {
+            return pairs;
+        }
+    }
+    if let Some(found) = around_shared_words(first, second) {
+        return found;
+    }
+    let prefix = common_prefix(first, second);
+    let suffix = common_suffix(&first[prefix..], &second[prefix..]);
+    // The two may begin or end alike by chance.
+    let start = first[..prefix].trim_end_matches(is_word).len();
+    let rest = first[first.len() - suffix..].trim_start_matches(is_word).len();
+    vec![(start..first.len() - rest, start..second.len() - rest)]
+}
+
+/// For a first render whose values have punctuation. The second's values are its words that the first lacks, and the
+/// text between those is looked for in the first.
+fn around_shared_words(first: &str, second: &str) -> Option<Vec<Stretch>> {
+    let shared: BTreeSet<_> = runs(first).into_iter().map(|run| &first[run]).collect();
+    let mut values: Vec<Range<usize>> = Vec::new();
+    for run in runs(second) {
+        let word = &second[run.clone()];
+        if !word.starts_with(is_word) || shared.contains(word) {
+            continue;
+        }
+        match values.last_mut().filter(|last| !second[last.end..run.start].contains(is_word)) {
+            Some(last) => last.end = run.end,
+            None => values.push(run),
+        }
+    }
+    let (before, after) = (&second[..values.first()?.start], &second[values.last()?.end..]);
+    let mut rest = first.strip_prefix(before)?.strip_suffix(after)?;
+    let (mut found, mut start) = (Vec::new(), before.len());
+    for (index, value) in values.iter().enumerate() {
+        let (own, between) = match values.get(index + 1) {
+            Some(next) => {
+                let between = &second[value.end..next.start];
+                (rest.split_once(between)?.0, between)
+            }
+            None => (rest, ""),
+        };
+        found.push((start..start + own.len(), value.clone()));
+        start += own.len() + between.len();
+        rest = &rest[own.len() + between.len()..];
+    }
+    Some(found)
+}
+
+/// A line's only salted hash, and the input that a comparison render has in its place. Other random values are as long
+/// in one render as in the other.
+fn salted_hash(first: &str, second: &str) -> Option<Stretch> {
+    let start = first.find(BCRYPT_BEGIN).filter(|start| first.rfind(BCRYPT_BEGIN) == Some(*start))?;
+    let hash = start..start + BCRYPT_LENGTH;
+    let after = first.get(hash.end..)?;
+    let input = start..second.len().checked_sub(after.len())?;
+    second.get(input.clone())?;
+    let lines_up = first[..start].chars().next_back() == second[..start].chars().next_back()
+        && after.chars().next() == second[input.end..].chars().next();
+    (lines_up && first[hash.clone()] != second[input.clone()]).then_some((hash, input))
+}
+
+fn line_ranges(text: &str) -> Vec<Range<usize>> {
+    let mut start = 0;
+    let range = |line: &str| {
+        let range = start..start + line.len();
+        start = range.end + 1;
+        range
+    };
+    text.split('\n').map(range).collect()
+}
