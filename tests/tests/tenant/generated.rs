@@ -1,6 +1,10 @@
 //! Passwords, certificates and other values that charts generate.
 
-use std::{env, fs, path::Path};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    env, fs,
+    path::Path,
+};
 
 use anyhow::{Context, Result};
 use base64::{Engine as _, prelude::BASE64_STANDARD};
@@ -69,6 +73,12 @@ async fn restart(t: &mut Tenant, name: &str) -> Result<()> {
 
 async fn data(t: &Tenant, kind: &str, name: &str) -> Result<Value> {
     Ok(t.get(kind, name).await?.0["data"].take())
+}
+
+/// One key of a Secret.
+async fn text(t: &Tenant, name: &str, key: &str) -> Result<String> {
+    let data = data(t, "Secret", name).await?;
+    Ok(String::from_utf8(BASE64_STANDARD.decode(data[key].as_str().context("no such key")?)?)?)
 }
 
 async fn pod_template(t: &Tenant, kind: &str, name: &str) -> Result<Value> {
@@ -251,6 +261,56 @@ async fn secrets_behind_one_lookup_all_stay_with_their_live_values() -> Result<(
 }
 
 #[tokio::test]
+async fn a_secret_behind_a_lookup_follows_git_and_rolls_its_pods_only_then() -> Result<()> {
+    let mut t = Tenant::start().await?;
+    let secret = r#"
+{{- if not (lookup "v1" "Secret" .Release.Namespace "db") }}
+{{- $password := randAlphaNum 20 }}
+apiVersion: v1
+kind: Secret
+metadata: {name: db}
+stringData: {password: x{{ $password }}, url: "pg://app:x{{ $password }}@{{ .Values.host }}/app"}
+{{- end }}"#;
+    chart(&t.repo, "web", &[("secrets.yaml", secret), ("api.yaml", &reader())]);
+    t.app("web", json!({})).await?;
+    set_values(&t, "web", json!({"host": "db1"})).await?;
+    let password = text(&t, "db", "password").await?;
+    restart(&mut t, "web").await?;
+    for (host, other, generation) in [("db1", 1, 1), ("db2", 1, 2), ("db3", 1, 3), ("db3", 2, 3)] {
+        set_values(&t, "web", json!({"host": host, "other": other})).await?;
+        assert_eq!(text(&t, "db", "url").await?, format!("pg://app:{password}@{host}/app"));
+        assert_eq!(t.get("Deployment", "api").await?.0["metadata"]["generation"], generation, "{host}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_list_of_passwords_follows_the_list_of_users_in_another_object() -> Result<()> {
+    let t = Tenant::start().await?;
+    let secret = r#"
+{{- $passwords := list }}
+{{- range .Values.users }}{{ $passwords = append $passwords (randAlphaNum 10) }}{{ end }}
+apiVersion: v1
+kind: Secret
+metadata: {name: users}
+stringData: {all: {{ join "," $passwords | quote }}, first: {{ first $passwords | quote }} }"#;
+    let names = config_map("names", "{{ join `,` .Values.users }}").to_string();
+    chart(&t.repo, "web", &[("secret.yaml", secret), ("names.yaml", &names)]);
+    t.app("web", json!({})).await?;
+    let mut passwords = BTreeMap::new();
+    for users in [&["bob"][..], &["bob", "carol"], &["alice", "bob", "carol"], &["alice", "carol"]] {
+        set_values(&t, "web", json!({"users": users})).await?;
+        let all = text(&t, "users", "all").await?;
+        assert_eq!(all.split(',').count(), users.len());
+        for (user, password) in users.iter().zip(all.split(',')) {
+            assert_eq!(passwords.entry(user).or_insert_with(|| password.to_owned()), password, "{user}");
+        }
+    }
+    assert_eq!(BTreeSet::from_iter(passwords.values()).len(), 3);
+    Ok(())
+}
+
+#[tokio::test]
 async fn each_user_in_one_key_keeps_their_password_or_the_change_is_refused() -> Result<()> {
     let mut t = Tenant::start().await?;
     let secret = r#"
@@ -265,11 +325,8 @@ stringData:
     chart(&t.repo, "web", &[("users.yaml", secret)]);
     t.app("web", json!({})).await?;
     let users = async |t: &Tenant| -> Result<Value> {
-        let data = data(t, "Secret", "users").await?;
-        let text =
-            |key: &str| anyhow::Ok(String::from_utf8(BASE64_STANDARD.decode(data[key].as_str().context("no key")?)?)?);
-        let users: Value = serde_json::from_str(&text("json")?)?;
-        assert_eq!(yaml::parse("yaml", text("yaml")?.as_bytes())?, users);
+        let users: Value = serde_json::from_str(&text(t, "users", "json").await?)?;
+        assert_eq!(yaml::parse("yaml", text(t, "users", "yaml").await?.as_bytes())?, users);
         Ok(users)
     };
     set_values(&t, "web", json!({"users": ["bob", "carol"]})).await?;

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use futures::future::{BoxFuture, join_all, try_join_all};
+use futures::future::{BoxFuture, join_all};
 use tandem_manifest::{Manifest, Object, ObjectId, Owner, Problem, code};
 use tandem_source::render::{Capabilities, Charts, Lookups};
 use tandem_sync::{
@@ -92,47 +92,38 @@ impl Rendering<'_> {
         if left_out.is_empty() && !has_own_secret && keeper.is_applied(&targets(declaration)) {
             return Ok(());
         }
-        let without_own = self.without(own.clone()).await?;
-        let mut again = Again { rendering: self, lookups: self.lookups.clone() };
-        if let Some(WithoutOwn { targets: wanted, from_git }) = &without_own {
-            left_out.retain(|target| wanted.iter().any(|other| other.id == target.id));
+        let unseen = self.again(Arc::new(Without { cluster: self.lookups.clone(), hidden: own.clone() }));
+        let mut without_own = if own.is_empty() { None } else { without_own(&unseen, has_own_secret).await? };
+        let mut again = self.again(self.lookups.clone());
+        let mut secrets = BTreeSet::new();
+        if let Some(WithoutOwn { targets: wanted, from_git, left_out: left_out_secrets }) = &mut without_own {
             // The chart is shown Git's values, so that their copies and checksums follow in the same sync.
             if !self.lookups.found(|object| from_git.contradict(object)).is_empty() {
                 again.lookups = Arc::new(WithGitValues { cluster: self.lookups.clone(), values: from_git.clone() });
                 *declaration = again.declaration(Run::Private).await?;
-                left_out.retain(|target| !declaration.declares(&target.id));
             }
+            let wanted: BTreeSet<_> = wanted.iter().map(|target| &target.id).collect();
+            let is_wanted = |id: &ObjectId| wanted.contains(id) && !declaration.declares(id);
+            let existing = left_out.iter().map(|target| &target.id).chain(&own);
+            secrets = existing.filter(|id| id.is_secret() && is_wanted(id)).cloned().collect();
+            left_out.retain(|target| !target.id.is_secret() && is_wanted(&target.id));
+            left_out_secrets.clone_from(&secrets);
         } else {
             left_out.retain(|target| own.contains(&target.id));
         }
-        let from_git = without_own.as_ref().map(|without_own| without_own.from_git.clone()).unwrap_or_default();
-        let left_out = try_join_all(left_out.into_iter().map(|target| keeper.refresh(target, &from_git))).await;
-        let left_out = left_out.map_err(|problem| vec![problem])?;
-        let kept = keeper.keep(targets(declaration), charts.inputs, &again, without_own).await?;
+        let renders = WithLeftOut { again, unseen, secrets };
+        let declared = declaration.items.len();
+        let firsts = [targets(declaration), renders.left_out(Run::Private).await?].concat();
+        let mut kept = keeper.keep(firsts, charts.inputs, &renders, without_own).await?;
+        left_out.extend(kept.drain(declared..));
         declaration.items.iter_mut().zip(kept).for_each(|(item, target)| item.target = target);
         self.declare_again(left_out, declaration).await?;
         declaration.items.sort_by(|a, b| a.target.id.cmp(&b.target.id));
         Ok(())
     }
 
-    /// What the charts render when `lookup` does not find the `hidden` objects, if there are any.
-    async fn without(&self, hidden: BTreeSet<ObjectId>) -> Result<Option<WithoutOwn>, Vec<Problem>> {
-        if hidden.is_empty() {
-            return Ok(None);
-        }
-        let hides_a_secret = hidden.iter().any(ObjectId::is_secret);
-        let again = Again { rendering: self, lookups: Arc::new(Without { cluster: self.lookups.clone(), hidden }) };
-        let rendered = async {
-            let targets = again.render(Run::Comparison).await?;
-            let others = if hides_a_secret { again.render(Run::Private).await? } else { Vec::new() };
-            let from_git = GitValues::common_to(secrets(&targets), secrets(&others));
-            Ok::<_, Vec<Problem>>(WithoutOwn { targets, from_git })
-        };
-        match rendered.await {
-            // A chart may require an object that an earlier version of it made.
-            Err(problems) if problems.iter().all(|problem| problem.code == code::RENDER_FAILED) => Ok(None),
-            rendered => rendered.map(Some),
-        }
+    fn again(&self, lookups: Arc<dyn Lookups>) -> Again<'_> {
+        Again { rendering: self, lookups }
     }
 
     /// A chart that renders an object only while `lookup` does not find it still wants that object. To prune it would
@@ -148,6 +139,21 @@ impl Rendering<'_> {
             }
         }
         Ok(())
+    }
+}
+
+/// What the charts render when `lookup` finds none of the owner's own objects.
+async fn without_own(unseen: &Again<'_>, hides_a_secret: bool) -> Result<Option<WithoutOwn>, Vec<Problem>> {
+    let rendered = async {
+        let targets = unseen.targets(Run::Comparison).await?;
+        let others = if hides_a_secret { unseen.targets(Run::Private).await? } else { Vec::new() };
+        let from_git = GitValues::common_to(secrets(&targets), secrets(&others));
+        Ok::<_, Vec<Problem>>(WithoutOwn { targets, from_git, left_out: BTreeSet::new() })
+    };
+    match rendered.await {
+        // A chart may require an object that an earlier version of it made.
+        Err(problems) if problems.iter().all(|problem| problem.code == code::RENDER_FAILED) => Ok(None),
+        rendered => rendered.map(Some),
     }
 }
 
@@ -168,11 +174,36 @@ impl Again<'_> {
         let rendered = self.rendering.run(resolved, self.lookups.clone()).await?;
         self.rendering.declare(rendered.manifests).await
     }
+
+    async fn targets(&self, run: Run) -> Result<Targets, Vec<Problem>> {
+        Ok(targets(&self.declaration(run).await?))
+    }
 }
 
-impl Compare for Again<'_> {
+/// Further renders, with the Secrets that the charts render only while `lookup` finds nothing.
+struct WithLeftOut<'a> {
+    again: Again<'a>,
+    /// Its `lookup` finds none of the owner's own objects.
+    unseen: Again<'a>,
+    secrets: BTreeSet<ObjectId>,
+}
+
+impl WithLeftOut<'_> {
+    async fn left_out(&self, run: Run) -> Result<Targets, Vec<Problem>> {
+        if self.secrets.is_empty() {
+            return Ok(Vec::new());
+        }
+        // The cached comparison is the one in `WithoutOwn`, from which this must differ.
+        let run = if run == Run::Comparison { Run::UncachedComparison } else { run };
+        let mut targets = self.unseen.targets(run).await?;
+        targets.retain(|target| self.secrets.contains(&target.id));
+        Ok(targets)
+    }
+}
+
+impl Compare for WithLeftOut<'_> {
     fn render(&self, run: Run) -> BoxFuture<'_, Result<Targets, Vec<Problem>>> {
-        Box::pin(async move { Ok(targets(&self.declaration(run).await?)) })
+        Box::pin(async move { Ok([self.again.targets(run).await?, self.left_out(run).await?].concat()) })
     }
 }
 

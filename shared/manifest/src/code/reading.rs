@@ -41,7 +41,7 @@ codes! { "Reading and rendering manifests";
     /// A chart or remote file could not be fetched, or no version matches. The engine tries again.
     DOWNLOAD_FAILED = 1205;
     /// One key of a Secret holds several generated values, and the text around them has changed so much that a value
-    /// could end up in the wrong place. Nothing is applied. Remove, add and rename entries in separate commits, or set
+    /// could end up in the wrong place. Nothing is applied. Remove and add entries in separate commits, or set
     /// the values in Git.
     AMBIGUOUS_GENERATED_VALUES = 1206;
 }

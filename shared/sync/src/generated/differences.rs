@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, ops::Range};
 
 use super::text::{
     BCRYPT_BEGIN, BCRYPT_LENGTH, MIN_RECOGNISABLE, common_prefix, common_suffix, is_salted_hash, is_word,
-    may_be_chance, runs,
+    may_be_chance, runs, separates,
 };
 
 /// One stretch, as the first and the second render have it.
@@ -23,7 +23,9 @@ pub(super) fn differences(first: &str, second: &str) -> Vec<Stretch> {
             let a = line.start + a.start..line.start + a.end;
             let b = second_line.start + b.start..second_line.start + b.end;
             let is_near = |last: &Range<usize>| {
-                may_be_chance(&first[last.end..a.start], last.len().min(a.len()) >= MIN_RECOGNISABLE)
+                let between = &first[last.end..a.start];
+                may_be_chance(between, last.len().min(a.len()) >= MIN_RECOGNISABLE)
+                    && !separates(between)
                     && !is_salted_hash(&first[last.clone()])
                     && !is_salted_hash(&first[a.clone()])
             };
@@ -79,7 +81,8 @@ fn around_shared_words(first: &str, second: &str) -> Option<Vec<Stretch>> {
         if !word.starts_with(is_word) || shared.contains(word) {
             continue;
         }
-        match values.last_mut().filter(|last| !second[last.end..run.start].contains(is_word)) {
+        let joins = |between: &str| !between.contains(is_word) && !separates(between);
+        match values.last_mut().filter(|last| joins(&second[last.end..run.start])) {
             Some(last) => last.end = run.end,
             None => values.push(run),
         }
@@ -91,7 +94,10 @@ fn around_shared_words(first: &str, second: &str) -> Option<Vec<Stretch>> {
         let (own, between) = match values.get(index + 1) {
             Some(next) => {
                 let between = &second[value.end..next.start];
-                (rest.split_once(between)?.0, between)
+                // The value may hold the same characters. It is no shorter than the second's, but for what was trimmed.
+                let least = rest.floor_char_boundary(value.len());
+                let length = rest[least..].find(between).map(|more| least + more).or_else(|| rest.find(between))?;
+                (&rest[..length], between)
             }
             None => (rest, ""),
         };

@@ -7,10 +7,11 @@ use tandem_manifest::{Digest, Object};
 
 use super::{
     kept::Kept,
+    lists::Lists,
     locate,
     matching::{Ambiguous, Found},
     place::Place,
-    text::{Filled, Pair, Pattern, is_salted_hash, may_be_chance},
+    text::{Filled, Pair, Pattern, is_list, is_salted_hash, may_be_chance},
 };
 use crate::target::Layout;
 
@@ -69,7 +70,7 @@ impl Field {
         let mut hashes: BTreeMap<_, _> =
             self.git_hashes.iter().map(|pair| (pair.clone(), pair.first.clone())).collect();
         let current = current.filter(|_| !hashes.is_empty()).and_then(|object| self.text_in(object));
-        let found = self.find(current.as_deref(), &Kept::default());
+        let found = self.find(current.as_deref(), &Kept::new(&[], &Lists::default()));
         for (index, pair) in self.pairs().enumerate() {
             if let Some((hash, found)) = hashes.get_mut(pair).zip(found.get(index).filter(|it| is_salted_hash(it))) {
                 *hash = found.into();
@@ -89,7 +90,7 @@ impl Field {
     /// Its text without the checksums in it.
     pub fn without_checksums(&self, kept: &Kept, lasting: &BTreeSet<Pair>) -> Option<String> {
         let filled = self.pattern.as_ref()?.fill(|_, pair| match lasting.contains(pair) || pair.is_pem() {
-            true => kept.0.get(pair).unwrap_or(&pair.first).clone(),
+            true => kept.values.get(pair).unwrap_or(&pair.first).clone(),
             false => String::new(),
         });
         Some(filled.text)
@@ -111,7 +112,10 @@ impl Field {
     /// Whether all of it is generated, and an older text is not known to have had parts from Git.
     pub fn is_one_value(&self, old: Option<&str>) -> bool {
         let has_parts_from_git = |old: &str| {
-            self.recorded(old).is_some_and(|layout| !layout.other_parts(old).all(|part| may_be_chance(part, true)))
+            self.recorded(old).is_some_and(|layout| {
+                let parts: Vec<_> = layout.other_parts(old).collect();
+                !parts.iter().all(|part| may_be_chance(part, true)) || is_list(&parts)
+            })
         };
         self.is_all_generated() && !old.is_some_and(has_parts_from_git)
     }
@@ -144,13 +148,18 @@ impl Field {
         if found.is_ambiguous {
             return Err(Ambiguous);
         }
+        // Another key may copy a list's first value, which must not go to an entry that is added in front.
+        let is_anothers = |pair: &Pair, value: &str| {
+            pattern.pairs().enumerate().any(|(index, other)| other != pair && found.get(index) == Some(value))
+        };
         let mut has_kept_any = false;
         let Filled { text, values } = pattern.fill(|index, pair| {
             if let Some(hash) = hashes.get(pair) {
                 return hash.clone();
             }
             // Its own copy counts first, since that may have quotes or escapes that another has not.
-            let chosen = found.get(index).or(kept.0.get(pair).map(String::as_str));
+            let elsewhere = || kept.values.get(pair).map(String::as_str).filter(|value| !is_anothers(pair, value));
+            let chosen = found.get(index).or_else(elsewhere);
             has_kept_any |= chosen.is_some();
             chosen.unwrap_or(&pair.first).into()
         });
@@ -178,7 +187,8 @@ impl Field {
     /// What an older text has for each of the generated values.
     pub fn find(&self, old: Option<&str>, kept: &Kept) -> Found {
         let Some((pattern, old)) = self.pattern.as_ref().zip(old) else { return Found::default() };
-        locate::find(pattern, old, self.recorded(old).map(|layout| layout.values.as_slice()), &kept.0)
+        let recorded = self.recorded(old).map(|layout| layout.values.as_slice());
+        locate::find(pattern, old, recorded, kept.hints())
     }
 
     /// Any other value. `old` is given only if it may stay.
@@ -189,12 +199,12 @@ impl Field {
         if !pattern.pairs().any(is_lasting) && old_text.as_ref().is_some_and(|old| pattern.fits(old)) {
             return old.cloned();
         }
-        if let Some(whole) = kept.0.get(texts).filter(|_| pattern.pairs().all(is_lasting)) {
+        if let Some(whole) = kept.values.get(texts).filter(|_| pattern.pairs().all(is_lasting)) {
             return Some(self.place.write(whole.clone()));
         }
         let found = self.find(old_text.as_deref(), kept);
         let filled = pattern.fill(|index, pair| {
-            let elsewhere = kept.0.get(pair).map(String::as_str);
+            let elsewhere = kept.values.get(pair).map(String::as_str);
             let chosen = if is_lasting(pair) { elsewhere } else { found.get(index).or(elsewhere) };
             chosen.unwrap_or(&pair.first).into()
         });

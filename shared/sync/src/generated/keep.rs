@@ -8,6 +8,7 @@ use tandem_manifest::{Digest, Object, ObjectId};
 use super::{
     field::{Field, Renewal},
     kept::{Kept, secret_values},
+    lists::Lists,
     place::Place,
     text::Pair,
 };
@@ -17,6 +18,8 @@ use crate::target::Generated;
 pub(super) struct Versions {
     /// A generated checksum may cover it, whether or not its own values are generated.
     pub is_checksummed: bool,
+    /// The charts render it only while `lookup` finds nothing, and that is where its renders come from.
+    pub is_left_out: bool,
     pub first: Object,
     pub second: Object,
     /// From a further comparison render, in which `lookup` finds none of the owner's own objects.
@@ -49,9 +52,11 @@ pub(super) struct AmbiguousText {
     pub pointer: String,
 }
 
-pub(super) fn keep(objects: &[Versions], inputs: Digest) -> Result<Settled, AmbiguousText> {
+pub(super) fn keep(objects: &[Versions], lists: &Lists, inputs: Digest) -> Result<Settled, AmbiguousText> {
     let known = secret_values(objects);
-    let mut subjects: Vec<_> = objects.iter().map(|versions| Subject::new(versions, &known, inputs)).collect();
+    let is_any_left_out = objects.iter().any(|versions| versions.is_left_out);
+    let mut subjects: Vec<_> =
+        objects.iter().map(|versions| Subject::new(versions, &known, inputs, is_any_left_out)).collect();
     let secret_fields = subjects.iter().flat_map(|subject| &subject.fields).filter(|field| field.place.is_secret);
     let lasting: BTreeSet<_> = secret_fields.flat_map(Field::pairs).chain(&known).cloned().collect();
     let has_secrets = subjects.iter().any(|subject| subject.has_lasting_data(&lasting));
@@ -64,11 +69,11 @@ pub(super) fn keep(objects: &[Versions], inputs: Digest) -> Result<Settled, Ambi
     }
 
     // Everything is learnt before anything is written, so that a new place gets what an old one has.
-    let mut kept = Kept::default();
+    let mut kept = Kept::new(&known, lists);
     subjects.iter().for_each(|subject| subject.learn_secrets(&mut kept, true));
     subjects.iter().for_each(|subject| subject.learn_secrets(&mut kept, false));
     // A CA bundle goes with the Secrets' certificates, so it is new if they all are.
-    if kept.0.keys().any(Pair::is_pem) || !lasting.iter().any(Pair::is_pem) {
+    if kept.values.keys().any(Pair::is_pem) || !lasting.iter().any(Pair::is_pem) {
         subjects.iter().for_each(|subject| subject.learn_certificates(&mut kept));
     }
     subjects.iter().for_each(|subject| subject.learn_others(&mut kept, &lasting));
@@ -76,7 +81,9 @@ pub(super) fn keep(objects: &[Versions], inputs: Digest) -> Result<Settled, Ambi
     for subject in &mut subjects {
         subject.write(|renewal| renewal != Renewal::WithSecrets, &kept, &lasting, false)?;
     }
-    let covered: Vec<_> = subjects.iter().filter_map(|subject| subject.as_covered(&kept, &lasting)).collect();
+    let mut covered: Vec<_> = subjects.iter().filter_map(|subject| subject.as_covered(&kept, &lasting)).collect();
+    // A Secret comes later among the objects once it is left out.
+    covered.sort_by(|a, b| a.id.cmp(&b.id));
     for subject in &mut subjects {
         let is_unchanged = subject.note_covered(&covered);
         subject.write(|renewal| renewal == Renewal::WithSecrets, &kept, &lasting, is_unchanged)?;
@@ -93,13 +100,13 @@ pub(super) fn names(workload: &Object, name: &str) -> bool {
 
 /// The data that a checksum may stand for.
 struct Covered {
-    name: String,
+    id: ObjectId,
     data: Value,
     is_unchanged: bool,
 }
 
 impl<'a> Subject<'a> {
-    fn new(versions: &'a Versions, known: &[Pair], inputs: Digest) -> Self {
+    fn new(versions: &'a Versions, known: &[Pair], inputs: Digest, is_any_left_out: bool) -> Self {
         let mut fields = Vec::new();
         let mut passwords = Vec::new();
         for place in Place::all(&versions.first, &versions.second) {
@@ -125,7 +132,12 @@ impl<'a> Subject<'a> {
             fields.push(field);
         }
         // Once a chart finds its own Secret, a checksum of it is no longer random, but neither is it the live one.
-        for place in versions.third.iter().flat_map(|third| Place::all(&versions.first, third)) {
+        // That of a Secret which is left out is always the same, so there a new one comes from the third render.
+        let places = |third: &Object| match is_any_left_out && !third.id().is_secret() {
+            true => Place::all(third, &versions.first),
+            false => Place::all(&versions.first, third),
+        };
+        for place in versions.third.iter().flat_map(places) {
             if fields.iter().all(|field| field.place.pointer != place.pointer) {
                 let renewal = if place.is_secret { Renewal::LookedUp } else { Renewal::WithSecrets };
                 let field = Field::new(place, renewal, known);
@@ -272,7 +284,7 @@ impl<'a> Subject<'a> {
             }
             (None, None) => false,
         };
-        Some(Covered { name: self.object.name().into(), data, is_unchanged })
+        Some(Covered { id: self.object.id(), data, is_unchanged })
     }
 
     /// A render does not show what a checksum covers. It is taken to be those of `all` that the object names, or all of
@@ -281,7 +293,7 @@ impl<'a> Subject<'a> {
         if self.fields.iter().all(|field| field.renewal != Renewal::WithSecrets) {
             return false;
         }
-        let named: Vec<_> = all.iter().filter(|it| names(&self.object, &it.name)).collect();
+        let named: Vec<_> = all.iter().filter(|it| names(&self.object, &it.id.name)).collect();
         let covered = if named.is_empty() { all.iter().collect() } else { named };
         self.record.checksummed = Some(Digest::of(&covered.iter().map(|it| &it.data).collect::<Vec<_>>()));
         covered.iter().all(|it| it.is_unchanged)

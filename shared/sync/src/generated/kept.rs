@@ -9,6 +9,8 @@ use serde_json::Value;
 use super::{
     field::Field,
     keep::Versions,
+    lists::Lists,
+    matching::Hints,
     place::Place,
     text::{MIN_RECOGNISABLE, Pair, Pattern},
 };
@@ -17,16 +19,27 @@ use super::{
 const MAX_SEARCHED: usize = 1000;
 
 /// For each generated value, the one that exists already.
-#[derive(Default)]
-pub(super) struct Kept(pub BTreeMap<Pair, String>);
+pub(super) struct Kept<'a> {
+    pub values: BTreeMap<Pair, String>,
+    whole_keys: &'a [Pair],
+    lists: &'a Lists,
+}
 
-impl Kept {
+impl<'a> Kept<'a> {
+    pub fn new(whole_keys: &'a [Pair], lists: &'a Lists) -> Self {
+        Self { values: BTreeMap::new(), whole_keys, lists }
+    }
+
+    pub fn hints(&self) -> Hints<'_> {
+        Hints { known: &self.values, whole_keys: self.whole_keys, lists: self.lists }
+    }
+
     /// The first value that is found for a pair stands.
     fn learn(&mut self, pair: &Pair, value: &str) {
         for (pair, value) in forms_of_pair(pair).zip(forms(value)) {
-            self.0.entry(pair).or_insert(value);
+            self.values.entry(pair).or_insert(value);
         }
-        self.0.entry(pair.clone()).or_insert_with(|| value.into());
+        self.values.entry(pair.clone()).or_insert_with(|| value.into());
     }
 
     /// Learns what `old` has for each of a field's values that is `wanted`.

@@ -10,7 +10,7 @@ use std::{
 };
 
 use super::{
-    matching::{self, Found},
+    matching::{self, Found, Hints},
     text::{
         Filled, MAX_VALUES, MIN_RECOGNISABLE, Pair, Pattern, common_prefix, is_salted_hash, is_word, pem_blocks, runs,
     },
@@ -21,20 +21,16 @@ const CONVINCING: usize = 3;
 /// How far the end of a value is looked for, in bytes.
 const LONGEST_VALUE: usize = 4096;
 
-/// What `old` has for each of the pattern's values. `known` has those that other places have shown.
-pub(super) fn find(
-    pattern: &Pattern,
-    old: &str,
-    recorded: Option<&[Range<usize>]>,
-    known: &BTreeMap<Pair, String>,
-) -> Found {
+/// What `old` has for each of the pattern's values.
+pub(super) fn find(pattern: &Pattern, old: &str, recorded: Option<&[Range<usize>]>, hints: Hints) -> Found {
     let pairs: Vec<_> = pattern.pairs().collect();
     let is_unchanged = |values: &Vec<Range<usize>>| match recorded {
         Some(recorded) => values == recorded,
         None => pairs.iter().zip(values).all(|(pair, value)| is_one_value(pair, &old[value.clone()])),
     };
     if let Some(values) = pattern.split(old).filter(is_unchanged) {
-        return Found::all(values.into_iter().map(|value| old[value].into()));
+        let may_have_moved = pattern.is_bare_list() && hints.lists.has_reordered(pairs.len());
+        return Found::all(values.into_iter().map(|value| old[value].into()), may_have_moved);
     }
     let new = pattern.fill(|_, pair| pair.first.clone());
     let keys = keys(&new, &pairs);
@@ -54,7 +50,7 @@ pub(super) fn find(
     let pair_at: BTreeMap<_, _> = new.values.iter().map(|value| (value.start, value.end)).zip(pairs).collect();
     let new = in_new.in_text(&new.text);
     let pairs: Vec<_> = new.values.iter().map(|value| pair_at.get(&(value.start, value.end)).copied()).collect();
-    matching::assign(&new, &pairs, &in_old.in_text(old), known)
+    matching::assign(&new, &pairs, &in_old.in_text(old), recorded.unwrap_or_default(), hints)
 }
 
 /// Whether a stretch is one value, and has not taken in text that Git has removed since.
@@ -111,7 +107,9 @@ impl Model<'_> {
                 found.map(|(offset, _)| offset + key.len()).take(MAX_VALUES).collect()
             }
         };
-        starts.into_iter().map(|start| start..start + self.length_in(&text[start..])).collect()
+        let values = starts.into_iter().map(|start| start..start + self.length_in(&text[start..]));
+        // Such a stretch follows the same word in another role, and has taken in the real value.
+        values.filter(|value| key.is_empty() || !text[value.clone()].contains(key)).collect()
     }
 
     /// The length of the value with which `rest` begins.

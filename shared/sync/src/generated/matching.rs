@@ -1,32 +1,43 @@
 //! Decides which of an older text's values belongs in which place of the new one.
 //!
-//! A value goes with the nearest words that only it has, so a user's password follows that user through a list. Where
-//! no word decides, it keeps its position. Nothing is guessed beyond that, since a wrong guess gives one user the
-//! password of another.
+//! A value goes with its entry, so a user's password follows that user through a list. Only values with no words to
+//! tell them apart go by position. Nothing is guessed beyond that, since a wrong guess gives one user the password of
+//! another.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+};
 
 use super::{
-    labels::{Label, Outline, Scope},
+    entries::{Entries, Entry, Label},
+    lists::Lists,
+    outline::{Outline, SCOPES},
     text::{Filled, Pair, is_salted_hash, is_word, pem_label},
 };
 
-/// From the narrowest to the widest.
-const SCOPES: [Scope; 6] =
-    [Scope::Field, Scope::Braces, Scope::Line, Scope::Block(0), Scope::Block(1), Scope::Block(2)];
+/// What the owner's other objects and keys show about a text.
+#[derive(Clone, Copy)]
+pub(super) struct Hints<'a> {
+    /// The values that exist already.
+    pub known: &'a BTreeMap<Pair, String>,
+    /// The values that make up a whole key of a Secret.
+    pub whole_keys: &'a [Pair],
+    pub lists: &'a Lists,
+}
 
 /// What an older text has for a pattern's values.
 #[derive(Default)]
 pub(super) struct Found {
     /// By the pattern's order. It is `None` for a value that is new.
     values: Vec<Option<String>>,
-    /// Whether a value that seems new may be one of the old ones.
+    /// Whether an old value may belong in another place.
     pub is_ambiguous: bool,
 }
 
 impl Found {
-    pub fn all(values: impl Iterator<Item = String>) -> Self {
-        Self { values: values.map(Some).collect(), is_ambiguous: false }
+    pub fn all(values: impl Iterator<Item = String>, is_ambiguous: bool) -> Self {
+        Self { values: values.map(Some).collect(), is_ambiguous }
     }
 
     pub fn get(&self, index: usize) -> Option<&str> {
@@ -34,10 +45,18 @@ impl Found {
     }
 }
 
-/// `pairs` has an item for each place in `new`, which is `None` where Git sets the value.
-pub(super) fn assign(new: &Filled, pairs: &[Option<&Pair>], old: &Filled, known: &BTreeMap<Pair, String>) -> Found {
+/// `pairs` has an item for each place in `new`, which is `None` where Git sets the value. `recorded` has those of `old`'s
+/// values that are known to be generated.
+pub(super) fn assign(
+    new: &Filled,
+    pairs: &[Option<&Pair>],
+    old: &Filled,
+    recorded: &[Range<usize>],
+    hints: Hints,
+) -> Found {
     let outlines = (Outline::of(new), Outline::of(old));
-    let mut matching = Matching { new, pairs, old, outlines, known, chosen: BTreeMap::new() };
+    let (new_entries, old_entries) = (Entries::of(&outlines.0), Entries::of(&outlines.1));
+    let mut matching = Matching { new, pairs, old, recorded, new_entries, old_entries, hints, chosen: BTreeMap::new() };
     let is_ambiguous = matching.run().is_err();
     let generated = pairs.iter().enumerate().filter(|(_, pair)| pair.is_some());
     Found { values: generated.map(|(place, _)| matching.value_of(place).map(Into::into)).collect(), is_ambiguous }
@@ -51,25 +70,29 @@ struct Matching<'a> {
     new: &'a Filled,
     pairs: &'a [Option<&'a Pair>],
     old: &'a Filled,
-    outlines: (Outline, Outline),
-    known: &'a BTreeMap<Pair, String>,
+    recorded: &'a [Range<usize>],
+    new_entries: Entries<'a>,
+    old_entries: Entries<'a>,
+    hints: Hints<'a>,
     /// The value for each place that has one so far.
     chosen: BTreeMap<usize, usize>,
 }
 
+/// For a place and a value, the number of words that only they have.
+type Votes = BTreeMap<(usize, usize), usize>;
+
 impl Matching<'_> {
     fn run(&mut self) -> Result<(), Ambiguous> {
+        if self.match_by_lists()? {
+            return Ok(());
+        }
         self.match_known();
-        SCOPES.into_iter().try_for_each(|scope| self.match_labels(scope))?;
-        if self.outlines.0.words() == self.outlines.1.words() && self.pairs.len() != self.old.values.len() {
-            // Only the number of values has changed, and they have no names.
-            self.match_in_order();
-        }
-        self.match_labels(Scope::Neighbours)?;
-        if self.pairs.len() == self.old.values.len() && self.chosen.iter().all(|(place, value)| place == value) {
-            self.match_in_order();
-        }
-        self.match_by_form()
+        let (votes, renamed): (Votes, Votes) = self.votes().into_iter().partition(|((place, value), _)| {
+            have_same_name(&self.new_entries.all[*place], &self.old_entries.all[*value])
+        });
+        self.match_by_votes(&votes)?;
+        self.match_anonymous()?;
+        self.match_by_form(&renamed)
     }
 
     fn open_places(&self) -> Vec<usize> {
@@ -94,7 +117,7 @@ impl Matching<'_> {
     /// Copies are left to their labels, since each may be escaped in its own way.
     fn match_known(&mut self) {
         for (place, pair) in self.pairs.iter().enumerate() {
-            let Some(known) = pair.and_then(|pair| self.known.get(pair)) else { continue };
+            let Some(known) = pair.and_then(|pair| self.hints.known.get(pair)) else { continue };
             if self.pairs.iter().filter(|other| *other == pair).count() > 1 {
                 continue;
             }
@@ -104,20 +127,49 @@ impl Matching<'_> {
         }
     }
 
-    fn match_labels(&mut self, scope: Scope) -> Result<(), Ambiguous> {
-        let (places, values) = (self.open_places(), self.open_values());
-        if values.is_empty() || places.iter().all(|place| self.pairs[*place].is_none()) {
-            return Ok(());
+    /// For a text that is only a list of values. Tells whether a list of names elsewhere has decided it.
+    fn match_by_lists(&mut self) -> Result<bool, Ambiguous> {
+        let is_bare = |entry: &Entry| entry.words.is_empty();
+        if !self.new_entries.all.iter().chain(&self.old_entries.all).all(is_bare) {
+            return Ok(false);
         }
-        let in_old = sole_owners(&self.outlines.1, self.old.values.len(), scope);
-        let mut votes = BTreeMap::<(usize, usize), usize>::new();
-        for (label, place) in sole_owners(&self.outlines.0, self.pairs.len(), scope) {
-            let Some(&value) = in_old.get(&label) else { continue };
-            let are_open = places.binary_search(&place).is_ok() && values.binary_search(&value).is_ok();
-            if are_open && pem_label(self.new.value(place)) == pem_label(self.old.value(value)) {
-                *votes.entry((place, value)).or_default() += 1;
+        let Some(positions) = self.hints.lists.positions(self.old.values.len(), self.pairs.len())? else {
+            return Ok(false);
+        };
+        self.chosen.extend(positions.iter().enumerate().filter_map(|(place, value)| Some((place, (*value)?))));
+        Ok(true)
+    }
+
+    /// The votes of all scopes count together, so that a number in one cannot hide a name in a wider one.
+    fn votes(&self) -> Votes {
+        let (places, values) = (self.open_places(), self.open_values());
+        let mut words = BTreeMap::<(usize, usize), BTreeSet<&str>>::new();
+        for scope in SCOPES.into_iter().map(Some).chain([None]) {
+            let in_old = self.old_entries.unique_labels(scope);
+            for (label, place) in self.new_entries.unique_labels(scope) {
+                let Some(&value) = in_old.get(&label) else { continue };
+                let are_open = places.binary_search(&place).is_ok() && values.binary_search(&value).is_ok();
+                let is_flat = self.new_entries.all[place].is_flat || self.old_entries.all[value].is_flat;
+                if !are_open || !self.is_same_kind(place, value) || (scope.is_none() && !is_flat) {
+                    continue;
+                }
+                match label {
+                    Label::Words { words, .. } if words.is_empty() => {}
+                    Label::Words { .. } => drop(words.entry((place, value)).or_default()),
+                    Label::Key(word) | Label::Name { name: word, .. } | Label::Word { word, .. } => {
+                        words.entry((place, value)).or_default().insert(word);
+                    }
+                }
             }
         }
+        words.into_iter().map(|(candidate, words)| (candidate, words.len())).collect()
+    }
+
+    fn is_same_kind(&self, place: usize, value: usize) -> bool {
+        pem_label(self.new.value(place)) == pem_label(self.old.value(value))
+    }
+
+    fn match_by_votes(&mut self, votes: &Votes) -> Result<(), Ambiguous> {
         let are_rivals = |(place, value): (usize, usize), (other_place, other_value): (usize, usize)| {
             (place == other_place && self.old.value(value) != self.old.value(other_value))
                 || (value == other_value && !self.is_same_place(place, other_place))
@@ -137,36 +189,76 @@ impl Matching<'_> {
         if votes.keys().any(is_undecided) { Err(Ambiguous) } else { Ok(()) }
     }
 
-    fn match_in_order(&mut self) {
-        for (place, value) in self.open_places().into_iter().zip(self.open_values()) {
-            let has_same_key = self.outlines.0.key(place) == self.outlines.1.key(value);
-            let is_same_kind = pem_label(self.new.value(place)) == pem_label(self.old.value(value));
-            if (has_same_key && is_same_kind) || self.has_form(place, value) {
-                self.chosen.insert(place, value);
-            }
+    /// Values that no word tells apart keep their order. More may follow them, but it is not known which has gone.
+    fn match_anonymous(&mut self) -> Result<(), Ambiguous> {
+        let mut groups = BTreeMap::<_, (Vec<usize>, Vec<usize>)>::new();
+        for place in self.open_places() {
+            let group = (&self.new_entries.all[place].key, pem_label(self.new.value(place)));
+            groups.entry(group).or_default().0.push(place);
         }
+        for value in self.open_values() {
+            let group = (&self.old_entries.all[value].key, pem_label(self.old.value(value)));
+            groups.entry(group).or_default().1.push(value);
+        }
+        let mut chosen = Vec::new();
+        for (places, values) in groups.into_values() {
+            let are_anonymous = |entries: &Entries, indices: &[usize]| {
+                let mut entries = indices.iter().map(|index| &entries.all[*index]);
+                entries.all(|entry| entry.is_anonymous || entry.words.is_empty() || !entry.has_peers)
+            };
+            let is_list = places.len().max(values.len()) > 1;
+            if !is_list || !are_anonymous(&self.new_entries, &places) || !are_anonymous(&self.old_entries, &values) {
+                continue;
+            }
+            if places.len() < values.len() && places.iter().any(|place| self.pairs[*place].is_some()) {
+                return Err(Ambiguous);
+            }
+            chosen.extend(places.into_iter().zip(values));
+        }
+        self.chosen.extend(chosen);
+        Ok(())
     }
 
     /// A value that is left over goes to a place that is left over, if neither text has another of its form.
-    fn match_by_form(&mut self) -> Result<(), Ambiguous> {
+    fn match_by_form(&mut self, renamed: &Votes) -> Result<(), Ambiguous> {
         let used: BTreeSet<_> = self.chosen.values().map(|value| self.old.value(*value)).collect();
         let mut left_over = self.open_values();
         left_over.retain(|value| !used.contains(self.old.value(*value)));
         for place in self.open_places() {
-            let is_known = self.pairs[place].is_some_and(|pair| self.known.contains_key(pair));
-            let Some(&value) = left_over.iter().find(|value| self.has_form(place, **value)) else { continue };
-            if is_known || self.value_of(place).is_some() {
+            let is_known = self.pairs[place].is_some_and(|pair| self.hints.known.contains_key(pair));
+            if is_known || self.pairs[place].is_none() || self.value_of(place).is_some() {
                 continue;
             }
+            let Some(&value) = left_over.iter().find(|value| self.has_form(place, **value)) else {
+                // A chart may change a value's name and its length at once.
+                let may_be_it = |value: usize| {
+                    let is_generated = self.recorded.contains(&self.old.values[value]);
+                    renamed.contains_key(&(place, value)) || (is_generated && self.is_same_kind(place, value))
+                };
+                if left_over.iter().copied().any(may_be_it) {
+                    return Err(Ambiguous);
+                }
+                continue;
+            };
             let mut other_places = (0..self.pairs.len()).filter(|other| !self.is_same_place(place, *other));
             let mut other_values = (0..self.old.values.len()).filter(|it| self.old.value(*it) != self.old.value(value));
-            if other_places.any(|other| self.has_form(other, value)) || other_values.any(|it| self.has_form(place, it))
+            if other_places.any(|other| self.has_form(other, value))
+                || other_values.any(|it| self.has_form(place, it))
+                || self.is_of_new_key(place)
             {
                 return Err(Ambiguous);
             }
             self.chosen.insert(place, value);
         }
         Ok(())
+    }
+
+    /// Whether a place has a copy or a salted hash of a new key's value. That key may be a new user's.
+    fn is_of_new_key(&self, place: usize) -> bool {
+        let Hints { known, whole_keys, .. } = self.hints;
+        let is_it = |key: &Pair| self.pairs[place].is_some_and(|pair| pair.second == key.second);
+        let is_the_key_itself = self.new.text.trim() == self.new.value(place);
+        !is_the_key_itself && whole_keys.iter().any(|key| is_it(key) && !known.contains_key(key))
     }
 
     /// Whether what generates a place's value could have made an old one.
@@ -185,13 +277,12 @@ impl Matching<'_> {
     }
 }
 
-/// The labels that only one of a text's `count` values has, each with that value.
-fn sole_owners(outline: &Outline, count: usize, scope: Scope) -> BTreeMap<Label<'_>, usize> {
-    let mut owners = BTreeMap::new();
-    for index in 0..count {
-        for label in outline.labels(index, scope) {
-            owners.entry(label).and_modify(|owner| *owner = None).or_insert(Some(index));
-        }
+/// Whether nothing shows that two entries have different names. Those that do may still share a role or a host.
+fn have_same_name(new: &Entry, old: &Entry) -> bool {
+    if !new.has_peers && !old.has_peers {
+        let begins = |entry: &Entry, other: &Entry| entry.field.first().is_none_or(|word| other.field.contains(word));
+        return new.key == old.key || begins(new, old) || begins(old, new);
     }
-    owners.into_iter().filter_map(|(label, owner)| Some((label, owner?))).collect()
+    let is_in = |entry: &Entry, other: &Entry| entry.name.is_none_or(|name| other.words.contains(&name));
+    is_in(new, old) && is_in(old, new)
 }

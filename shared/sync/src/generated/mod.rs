@@ -6,14 +6,17 @@
 
 mod differences;
 mod encoded;
+mod entries;
 mod field;
 mod keep;
 mod kept;
-mod labels;
+mod lists;
 mod locate;
 mod matching;
+mod outline;
 mod own;
 mod place;
+mod records;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -31,11 +34,12 @@ use tandem_manifest::{Digest, Object, ObjectId, Owner, Problem, code};
 pub use self::own::{GitValues, WithoutOwn};
 use self::{
     keep::{AmbiguousText, Versions},
+    lists::Lists,
     place::Place,
     text::Pattern,
 };
 use crate::{
-    Cluster, Error, Kind, Target,
+    Cluster, Error, Target,
     inventory::{Home, Inventory},
 };
 
@@ -82,6 +86,7 @@ struct Others {
     seconds: Vec<Option<Arc<Target>>>,
     thirds: Vec<Option<Arc<Target>>>,
     from_git: GitValues,
+    left_out: BTreeSet<ObjectId>,
 }
 
 /// The manifests in an owner's stored inventory. `home` and `namespace` say where that is.
@@ -119,14 +124,14 @@ impl Keeper<'_> {
             let second = second.as_ref().filter(|second| !first.is_same_as(second));
             second.is_some_and(|second| Place::all(&first.object(), &second.object()).iter().any(Place::is_salted))
         };
-        let (thirds, from_git) = match without_own {
-            Some(WithoutOwn { targets, from_git }) => (targets, from_git),
+        let (thirds, from_git, left_out) = match without_own {
+            Some(WithoutOwn { targets, from_git, left_out }) => (targets, from_git, left_out),
             None if targets.iter().zip(&seconds).any(has_salt) => {
-                (compare.render(Run::UncachedComparison).await?, GitValues::default())
+                (compare.render(Run::UncachedComparison).await?, GitValues::default(), BTreeSet::new())
             }
             None => Default::default(),
         };
-        let others = Others { seconds, thirds: counterparts(&targets, thirds), from_git };
+        let others = Others { seconds, thirds: counterparts(&targets, thirds), from_git, left_out };
         let (settled, has_new_secret) = self.settle(targets.clone(), &others, inputs).await?;
         if !has_new_secret {
             return Ok(settled);
@@ -137,21 +142,16 @@ impl Keeper<'_> {
         Ok(self.settle(targets, &others, inputs).await?.0)
     }
 
-    /// An applied object that the charts no longer render but still want. Git's values count first, and then, as for
-    /// any generated value, the live ones.
-    pub async fn refresh(&self, target: Arc<Target>, from_git: &GitValues) -> Result<Arc<Target>, Problem> {
-        if !target.id.is_secret() || !(self.permits)(&target.id) {
-            return Ok(target);
+    /// The lists that have changed since they were applied.
+    fn changed_lists(&self, targets: &[Arc<Target>]) -> Lists {
+        let applied: BTreeMap<_, _> = self.applied.iter().map(|target| (&target.id, target)).collect();
+        let mut lists = Lists::default();
+        for target in targets {
+            if let Some(old) = applied.get(&target.id).filter(|old| !old.is_same_as(target)) {
+                lists.compare(&old.object(), &target.object());
+            }
         }
-        let secrets = Kind::namespaced("v1", "Secret", "secrets");
-        let live = self.cluster.get(&secrets, &target.id.namespace, &target.id.name).await;
-        let live = live.map_err(|error| unreadable(&target, &error))?;
-        let mut object = target.object();
-        if let Some(live) = &live {
-            own::take_values(&mut object, live);
-        }
-        from_git.replace_in(&mut object);
-        Ok(Target::of_marked(&object, target.origin.clone()).derived_from(&target).into())
+        lists
     }
 
     /// The targets with the values that exist already, and whether any value that is to last is new.
@@ -161,25 +161,26 @@ impl Keeper<'_> {
         others: &Others,
         inputs: Digest,
     ) -> Result<(Targets, bool), Vec<Problem>> {
-        let Others { seconds, thirds, from_git } = others;
+        let Others { seconds, thirds, from_git, left_out } = others;
         let declared: BTreeSet<_> = targets.iter().map(|target| target.id.clone()).collect();
         let differs =
             |index: usize| seconds[index].iter().chain(&thirds[index]).any(|it| !targets[index].is_same_as(it));
         let is_checksummed = checksummed(&targets, seconds, &differs);
         let (mut indices, mut reads) = (Vec::new(), Vec::new());
         for (index, first) in targets.iter().enumerate() {
-            let is_checksummed = is_checksummed[index];
+            let (is_checksummed, is_left_out) = (is_checksummed[index], left_out.contains(&first.id));
             if differs(index) || is_checksummed {
                 indices.push(index);
                 let read =
                     self.versions(first.clone(), seconds[index].clone(), thirds[index].clone(), inputs, &declared);
-                reads.push(read.map_ok(move |versions| Versions { is_checksummed, ..versions }));
+                reads.push(read.map_ok(move |versions| Versions { is_checksummed, is_left_out, ..versions }));
             }
         }
         let mut objects: Vec<_> =
             stream::iter(reads).buffered(CONCURRENT_READS).try_collect().await.map_err(|problem| vec![problem])?;
         objects.iter_mut().for_each(|versions| own::restore_keys(versions, from_git));
-        let kept = tokio::task::spawn_blocking(move || keep::keep(&objects, inputs)).await;
+        let lists = self.changed_lists(&targets);
+        let kept = tokio::task::spawn_blocking(move || keep::keep(&objects, &lists, inputs)).await;
         let kept = kept.map_err(|_| vec![Error::Unreachable("the engine is stopping".into()).problem()])?;
         let kept = kept.map_err(|text| vec![refusal(text, &targets)])?;
         for (index, (mut object, record)) in indices.into_iter().zip(kept.objects) {
@@ -247,6 +248,7 @@ impl Keeper<'_> {
         };
         Ok(Versions {
             is_checksummed: false,
+            is_left_out: false,
             first: first.object(),
             second: second.object(),
             third: third.map(|third| third.object()),
@@ -265,7 +267,7 @@ fn unreadable(target: &Target, error: &Error) -> Problem {
 fn refusal(AmbiguousText { id, pointer }: AmbiguousText, targets: &[Arc<Target>]) -> Problem {
     let message = format!(
         "{pointer} holds several generated values, and has changed so much that it is not clear which is which; \
-         remove, add and rename its entries in separate commits, or set the values in Git"
+         remove and add its entries in separate commits, or set the values in Git"
     );
     let origin = targets.iter().find(|target| target.id == id).map(|target| target.origin.clone());
     Problem::new(code::AMBIGUOUS_GENERATED_VALUES, message).at(origin.unwrap_or_default()).on(id)

@@ -1,6 +1,6 @@
 //! Secrets that a chart both renders and looks up.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Map, Value};
 use tandem_manifest::{Object, ObjectId};
@@ -13,6 +13,8 @@ pub struct WithoutOwn {
     pub targets: Targets,
     /// The values in it that are not generated.
     pub from_git: GitValues,
+    /// The Secrets that are rendered only so, and are still wanted.
+    pub left_out: BTreeSet<ObjectId>,
 }
 
 /// The values that Git sets in Secrets. None is empty.
@@ -68,15 +70,6 @@ pub(super) fn restore_keys(versions: &mut Versions, from_git: &GitValues) {
             } else {
                 second.0["data"] = first.0["data"].clone();
             }
-        }
-    }
-}
-
-/// Gives a Secret the values that `live` has for its keys.
-pub(super) fn take_values(secret: &mut Object, live: &Object) {
-    for (key, slot) in secret.0.get_mut("data").and_then(Value::as_object_mut).into_iter().flatten() {
-        if let Some(live) = value(live, key).filter(|_| !is_empty(slot)) {
-            *slot = live.clone();
         }
     }
 }

@@ -6,7 +6,8 @@ use tandem_manifest::{Digest, Object};
 
 use super::{
     GitValues,
-    keep::{Versions, keep},
+    keep::{AmbiguousText, Versions, keep},
+    lists::Lists,
     own::restore_keys,
 };
 use crate::target::Generated;
@@ -45,16 +46,21 @@ impl World {
 
     /// Settles and applies a chart whose files and values `inputs` stands for.
     fn sync(&mut self, inputs: u32, chart: Chart) {
+        self.try_sync(inputs, chart).unwrap();
+    }
+
+    fn try_sync(&mut self, inputs: u32, chart: Chart) -> Result<(), AmbiguousText> {
         let (firsts, seconds, thirds) = (self.render(chart), self.run(chart, true), self.run(chart, true));
         let versions = firsts.into_iter().zip(seconds).zip(thirds).map(|((first, second), third)| Versions {
             live: self.live.iter().find(|live| live.id() == first.id()).cloned(),
             earlier: self.applied.iter().filter(|(applied, _)| applied.id() == first.id()).cloned().collect(),
             third: Some(third),
             is_checksummed: first.kind() == "ConfigMap",
+            is_left_out: false,
             first,
             second,
         });
-        let kept = keep(&versions.collect::<Vec<_>>(), Digest::of(&inputs)).unwrap();
+        let kept = keep(&versions.collect::<Vec<_>>(), &Lists::default(), Digest::of(&inputs))?;
         self.had_new_secret = kept.has_new_secret;
         let kept = kept.objects;
         self.live = kept.iter().map(|(object, _)| object.clone()).collect();
@@ -62,6 +68,7 @@ impl World {
             .into_iter()
             .map(|(object, record)| (object, Some(record).filter(|it| !it.places.is_empty())))
             .collect();
+        Ok(())
     }
 
     fn text(&self, name: &str, pointer: &str) -> String {
@@ -163,6 +170,20 @@ fn a_new_place_gets_the_value_that_an_old_one_has() {
         world.live[2].0["spec"]["args"],
         json!([format!("--password={password}"), BASE64_STANDARD.encode(password)])
     );
+}
+
+#[test]
+fn a_new_users_key_never_gets_the_password_or_the_hash_of_the_one_before() {
+    for hash in ["", "bcrypt "] {
+        let chart = |random: Random, user: &str| {
+            let password = random(user);
+            let copy = if hash.is_empty() { password.clone() } else { random(&format!("{hash}{password}")) };
+            vec![secret("users", &[(user, &password), ("all", &format!("{user}:{copy}"))])]
+        };
+        let mut world = World::default();
+        world.sync(1, &|random| chart(random, "carol"));
+        assert_eq!(world.try_sync(2, &|random| chart(random, "dave")).unwrap_err().pointer, "/data/all");
+    }
 }
 
 #[test]
@@ -331,6 +352,7 @@ fn a_key_that_is_rendered_only_for_a_new_secret_stays() {
     let from_git = GitValues::common_to([third.clone()].into_iter(), [db(&[("git", "new")])].into_iter());
     let mut versions = Versions {
         is_checksummed: false,
+        is_left_out: false,
         first: db(&[]),
         second: db(&[]),
         third: Some(third),
@@ -338,6 +360,6 @@ fn a_key_that_is_rendered_only_for_a_new_secret_stays() {
         earlier: vec![(db(&[("live", "0"), ("applied", "3")]), None)],
     };
     restore_keys(&mut versions, &from_git);
-    let settled = keep(&[versions], Digest::of(&1)).unwrap();
+    let settled = keep(&[versions], &Lists::default(), Digest::of(&1)).unwrap();
     assert_eq!(settled.objects[0].0.0, db(&[("live", "1"), ("applied", "3"), ("git", "new")]).0);
 }

@@ -134,7 +134,17 @@ impl Pattern {
     pub fn is_all_generated(&self) -> bool {
         let has_long_values = self.pairs().all(|pair| pair.first.len() >= MIN_RECOGNISABLE);
         let letters = self.fixed().flat_map(str::chars).filter(|character| is_word(*character)).count();
-        letters < MIN_FIXED && self.fixed().all(|fixed| may_be_chance(fixed, has_long_values))
+        letters < MIN_FIXED && !self.is_list() && self.fixed().all(|fixed| may_be_chance(fixed, has_long_values))
+    }
+
+    fn is_list(&self) -> bool {
+        let is_separator = |three: &[Part]| matches!(three, [_, Part::Fixed(between), _] if separates(between));
+        self.0.windows(3).any(is_separator)
+    }
+
+    /// Whether it is a list of values with no word between them.
+    pub fn is_bare_list(&self) -> bool {
+        self.is_list() && !self.fixed().any(|fixed| fixed.contains(is_word))
     }
 
     /// Whether `text` differs from this only where it is generated.
@@ -199,6 +209,16 @@ pub(super) fn may_be_chance(shared: &str, has_long_values: bool) -> bool {
     letters == 0
         || (letters < MIN_FIXED && (is_base64 || !has_long_values))
         || uuid_group.is_some_and(|group| group.len() == 4 && group.bytes().all(|digit| digit.is_ascii_hexdigit()))
+}
+
+/// Whether what lies between two generated values makes them items of a list. Base64 and UUIDs have none of these.
+pub(super) fn separates(between: &str) -> bool {
+    between.contains([',', ';', '|', ' ', '\n'])
+}
+
+/// Whether a text is a list of values, given what it has before, between and after them.
+pub(super) fn is_list(parts: &[&str]) -> bool {
+    matches!(parts, [_, between @ .., _] if between.iter().any(|part| separates(part)))
 }
 
 /// Splits a part at each occurrence of `value`, if both renders have it equally often.

@@ -9,6 +9,8 @@ use tandem_manifest::{Digest, Object};
 
 use super::{
     keep::{AmbiguousText, Versions, keep},
+    kept::Kept,
+    lists::Lists,
     locate,
     text::{Pair, Pattern},
 };
@@ -46,11 +48,19 @@ struct Key {
     applied: Option<(Object, Option<Generated>)>,
     /// The value that each name had in the first render that used it.
     first_values: BTreeMap<String, String>,
+    lists: Lists,
 }
 
 impl Key {
     fn new(seed: u64, generator: Generator) -> Self {
-        Self { random: Rng::with_seed(seed), generator, live: None, applied: None, first_values: BTreeMap::new() }
+        Self {
+            random: Rng::with_seed(seed),
+            generator,
+            live: None,
+            applied: None,
+            first_values: BTreeMap::new(),
+            lists: Lists::default(),
+        }
     }
 
     fn render(&mut self, template: Template, is_comparison: bool) -> Object {
@@ -69,13 +79,14 @@ impl Key {
     fn sync(&mut self, template: Template) -> Result<String, AmbiguousText> {
         let versions = Versions {
             is_checksummed: false,
+            is_left_out: false,
             first: self.render(template, false),
             second: self.render(template, true),
             third: None,
             live: self.live.clone(),
             earlier: self.applied.iter().cloned().collect(),
         };
-        let (object, record) = keep(&[versions], Digest::of(&self.random.u64(..)))?.objects.remove(0);
+        let (object, record) = keep(&[versions], &self.lists, Digest::of(&self.random.u64(..)))?.objects.remove(0);
         let text = String::from_utf8(BASE64_STANDARD.decode(object.text("/data/key")).unwrap()).unwrap();
         (self.live, self.applied) = (Some(object.clone()), Some((object, Some(record))));
         Ok(text)
@@ -171,7 +182,18 @@ fn a_short_part_from_git_follows_git() {
 }
 
 /// A list of users, as its beginning, each item, what lies between items, and its end.
-const LISTS: [[&str; 4]; 12] = [
+/// `POSITION` counts the items.
+const LISTS: [[&str; 4]; 22] = [
+    ["", "username=HOST\npassword=#\n", "", ""],
+    ["version=1\n", "password=#\nusername=HOST\n", "", "debug=on\n"],
+    ["", "machine HOST.example\nlogin HOST\npassword #\nport 1\n", "\n", ""],
+    ["", "name=HOST\naccess=#\nsecret=#\n", "", ""],
+    ["", "USER_POSITION_NAME=HOST\nUSER_POSITION_PASSWORD=#\n", "", ""],
+    ["", "users[POSITION].name=HOST\nusers[POSITION].password=#\n", "", ""],
+    ["", "- name: HOST\n  url: redis://:%@redis-POSITION\n", "", ""],
+    ["", "user=HOST;password=%", ";", ""],
+    ["", "<user>\n  <name>HOST</name>\n  <password>%</password>\n</user>\n", "", ""],
+    ["", "CREATE USER HOST;\nALTER USER HOST\n  WITH PASSWORD ^;\n", "", ""],
     ["", "HOST=#\n", "", ""],
     ["", "user HOST on >#\n", "", ""],
     ["users:\n", "- name: HOST\n  password: ^\n", "", "port: 1\n"],
@@ -187,7 +209,9 @@ const LISTS: [[&str; 4]; 12] = [
 ];
 
 fn list([begin, item, between, end]: [&str; 4], users: &[&str], value: &mut dyn FnMut(&str) -> String) -> String {
-    let items = users.iter().map(|user| fill(item, user, &mut |number| value(&format!("{user} {number}"))));
+    let items = users.iter().enumerate().map(|(position, user)| {
+        fill(&item.replace("POSITION", &position.to_string()), user, &mut |number| value(&format!("{user} {number}")))
+    });
     format!("{begin}{}{end}", items.collect::<Vec<_>>().join(between))
 }
 
@@ -230,14 +254,77 @@ fn a_list_may_change_at_a_takeover_and_may_be_long() {
 }
 
 #[test]
-fn an_entry_that_is_renamed_keeps_its_password_and_one_that_may_be_is_refused() {
+fn a_user_who_replaces_another_is_refused_and_never_gets_their_password() {
     for format in LISTS {
         let mut key = Key::new(1, alphanumeric);
-        let before = key.sync(&|value| list(format, &["alice", "bob.x", "carol"], value)).unwrap();
-        let refusal = key.sync(&|value| list(format, &["alice", "carol", "dave"], value)).unwrap_err();
-        assert_eq!(refusal.pointer, "/data/key");
-        let renamed = key.sync(&|value| list(format, &["alice", "robert", "carol"], value)).unwrap();
-        assert_eq!(renamed, before.replace("bob.x", "robert"));
+        key.expect_kept(&|value| list(format, &["alice", "bob", "carol"], value));
+        for users in [["alice", "carol", "dave"], ["alice", "dave", "carol"], ["dave", "bob", "carol"]] {
+            let refusal = key.sync(&|value| list(format, &users, value)).expect_err(format[1]);
+            assert_eq!(refusal.pointer, "/data/key");
+        }
+    }
+}
+
+#[test]
+fn an_entry_that_only_two_words_together_identify_keeps_its_password() {
+    for item in ["create user 'LEFT'@'RIGHT' by ^;\n", "LEFT@RIGHT:{PLAIN}#\n", "- user: LEFT\n  db: RIGHT\n  pw: ^\n"]
+    {
+        for seed in 0..20 {
+            let (mut key, mut random) = (Key::new(seed, alphanumeric), Rng::with_seed(seed));
+            let names = ["app", "backup", "ci"].into_iter();
+            let mut unused: Vec<_> =
+                names.flat_map(|name| ["east", "west", "north"].map(|site| (name, site))).collect();
+            random.shuffle(&mut unused);
+            let mut entries = unused.split_off(5);
+            for _ in 0..8 {
+                key.expect_kept(&|value| {
+                    let entry = |(left, right): &(&str, &str)| {
+                        let item = item.replace("LEFT", left).replace("RIGHT", right);
+                        fill(&item, "", &mut |_| value(&format!("{left} {right}")))
+                    };
+                    entries.iter().map(entry).collect()
+                });
+                match random.u8(..3) {
+                    0 if entries.len() > 1 => drop(entries.remove(random.usize(..entries.len()))),
+                    1 => random.shuffle(&mut entries),
+                    _ => unused.pop().into_iter().for_each(|it| entries.insert(random.usize(..=entries.len()), it)),
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn a_list_of_values_alone_follows_a_list_of_names_elsewhere() {
+    let names = |users: &[&str]| Object(json!({"spec": {"env": [{"name": "USERS", "value": users.join(",")}]}}));
+    for separator in [",", "\n", " "] {
+        for (seed, generator) in (0..40).zip(GENERATORS.into_iter().cycle()) {
+            let (mut key, mut before) = (Key::new(seed, generator), &[][..]);
+            for users in [&["bo"][..], &["bo", "cy"], &["al", "bo", "cy"], &["al", "bo", "cy"], &["al", "cy"], &["cy"]]
+            {
+                key.lists = Lists::default();
+                key.lists.compare(&names(before), &names(users));
+                key.expect_kept(&|value| users.iter().map(|user| value(user)).collect::<Vec<_>>().join(separator));
+                before = users;
+            }
+            key.lists = Lists::default();
+            key.expect_kept(&|value| [value("cy"), value("di")].join(separator));
+            key.lists.compare(&names(&["cy", "di"]), &names(&["di", "ed"]));
+            assert!(key.sync(&|value| [value("di"), value("ed")].join(separator)).is_err());
+        }
+    }
+}
+
+#[test]
+fn a_base64_word_is_found_again_when_a_user_is_added_at_a_takeover() {
+    let mut key = Key::new(1, alphanumeric);
+    for users in [&["alice", "bob"][..], &["alice", "bob", "carol"]] {
+        key.applied = None;
+        key.expect_kept(&|value| {
+            let line =
+                |user: &&str| format!("{user}: Basic {}\n", BASE64_STANDARD.encode(format!("{user}:{}", value(user))));
+            users.iter().map(line).collect()
+        });
     }
 }
 
@@ -264,18 +351,42 @@ fn a_change_is_followed_or_refused_and_never_guessed() {
         ("- token: A\n- token: B\nend: 1", "- token: A\n- token: B\n- token: C\nend: 1", Some(true)),
         ("al admin A\nbo guest B\n", "al admin A\nbo owner B\n", Some(true)),
         ("al admin A\nbo guest B\n", "al guest A\nbo admin B\n", None),
+        ("grant admin to al by A\ngrant read to bo by B\n", "grant read to al by A\ngrant admin to bo by B\n", None),
+        ("user al on A read\n", "user al on A write\nuser bo on B read\n", Some(true)),
+        ("user al on A admin\nuser bo on B read\n", "user bo on B admin\n", Some(true)),
+        ("user al on A admin\nuser bo on B read\n", "user bo on B read\nuser cy on C admin\n", None),
+        ("al:A:admin\nbo:B:read\n", "cy:C:admin\nbo:B:read\n", None),
+        ("user al on A\n", "user bo on A\n", Some(true)),
+        ("db:\n url: u:A@pg1\nmq:\n url: u:B@pg2\n", "db:\n url: u:A@pg2\nmq:\n url: u:B@pg3\n", Some(true)),
+        (
+            "db:\n user: al\n pw: A\nmq:\n user: bo\n pw: B\n",
+            "db:\n user: cy\n pw: A\nmq:\n user: bo\n pw: B\n",
+            Some(true),
+        ),
+        ("db:\n user: al\n pw: A\n", "db:\n user: bo\n pw: A\nmq:\n user: al\n pw: B\n", Some(true)),
+        ("db:\n pw: A\nmq:\n pw: B\n", "# mq\ndb:\n pw: A\n pool: 5\nmq:\n pw: B\n db: 0\n", Some(true)),
+        ("url=pg://al:A@db\njwt=B\n", "url=pg://bo:A@db\njwt=B\n", Some(true)),
+        ("# old\nkey1=A\n# new\nkey2=B\n", "# first\nkey1=A\n# second\nkey2=B\n", Some(true)),
+        ("db_pw=A\njwt=B\n", "auth:\n key: B\ndb:\n password: A\n", None),
+        ("A,al,1\nB,bo,2\n", "B,bo,1\n", Some(true)),
+        ("db_pw=A\njwt=B\n", "db_password=CD\njwt=B\n", None),
+        ("A,B", "A,B,C", Some(true)),
+        ("A,B,C", "B,C", None),
+        ("A,B", "B", None),
+        ("- token: A\n- token: B\n", "- token: B\n", None),
+        ("- token: A\n- token: B\nend: 1", "- token: A\n- token: B\nend: 2", Some(true)),
         (
             "db:\n host: x\n tls: on\n pw: A\nmq:\n port: 1\n tls: off\n pw: B\n",
             "db:\n host: x\n tls: off\n pw: A\nmq:\n port: 1\n tls: on\n pw: B\n",
             Some(true),
         ),
-        ("- id: 1\n  name: bo\n  pw: B\n", "- id: 1\n  name: al\n  pw: A\n- id: 2\n  name: bo\n  pw: B\n", None),
+        ("- id: 1\n  name: bo\n  pw: B\n", "- id: 1\n  name: al\n  pw: A\n- id: 2\n  name: bo\n  pw: B\n", Some(true)),
         ("bo:\n pw: B\n", "al:\n pw: A\nbo:\n pw: from-git\n", Some(true)),
         ("bo:\n pw: one\nx: X", "al:\n pw: A\nbo:\n pw: two\nx: X", Some(true)),
         ("host: sixteen_letters1\nx: X", "server: other\ntoken: A\nx: X", Some(true)),
         (flat, &format!("{flat}user=di\npw=D\n"), Some(true)),
-        (flat, "user=al\npw=A\nuser=cy\npw=C\n", None),
-        (flat, "user=bo\npw=B\nuser=al\npw=A\nuser=cy\npw=C\n", None),
+        (flat, "user=al\npw=A\nuser=cy\npw=C\n", Some(true)),
+        (flat, "user=bo\npw=B\nuser=al\npw=A\nuser=cy\npw=C\n", Some(true)),
     ] {
         assert_eq!(is_kept(before, after), expected, "{after}");
     }
@@ -288,7 +399,7 @@ fn a_value_is_found_again_in_a_text_with_no_record() {
         let first = template.replace('#', "Aa1Aa1Aa1A").replace('^', "Cc3Cc3Cc");
         let second = template.replace('#', "Bb2Bb2Bb2B").replace('^', "Dd4Dd4Dd");
         let pattern = Pattern::of(&first, &second, &[]);
-        let found = locate::find(&pattern, old, None, &BTreeMap::new());
+        let found = locate::find(&pattern, old, None, Kept::new(&[], &Lists::default()).hints());
         pattern.fill(|index, _| found.get(index).unwrap_or("NEW").into()).text
     };
     for (template, old, expected) in [
@@ -317,7 +428,7 @@ fn a_fuzzed_text_is_rebuilt_from_its_pattern_and_has_only_values_that_were_there
     tandem_manifest::fuzz::text(&samples, |text| {
         let [first, second, old] = text.split('\0').collect::<Vec<_>>()[..] else { return false };
         let pattern = Pattern::of(first, second, &[Pair::new("AB", "CD")]);
-        let found = locate::find(&pattern, old, None, &BTreeMap::new());
+        let found = locate::find(&pattern, old, None, Kept::new(&[], &Lists::default()).hints());
         assert_eq!(pattern.fill(|_, pair| pair.first.clone()).text, first);
         assert!((0..pattern.pairs().count()).filter_map(|index| found.get(index)).all(|value| old.contains(value)));
         true

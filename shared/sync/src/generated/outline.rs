@@ -1,12 +1,12 @@
-//! The words that tell one value in a text from its others, such as the name of a user in a list.
+//! The parts of a text that surround each of its values.
 //!
 //! The text's format is not known. Separators, braces, lines and indentation show which words go with which value.
 
-use std::{collections::BTreeSet, ops::Range};
+use std::ops::Range;
 
 use super::text::Filled;
 
-const SEPARATORS: [char; 8] = ['\n', ',', ';', '&', '{', '}', '[', ']'];
+pub(super) const SEPARATORS: [char; 8] = ['\n', ',', ';', '&', '{', '}', '[', ']'];
 /// How far from a value its words are looked for, in bytes.
 const REACH: usize = 2048;
 
@@ -20,23 +20,16 @@ pub(super) enum Scope {
     Line,
     /// The list item or indented block that it is in, or one that is so many levels further out.
     Block(usize),
-    /// Up to the values before and after it.
-    Neighbours,
 }
 
-/// A word near a value.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Label<'t> {
-    word: &'t str,
-    is_before: bool,
-    /// The word just before the value. It tells apart two values that one user has.
-    key: Option<&'t str>,
-}
+/// From the narrowest to the widest.
+pub(super) const SCOPES: [Scope; 6] =
+    [Scope::Field, Scope::Braces, Scope::Line, Scope::Block(0), Scope::Block(1), Scope::Block(2)];
 
 /// A text with one character in place of each value, since a value may hold anything.
 pub(super) struct Outline {
-    text: String,
-    offsets: Vec<usize>,
+    pub text: String,
+    pub offsets: Vec<usize>,
 }
 
 impl Outline {
@@ -51,47 +44,50 @@ impl Outline {
         Self { text: text + &filled.text[done..], offsets }
     }
 
-    pub fn words(&self) -> BTreeSet<&str> {
-        words(&self.text).collect()
+    pub fn words(&self, range: &Range<usize>) -> Vec<&str> {
+        words(&self.text[range.clone()]).collect()
+    }
+
+    /// The indices of the values in a part of the text.
+    pub fn values_in(&self, range: &Range<usize>) -> Range<usize> {
+        let first_from = |start: usize| self.offsets.partition_point(|offset| *offset < start);
+        first_from(range.start)..first_from(range.end)
     }
 
     /// The last word before a value, if its field has one.
     pub fn key(&self, index: usize) -> Option<&str> {
-        let (before, after) = self.around(index);
-        words(&before[field(before, after).start..]).next_back()
+        let field = self.scope(index, Scope::Field)?;
+        words(&self.text[field.start..self.offsets[index]]).next_back()
     }
 
-    /// Each word in a value's scope, with and without the value's key.
-    pub fn labels(&self, index: usize, scope: Scope) -> BTreeSet<Label<'_>> {
-        let (before, after) = self.around(index);
+    /// Where a value's scope is, if it has such a scope.
+    pub fn scope(&self, index: usize, scope: Scope) -> Option<Range<usize>> {
+        let (reach, offset) = (self.reach(index), self.offsets[index]);
+        let (before, after) = (&self.text[reach.start..offset], &self.text[offset + 1..reach.end]);
         let Range { start, end } = match scope {
             Scope::Field => field(before, after),
-            Scope::Braces => braces(before, after).unwrap_or(before.len()..0),
+            Scope::Braces => braces(before, after)?,
             Scope::Line => line(before, after),
-            Scope::Block(levels) => block(before, after, levels).unwrap_or(before.len()..0),
-            Scope::Neighbours => {
-                let offset = self.offsets[index];
-                let since_previous = index.checked_sub(1).map_or(offset, |previous| offset - self.offsets[previous]);
-                let until_next = self.offsets.get(index + 1).map_or(after.len(), |next| next - offset - 1);
-                before.len().saturating_sub(since_previous)..until_next.min(after.len())
-            }
+            Scope::Block(levels) => block(before, after, levels)?,
         };
-        let sided =
-            words(&before[start..]).map(|word| (word, true)).chain(words(&after[..end]).map(|word| (word, false)));
-        let keys = [None, self.key(index)];
-        sided.flat_map(|(word, is_before)| keys.map(|key| Label { word, is_before, key })).collect()
+        Some(reach.start + start..offset + 1 + end)
     }
 
-    fn around(&self, index: usize) -> (&str, &str) {
-        let (before, after) = (&self.text[..self.offsets[index]], &self.text[self.offsets[index] + 1..]);
-        let start = before.ceil_char_boundary(before.len().saturating_sub(REACH));
-        (&before[start..], &after[..after.floor_char_boundary(REACH)])
+    /// All the text that is near enough to a value to go with it.
+    pub fn reach(&self, index: usize) -> Range<usize> {
+        let offset = self.offsets[index];
+        self.text.ceil_char_boundary(offset.saturating_sub(REACH))..self.text.floor_char_boundary(offset + 1 + REACH)
     }
 }
 
-fn words(text: &str) -> impl DoubleEndedIterator<Item = &str> {
+pub(super) fn words(text: &str) -> impl DoubleEndedIterator<Item = &str> {
     let parts = text.split(|character: char| !character.is_alphanumeric() && !"_-.".contains(character));
     parts.filter(|part| part.contains(char::is_alphanumeric))
+}
+
+/// The same for each of a series, such as `USER_1` and `USER_2`.
+pub(super) fn without_digits(word: &str) -> String {
+    word.replace(|character: char| character.is_ascii_digit(), "")
 }
 
 // Each of these gives a scope's start in `before` and its end in `after`.
