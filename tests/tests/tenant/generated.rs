@@ -285,6 +285,38 @@ stringData: {password: x{{ $password }}, url: "pg://app:x{{ $password }}@{{ .Val
 }
 
 #[tokio::test]
+async fn config_maps_beside_a_looked_up_secret_keep_their_values_and_roll_nothing() -> Result<()> {
+    let mut t = Tenant::start().await?;
+    let template = r#"
+{{- $found := lookup "v1" "Secret" .Release.Namespace "db" }}
+{{- $password := randAlphaNum 20 }}
+{{- if $found }}{{ $password = b64dec $found.data.password }}{{ else }}
+{{- $ca := genCAWithKey "ca" 30 (genPrivateKey "ecdsa") }}
+{apiVersion: v1, kind: Secret, metadata: {name: db}, data: {password: {{ b64enc $password }}, ca: {{ b64enc $ca.Cert }} }}
+---
+{apiVersion: v1, kind: ConfigMap, metadata: {name: ca}, data: {ca: {{ quote $ca.Cert }} }}
+---
+{apiVersion: v1, kind: ConfigMap, metadata: {name: plain}, data: {a: b}}
+{{- end }}
+---
+{apiVersion: v1, kind: ConfigMap, metadata: {name: users}, data: {xml: "{{ .Values.host }} {{ sha256sum $password }}"}}"#;
+    // With no Secret named, the checksum stands for all four objects.
+    let api = reader().replace("secretRef", "configMapRef").replace("\"db\"", "\"other\"");
+    chart(&t.repo, "web", &[("secrets.yaml", template), ("api.yaml", &api)]);
+    t.app("web", json!({})).await?;
+    set_values(&t, "web", json!({"host": "one"})).await?;
+    let (ca, users) = (data(&t, "ConfigMap", "ca").await?, t.get("ConfigMap", "users").await?);
+    restart(&mut t, "web").await?;
+    for (host, generation) in [("one", 1), ("other-host", 2)] {
+        set_values(&t, "web", json!({"host": host, "unused": 1})).await?;
+        assert_eq!(data(&t, "ConfigMap", "users").await?["xml"], users.text("/data/xml").replace("one", host));
+        assert_eq!((&data(&t, "ConfigMap", "ca").await?, t.find("ConfigMap", "plain").await?.is_some()), (&ca, true));
+        assert_eq!(t.get("Deployment", "api").await?.0["metadata"]["generation"], generation, "{host}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_list_of_passwords_follows_the_list_of_users_in_another_object() -> Result<()> {
     let t = Tenant::start().await?;
     let secret = r#"

@@ -81,10 +81,10 @@ impl Rendering<'_> {
             applied: &applied,
             rendered: &rendered.map(targets).unwrap_or_default(),
         };
-        // One lookup may stand before several objects, of which those count that Git could not bring back.
+        // One lookup may stand before several objects, of which those count that hold data or configuration.
         let may_be_wanted = |target: &Target| {
-            let is_irreplaceable = target.id.is_secret() || target.id.holds_data() || !target.generated().is_empty();
-            own.contains(&target.id) || (!own.is_empty() && is_irreplaceable)
+            let is_needed = is_configuration(&target.id) || target.id.holds_data() || !target.generated().is_empty();
+            own.contains(&target.id) || (!own.is_empty() && is_needed)
         };
         let mut left_out: Targets = applied.clone();
         left_out.retain(|target| !declaration.declares(&target.id) && may_be_wanted(target));
@@ -95,8 +95,8 @@ impl Rendering<'_> {
         let unseen = self.again(Arc::new(Without { cluster: self.lookups.clone(), hidden: own.clone() }));
         let mut without_own = if own.is_empty() { None } else { without_own(&unseen, has_own_secret).await? };
         let mut again = self.again(self.lookups.clone());
-        let mut secrets = BTreeSet::new();
-        if let Some(WithoutOwn { targets: wanted, from_git, left_out: left_out_secrets }) = &mut without_own {
+        let mut configuration = BTreeSet::new();
+        if let Some(WithoutOwn { targets: wanted, from_git, left_out: left_out_ids }) = &mut without_own {
             // The chart is shown Git's values, so that their copies and checksums follow in the same sync.
             if !self.lookups.found(|object| from_git.contradict(object)).is_empty() {
                 again.lookups = Arc::new(WithGitValues { cluster: self.lookups.clone(), values: from_git.clone() });
@@ -105,13 +105,13 @@ impl Rendering<'_> {
             let wanted: BTreeSet<_> = wanted.iter().map(|target| &target.id).collect();
             let is_wanted = |id: &ObjectId| wanted.contains(id) && !declaration.declares(id);
             let existing = left_out.iter().map(|target| &target.id).chain(&own);
-            secrets = existing.filter(|id| id.is_secret() && is_wanted(id)).cloned().collect();
-            left_out.retain(|target| !target.id.is_secret() && is_wanted(&target.id));
-            left_out_secrets.clone_from(&secrets);
+            configuration = existing.filter(|id| is_configuration(id) && is_wanted(id)).cloned().collect();
+            left_out.retain(|target| !is_configuration(&target.id) && is_wanted(&target.id));
+            left_out_ids.clone_from(&configuration);
         } else {
             left_out.retain(|target| own.contains(&target.id));
         }
-        let renders = WithLeftOut { again, unseen, secrets };
+        let renders = WithLeftOut { again, unseen, ids: configuration };
         let declared = declaration.items.len();
         let firsts = [targets(declaration), renders.left_out(Run::Private).await?].concat();
         let mut kept = keeper.keep(firsts, charts.inputs, &renders, without_own).await?;
@@ -180,23 +180,23 @@ impl Again<'_> {
     }
 }
 
-/// Further renders, with the Secrets that the charts render only while `lookup` finds nothing.
+/// Further renders, with the Secrets and ConfigMaps that the charts render only while `lookup` finds nothing.
 struct WithLeftOut<'a> {
     again: Again<'a>,
     /// Its `lookup` finds none of the owner's own objects.
     unseen: Again<'a>,
-    secrets: BTreeSet<ObjectId>,
+    ids: BTreeSet<ObjectId>,
 }
 
 impl WithLeftOut<'_> {
     async fn left_out(&self, run: Run) -> Result<Targets, Vec<Problem>> {
-        if self.secrets.is_empty() {
+        if self.ids.is_empty() {
             return Ok(Vec::new());
         }
         // The cached comparison is the one in `WithoutOwn`, from which this must differ.
         let run = if run == Run::Comparison { Run::UncachedComparison } else { run };
         let mut targets = self.unseen.targets(run).await?;
-        targets.retain(|target| self.secrets.contains(&target.id));
+        targets.retain(|target| self.ids.contains(&target.id));
         Ok(targets)
     }
 }
@@ -205,6 +205,10 @@ impl Compare for WithLeftOut<'_> {
     fn render(&self, run: Run) -> BoxFuture<'_, Result<Targets, Vec<Problem>>> {
         Box::pin(async move { Ok([self.again.targets(run).await?, self.left_out(run).await?].concat()) })
     }
+}
+
+fn is_configuration(id: &ObjectId) -> bool {
+    matches!(id.kind_key(), ("", "Secret" | "ConfigMap"))
 }
 
 fn secrets(targets: &[Arc<Target>]) -> impl Iterator<Item = Object> {

@@ -22,6 +22,10 @@ pub(super) fn differences(first: &str, second: &str) -> Vec<Stretch> {
         for (a, b) in differing_words(&first[line.clone()], &second[second_line.clone()]) {
             let a = line.start + a.start..line.start + a.end;
             let b = second_line.start + b.start..second_line.start + b.end;
+            let (a, b) = match with_padding(second, b.clone()) {
+                padded if padded == b => (a, b),
+                padded => (with_padding(first, a), padded),
+            };
             let is_near = |last: &Range<usize>| {
                 let between = &first[last.end..a.start];
                 may_be_chance(between, last.len().min(a.len()) >= MIN_RECOGNISABLE)
@@ -36,6 +40,13 @@ pub(super) fn differences(first: &str, second: &str) -> Vec<Stretch> {
         }
     }
     found
+}
+
+/// Two values in base64 may end alike, but the next render's may not.
+fn with_padding(text: &str, value: Range<usize>) -> Range<usize> {
+    let rest = text[value.end..].trim_start_matches('=');
+    let padding = text.len() - value.end - rest.len();
+    if padding <= 2 && !rest.starts_with(is_word) { value.start..value.end + padding } else { value }
 }
 
 /// Word by word where that can be told, and otherwise one stretch from the first difference to the last.
@@ -83,8 +94,8 @@ fn around_shared_words(first: &str, second: &str) -> Option<Vec<Stretch>> {
         }
         let joins = |between: &str| !between.contains(is_word) && !separates(between);
         match values.last_mut().filter(|last| joins(&second[last.end..run.start])) {
-            Some(last) => last.end = run.end,
-            None => values.push(run),
+            Some(last) => last.end = with_padding(second, run).end,
+            None => values.push(with_padding(second, run)),
         }
     }
     let (before, after) = (&second[..values.first()?.start], &second[values.last()?.end..]);

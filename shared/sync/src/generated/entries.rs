@@ -15,6 +15,8 @@ use super::{
 
 /// How a key ends whose value names an entry.
 const NAME_KEYS: [&str; 3] = ["name", "user", "login"];
+/// Its value may just count the entries.
+const ID_KEY: &str = "id";
 
 pub(super) struct Entry<'t> {
     /// The word before the value, without digits.
@@ -22,8 +24,10 @@ pub(super) struct Entry<'t> {
     pub words: Vec<&'t str>,
     /// The words of the value's own field.
     pub field: Vec<&'t str>,
-    /// Its heading, or else the value of a key such as `name`, unless all its peers have that too.
-    pub name: Option<&'t str>,
+    /// The words that head the blocks which the value is in.
+    pub path: Vec<&'t str>,
+    /// Its heading, or else the values of keys such as `name`, unless all its peers have those too.
+    pub names: Vec<&'t str>,
     pub has_peers: bool,
     /// Whether only the lines or fields beside its own can tell it from a peer.
     pub is_flat: bool,
@@ -45,6 +49,11 @@ pub(super) enum Label<'t> {
     Word {
         word: &'t str,
         is_before: bool,
+        key: Option<&'t str>,
+    },
+    /// It identifies a value whose block holds a peer as well.
+    Path {
+        words: Vec<&'t str>,
         key: Option<&'t str>,
     },
     /// All the words of a scope. It identifies an entry whose single words others have too.
@@ -86,6 +95,8 @@ impl<'t> Entries<'t> {
                 let is_own = is_alone || (!holds_peer && !matches!(label, Label::Word { key: None, .. }));
                 owners.entry(label).and_modify(|owner| *owner = None).or_insert(is_own.then_some(index));
             }
+            let path = Label::Path { words: entry.path.clone(), key: entry.key.as_deref() };
+            owners.entry(path).and_modify(|owner| *owner = None).or_insert(Some(index));
         }
         owners.into_iter().filter_map(|(label, owner)| Some((label, owner?))).collect()
     }
@@ -95,7 +106,7 @@ impl<'t> Entries<'t> {
         let key = entry.key.as_deref();
         let mut labels = BTreeSet::from([Label::Words { words: self.outline.words(range), key }]);
         labels.extend(self.outline.key(index).map(Label::Key));
-        labels.extend(entry.name.map(|name| Label::Name { name, key }));
+        labels.extend(entry.names.iter().map(|name| Label::Name { name, key }));
         for (side, is_before) in [(range.start..offset, true), (offset..range.end, false)] {
             for word in self.outline.words(&side) {
                 labels.extend([None, key].map(|key| Label::Word { word, is_before, key }));
@@ -122,13 +133,19 @@ fn entries<'t>(outline: &'t Outline, key: Option<String>, peers: &[usize]) -> Ve
         // What stands above a numbered line such as `KEY_2=` is more likely a comment than its name.
         let is_numbered = is_flat && with_field[&field] == 1;
         let has_heading = peers.len() > 1 && with_heading[&heading(words)] == 1 && !is_numbered;
-        let mut named = words.windows(2).filter(|two| is_name_key(two[0])).map(|two| &two[1]);
-        let name = words.first().filter(|_| has_heading).or_else(|| named.find(|word| with_word[word] < peers.len()));
+        let named = words.windows(2).filter(|two| is_name(two[0], two[1]) && with_word[&two[1]] < peers.len());
+        let mut names: Vec<_> = named.map(|two| two[1]).collect();
+        // A list item begins with whichever key comes first.
+        let is_item = outline.text[range.clone()].trim_start().starts_with("- ");
+        if has_heading && (names.is_empty() || !is_item) {
+            names = words.iter().take(1).copied().collect();
+        }
         entries.push(Entry {
             key: key.clone(),
             words: words.clone(),
             field,
-            name: name.copied(),
+            path: outline.path(*index),
+            names,
             has_peers: peers.len() > 1,
             is_flat,
             is_anonymous: with_words[words] > 1,
@@ -138,8 +155,9 @@ fn entries<'t>(outline: &'t Outline, key: Option<String>, peers: &[usize]) -> Ve
     entries
 }
 
-fn is_name_key(word: &str) -> bool {
-    NAME_KEYS.iter().any(|key| word.to_lowercase().ends_with(key))
+fn is_name(key: &str, value: &str) -> bool {
+    let key = key.to_lowercase();
+    NAME_KEYS.iter().any(|end| key.ends_with(end)) || (key.ends_with(ID_KEY) && without_digits(value) == value)
 }
 
 fn count<T: Ord>(items: impl IntoIterator<Item = T>) -> BTreeMap<T, usize> {

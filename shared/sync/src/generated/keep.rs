@@ -53,10 +53,11 @@ pub(super) struct AmbiguousText {
 }
 
 pub(super) fn keep(objects: &[Versions], lists: &Lists, inputs: Digest) -> Result<Settled, AmbiguousText> {
-    let known = secret_values(objects);
+    let known = secret_values(objects.iter().map(|versions| (&versions.first, &versions.second)));
+    let looked_up = secret_values(objects.iter().filter_map(|it| it.live.as_ref().zip(it.third.as_ref())));
     let is_any_left_out = objects.iter().any(|versions| versions.is_left_out);
-    let mut subjects: Vec<_> =
-        objects.iter().map(|versions| Subject::new(versions, &known, inputs, is_any_left_out)).collect();
+    let mut subjects: Vec<_> = objects.iter().map(|versions| Subject::new(versions, &known, inputs)).collect();
+    subjects.iter_mut().for_each(|subject| subject.add_looked_up(&looked_up, is_any_left_out));
     let secret_fields = subjects.iter().flat_map(|subject| &subject.fields).filter(|field| field.place.is_secret);
     let lasting: BTreeSet<_> = secret_fields.flat_map(Field::pairs).chain(&known).cloned().collect();
     let has_secrets = subjects.iter().any(|subject| subject.has_lasting_data(&lasting));
@@ -106,7 +107,7 @@ struct Covered {
 }
 
 impl<'a> Subject<'a> {
-    fn new(versions: &'a Versions, known: &[Pair], inputs: Digest, is_any_left_out: bool) -> Self {
+    fn new(versions: &'a Versions, known: &[Pair], inputs: Digest) -> Self {
         let mut fields = Vec::new();
         let mut passwords = Vec::new();
         for place in Place::all(&versions.first, &versions.second) {
@@ -131,21 +132,6 @@ impl<'a> Subject<'a> {
             }
             fields.push(field);
         }
-        // Once a chart finds its own Secret, a checksum of it is no longer random, but neither is it the live one.
-        // That of a Secret which is left out is always the same, so there a new one comes from the third render.
-        let places = |third: &Object| match is_any_left_out && !third.id().is_secret() {
-            true => Place::all(third, &versions.first),
-            false => Place::all(&versions.first, third),
-        };
-        for place in versions.third.iter().flat_map(places) {
-            if fields.iter().all(|field| field.place.pointer != place.pointer) {
-                let renewal = if place.is_secret { Renewal::LookedUp } else { Renewal::WithSecrets };
-                let field = Field::new(place, renewal, known);
-                if field.place.is_secret || field.is_checksum(&BTreeSet::new()) {
-                    fields.push(field);
-                }
-            }
-        }
         let record = Generated {
             places: fields.iter().map(|field| field.place.pointer.clone()).collect(),
             inputs,
@@ -154,6 +140,30 @@ impl<'a> Subject<'a> {
             layouts: BTreeMap::new(),
         };
         Self { versions, fields, object: versions.first.clone(), record }
+    }
+
+    /// Adds the places that are random only while `lookup` does not find the owner's Secrets, whose values are
+    /// `looked_up`.
+    fn add_looked_up(&mut self, looked_up: &[Pair], is_any_left_out: bool) {
+        let Versions { first, third: Some(third), .. } = self.versions else { return };
+        let reversed = Place::all(third, first);
+        for place in Place::all(first, third) {
+            if self.record.places.contains(&place.pointer) {
+                continue;
+            }
+            let mut field = Field::new(place, Renewal::LookedUp, looked_up);
+            // A checksum is no longer random then, but neither is it the live one.
+            if !field.place.is_secret && field.is_checksum(&looked_up.iter().cloned().collect()) {
+                // That of a Secret which is left out is always the same, so a new one comes from the third render.
+                let is_constant = is_any_left_out && field.place.is_checksum_annotation();
+                let place = reversed.iter().find(|place| is_constant && place.pointer == field.place.pointer);
+                field = Field::new(place.cloned().unwrap_or(field.place), Renewal::WithSecrets, looked_up);
+            } else if !field.place.is_secret && !field.pairs().any(|pair| looked_up.contains(pair) || pair.is_pem()) {
+                continue;
+            }
+            self.record.places.push(field.place.pointer.clone());
+            self.fields.push(field);
+        }
     }
 
     /// The live value, or else the one last applied or rendered.
@@ -253,7 +263,7 @@ impl<'a> Subject<'a> {
     fn has_lasting_data(&self, lasting: &BTreeSet<Pair>) -> bool {
         let lasts = |field: &Field| {
             field.place.is_secret
-                || field.renewal == Renewal::Never
+                || matches!(field.renewal, Renewal::Never | Renewal::LookedUp)
                 || field.pairs().any(|pair| lasting.contains(pair) || pair.is_pem())
         };
         self.fields.iter().any(|field| field.place.pointer.starts_with("/data/") && lasts(field))

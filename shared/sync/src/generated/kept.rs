@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use base64::{Engine as _, prelude::BASE64_STANDARD};
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, SHA256, SHA512, digest};
 use serde_json::Value;
+use tandem_manifest::Object;
 
 use super::{
     field::Field,
-    keep::Versions,
     lists::Lists,
     matching::Hints,
     place::Place,
@@ -62,9 +62,10 @@ impl<'a> Kept<'a> {
     }
 }
 
-/// The values that make up a whole key of a Secret, also in their other [`forms`], longest first.
-pub(super) fn secret_values(objects: &[Versions]) -> Vec<Pair> {
-    let places = objects.iter().flat_map(|versions| Place::all(&versions.first, &versions.second));
+/// The values that make up a whole key of a Secret and differ between two of its versions, also in their other
+/// [`forms`], longest first.
+pub(super) fn secret_values<'a>(objects: impl Iterator<Item = (&'a Object, &'a Object)>) -> Vec<Pair> {
+    let places = objects.flat_map(|(first, second)| Place::all(first, second));
     let mut values = Vec::new();
     for texts in places.filter(|place| place.is_secret && !place.is_salted()).filter_map(|place| place.texts) {
         let pattern = Pattern::of(&texts.first, &texts.second, &[]);

@@ -33,14 +33,17 @@ pub(super) fn find(pattern: &Pattern, old: &str, recorded: Option<&[Range<usize>
         return Found::all(values.into_iter().map(|value| old[value].into()), may_have_moved);
     }
     let new = pattern.fill(|_, pair| pair.first.clone());
-    let keys = keys(&new, &pairs);
+    let generated = Filled { text: old.into(), values: recorded.unwrap_or_default().to_vec() };
+    let old_pairs: Vec<_> = generated.values.iter().map(|it| Pair::new(&old[it.clone()], &old[it.clone()])).collect();
+    let mut models = keys(&generated, &old_pairs.iter().collect::<Vec<_>>());
+    models.extend(keys(&new, &pairs));
     // What Git sets under the same keys takes part on both sides, so that it is not taken for a generated value.
-    let (mut in_new, mut in_old) = (Stretches::of(&new.values), Stretches::of(recorded.unwrap_or_default()));
+    let (mut in_new, mut in_old) = (Stretches::of(&new.values), Stretches::of(&generated.values));
     if pairs.iter().any(|pair| pair.is_pem()) {
         in_new.extend(pem_blocks(&new.text));
         in_old.extend(pem_blocks(old));
     }
-    for (key, model) in &keys {
+    for (key, model) in &models {
         in_new.extend(model.values_after(key, &new.text));
         in_old.extend(model.values_after(key, old));
     }
@@ -50,7 +53,7 @@ pub(super) fn find(pattern: &Pattern, old: &str, recorded: Option<&[Range<usize>
     let pair_at: BTreeMap<_, _> = new.values.iter().map(|value| (value.start, value.end)).zip(pairs).collect();
     let new = in_new.in_text(&new.text);
     let pairs: Vec<_> = new.values.iter().map(|value| pair_at.get(&(value.start, value.end)).copied()).collect();
-    matching::assign(&new, &pairs, &in_old.in_text(old), recorded.unwrap_or_default(), hints)
+    matching::assign(&new, &pairs, &in_old.in_text(old), &generated.values, hints)
 }
 
 /// Whether a stretch is one value, and has not taken in text that Git has removed since.

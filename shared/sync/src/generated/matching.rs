@@ -154,8 +154,8 @@ impl Matching<'_> {
                     continue;
                 }
                 match label {
-                    Label::Words { words, .. } if words.is_empty() => {}
-                    Label::Words { .. } => drop(words.entry((place, value)).or_default()),
+                    Label::Words { words, .. } | Label::Path { words, .. } if words.is_empty() => {}
+                    Label::Words { .. } | Label::Path { .. } => drop(words.entry((place, value)).or_default()),
                     Label::Key(word) | Label::Name { name: word, .. } | Label::Word { word, .. } => {
                         words.entry((place, value)).or_default().insert(word);
                     }
@@ -283,6 +283,8 @@ fn have_same_name(new: &Entry, old: &Entry) -> bool {
         let begins = |entry: &Entry, other: &Entry| entry.field.first().is_none_or(|word| other.field.contains(word));
         return new.key == old.key || begins(new, old) || begins(old, new);
     }
-    let is_in = |entry: &Entry, other: &Entry| entry.name.is_none_or(|name| other.words.contains(&name));
+    let is_in = |entry: &Entry, other: &Entry| {
+        entry.names.is_empty() || entry.names.iter().any(|name| other.words.contains(name) || other.path.contains(name))
+    };
     is_in(new, old) && is_in(old, new)
 }

@@ -73,6 +73,13 @@ impl Outline {
         Some(reach.start + start..offset + 1 + end)
     }
 
+    /// The words of the lines that head the blocks which a value is in.
+    pub fn path(&self, index: usize) -> Vec<&str> {
+        let blocks = SCOPES.into_iter().filter(|scope| matches!(scope, Scope::Block(_)));
+        let heads = blocks.filter_map(|scope| self.text[self.scope(index, scope)?].lines().next());
+        heads.flat_map(words).collect()
+    }
+
     /// All the text that is near enough to a value to go with it.
     pub fn reach(&self, index: usize) -> Range<usize> {
         let offset = self.offsets[index];
@@ -126,15 +133,20 @@ fn block(before: &str, after: &str, levels: usize) -> Option<Range<usize>> {
     let mut start = own.start;
     for line in before[..own.start].split_inclusive('\n').rev() {
         start -= line.len();
-        if !line.trim().is_empty() && depth(line) < least {
+        if !is_blank(line) && depth(line) < least {
             least = depth(line);
             heads.push((start, least));
         }
     }
     let (start, head_depth) = *heads.get(levels)?;
-    let inside =
-        after[own.end..].split_inclusive('\n').take_while(|line| line.trim().is_empty() || depth(line) > head_depth);
+    let inside = after[own.end..].split_inclusive('\n').take_while(|line| is_blank(line) || depth(line) > head_depth);
     Some(start..own.end + inside.map(str::len).sum::<usize>())
+}
+
+/// A comment may have any indentation.
+fn is_blank(line: &str) -> bool {
+    let rest = line.trim_start();
+    rest.is_empty() || rest.starts_with(['#', ';']) || rest.starts_with("//")
 }
 
 /// A line's indentation, in which an INI section's heading is further out than its keys.

@@ -13,7 +13,7 @@ pub struct WithoutOwn {
     pub targets: Targets,
     /// The values in it that are not generated.
     pub from_git: GitValues,
-    /// The Secrets that are rendered only so, and are still wanted.
+    /// The Secrets and ConfigMaps that are rendered only so, and are still wanted.
     pub left_out: BTreeSet<ObjectId>,
 }
 

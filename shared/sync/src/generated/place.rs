@@ -100,6 +100,11 @@ impl Place {
         ["checksum", "hash", "digest", "sha256", "sha1"].iter().any(|word| self.name().contains(word))
     }
 
+    /// Whether it is the kind of checksum that only serves to roll Pods.
+    pub fn is_checksum_annotation(&self) -> bool {
+        self.is_named_checksum() && self.pointer.contains("/metadata/annotations/")
+    }
+
     /// Whether its name says that it is a checksum of configuration, and not of Secrets alone.
     pub fn is_config_checksum(&self) -> bool {
         self.is_named_checksum() && self.name().contains("config") && !self.name().contains("secret")

@@ -1,6 +1,8 @@
 //! A text of which only parts are generated, such as a URL or a configuration file with a password in it.
 
-use std::ops::Range;
+use std::{ops::Range, sync::LazyLock};
+
+use regex::Regex;
 
 use super::differences::differences;
 
@@ -15,7 +17,7 @@ const MIN_FIXED: usize = 3;
 pub(super) const MIN_RECOGNISABLE: usize = 6;
 /// A text with more generated values is treated as having one.
 pub(super) const MAX_VALUES: usize = 1000;
-/// The most certificates, and the most known values, that are told apart from what surrounds them.
+/// The most certificates, timestamps or known values that are told apart from what surrounds them.
 const MAX_PAIRS: usize = 64;
 
 /// One generated value, as each of two renders has it. The same pair is the same value wherever it appears.
@@ -71,10 +73,12 @@ impl Pattern {
     /// Compares two renders of a text. The `known` values, longest first, are told apart from whatever surrounds them.
     pub fn of(first: &str, second: &str, known: &[Pair]) -> Self {
         let mut parts = vec![Part::Generated(Pair::new(first, second))];
-        let blocks = (pem_blocks(first), pem_blocks(second));
         let mut whole_values = Vec::new();
-        if blocks.0.len() == blocks.1.len() && blocks.0.len() <= MAX_PAIRS {
-            whole_values.extend(blocks.0.into_iter().zip(blocks.1).map(|(a, b)| Pair::new(&first[a], &second[b])));
+        for find in [pem_blocks, timestamps] {
+            let found = (find(first), find(second));
+            if found.0.len() == found.1.len() && found.0.len() <= MAX_PAIRS {
+                whole_values.extend(found.0.into_iter().zip(found.1).map(|(a, b)| Pair::new(&first[a], &second[b])));
+            }
         }
         whole_values.retain(|pair| pair.first != pair.second);
         whole_values.extend(known.iter().filter(|pair| first.contains(&pair.first)).take(MAX_PAIRS).cloned());
@@ -273,6 +277,17 @@ pub(super) fn pem_blocks(text: &str) -> Vec<Range<usize>> {
         done = end;
     }
     blocks
+}
+
+/// Each is one value, although two renders may share its minutes or seconds.
+fn timestamps(text: &str) -> Vec<Range<usize>> {
+    static TIMESTAMP: LazyLock<Regex> = LazyLock::new(|| {
+        let (date, time) = (r"\d{4}[-/]\d\d[-/]\d\d[T _]", r"\d\d:\d\d(:\d\d(\.\d+)?)?");
+        let (zone, monotonic_clock) = (r"Z| ?[+-]\d\d:?\d\d", r" [A-Z]+ m=[+-]\d+\.\d+");
+        let pattern = format!(r"(?-u)\b({date})?{time}({zone})?({monotonic_clock})?\b");
+        Regex::new(&pattern).expect("the literal is a pattern")
+    });
+    TIMESTAMP.find_iter(text).map(|found| found.range()).collect()
 }
 
 /// In bytes.

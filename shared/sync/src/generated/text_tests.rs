@@ -38,6 +38,17 @@ fn uuid(random: &mut Rng, _: bool) -> String {
     [8, 4, 4, 4, 12].map(|length| (0..length).map(|_| random.digit(16)).collect::<String>()).join("-")
 }
 
+/// As of a certificate, whose length and so whose padding varies.
+fn padded(random: &mut Rng, _: bool) -> String {
+    BASE64_STANDARD.encode((0..random.usize(30..33)).map(|_| random.alphanumeric()).collect::<String>())
+}
+
+/// Two renders often have the same minute or second.
+fn timestamp(random: &mut Rng, is_comparison: bool) -> String {
+    let date = if is_comparison { "2028-02-04T13" } else { "2026-12-31T12" };
+    format!("{date}:0{}:0{}Z", random.u8(..2), random.u8(..2))
+}
+
 const GENERATORS: [Generator; 4] = [alphanumeric, ascii, bytes, uuid];
 
 /// One key of a Secret, through several syncs.
@@ -144,6 +155,20 @@ fn any_value_survives_a_change_beside_it_and_a_takeover() {
             // With no inventory: first of the same text, and then of one that Git has changed meanwhile.
             for host in ["u2", "third"] {
                 key.applied = None;
+                key.expect_kept(&|value| fill(template, host, value));
+            }
+        }
+    }
+}
+
+#[test]
+fn what_two_renders_of_a_value_share_by_chance_is_part_of_it() {
+    let files = ["ca: #\nserver: HOST\nkey: #\n", r#"{"ca":^,"server":"HOST","key":^}"#];
+    let dated = ["#", "made #\nserver: HOST\n"];
+    for (generator, templates) in [(padded as Generator, files), (timestamp, dated)] {
+        for (seed, template) in (0..60).zip(templates.into_iter().cycle()) {
+            let mut key = Key::new(seed, generator);
+            for host in ["one", "one", "two", "three"] {
                 key.expect_kept(&|value| fill(template, host, value));
             }
         }
@@ -342,6 +367,8 @@ fn is_kept(before: &str, after: &str) -> Option<bool> {
 #[test]
 fn a_change_is_followed_or_refused_and_never_guessed() {
     let flat = "user=al\npw=A\nuser=bo\npw=B\nuser=cy\npw=C\n";
+    let one_client = "session:\n  secret: A\noidc:\n  clients:\n  - id: al\n    name: first\n    secret: B\n";
+    let two_clients = &format!("{one_client}  - id: bo\n    name: second\n    secret: C\n")[..];
     for (before, after, expected) in [
         ("port: 1\npass: A\n", "port: 2\ntoken: B\npass: A\n", Some(true)),
         ("pw=A", "A", Some(true)),
@@ -370,6 +397,17 @@ fn a_change_is_followed_or_refused_and_never_guessed() {
         ("db_pw=A\njwt=B\n", "auth:\n key: B\ndb:\n password: A\n", None),
         ("A,al,1\nB,bo,2\n", "B,bo,1\n", Some(true)),
         ("db_pw=A\njwt=B\n", "db_password=CD\njwt=B\n", None),
+        (one_client, two_clients, Some(true)),
+        (two_clients, one_client, Some(true)),
+        ("mq:\n pw: A\ndb:\n pw: B\n", "mq:\n pw: A\n watch:\n  pw: C\ndb:\n pw: B\n", Some(true)),
+        ("db:\n port: 1\n pw: A\nmq:\n pw: B\n", "db:\n# port: 1\n pw: A\nmq:\n# note\n pw: B\n", Some(true)),
+        (two_clients, &two_clients.replace("name: first", "name: other"), Some(true)),
+        (
+            "- via: x\n  name: al\n  pw: A\n- name: bo\n  pw: B\n",
+            "- name: al\n  pw: A\n- name: bo\n  pw: B\n",
+            Some(true),
+        ),
+        ("key=A\nmq_pw=B\n", "key=A\nmq_pw=from-git\notp=C\n", Some(true)),
         ("A,B", "A,B,C", Some(true)),
         ("A,B,C", "B,C", None),
         ("A,B", "B", None),
