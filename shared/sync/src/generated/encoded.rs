@@ -68,7 +68,8 @@ fn decode(text: &str, words: &[Word]) -> String {
 fn words(text: &str) -> Vec<Word> {
     let is_digit = |byte: &u8| byte.is_ascii_alphanumeric() || b"+/".contains(byte);
     let has_parts = |decoded: &String| {
-        decoded.trim_end_matches('=').contains([':', '='])
+        // At the end of a line, as in a certificate, `=` is padding.
+        decoded.lines().any(|line| line.trim_end_matches('=').contains([':', '=']))
             && decoded.chars().all(|character| !character.is_control() || character.is_ascii_whitespace())
     };
     let mut found = Vec::new();

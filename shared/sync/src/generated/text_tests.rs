@@ -38,9 +38,10 @@ fn uuid(random: &mut Rng, _: bool) -> String {
     [8, 4, 4, 4, 12].map(|length| (0..length).map(|_| random.digit(16)).collect::<String>()).join("-")
 }
 
-/// As of a certificate, whose length and so whose padding varies.
+/// A private key in base64. Its length varies, and so does the padding inside and outside.
 fn padded(random: &mut Rng, _: bool) -> String {
-    BASE64_STANDARD.encode((0..random.usize(30..33)).map(|_| random.alphanumeric()).collect::<String>())
+    let body = BASE64_STANDARD.encode((0..random.usize(29..35)).map(|_| random.u8(..)).collect::<Vec<_>>());
+    BASE64_STANDARD.encode(format!("-----BEGIN KEY-----\n{body}\n-----END KEY-----\n"))
 }
 
 /// Two renders often have the same minute or second.
