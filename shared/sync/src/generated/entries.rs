@@ -15,7 +15,7 @@ use super::{
 
 /// How a key ends whose value names an entry.
 const NAME_KEYS: [&str; 3] = ["name", "user", "login"];
-/// Its value may just count the entries.
+/// A key that ends so names an entry too, unless its value has digits and may only count the entries.
 const ID_KEY: &str = "id";
 
 pub(super) struct Entry<'t> {
