@@ -6,6 +6,7 @@
 use std::{
     collections::{BTreeMap, HashMap},
     sync::{Arc, Weak},
+    time::Duration,
 };
 
 use parking_lot::Mutex;
@@ -14,15 +15,22 @@ use tandem_sync::{
     Cluster, Error, Kind,
     watch::{Query, Store},
 };
-use tokio::sync::mpsc;
+use tokio::{sync::mpsc, time::timeout};
 
 use crate::{application::AppKey, project::Project};
 
 const API_VERSION: &str = "argoproj.io/v1alpha1";
+/// How long the watch on projects is given to bring a change.
+const WATCH_DELAY: Duration = Duration::from_secs(30);
 
 /// The Application kind.
 pub fn application_kind() -> Kind {
     Kind::namespaced(API_VERSION, "Application", "applications")
+}
+
+/// The AppProject kind.
+pub fn project_kind() -> Kind {
+    Kind::namespaced(API_VERSION, "AppProject", "appprojects")
 }
 
 /// Something was created, changed or deleted.
@@ -48,6 +56,8 @@ struct Shelves {
     namespace: String,
     applications: Mutex<BTreeMap<String, Store>>,
     parsed: Mutex<HashMap<String, Parsed>>,
+    /// The resource version of each project in `parsed`.
+    versions: Mutex<HashMap<String, String>>,
     subscribers: Mutex<Vec<mpsc::UnboundedSender<Change>>>,
 }
 
@@ -59,6 +69,7 @@ impl Catalog {
             namespace: namespace.into(),
             applications: Mutex::default(),
             parsed: Mutex::default(),
+            versions: Mutex::default(),
             subscribers: Mutex::default(),
         });
         more.iter().map(String::as_str).chain([namespace]).for_each(|namespace| shelves.watch(namespace));
@@ -117,6 +128,19 @@ impl Catalog {
         self.projects.get(&self.shelves.namespace, name)
     }
 
+    /// Waits, for a limited time, until [`Self::project`] gives what the API server has now. An Application may arrive
+    /// before a project that was written earlier, since each kind has its own watch.
+    pub async fn catch_up(&self, name: &str) {
+        let (mut changes, known) = (self.subscribe(), self.shelves.versions.lock().get(name).cloned());
+        let wait = async {
+            let live = self.shelves.hub.get(&project_kind(), &self.shelves.namespace, name).await;
+            if live.is_ok_and(|live| live.as_ref().map(Object::resource_version) != known.as_deref()) {
+                while changes.recv().await.is_some_and(|change| change != Change::Project(name.into())) {}
+            }
+        };
+        timeout(WATCH_DELAY, wait).await.ok();
+    }
+
     /// One project, or why it allows nothing. It is the same allocation until the AppProject changes.
     pub fn project(&self, name: &str) -> Result<Arc<Project>, Vec<Problem>> {
         self.shelves.parsed.lock().get(name).cloned().unwrap_or_else(|| {
@@ -152,8 +176,10 @@ impl Shelves {
                 |name: &&str| project.as_ref().is_ok_and(|project| project.permits_app_namespace(name).is_ok());
             spelt.filter(|name| is_literal(name)).filter(admitted).for_each(|namespace| self.watch(namespace));
             self.parsed.lock().insert(name.into(), project);
+            self.versions.lock().insert(name.into(), object.resource_version().into());
         } else {
             self.parsed.lock().remove(name);
+            self.versions.lock().remove(name);
         }
         self.tell(&Change::Project(name.into()));
     }

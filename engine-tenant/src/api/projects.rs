@@ -6,9 +6,12 @@ use tandem_manifest::Object;
 use tandem_sync::{Kind, Propagation};
 
 use super::{Error, Result, Session, apps::tidy};
-use crate::auth::{
-    self, Deed,
-    token::{self, Record},
+use crate::{
+    auth::{
+        self, Deed,
+        token::{self, Record},
+    },
+    catalog::project_kind,
 };
 
 const DAY: i64 = 24 * 60 * 60;
@@ -34,10 +37,6 @@ impl TokenRequest {
             _ => Err(Error::bad("a token lasts from one second to ten years")),
         }
     }
-}
-
-fn project_kind() -> Kind {
-    Kind::namespaced("argoproj.io/v1alpha1", "AppProject", "appprojects")
 }
 
 pub(super) fn secret_kind() -> Kind {

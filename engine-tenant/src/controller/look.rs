@@ -47,9 +47,8 @@ const FIRST_READING: Duration = Duration::from_secs(10);
 impl Worker {
     /// Brings the status in memory up to date. Gives the project's name, and whether the sources are being read.
     pub async fn look(&mut self) -> (String, bool) {
-        let shared = self.shared.clone();
         self.take_request();
-        let scope = Scope::of(&self.app, &shared.catalog, &shared.clusters, &shared.namespace);
+        let scope = Box::pin(self.scope()).await;
         match &scope {
             Ok(scope) => self.work(scope).await,
             Err(Error::Invalid(problems)) => Box::pin(self.stand_still(problems, false)).await,
@@ -65,6 +64,19 @@ impl Worker {
         }
         std::mem::take(&mut self.notes).publish(&mut self.status, status::now());
         (self.app.text("/spec/project").into(), scope.is_ok())
+    }
+
+    /// A refusal that is new, or that would fail a sync, must not come from an outdated project.
+    async fn scope(&self) -> Result<Scope, Error> {
+        let shared = &self.shared;
+        let look_up = || Scope::of(&self.app, &shared.catalog, &shared.clusters, &shared.namespace);
+        let (scope, project) = (look_up(), self.app.text("/spec/project"));
+        let is_reported = self.status.conditions.iter().any(|it| it.kind == ConditionKind::InvalidSpecError);
+        if !matches!(scope, Err(Error::Invalid(_))) || (is_reported && !self.is_running()) || project.is_empty() {
+            return scope;
+        }
+        shared.catalog.catch_up(project).await;
+        look_up()
     }
 
     /// An Application that is invalid or not permitted writes nothing, repairs nothing and deletes nothing.

@@ -224,3 +224,30 @@ async fn the_default_branch_is_followed_an_ambiguous_name_is_refused_and_scalars
     t.app("web", json!({"source": {"targetRevision": "refs/tags/v1"}})).await?;
     t.wait_synced("web", &tagged).await.map(drop)
 }
+
+#[tokio::test]
+async fn an_application_that_arrives_before_its_project_is_not_refused() -> Result<()> {
+    let mut t = Tenant::start().await?;
+    t.push("web", &[config_map("a", "1")]);
+    t.project("narrow", json!({"sourceRepos": []})).await?;
+    t.engine.terminate().await?;
+    for project in ["new", "narrow"] {
+        let proxy = FaultProxy::start(&t.access).await?;
+        proxy.always(Fault::Hold, |call| call.verb == "watch" && call.resource == "appprojects");
+        proxy.next(1, Fault::Delay(Duration::ZERO), |call| call.verb == "get" && call.resource == "appprojects");
+        t.engine = Engine::tenant(proxy.access(), &["--namespace", &t.home]).await?;
+        proxy.wait_injected(1).await?;
+
+        t.project(project, json!({})).await?;
+        let mut app = t.application("web", json!({"project": project, "syncPolicy": null}));
+        app.0["operation"] = json!({"sync": {}});
+        t.cluster.apply_object(&app).await?;
+        let is_read = async || Ok(proxy.injected().iter().any(|(call, _)| call.verb == "get"));
+        eventually_eq("the project is read", true, is_read).await;
+        proxy.heal();
+        t.wait_operation("web", "Succeeded", "").await?;
+        t.engine.terminate().await?;
+        t.cluster.delete("Application", &t.home, "web").await?;
+    }
+    Ok(())
+}

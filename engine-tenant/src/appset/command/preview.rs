@@ -23,6 +23,7 @@ use tokio::time::timeout;
 
 use crate::{
     appset::{API_VERSION, KIND, Set, World, generate},
+    catalog::project_kind,
     clusters::{self, registered},
     project::{Project, RepoUrl},
     setting::Setting,
@@ -155,7 +156,7 @@ async fn stored(connection: &Connection, namespace: &str) -> anyhow::Result<Vec<
     };
     let read = async {
         let mut objects = hub.list(&Kind::namespaced("v1", "Secret", "secrets"), namespace, clusters::SELECTOR).await?;
-        objects.extend(hub.list(&Kind::namespaced(API_VERSION, "AppProject", "appprojects"), namespace, "").await?);
+        objects.extend(hub.list(&project_kind(), namespace, "").await?);
         for query in Repositories::queries(namespace) {
             let listed = hub.list(&*hub.kind(&query.api_version, &query.kind).await?, namespace, &query.labels).await?;
             objects.extend(
