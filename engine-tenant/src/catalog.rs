@@ -49,15 +49,17 @@ pub struct Catalog {
     projects: Store,
 }
 
-type Parsed = Result<Arc<Project>, Vec<Problem>>;
+/// One version of an AppProject.
+struct Parsed {
+    resource_version: String,
+    project: Result<Arc<Project>, Vec<Problem>>,
+}
 
 struct Shelves {
     hub: Cluster,
     namespace: String,
     applications: Mutex<BTreeMap<String, Store>>,
     parsed: Mutex<HashMap<String, Parsed>>,
-    /// The resource version of each project in `parsed`.
-    versions: Mutex<HashMap<String, String>>,
     subscribers: Mutex<Vec<mpsc::UnboundedSender<Change>>>,
 }
 
@@ -69,7 +71,6 @@ impl Catalog {
             namespace: namespace.into(),
             applications: Mutex::default(),
             parsed: Mutex::default(),
-            versions: Mutex::default(),
             subscribers: Mutex::default(),
         });
         more.iter().map(String::as_str).chain([namespace]).for_each(|namespace| shelves.watch(namespace));
@@ -118,7 +119,8 @@ impl Catalog {
 
     /// The projects that are valid, by name.
     pub fn valid_projects(&self) -> Vec<Arc<Project>> {
-        let mut projects: Vec<_> = self.shelves.parsed.lock().values().flatten().cloned().collect();
+        let mut projects: Vec<_> =
+            self.shelves.parsed.lock().values().flat_map(|parsed| parsed.project.clone()).collect();
         projects.sort_by(|a, b| a.name().cmp(b.name()));
         projects
     }
@@ -131,7 +133,8 @@ impl Catalog {
     /// Waits, for a limited time, until [`Self::project`] gives what the API server has now. An Application may arrive
     /// before a project that was written earlier, since each kind has its own watch.
     pub async fn catch_up(&self, name: &str) {
-        let (mut changes, known) = (self.subscribe(), self.shelves.versions.lock().get(name).cloned());
+        let mut changes = self.subscribe();
+        let known = self.shelves.parsed.lock().get(name).map(|parsed| parsed.resource_version.clone());
         let wait = async {
             let live = self.shelves.hub.get(&project_kind(), &self.shelves.namespace, name).await;
             if live.is_ok_and(|live| live.as_ref().map(Object::resource_version) != known.as_deref()) {
@@ -143,7 +146,7 @@ impl Catalog {
 
     /// One project, or why it allows nothing. It is the same allocation until the AppProject changes.
     pub fn project(&self, name: &str) -> Result<Arc<Project>, Vec<Problem>> {
-        self.shelves.parsed.lock().get(name).cloned().unwrap_or_else(|| {
+        self.shelves.parsed.lock().get(name).map(|parsed| parsed.project.clone()).unwrap_or_else(|| {
             let message = format!(
                 "Application referencing project {name} which does not exist in the namespace {}; ask the platform \
                  team for it",
@@ -175,11 +178,10 @@ impl Shelves {
             let admitted =
                 |name: &&str| project.as_ref().is_ok_and(|project| project.permits_app_namespace(name).is_ok());
             spelt.filter(|name| is_literal(name)).filter(admitted).for_each(|namespace| self.watch(namespace));
-            self.parsed.lock().insert(name.into(), project);
-            self.versions.lock().insert(name.into(), object.resource_version().into());
+            let resource_version = object.resource_version().into();
+            self.parsed.lock().insert(name.into(), Parsed { resource_version, project });
         } else {
             self.parsed.lock().remove(name);
-            self.versions.lock().remove(name);
         }
         self.tell(&Change::Project(name.into()));
     }

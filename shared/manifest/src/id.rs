@@ -137,6 +137,11 @@ impl ObjectId {
     pub fn is_secret(&self) -> bool {
         self.kind_key() == ("", "Secret")
     }
+
+    /// Whether this is a Secret or a ConfigMap.
+    pub fn is_configuration(&self) -> bool {
+        matches!(self.kind_key(), ("", "Secret" | "ConfigMap"))
+    }
 }
 
 impl fmt::Display for ObjectId {

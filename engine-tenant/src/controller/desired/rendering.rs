@@ -83,7 +83,7 @@ impl Rendering<'_> {
         };
         // One lookup may stand before several objects, of which those count that hold data or configuration.
         let may_be_wanted = |target: &Target| {
-            let is_needed = is_configuration(&target.id) || target.id.holds_data() || !target.generated().is_empty();
+            let is_needed = target.id.is_configuration() || target.id.holds_data() || !target.generated().is_empty();
             own.contains(&target.id) || (!own.is_empty() && is_needed)
         };
         let mut left_out: Targets = applied.clone();
@@ -105,8 +105,8 @@ impl Rendering<'_> {
             let wanted: BTreeSet<_> = wanted.iter().map(|target| &target.id).collect();
             let is_wanted = |id: &ObjectId| wanted.contains(id) && !declaration.declares(id);
             let existing = left_out.iter().map(|target| &target.id).chain(&own);
-            configuration = existing.filter(|id| is_configuration(id) && is_wanted(id)).cloned().collect();
-            left_out.retain(|target| !is_configuration(&target.id) && is_wanted(&target.id));
+            configuration = existing.filter(|id| id.is_configuration() && is_wanted(id)).cloned().collect();
+            left_out.retain(|target| !target.id.is_configuration() && is_wanted(&target.id));
             left_out_ids.clone_from(&configuration);
         } else {
             left_out.retain(|target| own.contains(&target.id));
@@ -205,10 +205,6 @@ impl Compare for WithLeftOut<'_> {
     fn render(&self, run: Run) -> BoxFuture<'_, Result<Targets, Vec<Problem>>> {
         Box::pin(async move { Ok([self.again.targets(run).await?, self.left_out(run).await?].concat()) })
     }
-}
-
-fn is_configuration(id: &ObjectId) -> bool {
-    matches!(id.kind_key(), ("", "Secret" | "ConfigMap"))
 }
 
 fn secrets(targets: &[Arc<Target>]) -> impl Iterator<Item = Object> {

@@ -67,7 +67,7 @@ impl Obstacles {
     pub fn find(suspects: Suspects, merged: &Object, live: &Object, desired: &Object) -> Self {
         let (record, mut found) = (Record::of(live), Vec::new());
         // Their keys never exclude each other, and none may be lost to make room for another.
-        if !matches!(desired.id().kind_key(), ("", "Secret" | "ConfigMap")) {
+        if !desired.id().is_configuration() {
             for (name, value) in merged.0.as_object().into_iter().flatten().filter(|(name, _)| is_body(merged, name)) {
                 let here = Pointer(vec![Token::Key(name.clone())]);
                 collect(suspects, [value, &live.0[name], &desired.0[name]], record.field(name), &here, &mut found);

@@ -146,19 +146,20 @@ impl<'a> Subject<'a> {
     /// `looked_up`.
     fn add_looked_up(&mut self, looked_up: &[Pair], is_any_left_out: bool) {
         let Versions { first, third: Some(third), .. } = self.versions else { return };
-        let reversed = Place::all(third, first);
+        let reversed = if is_any_left_out { Place::all(third, first) } else { Vec::new() };
+        let lasting: BTreeSet<_> = looked_up.iter().cloned().collect();
         for place in Place::all(first, third) {
             if self.record.places.contains(&place.pointer) {
                 continue;
             }
             let mut field = Field::new(place, Renewal::LookedUp, looked_up);
             // A checksum is no longer random then, but neither is it the live one.
-            if !field.place.is_secret && field.is_checksum(&looked_up.iter().cloned().collect()) {
+            if !field.place.is_secret && field.is_checksum(&lasting) {
                 // That of a Secret which is left out is always the same, so a new one comes from the third render.
-                let is_constant = is_any_left_out && field.place.is_checksum_annotation();
+                let is_constant = field.place.is_checksum_annotation();
                 let place = reversed.iter().find(|place| is_constant && place.pointer == field.place.pointer);
                 field = Field::new(place.cloned().unwrap_or(field.place), Renewal::WithSecrets, looked_up);
-            } else if !field.place.is_secret && !field.pairs().any(|pair| looked_up.contains(pair) || pair.is_pem()) {
+            } else if !field.place.is_secret && !field.pairs().any(|pair| lasting.contains(pair) || pair.is_pem()) {
                 continue;
             }
             self.record.places.push(field.place.pointer.clone());

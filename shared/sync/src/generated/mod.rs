@@ -87,6 +87,7 @@ struct Others {
     thirds: Vec<Option<Arc<Target>>>,
     from_git: GitValues,
     left_out: BTreeSet<ObjectId>,
+    lists: Arc<Lists>,
 }
 
 /// The manifests in an owner's stored inventory. `home` and `namespace` say where that is.
@@ -131,7 +132,8 @@ impl Keeper<'_> {
             }
             None => Default::default(),
         };
-        let others = Others { seconds, thirds: counterparts(&targets, thirds), from_git, left_out };
+        let lists = self.changed_lists(&targets).into();
+        let others = Others { seconds, thirds: counterparts(&targets, thirds), from_git, left_out, lists };
         let (settled, has_new_secret) = self.settle(targets.clone(), &others, inputs).await?;
         if !has_new_secret {
             return Ok(settled);
@@ -161,7 +163,7 @@ impl Keeper<'_> {
         others: &Others,
         inputs: Digest,
     ) -> Result<(Targets, bool), Vec<Problem>> {
-        let Others { seconds, thirds, from_git, left_out } = others;
+        let Others { seconds, thirds, from_git, left_out, lists } = others;
         let declared: BTreeSet<_> = targets.iter().map(|target| target.id.clone()).collect();
         let differs =
             |index: usize| seconds[index].iter().chain(&thirds[index]).any(|it| !targets[index].is_same_as(it));
@@ -179,7 +181,7 @@ impl Keeper<'_> {
         let mut objects: Vec<_> =
             stream::iter(reads).buffered(CONCURRENT_READS).try_collect().await.map_err(|problem| vec![problem])?;
         objects.iter_mut().for_each(|versions| own::restore_keys(versions, from_git));
-        let lists = self.changed_lists(&targets);
+        let lists = lists.clone();
         let kept = tokio::task::spawn_blocking(move || keep::keep(&objects, &lists, inputs)).await;
         let kept = kept.map_err(|_| vec![Error::Unreachable("the engine is stopping".into()).problem()])?;
         let kept = kept.map_err(|text| vec![refusal(text, &targets)])?;
