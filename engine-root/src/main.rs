@@ -1,10 +1,9 @@
 //! Tandem's platform engine.
 
-mod cascade;
 mod commands;
 mod controller;
+mod deletion;
 mod desired;
-mod disposal;
 #[cfg(test)]
 mod fuzzing;
 mod generated;

@@ -15,6 +15,7 @@ mod fuzzing;
 mod health;
 mod notify;
 mod project;
+mod retained;
 mod review;
 mod rules;
 mod run;

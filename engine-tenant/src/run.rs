@@ -9,7 +9,7 @@ use tandem_service::{
     run::{self, Service},
     time::period,
 };
-use tandem_sync::Cluster;
+use tandem_sync::{Cluster, Index};
 
 use crate::{
     api::{self, Api},
@@ -19,6 +19,7 @@ use crate::{
     console,
     controller::{self, Context, Metrics},
     delivery::Delivery,
+    retained::{self, Retained},
 };
 
 const ENGINE: &str = "engine-tenant";
@@ -63,6 +64,8 @@ pub async fn run(connection: &Connection, args: Args) -> anyhow::Result<Outcome>
         clusters: Clusters::start(&hub, &namespace),
         delivery: Delivery::start(&hub, &namespace, &catalog, &mut service),
         metrics: Metrics::register(service.registry()),
+        inventories: Index::start(&hub, &namespace),
+        retained: Retained::start(&hub, &namespace),
         hub: hub.clone(),
         catalog,
         events,
@@ -80,6 +83,8 @@ pub async fn run(connection: &Connection, args: Args) -> anyhow::Result<Outcome>
         tokio::select! {
             never = all_applications(), if !share => match never {},
             never = appset::controller::run(leading.clone(), sets) => match never {},
+            never = retained::sweep::run(&leading) => match never {},
+            never = retained::drop_outdated_records(&leading) => match never {},
             () = context.delivery.notifications.run() => anyhow::Ok(()),
         }
     };

@@ -77,7 +77,7 @@ impl Explain {
             repo: sync.and_then(|sync| Some(rootsync::Status::of(&sync).sync.git_status?.repo)),
             source: tracked.as_ref().and_then(|tracked| Some(tracked.target.as_ref()?.origin.to_string())),
             commit: tracked.as_ref().map(|tracked| tracked.revision.to_string()).filter(|commit| !commit.is_empty()),
-            deletion_held: tracked.and_then(|tracked| tracked.held),
+            deletion_held: tracked.and_then(|tracked| tracked.removal.held),
             kept_fields: [remarks.kept, remarks.added_by_hand].concat(),
             drift: self.recent_drift(&cluster, &id).await?,
             object: id,

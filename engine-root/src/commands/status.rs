@@ -68,6 +68,7 @@ pub fn describe(sync: &Object) -> String {
         ("Waiting", &status.waiting),
         ("Not healthy", &status.unhealthy),
         ("Being deleted", &status.terminating),
+        ("Retained", &status.retained),
         ("Drift left in place", &status.drifted),
         ("Fights", &status.fights),
     ] {
@@ -75,7 +76,7 @@ pub fn describe(sync: &Object) -> String {
     }
     if let Some(deletions) = &status.held_deletions {
         section(&mut lines, "Deletions held", deletions.held.total, entries(&deletions.held));
-        lines.push(format!("  To delete them: engine-root approve {}", deletions.commit));
+        lines.push(format!("  To delete them: {}", deletions.command()));
     }
     lines.iter().map(|line| printable(line) + "\n").collect()
 }

@@ -66,19 +66,20 @@ pub fn has_answered(sync: &Object, asked: Timestamp) -> bool {
 
 #[derive(clap::Args)]
 pub struct Approve {
-    /// The commit that `engine-root status` names, or at least its first seven characters
-    commit: String,
+    /// What `engine-root status` names. The commit alone, or its first seven characters, stands for all that it holds now
+    #[arg(value_name = "COMMIT[/ID]")]
+    approval: String,
     #[command(flatten)]
     choice: Choice,
 }
 
 impl Approve {
     pub async fn run(self, connection: &Connection) -> anyhow::Result<Outcome> {
-        ensure!(self.commit.len() >= SHORTEST_COMMIT, "give at least {SHORTEST_COMMIT} characters of the commit");
+        let (commit, id) = self.approval.split_once('/').unwrap_or((&self.approval, ""));
+        ensure!(commit.len() >= SHORTEST_COMMIT, "give at least {SHORTEST_COMMIT} characters of the commit");
         let syncs = self.choice.find(connection).await?;
         let held: Vec<_> = syncs.all.iter().filter_map(|sync| Some((sync, Status::of(sync).held_deletions?))).collect();
-        let mut matching =
-            held.iter().filter(|(_, deletions)| deletions.commit.starts_with(&self.commit.to_lowercase()));
+        let mut matching = held.iter().filter(|(_, deletions)| deletions.commit.starts_with(&commit.to_lowercase()));
         let (sync, deletions) = match (matching.next(), matching.next()) {
             (Some(only), None) => only,
             (Some(_), Some(_)) => bail!("several RootSyncs hold deletions at this commit; choose one with --name"),
@@ -87,14 +88,22 @@ impl Approve {
                 let commits: Vec<_> = held.iter().map(|(_, deletions)| deletions.commit.as_str()).collect();
                 bail!(
                     "no deletions are held at {}, but some are at {}; see `engine-root status`",
-                    self.commit,
+                    commit,
                     commits.join(", ")
                 )
             }
         };
+        ensure!(
+            id.is_empty() || id == deletions.approval,
+            "the held deletions have changed since {id} was shown; see `engine-root status`"
+        );
         syncs.annotate(sync, APPROVED, deletions.approval.as_str()).await?;
         print_line(format!("{}: approved {} deletion(s)", sync.name(), deletions.held.total))?;
         entries(&deletions.held).iter().try_for_each(|entry| print_line(format!("  {}", printable(entry))))?;
+        let unlisted = deletions.held.total.saturating_sub(deletions.held.objects.len());
+        if unlisted > 0 {
+            print_line(format!("  and {unlisted} more"))?;
+        }
         Ok(Outcome::Success)
     }
 }

@@ -11,10 +11,7 @@ use super::{
     drift,
     sync::{CONCURRENCY, Pass},
 };
-use crate::desired::{
-    directives::{DELETION, RECREATE},
-    order::Tier,
-};
+use crate::desired::{directives::RECREATE, order::Tier};
 
 impl Pass<'_> {
     /// `steps` are in the order of their tiers.
@@ -66,7 +63,7 @@ impl Pass<'_> {
         }
         let unsettled = self.desired.unsettled.contains(&id.group_kind()).then(|| self.why_unsettled(target));
         // A Job that refused a change while it ran is replaced once it has ended.
-        let stands = |error: &Error| !matches!(error, Error::Immutable { .. }) || !self.session.estate.has_ended(id);
+        let stands = |error: &Error| !error.is_immutable() || !self.session.estate.has_ended(id);
         let error = unsettled.or_else(|| self.memory.resting(id, Some(target)).filter(stands));
         error.inspect(|error| self.report(target, error)).is_none()
     }
@@ -91,14 +88,14 @@ impl Pass<'_> {
 
     fn report(&mut self, target: &Arc<Target>, error: &Error) {
         let mut problem: Problem = target.problem(error);
-        if let Error::Immutable { .. } = error {
+        if error.is_immutable() {
             self.session.drift.offer_successor(target);
+        }
+        if let Error::Immutable { .. } = error {
             problem.message += &if self.session.estate.is_running(&target.id) {
                 format!("; it is replaced when it has ended, or at once if you annotate it {RECREATE}: enabled")
             } else if self.session.footing.includes(&target.id, Some(target)) {
                 "; the engine needs this object, so add one with a new name instead".to_owned()
-            } else if target.id.holds_data() {
-                format!("; to recreate it and lose its data, annotate it {RECREATE}: enabled and {DELETION}: allowed")
             } else {
                 format!("; to have it recreated, annotate it {RECREATE}: enabled")
             };

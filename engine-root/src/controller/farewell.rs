@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use serde_json::json;
 use tandem_manifest::{Object, marks::Engine};
-use tandem_sync::{Error, Patch, Tracked, Write};
+use tandem_sync::{Error, Patch, Write, estate::Purpose};
 use tokio::{sync::watch, time::timeout};
 use tracing::info;
 
@@ -15,8 +15,8 @@ use super::{
     sync::Pass,
 };
 use crate::{
+    deletion,
     desired::Desired,
-    disposal::{self, Approval, Fate},
     rootsync::{self, Condition, Status, conditions},
 };
 
@@ -63,6 +63,7 @@ pub async fn run(session: &Session, status: &watch::Sender<Status>) {
         let mut outstanding = step(session, &mut memory).await;
         let is_done = outstanding.problems.is_empty()
             && outstanding.waiting.is_empty()
+            && !outstanding.made_progress
             && session.estate.select(|tracked| tracked.deleting.then_some(())).is_empty();
         let saved = match is_done {
             true => {
@@ -100,15 +101,11 @@ async fn step(session: &Session, memory: &mut Memory) -> Outstanding {
     let all = session.estate.plan(&[]).surplus;
     let (commit, undiscovered, outstanding) = (&Arc::default(), &BTreeMap::new(), Outstanding::default());
     let mut pass = Pass { session, settings: &settings, desired: &desired, commit, undiscovered, memory, outstanding };
-    let fates = match settings.farewell {
-        Some(Policy::Foreground) => pass.judge(all, Approval::Impossible).await,
-        _ => all.into_iter().map(|tracked| (tracked, Fate::Release)).collect(),
-    };
-    // Claims that outlived their RootSync would lock tenants out of names that nobody owns.
-    let fate = |(tracked, fate): (Tracked, Fate)| match disposal::is_claim(&tracked) {
-        true => (tracked, Fate::Delete),
-        false => (tracked, fate),
-    };
-    pass.prune(fates.into_iter().map(fate).collect()).await;
+    let (doomed, staying): (Vec<_>, Vec<_>) = all
+        .into_iter()
+        .partition(|it| settings.farewell == Some(Policy::Foreground) || deletion::is_claim(it.target.as_deref()));
+    pass.release(staying.into_iter().map(|tracked| tracked.id).collect()).await;
+    let judgement = pass.judge(doomed, Purpose::Delete).await;
+    pass.prune(judgement).await;
     pass.outstanding
 }

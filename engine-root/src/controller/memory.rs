@@ -3,6 +3,7 @@
 use std::{collections::HashMap, mem, sync::Arc, time::Duration};
 
 use tandem_manifest::{ObjectId, Problem, code};
+use tandem_prune::Request;
 use tandem_sync::{Error, Target, backoff};
 use tokio::time::Instant;
 
@@ -88,7 +89,9 @@ pub struct Outstanding {
     pub problems: Vec<Problem>,
     pub waiting: Vec<(ObjectId, String)>,
     pub terminating: Vec<(ObjectId, String)>,
-    pub held: Vec<(ObjectId, String)>,
+    /// What has left Git, and stays managed because an Application uses it.
+    pub retained: Vec<(ObjectId, String)>,
+    pub held: Option<Request>,
     /// Whether it changed anything, so that what waits may now go ahead.
     pub made_progress: bool,
     /// Whether an object has changed, and the drift task has yet to repair or report it.

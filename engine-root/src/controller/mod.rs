@@ -18,6 +18,7 @@ mod report;
 mod session;
 mod source;
 mod status;
+mod sweep;
 mod sync;
 
 use std::{collections::HashMap, convert::Infallible, path::PathBuf, sync::Arc};
@@ -30,7 +31,7 @@ use tandem_source::{
     render::{self, Renderer},
 };
 use tandem_sync::{
-    Cluster, Error, Estate,
+    Cluster, Error, Estate, Index,
     estate::{Setup, Takes},
     health,
     watch::{Live, Query, Store},
@@ -67,6 +68,7 @@ pub struct Controller {
     mirrors: Mirrors,
     renderer: Renderer,
     live: Live,
+    inventories: Index,
     events: Events,
     notifier: Notifier,
     metrics: Metrics,
@@ -89,6 +91,7 @@ fn setup(cluster: &Cluster, namespace: &str, sync: &str, live: Live, takes: Take
         namespace: namespace.into(),
         live,
         takes,
+        ownership: None,
     }
 }
 
@@ -98,13 +101,14 @@ struct Running {
 }
 
 impl Controller {
-    /// No request is made yet.
+    /// It only starts to watch the inventories.
     pub fn new(cluster: Cluster, options: Options) -> Arc<Self> {
         let rendering = render::Settings { scratch: options.cache_dir.join("render"), ..render::Settings::default() };
         Arc::new(Self {
             mirrors: Mirrors::new(git::Settings::new(options.cache_dir.join("git"))),
             renderer: Renderer::new(rendering),
             live: Live::new(Engine::Root, Arc::new(health::assess)),
+            inventories: Index::start(&cluster, &options.namespace),
             events: Events::new(cluster.client(), ENGINE),
             notifier: Notifier::default(),
             metrics: Metrics::default(),
@@ -123,7 +127,14 @@ impl Controller {
     /// Runs until it is dropped, which stops all of its writes. The caller must hold the Lease.
     pub async fn run(self: Arc<Self>) -> Infallible {
         let query = Query::new(rootsync::API_VERSION, rootsync::KIND, &self.options.namespace);
-        let mut syncs = Store::start(&self.cluster, query, |_, _| {});
+        let syncs = Store::start(&self.cluster, query, |_, _| {});
+        tokio::select! {
+            never = sweep::run(&self, syncs.clone()) => never,
+            never = self.clone().run_sessions(syncs.clone()) => never,
+        }
+    }
+
+    async fn run_sessions(self: Arc<Self>, mut syncs: Store) -> Infallible {
         let mut sessions = HashMap::<String, Running>::new();
         let mut last_failure = None;
         loop {

@@ -8,20 +8,10 @@ use std::{
 
 use parking_lot::Mutex;
 use tandem_manifest::{ObjectId, Owner};
-use tandem_sync::{Error, Estate, Tracked};
+use tandem_sync::Estate;
 
 use super::{read_only_estate, session::Session};
-
-/// What the other RootSyncs mean for one RootSync's surplus.
-#[derive(Default)]
-pub struct Neighbours {
-    /// Their objects, if the surplus has a Namespace or CRD that could hold them.
-    pub objects: Vec<ObjectId>,
-    /// Those of the surplus that one of them wanted when it last read its repository, and has yet to read it again.
-    pub awaited: BTreeMap<ObjectId, String>,
-    /// Why one's inventory cannot be read, if the surplus could take some of its data along.
-    pub unreadable: Option<Error>,
-}
+use crate::desired::Desired;
 
 /// Every RootSync that exists, with its session once that has its inventory.
 #[derive(Clone, Default)]
@@ -59,30 +49,35 @@ impl Peers {
 
     /// Whether a RootSync other than `asking` declares the object.
     pub fn is_wanted(&self, asking: &str, id: &ObjectId) -> bool {
-        self.others(asking).into_iter().filter_map(|(_, peer)| peer?.desired()).any(|it| it.find(id).is_some())
+        self.declarations(asking).iter().any(|(_, desired)| desired.find(id).is_some())
     }
 
+    /// What each other RootSync declares, by its name, if it has read its repository.
+    pub fn declarations(&self, asking: &str) -> Vec<(String, Arc<Desired>)> {
+        self.others(asking).into_iter().filter_map(|(name, peer)| Some((name, peer?.desired()?))).collect()
+    }
+
+    /// Those of `surplus` that another RootSync wanted when it last read its repository, and has yet to read it again.
     /// Reads the inventory of each that has no session, as during a start or a `bootstrap`.
-    pub async fn neighbours(&self, asking: &Session, surplus: &[Tracked]) -> Neighbours {
-        let (mut found, has_container) = (Neighbours::default(), surplus.iter().any(|it| it.id.is_container()));
-        for (name, peer) in self.others(asking.name()) {
-            let mut add = |estate: &Estate, is_unread: bool| {
-                if has_container {
-                    found.objects.extend(estate.select(|it| (!it.deleting).then(|| it.id.clone())));
-                }
-                let wanted = surplus.iter().filter(|it| is_unread && estate.tracked(&it.id).is_some());
-                found.awaited.extend(wanted.map(|it| (it.id.clone(), name.clone())));
+    pub async fn awaited(&self, asking: &Session, surplus: &[ObjectId]) -> BTreeMap<ObjectId, String> {
+        let mut awaited = BTreeMap::new();
+        for (name, peer) in self.others(asking.name()).into_iter().filter(|_| !surplus.is_empty()) {
+            let mut add = |estate: &Estate| {
+                awaited.extend(
+                    surplus.iter().filter(|id| estate.tracked(id).is_some()).map(|id| (id.clone(), name.clone())),
+                );
             };
             match peer {
-                Some(peer) => add(&peer.estate, peer.desired().is_none() && peer.settings().farewell.is_none()),
-                None => match read_only_estate(&asking.controller.cluster, &asking.footing.namespace, &name).await {
-                    Ok(estate) => add(&estate, true),
-                    Err(error) if surplus.iter().any(|it| it.id.may_lose_data()) => found.unreadable = Some(error),
-                    Err(_) => {}
-                },
+                Some(peer) if peer.desired().is_some() || peer.settings().farewell.is_some() => {}
+                Some(peer) => add(&peer.estate),
+                // One whose inventory cannot be read holds nothing up. Data is held in any case.
+                None => read_only_estate(&asking.controller.cluster, &asking.footing.namespace, &name)
+                    .await
+                    .iter()
+                    .for_each(add),
             }
         }
-        found
+        awaited
     }
 
     fn others(&self, asking: &str) -> Vec<(String, Option<Arc<Session>>)> {

@@ -3,101 +3,88 @@
 use std::collections::HashMap;
 
 use futures::{StreamExt, stream};
-use tandem_manifest::{Object, ObjectId};
+use tandem_manifest::ObjectId;
+use tandem_prune::{Reason, Verdict};
 use tandem_sync::{
     Error, Propagation, Tracked, drift,
-    estate::{Disposal, Pruned},
+    estate::{Judged, Judgement, Pruned, Purpose},
     watch::Sight,
 };
-use tokio::join;
 use tracing::warn;
 
 use super::sync::{CONCURRENCY, Pass};
 use crate::{
-    cascade,
-    desired::{directives, order::Tier},
-    disposal::{self, Approval, Fate, Removal},
+    deletion::{self, Rules},
+    desired::order::Tier,
 };
 
 /// A kind that stays unserved for this many tries, about ten minutes, has gone for good and taken its objects along.
 const UNSERVED_TRIES: u32 = 70;
 
 impl Pass<'_> {
-    /// Decides what becomes of the surplus, and notes the holds in the inventory.
-    pub(super) async fn judge(&mut self, surplus: Vec<Tracked>, approval: Approval) -> Vec<(Tracked, Fate)> {
+    /// Asks the planner about the surplus, stores its holds, and reports what stays.
+    pub(super) async fn judge(&mut self, surplus: Vec<Tracked>, purpose: Purpose) -> Judgement {
         let (session, estate) = (self.session, &self.session.estate);
-        if surplus.is_empty() {
-            return Vec::new();
-        }
+        let ids: Vec<_> = surplus.into_iter().filter(|it| self.is_served(it)).map(|tracked| tracked.id).collect();
         let peers = &session.controller.peers;
-        let (neighbours, losses) =
-            join!(peers.neighbours(session, &surplus), cascade::losses(estate.cluster(), &surplus));
-        let Ok(losses) = losses.map_err(|error| self.outstanding.problems.push(error.problem())) else {
-            return Vec::new();
-        };
-        let (mut ours, mut elsewhere) = (Vec::new(), neighbours.objects);
-        for tracked in surplus {
-            if peers.is_wanted(session.name(), &tracked.id) {
-                // Its marks stay on until the other RootSync writes its own, so it is never unguarded.
-                estate.forget(&tracked.id);
-                elsewhere.push(tracked.id);
-            } else if self.was_never_created(&tracked).await {
-                continue;
-            } else if let Some(other) = neighbours.awaited.get(&tracked.id) {
-                self.wait(&tracked.id, &format!("RootSync {other}, which may want it, to read its repository"));
-            } else {
-                ours.push(tracked);
-            }
-        }
-        let before = estate.select(|tracked| (tracked.was_applied() && tracked.held.is_none()).then_some(())).len();
-        let fates = Removal {
-            desired: self.desired,
+        let rules = Rules {
             footing: &session.footing,
-            before,
-            approval,
-            losses: &losses,
-            elsewhere: &elsewhere,
-        }
-        .fates(&ours);
-        for (tracked, fate) in ours.iter().zip(&fates) {
-            if let Fate::Hold(reason) = fate {
-                estate.hold(&tracked.id, reason);
-                self.outstanding.held.push((tracked.id.clone(), reason.clone()));
+            desired: Some(self.desired).filter(|_| self.settings.farewell.is_none()),
+            others: peers.declarations(session.name()),
+            awaited: peers.awaited(session, &ids).await,
+        };
+        let judgement = estate.judge(&ids, &rules, &self.settings.requests.approved, purpose).await;
+        estate.hold(&judgement);
+        for Judged { tracked: Tracked { id, removal, .. }, verdict, error, .. } in &judgement.candidates {
+            match (verdict, error) {
+                (Verdict::Wait(_), Some(error)) => self.outstanding.problems.push(error.problem().on(id.clone())),
+                (Verdict::Wait(why), None) => self.wait(id, &format!("its deletion to be decided: {why}")),
+                // What is held stays enforced, so drift repair puts it back.
+                (Verdict::Retain(Reason::NotOurs), _) if removal.held.is_some() && estate.enforced(id).is_some() => {}
+                // Its marks stay on until the other RootSync writes its own, so it is never unguarded.
+                (Verdict::Retain(Reason::NotOurs | Reason::DeclaredBy(_)), _) => estate.forget(id),
+                (Verdict::Retain(why), _) if !deletion::releases(why) => {
+                    self.outstanding.retained.push((id.clone(), why.to_string()));
+                }
+                _ => {}
             }
         }
-        // Rights end at once. The rest may be, hold or fence the data of a neighbour whose objects are not known.
-        let is_sure = |(tracked, fate): &(Tracked, Fate)| {
-            neighbours.unreadable.is_none() || (*fate == Fate::Delete && disposal::grants(tracked))
-        };
-        self.outstanding.problems.extend(neighbours.unreadable.as_ref().map(Error::problem));
-        ours.into_iter().zip(fates).filter(is_sure).collect()
+        self.outstanding.held = judgement.request.clone();
+        judgement
     }
 
-    /// An intent that came to nothing needs no approval.
-    async fn was_never_created(&self, tracked: &Tracked) -> bool {
-        let estate = &self.session.estate;
-        let is_there =
-            matches!(estate.sight(&tracked.id), Sight::Present(it) if it.owner.as_ref() == Some(estate.owner()));
-        if tracked.was_applied() || is_there {
-            return false;
+    /// An entry whose kind the cluster lacks is kept for a while, in case that comes back.
+    fn is_served(&mut self, tracked: &Tracked) -> bool {
+        let (id, estate) = (&tracked.id, &self.session.estate);
+        let Sight::Unknown(error @ Error::UnknownKind { .. }) = estate.sight(id) else { return true };
+        let is_given_up =
+            self.memory.resting(id, None).is_none() && self.memory.fail(id, None, &error) >= UNSERVED_TRIES;
+        if is_given_up || !tracked.was_applied() {
+            estate.forget(id);
+        } else {
+            self.outstanding.terminating.push((id.clone(), "its kind is no longer served".into()));
         }
-        let settled = estate.prune(&tracked.id, |_| Disposal::Keep).await;
-        let is_void = matches!(settled, Ok(Pruned::Forgotten) | Err(Error::UnknownKind { .. } | Error::BadName(_)));
-        if is_void {
-            estate.forget(&tracked.id);
-        }
-        is_void
+        false
     }
 
-    pub(super) async fn prune(&mut self, mut doomed: Vec<(Tracked, Fate)>) {
-        doomed.retain(|(_, fate)| matches!(fate, Fate::Delete | Fate::Release));
-        self.release_containers(&mut doomed).await;
+    /// Releases and deletes what the planner has said.
+    pub(super) async fn prune(&mut self, judgement: Judgement) {
+        let (mut released, mut doomed) = (Vec::new(), Vec::new());
+        for Judged { tracked, verdict, .. } in judgement.candidates {
+            match verdict {
+                Verdict::Delete(permit) => doomed.push((tracked, permit)),
+                Verdict::Retain(Reason::InUseBy(..)) if self.settings.farewell.is_some() => released.push(tracked.id),
+                Verdict::Retain(why) if deletion::releases(&why) => released.push(tracked.id),
+                _ => {}
+            }
+        }
+        self.release(released).await;
         doomed.sort_by_key(|(tracked, _)| std::cmp::Reverse(Tier::of(&tracked.id)));
         let mut dependants = HashMap::<_, Vec<_>>::new();
-        for (tracked, _) in doomed.iter().filter(|(_, fate)| *fate == Fate::Delete) {
-            disposal::dependencies(tracked)
-                .into_iter()
-                .for_each(|id| dependants.entry(id).or_default().push(&tracked.id));
+        for (tracked, _) in &doomed {
+            for needed in deletion::dependencies(tracked.target.as_deref()) {
+                dependants.entry(needed).or_default().push(&tracked.id);
+            }
         }
         let estate = &self.session.estate;
         // A custom resource's finalizer needs its operator, which is in a later tier.
@@ -107,41 +94,68 @@ impl Pass<'_> {
             let rank = Tier::of(&tier[0].0.id);
             let barrier = finalizing.clone().or(first_waiting.clone().filter(|_| rank == Tier::Foundation));
             let mut due = Vec::new();
-            for (Tracked { id, deleting, .. }, fate) in tier {
+            for (tracked @ Tracked { id, .. }, permit) in tier {
                 let dependant = dependants.get(id).and_then(|ids| ids.iter().find(|id| estate.tracked(id).is_some()));
                 let reason =
                     dependant.copied().or(barrier.as_ref()).map(|other| format!("{other} to be deleted first"));
-                match reason.or_else(|| self.failed_successor(id)).filter(|_| *fate == Fate::Delete && !deleting) {
+                match reason.or_else(|| self.failed_successor(id)).filter(|_| !tracked.deleting) {
                     Some(reason) => {
                         self.wait(id, &reason);
                         first_waiting.get_or_insert_with(|| id.clone());
                     }
-                    None => match self.memory.resting(id, None) {
-                        Some(error) => self.report_unpruned(id, &error),
-                        None => due.push((id.clone(), *fate == Fate::Release)),
-                    },
+                    None if self.is_resting(id) => {}
+                    None => due.push(async move { (tracked, estate.prune(permit, Propagation::Background).await) }),
                 }
             }
-            for id in self.dispose(due).await {
-                // An Application that names its project has said what must wait for it.
-                let names_project = |it: Tracked| disposal::dependencies(&it).iter().any(|id| id.kind == "AppProject");
-                let is_barrier = rank >= Tier::Custom && !estate.tracked(&id).is_some_and(names_project);
-                if is_barrier && !self.memory.is_overdue(&id, self.settings.spec.reconcile_timeout) {
-                    finalizing.get_or_insert_with(|| id.clone());
+            let mut results: Vec<_> = stream::iter(due).buffer_unordered(CONCURRENCY).collect().await;
+            results.sort_by_key(|(tracked, _)| &tracked.id);
+            for (tracked @ Tracked { id, .. }, result) in results {
+                if matches!(result, Ok(Pruned::Deleted | Pruned::Deleting)) && !tracked.deleting {
+                    self.session.reporter.changed(id, "pruned");
                 }
-                self.outstanding.terminating.push((id, "waits for its finalizers".into()));
+                match result {
+                    Ok(Pruned::Deleted) => self.outstanding.made_progress = true,
+                    Ok(Pruned::Changed) => {
+                        self.outstanding.made_progress = true;
+                        first_waiting.get_or_insert_with(|| id.clone());
+                    }
+                    Ok(Pruned::Deleting) => {
+                        if self.holds_up_lower_tiers(tracked) {
+                            finalizing.get_or_insert_with(|| id.clone());
+                        }
+                        self.outstanding.terminating.push((id.clone(), "waits for its finalizers".into()));
+                    }
+                    Err(error) => self.report_unpruned(id, &error),
+                }
             }
         }
     }
 
-    /// Nothing else is released before they are. Once forgotten, a detached object could not keep its Namespace.
-    async fn release_containers(&mut self, doomed: &mut Vec<(Tracked, Fate)>) {
-        let spared = doomed.extract_if(.., |(it, fate)| *fate == Fate::Release && it.id.is_container());
-        let spared: Vec<_> = spared.map(|(tracked, _)| (tracked.id, true)).collect();
-        self.dispose(spared.clone()).await;
-        if spared.iter().any(|(id, _)| self.session.estate.tracked(id).is_some()) {
-            doomed.retain(|(_, fate)| *fate != Fate::Release);
+    /// Takes the marks off objects.
+    pub(super) async fn release(&mut self, mut ids: Vec<ObjectId>) {
+        let session = self.session;
+        ids.retain(|id| !self.is_resting(id));
+        let release = |id: ObjectId| async move { (session.estate.release(&id).await, id) };
+        let mut results = stream::iter(ids).map(release).buffer_unordered(CONCURRENCY);
+        while let Some((result, id)) = results.next().await {
+            match result {
+                Ok(true) => {
+                    self.outstanding.made_progress = true;
+                    session.reporter.changed(&id, "released");
+                }
+                Ok(false) | Err(Error::UnknownKind { .. }) => session.estate.forget(&id),
+                Err(error) => self.report_unpruned(&id, &error),
+            }
         }
+    }
+
+    /// An Application that names its project has said what must wait for it.
+    fn holds_up_lower_tiers(&mut self, terminating: &Tracked) -> bool {
+        let names_project =
+            deletion::dependencies(terminating.target.as_deref()).iter().any(|id| id.kind == "AppProject");
+        Tier::of(&terminating.id) >= Tier::Custom
+            && !names_project
+            && !self.memory.is_overdue(&terminating.id, self.settings.spec.reconcile_timeout)
     }
 
     /// A policy that was renamed in a commit with a typo must not leave its namespace without one.
@@ -154,49 +168,16 @@ impl Pass<'_> {
         Some(format!("{successor}, which may replace it, to be applied"))
     }
 
-    /// Deletes or, where the flag says so, releases. Gives the objects whose finalizers are running.
-    async fn dispose(&mut self, due: Vec<(ObjectId, bool)>) -> Vec<ObjectId> {
-        let session = self.session;
-        let dispose = |(id, release): (ObjectId, bool)| async move {
-            let decide = |live: &Object| match release || directives::detaches(|key| live.annotation(key)) {
-                true => Disposal::Release,
-                false => Disposal::Delete(Propagation::Background),
-            };
-            let was_deleting = session.estate.tracked(&id).is_some_and(|tracked| tracked.deleting);
-            (session.estate.prune(&id, decide).await, was_deleting, id)
-        };
-        let mut results = stream::iter(due).map(dispose).buffer_unordered(CONCURRENCY);
-        let mut terminating = Vec::new();
-        while let Some((result, was_deleting, id)) = results.next().await {
-            match &result {
-                Ok(Pruned::Deleted | Pruned::Deleting) if !was_deleting => session.reporter.changed(&id, "pruned"),
-                Ok(Pruned::Released) => session.reporter.changed(&id, "released"),
-                _ => {}
-            }
-            match result {
-                Ok(Pruned::Deleting) => terminating.push(id),
-                Ok(Pruned::Kept) => {}
-                Ok(Pruned::Deleted | Pruned::Forgotten | Pruned::Released) => self.outstanding.made_progress = true,
-                Err(error) => {
-                    match self.memory.fail(&id, None, &error) {
-                        1 => warn!(object = %id, %error, "cannot prune"),
-                        UNSERVED_TRIES.. if matches!(error, Error::UnknownKind { .. }) => session.estate.forget(&id),
-                        _ => {}
-                    }
-                    self.report_unpruned(&id, &error);
-                }
-            }
-        }
-        terminating.sort();
-        terminating
+    /// Whether it is too early to try again. If so, the last failure is reported once more.
+    fn is_resting(&mut self, id: &ObjectId) -> bool {
+        let error = self.memory.resting(id, None);
+        error.inspect(|error| self.outstanding.problems.push(error.problem().on(id.clone()))).is_some()
     }
 
     fn report_unpruned(&mut self, id: &ObjectId, error: &Error) {
-        match error {
-            Error::UnknownKind { .. } => {
-                self.outstanding.terminating.push((id.clone(), "its kind is no longer served".into()))
-            }
-            _ => self.outstanding.problems.push(error.problem().on(id.clone())),
+        if self.memory.fail(id, None, error) == 1 {
+            warn!(object = %id, %error, "cannot prune");
         }
+        self.outstanding.problems.push(error.problem().on(id.clone()));
     }
 }

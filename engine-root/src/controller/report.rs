@@ -57,6 +57,10 @@ impl Reporter {
         self.warn("DriftDetected", Some(id), format!("{id}: {drift}; not reverted"), true);
     }
 
+    pub fn inventory_rewritten(&self, message: &str) {
+        self.warn("InventoryRewritten", None, message.into(), true);
+    }
+
     pub fn fight(&self, id: &ObjectId, advice: &str) {
         self.warn("FightDetected", Some(id), format!("{id}: {advice}"), true);
     }

@@ -9,7 +9,7 @@ use tandem_manifest::{Object, ObjectId};
 use tandem_service::events;
 use tandem_sync::{
     Error, Estate, Target, Write, backoff,
-    estate::{Applied, Options, Recreate, Takes},
+    estate::{Applied, Options, Ownership, Recreate, Setup, Takes},
 };
 use tokio::{
     sync::{Notify, watch},
@@ -20,8 +20,8 @@ use tracing::{Instrument, info, warn};
 
 use super::{Controller, drift, farewell, report::Reporter, source, status, sync};
 use crate::{
+    deletion::Footing,
     desired::{Desired, directives},
-    disposal::Footing,
     rootsync::{Reading, Requests, Status},
 };
 
@@ -67,7 +67,7 @@ pub async fn run(controller: Arc<Controller>, sync: Arc<Object>, mut settings: w
     let status = watch::Sender::new(Status::of(&sync));
     let mut writer = JoinSet::new();
     writer.spawn(status::write(controller.cluster.clone(), sync.id(), status.subscribe()).in_current_span());
-    let estate = open(&controller, sync.name(), &settings, &status).await;
+    let estate = open(&controller, &sync, &settings, &status).await;
     let session = Arc::new(Session {
         estate,
         footing: Footing { namespace: controller.options.namespace.clone(), sync: sync.name().into() },
@@ -101,7 +101,7 @@ pub async fn run(controller: Arc<Controller>, sync: Arc<Object>, mut settings: w
 
 async fn open(
     controller: &Controller,
-    name: &str,
+    sync: &Object,
     settings: &watch::Receiver<Arc<Settings>>,
     status: &watch::Sender<Status>,
 ) -> Estate {
@@ -109,9 +109,16 @@ async fn open(
     loop {
         let peers = controller.peers.clone();
         let takes: Takes = Arc::new(move |owner, id| peers.may_take(owner, id));
-        let setup =
-            super::setup(&controller.cluster, &controller.options.namespace, name, controller.live.clone(), takes);
-        match Estate::open(setup).await {
+        let ownership = Ownership {
+            index: controller.inventories.clone(),
+            uid: sync.uid().into(),
+            created_at: sync.text("/metadata/creationTimestamp").into(),
+            has_applied: Status::of(sync).objects > 0,
+            note: String::new(),
+        };
+        let (namespace, live) = (&controller.options.namespace, controller.live.clone());
+        let setup = super::setup(&controller.cluster, namespace, sync.name(), live, takes);
+        match Estate::open(Setup { ownership: Some(ownership), ..setup }).await {
             Ok(estate) => return estate,
             Err(error) => {
                 warn!(%error, "cannot start");
@@ -126,10 +133,9 @@ async fn open(
 
 /// How the root engine applies an object.
 pub fn options(footing: &Footing, target: &Target, revision: Arc<str>) -> Options {
-    let may_be_lost = !target.id.holds_data() || directives::allows_deletion(target);
     let recreate = if footing.includes(&target.id, Some(target)) {
         Recreate::NotEvenBinding
-    } else if directives::allows_recreation(target) && may_be_lost {
+    } else if directives::allows_recreation(target) {
         Recreate::IfImmutable
     } else {
         Recreate::Never

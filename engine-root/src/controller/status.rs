@@ -35,7 +35,6 @@ pub struct Facts<'a> {
 pub struct Progress<'a> {
     pub commit: &'a str,
     pub place: &'a GitStatus,
-    pub approval: String,
     pub unhealthy: Vec<(ObjectId, String)>,
 }
 
@@ -71,9 +70,10 @@ impl Facts<'_> {
         if self.outstanding.as_ref().is_some_and(|outstanding| !outstanding.awaits_repair) {
             status.last_handled_request.clone_from(&answers.1);
         }
-        let Outstanding { problems, waiting, terminating, held, .. } = self.outstanding.take().unwrap_or_default();
+        let Outstanding { problems, waiting, terminating, retained, held, .. } =
+            self.outstanding.take().unwrap_or_default();
         let knows_health = self.progress.is_some();
-        if let Some(Progress { commit, place, approval, unhealthy }) = self.progress.take() {
+        if let Some(Progress { commit, place, unhealthy }) = self.progress.take() {
             if !is_applying && problems.is_empty() && waiting.is_empty() {
                 status.last_synced_commit = commit.into();
             }
@@ -81,8 +81,8 @@ impl Facts<'_> {
             status.waiting = waiting.into_iter().collect();
             status.terminating = terminating.into_iter().collect();
             status.unhealthy = unhealthy.into_iter().collect();
-            let held: Notes = held.into_iter().collect();
-            status.held_deletions = (!held.is_empty()).then(|| HeldDeletions { commit: commit.into(), approval, held });
+            status.retained = retained.into_iter().collect();
+            status.held_deletions = held.map(|request| HeldDeletions::new(commit, request));
         }
         status.conditions = self.conditions(&status, is_applying, knows_health);
         (status.drifted, status.fights) = (self.drifted, self.fights);
@@ -118,8 +118,8 @@ impl Facts<'_> {
         ];
         let Settings { requests, spec, .. } = self.settings;
         let pause = requests.pause_left().and(requests.paused_until);
-        let held = status.held_deletions.as_ref().map(|HeldDeletions { commit, held, .. }| {
-            format!("{} object(s) would be deleted; to go ahead, run: engine-root approve {commit}", held.total)
+        let held = status.held_deletions.as_ref().map(|deletions| {
+            format!("{} object(s) would be deleted; to go ahead, run: {}", deletions.held.total, deletions.command())
         });
         let ignored =
             (!spec.ignored.is_empty()).then(|| format!("{} has no effect in Tandem", spec.ignored.join(", ")));

@@ -6,7 +6,8 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use futures::future::join_all;
 use serde_json::json;
 use tandem_manifest::{GroupKind, ObjectId, Problem, kinds::Scope, marks::Engine};
-use tandem_sync::{Cluster, Error, Need, Patch, Target, Write, backoff, health};
+use tandem_prune::Verdict;
+use tandem_sync::{Cluster, Error, Need, Patch, Target, Write, backoff, estate::Purpose, health};
 use tokio::{
     sync::watch,
     time::{Instant, sleep, sleep_until},
@@ -20,8 +21,8 @@ use super::{
     status::{self, Facts, Progress},
 };
 use crate::{
+    deletion,
     desired::{Declared, Desired},
-    disposal::{self, Approval},
     rootsync::{self, GitStatus, Status},
 };
 
@@ -112,6 +113,7 @@ impl Syncer {
         if let Some(fetched) = &mut fetched {
             if fetched.answers.1 != self.status.borrow().last_handled_request {
                 self.memory.forget_failures();
+                session.estate.look_again_at_candidates();
             }
             if let Err(problems) = self.aim(fetched).await {
                 fetched.outcome = Err(Fault::Source(problems));
@@ -124,6 +126,11 @@ impl Syncer {
         session.drift.reexamine();
         if let Err(error) = session.estate.save().await {
             outstanding.problems.push(error.problem());
+        }
+        if let Some(warning) = session.estate.take_inventory_warning() {
+            session.reporter.inventory_rewritten(warning);
+            // A restore has put the stored status back too.
+            self.status.send_modify(|_| {});
         }
         outstanding.problems.extend(session.drift.failures());
         outstanding.problems.sort();
@@ -179,7 +186,11 @@ impl Syncer {
             session.drift.examine(applied.iter().map(|target| target.id.clone()));
             return Outstanding::default();
         };
+        let is_wanted =
+            |id: &ObjectId| goal.desired.find(id).is_some() || session.controller.peers.is_wanted(session.name(), id);
+        estate.find_strays(|| [""].into(), is_wanted).await;
         let plan = estate.plan(targets);
+        estate.note_removals(&plan.surplus, || targets.iter().filter(|target| estate.holds(&target.id)).count());
         session.drift.examine(plan.steps.iter().map(|(target, _)| &target.id).filter(|id| estate.holds(id)).cloned());
         let surplus: Vec<_> = plan.surplus.iter().map(|tracked| tracked.id.clone()).collect();
         session.drift.keep_successors(&goal.desired);
@@ -189,32 +200,35 @@ impl Syncer {
         if let Some(fetched) = fetched.filter(|_| is_new && !paused && plan.steps.len() > CONCURRENCY) {
             self.report(settings, fetched, None);
         }
-        let approval =
-            (!settings.requests.approved.is_empty()).then(|| disposal::approval(&goal.commit, &goal.desired));
-        let approved = approval.as_ref() == Some(&settings.requests.approved);
-        let is_spent = approval.is_some() && (!approved || plan.surplus.is_empty());
         let (desired, commit, undiscovered) = (&*goal.desired, &goal.commit, &goal.undiscovered);
         let awaits_repair = plan.steps.iter().any(|(target, need)| {
             drift::is_left_to_repair(session, &target.id, need) && !session.drift.reports(&target.id)
         });
         let (memory, outstanding) = (&mut self.memory, Outstanding { awaits_repair, ..Outstanding::default() });
         let mut pass = Pass { session, settings, desired, commit, undiscovered, memory, outstanding };
-        let doomed = pass.judge(plan.surplus, if approved { Approval::Given } else { Approval::Awaited }).await;
         if paused {
+            let judgement = pass.judge(plan.surplus, Purpose::Report).await;
             let pending = plan.steps.iter().filter(|(_, need)| is_pending(need)).map(|(target, _)| &target.id);
-            let going = doomed.iter().filter(|(it, fate)| !it.deleting && !matches!(fate, disposal::Fate::Hold(_)));
-            let ids = pending.chain(going.map(|(tracked, _)| &tracked.id));
+            let going = judgement.candidates.iter().filter(|it| match &it.verdict {
+                Verdict::Delete(_) => !it.tracked.deleting,
+                Verdict::Retain(why) => deletion::releases(why),
+                Verdict::Wait(_) | Verdict::NeedsApproval(_) => false,
+            });
+            let ids = pending.chain(going.map(|it| &it.tracked.id));
             pass.outstanding.waiting.extend(ids.map(|id| (id.clone(), "waits for the pause to end".into())));
             session.drift.examine(surplus.into_iter());
             return pass.outstanding;
         }
         let is_settled = |target: &&Arc<Target>| !desired.unsettled.contains(&target.id.group_kind());
         let new = plan.steps.iter().filter(|(_, need)| *need == Need::Create).map(|(target, _)| target);
-        match estate.intend(new.filter(is_settled).collect::<Vec<_>>()).await {
-            Ok(()) => {
-                pass.apply(&plan.steps).await;
-                pass.prune(doomed).await;
-            }
+        let intended = estate.intend(new.filter(is_settled).collect::<Vec<_>>()).await;
+        if intended.is_ok() {
+            pass.apply(&plan.steps).await;
+        }
+        let judgement = pass.judge(plan.surplus, Purpose::Delete).await;
+        let is_spent = !settings.requests.approved.is_empty() && judgement.is_complete();
+        match intended {
+            Ok(()) => pass.prune(judgement).await,
             Err(error) => pass.outstanding.problems.push(error.problem()),
         }
         // Only now, so that nothing is repaired just to be deleted.
@@ -232,10 +246,6 @@ impl Syncer {
         let progress = self.goal.as_ref().map(|goal| Progress {
             commit: &goal.commit,
             place: &goal.place,
-            approval: match &outstanding {
-                Some(outstanding) if !outstanding.held.is_empty() => disposal::approval(&goal.commit, &goal.desired),
-                _ => String::new(),
-            },
             unhealthy: unhealthy(session, &goal.desired),
         });
         let facts = Facts {
@@ -263,8 +273,9 @@ fn unhealthy(session: &Session, desired: &Desired) -> Vec<(ObjectId, String)> {
     desired.targets.iter().filter_map(judge).collect()
 }
 
-/// An approval that stayed would also cover whatever a return to its commit removes.
+/// An approval that stayed would cover the same objects if they left Git again. What it grants is stored first.
 async fn withdraw_approval(session: &Session, approval: &str) -> Result<(), Error> {
+    session.estate.save().await?;
     let path = format!("/metadata/annotations/{}", rootsync::APPROVED.replace('/', "~1"));
     let patch = json!([{"op": "test", "path": path, "value": approval}, {"op": "remove", "path": path}]);
     let (cluster, namespace) = (&session.controller.cluster, &session.footing.namespace);

@@ -1,10 +1,9 @@
 //! The annotations with which a manifest steers the root engine.
 
 use tandem_manifest::{Manifest, Object, Problem, code, marks::MANAGED};
+use tandem_prune::DELETION;
 use tandem_sync::{Target, drift::ADDITIONS};
 
-/// `allowed` lets a later commit delete the object with no approval.
-pub const DELETION: &str = "tandem.gitops/deletion";
 /// `enabled` deletes and creates the object when an immutable field changes.
 pub const RECREATE: &str = "tandem.gitops/recreate";
 pub const DEPENDS_ON: &str = "config.kubernetes.io/depends-on";
@@ -57,7 +56,7 @@ pub fn is_create_only(target: &Target) -> bool {
 }
 
 pub fn allows_deletion(target: &Target) -> bool {
-    target.directive(DELETION).is_some()
+    tandem_prune::allows(target.directive(DELETION))
 }
 
 pub fn allows_recreation(target: &Target) -> bool {

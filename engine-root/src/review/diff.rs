@@ -5,10 +5,11 @@ use std::{
     sync::Arc,
 };
 
-use tandem_manifest::{Object, Problem, code};
+use tandem_manifest::{Object, ObjectId, Problem, code};
+use tandem_prune::{DataKinds, Reason, Verdict};
 use tandem_review::{Action, Change, Changes, Finding, Place, Report, Reporting, count};
 use tandem_service::cli::{Connection, Outcome};
-use tandem_sync::{Target, Tracked};
+use tandem_sync::{Target, prune};
 
 use super::{
     live,
@@ -16,9 +17,8 @@ use super::{
     widening::{Tenancy, widenings},
 };
 use crate::{
-    cascade::Losses,
+    deletion::{self, Footing, Rules},
     desired::{Desired, directives},
-    disposal::{Approval, Fate, Footing, Removal},
     rootsync,
 };
 
@@ -117,18 +117,21 @@ fn between(
             old => forecast.write(target, old.map(|old| old.object()), target.object(), ""),
         }
     }
-    let surplus = then.targets.iter().filter(|target| now.find(&target.id).is_none());
-    let surplus: Vec<_> = surplus.map(Tracked::as_if_applied).collect();
-    let fates = Removal {
-        desired: &now,
-        footing,
-        before: then.targets.len(),
-        approval: Approval::Awaited,
-        losses: &Losses::new(),
-        elsewhere: &[],
+    let dropped: Vec<_> = then.targets.iter().filter(|target| now.find(&target.id).is_none()).cloned().collect();
+    let settings = now.find(&ObjectId::new("", "ConfigMap", &footing.namespace, DataKinds::CONFIG_MAP));
+    let data_kinds = settings.map_or_else(|| Ok(DataKinds::default()), |it| DataKinds::of(&it.object()));
+    let data_kinds = data_kinds.unwrap_or_else(|fault| {
+        forecast.errors.extend(settings.map(|it| it.blame(Problem::new(code::INVALID_DATA_KINDS, fault))));
+        DataKinds::default()
+    });
+    let survivors = then.targets.len() - dropped.len();
+    let verdicts = prune::forecast(&dropped, &[], survivors, data_kinds, &Rules::alone(footing, &now));
+    for (target, (id, verdict)) in dropped.iter().zip(verdicts) {
+        forecast.remove(&id, Some(target), &verdict);
+        if let (Verdict::Delete(permit), Some(change)) = (&verdict, forecast.changes.last_mut()) {
+            change.reason = prune::unseen_dependants(permit, false).into();
+        }
     }
-    .fates(&surplus);
-    surplus.iter().zip(fates).for_each(|(tracked, fate)| forecast.remove(tracked, fate));
     Ok(forecast)
 }
 
@@ -154,18 +157,28 @@ impl Forecast {
         });
     }
 
-    pub fn remove(&mut self, tracked: &Tracked, fate: Fate) {
-        let (action, reason) = match fate {
-            Fate::Delete => (Action::Delete, String::new()),
-            Fate::Hold(reason) => (Action::Hold, reason),
-            Fate::Release => (Action::Release, "it stays in the cluster, and is no longer managed".into()),
-            Fate::Undecided => return,
+    /// `target` is the object as it was last applied, if that is known.
+    pub fn remove(&mut self, id: &ObjectId, target: Option<&Arc<Target>>, verdict: &Verdict) {
+        let (action, reason) = match verdict {
+            Verdict::Delete(_) => (Action::Delete, String::new()),
+            Verdict::NeedsApproval(why) => (Action::Hold, why.to_string()),
+            Verdict::Retain(Reason::NotOurs) => return,
+            Verdict::Retain(why) if deletion::releases(why) => {
+                (Action::Release, format!("it stays in the cluster, and is no longer managed: {why}"))
+            }
+            Verdict::Retain(why) | Verdict::Wait(why) => (Action::Release, format!("it stays for now: {why}")),
         };
-        let target = tracked.target.as_ref();
         let (origin, before) = (target.map(|target| target.origin.clone()), target.map(|target| target.object()));
         let before = before.filter(|_| action != Action::Release);
-        let (id, place) = (tracked.id.clone(), Place::default());
-        self.changes.push(Change { action, reason, id, origin, place, before, after: None });
+        self.changes.push(Change {
+            action,
+            reason,
+            id: id.clone(),
+            origin,
+            place: Place::default(),
+            before,
+            after: None,
+        });
     }
 
     fn tell(self, place: &Place, findings: &mut Vec<Finding>, changes: &mut Changes) {

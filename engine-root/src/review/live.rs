@@ -6,15 +6,19 @@ use anyhow::{Context, bail};
 use futures::{StreamExt, stream};
 use serde_json::json;
 use tandem_manifest::{Object, ObjectId, Problem, code};
+use tandem_prune::{Reason, Verdict};
 use tandem_review::{Action, Change, Place};
 use tandem_service::cli::Connection;
-use tandem_sync::{Cluster, Error, Estate, Kind, Need, Target, Tracked, drift, estate::Preview, watch::Sight};
+use tandem_sync::{
+    Cluster, Error, Estate, Kind, Need, Target, Tracked, drift,
+    estate::{Preview, Purpose},
+};
 
 use super::{diff::Forecast, repository::Repository};
 use crate::{
-    cascade, controller,
+    controller,
+    deletion::{Footing, Rules},
     desired::Desired,
-    disposal::{Approval, Footing, Removal},
     install::IDENTITY,
     rootsync::{self, DriftMode, Reading},
 };
@@ -123,25 +127,22 @@ impl Site {
         }
     }
 
-    async fn remove(
-        &self,
-        mut surplus: Vec<Tracked>,
-        desired: &Desired,
-        forecast: &mut Forecast,
-    ) -> Result<(), Problem> {
-        let (estate, footing) = (&self.estate, &self.footing);
-        let is_ours = |it: &Tracked| matches!(estate.sight(&it.id), Sight::Present(seen) if seen.owner.as_ref() == Some(estate.owner()));
-        surplus.retain(|tracked| tracked.was_applied() || is_ours(tracked));
-        let before = estate.select(|tracked| (tracked.was_applied() && tracked.held.is_none()).then_some(())).len();
-        let losses = cascade::losses(estate.cluster(), &surplus).await.map_err(|error| error.problem())?;
-        let fates = Removal { desired, footing, before, approval: Approval::Awaited, losses: &losses, elsewhere: &[] }
-            .fates(&surplus);
-        for (tracked, fate) in surplus.iter().zip(fates) {
-            match estate.sight(&tracked.id) {
-                Sight::Unknown(error) if is_obstacle(&error) => return Err(error.problem().on(tracked.id.clone())),
-                _ if is_ours(tracked) && !tracked.deleting => forecast.remove(tracked, fate),
-                _ => {}
+    async fn remove(&self, surplus: Vec<Tracked>, desired: &Desired, forecast: &mut Forecast) -> Result<(), Problem> {
+        let estate = &self.estate;
+        estate.note_removals(&surplus, || desired.targets.iter().filter(|target| estate.holds(&target.id)).count());
+        let ids: Vec<_> = surplus.into_iter().filter(|tracked| !tracked.deleting).map(|tracked| tracked.id).collect();
+        let judgement = estate.judge(&ids, &Rules::alone(&self.footing, desired), "", Purpose::Report).await;
+        for judged in &judgement.candidates {
+            let Tracked { id, target, .. } = &judged.tracked;
+            match &judged.error {
+                Some(error) if is_obstacle(error) => return Err(error.problem().on(id.clone())),
+                Some(Error::UnknownKind { .. }) => {}
+                _ => forecast.remove(id, target.as_ref(), &judged.verdict),
             }
+        }
+        let taken_along = judgement.request.into_iter().flat_map(|request| request.items);
+        for item in taken_along.filter(|item| ids.binary_search(&item.id).is_err()) {
+            forecast.remove(&item.id, None, &Verdict::NeedsApproval(Reason::Held(item.message)));
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! What a change to the platform repository would do, told before it is merged.
 //!
-//! The verdicts come from the controller's own code: `desired` expands and settles, `disposal` decides on deletions, and
+//! The verdicts come from the controller's own code: `desired` expands and settles, `deletion` describes what has left Git, and
 //! the `Estate` plans. Only the schema checks and the warnings are a review's own.
 
 mod chosen;

@@ -3,9 +3,12 @@
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tandem_manifest::{Object, ObjectId, Problem};
+use tandem_prune::Request;
 pub use tandem_service::time::now;
 
 const LISTED: usize = 100;
+/// A person approves these, so more of them are listed.
+const HELD_LISTED: usize = 1000;
 const ERRORS_LISTED: usize = 50;
 const MESSAGE_LIMIT: usize = 2000;
 
@@ -47,6 +50,8 @@ pub struct Status {
     pub unhealthy: Notes,
     #[serde(skip_serializing_if = "Notes::is_empty")]
     pub terminating: Notes,
+    #[serde(skip_serializing_if = "Notes::is_empty")]
+    pub retained: Notes,
     #[serde(skip_serializing_if = "Notes::is_empty")]
     pub drifted: Notes,
     #[serde(skip_serializing_if = "Notes::is_empty")]
@@ -163,6 +168,19 @@ fn is_zero(count: &usize) -> bool {
 
 fn cut(text: String) -> String {
     tandem_manifest::cut(text, MESSAGE_LIMIT)
+}
+
+impl HeldDeletions {
+    pub fn new(commit: &str, Request { id, items, .. }: Request) -> Self {
+        let total = items.len();
+        let objects = items.into_iter().take(HELD_LISTED).map(|item| Note { id: item.id, message: cut(item.message) });
+        Self { commit: commit.into(), approval: id, held: Notes { total, objects: objects.collect() } }
+    }
+
+    /// The command that approves exactly these.
+    pub fn command(&self) -> String {
+        format!("engine-root approve {}/{}", self.commit, self.approval)
+    }
 }
 
 impl Notes {

@@ -5,12 +5,13 @@ use std::{sync::Arc, time::Duration};
 use futures::{Stream, StreamExt, stream};
 use serde_json::{Value, json};
 use tandem_manifest::Object;
-use tandem_sync::{Kind, Patch};
+use tandem_sync::Patch;
 use tokio::time::{Instant, sleep};
 
 use super::{Error, Result, Session};
 use crate::{
     application::{AppKey, REFRESH},
+    appset,
     auth::Deed,
     catalog::{Change, application_kind, is_literal},
 };
@@ -30,10 +31,6 @@ impl std::ops::Deref for App {
     }
 }
 
-fn set_kind() -> Kind {
-    Kind::namespaced("argoproj.io/v1alpha1", "ApplicationSet", "applicationsets")
-}
-
 /// Drops the bookkeeping that no reader wants.
 pub fn tidy(mut object: Object) -> Object {
     object.metadata_mut().remove("managedFields");
@@ -44,10 +41,12 @@ impl Session {
     /// What policy lines call an Application or a set: `project/name`, or `project/namespace/name` outside the engine's
     /// namespace.
     fn policy_name(&self, project: &str, object: &Object) -> String {
-        match object.namespace() {
-            own if own == self.namespace => format!("{project}/{}", object.name()),
-            other => format!("{project}/{other}/{}", object.name()),
-        }
+        self.policy_name_of(project, object.namespace(), object.name())
+    }
+
+    /// The same for one that may be gone.
+    pub(super) fn policy_name_of(&self, project: &str, namespace: &str, name: &str) -> String {
+        if namespace == self.namespace { format!("{project}/{name}") } else { format!("{project}/{namespace}/{name}") }
     }
 
     /// The project whose roles speak for an Application. One that its project does not admit belongs to none.
@@ -160,7 +159,7 @@ impl Session {
 
     /// The ApplicationSets that the caller may see. A set belongs to the project that its template names.
     pub async fn sets(&self) -> Result<Vec<Object>> {
-        let listed = match self.hub.list(&set_kind(), &self.namespace, "").await {
+        let listed = match self.hub.list(&appset::kind(), &self.namespace, "").await {
             Err(error) if error.is_not_found() => Vec::new(),
             listed => listed?,
         };

@@ -1,6 +1,7 @@
 //! An Application's manifests, and what a sync would make of its live objects. Nothing here changes an object.
 
 use std::{
+    collections::BTreeMap,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -10,12 +11,18 @@ use futures::future::join_all;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use similar::TextDiff;
-use tandem_manifest::{Object, ObjectId, Owner, marks::Engine, mask, yaml};
+use tandem_manifest::{Object, ObjectId, marks::Engine, mask, yaml};
+use tandem_prune::{Reason, Verdict};
 use tandem_source::{
     git::{self, Mirrors},
     render::{self, Renderer, Turns},
 };
-use tandem_sync::{Cluster, Estate, drift::declarable, estate::Setup, watch::Live};
+use tandem_sync::{
+    Cluster, Estate,
+    drift::declarable,
+    estate::{Judged, Judgement, Purpose, Setup},
+    watch::Live,
+};
 use tempfile::TempDir;
 
 use super::{Error, Result, Seat, Session, apps::App, tree::Pick};
@@ -26,18 +33,22 @@ use crate::{
     controller::{
         capabilities::Capabilities,
         desired::{self, Desired, Order},
+        prune,
         scope::{self, Scope},
         site::BATCH,
     },
     rules::{
         admit::{self, Declared},
-        directives::{Directives, Role},
+        directives::Role,
+        prune::Rules,
         settings::manner,
     },
     setting::Setting,
     source::{Reader, Repositories},
 };
 
+/// The engine's own cluster.
+pub(super) const LOCAL_SERVER: &str = "https://kubernetes.default.svc";
 /// Comparisons at one time, so that callers cannot crowd out the controller.
 const TURNS: usize = 4;
 /// A page that reloads itself does not fetch each time.
@@ -47,7 +58,7 @@ const DIFF_LIMIT: Duration = Duration::from_secs(1);
 /// What it takes to render an Application as the controller does.
 pub struct Workshop {
     pub(super) catalog: Catalog,
-    clusters: Clusters,
+    pub(super) clusters: Clusters,
     reader: Reader,
     capabilities: Capabilities,
     turns: Turns,
@@ -98,6 +109,9 @@ pub struct Difference {
     pub predicted_live_state: String,
     /// Whether the last two differ.
     pub modified: bool,
+    /// Why a sync does not prune it, or does so only after an approval.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kept: Option<String>,
     /// Why it cannot be compared.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
@@ -114,7 +128,16 @@ impl Difference {
         let [target_state, live_state, predicted_live_state] =
             [target, live, predicted].map(|object| object.map_or(Value::Null, |object| object.0).to_string());
         let (id, normalized_live_state) = (id.clone(), live_state.clone());
-        Self { id, target_state, live_state, normalized_live_state, predicted_live_state, modified, error: None }
+        Self {
+            id,
+            target_state,
+            live_state,
+            normalized_live_state,
+            predicted_live_state,
+            modified,
+            kept: None,
+            error: None,
+        }
     }
 
     fn failed(id: &ObjectId, target: Option<Object>, error: impl ToString) -> Self {
@@ -125,7 +148,9 @@ impl Difference {
     pub fn verb(&self) -> &'static str {
         match (self.live_state.as_str(), self.predicted_live_state.as_str()) {
             ("null", _) => "create",
+            (_, "null") if self.kept.is_some() => "hold",
             (_, "null") => "prune",
+            _ if self.kept.is_some() => "keep",
             _ => "update",
         }
     }
@@ -141,7 +166,7 @@ impl Difference {
 }
 
 fn is_local(app: &Object) -> bool {
-    app.text("/spec/destination/server").trim_end_matches('/') == "https://kubernetes.default.svc"
+    app.text("/spec/destination/server").trim_end_matches('/') == LOCAL_SERVER
         || app.text("/spec/destination/name") == "in-cluster"
 }
 
@@ -152,14 +177,14 @@ fn require_local(app: &Object) -> Result<()> {
 }
 
 impl Session {
-    async fn workshop(&self) -> Result<&Workshop> {
+    pub(super) async fn workshop(&self) -> Result<&Workshop> {
         match &*self.seat {
             Seat::Engine(visit) => Ok(&visit.api.workshop),
             Seat::Command(cell) => cell.get_or_try_init(|| Workshop::for_command(&self.hub, &self.namespace)).await,
         }
     }
 
-    async fn scope(&self, app: &App) -> Result<Scope> {
+    pub(super) async fn scope(&self, app: &App) -> Result<Scope> {
         if self.visit().is_none() {
             require_local(app)?;
         }
@@ -208,11 +233,9 @@ impl Session {
         Ok((objects, desired.at.list().to_vec()))
     }
 
-    /// Each declared object beside its live one, then those that are no longer declared.
-    pub async fn differences(&self, app: &App, revision: &str, pick: &Pick) -> Result<Vec<Difference>> {
-        let scope = self.scope(app).await?;
-        let desired = self.render(app, &scope, revision).await?;
-        let estate = Estate::open(Setup {
+    /// An Application's objects as its stored inventory has them.
+    pub(super) async fn read_only_estate(&self, app: &App, scope: &Scope) -> Result<Estate> {
+        let setup = Setup {
             owner: AppKey::of(app).owner(&self.namespace),
             cluster: scope.cluster.clone(),
             destination: scope.server.clone(),
@@ -220,20 +243,26 @@ impl Session {
             namespace: self.namespace.clone(),
             live: Live::new(Engine::Tenant, Arc::new(|_| None)),
             takes: Arc::new(|_, _| false),
-        });
-        let (estate, targets) = (estate.await?, desired.targets());
+            ownership: None,
+        };
+        Ok(Estate::open(setup).await?)
+    }
+
+    /// Each declared object beside its live one, then those that are no longer declared.
+    pub async fn differences(&self, app: &App, revision: &str, pick: &Pick) -> Result<Vec<Difference>> {
+        let scope = self.scope(app).await?;
+        let desired = self.render(app, &scope, revision).await?;
+        let (estate, targets) = (self.read_only_estate(app, &scope).await?, desired.targets());
         estate.tolerate(scope.settings.tolerance(targets.iter().map(|target| target.id.kind_key()), &targets));
         let items: Vec<_> = desired.declaration.resources().filter(|item| pick.matches(&item.target.id)).collect();
-        let surplus = estate.select(|tracked| {
-            let is_wanted = !desired.declaration.declares(&tracked.id) && pick.matches(&tracked.id);
-            is_wanted.then(|| (tracked.id.clone(), tracked.api_version.clone()))
-        });
+        let mut surplus = judge_surplus(&estate, &scope, &desired).await.candidates;
+        surplus.retain(|candidate| pick.matches(&candidate.tracked.id));
         let mut differences = Vec::new();
         for batch in items.chunks(BATCH) {
             differences.extend(join_all(batch.iter().map(|item| declared(&estate, &scope, item))).await);
         }
         for batch in surplus.chunks(BATCH) {
-            let read = join_all(batch.iter().map(|(id, version)| leftover(&estate, &scope, id, version))).await;
+            let read = join_all(batch.iter().map(|candidate| undeclared(&estate, &scope, candidate))).await;
             differences.extend(read.into_iter().flatten());
         }
         Ok(differences)
@@ -259,16 +288,37 @@ async fn declared(estate: &Estate, scope: &Scope, item: &Declared) -> Difference
     }
 }
 
-async fn leftover(estate: &Estate, scope: &Scope, id: &ObjectId, api_version: &str) -> Option<Difference> {
-    scope.bounds().permits(id).ok()?;
-    let cluster = estate.cluster();
-    let read = async {
-        cluster.get(&*cluster.kind_in_any_version(api_version, &id.kind).await?, &id.namespace, &id.name).await
+/// What other Applications are about to take over is known only to their workers, and is not shown.
+async fn judge_surplus(estate: &Estate, scope: &Scope, desired: &Desired) -> Judgement {
+    prune::note_removals(estate, desired);
+    let surplus = prune::undeclared(estate, desired).into_iter().map(|tracked| tracked.id);
+    let ids: Vec<_> = surplus.filter(|id| scope.bounds().permits(id).is_ok()).collect();
+    let rules = Rules {
+        owner: estate.owner(),
+        settings: &scope.settings,
+        bounds: scope.bounds(),
+        options: scope.settings.options,
+        declaration: Some(&desired.declaration),
+        unread: &desired.unread,
+        is_confirmed: false,
+        others: &|_| BTreeMap::new(),
     };
+    Box::pin(estate.judge(&ids, &rules, "", Purpose::Report)).await
+}
+
+async fn undeclared(estate: &Estate, scope: &Scope, candidate: &Judged) -> Option<Difference> {
+    let (id, cluster) = (&candidate.tracked.id, estate.cluster());
+    if let Some(error) = &candidate.error {
+        return Some(Difference::failed(id, None, error.problem()));
+    }
+    let is_hook = prune::directives(candidate, scope.settings.options).role != Role::Resource;
+    let node = candidate.live.as_ref().filter(|_| !is_hook && candidate.verdict != Verdict::Retain(Reason::NotOurs))?;
+    let read = async { cluster.get(&*cluster.kind(&node.api_version, &id.kind).await?, &id.namespace, &id.name).await };
     let live = match read.await {
-        Ok(live) => live.filter(|live| Owner::of(live).as_ref() == Some(estate.owner()))?,
+        Ok(live) => declarable(&live?),
         Err(error) => return Some(Difference::failed(id, None, error.problem())),
     };
-    let directives = Directives::of(&live, scope.settings.options).unwrap_or_default();
-    (directives.role == Role::Resource).then(|| Difference::new(id, None, Some(declarable(&live)), None))
+    let predicted = matches!(candidate.verdict, Verdict::Retain(_) | Verdict::Wait(_)).then(|| live.clone());
+    let kept = candidate.verdict.reason().map(ToString::to_string);
+    Some(Difference { kept, ..Difference::new(id, None, Some(live), predicted) })
 }

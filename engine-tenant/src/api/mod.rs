@@ -16,6 +16,7 @@ pub mod logs;
 pub mod operations;
 pub mod projects;
 pub mod repos;
+pub mod retained;
 pub mod routes;
 pub mod summary;
 pub mod tree;

@@ -2,18 +2,19 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use tandem_manifest::{Owner, marks::CASCADE};
-use tandem_sync::Propagation;
+use tandem_manifest::{Object, Owner, marks::CASCADE};
+use tandem_sync::{Patch, Propagation};
 
-use super::{Error, Result, Session, apps::App};
+use super::{Error, Result, Session, apps::App, retained::delete_action};
 use crate::{
     application::{
-        self, AppKey, DELETION_APPROVED,
+        self, APPROVED, AppKey,
         operation::{Initiator, Operation, Selection, Strategy, SyncRequest},
         request,
         spec::{Info, Retry, Revisions},
-        status,
+        status::HeldDeletions,
     },
+    appset::{self, APPROVED_DELETION, status::Deletion},
     catalog::application_kind,
     controller::deletion,
     rules::settings::Settings,
@@ -177,19 +178,67 @@ impl Session {
         Ok(())
     }
 
-    /// Approves the deletions that wait under `Prune=confirm` or `Delete=confirm`.
-    pub async fn confirm_deletion(&self, key: &AppKey) -> Result<()> {
+    /// Fails unless the caller may approve an Application's held deletions.
+    pub fn check_approval(&self, app: &Object, held: &HeldDeletions) -> Result<()> {
+        if !app.is_terminating() {
+            return self.check(app, "applications", "sync");
+        }
+        let may_delete = |id| self.check(app, "applications", &delete_action(id)).is_ok();
+        let may_delete_each = held.total == held.objects.len() && held.objects.iter().all(|it| may_delete(&it.id));
+        if held.total > 0 && may_delete_each { Ok(()) } else { self.check(app, "applications", "delete") }
+    }
+
+    /// Approves the deletions that are held, if `id` stands for them or is empty. Gives them.
+    pub async fn confirm_deletion(&self, key: &AppKey, id: &str) -> Result<HeldDeletions> {
         let amended = self.amend(key, |app| {
-            self.check(app, "applications", if app.is_terminating() { "delete" } else { "sync" })?;
-            if !app.is_terminating() && app.0["operation"].is_null() {
-                return Err(request::Error::Idle.into());
+            let held = application::status(app).held_deletions.unwrap_or_default();
+            self.check_approval(app, &held)?;
+            if held.total == 0 {
+                return Err(Error::untimely("no deletion waits for approval"));
+            } else if !id.is_empty() && id != held.approval {
+                return Err(Error::untimely(
+                    "the held deletions have changed since they were shown; look at them again",
+                ));
             }
-            let annotations = json!({DELETION_APPROVED: status::now()});
+            let annotations = json!({APPROVED: held.approval});
             Ok(json!({"metadata": {"resourceVersion": app.resource_version(), "annotations": annotations}}))
         });
         let app = amended.await?;
-        self.record(&app, "DeletionConfirmed", "approved the deletions that were waiting");
+        let held = application::status(&app).held_deletions.unwrap_or_default();
+        self.record(
+            &app,
+            "DeletionConfirmed",
+            &format!("approved the deletion of {} objects ({})", held.total, held.approval),
+        );
+        Ok(held)
+    }
+
+    /// Fails unless the caller may delete each of the Applications whose deletion a set holds.
+    pub async fn check_set_approval(&self, set: &Object, held: &Deletion) -> Result<()> {
+        let apps = self.apps(set.namespace()).await?;
+        for name in &held.applications {
+            let app = apps.iter().find(|app| app.name() == name);
+            let app = app.ok_or_else(|| Error::absent(format_args!("applications.argoproj.io {name:?}")))?;
+            self.check(app, "applications", "delete")?;
+        }
         Ok(())
+    }
+
+    /// Lets a set delete the Applications that `id` stands for, and gives them.
+    pub async fn approve_set(&self, name: &str, id: &str) -> Result<Deletion> {
+        let set = self.set(name).await?;
+        let held = appset::status::Status::of(&set).deletion.filter(|held| held.id == id);
+        let held =
+            held.ok_or_else(|| Error::untimely(format!("the set holds no deletion {id:?}; look at it again")))?;
+        self.check_set_approval(&set, &held).await?;
+        let patch = json!({"metadata": {"uid": set.uid(), "annotations": {APPROVED_DELETION: id}}});
+        self.hub.patch(&appset::kind(), set.namespace(), name, Patch::Merge(&patch), self.write()).await?;
+        self.record(
+            &set,
+            "DeletionConfirmed",
+            &format!("approved the deletion of {} applications", held.applications.len()),
+        );
+        Ok(held)
     }
 
     /// Deletes an Application. `cascade` is how its objects go, or `None` to leave them.

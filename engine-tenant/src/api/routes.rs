@@ -49,6 +49,7 @@ fn table() -> Router {
         .route("/{app}/rollback", post(rollback))
         .route("/{app}/operation", delete(terminate))
         .route("/{app}/confirm-deletion", post(confirm_deletion))
+        .route("/{app}/data", get(data))
         .route("/{app}/manifests", get(manifests))
         .route("/{app}/managed-resources", get(managed_resources))
         .route("/{app}/resource-tree", get(resource_tree))
@@ -61,6 +62,9 @@ fn table() -> Router {
         .nest("/api/v1/applications", applications)
         .route("/api/v1/applicationsets", get(sets))
         .route("/api/v1/applicationsets/{name}", get(set))
+        .route("/api/v1/applicationsets/{name}/approve", post(approve_set))
+        .route("/api/v1/retained", get(retained))
+        .route("/api/v1/retained/delete", post(delete_retained))
         .route("/api/v1/projects", get(projects))
         .route("/api/v1/projects/{name}", get(project))
         .route("/api/v1/projects/{name}/roles/{role}/token", post(create_token))
@@ -226,7 +230,19 @@ async fn terminate(subject: Subject) -> Answer {
 }
 
 async fn confirm_deletion(subject: Subject) -> Answer {
-    subject.session.confirm_deletion(&subject.key().await?).await.map(|()| Json(json!({})))
+    Ok(Json(json!(subject.session.confirm_deletion(&subject.key().await?, &subject.query.id).await?)))
+}
+
+async fn data(subject: Subject) -> Answer {
+    items(subject.session.data(&subject.app().await?).await?)
+}
+
+async fn retained(Extension(session): Caller) -> Answer {
+    items(session.retained().await?)
+}
+
+async fn delete_retained(Extension(session): Caller, bytes: Bytes) -> Answer {
+    Ok(Json(json!(session.delete_retained(&body(&bytes)?).await?)))
 }
 
 async fn manifests(subject: Subject) -> Answer {
@@ -286,6 +302,10 @@ async fn sets(Extension(session): Caller) -> Answer {
 
 async fn set(Extension(session): Caller, Path(name): Path<String>) -> Answer {
     Ok(Json(session.set(&name).await?.0))
+}
+
+async fn approve_set(Extension(session): Caller, Path(name): Path<String>, Params(query): Params<Common>) -> Answer {
+    Ok(Json(json!(session.approve_set(&name, &query.id).await?)))
 }
 
 async fn projects(Extension(session): Caller) -> Answer {

@@ -24,6 +24,9 @@ pub const REFRESH: &str = "argocd.argoproj.io/refresh";
 pub const PUSH: &str = "push-";
 /// Annotation: the time at which someone approved the deletions that ask for confirmation.
 pub const DELETION_APPROVED: &str = "argocd.argoproj.io/deletion-approved";
+/// Annotation: the `approval` of the held deletions that may go ahead. It is removed once it has been read. The guard
+/// lets the engine write this domain on an Application that root owns.
+pub const APPROVED: &str = "tenant.tandem.gitops/approved-deletion";
 /// Annotation: how long each wait of an operation may last, in place of `--wait-timeout`.
 pub const WAIT_TIMEOUT: &str = "tandem.gitops/wait-timeout";
 
@@ -50,6 +53,11 @@ impl AppKey {
         let Owner::App(name) = owner else { return None };
         let (namespace, name) = name.split_once('_').unwrap_or((engine_namespace, name));
         Some(Self { namespace: namespace.into(), name: name.into() })
+    }
+
+    /// What commands call it: its name, with its namespace unless that is the engine's.
+    pub fn short(&self, engine_namespace: &str) -> String {
+        if self.namespace == engine_namespace { self.name.clone() } else { self.to_string() }
     }
 
     /// The owner that the Application's objects name in their tracking annotation.

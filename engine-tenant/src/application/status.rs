@@ -3,6 +3,7 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::{Deserialize, Serialize};
 use tandem_manifest::{ObjectId, Problem};
+use tandem_prune::Request;
 pub use tandem_service::time::now;
 use tandem_sync::{drift::KeptFields, health};
 
@@ -55,6 +56,9 @@ pub struct Status {
     /// The progress of a cascading deletion and its hooks.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deletion_state: Option<OperationState>,
+    /// The deletions that wait for approval.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub held_deletions: Option<HeldDeletions>,
     /// Past syncs, oldest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub history: Vec<Deployment>,
@@ -166,6 +170,48 @@ pub struct ResourceStatus {
     pub kept_fields: Vec<KeptFields>,
 }
 
+/// All that one approval would delete.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct HeldDeletions {
+    /// Stands for exactly these objects.
+    pub approval: String,
+    /// How many there are.
+    pub total: usize,
+    /// Each, up to a limit, and data first.
+    pub objects: Vec<HeldObject>,
+}
+
+/// One of [`HeldDeletions`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HeldObject {
+    /// The object.
+    #[serde(flatten)]
+    pub id: ObjectId,
+    /// Why it is held, or what it goes with.
+    #[serde(default)]
+    pub message: String,
+}
+
+impl From<Request> for HeldDeletions {
+    fn from(Request { id, items, .. }: Request) -> Self {
+        const LISTED: usize = 1000;
+        let total = items.len();
+        let objects =
+            items.into_iter().take(LISTED).map(|item| HeldObject { id: item.id, message: shorten(item.message) });
+        Self { approval: id, total, objects: objects.collect() }
+    }
+}
+
+impl HeldDeletions {
+    /// Names the first object, and the command that approves all.
+    pub fn summary(&self, app: &str) -> String {
+        let first = self.objects.first().map(|it| format!("{} ({})", it.id, it.message)).unwrap_or_default();
+        let more = if self.total > 1 { format!(" and {} more", self.total - 1) } else { String::new() };
+        format!("approval to delete {first}{more}: run `engine-tenant app confirm-deletion {app} {}`", self.approval)
+    }
+}
+
 /// Something that is wrong now. A condition is removed when it no longer holds.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -197,7 +243,7 @@ pub enum ConditionKind {
     RepeatedResourceWarning,
     /// The destination namespace holds objects that nobody manages.
     OrphanedResourceWarning,
-    /// Automated sync has work to do, and a window or a rollback holds it back.
+    /// There is work to do, and a window, a rollback or a missing approval holds it back.
     SyncHeldWarning,
     /// Something keeps undoing self-heal's repairs.
     FightWarning,

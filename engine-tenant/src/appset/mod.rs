@@ -18,7 +18,6 @@ mod plan;
 mod rollout;
 mod set;
 mod spec;
-mod successor;
 mod template;
 
 #[cfg(test)]
@@ -28,7 +27,8 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     CustomResourceDefinition, CustomResourceSubresourceStatus, CustomResourceSubresources,
 };
 use serde_json::json;
-use tandem_manifest::{Object, marks::CASCADE};
+use tandem_manifest::marks::CASCADE;
+use tandem_prune::Node;
 use tandem_sync::Kind;
 
 pub use self::{
@@ -36,7 +36,6 @@ pub use self::{
     forecast::{Removal, Turn},
     generate::{Generation, Generator, World, generate},
     set::Set,
-    successor::{Freshness, Successor, Successors},
     template::normalize,
 };
 use crate::schema;
@@ -46,7 +45,7 @@ const REFRESH: &str = "argocd.argoproj.io/application-set-refresh";
 /// Annotation: `true` keeps the rollout from starting any sync.
 const PAUSED: &str = "tandem.gitops/paused";
 /// Annotation: the id of a held deletion that may go ahead, or `always`.
-const APPROVED_DELETION: &str = "tandem.gitops/approved-deletion";
+pub const APPROVED_DELETION: &str = "tandem.gitops/approved-deletion";
 /// Annotation: how long a step may take before the rollout is reported as stalled.
 const STEP_TIMEOUT: &str = "tandem.gitops/step-timeout";
 /// On a set whose Applications need more than garbage collection when it goes.
@@ -55,14 +54,15 @@ const FINALIZER: &str = "tandem.gitops/applications";
 const API_VERSION: &str = "argoproj.io/v1alpha1";
 const KIND: &str = "ApplicationSet";
 
-fn kind() -> Kind {
+/// The ApplicationSet kind.
+pub fn kind() -> Kind {
     Kind::namespaced(API_VERSION, KIND, "applicationsets")
 }
 
 /// Whether this is a set that sees to its Applications itself when it goes. A deletion in the foreground would have
 /// Kubernetes delete them all at once, whatever the set's policy and order.
-pub fn winds_itself_up(object: &Object) -> bool {
-    object.list("/metadata/finalizers").contains(&FINALIZER.into())
+pub fn winds_itself_up(object: &Node) -> bool {
+    object.finalizers.iter().any(|name| name == FINALIZER)
 }
 
 /// The ApplicationSet CRD.

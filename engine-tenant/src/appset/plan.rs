@@ -4,7 +4,8 @@ use std::{collections::BTreeMap, mem, sync::Arc};
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tandem_manifest::{Digest, Object, Owner, Problem, code};
+use tandem_manifest::{Object, ObjectId, Owner, Problem, code};
+use tandem_prune::{Batch, Entry, Node, Permit, Request, Verdict, World};
 
 use super::{
     API_VERSION, CASCADE, KIND, Set,
@@ -13,14 +14,15 @@ use super::{
     status::{Deletion, Status},
 };
 use crate::{
-    application::{DELETION_APPROVED, REFRESH, spec::Destination},
+    application::{APPROVED, DELETION_APPROVED, REFRESH, spec::Destination},
     clusters::{self, Registration},
-    controller::deletion::{awaits_an_heir, cascades},
+    controller::deletion::{self, cascades},
     project::Project,
+    rules::rename::{RENAME_STEP, SETS_STEP, waiting_step},
 };
 
 /// The engine and people write these on an Application to steer it.
-const KEPT_ANNOTATIONS: [&str; 3] = [REFRESH, DELETION_APPROVED, "notified.notifications.argoproj.io"];
+const KEPT_ANNOTATIONS: [&str; 4] = [REFRESH, APPROVED, DELETION_APPROVED, "notified.notifications.argoproj.io"];
 const KEPT_FINALIZERS: [&str; 2] =
     ["pre-delete-finalizer.argocd.argoproj.io", "post-delete-finalizer.argocd.argoproj.io"];
 
@@ -30,6 +32,8 @@ pub struct Plan {
     pub create: Vec<Object>,
     pub update: Vec<Object>,
     pub delete: Vec<Arc<Object>>,
+    /// The deletion planner's permits. Of `delete`, only those go that have one.
+    pub permits: BTreeMap<ObjectId, Permit>,
     /// Generated names that the set cannot have, and deletions that must wait.
     pub problems: Vec<Problem>,
     /// The set calls for an Application that it cannot make. That may be an old one renamed, so none is deleted.
@@ -41,6 +45,12 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// The plan of a set that is being deleted, and takes these Applications along.
+    pub fn to_delete(apps: Vec<Arc<Object>>) -> Self {
+        let (permits, _) = judge(&apps, tandem_prune::Policy::OwnerDeleted, false);
+        Self { delete: apps, permits, ..Self::default() }
+    }
+
     /// Keeps a passing fault from costing objects. An Application may be surplus only because its project or its cluster
     /// is away just now, and its cascade would run as soon as that is back.
     pub fn spare(&mut self, projects: &[Arc<Project>], clusters: Result<&[Arc<Registration>], &Problem>) {
@@ -69,6 +79,33 @@ impl Plan {
             }
         }
     }
+}
+
+/// Asks the deletion planner. Each Application looks after its own data when it goes.
+fn judge(
+    apps: &[Arc<Object>],
+    policy: tandem_prune::Policy,
+    is_approved: bool,
+) -> (BTreeMap<ObjectId, Permit>, Option<Request>) {
+    let world = World { objects: apps.iter().map(|app| (app.id(), Node::of(app))).collect(), ..World::default() };
+    let entry =
+        |node: &Node| Entry { approved: Vec::from_iter(is_approved.then(|| node.uid.clone())), ..Entry::of(node) };
+    let verdicts = tandem_prune::plan(&Vec::from_iter(world.objects.values().map(entry)), &world, &policy);
+    let request = Request::of(&verdicts, &world);
+    let permit = |(id, verdict)| if let Verdict::Delete(permit) = verdict { Some((id, permit)) } else { None };
+    (verdicts.into_iter().filter_map(permit).collect(), request)
+}
+
+/// An Application whose deletion waits for a rename or a move, without the finalizers that would delete its objects or
+/// run its hooks. The Application that the set makes in its place adopts the objects.
+fn handed_over(set: &Set, wanted: &Object, live: &Object) -> Option<Object> {
+    // Whoever deletes one of the set's own by hand wants its objects made anew.
+    let is_waiting =
+        waiting_step(live) == RENAME_STEP || (waiting_step(live) == SETS_STEP && !is_owned(live, &set.uid));
+    let (mut app, mut finalizers) = (live.clone(), deletion::finalizers(live));
+    finalizers.retain(|name| !deletion::is_ours(name));
+    app.metadata_mut().insert("finalizers".into(), finalizers.into());
+    (is_waiting && cascades(live) && live.text("/spec/project") == wanted.text("/spec/project")).then_some(app)
 }
 
 /// Whether the set with this UID controls an Application.
@@ -101,9 +138,8 @@ pub fn plan(set: &Set, policy: Policy, wanted: &Generation, live: &[Arc<Object>]
             None => plan.create.push(owned(set, app.clone())),
             // A rename may have been reverted. The Application of the other name keeps the objects until this one is back.
             Some(live) if live.is_terminating() => {
-                let is_ours = is_owned(live, &set.uid);
-                plan.update.extend(without_cascade(live).filter(|_| is_ours && awaits_an_heir(live)));
-                is_reviving |= is_ours;
+                plan.update.extend(handed_over(set, app, live));
+                is_reviving |= is_owned(live, &set.uid);
             }
             Some(live) => match may_have(set, policy, app, live) {
                 Ok(()) if policy.updates() => {
@@ -122,7 +158,7 @@ pub fn plan(set: &Set, policy: Policy, wanted: &Generation, live: &[Arc<Object>]
     }
     let is_surplus = |app: &&Arc<Object>| is_owned(app, &set.uid) && !wanted.withheld.contains(app.name());
     let surplus: Vec<_> = unclaimed.into_values().filter(is_surplus).cloned().collect();
-    let doomed: Vec<_> = surplus.iter().filter(|app| !app.is_terminating()).collect();
+    let doomed: Vec<_> = surplus.iter().filter(|app| !app.is_terminating()).cloned().collect();
     let present = live.iter().filter(|app| is_owned(app, &set.uid) && !app.is_terminating()).count();
     // Applications that were created since do not count, or renaming them all would halve the share.
     let is_settled = doomed.is_empty() || !policy.deletes();
@@ -132,19 +168,21 @@ pub fn plan(set: &Set, policy: Policy, wanted: &Generation, live: &[Arc<Object>]
         return plan;
     }
     let names: Vec<String> = doomed.iter().map(|app| app.name().into()).collect();
+    let batch = tandem_prune::Policy::Prune(Batch::ApplicationSet(plan.baseline));
     plan.deletion = match &before.deletion {
         Some(earlier) if earlier.approved && names.iter().all(|name| earlier.applications.contains(name)) => {
             Some(Deletion { applications: names, ..earlier.clone() })
         }
-        _ if 2 * doomed.len() > plan.baseline => {
-            let id = Digest::of(&Vec::from_iter(doomed.iter().map(|app| app.uid()))).to_string()[..12].to_owned();
-            Some(Deletion { approved: [&id, "always"].contains(&&*set.approval), id, applications: names })
-        }
-        _ => None,
+        _ => judge(&doomed, batch, false).1.map(|Request { id, .. }| Deletion {
+            approved: [&id, "always"].contains(&&*set.approval),
+            id,
+            applications: names,
+        }),
     };
-    if !is_reviving && plan.deletion.as_ref().is_none_or(|deletion| deletion.approved) {
+    (plan.permits, _) = judge(&doomed, batch, plan.deletion.as_ref().is_some_and(|deletion| deletion.approved));
+    if !is_reviving {
         plan.delete = next_to_go(set, surplus);
-        plan.delete.retain(|app| !set.preserves || !cascades(app));
+        plan.delete.retain(|app| plan.permits.contains_key(&app.id()) && (!set.preserves || !cascades(app)));
     }
     plan
 }

@@ -1,14 +1,13 @@
 //! `engine-tenant app`.
 
-use std::io::{self, IsTerminal};
-
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use axum::http::Method;
 use serde_json::{Value, json};
 use tandem_manifest::{Object, ObjectId, printable};
 use tandem_service::cli::{self, Connection, Outcome, Output};
 
 use super::{
+    deletion,
     follow::{self, Goal, Patience},
     inspect, show,
     transport::{Client, Path, Route},
@@ -58,16 +57,18 @@ enum Action {
     Rollback(RollbackArgs),
     /// Stop the running operation
     TerminateOp(Name),
-    /// Approve the deletions that wait under Prune=confirm or Delete=confirm
-    ConfirmDeletion(Name),
+    /// List the deletions that are held, and approve them
+    ConfirmDeletion(deletion::Confirm),
     /// Let a paused Argo Rollout go on
     Promote(Promote),
     /// Abort an Argo Rollout's update, and return to its stable version
     Abort(Rollout),
     /// Try an aborted Argo Rollout's update again
     Retry(Rollout),
-    /// Delete an application and its objects
-    Delete(Delete),
+    /// Delete an application and its objects, and keep its data
+    Delete(deletion::Delete),
+    /// List the data that has outlived its application, or delete it
+    Retained(deletion::Retained),
     /// Not offered: applications are created and changed in Git
     #[command(hide = true, aliases = ["set", "unset", "edit", "patch"])]
     Create {
@@ -216,7 +217,8 @@ struct SyncArgs {
     retry_limit: Option<u32>,
 }
 
-fn selection(text: &str) -> Result<Selection, &'static str> {
+/// Reads the value of `--resource`.
+pub fn selection(text: &str) -> Result<Selection, &'static str> {
     let [group, kind, rest] = text.splitn(3, ':').collect::<Vec<_>>()[..] else {
         return Err("expected such as apps:Deployment:web, or :Service:web in the core group");
     };
@@ -252,28 +254,8 @@ struct Promote {
     full: bool,
 }
 
-#[derive(clap::Args)]
-struct Delete {
-    #[command(flatten)]
-    name: Name,
-    /// Delete its objects too; --cascade=false leaves them
-    #[arg(long, default_value_t = true, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
-    #[arg(action = clap::ArgAction::Set, value_name = "BOOL")]
-    cascade: bool,
-    /// Whether each object waits for what it owns to go
-    #[arg(long, short, default_value = "foreground", value_parser = ["foreground", "background"])]
-    propagation_policy: String,
-    /// Do not ask first
-    #[arg(long, short)]
-    yes: bool,
-    /// Wait until it is gone
-    #[arg(long)]
-    wait: bool,
-    #[command(flatten)]
-    patience: Patience,
-}
-
-fn done(message: &str) -> Result<Outcome> {
+/// Prints a command's last line.
+pub fn done(message: &str) -> Result<Outcome> {
     cli::print_line(printable(message))?;
     Ok(Outcome::Success)
 }
@@ -305,10 +287,7 @@ impl Command {
                 client.send::<Value>(Method::DELETE, &name.path().join("operation"), None).await?;
                 done(&format!("Application '{}' operation terminating", name.app))
             }
-            Action::ConfirmDeletion(name) => {
-                client.send::<Value>(Method::POST, &name.path().join("confirm-deletion"), None).await?;
-                done(&format!("Application '{}' deletions confirmed", name.app))
-            }
+            Action::ConfirmDeletion(confirm) => confirm.run(client).await,
             Action::Promote(Promote { rollout, full: false }) => rollout.act(client, "resume", "promoted").await,
             Action::Promote(Promote { rollout, full: true }) => {
                 rollout.act(client, "promote-full", "fully promoted").await
@@ -316,6 +295,7 @@ impl Command {
             Action::Abort(rollout) => rollout.act(client, "abort", "aborted").await,
             Action::Retry(rollout) => rollout.act(client, "retry", "retried").await,
             Action::Delete(delete) => delete.run(client).await,
+            Action::Retained(retained) => retained.run(client).await,
         }
     }
 }
@@ -392,25 +372,5 @@ impl Rollout {
         let path = path.with("resourceName", self.rollout.unwrap_or_default());
         let rollout: ObjectId = client.send(Method::POST, &path, Some(action.into())).await?;
         done(&format!("{rollout} {past}"))
-    }
-}
-
-impl Delete {
-    async fn run(self, client: &Client) -> Result<Outcome> {
-        let (name, path) = (printable(&self.name.app), self.name.path());
-        if !self.yes && io::stdin().is_terminal() {
-            let objects = if self.cascade { "and all its objects" } else { "and leave its objects" };
-            cli::print_note(format_args!("Delete '{name}' {objects}? [y/N]"));
-            let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
-            if !matches!(answer.trim().to_lowercase().as_str(), "y" | "yes") {
-                bail!("nothing was deleted");
-            }
-        }
-        let request = path.clone().with("cascade", self.cascade).with("propagationPolicy", self.propagation_policy);
-        client.send::<Value>(Method::DELETE, &request, None).await?;
-        if self.wait && self.patience.follow(client, &path, &Goal::Gone).await? {
-            return Ok(Outcome::Findings);
-        }
-        done(&format!("application '{name}' deleted"))
     }
 }

@@ -38,7 +38,9 @@ impl Diff {
             format.print(&differences)?;
         } else {
             for difference in differences.iter().filter(|difference| difference.modified) {
-                let text = format!("===== {} ({}) =====\n{}", difference.id, difference.verb(), difference.unified());
+                let why = difference.kept.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
+                let text =
+                    format!("===== {} ({}{why}) =====\n{}", difference.id, difference.verb(), difference.unified());
                 text.lines().try_for_each(|line| cli::print_line(printable(line)))?;
             }
         }

@@ -77,6 +77,9 @@ pub fn rows(status: &Status, state: Option<&OperationState>) -> Vec<Row> {
 /// Why an object that is no longer declared is still there. That a sync once applied it is no answer, and of an
 /// operation that is not being shown, only its reason for keeping the object still holds.
 fn why_it_remains<'a>(id: &ObjectId, status: &'a Status, shown: Option<&'a OperationState>) -> &'a str {
+    if let Some(held) = status.held_deletions.iter().flat_map(|held| &held.objects).find(|held| held.id == *id) {
+        return &held.message;
+    }
     let mut results = shown.or(status.operation_state.as_ref()).into_iter().flat_map(|it| &it.sync_result.resources);
     let explains = |outcome| outcome == Outcome::PruneSkipped || (shown.is_some() && outcome != Outcome::Synced);
     let result = results.find(|result| result.id == *id && result.status.is_some_and(explains));

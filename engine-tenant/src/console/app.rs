@@ -11,11 +11,11 @@ use serde::Deserialize;
 use super::{
     gate::Visitor,
     layout::{Failure, Page, ago, app_path, badge, link, path},
-    progress, refusal, tree,
+    progress, refusal, retained, tree,
 };
 use crate::{
     api::{Error, Session, apps::App, summary::Summary},
-    application::{self, AppKey, DELETION_APPROVED, REFRESH, status::Status},
+    application::{self, AppKey, REFRESH, status::Status},
 };
 
 /// The end of each tab's path, and its name.
@@ -113,11 +113,8 @@ impl View {
 
     fn buttons(&self, tab: &str) -> Markup {
         let (is_busy, is_refreshing) = (Summary(&self.app).is_busy(), self.app.annotation(REFRESH).is_some());
-        let waiting = self.status.deletion_state.as_ref().or(self.status.operation_state.as_ref());
-        let needs_approval =
-            waiting.is_some_and(|state| !state.phase.has_ended() && state.message.contains(DELETION_APPROVED));
-        let right = if self.app.is_terminating() { "delete" } else { "sync" };
-        let may_approve = needs_approval && self.session().check(&self.app, "applications", right).is_ok();
+        let held =
+            self.status.held_deletions.as_ref().filter(|it| self.session().check_approval(&self.app, it).is_ok());
         let options = html! {
             p.muted { "Applies what Git declares now, wave by wave, and runs the hooks." }
             label.check { input type="checkbox" name="prune" value="true"; "Prune: delete objects that are no longer declared" }
@@ -125,9 +122,9 @@ impl View {
         };
         html! {
             (self.form("/refresh", html! { button #refresh name="tab" value=(tab) aria-keyshortcuts="r" { @if is_refreshing { "Refreshing…" } @else { "Refresh" } } }))
-            @if may_approve {
+            @if let Some(held) = held {
                 button #confirm.danger popovertarget="confirm-dialog" { "Confirm deletion" }
-                (self.dialog("confirm-dialog", "Delete these objects?", "/confirm-deletion", "Delete", html! { p { "The engine is " (waiting.and_then(|state| state.message.split(": set ").next()).unwrap_or_default()) "." } }))
+                (self.dialog("confirm-dialog", "Delete these objects?", "/confirm-deletion", "Delete", html! { input type="hidden" name="id" value=(held.approval); (retained::held_list(held)) }))
             }
             @if !self.may_sync() { button disabled title="Your role may not sync this application" { "Sync" } }
             @else if is_busy { (self.form("/terminate", html! { button #terminate.danger { "Stop sync" } })) }

@@ -50,8 +50,8 @@ pub async fn terminate(view: View) -> Done {
     back(&view)
 }
 
-pub async fn confirm_deletion(view: View) -> Done {
-    view.session().confirm_deletion(&view.key).await?;
+pub async fn confirm_deletion(view: View, Form(fields): Form<Fields>) -> Done {
+    view.session().confirm_deletion(&view.key, &fields.id).await?;
     back(&view)
 }
 

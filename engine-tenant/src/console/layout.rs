@@ -66,7 +66,7 @@ impl<'a> Page<'a> {
             header.bar {
                 a.brand href="/applications" { img src="/assets/logo.svg" alt="" width="24" height="24"; "Tandem" }
                 nav aria-label="Sections" {
-                    @for (path, name) in [("/applications", "Applications"), ("/applicationsets", "Application sets")] {
+                    @for (path, name) in [("/applications", "Applications"), ("/applicationsets", "Application sets"), ("/retained", "Retained data")] {
                         a href=(path) aria-current=[(path == self.section).then_some("page")] { (name) }
                     }
                 }

@@ -10,6 +10,7 @@ mod layout;
 mod list;
 mod progress;
 mod refusal;
+mod retained;
 mod sets;
 mod sign_in;
 mod tabs;
@@ -69,6 +70,9 @@ pub fn routes(api: &Arc<Api>) -> Router {
         .route("/applications/{namespace}/{name}/action", post(forms::action))
         .route("/applicationsets", get(sets::list))
         .route("/applicationsets/{name}", get(sets::page))
+        .route("/applicationsets/{name}/approve", post(sets::approve))
+        .route("/retained", get(retained::page))
+        .route("/retained/delete", post(retained::delete))
         .route("/account", get(sign_in::account).post(sign_in::reveal_token))
         .route("/logout", post(sign_in::log_out))
         .route("/live", get(live))

@@ -2,8 +2,13 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use axum::{Extension, extract::Path, response::Html};
+use axum::{
+    Extension, Form,
+    extract::Path,
+    response::{Html, Redirect},
+};
 use maud::{Markup, html};
+use serde::Deserialize;
 use serde_json::Value;
 use tandem_manifest::Object;
 use tandem_review::count;
@@ -16,7 +21,7 @@ use super::{
 use crate::{
     api::summary::Summary,
     application::AppKey,
-    appset::status::{Stage, Status},
+    appset::status::{Deletion, Stage, Status},
 };
 
 /// Applications drawn in each step. Those that are not done come first.
@@ -126,6 +131,12 @@ pub async fn page(Extension(visitor): Extension<Visitor>, Path(name): Path<Strin
     let of_step = |step| Vec::from_iter(members.iter().filter(|member| member.step == step));
     let blockers =
         |step| status.rollout.as_ref().filter(|it| it.step == Some(step)).map_or(&[][..], |it| &it.blocked_by);
+    let mut held = status.deletion.as_ref().filter(|deletion| !deletion.approved);
+    if let Some(deletion) = held
+        && visitor.session.check_set_approval(&set, deletion).await.is_err()
+    {
+        held = None;
+    }
     let body = html! {
         div #set data-live {
             nav.crumbs aria-label="Breadcrumbs" { a href="/applicationsets" { "Application sets" } }
@@ -133,6 +144,7 @@ pub async fn page(Extension(visitor): Extension<Visitor>, Path(name): Path<Strin
             @for (kind, heading, word) in ALARMS {
                 @if let Some(it) = status.holds(kind) { (refusal::explain(heading, word == "Error", &it.message, project)) }
             }
+            @if let Some(held) = held { (approval(&visitor, &name, held, &apps)) }
             @for notice in &status.notices { (refusal::explain("Warning", false, notice, project)) }
             ol.stages {
                 @for (index, step) in steps.iter().enumerate() { (stage(&format!("Step {}", index + 1), &describe(step), &of_step(index + 1), blockers(index + 1))) }
@@ -142,6 +154,39 @@ pub async fn page(Extension(visitor): Extension<Visitor>, Path(name): Path<Strin
         }
     };
     Ok(Page::new(&name, body).live("/applicationsets", None).render(Some(&visitor)))
+}
+
+/// The Applications whose deletion is held, with their objects, and the form that lets them go.
+fn approval(visitor: &Visitor, name: &str, held: &Deletion, apps: &[Arc<Object>]) -> Markup {
+    let doomed = apps.iter().filter(|app| held.applications.iter().any(|name| name == app.name()));
+    html! {
+        section #approval.card {
+            h2 { "Delete " (count(held.applications.len(), "application")) "?" }
+            form.padded method="post" action=(path(&["applicationsets", name, "approve"])) {
+                (visitor.proof())
+                input type="hidden" name="id" value=(held.id);
+                p.muted { "Their objects go with them. Data is retained, unless it allows deletion." }
+                ul.held-list { @for app in doomed {
+                    li { a href=(app_path(&AppKey::of(app))) { (app.name()) } " " span.muted { (count(app.list("/status/resources").len(), "object")) } }
+                } }
+                button.danger { "Delete" }
+            }
+        }
+    }
+}
+
+#[derive(Deserialize)]
+pub struct Approval {
+    id: String,
+}
+
+pub async fn approve(
+    Extension(visitor): Extension<Visitor>,
+    Path(name): Path<String>,
+    Form(approval): Form<Approval>,
+) -> Result<Redirect, Failure> {
+    visitor.session.approve_set(&name, &approval.id).await?;
+    Ok(Redirect::to(&path(&["applicationsets", &name])))
 }
 
 /// A step's rule in words.

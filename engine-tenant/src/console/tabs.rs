@@ -53,7 +53,7 @@ pub async fn diff(view: View, Params(only): Params<Pick>) -> Html<String> {
     let show = |difference: &Difference| match &difference.error {
         Some(error) => fault(&view, "Cannot compare", error),
         None => html! {
-            section.card { h2 { (difference.id) span.chip { (difference.verb()) } } (code(&difference.unified(), true)) }
+            section.card { h2 { (difference.id) span.chip { (difference.verb()) } @if let Some(why) = &difference.kept { span.muted.aside { (why) } } } (code(&difference.unified(), true)) }
         },
     };
     let content = match view.session().differences(&view.app, "", &only).await {

@@ -7,36 +7,35 @@ use std::{
 
 use k8s_openapi::jiff::Timestamp;
 use tandem_manifest::{ObjectId, Problem, code};
-use tandem_sync::Error;
+use tandem_sync::{
+    Error,
+    estate::{Judgement, Purpose},
+};
 
 use super::{
     desired::Desired,
     namespace,
-    run::{Flow, Halt, Run, first_of},
+    prune::{self, Candidates},
+    run::{Flow, Halt, Run},
     site::Found,
     survey::Survey,
 };
 use crate::{
     application::{
-        DELETION_APPROVED,
-        status::{Cause, Failure, Outcome, Phase, Position, Stage},
+        AppKey,
+        status::{Cause, Failure, Position, Stage},
     },
     rules::{
         admit::{self, Declared},
         automation,
         directives::Directives,
-        leftover::Stay,
         order::{self, Removal},
         progress::after,
     },
 };
 
 /// How long a deletion waits for neighbouring Applications to read the same commit.
-const HANDOVER: Duration = Duration::from_secs(15);
-/// The wait of a deletion for a neighbour that may be meant to have its data.
-pub const HEIR_STEP: &str = "heir";
-/// How often that wait looks at the neighbours.
-const HEIR_PAUSE: Duration = Duration::from_secs(2);
+pub const HANDOVER: Duration = Duration::from_secs(15);
 
 impl Run<'_> {
     /// Does what can be done now. `closed` is why the project's windows let no sync start, if they do not, and
@@ -61,9 +60,11 @@ impl Run<'_> {
         if !refusals.is_empty() {
             return Err(Failure::new(Cause::Refused, &refusals));
         }
+        let candidates = Candidates::Undeclared(desired);
         if self.state.failure.is_some() {
-            return self.advance(&order::after_failure(self.declared, &request)).await;
+            return self.advance(&order::after_failure(self.declared, &request), candidates).await;
         }
+        prune::note_removals(&self.site.estate, desired);
         if !is_resumed {
             if let Some(closed) = closed {
                 return Err(Failure::new(Cause::Refused, &[closed]));
@@ -73,52 +74,31 @@ impl Run<'_> {
             }
             self.state.step = Some(Position::start_of(Stage::PreSync));
         }
-        let (mut removals, mut unconfirmed, mut at_stake) = (Vec::new(), Vec::new(), Vec::new());
-        let surplus = self.site.surplus(self.scope, desired).await;
-        let held = match shortfall {
-            None if request.prune && !surplus.is_empty() => self.passed_over(desired).await,
+        let surplus = self.pruning(candidates).judge(Purpose::Report).await;
+        *self.held = surplus.request.clone().map(Into::into);
+        let postponed = match shortfall {
+            None if !request.prune => Some("requires pruning".into()),
+            None if !surplus.candidates.is_empty() => self.passed_over(desired).await,
             shortfall => shortfall,
         };
-        for leftover in surplus.iter().filter(|it| request.selects(&it.id)) {
-            let fate =
-                leftover.fate_in_a_sync(self.options, request.prune, self.state.operation.initiated_by.automated);
-            let fate = match (fate, &held) {
-                (Ok(_), Some(why)) if !leftover.going => Err(Stay::Spared(why.clone())),
-                (fate, _) => fate,
-            };
-            match fate {
-                Ok((removal, asks)) => {
-                    unconfirmed.extend(asks.then(|| removal.id.clone()));
-                    at_stake.extend(leftover.is_at_stake().then(|| removal.id.clone()));
-                    removals.push(removal);
-                }
-                Err(why) => {
-                    self.record(
-                        &leftover.id,
-                        &leftover.api_version,
-                        Outcome::PruneSkipped,
-                        Phase::Succeeded,
-                        format!("ignored ({why})"),
-                    );
-                }
+        let mut removals = Vec::new();
+        for candidate in surplus.candidates.iter().filter(|it| request.selects(&it.tracked.id)) {
+            let is_going = request.prune && candidate.live.as_ref().is_some_and(|live| live.is_terminating);
+            match (prune::removal(candidate, self.options), &postponed, candidate.verdict.reason()) {
+                (Some(_), Some(why), _) if !is_going => self.record_skipped(candidate, why),
+                (Some(removal), ..) => removals.push(removal),
+                (None, _, why) => self.record_skipped(candidate, &why.map(ToString::to_string).unwrap_or_default()),
             }
         }
         self.keep_something(desired, &removals)?;
         let mut steps = order::sync(self.declared, &removals, &request);
-        let Some(pause) = self.before_deleting(Some(desired), &removals, &at_stake, unconfirmed) else {
-            let goes = |id: &ObjectId| request.selects(id) && !desired.declaration.declares(id);
-            if !request.dry_run
-                && removals.iter().any(|it| it.id.is_delivery())
-                && let Err(error) = self.site.give_up_shelters(goes, self.began()).await
-            {
-                return self.halt("checks", Halt::Blocked(vec![error.problem()]));
-            }
-            return self.advance(&steps).await;
+        let Some(pause) = self.before_deleting(Some(desired), &removals, &surplus) else {
+            return self.advance(&steps, candidates).await;
         };
         let first =
             steps.iter().find(|(_, step)| matches!(step, order::Step::Delete { .. })).map(|(position, _)| *position);
         steps.retain(|position, _| first.is_none_or(|first| *position < first));
-        match self.advance(&steps).await? {
+        match self.advance(&steps, candidates).await? {
             Flow::Done => self.pause(pause),
             flow => Ok(flow),
         }
@@ -128,14 +108,17 @@ impl Run<'_> {
     async fn check(&mut self, desired: &Arc<Desired>) -> Result<(), Halt> {
         let (site, scope) = (self.site, self.scope);
         site.refresh_claims(scope, desired).await.map_err(|error| Halt::Blocked(vec![error.problem()]))?;
-        let survey = Survey::take(site, scope, desired).await;
+        let survey = Survey::take(site, scope, desired, self.approval).await;
         if !survey.refusals.is_empty() {
             return Err(Halt::Failed(Failure::new(Cause::Refused, &survey.refusals)));
         }
         self.check_hooks().await?;
         let request = &self.state.operation.sync;
         let unknown = request.resources.iter().find(|selection| {
-            let ids = survey.objects().map(|(item, _)| &item.target.id).chain(survey.surplus.iter().map(|it| &it.id));
+            let ids = survey
+                .objects()
+                .map(|(item, _)| &item.target.id)
+                .chain(survey.surplus.candidates.iter().map(|it| &it.tracked.id));
             !ids.into_iter().any(|id| selection.matches(id))
         });
         if let Some(selection) = unknown.filter(|_| !self.state.operation.initiated_by.automated) {
@@ -206,41 +189,32 @@ impl Run<'_> {
         Ok(())
     }
 
-    /// What must happen before anything is deleted, if anything must. While some of `removals` have data `at_stake`,
-    /// only a person ends the wait for a neighbour.
+    /// What must happen before anything is deleted, if anything must.
     pub fn before_deleting(
         &self,
         desired: Option<&Desired>,
         removals: &[Removal],
-        at_stake: &[ObjectId],
-        unconfirmed: Vec<ObjectId>,
+        judged: &Judgement,
     ) -> Option<Pause> {
         if removals.is_empty() || self.state.operation.sync.dry_run {
             return None;
         }
-        let age = self.age();
+        let (age, owner) = (self.age(), self.site.estate.owner());
         let since = desired.map(|desired| desired.resolved_at).or(Instant::now().checked_sub(age));
-        let (ledger, at) = (&self.shared.ledger, desired.map(|desired| &desired.at));
         let recent = since.filter(|since| since.elapsed().min(age) < HANDOVER);
-        if let Some(laggard) = recent.and_then(|since| ledger.laggard(self.site.estate.owner(), since, at)) {
+        let at = desired.map(|desired| &desired.at);
+        if let Some(laggard) = recent.and_then(|since| self.shared.ledger.laggard(owner, since, at)) {
             return Some(Pause::Handover(laggard.to_string()));
         }
-        if let Some(objects) = first_of(at_stake.iter().map(ToString::to_string).collect()).filter(|_| !self.approved) {
-            let owner = self.site.estate.owner();
-            if let Some(other) = ledger.possible_heir(owner, at_stake).or_else(|| ledger.laggard(owner, since?, at)) {
-                return Some(Pause::Heir { other: other.to_string(), objects });
-            }
-        }
-        first_of(unconfirmed.iter().map(ToString::to_string).collect()).filter(|_| !self.approved).map(Pause::Approval)
+        let mut unconfirmed = judged.candidates.iter().filter(|candidate| prune::asks_for_confirmation(candidate));
+        let must_wait =
+            unconfirmed.any(|it| removals.binary_search_by(|removal| removal.id.cmp(&it.tracked.id)).is_ok());
+        let name = AppKey::of_owner(owner, &self.shared.namespace)?.short(&self.shared.namespace);
+        self.held.as_ref().filter(|_| must_wait).map(|held| Pause::Approval(held.summary(&name)))
     }
 
     fn age(&self) -> Duration {
         Duration::try_from(Timestamp::now().duration_since(self.state.started_at.0)).unwrap_or_default()
-    }
-
-    /// When the operation began.
-    pub fn began(&self) -> Instant {
-        Instant::now().checked_sub(self.age()).unwrap_or_else(Instant::now)
     }
 
     /// Waits as `pause` says.
@@ -253,22 +227,7 @@ impl Run<'_> {
                 )?;
                 Ok(Flow::Until(after(Timestamp::now(), Duration::from_millis(250))))
             }
-            Pause::Heir { other, objects } => {
-                let what = format!(
-                    "{other}, which may be meant to take over {objects}: mend or remove it, or, to delete the data, set \
-                     this Application's annotation {DELETION_APPROVED} to the present time"
-                );
-                // It is renewed rather than failed, so that a set can always tell that this is the wait.
-                self.state.wait.take_if(|wait| wait.deadline.0 <= self.now);
-                self.halt(HEIR_STEP, Halt::Waiting(what))?;
-                Ok(Flow::Until(after(Timestamp::now(), HEIR_PAUSE)))
-            }
-            Pause::Approval(objects) => {
-                let what = format!(
-                    "approval to delete {objects}: set the Application's annotation {DELETION_APPROVED} to the present time"
-                );
-                self.halt("approval", Halt::Waiting(what))
-            }
+            Pause::Approval(what) => self.halt("approval", Halt::Waiting(what)),
         }
     }
 }
@@ -277,8 +236,6 @@ impl Run<'_> {
 pub enum Pause {
     /// This Application may be about to declare some of the objects.
     Handover(String),
-    /// The `other` Application or set is broken or slow, and may be meant to have these `objects`, which hold data.
-    Heir { other: String, objects: String },
-    /// These objects ask for approval.
+    /// Some objects ask for confirmation, as this text says.
     Approval(String),
 }

@@ -1,6 +1,6 @@
 //! Which seat looks after which Application.
 //!
-//! Workers tell each other in memory of an object that moves between them, and of a Namespace or CRD that is in use.
+//! Workers tell each other in memory of an object that moves between them, and of what each declares in a Namespace or CRD.
 //! Applications that are tied, directly or through others, therefore form a circle, and a circle goes to one seat.
 
 use std::collections::{BTreeSet, HashMap};

@@ -1,34 +1,45 @@
 //! Deleting an Application: its PreDelete hooks, its objects if a finalizer asks for that, and its PostDelete hooks.
 
-use std::{sync::Arc, time::Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use k8s_openapi::jiff::Timestamp;
-use tandem_manifest::{Object, ObjectId, Problem, marks::CASCADE};
-use tracing::info;
+use tandem_manifest::{Object, marks::CASCADE};
+use tandem_prune::{Reason, Verdict};
+use tandem_sync::{
+    Error,
+    estate::{Judged, Purpose},
+};
 
 use super::{
-    attempt::{HEIR_STEP, Pause},
+    attempt::HANDOVER,
     desired::Desired,
     loader::Loader,
-    operation::new_id,
-    run::{Flow, Halt, Run, first_of},
+    operation::{approval, new_id},
+    prune::{self, Candidates},
+    run::{Flow, Halt, Run},
     scope::Scope,
     site::Site,
     worker::Worker,
 };
 use crate::{
     application::{
+        AppKey,
         operation::Operation,
         spec::Retry,
         status::{self, Cause, ConditionKind, Failure, OperationState, Phase, Position, Stage, SyncPhase},
     },
-    appset::{Freshness, Successor},
+    appset,
+    retained::{self, Record},
     rules::{
         admit::{self, Declaration},
         directives::Role,
-        leftover::goes_with_its_application,
         options::{Cascade, Options},
         order,
+        progress::after,
+        rename,
     },
 };
 
@@ -36,6 +47,9 @@ const HOOKS: [(SyncPhase, &str); 2] = [
     (SyncPhase::PreDelete, "pre-delete-finalizer.argocd.argoproj.io"),
     (SyncPhase::PostDelete, "post-delete-finalizer.argocd.argoproj.io"),
 ];
+
+/// How often a deletion that waits for a rename looks at the other Applications and sets.
+const RENAME_PAUSE: Duration = Duration::from_secs(2);
 
 /// An Application's finalizers.
 pub fn finalizers(app: &Object) -> Vec<String> {
@@ -45,11 +59,6 @@ pub fn finalizers(app: &Object) -> Vec<String> {
 /// Whether an Application's objects are deleted with it.
 pub fn cascades(app: &Object) -> bool {
     finalizers(app).iter().any(|name| name.starts_with(CASCADE))
-}
-
-/// Whether an Application's deletion waits because a neighbour may be meant to have its data.
-pub fn awaits_an_heir(app: &Object) -> bool {
-    app.is_terminating() && app.text("/status/deletionState/wait/step") == HEIR_STEP
 }
 
 /// Whether a finalizer is the engine's to remove.
@@ -114,15 +123,23 @@ impl Worker {
         self.status.deletion_state = Some(state);
     }
 
-    /// Deletes the inventory, and then lets the Application go.
+    /// Lets the Application go. With a `site`, it first records the data that is left and deletes the inventory.
+    /// Without, the sweep does that afterwards.
     pub async fn let_go(&mut self, site: Option<&Site>) {
         if let Some(site) = site
-            && let Err(error) = site.estate.discard().await
+            && let Err(error) = Box::pin(self.close_inventory(site)).await
         {
             self.look_soon();
             return self.notes.add(ConditionKind::DeletionError, &[error.problem()]);
         }
         self.finalizers.retain(|finalizer| !is_ours(finalizer));
+    }
+
+    async fn close_inventory(&self, site: &Site) -> Result<(), Error> {
+        let mut records = retained::data_of(&site.estate, true, &self.key, &site.origin).await;
+        records.extend(retained::claims_of_stateful_sets(&site.estate, &self.key, &site.origin).await?);
+        Record::store(&records, &self.shared.hub, &self.shared.namespace).await?;
+        site.estate.discard().await
     }
 
     async fn dismantle(&mut self, site: &Site, scope: &Scope, state: &mut OperationState) -> Result<Flow, Failure> {
@@ -166,7 +183,7 @@ impl Worker {
         if !refusals.is_empty() {
             return Err(Failure::new(Cause::Refused, &refusals));
         }
-        let mut blocked = Vec::new();
+        let (mut blocked, mut held) = (Vec::new(), None);
         let mut run = Run {
             shared: &self.shared,
             site,
@@ -174,7 +191,8 @@ impl Worker {
             declared: &declaration.items,
             options: Options { cascade: cascade.unwrap_or_default(), ..scope.settings.options },
             stored: self.stored_step(state, "deletionState"),
-            approved: self.app.text("/metadata/deletionTimestamp").parse().is_ok_and(|since| self.is_approved(since)),
+            approval: approval(&self.app, self.app.text("/metadata/deletionTimestamp").parse().ok()),
+            held: &mut held,
             stop: None,
             blocked: &mut blocked,
             now: status::now(),
@@ -185,6 +203,7 @@ impl Worker {
             _ => run.dismantle(&phases, cascade.map(|_| &*self.app)).await,
         };
         self.notes.add(ConditionKind::DeletionError, &blocked);
+        self.status.held_deletions = held;
         flow
     }
 
@@ -207,79 +226,74 @@ impl Worker {
 impl Run<'_> {
     /// `cascade` is the Application if its objects are to go.
     async fn dismantle(&mut self, phases: &[SyncPhase], cascade: Option<&Object>) -> Result<Flow, Failure> {
-        let own_hooks: Vec<_> = self
-            .state
-            .sync_result
-            .resources
-            .iter()
-            .filter(|it| it.hook_type.is_some())
-            .map(|it| it.id.clone())
-            .collect();
+        let results = self.state.sync_result.resources.iter();
+        let mut spared: Vec<_> = results.filter(|it| it.hook_type.is_some()).map(|it| it.id.clone()).collect();
         // It may be one of its own objects.
-        let itself = cascade.map(Object::id);
-        let goes = |id: &ObjectId| {
-            itself.as_ref().is_some_and(|itself| id != itself)
-                && goes_with_its_application(id)
-                && !own_hooks.contains(id)
-        };
-        let (mut removals, mut unconfirmed, mut unread) = (Vec::new(), Vec::new(), Vec::<Problem>::new());
-        let mut leftovers = self.site.leftovers(self.scope, |tracked| goes(&tracked.id)).await;
-        self.site.spare_holders(&mut leftovers, std::iter::empty(), self.options, Stage::Delete);
-        let mut at_stake = Vec::new();
-        for leftover in leftovers {
-            match (leftover.fate(self.options, Stage::Delete), &leftover.live) {
-                (Ok((removal, asks)), _) => {
-                    unconfirmed.extend(asks.then(|| removal.id.clone()));
-                    at_stake.extend(leftover.is_at_stake().then(|| removal.id.clone()));
-                    removals.push(removal);
-                }
-                (_, Err(error)) if leftover.spared.is_none() => unread.push(error.problem().on(leftover.id)),
-                _ => {}
+        spared.extend(cascade.map(Object::id));
+        let candidates = Candidates::AllBut(&spared);
+        let mut removals = Vec::new();
+        if let Some(app) = cascade {
+            let judgement = self.pruning(candidates).judge(Purpose::Report).await;
+            *self.held = judgement.request.clone().map(Into::into);
+            let is_permitted = |it: &&Judged| self.scope.bounds().permits(&it.tracked.id).is_ok();
+            let permitted = judgement.candidates.iter().filter(is_permitted);
+            let unread: Vec<_> =
+                permitted.filter_map(|it| Some(it.error.as_ref()?.problem().on(it.tracked.id.clone()))).collect();
+            if !unread.is_empty() {
+                return self.halt("checks", Halt::Blocked(unread));
             }
-        }
-        if !unread.is_empty() {
-            return self.halt("checks", Halt::Blocked(unread));
-        }
-        if let Some(pause) = self.before_deleting(None, &removals, &at_stake, unconfirmed) {
-            return self.pause(pause);
-        }
-        at_stake.extend(removals.iter().map(|it| &it.id).filter(|id| id.is_delivery()).cloned());
-        if let Some(app) = cascade.filter(|_| self.state.step.is_none())
-            && let Some(objects) = first_of(at_stake.iter().map(ToString::to_string).collect())
-            && let Some(flow) = Box::pin(self.yield_to_a_set(app, objects)).await
-        {
-            return flow;
-        }
-        if let Err(error) = self.site.give_up_shelters(|_| true, self.began()).await {
-            return self.halt("checks", Halt::Blocked(vec![error.problem()]));
+            removals
+                .extend(judgement.candidates.iter().filter_map(|candidate| prune::removal(candidate, self.options)));
+            if let Some(pause) = self.before_deleting(None, &removals, &judgement) {
+                return self.pause(pause);
+            }
+            if self.state.step.is_none() {
+                match Box::pin(self.prepare_cascade(app, &judgement.candidates)).await {
+                    Ok(None) => {}
+                    Ok(Some(wait)) => return self.wait_for_rename(wait),
+                    Err(error) => return self.halt("checks", Halt::Blocked(vec![error.problem()])),
+                }
+            }
         }
         let mut steps = order::deletion(self.declared, &removals);
         steps.retain(|position, _| position.stage == Stage::Delete || phases.contains(&position.stage.into()));
-        self.advance(&steps).await
+        self.advance(&steps, candidates).await
     }
 
-    /// Ends the deletion with nothing deleted if another set is to have the Application, and waits if one may be.
-    async fn yield_to_a_set(&mut self, app: &Object, objects: String) -> Option<Result<Flow, Failure>> {
-        let (shared, now) = (self.shared, Instant::now());
-        // A wait asks again and again, and must not fetch each time. But only a fresh answer lets anything be deleted.
-        let is_waiting = !self.approved && self.state.wait.as_ref().is_some_and(|wait| wait.step == HEIR_STEP);
-        let began = self.began();
-        let ask = |since| shared.successors.of(shared, app, Freshness { began, since });
-        let known = match now.checked_sub(shared.poll) {
-            Some(last_poll) if is_waiting => ask(last_poll).await,
-            _ => Ok(None),
+    /// Gives the wait that an Application with data or children has yet to sit out. Once there is none, it records the
+    /// StatefulSets' claims, which nothing would lead to afterwards.
+    async fn prepare_cascade(&self, app: &Object, candidates: &[Judged]) -> Result<Option<rename::Wait>, Error> {
+        let (shared, site) = (self.shared, self.site);
+        let claims = retained::claims_of_stateful_sets(&site.estate, &AppKey::of(app), &site.origin).await?;
+        let is_worth_a_wait = |it: &Judged| match &it.verdict {
+            Verdict::Delete(_) => it.tracked.id.is_delivery(),
+            Verdict::Retain(Reason::DeclaredBy(_)) => false,
+            verdict => {
+                matches!(verdict, Verdict::Retain(Reason::Data(_)))
+                    || it.tracked.id.is_volume()
+                    || it.tracked.id.is_namespace()
+            }
         };
-        let found = if matches!(known, Ok(None)) { ask(now).await } else { known };
-        match found.transpose()? {
-            Ok(Successor::Certain(set)) => {
-                info!(app = %app.id(), set, "left its objects for the Application that this set makes in its place");
-                Some(Ok(Flow::Done))
+        if !claims.is_empty() || candidates.iter().any(is_worth_a_wait) {
+            let sets = match shared.hub.list(&appset::kind(), app.namespace(), "").await {
+                // The engine may serve a namespace's Applications with no right to its sets, and then runs none there.
+                Err(error) if matches!(error.status(), Some(403 | 404)) => Vec::new(),
+                listed => listed?,
+            };
+            let long = self.scope.settings.wait_timeout.unwrap_or(shared.wait_timeout);
+            let wait = rename::wait(app, &shared.catalog.applications(), &sets, HANDOVER, long);
+            let is_over = |wait: &rename::Wait| {
+                self.state.wait.as_ref().is_some_and(|last| last.step == wait.step && last.deadline.0 <= self.now)
+            };
+            if let Some(wait) = wait.filter(|wait| !is_over(wait)) {
+                return Ok(Some(wait));
             }
-            _ if self.approved => None,
-            Ok(Successor::Possible(set)) => {
-                Some(self.pause(Pause::Heir { other: format!("ApplicationSet {set}"), objects }))
-            }
-            Err(error) => Some(self.halt("checks", Halt::Blocked(vec![error.problem()]))),
         }
+        Record::store(&claims, &shared.hub, &shared.namespace).await.map(|()| None)
+    }
+
+    fn wait_for_rename(&mut self, wait: rename::Wait) -> Result<Flow, Failure> {
+        let deadline = self.state.wait_for(wait.step, &wait.what, wait.limit, self.now).unwrap_or(self.now);
+        Ok(Flow::Until(deadline.min(after(self.now, RENAME_PAUSE))))
     }
 }

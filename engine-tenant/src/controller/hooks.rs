@@ -7,10 +7,11 @@ use std::sync::Arc;
 
 use serde_json::json;
 use tandem_manifest::{Manifest, Object, ObjectId, Owner, Problem, code, marks::Engine};
+use tandem_prune::{DELETION, Permit, Verdict, allows};
 use tandem_sync::{
     Error, Kind, Patch, Propagation, Target, Write,
     completion::{self, runs_to_an_end},
-    estate::{self, Disposal, Pruned},
+    estate::{self, Pruned},
     watch::Sight,
 };
 
@@ -26,7 +27,6 @@ use crate::{
         directives::{Directives, Role},
         hooks::{generated_name, progress},
         options::Options,
-        storage::{self, DELETION},
     },
 };
 
@@ -38,10 +38,17 @@ fn is_at_work(live: &Object) -> bool {
     live.0["status"]["ready"].as_u64() > Some(0) || live.text("/status/phase") == "Running"
 }
 
-/// A hook that holds data is deleted only if its own annotation gives `leave`, and never with another Application's objects.
-fn may_lose(site: &Site, hook: &Object, id: &ObjectId, leave: Option<&str>) -> bool {
-    let occupant = || site.shared.ledger.occupant(site.estate.owner(), |held| storage::contains(id, Some(hook), held));
-    !id.holds_data() || (storage::allows(leave) && occupant().is_none())
+/// The permit to delete a hook, or why it stays. One that holds data goes only if its own annotation allows that.
+async fn permit(
+    site: &Site,
+    live: &Object,
+    next: Option<&Target>,
+    is_allowed: bool,
+) -> Result<Result<Permit, String>, Error> {
+    Ok(match site.estate.judge_replaced(live, next, is_allowed).await? {
+        Verdict::Delete(permit) => Ok(permit),
+        Verdict::Retain(why) | Verdict::Wait(why) | Verdict::NeedsApproval(why) => Err(why.to_string()),
+    })
 }
 
 impl Run<'_> {
@@ -178,13 +185,23 @@ impl Run<'_> {
                 estate.intend([target]).await.map_err(halt)?;
                 return Err(Halt::Again);
             }
-            Some((old, Some(_))) if replaces && may_lose(self.site, old, id, target.directive(DELETION)) => {
-                release(self.site, kind, old).await.map_err(halt)?;
-                estate.intend([target]).await.map_err(halt)?;
-                match estate.prune(id, |_| Disposal::Delete(Propagation::Background)).await.map_err(halt)? {
-                    Pruned::Deleted => {}
-                    Pruned::Deleting => return Err(halt(Error::Terminating)),
-                    _ => return Err(Halt::Again),
+            Some((old, Some(_))) if replaces => {
+                let old = release(self.site, kind, old).await.map_err(halt)?;
+                let is_allowed = allows(target.directive(DELETION));
+                match permit(self.site, &old, Some(target), is_allowed).await.map_err(halt)? {
+                    Ok(permit) => match estate.prune(&permit, Propagation::Background).await.map_err(halt)? {
+                        Pruned::Deleted => {}
+                        Pruned::Deleting => return Err(halt(Error::Terminating)),
+                        Pruned::Changed => return Err(Halt::Again),
+                    },
+                    // Applied in place, it would pass for the new run.
+                    Err(why) if runs_to_an_end(id) => {
+                        let message =
+                            format!("the last run is not deleted, because {why}; annotate it {DELETION}: allowed");
+                        let problem = target.blame(Problem::new(code::HOOK_FAILED, message));
+                        return Err(Halt::Failed(Failure::new(Cause::Rejected, &[problem])));
+                    }
+                    Err(_) => {}
                 }
             }
             Some((_, None)) if runs_to_an_end(id) => {
@@ -200,28 +217,28 @@ impl Run<'_> {
     }
 }
 
-/// Takes the finalizer off a hook.
-async fn release(site: &Site, kind: &Kind, live: &Object) -> Result<(), Error> {
+/// Takes the finalizer off a hook, and gives the hook as it then is.
+async fn release(site: &Site, kind: &Kind, live: &Object) -> Result<Object, Error> {
     let Some(index) = live.list("/metadata/finalizers").iter().position(|name| name == FINALIZER) else {
-        return Ok(());
+        return Ok(live.clone());
     };
     let path = format!("/metadata/finalizers/{index}");
     let patch = json!([{"op": "test", "path": path, "value": FINALIZER}, {"op": "remove", "path": path}]);
     let write = Write::by(Engine::Tenant.field_manager());
     match site.estate.cluster().patch(kind, live.namespace(), live.name(), Patch::Json(&patch), write).await {
-        Err(error) if !error.is_not_found() => Err(error),
-        _ => Ok(()),
+        Err(error) if error.is_not_found() => Ok(live.clone()),
+        answer => answer,
     }
 }
 
-/// Releases a hook of the inventory, and tells whether it exists.
-async fn let_go(site: &Site, id: &ObjectId) -> Result<bool, Error> {
+/// Releases a hook of the inventory, and gives it if it exists.
+async fn let_go(site: &Site, id: &ObjectId) -> Result<Option<Object>, Error> {
     let (estate, cluster) = (&site.estate, site.estate.cluster());
-    let Some(tracked) = estate.tracked(id) else { return Ok(false) };
+    let Some(tracked) = estate.tracked(id) else { return Ok(None) };
     let kind = cluster.kind(&tracked.api_version, &id.kind).await?;
     let live = cluster.get(&kind, &id.namespace, &id.name).await?;
-    let Some(live) = live.filter(|live| Owner::of(live).as_ref() == Some(estate.owner())) else { return Ok(false) };
-    release(site, &kind, &live).await.map(|()| true)
+    let Some(live) = live.filter(|live| Owner::of(live).as_ref() == Some(estate.owner())) else { return Ok(None) };
+    release(site, &kind, &live).await.map(Some)
 }
 
 /// Ends an attempt's hooks: releases them, and deletes those whose policy says so or that were stopped half way.
@@ -231,20 +248,16 @@ pub async fn tidy(site: &Site, scope: Option<&Scope>, state: &OperationState) ->
     for result in state.sync_result.resources.iter().filter(|result| result.hook_type.is_some()) {
         let id = &result.id;
         let is_cut_short = !result.hook_phase.has_ended() && cause >= Some(Cause::Refused);
-        // The live object says whether it is a hook, because anyone who can patch the status can call it one.
-        let decide = |live: &Object| match Directives::of(live, Options::default()).map(|directives| directives.role) {
-            _ if !may_lose(site, live, id, live.annotation(DELETION)) => Disposal::Keep,
-            Ok(Role::Hook(_, cleanup))
-                if is_cut_short || if cause.is_none() { cleanup.on_success } else { cleanup.on_failure } =>
-            {
-                Disposal::Delete(Propagation::Background)
-            }
-            _ => Disposal::Keep,
-        };
-        let may_delete = scope.is_some_and(|scope| scope.bounds().permits(id).is_ok());
         let failure = |error: Error| error.problem().on(id.clone());
-        if let_go(site, id).await.map_err(failure)? && may_delete {
-            site.estate.prune(id, decide).await.map_err(failure)?;
+        let Some(live) = let_go(site, id).await.map_err(failure)? else { continue };
+        // The live object says whether it is a hook, because anyone who can patch the status can call it one.
+        let Ok(Role::Hook(_, cleanup)) = Directives::of(&live, Options::default()).map(|it| it.role) else { continue };
+        let is_due = is_cut_short || if cause.is_none() { cleanup.on_success } else { cleanup.on_failure };
+        if is_due
+            && scope.is_some_and(|scope| scope.bounds().permits(id).is_ok())
+            && let Ok(permit) = permit(site, &live, None, allows(live.annotation(DELETION))).await.map_err(failure)?
+        {
+            site.estate.prune(&permit, Propagation::Background).await.map_err(failure)?;
         }
     }
     Ok(())

@@ -1,19 +1,18 @@
 //! What each Application declares, so that an object that a commit moves between two of them is handed over rather than
 //! deleted and created again.
 
-use std::{collections::HashMap, sync::Arc, time::Instant};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+    time::Instant,
+};
 
 use parking_lot::Mutex;
-use tandem_manifest::{Object, ObjectId, Owner};
+use tandem_manifest::{ObjectId, Owner};
 use tokio::sync::Notify;
 
 use super::{desired::Desired, scope::Scope};
-use crate::{
-    application::{self, spec::Revisions},
-    clusters::Clusters,
-    project::RepoUrl,
-    rules::options::Consent,
-};
+use crate::{application::spec::Revisions, project::RepoUrl};
 
 /// What an Application tells the others.
 #[derive(Clone, Default)]
@@ -30,18 +29,12 @@ pub struct Notice {
     pub read_at: Option<Instant>,
     /// What its sources declare, if they could be read and its project permits all of it.
     pub desired: Option<Arc<Desired>>,
-    /// What they declare is not known, so it may be anything.
-    pub is_unread: bool,
     /// What they last declared, even if they are broken now.
     pub last_good: Option<Arc<Desired>>,
-    /// The objects that it has beyond those of `last_good`, such as one with `Prune=false`.
-    pub undeclared: Vec<ObjectId>,
     /// It is at another revision on purpose, and may need objects that its sources no longer declare.
     pub pinned: bool,
     /// It is being deleted or can do nothing, and so takes nothing over.
     pub leaving: bool,
-    /// Its deletion takes its objects along.
-    pub cascades: bool,
     /// The Applications that own objects which it declares. It is woken when their declarations change.
     pub rivals: Vec<Owner>,
 }
@@ -59,34 +52,9 @@ impl Notice {
         }
     }
 
-    /// The notice of an Application that can do nothing, from what is stored of it.
-    pub fn of_idle(app: &Object, clusters: &Clusters) -> Self {
-        let sources = app.list("/spec/sources").iter().chain([&app.0["spec"]["source"]]);
-        let repos = sources.filter_map(|source| source["repoURL"].as_str());
-        Self {
-            server: last_server(app, clusters),
-            project: app.text("/spec/project").into(),
-            repos: repos.filter_map(repository).collect(),
-            is_unread: !app.is_terminating(),
-            namespace: app.text("/spec/destination/namespace").into(),
-            undeclared: application::status(app).resources.into_iter().map(|resource| resource.id).collect(),
-            leaving: true,
-            ..Self::default()
-        }
-    }
-
-    fn wants(&self, id: &ObjectId) -> bool {
-        !self.leaving && self.last_good.as_ref().is_some_and(|desired| desired.declaration.declares(id))
-    }
-
-    /// `counts` chooses among its declared objects by their `Delete` option.
-    fn occupies(&self, holds: impl Fn(&ObjectId) -> bool, counts: impl Fn(Consent) -> bool) -> bool {
-        // Until its sources have been read, it may want anything in its destination.
-        let unread = || holds(&ObjectId::new("", "", &self.namespace, ""));
-        let declared = |desired: &Arc<Desired>| {
-            desired.declaration.resources().any(|item| holds(&item.target.id) && counts(item.directives.options.delete))
-        };
-        self.last_good.as_ref().map_or_else(unread, declared) || self.undeclared.iter().any(&holds)
+    /// The notice of an Application that can do nothing: it takes nothing over, and is not worth waiting for.
+    pub fn of_idle() -> Self {
+        Self { leaving: true, ..Self::default() }
     }
 
     fn is_near(&self, other: &Self) -> bool {
@@ -101,20 +69,6 @@ impl Notice {
 /// One spelling for each Git repository, chart repository and registry.
 fn repository(url: &str) -> Option<String> {
     tandem_source::git::normalize(url).or_else(|| Some(RepoUrl::of_charts(url).ok()?.normal().into()))
-}
-
-/// The cluster of an Application whose spec may be invalid, or nothing. The fault may be in the destination, so the last
-/// one that was compared comes first.
-pub fn last_server(app: &Object, clusters: &Clusters) -> String {
-    let registered = clusters.list().unwrap_or_default();
-    let server_of = |path: &str| {
-        let [server, name] = ["server", "name"].map(|field| app.text(&format!("{path}/destination/{field}")));
-        match server {
-            "" => registered.iter().find(|it| it.name == name).map(|it| it.server.clone()),
-            server => Some(server.trim_end_matches('/').to_owned()),
-        }
-    };
-    server_of("/status/sync/comparedTo").or_else(|| server_of("/spec")).unwrap_or_default()
 }
 
 #[derive(Default)]
@@ -158,50 +112,28 @@ impl Ledger {
         settled.and_then(|notice| notice.desired.as_ref()).is_some_and(|desired| !desired.declaration.declares(id))
     }
 
-    /// Another Application that declares an object of `owner`'s.
-    pub fn heir(&self, owner: &Owner, id: &ObjectId) -> Option<Owner> {
-        self.beside(owner, |notice| notice.desired.as_ref().is_some_and(|desired| desired.declaration.declares(id)))
-    }
-
-    /// A neighbour that shares a repository, and that may turn out to be the heir of one of `ids` once it is mended.
-    pub fn possible_heir(&self, owner: &Owner, ids: &[ObjectId]) -> Option<Owner> {
-        self.close_by(owner, |notice| notice.is_unread || ids.iter().any(|id| notice.wants(id)))
-    }
-
-    /// A neighbour that shares a repository and declares an object of `owner`'s, even if its sync is refused.
-    pub fn claimant(&self, owner: &Owner, id: &ObjectId) -> Option<Owner> {
-        self.close_by(owner, |notice| notice.wants(id))
-    }
-
-    /// Another Application that has or wants an object of which `holds` is true.
-    pub fn occupant(&self, owner: &Owner, holds: impl Fn(&ObjectId) -> bool) -> Option<Owner> {
-        self.beside(owner, |notice| notice.occupies(&holds, |_| true))
-    }
-
-    /// The same for an object that would outlast that Application's deletion, as far as is known.
-    pub fn lasting_occupant(&self, owner: &Owner, holds: impl Fn(&ObjectId) -> bool) -> Option<Owner> {
-        self.beside(owner, |notice| notice.occupies(&holds, |consent| !notice.cascades || consent == Consent::Withheld))
-    }
-
-    /// Every other Application that has or wants such an object.
-    pub fn occupants(&self, owner: &Owner, holds: impl Fn(&ObjectId) -> bool) -> Vec<Owner> {
-        self.all_beside(owner, |notice| notice.occupies(&holds, |_| true))
-    }
-
-    fn close_by(&self, owner: &Owner, pick: impl Fn(&Notice) -> bool) -> Option<Owner> {
-        let own = self.0.lock().get(owner)?.notice.clone();
-        self.beside(owner, |notice| notice.is_near(&own) && notice.shares_a_repository(&own) && pick(notice))
-    }
-
-    fn beside(&self, owner: &Owner, pick: impl Fn(&Notice) -> bool) -> Option<Owner> {
-        self.all_beside(owner, pick).into_iter().min()
-    }
-
-    fn all_beside(&self, owner: &Owner, pick: impl Fn(&Notice) -> bool) -> Vec<Owner> {
-        let entries = self.0.lock();
-        let Some(server) = entries.get(owner).map(|own| &own.notice.server) else { return Vec::new() };
-        let others = entries.iter().filter(|(other, entry)| *other != owner && entry.notice.server == *server);
-        others.filter(|(_, entry)| pick(&entry.notice)).map(|(other, _)| other.clone()).collect()
+    /// The objects for which `concerns` is true and that other Applications on the same cluster declare. One whose sync
+    /// is refused or whose sources are broken counts only if it is a neighbour and shares a repository, so that no
+    /// stranger can keep an object from being pruned.
+    pub fn declared_by_others(&self, owner: &Owner, concerns: &dyn Fn(&ObjectId) -> bool) -> BTreeMap<ObjectId, Owner> {
+        let mut declarations = Vec::new();
+        {
+            let entries = self.0.lock();
+            let Some(Entry { notice: own, .. }) = entries.get(owner) else { return BTreeMap::new() };
+            for (other, Entry { notice, .. }) in entries.iter().filter(|(other, _)| *other != owner) {
+                let is_neighbour = || !notice.leaving && notice.is_near(own) && notice.shares_a_repository(own);
+                let desired = notice.desired.as_ref().or_else(|| notice.last_good.as_ref().filter(|_| is_neighbour()));
+                declarations
+                    .extend(desired.filter(|_| notice.server == own.server).map(|it| (other.clone(), it.clone())));
+            }
+        }
+        declarations.sort_by(|(a, _), (b, _)| b.cmp(a));
+        let mut declared = BTreeMap::new();
+        for (other, desired) in declarations {
+            let ids = desired.declaration.items.iter().map(|item| &item.target.id).filter(|id| concerns(id));
+            declared.extend(ids.map(|id| (id.clone(), other.clone())));
+        }
+        declared
     }
 
     /// Gives a neighbour that may be about to declare objects of `owner`'s: one that is new, or that shares a repository

@@ -2,7 +2,6 @@
 
 use std::{
     collections::HashMap,
-    path::Path,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -12,9 +11,8 @@ use std::{
 
 use futures::{FutureExt, future::join};
 use k8s_openapi::jiff::Timestamp;
-use tandem_manifest::{Object, ObjectId, Problem, code, marks::CASCADE};
+use tandem_manifest::{Object, ObjectId, Problem, code};
 use tandem_service::events::{self, Event};
-use tandem_sync::{Error::UnknownKind, watch::Sight};
 use tokio::time::timeout_at;
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
@@ -24,15 +22,19 @@ use super::{
     desired::Desired,
     hooks,
     ledger::Notice,
+    prune::{self, Approval},
     report,
     scope::{Error, Scope},
-    site::{Site, is_hook},
+    site::Site,
     survey::Survey,
     turns::Turn,
     worker::Worker,
 };
 use crate::{
-    application::status::{self, Cause, ConditionKind, Failure, Phase, Rendered},
+    application::{
+        APPROVED,
+        status::{self, Cause, ConditionKind, Failure, Phase, Rendered},
+    },
     clusters::Error::{NotRegistered, Unavailable},
     rules::admit,
 };
@@ -57,7 +59,7 @@ impl Worker {
             }
             Err(Error::Cluster(Unavailable(problem))) => {
                 if self.latest.read_at().is_none() {
-                    self.post_whereabouts();
+                    self.post_idle();
                 }
                 self.stall(problem);
             }
@@ -81,7 +83,7 @@ impl Worker {
 
     /// An Application that is invalid or not permitted writes nothing, repairs nothing and deletes nothing.
     async fn stand_still(&mut self, problems: &[Problem], has_no_cluster: bool) {
-        self.post_whereabouts();
+        self.post_idle();
         self.notes.add(ConditionKind::InvalidSpecError, problems);
         report::blind(&mut self.status, status::now());
         let site = self.site.clone();
@@ -93,7 +95,7 @@ impl Worker {
         let never_synced = self.status.history.is_empty() && self.status.resources.is_empty();
         let is_empty = site.as_ref().map_or(never_synced, |site| site.estate.select(|_| Some(())).is_empty());
         if is_empty || has_no_cluster {
-            return self.let_go(site.as_deref()).await;
+            return self.let_go(None).await;
         }
         let message =
             "its objects cannot be deleted until the spec is valid and permitted; to leave them, remove the finalizers";
@@ -174,6 +176,10 @@ impl Worker {
             self.notes.add(ConditionKind::SyncError, &[error.problem()]);
             self.look_soon();
         }
+        if let Some(warning) = site.estate.take_inventory_warning() {
+            warn!(app = %self.key, "{warning}");
+            self.shared.events.publish(Event::warning(events::reference(&self.app), "InventoryRewritten", warning));
+        }
         self.post(scope);
     }
 
@@ -184,6 +190,8 @@ impl Worker {
         }
         let mut survey = self.survey(site, scope).await;
         if let Some(survey) = survey.as_ref().filter(|_| !self.is_running()) {
+            self.hold_deletions(site, survey);
+            self.prune_approved(survey);
             self.automate(site, scope, survey);
         }
         if self.is_running() {
@@ -195,19 +203,28 @@ impl Worker {
         }
         self.report(site, scope, survey.as_ref());
         self.warn_of_orphans(scope).await;
+        let shared = &self.shared;
+        if let Err(error) =
+            shared.retained.drop_adopted(&shared.hub, &shared.namespace, &scope.server, &site.estate).await
+        {
+            warn!(app = %self.key, %error, "cannot delete the record of an object that is no longer retained");
+            self.look_soon();
+        }
     }
 
     /// The site for the Application's present cluster and account.
     async fn open(&mut self, scope: &Scope) -> Option<Arc<Site>> {
         let is_outdated =
-            |site: &mut Arc<Site>| site.server != scope.server || site.estate.cluster().key() != scope.cluster.key();
-        if let Some(old) = self.site.take_if(is_outdated) {
-            // Objects on a cluster that the Application has left stay there, with their marks.
-            let closed = if old.server == scope.server { old.estate.save().await } else { old.estate.discard().await };
-            closed.unwrap_or_else(|error| warn!(app = %self.key, %error, "cannot close the inventory"));
+            |site: &mut Arc<Site>| site.origin != scope.origin() || site.estate.cluster().key() != scope.cluster.key();
+        // Objects on a cluster that the Application has left stay there, and that inventory is left to the sweep.
+        if let Some(old) = self.site.take_if(is_outdated).filter(|old| old.origin.server == scope.server) {
+            old.estate
+                .save()
+                .await
+                .unwrap_or_else(|error| warn!(app = %self.key, %error, "cannot close the inventory"));
         }
         if self.site.is_none() {
-            match Site::open(&self.shared, &self.owner, scope).await {
+            match Site::open(&self.shared, &self.app, &self.owner, scope).await {
                 Ok(site) => self.site = Some(Arc::new(site)),
                 Err(error) => self.stall(&error.problem()),
             }
@@ -234,56 +251,18 @@ impl Worker {
         let notice = Notice {
             read_at: self.latest.read_at(),
             desired: latest.filter(is_admitted).cloned(),
-            is_unread: latest.is_none() && !self.app.is_terminating() && !self.has_lost_its_folder(scope),
             last_good: self.latest.last_good().cloned(),
-            undeclared: self.undeclared(),
             pinned: self.status.hold.is_some()
                 || running.zip(latest).is_some_and(|(running, latest)| running.at != latest.at),
             leaving: self.app.is_terminating(),
-            // A cascade that has ended has taken its finalizer off.
-            cascades: self.finalizers.iter().any(|finalizer| finalizer.starts_with(CASCADE))
-                || self.status.deletion_state.as_ref().is_some_and(|state| state.phase == Phase::Succeeded),
             rivals: self.rivals.clone(),
             ..Notice::of(scope)
         };
         self.shared.ledger.post(&self.owner, &self.wake, notice);
     }
 
-    /// Whether its sources did render once, and now fail only because a commit has removed their folder.
-    fn has_lost_its_folder(&self, scope: &Scope) -> bool {
-        let Some(Err(problems)) = self.latest.outcome() else { return false };
-        let is_folder = |file: &str| {
-            let mut folders = scope.settings.spec.from.list().iter().filter_map(|source| source.get("path")?.as_str());
-            folders.any(|folder| Path::new(folder.trim_start_matches("./")) == Path::new(file))
-        };
-        let is_lost = |problem: &Problem| {
-            problem.code == code::PATH_NOT_FOUND && problem.origin.as_ref().is_some_and(|at| is_folder(&at.file))
-        };
-        self.status.rendered.is_some() && problems.iter().all(is_lost)
-    }
-
-    /// Tells the others where the objects of an Application that can do nothing are, so that none deletes them with a
-    /// Namespace or CRD.
-    fn post_whereabouts(&self) {
-        let stored = Notice::of_idle(&self.app, &self.shared.clusters);
-        let notice = Notice {
-            server: self.site.as_ref().map_or(stored.server, |site| site.server.clone()),
-            last_good: self.latest.last_good().cloned(),
-            ..stored
-        };
-        self.shared.ledger.post(&self.owner, &self.wake, notice);
-    }
-
-    /// The objects that it still has, and that its sources are not known to declare.
-    fn undeclared(&self) -> Vec<ObjectId> {
-        let Some((site, desired)) = self.site.as_ref().zip(self.latest.last_good()) else {
-            return self.status.resources.iter().map(|resource| resource.id.clone()).collect();
-        };
-        let mut ids = site.estate.select(|it| {
-            (!desired.declaration.declares(&it.id) && !it.deleting && !is_hook(it)).then(|| it.id.clone())
-        });
-        ids.retain(|id| !matches!(site.estate.sight(id), Sight::Unknown(UnknownKind { .. })));
-        ids
+    fn post_idle(&self) {
+        self.shared.ledger.post(&self.owner, &self.wake, Notice::of_idle());
     }
 
     /// Repairs drift, and tells whether self-heal is in force.
@@ -332,7 +311,14 @@ impl Worker {
         let desired = self.latest.current()?.clone();
         let objects = desired.declaration.resources().count();
         self.status.rendered = Some(Rendered::after(self.status.rendered.as_ref(), &desired.goal, objects));
-        let survey = Survey::take(site, scope, &desired).await;
+        site.find_strays(scope, &desired).await;
+        // An operation may be at another revision, and then its deletions are the ones that count.
+        let (app, mut approval) = (self.app.clone(), Approval::default());
+        if !self.is_running() {
+            prune::note_removals(&site.estate, &desired);
+            approval.id = app.annotation(APPROVED).unwrap_or_default();
+        }
+        let survey = Survey::take(site, scope, &desired, approval).await;
         // No watch tells when root gives a name up.
         if !std::mem::take(&mut self.polled)
             || survey
@@ -344,7 +330,7 @@ impl Worker {
         }
         site.look_again_at_conflicts();
         site.refresh_claims(scope, &desired).await.ok();
-        Some(Survey::take(site, scope, &desired).await)
+        Some(Survey::take(site, scope, &desired, approval).await)
     }
 
     fn report(&mut self, site: &Site, scope: &Scope, survey: Option<&Survey>) {
@@ -361,6 +347,9 @@ impl Worker {
                 if survey.refusals.is_empty() {
                     deletion::hold_for_hooks(&mut self.finalizers, declaration);
                 }
+                if !self.is_running() {
+                    self.status.held_deletions = survey.surplus.request.clone().map(Into::into);
+                }
                 if !unknowns.is_empty() {
                     self.look_soon();
                 }
@@ -368,14 +357,26 @@ impl Worker {
             (None, Some(Err(problems))) => {
                 self.notes.add(ConditionKind::ComparisonError, problems);
                 report::uncompared(&mut self.status, site, spec, now);
+                self.status.held_deletions = None;
             }
             // The first reading is under way, and until it ends the last comparison stands.
             (None, _) => self.notes.carry_over(&self.status, |kind| kind != ConditionKind::InvalidSpecError),
         }
         self.report_failure(scope);
+        self.warn_of_held_deletions(scope);
         self.notes.add_remarks(site);
         let settings = [scope.project.notices(), self.shared.delivery.notifications.faults(&self.app)].concat();
         self.notes.add(ConditionKind::SettingWarning, &settings);
+    }
+
+    /// An Application that nobody prunes has its held deletions in the status, and needs no warning.
+    fn warn_of_held_deletions(&mut self, scope: &Scope) {
+        let prunes = scope.settings.spec.sync_policy.automated.is_some_and(|policy| policy.prune)
+            || self.status.operation_state.as_ref().is_some_and(|state| state.operation.sync.prune);
+        if let Some(held) = self.status.held_deletions.as_ref().filter(|_| prunes) {
+            let message = format!("waiting for {}", held.summary(&self.key.short(&self.shared.namespace)));
+            self.notes.say(ConditionKind::SyncHeldWarning, message);
+        }
     }
 
     /// A sync that has failed gets a condition. It lasts through retries and later syncs until one ends in another way, or,

@@ -1,5 +1,7 @@
 //! Metrics for each Application.
 
+use std::collections::BTreeMap;
+
 use parking_lot::Mutex;
 use prometheus_client::{
     metrics::{
@@ -25,6 +27,7 @@ pub struct Metrics {
     conditions: Family<Labels, Gauge>,
     syncs: Family<Labels, Counter>,
     repairs: Family<Labels, Counter>,
+    retained: Family<Labels, Gauge>,
     /// How long one look at an Application takes.
     pub looks: Histogram,
     /// The conditions of ApplicationSets that call for a person.
@@ -39,6 +42,7 @@ impl Metrics {
             conditions: Family::default(),
             syncs: Family::default(),
             repairs: Family::default(),
+            retained: Family::default(),
             looks: Histogram::new(exponential_buckets(0.001, 4.0, 9)),
             set_conditions: Family::default(),
         };
@@ -47,8 +51,14 @@ impl Metrics {
         registry.register("app_sync", "Operations that have ended", metrics.syncs.clone());
         registry.register("app_drift_reverted", "Objects that self-heal has repaired", metrics.repairs.clone());
         registry.register("app_reconcile_seconds", "How long one look at an Application takes", metrics.looks.clone());
+        registry.register("retained_objects", "Data that has outlived its Application", metrics.retained.clone());
         registry.register("appset_condition", "Each ApplicationSet's alarms", metrics.set_conditions.clone());
         metrics
+    }
+
+    /// The series of the retained objects.
+    pub fn retained(&self) -> RetainedMetrics {
+        RetainedMetrics(self.retained.clone())
     }
 
     /// One Application's series.
@@ -56,6 +66,30 @@ impl Metrics {
         let identity = vec![("namespace", key.namespace.clone()), ("name", key.name.clone())];
         AppMetrics { all: self.clone(), identity, shown: Mutex::default() }
     }
+}
+
+/// The series of the retained objects, which go when this is dropped.
+pub struct RetainedMetrics(Family<Labels, Gauge>);
+
+impl RetainedMetrics {
+    /// Shows each project's count in place of the last.
+    pub fn show(&self, counts: BTreeMap<String, i64>) {
+        self.0.clear();
+        for (project, count) in counts {
+            self.0.get_or_create(&vec![("project", label_value(&project))]).set(count);
+        }
+    }
+}
+
+impl Drop for RetainedMetrics {
+    fn drop(&mut self) {
+        self.0.clear();
+    }
+}
+
+/// The encoder does not escape values, and a project's name in a spec can be any text.
+fn label_value(text: &str) -> String {
+    text.replace(|c: char| !c.is_ascii_alphanumeric() && !"-.".contains(c), "_")
 }
 
 /// One Application's series, which go when this is dropped.
@@ -77,8 +111,7 @@ impl AppMetrics {
     /// Shows a status in place of the last.
     pub fn show(&self, project: &str, status: &Status) {
         let health = status.health.as_ref().map_or("Unknown".into(), |health| health.status.to_string());
-        // The encoder does not escape values, and `spec.project` can be any text.
-        let project = project.replace(|c: char| !c.is_ascii_alphanumeric() && !"-.".contains(c), "_");
+        let project = label_value(project);
         let sync = format!("{:?}", status.sync.status);
         let info = self.labels([("project", project), ("sync_status", sync), ("health_status", health)]);
         let conditions =

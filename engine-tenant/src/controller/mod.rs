@@ -11,6 +11,7 @@
 pub mod capabilities;
 pub mod deletion;
 pub mod desired;
+pub mod prune;
 pub mod scope;
 pub mod site;
 pub mod survey;
@@ -20,7 +21,6 @@ mod circles;
 mod heal;
 mod hooks;
 mod ledger;
-mod leftover;
 mod loader;
 mod look;
 mod metrics;
@@ -50,7 +50,7 @@ use tandem_service::{
     events::Events,
 };
 use tandem_sync::{
-    Cluster,
+    Cluster, Index,
     watch::{Assess, Live},
 };
 use tokio::{sync::mpsc, task::JoinSet, time::sleep};
@@ -67,10 +67,10 @@ use self::{
 };
 use crate::{
     application::AppKey,
-    appset::Successors,
     catalog::{Catalog, Change},
     clusters::Clusters,
     delivery::{Changed, Delivery},
+    retained::Retained,
 };
 
 const PAUSE: Duration = Duration::from_secs(2);
@@ -88,6 +88,10 @@ pub struct Context {
     pub clusters: Clusters,
     /// Sources, health checks and notifications.
     pub delivery: Delivery,
+    /// The stored inventories.
+    pub inventories: Index,
+    /// The data that has outlived its Applications.
+    pub retained: Retained,
     /// Where Events go.
     pub events: Events,
     /// Where counts go.
@@ -99,11 +103,6 @@ pub struct Context {
 }
 
 impl Context {
-    /// The Application that is this owner, if one is known.
-    pub fn application_of(&self, owner: &Owner) -> Option<Arc<Object>> {
-        self.catalog.application(&AppKey::of_owner(owner, &self.namespace)?)
-    }
-
     /// The same, with every write to any cluster refused while `fence` is closed.
     pub fn fenced(&self, fence: &Fence) -> Self {
         Self { hub: self.hub.fenced(fence.check()), clusters: self.clusters.fenced(fence), ..self.clone() }
@@ -115,7 +114,6 @@ pub struct Shared {
     context: Context,
     live: Live,
     ledger: Ledger,
-    successors: Successors,
     turns: Turns,
     /// For the repairs of Applications that are waiting for one of `turns`.
     repair_turns: Turns,
@@ -142,7 +140,6 @@ impl Shared {
         Arc::new(Self {
             live: Live::new(Engine::Tenant, assess),
             ledger: Ledger::default(),
-            successors: Successors::default(),
             turns: Turns::default(),
             repair_turns: Turns::default(),
             pushes: Pushes::default(),
@@ -169,7 +166,7 @@ pub async fn run(context: Context, seat: Option<Seat>) -> Infallible {
         warn!(%error, "cannot read Applications and AppProjects; install the CRDs and grant the engine its Role");
         sleep(PAUSE).await;
     }
-    tokio::join!(delivery.ready(), context.clusters.ready());
+    tokio::join!(delivery.ready(), context.clusters.ready(), context.retained.ready());
     let mut schedule = Schedule::new(context.poll);
     let (shared, (wake, mut dealt)) = (Shared::new(context, seat.as_ref()), mpsc::unbounded_channel());
     let mut dealer = std::pin::pin!(async {

@@ -7,12 +7,14 @@ use std::{
 
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
-use tandem_manifest::Problem;
+use tandem_manifest::{Object, Problem};
 
 use super::{
+    attempt::HANDOVER,
     desired::Desired,
     hooks,
     loader::Loader,
+    prune::Approval,
     run::{Flow, Halt, Run},
     scope::Scope,
     scribe::Field,
@@ -22,7 +24,7 @@ use super::{
 };
 use crate::{
     application::{
-        self, DELETION_APPROVED,
+        self, APPROVED, DELETION_APPROVED,
         operation::{Initiator, Operation, SyncRequest},
         spec::Revisions,
         status::{
@@ -33,7 +35,7 @@ use crate::{
         admit,
         automation::{self, Decision},
         progress::after,
-        retry, storage,
+        retry,
     },
 };
 
@@ -91,6 +93,38 @@ impl Worker {
         self.look_again = true;
     }
 
+    /// Stores the holds, unless a neighbour may be about to declare some of the objects.
+    pub fn hold_deletions(&mut self, site: &Site, survey: &Survey) {
+        let (desired, ledger) = (&survey.desired, &self.shared.ledger);
+        if survey.surplus.request.is_none() {
+            return;
+        }
+        if desired.resolved_at.elapsed() < HANDOVER
+            && ledger.laggard(&self.owner, desired.resolved_at, Some(&desired.at)).is_some()
+        {
+            return self.look_at(Some(Instant::now() + Duration::from_secs(1)));
+        }
+        site.estate.hold(&survey.surplus);
+    }
+
+    /// Answers an approval with a sync that prunes just what it covers, so that it needs no automated sync.
+    pub fn prune_approved(&mut self, survey: &Survey) {
+        if self.app.annotation(APPROVED).is_none() || self.field != Field::Clear || !survey.surplus.is_complete() {
+            return;
+        }
+        self.is_approval_spent = true;
+        let resources = survey.approved();
+        if !resources.is_empty() {
+            let operation = Operation {
+                sync: SyncRequest { prune: true, resources, ..SyncRequest::default() },
+                initiated_by: Initiator { username: "confirm-deletion".into(), automated: false },
+                ..Operation::default()
+            };
+            self.begin(operation.clone(), Field::Unstored(json!(operation)));
+            self.fresh_since = None;
+        }
+    }
+
     /// Starts an automated sync if one is due, or says why it waits.
     pub fn automate(&mut self, site: &Site, scope: &Scope, survey: &Survey) {
         let (goal, options) = (&survey.desired.goal, scope.settings.options);
@@ -113,18 +147,11 @@ impl Worker {
         }
         let gate = scope.project.gate(&self.key.name, scope.place(), false, Timestamp::now());
         let resources = match automation::decide(policy, goal, findings, &self.status, gate.closed.as_ref()) {
-            Decision::Rest => {
-                self.repeats = 0;
-                let Some(left) = survey.left_to_a_person(options).filter(|_| policy.prune) else { return };
-                // It may have moved to a neighbour, which then takes it.
-                self.shared.ledger.laggard(&self.owner, survey.desired.resolved_at, Some(&survey.desired.at));
-                let message = format!("automated sync does not prune what holds data: {left}; {}", storage::REMEDY);
-                return self.notes.say(ConditionKind::SyncHeldWarning, message);
-            }
+            Decision::Rest => return self.repeats = 0,
             Decision::Held(why) => return self.notes.say(ConditionKind::SyncHeldWarning, why),
             Decision::Blocked(problem) => return self.notes.add(ConditionKind::SyncError, &[problem]),
             Decision::Sync => Vec::new(),
-            Decision::Reapply => survey.pending(site, options),
+            Decision::Reapply => survey.pending(site),
         };
         let ended = last.filter(|last| last.goal.as_ref() == Some(goal)).and_then(|last| last.finished_at.as_ref());
         let pause = AGAIN_PAUSE.saturating_mul(1 << self.repeats.min(8)).min(LONGEST_AGAIN_PAUSE);
@@ -231,11 +258,6 @@ impl Worker {
         serde_json::from_value(stored["step"].clone()).ok().filter(|_| is_same)
     }
 
-    /// Whether deletions were approved at `since` or later.
-    pub fn is_approved(&self, since: Timestamp) -> bool {
-        self.app.annotation(DELETION_APPROVED).and_then(|time| time.parse::<Timestamp>().ok()) >= Some(since)
-    }
-
     async fn attempt(&mut self, site: &Site, scope: &Scope, state: &mut OperationState) -> Result<Flow, Failure> {
         let options = scope
             .settings
@@ -260,7 +282,7 @@ impl Worker {
         if let Some(desired) = &desired {
             self.follow_objects(site, scope, Some(desired)).await;
         }
-        let mut blocked = Vec::new();
+        let (mut blocked, mut held) = (Vec::new(), self.status.held_deletions.take());
         let mut run = Run {
             shared: &self.shared,
             site,
@@ -268,7 +290,8 @@ impl Worker {
             declared: desired.as_ref().map_or(&[], |desired| &desired.declaration.items),
             options,
             stored: self.stored_step(state, "operationState"),
-            approved: self.is_approved(state.started_at.0),
+            approval: approval(&self.app, Some(state.started_at.0)),
+            held: &mut held,
             stop: overtaker.or(shut),
             blocked: &mut blocked,
             now: status::now(),
@@ -279,6 +302,7 @@ impl Worker {
             None => run.await_sources(),
         };
         self.notes.add(ConditionKind::SyncError, &blocked);
+        self.status.held_deletions = held;
         flow
     }
 
@@ -387,6 +411,15 @@ impl Run<'_> {
             return self.halt("sources", Halt::Waiting("the sources to be fetched and rendered".into()));
         };
         Ok(Flow::Until(wait.deadline.0))
+    }
+}
+
+/// What people have approved. Argo CD's annotation counts if its time is `since` or later.
+pub fn approval(app: &Object, since: Option<Timestamp>) -> Approval<'_> {
+    let confirmed_at = app.annotation(DELETION_APPROVED).and_then(|time| time.parse::<Timestamp>().ok());
+    Approval {
+        id: app.annotation(APPROVED).unwrap_or_default(),
+        is_confirmed: since.is_some() && confirmed_at >= since,
     }
 }
 

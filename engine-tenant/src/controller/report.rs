@@ -7,6 +7,7 @@ use tandem_manifest::{ObjectId, Problem, code};
 use tandem_sync::{health::Status as Health, watch::Sight};
 
 use super::{
+    prune,
     site::{self, Found, Site},
     survey::Survey,
 };
@@ -20,7 +21,7 @@ use crate::{
     rules::{directives::Directives, options::Options},
 };
 
-/// How many objects a status lists. Those that hold data or need attention come first.
+/// How many objects a status lists. Those that need attention come first.
 const RESOURCES: usize = 1000;
 /// How many of them say why they are not healthy, and how many name their kept fields.
 const EXPLAINED: usize = 100;
@@ -121,10 +122,10 @@ pub fn compared(status: &mut Status, site: &Site, spec: &Spec, options: Options,
         }
         rows.push(row);
     }
-    for leftover in &survey.surplus {
-        let directives = leftover.directives(options).unwrap_or_default();
-        let verdict = if leftover.live.is_ok() { SyncStatus::OutOfSync } else { SyncStatus::Unknown };
-        let mut row = row(site, &leftover.id, &leftover.api_version, verdict, &directives);
+    for candidate in &survey.surplus.candidates {
+        let directives = prune::directives(candidate, options);
+        let verdict = if candidate.live.is_some() { SyncStatus::OutOfSync } else { SyncStatus::Unknown };
+        let mut row = row(site, &candidate.tracked.id, &candidate.tracked.api_version, verdict, &directives);
         (row.resource.requires_pruning, row.counts_for_sync) = (true, !directives.ignore_extraneous);
         rows.push(row);
     }
@@ -196,10 +197,8 @@ fn list(status: &mut Status, rows: Vec<Row>, now: Timestamp) {
     let mut resources: Vec<_> = rows.into_iter().map(|row| row.resource).collect();
     status.resources_omitted = resources.len().checked_sub(RESOURCES).filter(|omitted| *omitted > 0);
     let attention = |it: &ResourceStatus| (health(it) == Health::Healthy, it.status == SyncStatus::Synced);
-    // The root engine tells from this list whether deleting the Application would lose data.
-    resources.sort_by_key(|resource| (!resource.id.may_lose_data(), attention(resource)));
-    resources.truncate(RESOURCES);
     resources.sort_by_key(attention);
+    resources.truncate(RESOURCES);
     resources
         .iter_mut()
         .skip(EXPLAINED)
@@ -216,37 +215,4 @@ fn list(status: &mut Status, rows: Vec<Row>, now: Timestamp) {
 fn set_health(status: &mut Status, verdict: Health, message: String, now: Timestamp) {
     let since = status.health.take().filter(|old| old.status == verdict).and_then(|old| old.last_transition_time);
     status.health = Some(HealthState { status: verdict, message, last_transition_time: since.or(Some(Time(now))) });
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_list_that_is_cut_short_keeps_what_holds_data() {
-        let row = |kind: &str, name: usize, status| {
-            let (id, version) = (ObjectId::new("", kind, "shop", &name.to_string()), "v1".into());
-            let resource = ResourceStatus {
-                id,
-                version,
-                status,
-                health: None,
-                requires_pruning: false,
-                sync_wave: None,
-                kept_fields: Vec::new(),
-            };
-            Row { resource, counts_for_sync: true, counts_for_health: true }
-        };
-        let maps = (0..RESOURCES).map(|name| row("ConfigMap", name, SyncStatus::OutOfSync));
-        let mut status = Status::default();
-        list(
-            &mut status,
-            maps.chain([row("PersistentVolumeClaim", 0, SyncStatus::Synced)]).collect(),
-            Timestamp::now(),
-        );
-        assert_eq!(
-            (status.resources_omitted, &*status.resources[RESOURCES - 1].id.kind),
-            (Some(1), "PersistentVolumeClaim")
-        );
-    }
 }

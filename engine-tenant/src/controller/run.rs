@@ -1,33 +1,36 @@
 //! Carries an operation's steps out. A call does what can be done now and says what it waits for; all that a later
 //! call needs is in the operation's state, so another process can make it.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use futures::future::join_all;
 use k8s_openapi::jiff::Timestamp;
-use tandem_manifest::{Object, ObjectId, Problem, code};
+use tandem_manifest::{ObjectId, Problem, code};
+use tandem_prune::{Node, Verdict};
 use tandem_sync::{
-    Error, Need, Propagation, Target,
-    estate::{Disposal, Pruned},
+    Error, Need, Propagation, Target, Tracked,
+    estate::{Judged, Pruned, Purpose},
     health::Status as Health,
     watch::Sight,
 };
 
 use super::{
     Shared,
+    prune::{self, Approval, Candidates, Pruning},
     scope::Scope,
     site::{BATCH, Site},
 };
 use crate::{
     application::status::{
-        Cause, Failure, OperationState, Outcome, Phase, Position, Stage, TaskResult, shorten, summarise,
+        Cause, Failure, HeldDeletions, OperationState, Outcome, Phase, Position, Stage, TaskResult, shorten, summarise,
     },
     rules::{
         admit::{self, Declared},
         directives::Directives,
-        options::{Cascade, Consent, Options},
+        options::{Cascade, Options},
         order::{self, Step, Steps},
         progress::after,
+        prune::NO_PRUNE,
         settings::manner,
     },
 };
@@ -94,7 +97,7 @@ impl Halt {
 fn cause(error: &Error) -> Cause {
     match error {
         Error::Owned(_) => Cause::Refused,
-        Error::Immutable { .. } | Error::BadName(_) => Cause::Permanent,
+        Error::Immutable { .. } | Error::NotRecreated { .. } | Error::BadName(_) => Cause::Permanent,
         // Quotas and admission policies answer 403 too, and waiting does not move those.
         Error::Refused { status: 403, message } if message.contains("is forbidden: User \"") => Cause::Unavailable,
         Error::Refused { status: 400 | 403 | 405 | 413 | 422, .. } => Cause::Rejected,
@@ -116,8 +119,10 @@ pub struct Run<'a> {
     pub options: Options,
     /// The step of this attempt that the stored status shows.
     pub stored: Option<Position>,
-    /// Whether someone has approved the deletions that ask for it.
-    pub approved: bool,
+    /// What people have approved.
+    pub approval: Approval<'a>,
+    /// Set to the deletions that wait for approval.
+    pub held: &'a mut Option<HeldDeletions>,
     /// Why the operation is to end at the next safe moment.
     pub stop: Option<Failure>,
     /// Set to what blocks the operation, if something does.
@@ -125,9 +130,17 @@ pub struct Run<'a> {
     pub now: Timestamp,
 }
 
-impl Run<'_> {
-    /// Goes through the steps that are not done yet.
-    pub async fn advance(&mut self, steps: &Steps) -> Result<Flow, Failure> {
+impl<'a> Run<'a> {
+    /// This operation's question to the deletion planner.
+    pub fn pruning<'c>(&self, candidates: Candidates<'c>) -> Pruning<'c>
+    where
+        'a: 'c,
+    {
+        Pruning { site: self.site, scope: self.scope, candidates, options: self.options, approval: self.approval }
+    }
+
+    /// Goes through the steps that are not done yet. Those that delete are about some of `candidates`.
+    pub async fn advance(&mut self, steps: &Steps, candidates: Candidates<'_>) -> Result<Flow, Failure> {
         let reached = self.state.step.unwrap_or(Position::start_of(Stage::PreSync));
         for (position, step) in steps.range(reached..) {
             let has_begun = self.state.step == Some(*position);
@@ -138,7 +151,7 @@ impl Run<'_> {
             let done = match step {
                 Step::Apply { items, wait } => self.apply(*position, items, *wait).await,
                 Step::Settle(items) => self.settle(items),
-                Step::Delete { ids, wait } => self.delete(position.stage, ids, *wait).await,
+                Step::Delete { ids, wait } => Box::pin(self.delete(candidates, ids, *wait)).await,
             };
             if let Err(halt) = done {
                 return self.halt(&format!("{:?} {} {}", position.stage, position.wave, position.turn), halt);
@@ -345,41 +358,55 @@ impl Run<'_> {
         first_of(awaited).map_or(Ok(()), |what| Err(Halt::Waiting(what)))
     }
 
-    async fn delete(&mut self, stage: Stage, ids: &[ObjectId], wait: bool) -> Result<(), Halt> {
-        let (estate, options, approved) = (&self.site.estate, self.options, self.approved);
-        let dry_run = self.state.operation.sync.dry_run;
-        // Asked of the live object at the last moment, since someone may have protected it by hand.
-        let decide = move |live: &Object| match Directives::of(live, options)
-            .map(|it| (it.options.consent(stage), it.options.cascade))
-        {
-            _ if dry_run => Disposal::Keep,
-            Ok((Consent::Given, cascade)) => Disposal::Delete(propagation(cascade, live)),
-            Ok((Consent::Confirm, cascade)) if approved => Disposal::Delete(propagation(cascade, live)),
-            _ => Disposal::Keep,
-        };
-        let (mut errors, mut going) = (Vec::new(), Vec::new());
-        // Another Application may have come to declare one since the steps were made.
-        let ids: Vec<_> = ids.iter().filter(|id| self.shared.ledger.heir(estate.owner(), id).is_none()).collect();
-        for batch in ids.chunks(BATCH) {
-            let versions: Vec<_> =
-                batch.iter().map(|id| estate.tracked(id).map(|it| it.api_version).unwrap_or_default()).collect();
-            let results = join_all(batch.iter().map(|id| Box::pin(estate.prune(id, decide)))).await;
-            for ((&id, version), result) in batch.iter().zip(versions).zip(results) {
-                let (outcome, phase, message) = match &result {
-                    Ok(Pruned::Kept) if dry_run => (Outcome::Pruned, Phase::Succeeded, "pruned (dry run)".into()),
-                    Ok(Pruned::Kept) => (Outcome::PruneSkipped, Phase::Succeeded, "ignored (no prune)".into()),
-                    Ok(_) => (Outcome::Pruned, Phase::Succeeded, "pruned".into()),
-                    Err(error) => (Outcome::SyncFailed, Phase::Failed, error.to_string()),
-                };
-                self.record(id, &version, outcome, phase, message);
+    /// Notes why a candidate is not deleted.
+    pub fn record_skipped(&mut self, candidate: &Judged, why: &str) {
+        // Argo CD's words, which people search for.
+        let message = format!("ignored ({})", if why == NO_PRUNE { "no prune" } else { why });
+        let (id, api_version) = (&candidate.tracked.id, &candidate.tracked.api_version);
+        self.record(id, api_version, Outcome::PruneSkipped, Phase::Succeeded, message);
+    }
+
+    /// The planner is asked again, since much may have happened after the steps were made.
+    async fn delete(&mut self, candidates: Candidates<'_>, ids: &[ObjectId], wait: bool) -> Result<(), Halt> {
+        let (estate, options, dry_run) = (&self.site.estate, self.options, self.state.operation.sync.dry_run);
+        let judgement = self.pruning(candidates).judge(Purpose::Delete).await;
+        let (mut permitted, mut errors) = (Vec::new(), Vec::new());
+        let ids: HashSet<_> = ids.iter().collect();
+        for candidate in judgement.candidates.iter().filter(|candidate| ids.contains(&candidate.tracked.id)) {
+            let Tracked { id, api_version, .. } = &candidate.tracked;
+            match (&candidate.verdict, &candidate.error) {
+                (_, Some(error)) => errors.push((error.clone(), error.problem().on(id.clone()))),
+                _ if dry_run => self.record(id, api_version, Outcome::Pruned, Phase::Succeeded, "pruned (dry run)"),
+                (Verdict::Delete(permit), _) => {
+                    let cascade = prune::directives(candidate, options).options.cascade;
+                    permitted.push((&candidate.tracked, permit, propagation(cascade, permit.object())));
+                }
+                (Verdict::Retain(why) | Verdict::Wait(why) | Verdict::NeedsApproval(why), _) => {
+                    self.record_skipped(candidate, &why.to_string());
+                }
+            }
+        }
+        let (mut going, mut has_changed) = (Vec::new(), false);
+        for batch in permitted.chunks(BATCH) {
+            let results = join_all(batch.iter().map(|(_, permit, how)| Box::pin(estate.prune(permit, *how)))).await;
+            for ((Tracked { id, api_version, .. }, ..), result) in batch.iter().zip(results) {
                 match result {
-                    Ok(Pruned::Deleting) if wait => going.push(format!("deletion of {id}")),
-                    Ok(_) => {}
-                    Err(error) => errors.push((error.clone(), error.problem().on(id.clone()))),
+                    Ok(Pruned::Changed) => has_changed = true,
+                    Ok(pruned) => {
+                        self.record(id, api_version, Outcome::Pruned, Phase::Succeeded, "pruned");
+                        going.extend((wait && pruned == Pruned::Deleting).then(|| format!("deletion of {id}")));
+                    }
+                    Err(error) => {
+                        self.record(id, api_version, Outcome::SyncFailed, Phase::Failed, error.to_string());
+                        errors.push((error.clone(), error.problem().on(id.clone())));
+                    }
                 }
             }
         }
         Halt::of(errors)?;
+        if has_changed {
+            return Err(Halt::Again);
+        }
         first_of(going).map_or(Ok(()), |what| Err(Halt::Waiting(what)))
     }
 }
@@ -403,13 +430,12 @@ pub fn refusal(target: &Target, error: &Error) -> Problem {
         _ => error.problem(),
     };
     if matches!(error, Error::Immutable { .. }) {
-        problem.message += "; to delete and recreate it, give it the sync option Force=true, and if it holds data also \
-                            the annotation tandem.gitops/deletion: allowed";
+        problem.message += "; to delete and recreate it, give it the sync option Force=true";
     }
     target.blame(problem)
 }
 
-fn propagation(cascade: Cascade, live: &Object) -> Propagation {
+fn propagation(cascade: Cascade, live: &Node) -> Propagation {
     match cascade {
         Cascade::Foreground if crate::appset::winds_itself_up(live) => Propagation::Background,
         Cascade::Foreground => Propagation::Foreground,

@@ -9,6 +9,7 @@ use crate::{
     catalog::Catalog,
     clusters::{self, Clusters, Connected, Registration},
     project::{Place, Project},
+    retained::Origin,
     rules::{
         admit::{self, Bounds},
         settings::Settings,
@@ -70,6 +71,12 @@ impl Scope {
     /// The destination.
     pub fn place(&self) -> Place<'_> {
         Place { server: &self.server, cluster: &self.registration.name, namespace: self.namespace() }
+    }
+
+    /// What must be known about its objects once it is gone.
+    pub fn origin(&self) -> Origin {
+        let (project, server) = (self.project.name().into(), self.server.clone());
+        Origin { project, server, destination_namespace: self.namespace().into() }
     }
 
     /// What admission needs.

@@ -12,7 +12,7 @@ use tracing::info;
 use super::{deletion, worker::Worker};
 use crate::{
     application::{
-        self, REFRESH,
+        self, APPROVED, REFRESH,
         status::{self, ConditionKind, Phase, Status},
     },
     catalog::application_kind,
@@ -47,9 +47,11 @@ impl Worker {
         if self.finalizers != deletion::finalizers(&app) {
             changes.push(json!({"op": "add", "path": "/metadata/finalizers", "value": self.finalizers}));
         }
-        if refreshed && app.annotation(REFRESH).is_some() {
-            changes
-                .push(json!({"op": "remove", "path": format!("/metadata/annotations/{}", REFRESH.replace('/', "~1"))}));
+        for (key, is_answered) in [(REFRESH, refreshed), (APPROVED, std::mem::take(&mut self.is_approval_spent))] {
+            if is_answered && app.annotation(key).is_some() {
+                changes
+                    .push(json!({"op": "remove", "path": format!("/metadata/annotations/{}", key.replace('/', "~1"))}));
+            }
         }
         // A new Application has nothing to tell until its sources have been read.
         let is_blank =

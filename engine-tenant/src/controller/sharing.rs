@@ -23,7 +23,7 @@ use tracing::{info, warn};
 use super::{
     Shared,
     circles::{self, Ties},
-    ledger::{Notice, last_server},
+    ledger::Notice,
     scope::Scope,
     worker::{self, Mailbox},
 };
@@ -31,6 +31,7 @@ use crate::{
     application::{self, AppKey},
     catalog::{Change, application_kind},
     clusters,
+    clusters::Clusters,
 };
 
 const FIELD: &str = "/status/replica";
@@ -197,7 +198,7 @@ impl Dealer<'_> {
         let shared = self.shared;
         let Some(app) = shared.catalog.application(key) else { return };
         let scope = Scope::of(&app, &shared.catalog, &shared.clusters, &shared.namespace);
-        let notice = scope.map_or_else(|_| Notice::of_idle(&app, &shared.clusters), |scope| Notice::of(&scope));
+        let notice = scope.map_or_else(|_| Notice::of_idle(), |scope| Notice::of(&scope));
         shared.ledger.post(&key.owner(&shared.namespace), &Arc::default(), notice);
     }
 
@@ -219,4 +220,18 @@ impl Dealer<'_> {
             self.leaving.drain().for_each(|key| self.shared.ledger.withdraw(&key.owner(&self.shared.namespace)));
         }
     }
+}
+
+/// The cluster of an Application whose spec may be invalid, or nothing. The fault may be in the destination, so the last
+/// one that was compared comes first.
+fn last_server(app: &Object, clusters: &Clusters) -> String {
+    let registered = clusters.list().unwrap_or_default();
+    let server_of = |path: &str| {
+        let [server, name] = ["server", "name"].map(|field| app.text(&format!("{path}/destination/{field}")));
+        match server {
+            "" => registered.iter().find(|it| it.name == name).map(|it| it.server.clone()),
+            server => Some(server.trim_end_matches('/').to_owned()),
+        }
+    };
+    server_of("/status/sync/comparedTo").or_else(|| server_of("/spec")).unwrap_or_default()
 }

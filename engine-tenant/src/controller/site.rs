@@ -11,19 +11,21 @@ use std::{
 
 use futures::future::join_all;
 use parking_lot::Mutex;
+use serde_json::json;
 use tandem_manifest::{
     Object, ObjectId, Owner,
     claims::{self, Claims},
 };
 use tandem_sync::{
     Error, Estate, Kind, Need, Target, Tracked,
-    estate::{Setup, Verdict},
+    estate::{Ownership, Setup, Verdict},
     watch::Sight,
 };
 
 use super::{Shared, desired::Desired, scope::Scope};
 use crate::{
     application::status::Goal,
+    retained::Origin,
     rules::{
         admit::{self, Declared},
         directives::{Directives, Role},
@@ -57,22 +59,31 @@ type Finding = (Arc<Target>, Sight, Found);
 
 pub struct Site {
     pub estate: Estate,
-    /// The cluster's URL.
-    pub server: String,
+    /// The project and destination that it was opened for.
+    pub origin: Origin,
     pub(super) shared: Arc<Shared>,
     /// Objects that their Application has given up.
     abandoned: Arc<Mutex<HashMap<ObjectId, Owner>>>,
     findings: Mutex<HashMap<ObjectId, Finding>>,
     /// When findings were last forgotten. What a neighbour found out before then does not do either.
     forgot: Mutex<Instant>,
-    pub(super) annotations: Mutex<HashMap<ObjectId, (Sight, Arc<Object>)>>,
     /// With the goal that they were read for.
     claims: Mutex<(Option<Goal>, Arc<Claims>)>,
 }
 
 impl Site {
     /// Loads the inventory.
-    pub async fn open(shared: &Arc<Shared>, owner: &Owner, scope: &Scope) -> Result<Self, Error> {
+    pub async fn open(shared: &Arc<Shared>, app: &Object, owner: &Owner, scope: &Scope) -> Result<Self, Error> {
+        let origin = scope.origin();
+        let ownership = Ownership {
+            index: shared.inventories.clone(),
+            uid: app.uid().into(),
+            created_at: app.text("/metadata/creationTimestamp").into(),
+            // Argo CD's operations have no goal, and it keeps no inventory.
+            has_applied: !app.list("/status/history").is_empty()
+                && app.0["status"]["operationState"]["goal"].is_object(),
+            note: json!(origin).to_string(),
+        };
         let abandoned = Arc::new(Mutex::new(HashMap::new()));
         let offered = abandoned.clone();
         let estate = Estate::open(Setup {
@@ -83,15 +94,15 @@ impl Site {
             namespace: shared.namespace.clone(),
             live: shared.live.clone(),
             takes: Arc::new(move |other, id| offered.lock().get(id) == Some(other)),
+            ownership: Some(ownership),
         });
         Ok(Self {
             estate: estate.await?,
-            server: scope.server.clone(),
+            origin,
             shared: shared.clone(),
             abandoned,
             findings: Mutex::default(),
             forgot: Instant::now().into(),
-            annotations: Mutex::default(),
             claims: Mutex::default(),
         })
     }
@@ -112,7 +123,7 @@ impl Site {
     pub fn look_again(&self) {
         *self.forgot.lock() = Instant::now();
         self.findings.lock().clear();
-        self.annotations.lock().clear();
+        self.estate.look_again_at_candidates();
     }
 
     /// Forgets which objects were other owners'.

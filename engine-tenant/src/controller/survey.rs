@@ -3,21 +3,24 @@
 use std::sync::Arc;
 
 use tandem_manifest::{Owner, Problem};
-use tandem_sync::Error;
+use tandem_prune::Verdict;
+use tandem_sync::{
+    Error,
+    estate::{Judged, Judgement, Purpose},
+};
 
 use super::{
     desired::Desired,
-    run::{first_of, refusal},
+    prune::{self, Approval, Candidates, Pruning},
+    run::refusal,
     scope::Scope,
     site::{Found, Site},
 };
 use crate::{
-    application::{operation::Selection, status::Stage},
+    application::operation::Selection,
     rules::{
         admit::{self, Declared},
         automation::{Findings, must_keep_everything},
-        leftover::Leftover,
-        options::Options,
         settings::Settings,
     },
 };
@@ -27,7 +30,7 @@ pub struct Survey {
     /// What was compared.
     pub desired: Arc<Desired>,
     /// The objects that are no longer declared.
-    pub surplus: Vec<Leftover>,
+    pub surplus: Judgement,
     /// Why a sync would be refused.
     pub refusals: Vec<Problem>,
     found: Vec<Found>,
@@ -35,8 +38,10 @@ pub struct Survey {
 
 impl Survey {
     /// Compares. [`Site::follow`] must have been given `desired`'s objects.
-    pub async fn take(site: &Site, scope: &Scope, desired: &Arc<Desired>) -> Self {
-        let (found, surplus) = (site.compare(scope, desired).await, site.surplus(scope, desired).await);
+    pub async fn take(site: &Site, scope: &Scope, desired: &Arc<Desired>, approval: Approval<'_>) -> Self {
+        let (candidates, options) = (Candidates::Undeclared(desired), scope.settings.options);
+        let pruning = Pruning { site, scope, candidates, options, approval };
+        let (found, surplus) = (site.compare(scope, desired).await, pruning.judge(Purpose::Report).await);
         let refusals = admit::objects(&desired.declaration, scope.bounds(), &site.claims());
         let mut survey = Self { desired: desired.clone(), surplus, refusals, found };
         let mut conflicts = survey.conflicts();
@@ -67,30 +72,33 @@ impl Survey {
             Found::Unknown(error) => Some(item.target.problem(error)),
             _ => None,
         });
-        let surplus = self.surplus.iter().filter_map(|it| Some(it.live.as_ref().err()?.problem().on(it.id.clone())));
+        let surplus = self
+            .surplus
+            .candidates
+            .iter()
+            .filter_map(|it| Some(it.error.as_ref()?.problem().on(it.tracked.id.clone())));
         let mut problems: Vec<_> = declared.chain(surplus).collect();
         problems.dedup_by(|later, first| later.message == first.message);
         problems
     }
 
-    fn prunable(&self, options: Options) -> impl Iterator<Item = &Leftover> {
-        self.unwanted(options).filter(move |leftover| !leftover.needs_a_person(options))
+    fn prunable(&self) -> impl Iterator<Item = &Judged> {
+        self.surplus.candidates.iter().filter(|candidate| match &candidate.verdict {
+            Verdict::Delete(permit) => !permit.object().is_terminating,
+            _ => prune::asks_for_confirmation(candidate),
+        })
     }
 
-    fn unwanted(&self, options: Options) -> impl Iterator<Item = &Leftover> {
-        self.surplus.iter().filter(move |leftover| !leftover.going && leftover.fate(options, Stage::Prune).is_ok())
-    }
-
-    /// Names the objects that only a manual sync would prune.
-    pub fn left_to_a_person(&self, options: Options) -> Option<String> {
-        let left = self.unwanted(options).filter(|leftover| leftover.needs_a_person(options));
-        first_of(left.map(|leftover| leftover.id.to_string()).collect())
+    /// The objects that a person has approved the deletion of, and that have yet to go.
+    pub fn approved(&self) -> Vec<Selection> {
+        let approved = self.prunable().filter(|it| !it.tracked.removal.approved.is_empty());
+        approved.map(|it| it.tracked.id.clone().into()).collect()
     }
 
     /// What automated sync needs to know.
     pub fn findings(&self, site: &Site, settings: &Settings) -> Findings {
         let mut findings = Findings {
-            prunable: self.prunable(settings.options).count(),
+            prunable: self.prunable().count(),
             must_keep: must_keep_everything(settings, &self.desired.declaration),
             refused: !self.refusals.is_empty(),
             recovered: self.unknowns().is_empty(),
@@ -105,10 +113,10 @@ impl Survey {
     }
 
     /// The objects that a sync would apply anew or prune. What is pruned may be in use until the rest is applied.
-    pub fn pending(&self, site: &Site, options: Options) -> Vec<Selection> {
+    pub fn pending(&self, site: &Site) -> Vec<Selection> {
         let differing =
             self.objects().filter(|(item, found)| **found != Found::InSync && site.is_unapplied(&item.target));
-        let ids = differing.map(|(item, _)| &item.target.id).chain(self.prunable(options).map(|leftover| &leftover.id));
+        let ids = differing.map(|(item, _)| &item.target.id).chain(self.prunable().map(|it| &it.tracked.id));
         ids.cloned().map(Selection::from).collect()
     }
 }

@@ -92,12 +92,16 @@ pub struct Worker {
     /// When the worker started, until it has read the sources and has no operation left to finish.
     pub catching_up: Option<Instant>,
     pub census: Option<(Arc<Census>, Changes)>,
+    /// Whether the next write of the status is to remove the approval's annotation.
+    pub is_approval_spent: bool,
     /// The Applications that own objects which this one declares.
     pub rivals: Vec<Owner>,
     /// When the refresh in progress began, and the annotation's value that asked for it.
     refreshing: Option<(Instant, String)>,
     next_look: Option<Instant>,
     hurry: bool,
+    /// The resource version that the watch last showed.
+    last_seen: u64,
 }
 
 /// Looks after an Application until it is gone or falls to another replica. Sources that were fetched `since` are new enough to begin with.
@@ -159,6 +163,8 @@ impl Worker {
             refreshing: None,
             next_look: None,
             hurry: false,
+            last_seen: 0,
+            is_approval_spent: false,
             shared,
             key,
             owner,
@@ -173,8 +179,9 @@ impl Worker {
         let Some(seen) = self.shared.catalog.application(&self.key).filter(|seen| seen.uid() == self.app.uid()) else {
             return false;
         };
-        // A server that was restored from a backup counts from lower down, and then only a conflict tells.
-        if version(&seen) >= version(&self.app) {
+        // A server that was restored from a backup counts from lower down.
+        let has_gone_back = version(&seen) < mem::replace(&mut self.last_seen, version(&seen));
+        if has_gone_back || version(&seen) >= version(&self.app) {
             self.app = seen;
         }
         self.finalizers = deletion::finalizers(&self.app);
@@ -247,13 +254,11 @@ impl Worker {
         }
     }
 
-    /// The Application is gone. Its objects stay, and keep their marks for an Application of the same name.
+    /// The Application is gone. Its objects stay and keep their marks, and its inventory is left to the sweep.
     async fn leave(self) {
         self.shared.ledger.withdraw(&self.owner);
-        let Some(site) = &self.site else { return };
-        hooks::sweep(site, true).await;
-        if let Err(error) = site.estate.discard().await {
-            warn!(app = %self.key, %error, "cannot delete the inventory");
+        if let Some(site) = &self.site {
+            hooks::sweep(site, true).await;
         }
     }
 

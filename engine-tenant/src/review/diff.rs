@@ -8,13 +8,13 @@ use tandem_review::{Action, Change, Changes, Finding, Findings, Place, Severity}
 use super::{
     app::App,
     expansion::Expansion,
-    fate::{Fate, fate},
+    fate::{Fate, Staying, fates},
     sets::is_unread,
 };
 use crate::{
     application::status::SyncPhase,
     appset::{Removal, Turn},
-    rules::{admit::Declared, directives::Role, storage},
+    rules::{admit::Declared, directives::Role},
 };
 
 const HELD: &str = "its set would lose over half of its Applications, until `engine-tenant appset approve`";
@@ -42,7 +42,7 @@ fn objects(expansion: &Expansion) -> Objects<'_> {
 /// What a broken Application or set has, or would have, is unknown and never counted as deleted.
 pub fn changes(base: &Expansion, head: &Expansion) -> Changes {
     let (then, now, mut changes) = (objects(base), objects(head), Changes::default());
-    let (removals, mut synced) = (removals(base, head), BTreeSet::new());
+    let mut synced = BTreeSet::new();
     for (key, &(app, item)) in &now {
         let old = then.get(key).map(|(_, old)| &old.target);
         if old.is_none_or(|old| !old.is_same_as(&item.target)) {
@@ -62,21 +62,16 @@ pub fn changes(base: &Expansion, head: &Expansion) -> Changes {
             changes.add(Change { before, after, ..change(app, item, action, &reason) });
         }
     }
-    let gone = then.iter().filter(|(key, (app, _))| !now.contains_key(key) && !is_unknown(app, head));
-    let fates = gone.filter_map(|(key, &(app, item))| {
-        let fate = match (fate(app, item, head)?, reprieve(app, base, head, &removals)) {
-            (_, Some((Action::Release, _))) => return None,
+    let outcomes = Outcomes { removals: removals(base, head), dropped: dropped(&then, &now, head) };
+    for Dropped { app, item, fate } in &outcomes.dropped {
+        let (action, reason) = match (fate, reprieve(app, base, head, &outcomes)) {
+            (_, Some((Action::Release, _))) => continue,
             ((Action::Delete, _), Some(held)) => held,
-            (fate, _) => fate,
+            (fate, _) => fate.clone(),
         };
-        Some(Dropped { key, app, item, fate })
-    });
-    let dropped: Vec<_> = fates.collect();
-    for it in &dropped {
-        let (app, item, (action, reason)) = (it.app, it.item, it.fate_as_a_holder(&now, &dropped, head));
         synced.extend((action == Action::Delete).then(|| app.id()));
         let before = (action != Action::Release).then(|| item.target.object());
-        changes.add(Change { before, ..change(app, item, action, reason) });
+        changes.add(Change { before, ..change(app, item, action, &reason) });
     }
     for (key, &(app, item)) in
         now.iter().filter(|(_, (app, item))| runs_at_each_sync(item) && synced.contains(&app.id()))
@@ -85,55 +80,60 @@ pub fn changes(base: &Expansion, head: &Expansion) -> Changes {
             changes.add(change(app, item, Action::Create, "an unchanged hook, which runs again"));
         }
     }
-    set_changes(base, head, &removals, &mut changes);
+    set_changes(base, head, &outcomes, &mut changes);
     changes
+}
+
+/// What becomes of all that the head no longer has.
+struct Outcomes<'a> {
+    /// Of the sets' Applications.
+    removals: BTreeMap<ObjectId, Removal>,
+    dropped: Vec<Dropped<'a>>,
 }
 
 /// An object that nothing declares any more.
 struct Dropped<'a> {
-    key: &'a Key<'a>,
     app: &'a App,
     item: &'a Declared,
-    /// If it holds no others.
+    /// If its Application is synced or deleted.
     fate: Fate,
 }
 
-impl Dropped<'_> {
-    /// A Namespace or a CRD stays for as long as an object in it does that some Application knows of.
-    fn fate_as_a_holder(&self, now: &Objects, dropped: &[Self], head: &Expansion) -> Fate {
-        let (server, id, _) = self.key;
-        if self.fate.0 == Action::Release || !id.is_container() {
-            return self.fate;
-        }
-        let manifest = self.item.target.object();
-        let holds = |(there, other, _): &Key| there == server && storage::contains(id, Some(&manifest), other);
-        let inside = || dropped.iter().filter(|it| holds(it.key) && !it.item.is_hook());
-        let is_remembered = |it: &Self| {
-            let footing = head.apps.get(&it.app.id()).and_then(|app| app.footing.as_ref());
-            it.app.id() == self.app.id()
-                || it.app.entry.lineage.contains(&self.app.id())
-                || footing.is_some_and(|footing| footing.cluster.server == *server)
-        };
-        if now.keys().any(holds) || inside().any(|it| it.fate.0 == Action::Release && is_remembered(it)) {
-            (Action::Release, "deleting it would delete objects that stay")
-        } else if self.fate.0 == Action::Delete && inside().any(|it| it.fate.0 == Action::Hold) {
-            (Action::Hold, "deleting it would delete objects that are held")
-        } else {
-            self.fate
+/// A Namespace or CRD also stays for what other Applications drop and do not delete, so their Applications
+/// are judged last.
+fn dropped<'a>(then: &Objects<'a>, now: &Objects<'a>, head: &Expansion) -> Vec<Dropped<'a>> {
+    let mut by_app = BTreeMap::<_, (&App, Vec<&Declared>)>::new();
+    for (key @ (server, ..), &(app, item)) in then {
+        if !now.contains_key(key) && !is_unknown(app, head) {
+            by_app.entry((*server, app.id())).or_insert((app, Vec::new())).1.push(item);
         }
     }
+    let mut staying = BTreeMap::<_, Vec<Staying>>::new();
+    for ((server, ..), &(app, item)) in now {
+        staying.entry(*server).or_default().push((app, &item.target));
+    }
+    let mut all = Vec::new();
+    let (with_containers, plain): (Vec<_>, Vec<_>) =
+        by_app.into_iter().partition(|(_, (_, items))| items.iter().any(|item| item.target.id.is_container()));
+    for ((server, _), (app, items)) in plain.into_iter().chain(with_containers) {
+        let staying = staying.entry(server).or_default();
+        for (item, fate) in items.iter().zip(fates(app, &items, staying, head)) {
+            staying.extend((fate.0 != Action::Delete && !item.is_hook()).then_some((app, &item.target)));
+            all.push(Dropped { app, item, fate });
+        }
+    }
+    all
 }
 
 /// Why an Application that nothing calls for any more stays, for good or for now: its parent or set leaves it, or
 /// leaves something that it stems from.
-fn reprieve(app: &App, base: &Expansion, head: &Expansion, removals: &BTreeMap<ObjectId, Removal>) -> Option<Fate> {
+fn reprieve(app: &App, base: &Expansion, head: &Expansion, outcomes: &Outcomes) -> Option<Fate> {
     let line = [app.entry.lineage.as_slice(), &[app.id()]].concat();
     let cut =
         line.array_windows().filter(|[_, child]| !head.apps.contains_key(child) && !head.sets.contains_key(child));
-    let reprieves = cut.filter_map(|[parent, child]| match (base.apps.get(parent), removals.get(child)) {
+    let reprieves = cut.filter_map(|[parent, child]| match (base.apps.get(parent), outcomes.removals.get(child)) {
         (Some(parent), _) => {
-            let item = parent.declaration.as_ref()?.resources().find(|item| item.target.id == *child)?;
-            match fate(parent, item, head)?.0 {
+            match outcomes.dropped.iter().find(|it| it.app.id() == parent.id() && it.item.target.id == *child)?.fate.0 {
                 Action::Release => Some((Action::Release, "a parent Application leaves what it stems from")),
                 Action::Hold => Some((Action::Hold, "until a parent Application deletes what it stems from")),
                 _ => None,
@@ -143,7 +143,7 @@ fn reprieve(app: &App, base: &Expansion, head: &Expansion, removals: &BTreeMap<O
         (None, Some(Removal::Hold)) => Some((Action::Hold, HELD)),
         (None, Some(Removal::Delete) | None) => None,
     });
-    reprieves.min_by_key(|(action, _)| *action != Action::Release)
+    reprieves.min_by_key(|(action, _)| *action != Action::Release).map(|(action, reason)| (action, reason.into()))
 }
 
 fn runs_at_each_sync(item: &Declared) -> bool {
@@ -179,25 +179,25 @@ fn change(app: &App, item: &Declared, action: Action, reason: &str) -> Change {
 }
 
 /// The Applications that sets generate are in no repository, so no other diff shows them.
-fn set_changes(base: &Expansion, head: &Expansion, removals: &BTreeMap<ObjectId, Removal>, changes: &mut Changes) {
+fn set_changes(base: &Expansion, head: &Expansion, outcomes: &Outcomes, changes: &mut Changes) {
     let generated = |app: &&App| app.entry.lineage.last().is_some_and(|parent| parent.kind == "ApplicationSet");
     for id in base.apps.keys().chain(head.apps.keys()).collect::<BTreeSet<_>>() {
         let (old, new) = (base.apps.get(id).filter(generated), head.apps.get(id).filter(generated));
         let object = |app: Option<&App>| app.map(|app| app.entry.manifest.object.clone());
         let (before, after) = (object(old), object(new));
-        let (app, action, reason) = match (old, new, removals.get(id)) {
-            (Some(_), Some(new), _) if before != after => (new, Action::Update, ""),
-            (None, Some(new), _) => (new, Action::Create, ""),
+        let (app, action, reason) = match (old, new, outcomes.removals.get(id)) {
+            (Some(_), Some(new), _) if before != after => (new, Action::Update, String::new()),
+            (None, Some(new), _) => (new, Action::Create, String::new()),
             (Some(old), None, _) if is_unknown(old, head) => continue,
             (Some(old), None, Some(_)) => {
-                let (action, reason) = reprieve(old, base, head, removals).unwrap_or((Action::Delete, ""));
+                let (action, reason) = reprieve(old, base, head, outcomes).unwrap_or((Action::Delete, String::new()));
                 (old, action, reason)
             }
             _ => continue,
         };
         let before = before.filter(|_| action != Action::Release);
         let (id, origin) = (id.clone(), Some(app.entry.manifest.origin.clone()));
-        changes.add(Change { action, reason: reason.into(), id, origin, place: Place::default(), before, after });
+        changes.add(Change { action, reason, id, origin, place: Place::default(), before, after });
     }
 }
 

@@ -1,6 +1,7 @@
 //! What an object's annotations ask of a sync: its wave, whether it is a hook, and its options.
 
 use tandem_manifest::{Object, Problem, code};
+use tandem_prune::Node;
 use tandem_sync::{
     Target,
     drift::{ADDITIONS, Additions},
@@ -65,6 +66,12 @@ pub trait Annotated {
 }
 
 impl Annotated for Object {
+    fn annotation(&self, key: &str) -> Option<&str> {
+        self.annotation(key)
+    }
+}
+
+impl Annotated for Node {
     fn annotation(&self, key: &str) -> Option<&str> {
         self.annotation(key)
     }

@@ -10,12 +10,12 @@ pub mod automation;
 pub mod directives;
 pub mod hooks;
 pub mod ignore;
-pub mod leftover;
 pub mod options;
 pub mod order;
 pub mod progress;
+pub mod prune;
+pub mod rename;
 pub mod retry;
 pub mod settings;
 
 mod nested;
-pub mod storage;

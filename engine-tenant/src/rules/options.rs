@@ -2,8 +2,6 @@
 
 use tandem_manifest::{Problem, code};
 
-use crate::application::status::Stage;
-
 /// Whether an object may be deleted, from the loosest to the strictest.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Consent {
@@ -80,11 +78,6 @@ impl Options {
             }
         }
         Ok(self)
-    }
-
-    /// Whether a stage may delete the object.
-    pub fn consent(self, stage: Stage) -> Consent {
-        if stage == Stage::Delete { self.delete } else { self.prune }
     }
 
     fn set(&mut self, level: Level, option: &str) -> Result<(), &'static str> {

@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use tandem_manifest::{Digest, Object, Problem, code};
+use tandem_prune::{DELETION, allows};
 use tandem_sync::{
     Target,
     drift::{ADDITIONS, AdditionPolicy, Tolerance},
@@ -13,7 +14,6 @@ use super::{
     ignore::Ignored,
     options::{Cascade, Level, Options},
     retry,
-    storage::{self, DELETION},
 };
 use crate::application::{
     self, WAIT_TIMEOUT,
@@ -39,8 +39,8 @@ pub struct Settings {
     pub additions: AdditionPolicy,
     /// How long each wait may last, if the Application says.
     pub wait_timeout: Option<Duration>,
-    /// Whether automated sync may prune objects that hold data.
-    pub prunes_data: bool,
+    /// Whether its objects may be deleted with no approval, whatever they hold and however many they are.
+    pub allows_deletion: bool,
     /// Covers all that bears on a sync, besides the sources.
     pub digest: Digest,
 }
@@ -70,8 +70,8 @@ impl Settings {
             policy.managed_namespace_metadata.as_ref().map(|metadata| (&metadata.labels, &metadata.annotations));
         let digest =
             Digest::of(&(&spec.project, &spec.destination, &policy.sync_options, &spec.ignore_differences, metadata));
-        let prunes_data = storage::allows(app.annotation(DELETION));
-        Ok(Self { spec, options, ignored, additions, wait_timeout, prunes_data, digest })
+        let allows_deletion = allows(app.annotation(DELETION));
+        Ok(Self { spec, options, ignored, additions, wait_timeout, allows_deletion, digest })
     }
 
     /// What others may change in objects of these groups and kinds. `declared` tells which workloads have autoscalers.
@@ -115,11 +115,12 @@ fn check_retry(policy: Option<&Retry>) -> Result<(), String> {
     policy.map_or(Ok(()), |policy| retry::delay(policy, 1).map(drop))
 }
 
-/// How an object with these options is written. What holds data is recreated only if its own annotation allows that.
+/// How an object with these options is written. An Application or a set would take its workloads along, so it is
+/// recreated only if its own annotation allows that.
 pub fn manner(target: &Target, options: Options, revision: &Arc<str>) -> estate::Options {
-    let holds_data = target.id.may_lose_data();
-    let recreate = match options.force && (!holds_data || storage::allows(target.directive(DELETION))) {
-        true if options.replace && !holds_data => estate::Recreate::Always,
+    let cascades = target.id.is_delivery();
+    let recreate = match options.force && (!cascades || allows(target.directive(DELETION))) {
+        true if options.replace && !cascades => estate::Recreate::Always,
         true => estate::Recreate::IfImmutable,
         false => estate::Recreate::Never,
     };
@@ -182,11 +183,10 @@ mod tests {
     }
 
     #[test]
-    fn force_and_replace_recreate_nothing_whose_deletion_can_lose_data() {
+    fn force_and_replace_recreate_no_application_or_set() {
         let options = Options { force: true, replace: true, ..Options::default() };
         for (api_version, kind, expected) in [
             ("batch/v1", "Job", estate::Recreate::Always),
-            ("v1", "PersistentVolumeClaim", estate::Recreate::Never),
             ("argoproj.io/v1alpha1", "Application", estate::Recreate::Never),
             ("argoproj.io/v1alpha1", "ApplicationSet", estate::Recreate::Never),
         ] {

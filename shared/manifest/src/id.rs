@@ -118,19 +118,14 @@ impl ObjectId {
         self.is_namespace() || self.is_crd()
     }
 
-    /// Whether deleting this destroys data that Git cannot bring back.
-    pub fn holds_data(&self) -> bool {
-        self.is_container() || matches!(self.kind_key(), ("", "PersistentVolume" | "PersistentVolumeClaim"))
+    /// Whether this is a PersistentVolume or a claim to one.
+    pub fn is_volume(&self) -> bool {
+        matches!(self.kind_key(), ("", "PersistentVolume" | "PersistentVolumeClaim"))
     }
 
     /// Whether this is an Application or an ApplicationSet.
     pub fn is_delivery(&self) -> bool {
         matches!(self.kind_key(), ("argoproj.io", "Application" | "ApplicationSet"))
-    }
-
-    /// Whether deleting this can lose data, its own or by a cascade.
-    pub fn may_lose_data(&self) -> bool {
-        self.holds_data() || self.is_delivery()
     }
 
     /// Whether this is a Secret, whose values must appear in no output.

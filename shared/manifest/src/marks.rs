@@ -3,7 +3,7 @@
 //! They are Config Sync's and Argo CD's own, so each engine also respects those tools. A mark counts only where it
 //! names its bearer, because Kubernetes copies annotations from a Deployment to its ReplicaSets.
 
-use std::fmt;
+use std::{fmt, str::FromStr};
 
 use crate::{Object, ObjectId};
 
@@ -127,6 +127,19 @@ impl fmt::Display for Owner {
         match self {
             Self::Root(name) => write!(f, "RootSync {name}"),
             Self::App(name) => write!(f, "Application {name}"),
+        }
+    }
+}
+
+/// Reads what [`fmt::Display`] writes.
+impl FromStr for Owner {
+    type Err = ();
+
+    fn from_str(text: &str) -> Result<Self, ()> {
+        match text.split_once(' ') {
+            Some(("RootSync", name)) => Ok(Self::Root(name.into())),
+            Some(("Application", name)) => Ok(Self::App(name.into())),
+            _ => Err(()),
         }
     }
 }

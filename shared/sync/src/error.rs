@@ -27,6 +27,17 @@ pub enum Error {
         /// The field, as the server names it.
         field: String,
     },
+    /// The object was to be recreated for such a change, and the deletion planner does not let it go.
+    #[error("{field} cannot be changed on an existing object, and it is not recreated because {reason}")]
+    NotRecreated {
+        /// The field, as the server names it.
+        field: String,
+        /// The planner's reason, and the remedy.
+        reason: String,
+    },
+    /// The platform's list of the kinds that hold data is malformed.
+    #[error("{0}")]
+    DataKinds(String),
     /// The object's namespace does not exist.
     #[error("the namespace {0} does not exist")]
     NoNamespace(String),
@@ -86,7 +97,7 @@ impl Error {
     pub fn status(&self) -> Option<u16> {
         match self {
             Self::Refused { status, .. } => Some(*status),
-            Self::Immutable { .. } => Some(422),
+            Self::Immutable { .. } | Self::NotRecreated { .. } => Some(422),
             Self::NoNamespace(_) => Some(404),
             _ => None,
         }
@@ -104,7 +115,12 @@ impl Error {
 
     /// Whether the same write can succeed later with no change to the manifest.
     pub fn is_transient(&self) -> bool {
-        !matches!(self, Self::Immutable { .. } | Self::BadName(_) | Self::Refused { status: 400 | 413 | 422, .. })
+        !self.is_immutable() && !matches!(self, Self::BadName(_) | Self::Refused { status: 400 | 413 | 422, .. })
+    }
+
+    /// Whether the change can only be made to a new object.
+    pub fn is_immutable(&self) -> bool {
+        matches!(self, Self::Immutable { .. } | Self::NotRecreated { .. })
     }
 
     /// The stable code.
@@ -112,7 +128,8 @@ impl Error {
         match self {
             Self::Refused { status: 401 | 403, .. } => code::FORBIDDEN,
             Self::Refused { .. } | Self::BadName(_) => code::REJECTED,
-            Self::Immutable { .. } => code::IMMUTABLE,
+            Self::Immutable { .. } | Self::NotRecreated { .. } => code::IMMUTABLE,
+            Self::DataKinds(_) => code::INVALID_DATA_KINDS,
             Self::NoNamespace(_) => code::NO_NAMESPACE,
             Self::Unreachable(_) => code::UNREACHABLE,
             Self::UnknownKind { .. } => code::UNKNOWN_KIND,

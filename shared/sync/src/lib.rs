@@ -1,9 +1,9 @@
 //! Keeps a cluster's objects equal to the desired ones. An engine adds only its policy: what may be applied, in which
-//! order, and what may be deleted.
+//! order, and what its manifests say about deletion.
 //!
 //! ```text
 //!  Targets ───────────────┐
-//!  Live (shared watches) ─┼─▶ plan ─▶ Estate::{compare, apply, repair, prune} ─▶ Cluster
+//!  Live (shared watches) ─┼─▶ plan ─▶ Estate::{compare, apply, repair, judge, prune} ─▶ Cluster
 //!  inventory ─────────────┘
 //! ```
 //!
@@ -14,6 +14,7 @@ pub mod drift;
 pub mod estate;
 pub mod generated;
 pub mod health;
+pub mod prune;
 pub mod watch;
 
 mod backoff;
@@ -27,6 +28,6 @@ pub use backoff::backoff;
 pub use cluster::{Cluster, Kind, Patch, Propagation, Write};
 pub use error::Error;
 pub use estate::Estate;
-pub use inventory::Tracked;
+pub use inventory::{Index, Removal, Stored, Tracked};
 pub use plan::{Need, Plan};
 pub use target::Target;

@@ -12,7 +12,7 @@ const API_VERSION: &str = "argoproj.io/v1alpha1";
 const SERVER: &str = "https://kubernetes.default.svc";
 
 const SEE: &[&str] = &["applications, get", "applicationsets, get", "logs, get"];
-const STEER: &[&str] = &["applications, sync", "applications, action/argoproj.io/Rollout/*"];
+const STEER: &[&str] = &["applications, sync", "applications, delete/*", "applications, action/argoproj.io/Rollout/*"];
 
 /// Kinds that would let a tenant widen its own bounds. RBAC withholds them too; the project gives the clearer refusal.
 const WITHHELD: [(&str, &str); 7] = [

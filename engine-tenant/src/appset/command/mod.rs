@@ -3,12 +3,16 @@
 mod preview;
 
 use anyhow::{Context, bail, ensure};
+use axum::http::Method;
 use serde_json::{Value, json};
 use tandem_manifest::{Object, printable};
 use tandem_service::cli::{self, Connection, Outcome, Output, Table};
 use tandem_sync::{Cluster, Patch, Write};
 
-use super::{APPROVED_DELETION, PAUSED, kind, status::Status};
+use super::{
+    APPROVED_DELETION, PAUSED, kind,
+    status::{Deletion, Status},
+};
 use crate::client::{Path, Route};
 
 /// Not one of kubectl's names, so that the root engine leaves these annotations on a set that it owns.
@@ -91,7 +95,7 @@ impl Command {
                     held.id == *id,
                     "the deletion that {name} holds is not {id}; see `engine-tenant appset get {name}`"
                 );
-                let news = format!("will delete {}", held.applications.join(", "));
+                let news = approval_news(&held);
                 annotate(&hub, &set, APPROVED_DELETION, held.id.into(), &news).await?;
             }
         }
@@ -103,10 +107,19 @@ impl Command {
         match &self.action {
             Action::List(output) => list(&client.list(&sets).await?, *output)?,
             Action::Get { name, output } => show(&client.get(&sets.join(name)).await?, *output)?,
-            _ => bail!("steering a set takes a kubeconfig; leave out --server (ARGOCD_SERVER counts as --server)"),
+            Action::Approve { name, id } => {
+                let path = sets.join(name.strip_prefix(&format!("{}/", self.route.namespace)).unwrap_or(name));
+                let held: Deletion = client.send(Method::POST, &path.join("approve").with("id", id), None).await?;
+                cli::print_line(printable(&format!("ApplicationSet {name} {}", approval_news(&held))))?;
+            }
+            _ => bail!("pausing a set takes a kubeconfig; leave out --server (ARGOCD_SERVER counts as --server)"),
         }
         Ok(Outcome::Success)
     }
+}
+
+fn approval_news(held: &Deletion) -> String {
+    format!("will delete {}; their data is retained unless it allows deletion", held.applications.join(", "))
 }
 
 async fn annotate(hub: &Cluster, set: &Object, key: &str, value: Value, news: &str) -> anyhow::Result<()> {

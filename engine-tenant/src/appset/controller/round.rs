@@ -31,12 +31,16 @@ use crate::{
         status::Status,
     },
     controller::{Context, deletion::cascades},
+    rules::rename::{SETS_STEP, waiting_step},
 };
 
 /// The least time between rounds, in which changes gather.
 const BREATH: Duration = Duration::from_millis(50);
 /// How soon an Application is asked again to look at the same target.
 const REFRESH_PAUSE: Duration = Duration::from_secs(15);
+
+/// How often a set reads its repositories while a deletion waits to hear whether it calls for that name.
+const MOVE_POLL: Duration = Duration::from_secs(4);
 
 pub struct Worker {
     context: Context,
@@ -157,7 +161,11 @@ impl Worker {
         findings: &mut Findings,
     ) {
         let poll = set.generators.iter().filter_map(|(generator, _)| generator.poll_seconds()).min();
-        let poll = poll.map_or(self.context.poll, |seconds| Duration::from_secs(seconds.into()));
+        let mut poll = poll.map_or(self.context.poll, |seconds| Duration::from_secs(seconds.into()));
+        // The commit that deletes another set's Application may have moved it to this one.
+        if live.iter().any(|app| waiting_step(app) == SETS_STEP && !plan::is_owned(app, &set.uid)) {
+            poll = poll.min(MOVE_POLL);
+        }
         let mut is_fresh = self.since.elapsed() >= poll || object.annotation(REFRESH).is_some();
         let policy = self.args.policy(set.spec.sync_policy.applications_sync);
         let (generation, plan, decision) = loop {
@@ -265,12 +273,8 @@ impl Worker {
             self.writes.carry_out(&Plan { update, ..Plan::default() }).await;
         } else if deletes {
             let delete = set.map_or(owned.to_vec(), |set| plan::next_to_go(set, owned.to_vec()));
-            self.writes
-                .carry_out(&Plan {
-                    delete: delete.into_iter().filter(|app| !app.is_terminating()).collect(),
-                    ..Plan::default()
-                })
-                .await;
+            let plan = Plan::to_delete(delete.into_iter().filter(|app| !app.is_terminating()).collect());
+            self.writes.carry_out(&plan).await;
         } else {
             let release = |app| {
                 let others = Object::list(Arc::as_ref(app), "/metadata/ownerReferences")

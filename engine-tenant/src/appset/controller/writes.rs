@@ -11,7 +11,7 @@ use std::{
 use futures::future::join_all;
 use serde_json::{Value, json};
 use tandem_manifest::{Object, ObjectId, Problem, marks::Engine};
-use tandem_sync::{Cluster, Error, Patch, Propagation, Write};
+use tandem_sync::{Cluster, Error, Patch, Propagation, Write, prune};
 use tracing::{info, warn};
 
 use crate::{
@@ -88,8 +88,18 @@ impl Writes {
     pub async fn carry_out(&mut self, plan: &Plan) {
         let mut all: Vec<(&'static str, &Object)> = plan.create.iter().map(|app| ("create", app)).collect();
         all.extend(plan.update.iter().map(|app| ("update", app)));
-        if !self.send(&all).await.contains(&"create") {
-            self.send(&Vec::from_iter(plan.delete.iter().map(|app| ("delete", &**app)))).await;
+        if self.send(&all).await.contains(&"create") {
+            return;
+        }
+        let permitted: Vec<_> =
+            plan.delete.iter().filter_map(|app| Some((app, plan.permits.get(&app.id())?))).collect();
+        for batch in permitted.chunks(BATCH) {
+            let deletions = batch.iter().map(|(_, permit)| prune::delete(&self.hub, permit, Propagation::Background));
+            for ((app, _), result) in batch.iter().zip(join_all(deletions).await) {
+                if self.note("delete", app, result).is_some() {
+                    info!(app = %app.id(), "deleted a set's Application");
+                }
+            }
         }
     }
 
@@ -101,8 +111,7 @@ impl Writes {
             let results = join_all(batch.iter().map(|(verb, app)| async move {
                 match *verb {
                     "create" => hub.create(kind, app, write()).await.map(Some),
-                    "update" => hub.replace(kind, app, write()).await.map(Some),
-                    _ => hub.delete(kind, app, Propagation::Background).await,
+                    _ => hub.replace(kind, app, write()).await.map(Some),
                 }
             }));
             for ((verb, app), result) in batch.iter().zip(results.await) {

@@ -83,7 +83,10 @@ impl Rendering<'_> {
         };
         // One lookup may stand before several objects, of which those count that hold data or configuration.
         let may_be_wanted = |target: &Target| {
-            let is_needed = target.id.is_configuration() || target.id.holds_data() || !target.generated().is_empty();
+            let is_needed = target.id.is_configuration()
+                || target.id.is_container()
+                || target.id.is_volume()
+                || !target.generated().is_empty();
             own.contains(&target.id) || (!own.is_empty() && is_needed)
         };
         let mut left_out: Targets = applied.clone();

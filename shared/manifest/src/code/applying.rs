@@ -26,4 +26,6 @@ codes! { "Applying and pruning";
     KEY_ADDED_BY_HAND = 3012;
     /// A list has two items with one key, such as a variable's name. Both are applied, as by kubectl; remove one.
     REPEATED_KEY = 3013;
+    /// The ConfigMap `tandem-data-kinds` is malformed, so the engine deletes nothing. Correct the line named.
+    INVALID_DATA_KINDS = 3014;
 }

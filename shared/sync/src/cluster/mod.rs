@@ -24,7 +24,8 @@ const SERVER_LIMIT: usize = 64;
 const ACCOUNT_LIMIT: usize = 16;
 const PAGE: &str = "250";
 const JSON: &str = "application/json";
-const ONLY_METADATA: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
+/// An aggregated API that cannot send metadata alone sends whole objects.
+const ONLY_METADATA: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 
 /// A client that bounds its requests, times them out and honours `Retry-After`. Clones share everything.
 #[derive(Clone)]
@@ -205,12 +206,46 @@ impl Cluster {
         kind: &Kind,
         namespace: &str,
         selectors: &[(&str, &str)],
+        each: impl FnMut(Object),
+    ) -> Result<String, Error> {
+        self.list_pages(kind, namespace, selectors, "", each).await
+    }
+
+    /// The same, with only the metadata of each object.
+    pub async fn list_metadata(
+        &self,
+        kind: &Kind,
+        namespace: &str,
+        selectors: &[(&str, &str)],
+        each: impl FnMut(Object),
+    ) -> Result<String, Error> {
+        self.list_pages(kind, namespace, selectors, ONLY_METADATA, each).await
+    }
+
+    /// The resource version at which a list would be read now.
+    pub(crate) async fn list_version(
+        &self,
+        kind: &Kind,
+        namespace: &str,
+        selectors: &[(&str, &str)],
+    ) -> Result<String, Error> {
+        let path = with_query(kind.path(namespace)?, &[selectors, &[("limit", "1")]].concat());
+        let answer = self.send(Call { accept: ONLY_METADATA, ..Call::get(path) }).await?;
+        Ok(parse::<Page>(&answer)?.metadata.resource_version)
+    }
+
+    async fn list_pages(
+        &self,
+        kind: &Kind,
+        namespace: &str,
+        selectors: &[(&str, &str)],
+        accept: &'static str,
         mut each: impl FnMut(Object),
     ) -> Result<String, Error> {
         let mut next = String::new();
         loop {
             let query = [selectors, &[("limit", PAGE), ("continue", &next)]].concat();
-            let answer = self.send(Call::get(with_query(kind.path(namespace)?, &query))).await?;
+            let answer = self.send(Call { accept, ..Call::get(with_query(kind.path(namespace)?, &query)) }).await?;
             let page: Page = parse(&answer)?;
             for item in page.items.unwrap_or_default() {
                 each(listed(kind, item)?);
@@ -254,7 +289,7 @@ impl Cluster {
     }
 
     /// Deletes `object` if it still has that UID and resource version; either may be left out of it. Gives the object
-    /// if finalizers keep it for now.
+    /// if finalizers keep it for now. Managed objects go through [`crate::prune::delete`].
     pub async fn delete(&self, kind: &Kind, object: &Object, how: Propagation) -> Result<Option<Object>, Error> {
         let given = |text: &str| (!text.is_empty()).then(|| text.to_owned());
         let preconditions = json!({"uid": given(object.uid()), "resourceVersion": given(object.resource_version())});

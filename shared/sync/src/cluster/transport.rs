@@ -85,7 +85,16 @@ impl Cluster {
 
     /// Opens a long answer, such as a watch or a Pod's log. `path` must be escaped already.
     pub async fn stream(&self, path: String) -> Result<impl AsyncBufRead + Send + use<>, Error> {
-        let (call, mut attempt) = (Call::get(path), 0);
+        self.stream_as(path, "").await
+    }
+
+    /// The same with an `Accept` header.
+    pub(crate) async fn stream_as(
+        &self,
+        path: String,
+        accept: &'static str,
+    ) -> Result<impl AsyncBufRead + Send + use<>, Error> {
+        let (call, mut attempt) = (Call { accept, ..Call::get(path) }, 0);
         loop {
             let request = self.request(&call)?.map(Into::into);
             let (answer, body) = in_time(self.client().send(request)).await?.into_parts();

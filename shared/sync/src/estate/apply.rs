@@ -6,11 +6,7 @@ use serde::Serialize;
 use tandem_manifest::{Object, ObjectId, Owner};
 
 use super::{Estate, job::Job};
-use crate::{
-    Error, Need, Propagation, Target, Tracked, Write,
-    drift::{self, Drift},
-    watch::Sight,
-};
+use crate::{Error, Need, Target, Tracked, drift::Drift, watch::Sight};
 
 /// How often a write is tried while others keep changing the object.
 pub(super) const ATTEMPTS: usize = 8;
@@ -25,7 +21,7 @@ pub enum Recreate {
     NotEvenBinding,
     /// When the change is refused for an immutable field, and for nothing else.
     IfImmutable,
-    /// Whenever it is not known to be in sync.
+    /// Whenever it is not known to be in sync. What holds data is treated as under [`Self::IfImmutable`].
     Always,
 }
 
@@ -149,7 +145,7 @@ impl Estate {
 }
 
 impl Job<'_> {
-    async fn intend(&self) -> Result<(), Error> {
+    pub(super) async fn intend(&self) -> Result<(), Error> {
         if self.estate.inventory.intend(self.target) { Ok(()) } else { self.estate.save().await }
     }
 
@@ -174,19 +170,18 @@ impl Job<'_> {
         if self.tracked.as_ref().is_none_or(|tracked| tracked.uid.as_deref() != Some(live.uid())) {
             self.intend().await?;
         }
-        let changed = match self.recreate {
-            Recreate::Always if !self.options.create_only => None,
-            _ => match Box::pin(self.send_change(&examined, self.write())).await {
-                Err(Error::Immutable { field }) if self.may_recreate(&field) => None,
-                other => Some(other?),
+        let (answer, action) = match Box::pin(self.permit_to_always_recreate(live)).await? {
+            Some(permit) => (Box::pin(self.recreate(&permit)).await?, Action::Recreated),
+            None => match Box::pin(self.send_change(&examined, self.write())).await {
+                Ok(answer) if Owner::of(live).as_ref() == Some(self.estate.owner()) || !self.adopts() => {
+                    (answer, Action::Configured)
+                }
+                Ok(answer) => (answer, Action::Adopted),
+                Err(refusal) => {
+                    let permit = Box::pin(self.permit_to_recreate(live, refusal)).await?;
+                    (Box::pin(self.recreate(&permit)).await?, Action::Recreated)
+                }
             },
-        };
-        let (answer, action) = match changed {
-            Some(answer) if Owner::of(live).as_ref() == Some(self.estate.owner()) || !self.adopts() => {
-                (answer, Action::Configured)
-            }
-            Some(answer) => (answer, Action::Adopted),
-            None => (self.recreate(live).await?, Action::Recreated),
         };
         self.record(&answer, &examined);
         // A watch can show one version of an object a little differently from an answer.
@@ -196,32 +191,4 @@ impl Job<'_> {
             drift => Applied { action, drift: drift.filter(|_| self.standing().is_some()) },
         })
     }
-
-    async fn recreate(&self, live: &Object) -> Result<Object, Error> {
-        // The server validates before it finds the name taken. What it would refuse must not cost the old object.
-        if let Some(error) = self.try_create(&self.desired).await.filter(|error| !error.is_conflict()) {
-            // If the old manifest is refused in the very same words, the new one needs just what the old object holds.
-            let old = self.estate.enforced(&self.target.id).filter(|_| is_shortage(&error));
-            let Some(old) = old else { return Err(error) };
-            if self.try_create(&drift::without_nulls(old.object())).await.as_ref() != Some(&error) {
-                return Err(error);
-            }
-        }
-        self.intend().await?;
-        if let Some(terminating) = self.estate.cluster.delete(&self.kind, live, Propagation::Background).await? {
-            self.estate.learn(&terminating);
-            return Err(Error::Terminating);
-        }
-        self.send_create(self.write()).await
-    }
-
-    async fn try_create(&self, object: &Object) -> Option<Error> {
-        self.estate.cluster.create(&self.kind, object, Write { dry_run: true, ..self.write() }).await.err()
-    }
-}
-
-/// Whether a create failed for want of something that another object holds.
-fn is_shortage(error: &Error) -> bool {
-    let message = error.to_string();
-    message.contains("exceeded quota") || message.contains("already allocated")
 }

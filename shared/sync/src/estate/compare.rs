@@ -99,10 +99,11 @@ impl Estate {
         let job = Job::new(self, target, options).await?;
         let (live, predicted, recreates) = match job.foresee().await? {
             None => (None, job.desired.clone(), false),
-            Some((examined, Err(Error::Immutable { field }))) if job.may_recreate(&field) => {
+            Some((examined, Ok(predicted))) => (Some(examined.live), predicted, false),
+            Some((examined, Err(refusal))) => {
+                job.permit_to_recreate(&examined.live, refusal).await?;
                 (Some(examined.live), job.desired.clone(), true)
             }
-            Some((examined, predicted)) => (Some(examined.live), predicted?, false),
         };
         Ok(Preview { live: live.as_ref().map(drift::declarable), predicted: drift::declarable(&predicted), recreates })
     }
@@ -112,8 +113,8 @@ impl Estate {
         let job = Job::new(self, target, options).await?;
         match job.foresee().await? {
             None => job.send_create(Write { dry_run: true, ..job.write() }).await.map(drop),
-            Some((_, Err(Error::Immutable { field }))) if job.may_recreate(&field) => Ok(()),
-            Some((_, predicted)) => predicted.map(drop),
+            Some((examined, Err(refusal))) => job.permit_to_recreate(&examined.live, refusal).await.map(drop),
+            Some((_, Ok(_))) => Ok(()),
         }
     }
 }

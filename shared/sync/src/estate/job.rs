@@ -68,14 +68,6 @@ impl<'a> Job<'a> {
         !self.tracked.as_ref().is_some_and(Tracked::was_applied)
     }
 
-    pub fn may_recreate(&self, field: &str) -> bool {
-        match self.recreate {
-            Recreate::Never => self.target.id.group == "rbac.authorization.k8s.io" && field == "roleRef",
-            Recreate::NotEvenBinding => false,
-            Recreate::IfImmutable | Recreate::Always => true,
-        }
-    }
-
     /// It makes no request, unless the record of managers is blank or the replicas differ.
     pub async fn examine(&self, live: Object) -> Result<Examined, Error> {
         let previous = match &self.tracked {
@@ -185,7 +177,8 @@ impl<'a> Job<'a> {
         inventory.put(Tracked {
             uid: Some(live.uid().into()),
             revision,
-            held: inventory.with(&self.target.id, |tracked| tracked?.held.clone()),
+            removal: inventory
+                .with(&self.target.id, |tracked| tracked.map(|it| it.removal.clone()).unwrap_or_default()),
             verified: Some(verified),
             kept: view.adopted(),
             remarks: if self.options.create_only { Remarks::default() } else { view.remarks() },

@@ -1,11 +1,11 @@
 //! One owner's objects in one cluster: a RootSync's or an Application's.
 //!
-//! An engine calls [`Estate::watch`] and [`Estate::plan`], then [`Estate::apply`] and [`Estate::prune`] in the order that
-//! its policy demands, then [`Estate::save`]. These hold whatever it does:
+//! An engine calls [`Estate::watch`] and [`Estate::plan`], then [`Estate::apply`], [`Estate::judge`] and
+//! [`Estate::prune`] in the order that its policy demands, then [`Estate::save`]. These hold whatever it does:
 //!
 //! - An object is in the stored inventory before it is created.
 //! - Every write is conditional on the state that was checked, so another owner's object is never overwritten.
-//! - Nothing is deleted unless the inventory has its UID and its marks name this owner.
+//! - Nothing is deleted without the deletion planner's permit.
 //! - Calls for one object take turns, so drift repair can run beside a sync.
 
 mod apply;
@@ -13,28 +13,35 @@ mod autoscalers;
 mod compare;
 mod health;
 mod job;
+mod judge;
 mod prune;
+mod recreate;
 mod runs;
+mod strays;
 mod turns;
 mod write;
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
 pub use apply::{Action, Applied, Options, Recreate};
 pub use compare::{Preview, Verdict};
 use futures::future::join_all;
+pub use judge::{Judged, Judgement, Purpose};
 use parking_lot::{Mutex, RwLock};
-pub use prune::{Disposal, Pruned};
+pub use prune::Pruned;
 use tandem_manifest::{GroupKind, Object, ObjectId, Owner};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
-use self::{autoscalers::Autoscalers, compare::Remembered, health::PodWatches, turns::Turns};
+use self::{autoscalers::Autoscalers, compare::Remembered, health::PodWatches, strays::Search, turns::Turns};
 use crate::{
-    Cluster, Error, Kind, Need, Plan, Target, Tracked, completion,
+    Cluster, Error, Index, Kind, Need, Plan, Target, Tracked, completion,
     drift::{Remarks, Tolerance},
     inventory::{Home, Inventory},
     plan,
@@ -66,6 +73,22 @@ pub struct Setup {
     pub live: Live,
     /// An Application never takes root's objects, whatever this says.
     pub takes: Takes,
+    /// `None` for a command that looks and never saves.
+    pub ownership: Option<Ownership>,
+}
+
+/// What ties an inventory to one RootSync or Application, and to no later one of the same name.
+pub struct Ownership {
+    /// The engine's watch on its inventories.
+    pub index: Index,
+    /// The owner's UID.
+    pub uid: String,
+    /// Its `creationTimestamp`.
+    pub created_at: String,
+    /// Its status shows that it has applied objects, so that an empty inventory is a lost one.
+    pub has_applied: bool,
+    /// What the engine will need to know about the inventory once the owner is gone.
+    pub note: String,
 }
 
 /// See the module's description. At most one may be in use for an owner and destination.
@@ -82,13 +105,31 @@ pub struct Estate {
     verdicts: Mutex<HashMap<ObjectId, Remembered>>,
     noting_runs: Mutex<()>,
     pods: Mutex<PodWatches>,
+    candidates: Mutex<judge::Memory>,
+    search: Mutex<Search>,
+    was_inventory_changed: AtomicBool,
+}
+
+impl Drop for Estate {
+    fn drop(&mut self) {
+        if let Some(ownership) = &self.inventory.home().ownership {
+            ownership.index.stop_listening(self.owner(), &self.signal);
+        }
+    }
 }
 
 impl Estate {
     /// Loads the inventory. Nothing is watched yet.
     pub async fn open(setup: Setup) -> Result<Self, Error> {
-        let Setup { owner, cluster, destination, home, namespace, live, takes } = setup;
-        let inventory = Inventory::load(Home { cluster: home, namespace, owner, destination }).await?;
+        let Setup { owner, cluster, destination, home, namespace, live, takes, ownership } = setup;
+        let inventory = Inventory::load(Home { cluster: home, namespace, owner, destination, ownership }).await?;
+        let (signal, mut search) = (Arc::default(), Search::Needless);
+        if let Some(ownership) = &inventory.home().ownership {
+            ownership.index.listen(inventory.owner(), &signal);
+            if inventory.select(|_| Some(())).is_empty() {
+                search = if ownership.has_applied { Search::Due(Instant::now()) } else { Search::IfMarksAreSeen };
+            }
+        }
         Ok(Self {
             cluster,
             live,
@@ -97,11 +138,14 @@ impl Estate {
             tolerance: RwLock::default(),
             autoscalers: Autoscalers::default(),
             feeds: Mutex::default(),
-            signal: Arc::default(),
+            signal,
             turns: Turns::default(),
             verdicts: Mutex::default(),
             noting_runs: Mutex::default(),
             pods: Mutex::default(),
+            candidates: Mutex::default(),
+            search: search.into(),
+            was_inventory_changed: AtomicBool::default(),
         })
     }
 
@@ -234,20 +278,27 @@ impl Estate {
         self.save().await
     }
 
-    /// Notes why an object's deletion waits for approval; see [`Tracked::held`].
-    pub fn hold(&self, id: &ObjectId, reason: &str) {
-        self.inventory.update(id, |tracked| tracked.held = Some(reason.into()));
-    }
-
-    /// Stores the inventory's changes, if it has any.
+    /// Stores the inventory's changes, if it has any, and puts it right if someone else has changed it.
     pub async fn save(&self) -> Result<(), Error> {
         self.note_runs();
+        if Box::pin(self.inventory.take_in_foreign_changes()).await? {
+            self.was_inventory_changed.store(true, Ordering::Relaxed);
+            self.look_again_at_candidates();
+            self.signal.raise([]);
+        }
         self.inventory.save().await
+    }
+
+    /// What to tell people if [`Estate::save`] has had to put the inventory right since the last call.
+    pub fn take_inventory_warning(&self) -> Option<&'static str> {
+        let message = "the stored inventory was deleted, or replaced as by a restore; it is written again";
+        self.was_inventory_changed.swap(false, Ordering::Relaxed).then_some(message)
     }
 
     /// Drops an object from the inventory and leaves the live one as it is, marks included.
     pub fn forget(&self, id: &ObjectId) {
         self.inventory.forget(id);
+        self.signal.newly_marked.lock().insert(id.clone());
     }
 
     /// Deletes the inventory and leaves the live objects as they are.

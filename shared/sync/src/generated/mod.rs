@@ -97,6 +97,7 @@ pub async fn last_applied(home: &Cluster, namespace: &str, owner: &Owner, destin
         namespace: namespace.into(),
         owner: owner.clone(),
         destination: destination.into(),
+        ownership: None,
     };
     Ok(Inventory::load(home).await?.select(|tracked| tracked.target.clone()))
 }

@@ -3,19 +3,22 @@
 //! It lives in numbered Secrets in the engine's namespace, because it holds the last applied manifests: with them the
 //! last good state stays enforced across a restart, even while Git is down or its newest commit is broken.
 
+mod index;
 mod shard;
 mod state;
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tandem_manifest::{Digest, ObjectId, Owner};
+use tandem_prune::Node;
 use tracing::warn;
 
-pub(crate) use self::shard::Home;
+pub use self::index::{Index, Stored};
 use self::state::{Entry, Shard, State};
+pub(crate) use self::{index::stored_owners, shard::Home};
 use crate::{
     Error, Target,
     completion::Run,
@@ -39,8 +42,8 @@ pub struct Tracked {
     pub revision: Arc<str>,
     /// Its deletion has been asked for, so it is no longer enforced.
     pub deleting: bool,
-    /// Why its deletion waits for approval. It lasts until the object is desired again.
-    pub held: Option<String>,
+    /// What has been decided since it left Git.
+    pub removal: Removal,
     /// What there was to tell when it was last found in sync.
     pub remarks: Remarks,
     pub(crate) verified: Option<Verified>,
@@ -50,6 +53,17 @@ pub struct Tracked {
     pub(crate) run: Option<Run>,
     /// A request to delete it may have been carried out, so its absence is no drift. This is not stored.
     pub(crate) may_be_deleted: bool,
+}
+
+/// What the deletion planner must remember about an object. It lasts until the object is declared again.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Removal {
+    /// See [`tandem_prune::Entry::held`].
+    pub held: Option<String>,
+    /// See [`tandem_prune::Entry::approved`].
+    pub approved: Vec<String>,
+    /// See [`tandem_prune::Entry::survivors`].
+    pub(crate) survivors: Option<usize>,
 }
 
 /// A desired and a live state that were found equal.
@@ -69,14 +83,30 @@ pub(crate) struct Verified {
 
 impl Tracked {
     pub(crate) fn intent(target: &Arc<Target>) -> Self {
+        Self { target: Some(target.clone()), ..Self::new(target.id.clone(), target.api_version.clone()) }
+    }
+
+    /// The entry of a live object that has only the owner's marks to show.
+    pub(crate) fn stray(live: Node) -> Self {
+        Self { uid: Some(live.uid), ..Self::new(live.id, live.api_version) }
+    }
+
+    /// The entry as a stray's. Its manifest stays, to tell which values were generated, and is not enforced.
+    pub(crate) fn disowned(self) -> Self {
+        // An intent has no UID, and must not pass for one of the new owner's.
+        let uid = Some(self.uid.unwrap_or_default());
+        Self { uid, target: self.target, ..Self::new(self.id, self.api_version) }
+    }
+
+    fn new(id: ObjectId, api_version: String) -> Self {
         Self {
-            id: target.id.clone(),
-            api_version: target.api_version.clone(),
+            id,
+            api_version,
             uid: None,
-            target: Some(target.clone()),
+            target: None,
             revision: Arc::default(),
             deleting: false,
-            held: None,
+            removal: Removal::default(),
             remarks: Remarks::default(),
             verified: None,
             kept: Vec::new(),
@@ -85,21 +115,14 @@ impl Tracked {
         }
     }
 
-    /// The entry that applying `target` would leave, for a preview that has no cluster and so no UID.
-    pub fn as_if_applied(target: &Arc<Target>) -> Self {
-        let digest = target.digest;
-        let verified =
-            Verified { desired: digest, rules: None, live: digest, guarded: digest, kept_has_metadata: true };
-        Self { verified: Some(verified), ..Self::intent(target) }
-    }
-
     /// Whether both are stored alike.
     fn is_same_as(&self, other: &Self) -> bool {
         let manifest = |it: &Self| {
             it.target.as_ref().map(|target| (target.digest, target.origin.clone(), target.generated.clone()))
         };
-        (&self.uid, &self.revision, self.deleting, &self.held, self.verified, &self.kept, manifest(self))
-            == (&other.uid, &other.revision, other.deleting, &other.held, other.verified, &other.kept, manifest(other))
+        (&self.uid, &self.revision, self.deleting, self.verified, &self.kept, manifest(self))
+            == (&other.uid, &other.revision, other.deleting, other.verified, &other.kept, manifest(other))
+            && self.removal == other.removal
             && self.run == other.run
             && self.remarks == other.remarks
     }
@@ -107,6 +130,11 @@ impl Tracked {
     /// Whether it has been applied, rather than only intended.
     pub fn was_applied(&self) -> bool {
         self.verified.is_some()
+    }
+
+    /// Whether the object exists with the owner's marks, though nothing shows that this owner applied it.
+    pub fn is_stray(&self) -> bool {
+        self.uid.is_some() && !self.was_applied()
     }
 
     /// Whether `target` was applied as an object with a time to live, which nobody was seen to delete before its end.
@@ -130,10 +158,13 @@ pub(crate) struct Inventory {
 impl Inventory {
     pub(crate) async fn load(home: Home) -> Result<Self, Error> {
         let mut state = State::default();
-        while let Some((version, entries)) = home.read(state.shards.len()).await? {
+        while let Some(read) = home.read(state.shards.len()).await? {
             let index = state.shards.len();
-            state.shards.push(Shard { version: Some(version), ..Shard::default() });
-            for tracked in entries {
+            state.shards.push(Shard { version: Some(read.version), ..Shard::default() });
+            if read.is_outdated {
+                state.touch(index);
+            }
+            for tracked in read.entries {
                 // An entry only ever moves to a later shard, so the later copy is the newer.
                 state.remove(&tracked.id);
                 state.place(tracked, index, 0);
@@ -144,6 +175,10 @@ impl Inventory {
 
     pub(crate) fn owner(&self) -> &Owner {
         &self.home.owner
+    }
+
+    pub(crate) fn home(&self) -> &Home {
+        &self.home
     }
 
     pub(crate) fn with<T>(&self, id: &ObjectId, read: impl FnOnce(Option<&Tracked>) -> T) -> T {
@@ -184,9 +219,8 @@ impl Inventory {
                 .target
                 .as_ref()
                 .is_none_or(|old| old.origin != target.origin || old.generated != target.generated);
-        if has_moved || tracked.held.is_some() {
-            let target = if is_applied { Some(target.clone()) } else { tracked.target.clone() };
-            let changed = Tracked { target, held: None, ..tracked.clone() };
+        if has_moved {
+            let changed = Tracked { target: Some(target.clone()), ..tracked.clone() };
             state.put(changed);
         } else if is_applied {
             tracked.target = Some(target.clone());
@@ -215,6 +249,40 @@ impl Inventory {
         };
         state.put(intent);
         false
+    }
+
+    /// Takes in what someone else has done to the Secrets, as a restore or a deletion does, so that the next save
+    /// writes them again. Tells whether they had lost or gained anything.
+    pub(crate) async fn take_in_foreign_changes(&self) -> Result<bool, Error> {
+        if self.foreign_changes().is_empty() {
+            return Ok(false);
+        }
+        let _turn = self.saving.lock().await;
+        let mut differed = false;
+        for index in self.foreign_changes() {
+            let read = self.home.read(index).await?;
+            let mut state = self.state.lock();
+            let version = read.as_ref().map(|read| read.version.clone());
+            if version == state.shards.get(index).and_then(|shard| shard.version.clone()) {
+                continue;
+            }
+            if !read.as_ref().is_some_and(|read| state.shard_is(index, &read.entries)) {
+                differed = true;
+                state.touch(index);
+            }
+            state.take_in(index, version, read.map(|read| read.entries).unwrap_or_default());
+        }
+        Ok(differed)
+    }
+
+    /// The shards that the watch shows at another version than this process last read or wrote.
+    fn foreign_changes(&self) -> Vec<usize> {
+        let Some(stored) = self.home.watched_versions() else { return Vec::new() };
+        let shards = &self.state.lock().shards;
+        let known: BTreeMap<_, _> =
+            shards.iter().enumerate().filter_map(|(at, it)| Some((at, it.version.as_ref()?))).collect();
+        let count = shards.len().max(stored.last_key_value().map_or(0, |(last, _)| last + 1));
+        (0..count).filter(|index| stored.get(index) != known.get(index).copied()).collect()
     }
 
     /// Stores every change made so far.
@@ -270,13 +338,8 @@ impl Inventory {
     /// Takes in, and gives, the entries that only an earlier leader knew. The stored shard may as well be an older one
     /// of this process, whose write was cancelled or got no answer, so what has been forgotten since is left out.
     async fn merge(&self, index: usize) -> Result<Vec<Tracked>, Error> {
-        let (version, entries) = self.home.read(index).await?.unzip();
-        let mut state = self.state.lock();
-        state.shards[index].version = version;
-        let mut entries = entries.unwrap_or_default();
-        entries.retain(|tracked| !state.knows(&tracked.id));
-        entries.iter().for_each(|tracked| state.place(tracked.clone(), index, 0));
-        Ok(entries)
+        let (version, entries) = self.home.read(index).await?.map(|read| (read.version, read.entries)).unzip();
+        Ok(self.state.lock().take_in(index, version, entries.unwrap_or_default()))
     }
 
     /// Deletes empty shards from the end. One that stays does no harm, so it must not hold up a sync.

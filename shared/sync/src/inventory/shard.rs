@@ -2,7 +2,8 @@
 
 use std::{
     borrow::Cow,
-    io::{Read, Write as _},
+    collections::BTreeMap,
+    io::{Read as _, Write as _},
 };
 
 use base64::{Engine as _, prelude::BASE64_STANDARD};
@@ -11,18 +12,21 @@ use serde::{Deserialize, Serialize};
 use serde_json::{json, value::RawValue};
 use tandem_manifest::{Digest, Object, ObjectId, Origin, Owner};
 
-use super::{Tracked, Verified};
+use super::{Removal, Tracked, Verified};
 use crate::{
     Cluster, Error, Kind, Propagation, Target, Write,
     completion::Run,
     drift::{FieldPath, Remarks},
+    estate::Ownership,
     target::Generated,
 };
 
 const FORMAT: u32 = 1;
 /// The Secrets' type, and their label, whose value names the inventory.
-const MARK: &str = "tandem.gitops/inventory";
+pub(super) const MARK: &str = "tandem.gitops/inventory";
 const OWNER: &str = "tandem.gitops/inventory-of";
+const OWNER_UID: &str = "tandem.gitops/owner-uid";
+const NOTE: &str = "tandem.gitops/inventory-note";
 const KEY: &str = "inventory.json.gz";
 /// A longer manifest is not stored.
 const LARGEST_MANIFEST: usize = 800 << 10;
@@ -36,6 +40,33 @@ pub(crate) struct Home {
     pub owner: Owner,
     /// Tells apart one owner's inventories for different clusters.
     pub destination: String,
+    /// `None` for a reader.
+    pub ownership: Option<Ownership>,
+}
+
+/// One Secret's content.
+pub(super) struct Read {
+    pub version: String,
+    pub entries: Vec<Tracked>,
+    /// Its annotations are not those that would be written now.
+    pub is_outdated: bool,
+}
+
+/// What a Secret's metadata says about it.
+pub(super) struct Label {
+    pub owner: Owner,
+    pub key: String,
+    pub number: usize,
+    pub note: String,
+}
+
+impl Label {
+    /// `None` for a Secret that is no part of an inventory, such as a copy under another name.
+    pub(super) fn of(secret: &Object) -> Option<Self> {
+        let (key, number) = (secret.label(MARK)?, secret.name().rsplit_once('-')?.1.parse::<u16>().ok()?.into());
+        let (owner, note) = (secret.annotation(OWNER)?.parse().ok()?, secret.annotation(NOTE).unwrap_or_default());
+        (secret.name() == name(key, number)).then(|| Self { owner, key: key.into(), number, note: note.into() })
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -56,6 +87,10 @@ struct StoredObject<'a> {
     deleting: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     held: Option<Cow<'a, str>>,
+    #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
+    approved: Cow<'a, [String]>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    survivors: Option<usize>,
     verified: Option<Verified>,
     #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
     kept: Cow<'a, [FieldPath]>,
@@ -80,7 +115,13 @@ pub(super) fn size(tracked: &Tracked) -> usize {
     let remarks = if tracked.remarks.is_empty() { 0 } else { json!(tracked.remarks).to_string().len() };
     let generated = tracked.target.as_ref().and_then(|target| target.generated.as_ref());
     let generated = generated.map_or(0, |generated| json!(generated).to_string().len());
-    500 + tracked.id.name.len() + generated + kept + remarks + manifest(tracked).map_or(0, |json| json.get().len())
+    let approved: usize = tracked.removal.approved.iter().map(|uid| uid.len() + 3).sum();
+    500 + tracked.id.name.len()
+        + generated
+        + kept
+        + remarks
+        + approved
+        + manifest(tracked).map_or(0, |json| json.get().len())
 }
 
 fn encode(entries: &[Tracked]) -> std::io::Result<Vec<u8>> {
@@ -90,7 +131,9 @@ fn encode(entries: &[Tracked]) -> std::io::Result<Vec<u8>> {
         uid: tracked.uid.as_deref().map(Into::into),
         revision: (&*tracked.revision).into(),
         deleting: tracked.deleting,
-        held: tracked.held.as_deref().map(Into::into),
+        held: tracked.removal.held.as_deref().map(Into::into),
+        approved: tracked.removal.approved.as_slice().into(),
+        survivors: tracked.removal.survivors,
         verified: tracked.verified,
         kept: tracked.kept.as_slice().into(),
         run: tracked.run.clone(),
@@ -131,7 +174,11 @@ fn decode(packed: &[u8]) -> Result<Vec<Tracked>, String> {
             target,
             revision: stored.revision.into(),
             deleting: stored.deleting,
-            held: stored.held.map(Into::into),
+            removal: Removal {
+                held: stored.held.map(Into::into),
+                approved: stored.approved.into(),
+                survivors: stored.survivors,
+            },
             verified: stored.verified,
             kept: stored.kept.into(),
             run: stored.run,
@@ -142,28 +189,76 @@ fn decode(packed: &[u8]) -> Result<Vec<Tracked>, String> {
     stored.objects.into_iter().map(tracked).collect()
 }
 
-fn secrets() -> Kind {
+pub(super) fn secrets() -> Kind {
     Kind::namespaced("v1", "Secret", "secrets")
 }
 
+pub(super) fn key(owner: &Owner, destination: &str) -> String {
+    Digest::of(&(owner.engine().label(), owner.name(), destination)).to_string()
+}
+
+pub(super) fn name(key: &str, index: usize) -> String {
+    format!("tandem-inventory-{key}-{index}")
+}
+
+fn secret(namespace: &str, name: &str, version: Option<&str>) -> Object {
+    let metadata = json!({"name": name, "namespace": namespace, "resourceVersion": version});
+    Object(json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "type": MARK}))
+}
+
+/// Deletes the Secret that has `version`, or any. One that is gone already is no error.
+pub(super) async fn delete(cluster: &Cluster, namespace: &str, name: &str, version: Option<&str>) -> Result<(), Error> {
+    let deleted = cluster.delete(&secrets(), &secret(namespace, name, version), Propagation::Background).await;
+    deleted.map(drop).map_err(|error| Error::Inventory(error.to_string()))
+}
+
+/// Whether a Secret was written for another RootSync or Application of the same name. One that names no UID is if it is
+/// older than its owner.
+fn is_predecessors(secret: &Object, ownership: &Ownership) -> bool {
+    match secret.annotation(OWNER_UID) {
+        Some(uid) => uid != ownership.uid,
+        None => secret.text("/metadata/creationTimestamp") < ownership.created_at.as_str(),
+    }
+}
+
 impl Home {
-    fn key(&self) -> Digest {
-        Digest::of(&(self.owner.engine().label(), self.owner.name(), &self.destination))
+    fn key(&self) -> String {
+        key(&self.owner, &self.destination)
     }
 
-    fn name(&self, index: usize) -> String {
-        format!("tandem-inventory-{}-{index}", self.key())
+    /// Each stored shard's version, if a watch knows them.
+    pub(super) fn watched_versions(&self) -> Option<BTreeMap<usize, String>> {
+        self.ownership.as_ref()?.index.versions(&self.owner, &self.key())
     }
 
-    /// The shard's resource version and entries, if it exists.
-    pub(super) async fn read(&self, index: usize) -> Result<Option<(String, Vec<Tracked>)>, Error> {
-        let name = self.name(index);
+    fn learn(&self, index: usize, secret: Option<&Object>) {
+        if let Some(ownership) = &self.ownership {
+            ownership.index.learn(&self.owner, &self.key(), index, secret);
+        }
+    }
+
+    /// Reads a shard, if it exists. A predecessor's entries authorise nothing, so they are read as strays. Those of its
+    /// Jobs that have ended stay as they are, or a restore would run them again.
+    pub(super) async fn read(&self, index: usize) -> Result<Option<Read>, Error> {
+        let name = name(&self.key(), index);
         let secret = self.cluster.get(&secrets(), &self.namespace, &name).await;
-        let Some(secret) = secret.map_err(|error| Error::Inventory(error.to_string()))? else { return Ok(None) };
+        let secret = secret.map_err(|error| Error::Inventory(error.to_string()))?;
+        self.learn(index, secret.as_ref());
+        let Some(secret) = secret else { return Ok(None) };
         let packed = BASE64_STANDARD.decode(secret.0["data"][KEY].as_str().unwrap_or_default()).unwrap_or_default();
-        let entries =
+        let mut entries =
             decode(&packed).map_err(|fault| Error::Inventory(format!("Secret {}/{name} {fault}", self.namespace)))?;
-        Ok(Some((secret.resource_version().into(), entries)))
+        if self.ownership.as_ref().is_some_and(|ownership| is_predecessors(&secret, ownership)) {
+            let disown = |it: Tracked| if matches!(it.run, Some(Run::Ended(_))) { it } else { it.disowned() };
+            entries = entries.into_iter().map(disown).collect();
+        }
+        let is_outdated = self.annotations().any(|(key, value)| secret.annotation(key) != Some(value));
+        Ok(Some(Read { version: secret.resource_version().into(), entries, is_outdated }))
+    }
+
+    fn annotations(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        let all = self.ownership.iter().flat_map(|it| [(OWNER_UID, it.uid.as_str()), (NOTE, it.note.as_str())]);
+        all.filter(|(_, value)| !value.is_empty())
     }
 
     /// Replaces the shard that has `version`, or creates it. Gives the new version.
@@ -174,27 +269,25 @@ impl Home {
         entries: &[Tracked],
     ) -> Result<String, Error> {
         let packed = encode(entries).map_err(|error| Error::Inventory(error.to_string()))?;
-        let mut secret = self.secret(index, version.as_deref());
-        secret.set_label(MARK, &self.key().to_string());
+        let mut secret = secret(&self.namespace, &name(&self.key(), index), version.as_deref());
+        secret.set_label(MARK, &self.key());
         secret.set_annotation(OWNER, &self.owner.to_string());
+        self.annotations().for_each(|(key, value)| secret.set_annotation(key, value));
         secret.0["data"] = json!({KEY: BASE64_STANDARD.encode(packed)});
         let write = Write::by(self.owner.engine().field_manager());
         let answer = match version {
             Some(_) => self.cluster.replace(&secrets(), &secret, write).await?,
             None => self.cluster.create(&secrets(), &secret, write).await?,
         };
+        self.learn(index, Some(&answer));
         Ok(answer.resource_version().into())
     }
 
-    /// Deletes the shard that has `version`, or any. One that is gone already is no error.
+    /// Deletes the shard that has `version`, or any.
     pub(super) async fn delete(&self, index: usize, version: Option<&str>) -> Result<(), Error> {
-        let deleted = self.cluster.delete(&secrets(), &self.secret(index, version), Propagation::Background).await;
-        deleted.map(drop).map_err(|error| Error::Inventory(error.to_string()))
-    }
-
-    fn secret(&self, index: usize, version: Option<&str>) -> Object {
-        let metadata = json!({"name": self.name(index), "namespace": self.namespace, "resourceVersion": version});
-        Object(json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "type": MARK}))
+        delete(&self.cluster, &self.namespace, &name(&self.key(), index), version).await?;
+        self.learn(index, None);
+        Ok(())
     }
 }
 
@@ -238,6 +331,14 @@ mod tests {
         let text = FORMAT_1.replace(r#""origin""#, remarks);
         let entries = decode(&packed(&text)).unwrap();
         assert_eq!(entries[0].remarks.kept[0].fields, ["/data/key"]);
+        assert_eq!(encode(&entries).unwrap(), packed(&text));
+    }
+
+    #[test]
+    fn an_approval_is_stored_in_format_1() {
+        let text = FORMAT_1.replace(r#""verified""#, r#""approved":["u-1","u-2"],"survivors":7,"verified""#);
+        let entries = decode(&packed(&text)).unwrap();
+        assert_eq!((entries[0].removal.approved.len(), entries[0].removal.survivors), (2, Some(7)));
         assert_eq!(encode(&entries).unwrap(), packed(&text));
     }
 

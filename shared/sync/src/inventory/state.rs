@@ -81,8 +81,32 @@ impl State {
         }
     }
 
+    /// Has a shard written at the next save, and makes room for it if it is a new one.
+    pub(super) fn touch(&mut self, index: usize) {
+        if self.shards.len() <= index {
+            self.shards.resize_with(index + 1, Shard::default);
+        }
+        self.clock += 1;
+        self.shards[index].changed = self.clock;
+    }
+
+    /// Whether a shard has exactly these entries.
+    pub(super) fn shard_is(&self, index: usize, entries: &[Tracked]) -> bool {
+        let is_there =
+            |it: &Tracked| self.entries.get(&it.id).is_some_and(|own| own.shard == index && own.tracked.is_same_as(it));
+        self.shards.get(index).is_some_and(|shard| shard.members.len() == entries.len()) && entries.iter().all(is_there)
+    }
+
+    /// Notes a stored shard's version. Adds, and gives, those of its entries that are not known.
+    pub(super) fn take_in(&mut self, index: usize, version: Option<String>, mut entries: Vec<Tracked>) -> Vec<Tracked> {
+        self.shards[index].version = version;
+        entries.retain(|tracked| !self.knows(&tracked.id));
+        entries.iter().for_each(|tracked| self.place(tracked.clone(), index, 0));
+        entries
+    }
+
     /// Whether what is in memory about an object is newer than anything that is stored.
-    pub(super) fn knows(&self, id: &ObjectId) -> bool {
+    fn knows(&self, id: &ObjectId) -> bool {
         self.entries.contains_key(id) || self.forgotten.contains_key(id)
     }
 

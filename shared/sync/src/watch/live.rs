@@ -158,9 +158,14 @@ fn version(text: &str) -> u64 {
 
 impl Feed {
     pub(crate) fn listen(&self, owner: &Owner, signal: &Arc<Signal>) {
-        let listeners = &mut self.state.lock().listeners;
+        let State { listeners, slots, .. } = &mut *self.state.lock();
+        if listeners.get(owner).is_some_and(|known| known.as_ptr() == Arc::as_ptr(signal)) {
+            return;
+        }
         listeners.retain(|_, signal| signal.strong_count() > 0);
         listeners.insert(owner.clone(), Arc::downgrade(signal));
+        let marked = slots.iter().filter(|(_, slot)| slot.seen.owner.as_ref() == Some(owner));
+        signal.newly_marked.lock().extend(marked.map(|(id, _)| id.clone()));
     }
 
     /// Waits for the first list to succeed or fail.
@@ -296,6 +301,11 @@ impl State {
     fn put(&mut self, id: ObjectId, mut slot: Slot) {
         let old = self.slots.get(&id).map(|old| &old.seen);
         slot.seen = slot.seen.after(old);
+        if old.is_none_or(|old| (&old.uid, &old.owner) != (&slot.seen.uid, &slot.seen.owner))
+            && let Some(signal) = slot.seen.owner.as_ref().and_then(|owner| self.listeners.get(owner)?.upgrade())
+        {
+            signal.newly_marked.lock().insert(id.clone());
+        }
         if old != Some(&slot.seen) {
             self.tell(&id, old.into_iter().chain([&slot.seen]));
         }

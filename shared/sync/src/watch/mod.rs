@@ -8,7 +8,7 @@ mod signal;
 mod store;
 mod unlabelled;
 
-use std::{convert::Infallible, pin::pin, time::Duration};
+use std::{convert::Infallible, ops::Range, pin::pin, time::Duration};
 
 use futures::{AsyncBufReadExt, StreamExt};
 pub(crate) use live::Feed;
@@ -32,6 +32,9 @@ const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 /// How much longer than it asked for a watch may stay open before the connection counts as dead.
 const GRACE: Duration = Duration::from_secs(10);
+/// How many seconds a watch asks to stay open.
+const SECONDS_OPEN: Range<u64> = 200..280;
+const ONLY_METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
 
 /// Which objects to follow.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -46,6 +49,8 @@ pub struct Query {
     pub labels: String,
     /// A field selector, or empty.
     pub fields: String,
+    /// Only the objects' metadata is read.
+    pub is_metadata_only: bool,
 }
 
 impl Query {
@@ -122,12 +127,30 @@ async fn list_and_watch(
     let kind = cluster.kind(&query.api_version, &query.kind).await?;
     report(Event::Listing);
     let each = |object| report(Event::Listed(object));
-    let mut position = cluster.list_each(&kind, &query.namespace, &query.selectors(), each).await?;
+    let mut position = match query.is_metadata_only {
+        true => cluster.list_metadata(&kind, &query.namespace, &query.selectors(), each).await?,
+        false => cluster.list_each(&kind, &query.namespace, &query.selectors(), each).await?,
+    };
     report(Event::Ready(position.clone()));
     loop {
         let started = Instant::now();
         watch(cluster, &kind, query, &mut position, report).await?;
         sleep_until(started + FIRST_PAUSE).await;
+        if started.elapsed().as_secs() < SECONDS_OPEN.start {
+            Box::pin(check_position(cluster, &kind, query, &position)).await?;
+        }
+    }
+}
+
+/// A watch that ended early may have ended because its server was restored from a backup. That one counts from lower
+/// down, and would accept the old position and stay silent until it has caught up.
+async fn check_position(cluster: &Cluster, kind: &Kind, query: &Query, position: &str) -> Result<(), Error> {
+    let current = cluster.list_version(kind, &query.namespace, &query.selectors()).await?;
+    match (current.parse::<u64>(), position.parse::<u64>()) {
+        (Ok(current), Ok(position)) if current < position => {
+            Err(Error::Unreachable("it has gone back to an earlier state, which is being read".into()))
+        }
+        _ => Ok(()),
     }
 }
 
@@ -139,7 +162,7 @@ async fn watch(
     position: &mut String,
     report: &mut (impl FnMut(Event) + Send),
 ) -> Result<(), Error> {
-    let seconds = fastrand::u64(200..280);
+    let seconds = fastrand::u64(SECONDS_OPEN);
     let deadline = Instant::now() + Duration::from_secs(seconds) + GRACE;
     let seconds = seconds.to_string();
     let options = [
@@ -149,7 +172,8 @@ async fn watch(
         ("resourceVersion", position),
     ];
     let path = with_query(kind.path(&query.namespace)?, &[query.selectors().as_slice(), &options].concat());
-    let mut lines = pin!(cluster.stream(path.clone()).await?.lines());
+    let accept = if query.is_metadata_only { ONLY_METADATA } else { "" };
+    let mut lines = pin!(cluster.stream_as(path.clone(), accept).await?.lines());
     // The prod is a second watch, closed at once. Opening this one anew would cost it its bookmarks.
     let mut gone = pin!(cluster.pulse().stops(|| cluster.stream(path.clone())));
     loop {

@@ -20,6 +20,8 @@ pub(crate) struct Signal {
     notify: Notify,
     /// The UID and last state of each deleted object that had a time to live, until the inventory has them.
     pub(crate) deleted_runs: Mutex<HashMap<ObjectId, (String, Run)>>,
+    /// The objects that have appeared with the owner's marks, until it has found them in its inventory.
+    pub(crate) newly_marked: Mutex<BTreeSet<ObjectId>>,
 }
 
 impl Signal {

@@ -1,0 +1,133 @@
+//! Finds the objects that a prune or an Application's deletion is about, and asks the deletion planner about them.
+
+use std::collections::{BTreeSet, HashSet};
+
+use tandem_manifest::ObjectId;
+use tandem_prune::{Reason, Verdict};
+use tandem_sync::{
+    Error, Estate, Tracked,
+    estate::{Judged, Judgement, Purpose},
+    watch::Sight,
+};
+
+use super::{
+    desired::Desired,
+    scope::Scope,
+    site::{Site, is_hook},
+};
+use crate::rules::{
+    directives::{Directives, Role},
+    options::Options,
+    order::Removal,
+    prune::Rules,
+};
+
+/// Which of an Application's objects are to go.
+#[derive(Clone, Copy)]
+pub enum Candidates<'a> {
+    /// Those that are no longer declared, hooks aside.
+    Undeclared(&'a Desired),
+    /// The Application is being deleted, and takes all but these along.
+    AllBut(&'a [ObjectId]),
+}
+
+/// What people have approved on the Application.
+#[derive(Clone, Copy, Default)]
+pub struct Approval<'a> {
+    /// The id of a request, or nothing.
+    pub id: &'a str,
+    /// See [`Rules::is_confirmed`].
+    pub is_confirmed: bool,
+}
+
+/// One question to the planner.
+#[derive(Clone, Copy)]
+pub struct Pruning<'a> {
+    pub site: &'a Site,
+    pub scope: &'a Scope,
+    pub candidates: Candidates<'a>,
+    pub options: Options,
+    pub approval: Approval<'a>,
+}
+
+/// The objects of the inventory that `desired` no longer declares, hooks aside.
+pub fn undeclared(estate: &Estate, desired: &Desired) -> Vec<Tracked> {
+    // An object whose kind is not known has no settled identity, so anything of that kind may be it.
+    let unsettled = desired.declaration.items.iter().filter(|item| item.kind.is_err());
+    let unsettled: HashSet<_> = unsettled.map(|item| item.target.id.kind_key()).collect();
+    estate.select(|tracked| {
+        let is_declared = desired.declaration.declares(&tracked.id) || unsettled.contains(&tracked.id.kind_key());
+        (!is_declared && !is_hook(tracked)).then(|| tracked.clone())
+    })
+}
+
+/// Tells the inventory which of its objects `desired` has dropped or brought back.
+pub fn note_removals(estate: &Estate, desired: &Desired) {
+    let survivors = || desired.declaration.resources().filter(|item| estate.holds(&item.target.id)).count();
+    estate.note_removals(&undeclared(estate, desired), survivors);
+}
+
+/// What a candidate's live annotations ask. The defaults if they cannot be read, which keeps it from being deleted.
+pub fn directives(candidate: &Judged, options: Options) -> Directives {
+    candidate.live.as_ref().and_then(|live| Directives::of(live, options).ok()).unwrap_or_default()
+}
+
+/// Whether a sync or a deletion waits for a person to confirm that it may go, rather than going on without it.
+pub fn asks_for_confirmation(candidate: &Judged) -> bool {
+    matches!(candidate.verdict, Verdict::NeedsApproval(Reason::Confirm(_)))
+}
+
+/// A candidate's place in the order of deletions, if an operation is to delete it.
+pub fn removal(candidate: &Judged, options: Options) -> Option<Removal> {
+    let Directives { wave, options, .. } = directives(candidate, options);
+    let goes = matches!(candidate.verdict, Verdict::Delete(_)) || asks_for_confirmation(candidate);
+    goes.then(|| Removal { id: candidate.tracked.id.clone(), wave, last: options.prune_last })
+}
+
+impl Site {
+    /// Adds to the inventory what has the Application's marks, and is neither in it, nor declared, nor listed as retained.
+    pub async fn find_strays(&self, scope: &Scope, desired: &Desired) {
+        let namespaces = || {
+            let declared = desired.declaration.items.iter().map(|item| &item.target.id);
+            let permitted = declared.filter(|id| scope.bounds().permits(id).is_ok()).map(|id| id.namespace.as_str());
+            BTreeSet::from_iter(permitted.chain([scope.namespace()]).filter(|name| !name.is_empty()))
+        };
+        let is_wanted = |id: &ObjectId| {
+            desired.declaration.declares(id)
+                || scope.bounds().permits(id).is_err()
+                || self.shared.retained.lists(&self.origin.server, id)
+        };
+        self.estate.find_strays(namespaces, is_wanted).await;
+    }
+}
+
+impl Pruning<'_> {
+    /// The verdicts on those candidates that still exist and are this Application's. The others leave the inventory.
+    pub async fn judge(&self, purpose: Purpose) -> Judgement {
+        let (site, scope, estate) = (self.site, self.scope, &self.site.estate);
+        let (mut ids, desired) = match self.candidates {
+            Candidates::Undeclared(desired) => {
+                (Vec::from_iter(undeclared(estate, desired).into_iter().map(|tracked| tracked.id)), Some(desired))
+            }
+            Candidates::AllBut(spared) => (estate.select(|it| (!spared.contains(&it.id)).then(|| it.id.clone())), None),
+        };
+        // Such an object stays in the inventory, in case its kind comes back.
+        ids.retain(|id| !matches!(estate.sight(id), Sight::Unknown(Error::UnknownKind { .. })));
+        let rules = Rules {
+            owner: estate.owner(),
+            settings: &scope.settings,
+            bounds: scope.bounds(),
+            options: self.options,
+            declaration: desired.map(|desired| &desired.declaration),
+            unread: desired.map_or(&[], |desired| &desired.unread),
+            is_confirmed: self.approval.is_confirmed,
+            others: &|concerns| site.shared.ledger.declared_by_others(estate.owner(), concerns),
+        };
+        let mut judgement = Box::pin(estate.judge(&ids, &rules, self.approval.id, purpose)).await;
+        for gone in judgement.candidates.extract_if(.., |it| it.verdict == Verdict::Retain(Reason::NotOurs)) {
+            estate.forget(&gone.tracked.id);
+        }
+        judgement.candidates.retain(|it| !it.tracked.is_stray() || directives(it, self.options).role == Role::Resource);
+        judgement
+    }
+}

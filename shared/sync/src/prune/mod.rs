@@ -1,0 +1,116 @@
+//! Reads what the deletion planner needs to know, and carries its permits out.
+
+mod surroundings;
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use tandem_manifest::{Object, ObjectId, Owner, kinds, marks::Engine};
+use tandem_prune::{DataKinds, Entry, Node, Permit, Policy, Verdict, World, plan};
+
+pub use self::surroundings::Surroundings;
+use crate::{Cluster, Error, Propagation, Target};
+
+/// What an engine adds to the planner's rules. A controller and its `diff` use the same one.
+pub trait Rules: Sync {
+    /// Why the candidates are to go.
+    fn policy(&self) -> Policy;
+
+    /// Completes a candidate from its last applied manifest and its live object, as far as those are known.
+    fn describe(&self, entry: &mut Entry, manifest: Option<&Target>, live: Option<&Node>);
+
+    /// Who declares the objects for which `concerns` is true.
+    fn declared(&self, concerns: &dyn Fn(&ObjectId) -> bool) -> BTreeMap<ObjectId, Owner>;
+}
+
+/// The accounts with which an engine reads and deletes.
+#[derive(Clone, Copy)]
+pub struct Access<'a> {
+    /// Which engine.
+    pub engine: Engine,
+    /// Where the objects are.
+    pub cluster: &'a Cluster,
+    /// Where the inventories and the engine's settings are.
+    pub home: &'a Cluster,
+    /// The engine's namespace there.
+    pub namespace: &'a str,
+}
+
+/// A live object whose last applied manifest may be known.
+pub fn node_of(live: &Object, manifest: Option<&Target>) -> Node {
+    let is_from_git = |target: &&Target| !target.generated().iter().any(|place| place.starts_with("/data"));
+    let from_git = manifest.filter(|target| target.id.is_secret()).filter(is_from_git).map(Target::object);
+    Node::of_managed(live, from_git.as_slice())
+}
+
+/// Asks the planner, with what `rules` know to be declared.
+pub(crate) fn decide(entries: &[Entry], world: &mut World, rules: &dyn Rules) -> Vec<(ObjectId, Verdict)> {
+    let ids: Vec<_> = entries.iter().map(|entry| &entry.id).collect();
+    let declared = rules.declared(&world.concerns(&ids));
+    world.declared = declared;
+    plan(entries, world, &rules.policy())
+}
+
+/// What becomes of `dropped` on a cluster that holds those objects and `others`, each as its manifest says.
+/// `survivors` is how many of the owner's objects are declared both before and after.
+pub fn forecast(
+    dropped: &[Arc<Target>],
+    others: &[Arc<Target>],
+    survivors: usize,
+    data_kinds: DataKinds,
+    rules: &dyn Rules,
+) -> Vec<(ObjectId, Verdict)> {
+    let mut world = World { data_kinds, ..World::default() };
+    let as_if_live = |target: &Target| {
+        let mut node = node_of(&target.object(), Some(target));
+        node.uid = format!("{:?}", target.id);
+        node
+    };
+    let mut entries = Vec::new();
+    for target in dropped {
+        let node = as_if_live(target);
+        let mut entry = Entry { survivors, ..Entry::of(&node) };
+        rules.describe(&mut entry, Some(target), Some(&node));
+        entries.push(entry);
+        world.objects.insert(node.id.clone(), node);
+    }
+    let ids: Vec<_> = dropped.iter().map(|target| &target.id).collect();
+    let concerns = world.concerns(&ids);
+    let around: Vec<_> = others.iter().filter(|target| concerns(&target.id)).map(|target| as_if_live(target)).collect();
+    drop(concerns);
+    for node in around {
+        world.inventories.extend(node.marks.clone());
+        world.objects.entry(node.id.clone()).or_insert(node);
+    }
+    decide(&entries, &mut world, rules)
+}
+
+/// What to add to a forecast's permit, since the volumes and Secrets that an operator has made show only in the cluster.
+pub fn unseen_dependants(permit: &Permit, is_allowed: bool) -> &'static str {
+    let node = permit.object();
+    let is_custom = !kinds::is_built_in_group(&node.id.group) && node.id.group != "argoproj.io";
+    if is_custom && !is_allowed && !node.allows_deletion() {
+        "it is held instead if it owns data in the cluster"
+    } else {
+        ""
+    }
+}
+
+/// The verdict on one object that the caller has just read, and has found to be its own.
+pub(crate) async fn judge_one(access: Access<'_>, node: Node, is_allowed: bool) -> Result<Verdict, Error> {
+    let entries = [Entry { is_allowed, ..Entry::of(&node) }];
+    let Surroundings { world, mut errors } = Surroundings::read(access, &[node]).await;
+    if let Some((_, error)) = errors.pop_first() {
+        return Err(error);
+    }
+    Ok(plan(&entries, &world, &Policy::Prune(tandem_prune::Batch::Unlimited)).remove(0).1)
+}
+
+/// The only request that deletes a managed object. It fails with a conflict if the object has changed since the planner
+/// saw it. Gives the object if finalizers keep it for now.
+pub async fn delete(cluster: &Cluster, permit: &Permit, how: Propagation) -> Result<Option<Object>, Error> {
+    let Node { id, api_version, uid, version, .. } = permit.object();
+    let kind = cluster.kind_in_any_version(api_version, &id.kind).await?;
+    let metadata =
+        serde_json::json!({"namespace": id.namespace, "name": id.name, "uid": uid, "resourceVersion": version});
+    cluster.delete(&kind, &Object(serde_json::json!({"metadata": metadata})), how).await
+}

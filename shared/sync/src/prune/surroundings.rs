@@ -1,0 +1,290 @@
+//! Finds what Kubernetes would delete along with some objects. Only metadata is read.
+//!
+//! A Namespace's contents and a CRD's objects are listed in full. Any kind can name an owner, so for other dependants
+//! the search starts at the kinds that hold data, and follows their owner references upwards.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    sync::Arc,
+};
+
+use futures::future::join_all;
+use tandem_manifest::{ObjectId, Owner, kinds, marks::Engine};
+use tandem_prune::{DataKinds, Node, World};
+
+use super::Access;
+use crate::{Error, Kind, inventory};
+
+/// With candidates in more namespaces than this, the root engine lists each kind in all namespaces at once.
+const FEW_NAMESPACES: usize = 8;
+
+/// The candidates' world, without what is declared.
+#[derive(Clone, Default)]
+pub struct Surroundings {
+    /// What was found.
+    pub world: World,
+    /// The cause of each entry of [`World::unknown`].
+    pub errors: BTreeMap<ObjectId, Error>,
+}
+
+/// Candidates with the same search share its result.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Search<'a> {
+    /// Where dependants can be; empty for anywhere.
+    namespace: &'a str,
+    /// An operator may have made anything for it.
+    is_custom: bool,
+    /// It is usual for its kind to own claims, so it is not enough to hope that it owns none.
+    must_see_claims: bool,
+    container: Option<&'a ObjectId>,
+}
+
+#[derive(Default)]
+struct Found {
+    nodes: Vec<Node>,
+    /// The kinds that matter and that the account may not list.
+    unlisted: BTreeSet<String>,
+}
+
+/// A kind, and a namespace or the empty string.
+type Listing = (Arc<Kind>, String);
+
+/// Makes each list at most once.
+struct Reader<'a> {
+    access: Access<'a>,
+    data_kinds: DataKinds,
+    lists_everywhere: bool,
+    lists: HashMap<Listing, Result<Vec<Node>, Error>>,
+    all_kinds: Option<Result<Vec<Arc<Kind>>, Error>>,
+    custom_data_kinds: Option<Result<Vec<Arc<Kind>>, Error>>,
+}
+
+impl Surroundings {
+    /// Reads the surroundings of live `candidates`.
+    pub async fn read(access: Access<'_>, candidates: &[Node]) -> Self {
+        let mut all = Self::default();
+        all.world.objects = candidates.iter().map(|node| (node.id.clone(), node.clone())).collect();
+        if candidates.is_empty() {
+            return all;
+        }
+        match data_kinds(access).await {
+            Ok(data_kinds) => all.world.data_kinds = data_kinds,
+            Err(error) => {
+                candidates.iter().for_each(|node| all.fail(&node.id, &error));
+                return all;
+            }
+        }
+        let mut searches = BTreeMap::<_, Vec<_>>::new();
+        for node in candidates {
+            searches.entry(Search::of(node)).or_default().push(node);
+        }
+        let namespaces: BTreeSet<_> = searches.keys().map(|search| search.namespace).collect();
+        let mut reader = Reader {
+            access,
+            data_kinds: all.world.data_kinds.clone(),
+            lists_everywhere: access.engine == Engine::Root && namespaces.len() > FEW_NAMESPACES,
+            lists: HashMap::new(),
+            all_kinds: None,
+            custom_data_kinds: None,
+        };
+        for (search, members) in &searches {
+            match reader.search(search, members).await {
+                Ok(found) => all.add(members, found),
+                Err(error) => members.iter().for_each(|node| all.fail(&node.id, &error)),
+            }
+        }
+        all.drop_unreached(candidates);
+        all.find_inventories(access, candidates).await;
+        all
+    }
+
+    /// Notes that a candidate, or what goes with it, cannot be read.
+    pub(crate) fn fail(&mut self, id: &ObjectId, error: &Error) {
+        self.world.unknown.insert(id.clone(), format!("what deleting {id} would do cannot be told: {error}"));
+        self.errors.insert(id.clone(), error.clone());
+    }
+
+    fn add(&mut self, members: &[&Node], found: Found) {
+        for node in found.nodes {
+            self.world.objects.entry(node.id.clone()).or_insert(node);
+        }
+        if !found.unlisted.is_empty() {
+            self.world.unlisted.extend(members.iter().map(|node| (node.id.clone(), found.unlisted.clone())));
+        }
+    }
+
+    fn drop_unreached(&mut self, candidates: &[Node]) {
+        let reached = self.world.reaches(candidates.iter().map(|node| &node.id)).into_iter().flatten();
+        let reached: HashSet<_> = reached.chain(candidates).map(|node| node.id.clone()).collect();
+        self.world.objects.retain(|id, _| reached.contains(id));
+    }
+
+    /// The tenant engine cannot read root's inventories, and takes its marks at their word.
+    async fn find_inventories(&mut self, access: Access<'_>, candidates: &[Node]) {
+        let (mut others, mut concerned) = (BTreeSet::new(), Vec::new());
+        for (candidate, reach) in candidates.iter().zip(self.world.reaches(candidates.iter().map(|node| &node.id))) {
+            let foreign =
+                reach.iter().filter(|node| node.marks != candidate.marks).filter_map(|node| node.marks.clone());
+            let foreign: Vec<_> = foreign.collect();
+            concerned.extend((!foreign.is_empty()).then_some(&candidate.id));
+            others.extend(foreign);
+        }
+        if others.is_empty() {
+            return;
+        }
+        let is_tenant = access.engine == Engine::Tenant;
+        match inventory::stored_owners(access.home, if is_tenant { access.namespace } else { "" }).await {
+            Ok(stored) => {
+                others.retain(|owner| stored.contains(owner) || (is_tenant && matches!(owner, Owner::Root(_))));
+                self.world.inventories = others;
+            }
+            Err(error) => concerned.into_iter().for_each(|id| self.fail(id, &error)),
+        }
+    }
+}
+
+async fn data_kinds(access: Access<'_>) -> Result<DataKinds, Error> {
+    let config_maps = Kind::namespaced("v1", "ConfigMap", "configmaps");
+    match access.home.get(&config_maps, access.namespace, DataKinds::CONFIG_MAP).await? {
+        Some(settings) => DataKinds::of(&settings).map_err(Error::DataKinds),
+        None => Ok(DataKinds::default()),
+    }
+}
+
+impl<'a> Search<'a> {
+    fn of(node: &'a Node) -> Self {
+        let id = &node.id;
+        let is_custom = id.is_crd() || !(kinds::is_built_in_group(&id.group) || id.is_delivery());
+        Self {
+            namespace: if id.is_namespace() { &id.name } else { &id.namespace },
+            is_custom,
+            must_see_claims: is_custom || id.kind_key() == ("apps", "StatefulSet"),
+            container: Some(id).filter(|id| id.is_container()),
+        }
+    }
+}
+
+impl Reader<'_> {
+    async fn search(&mut self, search: &Search<'_>, members: &[&Node]) -> Result<Found, Error> {
+        let mut found = Found::default();
+        if search.container.is_some_and(ObjectId::is_namespace) {
+            self.contents(search.namespace, &mut found).await?;
+            return Ok(found);
+        }
+        if let Some(defined) = members.iter().find_map(|node| node.defines.as_ref()) {
+            let kind = self.served(&format!("{}/v1", defined.group), &defined.kind).await?;
+            self.list(kind.into_iter().map(|kind| (kind, String::new())).collect(), true, &mut found).await?;
+        }
+        let claims = Arc::new(Kind::namespaced("v1", "PersistentVolumeClaim", "persistentvolumeclaims"));
+        self.list_with_owners(vec![claims], search.namespace, search.must_see_claims, members, &mut found).await?;
+        if search.is_custom {
+            let mut kinds = self.custom_data_kinds().await?;
+            for kind in ["Secret", "PersistentVolume", "Namespace"] {
+                kinds.extend(self.served("v1", kind).await?);
+            }
+            // Only an object with no namespace can own one that has none.
+            kinds.retain(|kind| kind.namespaced || search.namespace.is_empty());
+            self.list_with_owners(kinds, search.namespace, false, members, &mut found).await?;
+        }
+        for namespace in owned_namespaces(members, &found.nodes) {
+            self.contents(&namespace, &mut found).await?;
+        }
+        Ok(found)
+    }
+
+    async fn contents(&mut self, namespace: &str, found: &mut Found) -> Result<(), Error> {
+        let kinds = match &self.all_kinds {
+            Some(kinds) => kinds,
+            None => self.all_kinds.insert(self.access.cluster.stored_kinds(|_| true).await.into_iter().collect()),
+        };
+        let listings = kinds.clone()?.into_iter().filter(|kind| kind.namespaced).map(|kind| (kind, namespace.into()));
+        self.list(listings.collect(), true, found).await
+    }
+
+    async fn custom_data_kinds(&mut self) -> Result<Vec<Arc<Kind>>, Error> {
+        if let Some(kinds) = &self.custom_data_kinds {
+            return kinds.clone();
+        }
+        let data_kinds = &self.data_kinds;
+        let mut kinds = self.access.cluster.stored_kinds(|group| data_kinds.may_have_group(group)).await;
+        kinds.retain(|kind| kind.as_ref().map_or(true, |it| data_kinds.lists(it.group(), &it.kind) == Some(true)));
+        self.custom_data_kinds.insert(kinds.into_iter().collect()).clone()
+    }
+
+    /// `None` if the cluster lacks the kind.
+    async fn served(&self, api_version: &str, kind: &str) -> Result<Option<Arc<Kind>>, Error> {
+        match self.access.cluster.kind_in_any_version(api_version, kind).await {
+            Err(Error::UnknownKind { .. } | Error::BadName(_)) => Ok(None),
+            kind => kind.map(Some),
+        }
+    }
+
+    /// Lists `kinds`, then the kinds of the owners of the data among them, and so on up to the `candidates`.
+    async fn list_with_owners(
+        &mut self,
+        kinds: Vec<Arc<Kind>>,
+        namespace: &str,
+        must_see: bool,
+        candidates: &[&Node],
+        found: &mut Found,
+    ) -> Result<(), Error> {
+        let first = found.nodes.len();
+        let mut listed: HashSet<Listing> = kinds.into_iter().map(|kind| (kind, namespace.to_owned())).collect();
+        self.list(listed.iter().cloned().collect(), must_see, found).await?;
+        let data = found.nodes[first..].iter().filter(|node| self.data_kinds.reason(node).is_some());
+        let mut unvisited: Vec<_> = data.flat_map(|node| node.owners.clone()).collect();
+        let mut visited: HashSet<_> = candidates.iter().map(|node| node.uid.clone()).collect();
+        while !unvisited.is_empty() {
+            unvisited.retain(|owner| visited.insert(owner.uid.clone()));
+            let mut listings = Vec::new();
+            for (api_version, kind) in BTreeSet::from_iter(unvisited.iter().map(|it| (&it.api_version, &it.kind))) {
+                let kind = self.served(api_version, kind).await?.filter(|it| it.namespaced || namespace.is_empty());
+                listings.extend(kind.map(|kind| (kind, namespace.to_owned())).filter(|it| listed.insert(it.clone())));
+            }
+            self.list(listings, must_see, found).await?;
+            let uids: HashSet<_> = unvisited.drain(..).map(|owner| owner.uid).collect();
+            unvisited.extend(found.nodes.iter().filter(|it| uids.contains(&it.uid)).flat_map(|it| it.owners.clone()));
+        }
+        Ok(())
+    }
+
+    /// A kind that the account may not list is noted if it `must_see` it, and otherwise passed over.
+    async fn list(&mut self, listings: Vec<Listing>, must_see: bool, found: &mut Found) -> Result<(), Error> {
+        let everywhere = self.lists_everywhere;
+        let request =
+            |(kind, namespace): &Listing| (kind.clone(), if everywhere { String::new() } else { namespace.clone() });
+        let missing: Vec<_> = listings.iter().map(request).filter(|it| !self.lists.contains_key(it)).collect();
+        let cluster = self.access.cluster;
+        let read = async |listing: Listing| {
+            let mut nodes = Vec::new();
+            let listed =
+                cluster.list_metadata(&listing.0, &listing.1, &[], |object| nodes.push(Node::of(&object))).await;
+            (listing, listed.map(|_| nodes))
+        };
+        self.lists.extend(join_all(missing.into_iter().map(read)).await);
+        for listing @ (kind, namespace) in &listings {
+            match &self.lists[&request(listing)] {
+                Ok(nodes) => {
+                    let is_there = |node: &&Node| namespace.is_empty() || node.id.namespace == *namespace;
+                    found.nodes.extend(nodes.iter().filter(is_there).cloned());
+                }
+                Err(error) if error.status() == Some(403) => found.unlisted.extend(must_see.then(|| kind.resource())),
+                // Its CRD has just been deleted.
+                Err(error) if error.is_not_found() => {}
+                Err(error) => return Err(error.clone()),
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The Namespaces among `nodes` that go with one of the `candidates`.
+fn owned_namespaces(candidates: &[&Node], nodes: &[Node]) -> BTreeSet<String> {
+    if !nodes.iter().any(|node| node.id.is_namespace() && !node.owners.is_empty()) {
+        return BTreeSet::new();
+    }
+    let objects = nodes.iter().chain(candidates.iter().copied()).map(|node| (node.id.clone(), node.clone()));
+    let world = World { objects: objects.collect(), ..World::default() };
+    let reached = world.reaches(candidates.iter().map(|node| &node.id)).into_iter().flatten();
+    reached.filter(|node| node.id.is_namespace()).map(|node| node.id.name.clone()).collect()
+}
