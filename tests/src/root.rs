@@ -9,9 +9,6 @@ use crate::{
     sandbox::{Access, Engine, FaultProxy, Output, Program, Request, Sandbox, eventually, unique},
 };
 
-/// The RootSync that [`Root::start`] creates.
-pub const SYNC: &str = "root-sync";
-
 /// A running root engine. In every text that it is given, `$NS` stands for [`Root::ns`].
 pub struct Root<'a> {
     /// The cluster.
@@ -22,6 +19,8 @@ pub struct Root<'a> {
     pub engine: Engine,
     /// The engine's namespace.
     pub home: String,
+    /// The RootSync's name. No other test uses it, since marks name a RootSync without its namespace.
+    pub name: String,
     /// A name that no other test uses, for a Namespace and for cluster-scoped objects.
     pub ns: String,
     /// The platform repository.
@@ -47,7 +46,7 @@ impl<'a> Root<'a> {
     async fn start_as(cluster: &'a Sandbox, access: Access) -> Result<Self> {
         let root = Self::idle(cluster, access).await?;
         let commit = root.push(&[("namespace.yaml", "{apiVersion: v1, kind: Namespace, metadata: {name: $NS}}")]);
-        root.declare(SYNC, &root.repo).await?;
+        root.declare(&root.name, &root.repo).await?;
         root.synced(&commit).await?;
         Ok(root)
     }
@@ -58,7 +57,16 @@ impl<'a> Root<'a> {
         let home = cluster.namespace("root").await?;
         let engine = Engine::root(&access, &["--namespace", &home]).await?;
         let git = GitServer::start();
-        Ok(Self { cluster, access, engine, home, ns: unique("shop"), repo: git.repo("platform"), git })
+        Ok(Self {
+            cluster,
+            access,
+            engine,
+            home,
+            name: unique("sync"),
+            ns: unique("shop"),
+            repo: git.repo("platform"),
+            git,
+        })
     }
 
     /// Creates a RootSync that polls often.
@@ -78,7 +86,7 @@ impl<'a> Root<'a> {
 
     /// Merges `spec` into the RootSync's, and waits until the engine has seen it.
     pub async fn configure(&self, spec: Value) -> Result<Object> {
-        let changed = self.cluster.merge("RootSync", &self.home, SYNC, json!({"spec": spec})).await?;
+        let changed = self.cluster.merge("RootSync", &self.home, &self.name, json!({"spec": spec})).await?;
         self.wait_for("/status/observedGeneration", changed.0["metadata"]["generation"].clone()).await
     }
 
@@ -111,21 +119,21 @@ impl<'a> Root<'a> {
 
     /// Waits until a field of the RootSync has a value.
     pub async fn wait_for(&self, pointer: &str, value: impl Into<Value>) -> Result<Object> {
-        self.cluster.wait_for("RootSync", &self.home, SYNC, pointer, value).await
+        self.cluster.wait_for("RootSync", &self.home, &self.name, pointer, value).await
     }
 
     /// Waits until the JSON of a part of the RootSync's status, such as `sync/errors`, contains `text`.
     pub async fn mentions(&self, part: &str, text: &str) -> Result<Object> {
         let (pointer, text) = (format!("/status/{part}"), self.fill(text));
         let mentions = |sync: &Object| sync.0.pointer(&pointer).is_some_and(|part| part.to_string().contains(&text));
-        self.cluster.wait("RootSync", &self.home, SYNC, mentions).await
+        self.cluster.wait("RootSync", &self.home, &self.name, mentions).await
     }
 
     /// Waits until a condition has a status, and gives its message. A condition that is absent counts as `False`.
     pub async fn condition(&self, r#type: &str, status: &str) -> Result<String> {
         let find = |sync: &Object| sync.list("/status/conditions").iter().find(|it| it["type"] == r#type).cloned();
         let has = |sync: &Object| find(sync).map_or(status == "False", |condition| condition["status"] == status);
-        let sync = self.cluster.wait("RootSync", &self.home, SYNC, has).await?;
+        let sync = self.cluster.wait("RootSync", &self.home, &self.name, has).await?;
         Ok(find(&sync).unwrap_or_default()["message"].as_str().unwrap_or_default().into())
     }
 

@@ -219,7 +219,9 @@ impl Session {
         for name in &held.applications {
             let app = apps.iter().find(|app| app.name() == name);
             let app = app.ok_or_else(|| Error::absent(format_args!("applications.argoproj.io {name:?}")))?;
-            self.check(app, "applications", "delete")?;
+            if self.check(app, "applications", &delete_action(&app.id())).is_err() {
+                self.check(app, "applications", "delete")?;
+            }
         }
         Ok(())
     }

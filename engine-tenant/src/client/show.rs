@@ -179,6 +179,11 @@ pub fn app(app: &Object, with_operation: bool, output: Output) -> io::Result<()>
     if let Some(count) = status.resources_omitted {
         cli::print_line(format_args!("and {count} more"))?;
     }
+    if let Some(held) = &status.held_deletions {
+        cli::print_line("")?;
+        cli::print_line(printable(&format!("Held until `app confirm-deletion {name} {}`:", held.approval)))?;
+        super::deletion::show_held(held)?;
+    }
     kept_fields(&status)
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tandem_manifest::{ObjectId, Owner, kinds};
+use tandem_manifest::{ObjectId, Owner};
 use tandem_prune::{Entry, Node, Policy, Reason, Verdict};
 use tandem_sync::{
     Error, Estate, Kind, Target, Tracked,
@@ -50,9 +50,10 @@ fn may_hold_data(tracked: &Tracked) -> bool {
     let id = &tracked.id;
     let is_generated = tracked.target.as_ref().is_some_and(|target| !target.generated().is_empty());
     let has_other_keys = !tracked.remarks.kept.is_empty() || !tracked.remarks.added_by_hand.is_empty();
-    let is_custom = !kinds::is_built_in_group(&id.group) && id.group != "argoproj.io";
-    let is_data =
-        id.is_container() || id.is_volume() || is_custom || (id.is_secret() && (is_generated || has_other_keys));
+    let is_data = id.is_container()
+        || id.is_volume()
+        || id.is_for_an_operator()
+        || (id.is_secret() && (is_generated || has_other_keys));
     is_data && tracked.uid.is_some() && !tracked.deleting
 }
 

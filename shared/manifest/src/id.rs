@@ -128,6 +128,13 @@ impl ObjectId {
         matches!(self.kind_key(), ("argoproj.io", "Application" | "ApplicationSet"))
     }
 
+    /// Whether an operator may act on it: its kind is neither Kubernetes' own nor one that the engines read.
+    pub fn is_for_an_operator(&self) -> bool {
+        let is_read_by_engines = self.is_delivery()
+            || matches!(self.kind_key(), ("argoproj.io", "AppProject") | ("configsync.gke.io", "RootSync"));
+        !crate::kinds::is_built_in_group(&self.group) && !is_read_by_engines
+    }
+
     /// Whether this is a Secret, whose values must appear in no output.
     pub fn is_secret(&self) -> bool {
         self.kind_key() == ("", "Secret")

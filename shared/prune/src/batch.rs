@@ -39,7 +39,7 @@ impl Batch {
     pub(crate) fn holds<'a>(
         self,
         open: &[&'a Entry],
-        all: &[Entry],
+        all: &'a [Entry],
         world: &World,
     ) -> Option<(Vec<&'a Entry>, String)> {
         let successors: HashSet<_> = world.declared.keys().filter_map(family).collect();
@@ -48,8 +48,13 @@ impl Batch {
         let lost: Vec<_> = open.iter().copied().filter(|entry| replaced_family(entry).is_none()).collect();
         let count = lost.len();
 
-        let recent = || all.iter().filter(|entry| entry.held.is_none() && entry.keep.is_none());
+        // What earlier commits have left does not add to what the owner had before this one.
+        let is_going = |entry: &Entry| world.objects.get(&entry.id).is_some_and(|node| node.is_terminating);
+        let is_older = |it: &Entry| it.held.is_some() || it.is_stray || !it.approved.is_empty() || is_going(it);
+        let recent = || all.iter().filter(|entry| !is_older(entry) && entry.keep.is_none());
         let survivors = |declared| recent().map(|entry| entry.survivors).max().unwrap_or(0).min(declared);
+        // A family that is replaced counts once among what the owner had, however many generations of it are left.
+        let dropped = recent().filter(|entry| replaced_family(entry).is_none()).count() + replacements;
         let is_a_quarter = |before: usize| count * 4 > before;
         let reason = match self {
             Self::Unlimited => None,
@@ -57,12 +62,12 @@ impl Batch {
                 Some("the commit removes everything".into())
             }
             Self::RootSync(declared) => {
-                let before = survivors(declared) + recent().count();
+                let before = survivors(declared) + dropped;
                 (count >= MANY && is_a_quarter(before))
                     .then(|| format!("the commit removes {count} of {before} objects"))
             }
             Self::Application(declared) => {
-                let before = survivors(declared) + recent().count();
+                let before = survivors(declared) + dropped;
                 let gained = (declared - survivors(declared)).saturating_sub(replacements);
                 (count >= MANY + gained && is_a_quarter(before))
                     .then(|| format!("the Application would lose {count} of its {before} objects"))

@@ -200,7 +200,7 @@ impl<'a> Rules<'a> {
     }
 
     /// A candidate whose reach is unknown counts too, or a failed read could let the others through.
-    fn hold_large_batch(&self, cases: &mut [Case<'a>], all: &[Entry]) {
+    fn hold_large_batch(&self, cases: &mut [Case<'a>], all: &'a [Entry]) {
         let Policy::Prune(batch) = self.policy else { return };
         let counts = |case: &&Case| {
             let entry = case.entry;

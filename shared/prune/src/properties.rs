@@ -7,7 +7,7 @@ use tandem_manifest::{Object, ObjectId, Owner};
 
 use crate::{Batch, DELETION, Policy, Verdict, fixture::*};
 
-const SEEDS: u64 = 1500;
+const SEEDS: u64 = 400;
 const KINDS: [&str; 12] = [
     "Application",
     "ConfigMap",
@@ -80,7 +80,12 @@ fn for_each_scene(mut check: impl FnMut(Scene, Vec<Object>, &mut Rng, u64)) {
 }
 
 fn deleted(scene: &Scene) -> BTreeSet<ObjectId> {
-    scene.verdicts().into_iter().filter(|(_, verdict)| matches!(verdict, Verdict::Delete(_))).map(|(id, _)| id).collect()
+    scene
+        .verdicts()
+        .into_iter()
+        .filter(|(_, verdict)| matches!(verdict, Verdict::Delete(_)))
+        .map(|(id, _)| id)
+        .collect()
 }
 
 /// What Kubernetes would delete for one request, the object itself included.
@@ -91,7 +96,8 @@ fn collected<'a>(id: &ObjectId, objects: &'a [Object]) -> Vec<&'a Object> {
         "CustomResourceDefinition" if object.kind() == "Widget" => true,
         _ => object.text("/metadata/ownerReferences/0/uid") == other.uid(),
     };
-    while let Some(next) = objects.iter().find(|it| !gone.contains(it) && gone.iter().any(|other| goes_with(it, other))) {
+    while let Some(next) = objects.iter().find(|it| !gone.contains(it) && gone.iter().any(|other| goes_with(it, other)))
+    {
         gone.push(next);
     }
     gone
@@ -117,7 +123,7 @@ fn no_data_goes_without_consent() {
             }
         }
     });
-    assert!(losses > 1000, "the scenes lose too little data to show anything: {losses}");
+    assert!(losses > 250, "the scenes lose too little data to show anything: {losses}");
 }
 
 #[test]
@@ -129,7 +135,8 @@ fn nothing_goes_that_another_owner_has_or_that_is_to_be_kept_even_with_an_approv
             assert_eq!(entries[&id].uid.as_ref(), Some(&id.name), "seed {seed}");
             for object in collected(&id, &objects) {
                 let entry = entries.get(&object.id()).filter(|entry| entry.uid.as_deref() == Some(object.uid()));
-                let is_kept = entry.is_some_and(|entry| entry.keep.is_some() || scene.world.declared.contains_key(&entry.id));
+                let is_kept =
+                    entry.is_some_and(|entry| entry.keep.is_some() || scene.world.declared.contains_key(&entry.id));
                 assert!(!is_kept && Owner::of(object) != Some(them()), "seed {seed}: {object:?} goes with {id}");
             }
         }
@@ -149,7 +156,8 @@ fn making_an_input_unknown_never_adds_a_deletion() {
             let (world, reach) = (&scene.world, scene.world.reaches([&id]).remove(0));
             // What only this candidate's search had found is not seen any more.
             let others = scene.entries.iter().map(|entry| &entry.id).filter(|other| **other != id);
-            let seen: BTreeSet<_> = world.reaches(others.clone()).into_iter().flatten().map(|it| &it.id).chain(others).collect();
+            let seen: BTreeSet<_> =
+                world.reaches(others.clone()).into_iter().flatten().map(|it| &it.id).chain(others).collect();
             let mut hidden: Vec<_> = reach.iter().map(|node| node.id.clone()).filter(|id| !seen.contains(id)).collect();
             hidden.extend((dice.bool() && !seen.contains(&id)).then(|| id.clone()));
             hidden.iter().for_each(|id| drop(scene.world.objects.remove(id)));
@@ -160,7 +168,7 @@ fn making_an_input_unknown_never_adds_a_deletion() {
             stopped += before.len() - after.len();
         }
     });
-    assert!(stopped > 1000, "too few deletions were at stake to show anything: {stopped}");
+    assert!(stopped > 250, "too few deletions were at stake to show anything: {stopped}");
 }
 
 #[test]

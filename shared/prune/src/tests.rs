@@ -16,7 +16,8 @@ fn maps(prefix: &str, count: usize) -> Vec<Object> {
 #[test]
 fn data_is_held_in_a_prune_retained_when_its_owner_goes_and_deleted_where_that_is_allowed() {
     let (database, set) = (object("Database", "db"), object("StatefulSet", "db-set"));
-    let retention = json!({"persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Delete"}, "volumeClaimTemplates": [{}]});
+    let retention =
+        json!({"persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Delete"}, "volumeClaimTemplates": [{}]});
     for (candidate, others) in [
         (claim("data"), vec![]),
         (object("PersistentVolume", "disk"), vec![]),
@@ -97,17 +98,21 @@ fn a_namespace_or_crd_stays_for_what_is_meant_to_stay() {
     for container in [allowed(namespace()), allowed(crd())] {
         let with_content = |content: &Object| Scene::new([container.clone()], [content.clone()]);
         let (plain, theirs) = (object("Widget", "w"), marked(&them(), object("Widget", "w")));
-        let declared_by = |owner: Owner| Scene::new([container.clone()], []).world(|it| drop(it.declared.insert(plain.id(), owner)));
+        let declared_by =
+            |owner: Owner| Scene::new([container.clone()], []).world(|it| drop(it.declared.insert(plain.id(), owner)));
         for (scene, expected) in [
             (with_content(&plain), "delete"),
             (with_content(&detached), "retain"),
             (with_content(&protected), "retain"),
-            (with_content(&theirs).world(|it| drop(it.inventories.insert(them()))), "retain"),
+            (with_content(&theirs).world(|it| it.inventories = [them()].into()), "retain"),
             // What an Application has left when it went.
             (with_content(&theirs), "hold"),
             (declared_by(us()), "retain"),
             (declared_by(them()), "retain"),
-            (Scene::new([container.clone(), plain.clone()], []).entry("w", |it| it.keep = Some("why".into())), "retain retain"),
+            (
+                Scene::new([container.clone(), plain.clone()], []).entry("w", |it| it.keep = Some("why".into())),
+                "retain retain",
+            ),
         ] {
             assert_eq!(scene.outcome(), expected, "{:?}", scene.world.objects.keys());
         }
@@ -128,7 +133,8 @@ fn allowing_a_namespace_covers_what_was_made_in_it_but_no_manifests_data() {
 
 #[test]
 fn a_held_namespace_keeps_its_contents_and_limits_but_not_its_grants() {
-    let contents = || [map("a"), allowed(map("b")), allowed(object("NetworkPolicy", "deny")), object("RoleBinding", "team")];
+    let contents =
+        || [map("a"), allowed(map("b")), allowed(object("NetworkPolicy", "deny")), object("RoleBinding", "team")];
     let scene = Scene::new([namespace()].into_iter().chain(contents()), []);
     assert_eq!(scene.outcome(), "hold hold delete hold delete");
     let in_use = scene.world(|it| drop(it.declared.insert(map("stays").id(), them())));
@@ -139,7 +145,9 @@ fn a_held_namespace_keeps_its_contents_and_limits_but_not_its_grants() {
 #[test]
 fn what_a_held_object_depends_on_is_held_too() {
     let scene = Scene::new([claim("data"), map("a"), map("b"), map("c")], []);
-    let scene = scene.entry("data", |it| it.depends_on = vec![map("a").id()]).entry("a", |it| it.depends_on = vec![map("b").id()]);
+    let scene = scene
+        .entry("data", |it| it.depends_on = vec![map("a").id()])
+        .entry("a", |it| it.depends_on = vec![map("b").id()]);
     assert_eq!(scene.outcome(), "hold hold hold delete");
 }
 
@@ -147,7 +155,7 @@ fn what_a_held_object_depends_on_is_held_too() {
 fn a_namespace_waits_for_the_applications_that_go_with_it() {
     let offboarding = |namespace: Object| {
         let candidates = [namespace, allowed(object("NetworkPolicy", "deny")), object("Application", "them")];
-        Scene::new(candidates, [marked(&them(), claim("data"))]).world(|it| drop(it.inventories.insert(them())))
+        Scene::new(candidates, [marked(&them(), claim("data"))]).world(|it| it.inventories = [them()].into())
     };
     assert_eq!(offboarding(allowed(namespace())).outcome(), "wait wait delete");
     let mut scene = offboarding(namespace());
@@ -166,11 +174,17 @@ fn what_cannot_be_read_waits_and_what_may_not_be_listed_is_held() {
     let unknown = |scene: Scene, id: Object| scene.world(|it| drop(it.unknown.insert(id.id(), "no answer".into())));
     let scene = || Scene::new([allowed(namespace()), map("a"), object("RoleBinding", "team")], []);
     assert_eq!(unknown(scene(), namespace()).outcome(), "wait wait delete");
-    assert_eq!(unknown(scene(), map("a")).world(|it| drop(it.objects.remove(&map("a").id()))).outcome(), "wait wait delete");
+    assert_eq!(
+        unknown(scene(), map("a")).world(|it| drop(it.objects.remove(&map("a").id()))).outcome(),
+        "wait wait delete"
+    );
 
     let database = allowed(object("Database", "db"));
-    let mut scene = Scene::new([database.clone()], []).world(|it| drop(it.unlisted.insert(database.id(), ["claims".into()].into())));
-    assert!(matches!(&scene.verdicts()[&database.id()], Verdict::NeedsApproval(why) if why.to_string().contains("list claims")));
+    let mut scene = Scene::new([database.clone()], [])
+        .world(|it| drop(it.unlisted.insert(database.id(), ["claims".into()].into())));
+    assert!(
+        matches!(&scene.verdicts()[&database.id()], Verdict::NeedsApproval(why) if why.to_string().contains("list claims"))
+    );
     scene.approve();
     assert_eq!(scene.outcome(), "delete");
 }
@@ -244,7 +258,8 @@ fn a_hold_outlasts_later_commits_and_does_not_spread_to_their_deletions() {
 #[test]
 fn an_approval_names_all_that_goes_and_covers_nothing_newer() {
     let (database, web) = (object("Database", "db"), object("Deployment", "web"));
-    let others = [database.clone(), owned_by(&database, claim("data")), web.clone(), owned_by(&web, object("Pod", "web-1"))];
+    let others =
+        [database.clone(), owned_by(&database, claim("data")), web.clone(), owned_by(&web, object("Pod", "web-1"))];
     let mut scene = Scene::new([namespace()], others);
     let request = scene.request().unwrap();
     assert_eq!(Vec::from_iter(request.items.iter().map(|item| &item.id.name)), ["shop", "data", "web", "db"]);

@@ -5,6 +5,7 @@ use std::{fs, net::SocketAddr, path::PathBuf, sync::Arc};
 use anyhow::{Context, Result, anyhow, ensure};
 use http::Method;
 use parking_lot::Mutex;
+use rustix::process::Signal;
 use sha2::{Digest, Sha256};
 use tokio::net::TcpSocket;
 
@@ -172,6 +173,24 @@ impl ControlPlane {
         let flags = [format!("--kubeconfig={}", self.manager.kubeconfig().display())];
         *controllers = Some(launch(&self.admin.site, CONTROLLERS, CONTROLLER_FLAGS, &flags)?);
         Ok(())
+    }
+
+    /// Stops every process, replaces one of the cluster's folders with a copy of another, and starts them again.
+    pub(super) async fn restart_with_copy(&self, from: &str, to: &str) -> Result<()> {
+        self.controllers.lock().take();
+        self.stop_api_server();
+        // It must write out what it holds in memory.
+        let mut etcd = self.etcd.lock().take().context("etcd is not running")?;
+        etcd.signal(Signal::TERM);
+        within(PATIENCE, "etcd ends", async || etcd.exit_status().context("it runs")).await?;
+        let site = &self.admin.site;
+        fs::remove_dir_all(site.path(to)).ok();
+        fs::remove_file(site.path("etcd-client:0")).ok();
+        ensure!(command("cp").arg("-R").args([site.path(from), site.path(to)]).status()?.success(), "cp failed");
+        *self.etcd.lock() = Some(launch(site, ETCD, ETCD_FLAGS, &[])?);
+        self.wait_for_etcd().await?;
+        self.start_api_server().await?;
+        self.start_controllers()
     }
 
     /// An API server that finds no etcd backs off for a second or more.

@@ -156,6 +156,16 @@ impl Sandbox {
         self.plane.start_api_server().await
     }
 
+    /// Saves etcd's data. The control plane restarts, so this is for a [`Sandbox::private`] cluster.
+    pub async fn back_up_etcd(&self) -> Result<()> {
+        self.plane.restart_with_copy("etcd", "etcd-backup").await
+    }
+
+    /// Puts back what [`Sandbox::back_up_etcd`] saved, with its UIDs and resource versions.
+    pub async fn restore_etcd(&self) -> Result<()> {
+        self.plane.restart_with_copy("etcd-backup", "etcd").await
+    }
+
     /// Restarts the controller manager. Left alone, its garbage collector takes up to 30 s to notice a new CRD.
     pub fn restart_controllers(&self) -> Result<()> {
         self.plane.start_controllers()

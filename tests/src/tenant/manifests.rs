@@ -29,3 +29,21 @@ pub fn annotated(mut object: Value, annotations: &[(&str, &str)]) -> Value {
     }
     object
 }
+
+/// A PersistentVolumeClaim that counts as healthy, though no volume is ever bound to it.
+pub fn claim(name: &str) -> Value {
+    let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+    let claim = json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name}, "spec": spec});
+    annotated(claim, &[("ignore-healthcheck", "true")])
+}
+
+/// A custom resource of a kind that no list calls data. See [`provision`](super::provision).
+pub fn database(name: &str) -> Value {
+    json!({"apiVersion": "operator.example.com/v1", "kind": "Database", "metadata": {"name": name}})
+}
+
+/// The same object with `tandem.gitops/deletion: allowed`.
+pub fn deletable(mut object: Value) -> Value {
+    object["metadata"]["annotations"]["tandem.gitops/deletion"] = json!("allowed");
+    object
+}

@@ -6,9 +6,9 @@ mod manifests;
 use std::fs;
 
 use anyhow::Result;
-pub use manifests::{annotated, config_map, deployment, job};
+pub use manifests::{annotated, claim, config_map, database, deletable, deployment, job};
 use serde_json::{Value, json};
-use tandem_manifest::Object;
+use tandem_manifest::{Object, marks::CASCADE};
 use tokio::sync::OnceCell;
 
 use crate::{
@@ -25,6 +25,17 @@ pub const SERVER: &str = "https://kubernetes.default.svc";
 pub const ACCOUNT: &str = "tenant-team";
 
 const RBAC: &str = "rbac.authorization.k8s.io/v1";
+
+const DATABASES: &str = "
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: databases.operator.example.com}
+spec:
+  group: operator.example.com
+  scope: Namespaced
+  names: {kind: Database, plural: databases}
+  versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]
+";
 
 /// One engine and one team, on the shared cluster.
 pub struct Tenant {
@@ -44,8 +55,18 @@ pub struct Tenant {
     pub git: GitServer,
 }
 
-/// Installs the tenant engine's CRDs and the example platform's ClusterRoles.
+/// Makes a claim that `owner` owns, as an operator does.
+pub async fn provision(cluster: &Sandbox, owner: &Object, name: &str) -> Result<Object> {
+    let reference =
+        json!({"apiVersion": owner.api_version(), "kind": owner.kind(), "name": owner.name(), "uid": owner.uid()});
+    let mut claim = claim(name);
+    claim["metadata"] = json!({"namespace": owner.namespace(), "name": name, "ownerReferences": [reference]});
+    Ok(cluster.manager("operator").create(&Object(claim)).await?)
+}
+
+/// Installs the tenant engine's CRDs, the example platform's ClusterRoles, and the kind of [`database`].
 pub async fn install(cluster: &Sandbox) -> Result<()> {
+    cluster.apply(DATABASES).await?;
     cluster.apply(&Program::tenant().arg("crds").succeeds().await).await?;
     cluster.apply(&fs::read_to_string(checkout().join("platform-repo/guard/roles.yaml"))?).await?;
     Ok(())
@@ -86,6 +107,21 @@ impl Tenant {
     /// Lets the team's account deploy to a namespace, as a Tenant does.
     pub async fn open(&self, namespace: &str) -> Result<()> {
         self.bind(namespace, ACCOUNT, "ClusterRole", "tandem:tenant-deployer").await
+    }
+
+    /// Lets the team declare a [`database`] anywhere that it may deploy.
+    pub async fn allow_databases(&self) -> Result<()> {
+        let rule = json!({"apiGroups": ["operator.example.com"], "resources": ["databases"], "verbs": ["*"]});
+        self.grant("", ACCOUNT, json!([rule])).await
+    }
+
+    /// Lets the team manage everything everywhere, Applications included. Marks name an Application without its engine,
+    /// so one that declares objects with no namespace needs a name that no other test on the cluster gives to such a one.
+    pub async fn trust(&self) -> Result<()> {
+        self.grant("", ACCOUNT, json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}])).await?;
+        let places = json!([{"server": "*", "namespace": "*"}, {"server": "*", "namespace": self.home}]);
+        let kinds = json!([{"group": "*", "kind": "*"}]);
+        self.project(PROJECT, json!({"destinations": places, "clusterResourceWhitelist": kinds})).await.map(drop)
     }
 
     /// Gives one of the accounts in the engine's namespace more rights in `namespace`, or everywhere if that is empty.
@@ -135,6 +171,13 @@ impl Tenant {
         });
         json_patch::merge(&mut spec, &patch);
         self.argo("Application", name, spec)
+    }
+
+    /// The same with the finalizer that deletes its objects along with it.
+    pub fn cascading(&self, name: &str, patch: Value) -> Object {
+        let mut app = self.application(name, patch);
+        app.metadata_mut().insert("finalizers".into(), json!([CASCADE]));
+        app
     }
 
     /// Applies [`Tenant::application`].
@@ -201,6 +244,32 @@ impl Tenant {
     pub async fn refresh(&self, name: &str) -> Result<Object> {
         self.patch(name, json!({"metadata": {"annotations": {"argocd.argoproj.io/refresh": "normal"}}})).await?;
         self.wait(name, |app| app.annotation("argocd.argoproj.io/refresh").is_none()).await
+    }
+
+    /// `engine-tenant COMMAND`, as the cluster's admin.
+    pub fn cli(&self, command: &str) -> Program {
+        Program::tenant().access(&self.cluster.admin()).args(command.split(' ')).args(["--namespace", &self.home])
+    }
+
+    /// The retained objects, each as `APPLICATION KIND/NAME`, in order.
+    pub async fn retained(&self) -> Result<Vec<String>> {
+        let listed = Object(json!({"items": self.cli("app retained -o json").output().await.exits(0).json()}));
+        let line = |it: &Value| {
+            let it = Object(it.clone());
+            format!("{} {}/{}", it.text("/application"), it.text("/kind"), it.text("/name"))
+        };
+        let mut lines: Vec<_> = listed.list("/items").iter().map(line).collect();
+        lines.sort();
+        Ok(lines)
+    }
+
+    /// Waits until an Application holds the deletion of just these objects, each as `KIND/NAME`.
+    pub async fn wait_held(&self, name: &str, expected: &[&str]) -> Result<Object> {
+        let held = |app: &Object| {
+            let objects = app.list("/status/heldDeletions/objects").iter().cloned().map(Object);
+            Vec::from_iter(objects.map(|it| format!("{}/{}", it.text("/kind"), it.text("/name"))))
+        };
+        self.wait(name, |app| held(app) == expected && app.0["operation"].is_null()).await
     }
 
     /// An object in the team's namespace, if it exists.

@@ -84,9 +84,12 @@ const PAGES: &[(&str, Need, u16, &str)] = &[
     ("/WEB/logs/stream?previous=true&podName=nothing", Right("logs"), 404, "Pod"),
     ("POST /WEB/rollback id=9", Right("sync"), 400, "no deployment with id 9"),
     ("POST /WEB/terminate", Right("sync"), 409, "no operation"),
-    ("POST /WEB/confirm-deletion", Right("sync"), 409, "no operation"),
+    ("POST /WEB/confirm-deletion", Right("sync"), 409, "no deletion waits"),
     ("POST /WEB/action?kind=Deployment action=abort", Right("action"), 400, "only a Rollout"),
     ("/applicationsets/fleet", Set, 200, "fleet"),
+    ("POST /applicationsets/fleet/approve id=1", Set, 409, "holds no deletion"),
+    ("/retained", Token, 200, "Retained"),
+    ("POST /retained/delete record=nothing", Token, 404, "retained object"),
     ("POST /WEB/sync dryRun=true", Right("sync"), 303, ""),
     ("POST /logout", Token, 303, ""),
 ];

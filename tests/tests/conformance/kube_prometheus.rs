@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use tandem_tests::{
-    root::{Root, SYNC},
+    root::Root,
     sandbox::{Sandbox, throughout},
 };
 
@@ -15,7 +15,7 @@ async fn kube_prometheus_syncs_in_one_go_and_then_costs_nothing() -> Result<()> 
     let mut root = Root::idle(&cluster, cluster.cluster_admin().await?).await?;
     let commit = root.repo.copy(input("kube-prometheus/manifests"), "manifests").commit("Add monitoring");
     let (audit, user) = (cluster.audit(), root.access.user().to_owned());
-    root.declare(SYNC, &root.repo).await?;
+    root.declare(&root.name, &root.repo).await?;
     let objects = root.synced(&commit).await?.0["status"]["objects"].as_u64().unwrap_or_default();
     assert!(objects > 100, "{objects}");
     cluster.wait_for("Deployment", "monitoring", "grafana", "/status/readyReplicas", 1).await?;

@@ -7,7 +7,7 @@ use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 use tandem_manifest::Object;
 use tandem_tests::{
-    root::{Root, SYNC},
+    root::Root,
     sandbox::{Program, Sandbox},
     tenant::config_map,
 };
@@ -62,7 +62,7 @@ async fn a_root_standby_takes_over_and_the_leader_that_wakes_up_writes_nothing()
     let mut root = Root::idle(cluster, cluster.cluster_admin().await?).await?;
     root.engine.wait_leading().await?;
     root.engine.terminate().await?;
-    root.declare(SYNC, &root.repo).await?;
+    root.declare(&root.name, &root.repo).await?;
     let start = async || Replica::start(Program::root(), &root.access, &["--namespace", &root.home]).await;
     let deliver = async |value: &str| {
         let object = |index| {

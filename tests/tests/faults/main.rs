@@ -8,6 +8,8 @@ mod mishap;
 mod model;
 mod random;
 mod replica;
+mod restores;
 mod root;
 mod sharing;
+mod stores;
 mod world;

@@ -5,10 +5,7 @@ use std::{fs, os::unix::fs::FileExt, path::Path, time::Duration};
 use anyhow::{Result, ensure};
 use serde_json::json;
 use tandem_manifest::Object;
-use tandem_tests::{
-    root::SYNC,
-    sandbox::{Call, Fault, eventually, eventually_eq, unique, within},
-};
+use tandem_tests::sandbox::{Call, Fault, eventually, eventually_eq, unique, within};
 
 use crate::{model::APPS, world::World};
 
@@ -163,7 +160,7 @@ impl World {
             self.wait_shut_out().await?;
         }
         self.commit();
-        let anchor = crate::model::anchor(&crate::model::root());
+        let anchor = crate::model::anchor(&self.model.root());
         self.cluster.delete("ConfigMap", &self.tenant.namespace, &anchor).await.ok();
         self.cluster.wait("ConfigMap", &self.tenant.namespace, &anchor, |_| true).await?;
         self.drift().await?;
@@ -193,7 +190,7 @@ impl World {
         self.cluster.apply_object(&for_tenant).await?;
         self.cluster.apply_object(&for_root).await?;
         let git = json!({"spec": {"git": {"auth": "token", "secretRef": {"name": "git-creds"}}}});
-        self.cluster.merge("RootSync", &self.root.home, SYNC, git).await?;
+        self.cluster.merge("RootSync", &self.root.home, &self.root.name, git).await?;
         eventually("both engines log in", async || {
             let has_logged_in = |logins: Vec<String>| logins.iter().any(|login| login.contains(&token));
             ensure!(has_logged_in(self.root.repo.logins()) && has_logged_in(self.tenant.repo.logins()));

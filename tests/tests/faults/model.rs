@@ -5,10 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use fastrand::Rng;
 use serde_json::{Value, json};
 use tandem_manifest::Owner;
-use tandem_tests::{
-    root::SYNC,
-    tenant::{annotated, config_map, job},
-};
+use tandem_tests::tenant::{annotated, config_map, job};
 
 /// The Applications. The first has hooks.
 pub const APPS: [&str; 2] = ["web", "api"];
@@ -35,14 +32,8 @@ pub struct Model {
     /// The objects that drift has deleted or unmarked since then, which are not safe to contest.
     pub uprooted: BTreeSet<String>,
     clock: u32,
-}
-
-pub fn root() -> Owner {
-    Owner::Root(SYNC.into())
-}
-
-pub fn owners() -> Vec<Owner> {
-    APPS.iter().map(|app| Owner::App((*app).into())).chain([root()]).collect()
+    /// The RootSync's name.
+    sync: String,
 }
 
 /// The object that an owner always keeps, so that no source is ever empty.
@@ -51,17 +42,25 @@ pub fn anchor(owner: &Owner) -> String {
 }
 
 impl Model {
-    pub fn new(dice: &mut Rng) -> Self {
-        let mut model = Self::default();
-        for owner in owners() {
+    pub fn new(sync: &str, dice: &mut Rng) -> Self {
+        let mut model = Self { sync: sync.into(), ..Self::default() };
+        for owner in model.owners() {
             model.objects.insert(anchor(&owner), Declared { owner: owner.clone(), value: 0, wave: 0 });
             (0..3).for_each(|_| model.add(&owner, dice));
         }
         model
     }
 
+    pub fn root(&self) -> Owner {
+        Owner::Root(self.sync.clone())
+    }
+
+    pub fn owners(&self) -> Vec<Owner> {
+        APPS.iter().map(|app| Owner::App((*app).into())).chain([self.root()]).collect()
+    }
+
     pub fn begin_round(&mut self) {
-        self.roots = self.names(&root()).collect();
+        self.roots = self.names(&self.root()).collect();
         self.removed.clear();
         self.uprooted.clear();
     }
@@ -82,7 +81,7 @@ impl Model {
     }
 
     fn has_room(&self, owner: &Owner) -> bool {
-        self.names(owner).count() < if *owner == root() { ROOT_OBJECTS } else { APP_OBJECTS }
+        self.names(owner).count() < if *owner == self.root() { ROOT_OBJECTS } else { APP_OBJECTS }
     }
 
     fn add(&mut self, owner: &Owner, dice: &mut Rng) {
@@ -94,9 +93,9 @@ impl Model {
 
     /// Gives each owner something to create, something to update and something to prune.
     pub fn change(&mut self, dice: &mut Rng) {
-        for owner in owners() {
+        for owner in self.owners() {
             // Root's deletions add up while it cannot work, and ten would be held.
-            let may_remove = owner != root() || self.removed.len() < ROOT_OBJECTS;
+            let may_remove = owner != self.root() || self.removed.len() < ROOT_OBJECTS;
             if let Some(name) = self.loose(&owner, dice).filter(|_| may_remove) {
                 self.objects.remove(&name);
                 self.removed.insert(name);
@@ -112,10 +111,12 @@ impl Model {
         let mut apps = APPS.map(|app| Owner::App(app.into()));
         dice.shuffle(&mut apps);
         let [app, other] = apps;
-        let (from, to) = [(app.clone(), other), (root(), root()), (app.clone(), root())][dice.usize(..3)].clone();
-        let is_settled = |name: &String| !self.uprooted.contains(name) && (from != root() || self.roots.contains(name));
+        let (from, to) =
+            [(app.clone(), other), (self.root(), self.root()), (app.clone(), self.root())][dice.usize(..3)].clone();
+        let is_settled =
+            |name: &String| !self.uprooted.contains(name) && (from != self.root() || self.roots.contains(name));
         let Some(name) = self.loose(&from, dice).filter(is_settled) else { return "nothing crosses".into() };
-        if to == root() {
+        if to == self.root() {
             self.trespassed.insert(name.clone(), app.clone());
         }
         self.objects.entry(name.clone()).and_modify(|declared| declared.owner = to.clone());
@@ -135,7 +136,7 @@ impl Model {
             let mut object = config_map(name, &declared.value.to_string());
             object["metadata"]["namespace"] = json!(namespace);
             let wave = declared.wave.to_string();
-            manifests.push(if *owner == root() { object } else { annotated(object, &[("sync-wave", &wave)]) });
+            manifests.push(if *owner == self.root() { object } else { annotated(object, &[("sync-wave", &wave)]) });
         }
         if owner.name() == APPS[0] {
             let hook = |name, phase| {

@@ -1,4 +1,4 @@
-//! Seeded runs that mix commits, drift and mishaps, and check the invariants after each round.
+//! Seeded runs that mix commits, moves of data, drift and mishaps, and check the invariants after each round.
 
 use std::{env, fs, time::Instant};
 
@@ -10,6 +10,7 @@ use tandem_tests::sandbox::{Engine, scratch};
 use crate::{
     mishap::Mishap,
     replica::{own_cluster, shared_cluster},
+    stores::Stores,
     world::World,
 };
 
@@ -21,7 +22,7 @@ fn setting(name: &str) -> Result<Option<u64>> {
 async fn run(seed: u64, rounds: u64, shares: bool) -> Result<()> {
     eprintln!("TANDEM_SEED={seed}");
     let mut world = World::start(own_cluster().await?, seed, shares).await?;
-    let mut deck = Vec::new();
+    let (mut stores, mut deck) = (Stores::start(&world).await?, Vec::new());
     for round in 1..=rounds {
         let began = Instant::now();
         for _ in 0..3 {
@@ -34,9 +35,14 @@ async fn run(seed: u64, rounds: u64, shares: bool) -> Result<()> {
                 1 => world.drift().await?,
                 _ => world.cross(),
             }
+            stores.shuffle(&mut world);
             world.suffer(deck.remove(0)).await.with_context(|| format!("round {round} of seed {seed}"))?;
         }
         world.settle().await.with_context(|| format!("round {round} of seed {seed}"))?;
+        // Between these, one move of data overtakes another.
+        let is_due = round % 3 == 0 || round == rounds;
+        let checked = if is_due { stores.settle(&world).await } else { stores.check(&world).await };
+        checked.with_context(|| format!("round {round} of seed {seed}"))?;
         eprintln!("round {round} settled after {:.1?}", began.elapsed());
     }
     Ok(())

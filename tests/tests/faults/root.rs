@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::json;
 use tandem_manifest::Object;
 use tandem_tests::{
-    root::{Root, SYNC},
+    root::Root,
     sandbox::{Fault, FaultProxy, Sandbox, eventually_eq},
 };
 
@@ -171,7 +171,8 @@ async fn ten_thousand_objects_with_long_names_fit_the_inventory_and_the_status()
     }
     root.push(&[]);
     root.wait_for("/status/heldDeletions/total", 10_000).await?;
-    let stored = [cluster.list("Secret", &root.home).await?, vec![cluster.get("RootSync", &root.home, SYNC).await?]];
+    let stored =
+        [cluster.list("Secret", &root.home).await?, vec![cluster.get("RootSync", &root.home, &root.name).await?]];
     assert!(stored.concat().iter().all(|object| object.0.to_string().len() < 300_000));
     Ok(())
 }
@@ -191,7 +192,7 @@ async fn a_throttled_write_or_watch_waits_as_long_as_it_is_told_to() -> Result<(
         });
         times
     });
-    root.declare(SYNC, &root.repo).await?;
+    root.declare(&root.name, &root.repo).await?;
     root.sync(&[("a.yaml", &config_map("a"))]).await?;
     for times in sent {
         eventually_eq("it is sent again", true, async || Ok(times.lock().len() > 1)).await;

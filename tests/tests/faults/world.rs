@@ -9,7 +9,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 use tandem_manifest::{Object, Owner, marks::ENGINE_LABEL};
 use tandem_tests::{
-    root::{Root, SYNC},
+    root::Root,
     sandbox::{Audit, Engine, FaultProxy, PATIENCE, Request, Sandbox, within},
     tenant::Tenant,
 };
@@ -41,10 +41,10 @@ impl World {
         let flags = ["--namespace", &tenant.home, "--poll", "500ms", "--share"];
         let partner = if shares { Some(Engine::tenant(tenant_proxy.access(), &flags).await?) } else { None };
         let mut dice = Rng::with_seed(seed);
-        let (model, proxies, audit) = (Model::new(&mut dice), [root_proxy, tenant_proxy], cluster.audit());
+        let (model, proxies, audit) = (Model::new(&root.name, &mut dice), [root_proxy, tenant_proxy], cluster.audit());
         let mut world = Self { dice, cluster, root, tenant, partner, proxies, model, audit };
         world.publish();
-        world.root.declare(SYNC, &world.root.repo).await?;
+        world.root.declare(&world.root.name, &world.root.repo).await?;
         let retry = json!({"limit": 5, "backoff": {"duration": "1s", "factor": 1}});
         for app in APPS {
             world.tenant.app(app, json!({"syncPolicy": {"retry": retry}})).await?;
@@ -61,7 +61,7 @@ impl World {
     fn publish(&self) {
         let text = |objects: Vec<Value>| objects.iter().map(|object| format!("---\n{object}\n")).collect::<String>();
         let namespace = &self.tenant.namespace;
-        self.root.push(&[("all.yaml", &text(self.model.manifests(&model::root(), namespace)))]);
+        self.root.push(&[("all.yaml", &text(self.model.manifests(&self.model.root(), namespace)))]);
         for app in APPS {
             self.tenant.stage(app, &self.model.manifests(&Owner::App(app.into()), namespace));
         }
@@ -83,7 +83,7 @@ impl World {
     /// Edits, deletes, unlabels or adds to one object of each owner.
     pub async fn drift(&mut self) -> Result<()> {
         let (editor, namespace) = (self.cluster.manager("kubectl-edit"), &self.tenant.namespace);
-        for owner in model::owners() {
+        for owner in self.model.owners() {
             let names = self.model.objects.iter().filter(|(_, it)| it.owner == owner).map(|(name, _)| name.clone());
             let mut name = self.dice.choice(names.collect::<Vec<_>>()).context("each owner has its anchor")?;
             // With no guard, root's object is anyone's while it does not exist.

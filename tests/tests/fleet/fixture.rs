@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use tandem_manifest::Object;
 use tandem_tests::{
-    sandbox::{Audit, PATIENCE, Program, throughout, within},
+    sandbox::{Audit, PATIENCE, throughout, within},
     tenant::{PROJECT, SERVER, Tenant, config_map},
 };
 
@@ -121,11 +121,6 @@ impl Fleet {
 
     pub async fn stored(&self, app: &str) -> Result<Object> {
         Ok(self.cluster.get("Application", &self.home, app).await?)
-    }
-
-    /// `engine-tenant COMMAND`, as the cluster's admin.
-    pub fn cli(&self, command: &str) -> Program {
-        Program::tenant().access(&self.cluster.admin()).args(command.split(' ')).args(["--namespace", &self.home])
     }
 
     /// The engine's successful writes to the team's namespace, as `verb name`.

@@ -4,19 +4,13 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use tandem_manifest::{Object, Owner};
 use tandem_tests::{
-    sandbox::throughout,
-    tenant::{annotated, config_map},
+    sandbox::{eventually_eq, throughout},
+    tenant::{claim, config_map},
 };
 
-use crate::fixture::{A_WHILE, CASCADE, Fleet, KIND, SET, step};
+use crate::fixture::{A_WHILE, Fleet, KIND, SET, step};
 
 const CLAIM: &str = "PersistentVolumeClaim";
-
-fn claim(name: &str) -> Value {
-    let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
-    let claim = json!({"apiVersion": "v1", "kind": CLAIM, "metadata": {"name": name}, "spec": spec});
-    annotated(claim, &[("ignore-healthcheck", "true")])
-}
 
 /// Delivers `a`, with a ConfigMap, and `b` and `c`, with a claim each.
 async fn start(patch: Value) -> Result<Fleet> {
@@ -29,8 +23,8 @@ async fn start(patch: Value) -> Result<Fleet> {
     Ok(t)
 }
 
-async fn wait_held(t: &Fleet, app: &str, neighbour: &str) -> Result<Object> {
-    let text = format!("Application {neighbour}, which may be meant to take over {CLAIM}");
+async fn wait_for_rename(t: &Fleet, app: &str, new: &str) -> Result<Object> {
+    let text = format!("the new {new} to work");
     t.wait(app, |app| app.text("/status/deletionState/message").contains(&text)).await
 }
 
@@ -52,41 +46,19 @@ async fn a_folder_renamed_with_a_typo_keeps_its_data_until_it_is_reverted_or_men
         t.repo.write("apps/c2/typo.yaml", "data: [").commit("Rename");
     };
     rename();
-    wait_held(&t, "c", "c2").await?;
+    wait_for_rename(&t, "c", "Application c2").await?;
     t.repo.git(&["revert", "--no-edit", "HEAD"]);
     t.wait("c", |app| !app.is_terminating()).await?;
     t.wait_apps("a b c").await?;
     t.wait_delivered("c").await?;
 
     rename();
-    wait_held(&t, "c", "c2").await?;
+    wait_for_rename(&t, "c", "Application c2").await?;
     t.repo.remove("apps/c2/typo.yaml").commit("Mend it");
     t.wait_delivered("c2").await?;
     t.wait_apps("a b c2").await?;
     keeps(&t, &data).await;
     assert_eq!(Owner::of(&t.get(CLAIM, "c").await?), Some(Owner::App("c2".into())));
-    Ok(())
-}
-
-#[tokio::test]
-async fn a_neighbour_that_is_refused_holds_only_data_and_only_until_someone_approves() -> Result<()> {
-    let t = start(json!({})).await?;
-    let (data, mut outside) = (t.get(CLAIM, "c").await?, config_map("outside", "1"));
-    outside["metadata"]["namespace"] = "elsewhere".into();
-    t.repo.remove("apps/c");
-    t.push("apps/c2", &[claim("c"), outside]);
-    wait_held(&t, "c", "c2").await?;
-
-    t.app("invalid", json!({"destination": {"namespace": "elsewhere"}})).await?;
-    t.wait_condition("invalid", "InvalidSpecError", "").await?;
-    t.repo.remove("apps/a").commit("Retire one that has no data");
-    t.wait_apps("b c c2 invalid").await?;
-    t.repo.remove("apps/b").commit("Retire one that has");
-    let held = wait_held(&t, "b", "invalid").await?;
-    let approval = json!({"argocd.argoproj.io/deletion-approved": held.text("/metadata/deletionTimestamp")});
-    t.patch("b", json!({"metadata": {"annotations": approval}})).await?;
-    t.cluster.wait_gone(CLAIM, &t.namespace, "b").await?;
-    keeps(&t, &data).await;
     Ok(())
 }
 
@@ -99,7 +71,7 @@ async fn a_neighbour_whose_folder_went_too_holds_nothing_up() -> Result<()> {
     t.patch_set(json!({"metadata": {"annotations": {"tandem.gitops/approved-deletion": "always"}}})).await?;
     t.repo.remove("apps/b").remove("apps/c").commit("Retire two");
     t.wait_apps("a").await?;
-    assert_eq!(t.cluster.list(CLAIM, &t.namespace).await?, []);
+    assert_eq!(t.retained().await?, ["b PersistentVolumeClaim/b", "c PersistentVolumeClaim/c"]);
     Ok(())
 }
 
@@ -144,9 +116,7 @@ async fn an_application_that_moves_to_another_set_keeps_its_data() -> Result<()>
     t.repo.commit("Move it");
     wait_owned_by_the_sibling(&t, "c").await?;
     keeps(&t, &data).await;
-
-    t.repo.remove("apps/b").commit("Retire one that no set wants");
-    t.cluster.wait_gone(CLAIM, &t.namespace, "b").await
+    Ok(())
 }
 
 #[tokio::test]
@@ -156,8 +126,7 @@ async fn a_set_renamed_with_a_typo_keeps_its_data_until_it_is_mended() -> Result
     broken.0["spec"]["generators"][0]["git"]["revision"] = "mian".into();
     t.cluster.apply_object(&broken).await?;
     t.cluster.delete(KIND, &t.home, SET).await?;
-    let text = format!("ApplicationSet sibling, which may be meant to take over {CLAIM}");
-    t.wait("c", |app| app.text("/status/deletionState/message").contains(&text)).await?;
+    wait_for_rename(&t, "c", "ApplicationSet sibling").await?;
 
     t.cluster.apply_object(&sibling(&t, "apps/*")).await?;
     wait_owned_by_the_sibling(&t, "a b c").await?;
@@ -166,23 +135,40 @@ async fn a_set_renamed_with_a_typo_keeps_its_data_until_it_is_mended() -> Result
 }
 
 #[tokio::test]
-async fn an_application_that_is_deleted_by_hand_leaves_its_data_to_a_set_but_not_to_its_own() -> Result<()> {
+async fn an_application_that_is_deleted_by_hand_leaves_its_data_to_a_set() -> Result<()> {
     let t = start(json!({})).await?;
-    let mut app = t.application("d", json!({"source": {"path": "stores/d"}}));
-    app.metadata_mut().insert("finalizers".into(), json!([CASCADE]));
+    let app = t.cascading("d", json!({"source": {"path": "stores/d"}}));
     t.push("stores/d", &[claim("d")]);
     t.cluster.apply_object(&app).await?;
     t.wait_delivered("d").await?;
-    let (own, moving) = (t.get(CLAIM, "c").await?, t.get(CLAIM, "d").await?);
+    let moving = t.get(CLAIM, "d").await?;
     // With this policy it adopts nothing, as it would not from a parent Application.
     let mut set = sibling(&t, "stores/*");
     set.0["spec"]["syncPolicy"] = json!({"applicationsSync": "create-delete"});
     t.cluster.apply_object(&set).await?;
-    for app in ["c", "d"] {
-        t.cluster.delete("Application", &t.home, app).await?;
-    }
+    t.cluster.delete("Application", &t.home, "d").await?;
     wait_owned_by_the_sibling(&t, "d").await?;
-    t.cluster.wait(CLAIM, &t.namespace, "c", |claim| claim.uid() != own.uid()).await?;
     keeps(&t, &moving).await;
     Ok(())
+}
+
+#[tokio::test]
+async fn a_folder_that_leaves_the_glob_leaves_its_data_until_it_is_back_or_the_template_allows_deletion() -> Result<()>
+{
+    let t = start(json!({})).await?;
+    let data = t.get(CLAIM, "c").await?;
+    t.repo.git(&["mv", "apps/c", "c"]);
+    t.repo.commit("Move it one folder too high");
+    t.wait_apps("a b").await?;
+    assert_eq!(t.retained().await?, ["c PersistentVolumeClaim/c"]);
+
+    t.repo.git(&["revert", "--no-edit", "HEAD"]);
+    t.wait_delivered("c").await?;
+    eventually_eq("it is adopted", [""; 0], async || t.retained().await).await;
+    keeps(&t, &data).await;
+
+    t.set(json!({"template": {"metadata": {"annotations": {"tandem.gitops/deletion": "allowed"}}}})).await?;
+    t.wait("c", |app| app.annotation("tandem.gitops/deletion").is_some()).await?;
+    t.repo.remove("apps/c").commit("Retire it");
+    t.cluster.wait_gone(CLAIM, &t.namespace, "c").await
 }

@@ -7,7 +7,7 @@ use base64::{Engine as _, prelude::BASE64_STANDARD};
 use http::Method;
 use serde_json::{Value, json};
 use tandem_tests::{
-    root::{Root, SYNC},
+    root::Root,
     sandbox::{Sandbox, eventually, scratch},
 };
 
@@ -112,7 +112,7 @@ async fn install(release: String) -> Result<()> {
     cluster.wait("NeedsTeam", "", "config-maps", |it| it.0["status"]["auditTimestamp"].is_string()).await?;
     // The sandbox runs no controller for PodDisruptionBudgets.
     eventually("all else is healthy", async || {
-        let sync = cluster.get("RootSync", &root.home, SYNC).await?;
+        let sync = cluster.get("RootSync", &root.home, &root.name).await?;
         let unhealthy = sync.list("/status/unhealthy/objects");
         ensure!(unhealthy.iter().all(|it| it.to_string().contains("PodDisruptionBudget")), "{unhealthy:?}");
         Ok(())

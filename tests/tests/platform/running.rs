@@ -9,13 +9,14 @@ use tandem_tests::{
         wait_refusal, wait_reverted, wait_synced,
     },
     sandbox::{Engine, Program, Sandbox, eventually},
+    tenant::{annotated, claim},
 };
 use tokio::sync::{Mutex, MutexGuard, OnceCell};
 
 const PAYMENTS: &str = "tenant-payments";
 
 struct Platform {
-    _engines: [Engine; 2],
+    engines: [Engine; 2],
     repos: Repos,
     cluster: Sandbox,
 }
@@ -24,11 +25,11 @@ impl Platform {
     async fn start() -> Result<Self> {
         let (repos, cluster) = (Repos::publish().await?, Sandbox::private().await);
         repos.bootstrap(&cluster).args(["--cluster-name", "east"]).succeeds().await;
-        let _engines = [start_root(&cluster).await?, start_tenant(&cluster).await?];
+        let engines = [start_root(&cluster).await?, start_tenant(&cluster).await?];
         for (app, repo) in repos.apps() {
             wait_delivered(&cluster, app, &repo.head()).await?;
         }
-        Ok(Self { _engines, repos, cluster })
+        Ok(Self { engines, repos, cluster })
     }
 
     /// Commits the platform repository and waits until it is synced.
@@ -173,32 +174,48 @@ async fn a_tenants_project_admits_no_other_repository_or_namespace() -> Result<(
 }
 
 #[tokio::test]
-async fn an_app_with_a_volume_claim_is_deleted_only_after_approval() -> Result<()> {
+async fn a_team_approves_its_own_deletions_and_its_data_outlives_its_app_and_its_tenant() -> Result<()> {
     let platform = platform().await;
     let Platform { cluster, repos, .. } = &*platform;
     let team = repos.server.repo("ledger");
-    let claim = "{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data},
-                  spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}";
-    team.write("db/claim.yaml", claim).commit("Add a claim");
+    let hook = annotated(claim("hook"), &[("hook", "PostSync")]);
+    team.write("db/hook.yaml", hook.to_string());
+    for name in ["data", "old"] {
+        team.write(&format!("db/{name}.yaml"), claim(name).to_string());
+    }
+    team.commit("Add claims");
     let tenant = |apps: &str| {
         format!(
             "{{apiVersion: tandem.gitops/v1alpha1, kind: Tenant, metadata: {{name: ledger}},
-              spec: {{namespaces: [ledger], repos: ['{}'], apps: [{apps}]}}}}",
+              spec: {{namespaces: [ledger], repos: ['{}'], apps: [{apps}], members: [{{group: clerks, role: edit}}]}}}}",
             team.url()
         )
     };
     repos.platform.write("tenants/ledger.yaml", tenant("{name: ledger-db, path: db}")).commit("Onboard ledger");
-    cluster.wait_for("Application", TENANT_NAMESPACE, "ledger-db", "/status/sync/status", "Synced").await?;
+    cluster.wait_for("Application", TENANT_NAMESPACE, "ledger-db", "/status/operationState/phase", "Succeeded").await?;
 
-    let commit = repos.platform.write("tenants/ledger.yaml", tenant("")).commit("Drop the database");
+    // Root owns the Application, and the team has only its role.
+    team.remove("db/old.yaml").commit("Drop a claim");
+    cluster.wait_for("Application", TENANT_NAMESPACE, "ledger-db", "/status/heldDeletions/total", 1).await?;
+    let admin = |line: &str| Program::tenant().access(&cluster.admin()).args(line.split(' '));
+    let token = admin("proj role create-token ledger edit").succeeds().await;
+    let server = platform.engines[1].address().to_string();
+    let member =
+        |line: &str| Program::tenant().args(line.split(' ')).args(["--server", &server, "--auth-token", token.trim()]);
+    member("app confirm-deletion ledger-db").succeeds().await;
+    cluster.wait_gone("PersistentVolumeClaim", "ledger", "old").await?;
+
+    repos.platform.write("tenants/ledger.yaml", tenant("")).commit("Drop the database");
+    cluster.wait_gone("Application", TENANT_NAMESPACE, "ledger-db").await?;
+    member("app retained ledger-db --resource :PersistentVolumeClaim:hook --delete --yes").succeeds().await;
+    cluster.wait_gone("PersistentVolumeClaim", "ledger", "hook").await?;
+
+    let commit = repos.platform.remove("tenants/ledger.yaml").commit("Offboard ledger");
     let sync = wait_synced(cluster, &commit).await?;
-    let held = sync.list("/status/heldDeletions/objects").iter().find(|held| held["name"] == "ledger-db");
-    assert!(held.is_some_and(|held| held["message"].to_string().contains("PersistentVolumeClaim")), "{sync:?}");
-    assert!(!cluster.get("Application", TENANT_NAMESPACE, "ledger-db").await?.is_terminating());
-
+    assert!(sync.0["status"]["heldDeletions"].to_string().contains("PersistentVolumeClaim"), "{}", sync.0);
+    assert!(!cluster.get("PersistentVolumeClaim", "ledger", "data").await?.is_terminating());
     Program::root().access(&cluster.admin()).args(["approve", &commit]).succeeds().await;
-    cluster.wait_gone("PersistentVolumeClaim", "ledger", "data").await?;
-    cluster.wait_gone("Application", TENANT_NAMESPACE, "ledger-db").await
+    cluster.wait_gone("Namespace", "", "ledger").await
 }
 
 #[tokio::test]

@@ -223,7 +223,7 @@ async fn a_namespace_stays_with_what_an_application_still_has_in_it() {
     let role = |name: &str| object("rbac.authorization.k8s.io/v1", "ClusterRole", &format!("name: {name}"), "");
     for (file, inside, user_stays, expected) in [
         ("web/inside.yaml", &claim, true, "hold"),
-        ("user/inside.yaml", &claim, true, "hold"),
+        ("user/inside.yaml", &claim, true, "release"),
         ("user/inside.yaml", &kept, true, "release"),
         ("user/inside.yaml", &kept, false, "delete"),
     ] {

@@ -6,6 +6,7 @@ mod editors;
 mod fixture;
 mod fleet;
 mod prediction;
+mod removals;
 mod root_diff;
 mod root_vet;
 mod tenant;

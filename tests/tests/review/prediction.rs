@@ -78,7 +78,9 @@ async fn diff_predicts_exactly_the_writes_of_the_following_sync() -> Result<()> 
     eventually_eq("the writes are those predicted", expected.clone(), async || Ok(written())).await;
     assert_eq!(expected.len(), 10, "{expected:#?}");
     let held: Vec<_> = changes(&live).into_iter().filter(|change| change.starts_with("hold")).collect();
-    assert_eq!(held, ["hold ConfigMap inside".into(), root.fill("hold Namespace $NS-held")], "{}", status.0["status"]);
+    let line = |it: &Value| format!("hold {} {}", text(&it["kind"]), text(&it["name"]));
+    let reported: BTreeSet<_> = status.list("/status/heldDeletions/objects").iter().map(line).collect();
+    assert!(reported.contains("hold ConfigMap inside") && reported == BTreeSet::from_iter(held.clone()), "{held:?}");
     assert_eq!(changes(&diff(&root, &[], 1).await), held);
     assert_eq!(written(), expected);
 

@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::json;
 use tandem_manifest::{Object, Owner, marks::CASCADE};
 use tandem_tests::{
-    root::{Root, SYNC},
+    root::Root,
     sandbox::{Fault, Sandbox},
     tenant,
 };
@@ -37,7 +37,8 @@ async fn a_namespace_and_its_contents_are_held_and_enforced_across_a_restart_unt
         .sync(&[("namespace.yaml", ""), ("p.yaml", ""), ("r.yaml", ""), ("o.yaml", &outside("stays", "2"))])
         .await?;
     let commit = root.repo.head();
-    assert_eq!(held(&sync), [format!("Namespace/{ns}"), "NetworkPolicy/deny-all".into()]);
+    let along = ["ConfigMap/kube-root-ca.crt", "ServiceAccount/default"];
+    assert_eq!(held(&sync), [&format!("Namespace/{ns}"), "NetworkPolicy/deny-all", along[0], along[1]]);
     assert_eq!(cluster.get("ConfigMap", &root.home, "stays").await?.text("/data/key"), "2");
     assert!(
         cluster.find("ConfigMap", &root.home, "goes").await?.is_none()
@@ -72,7 +73,7 @@ async fn a_mass_deletion_stays_held_through_later_commits_and_an_approval_covers
     let sync = root.sync(&[("one.yaml", "")]).await?;
     assert_eq!((held(&sync).len(), count().await?), (12, 62));
     let annotations = json!({"metadata": {"annotations": {"tandem.gitops/approved": stale}}});
-    root.cluster.merge("RootSync", &root.home, "root-sync", annotations).await?;
+    root.cluster.merge("RootSync", &root.home, &root.name, annotations).await?;
     root.wait_for("/metadata/annotations/tandem.gitops~1approved", json!(null)).await?;
     assert_eq!(count().await?, 62);
 
@@ -90,26 +91,8 @@ async fn an_empty_commit_deletes_nothing() -> Result<()> {
     let elsewhere = config_map("a", "1").replace("$NS", &root.home);
     root.sync(&[("a.yaml", &elsewhere)]).await?;
     let sync = root.sync(&[("a.yaml", ""), ("namespace.yaml", ""), ("README.md", "moved")]).await?;
-    assert_eq!(held(&sync), ["ConfigMap/a".into(), root.fill("Namespace/$NS")]);
-    root.event("DeletionsHeld", "2 object(s)").await;
-    Ok(())
-}
-
-#[tokio::test]
-async fn storage_and_crds_are_held_unless_an_earlier_commit_allowed_their_deletion() -> Result<()> {
-    let root = Root::start(Sandbox::shared().await).await?;
-    let claim = |name: &str, annotations: &str| {
-        format!(
-            "---\n{{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {{name: {name}, namespace: $NS, annotations: \
-             {{{annotations}}}}}, spec: {{accessModes: [ReadWriteOnce], resources: {{requests: {{storage: 1Gi}}}}}}}}\n"
-        )
-    };
-    let claims = claim("kept", "") + &claim("scratch", "tandem.gitops/deletion: allowed");
-    root.sync(&[("a.yaml", &format!("{WIDGET}\n---{WIDGETS}{claims}"))]).await?;
-    let sync = root.sync(&[("a.yaml", "")]).await?;
-    let definition = root.fill("CustomResourceDefinition/widgets.$NS.example.com");
-    assert_eq!(held(&sync), ["PersistentVolumeClaim/kept", &definition, "Widget/one"]);
-    root.cluster.wait_gone("PersistentVolumeClaim", &root.ns, "scratch").await?;
+    assert_eq!(held(&sync)[..2], [root.fill("Namespace/$NS"), "ConfigMap/a".into()]);
+    root.event("DeletionsHeld", "would be deleted").await;
     Ok(())
 }
 
@@ -158,19 +141,75 @@ async fn a_misspelt_group_or_kind_deletes_nothing() -> Result<()> {
 }
 
 #[tokio::test]
-async fn leave_to_delete_a_namespace_covers_neither_a_held_nor_a_detached_object_in_it() -> Result<()> {
+async fn what_an_operator_has_made_is_held_with_its_resource_and_an_approval_covers_nothing_newer() -> Result<()> {
     let root = Root::start(Sandbox::shared().await).await?;
-    let (namespace, claim) = (MAY_GO, &claim("ReadWriteOnce", "1Gi", ""));
-    let detached = annotated("kept", "1", "client.lifecycle.config.k8s.io/deletion: detach");
-    let second = format!("{namespace}\n{detached}").replace("$NS", "$NS-2");
-    let elsewhere = config_map("a", "1").replace("$NS", &root.home);
-    root.sync(&[("namespace.yaml", namespace), ("c.yaml", claim), ("2.yaml", &second), ("a.yaml", &elsewhere)]).await?;
+    let cluster = root.cluster;
+    root.sync(&[("crd.yaml", WIDGETS), ("w.yaml", WIDGET)]).await?;
+    let kind = root.fill("Widget.$NS.example.com");
+    let widget = cluster.get(&kind, &root.ns, "one").await?;
+    tenant::provision(cluster, &widget, "first").await?;
 
-    let sync = root.sync(&[("namespace.yaml", ""), ("c.yaml", ""), ("2.yaml", "")]).await?;
-    assert_eq!(held(&sync), [root.fill("Namespace/$NS"), "PersistentVolumeClaim/data".into()]);
-    for name in [root.fill("$NS"), root.fill("$NS-2")] {
-        assert!(!root.cluster.get("Namespace", "", &name).await?.is_terminating(), "{name}");
-    }
+    let sync = root.sync(&[("w.yaml", "")]).await?;
+    assert_eq!(held(&sync), ["PersistentVolumeClaim/first", "Widget/one"]);
+    tenant::provision(cluster, &widget, "second").await?;
+    let approval = format!("{}/{}", root.repo.head(), sync.text("/status/heldDeletions/approval"));
+    root.command(&["approve", &approval]).await.exits(0);
+    root.mentions("heldDeletions", "second").await?;
+    root.wait_for("/metadata/annotations/tandem.gitops~1approved", json!(null)).await?;
+    assert_eq!(cluster.get(&kind, &root.ns, "one").await?.uid(), widget.uid());
+
+    root.command(&["approve", &approval]).await.exits(2);
+    root.command(&["approve", &root.repo.head()]).await.exits(0);
+    cluster.wait_gone(&kind, &root.ns, "one").await
+}
+
+#[tokio::test]
+async fn a_crd_too_large_for_the_inventory_keeps_its_objects_when_they_leave_git_while_root_is_down() -> Result<()> {
+    let mut root = Root::start(Sandbox::shared().await).await?;
+    let large = WIDGETS.replace("{type: object,", &format!("{{description: {}, type: object,", "x".repeat(900_000)));
+    root.sync(&[("crd.yaml", &large), ("w.yaml", WIDGET)]).await?;
+    root.engine.terminate().await?;
+    let commit = root.push(&[("crd.yaml", ""), ("w.yaml", "")]);
+    root.engine.restart().await?;
+    let definition = root.fill("CustomResourceDefinition/widgets.$NS.example.com");
+    assert_eq!(held(&root.synced(&commit).await?), [&definition, "Widget/one"]);
+    Ok(root.cluster.get(&root.fill("Widget.$NS.example.com"), &root.ns, "one").await.map(drop)?)
+}
+
+#[tokio::test]
+async fn a_namespace_stays_for_an_object_that_an_earlier_commit_detached() -> Result<()> {
+    let root = Root::start(Sandbox::shared().await).await?;
+    let detached = annotated("kept", "1", "client.lifecycle.config.k8s.io/deletion: detach");
+    let elsewhere = config_map("a", "1").replace("$NS", &root.home);
+    root.sync(&[("namespace.yaml", MAY_GO), ("k.yaml", &detached), ("a.yaml", &elsewhere)]).await?;
+    root.sync(&[("k.yaml", "")]).await?;
+    assert_eq!(held(&root.sync(&[("namespace.yaml", "")]).await?), [""; 0]);
+    let namespace = root.cluster.get("Namespace", "", &root.ns).await?;
+    assert!(!namespace.is_terminating() && Owner::of(&namespace).is_none(), "{namespace:?}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn nothing_is_deleted_while_its_dependants_cannot_be_read_or_the_list_of_kinds_is_malformed() -> Result<()> {
+    let (proxy, root) = Root::start_behind_proxy(Sandbox::shared().await).await?;
+    root.sync(&[("crd.yaml", WIDGETS), ("w.yaml", WIDGET), ("a.yaml", &config_map("a", "1"))]).await?;
+    proxy.always(Fault::Status(500), |call| call.resource == "persistentvolumeclaims");
+    root.push(&[("w.yaml", ""), ("a.yaml", "")]);
+    root.mentions("sync/errors", "Widget").await?;
+
+    let kinds = async |lines: &str| {
+        let metadata = json!({"namespace": root.home, "name": "tandem-data-kinds"});
+        let data = json!({"kinds": root.fill(lines)});
+        let settings = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data});
+        root.cluster.apply_object(&Object(settings)).await
+    };
+    kinds("- Widget").await?;
+    root.mentions("sync/errors", "line 1 of the ConfigMap tandem-data-kinds").await?;
+    proxy.heal();
+    root.cluster.get("ConfigMap", &root.ns, "a").await?;
+    kinds("Widget.$NS.example.com").await?;
+    root.cluster.wait_gone("ConfigMap", &root.ns, "a").await?;
+    assert_eq!(held(&root.mentions("heldDeletions", "a kind that holds data").await?), ["Widget/one"]);
     Ok(())
 }
 
@@ -183,8 +222,8 @@ async fn a_namespace_that_another_rootsync_uses_stays_and_its_fence_and_the_engi
     root.sync(&[("p.yaml", DENY_ALL), ("e.yaml", &engine), ("a.yaml", &elsewhere)]).await?;
     let other = root.git.repo("other");
     let commit = other.write("b.yaml", root.fill(&config_map("b", "1"))).commit("Move in");
-    root.declare("other", &other).await?;
-    root.cluster.wait_for("RootSync", &root.home, "other", "/status/lastSyncedCommit", commit).await?;
+    root.declare(&root.ns, &other).await?;
+    root.cluster.wait_for("RootSync", &root.home, &root.ns, "/status/lastSyncedCommit", commit).await?;
 
     let sync = root.sync(&[("namespace.yaml", ""), ("p.yaml", ""), ("e.yaml", "")]).await?;
     assert_eq!(held(&sync), ["Deployment/engine-root", "NetworkPolicy/deny-all"]);
@@ -199,9 +238,9 @@ async fn a_root_sync_that_takes_its_objects_along_leaves_the_namespace_of_a_clai
     root.sync(&[("namespace.yaml", MAY_GO), ("a.yaml", &(claim("ReadWriteOnce", "1Gi", "") + &config_map("a", "1")))])
         .await?;
     let policy = json!({"metadata": {"annotations": {"configsync.gke.io/deletion-propagation-policy": "Foreground"}}});
-    root.cluster.merge("RootSync", &root.home, SYNC, policy).await?;
-    root.cluster.delete("RootSync", &root.home, SYNC).await?;
-    root.cluster.wait_gone("RootSync", &root.home, SYNC).await?;
+    root.cluster.merge("RootSync", &root.home, &root.name, policy).await?;
+    root.cluster.delete("RootSync", &root.home, &root.name).await?;
+    root.cluster.wait_gone("RootSync", &root.home, &root.name).await?;
     assert_eq!(root.cluster.find("ConfigMap", &root.ns, "a").await?, None);
     assert!(!root.cluster.get("PersistentVolumeClaim", &root.ns, "data").await?.is_terminating());
     Ok(())
@@ -225,23 +264,6 @@ fn application(finalizers: &str) -> String {
         "{{apiVersion: argoproj.io/v1alpha1, kind: Application, metadata: {{name: db, namespace: $HOME, finalizers: \
          [{finalizers}]}}, spec: {{project: shop, destination: {{name: in-cluster}}}}}}"
     )
-}
-
-#[tokio::test]
-async fn the_namespace_of_a_held_applications_claim_is_held_too() -> Result<()> {
-    let root = Root::start(Sandbox::shared().await).await?;
-    tenant::install(root.cluster).await?;
-    let [app, elsewhere] =
-        [application(CASCADE), config_map("a", "1").replace("$NS", "$HOME")].map(|it| it.replace("$HOME", &root.home));
-    root.sync(&[("namespace.yaml", MAY_GO), ("app.yaml", &app), ("a.yaml", &elsewhere)]).await?;
-    let resources = json!([{"kind": "PersistentVolumeClaim", "namespace": root.ns, "name": "data"}]);
-    root.cluster.merge("Application", &root.home, "db", json!({"status": {"resources": resources}})).await?;
-
-    assert_eq!(held(&root.sync(&[("app.yaml", "")]).await?), ["Application/db"]);
-    root.sync(&[("namespace.yaml", "")]).await?;
-    let sync = root.sync(&[("README.md", "A later commit")]).await?;
-    assert_eq!(held(&sync), [root.fill("Namespace/$NS"), "Application/db".into()]);
-    Ok(())
 }
 
 #[tokio::test]
@@ -272,9 +294,9 @@ async fn an_object_is_recreated_under_a_full_quota_only_if_the_new_one_fits() ->
     let first = live().await?;
 
     // The first time, the claim has yet to be adopted.
-    for _ in 0..2 {
+    for refusal in ["Git has never managed it", "exceeded quota"] {
         root.push(&[("c.yaml", &claim("ReadWriteMany", "2Gi", leave))]);
-        root.mentions("sync/errors", "exceeded quota").await?;
+        root.mentions("sync/errors", refusal).await?;
         assert!(live().await?.uid() == first.uid() && !live().await?.is_terminating());
         root.sync(&[("c.yaml", &claim("ReadWriteOnce", "1Gi", leave))]).await?;
     }

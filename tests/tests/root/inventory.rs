@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::json;
 use tandem_manifest::Object;
 use tandem_tests::{
-    root::{Root, SYNC},
+    root::Root,
     sandbox::{Call, Fault, Sandbox, unique},
 };
 
@@ -38,8 +38,8 @@ async fn a_conflict_brings_back_nothing_that_was_pruned_or_released() -> Result<
     assert_eq!(root.on_objects(writes), ["delete configmaps/b"]);
 
     touch_inventory(&root).await?;
-    root.cluster.delete("RootSync", &root.home, SYNC).await?;
-    root.cluster.wait_gone("RootSync", &root.home, SYNC).await?;
+    root.cluster.delete("RootSync", &root.home, &root.name).await?;
+    root.cluster.wait_gone("RootSync", &root.home, &root.name).await?;
     assert_eq!(inventory(&root).await?, []);
     Ok(())
 }
@@ -62,8 +62,8 @@ async fn a_secret_whose_deletion_fails_holds_up_no_sync_and_is_deleted_later() -
 
     let refused_before = proxy.injected().len();
     proxy.next(1, Fault::Status(403), deletes_a_secret);
-    root.cluster.delete("RootSync", &root.home, SYNC).await?;
-    root.cluster.wait_gone("RootSync", &root.home, SYNC).await?;
+    root.cluster.delete("RootSync", &root.home, &root.name).await?;
+    root.cluster.wait_gone("RootSync", &root.home, &root.name).await?;
     assert_eq!((proxy.injected().len(), inventory(&root).await?), (refused_before + 1, vec![]));
     Ok(())
 }

@@ -36,17 +36,23 @@ async fn sync_fetches_at_once_and_status_tells_the_outcome() -> Result<()> {
     root.configure(json!({"git": {"period": "1h"}})).await?;
     let commit = root.push(&[("a.yaml", &config_map("a", "1"))]);
     let text = root.command(&["sync"]).await.exits(0).stdout;
-    assert!(text.starts_with("root-sync: Synced, healthy\n") && text.contains(&commit), "{text}");
+    assert!(text.starts_with(&format!("{}: Synced, healthy\n", root.name)) && text.contains(&commit), "{text}");
     let listed = root.command(&["status", "-o", "json"]).await.exits(0).json();
     assert_eq!(listed["items"][0]["status"]["lastSyncedCommit"], commit);
 
     root.push(&[("\u{1b}[2J.yaml", "a: [")]);
     let text = root.command(&["sync"]).await.exits(1).stdout;
     assert!(
-        text.starts_with("root-sync: Stalled\n") && text.contains("[2J.yaml") && !text.contains('\u{1b}'),
+        text.starts_with(&format!("{}: Stalled\n", root.name)) && text.contains("[2J.yaml") && !text.contains('\u{1b}'),
         "{text}"
     );
-    assert!(root.command(&["status", "--name", "other"]).await.exits(2).stderr.contains("there are: root-sync"));
+    assert!(
+        root.command(&["status", "--name", "other"])
+            .await
+            .exits(2)
+            .stderr
+            .contains(&format!("there are: {}", root.name))
+    );
     Ok(())
 }
 
@@ -67,7 +73,7 @@ async fn explain_names_owner_file_commit_and_drift() -> Result<()> {
     let answer = explain("netpol/deny-all").args(["-o", "json"]).output().await.exits(0).json();
     assert_eq!(
         [&answer["owner"], &answer["source"], &answer["commit"]],
-        ["RootSync root-sync", "net/policy.yaml:2", &commit]
+        [&format!("RootSync {}", root.name), "net/policy.yaml:2", &commit]
     );
     assert_eq!(answer["drift"][0]["message"], "/spec/ingress changed by kubectl-edit; reverted");
     assert!(explain("ServiceAccount/default").succeeds().await.contains("nobody"));

@@ -3,10 +3,7 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 use tandem_manifest::{Object, Owner};
-use tandem_tests::{
-    root::{Root, SYNC},
-    sandbox::Sandbox,
-};
+use tandem_tests::{root::Root, sandbox::Sandbox};
 
 use crate::manifests::*;
 
@@ -46,15 +43,16 @@ async fn of_two_root_syncs_the_first_keeps_an_object_and_can_hand_it_over() -> R
     let second = root.git.repo("second");
     let commit =
         second.write("a.yaml", root.fill(&(config_map("a", "second") + &config_map("b", "second")))).commit("Add");
-    root.declare("second", &second).await?;
-    let refused =
-        |sync: &Object| sync.text("/status/sync/errors/0/errorMessage").contains("belongs to RootSync root-sync");
-    cluster.wait("RootSync", &root.home, "second", refused).await?;
+    root.declare(&root.ns, &second).await?;
+    let refused = |sync: &Object| {
+        sync.text("/status/sync/errors/0/errorMessage").contains(&format!("belongs to RootSync {}", root.name))
+    };
+    cluster.wait("RootSync", &root.home, &root.ns, refused).await?;
     assert_eq!(cluster.get("ConfigMap", ns, "a").await?.resource_version(), before.resource_version());
-    assert_eq!(Owner::of(&cluster.get("ConfigMap", ns, "b").await?), Some(Owner::Root("second".into())));
+    assert_eq!(Owner::of(&cluster.get("ConfigMap", ns, "b").await?), Some(Owner::Root(root.ns.clone())));
 
     root.sync(&[("a.yaml", "")]).await?;
-    cluster.wait_for("RootSync", &root.home, "second", "/status/lastSyncedCommit", commit).await?;
+    cluster.wait_for("RootSync", &root.home, &root.ns, "/status/lastSyncedCommit", commit).await?;
     let after = cluster.get("ConfigMap", ns, "a").await?;
     assert_eq!((after.uid(), after.text("/data/key")), (before.uid(), "second"));
     Ok(())
@@ -68,52 +66,61 @@ async fn an_object_on_its_way_to_another_root_sync_outlasts_a_restart_while_that
     let before = cluster.get("ConfigMap", &root.ns, "a").await?;
     let second = root.git.repo("second");
     let commit = second.write("a.yaml", root.fill(&config_map("a", "second"))).commit("Add");
-    root.declare("second", &second).await?;
-    cluster.wait("RootSync", &root.home, "second", |sync| !sync.list("/status/sync/errors").is_empty()).await?;
+    root.declare(&root.ns, &second).await?;
+    cluster.wait("RootSync", &root.home, &root.ns, |sync| !sync.list("/status/sync/errors").is_empty()).await?;
 
     root.engine.terminate().await?;
     second.hang();
     root.push(&[("a.yaml", "")]);
     root.engine.restart().await?;
-    root.mentions("waiting", "RootSync second, which may want it").await?;
+    root.mentions("waiting", "RootSync $NS may want it").await?;
     cluster.wait_gone("ConfigMap", &root.ns, "goes").await?;
     second.recover();
-    cluster.wait_for("RootSync", &root.home, "second", "/status/lastSyncedCommit", commit).await?;
+    cluster.wait_for("RootSync", &root.home, &root.ns, "/status/lastSyncedCommit", commit).await?;
     assert_eq!(cluster.get("ConfigMap", &root.ns, "a").await?.uid(), before.uid());
     Ok(())
 }
 
 #[tokio::test]
-async fn a_neighbours_unreadable_inventory_holds_a_prune_of_data_but_not_the_end_of_rights() -> Result<()> {
+async fn a_claim_that_one_commit_moves_between_root_syncs_is_kept_whichever_reads_it_first() -> Result<()> {
+    let root = Root::start(Sandbox::shared().await).await?;
+    let (cluster, data) = (root.cluster, claim("ReadWriteOnce", "1Gi", ""));
+    root.sync(&[("c.yaml", &data), ("a.yaml", &config_map("a", "1"))]).await?;
+    let second = root.git.repo("second");
+    let commit = second.write("b.yaml", root.fill(&config_map("b", "1"))).commit("Add");
+    root.declare(&root.ns, &second).await?;
+    cluster.wait_for("RootSync", &root.home, &root.ns, "/status/lastSyncedCommit", commit).await?;
+    let before = cluster.get("PersistentVolumeClaim", &root.ns, "data").await?;
+
+    root.sync(&[("c.yaml", "")]).await?;
+    root.mentions("heldDeletions", "it holds a volume").await?;
+    second.write("c.yaml", root.fill(&data)).commit("Move the claim in");
+    let has_moved = |it: &Object| Owner::of(it) == Some(Owner::Root(root.ns.clone()));
+    let after = cluster.wait("PersistentVolumeClaim", &root.ns, "data", has_moved).await?;
+    assert!(after.uid() == before.uid() && !after.is_terminating());
+    root.wait_for("/status/heldDeletions", Value::Null).await.map(drop)
+}
+
+#[tokio::test]
+async fn a_neighbours_unreadable_inventory_does_not_hold_up_the_end_of_rights() -> Result<()> {
     let mut root = Root::start(Sandbox::shared().await).await?;
     let (cluster, second) = (root.cluster, root.git.repo("second"));
     let commit = second.write("a.yaml", root.fill(&config_map("theirs", "1"))).commit("Add");
     let inventories = async || cluster.select("Secret", &root.home, "tandem.gitops/inventory").await;
-    let metadata =
-        |name| json!({"name": name, "namespace": root.ns, "annotations": {"tandem.gitops/deletion": "allowed"}});
-    let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
-    let claim =
-        json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata("data"), "spec": spec});
-    let role = json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role", "metadata": metadata("rights")});
-    root.sync(&[("a.yaml", &config_map("stays", "1")), ("b.yaml", &format!("{claim}\n---\n{role}"))]).await?;
+    let role = "{apiVersion: rbac.authorization.k8s.io/v1, kind: Role, metadata: {name: rights, namespace: $NS}}";
+    root.sync(&[("c.yaml", &claim("ReadWriteOnce", "1Gi", "")), ("r.yaml", role)]).await?;
     let own = inventories().await?;
-    root.declare("second", &second).await?;
-    cluster.wait_for("RootSync", &root.home, "second", "/status/lastSyncedCommit", commit).await?;
+    root.declare(&root.ns, &second).await?;
+    cluster.wait_for("RootSync", &root.home, &root.ns, "/status/lastSyncedCommit", commit).await?;
     let mut theirs = inventories().await?;
     theirs.retain(|shard| own.iter().all(|ours| ours.name() != shard.name()));
 
     root.engine.terminate().await?;
-    let store = async |data: &Value| {
-        cluster.merge("Secret", theirs[0].namespace(), theirs[0].name(), json!({"data": data})).await
-    };
-    store(&json!({"inventory.json.gz": "AAAA"})).await?;
-    root.push(&[("b.yaml", "")]);
+    cluster.merge("Secret", &root.home, theirs[0].name(), json!({"data": {"inventory.json.gz": "AAAA"}})).await?;
+    root.push(&[("c.yaml", ""), ("r.yaml", "")]);
     root.engine.restart().await?;
     cluster.wait_gone("Role", &root.ns, "rights").await?;
-    root.mentions("sync/errors", "inventory").await?;
-    assert!(!cluster.get("PersistentVolumeClaim", &root.ns, "data").await?.is_terminating());
-    store(&theirs[0].0["data"]).await?;
-    cluster.wait_gone("PersistentVolumeClaim", &root.ns, "data").await
+    root.mentions("heldDeletions", "it holds a volume").await.map(drop)
 }
 
 #[tokio::test]
@@ -159,7 +166,7 @@ async fn an_object_that_someone_made_anew_under_a_pruned_name_is_not_deleted() -
     let commit = root.push(&[("a.yaml", "")]);
     root.wait_for("/status/sync/commit", commit.as_str()).await?;
     root.command(&["resume"]).await.exits(0);
-    assert_eq!(root.synced(&commit).await?.0["status"]["objects"], 1);
+    root.mentions("heldDeletions", "not in its inventory").await?;
     assert_eq!(root.cluster.get("ConfigMap", &root.ns, "a").await?.text("/data/key"), "hand");
     Ok(())
 }
@@ -169,17 +176,17 @@ async fn deleting_a_root_sync_orphans_unless_it_asks_for_more_and_then_spares_da
     let root = Root::start(Sandbox::shared().await).await?;
     let (cluster, ns) = (root.cluster, &root.ns);
     root.sync(&[("a.yaml", &config_map("a", "1"))]).await?;
-    cluster.delete("RootSync", &root.home, SYNC).await?;
-    cluster.wait_gone("RootSync", &root.home, SYNC).await?;
+    cluster.delete("RootSync", &root.home, &root.name).await?;
+    cluster.wait_gone("RootSync", &root.home, &root.name).await?;
     assert_eq!(Owner::of(&cluster.get("ConfigMap", ns, "a").await?), None);
 
-    root.declare(SYNC, &root.repo).await?;
+    root.declare(&root.name, &root.repo).await?;
     root.synced(&root.repo.head()).await?;
     let foreground =
         json!({"metadata": {"annotations": {"configsync.gke.io/deletion-propagation-policy": "Foreground"}}});
-    cluster.merge("RootSync", &root.home, SYNC, foreground).await?;
-    cluster.delete("RootSync", &root.home, SYNC).await?;
-    cluster.wait_gone("RootSync", &root.home, SYNC).await?;
+    cluster.merge("RootSync", &root.home, &root.name, foreground).await?;
+    cluster.delete("RootSync", &root.home, &root.name).await?;
+    cluster.wait_gone("RootSync", &root.home, &root.name).await?;
     assert!(cluster.find("ConfigMap", ns, "a").await?.is_none());
     assert!(!cluster.get("Namespace", "", ns).await?.is_terminating());
     Ok(())

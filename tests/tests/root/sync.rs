@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::json;
 use tandem_tests::{
-    root::{Root, SYNC},
+    root::Root,
     sandbox::{Fault, Sandbox, eventually_eq},
 };
 
@@ -178,8 +178,8 @@ async fn a_large_inventory_is_sharded_and_nothing_is_created_until_it_is_stored(
     root.engine.restart().await?;
     root.push(&[("many.yaml", "")]);
     root.wait_for("/status/heldDeletions/total", 150).await?;
-    cluster.delete("RootSync", &root.home, SYNC).await?;
-    cluster.wait_gone("RootSync", &root.home, SYNC).await?;
+    cluster.delete("RootSync", &root.home, &root.name).await?;
+    cluster.wait_gone("RootSync", &root.home, &root.name).await?;
     assert_eq!(cluster.select("Secret", &root.home, "tandem.gitops/inventory").await?, []);
     Ok(())
 }

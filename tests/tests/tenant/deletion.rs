@@ -14,9 +14,7 @@ use crate::{
 };
 
 pub async fn cascading(t: &Tenant, name: &str) -> Result<()> {
-    let mut app = t.application(name, json!({}));
-    app.metadata_mut().insert("finalizers".into(), json!(["resources-finalizer.argocd.argoproj.io"]));
-    t.cluster.apply_object(&app).await?;
+    t.cluster.apply_object(&t.cascading(name, json!({}))).await?;
     t.wait_synced(name, &t.repo.head()).await.map(drop)
 }
 

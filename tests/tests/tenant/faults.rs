@@ -149,12 +149,12 @@ async fn a_kind_may_come_from_the_same_commit_or_later() -> Result<()> {
     t.grant("", ACCOUNT, json!([{"apiGroups": ["apiextensions.k8s.io"], "resources": ["*"], "verbs": ["*"]}])).await?;
     t.project("team", json!({"clusterResourceWhitelist": [{"group": "apiextensions.k8s.io", "kind": "*"}]})).await?;
     let awaited = wave(with_options(widget(&late, "two"), "SkipDryRunOnMissingResource=true"), "9");
-    let commit = t.push("web", &[widget(&own, "one"), wave(definition(&own, "Namespaced").0, "5"), awaited]);
-    t.app("web", json!({})).await?;
-    t.wait_operation("web", "Running", &format!("has no kind Widget in {late}")).await?;
+    let commit = t.push("kinds", &[widget(&own, "one"), wave(definition(&own, "Namespaced").0, "5"), awaited]);
+    t.app("kinds", json!({})).await?;
+    t.wait_operation("kinds", "Running", &format!("has no kind Widget in {late}")).await?;
     t.get(&format!("Widget.{own}"), "one").await?;
     t.cluster.apply_object(&definition(&late, "Namespaced")).await?;
-    t.wait_synced("web", &commit).await.map(drop)
+    t.wait_synced("kinds", &commit).await.map(drop)
 }
 
 #[tokio::test]

@@ -255,8 +255,10 @@ async fn secrets_behind_one_lookup_all_stay_with_their_live_values() -> Result<(
         assert_eq!(&data(&t, "Secret", name).await?, expected, "{name}");
     }
 
-    set_values(&t, "web", json!({"secrets": ["admin", "encryption"]})).await?;
-    assert_eq!((t.find("Secret", "spare").await?, data(&t, "Secret", "encryption").await?), (None, encryption));
+    let fewer = json!({"source": {"helm": {"valuesObject": {"secrets": ["admin", "encryption"]}}}});
+    t.patch("web", json!({"spec": fewer})).await?;
+    t.wait_held("web", &["Secret/spare"]).await?;
+    assert_eq!((data(&t, "Secret", "spare").await?, data(&t, "Secret", "encryption").await?), (edited, encryption));
     Ok(())
 }
 
@@ -470,5 +472,26 @@ async fn one_checksum_of_a_generated_secret_and_a_config_map_changes_with_the_co
     chart(&t.repo, "web", &[("secret.yaml", secret)]).commit("Add the Secret again");
     t.sync("web", json!({})).await?;
     assert_ne!(data(&t, "Secret", "db").await?, before);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_hooks_delete_policy_removes_no_generated_password() -> Result<()> {
+    let t = Tenant::start().await?;
+    let secrets = r#"
+{{- range $name, $value := dict "generated" (randAlpha 20) "fixed" "from-git" }}
+---
+apiVersion: v1
+kind: Secret
+metadata: {name: {{ $name }}, annotations: {helm.sh/hook: pre-install, helm.sh/hook-delete-policy: hook-succeeded}}
+stringData: {password: {{ $value }} }
+{{- end }}"#;
+    let other = config_map("other", "{{ .Values.other }}").to_string();
+    chart(&t.repo, "web", &[("secrets.yaml", secrets), ("other.yaml", &other)]);
+    t.app("web", json!({})).await?;
+    set_values(&t, "web", json!({"other": "one"})).await?;
+    let password = text(&t, "generated", "password").await?;
+    set_values(&t, "web", json!({"other": "two"})).await?;
+    assert_eq!((text(&t, "generated", "password").await?, t.find("Secret", "fixed").await?), (password, None));
     Ok(())
 }

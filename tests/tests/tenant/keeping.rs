@@ -2,28 +2,21 @@
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use tandem_manifest::{Object, Owner, marks::CASCADE};
+use tandem_manifest::{Object, Owner};
 use tandem_tests::{
     sandbox::{Engine, Fault, FaultProxy, unique},
-    tenant::{Tenant, annotated, config_map},
+    tenant::{Tenant, claim, config_map},
 };
 
 use crate::{
-    addons::trust,
     deletion::cascading,
     faults::{definition, new_group, widget},
     hooks::{hook, wave},
-    options::{approve, with_options},
+    options::with_options,
     phase,
 };
 
 const CLAIM: &str = "PersistentVolumeClaim";
-
-fn claim(name: &str) -> Value {
-    let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
-    let claim = json!({"apiVersion": "v1", "kind": CLAIM, "metadata": {"name": name}, "spec": spec});
-    annotated(claim, &[("ignore-healthcheck", "true")])
-}
 
 /// A new name, a Namespace of that name, and the claim `data` in it.
 fn claim_apart() -> (String, Value, Value) {
@@ -33,16 +26,6 @@ fn claim_apart() -> (String, Value, Value) {
     (name, namespace, data)
 }
 
-/// A team whose Applications may declare Applications and Namespaces.
-async fn for_parents() -> Result<Tenant> {
-    let t = Tenant::start().await?;
-    trust(&t).await?;
-    let places = json!([{"server": "*", "namespace": "*"}, {"server": "*", "namespace": t.home}]);
-    t.project("team", json!({"destinations": places, "clusterResourceWhitelist": [{"group": "*", "kind": "*"}]}))
-        .await?;
-    Ok(t)
-}
-
 /// Why an operation left the object called `name`.
 fn skipped<'a>(state: &'a Object, name: &str) -> &'a str {
     let result = state.list("/syncResult/resources").iter().find(|it| it["name"] == name);
@@ -50,111 +33,23 @@ fn skipped<'a>(state: &'a Object, name: &str) -> &'a str {
 }
 
 #[tokio::test]
-async fn automated_sync_prunes_data_only_with_leave() -> Result<()> {
-    let t = Tenant::start().await?;
-    let mut scratch = claim("scratch");
-    scratch["metadata"]["annotations"]["tandem.gitops/deletion"] = json!("allowed");
-    let asks = with_options(claim("asks"), "Prune=confirm");
-    let commit = t.push("web", &[config_map("a", "1"), claim("data"), claim("logs"), scratch, asks]);
-    t.app("web", json!({})).await?;
-    t.wait_synced("web", &commit).await?;
-
-    let commit = t.push("web", &[config_map("b", "1")]);
-    t.wait_operation("web", "Running", "approval to delete").await?;
-    approve(&t, "web").await?;
-    t.wait_condition("web", "SyncHeldWarning", &format!("{CLAIM} {}/data and 1 more", t.namespace)).await?;
-    for (kind, name) in [("ConfigMap", "a"), (CLAIM, "scratch"), (CLAIM, "asks")] {
-        t.cluster.wait_gone(kind, &t.namespace, name).await?;
-    }
-    assert!(!t.get(CLAIM, "data").await?.is_terminating());
-
-    t.sync("web", json!({"prune": true, "resources": [{"kind": CLAIM, "name": "data"}]})).await?;
-    t.cluster.wait_gone(CLAIM, &t.namespace, "data").await?;
-    assert!(!t.get(CLAIM, "logs").await?.is_terminating());
-    t.patch("web", json!({"metadata": {"annotations": {"tandem.gitops/deletion": "allowed"}}})).await?;
-    t.wait_synced("web", &commit).await?;
-    assert_eq!(t.find(CLAIM, "logs").await?, None);
-    Ok(())
-}
-
-#[tokio::test]
-async fn a_namespace_or_crd_stays_while_it_holds_what_is_meant_to_stay() -> Result<()> {
-    let t = Tenant::start().await?;
-    trust(&t).await?;
-    let (own, group) = (unique("own"), new_group(&t).await?);
-    let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": own}});
-    let (crd, mut kept) = (definition(&group, "Namespaced"), with_options(config_map("kept", "1"), "Delete=false"));
-    kept["metadata"]["namespace"] = json!(own);
-    t.stage("user", &[widget(&group, "one")]);
-    t.push("web", &[namespace, crd.0.clone(), kept.clone()]);
-    cascading(&t, "web").await?;
-    t.app("user", json!({})).await?;
-    t.wait_synced("user", &t.repo.head()).await?;
-
-    t.push("web", &[kept]);
-    let state = t.sync("web", json!({"prune": true})).await?;
-    assert_eq!(skipped(&state, &own), format!("ignored (deleting it would delete ConfigMap {own}/kept)"));
-    assert_eq!(skipped(&state, crd.name()), "ignored (deleting it would delete objects of Application user)");
-    t.cluster.delete("Application", &t.home, "web").await?;
-    t.cluster.wait_gone("Application", &t.home, "web").await?;
-    assert!(!t.cluster.get("Namespace", "", &own).await?.is_terminating());
-    t.get(&format!("Widget.{group}"), "one").await.map(drop)
-}
-
-#[tokio::test]
-async fn a_namespace_that_may_go_stays_for_a_held_claim_and_for_what_a_neighbour_protects() -> Result<()> {
-    let t = Tenant::start().await?;
-    trust(&t).await?;
-    let [held, lent] = ["held", "lent"].map(unique);
-    let namespace = |name: &str| {
-        let metadata = json!({"name": name, "annotations": {"tandem.gitops/deletion": "allowed"}});
-        json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
-    };
-    let within = |namespace: &str, mut object: Value| {
-        object["metadata"]["namespace"] = json!(namespace);
-        object
-    };
-    t.stage("user", &[config_map("b", "1"), within(&lent, with_options(config_map("kept", "1"), "Prune=false"))]);
-    let commit =
-        t.push("web", &[config_map("a", "1"), namespace(&held), namespace(&lent), within(&held, claim("data"))]);
-    for app in ["web", "user"] {
-        t.app(app, json!({})).await?;
-        t.wait_synced(app, &commit).await?;
-    }
-    let commit = t.push("user", &[config_map("b", "1")]);
-    t.wait_for("user", "/status/sync/revision", commit).await?;
-
-    let commit = t.push("web", &[config_map("a", "2")]);
-    let app = t.wait("web", |app| app.text("/status/history/1/revision") == commit).await?;
-    let state = Object(app.0["status"]["operationState"].clone());
-    assert!(skipped(&state, &held).contains("it holds data"), "{}", state.0);
-    assert_eq!(skipped(&state, &lent), "ignored (deleting it would delete objects of Application user)");
-
-    // Each goes once a person has given up what is in it.
-    t.cluster.delete("ConfigMap", &lent, "kept").await?;
-    t.cluster.wait("Namespace", "", &lent, Object::is_terminating).await?;
-    assert!(!t.cluster.get(CLAIM, &held, "data").await?.is_terminating());
-    t.patch("web", json!({"metadata": {"annotations": {"tandem.gitops/deletion": "allowed"}}})).await?;
-    t.cluster.wait_gone(CLAIM, &held, "data").await
-}
-
-#[tokio::test]
 async fn a_parents_deletion_leaves_a_namespace_in_which_its_child_leaves_something() -> Result<()> {
-    let t = for_parents().await?;
-    let (used, namespace, data) = claim_apart();
+    let t = Tenant::start().await?;
+    t.trust().await?;
+    let (used, mut namespace, data) = claim_apart();
+    namespace["metadata"]["annotations"] = json!({"tandem.gitops/deletion": "allowed"});
     t.stage("child", &[config_map("a", "1"), with_options(data, "Delete=false")]);
-    let mut child = t.application("child", json!({}));
-    child.metadata_mut().insert("finalizers".into(), json!([CASCADE]));
+    let child = t.cascading("child", json!({}));
     let mut slow = config_map("slow", "1");
     slow["metadata"]["finalizers"] = json!(["example.com/slow"]);
-    let commit = t.push("parent", &[namespace, wave(slow, "1"), wave(child.0, "2")]);
-    cascading(&t, "parent").await?;
+    let commit = t.push("retired", &[namespace, wave(slow, "1"), wave(child.0, "2")]);
+    cascading(&t, "retired").await?;
     t.wait_synced("child", &commit).await?;
 
-    t.cluster.delete("Application", &t.home, "parent").await?;
+    t.cluster.delete("Application", &t.home, "retired").await?;
     t.cluster.wait("ConfigMap", &t.namespace, "slow", Object::is_terminating).await?;
     t.cluster.merge("ConfigMap", &t.namespace, "slow", json!({"metadata": {"finalizers": null}})).await?;
-    t.cluster.wait_gone("Application", &t.home, "parent").await?;
+    t.cluster.wait_gone("Application", &t.home, "retired").await?;
     assert!(!t.cluster.get(CLAIM, &used, "data").await?.is_terminating());
     assert!(!t.cluster.get("Namespace", "", &used).await?.is_terminating());
     Ok(())
@@ -162,41 +57,42 @@ async fn a_parents_deletion_leaves_a_namespace_in_which_its_child_leaves_somethi
 
 #[tokio::test]
 async fn a_prune_leaves_a_namespace_in_which_a_pruned_child_leaves_something() -> Result<()> {
-    let t = for_parents().await?;
+    let t = Tenant::start().await?;
+    t.trust().await?;
     let (used, mut namespace, data) = claim_apart();
     t.stage("child", &[data]);
     namespace["metadata"]["annotations"] = json!({"tandem.gitops/deletion": "allowed"});
-    let commit = t.push("parent", &[namespace, config_map("a", "1"), t.application("child", json!({})).0]);
-    t.app("parent", json!({})).await?;
+    let commit = t.push("pruning", &[namespace, config_map("a", "1"), t.application("child", json!({})).0]);
+    t.app("pruning", json!({})).await?;
     t.wait_synced("child", &commit).await?;
 
-    t.push("parent", &[config_map("a", "1")]);
+    t.push("pruning", &[config_map("a", "1")]);
     t.cluster.wait_gone("Application", &t.home, "child").await?;
-    t.wait_synced("parent", &t.push("parent", &[config_map("a", "2")])).await?;
+    t.wait_condition("pruning", "SyncHeldWarning", &format!("{CLAIM} {used}/data")).await?;
     assert!(!t.cluster.get("Namespace", "", &used).await?.is_terminating());
     Ok(())
 }
 
 #[tokio::test]
 async fn a_parents_deletion_leaves_the_namespace_of_a_child_that_moves_to_a_set() -> Result<()> {
-    let t = for_parents().await?;
+    let t = Tenant::start().await?;
+    t.trust().await?;
     let (used, namespace, data) = claim_apart();
     t.stage("child", &[data]);
     t.stage("other", &[config_map("a", "1")]);
-    let mut child = t.application("child", json!({}));
-    child.metadata_mut().insert("finalizers".into(), json!([CASCADE]));
+    let child = t.cascading("child", json!({}));
     let template = json!({"metadata": {"name": "{{name}}"}, "spec": t.application("other", json!({})).0["spec"]});
-    let commit = t.push("parent", &[namespace, wave(child.0, "1")]);
-    cascading(&t, "parent").await?;
+    let commit = t.push("dissolved", &[namespace, wave(child.0, "1")]);
+    cascading(&t, "dissolved").await?;
     t.wait_synced("child", &commit).await?;
     let before = t.cluster.get(CLAIM, &used, "data").await?;
 
     // The new child will have another folder, so nothing of it speaks for the Namespace.
     let spec = json!({"generators": [{"list": {"elements": [{"name": "child"}]}}], "template": template});
     t.cluster.apply_object(&t.argo("ApplicationSet", "fleet", spec)).await?;
-    t.cluster.delete("Application", &t.home, "parent").await?;
+    t.cluster.delete("Application", &t.home, "dissolved").await?;
     t.wait_for("child", "/metadata/ownerReferences/0/name", "fleet").await?;
-    t.cluster.wait_gone("Application", &t.home, "parent").await?;
+    t.cluster.wait_gone("Application", &t.home, "dissolved").await?;
     assert!(!t.cluster.get("Namespace", "", &used).await?.is_terminating());
     assert_eq!(t.cluster.get(CLAIM, &used, "data").await?.uid(), before.uid());
     Ok(())
@@ -221,8 +117,7 @@ async fn a_prune_leaves_what_has_moved_to_a_neighbour_that_is_refused_or_broken(
     assert!(skipped(&t.sync("old", json!({"prune": true})).await?, "moved").contains("Application new"));
 
     t.stage("old", &[config_map("a", "1")]).write("new/all.yaml", "data: [").commit("Move the claim with a typo");
-    t.patch("old", json!({"operation": {"sync": {"prune": true}}})).await?;
-    t.wait_operation("old", "Running", "Application new, which may be meant to take over").await?;
+    t.wait_held("old", &["PersistentVolumeClaim/data"]).await?;
     t.wait_synced("new", &t.push("new", &[config_map("moved", "1"), claim("data")])).await?;
     assert!(uids().await? == before && !t.get(CLAIM, "data").await?.is_terminating());
     Ok(())
@@ -231,20 +126,20 @@ async fn a_prune_leaves_what_has_moved_to_a_neighbour_that_is_refused_or_broken(
 #[tokio::test]
 async fn an_invalid_application_keeps_its_neighbour_from_deleting_its_namespace_and_crd() -> Result<()> {
     let mut t = Tenant::start().await?;
-    trust(&t).await?;
+    t.trust().await?;
     let (own, group) = (unique("own"), new_group(&t).await?);
     let crd = definition(&group, "Namespaced");
     let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": own}});
     t.stage("user", &[widget(&group, "one")]);
-    let commit = t.push("web", &[namespace, crd.0.clone(), config_map("a", "1")]);
-    t.app("web", json!({})).await?;
-    t.wait_synced("web", &commit).await?;
+    let commit = t.push("landlord", &[namespace, crd.0.clone(), config_map("a", "1")]);
+    t.app("landlord", json!({})).await?;
+    t.wait_synced("landlord", &commit).await?;
     t.app("user", json!({"destination": {"namespace": own}})).await?;
     t.wait_synced("user", &commit).await?;
 
     t.patch("user", json!({"spec": {"syncPolicy": {"syncOptions": ["Prune=flase"]}}})).await?;
     t.wait_condition("user", "InvalidSpecError", "flase").await?;
-    t.push("web", &[config_map("a", "1")]);
+    t.push("landlord", &[config_map("a", "1")]);
     for restarts in [false, true] {
         if restarts {
             t.patch(
@@ -254,9 +149,10 @@ async fn an_invalid_application_keeps_its_neighbour_from_deleting_its_namespace_
             .await?;
             t.engine.restart().await?;
         }
-        let state = t.sync("web", json!({"prune": true})).await?;
+        let state = t.sync("landlord", json!({"prune": true})).await?;
         for holder in [&own, crd.name()] {
-            assert_eq!(skipped(&state, holder), "ignored (deleting it would delete objects of Application user)");
+            let expected = format!("ignored (deleting it would delete Widget {own}/one of Application user)");
+            assert_eq!(skipped(&state, holder), expected);
         }
     }
     Ok(t.cluster.get(&format!("Widget.{group}"), &own, "one").await.map(drop)?)
@@ -265,7 +161,7 @@ async fn an_invalid_application_keeps_its_neighbour_from_deleting_its_namespace_
 #[tokio::test]
 async fn a_hook_that_holds_data_is_deleted_only_with_leave() -> Result<()> {
     let t = Tenant::start().await?;
-    trust(&t).await?;
+    t.trust().await?;
     let group = new_group(&t).await?;
     let helm_hook = |mut object: Value, policy: &str| {
         object["metadata"]["annotations"]["helm.sh/hook"] = json!("pre-install");
@@ -286,10 +182,10 @@ async fn a_hook_that_holds_data_is_deleted_only_with_leave() -> Result<()> {
     allowed["metadata"]["annotations"]["tandem.gitops/deletion"] = json!("allowed");
     let crd = helm_hook(definition(&group, "Namespaced").0, "before-hook-creation");
     let hooks = [crd, volume(&replaced, "before-hook-creation"), volume(&tidied, "hook-succeeded"), allowed];
-    let push = |value| t.push("web", &[&hooks[..], &[config_map("a", value)]].concat());
+    let push = |value| t.push("hooked", &[&hooks[..], &[config_map("a", value)]].concat());
     let commit = push("1");
-    t.app("web", json!({})).await?;
-    t.wait_synced("web", &commit).await?;
+    t.app("hooked", json!({})).await?;
+    t.wait_synced("hooked", &commit).await?;
     t.cluster.wait_gone("PersistentVolume", "", &scratch).await?;
     let mut precious = Object(widget(&group, "one"));
     precious.metadata_mut().insert("namespace".into(), json!(t.namespace));
@@ -300,7 +196,7 @@ async fn a_hook_that_holds_data_is_deleted_only_with_leave() -> Result<()> {
         anyhow::Ok(all.map(|it| (it.uid().to_owned(), it.is_terminating())))
     };
     let before = uids().await?;
-    t.wait_synced("web", &push("2")).await?;
+    t.wait_synced("hooked", &push("2")).await?;
     assert!(uids().await? == before && before.iter().all(|(_, is_terminating)| !is_terminating));
     Ok(())
 }

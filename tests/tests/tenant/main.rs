@@ -7,6 +7,7 @@ mod drift;
 mod faults;
 mod gates;
 mod generated;
+mod holding;
 mod hooks;
 mod jobs;
 mod keeping;
@@ -15,6 +16,7 @@ mod operations;
 mod options;
 mod projects;
 mod rendering;
+mod retained;
 mod syncing;
 
 use tandem_manifest::Object;

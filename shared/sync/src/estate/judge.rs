@@ -147,15 +147,15 @@ impl Estate {
     }
 
     /// The verdict on a live object of this owner's that has just been read, and that makes way for the manifest `next`,
-    /// as a hook does. A Secret loses nothing if each of its values is in that manifest or in the last applied one.
+    /// as a hook does. A Secret loses nothing if each of its values is in that manifest, or came from Git.
     pub async fn judge_replaced(
         &self,
         live: &Object,
         next: Option<&Target>,
         is_allowed: bool,
     ) -> Result<Verdict, Error> {
-        let last = self.tracked(&live.id()).and_then(|tracked| tracked.target);
-        let manifests: Vec<_> = last.as_deref().into_iter().chain(next).map(Target::object).collect();
+        let last = self.tracked(&live.id()).and_then(|tracked| prune::secret_from_git(&*tracked.target?));
+        let manifests: Vec<_> = last.into_iter().chain(next.map(Target::object)).collect();
         Box::pin(prune::judge_one(self.access(), Node::of_managed(live, &manifests), is_allowed)).await
     }
 

@@ -1,10 +1,12 @@
 //! Reads what the deletion planner needs to know, and carries its permits out.
 
 mod surroundings;
+#[cfg(test)]
+mod tests;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use tandem_manifest::{Object, ObjectId, Owner, kinds, marks::Engine};
+use tandem_manifest::{Object, ObjectId, Owner, marks::Engine};
 use tandem_prune::{DataKinds, Entry, Node, Permit, Policy, Verdict, World, plan};
 
 pub use self::surroundings::Surroundings;
@@ -37,9 +39,13 @@ pub struct Access<'a> {
 
 /// A live object whose last applied manifest may be known.
 pub fn node_of(live: &Object, manifest: Option<&Target>) -> Node {
-    let is_from_git = |target: &&Target| !target.generated().iter().any(|place| place.starts_with("/data"));
-    let from_git = manifest.filter(|target| target.id.is_secret()).filter(is_from_git).map(Target::object);
-    Node::of_managed(live, from_git.as_slice())
+    Node::of_managed(live, manifest.and_then(secret_from_git).as_slice())
+}
+
+/// A Secret's manifest, unless a chart has generated one of its values.
+pub(crate) fn secret_from_git(manifest: &Target) -> Option<Object> {
+    let is_generated = manifest.generated().iter().any(|place| place.starts_with("/data"));
+    (manifest.id.is_secret() && !is_generated).then(|| manifest.object())
 }
 
 /// Asks the planner, with what `rules` know to be declared.
@@ -87,8 +93,7 @@ pub fn forecast(
 /// What to add to a forecast's permit, since the volumes and Secrets that an operator has made show only in the cluster.
 pub fn unseen_dependants(permit: &Permit, is_allowed: bool) -> &'static str {
     let node = permit.object();
-    let is_custom = !kinds::is_built_in_group(&node.id.group) && node.id.group != "argoproj.io";
-    if is_custom && !is_allowed && !node.allows_deletion() {
+    if node.id.is_for_an_operator() && !is_allowed && !node.allows_deletion() {
         "it is held instead if it owns data in the cluster"
     } else {
         ""

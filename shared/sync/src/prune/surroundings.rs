@@ -9,7 +9,7 @@ use std::{
 };
 
 use futures::future::join_all;
-use tandem_manifest::{ObjectId, Owner, kinds, marks::Engine};
+use tandem_manifest::{ObjectId, Owner, marks::Engine};
 use tandem_prune::{DataKinds, Node, World};
 
 use super::Access;
@@ -154,7 +154,7 @@ async fn data_kinds(access: Access<'_>) -> Result<DataKinds, Error> {
 impl<'a> Search<'a> {
     fn of(node: &'a Node) -> Self {
         let id = &node.id;
-        let is_custom = id.is_crd() || !(kinds::is_built_in_group(&id.group) || id.is_delivery());
+        let is_custom = id.is_crd() || id.is_for_an_operator();
         Self {
             namespace: if id.is_namespace() { &id.name } else { &id.namespace },
             is_custom,

@@ -8,7 +8,6 @@ use tandem_manifest::Object;
 use tandem_sync::watch::Query;
 use tandem_tests::{
     git::{GitServer, Repo},
-    root::SYNC,
     sandbox::{Access, Engine, Parts, Program, Sandbox, unique},
 };
 use tokio::time::sleep;
@@ -24,6 +23,7 @@ use crate::{
 };
 
 const API_VERSION: &str = "configsync.gke.io/v1beta1";
+const SYNC: &str = "root-sync";
 const COMMITS: usize = 5;
 /// The default period of a RootSync, so that the time at rest has a poll in it.
 const REST: Duration = Duration::from_secs(15);
