@@ -57,7 +57,8 @@ impl Case<'_> {
     /// What can be said without looking at what goes with it.
     fn own_objection(&self, world: &World) -> Option<Verdict> {
         let entry = self.entry;
-        let unknown = world.unknown.get(&entry.id).map(|why| Verdict::Wait(Reason::Unknown(why.clone())));
+        let unknown = world.unknown.get(&entry.id).map(|why| entry.wait.as_ref().unwrap_or(why));
+        let unknown = unknown.map(|why| Verdict::Wait(Reason::Unknown(why.clone())));
         let Some(node) = self.node else {
             let is_unread = !world.objects.contains_key(&entry.id);
             return unknown.filter(|_| is_unread).or(Some(Verdict::Retain(Reason::NotOurs)));

@@ -29,8 +29,10 @@ fn deletions(root: &Root, audit: &tandem_tests::sandbox::Audit) -> Vec<String> {
     root.on_objects(audit.writes(root.access.user()).into_iter().filter(|write| write.verb == "delete").collect())
 }
 
+/// The names of the held objects, but for those that Kubernetes puts in every Namespace.
 fn held(sync: &Object) -> Vec<&str> {
-    sync.list("/status/heldDeletions/objects").iter().filter_map(|held| held["name"].as_str()).collect()
+    let names = sync.list("/status/heldDeletions/objects").iter().filter_map(|held| held["name"].as_str());
+    names.filter(|name| !["default", "kube-root-ca.crt"].contains(name)).collect()
 }
 
 #[tokio::test]
@@ -69,7 +71,7 @@ async fn a_kustomization_that_builds_to_nothing_deletes_nothing() -> Result<()> 
     root.sync(&[("kustomization.yaml", "resources: [namespace.yaml, a.yaml]"), ("a.yaml", &config_map("a"))]).await?;
     let audit = root.cluster.audit();
     let sync = root.sync(&[("kustomization.yaml", "resources: []")]).await?;
-    assert_eq!((held(&sync), deletions(&root, &audit)), (vec!["a", &root.ns], vec![]));
+    assert_eq!((held(&sync), deletions(&root, &audit)), (vec![root.ns.as_str(), "a"], vec![]));
     Ok(())
 }
 

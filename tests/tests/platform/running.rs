@@ -178,8 +178,6 @@ async fn a_team_approves_its_own_deletions_and_its_data_outlives_its_app_and_its
     let platform = platform().await;
     let Platform { cluster, repos, .. } = &*platform;
     let team = repos.server.repo("ledger");
-    let hook = annotated(claim("hook"), &[("hook", "PostSync")]);
-    team.write("db/hook.yaml", hook.to_string());
     for name in ["data", "old"] {
         team.write(&format!("db/{name}.yaml"), claim(name).to_string());
     }
@@ -205,6 +203,10 @@ async fn a_team_approves_its_own_deletions_and_its_data_outlives_its_app_and_its
     member("app confirm-deletion ledger-db").succeeds().await;
     cluster.wait_gone("PersistentVolumeClaim", "ledger", "old").await?;
 
+    // Neither a claim that is a hook nor a cleared status hides data.
+    team.write("db/hook.yaml", annotated(claim("hook"), &[("hook", "PostSync")]).to_string()).commit("Add a hook");
+    cluster.wait("PersistentVolumeClaim", "ledger", "hook", |_| true).await?;
+    cluster.merge("Application", TENANT_NAMESPACE, "ledger-db", json!({"status": null})).await?;
     repos.platform.write("tenants/ledger.yaml", tenant("")).commit("Drop the database");
     cluster.wait_gone("Application", TENANT_NAMESPACE, "ledger-db").await?;
     member("app retained ledger-db --resource :PersistentVolumeClaim:hook --delete --yes").succeeds().await;

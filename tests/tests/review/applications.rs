@@ -225,7 +225,7 @@ async fn a_namespace_stays_with_what_an_application_still_has_in_it() {
         ("web/inside.yaml", &claim, true, "hold"),
         ("user/inside.yaml", &claim, true, "release"),
         ("user/inside.yaml", &kept, true, "release"),
-        ("user/inside.yaml", &kept, false, "delete"),
+        ("user/inside.yaml", &kept, false, "release"),
     ] {
         let (web, user) = (role("web"), role("user"));
         let shop =

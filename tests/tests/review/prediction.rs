@@ -65,7 +65,7 @@ async fn diff_predicts_exactly_the_writes_of_the_following_sync() -> Result<()> 
     root.repo.write("changed.yaml", root.fill(&map("changed", "$NS", "b"))).remove("gone.yaml").remove("held.yaml");
     root.repo.write("new.yaml", root.fill(&(new + &map("adopted", "$NS", "a") + &map("stray", "$NS-implicit", "a"))));
     let audit = cluster.audit();
-    let (live, offline) = (diff(&root, &[], 1).await, diff(&root, &["--base", "HEAD"], 1).await);
+    let (live, offline) = (diff(&root, &[], 1).await, diff(&root, &["--base", "HEAD", "--name", &root.name], 1).await);
     assert!(
         audit.writes(cluster.admin().user()).iter().all(|request| request.dry_run || !request.uri.contains(&root.ns))
     );
@@ -130,7 +130,7 @@ async fn a_tenants_commit_is_synced_as_diff_says_and_refused_as_vet_says() -> Re
     team.wait_synced("web", &commit).await?;
 
     let project = team.cluster.get("AppProject", &team.home, PROJECT).await?;
-    let rendered = Program::root().arg("render").arg(root.repo.path()).succeeds().await;
+    let rendered = Program::root().arg("render").arg(root.repo.path()).args(["--name", &root.name]).succeeds().await;
     team.repo
         .write(".git/platform", format!("{rendered}---\n{}\n---\n{}", project.0, team.application("web", json!({})).0));
     let run = async |command: &str| {

@@ -68,11 +68,10 @@ async fn a_mass_deletion_stays_held_through_later_commits_and_an_approval_covers
     root.sync(&[("old.yaml", &config_maps("old", 12)), ("one.yaml", &config_map("one", "1"))]).await?;
     let sync = root.sync(&[("old.yaml", ""), ("new.yaml", &config_maps("new", 50))]).await?;
     assert_eq!(sync.text("/status/heldDeletions/objects/0/message"), "the commit removes 12 of 14 objects");
-    let stale = sync.text("/status/heldDeletions/approval").to_owned();
 
     let sync = root.sync(&[("one.yaml", "")]).await?;
     assert_eq!((held(&sync).len(), count().await?), (12, 62));
-    let annotations = json!({"metadata": {"annotations": {"tandem.gitops/approved": stale}}});
+    let annotations = json!({"metadata": {"annotations": {"tandem.gitops/approved": "0123456789ab"}}});
     root.cluster.merge("RootSync", &root.home, &root.name, annotations).await?;
     root.wait_for("/metadata/annotations/tandem.gitops~1approved", json!(null)).await?;
     assert_eq!(count().await?, 62);

@@ -25,9 +25,11 @@ async fn touch_inventory(root: &Root<'_>) -> Result<()> {
 
 #[tokio::test]
 async fn a_conflict_brings_back_nothing_that_was_pruned_or_released() -> Result<()> {
-    let root = Root::start(Sandbox::shared().await).await?;
+    let (proxy, root) = Root::start_behind_proxy(Sandbox::shared().await).await?;
     root.sync(&[("a.yaml", &config_map("a", "1")), ("b.yaml", &config_map("b", "1"))]).await?;
 
+    // A watch would tell the engine of the new version.
+    proxy.mute_watches();
     touch_inventory(&root).await?;
     let audit = root.cluster.audit();
     let sync = root.sync(&[("b.yaml", "")]).await?;
@@ -37,6 +39,7 @@ async fn a_conflict_brings_back_nothing_that_was_pruned_or_released() -> Result<
     assert_eq!(saves, [409, 200]);
     assert_eq!(root.on_objects(writes), ["delete configmaps/b"]);
 
+    proxy.expire_watches();
     touch_inventory(&root).await?;
     root.cluster.delete("RootSync", &root.home, &root.name).await?;
     root.cluster.wait_gone("RootSync", &root.home, &root.name).await?;

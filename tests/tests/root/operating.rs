@@ -111,7 +111,7 @@ async fn drift_fights_holds_and_stalls_are_counted_and_posted() -> Result<()> {
         (received[0].header("authorization"), &received[0].json()["object"]["name"]),
         ("Bearer s3", &json!("a"))
     );
-    for (name, value) in [("drift_total", 6.0), ("stalled", 1.0), ("held_deletions", 2.0), ("objects", 2.0)] {
+    for (name, value) in [("drift_total", 6.0), ("stalled", 1.0), ("held_deletions", 4.0), ("objects", 2.0)] {
         eventually_eq(name, value, async || root.engine.metric(&format!("tandem_root_{name}"), &[]).await).await;
     }
     assert_eq!(root.engine.get("/readyz").await?.0, 200);

@@ -180,7 +180,7 @@ roleRef: {{apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {role}}
     };
     root.sync(&[("a.yaml", &objects("ReadWriteOnce", "view"))]).await?;
     root.push(&[("a.yaml", &objects("ReadWriteMany", "edit"))]);
-    let sync = root.mentions("sync/errors", "lose its data").await?;
+    let sync = root.mentions("sync/errors", "it holds a volume").await?;
     assert_eq!(sync.0["status"]["sync"]["errorSummary"]["totalCount"], 1);
     assert!(!root.cluster.get("PersistentVolumeClaim", &root.ns, "data").await?.is_terminating());
     assert_eq!(root.cluster.get("RoleBinding", &root.ns, "devs").await?.text("/roleRef/name"), "edit");

@@ -21,9 +21,8 @@ use crate::{
 };
 
 const CONCURRENCY: usize = 32;
-/// A reading counts as fresh for this long.
-const FRESH: Duration = Duration::from_secs(1);
 /// No watch tells when a failed read would work again, or when another owner's objects have gone.
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE_AFTER_ERROR: Duration = Duration::from_secs(10);
 const LONGEST_PAUSE_IN_USE: Duration = Duration::from_secs(600);
 /// An approval of any of this many requests still counts, if nothing has been added since.
@@ -111,18 +110,19 @@ impl Estate {
             self.look_again_at_candidates();
             return Judgement::default();
         }
+        let fresh = Some(Instant::now());
         let reads = ids.iter().cloned().map(|id| async move { (self.read_candidate(&id).await, id) });
         let reads: Vec<_> = stream::iter(Vec::from_iter(reads)).buffered(CONCURRENCY).collect().await;
-        let mut judgement = self.ask_planner(&reads, rules, !approval.is_empty()).await;
+        let mut judgement = self.ask_planner(&reads, rules, fresh.filter(|_| !approval.is_empty())).await;
         if let Some(request) = judgement.request.as_ref().filter(|request| self.is_approved(request, approval)) {
             for (id, approved) in request.grants.clone() {
                 self.inventory.update(&id, |it| it.removal = Removal { held: None, approved, ..it.removal });
             }
-            judgement = self.ask_planner(&reads, rules, true).await;
+            judgement = self.ask_planner(&reads, rules, fresh).await;
         }
         let is_to_go = |it: &Judged| matches!(&it.verdict, Verdict::Delete(permit) if !permit.object().is_terminating);
         if purpose == Purpose::Delete && judgement.candidates.iter().any(is_to_go) {
-            judgement = self.ask_planner(&reads, rules, true).await;
+            judgement = self.ask_planner(&reads, rules, fresh).await;
         }
         let requests = &mut self.candidates.lock().requests;
         if let Some(request) = judgement.request.as_ref().filter(|new| requests.iter().all(|old| old.id != new.id)) {
@@ -213,7 +213,13 @@ impl Estate {
         }
     }
 
-    async fn ask_planner(&self, reads: &[(Read, ObjectId)], rules: &dyn Rules, must_be_fresh: bool) -> Judgement {
+    /// With `read_since`, an older reading of the surroundings does not count.
+    async fn ask_planner(
+        &self,
+        reads: &[(Read, ObjectId)],
+        rules: &dyn Rules,
+        read_since: Option<Instant>,
+    ) -> Judgement {
         let (mut entries, mut known, mut searched) = (Vec::new(), Vec::new(), Vec::new());
         for (read, id) in reads {
             let Some(tracked) = self.tracked(id) else { continue };
@@ -232,7 +238,7 @@ impl Estate {
             known.push((tracked, live.cloned()));
             entries.push(entry);
         }
-        let mut surroundings = self.surroundings(searched, must_be_fresh).await;
+        let mut surroundings = self.surroundings(searched, read_since).await;
         for (read, id) in reads {
             match read {
                 Ok(node) => surroundings.world.objects.extend(node.clone().map(|node| (id.clone(), node))),
@@ -246,24 +252,24 @@ impl Estate {
         Judgement { candidates: known.into_iter().zip(verdicts).map(judged).collect(), request, world }
     }
 
-    async fn surroundings(&self, candidates: Vec<Node>, must_be_fresh: bool) -> Surroundings {
+    async fn surroundings(&self, candidates: Vec<Node>, read_since: Option<Instant>) -> Surroundings {
         let mut repeats = 0;
         if let Some(last) = self.candidates.lock().reading.as_ref().filter(|last| last.is_for(&candidates)) {
             let is_due = last.due_again.is_some_and(|due| due <= Instant::now());
-            if !is_due && (!must_be_fresh || last.read_at.elapsed() < FRESH) {
+            if !is_due && read_since.is_none_or(|since| since <= last.read_at) {
                 last.due_again.into_iter().for_each(|due| self.signal.raise_by(due));
                 return last.surroundings.clone();
             }
             repeats = last.repeats.saturating_add(1);
         }
+        let read_at = Instant::now();
         let surroundings = Box::pin(Surroundings::read(self.access(), &candidates)).await;
         let longest_pause = match (surroundings.errors.is_empty(), surroundings.world.inventories.is_empty()) {
             (false, _) => Some(LONGEST_PAUSE_AFTER_ERROR),
             (true, false) => Some(LONGEST_PAUSE_IN_USE),
             (true, true) => None,
         };
-        let read_at = Instant::now();
-        let due_again = longest_pause.map(|longest| read_at + backoff(repeats, FRESH, longest));
+        let due_again = longest_pause.map(|longest| Instant::now() + backoff(repeats, FIRST_PAUSE, longest));
         due_again.into_iter().for_each(|due| self.signal.raise_by(due));
         let reading = Reading { candidates, surroundings: surroundings.clone(), read_at, repeats, due_again };
         self.candidates.lock().reading = Some(reading);
