@@ -1,6 +1,7 @@
 //! Taking a cluster over from Config Sync and Argo CD, and giving it back, by the commands in `docs/moving-in.md`.
 
 mod predecessors;
+mod release;
 
 use std::collections::BTreeMap;
 
