@@ -248,7 +248,7 @@ impl Run<'_> {
                 return self.pause(pause);
             }
             if self.state.step.is_none() {
-                match Box::pin(self.prepare_cascade(app, &judgement.candidates)).await {
+                match Box::pin(self.rename_wait(app, &judgement.candidates)).await {
                     Ok(None) => {}
                     Ok(Some(wait)) => return self.wait_for_rename(wait),
                     Err(error) => return self.halt("checks", Halt::Blocked(vec![error.problem()])),
@@ -260,36 +260,29 @@ impl Run<'_> {
         self.advance(&steps, candidates).await
     }
 
-    /// Gives the wait that an Application with data or children has yet to sit out. Once there is none, it records the
-    /// StatefulSets' claims, which nothing would lead to afterwards.
-    async fn prepare_cascade(&self, app: &Object, candidates: &[Judged]) -> Result<Option<rename::Wait>, Error> {
+    /// The wait that an Application with data or children has yet to sit out.
+    async fn rename_wait(&self, app: &Object, candidates: &[Judged]) -> Result<Option<rename::Wait>, Error> {
         let (shared, site) = (self.shared, self.site);
         let claims = retained::claims_of_stateful_sets(&site.estate, &AppKey::of(app), &site.origin).await?;
         let is_worth_a_wait = |it: &Judged| match &it.verdict {
             Verdict::Delete(_) => it.tracked.id.is_delivery(),
             Verdict::Retain(Reason::DeclaredBy(_)) => false,
-            verdict => {
-                matches!(verdict, Verdict::Retain(Reason::Data(_)))
-                    || it.tracked.id.is_volume()
-                    || it.tracked.id.is_namespace()
-            }
+            Verdict::Retain(Reason::Data(_)) => true,
+            _ => it.tracked.id.is_volume() || it.tracked.id.is_namespace(),
         };
-        if !claims.is_empty() || candidates.iter().any(is_worth_a_wait) {
-            let sets = match shared.hub.list(&appset::kind(), app.namespace(), "").await {
-                // The engine may serve a namespace's Applications with no right to its sets, and then runs none there.
-                Err(error) if matches!(error.status(), Some(403 | 404)) => Vec::new(),
-                listed => listed?,
-            };
-            let long = self.scope.settings.wait_timeout.unwrap_or(shared.wait_timeout);
-            let wait = rename::wait(app, &shared.catalog.applications(), &sets, HANDOVER, long);
-            let is_over = |wait: &rename::Wait| {
-                self.state.wait.as_ref().is_some_and(|last| last.step == wait.step && last.deadline.0 <= self.now)
-            };
-            if let Some(wait) = wait.filter(|wait| !is_over(wait)) {
-                return Ok(Some(wait));
-            }
+        if claims.is_empty() && !candidates.iter().any(is_worth_a_wait) {
+            return Ok(None);
         }
-        Record::store(&claims, &shared.hub, &shared.namespace).await.map(|()| None)
+        let sets = match shared.hub.list(&appset::kind(), app.namespace(), "").await {
+            // The engine may serve a namespace's Applications with no right to its sets, and then runs none there.
+            Err(error) if matches!(error.status(), Some(403 | 404)) => Vec::new(),
+            listed => listed?,
+        };
+        let long = self.scope.settings.wait_timeout.unwrap_or(shared.wait_timeout);
+        let is_over = |wait: &rename::Wait| {
+            self.state.wait.as_ref().is_some_and(|last| last.step == wait.step && last.deadline.0 <= self.now)
+        };
+        Ok(rename::wait(app, &shared.catalog.applications(), &sets, HANDOVER, long).filter(|wait| !is_over(wait)))
     }
 
     fn wait_for_rename(&mut self, wait: rename::Wait) -> Result<Flow, Failure> {

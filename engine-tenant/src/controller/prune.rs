@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 
 use tandem_manifest::ObjectId;
-use tandem_prune::{Reason, Verdict};
+use tandem_prune::{Node, Reason, Verdict};
 use tandem_sync::{
     Error, Estate, Tracked,
     estate::{Judged, Judgement, Purpose},
@@ -15,11 +15,15 @@ use super::{
     scope::Scope,
     site::{Site, is_hook},
 };
-use crate::rules::{
-    directives::{Directives, Role},
-    options::Options,
-    order::Removal,
-    prune::Rules,
+use crate::{
+    application::AppKey,
+    retained::{self, Record},
+    rules::{
+        directives::{Directives, Role},
+        options::Options,
+        order::Removal,
+        prune::Rules,
+    },
 };
 
 /// Which of an Application's objects are to go.
@@ -98,6 +102,17 @@ impl Site {
                 || self.shared.retained.lists(&self.origin.server, id)
         };
         self.estate.find_strays(namespaces, is_wanted).await;
+    }
+
+    /// Lists as retained the claims of those StatefulSets that are about to be deleted. Nothing leads to them afterwards.
+    pub async fn record_claims_of(&self, doomed: &[&Node]) -> Result<(), Error> {
+        let is_set = |node: &&&Node| node.id.kind_key() == ("apps", "StatefulSet") && !node.is_terminating;
+        let sets: Vec<_> = doomed.iter().filter(is_set).map(|node| &node.id).collect();
+        let app = AppKey::of_owner(self.estate.owner(), &self.shared.namespace).filter(|_| !sets.is_empty());
+        let Some(app) = app else { return Ok(()) };
+        let mut records = retained::claims_of_stateful_sets(&self.estate, &app, &self.origin).await?;
+        records.retain(|record| record.made_by.as_ref().is_some_and(|set| sets.contains(&set)));
+        Record::store(&records, &self.shared.hub, &self.shared.namespace).await
     }
 }
 

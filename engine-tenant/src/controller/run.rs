@@ -386,6 +386,10 @@ impl<'a> Run<'a> {
                 }
             }
         }
+        let doomed: Vec<_> = permitted.iter().map(|(_, permit, _)| permit.object()).collect();
+        if let Err(error) = Box::pin(self.site.record_claims_of(&doomed)).await {
+            return Halt::of(vec![(error.clone(), error.problem())]);
+        }
         let (mut going, mut has_changed) = (Vec::new(), false);
         for batch in permitted.chunks(BATCH) {
             let results = join_all(batch.iter().map(|(_, permit, how)| Box::pin(estate.prune(permit, *how)))).await;

@@ -1,6 +1,6 @@
 //! Which of an Application's objects hold data.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use tandem_manifest::{ObjectId, Owner};
 use tandem_prune::{Entry, Node, Policy, Reason, Verdict};
@@ -81,7 +81,7 @@ pub async fn data_of(estate: &Estate, can_read: bool, app: &AppKey, origin: &Ori
 
 /// The claims that the inventory's StatefulSets have made, and that Kubernetes leaves when those are deleted.
 pub async fn claims_of_stateful_sets(estate: &Estate, app: &AppKey, origin: &Origin) -> Result<Vec<Record>, Error> {
-    let is_set = |target: &&std::sync::Arc<Target>| target.id.kind_key() == ("apps", "StatefulSet");
+    let is_set = |target: &&Arc<Target>| target.id.kind_key() == ("apps", "StatefulSet");
     let kind = Kind::namespaced("v1", "PersistentVolumeClaim", "persistentvolumeclaims");
     let mut records = Vec::new();
     for set in estate.select(|tracked| tracked.target.as_ref().filter(is_set).map(|target| target.object())) {

@@ -1,4 +1,4 @@
-//! Data that has outlived its Application. Each object has a record until it is adopted or gone.
+//! Data that has outlived its Application or its StatefulSet. Each object has a record until it is adopted or gone.
 //!
 //! A record is a ConfigMap in the engine's namespace. It holds no manifest, and gives no Application a right to delete.
 
@@ -12,7 +12,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use parking_lot::Mutex;
 use tandem_manifest::ObjectId;
 use tandem_sync::{
-    Cluster, Error, Estate,
+    Cluster, Error, Estate, Removal, Tracked,
     watch::{Query, Store},
 };
 
@@ -61,8 +61,10 @@ impl Retained {
         server: &str,
         estate: &Estate,
     ) -> Result<(), Error> {
-        let is_adopted =
-            |it: &&Arc<Record>| it.origin.server == server && estate.holds(it.made_by.as_ref().unwrap_or(&it.id));
+        let is_wanted = |it: Tracked| it.was_applied() && !it.deleting && it.removal == Removal::default();
+        let is_adopted = |it: &&Arc<Record>| {
+            it.origin.server == server && estate.tracked(it.made_by.as_ref().unwrap_or(&it.id)).is_some_and(is_wanted)
+        };
         let adopted: Vec<_> = self.records.lock().values().filter(is_adopted).cloned().collect();
         for record in adopted {
             record.delete(hub, namespace).await?;

@@ -15,6 +15,15 @@ pub fn deployment(name: &str, tag: &str) -> Value {
     json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}, "spec": spec})
 }
 
+/// A StatefulSet with no Pods, and one template for claims.
+pub fn stateful_set(name: &str, template: &str) -> Value {
+    let mut set = deployment(name, "work");
+    set["kind"] = json!("StatefulSet");
+    set["spec"]["replicas"] = json!(0);
+    set["spec"]["volumeClaimTemplates"] = json!([claim(template)]);
+    set
+}
+
 /// A Job that is tried once.
 pub fn job(name: &str, tag: &str) -> Value {
     let pod = json!({"restartPolicy": "Never", "containers": [{"name": "job", "image": format!("job:{tag}")}]});

@@ -6,7 +6,7 @@ mod manifests;
 use std::fs;
 
 use anyhow::Result;
-pub use manifests::{annotated, claim, config_map, database, deletable, deployment, job};
+pub use manifests::{annotated, claim, config_map, database, deletable, deployment, job, stateful_set};
 use serde_json::{Value, json};
 use tandem_manifest::{Object, marks::CASCADE};
 use tokio::sync::OnceCell;

@@ -5,6 +5,7 @@ mod browser;
 mod chromium;
 mod commands;
 mod console;
+mod deletion;
 mod fixture;
 mod issuer;
 mod logs;

@@ -1,30 +1,22 @@
 //! Deletions that wait for the team's approval.
 
 use anyhow::Result;
-use serde_json::{Value, json};
+use serde_json::json;
 use tandem_tests::{
     sandbox::unique,
-    tenant::{ACCOUNT, PROJECT, SERVER, Tenant, claim, config_map, database, deletable, deployment, provision},
+    tenant::{ACCOUNT, PROJECT, SERVER, Tenant, claim, config_map, database, deletable, provision, stateful_set},
 };
 
 use crate::options::{approve, with_options};
 
 const CLAIM: &str = "PersistentVolumeClaim";
 
-fn stateful_set_that_deletes_its_claims(name: &str) -> Value {
-    let mut set = deployment(name, "work");
-    set["kind"] = json!("StatefulSet");
-    set["spec"]["replicas"] = json!(0);
-    set["spec"]["volumeClaimTemplates"] = json!([claim("data")]);
-    set["spec"]["persistentVolumeClaimRetentionPolicy"] = json!({"whenDeleted": "Delete"});
-    set
-}
-
 #[tokio::test]
 async fn an_operators_volume_is_held_with_its_resource_until_just_that_is_approved() -> Result<()> {
     let mut t = Tenant::start().await?;
     t.allow_databases().await?;
-    let stateful = stateful_set_that_deletes_its_claims("queue");
+    let mut stateful = stateful_set("queue", "data");
+    stateful["spec"]["persistentVolumeClaimRetentionPolicy"] = json!({"whenDeleted": "Delete"});
     let commit = t.push("web", &[config_map("a", "1"), database("orders"), database("empty"), stateful]);
     t.app("web", json!({})).await?;
     t.wait_synced("web", &commit).await?;

@@ -5,7 +5,7 @@ use serde_json::json;
 use tandem_manifest::{Object, Owner};
 use tandem_tests::{
     sandbox::eventually_eq,
-    tenant::{Tenant, claim, config_map, database, deployment, provision},
+    tenant::{Tenant, claim, config_map, database, provision, stateful_set},
 };
 
 use crate::deletion::cascading;
@@ -21,11 +21,7 @@ async fn inventories(t: &Tenant) -> Result<usize> {
 async fn a_deleted_applications_data_is_named_listed_counted_adopted_and_deleted_only_on_a_yes() -> Result<()> {
     let t = Tenant::start().await?;
     t.allow_databases().await?;
-    let mut stateful = deployment("queue", "work");
-    stateful["kind"] = json!("StatefulSet");
-    stateful["spec"]["replicas"] = json!(0);
-    stateful["spec"]["volumeClaimTemplates"] = json!([claim("log")]);
-    t.push("web", &[config_map("a", "1"), claim("data"), database("orders"), stateful]);
+    t.push("web", &[config_map("a", "1"), claim("data"), database("orders"), stateful_set("queue", "log")]);
     cascading(&t, "web").await?;
     provision(t.cluster, &t.get(DATABASE, "orders").await?, "orders-1").await?;
     t.cluster.apply_in(&t.namespace, &claim("log-queue-0").to_string()).await?;
@@ -103,5 +99,21 @@ async fn an_application_deleted_while_the_engine_is_down_leaves_no_inventory_and
     eventually_eq("one inventory is left", 1, async || inventories(&t).await).await;
     assert_eq!(t.retained().await?, ["gone PersistentVolumeClaim/data"]);
     assert!(!t.find("ConfigMap", "earlier").await?.as_ref().is_none_or(Object::is_terminating));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_pruned_stateful_sets_claim_is_listed_until_the_set_is_back() -> Result<()> {
+    let t = Tenant::start().await?;
+    let commit = t.push("web", &[config_map("a", "1"), stateful_set("queue", "log")]);
+    t.app("web", json!({})).await?;
+    t.wait_synced("web", &commit).await?;
+    t.cluster.apply_in(&t.namespace, &claim("log-queue-0").to_string()).await?;
+
+    t.wait_synced("web", &t.push("web", &[config_map("a", "1")])).await?;
+    t.refresh("web").await?;
+    assert_eq!(t.retained().await?, ["web PersistentVolumeClaim/log-queue-0"]);
+    t.repo.git(&["revert", "--no-edit", "HEAD"]);
+    eventually_eq("it is in use again", [""; 0], async || t.retained().await).await;
     Ok(())
 }
