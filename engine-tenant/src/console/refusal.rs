@@ -99,7 +99,7 @@ pub fn conditions(status: &Status, project: &str) -> Markup {
                 ConditionKind::SyncError => ("Cannot sync", true),
                 ConditionKind::DeletionError => ("Cannot delete", true),
                 ConditionKind::UnknownError => ("Error", true),
-                ConditionKind::SyncHeldWarning => ("Automated sync is on hold", false),
+                ConditionKind::SyncHeldWarning => ("A sync or a deletion is on hold", false),
                 _ => ("Warning", false),
             };
             (explain(heading, is_error, &condition.message, project))

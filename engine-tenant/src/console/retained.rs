@@ -58,7 +58,7 @@ pub async fn page(Extension(visitor): Extension<Visitor>) -> Result<Html<String>
         section #retained.card data-live {
             @if all.is_empty() { p.empty { "No data has outlived an application of yours." } }
             @else {
-                p.padded.muted { "Each of these holds data and has outlived its application. The next application that declares one adopts it." }
+                p.padded.muted { "Each of these holds data and has outlived its application or StatefulSet. The next application that declares one adopts it." }
                 table {
                     thead { tr { @for name in ["Object", "Application", "Cluster", "Since", "Action"] { th scope="col" { (name) } } } }
                     tbody { @for Listed { record, content } in all.iter().take(SHOWN) {
