@@ -4,6 +4,7 @@ use std::{env, path::Path};
 
 use anyhow::Result;
 use serde_json::json;
+use tandem_manifest::Object;
 use tandem_tests::tenant::{PROJECT, annotated, claim, config_map, database, provision};
 
 use crate::{
@@ -77,6 +78,27 @@ async fn another_project_neither_sees_nor_deletes_retained_data() -> Result<()> 
     team.wait_condition("web", "InvalidSpecError", "").await?;
     holds(&team.call(&own, &request).await?.text, &["allowed destinations"]);
     Ok(())
+}
+
+#[tokio::test]
+async fn a_member_who_may_delete_objects_approves_what_a_set_holds() -> Result<()> {
+    let team = Team::start().await?;
+    let sees = ["applications, get, *, allow", "applicationsets, get, *, allow"];
+    let edit = role(PROJECT, "edit", &[sees[0], sees[1], "applications, delete/*, *, allow"]);
+    team.project(PROJECT, json!({"roles": [edit, role(PROJECT, "view", &sees)]})).await?;
+    team.push("web", &[config_map("a", "1")]);
+    let template = json!({"metadata": {"name": "{{name}}"}, "spec": team.application("web", manual()).0["spec"]});
+    let set = |elements| json!({"generators": [{"list": {"elements": elements}}], "template": template});
+    team.cluster.apply_object(&team.argo("ApplicationSet", "fleet", set(json!([{"name": "web"}])))).await?;
+    team.wait("web", |_| true).await?;
+    team.cluster.apply_object(&team.argo("ApplicationSet", "fleet", set(json!([])))).await?;
+    let is_held = |set: &Object| !set.text("/status/deletion/id").is_empty();
+    let held = team.cluster.wait("ApplicationSet", &team.home, "fleet", is_held).await?;
+
+    let request = format!("POST /applicationsets/fleet/approve?id={}", held.text("/status/deletion/id"));
+    team.call(&team.token("view").await, &request).await?.is(403, "TDM5702");
+    team.call(&team.token("edit").await, &request).await?.is(200, "web");
+    team.cluster.wait_gone("Application", &team.home, "web").await
 }
 
 #[tokio::test]

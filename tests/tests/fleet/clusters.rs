@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use tandem_tests::{
     platform::Repos,
     sandbox::{Behaviour, Fault, FaultProxy, Sandbox},
-    tenant::{PROJECT, SERVER, annotated, config_map, deployment, job},
+    tenant::{PROJECT, SERVER, annotated, claim, config_map, deployment, job},
 };
 
 use crate::{
@@ -28,7 +28,7 @@ async fn a_matrix_of_clusters_and_files_follows_registrations_labels_and_the_tem
         t.project(project, everywhere(&t)).await?;
         let file = json!({"project": project, "namespace": t.namespace});
         t.repo.write(&format!("tenants/{tenant}/app.json"), file.to_string());
-        t.stage(&format!("apps/{tenant}"), &[config_map(tenant, "1")]);
+        t.stage(&format!("apps/{tenant}"), &[config_map(tenant, "1"), claim(tenant)]);
     }
     t.repo.commit("Add two tenants");
     register(&t, "milan", SERVER, json!({}), json!({"tier": "core", "region": "north"})).await?;
@@ -62,6 +62,11 @@ async fn a_matrix_of_clusters_and_files_follows_registrations_labels_and_the_tem
     label(json!({"tier": null})).await?;
     t.wait_apps("cards-milan loans-milan").await?;
     assert_eq!(spoke.find("ConfigMap", &t.namespace, "loans").await?, None);
+    assert!(!spoke.get("PersistentVolumeClaim", &t.namespace, "loans").await?.is_terminating());
+    assert_eq!(
+        t.retained().await?,
+        ["cards-rome PersistentVolumeClaim/cards", "loans-rome PersistentVolumeClaim/loans"]
+    );
     t.get("ConfigMap", "loans").await.map(drop)
 }
 

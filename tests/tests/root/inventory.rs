@@ -5,7 +5,7 @@ use serde_json::json;
 use tandem_manifest::Object;
 use tandem_tests::{
     root::Root,
-    sandbox::{Call, Fault, Sandbox, unique},
+    sandbox::{Call, Fault, Sandbox, eventually_eq, unique},
 };
 
 use crate::manifests::config_map;
@@ -36,7 +36,8 @@ async fn a_conflict_brings_back_nothing_that_was_pruned_or_released() -> Result<
     assert_eq!(sync.0["status"]["objects"], 2);
     let writes = audit.writes(root.access.user());
     let saves: Vec<_> = writes.iter().filter(|write| write.resource == "secrets").map(|write| write.code).collect();
-    assert_eq!(saves, [409, 200]);
+    // The removal is stored before anything is applied, and its outcome afterwards.
+    assert_eq!(saves, [409, 200, 200]);
     assert_eq!(root.on_objects(writes), ["delete configmaps/b"]);
 
     proxy.expire_watches();
@@ -88,5 +89,18 @@ async fn a_pruned_object_is_not_put_back_when_the_answer_to_its_deletion_is_lost
     root.sync(&[("a.yaml", &config_map("a", "1"))]).await?;
     root.cluster.merge("ConfigMap", &root.ns, "a", json!({"data": {"key": "edited"}})).await?;
     root.event("DriftReverted", "ConfigMap $NS/a").await;
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_inventory_of_a_root_sync_that_went_while_the_engine_was_down_is_swept() -> Result<()> {
+    let mut root = Root::start(Sandbox::shared().await).await?;
+    root.engine.terminate().await?;
+    root.cluster.merge("RootSync", &root.home, &root.name, json!({"metadata": {"finalizers": null}})).await?;
+    root.cluster.delete("RootSync", &root.home, &root.name).await?;
+    assert_eq!(inventory(&root).await?.len(), 1);
+    root.engine.restart().await?;
+    eventually_eq("it is gone", 0, async || Ok(inventory(&root).await?.len())).await;
+    assert!(!root.cluster.get("Namespace", "", &root.ns).await?.is_terminating());
     Ok(())
 }
