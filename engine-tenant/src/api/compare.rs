@@ -295,7 +295,6 @@ async fn judge_surplus(estate: &Estate, scope: &Scope, desired: &Desired) -> Jud
     let ids: Vec<_> = surplus.filter(|id| scope.bounds().permits(id).is_ok()).collect();
     let rules = Rules {
         owner: estate.owner(),
-        settings: &scope.settings,
         bounds: scope.bounds(),
         options: scope.settings.options,
         declaration: Some(&desired.declaration),

@@ -170,7 +170,7 @@ impl Session {
             if let Some(set) = &record.made_by
                 && read("apps/v1", set).await?.is_some()
             {
-                return Err(Error::untimely(format!("{id} belongs to {set}, which exists; delete that first")));
+                return Err(Error::untimely(format!("{id} is in use by {set}, and so is not deleted")));
             }
             nodes.push(node);
         }

@@ -92,6 +92,7 @@ impl Worker {
             let operation = Operation { retry: Some(Retry { limit: -1, ..Retry::default() }), ..Operation::default() };
             OperationState::start(operation, new_id(), status::now())
         };
+        Box::pin(site.find_strays(scope, &Declaration::default(), &self.status)).await;
         let kept =
             self.status.deletion_state.take().filter(|state| !matches!(state.phase, Phase::Failed | Phase::Error));
         let mut state = kept.unwrap_or_else(start);

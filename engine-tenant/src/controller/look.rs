@@ -311,7 +311,7 @@ impl Worker {
         let desired = self.latest.current()?.clone();
         let objects = desired.declaration.resources().count();
         self.status.rendered = Some(Rendered::after(self.status.rendered.as_ref(), &desired.goal, objects));
-        site.find_strays(scope, &desired).await;
+        site.find_strays(scope, &desired.declaration, &self.status).await;
         // An operation may be at another revision, and then its deletions are the ones that count.
         let (app, mut approval) = (self.app.clone(), Approval::default());
         if !self.is_running() {

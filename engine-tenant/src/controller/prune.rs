@@ -16,9 +16,10 @@ use super::{
     site::{Site, is_hook},
 };
 use crate::{
-    application::AppKey,
+    application::{AppKey, status::Status},
     retained::{self, Record},
     rules::{
+        admit::Declaration,
         directives::{Directives, Role},
         options::Options,
         order::Removal,
@@ -89,15 +90,17 @@ pub fn removal(candidate: &Judged, options: Options) -> Option<Removal> {
 }
 
 impl Site {
-    /// Adds to the inventory what has the Application's marks, and is neither in it, nor declared, nor listed as retained.
-    pub async fn find_strays(&self, scope: &Scope, desired: &Desired) {
+    /// Adds to the inventory what has the Application's marks, and is neither in it, nor `declared`, nor listed as
+    /// retained. Anyone may have written the `status`, so it only suggests namespaces to search.
+    pub async fn find_strays(&self, scope: &Scope, declared: &Declaration, status: &Status) {
         let namespaces = || {
-            let declared = desired.declaration.items.iter().map(|item| &item.target.id);
-            let permitted = declared.filter(|id| scope.bounds().permits(id).is_ok()).map(|id| id.namespace.as_str());
+            let reported = status.resources.iter().map(|resource| &resource.id);
+            let known = declared.items.iter().map(|item| &item.target.id).chain(reported);
+            let permitted = known.filter(|id| scope.bounds().permits(id).is_ok()).map(|id| id.namespace.as_str());
             BTreeSet::from_iter(permitted.chain([scope.namespace()]).filter(|name| !name.is_empty()))
         };
         let is_wanted = |id: &ObjectId| {
-            desired.declaration.declares(id)
+            declared.declares(id)
                 || scope.bounds().permits(id).is_err()
                 || self.shared.retained.lists(&self.origin.server, id)
         };
@@ -130,7 +133,6 @@ impl Pruning<'_> {
         ids.retain(|id| !matches!(estate.sight(id), Sight::Unknown(Error::UnknownKind { .. })));
         let rules = Rules {
             owner: estate.owner(),
-            settings: &scope.settings,
             bounds: scope.bounds(),
             options: self.options,
             declaration: desired.map(|desired| &desired.declaration),

@@ -57,7 +57,7 @@ fn may_hold_data(tracked: &Tracked) -> bool {
     is_data && tracked.uid.is_some() && !tracked.deleting
 }
 
-/// The objects of an inventory that hold data. Unless `can_read`, it makes no request and goes by their kinds.
+/// The objects of an inventory that hold data or are strays. Unless `can_read`, it makes no request and goes by their kinds.
 pub async fn data_of(estate: &Estate, can_read: bool, app: &AppKey, origin: &Origin) -> Vec<Record> {
     let of = |tracked: &Tracked, reason| record(app, origin, &tracked.id, &tracked.api_version, reason);
     if !can_read {
@@ -68,7 +68,12 @@ pub async fn data_of(estate: &Estate, can_read: bool, app: &AppKey, origin: &Ori
     let data = judgement.candidates.iter().filter_map(|Judged { tracked, live, verdict, error }| {
         let own_reason = live.as_ref().and_then(|live| judgement.world.data_in(live));
         let reason = match verdict {
-            Verdict::Delete(_) | Verdict::Retain(Reason::NotOurs) => None,
+            Verdict::Retain(Reason::NotOurs) => None,
+            // No deletion takes it along, and nothing else would report it.
+            Verdict::Delete(permit) if tracked.is_stray() && !permit.object().is_terminating => {
+                Some(Reason::Stray.to_string())
+            }
+            Verdict::Delete(_) => None,
             _ if matches!(error, Some(Error::UnknownKind { .. })) => None,
             _ if own_reason.is_some() => own_reason.map(Into::into),
             Verdict::Wait(_) => may_hold_data(tracked).then(|| UNCHECKED.into()),

@@ -90,7 +90,7 @@ pub fn fates(app: &App, dropped: &[&Declared], staying: &[Staying], head: &Expan
             (Action::Hold, "its Application would be empty".into())
         }
         Some(Verdict::Delete(permit)) => {
-            (Action::Delete, prune::unseen_dependants(permit, now.settings.allows_deletion).into())
+            (Action::Delete, prune::unseen_dependants(permit, now.settings.options.allows_deletion).into())
         }
     };
     dropped.iter().map(fate).collect()
@@ -108,7 +108,6 @@ fn verdicts(
     let others: Vec<_> = staying.iter().filter(|(other, _)| other.id() != app.id()).collect();
     let rules = Rules {
         owner: &app.owner,
-        settings: &footing.settings,
         bounds: footing.bounds(),
         options: footing.settings.options,
         declaration,

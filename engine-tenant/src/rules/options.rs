@@ -58,6 +58,8 @@ pub struct Options {
     pub await_kind: bool,
     /// `RespectIgnoreDifferences`: an ignored field keeps its live value even when Git changes it.
     pub respect_ignored: bool,
+    /// The Application has `tandem.gitops/deletion: allowed`. No sync option sets this.
+    pub allows_deletion: bool,
 }
 
 /// Options that change nothing, because the engine always applies on the server, writes only what differs and refuses

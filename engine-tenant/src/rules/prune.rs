@@ -11,7 +11,6 @@ use super::{
     admit::{Bounds, Declaration},
     directives::{Directives, Role},
     options::{Consent, Options},
-    settings::Settings,
 };
 
 /// Why an object with `Prune=false` stays.
@@ -24,8 +23,6 @@ pub type Others<'a> = &'a (dyn Fn(&dyn Fn(&ObjectId) -> bool) -> BTreeMap<Object
 pub struct Rules<'a> {
     /// The Application.
     pub owner: &'a Owner,
-    /// Its spec.
-    pub settings: &'a Settings,
     /// What its project permits.
     pub bounds: Bounds<'a>,
     /// The options in force.
@@ -76,7 +73,7 @@ impl prune::Rules for Rules<'_> {
             entry.held = None;
         }
         let Some(live) = live else { return };
-        entry.is_allowed = self.settings.allows_deletion || live.allows_deletion();
+        entry.is_allowed = self.options.allows_deletion || live.allows_deletion();
         match self.consent(entry, live) {
             Err(why) => entry.keep = Some(why),
             Ok(Consent::Confirm) if self.is_confirmed => entry.is_allowed = true,

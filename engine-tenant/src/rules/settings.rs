@@ -39,8 +39,6 @@ pub struct Settings {
     pub additions: AdditionPolicy,
     /// How long each wait may last, if the Application says.
     pub wait_timeout: Option<Duration>,
-    /// Whether its objects may be deleted with no approval, whatever they hold and however many they are.
-    pub allows_deletion: bool,
     /// Covers all that bears on a sync, besides the sources.
     pub digest: Digest,
 }
@@ -70,8 +68,8 @@ impl Settings {
             policy.managed_namespace_metadata.as_ref().map(|metadata| (&metadata.labels, &metadata.annotations));
         let digest =
             Digest::of(&(&spec.project, &spec.destination, &policy.sync_options, &spec.ignore_differences, metadata));
-        let allows_deletion = allows(app.annotation(DELETION));
-        Ok(Self { spec, options, ignored, additions, wait_timeout, allows_deletion, digest })
+        let options = Options { allows_deletion: allows(app.annotation(DELETION)), ..options };
+        Ok(Self { spec, options, ignored, additions, wait_timeout, digest })
     }
 
     /// What others may change in objects of these groups and kinds. `declared` tells which workloads have autoscalers.
@@ -131,6 +129,7 @@ pub fn manner(target: &Target, options: Options, revision: &Arc<str>) -> estate:
         lenient: options.lenient,
         create_only: false,
         never_overwrites_tolerated: options.respect_ignored,
+        may_lose_data: options.allows_deletion,
     }
 }
 

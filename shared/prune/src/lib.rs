@@ -11,6 +11,7 @@ mod data;
 mod entry;
 mod node;
 mod plan;
+mod update;
 mod verdict;
 mod world;
 
@@ -27,6 +28,7 @@ pub use data::DataKinds;
 pub use entry::{Entry, Policy, Role};
 pub use node::{Node, OwnerReference};
 pub use plan::plan;
+pub use update::{lost_by_update, update_can_lose_data};
 pub use verdict::{Permit, Reason, Verdict};
 pub use world::World;
 

@@ -130,8 +130,8 @@ fn data_in(live: &Object, owners: &[OwnerReference]) -> Option<&'static str> {
     match (live.group(), live.kind()) {
         ("", "Namespace") => Some("everything in it goes with it"),
         ("apiextensions.k8s.io", "CustomResourceDefinition") => Some("every object of its kind goes with it"),
-        // A Pod's own claim is scratch space, which each restart loses.
-        ("", "PersistentVolumeClaim") if is_owned_by(&["Pod"]) => None,
+        // What a Pod owns is scratch space, which each restart loses.
+        ("", "PersistentVolumeClaim" | "Secret") if is_owned_by(&["Pod"]) => None,
         ("", "PersistentVolume" | "PersistentVolumeClaim") => Some("it holds a volume"),
         ("", "Secret") if is_owned_by(&SECRET_SOURCES) => None,
         // A token is issued anew, and must stop working when it leaves Git.

@@ -35,6 +35,9 @@ pub enum Error {
         /// The planner's reason, and the remedy.
         reason: String,
     },
+    /// The change is not made, since it would destroy this.
+    #[error("the change would lose {0}; undo it, or to lose that, annotate it tandem.gitops/deletion: allowed")]
+    LosesData(String),
     /// The platform's list of the kinds that hold data is malformed.
     #[error("{0}")]
     DataKinds(String),
@@ -97,7 +100,7 @@ impl Error {
     pub fn status(&self) -> Option<u16> {
         match self {
             Self::Refused { status, .. } => Some(*status),
-            Self::Immutable { .. } | Self::NotRecreated { .. } => Some(422),
+            Self::Immutable { .. } | Self::NotRecreated { .. } | Self::LosesData(_) => Some(422),
             Self::NoNamespace(_) => Some(404),
             _ => None,
         }
@@ -115,7 +118,8 @@ impl Error {
 
     /// Whether the same write can succeed later with no change to the manifest.
     pub fn is_transient(&self) -> bool {
-        !self.is_immutable() && !matches!(self, Self::BadName(_) | Self::Refused { status: 400 | 413 | 422, .. })
+        !self.is_immutable()
+            && !matches!(self, Self::BadName(_) | Self::LosesData(_) | Self::Refused { status: 400 | 413 | 422, .. })
     }
 
     /// Whether the change can only be made to a new object.
@@ -129,6 +133,7 @@ impl Error {
             Self::Refused { status: 401 | 403, .. } => code::FORBIDDEN,
             Self::Refused { .. } | Self::BadName(_) => code::REJECTED,
             Self::Immutable { .. } | Self::NotRecreated { .. } => code::IMMUTABLE,
+            Self::LosesData(_) => code::LOSES_DATA,
             Self::DataKinds(_) => code::INVALID_DATA_KINDS,
             Self::NoNamespace(_) => code::NO_NAMESPACE,
             Self::Unreachable(_) => code::UNREACHABLE,

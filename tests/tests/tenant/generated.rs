@@ -495,3 +495,31 @@ stringData: {password: {{ $value }} }
     assert_eq!((text(&t, "generated", "password").await?, t.find("Secret", "fixed").await?), (password, None));
     Ok(())
 }
+
+#[tokio::test]
+async fn a_typo_that_drops_a_generated_key_fails_the_sync_and_its_revert_finds_the_value() -> Result<()> {
+    let t = Tenant::start().await?;
+    let secret = r#"
+apiVersion: v1
+kind: Secret
+metadata: {name: db}
+stringData:
+  host: db
+  {{- if .Values.enabled }}
+  key: x{{ randAlphaNum 20 }}
+  {{- end }}"#;
+    chart(&t.repo, "web", &[("secret.yaml", secret)]);
+    t.app("web", json!({})).await?;
+    set_values(&t, "web", json!({"enabled": true})).await?;
+    let before = data(&t, "Secret", "db").await?;
+
+    t.repo.write("web/values.yaml", "enable: true").commit("Make a typo");
+    t.wait_condition("web", "SyncError", "would lose the generated value of the key key").await?;
+    set_values(&t, "web", json!({"enabled": true})).await?;
+    assert_eq!(data(&t, "Secret", "db").await?, before);
+
+    t.patch("web", json!({"metadata": {"annotations": {"tandem.gitops/deletion": "allowed"}}})).await?;
+    set_values(&t, "web", json!({"enabled": false})).await?;
+    assert_eq!(data(&t, "Secret", "db").await?, json!({"host": "ZGI="}));
+    Ok(())
+}

@@ -4,7 +4,9 @@ use anyhow::Result;
 use serde_json::json;
 use tandem_tests::{
     sandbox::unique,
-    tenant::{ACCOUNT, PROJECT, SERVER, Tenant, claim, config_map, database, deletable, provision, stateful_set},
+    tenant::{
+        ACCOUNT, PROJECT, SERVER, Tenant, annotated, claim, config_map, database, deletable, provision, stateful_set,
+    },
 };
 
 use crate::options::{approve, with_options};
@@ -133,4 +135,36 @@ async fn a_custom_resource_is_held_if_the_account_may_not_list_claims() -> Resul
     t.cluster.wait_gone("ConfigMap", &narrow, "b").await?;
     t.wait_condition("web", "SyncHeldWarning", "may not list persistentvolumeclaims").await?;
     Ok(t.cluster.get("Database.operator.example.com", &narrow, &name).await.map(drop)?)
+}
+
+#[tokio::test]
+async fn a_stateful_set_that_would_delete_claims_is_not_scaled_down_unless_that_is_allowed() -> Result<()> {
+    let t = Tenant::start().await?;
+    let mut unscaled = annotated(stateful_set("queue", "data"), &[("ignore-healthcheck", "true")]);
+    unscaled["spec"]["persistentVolumeClaimRetentionPolicy"] = json!({"whenScaled": "Delete"});
+    unscaled["spec"].as_object_mut().unwrap().remove("replicas");
+    let mut scaled = unscaled.clone();
+    scaled["spec"]["replicas"] = json!(3);
+    let commit = t.push("web", &[scaled]);
+    t.app("web", json!({})).await?;
+    t.wait_synced("web", &commit).await?;
+
+    t.push("web", &[unscaled.clone()]);
+    t.wait_condition("web", "SyncError", "would lose the volumes of 2 of its replicas").await?;
+    assert_eq!(t.get("StatefulSet", "queue").await?.0["spec"]["replicas"], 3);
+    t.push("web", &[deletable(unscaled)]);
+    t.cluster.wait_for("StatefulSet", &t.namespace, "queue", "/spec/replicas", 1).await.map(drop)
+}
+
+#[tokio::test]
+async fn a_secret_that_a_workload_made_for_itself_holds_its_owner() -> Result<()> {
+    let t = Tenant::start().await?;
+    let commit = t.push("web", &[config_map("a", "1"), config_map("owner", "1")]);
+    t.app("web", json!({})).await?;
+    t.wait_synced("web", &commit).await?;
+    let owner = json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "owner", "uid": t.get("ConfigMap", "owner").await?.uid()});
+    let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "key", "ownerReferences": [owner]}});
+    t.cluster.apply_in(&t.namespace, &secret.to_string()).await?;
+    t.push("web", &[config_map("a", "1")]);
+    t.wait_held("web", &["Secret/key", "ConfigMap/owner"]).await.map(drop)
 }

@@ -117,3 +117,19 @@ async fn a_pruned_stateful_sets_claim_is_listed_until_the_set_is_back() -> Resul
     eventually_eq("it is in use again", [""; 0], async || t.retained().await).await;
     Ok(())
 }
+
+#[tokio::test]
+async fn an_application_that_goes_after_its_inventory_was_lost_leaves_nothing_unlisted() -> Result<()> {
+    let mut t = Tenant::start().await?;
+    t.push("web", &[config_map("a", "1"), claim("data")]);
+    cascading(&t, "web").await?;
+    t.engine.terminate().await?;
+    for secret in t.cluster.select("Secret", &t.home, "tandem.gitops/inventory").await? {
+        t.cluster.delete("Secret", &t.home, secret.name()).await?;
+    }
+    t.cluster.delete("Application", &t.home, "web").await?;
+    t.engine.restart().await?;
+    t.cluster.wait_gone("Application", &t.home, "web").await?;
+    assert_eq!(t.retained().await?, ["web ConfigMap/a", "web PersistentVolumeClaim/data"]);
+    Ok(())
+}

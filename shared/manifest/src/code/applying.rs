@@ -28,4 +28,7 @@ codes! { "Applying and pruning";
     REPEATED_KEY = 3013;
     /// The ConfigMap `tandem-data-kinds` is malformed, so the engine deletes nothing. Correct the line named.
     INVALID_DATA_KINDS = 3014;
+    /// The change would drop a generated value from a Secret, or scale down a StatefulSet that then deletes its claims.
+    /// Undo it, or annotate the object or its Application `tandem.gitops/deletion: allowed`.
+    LOSES_DATA = 3015;
 }

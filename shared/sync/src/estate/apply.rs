@@ -40,6 +40,8 @@ pub struct Options {
     pub create_only: bool,
     /// A field that the users' rules tolerate keeps its live value even when Git changes it.
     pub never_overwrites_tolerated: bool,
+    /// A change may destroy data even if the manifest does not allow that.
+    pub may_lose_data: bool,
 }
 
 /// What became of an object.

@@ -8,11 +8,12 @@ use std::{collections::BTreeSet, ops::Range};
 
 use serde_json::json;
 use tandem_manifest::{Object, marks::ENGINE_LABEL};
+use tandem_prune::{DELETION, allows, lost_by_update, update_can_lose_data};
 
 use super::job::{Examined, Job};
 use crate::{
     Error, Patch, Write,
-    drift::{self, Obstacles, Suspects},
+    drift::{self, Obstacles, Suspects, View},
     error::UNFIT_FOR_SCHEMA,
 };
 
@@ -53,6 +54,9 @@ impl Job<'_> {
         if let Some(field) = view.ignored_change() {
             return Err(Error::Immutable { field: field.into() });
         }
+        if let Some(lost) = self.data_lost_by(&view, &examined.live) {
+            return Err(Error::LosesData(lost));
+        }
         if drift::is_policy(&self.target.id) {
             return self.replace(&view.replacement(), write).await;
         }
@@ -74,6 +78,22 @@ impl Job<'_> {
             },
             other => other,
         }
+    }
+
+    /// What the change would destroy without consent.
+    fn data_lost_by(&self, view: &View<'_>, live: &Object) -> Option<String> {
+        let is_allowed = self.options.may_lose_data || allows(self.target.directive(DELETION));
+        if is_allowed || !update_can_lose_data(&self.target.id) {
+            return None;
+        }
+        let last =
+            self.tracked.as_ref().and_then(|tracked| tracked.target.as_ref()).filter(|it| !it.is_same_as(self.target));
+        let is_generated = |key: &str| match last {
+            Some(last) => last.generated().iter().any(|place| place.strip_prefix("/data/") == Some(key)),
+            // Nothing tells where an earlier owner's values came from, and this chart makes some up.
+            None => self.adopts() && !self.target.generated().is_empty(),
+        };
+        lost_by_update(live, &view.merged(), is_generated)
     }
 
     /// `live`, with the record of managers that the server would start for it if it has none. That record tells how

@@ -177,15 +177,14 @@ impl Reader<'_> {
         }
         let claims = Arc::new(Kind::namespaced("v1", "PersistentVolumeClaim", "persistentvolumeclaims"));
         self.list_with_owners(vec![claims], search.namespace, search.must_see_claims, members, &mut found).await?;
-        if search.is_custom {
-            let mut kinds = self.custom_data_kinds().await?;
-            for kind in ["Secret", "PersistentVolume", "Namespace"] {
-                kinds.extend(self.served("v1", kind).await?);
-            }
-            // Only an object with no namespace can own one that has none.
-            kinds.retain(|kind| kind.namespaced || search.namespace.is_empty());
-            self.list_with_owners(kinds, search.namespace, false, members, &mut found).await?;
+        // The listed kinds can be hundreds, and only operators make them.
+        let mut kinds = if search.is_custom { self.custom_data_kinds().await? } else { Vec::new() };
+        for kind in ["Secret", "PersistentVolume", "Namespace"] {
+            kinds.extend(self.served("v1", kind).await?);
         }
+        // Only an object with no namespace can own one that has none.
+        kinds.retain(|kind| kind.namespaced || search.namespace.is_empty());
+        self.list_with_owners(kinds, search.namespace, false, members, &mut found).await?;
         for namespace in owned_namespaces(members, &found.nodes) {
             self.contents(&namespace, &mut found).await?;
         }
