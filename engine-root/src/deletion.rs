@@ -102,9 +102,12 @@ impl prune::Rules for Rules<'_> {
         entry.wait = self.reason_to_wait(id);
         entry.keep = self.reason_to_keep(id, manifest, live).map(Into::into);
         entry.is_allowed = manifest.is_some_and(directives::allows_deletion);
-        let is_engine = *id == ObjectId::new("apps", "Deployment", &self.footing.namespace, ENGINE);
-        if is_engine && !entry.is_allowed && self.desired.is_some() {
-            entry.confirm = Some("it runs the root engine, and no commit could bring it back".into());
+        if *id == ObjectId::new("apps", "Deployment", &self.footing.namespace, ENGINE) {
+            if self.desired.is_none() {
+                entry.keep = Some("it runs the root engine, which has to finish the RootSync's deletion".into());
+            } else if !entry.is_allowed {
+                entry.confirm = Some("it runs the root engine, and no commit could bring it back".into());
+            }
         }
         entry.depends_on = dependencies(manifest);
         entry.role = match id.group.as_str() {

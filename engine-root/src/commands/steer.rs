@@ -1,14 +1,17 @@
 //! `engine-root sync`, `approve`, `pause` and `resume`: requests that the controller finds on the RootSync.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, bail, ensure};
 use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 use tandem_manifest::{Object, printable};
-use tandem_service::cli::{Connection, Outcome, print, print_line};
-use tandem_sync::watch::{Query, Store};
-use tokio::time::{Instant, timeout_at};
+use tandem_service::cli::{Connection, Outcome, print, print_line, print_note};
+use tandem_sync::{
+    Cluster,
+    watch::{Query, Store},
+};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::{
     status::{describe, entries, needs_attention},
@@ -18,6 +21,8 @@ use crate::rootsync::{self, APPROVED, PAUSED_UNTIL, Requests, SYNC_REQUESTED, St
 
 /// Git's own shortest usual abbreviation.
 const SHORTEST_COMMIT: usize = 7;
+/// How long `approve` waits to hear whether the approval covered all that would go.
+const APPROVAL_WAIT: Duration = Duration::from_secs(20);
 
 #[derive(clap::Args)]
 pub struct Sync {
@@ -104,7 +109,31 @@ impl Approve {
         if unlisted > 0 {
             print_line(format!("  and {unlisted} more"))?;
         }
-        Ok(Outcome::Success)
+        let Ok(answered) = timeout(APPROVAL_WAIT, answer(&syncs.cluster, sync, &deletions.approval)).await else {
+            print_note("The engine has not answered yet. See `engine-root status`.");
+            return Ok(Outcome::Success);
+        };
+        let Some(sync) = answered.filter(|sync| Status::of(sync).held_deletions.is_some()) else {
+            return Ok(Outcome::Success);
+        };
+        print_line("Deletions are held again, since more would go than was approved:")?;
+        print(describe(&sync))?;
+        Ok(Outcome::Findings)
+    }
+}
+
+/// The RootSync once it no longer waits for `approval`, unless it is gone.
+async fn answer(cluster: &Cluster, sync: &Object, approval: &str) -> Option<Arc<Object>> {
+    let query = Query::new(rootsync::API_VERSION, rootsync::KIND, sync.namespace());
+    let mut store = Store::start(cluster, query, |_, _| {});
+    loop {
+        let is_listed = store.ready().await.is_ok();
+        let now = store.get(sync.namespace(), sync.name());
+        let held = now.as_ref().and_then(|now| Status::of(now).held_deletions);
+        if is_listed && held.is_none_or(|held| held.approval != approval) {
+            return now;
+        }
+        store.changed().await;
     }
 }
 

@@ -20,6 +20,7 @@ use crate::{
 
 /// A kind that stays unserved for this many tries, about ten minutes, has gone for good and taken its objects along.
 const UNSERVED_TRIES: u32 = 70;
+const TENANT_ENGINE: &str = "engine-tenant";
 
 impl Pass<'_> {
     /// Asks the planner about the surplus, stores its holds, and reports what stays.
@@ -87,6 +88,8 @@ impl Pass<'_> {
             }
         }
         let estate = &self.session.estate;
+        let removes_tenant_engine =
+            doomed.iter().any(|(it, _)| it.id.kind_key() == ("apps", "Deployment") && it.id.name == TENANT_ENGINE);
         // A custom resource's finalizer needs its operator, which is in a later tier.
         let mut finalizing = None;
         let mut first_waiting = None;
@@ -120,7 +123,7 @@ impl Pass<'_> {
                         first_waiting.get_or_insert_with(|| id.clone());
                     }
                     Ok(Pruned::Deleting) => {
-                        if self.holds_up_lower_tiers(tracked) {
+                        if self.holds_up_lower_tiers(tracked, removes_tenant_engine) {
                             finalizing.get_or_insert_with(|| id.clone());
                         }
                         self.outstanding.terminating.push((id.clone(), "waits for its finalizers".into()));
@@ -149,12 +152,12 @@ impl Pass<'_> {
         }
     }
 
-    /// An Application that names its project has said what must wait for it.
-    fn holds_up_lower_tiers(&mut self, terminating: &Tracked) -> bool {
+    /// An Application that names its project has said what must wait for it, apart from the engine that serves it.
+    fn holds_up_lower_tiers(&mut self, terminating: &Tracked, removes_tenant_engine: bool) -> bool {
         let names_project =
             deletion::dependencies(terminating.target.as_deref()).iter().any(|id| id.kind == "AppProject");
         Tier::of(&terminating.id) >= Tier::Custom
-            && !names_project
+            && (removes_tenant_engine || !names_project)
             && !self.memory.is_overdue(&terminating.id, self.settings.spec.reconcile_timeout)
     }
 

@@ -119,7 +119,13 @@ async fn open(
         let (namespace, live) = (&controller.options.namespace, controller.live.clone());
         let setup = super::setup(&controller.cluster, namespace, sync.name(), live, takes);
         match Estate::open(Setup { ownership: Some(ownership), ..setup }).await {
-            Ok(estate) => return estate,
+            Ok(estate) => {
+                // An older inventory may have been put back while the engine was down.
+                if !estate.select(|_| Some(())).is_empty() {
+                    estate.search_again_for_strays();
+                }
+                return estate;
+            }
             Err(error) => {
                 warn!(%error, "cannot start");
                 let next = status::halted(&status.borrow(), settings.borrow().generation, &error.problem());

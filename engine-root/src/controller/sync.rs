@@ -7,7 +7,11 @@ use futures::future::join_all;
 use serde_json::json;
 use tandem_manifest::{GroupKind, ObjectId, Problem, kinds::Scope, marks::Engine};
 use tandem_prune::Verdict;
-use tandem_sync::{Cluster, Error, Need, Patch, Target, Write, backoff, estate::Purpose, health};
+use tandem_sync::{
+    Cluster, Error, Need, Patch, Target, Write, backoff,
+    estate::{Judgement, Purpose},
+    health,
+};
 use tokio::{
     sync::watch,
     time::{Instant, sleep, sleep_until},
@@ -49,6 +53,14 @@ impl Pass<'_> {
     pub fn wait(&mut self, id: &ObjectId, reason: &str) {
         self.outstanding.wait(self.memory, self.settings.spec.reconcile_timeout, id, reason);
     }
+
+    async fn withdraw_spent_approval(&mut self, judgement: &Judgement) {
+        let approval = &self.settings.requests.approved;
+        let is_spent = !approval.is_empty() && judgement.is_complete();
+        if is_spent && let Err(error) = withdraw_approval(self.session, approval).await {
+            self.outstanding.problems.push(error.problem());
+        }
+    }
 }
 
 /// The last good commit.
@@ -67,11 +79,15 @@ struct Syncer {
     memory: Memory,
     /// Passes in a row that met a fault which no event will announce the end of.
     setbacks: u32,
+    /// The last `engine-root sync` that has set off a search for strays.
+    searched_for: String,
 }
 
 pub async fn run(session: Arc<Session>, mut commits: watch::Receiver<Option<Fetched>>, status: watch::Sender<Status>) {
     let mut changes = session.settings.clone();
-    let mut syncer = Syncer { session: session.clone(), status, goal: None, memory: Memory::default(), setbacks: 0 };
+    let searched_for = status.borrow().last_handled_request.clone();
+    let mut syncer =
+        Syncer { session: session.clone(), status, goal: None, memory: Memory::default(), setbacks: 0, searched_for };
     loop {
         let (settings, fetched) = (changes.borrow_and_update().clone(), commits.borrow_and_update().clone());
         let next = syncer.pass(&settings, fetched).await;
@@ -114,6 +130,10 @@ impl Syncer {
             if fetched.answers.1 != self.status.borrow().last_handled_request {
                 self.memory.forget_failures();
                 session.estate.look_again_at_candidates();
+            }
+            if fetched.answers.1 != self.searched_for {
+                self.searched_for.clone_from(&fetched.answers.1);
+                session.estate.search_again_for_strays();
             }
             if let Err(problems) = self.aim(fetched).await {
                 fetched.outcome = Err(Fault::Source(problems));
@@ -208,6 +228,7 @@ impl Syncer {
         let mut pass = Pass { session, settings, desired, commit, undiscovered, memory, outstanding };
         if paused {
             let judgement = pass.judge(plan.surplus, Purpose::Report).await;
+            pass.withdraw_spent_approval(&judgement).await;
             let pending = plan.steps.iter().filter(|(_, need)| is_pending(need)).map(|(target, _)| &target.id);
             let going = judgement.candidates.iter().filter(|it| match &it.verdict {
                 Verdict::Delete(_) => !it.tracked.deleting,
@@ -226,16 +247,13 @@ impl Syncer {
             pass.apply(&plan.steps).await;
         }
         let judgement = pass.judge(plan.surplus, Purpose::Delete).await;
-        let is_spent = !settings.requests.approved.is_empty() && judgement.is_complete();
+        pass.withdraw_spent_approval(&judgement).await;
         match intended {
             Ok(()) => pass.prune(judgement).await,
             Err(error) => pass.outstanding.problems.push(error.problem()),
         }
         // Only now, so that nothing is repaired just to be deleted.
         session.drift.examine(surplus.into_iter());
-        if is_spent && let Err(error) = withdraw_approval(session, &settings.requests.approved).await {
-            pass.outstanding.problems.push(error.problem());
-        }
         pass.outstanding
     }
 

@@ -1,6 +1,9 @@
 //! The `app` commands that delete, or approve a deletion. Each shows what would go before it acts.
 
-use std::io::{self, IsTerminal};
+use std::{
+    io::{self, IsTerminal},
+    time::Duration,
+};
 
 use anyhow::{Context, Result, ensure};
 use axum::http::Method;
@@ -9,6 +12,7 @@ use tandem_manifest::{Object, printable};
 use tandem_prune::{DELETION, allows};
 use tandem_review::count;
 use tandem_service::cli::{self, Outcome, Output, Table};
+use tokio::time::{sleep, timeout};
 
 use super::{
     app::{Name, done, selection},
@@ -19,6 +23,10 @@ use crate::{
     api::retained::{Deletion, Listed},
     application::{self, operation::Selection, status::HeldDeletions},
 };
+
+/// How long `app confirm-deletion` waits to hear whether the approval covered all that would go.
+const APPROVAL_WAIT: Duration = Duration::from_secs(20);
+const APPROVAL_POLL: Duration = Duration::from_millis(250);
 
 /// `app confirm-deletion`.
 #[derive(clap::Args)]
@@ -111,7 +119,27 @@ impl Confirm {
             ask(&format!("Delete {}?", count(held.total, "object")))?;
         }
         client.send::<Value>(Method::POST, &path.join("confirm-deletion").with("id", id), None).await?;
+        match timeout(APPROVAL_WAIT, answer(client, &path, id)).await {
+            Ok(None) => {}
+            Ok(Some(held)) => {
+                cli::print_line("Deletions are held again, since more would go than was approved:")?;
+                show_held(&held)?;
+                return Ok(Outcome::Findings);
+            }
+            Err(_) => cli::print_note(printable(&format!("The engine has not answered yet. See `app get {name}`."))),
+        }
         done(&format!("Application '{name}' deletions confirmed"))
+    }
+}
+
+/// What an Application holds once it no longer waits for `approval`. It holds nothing if it is gone.
+async fn answer(client: &Client, path: &Path, approval: &str) -> Option<HeldDeletions> {
+    loop {
+        let held = application::status(&client.get(path).await.ok()?).held_deletions?;
+        if held.approval != approval {
+            return Some(held);
+        }
+        sleep(APPROVAL_POLL).await;
     }
 }
 

@@ -6,12 +6,14 @@ use std::{
 };
 
 use k8s_openapi::jiff::Timestamp;
-use tandem_manifest::{Object, marks::CASCADE};
+use tandem_manifest::{Object, ObjectId, marks::CASCADE};
 use tandem_prune::{Reason, Verdict};
+use tandem_service::events::{self, Event};
 use tandem_sync::{
     Error,
     estate::{Judged, Purpose},
 };
+use tracing::warn;
 
 use super::{
     attempt::HANDOVER,
@@ -40,6 +42,7 @@ use crate::{
         order,
         progress::after,
         rename,
+        settings::Settings,
     },
 };
 
@@ -50,6 +53,7 @@ const HOOKS: [(SyncPhase, &str); 2] = [
 
 /// How often a deletion that waits for a rename looks at the other Applications and sets.
 const RENAME_PAUSE: Duration = Duration::from_secs(2);
+const RIGHTS_WAIT: Duration = Duration::from_secs(30);
 
 /// An Application's finalizers.
 pub fn finalizers(app: &Object) -> Vec<String> {
@@ -59,6 +63,18 @@ pub fn finalizers(app: &Object) -> Vec<String> {
 /// Whether an Application's objects are deleted with it.
 pub fn cascades(app: &Object) -> bool {
     finalizers(app).iter().any(|name| name.starts_with(CASCADE))
+}
+
+/// Whether an Application's deletion has hooks to run.
+pub fn has_hooks(app: &Object) -> bool {
+    finalizers(app).iter().any(|finalizer| HOOKS.iter().any(|(_, name)| finalizer == name))
+}
+
+/// When a deletion stops waiting for rights that have been taken away, and leaves those objects. The commit that
+/// removes an Application often removes its namespace from the project, or its account's binding, for good.
+pub fn rights_deadline(app: &Object, settings: &Settings, wait_timeout: Duration) -> Timestamp {
+    let start = app.text("/metadata/deletionTimestamp").parse().unwrap_or_default();
+    after(start, settings.wait_timeout.unwrap_or(wait_timeout).min(RIGHTS_WAIT))
 }
 
 /// Whether a finalizer is the engine's to remove.
@@ -86,7 +102,7 @@ pub fn hold_for_hooks(finalizers: &mut Vec<String>, declaration: &Declaration) {
 }
 
 impl Worker {
-    /// Carries the deletion as far as it goes now. It never gives up; removing a finalizer by hand skips its part.
+    /// Carries the deletion as far as it goes now. It retries each failure; removing a finalizer by hand skips its part.
     pub async fn delete(&mut self, site: &Site, scope: &Scope) {
         let start = || {
             let operation = Operation { retry: Some(Retry { limit: -1, ..Retry::default() }), ..Operation::default() };
@@ -134,6 +150,13 @@ impl Worker {
             return self.notes.add(ConditionKind::DeletionError, &[error.problem()]);
         }
         self.finalizers.retain(|finalizer| !is_ours(finalizer));
+    }
+
+    /// The Application is about to go, and its conditions with it.
+    pub fn warn_of_objects_left(&self, cause: &str) {
+        let message = format!("it leaves objects behind, since {cause}; `app retained` lists the data among them");
+        warn!(app = %self.key, "{message}");
+        self.shared.events.publish(Event::warning(events::reference(&self.app), "ObjectsLeft", message));
     }
 
     async fn close_inventory(&self, site: &Site) -> Result<(), Error> {
@@ -184,7 +207,7 @@ impl Worker {
         if !refusals.is_empty() {
             return Err(Failure::new(Cause::Refused, &refusals));
         }
-        let (mut blocked, mut held) = (Vec::new(), None);
+        let (mut blocked, mut held, mut forbidden) = (Vec::new(), None, Vec::new());
         let mut run = Run {
             shared: &self.shared,
             site,
@@ -201,10 +224,13 @@ impl Worker {
         };
         let flow = match desired {
             None if !phases.is_empty() => run.await_sources(),
-            _ => run.dismantle(&phases, cascade.map(|_| &*self.app)).await,
+            _ => run.dismantle(&phases, cascade.map(|_| &*self.app), &mut forbidden).await,
         };
         self.notes.add(ConditionKind::DeletionError, &blocked);
         self.status.held_deletions = held;
+        if let (Ok(Flow::Done), Some(id)) = (&flow, forbidden.first()) {
+            self.warn_of_objects_left(&format!("its deploy account may not read {id}"));
+        }
         flow
     }
 
@@ -225,12 +251,24 @@ impl Worker {
 }
 
 impl Run<'_> {
-    /// `cascade` is the Application if its objects are to go.
-    async fn dismantle(&mut self, phases: &[SyncPhase], cascade: Option<&Object>) -> Result<Flow, Failure> {
+    /// `cascade` is the Application if its objects are to go. `forbidden` gets those that stay for lack of rights.
+    async fn dismantle(
+        &mut self,
+        phases: &[SyncPhase],
+        cascade: Option<&Object>,
+        forbidden: &mut Vec<ObjectId>,
+    ) -> Result<Flow, Failure> {
         let results = self.state.sync_result.resources.iter();
         let mut spared: Vec<_> = results.filter(|it| it.hook_type.is_some()).map(|it| it.id.clone()).collect();
         // It may be one of its own objects.
         spared.extend(cascade.map(Object::id));
+        let deadline = cascade.map(|app| rights_deadline(app, &self.scope.settings, self.shared.wait_timeout));
+        if deadline.is_some_and(|deadline| deadline <= self.now) {
+            let judgement = self.pruning(Candidates::AllBut(&spared)).judge(Purpose::Report).await;
+            let is_forbidden = |it: &Judged| it.error.as_ref().is_some_and(|error| error.status() == Some(403));
+            forbidden.extend(judgement.candidates.into_iter().filter(is_forbidden).map(|it| it.tracked.id));
+            spared.extend(forbidden.iter().cloned());
+        }
         let candidates = Candidates::AllBut(&spared);
         let mut removals = Vec::new();
         if let Some(app) = cascade {

@@ -36,7 +36,7 @@ use crate::{
         status::{self, Cause, ConditionKind, Failure, Phase, Rendered},
     },
     clusters::Error::{NotRegistered, Unavailable},
-    rules::admit,
+    rules::{admit, settings::Settings},
 };
 
 const ORPHANS_NAMED: usize = 10;
@@ -96,6 +96,16 @@ impl Worker {
         let is_empty = site.as_ref().map_or(never_synced, |site| site.estate.select(|_| Some(())).is_empty());
         if is_empty || has_no_cluster {
             return self.let_go(None).await;
+        }
+        if let (Ok(settings), Ok(_)) =
+            (Settings::of(&self.app), self.shared.catalog.project(self.app.text("/spec/project")))
+        {
+            let deadline = deletion::rights_deadline(&self.app, &settings, self.shared.wait_timeout);
+            if deadline <= Timestamp::now() {
+                self.warn_of_objects_left("its project no longer permits it");
+                return self.let_go(None).await;
+            }
+            self.look_at_time(deadline);
         }
         let message =
             "its objects cannot be deleted until the spec is valid and permitted; to leave them, remove the finalizers";

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use tandem_manifest::{Object, Problem};
 use tandem_sync::Cluster;
 
+use super::deletion;
 use crate::{
     catalog::Catalog,
     clusters::{self, Clusters, Connected, Registration},
@@ -56,7 +57,10 @@ impl Scope {
         let mut scope = Self { settings, project, server, cluster, hub, engine_namespace, registration };
         let account =
             admit::application(scope.bounds(), app.namespace()).map_err(|problem| Error::Invalid(vec![problem]))?;
-        source::parse(&scope.settings.spec.from, &scope.project).map_err(Error::Invalid)?;
+        // The commit that deletes an Application may take its repository out of the project too.
+        if !app.is_terminating() || deletion::has_hooks(app) {
+            source::parse(&scope.settings.spec.from, &scope.project).map_err(Error::Invalid)?;
+        }
         if let Some((namespace, name)) = account {
             scope.cluster = scope.cluster.as_account(&namespace, &name);
         }

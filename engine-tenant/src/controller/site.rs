@@ -24,7 +24,10 @@ use tandem_sync::{
 
 use super::{Shared, desired::Desired, scope::Scope};
 use crate::{
-    application::status::Goal,
+    application::{
+        self,
+        status::{Goal, ResourceStatus, SyncStatus},
+    },
     retained::Origin,
     rules::{
         admit::{self, Declared},
@@ -75,13 +78,14 @@ impl Site {
     /// Loads the inventory.
     pub async fn open(shared: &Arc<Shared>, app: &Object, owner: &Owner, scope: &Scope) -> Result<Self, Error> {
         let origin = scope.origin();
+        // Argo CD's operations have no goal, and it keeps no inventory.
+        let has_applied =
+            !app.list("/status/history").is_empty() && app.0["status"]["operationState"]["goal"].is_object();
         let ownership = Ownership {
             index: shared.inventories.clone(),
             uid: app.uid().into(),
             created_at: app.text("/metadata/creationTimestamp").into(),
-            // Argo CD's operations have no goal, and it keeps no inventory.
-            has_applied: !app.list("/status/history").is_empty()
-                && app.0["status"]["operationState"]["goal"].is_object(),
+            has_applied,
             note: json!(origin).to_string(),
         };
         let abandoned = Arc::new(Mutex::new(HashMap::new()));
@@ -96,8 +100,14 @@ impl Site {
             takes: Arc::new(move |other, id| offered.lock().get(id) == Some(other)),
             ownership: Some(ownership),
         });
+        let estate = estate.await?;
+        // An older inventory has been put back while the engine was down.
+        let is_missing = |it: &ResourceStatus| it.status == SyncStatus::Synced && estate.tracked(&it.id).is_none();
+        if has_applied && application::status(app).resources.iter().any(is_missing) {
+            estate.search_again_for_strays();
+        }
         Ok(Self {
-            estate: estate.await?,
+            estate,
             origin,
             shared: shared.clone(),
             abandoned,

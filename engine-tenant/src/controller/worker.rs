@@ -203,6 +203,7 @@ impl Worker {
             self.latest.ask(Some(self.shared.pushes.since(kind, now)));
             if kind == "hard" {
                 self.latest.render_afresh();
+                self.site.iter().for_each(|site| site.estate.search_again_for_strays());
             }
             (self.refreshing, self.look_again) = (Some((now, kind.into())), true);
         }

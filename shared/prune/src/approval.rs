@@ -26,8 +26,8 @@ pub struct Item {
 pub struct Request {
     /// A digest of the UIDs.
     pub id: String,
-    /// Everything that would go, data first. Pods and other objects that one of these owns are left out unless they
-    /// are data, since they come and go.
+    /// Everything that would go, data first. Leases, and Pods and other objects that one of these owns, are left out
+    /// unless they are data, since they come and go.
     pub items: Vec<Item>,
     /// For each held candidate, the value of [`Entry::approved`](crate::Entry::approved) that lets it go.
     pub grants: BTreeMap<ObjectId, Vec<String>>,
@@ -35,7 +35,9 @@ pub struct Request {
 
 /// Those of the objects in a candidate's reach that an approval names.
 pub(crate) fn named<'w>(reach: &[&'w Node], world: &World) -> Vec<&'w Node> {
-    reach.iter().copied().filter(|node| node.owners.is_empty() || world.data_in(node).is_some()).collect()
+    let is_lease = |node: &Node| node.id.kind_key() == ("coordination.k8s.io", "Lease") && node.marks.is_none();
+    let is_named = |node: &&Node| (node.owners.is_empty() && !is_lease(node)) || world.data_in(node).is_some();
+    reach.iter().copied().filter(is_named).collect()
 }
 
 /// What the approval of a candidate must cover: UIDs, and each kind that could not be listed.

@@ -8,6 +8,14 @@ use tandem_manifest::{Object, ObjectId, kinds};
 use crate::Node;
 
 const BUILT_IN: &str = include_str!("data-kinds.txt");
+const BUILT_IN_DATA: [(&str, &str); 5] = [
+    ("", "Namespace"),
+    ("", "PersistentVolume"),
+    ("", "PersistentVolumeClaim"),
+    ("", "Secret"),
+    ("apiextensions.k8s.io", "CustomResourceDefinition"),
+];
+const CROSSPLANE_CATEGORIES: [&str; 3] = ["claim", "composite", "managed"];
 
 static DEFAULT: LazyLock<DataKinds> = LazyLock::new(|| DataKinds::parse("").expect("the built-in list is valid"));
 
@@ -70,12 +78,20 @@ impl DataKinds {
     }
 
     /// What the last matching line says of a kind. Kubernetes' own kinds are not up to the list.
-    pub fn lists(&self, group: &str, kind: &str) -> Option<bool> {
+    fn lists(&self, group: &str, kind: &str) -> Option<bool> {
         if kinds::is_built_in_group(group) {
             return None;
         }
         let last = self.patterns.matches(format!("{kind}.{group}").to_lowercase()).into_iter().max()?;
         Some(self.adds[last])
+    }
+
+    /// Whether a kind's objects are searched for among what another object owns, since their metadata can show that they
+    /// are data. `categories` are those of the kind's CRD.
+    pub fn is_searched(&self, group: &str, kind: &str, categories: &[String]) -> bool {
+        self.lists(group, kind).unwrap_or_else(|| {
+            BUILT_IN_DATA.contains(&(group, kind)) || categories.iter().any(|it| CROSSPLANE_CATEGORIES.contains(&&**it))
+        })
     }
 
     /// Why an object is data, if it is.

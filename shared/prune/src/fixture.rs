@@ -24,6 +24,7 @@ pub fn object(kind: &str, name: &str) -> Object {
         "NetworkPolicy" => ("networking.k8s.io/v1", "shop"),
         "RoleBinding" => ("rbac.authorization.k8s.io/v1", "shop"),
         "Application" => ("argoproj.io/v1alpha1", "argocd"),
+        "Lease" => ("coordination.k8s.io/v1", "shop"),
         "Database" | "Widget" | "SealedSecret" => ("example.com/v1", "shop"),
         "SQLInstance" => ("sql.cnrm.cloud.google.com/v1beta1", "shop"),
         _ => ("v1", "shop"),

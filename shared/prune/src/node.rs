@@ -22,6 +22,12 @@ const SECRET_SOURCES: [&str; 6] =
     ["ExternalSecret", "OnePasswordItem", "SealedSecret", "SopsSecret", "VaultDynamicSecret", "VaultStaticSecret"];
 /// Crossplane's managed and composite resources can be of any group, but have one of these fields.
 const CROSSPLANE_FIELDS: [&str; 3] = ["forProvider", "compositionRef", "crossplane"];
+/// Where only metadata is read, they show by one of these finalizers.
+const CROSSPLANE_FINALIZERS: [&str; 3] = [
+    "composite.apiextensions.crossplane.io",
+    "finalizer.apiextensions.crossplane.io",
+    "finalizer.managedresource.crossplane.io",
+];
 
 /// One entry of `metadata.ownerReferences`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -142,7 +148,13 @@ fn data_in(live: &Object, owners: &[OwnerReference]) -> Option<&'static str> {
             let has_claims = !live.list("/spec/volumeClaimTemplates").is_empty();
             (deletes_claims && has_claims).then_some("its volumes go with it")
         }
-        _ if CROSSPLANE_FIELDS.iter().any(|field| spec.get(field).is_some()) => Some("Crossplane deletes what it made"),
+        _ if is_crossplane_resource(live) => Some("Crossplane deletes what it made"),
         _ => None,
     }
+}
+
+fn is_crossplane_resource(live: &Object) -> bool {
+    let finalizers = live.list("/metadata/finalizers");
+    CROSSPLANE_FIELDS.iter().any(|field| live.0["spec"].get(field).is_some())
+        || CROSSPLANE_FINALIZERS.iter().any(|name| finalizers.iter().any(|it| it == name))
 }

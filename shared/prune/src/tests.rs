@@ -266,6 +266,7 @@ fn an_approval_names_all_that_goes_and_covers_nothing_newer() {
 
     scene.approve();
     scene.add(&owned_by(&web, object("Pod", "web-2")));
+    scene.add(&object("Lease", "leader"));
     scene.world.objects.remove(&web.id());
     assert_eq!(scene.outcome(), "delete");
     scene.add(&map("newer"));

@@ -57,11 +57,17 @@ pub struct Tenant {
 
 /// Makes a claim that `owner` owns, as an operator does.
 pub async fn provision(cluster: &Sandbox, owner: &Object, name: &str) -> Result<Object> {
+    let mut claim = claim(name);
+    claim["metadata"] = json!({"namespace": owner.namespace(), "name": name});
+    Ok(cluster.manager("operator").create(&owned_by(owner, claim)).await?)
+}
+
+/// `object` with an owner reference.
+pub fn owned_by(owner: &Object, mut object: Value) -> Object {
     let reference =
         json!({"apiVersion": owner.api_version(), "kind": owner.kind(), "name": owner.name(), "uid": owner.uid()});
-    let mut claim = claim(name);
-    claim["metadata"] = json!({"namespace": owner.namespace(), "name": name, "ownerReferences": [reference]});
-    Ok(cluster.manager("operator").create(&Object(claim)).await?)
+    object["metadata"]["ownerReferences"] = json!([reference]);
+    Object(object)
 }
 
 /// Installs the tenant engine's CRDs, the example platform's ClusterRoles, and the kind of [`database`].

@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use tandem_manifest::Object;
 use tandem_tests::{
+    root::Root,
     sandbox::{Mock, eventually},
     tenant::ACCOUNT,
 };
@@ -91,6 +92,12 @@ async fn a_dead_aggregated_api_or_conversion_webhook_delays_no_other_kind_and_lo
         .merge("APIService", "", "v2.example.com", json!({"metadata": managed(Value::Null), "spec": backend}))
         .await?;
     carry_on(&mut world, &["a", "b"]).await?;
+    // A Namespace may hold objects of that group, so its deletion waits and names it.
+    let other = Root::start(cluster).await?;
+    other.sync(&[]).await?;
+    other.push(&[("namespace.yaml", ""), ("README.md", "moved")]);
+    other.mentions("sync/errors", "example.com").await?;
+    drop(other);
     let local = json!({"metadata": managed(json!("true")), "spec": {"service": null, "insecureSkipTLSVerify": null}});
     cluster.merge("APIService", "", "v2.example.com", local).await?;
     assert_eq!(converge(&mut world, &["a", "b"]).await?, [0, 1, 3, 4].map(|index| uids[index].clone()));

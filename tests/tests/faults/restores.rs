@@ -160,3 +160,34 @@ async fn after_inventories_were_lost_with_the_engines_down_what_has_left_git_is_
     }
     both.approve_once_held().await
 }
+
+#[tokio::test]
+async fn what_is_of_a_kind_that_nothing_watches_is_found_on_request_or_after_an_older_inventory_is_back() -> Result<()>
+{
+    let mut both = Both::start(shared_cluster().await?).await?;
+    let accounts = both.accounts().await?;
+    both.push("2", false);
+    both.wait_until_pruned().await?;
+    both.push("3", false);
+    both.synced().await?;
+    let inventories = both.inventories().await?;
+
+    both.create_again(accounts).await?;
+    both.root.command(&["sync"]).await.exits(1);
+    both.team.cli("app get web --hard-refresh").succeeds().await;
+    both.approve_once_held().await?;
+
+    both.push("3", true);
+    both.synced().await?;
+    for engine in [&mut both.root.engine, &mut both.team.engine] {
+        engine.terminate().await?;
+    }
+    for secret in inventories {
+        both.team.cluster.merge("Secret", secret.namespace(), secret.name(), json!({"data": secret.0["data"]})).await?;
+    }
+    both.push("3", false);
+    for engine in [&mut both.root.engine, &mut both.team.engine] {
+        engine.restart().await?;
+    }
+    both.approve_once_held().await
+}

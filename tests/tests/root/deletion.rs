@@ -6,13 +6,17 @@ use tandem_manifest::{Object, Owner, marks::CASCADE};
 use tandem_tests::{
     root::Root,
     sandbox::{Fault, Sandbox},
-    tenant,
+    tenant::{self, owned_by},
 };
 
 use crate::manifests::*;
 
 const MAY_GO: &str =
     "{apiVersion: v1, kind: Namespace, metadata: {name: $NS, annotations: {tandem.gitops/deletion: allowed}}}";
+
+fn approval(sync: &Object) -> &str {
+    sync.text("/status/heldDeletions/approval")
+}
 
 fn held(sync: &Object) -> Vec<String> {
     let name =
@@ -48,6 +52,8 @@ async fn a_namespace_and_its_contents_are_held_and_enforced_across_a_restart_unt
     root.engine.restart().await?;
     cluster.delete("NetworkPolicy", &ns, "deny-all").await?;
     root.event("DriftReverted", "deny-all: deleted").await;
+    let has_new_policy = |now: &Object| held(now) == held(&sync) && approval(now) != approval(&sync);
+    cluster.wait("RootSync", &root.home, &root.name, has_new_policy).await?;
     let status = root.command(&["status"]).await.exits(1).stdout;
     assert!(status.contains(&format!("engine-root approve {commit}")), "{status}");
     assert!(root.command(&["approve", "0000000"]).await.exits(2).stderr.contains(&commit));
@@ -151,9 +157,9 @@ async fn what_an_operator_has_made_is_held_with_its_resource_and_an_approval_cov
     let sync = root.sync(&[("w.yaml", "")]).await?;
     assert_eq!(held(&sync), ["PersistentVolumeClaim/first", "Widget/one"]);
     tenant::provision(cluster, &widget, "second").await?;
-    let approval = format!("{}/{}", root.repo.head(), sync.text("/status/heldDeletions/approval"));
-    root.command(&["approve", &approval]).await.exits(0);
-    root.mentions("heldDeletions", "second").await?;
+    let approval = format!("{}/{}", root.repo.head(), approval(&sync));
+    let answer = root.command(&["approve", &approval]).await.exits(1).stdout;
+    assert!(answer.contains("held again") && answer.contains("second"), "{answer}");
     root.wait_for("/metadata/annotations/tandem.gitops~1approved", json!(null)).await?;
     assert_eq!(cluster.get(&kind, &root.ns, "one").await?.uid(), widget.uid());
 
@@ -304,5 +310,83 @@ async fn an_object_is_recreated_under_a_full_quota_only_if_the_new_one_fits() ->
     assert!(diff.contains("it is deleted and created again"), "{diff}");
     root.sync(&[]).await?;
     assert_ne!(live().await?.uid(), first.uid());
+    Ok(())
+}
+
+#[tokio::test]
+async fn whatever_owns_a_crd_a_listed_kind_or_a_crossplane_resource_is_held_with_all_that_goes() -> Result<()> {
+    let root = Root::start(Sandbox::shared().await).await?;
+    let (cluster, ns) = (root.cluster, &root.ns);
+    let role = "{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: $NS}}";
+    let buckets =
+        WIDGETS.replace("kind: Widget,", "kind: Bucket, categories: [managed],").replace("widgets", "buckets");
+    let ledgers = WIDGETS.replace("Widget", "Ledger").replace("widgets", "ledgers").replace("example.com", "aiven.io");
+    let maps = config_map("bucket", "1") + &config_map("ledger", "1") + &config_map("nothing", "1");
+    root.sync(&[("b.yaml", &buckets), ("l.yaml", &ledgers), ("role.yaml", role), ("maps.yaml", &maps)]).await?;
+
+    for (kind, group) in [("Bucket", "example.com"), ("Ledger", "aiven.io")] {
+        let name = kind.to_lowercase();
+        let finalizers = Vec::from_iter((kind == "Bucket").then_some("finalizer.managedresource.crossplane.io"));
+        let metadata = json!({"namespace": ns, "name": name, "finalizers": finalizers});
+        let object = json!({"apiVersion": format!("{ns}.{group}/v1"), "kind": kind, "metadata": metadata});
+        cluster.create(&owned_by(&cluster.get("ConfigMap", ns, &name).await?, object)).await?;
+    }
+    let definition = root.fill("widgets.$NS.example.com");
+    cluster.apply(&root.fill(&format!("{WIDGETS}\n---\n{WIDGET}"))).await?;
+    let owned = owned_by(&cluster.get("ClusterRole", "", ns).await?, json!({}));
+    cluster.merge("CustomResourceDefinition", "", &definition, owned.0).await?;
+    tenant::provision(cluster, &cluster.get(&root.fill("Widget.$NS.example.com"), ns, "one").await?, "data").await?;
+
+    let mut held = held(&root.sync(&[("role.yaml", ""), ("maps.yaml", "")]).await?);
+    held.sort();
+    let expected = "Bucket/bucket ClusterRole/$NS ConfigMap/bucket ConfigMap/ledger \
+        CustomResourceDefinition/widgets.$NS.example.com Ledger/ledger PersistentVolumeClaim/data Widget/one";
+    assert_eq!(held.join(" "), root.fill(expected));
+    cluster.wait_gone("ConfigMap", ns, "nothing").await
+}
+
+#[tokio::test]
+async fn an_approval_given_during_a_pause_ends_with_the_hold() -> Result<()> {
+    let root = Root::start(Sandbox::shared().await).await?;
+    let data = claim("ReadWriteOnce", "1Gi", "");
+    root.sync(&[("data.yaml", &data)]).await?;
+    root.sync(&[("data.yaml", "")]).await?;
+    root.command(&["pause", "--for", "1h"]).await.exits(0);
+    root.command(&["approve", &root.repo.head()]).await.exits(0);
+    root.wait_for("/status/sync/commit", root.push(&[("data.yaml", &data)])).await?;
+    root.push(&[("data.yaml", "")]);
+    root.mentions("heldDeletions", "data").await?;
+    root.command(&["resume"]).await.exits(0);
+    assert_eq!(held(&root.synced(&root.repo.head()).await?), ["PersistentVolumeClaim/data"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_root_sync_that_takes_its_objects_along_leaves_the_engines_that_its_deletion_needs() -> Result<()> {
+    let root = Root::start(Sandbox::shared().await).await?;
+    let (cluster, home) = (root.cluster, &root.home);
+    tenant::install(cluster).await?;
+    let engine = |name: &str| {
+        deployment("tandem:1", "replicas: 0")
+            .replace("name: web, namespace: $NS", &format!("name: {name}, namespace: {home}"))
+    };
+    let team = format!(
+        "{{apiVersion: argoproj.io/v1alpha1, kind: AppProject, metadata: {{name: team, namespace: $NS}}, spec: {{}}}}
+---
+{{apiVersion: argoproj.io/v1alpha1, kind: Application, spec: {{project: team, destination: {{}}}},
+  metadata: {{name: web, namespace: $NS, finalizers: [{CASCADE}],
+    annotations: {{config.kubernetes.io/depends-on: argoproj.io/namespaces/$NS/AppProject/team}}}}}}"
+    );
+    root.sync(&[("engines.yaml", &(engine("engine-root") + &engine("engine-tenant"))), ("team.yaml", &team)]).await?;
+    let policy = json!({"metadata": {"annotations": {"configsync.gke.io/deletion-propagation-policy": "Foreground"}}});
+    cluster.merge("RootSync", home, &root.name, policy).await?;
+    cluster.delete("RootSync", home, &root.name).await?;
+    root.mentions("waiting", "engine-tenant").await?;
+    cluster.get("Deployment", home, "engine-tenant").await?;
+
+    cluster.merge("Application", &root.ns, "web", json!({"metadata": {"finalizers": null}})).await?;
+    cluster.wait_gone("RootSync", home, &root.name).await?;
+    assert_eq!(cluster.find("Deployment", home, "engine-tenant").await?, None);
+    assert_eq!(Owner::of(&cluster.get("Deployment", home, "engine-root").await?), None);
     Ok(())
 }

@@ -3,8 +3,8 @@
 use anyhow::Result;
 use serde_json::json;
 use tandem_tests::{
-    sandbox::Behaviour,
-    tenant::{Tenant, config_map},
+    sandbox::{Behaviour, eventually_eq},
+    tenant::{Tenant, claim, config_map},
 };
 
 use crate::{
@@ -73,5 +73,40 @@ async fn a_failed_hook_a_missing_approval_or_a_missing_project_holds_a_deletion(
     t.project("team", json!({})).await?;
     t.cluster.wait_gone("Application", &t.home, "asks").await?;
     assert_eq!((t.find("ConfigMap", "a").await?, t.find("ConfigMap", "b").await?), (None, None));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_deletion_ends_when_the_same_change_takes_away_its_repository_its_destination_or_its_rights() -> Result<()> {
+    let t = Tenant::start().await?;
+    for name in ["repo", "place", "rights"] {
+        t.push(name, &[config_map(name, "1"), claim(name)]);
+        cascading(&t, name).await?;
+        t.patch(name, json!({"metadata": {"annotations": {"tandem.gitops/wait-timeout": "2s"}}})).await?;
+    }
+    let delete = async |name: &str| {
+        t.cluster.delete("Application", &t.home, name).await?;
+        t.cluster.wait_gone("Application", &t.home, name).await?;
+        anyhow::Ok(t.find("ConfigMap", name).await?.is_none())
+    };
+    t.project("team", json!({"sourceRepos": []})).await?;
+    assert!(delete("repo").await?);
+
+    t.project("team", json!({"destinations": []})).await?;
+    t.wait_condition("place", "InvalidSpecError", "destination").await?;
+    assert!(!delete("place").await?);
+
+    t.cluster.delete("RoleBinding", &t.namespace, "tandem:tenant-deployer").await?;
+    t.project("team", json!({})).await?;
+    assert!(!delete("rights").await?);
+
+    let claims = ["place", "repo", "rights"].map(|name| format!("{name} PersistentVolumeClaim/{name}"));
+    eventually_eq("the claims are listed", claims.to_vec(), async || t.retained().await).await;
+    let warned = async || {
+        let events = t.cluster.list("v1/Event", &t.home).await?;
+        let left = events.iter().filter(|event| event.text("/reason") == "ObjectsLeft");
+        Ok(left.map(|event| event.text("/involvedObject/name").to_owned()).collect::<Vec<_>>().join(" "))
+    };
+    eventually_eq("both have an Event", "place rights", warned).await;
     Ok(())
 }

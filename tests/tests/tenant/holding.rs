@@ -5,7 +5,8 @@ use serde_json::json;
 use tandem_tests::{
     sandbox::unique,
     tenant::{
-        ACCOUNT, PROJECT, SERVER, Tenant, annotated, claim, config_map, database, deletable, provision, stateful_set,
+        ACCOUNT, PROJECT, SERVER, Tenant, annotated, claim, config_map, database, deletable, owned_by, provision,
+        stateful_set,
     },
 };
 
@@ -33,7 +34,8 @@ async fn an_operators_volume_is_held_with_its_resource_until_just_that_is_approv
 
     // Nothing has told the engine of the second claim when the approval arrives.
     provision(t.cluster, &orders, "second").await?;
-    t.cli(&format!("app confirm-deletion web {}", app.text("/status/heldDeletions/approval"))).succeeds().await;
+    let confirm = t.cli(&format!("app confirm-deletion web {}", app.text("/status/heldDeletions/approval")));
+    assert!(confirm.output().await.exits(1).stdout.contains("/second: it goes with Database"));
     t.wait_for("web", "/status/heldDeletions/total", 4).await?;
     t.engine.restart().await?;
     t.refresh("web").await?;
@@ -162,9 +164,8 @@ async fn a_secret_that_a_workload_made_for_itself_holds_its_owner() -> Result<()
     let commit = t.push("web", &[config_map("a", "1"), config_map("owner", "1")]);
     t.app("web", json!({})).await?;
     t.wait_synced("web", &commit).await?;
-    let owner = json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "owner", "uid": t.get("ConfigMap", "owner").await?.uid()});
-    let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "key", "ownerReferences": [owner]}});
-    t.cluster.apply_in(&t.namespace, &secret.to_string()).await?;
+    let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"namespace": t.namespace, "name": "key"}});
+    t.cluster.create(&owned_by(&t.get("ConfigMap", "owner").await?, secret)).await?;
     t.push("web", &[config_map("a", "1")]);
     t.wait_held("web", &["Secret/key", "ConfigMap/owner"]).await.map(drop)
 }

@@ -2,12 +2,11 @@
 //! own kinds, and scope is never guessed.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::HashMap,
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use futures::future::join_all;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use tandem_manifest::api_group;
@@ -109,8 +108,6 @@ struct Resource {
     name: String,
     kind: String,
     namespaced: bool,
-    #[serde(default)]
-    verbs: Option<Vec<String>>,
 }
 
 impl Cluster {
@@ -160,39 +157,6 @@ impl Cluster {
 
     /// Reads afresh all the kinds of one API version. Asks as the engine's own account, because all share the answer.
     pub async fn kinds(&self, api_version: &str) -> Result<Vec<Arc<Kind>>, Error> {
-        self.read_kinds(api_version, |_| true).await
-    }
-
-    /// Reads afresh every kind whose objects can be listed and deleted, in one version each, and Events aside. Each API
-    /// version that does not answer gives an error.
-    pub(crate) async fn stored_kinds(&self, is_wanted: impl Fn(&str) -> bool) -> Vec<Result<Arc<Kind>, Error>> {
-        let own = Self { account: None, ..self.clone() };
-        let groups = match own.get_path("/apis").await {
-            Ok(groups) => groups,
-            Err(error) => return vec![Err(error)],
-        };
-        // Each group lists its preferred version first.
-        let groups = groups["groups"].as_array().into_iter().flatten();
-        let versions = groups.flat_map(|group| group["versions"].as_array().into_iter().flatten());
-        let versions = ["v1"].into_iter().chain(versions.filter_map(|version| version["groupVersion"].as_str()));
-        // Metrics are computed, and their servers are the ones that are most often down.
-        let versions = versions.filter(|it| is_wanted(api_group(it)) && !api_group(it).ends_with("metrics.k8s.io"));
-        let is_stored = |resource: &Resource| {
-            let has = |verb: &str| resource.verbs.iter().flatten().any(|it| it == verb);
-            has("list") && has("delete") && resource.name != "events"
-        };
-        let reads: Vec<_> = versions.map(|version| self.read_kinds(version, is_stored)).collect();
-        let (mut kinds, mut seen) = (Vec::new(), HashSet::new());
-        for read in join_all(reads).await {
-            match read {
-                Ok(found) => kinds.extend(found.into_iter().filter(|kind| seen.insert(kind.resource())).map(Ok)),
-                Err(error) => kinds.push(Err(error)),
-            }
-        }
-        kinds
-    }
-
-    async fn read_kinds(&self, api_version: &str, is_wanted: fn(&Resource) -> bool) -> Result<Vec<Arc<Kind>>, Error> {
         let own = Self { account: None, ..self.clone() };
         let list: ResourceList = match own.send(Call::get(version_path(api_version)?)).await {
             Err(error) if error.is_not_found() => return Ok(Vec::new()),
@@ -200,11 +164,11 @@ impl Cluster {
         };
         let (subresources, resources): (Vec<_>, Vec<_>) =
             list.resources.into_iter().flatten().partition(|resource| resource.name.contains('/'));
-        let kind = |Resource { name, kind, namespaced, .. }| {
+        let kind = |Resource { name, kind, namespaced }| {
             let has_status = subresources.iter().any(|it| it.name.strip_suffix("/status") == Some(&name));
             Arc::new(Kind { api_version: api_version.into(), kind, plural: name, namespaced, has_status })
         };
-        Ok(resources.into_iter().filter(is_wanted).map(kind).collect())
+        Ok(resources.into_iter().map(kind).collect())
     }
 
     /// Forgets an API version, after a sign that its kinds have changed.

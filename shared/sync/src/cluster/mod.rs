@@ -2,6 +2,7 @@
 
 mod discovery;
 mod pulse;
+pub(crate) mod stored;
 mod transport;
 
 use std::{collections::HashMap, sync::Arc};

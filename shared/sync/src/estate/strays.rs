@@ -12,12 +12,13 @@ use tokio::time::Instant;
 use tracing::warn;
 
 use super::Estate;
-use crate::{Error, Kind, Tracked, watch::Sight};
+use crate::{Error, Kind, Tracked, cluster::stored::StoredKind, watch::Sight};
 
 /// When a search that could not read every kind is repeated.
 const SEARCH_RETRY: Duration = Duration::from_secs(300);
 
-/// The watches follow only the kinds that are declared or in the inventory. Once that is lost, all kinds are searched.
+/// The watches follow only the kinds that are declared or in the inventory. If that may be lost or old, all kinds are
+/// searched.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Search {
     Needless,
@@ -27,8 +28,13 @@ pub(super) enum Search {
 }
 
 impl Estate {
+    /// Makes the next [`Estate::find_strays`] search all kinds.
+    pub fn search_again_for_strays(&self) {
+        *self.search.lock() = Search::Due(Instant::now());
+    }
+
     /// Adds the strays to the inventory, other than those that `is_wanted`. A search of all kinds covers `namespaces`,
-    /// where the empty string stands for all. It makes no request unless there are strays.
+    /// where the empty string stands for all. Between searches, it makes no request unless there are strays.
     pub async fn find_strays<'a>(
         &self,
         namespaces: impl FnOnce() -> BTreeSet<&'a str>,
@@ -53,6 +59,9 @@ impl Estate {
             found = Box::pin(self.search_all_kinds(namespaces())).await;
         } else if *self.search.lock() == Search::IfMarksAreSeen {
             *self.search.lock() = Search::Needless;
+        }
+        if let Search::Due(time) = *self.search.lock() {
+            self.signal.raise_by(time);
         }
         // The watch may be behind a deletion or a release.
         let mut unsettled = BTreeSet::new();
@@ -80,11 +89,13 @@ impl Estate {
     /// An account cannot have applied a kind that it may not list.
     async fn search_all_kinds(&self, namespaces: BTreeSet<&str>) -> Vec<Node> {
         let (mut listings, mut errors) = (Vec::new(), Vec::new());
-        for kind in self.cluster.stored_kinds(|_| true).await {
-            match kind {
-                Ok(kind) if kind.namespaced => listings.extend(namespaces.iter().map(|name| (kind.clone(), *name))),
-                Ok(kind) => listings.push((kind, "")),
-                Err(error) => errors.push(error),
+        let stored = self.cluster.stored_kinds().await.map_err(|error| errors.push(error)).unwrap_or_default();
+        errors.extend(stored.check_complete(|_| true).err());
+        for StoredKind { kind, .. } in stored.kinds {
+            if kind.namespaced {
+                listings.extend(namespaces.iter().map(|name| (kind.clone(), *name)));
+            } else {
+                listings.push((kind, ""));
             }
         }
         let lists: Vec<_> = listings.into_iter().map(|(kind, namespace)| self.list_marked(kind, namespace)).collect();
@@ -100,7 +111,6 @@ impl Estate {
             None => Search::Needless,
             Some(error) => {
                 warn!(owner = %self.owner(), %error, "cannot search every kind for objects that the inventory has lost");
-                self.signal.raise_by(Instant::now() + SEARCH_RETRY);
                 Search::Due(Instant::now() + SEARCH_RETRY)
             }
         };

@@ -8,12 +8,12 @@ use std::{
     sync::Arc,
 };
 
-use futures::future::join_all;
-use tandem_manifest::{ObjectId, Owner, marks::Engine};
+use futures::future::{join_all, try_join};
+use tandem_manifest::{GroupKind, ObjectId, Owner, marks::Engine};
 use tandem_prune::{DataKinds, Node, World};
 
 use super::Access;
-use crate::{Error, Kind, inventory};
+use crate::{Error, Kind, cluster::stored::StoredKinds, inventory};
 
 /// With candidates in more namespaces than this, the root engine lists each kind in all namespaces at once.
 const FEW_NAMESPACES: usize = 8;
@@ -32,11 +32,8 @@ pub struct Surroundings {
 struct Search<'a> {
     /// Where dependants can be; empty for anywhere.
     namespace: &'a str,
-    /// An operator may have made anything for it.
-    is_custom: bool,
     /// It is usual for its kind to own claims, so it is not enough to hope that it owns none.
     must_see_claims: bool,
-    container: Option<&'a ObjectId>,
 }
 
 #[derive(Default)]
@@ -53,10 +50,9 @@ type Listing = (Arc<Kind>, String);
 struct Reader<'a> {
     access: Access<'a>,
     data_kinds: DataKinds,
+    stored: StoredKinds,
     lists_everywhere: bool,
     lists: HashMap<Listing, Result<Vec<Node>, Error>>,
-    all_kinds: Option<Result<Vec<Arc<Kind>>, Error>>,
-    custom_data_kinds: Option<Result<Vec<Arc<Kind>>, Error>>,
 }
 
 impl Surroundings {
@@ -67,32 +63,29 @@ impl Surroundings {
         if candidates.is_empty() {
             return all;
         }
-        match data_kinds(access).await {
-            Ok(data_kinds) => all.world.data_kinds = data_kinds,
+        let (data_kinds, stored) = match try_join(data_kinds(access), access.cluster.stored_kinds()).await {
+            Ok(kinds) => kinds,
             Err(error) => {
                 candidates.iter().for_each(|node| all.fail(&node.id, &error));
                 return all;
             }
-        }
+        };
+        all.world.data_kinds = data_kinds.clone();
         let mut searches = BTreeMap::<_, Vec<_>>::new();
         for node in candidates {
             searches.entry(Search::of(node)).or_default().push(node);
         }
-        let namespaces: BTreeSet<_> = searches.keys().map(|search| search.namespace).collect();
-        let mut reader = Reader {
-            access,
-            data_kinds: all.world.data_kinds.clone(),
-            lists_everywhere: access.engine == Engine::Root && namespaces.len() > FEW_NAMESPACES,
-            lists: HashMap::new(),
-            all_kinds: None,
-            custom_data_kinds: None,
-        };
+        let emptied = candidates.iter().filter(|node| node.id.is_namespace()).map(|node| node.id.name.as_str());
+        let namespaces: BTreeSet<_> = searches.keys().map(|search| search.namespace).chain(emptied).collect();
+        let lists_everywhere = access.engine == Engine::Root && namespaces.len() > FEW_NAMESPACES;
+        let mut reader = Reader { access, data_kinds, stored, lists_everywhere, lists: HashMap::new() };
         for (search, members) in &searches {
-            match reader.search(search, members).await {
+            match reader.dependants(search, members).await {
                 Ok(found) => all.add(members, found),
                 Err(error) => members.iter().for_each(|node| all.fail(&node.id, &error)),
             }
         }
+        all.add_contents(&mut reader, candidates).await;
         all.drop_unreached(candidates);
         all.find_inventories(access, candidates).await;
         all
@@ -109,7 +102,32 @@ impl Surroundings {
             self.world.objects.entry(node.id.clone()).or_insert(node);
         }
         if !found.unlisted.is_empty() {
-            self.world.unlisted.extend(members.iter().map(|node| (node.id.clone(), found.unlisted.clone())));
+            for node in members {
+                self.world.unlisted.entry(node.id.clone()).or_default().extend(found.unlisted.iter().cloned());
+            }
+        }
+    }
+
+    /// Adds the contents of each Namespace and CRD that is a candidate or goes with one.
+    async fn add_contents(&mut self, reader: &mut Reader<'_>, candidates: &[Node]) {
+        let mut opened = HashSet::new();
+        loop {
+            let mut due = Vec::new();
+            for (candidate, reach) in candidates.iter().zip(self.world.reaches(candidates.iter().map(|it| &it.id))) {
+                let containers = reach.into_iter().chain([candidate]).filter(|node| node.id.is_container());
+                let new = containers.filter(|node| opened.insert((&candidate.id, node.id.clone())));
+                due.extend(new.map(|container| (candidate, container.clone())));
+            }
+            if due.is_empty() {
+                return;
+            }
+            for (candidate, mut container) in due {
+                match reader.contents(&mut container).await {
+                    Ok(found) => self.add(&[candidate], found),
+                    Err(error) => self.fail(&candidate.id, &error),
+                }
+                self.world.objects.insert(container.id.clone(), container);
+            }
         }
     }
 
@@ -154,60 +172,47 @@ async fn data_kinds(access: Access<'_>) -> Result<DataKinds, Error> {
 impl<'a> Search<'a> {
     fn of(node: &'a Node) -> Self {
         let id = &node.id;
-        let is_custom = id.is_crd() || id.is_for_an_operator();
-        Self {
-            namespace: if id.is_namespace() { &id.name } else { &id.namespace },
-            is_custom,
-            must_see_claims: is_custom || id.kind_key() == ("apps", "StatefulSet"),
-            container: Some(id).filter(|id| id.is_container()),
-        }
+        let must_see_claims = id.is_crd() || id.is_for_an_operator() || id.kind_key() == ("apps", "StatefulSet");
+        Self { namespace: &id.namespace, must_see_claims }
     }
 }
 
 impl Reader<'_> {
-    async fn search(&mut self, search: &Search<'_>, members: &[&Node]) -> Result<Found, Error> {
+    /// The data that the `members` may own, and the owners in between.
+    async fn dependants(&mut self, search: &Search<'_>, members: &[&Node]) -> Result<Found, Error> {
+        self.stored.check_complete(|group| self.data_kinds.may_have_group(group))?;
+        let (mut claims, mut others) = (Vec::new(), Vec::new());
+        for stored in &self.stored.kinds {
+            let kind = &stored.kind;
+            // Only an object with no namespace can own one that has none.
+            let can_be_owned = kind.namespaced || search.namespace.is_empty();
+            if (kind.group(), kind.kind.as_str()) == ("", "PersistentVolumeClaim") {
+                claims.push(kind.clone());
+            } else if can_be_owned && self.data_kinds.is_searched(kind.group(), &kind.kind, &stored.categories) {
+                others.push(kind.clone());
+            }
+        }
         let mut found = Found::default();
-        if search.container.is_some_and(ObjectId::is_namespace) {
-            self.contents(search.namespace, &mut found).await?;
-            return Ok(found);
-        }
-        if let Some(defined) = members.iter().find_map(|node| node.defines.as_ref()) {
-            let kind = self.served(&format!("{}/v1", defined.group), &defined.kind).await?;
-            self.list(kind.into_iter().map(|kind| (kind, String::new())).collect(), true, &mut found).await?;
-        }
-        let claims = Arc::new(Kind::namespaced("v1", "PersistentVolumeClaim", "persistentvolumeclaims"));
-        self.list_with_owners(vec![claims], search.namespace, search.must_see_claims, members, &mut found).await?;
-        // The listed kinds can be hundreds, and only operators make them.
-        let mut kinds = if search.is_custom { self.custom_data_kinds().await? } else { Vec::new() };
-        for kind in ["Secret", "PersistentVolume", "Namespace"] {
-            kinds.extend(self.served("v1", kind).await?);
-        }
-        // Only an object with no namespace can own one that has none.
-        kinds.retain(|kind| kind.namespaced || search.namespace.is_empty());
-        self.list_with_owners(kinds, search.namespace, false, members, &mut found).await?;
-        for namespace in owned_namespaces(members, &found.nodes) {
-            self.contents(&namespace, &mut found).await?;
-        }
+        self.list_with_owners(claims, search.namespace, search.must_see_claims, members, &mut found).await?;
+        self.list_with_owners(others, search.namespace, false, members, &mut found).await?;
         Ok(found)
     }
 
-    async fn contents(&mut self, namespace: &str, found: &mut Found) -> Result<(), Error> {
-        let kinds = match &self.all_kinds {
-            Some(kinds) => kinds,
-            None => self.all_kinds.insert(self.access.cluster.stored_kinds(|_| true).await.into_iter().collect()),
+    /// What is in a Namespace, or of a CRD's kind. A CRD that was read as metadata learns which kind that is.
+    async fn contents(&mut self, container: &mut Node) -> Result<Found, Error> {
+        let (id, mut kinds) = (&container.id, self.stored.kinds.iter().map(|stored| stored.kind.clone()));
+        let listings = if id.is_namespace() {
+            self.stored.check_complete(|_| true)?;
+            kinds.filter(|kind| kind.namespaced).map(|kind| (kind, id.name.clone())).collect()
+        } else {
+            self.stored.check_complete(|group| id.name.split_once('.').is_some_and(|(_, own)| own == group))?;
+            let Some(kind) = kinds.find(|kind| kind.resource() == id.name) else { return Ok(Found::default()) };
+            container.defines = Some(GroupKind { group: kind.group().into(), kind: kind.kind.clone() });
+            vec![(kind, String::new())]
         };
-        let listings = kinds.clone()?.into_iter().filter(|kind| kind.namespaced).map(|kind| (kind, namespace.into()));
-        self.list(listings.collect(), true, found).await
-    }
-
-    async fn custom_data_kinds(&mut self) -> Result<Vec<Arc<Kind>>, Error> {
-        if let Some(kinds) = &self.custom_data_kinds {
-            return kinds.clone();
-        }
-        let data_kinds = &self.data_kinds;
-        let mut kinds = self.access.cluster.stored_kinds(|group| data_kinds.may_have_group(group)).await;
-        kinds.retain(|kind| kind.as_ref().map_or(true, |it| data_kinds.lists(it.group(), &it.kind) == Some(true)));
-        self.custom_data_kinds.insert(kinds.into_iter().collect()).clone()
+        let mut found = Found::default();
+        self.list(listings, true, &mut found).await?;
+        Ok(found)
     }
 
     /// `None` if the cluster lacks the kind.
@@ -270,20 +275,12 @@ impl Reader<'_> {
                 Err(error) if error.status() == Some(403) => found.unlisted.extend(must_see.then(|| kind.resource())),
                 // Its CRD has just been deleted.
                 Err(error) if error.is_not_found() => {}
+                Err(error) if error.status() == Some(503) => {
+                    return Err(Error::Unreachable(format!("{} cannot be listed: {error}", kind.resource())));
+                }
                 Err(error) => return Err(error.clone()),
             }
         }
         Ok(())
     }
-}
-
-/// The Namespaces among `nodes` that go with one of the `candidates`.
-fn owned_namespaces(candidates: &[&Node], nodes: &[Node]) -> BTreeSet<String> {
-    if !nodes.iter().any(|node| node.id.is_namespace() && !node.owners.is_empty()) {
-        return BTreeSet::new();
-    }
-    let objects = nodes.iter().chain(candidates.iter().copied()).map(|node| (node.id.clone(), node.clone()));
-    let world = World { objects: objects.collect(), ..World::default() };
-    let reached = world.reaches(candidates.iter().map(|node| &node.id)).into_iter().flatten();
-    reached.filter(|node| node.id.is_namespace()).map(|node| node.id.name.clone()).collect()
 }
