@@ -310,6 +310,7 @@ async fn an_object_is_recreated_under_a_full_quota_only_if_the_new_one_fits() ->
     assert!(diff.contains("it is deleted and created again"), "{diff}");
     root.sync(&[]).await?;
     assert_ne!(live().await?.uid(), first.uid());
+    assert_eq!(root.events("DriftReverted").await?, [""; 0]);
     Ok(())
 }
 

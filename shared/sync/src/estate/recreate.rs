@@ -4,7 +4,7 @@ use tandem_manifest::{Object, Owner};
 use tandem_prune::{DELETION, Permit, Reason, Verdict, allows};
 
 use super::{Recreate, job::Job};
-use crate::{Error, Propagation, Write, drift, prune};
+use crate::{Error, Propagation, Tracked, Write, drift, prune};
 
 impl Job<'_> {
     /// The permit to replace `live` without trying a change first, if the options ask for that and it holds no data.
@@ -57,6 +57,10 @@ impl Job<'_> {
         self.intend().await?;
         if let Some(terminating) = prune::delete(&self.estate.cluster, permit, Propagation::Background).await? {
             self.estate.learn(&terminating);
+            // Or drift repair would bring the old manifest back once the finalizers have run.
+            if self.standing().is_none() {
+                self.estate.inventory.put(Tracked::intent(self.target));
+            }
             return Err(Error::Terminating);
         }
         self.send_create(self.write()).await
