@@ -11,7 +11,7 @@ use http::{HeaderValue, Request, StatusCode, header};
 use parking_lot::Mutex;
 use tandem_manifest::api_group;
 use tandem_source::render::Capabilities as Served;
-use tandem_sync::{Cluster, Error};
+use tandem_sync::{AGGREGATED_DISCOVERY, Cluster, Error};
 use tokio::time::timeout;
 
 /// They are read again only for a render, and only when older than this.
@@ -19,9 +19,6 @@ const KEPT: Duration = Duration::from_secs(60);
 /// A failure is shared by the Applications that were waiting for the same answer.
 const FAILURE_KEPT: Duration = Duration::from_secs(2);
 const PATIENCE: Duration = Duration::from_secs(5);
-/// One document of every group's kinds, which has an entity tag.
-const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,\
-                          application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList";
 
 /// What is known of one cluster.
 #[derive(Default)]
@@ -97,7 +94,8 @@ impl Known {
 
 /// `None` if the server gives none, as one with no aggregated discovery does.
 async fn discovery_tag(cluster: &Cluster, old: Option<&HeaderValue>) -> Option<HeaderValue> {
-    let mut request = Request::get("/apis").header(header::ACCEPT, AGGREGATED).body(Vec::new().into()).ok()?;
+    let mut request =
+        Request::get("/apis").header(header::ACCEPT, AGGREGATED_DISCOVERY).body(Vec::new().into()).ok()?;
     request.headers_mut().extend(old.map(|old| (header::IF_NONE_MATCH, old.clone())));
     let answer = timeout(PATIENCE, cluster.client().send(request)).await.ok()?.ok()?;
     match answer.status() {

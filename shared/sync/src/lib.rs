@@ -25,7 +25,7 @@ mod plan;
 mod target;
 
 pub use backoff::backoff;
-pub use cluster::{Cluster, Kind, Patch, Propagation, Write};
+pub use cluster::{Cluster, Kind, Patch, Propagation, Write, stored::AGGREGATED_DISCOVERY};
 pub use error::Error;
 pub use estate::Estate;
 pub use inventory::{Index, Removal, Stored, Tracked};

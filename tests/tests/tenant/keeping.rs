@@ -266,6 +266,12 @@ async fn what_a_chart_leaves_out_while_an_api_is_silent_is_not_pruned() -> Resul
     t.wait_for("web", "/status/resources/1/requiresPruning", true).await?;
     proxy.heal();
     let state = t.sync("web", json!({"prune": true})).await?;
-    assert!(phase(&state) == "Succeeded" && skipped(&state, "one").contains("did not answer"), "{}", state.0);
+    // Another test's new CRD makes the engine read the APIs again, and the chart then has the object back.
+    let is_back = state.list("/syncResult/resources").iter().any(|it| it["name"] == "one" && it["status"] == "Synced");
+    assert!(
+        phase(&state) == "Succeeded" && (is_back || skipped(&state, "one").contains("did not answer")),
+        "{}",
+        state.0
+    );
     t.get(&format!("Widget.{group}"), "one").await.map(drop)
 }

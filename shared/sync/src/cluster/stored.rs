@@ -9,9 +9,10 @@ use tandem_manifest::api_group;
 use super::{Cluster, Kind, parse, transport::Call};
 use crate::Error;
 
-/// Kubernetes serves `v2` from 1.30 on, and `v2beta1` from 1.27.
-const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,\
-                          application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList";
+/// The media type of the one document that has every group's kinds. Kubernetes serves `v2` from 1.30 on, and `v2beta1`
+/// from 1.27.
+pub const AGGREGATED_DISCOVERY: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,\
+                                        application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList";
 
 /// The kinds whose objects can be listed and deleted, in one version each. Events and metrics are left out.
 #[derive(Default)]
@@ -83,7 +84,7 @@ impl Cluster {
     pub(crate) async fn stored_kinds(&self) -> Result<StoredKinds, Error> {
         let own = Self { account: None, ..self.clone() };
         let read = async |path: &str| {
-            parse::<GroupList>(&own.send(Call { accept: AGGREGATED, ..Call::get(path.to_owned()) }).await?)
+            parse::<GroupList>(&own.send(Call { accept: AGGREGATED_DISCOVERY, ..Call::get(path.to_owned()) }).await?)
         };
         let (core, others) = try_join(read("/api"), read("/apis")).await?;
         let (mut stored, mut seen) = (StoredKinds::default(), HashSet::new());

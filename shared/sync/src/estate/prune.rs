@@ -53,8 +53,10 @@ impl Estate {
         }
         self.inventory.set_may_be_deleted(id, true);
         let answer = prune::delete(&self.cluster, permit, how).await;
-        if matches!(answer, Err(Error::Refused { status: 400..500, .. })) {
-            self.inventory.set_may_be_deleted(id, false);
+        match answer {
+            Err(Error::Refused { status: 400..500, .. }) => self.inventory.set_may_be_deleted(id, false),
+            Err(_) => self.look_again_at_candidates(),
+            Ok(_) => {}
         }
         Ok(match answer? {
             Some(terminating) => {
