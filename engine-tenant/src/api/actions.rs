@@ -24,6 +24,11 @@ fn status_patch(rollout: &Object, action: &str) -> Option<Value> {
     }
 }
 
+/// Stands for the version that a Rollout is moving to, and the step that it has reached.
+pub fn stage(rollout: &Object) -> String {
+    format!("{}/{}", rollout.text("/status/currentPodHash"), rollout.0["status"]["currentStepIndex"])
+}
+
 fn is_rollout(object: &Object) -> bool {
     object.id().kind_key() == ("argoproj.io", "Rollout")
 }
@@ -39,8 +44,9 @@ impl Session {
         ACTIONS.into_iter().filter(|_| is_rollout(object)).map(|action| (action, can_run(action))).collect()
     }
 
-    /// Runs an action on the Rollout that is picked, as the Application's account.
-    pub async fn act(&self, app: &App, pick: &Pick, action: &str) -> Result<Object> {
+    /// Runs an action on the Rollout that is picked, as the Application's account, if it is at the [`stage`] `shown` or
+    /// that is empty.
+    pub async fn act(&self, app: &App, pick: &Pick, action: &str, shown: &str) -> Result<Object> {
         if !ACTIONS.contains(&action) {
             return Err(Error::bad(format!("the action must be one of {}", ACTIONS.join(", "))));
         }
@@ -49,6 +55,9 @@ impl Session {
         let rollout = &tree.one(pick)?.object;
         if !is_rollout(rollout) {
             return Err(Error::bad(format!("{} has no actions; only a Rollout has", rollout.id())));
+        }
+        if !shown.is_empty() && shown != stage(rollout) {
+            return Err(Error::untimely(format!("{} has moved on since it was shown; look at it again", rollout.id())));
         }
         let state = [rollout.text("/status/phase"), rollout.text("/status/message")].join(" ");
         let untimely = || Error::untimely(format!("{action} does not apply to {} now: {}", rollout.id(), state.trim()));

@@ -11,7 +11,6 @@ use tokio::time::{Instant, sleep};
 use super::{Error, Result, Session};
 use crate::{
     application::{AppKey, REFRESH},
-    appset,
     auth::Deed,
     catalog::{Change, application_kind, is_literal},
 };
@@ -40,7 +39,7 @@ pub fn tidy(mut object: Object) -> Object {
 impl Session {
     /// What policy lines call an Application or a set: `project/name`, or `project/namespace/name` outside the engine's
     /// namespace.
-    fn policy_name(&self, project: &str, object: &Object) -> String {
+    pub(super) fn policy_name(&self, project: &str, object: &Object) -> String {
         self.policy_name_of(project, object.namespace(), object.name())
     }
 
@@ -50,7 +49,7 @@ impl Session {
     }
 
     /// The project whose roles speak for an Application. One that its project does not admit belongs to none.
-    fn project_of<'a>(&self, app: &'a Object) -> &'a str {
+    pub(super) fn project_of<'a>(&self, app: &'a Object) -> &'a str {
         let name = app.text("/spec/project");
         let Some(visit) = self.visit().filter(|_| app.namespace() != self.namespace) else { return name };
         let project = visit.api.workshop.catalog.project(name);
@@ -155,28 +154,6 @@ impl Session {
             std::future::ready((is_visible || was_visible).then_some(key))
         });
         Ok(changes)
-    }
-
-    /// The ApplicationSets that the caller may see. A set belongs to the project that its template names.
-    pub async fn sets(&self) -> Result<Vec<Object>> {
-        let listed = match self.hub.list(&appset::kind(), &self.namespace, "").await {
-            Err(error) if error.is_not_found() => Vec::new(),
-            listed => listed?,
-        };
-        let is_visible = |set: &Object| {
-            let project = set.text("/spec/template/spec/project");
-            self.may(
-                project,
-                Deed { resource: "applicationsets", action: "get", object: &self.policy_name(project, set) },
-            )
-        };
-        Ok(listed.into_iter().filter(is_visible).map(tidy).collect())
-    }
-
-    /// One of them.
-    pub async fn set(&self, name: &str) -> Result<Object> {
-        let found = self.sets().await?.into_iter().find(|set| set.name() == name);
-        found.ok_or_else(|| Error::absent(format_args!("applicationsets.argoproj.io {name:?}")))
     }
 }
 

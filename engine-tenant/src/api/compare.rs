@@ -1,47 +1,28 @@
-//! An Application's manifests, and what a sync would make of its live objects. Nothing here changes an object.
+//! Renders an Application as the controller does, and opens its inventory. Nothing here changes an object.
 
 use std::{
-    collections::BTreeMap,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use axum::http::StatusCode;
-use futures::future::join_all;
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
-use similar::TextDiff;
-use tandem_manifest::{Object, ObjectId, marks::Engine, mask, yaml};
-use tandem_prune::{Reason, Verdict};
+use tandem_manifest::{Object, ObjectId, Owner, marks::Engine, mask};
 use tandem_source::{
     git::{self, Mirrors},
     render::{self, Renderer, Turns},
 };
-use tandem_sync::{
-    Cluster, Estate,
-    drift::declarable,
-    estate::{Judged, Judgement, Purpose, Setup},
-    watch::Live,
-};
+use tandem_sync::{Cluster, Estate, estate::Setup, watch::Live};
 use tempfile::TempDir;
 
-use super::{Error, Result, Seat, Session, apps::App, tree::Pick};
+use super::{Error, Result, Seat, Session, apps::App};
 use crate::{
-    application::{self, AppKey},
+    application::{self, AppKey, shown},
     catalog::Catalog,
     clusters::{self, Clusters},
     controller::{
         capabilities::Capabilities,
         desired::{self, Desired, Order},
-        prune,
         scope::{self, Scope},
-        site::BATCH,
-    },
-    rules::{
-        admit::{self, Declared},
-        directives::Role,
-        prune::Rules,
-        settings::manner,
     },
     setting::Setting,
     source::{Reader, Repositories},
@@ -53,7 +34,6 @@ pub(super) const LOCAL_SERVER: &str = "https://kubernetes.default.svc";
 const TURNS: usize = 4;
 /// A page that reloads itself does not fetch each time.
 const FETCH_KEPT: Duration = Duration::from_secs(10);
-const DIFF_LIMIT: Duration = Duration::from_secs(1);
 
 /// What it takes to render an Application as the controller does.
 pub struct Workshop {
@@ -92,79 +72,6 @@ impl Workshop {
     }
 }
 
-/// Argo CD's `ResourceDiff`. Each state is an object as JSON text, or `null`; Secrets' values are hidden.
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Difference {
-    /// The object.
-    #[serde(flatten)]
-    pub id: ObjectId,
-    /// What is declared.
-    pub target_state: String,
-    /// What is live, without its status and bookkeeping.
-    pub live_state: String,
-    /// The same, under the name that Argo CD's clients compare.
-    pub normalized_live_state: String,
-    /// What a sync would make of it.
-    pub predicted_live_state: String,
-    /// Whether the last two differ.
-    pub modified: bool,
-    /// Why a sync does not prune it, or does so only after an approval.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub kept: Option<String>,
-    /// Why it cannot be compared.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub error: Option<String>,
-}
-
-impl Difference {
-    fn new(id: &ObjectId, mut target: Option<Object>, mut live: Option<Object>, mut predicted: Option<Object>) -> Self {
-        let modified = live != predicted;
-        match (&mut live, &mut predicted) {
-            (Some(live), Some(predicted)) => mask::pair(live, predicted),
-            (live, predicted) => live.iter_mut().chain(predicted).for_each(mask::object),
-        }
-        target.iter_mut().for_each(mask::object);
-        let [target_state, live_state, predicted_live_state] =
-            [target, live, predicted].map(|object| object.map_or(Value::Null, |object| object.0).to_string());
-        let (id, normalized_live_state) = (id.clone(), live_state.clone());
-        Self {
-            id,
-            target_state,
-            live_state,
-            normalized_live_state,
-            predicted_live_state,
-            modified,
-            kept: None,
-            error: None,
-        }
-    }
-
-    fn failed(id: &ObjectId, target: Option<Object>, error: impl ToString) -> Self {
-        Self { error: Some(error.to_string()), ..Self::new(id, target, None, None) }
-    }
-
-    /// What a sync would do, in one word.
-    pub fn verb(&self) -> &'static str {
-        match (self.live_state.as_str(), self.predicted_live_state.as_str()) {
-            ("null", _) => "create",
-            (_, "null") if self.kept.is_some() => "hold",
-            (_, "null") => "prune",
-            _ if self.kept.is_some() => "keep",
-            _ => "update",
-        }
-    }
-
-    /// From live to predicted, as the hunks of a unified diff of their YAML.
-    pub fn unified(&self) -> String {
-        let [before, after] = [&self.normalized_live_state, &self.predicted_live_state].map(|state| {
-            let value = serde_json::from_str::<Value>(state).ok().filter(|value| !value.is_null());
-            value.map(|value| yaml::to_string(&value)).unwrap_or_default()
-        });
-        TextDiff::configure().timeout(DIFF_LIMIT).diff_lines(&before, &after).unified_diff().to_string()
-    }
-}
-
 fn is_local(app: &Object) -> bool {
     app.text("/spec/destination/server").trim_end_matches('/') == LOCAL_SERVER
         || app.text("/spec/destination/name") == "in-cluster"
@@ -174,6 +81,15 @@ fn require_local(app: &Object) -> Result<()> {
     let message =
         "the application deploys to another cluster, which only the engine reaches; pass --server and --auth-token";
     is_local(app).then_some(()).ok_or_else(|| Error::bad(message))
+}
+
+/// Whether an object's owner is an Application that is gone or no longer declares it, so that a sync would adopt it.
+fn has_given_up(catalog: &Catalog, engine_namespace: &str, owner: &Owner, id: &ObjectId) -> bool {
+    let Some(key) = AppKey::of_owner(owner, engine_namespace) else { return false };
+    match catalog.application(&key) {
+        Some(app) => application::status(&app).resources.iter().any(|it| it.id == *id && it.requires_pruning),
+        None => catalog.namespaces().contains(&key.namespace),
+    }
 }
 
 impl Session {
@@ -208,11 +124,10 @@ impl Session {
     }
 
     /// Renders at `revision`, or else at the revisions that the status speaks of.
-    async fn render(&self, app: &App, scope: &Scope, revision: &str) -> Result<Arc<Desired>> {
-        let (from, compared) = (scope.settings.spec.from.clone(), application::status(app).sync);
+    pub(super) async fn render(&self, app: &App, scope: &Scope, revision: &str) -> Result<Arc<Desired>> {
+        let from = scope.settings.spec.from.clone();
         let pins = match revision {
-            "" if compared.compared_to.from == from => compared.at.list().to_vec(),
-            "" => Vec::new(),
+            "" => shown::revisions(app).unwrap_or_default().list().to_vec(),
             _ => vec![revision.to_owned()],
         };
         self.check_revisions(app, &scope.settings, &pins)?;
@@ -235,6 +150,7 @@ impl Session {
 
     /// An Application's objects as its stored inventory has them.
     pub(super) async fn read_only_estate(&self, app: &App, scope: &Scope) -> Result<Estate> {
+        let (catalog, namespace) = (self.workshop().await?.catalog.clone(), self.namespace.clone());
         let setup = Setup {
             owner: AppKey::of(app).owner(&self.namespace),
             cluster: scope.cluster.clone(),
@@ -242,82 +158,9 @@ impl Session {
             home: self.hub.clone(),
             namespace: self.namespace.clone(),
             live: Live::new(Engine::Tenant, Arc::new(|_| None)),
-            takes: Arc::new(|_, _| false),
+            takes: Arc::new(move |other, id| has_given_up(&catalog, &namespace, other, id)),
             ownership: None,
         };
         Ok(Estate::open(setup).await?)
     }
-
-    /// Each declared object beside its live one, then those that are no longer declared.
-    pub async fn differences(&self, app: &App, revision: &str, pick: &Pick) -> Result<Vec<Difference>> {
-        let scope = self.scope(app).await?;
-        let desired = self.render(app, &scope, revision).await?;
-        let (estate, targets) = (self.read_only_estate(app, &scope).await?, desired.targets());
-        estate.tolerate(scope.settings.tolerance(targets.iter().map(|target| target.id.kind_key()), &targets));
-        let items: Vec<_> = desired.declaration.resources().filter(|item| pick.matches(&item.target.id)).collect();
-        let mut surplus = judge_surplus(&estate, &scope, &desired).await.candidates;
-        surplus.retain(|candidate| pick.matches(&candidate.tracked.id));
-        let mut differences = Vec::new();
-        for batch in items.chunks(BATCH) {
-            differences.extend(join_all(batch.iter().map(|item| declared(&estate, &scope, item))).await);
-        }
-        for batch in surplus.chunks(BATCH) {
-            let read = join_all(batch.iter().map(|candidate| undeclared(&estate, &scope, candidate))).await;
-            differences.extend(read.into_iter().flatten());
-        }
-        Ok(differences)
-    }
-}
-
-async fn declared(estate: &Estate, scope: &Scope, item: &Declared) -> Difference {
-    let (target, manifest) = (&item.target, Some(item.target.object()));
-    if let Err(refusal) = admit::target(target, scope.bounds()) {
-        return Difference::failed(&target.id, manifest, refusal);
-    }
-    let options = manner(target, item.directives.options, &"".into());
-    match Box::pin(estate.preview(target, &options)).await {
-        Ok(preview) if preview.live.is_none() && estate.has_run(target) => {
-            Difference::new(&target.id, manifest, None, None)
-        }
-        Ok(preview) => Difference::new(&target.id, manifest, preview.live, Some(preview.predicted)),
-        // Its CRD may be in the same sync.
-        Err(tandem_sync::Error::UnknownKind { .. }) if item.kind.is_ok() => {
-            Difference::new(&target.id, manifest.clone(), None, manifest)
-        }
-        Err(error) => Difference::failed(&target.id, manifest, target.problem(&error)),
-    }
-}
-
-/// What other Applications are about to take over is known only to their workers, and is not shown.
-async fn judge_surplus(estate: &Estate, scope: &Scope, desired: &Desired) -> Judgement {
-    prune::note_removals(estate, desired);
-    let surplus = prune::undeclared(estate, desired).into_iter().map(|tracked| tracked.id);
-    let ids: Vec<_> = surplus.filter(|id| scope.bounds().permits(id).is_ok()).collect();
-    let rules = Rules {
-        owner: estate.owner(),
-        bounds: scope.bounds(),
-        options: scope.settings.options,
-        declaration: Some(&desired.declaration),
-        unread: &desired.unread,
-        is_confirmed: false,
-        others: &|_| BTreeMap::new(),
-    };
-    Box::pin(estate.judge(&ids, &rules, "", Purpose::Report)).await
-}
-
-async fn undeclared(estate: &Estate, scope: &Scope, candidate: &Judged) -> Option<Difference> {
-    let (id, cluster) = (&candidate.tracked.id, estate.cluster());
-    if let Some(error) = &candidate.error {
-        return Some(Difference::failed(id, None, error.problem()));
-    }
-    let is_hook = prune::directives(candidate, scope.settings.options).role != Role::Resource;
-    let node = candidate.live.as_ref().filter(|_| !is_hook && candidate.verdict != Verdict::Retain(Reason::NotOurs))?;
-    let read = async { cluster.get(&*cluster.kind(&node.api_version, &id.kind).await?, &id.namespace, &id.name).await };
-    let live = match read.await {
-        Ok(live) => declarable(&live?),
-        Err(error) => return Some(Difference::failed(id, None, error.problem())),
-    };
-    let predicted = matches!(candidate.verdict, Verdict::Retain(_) | Verdict::Wait(_)).then(|| live.clone());
-    let kept = candidate.verdict.reason().map(ToString::to_string);
-    Some(Difference { kept, ..Difference::new(id, None, Some(live), predicted) })
 }

@@ -1,5 +1,7 @@
 //! The logs of an Application's Pods, merged into one stream.
 
+use std::cmp::Reverse;
+
 use futures::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, StreamExt, future::join_all, stream, stream::BoxStream};
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -41,6 +43,20 @@ fn containers(pod: &Object) -> impl Iterator<Item = &str> {
     let declared = pod.list("/spec/containers").iter().chain(pod.list("/spec/initContainers"));
     let default = pod.annotation("kubectl.kubernetes.io/default-container");
     default.into_iter().chain(declared.filter_map(|container| container["name"].as_str()))
+}
+
+/// Keeps as many Pods as one request reads: those that are not ready first, then the newest. Says so if it drops any.
+pub fn limit_pods(pods: &mut Vec<&Object>) -> Option<String> {
+    let total = pods.len();
+    if total <= PODS {
+        return None;
+    }
+    let is_ready = |pod: &Object| pod.list("/status/containerStatuses").iter().all(|state| state["ready"] == true);
+    pods.sort_by_key(|pod| (is_ready(pod), Reverse(pod.text("/metadata/creationTimestamp"))));
+    pods.truncate(PODS);
+    Some(format!(
+        "Showing {PODS} of {total} Pods: those that are not ready, then the newest. Pick a Pod to see another."
+    ))
 }
 
 async fn open(cluster: &Cluster, pod: &Object, lines: &Lines) -> Result<BoxStream<'static, Value>> {
@@ -91,12 +107,7 @@ impl Session {
                 .first()
                 .map_or_else(|| Error::missing("the application has no such Pod or container"), Error::unavailable));
         }
-        if pods.len() > PODS {
-            return Err(Error::bad(format!(
-                "{} Pods fit, and at most {PODS} are read at once; pick one Pod, or the object that owns fewer",
-                pods.len()
-            )));
-        }
+        let omission = limit_pods(&mut pods).map(|message| json!({"error": {"message": message}}));
         let key = AppKey::of(app);
         let lease = self.lease(move |session| session.still_may(&key, "logs", "get"))?;
         let opened = join_all(pods.iter().map(|pod| open(&tree.cluster, pod, lines))).await;
@@ -110,7 +121,7 @@ impl Session {
         let merged =
             if lines.follow { stream::select_all(streams).boxed() } else { stream::iter(streams).flatten().boxed() };
         let end = json!({"result": {"content": "", "podName": "", "last": true}});
-        Ok(merged.chain(stream::iter([end])).take_until(lease).boxed())
+        Ok(stream::iter(omission).chain(merged).chain(stream::iter([end])).take_until(lease).boxed())
     }
 }
 

@@ -12,12 +12,14 @@
 pub mod actions;
 pub mod apps;
 pub mod compare;
+pub mod diff;
 pub mod logs;
 pub mod operations;
 pub mod projects;
 pub mod repos;
 pub mod retained;
 pub mod routes;
+pub mod sets;
 pub mod summary;
 pub mod tree;
 

@@ -5,12 +5,12 @@ use serde_json::{Value, json};
 use tandem_manifest::{Object, Owner, marks::CASCADE};
 use tandem_sync::{Patch, Propagation};
 
-use super::{Error, Result, Session, apps::App, retained::delete_action};
+use super::{Error, Result, Session, apps::App, retained::delete_action, summary::short};
 use crate::{
     application::{
         self, APPROVED, AppKey,
         operation::{Initiator, Operation, Selection, Strategy, SyncRequest},
-        request,
+        request, shown,
         spec::{Info, Retry, Revisions},
         status::HeldDeletions,
     },
@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// The body of a request to sync.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct Sync {
     /// Repeats the path's; not used.
@@ -36,6 +36,9 @@ pub struct Sync {
     pub revisions: Vec<String>,
     /// Counted from 1.
     pub source_positions: Vec<usize>,
+    /// The id of the diff that the caller has seen. Those revisions are synced, or nothing is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shown: Option<String>,
     /// Delete what is no longer declared.
     pub prune: bool,
     /// Make no change.
@@ -59,7 +62,7 @@ pub struct Sync {
 }
 
 /// Argo CD's wrapper for a list of options.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Items {
     /// The options.
@@ -101,6 +104,23 @@ impl Sync {
     }
 }
 
+/// The revisions that were compared, if `id` still stands for them.
+fn shown_revisions(app: &Object, id: &str) -> Result<Revisions> {
+    let Some(revisions) = shown::revisions(app) else {
+        return Err(Error::untimely(
+            "the sources have not been compared, so nothing was synced; refresh, and look again",
+        ));
+    };
+    if shown::id(app).as_deref() != Some(id) {
+        let now = revisions.list().iter().map(|revision| short(revision)).collect::<Vec<_>>().join(", ");
+        return Err(Error::untimely(format!(
+            "Git or the application's spec has moved since it was shown, so nothing was synced; look at the diff of \
+             {now}, and sync again"
+        )));
+    }
+    Ok(revisions)
+}
+
 impl Session {
     /// Any revision but the spec's own could be an unreviewed branch, so it takes the right to `override`.
     pub(super) fn check_revisions(&self, app: &App, settings: &Settings, pins: &[String]) -> Result<()> {
@@ -127,8 +147,18 @@ impl Session {
             let settings = Settings::of(app)?;
             let (from, pins) = (&settings.spec.from, asked.pins(settings.spec.from.list().len())?);
             self.check_revisions(app, &settings, &pins)?;
+            let mut info = asked.infos.clone().unwrap_or_default();
+            let at = match &asked.shown {
+                Some(_) if !pins.is_empty() => return Err(Error::bad("give `shown` or a revision, and not both")),
+                Some(id) => {
+                    info.push(shown::note(app));
+                    shown_revisions(app, id)?
+                }
+                None if pins.is_empty() => Revisions::default(),
+                None => from.at(pins),
+            };
             let sync = SyncRequest {
-                at: if pins.is_empty() { Revisions::default() } else { from.at(pins) },
+                at,
                 prune: asked.prune,
                 dry_run: asked.dry_run,
                 resources: asked.resources.clone().unwrap_or_default(),
@@ -136,7 +166,7 @@ impl Session {
                 sync_strategy: asked.strategy.clone(),
                 ..SyncRequest::default()
             };
-            let (retry, info) = (asked.retry_strategy.clone(), asked.infos.clone().unwrap_or_default());
+            let retry = asked.retry_strategy.clone();
             let operation = Operation { sync, initiated_by: initiated_by.clone(), retry, info };
             let options = settings.options_for(&operation).map_err(|problem| Error::bad(problem.message))?;
             if settings.is_loosened_by(options) {
@@ -170,9 +200,17 @@ impl Session {
         Ok(app)
     }
 
-    /// Asks the running operation to stop.
-    pub async fn terminate(&self, key: &AppKey) -> Result<()> {
-        let decide = |app: &App| self.check(app, "applications", "sync").and_then(|()| Ok(request::terminate(app)?));
+    /// Asks the running operation to stop, if it has the id `shown` or that is empty.
+    pub async fn terminate(&self, key: &AppKey, shown: &str) -> Result<()> {
+        let decide = |app: &App| {
+            self.check(app, "applications", "sync")?;
+            let patch = request::terminate(app)?;
+            let running = application::status(app).operation_state.filter(|state| !state.phase.has_ended());
+            if !shown.is_empty() && running.is_none_or(|state| state.id != shown) {
+                return Err(Error::untimely("that sync has ended and another has begun, which was not stopped"));
+            }
+            Ok(patch)
+        };
         let app = self.amend(key, decide).await?;
         self.record(&app, "TerminationRequested", "asked the running operation to stop");
         Ok(())
@@ -188,14 +226,14 @@ impl Session {
         if held.total > 0 && may_delete_each { Ok(()) } else { self.check(app, "applications", "delete") }
     }
 
-    /// Approves the deletions that are held, if `id` stands for them or is empty. Gives them.
-    pub async fn confirm_deletion(&self, key: &AppKey, id: &str) -> Result<HeldDeletions> {
+    /// Approves the deletions that are held, unless an `id` is given that stands for others. Gives them.
+    pub async fn confirm_deletion(&self, key: &AppKey, id: Option<&str>) -> Result<HeldDeletions> {
         let amended = self.amend(key, |app| {
             let held = application::status(app).held_deletions.unwrap_or_default();
             self.check_approval(app, &held)?;
             if held.total == 0 {
                 return Err(Error::untimely("no deletion waits for approval"));
-            } else if !id.is_empty() && id != held.approval {
+            } else if id.is_some_and(|id| id != held.approval) {
                 return Err(Error::untimely(
                     "the held deletions have changed since they were shown; look at them again",
                 ));

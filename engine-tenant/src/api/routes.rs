@@ -226,11 +226,12 @@ async fn rollback(subject: Subject, bytes: Bytes) -> Answer {
 }
 
 async fn terminate(subject: Subject) -> Answer {
-    subject.session.terminate(&subject.key().await?).await.map(|()| Json(json!({})))
+    subject.session.terminate(&subject.key().await?, "").await.map(|()| Json(json!({})))
 }
 
 async fn confirm_deletion(subject: Subject) -> Answer {
-    Ok(Json(json!(subject.session.confirm_deletion(&subject.key().await?, &subject.query.id).await?)))
+    let id = Some(subject.query.id.as_str()).filter(|id| !id.is_empty());
+    Ok(Json(json!(subject.session.confirm_deletion(&subject.key().await?, id).await?)))
 }
 
 async fn data(subject: Subject) -> Answer {
@@ -252,7 +253,7 @@ async fn manifests(subject: Subject) -> Answer {
 }
 
 async fn managed_resources(subject: Subject, Params(pick): Params<Pick>) -> Answer {
-    items(subject.session.differences(&subject.app().await?, &subject.query.revision, &pick).await?)
+    Ok(Json(json!(subject.session.diff(&subject.app().await?, &subject.query.revision, &pick).await?)))
 }
 
 async fn resource_tree(subject: Subject) -> Answer {
@@ -274,7 +275,7 @@ async fn actions(subject: Subject, Params(pick): Params<Pick>) -> Answer {
 
 async fn act(subject: Subject, Params(pick): Params<Pick>, bytes: Bytes) -> Answer {
     let action: String = body(&bytes).map_err(|_| Error::bad("the body must be the action's name as a JSON string"))?;
-    Ok(Json(json!(subject.session.act(&subject.app().await?, &pick, &action).await?.id())))
+    Ok(Json(json!(subject.session.act(&subject.app().await?, &pick, &action, "").await?.id())))
 }
 
 async fn events(subject: Subject, Params(pick): Params<Pick>) -> Answer {

@@ -30,6 +30,12 @@ pub fn short(revision: &str) -> &str {
     }
 }
 
+/// The `revision` or `revisions` in a part of a status, each cut short.
+fn revisions(part: &Value) -> String {
+    let all = part["revisions"].as_array().into_iter().flatten().chain([&part["revision"]]).filter_map(Value::as_str);
+    all.filter(|revision| !revision.is_empty()).map(short).collect::<Vec<_>>().join(", ")
+}
+
 fn or<'a>(text: &'a str, other: &'a str) -> &'a str {
     if text.is_empty() { other } else { text }
 }
@@ -98,10 +104,21 @@ impl<'a> Summary<'a> {
     }
 
     /// The revisions that were last compared.
-    pub fn revision(self) -> String {
-        let several = self.0.list("/status/sync/revisions").iter().filter_map(Value::as_str);
-        let all = several.chain([self.0.text("/status/sync/revision")]).filter(|revision| !revision.is_empty());
-        all.map(short).collect::<Vec<_>>().join(", ")
+    pub fn compared_revision(self) -> String {
+        revisions(&self.0.0["status"]["sync"])
+    }
+
+    /// The revisions that run; empty if it has never been synced.
+    pub fn running_revision(self) -> String {
+        let deployed = self.0.0["status"].get("deployed").or(self.0.list("/status/history").last());
+        let is_partial = deployed.is_some_and(|deployed| deployed["partial"] == true);
+        format!("{}{}", deployed.map(revisions).unwrap_or_default(), if is_partial { " (in part)" } else { "" })
+    }
+
+    /// `Rolled back` or `Pinned`, if a person has synced another revision than Git calls for.
+    pub fn hold(self) -> Option<&'static str> {
+        let hold = self.0.0["status"].get("hold")?;
+        Some(if hold["pinned"] == true { "Pinned" } else { "Rolled back" })
     }
 
     /// Its sources.

@@ -78,6 +78,11 @@ pub struct Pick {
 }
 
 impl Pick {
+    /// Whether every identity fits.
+    pub fn is_empty(&self) -> bool {
+        [&self.group, &self.kind, &self.namespace, &self.resource_name].iter().all(|field| field.is_empty())
+    }
+
     /// Whether an identity fits.
     pub fn matches(&self, id: &ObjectId) -> bool {
         [

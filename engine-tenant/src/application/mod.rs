@@ -3,9 +3,11 @@
 
 pub mod operation;
 pub mod request;
+pub mod shown;
 pub mod spec;
 pub mod status;
 
+mod history;
 mod state;
 
 use std::{fmt, sync::LazyLock};

@@ -22,6 +22,21 @@ pub struct Operation {
     pub info: Vec<Info>,
 }
 
+impl Operation {
+    /// Whether it asks for sources or revisions of its own choice, which need not be those that the spec calls for.
+    pub fn names_another_revision(&self) -> bool {
+        !self.sync.from.list().is_empty() || (!self.sync.at.list().is_empty() && !self.is_of_what_was_shown())
+    }
+
+    /// Whether a person asks for all of such a revision with no hooks, as a rollback does.
+    pub fn is_rollback(&self) -> bool {
+        !self.initiated_by.automated
+            && self.names_another_revision()
+            && !self.sync.is_partial()
+            && !self.sync.runs_hooks()
+    }
+}
+
 /// What to sync.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]

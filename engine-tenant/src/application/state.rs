@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use tandem_manifest::ObjectId;
 
 use super::{
+    history::{Commit, Hold},
     operation::Operation,
     spec::{Revisions, Sources},
 };
@@ -52,6 +53,19 @@ pub struct OperationState {
     /// A digest of the manifests that failed, without Secrets' values. It tells a commit that may mend them from any other.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failed_manifests: Option<String>,
+    /// The hold that it will leave, while it runs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hold: Option<Hold>,
+}
+
+impl OperationState {
+    /// The goal, if the operation is a try at all that it calls for.
+    pub fn attempted_goal(&self) -> Option<&Goal> {
+        let (operation, request) = (&self.operation, &self.operation.sync);
+        let is_whole =
+            operation.initiated_by.automated || (!request.is_partial() && !operation.names_another_revision());
+        self.goal.as_ref().filter(|_| is_whole && request.from.list().is_empty() && !request.dry_run)
+    }
 }
 
 /// What an Application calls for. It covers no manifest, so it tells nothing of a Secret's values.
@@ -131,6 +145,9 @@ pub struct SyncResult {
     /// Their resolved revisions.
     #[serde(flatten)]
     pub at: Revisions,
+    /// One for each of those, or none.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub commits: Vec<Commit>,
     /// Each task that has started.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub resources: Vec<TaskResult>,

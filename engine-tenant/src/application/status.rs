@@ -7,11 +7,8 @@ use tandem_prune::Request;
 pub use tandem_service::time::now;
 use tandem_sync::{drift::KeptFields, health};
 
-pub use super::state::*;
-use super::{
-    operation::Initiator,
-    spec::{Destination, IgnoredDifference, Revisions, Sources},
-};
+use super::spec::{Destination, IgnoredDifference, Revisions, Sources};
+pub use super::{history::*, state::*};
 
 /// Problems as one message of bounded length.
 pub fn summarise(problems: &[Problem]) -> String {
@@ -62,7 +59,13 @@ pub struct Status {
     /// Past syncs, oldest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub history: Vec<Deployment>,
-    /// Why automated sync leaves the present commit alone.
+    /// Past syncs that were stopped or failed, oldest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub incomplete_syncs: Vec<IncompleteSync>,
+    /// The revisions that run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deployed: Option<Deployed>,
+    /// The rollback in force.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hold: Option<Hold>,
     /// The replica that looks after it, if replicas share the Applications.
@@ -99,6 +102,9 @@ pub struct Comparison {
     /// The revisions compared.
     #[serde(flatten)]
     pub at: Revisions,
+    /// One for each of them, or none.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub commits: Vec<Commit>,
     /// The spec compared.
     pub compared_to: ComparedTo,
 }
@@ -256,38 +262,6 @@ pub enum ConditionKind {
     /// A type that only Argo CD writes.
     #[serde(other)]
     UnknownError,
-}
-
-/// One past sync.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Deployment {
-    /// Counts up from 0.
-    pub id: u64,
-    /// The sources.
-    #[serde(flatten)]
-    pub from: Sources,
-    /// Their resolved revisions.
-    #[serde(flatten)]
-    pub at: Revisions,
-    /// When the sync started.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub deploy_started_at: Option<Time>,
-    /// When it ended.
-    pub deployed_at: Time,
-    /// Who asked for it.
-    #[serde(default)]
-    pub initiated_by: Initiator,
-}
-
-/// Someone synced another revision than the sources call for. Automated sync waits until they call for something new.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Hold {
-    /// What was rolled back from.
-    pub goal: Goal,
-    /// The revisions that were rolled back to.
-    #[serde(flatten)]
-    pub at: Revisions,
 }
 
 /// The most objects that one goal has declared. A remote base or a chart can yield fewer with no commit to show for it.

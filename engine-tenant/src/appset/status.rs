@@ -5,6 +5,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tandem_manifest::Object;
 
+/// Why later steps wait while an element is bad. The element's error follows it in a message.
+pub const MISSING_APPLICATION: &str = "an earlier step may lack an Application";
+
 /// What the engine last found and did.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

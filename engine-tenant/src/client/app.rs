@@ -9,7 +9,9 @@ use tandem_service::cli::{self, Connection, Outcome, Output};
 use super::{
     deletion,
     follow::{self, Goal, Patience},
-    inspect, show,
+    inspect,
+    last_diff::LastDiff,
+    show,
     transport::{Client, Path, Route},
 };
 use crate::{
@@ -230,7 +232,7 @@ pub fn selection(text: &str) -> Result<Selection, &'static str> {
 struct RollbackArgs {
     #[command(flatten)]
     name: Name,
-    /// The ID in `app history` [default: the sync before the latest]
+    /// The ID in `app history` [default: the last one that succeeded before the latest sync]
     id: Option<u64>,
     #[command(flatten)]
     manner: Manner,
@@ -313,14 +315,13 @@ impl List {
 }
 
 impl Manner {
-    /// Asks for an operation and follows it. Gives whether it has failed.
-    async fn operate(&self, client: &Client, app: &Path, verb: &str, body: Value) -> Result<bool> {
-        let asked: Object = client.send(Method::POST, &app.join(verb), Some(body)).await?;
+    /// Follows the operation that an Application has just been `asked` for. Gives whether it has failed.
+    async fn follow(&self, client: &Client, app: &Path, asked: &Object) -> Result<bool> {
         if self.detach {
-            show::app(&asked, false, self.patience.output)?;
+            show::app(asked, false, self.patience.output)?;
             return Ok(false);
         }
-        self.patience.follow(client, app, &Goal::end_of(&asked)).await
+        self.patience.follow(client, app, &Goal::end_of(asked)).await
     }
 }
 
@@ -331,7 +332,7 @@ impl SyncArgs {
             "apply" => Some(Strategy { apply: way, hook: None }),
             _ => self.force.then_some(Strategy { apply: None, hook: way }),
         };
-        let body = json!(Sync {
+        let request = Sync {
             revision: self.revision.unwrap_or_default(),
             prune: self.manner.prune,
             dry_run: self.manner.dry_run,
@@ -340,9 +341,17 @@ impl SyncArgs {
             sync_options: self.replace.then(|| Items { items: vec!["Replace=true".into()] }),
             retry_strategy: self.retry_limit.map(|limit| Retry { limit: limit.into(), ..Retry::default() }),
             ..Sync::default()
-        });
-        for app in self.names.paths(client).await? {
-            if self.manner.operate(client, &app, "sync", body.clone()).await? {
+        };
+        for path in self.names.paths(client).await? {
+            let (app, mut request) = (client.get(&path).await?, request.clone());
+            if let Some(diff) = LastDiff::load(&app, &request.revision) {
+                diff.bind(client, &path, &mut request).await?;
+            }
+            let asked = client.send(Method::POST, &path.join("sync"), Some(json!(request))).await?;
+            if !request.dry_run {
+                LastDiff::forget(&app);
+            }
+            if self.manner.follow(client, &path, &asked).await? {
                 return Ok(Outcome::Findings);
             }
         }
@@ -355,13 +364,14 @@ impl RollbackArgs {
         let id = match self.id {
             Some(id) => id,
             None => {
-                let history = application::status(&client.get(&self.name.path()).await?).history;
-                history.iter().nth_back(1).context("the application has no earlier sync to return to")?.id
+                let status = application::status(&client.get(&self.name.path()).await?);
+                status.rollback_targets().next().context("the application has no earlier sync to return to")?.id
             }
         };
         let body =
             Rollback { id: id.into(), prune: self.manner.prune, dry_run: self.manner.dry_run, ..Rollback::default() };
-        Ok(Outcome::findings_if(self.manner.operate(client, &self.name.path(), "rollback", json!(body)).await?))
+        let asked = client.send(Method::POST, &self.name.path().join("rollback"), Some(json!(body))).await?;
+        Ok(Outcome::findings_if(self.manner.follow(client, &self.name.path(), &asked).await?))
     }
 }
 

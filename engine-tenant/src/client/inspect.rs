@@ -9,9 +9,18 @@ use tandem_service::cli::{self, Outcome, Output, Table};
 
 use super::{
     app::{Name, Refresh},
+    last_diff::LastDiff,
+    show,
     transport::Client,
 };
-use crate::api::{compare::Difference, logs::Lines, tree::Pick};
+use crate::{
+    api::{
+        diff::{self, Difference},
+        logs::Lines,
+        tree::Pick,
+    },
+    controller::plan::Action,
+};
 
 /// `app diff`.
 #[derive(clap::Args)]
@@ -30,23 +39,38 @@ pub struct Diff {
 impl Diff {
     /// Runs the command.
     pub async fn run(self, client: &Client) -> Result<Outcome> {
-        self.refresh.read(client, &self.name).await?;
-        let path = self.name.path().join("managed-resources").with("revision", self.revision.unwrap_or_default());
-        let mut differences: Vec<Difference> = client.list(&path).await?;
-        differences.retain(|difference| difference.modified || difference.error.is_some());
+        let (app, asked) = (self.refresh.read(client, &self.name).await?, self.revision.unwrap_or_default());
+        let diff: diff::Diff = client.get(&self.name.path().join("managed-resources").with("revision", &asked)).await?;
+        if let Err(error) = LastDiff::store(&app, &asked, &diff) {
+            cli::print_note(printable(&format!("warning: `app sync` will not be bound to this diff: {error:#}")));
+        }
+        let (differences, others): (Vec<_>, Vec<_>) =
+            diff.items.into_iter().partition(|difference| difference.modified || difference.error.is_some());
         if let Some(format) = self.output.format {
             format.print(&differences)?;
         } else {
             for difference in differences.iter().filter(|difference| difference.modified) {
-                let why = difference.kept.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
-                let text =
-                    format!("===== {} ({}{why}) =====\n{}", difference.id, difference.verb(), difference.unified());
+                let text = format!("===== {} =====\n{}", heading(difference), difference.unified());
                 text.lines().try_for_each(|line| cli::print_line(printable(line)))?;
             }
         }
+        for other in others.iter().filter(|other| other.action != Action::None) {
+            cli::print_note(printable(&format!("Also in a sync: {}", heading(other))));
+        }
+        cli::print_note(printable(&format!("Compared with {}", show::commits(&diff.revisions, &diff.commits))));
         fail_on_errors(&differences, "cannot be compared")?;
         Ok(Outcome::findings_if(!differences.is_empty()))
     }
+}
+
+/// An object, and what a sync does to it.
+fn heading(difference: &Difference) -> String {
+    let detail = match &difference.kept {
+        Some(why) => format!(": {why}"),
+        None if difference.hook => format!(" in {}", difference.step),
+        None => String::new(),
+    };
+    format!("{} ({}{detail})", difference.id, difference.action.verb())
 }
 
 fn fail_on_errors(differences: &[Difference], consequence: &str) -> Result<()> {

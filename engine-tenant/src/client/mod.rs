@@ -4,6 +4,7 @@ mod app;
 mod deletion;
 mod follow;
 mod inspect;
+mod last_diff;
 mod proj;
 mod repo;
 mod show;

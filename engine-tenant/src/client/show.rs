@@ -7,11 +7,12 @@ use tandem_manifest::{Object, ObjectId, printable};
 use tandem_service::cli::{self, Format, Output, Table};
 
 use crate::{
-    api::summary::Summary,
+    api::summary::{Summary, short},
     application::{
         self, AppKey,
-        status::{OperationState, Outcome, Status, SyncStatus},
+        status::{Commit, OperationState, Outcome, Status, SyncStatus},
     },
+    rules::history::Entry,
 };
 
 /// Prints labelled lines, leaving out those with no value.
@@ -118,6 +119,7 @@ fn table(apps: &[Object]) -> Table {
         "REPO",
         "PATH",
         "TARGET",
+        "RUNNING",
     ]);
     for app in apps {
         let (it, conditions) =
@@ -138,6 +140,7 @@ fn table(apps: &[Object]) -> Table {
             &source.repo,
             source.path,
             source.target,
+            &it.running_revision(),
         ]);
     }
     table
@@ -156,10 +159,18 @@ pub fn app(app: &Object, with_operation: bool, output: Output) -> io::Result<()>
     }
     let relation = if status.sync.status == SyncStatus::Synced { "to" } else { "from" };
     let targets = Vec::from_iter(it.sources().iter().map(|source| source.target)).join(", ");
-    let at = Some(it.revision()).filter(|revision| !revision.is_empty() && status.sync.status != SyncStatus::Unknown);
+    let at = Some(it.compared_revision())
+        .filter(|revision| !revision.is_empty() && status.sync.status != SyncStatus::Unknown);
     let at = at.map(|revision| format!(" {relation} {targets} ({revision})"));
     let sync = format!("{}{}", it.sync(), at.unwrap_or_default());
     fields(&[("Sync Policy", it.policy()), ("Sync Status", &sync), ("Health Status", it.health())])?;
+    if let Some(running) = status.running() {
+        let extent = if running.partial { ", in part" } else { "" };
+        fields(&[("Running", &format!("{}{extent}", commits(running.at.list(), &running.commits)))])?;
+    }
+    if let Some(hold) = &status.hold {
+        fields(&[("Hold", &format!("{}, until its manifests change or it is synced", hold.describe()))])?;
+    }
     if let Some(state) = status.operation_state.as_ref().filter(|_| with_operation) {
         cli::print_line("")?;
         operation(state)?;
@@ -218,12 +229,33 @@ pub fn history(app: &Object, output: Output) -> io::Result<()> {
     if let Some(format) = output.format {
         return format.print(&app.list("/status/history"));
     }
-    let mut table = Table::new(["ID", "DATE", "REVISION", "INITIATED BY"]);
-    for entry in application::status(app).history {
-        let by = entry.initiated_by.name().into();
-        table.row([entry.id.to_string(), entry.deployed_at.0.to_string(), entry.at.list().join(","), by]);
+    let mut table = Table::new(["ID", "DATE", "REVISION", "INITIATED BY", "RESULT", "AUTHOR", "SUBJECT"]);
+    let status = application::status(app);
+    for entry in status.timeline() {
+        let (id, time, at, commits, by, outcome, is_rollback) = match entry {
+            Entry::Deployment(it) => {
+                (it.id.to_string(), &it.deployed_at, &it.at, &it.commits, &it.initiated_by, "Succeeded", it.rollback)
+            }
+            Entry::Incomplete(it) => {
+                ("-".into(), &it.finished_at, &it.at, &it.commits, &it.initiated_by, it.outcome(), it.rollback)
+            }
+        };
+        let result = if is_rollback { format!("{outcome} (rollback)") } else { outcome.into() };
+        let known = || commits.iter().filter(|commit| **commit != Commit::default());
+        let authors = known().map(|commit| &*commit.author).collect::<Vec<_>>().join(", ");
+        let subjects = known().map(|commit| &*commit.subject).collect::<Vec<_>>().join("; ");
+        table.row([id, time.0.to_string(), at.list().join(","), by.name().into(), result, authors, subjects]);
     }
     cli::print(table)
+}
+
+/// Revisions, each with its commit's subject and author if it has any.
+pub fn commits(revisions: &[String], commits: &[Commit]) -> String {
+    let describe = |(index, revision): (usize, &String)| match commits.get(index).filter(|it| !it.author.is_empty()) {
+        Some(Commit { author, subject }) => format!("{} ({subject}, by {author})", short(revision)),
+        None => short(revision).to_owned(),
+    };
+    revisions.iter().enumerate().map(describe).collect::<Vec<_>>().join(", ")
 }
 
 /// The texts of a list, joined.

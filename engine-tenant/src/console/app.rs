@@ -7,15 +7,20 @@ use axum::{
 };
 use maud::{Markup, html};
 use serde::Deserialize;
+use tandem_manifest::printable;
+use tandem_review::count;
 
 use super::{
     gate::Visitor,
-    layout::{Failure, Page, ago, app_path, badge, link, path},
+    layout::{Failure, Page, ago, app_path, badge, commits, link, path},
     progress, refusal, retained, tree,
 };
 use crate::{
-    api::{Error, Session, apps::App, summary::Summary},
-    application::{self, AppKey, REFRESH, status::Status},
+    api::{Error, Session, apps::App, sets::RolloutWait, summary::Summary},
+    application::{
+        self, AppKey, REFRESH, shown,
+        status::{Commit, Status},
+    },
 };
 
 /// The end of each tab's path, and its name.
@@ -28,6 +33,7 @@ pub struct View {
     pub key: AppKey,
     pub app: App,
     pub status: Status,
+    pub rollout_wait: Option<RolloutWait>,
 }
 
 #[derive(Deserialize)]
@@ -45,7 +51,8 @@ impl<S: Send + Sync> FromRequestParts<S> for View {
         let visitor = parts.extensions.get::<Visitor>().cloned().ok_or_else(|| Error::denied("nobody is signed in"))?;
         let key = AppKey { namespace, name };
         let app = visitor.session.app(&key).await?;
-        Ok(Self { status: application::status(&app), visitor, key, app })
+        let rollout_wait = visitor.session.rollout_wait(&app).await?;
+        Ok(Self { status: application::status(&app), visitor, key, app, rollout_wait })
     }
 }
 
@@ -60,6 +67,10 @@ impl View {
     }
 
     pub fn may_sync(&self) -> bool {
+        self.session().check(&self.app, "applications", "sync").is_ok()
+    }
+
+    pub fn may_roll_back(&self) -> bool {
         self.session().check(&self.app, "applications", "sync").is_ok()
     }
 
@@ -81,7 +92,7 @@ impl View {
     /// The whole page, with `content` under the tab `current`.
     pub fn page(&self, current: &str, content: Markup) -> Html<String> {
         let body = html! {
-            div #head data-live { (self.title(current)) (self.facts()) (refusal::conditions(&self.status, Summary(&self.app).project())) }
+            div #head data-live { (self.title(current)) (self.facts()) (self.notices()) (refusal::conditions(&self.status, Summary(&self.app).project())) }
             nav.tabs aria-label="Views" {
                 @for (index, (tab, name)) in TABS.into_iter().enumerate() {
                     a href=(self.path(tab)) aria-keyshortcuts=(index + 1) aria-current=[(tab == current).then_some("page")] { (name) }
@@ -115,23 +126,53 @@ impl View {
         let (is_busy, is_refreshing) = (Summary(&self.app).is_busy(), self.app.annotation(REFRESH).is_some());
         let held =
             self.status.held_deletions.as_ref().filter(|it| self.session().check_approval(&self.app, it).is_ok());
-        let options = html! {
-            p.muted { "Applies what Git declares now, wave by wave, and runs the hooks." }
-            label.check { input type="checkbox" name="prune" value="true"; "Prune: delete objects that are no longer declared" }
-            label.check { input type="checkbox" name="dryRun" value="true"; "Dry run: check each write, and make none" }
-        };
+        let running = self.status.operation_state.as_ref().filter(|state| !state.phase.has_ended());
         html! {
             (self.form("/refresh", html! { button #refresh name="tab" value=(tab) aria-keyshortcuts="r" { @if is_refreshing { "Refreshing…" } @else { "Refresh" } } }))
             @if let Some(held) = held {
                 button #confirm.danger popovertarget="confirm-dialog" { "Confirm deletion" }
-                (self.dialog("confirm-dialog", "Delete these objects?", "/confirm-deletion", "Delete", html! { input type="hidden" name="id" value=(held.approval); (retained::held_list(held)) }))
+                (self.dialog("confirm-dialog", &format!("Delete {}?", count(held.total, "object")), "/confirm-deletion", "Delete", html! { input type="hidden" name="id" value=(held.approval); (retained::held_list(held)) }))
             }
             @if !self.may_sync() { button disabled title="Your role may not sync this application" { "Sync" } }
-            @else if is_busy { (self.form("/terminate", html! { button #terminate.danger { "Stop sync" } })) }
-            @else {
+            @else if is_busy { (self.form("/terminate", html! { button #terminate.danger name="shown" value=[running.map(|state| &state.id)] { "Stop sync" } })) }
+            @else if let Some(shown) = shown::id(&self.app) {
                 button #sync.primary popovertarget="sync-dialog" aria-keyshortcuts="s" { "Sync" }
-                (self.dialog("sync-dialog", &format!("Sync {}", self.key.name), "/sync", "Sync now", options))
+                (self.dialog("sync-dialog", &format!("Sync {}", self.key.name), "/sync", "Sync now", self.sync_fields(&shown)))
             }
+            @else { button disabled title="The sources have not been compared, so there is no revision to sync" { "Sync" } }
+        }
+    }
+
+    fn sync_fields(&self, shown: &str) -> Markup {
+        let compared = &self.status.sync;
+        html! {
+            p { (commits(compared.at.list(), &compared.commits)) }
+            p.muted { "Applies this revision wave by wave, and runs the hooks. Newer commits are left out." }
+            input type="hidden" name="shown" value=(shown);
+            @if let Some(hold) = &self.status.hold { p.notice.warn { "This ends the " @if hold.pinned { "pin" } @else { "rollback" } " by " (hold.initiated_by.name()) "." } }
+            label.check { input type="checkbox" name="prune" value="true"; "Prune: delete objects that are no longer declared" }
+            label.check { input type="checkbox" name="dryRun" value="true"; "Dry run: check each write, and make none" }
+            @if let Some(wait) = &self.rollout_wait {
+                (rollout_notice(wait))
+                label.check { input #ahead type="checkbox" name="ahead" value="true" required; "Go ahead without waiting for the rollout" }
+            }
+        }
+    }
+
+    /// Why the Application does not run what Git calls for, if a person or a rollout has decided so.
+    fn notices(&self) -> Markup {
+        html! {
+            @if let Some(hold) = &self.status.hold {
+                section #hold.notice.held {
+                    h2 {
+                        @if hold.pinned { "Pinned to " } @else { "Rolled back to " }
+                        (commits(hold.at.list(), &[])) " by " (hold.initiated_by.name())
+                        @if let Some(since) = &hold.since { ", " (ago(&since.0.to_string())) }
+                    }
+                    p { "It stays there until this application’s manifests change in Git, or someone syncs it." }
+                }
+            }
+            @if let Some(wait) = &self.rollout_wait { div #rollout { (rollout_notice(wait)) } }
         }
     }
 
@@ -140,7 +181,17 @@ impl View {
         html! {
             dl.facts.card {
                 div { dt { "Source" } @for source in it.sources() { dd { (source.path) small { (source.repo) } } } }
-                div { dt { "Revision" } dd { code #revision { (it.revision()) } small { "follows " @for source in it.sources() { (source.target) " " } } } }
+                div {
+                    dt { "Running" }
+                    @match self.status.running() {
+                        Some(running) => dd { code #running { (it.running_revision()) } (subjects(&running.commits)) },
+                        None => dd #running { "Nothing yet" },
+                    }
+                }
+                div {
+                    dt { "In Git, at " (Vec::from_iter(it.sources().iter().map(|source| source.target)).join(", ")) }
+                    dd { code #revision { (it.compared_revision()) } (subjects(&self.status.sync.commits)) }
+                }
                 div { dt { "Destination" } dd { (it.namespace()) small { (it.place()) } } }
                 div { dt { "Sync policy" } dd { (it.policy()) small { (self.status.source_type.clone().unwrap_or_else(|| self.status.source_types.join(" "))) } } }
                 div {
@@ -154,6 +205,24 @@ impl View {
                     div { dt { (note["name"].as_str().unwrap_or_default()) } dd { (note["value"].as_str().unwrap_or_default()) } }
                 }
             }
+        }
+    }
+}
+
+fn subjects(commits: &[Commit]) -> Markup {
+    html! {
+        @for commit in commits.iter().filter(|commit| !commit.subject.is_empty()) {
+            small.subject title=(printable(&format!("{}, by {}", commit.subject, commit.author))) { (printable(&commit.subject)) }
+        }
+    }
+}
+
+fn rollout_notice(wait: &RolloutWait) -> Markup {
+    html! {
+        section.notice.warn {
+            h2 { "The rollout of " (wait.set) " has not reached this application" }
+            p { "It " (wait.message) "." }
+            @for blocker in &wait.blocked_by { p.muted { (blocker) } }
         }
     }
 }

@@ -1,15 +1,16 @@
 //! What the buttons on an Application's pages do.
 
-use axum::{Form, response::Redirect};
+use axum::response::Redirect;
 use serde::Deserialize;
 
 use super::{
     app::{TABS, View},
+    extract::{Form, Query},
     layout::Failure,
 };
 use crate::api::{
+    Error,
     operations::{Rollback, Sync},
-    routes::Params,
     tree::Pick,
 };
 
@@ -20,7 +21,11 @@ type Done = Result<Redirect, Failure>;
 pub struct Fields {
     prune: bool,
     dry_run: bool,
+    /// The person has read that a rollout waits.
+    ahead: bool,
     id: String,
+    /// What the page showed, to which the request is bound.
+    shown: String,
     action: String,
     tab: String,
 }
@@ -29,13 +34,30 @@ fn back(view: &View) -> Done {
     Ok(Redirect::to(&view.path("")))
 }
 
-pub async fn sync(view: View, Form(Fields { prune, dry_run, .. }): Form<Fields>) -> Done {
-    view.session().sync(&view.key, &Sync { prune, dry_run, ..Sync::default() }).await?;
+/// A failure that leads back to one of the Application's tabs.
+fn failure(view: &View, tab: &str, label: &'static str) -> impl FnOnce(Error) -> Failure {
+    let path = view.path(tab);
+    move |error| Failure::leading_to(error, path, label)
+}
+
+fn failure_on_overview(view: &View) -> impl FnOnce(Error) -> Failure {
+    failure(view, "", "Back to the application")
+}
+
+pub async fn sync(view: View, Form(Fields { prune, dry_run, ahead, shown, .. }): Form<Fields>) -> Done {
+    view.session().check(&view.app, "applications", "sync")?;
+    if let Some(wait) = view.rollout_wait.as_ref().filter(|_| !ahead && !dry_run) {
+        let message = format!("the rollout of {} has not reached this application, so nothing was synced", wait.set);
+        return Err(failure_on_overview(&view)(Error::untimely(message)));
+    }
+    let request = Sync { prune, dry_run, shown: Some(shown), ..Sync::default() };
+    view.session().sync(&view.key, &request).await.map_err(failure(&view, "/diff", "See the diff"))?;
     back(&view)
 }
 
 pub async fn rollback(view: View, Form(Fields { prune, id, .. }): Form<Fields>) -> Done {
-    view.session().rollback(&view.key, &Rollback { id: id.into(), prune, ..Rollback::default() }).await?;
+    let request = Rollback { id: id.into(), prune, ..Rollback::default() };
+    view.session().rollback(&view.key, &request).await.map_err(failure(&view, "/history", "Back to the history"))?;
     back(&view)
 }
 
@@ -45,17 +67,17 @@ pub async fn refresh(view: View, Form(fields): Form<Fields>) -> Done {
     Ok(Redirect::to(&view.path(tab)))
 }
 
-pub async fn terminate(view: View) -> Done {
-    view.session().terminate(&view.key).await?;
+pub async fn terminate(view: View, Form(fields): Form<Fields>) -> Done {
+    view.session().terminate(&view.key, &fields.shown).await.map_err(failure_on_overview(&view))?;
     back(&view)
 }
 
 pub async fn confirm_deletion(view: View, Form(fields): Form<Fields>) -> Done {
-    view.session().confirm_deletion(&view.key, &fields.id).await?;
+    view.session().confirm_deletion(&view.key, Some(&fields.id)).await.map_err(failure_on_overview(&view))?;
     back(&view)
 }
 
-pub async fn action(view: View, Params(pick): Params<Pick>, Form(fields): Form<Fields>) -> Done {
-    view.session().act(&view.app, &pick, &fields.action).await?;
+pub async fn action(view: View, Query(pick): Query<Pick>, Form(fields): Form<Fields>) -> Done {
+    view.session().act(&view.app, &pick, &fields.action, &fields.shown).await.map_err(failure_on_overview(&view))?;
     back(&view)
 }

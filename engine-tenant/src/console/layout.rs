@@ -4,10 +4,15 @@ use axum::response::{Html, IntoResponse, Response};
 use k8s_openapi::jiff::Timestamp;
 use maud::{DOCTYPE, Markup, html};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use tandem_manifest::printable;
 use url::form_urlencoded;
 
 use super::gate::Visitor;
-use crate::{api, application::AppKey, auth::Caller};
+use crate::{
+    api::{self, summary::short},
+    application::{AppKey, status::Commit},
+    auth::Caller,
+};
 
 const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
 const SHORTCUTS: [(&str, &str); 6] = [
@@ -84,27 +89,40 @@ impl<'a> Page<'a> {
 
 /// A request that has failed, as a page.
 #[derive(Clone)]
-pub struct Failure(api::Error);
+pub struct Failure {
+    error: api::Error,
+    /// Where its button leads and what it says, unless that is the list of Applications.
+    back: Option<(String, &'static str)>,
+}
 
 impl From<api::Error> for Failure {
     fn from(error: api::Error) -> Self {
-        Self(error)
+        Self { error, back: None }
     }
 }
 
 impl Failure {
+    /// A failure whose button leads to `path`.
+    pub fn leading_to(error: api::Error, path: String, label: &'static str) -> Self {
+        Self { error, back: Some((path, label)) }
+    }
+
     fn page(&self, visitor: Option<&Visitor>) -> Response {
-        let title = match self.0.status.as_u16() {
+        let title = match self.error.status.as_u16() {
             403 => "Not allowed",
             404 => "Not found",
             409 => "Not now",
             500.. => "Not available",
             _ => "That did not work",
         };
-        let body = html! {
-            section.sign-in.card role="alert" { h1 { (title) } p { (self.0) } a.button href="/applications" { "Back to the applications" } }
+        let (back, label) = match &self.back {
+            Some((path, label)) => (path.as_str(), *label),
+            None => ("/applications", "Back to the applications"),
         };
-        (self.0.status, Page::new(title, body).render(visitor)).into_response()
+        let body = html! {
+            section.sign-in.card role="alert" { h1 { (title) } p { (self.error) } a.button href=(back) { (label) } }
+        };
+        (self.error.status, Page::new(title, body).render(visitor)).into_response()
     }
 
     /// Gives a failure's page the top bar, which the handler that failed could not.
@@ -147,9 +165,9 @@ pub fn tone(state: &str) -> (&'static str, &'static str) {
         "Progressing" | "Running" | "Syncing" | "Terminating" | "Deleting" => ("busy", ""),
         "OutOfSync" => ("warn", "↑"),
         "Missing" | "Warning" | "Stalled" | "Held" => ("warn", "!"),
-        "Suspended" | "Paused" => ("held", "‖"),
+        "Suspended" | "Paused" | "Stopped" | "Rolled back" | "Pinned" => ("held", "‖"),
         "Degraded" | "Failed" | "Error" | "SyncFailed" => ("bad", "✕"),
-        "Waiting" | "Pending" | "Not run" => ("idle ahead", ""),
+        "Waiting" | "Pending" | "Not run" | "Overtaken" => ("idle ahead", ""),
         _ => ("idle", "?"),
     }
 }
@@ -164,6 +182,27 @@ pub fn sign(state: &str) -> Markup {
 pub fn badge(state: &str) -> Markup {
     let (class, sign) = tone(state);
     html! { span.badge.(class) { span.sign aria-hidden="true" { (sign) } (state) } }
+}
+
+/// Revisions, each with its commit's subject and author.
+pub fn commits(revisions: &[String], commits: &[Commit]) -> Markup {
+    html! {
+        @for (index, revision) in revisions.iter().enumerate() {
+            span.commit {
+                code title=(revision) { (short(revision)) }
+                @if let Some(commit) = commits.get(index).filter(|commit| **commit != Commit::default()) {
+                    " " (printable(&commit.subject)) " " span.muted.author { "by " (printable(&commit.author)) }
+                }
+            }
+        }
+    }
+}
+
+/// A name that loses its middle where it does not fit, since generated names differ only at the end.
+pub fn long_name(name: &str) -> Markup {
+    const END: usize = 10;
+    let (start, end) = name.split_at(name.floor_char_boundary(name.len().saturating_sub(END)));
+    html! { strong.name { span { (start) } span { (end) } } }
 }
 
 /// A moment in full.

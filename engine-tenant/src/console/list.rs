@@ -9,11 +9,12 @@ use tandem_manifest::Object;
 use tandem_review::count;
 
 use super::{
+    extract::Query,
     gate::Visitor,
     layout::{Failure, Page, ago, app_path, badge, link, tone},
 };
 use crate::{
-    api::{apps::Selector, routes::Params, summary::Summary},
+    api::{apps::Selector, summary::Summary},
     application::AppKey,
 };
 
@@ -28,14 +29,14 @@ pub struct Filter {
     project: String,
     health: String,
     sync: String,
-    page: usize,
+    /// From 1. Anything else in the address means the first.
+    page: String,
 }
 
 impl Filter {
     fn link(&self) -> String {
-        let page = if self.page > 1 { self.page.to_string() } else { String::new() };
-        let Self { q, project, health, sync, .. } = self;
-        link("/applications", &[("q", q), ("project", project), ("health", health), ("sync", sync), ("page", &page)])
+        let Self { q, project, health, sync, page } = self;
+        link("/applications", &[("q", q), ("project", project), ("health", health), ("sync", sync), ("page", page)])
     }
 
     /// Keeps those in the project that fit each word, which is a label if it has a `=`.
@@ -59,7 +60,7 @@ impl Filter {
 
 pub async fn page(
     Extension(visitor): Extension<Visitor>,
-    Params(filter): Params<Filter>,
+    Query(filter): Query<Filter>,
 ) -> Result<Html<String>, Failure> {
     let all = visitor.session.apps("").await?;
     let projects: BTreeSet<_> = all.iter().map(|app| Summary(app).project()).filter(|name| !name.is_empty()).collect();
@@ -96,7 +97,7 @@ pub async fn page(
 
 fn tiles(apps: &[Arc<Object>], current: &Filter) -> Markup {
     let tile = |label: &str, health: &str, sync: &str| {
-        let filter = Filter { health: health.into(), sync: sync.into(), page: 0, ..current.clone() };
+        let filter = Filter { health: health.into(), sync: sync.into(), page: String::new(), ..current.clone() };
         let number = apps.iter().filter(|app| filter.admits(Summary(app))).count();
         let is_current = (health, sync) == (&current.health, &current.sync);
         let class = if number == 0 { "idle" } else { tone(&format!("{health}{sync}")).0 };
@@ -110,11 +111,11 @@ fn tiles(apps: &[Arc<Object>], current: &Filter) -> Markup {
 
 fn table(apps: &[Summary], filter: &Filter) -> Markup {
     let pages = apps.len().div_ceil(PAGE);
-    let page = filter.page.clamp(1, pages);
-    let to = |page| Filter { page, ..filter.clone() }.link();
+    let page = filter.page.parse().unwrap_or(1).clamp(1, pages);
+    let to = |page: usize| Filter { page: page.to_string(), ..filter.clone() }.link();
     html! {
-        table {
-            thead { tr { @for name in ["Application", "Health", "Sync", "Policy", "Destination", "Source", "Last sync"] { th scope="col" { (name) } } } }
+        table.stacked {
+            thead { tr { @for name in ["Application", "Health", "Sync", "Policy", "Destination", "Source", "Running", "Last sync"] { th scope="col" { (name) } } } }
             tbody { @for app in apps.iter().skip((page - 1) * PAGE).take(PAGE) { (row(*app)) } }
         }
         footer.pager {
@@ -139,7 +140,8 @@ fn row(app: Summary) -> Markup {
             td { (badge(app.activity())) @if errors > 0 { " " span.chip.bad { (count(errors, "error")) } } }
             td { (app.policy()) }
             td { (app.namespace()) small { (app.place()) } }
-            td { (source.path) small { (source.target) " " code { (app.revision()) } } }
+            td { (source.path) small { (source.target) } }
+            td { code.running { (app.running_revision()) } @if let Some(hold) = app.hold() { " " span.chip.held { (hold) } } }
             td {
                 @match object.text("/status/operationState/phase") {
                     "" => span.muted { "Never" },

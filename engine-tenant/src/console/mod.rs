@@ -4,8 +4,11 @@
 //! Every page but the logs works without the script, which adds live updates and keyboard shortcuts.
 
 mod app;
+mod diff;
+mod extract;
 mod forms;
 mod gate;
+mod history;
 mod layout;
 mod list;
 mod progress;
@@ -56,11 +59,11 @@ pub fn routes(api: &Arc<Api>) -> Router {
         .route("/applications", get(list::page))
         .route("/applications/{namespace}", get(by_name))
         .route("/applications/{namespace}/{name}", get(app::overview))
-        .route("/applications/{namespace}/{name}/diff", get(tabs::diff))
+        .route("/applications/{namespace}/{name}/diff", get(diff::page))
         .route("/applications/{namespace}/{name}/events", get(tabs::events))
         .route("/applications/{namespace}/{name}/logs", get(tabs::logs))
         .route("/applications/{namespace}/{name}/logs/stream", get(tabs::log_stream))
-        .route("/applications/{namespace}/{name}/history", get(tabs::history))
+        .route("/applications/{namespace}/{name}/history", get(history::page))
         .route("/applications/{namespace}/{name}/resource", get(tabs::resource))
         .route("/applications/{namespace}/{name}/sync", post(forms::sync))
         .route("/applications/{namespace}/{name}/rollback", post(forms::rollback))

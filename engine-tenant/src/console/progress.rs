@@ -12,6 +12,7 @@ use super::{
 use crate::{
     api::summary::short,
     application::status::{OperationState, Outcome, Phase, Stage, Status, SyncPhase},
+    rules::progress::RESULTS,
 };
 
 /// Tasks named in each step; those that need attention come first.
@@ -76,6 +77,7 @@ pub fn section(status: &Status, project: &str) -> Markup {
     let name = match (&status.deletion_state, state.operation.sync.dry_run) {
         (Some(_), _) => "Deletion",
         (None, true) => "Dry run",
+        (None, false) if state.operation.is_rollback() => "Rollback",
         (None, false) if state.phase.has_ended() => "Latest sync",
         (None, false) => "Sync",
     };
@@ -91,7 +93,8 @@ pub fn section(status: &Status, project: &str) -> Markup {
                 @if !has_failed { span.muted.aside { (state.message) } }
             }
             @if has_failed && !is_told { div.padded { (refusal::explain("It has failed", true, cause, project)) } }
-            ol.steps {
+            @if state.operation.sync.dry_run { (dry_run_results(state)) }
+            @else { ol.steps {
                 @for (step, tasks) in steps(status, state) {
                     li {
                         h3 { (sign(tasks[0].1)) (title(step)) }
@@ -101,7 +104,26 @@ pub fn section(status: &Status, project: &str) -> Markup {
                         }
                     }
                 }
+            } }
+        }
+    }
+}
+
+/// What a dry run found for each hook, and each object that a sync would not leave as it is.
+fn dry_run_results(state: &OperationState) -> Markup {
+    let mut results: Vec<_> = state.sync_result.resources.iter().collect();
+    results.sort_by_key(|result| (result.status == Some(Outcome::PruneSkipped), result.sync_phase));
+    html! {
+        @if results.is_empty() { @if state.phase == Phase::Succeeded { p.empty { "A sync would change nothing." } } }
+        @else {
+            table.stacked {
+                thead { tr { @for name in ["Object", "Result"] { th scope="col" { (name) } } } }
+                tbody { @for result in &results { tr {
+                    td { (result.id) @if let Some(phase) = result.hook_type { " " span.chip { (format!("{phase:?} hook")) } } }
+                    td.prose { @if result.hook_phase == Phase::Failed { (sign("Failed")) " " } (result.message.replace(" (dry run)", "")) }
+                } } }
             }
+            @if results.len() >= RESULTS { p.empty { "These are the first results. The Diff page has them all." } }
         }
     }
 }

@@ -6,7 +6,7 @@ use maud::{Markup, html};
 use regex::Regex;
 use tandem_manifest::{Code, code};
 
-use crate::application::status::{ConditionKind, Status};
+use crate::application::status::{ConditionKind, Hold, Status};
 
 /// How a `Problem` prints: a place, an object, a message and a code.
 static PROBLEM: LazyLock<Regex> = LazyLock::new(|| {
@@ -84,12 +84,14 @@ pub fn explain(heading: &str, is_error: bool, message: &str, project: &str) -> M
     }
 }
 
-/// An Application's conditions. One that repeats another is left out.
+/// An Application's conditions. One that repeats another, or the notice of a rollback, is left out.
 pub fn conditions(status: &Status, project: &str) -> Markup {
     let all = &status.conditions;
+    let hold = status.hold.as_ref().map(Hold::describe);
     let distinct = all
         .iter()
         .enumerate()
+        .filter(|(_, it)| hold.as_ref().is_none_or(|hold| !it.message.starts_with(hold)))
         .filter(|(index, it)| !all[..*index].iter().any(|earlier| earlier.message.contains(&it.message)));
     html! {
         @for (_, condition) in distinct {

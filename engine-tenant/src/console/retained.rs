@@ -1,7 +1,7 @@
 //! Data that has outlived its Application, and the list that every approval of a deletion shows.
 
 use axum::{
-    Extension, Form,
+    Extension,
     response::{Html, IntoResponse, Redirect, Response},
 };
 use maud::{Markup, html};
@@ -9,6 +9,7 @@ use serde::Deserialize;
 use tandem_review::count;
 
 use super::{
+    extract::Form,
     gate::Visitor,
     layout::{Failure, Page, ago},
 };
@@ -59,7 +60,7 @@ pub async fn page(Extension(visitor): Extension<Visitor>) -> Result<Html<String>
             @if all.is_empty() { p.empty { "No data has outlived an application of yours." } }
             @else {
                 p.padded.muted { "Each of these holds data and has outlived its application or StatefulSet. The next application that declares one adopts it." }
-                table {
+                table.stacked {
                     thead { tr { @for name in ["Object", "Application", "Cluster", "Since", "Action"] { th scope="col" { (name) } } } }
                     tbody { @for Listed { record, content } in all.iter().take(SHOWN) {
                         tr {

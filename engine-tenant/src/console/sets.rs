@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use axum::{
-    Extension, Form,
+    Extension,
     extract::Path,
     response::{Html, Redirect},
 };
@@ -14,12 +14,13 @@ use tandem_manifest::Object;
 use tandem_review::count;
 
 use super::{
+    extract::Form,
     gate::Visitor,
-    layout::{Failure, Page, app_path, badge, path, sign, tone},
+    layout::{Failure, Page, app_path, badge, long_name, path, sign, tone},
     refusal,
 };
 use crate::{
-    api::summary::Summary,
+    api::{sets::owns, summary::Summary},
     application::AppKey,
     appset::status::{Deletion, Stage, Status},
 };
@@ -27,8 +28,18 @@ use crate::{
 /// Applications drawn in each step. Those that are not done come first.
 const DRAWN: usize = 100;
 /// From the state that most needs attention.
-const STATES: [&str; 8] =
-    ["Degraded", "Progressing", "Pending", "Unknown", "Missing", "Suspended", "Waiting", "Healthy"];
+const STATES: [&str; 10] = [
+    "Degraded",
+    "Rolled back",
+    "Pinned",
+    "Progressing",
+    "Pending",
+    "Unknown",
+    "Missing",
+    "Suspended",
+    "Waiting",
+    "Healthy",
+];
 /// The conditions that call for a person: each one's type, its heading, and the set's state in a word.
 const ALARMS: [(&str, &str, &str); 4] = [
     ("ErrorOccurred", "The set has an error", "Error"),
@@ -58,13 +69,12 @@ fn rollout_steps(set: &Object) -> &[Value] {
 /// Those among `apps` that a set owns, with the most troubled first.
 fn members<'a>(set: &Object, status: &'a Status, apps: &'a [Arc<Object>]) -> Vec<Member<'a>> {
     let entries: BTreeMap<_, _> = status.application_status.iter().map(|it| (&*it.application, it)).collect();
-    let owned =
-        apps.iter().filter(|app| app.list("/metadata/ownerReferences").iter().any(|owner| owner["uid"] == set.uid()));
+    let owned = apps.iter().filter(|app| owns(set, app));
     let member = |object: &'a Arc<Object>| {
         let (app, entry) = (Summary(object), entries.get(object.name()).copied());
         let state = match entry.filter(|_| app.health() != "Degraded").map(|entry| entry.status) {
             None => app.health(),
-            Some(Stage::Waiting) => "Waiting",
+            Some(Stage::Waiting) => app.hold().unwrap_or("Waiting"),
             Some(Stage::Pending) => "Pending",
             Some(Stage::Progressing) => "Progressing",
             Some(Stage::Healthy) => "Healthy",
@@ -78,8 +88,15 @@ fn members<'a>(set: &Object, status: &'a Status, apps: &'a [Arc<Object>]) -> Vec
 }
 
 fn meter(members: &[&Member]) -> Markup {
-    let done = members.iter().filter(|member| member.state == "Healthy").count();
-    html! { span.meter { progress value=(done) max=(members.len().max(1)) aria-label="Healthy applications" {} small { (done) " of " (members.len()) " healthy" } } }
+    let is_done = |member: &Member| member.state == "Healthy" && (member.step > 0 || member.app.sync() == "Synced");
+    let done = members.iter().filter(|member| is_done(member)).count();
+    let healthy = members.iter().filter(|member| member.app.health() == "Healthy").count();
+    html! {
+        span.meter {
+            progress value=(done) max=(members.len().max(1)) aria-label="Applications that are up to date" {}
+            small { (done) " of " (members.len()) " up to date, " (healthy) " healthy" }
+        }
+    }
 }
 
 fn state<'a>(status: &Status, members: &[Member<'a>]) -> &'a str {
@@ -104,7 +121,7 @@ pub async fn list(Extension(visitor): Extension<Visitor>) -> Result<Html<String>
         section #sets.card data-live {
             @if sets.is_empty() { p.empty { "No application set is yours to see." } }
             @else {
-                table {
+                table.stacked {
                     thead { tr { @for name in ["Set", "State", "Applications", "Rollout"] { th scope="col" { (name) } } } }
                     tbody { @for set in &sets {
                         @let status = Status::of(set);
@@ -208,7 +225,11 @@ fn stage(title: &str, rule: &str, members: &[&Member], blockers: &[String]) -> M
                 ul.members {
                     @for member in members.iter().take(DRAWN) {
                         li { a.node.row-link.(tone(member.state).0) href=(app_path(&AppKey::of(member.app.0))) title=(member.message) {
-                            span.label { strong { (member.app.0.name()) } small { (member.state) " · " (member.app.sync()) " " code { (member.app.revision()) } } }
+                            span.label {
+                                (long_name(member.app.0.name()))
+                                @let running = member.app.running_revision();
+                                small { (member.state) " · " @if running.is_empty() { "never synced" } @else { "runs " code.running { (running) } } }
+                            }
                             (sign(member.state))
                         } }
                     }

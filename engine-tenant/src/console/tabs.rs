@@ -1,42 +1,43 @@
-//! An Application's diff, Events, logs and history, and the page of one of its objects.
+//! An Application's Events and logs, and the page of one of its objects.
 
 use std::collections::BTreeSet;
 
-use axum::response::{Html, Response};
+use axum::{
+    http::StatusCode,
+    response::{Html, Response},
+};
 use maud::{Markup, html};
 use tandem_manifest::{Object, printable, yaml};
 use tandem_review::count;
 
 use super::{
     app::View,
-    layout::{Failure, ago, badge, clock, link},
+    extract::Query,
+    layout::{Failure, ago, badge, link},
     refusal,
     tree::pick,
 };
 use crate::{
     api::{
-        Error,
-        compare::Difference,
-        logs::Lines,
+        Error, actions,
+        logs::{Lines, limit_pods},
         routes::{Params, json_lines},
-        summary::{Summary, short},
-        tree::{Pick, latest, time_of},
+        summary::Summary,
+        tree::{Node, Pick, Tree, latest, time_of},
     },
-    application::status::{Deployment, SyncStatus},
+    application::status::SyncStatus,
     auth::token::derive,
 };
 
 /// Lines of one diff or manifest that a page shows.
 const LINES: usize = 2000;
-/// Objects whose diffs one page shows.
-const DIFFS: usize = 100;
 
-fn fault(view: &View, heading: &str, message: &str) -> Markup {
+pub fn fault(view: &View, heading: &str, message: &str) -> Markup {
     refusal::explain(heading, true, message, Summary(&view.app).project())
 }
 
 /// Text from a repository, with whatever could reorder or hide it spelt out.
-fn code(text: &str, is_diff: bool) -> Markup {
+pub fn code(text: &str, is_diff: bool) -> Markup {
     let more = text.lines().skip(LINES).count();
     html! {
         pre.code tabindex="0" {
@@ -49,32 +50,11 @@ fn code(text: &str, is_diff: bool) -> Markup {
     }
 }
 
-pub async fn diff(view: View, Params(only): Params<Pick>) -> Html<String> {
-    let show = |difference: &Difference| match &difference.error {
-        Some(error) => fault(&view, "Cannot compare", error),
-        None => html! {
-            section.card { h2 { (difference.id) span.chip { (difference.verb()) } @if let Some(why) = &difference.kept { span.muted.aside { (why) } } } (code(&difference.unified(), true)) }
-        },
-    };
-    let content = match view.session().differences(&view.app, "", &only).await {
-        Err(error) => fault(&view, "Cannot compare", &error.message),
-        Ok(mut differences) => {
-            differences.retain(|difference| difference.modified || difference.error.is_some());
-            html! {
-                @for difference in differences.iter().take(DIFFS) { (show(difference)) }
-                @if differences.len() > DIFFS { p.empty { "and " (differences.len() - DIFFS) " more; the command line shows them all" } }
-                @if differences.is_empty() { section.card { p.empty { "The cluster equals Git. A sync would change nothing." } } }
-            }
-        }
-    };
-    view.page("/diff", html! { div #diff data-live { (content) } })
-}
-
 fn event_table(events: &[Object], with_objects: bool) -> Markup {
     html! {
         @if events.is_empty() { p.empty { "No events. Kubernetes keeps them for about an hour." } }
         @else {
-            table {
+            table.stacked {
                 thead { tr { @for name in ["When", "Reason", "Object", "Message"] { @if with_objects || name != "Object" { th scope="col" { (name) } } } } }
                 tbody { @for event in events.iter().rev() { tr {
                     td.tight { (ago(time_of(event))) }
@@ -99,11 +79,7 @@ pub async fn events(view: View) -> Result<Html<String>, Failure> {
     Ok(view.page("/events", content))
 }
 
-pub async fn logs(
-    view: View,
-    Params(only): Params<Pick>,
-    Params(lines): Params<Lines>,
-) -> Result<Html<String>, Failure> {
+pub async fn logs(view: View, Query(only): Query<Pick>, Query(lines): Query<Lines>) -> Result<Html<String>, Failure> {
     view.session().check(&view.app, "logs", "get")?;
     let tree = view.session().tree(&view.app).await?;
     let pods = tree.pods(&only);
@@ -139,6 +115,7 @@ pub async fn logs(
             label.check { input type="checkbox" name="previous" value="true" checked[lines.previous]; "Previous run" }
             button { "Show" }
         }
+        p #log-limit.muted data-live { @if lines.pod_name.is_empty() { (limit_pods(&mut pods.clone()).unwrap_or_default()) } }
         pre #log.terminal role="log" aria-live="off" aria-label="Log" tabindex="0"
             data-stream=(link(&view.path("/logs/stream"), &[&chosen[..], &owner].concat())) data-runs=[(!pods.is_empty()).then_some(runs)] {}
         noscript { p.empty { "Logs need JavaScript." } }
@@ -155,72 +132,69 @@ pub async fn log_stream(
     Ok(json_lines(view.session().logs(&view.app, &only, &lines).await?))
 }
 
-pub async fn history(view: View) -> Html<String> {
-    let entries = &view.status.history;
-    let content = html! {
-        section #history.card data-live {
-            @if entries.is_empty() { p.empty { "The application has never been synced in full." } }
-            @else {
-                table {
-                    thead { tr { @for name in ["ID", "Revision", "Deployed", "By", ""] { th scope="col" { (name) } } } }
-                    tbody { @for (index, entry) in entries.iter().rev().enumerate() { tr {
-                        td.tight { (entry.id) }
-                        td { @for revision in entry.at.list() { code title=(revision) { (short(revision)) } " " } }
-                        td { (ago(&entry.deployed_at.0.to_string())) small { (clock(entry.deployed_at.0)) } }
-                        td { (entry.initiated_by.name()) }
-                        td.end { @if index == 0 { span.chip.good { "latest" } } @else if view.may_sync() { (rollback(&view, entry)) } }
-                    } } }
-                }
-            }
-        }
-    };
-    view.page("/history", content)
-}
-
-fn rollback(view: &View, entry: &Deployment) -> Markup {
-    let (id, revisions) =
-        (format!("rollback-{}", entry.id), Vec::from_iter(entry.at.list().iter().map(|it| short(it))).join(", "));
-    let fields = html! {
-        p.muted {
-            "Applies that revision again, and runs no hooks."
-            @if Summary(&view.app).policy() != "Manual" { " Automated sync then waits for the next commit." }
-        }
-        input type="hidden" name="id" value=(entry.id);
-        label.check { input type="checkbox" name="prune" value="true"; "Prune: delete objects that it does not declare" }
-    };
+/// The buttons that steer a Rollout. Each asks first, and acts only on the stage that the page shows.
+fn rollout_actions(view: &View, rollout: &Object) -> Markup {
+    let (id, message) = (rollout.id(), rollout.text("/status/message"));
+    let actions = view.session().actions(&view.app, rollout).into_iter().filter(|(_, can_run)| *can_run);
     html! {
-        button id=(format!("open-{id}")) popovertarget=(id) disabled[Summary(&view.app).is_busy()] { "Roll back" }
-        (view.dialog(&id, &format!("Roll {} back to {revisions}", view.key.name), "/rollback", "Roll back", fields))
+        @for (action, _) in actions {
+            @let (label, effect) = match action {
+                "resume" => ("Promote", "Ends its pause, and goes on to the next step."),
+                "promote-full" => ("Promote fully", "Skips every remaining step, pause and analysis, and gives the new version all traffic."),
+                "abort" => ("Abort", "Stops the update, and returns all traffic to the stable version."),
+                _ => ("Retry", "Starts the aborted update again from its first step."),
+            };
+            @let fields = html! {
+                p.muted { (effect) }
+                @if !message.is_empty() { p { "Now: " (message) } }
+                input type="hidden" name="action" value=(action);
+                input type="hidden" name="shown" value=(actions::stage(rollout));
+            };
+            @let dialog = format!("{action}-dialog");
+            button.danger[action == "abort"] id=(action) popovertarget=(dialog) { (label) }
+            (view.dialog(&dialog, &format!("{label} {}?", id.name), &pick("/action", &id), label, fields))
+        }
     }
 }
 
-pub async fn resource(view: View, Params(only): Params<Pick>) -> Result<Html<String>, Failure> {
+pub async fn resource(view: View, Query(only): Query<Pick>) -> Result<Html<String>, Failure> {
     let tree = view.session().tree(&view.app).await?;
-    let (node, events) = (tree.one(&only)?, tree.events(&only).await);
-    let id = node.object.id();
-    let actions = view.session().actions(&view.app, &node.object).into_iter().filter(|(_, can_run)| *can_run);
-    let is_different = view.status.resources.iter().any(|it| it.id == id && it.status == SyncStatus::OutOfSync);
-    let content = html! {
-        div #resource data-live {
-            header.title {
-                h2 { (id) }
-                @if let Some(health) = &node.health { (badge(&health.status.to_string())) span.muted { (health.message) } }
-                div.buttons {
-                    @if is_different { a.button href=(pick(&view.path("/diff"), &id)) { "Diff" } }
-                    @if !tree.pods(&only).is_empty() { a.button href=(pick(&view.path("/logs"), &id)) { "Logs" } }
-                    @for (action, _) in actions {
-                        @let label = match action { "resume" => "Promote", "promote-full" => "Promote fully", "abort" => "Abort", _ => "Retry" };
-                        (view.form(&pick("/action", &id), html! { button.danger[action == "abort"] name="action" value=(action) { (label) } }))
-                    }
-                }
-            }
-            @match &events {
-                Ok(events) if events.is_empty() => {}
-                Ok(events) => section.card { (event_table(events, false)) },
-                Err(error) => (fault(&view, "Its events cannot be read", &error.message)),
-            }
-            section.card { h2 { "Live manifest" } (code(&yaml::to_string(&node.object.0), false)) }
-        }
+    let content = match tree.one(&only) {
+        Ok(node) => live_object(&view, &tree, node, &only).await,
+        // A Pod's page stays open while the Pod goes, and one of the same name may come back.
+        Err(error) if error.status == StatusCode::NOT_FOUND => match tree.faults.first() {
+            Some(why) => fault(&view, "It cannot be read", why),
+            None => html! {
+                header.title { h2 { (only.kind) " " (only.resource_name) } (badge("Missing")) }
+                section.card { p.empty {
+                    "The application has no such object now. It may have been deleted or replaced. "
+                    a href=(view.path("")) { "See its objects" }
+                } }
+            },
+        },
+        Err(error) => return Err(error.into()),
     };
-    Ok(view.page("", content))
+    Ok(view.page("", html! { div #resource data-live { (content) } }))
+}
+
+async fn live_object(view: &View, tree: &Tree, node: &Node, only: &Pick) -> Markup {
+    let (id, events) = (node.object.id(), tree.events(only).await);
+    let is_different = view.status.resources.iter().any(|it| it.id == id && it.status == SyncStatus::OutOfSync);
+    html! {
+        header.title {
+            h2 { (id) }
+            @if let Some(health) = &node.health { (badge(&health.status.to_string())) span.muted { (health.message) } }
+            div.buttons {
+                @if is_different { a.button href=(pick(&view.path("/diff"), &id)) { "Diff" } }
+                @if !tree.pods(only).is_empty() { a.button href=(pick(&view.path("/logs"), &id)) { "Logs" } }
+                (rollout_actions(view, &node.object))
+            }
+        }
+        @match &events {
+            Ok(events) if events.is_empty() => {}
+            Ok(events) => section.card { (event_table(events, false)) },
+            Err(error) => (fault(view, "Its events cannot be read", &error.message)),
+        }
+        section.card { h2 { "Live manifest" } (code(&yaml::to_string(&node.object.0), false)) }
+    }
 }

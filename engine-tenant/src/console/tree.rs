@@ -9,7 +9,7 @@ use tandem_review::count;
 
 use super::{
     app::View,
-    layout::{link, sign, tone},
+    layout::{link, long_name, sign, tone},
 };
 use crate::{
     api::{
@@ -48,7 +48,7 @@ impl Branch<'_> {
 
     fn note(&self) -> String {
         match (self.declared, self.live) {
-            (Some(declared), _) if declared.requires_pruning => "to be pruned".into(),
+            (Some(declared), _) if declared.requires_pruning => "no longer in Git".into(),
             (_, Some((_, node))) => {
                 let short =
                     |(name, value): (&str, String)| if name == "Restart Count" { format!("↻{value}") } else { value };
@@ -107,7 +107,7 @@ impl Picture<'_> {
         html! {
             a.node.(tone(&health).0).absent[branch.live.is_none()] href=(target) title=(format!("{}\n{message}", branch.id).trim_end()) {
                 (emblem(&branch.id.kind))
-                span.label { strong { (branch.id.name) } small { (branch.id.kind) " " span.note { (branch.note()) } } }
+                span.label { (long_name(&branch.id.name)) small { (branch.id.kind) " " span.note { (branch.note()) } } }
                 @if branch.is_out_of_sync() { (sign("OutOfSync")) }
                 @if !health.is_empty() { (sign(&health)) }
             }
@@ -149,7 +149,7 @@ pub fn section(view: &View, live: Result<&Tree, &Error>) -> Markup {
             @for fault in faults.into_iter().filter(|fault| !is_told(fault)) { div.padded { p.notice.warn { "Some live objects cannot be read: " (fault) } } }
             div #canvas.tree {
                 span.node.root.(tone(health).0) {
-                    (emblem("Application")) span.label { strong { (view.key.name) } small { "Application" } } (sign(health))
+                    (emblem("Application")) span.label { (long_name(&view.key.name)) small { "Application" } } (sign(health))
                 }
                 (picture.branches(roots, ROOTS))
             }

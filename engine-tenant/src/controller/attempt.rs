@@ -15,6 +15,7 @@ use tandem_sync::{
 use super::{
     desired::Desired,
     namespace,
+    plan::Plan,
     prune::{self, Candidates},
     run::{Flow, Halt, Run},
     site::Found,
@@ -81,17 +82,12 @@ impl Run<'_> {
             None if !surplus.candidates.is_empty() => self.passed_over(desired).await,
             shortfall => shortfall,
         };
-        let mut removals = Vec::new();
-        for candidate in surplus.candidates.iter().filter(|it| request.selects(&it.tracked.id)) {
-            let is_going = request.prune && candidate.live.as_ref().is_some_and(|live| live.is_terminating);
-            match (prune::removal(candidate, self.options), &postponed, candidate.verdict.reason()) {
-                (Some(_), Some(why), _) if !is_going => self.record_skipped(candidate, why),
-                (Some(removal), ..) => removals.push(removal),
-                (None, _, why) => self.record_skipped(candidate, &why.map(ToString::to_string).unwrap_or_default()),
-            }
+        let Plan { mut steps, removals, skipped } =
+            Plan::new(self.declared, &surplus.candidates, &request, self.options, postponed.as_deref());
+        for (candidate, why) in skipped {
+            self.record_skipped(candidate, &why);
         }
         self.keep_something(desired, &removals)?;
-        let mut steps = order::sync(self.declared, &removals, &request);
         let Some(pause) = self.before_deleting(Some(desired), &removals, &surplus) else {
             return self.advance(&steps, candidates).await;
         };

@@ -16,6 +16,7 @@ use tandem_sync::{
 };
 
 use super::{
+    plan::Action,
     run::{Halt, Run, refusal},
     scope::Scope,
     site::{self, Found, Site},
@@ -91,7 +92,7 @@ impl Run<'_> {
             recorded => recorded.is_some(),
         };
         if self.state.operation.sync.dry_run {
-            self.note(&target, phase, Phase::Succeeded, "not run (dry run)".into());
+            self.note(&target, phase, Phase::Succeeded, Action::Run.dry_run_result().into());
             return Ok(None);
         }
         let kind = item.kind.clone().map_err(|error| Halt::at(id, error))?;

@@ -124,11 +124,19 @@ impl Worker {
             state.fail(Failure { cause: Cause::Unavailable, ..failure });
         }
         state.conclude(status::now());
+        let mut state = state.clone();
+        self.record_operation(&mut state);
+        self.status.operation_state = Some(state);
     }
 
     async fn work(&mut self, scope: &Scope) {
         let due = self.latest.follow(scope, &scope.settings.spec.from, &[]);
         self.look_at(due);
+        let hold = self.status.hold.take();
+        self.status.hold = self.review_hold(hold);
+        if self.status.hold.is_none() && !self.is_running() {
+            self.held_back = None;
+        }
         self.post(scope);
         let Some(site) = self.open(scope).await else { return };
         if std::mem::take(&mut self.look_again) {
@@ -359,6 +367,7 @@ impl Worker {
                 }
                 if !self.is_running() {
                     self.status.held_deletions = survey.surplus.request.clone().map(Into::into);
+                    self.status.note_comparison(!survey.findings(site, &scope.settings).unapplied);
                 }
                 if !unknowns.is_empty() {
                     self.look_soon();

@@ -11,6 +11,7 @@
 pub mod capabilities;
 pub mod deletion;
 pub mod desired;
+pub mod plan;
 pub mod prune;
 pub mod scope;
 pub mod site;
@@ -19,6 +20,7 @@ pub mod survey;
 mod attempt;
 mod circles;
 mod heal;
+mod hold;
 mod hooks;
 mod ledger;
 mod loader;

@@ -27,9 +27,7 @@ use crate::{
         self, APPROVED, DELETION_APPROVED,
         operation::{Initiator, Operation, SyncRequest},
         spec::Revisions,
-        status::{
-            self, Cause, ConditionKind, Failure, Goal, Hold, OperationState, Phase, Position, Stage, SyncedHooks,
-        },
+        status::{self, Cause, ConditionKind, Failure, Goal, OperationState, Phase, Position, Stage, SyncedHooks},
     },
     rules::{
         admit,
@@ -128,7 +126,6 @@ impl Worker {
     /// Starts an automated sync if one is due, or says why it waits.
     pub fn automate(&mut self, site: &Site, scope: &Scope, survey: &Survey) {
         let (goal, options) = (&survey.desired.goal, scope.settings.options);
-        self.status.hold.take_if(|hold| hold.goal != *goal || scope.settings.automated().is_none());
         let Some(policy) = scope.settings.automated().filter(|_| self.field == Field::Clear) else { return };
         let mut findings = survey.findings(site, &scope.settings);
         let hooks = SyncedHooks::of(goal, &survey.desired.declaration);
@@ -188,9 +185,8 @@ impl Worker {
             }
         };
         self.follow_flow(flow);
+        self.record_operation(&mut state);
         if state.phase.has_ended() {
-            state.remember(&mut self.status.history, scope.settings.spec.revision_history_limit);
-            self.hold_if_rolled_back(scope, &state);
             let request = &state.operation.sync;
             if state.phase == Phase::Succeeded
                 && request.runs_hooks()
@@ -215,6 +211,16 @@ impl Worker {
         self.status.operation_state = Some(state);
     }
 
+    /// Notes in the status what an operation has deployed, and how it has ended if it has.
+    pub fn record_operation(&mut self, state: &mut OperationState) {
+        self.status.note_progress(state);
+        if state.phase.has_ended() {
+            let limit = application::spec(&self.app).ok().and_then(|spec| spec.revision_history_limit);
+            self.status.remember(state, limit);
+            self.settle_hold(state);
+        }
+    }
+
     /// Ends the running operation of an Application that may do nothing.
     pub async fn refuse(&mut self, site: Option<&Site>, problems: &[Problem]) {
         let Some(mut state) = self.status.operation_state.take_if(|state| !state.phase.has_ended()) else { return };
@@ -224,6 +230,7 @@ impl Worker {
         }
         let flow = self.end_attempt(site.map(|site| (site, None)), &mut state, "operationState").await;
         self.follow_flow(flow);
+        self.record_operation(&mut state);
         self.status.operation_state = Some(state);
     }
 
@@ -263,9 +270,14 @@ impl Worker {
             .settings
             .options_for(&state.operation)
             .map_err(|problem| Failure::new(Cause::Permanent, &[problem]))?;
-        if state.goal.as_ref().is_some_and(|goal| goal.settings != scope.settings.digest.to_string()) {
+        let has_spec_changed = match &state.goal {
+            Some(goal) => goal.settings != scope.settings.digest.to_string(),
+            None => state.operation.was_shown_another_spec(&self.app),
+        };
+        if has_spec_changed {
             return Err(stopped(Cause::Overtaken, "overtaken by a change to the Application's spec"));
         }
+        state.hold = self.review_hold(state.hold.take());
         let overtaker = self.overtaker(scope, state);
         if let Some(at) = state.retry_at.clone() {
             if overtaker.is_some() || Timestamp::now() < at.0 {
@@ -320,9 +332,10 @@ impl Worker {
         }
     }
 
-    /// A newer commit takes the place of a sync, unless it changes nothing or would itself be refused.
+    /// A newer commit takes the place of a sync, unless it changes nothing or would itself be refused. For a rollback,
+    /// what counts is a change to the manifests that it returns from.
     fn overtaker(&self, scope: &Scope, state: &OperationState) -> Option<Failure> {
-        let latest = self.latest.current().filter(|_| scope.settings.automated().is_some())?;
+        let latest = self.latest.current().filter(|_| scope.settings.automated().is_some() && state.hold.is_none())?;
         let running = self.pinned.as_ref()?.outcome()?;
         let is_newer = state.goal.as_ref().is_some_and(|goal| *goal != latest.goal)
             && !running.as_ref().is_ok_and(|running| running.is_same_as(latest))
@@ -333,7 +346,6 @@ impl Worker {
     /// What the operation syncs, once that has been read. Its sources and revisions are fixed at the first answer.
     fn subject(&mut self, scope: &Scope, state: &mut OperationState) -> Result<Option<Arc<Desired>>, Failure> {
         let unreadable = |problems: &Vec<Problem>| Failure::new(Cause::Rejected, problems);
-        let (request, result) = (&state.operation.sync, &mut state.sync_result);
         if state.goal.is_none() && self.fresh_since.is_some_and(|since| !self.latest.has_read_since(since)) {
             return Ok(None);
         }
@@ -342,6 +354,7 @@ impl Worker {
             return Ok(None);
         };
         if state.goal.is_none() {
+            let (request, result) = (&state.operation.sync, &mut state.sync_result);
             let follows = state.retry_count.is_some()
                 && state.operation.initiated_by.automated
                 && state.operation.retry.as_ref().is_some_and(|retry| retry.refresh);
@@ -359,7 +372,9 @@ impl Worker {
                 .map(|goal| goal.sources.clone());
             state.goal =
                 Some(Goal { sources: sources.unwrap_or_default(), settings: scope.settings.digest.to_string() });
+            state.hold = self.hold_for(state);
         }
+        let result = &mut state.sync_result;
         let is_it = |desired: &&Arc<Desired>| desired.from == result.from && desired.at.list() == result.at.list();
         let pinned = self.pinned.get_or_insert_with(|| {
             let mut loader = Loader::new(&self.shared, &self.owner, &self.wake, Instant::now());
@@ -370,6 +385,11 @@ impl Worker {
         let outcome = pinned.outcome().cloned();
         self.look_at(due);
         let Some(desired) = outcome.transpose().map_err(|problems| unreadable(&problems))? else { return Ok(None) };
+        result.commits.clone_from(&desired.commits);
+        if state.operation.is_of_what_was_shown() {
+            // Git may have moved since, and this is no attempt at the newer commit.
+            state.goal = Some(desired.goal.clone());
+        }
         // A branch or tag that the request named must not move under the operation.
         if desired.at != result.at {
             result.at = desired.at.clone();
@@ -378,28 +398,6 @@ impl Worker {
             self.pinned = Some(Box::new(loader));
         }
         Ok(Some(desired))
-    }
-
-    /// After a person has synced another revision than the sources call for, automated sync must not undo that.
-    fn hold_if_rolled_back(&mut self, scope: &Scope, state: &OperationState) {
-        let (result, request) = (&state.sync_result, &state.operation.sync);
-        let has_acted = state
-            .failure
-            .as_ref()
-            .is_none_or(|failure| failure.cause != Cause::Overtaken && !result.resources.is_empty());
-        let Some(goal) =
-            state.goal.clone().filter(|_| has_acted && !request.dry_run && !state.operation.initiated_by.automated)
-        else {
-            return;
-        };
-        let is_pinned = !request.at.list().is_empty() || !request.from.list().is_empty();
-        let is_latest =
-            self.latest.current().is_some_and(|latest| latest.from == result.from && latest.at == result.at);
-        if is_pinned && !is_latest && scope.settings.automated().is_some() {
-            self.status.hold = Some(Hold { goal, at: result.at.clone() });
-        } else if !request.is_partial() {
-            self.status.hold = None;
-        }
     }
 }
 

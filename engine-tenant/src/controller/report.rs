@@ -133,7 +133,7 @@ pub fn compared(status: &mut Status, site: &Site, spec: &Spec, options: Options,
     status.sync.status =
         if survey.refusals.is_empty() { worst.unwrap_or(SyncStatus::Synced) } else { SyncStatus::OutOfSync };
     let desired = &survey.desired;
-    status.sync.at = desired.at.clone();
+    (status.sync.at, status.sync.commits) = (desired.at.clone(), desired.commits.clone());
     status.sync.compared_to = compared_to(spec);
     (status.source_type, status.source_types) = if desired.from.sources.is_empty() {
         (desired.types.first().cloned(), Vec::new())
@@ -157,7 +157,7 @@ pub fn uncompared(status: &mut Status, site: &Site, spec: &Spec, now: Timestamp)
     });
     let rows: Vec<_> = rows.collect();
     (status.sync.status, status.sync.compared_to) = (SyncStatus::Unknown, compared_to(spec));
-    status.sync.at = Default::default();
+    (status.sync.at, status.sync.commits) = Default::default();
     if rows.is_empty() { blind(status, now) } else { list(status, rows, now) }
 }
 

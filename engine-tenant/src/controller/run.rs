@@ -16,6 +16,7 @@ use tandem_sync::{
 
 use super::{
     Shared,
+    plan::Action,
     prune::{self, Approval, Candidates, Pruning},
     scope::Scope,
     site::{BATCH, Site},
@@ -289,7 +290,8 @@ impl<'a> Run<'a> {
         let (estate, dry_run) = (&self.site.estate, self.state.operation.sync.dry_run);
         let (unchanged, due): (Vec<_>, Vec<_>) =
             targets.into_iter().partition(|target| estate.need(target) == Need::Nothing);
-        for target in unchanged {
+        // A dry run's results have room for what would change.
+        for target in unchanged.into_iter().filter(|_| !dry_run) {
             if self.state.result(&target.id).is_none_or(|result| result.hook_phase != Phase::Succeeded) {
                 self.record(&target.id, &target.api_version, Outcome::Synced, Phase::Succeeded, "unchanged");
             }
@@ -360,8 +362,13 @@ impl<'a> Run<'a> {
 
     /// Notes why a candidate is not deleted.
     pub fn record_skipped(&mut self, candidate: &Judged, why: &str) {
-        // Argo CD's words, which people search for.
-        let message = format!("ignored ({})", if why == NO_PRUNE { "no prune" } else { why });
+        let message = if self.state.operation.sync.dry_run {
+            let is_held = self.state.operation.sync.prune && Action::of_verdict(&candidate.verdict) == Action::Hold;
+            format!("{}: {why}", if is_held { Action::Hold } else { Action::Keep }.dry_run_result())
+        } else {
+            // Argo CD's words, which people search for.
+            format!("ignored ({})", if why == NO_PRUNE { "no prune" } else { why })
+        };
         let (id, api_version) = (&candidate.tracked.id, &candidate.tracked.api_version);
         self.record(id, api_version, Outcome::PruneSkipped, Phase::Succeeded, message);
     }
@@ -376,7 +383,9 @@ impl<'a> Run<'a> {
             let Tracked { id, api_version, .. } = &candidate.tracked;
             match (&candidate.verdict, &candidate.error) {
                 (_, Some(error)) => errors.push((error.clone(), error.problem().on(id.clone()))),
-                _ if dry_run => self.record(id, api_version, Outcome::Pruned, Phase::Succeeded, "pruned (dry run)"),
+                (Verdict::Delete(_), _) if dry_run => {
+                    self.record(id, api_version, Outcome::Pruned, Phase::Succeeded, Action::Prune.dry_run_result());
+                }
                 (Verdict::Delete(permit), _) => {
                     let cascade = prune::directives(candidate, options).options.cascade;
                     permitted.push((&candidate.tracked, permit, propagation(cascade, permit.object())));
@@ -422,7 +431,12 @@ async fn write(
     dry_run: bool,
 ) -> Result<&'static str, Error> {
     if dry_run {
-        return site.estate.validate(target, &manner).await.map(|()| "accepted (dry run)");
+        let action = Action::of_preview(&site.estate.preview(target, &manner).await?);
+        // A preview of a new object is its manifest, which the server has yet to check.
+        if action == Action::Create {
+            site.estate.validate(target, &manner).await?;
+        }
+        return Ok(action.dry_run_result());
     }
     site.estate.apply(target, &manner).await.map(|applied| applied.action.as_str())
 }

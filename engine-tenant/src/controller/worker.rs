@@ -19,6 +19,7 @@ use tracing::warn;
 
 use super::{
     Shared, deletion,
+    desired::Desired,
     heal::Healer,
     hooks,
     loader::Loader,
@@ -79,6 +80,8 @@ pub struct Worker {
     pub pinned: Option<Box<Loader>>,
     /// The running operation wants sources that were read since this time.
     pub fresh_since: Option<Instant>,
+    /// The manifests that a rollback holds back.
+    pub held_back: Option<Arc<Desired>>,
     /// What the sources called for before the engine started.
     pub last_goal: Option<Goal>,
     /// How many automated syncs in a row have followed one of the same commit that left work to do.
@@ -152,6 +155,7 @@ impl Worker {
             notes: Notes::default(),
             pinned: None,
             fresh_since: None,
+            held_back: None,
             repeats: 0,
             look_again: false,
             polled: false,

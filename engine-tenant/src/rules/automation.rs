@@ -5,7 +5,7 @@ use tandem_manifest::{Problem, code};
 use super::{admit::Declaration, settings::Settings};
 use crate::application::{
     spec::Automated,
-    status::{Cause, Goal, OperationState, Phase, Rendered, Status, SyncedHooks},
+    status::{Cause, Goal, Phase, Rendered, Status, SyncedHooks},
 };
 
 /// What a comparison found.
@@ -47,8 +47,8 @@ pub enum Decision {
 pub fn decide(policy: Automated, goal: &Goal, found: Findings, status: &Status, window: Option<&Problem>) -> Decision {
     let prunes = policy.prune && found.prunable > 0;
     let last = status.operation_state.as_ref();
-    let failure = last.and_then(|last| last.failure.as_ref()).map(|failure| failure.cause);
-    let attempted = last.is_some_and(|last| attempts(last, goal));
+    let (attempted, failure) = last_attempt(status);
+    let attempted = attempted == Some(goal);
     let pending = found.unapplied || found.new_hooks || prunes || found.refused;
     let wanted = match (attempted, failure) {
         // The new commit may mend only a hook, which no comparison shows.
@@ -63,11 +63,9 @@ pub fn decide(policy: Automated, goal: &Goal, found: Findings, status: &Status, 
         (true, None) if !found.refused && (prunes || (found.unapplied && policy.self_heal)) => Decision::Reapply,
         _ => return Decision::Rest,
     };
-    if let Some(hold) = status.hold.as_ref().filter(|hold| hold.goal == *goal) {
-        let revisions = hold.at.list().join(", ");
-        return Decision::Held(format!(
-            "rolled back to {revisions}; automated sync resumes with the next commit or sync"
-        ));
+    if let Some(hold) = &status.hold {
+        let done = hold.describe();
+        return Decision::Held(format!("{done}; automated sync resumes when its manifests change, or after a sync"));
     }
     if prunes && found.must_keep {
         return Decision::Blocked(would_empty(found.prunable));
@@ -117,11 +115,16 @@ impl Rendered {
     }
 }
 
-/// Whether an operation was a try at all that `goal` calls for.
-fn attempts(state: &OperationState, goal: &Goal) -> bool {
-    let (request, automated) = (&state.operation.sync, state.operation.initiated_by.automated);
-    let is_own = request.from.list().is_empty() && !request.dry_run && (automated || !request.is_partial());
-    state.goal.as_ref() == Some(goal) && is_own && (automated || request.at.list().is_empty())
+/// The goal that the last sync tried, and why it failed. A dry run takes that sync's place in the status, and must not
+/// start again what a person has stopped.
+fn last_attempt(status: &Status) -> (Option<&Goal>, Option<Cause>) {
+    match (&status.operation_state, status.incomplete_sync()) {
+        (Some(last), Some(incomplete)) if last.operation.sync.dry_run => {
+            (incomplete.goal.as_ref(), Some(incomplete.failure.cause))
+        }
+        (Some(last), _) => (last.attempted_goal(), last.failure.as_ref().map(|failure| failure.cause)),
+        (None, _) => (None, None),
+    }
 }
 
 /// Whether the last operation was Argo CD's, which records no goal, and deployed what the sources still call for.
@@ -184,6 +187,18 @@ mod tests {
     }
 
     #[test]
+    fn a_dry_run_does_not_start_a_stopped_sync_again() {
+        let mut status = after("new", None);
+        status["operationState"]["operation"] = json!({"sync": {"dryRun": true}});
+        let changed = Findings { unapplied: true, ..Findings::default() };
+        assert_eq!(decided(ALL, changed, status.clone()), Sync);
+        let failure = json!({"cause": "Terminated", "message": ""});
+        status["incompleteSyncs"] =
+            json!([{"finishedAt": "2026-01-01T00:00:00Z", "goal": {"sources": "new"}, "failure": failure}]);
+        assert_eq!(decided(ALL, changed, status), Rest);
+    }
+
+    #[test]
     fn only_what_argo_cd_has_already_deployed_is_adopted_without_hooks() {
         let source = |path: &str| json!({"repoURL": "https://git.example.com/web.git", "path": path});
         for (revision, path, phase, expected) in [
@@ -240,10 +255,9 @@ mod tests {
     }
 
     #[test]
-    fn a_rollback_holds_until_the_goal_changes_and_a_window_until_it_opens() {
+    fn a_rollback_and_a_closed_window_hold_the_work_back() {
         let changed = Findings { unapplied: true, ..Findings::default() };
         assert!(matches!(decided(ALL, changed, json!({"hold": {"goal": {"sources": "new"}}})), Held(_)));
-        assert_eq!(decided(ALL, changed, json!({"hold": {"goal": {"sources": "old"}}})), Sync);
         let closed = Problem::new(code::SYNC_WINDOW_CLOSED, "closed");
         let held = |found| decide(ALL, &goal(), found, &Status::default(), Some(&closed));
         assert!(matches!((held(changed), held(Findings::default())), (Held(_), Rest)));

@@ -8,6 +8,7 @@
 pub mod admit;
 pub mod automation;
 pub mod directives;
+pub mod history;
 pub mod hooks;
 pub mod ignore;
 pub mod options;
@@ -18,4 +19,5 @@ pub mod rename;
 pub mod retry;
 pub mod settings;
 
+mod hold;
 mod nested;

@@ -8,14 +8,11 @@ use tandem_manifest::{ObjectId, Problem, code};
 use super::retry;
 use crate::application::{
     operation::Operation,
-    status::{
-        Cause, Deployment, Failure, OperationState, Phase, Position, Stage, SyncResult, TaskResult, Wait, summarise,
-    },
+    status::{Cause, Failure, OperationState, Phase, Position, Stage, SyncResult, TaskResult, Wait, summarise},
 };
 
 /// How many results of ordinary objects a state keeps. Hooks' results are all kept, as they prevent a second run.
-const RESULTS: usize = 500;
-const HISTORY: (u32, u32) = (10, 100);
+pub const RESULTS: usize = 500;
 
 /// A time plus a wait.
 pub fn after(time: Timestamp, wait: Duration) -> Timestamp {
@@ -47,6 +44,7 @@ impl OperationState {
             wait: None,
             failure: None,
             failed_manifests: None,
+            hold: None,
         }
     }
 
@@ -134,25 +132,6 @@ impl OperationState {
         (self.retry_at, self.failure, self.failed_manifests) = (None, None, None);
         self.sync_result.resources.clear();
     }
-
-    /// Adds the operation to `history` if it synced everything, and drops the oldest entries beyond `limit`.
-    pub fn remember(&self, history: &mut Vec<Deployment>, limit: Option<u32>) {
-        let request = &self.operation.sync;
-        let (Phase::Succeeded, Some(finished)) = (self.phase, &self.finished_at) else { return };
-        if request.dry_run || request.is_partial() {
-            return;
-        }
-        history.push(Deployment {
-            id: history.last().map_or(0, |last| last.id.saturating_add(1)),
-            from: self.sync_result.from.clone(),
-            at: self.sync_result.at.clone(),
-            deploy_started_at: Some(self.started_at.clone()),
-            deployed_at: finished.clone(),
-            initiated_by: self.operation.initiated_by.clone(),
-        });
-        let limit = limit.unwrap_or(HISTORY.0).min(HISTORY.1) as usize;
-        history.drain(..history.len().saturating_sub(limit));
-    }
 }
 
 #[cfg(test)]
@@ -216,17 +195,5 @@ mod tests {
         assert_eq!(state.wait_for("one", "a Pod", limit, at(59)), Ok(at(60)));
         assert_eq!(state.wait_for("two", "a Job", limit, at(60)), Ok(at(120)));
         assert!(state.wait_for("two", "a Job", limit, at(120)).unwrap_err().message.contains("waiting for a Job"));
-    }
-
-    #[test]
-    fn history_keeps_the_latest_whole_syncs() {
-        let mut history = Vec::new();
-        let partial = json!({"resources": [{"kind": "A", "name": "a"}]});
-        for sync in [json!({}), json!({"dryRun": true}), json!({}), partial, json!({})] {
-            let mut state = started(json!({"sync": sync}));
-            state.conclude(at(1));
-            state.remember(&mut history, Some(2));
-        }
-        assert_eq!(history.iter().map(|entry| entry.id).collect::<Vec<_>>(), [1, 2]);
     }
 }

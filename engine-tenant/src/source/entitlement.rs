@@ -12,7 +12,10 @@ use tandem_source::{
 };
 
 use super::{Contents, Reader, repositories::Repositories};
-use crate::project::{Project, RepoUrl};
+use crate::{
+    application::status::Commit,
+    project::{Project, RepoUrl},
+};
 
 /// The revision of a local checkout that stands in for a repository.
 pub const LOCAL: &str = "local";
@@ -50,13 +53,14 @@ impl Entitlement {
         let name = if revision.name.is_empty() { "HEAD" } else { &revision.name };
         let mut checkouts = self.reader.checkouts.iter().filter(|(replaced, ..)| replaced.is(url));
         if let Some((.., tree)) = checkouts.find(|(_, only, _)| only.as_ref().is_none_or(|only| only == name)) {
-            return Ok(Contents { revision: LOCAL.into(), tree: tree.clone() });
+            return Ok(Contents { revision: LOCAL.into(), commit: Commit::default(), tree: tree.clone() });
         }
         let wanted = Revision { name: pin.unwrap_or(&revision.name).into(), ..revision.clone() };
         let found = self.reader.mirrors.snapshot(&remote, wanted, self.max_age).await?;
         Box::pin(self.verify(&found, &remote, pin.map(|_| revision))).await?;
         let found = self.reader.mirrors.with_submodules(found, &|url| self.remote(&RepoUrl::parse(url)?)).await;
-        Ok(Contents { revision: found.commit().id.clone(), tree: Arc::new(found) })
+        let git::Commit { id, author, subject, .. } = found.commit().clone();
+        Ok(Contents { revision: id, commit: Commit { author, subject }, tree: Arc::new(found) })
     }
 
     /// A pinned commit has lost the tag that named it, so the signature of the revision that is `followed` counts too.

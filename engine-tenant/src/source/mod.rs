@@ -28,6 +28,7 @@ use self::{
     spec::{Content, Source},
 };
 use crate::{
+    application::status::Commit,
     project::{Project, RepoUrl},
     setting::Setting,
 };
@@ -49,6 +50,8 @@ type StandIn = (RepoUrl, Option<String>, Arc<dyn Tree>);
 pub struct Contents {
     /// The commit's full id, or the chart's version.
     pub revision: String,
+    /// The commit's author and subject.
+    pub commit: Commit,
     /// The files.
     pub tree: Arc<dyn Tree>,
 }
@@ -86,6 +89,12 @@ impl Resolved {
     /// One for each source.
     pub fn revisions(&self) -> Vec<String> {
         self.sources.iter().map(|(_, snapshot)| snapshot.revision.clone()).collect()
+    }
+
+    /// One for each source; none if no source is in Git.
+    pub fn commits(&self) -> Vec<Commit> {
+        let commits: Vec<_> = self.sources.iter().map(|(_, contents)| contents.commit.clone()).collect();
+        if commits.iter().all(|commit| *commit == Commit::default()) { Vec::new() } else { commits }
     }
 
     /// Each source's files, with its address unless a local checkout stands in for it.
@@ -186,7 +195,7 @@ impl Reader {
         let pass_credentials = source.options.helm.as_ref().is_some_and(|helm| helm.pass_credentials);
         let range = pin.unwrap_or(&source.revision.name);
         let chart = self.renderer.chart(source.url.written(), name, range, pass_credentials, caller).await?;
-        Ok(Contents { revision: chart.version, tree: chart.tree })
+        Ok(Contents { revision: chart.version, commit: Commit::default(), tree: chart.tree })
     }
 
     /// The objects of all the sources, or the problems of all. One source that fails leaves nothing to sync.

@@ -28,7 +28,7 @@ use crate::{
         plan::{self, Plan},
         rollout::{self, Decision, Halt},
         set::preserves,
-        status::Status,
+        status::{MISSING_APPLICATION, Status},
     },
     controller::{Context, deletion::cascades},
     rules::rename::{SETS_STEP, waiting_step},
@@ -224,7 +224,7 @@ impl Worker {
         let steps = set.steps.as_ref()?;
         let (members, next_edge) = members::gather(&self.context, set, world, generation, plan, live).await;
         let exists = |name: &str| live.iter().any(|app| app.name() == name && plan::is_owned(app, &set.uid));
-        let gap = generation.gap(exists).map(|bad| format!("an earlier step may lack an Application: {}", bad.message));
+        let gap = generation.gap(exists).map(|bad| format!("{MISSING_APPLICATION}: {}", bad.message));
         let halt = match generation.has_failed() {
             true => Some(Halt { from_step: 0, why: "a generator has failed, so an earlier step may be missing" }),
             false => gap.as_deref().map(|why| Halt { from_step: 1, why }),

@@ -87,6 +87,8 @@ pub enum Standing {
     Working(String),
     /// Its sync has ended without reaching the target. With a time, the rollout tries again then.
     Failed(String, Option<Timestamp>),
+    /// A person has rolled it back from manifests that the target still declares.
+    Held(String),
     /// It is synced and healthy at the target, but for the objects that the note names.
     Passed(String),
 }
@@ -139,6 +141,14 @@ fn is_new(member: &Member, target: &Aim) -> bool {
 
 /// For an Application that has been compared at the target, and runs no operation.
 fn at_rest(target: &Aim, status: &Status, now: Timestamp) -> Standing {
+    if let Some(hold) = &status.hold {
+        return Standing::Held(format!("was {}; change its manifests, or sync it by hand", hold.describe()));
+    }
+    // A dry run has taken the failed sync's place in the status.
+    let was_dry_run = status.operation_state.as_ref().is_some_and(|state| state.operation.sync.dry_run);
+    if let Some(sync) = status.incomplete_sync().filter(|sync| was_dry_run && sync.at.list() == target.revisions) {
+        return Standing::Failed(format!("failed to sync: {}; sync it by hand", sync.failure.message), None);
+    }
     let is_overtaken = |state: &OperationState| state.failure.as_ref().is_some_and(|it| it.cause == Cause::Overtaken);
     let last = status.operation_state.as_ref();
     let own = last.filter(|state| target.is_aim_of(&state.operation) && !is_overtaken(state));

@@ -63,18 +63,19 @@ impl Row<'_> {
     /// a rollout does not repair.
     fn was_healthy(&self) -> bool {
         let is_same = |before: &&Progress| self.member.target.as_ref().map_or(true, |now| now.digest == before.target);
-        self.before.filter(is_same).is_some_and(|before| before.status == Stage::Healthy)
+        let is_held = matches!(self.standing, Standing::Held(_));
+        !is_held && self.before.filter(is_same).is_some_and(|before| before.status == Stage::Healthy)
     }
 
     fn wants_sync(&self) -> bool {
         matches!(self.standing, Standing::Due | Standing::Outdated) && !self.was_healthy()
     }
 
-    /// Whether it counts against `maxUpdate`. One that has failed does, so that a bad change spreads no further, and so
-    /// does one that went out of sight in the middle of its change.
+    /// Whether it counts against `maxUpdate`. One that has failed or was rolled back does, so that a bad change spreads
+    /// no further, and so does one that went out of sight in the middle of its change.
     fn is_changing(&self) -> bool {
         match self.standing {
-            Standing::Asked | Standing::Outdated => true,
+            Standing::Asked | Standing::Outdated | Standing::Held(_) => true,
             Standing::Working(_) | Standing::Failed(..) => !self.was_healthy(),
             Standing::Unknown(_) | Standing::Stale => {
                 !self.member.app.0["operation"].is_null()
@@ -167,6 +168,7 @@ fn progress(row: &Row, starts: bool, wait: String, now: Timestamp) -> Progress {
     let (stage, message) = match &row.standing {
         _ if starts => (Stage::Pending, "its sync has been asked for".into()),
         Standing::Passed(note) => (Stage::Healthy, note.clone()),
+        Standing::Held(why) => (Stage::Waiting, why.clone()),
         // Until more is known, the entry goes on describing the last target that it knew.
         Standing::Unknown(why) => (entry.status, why.clone()),
         Standing::Stale if row.step.is_some() => {

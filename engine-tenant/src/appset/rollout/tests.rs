@@ -97,6 +97,30 @@ fn a_stored_verdict_opens_no_gate_and_drift_is_not_repaired() {
 }
 
 #[test]
+fn a_rollback_is_not_undone_and_keeps_the_change_from_spreading() {
+    let set = rolling(json!(1));
+    let held =
+        |name| member(name, DUE, json!({"status": {"hold": {"revision": "1", "initiatedBy": {"username": "ada"}}}}));
+    let rolled_out = stored(judge(&set, &[plain("dev", DONE), plain("prod-a", DONE)], &Status::default(), now()));
+    for before in [Status::default(), rolled_out] {
+        for (first, name) in [(held("dev"), "dev"), (held("prod-a"), "prod-a")] {
+            let decision = judge(&set, &[first, plain("prod-b", DUE)], &before, now());
+            assert!(decision.sync.is_empty(), "{name}");
+            assert!(decision.rollout.blocked_by[0].starts_with(&format!("{name}: was rolled back to 1 by ada")));
+        }
+    }
+}
+
+#[test]
+fn a_dry_run_does_not_hide_a_failed_sync() {
+    let mut dev = synced("dev", DONE, json!({"operation": {"sync": {"dryRun": true}, "info": []}}));
+    let failed = json!({"revision": "2", "finishedAt": Time(now()), "failure": {"cause": "Rejected", "message": "no"}});
+    Arc::make_mut(&mut dev.app).0["status"]["incompleteSyncs"] = json!([failed]);
+    let decision = judge(&rolling(Value::Null), &[dev, plain("prod", DUE)], &Status::default(), now());
+    assert!(decision.sync.is_empty() && decision.is_stalled);
+}
+
+#[test]
 fn max_update_counts_whatever_is_changing_or_has_failed() {
     let others = || ["prod-b", "prod-c", "prod-d"].map(|name| plain(name, DUE));
     for (limit, first, expected) in [

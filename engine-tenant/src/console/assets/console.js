@@ -14,7 +14,7 @@ const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, mil
 const all = (selector, within = document) =>
   [...within.querySelectorAll(selector)].filter((element) => element instanceof HTMLElement);
 
-/** @param {"Live" | "Reconnecting…" | "No longer available"} state */
+/** @param {"Live" | "Paused" | "Reconnecting…"} state */
 function showConnection(state) {
   for (const element of all("#connection")) {
     if (element.textContent !== state) element.textContent = state;
@@ -28,8 +28,7 @@ function showConnection(state) {
  * @param {HTMLElement} fresh
  */
 function swap(part, fresh) {
-  const isSelecting = getSelection()?.isCollapsed === false && getSelection()?.containsNode(part, true);
-  if (part.innerHTML === fresh.innerHTML || part.querySelector(":popover-open") || isSelecting) return;
+  if (part.innerHTML === fresh.innerHTML) return;
   /** @param {Element | null} element @returns {string | null | undefined} */
   const identity = (element) => element?.id || element?.getAttribute("href") || element?.textContent?.slice(0, 40);
   const focused = part.contains(document.activeElement) && identity(document.activeElement);
@@ -39,15 +38,29 @@ function swap(part, fresh) {
   all("a, button, [tabindex]", part).find((element) => identity(element) === focused)?.focus({ preventScroll: true });
 }
 
+/**
+ * Whether the reader has a dialog open in a part, or text selected.
+ * @param {HTMLElement} part
+ * @returns {boolean}
+ */
+function isInUse(part) {
+  const selection = getSelection();
+  const isSelecting = selection !== null && !selection.isCollapsed && selection.containsNode(part, true);
+  return isSelecting || part.querySelector(":popover-open") !== null;
+}
+
 /** @returns {Promise<void>} */
 async function load() {
   const address = location.href;
   const answer = await fetch(address);
-  if (answer.redirected) return location.reload();
-  if (!answer.ok) return showConnection(answer.status < 500 ? "No longer available" : "Reconnecting…");
+  // The sign-in page, or one that says why this one is gone, takes the place of what is no longer true.
+  if (answer.redirected || [403, 404].includes(answer.status)) return location.reload();
+  if (!answer.ok) return showConnection("Reconnecting…");
   const page = new DOMParser().parseFromString(await answer.text(), "text/html");
   if (address !== location.href) return;
   followLog(page);
+  // All parts change together, so that a button never stands for another revision than the diff beside it.
+  if (all("[data-live]").some(isInUse)) return showConnection("Paused");
   for (const part of all("[data-live]")) {
     const fresh = page.getElementById(part.id);
     if (fresh) swap(part, fresh);

@@ -19,7 +19,7 @@ use super::{capabilities::Capabilities, scope::Scope};
 use crate::{
     application::{
         spec::{Revisions, Sources},
-        status::{Goal, Status},
+        status::{Commit, Goal, Status},
     },
     rules::admit::Declaration,
     source,
@@ -34,6 +34,8 @@ pub struct Desired {
     pub from: Sources,
     /// Their revisions.
     pub at: Revisions,
+    /// One for each of those; none if no source is in Git.
+    pub commits: Vec<Commit>,
     /// Stands for the sources, revisions and settings.
     pub goal: Goal,
     /// When the revisions were found.
@@ -174,8 +176,9 @@ pub async fn load_after(
     }
     declaration.repeats.extend(rendered.warnings);
     let unread = if rendered.types.iter().any(|tool| tool == "Helm") { offer.unread.clone() } else { Vec::new() };
+    let commits = resolved.commits();
     let (types, answered) = (rendered.types, lookups.digests());
-    Ok(Arc::new(Desired { from, at, goal, resolved_at, declaration, types, unread, images, served, answered }))
+    Ok(Arc::new(Desired { from, at, commits, goal, resolved_at, declaration, types, unread, images, served, answered }))
 }
 
 fn images(manifests: &[Manifest]) -> Vec<String> {

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fmt, path::Path, sync::Arc};
 
 use git2::{ErrorCode, Repository};
-use tandem_manifest::{Problem, code};
+use tandem_manifest::{Problem, code, cut};
 
 use super::{
     Remote, Revision, Signers,
@@ -21,6 +21,19 @@ pub struct Commit {
     pub id: String,
     /// The full name of the ref that the revision stood for, unless it was a commit id.
     pub reference: Option<String>,
+    /// The author's name, cut short if it is long.
+    pub author: String,
+    /// The first paragraph of the message as one line, cut short if it is long.
+    pub subject: String,
+}
+
+impl Commit {
+    fn of(commit: &git2::Commit<'_>, reference: Option<String>) -> Self {
+        const LONGEST: usize = 160;
+        let text = |bytes: &[u8]| cut(String::from_utf8_lossy(bytes).into_owned(), LONGEST);
+        let (author, subject) = (text(commit.author().name_bytes()), text(commit.summary_bytes().unwrap_or_default()));
+        Self { id: commit.id().to_string(), reference, author, subject }
+    }
 }
 
 /// An immutable view of one commit. It stays readable whatever happens to its branch, and is cheap to clone.
@@ -101,7 +114,7 @@ impl Snapshot {
                 _ => damaged(error),
             })?;
             let signed = Signed::find(&repository, &object, commit.id(), reference.as_deref());
-            (commit.tree().map_err(damaged)?.id(), Commit { id: commit.id().to_string(), reference }, signed)
+            (commit.tree().map_err(damaged)?.id(), Commit::of(&commit, reference), signed)
         };
         let objects = Objects::new(remote, store.clone(), repository, tree);
         let source = Arc::new(Source { remote: remote.clone(), objects, commit, signed });

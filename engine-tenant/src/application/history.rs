@@ -1,0 +1,136 @@
+//! The parts of a status that tell what has been deployed, what runs now, and why that is not what Git calls for.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    operation::Initiator,
+    spec::{Revisions, Sources},
+    state::{Cause, Failure, Goal},
+};
+
+/// What a person would know a revision by. Both fields are empty for a chart.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Commit {
+    /// The author's name.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub author: String,
+    /// The first line of the message.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub subject: String,
+}
+
+/// One past sync of everything, which succeeded.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Deployment {
+    /// Counts up from 0.
+    pub id: u64,
+    /// The sources.
+    #[serde(flatten)]
+    pub from: Sources,
+    /// Their resolved revisions.
+    #[serde(flatten)]
+    pub at: Revisions,
+    /// One for each revision, or none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub commits: Vec<Commit>,
+    /// When the sync started.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deploy_started_at: Option<Time>,
+    /// When it ended.
+    pub deployed_at: Time,
+    /// Who asked for it.
+    #[serde(default)]
+    pub initiated_by: Initiator,
+    /// Whether it was a rollback.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub rollback: bool,
+}
+
+/// A sync of everything that was stopped, or failed after it had begun its work. These are kept apart from the history,
+/// whose readers take each entry for a release to return to.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct IncompleteSync {
+    /// The id of the history's entry before it, if there was one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub after: Option<u64>,
+    /// The resolved revisions.
+    #[serde(flatten)]
+    pub at: Revisions,
+    /// One for each revision, or none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub commits: Vec<Commit>,
+    /// When it ended.
+    pub finished_at: Time,
+    /// Who asked for it.
+    #[serde(default)]
+    pub initiated_by: Initiator,
+    /// Whether it was a rollback.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub rollback: bool,
+    /// What the Application called for, if this sync was an attempt at that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub goal: Option<Goal>,
+    /// Why it ended.
+    pub failure: Failure,
+}
+
+impl IncompleteSync {
+    /// How it ended, in one word.
+    pub fn outcome(&self) -> &'static str {
+        match self.failure.cause {
+            Cause::Terminated => "Stopped",
+            Cause::Overtaken => "Overtaken",
+            Cause::Unavailable | Cause::Rejected | Cause::Permanent | Cause::Refused => "Failed",
+        }
+    }
+}
+
+/// The revisions whose manifests the cluster has.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Deployed {
+    /// The revisions.
+    #[serde(flatten)]
+    pub at: Revisions,
+    /// One for each revision, or none.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub commits: Vec<Commit>,
+    /// Some objects may still be as an earlier revision declared them.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub partial: bool,
+}
+
+/// Someone has synced another revision than the sources call for. Neither automated sync nor a rollout undoes that
+/// until the Application's manifests change.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Hold {
+    /// The latest goal that is known to declare the manifests that were rolled back from.
+    pub goal: Goal,
+    /// A digest of those manifests without Secrets' values, once they have been rendered.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub manifests: Option<String>,
+    /// The revisions that were synced.
+    #[serde(flatten)]
+    pub at: Revisions,
+    /// Who asked.
+    pub initiated_by: Initiator,
+    /// When.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub since: Option<Time>,
+    /// It was an ordinary sync that named a revision, and no rollback.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub pinned: bool,
+}
+
+impl Hold {
+    /// What was done and by whom, such as `rolled back to 4f2a9c1 by ada`.
+    pub fn describe(&self) -> String {
+        let verb = if self.pinned { "synced" } else { "rolled back" };
+        format!("{verb} to {} by {}", self.at.list().join(", "), self.initiated_by.name())
+    }
+}

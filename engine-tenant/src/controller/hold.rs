@@ -1,0 +1,79 @@
+//! Keeps a rollback in force until the Application's own manifests change.
+//!
+//! No digest in a status may cover a Secret's values, so the worker keeps the manifests that were rolled back from in
+//! memory. Only a commit that arrives while no worker runs is judged by the digest, without those values.
+
+use std::sync::Arc;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
+use super::{desired::Desired, worker::Worker};
+use crate::application::status::{Cause, Hold, OperationState};
+
+impl Worker {
+    /// The hold that an operation is to leave, if a person has asked it for another revision. It begins when the
+    /// operation has found its goal, so that a commit meanwhile is judged like any later one.
+    pub fn hold_for(&mut self, state: &OperationState) -> Option<Hold> {
+        let operation = &state.operation;
+        if operation.initiated_by.automated || operation.sync.dry_run || !operation.names_another_revision() {
+            return None;
+        }
+        let mut hold = Hold {
+            goal: state.goal.clone()?,
+            initiated_by: operation.initiated_by.clone(),
+            since: Some(Time(state.started_at.0)),
+            pinned: !operation.is_rollback(),
+            ..Hold::default()
+        };
+        if let Some(latest) = self.latest.last_good().cloned() {
+            self.hold_against(&mut hold, &latest);
+        }
+        Some(hold)
+    }
+
+    /// The hold, unless the sources now declare other manifests than those that it holds back.
+    pub fn review_hold(&mut self, hold: Option<Hold>) -> Option<Hold> {
+        let mut hold = hold?;
+        let Some(latest) = self.latest.current().cloned() else { return Some(hold) };
+        let is_unchanged = match self.held_back.as_ref().filter(|known| known.goal == hold.goal) {
+            Some(known) if Arc::ptr_eq(known, &latest) && hold.manifests.is_some() => return Some(hold),
+            _ if hold.goal == latest.goal => true,
+            Some(known) => known.declaration.equals_but_for_generated_values(&latest.declaration),
+            None => hold.manifests == Some(latest.declaration.public_digest(|_| true)),
+        };
+        if !is_unchanged {
+            return None;
+        }
+        self.hold_against(&mut hold, &latest);
+        Some(hold)
+    }
+
+    fn hold_against(&mut self, hold: &mut Hold, desired: &Arc<Desired>) {
+        hold.goal = desired.goal.clone();
+        hold.manifests = Some(desired.declaration.public_digest(|_| true));
+        self.held_back = Some(desired.clone());
+    }
+
+    /// Sets or ends the hold after an operation. Any sync of everything that the sources call for ends it.
+    pub fn settle_hold(&mut self, state: &mut OperationState) {
+        let (hold, request) = (self.review_hold(state.hold.take()), &state.operation.sync);
+        let has_acted = match &state.failure {
+            None => true,
+            Some(failure) => {
+                !state.sync_result.resources.is_empty() && (failure.cause != Cause::Overtaken || hold.is_some())
+            }
+        };
+        if !has_acted || request.dry_run {
+            return;
+        }
+        let synced = self.pinned.as_ref().and_then(|pinned| pinned.last_good());
+        let is_latest = synced
+            .zip(self.latest.current())
+            .is_some_and(|(synced, latest)| synced.declaration.equals_but_for_generated_values(&latest.declaration));
+        match hold {
+            Some(hold) if !is_latest => self.status.hold = Some(Hold { at: state.sync_result.at.clone(), ..hold }),
+            _ if !request.is_partial() => self.status.hold = None,
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,197 @@
+//! What operations and comparisons add to the history, and which revisions run.
+
+use crate::application::status::{
+    Cause, Deployed, Deployment, Failure, IncompleteSync, OperationState, Outcome, Phase, Status, SyncStatus, shorten,
+};
+
+const DEFAULT_LIMIT: u32 = 10;
+const HIGHEST_LIMIT: u32 = 100;
+const INCOMPLETE_LIMIT: usize = 10;
+
+/// One row of an Application's history.
+#[derive(Clone, Copy, Debug)]
+pub enum Entry<'a> {
+    /// A sync that succeeded.
+    Deployment(&'a Deployment),
+    /// One that did not.
+    Incomplete(&'a IncompleteSync),
+}
+
+impl Status {
+    /// Notes the revisions that an operation has applied so far.
+    pub fn note_progress(&mut self, state: &OperationState) {
+        let (request, result) = (&state.operation.sync, &state.sync_result);
+        let has_applied =
+            result.resources.iter().any(|task| task.hook_type.is_none() && task.status == Some(Outcome::Synced));
+        let is_complete = state.phase == Phase::Succeeded && !request.is_partial();
+        let is_new = self.running().is_none_or(|running| running.at != result.at);
+        if !request.dry_run && (is_complete || (has_applied && is_new)) {
+            self.deployed =
+                Some(Deployed { at: result.at.clone(), commits: result.commits.clone(), partial: !is_complete });
+        }
+    }
+
+    /// Notes what the comparison in `sync` proves, while no operation runs. `is_applied` tells whether every object has
+    /// been applied as it is declared there.
+    pub fn note_comparison(&mut self, is_applied: bool) {
+        let was_begun = self.deployed.as_ref().is_some_and(|deployed| deployed.at == self.sync.at);
+        if self.hold.is_none() && (self.sync.status == SyncStatus::Synced || (was_begun && is_applied)) {
+            self.deployed =
+                Some(Deployed { at: self.sync.at.clone(), commits: self.sync.commits.clone(), partial: false });
+        }
+    }
+
+    /// Adds an operation that has ended, if it was a sync of everything, and drops the oldest entries beyond `limit`.
+    pub fn remember(&mut self, state: &OperationState, limit: Option<u32>) {
+        let (operation, result) = (&state.operation, &state.sync_result);
+        let Some(finished) = state.finished_at.clone() else { return };
+        if operation.sync.dry_run || operation.sync.is_partial() || result.at.list().is_empty() {
+            return;
+        }
+        let last_id = self.history.last().map(|last| last.id);
+        match &state.failure {
+            None => self.history.push(Deployment {
+                id: last_id.map_or(0, |id| id.saturating_add(1)),
+                from: result.from.clone(),
+                at: result.at.clone(),
+                commits: result.commits.clone(),
+                deploy_started_at: Some(state.started_at.clone()),
+                deployed_at: finished,
+                initiated_by: operation.initiated_by.clone(),
+                rollback: operation.is_rollback(),
+            }),
+            Some(failure) if failure.cause == Cause::Terminated || !result.resources.is_empty() => {
+                let entry = IncompleteSync {
+                    after: last_id,
+                    at: result.at.clone(),
+                    commits: result.commits.clone(),
+                    finished_at: finished,
+                    initiated_by: operation.initiated_by.clone(),
+                    rollback: operation.is_rollback(),
+                    goal: state.attempted_goal().cloned(),
+                    failure: Failure { cause: failure.cause, message: shorten(failure.message.clone()) },
+                };
+                // Automated sync tries some failures again and again.
+                self.incomplete_syncs.pop_if(|last| {
+                    (last.after, &last.at, &last.initiated_by) == (entry.after, &entry.at, &entry.initiated_by)
+                        && last.outcome() == entry.outcome()
+                });
+                self.incomplete_syncs.push(entry);
+            }
+            Some(_) => {}
+        }
+        let limit = limit.unwrap_or(DEFAULT_LIMIT).min(HIGHEST_LIMIT) as usize;
+        self.history.drain(..self.history.len().saturating_sub(limit));
+        if state.failure.is_none() {
+            let oldest = self.history.first().map(|oldest| oldest.id);
+            self.incomplete_syncs.retain(|it| oldest.is_some_and(|oldest| it.after >= oldest.checked_sub(1)));
+        }
+        self.incomplete_syncs.drain(..self.incomplete_syncs.len().saturating_sub(INCOMPLETE_LIMIT));
+    }
+
+    /// The revisions that run. A status that another program wrote has only its history to tell.
+    pub fn running(&self) -> Option<Deployed> {
+        let last = || {
+            self.history.last().map(|it| Deployed { at: it.at.clone(), commits: it.commits.clone(), partial: false })
+        };
+        self.deployed.clone().or_else(last)
+    }
+
+    /// The latest sync of everything, if it did not succeed.
+    pub fn incomplete_sync(&self) -> Option<&IncompleteSync> {
+        self.incomplete_syncs.last().filter(|it| it.after == self.history.last().map(|last| last.id))
+    }
+
+    /// The entries that a rollback can return to, newest first: all but the latest, and that too once something has
+    /// followed it.
+    pub fn rollback_targets(&self) -> impl Iterator<Item = &Deployment> {
+        let is_followed = self.incomplete_sync().is_some() || self.deployed.as_ref().is_some_and(|it| it.partial);
+        self.history.iter().rev().skip(usize::from(!is_followed))
+    }
+
+    /// Every sync that is remembered, oldest first.
+    pub fn timeline(&self) -> Vec<Entry<'_>> {
+        let deployments = self.history.iter().map(Entry::Deployment);
+        let mut entries: Vec<_> = deployments.chain(self.incomplete_syncs.iter().map(Entry::Incomplete)).collect();
+        // The sort is stable, so each deployment stays before the syncs that came after it.
+        entries.sort_by_key(|entry| match entry {
+            Entry::Deployment(deployment) => Some(deployment.id),
+            Entry::Incomplete(sync) => sync.after,
+        });
+        entries
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::jiff::Timestamp;
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    /// Runs a sync of `revision` that applies one object, and ends for `cause` if there is one.
+    fn sync(status: &mut Status, revision: &str, request: Value, cause: Option<Cause>) {
+        let operation = serde_json::from_value(json!({"sync": request})).unwrap();
+        let mut state = OperationState::start(operation, "a".into(), Timestamp::UNIX_EPOCH);
+        let task = json!({"kind": "A", "name": "a", "status": "Synced", "hookPhase": "Succeeded", "syncPhase": "Sync"});
+        state.sync_result = serde_json::from_value(json!({"revision": revision, "resources": [task]})).unwrap();
+        state.failure = cause.map(|cause| Failure { cause, message: "no".into() });
+        state.conclude(Timestamp::UNIX_EPOCH);
+        status.note_progress(&state);
+        status.remember(&state, Some(2));
+    }
+
+    fn timeline(status: &Status) -> String {
+        let row = |entry| match entry {
+            Entry::Deployment(it) => format!("{}:{}{}", it.id, it.at.list()[0], if it.rollback { " back" } else { "" }),
+            Entry::Incomplete(it) => format!("{} {}", it.at.list()[0], it.outcome()),
+        };
+        status.timeline().into_iter().map(row).collect::<Vec<_>>().join(", ")
+    }
+
+    fn running(status: &Status) -> String {
+        let running = status.running().unwrap();
+        format!("{}{}", running.at.list()[0], if running.partial { " in part" } else { "" })
+    }
+
+    #[test]
+    fn each_sync_leaves_its_row_the_running_revision_and_where_a_rollback_goes() {
+        let (whole, mut status) = (json!({}), Status::default());
+        let partial = json!({"resources": [{"kind": "A", "name": "a"}]});
+        let rollback = json!({"revision": "a", "syncStrategy": {"apply": {}}});
+        for (revision, request, cause, rows, runs, target) in [
+            ("a", &whole, None, "0:a", "a", None),
+            ("b", &json!({"dryRun": true}), None, "0:a", "a", None),
+            ("a", &partial, None, "0:a", "a", None),
+            ("b", &partial, None, "0:a", "b in part", Some(0)),
+            ("b", &whole, Some(Cause::Rejected), "0:a, b Failed", "b in part", Some(0)),
+            ("b", &whole, Some(Cause::Unavailable), "0:a, b Failed", "b in part", Some(0)),
+            ("b", &whole, Some(Cause::Terminated), "0:a, b Failed, b Stopped", "b in part", Some(0)),
+            ("a", &rollback, None, "0:a, b Failed, b Stopped, 1:a back", "a", Some(0)),
+            ("c", &whole, None, "b Failed, b Stopped, 1:a back, 2:c", "c", Some(1)),
+            ("d", &whole, None, "2:c, 3:d", "d", Some(2)),
+        ] {
+            sync(&mut status, revision, request.clone(), cause);
+            let first_target = status.rollback_targets().next().map(|entry| entry.id);
+            assert_eq!((&*timeline(&status), &*running(&status), first_target), (rows, runs, target));
+        }
+    }
+
+    #[test]
+    fn a_comparison_tells_what_runs_only_if_the_cluster_has_that_revision() {
+        for (compared, verdict, is_applied, is_held, expected) in [
+            ("c", SyncStatus::Synced, true, false, "c"),
+            ("c", SyncStatus::Synced, true, true, "b in part"),
+            ("c", SyncStatus::OutOfSync, true, false, "b in part"),
+            ("b", SyncStatus::OutOfSync, true, false, "b"),
+            ("b", SyncStatus::OutOfSync, false, false, "b in part"),
+        ] {
+            let mut status = Status::default();
+            sync(&mut status, "b", json!({}), Some(Cause::Terminated));
+            (status.sync.at.revision, status.sync.status) = (Some(compared.into()), verdict);
+            status.hold = is_held.then(Default::default);
+            status.note_comparison(is_applied);
+            assert_eq!(running(&status), expected, "{compared} {verdict:?}");
+        }
+    }
+}
