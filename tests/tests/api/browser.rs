@@ -1,7 +1,5 @@
 //! The console in a real browser.
 
-use std::{env, path::Path};
-
 use anyhow::Result;
 use serde_json::{Value, json};
 use tandem_manifest::Object;
@@ -11,12 +9,10 @@ use tandem_tests::{
 };
 
 use crate::{
-    chromium::{Browser, DESKTOP, ENTER, ESCAPE},
+    chromium::{Browser, ENTER, ESCAPE},
     fixture::{Team, manual},
     issuer::Issuer,
 };
-
-const PHONE: u32 = 390;
 
 #[tokio::test]
 #[ignore = "needs Chromium and chromedriver"]
@@ -25,10 +21,7 @@ async fn a_developer_signs_in_syncs_and_rolls_back() -> Result<()> {
     let first = team.push("web", &[config_map("settings", "one"), deployment("web", "work")]);
     team.app("web", manual()).await?;
     team.app("other", manual()).await?;
-    browser.open(&team.engine.url("/")).await?;
-    browser.shows("#token:focus", "").await;
-    browser.press(&(team.token("owner").await + ENTER)).await?;
-    browser.shows("#connection", "Live").await;
+    browser.sign_in(&team, &team.token("owner").await).await?;
     browser.press("/web").await?;
     browser.shows(".pager", "1 application").await;
     browser.press(&format!("{ESCAPE}j{ENTER}")).await?;
@@ -128,27 +121,20 @@ async fn furnish(team: &Team) -> Result<()> {
     team.wait_for("checkout", "/status/sync/status", "OutOfSync").await.map(drop)
 }
 
-/// With `TANDEM_SCREENSHOTS` set to a folder, it also leaves a picture of each there.
 #[tokio::test]
 #[ignore = "needs Chromium and chromedriver"]
 async fn every_page_fits_its_window_and_loads_cleanly_in_light_and_dark() -> Result<()> {
     let (team, browser) = tokio::try_join!(Team::start(), Browser::start())?;
     let (issuer, ()) = tokio::try_join!(Issuer::trusted_by(&team), furnish(&team))?;
     let look = async |name: &str| {
-        let mut backgrounds = Vec::new();
-        for scheme in ["light", "dark"] {
-            browser.prefer(scheme).await?;
-            backgrounds.push(browser.run("return getComputedStyle(document.body).backgroundColor", json!([])).await?);
-            if let Some(folder) = env::var_os("TANDEM_SCREENSHOTS") {
-                browser.photograph(&Path::new(&folder).join(format!("{name}-{scheme}.png"))).await?;
-            }
-        }
-        assert_ne!(backgrounds[0], backgrounds[1], "{name}");
-        for width in [PHONE, DESKTOP] {
-            browser.resize(width).await?;
-            let overflows = browser.run("return document.documentElement.scrollWidth > innerWidth", json!([])).await?;
-            assert_eq!(overflows, false, "{name} at {width}");
-        }
+        let background =
+            async || browser.run("return getComputedStyle(document.body).backgroundColor", json!([])).await;
+        browser.prefer("dark").await?;
+        browser.photograph(&format!("{name}-dark")).await?;
+        let dark = background().await?;
+        browser.prefer("light").await?;
+        assert_ne!(background().await?, dark, "{name}");
+        browser.look(name).await?;
         assert_eq!(browser.complaints().await?, json!([]), "{name}");
         anyhow::Ok(())
     };
@@ -167,7 +153,7 @@ async fn every_page_fits_its_window_and_loads_cleanly_in_light_and_dark() -> Res
         ("degraded", app("search"), "CrashLoopBackOff"),
         ("refusal", app("ledger"), "The platform team"),
         ("sets", "/applicationsets".into(), "3 steps"),
-        ("rollout", "/applicationsets/catalog".into(), "Progressing · Synced"),
+        ("rollout", "/applicationsets/catalog".into(), "Progressing · runs"),
         ("account", "/account".into(), "proj:team:owner"),
         ("history", app("checkout/history"), "Roll back"),
     ] {

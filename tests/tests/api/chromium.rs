@@ -1,6 +1,6 @@
 //! Drives a headless Chromium through `chromedriver`, which must be on the `PATH`.
 
-use std::{fs, net::TcpListener, path::Path, process::Stdio};
+use std::{env, fs, net::TcpListener, path::Path, process::Stdio};
 
 use anyhow::{Context, Result, ensure};
 use base64::{Engine as _, prelude::BASE64_STANDARD};
@@ -8,14 +8,26 @@ use serde_json::{Value, json};
 use tandem_tests::sandbox::{command, eventually, scratch};
 use tempfile::TempDir;
 
-use crate::fixture::{http, send};
+use crate::fixture::{Team, http, send};
 
 /// WebDriver's name for the Enter key.
 pub const ENTER: &str = "\u{e007}";
 /// And for Escape.
 pub const ESCAPE: &str = "\u{e00c}";
 /// The window's width at the start.
-pub const DESKTOP: u32 = 1280;
+const DESKTOP: u32 = 1280;
+const PHONE: u32 = 390;
+/// Gives what is wrong with a page's layout: a page wider than its window, or a sentence in a column of a few letters.
+const LAYOUT_FAULTS: &str = "
+    const faults = document.documentElement.scrollWidth > innerWidth ? ['the page is wider than its window'] : [];
+    const texts = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT);
+    while (texts.nextNode()) {
+        const range = document.createRange();
+        range.selectNode(texts.currentNode);
+        const isSqueezed = range.getClientRects().length > 2 && range.getBoundingClientRect().width < 110;
+        if (isSqueezed) faults.push(texts.currentNode.data);
+    }
+    return faults";
 
 pub struct Browser {
     session: String,
@@ -59,8 +71,8 @@ impl Browser {
         Ok(browser)
     }
 
-    pub async fn resize(&self, width: u32) -> Result<()> {
-        let size = json!({"width": width, "height": 880, "deviceScaleFactor": 1, "mobile": false});
+    async fn resize(&self, width: u32) -> Result<()> {
+        let size = json!({"width": width, "height": if width == PHONE { 1300 } else { 880 }, "deviceScaleFactor": 1, "mobile": false});
         self.emulate("setDeviceMetricsOverride", size).await
     }
 
@@ -74,6 +86,39 @@ impl Browser {
 
     pub async fn open(&self, url: &str) -> Result<()> {
         self.call("/url", json!({"url": url})).await.map(drop)
+    }
+
+    /// Signs in with a token.
+    pub async fn sign_in(&self, team: &Team, token: &str) -> Result<()> {
+        self.open(&team.engine.url("/")).await?;
+        self.shows("#token:focus", "").await;
+        self.press(&format!("{token}{ENTER}")).await?;
+        self.shows("#connection", "Live").await;
+        Ok(())
+    }
+
+    /// Opens a page of one of the team's Applications, such as `web/diff`.
+    pub async fn visit(&self, team: &Team, page: &str) -> Result<()> {
+        self.open(&team.engine.url(&format!("/applications/{}/{page}", team.home))).await
+    }
+
+    /// The text of each row of the table in an element, with single spaces.
+    pub async fn rows(&self, selector: &str) -> Result<Vec<String>> {
+        let script = "return [...document.querySelectorAll(arguments[0] + ' tbody tr')].map(row => row.innerText)";
+        let rows: Vec<String> = serde_json::from_value(self.run(script, json!([selector])).await?)?;
+        Ok(rows.iter().map(|row| row.split_whitespace().collect::<Vec<_>>().join(" ")).collect())
+    }
+
+    /// Checks the page's layout on a phone and on a desktop. With `TANDEM_SCREENSHOTS` set to a folder, it leaves a
+    /// picture of each there.
+    pub async fn look(&self, name: &str) -> Result<()> {
+        for (device, width) in [("phone", PHONE), ("desktop", DESKTOP)] {
+            self.resize(width).await?;
+            self.photograph(&format!("{name}-{device}")).await?;
+            let faults = self.run(LAYOUT_FAULTS, json!([])).await?;
+            ensure!(faults == json!([]), "{name} on a {device}: {faults}");
+        }
+        Ok(())
     }
 
     pub async fn run(&self, script: &str, arguments: Value) -> Result<Value> {
@@ -117,7 +162,10 @@ impl Browser {
         self.emulate("setEmulatedMedia", json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]})).await
     }
 
-    pub async fn photograph(&self, file: &Path) -> Result<()> {
+    /// Leaves a picture in the folder that `TANDEM_SCREENSHOTS` names, if that is set.
+    pub async fn photograph(&self, name: &str) -> Result<()> {
+        let Some(folder) = env::var_os("TANDEM_SCREENSHOTS") else { return Ok(()) };
+        let file = Path::new(&folder).join(format!("{name}.png"));
         let answer = send(http().get(format!("{}/screenshot", self.session))).await?;
         Ok(fs::write(file, BASE64_STANDARD.decode(answer.json().text("/value"))?)?)
     }

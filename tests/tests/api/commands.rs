@@ -4,8 +4,8 @@ use anyhow::Result;
 use serde_json::json;
 use tandem_manifest::Object;
 use tandem_tests::{
-    sandbox::{Behaviour, Program},
-    tenant::{annotated, config_map, deployment, job},
+    sandbox::{Behaviour, Program, scratch},
+    tenant::{Tenant, annotated, config_map, deployment, job},
 };
 
 use crate::{
@@ -55,7 +55,19 @@ async fn day(team: &Team, user: &str, run: impl Fn(&str) -> Program) -> Result<(
     let rolled_back = run("app rollback web -o json").output().await.exits(0).json();
     assert_eq!(rolled_back["status"]["operationState"]["syncResult"]["revision"], first);
     assert_eq!(team.get("ConfigMap", "settings").await?.text("/data/key"), "one");
-    holds(&run("app history web").succeeds().await, &[&format!("{first} {user} 1 "), &format!("{second} {user} 2 ")]);
+    holds(
+        &run("app history web").succeeds().await,
+        &[
+            &format!("{second} {user} Succeeded "),
+            &format!("{first} {user} Succeeded (rollback) "),
+            "Change the manifests",
+        ],
+    );
+    holds(
+        &run("app get web").succeeds().await,
+        &[&format!("Running: {first:.7} (Change"), &format!("Hold: rolled back to {first} by {user}")],
+    );
+    holds(&run("app list").succeeds().await, &[&format!("web HEAD {first:.7}")]);
 
     holds(&run("app rollback web 9").output().await.exits(2).stderr, &["no deployment with id 9"]);
     holds(&run("app get nothing").output().await.exits(2).stderr, &["\"nothing\" not found"]);
@@ -75,6 +87,40 @@ async fn a_developer_does_the_same_with_only_a_token() -> Result<()> {
     let team = Team::start().await?;
     let token = team.token("owner").await;
     day(&team, "proj:team:owner", |line| team.with(&token, line)).await
+}
+
+#[tokio::test]
+async fn a_sync_after_a_diff_syncs_what_the_diff_showed_or_nothing() -> Result<()> {
+    let (team, cache) = (Team(Tenant::start_with(&["--poll=1h"]).await?), scratch("cache"));
+    let run = async |line: &str| team.admin(line).env("XDG_CACHE_HOME", cache.path()).output().await;
+    let value = async || anyhow::Ok(team.get("ConfigMap", "a").await?.text("/data/key").to_owned());
+    team.push("web", &[config_map("a", "1"), config_map("b", "1")]);
+    team.app("web", manual()).await?;
+    team.sync("web", json!({})).await?;
+    let hook = annotated(job("migrate", "work"), &[("hook", "PreSync")]);
+    team.push("web", &[config_map("a", "1"), config_map("b", "1"), hook]);
+    holds(&run("app diff web --refresh").await.exits(1).stdout, &["/migrate (run in PreSync)"]);
+
+    let unseen = team.push("web", &[config_map("a", "2")]);
+    let refusal = run("app sync web --prune").await.exits(2).stderr;
+    holds(&refusal, &["have changed since `app diff` showed", &format!("now at {unseen:.7}")]);
+    team.get("ConfigMap", "b").await?;
+    holds(&run("app diff web").await.exits(1).stdout, &["/b (prune)"]);
+    team.repo.write("README.md", "Hello").commit("Add a README");
+    run("app sync web --prune").await.exits(0);
+    assert_eq!((&*value().await?, team.find("ConfigMap", "b").await?), ("2", None));
+
+    // That diff has had its sync, and binds no other.
+    team.push("web", &[config_map("a", "3")]);
+    run("app sync web").await.exits(0);
+    assert_eq!(value().await?, "3");
+    team.repo.branch("trial").checkout("trial");
+    team.push("web", &[config_map("a", "shown")]);
+    run("app diff web --revision trial").await.exits(1);
+    team.push("web", &[config_map("a", "unseen")]);
+    run("app sync web --revision trial").await.exits(0);
+    assert_eq!(value().await?, "shown");
+    Ok(())
 }
 
 #[tokio::test]
@@ -141,9 +187,8 @@ spec:
      schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}
 ";
 
-#[tokio::test]
-async fn a_rollout_is_promoted_and_aborted_by_those_who_may() -> Result<()> {
-    let team = Team::start().await?;
+/// Deploys the Rollout `web` in the Application of that name, and pauses it half way through an update.
+pub async fn deploy_paused_rollout(team: &Team) -> Result<()> {
     team.cluster.apply(ROLLOUTS).await?;
     let rollout =
         json!({"apiVersion": "argoproj.io/v1alpha1", "kind": "Rollout", "metadata": {"name": "web"}, "spec": {}});
@@ -155,7 +200,13 @@ async fn a_rollout_is_promoted_and_aborted_by_those_who_may() -> Result<()> {
         json!({"currentPodHash": "b", "stableRS": "a", "pauseConditions": [{"reason": "CanaryPauseStep"}]});
     let path = format!("/apis/argoproj.io/v1alpha1/namespaces/{}/rollouts/web/status", team.namespace);
     team.cluster.request(http::Method::PUT, &path, Some(&paused.0)).await?;
+    Ok(())
+}
 
+#[tokio::test]
+async fn a_rollout_is_promoted_and_aborted_by_those_who_may() -> Result<()> {
+    let team = Team::start().await?;
+    deploy_paused_rollout(&team).await?;
     let (owner, deployer) = (team.token("owner").await, team.token("deployer").await);
     holds(&team.with(&deployer, "app promote web").output().await.exits(2).stderr, &["permission denied"]);
     let page = format!("/applications/{}/web/resource?kind=Rollout", team.home);

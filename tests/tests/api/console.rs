@@ -11,6 +11,7 @@ use tandem_tests::{
 
 use crate::{
     access::{Need, Need::*, covers, stage},
+    deletion::field,
     fixture::{Answer, Team, holds, http, manual, parts, send},
     issuer::Issuer,
 };
@@ -90,7 +91,7 @@ const PAGES: &[(&str, Need, u16, &str)] = &[
     ("POST /applicationsets/fleet/approve id=1", Set, 409, "holds no deletion"),
     ("/retained", Token, 200, "Retained"),
     ("POST /retained/delete record=nothing", Token, 404, "retained object"),
-    ("POST /WEB/sync dryRun=true", Right("sync"), 303, ""),
+    ("POST /WEB/sync shown=other", Right("sync"), 409, "has moved"),
     ("POST /logout", Token, 303, ""),
 ];
 
@@ -172,7 +173,9 @@ async fn another_site_cannot_act_for_a_browser_and_a_repository_cannot_write_mar
         assert!(!text.contains("<img src=x"), "{text}");
     }
     assert!(team.find("ConfigMap", "settings").await?.is_none());
-    jar.send(engine, &sync, &[("origin", &origin)]).await?.is(303, "");
+    team.wait_for("web", "/status/sync/status", "OutOfSync").await?;
+    let form = jar.send(engine, &format!("{page}/web"), &[]).await?.text;
+    jar.send(engine, &format!("{sync} shown={}", field(&form, "shown")), &[("origin", &origin)]).await?.is(303, "");
     team.wait_operation("web", "Succeeded", "").await.map(drop)
 }
 
@@ -247,8 +250,8 @@ async fn a_deletion_that_waits_for_approval_gets_a_button_for_those_who_may_give
     let viewer = Jar::sign_in(engine, &team.token("viewer").await).await?;
     assert!(!viewer.send(engine, &page, &[]).await?.is(200, "precious").text.contains("Confirm deletion"));
     let deployer = Jar::sign_in(engine, &team.token("deployer").await).await?;
-    deployer.send(engine, &page, &[]).await?.is(200, "Confirm deletion");
-    deployer.send(engine, &format!("POST {page}/confirm-deletion"), &[]).await?.is(303, "");
+    let form = deployer.send(engine, &page, &[]).await?.is(200, "Confirm deletion").text;
+    deployer.send(engine, &format!("POST {page}/confirm-deletion id={}", field(&form, "id")), &[]).await?.is(303, "");
     team.wait_synced("web", &commit).await?;
     assert!(team.find("ConfigMap", "precious").await?.is_none());
     Ok(())

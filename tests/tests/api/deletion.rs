@@ -1,14 +1,12 @@
 //! Seeing and approving deletions, and deleting retained data, with a team's roles.
 
-use std::{env, path::Path};
-
 use anyhow::Result;
 use serde_json::json;
 use tandem_manifest::Object;
 use tandem_tests::tenant::{PROJECT, annotated, claim, config_map, database, provision};
 
 use crate::{
-    chromium::{Browser, ENTER},
+    chromium::Browser,
     console::Jar,
     fixture::{Team, holds, manual, role},
 };
@@ -33,7 +31,7 @@ async fn stage() -> Result<Team> {
 }
 
 /// The last value of a hidden field on a page.
-fn field<'a>(page: &'a str, name: &str) -> &'a str {
+pub fn field<'a>(page: &'a str, name: &str) -> &'a str {
     let marker = format!("name=\"{name}\" value=\"");
     page.rsplit_once(&marker).and_then(|(_, rest)| rest.split('"').next()).unwrap_or_else(|| panic!("{name}: {page}"))
 }
@@ -46,7 +44,9 @@ async fn the_console_shows_what_would_go_and_deletes_just_that_for_those_who_may
     let (owner, viewer) = (sign_in("owner").await?, sign_in("viewer").await?);
 
     let page = owner.send(engine, &web, &[]).await?.is(200, "/orders-1").text;
-    owner.send(engine, &format!("POST {web}/confirm-deletion id=0123"), &[]).await?.is(409, "have changed");
+    for id in ["0123", ""] {
+        owner.send(engine, &format!("POST {web}/confirm-deletion id={id}"), &[]).await?.is(409, "have changed");
+    }
     owner.send(engine, &format!("POST {web}/confirm-deletion id={}", field(&page, "id")), &[]).await?.is(303, "");
     team.cluster.wait_gone(CLAIM, &team.namespace, "orders-1").await?;
 
@@ -112,38 +112,30 @@ async fn the_apis_diff_says_what_a_prune_deletes_holds_and_keeps() -> Result<()>
     team.refresh("web").await?;
     let token = team.token("viewer").await;
     team.call(&token, "/applications/web/managed-resources").await?.is(200, r#""kept":"it has Prune=false""#);
-    let diff = team.with(&token, "app diff web").output().await.exits(1).stdout;
-    holds(&diff, &["/goes (prune)", "/data (hold: it holds a volume)"]);
-    assert!(!diff.contains("/kept"), "{diff}");
+    let diff = team.with(&token, "app diff web").output().await.exits(1);
+    holds(&diff.stdout, &["/goes (prune)", "/data (hold: it holds a volume)"]);
+    holds(&diff.stderr, &["/kept (keep: it has Prune=false)"]);
     Ok(())
 }
 
-/// With `TANDEM_SCREENSHOTS` set to a folder, it also leaves a picture of each step there.
 #[tokio::test]
 #[ignore = "needs Chromium and chromedriver"]
 async fn a_developer_approves_a_deletion_and_deletes_retained_data_in_a_browser() -> Result<()> {
     let (team, browser) = tokio::try_join!(stage(), Browser::start())?;
-    let photograph = async |name: &str| match env::var_os("TANDEM_SCREENSHOTS") {
-        Some(folder) => browser.photograph(&Path::new(&folder).join(format!("{name}.png"))).await,
-        None => Ok(()),
-    };
-    browser.open(&team.engine.url("/")).await?;
-    browser.shows("#token:focus", "").await;
-    browser.press(&(team.token("owner").await + ENTER)).await?;
-    browser.shows("#connection", "Live").await;
+    browser.sign_in(&team, &team.token("owner").await).await?;
     browser.open(&team.engine.url("/applications/web")).await?;
     browser.click("#confirm").await;
     browser.shows("#confirm-dialog", "orders-1").await;
-    photograph("approval").await?;
+    browser.look("approval").await?;
     browser.click("#confirm-dialog .primary").await;
     team.cluster.wait_gone(CLAIM, &team.namespace, "orders-1").await?;
 
     browser.open(&team.engine.url("/retained")).await?;
     browser.shows("#retained", "uploads").await;
-    photograph("retained").await?;
+    browser.look("retained").await?;
     browser.click("#retained .danger").await;
     browser.shows("h1", "for good?").await;
-    photograph("retained-question").await?;
+    browser.look("retained-question").await?;
     browser.click(".buttons .danger").await;
     browser.shows("#retained", "No data").await;
     team.cluster.wait_gone(CLAIM, &team.namespace, "uploads").await

@@ -135,6 +135,24 @@ async fn a_change_moves_only_the_applications_that_it_touches_and_drift_is_left(
 }
 
 #[tokio::test]
+async fn a_rollback_holds_its_step_until_a_commit_changes_that_application() -> Result<()> {
+    let t = Fleet::start().await?;
+    let good = release(&t, "dev prod", "1");
+    rolling(&t, json!({})).await?;
+    wait_stages(&t, "Healthy Healthy").await?;
+    let bad = release(&t, "dev prod", "fail");
+    t.wait_for("dev", "/status/history/1/revision", bad).await?;
+    let audit = t.cluster.audit();
+    t.cli("app rollback dev").succeeds().await;
+    release(&t, "prod", "2");
+    wait_stages(&t, "Waiting Waiting").await?;
+    t.wait_report("RolloutProgressing", &format!("dev: was rolled back to {good} by admin")).await?;
+    assert_eq!(t.writes(&audit), ["patch dev"]);
+    release(&t, "dev", "2");
+    wait_stages(&t, "Healthy Healthy").await.map(drop)
+}
+
+#[tokio::test]
 async fn a_change_to_the_template_goes_through_the_steps_too() -> Result<()> {
     let t = Fleet::start().await?;
     release(&t, "dev prod", "1");

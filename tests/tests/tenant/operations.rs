@@ -74,12 +74,17 @@ async fn a_wait_says_what_it_is_for_and_ends_at_its_deadline_or_when_terminated(
 }
 
 #[tokio::test]
-async fn a_rollback_is_enforced_until_the_next_commit() -> Result<()> {
+async fn a_rollback_is_enforced_until_its_manifests_change() -> Result<()> {
     let mut t = Tenant::start().await?;
     let good = t.push("web", &[config_map("a", "good"), hook("migrate", "work", "PreSync")]);
     t.app("web", json!({})).await?;
     t.wait_synced("web", &good).await?;
-    let bad = t.push("web", &[config_map("a", "bad"), config_map("extra", "1")]);
+    let release = |password| {
+        let secret =
+            json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "extra"}, "stringData": {"a": password}});
+        [config_map("a", "bad"), secret]
+    };
+    let bad = t.push("web", &release("wrong"));
     let entry = t.wait_synced("web", &bad).await?.0["status"]["history"][0].take();
 
     let audit = t.cluster.audit();
@@ -88,14 +93,40 @@ async fn a_rollback_is_enforced_until_the_next_commit() -> Result<()> {
     assert_eq!(phase(&t.sync("web", request).await?), "Succeeded");
     t.wait_condition("web", "SyncHeldWarning", &format!("rolled back to {good}")).await?;
     assert_eq!(crate::writes(&t, &audit), ["patch a", "delete extra"]);
+    t.engine.terminate().await?;
+    t.repo.write("README.md", "One").commit("While the engine is down");
     t.engine.restart().await?;
+    t.refresh("web").await?;
+    let readme = t.repo.write("README.md", "Two").commit("While it runs");
     t.cluster.merge("ConfigMap", &t.namespace, "a", json!({"data": {"key": "edited"}})).await?;
     t.cluster.wait_for("ConfigMap", &t.namespace, "a", "/data/key", "good").await?;
-    assert_eq!(t.refresh("web").await?.text("/status/sync/status"), "OutOfSync");
-    assert_eq!((t.get("ConfigMap", "a").await?.text("/data/key"), t.find("ConfigMap", "extra").await?), ("good", None));
+    let app = t.refresh("web").await?;
+    let state = ["sync/status", "sync/revision", "deployed/revision"].map(|it| app.text(&format!("/status/{it}")));
+    assert_eq!(state, ["OutOfSync", &readme, &good]);
+    assert_eq!((t.get("ConfigMap", "a").await?.text("/data/key"), t.find("Secret", "extra").await?), ("good", None));
 
-    let fixed = t.push("web", &[config_map("a", "fixed")]);
+    // No digest in the status covers this change.
+    let fixed = t.push("web", &release("right"));
     let app = t.wait_synced("web", &fixed).await?;
     assert_eq!((app.list("/status/history").len(), &app.0["status"]["hold"]), (4, &Value::Null));
+    Ok(())
+}
+
+#[tokio::test]
+async fn only_a_commit_to_its_own_manifests_overtakes_a_rollback_that_waits() -> Result<()> {
+    let t = Tenant::start().await?;
+    let good = t.push("web", &[deployment("api", "1"), wave(config_map("a", "good"), "1")]);
+    t.app("web", json!({})).await?;
+    t.wait_synced("web", &good).await?;
+    t.wait_synced("web", &t.push("web", &[config_map("a", "bad"), config_map("b", "bad")])).await?;
+    t.cluster.steer(&t.namespace, "api", Behaviour::Hang);
+    t.cli("app rollback web --async").succeeds().await;
+    t.wait_operation("web", "Running", "healthy state of Deployment").await?;
+    t.repo.write("README.md", "Hello").commit("Add a README");
+    let app = t.refresh("web").await?;
+    let state = ["phase", "syncResult/revision"].map(|it| app.text(&format!("/status/operationState/{it}")));
+    assert_eq!(state, ["Running", &good]);
+    let app = t.wait_synced("web", &t.push("web", &[config_map("a", "mended"), config_map("b", "1")])).await?;
+    assert_eq!(app.0["status"]["hold"], Value::Null);
     Ok(())
 }
