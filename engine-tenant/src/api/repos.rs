@@ -21,8 +21,10 @@ pub struct Registration {
     pub r#type: String,
     /// What charts' dependencies call it.
     pub name: String,
-    /// The one project that may use the credentials; any if empty.
+    /// The one project that may use the credentials.
     pub project: String,
+    /// In place of `project`: every project whose `sourceRepos` allow the repository may use them.
+    pub all_projects: bool,
     /// For HTTPS.
     pub username: String,
     /// A password or an access token.
@@ -95,11 +97,16 @@ impl Registration {
         if url.is_local() || url.to_string() != url.written() {
             return Err(Error::bad("the address must be an https://, ssh:// or oci:// URL with no password in it"));
         }
+        // Blanks around a Secret's values are dropped when it is read.
+        let project = self.project.trim();
+        if project.is_empty() != self.all_projects {
+            return Err(Error::bad("say who may use the credentials: set either project or allProjects"));
+        }
         let mut data = BTreeMap::from([
             ("url", url.written()),
             ("type", &self.r#type),
             ("name", &self.name),
-            ("project", &self.project),
+            ("project", project),
             ("username", &self.username),
             ("password", &self.password),
             ("bearerToken", &self.bearer_token),
@@ -107,7 +114,7 @@ impl Registration {
             ("insecure", if self.insecure { "true" } else { "" }),
         ]);
         data.retain(|_, value| !value.is_empty());
-        let name = format!("repo-{:.16}", Digest::of(&(url.normal(), &self.project)).to_string());
+        let name = format!("repo-{:.16}", Digest::of(&(url.normal(), project)).to_string());
         let metadata = json!({"namespace": namespace, "name": name, "labels": {TYPE_LABEL: "repository"}});
         Ok(Object(json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data})))
     }
@@ -149,7 +156,29 @@ impl Session {
                 self.hub.replace(&secret_kind(), &secret, self.write()).await?
             }
         };
-        self.record(&stored, "RepositoryAdded", &format!("stored credentials for {}", new.repo));
+        let users = if new.project.is_empty() { "all projects".into() } else { format!("project {}", new.project) };
+        self.record(&stored, "RepositoryAdded", &format!("stored credentials for {}, for {users}", new.repo));
         Ok(new)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn credentials_are_shared_only_if_that_is_asked_for() {
+        for (project, all_projects, expected) in [
+            ("shop", false, Some("shop")),
+            ("", true, Some("")),
+            ("", false, None),
+            (" \n", false, None),
+            ("shop", true, None),
+        ] {
+            let repo = "https://example.com/web".into();
+            let asked = Registration { repo, project: project.into(), all_projects, ..Registration::default() };
+            let secret = asked.secret("argocd").ok();
+            assert_eq!(secret.as_ref().map(|it| it.text("/stringData/project")), expected, "{project:?}");
+        }
     }
 }

@@ -33,6 +33,7 @@ enum Action {
 }
 
 #[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("users").required(true))]
 struct Add {
     /// The repository's address
     url: String,
@@ -43,8 +44,11 @@ struct Add {
     #[arg(long)]
     name: Option<String>,
     /// Keep the credentials for this project alone
-    #[arg(long)]
+    #[arg(long, group = "users", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     project: Option<String>,
+    /// Share the credentials with every project whose sourceRepos allow the repository
+    #[arg(long, group = "users")]
+    all_projects: bool,
     /// The user, for HTTPS
     #[arg(long)]
     username: Option<String>,
@@ -107,6 +111,7 @@ impl Add {
             r#type: self.kind,
             name: self.name.unwrap_or_default(),
             project: self.project.unwrap_or_default(),
+            all_projects: self.all_projects,
             username: self.username.unwrap_or_default(),
             password,
             bearer_token: self.bearer_token.unwrap_or_default(),
@@ -125,7 +130,8 @@ fn list(repositories: &[Repository], output: Output) -> io::Result<()> {
     }
     let mut table = Table::new(["TYPE", "NAME", "REPO", "INSECURE", "AUTH", "PROJECT"]);
     for it in repositories {
-        table.row([&it.r#type, &it.name, &it.repo, &it.insecure.to_string(), &it.auth, &it.project]);
+        let project = if it.project.is_empty() { "(all)" } else { &it.project };
+        table.row([&it.r#type, &it.name, &it.repo, &it.insecure.to_string(), &it.auth, project]);
     }
     cli::print(table)
 }

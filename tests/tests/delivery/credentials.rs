@@ -48,6 +48,29 @@ async fn a_projects_credential_and_what_it_fetched_serve_no_other_project() -> R
 }
 
 #[tokio::test]
+async fn repo_add_shares_a_credential_with_all_projects_only_if_told_to() -> Result<()> {
+    let tenant = Tenant::start_with(&NO_POLLING).await?;
+    tenant.repo.require_token(TOKEN);
+    let commit = tenant.push("web", &[config_map("web", "1")]);
+    let add = tenant.cli(&format!("repo add {} --password-stdin", tenant.repo.url())).stdin(TOKEN);
+    for (flags, words) in [
+        (&[][..], "--all-projects"),
+        (&["--project", ""], "--project"),
+        (&["--project", " "], "either project or allProjects"),
+        (&["--project", PROJECT, "--all-projects"], "cannot be used with"),
+    ] {
+        let refusal = add.clone().args(flags).output().await.exits(2).stderr;
+        assert!(refusal.contains(words), "{refusal}");
+    }
+    assert!(!tenant.cli("repo list").succeeds().await.contains(&tenant.repo.url()));
+
+    add.arg("--all-projects").succeeds().await;
+    assert!(tenant.cli("repo list").succeeds().await.contains("(all)"));
+    tenant.app("web", json!({})).await?;
+    tenant.wait_synced("web", &commit).await.map(drop)
+}
+
+#[tokio::test]
 async fn a_server_is_trusted_once_its_certificate_or_host_key_is_configured() -> Result<()> {
     let (tenant, key) = (Tenant::start_with(&NO_POLLING).await?, SshKey::generate());
     let (https, sshd) = (GitServer::start_https(), SshServer::start(&[&key]));
