@@ -80,7 +80,7 @@ impl Remotes for Entitlement {
     fn access(&self, url: &str) -> Result<Access, Problem> {
         let url = RepoUrl::of_charts(url)?;
         self.permit(&url)?;
-        self.repositories.access(&url, self.project_name())
+        self.repositories.access(&url, self.project_name(), &|url| self.permit(url).is_ok())
     }
 
     fn git<'a>(&'a self, url: &'a str, revision: &'a str) -> BoxFuture<'a, Result<Arc<dyn Tree>, Problem>> {

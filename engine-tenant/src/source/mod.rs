@@ -4,8 +4,8 @@
 //! sources ─parse─▶ Parsed ─resolve─▶ Resolved (exact revisions) ─render─▶ Rendered
 //! ```
 //!
-//! Resolving is cheap, and tells whether anything has changed. Nothing here needs a cluster: only the credentials and the
-//! answers to `lookup` may come from one.
+//! Resolving is cheap, pulls no chart, and tells whether anything has changed. Nothing here needs a cluster: only the
+//! credentials and the answers to `lookup` may come from one.
 
 mod entitlement;
 mod repeats;
@@ -20,8 +20,9 @@ use tandem_manifest::{Digest, Manifest, Problem, code};
 use tandem_source::{
     Tree,
     git::Mirrors,
-    render::{self, Caller, Capabilities, Charts, Lookups, Renderer, Request},
+    render::{self, Caller, Capabilities, ChartName, Charts, Lookups, Release, Renderer, Request},
 };
+use tokio::sync::OnceCell;
 
 use self::{
     entitlement::Entitlement,
@@ -45,10 +46,10 @@ pub struct Reader {
 /// A repository, the one revision of it that is replaced or `None` for all, and the files to read instead.
 type StandIn = (RepoUrl, Option<String>, Arc<dyn Tree>);
 
-/// A repository or a chart at one revision.
+/// A Git repository at one revision.
 #[derive(Clone)]
 pub struct Contents {
-    /// The commit's full id, or the chart's version.
+    /// The commit's full id.
     pub revision: String,
     /// The commit's author and subject.
     pub commit: Commit,
@@ -59,13 +60,46 @@ pub struct Contents {
 /// Sources, each at an exact revision.
 #[derive(Clone)]
 pub struct Resolved {
-    sources: Vec<(Source, Contents)>,
+    sources: Vec<(Source, Found)>,
     caller: Caller,
+}
+
+/// What one source resolved to.
+#[derive(Clone)]
+enum Found {
+    Commit(Contents),
+    Chart(Arc<FoundChart>),
+}
+
+struct FoundChart {
+    name: String,
+    /// The version or range that was asked for.
+    range: String,
+    release: Release,
+    /// The first render pulls it, and further renders get the same files.
+    tree: OnceCell<Arc<dyn Tree>>,
+}
+
+impl Found {
+    fn revision(&self) -> &str {
+        match self {
+            Self::Commit(contents) => &contents.revision,
+            Self::Chart(chart) => &chart.release.version,
+        }
+    }
+
+    /// The files, unless they are a chart's that has not been pulled.
+    fn tree(&self) -> Option<Arc<dyn Tree>> {
+        match self {
+            Self::Commit(contents) => Some(contents.tree.clone()),
+            Self::Chart(chart) => chart.tree.get().cloned(),
+        }
+    }
 }
 
 /// What a source may know of its Application and destination.
 pub struct App<'a> {
-    /// The Application's name.
+    /// The Application's name; `NAMESPACE_NAME` for one outside the engine's namespace.
     pub name: &'a str,
     /// The destination's namespace.
     pub namespace: &'a str,
@@ -88,24 +122,42 @@ pub struct Rendered {
 impl Resolved {
     /// One for each source.
     pub fn revisions(&self) -> Vec<String> {
-        self.sources.iter().map(|(_, snapshot)| snapshot.revision.clone()).collect()
+        self.sources.iter().map(|(_, found)| found.revision().into()).collect()
     }
 
     /// One for each source; none if no source is in Git.
     pub fn commits(&self) -> Vec<Commit> {
-        let commits: Vec<_> = self.sources.iter().map(|(_, contents)| contents.commit.clone()).collect();
+        let commit = |found: &Found| match found {
+            Found::Commit(contents) => contents.commit.clone(),
+            Found::Chart(_) => Commit::default(),
+        };
+        let commits: Vec<_> = self.sources.iter().map(|(_, found)| commit(found)).collect();
         if commits.iter().all(|commit| *commit == Commit::default()) { Vec::new() } else { commits }
     }
 
-    /// Each source's files, with its address unless a local checkout stands in for it.
+    /// Each source's files, with its address unless a local checkout stands in for it. A chart has none before
+    /// it is rendered.
     pub fn trees(&self) -> impl Iterator<Item = (Option<&RepoUrl>, Arc<dyn Tree>)> {
-        let sources = self.sources.iter();
-        sources.map(|(source, it)| (Some(&source.url).filter(|_| it.revision != entitlement::LOCAL), it.tree.clone()))
+        self.sources.iter().filter_map(|(source, found)| {
+            Some((Some(&source.url).filter(|_| found.revision() != entitlement::LOCAL), found.tree()?))
+        })
     }
 
-    /// Has rendering run Helm or Kustomize again even if the result is cached, as a hard refresh does.
+    /// Has rendering ask again for charts at exact versions, and run Helm or Kustomize again, as a hard refresh does.
     #[must_use]
     pub fn uncached(self) -> Self {
+        Self { caller: Caller { recheck: true, rerun: true, ..self.caller }, ..self }
+    }
+
+    /// Has rendering use the downloads of the render before it.
+    #[must_use]
+    pub fn repeated(self) -> Self {
+        Self { caller: Caller { recheck: false, max_age: Duration::MAX, ..self.caller }, ..self }
+    }
+
+    /// Has rendering run Helm or Kustomize again even if the result is cached.
+    #[must_use]
+    pub fn rerun(self) -> Self {
         Self { caller: Caller { rerun: true, ..self.caller }, ..self }
     }
 
@@ -171,40 +223,54 @@ impl Reader {
         let entitlement = Arc::new(Entitlement::new(self, Some(project), max_age));
         let caller = Caller { max_age, ..Caller::new(project.name(), entitlement.clone()) };
         let pin = |index: usize| pins.get(index).map(|pin| pin.trim()).filter(|pin| !pin.is_empty());
-        let mut found: Vec<(Source, Contents)> = Vec::new();
+        let mut found: Vec<(Source, Found)> = Vec::new();
         for (index, source) in sources.iter().enumerate() {
             // Sources that follow one branch get one commit, even if a push lands between them.
             let twin = (0..index).find(|&other| pin(other) == pin(index) && sources[other].follows_same_ref(source));
             let snapshot = match (&source.content, twin) {
                 (_, Some(twin)) => Ok(found[twin].1.clone()),
-                (Content::Chart(name), None) => Box::pin(self.chart(source, name, pin(index), &caller)).await,
-                (_, None) => entitlement.snapshot(&source.url, &source.revision, pin(index)).await,
+                (Content::Chart(name), None) => Box::pin(self.find_chart(source, name, pin(index), &caller)).await,
+                (_, None) => entitlement.snapshot(&source.url, &source.revision, pin(index)).await.map(Found::Commit),
             };
             found.push((source.clone(), snapshot.map_err(|problem| vec![source.blame(problem)])?));
         }
         Ok(Resolved { sources: found, caller })
     }
 
-    async fn chart(
+    async fn find_chart(
         &self,
         source: &Source,
         name: &str,
         pin: Option<&str>,
         caller: &Caller,
-    ) -> Result<Contents, Problem> {
-        let pass_credentials = source.options.helm.as_ref().is_some_and(|helm| helm.pass_credentials);
+    ) -> Result<Found, Problem> {
         let range = pin.unwrap_or(&source.revision.name);
-        let chart = self.renderer.chart(source.url.written(), name, range, pass_credentials, caller).await?;
-        Ok(Contents { revision: chart.version, commit: Commit::default(), tree: chart.tree })
+        let release = self.renderer.find_chart(source.chart(name, range), caller).await?;
+        Ok(Found::Chart(Arc::new(FoundChart {
+            name: name.into(),
+            range: range.into(),
+            release,
+            tree: OnceCell::new(),
+        })))
+    }
+
+    async fn files(&self, source: &Source, found: &Found, caller: &Caller) -> Result<Arc<dyn Tree>, Problem> {
+        match found {
+            Found::Commit(contents) => Ok(contents.tree.clone()),
+            Found::Chart(chart) => {
+                let pull = || self.renderer.pull_chart(source.chart(&chart.name, &chart.range), &chart.release, caller);
+                chart.tree.get_or_try_init(pull).await.cloned()
+            }
+        }
     }
 
     /// The objects of all the sources, or the problems of all. One source that fails leaves nothing to sync.
     pub async fn render(&self, resolved: &Resolved, app: &App<'_>) -> Result<Rendered, Vec<Problem>> {
-        let lent = |(source, snapshot): &(Source, Contents)| Some((source.reference.clone()?, snapshot.tree.clone()));
+        let lent = |(source, found): &(Source, Found)| Some((source.reference.clone()?, found.tree()?));
         let refs: BTreeMap<_, _> = resolved.sources.iter().filter_map(lent).collect();
         let (mut manifests, mut types, mut problems) = (Vec::new(), Vec::new(), Vec::new());
         let mut charts = Vec::new();
-        for (source, snapshot) in &resolved.sources {
+        for (source, found) in &resolved.sources {
             let path = match &source.content {
                 Content::Folder(path) => path.clone(),
                 Content::Chart(_) => String::new(),
@@ -213,8 +279,15 @@ impl Reader {
                     continue;
                 }
             };
+            let tree = match Box::pin(self.files(source, found, &resolved.caller)).await {
+                Ok(tree) => tree,
+                Err(problem) => {
+                    problems.push(source.blame(problem));
+                    continue;
+                }
+            };
             let request = Request {
-                tree: snapshot.tree.clone(),
+                tree,
                 path,
                 options: source.options.clone(),
                 refs: refs.clone(),
@@ -222,7 +295,7 @@ impl Reader {
                     name: app.name.into(),
                     namespace: app.namespace.into(),
                     project: resolved.caller.scope.clone(),
-                    revision: snapshot.revision.clone(),
+                    revision: found.revision().into(),
                     repo_url: source.url.to_string(),
                     target_revision: source.revision.name.clone(),
                 },
@@ -255,6 +328,11 @@ fn both(a: Charts, b: Charts) -> Charts {
 }
 
 impl Source {
+    fn chart<'a>(&'a self, name: &'a str, version: &'a str) -> ChartName<'a> {
+        let pass_credentials = self.options.helm.as_ref().is_some_and(|helm| helm.pass_credentials);
+        ChartName { repository: self.url.written(), name, version, pass_credentials }
+    }
+
     fn follows_same_ref(&self, other: &Self) -> bool {
         let is_git = |source: &Self| !matches!(source.content, Content::Chart(_));
         is_git(self) && is_git(other) && self.url.is(&other.url) && self.revision == other.revision

@@ -69,9 +69,10 @@ impl RepoSecret {
         !self.get("project").is_empty()
     }
 
-    /// Whether it gives all projects a credential for many repositories.
-    fn is_shared(&self) -> bool {
-        self.is_template && !self.is_scoped() && self.has_credential()
+    /// Whether it is for a registry, or a folder in one, that holds `url`. Only a registry's address has no scheme.
+    fn is_registry_above(&self, url: &RepoUrl) -> bool {
+        let is_registry = !self.is_template && !self.url.is_local() && !self.url.normal().contains("://");
+        is_registry && url.normal().strip_prefix(self.url.normal()).is_some_and(|rest| rest.starts_with('/'))
     }
 
     fn has_credential(&self) -> bool {
@@ -96,16 +97,24 @@ impl RepoSecret {
     }
 }
 
-/// The Secrets that apply to one repository: its own, then a template.
-struct Applying<'a>(Vec<&'a RepoSecret>);
+/// Whether the project's `sourceRepos` allow an address.
+type Permits<'a> = &'a dyn Fn(&RepoUrl) -> bool;
+
+/// The Secrets that apply to one repository.
+struct Applying<'a> {
+    /// Its own, then one that covers many repositories.
+    secrets: Vec<&'a RepoSecret>,
+    /// Whether the credential is one that all projects have for many repositories.
+    is_shared: bool,
+}
 
 impl Applying<'_> {
     fn get(&self, key: &str) -> Option<String> {
-        self.0.iter().map(|secret| secret.get(key)).find(|value| !value.is_empty()).map(String::from)
+        self.secrets.iter().map(|secret| secret.get(key)).find(|value| !value.is_empty()).map(String::from)
     }
 
     fn is_on(&self, key: &str) -> bool {
-        self.0.iter().any(|secret| secret.switch(key) == Some(true))
+        self.secrets.iter().any(|secret| secret.switch(key) == Some(true))
     }
 
     fn identity(&self) -> Option<Identity> {
@@ -150,19 +159,27 @@ impl Repositories {
         (Self { secrets, known_hosts, certificates, gpg_keys: config(GPG_KEYS).into_values().collect() }, problems)
     }
 
-    /// A project's own Secret outranks a shared one, and a template counts only where there is no other credential.
-    fn applying(&self, url: &RepoUrl, project: Option<&str>) -> Result<Applying<'_>, Problem> {
+    /// A project's own Secret outranks a shared one. A template counts only where there is no other credential, and the
+    /// Secret of a registry above the address only where no template has one.
+    fn applying(&self, url: &RepoUrl, project: Option<&str>, permits: Permits) -> Result<Applying<'_>, Problem> {
         let usable = || self.secrets.iter().rev().filter(move |secret| secret.serves(project));
         let own =
             usable().filter(|secret| !secret.is_template && secret.url.is(url)).max_by_key(|secret| secret.is_scoped());
         let needs_more = own.is_none_or(|own| !own.has_credential());
         let templates = usable().filter(|secret| needs_more && secret.is_template && url.is_under(&secret.url));
-        let template = templates.max_by_key(|secret| (secret.is_scoped(), secret.url.normal().len()));
-        let mut secrets: Vec<_> = own.into_iter().chain(template).collect();
+        let closeness = |secret: &&RepoSecret| (secret.is_scoped(), secret.url.normal().len());
+        let mut wider = templates.max_by_key(closeness);
+        if needs_more && wider.is_none_or(|template| !template.has_credential()) {
+            let registries = usable().filter(|secret| secret.is_registry_above(url) && secret.has_credential());
+            let entitled = registries.filter(|secret| secret.is_scoped() || permits(&secret.url));
+            wider = entitled.max_by_key(closeness).or(wider);
+        }
+        let mut secrets: Vec<_> = own.into_iter().chain(wider).collect();
         secrets.iter().try_for_each(|secret| secret.check())?;
+        let is_shared = wider.is_some_and(|secret| !secret.is_scoped() && secret.has_credential());
         // A team can write its own Secret, whose `insecure` or `proxy` would lay the platform's credential open.
-        secrets.retain(|secret| !secret.is_scoped() || !template.is_some_and(RepoSecret::is_shared));
-        Ok(Applying(secrets))
+        secrets.retain(|secret| !secret.is_scoped() || !is_shared);
+        Ok(Applying { secrets, is_shared })
     }
 
     fn certificate(&self, url: &RepoUrl) -> Option<String> {
@@ -173,7 +190,7 @@ impl Repositories {
     /// How a project reaches a Git repository. Mirrors are kept apart by this, so a project without the credential
     /// never reads what another has fetched with it.
     pub(super) fn remote(&self, url: &RepoUrl, project: Option<&str>) -> Result<Remote, Problem> {
-        let secrets = self.applying(url, project)?;
+        let secrets = self.applying(url, project, &|_| false)?;
         let insecure = secrets.is_on("insecure");
         let auth = match (secrets.get("sshPrivateKey"), secrets.get("bearerToken"), secrets.get("password")) {
             (Some(key), ..) if url.normal().starts_with("ssh://") => {
@@ -193,8 +210,8 @@ impl Repositories {
     }
 
     /// How a project reaches a chart repository or a file.
-    pub(super) fn access(&self, url: &RepoUrl, project: Option<&str>) -> Result<Access, Problem> {
-        let secrets = self.applying(url, project)?;
+    pub(super) fn access(&self, url: &RepoUrl, project: Option<&str>, permits: Permits) -> Result<Access, Problem> {
+        let secrets = self.applying(url, project, permits)?;
         Ok(Access {
             username: secrets.get("username").unwrap_or_default(),
             password: secrets.get("password").unwrap_or_default(),
@@ -203,7 +220,7 @@ impl Repositories {
             insecure: secrets.is_on("insecure"),
             plain_http: secrets.is_on("insecureOCIForceHttp"),
             proxy: secrets.get("proxy").unwrap_or_default(),
-            is_shared: secrets.0.iter().any(|secret| secret.is_shared()),
+            is_shared: secrets.is_shared,
         })
     }
 
@@ -277,7 +294,11 @@ mod tests {
             ("https://example.com.example.org/shop/web", Some("shop"), ""),
             ("https://example.org/web", None, ""),
         ] {
-            assert_eq!(all.access(&url(address), project).unwrap().password, expected, "{address} for {project:?}");
+            assert_eq!(
+                all.access(&url(address), project, &|_| true).unwrap().password,
+                expected,
+                "{address} for {project:?}"
+            );
         }
     }
 
@@ -293,8 +314,38 @@ mod tests {
         let shared = secret(TEMPLATE, json!({"url": "https://example.com", "password": "host"}));
         let all = repositories([shared, own("borrows", ""), own("brings", "own")]);
         for (name, expected) in [("borrows", ("host", true, false, false)), ("brings", ("own", false, true, true))] {
-            let it = all.access(&url(&format!("https://example.com/{name}")), Some("shop")).unwrap();
+            let it = all.access(&url(&format!("https://example.com/{name}")), Some("shop"), &|_| true).unwrap();
             assert_eq!((&*it.password, it.is_shared, it.insecure, !it.proxy.is_empty()), expected);
+        }
+    }
+
+    #[test]
+    fn a_registrys_secret_serves_what_is_below_it_for_those_who_may_use_it() {
+        let all = repositories([
+            secret(REPOSITORY, json!({"url": "example.com/acme", "password": "acme"})),
+            secret(REPOSITORY, json!({"url": "oci://example.com/acme/deep/", "password": "deep"})),
+            secret(REPOSITORY, json!({"url": "example.com/hr", "password": "hr", "project": "hr"})),
+            secret(REPOSITORY, json!({"url": "example.com/closed", "password": "closed"})),
+            secret(REPOSITORY, json!({"url": "example.com/acme/own", "proxy": "http://proxy", "project": "hr"})),
+            secret(REPOSITORY, json!({"url": "https://example.com/acme", "password": "https"})),
+            secret(TEMPLATE, json!({"url": "example.com/acme/templated", "password": "template"})),
+        ]);
+        for (address, project, expected) in [
+            ("oci://example.com/acme", "shop", ("acme", false)),
+            ("oci://example.com/acme/charts", "shop", ("acme", true)),
+            ("oci://example.com/acme/deep/er", "shop", ("deep", true)),
+            ("oci://example.com/acme/templated/a", "shop", ("template", true)),
+            ("oci://example.com/acme/own", "hr", ("acme", true)),
+            ("oci://example.com/hr/pay", "hr", ("hr", false)),
+            ("oci://example.com/hr/pay", "shop", ("", false)),
+            ("oci://example.com/closed/open", "shop", ("", false)),
+            ("oci://example.com/acme-rival", "shop", ("", false)),
+            ("oci://example.com:5000/acme/charts", "shop", ("", false)),
+            ("oci://example.com", "shop", ("", false)),
+            ("https://example.com/acme/charts", "shop", ("", false)),
+        ] {
+            let it = all.access(&url(address), Some(project), &|url| !url.normal().ends_with("closed")).unwrap();
+            assert_eq!(((&*it.password, it.is_shared), &*it.proxy), (expected, ""), "{address} for {project}");
         }
     }
 
@@ -315,7 +366,7 @@ mod tests {
         assert_eq!(remote("ssh://git@example.com/shop/web").auth, ssh);
         assert_eq!(remote("https://example.com:8443/web").tls.ca.as_deref(), Some("pem\n"));
         assert_eq!(remote("https://example.org/web").tls.ca, None);
-        assert_eq!(all.access(&url("oci://example.com/charts"), Some("shop")).unwrap().password, "oci");
+        assert_eq!(all.access(&url("oci://example.com/charts"), Some("shop"), &|_| true).unwrap().password, "oci");
         assert_eq!(all.named("stable", Some("shop")).map(RepoUrl::written), Some("oci://example.com/charts"));
         assert_eq!(all.named("stable", Some("hr")), None);
     }

@@ -118,6 +118,38 @@ async fn a_private_chart_takes_values_from_git_follows_its_range_and_rolls_back(
 }
 
 #[tokio::test]
+async fn a_chart_at_an_exact_version_takes_no_request_at_rest_and_a_hard_refresh_asks_again() -> Result<()> {
+    let (tenant, charts) = (Tenant::start().await?, Mock::start());
+    publish(&charts, &["1.0.0"]);
+    let url = charts.url("/charts");
+    tenant.project(PROJECT, json!({"sourceRepos": [url, tenant.repo.url()]})).await?;
+    confide(&tenant, "charts", "repository", json!({"url": url, "username": "reader", "password": "sesame"})).await?;
+    let dependencies = json!([{"name": "web", "version": "1.0.0", "repository": url}]);
+    let umbrella = json!({"apiVersion": "v2", "name": "all", "version": "0.1.0", "dependencies": dependencies});
+    let commit = tenant.repo.write("all/Chart.yaml", umbrella.to_string()).commit("Add");
+    let source = json!({"repoURL": url, "path": null, "chart": "web", "targetRevision": "1.0.0"});
+    tenant.app("web", json!({"source": source})).await?;
+    tenant.app("all", json!({})).await?;
+    tenant.wait_synced("web", "1.0.0").await?;
+    tenant.wait_synced("all", &commit).await?;
+
+    charts.answer(|_| Reply::status(429));
+    let before = charts.received().len();
+    tenant.wait_synced("all", &tenant.repo.write("all/values.yaml", "web: {size: 2}").commit("Grow")).await?;
+    assert_eq!(tenant.refresh("web").await?.text("/status/sync/status"), "Synced");
+    assert_eq!(charts.received().len(), before);
+
+    for (asked, name) in ["web", "all"].into_iter().enumerate() {
+        tenant.patch(name, json!({"metadata": {"annotations": {"argocd.argoproj.io/refresh": "hard"}}})).await?;
+        assert_eq!(charts.wait(before + asked + 1).await?[before + asked].path, "/charts/index.yaml");
+        // The refusal has not made the engine forget the chart.
+        tenant.refresh(name).await?;
+        tenant.wait_for(name, "/status/sync/status", "Synced").await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_dependency_is_fetched_only_from_a_repository_that_the_project_allows() -> Result<()> {
     let (tenant, charts) = (Tenant::start().await?, Mock::start());
     publish(&charts, &["1.0.0"]);

@@ -7,7 +7,7 @@ use serde_json::json;
 use tandem_manifest::{Problem, code};
 use tandem_source::{
     Tree,
-    render::{Access, MAX_CHART_BYTES, NoRemotes, Remotes, Request},
+    render::{Access, ChartName, MAX_CHART_BYTES, NoRemotes, Remotes, Request},
 };
 use tandem_tests::{
     git::GitServer,
@@ -22,7 +22,7 @@ use crate::{
 const VERSIONS: &[&str] = &["1.2.0", "1.10.1+build.5", "2.0.0", "1.2.7", "3.0.0-rc.1"];
 
 async fn version(site: &Site, repository: &str, range: &str) -> Result<String, Problem> {
-    Ok(site.renderer.chart(repository, "db", range, false, &site.caller).await?.version)
+    Ok(site.pull(repository, range, false).await?.version)
 }
 
 async fn failure(site: &Site, repository: &str, range: &str) -> String {
@@ -47,7 +47,7 @@ async fn a_range_means_the_newest_version_in_a_repository_or_a_registry() {
             assert_eq!(version(&site, &repository, range).await.as_deref(), Ok(expected), "{repository} {range}");
         }
         assert!(failure(&site, &repository, "^4").await.contains("the newest is 2.0.0"));
-        let chart = site.renderer.chart(&repository, "db", "~1.2", false, &site.caller).await.unwrap();
+        let chart = site.pull(&repository, "~1.2", false).await.unwrap();
         let request = Request { tree: chart.tree, ..site.request("", json!({"helm": {"valueFiles": ["large.yaml"]}})) };
         let shown = object(&site.render(request).await, "web-db");
         assert_eq!((&shown["version"], &shown["values"]), (&json!("1.2.7"), &json!({"size": 9})));
@@ -83,7 +83,7 @@ async fn credentials_reach_another_host_only_if_passed() {
     site.allow(Policy::below(&index.url("")));
     site.caller.max_age = Duration::ZERO;
     for pass in [false, true] {
-        site.renderer.chart(&index.url(""), "db", "", pass, &site.caller).await.unwrap();
+        site.pull(&index.url(""), "", pass).await.unwrap();
     }
     assert_eq!(files.received().iter().map(|request| request.header("authorization")).collect::<Vec<_>>(), ["", LOGIN]);
 }
@@ -110,7 +110,7 @@ async fn a_shared_credential_goes_only_where_the_project_may_read() {
             true => Reply::json(&entries),
             false => Reply::status(200).body(package("1.0.0")),
         });
-        site.renderer.chart(&host.url("/shop/charts"), "db", "", true, &site.caller).await.unwrap();
+        site.pull(&host.url("/shop/charts"), "", true).await.unwrap();
         let download = other.received().pop().or(host.received().pop()).unwrap();
         assert_eq!(download.header("authorization"), expected, "{address}");
     }
@@ -135,7 +135,11 @@ async fn a_charts_name_takes_a_shared_credential_to_no_other_repository_of_a_reg
     }
     let (mut site, registry) = (Site::new(), Registry::start(&["1.0.0"]));
     site.caller.remotes = Arc::new(Only(registry.host()));
-    let chart = async |name| site.renderer.chart(&registry.host(), name, "1.0.0", false, &site.caller).await.map(drop);
+    let repository = &registry.host();
+    let chart = async |name| {
+        let chart = ChartName { repository, name, version: "1.0.0", pass_credentials: false };
+        site.renderer.find_chart(chart, &site.caller).await.map(drop)
+    };
     assert_eq!(chart("db").await, Ok(()));
     assert_eq!(chart("bank/db").await.unwrap_err().code, code::REMOTE_REFUSED);
 }
@@ -245,4 +249,120 @@ async fn a_shared_client_certificate_is_not_shown_where_the_project_may_not_read
         let failure = failure(&site, &index.url(""), "").await;
         assert_eq!(failure.contains("404 Not Found"), !is_shared, "{failure}");
     }
+}
+
+/// A repository whose index has the chart `db` 1.0.0 at `address`.
+fn index_of(address: &str) -> Mock {
+    let (index, entries) = (Mock::start(), json!({"entries": {"db": [{"version": "1.0.0", "urls": [address]}]}}));
+    index.answer(move |_| Reply::json(&entries));
+    index
+}
+
+/// Allows exactly these addresses, each with its own access.
+struct Listed(Vec<(String, Access)>);
+
+impl Remotes for Listed {
+    fn access(&self, url: &str) -> Result<Access, Problem> {
+        let found = self.0.iter().find(|(allowed, _)| allowed == url);
+        found.map_or_else(|| NoRemotes.access(url), |(_, access)| Ok(access.clone()))
+    }
+
+    fn git<'a>(&'a self, url: &'a str, revision: &'a str) -> BoxFuture<'a, Result<Arc<dyn Tree>, Problem>> {
+        NoRemotes.git(url, revision)
+    }
+}
+
+#[tokio::test]
+async fn a_registry_that_an_index_names_gets_its_own_credential_or_one_that_is_passed() {
+    let login = Policy::below("").access;
+    let (shared, other) =
+        (Access { is_shared: true, ..login.clone() }, Access { password: "x".into(), ..login.clone() });
+    for (tag, of_index, pass, allowed_below, logs_in) in [
+        (":1.0.0", &login, false, None, false),
+        (":1.0.0", &login, true, None, true),
+        (":1.0.0", &shared, true, None, false),
+        (":1.0.0", &other, true, Some(""), true),
+        ("", &other, false, Some(""), true),
+        (":1.0.0", &other, false, Some("/db"), false),
+    ] {
+        let (mut site, registry) = (Site::new(), Registry::start(&["1.0.0"]));
+        let index = index_of(&format!("oci://{}/db{tag}", registry.host()));
+        let mut allowed = vec![(index.url(""), of_index.clone())];
+        allowed.extend(allowed_below.map(|below| (format!("oci://{}{below}", registry.host()), login.clone())));
+        site.caller.remotes = Arc::new(Listed(allowed));
+        let pulled = site.pull(&index.url(""), "1.x", pass).await.map(|chart| chart.version);
+        assert_eq!(pulled.is_ok(), logs_in, "{pulled:?}");
+        let asked = registry.front.received().into_iter().find(|request| request.path == "/token").unwrap();
+        assert_eq!(asked.header("authorization"), if logs_in { LOGIN } else { "" });
+    }
+}
+
+#[tokio::test]
+async fn a_registrys_credential_for_one_chart_serves_that_chart() {
+    let (mut site, registry) = (Site::new(), Registry::start(&["1.0.0"]));
+    let allowed = [(registry.host(), Access::default()), (registry.host() + "/db", Policy::below("").access)];
+    site.caller.remotes = Arc::new(Listed(allowed.into()));
+    assert_eq!(version(&site, &registry.host(), "1.0.0").await.unwrap(), "1.0.0");
+}
+
+#[tokio::test]
+async fn an_exact_version_is_asked_for_once_until_it_is_rechecked() {
+    let (charts, registry) = (ChartRepository::start(&["1.0.0"]), Registry::start(&["1.0.0"]));
+    let (index, oci) = (index_of(&format!("oci://{}/db:1.0.0", registry.host())), format!("oci://{}", registry.host()));
+    let requests = || [&charts.0, &registry.front, &index].map(|server| server.received().len());
+    for repository in [charts.url(), oci, index.url("")] {
+        let mut site = Site::new();
+        site.allow(Policy::below(""));
+        site.caller.max_age = Duration::ZERO;
+        let needs = |range| format!("dependencies: [{{name: db, version: {range}, repository: '{repository}'}}]");
+        site.chart("pinned", &needs("1.0.0")).chart("locked", &needs("^1")).write("locked/Chart.lock", needs("1.0.0"));
+        version(&site, &repository, "1.0.0").await.unwrap();
+        let before = requests();
+        version(&site, &repository, "1.0.0").await.unwrap();
+        for folder in ["pinned", "locked"] {
+            assert_eq!(object(&site.app(folder, json!({})).await, "web-db")["version"], "1.0.0");
+        }
+        assert_eq!(requests(), before, "{repository}");
+
+        site.caller.recheck = true;
+        site.app("locked", json!({})).await.unwrap();
+        assert_ne!(requests(), before, "{repository}");
+        site.allow(Policy::default());
+        assert_eq!(version(&site, &repository, "1.0.0").await.unwrap_err().code, code::REMOTE_REFUSED);
+    }
+}
+
+#[tokio::test]
+async fn an_exact_version_is_still_known_once_its_package_has_left_the_cache_and_is_followed_if_it_moves() {
+    let (mut site, server) = (Site::with(|settings| settings.cache_bytes = 0), Mock::start());
+    let publish = |file: &'static str| {
+        server.answer(move |request| match &request.path[1..] {
+            "index.yaml" => Reply::json(&json!({"entries": {"db": [{"version": "v1.0.0", "urls": [file]}]}})),
+            path if path == file => Reply::status(200).body(package("1.0.0")),
+            _ => Reply::status(404),
+        });
+    };
+    let repository = &server.url("");
+    site.allow(Policy::below(repository));
+    publish("old.tgz");
+    version(&site, repository, "1.0.0").await.unwrap();
+    for version in ["1.0.0", "v1.0.0"] {
+        let chart = ChartName { repository, name: "db", version, pass_credentials: false };
+        assert_eq!(site.renderer.find_chart(chart, &site.caller).await.unwrap().version, "v1.0.0");
+    }
+    assert_eq!(server.received().len(), 2);
+    publish("new.tgz");
+    assert_eq!(version(&site, repository, "1.0.0").await.unwrap(), "v1.0.0");
+}
+
+#[tokio::test]
+async fn a_range_that_has_not_moved_reads_a_registrys_tags_and_pulls_nothing() {
+    let (mut site, registry) = (Site::new(), Registry::start(&["1.0.0"]));
+    site.allow(Policy::below(""));
+    site.caller.max_age = Duration::ZERO;
+    version(&site, &registry.host(), "1.x").await.unwrap();
+    let before = registry.front.received().len();
+    version(&site, &registry.host(), "1.x").await.unwrap();
+    let paths: Vec<_> = registry.front.received().drain(before..).map(|request| request.path).collect();
+    assert_eq!(paths, ["/v2/team/db/tags/list", "/token", "/v2/team/db/tags/list"]);
 }

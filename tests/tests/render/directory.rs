@@ -91,7 +91,50 @@ async fn an_application_chooses_files_as_argo_cd_does() {
     for (directory, expected) in cases {
         assert_eq!(names(site.app("app", json!({"directory": directory})).await).join(" "), expected, "{directory}");
     }
+    // These results are those of gobwas/glob 0.2.3, which Argo CD uses.
+    for (include, expected) in [
+        ("**/*.yaml", "e c d"),
+        ("sub/**/*.yaml", "d"),
+        ("sub/**", "c d"),
+        ("**/a.yaml", ""),
+        ("sub?c.yaml", "c"),
+        ("[^a].yaml", "a"),
+        ("[!a].yaml", "b"),
+        ("[a-b].yaml", "a b"),
+        ("{,sub/}[ac].yaml", "a c"),
+        ("{a,{b,sub/c}}.yaml", "a b c"),
+        ("{a.yaml, b.yaml}", "a"),
+        ("./a.yaml", ""),
+    ] {
+        let options = json!({"directory": {"recurse": true, "include": include}});
+        assert_eq!(names(site.app("app", options).await).join(" "), expected, "{include}");
+    }
     refused(site.app("app", json!({"directory": {"include": "{a"}})).await, code::INVALID_RENDER_OPTION, "include");
+}
+
+#[tokio::test]
+async fn without_the_extension_filter_any_file_may_hold_objects() {
+    let site = Site::new();
+    site.write("app/a.yaml", config_map("a"))
+        .write("app/b.yaml.sealed", config_map("b"))
+        .write("app/c", config_map("c"));
+    site.write("app/README.md", "# Web\n\n* one: [two\n").write("app/logo.png", b"\x89PNG\0\xff");
+    for (directory, expected) in [
+        (json!({"include": "*.sealed"}), ""),
+        (json!({"disableExtensionFilter": true, "include": "*.sealed"}), "b"),
+        (json!({"disableExtensionFilter": true, "exclude": "c"}), "a b"),
+        (json!({"disableExtensionFilter": true}), "a b c"),
+    ] {
+        assert_eq!(names(site.app("app", json!({"directory": directory})).await).join(" "), expected, "{directory}");
+    }
+    for (content, code) in [
+        ([config_map("d").as_bytes(), b"# caf\xe9"].concat(), code::ENCODING),
+        (config_map("d").replace("apiVersion", "apiVerson").into(), code::INCOMPLETE_OBJECT),
+        (b"version https://git-lfs.github.com/spec/v1".into(), code::LFS_POINTER),
+    ] {
+        site.write("app/d.sealed", content);
+        refused(site.app("app", json!({"directory": {"disableExtensionFilter": true}})).await, code, "d.sealed");
+    }
 }
 
 #[tokio::test]

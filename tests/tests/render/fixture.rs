@@ -8,7 +8,7 @@ use tandem_manifest::{Code, Manifest, Problem};
 use tandem_source::{
     Tree,
     git::Snapshot,
-    render::{Access, App, Caller, Capabilities, Folder, NoRemotes, Remotes, Renderer, Request, Settings},
+    render::{Access, App, Caller, Capabilities, ChartName, Folder, NoRemotes, Remotes, Renderer, Request, Settings},
 };
 use tandem_tests::{git::Repo, tool};
 use tempfile::TempDir;
@@ -23,6 +23,11 @@ metadata: {name: {{ .Release.Name }}-{{ .Chart.Name }}, namespace: {{ .Release.N
 version: {{ .Chart.Version | quote }}
 values: {{ toJson .Values }}
 ";
+
+pub struct Pulled {
+    pub version: String,
+    pub tree: Arc<dyn Tree>,
+}
 
 pub struct Site {
     folder: TempDir,
@@ -90,6 +95,14 @@ impl Site {
 
     pub async fn app(&self, path: &str, options: Value) -> Outcome {
         self.render(self.request(path, options)).await
+    }
+
+    /// Finds and pulls the chart `db`, and gives its version and files.
+    pub async fn pull(&self, repository: &str, version: &str, pass_credentials: bool) -> Result<Pulled, Problem> {
+        let chart = ChartName { repository, name: "db", version, pass_credentials };
+        let release = self.renderer.find_chart(chart, &self.caller).await?;
+        let tree = self.renderer.pull_chart(chart, &release, &self.caller).await?;
+        Ok(Pulled { version: release.version, tree })
     }
 
     pub async fn root(&self, path: &str) -> Outcome {

@@ -156,3 +156,102 @@ async fn charts_beside_this_one_are_built_in_with_their_own_rules() {
     site.chart("db", &needs("app"));
     refused(site.app("app", json!({})).await, code::TOO_LARGE, "loop");
 }
+
+#[tokio::test]
+async fn an_override_file_is_read_in_any_case_as_image_updater_writes_it() {
+    let site = Site::new();
+    let written = "helm:\n  parameters:\n  - name: image.Tag\n    value: '7'\n    forcestring: true\n  valuefiles:\n";
+    site.chart("app", "").write("app/a.yaml", "a: 1").write("app/.argocd-source-web.yaml", written);
+    assert_eq!(values(&site, json!({"valueFiles": ["a.yaml"]})).await, json!({"a": 1, "image": {"Tag": "7"}}));
+}
+
+#[tokio::test]
+async fn outside_the_engines_namespace_only_the_release_goes_without_the_namespace() {
+    let site = Site::new();
+    let parameter = |value| format!("helm: {{parameters: [{{name: app, value: {value}}}]}}");
+    site.chart("app", "").write("app/.argocd-source-team_web.yaml", parameter("$ARGOCD_APP_NAME"));
+    site.write("app/.argocd-source-web.yaml", parameter("another"));
+    let mut request = site.request("app", json!({}));
+    request.app.name = "team_web".into();
+    assert_eq!(object(&site.render(request).await, "web-app")["values"], json!({"app": "team_web"}));
+}
+
+/// Writes value files that show their order: each two have a key in common, which the later one sets to its name.
+fn ordered_files(site: &Site, paths: &[&str]) {
+    let name = |path: &str| path.rsplit('/').next().unwrap().to_owned();
+    for path in paths {
+        let own = name(path);
+        let line = |other: &&str| {
+            let mut pair = [own.clone(), name(other)];
+            pair.sort();
+            format!("'{}': '{own}'\n", pair.join(" "))
+        };
+        site.write(&format!("app/{path}.yaml"), paths.iter().map(line).collect::<String>());
+    }
+}
+
+/// The names of the [`ordered_files`] that Helm got, weakest first.
+fn order(values: &Value) -> String {
+    let winners: Vec<_> = values.as_object().unwrap().values().filter_map(Value::as_str).collect();
+    let mut names = winners.clone();
+    names.sort_by_key(|name| winners.iter().filter(|winner| *winner == name).count());
+    names.dedup();
+    names.join(" ")
+}
+
+/// The single globs' results are those of doublestar 4.10, which Argo CD uses.
+#[tokio::test]
+async fn value_files_come_in_argo_cds_order_and_each_only_once() {
+    let site = Site::new();
+    site.chart("app", "").link("app/e/link", "../other").link("app/alias.yaml", "e/a.yaml");
+    ordered_files(&site, &["e/a", "e/z", "e/é", "e/m/b", "e/m/n/c", "e/m/y", "e/m-x/d", "other/o"]);
+    for (files, expected) in [
+        ("e/**/*.yaml", "a z é o b y c d"),
+        ("e/*/*.yaml", "o b y d"),
+        ("e/**", "a o b c y d z é"),
+        ("e/?.yaml", "a z é"),
+        ("e/**.yaml", "a z é"),
+        ("e/{z,a}*.yaml", "a z"),
+        ("e/{m-x,m}/*.yaml", "b y d"),
+        ("e/*/{y,b,d}.yaml", "b y d"),
+        ("e/**/*.{yml,yaml}", "a o d b c y z é"),
+        ("e/{m/n,link}/*.yaml", "o c"),
+        ("e/{,m/}[ab].yaml", "a b"),
+        ("e/[^a].yaml", "z é"),
+        ("e/[x-za].yaml", "a z"),
+        ("e/z.yaml e/a.yaml ./e/z.yaml", "z a"),
+        ("e/m/*.yaml e/**/*.yaml", "b y a z é o c d"),
+        ("e/*.yaml e/a.yaml", "z é a"),
+        ("alias.yaml e/z.yaml e/a.yaml", "a z"),
+        ("e/z.yaml $same/app/e/*.yaml", "z a é"),
+    ] {
+        let mut request = site.request("app", json!({"helm": {"valueFiles": Vec::from_iter(files.split(' '))}}));
+        request.refs.insert("same".into(), request.tree.clone());
+        assert_eq!(order(&object(&site.render(request).await, "web-app")["values"]), expected, "{files}");
+    }
+
+    site.link("loop/again", ".").link("lost/a.yaml", "gone.yaml");
+    refused(site.app("app", json!({"helm": {"valueFiles": ["/loop/**/*.yaml"]}})).await, code::TOO_LARGE, "loop");
+    refused(site.app("app", json!({"helm": {"valueFiles": ["/lost/*"]}})).await, code::PATH_NOT_FOUND, "lost/a.yaml");
+}
+
+#[tokio::test]
+async fn a_string_parameter_beats_a_plain_one_and_a_variable_may_make_a_url() {
+    let (mut site, server) = (Site::new(), Mock::start());
+    server.answer(|_| Reply::status(200).body("remote: true"));
+    site.allow(Policy::below(&server.url("/")));
+    site.chart("app", "").write("app/text", "file");
+    let helm = json!({
+        "valueFiles": vec!["$ARGOCD_APP_SOURCE_REPO_URL/raw/values.yaml"; 2],
+        "parameters": [
+            {"name": "a", "value": "1", "forceString": true}, {"name": "a", "value": "2"},
+            {"name": "b", "value": "1"}, {"name": "b", "value": "2"},
+            {"name": "c", "value": "1", "forceString": true},
+        ],
+        "fileParameters": [{"name": "c", "path": "text"}],
+    });
+    let mut request = site.request("app", json!({"helm": helm}));
+    request.app.repo_url = server.url("/web");
+    let expected = json!({"remote": true, "a": "1", "b": 2, "c": "file"});
+    assert_eq!(object(&site.render(request).await, "web-app")["values"], expected);
+}

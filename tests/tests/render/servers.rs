@@ -65,7 +65,7 @@ impl ChartRepository {
 
 /// Hands out bearer tokens, lists one tag on each page, and keeps its blobs on another host.
 pub struct Registry {
-    front: Mock,
+    pub front: Mock,
     pub storage: Mock,
 }
 

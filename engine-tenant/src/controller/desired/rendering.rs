@@ -168,11 +168,11 @@ struct Again<'a> {
 
 impl Again<'_> {
     async fn declaration(&self, run: Run) -> Result<Declaration, Vec<Problem>> {
-        let resolved = self.rendering.resolved.clone();
+        let resolved = self.rendering.resolved.clone().repeated();
         let resolved = match run {
             Run::Comparison => resolved.for_comparison(),
-            Run::UncachedComparison => resolved.for_comparison().uncached(),
-            Run::Private => resolved.uncached(),
+            Run::UncachedComparison => resolved.for_comparison().rerun(),
+            Run::Private => resolved.rerun(),
         };
         let rendered = self.rendering.run(resolved, self.lookups.clone()).await?;
         self.rendering.declare(rendered.manifests).await

@@ -48,6 +48,24 @@ impl<E: Clone, V: AsRef<[u8]> + Clone> Cache<E, V> {
         result
     }
 
+    /// What is there for `key`, however old.
+    pub fn peek(&self, key: Digest) -> Option<V> {
+        let mut slots = self.slots.lock();
+        let slot = slots.get_mut(&key)?;
+        slot.used = Instant::now();
+        slot.cell.get()?.clone().ok()
+    }
+
+    /// Sets what is there for `key`.
+    pub fn put(&self, key: Digest, value: V) {
+        let now = Instant::now();
+        let slot = Slot { cell: Arc::new(OnceCell::new_with(Some(Ok(value)))), started: now, used: now };
+        let is_new = self.slots.lock().insert(key, slot).is_none();
+        if is_new {
+            self.trim();
+        }
+    }
+
     /// Makes the next caller for `key` do the work again.
     pub fn forget(&self, key: Digest) {
         self.slots.lock().remove(&key);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use globset::{Glob, GlobMatcher};
+use regex::Regex;
 use tandem_manifest::{
     Manifest, Problem, code,
     read::{self, MAX_PROBLEMS, Reader},
@@ -10,7 +10,7 @@ use tandem_manifest::{
 };
 
 use super::{
-    DirectoryOptions, invalid_option,
+    DirectoryOptions, glob, invalid_option,
     paths::{Paths, Place, below, dangling, file_name, join, origin},
 };
 use crate::{EntryKind, Tree};
@@ -129,6 +129,9 @@ pub(super) fn application(paths: &Paths, top: &str, options: &DirectoryOptions) 
     let listed = Filter::new(top, options).and_then(|filter| list(paths, top, &Rules::App(&filter), &mut listing));
     listed.map_err(|problem| vec![problem])?;
     listing.read_with(&*paths.tree, read::Options::APPLICATION, |path, bytes| {
+        if !has_app_extension(path) && !may_hold_objects(path, bytes)? {
+            return Ok(false);
+        }
         let text = yaml::decode(path, bytes)?;
         match file_name(path) {
             _ if text.contains(SKIP_MARKER) => Ok(false),
@@ -139,6 +142,18 @@ pub(super) fn application(paths: &Paths, top: &str, options: &DirectoryOptions) 
     })
 }
 
+/// Without the filter on extensions, prose and pictures are read too, and are no YAML. Two of an object's three keys are
+/// enough, so that a slip in the third is reported.
+fn may_hold_objects(path: &str, bytes: &[u8]) -> Result<bool, Problem> {
+    let text = yaml::decode(path, bytes).unwrap_or_else(|_| String::from_utf8_lossy(bytes));
+    read::refuse_git_leftovers(path, &text)?;
+    let has_key = |key: &&str| {
+        text.match_indices(key)
+            .any(|(at, _)| text[at + key.len()..].trim_start_matches(['"', '\'', ' ']).starts_with(':'))
+    };
+    Ok(["apiVersion", "kind", "metadata"].into_iter().filter(has_key).count() >= 2)
+}
+
 enum Rules<'a> {
     Root,
     App(&'a Filter<'a>),
@@ -147,8 +162,9 @@ enum Rules<'a> {
 struct Filter<'a> {
     top: &'a str,
     recurse: bool,
-    include: Option<GlobMatcher>,
-    exclude: Option<GlobMatcher>,
+    any_extension: bool,
+    include: Option<Regex>,
+    exclude: Option<Regex>,
 }
 
 impl<'a> Filter<'a> {
@@ -156,15 +172,17 @@ impl<'a> Filter<'a> {
         if !options.jsonnet.is_empty() {
             return Err(jsonnet());
         }
-        let glob = |field: &str, pattern: &str| match Glob::new(pattern) {
-            Ok(glob) => Ok((!pattern.is_empty()).then(|| glob.compile_matcher())),
-            Err(error) => Err(invalid_option(format!("directory.{field} is no glob: {}", error.kind()))),
+        let glob = |field: &str, pattern: &str| match glob::path(pattern) {
+            Ok(glob) => Ok((!pattern.is_empty()).then_some(glob)),
+            Err(fault) => Err(invalid_option(format!("directory.{field} is no glob: {fault}"))),
         };
-        if options.include.len().max(options.exclude.len()) > super::MAX_GLOB_BYTES {
-            return Err(invalid_option(format!("a glob is longer than {} bytes", super::MAX_GLOB_BYTES)));
-        }
-        let (include, exclude) = (glob("include", &options.include)?, glob("exclude", &options.exclude)?);
-        Ok(Self { top, recurse: options.recurse, include, exclude })
+        Ok(Self {
+            top,
+            recurse: options.recurse,
+            any_extension: options.disable_extension_filter,
+            include: glob("include", &options.include)?,
+            exclude: glob("exclude", &options.exclude)?,
+        })
     }
 }
 
@@ -178,15 +196,24 @@ impl Rules<'_> {
     }
 
     fn reads(&self, path: &str) -> bool {
-        match (self, path.rsplit_once('.').map(|(_, extension)| extension)) {
-            (Self::Root, Some("yaml" | "yml" | "json")) => true,
-            (Self::App(Filter { top, include, exclude, .. }), Some("yaml" | "yml" | "json" | "jsonnet")) => {
-                let matches = |glob: &GlobMatcher| glob.is_match(below(top, path));
-                include.as_ref().is_none_or(matches) && !exclude.as_ref().is_some_and(matches)
+        match self {
+            Self::Root => has_manifest_extension(path),
+            Self::App(Filter { top, any_extension, include, exclude, .. }) => {
+                let matches = |glob: &Regex| glob.is_match(below(top, path));
+                (*any_extension || has_app_extension(path))
+                    && include.as_ref().is_none_or(matches)
+                    && !exclude.as_ref().is_some_and(matches)
             }
-            _ => false,
         }
     }
+}
+
+fn has_manifest_extension(path: &str) -> bool {
+    [".yaml", ".yml", ".json"].iter().any(|extension| path.ends_with(extension))
+}
+
+fn has_app_extension(path: &str) -> bool {
+    has_manifest_extension(path) || path.ends_with(".jsonnet")
 }
 
 /// As in both upstreams, a link to a folder is not followed: its objects would be declared twice.

@@ -11,10 +11,12 @@ mod cache;
 mod directory;
 mod folder;
 mod gather;
+mod glob;
 mod helm;
 mod kustomize;
 mod lookup;
 mod options;
+mod overrides;
 mod paths;
 mod remote;
 mod request;
@@ -35,7 +37,7 @@ pub use self::{
     lookup::{Found, Lookups, Query},
     options::{DirectoryOptions, FileParameter, HelmOptions, KustomizeOptions, Options, Parameter, Replicas},
     paths::{MAX_ENTRIES, Paths},
-    remote::{MAX_CHART_BYTES, MAX_INDEX_BYTES},
+    remote::{ChartName, MAX_CHART_BYTES, MAX_INDEX_BYTES, Release},
     request::{Access, App, Caller, Capabilities, NoRemotes, Remotes, Request},
     run::{MAX_INPUT_BYTES, MAX_INPUT_FILES, MAX_OUTPUT_BYTES},
     templates::{Charts, MAX_LOOKUPS},
@@ -43,13 +45,12 @@ pub use self::{
 };
 use self::{
     gather::Gatherer,
-    remote::{Archive, ChartName, Downloads},
+    remote::{Archive, Downloads},
     run::Runner,
     source::{Source, Tool},
 };
 use crate::{Tree, blocking};
 
-const MAX_GLOB_BYTES: usize = 4096;
 /// Each source that is being gathered holds a blocking thread.
 const GATHERERS: usize = 128;
 const GATHERERS_PER_SCOPE: usize = 32;
@@ -107,15 +108,6 @@ pub struct Rendered {
     pub source_type: SourceType,
     /// What is known of its charts, if it has any.
     pub charts: Option<Charts>,
-}
-
-/// A chart from a repository.
-#[derive(Clone)]
-pub struct Chart {
-    /// The version that the range stood for.
-    pub version: String,
-    /// The chart's files, with `Chart.yaml` at the top.
-    pub tree: Arc<dyn Tree>,
 }
 
 /// Renders sources. Clones share the caches and the limit on concurrency, so make one for each process.
@@ -190,20 +182,22 @@ impl Renderer {
         self.0.runner.render(job.map_err(alone)?, caller).await
     }
 
-    /// Fetches the newest version of a chart that `range` allows. A repository with no scheme is an OCI registry.
-    /// With `pass_credentials`, its credentials also go to another host that its index names.
-    pub async fn chart(
+    /// Finds the newest version of a chart that its range allows, and does not pull it. An exact version that has been
+    /// found before takes no request.
+    pub async fn find_chart(&self, chart: ChartName<'_>, caller: &Caller) -> Result<Release, Problem> {
+        self.0.downloads.find(chart, caller).await
+    }
+
+    /// The files of what [`Renderer::find_chart`] found for `chart`, with `Chart.yaml` at the top.
+    pub async fn pull_chart(
         &self,
-        repository: &str,
-        name: &str,
-        range: &str,
-        pass_credentials: bool,
+        chart: ChartName<'_>,
+        release: &Release,
         caller: &Caller,
-    ) -> Result<Chart, Problem> {
-        let chart = ChartName { repository, name, version: range, pass_credentials };
-        let (version, package) = self.0.downloads.chart(chart, caller).await?;
-        let name = name.to_owned();
-        Ok(Chart { version, tree: Arc::new(blocking(move || Archive::unpack(&name, &package)).await?) })
+    ) -> Result<Arc<dyn Tree>, Problem> {
+        let package = self.0.downloads.package(chart, release, caller).await?;
+        let name = chart.name.to_owned();
+        Ok(Arc::new(blocking(move || Archive::unpack(&name, &package)).await?))
     }
 
     /// How often Helm or Kustomize has been run for a render.

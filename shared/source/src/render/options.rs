@@ -22,7 +22,7 @@ pub struct Options {
 
 /// Which plain files to read.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct DirectoryOptions {
     /// Read subfolders too.
     pub recurse: bool,
@@ -30,6 +30,8 @@ pub struct DirectoryOptions {
     pub include: String,
     /// Skip files that match this glob. It wins over `include`.
     pub exclude: String,
+    /// Read files whatever their names end with, so that only `include` and `exclude` choose.
+    pub disable_extension_filter: bool,
     /// Not supported. A source that sets anything in it is not rendered.
     pub jsonnet: Map<String, Value>,
 }

@@ -28,7 +28,7 @@ pub struct Request {
 /// What a source may know of its Application: the values of `$ARGOCD_APP_*`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct App {
-    /// The Application's name, and the default name of a Helm release.
+    /// The Application's name; `NAMESPACE_NAME` for one outside the engine's namespace.
     pub name: String,
     /// The destination's namespace.
     pub namespace: String,
@@ -40,6 +40,13 @@ pub struct App {
     pub repo_url: String,
     /// The source's `targetRevision`.
     pub target_revision: String,
+}
+
+impl App {
+    /// The default name of a Helm release: the Application's, without its namespace.
+    pub(super) fn release_name(&self) -> &str {
+        self.name.split_once('_').map_or(&self.name, |(_, name)| name)
+    }
 }
 
 /// What Helm's `.Capabilities` says. Helm's own defaults stand in for what is empty.
@@ -60,6 +67,8 @@ pub struct Caller {
     pub remotes: Arc<dyn Remotes>,
     /// How old a chart index, a tag's meaning or a remote file may be.
     pub max_age: Duration,
+    /// Ask again, within `max_age`, what a chart's exact version stands for, as a hard refresh does.
+    pub recheck: bool,
     /// Run the program even if its result is cached, as a hard refresh does. No other caller gets the new result.
     pub rerun: bool,
     /// What `lookup` reads. With it, the request's capabilities are all that the cluster serves, and Helm adds none.
@@ -77,6 +86,7 @@ impl Caller {
             scope: scope.into(),
             remotes,
             max_age: Duration::from_secs(60),
+            recheck: false,
             rerun: false,
             cluster: None,
             comparison: false,
@@ -117,6 +127,24 @@ pub struct Access {
     pub proxy: String,
     /// The credential also opens other teams' repositories, so it goes only where the caller may read itself.
     pub is_shared: bool,
+}
+
+impl Access {
+    pub(super) fn has_login(&self) -> bool {
+        !self.username.is_empty() || !self.password.is_empty() || !self.identity.is_empty()
+    }
+
+    /// No login, and for what this leaves unset, the way to the repository whose index led here.
+    pub(super) fn anonymous_beside(self, index: &Self) -> Self {
+        let or = |own: String, other: &String| if own.is_empty() { other.clone() } else { own };
+        Self {
+            ca: or(self.ca, &index.ca),
+            proxy: or(self.proxy, &index.proxy),
+            insecure: self.insecure || index.insecure,
+            plain_http: self.plain_http || index.plain_http,
+            ..Self::default()
+        }
+    }
 }
 
 impl fmt::Debug for Access {

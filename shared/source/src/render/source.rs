@@ -2,15 +2,14 @@
 
 use std::sync::Arc;
 
-use serde_json::Value;
 use tandem_manifest::{Problem, code};
 
 use super::{
     App, Capabilities, DirectoryOptions, HelmOptions, KustomizeOptions, Options, SourceType,
     directory::{CHART, kustomization},
     gather::Mount,
-    invalid_option,
-    paths::{Paths, join, origin},
+    invalid_option, overrides,
+    paths::{Paths, origin},
     run::REPOSITORY,
 };
 use crate::Tree;
@@ -48,7 +47,7 @@ pub(super) enum Tool {
 impl Tool {
     /// Options that are all defaults choose nothing, because Argo CD's own tools write them into any source.
     pub fn choose(paths: &Paths, folder: &str, options: Options, app: &str) -> Result<Self, Problem> {
-        let Options { directory, kustomize, helm, plugin } = overridden(paths, folder, options, app)?;
+        let Options { directory, kustomize, helm, plugin } = overrides::apply(paths, folder, options, app)?;
         if plugin.is_some() {
             return Err(Problem::new(code::UNSUPPORTED_SOURCE, "plugins are not supported; commit their output"));
         }
@@ -87,26 +86,6 @@ fn chosen<T: Default + PartialEq>(options: Option<T>) -> Option<T> {
     options.filter(|options| *options != T::default())
 }
 
-/// Merges the override files into the options. They cannot move the source, so its other fields are not read.
-fn overridden(paths: &Paths, folder: &str, mut options: Options, app: &str) -> Result<Options, Problem> {
-    for name in [".argocd-source.yaml".into(), format!(".argocd-source-{app}.yaml")] {
-        let refuse =
-            |cause: &str| invalid_option(format!("the override is invalid: {cause}")).at(origin(&join(folder, &name)));
-        let patch = match paths.document(folder, &name)?.unwrap_or_default() {
-            Value::Null => continue,
-            patch @ Value::Object(_) => patch,
-            _ => return Err(refuse("it is not a mapping")),
-        };
-        let mut merged = serde_json::json!(options);
-        json_patch::merge(&mut merged, &patch);
-        options = serde_path_to_error::deserialize(merged).map_err(|error| {
-            // Serde's own words would quote the value.
-            refuse(&format!("{} is unknown, or has the wrong type", error.path()))
-        })?;
-    }
-    Ok(options)
-}
-
 /// The variables that a source's options may name.
 pub(super) struct Variables {
     pub app: App,
@@ -120,7 +99,10 @@ impl Variables {
         while let Some((before, after)) = rest.split_once('$') {
             let word = after.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(after.len());
             let (name, after) = match after.strip_prefix('{').and_then(|braced| braced.split_once('}')) {
+                // Argo CD drops an empty `${}`, and a `${` that is not closed.
+                Some(("", after)) => ("{", after),
                 Some(braced) => braced,
+                None if after.starts_with('{') => after.split_at(1),
                 None if after.starts_with(|c: char| c.is_ascii_digit() || "*#$@!?-".contains(c)) => after.split_at(1),
                 None => after.split_at(word),
             };
@@ -144,6 +126,24 @@ impl Variables {
             "ARGOCD_APP_SOURCE_REPO_URL" => &self.app.repo_url,
             "ARGOCD_APP_SOURCE_TARGET_REVISION" => &self.app.target_revision,
             _ => "",
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn variables_expand_as_in_argo_cd() {
+        let variables = Variables { app: App { name: "team_web".into(), ..App::default() }, path: String::new() };
+        for (text, expected) in [
+            ("$ARGOCD_APP_NAME-${ARGOCD_APP_NAME}x", "team_web-team_webx"),
+            ("a$$b$other.$1c", "a$b.c"),
+            ("a$ b$", "a$ b$"),
+            ("a${}b${c", "abc"),
+        ] {
+            assert_eq!(variables.expand(text), expected);
         }
     }
 }

@@ -1,6 +1,7 @@
 //! An Application's Helm source as the arguments and files of `helm template`.
 
 mod dependencies;
+mod matching;
 mod values;
 
 use std::{
@@ -45,7 +46,7 @@ pub(super) fn job(
         ("--skip-schema-validation", options.skip_schema_validation),
     ];
     arguments.extend(switches.iter().filter(|(_, on)| *on).map(|(flag, _)| flag.to_string()));
-    arguments.extend(["--".into(), or(&options.release_name, &app.name), chart]);
+    arguments.extend(["--".into(), or(&options.release_name, app.release_name()), chart]);
     steps.push(arguments);
     Ok(Job {
         program: Program::Helm,

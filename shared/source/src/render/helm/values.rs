@@ -1,18 +1,21 @@
 //! Value files, inline values and parameters, as flags in Argo CD's order of precedence.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
-use globset::GlobBuilder;
 use serde_json::Value;
 use tandem_manifest::{Problem, code, yaml};
 
+use super::matching;
 use crate::{
-    EntryKind, Tree,
+    Tree,
     render::{
-        HelmOptions, MAX_GLOB_BYTES,
+        HelmOptions,
         gather::{Gatherer, Mount, is_url},
         invalid_option,
-        paths::{Paths, clean, join, origin},
+        paths::{Paths, Place, clean, dangling, file_name, join, origin, parent},
         source::{MAX_LISTED, Source, too_many_listed},
     },
 };
@@ -22,6 +25,14 @@ pub(super) struct Values<'a> {
     pub source: &'a Source,
     pub refs: &'a BTreeMap<String, Arc<dyn Tree>>,
     pub options: &'a HelmOptions,
+}
+
+/// A value file that an entry of `valueFiles` came to.
+struct ValueFile {
+    /// Its place in the run.
+    at: String,
+    /// Whether the entry names it, rather than finds it with a glob.
+    is_named: bool,
 }
 
 impl Values<'_> {
@@ -43,8 +54,8 @@ impl Values<'_> {
         }
         for (index, parameter) in options.file_parameters.iter().enumerate() {
             let at = format!("file-parameter-{index}");
-            if is_url(&parameter.path) {
-                self.download(&at, &parameter.path)?;
+            if let Some(url) = self.url(&parameter.path) {
+                self.download(&at, &url)?;
             } else {
                 let (mount, path) = self.locate(&parameter.path)?;
                 let file = mount.paths.file("", &path)?.ok_or_else(|| missing(&path, "mend helm.fileParameters"))?;
@@ -55,37 +66,60 @@ impl Values<'_> {
         Ok(flags)
     }
 
-    /// Each value file's place in the run, weakest first. A file that is named keeps its place even if a glob finds it.
+    /// Each value file's place in the run, weakest first. A file counts once: where it is first named, or else where
+    /// a glob first finds it.
     fn value_files(&mut self) -> Result<Vec<String>, Problem> {
-        let mut found = Vec::new();
+        let (mut found, mut urls) = (Vec::new(), BTreeSet::new());
         for (index, written) in self.options.value_files.iter().enumerate() {
-            if is_url(written) {
-                let at = format!("remote-values-{index}");
-                self.download(&at, written)?;
-                found.push((at, true));
-                continue;
-            }
-            let (mount, path) = self.locate(written)?;
-            let is_named = !path.contains(['*', '?', '[']);
-            let before = found.len();
-            for path in if is_named { vec![path.clone()] } else { matching(&mount.paths, &path)? } {
-                let Some(file) = mount.paths.file("", &path)? else { continue };
-                self.gatherer.files.copy(mount.place(&path), &mount.paths, file)?;
-                found.push((mount.place(&path), is_named));
+            match self.url(written) {
+                None => found.extend(self.committed(written)?),
+                Some(url) if urls.contains(&url) => {}
+                Some(url) => {
+                    let at = format!("remote-values-{index}");
+                    self.download(&at, &url)?;
+                    urls.insert(url);
+                    found.push(ValueFile { at, is_named: true });
+                }
             }
             if found.len() > MAX_LISTED {
                 return Err(too_many_listed());
             }
-            if found.len() == before && !self.options.ignore_missing_value_files {
-                return Err(missing(&path, "mend helm.valueFiles, or set helm.ignoreMissingValueFiles"));
-            }
         }
-        let named: Vec<_> = found.iter().filter(|(_, is_named)| *is_named).map(|(at, _)| at.clone()).collect();
-        Ok(found.into_iter().filter(|(at, is_named)| *is_named || !named.contains(at)).map(|(at, _)| at).collect())
+        let named: BTreeSet<_> = found.iter().filter(|file| file.is_named).map(|file| &file.at).collect();
+        let mut seen = BTreeSet::new();
+        let counted = found.iter().filter(|file| (file.is_named || !named.contains(&file.at)) && seen.insert(&file.at));
+        Ok(counted.map(|file| file.at.clone()).collect())
+    }
+
+    /// Adds the files that a path or a glob stands for.
+    fn committed(&mut self, written: &str) -> Result<Vec<ValueFile>, Problem> {
+        let (mount, wanted) = self.locate(written)?;
+        let is_named = !wanted.contains(['*', '?', '[']);
+        let mut found = Vec::new();
+        for path in if is_named { vec![wanted.clone()] } else { matching::files(&mount.paths, &wanted)? } {
+            let file = match mount.paths.file("", &path)? {
+                Some(file) => file,
+                None if is_named => continue,
+                None => return Err(dangling(&path)),
+            };
+            // To name a link is to name its target, but a link that a glob finds is a file of its own.
+            let at = mount.place(if is_named && is_link(&mount.paths, &path, &file)? { &file.path } else { &path });
+            self.gatherer.files.copy(at.clone(), &mount.paths, file)?;
+            found.push(ValueFile { at, is_named });
+        }
+        if found.is_empty() && !self.options.ignore_missing_value_files {
+            return Err(missing(&wanted, "mend helm.valueFiles, or set helm.ignoreMissingValueFiles"));
+        }
+        Ok(found)
+    }
+
+    /// The address that an entry stands for, if it is one.
+    fn url(&self, written: &str) -> Option<String> {
+        Some(self.source.variables.expand(written)).filter(|expanded| is_url(expanded))
     }
 
     fn download(&mut self, at: &str, url: &str) -> Result<(), Problem> {
-        let bytes = self.gatherer.file(&self.source.variables.expand(url))?;
+        let bytes = self.gatherer.file(url)?;
         self.gatherer.files.put(at.into(), bytes)
     }
 
@@ -105,34 +139,21 @@ impl Values<'_> {
         };
         // Argo CD would read an unknown name as an empty variable, and so take the file from the wrong repository.
         let unknown = || invalid_option(format!("no Git source of the Application has ref: {name}"));
-        let (index, (_, tree)) = self.refs.iter().enumerate().find(|(_, (key, _))| *key == name).ok_or_else(unknown)?;
-        Ok((Mount { paths: Paths::new(tree.clone()), at: format!("ref-{index}") }, clean("", &expand(path))?))
+        let tree = self.refs.get(name).ok_or_else(unknown)?;
+        // One commit has one place in the run, so that a file is the same file by whichever source it is named.
+        let mount = if Arc::ptr_eq(tree, &self.source.mount.paths.tree) {
+            self.source.mount.clone()
+        } else {
+            let index = self.refs.values().take_while(|other| !Arc::ptr_eq(other, tree)).count();
+            Mount { paths: Paths::new(tree.clone()), at: format!("ref-{index}") }
+        };
+        Ok((mount, clean("", &expand(path))?))
     }
 }
 
-/// The paths that a glob matches, in order. Only `**` crosses folders.
-fn matching(paths: &Paths, pattern: &str) -> Result<Vec<String>, Problem> {
-    let glob =
-        GlobBuilder::new(pattern).literal_separator(true).build().ok().filter(|_| pattern.len() <= MAX_GLOB_BYTES);
-    let glob = glob.ok_or_else(|| invalid_option("an entry of helm.valueFiles is no glob").at(origin(pattern)))?;
-    let glob = glob.compile_matcher();
-    let fixed: Vec<_> = pattern.split('/').take_while(|part| !part.contains(['*', '?', '[', '{'])).collect();
-    let fixed = fixed.join("/");
-    let top = paths.find("", &fixed)?.filter(|place| place.is_folder);
-    let (mut folders, mut found): (Vec<_>, _) = (top.map(|top| (fixed, top.path)).into_iter().collect(), Vec::new());
-    while let Some((written, real)) = folders.pop() {
-        for entry in paths.entries(&real)?.iter() {
-            let path = join(&written, &entry.name);
-            let may_hold = pattern.contains("**") || path.matches('/').count() < pattern.matches('/').count();
-            match entry.kind {
-                EntryKind::Folder if may_hold => folders.push((path, join(&real, &entry.name))),
-                EntryKind::File | EntryKind::Link if glob.is_match(&path) => found.push(path),
-                _ => {}
-            }
-        }
-    }
-    found.sort();
-    Ok(found)
+/// Whether the last part of `path`, which leads to `file`, is a symbolic link.
+fn is_link(paths: &Paths, path: &str, file: &Place) -> Result<bool, Problem> {
+    Ok(join(&paths.require(parent(path))?.path, file_name(path)) != file.path)
 }
 
 /// A parameter's name. With a bare `=` or `,` it would set further values, or name a file for Helm to read.

@@ -7,7 +7,7 @@ use reqwest::{
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 use tandem_manifest::Problem;
-use url::Url;
+use url::{Position, Url};
 
 use super::{
     MAX_CHART_BYTES,
@@ -25,7 +25,7 @@ pub(super) struct Registry<'a> {
     pub http: Http,
     pub access: &'a Access,
     /// `…/v2/NAME/`.
-    pub base: &'a Url,
+    pub base: Url,
     pub token: Option<String>,
 }
 
@@ -46,7 +46,7 @@ impl Registry<'_> {
                 Some(_) => break,
             }
         }
-        Err(failed(self.base, "the list of tags is too long, or goes on at another host; name an exact version"))
+        Err(failed(&self.base, "the list of tags is too long, or goes on at another host; name an exact version"))
     }
 
     /// The digest of the chart that a tag or a manifest's digest stands for.
@@ -70,7 +70,7 @@ impl Registry<'_> {
     }
 
     fn url(&self, path: &str) -> Result<Url, Problem> {
-        self.base.join(path).map_err(|error| failed(self.base, &error.to_string()))
+        self.base.join(path).map_err(|error| failed(&self.base, &error.to_string()))
     }
 
     async fn get(&mut self, url: &Url, accept: &str) -> Result<Response, Problem> {
@@ -94,6 +94,39 @@ impl Registry<'_> {
         let token = self.token.insert(token.ok_or_else(|| failed(&realm, "it gave no token"))?.into());
         self.http.get(url, Login::Bearer(token), accept).await
     }
+}
+
+/// A chart as an index names it: `oci://HOST/FOLDERS/NAME[:TAG][@DIGEST]`.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Address<'a> {
+    /// `oci://HOST/FOLDERS`.
+    pub repository: String,
+    pub name: &'a str,
+    /// The digest, or else the tag.
+    pub reference: Option<&'a str>,
+}
+
+impl<'a> Address<'a> {
+    pub fn of(url: &'a Url) -> Option<Self> {
+        let (tagged, digest) = url.path().split_once('@').map_or((url.path(), None), |(rest, it)| (rest, Some(it)));
+        let (path, tag) = tagged.split_once(':').map_or((tagged, None), |(rest, it)| (rest, Some(it)));
+        if !url.has_host() || !is_name(path.strip_prefix('/')?) {
+            return None;
+        }
+        let (folders, name) = path.rsplit_once('/')?;
+        let repository = format!("oci://{}{folders}", &url[Position::BeforeHost..Position::AfterPort]);
+        Some(Self { repository, name, reference: digest.or(tag) })
+    }
+}
+
+/// A tag cannot hold a plus sign, so Helm writes an underscore.
+pub(super) fn tag(version: &str) -> String {
+    version.replace('+', "_")
+}
+
+/// Whether text is a chart's name, with or without folders, and so safe in a URL's path.
+pub(super) fn is_name(text: &str) -> bool {
+    text.split('/').all(|part| is_reference(part) && !part.contains(':'))
 }
 
 /// Whether text is a tag or a digest, and so safe in a URL's path.
@@ -120,4 +153,26 @@ fn parameter<'a>(challenge: &'a str, name: &str) -> Option<&'a str> {
 async fn json(answer: Response) -> Result<Value, Problem> {
     let url = answer.url().clone();
     serde_json::from_slice(&body(answer, MAX_JSON_BYTES).await?).map_err(|_| failed(&url, "the answer is not JSON"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_in_an_index_is_split_or_refused() {
+        for (written, expected) in [
+            ("oci://example.com/a/b/db:1.0.0", Some(("oci://example.com/a/b", "db", Some("1.0.0")))),
+            ("oci://me:marker@example.com:5000/db", Some(("oci://example.com:5000", "db", None))),
+            ("oci://example.com/a/db:1.0.0@sha256:ab", Some(("oci://example.com/a", "db", Some("sha256:ab")))),
+            ("oci://example.com/a/..%2fb/db:1.0.0", None),
+            ("oci://example.com/a//db", None),
+            ("oci://example.com", None),
+            ("oci:/a/db", None),
+        ] {
+            let url = Url::parse(written).unwrap();
+            let expected = expected.map(|(at, name, reference)| Address { repository: at.into(), name, reference });
+            assert_eq!(Address::of(&url), expected, "{written}");
+        }
+    }
 }

@@ -1,0 +1,224 @@
+//! The files that a glob in `helm.valueFiles` finds. A later file wins, so their order must be Argo CD's.
+//!
+//! The glob is followed one part at a time, through each folder in the order of its names. So `**/*.yaml` gives a
+//! folder's own files before those of its subfolders. What a part with braces finds is sorted by path.
+
+use regex::Regex;
+use tandem_manifest::{Problem, code};
+
+use crate::{
+    EntryKind,
+    render::{
+        glob::{self, Fault, OPEN_BRACE},
+        invalid_option,
+        paths::{Paths, join, origin},
+    },
+};
+
+/// The most parts in a glob once its braces are written out.
+const MAX_PARTS: usize = 500;
+const TOO_MANY_PARTS: Fault = "it has over 500 parts";
+const MAX_VISITS: usize = 500_000;
+const MAX_DEPTH: usize = 64;
+
+/// What stands between two slashes.
+enum Part {
+    /// `**`.
+    Everything,
+    Name(Regex),
+    /// One list of parts for each way to read its braces, which may hold slashes.
+    Choice(Vec<Vec<Part>>),
+}
+
+#[derive(Clone)]
+struct Match {
+    /// The path by which the glob came to it.
+    path: String,
+    /// Its path with no link, if it is a folder.
+    folder: Option<String>,
+}
+
+/// The paths of the files that `pattern` matches, from the tree's top.
+pub(super) fn files(paths: &Paths, pattern: &str) -> Result<Vec<String>, Problem> {
+    let refuse = |fault| invalid_option(format!("an entry of helm.valueFiles is no glob: {fault}")).at(origin(pattern));
+    let parts = parse(pattern).map_err(refuse)?;
+    let sorts_across_folders = pattern.match_indices("**").any(|(offset, _)| offset + 3 < pattern.len());
+    let mut search = Search { paths, pattern, sorts_across_folders, visits: 0 };
+    let found = search.follow(&parts, Match { path: String::new(), folder: Some(String::new()) })?;
+    Ok(found.into_iter().filter(|found| found.folder.is_none()).map(|found| found.path).collect())
+}
+
+fn parse(pattern: &str) -> Result<Vec<Part>, Fault> {
+    glob::check_length(pattern)?;
+    let mut count = 0;
+    let mut plain = |text: &str| {
+        count += 1;
+        match text {
+            _ if count > MAX_PARTS => Err(TOO_MANY_PARTS),
+            "**" => Ok(Part::Everything),
+            name => glob::name(name).map(Part::Name),
+        }
+    };
+    let mut parts = Vec::new();
+    for text in split(pattern, '/')? {
+        if marks(text).all(|(_, mark)| mark != '{') {
+            parts.push(plain(text)?);
+            continue;
+        }
+        let mut choices = Vec::new();
+        for reading in readings(text)? {
+            let names = split(&reading, '/')?.into_iter().filter(|name| !name.is_empty());
+            choices.push(names.map(&mut plain).collect::<Result<_, _>>()?);
+        }
+        parts.push(Part::Choice(choices));
+    }
+    Ok(parts)
+}
+
+/// The characters that are neither escaped nor in a class, with their offsets.
+fn marks(text: &str) -> impl Iterator<Item = (usize, char)> {
+    let (mut is_escaped, mut is_in_class) = (false, false);
+    text.char_indices().filter(move |&(_, character)| {
+        match character {
+            _ if is_escaped => is_escaped = false,
+            '\\' => is_escaped = true,
+            '[' => is_in_class = true,
+            ']' => is_in_class = false,
+            _ => return !is_in_class,
+        }
+        false
+    })
+}
+
+/// Splits at each `separator` that is outside braces.
+fn split(text: &str, separator: char) -> Result<Vec<&str>, Fault> {
+    let (mut pieces, mut start, mut depth) = (Vec::new(), 0, 0_usize);
+    for (offset, mark) in marks(text) {
+        match mark {
+            '{' => depth += 1,
+            '}' => depth = depth.checked_sub(1).ok_or(OPEN_BRACE)?,
+            _ if mark == separator && depth == 0 => {
+                pieces.push(&text[start..offset]);
+                start = offset + 1;
+            }
+            _ => {}
+        }
+    }
+    pieces.push(&text[start..]);
+    if depth == 0 { Ok(pieces) } else { Err(OPEN_BRACE) }
+}
+
+/// Every text that the braces stand for.
+fn readings(text: &str) -> Result<Vec<String>, Fault> {
+    let (mut open, mut done) = (vec![text.to_owned()], Vec::new());
+    while let Some(text) = open.pop() {
+        let Some((start, _)) = marks(&text).find(|(_, mark)| *mark == '{') else {
+            done.push(text);
+            continue;
+        };
+        let mut depth = 0;
+        let end = marks(&text).find(|(_, mark)| {
+            depth += i32::from(*mark == '{') - i32::from(*mark == '}');
+            *mark == '}' && depth == 0
+        });
+        let (end, _) = end.filter(|(end, _)| *end > start).ok_or(OPEN_BRACE)?;
+        let choices = split(&text[start + 1..end], ',')?;
+        if open.len() + done.len() + choices.len() > MAX_PARTS {
+            return Err(TOO_MANY_PARTS);
+        }
+        open.extend(choices.into_iter().map(|choice| [&text[..start], choice, &text[end + 1..]].concat()));
+    }
+    Ok(done)
+}
+
+struct Search<'a> {
+    paths: &'a Paths,
+    pattern: &'a str,
+    /// With a `**` before the glob's end, Argo CD sorts what braces find in all folders as one list.
+    sorts_across_folders: bool,
+    visits: usize,
+}
+
+impl Search<'_> {
+    fn follow(&mut self, parts: &[Part], start: Match) -> Result<Vec<Match>, Problem> {
+        let mut found = vec![start];
+        for part in parts {
+            let mut next = Vec::new();
+            for folder in found.into_iter().filter(|found| found.folder.is_some()) {
+                match part {
+                    Part::Everything => self.descend(folder, &mut next)?,
+                    Part::Name(glob) => next.extend(self.inside(&folder, |name| glob.is_match(name))?),
+                    Part::Choice(choices) => {
+                        let mut chosen = Vec::new();
+                        for parts in choices {
+                            self.visit(1)?;
+                            chosen.extend(self.follow(parts, folder.clone())?);
+                        }
+                        next.extend(sorted(chosen));
+                    }
+                }
+            }
+            found = if self.sorts_across_folders && matches!(part, Part::Choice(_)) { sorted(next) } else { next };
+        }
+        Ok(found)
+    }
+
+    /// Adds `top` and all that is below it.
+    fn descend(&mut self, top: Match, found: &mut Vec<Match>) -> Result<(), Problem> {
+        if top.path.matches('/').count() > MAX_DEPTH {
+            return Err(self.too_large());
+        }
+        let inside = self.inside(&top, |_| true)?;
+        found.push(top);
+        inside.into_iter().try_for_each(|entry| self.descend(entry, found))
+    }
+
+    fn inside(&mut self, parent: &Match, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<Match>, Problem> {
+        let Some(real) = &parent.folder else { return Ok(Vec::new()) };
+        let entries = self.paths.entries(real)?;
+        self.visit(entries.len() + 1)?;
+        let wanted = entries.iter().filter(|entry| is_wanted(&entry.name));
+        let found = wanted.map(|entry| {
+            let folder = match entry.kind {
+                EntryKind::File => None,
+                EntryKind::Folder => Some(join(real, &entry.name)),
+                // A bad link counts as a file, so that it is an error only if the glob ends on it.
+                EntryKind::Link => match self.paths.find(real, &entry.name) {
+                    Ok(Some(target)) if target.is_folder => Some(target.path),
+                    _ => None,
+                },
+            };
+            Match { path: join(&parent.path, &entry.name), folder }
+        });
+        Ok(found.collect())
+    }
+
+    fn visit(&mut self, count: usize) -> Result<(), Problem> {
+        self.visits += count;
+        if self.visits > MAX_VISITS { Err(self.too_large()) } else { Ok(()) }
+    }
+
+    fn too_large(&self) -> Problem {
+        let message = "a glob in helm.valueFiles goes through too many names, or a loop of symbolic links; narrow it";
+        Problem::new(code::TOO_LARGE, message).at(origin(self.pattern))
+    }
+}
+
+fn sorted(mut found: Vec<Match>) -> Vec<Match> {
+    found.sort_by(|a, b| a.path.cmp(&b.path));
+    found.dedup_by(|a, b| a.path == b.path);
+    found
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fuzzed_glob_is_refused_or_parsed() {
+        tandem_manifest::fuzz::text(&["envs/{a,b/{c,é}}/**/[!a-c{]?\\*.yaml"], |text| parse(text).is_ok());
+        for bad in ["{a/*", "a}/*", "[a/*", &"{a,b}".repeat(40), &"*/".repeat(MAX_PARTS + 1)] {
+            assert!(parse(bad).is_err(), "{bad}");
+        }
+    }
+}
