@@ -209,11 +209,12 @@ impl App {
         let Footing { settings, project, .. } = self.footing.as_ref()?;
         let rendered = async {
             let resolved = reader.resolve(&source::parse(&settings.spec.from, project)?, project, &[], max_age).await?;
-            self.files =
-                resolved.trees().map(|(url, tree)| Files { url: url.map(ToString::to_string), tree }).collect();
             let app =
                 source::App { name: self.owner.name(), namespace: &settings.spec.destination.namespace, capabilities };
-            reader.render(&resolved, &app).await
+            let rendered = reader.render(&resolved, &app).await;
+            self.files =
+                resolved.trees().map(|(url, tree)| Files { url: url.map(ToString::to_string), tree }).collect();
+            rendered
         };
         let rendered = rendered.await.map_err(|problems| self.report(problems, Finding::error)).ok()?;
         self.report([rendered.warnings, self.overlooked(&rendered.types)].concat(), Finding::warning);

@@ -242,7 +242,8 @@ async fn an_added_credential_opens_a_private_repository_and_is_never_shown() -> 
     holds(&team.admin("app manifests web").succeeds().await, &["key: one"]);
     let listed = team.admin("repo list").succeeds().await + &team.admin("repo list -o json").succeeds().await;
     holds(&listed, &[&format!("git {} false password team", team.repo.url())]);
-    let refusal = team.admin("repo add https://ada:hunter2@git.example.com/a").output().await.exits(2).stderr;
+    let refusal =
+        team.admin("repo add https://ada:hunter2@git.example.com/a --all-projects").output().await.exits(2).stderr;
     assert!(!listed.contains("hunter2") && !refusal.contains("hunter2"), "{listed}{refusal}");
     Ok(())
 }
