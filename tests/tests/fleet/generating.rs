@@ -69,8 +69,19 @@ async fn a_bad_file_is_named_and_its_application_stays_while_the_others_go_on() 
     }
     assert!(t.cli("appset get fleet").succeeds().await.contains("file apps/a/app.conf"));
 
-    describe("a", "tier: two");
-    describe("b", "tier: two").commit("Mend the files");
+    // With no `missingkey=error`, the misspelt key gives `<no value>`, which a path could hold.
+    let template = json!({"spec": {"source": {"path": "apps/{{.tier}}/../{{.path.basename}}"}}});
+    let generators = [t.git("files", "apps/*/app.conf")];
+    describe("b", "tier: two").commit("Mend one file");
+    t.set(json!({"goTemplateOptions": null, "generators": generators, "template": template})).await?;
+    t.wait_report("ErrorOccurred", "file apps/a/app.conf: spec.template.spec.source.path: it holds <no value>").await?;
+    t.wait_for("b", "/spec/source/path", "apps/two/../b").await?;
+    for name in ["a", "d"] {
+        let app = t.stored(name).await?;
+        assert_eq!((app.text("/spec/source/path"), app.is_terminating()), (&*format!("apps/{name}"), false));
+    }
+
+    describe("a", "tier: two").commit("Mend the other");
     t.wait_apps("a b c").await?;
     t.wait_set(|set| report(set, "ErrorOccurred").is_none()).await.map(drop)
 }

@@ -5,6 +5,8 @@ mod ci;
 mod editors;
 mod fixture;
 mod fleet;
+mod functions;
+mod globs;
 mod prediction;
 mod removals;
 mod root_diff;

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use tandem_manifest::{Object, marks};
 
+use super::missing;
 use crate::{
     appset::{API_VERSION, CASCADE, Set, template::Scope},
     rules::settings::Settings,
@@ -38,14 +39,26 @@ struct Metadata {
     finalizers: Vec<String>,
 }
 
-/// Lays a generator's template over the set's. As in Argo CD, an empty string or list overrides nothing.
+/// Lays a generator's template over the set's. As in Argo CD, an empty string or list overrides nothing, and
+/// a `valuesObject` takes the place of the other as a whole.
 pub fn overlay(base: &mut Value, over: &Value) {
     match (base, over) {
         (_, Value::Null) => {}
         (Value::Object(fields), Value::Object(overrides)) => {
             let is_empty = |value: &Value| value.is_null() || value == "" || *value == json!([]);
             for (key, value) in overrides.iter().filter(|(_, value)| !is_empty(value)) {
-                overlay(fields.entry(key).or_insert(Value::Null), value);
+                let field = fields.entry(key).or_insert(Value::Null);
+                match (key.as_str(), &mut *field, value) {
+                    ("valuesObject", ..) | ("labels" | "annotations", Value::Null, _) => *field = value.clone(),
+                    ("labels" | "annotations", Value::Object(present), Value::Object(added)) => {
+                        for (name, text) in added {
+                            if !is_empty(text) || !present.contains_key(name) {
+                                present.insert(name.clone(), text.clone());
+                            }
+                        }
+                    }
+                    _ => overlay(field, value),
+                }
             }
         }
         (base, over) => *base = over.clone(),
@@ -61,6 +74,7 @@ pub fn build(set: &Set, template: &Value, scope: &Scope) -> Result<Object, Strin
     )?;
     drop_nulls(&mut filled);
     filled.pointer_mut("/metadata").and_then(Value::as_object_mut).map(|metadata| metadata.remove("namespace"));
+    missing::check("spec.template", &filled, template)?;
     let Filled { metadata, spec } =
         schema::read(&SCHEMA, "spec.template", &filled).map_err(|faults| faults.join("; "))?;
     let Metadata { name, labels, annotations, mut finalizers } = metadata;

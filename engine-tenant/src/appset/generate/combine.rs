@@ -10,7 +10,7 @@ use super::{
     elements::{Element, Elements, Run},
     generator::{Generator, Kind},
 };
-use crate::appset::template::{Parameters, flatten};
+use crate::appset::template::Parameters;
 
 impl Run<'_> {
     /// Every combination of the children's elements. Each child may use the parameters of those before it.
@@ -49,7 +49,8 @@ impl Run<'_> {
         let columns = self.elements(child, Some(&visible));
         self.renderer.has_room()?;
         columns.or_else(|cause| {
-            let is_read = matches!(&child.kind, Kind::Git(git) if self.fill(&child.field, git, Some(&visible)).is_ok());
+            let is_read =
+                matches!(&child.kind, Kind::Git(git) if self.fill_query(&child.field, git, Some(&visible)).is_ok());
             let bad = bad_element(&row.source, cause);
             self.bad.push(if is_read { Problem { code: code::GENERATOR_FAILED, ..bad } } else { bad });
             Ok(Vec::new())
@@ -84,21 +85,27 @@ impl Run<'_> {
     }
 }
 
-fn by_key(
-    field: &str,
-    keys: &[String],
-    elements: Vec<Element>,
-) -> Result<BTreeMap<Vec<Option<String>>, Element>, String> {
+fn by_key(field: &str, keys: &[String], elements: Vec<Element>) -> Result<BTreeMap<Vec<String>, Element>, String> {
     let mut indexed = BTreeMap::new();
     for element in elements {
-        let flat = flatten(&element.parameters);
-        let value = |key: &String| flat.get(key).cloned().or_else(|| element.parameters.get(key).map(Value::to_string));
+        let values = keys.iter().map(|key| merge_key(&element.parameters, key)).collect();
         let source = element.source.clone();
-        if let Some(twin) = indexed.insert(keys.iter().map(value).collect(), element) {
+        if let Some(twin) = indexed.insert(values, element) {
             return Err(format!("{field}: {} and {source} agree on all mergeKeys; make them differ", twin.source));
         }
     }
     Ok(indexed)
+}
+
+/// The parameter of that name, or else at that path, as JSON. So `1` and `"1"` differ, and a missing one is null.
+fn merge_key(parameters: &Parameters, key: &str) -> String {
+    fn find<'a>(value: &'a Value, path: &str) -> Option<&'a Value> {
+        let child = |name: &str| value.get(name).or_else(|| value.get(name.parse::<usize>().ok()?));
+        child(path).or_else(|| path.match_indices('.').find_map(|(at, _)| find(child(&path[..at])?, &path[at + 1..])))
+    }
+    let nested = || key.match_indices('.').find_map(|(at, _)| find(parameters.get(&key[..at])?, &key[at + 1..]));
+    let value = parameters.get(key).or_else(nested).unwrap_or(&Value::Null);
+    value.as_f64().map_or_else(|| value.to_string(), |number| number.to_string())
 }
 
 /// Merges maps at any depth. Elsewhere `winner`'s value takes the place of `loser`'s.

@@ -1,5 +1,7 @@
 //! Runs generators to elements: the parameters of one Application each.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::{Selector, SelectorExt};
 use serde::{Serialize, de::DeserializeOwned};
@@ -10,8 +12,9 @@ use super::{
     Inputs, bad_element,
     combine::merge_into,
     generator::{Clusters, Generator, Kind, List},
+    missing,
 };
-use crate::appset::template::{Parameters, Renderer, can_flatten, flatten, normalize};
+use crate::appset::template::{Parameters, Renderer, can_flatten, flatten, normalize, string_map};
 
 /// The most elements of one generator, before its selector picks among them.
 const MAX_ELEMENTS: usize = 20_000;
@@ -42,12 +45,12 @@ impl Run<'_> {
         let bad_before = self.bad.len();
         let elements = match &generator.kind {
             Kind::List(list) => self.list(field, self.fill(field, list, context)?).map_err(within)?,
-            Kind::Git(git) => self.git(&self.fill(field, git, context)?).map_err(within)?,
-            Kind::Clusters(clusters) => self.clusters(self.fill(field, clusters, context)?).map_err(within)?,
+            Kind::Git(git) => self.git(&self.fill_query(field, git, context)?).map_err(within)?,
+            Kind::Clusters(clusters) => self.clusters(self.fill_query(field, clusters, context)?).map_err(within)?,
             Kind::Matrix(children) => self.matrix(children, context)?,
             Kind::Merge(keys, children) => self.merge(field, keys, children, context)?,
         };
-        let selector = selector(self.fill(field, &generator.selector, context)?).map_err(within)?;
+        let selector = selector(self.fill_query(field, &generator.selector, context)?).map_err(within)?;
         let mut chosen = Vec::new();
         for mut element in elements {
             match self.add_values(generator, &mut element.parameters, context) {
@@ -105,6 +108,15 @@ impl Run<'_> {
         serde_json::from_value(filled).map_err(|error| format!("{field}: {error}"))
     }
 
+    /// [`Self::fill`] for fields that say what to look for. With a value missing they would find nothing, which deletes.
+    pub fn fill_query<T>(&self, field: &str, written: &T, context: Option<&Parameters>) -> Result<T, String>
+    where
+        T: Clone + Serialize + DeserializeOwned,
+    {
+        let filled = self.fill(field, written, context)?;
+        missing::check(field, &json!(filled), &json!(written)).map(|()| filled)
+    }
+
     /// Values see the element's parameters but not each other, so none can grow out of another.
     fn add_values(
         &self,
@@ -115,17 +127,52 @@ impl Run<'_> {
         if generator.values.is_empty() {
             return Ok(());
         }
-        let mut visible = context.cloned().unwrap_or_default();
-        merge_into(&mut visible, own.clone());
-        let values =
-            self.renderer.with(&visible).value(&format!("{}.values", generator.field), &json!(generator.values));
-        let mut values = Parameters::from_iter([("values".into(), values.map_err(|error| error.to_string())?)]);
+        let (field, mut values) = (format!("{}.values", generator.field), BTreeMap::new());
+        let mut waiting = generator.values.clone();
+        let (mut visible, earlier) = (own.clone(), context.cloned().unwrap_or_default());
+        if self.renderer.is_flat() {
+            merge_into(&mut visible, earlier);
+        } else {
+            if !earlier.is_empty() {
+                values = self.values_from_context(&mut waiting, &earlier);
+            }
+            visible = earlier;
+            merge_into(&mut visible, own.clone());
+        }
+        let filled = self.renderer.with(&visible).value(&field, &json!(waiting)).map_err(|error| error.to_string())?;
+        values.append(&mut serde_json::from_value(filled).map_err(|error| format!("{field}: {error}"))?);
+        let mut values = Parameters::from_iter([("values".into(), string_map(&values))]);
         if self.renderer.is_flat() {
             values = flatten(&values).into_iter().map(|(key, text)| (key, text.into())).collect();
+        } else if matches!(generator.kind, Kind::Git(_)) {
+            // As in Argo CD, they take the place of a file's own.
+            own.remove("values");
         }
         self.renderer.keep(&values)?;
         merge_into(own, values);
         Ok(())
+    }
+
+    /// Takes out of `waiting` the values that the earlier generators' parameters fill alone, as Argo CD tries that first.
+    /// One that prints a template, as `{{"{{.name}}"}}` does, goes on waiting, unless a parameter could have written it.
+    fn values_from_context(
+        &self,
+        waiting: &mut BTreeMap<String, String>,
+        context: &Parameters,
+    ) -> BTreeMap<String, String> {
+        let scope = self.renderer.with(context);
+        let mut values = BTreeMap::new();
+        for (key, template) in std::mem::take(waiting) {
+            let has_escape = ["\"{{", "`{{"].iter().any(|escape| template.contains(escape));
+            let is_authors =
+                || has_escape && !flatten(context).iter().any(|(key, text)| key.contains("{{") || text.contains("{{"));
+            match scope.text_if_complete(&template) {
+                Some(text) if text.contains("{{") && is_authors() => waiting.insert(key, text),
+                Some(text) => values.insert(key, text),
+                None => waiting.insert(key, template),
+            };
+        }
+        values
     }
 
     fn list(&mut self, field: &str, list: List) -> Elements {
@@ -156,13 +203,18 @@ impl Run<'_> {
                 self.bad.push(fault.clone());
                 continue;
             }
-            let parameters = json!({
+            let mut parameters = json!({
                 "name": cluster.name,
                 "nameNormalized": normalize(&cluster.name),
                 "server": cluster.server,
                 "project": cluster.project,
-                "metadata": {"labels": cluster.labels, "annotations": cluster.annotations},
             });
+            // As in Argo CD, an empty map is left out, and with both so is `metadata`.
+            for (name, entries) in [("labels", &cluster.labels), ("annotations", &cluster.annotations)] {
+                if !entries.is_empty() {
+                    parameters["metadata"][name] = string_map(entries);
+                }
+            }
             self.add(&mut elements, format!("cluster {}", cluster.name), parameters)?;
         }
         Ok(elements)

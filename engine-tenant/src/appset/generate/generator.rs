@@ -122,6 +122,11 @@ impl Generator {
             _ if depth > 0 && substance != blank => "has a template, which only an outermost generator may have",
             Kind::List(List { elements: None, elements_yaml: None }) => "needs elements or elementsYaml",
             Kind::Git(git) if git.directories.is_empty() == git.files.is_empty() => "needs either directories or files",
+            Kind::Clusters(Clusters { flat_list: true, .. })
+                if entry.get("selector").is_some_and(|it| !it.is_null()) =>
+            {
+                "has flatList, so the selector beside it sees no single cluster; move that into `clusters`"
+            }
             _ => {
                 let selector = read(&format!("{place}.selector"), entry.get("selector").unwrap_or(&Value::Null))?;
                 let values = read(&format!("{field}.values"), &values)?;

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use globset::{GlobBuilder, GlobMatcher};
 use serde_json::{Value, json};
 use tandem_manifest::Problem;
 use tandem_source::{EntryKind, render::Paths};
@@ -11,22 +10,20 @@ use super::{
     bad_element,
     elements::{Element, Elements, Run},
     generator::{Git, PathPattern},
+    glob::Glob,
 };
-use crate::appset::template::normalize;
-
-const WILDCARDS: [char; 5] = ['*', '?', '[', '{', '\\'];
-const MAX_PATTERN_BYTES: usize = 1024;
+use crate::appset::template::{can_flatten, flatten, normalize};
 
 impl Run<'_> {
     pub fn git(&mut self, git: &Git) -> Elements {
         let paths = Paths::new(self.inputs.tree(&git.repo_url, &git.revision).map_err(text)?);
         let mut elements = Vec::new();
-        for folder in self.matching(&git.directories, |pattern| folders(&paths, pattern))? {
+        for folder in self.matching(&git.directories, Glob::for_folders, |glob| folders(&paths, glob))? {
             let mut parameters = json!({});
             self.locate(&mut parameters, &git.path_param_prefix, &folder, None);
             self.add(&mut elements, format!("folder {folder}"), parameters)?;
         }
-        for file in self.matching(&git.files, |pattern| files(&paths, pattern))? {
+        for file in self.matching(&git.files, Glob::for_files, |glob| files(&paths, glob))? {
             match paths.document("", &file) {
                 Ok(Some(content)) => self.file(&mut elements, git, &file, content)?,
                 Ok(None) => self.bad.push(bad_element(&format!("file {file}"), "it is a link to no file; mend it")),
@@ -38,14 +35,16 @@ impl Run<'_> {
     }
 
     /// What some pattern includes and none excludes.
-    fn matching(&self, patterns: &[PathPattern], find: impl Fn(&str) -> Found) -> Result<BTreeSet<String>, String> {
+    fn matching(
+        &self,
+        patterns: &[PathPattern],
+        read: fn(&str) -> Result<Glob, String>,
+        find: impl Fn(&Glob) -> Found,
+    ) -> Result<BTreeSet<String>, String> {
         let (mut included, mut excluded) = (BTreeSet::new(), BTreeSet::new());
         for PathPattern { path, exclude } in patterns {
-            let parts: Vec<_> = path.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
-            if parts.is_empty() || parts.contains(&"..") || path.len() > MAX_PATTERN_BYTES {
-                return Err(format!("the path {path:?} must name something inside the repository"));
-            }
-            if *exclude { &mut excluded } else { &mut included }.extend(find(&parts.join("/"))?);
+            let glob = read(path).map_err(|fault| format!("the path {path:?} {fault}"))?;
+            if *exclude { &mut excluded } else { &mut included }.extend(find(&glob)?);
             self.renderer.has_room()?;
         }
         Ok(&included - &excluded)
@@ -77,8 +76,11 @@ impl Run<'_> {
         );
         if self.renderer.is_flat() {
             let path = if prefix.is_empty() { "path".into() } else { format!("{prefix}.path") };
-            let top = if prefix.is_empty() { "path" } else { prefix };
-            parameters.retain(|key, _| key != top && !key.starts_with(&format!("{path}[")));
+            // Flattened first, so that no nested key of the file lands on one of these. Too large a map is refused later.
+            if can_flatten(parameters) {
+                *parameters = flatten(parameters).into_iter().map(|(key, text)| (key, text.into())).collect();
+            }
+            parameters.retain(|key, _| !key.starts_with(&format!("{path}[")));
             parameters.extend(names.into_iter().map(|(key, name)| (format!("{path}.{key}"), name.into())));
             parameters.extend(folder.split('/').zip(0..).map(|(part, n)| (format!("{path}[{n}]"), part.into())));
             parameters.insert(path, folder.into());
@@ -99,43 +101,36 @@ fn text(problem: Problem) -> String {
     problem.to_string()
 }
 
-fn glob(pattern: &str) -> Result<GlobMatcher, String> {
-    let glob = GlobBuilder::new(pattern).backslash_escape(true).build();
-    glob.map(|glob| glob.compile_matcher()).map_err(|error| error.to_string())
-}
-
 fn join(folder: &str, name: &str) -> String {
     if folder.is_empty() { name.into() } else { format!("{folder}/{name}") }
 }
 
-/// A `*` stops at `/`, and hidden folders never match.
-fn folders(paths: &Paths, pattern: &str) -> Found {
-    let mut found = vec![String::new()];
-    for part in pattern.split('/') {
-        let part = glob(part)?;
-        let mut next = Vec::new();
-        for folder in &found {
-            let entries = paths.entries(folder).map_err(text)?;
-            let visible =
-                entries.iter().filter(|entry| entry.kind == EntryKind::Folder && !entry.name.starts_with('.'));
-            next.extend(visible.filter(|entry| part.is_match(&entry.name)).map(|entry| join(folder, &entry.name)));
+/// Hidden folders never match.
+fn folders(paths: &Paths, glob: &Glob) -> Found {
+    let (mut found, mut waiting) = (Vec::new(), vec![String::new()]);
+    while let Some(folder) = waiting.pop() {
+        let entries = paths.entries(&folder).map_err(text)?;
+        for entry in entries.iter().filter(|entry| entry.kind == EntryKind::Folder && !entry.name.starts_with('.')) {
+            let path = join(&folder, &entry.name);
+            if glob.matches(&path) {
+                found.push(path.clone());
+            }
+            if glob.reaches_into(&path) {
+                waiting.push(path);
+            }
         }
-        found = next;
     }
     Ok(found)
 }
 
-/// As in a Git pathspec, a `*` crosses `/`, and a folder stands for all that it holds.
-fn files(paths: &Paths, pattern: &str) -> Found {
-    let (matcher, fixed) = (glob(pattern)?, pattern.split(WILDCARDS).next().unwrap_or(pattern));
-    let inside = format!("{pattern}/");
+fn files(paths: &Paths, glob: &Glob) -> Found {
     let (mut found, mut waiting) = (Vec::new(), vec![String::new()]);
     while let Some(folder) = waiting.pop() {
         for entry in paths.entries(&folder).map_err(text)?.iter() {
             let path = join(&folder, &entry.name);
             if entry.kind != EntryKind::Folder {
-                found.extend((matcher.is_match(&path) || path.starts_with(&inside)).then_some(path));
-            } else if entry.name != ".git" && (path.starts_with(fixed) || fixed.starts_with(&format!("{path}/"))) {
+                found.extend(glob.matches(&path).then_some(path));
+            } else if entry.name != ".git" && glob.reaches_into(&path) {
                 waiting.push(path);
             }
         }

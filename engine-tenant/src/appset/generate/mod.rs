@@ -8,6 +8,8 @@ mod combine;
 mod elements;
 mod generator;
 mod git;
+mod glob;
+mod missing;
 #[cfg(test)]
 mod tests;
 mod world;

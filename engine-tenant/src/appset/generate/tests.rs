@@ -72,7 +72,7 @@ fn list(elements: Value) -> Value {
 #[test]
 fn directories_match_level_by_level_without_hidden_or_excluded_ones() {
     let files = ["apps/a/x", "apps/My_B/deep/x", "apps/.hidden/x", "apps/old/x", "apps/file"].map(|path| (path, ""));
-    let generator = git("directories", &["!apps/old", "./apps/*/"]);
+    let generator = git("directories", &["!apps/old", "apps/*"]);
     assert_eq!(good(generator.clone(), "{{path[0]}}-{{path.basenameNormalized}}", &files), ["apps-a", "apps-my-b"]);
     assert_eq!(
         good(generator, "{{index .path.segments 0}}.{{normalize .path.path}}", &files),
@@ -262,4 +262,149 @@ fn little_is_kept_of_a_bad_element_however_much_its_template_says() {
         let kept: Vec<_> = problems.iter().map(|problem| &problem.message).chain(affected.values()).collect();
         assert!(!kept.is_empty() && kept.iter().all(|text| text.capacity() <= LONGEST_CAUSE), "{name}");
     }
+}
+
+/// The annotation that one generator's only element gives, or the problem.
+fn filled(generator: &Value, missing_key: &str, template: &str, files: &[(&str, &str)]) -> Result<String, String> {
+    let patch = json!({
+        "goTemplate": !missing_key.is_empty(),
+        "goTemplateOptions": Vec::from_iter(missing_key.split_whitespace().map(|it| format!("missingkey={it}"))),
+        "generators": [generator],
+        "template": {"metadata": {"name": "web", "annotations": {"result": template}}},
+    });
+    let made = run(patch, files);
+    match &made.applications[..] {
+        [app] => Ok(app.annotation("result").unwrap().into()),
+        _ => Err(made.problems[0].message.clone()),
+    }
+}
+
+#[test]
+fn directories_match_as_gos_path_match_does() {
+    let files = ["apps/a/x", "apps/b/deep/x", "apps/!/x", "apps/é/x"].map(|path| (path, ""));
+    for (pattern, expected) in [
+        ("apps/**", "! a b é"),
+        ("**/deep", ""),
+        ("*/*/deep", "deep"),
+        ("apps/?", "! a b é"),
+        ("apps/[^a-b]", "! é"),
+        ("apps/[!a]", "! a"),
+        (r"apps/\a", "a"),
+        ("apps", "apps"),
+    ] {
+        let template =
+            json!({"metadata": {"name": "{{sha1sum .path.path}}", "annotations": {"is": "{{.path.basename}}"}}});
+        let made = run(json!({"generators": [git("directories", &[pattern])], "template": template}), &files);
+        let found = BTreeSet::from_iter(made.applications.iter().filter_map(|app| app.annotation("is")));
+        assert_eq!((Vec::from_iter(found).join(" "), made.is_incomplete), (expected.into(), false), "{pattern}");
+    }
+}
+
+#[test]
+fn a_pattern_that_argo_cd_would_pass_over_fails_its_generator() {
+    for (kind, pattern, expected) in [
+        ("directories", "./apps/*", "no `./`"),
+        ("directories", "!apps/old/", "either end"),
+        ("directories", "apps/{a,b}", "an entry for each path"),
+        ("directories", "apps/[a", "no `]`"),
+        ("files", "*.{json,yaml}", "an entry for each path"),
+        ("files", "apps/*/", "matches no file"),
+        ("files", ":(glob)apps/*", "pathspec magic"),
+        ("files", "../*", "inside the repository"),
+        ("files", "[z-a]", "not valid"),
+    ] {
+        let made = run(json!({"generators": [git(kind, &[pattern])]}), &[("apps/a/x.json", "")]);
+        assert!(made.has_failed() && made.problems[0].message.contains(expected), "{pattern}: {:?}", made.problems);
+    }
+}
+
+#[test]
+fn an_absent_label_or_value_is_empty_text_but_an_absent_key_of_a_file_is_missing() {
+    let dev = json!({"clusters": {"selector": {"matchLabels": {"env": "dev"}}, "values": {"a": "b"}}});
+    let matrix = json!({"matrix": {"generators": [dev, list(json!([{}]))]}});
+    let file = [("a.yaml", "metadata: {labels: {env: dev}}")];
+    for missing_key in ["default", "zero", "error"] {
+        for generator in [&dev, &matrix] {
+            let fill = |template| filled(generator, missing_key, template, &[]);
+            let indexed = r#"[{{index .metadata.labels "absent"}}{{index . "values" "absent" | upper}}]"#;
+            assert_eq!(fill(indexed).as_deref(), Ok("[]"));
+            assert_eq!(fill("[{{.metadata.labels.absent}}]").ok(), (missing_key == "zero").then(|| "[]".into()));
+            assert_eq!(fill("{{toJson .metadata}}").as_deref(), Ok(r#"{"labels":{"env":"dev"}}"#));
+        }
+        let from_file = filled(&git("files", &["*"]), missing_key, r#"{{index .metadata.labels "absent"}}"#, &file);
+        assert!(from_file.unwrap_err().contains("<no value>"));
+    }
+    let mut all = dev;
+    all["clusters"]["flatList"] = true.into();
+    let each = r#"{{range .clusters}}[{{index .metadata.labels "absent"}}]{{end}}"#;
+    assert_eq!(filled(&all, "error", each, &[]).as_deref(), Ok("[]"));
+    all["selector"] = json!({"matchLabels": {"name": "dev"}});
+    assert!(Generator::parse(0, all.as_object().unwrap()).unwrap_err()[0].contains("has flatList"));
+}
+
+#[test]
+fn a_missing_value_anywhere_makes_a_bad_element() {
+    let elements = list(json!([{"name": "good", "v": "x"}, {"name": "bad"}]));
+    let helm = |helm: Value| json!({"template": {"spec": {"source": {"helm": helm}}}});
+    let spec = |spec: Value| json!({"template": {"spec": spec}});
+    let metadata = |metadata: Value| json!({"template": {"metadata": metadata}});
+    let after = |child: Value| json!({"generators": [{"matrix": {"generators": [elements, child]}}]});
+    for patch in [
+        metadata(json!({"name": "{{.name}}-{{.v}}"})),
+        metadata(json!({"labels": {"a": "{{.v}}"}})),
+        metadata(json!({"annotations": {"{{.v}}": "a"}})),
+        spec(json!({"project": r#"{{if .v}}shop{{else}}{{.v}}{{end}}"#})),
+        spec(json!({"source": {"path": "apps/{{.v}}"}})),
+        spec(json!({"source": {"targetRevision": "{{toString .v}}"}})),
+        spec(json!({"destination": {"namespace": "{{.v}}"}})),
+        helm(json!({"valuesObject": {"a": ["{{urlquery .v}}"]}})),
+        helm(json!({"values": "a: {{print .v | toJson}}"})),
+        json!({"templatePatch": "spec: {source: {path: {{.v}}}}"}),
+        after(git("directories", &["{{.v}}"])),
+        after(json!({"clusters": {"selector": {"matchLabels": {"env": "{{if .v}}dev{{else}}{{.v}}{{end}}"}}}})),
+    ] {
+        let mut whole = json!({"goTemplateOptions": [], "generators": [elements]});
+        json_patch::merge(&mut whole, &patch);
+        let made = run(whole, &[("x/file", "")]);
+        assert!(made.is_incomplete && !made.has_failed() && made.applications.len() == 1, "{patch}: {made:?}");
+        assert!(made.problems[0].message.contains("a parameter is missing or null"), "{patch}: {:?}", made.problems);
+    }
+    let one = list(json!([{"v": null}]));
+    assert!(filled(&one, "", "{{v}}", &[]).unwrap_err().contains("<nil>"));
+    assert_eq!(filled(&one, "default", "shows <no value>", &[]).as_deref(), Ok("shows <no value>"));
+}
+
+#[test]
+fn parameters_take_precedence_as_in_argo_cd() {
+    let file = [("a/b.yaml", "{id: 1000000, values: {own: x}, at: {own: x}}")];
+    let mut files = git("files", &["*"]);
+    (files["git"]["values"], files["git"]["pathParamPrefix"]) = (json!({"given": "y"}), json!("at"));
+    let after = |first: Value, value: &str| {
+        let dev = json!({"clusters": {"selector": {"matchLabels": {"env": "dev"}}, "values": {"v": value}}});
+        json!({"matrix": {"generators": [list(json!([first])), dev]}})
+    };
+    let merge = |base: Value, over: Value| json!({"merge": {"mergeKeys": ["k"], "generators": [list(json!([base])), list(json!([over]))]}});
+    for (generator, missing_key, template, expected) in [
+        (files.clone(), "error", "{{.values}} {{keys .at}} {{.id}}", "map[given:y] [path] 1e+06"),
+        (files, "", "{{values.own}}{{values.given}} {{at.own}} {{at.path}} {{id}}", "xy x a 1e+06"),
+        (after(json!({"name": "first"}), "{{.name}}"), "default", "{{.values.v}}", "first"),
+        (after(json!({"a": 1}), "{{.name}}"), "default", "{{.values.v}}", "dev"),
+        (after(json!({"name": "first"}), r#"{{.name}}-{{"{{.name}}"}}"#), "error", "{{.values.v}}", "first-dev"),
+        (after(json!({"a": "{{.server}}"}), "{{.a}}"), "error", "{{.values.v}}", "{{.server}}"),
+        (after(json!({"a": "x"}), "{{a}}-{{name}}"), "", "{{values.v}}", "x-dev"),
+        (merge(json!({"k": 1, "v": "a"}), json!({"k": "1", "v": "b"})), "error", "{{.v}}", "a"),
+        (merge(json!({"k": null, "v": "a"}), json!({"v": ""})), "error", "[{{.v}}]", "[]"),
+    ] {
+        assert_eq!(filled(&generator, missing_key, template, &file).as_deref(), Ok(expected), "{generator}");
+    }
+}
+
+#[test]
+fn a_generators_values_object_replaces_the_sets_and_its_empty_label_only_adds() {
+    let mut base = json!({"labels": {"a": "set"}, "helm": {"releaseName": "web", "valuesObject": {"a": 1}}});
+    overlay(&mut base, &json!({"labels": {"a": "", "b": ""}, "helm": {"valuesObject": {"b": ""}}}));
+    assert_eq!(
+        base,
+        json!({"labels": {"a": "set", "b": ""}, "helm": {"releaseName": "web", "valuesObject": {"b": ""}}})
+    );
 }

@@ -1,7 +1,7 @@
 //! Go templates, run under a [`Meter`].
 //!
 //! The interpreter has no limits that would bound a tenant's template, so each parsed tree is rewritten: every block
-//! first pays for its own size, and in a patch every action prints a [`Slot`] in place of its value.
+//! first pays for its own size, and every action prints its value as Go does, or in a patch a [`Slot`] in its place.
 
 use std::{cell::RefCell, collections::HashMap, fmt, rc::Rc, sync::Arc};
 
@@ -14,14 +14,15 @@ use super::{
     Mode, functions,
     meter::{Meter, OVERHEAD},
     patch::{Encoding, Slot},
+    string_maps::StringMaps,
 };
 
 /// No template can spell these names.
 const MAIN: &str = "\0main";
 const PAY: &str = "\0pay";
 const SLOT: &str = "\0slot";
-/// The interpreter's own functions that are left in place. None makes anything larger than what it is given.
-const BUILT_IN: &[&str] = &["and", "or", "not", "eq", "ne", "lt", "le", "gt", "ge", "len", "index"];
+const PRINT: &str = "\0print";
+const FIELD: &str = "\0field";
 /// The parser limits nesting, but recurses without limit for each `else if` and `else with`.
 const MAX_CHAINED: usize = 100;
 /// At both limits together, the parser needs more than a thread has.
@@ -29,20 +30,28 @@ const PARSER_STACK: usize = 16 << 20;
 
 pub struct Go {
     blank: Template,
+    missing_key: MissingKey,
     meter: Arc<Meter>,
     compiled: RefCell<HashMap<(Mode, String), Rc<Template>>>,
 }
 
 impl Go {
-    pub fn new(missing_key: MissingKey, meter: &Arc<Meter>) -> Self {
+    pub fn new(missing_key: MissingKey, meter: &Arc<Meter>, string_maps: &Arc<StringMaps>) -> Self {
         let payee = meter.clone();
         let pay = move |arguments: &[Value]| {
             let steps = arguments.first().and_then(Value::as_int).unwrap_or_default();
             payee.spend(steps as usize * OVERHEAD).map_err(|cause| TemplateError::Exec(cause.into()))?;
             Ok(Value::String("".into()))
         };
-        let blank = Template::new("").missing_key(missing_key).funcs(functions::metered(meter));
-        Self { blank: blank.func(PAY, pay).func(SLOT, slot), meter: meter.clone(), compiled: RefCell::default() }
+        let known = string_maps.clone();
+        let blank = Template::new("")
+            .missing_key(missing_key)
+            .funcs(functions::metered(meter, string_maps))
+            .func(PAY, pay)
+            .func(SLOT, slot)
+            .func(PRINT, |values: &[Value]| Ok(String::from_iter(values.iter().map(functions::output)).into()))
+            .func(FIELD, move |arguments: &[Value]| field_or_zero(arguments, &known));
+        Self { blank, missing_key, meter: meter.clone(), compiled: RefCell::default() }
     }
 
     pub fn check(&self, text: &str) -> Result<(), String> {
@@ -73,7 +82,7 @@ impl Go {
         let (main, defined) = parsed.map_err(|error| error.to_string())?;
         let mut template = self.blank.clone();
         for (name, mut body) in defined.into_iter().map(|part| (part.name, part.body)).chain([(MAIN.into(), main)]) {
-            rewrite(&mut body, mode)?;
+            rewrite(&mut body, mode, self.missing_key)?;
             template = template.add_parse_tree(&name, body);
         }
         Ok(self.compiled.borrow_mut().entry(key).or_insert(Rc::new(template)).clone())
@@ -92,23 +101,32 @@ impl fmt::Write for Output<'_> {
     }
 }
 
-fn rewrite(block: &mut ListNode, mode: Mode) -> Result<(), String> {
+fn rewrite(block: &mut ListNode, mode: Mode, missing_key: MissingKey) -> Result<(), String> {
+    let prepare = |pipe: &mut PipeNode| {
+        let steps = inspect(pipe)?;
+        if missing_key == MissingKey::ZeroValue {
+            read_zeros(pipe);
+        }
+        Ok::<_, String>(steps)
+    };
     let mut steps = 1 + block.nodes.len();
     for node in &mut block.nodes {
         match node {
             Node::Action(action) => {
-                steps += inspect(&action.pipe)?;
-                if mode == Mode::Patch && action.pipe.decl.is_empty() {
-                    print_slot(&mut action.pipe);
+                steps += prepare(&mut action.pipe)?;
+                match mode {
+                    _ if !action.pipe.decl.is_empty() => {}
+                    Mode::Text => action.pipe.commands.push(call(action.pos, PRINT, Vec::new())),
+                    Mode::Patch => print_slot(&mut action.pipe),
                 }
             }
             Node::If(branch) | Node::Range(branch) | Node::With(branch) => {
-                steps += inspect(&branch.pipe)?;
-                rewrite(&mut branch.body, mode)?;
-                branch.else_body.iter_mut().try_for_each(|body| rewrite(body, mode))?;
+                steps += prepare(&mut branch.pipe)?;
+                rewrite(&mut branch.body, mode, missing_key)?;
+                branch.else_body.iter_mut().try_for_each(|body| rewrite(body, mode, missing_key))?;
             }
-            Node::Template(call) => steps += call.pipe.as_ref().map_or(Ok(0), inspect)?,
-            Node::List(inner) => rewrite(inner, mode)?,
+            Node::Template(call) => steps += call.pipe.as_mut().map_or(Ok(0), prepare)?,
+            Node::List(inner) => rewrite(inner, mode, missing_key)?,
             Node::Text(_) | Node::Define(_) | Node::Break(_) | Node::Continue(_) => {}
         }
     }
@@ -123,7 +141,7 @@ fn rewrite(block: &mut ListNode, mode: Mode) -> Result<(), String> {
 fn inspect(pipe: &PipeNode) -> Result<usize, String> {
     fn steps(expression: &Expr) -> Result<usize, String> {
         match expression {
-            Expr::Identifier(_, name) if !BUILT_IN.contains(&name.as_str()) && !functions::exists(name) => {
+            Expr::Identifier(_, name) if !functions::offered().any(|known| known == name.as_str()) => {
                 Err(format!("function {name:?} is not one that Tandem provides; see docs/applicationset.md"))
             }
             Expr::Pipe(_, inner) => inspect(inner),
@@ -136,6 +154,44 @@ fn inspect(pipe: &PipeNode) -> Result<usize, String> {
         return Err("merge gives a new map and leaves its arguments as they are; assign its result".into());
     }
     pipe.commands.iter().flat_map(|command| &command.args).map(steps).sum()
+}
+
+/// Under `missingkey=zero`, has [`field_or_zero`] read the last field of each chain.
+fn read_zeros(pipe: &mut PipeNode) {
+    let pos = pipe.pos;
+    for expression in pipe.commands.iter_mut().flat_map(|command| &mut command.args) {
+        let last = match expression {
+            Expr::Field(_, fields) | Expr::Variable(_, _, fields) => fields.pop(),
+            Expr::Chain(_, inner, fields) => {
+                if let Expr::Pipe(_, inner) = &mut **inner {
+                    read_zeros(inner);
+                }
+                fields.pop()
+            }
+            Expr::Pipe(_, inner) => {
+                read_zeros(inner);
+                None
+            }
+            _ => None,
+        };
+        if let Some(name) = last {
+            let owner = std::mem::replace(expression, Expr::Nil(pos));
+            let commands = vec![call(pos, FIELD, vec![owner, Expr::String(pos, name.as_str().into())])];
+            *expression = Expr::Pipe(pos, PipeNode { pos, decl: Vec::new(), commands, is_assign: false });
+        }
+    }
+}
+
+fn field_or_zero(arguments: &[Value], string_maps: &StringMaps) -> gotmpl::Result<Value> {
+    match arguments {
+        [Value::Map(fields), Value::String(name)] => {
+            Ok(fields.get(name).cloned().unwrap_or_else(|| string_maps.zero(fields)))
+        }
+        [owner, name] if *owner != Value::Nil => {
+            Err(TemplateError::Exec(format!("can't evaluate field {name} in type {}", owner.type_name())))
+        }
+        _ => Ok(Value::Nil),
+    }
 }
 
 fn call(pos: Pos, name: &str, mut args: Vec<Expr>) -> CommandNode {
@@ -182,11 +238,13 @@ fn producer(pipe: &PipeNode) -> &str {
 }
 
 fn slot(arguments: &[Value]) -> gotmpl::Result<Value> {
-    let [Value::String(producer), Value::String(layout), Value::Int(width @ 0..=1000), value] = arguments else {
+    let width = arguments.get(2).and_then(Value::as_int);
+    let ([Value::String(producer), Value::String(layout), _, value], Some(width @ 0..=1000)) = (arguments, width)
+    else {
         return Err(TemplateError::Exec("indent and nindent take a width from 0 to 1000".into()));
     };
-    let text = if *value == Value::Nil { "<no value>".into() } else { value.to_string() };
-    let slot = Slot { text, encoding: Encoding::of(producer), indents: !layout.is_empty() };
+    let encoding = if matches!(value, Value::Float(_)) { Encoding::Number } else { Encoding::of(producer) };
+    let slot = Slot { text: functions::output(value), encoding, indents: !layout.is_empty() };
     let line_end = if &**layout == "nindent" { "\n" } else { "" };
-    Ok(Value::String(format!("{line_end}{}{}", " ".repeat(*width as usize), slot.mark()).into()))
+    Ok(Value::String(format!("{line_end}{}{}", " ".repeat(width as usize), slot.mark()).into()))
 }

@@ -7,16 +7,17 @@ mod functions;
 mod go;
 mod meter;
 mod patch;
+mod string_maps;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{cell::OnceCell, collections::BTreeMap, sync::Arc};
 
 use gotmpl::MissingKey;
 use serde_json::{Map, Value};
 
-pub use self::functions::normalize;
-use self::{go::Go, meter::Meter};
+pub use self::{functions::normalize, string_maps::string_map};
+use self::{go::Go, meter::Meter, string_maps::StringMaps};
 
 /// An element's parameters: nested for Go templates, and otherwise flat, with dots in their names.
 pub type Parameters = Map<String, Value>;
@@ -56,6 +57,9 @@ enum Mode {
 /// Renders one set's templates, within one allowance of time and memory.
 pub struct Renderer {
     go: Option<Go>,
+    /// The same under `missingkey=error`, once it is needed.
+    strict: OnceCell<Go>,
+    string_maps: Arc<StringMaps>,
     meter: Arc<Meter>,
 }
 
@@ -63,11 +67,12 @@ impl Renderer {
     /// Starts the clock.
     pub fn new(style: Style) -> Self {
         let meter = Arc::new(Meter::new());
+        let string_maps = Arc::default();
         let go = match style {
             Style::Plain => None,
-            Style::Go(missing_key) => Some(Go::new(missing_key, &meter)),
+            Style::Go(missing_key) => Some(Go::new(missing_key, &meter, &string_maps)),
         };
-        Self { go, meter }
+        Self { go, strict: OnceCell::new(), string_maps, meter }
     }
 
     /// Whether parameters are flat.
@@ -86,7 +91,7 @@ impl Renderer {
     /// Starts work on one element, with a fresh share of the allowance.
     pub fn with<'a>(&'a self, parameters: &'a Parameters) -> Scope<'a> {
         self.meter.refill();
-        let data = if self.is_flat() { gotmpl::Value::Nil } else { functions::from_json_map(parameters) };
+        let data = if self.is_flat() { gotmpl::Value::Nil } else { self.string_maps.load(parameters) };
         Scope { renderer: self, parameters, data }
     }
 
@@ -112,6 +117,13 @@ impl Scope<'_> {
     /// Renders one string. `field` names it in errors.
     pub fn text(&self, field: &str, template: &str) -> Result<String, Error> {
         self.render(template, Mode::Text).map_err(|cause| Error::new(field, cause))
+    }
+
+    /// Renders a Go template, unless it reads a parameter that is missing, or fails in another way.
+    pub fn text_if_complete(&self, template: &str) -> Option<String> {
+        let Renderer { strict, meter, string_maps, .. } = self.renderer;
+        let strict = strict.get_or_init(|| Go::new(MissingKey::Error, meter, string_maps));
+        strict.render(template, Mode::Text, &self.data).ok()
     }
 
     /// Renders every string in a value, keys included.
@@ -174,7 +186,7 @@ fn map_strings(field: &str, value: &Value, f: &impl Fn(&str, &str) -> Result<Str
     })
 }
 
-/// Every scalar as text, under its keys and indexes joined by dots.
+/// Every scalar as Go prints it, under its keys and indexes joined by dots.
 pub fn flatten(parameters: &Parameters) -> BTreeMap<String, String> {
     let mut flat = BTreeMap::new();
     let mut waiting: Vec<_> = parameters.iter().map(|(key, value)| (key.clone(), value)).collect();
@@ -183,7 +195,10 @@ pub fn flatten(parameters: &Parameters) -> BTreeMap<String, String> {
             Value::Object(fields) => waiting.extend(fields.iter().map(|(key, field)| (format!("{path}.{key}"), field))),
             Value::Array(items) => waiting.extend(items.iter().zip(0..).map(|(item, n)| (format!("{path}.{n}"), item))),
             Value::String(text) => drop(flat.insert(path, text.clone())),
-            Value::Null => drop(flat.insert(path, String::new())),
+            Value::Null => drop(flat.insert(path, "<nil>".into())),
+            Value::Number(number) => {
+                drop(flat.insert(path, functions::show_float(number.as_f64().unwrap_or_default())))
+            }
             scalar => drop(flat.insert(path, scalar.to_string())),
         }
     }

@@ -27,6 +27,7 @@ pub struct Slot {
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Encoding {
     Text,
+    Number,
     DoubleQuoted,
     SingleQuoted,
     Json,
@@ -70,7 +71,15 @@ impl Slot {
                 Ok(scalar) if (scalar.is_boolean() || scalar.is_i64()) && text.trim() == text => scalar,
                 _ => text.into(),
             },
-            Encoding::DoubleQuoted => serde_json::from_str(text).unwrap_or_else(|_| text.into()),
+            Encoding::Number => match text.parse::<f64>() {
+                Ok(number) if number as i64 as f64 == number => (number as i64).into(),
+                Ok(number) if number.is_finite() => number.into(),
+                _ => text.into(),
+            },
+            // Go's escapes are all YAML's too.
+            Encoding::DoubleQuoted => {
+                yaml::parse("", text.as_bytes()).ok().filter(Value::is_string).unwrap_or_else(|| text.into())
+            }
             Encoding::SingleQuoted => text.strip_prefix('\'').and_then(|t| t.strip_suffix('\'')).unwrap_or(text).into(),
             Encoding::Json => serde_json::from_str(text).map_err(|error| error.to_string())?,
             Encoding::Yaml => yaml::parse("", format!("{text}\n").as_bytes()).map_err(|problem| problem.message)?,

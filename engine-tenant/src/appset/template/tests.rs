@@ -1,3 +1,5 @@
+use std::collections::BTreeSet;
+
 use serde_json::json;
 
 use super::*;
@@ -45,14 +47,21 @@ fn functions_answer_as_sprig_and_argo_cd_do() {
         ("normalize .name", "feature-my-app"),
         (r#"normalize "..Ünï.c0de_""#, "n-.c0de"),
         (r#"slugify "feat/a.b--c""#, "feat-a-b-c"),
+        (
+            r#"list (normalize "İx") (slugify 4 false "a--bc") (slugify 0 false "a") (slugify -1 "a_b")"#,
+            "[ix a-b  a-b]",
+        ),
+        (r#"list (slugify 3 "abcd-e") (slugify 4 "abcd-e") (repeat 60 "a" | slugify | len)"#, "[abc abcd 50]"),
+        (r#"kebabcase "k8s-dashboard""#, "k-8s-dashboard"),
+        (r#"list (fromJson "{" | default "none") (dig "name" "x" "-" .) (trunc .n .name)"#, "[none - Fea]"),
         (".name | slugify 12", "feature-my"),
         (".name | slugify 12 false", "feature-my-a"),
         (r#"list (lower "A") (upper "a") (title "ab cd-ef") (nospace " a b")"#, "[a A Ab Cd-Ef ab]"),
         (r#"list (kebabcase "HTTPServer") (snakecase "firstName") (camelcase "a_b")"#, "[http-server first_name AB]"),
         (r#"list (trim " a ") (trimAll "$" "$5$") (trimPrefix "-" "--a") (trimSuffix "-" "a-")"#, "[a 5 -a a]"),
         (
-            r#"list (trunc 2 "abc") (trunc -2 "abc") (trunc -9 "abc") (trunc 1 "éa") (substr 1 9 "abc")"#,
-            "[ab bc abc  bc]",
+            r#"list (trunc 2 "abc") (trunc -2 "abc") (trunc -9 "abc") (trunc 2 "éa") (substr 1 9 "abc")"#,
+            "[ab bc abc é bc]",
         ),
         (r#"list (contains "My" .name) (hasPrefix "My" .name) (hasSuffix "App" .name)"#, "[true false true]"),
         (r#".name | replace "/" "-" | repeat 2 | quote"#, r#""Feature-My_AppFeature-My_App""#),
@@ -70,7 +79,7 @@ fn functions_answer_as_sprig_and_argo_cd_do() {
             "[true My [F M]]",
         ),
         (r#"regexSplit "[/_]" .name -1"#, "[Feature My App]"),
-        (r#"printf "%s-%03d" (urlquery "a b") .n"#, "a+b-003"),
+        (r#"printf "%s-%03d" (urlquery "a b") (int .n)"#, "a+b-003"),
         (r#"list (default "d" "") (coalesce 0 "" "c") (empty .tags) (ternary 1 2 false)"#, "[d c false 2]"),
         ("list (first .tags) (last .tags) (rest .tags) (initial .tags)", "[b b [a b] [b a]]"),
         (r#"append .tags "c" | uniq | sortAlpha | reverse | join ",""#, "c,b,a"),
@@ -98,11 +107,32 @@ fn functions_answer_as_sprig_and_argo_cd_do() {
 }
 
 #[test]
+fn the_manual_lists_each_function_that_is_offered() {
+    let manual = include_str!("../../../../docs/applicationset.md");
+    let table = manual.lines().skip_while(|line| *line != "| For | Functions |").take_while(|line| !line.is_empty());
+    let listed = BTreeSet::from_iter(table.flat_map(|line| line.split('`').skip(1).step_by(2)));
+    assert_eq!(listed, functions::offered().collect());
+}
+
+#[test]
+fn numbers_and_quoted_text_keep_their_value_in_a_patch() {
+    let parameters = json!({"big": 2_000_000, "half": 0.5, "text": "\u{1}<"});
+    let filled = patch("a: [{{.big}}, {{.half}}, '{{.big}}', {{quote .text}}, {{toJson .text}}]", parameters);
+    assert_eq!(filled, Ok(json!({"a": [2_000_000, 0.5, "2e+06", "\u{1}<", "\u{1}<"]})));
+}
+
+#[test]
 fn a_misused_or_unknown_function_is_named() {
     for (template, expected) in [
         (r#"{{if false}}{{env "HOME"}}{{end}}"#, r#"function "env" is not one"#),
+        ("{{set . `a` 1}}", r#"function "set" is not one"#),
+        ("{{mustLower .name}}", r#"function "mustLower" is not one"#),
+        ("{{trunc 1 `é`}}", "inside a character"),
+        ("{{printf `%d` .n}}", "%d needs `int`"),
+        ("{{fromYaml `[1]`}}", "is not a map"),
+        ("{{fromYamlArray `a: 1`}}", "is not a list"),
         ("{{now}}", r#"function "now" is not one"#),
-        ("{{lower .n}}", "lower: argument 1 is int, but must be a string"),
+        ("{{lower .n}}", "lower: argument 1 is float64, but must be a string"),
         ("{{trunc 1}}", "trunc: takes 2 arguments, not 1"),
         (r#"{{semverCompare ">1" "latest"}}"#, "argument 2 is no version"),
         ("{{div 1 0}}", "div: divides by zero"),
@@ -130,6 +160,8 @@ fn a_runaway_template_is_stopped() {
         r#"{{join (repeat 99999 "a") (until 9999)}}"#,
         r#"{{indent 9999999999 "a"}}"#,
         "{{until 9999999999}}",
+        "{{until -9999999999}}",
+        "{{seq 9999999999}}",
         r#"{{define "a"}}{{template "a" .}}{{end}}{{template "a" .}}"#,
         r#"{{define "a"}}{{if .}}{{template "a" sub . 1}}{{template "a" sub . 1}}{{end}}{{end}}{{template "a" 60}}"#,
         &chain,
@@ -206,10 +238,18 @@ fn no_value_can_alter_the_structure_of_a_patch() {
 fn fuzzed_templates_are_filled_or_refused() {
     let templates = [
         r#"{{range $i, $t := .tags}}{{if eq $i 0 | not}},{{end}}{{$t | upper | quote}}{{end}} {{index .m "k" | toJson}}"#,
-        r#"{{- printf "%s-%03d" (.name | trunc 5 | normalize) .n}} {{substr 1 4 .name}} {{.name | slugify 9 false}}"#,
+        r#"{{- printf "%s-%03d" (.name | trunc 5 | normalize) (int .n)}} {{substr 1 4 .name}} {{.name | slugify 9 false}}"#,
         r#"{{define "a"}}{{.}}{{end}}{{template "a" .n}}{{with .m.k}}{{toYaml . | nindent 2}}{{else}}x{{end}}"#,
     ];
     tandem_manifest::fuzz::text(&templates, |template| go(template).is_ok());
+    let calls = [
+        r#"{{regexSplit `[^\w-]\Qé\E|\x{41}[[:alpha:]]{1,2}` .name 3}} {{regexReplaceAll `(F)` .name "${1}$é"}}"#,
+        r#"{{semverCompare "1.2 - 2 || ~1.x-0" "v1.2.3"}} {{int "0x_1f"}} {{seq 1 2 9}} {{kebabcase "aB2é" | camelcase}}"#,
+    ];
+    // The interpreter turns a function's panic into an error.
+    tandem_manifest::fuzz::text(&calls, |template| {
+        go(template).inspect_err(|it| assert!(!it.contains("panic"))).is_ok()
+    });
     tandem_manifest::fuzz::text(&["spec:\n  a: '{{.v}}'\n  {{if .v}}b: [{{.v}}]{{end}}"], |template| {
         patch(template, json!({"v": "x"})).is_ok()
     });

@@ -6,10 +6,11 @@ use gotmpl::Value;
 
 use super::{
     Answer, Arguments,
-    Arity::{AtLeast, Is},
-    Fields, Function, afford,
-    convert::to_json,
-    list, map, string, strings,
+    Arity::{AtLeast, Between, Is},
+    Fields, Function, afford, list, list_or_nil, map, nil_list,
+    numbers::integer,
+    printing::show,
+    string, strings,
 };
 
 pub const FUNCTIONS: &[Function] = &[
@@ -26,33 +27,42 @@ pub const FUNCTIONS: &[Function] = &[
     ("list", AtLeast(0), |a| list(a.0.to_vec())),
     ("first", Is(1), |a| Ok(or_nil(a.list(0)?.first()))),
     ("last", Is(1), |a| Ok(or_nil(a.list(0)?.last()))),
-    ("rest", Is(1), |a| list(a.list(0)?.iter().skip(1).cloned())),
-    ("initial", Is(1), |a| list(a.list(0)?.iter().rev().skip(1).rev().cloned())),
+    ("rest", Is(1), |a| a.list(0)?.split_first().map_or(Ok(nil_list()), |(_, rest)| list(rest.to_vec()))),
+    ("initial", Is(1), |a| a.list(0)?.split_last().map_or(Ok(nil_list()), |(_, rest)| list(rest.to_vec()))),
     ("append", Is(2), |a| list([a.list(0)?, &a.0[1..]].concat())),
     ("prepend", Is(2), |a| list([&a.0[1..], a.list(0)?].concat())),
-    ("concat", AtLeast(0), |a| list((0..a.0.len()).map(|n| a.list(n)).collect::<Result<Vec<_>, _>>()?.concat())),
+    ("concat", AtLeast(0), |a| list_or_nil((0..a.0.len()).map(|n| a.list(n)).collect::<Result<Vec<_>, _>>()?.concat())),
+    ("chunk", Is(2), |a| match a.count(0)? {
+        0 => a.mistyped(0, "1 or more"),
+        size => list(a.list(1)?.chunks(size).map(|items| Value::List(items.into()))),
+    }),
     ("reverse", Is(1), |a| list(a.list(0)?.iter().rev().cloned())),
     ("compact", Is(1), |a| list(a.list(0)?.iter().filter(|item| item.is_truthy()).cloned())),
     ("has", Is(2), |a| Ok(Value::Bool(a.0[1] != Value::Nil && a.list(1)?.contains(&a.0[0])))),
     ("uniq", Is(1), |a| {
         let mut seen = HashSet::new();
-        list(a.list(0)?.iter().filter(|item| seen.insert(to_json(item))).cloned())
+        list(a.list(0)?.iter().filter(|item| seen.insert(identity(item))).cloned())
     }),
     ("without", AtLeast(1), |a| {
-        let unwanted: HashSet<_> = a.0[1..].iter().map(to_json).collect();
-        list(a.list(0)?.iter().filter(|item| !unwanted.contains(&to_json(item))).cloned())
+        let unwanted: HashSet<_> = a.0[1..].iter().map(identity).collect();
+        list(a.list(0)?.iter().filter(|item| !unwanted.contains(&identity(item))).cloned())
     }),
-    ("slice", AtLeast(1), |a| {
-        let bound = |index| (index < a.0.len()).then(|| a.int(index)).transpose();
+    ("slice", Between(1, 3), |a| {
+        let bound = |index| a.0.get(index).map(integer).transpose();
+        if a.list(0)?.is_empty() {
+            return Ok(Value::Nil);
+        }
         a.0[0].slice(bound(1)?, bound(2)?).map_err(|error| error.to_string())
     }),
-    ("until", Is(1), |a| {
-        afford(a.count(0)?, size_of::<Value>())?;
-        list((0..a.int(0)?).map(Value::Int))
+    ("index", AtLeast(1), |a| {
+        a.0[1..].iter().try_fold(a.0[0].clone(), |value, key| match (&value, key) {
+            (Value::Map(fields), Value::String(key)) if !fields.contains_key(key) => Ok(a.string_maps().zero(fields)),
+            _ => value.index(key).map_err(|error| error.to_string()),
+        })
     }),
     ("toStrings", Is(1), |a| strings(texts(&a.0[0]))),
     ("sortAlpha", Is(1), |a| {
-        let mut texts = texts(&a.0[0]);
+        let mut texts = if a.0[0] == Value::Nil { vec![show(&a.0[0])] } else { texts(&a.0[0]) };
         texts.sort();
         strings(texts)
     }),
@@ -61,9 +71,9 @@ pub const FUNCTIONS: &[Function] = &[
         afford(texts.len(), a.text(0)?.len())?;
         string(texts.join(a.text(0)?))
     }),
-    ("dict", AtLeast(0), |a| map(a.0.chunks(2).map(|pair| (pair[0].to_string().into(), or_empty(pair.get(1)))))),
+    ("dict", AtLeast(0), |a| map(a.0.chunks(2).map(|pair| (show(&pair[0]).into(), or_empty(pair.get(1)))))),
     ("get", Is(2), |a| Ok(or_empty(a.map(0)?.get(a.text(1)?)))),
-    ("hasKey", Is(2), |a| Ok(Value::Bool(a.0[0] != Value::Nil && a.map(0)?.contains_key(a.text(1)?)))),
+    ("hasKey", Is(2), |a| Ok(Value::Bool(a.map(0)?.contains_key(a.text(1)?)))),
     ("keys", AtLeast(0), |a| strings(maps(a, 0)?.into_iter().flat_map(Fields::keys).cloned())),
     ("values", Is(1), |a| list(a.map(0)?.values().cloned())),
     ("pick", AtLeast(1), |a| filter_keys(a, true)),
@@ -89,7 +99,13 @@ fn or_empty(value: Option<&Value>) -> Value {
 
 /// A list's items as text. Anything else counts as a list of one.
 fn texts(value: &Value) -> Vec<String> {
-    Arguments(if let Value::List(items) = value { items } else { std::slice::from_ref(value) }).printed().collect()
+    let items = if let Value::List(items) = value { items } else { std::slice::from_ref(value) };
+    items.iter().filter(|item| **item != Value::Nil).map(show).collect()
+}
+
+/// Equal only for equal values of one type, so `1` and `1.0` differ.
+fn identity(value: &Value) -> String {
+    format!("{value:?}")
 }
 
 fn maps(a: Arguments<'_>, from: usize) -> Result<Vec<&Fields>, String> {
@@ -117,12 +133,13 @@ fn merge_all(a: Arguments, overwrite: bool) -> Answer {
         for (key, value) in from {
             match (into.get_mut(key), value) {
                 (Some(Value::Map(inner)), Value::Map(fields)) => merge(Arc::make_mut(inner), fields, overwrite),
+                (_, Value::Nil) if !overwrite => {}
                 (Some(present), _) if present.is_truthy() && !overwrite => {}
                 _ => drop(into.insert(key.clone(), value.clone())),
             }
         }
     }
-    let mut merged = Fields::new();
-    maps(a, 0)?.into_iter().for_each(|fields| merge(&mut merged, fields, overwrite));
+    let mut merged = a.map(0)?.clone();
+    maps(a, 1)?.into_iter().for_each(|fields| merge(&mut merged, fields, overwrite));
     map(merged)
 }

@@ -1,0 +1,135 @@
+//! The patterns of the `git` generator. Argo CD gives those of `files` to `git ls-files`, and those of `directories` to
+//! Go's `path.Match`. Neither gives `**` or braces a meaning.
+//!
+//! A pattern that looks as if it matched something, but matches nothing there, is refused. An empty result deletes.
+
+use regex::bytes::{Regex, RegexBuilder};
+
+const WILDCARDS: [char; 4] = ['*', '?', '[', '\\'];
+const MAX_BYTES: usize = 1024;
+const OUTSIDE: &str = "must name something inside the repository, with no `..` and no `/` at its start";
+
+#[derive(Clone, Copy, PartialEq)]
+enum Notation {
+    /// Wildcards match bytes, `/` among them.
+    Git,
+    /// Wildcards match characters, and `*` and `?` stop at `/`.
+    Go,
+}
+
+pub struct Glob {
+    notation: Notation,
+    pattern: String,
+    regex: Regex,
+}
+
+impl Glob {
+    pub fn for_files(written: &str) -> Result<Self, String> {
+        let parts = Vec::from_iter(written.split('/').filter(|part| !matches!(*part, "" | ".")));
+        if written.is_empty() || written.starts_with('/') || parts.contains(&"..") {
+            return Err(OUTSIDE.into());
+        }
+        if written.starts_with(':') {
+            return Err("starts with `:`, and Git's pathspec magic is not supported; use `exclude`".into());
+        }
+        if written.ends_with('/') && written.contains(WILDCARDS) {
+            return Err("has a wildcard and ends in `/`, so it matches no file; end it with `*`".into());
+        }
+        Self::new(Notation::Git, parts.join("/"))
+    }
+
+    pub fn for_folders(written: &str) -> Result<Self, String> {
+        if written.split('/').any(|part| part == "..") {
+            return Err(OUTSIDE.into());
+        }
+        if written.split('/').any(|part| matches!(part, "" | ".")) {
+            return Err("matches no folder; write it with no `./`, and no `/` at either end".into());
+        }
+        Self::new(Notation::Go, written.into())
+    }
+
+    fn new(notation: Notation, pattern: String) -> Result<Self, String> {
+        if pattern.len() > MAX_BYTES {
+            return Err(format!("is longer than {MAX_BYTES} bytes"));
+        }
+        let mut builder = RegexBuilder::new(&format!("(?s)^{}$", translate(notation, &pattern)?));
+        let regex = builder.unicode(notation == Notation::Go).build().map_err(|_| "has a `[...]` that is not valid")?;
+        Ok(Self { notation, pattern, regex })
+    }
+
+    /// Git also takes the pattern as a plain name, of a file or of a folder that stands for all that it holds.
+    pub fn matches(&self, path: &str) -> bool {
+        let is_named = self.pattern.is_empty() || is_within(path, &self.pattern);
+        (self.notation == Notation::Git && is_named) || self.regex.is_match(path.as_bytes())
+    }
+
+    /// Whether something in a folder could match.
+    pub fn reaches_into(&self, folder: &str) -> bool {
+        let fixed = self.pattern.split(WILDCARDS).next().unwrap_or_default();
+        // A class can match a `/` too.
+        let is_shallow = folder.matches('/').count() < self.pattern.matches(['/', '[']).count();
+        (self.notation == Notation::Git || is_shallow) && (folder.starts_with(fixed) || is_within(fixed, folder))
+    }
+}
+
+fn is_within(path: &str, folder: &str) -> bool {
+    path.strip_prefix(folder).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+}
+
+fn translate(notation: Notation, pattern: &str) -> Result<String, &'static str> {
+    let (any, units): (_, String) = match notation {
+        Notation::Git => (".", pattern.bytes().map(char::from).collect()),
+        Notation::Go => ("[^/]", pattern.into()),
+    };
+    let (mut regex, mut rest) = (String::new(), units.as_str());
+    while let Some(first) = rest.chars().next() {
+        if first == '{' {
+            return Err("has a `{`, which offers no choice here; write an entry for each path, or `\\{` for a brace");
+        }
+        if !matches!(first, '*' | '?' | '[') {
+            regex.push_str(&take_literal(&mut rest).ok_or("ends in a backslash")?);
+            continue;
+        }
+        rest = &rest[1..];
+        match first {
+            '*' => regex.extend([any, "*"]),
+            '?' => regex.push_str(any),
+            _ => regex.push_str(&take_class(notation, &mut rest).ok_or("has a `[` with no `]`")?),
+        }
+    }
+    Ok(regex)
+}
+
+/// Takes one character, which a backslash may precede.
+fn take_literal(rest: &mut &str) -> Option<String> {
+    let mut characters = rest.strip_prefix('\\').unwrap_or(rest).chars();
+    let code = u32::from(characters.next()?);
+    *rest = characters.as_str();
+    Some(if code < 0x100 { format!("\\x{code:02x}") } else { format!("\\x{{{code:x}}}") })
+}
+
+/// Takes what follows a `[`, up to its `]`. Only Git knows `[!a]` and `[[:digit:]]`.
+fn take_class(notation: Notation, rest: &mut &str) -> Option<String> {
+    let is_git = notation == Notation::Git;
+    let mut class = String::from("[");
+    if rest.starts_with('^') || (is_git && rest.starts_with('!')) {
+        class.push('^');
+        *rest = &rest[1..];
+    }
+    loop {
+        if is_git && let Some((name, after)) = rest.strip_prefix("[:").and_then(|name| name.split_once(":]")) {
+            class.extend(["[:", &regex::escape(name), ":]"]);
+            *rest = after;
+        } else {
+            class.push_str(&take_literal(rest)?);
+            if let Some(after) = rest.strip_prefix('-').filter(|after| !after.starts_with(']')) {
+                *rest = after;
+                class.extend(["-", &take_literal(rest)?]);
+            }
+        }
+        if let Some(after) = rest.strip_prefix(']') {
+            *rest = after;
+            return Some(class + "]");
+        }
+    }
+}

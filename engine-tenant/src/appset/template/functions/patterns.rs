@@ -1,0 +1,184 @@
+//! Functions on regular expressions, which are written in Go's notation.
+
+use gotmpl::Value;
+use regex::{Captures, Regex, RegexBuilder};
+
+use super::{Answer, Arguments, Arity::Is, Function, afford, list_or_nil, nil_list, string, strings};
+
+/// Finding every match can take time that grows with the square of the text's length.
+const MAX_TEXT: usize = 8 << 10;
+
+pub const FUNCTIONS: &[Function] = &[
+    ("regexMatch", Is(2), |a| Ok(Value::Bool(regex(a)?.is_match(a.text(1)?)))),
+    ("regexFind", Is(2), |a| string(regex(a)?.find(a.text(1)?).map_or("", |found| found.as_str()))),
+    ("regexFindAll", Is(3), |a| {
+        list_or_nil(regex(a)?.find_iter(a.text(1)?).take(most(a)?).map(|found| found.as_str().into()))
+    }),
+    ("regexSplit", Is(3), split),
+    ("regexReplaceAll", Is(3), |a| replace(a, expand)),
+    ("regexReplaceAllLiteral", Is(3), |a| replace(a, |_, replacement| replacement.into())),
+    ("regexQuoteMeta", Is(1), |a| {
+        let quoted = |c: char| if r"\.+*?()|[]{}^$".contains(c) { format!("\\{c}") } else { c.to_string() };
+        string(String::from_iter(a.text(0)?.chars().map(quoted)))
+    }),
+];
+
+fn regex(a: Arguments) -> Result<Regex, String> {
+    if a.text(0)?.len().max(a.text(1)?.len()) > MAX_TEXT {
+        return Err("the expression or its text is longer than 8 KiB".into());
+    }
+    RegexBuilder::new(&translate(a.text(0)?)).size_limit(1 << 20).build().map_err(|error| {
+        let error = error.to_string();
+        format!("the expression is not valid: {}", error.lines().last().unwrap_or_default())
+    })
+}
+
+/// Go's notation in that of the `regex` crate, where `\w` is all of Unicode, `\<` is a boundary, and classes nest.
+fn translate(pattern: &str) -> String {
+    let (mut result, mut rest) = (String::new(), pattern);
+    while !rest.is_empty() {
+        if let Some(quoted) = rest.strip_prefix(r"\Q") {
+            let (literal, after) = quoted.split_once(r"\E").unwrap_or((quoted, ""));
+            result.push_str(&regex::escape(literal));
+            rest = after;
+            continue;
+        }
+        match take_item(&mut rest) {
+            "[" => result.push_str(&translate_class(&mut rest)),
+            "{" if !starts_repetition(rest) => result.push_str(r"\{"),
+            item => result.push_str(translate_escape(item)),
+        }
+    }
+    result
+}
+
+fn starts_repetition(after_brace: &str) -> bool {
+    let is_number = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
+    after_brace.split_once('}').is_some_and(|(inside, _)| {
+        let (least, most) = inside.split_once(',').unwrap_or((inside, ""));
+        is_number(least) && (most.is_empty() || is_number(most))
+    })
+}
+
+/// Takes one character or one whole escape.
+fn take_item<'a>(rest: &mut &'a str) -> &'a str {
+    let characters = |count| rest.char_indices().nth(count).map_or(rest.len(), |(offset, _)| offset);
+    let length = match rest.as_bytes() {
+        [b'\\', b'p' | b'P' | b'x', b'{', ..] => rest.find('}').map_or(rest.len(), |offset| offset + 1),
+        [b'\\', b'p' | b'P', ..] => characters(3),
+        [b'\\', b'x', ..] => characters(4),
+        [b'\\', ..] => characters(2),
+        _ => characters(1),
+    };
+    let (item, after) = rest.split_at(length);
+    *rest = after;
+    item
+}
+
+fn translate_escape(item: &str) -> &str {
+    match item {
+        r"\d" => "[0-9]",
+        r"\D" => "[^0-9]",
+        r"\w" => "[0-9A-Za-z_]",
+        r"\W" => "[^0-9A-Za-z_]",
+        r"\s" => r"[\t\n\f\r ]",
+        r"\S" => r"[^\t\n\f\r ]",
+        r"\b" => r"(?-u:\b)",
+        r"\B" => r"(?-u:\B)",
+        r"\<" => "<",
+        r"\>" => ">",
+        other => other,
+    }
+}
+
+/// Takes what follows a `[`, up to its `]`.
+fn translate_class(rest: &mut &str) -> String {
+    let member = |item: &str| if item.starts_with('\\') { translate_escape(item).into() } else { regex::escape(item) };
+    let mut class = String::from("[");
+    if rest.starts_with('^') {
+        class.push_str(take_item(rest));
+    }
+    let empty = class.len();
+    while !rest.is_empty() {
+        if let Some(end) = rest.strip_prefix("[:").and_then(|name| name.find(":]")) {
+            let (named, after) = rest.split_at(end + 4);
+            class.push_str(named);
+            *rest = after;
+            continue;
+        }
+        let item = take_item(rest);
+        if item == "]" && class.len() > empty {
+            return class + "]";
+        }
+        let low: String = member(item);
+        class.push_str(&low);
+        let is_set = low.starts_with('[') || low.starts_with(r"\p") || low.starts_with(r"\P");
+        if !is_set && rest.starts_with('-') && !rest.starts_with("-]") {
+            class.push_str(take_item(rest));
+            class.push_str(&member(take_item(rest)));
+        }
+    }
+    class
+}
+
+fn most(a: Arguments) -> Result<usize, String> {
+    Ok(a.int(2)?.try_into().unwrap_or(usize::MAX))
+}
+
+/// An empty match at either end of the text gives no empty part.
+fn split(a: Arguments) -> Answer {
+    let (regex, text, most) = (regex(a)?, a.text(1)?, most(a)?);
+    if most == 0 {
+        return Ok(nil_list());
+    }
+    if text.is_empty() && !a.text(0)?.is_empty() {
+        return strings([""]);
+    }
+    let (mut parts, mut start, mut end) = (Vec::new(), 0, 0);
+    for found in regex.find_iter(text).take(most) {
+        if parts.len() + 1 == most {
+            break;
+        }
+        end = found.start();
+        if found.end() > 0 {
+            parts.push(&text[start..end]);
+        }
+        start = found.end();
+    }
+    if end < text.len() {
+        parts.push(&text[start..]);
+    }
+    strings(parts)
+}
+
+fn replace(a: Arguments, fill: fn(&Captures, &str) -> String) -> Answer {
+    let (text, replacement) = (a.text(1)?, a.text(2)?);
+    afford(text.len() + 1, replacement.len())?;
+    string(regex(a)?.replace_all(text, |found: &Captures| fill(found, replacement)))
+}
+
+/// Fills `$1`, `$name` and `${name}`. `$$`, and a `$` that starts none of them, is a dollar sign.
+fn expand(found: &Captures, replacement: &str) -> String {
+    let (mut result, mut rest) = (String::new(), replacement);
+    while let Some((before, after)) = rest.split_once('$') {
+        result.push_str(before);
+        let (inner, close) = after.strip_prefix('{').map_or((after, ""), |inner| (inner, "}"));
+        let (name, tail) =
+            inner.split_at(inner.find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(inner.len()));
+        rest = match tail.strip_prefix(close) {
+            Some(tail) if !name.is_empty() => {
+                let group = match name.parse() {
+                    Ok(number) if name == "0" || !name.starts_with('0') => found.get(number),
+                    _ => found.name(name),
+                };
+                result.push_str(group.map_or("", |group| group.as_str()));
+                tail
+            }
+            _ => {
+                result.push('$');
+                after.strip_prefix('$').unwrap_or(after)
+            }
+        };
+    }
+    result + rest
+}
