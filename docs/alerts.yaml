@@ -1,4 +1,5 @@
 # Prometheus alert rules for the root engine. For the Prometheus Operator, put `groups` under a PrometheusRule's `spec`.
+# Scrape each Pod's port `metrics`, 9090.
 groups:
 - name: tandem-root
   rules:
@@ -42,4 +43,4 @@ groups:
     labels: {severity: critical}
     annotations:
       summary: No root engine is leading, so nothing is enforced.
-      description: Check the Pods of the Deployment engine-root.
+      description: Check the Pods of the Deployment engine-root, and that Prometheus scrapes their port `metrics`.

@@ -24,7 +24,7 @@ spec:
         app.kubernetes.io/part-of: tandem
       annotations:
         prometheus.io/scrape: "true"
-        prometheus.io/port: "8080"
+        prometheus.io/port: "9090"
     spec:
       serviceAccountName: engine-root
       enableServiceLinks: false
@@ -51,8 +51,12 @@ spec:
             - name: TANDEM_CLUSTER_NAME
               valueFrom:
                 configMapKeyRef: {name: cluster-identity, key: name}
+            # Metrics need no token, so no Service publishes their port. An image that predates this variable ignores
+            # it, where a flag would keep it from starting.
+            - {name: TANDEM_METRICS_LISTEN, value: ":9090"}
           ports:
             - {name: http, containerPort: 8080}
+            - {name: metrics, containerPort: 9090}
           readinessProbe:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 5

@@ -24,7 +24,7 @@ spec:
         app.kubernetes.io/part-of: tandem
       annotations:
         prometheus.io/scrape: "true"
-        prometheus.io/port: "8080"
+        prometheus.io/port: "9090"
     spec:
       serviceAccountName: engine-tenant
       enableServiceLinks: false
@@ -46,8 +46,13 @@ spec:
           image: registry.example.com/tandem:0.1.0
           command: [engine-tenant]
           args: [run, --namespace=argocd, --listen=:8080, --log-format=json, --cache-dir=/cache]
+          env:
+            # Metrics need no token, so no Service publishes their port. An image that predates this variable ignores
+            # it, where a flag would keep it from starting.
+            - {name: TANDEM_METRICS_LISTEN, value: ":9090"}
           ports:
             - {name: http, containerPort: 8080}
+            - {name: metrics, containerPort: 9090}
           readinessProbe:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 5

@@ -102,8 +102,8 @@ pub async fn start_when_deployed(cluster: &Sandbox) -> Result<[Engine; 2]> {
     Ok([root, start_tenant(cluster).await?])
 }
 
-/// A live Deployment's command, arguments, variables and ServiceAccount. The port and the cache folder are left out,
-/// since those are this machine's.
+/// A live Deployment's command, arguments, variables and ServiceAccount. [`Engine::start`] replaces the ports and the
+/// cache folder, since those are this machine's.
 pub async fn as_deployed(cluster: &Sandbox, namespace: &str, name: &str) -> Result<Program> {
     let pod = Object(cluster.get("Deployment", namespace, name).await?.0["spec"]["template"]["spec"].take());
     let mut program = match pod.text("/containers/0/command/0") {

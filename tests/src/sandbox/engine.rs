@@ -20,9 +20,14 @@ const SHOWN_LINES: usize = 200;
 pub struct Engine {
     daemon: Daemon,
     program: Program,
-    address: SocketAddr,
+    ports: Ports,
     shows_log: bool,
     folder: TempDir,
+}
+
+struct Ports {
+    main: SocketAddr,
+    metrics: SocketAddr,
 }
 
 impl Engine {
@@ -36,12 +41,13 @@ impl Engine {
         Self::start(Program::tenant().access(access).arg("run").args(flags)).await
     }
 
-    /// Starts a `run` command line, adding `--listen` and `--cache-dir`, and waits until its port is open.
+    /// Starts a `run` command line, adding both ports and `--cache-dir`, and waits until the ports are open.
     pub async fn start(program: Program) -> Result<Self> {
         let folder = scratch("engine");
-        let program = program.args(["--listen", "127.0.0.1:0", "--cache-dir"]).arg(folder.path().join("cache"));
-        let (daemon, address) = launch(&program, &folder).await?;
-        Ok(Self { daemon, program, address, shows_log: true, folder })
+        let program = program.args(["--listen", "127.0.0.1:0", "--metrics-listen", "127.0.0.1:0"]);
+        let program = program.arg("--cache-dir").arg(folder.path().join("cache"));
+        let (daemon, ports) = launch(&program, &folder).await?;
+        Ok(Self { daemon, program, ports, shows_log: true, folder })
     }
 
     /// Keeps the log from being printed at the end, for a caller that is not a test.
@@ -51,10 +57,10 @@ impl Engine {
         self
     }
 
-    /// Kills it if it still runs, and starts it again with the same cache folder. The port changes.
+    /// Kills it if it still runs, and starts it again with the same cache folder. The ports change.
     pub async fn restart(&mut self) -> Result<()> {
         self.kill();
-        (self.daemon, self.address) = launch(&self.program, &self.folder).await?;
+        (self.daemon, self.ports) = launch(&self.program, &self.folder).await?;
         Ok(())
     }
 
@@ -92,15 +98,15 @@ impl Engine {
 
     /// Where it listens.
     pub fn address(&self) -> SocketAddr {
-        self.address
+        self.ports.main
     }
 
-    /// The URL of a path, such as `/metrics`, on its port.
+    /// The URL of a path, such as `/readyz`, on its main port.
     pub fn url(&self, path: &str) -> String {
-        format!("http://{}{path}", self.address)
+        format!("http://{}{path}", self.ports.main)
     }
 
-    /// The status code and text of a GET on its port.
+    /// The status code and text of a GET on its main port.
     pub async fn get(&self, path: &str) -> Result<(u16, String)> {
         let answer = client()?.get(self.url(path)).send().await?;
         Ok((answer.status().as_u16(), answer.text().await?))
@@ -116,9 +122,19 @@ impl Engine {
         Ok(request.header("x-gitlab-event", "Push Hook").header("x-gitlab-token", token))
     }
 
+    /// The URL of a path on its metrics port.
+    pub fn metrics_url(&self, path: &str) -> String {
+        format!("http://{}{path}", self.ports.metrics)
+    }
+
+    /// The text of `/metrics`.
+    pub async fn metrics(&self) -> Result<String> {
+        Ok(client()?.get(self.metrics_url("/metrics")).send().await?.error_for_status()?.text().await?)
+    }
+
     /// The sum of the series in `/metrics` that have this name and contain each of `labels`, such as `result="sent"`.
     pub async fn metric(&self, name: &str, labels: &[&str]) -> Result<f64> {
-        let (_, text) = self.get("/metrics").await?;
+        let text = self.metrics().await?;
         let series = text.lines().filter(|line| line.split(['{', ' ']).next() == Some(name));
         let series = series.filter(|line| labels.iter().all(|label| line.contains(label)));
         let values: Vec<f64> = series.filter_map(|line| line.rsplit(' ').next()?.parse().ok()).collect();
@@ -172,21 +188,25 @@ fn log_file(folder: &TempDir) -> PathBuf {
     folder.path().join("log")
 }
 
-async fn launch(program: &Program, folder: &TempDir) -> Result<(Daemon, SocketAddr)> {
+async fn launch(program: &Program, folder: &TempDir) -> Result<(Daemon, Ports)> {
     let log = log_file(folder);
     let earlier = read_log(&log).len();
     let mut daemon = Daemon::start(&mut program.command(), &log)?;
-    let settled = within(PATIENCE, "it logs its address", async || match daemon.exit_status() {
+    let settled = within(PATIENCE, "it logs its addresses", async || match daemon.exit_status() {
         Some(status) => Ok(Err(anyhow!("it ended with {status}"))),
-        None => address_in(&read_log(&log)[earlier..]).context("no such line").map(Ok),
+        None => ports_in(&read_log(&log)[earlier..]).context("no such line").map(Ok),
     });
-    let address = settled.await.flatten();
-    Ok((daemon, address.with_context(|| format!("{}\nthe engine did not start", tail(&log, SHOWN_LINES)))?))
+    let ports = settled.await.flatten();
+    Ok((daemon, ports.with_context(|| format!("{}\nthe engine did not start", tail(&log, SHOWN_LINES)))?))
+}
+
+fn ports_in(log: &str) -> Option<Ports> {
+    Some(Ports { main: address_in(log, "listening")?, metrics: address_in(log, "serving metrics")? })
 }
 
 /// Reads a log in either format.
-fn address_in(log: &str) -> Option<SocketAddr> {
-    let line = log.split_inclusive('\n').find(|line| line.contains("listening") && line.ends_with('\n'))?;
+fn address_in(log: &str, message: &str) -> Option<SocketAddr> {
+    let line = log.split_inclusive('\n').find(|line| line.contains(message) && line.ends_with('\n'))?;
     line.split([' ', '=', '"', '\n']).find_map(|word| word.parse().ok())
 }
 

@@ -1,8 +1,9 @@
-//! The harness around a controller: logs, signals, the cache folder, the HTTP port and leadership.
+//! The harness around a controller: logs, signals, the cache folder, the HTTP ports and leadership.
 //!
 //! An engine calls [`Service::start`], adds its metrics and routes, and hands its work to [`Service::lead`].
 
 mod logs;
+mod metrics;
 mod probes;
 mod tls;
 
@@ -43,10 +44,13 @@ use crate::{
 #[command(about = None, long_about = None)]
 #[group(id = "service")]
 pub struct Args {
-    /// Serve /healthz, /readyz and /metrics on this address, such as 127.0.0.1:8080 or :8080 [default: no port]
+    /// Serve /healthz, /readyz and any API on this address, such as 127.0.0.1:8080 or :8080 [default: no port]
     #[arg(long, value_name = "ADDR", value_parser = address)]
     pub listen: Option<SocketAddr>,
-    /// Serve HTTPS there, with this PEM certificate chain; a renewed one is picked up
+    /// Serve /metrics on this address, over plain HTTP and to anyone who reaches it [default: no port]
+    #[arg(long, value_name = "ADDR", env = "TANDEM_METRICS_LISTEN", value_parser = address)]
+    pub metrics_listen: Option<SocketAddr>,
+    /// Serve HTTPS on the --listen port, with this PEM certificate chain; a renewed one is picked up
     #[arg(long, value_name = "FILE", requires_all = ["tls_key", "listen"])]
     pub tls_cert: Option<PathBuf>,
     /// The certificate's private key, as PEM
@@ -78,6 +82,9 @@ pub enum Error {
     /// The port cannot be opened.
     #[error("cannot listen on {0} (choose another address with --listen)")]
     Listen(SocketAddr, #[source] io::Error),
+    /// The metrics port cannot be opened.
+    #[error("cannot serve metrics on {0} (choose another address with --metrics-listen)")]
+    MetricsListen(SocketAddr, #[source] io::Error),
     /// The certificate or its key is unreadable, or they do not match.
     #[error("cannot use --tls-cert and --tls-key")]
     Tls(#[source] io::Error),
@@ -118,6 +125,7 @@ pub fn shutdown_on_signal() -> Result<CancellationToken, Error> {
 pub struct Service {
     engine: &'static str,
     listen: Option<SocketAddr>,
+    metrics_listen: Option<SocketAddr>,
     tls_files: Option<(PathBuf, PathBuf)>,
     cache_dir: PathBuf,
     shutdown: CancellationToken,
@@ -137,9 +145,18 @@ impl Service {
         let shutdown = shutdown_on_signal()?;
         let cache_dir = cache_dir(engine, args.cache_dir.as_deref())?;
         info!(engine, version, "starting");
-        let tls_files = args.tls_cert.clone().zip(args.tls_key.clone());
-        let (routes, leading, seated) = Default::default();
-        Ok(Self { engine, listen: args.listen, tls_files, cache_dir, shutdown, registry, routes, leading, seated })
+        Ok(Self {
+            engine,
+            listen: args.listen,
+            metrics_listen: args.metrics_listen,
+            tls_files: args.tls_cert.clone().zip(args.tls_key.clone()),
+            cache_dir,
+            shutdown,
+            registry,
+            routes: Router::new(),
+            leading: Fence::default(),
+            seated: Fence::default(),
+        })
     }
 
     /// The cache folder, which exists. Its subfolder `identity` is taken.
@@ -162,7 +179,7 @@ impl Service {
         self.seated.clone()
     }
 
-    /// What `/metrics` serves. Every name gets the prefix `tandem_`.
+    /// What `/metrics` serves on the `--metrics-listen` port. Every name gets the prefix `tandem_`.
     pub fn registry(&mut self) -> &mut Registry {
         &mut self.registry
     }
@@ -172,7 +189,7 @@ impl Service {
         self.routes = mem::take(&mut self.routes).merge(routes);
     }
 
-    /// Opens the port, and calls `work` each time that this process becomes leader. The future that `work` gives is
+    /// Opens the ports, and calls `work` each time that this process becomes leader. The future that `work` gives is
     /// dropped when leadership is lost or a signal arrives, so it must own its tasks (see
     /// [`Term::run`](crate::election::Term::run)). Returns after a signal or when the work ends, with the Lease released.
     pub async fn lead<F, E>(self, client: kube::Client, namespace: &str, work: impl FnMut() -> F) -> Result<(), E>
@@ -204,9 +221,15 @@ impl Service {
         let sitter = Sitter::new(election.clone(), self.seated);
         let leading = Gauge::default();
         self.registry.register("leader", "Whether this process holds the Lease", leading.clone());
-        let routes = probes::routes(self.registry, election.clone()).merge(self.routes);
+        let routes = probes::routes(election.clone()).merge(self.routes);
         let tls = match self.tls_files {
             Some((certificate, key)) => Some(Tls::read(certificate, key).await.map_err(Error::Tls)?),
+            None => None,
+        };
+        let _metrics = match self.metrics_listen {
+            Some(address) => Some(
+                metrics::serve(address, self.registry).await.map_err(|error| Error::MetricsListen(address, error))?,
+            ),
             None => None,
         };
         let _server = match self.listen {
