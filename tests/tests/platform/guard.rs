@@ -210,6 +210,61 @@ async fn a_rollout_may_name_only_the_tenants_own_deployment_and_services() -> Re
     Ok(())
 }
 
+fn service(name: &str, addresses: &[&str]) -> Object {
+    let spec = json!({"ports": [{"port": 80}], "externalIPs": addresses});
+    Object(json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": name, "namespace": NS}, "spec": spec}))
+}
+
+#[tokio::test]
+async fn no_confined_identity_takes_the_traffic_for_an_address_or_for_roots_service() -> Result<()> {
+    const ADDRESSES: [&str; 2] = ["192.0.2.1", "192.0.2.2"];
+    let cluster = guarded().await;
+    let rules =
+        "[{apiGroups: ['', discovery.k8s.io], resources: [services/status, endpoints, endpointslices], verbs: ['*']}]";
+    let role = "apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: traffic}";
+    cluster.apply(&format!("{{{role}, rules: {rules}}}")).await?;
+    cluster.apply(&binding(NS, "traffic", "kind: Group, name: 'system:authenticated'")).await?;
+    let room = json!({"spec": {"hard": {"services.loadbalancers": "4", "services.nodeports": "4"}}});
+    cluster.merge("ResourceQuota", NS, "tenant", room).await?;
+    let slice = |service: &str| {
+        let metadata =
+            json!({"name": unique("slice"), "namespace": NS, "labels": {"kubernetes.io/service-name": service}});
+        Object(
+            json!({"apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "metadata": metadata, "addressType": "IPv4"}),
+        )
+    };
+    let endpoints = |name: &str| {
+        Object(json!({"apiVersion": "v1", "kind": "Endpoints", "metadata": {"name": name, "namespace": NS}}))
+    };
+    for (who, client) in confined(cluster).await? {
+        let name = &unique("own");
+        eventually("the binding counts", async || Ok(client.create(&slice(name)).await?)).await;
+        client.create(&endpoints(name)).await?;
+        refused(who, "owns the Service", client.create(&slice("agent")).await)?;
+        refused(who, "owns the Service", client.create(&endpoints("agent")).await)?;
+
+        refused(who, "externalIPs", client.create(&service(name, &ADDRESSES)).await)?;
+        client.create(&service(name, &[])).await?;
+        let change = async |spec| client.merge("Service", NS, name, json!({"spec": spec})).await;
+        refused(who, "externalIPs", change(json!({"externalIPs": ADDRESSES})).await)?;
+        // What an admin has set may stay or go, but not move to another port.
+        cluster.merge("Service", NS, name, json!({"spec": {"externalIPs": ADDRESSES}})).await?;
+        client.merge("Service", NS, name, touch()).await?;
+        refused(who, "externalIPs", change(json!({"ports": [{"port": 53}]})).await)?;
+        change(json!({"externalIPs": null})).await?;
+
+        let balancer = json!({"type": "LoadBalancer"});
+        eventually("the quota has room", async || Ok(change(balancer.clone()).await?)).await;
+        let (status, balanced) =
+            (format!("{name}/status"), json!({"status": {"loadBalancer": {"ingress": [{"ip": ADDRESSES[0]}]}}}));
+        refused(who, "status.loadBalancer", client.merge("Service", NS, &status, balanced.clone()).await)?;
+        cluster.merge("Service", NS, &status, balanced).await?;
+        client.merge("Service", NS, name, touch()).await?;
+        client.delete("Service", NS, name).await?;
+    }
+    Ok(())
+}
+
 #[tokio::test]
 async fn an_account_with_another_role_passes_it_on_only_where_the_pods_are_not_confined() -> Result<()> {
     let cluster = guarded().await;
@@ -221,6 +276,10 @@ async fn an_account_with_another_role_passes_it_on_only_where_the_pods_are_not_c
         let grant = async |namespace| client.apply(&binding(namespace, "view", "kind: User, name: eve")).await;
         eventually("the binding counts", async || Ok(grant(&add_ons).await?)).await;
         refused(role, "may bind only", grant(NS).await)?;
+        let mut exposed = service(&unique("exposed"), &["192.0.2.1"]);
+        refused(role, "externalIPs", client.create(&exposed).await)?;
+        exposed.set_namespace(&add_ons);
+        assert_eq!(client.create(&exposed).await.is_ok(), role == "cluster-admin");
     }
     Ok(())
 }
