@@ -40,7 +40,10 @@ use tracing::info;
 
 use self::compare::Workshop;
 use crate::{
-    auth::{Caller, Deed, Warden},
+    auth::{
+        Caller, Deed, Warden,
+        session::{Key, Refusal},
+    },
     controller::Context,
     health::Checks,
     setting::Setting,
@@ -80,19 +83,43 @@ impl Api {
 
     /// The session of whoever holds `token`.
     pub async fn open(self: &Arc<Self>, token: &str) -> Result<Session> {
-        let visit = Visit { caller: self.warden.identify(token).await?, api: self.clone(), token: token.into() };
-        Ok(Session { hub: self.hub.clone(), namespace: self.namespace.clone(), seat: Arc::new(Seat::Engine(visit)) })
+        Ok(self.session(self.warden.identify(token).await?, Credential::Token(token.into())))
     }
+
+    /// The session of a browser that has signed in.
+    pub async fn resume(self: &Arc<Self>, key: &Key) -> std::result::Result<Session, Refusal> {
+        Ok(self.session(self.warden.resume(key).await?, Credential::Console(key.clone())))
+    }
+
+    fn session(self: &Arc<Self>, caller: Caller, credential: Credential) -> Session {
+        let visit = Visit { api: self.clone(), caller, credential };
+        Session { hub: self.hub.clone(), namespace: self.namespace.clone(), seat: Arc::new(Seat::Engine(visit)) }
+    }
+}
+
+enum Credential {
+    Token(String),
+    Console(Key),
 }
 
 struct Visit {
     api: Arc<Api>,
     caller: Caller,
-    token: String,
+    credential: Credential,
+}
+
+impl Visit {
+    /// The same caller's session, if their credential still counts.
+    async fn renew(&self) -> Option<Session> {
+        match &self.credential {
+            Credential::Token(token) => self.api.open(token).await.ok(),
+            Credential::Console(key) => self.api.resume(key).await.ok(),
+        }
+    }
 }
 
 enum Seat {
-    /// In the engine, for a caller with a token.
+    /// In the engine, for a caller with a token or a console session.
     Engine(Visit),
     /// In a command, with a kubeconfig. Only comparing needs the workshop, and the rights that go with it.
     Command(Box<OnceCell<Workshop>>),
@@ -137,6 +164,27 @@ impl Session {
         Err(Error::denied(format!("{resource}, {action}, {object}, sub: {name}; ask the platform team for that right")))
     }
 
+    /// Whether the caller may delete one object of an Application. `deed` has the action `delete/GROUP/KIND/…`.
+    fn may_delete_object(&self, project: &str, deed: Deed) -> bool {
+        self.visit().is_none_or(|visit| visit.api.warden.allows_deleting_object(&visit.caller, project, deed))
+    }
+
+    /// Fails unless the caller may roll an Application back.
+    pub fn check_rollback(&self, app: &Object) -> Result<()> {
+        let action = self.visit().map_or("sync", |visit| visit.api.warden.restrictions().rollback_action);
+        self.check(app, "applications", action)
+    }
+
+    /// Fails unless callers may ask for a sync that has `Replace=true`.
+    fn check_replace(&self) -> Result<()> {
+        if self.visit().is_none_or(|visit| visit.api.warden.restrictions().allows_replace) {
+            return Ok(());
+        }
+        Err(Error::denied(
+            "server.sync.replace.allowed in argocd-cmd-params-cm forbids a sync with Replace=true; sync without it",
+        ))
+    }
+
     /// The name under which the caller's actions are recorded. By kubeconfig, it is what the API server calls them.
     pub async fn initiator(&self) -> Result<String> {
         if let Some(caller) = self.caller() {
@@ -161,7 +209,7 @@ impl Session {
         api.events.publish(Event::normal(events::reference(object), reason, note));
     }
 
-    /// A future for a stream to end with: it is ready once the token or `is_allowed` no longer holds.
+    /// A future for a stream to end with: it is ready once the credential or `is_allowed` no longer holds.
     pub fn lease<F>(&self, is_allowed: F) -> Result<impl Future<Output = ()> + Send + use<F>>
     where
         F: Fn(&Self) -> bool + Send + Sync + 'static,
@@ -172,8 +220,8 @@ impl Session {
         let session = self.clone();
         Ok(async move {
             let _place = place;
-            let Some(Visit { api, token, .. }) = session.visit() else { return std::future::pending().await };
-            while api.open(token).await.is_ok_and(|session| is_allowed(&session)) {
+            let Some(visit) = session.visit() else { return std::future::pending().await };
+            while visit.renew().await.is_some_and(|session| is_allowed(&session)) {
                 sleep(RECHECK).await;
             }
         })

@@ -92,6 +92,9 @@ impl Session {
     pub async fn create_token(&self, name: &str, role: &str, asked: &TokenRequest) -> Result<(String, Record)> {
         let project = self.find_project(name).await?;
         self.require(name, deed("update", name))?;
+        if project.is_terminating() {
+            return Err(Error::untimely(format!("the project {name} is being deleted, so it issues no more tokens")));
+        }
         if !project.list("/spec/roles").iter().any(|known| known["name"] == role) {
             return Err(Error::absent(format_args!("the role {role:?} of project {name}")));
         }

@@ -1,6 +1,6 @@
 //! Talks to an OpenID Connect provider: its metadata, its keys, and the authorisation code flow with PKCE.
 
-use std::{sync::Arc, time::Duration};
+use std::{env, sync::Arc, time::Duration};
 
 use base64::{Engine as _, prelude::BASE64_URL_SAFE_NO_PAD};
 use reqwest::{Certificate, Client, RequestBuilder, header::CONTENT_TYPE, redirect};
@@ -17,7 +17,7 @@ use super::{
     Error, Person,
     jws::{Key, Signed},
     now,
-    sso::{Config, is_private},
+    sso::{Config, GroupSource, is_private},
     token::derive,
 };
 
@@ -27,6 +27,8 @@ const KEPT: Duration = Duration::from_secs(600);
 /// Tokens with unknown keys cannot make the engine ask the provider more often than this.
 const PAUSE: Duration = Duration::from_secs(5);
 const LARGEST_ANSWER: usize = 1 << 20;
+/// Azure's workload identity puts the path of the Pod's token in this variable.
+const FEDERATED_TOKEN: &str = "AZURE_FEDERATED_TOKEN_FILE";
 
 /// The provider in `argocd-cm`.
 pub struct Provider {
@@ -80,13 +82,19 @@ async fn fetch<T: DeserializeOwned>(request: RequestBuilder) -> Result<T, Error>
     serde_json::from_slice(&body).map_err(|_| unavailable("its answer is not what OpenID Connect prescribes"))
 }
 
+async fn federated_token() -> Result<String, Error> {
+    let file = env::var_os(FEDERATED_TOKEN).unwrap_or_default();
+    tokio::fs::read_to_string(file).await.map_err(|error| {
+        unavailable(format!("cannot read the file in {FEDERATED_TOKEN} ({error}); give the Pod a workload identity"))
+    })
+}
+
 impl Provider {
     /// The provider that `objects` set up, if any. Makes no request.
     pub fn parse(objects: &[Arc<Object>]) -> (Option<Self>, Vec<Problem>) {
-        match Config::read(objects).and_then(|config| config.map(Self::new).transpose()) {
-            Ok(provider) => (provider, Vec::new()),
-            Err(problem) => (None, vec![problem]),
-        }
+        let (config, mut problems) = Config::read(objects);
+        let provider = config.and_then(|config| Self::new(config).map_err(|problem| problems.push(problem)).ok());
+        (provider, problems)
     }
 
     fn new(config: Config) -> Result<Self, Problem> {
@@ -122,7 +130,14 @@ impl Provider {
 
     /// Who an ID token stands for.
     pub async fn verify(&self, token: &str) -> Result<Person, Error> {
-        self.config.person(&self.claims(token).await?, now()).map_err(Error::Unproven)
+        let claims = self.claims(token).await?;
+        // Without their groups, a person would escape what those are denied.
+        if self.config.group_source(&claims).is_some() {
+            return Err(Error::Unproven(
+                "an ID token does not tell your groups; sign in to the console, whose account page has a token",
+            ));
+        }
+        self.config.person(&claims, now()).map_err(Error::Unproven)
     }
 
     async fn claims(&self, token: &str) -> Result<Value, Error> {
@@ -153,17 +168,21 @@ impl Provider {
             ("code_challenge", &BASE64_URL_SAFE_NO_PAD.encode(Sha256::digest(derive("verifier", secret)))),
             ("code_challenge_method", "S256"),
         ]);
+        if !self.config.domain_hint.is_empty() {
+            url.query_pairs_mut().append_pair("domain_hint", &self.config.domain_hint);
+        }
         Ok(url)
     }
 
-    /// Trades the code that a browser has brought back for an ID token.
-    pub async fn finish(&self, secret: &str, state: &str, code: &str) -> Result<String, Error> {
+    /// Trades the code that a browser has brought back for who it stands for.
+    pub async fn finish(&self, secret: &str, state: &str, code: &str) -> Result<Person, Error> {
         const FOREIGN: Error = Error::Unproven("this sign-in did not start in this browser; try again");
         if state != derive("state", secret) {
             return Err(FOREIGN);
         }
         let (metadata, Config { client_id, client_secret, .. }) = (self.metadata(KEPT).await?, &self.config);
         let (callback, verifier) = (self.callback(), derive("verifier", secret));
+        let assertion = if self.config.azure.use_workload_identity { Some(federated_token().await?) } else { None };
         let mut form = vec![
             ("grant_type", "authorization_code"),
             ("code", code),
@@ -174,20 +193,46 @@ impl Provider {
         let mut request = self.client.post(address(&metadata.token_endpoint)?);
         let takes = |method: &str| metadata.token_endpoint_auth_methods_supported.iter().any(|known| known == method);
         let escape = |text: &str| form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>();
-        match client_secret.as_str() {
-            "" => {}
-            secret if takes("client_secret_post") && !takes("client_secret_basic") => {
+        match (&assertion, client_secret.as_str()) {
+            (Some(assertion), _) => form.extend([
+                ("client_assertion_type", "urn:ietf:params:oauth:client-assertion-type:jwt-bearer"),
+                ("client_assertion", assertion.trim()),
+            ]),
+            (None, "") => {}
+            (None, secret) if takes("client_secret_post") && !takes("client_secret_basic") => {
                 form.push(("client_secret", secret))
             }
-            secret => request = request.basic_auth(escape(client_id), Some(escape(secret))),
+            (None, secret) => request = request.basic_auth(escape(client_id), Some(escape(secret))),
         }
         let body = form_urlencoded::Serializer::new(String::new()).extend_pairs(form).finish();
         let answer: Value = fetch(request.header(CONTENT_TYPE, "application/x-www-form-urlencoded").body(body)).await?;
         let token =
             answer["id_token"].as_str().ok_or_else(|| unavailable("it gave no ID token; ask for the scope openid"))?;
-        if self.claims(token).await?["nonce"] != derive("nonce", secret) {
+        let mut claims = self.claims(token).await?;
+        if claims["nonce"] != derive("nonce", secret) {
             return Err(FOREIGN);
         }
-        Ok(token.into())
+        if let Some(source) = self.config.group_source(&claims) {
+            let access_token = answer["access_token"].as_str().ok_or_else(|| unavailable("it gave no access token"))?;
+            claims[self.config.groups_claim()] = self.groups(&source, access_token, &claims["sub"]).await?;
+        }
+        self.config.person(&claims, now()).map_err(Error::Unproven)
+    }
+
+    async fn groups(&self, source: &GroupSource, access_token: &str, subject: &Value) -> Result<Value, Error> {
+        match source {
+            GroupSource::UserInfo(url) => {
+                let info: Value = fetch(self.client.get(address(url)?).bearer_auth(access_token)).await?;
+                if info["sub"] != *subject {
+                    return Err(unavailable("its UserInfo is about someone else"));
+                }
+                Ok(info[self.config.groups_claim()].clone())
+            }
+            GroupSource::Graph(url) => {
+                let request = self.client.post(address(url)?).bearer_auth(access_token);
+                let request = request.header(CONTENT_TYPE, "application/json").body(r#"{"securityEnabledOnly":true}"#);
+                Ok(fetch::<Value>(request).await?["value"].clone())
+            }
+        }
     }
 }

@@ -89,7 +89,7 @@ impl Record {
             "kind": "Secret",
             "type": "tandem.gitops/token",
             "immutable": true,
-            "metadata": {"namespace": namespace, "name": format!("token-{}", self.locator()), "ownerReferences": [owner]},
+            "metadata": {"namespace": namespace, "name": self.secret_name(), "ownerReferences": [owner]},
             "stringData": {
                 "project": self.project,
                 "projectUID": self.project_uid,
@@ -108,6 +108,16 @@ impl Record {
     /// Whether this is the record of `token`. Only hashes are compared, so the time taken tells nothing of the token.
     pub fn proves(&self, token: &str) -> bool {
         self.hash == derive("token", token)
+    }
+
+    /// The name of its Secret.
+    pub fn secret_name(&self) -> String {
+        format!("token-{}", self.locator())
+    }
+
+    /// Tells this token from a later one with the same id.
+    pub fn digest(&self) -> String {
+        derive("record", &self.hash)
     }
 
     fn locator(&self) -> String {

@@ -191,10 +191,8 @@ fn role(project: &Object, name: &str, output: Output) -> Result<()> {
     let mut policies = vec![format!("p, {subject}, projects, get, {}, allow", project.name())];
     policies.extend(role.list("/policies").iter().map(|line| text(line).to_owned()));
     let tokens = &project.0["status"]["jwtTokensByRole"][name]["items"];
-    for fault in Policy::of_project(project).1 {
-        cli::print_note(printable(&format!(
-            "warning: the project's roles allow nothing until this is mended: {fault}"
-        )));
+    for fault in Policy::faults_of_project(project) {
+        cli::print_note(printable(&format!("warning: {fault}")));
     }
     if let Some(format) = output.format {
         let (description, groups) = (role.text("/description"), role.list("/groups"));

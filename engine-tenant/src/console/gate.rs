@@ -1,14 +1,14 @@
 //! Cookies, and the checks that keep another site from acting in a signed-in browser's name.
 //!
-//! The cookie holds the caller's own token, so any replica can serve any request, and revoking the token ends the
-//! session. A form must come from this origin and also carry a value that is derived from that token.
+//! The cookie stands for a [session](crate::auth::session), which any replica can check. A form must come from this
+//! origin and also carry a value that is derived from the cookie.
 
 use std::{convert::Infallible, sync::Arc};
 
 use axum::{
     body::{self, Body},
     extract::{FromRequestParts, Request, State},
-    http::{HeaderMap, HeaderName, Method, StatusCode, header, request::Parts},
+    http::{HeaderMap, HeaderName, Method, header, request::Parts},
     middleware::Next,
     response::{AppendHeaders, IntoResponse, Redirect, Response},
 };
@@ -22,26 +22,28 @@ use super::{
 };
 use crate::{
     api::{Api, Error, Session},
-    auth::token::derive,
+    auth::{
+        session::{Cookie, Ending, Refusal},
+        token::derive,
+    },
 };
 
-/// The cookie with the caller's token.
+/// The cookie with the session.
 pub const SESSION: &str = "tandem-session";
-/// A browser keeps about 4,096 bytes in a cookie, and an ID token with many groups is longer.
-const PIECE: usize = 3800;
-const PIECES: usize = 6;
+/// Its value for a while after signing out.
+pub const SIGNED_OUT: &str = "signed-out";
 
 /// Someone who has signed in.
 #[derive(Clone)]
 pub struct Visitor {
     pub session: Session,
-    pub token: String,
+    pub cookie: Cookie,
 }
 
 impl Visitor {
     /// The hidden field that every form needs.
     pub fn proof(&self) -> Markup {
-        html! { input type="hidden" name="csrf" value=(derive("csrf", &self.token)); }
+        html! { input type="hidden" name="csrf" value=(derive("csrf", self.cookie.text())); }
     }
 }
 
@@ -51,8 +53,8 @@ pub struct Jar {
     is_secure: bool,
 }
 
-/// Headers that set cookies.
-pub type SetCookies = AppendHeaders<Vec<(HeaderName, String)>>;
+/// The header that sets a cookie.
+pub type SetCookie = AppendHeaders<[(HeaderName, String); 1]>;
 
 fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     headers.get(name).map(|value| value.to_str().unwrap_or_default())
@@ -74,40 +76,21 @@ impl FromRequestParts<Arc<Api>> for Jar {
 
 impl Jar {
     /// The prefix keeps a neighbouring subdomain from planting the cookie.
-    fn name(&self, name: &str, piece: usize) -> String {
-        format!("{}{name}-{piece}", if self.is_secure { "__Host-" } else { "" })
-    }
-
-    fn piece(&self, name: &str, piece: usize) -> Option<&str> {
-        let name = self.name(name, piece);
-        self.cookies.iter().find(|(found, _)| *found == name).map(|(_, value)| value.as_str())
+    fn name(&self, name: &str) -> String {
+        format!("{}{name}", if self.is_secure { "__Host-" } else { "" })
     }
 
     /// A cookie's value; empty if it is not set.
-    pub fn get(&self, name: &str) -> String {
-        (0..PIECES).map_while(|piece| self.piece(name, piece)).collect()
+    pub fn get(&self, name: &str) -> &str {
+        let name = self.name(name);
+        self.cookies.iter().find(|(found, _)| *found == name).map_or("", |(_, value)| value)
     }
 
-    /// Sets a cookie for some seconds. An empty value removes it.
-    pub fn set(&self, name: &str, value: &str, seconds: i64) -> Result<SetCookies, Error> {
-        if value.len() > PIECE * PIECES
-            || !value.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.=".contains(&byte))
-        {
-            return Err(Error::bad("the token does not fit in a cookie; have the provider send fewer groups"));
-        }
-        let (mut pieces, secure) = (value.as_bytes().chunks(PIECE), if self.is_secure { "; Secure" } else { "" });
-        let lines = (0..PIECES).filter_map(|piece| {
-            let (value, seconds) = match pieces.next() {
-                Some(value) => (String::from_utf8_lossy(value), seconds),
-                None => self.piece(name, piece).map(|_| ("".into(), 0))?,
-            };
-            let name = self.name(name, piece);
-            Some((
-                header::SET_COOKIE,
-                format!("{name}={value}; Max-Age={seconds}; Path=/; HttpOnly; SameSite=Lax{secure}"),
-            ))
-        });
-        Ok(AppendHeaders(lines.collect()))
+    /// Sets a cookie for some seconds; 0 removes it. The value must be safe in a header.
+    pub fn set(&self, name: &str, value: &str, seconds: i64) -> SetCookie {
+        let (name, secure) = (self.name(name), if self.is_secure { "; Secure" } else { "" });
+        let line = format!("{name}={value}; Max-Age={seconds}; Path=/; HttpOnly; SameSite=Lax{secure}");
+        AppendHeaders([(header::SET_COOKIE, line)])
     }
 }
 
@@ -127,29 +110,34 @@ pub async fn same_origin(request: Request, next: Next) -> Result<Response, Failu
     if is_ours || request.method().is_safe() { Ok(next.run(request).await) } else { Err(forged()) }
 }
 
-/// Lets in a browser that has a session, and sends any other to the sign-in page.
+fn to_sign_in(request: &Request, ending: Option<Ending>) -> Response {
+    let back = request.uri().path_and_query().filter(|_| request.method() == Method::GET);
+    let parameters = [("next", back.map_or("", |back| back.as_str())), ("reason", ending.map_or("", Ending::word))];
+    Redirect::to(&link("/login", &parameters)).into_response()
+}
+
+/// Lets in a browser that has a session, and sends any other to the sign-in page. The cookie of a session that is over
+/// stays, so that each of the browser's tabs learns the reason.
 pub async fn admit(State(api): State<Arc<Api>>, jar: Jar, request: Request, next: Next) -> Result<Response, Failure> {
-    let token = jar.get(SESSION);
-    let session = match api.open(&token).await {
-        Err(error) if error.status == StatusCode::UNAUTHORIZED => {
-            let back = request.uri().path_and_query().filter(|_| request.method() == Method::GET);
-            return Ok(
-                Redirect::to(&link("/login", &[("next", back.map_or("", |back| back.as_str()))])).into_response()
-            );
-        }
-        session => session?,
+    let Some(cookie) = Cookie::parse(jar.get(SESSION)) else {
+        return Ok(to_sign_in(&request, (jar.get(SESSION) == SIGNED_OUT).then_some(Ending::SignedOut)));
+    };
+    let session = match api.resume(&cookie.key()).await {
+        Ok(session) => session,
+        Err(Refusal::Ended(ending)) => return Ok(to_sign_in(&request, Some(ending))),
+        Err(Refusal::Unchecked(error)) => return Err(Error::from(error).into()),
     };
     let (mut parts, mut body) = request.into_parts();
     if !parts.method.is_safe() {
         let form = body::to_bytes(body, LARGEST_FORM).await.map_err(|_| Error::bad("the form is too large"))?;
-        let expected = derive("compared", &derive("csrf", &token));
+        let expected = derive("compared", &derive("csrf", cookie.text()));
         if !form_urlencoded::parse(&form).any(|(name, value)| name == "csrf" && derive("compared", &value) == expected)
         {
             return Err(forged());
         }
         body = Body::from(form);
     }
-    let visitor = Visitor { session, token };
+    let visitor = Visitor { session, cookie };
     parts.extensions.insert(visitor.clone());
     Ok(Failure::reframe(next.run(Request::from_parts(parts, body)).await, &visitor))
 }

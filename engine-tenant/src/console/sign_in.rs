@@ -16,18 +16,24 @@ use tandem_manifest::printable;
 use tracing::info;
 
 use super::{
-    gate::{Jar, SESSION, Visitor},
+    gate::{Jar, SESSION, SIGNED_OUT, Visitor},
     layout::{self, Failure, Page, link},
 };
 use crate::{
     api::{Api, Error, routes::Params},
-    auth::{self, Caller, token},
+    auth::{
+        self, Caller,
+        session::{Cookie, Ending},
+        token,
+    },
 };
 
 /// The cookie that ties the provider's answer to the browser that asked.
 const FLOW: &str = "tandem-sign-in";
 const FLOW_SECONDS: i64 = 600;
-const SESSION_SECONDS: i64 = 12 * 60 * 60;
+/// The session's cookie outlasts the session, or the sign-in page could not say what has become of it.
+const COOKIE_SECONDS: i64 = 7 * 24 * 60 * 60;
+const SIGNED_OUT_SECONDS: i64 = 60 * 60;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -37,6 +43,14 @@ pub struct Fields {
     code: String,
     state: String,
     error: String,
+    reason: String,
+}
+
+/// What the sign-in page says above its form.
+enum Notice {
+    None,
+    Ended(Ending),
+    Fault(Error),
 }
 
 /// `next` if it is a page of the console, so that a link cannot send a browser elsewhere after it signs in.
@@ -46,17 +60,30 @@ fn destination(next: &str) -> &str {
     if is_page { next } else { "/applications" }
 }
 
-fn form(api: &Api, next: &str, fault: Option<&Error>) -> Response {
+fn form(api: &Api, next: &str, notice: &Notice) -> Response {
     let provider = api.warden.provider();
+    let config = provider.as_ref().as_ref().map(|provider| &provider.config);
+    let provider_name = config.map(|config| config.name.as_str()).filter(|name| !name.is_empty());
+    let provider_name = provider_name.unwrap_or("single sign-on");
     let body = html! {
         section.sign-in.card {
             img src="/assets/logo.svg" alt="" width="44" height="44";
             h1 { "Sign in to Tandem" }
             p.muted { "See and steer your team’s applications." }
-            @if let Some(fault) = fault { p.notice.bad role="alert" { (fault) } }
-            @if let Some(provider) = provider.as_ref() {
+            @match notice {
+                Notice::None => {}
+                Notice::Ended(Ending::SignedOut) => p #reason.notice.good role="status" {
+                    (Ending::SignedOut.explanation())
+                    @if let Some(url) = config.and_then(|config| config.logout()) {
+                        " " a href=(url) { "Sign out of " (provider_name) " too" }
+                    }
+                },
+                Notice::Ended(ending) => p #reason.notice.warn role="status" { (ending.explanation()) },
+                Notice::Fault(fault) => p.notice.bad role="alert" { (fault) },
+            }
+            @if provider.is_some() {
                 a #sso.button.primary href=(link("/auth/login", &[("next", next)])) {
-                    "Sign in with " (if provider.config.name.is_empty() { "single sign-on" } else { &provider.config.name })
+                    "Sign in with " (provider_name)
                 }
                 p.divider { "or" }
             }
@@ -69,23 +96,35 @@ fn form(api: &Api, next: &str, fault: Option<&Error>) -> Response {
             p.muted.small { "The platform team issues tokens with" br; code { "engine-tenant proj role create-token" } }
         }
     };
-    (fault.map_or(StatusCode::OK, |fault| fault.status), Page::new("Sign in", body).render(None)).into_response()
+    let status = if let Notice::Fault(fault) = notice { fault.status } else { StatusCode::OK };
+    (status, Page::new("Sign in", body).render(None)).into_response()
 }
 
 pub async fn page(State(api): State<Arc<Api>>, Params(fields): Params<Fields>) -> Response {
-    form(&api, &fields.next, api.warden.ready().await.err().map(Error::from).as_ref())
+    let ending = Ending::named(&fields.reason);
+    let notice = match api.warden.ready().await {
+        Ok(()) => ending.map_or(Notice::None, Notice::Ended),
+        Err(error) => Notice::Fault(error.into()),
+    };
+    form(&api, &fields.next, &notice)
 }
 
-async fn enter(api: &Api, jar: &Jar, token: &str, next: &str) -> Result<Response, Error> {
-    let caller = api.warden.identify(token).await?;
-    let cookies = jar.set(SESSION, token, (caller.expires_at() - auth::now()).min(SESSION_SECONDS))?;
+/// Starts a session, in place of any that the browser had.
+async fn enter(api: &Api, jar: &Jar, caller: &Caller, next: &str) -> Result<Response, Error> {
+    if let Some(earlier) = Cookie::parse(jar.get(SESSION)) {
+        api.warden.sign_out(&earlier.key()).await?;
+    }
+    let cookie = jar.set(SESSION, api.warden.sign_in(caller).await?.text(), COOKIE_SECONDS);
     info!(user = %printable(&caller.name()), "signed in to the console");
-    Ok((cookies, Redirect::to(destination(next))).into_response())
+    Ok((cookie, Redirect::to(destination(next))).into_response())
 }
 
 pub async fn with_token(State(api): State<Arc<Api>>, jar: Jar, Form(fields): Form<Fields>) -> Response {
-    let entered = enter(&api, &jar, fields.token.trim(), &fields.next).await;
-    entered.unwrap_or_else(|error| form(&api, &fields.next, Some(&error)))
+    let entered = async {
+        let caller = api.warden.identify_for_sign_in(fields.token.trim()).await?;
+        enter(&api, &jar, &caller, &fields.next).await
+    };
+    entered.await.unwrap_or_else(|error| form(&api, &fields.next, &Notice::Fault(error)))
 }
 
 fn no_provider() -> Error {
@@ -97,16 +136,12 @@ pub async fn to_provider(State(api): State<Arc<Api>>, jar: Jar, Params(fields): 
     let begin = async {
         let url = provider.as_ref().as_ref().ok_or_else(no_provider)?.begin(&secret).await?;
         let flow = format!("{secret}.{}", BASE64_URL_SAFE_NO_PAD.encode(destination(&fields.next)));
-        Ok::<_, Error>((jar.set(FLOW, &flow, FLOW_SECONDS)?, Redirect::to(url.as_str())).into_response())
+        Ok::<_, Error>((jar.set(FLOW, &flow, FLOW_SECONDS), Redirect::to(url.as_str())).into_response())
     };
-    begin.await.unwrap_or_else(|error| form(&api, &fields.next, Some(&error)))
+    begin.await.unwrap_or_else(|error| form(&api, &fields.next, &Notice::Fault(error)))
 }
 
-pub async fn from_provider(
-    State(api): State<Arc<Api>>,
-    jar: Jar,
-    Params(fields): Params<Fields>,
-) -> Result<Response, Failure> {
+pub async fn from_provider(State(api): State<Arc<Api>>, jar: Jar, Params(fields): Params<Fields>) -> Response {
     let (provider, flow) = (api.warden.provider(), jar.get(FLOW));
     let (secret, next) = flow.split_once('.').unwrap_or_default();
     let next = String::from_utf8_lossy(&BASE64_URL_SAFE_NO_PAD.decode(next).unwrap_or_default()).into_owned();
@@ -117,30 +152,39 @@ pub async fn from_provider(
         if !fields.error.is_empty() {
             return Err(Error::denied(format!("the identity provider answered {:.40}", fields.error)));
         }
-        let token =
+        let person =
             provider.as_ref().as_ref().ok_or_else(no_provider)?.finish(secret, &fields.state, &fields.code).await?;
-        enter(&api, &jar, &token, &next).await
+        enter(&api, &jar, &Caller::Person(person), &next).await
     };
-    let answer = finish.await.unwrap_or_else(|error| form(&api, &next, Some(&error)));
-    Ok((jar.set(FLOW, "", 0)?, answer).into_response())
+    let answer = finish.await.unwrap_or_else(|error| form(&api, &next, &Notice::Fault(error)));
+    (jar.set(FLOW, "", 0), answer).into_response()
 }
 
-pub async fn log_out(jar: Jar) -> Result<Response, Failure> {
-    Ok((jar.set(SESSION, "", 0)?, Redirect::to("/login")).into_response())
+pub async fn log_out(
+    State(api): State<Arc<Api>>,
+    jar: Jar,
+    Extension(visitor): Extension<Visitor>,
+) -> Result<Response, Failure> {
+    api.warden.sign_out(&visitor.cookie.key()).await.map_err(Error::from)?;
+    let user = visitor.session.caller().map(Caller::name).unwrap_or_default();
+    info!(user = %printable(&user), "signed out of the console");
+    let page = link("/login", &[("reason", Ending::SignedOut.word())]);
+    Ok((jar.set(SESSION, SIGNED_OUT, SIGNED_OUT_SECONDS), Redirect::to(&page)).into_response())
 }
 
 pub async fn account(State(api): State<Arc<Api>>, Extension(visitor): Extension<Visitor>) -> Result<Response, Failure> {
-    let reveal = html! { form method="post" action="/account" { (visitor.proof()) button { "Show my token" } } };
+    let reveal =
+        html! { form method="post" action="/account" { (visitor.proof()) button { "Show this session’s token" } } };
     account_with(&api, &visitor, reveal).await
 }
 
-/// A person has no other way to get their ID token for the command line.
+/// Shows the session's own token for the command line, as the one that it began with is not kept.
 pub async fn reveal_token(
     State(api): State<Arc<Api>>,
     Extension(visitor): Extension<Visitor>,
 ) -> Result<Response, Failure> {
-    account_with(&api, &visitor, html! { pre.code.wrap tabindex="0" { "export ARGOCD_AUTH_TOKEN=" (visitor.token) } })
-        .await
+    let line = format!("export ARGOCD_AUTH_TOKEN={}", visitor.cookie.command_line_token());
+    account_with(&api, &visitor, html! { pre.code.wrap tabindex="0" { (line) } }).await
 }
 
 async fn account_with(api: &Api, visitor: &Visitor, token: Markup) -> Result<Response, Failure> {
@@ -170,8 +214,8 @@ async fn account_with(api: &Api, visitor: &Visitor, token: Markup) -> Result<Res
         section.card {
             h2 { "Command line" }
             div.padded {
-                p { "With your token in " code { "ARGOCD_AUTH_TOKEN" } " and this console’s address in " code { "ARGOCD_SERVER" } ", "
-                    code { "engine-tenant app list" } " acts as you." }
+                p { "With this session’s token in " code { "ARGOCD_AUTH_TOKEN" } " and this console’s address in " code { "ARGOCD_SERVER" } ", "
+                    code { "engine-tenant app list" } " acts as you, until the session ends." }
                 (token)
             }
         }

@@ -13,7 +13,7 @@ use tandem_tests::sandbox::{Mock, Reply, eventually_eq};
 use crate::fixture::Team;
 
 pub struct Issuer {
-    server: Mock,
+    pub server: Mock,
     key: EcdsaKeyPair,
 }
 
@@ -35,8 +35,13 @@ impl Issuer {
             // The code is the ID token that it is traded for.
             "/token" => {
                 let code = url::form_urlencoded::parse(request.body.as_bytes()).find(|(key, _)| key == "code");
-                Reply::json(&json!({"id_token": code.map(|(_, code)| code)}))
+                Reply::json(&json!({"id_token": code.map(|(_, code)| code), "access_token": "access"}))
             }
+            "/id/me" | "/graph/me/getMemberGroups" if request.header("authorization") != "Bearer access" => {
+                Reply::status(401)
+            }
+            "/id/me" => Reply::json(&json!({"sub": "7", "groups": ["team-viewer"]})),
+            "/graph/me/getMemberGroups" => Reply::json(&json!({"value": ["team-deployer"]})),
             _ => Reply::json(&metadata),
         });
         Self { server, key }
@@ -45,13 +50,18 @@ impl Issuer {
     /// Starts one that an engine trusts, and makes the group `admins` the platform's.
     pub async fn trusted_by(team: &Team) -> Result<Self> {
         let issuer = Self::start();
-        let config =
-            json!({"name": "Example ID", "issuer": issuer.server.url("/id"), "clientID": "tandem"}).to_string();
-        team.configure("argocd-cm", json!({"url": team.engine.url(""), "oidc.config": config})).await?;
+        issuer.configure(team, json!({})).await?;
         team.configure("argocd-rbac-cm", json!({"policy.csv": "g, admins, role:admin"})).await?;
         let status = async || Ok(team.call(&issuer.person("admins"), "/projects/team").await?.status);
         eventually_eq("the engine trusts the issuer", 200, status).await;
         Ok(issuer)
+    }
+
+    /// Names it in `argocd-cm`, with a merge patch on `oidc.config`.
+    pub async fn configure(&self, team: &Team, patch: Value) -> Result<()> {
+        let mut config = json!({"name": "Example ID", "issuer": self.server.url("/id"), "clientID": "tandem"});
+        json_patch::merge(&mut config, &patch);
+        team.configure("argocd-cm", json!({"url": team.engine.url(""), "oidc.config": config.to_string()})).await
     }
 
     /// Good claims, with a merge patch.

@@ -15,6 +15,7 @@ use tempfile::TempDir;
 use crate::{
     console::{Jar, cookies},
     fixture::{Answer, Team, holds, http, manual, parts, send},
+    sessions::command_line_token,
 };
 
 const SCHEMA: &str = "usr/share/dbconfig-common/data/glewlwyd/install/sqlite3";
@@ -128,7 +129,7 @@ async fn a_person_signs_in_with_a_real_provider_and_gets_their_group_s_role() ->
         &["<h1>ada</h1>", "proj:team:deployer"],
     );
 
-    let token = session.strip_prefix("tandem-session-0=").context("no session")?;
+    let token = &command_line_token(engine, &session).await?;
     holds(&team.with(token, "app sync web").succeeds().await, &["Initiated By: ada"]);
     holds(&team.with(token, "app delete web").output().await.exits(2).stderr, &["permission denied"]);
     Ok(())

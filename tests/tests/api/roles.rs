@@ -10,6 +10,7 @@ use tandem_tests::{
 };
 
 use crate::{
+    console::Jar,
     fixture::{Team, holds, manual},
     issuer::Issuer,
 };
@@ -78,5 +79,61 @@ async fn a_tenant_s_members_get_the_role_that_it_names() -> Result<()> {
     for (token, name) in [(&developer, "ada"), (&grace, "grace")] {
         holds(&team.with(token, "app sync web").succeeds().await, &[&format!("Initiated By: {name}@example.com")]);
     }
+    Ok(())
+}
+
+const POLICY: &str = r#"
+g, "CN=a,DC=b", role:admin
+p, role:none, *, *, */*, deny
+g, devs, role:admin
+g, devs, frozen
+p, frozen, applications, sync, team/*, deny
+g, ada@example.com, role:readonly
+g, juniors, role:admin
+p, juniors, applications, rollback, */*, deny
+p, nobody, applications, get
+"#;
+
+#[tokio::test]
+async fn argo_cd_s_policy_and_settings_restrict_as_they_did_there() -> Result<()> {
+    let team = Team::start().await?;
+    let first = team.push("web", &[config_map("settings", "one")]);
+    team.app("web", json!({})).await?;
+    team.wait_synced("web", &first).await?;
+    let second = team.push("web", &[config_map("settings", "two")]);
+    team.wait_synced("web", &second).await?;
+    let (issuer, engine) = (Issuer::start(), &team.engine);
+    issuer.configure(&team, json!({"refreshTokenThreshold": "5m"})).await?;
+    let rbac =
+        json!({"policy.csv": POLICY, "policy.default": "role:none", "scopes": "[groups, email]", "colour": "red"});
+    team.configure("argocd-rbac-cm", rbac).await?;
+    for named in ["refreshTokenThreshold is not read", "the key colour is not read", "policy.csv, line 9"] {
+        engine.wait_log(named).await?;
+    }
+    let status = async |token: &str, request| anyhow::Ok(team.call(token, request).await?.status);
+    let with = |verified: Option<&str>| issuer.sign("ES256", &issuer.claims(json!({"email_verified": verified})));
+    eventually_eq("an address with no flag counts", 200, async || status(&with(None), "/applications/web").await).await;
+    assert_eq!(status(&with(Some("false")), "/applications/web").await?, 404);
+    let [admin, dev, junior] = ["CN=a,DC=b", "devs", "juniors"].map(|group| issuer.person(group));
+    team.call(&admin, "DELETE /applications/web/operation").await?.is(409, "no operation");
+    team.call(&dev, "POST /applications/web/sync").await?.is(403, "applications, sync");
+
+    const ROLLBACK: &str = r#"POST /applications/web/rollback {"id":9}"#;
+    let history = format!("/applications/{}/web/history", team.home);
+    let has_button = async |token| {
+        let page = Jar::sign_in(engine, token).await?.send(engine, &history, &[]).await?.is(200, "");
+        anyhow::Ok(page.text.contains("open-rollback"))
+    };
+    assert_eq!((status(&junior, ROLLBACK).await?, has_button(&junior).await?), (400, true));
+    let enforce = json!({"data": {"server.rbac.rollback.enforce.enable": "true"}});
+    team.cluster.merge("ConfigMap", &team.home, "argocd-cm", enforce).await?;
+    eventually_eq("a rollback needs its own right", 403, async || status(&junior, ROLLBACK).await).await;
+    assert!(!has_button(&junior).await?);
+    assert_eq!((status(&dev, ROLLBACK).await?, has_button(&dev).await?), (400, true));
+
+    team.configure("argocd-cmd-params-cm", json!({"server.sync.replace.allowed": "false"})).await?;
+    let replace = r#"POST /applications/web/sync {"dryRun":true,"syncOptions":{"items":["Replace=true"]}}"#;
+    eventually_eq("nobody may replace", 403, async || status(&admin, replace).await).await;
+    team.call(&admin, replace).await?.is(403, "server.sync.replace.allowed");
     Ok(())
 }

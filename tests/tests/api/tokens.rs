@@ -1,17 +1,19 @@
 //! Which tokens count, for how long, and on which replica.
 
-use std::fs;
+use std::{collections::HashMap, fs};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::json;
 use tandem_tests::{
-    sandbox::{Engine, Program, eventually_eq, scratch},
+    sandbox::{Engine, Program, eventually, eventually_eq, scratch},
     tenant::{PROJECT, config_map},
 };
 
 use crate::{
+    console::{Jar, cookies},
     fixture::{Team, call, holds, manual, roles},
     issuer::Issuer,
+    sessions::command_line_token,
 };
 
 async fn ends(team: &Team, token: &str) {
@@ -100,5 +102,55 @@ async fn a_standby_serves_the_api_and_can_do_so_over_tls() -> Result<()> {
     holds(&run("app sync web --server-crt").arg(&certificate).succeeds().await, &["Phase: Succeeded"]);
     standby.wait_log("proj:team:deployer (token").await?;
     assert!(!standby.log().contains("leading"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_project_that_is_being_deleted_issues_no_token_and_its_tokens_end_with_its_last_application() -> Result<()> {
+    let team = Team::start().await?;
+    team.push("web", &[config_map("settings", "one")]);
+    team.app("web", manual()).await?;
+    let token = team.token("owner").await;
+    let held = json!({"metadata": {"finalizers": ["example.com/hold"]}});
+    team.cluster.merge("AppProject", &team.home, PROJECT, held).await?;
+    team.cluster.delete("AppProject", &team.home, PROJECT).await?;
+    holds(&team.admin("proj role create-token team owner").output().await.exits(2).stderr, &["is being deleted"]);
+    team.call(&token, "DELETE /applications/web?cascade=false").await?.is(200, "");
+    ends(&team, &token).await;
+    team.cluster.merge("AppProject", &team.home, PROJECT, json!({"metadata": {"finalizers": null}})).await?;
+    Ok(())
+}
+
+#[tokio::test]
+async fn groups_come_from_user_info_or_graph_and_a_workload_identity_replaces_the_client_secret() -> Result<()> {
+    let (team, issuer, folder) = (Team::start().await?, Issuer::start(), scratch("identity"));
+    fs::write(folder.path().join("token"), "federated\n")?;
+    let run = Program::tenant().access(&team.access).args(["run", "--namespace", &team.home]);
+    let engine = &Engine::start(run.env("AZURE_FEDERATED_TOKEN_FILE", folder.path().join("token"))).await?;
+    let graph = issuer.server.url("/graph");
+    let azure = json!({"useWorkloadIdentity": true, "enableUserGroupOverageClaim": true, "graphApiEndpoint": graph});
+    for (mut settings, hint, group) in [
+        (json!({"enableUserInfoGroups": true, "userInfoPath": "/me"}), "a.example.com", "team-viewer"),
+        (json!({"azure": azure}), "b.example.com", "team-deployer"),
+    ] {
+        settings["domainHint"] = hint.into();
+        issuer.configure(&team, settings).await?;
+        let begun = eventually("the settings count", async || {
+            let answer = Jar::default().send(engine, "/auth/login", &[]).await?;
+            ensure!(answer.header("location").ends_with(&format!("domain_hint={hint}")), "{answer:?}");
+            Ok(answer)
+        });
+        let begun = begun.await;
+        let sent: HashMap<_, _> = url::Url::parse(begun.header("location"))?.query_pairs().into_owned().collect();
+        let claims = json!({"nonce": sent["nonce"], "groups": ["stale"], "_claim_names": {"groups": "src1"}});
+        let id_token = issuer.sign("ES256", &issuer.claims(claims));
+        let back = format!("/auth/callback?state={}&code={id_token}", sent["state"]);
+        let done = Jar::with(cookies(&begun)).send(engine, &back, &[]).await?.is(303, "");
+        let token = command_line_token(engine, &cookies(&done)).await?;
+        assert_eq!(call(engine, &token, "/session/userinfo").await?.json().list("/groups"), [group]);
+        call(engine, &id_token, "/session/userinfo").await?.is(401, "does not tell your groups");
+    }
+    let trades = issuer.server.received().into_iter().filter(|request| request.path == "/token");
+    assert_eq!(Vec::from_iter(trades.map(|it| it.body.ends_with("&client_assertion=federated"))), [false, true]);
     Ok(())
 }

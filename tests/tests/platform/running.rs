@@ -96,6 +96,52 @@ async fn the_tenant_engine_has_no_rights_across_the_cluster_or_over_workloads() 
 }
 
 #[tokio::test]
+async fn metrics_have_a_port_of_their_own_that_is_scraped_and_not_published() -> Result<()> {
+    let Platform { cluster, engines, .. } = &*platform().await;
+    for (engine, (namespace, name)) in
+        engines.iter().zip([(ROOT_NAMESPACE, "engine-root"), (TENANT_NAMESPACE, "engine-tenant")])
+    {
+        assert_eq!(engine.get("/metrics").await?.0, 404);
+        assert!(engine.metrics().await?.contains(name));
+        assert_eq!(browser()?.get(engine.metrics_url("/login")).send().await?.status(), 404);
+        let pod = Object(cluster.get("Deployment", namespace, name).await?.0["spec"]["template"].take());
+        let port = pod.annotation("prometheus.io/port").unwrap_or_default();
+        let variable = json!({"name": "TANDEM_METRICS_LISTEN", "value": format!(":{port}")});
+        assert!(pod.list("/spec/containers/0/env").contains(&variable));
+        let declared = json!({"name": "metrics", "containerPort": port.parse::<u16>()?, "protocol": "TCP"});
+        assert!(pod.list("/spec/containers/0/ports").contains(&declared));
+    }
+    let service = cluster.get("Service", TENANT_NAMESPACE, "engine-tenant").await?;
+    assert_eq!(Vec::from_iter(service.list("/spec/ports").iter().map(|port| &port["targetPort"])), ["http"]);
+    Ok(())
+}
+
+fn browser() -> Result<reqwest::Client> {
+    let builder = reqwest::Client::builder().no_proxy().tls_certs_only([]);
+    Ok(builder.redirect(reqwest::redirect::Policy::none()).build()?)
+}
+
+#[tokio::test]
+async fn a_console_session_begins_and_ends_under_the_guard() -> Result<()> {
+    let Platform { cluster, engines: [_, engine], .. } = &*platform().await;
+    let issue = Program::tenant().access(&cluster.admin()).args("proj role create-token payments view".split(' '));
+    let post = |path: &str, form: String| {
+        let request = browser()?.post(engine.url(path)).body(form);
+        anyhow::Ok(request.header("content-type", "application/x-www-form-urlencoded"))
+    };
+    let entered = post("/login", format!("token={}", issue.succeeds().await.trim()))?.send().await?;
+    let cookie = entered.headers()["set-cookie"].to_str()?.split(';').next().unwrap_or_default();
+    let page = browser()?.get(engine.url("/account")).header("cookie", cookie).send().await?.text().await?;
+    let csrf = page.split("name=\"csrf\" value=\"").nth(1).and_then(|rest| rest.split('"').next());
+    let sessions =
+        async || cluster.select("Secret", TENANT_NAMESPACE, "tandem.gitops/session").await.map(|it| it.len());
+    assert_eq!(sessions().await?, 1);
+    post("/logout", format!("csrf={}", csrf.unwrap_or_default()))?.header("cookie", cookie).send().await?;
+    assert_eq!(sessions().await?, 0);
+    Ok(())
+}
+
+#[tokio::test]
 async fn an_upgrade_is_a_commit() -> Result<()> {
     let platform = platform().await;
     for engine in ["root", "tenant"] {
