@@ -169,6 +169,9 @@ impl Session {
             let retry = asked.retry_strategy.clone();
             let operation = Operation { sync, initiated_by: initiated_by.clone(), retry, info };
             let options = settings.options_for(&operation).map_err(|problem| Error::bad(problem.message))?;
+            if options.replace {
+                self.check_replace()?;
+            }
             if settings.is_loosened_by(options) {
                 self.check(app, "applications", "override")?;
             }
@@ -184,7 +187,7 @@ impl Session {
         let initiated_by = Initiator { username: self.initiator().await?, automated: false };
         let id = asked.id.as_u64().or_else(|| asked.id.as_str()?.parse().ok());
         let amended = self.amend(key, |app| {
-            self.check(app, "applications", "sync")?;
+            self.check_rollback(app)?;
             let id = id.ok_or_else(|| Error::bad("id must be the number of an entry in the application's history"))?;
             let mut operation = request::rollback(app, id, asked.prune, initiated_by.clone())?;
             let settings = Settings::of(app)?;

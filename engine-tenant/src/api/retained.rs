@@ -67,7 +67,10 @@ impl Session {
 
     /// Whether the caller may delete a retained object.
     pub fn may_delete_retained(&self, record: &Record) -> bool {
-        self.may_for(record, "delete") || self.may_for(record, &delete_action(&record.id))
+        let project = &record.origin.project;
+        let object = self.policy_name_of(project, &record.app_namespace, &record.application);
+        let action = delete_action(&record.id);
+        self.may_delete_object(project, Deed { resource: "applications", action: &action, object: &object })
     }
 
     /// What has outlived the Applications that the caller could see.

@@ -71,7 +71,7 @@ impl View {
     }
 
     pub fn may_roll_back(&self) -> bool {
-        self.session().check(&self.app, "applications", "sync").is_ok()
+        self.session().check_rollback(&self.app).is_ok()
     }
 
     /// A form that posts to `action`.

@@ -61,7 +61,7 @@ impl Project {
         if !faults.is_empty() {
             return Err(faults.into_iter().map(invalid).collect());
         }
-        let (role_faults, spec) = (Policy::of_project(object).1, Arc::new(spec));
+        let (role_faults, spec) = (Policy::faults_of_project(object), Arc::new(spec));
         Ok(Self { role_faults, name: object.name().into(), engine_namespace: engine_namespace.into(), spec, windows })
     }
 
@@ -73,7 +73,7 @@ impl Project {
     /// Settings that have no effect. They stop nothing.
     pub fn notices(&self) -> Vec<Problem> {
         let notice = |message| Problem::new(code::PROJECT_NOTICE, format!("project '{}': {message}", self.name));
-        let roles = self.role_faults.iter().map(|fault| format!("{fault}; until then its roles allow nothing"));
+        let roles = self.role_faults.iter().cloned();
         validate::notices(&self.spec).into_iter().chain(roles).map(notice).collect()
     }
 

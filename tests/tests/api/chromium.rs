@@ -152,6 +152,11 @@ impl Browser {
         .await;
     }
 
+    /// A cookie's value, even if scripts may not read it.
+    pub async fn cookie(&self, name: &str) -> Result<String> {
+        Ok(send(http().get(format!("{}/cookie/{name}", self.session))).await?.json().text("/value/value").into())
+    }
+
     /// Scripts' errors, and whatever the content security policy has blocked, since the last call.
     pub async fn complaints(&self) -> Result<Value> {
         self.call("/se/log", json!({"type": "browser"})).await

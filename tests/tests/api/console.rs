@@ -37,7 +37,7 @@ impl Jar {
     /// Signs in by the form, and reads the session's proof from a page.
     pub async fn sign_in(engine: &Engine, token: &str) -> Result<Self> {
         let answer = Self::default().send(engine, &format!("POST /login token={token}"), &[]).await?;
-        let jar = Self::with(if answer.status == 303 { cookies(&answer) } else { format!("tandem-session-0={token}") });
+        let jar = Self::with(if answer.status == 303 { cookies(&answer) } else { format!("tandem-session={token}") });
         let page = jar.send(engine, "/account", &[]).await?.text;
         let csrf = page.split("name=\"csrf\" value=\"").nth(1).and_then(|rest| rest.split('"').next());
         Ok(Self { csrf: csrf.unwrap_or_default().into(), ..jar })
@@ -120,9 +120,6 @@ async fn each_page_admits_exactly_those_with_its_right() -> Result<()> {
         );
     }
     for (caller, jar) in known {
-        for (request, &(_, need, status, text)) in requests.iter().zip(PAGES) {
-            caller.expect(request, &jar.send(&team.engine, request, &[]).await?, need, status, text);
-        }
         let list = jar.send(&team.engine, "/applications", &[]).await?.text;
         assert_eq!(
             [">web<", "theirs"].map(|name| list.contains(name)),
@@ -131,6 +128,9 @@ async fn each_page_admits_exactly_those_with_its_right() -> Result<()> {
             caller.name
         );
         jar.send(&team.engine, "/api/v1/applications", &[]).await?.is(401, "no token");
+        for (request, &(_, need, status, text)) in requests.iter().zip(PAGES) {
+            caller.expect(request, &jar.send(&team.engine, request, &[]).await?, need, status, text);
+        }
         team.wait_for("web", "/operation", json!(null)).await?;
     }
     Ok(())

@@ -14,4 +14,5 @@ mod perimeter;
 mod provider;
 mod releases;
 mod roles;
+mod sessions;
 mod tokens;

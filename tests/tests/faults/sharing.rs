@@ -63,7 +63,7 @@ impl Teams {
         eventually("the Applications are shared out", async || {
             let mut shares = Vec::new();
             for replica in replicas {
-                let (_, metrics) = replica.engine.get("/metrics").await?;
+                let metrics = replica.engine.metrics().await?;
                 let has = |team: &&str| metrics.contains(&format!("name=\"{team}\",project="));
                 shares.push(TEAMS.into_iter().filter(has).collect::<Vec<_>>());
             }

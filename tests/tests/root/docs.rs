@@ -64,7 +64,7 @@ async fn the_engine_serves_every_metric_that_the_alert_rules_use() -> Result<()>
     let used: Vec<_> = Regex::new(r"tandem_\w+")?.find_iter(&rules).map(|name| name.as_str()).collect();
     assert!(!used.is_empty());
     eventually_eq("no metric is missing", Vec::<&str>::new(), async || {
-        let (_, metrics) = root.engine.get("/metrics").await?;
+        let metrics = root.engine.metrics().await?;
         let is_served = |name: &str| metrics.lines().any(|line| line.split(['{', ' ']).next() == Some(name));
         Ok(used.iter().copied().filter(|name| !is_served(name)).collect::<Vec<_>>())
     })

@@ -13,8 +13,8 @@ codes! { "API and console";
     ONLY_THROUGH_GIT = 5706;
     /// The engine cannot answer now, because the cluster or the identity provider does not. Try again.
     API_UNAVAILABLE = 5707;
-    /// A line of `argocd-rbac-cm` is malformed. Until it is mended, only the `deny` lines there count.
+    /// A line of `argocd-rbac-cm`, or an access setting, is malformed or not read. The message says what holds until it is mended.
     INVALID_POLICY = 5710;
-    /// The single sign-on settings in `argocd-cm` are invalid, so it is off. Mend the key named.
+    /// A single sign-on setting in `argocd-cm` is invalid or not read. Mend the key named; the message says if sign-on is off.
     INVALID_SSO = 5711;
 }
