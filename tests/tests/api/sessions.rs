@@ -1,7 +1,5 @@
 //! Console sessions: what they hold, how they end, and what the sign-in page says then.
 
-use std::{env, path::Path};
-
 use anyhow::{Context, Result, ensure};
 use base64::{Engine as _, prelude::BASE64_STANDARD};
 use serde_json::json;
@@ -11,14 +9,13 @@ use tandem_tests::{
 };
 
 use crate::{
-    chromium::{Browser, DESKTOP, ENTER},
+    chromium::{Browser, ENTER},
     console::{Jar, cookies},
     fixture::{Team, call, http, roles},
     issuer::Issuer,
 };
 
 const LABEL: &str = "tandem.gitops/session=v1";
-const PHONE: u32 = 390;
 
 /// The token for the command line that the account page shows.
 pub async fn command_line_token(engine: &Engine, cookies: &str) -> Result<String> {
@@ -131,7 +128,6 @@ async fn a_session_ends_with_its_token_role_provider_or_time_and_says_which() ->
     Ok(())
 }
 
-/// With `TANDEM_SCREENSHOTS` set to a folder, it also leaves pictures of the sign-in page there.
 #[tokio::test]
 #[ignore = "needs Chromium and chromedriver"]
 async fn a_browser_is_told_that_it_has_signed_out_or_that_its_session_has_expired() -> Result<()> {
@@ -146,19 +142,6 @@ async fn a_browser_is_told_that_it_has_signed_out_or_that_its_session_has_expire
         browser.shows("#connection", "Live").await;
         anyhow::Ok(())
     };
-    let look = async |name: &str| {
-        for width in [PHONE, DESKTOP] {
-            browser.resize(width).await?;
-            assert_eq!(
-                browser.run("return document.documentElement.scrollWidth > innerWidth", json!([])).await?,
-                false
-            );
-            if let Some(folder) = env::var_os("TANDEM_SCREENSHOTS") {
-                browser.photograph(&Path::new(&folder).join(format!("{name}-{width}.png"))).await?;
-            }
-        }
-        anyhow::Ok(())
-    };
     browser.open(&engine.url("/")).await?;
     sign_in().await?;
     let cookie = browser.cookie("tandem-session").await?;
@@ -167,10 +150,10 @@ async fn a_browser_is_told_that_it_has_signed_out_or_that_its_session_has_expire
     browser.click(".account").await;
     browser.click("form[action='/account'] button").await;
     browser.shows("pre", "ARGOCD_AUTH_TOKEN=tdc1.").await;
-    look("account-token").await?;
+    browser.look("account-token").await?;
     browser.click("#sign-out").await;
     browser.shows("#reason", "You have signed out. Sign out of Example ID too").await;
-    look("signed-out").await?;
+    browser.look("signed-out").await?;
     copy.send(engine, "/account", &[]).await?.is(303, "");
 
     // An open page goes to the sign-in page by itself, and comes back afterwards.
@@ -183,7 +166,7 @@ async fn a_browser_is_told_that_it_has_signed_out_or_that_its_session_has_expire
     };
     duration("1s").await?;
     browser.shows("#reason", "Your session has expired").await;
-    look("expired").await?;
+    browser.look("expired").await?;
     duration("48h").await?;
     engine.wait_log("users.session.duration").await?;
     sign_in().await?;

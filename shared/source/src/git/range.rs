@@ -21,11 +21,6 @@ impl VersionRange {
         text.split("||").map(bounds).collect::<Option<_>>().map(Self)
     }
 
-    /// Whether a version is in the range; `None` if it is no version.
-    pub fn contains(&self, name: &str) -> Option<bool> {
-        version(name).map(|version| self.0.iter().any(|bounds| holds(bounds, &version)))
-    }
-
     /// The name with the highest version in the range. Names may start with `v`; those that are no version are passed
     /// over, and so are pre-releases unless the range names one.
     pub fn best<'a>(&self, names: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
