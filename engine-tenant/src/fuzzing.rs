@@ -85,7 +85,7 @@ fn fuzzed_annotations_durations_and_paths_are_read_or_refused() {
     });
     fuzz::text(&["1h30m", "1.5s", "250ms", "30"], |text| tandem_service::time::duration(text).is_ok());
     let expressions = [r#".spec.containers[] | select(.name == "a") | .image"#, r#".data["a.b"]"#, ".webhooks[]?.x[0]"];
-    fuzz::text(&expressions, |text| ignore::jq(text).is_ok());
+    fuzz::text(&expressions, |text| ignore::Expressions::default().read(text).is_ok());
 }
 
 #[test]

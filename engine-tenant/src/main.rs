@@ -7,6 +7,7 @@ mod auth;
 mod catalog;
 mod client;
 mod clusters;
+mod configuration;
 mod console;
 mod controller;
 mod delivery;

@@ -19,6 +19,7 @@ use crate::{
     console,
     controller::{self, Context, Metrics},
     delivery::Delivery,
+    project,
     retained::{self, Retained},
 };
 
@@ -83,6 +84,7 @@ pub async fn run(connection: &Connection, args: Args) -> anyhow::Result<Outcome>
         tokio::select! {
             never = all_applications(), if !share => match never {},
             never = appset::controller::run(leading.clone(), sets) => match never {},
+            never = project::finalizer::run(&leading) => match never {},
             never = retained::sweep::run(&leading) => match never {},
             never = retained::drop_outdated_records(&leading) => match never {},
             () = context.delivery.notifications.run() => anyhow::Ok(()),

@@ -255,11 +255,14 @@ impl Session {
             let owned = objects.into_iter().filter(|object| Owner::of(object).as_ref() == Some(&owner));
             tree.nodes.extend(owned.map(|object| self.node(object, None)));
         }
-        self.add_dependants(&mut tree).await;
+        let is_excluded = |id: &ObjectId| {
+            scope.as_ref().is_some_and(|it| it.project.configuration().exclusions.permit(&it.server, id).is_err())
+        };
+        self.add_dependants(&mut tree, is_excluded).await;
         Ok(tree)
     }
 
-    async fn add_dependants(&self, tree: &mut Tree) {
+    async fn add_dependants(&self, tree: &mut Tree, is_excluded: impl Fn(&ObjectId) -> bool) {
         let owners = tree.nodes.iter().map(|node| &node.object).filter(|object| may_own_workloads(object));
         let mut wanted = BTreeSet::new();
         for owner in owners.filter(|owner| !owner.namespace().is_empty()) {
@@ -276,7 +279,9 @@ impl Session {
             let keep = |object: Object| {
                 let mut owners = object.list("/metadata/ownerReferences").iter().filter_map(|it| it["uid"].as_str());
                 let parent = owners.find_map(|uid| indices.get(&place(&object, uid)).copied());
-                let Some(parent) = parent.filter(|_| !indices.contains_key(&place(&object, object.uid()))) else {
+                let Some(parent) = parent
+                    .filter(|_| !is_excluded(&object.id()) && !indices.contains_key(&place(&object, object.uid())))
+                else {
                     return;
                 };
                 if room[index] == 0 || line(nodes, &nodes[parent]).count() > DEEPEST {

@@ -247,6 +247,8 @@ pub enum ConditionKind {
     SharedResourceWarning,
     /// An object is declared twice.
     RepeatedResourceWarning,
+    /// A declared object is of a kind that the configuration excludes.
+    ExcludedResourceWarning,
     /// The destination namespace holds objects that nobody manages.
     OrphanedResourceWarning,
     /// There is work to do, and a window, a rollback or a missing approval holds it back.

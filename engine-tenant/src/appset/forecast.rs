@@ -40,7 +40,7 @@ impl Set {
     }
 
     fn own_policy(&self) -> Policy {
-        self.spec.sync_policy.applications_sync.unwrap_or_default()
+        Policy::choose(self.spec.sync_policy.applications_sync, self.configured.policy, self.configured.allows_override)
     }
 
     /// Whether the Applications that exist follow the template.

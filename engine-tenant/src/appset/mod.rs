@@ -36,6 +36,7 @@ pub use self::{
     forecast::{Removal, Turn},
     generate::{Generation, Generator, World, generate},
     set::Set,
+    spec::Policy,
     template::normalize,
 };
 use crate::schema;

@@ -52,8 +52,19 @@ impl Plan {
     }
 
     /// Keeps a passing fault from costing objects. An Application may be surplus only because its project or its cluster
-    /// is away just now, and its cascade would run as soon as that is back.
+    /// is away just now, and its cascade would run as soon as that is back. Nor is one made in a project that is going.
     pub fn spare(&mut self, projects: &[Arc<Project>], clusters: Result<&[Arc<Registration>], &Problem>) {
+        for app in mem::take(&mut self.create) {
+            let project = projects.iter().find(|project| project.name() == app.text("/spec/project"));
+            match project.map_or(Ok(()), |project| project.permits_joining(&app)) {
+                Ok(()) => self.create.push(app),
+                Err(problem) => {
+                    self.problems.push(problem.on(app.id()));
+                    self.is_short = true;
+                    self.delete.clear();
+                }
+            }
+        }
         for app in mem::take(&mut self.delete) {
             let (project, destination) = (app.text("/spec/project"), &app.0["spec"]["destination"]);
             let destination = Destination::deserialize(destination).unwrap_or_default();
@@ -142,9 +153,13 @@ pub fn plan(set: &Set, policy: Policy, wanted: &Generation, live: &[Arc<Object>]
                 is_reviving |= is_owned(live, &set.uid);
             }
             Some(live) => match may_have(set, policy, app, live) {
-                Ok(()) if policy.updates() => {
-                    plan.update.extend(Some(updated(set, app, live)).filter(|new| *new != **live))
-                }
+                Ok(()) if policy.updates() => match updated(set, app, live) {
+                    Ok(new) => plan.update.extend(Some(new).filter(|new| *new != **live)),
+                    Err(cause) => {
+                        let message = format!("spec.ignoreApplicationDifferences: {cause}");
+                        plan.problems.push(Problem::new(code::INVALID_IGNORE_RULE, message).on(live.id()));
+                    }
+                },
                 Ok(()) => {}
                 Err(cause) => plan.problems.push(Problem::new(code::APPLICATION_NAME_TAKEN, cause).on(live.id())),
             },
@@ -227,13 +242,14 @@ fn owned(set: &Set, mut app: Object) -> Object {
 }
 
 /// `live` with the generated spec, labels, annotations and finalizers, except where others have the say.
-fn updated(set: &Set, wanted: &Object, live: &Object) -> Object {
+fn updated(set: &Set, wanted: &Object, live: &Object) -> Result<Object, String> {
     let mut wanted = wanted.clone();
     let preserved = &set.spec.preserved_fields;
-    for key in preserved.annotations.iter().map(String::as_str).chain(KEPT_ANNOTATIONS) {
+    let annotations = preserved.annotations.iter().chain(&set.configured.preserved_annotations);
+    for key in annotations.map(String::as_str).chain(KEPT_ANNOTATIONS) {
         live.annotation(key).into_iter().for_each(|value| wanted.set_annotation(key, value));
     }
-    for key in &preserved.labels {
+    for key in preserved.labels.iter().chain(&set.configured.preserved_labels) {
         live.label(key).into_iter().for_each(|value| wanted.set_label(key, value));
     }
     let (asked, present) = (wanted.list("/metadata/finalizers"), live.list("/metadata/finalizers"));
@@ -241,8 +257,9 @@ fn updated(set: &Set, wanted: &Object, live: &Object) -> Object {
     let kept = present.iter().filter(|name| asked.contains(name) || name.as_str().is_some_and(is_engines));
     let finalizers = kept.chain(asked.iter().filter(|name| !present.contains(name))).cloned().collect();
     wanted.metadata_mut().insert("finalizers".into(), finalizers);
+    let mut spent = 0;
     for (_, pattern) in set.ignored.iter().filter(|(name, _)| name.is_empty() || name == live.name()) {
-        pattern.keep(&live.0, &mut wanted.0);
+        pattern.keep(&live.0, &mut wanted.0, &mut spent)?;
     }
     let mut app = owned(set, live.clone());
     app.0["spec"] = wanted.0["spec"].take();
@@ -252,7 +269,7 @@ fn updated(set: &Set, wanted: &Object, live: &Object) -> Object {
             None => app.metadata_mut().remove(field),
         };
     }
-    app
+    Ok(app)
 }
 
 #[cfg(test)]
@@ -434,6 +451,32 @@ mod tests {
     }
 
     #[test]
+    fn a_jq_expression_keeps_its_fields_and_one_that_fails_leaves_the_application_as_it_is() {
+        let sources = |revision| json!({"spec": {"sources": [{"ref": "a", "tag": revision}, {"tag": revision}]}});
+        let planned = |expression: &str| {
+            let set = set(json!({"ignoreApplicationDifferences": [{"jqPathExpressions": [expression]}]}));
+            let wanted = Generation { applications: vec![app("a", sources("git"))], ..Generation::default() };
+            plan(&set, Policy::Sync, &wanted, &[owned(&set, app("a", sources("edited"))).into()], &Status::default())
+        };
+        let kept = planned(r#".spec.sources[] | select(has("ref") | not) | .tag"#);
+        assert_eq!(kept.update[0].0["spec"]["sources"], json!([{"ref": "a", "tag": "git"}, {"tag": "edited"}]));
+        let failed = planned(".spec.sources[] | repeat(.)");
+        assert!(failed.update.is_empty() && failed.problems[0].message.contains("too many steps"));
+    }
+
+    #[test]
+    fn nothing_is_made_in_a_project_that_is_being_deleted() {
+        let metadata = json!({"name": "shop", "deletionTimestamp": "2026-01-01T00:00:00Z"});
+        let project = Project::parse(&Object(json!({"metadata": metadata, "spec": {}})), "argocd").unwrap();
+        let (set, projects) = (set(json!({})), [Arc::new(project)]);
+        for (names, expected, problems) in [("a b", "-c", 0), ("a b renamed", "", 1)] {
+            let mut plan = plan(&set, Policy::Sync, &wanted(names), &stored(&set, "a b c"), &Status::default());
+            plan.spare(&projects, Ok(&[]));
+            assert_eq!((&*summary(&plan), plan.problems.len()), (expected, problems));
+        }
+    }
+
+    #[test]
     fn an_update_keeps_what_others_have_the_say_on() {
         let ignored = json!([{"jsonPointers": ["/spec/syncPolicy"]}, {"name": "b", "jsonPointers": ["/spec/source"]}]);
         let set = set(json!({"preservedFields": {"labels": ["kept"]}, "ignoreApplicationDifferences": ignored}));
@@ -443,7 +486,7 @@ mod tests {
             "finalizers": ["example.com/stray", KEPT_FINALIZERS[0]],
         });
         let live = app("a", json!({"metadata": metadata, "spec": {"source": {"path": "edited"}}, "operation": {}}));
-        let new = updated(&set, &app("a", json!({"spec": {"syncPolicy": {"automated": {}}}})), &live);
+        let new = updated(&set, &app("a", json!({"spec": {"syncPolicy": {"automated": {}}}})), &live).unwrap();
         let metadata =
             json!({"labels": {"kept": "1"}, "annotations": {REFRESH: "hard"}, "finalizers": [KEPT_FINALIZERS[0]]});
         assert_eq!(new.0, owned(&set, app("a", json!({"metadata": metadata, "operation": {}}))).0);

@@ -14,7 +14,7 @@ use super::{
     spec::{SCHEMA, Spec},
     template::{Renderer, Style},
 };
-use crate::{rules::ignore, schema};
+use crate::{configuration::Sets, rules::ignore::Expressions, schema};
 
 const DEFAULT_STEP_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
@@ -37,6 +37,8 @@ pub struct Set {
     pub(super) is_paused: bool,
     pub(super) approval: String,
     pub(super) step_timeout: Duration,
+    /// What the engine's configuration says of every set.
+    pub(super) configured: Sets,
 }
 
 impl Set {
@@ -78,11 +80,18 @@ impl Set {
             is_paused: object.annotation(PAUSED).is_some_and(|value| value != "false"),
             approval: object.annotation(APPROVED_DELETION).unwrap_or_default().into(),
             step_timeout: gather(timeout, &mut faults).unwrap_or_default(),
+            configured: Sets::default(),
             spec,
             style,
             generators,
         };
         if faults.is_empty() { Ok(set) } else { Err(faults) }
+    }
+
+    /// The same, under the engine's configuration.
+    #[must_use]
+    pub fn under(self, configured: &Sets) -> Self {
+        Self { configured: configured.clone(), ..self }
     }
 
     /// What is allowed, but probably not meant. It stops nothing.
@@ -150,10 +159,10 @@ fn style(spec: &Spec) -> Result<Style, Vec<String>> {
 }
 
 fn ignored(spec: &Spec) -> Result<Vec<(String, Pattern)>, Vec<String>> {
-    let mut all = Vec::new();
+    let (mut all, mut expressions) = (Vec::new(), Expressions::default());
     for (index, entry) in spec.ignore_application_differences.iter().enumerate() {
         let pointers = entry.json_pointers.iter().map(|pointer| pointer.parse());
-        for pattern in pointers.chain(entry.jq_path_expressions.iter().map(|expression| ignore::jq(expression))) {
+        for pattern in pointers.chain(entry.jq_path_expressions.iter().map(|text| expressions.read(text))) {
             let pattern =
                 pattern.map_err(|fault| vec![format!("spec.ignoreApplicationDifferences[{index}]: {fault}")])?;
             all.push((entry.name.clone(), pattern));

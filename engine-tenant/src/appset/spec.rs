@@ -78,6 +78,22 @@ impl Policy {
     pub fn deletes(self) -> bool {
         matches!(self, Self::Sync | Self::CreateDelete)
     }
+
+    /// The policy in force for a set that asks for `own`, where the engine is told `general`.
+    pub fn choose(own: Option<Self>, general: Option<Self>, allows_override: bool) -> Self {
+        if allows_override { own.or(general) } else { general.or(own) }.unwrap_or_default()
+    }
+
+    /// What both allow.
+    #[must_use]
+    pub fn and(self, other: Self) -> Self {
+        match (self.updates() && other.updates(), self.deletes() && other.deletes()) {
+            (true, true) => Self::Sync,
+            (true, false) => Self::CreateUpdate,
+            (false, true) => Self::CreateDelete,
+            (false, false) => Self::CreateOnly,
+        }
+    }
 }
 
 /// The order in which Applications are synced and deleted.

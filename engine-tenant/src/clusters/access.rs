@@ -106,7 +106,7 @@ impl Access {
         let mut access = self.clone();
         let mut life = None;
         if let Some(plugin) = self.plugin() {
-            let credential = plugin.run().await?;
+            let credential = plugin.run(self.cluster(server)).await?;
             life = Some(credential.life());
             (access.bearer_token, access.username) = (credential.token, String::new());
             if !credential.client_certificate_data.is_empty() {
@@ -122,17 +122,21 @@ impl Access {
         Ok((config, life))
     }
 
-    fn kubeconfig(&self, server: &str) -> Value {
-        let given = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
+    /// The cluster's entry in a kubeconfig.
+    pub(super) fn cluster(&self, server: &str) -> Value {
         let tls = &self.tls_client_config;
-        let cluster = json!({
+        json!({
             "server": server,
             "insecure-skip-tls-verify": tls.insecure,
             "certificate-authority-data": given(&tls.ca_data),
             "tls-server-name": given(&tls.server_name),
             "proxy-url": given(&self.proxy_url),
             "disable-compression": self.disable_compression,
-        });
+        })
+    }
+
+    fn kubeconfig(&self, server: &str) -> Value {
+        let (tls, cluster) = (&self.tls_client_config, self.cluster(server));
         let user = json!({
             "token": given(&self.bearer_token),
             "username": given(&self.username),
@@ -147,4 +151,8 @@ impl Access {
             "current-context": "spoke",
         })
     }
+}
+
+fn given(text: &str) -> Option<&str> {
+    Some(text).filter(|text| !text.is_empty())
 }

@@ -10,7 +10,14 @@ mod registration;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 use tandem_manifest::{Problem, code};
@@ -24,7 +31,7 @@ use tokio::{
     time::{Instant, sleep},
 };
 use tokio_util::task::AbortOnDropHandle;
-use tracing::warn;
+use tracing::{info, warn};
 
 use self::access::Access;
 pub use self::{
@@ -47,7 +54,7 @@ pub struct Connected {
 pub enum Error {
     /// The Secrets are known, and none registers it.
     NotRegistered(Problem),
-    /// It may well exist: its Secret is unread or invalid, or its credentials are not at hand.
+    /// It may well exist: its Secret is unread, invalid or pauses it, or its credentials are not at hand.
     Unavailable(Problem),
 }
 
@@ -61,8 +68,10 @@ pub struct Clusters {
 
 struct Shared {
     hub: Cluster,
-    /// The last known list, and why it may be out of date.
+    /// The last known list, which is empty until there has been one, and why it may be out of date.
     listed: Mutex<(Vec<Arc<Registration>>, Option<Problem>)>,
+    /// The API server has listed the Secrets, or failed to.
+    has_answer: AtomicBool,
     /// By the Secret's name.
     links: Mutex<BTreeMap<String, Link>>,
     changes: watch::Sender<()>,
@@ -81,6 +90,7 @@ impl Clusters {
         let shared = Arc::new(Shared {
             hub: hub.clone(),
             listed: Mutex::new((Vec::new(), Some(unread))),
+            has_answer: false.into(),
             links: Mutex::default(),
             changes: watch::Sender::new(()),
         });
@@ -92,7 +102,13 @@ impl Clusters {
     /// The engine's own cluster alone. It reads no Secret, and so runs no credential plugin.
     pub fn only(hub: &Cluster) -> Self {
         let listed = Mutex::new((registered([]), None));
-        let shared = Shared { hub: hub.clone(), listed, links: Mutex::default(), changes: watch::Sender::new(()) };
+        let shared = Shared {
+            hub: hub.clone(),
+            listed,
+            has_answer: true.into(),
+            links: Mutex::default(),
+            changes: watch::Sender::new(()),
+        };
         Self { shared: Arc::new(shared), fence: None, _watch: None }
     }
 
@@ -108,7 +124,7 @@ impl Clusters {
 
     /// Waits until the Secrets have been read, or that has failed.
     pub async fn ready(&self) {
-        self.subscribe().wait_for(|()| !self.shared.listed.lock().0.is_empty()).await.ok();
+        self.subscribe().wait_for(|()| self.shared.has_answer.load(Ordering::Acquire)).await.ok();
     }
 
     /// Signals whenever [`Self::connect`] or [`Self::list`] may have a new answer.
@@ -128,6 +144,10 @@ impl Clusters {
         let (list, stale) = self.shared.listed.lock().clone();
         let registration =
             find(&list, destination, project).map_err(|error| stale.map_or(error, Error::Unavailable))?;
+        // A pause holds for the cluster, through whichever Secret a project reaches it.
+        if let Some(pause) = list.iter().filter(|it| it.server == registration.server).find_map(|it| it.pause()) {
+            return Err(Error::Unavailable(pause));
+        }
         let handle = |cluster: &Cluster| self.fence.as_ref().map_or(cluster.clone(), |it| cluster.fenced(it.check()));
         if registration.access.clone().map_err(Error::Unavailable)?.is_none() {
             return Ok(Connected { registration, cluster: handle(&self.shared.hub) });
@@ -145,11 +165,18 @@ impl Clusters {
 impl Shared {
     async fn follow(self: Arc<Self>, mut secrets: Store) {
         let mut keepers = BTreeMap::<String, (Arc<Registration>, AbortOnDropHandle<()>)>::new();
+        let (mut was_listed, mut logged) = (false, BTreeSet::new());
         loop {
             let fault = secrets.ready().await.err().map(|error| {
                 Problem::new(code::CLUSTER_CREDENTIALS, format!("cannot read the cluster Secrets: {error}"))
             });
-            let list = registered(secrets.all().iter().map(Arc::as_ref));
+            // A Secret may restrict the engine's own cluster too, so not even that is known without them.
+            was_listed |= fault.is_none();
+            let list = if was_listed { registered(secrets.all().iter().map(Arc::as_ref)) } else { Vec::new() };
+            for Registration { secret, notices, .. } in list.iter().map(Arc::as_ref) {
+                let new = notices.iter().filter(|notice| logged.insert((secret.clone(), notice.to_string())));
+                new.for_each(|notice| info!("cluster Secret {secret}: {notice}"));
+            }
             let same = |a: &Registration, b: &Registration| (&a.secret, &a.server) == (&b.secret, &b.server);
             keepers.retain(|_, (kept, _)| list.iter().any(|now| same(now, kept) && now.access == kept.access));
             self.links
@@ -165,6 +192,7 @@ impl Shared {
             }
             let listed = (list, fault);
             if std::mem::replace(&mut *self.listed.lock(), listed.clone()) != listed {
+                self.has_answer.store(true, Ordering::Release);
                 self.changes.send_replace(());
             }
             secrets.changed().await;

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, process::Stdio, time::Duration};
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::{io::AsyncReadExt, process::Command, time::timeout};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -25,6 +25,11 @@ pub struct Plugin {
     pub env: BTreeMap<String, String>,
     pub api_version: Option<String>,
     pub install_hint: Option<String>,
+    /// Tell the plugin which cluster the credential is for.
+    #[serde(default)]
+    pub provide_cluster_info: bool,
+    /// What it is told besides.
+    pub config: Option<Value>,
 }
 
 #[derive(Deserialize)]
@@ -50,15 +55,27 @@ impl Credential {
 }
 
 impl Plugin {
-    pub async fn run(&self) -> Result<Credential, String> {
-        let outcome = timeout(TIMEOUT, self.ask()).await;
+    /// `cluster` is the cluster's entry as in a kubeconfig.
+    pub async fn run(&self, cluster: Value) -> Result<Credential, String> {
+        let outcome = timeout(TIMEOUT, self.ask(self.request(cluster))).await;
         let outcome = outcome.unwrap_or_else(|_| Err(format!("gave no answer within {} s", TIMEOUT.as_secs())));
         outcome.map_err(|cause| format!("its credential plugin `{}` {cause}", self.command))
     }
 
-    async fn ask(&self) -> Result<Credential, String> {
+    pub fn request(&self, mut cluster: Value) -> Value {
         let version = self.api_version.as_deref().unwrap_or(API_VERSION);
-        let request = json!({"apiVersion": version, "kind": "ExecCredential", "spec": {"interactive": false}});
+        let mut request = json!({"apiVersion": version, "kind": "ExecCredential", "spec": {"interactive": false}});
+        if self.provide_cluster_info {
+            cluster["config"] = json!(self.config);
+            if let Some(fields) = cluster.as_object_mut() {
+                fields.retain(|_, value| !value.is_null() && *value != false);
+            }
+            request["spec"]["cluster"] = cluster;
+        }
+        request
+    }
+
+    async fn ask(&self, request: Value) -> Result<Credential, String> {
         let mut command = Command::new(&self.command);
         command.args(&self.args).envs(&self.env).env("KUBERNETES_EXEC_INFO", request.to_string());
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).kill_on_drop(true);

@@ -7,7 +7,11 @@ use serde::Deserialize;
 use tandem_manifest::{Code, Object, ObjectId, Owner, Problem, code};
 
 use super::{Error, access::Access};
-use crate::{application::spec::Destination, project::Project};
+use crate::{
+    application::spec::Destination,
+    project::Project,
+    rules::settings::{SKIP_RECONCILE, skips_reconcile},
+};
 
 /// Selects cluster Secrets.
 pub const SELECTOR: &str = "argocd.argoproj.io/secret-type=cluster";
@@ -16,6 +20,10 @@ pub const LOCAL_SERVER: &str = "https://kubernetes.default.svc";
 const LOCAL_NAME: &str = "in-cluster";
 /// `kubectl apply` copies a whole Secret, credentials included, into this annotation; kapp into the other.
 const COPIES: [&str; 2] = ["kubectl.kubernetes.io/last-applied-configuration", "kapp.k14s.io/original"];
+/// The keys of a cluster Secret that are read.
+const KEYS: [&str; 6] = ["name", "server", "config", "project", "namespaces", "clusterResources"];
+/// Label: has Argo CD label the Secret with the cluster's version.
+const AUTO_LABEL: &str = "argocd.argoproj.io/auto-label-cluster-info";
 
 /// One cluster. It has no `Debug`, so that its credentials cannot be logged.
 #[derive(Clone, PartialEq, Eq)]
@@ -35,6 +43,8 @@ pub struct Registration {
     /// The only namespaces that may be used, or empty.
     pub(super) namespaces: Vec<String>,
     cluster_resources: bool,
+    /// What the Secret says to no effect.
+    pub(super) notices: Vec<String>,
     /// `None` for the engine's own cluster.
     pub(super) access: Result<Option<Access>, Problem>,
 }
@@ -101,12 +111,19 @@ impl Registration {
                 .map(Into::into)
                 .collect(),
             cluster_resources: text("clusterResources") == "true",
+            notices: unread_parts(secret),
             access: Ok(None),
         };
         let access = Access::read(&text("config")).and_then(|access| match cluster.server.as_str() {
             "" => Err("`server` must be an address such as https://10.0.0.1:6443, with no user or password".into()),
             LOCAL_SERVER if access.method() == "none" => Ok(None),
-            LOCAL_SERVER => Err("the engine uses its own account in its own cluster; remove the credentials".into()),
+            // `argocd cluster add --in-cluster` stores a cluster admin's token, with which tenants would pass the guard.
+            LOCAL_SERVER => {
+                cluster
+                    .notices
+                    .push("its credentials are not used: the engine has its own account in its cluster".into());
+                Ok(None)
+            }
             _ if access.runs_program() && matches!(Owner::of(secret), Some(Owner::App(_))) => {
                 Err("an Application delivers it, and only the platform may name a program for the engine to run; move \
                      the Secret to the platform repository"
@@ -121,6 +138,14 @@ impl Registration {
     /// What is wrong with the Secret.
     pub fn fault(&self) -> Option<&Problem> {
         self.access.as_ref().err()
+    }
+
+    /// Why nothing may be done on the cluster for now, if the Secret says so.
+    pub fn pause(&self) -> Option<Problem> {
+        let cause =
+            format!("it has the annotation {SKIP_RECONCILE}, so nothing there is synced or deleted until that goes");
+        let is_paused = skips_reconcile(self.annotations.get(SKIP_RECONCILE).map(String::as_str));
+        is_paused.then(|| self.blame(code::CLUSTER_NOT_PERMITTED, &cause))
     }
 
     pub(super) fn blame(&self, code: Code, cause: &str) -> Problem {
@@ -155,6 +180,13 @@ impl Registration {
         };
         Err(self.blame(code::CLUSTER_NOT_PERMITTED, &format!("{cause}; ask the platform team")).on(id.clone()))
     }
+}
+
+fn unread_parts(secret: &Object) -> Vec<String> {
+    let keys = |field: &str| secret.0[field].as_object().into_iter().flat_map(|fields| fields.keys());
+    let unread = keys("data").chain(keys("stringData")).filter(|key| !KEYS.contains(&key.as_str()));
+    let label = secret.label(AUTO_LABEL).map(|_| format!("the label {AUTO_LABEL} is not read"));
+    unread.map(|key| format!("the key {key} is not read")).chain(label).collect()
 }
 
 fn is_address(server: &str) -> bool {

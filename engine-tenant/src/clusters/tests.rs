@@ -97,3 +97,38 @@ fn a_secret_can_keep_its_cluster_for_one_project_and_some_namespaces() {
     assert_eq!(["api", "db", ""].map(|namespace| allows(&kept, namespace)), [true, false, false]);
     assert!(allows(&shared, "db") && allows(&shared, ""));
 }
+
+#[test]
+fn a_secret_for_the_engines_own_cluster_keeps_its_limits_and_lends_no_credentials() {
+    let config = r#"{"bearerToken": "hunter2", "tlsClientConfig": {"insecure": false}}"#;
+    let data = json!({"name": "kind-dev", "server": LOCAL_SERVER, "config": config, "namespaces": "web", "shard": "1"});
+    let cluster = Registration::read(&secret("s", data));
+    assert!(matches!(cluster.access, Ok(None)));
+    assert!(cluster.permits_object(&ObjectId::new("", "A", "db", "a")).is_err());
+    assert!(cluster.notices[0].contains("shard") && cluster.notices[1].contains("credentials are not used"));
+}
+
+#[test]
+fn only_a_clear_no_lifts_skip_reconcile() {
+    for (value, pauses) in [("true", true), ("True", true), ("1", true), ("yes", true), ("false", false), ("0", false)]
+    {
+        let mut secret = with_config("{}");
+        secret.set_annotation("argocd.argoproj.io/skip-reconcile", value);
+        assert_eq!(Registration::read(&secret).pause().is_some(), pauses, "{value}");
+    }
+}
+
+#[test]
+fn a_plugin_is_told_of_its_cluster_only_if_it_asks() {
+    let told = |asks: bool| {
+        let plugin = json!({"command": "login", "provideClusterInfo": asks, "config": {"audience": "edge"}});
+        let config = json!({"execProviderConfig": plugin, "tlsClientConfig": {"serverName": "edge"}});
+        let access = Access::read(&config.to_string()).unwrap();
+        access.plugin().unwrap().request(access.cluster("https://edge"))["spec"]["cluster"].take()
+    };
+    assert_eq!(
+        told(true),
+        json!({"server": "https://edge", "tls-server-name": "edge", "config": {"audience": "edge"}})
+    );
+    assert_eq!(told(false), Value::Null);
+}

@@ -130,7 +130,7 @@ impl Ledger {
         declarations.sort_by(|(a, _), (b, _)| b.cmp(a));
         let mut declared = BTreeMap::new();
         for (other, desired) in declarations {
-            let ids = desired.declaration.items.iter().map(|item| &item.target.id).filter(|id| concerns(id));
+            let ids = desired.declaration.with_excluded().map(|item| &item.target.id).filter(|id| concerns(id));
             declared.extend(ids.map(|id| (id.clone(), other.clone())));
         }
         declared

@@ -327,7 +327,7 @@ impl Worker {
 
     async fn survey(&mut self, site: &Site, scope: &Scope) -> Option<Survey> {
         let desired = self.latest.current()?.clone();
-        let objects = desired.declaration.resources().count();
+        let objects = desired.declaration.yielded();
         self.status.rendered = Some(Rendered::after(self.status.rendered.as_ref(), &desired.goal, objects));
         site.find_strays(scope, &desired.declaration, &self.status).await;
         // An operation may be at another revision, and then its deletions are the ones that count.
@@ -361,6 +361,7 @@ impl Worker {
                 self.notes.add(ConditionKind::SyncError, &survey.refusals);
                 self.notes.add(ConditionKind::SharedResourceWarning, &survey.conflicts());
                 self.notes.add(ConditionKind::RepeatedResourceWarning, &declaration.repeats);
+                self.notes.add(ConditionKind::ExcludedResourceWarning, &declaration.exclusion_warnings());
                 self.rivals = survey.rivals().map(|(_, owner)| owner.clone()).collect();
                 if survey.refusals.is_empty() {
                     deletion::hold_for_hooks(&mut self.finalizers, declaration);

@@ -193,7 +193,9 @@ pub async fn run(context: Context, seat: Option<Seat>) -> Infallible {
                 crew.mailboxes.remove(&key);
                 crew.attend(key, Instant::now());
             }
-            () = schedule.tick() => crew.wake(Some(Instant::now()), |app| schedule.is_due(app)),
+            () = schedule.tick() => if !catalog.configuration().is_polling_off {
+                crew.wake(Some(Instant::now()), |app| schedule.is_due(app));
+            },
             Ok(()) = clusters.changed() => crew.wake_all(None),
             changed = delivery.changed() => match changed {
                 Changed::Repositories => crew.wake_all(Some(Instant::now())),

@@ -148,7 +148,7 @@ pub fn compared(status: &mut Status, site: &Site, spec: &Spec, options: Options,
 pub fn uncompared(status: &mut Status, site: &Site, spec: &Spec, now: Timestamp) {
     let applied =
         site.estate.select(|tracked| (tracked.was_applied() && !site::is_hook(tracked)).then(|| tracked.clone()));
-    let rows = applied.iter().map(|tracked| {
+    let rows = applied.iter().filter(|tracked| !site.excludes(&tracked.id)).map(|tracked| {
         let directives = tracked.target.as_ref().and_then(|target| Directives::of(&**target, Options::default()).ok());
         let mut row =
             row(site, &tracked.id, &tracked.api_version, SyncStatus::Unknown, &directives.unwrap_or_default());

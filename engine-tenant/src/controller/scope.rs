@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tandem_manifest::{Object, Problem};
+use tandem_manifest::{Object, Problem, code};
 use tandem_sync::Cluster;
 
 use super::deletion;
@@ -23,7 +23,7 @@ use crate::{
 pub enum Error {
     /// Its spec is malformed, or its project does not permit it.
     Invalid(Vec<Problem>),
-    /// Its cluster cannot be used.
+    /// Its cluster cannot be used, or the settings that govern it cannot be read.
     Cluster(clusters::Error),
 }
 
@@ -49,7 +49,15 @@ impl Scope {
     /// Looks an Application up, or says why it can do nothing. Makes no request.
     pub fn of(app: &Object, catalog: &Catalog, clusters: &Clusters, engine_namespace: &str) -> Result<Self, Error> {
         let settings = Settings::of(app).map_err(Error::Invalid)?;
-        let project = catalog.project(&settings.spec.project).map_err(Error::Invalid)?;
+        let project = catalog.project(&settings.spec.project).map_err(|problems| match problems.first() {
+            // The fault is not the Application's, so its sync or deletion waits rather than ends.
+            Some(fault) if fault.code == code::UNREADABLE_SETTING => {
+                Error::Cluster(clusters::Error::Unavailable(fault.clone()))
+            }
+            _ => Error::Invalid(problems),
+        })?;
+        project.permits_joining(app).map_err(|problem| Error::Invalid(vec![problem]))?;
+        let settings = settings.under(project.configuration());
         let Connected { registration, cluster } =
             clusters.connect(&settings.spec.destination, project.name()).map_err(Error::Cluster)?;
         let (server, engine_namespace) = (registration.server.clone(), engine_namespace.into());

@@ -28,6 +28,7 @@ use crate::{
         self,
         status::{Goal, ResourceStatus, SyncStatus},
     },
+    configuration::Exclusions,
     retained::Origin,
     rules::{
         admit::{self, Declared},
@@ -72,6 +73,8 @@ pub struct Site {
     forgot: Mutex<Instant>,
     /// With the goal that they were read for.
     claims: Mutex<(Option<Goal>, Arc<Claims>)>,
+    /// As they were when the objects were last followed.
+    exclusions: Mutex<Arc<Exclusions>>,
 }
 
 impl Site {
@@ -114,12 +117,14 @@ impl Site {
             findings: Mutex::default(),
             forgot: Instant::now().into(),
             claims: Mutex::default(),
+            exclusions: Mutex::default(),
         })
     }
 
     /// Watches the inventory's kinds and the permitted ones of `wanted`. `enforced` tells which workloads have
     /// autoscalers; without it, the inventory does.
     pub async fn follow(&self, scope: &Scope, wanted: &[&Declared], enforced: Option<&Desired>) {
+        *self.exclusions.lock() = scope.project.configuration().exclusions.clone();
         let permitted = |item: &&&Declared| item.kind.is_ok() && scope.bounds().permits(&item.target.id).is_ok();
         let targets: Vec<_> = wanted.iter().filter(permitted).map(|item| item.target.clone()).collect();
         self.estate.watch(&targets).await;
@@ -127,6 +132,11 @@ impl Site {
         let kinds = targets.iter().chain(&applied).map(|target| target.id.kind_key());
         let declared = enforced.map(Desired::targets);
         self.estate.tolerate(scope.settings.tolerance(kinds, declared.as_ref().unwrap_or(&applied)));
+    }
+
+    /// Whether an object is of a kind that the configuration excludes.
+    pub fn excludes(&self, id: &ObjectId) -> bool {
+        self.exclusions.lock().permit(&self.origin.server, id).is_err()
     }
 
     /// Forgets what no watch keeps current.

@@ -9,10 +9,9 @@ pub use command::Command;
 use tandem_manifest::{Object, Problem, code, mask, yaml};
 use tandem_sync::health::{self, Health};
 
+pub use crate::configuration::CONFIG_MAP;
 use crate::project::Glob;
 
-/// The ConfigMap that holds the checks.
-pub const CONFIG_MAP: &str = "argocd-cm";
 const ONE_KIND: &str = "resource.customizations.health.";
 const MANY_KINDS: &str = "resource.customizations";
 

@@ -3,6 +3,9 @@
 //! Every rule is a pure function of the project, so the controller and offline checks give the same answers. A
 //! project that cannot be understood in full is refused as a whole, and so allows nothing.
 
+pub mod finalizer;
+
+mod global;
 mod pattern;
 mod repo_url;
 mod rules;
@@ -13,17 +16,22 @@ mod window;
 #[cfg(test)]
 pub mod tests;
 
-use std::sync::{Arc, LazyLock};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, LazyLock},
+};
 
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use k8s_openapi::{apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition, jiff::Timestamp};
+use serde::Deserialize;
 use serde_json::{Value, json};
 use tandem_manifest::{Object, Problem, code};
 
-pub use pattern::Glob;
+pub use global::Written;
+pub use pattern::{Glob, GlobOrRegex};
 pub use repo_url::RepoUrl;
 pub use rules::Place;
 
-use crate::{auth::Policy, schema};
+use crate::{auth::Policy, configuration::Configuration, schema};
 
 static SPEC: LazyLock<Value> = LazyLock::new(schema::of::<spec::ProjectSpec>);
 
@@ -42,10 +50,14 @@ pub struct Project {
     spec: Arc<spec::ProjectSpec>,
     windows: Vec<window::Window>,
     role_faults: Vec<String>,
+    labels: BTreeMap<String, String>,
+    deleted_at: Option<Timestamp>,
+    configuration: Arc<Configuration>,
 }
 
 impl Project {
-    /// Reads an AppProject for the engine that runs in `engine_namespace`.
+    /// Reads an AppProject for the engine that runs in `engine_namespace`. It takes effect [under](Self::under) a
+    /// configuration.
     pub fn parse(object: &Object, engine_namespace: &str) -> Result<Self, Vec<Problem>> {
         let invalid = |message| Problem::new(code::INVALID_PROJECT, message).on(object.id());
         let spec: spec::ProjectSpec = schema::read(&SPEC, "spec", &object.0["spec"])
@@ -62,12 +74,26 @@ impl Project {
             return Err(faults.into_iter().map(invalid).collect());
         }
         let (role_faults, spec) = (Policy::faults_of_project(object), Arc::new(spec));
-        Ok(Self { role_faults, name: object.name().into(), engine_namespace: engine_namespace.into(), spec, windows })
+        Ok(Self {
+            name: object.name().into(),
+            engine_namespace: engine_namespace.into(),
+            spec,
+            windows,
+            role_faults,
+            labels: BTreeMap::deserialize(&object.0["metadata"]["labels"]).unwrap_or_default(),
+            deleted_at: object.text("/metadata/deletionTimestamp").parse().ok(),
+            configuration: Arc::default(),
+        })
     }
 
     /// The project's name.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// The engine's settings, which bind every project.
+    pub fn configuration(&self) -> &Arc<Configuration> {
+        &self.configuration
     }
 
     /// Settings that have no effect. They stop nothing.

@@ -1,6 +1,7 @@
 //! What a project allows. A refusal opens with Argo CD's words, which people search for, then gives the remedy.
 
-use tandem_manifest::{ObjectId, Problem, code};
+use k8s_openapi::jiff::Timestamp;
+use tandem_manifest::{Object, ObjectId, Problem, code};
 
 use super::{
     Project, RepoUrl,
@@ -117,8 +118,11 @@ impl Project {
 
     /// Whether an Application that is stored in `namespace` may use this project.
     pub fn permits_app_namespace(&self, namespace: &str) -> Result<(), Problem> {
-        if namespace == self.engine_namespace || self.spec.source_namespaces.iter().any(|p| p.0.matches(namespace)) {
+        if namespace == self.engine_namespace {
             return Ok(());
+        }
+        if self.spec.source_namespaces.iter().any(|pattern| pattern.0.matches(namespace)) {
+            return self.configuration.permits_app_namespace(namespace);
         }
         let message = format!(
             "an application in namespace '{namespace}' is not permitted to use project '{}': ask the platform team to \
@@ -128,11 +132,21 @@ impl Project {
         Err(Problem::new(code::APP_NAMESPACE_NOT_PERMITTED, message))
     }
 
+    /// Whether an Application, which may not be stored yet, is older than the project's deletion, if that has begun.
+    pub fn permits_joining(&self, app: &Object) -> Result<(), Problem> {
+        let created_at = app.text("/metadata/creationTimestamp").parse().unwrap_or(Timestamp::MAX);
+        if self.deleted_at.is_none_or(|deleted_at| created_at < deleted_at) {
+            return Ok(());
+        }
+        let message = format!("project '{}' is being deleted, and admits no new Application; use another", self.name);
+        Err(Problem::new(code::PROJECT_DELETED, message))
+    }
+
     /// The namespace and name of the ServiceAccount to act as. `None` only if the project names no account at all.
     pub fn service_account(&self, place: Place) -> Result<Option<(String, String)>, Problem> {
         let entries = &self.spec.destination_service_accounts;
         if entries.is_empty() {
-            return Ok(None);
+            return self.configuration.permits_own_account(&self.name).map(|()| None);
         }
         let entry = entries.iter().find(|e| e.server.matches(place.server) && e.namespace.matches(place.namespace));
         let remedy = match entry.map(|entry| &entry.default_service_account) {

@@ -25,7 +25,8 @@ pub struct Gate {
 
 #[derive(Clone, Debug)]
 pub(super) struct Window {
-    index: usize,
+    /// Where it is written.
+    place: String,
     spec: SyncWindow,
     denies: bool,
     schedule: Cron,
@@ -53,7 +54,12 @@ impl Window {
             "" | "UTC" => TimeZone::UTC,
             name => TimeZone::get(name).map_err(|_| fault("timeZone", name, "write a zone such as Europe/Rome"))?,
         };
-        Ok(Self { index, spec: spec.clone(), denies, schedule, seconds: seconds.into(), zone })
+        let place = format!("spec.syncWindows[{index}]");
+        Ok(Self { place, spec: spec.clone(), denies, schedule, seconds: seconds.into(), zone })
+    }
+
+    pub(super) fn inherited_from(&self, project: &str) -> Self {
+        Self { place: format!("{} of the global project '{project}'", self.place), ..self.clone() }
     }
 
     fn governs(&self, app: &str, place: Place) -> bool {
@@ -84,7 +90,7 @@ impl Window {
     fn describe(&self) -> String {
         let SyncWindow { schedule, duration, time_zone, .. } = &self.spec;
         let zone = if time_zone.is_empty() { "UTC" } else { time_zone };
-        format!("spec.syncWindows[{}] ('{schedule}' for {duration}, {zone})", self.index)
+        format!("{} ('{schedule}' for {duration}, {zone})", self.place)
     }
 }
 

@@ -129,6 +129,7 @@ impl Footing {
         if let Some(fault) = cluster.fault() {
             return Err(vec![fault.clone()]);
         }
+        let settings = settings.under(project.configuration());
         let mut footing = Self { settings, cluster, project, account: None, engine_namespace: engine_namespace.into() };
         footing.account =
             admit::application(footing.bounds(), entry.manifest.object.namespace()).map_err(|it| vec![it])?;
@@ -246,12 +247,15 @@ impl App {
             Ok(Arc::new(Kind { namespaced, ..Kind::namespaced(api_version, kind, &plural) }))
         };
         let namespace = footing.bounds().place.namespace;
-        let declaration = match admit::declare(manifests, &self.owner, namespace, footing.settings.options, look_up) {
+        let mut declaration = match admit::declare(manifests, &self.owner, namespace, footing.settings.options, look_up)
+        {
             Ok(declaration) => declaration,
             Err(problems) => return self.report(problems, Finding::error),
         };
+        declaration.exclude(footing.bounds());
         let mut refusals = admit::objects(&declaration, footing.bounds(), &platform.claims);
-        let mut warnings = declaration.repeats.clone();
+        let mut warnings = [declaration.repeats.clone(), declaration.exclusion_warnings()].concat();
+        warnings.extend(footing.cluster.pause());
         for item in &declaration.items {
             let id = &item.target.id;
             if refusals.iter().any(|refusal| refusal.object.as_deref() == Some(id)) {

@@ -112,6 +112,11 @@ fn dropped<'a>(then: &Objects<'a>, now: &Objects<'a>, head: &Expansion) -> Vec<D
     for ((server, ..), &(app, item)) in now {
         staying.entry(*server).or_default().push((app, &item.target));
     }
+    for app in head.apps.values() {
+        let Some((footing, declaration)) = app.footing.as_ref().zip(app.declaration.as_ref()) else { continue };
+        let excluded = declaration.excluded().map(|item| (app, &item.target));
+        staying.entry(&*footing.cluster.server).or_default().extend(excluded);
+    }
     let mut all = Vec::new();
     let (with_containers, plain): (Vec<_>, Vec<_>) =
         by_app.into_iter().partition(|(_, (_, items))| items.iter().any(|item| item.target.id.is_container()));

@@ -24,7 +24,9 @@ use super::{
 };
 use crate::{
     clusters::{self, Registration},
+    configuration::{self, Configuration},
     project::Project,
+    project::Written,
     schema::GROUP,
     setting::Setting,
     source::{Reader, Repositories},
@@ -98,6 +100,7 @@ pub struct Expansion {
 
 /// The engine's settings, as one round has them.
 pub struct Round {
+    pub configuration: Arc<Configuration>,
     pub reader: Reader,
     pub clusters: Vec<Arc<Registration>>,
     pub projects: BTreeMap<String, Result<Arc<Project>, Vec<Problem>>>,
@@ -151,21 +154,31 @@ impl Expansion {
 
     fn settings(&mut self, checkouts: &[Arc<Checkout>], means: &Means) -> Round {
         let (nowhere, mut findings, mut projects) = (Place::default(), Vec::new(), BTreeMap::new());
-        for entry in self.of_kind("AppProject").filter(|it| it.manifest.object.namespace() == means.namespace) {
-            let project = Project::parse(&entry.manifest.object, &means.namespace).map(Arc::new);
-            findings.extend(entry.blame(match &project {
+        let settings = self.of_kind("Secret").chain(self.of_kind("ConfigMap"));
+        let settings: Vec<_> = settings.map(|entry| Arc::new(entry.manifest.object.clone())).collect();
+        let configuration = Arc::new(Configuration::read(&settings));
+        for fault in configuration.all_faults() {
+            let config_map = fault.object.as_ref().and_then(|id| self.entries.get(id));
+            findings.extend(config_map.into_iter().flat_map(|it| it.blame([Finding::error(fault.clone(), &nowhere)])));
+        }
+        self.notes.extend(configuration::notices(&settings));
+        let stored = self.of_kind("AppProject").filter(|it| it.manifest.object.namespace() == means.namespace);
+        let stored: BTreeMap<_, _> = stored.map(|entry| (entry.manifest.object.name(), entry)).collect();
+        let parse = |entry: &Entry| Project::parse(&entry.manifest.object, &means.namespace);
+        let written: Written = stored.iter().map(|(name, entry)| (name.to_string(), parse(entry))).collect();
+        for (name, entry) in stored {
+            let project = &written[name];
+            findings.extend(entry.blame(match project {
                 Ok(project) => {
                     project.notices().into_iter().map(|it| Finding::warning(it, &nowhere)).collect::<Vec<_>>()
                 }
                 Err(problems) => problems.iter().map(|it| Finding::error(it.clone(), &nowhere)).collect(),
             }));
-            let name = entry.manifest.object.name();
             let refusal =
                 Problem::new(code::INVALID_PROJECT, format!("spec.project: {name} is invalid; mend it first"));
-            projects.insert(name.into(), project.map_err(|_| vec![refusal]));
+            let project = project.as_ref().map_err(|_| vec![refusal]).and_then(|it| it.under(&configuration, &written));
+            projects.insert(name.into(), project.map(Arc::new));
         }
-        let settings = self.of_kind("Secret").chain(self.of_kind("ConfigMap"));
-        let settings: Vec<_> = settings.map(|entry| Arc::new(entry.manifest.object.clone())).collect();
         let secrets = settings.iter().filter(|secret| secret.label(SECRET_TYPE) == Some("cluster"));
         let clusters = clusters::registered(secrets.map(Arc::as_ref));
         let (repositories, skipped) = Repositories::parse(&settings);
@@ -176,7 +189,7 @@ impl Expansion {
         let reader = Reader::new(means.mirrors.clone(), means.renderer.clone(), Setting::fixed(repositories));
         let reader = checkouts.iter().fold(reader, |reader, it| it.stand_in(reader));
         self.findings.extend(findings);
-        Round { reader, clusters, projects }
+        Round { configuration, reader, clusters, projects }
     }
 
     /// Renders and admits the Applications that no round has yet, and names them.

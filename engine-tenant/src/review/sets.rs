@@ -34,7 +34,7 @@ impl Expansion {
     ) -> BTreeMap<ObjectId, Entry> {
         let world = World {
             engine_namespace: means.namespace.clone(),
-            reader: round.reader.clone(),
+            reader: round.reader.clone().for_generators(&round.configuration.sets),
             clusters: Ok(round.clusters.clone()),
             projects: round.projects.values().flatten().cloned().collect(),
             is_preview: false,
@@ -45,6 +45,9 @@ impl Expansion {
             let (id, mut errors) = (entry.manifest.object.id(), Vec::new());
             let is_partial = entry.manifest.object.annotation(VIEW).is_some();
             if let Ok(set) = Set::parse(&entry.manifest.object, &means.namespace).map_err(|faults| errors = faults) {
+                let set = set.under(&round.configuration.sets);
+                let hold = round.configuration.hold_on_sets(entry.manifest.object.namespace(), &means.namespace);
+                self.findings.extend(entry.blame(hold.map(|hold| Finding::warning(hold, &nowhere))));
                 let generation = appset::generate(&set, &world).await;
                 errors = faults(&generation);
                 for app in &generation.applications {

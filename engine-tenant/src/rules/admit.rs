@@ -16,6 +16,7 @@ use super::{
 use crate::{
     application::spec::NamespaceMetadata,
     clusters::Registration,
+    configuration::Exclusions,
     project::{Place, Project},
     schema::GROUP,
 };
@@ -49,12 +50,52 @@ pub struct Declaration {
     pub forgeries: Vec<Problem>,
     /// Objects that turned out to be declared twice once their namespaces were settled. The last one counts.
     pub repeats: Vec<Problem>,
+    /// Objects and hooks of the kinds that the configuration excludes, each with its warning. They are left as they are.
+    excluded: Vec<(Declared, Problem)>,
+    /// Those kinds, with the cluster's URL.
+    exclusions: Option<(Arc<Exclusions>, String)>,
 }
 
 impl Declaration {
-    /// Whether the sources name an object, in any role.
+    /// Sets aside the objects of the kinds that the configuration excludes.
+    pub fn exclude(&mut self, bounds: Bounds) {
+        let (exclusions, server) = (&bounds.project.configuration().exclusions, bounds.place.server);
+        for item in std::mem::take(&mut self.items) {
+            match exclusions.permit(server, &item.target.id) {
+                Ok(()) => self.items.push(item),
+                Err(problem) => {
+                    let warning = item.target.blame(problem);
+                    self.excluded.push((item, warning));
+                }
+            }
+        }
+        self.exclusions = Some((exclusions.clone(), server.into()));
+    }
+
+    /// One for each object that is excluded.
+    pub fn exclusion_warnings(&self) -> Vec<Problem> {
+        self.excluded.iter().map(|(_, warning)| warning.clone()).collect()
+    }
+
+    /// The objects and hooks that are excluded.
+    pub fn excluded(&self) -> impl Iterator<Item = &Declared> {
+        self.excluded.iter().map(|(item, _)| item)
+    }
+
+    /// The objects and hooks, and those that are excluded. No deletion may take one of them along.
+    pub fn with_excluded(&self) -> impl Iterator<Item = &Declared> {
+        self.items.iter().chain(self.excluded())
+    }
+
+    /// How many objects the sources yield, hooks aside, whatever is excluded.
+    pub fn yielded(&self) -> usize {
+        self.with_excluded().filter(|item| !item.is_hook()).count()
+    }
+
+    /// Whether the sources name an object, in any role. Any object of an excluded kind counts, so that none is surplus.
     pub fn declares(&self, id: &ObjectId) -> bool {
         self.items.binary_search_by(|item| item.target.id.cmp(id)).is_ok()
+            || self.exclusions.as_ref().is_some_and(|(exclusions, server)| exclusions.permit(server, id).is_err())
             || self.skipped.iter().any(|skipped| skipped.kind_key() == id.kind_key() && skipped.name == id.name)
     }
 
@@ -95,6 +136,7 @@ pub struct Bounds<'a> {
 impl Bounds<'_> {
     /// Whether the Application may write or delete an object of this identity.
     pub fn permits(self, id: &ObjectId) -> Result<(), Problem> {
+        self.project.configuration().exclusions.permit(self.place.server, id)?;
         self.project.permits_object(self.place, id)?;
         self.cluster.map_or(Ok(()), |cluster| cluster.permits_object(id))
     }
@@ -103,6 +145,7 @@ impl Bounds<'_> {
 /// Admits an Application that is stored in `namespace`, and gives the ServiceAccount that it acts as, if any.
 pub fn application(bounds: Bounds, namespace: &str) -> Result<Option<(String, String)>, Problem> {
     bounds.project.permits_app_namespace(namespace)?;
+    bounds.project.configuration().permits_cluster(bounds.place.server)?;
     bounds.project.permits_destination(bounds.place)?;
     bounds.cluster.map_or(Ok(()), |cluster| cluster.permits(bounds.project))?;
     bounds.project.service_account(bounds.place)

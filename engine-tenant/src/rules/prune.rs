@@ -87,7 +87,7 @@ impl prune::Rules for Rules<'_> {
 
     fn declared(&self, concerns: &dyn Fn(&ObjectId) -> bool) -> BTreeMap<ObjectId, Owner> {
         let mut declared = (self.others)(concerns);
-        let own = self.declaration.into_iter().flat_map(|declaration| &declaration.items).map(|item| &item.target.id);
+        let own = self.declaration.into_iter().flat_map(Declaration::with_excluded).map(|item| &item.target.id);
         declared.extend(own.filter(|id| concerns(id)).map(|id| (id.clone(), self.owner.clone())));
         declared
     }

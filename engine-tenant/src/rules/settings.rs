@@ -15,14 +15,17 @@ use super::{
     options::{Cascade, Level, Options},
     retry,
 };
-use crate::application::{
-    self, WAIT_TIMEOUT,
-    operation::Operation,
-    spec::{Automated, Retry, Spec},
+use crate::{
+    application::{
+        self, WAIT_TIMEOUT,
+        operation::Operation,
+        spec::{Automated, Retry, Spec},
+    },
+    configuration::{Configuration, switch},
 };
 
 /// Annotation: whoever sets it expects nothing to be deployed, so it cannot be passed over.
-const SKIP_RECONCILE: &str = "argocd.argoproj.io/skip-reconcile";
+pub const SKIP_RECONCILE: &str = "argocd.argoproj.io/skip-reconcile";
 /// Annotation: more field managers whose additions are removed as a person's, separated by commas.
 const MANUAL_MANAGERS: &str = "tandem.gitops/manual-managers";
 
@@ -41,6 +44,12 @@ pub struct Settings {
     pub wait_timeout: Option<Duration>,
     /// Covers all that bears on a sync, besides the sources.
     pub digest: Digest,
+    configuration: Arc<Configuration>,
+}
+
+/// Whether the value of [`SKIP_RECONCILE`] asks for that. One that is misspelt must still hold.
+pub fn skips_reconcile(annotation: Option<&str>) -> bool {
+    annotation.is_some_and(|value| switch(value) != Some(false))
 }
 
 impl Settings {
@@ -49,7 +58,7 @@ impl Settings {
         let spec = application::spec(app)?;
         let policy = &spec.sync_policy;
         let invalid = |fault: String| vec![Problem::new(code::INVALID_APPLICATION, fault)];
-        if app.annotation(SKIP_RECONCILE) == Some("true") {
+        if skips_reconcile(app.annotation(SKIP_RECONCILE)) {
             let remedy = "set spec.syncPolicy.automated.enabled to false instead";
             return Err(invalid(format!("the annotation {SKIP_RECONCILE} is not supported; {remedy}")));
         }
@@ -69,7 +78,14 @@ impl Settings {
         let digest =
             Digest::of(&(&spec.project, &spec.destination, &policy.sync_options, &spec.ignore_differences, metadata));
         let options = Options { allows_deletion: allows(app.annotation(DELETION)), ..options };
-        Ok(Self { spec, options, ignored, additions, wait_timeout, digest })
+        Ok(Self { spec, options, ignored, additions, wait_timeout, digest, configuration: Arc::default() })
+    }
+
+    /// The same, with what the engine's configuration adds.
+    #[must_use]
+    pub fn under(mut self, configuration: &Arc<Configuration>) -> Self {
+        self.ignored.extend(&configuration.ignored);
+        Self { configuration: configuration.clone(), ..self }
     }
 
     /// What others may change in objects of these groups and kinds. `declared` tells which workloads have autoscalers.
@@ -91,6 +107,9 @@ impl Settings {
         check_retry(operation.retry.as_ref())
             .map_err(|fault| Problem::new(code::INVALID_OPERATION, format!("operation.{fault}")))?;
         let options = self.options.with(Level::Application, &operation.sync.sync_options)?;
+        if options.replace && !self.options.replace {
+            self.configuration.permits_replace()?;
+        }
         Ok(Options { force: options.force || operation.sync.forces(), ..options })
     }
 
@@ -149,6 +168,7 @@ mod tests {
     fn a_setting_that_cannot_be_honoured_is_named() {
         for (annotations, policy, expected) in [
             (json!({SKIP_RECONCILE: "true"}), json!({}), SKIP_RECONCILE),
+            (json!({SKIP_RECONCILE: "True"}), json!({}), SKIP_RECONCILE),
             (json!({ADDITIONS: "remove"}), json!({}), ADDITIONS),
             (json!({WAIT_TIMEOUT: "soon"}), json!({}), WAIT_TIMEOUT),
             (json!({}), json!({"retry": {"backoff": {"duration": "1 s"}}}), "syncPolicy.retry.backoff.duration"),

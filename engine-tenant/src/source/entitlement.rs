@@ -8,12 +8,13 @@ use tandem_manifest::Problem;
 use tandem_source::{
     Tree,
     git::{self, Remote, Revision},
-    render::{Access, Remotes},
+    render::{Access, Remotes, SourceType},
 };
 
 use super::{Contents, Reader, repositories::Repositories};
 use crate::{
     application::status::Commit,
+    configuration::{PARAMETERS, forbidden},
     project::{Project, RepoUrl},
 };
 
@@ -47,6 +48,14 @@ impl Entitlement {
         Ok(Remote { allow_local: self.project.is_some(), ..self.repositories.remote(url, self.project_name())? })
     }
 
+    fn submodule(&self, url: &str) -> Result<Remote, Problem> {
+        let configured = self.project.as_ref().map(|project| project.configuration().refuses_submodules);
+        if self.reader.refuses_submodules.or(configured) == Some(true) {
+            return Err(forbidden(&format!("enable.git.submodule in {PARAMETERS} is off")));
+        }
+        self.remote(&RepoUrl::parse(url)?)
+    }
+
     /// The files of a Git repository at `pin` if there is one, else at `revision`.
     pub async fn snapshot(&self, url: &RepoUrl, revision: &Revision, pin: Option<&str>) -> Result<Contents, Problem> {
         let remote = self.remote(url)?;
@@ -58,7 +67,7 @@ impl Entitlement {
         let wanted = Revision { name: pin.unwrap_or(&revision.name).into(), ..revision.clone() };
         let found = self.reader.mirrors.snapshot(&remote, wanted, self.max_age).await?;
         Box::pin(self.verify(&found, &remote, pin.map(|_| revision))).await?;
-        let found = self.reader.mirrors.with_submodules(found, &|url| self.remote(&RepoUrl::parse(url)?)).await;
+        let found = self.reader.mirrors.with_submodules(found, &|url| self.submodule(url)).await;
         let git::Commit { id, author, subject, .. } = found.commit().clone();
         Ok(Contents { revision: id, commit: Commit { author, subject }, tree: Arc::new(found) })
     }
@@ -85,6 +94,14 @@ impl Remotes for Entitlement {
 
     fn git<'a>(&'a self, url: &'a str, revision: &'a str) -> BoxFuture<'a, Result<Arc<dyn Tree>, Problem>> {
         Box::pin(async move { Ok(self.snapshot(&RepoUrl::parse(url)?, &revision.into(), None).await?.tree) })
+    }
+
+    fn allow_tool(&self, tool: SourceType) -> Result<(), Problem> {
+        self.project.as_ref().map_or(Ok(()), |project| project.configuration().permits_tool(tool))
+    }
+
+    fn allow_value_file(&self, url: &str) -> Result<(), Problem> {
+        self.project.as_ref().map_or(Ok(()), |project| project.configuration().permits_value_file(url))
     }
 
     fn named(&self, name: &str) -> Option<String> {

@@ -30,6 +30,7 @@ use self::{
 };
 use crate::{
     application::status::Commit,
+    configuration::Sets,
     project::{Project, RepoUrl},
     setting::Setting,
 };
@@ -41,6 +42,8 @@ pub struct Reader {
     renderer: Renderer,
     repositories: Setting<Repositories>,
     checkouts: Vec<StandIn>,
+    /// Outranks what the configuration says for Applications.
+    refuses_submodules: Option<bool>,
 }
 
 /// A repository, the one revision of it that is replaced or `None` for all, and the files to read instead.
@@ -177,7 +180,13 @@ impl Resolved {
 impl Reader {
     /// A reader that uses the credentials in `repositories` as they are at each call.
     pub fn new(mirrors: Mirrors, renderer: Renderer, repositories: Setting<Repositories>) -> Self {
-        Self { mirrors, renderer, repositories, checkouts: Vec::new() }
+        Self { mirrors, renderer, repositories, checkouts: Vec::new(), refuses_submodules: None }
+    }
+
+    /// Reads repositories as the configuration says for generators.
+    #[must_use]
+    pub fn for_generators(self, sets: &Sets) -> Self {
+        Self { refuses_submodules: Some(sets.refuses_submodules), ..self }
     }
 
     /// Reads `tree` in place of every revision of a repository. Projects must still permit `url`, and ask no signature.

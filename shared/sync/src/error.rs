@@ -41,6 +41,9 @@ pub enum Error {
     /// The platform's list of the kinds that hold data is malformed.
     #[error("{0}")]
     DataKinds(String),
+    /// A rule of `ignoreDifferences` fails on the live object, so a write might overwrite what it protects.
+    #[error("{0}")]
+    IgnoreRule(String),
     /// The object's namespace does not exist.
     #[error("the namespace {0} does not exist")]
     NoNamespace(String),
@@ -119,7 +122,13 @@ impl Error {
     /// Whether the same write can succeed later with no change to the manifest.
     pub fn is_transient(&self) -> bool {
         !self.is_immutable()
-            && !matches!(self, Self::BadName(_) | Self::LosesData(_) | Self::Refused { status: 400 | 413 | 422, .. })
+            && !matches!(
+                self,
+                Self::BadName(_)
+                    | Self::LosesData(_)
+                    | Self::IgnoreRule(_)
+                    | Self::Refused { status: 400 | 413 | 422, .. }
+            )
     }
 
     /// Whether the change can only be made to a new object.
@@ -135,6 +144,7 @@ impl Error {
             Self::Immutable { .. } | Self::NotRecreated { .. } => code::IMMUTABLE,
             Self::LosesData(_) => code::LOSES_DATA,
             Self::DataKinds(_) => code::INVALID_DATA_KINDS,
+            Self::IgnoreRule(_) => code::INVALID_IGNORE_RULE,
             Self::NoNamespace(_) => code::NO_NAMESPACE,
             Self::Unreachable(_) => code::UNREACHABLE,
             Self::UnknownKind { .. } => code::UNKNOWN_KIND,

@@ -86,7 +86,7 @@ fn issue(folder: &Path, token: &str) -> Result<()> {
 async fn a_plugins_short_lived_tokens_are_renewed_and_aws_settings_run_the_aws_program() -> Result<()> {
     let (mut t, spoke, folder) = (Fleet::start().await?, spoke::shared().await, scratch("plugin"));
     let (plugin, folder) = (folder.path().join("aws"), folder.path());
-    let script = "#!/bin/sh\ncd \"${0%/*}\" && echo \"$ROLE $*\" >> calls && exec /bin/cat answer\n";
+    let script = "#!/bin/sh\ncd \"${0%/*}\" && echo \"$ROLE $*\" >> calls && echo \"$KUBERNETES_EXEC_INFO\" >> told && exec /bin/cat answer\n";
     fs::write(&plugin, script)?;
     fs::set_permissions(&plugin, fs::Permissions::from_mode(0o755))?;
     t.engine.terminate().await?;
@@ -97,13 +97,15 @@ async fn a_plugins_short_lived_tokens_are_renewed_and_aws_settings_run_the_aws_p
         async |credentials: Value| register(&t, "edge", first.server(), config(&first, credentials), json!({})).await;
     let calls = || fs::read_to_string(folder.join("calls"));
 
-    with(json!({"execProviderConfig": {"command": plugin, "args": ["login"], "env": {"ROLE": "hub"}}})).await?;
+    let exec = json!({"command": plugin, "args": ["login"], "env": {"ROLE": "hub"}, "provideClusterInfo": true});
+    with(json!({"execProviderConfig": exec})).await?;
     t.push("web", &[config_map("web", "0")]);
     t.app("web", on("edge")).await?;
     t.wait_condition("web", "ComparisonError", "ended with exit status: 1").await?;
     issue(folder, first.token())?;
     deploys(&t, "1").await?;
     assert!(calls()?.starts_with("hub login\n"));
+    assert!(fs::read_to_string(folder.join("told"))?.contains(&format!(r#""server":"{}""#, first.server())));
 
     // The account is made anew, which ends its earlier tokens.
     spoke.delete("ServiceAccount", &t.home, "hub").await?;

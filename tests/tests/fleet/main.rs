@@ -10,4 +10,5 @@ mod keeping;
 mod nesting;
 mod preview;
 mod rollout;
+mod settings;
 mod spoke;

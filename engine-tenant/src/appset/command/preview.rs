@@ -25,8 +25,9 @@ use crate::{
     appset::{API_VERSION, KIND, Set, World, generate},
     catalog::project_kind,
     clusters::{self, registered},
-    project::{Project, RepoUrl},
-    setting::Setting,
+    configuration::{CONFIG_MAP, Configuration, PARAMETERS},
+    project::{Project, RepoUrl, Written},
+    setting::{self, Setting},
     source::{Reader, Repositories},
 };
 
@@ -86,13 +87,16 @@ impl Preview {
             None if looks_outside => stored(connection, namespace).await,
             None => Ok(Vec::new()),
         };
-        let world = self.world(namespace, stored)?;
-        let (mut applications, mut problems) = (Vec::new(), Vec::new());
+        let known = Vec::from_iter(stored.iter().flatten().cloned().map(Arc::new));
+        let configuration = Arc::new(Configuration::read(&known));
+        let world = self.world(namespace, stored, &configuration)?;
+        let (mut applications, mut problems) = (Vec::new(), Vec::from_iter(configuration.all_faults().cloned()));
         for (manifest, set) in found.into_iter().zip(sets) {
             let place = |problem: Problem| problem.in_manifest(manifest);
             match set {
                 Err(faults) => problems.extend(faults.into_iter().map(place)),
                 Ok(set) => {
+                    let set = set.under(&configuration.sets);
                     let generation = generate(&set, &world).await;
                     set.notices()
                         .into_iter()
@@ -107,7 +111,12 @@ impl Preview {
     }
 
     /// A cluster that cannot be asked fails only the generators that need it.
-    fn world(&self, namespace: &str, stored: anyhow::Result<Vec<Object>>) -> anyhow::Result<World> {
+    fn world(
+        &self,
+        namespace: &str,
+        stored: anyhow::Result<Vec<Object>>,
+        configuration: &Arc<Configuration>,
+    ) -> anyhow::Result<World> {
         let unknown = stored.as_ref().err().map(|error| {
             cli::print_note(
                 "note: the engine's cluster cannot be read, so repositories are fetched with no credentials",
@@ -130,22 +139,20 @@ impl Preview {
         for (url, folder) in &self.checkout {
             reader = reader.with_checkout(url.clone(), Arc::new(Folder::new(folder)));
         }
+        let written: Written = projects.iter().map(|it| (it.name().into(), Project::parse(it, namespace))).collect();
+        let projects = written.values().flatten().filter_map(|project| project.under(configuration, &written).ok());
         Ok(World {
             engine_namespace: namespace.into(),
-            reader,
+            reader: reader.for_generators(&configuration.sets),
             clusters: unknown.map_or_else(|| Ok(registered(stored.iter().map(Arc::as_ref).filter(is_cluster))), Err),
-            projects: projects
-                .iter()
-                .filter_map(|project| Project::parse(project, namespace).ok())
-                .map(Arc::new)
-                .collect(),
+            projects: projects.map(Arc::new).collect(),
             is_preview: true,
             since: Instant::now(),
         })
     }
 }
 
-/// The cluster Secrets, repository settings and projects of the engine's cluster, if one is configured.
+/// The cluster Secrets, settings and projects of the engine's cluster, if one is configured.
 async fn stored(connection: &Connection, namespace: &str) -> anyhow::Result<Vec<Object>> {
     let hub = match connection.config().await {
         Err(ConnectionError::NotConfigured) => {
@@ -157,7 +164,8 @@ async fn stored(connection: &Connection, namespace: &str) -> anyhow::Result<Vec<
     let read = async {
         let mut objects = hub.list(&Kind::namespaced("v1", "Secret", "secrets"), namespace, clusters::SELECTOR).await?;
         objects.extend(hub.list(&project_kind(), namespace, "").await?);
-        for query in Repositories::queries(namespace) {
+        let configuration = [CONFIG_MAP, PARAMETERS].map(|name| setting::config_map(namespace, name));
+        for query in Repositories::queries(namespace).chain(configuration) {
             let listed = hub.list(&*hub.kind(&query.api_version, &query.kind).await?, namespace, &query.labels).await?;
             objects.extend(
                 listed

@@ -24,7 +24,7 @@ use tracing::error;
 
 use self::round::Worker;
 use super::{API_VERSION, KIND, spec::Policy};
-use crate::{catalog::Change, controller::Context, delivery::Changed};
+use crate::{catalog::Change, configuration::Sets, controller::Context, delivery::Changed};
 
 const PAUSE: Duration = Duration::from_secs(2);
 
@@ -41,10 +41,13 @@ pub struct Args {
 }
 
 impl Args {
-    fn policy(self, own: Option<Policy>) -> Policy {
-        let (first, second) =
-            if self.appset_policy_override { (own, self.appset_policy) } else { (self.appset_policy, own) };
-        first.or(second).unwrap_or_default()
+    /// Where both the flag and the configuration give a policy, each restricts.
+    fn policy(self, configured: &Sets, own: Option<Policy>) -> Policy {
+        let given =
+            [(self.appset_policy, self.appset_policy_override), (configured.policy, configured.allows_override)];
+        let given = given.into_iter().filter(|(general, _)| general.is_some());
+        let each = given.map(|(general, allows_override)| Policy::choose(own, general, allows_override));
+        each.reduce(Policy::and).or(own).unwrap_or_default()
     }
 }
 
@@ -124,5 +127,34 @@ impl Crew {
             }
             key
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::{Policy::*, *};
+    use crate::configuration::tests::configuration;
+
+    #[test]
+    fn the_configured_policy_outranks_a_sets_own_unless_it_allows_that_and_the_flag_restricts_it_further() {
+        for (flag, configured, allows_override, own, expected) in [
+            (None, "", "", Some(CreateUpdate), CreateUpdate),
+            (None, "create-only", "", Some(Sync), CreateOnly),
+            (None, "sync", "false", Some(CreateOnly), Sync),
+            (None, "create-only", "true", Some(Sync), Sync),
+            (None, "create-update", "true", None, CreateUpdate),
+            (Some(Sync), "", "true", Some(CreateOnly), Sync),
+            (Some(Sync), "create-update", "", None, CreateUpdate),
+            (Some(CreateDelete), "create-update", "", None, CreateOnly),
+        ] {
+            let parameters = json!({
+                "applicationsetcontroller.policy": configured,
+                "applicationsetcontroller.enable.policy.override": allows_override,
+            });
+            let args = Args { appset_policy: flag, appset_policy_override: false };
+            assert_eq!(args.policy(&configuration(json!({}), parameters).sets, own), expected, "{flag:?} {configured}");
+        }
     }
 }

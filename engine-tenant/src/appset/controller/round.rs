@@ -105,9 +105,13 @@ impl Worker {
 
     async fn round(&mut self, object: &Object, live: &[Arc<Object>], unreadable: Option<Problem>) {
         let before = Status::of(object);
-        let set = Set::parse(object, &self.context.namespace);
-        let policy =
-            self.args.policy(serde_json::from_value(object.0["spec"]["syncPolicy"]["applicationsSync"].clone()).ok());
+        let configuration = self.context.catalog.configuration();
+        let unreadable = unreadable.or_else(|| configuration.hold_on_sets(object.namespace(), &self.context.namespace));
+        let set = Set::parse(object, &self.context.namespace).map(|set| set.under(&configuration.sets));
+        let policy = self.args.policy(
+            &configuration.sets,
+            serde_json::from_value(object.0["spec"]["syncPolicy"]["applicationsSync"].clone()).ok(),
+        );
         let owned: Vec<_> = live.iter().filter(|app| plan::is_owned(app, object.uid())).cloned().collect();
         let mut findings = Findings::default();
         let mut finalizers = object.list("/metadata/finalizers").to_vec();
@@ -167,7 +171,7 @@ impl Worker {
             poll = poll.min(MOVE_POLL);
         }
         let mut is_fresh = self.since.elapsed() >= poll || object.annotation(REFRESH).is_some();
-        let policy = self.args.policy(set.spec.sync_policy.applications_sync);
+        let policy = self.args.policy(&set.configured, set.spec.sync_policy.applications_sync);
         let (generation, plan, decision) = loop {
             if is_fresh {
                 self.since = Instant::now();

@@ -33,6 +33,8 @@ pub type Elements = Result<Vec<Element>, String>;
 pub struct Run<'a> {
     pub renderer: &'a Renderer,
     pub inputs: &'a dyn Inputs,
+    /// In a `files` pattern, only `**` crosses folders.
+    pub has_new_globbing: bool,
     /// The bad elements so far.
     pub bad: Vec<Problem>,
 }

@@ -23,7 +23,8 @@ impl Run<'_> {
             self.locate(&mut parameters, &git.path_param_prefix, &folder, None);
             self.add(&mut elements, format!("folder {folder}"), parameters)?;
         }
-        for file in self.matching(&git.files, Glob::for_files, |glob| files(&paths, glob))? {
+        let read = if self.has_new_globbing { Glob::for_files_with_new_globbing } else { Glob::for_files };
+        for file in self.matching(&git.files, read, |glob| files(&paths, glob))? {
             match paths.document("", &file) {
                 Ok(Some(content)) => self.file(&mut elements, git, &file, content)?,
                 Ok(None) => self.bad.push(bad_element(&format!("file {file}"), "it is a link to no file; mend it")),

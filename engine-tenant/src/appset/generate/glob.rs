@@ -1,8 +1,9 @@
 //! The patterns of the `git` generator. Argo CD gives those of `files` to `git ls-files`, and those of `directories` to
-//! Go's `path.Match`. Neither gives `**` or braces a meaning.
+//! Go's `path.Match`. Neither gives `**` or braces a meaning. Its new globbing for `files`, which a setting turns on, does.
 //!
 //! A pattern that looks as if it matched something, but matches nothing there, is refused. An empty result deletes.
 
+use globset::GlobBuilder;
 use regex::bytes::{Regex, RegexBuilder};
 
 const WILDCARDS: [char; 4] = ['*', '?', '[', '\\'];
@@ -15,6 +16,8 @@ enum Notation {
     Git,
     /// Wildcards match characters, and `*` and `?` stop at `/`.
     Go,
+    /// As in a shell: only `**` crosses folders, and braces offer a choice.
+    Shell,
 }
 
 pub struct Glob {
@@ -38,6 +41,14 @@ impl Glob {
         Self::new(Notation::Git, parts.join("/"))
     }
 
+    pub fn for_files_with_new_globbing(written: &str) -> Result<Self, String> {
+        let parts = Vec::from_iter(written.split('/').filter(|part| !matches!(*part, "" | ".")));
+        if parts.is_empty() || parts.contains(&"..") {
+            return Err(OUTSIDE.into());
+        }
+        Self::new(Notation::Shell, parts.join("/"))
+    }
+
     pub fn for_folders(written: &str) -> Result<Self, String> {
         if written.split('/').any(|part| part == "..") {
             return Err(OUTSIDE.into());
@@ -52,7 +63,13 @@ impl Glob {
         if pattern.len() > MAX_BYTES {
             return Err(format!("is longer than {MAX_BYTES} bytes"));
         }
-        let mut builder = RegexBuilder::new(&format!("(?s)^{}$", translate(notation, &pattern)?));
+        let expression = if notation == Notation::Shell {
+            let glob = GlobBuilder::new(&pattern).backslash_escape(true).literal_separator(true).build();
+            glob.map_err(|error| format!("is no pattern: {}", error.kind()))?.regex().to_owned()
+        } else {
+            format!("^{}$", translate(notation, &pattern)?)
+        };
+        let mut builder = RegexBuilder::new(&format!("(?s){expression}"));
         let regex = builder.unicode(notation == Notation::Go).build().map_err(|_| "has a `[...]` that is not valid")?;
         Ok(Self { notation, pattern, regex })
     }
@@ -65,10 +82,10 @@ impl Glob {
 
     /// Whether something in a folder could match.
     pub fn reaches_into(&self, folder: &str) -> bool {
-        let fixed = self.pattern.split(WILDCARDS).next().unwrap_or_default();
+        let fixed = self.pattern.split(|c| WILDCARDS.contains(&c) || c == '{').next().unwrap_or_default();
         // A class can match a `/` too.
         let is_shallow = folder.matches('/').count() < self.pattern.matches(['/', '[']).count();
-        (self.notation == Notation::Git || is_shallow) && (folder.starts_with(fixed) || is_within(fixed, folder))
+        (self.notation != Notation::Go || is_shallow) && (folder.starts_with(fixed) || is_within(fixed, folder))
     }
 }
 
@@ -77,9 +94,10 @@ fn is_within(path: &str, folder: &str) -> bool {
 }
 
 fn translate(notation: Notation, pattern: &str) -> Result<String, &'static str> {
-    let (any, units): (_, String) = match notation {
-        Notation::Git => (".", pattern.bytes().map(char::from).collect()),
-        Notation::Go => ("[^/]", pattern.into()),
+    let (any, units): (_, String) = if notation == Notation::Git {
+        (".", pattern.bytes().map(char::from).collect())
+    } else {
+        ("[^/]", pattern.into())
     };
     let (mut regex, mut rest) = (String::new(), units.as_str());
     while let Some(first) = rest.chars().next() {
@@ -131,5 +149,27 @@ fn take_class(notation: Notation, rest: &mut &str) -> Option<String> {
             *rest = after;
             return Some(class + "]");
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn with_the_new_globbing_only_two_stars_cross_folders() {
+        for (pattern, path, expected) in [
+            ("cfg/*/a.json", "cfg/x/a.json", true),
+            ("cfg/*/a.json", "cfg/x/y/a.json", false),
+            ("cfg/**/a.json", "cfg/a.json", true),
+            ("./cfg/**/a.json", "cfg/x/y/a.json", true),
+            ("{dev,prod}/a.json", "prod/a.json", true),
+            ("cfg", "cfg/a.json", false),
+        ] {
+            let glob = Glob::for_files_with_new_globbing(pattern).unwrap();
+            let is_found = glob.reaches_into(path.rsplit_once('/').unwrap().0) && glob.matches(path);
+            assert_eq!(is_found, expected, "{pattern} {path}");
+        }
+        assert!(Glob::for_files_with_new_globbing("../a").is_err() && Glob::for_files_with_new_globbing("{a").is_err());
     }
 }

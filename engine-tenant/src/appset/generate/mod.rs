@@ -88,7 +88,8 @@ fn bad_element(source: &str, cause: impl std::fmt::Display) -> Problem {
 
 fn expand(set: &Set, inputs: &dyn Inputs) -> Generation {
     let renderer = Renderer::new(set.style);
-    let mut run = Run { renderer: &renderer, inputs, bad: Vec::new() };
+    let mut run =
+        Run { renderer: &renderer, inputs, has_new_globbing: set.configured.has_new_globbing, bad: Vec::new() };
     let mut made = BTreeMap::<String, Vec<(String, Object)>>::new();
     let (mut count, mut affected) = (0, BTreeMap::<usize, String>::new());
     for (generator, template) in &set.generators {

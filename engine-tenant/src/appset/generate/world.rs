@@ -64,7 +64,7 @@ impl World {
     pub fn of(context: &Context, since: Instant) -> Self {
         Self {
             engine_namespace: context.namespace.clone(),
-            reader: context.delivery.reader.clone(),
+            reader: context.delivery.reader.clone().for_generators(&context.catalog.configuration().sets),
             clusters: context.clusters.list(),
             projects: context.catalog.valid_projects(),
             is_preview: false,

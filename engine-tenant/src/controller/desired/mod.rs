@@ -85,7 +85,7 @@ impl Desired {
 
     /// Why automated sync prunes nothing, if the same goal has declared more objects before.
     pub fn shortfall(&self, status: &Status) -> Option<String> {
-        status.rendered.as_ref()?.shortfall(&self.goal, self.declaration.resources().count())
+        status.rendered.as_ref()?.shortfall(&self.goal, self.declaration.yielded())
     }
 
     async fn has_gained_a_kind(&self, cluster: &Cluster) -> bool {
@@ -175,6 +175,7 @@ pub async fn load_after(
         Box::pin(rendering.keep_generated(&mut declaration, charts, last_good)).await?;
     }
     declaration.repeats.extend(rendered.warnings);
+    declaration.exclude(scope.bounds());
     let unread = if rendered.types.iter().any(|tool| tool == "Helm") { offer.unread.clone() } else { Vec::new() };
     let commits = resolved.commits();
     let (types, answered) = (rendered.types, lookups.digests());

@@ -30,4 +30,10 @@ codes! { "Projects and application sources";
     INVALID_NOTIFICATION = 5451;
     /// A webhook secret in `argocd-secret` cannot be used, so its sender is refused. Mend the key named.
     INVALID_WEBHOOK_SECRET = 5452;
+    /// A setting in `argocd-cm` or `argocd-cmd-params-cm` that restricts something cannot be read, so all that it could restrict waits. Mend the key named.
+    UNREADABLE_SETTING = 5460;
+    /// A setting in `argocd-cm` or `argocd-cmd-params-cm` forbids this. Ask the platform team about the key named.
+    FORBIDDEN_BY_SETTING = 5461;
+    /// The project is being deleted, and admits no new Application. Use another project.
+    PROJECT_DELETED = 5462;
 }

@@ -9,7 +9,7 @@ codes! { "Applications";
     UNKNOWN_DESTINATION = 5004;
     /// A wave, hook, delete policy or sync option is not one that Tandem knows. Mend the annotation or option named.
     INVALID_SYNC_SETTING = 5005;
-    /// An `ignoreDifferences` entry has a malformed pointer, or uses more of jq than paths and `select`.
+    /// An `ignoreDifferences` entry has a malformed pointer, or a jq expression that is malformed, names no field or runs past its budget. Mend it.
     INVALID_IGNORE_RULE = 5006;
     /// A tenant's manifest carries the root engine's marks. Remove the annotation or label named.
     FORGED_MARK = 5010;

@@ -36,7 +36,7 @@ impl Mount {
 pub(super) struct Gatherer {
     pub files: Files,
     shared: Arc<Shared>,
-    caller: Caller,
+    pub caller: Caller,
     given_up: CancellationToken,
     fetches: usize,
 }

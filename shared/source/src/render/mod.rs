@@ -165,6 +165,7 @@ impl Renderer {
         });
         let (tool, source) = opened.await.map_err(alone)?;
         let source_type = tool.source_type();
+        caller.remotes.allow_tool(source_type).map_err(alone)?;
         let job = match tool {
             Tool::Directory(options) => {
                 let read = blocking(move || directory::application(&source.mount.paths, &source.folder, &options));

@@ -102,6 +102,16 @@ pub trait Remotes: Send + Sync {
     /// Allows and fetches a Git repository that a kustomization names. The empty revision is the default branch.
     fn git<'a>(&'a self, url: &'a str, revision: &'a str) -> BoxFuture<'a, Result<Arc<dyn Tree>, Problem>>;
 
+    /// Allows the tool that a source turns out to need.
+    fn allow_tool(&self, _tool: super::SourceType) -> Result<(), Problem> {
+        Ok(())
+    }
+
+    /// Allows a Helm value file to come from a URL. [`Remotes::access`] is asked as well.
+    fn allow_value_file(&self, _url: &str) -> Result<(), Problem> {
+        Ok(())
+    }
+
     /// The URL of the chart repository that a dependency calls `@name` or `alias:name`.
     fn named(&self, _name: &str) -> Option<String> {
         None

@@ -24,7 +24,7 @@ pub use fight::Fights;
 pub(crate) use managers::{FieldPath, has_record};
 pub(crate) use merge::{Obstacles, Suspects};
 use path::Pointer;
-pub use path::{Pattern, Step};
+pub use path::{Expression, Pattern, Query, Step};
 pub use remarks::{KeptFields, Remarks};
 use serde::Serialize;
 use serde_json::Value;

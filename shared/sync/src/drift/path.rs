@@ -1,8 +1,8 @@
 //! Places in an object: exact ones, and patterns that stand for several.
 
-use std::{collections::BTreeSet, fmt, str::FromStr};
+use std::{collections::BTreeSet, fmt, str::FromStr, sync::Arc};
 
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 use serde_json::{Map, Value, json};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -180,8 +180,44 @@ pub enum Step {
     Field(String),
     /// Every key that starts with this. When empty, also every item of a list.
     Prefix(String),
-    /// The items of a list in which the field at this path has this value.
-    Where(Vec<String>, Value),
+    /// The items of a list that equal this.
+    Item(Value),
+    /// The places that an expression names, at any depth.
+    Query(Query),
+}
+
+/// An expression that names places in an object.
+pub trait Expression: Send + Sync {
+    /// The expression as it was written.
+    fn text(&self) -> &str;
+
+    /// The places in `root`, each as its keys and indices. `spent` counts the work that all expressions have done on
+    /// this object, which has a limit.
+    fn places(&self, root: &Value, spent: &mut usize) -> Result<Vec<Vec<Value>>, String>;
+}
+
+/// An [`Expression`], which is compared and stored by its text.
+#[derive(Clone)]
+pub struct Query(pub Arc<dyn Expression>);
+
+impl fmt::Debug for Query {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.text().fmt(f)
+    }
+}
+
+impl PartialEq for Query {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.text() == other.0.text()
+    }
+}
+
+impl Eq for Query {}
+
+impl Serialize for Query {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.0.text())
+    }
 }
 
 /// Stands for any number of places. Its text form is a JSON pointer in which a step may end with `*`.
@@ -204,41 +240,67 @@ impl FromStr for Pattern {
 }
 
 impl Step {
-    fn matches(&self, token: &Token, value: &Value) -> bool {
-        match (self, token) {
-            (Self::Field(field), Token::Key(key)) => field == key,
-            (Self::Field(field), Token::Index(index)) => field.parse() == Ok(*index),
-            (Self::Prefix(prefix), Token::Key(key)) => key.starts_with(prefix),
-            (Self::Prefix(prefix), Token::Index(_)) => prefix.is_empty(),
-            (Self::Where(path, wanted), _) => path.iter().fold(value, |value, field| &value[field]) == wanted,
-        }
+    /// The places beneath `parent` that match.
+    fn find(&self, parent: &Value, spent: &mut usize) -> Result<Vec<Vec<Token>>, String> {
+        let children = |matches: &dyn Fn(&Token, &Value) -> bool| {
+            let fields = parent.as_object().into_iter().flatten().map(|(key, value)| (Token::Key(key.clone()), value));
+            let items = parent.as_array().into_iter().flatten().enumerate();
+            let all = fields.chain(items.map(|(index, item)| (Token::Index(index), item)));
+            all.filter(|(token, value)| matches(token, value)).map(|(token, _)| vec![token]).collect()
+        };
+        Ok(match self {
+            Self::Field(field) => children(&|token, _| match token {
+                Token::Key(key) => field == key,
+                Token::Index(index) => field.parse() == Ok(*index),
+            }),
+            Self::Prefix(prefix) => children(&|token, _| match token {
+                Token::Key(key) => key.starts_with(prefix),
+                Token::Index(_) => prefix.is_empty(),
+            }),
+            Self::Item(wanted) => children(&|_, value| value == wanted),
+            Self::Query(Query(expression)) => {
+                let token = |step: Value| match step {
+                    Value::String(key) => Some(Token::Key(key)),
+                    other => Some(Token::Index(other.as_u64()?.try_into().ok()?)),
+                };
+                let places = expression.places(parent, spent)?.into_iter();
+                let places: BTreeSet<Vec<_>> =
+                    places.filter_map(|steps| steps.into_iter().map(token).collect()).collect();
+                places.into_iter().filter(|tokens| !tokens.is_empty()).collect()
+            }
+        })
     }
 }
 
 impl Pattern {
-    /// Makes the places that match the same in `desired` as in `live`, whether `live` has them or not.
-    pub fn keep(&self, live: &Value, desired: &mut Value) {
-        let mut absent = self.find(desired);
+    /// Makes the places that match the same in `desired` as in `live`, whether `live` has them or not. For `spent`, see
+    /// [`Expression::places`].
+    pub fn keep(&self, live: &Value, desired: &mut Value, spent: &mut usize) -> Result<(), String> {
+        let (mut absent, present) = (self.find(desired, spent)?, self.find(live, spent)?);
         absent.retain(|place| place.counterpart(desired, live).is_none());
         absent.iter().rev().for_each(|place| place.remove_from(desired));
-        self.find(live).iter().for_each(|place| place.copy(live, desired));
+        present.iter().for_each(|place| place.copy(live, desired));
+        Ok(())
+    }
+
+    /// Whether [`Pattern::find`] can fail.
+    pub(super) fn has_query(&self) -> bool {
+        self.0.iter().any(|step| matches!(step, Step::Query(_)))
     }
 
     /// The places in `root` that match.
-    pub(super) fn find(&self, root: &Value) -> Vec<Pointer> {
+    pub(super) fn find(&self, root: &Value, spent: &mut usize) -> Result<Vec<Pointer>, String> {
         let mut places = vec![(Pointer::default(), root)];
         for step in &self.0 {
             let mut next = Vec::new();
-            for (pointer, value) in places {
-                let fields =
-                    value.as_object().into_iter().flatten().map(|(key, value)| (Token::Key(key.clone()), value));
-                let items =
-                    value.as_array().into_iter().flatten().enumerate().map(|(index, item)| (Token::Index(index), item));
-                let matching = fields.chain(items).filter(|(token, value)| step.matches(token, value));
-                next.extend(matching.map(|(token, value)| (pointer.then(token), value)));
+            for (pointer, parent) in places {
+                for tokens in step.find(parent, spent)? {
+                    let value = tokens.iter().try_fold(parent, |value, token| token.get(value));
+                    next.extend(value.map(|value| (Pointer([pointer.0.clone(), tokens].concat()), value)));
+                }
             }
             places = next;
         }
-        places.into_iter().map(|(pointer, _)| pointer).collect()
+        Ok(places.into_iter().map(|(pointer, _)| pointer).collect())
     }
 }

@@ -342,7 +342,7 @@ fn a_fuzzed_path_names_only_fields_that_exist() {
     let root = json!({"spec": {"a/b": [{"name": "x"}, 1], "replicas": 2}, "data": {"ca.crt": ""}});
     tandem_manifest::fuzz::text(&["/spec/a~1b/0/name", "/spec/replicas", "/data/ca.crt"], |text| {
         let Ok(pattern) = text.parse::<Pattern>() else { return false };
-        for found in pattern.find(&root) {
+        for found in pattern.find(&root, &mut 0).unwrap() {
             let mut rest = root.clone();
             found.remove_from(&mut rest);
             assert!(found.0.is_empty() || rest != root, "{found}");

@@ -124,7 +124,7 @@ fn aks_exemptions() -> Rule {
     ];
     let mut rule = rule("admissionregistration.k8s.io", "*", &["/webhooks/*/namespaceSelector/matchExpressions"]);
     let Pattern(list) = rule.paths.remove(0);
-    let path = |expression| Pattern([list.clone(), vec![Step::Where(Vec::new(), expression)]].concat());
+    let path = |expression| Pattern([list.clone(), vec![Step::Item(expression)]].concat());
     Rule { paths: expressions.map(path).into(), ..rule }
 }
 
@@ -150,8 +150,10 @@ impl Rule {
             && (self.managers.is_empty() || !is_policy(id))
     }
 
-    fn places(&self, live: &Object) -> Vec<Pointer> {
-        let mut matched: Vec<_> = self.paths.iter().flat_map(|path| path.find(&live.0)).collect();
+    /// A query that fails names nothing here, since [`Tolerance::check`] has stopped any write.
+    fn places(&self, live: &Object, spent: &mut usize) -> Vec<Pointer> {
+        let mut matched: Vec<_> =
+            self.paths.iter().flat_map(|path| path.find(&live.0, spent).unwrap_or_default()).collect();
         if self.managers.is_empty() {
             matched.sort();
             return matched;
@@ -199,6 +201,13 @@ impl Tolerance {
         (is_autoscaled || !rules.is_empty()).then(|| Digest::of(&(rules, is_autoscaled)))
     }
 
+    /// Why it cannot be told what the users' rules tolerate in an object. It must then be left as it is.
+    pub(crate) fn check(&self, live: &Object) -> Result<(), String> {
+        let (id, mut spent) = (live.id(), 0);
+        let paths = self.rules.iter().filter(|rule| rule.covers(&id)).flat_map(|rule| &rule.paths);
+        paths.filter(|path| path.has_query()).try_for_each(|path| path.find(&live.0, &mut spent).map(drop))
+    }
+
     pub(super) fn places(&self, intent: &Intent, live: &Object) -> Vec<Tolerated> {
         let (desired, id) = (intent.desired, intent.desired.id());
         let mut implied = Vec::new();
@@ -217,10 +226,12 @@ impl Tolerance {
         let built_in = BUILT_IN.iter().map(|(rule, reach)| (rule, *reach, false));
         let implied = implied.iter().map(|rule| (rule, Reach::Always, false));
         let users = self.rules.iter().map(|rule| (rule, users_reach, true));
-        let mut places = Vec::new();
+        let (mut places, mut spent) = (Vec::new(), 0);
         for (rule, reach, is_by_user_rule) in built_in.chain(implied).chain(users).filter(|(rule, ..)| rule.covers(&id))
         {
-            for pointer in rule.places(live).into_iter().flat_map(|pointer| reach.parts(pointer, intent, live)) {
+            for pointer in
+                rule.places(live, &mut spent).into_iter().flat_map(|pointer| reach.parts(pointer, intent, live))
+            {
                 let is_declared = pointer.counterpart(&live.0, &desired.0).is_some();
                 // A place that a rule names by its path may lie inside a value that the server treats as one piece.
                 let is_by_path = reach != Reach::Undeclared && rule.managers.is_empty();

@@ -80,6 +80,7 @@ impl<'a> Job<'a> {
         if self.options.create_only {
             return Ok(examined);
         }
+        self.tolerance.check(&examined.live).map_err(Error::IgnoreRule)?;
         examined.live = self.with_record(examined.live).await?;
         let replicas = |object: &Object| object.0.pointer(drift::REPLICAS).cloned();
         if replicas(&examined.live) == replicas(&self.desired) {

@@ -119,6 +119,7 @@ impl Values<'_> {
     }
 
     fn download(&mut self, at: &str, url: &str) -> Result<(), Problem> {
+        self.gatherer.caller.remotes.allow_value_file(url)?;
         let bytes = self.gatherer.file(url)?;
         self.gatherer.files.put(at.into(), bytes)
     }
