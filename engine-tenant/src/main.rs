@@ -16,6 +16,7 @@ mod fuzzing;
 mod health;
 mod notify;
 mod project;
+mod redaction;
 mod retained;
 mod review;
 mod rules;

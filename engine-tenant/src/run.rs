@@ -19,7 +19,7 @@ use crate::{
     console,
     controller::{self, Context, Metrics},
     delivery::Delivery,
-    project,
+    project, redaction,
     retained::{self, Retained},
 };
 
@@ -74,7 +74,7 @@ pub async fn run(connection: &Connection, args: Args) -> anyhow::Result<Outcome>
         wait_timeout,
     };
     let api = Api::start(&context);
-    service.serve(api::routes::served(&api).merge(console::routes(&api)));
+    service.serve(redaction::around(api::routes::served(&api).merge(console::routes(&api)), &hub, &namespace));
     let (leading, seated) = (context.fenced(&service.leading()), context.fenced(&service.seated()));
     let all_applications = || async {
         election::wait_vacant(hub.client(), &namespace, ENGINE).await;

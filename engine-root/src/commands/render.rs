@@ -46,9 +46,12 @@ impl Render {
                 .with_context(|| format!("there is no Tenant or AppProject {name}; there are: {known}"))?;
         }
         manifests.iter_mut().filter(|_| !self.show_secrets).for_each(|manifest| view::mask(&mut manifest.object));
+        if self.show_secrets {
+            cli::reveal_credentials();
+        }
         match self.output.format.unwrap_or_default() {
             Format::Yaml => {
-                cli::print(stream::write(manifests.iter().map(|it| (stream::source(&it.origin), &it.object))))
+                cli::print_masked(&stream::write(manifests.iter().map(|it| (stream::source(&it.origin), &it.object))))
             }
             Format::Json => Format::Json.print_objects(manifests.iter().map(|manifest| &manifest.object)),
         }?;

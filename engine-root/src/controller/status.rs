@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::json;
-use tandem_manifest::{Code, ObjectId, Problem, code, marks::Engine};
+use tandem_manifest::{Code, ObjectId, Problem, code, marks::Engine, redact::known};
 use tandem_sync::{Cluster, Patch, Write, backoff};
 use tokio::{sync::watch, time::sleep};
 use tracing::warn;
@@ -171,7 +171,9 @@ pub async fn write(cluster: Cluster, id: ObjectId, mut statuses: watch::Receiver
     let (kind, write) = (rootsync::kind(), Write { subresource: "status", ..Write::by(Engine::Root.field_manager()) });
     let mut failures = 0;
     while failures > 0 || statuses.changed().await.is_ok() {
-        let patch = json!([{"op": "add", "path": "/status", "value": *statuses.borrow_and_update()}]);
+        let mut status = json!(*statuses.borrow_and_update());
+        known::for_viewers().status(&mut status);
+        let patch = json!([{"op": "add", "path": "/status", "value": status}]);
         match cluster.patch(&kind, &id.namespace, &id.name, Patch::Json(&patch), write).await {
             Err(error) if !error.is_not_found() => {
                 if failures == 0 {

@@ -24,6 +24,7 @@ pub mod summary;
 pub mod tree;
 
 mod error;
+mod manifest;
 
 use std::{sync::Arc, time::Duration};
 

@@ -261,8 +261,9 @@ async fn resource_tree(subject: Subject) -> Answer {
 }
 
 async fn resource(subject: Subject, Params(pick): Params<Pick>) -> Answer {
-    let tree = subject.session.tree(&subject.app().await?).await?;
-    Ok(Json(json!({"manifest": tree.one(&pick)?.object.0.to_string()})))
+    let app = subject.app().await?;
+    let tree = subject.session.tree(&app).await?;
+    Ok(Json(json!({"manifest": subject.session.live_manifest(&app, &tree.one(&pick)?.object).await.0.to_string()})))
 }
 
 async fn actions(subject: Subject, Params(pick): Params<Pick>) -> Answer {

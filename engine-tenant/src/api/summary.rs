@@ -129,7 +129,9 @@ impl<'a> Summary<'a> {
         };
         let read = |source: &'a Value| {
             let text = |field: &str| source[field].as_str().unwrap_or_default();
-            let repo = RepoUrl::parse(text("repoURL")).map(|url| url.to_string()).unwrap_or_default();
+            let repo = RepoUrl::parse(text("repoURL"))
+                .map(|url| tandem_source::git::redact(&url.to_string()))
+                .unwrap_or_default();
             Source { repo, path: or(text("path"), text("chart")), target: or(text("targetRevision"), "HEAD") }
         };
         listed.iter().map(read).collect()

@@ -1,6 +1,7 @@
 //! The Application resource. Each one is read by itself, part by part, so a malformed one disturbs no other and can
 //! still be given a status.
 
+pub mod credentials;
 pub mod operation;
 pub mod request;
 pub mod shown;
@@ -114,7 +115,7 @@ pub fn operation(value: &Value) -> Result<Operation, Vec<Problem>> {
 /// Reads an Application's status. Anyone who may patch the Application can write there, so a field that cannot be
 /// read is dropped and the others are kept.
 pub fn status(app: &Object) -> Status {
-    let stored = &app.0["status"];
+    let stored = &*credentials::restored(app);
     Status::deserialize(stored).unwrap_or_else(|_| {
         let mut fields = stored.as_object().cloned().unwrap_or_default();
         fields.retain(|name, value| Status::deserialize(json!({name: value})).is_ok());

@@ -103,6 +103,7 @@ impl Command {
                 let body = json!(TokenRequest { id: id.unwrap_or_default(), expires_in: expires_in.as_secs().into() });
                 let path = Path::new(&["projects", &project.project, "roles", &role, "token"]);
                 let answer: Object = client.send(Method::POST, &path, Some(body)).await?;
+                cli::reveal_credentials();
                 match project.output.format {
                     Some(format) => format.print(&answer)?,
                     None => cli::print_line(printable(answer.text("/token")))?,

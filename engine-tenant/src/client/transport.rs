@@ -90,6 +90,7 @@ impl Route {
                 "a token is given but no server; pass --server, or leave the token out"
             );
             let hub = Cluster::new(connection.config().await?)?;
+            crate::redaction::in_command(&hub, &self.namespace).await;
             return Ok(Client::Local(routes::local(Session::by_kubeconfig(hub, &self.namespace))));
         };
         ensure!(

@@ -179,6 +179,7 @@ pub async fn resource(view: View, Query(only): Query<Pick>) -> Result<Html<Strin
 
 async fn live_object(view: &View, tree: &Tree, node: &Node, only: &Pick) -> Markup {
     let (id, events) = (node.object.id(), tree.events(only).await);
+    let manifest = view.session().live_manifest(&view.app, &node.object).await;
     let is_different = view.status.resources.iter().any(|it| it.id == id && it.status == SyncStatus::OutOfSync);
     html! {
         header.title {
@@ -195,6 +196,6 @@ async fn live_object(view: &View, tree: &Tree, node: &Node, only: &Pick) -> Mark
             Ok(events) => section.card { (event_table(events, false)) },
             Err(error) => (fault(view, "Its events cannot be read", &error.message)),
         }
-        section.card { h2 { "Live manifest" } (code(&yaml::to_string(&node.object.0), false)) }
+        section.card { h2 { "Live manifest" } (code(&yaml::to_string(&manifest.0), false)) }
     }
 }

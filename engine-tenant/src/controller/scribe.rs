@@ -4,7 +4,11 @@ use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::{Value, json};
-use tandem_manifest::{Object, marks::Engine};
+use tandem_manifest::{
+    Object,
+    marks::Engine,
+    redact::{Redactor, Values, known},
+};
 use tandem_service::events::{self, Event};
 use tandem_sync::{Error, Patch, Write, health::Status as Health};
 use tracing::info;
@@ -56,9 +60,12 @@ impl Worker {
         // A new Application has nothing to tell until its sources have been read.
         let is_blank =
             || self.status == Status { controller_namespace: self.shared.namespace.clone(), ..Status::default() };
-        if refreshed || (json!(self.status) != app.0["status"] && !(app.0["status"].is_null() && is_blank())) {
+        let redactor = known::for_project(app.text("/spec/project")).with(Values::in_spec(&app.0["spec"]));
+        if refreshed
+            || (self.redacted_status(&redactor) != app.0["status"] && !(app.0["status"].is_null() && is_blank()))
+        {
             self.status.reconciled_at = Some(Time(status::now()));
-            changes.push(json!({"op": "add", "path": "/status", "value": self.status}));
+            changes.push(json!({"op": "add", "path": "/status", "value": self.redacted_status(&redactor)}));
         }
         if !changes.is_empty() {
             changes
@@ -71,7 +78,7 @@ impl Worker {
                 .await?;
             answer.metadata_mut().remove("managedFields");
             self.app = Arc::new(answer);
-            self.announce(&app, &application::status(&app));
+            self.announce(&app, &application::status(&app), &redactor);
         }
         self.field = match std::mem::replace(&mut self.field, Field::Clear) {
             _ if !is_running => Field::Clear,
@@ -82,9 +89,17 @@ impl Worker {
         Ok(())
     }
 
+    /// The status as it is stored. [`application::status`] gives its copies of the sources their credentials back.
+    fn redacted_status(&self, redactor: &Redactor) -> Value {
+        let mut status = json!(self.status);
+        redactor.status(&mut status);
+        status
+    }
+
     /// Emits Events and counts for what is new in the status.
-    fn announce(&self, app: &Object, before: &Status) {
+    fn announce(&self, app: &Object, before: &Status, redactor: &Redactor) {
         let tell = |is_bad: bool, reason: &str, note: String| {
+            let note = redactor.text(&note).into_owned();
             info!(app = %self.key, reason, "{}", tandem_manifest::printable(&note));
             let event = if is_bad { Event::warning } else { Event::normal };
             self.shared.events.publish(event(events::reference(app), reason.to_owned(), note));

@@ -66,7 +66,7 @@ impl Checks {
         let Some(script) = self.by_kind.get(&kind).or_else(patterned) else { return health::assess(object) };
         // A script's message goes into status, so it never sees a Secret's values.
         let mut masked = object.clone();
-        mask::object(&mut masked);
+        mask::secret(&mut masked);
         health::deletion(object).or_else(|| Some(lua::assess(&kind, script, &masked)))
     }
 }

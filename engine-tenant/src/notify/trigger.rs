@@ -1,9 +1,13 @@
 //! Which events an Application's status shows, and what tells one such event from the next.
 
-use tandem_manifest::Digest;
+use serde_json::{Value, json};
+use tandem_manifest::{Digest, redact::Redactor};
 use tandem_sync::health;
 
-use crate::application::status::{Cause, OperationState, Phase, Status, SyncStatus};
+use crate::application::{
+    spec::Sources,
+    status::{Cause, OperationState, Phase, Status, SyncStatus},
+};
 
 /// A kind of event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -45,7 +49,7 @@ impl Trigger {
     pub fn read(self, status: &Status) -> Reading {
         let health = status.health.as_ref().map(|health| health.status);
         let operation = status.operation_state.as_ref().filter(|state| !state.operation.sync.dry_run);
-        let synced = || Digest::of(&status.history.last().map(|last| (&last.from, &last.at)));
+        let synced = || Digest::of(&status.history.last().map(|last| (redacted(&last.from), &last.at)));
         let outcome = operation.filter(|state| !is_overtaken(state)).map(|state| (state.phase, state));
         match (self, outcome) {
             (Self::SyncRunning, Some((Phase::Running, state)))
@@ -78,5 +82,12 @@ fn is_overtaken(state: &OperationState) -> bool {
 /// self-heal repeats them.
 fn identity(state: &OperationState) -> Digest {
     let asked = (!state.operation.initiated_by.automated).then_some((&state.id, &state.started_at));
-    Digest::of(&(asked, &state.sync_result.from, &state.sync_result.at))
+    Digest::of(&(asked, redacted(&state.sync_result.from), &state.sync_result.at))
+}
+
+/// A new password is no new event, and the record must not let anyone test a guess at it.
+fn redacted(sources: &Sources) -> Value {
+    let mut sources = json!(sources);
+    Redactor::default().status(&mut sources);
+    sources
 }

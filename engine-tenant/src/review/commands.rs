@@ -86,9 +86,12 @@ impl Render {
             }
         }
         documents.sort_by(|a, b| a.0.cmp(&b.0));
+        if self.show_secrets {
+            cli::reveal_credentials();
+        }
         match self.output.format.unwrap_or_default() {
             Format::Json => Format::Json.print_objects(documents.iter().map(|(.., object)| object)),
-            Format::Yaml => cli::print(stream::write(documents.iter().map(|(place, origin, object)| {
+            Format::Yaml => cli::print_masked(&stream::write(documents.iter().map(|(place, origin, object)| {
                 (format!("# Cluster {}, Application {}, {origin}", place.cluster, place.application), object)
             }))),
         }?;

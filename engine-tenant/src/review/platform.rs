@@ -55,6 +55,8 @@ impl Platform {
                 }
             }
         }
+        let config = manifests.get(&ObjectId::new("", "ConfigMap", namespace, crate::redaction::CONFIG_MAP));
+        mask::Annotations::of(config.map(|manifest| &manifest.object)).install();
         let claims = Claims::read(manifests.values().map(|manifest| &manifest.object));
         Ok(Self { manifests, claims })
     }

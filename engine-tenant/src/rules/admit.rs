@@ -103,7 +103,7 @@ impl Declaration {
     pub fn public_digest(&self, is_chosen: impl Fn(&Declared) -> bool) -> String {
         let digest = |item: &Declared| {
             let mut object = item.target.object();
-            mask::object(&mut object);
+            mask::secret(&mut object);
             for place in item.target.generated() {
                 if let Some(value) = object.0.pointer_mut(place) {
                     *value = Value::Null;

@@ -10,6 +10,7 @@ pub mod kinds;
 pub mod marks;
 pub mod mask;
 pub mod read;
+pub mod redact;
 pub mod yaml;
 
 mod digest;

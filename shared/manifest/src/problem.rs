@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use crate::{Code, Manifest, ObjectId, Origin, printable};
+use crate::{Code, Manifest, ObjectId, Origin, printable, redact::Redactor};
 
 /// One fault. Problems sort by place, then object, which gives every report a stable order.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -22,9 +22,9 @@ pub struct Problem {
 }
 
 impl Problem {
-    /// A fault with no place yet.
+    /// A fault with no place yet. What has a credential's shape is hidden now, while no cut has spoilt that shape.
     pub fn new(code: Code, message: impl Into<String>) -> Self {
-        Self { origin: None, object: None, code, message: message.into() }
+        Self { origin: None, object: None, code, message: Redactor::default().text(&message.into()).into() }
     }
 
     /// Names the file and line.

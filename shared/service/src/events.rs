@@ -13,7 +13,7 @@ use kube::{
     api::{ObjectMeta, PostParams},
 };
 use prometheus_client::registry::Registry;
-use tandem_manifest::{Object, cut};
+use tandem_manifest::{Object, cut, redact::known};
 use tokio::{sync::mpsc, time::timeout};
 use tracing::warn;
 
@@ -39,10 +39,11 @@ pub struct Event {
 }
 
 impl Event {
-    /// News about `regarding`, in whose namespace the Event goes. `reason` is one CamelCase word. `note` must hold no
-    /// Secret's value; a long one is cut.
+    /// News about `regarding`, in whose namespace the Event goes. `reason` is one CamelCase word. `note` is redacted,
+    /// and a long one is cut.
     pub fn normal(regarding: ObjectReference, reason: impl Into<String>, note: impl Into<String>) -> Self {
-        Self { severity: "Normal", regarding, related: None, reason: reason.into(), note: cut(note.into(), NOTE_LIMIT) }
+        let note = cut(known::for_viewers().text(&note.into()).into(), NOTE_LIMIT);
+        Self { severity: "Normal", regarding, related: None, reason: reason.into(), note }
     }
 
     /// Like [`Event::normal`], for something that needs attention.

@@ -19,6 +19,7 @@ use reqwest::{
     redirect::Policy,
 };
 use serde_json::Value;
+use tandem_manifest::redact::{Values, known};
 use tracing::warn;
 
 use crate::{
@@ -80,6 +81,11 @@ impl Webhook {
         self.headers.append(key, value);
         Ok(self)
     }
+
+    /// The headers' values without their schemes, which an answer may repeat.
+    fn credentials(&self) -> Values {
+        self.headers.values().filter_map(|value| value.to_str().ok()?.rsplit(' ').next()).collect()
+    }
 }
 
 impl fmt::Debug for Webhook {
@@ -113,8 +119,10 @@ impl Notifier {
         self.0.tally.register(registry, "notifications", "Notifications, by what became of them");
     }
 
-    /// Queues a message of `sender`, a project or a RootSync. It is tried up to four times; a failure is logged and counted.
-    pub fn send(&self, sender: &str, webhook: &Webhook, body: Value) {
+    /// Redacts and queues a message of `sender`, a project or a RootSync. It is tried up to four times; a failure is
+    /// logged and counted.
+    pub fn send(&self, sender: &str, webhook: &Webhook, mut body: Value) {
+        known::for_viewers().value(&mut body);
         let mut queues = self.0.queues.lock();
         let (has_room, route) = (queues.len() < QUEUES, (sender.to_owned(), webhook.url.clone()));
         match queues.entry(route.clone()) {
@@ -181,7 +189,10 @@ impl Outbox {
         let reason = format!("the server answered {status}");
         if status.is_success() && webhook.is_slack {
             match answer.json::<Value>().await {
-                Ok(body) if body["ok"] == false => Err(Failure::Lasting(format!("Slack answered {}", body["error"]))),
+                Ok(body) if body["ok"] == false => {
+                    let reason = format!("Slack answered {}", body["error"]);
+                    Err(Failure::Lasting(webhook.credentials().hide(&reason).into()))
+                }
                 _ => Ok(()),
             }
         } else if status.is_success() {

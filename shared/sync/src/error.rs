@@ -1,7 +1,10 @@
 //! Why a read or write failed, in words that are safe to show.
 
 use serde_json::Value;
-use tandem_manifest::{Code, Owner, Problem, code, cut};
+use tandem_manifest::{
+    Code, Owner, Problem, code, cut,
+    redact::{Redactor, known},
+};
 
 /// Servers and webhooks echo whole objects in their messages.
 const MESSAGE_LIMIT: usize = 1000;
@@ -72,9 +75,30 @@ pub enum Error {
     Inventory(String),
 }
 
+/// What a request held that its refusal must not repeat.
+#[derive(Clone)]
+pub(crate) enum Sent {
+    /// Nothing but what can be told by its shape.
+    Plain,
+    /// A Secret.
+    Secret,
+    /// An owner's object, into which a chart may have copied a Secret's values.
+    ObjectOf(Owner),
+}
+
+impl Sent {
+    fn redactor(&self) -> Redactor {
+        match self {
+            Self::ObjectOf(owner) => known::for_viewers().with(known::copied_by(owner).unwrap_or_default()),
+            Self::Plain | Self::Secret => known::for_viewers(),
+        }
+    }
+}
+
 impl Error {
-    /// Reads an error answer. For a write to a Secret, only messages that are known to quote no value are kept.
-    pub(crate) fn from_answer(status: u16, body: &[u8], sent_secret: bool) -> Self {
+    /// Reads an error answer. A policy can quote a Secret in any encoding, so for a write to one, only messages that are
+    /// known to quote no value are kept.
+    pub(crate) fn from_answer(status: u16, body: &[u8], sent: &Sent) -> Self {
         let answer: Value = serde_json::from_slice(body).unwrap_or_default();
         let details = &answer["details"];
         let causes = details["causes"].as_array().map(Vec::as_slice).unwrap_or_default();
@@ -87,16 +111,17 @@ impl Error {
             return Self::NoNamespace(text(&details["name"]));
         }
         let mut message = answer["message"].as_str().map_or(format!("the server answered {status}"), str::to_owned);
-        if sent_secret && !quotes_no_value(status, &message) {
+        if matches!(sent, Sent::Secret) && !quotes_no_value(status, &message) {
             let fields: Vec<_> = causes.iter().filter_map(|cause| cause["field"].as_str()).collect();
             let place = if fields.is_empty() { String::new() } else { format!(" over {}", fields.join(", ")) };
             let cause = if message.starts_with(UNFIT_FOR_SCHEMA) { format!(" ({UNFIT_FOR_SCHEMA})") } else { place };
+            let by = refuser(&message).map(|name| format!(" for {name}")).unwrap_or_default();
             message = format!(
-                "the server answered {status}{cause}; its message may quote the Secret, so see it with \
+                "the server answered {status}{cause}{by}; its message may quote the Secret, so see it with \
                  `kubectl apply --dry-run=server`"
             );
         }
-        Self::Refused { status, message: cut(message, MESSAGE_LIMIT) }
+        Self::Refused { status, message: cut(sent.redactor().text(&message).into(), MESSAGE_LIMIT) }
     }
 
     /// The HTTP status, if the server answered.
@@ -160,6 +185,16 @@ impl Error {
     }
 }
 
+/// The webhook or policy that a refusal names, before any words of its own.
+fn refuser(message: &str) -> Option<String> {
+    let openings = [("admission webhook", '"'), ("ValidatingAdmissionPolicy", '\'')];
+    let named = openings.into_iter().filter_map(|(kind, quote)| {
+        let (before, rest) = message.split_once(&format!("{kind} {quote}"))?;
+        Some((before.len(), format!("the {kind} {}", rest.split_once(quote)?.0)))
+    });
+    named.min().map(|(_, name)| name)
+}
+
 fn quotes_no_value(status: u16, message: &str) -> bool {
     let own_reasons = ["is forbidden: User \"", "is forbidden: exceeded quota", "because it is being terminated"];
     !message.contains("admission webhook")
@@ -173,7 +208,11 @@ mod tests {
     use super::*;
 
     fn read(status: u16, answer: Value, sent_secret: bool) -> Error {
-        Error::from_answer(status, answer.to_string().as_bytes(), sent_secret)
+        Error::from_answer(
+            status,
+            answer.to_string().as_bytes(),
+            if sent_secret { &Sent::Secret } else { &Sent::Plain },
+        )
     }
 
     #[test]
@@ -193,5 +232,16 @@ mod tests {
             assert!(message.contains("data[key]") && !message.contains("marker"), "{message}");
         }
         assert_eq!(read(422, answer, false).to_string(), "bad value marker");
+    }
+
+    #[test]
+    fn a_refusal_of_a_secret_names_who_refused_it() {
+        for (said, name) in [
+            ("admission webhook \"a.io\" denied the request: ValidatingAdmissionPolicy 'marker'", "webhook a.io;"),
+            ("secrets \"s\" is forbidden: ValidatingAdmissionPolicy 'b' with binding 'c' denied: marker", "Policy b;"),
+        ] {
+            let message = read(400, json!({"message": said}), true).to_string();
+            assert!(message.contains(name) && !message.contains("marker"), "{message}");
+        }
     }
 }

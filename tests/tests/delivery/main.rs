@@ -3,6 +3,7 @@
 mod credentials;
 mod health;
 mod notifications;
+mod redaction;
 mod registry;
 mod sources;
 mod webhooks;

@@ -121,7 +121,7 @@ async fn an_answer_that_is_not_gits_is_named_and_never_quoted() {
         (Reply::status(302).header("location", "/login"), code::REPOSITORY_DENIED, "sign in"),
         (git.clone().body("private page"), code::FETCH_FAILED, "not in Git's protocol"),
         (git.clone(), code::FETCH_FAILED, "broke off"),
-        (git.body("0017ERR private expired"), code::FETCH_FAILED, "the server said: *** expired"),
+        (git.body("0017ERR private expired"), code::FETCH_FAILED, "the server said: ******** expired"),
     ] {
         mock.answer(move |_| reply.clone());
         let problem = client.refused(&with_token(mock.url("/app"), "private"), code, words).await;

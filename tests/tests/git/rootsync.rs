@@ -1,11 +1,11 @@
 //! Each way to log in, from a RootSync's fields and Secrets through the running engine.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use tandem_manifest::Object;
 use tandem_tests::{
     git::{GitServer, GpgKey, MetadataServer, Proxy, Repo, SshKey, SshServer},
-    sandbox::{Engine, Program, Sandbox},
+    sandbox::{Engine, Mock, Program, Sandbox, eventually},
 };
 use tokio::sync::OnceCell;
 
@@ -172,4 +172,46 @@ async fn a_submodule_that_is_out_of_reach_deletes_nothing_and_is_tried_again() -
     assert_eq!(root.value().await?.as_deref(), Some("one"));
     base.git(&["merge", &two]);
     root.synced(&second, "two").await
+}
+
+#[tokio::test]
+async fn no_output_shows_a_planted_credential() -> Result<()> {
+    /// It has no shape, and only its being in the engine's Secret tells that it is one.
+    const TOKEN: &str = "marker7Lm2Zx9Vb4Nc8Kd1Rt6";
+    let (root, repo, receiver) = (Root::start().await?, GitServer::start().repo("platform"), Mock::start());
+    let labels = json!({"url": "https://ci:marker-label@example.com?token=marker-query", "other": format!("{TOKEN}!")});
+    let metadata = json!({"name": "refused", "namespace": root.namespace, "labels": labels});
+    let refused = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata});
+    repo.require_token(TOKEN).write("a.yaml", refused.to_string()).commit("First");
+    root.secret("login", json!({"username": "me", "token": TOKEN})).await?;
+    let url = repo.url().replace("://", "://ci:marker-git@");
+    let git =
+        json!({"repo": url, "branch": "main", "auth": "token", "secretRef": {"name": "login"}, "period": "300ms"});
+    let spec = json!({"sourceFormat": "unstructured", "git": git, "notify": [{"url": receiver.url("/hook")}]});
+    root.apply(json!({"apiVersion": "configsync.gke.io/v1beta1", "kind": "RootSync", "spec": spec}), "sync").await?;
+    let causes = ["https://********@example.com?token=********", "stringData has the key password:********"];
+    let mut statuses = root.reports(causes[0]).await?;
+    receiver.wait(1).await?;
+    let status = |format: &[&str]| {
+        Program::root().access(&root.cluster.admin()).args(["status", "--namespace", &root.namespace]).args(format)
+    };
+    let mut printed = status(&["-o", "yaml"]).output().await.stdout;
+
+    let slip = "apiVersion: v1\nkind: Secret\nmetadata: {name: slip}\nstringData: {password:marker-key}\n";
+    repo.write("a.yaml", slip).commit("Second");
+    statuses += &root.reports(causes[1]).await?;
+    printed += &status(&[]).output().await.stdout;
+    assert!(causes.iter().all(|cause| printed.contains(cause)), "{printed}");
+    // A stall is announced once, with its first cause.
+    eventually("every output names the cause", async || {
+        let events = json!(root.cluster.list("Event", &root.namespace).await?).to_string();
+        let sent: String = receiver.received().into_iter().map(|request| request.body).collect();
+        for output in [&statuses, &printed, &events, &sent, &root.engine.log()] {
+            assert!(!output.contains("marker"), "{output}");
+            ensure!(output.contains(causes[0]), "{output}");
+        }
+        Ok(())
+    })
+    .await;
+    Ok(())
 }

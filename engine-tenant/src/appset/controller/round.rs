@@ -242,7 +242,7 @@ impl Worker {
     /// Whether to have an Application compared at a target. One that has never been compared, or whose spec has just
     /// changed, is about to look by itself.
     fn must_ask(&self, app: &Object, target: &str) -> bool {
-        let (spec, compared) = (&app.0["spec"], &app.0["status"]["sync"]["comparedTo"]);
+        let (spec, compared) = (&app.0["spec"], json!(application::status(app).sync.compared_to));
         let is_behind = spec["sources"].is_array() || compared["source"] == spec["source"];
         let asked = self.refreshed.get(app.name());
         let is_asked = asked.is_some_and(|(asked, time)| asked == target && time.elapsed() < REFRESH_PAUSE);

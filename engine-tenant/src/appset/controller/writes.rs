@@ -10,7 +10,11 @@ use std::{
 
 use futures::future::join_all;
 use serde_json::{Value, json};
-use tandem_manifest::{Object, ObjectId, Problem, marks::Engine};
+use tandem_manifest::{
+    Object, ObjectId, Problem,
+    marks::Engine,
+    redact::{Values, known},
+};
 use tandem_sync::{Cluster, Error, Patch, Propagation, Write, prune};
 use tracing::{info, warn};
 
@@ -157,6 +161,7 @@ impl Writes {
     pub async fn status(&mut self, set: &Object, status: &Status) -> Option<Object> {
         let mut updated = set.clone();
         updated.0["status"] = json!(status);
+        known::for_viewers().with(Values::in_spec(&set.0["spec"])).status(&mut updated.0["status"]);
         if updated == *set {
             return Some(updated);
         }

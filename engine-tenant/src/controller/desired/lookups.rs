@@ -7,7 +7,7 @@ use std::{
 
 use futures::future::{BoxFuture, join_all};
 use parking_lot::Mutex;
-use tandem_manifest::{Digest, Object, ObjectId, Problem, api_group, code};
+use tandem_manifest::{Digest, Object, ObjectId, Owner, Problem, api_group, code, redact::known};
 use tandem_source::render::{Found, Lookups, Query};
 use tandem_sync::{Kind, generated::GitValues};
 
@@ -20,13 +20,15 @@ pub type Answered = BTreeMap<Query, Digest>;
 
 /// The cluster as one reading of the sources sees it. Each query is asked once.
 pub struct ClusterLookups {
+    owner: Owner,
     scope: Scope,
     answers: Mutex<BTreeMap<Query, Result<Found, Problem>>>,
 }
 
 impl ClusterLookups {
-    pub fn new(scope: &Scope) -> Arc<Self> {
-        Arc::new(Self { scope: scope.clone(), answers: Mutex::default() })
+    pub fn new(owner: &Owner, scope: &Scope) -> Arc<Self> {
+        known::rendering(owner, scope.project.name());
+        Arc::new(Self { owner: owner.clone(), scope: scope.clone(), answers: Mutex::default() })
     }
 
     /// Asks an earlier render's queries again, and tells whether they all have the same answers.
@@ -65,6 +67,9 @@ impl ClusterLookups {
         };
         // A project may refuse objects by name.
         found.objects().iter().try_for_each(|object| bounds.permits(&object.id()))?;
+        for secret in found.objects().iter().filter(|object| object.id().is_secret()) {
+            known::looked_up(&self.owner, self.scope.project.name(), secret);
+        }
         Ok(found)
     }
 

@@ -131,6 +131,7 @@ pub async fn load_after(
     last_good: Option<Arc<Desired>>,
 ) -> Result<Arc<Desired>, Vec<Problem>> {
     let Order { owner, scope, from, pins, since, previous, uncached } = order;
+    crate::application::credentials::require_whole(&from, &scope.settings.spec.from)?;
     let parsed = source::parse(&from, &scope.project)?;
     let resolved = reader.resolve(&parsed, &scope.project, &pins, since.elapsed()).await?;
     let (at, resolved_at) = (from.at(resolved.revisions()), Instant::now());
@@ -138,7 +139,7 @@ pub async fn load_after(
     let failed = |error: Error| vec![error.problem()];
     let recent_offer = async || capabilities.of(&scope.server, &scope.cluster).await.map_err(failed);
     let current_offer = async || capabilities.since(since, &scope.server, &scope.cluster).await.map_err(failed);
-    let lookups = ClusterLookups::new(&scope);
+    let lookups = ClusterLookups::new(&owner, &scope);
     if let Some(previous) = previous.filter(|previous| previous.goal == goal)
         && !previous.has_gained_a_kind(&scope.cluster).await
         && (previous.unread.is_empty() || recent_offer().await?.unread == previous.unread)

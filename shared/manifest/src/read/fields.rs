@@ -8,7 +8,7 @@ use base64::{
 use serde_json::Value;
 
 use super::Options;
-use crate::{Code, Object, code};
+use crate::{Code, Object, code, mask};
 
 /// Go's decoder ignores the unused bits of the last character.
 const BASE64: GeneralPurpose =
@@ -31,6 +31,8 @@ pub(super) fn check(object: &mut Object, options: Options) -> Vec<Fault> {
         other => check.invalid(&["metadata"], &format!("must be a mapping, not {}", type_name(other))),
     }
     if check.object.id().is_secret() {
+        check.secret_keys("stringData");
+        check.secret_keys("data");
         check.string_map(&["stringData"], |_| Ok(()));
         check.string_map(&["data"], |text| match BASE64.decode(text.replace(['\r', '\n'], "")) {
             Ok(_) => Ok(()),
@@ -65,6 +67,22 @@ impl Check<'_> {
         }
         if let Some(Value::Object(metadata)) = self.object.0.get_mut("metadata") {
             metadata.retain(|_, value| !value.is_null());
+        }
+    }
+
+    /// `{password:VALUE}` is one key with no value, which would be dropped or quoted.
+    fn secret_keys(&mut self, field: &str) {
+        let Some(Value::Object(entries)) = self.object.0.get_mut(field) else { return };
+        let is_broken = |key: &str, value: &Value| !mask::is_key(key) && (key.contains([':', '=']) || !value.is_null());
+        let broken: Vec<_> = entries.iter().filter(|it| is_broken(it.0, it.1)).map(|(key, _)| key.clone()).collect();
+        for key in broken {
+            entries.remove(&key);
+            let message = format!(
+                "{field} has the key {}, but a key may hold only letters, digits, `-`, `_` and `.`; \
+                 check for a colon and a space before each value",
+                mask::key(&key)
+            );
+            self.faults.push(Fault { code: code::INVALID_FIELD, path: vec![field.into(), key], message });
         }
     }
 

@@ -144,3 +144,16 @@ fn problems_of_all_files_come_together_up_to_a_limit() {
     assert_eq!(found, ["a.yaml:1", "b.yaml:1", "b.yaml:3"]);
     assert_eq!(lenient(&"text\n---\n".repeat(2 * MAX_PROBLEMS)).unwrap_err().len(), MAX_PROBLEMS);
 }
+
+#[test]
+fn a_secrets_value_that_has_run_into_its_key_is_refused_and_not_quoted() {
+    for (body, words) in [
+        ("stringData: {password:marker}", "stringData has the key password:********"),
+        ("stringData: {password=marker}", "stringData has the key ********"),
+        ("data: {password:marker: 7}", "data has the key password:********"),
+    ] {
+        let problems = lenient(&format!("{}{body}", MAP.replace("ConfigMap", "Secret"))).unwrap_err();
+        assert!(problems[0].message.starts_with(words) && !problems[0].message.contains("marker"), "{problems:?}");
+        assert_eq!(places(problems), [(5, code::INVALID_FIELD)]);
+    }
+}

@@ -1,7 +1,7 @@
 //! Walks an object beside its schema.
 
 use serde_json::{Map, Value};
-use tandem_manifest::{Code, Object, Problem, code};
+use tandem_manifest::{Code, Object, Problem, code, mask};
 
 use super::{
     built_in::{self, Shared},
@@ -26,12 +26,18 @@ pub enum Dialect {
 pub struct Walk<'a> {
     shared: &'a Shared<'a>,
     dialect: Dialect,
+    is_secret: bool,
     problems: Vec<Problem>,
 }
 
 impl Walk<'_> {
     pub fn object(object: &Object, schema: &Value, dialect: Dialect, shared: Shared) -> Vec<Problem> {
-        let mut walk = Walk { shared: &shared, dialect: Dialect::BuiltIn, problems: Vec::new() };
+        let mut walk = Walk {
+            shared: &shared,
+            dialect: Dialect::BuiltIn,
+            is_secret: mask::is_secret(object),
+            problems: Vec::new(),
+        };
         walk.value(&object.0["metadata"], &shared.metadata, "metadata");
         walk.dialect = dialect;
         if let Some(fields) = object.0.as_object() {
@@ -79,7 +85,8 @@ impl Walk<'_> {
                     let near = nearest(name, known.keys().map(String::as_str));
                     let remedy =
                         near.map_or("check its spelling and indentation".into(), |it| format!("did you mean {it}?"));
-                    self.report(code::UNKNOWN_FIELD, format!("{} is not a known field; {remedy}", within(name)));
+                    let shown = if self.is_secret { within(&mask::key(name)) } else { within(name) };
+                    self.report(code::UNKNOWN_FIELD, format!("{shown} is not a known field; {remedy}"));
                     meant.extend(near);
                 }
             }

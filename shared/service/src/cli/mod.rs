@@ -5,17 +5,13 @@ mod connection;
 mod output;
 mod table;
 
-use std::{
-    error::Error,
-    io::{self, Write},
-    process::ExitCode,
-};
+use std::{error::Error, process::ExitCode};
 
 pub use completions::Completions;
 pub use connection::{Connection, ConnectionError};
-pub use output::{Format, Output, print, print_line, print_note};
+pub use output::{Format, Output, print, print_line, print_masked, print_note, reveal_credentials};
 pub use table::Table;
-use tandem_manifest::printable;
+use tandem_manifest::{printable, redact::known};
 
 /// How a command that could run has ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,9 +44,9 @@ pub fn main<E: Into<Box<dyn Error + Send + Sync>>>(command: impl Future<Output =
         Ok(Outcome::Success) => ExitCode::SUCCESS,
         Ok(Outcome::Findings) => ExitCode::from(1),
         Err(error) => {
-            let message = crate::describe(&*error);
+            let message = known::for_viewers().text(&crate::describe(&*error)).into_owned();
             let lines: Vec<_> = message.lines().map(printable).collect();
-            writeln!(io::stderr(), "error: {}", lines.join("\n  ")).ok();
+            print_note(format_args!("error: {}", lines.join("\n  ")));
             ExitCode::from(2)
         }
     }

@@ -1,14 +1,31 @@
 //! Writing to standard output. Unlike `println!`, nothing here panics when the reader has gone, as `head` does; the
-//! command runs on, so that its exit code keeps its meaning.
+//! command runs on, so that its exit code keeps its meaning. Everything is redacted, unless the command
+//! is there to print credentials.
 
 use std::{
     fmt::Display,
     io::{self, ErrorKind, Write},
+    sync::atomic::{AtomicBool, Ordering},
 };
 
 use serde::Serialize;
 use serde_json::json;
-use tandem_manifest::{Object, yaml};
+use tandem_manifest::{
+    Object,
+    redact::{Redactor, known},
+    yaml,
+};
+
+static REVEALS: AtomicBool = AtomicBool::new(false);
+
+/// Has standard output show credentials from now on, for a command that was asked for them.
+pub fn reveal_credentials() {
+    REVEALS.store(true, Ordering::Relaxed);
+}
+
+fn redactor() -> Option<Redactor> {
+    (!REVEALS.load(Ordering::Relaxed)).then(known::for_viewers)
+}
 
 /// The `-o` flag.
 #[derive(Clone, Copy, Debug, Default, clap::Args)]
@@ -32,36 +49,63 @@ pub enum Format {
 impl Format {
     /// Prints one value.
     pub fn print(self, value: &impl Serialize) -> io::Result<()> {
-        print(self.text(value)?)
+        write(&self.text(value)?)
     }
 
     /// Prints objects in a form that `kubectl apply -f -` reads.
     pub fn print_objects<'a>(self, objects: impl IntoIterator<Item = &'a Object>) -> io::Result<()> {
-        print(self.objects_text(objects.into_iter())?)
+        write(&self.objects_text(objects.into_iter())?)
     }
 
+    /// Each string is redacted by itself, so that the whole stays valid.
     fn text(self, value: &impl Serialize) -> serde_json::Result<String> {
         Ok(match self {
-            Self::Yaml => yaml::to_string(&serde_json::to_value(value)?),
-            Self::Json => serde_json::to_string_pretty(value)? + "\n",
+            Self::Yaml => {
+                let mut value = serde_json::to_value(value)?;
+                if let Some(redactor) = redactor() {
+                    redactor.value(&mut value);
+                }
+                yaml::to_string(&value)
+            }
+            Self::Json => {
+                let text = serde_json::to_string_pretty(value)? + "\n";
+                match redactor() {
+                    Some(redactor) => redactor.json(&text).into(),
+                    None => text,
+                }
+            }
         })
     }
 
     fn objects_text<'a>(self, objects: impl Iterator<Item = &'a Object>) -> serde_json::Result<String> {
         match self {
-            Self::Yaml => Ok(objects.map(|object| yaml::to_string(&object.0)).collect::<Vec<_>>().join("---\n")),
+            Self::Yaml => Ok(objects.map(|object| self.text(object)).collect::<Result<Vec<_>, _>>()?.join("---\n")),
             Self::Json => self.text(&json!({"apiVersion": "v1", "kind": "List", "items": Vec::from_iter(objects)})),
         }
     }
 }
 
-/// Prints `text` as it is. The caller passes users' text through [`tandem_manifest::printable`].
+/// Prints `text`. The caller passes users' text through [`tandem_manifest::printable`].
 pub fn print(text: impl Display) -> io::Result<()> {
+    let text = text.to_string();
+    match redactor() {
+        Some(redactor) => write(&redactor.text(&text)),
+        None => write(&text),
+    }
+}
+
+fn write(text: &str) -> io::Result<()> {
     let mut stdout = io::stdout().lock();
-    match stdout.write_all(text.to_string().as_bytes()).and_then(|()| stdout.flush()) {
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         other => other,
     }
+}
+
+/// Prints objects' YAML, each of which has been through [`tandem_manifest::mask`] unless credentials are to be shown.
+/// Redacting the text again could make it invalid.
+pub fn print_masked(yaml: &str) -> io::Result<()> {
+    write(yaml)
 }
 
 /// Prints `text` and a line end.
@@ -71,7 +115,7 @@ pub fn print_line(text: impl Display) -> io::Result<()> {
 
 /// Prints a line of progress or a warning to standard error, where it stays out of piped data.
 pub fn print_note(text: impl Display) {
-    writeln!(io::stderr(), "{text}").ok();
+    writeln!(io::stderr(), "{}", known::for_viewers().text(&text.to_string())).ok();
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display};
 
-use tandem_manifest::printable;
+use tandem_manifest::{printable, redact::known};
 
 /// A table whose cells cannot steer the terminal. Its text ends with a line end.
 pub struct Table(comfy_table::Table);
@@ -18,7 +18,9 @@ impl Table {
 
     /// Adds a row.
     pub fn row(&mut self, cells: impl IntoIterator<Item = impl Display>) {
-        self.0.add_row(cells.into_iter().map(|cell| printable(&cell.to_string()).into_owned()));
+        // Redacting the finished table would spoil its columns.
+        let redactor = known::for_viewers();
+        self.0.add_row(cells.into_iter().map(|cell| printable(&redactor.text(&cell.to_string())).into_owned()));
         for column in self.0.column_iter_mut() {
             column.set_padding((0, 3));
         }

@@ -5,9 +5,10 @@
 use std::path::PathBuf;
 
 use percent_encoding::percent_decode_str;
+use tandem_manifest::mask::HIDDEN;
 use url::Url;
 
-use super::Auth;
+use super::{Auth, redact};
 
 const FORMS: &str = "write https://HOST/PATH, ssh://USER@HOST/PATH or USER@HOST:PATH";
 
@@ -118,10 +119,10 @@ fn without_suffix(path: &str) -> &str {
     path.strip_suffix(".git").unwrap_or(path).trim_end_matches('/')
 }
 
-/// The credential that is written into a URL.
+/// The credential that is written into a URL. What redaction has put in its place is none.
 pub(super) fn login(url: &Url) -> Auth {
     match (url.username(), url.password()) {
-        ("", None) => Auth::None,
+        ("" | HIDDEN, None) => Auth::None,
         (username, password) => Auth::Basic { username: decode(username), password: decode(password.unwrap_or("")) },
     }
 }
@@ -145,20 +146,6 @@ pub fn normalize(url: &str) -> Option<String> {
 /// push event concerns, and too loose for deciding what is allowed.
 pub fn same_repository(a: &str, b: &str) -> bool {
     matches!((Address::parse(a), Address::parse(b)), (Ok(a), Ok(b)) if a.place() == b.place())
-}
-
-/// An address without the parts that can hold a credential. It need not be well formed.
-pub fn redact(url: &str) -> String {
-    let url = url.trim();
-    let (scheme, rest) = url.find("://").map_or(("", url), |at| url.split_at(at + 3));
-    let is_ssh = scheme.is_empty() || scheme.contains("ssh");
-    // A password may hold an unescaped slash, so after a colon every `@` could be the end of the login.
-    let server = rest.split('/').next().unwrap_or_default();
-    let rest = match if server.contains(':') { rest } else { server }.rsplit_once('@') {
-        Some((login, _)) if !is_ssh || login.contains(':') => &rest[login.len() + 1..],
-        _ => rest,
-    };
-    format!("{scheme}{}", rest.split(['?', '#']).next().unwrap_or_default())
 }
 
 /// Resolves a submodule's address as Git does: one that starts with `./` or `../` is relative to its parent's.

@@ -39,7 +39,7 @@ fn fuzzed_listings_and_packs_are_read_or_refused() {
 fn fuzzed_addresses_compare_alike_from_either_side() {
     let samples = ["https://ada:word@Example.com:443/a/b.git/", "ssh://git@[::1]:2222/~a/b", "git@example.com:a/b.git"];
     fuzz::text(&samples, |text| {
-        address::redact(text);
+        super::redact(text);
         address::resolve(samples[0], text);
         address::resolve(text, "../other.git");
         for sample in samples {

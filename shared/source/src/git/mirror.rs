@@ -224,7 +224,7 @@ impl Mirror {
         self.transport.download(&self.context(), request, answer.try_clone().map_err(disk_fault)?).await?;
         let size = answer.metadata().map_err(disk_fault)?.len();
         tracing::debug!(remote = ?self.remote, size, "downloaded a pack");
-        blocking(move || store.add(answer)).await.map(|()| size)
+        blocking(move || store.add(answer)).await.map(|()| size).map_err(|fault| self.context().redacted(fault))
     }
 
     async fn replace_store(&self, done: &mut Downloads) -> Result<Arc<Store>, Fault> {

@@ -29,13 +29,14 @@ mod submodules;
 pub(crate) mod tls;
 mod transport;
 
-pub use address::{normalize, redact, same_repository};
+pub use address::{normalize, same_repository};
 pub use mirrors::{Mirrors, Settings};
 pub use range::VersionRange;
 pub use refs::Revision;
 pub use remote::{Auth, HostKeys, Identity, Remote, Tls};
 pub use signers::Signers;
 pub use snapshot::{Commit, Snapshot};
+pub use tandem_manifest::redact::address as redact;
 use tandem_manifest::{Problem, code};
 
 /// Whether a problem from this module may pass by itself, so that an early retry is worthwhile. The others last until

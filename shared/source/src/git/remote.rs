@@ -2,9 +2,12 @@
 
 use std::fmt;
 
-use tandem_manifest::{Problem, code};
+use tandem_manifest::{Problem, code, redact::Values};
 
-use super::address::{Address, redact};
+use super::{
+    address::{Address, login},
+    redact,
+};
 
 /// A repository and everything needed to reach it. Remotes that differ in any field share nothing.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
@@ -102,7 +105,7 @@ impl Remote {
         match parent {
             _ if !parent.same_server(&child) => Self { proxy, ..Self::new(url) },
             Address::Http(parent) if self.auth == Auth::None => {
-                Self { url: url.into(), auth: super::address::login(&parent), ..self.clone() }
+                Self { url: url.into(), auth: login(&parent), ..self.clone() }
             }
             _ => Self { url: url.into(), ..self.clone() },
         }
@@ -135,15 +138,21 @@ impl Remote {
         }
     }
 
-    /// A problem that names this repository. Servers' words end up in `why`, and a server may repeat what it was sent.
+    /// A problem that names this repository.
     pub(super) fn problem(&self, code: tandem_manifest::Code, why: impl fmt::Display) -> Problem {
-        let why = match &self.auth {
-            Auth::Basic { password: secret, .. } | Auth::Bearer(secret) if secret.trim().len() > 3 => {
-                why.to_string().replace(secret.trim(), "***")
-            }
-            _ => why.to_string(),
-        };
         Problem::new(code, format!("repository {}: {why}", redact(&self.url)))
+    }
+
+    /// What the server and the proxy are sent, and so may repeat.
+    pub(super) fn credentials(&self) -> Values {
+        let urls = [Some(&self.url), self.proxy.as_ref()].into_iter().flatten();
+        let logins = urls.filter_map(|url| url.trim().parse().ok()).map(|url| login(&url));
+        let secret = |auth| match auth {
+            Auth::Basic { username, password } if matches!(&*password, "" | "x-oauth-basic") => Some(username),
+            Auth::Basic { password: secret, .. } | Auth::Bearer(secret) => Some(secret),
+            Auth::None | Auth::Ssh { .. } | Auth::Google { .. } => None,
+        };
+        logins.chain([self.auth.clone()]).filter_map(secret).collect()
     }
 }
 

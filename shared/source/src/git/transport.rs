@@ -23,7 +23,7 @@ pub(super) enum Transport {
 impl Transport {
     /// Lists the refs.
     pub async fn list(&self, context: &Context<'_>) -> Result<Listing, Fault> {
-        within(context.settings, async {
+        within(context, async {
             match self {
                 Self::Http(http) => http.list(context).await,
                 Self::Ssh(ssh) => ssh.list().await,
@@ -34,7 +34,7 @@ impl Transport {
 
     /// Sends a request, and writes the answer to `file`.
     pub async fn download(&self, context: &Context<'_>, request: Vec<u8>, file: File) -> Result<(), Fault> {
-        within(context.settings, async {
+        within(context, async {
             match self {
                 Self::Http(http) => http.download(context, request, file).await,
                 Self::Ssh(ssh) => ssh.download(request, file).await,
@@ -51,10 +51,18 @@ pub(super) struct Context<'a> {
     pub tokens: &'a Tokens,
 }
 
-async fn within<T>(settings: &Settings, work: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
-    let limit = settings.transfer_timeout;
+impl Context<'_> {
+    /// For what a server has said. Any other fault may quote a revision, and so would confirm a guess at the credential.
+    pub fn redacted(&self, (code, why): Fault) -> Fault {
+        (code, self.remote.credentials().hide(&why).into())
+    }
+}
+
+async fn within<T>(context: &Context<'_>, work: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
+    let limit = context.settings.transfer_timeout;
     let late = || (code::FETCH_FAILED, format!("the transfer timed out after {limit:?}; check the server's load"));
-    tokio::time::timeout(limit, work).await.unwrap_or_else(|_| Err(late()))
+    let result = tokio::time::timeout(limit, work).await.unwrap_or_else(|_| Err(late()));
+    result.map_err(|fault| context.redacted(fault))
 }
 
 pub(super) fn silent(settings: &Settings) -> Fault {

@@ -12,12 +12,12 @@ use http::Method;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json, value::RawValue};
-use tandem_manifest::{Object, ObjectId};
+use tandem_manifest::{Object, ObjectId, Owner};
 use tokio::sync::Semaphore;
 use url::form_urlencoded;
 
 use self::{discovery::Discovery, pulse::Pulse, transport::Call};
-use crate::Error;
+use crate::{Error, error::Sent};
 
 /// Requests in flight to one server. Watches do not count.
 const SERVER_LIMIT: usize = 64;
@@ -311,10 +311,22 @@ impl Cluster {
         content_type: &'static str,
         body: &Value,
     ) -> Result<Object, Error> {
-        let is_secret = kind.api_version == "v1" && kind.kind == "Secret";
+        let sent = if kind.api_version == "v1" && kind.kind == "Secret" {
+            Sent::Secret
+        } else {
+            owner(kind, body).map_or(Sent::Plain, Sent::ObjectOf)
+        };
         let body = Some((content_type, transport::encode(body)));
-        parse(&self.send(Call { method, body, is_secret, ..Call::get(path) }).await?)
+        parse(&self.send(Call { method, body, sent, ..Call::get(path) }).await?)
     }
+}
+
+/// The owner that the marks in a request's body name.
+fn owner(kind: &Kind, body: &Value) -> Option<Owner> {
+    let metadata = ["name", "namespace", "labels", "annotations"].map(|field| (field, body["metadata"][field].clone()));
+    Owner::of(&Object(
+        json!({"apiVersion": kind.api_version, "kind": kind.kind, "metadata": Value::from_iter(metadata)}),
+    ))
 }
 
 /// The items of a built-in kind's list do not say what they are.

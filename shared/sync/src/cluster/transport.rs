@@ -13,7 +13,7 @@ use serde_json::Value;
 use tokio::time::{sleep, timeout};
 
 use super::Cluster;
-use crate::{Error, backoff};
+use crate::{Error, backoff, error::Sent};
 
 /// Longer than the 30 s for which the server may wait on a webhook, so that its message arrives.
 const TIMEOUT: Duration = Duration::from_secs(35);
@@ -25,14 +25,14 @@ pub(super) struct Call {
     pub path: String,
     /// The content type and the content.
     pub body: Option<(&'static str, Vec<u8>)>,
-    pub is_secret: bool,
+    pub sent: Sent,
     /// The form of the answer, or empty for the usual one.
     pub accept: &'static str,
 }
 
 impl Call {
     pub fn get(path: String) -> Self {
-        Self { method: Method::GET, path, body: None, is_secret: false, accept: "" }
+        Self { method: Method::GET, path, body: None, sent: Sent::Plain, accept: "" }
     }
 }
 
@@ -59,7 +59,7 @@ impl Cluster {
             if answer.status.is_success() {
                 return Ok(body);
             }
-            let refusal = || Error::from_answer(answer.status.as_u16(), &body, call.is_secret);
+            let refusal = || Error::from_answer(answer.status.as_u16(), &body, &call.sent);
             sleep(pause(&answer, attempt).ok_or_else(refusal)?).await;
             attempt += 1;
         }
@@ -103,7 +103,7 @@ impl Cluster {
                 return Ok(body.into_data_stream().map_err(io::Error::other).into_async_read());
             }
             let body = in_time(body.collect_bytes()).await?;
-            let refusal = || Error::from_answer(answer.status.as_u16(), &body, false);
+            let refusal = || Error::from_answer(answer.status.as_u16(), &body, &call.sent);
             sleep(pause(&answer, attempt).ok_or_else(refusal)?).await;
             attempt += 1;
         }

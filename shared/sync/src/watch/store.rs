@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, mem, sync::Arc};
 
 use parking_lot::RwLock;
-use tandem_manifest::Object;
+use tandem_manifest::{Object, redact::known};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -29,6 +29,10 @@ impl Store {
         query: Query,
         mut changed: impl FnMut(Option<&Arc<Object>>, Option<&Arc<Object>>) + Send + 'static,
     ) -> Self {
+        let mut changed = move |before: Option<&Arc<Object>>, after: Option<&Arc<Object>>| {
+            known::follow(before.map(Arc::as_ref), after.map(Arc::as_ref));
+            changed(before, after);
+        };
         let objects = Arc::new(RwLock::new(Objects::new()));
         let (publish, state) = watch::channel(None);
         let (cluster, shared) = (cluster.clone(), objects.clone());

@@ -7,7 +7,7 @@ use tandem_manifest::{
     read::{self, Reader},
 };
 
-use super::{Files, MAX_OUTPUT_BYTES, Output, REPOSITORY, process::Failure, redact::Complaint};
+use super::{Files, MAX_OUTPUT_BYTES, Output, REPOSITORY, complaint::Complaint, process::Failure};
 use crate::{
     blocking,
     render::{
@@ -18,6 +18,11 @@ use crate::{
 
 /// How much of a program's error is read for a message.
 const MAX_COMPLAINT_BYTES: usize = 16 << 10;
+
+/// Whether a file only tells about a chart's values, in words that an error may use too.
+fn is_description(path: &str) -> bool {
+    ["Chart.yaml", ".md", "NOTES.txt", ".schema.json"].iter().any(|ending| path.ends_with(ending))
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Program {
@@ -80,7 +85,7 @@ impl Job {
                 let said = &said[..said.floor_char_boundary(MAX_COMPLAINT_BYTES)];
                 let said = said.replace(&format!("{}/", folder.display()), "").replace(&format!("{REPOSITORY}/"), "");
                 let mut complaint = Complaint::new(&said);
-                for (_, bytes) in self.files.contents().flatten().filter(|(path, _)| !path.ends_with("Chart.yaml")) {
+                for (_, bytes) in self.files.contents().flatten().filter(|(path, _)| !is_description(path)) {
                     complaint.learn(str::from_utf8(&bytes).unwrap_or_default());
                 }
                 let settings = self.steps.iter().flatten().filter(|argument| argument.starts_with("--set"));

@@ -4,11 +4,11 @@
 //! its [`Files`] beforehand, so a cached result goes only to a caller who was able to get all of its inputs. A
 //! render that has looked something up in a cluster is never cached.
 
+mod complaint;
 mod confine;
 mod files;
 mod job;
 mod process;
-mod redact;
 mod workspace;
 
 use std::{
@@ -259,7 +259,7 @@ impl Runner {
 
 /// Hides a Secret's values. They stay valid base64, so that a chart can decode them.
 fn mask_for_chart(object: &mut Object) {
-    mask::object(object);
+    mask::secret(object);
     if object.id().is_secret() {
         let data = object.0.get_mut("data").and_then(Value::as_object_mut);
         data.into_iter().flatten().for_each(|(_, value)| *value = BASE64_STANDARD.encode(mask::HIDDEN).into());

@@ -1,0 +1,93 @@
+//! The credentials in a status's copies of the sources. The stored status has none, and the spec has the present ones.
+
+use std::borrow::Cow;
+
+use serde_json::{Value, json};
+use tandem_manifest::{Object, Problem, code, mask::HIDDEN, redact::restore};
+
+use super::spec::Sources;
+
+/// An Application's status, with the credentials that its spec and its `operation` have for the same places.
+pub(super) fn restored(app: &Object) -> Cow<'_, Value> {
+    let stored = &app.0["status"];
+    let state = &stored["operationState"];
+    let copies = [&stored["sync"], &stored["history"], &state["operation"], &state["syncResult"]];
+    if !copies.into_iter().any(is_redacted) {
+        return Cow::Borrowed(stored);
+    }
+    let (mut status, spec, asked) = (stored.clone(), &app.0["spec"], &app.0["operation"]);
+    let names_sources = !asked["sync"]["source"].is_null() || !asked["sync"]["sources"].is_null();
+    let synced = if names_sources { &asked["sync"] } else { spec };
+    for (place, original) in [
+        ("/sync/comparedTo", spec),
+        ("/operationState/operation/info", &asked["info"]),
+        ("/operationState/operation/sync", synced),
+        ("/operationState/syncResult", synced),
+    ] {
+        if let Some(copy) = status.pointer_mut(place) {
+            restore(copy, original);
+        }
+    }
+    for entry in status.get_mut("history").and_then(Value::as_array_mut).into_iter().flatten() {
+        restore(entry, spec);
+    }
+    Cow::Owned(status)
+}
+
+/// A message is not restored, so it does not count.
+fn is_redacted(value: &Value) -> bool {
+    match value {
+        Value::String(text) => text.contains(HIDDEN),
+        Value::Array(items) => items.iter().any(is_redacted),
+        Value::Object(fields) => fields.iter().any(|(name, value)| name != "message" && is_redacted(value)),
+        _ => false,
+    }
+}
+
+/// Refuses sources that are still redacted, as the mask would be deployed in a credential's place.
+pub fn require_whole(sources: &Sources, in_spec: &Sources) -> Result<(), Vec<Problem>> {
+    let given = json!(sources);
+    if sources == in_spec || !is_redacted(&given) {
+        return Ok(());
+    }
+    let mut restored = given.clone();
+    let cause = match restore(&mut restored, &json!(in_spec)).first() {
+        Some(field) => format!("`{field}` held a credential that the history does not keep and the spec no longer has"),
+        None if restored != given => format!("they have {HIDDEN} in place of a credential"),
+        None => return Ok(()),
+    };
+    let message = format!("these sources cannot be synced: {cause}; put them in the spec, with the credential");
+    Err(vec![Problem::new(code::INVALID_SOURCE, message)])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sources(token: &str) -> Value {
+        let file = format!("https://example.com/v?{token}");
+        json!({"source": {"repoURL": "https://example.com/a", "helm": {"valueFiles": [file]}}})
+    }
+
+    #[test]
+    fn a_running_operation_gets_its_own_credentials_and_the_rest_the_specs() {
+        let status = |spec: &str, asked: &str| {
+            let state = json!({"operation": {"sync": sources(asked)}, "syncResult": sources(asked)});
+            json!({"sync": {"comparedTo": sources(spec)}, "history": [sources(spec)], "operationState": state})
+        };
+        let stored = status("token=********", "token=********");
+        let app = json!({"spec": sources("token=a"), "operation": {"sync": sources("token=b")}, "status": stored});
+        assert_eq!(*restored(&Object(app)), status("token=a", "token=b"));
+    }
+
+    #[test]
+    fn a_mask_is_never_synced_unless_the_spec_has_it_too() {
+        let check = |given: &str, spec: &str| {
+            let [given, spec] = [given, spec].map(|token| serde_json::from_value(sources(token)).unwrap());
+            require_whole(&given, &spec).map_err(|problems| problems[0].message.clone())
+        };
+        assert!(check("token=********", "v=2").unwrap_err().contains("`valueFiles` held a credential"));
+        assert!(check("token=********", "token=a").unwrap_err().contains("in place of a credential"));
+        assert_eq!([check("token=********", "token=********"), check("token=a", "token=b")], [Ok(()), Ok(())]);
+    }
+}
