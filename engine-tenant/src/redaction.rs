@@ -19,11 +19,9 @@ use tandem_sync::Cluster;
 
 use crate::{
     api,
+    configuration::CONFIG_MAP,
     setting::{self, Setting},
 };
-
-/// The ConfigMap that names the annotations to hide on Secrets.
-pub const CONFIG_MAP: &str = "argocd-cm";
 
 /// Redacts whatever `routes` answer. `namespace` is the engine's.
 pub fn around(routes: Router, hub: &Cluster, namespace: &str) -> Router {

@@ -113,6 +113,9 @@ pub struct Comparison {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ComparedTo {
+    /// The project.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub project: String,
     /// The sources.
     #[serde(flatten)]
     pub from: Sources,

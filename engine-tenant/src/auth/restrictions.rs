@@ -7,10 +7,12 @@ use tandem_manifest::{Object, Problem, code};
 use tandem_service::time;
 use tandem_sync::watch::Query;
 
-use super::{policy::Verdict, sso::CONFIG_MAP};
-use crate::setting;
+use super::policy::Verdict;
+use crate::{
+    configuration::{CONFIG_MAP, PARAMETERS},
+    setting,
+};
 
-const PARAMETERS: &str = "argocd-cmd-params-cm";
 const ROLLBACK: &str = "server.rbac.rollback.enforce.enable";
 const NO_INHERITANCE: &str = "server.rbac.disableApplicationFineGrainedRBACInheritance";
 const SESSION: &str = "users.session.duration";

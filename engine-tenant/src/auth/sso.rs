@@ -9,10 +9,11 @@ use tandem_sync::watch::Query;
 use url::Url;
 
 use super::{Person, policy, token::derive};
-use crate::setting::{self, entries_of};
+use crate::{
+    configuration::CONFIG_MAP,
+    setting::{self, entries_of},
+};
 
-/// The ConfigMap with the settings.
-pub const CONFIG_MAP: &str = "argocd-cm";
 const SECRET: &str = "argocd-secret";
 /// How far ahead of ours a provider's clock may be, in seconds.
 const SKEW: i64 = 60;

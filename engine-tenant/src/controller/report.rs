@@ -177,6 +177,7 @@ pub fn is_surplus(status: &Status, id: &ObjectId) -> bool {
 
 fn compared_to(spec: &Spec) -> ComparedTo {
     ComparedTo {
+        project: spec.project.clone(),
         from: spec.from.clone(),
         destination: spec.destination.clone(),
         ignore_differences: spec.ignore_differences.clone(),

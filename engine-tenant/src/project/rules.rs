@@ -132,10 +132,11 @@ impl Project {
         Err(Problem::new(code::APP_NAMESPACE_NOT_PERMITTED, message))
     }
 
-    /// Whether an Application, which may not be stored yet, is older than the project's deletion, if that has begun.
+    /// Whether an Application, which may not be stored yet, was in the project before its deletion, if that has begun.
     pub fn permits_joining(&self, app: &Object) -> Result<(), Problem> {
         let created_at = app.text("/metadata/creationTimestamp").parse().unwrap_or(Timestamp::MAX);
-        if self.deleted_at.is_none_or(|deleted_at| created_at < deleted_at) {
+        let has_moved = !["", &self.name].contains(&app.text("/status/sync/comparedTo/project"));
+        if self.deleted_at.is_none_or(|deleted_at| created_at < deleted_at && !has_moved) {
             return Ok(());
         }
         let message = format!("project '{}' is being deleted, and admits no new Application; use another", self.name);

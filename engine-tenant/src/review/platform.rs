@@ -13,7 +13,7 @@ use tandem_review::{
     stream,
 };
 
-use crate::{project::RepoUrl, schema::GROUP};
+use crate::{configuration::CONFIG_MAP, project::RepoUrl, schema::GROUP};
 
 /// The owner of an object that no claim names.
 const DEFAULT_SYNC: &str = "root-sync";
@@ -55,7 +55,7 @@ impl Platform {
                 }
             }
         }
-        let config = manifests.get(&ObjectId::new("", "ConfigMap", namespace, crate::redaction::CONFIG_MAP));
+        let config = manifests.get(&ObjectId::new("", "ConfigMap", namespace, CONFIG_MAP));
         mask::Annotations::of(config.map(|manifest| &manifest.object)).install();
         let claims = Claims::read(manifests.values().map(|manifest| &manifest.object));
         Ok(Self { manifests, claims })

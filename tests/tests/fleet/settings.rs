@@ -267,6 +267,9 @@ async fn a_deleted_project_admits_nothing_new_and_goes_with_its_last_application
     }
     t.stage("late", &[config_map("late", "1")]);
     t.push("web", &[config_map("web", "1")]);
+    t.project("other", json!({})).await?;
+    t.app("moved", json!({"project": "other", "source": {"path": "late"}, "syncPolicy": null})).await?;
+    t.wait_for("moved", "/status/sync/status", "OutOfSync").await?;
     let web = t.cluster.apply_object(&t.cascading("web", json!({}))).await?;
     t.wait_delivered("web").await?;
     let created_at: Timestamp = web.text("/metadata/creationTimestamp").parse()?;
@@ -279,9 +282,11 @@ async fn a_deleted_project_admits_nothing_new_and_goes_with_its_last_application
     t.cluster.delete("AppProject", &t.home, PROJECT).await?;
     t.cluster.delete("AppProject", &t.home, "blind").await?;
     t.engine.wait_log("cannot let a deleted project go").await?;
-    t.app("late", json!({})).await?;
-    t.wait_condition("late", "InvalidSpecError", "is being deleted").await?;
-    t.cluster.delete("Application", &t.home, "late").await?;
+    for name in ["late", "moved"] {
+        t.app(name, json!({"source": {"path": "late"}})).await?;
+        t.wait_condition(name, "InvalidSpecError", "is being deleted").await?;
+        t.cluster.delete("Application", &t.home, name).await?;
+    }
     t.cluster.delete("Application", &t.home, "web").await?;
     t.cluster.wait_gone("AppProject", &t.home, PROJECT).await?;
     assert_eq!((t.find("ConfigMap", "web").await?, t.find("ConfigMap", "late").await?), (None, None));

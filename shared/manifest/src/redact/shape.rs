@@ -10,7 +10,8 @@ const TOKEN_PREFIXES: [&str; 18] = [
     "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_", "glpat-", "gldt-", "glrt-", "glptt-", "xoxb-", "xoxp-",
     "xapp-", "ya29.", "ATBB", "ATATT", "dckr_pat_", "hvs.",
 ];
-const OWN_TOKEN_PREFIX: &str = "tdm1.";
+/// A project's token, a console session's cookie, and its token for the command line.
+const OWN_TOKEN_PREFIXES: [&str; 3] = ["tdm1.", "tds1.", "tdc1."];
 const SHORTEST_TOKEN: usize = 24;
 const CREDENTIAL_ENDINGS: [&str; 11] = [
     "token",
@@ -123,7 +124,7 @@ fn is_token(word: &str) -> bool {
     let is_jwt = word.starts_with("eyJ") && word.matches('.').count() >= 2;
     let is_no_name = || word.contains(|c: char| c.is_ascii_uppercase() || c == '_');
     is_jwt
-        || word.starts_with(OWN_TOKEN_PREFIX)
+        || OWN_TOKEN_PREFIXES.iter().any(|prefix| word.starts_with(prefix))
         || (TOKEN_PREFIXES.iter().any(|prefix| word.starts_with(prefix)) && is_no_name())
 }
 

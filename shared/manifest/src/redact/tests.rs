@@ -80,7 +80,7 @@ fn a_credential_is_told_by_its_shape_and_the_rest_stays() {
     for sample in CREDENTIALS {
         assert_eq!(redactor.text(&plain(sample)), shown(sample));
     }
-    for prefix in ["ghp_", "github_pat_", "glpat-", "xoxb-", "ya29.", "tdm1.id.", "eyJh.eyJz."] {
+    for prefix in ["ghp_", "github_pat_", "glpat-", "xoxb-", "ya29.", "tdm1.id.", "tds1.1.", "tdc1.1.", "eyJh.eyJz."] {
         assert_eq!(redactor.text(&format!(r"got\n{prefix}{RANDOM}.")), format!(r"got\n{HIDDEN}."));
     }
     for text in HARMLESS {
