@@ -22,7 +22,7 @@ use tokio::{
     time::timeout,
 };
 use tokio_util::task::AbortOnDropHandle;
-use tracing::{error, info};
+use tracing::{error, warn};
 
 use crate::{
     application::AppKey,
@@ -270,7 +270,7 @@ impl Shelves {
                 };
                 configuration.all_faults().for_each(|problem| error!(%problem, "a setting cannot be read"));
                 for notice in configuration::notices(&objects).into_iter().filter(|it| logged.insert(it.clone())) {
-                    info!("{notice}");
+                    warn!("{notice}");
                 }
                 self.configure(configuration);
                 configured.send_replace(true);

@@ -24,6 +24,7 @@ use crate::{
     },
     controller::{
         desired::Desired,
+        namespace,
         plan::{Action, Plan},
         prune,
         scope::Scope,
@@ -193,7 +194,8 @@ impl Session {
         let has_new_hooks = automation::has_new_hooks(&hooks, declaration, &application::status(app));
         let comparison = Comparison { estate: &estate, scope: &scope, desired: &desired, has_new_hooks };
         let differences: Vec<_> = tasks.into_iter().map(|(task, step)| comparison.of(task, step)).collect();
-        let differences: Vec<_> = stream::iter(differences).buffered(BATCH).collect().await;
+        let mut differences: Vec<_> = stream::iter(differences).buffered(BATCH).collect().await;
+        differences.insert(0, comparison.namespace(pick).await);
         Ok(Diff {
             revisions: desired.at.list().to_vec(),
             commits: desired.commits.clone(),
@@ -235,6 +237,21 @@ impl Comparison<'_> {
             Task::Undeclared(candidate) => self.undeclared(candidate).await?,
         };
         Some(Difference { step, ..difference })
+    }
+
+    /// The destination Namespace, if the sync would write it under `CreateNamespace=true`.
+    async fn namespace(&self, pick: &Pick) -> Option<Difference> {
+        let (scope, id) = (self.scope, ObjectId::of_namespace(self.scope.namespace()));
+        if !namespace::is_managed(scope, scope.settings.options, &self.desired.declaration) || !pick.matches(&id) {
+            return None;
+        }
+        let difference = match Box::pin(namespace::preview(scope)).await.transpose()? {
+            Ok(preview) => {
+                Difference::new(&id, Action::of_preview(&preview), None, preview.live, Some(preview.predicted))
+            }
+            Err(error) => Difference::failed(&id, None, error),
+        };
+        Some(Difference { step: "Namespace".into(), ..difference }).filter(|it| it.modified || it.error.is_some())
     }
 
     async fn declared(&self, item: &Declared) -> Difference {

@@ -20,6 +20,7 @@ pub mod repos;
 pub mod retained;
 pub mod routes;
 pub mod sets;
+pub mod source_changes;
 pub mod summary;
 pub mod tree;
 

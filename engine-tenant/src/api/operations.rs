@@ -114,8 +114,8 @@ fn shown_revisions(app: &Object, id: &str) -> Result<Revisions> {
     if shown::id(app).as_deref() != Some(id) {
         let now = revisions.list().iter().map(|revision| short(revision)).collect::<Vec<_>>().join(", ");
         return Err(Error::untimely(format!(
-            "Git or the application's spec has moved since it was shown, so nothing was synced; look at the diff of \
-             {now}, and sync again"
+            "Git has moved since it was shown, or someone has changed the spec or rolled back, so nothing was synced; \
+             look at the diff of {now}, and sync again"
         )));
     }
     Ok(revisions)

@@ -11,6 +11,7 @@ use super::{
     apps::{App, tidy},
 };
 use crate::{
+    application,
     appset::{
         self,
         status::{Stage, Status},
@@ -134,7 +135,7 @@ impl Session {
         rollout.blocked_by.retain(|line| blocker(line) != app.name());
         // What waits only because of its own rollback is ahead of nothing.
         let is_first = rollout.step.is_some_and(|step| step.to_string() == entry.step) && !rollout.paused;
-        if is_first && app.0["status"].get("hold").is_some() {
+        if is_first && application::status(app).hold.is_some_and(|hold| hold.blocks()) {
             return Ok(None);
         }
         Ok(Some(RolloutWait { set: name.into(), message: entry.message, blocked_by: rollout.blocked_by }))

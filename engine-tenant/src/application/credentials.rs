@@ -34,6 +34,14 @@ pub(super) fn restored(app: &Object) -> Cow<'_, Value> {
     Cow::Owned(status)
 }
 
+/// What to tell whoever rolls back to the history's entry `id`, if it is stored without a credential.
+pub fn notice_for_rollback(app: &Object, id: u64) -> Option<&'static str> {
+    let entry = app.list("/status/history").iter().find(|entry| entry["id"] == id)?;
+    [&entry["source"], &entry["sources"]].into_iter().any(is_redacted).then_some(
+        "The history keeps no credentials, so those in this revision's sources are taken from the present spec.",
+    )
+}
+
 /// A message is not restored, so it does not count.
 fn is_redacted(value: &Value) -> bool {
     match value {
@@ -52,7 +60,9 @@ pub fn require_whole(sources: &Sources, in_spec: &Sources) -> Result<(), Vec<Pro
     }
     let mut restored = given.clone();
     let cause = match restore(&mut restored, &json!(in_spec)).first() {
-        Some(field) => format!("`{field}` held a credential that the history does not keep and the spec no longer has"),
+        Some(field) => {
+            format!("the field {field} held a credential that the history does not keep and the spec no longer has")
+        }
         None if restored != given => format!("they have {HIDDEN} in place of a credential"),
         None => return Ok(()),
     };
@@ -86,7 +96,7 @@ mod tests {
             let [given, spec] = [given, spec].map(|token| serde_json::from_value(sources(token)).unwrap());
             require_whole(&given, &spec).map_err(|problems| problems[0].message.clone())
         };
-        assert!(check("token=********", "v=2").unwrap_err().contains("`valueFiles` held a credential"));
+        assert!(check("token=********", "v=2").unwrap_err().contains("the field valueFiles held a credential"));
         assert!(check("token=********", "token=a").unwrap_err().contains("in place of a credential"));
         assert_eq!([check("token=********", "token=********"), check("token=a", "token=b")], [Ok(()), Ok(())]);
     }

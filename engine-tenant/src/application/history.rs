@@ -105,7 +105,7 @@ pub struct Deployed {
 }
 
 /// Someone has synced another revision than the sources call for. Neither automated sync nor a rollout undoes that
-/// until the Application's manifests change.
+/// while the sources declare the manifests that were left. It lasts until the Application has other manifests.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Hold {
@@ -114,6 +114,12 @@ pub struct Hold {
     /// A digest of those manifests without Secrets' values, once they have been rendered.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub manifests: Option<String>,
+    /// Such digests of the objects that were running, without hooks, if the sources did not call for those.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub replaced: Vec<String>,
+    /// The sources now declare other manifests, which may be synced. A revert before that sync is held back again.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub superseded: bool,
     /// The revisions that were synced.
     #[serde(flatten)]
     pub at: Revisions,
@@ -128,6 +134,11 @@ pub struct Hold {
 }
 
 impl Hold {
+    /// Whether it keeps what the sources now declare from being synced.
+    pub fn blocks(&self) -> bool {
+        !self.superseded
+    }
+
     /// What was done and by whom, such as `rolled back to 4f2a9c1 by ada`.
     pub fn describe(&self) -> String {
         let verb = if self.pinned { "synced" } else { "rolled back" };

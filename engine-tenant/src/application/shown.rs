@@ -20,9 +20,14 @@ pub fn revisions(app: &Object) -> Option<Revisions> {
     is_current.then_some(compared.at)
 }
 
-/// Stands for the spec and those revisions.
+/// Stands for the rollback in force, which a sync ends.
+pub fn hold(app: &Object) -> Digest {
+    Digest::of(&super::status(app).hold.map(|hold| (hold.at, hold.since)))
+}
+
+/// Stands for the spec, those revisions and that rollback.
 pub fn id(app: &Object) -> Option<String> {
-    Some(Digest::of(&(&app.0["spec"], revisions(app)?)).to_string())
+    Some(Digest::of(&(&app.0["spec"], revisions(app)?, hold(app))).to_string())
 }
 
 /// The note that marks an operation as a sync of what was shown.
@@ -56,11 +61,15 @@ mod tests {
     }
 
     #[test]
-    fn the_id_changes_with_the_revision_and_the_spec_and_is_absent_until_a_comparison() {
+    fn the_id_changes_with_the_revision_the_spec_and_a_rollback_and_is_absent_until_a_comparison() {
         let shown = id(&app(json!({})));
         assert!(shown.is_some());
         assert_eq!(id(&app(json!({"status": {"health": {"status": "Degraded"}}}))), shown);
-        for patch in [json!({"status": {"sync": {"revision": "2"}}}), json!({"spec": {"destination": {"name": "b"}}})] {
+        for patch in [
+            json!({"status": {"sync": {"revision": "2"}}}),
+            json!({"status": {"hold": {"revision": "0"}}}),
+            json!({"spec": {"destination": {"name": "b"}}}),
+        ] {
             assert!(id(&app(patch.clone())).is_some_and(|id| Some(id) != shown), "{patch}");
         }
         for patch in [json!({"status": null}), json!({"spec": {"source": {"path": "other"}}})] {

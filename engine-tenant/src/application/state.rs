@@ -59,6 +59,12 @@ pub struct OperationState {
 }
 
 impl OperationState {
+    /// Whether the present attempt has applied an object that is no hook.
+    pub fn has_applied(&self) -> bool {
+        let tasks = &self.sync_result.resources;
+        tasks.iter().any(|task| task.hook_type.is_none() && task.status == Some(Outcome::Synced))
+    }
+
     /// The goal, if the operation is a try at all that it calls for.
     pub fn attempted_goal(&self) -> Option<&Goal> {
         let (operation, request) = (&self.operation, &self.operation.sync);

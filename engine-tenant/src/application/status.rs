@@ -65,6 +65,9 @@ pub struct Status {
     /// The revisions that run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deployed: Option<Deployed>,
+    /// The digest of the settings of the last sync that was no dry run, while a dry run stands in its place.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub settings_before_dry_run: Option<String>,
     /// The rollback in force.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hold: Option<Hold>,

@@ -344,11 +344,11 @@ impl SyncArgs {
         };
         for path in self.names.paths(client).await? {
             let (app, mut request) = (client.get(&path).await?, request.clone());
-            if let Some(diff) = LastDiff::load(&app, &request.revision) {
+            if let Some(diff) = LastDiff::load(&app) {
                 diff.bind(client, &path, &mut request).await?;
             }
             let asked = client.send(Method::POST, &path.join("sync"), Some(json!(request))).await?;
-            if !request.dry_run {
+            if !request.dry_run && request.resources.iter().flatten().next().is_none() {
                 LastDiff::forget(&app);
             }
             if self.manner.follow(client, &path, &asked).await? {
@@ -371,6 +371,9 @@ impl RollbackArgs {
         let body =
             Rollback { id: id.into(), prune: self.manner.prune, dry_run: self.manner.dry_run, ..Rollback::default() };
         let asked = client.send(Method::POST, &self.name.path().join("rollback"), Some(json!(body))).await?;
+        if let Some(notice) = application::credentials::notice_for_rollback(&asked, id) {
+            cli::print_note(notice);
+        }
         Ok(Outcome::findings_if(self.manner.follow(client, &self.name.path(), &asked).await?))
     }
 }

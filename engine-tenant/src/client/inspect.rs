@@ -41,7 +41,7 @@ impl Diff {
     pub async fn run(self, client: &Client) -> Result<Outcome> {
         let (app, asked) = (self.refresh.read(client, &self.name).await?, self.revision.unwrap_or_default());
         let diff: diff::Diff = client.get(&self.name.path().join("managed-resources").with("revision", &asked)).await?;
-        if let Err(error) = LastDiff::store(&app, &asked, &diff) {
+        if let Err(error) = LastDiff::store(&app, &diff) {
             cli::print_note(printable(&format!("warning: `app sync` will not be bound to this diff: {error:#}")));
         }
         let (differences, others): (Vec<_>, Vec<_>) =

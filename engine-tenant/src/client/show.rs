@@ -7,7 +7,10 @@ use tandem_manifest::{Object, ObjectId, printable};
 use tandem_service::cli::{self, Format, Output, Table};
 
 use crate::{
-    api::summary::{Summary, short},
+    api::{
+        source_changes,
+        summary::{Summary, short},
+    },
     application::{
         self, AppKey,
         status::{Commit, OperationState, Outcome, Status, SyncStatus},
@@ -169,7 +172,8 @@ pub fn app(app: &Object, with_operation: bool, output: Output) -> io::Result<()>
         fields(&[("Running", &format!("{}{extent}", commits(running.at.list(), &running.commits)))])?;
     }
     if let Some(hold) = &status.hold {
-        fields(&[("Hold", &format!("{}, until its manifests change or it is synced", hold.describe()))])?;
+        let end = if hold.blocks() { "its manifests change or it is synced" } else { "its new manifests are synced" };
+        fields(&[("Hold", &format!("{}, until {end}", hold.describe()))])?;
     }
     if let Some(state) = status.operation_state.as_ref().filter(|_| with_operation) {
         cli::print_line("")?;
@@ -229,7 +233,8 @@ pub fn history(app: &Object, output: Output) -> io::Result<()> {
     if let Some(format) = output.format {
         return format.print(&app.list("/status/history"));
     }
-    let mut table = Table::new(["ID", "DATE", "REVISION", "INITIATED BY", "RESULT", "AUTHOR", "SUBJECT"]);
+    let mut table =
+        Table::new(["ID", "DATE", "REVISION", "INITIATED BY", "RESULT", "AUTHOR", "SUBJECT", "SOURCE CHANGES"]);
     let status = application::status(app);
     for entry in status.timeline() {
         let (id, time, at, commits, by, outcome, is_rollback) = match entry {
@@ -241,10 +246,14 @@ pub fn history(app: &Object, output: Output) -> io::Result<()> {
             }
         };
         let result = if is_rollback { format!("{outcome} (rollback)") } else { outcome.into() };
+        let changes = match entry {
+            Entry::Deployment(deployment) => source_changes::describe(app, deployment.id),
+            Entry::Incomplete(_) => String::new(),
+        };
         let known = || commits.iter().filter(|commit| **commit != Commit::default());
         let authors = known().map(|commit| &*commit.author).collect::<Vec<_>>().join(", ");
         let subjects = known().map(|commit| &*commit.subject).collect::<Vec<_>>().join("; ");
-        table.row([id, time.0.to_string(), at.list().join(","), by.name().into(), result, authors, subjects]);
+        table.row([id, time.0.to_string(), at.list().join(","), by.name().into(), result, authors, subjects, changes]);
     }
     cli::print(table)
 }

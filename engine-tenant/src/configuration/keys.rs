@@ -20,12 +20,18 @@ pub enum Class {
 /// Keys with spaces between them, in which `*` stands for any text. The first row that matches counts.
 type Row = (&'static str, Class);
 
+/// The note on all keys with one of Argo CD's prefixes that no other row names.
+const TUNING: &str = "it tunes one of Argo CD's processes";
+/// A key that is this many edits from an honoured one is taken for a slip.
+const SLIP: usize = 3;
+
 const SETTINGS: &[Row] = &[
     ("resource.exclusions resource.inclusions globalProjects cluster.inClusterEnabled", Honoured),
     ("resource.customizations.ignoreDifferences.* resource.customizations.health.*", Honoured),
     ("helm.enable kustomize.enable helm.valuesFileSchemes", Honoured),
     ("application.sync.impersonation.enabled application.sync.impersonation.enforced", Honoured),
-    ("url oidc.config users.session.duration server.rbac.* resource.sensitive.mask.annotations", Honoured),
+    ("url oidc.config users.session.duration resource.sensitive.mask.annotations", Honoured),
+    ("server.rbac.rollback.enforce.enable server.rbac.disableApplicationFineGrainedRBACInheritance", Honoured),
     ("resource.customizations", Partly("only ignoreDifferences and health.lua are read")),
     ("timeout.reconciliation", Partly("0 turns Applications' polling off; --poll sets any other period")),
     ("resource.compareoptions", Always("status and aggregated roles' rules are never compared")),
@@ -40,6 +46,7 @@ const SETTINGS: &[Row] = &[
         Always("there are no local or anonymous users"),
     ),
     ("oidc.tls.insecure.skip.verify", Always("the provider's certificate is checked")),
+    ("server.rbac.log.enforce.enable", Always("logs take a right of their own")),
     ("exec.* extension.config* statusbadge.*", Always("there is no terminal, extension or badge")),
     ("application.allowedNodeLabels", Always("Nodes are not shown")),
     ("dex.* additionalUrls", Unread("single sign-on takes url and oidc.config")),
@@ -103,7 +110,7 @@ const COMMAND_PARAMETERS: &[Row] = &[
     (
         "applicationsetcontroller.* controller.* dexserver.* log.* notificationscontroller.* otlp.* redis.* repo.server \
          reposerver.* server.*",
-        Unread("it tunes one of Argo CD's processes"),
+        Unread(TUNING),
     ),
 ];
 
@@ -120,9 +127,25 @@ pub fn class(config_map: &str, key: &str) -> Option<Class> {
     rows.iter().find(|(patterns, _)| patterns.split(' ').any(matches)).map(|(_, class)| *class)
 }
 
+/// The honoured key that `key` may be a slip for, with its ConfigMap.
+fn nearest_honoured(key: &str) -> Option<(&'static str, &'static str)> {
+    let honoured = TABLE.iter().flat_map(|(name, rows)| {
+        let rows = rows.iter().filter(|(_, class)| *class == Honoured);
+        rows.flat_map(|(patterns, _)| patterns.split(' ')).map(|known| (*name, known))
+    });
+    let distance = |known: &str| strsim::damerau_levenshtein(&key.to_lowercase(), &known.to_lowercase());
+    honoured.filter(|(_, known)| distance(known) <= SLIP.min(known.len() / 4)).min_by_key(|(_, known)| distance(known))
+}
+
 /// What to tell an operator who has set a key; `None` if it is honoured.
 pub fn notice(config_map: &str, key: &str) -> Option<String> {
-    let verdict = match class(config_map, key) {
+    let class = class(config_map, key);
+    if matches!(class, None | Some(Unread(TUNING)))
+        && let Some((place, meant)) = nearest_honoured(key)
+    {
+        return Some(format!("{key} in {config_map} has no effect; if you meant {meant} in {place}, correct it"));
+    }
+    let verdict = match class {
         Some(Honoured) => return None,
         Some(Partly(note)) => format!("is honoured in part: {note}"),
         Some(Always(note) | Unread(note)) => format!("is not read: {note}"),

@@ -172,6 +172,18 @@ fn every_key_that_is_not_honoured_is_named_without_its_value() {
 }
 
 #[test]
+fn a_restriction_that_is_misspelt_or_misplaced_is_named_with_the_right_key() {
+    for (config_map, key, meant) in [
+        (CONFIG_MAP, "server.rbac.rollback.enforce.enabled", "server.rbac.rollback.enforce.enable in argocd-cm"),
+        (CONFIG_MAP, "applicationsetcontroller.policy", "applicationsetcontroller.policy in argocd-cmd-params-cm"),
+        (PARAMETERS, "applicationsetcontroller.policies", "applicationsetcontroller.policy in argocd-cmd-params-cm"),
+    ] {
+        assert!(keys::notice(config_map, key).unwrap().contains(&format!("if you meant {meant},")), "{key}");
+    }
+    assert!(keys::notice(PARAMETERS, "applicationsetcontroller.debug").unwrap().contains("it tunes"));
+}
+
+#[test]
 fn the_manual_has_each_row_of_the_table() {
     let page = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/settings.md")).unwrap();
     for (patterns, class) in keys::TABLE.iter().flat_map(|(_, rows)| *rows) {

@@ -169,7 +169,8 @@ impl View {
                         (commits(hold.at.list(), &[])) " by " (hold.initiated_by.name())
                         @if let Some(since) = &hold.since { ", " (ago(&since.0.to_string())) }
                     }
-                    p { "It stays there until this application’s manifests change in Git, or someone syncs it." }
+                    @if hold.superseded { p { "Its manifests have changed in Git since, and the next sync deploys them." } }
+                    @else { p { "It stays there until this application’s manifests change in Git, or someone syncs it." } }
                 }
             }
             @if let Some(wait) = &self.rollout_wait { div #rollout { (rollout_notice(wait)) } }

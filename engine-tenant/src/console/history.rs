@@ -2,14 +2,18 @@
 
 use axum::response::Html;
 use maud::{Markup, html};
+use tandem_manifest::printable;
 
 use super::{
     app::View,
     layout::{ago, badge, clock, commits},
 };
 use crate::{
-    api::summary::Summary,
-    application::status::{Deployment, IncompleteSync},
+    api::{source_changes, summary::Summary},
+    application::{
+        credentials,
+        status::{Deployment, IncompleteSync},
+    },
     rules::history::Entry,
 };
 
@@ -34,6 +38,12 @@ pub async fn page(view: View) -> Html<String> {
     view.page("/history", content)
 }
 
+/// An entry's commits, and what had changed in the Application's sources.
+fn release(view: &View, entry: &Deployment) -> Markup {
+    let changes = source_changes::describe(&view.app, entry.id);
+    html! { (commits(entry.at.list(), &entry.commits)) @if !changes.is_empty() { small { (printable(&changes)) } } }
+}
+
 fn deployment_row(view: &View, entry: &Deployment) -> Markup {
     let is_target = view.status.rollback_targets().any(|target| target.id == entry.id);
     let is_latest = view.status.history.last().is_some_and(|last| last.id == entry.id);
@@ -41,7 +51,7 @@ fn deployment_row(view: &View, entry: &Deployment) -> Markup {
     html! {
         tr {
             td.tight { (entry.id) }
-            td.prose.wide { (commits(entry.at.list(), &entry.commits)) }
+            td.prose.wide { (release(view, entry)) }
             td.tight { (badge("Succeeded")) @if entry.rollback { " " span.chip.held { "rollback" } } }
             td.tight { (ago(&entry.deployed_at.0.to_string())) small { (clock(entry.deployed_at.0)) } }
             td { (entry.initiated_by.name()) }
@@ -69,11 +79,12 @@ fn incomplete_row(sync: &IncompleteSync) -> Markup {
 fn rollback(view: &View, entry: &Deployment) -> Markup {
     let id = format!("rollback-{}", entry.id);
     let fields = html! {
-        p { (commits(entry.at.list(), &entry.commits)) }
+        p { (release(view, entry)) }
         p.muted {
             "Applies this revision again, and runs no hooks. It stays until this application’s manifests change in Git, "
             "or someone syncs it."
         }
+        @if let Some(notice) = credentials::notice_for_rollback(&view.app, entry.id) { p.notice.warn { (notice) } }
         input type="hidden" name="id" value=(entry.id);
         label.check { input type="checkbox" name="prune" value="true"; "Prune: delete objects that it does not declare" }
     };

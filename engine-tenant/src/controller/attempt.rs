@@ -15,7 +15,7 @@ use tandem_sync::{
 use super::{
     desired::Desired,
     namespace,
-    plan::Plan,
+    plan::{Action, Plan},
     prune::{self, Candidates},
     run::{Flow, Halt, Run},
     site::Found,
@@ -24,7 +24,7 @@ use super::{
 use crate::{
     application::{
         AppKey,
-        status::{Cause, Failure, Position, Stage},
+        status::{Cause, Failure, Outcome, Phase, Position, Stage},
     },
     rules::{
         admit::{self, Declared},
@@ -147,9 +147,13 @@ impl Run<'_> {
         if let Some(stop) = self.stop.take() {
             return Err(Halt::Failed(stop));
         }
-        let name = scope.namespace();
-        if self.options.create_namespace && !request.dry_run && !name.is_empty() && !declares_namespace(name) {
-            namespace::ensure(scope, unread.is_empty()).await?;
+        if namespace::is_managed(scope, self.options, &desired.declaration) {
+            let dry_run = request.dry_run;
+            let change = namespace::ensure(scope, unread.is_empty(), dry_run).await?;
+            if let Some(action) = change.as_ref().map(Action::of_preview).filter(|it| dry_run && *it != Action::None) {
+                let id = ObjectId::of_namespace(scope.namespace());
+                self.record(&id, "v1", Outcome::Synced, Phase::Succeeded, action.dry_run_result());
+            }
         }
         if unread.iter().any(|problem| problem.code == code::FORBIDDEN) {
             let message = "a Namespace that does not exist answers in the same way; ask the platform team for it or for the right";

@@ -7,8 +7,15 @@ use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
-use super::{desired::Desired, worker::Worker};
-use crate::application::status::{Cause, Hold, OperationState};
+use super::{desired::Desired, report, site, worker::Worker};
+use crate::{
+    application::status::{Hold, OperationState},
+    rules::admit::public_digest,
+};
+
+fn objects_digest(desired: &Desired) -> String {
+    desired.declaration.public_digest(|item| !item.is_hook())
+}
 
 impl Worker {
     /// The hold that an operation is to leave, if a person has asked it for another revision. It begins when the
@@ -22,6 +29,7 @@ impl Worker {
             goal: state.goal.clone()?,
             initiated_by: operation.initiated_by.clone(),
             since: Some(Time(state.started_at.0)),
+            replaced: self.running_digests(),
             pinned: !operation.is_rollback(),
             ..Hold::default()
         };
@@ -31,39 +39,52 @@ impl Worker {
         Some(hold)
     }
 
-    /// The hold, unless the sources now declare other manifests than those that it holds back.
+    /// Digests of the objects as they were last applied. The inventory does not tell whether those that the latest commit
+    /// lacks belong to the running revision, so there is one with them and one without.
+    fn running_digests(&self) -> Vec<String> {
+        let Some(site) = &self.site else { return Vec::new() };
+        let mut applied = site.estate.select(|tracked| tracked.target.clone().filter(|_| !site::is_hook(tracked)));
+        applied.sort_by(|a, b| a.id.cmp(&b.id));
+        let all = applied.iter().map(Arc::as_ref);
+        let declared = all.clone().filter(|target| !report::is_surplus(&self.status, &target.id));
+        let mut digests = vec![public_digest(all), public_digest(declared)];
+        digests.dedup();
+        digests
+    }
+
+    /// The hold, with whether the sources now declare other manifests than those that it holds back.
     pub fn review_hold(&mut self, hold: Option<Hold>) -> Option<Hold> {
         let mut hold = hold?;
         let Some(latest) = self.latest.current().cloned() else { return Some(hold) };
         let is_unchanged = match self.held_back.as_ref().filter(|known| known.goal == hold.goal) {
-            Some(known) if Arc::ptr_eq(known, &latest) && hold.manifests.is_some() => return Some(hold),
+            Some(known) if Arc::ptr_eq(known, &latest) && hold.manifests.is_some() && hold.blocks() => {
+                return Some(hold);
+            }
             _ if hold.goal == latest.goal => true,
             Some(known) => known.declaration.equals_but_for_generated_values(&latest.declaration),
             None => hold.manifests == Some(latest.declaration.public_digest(|_| true)),
         };
-        if !is_unchanged {
-            return None;
+        hold.superseded =
+            !is_unchanged && (hold.replaced.is_empty() || !hold.replaced.contains(&objects_digest(&latest)));
+        if !hold.superseded {
+            self.hold_against(&mut hold, &latest);
         }
-        self.hold_against(&mut hold, &latest);
         Some(hold)
     }
 
     fn hold_against(&mut self, hold: &mut Hold, desired: &Arc<Desired>) {
         hold.goal = desired.goal.clone();
         hold.manifests = Some(desired.declaration.public_digest(|_| true));
+        // These are now compared in full, with their hooks and Secrets' values.
+        let objects = objects_digest(desired);
+        hold.replaced.retain(|digest| *digest != objects);
         self.held_back = Some(desired.clone());
     }
 
     /// Sets or ends the hold after an operation. Any sync of everything that the sources call for ends it.
     pub fn settle_hold(&mut self, state: &mut OperationState) {
         let (hold, request) = (self.review_hold(state.hold.take()), &state.operation.sync);
-        let has_acted = match &state.failure {
-            None => true,
-            Some(failure) => {
-                !state.sync_result.resources.is_empty() && (failure.cause != Cause::Overtaken || hold.is_some())
-            }
-        };
-        if !has_acted || request.dry_run {
+        if request.dry_run || (state.failure.is_some() && !state.has_applied()) {
             return;
         }
         let synced = self.pinned.as_ref().and_then(|pinned| pinned.last_good());

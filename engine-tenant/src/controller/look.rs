@@ -334,7 +334,7 @@ impl Worker {
         let (app, mut approval) = (self.app.clone(), Approval::default());
         if !self.is_running() {
             prune::note_removals(&site.estate, &desired);
-            approval.id = app.annotation(APPROVED).unwrap_or_default();
+            approval.id = app.annotation(APPROVED).filter(|_| self.status.hold.is_none()).unwrap_or_default();
         }
         let survey = Survey::take(site, scope, &desired, approval).await;
         // No watch tells when root gives a name up.
@@ -367,8 +367,13 @@ impl Worker {
                     deletion::hold_for_hooks(&mut self.finalizers, declaration);
                 }
                 if !self.is_running() {
-                    self.status.held_deletions = survey.surplus.request.clone().map(Into::into);
+                    let was_held = self.status.hold.is_some();
                     self.status.note_comparison(!survey.findings(site, &scope.settings).unapplied);
+                    // What Git no longer declares may be in use by the revision that was rolled back to.
+                    self.status.held_deletions = survey.surplus.request.clone().filter(|_| !was_held).map(Into::into);
+                    if was_held && self.status.hold.is_none() {
+                        self.wake.notify_one();
+                    }
                 }
                 if !unknowns.is_empty() {
                     self.look_soon();

@@ -11,6 +11,7 @@
 pub mod capabilities;
 pub mod deletion;
 pub mod desired;
+pub mod namespace;
 pub mod plan;
 pub mod prune;
 pub mod scope;
@@ -26,7 +27,6 @@ mod ledger;
 mod loader;
 mod look;
 mod metrics;
-mod namespace;
 mod operation;
 mod orphans;
 mod polls;

@@ -1,17 +1,37 @@
 //! `CreateNamespace=true`. A Namespace that exists meets it; creating one takes both the project's leave and a right.
 
 use tandem_manifest::{Object, ObjectId, Owner, Problem, code, marks::Engine};
-use tandem_sync::{Kind, Patch, Write};
+use tandem_sync::{Kind, Patch, Write, drift::declarable, estate::Preview};
 
 use super::{run::Halt, scope::Scope};
 use crate::{
-    application::status::{Cause, Failure},
-    rules::admit,
+    application::status::{Cause, Failure, summarise},
+    rules::{
+        admit::{self, Declaration},
+        options::Options,
+    },
 };
 
+/// Whether a sync with these options sees to the destination Namespace.
+pub fn is_managed(scope: &Scope, options: Options, declaration: &Declaration) -> bool {
+    let name = scope.namespace();
+    options.create_namespace && !name.is_empty() && !declaration.declares(&ObjectId::of_namespace(name))
+}
+
+/// What a sync would make of it, if it would write it, or why that would fail.
+pub async fn preview(scope: &Scope) -> Result<Option<Preview>, String> {
+    ensure(scope, true, true).await.map_err(|halt| match halt {
+        Halt::Failed(failure) => failure.message,
+        Halt::Blocked(problems) => summarise(&problems),
+        Halt::Waiting(what) | Halt::Working(what) => format!("a sync would wait for {what}"),
+        Halt::Again | Halt::Lingering(_) => "it is changing; try again".into(),
+    })
+}
+
 /// Sees to the destination Namespace. It is not tracked, and so never pruned. `is_in_reach` tells whether the
-/// Application's objects can be watched, which has to do where the account may not read the Namespace itself.
-pub async fn ensure(scope: &Scope, is_in_reach: bool) -> Result<(), Halt> {
+/// Application's objects can be watched, which has to do where the account may not read the Namespace itself. Gives
+/// both sides of its write, if it makes one.
+pub(super) async fn ensure(scope: &Scope, is_in_reach: bool, dry_run: bool) -> Result<Option<Preview>, Halt> {
     let (name, id) = (scope.namespace(), ObjectId::of_namespace(scope.namespace()));
     let kind = Kind { namespaced: false, ..Kind::namespaced("v1", "Namespace", "namespaces") };
     let refused = |problem: Problem| Halt::Failed(Failure::new(Cause::Refused, &[problem.on(id.clone())]));
@@ -19,30 +39,31 @@ pub async fn ensure(scope: &Scope, is_in_reach: bool) -> Result<(), Halt> {
         Err(error) if error.status() == Some(403) => (None, false),
         read => (read.map_err(|error| Halt::at(&id, error))?, true),
     };
-    let (permitted, write) = (scope.bounds().permits(&id), Write::by(Engine::Tenant.field_manager()));
+    let (permitted, write) =
+        (scope.bounds().permits(&id), Write { dry_run, ..Write::by(Engine::Tenant.field_manager()) });
+    let change = |live: Option<&Object>, written: &Object| {
+        Some(Preview { live: live.map(declarable), predicted: declarable(written), recreates: false })
+    };
     let metadata = scope.settings.spec.sync_policy.managed_namespace_metadata.as_ref();
     let mut wanted = admit::namespace(scope.bounds(), metadata, live.as_ref().and_then(Owner::of)).map_err(refused)?;
     if let Some(live) = &live {
-        if metadata.is_some() {
-            wanted.metadata_mut().insert("resourceVersion".into(), live.resource_version().into());
-            scope
-                .cluster
-                .patch(&kind, "", name, Patch::Apply(&wanted.0), write)
-                .await
-                .map_err(|error| Halt::at(&id, error))?;
+        if metadata.is_none() {
+            return Ok(None);
         }
-        return Ok(());
+        wanted.metadata_mut().insert("resourceVersion".into(), live.resource_version().into());
+        let written = scope.cluster.patch(&kind, "", name, Patch::Apply(&wanted.0), write).await;
+        return Ok(change(Some(live), &written.map_err(|error| Halt::at(&id, error))?));
     }
     let obstacle = match permitted {
         Err(refusal) => refusal.message,
         Ok(()) => match create(scope, &kind, &mut wanted, write).await {
-            Ok(_) => return Ok(()),
-            Err(error) if error.is_conflict() && metadata.is_none() => return Ok(()),
+            Ok(created) => return Ok(change(None, &created)),
+            Err(error) if error.is_conflict() && metadata.is_none() => return Ok(None),
             Err(error) => error.to_string(),
         },
     };
     if !is_readable && is_in_reach && metadata.is_none() {
-        return Ok(());
+        return Ok(None);
     }
     let message =
         format!("it does not exist or is out of this project's reach; ask the platform team for it ({obstacle})");

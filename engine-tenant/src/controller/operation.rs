@@ -27,7 +27,9 @@ use crate::{
         self, APPROVED, DELETION_APPROVED,
         operation::{Initiator, Operation, SyncRequest},
         spec::Revisions,
-        status::{self, Cause, ConditionKind, Failure, Goal, OperationState, Phase, Position, Stage, SyncedHooks},
+        status::{
+            self, Cause, ConditionKind, Failure, Goal, Hold, OperationState, Phase, Position, Stage, SyncedHooks,
+        },
     },
     rules::{
         admit,
@@ -80,6 +82,7 @@ impl Worker {
 
     fn begin(&mut self, operation: Operation, field: Field) -> &mut OperationState {
         (self.field, self.pinned) = (field, None);
+        self.status.settings_before_dry_run = self.status.synced_settings().filter(|_| operation.sync.dry_run).cloned();
         self.status.operation_state.insert(OperationState::start(operation, new_id(), status::now()))
     }
 
@@ -94,7 +97,7 @@ impl Worker {
     /// Stores the holds, unless a neighbour may be about to declare some of the objects.
     pub fn hold_deletions(&mut self, site: &Site, survey: &Survey) {
         let (desired, ledger) = (&survey.desired, &self.shared.ledger);
-        if survey.surplus.request.is_none() {
+        if survey.surplus.request.is_none() || self.status.hold.is_some() {
             return;
         }
         if desired.resolved_at.elapsed() < HANDOVER
@@ -112,7 +115,7 @@ impl Worker {
         }
         self.is_approval_spent = true;
         let resources = survey.approved();
-        if !resources.is_empty() {
+        if !resources.is_empty() && self.status.hold.is_none() {
             let operation = Operation {
                 sync: SyncRequest { prune: true, resources, ..SyncRequest::default() },
                 initiated_by: Initiator { username: "confirm-deletion".into(), automated: false },
@@ -136,8 +139,7 @@ impl Worker {
         let last = self.status.operation_state.as_ref();
         let labels_namespace =
             options.create_namespace && scope.settings.spec.sync_policy.managed_namespace_metadata.is_some();
-        findings.unapplied |= labels_namespace
-            && last.and_then(|last| last.goal.as_ref()).is_none_or(|last| last.settings != goal.settings);
+        findings.unapplied |= labels_namespace && self.status.synced_settings() != Some(&goal.settings);
         if let Some(why) = survey.desired.shortfall(&self.status).filter(|_| policy.prune && findings.prunable > 0) {
             self.notes.say(ConditionKind::SyncHeldWarning, format!("automated sync does not prune: {why}"));
             findings.prunable = 0;
@@ -335,7 +337,8 @@ impl Worker {
     /// A newer commit takes the place of a sync, unless it changes nothing or would itself be refused. For a rollback,
     /// what counts is a change to the manifests that it returns from.
     fn overtaker(&self, scope: &Scope, state: &OperationState) -> Option<Failure> {
-        let latest = self.latest.current().filter(|_| scope.settings.automated().is_some() && state.hold.is_none())?;
+        let is_held = state.hold.as_ref().is_some_and(Hold::blocks);
+        let latest = self.latest.current().filter(|_| scope.settings.automated().is_some() && !is_held)?;
         let running = self.pinned.as_ref()?.outcome()?;
         let is_newer = state.goal.as_ref().is_some_and(|goal| *goal != latest.goal)
             && !running.as_ref().is_ok_and(|running| running.is_same_as(latest))

@@ -180,7 +180,8 @@ impl<'a> Run<'a> {
                 let awaits_kinds = self.state.step.is_some() && problems.iter().all(|it| it.code == code::UNKNOWN_KIND);
                 let is_patient =
                     self.state.operation.initiated_by.automated || self.options.create_namespace || awaits_kinds;
-                let limit = if is_patient { limit } else { limit.min(BLOCKED_BY_HAND) };
+                let limit =
+                    if is_patient && !self.state.operation.sync.dry_run { limit } else { limit.min(BLOCKED_BY_HAND) };
                 let what = format!("this to be mended: {}", summarise(&problems));
                 *self.blocked = problems;
                 let deadline = self.state.wait_for(&format!("{step} blocked"), &what, limit, self.now);
@@ -310,6 +311,13 @@ impl<'a> Run<'a> {
                 match result {
                     Ok(action) => {
                         self.record(&target.id, &target.api_version, Outcome::Synced, Phase::Succeeded, action)
+                    }
+                    Err(Error::NoNamespace(name))
+                        if dry_run && self.state.result(&ObjectId::of_namespace(&name)).is_some() =>
+                    {
+                        let result = Action::Create.dry_run_result();
+                        let message = format!("{result}; not checked, as its namespace does not exist yet");
+                        self.record(&target.id, &target.api_version, Outcome::Synced, Phase::Succeeded, message);
                     }
                     Err(Error::Immutable { .. }) if !dry_run && estate.is_running(&target.id) => running.push(format!(
                         "the end of {}, which is then replaced (with the sync option Force=true, at once)",

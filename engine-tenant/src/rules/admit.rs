@@ -101,23 +101,28 @@ impl Declaration {
 
     /// A digest of the chosen manifests that may be shown, as it leaves out Secrets' values, and generated ones.
     pub fn public_digest(&self, is_chosen: impl Fn(&Declared) -> bool) -> String {
-        let digest = |item: &Declared| {
-            let mut object = item.target.object();
-            mask::secret(&mut object);
-            for place in item.target.generated() {
-                if let Some(value) = object.0.pointer_mut(place) {
-                    *value = Value::Null;
-                }
-            }
-            Digest::of(&object)
-        };
-        Digest::of(&self.items.iter().filter(|item| is_chosen(item)).map(digest).collect::<Vec<_>>()).to_string()
+        public_digest(self.items.iter().filter(|item| is_chosen(item)).map(|item| &*item.target))
     }
 
     /// The objects that are no hooks.
     pub fn resources(&self) -> impl Iterator<Item = &Declared> {
         self.items.iter().filter(|item| !item.is_hook())
     }
+}
+
+/// [`Declaration::public_digest`] of any manifests, in the order of their identities.
+pub fn public_digest<'a>(targets: impl Iterator<Item = &'a Target>) -> String {
+    let digest = |target: &Target| {
+        let mut object = target.object();
+        mask::secret(&mut object);
+        for place in target.generated() {
+            if let Some(value) = object.0.pointer_mut(place) {
+                *value = Value::Null;
+            }
+        }
+        Digest::of(&object)
+    };
+    Digest::of(&targets.map(digest).collect::<Vec<_>>()).to_string()
 }
 
 /// An Application's place in its project.

@@ -63,7 +63,7 @@ pub fn decide(policy: Automated, goal: &Goal, found: Findings, status: &Status, 
         (true, None) if !found.refused && (prunes || (found.unapplied && policy.self_heal)) => Decision::Reapply,
         _ => return Decision::Rest,
     };
-    if let Some(hold) = &status.hold {
+    if let Some(hold) = status.hold.as_ref().filter(|hold| hold.blocks()) {
         let done = hold.describe();
         return Decision::Held(format!("{done}; automated sync resumes when its manifests change, or after a sync"));
     }
@@ -258,6 +258,7 @@ mod tests {
     fn a_rollback_and_a_closed_window_hold_the_work_back() {
         let changed = Findings { unapplied: true, ..Findings::default() };
         assert!(matches!(decided(ALL, changed, json!({"hold": {"goal": {"sources": "new"}}})), Held(_)));
+        assert_eq!(decided(ALL, changed, json!({"hold": {"superseded": true}})), Sync);
         let closed = Problem::new(code::SYNC_WINDOW_CLOSED, "closed");
         let held = |found| decide(ALL, &goal(), found, &Status::default(), Some(&closed));
         assert!(matches!((held(changed), held(Findings::default())), (Held(_), Rest)));

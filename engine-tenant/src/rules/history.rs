@@ -1,7 +1,7 @@
 //! What operations and comparisons add to the history, and which revisions run.
 
 use crate::application::status::{
-    Cause, Deployed, Deployment, Failure, IncompleteSync, OperationState, Outcome, Phase, Status, SyncStatus, shorten,
+    Cause, Deployed, Deployment, Failure, IncompleteSync, OperationState, Phase, Status, SyncStatus, shorten,
 };
 
 const DEFAULT_LIMIT: u32 = 10;
@@ -21,11 +21,9 @@ impl Status {
     /// Notes the revisions that an operation has applied so far.
     pub fn note_progress(&mut self, state: &OperationState) {
         let (request, result) = (&state.operation.sync, &state.sync_result);
-        let has_applied =
-            result.resources.iter().any(|task| task.hook_type.is_none() && task.status == Some(Outcome::Synced));
         let is_complete = state.phase == Phase::Succeeded && !request.is_partial();
         let is_new = self.running().is_none_or(|running| running.at != result.at);
-        if !request.dry_run && (is_complete || (has_applied && is_new)) {
+        if !request.dry_run && (is_complete || (state.has_applied() && is_new)) {
             self.deployed =
                 Some(Deployed { at: result.at.clone(), commits: result.commits.clone(), partial: !is_complete });
         }
@@ -34,6 +32,7 @@ impl Status {
     /// Notes what the comparison in `sync` proves, while no operation runs. `is_applied` tells whether every object has
     /// been applied as it is declared there.
     pub fn note_comparison(&mut self, is_applied: bool) {
+        self.hold.take_if(|hold| hold.superseded && is_applied);
         let was_begun = self.deployed.as_ref().is_some_and(|deployed| deployed.at == self.sync.at);
         if self.hold.is_none() && (self.sync.status == SyncStatus::Synced || (was_begun && is_applied)) {
             self.deployed =
@@ -95,6 +94,15 @@ impl Status {
             self.history.last().map(|it| Deployed { at: it.at.clone(), commits: it.commits.clone(), partial: false })
         };
         self.deployed.clone().or_else(last)
+    }
+
+    /// The digest of the settings that the last sync ran under. A dry run does not count.
+    pub fn synced_settings(&self) -> Option<&String> {
+        let last = self.operation_state.as_ref()?;
+        if last.operation.sync.dry_run {
+            return self.settings_before_dry_run.as_ref();
+        }
+        last.goal.as_ref().map(|goal| &goal.settings)
     }
 
     /// The latest sync of everything, if it did not succeed.

@@ -101,6 +101,7 @@ async fn a_sync_after_a_diff_syncs_what_the_diff_showed_or_nothing() -> Result<(
     team.push("web", &[config_map("a", "1"), config_map("b", "1"), hook]);
     holds(&run("app diff web --refresh").await.exits(1).stdout, &["/migrate (run in PreSync)"]);
 
+    run("app sync web --resource :ConfigMap:a").await.exits(0);
     let unseen = team.push("web", &[config_map("a", "2")]);
     let refusal = run("app sync web --prune").await.exits(2).stderr;
     holds(&refusal, &["have changed since `app diff` showed", &format!("now at {unseen:.7}")]);
@@ -114,10 +115,18 @@ async fn a_sync_after_a_diff_syncs_what_the_diff_showed_or_nothing() -> Result<(
     team.push("web", &[config_map("a", "3")]);
     run("app sync web").await.exits(0);
     assert_eq!(value().await?, "3");
+    run("app diff web").await.exits(0);
+    team.admin("app rollback web").succeeds().await;
+    holds(&run("app sync web").await.exits(2).stderr, &["has been rolled back since"]);
     team.repo.branch("trial").checkout("trial");
     team.push("web", &[config_map("a", "shown")]);
     run("app diff web --revision trial").await.exits(1);
+    team.repo.checkout("main");
+    run("app sync web").await.exits(2);
+    team.repo.checkout("trial");
     team.push("web", &[config_map("a", "unseen")]);
+    run("app sync web --revision trial").await.exits(2);
+    team.push("web", &[config_map("a", "shown")]);
     run("app sync web --revision trial").await.exits(0);
     assert_eq!(value().await?, "shown");
     Ok(())

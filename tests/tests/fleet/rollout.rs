@@ -147,6 +147,15 @@ async fn a_rollback_holds_its_step_until_a_commit_changes_that_application() -> 
     release(&t, "prod", "2");
     wait_stages(&t, "Waiting Waiting").await?;
     t.wait_report("RolloutProgressing", &format!("dev: was rolled back to {good} by admin")).await?;
+
+    // A change that is reverted before it reaches the Application does not bring the bad release back.
+    t.cli("appset pause fleet").succeeds().await;
+    release(&t, "dev", "3");
+    t.wait_report("RolloutProgressing", "dev: waits: the rollout is paused").await?;
+    release(&t, "dev", "fail");
+    t.cli("appset resume fleet").succeeds().await;
+    wait_stages(&t, "Waiting Waiting").await?;
+    t.wait_report("RolloutProgressing", "dev: was rolled back").await?;
     assert_eq!(t.writes(&audit), ["patch dev"]);
     release(&t, "dev", "2");
     wait_stages(&t, "Healthy Healthy").await.map(drop)

@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use tandem_tests::{
     sandbox::Behaviour,
-    tenant::{Tenant, config_map, deployment},
+    tenant::{Tenant, claim, config_map, deployment},
 };
 
 use crate::{
@@ -129,4 +129,49 @@ async fn only_a_commit_to_its_own_manifests_overtakes_a_rollback_that_waits() ->
     let app = t.wait_synced("web", &t.push("web", &[config_map("a", "mended"), config_map("b", "1")])).await?;
     assert_eq!(app.0["status"]["hold"], Value::Null);
     Ok(())
+}
+
+#[tokio::test]
+async fn a_rollback_keeps_its_data_and_outlasts_a_broken_commit_and_its_revert() -> Result<()> {
+    let mut t = Tenant::start().await?;
+    let good = t.push("web", &[config_map("a", "good"), claim("data")]);
+    t.app("web", json!({})).await?;
+    t.wait_synced("web", &good).await?;
+    t.push("web", &[config_map("a", "bad")]);
+    let held = t.wait_held("web", &["PersistentVolumeClaim/data"]).await?;
+    t.repo.write("web/all.yaml", "kind: [").commit("Break it");
+    t.wait_condition("web", "ComparisonError", "").await?;
+    t.engine.restart().await?;
+    t.cli("app rollback web").succeeds().await;
+
+    let reverted = t.push("web", &[config_map("a", "bad")]);
+    t.wait_for("web", "/status/sync/revision", &*reverted).await?;
+    let approval = json!({"tenant.tandem.gitops/approved-deletion": held.text("/status/heldDeletions/approval")});
+    t.patch("web", json!({"metadata": {"annotations": approval}})).await?;
+    let app = t.refresh("web").await?;
+    assert_eq!((app.text("/status/deployed/revision"), &app.0["status"]["heldDeletions"]), (&*good, &Value::Null));
+    assert_eq!(t.get("ConfigMap", "a").await?.text("/data/key"), "good");
+    assert!(!t.get("PersistentVolumeClaim", "data").await?.is_terminating());
+
+    // What runs is all that this commit declares, so it needs no sync to end the hold.
+    t.push("web", &[config_map("a", "good")]);
+    t.wait_held("web", &["PersistentVolumeClaim/data"]).await.map(drop)
+}
+
+#[tokio::test]
+async fn setting_a_generated_value_ends_a_rollback_and_a_new_render_of_it_does_not() -> Result<()> {
+    let t = Tenant::start().await?;
+    let secret = "{apiVersion: v1, kind: Secret, metadata: {name: key}, stringData: {a: '{{ .Values.password | default (randAlphaNum 20) }}'}}";
+    t.repo
+        .write("web/Chart.yaml", "{apiVersion: v2, name: web, version: 1.0.0}")
+        .write("web/templates/key.yaml", secret);
+    t.app("web", json!({})).await?;
+    for release in ["good", "bad"] {
+        t.wait_synced("web", &t.push("web/templates", &[config_map("a", release)])).await?;
+    }
+    t.cli("app rollback web").succeeds().await;
+    t.repo.write("web/README.md", "Hello").commit("Add a README to the chart");
+    assert_eq!(t.refresh("web").await?.text("/status/sync/status"), "OutOfSync");
+    assert_eq!(t.get("ConfigMap", "a").await?.text("/data/key"), "good");
+    t.wait_synced("web", &t.repo.write("web/values.yaml", "password: right").commit("Set it")).await.map(drop)
 }

@@ -8,7 +8,10 @@ use tandem_tests::{
     tenant::{ACCOUNT, Tenant, annotated, config_map, deployment},
 };
 
-use crate::hooks::{hook, no_retries};
+use crate::{
+    hooks::{hook, no_retries},
+    phase,
+};
 
 pub fn with_options(object: Value, options: &str) -> Value {
     annotated(object, &[("sync-options", options)])
@@ -131,11 +134,32 @@ async fn a_namespace_is_created_with_leave_and_waited_for_without() -> Result<()
         json!([{"apiGroups": ["", "batch"], "resources": ["namespaces", "configmaps", "jobs"], "verbs": ["*"]}]),
     )
     .await?;
-    let policy = json!({"syncOptions": options, "managedNamespaceMetadata": {"labels": {"team": "a"}}});
-    t.app("new", json!({"source": {"path": "web"}, "destination": {"namespace": created}, "syncPolicy": policy}))
-        .await?;
-    t.wait_synced("new", &commit).await?;
-    assert_eq!(t.cluster.get("Namespace", "", &created).await?.label("team"), Some("a"));
+    for (team, action, result) in [("a", "create", "would be created"), ("b", "update", "would be updated")] {
+        let metadata = json!({"labels": {"team": team}});
+        let mut policy = json!({"automated": null, "syncOptions": options, "managedNamespaceMetadata": metadata});
+        let spec = |policy: &Value| json!({"source": {"path": "web"}, "destination": {"namespace": created}, "syncPolicy": policy});
+        t.app("new", spec(&policy)).await?;
+        let diff = t.cli("app diff new --refresh").output().await.exits(1).stdout;
+        assert!(
+            diff.contains(&format!("Namespace {created} ({action})")) && diff.contains(&format!("team: {team}")),
+            "{diff}"
+        );
+        let dry_run = t.sync("new", json!({"dryRun": true})).await?;
+        assert!(
+            phase(&dry_run) == "Succeeded" && dry_run.text("/syncResult/resources/0/message").starts_with(result),
+            "{dry_run:?}"
+        );
+        let label = async || {
+            anyhow::Ok(
+                t.cluster.find("Namespace", "", &created).await?.and_then(|it| it.label("team").map(String::from)),
+            )
+        };
+        assert_ne!(label().await?.as_deref(), Some(team));
+        policy["automated"] = json!({});
+        t.app("new", spec(&policy)).await?;
+        t.cluster.wait_for("Namespace", "", &created, "/metadata/labels/team", team).await?;
+        t.wait_synced("new", &commit).await?;
+    }
 
     let declared = unique("declared");
     let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": declared}});

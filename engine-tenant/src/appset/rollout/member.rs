@@ -141,7 +141,7 @@ fn is_new(member: &Member, target: &Aim) -> bool {
 
 /// For an Application that has been compared at the target, and runs no operation.
 fn at_rest(target: &Aim, status: &Status, now: Timestamp) -> Standing {
-    if let Some(hold) = &status.hold {
+    if let Some(hold) = status.hold.as_ref().filter(|hold| hold.blocks()) {
         return Standing::Held(format!("was {}; change its manifests, or sync it by hand", hold.describe()));
     }
     // A dry run has taken the failed sync's place in the status.

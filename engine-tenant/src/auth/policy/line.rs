@@ -60,12 +60,23 @@ impl Line {
         let fields: Vec<_> = fields.iter().map(String::as_str).collect();
         match fields[..] {
             _ if fields.contains(&"") => Self::Unreadable(doubt(text, &fields)),
+            // These would match nothing.
+            ["p", _, "applications", _, object, "deny"] if ACTIONS.contains(&object) => {
+                Self::Unreadable(doubt(text, &fields))
+            }
+            ["p", subject, resource, action, object, "deny"]
+                if is_misspelt(resource, &RESOURCES) || is_misspelt(action, &ACTIONS) =>
+            {
+                let trusted = |field: &str, known: &[&str]| (!is_misspelt(field, known)).then(|| field.to_owned());
+                let patterns = [trusted(resource, &RESOURCES), trusted(action, &ACTIONS), Some(object.into())];
+                Self::Unreadable(Doubt::Deny { subject: Some(subject.into()), patterns })
+            }
             ["p", subject, resource, action, object, effect @ ("allow" | "deny")] => Self::Rule {
                 subject: subject.into(),
                 patterns: [resource, action, object].map(String::from),
                 allows: effect == "allow",
             },
-            ["g", member, role] => Self::Binding { member: member.into(), role: role.into() },
+            ["g", member, role] if !role.contains(" #") => Self::Binding { member: member.into(), role: role.into() },
             _ => Self::Unreadable(doubt(text, &fields)),
         }
     }
@@ -126,15 +137,36 @@ fn doubt(text: &str, fields: &[&str]) -> Doubt {
     let is_name = |field: &&str| is_one_word(field) && !is_resource(field) && *field != "*";
     let start = start.or(matches!(fields, [_, subject, "*", ..] if is_name(subject)).then_some(2));
     let subject = fields.get(1).filter(|subject| start == Some(2) && is_one_word(fields[0]) && !subject.is_empty());
-    let patterns = match start.map_or(&[][..], |start| &fields[start..]) {
-        [resource, action, object, effect] if !effect.is_empty() && !object.eq_ignore_ascii_case("deny") => {
-            [resource, action, object].map(|field| Some(field).filter(|it| !it.is_empty() && !it.contains('"')))
-        }
-        [resource, action, ..] if ACTIONS.contains(action) => [Some(resource), Some(action), None],
-        [resource, ..] => [Some(resource), None, None],
-        [] => [None; 3],
+    let patterns = trusted_patterns(start.map_or(&[], |start| &fields[start..]));
+    Doubt::Deny { subject: subject.map(|it| (*it).into()), patterns }
+}
+
+/// The resource, action and object among the `fields` after a denial's subject. One is `None` unless it is well formed and
+/// no later field could have been meant in its place, or as well.
+fn trusted_patterns(fields: &[&str]) -> [Option<String>; 3] {
+    let words_from = |index: usize| {
+        let words = fields.iter().skip(index).flat_map(|field| field.split_whitespace());
+        words.map(|word| word.trim_matches('"').to_lowercase()).collect::<Vec<_>>()
     };
-    Doubt::Deny { subject: subject.map(|it| (*it).into()), patterns: patterns.map(|it| it.map(|it| (*it).into())) }
+    let is_plain = |field: &str| !field.is_empty() && !field.contains(|c: char| c.is_whitespace() || c == '"');
+    let is_effect = |field: &str| !field.is_empty() && field.chars().all(char::is_alphabetic);
+    let object = match fields {
+        [_, _, object, effect] if is_plain(object) && is_effect(effect) && !is_misspelt(object, &[]) => Some(*object),
+        _ => None,
+    };
+    let is_action = |word: &String| ACTIONS.contains(&word.as_str()) || (word == "*" && object.is_none());
+    let resource = fields.first().filter(|_| !words_from(1).iter().any(|word| RESOURCES.contains(&word.as_str())));
+    let action = fields.get(1).filter(|action| {
+        let is_known =
+            ACTIONS.contains(action) || (object.is_some() && is_plain(action) && !is_misspelt(action, &ACTIONS));
+        is_known && resource.is_some() && !words_from(2).iter().any(is_action)
+    });
+    [resource.copied(), action.copied(), object].map(|field| field.map(String::from))
+}
+
+/// Whether a field is a plain word, and so no pattern, but is none of the `known` ones.
+fn is_misspelt(field: &str, known: &[&str]) -> bool {
+    field.chars().all(char::is_alphabetic) && !known.contains(&field)
 }
 
 #[cfg(test)]
@@ -170,6 +202,15 @@ mod tests {
             ("p, ops, applications, sync, a/{b,c}, deny", deny("ops applications sync ?")),
             ("p, ops, applications, sync, , deny", deny("ops applications sync ?")),
             ("p, ops, applications, sync a/*, deny", deny("ops applications ? ?")),
+            ("p, ops, applications, delete, sync, a/*, deny", deny("ops applications ? ?")),
+            ("p, ops, applications, delete, *, a/*, deny", deny("ops applications ? ?")),
+            ("p, ops, applications, delete, sync, deny", deny("ops applications ? ?")),
+            ("p, ops, logs, applications, *, a/*, deny", deny("ops ? ? ?")),
+            ("p, ops, applications, Sync, a/*, Deny", deny("ops applications ? a/*")),
+            ("p, ops, applications, Sync, a/*, deny", deny("ops applications ? a/*")),
+            ("p, ops, application, sync, a/*, deny", deny("ops ? sync a/*")),
+            ("p, ops, applications, sync, a/b, a/c deny", deny("ops applications sync ?")),
+            ("g, ops, role:frozen # until Monday", Doubt::Binding),
             ("p, ops, logs", deny("ops logs ? ?")),
             ("p, ops, *, *, deny", deny("ops * ? ?")),
             ("p, \"ops, logs, get, a/*, deny", deny("ops logs get a/*")),

@@ -19,16 +19,16 @@ const MOST_IN_A_TEXT: usize = 256;
 /// repository's login that is no longer written there is dropped, since a Secret may have taken its place.
 pub fn restore(copy: &mut Value, original: &Value) -> Vec<String> {
     let mut wanted = HashMap::<Digest, usize>::new();
-    visit(copy, "", "", &mut |place, field, text| {
-        keys(place, field, text).into_iter().for_each(|key| *wanted.entry(key).or_default() += 1);
+    visit(copy, Place::default(), &mut |Place { path, field, .. }, text| {
+        keys(path, field, text).into_iter().for_each(|key| *wanted.entry(key).or_default() += 1);
     });
     if wanted.is_empty() {
         return Vec::new();
     }
     let offered = credentials(original);
     let (mut taken, mut lost) = (HashMap::<Digest, usize>::new(), Vec::new());
-    visit(copy, "", "", &mut |place, field, text| {
-        let (mut changes, keys) = (Vec::new(), keys(place, field, text));
+    visit(copy, Place::default(), &mut |Place { path, field, owner }, text| {
+        let (mut changes, keys) = (Vec::new(), keys(path, field, text));
         for (index, (at, _)) in text.match_indices(HIDDEN).enumerate() {
             let end = at + HIDDEN.len();
             let credential = keys.get(index).and_then(|key| {
@@ -42,7 +42,8 @@ pub fn restore(copy: &mut Value, original: &Value) -> Vec<String> {
             match credential {
                 Some(credential) => changes.push((at..end, credential.as_str())),
                 None if is_address(field) && text[end..].starts_with('@') => changes.push((at..end + 1, "")),
-                None => lost.push(field.to_owned()),
+                None if owner.is_empty() => lost.push(field.to_owned()),
+                None => lost.push(format!("{field} of {owner}")),
             }
         }
         *text = replace(text, changes).into_owned();
@@ -54,11 +55,11 @@ pub fn restore(copy: &mut Value, original: &Value) -> Vec<String> {
 /// By key, each in the order of the text. What looks redacted already stands for itself.
 fn credentials(original: &Value) -> HashMap<Digest, Vec<String>> {
     let mut all = HashMap::<_, Vec<_>>::new();
-    visit(&mut original.clone(), "", "", &mut |place, field, text| {
+    visit(&mut original.clone(), Place::default(), &mut |Place { path, field, .. }, text| {
         let mut spans = shape::find(field, text);
         spans.extend(text.match_indices(HIDDEN).map(|(at, _)| at..at + HIDDEN.len()));
         let spans = merged(spans);
-        for (key, span) in keys(place, field, &hide(text, spans.clone())).into_iter().zip(spans) {
+        for (key, span) in keys(path, field, &hide(text, spans.clone())).into_iter().zip(spans) {
             all.entry(key).or_default().push(text[span].to_owned());
         }
     });
@@ -99,16 +100,27 @@ fn outline(text: &str) -> Vec<&str> {
     lines
 }
 
-/// Calls `each` with every string's place, field and text. One source is in the same place as one of several.
-fn visit(value: &mut Value, place: &str, field: &str, each: &mut impl FnMut(&str, &str, &mut String)) {
-    let names = NAMES.map(|name| value[name].as_str().unwrap_or_default()).join(" ");
+/// Where a string is.
+#[derive(Clone, Copy, Default)]
+struct Place<'a> {
+    /// From the top. One source has the same as one of several.
+    path: &'a str,
+    field: &'a str,
+    /// The `name` beside the field, such as a parameter's.
+    owner: &'a str,
+}
+
+/// Calls `each` with every string and its place.
+fn visit(value: &mut Value, place: Place, each: &mut impl FnMut(Place, &mut String)) {
+    let names = NAMES.map(|name| value[name].as_str().unwrap_or_default().to_owned());
     match value {
-        Value::String(text) => each(place, field, text),
-        Value::Array(items) => items.iter_mut().for_each(|item| visit(item, place, field, each)),
+        Value::String(text) => each(place, text),
+        Value::Array(items) => items.iter_mut().for_each(|item| visit(item, place, each)),
         Value::Object(fields) => {
-            for (name, value) in fields {
-                let step = if name == "sources" { "source" } else { name };
-                visit(value, &format!("{place}{names}/{step}"), name, each);
+            for (field, value) in fields {
+                let step = if field == "sources" { "source" } else { field };
+                let path = format!("{}{}/{step}", place.path, names.join(" "));
+                visit(value, Place { path: &path, field, owner: &names[0] }, each);
             }
         }
         _ => {}

@@ -8,7 +8,7 @@ const RANDOM: &str = "q7Lm2Zx9Vb4Nc8Kd1Rt6Yw3";
 const COMMIT: &str = "9450796c1b2a3d4e5f60718293a4b5c6d7e8f901";
 
 /// Each has its credential between `«` and `»`.
-const CREDENTIALS: [&str; 24] = [
+const CREDENTIALS: [&str; 29] = [
     "repository https://«ci:marker»@git.example.com/a.git: no",
     "https://«marker»@git.example.com/a@b",
     "https://«marker:x-oauth-basic»@git.example.com",
@@ -20,6 +20,11 @@ const CREDENTIALS: [&str; 24] = [
     "oci://«ci:marker»@example.com/charts",
     "postgres://app:«marker»@db:5432/app",
     "redis://:«marker»@cache",
+    "postgres://app:«2024#marker»@db/app",
+    "postgres://app:«7/marker»@db/app",
+    "https://«ci:12#marker»@git.example.com/a",
+    "jdbc:sqlserver://db:1433;user=a;password=«marker»;encrypt=true",
+    "https://example.com/v?key=«marker-0123456789-abcdef»",
     "ssh://git:«marker»@example.com/a",
     "pull ci:«marker»@example.com/charts",
     "app:«marker»@tcp(db:3306)/app",
@@ -35,7 +40,7 @@ const CREDENTIALS: [&str; 24] = [
     "-----BEGIN OPENSSH PRIVATE KEY-----\n«markermarkermarker\nmar»…",
 ];
 
-const HARMLESS: [&str; 16] = [
+const HARMLESS: [&str; 20] = [
     "https://git.example.com:8443/a.git: no answer; ask ada@example.com",
     "cannot reach https://example.com: ask ada@example.com",
     "ssh://git@example.com:2222/a and git@example.com:team/a.git",
@@ -46,6 +51,10 @@ const HARMLESS: [&str; 16] = [
     "postgres://app:$(PASSWORD)@db https://${TOKEN}@example.com https://example.com?token=$(TOKEN)",
     "https://example.com/a?ref=main&secretName=web&tokenFile=a",
     "/applications?key=web",
+    "https://example.com/get?key=checkout-v1&code=EUR&bypass=true",
+    "proxy_pass http://$host:$port; # owner ops@example.com",
+    "http://web:8080/users/ada@example.com postgres://db:5432/app?user=ada@db",
+    "user:ada@example.com:admin",
     "send `Authorization: Bearer TOKEN`; authorization: token expired",
     "Basic authentication, a bearer token and the token 0123456789abcdef",
     "Deployment shop/glpat-exporter-0123456789-abcdef",
@@ -188,7 +197,7 @@ fn an_earlier_copy_gets_the_present_credential_of_the_same_place_only() {
         (values("a:\n  v: 1\n  key: $"), values("a:\n  v: 2\n  key: $"), Ok(values("a:\n  v: 1\n  key: $"))),
         (values("a:\n  key: $"), values("b:\n  key: $"), Err("values")),
         (values("v: 1\nmask: '********'"), values("mask: '********'"), Ok(values("v: 1\nmask: '********'"))),
-        (parameter("a"), parameter("b"), Err("value")),
+        (parameter("a"), parameter("b"), Err("value of a")),
     ] {
         let mut copy = stored(&json!({"source": old}));
         let lost = restore(&mut copy, &json!({"sources": [now]}));

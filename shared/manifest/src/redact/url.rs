@@ -9,7 +9,12 @@ use super::{
 const LONGEST_LOGIN: usize = 256;
 const SLACK_WEBHOOK: &str = "hooks.slack.com/services/";
 /// Parameters that hold a credential, though their names are too common to tell so anywhere else.
-const PARAMETERS: [&str; 6] = ["key", "sig", "auth", "code", "jwt", "sas"];
+const PARAMETERS: [&str; 3] = ["sig", "jwt", "sas"];
+/// Parameters that hold one only if their value is long, as `?code=EUR` and `?key=checkout` do not.
+const AMBIGUOUS_PARAMETERS: [&str; 3] = ["key", "auth", "code"];
+const SHORTEST_AMBIGUOUS_VALUE: usize = 20;
+/// Schemes whose paths often have an `@`.
+const WEB_SCHEMES: [&str; 6] = ["http", "https", "oci", "ssh", "git", "docker"];
 
 /// An address without the parts that can hold a credential. It need not be well formed.
 pub fn address(url: &str) -> String {
@@ -39,7 +44,7 @@ pub(super) fn find(text: &str, spans: &mut Vec<Span>) {
         let rest = &text[start..marks.peek().copied().unwrap_or(text.len())];
         let url = rest.split(ends_url).next().unwrap_or_default();
         let scheme = text[..mark].rsplit(|c: char| !c.is_ascii_alphabetic()).next().unwrap_or_default();
-        let login = end_of_login(url, rest).and_then(|end| secret_part(scheme, &rest[..end], &rest[end + 1..]));
+        let login = end_of_login(scheme, url, rest).and_then(|end| secret_part(scheme, &rest[..end], &rest[end + 1..]));
         let path = url.starts_with(SLACK_WEBHOOK).then_some(SLACK_WEBHOOK.len()..url.len());
         let found = login.into_iter().chain(path).chain(parameters(url));
         spans.extend(found.map(|span| start + span.start..start + span.end));
@@ -52,7 +57,7 @@ pub(super) fn ends_url(c: char) -> bool {
 }
 
 /// Both texts start after `://`. `rest` goes on where `url` seems to end.
-fn end_of_login(url: &str, rest: &str) -> Option<usize> {
+fn end_of_login(scheme: &str, url: &str, rest: &str) -> Option<usize> {
     let server = url.split(['/', '?', '#']).next().unwrap_or_default();
     if let Some((login, host)) = server.rsplit_once('@') {
         let may_be_password = login.contains(':') && !host.contains(['.', ':']);
@@ -61,10 +66,19 @@ fn end_of_login(url: &str, rest: &str) -> Option<usize> {
     let (_, port) = server.split_once(':').filter(|_| !server.starts_with('['))?;
     let first_word = port.split(|c: char| !c.is_ascii_alphanumeric()).next().unwrap_or_default();
     let is_number = !first_word.is_empty() && first_word.bytes().all(|byte| byte.is_ascii_digit());
-    if port.is_empty() || is_number || is_placeholder(first_word) || is_placeholder(port) || port == "{{" {
+    if is_number {
+        // A password may begin with digits, and then looks like a port.
+        let is_web = WEB_SCHEMES.iter().any(|web| scheme.eq_ignore_ascii_case(web));
+        let is_login = |at: &usize| url[server.len()..].starts_with('#') || !(is_web || url[..*at].contains('='));
+        return url.rfind('@').filter(is_login);
+    }
+    if port.is_empty() || is_placeholder(first_word) || is_placeholder(port) || port == "{{" {
         return None;
     }
-    url.rfind('@').or_else(|| rest[..rest.floor_char_boundary(LONGEST_LOGIN)].lines().next()?.find('@'))
+    // A password may have a space, whereas `http://$host:$port; # ask ada@example.com` has none.
+    let line = rest[..rest.floor_char_boundary(LONGEST_LOGIN)].lines().next()?;
+    let is_login = |at: &usize| line[..*at].matches(char::is_whitespace).count() <= 1 && !port.starts_with('$');
+    url.rfind('@').or_else(|| line.find('@').filter(is_login))
 }
 
 /// Over HTTP a token may stand in the user's place, so the whole login is secret.
@@ -93,26 +107,41 @@ fn password_with_no_scheme(text: &str, at: usize) -> Option<Span> {
     let after = &text[at + 1..];
     let past_host = after.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '-'));
     let path = past_host.strip_prefix(['/', ':', '(']).filter(|_| past_host.len() < after.len())?;
-    let is_address = path.starts_with(|c: char| c.is_ascii_alphanumeric()) && !is_digest(after);
+    // After a colon comes a port or a repository's path, unlike in `user:ada@example.com:admin`.
+    let is_role = past_host.starts_with(':')
+        && !path.starts_with(|c: char| c.is_ascii_digit())
+        && !path.chars().take(LONGEST_LOGIN).take_while(|c| !ends_url(*c)).any(|c| c == '/' || c == '.');
+    let is_address = path.starts_with(|c: char| c.is_ascii_alphanumeric()) && !is_digest(after) && !is_role;
     let is_in_path = before[..before.len() - login.len()].ends_with('/');
     let is_secret = !user.is_empty() && password != "git" && !is_placeholder(password);
     (is_address && is_secret && !is_in_path).then(|| at - password.len()..at)
 }
 
-/// `&` may have been escaped for JSON or HTML.
+/// Those of a query, whose `&` may have been escaped for JSON or HTML, and those that follow a `;` as in JDBC.
 fn parameters(url: &str) -> Vec<Span> {
+    let mut spans = parameters_after(url, &['?', '#'], &['?', '#', '&', '\\']);
+    if url.split('?').next().is_some_and(|path| path.contains(';')) {
+        spans.extend(parameters_after(url, &[';'], &[';']));
+    }
+    spans
+}
+
+fn parameters_after(url: &str, first: &[char], separators: &[char]) -> Vec<Span> {
     let mut spans = Vec::new();
-    let Some(query) = url.find(['?', '#']) else { return spans };
+    let Some(query) = url.find(first) else { return spans };
     let mut start = query + 1;
-    for pair in url[start..].split(['?', '#', '&', '\\']) {
+    for pair in url[start..].split(separators) {
         if let Some((name, value)) = pair.split_once('=') {
             let value_start = start + name.len() + 1;
             let name = name.trim_start_matches("u0026").trim_start_matches("amp;");
             // What ends a sentence or a quotation is no part of the URL.
             let value =
                 if is_placeholder(value) { "" } else { value.trim_end_matches([':', ';', ',', '.', '\'', ')']) };
-            let is_secret = names_a_credential(name) || PARAMETERS.iter().any(|it| name.eq_ignore_ascii_case(it));
-            if is_secret && !is_placeholder(value) && value != "{{" {
+            let is_among = |names: &[&str]| names.iter().any(|it| name.eq_ignore_ascii_case(it));
+            let is_secret = names_a_credential(name)
+                || is_among(&PARAMETERS)
+                || (is_among(&AMBIGUOUS_PARAMETERS) && value.len() >= SHORTEST_AMBIGUOUS_VALUE);
+            if is_secret && !is_placeholder(value) && !["{{", "true", "false"].contains(&value) {
                 spans.push(value_start..value_start + value.len());
             }
         }

@@ -25,6 +25,8 @@ struct Args {
 
 fn main() -> ExitCode {
     let Args { once } = Args::parse();
+    // Its links to the console hold tokens for its own throwaway cluster.
+    cli::reveal_credentials();
     cli::main(async move {
         let stop = shutdown_on_signal()?;
         let Some(stage) = stop.run_until_cancelled(Stage::set()).await.transpose()? else {
