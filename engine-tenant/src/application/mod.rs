@@ -202,6 +202,15 @@ mod tests {
     }
 
     #[test]
+    fn a_hold_and_a_history_as_first_released_open_and_tell_what_runs() {
+        let entry = json!({"id": 3, "revision": "abc", "deployedAt": "2026-01-02T03:04:05Z", "initiatedBy": {}});
+        let hold = json!({"goal": {"sources": "1", "settings": "2"}, "revision": "abc"});
+        let read = status(&Object(json!({"status": {"history": [entry], "hold": hold}})));
+        assert_eq!(read.running().unwrap().at.list(), ["abc"]);
+        assert!(read.hold.is_some_and(|hold| hold.blocks() && hold.goal.sources == "1" && hold.at.list() == ["abc"]));
+    }
+
+    #[test]
     fn the_crd_keeps_unknown_fields_and_sets_no_defaults() {
         let crd = serde_json::to_value(crd()).unwrap();
         let version = &crd["spec"]["versions"][0];

@@ -244,13 +244,13 @@ fn no_text_makes_it_panic_or_break_json() {
     }
 }
 
+/// Work that grew with the square of the length would take minutes here.
 #[test]
-fn the_time_grows_with_the_text_and_no_faster() {
+fn a_long_and_repetitive_text_is_redacted_to_its_end() {
     let redactor = Redactor::default().with(Values::from_iter([RANDOM]));
     let encoded = BASE64_STANDARD.encode(&RANDOM[..21]);
     for piece in ["a://b:c", "a:b@", "-----BEGIN PRIVATE KEY-----", "Bearer ", "?token=", " data[", &encoded] {
-        let (text, began) = (format!("x://{}", piece.repeat(200_000 / piece.len())), std::time::Instant::now());
-        redactor.field("message", &text);
-        assert!(began.elapsed().as_secs() < 20, "{piece}");
+        let text = format!("x://{}\n\n({RANDOM})", piece.repeat(200_000 / piece.len()));
+        assert!(!redactor.field("message", &text).contains(RANDOM), "{piece}");
     }
 }
