@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use tandem_manifest::Object;
 use tandem_tests::{
     git::{GitServer, GpgKey, MetadataServer, Proxy, Repo, SshKey, SshServer},
-    sandbox::{Engine, Mock, Program, Sandbox, eventually},
+    sandbox::{Engine, Mock, Program, Sandbox, eventually, unique},
 };
 use tokio::sync::OnceCell;
 
@@ -13,6 +13,8 @@ use tokio::sync::OnceCell;
 struct Root {
     cluster: &'static Sandbox,
     namespace: String,
+    /// The RootSync's. Marks hold the name alone, so one of a shared name would find other tests' objects.
+    name: String,
     metadata: MetadataServer,
     engine: Engine,
 }
@@ -26,7 +28,7 @@ impl Root {
         let (namespace, metadata) = (cluster.namespace("git").await?, MetadataServer::start(3600));
         let program = Program::root().access(&cluster.admin()).env("GCE_METADATA_HOST", metadata.host());
         let engine = Engine::start(program.args(["run", "--namespace", &namespace])).await?;
-        Ok(Self { cluster, namespace, metadata, engine })
+        Ok(Self { cluster, namespace, name: unique("sync"), metadata, engine })
     }
 
     async fn apply(&self, mut object: Value, name: &str) -> Result<()> {
@@ -42,7 +44,8 @@ impl Root {
     async fn follow(&self, git: &Value) -> Result<()> {
         let mut spec = json!({"sourceFormat": "unstructured", "git": git});
         spec["git"]["period"] = "300ms".into();
-        self.apply(json!({"apiVersion": "configsync.gke.io/v1beta1", "kind": "RootSync", "spec": spec}), "sync").await
+        self.apply(json!({"apiVersion": "configsync.gke.io/v1beta1", "kind": "RootSync", "spec": spec}), &self.name)
+            .await
     }
 
     fn declare<'a>(&self, repo: &'a Repo, value: &str) -> &'a Repo {
@@ -57,7 +60,7 @@ impl Root {
     }
 
     async fn synced(&self, commit: &str, value: &str) -> Result<()> {
-        self.cluster.wait_for("RootSync", &self.namespace, "sync", "/status/lastSyncedCommit", commit).await?;
+        self.cluster.wait_for("RootSync", &self.namespace, &self.name, "/status/lastSyncedCommit", commit).await?;
         assert_eq!(self.value().await?.as_deref(), Some(value));
         Ok(())
     }
@@ -65,7 +68,9 @@ impl Root {
     /// Waits for a status that holds `words`, and gives it as text.
     async fn reports(&self, words: &str) -> Result<String> {
         let status = |sync: &Object| sync.0["status"].to_string();
-        Ok(status(&self.cluster.wait("RootSync", &self.namespace, "sync", |sync| status(sync).contains(words)).await?))
+        Ok(status(
+            &self.cluster.wait("RootSync", &self.namespace, &self.name, |sync| status(sync).contains(words)).await?,
+        ))
     }
 }
 
@@ -188,7 +193,8 @@ async fn no_output_shows_a_planted_credential() -> Result<()> {
     let git =
         json!({"repo": url, "branch": "main", "auth": "token", "secretRef": {"name": "login"}, "period": "300ms"});
     let spec = json!({"sourceFormat": "unstructured", "git": git, "notify": [{"url": receiver.url("/hook")}]});
-    root.apply(json!({"apiVersion": "configsync.gke.io/v1beta1", "kind": "RootSync", "spec": spec}), "sync").await?;
+    root.apply(json!({"apiVersion": "configsync.gke.io/v1beta1", "kind": "RootSync", "spec": spec}), &root.name)
+        .await?;
     let causes = ["https://********@example.com?token=********", "stringData has the key password:********"];
     let mut statuses = root.reports(causes[0]).await?;
     receiver.wait(1).await?;
