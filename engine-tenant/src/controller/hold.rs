@@ -92,7 +92,12 @@ impl Worker {
             .zip(self.latest.current())
             .is_some_and(|(synced, latest)| synced.declaration.equals_but_for_generated_values(&latest.declaration));
         match hold {
-            Some(hold) if !is_latest => self.status.hold = Some(Hold { at: state.sync_result.at.clone(), ..hold }),
+            Some(mut hold) if !is_latest => {
+                // A release that failed before it applied anything has left these very objects running.
+                let restored = synced.map(|synced| objects_digest(synced));
+                hold.replaced.retain(|digest| Some(digest) != restored.as_ref());
+                self.status.hold = Some(Hold { at: state.sync_result.at.clone(), ..hold });
+            }
             _ if !request.is_partial() => self.status.hold = None,
             _ => {}
         }

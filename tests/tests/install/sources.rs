@@ -34,7 +34,9 @@ fn cargo(folder: &Path, target: &Path) -> Command {
 async fn cargo_install_from_git_runs_the_main_job() -> Result<()> {
     let (_turn, folder) = (TURN.lock().await, scratch("install"));
     let url = format!("file://{}", checkout().display());
-    let install = ["install", "--debug", "--locked", "--root", ".", "--git", &url];
+    // Without a revision, Cargo takes what it built from an earlier commit in this target folder for up to date.
+    let head = String::from_utf8(command("git").args(["rev-parse", "HEAD"]).current_dir(checkout()).output()?.stdout)?;
+    let install = ["install", "--debug", "--locked", "--root", ".", "--git", &url, "--rev", head.trim()];
     run(cargo(folder.path(), target_folder()?).args(install).args(ENGINES))?;
     main_job(&folder.path().join("bin")).await
 }

@@ -175,3 +175,19 @@ async fn setting_a_generated_value_ends_a_rollback_and_a_new_render_of_it_does_n
     assert_eq!(t.get("ConfigMap", "a").await?.text("/data/key"), "good");
     t.wait_synced("web", &t.repo.write("web/values.yaml", "password: right").commit("Set it")).await.map(drop)
 }
+
+#[tokio::test]
+async fn a_mended_hook_ends_the_rollback_of_a_release_that_applied_nothing() -> Result<()> {
+    let t = Tenant::start().await?;
+    let good = t.push("web", &[config_map("a", "good")]);
+    t.app("web", no_retries()).await?;
+    t.wait_synced("web", &good).await?;
+    t.push("web", &[config_map("a", "bad"), hook("migrate", "fail", "PreSync")]);
+    t.wait_operation("web", "Failed", "hook failed").await?;
+    t.cli("app rollback web").succeeds().await;
+    t.wait_for("web", "/status/hold/revision", good).await?;
+    let mended = t.push("web", &[config_map("a", "good"), hook("migrate", "work", "PreSync")]);
+    let app = t.wait_for("web", "/status/history/2/revision", mended).await?;
+    assert_eq!(app.0["status"]["hold"], Value::Null);
+    Ok(())
+}
