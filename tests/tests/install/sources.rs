@@ -34,9 +34,12 @@ fn cargo(folder: &Path, target: &Path) -> Command {
 async fn cargo_install_from_git_runs_the_main_job() -> Result<()> {
     let (_turn, folder) = (TURN.lock().await, scratch("install"));
     let url = format!("file://{}", checkout().display());
-    // Without a revision, Cargo takes what it built from an earlier commit in this target folder for up to date.
+    // Cargo takes what it built from any earlier commit in this target folder for up to date. A setting that differs for
+    // each commit, on the crate that all our others depend on, has it build them again.
     let head = String::from_utf8(command("git").args(["rev-parse", "HEAD"]).current_dir(checkout()).output()?.stdout)?;
-    let install = ["install", "--debug", "--locked", "--root", ".", "--git", &url, "--rev", head.trim()];
+    let number = u32::from_str_radix(head.get(..6).context("the checkout has no commit")?, 16)?;
+    let setting = format!("profile.dev.package.tandem-manifest.codegen-units={}", number + 1);
+    let install = ["install", "--debug", "--locked", "--root", ".", "--git", &url, "--config", &setting];
     run(cargo(folder.path(), target_folder()?).args(install).args(ENGINES))?;
     main_job(&folder.path().join("bin")).await
 }
