@@ -66,15 +66,6 @@ impl Both {
         Ok(())
     }
 
-    /// Creates objects as a backup tool does, which gives them new UIDs.
-    async fn create_again(&self, objects: Vec<Object>) -> Result<()> {
-        for mut object in objects {
-            object.metadata_mut().retain(|field, _| ["name", "namespace", "labels", "annotations"].contains(&&**field));
-            self.team.cluster.create(&object).await?;
-        }
-        Ok(())
-    }
-
     async fn wait_until_pruned(&self) -> Result<()> {
         eventually_eq("the accounts are gone", 0, async || Ok(self.accounts().await?.len())).await;
         self.synced().await
@@ -90,6 +81,22 @@ impl Both {
         self.wait_until_pruned().await?;
         self.root.wait_for("/status/heldDeletions", Value::Null).await.map(drop)
     }
+}
+
+/// Creates objects as a backup tool does, which gives them new UIDs.
+async fn create_again(cluster: &Sandbox, objects: Vec<Object>) -> Result<()> {
+    for mut object in objects {
+        object.metadata_mut().retain(|field, _| ["name", "namespace", "labels", "annotations"].contains(&&**field));
+        cluster.create(&object).await?;
+    }
+    Ok(())
+}
+
+async fn put_back(cluster: &Sandbox, inventories: Vec<Object>) -> Result<()> {
+    for secret in inventories {
+        cluster.merge("Secret", secret.namespace(), secret.name(), json!({"data": secret.0["data"]})).await?;
+    }
+    Ok(())
 }
 
 #[tokio::test]
@@ -121,11 +128,41 @@ async fn what_comes_back_with_a_new_uid_after_it_left_git_is_held() -> Result<()
     both.push("2", false);
     both.wait_until_pruned().await?;
 
-    both.create_again(accounts).await?;
-    for secret in inventories {
-        both.team.cluster.merge("Secret", secret.namespace(), secret.name(), json!({"data": secret.0["data"]})).await?;
-    }
+    create_again(both.team.cluster, accounts).await?;
+    put_back(both.team.cluster, inventories).await?;
     both.approve_once_held().await
+}
+
+/// Drift repair runs beside the prune, and with many objects it would reach some of them first.
+#[tokio::test]
+async fn drift_repair_adopts_nothing_that_only_a_restored_inventory_lists() -> Result<()> {
+    let cluster = shared_cluster().await?;
+    let root = Root::start(cluster).await?;
+    let manifests = |value: &str, accounts: usize| {
+        let mut stays = config_map("stays", value);
+        stays["metadata"]["namespace"] = json!(root.home);
+        let mut text = stays.to_string();
+        for number in 0..accounts {
+            let annotations = json!({"tandem.gitops/deletion": "allowed"});
+            let metadata =
+                json!({"name": format!("goes-{number}"), "namespace": root.home, "annotations": annotations});
+            text += &format!("\n---\n{}", json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata}));
+        }
+        text
+    };
+    root.sync(&[("all.yaml", &manifests("1", 60))]).await?;
+    let inventories = cluster.select("Secret", &root.home, INVENTORY).await?;
+    let accounts = async || cluster.select("ServiceAccount", &root.home, "tandem.gitops/engine").await;
+    let backup = accounts().await?;
+    root.sync(&[("all.yaml", &manifests("2", 0))]).await?;
+    create_again(cluster, backup).await?;
+    put_back(cluster, inventories).await?;
+
+    root.event("InventoryRewritten", "inventory").await;
+    root.sync(&[("all.yaml", &manifests("3", 0))]).await?;
+    assert_eq!(accounts().await?.len(), 60);
+    root.mentions("heldDeletions", "goes-").await?;
+    Ok(())
 }
 
 #[tokio::test]
@@ -172,7 +209,7 @@ async fn what_is_of_a_kind_that_nothing_watches_is_found_on_request_or_after_an_
     both.synced().await?;
     let inventories = both.inventories().await?;
 
-    both.create_again(accounts).await?;
+    create_again(both.team.cluster, accounts).await?;
     both.root.command(&["sync"]).await.exits(1);
     both.team.cli("app get web --hard-refresh").succeeds().await;
     both.approve_once_held().await?;
@@ -182,9 +219,7 @@ async fn what_is_of_a_kind_that_nothing_watches_is_found_on_request_or_after_an_
     for engine in [&mut both.root.engine, &mut both.team.engine] {
         engine.terminate().await?;
     }
-    for secret in inventories {
-        both.team.cluster.merge("Secret", secret.namespace(), secret.name(), json!({"data": secret.0["data"]})).await?;
-    }
+    put_back(both.team.cluster, inventories).await?;
     both.push("3", false);
     for engine in [&mut both.root.engine, &mut both.team.engine] {
         engine.restart().await?;

@@ -98,10 +98,15 @@ impl State {
     }
 
     /// Notes a stored shard's version. Adds, and gives, those of its entries that are not known.
+    ///
+    /// A restored shard lists objects that have been pruned since. A repair would create them again, or take another
+    /// object of the same name for the one that was applied. So none is enforced until it is found to be declared.
     pub(super) fn take_in(&mut self, index: usize, version: Option<String>, mut entries: Vec<Tracked>) -> Vec<Tracked> {
         self.shards[index].version = version;
         entries.retain(|tracked| !self.knows(&tracked.id));
-        entries.iter().for_each(|tracked| self.place(tracked.clone(), index, 0));
+        for tracked in &entries {
+            self.place(Tracked { may_be_deleted: true, ..tracked.clone() }, index, 0);
+        }
         entries
     }
 
@@ -156,6 +161,15 @@ mod tests {
             assert_eq!(state.shards.iter().map(|shard| shard.members.len()).sum::<usize>(), state.entries.len());
         }
         assert!(state.shards.len() > 2);
+    }
+
+    #[test]
+    fn an_entry_that_only_a_restored_shard_has_is_not_enforced() {
+        let (mut state, kept, pruned) = (State::default(), tracked(1, 0), tracked(2, 0));
+        state.put(kept.clone());
+        state.take_in(0, Some("7".into()), vec![kept.clone(), pruned.clone()]);
+        assert!(!state.entries[&kept.id].tracked.may_be_deleted);
+        assert!(state.entries[&pruned.id].tracked.may_be_deleted);
     }
 
     #[test]
