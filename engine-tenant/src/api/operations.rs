@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use tandem_manifest::{Object, Owner, marks::CASCADE};
 use tandem_sync::{Patch, Propagation};
 
-use super::{Error, Result, Session, apps::App, retained::delete_action, summary::short};
+use super::{Error, Result, Session, apps::App, retained::delete_action, summary::short_list};
 use crate::{
     application::{
         self, APPROVED, AppKey,
@@ -112,7 +112,7 @@ fn shown_revisions(app: &Object, id: &str) -> Result<Revisions> {
         ));
     };
     if shown::id(app).as_deref() != Some(id) {
-        let now = revisions.list().iter().map(|revision| short(revision)).collect::<Vec<_>>().join(", ");
+        let now = short_list(revisions.list());
         return Err(Error::untimely(format!(
             "Git has moved since it was shown, or someone has changed the spec or rolled back, so nothing was synced; \
              look at the diff of {now}, and sync again"

@@ -30,10 +30,15 @@ pub fn short(revision: &str) -> &str {
     }
 }
 
+/// Revisions, each cut [`short`], with commas between them.
+pub fn short_list(revisions: &[impl AsRef<str>]) -> String {
+    revisions.iter().map(|revision| short(revision.as_ref())).collect::<Vec<_>>().join(", ")
+}
+
 /// The `revision` or `revisions` in a part of a status, each cut short.
 fn revisions(part: &Value) -> String {
     let all = part["revisions"].as_array().into_iter().flatten().chain([&part["revision"]]).filter_map(Value::as_str);
-    all.filter(|revision| !revision.is_empty()).map(short).collect::<Vec<_>>().join(", ")
+    short_list(&all.filter(|revision| !revision.is_empty()).collect::<Vec<_>>())
 }
 
 fn or<'a>(text: &'a str, other: &'a str) -> &'a str {

@@ -9,14 +9,13 @@ use tandem_sync::watch::Query;
 
 use super::policy::Verdict;
 use crate::{
-    configuration::{CONFIG_MAP, PARAMETERS},
+    configuration::{self, CONFIG_MAP, PARAMETERS, REPLACE},
     setting,
 };
 
 const ROLLBACK: &str = "server.rbac.rollback.enforce.enable";
 const NO_INHERITANCE: &str = "server.rbac.disableApplicationFineGrainedRBACInheritance";
 const SESSION: &str = "users.session.duration";
-const REPLACE: &str = "server.sync.replace.allowed";
 const HOUR: i64 = 60 * 60;
 const USUAL_SESSION: i64 = 12 * HOUR;
 const LONGEST_SESSION: i64 = 24 * HOUR;
@@ -69,13 +68,12 @@ impl Restrictions {
     pub(super) fn parse(objects: &[Arc<Object>]) -> (Self, Vec<Problem>) {
         let mut faults = Vec::new();
         let value = |map, key| setting::entries_of(objects, "ConfigMap", map).remove(key).filter(|it| !it.is_empty());
-        let mut switch = |map, key, stricter: bool| match value(map, key)?.to_lowercase().as_str() {
-            "true" | "t" | "1" => Some(true),
-            "false" | "f" | "0" => Some(false),
-            _ => {
+        let mut switch = |map, key, stricter: bool| {
+            let read = configuration::switch(&value(map, key)?.to_lowercase());
+            if read.is_none() {
                 faults.push(format!("{map}: {key} must be true or false; until then it is {stricter}"));
-                Some(stricter)
             }
+            Some(read.unwrap_or(stricter))
         };
         let rollback_action = if switch(CONFIG_MAP, ROLLBACK, true) == Some(true) { "rollback" } else { "sync" };
         let allows_replace = switch(PARAMETERS, REPLACE, false).unwrap_or(true);

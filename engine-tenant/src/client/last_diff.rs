@@ -12,7 +12,7 @@ use crate::{
     api::{
         diff::Diff,
         operations::Sync,
-        summary::{Summary, short},
+        summary::{Summary, short_list},
     },
     application::{self, shown},
 };
@@ -86,13 +86,12 @@ impl LastDiff {
             request.revision.clear();
         }
         let now: Diff = client.get(&path.join("managed-resources").with("revision", &request.revision)).await?;
-        let names = |revisions: &[String]| revisions.iter().map(|it| short(it)).collect::<Vec<_>>().join(", ");
         ensure!(
             (now.shown.is_some() && now.shown == self.shown) || manifests(&app, &now) == self.manifests,
             "the manifests of '{name}' have changed since `app diff` showed {}, so nothing was synced; they are now at \
              {}: run `app diff` again, and then sync",
-            names(&self.revisions),
-            names(&now.revisions)
+            short_list(&self.revisions),
+            short_list(&now.revisions)
         );
         if request.revision.is_empty() {
             request.shown = Some(now.shown.unwrap_or_default());

@@ -36,7 +36,8 @@ const IMPERSONATION: &str = "application.sync.impersonation.enabled";
 const VALUE_FILE_SCHEMES: &str = "helm.valuesFileSchemes";
 const TOOLS: [(SourceType, &str); 2] = [(SourceType::Helm, "helm.enable"), (SourceType::Kustomize, "kustomize.enable")];
 const APP_NAMESPACES: &str = "application.namespaces";
-const REPLACE: &str = "server.sync.replace.allowed";
+/// The key that says whether a request to sync may add `Replace=true`.
+pub const REPLACE: &str = "server.sync.replace.allowed";
 
 /// What the two ConfigMaps say. The default is that of empty ones, which restrict nothing.
 #[derive(Debug, Default)]

@@ -115,14 +115,19 @@ pub fn public_digest<'a>(targets: impl Iterator<Item = &'a Target>) -> String {
     let digest = |target: &Target| {
         let mut object = target.object();
         mask::secret(&mut object);
-        for place in target.generated() {
-            if let Some(value) = object.0.pointer_mut(place) {
-                *value = Value::Null;
-            }
-        }
+        set_to_null(&mut object, target.generated());
         Digest::of(&object)
     };
     Digest::of(&targets.map(digest).collect::<Vec<_>>()).to_string()
+}
+
+/// Makes the values at these JSON pointers null, so that they count in no comparison.
+pub(super) fn set_to_null<'a>(object: &mut Object, places: impl IntoIterator<Item = &'a String>) {
+    for place in places {
+        if let Some(value) = object.0.pointer_mut(place) {
+            *value = Value::Null;
+        }
+    }
 }
 
 /// An Application's place in its project.

@@ -1,8 +1,6 @@
 //! Whether a commit has changed an Application's manifests, which is what ends a rollback's hold.
 
-use serde_json::Value;
-
-use super::admit::{Declaration, Declared};
+use super::admit::{Declaration, Declared, set_to_null};
 
 impl Declaration {
     /// Whether both declare the same objects and hooks. A value that both renders generated does not count.
@@ -17,11 +15,7 @@ fn is_same(a: &Declared, b: &Declared) -> bool {
     }
     let without_generated = |item: &Declared| {
         let mut object = item.target.object();
-        for place in a.target.generated().iter().filter(|place| b.target.generated().contains(place)) {
-            if let Some(value) = object.0.pointer_mut(place) {
-                *value = Value::Null;
-            }
-        }
+        set_to_null(&mut object, a.target.generated().iter().filter(|place| b.target.generated().contains(place)));
         object
     };
     without_generated(a) == without_generated(b)

@@ -10,6 +10,7 @@ use tandem_source::{
 use tandem_sync::watch::Query;
 
 use crate::{
+    configuration,
     project::{Project, RepoUrl},
     setting::{self, entries, entries_of},
 };
@@ -56,12 +57,11 @@ impl RepoSecret {
         self.keys.get(key).map_or("", String::as_str)
     }
 
-    /// Reads a switch as Go does.
+    /// A switch that is not set is off.
     fn switch(&self, key: &str) -> Option<bool> {
-        match self.get(key).to_lowercase().as_str() {
-            "true" | "t" | "1" => Some(true),
-            "false" | "f" | "0" | "" => Some(false),
-            _ => None,
+        match self.get(key) {
+            "" => Some(false),
+            text => configuration::switch(&text.to_lowercase()),
         }
     }
 

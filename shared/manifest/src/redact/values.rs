@@ -3,6 +3,7 @@
 use std::{borrow::Cow, collections::BTreeMap};
 
 use base64::{Engine as _, prelude::BASE64_STANDARD_NO_PAD};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde_json::Value;
 
 use super::{Span, hide, known::is_unguessable, shape};
@@ -11,6 +12,17 @@ use super::{Span, hide, known::is_unguessable, shape};
 const SHORTEST: usize = 4;
 /// A shorter value turns up inside other words by chance.
 const SHORTEST_PART: usize = 8;
+const ESCAPED_IN_QUERY: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+const ESCAPED_IN_LOGIN: &AsciiSet = &ESCAPED_IN_QUERY
+    .remove(b'!')
+    .remove(b'$')
+    .remove(b'&')
+    .remove(b'\'')
+    .remove(b'(')
+    .remove(b')')
+    .remove(b'*')
+    .remove(b'+')
+    .remove(b',');
 
 /// Some values to hide. It has no `Debug`.
 #[derive(Default)]
@@ -108,12 +120,13 @@ fn spellings(written: &str) -> Vec<(String, Fit)> {
     let is_word = value.len() < SHORTEST_PART || value.bytes().all(|byte| byte.is_ascii_lowercase());
     let fit = if is_word { Fit::Word } else { Fit::Anywhere };
     let quoted = Value::from(value).to_string();
+    let in_query = utf8_percent_encode(value, ESCAPED_IN_QUERY).to_string();
     let mut all = vec![
         (value.into(), fit),
         (quoted[1..quoted.len() - 1].into(), fit),
-        (percent_encoded(value, ""), fit),
-        (percent_encoded(value, "").replace("%20", "+"), fit),
-        (percent_encoded(value, "!$&'()*+,"), fit),
+        (in_query.clone(), fit),
+        (in_query.replace("%20", "+"), fit),
+        (utf8_percent_encode(value, ESCAPED_IN_LOGIN).to_string(), fit),
     ];
     if value.len() < SHORTEST_PART {
         all.push((BASE64_STANDARD_NO_PAD.encode(written), Fit::Word));
@@ -130,30 +143,6 @@ fn spellings(written: &str) -> Vec<(String, Fit)> {
     all
 }
 
-fn percent_encoded(value: &str, kept: &str) -> String {
-    let mut encoded = String::new();
-    for byte in value.bytes() {
-        if byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) || kept.as_bytes().contains(&byte) {
-            encoded.push(byte.into());
-        } else {
-            encoded.push_str(&format!("%{byte:02X}"));
-        }
-    }
-    encoded
-}
-
-fn percent_decoded(text: &str) -> String {
-    let mut parts = text.split('%');
-    let mut bytes = Vec::from(parts.next().unwrap_or_default());
-    for part in parts {
-        match part.get(..2).and_then(|digits| hex::decode(digits).ok()) {
-            Some(byte) => bytes.extend(byte.into_iter().chain(part[2..].bytes())),
-            None => bytes.extend("%".bytes().chain(part.bytes())),
-        }
-    }
-    String::from_utf8_lossy(&bytes).into()
-}
-
 /// Adds what has a credential's shape. A login gives its password, and its user only if that may be a token.
 pub(super) fn credentials(field: &str, value: &Value, found: &mut Vec<String>) {
     match value {
@@ -165,7 +154,7 @@ pub(super) fn credentials(field: &str, value: &Value, found: &mut Vec<String>) {
                     false => ("", whole),
                 };
                 for secret in [password].into_iter().chain(is_unguessable(user).then_some(user)) {
-                    found.extend([secret.into(), percent_decoded(secret)]);
+                    found.extend([secret.into(), percent_decode_str(secret).decode_utf8_lossy().into()]);
                 }
             }
         }
