@@ -1,4 +1,4 @@
-# The same image as `cargo pack image` writes; see docs/install.md.
+# The same image as `cargo pack image` writes; see docs/guides/install.md.
 FROM rust:1.95-bookworm AS build
 WORKDIR /src
 COPY . .

@@ -26,7 +26,7 @@ mod tests {
         let (app, tools) = (spec(crate::application::crd()), of::<tandem_source::render::Options>());
         let sync = of::<crate::application::operation::SyncRequest>();
         let parts = ["directory", "kustomize", "helm"].map(|tool| &tools["properties"][tool]);
-        let page = &std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/compatibility.md")).unwrap();
+        let page = &std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/reference/compatibility.md")).unwrap();
         for part in
             [&app, &app["properties"]["syncPolicy"], &sync, &spec(crate::project::crd())].into_iter().chain(parts)
         {

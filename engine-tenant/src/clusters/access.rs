@@ -57,7 +57,7 @@ impl Access {
         let mut access: Self = schema::read(&SCHEMA, "config", &value).map_err(|faults| {
             // What follows the path may quote the value.
             let field = faults.first().and_then(|fault| fault.split([' ', ':']).next()).unwrap_or("config");
-            format!("{field} is unknown, incomplete or of the wrong type; see docs/clusters.md")
+            format!("{field} is unknown, incomplete or of the wrong type; see docs/reference/clusters.md")
         })?;
         access.bearer_token = access.bearer_token.trim().into();
         let tls = &mut access.tls_client_config;

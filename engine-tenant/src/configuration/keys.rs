@@ -1,4 +1,4 @@
-//! What Tandem does with each key of Argo CD's two ConfigMaps. `docs/settings.md` has the same table.
+//! What Tandem does with each key of Argo CD's two ConfigMaps. `docs/reference/settings.md` has the same table.
 
 use Class::{Always, Honoured, Partly, Unread};
 

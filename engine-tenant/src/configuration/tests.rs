@@ -185,7 +185,7 @@ fn a_restriction_that_is_misspelt_or_misplaced_is_named_with_the_right_key() {
 
 #[test]
 fn the_manual_has_each_row_of_the_table() {
-    let page = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/settings.md")).unwrap();
+    let page = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/reference/settings.md")).unwrap();
     for (patterns, class) in keys::TABLE.iter().flat_map(|(_, rows)| *rows) {
         let keys: Vec<_> = patterns.split(' ').map(|key| format!("`{key}`")).collect();
         match class {

@@ -1,4 +1,4 @@
-//! Checks against outside files, which are not part of the project. `docs/testing.md` says how to run them.
+//! Checks against outside files, which are not part of the project. `docs/design/testing.md` says how to run them.
 
 mod application_sets;
 mod dual_engine;

@@ -22,14 +22,14 @@ async fn a_platform_engineer_onboards_a_team_that_deploys_and_is_offboarded() ->
     let [ours, theirs] = ["platform", "team"].map(|name| desk.path().join(name));
     [&ours, &theirs].into_iter().try_for_each(fs::create_dir)?;
 
-    let mut engineer = Reader::open("platform-guide.md", &cluster.admin(), &variables);
+    let mut engineer = Reader::open("guides/platform-guide.md", &cluster.admin(), &variables);
     let (_, engines) = tokio::join!(engineer.follow("Start the platform", &ours), start_when_deployed(&cluster));
     let _engines = engines?;
     let onboarded = engineer.follow("Onboard a team", &ours).await;
     assert!(onboarded.stdout.contains("default-deny"), "{onboarded}");
     assert_eq!(cluster.get("Deployment", NAMESPACE, "api").await?.0["status"]["readyReplicas"], 2);
 
-    let mut developer = Reader::open("developer-guide.md", &cluster.user("ana", &["payments-devs"]), &variables);
+    let mut developer = Reader::open("guides/developer-guide.md", &cluster.user("ana", &["payments-devs"]), &variables);
     let seen = developer.follow("See your app", &theirs).await;
     assert!(seen.stdout.contains("Healthy") && seen.stdout.contains("simulated log"), "{seen}");
     let checked = developer.follow("Check a change", &theirs).await;

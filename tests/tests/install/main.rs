@@ -1,4 +1,4 @@
-//! Each way of installing in `docs/install.md` gives binaries that work with no checkout. `.ci/install` runs the slow ones.
+//! Each way of installing in `docs/guides/install.md` gives binaries that work with no checkout. `.ci/install` runs the slow ones.
 
 mod sources;
 

@@ -1,4 +1,4 @@
-//! Taking a cluster over from Config Sync and Argo CD, and giving it back, by the commands in `docs/moving-in.md`.
+//! Taking a cluster over from Config Sync and Argo CD, and giving it back, by the commands in `docs/guides/moving-in.md`.
 
 mod predecessors;
 mod release;
@@ -26,7 +26,7 @@ async fn move_in(cluster: &Sandbox, Synced { platform, shop }: &Synced) -> Resul
     let (url, clone) = (platform.url(), scratch("platform"));
     Program::at("git").args(["clone", &url]).arg(clone.path()).succeeds().await;
     let variables = [("PLATFORM_REPO", url.as_str()), ("IMAGE", "localhost/tandem:1")];
-    let mut reader = Reader::open("moving-in.md", &cluster.admin(), &variables);
+    let mut reader = Reader::open("guides/moving-in.md", &cluster.admin(), &variables);
     reader.follow("1. Stop both tools", clone.path()).await;
     reader.follow("2. Add Tandem to the repository", clone.path()).await;
     let (_, engines) = tokio::join!(reader.follow("3. Take over", clone.path()), start_when_deployed(cluster));

@@ -16,7 +16,7 @@ pub fn supplied(name: &str) -> Result<PathBuf> {
     let folder =
         env::var_os("TANDEM_BIN_DIR").with_context(|| format!("set TANDEM_BIN_DIR to a folder with {name}"))?;
     let file = path::absolute(PathBuf::from(folder).join(name))?;
-    ensure!(file.is_file(), "{} is missing; docs/testing.md says what it is", file.display());
+    ensure!(file.is_file(), "{} is missing; docs/design/testing.md says what it is", file.display());
     Ok(file)
 }
 

@@ -28,11 +28,11 @@ fn the_index_of_errors_is_current() -> Result<()> {
             area.codes.iter().map(|(code, meaning)| format!("| {code} | {} |\n", meaning.trim().replace('|', "\\|"))),
         );
     }
-    let path = top().join("docs/errors.md");
+    let path = top().join("docs/reference/errors.md");
     if env::var_os("TANDEM_REWRITE").is_some() {
         fs::write(&path, &page)?;
     }
-    assert!(fs::read_to_string(path)? == page, "docs/errors.md is stale; run this test with TANDEM_REWRITE=1");
+    assert!(fs::read_to_string(path)? == page, "docs/reference/errors.md is stale; run this test with TANDEM_REWRITE=1");
     Ok(())
 }
 
@@ -41,7 +41,8 @@ fn every_link_between_pages_leads_somewhere() -> Result<()> {
     let (link, heading) = (Regex::new(r"\]\(([^):#]*)(?:#([^)]+))?\)")?, Regex::new(r"(?m)^#+ (.+)$")?);
     let anchor =
         |title: &str| title.to_lowercase().replace(' ', "-").replace(|c: char| !c.is_alphanumeric() && c != '-', "");
-    let files = [top(), top().join("docs")].into_iter().flat_map(fs::read_dir).flatten().flatten();
+    let folders = ["", "docs", "docs/guides", "docs/reference", "docs/design"].map(|it| top().join(it));
+    let files = folders.into_iter().flat_map(fs::read_dir).flatten().flatten();
     let mut broken = Vec::new();
     for page in files.map(|entry| entry.path()).filter(|path| path.extension().is_some_and(|it| it == "md")) {
         for found in link.captures_iter(&fs::read_to_string(&page)?) {

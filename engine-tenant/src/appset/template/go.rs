@@ -142,7 +142,7 @@ fn inspect(pipe: &PipeNode) -> Result<usize, String> {
     fn steps(expression: &Expr) -> Result<usize, String> {
         match expression {
             Expr::Identifier(_, name) if !functions::offered().any(|known| known == name.as_str()) => {
-                Err(format!("function {name:?} is not one that Tandem provides; see docs/applicationset.md"))
+                Err(format!("function {name:?} is not one that Tandem provides; see docs/reference/applicationset.md"))
             }
             Expr::Pipe(_, inner) => inspect(inner),
             Expr::Chain(_, inner, _) => steps(inner),

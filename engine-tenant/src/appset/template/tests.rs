@@ -108,7 +108,7 @@ fn functions_answer_as_sprig_and_argo_cd_do() {
 
 #[test]
 fn the_manual_lists_each_function_that_is_offered() {
-    let manual = include_str!("../../../../docs/applicationset.md");
+    let manual = include_str!("../../../../docs/reference/applicationset.md");
     let table = manual.lines().skip_while(|line| *line != "| For | Functions |").take_while(|line| !line.is_empty());
     let listed = BTreeSet::from_iter(table.flat_map(|line| line.split('`').skip(1).step_by(2)));
     assert_eq!(listed, functions::offered().collect());

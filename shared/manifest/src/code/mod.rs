@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Serialize, Serializer};
 
-/// Declares an area's codes. Each one's doc comment is its entry in `docs/errors.md`.
+/// Declares an area's codes. Each one's doc comment is its entry in `docs/reference/errors.md`.
 macro_rules! codes {
     ($area:literal; $($(#[doc = $meaning:literal])+ $name:ident = $number:literal;)*) => {
         $($(#[doc = $meaning])+ pub const $name: super::Code = super::Code($number);)*

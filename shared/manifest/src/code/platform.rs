@@ -11,6 +11,6 @@ codes! { "The platform repository";
     /// An object's selector annotation names a selector that the repository does not declare, or cannot be used on
     /// that object. Declare the selector, or mend the annotation.
     UNUSABLE_SELECTOR = 4505;
-    /// The repository is in Config Sync's hierarchy format. Convert it as `docs/selectors.md` describes.
+    /// The repository is in Config Sync's hierarchy format. Convert it as `docs/reference/selectors.md` describes.
     HIERARCHY_FORMAT = 4506;
 }

@@ -3,7 +3,7 @@ codes! { "Reading and rendering manifests";
     SYNTAX = 1001;
     /// A file is neither UTF-8 nor UTF-16 with a byte order mark. Save it as UTF-8.
     ENCODING = 1002;
-    /// A file or a source is past a limit on size, depth or aliases. The limits are in `docs/manifests.md`.
+    /// A file or a source is past a limit on size, depth or aliases. The limits are in `docs/reference/manifests.md`.
     TOO_LARGE = 1003;
     /// A document is no Kubernetes object. Move the file out of the synced folder, or give it another extension.
     NOT_AN_OBJECT = 1004;

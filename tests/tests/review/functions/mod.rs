@@ -208,7 +208,7 @@ async fn each_function_answers_as_it_does_in_helm() -> Result<()> {
 /// A unit test of the engine holds the manual's table equal to the functions that it offers.
 #[test]
 fn each_function_in_the_manual_is_compared() -> Result<()> {
-    let manual = fs::read_to_string(checkout().join("docs/applicationset.md"))?;
+    let manual = fs::read_to_string(checkout().join("docs/reference/applicationset.md"))?;
     let table = manual.lines().skip_while(|line| *line != "| For | Functions |").take_while(|line| !line.is_empty());
     let offered = BTreeSet::from_iter(table.flat_map(|line| line.split('`').skip(1).step_by(2)));
     let called = CALLS.iter().flat_map(|(functions, ..)| functions.split_whitespace());

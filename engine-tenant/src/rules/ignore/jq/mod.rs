@@ -93,7 +93,7 @@ fn compile(text: &str) -> Result<Filter<Language>, String> {
     let compiled = Compiler::default().with_funs(library::natives()).compile(modules.map_err(|_| malformed())?);
     compiled.map_err(|errors| {
         let unknown = errors.iter().flat_map(|(_, errors)| errors).map(|(name, _)| *name).next().unwrap_or_default();
-        format!("uses `{unknown}`, which is not available; see docs/drift.md")
+        format!("uses `{unknown}`, which is not available; see docs/reference/drift.md")
     })
 }
 

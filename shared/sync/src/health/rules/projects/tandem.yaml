@@ -1,4 +1,4 @@
-# Source: docs/rootsync.md.
+# Source: docs/reference/rootsync.md.
 
 # A RootSync often declares itself, so its condition Healthy must not count: once false, it would keep itself false.
 - groups: [configsync.gke.io]
