@@ -1,36 +1,18 @@
 //! Tandem's application engine: syncs tenants' repositories with namespace rights only.
 
-mod api;
-mod application;
-mod appset;
-mod auth;
-mod catalog;
 mod client;
-mod clusters;
-mod configuration;
-mod console;
-mod controller;
-mod delivery;
-#[cfg(test)]
-mod fuzzing;
-mod health;
-mod notify;
-mod project;
-mod redaction;
-mod retained;
-mod review;
-mod rules;
+mod commands;
 mod run;
-mod schema;
-mod setting;
-mod source;
-mod webhook;
+
+#[cfg(test)]
+mod manual_tests;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use tandem_manifest::Object;
 use tandem_service::cli::{self, Connection, Outcome, Output};
+use tenant_model::{application, applicationset, project};
 
 /// Syncs tenants' repositories to Kubernetes, with namespace rights only
 #[derive(Parser)]
@@ -49,19 +31,19 @@ enum Command {
     Repo(client::Repo),
     /// Print the CustomResourceDefinitions
     Crds(Output),
-    Appset(appset::Command),
-    Cluster(clusters::Command),
+    Appset(commands::appset::Command),
+    Cluster(commands::cluster::Command),
     /// Run the controllers
     Run(run::Args),
-    Health(health::Command),
+    Health(commands::health::Command),
     /// Check every Application of a platform against its project and root's claims, with no cluster at hand
-    Vet(review::Vet),
+    Vet(commands::review::Vet),
     /// Print the objects that a platform's Applications and ApplicationSets stand for
-    Render(review::Render),
+    Render(commands::review::Render),
     /// Show what a change to the platform or to a tenant's repository would do to the Applications
-    Diff(review::Diff),
+    Diff(commands::review::Diff),
     /// Print a kind's JSON Schema, for editors
-    Schema(review::Schema),
+    Schema(commands::schema::Schema),
     Completions(cli::Completions),
 }
 
@@ -87,7 +69,8 @@ fn main() -> ExitCode {
 }
 
 fn crds(output: Output) -> anyhow::Result<Outcome> {
-    let crds = [application::crd(), project::crd(), appset::crd()].map(|crd| serde_json::to_value(crd).map(Object));
+    let crds =
+        [application::crd(), project::crd(), applicationset::crd()].map(|crd| serde_json::to_value(crd).map(Object));
     let crds = crds.into_iter().collect::<Result<Vec<_>, _>>()?;
     output.format.unwrap_or_default().print_objects(&crds)?;
     Ok(Outcome::Success)

@@ -9,18 +9,19 @@ use tandem_service::{
     run::{self, Service},
     time::period,
 };
+use tandem_source::git::{self, Mirrors};
 use tandem_sync::{Cluster, Index};
-
-use crate::{
-    api::{self, Api},
-    appset,
+use tenant_controller::{
+    application, applicationset, context::Context, delivery::Delivery, metrics::Metrics, project, retained,
+};
+use tenant_server::{
+    api::{self, Api, Dependencies},
+    console, redaction, webhook,
+};
+use tenant_state::{
     catalog::{self, Catalog},
     clusters::Clusters,
-    console,
-    controller::{self, Context, Metrics},
-    delivery::Delivery,
-    project, redaction,
-    retained::{self, Retained},
+    retained::Retained,
 };
 
 const ENGINE: &str = "engine-tenant";
@@ -43,7 +44,7 @@ pub struct Args {
     #[arg(long)]
     share: bool,
     #[command(flatten)]
-    sets: appset::controller::Args,
+    sets: applicationset::Args,
     #[command(flatten)]
     service: run::Args,
 }
@@ -60,10 +61,12 @@ pub async fn run(connection: &Connection, args: Args) -> anyhow::Result<Outcome>
     let catalog = Catalog::start(&hub, &namespace, &application_namespaces);
     let events = Events::new(hub.client(), ENGINE);
     events.register(service.registry());
+    let mirrors = Mirrors::new(git::Settings::new(service.cache_dir().join("git")));
+    service.serve(webhook::routes(&hub, &namespace, &catalog, &mirrors));
     let context = Context {
         namespace: namespace.clone(),
         clusters: Clusters::start(&hub, &namespace),
-        delivery: Delivery::start(&hub, &namespace, &catalog, &mut service),
+        delivery: Delivery::start(&hub, &namespace, &catalog, mirrors, &mut service),
         metrics: Metrics::register(service.registry()),
         inventories: Index::start(&hub, &namespace),
         retained: Retained::start(&hub, &namespace),
@@ -73,24 +76,32 @@ pub async fn run(connection: &Connection, args: Args) -> anyhow::Result<Outcome>
         poll,
         wait_timeout,
     };
-    let api = Api::start(&context);
+    let api = Api::start(Dependencies {
+        hub: &hub,
+        namespace: &namespace,
+        catalog: &context.catalog,
+        clusters: &context.clusters,
+        reader: &context.delivery.reader,
+        checks: &context.delivery.checks,
+        events: &context.events,
+    });
     service.serve(redaction::around(api::routes::served(&api).merge(console::routes(&api)), &hub, &namespace));
     let (leading, seated) = (context.fenced(&service.leading()), context.fenced(&service.seated()));
     let all_applications = || async {
         election::wait_vacant(hub.client(), &namespace, ENGINE).await;
-        controller::run(leading.clone(), None).await
+        application::run(leading.clone(), None).await
     };
     let lead = || async {
         tokio::select! {
             never = all_applications(), if !share => match never {},
-            never = appset::controller::run(leading.clone(), sets) => match never {},
-            never = project::finalizer::run(&leading) => match never {},
+            never = applicationset::run(leading.clone(), sets) => match never {},
+            never = project::run(&leading) => match never {},
             never = retained::sweep::run(&leading) => match never {},
             never = retained::drop_outdated_records(&leading) => match never {},
             () = context.delivery.notifications.run() => anyhow::Ok(()),
         }
     };
-    let own_share = |seat| controller::run(seated.clone(), Some(seat));
+    let own_share = |seat| application::run(seated.clone(), Some(seat));
     service.lead_and_share(hub.client(), &namespace, lead, share.then_some(own_share)).await?;
     Ok(Outcome::Success)
 }

@@ -40,9 +40,8 @@ use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, info_span, warn};
 
-pub use self::farewell::POLICY as DELETION_POLICY;
+pub use self::{farewell::POLICY as DELETION_POLICY, session::options, sync::discover};
 use self::{metrics::Metrics, peers::Peers, session::Settings};
-pub use self::{session::options, sync::discover};
 use crate::rootsync;
 
 /// The program's name, which is also its Lease's.

@@ -16,12 +16,11 @@ mod tenant;
 
 use std::collections::BTreeSet;
 
+pub use claims::{Reach, claims};
+pub use clusters::cluster_names;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tandem_manifest::{Manifest, Object, Problem};
-
-pub use claims::{Reach, claims};
-pub use clusters::cluster_names;
 pub use tenant::{ROLE_PREFIX, TENANT_LABEL, tenant_schema};
 
 /// Annotation: the object is input to a tool, and not for the cluster, unless the value is `false`.

@@ -6,8 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 use tandem_manifest::{Object, Problem, code};
-use tandem_service::schema;
-use tandem_service::time::duration;
+use tandem_service::{schema, time::duration};
 use tandem_sync::{
     Target,
     drift::{AdditionPolicy, Additions, Rule, Tolerance},

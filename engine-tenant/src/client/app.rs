@@ -5,25 +5,25 @@ use axum::http::Method;
 use serde_json::{Value, json};
 use tandem_manifest::{Object, ObjectId, printable};
 use tandem_service::cli::{self, Connection, Outcome, Output};
+use tenant_model::{
+    application,
+    application::{
+        operation::{Selection, Strategy, Way},
+        spec::Retry,
+    },
+};
+use tenant_server::api::{
+    Error,
+    operations::{Items, Rollback, Sync},
+};
 
 use super::{
-    deletion,
-    follow::{self, Goal, Patience},
+    deletion, follow,
+    follow::{Goal, Patience},
     inspect,
     last_diff::LastDiff,
     show,
     transport::{Client, Path, Route},
-};
-use crate::{
-    api::{
-        Error,
-        operations::{Items, Rollback, Sync},
-    },
-    application::{
-        self,
-        operation::{Selection, Strategy, Way},
-        spec::Retry,
-    },
 };
 
 /// See and steer Applications

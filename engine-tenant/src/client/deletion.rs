@@ -12,16 +12,17 @@ use tandem_manifest::{Object, printable};
 use tandem_prune::{DELETION, allows};
 use tandem_review::count;
 use tandem_service::cli::{self, Outcome, Output, Table};
+use tenant_model::{
+    application,
+    application::{operation::Selection, status::HeldDeletions},
+};
+use tenant_server::api::retained::{Deletion, Listed};
 use tokio::time::{sleep, timeout};
 
 use super::{
     app::{Name, done, selection},
     follow::{Goal, Patience},
     transport::{Client, Path},
-};
-use crate::{
-    api::retained::{Deletion, Listed},
-    application::{self, operation::Selection, status::HeldDeletions},
 };
 
 /// How long `app confirm-deletion` waits to hear whether the approval covered all that would go.

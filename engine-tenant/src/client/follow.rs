@@ -9,16 +9,19 @@ use k8s_openapi::jiff::Timestamp;
 use tandem_manifest::{Object, printable};
 use tandem_service::cli::{self, Outcome, Output};
 use tandem_sync::health::Status as Health;
+use tenant_model::{
+    application,
+    application::{
+        REFRESH,
+        status::{ConditionKind, Phase, Status, SyncStatus},
+    },
+};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{
     app::Names,
     show,
     transport::{Client, Path, Refusal},
-};
-use crate::application::{
-    self, REFRESH,
-    status::{ConditionKind, Phase, Status, SyncStatus},
 };
 
 /// How long a wait that has begun outlasts an engine or a cluster that does not answer.

@@ -6,20 +6,14 @@ use futures::TryStreamExt;
 use serde_json::Value;
 use tandem_manifest::{Object, printable};
 use tandem_service::cli::{self, Outcome, Output, Table};
+use tenant_model::rules::plan::Action;
+use tenant_server::api::{diff, diff::Difference, logs::Lines, tree::Pick};
 
 use super::{
     app::{Name, Refresh},
     last_diff::LastDiff,
     show,
     transport::Client,
-};
-use crate::{
-    api::{
-        diff::{self, Difference},
-        logs::Lines,
-        tree::Pick,
-    },
-    controller::plan::Action,
 };
 
 /// `app diff`.

@@ -6,16 +6,14 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use tandem_manifest::{Digest, Object};
 use tandem_service::run::cache_dir;
+use tenant_model::{application, application::shown};
+use tenant_server::api::{
+    diff::Diff,
+    operations::Sync,
+    summary::{Summary, short_list},
+};
 
 use super::transport::{Client, Path};
-use crate::{
-    api::{
-        diff::Diff,
-        operations::Sync,
-        summary::{Summary, short_list},
-    },
-    application::{self, shown},
-};
 
 /// An older diff binds no sync.
 const LIFETIME: Duration = Duration::from_secs(3600);

@@ -8,12 +8,13 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 use tandem_manifest::{Object, printable};
 use tandem_service::cli::{self, Connection, Outcome, Output, Table};
+use tenant_model::rbac::Policy;
+use tenant_server::api::projects::TokenRequest;
 
 use super::{
     show::{fields, joined},
     transport::{Client, Path, Route},
 };
-use crate::{api::projects::TokenRequest, auth::Policy};
 
 /// See projects, and manage their roles' tokens
 #[derive(clap::Args)]

@@ -11,9 +11,9 @@ use axum::http::Method;
 use serde_json::json;
 use tandem_manifest::{printable, yaml};
 use tandem_service::cli::{self, Connection, Outcome, Output, Table};
+use tenant_server::api::repos::{Registration, Repository};
 
 use super::transport::{Client, Path, Route};
-use crate::api::repos::{Registration, Repository};
 
 /// Register and list repositories' credentials
 #[derive(clap::Args)]

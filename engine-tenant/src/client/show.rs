@@ -5,17 +5,17 @@ use std::{collections::BTreeMap, io};
 use serde_json::Value;
 use tandem_manifest::{Object, ObjectId, printable};
 use tandem_service::cli::{self, Format, Output, Table};
-
-use crate::{
-    api::{
-        source_changes,
-        summary::{Summary, short},
-    },
+use tenant_model::{
+    application,
     application::{
-        self, AppKey,
+        AppKey,
         status::{Commit, OperationState, Outcome, Status, SyncStatus},
     },
     rules::history::Entry,
+};
+use tenant_server::api::{
+    source_changes,
+    summary::{Summary, short},
 };
 
 /// Prints labelled lines, leaving out those with no value.

@@ -15,13 +15,12 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tandem_service::cli::Connection;
 use tandem_sync::Cluster;
-use tower::ServiceExt;
-use url::{Url, form_urlencoded};
-
-use crate::{
+use tenant_server::{
     api::{Session, routes},
     auth::is_private,
 };
+use tower::ServiceExt;
+use url::{Url, form_urlencoded};
 
 const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 const CONNECT_LIMIT: Duration = Duration::from_secs(15);
@@ -90,7 +89,7 @@ impl Route {
                 "a token is given but no server; pass --server, or leave the token out"
             );
             let hub = Cluster::new(connection.config().await?)?;
-            crate::redaction::in_command(&hub, &self.namespace).await;
+            tenant_server::redaction::in_command(&hub, &self.namespace).await;
             return Ok(Client::Local(routes::local(Session::by_kubeconfig(hub, &self.namespace))));
         };
         ensure!(

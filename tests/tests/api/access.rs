@@ -121,7 +121,7 @@ pub async fn stage() -> Result<(Team, Issuer, Vec<Caller>)> {
 /// Panics unless `requests` reach each path that a router's source registers.
 #[track_caller]
 pub fn covers<'a>(source: &str, requests: impl Iterator<Item = &'a str> + Clone) {
-    let routes: BTreeSet<_> = source.split(".route(\"").skip(1).filter_map(|rest| rest.split('"').next()).collect();
+    let routes: BTreeSet<_> = source.split(".route(").skip(1).filter_map(|call| call.split('"').nth(1)).collect();
     assert!(routes.len() > 10, "the routes have moved");
     for route in routes {
         let wanted: Vec<_> = route.trim_start_matches("/api/v1").split('/').filter(|part| !part.is_empty()).collect();
@@ -174,7 +174,7 @@ const ROUTES: &[(&str, Need, u16, &str)] = &[
 #[tokio::test]
 async fn each_route_admits_exactly_those_with_its_right() -> Result<()> {
     let (team, _issuer, callers) = stage().await?;
-    covers(include_str!("../../../engine-tenant/src/api/routes.rs"), ROUTES.iter().map(|route| route.0));
+    covers(include_str!("../../../engine-tenant/crates/server/src/api/routes.rs"), ROUTES.iter().map(|route| route.0));
     let visit = async |caller: &Caller, routes: &[(&str, Need, u16, &str)]| {
         for &(request, need, status, text) in routes {
             caller.expect(request, &team.call(&caller.token, request).await?, need, status, text);

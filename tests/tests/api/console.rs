@@ -101,7 +101,7 @@ async fn each_page_admits_exactly_those_with_its_right() -> Result<()> {
     let web = format!("applications/{}/web", team.home);
     let requests: Vec<_> = PAGES.iter().map(|page| page.0.replace("WEB", &web)).collect();
     let all = requests.iter().map(String::as_str).chain(OPEN.map(|(path, _)| path));
-    covers(include_str!("../../../engine-tenant/src/console/mod.rs"), all);
+    covers(include_str!("../../../engine-tenant/crates/server/src/console/mod.rs"), all);
     for (path, status) in OPEN {
         let answer = Jar::default().send(&team.engine, path, &[]).await?.is(status, "");
         holds(

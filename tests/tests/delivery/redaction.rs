@@ -98,10 +98,11 @@ async fn plant(tenant: &Tenant, values: &Mock, receiver: &Mock) -> Result<String
 /// The path of each route in the API's and the console's tables, for each Application.
 fn paths(tenant: &Tenant) -> Vec<String> {
     let tables = [
-        include_str!("../../../engine-tenant/src/api/routes.rs"),
-        include_str!("../../../engine-tenant/src/console/mod.rs"),
+        include_str!("../../../engine-tenant/crates/server/src/api/routes.rs"),
+        include_str!("../../../engine-tenant/crates/server/src/console/mod.rs"),
     ];
-    let routes = tables.iter().flat_map(|table| table.split(".route(\"").skip(1)).filter_map(|it| it.split('"').next());
+    let routes =
+        tables.iter().flat_map(|table| table.split(".route(").skip(1)).filter_map(|call| call.split('"').nth(1));
     let mut paths = vec!["/api/v1/applications".to_owned()];
     for route in routes.filter(|route| *route != "/live").map(|route| route.replace("{namespace}", &tenant.home)) {
         // The log of a container's previous run is not followed, and so has an end.

@@ -32,7 +32,10 @@ fn the_index_of_errors_is_current() -> Result<()> {
     if env::var_os("TANDEM_REWRITE").is_some() {
         fs::write(&path, &page)?;
     }
-    assert!(fs::read_to_string(path)? == page, "docs/reference/errors.md is stale; run this test with TANDEM_REWRITE=1");
+    assert!(
+        fs::read_to_string(path)? == page,
+        "docs/reference/errors.md is stale; run this test with TANDEM_REWRITE=1"
+    );
     Ok(())
 }
 

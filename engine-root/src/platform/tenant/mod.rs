@@ -15,9 +15,8 @@ mod spec;
 mod validate;
 
 use serde_json::{Value, json};
-use tandem_manifest::{Manifest, Object, Problem, code};
-
 use spec::Tenant;
+use tandem_manifest::{Manifest, Object, Problem, code};
 
 /// Label on each object that a Tenant yields, with the Tenant's name as its value.
 pub const TENANT_LABEL: &str = "tandem.gitops/tenant";

@@ -15,7 +15,9 @@ use tandem_manifest::Object;
 
 use self::words::Words;
 use super::{
-    Health, Status, conditions::Condition, conditions::of_parents, observed_generation, status_is_stale, unobserved,
+    Health, Status,
+    conditions::{Condition, of_parents},
+    observed_generation, status_is_stale, unobserved,
 };
 
 /// How far below `status` to look. It reaches `status.components.NAME.instances[]`.

@@ -1,0 +1,30 @@
+//! Sets for the unit tests.
+
+use serde_json::{Value, json};
+use tandem_manifest::Object;
+
+use crate::Set;
+
+/// A valid set of one Application, with a merge patch on its spec.
+pub fn object(patch: Value) -> Object {
+    let mut spec = json!({
+        "goTemplate": true,
+        "goTemplateOptions": ["missingkey=error"],
+        "generators": [{"list": {"elements": [{"name": "web"}]}}],
+        "template": {
+            "metadata": {"name": "{{.name}}"},
+            "spec": {
+                "project": "shop",
+                "source": {"repoURL": "https://git.example.com/shop.git", "path": "."},
+                "destination": {"name": "in-cluster", "namespace": "shop"},
+                "syncPolicy": {"automated": {"prune": true}},
+            },
+        },
+    });
+    json_patch::merge(&mut spec, &patch);
+    Object(json!({"metadata": {"name": "fleet", "namespace": "argocd", "uid": "set-1"}, "spec": spec}))
+}
+
+pub fn set(patch: Value) -> Set {
+    Set::parse(&object(patch), "argocd").unwrap()
+}

@@ -1,0 +1,212 @@
+//! Reads an Application's sources in the background, so that a slow repository holds up neither repairs nor requests.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use tandem_manifest::{Digest, Owner, Problem};
+use tandem_sync::backoff;
+use tenant_model::{application::spec::Sources, project::Project};
+use tenant_state::{
+    desired,
+    desired::{Desired, Order},
+    scope::Scope,
+};
+use tokio::sync::{Notify, oneshot};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::Shared;
+
+const FIRST_PAUSE: Duration = Duration::from_secs(3);
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+/// How often a kind that the cluster lacks is looked for.
+const KIND_PAUSE: Duration = Duration::from_secs(3);
+
+/// What the sources declare, or why that is not known.
+pub type Loaded = Result<Arc<Desired>, Vec<Problem>>;
+
+pub struct Loader {
+    shared: Arc<Shared>,
+    owner: Owner,
+    wake: Arc<Notify>,
+    subject: Option<Subject>,
+    /// The answer for the present subject.
+    outcome: Option<Loaded>,
+    good: Option<Arc<Desired>>,
+    /// A reading that has been asked for and not begun. It needs a fetch since this time.
+    asked: Option<Instant>,
+    uncached: bool,
+    /// The next reading finds out again which generated values exist.
+    rereads_generated: bool,
+    since: Instant,
+    reading: Option<Reading>,
+    read_at: Option<Instant>,
+    failures: u32,
+    retry_at: Option<Instant>,
+}
+
+struct Subject {
+    sources: Digest,
+    settings: (Digest, (usize, usize)),
+    project: Arc<Project>,
+}
+
+struct Reading {
+    began: Instant,
+    answer: oneshot::Receiver<Loaded>,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Loader {
+    /// Its first reading accepts a fetch made `since`.
+    pub fn new(shared: &Arc<Shared>, owner: &Owner, wake: &Arc<Notify>, since: Instant) -> Self {
+        Self {
+            shared: shared.clone(),
+            owner: owner.clone(),
+            wake: wake.clone(),
+            subject: None,
+            outcome: None,
+            good: None,
+            asked: None,
+            uncached: false,
+            rereads_generated: false,
+            since,
+            reading: None,
+            read_at: None,
+            failures: 0,
+            retry_at: None,
+        }
+    }
+
+    /// Starts from a result that is known to fit what the next [`Loader::follow`] names.
+    pub fn seed(&mut self, desired: &Arc<Desired>) {
+        (self.outcome, self.good) = (Some(Ok(desired.clone())), Some(desired.clone()));
+    }
+
+    /// Asks for another reading, from a fetch made `since`, or else from the last one.
+    pub fn ask(&mut self, since: Option<Instant>) {
+        self.asked = self.asked.max(since).max(Some(self.since));
+    }
+
+    /// Makes the next reading render even if the revisions are the same.
+    pub fn render_afresh(&mut self) {
+        self.uncached = true;
+    }
+
+    /// Makes the next reading find out again which generated values exist. Someone may have restored a Secret since the
+    /// last one, which a sync must not overwrite.
+    pub fn reread_generated(&mut self) {
+        self.rereads_generated = true;
+    }
+
+    /// Notes that a sync of `synced` has ended. If that is another result, its generated values are now the live ones,
+    /// so this one's may not be applied.
+    pub fn note_sync(&mut self, synced: &Arc<Desired>) {
+        let Some(good) = self.good.as_ref().filter(|good| !Arc::ptr_eq(good, synced)) else { return };
+        if good.has_generated_values() || synced.has_generated_values() {
+            self.start_over(None);
+            self.wake.notify_one();
+        }
+    }
+
+    /// Takes in a finished reading and starts the next, if one is due. Gives the time at which to call again.
+    pub fn follow(&mut self, scope: &Scope, from: &Sources, pins: &[String]) -> Option<Instant> {
+        let (sources, settings) = (Digest::of(&(from, pins)), (scope.settings.digest, scope.cluster.key()));
+        match self.subject.replace(Subject { sources, settings, project: scope.project.clone() }) {
+            Some(old) if old.sources != sources => self.start_over(Some(Instant::now())),
+            Some(old) if old.settings != settings || !Arc::ptr_eq(&old.project, &scope.project) => {
+                self.start_over(None)
+            }
+            None if self.outcome.is_none() => self.ask(None),
+            _ => {}
+        }
+        self.collect();
+        let now = Instant::now();
+        if self.retry_at.take_if(|at| *at <= now).is_some() {
+            self.ask(now.checked_sub(FIRST_PAUSE / 2).filter(|_| self.failures > 0));
+        }
+        if self.reading.is_some() {
+            return None;
+        }
+        if let Some(since) = self.asked.take() {
+            self.begin(scope, from, pins, since);
+            return None;
+        }
+        if self.retry_at.is_none() {
+            self.retry_at = match &self.outcome {
+                Some(Err(_)) => Some(now + backoff(self.failures - 1, FIRST_PAUSE, LONGEST_PAUSE)),
+                Some(Ok(desired)) if !desired.is_complete() => Some(now + KIND_PAUSE),
+                _ => None,
+            };
+        }
+        self.retry_at
+    }
+
+    fn start_over(&mut self, since: Option<Instant>) {
+        (self.outcome, self.reading, self.failures) = (None, None, 0);
+        self.ask(since);
+    }
+
+    fn collect(&mut self) {
+        let Some(reading) = &mut self.reading else { return };
+        let loaded = match reading.answer.try_recv() {
+            Ok(loaded) => loaded,
+            Err(oneshot::error::TryRecvError::Empty) => return,
+            Err(oneshot::error::TryRecvError::Closed) => return self.reading = None,
+        };
+        self.read_at = Some(reading.began);
+        self.failures = if loaded.is_ok() { 0 } else { self.failures.saturating_add(1) };
+        if let Ok(desired) = &loaded {
+            self.good = Some(desired.clone());
+        }
+        (self.outcome, self.reading) = (Some(loaded), None);
+    }
+
+    fn begin(&mut self, scope: &Scope, from: &Sources, pins: &[String], since: Instant) {
+        let uncached = std::mem::take(&mut self.uncached);
+        let rereads = std::mem::take(&mut self.rereads_generated);
+        let is_outdated = |desired: &Desired| uncached || (rereads && desired.has_generated_values());
+        let previous = self.current().filter(|desired| !is_outdated(desired)).cloned();
+        let (owner, scope, from, pins) = (self.owner.clone(), scope.clone(), from.clone(), pins.to_vec());
+        let order = Order { owner, scope, from, pins, since, previous, uncached };
+        let last_good = self.good.clone();
+        let (shared, wake, (send, answer)) = (self.shared.clone(), self.wake.clone(), oneshot::channel());
+        let task = tokio::spawn(async move {
+            send.send(desired::load_after(&shared.delivery.reader, &shared.capabilities, order, last_good).await).ok();
+            wake.notify_one();
+        });
+        (self.since, self.retry_at) = (since, None);
+        self.reading = Some(Reading { began: Instant::now(), answer, _task: AbortOnDropHandle::new(task) });
+    }
+
+    /// Whether a reading has ended that the next [`Loader::follow`] will take in.
+    pub fn has_news(&self) -> bool {
+        self.reading.as_ref().is_some_and(|reading| !reading.answer.is_empty())
+    }
+
+    /// The latest answer, unless the sources or settings have changed since.
+    pub fn outcome(&self) -> Option<&Loaded> {
+        self.outcome.as_ref()
+    }
+
+    /// The latest answer, if it was good.
+    pub fn current(&self) -> Option<&Arc<Desired>> {
+        self.outcome.as_ref()?.as_ref().ok()
+    }
+
+    /// The last good answer, whatever it was an answer to.
+    pub fn last_good(&self) -> Option<&Arc<Desired>> {
+        self.good.as_ref()
+    }
+
+    /// When the last finished reading began.
+    pub fn read_at(&self) -> Option<Instant> {
+        self.read_at
+    }
+
+    /// Whether a reading that began at `time` or later has ended.
+    pub fn has_read_since(&self, time: Instant) -> bool {
+        self.outcome.is_some() && self.read_at >= Some(time)
+    }
+}

@@ -1,0 +1,97 @@
+//! When to ask Git for news, so that the Applications of one repository share a request and repositories do not all
+//! ask at once.
+
+use std::{
+    collections::VecDeque,
+    hash::{BuildHasher, RandomState},
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+use tandem_manifest::Object;
+use tenant_model::{application::PUSH, repo_url::RepoUrl};
+use tokio::time::{Interval, MissedTickBehavior, interval_at};
+
+/// Into how many parts a period is cut.
+const SLOTS: u32 = 16;
+const PUSHES_KEPT: usize = 64;
+
+/// Gives each repository a random slot in the period.
+pub struct Schedule {
+    ticks: Interval,
+    slot: u64,
+    dice: RandomState,
+}
+
+impl Schedule {
+    pub fn new(period: Duration) -> Self {
+        let part = (period / SLOTS).max(Duration::from_millis(1));
+        let mut ticks = interval_at((Instant::now() + part).into(), part);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        Self { ticks, slot: 0, dice: RandomState::new() }
+    }
+
+    /// Waits for the next slot.
+    pub async fn tick(&mut self) {
+        self.ticks.tick().await;
+        self.slot = (self.slot + 1) % u64::from(SLOTS);
+    }
+
+    /// Whether the present slot is that of an Application's first repository.
+    pub fn is_due(&self, app: &Object) -> bool {
+        let mut urls = ["/spec/sources/0/repoURL", "/spec/source/repoURL"].into_iter().map(|field| app.text(field));
+        let url = urls.find(|url| !url.is_empty()).and_then(|url| RepoUrl::parse(url).ok());
+        self.dice.hash_one(url.as_ref().map(RepoUrl::normal)) % u64::from(SLOTS) == self.slot
+    }
+}
+
+/// The latest pushes, by the refresh annotation that all of a push's Applications get.
+#[derive(Default)]
+pub struct Pushes(Mutex<VecDeque<(String, Instant)>>);
+
+impl Pushes {
+    /// Since when a fetch must have been made to answer a refresh that is noticed `now`.
+    pub fn since(&self, refresh: &str, now: Instant) -> Instant {
+        let mut pushes = self.0.lock();
+        if let Some((_, first_seen)) = pushes.iter().find(|(known, _)| known == refresh) {
+            return *first_seen;
+        }
+        if refresh.starts_with(PUSH) {
+            pushes.push_front((refresh.into(), now));
+            pushes.truncate(PUSHES_KEPT);
+        }
+        now
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn each_repository_is_due_once_in_a_period_and_not_all_at_once() {
+        let app = |url: String| Object(json!({"spec": {"source": {"repoURL": url}}}));
+        let (mut schedule, mut polls) = (Schedule::new(Duration::ZERO), [0; 200]);
+        for _ in 0..SLOTS {
+            schedule.tick().await;
+            let is_due = |index: usize, end: &str| schedule.is_due(&app(format!("https://example.com/{index}{end}")));
+            let due: Vec<_> = (0..polls.len()).filter(|index| is_due(*index, "")).collect();
+            assert!(due.len() < polls.len() / 2 && due.iter().all(|index| is_due(*index, ".git")));
+            due.into_iter().for_each(|index| polls[index] += 1);
+        }
+        assert_eq!(polls, [1; 200]);
+    }
+
+    #[test]
+    fn only_a_push_is_answered_by_a_fetch_for_another_application() {
+        let (pushes, first) = (Pushes::default(), Instant::now());
+        let later = first + Duration::from_secs(1);
+        for (refresh, expected) in [("push-1", first), ("normal", later), ("hard", later)] {
+            assert_eq!(pushes.since(refresh, first), first);
+            assert_eq!(pushes.since(refresh, later), expected, "{refresh}");
+        }
+        assert_eq!(pushes.since("push-2", later), later);
+    }
+}

@@ -1,0 +1,191 @@
+//! From what a round found to the set's status and Events.
+
+use std::sync::Arc;
+
+use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
+use serde_json::{Value, json};
+use tandem_manifest::{Object, Problem, code};
+use tandem_service::events::{Event, Events, reference};
+use tenant_appset::{generate::Generation, plan::Plan, rollout::Decision};
+use tenant_model::{
+    application::status::summarise,
+    applicationset::status::{Condition, Deletion, Status},
+    schema::{GROUP, VERSION},
+};
+
+use crate::metrics::Metrics;
+
+/// How many Applications `resources` lists.
+const RESOURCES: usize = 500;
+/// The conditions that call for a person.
+const ALARMS: [&str; 3] = ["ErrorOccurred", "DeletionHeld", "RolloutStalled"];
+
+/// A type, whether it holds, a reason and a message.
+type Verdict = (&'static str, bool, &'static str, String);
+
+#[derive(Default)]
+pub struct Findings {
+    /// What is wrong with the spec.
+    pub invalid: Vec<Problem>,
+    /// Reads and writes that failed.
+    pub failed: Vec<Problem>,
+    pub notices: Vec<Problem>,
+    pub generated: Option<(Arc<Generation>, Plan, Option<Decision>)>,
+}
+
+impl Findings {
+    /// What a round could not judge stays as it was.
+    pub fn status(&self, set: &Object, owned: &[Arc<Object>], before: &Status, now: Timestamp) -> Status {
+        let mut status = Status {
+            observed_generation: set.0["metadata"]["generation"].as_i64().unwrap_or_default(),
+            resources: owned.iter().take(RESOURCES).map(|app| resource(app)).collect(),
+            resources_count: owned.len(),
+            notices: self.notices.iter().map(Problem::to_string).collect(),
+            ..before.clone()
+        };
+        let mut verdicts = self.verdicts(set);
+        if let Some((_, plan, decision)) = &self.generated {
+            (status.baseline, status.deletion) = (Some(plan.baseline), plan.deletion.clone());
+            status.application_status = decision.as_ref().map(|it| it.applications.clone()).unwrap_or_default();
+            status.rollout = decision.as_ref().map(|decision| decision.rollout.clone());
+            verdicts.extend(decision.iter().flat_map(rollout_verdicts));
+        }
+        let condition = |(kind, holds, reason, message): Verdict| {
+            let status = if holds { "True" } else { "False" };
+            let same = before.conditions.iter().find(|old| old.kind == kind && old.status == status);
+            let since = same.and_then(|old| old.last_transition_time.clone()).or(Some(Time(now)));
+            Condition {
+                kind: kind.into(),
+                status: status.into(),
+                reason: reason.into(),
+                message,
+                last_transition_time: since,
+            }
+        };
+        status.conditions = verdicts.into_iter().map(condition).collect();
+        status
+    }
+
+    fn verdicts(&self, set: &Object) -> Vec<Verdict> {
+        let (generation, plan) = self.generated.as_ref().map(|(generation, plan, _)| (generation, plan)).unzip();
+        let ungenerated = [&self.invalid[..], generation.map_or(&[], |it| &it.problems)].concat();
+        let problems = [&ungenerated[..], plan.map_or(&[], |it| &it.problems), &self.failed].concat();
+        let reason = match generation {
+            Some(generation) if generation.has_failed() => "ApplicationGenerationFromParamsError",
+            _ if problems.len() == self.failed.len() => "UpdateApplicationError",
+            _ => "ApplicationValidationError",
+        };
+        let suffix = if generation.is_some_and(|it| it.is_incomplete) || plan.is_some_and(|it| it.is_short) {
+            "; nothing is deleted until this is mended"
+        } else {
+            ""
+        };
+        let fault = (!problems.is_empty()).then(|| (reason, summarise(&problems) + suffix));
+        let held = plan.and_then(|plan| plan.deletion.as_ref()).filter(|deletion| !deletion.approved);
+        let held = held.map(|deletion| ("ApprovalRequired", hold(set, deletion).to_string()));
+        let well = ("ApplicationSetUpToDate", "All applications have been generated successfully".to_owned());
+        let verdict = |kind, holds, (reason, message)| (kind, holds, reason, message);
+        let is_generated = generation.is_some() && ungenerated.is_empty();
+        let mut verdicts = vec![
+            verdict("ErrorOccurred", fault.is_some(), fault.clone().unwrap_or(well.clone())),
+            verdict(
+                "ParametersGenerated",
+                is_generated,
+                fault.clone().filter(|_| !is_generated).unwrap_or(well.clone()),
+            ),
+            verdict("ResourcesUpToDate", fault.is_none() && held.is_none(), fault.or(held.clone()).unwrap_or(well)),
+        ];
+        verdicts.extend(held.map(|held| verdict("DeletionHeld", true, held)));
+        verdicts
+    }
+}
+
+fn hold(set: &Object, Deletion { id, applications, .. }: &Deletion) -> Problem {
+    let shown = applications.iter().take(10).map(String::as_str).chain((applications.len() > 10).then_some("…"));
+    let message = format!(
+        "most of the set's Applications would be deleted ({}: {}); restore them, or run `engine-tenant appset approve \
+         {}/{} {id}`",
+        applications.len(),
+        Vec::from_iter(shown).join(", "),
+        set.namespace(),
+        set.name()
+    );
+    Problem::new(code::APPLICATION_DELETION_HELD, message)
+}
+
+fn rollout_verdicts(Decision { rollout, is_stalled, .. }: &Decision) -> Vec<Verdict> {
+    let mut verdicts = Vec::new();
+    match rollout.step {
+        None => verdicts.push((
+            "RolloutProgressing",
+            false,
+            "ApplicationSetRolloutComplete",
+            "the rollout is complete".into(),
+        )),
+        Some(step) => {
+            let first = Vec::from_iter(rollout.blocked_by.iter().take(3).map(String::as_str)).join("; ");
+            let message = format!("step {step} of {}: {first}", rollout.steps);
+            let reason = if rollout.paused { "Paused" } else { "ApplicationSetModified" };
+            verdicts.push(("RolloutProgressing", true, reason, message.clone()));
+            verdicts.extend(is_stalled.then_some(("RolloutStalled", true, "StepBlocked", message)));
+        }
+    }
+    if !rollout.unselected.is_empty() {
+        let message = format!("no step selects {}; add a step, or change the labels", rollout.unselected.join(", "));
+        verdicts.push(("InvalidRolloutConfig", true, "UnselectedApplications", message));
+    }
+    verdicts
+}
+
+fn resource(app: &Object) -> Value {
+    let known = |pointer| Some(app.text(pointer)).filter(|text| !text.is_empty()).unwrap_or("Unknown");
+    json!({
+        "group": GROUP,
+        "version": VERSION,
+        "kind": app.kind(),
+        "namespace": app.namespace(),
+        "name": app.name(),
+        "status": known("/status/sync/status"),
+        "health": {"status": known("/status/health/status")},
+    })
+}
+
+/// One set's series, which go when this is dropped.
+pub struct Alarms {
+    metrics: Metrics,
+    series: [Vec<(&'static str, String)>; ALARMS.len()],
+}
+
+impl Alarms {
+    pub fn new(metrics: &Metrics, namespace: &str, name: &str) -> Self {
+        let labels = |kind: &str| vec![("namespace", namespace.into()), ("name", name.into()), ("type", kind.into())];
+        Self { metrics: metrics.clone(), series: ALARMS.map(labels) }
+    }
+
+    pub fn show(&self, set: &Object) {
+        let conditions = set.list("/status/conditions");
+        for (kind, labels) in ALARMS.iter().zip(&self.series) {
+            let holds = conditions.iter().any(|it| it["type"] == *kind && it["status"] == "True");
+            self.metrics.set_conditions.get_or_create(labels).set(holds.into());
+        }
+    }
+}
+
+impl Drop for Alarms {
+    fn drop(&mut self) {
+        for labels in &self.series {
+            self.metrics.set_conditions.remove(labels);
+        }
+    }
+}
+
+/// Publishes an Event for each alarm that is new, and for the end of a rollout.
+pub fn announce(events: &Events, set: &Object, before: &Status, after: &Status) {
+    for alarm in ALARMS.iter().filter(|kind| before.holds(kind).is_none()).filter_map(|kind| after.holds(kind)) {
+        events.publish(Event::warning(reference(set), &alarm.kind, &alarm.message));
+    }
+    let is_complete = after.rollout.as_ref().is_some_and(|rollout| rollout.step.is_none());
+    if is_complete && before.holds("RolloutProgressing").is_some() {
+        events.publish(Event::normal(reference(set), "RolloutComplete", "every step has passed"));
+    }
+}

@@ -1,0 +1,43 @@
+//! What all controllers share.
+
+use std::time::Duration;
+
+use tandem_service::{election::Fence, events::Events};
+use tandem_sync::{Cluster, Index};
+use tenant_state::{catalog::Catalog, clusters::Clusters, retained::Retained};
+
+use crate::{delivery::Delivery, metrics::Metrics};
+
+/// What the controller takes from the process, which outlives any one term as leader.
+#[derive(Clone)]
+pub struct Context {
+    /// The engine's namespace.
+    pub namespace: String,
+    /// The engine's cluster, as its own account.
+    pub hub: Cluster,
+    /// The Applications and projects.
+    pub catalog: Catalog,
+    /// The destinations.
+    pub clusters: Clusters,
+    /// Sources, health checks and notifications.
+    pub delivery: Delivery,
+    /// The stored inventories.
+    pub inventories: Index,
+    /// The data that has outlived its Applications.
+    pub retained: Retained,
+    /// Where Events go.
+    pub events: Events,
+    /// Where counts go.
+    pub metrics: Metrics,
+    /// How often sources are looked at.
+    pub poll: Duration,
+    /// How long each wait of an operation may last, unless an Application says otherwise.
+    pub wait_timeout: Duration,
+}
+
+impl Context {
+    /// The same, with every write to any cluster refused while `fence` is closed.
+    pub fn fenced(&self, fence: &Fence) -> Self {
+        Self { hub: self.hub.fenced(fence.check()), clusters: self.clusters.fenced(fence), ..self.clone() }
+    }
+}

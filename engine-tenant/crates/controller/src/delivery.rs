@@ -1,0 +1,75 @@
+//! What the controllers take from outside the cluster and give back: sources, health checks, pushes and notifications.
+
+use tandem_service::{notify::Notifier, run::Service};
+use tandem_source::{
+    git::Mirrors,
+    render::{self, Renderer},
+};
+use tandem_sync::Cluster;
+use tenant_model::configuration::CONFIG_MAP;
+use tenant_state::{
+    catalog::Catalog,
+    health::Checks,
+    setting,
+    setting::Setting,
+    source::{Reader, Repositories},
+};
+
+use crate::notify::Notifications;
+
+/// One for each process. Clones share everything.
+#[derive(Clone)]
+pub struct Delivery {
+    /// Fetches and renders sources.
+    pub reader: Reader,
+    /// Judges objects' health.
+    pub checks: Setting<Checks>,
+    /// Tells subscribers of events.
+    pub notifications: Notifications,
+    repositories: Setting<Repositories>,
+}
+
+/// Which settings have changed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Changed {
+    /// Credentials, trusted servers or signing keys: sources must be resolved again.
+    Repositories,
+    /// Lua checks: health must be judged again.
+    Checks,
+    /// Notification services: [`Notifications::faults`] may differ.
+    Notifications,
+}
+
+impl Delivery {
+    /// Follows the settings in the engine's `namespace`, and adds the metrics to `service`.
+    pub fn start(hub: &Cluster, namespace: &str, catalog: &Catalog, mirrors: Mirrors, service: &mut Service) -> Self {
+        let renderer =
+            Renderer::new(render::Settings { scratch: service.cache_dir().join("render"), ..Default::default() });
+        let repositories = Setting::follow(hub, Repositories::queries(namespace), Repositories::parse);
+        let checks = Setting::follow(hub, [setting::config_map(namespace, CONFIG_MAP)], |objects| {
+            objects.first().map(|config| Checks::parse(config)).unwrap_or_default()
+        });
+        let notifier = Notifier::default();
+        notifier.register(service.registry());
+        Self {
+            reader: Reader::new(mirrors, renderer, repositories.clone()),
+            checks,
+            notifications: Notifications::start(&hub.fenced(service.leading().check()), namespace, catalog, notifier),
+            repositories,
+        }
+    }
+
+    /// Waits until the settings have been read. Before that, a private repository would look like one that refuses us.
+    pub async fn ready(&mut self) {
+        tokio::join!(self.repositories.ready(), self.checks.ready(), self.notifications.config.ready());
+    }
+
+    /// Waits for a change that this handle has not yet waited for.
+    pub async fn changed(&mut self) -> Changed {
+        tokio::select! {
+            () = self.repositories.changed() => Changed::Repositories,
+            () = self.checks.changed() => Changed::Checks,
+            () = self.notifications.config.changed() => Changed::Notifications,
+        }
+    }
+}

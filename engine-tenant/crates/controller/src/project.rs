@@ -1,0 +1,77 @@
+//! Lets a deleted AppProject go once it has no Applications. Until then they need it, to delete their objects.
+
+use std::{convert::Infallible, time::Duration};
+
+use serde_json::json;
+use tandem_manifest::{
+    Object,
+    marks::{CASCADE, Engine},
+};
+use tandem_sync::{Error, Patch, Write, backoff};
+use tenant_model::{
+    application::finalizers::finalizers,
+    schema::{application_kind, project_kind},
+};
+use tokio::time::{sleep, timeout};
+use tracing::{info, warn};
+
+use crate::context::Context;
+
+/// The least time between rounds, in which changes gather.
+const PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_RETRY: Duration = Duration::from_secs(60);
+
+/// Runs until dropped.
+pub async fn run(context: &Context) -> Infallible {
+    let (mut changes, mut failures) = (context.catalog.subscribe(), 0);
+    loop {
+        while changes.try_recv().is_ok() {}
+        let mut deleted = context.catalog.project_objects();
+        deleted.retain(|project| project.is_terminating() && finalizers(project).iter().any(|name| name == CASCADE));
+        let mut has_failed = false;
+        for project in deleted {
+            if let Err(error) = release_if_empty(context, &project).await {
+                warn!(project = project.name(), %error, "cannot let a deleted project go");
+                has_failed = true;
+            }
+        }
+        if has_failed {
+            failures += 1;
+            sleep(backoff(failures, PAUSE, LONGEST_RETRY)).await;
+        } else {
+            failures = 0;
+            sleep(PAUSE).await;
+            timeout(LONGEST_RETRY, changes.recv()).await.ok();
+        }
+    }
+}
+
+async fn release_if_empty(context: &Context, project: &Object) -> Result<(), Error> {
+    let Context { catalog, hub, .. } = context;
+    // An Application that the project does not admit cannot hold it. An invalid project may admit any.
+    let parsed = catalog.project(project.name());
+    let admits = |namespace: &str| parsed.as_ref().map_or(true, |it| it.permits_app_namespace(namespace).is_ok());
+    let is_member = |app: &Object| app.text("/spec/project") == project.name() && admits(app.namespace());
+    if catalog.applications().iter().any(|app| is_member(app)) {
+        return Ok(());
+    }
+    // A watch may be behind, or failing.
+    for namespace in catalog.namespaces().iter().filter(|namespace| admits(namespace)) {
+        let mut has_member = false;
+        hub.list_each(&application_kind(), namespace, &[], |app| has_member |= is_member(&app)).await?;
+        if has_member {
+            return Ok(());
+        }
+    }
+    let mut others = finalizers(project);
+    others.retain(|name| name != CASCADE);
+    let patch = json!({"metadata": {"resourceVersion": project.resource_version(), "finalizers": others}});
+    let write = Write::by(Engine::Tenant.field_manager());
+    match hub.patch(&project_kind(), project.namespace(), project.name(), Patch::Merge(&patch), write).await {
+        Ok(_) => info!(project = project.name(), "let a deleted project go, as it has no Applications"),
+        // The change is on its way, and brings another round.
+        Err(error) if error.is_conflict() || error.is_not_found() => {}
+        Err(error) => return Err(error),
+    }
+    Ok(())
+}

@@ -1,0 +1,3 @@
+//! Divides the Applications among the replicas that run with `--share`.
+
+pub mod affinity;

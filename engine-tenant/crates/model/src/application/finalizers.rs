@@ -1,0 +1,32 @@
+//! The finalizers that say what an Application's deletion involves.
+
+use tandem_manifest::{Object, marks::CASCADE};
+
+use super::status::SyncPhase;
+
+/// The finalizer that stands for each phase of deletion hooks.
+pub const HOOKS: [(SyncPhase, &str); 2] = [
+    (SyncPhase::PreDelete, "pre-delete-finalizer.argocd.argoproj.io"),
+    (SyncPhase::PostDelete, "post-delete-finalizer.argocd.argoproj.io"),
+];
+
+/// An Application's finalizers.
+pub fn finalizers(app: &Object) -> Vec<String> {
+    app.list("/metadata/finalizers").iter().filter_map(|name| name.as_str().map(Into::into)).collect()
+}
+
+/// Whether an Application's objects are deleted with it.
+pub fn cascades(app: &Object) -> bool {
+    finalizers(app).iter().any(|name| name.starts_with(CASCADE))
+}
+
+/// Whether an Application's deletion has hooks to run.
+pub fn has_hooks(app: &Object) -> bool {
+    finalizers(app).iter().any(|finalizer| HOOKS.iter().any(|(_, name)| finalizer == name))
+}
+
+/// Whether a finalizer is the engine's to remove.
+pub fn is_ours(finalizer: &str) -> bool {
+    let stem = finalizer.split('/').next().unwrap_or_default();
+    stem == CASCADE || HOOKS.iter().any(|(_, name)| stem == *name)
+}

@@ -1,0 +1,234 @@
+//! What an object's annotations ask of a sync: its wave, whether it is a hook, and its options.
+
+use tandem_manifest::{Object, Problem, code};
+use tandem_prune::Node;
+use tandem_sync::{
+    Target, Tracked,
+    drift::{ADDITIONS, Additions},
+};
+
+use super::options::{Consent, Level, Options};
+use crate::application::status::SyncPhase;
+
+const WAVE: &str = "argocd.argoproj.io/sync-wave";
+const HOOK: &str = "argocd.argoproj.io/hook";
+const DELETE_POLICY: &str = "argocd.argoproj.io/hook-delete-policy";
+const SYNC_OPTIONS: &str = "argocd.argoproj.io/sync-options";
+const COMPARE_OPTIONS: &str = "argocd.argoproj.io/compare-options";
+const IGNORE_HEALTH: &str = "argocd.argoproj.io/ignore-healthcheck";
+const HELM_WEIGHT: &str = "helm.sh/hook-weight";
+const HELM_HOOK: &str = "helm.sh/hook";
+const HELM_DELETE_POLICY: &str = "helm.sh/hook-delete-policy";
+const HELM_RESOURCE_POLICY: &str = "helm.sh/resource-policy";
+
+/// One object's annotations, read.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Directives {
+    /// Lower waves go first.
+    pub wave: i32,
+    /// What the object is to a sync.
+    pub role: Role,
+    /// The Application's options, overridden by the object's.
+    pub options: Options,
+    /// Once no longer declared, the object does not make the Application OutOfSync.
+    pub ignore_extraneous: bool,
+    /// The object's health is not the Application's.
+    pub ignore_health: bool,
+}
+
+/// What an object is to a sync.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Role {
+    /// Part of the Application.
+    #[default]
+    Resource,
+    /// Run in each of these phases, and no part of the Application's sync status or health.
+    Hook(Vec<SyncPhase>, Cleanup),
+    /// Never applied.
+    Skipped,
+}
+
+/// When a hook is deleted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Cleanup {
+    /// Before its next run.
+    pub before_creation: bool,
+    /// When the whole operation has succeeded.
+    pub on_success: bool,
+    /// When the whole operation has failed.
+    pub on_failure: bool,
+}
+
+/// A live object or a desired one.
+pub trait Annotated {
+    /// One annotation's value.
+    fn annotation(&self, key: &str) -> Option<&str>;
+}
+
+impl Annotated for Object {
+    fn annotation(&self, key: &str) -> Option<&str> {
+        self.annotation(key)
+    }
+}
+
+impl Annotated for Node {
+    fn annotation(&self, key: &str) -> Option<&str> {
+        self.annotation(key)
+    }
+}
+
+impl Annotated for Target {
+    fn annotation(&self, key: &str) -> Option<&str> {
+        self.directive(key)
+    }
+}
+
+impl Directives {
+    /// Reads an object's annotations. `inherited` are the Application's options.
+    pub fn of(object: &dyn Annotated, inherited: Options) -> Result<Self, Problem> {
+        let mut options = inherited.with(Level::Object, items(object, SYNC_OPTIONS))?;
+        if object.annotation(HELM_RESOURCE_POLICY) == Some("keep") {
+            options.delete = Consent::Withheld;
+        }
+        if let Some(value) = object.annotation(ADDITIONS).filter(|value| value.parse::<Additions>().is_err()) {
+            return Err(invalid(ADDITIONS, value, "keep or revert"));
+        }
+        Ok(Self {
+            wave: wave(object)?,
+            role: role(object)?,
+            options,
+            ignore_extraneous: items(object, COMPARE_OPTIONS).any(|option| option == "IgnoreExtraneous"),
+            ignore_health: object.annotation(IGNORE_HEALTH) == Some("true"),
+        })
+    }
+}
+
+fn items<'a>(object: &'a dyn Annotated, key: &str) -> impl Iterator<Item = &'a str> + use<'a> {
+    object.annotation(key).unwrap_or_default().split(',').map(str::trim).filter(|item| !item.is_empty())
+}
+
+fn invalid(key: &str, value: &str, expected: &str) -> Problem {
+    Problem::new(code::INVALID_SYNC_SETTING, format!("the annotation {key} has {value:?}; expected {expected}"))
+}
+
+fn wave(object: &dyn Annotated) -> Result<i32, Problem> {
+    let written = [WAVE, HELM_WEIGHT].into_iter().find_map(|key| Some((key, object.annotation(key)?)));
+    let Some((key, value)) = written else { return Ok(0) };
+    value.trim().parse::<i32>().map_err(|_| invalid(key, value, "a whole number"))
+}
+
+fn role(object: &dyn Annotated) -> Result<Role, Problem> {
+    let mut phases = Vec::new();
+    for name in items(object, HOOK) {
+        phases.push(match name {
+            "PreSync" => SyncPhase::PreSync,
+            "Sync" => SyncPhase::Sync,
+            "PostSync" => SyncPhase::PostSync,
+            "SyncFail" => SyncPhase::SyncFail,
+            "PreDelete" => SyncPhase::PreDelete,
+            "PostDelete" => SyncPhase::PostDelete,
+            "Skip" => return Ok(Role::Skipped),
+            _ => return Err(invalid(HOOK, name, "PreSync, Sync, PostSync, SyncFail, PreDelete, PostDelete or Skip")),
+        });
+    }
+    if phases.is_empty() {
+        if items(object, HELM_HOOK).all(|name| name == "crd-install") {
+            return Ok(Role::Resource);
+        }
+        // Helm's test and rollback hooks have no moment here.
+        phases.extend(items(object, HELM_HOOK).filter_map(|name| match name {
+            "pre-install" | "pre-upgrade" => Some(SyncPhase::PreSync),
+            "post-install" | "post-upgrade" => Some(SyncPhase::PostSync),
+            "pre-delete" => Some(SyncPhase::PreDelete),
+            "post-delete" => Some(SyncPhase::PostDelete),
+            _ => None,
+        }));
+    }
+    phases.sort();
+    phases.dedup();
+    Ok(if phases.is_empty() { Role::Skipped } else { Role::Hook(phases, cleanup(object)?) })
+}
+
+fn cleanup(object: &dyn Annotated) -> Result<Cleanup, Problem> {
+    let mut cleanup = Cleanup::default();
+    for (key, names) in [
+        (DELETE_POLICY, ["BeforeHookCreation", "HookSucceeded", "HookFailed"]),
+        (HELM_DELETE_POLICY, ["before-hook-creation", "hook-succeeded", "hook-failed"]),
+    ] {
+        for name in items(object, key) {
+            match names.iter().position(|known| *known == name) {
+                Some(0) => cleanup.before_creation = true,
+                Some(1) => cleanup.on_success = true,
+                Some(_) => cleanup.on_failure = true,
+                // Helm passes over names that it does not know, and published charts rely on that.
+                None if key == HELM_DELETE_POLICY => {}
+                None => return Err(invalid(key, name, &names.join(", "))),
+            }
+        }
+    }
+    cleanup.before_creation |= cleanup == Cleanup::default();
+    Ok(cleanup)
+}
+
+/// Whether an entry of the inventory was applied as a hook.
+pub fn is_hook(tracked: &Tracked) -> bool {
+    let directives = tracked.target.as_ref().and_then(|target| Directives::of(&**target, Options::default()).ok());
+    directives.is_some_and(|directives| directives.role != Role::Resource)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::{SyncPhase::*, *};
+
+    fn read(annotations: Value) -> Result<Directives, Problem> {
+        Directives::of(&Object(json!({"metadata": {"annotations": annotations}})), Options::default())
+    }
+
+    #[test]
+    fn hooks_follow_argo_cd_and_then_helm() {
+        let usual = Cleanup { before_creation: true, ..Cleanup::default() };
+        let tidy = Cleanup { before_creation: false, on_success: true, on_failure: true };
+        for (annotations, role) in [
+            (json!({}), Role::Resource),
+            (json!({HOOK: "PostSync, PreSync"}), Role::Hook(vec![PreSync, PostSync], usual)),
+            (json!({HOOK: "Skip", HELM_HOOK: "pre-install"}), Role::Skipped),
+            (json!({HOOK: "SyncFail", HELM_HOOK: "pre-install"}), Role::Hook(vec![SyncFail], usual)),
+            (json!({HELM_HOOK: "pre-install,pre-upgrade,pre-rollback"}), Role::Hook(vec![PreSync], usual)),
+            (json!({HELM_HOOK: "post-delete,pre-delete"}), Role::Hook(vec![PreDelete, PostDelete], usual)),
+            (json!({HELM_HOOK: "test"}), Role::Skipped),
+            (json!({HELM_HOOK: "crd-install"}), Role::Resource),
+            (
+                json!({HOOK: "Sync", DELETE_POLICY: "HookFailed", HELM_DELETE_POLICY: "hook-succeeded"}),
+                Role::Hook(vec![Sync], tidy),
+            ),
+        ] {
+            assert_eq!(read(annotations.clone()).unwrap().role, role, "{annotations}");
+        }
+    }
+
+    #[test]
+    fn a_wave_outranks_a_helm_weight() {
+        assert_eq!(read(json!({WAVE: "-2", HELM_WEIGHT: "5"})).unwrap().wave, -2);
+        assert_eq!(read(json!({HELM_WEIGHT: "5"})).unwrap().wave, 5);
+    }
+
+    #[test]
+    fn helm_keeps_an_object_from_deletion_and_not_from_pruning() {
+        let options = read(json!({HELM_RESOURCE_POLICY: "keep"})).unwrap().options;
+        assert_eq!((options.delete, options.prune), (Consent::Withheld, Consent::Given));
+    }
+
+    #[test]
+    fn a_misspelt_annotation_is_refused_by_name() {
+        for (annotations, word) in [
+            (json!({WAVE: "first"}), "first"),
+            (json!({HOOK: "presync"}), "presync"),
+            (json!({HOOK: "Sync", DELETE_POLICY: "Never"}), "Never"),
+            (json!({SYNC_OPTIONS: "Prune=flase"}), "flase"),
+        ] {
+            assert!(read(annotations).unwrap_err().message.contains(word));
+        }
+    }
+}

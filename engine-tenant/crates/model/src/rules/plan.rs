@@ -1,0 +1,123 @@
+//! What a sync does, and in which order. The sync itself, its dry run and the diff all take it from here.
+
+use serde::{Deserialize, Serialize};
+use tandem_prune::Verdict;
+use tandem_sync::estate::{Judged, Preview};
+
+use super::prune;
+use crate::{
+    application::operation::SyncRequest,
+    rules::{
+        admit::Declared,
+        options::Options,
+        order,
+        order::{Removal, Steps},
+    },
+};
+
+/// The work of one sync.
+pub struct Plan<'a> {
+    /// The hooks, writes and deletions.
+    pub steps: Steps,
+    /// The objects that those steps delete.
+    pub removals: Vec<Removal>,
+    /// The objects that are no longer declared and stay, each with the reason.
+    pub skipped: Vec<(&'a Judged, String)>,
+}
+
+impl<'a> Plan<'a> {
+    /// Plans a sync of `declared`, given the verdicts on the `candidates` for pruning. `postponed` is why it prunes
+    /// nothing, if it does not.
+    pub fn new(
+        declared: &[Declared],
+        candidates: &'a [Judged],
+        request: &SyncRequest,
+        options: Options,
+        postponed: Option<&str>,
+    ) -> Self {
+        let (mut removals, mut skipped) = (Vec::new(), Vec::new());
+        for candidate in candidates.iter().filter(|it| request.selects(&it.tracked.id)) {
+            let is_going = request.prune && candidate.live.as_ref().is_some_and(|live| live.is_terminating);
+            match (prune::removal(candidate, options), postponed) {
+                (Some(_), Some(why)) if !is_going => skipped.push((candidate, why.to_owned())),
+                (Some(removal), _) => removals.push(removal),
+                (None, _) => {
+                    skipped.push((candidate, candidate.verdict.reason().map(ToString::to_string).unwrap_or_default()))
+                }
+            }
+        }
+        Self { steps: order::sync(declared, &removals, request), removals, skipped }
+    }
+}
+
+/// What a sync does to one object.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Action {
+    /// Nothing: it equals its manifest, or cannot be compared.
+    #[default]
+    None,
+    /// Creates it.
+    Create,
+    /// Changes it in place.
+    Update,
+    /// Deletes it and creates it again.
+    Recreate,
+    /// Runs it, as it is a hook.
+    Run,
+    /// Deletes it, if the sync prunes.
+    Prune,
+    /// Deletes it only after an approval.
+    Hold,
+    /// Leaves it, though it is no longer declared.
+    Keep,
+}
+
+impl Action {
+    /// For a declared object.
+    pub fn of_preview(preview: &Preview) -> Self {
+        match &preview.live {
+            None => Self::Create,
+            Some(_) if preview.recreates => Self::Recreate,
+            Some(live) if *live == preview.predicted => Self::None,
+            Some(_) => Self::Update,
+        }
+    }
+
+    /// For one that is no longer declared.
+    pub fn of_verdict(verdict: &Verdict) -> Self {
+        match verdict {
+            Verdict::Delete(_) => Self::Prune,
+            Verdict::NeedsApproval(_) => Self::Hold,
+            Verdict::Retain(_) | Verdict::Wait(_) => Self::Keep,
+        }
+    }
+
+    /// The word for it in a diff.
+    pub fn verb(self) -> &'static str {
+        match self {
+            Self::None => "unchanged",
+            Self::Create => "create",
+            Self::Update => "update",
+            Self::Recreate => "recreate",
+            Self::Run => "run",
+            Self::Prune => "prune",
+            Self::Hold => "hold",
+            Self::Keep => "keep",
+        }
+    }
+
+    /// The result that a dry run records.
+    pub fn dry_run_result(self) -> &'static str {
+        match self {
+            Self::None => "unchanged (dry run)",
+            Self::Create => "would be created (dry run)",
+            Self::Update => "would be updated (dry run)",
+            Self::Recreate => "would be deleted and created again (dry run)",
+            Self::Run => "would run (dry run)",
+            Self::Prune => "would be pruned (dry run)",
+            Self::Hold => "would wait for approval of its deletion (dry run)",
+            Self::Keep => "would be kept (dry run)",
+        }
+    }
+}

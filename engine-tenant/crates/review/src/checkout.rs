@@ -1,0 +1,121 @@
+//! A folder on this machine that stands in for a repository.
+
+use std::{
+    path::PathBuf,
+    str::FromStr,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
+
+use anyhow::bail;
+use tandem_manifest::Problem;
+use tandem_review::listed;
+use tandem_source::{Entry, Tree, git::Snapshot, render::Folder};
+use tenant_model::repo_url::RepoUrl;
+use tenant_state::source::Reader;
+
+use crate::platform::Platform;
+
+/// The value of `--checkout`.
+#[derive(Clone)]
+pub struct Local {
+    url: Option<RepoUrl>,
+    revision: Option<String>,
+    folder: PathBuf,
+}
+
+impl FromStr for Local {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (name, folder) = text.split_once('=').unwrap_or(("", text));
+        let (url, revision) = name.split_once('#').map_or((name, None), |(url, revision)| (url, Some(revision.into())));
+        let url = (!url.is_empty()).then(|| RepoUrl::parse(url)).transpose().map_err(|problem| problem.message)?;
+        let folder = PathBuf::from(folder);
+        if folder.is_dir() {
+            Ok(Self { url, revision, folder })
+        } else {
+            Err(format!("{} is no folder", folder.display()))
+        }
+    }
+}
+
+/// The files below one folder of a tree.
+pub struct Checkout {
+    pub url: RepoUrl,
+    /// The only revision that it stands for, if not for all.
+    pub revision: Option<String>,
+    folder: PathBuf,
+    tree: Arc<dyn Tree>,
+    top: String,
+    was_read: AtomicBool,
+}
+
+impl Local {
+    /// The files as they are on disk.
+    pub fn on_disk(&self, platform: &Platform) -> anyhow::Result<Arc<Checkout>> {
+        let url = match (&self.url, &platform.repositories()[..]) {
+            (Some(url), _) | (None, [url]) => url.clone(),
+            (None, []) => bail!("write --checkout URL=DIR, since the platform spells out no Git repository"),
+            (None, all) => {
+                bail!("write --checkout URL=DIR, with one of {}", listed(all.iter().map(ToString::to_string).collect()))
+            }
+        };
+        let (revision, tree) = (self.revision.clone(), Arc::new(Folder::new(&self.folder)));
+        Ok(Arc::new(Checkout {
+            url,
+            revision,
+            folder: self.folder.clone(),
+            tree,
+            top: String::new(),
+            was_read: false.into(),
+        }))
+    }
+}
+
+impl Checkout {
+    /// The files as they are in a commit of the Git checkout that holds the folder.
+    pub fn at(&self, commit: &str) -> Result<Arc<Self>, Problem> {
+        let (snapshot, top) = Snapshot::of_checkout(&self.folder, commit)?;
+        let (url, revision, folder) = (self.url.clone(), self.revision.clone(), self.folder.clone());
+        Ok(Arc::new(Self { url, revision, folder, tree: Arc::new(snapshot), top, was_read: false.into() }))
+    }
+
+    /// Has `reader` read it in place of its repository.
+    pub fn stand_in(self: &Arc<Self>, reader: Reader) -> Reader {
+        match &self.revision {
+            Some(revision) => reader.with_checkout_of(self.url.clone(), revision.clone(), self.clone()),
+            None => reader.with_checkout(self.url.clone(), self.clone()),
+        }
+    }
+
+    pub fn stands_for(&self, url: &RepoUrl, revision: &str) -> bool {
+        self.url.is(url) && self.revision.as_ref().is_none_or(|own| own == revision)
+    }
+
+    /// Whether anything has drawn on it. If not, a review that passes says nothing about it.
+    pub fn was_read(&self) -> bool {
+        self.was_read.load(Ordering::Relaxed)
+    }
+
+    fn within(&self, path: &str) -> String {
+        self.was_read.store(true, Ordering::Relaxed);
+        format!("{}/{path}", self.top).trim_matches('/').into()
+    }
+}
+
+impl Tree for Checkout {
+    fn entries(&self, folder: &str) -> Result<Option<Vec<Entry>>, Problem> {
+        self.tree.entries(&self.within(folder))
+    }
+
+    fn read(&self, path: &str) -> Result<Vec<u8>, Problem> {
+        self.tree.read(&self.within(path))
+    }
+
+    fn version(&self, path: &str) -> Option<String> {
+        self.tree.version(&self.within(path))
+    }
+}

@@ -1,0 +1,244 @@
+//! ApplicationSets, and how far a rollout has come through their steps.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use axum::{
+    Extension,
+    extract::Path,
+    response::{Html, Redirect},
+};
+use maud::{Markup, html};
+use serde::Deserialize;
+use serde_json::Value;
+use tandem_manifest::Object;
+use tandem_review::count;
+use tenant_model::{
+    application::AppKey,
+    applicationset::status::{Deletion, Stage, Status},
+};
+
+use super::{
+    extract::Form,
+    gate::Visitor,
+    layout::{Failure, Page, app_path, badge, long_name, path, sign, tone},
+    refusal,
+};
+use crate::api::{sets::owns, summary::Summary};
+
+/// Applications drawn in each step. Those that are not done come first.
+const DRAWN: usize = 100;
+/// From the state that most needs attention.
+const STATES: [&str; 10] = [
+    "Degraded",
+    "Rolled back",
+    "Pinned",
+    "Progressing",
+    "Pending",
+    "Unknown",
+    "Missing",
+    "Suspended",
+    "Waiting",
+    "Healthy",
+];
+/// The conditions that call for a person: each one's type, its heading, and the set's state in a word.
+const ALARMS: [(&str, &str, &str); 4] = [
+    ("ErrorOccurred", "The set has an error", "Error"),
+    ("DeletionHeld", "A deletion waits for approval", "Held"),
+    ("RolloutStalled", "The rollout has stalled", "Stalled"),
+    ("InvalidRolloutConfig", "The rollout leaves applications out", "Warning"),
+];
+
+/// One of a set's Applications.
+struct Member<'a> {
+    app: Summary<'a>,
+    /// Its step, from 1; 0 if it is in none.
+    step: usize,
+    /// How far the rollout has brought it, or with no rollout its health.
+    state: &'a str,
+    message: &'a str,
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+fn rollout_steps(set: &Object) -> &[Value] {
+    if set.text("/spec/strategy/type") == "RollingSync" { set.list("/spec/strategy/rollingSync/steps") } else { &[] }
+}
+
+/// Those among `apps` that a set owns, with the most troubled first.
+fn members<'a>(set: &Object, status: &'a Status, apps: &'a [Arc<Object>]) -> Vec<Member<'a>> {
+    let entries: BTreeMap<_, _> = status.application_status.iter().map(|it| (&*it.application, it)).collect();
+    let owned = apps.iter().filter(|app| owns(set, app));
+    let member = |object: &'a Arc<Object>| {
+        let (app, entry) = (Summary(object), entries.get(object.name()).copied());
+        let state = match entry.filter(|_| app.health() != "Degraded").map(|entry| entry.status) {
+            None => app.health(),
+            Some(Stage::Waiting) => app.hold().unwrap_or("Waiting"),
+            Some(Stage::Pending) => "Pending",
+            Some(Stage::Progressing) => "Progressing",
+            Some(Stage::Healthy) => "Healthy",
+        };
+        let step = entry.and_then(|it| it.step.parse().ok()).filter(|step| *step <= rollout_steps(set).len());
+        Member { app, step: step.unwrap_or(0), state, message: entry.map_or("", |entry| &entry.message) }
+    };
+    let mut members: Vec<_> = owned.map(member).collect();
+    members.sort_by_key(|member| STATES.iter().position(|state| *state == member.state));
+    members
+}
+
+fn meter(members: &[&Member]) -> Markup {
+    let is_done = |member: &Member| member.state == "Healthy" && (member.step > 0 || member.app.sync() == "Synced");
+    let done = members.iter().filter(|member| is_done(member)).count();
+    let healthy = members.iter().filter(|member| member.app.health() == "Healthy").count();
+    html! {
+        span.meter {
+            progress value=(done) max=(members.len().max(1)) aria-label="Applications that are up to date" {}
+            small { (done) " of " (members.len()) " up to date, " (healthy) " healthy" }
+        }
+    }
+}
+
+fn state<'a>(status: &Status, members: &[Member<'a>]) -> &'a str {
+    let alarm = ALARMS.into_iter().find(|(kind, ..)| status.holds(kind).is_some()).map(|(.., word)| word);
+    let pause = status.rollout.as_ref().filter(|rollout| rollout.paused).map(|_| "Paused");
+    alarm.or(pause).unwrap_or(members.first().map_or("Healthy", |member| member.state))
+}
+
+/// How far the rollout has come; nothing if the set has none.
+fn position(status: &Status) -> String {
+    let words = status.rollout.as_ref().map(|rollout| match rollout.step {
+        Some(step) => format!("at step {step} of {}", rollout.steps),
+        None => "every step has passed".into(),
+    });
+    words.unwrap_or_default()
+}
+
+pub async fn list(Extension(visitor): Extension<Visitor>) -> Result<Html<String>, Failure> {
+    let (sets, apps) = (visitor.session.sets().await?, visitor.session.apps("").await?);
+    let body = html! {
+        header.title { h1 { "Application sets" } }
+        section #sets.card data-live {
+            @if sets.is_empty() { p.empty { "No application set is yours to see." } }
+            @else {
+                table.stacked {
+                    thead { tr { @for name in ["Set", "State", "Applications", "Rollout"] { th scope="col" { (name) } } } }
+                    tbody { @for set in &sets {
+                        @let status = Status::of(set);
+                        @let members = members(set, &status, &apps);
+                        tr {
+                            td { a.row-link href=(path(&["applicationsets", set.name()])) { (set.name()) } small { (set.text("/spec/template/spec/project")) } }
+                            td { (badge(state(&status, &members))) }
+                            td { (meter(&Vec::from_iter(&members))) }
+                            td { @match rollout_steps(set).len() { 0 => "All at once", steps => (count(steps, "step")) } small { (position(&status)) } }
+                        }
+                    } }
+                }
+            }
+        }
+    };
+    Ok(Page::new("Application sets", body).live("/applicationsets", None).render(Some(&visitor)))
+}
+
+pub async fn page(Extension(visitor): Extension<Visitor>, Path(name): Path<String>) -> Result<Html<String>, Failure> {
+    let (set, apps) = (visitor.session.set(&name).await?, visitor.session.apps("").await?);
+    let status = Status::of(&set);
+    let (members, steps) = (members(&set, &status, &apps), rollout_steps(&set));
+    let project = set.text("/spec/template/spec/project");
+    let of_step = |step| Vec::from_iter(members.iter().filter(|member| member.step == step));
+    let blockers =
+        |step| status.rollout.as_ref().filter(|it| it.step == Some(step)).map_or(&[][..], |it| &it.blocked_by);
+    let mut held = status.deletion.as_ref().filter(|deletion| !deletion.approved);
+    if let Some(deletion) = held
+        && visitor.session.check_set_approval(&set, deletion).await.is_err()
+    {
+        held = None;
+    }
+    let body = html! {
+        div #set data-live {
+            nav.crumbs aria-label="Breadcrumbs" { a href="/applicationsets" { "Application sets" } }
+            header.title { h1 { (name) } (badge(state(&status, &members))) span.muted { (position(&status)) } }
+            @for (kind, heading, word) in ALARMS {
+                @if let Some(it) = status.holds(kind) { (refusal::explain(heading, word == "Error", &it.message, project)) }
+            }
+            @if let Some(held) = held { (approval(&visitor, &name, held, &apps)) }
+            @for notice in &status.notices { (refusal::explain("Warning", false, notice, project)) }
+            ol.stages {
+                @for (index, step) in steps.iter().enumerate() { (stage(&format!("Step {}", index + 1), &describe(step), &of_step(index + 1), blockers(index + 1))) }
+                @if steps.is_empty() { (stage("Applications", "All are updated at once", &of_step(0), &[])) }
+                @else if !of_step(0).is_empty() { (stage("In no step", "The rollout never syncs these", &of_step(0), &[])) }
+            }
+        }
+    };
+    Ok(Page::new(&name, body).live("/applicationsets", None).render(Some(&visitor)))
+}
+
+/// The Applications whose deletion is held, with their objects, and the form that lets them go.
+fn approval(visitor: &Visitor, name: &str, held: &Deletion, apps: &[Arc<Object>]) -> Markup {
+    let doomed = apps.iter().filter(|app| held.applications.iter().any(|name| name == app.name()));
+    html! {
+        section #approval.card {
+            h2 { "Delete " (count(held.applications.len(), "application")) "?" }
+            form.padded method="post" action=(path(&["applicationsets", name, "approve"])) {
+                (visitor.proof())
+                input type="hidden" name="id" value=(held.id);
+                p.muted { "Their objects go with them. Data is retained, unless it allows deletion." }
+                ul.held-list { @for app in doomed {
+                    li { a href=(app_path(&AppKey::of(app))) { (app.name()) } " " span.muted { (count(app.list("/status/resources").len(), "object")) } }
+                } }
+                button.danger { "Delete" }
+            }
+        }
+    }
+}
+
+#[derive(Deserialize)]
+pub struct Approval {
+    id: String,
+}
+
+pub async fn approve(
+    Extension(visitor): Extension<Visitor>,
+    Path(name): Path<String>,
+    Form(approval): Form<Approval>,
+) -> Result<Redirect, Failure> {
+    visitor.session.approve_set(&name, &approval.id).await?;
+    Ok(Redirect::to(&path(&["applicationsets", &name])))
+}
+
+/// A step's rule in words.
+fn describe(step: &Value) -> String {
+    let rule = |rule: &Value| {
+        let values = Vec::from_iter(rule["values"].as_array().into_iter().flatten().map(text)).join(" or ");
+        format!("{} is {}{values}", text(&rule["key"]), if rule["operator"] == "NotIn" { "not " } else { "" })
+    };
+    let limit = step.get("maxUpdate").map(|limit| format!("{} at a time", limit.to_string().trim_matches('"')));
+    Vec::from_iter(step["matchExpressions"].as_array().into_iter().flatten().map(rule).chain(limit)).join(", ")
+}
+
+fn stage(title: &str, rule: &str, members: &[&Member], blockers: &[String]) -> Markup {
+    html! {
+        li.card.current[!blockers.is_empty()] {
+            h2 { (sign(members.first().map_or("Waiting", |member| member.state))) (title) span.muted.aside { (rule) } }
+            div.padded {
+                (meter(members))
+                ul.members {
+                    @for member in members.iter().take(DRAWN) {
+                        li { a.node.row-link.(tone(member.state).0) href=(app_path(&AppKey::of(member.app.0))) title=(member.message) {
+                            span.label {
+                                (long_name(member.app.0.name()))
+                                @let running = member.app.running_revision();
+                                small { (member.state) " · " @if running.is_empty() { "never synced" } @else { "runs " code.running { (running) } } }
+                            }
+                            (sign(member.state))
+                        } }
+                    }
+                    @if members.len() > DRAWN { li.muted { "and " (members.len() - DRAWN) " more" } }
+                }
+                @if !blockers.is_empty() {
+                    div.blockers { h3 { "Waiting for" } @for blocker in blockers { p { (blocker) } } }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! Data that has outlived its Application or its StatefulSet. Each object has a record until it is adopted or gone.
+//!
+//! A record is a ConfigMap in the engine's namespace. It holds no manifest, and gives no Application a right to delete.
+
+mod find;
+mod record;
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use parking_lot::Mutex;
+use tandem_manifest::ObjectId;
+use tandem_sync::{
+    Cluster, Error, Estate, Removal, Tracked,
+    watch::{Query, Store},
+};
+
+pub use self::{
+    find::{claims_of_stateful_sets, data_of},
+    record::{Origin, Record},
+};
+
+/// The records, kept current by a watch. Clones share it.
+#[derive(Clone)]
+pub struct Retained {
+    /// By their ConfigMaps' names.
+    records: Arc<Mutex<BTreeMap<String, Arc<Record>>>>,
+    store: Store,
+}
+
+impl Retained {
+    /// Starts watching the engine's namespace.
+    pub fn start(hub: &Cluster, namespace: &str) -> Self {
+        let records = Arc::new(Mutex::new(BTreeMap::new()));
+        let (query, shared) = (Query::new("v1", "ConfigMap", namespace).labelled(record::LABEL), records.clone());
+        let store = Store::start(hub, query, move |before, after| {
+            let mut records = shared.lock();
+            before.and_then(|old| records.remove(old.name()));
+            records.extend(after.and_then(|new| Record::read(new)).map(|record| (record.name(), Arc::new(record))));
+        });
+        Self { records, store }
+    }
+
+    /// Waits until the records have been read, or that has failed.
+    pub async fn ready(&self) {
+        self.store.ready().await.ok();
+    }
+
+    /// All records, by their ConfigMaps' names.
+    pub fn all(&self) -> BTreeMap<String, Arc<Record>> {
+        self.records.lock().clone()
+    }
+
+    /// Waits for a change that this handle has not yet waited for.
+    pub async fn changed(&mut self) {
+        self.store.changed().await;
+    }
+
+    /// Whether an object has a record.
+    pub fn lists(&self, server: &str, id: &ObjectId) -> bool {
+        self.records.lock().contains_key(&record::name(server, id))
+    }
+
+    /// Deletes the records of what an Application on `server` has adopted.
+    pub async fn drop_adopted(
+        &self,
+        hub: &Cluster,
+        namespace: &str,
+        server: &str,
+        estate: &Estate,
+    ) -> Result<(), Error> {
+        let is_wanted = |it: Tracked| it.was_applied() && !it.deleting && it.removal == Removal::default();
+        let is_adopted = |it: &&Arc<Record>| {
+            it.origin.server == server && estate.tracked(it.made_by.as_ref().unwrap_or(&it.id)).is_some_and(is_wanted)
+        };
+        let adopted: Vec<_> = self.records.lock().values().filter(is_adopted).cloned().collect();
+        for record in adopted {
+            record.delete(hub, namespace).await?;
+        }
+        Ok(())
+    }
+}

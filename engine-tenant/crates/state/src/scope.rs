@@ -1,0 +1,104 @@
+//! An Application with its project and cluster looked up, and admitted as a whole.
+
+use std::sync::Arc;
+
+use tandem_manifest::{Object, Problem, code};
+use tandem_sync::Cluster;
+use tenant_model::{
+    application::finalizers,
+    cluster,
+    cluster::Registration,
+    project::{Place, Project},
+    rules::{admit, admit::Bounds, settings::Settings},
+};
+
+use crate::{
+    catalog::Catalog,
+    clusters::{Clusters, Connected},
+    retained::Origin,
+    source,
+};
+
+/// Why an Application can do nothing.
+#[derive(Clone, Debug)]
+pub enum Error {
+    /// Its spec is malformed, or its project does not permit it.
+    Invalid(Vec<Problem>),
+    /// Its cluster cannot be used, or the settings that govern it cannot be read.
+    Cluster(cluster::Error),
+}
+
+/// What an Application may do, where, and as whom.
+#[derive(Clone)]
+pub struct Scope {
+    /// Its spec.
+    pub settings: Settings,
+    /// Its project.
+    pub project: Arc<Project>,
+    /// Its cluster's URL.
+    pub server: String,
+    /// Its cluster, as the account that the project names.
+    pub cluster: Cluster,
+    /// The engine's own cluster, as the engine's account.
+    pub hub: Cluster,
+    /// The engine's namespace there.
+    pub engine_namespace: String,
+    registration: Arc<Registration>,
+}
+
+impl Scope {
+    /// Looks an Application up, or says why it can do nothing. Makes no request.
+    pub fn of(app: &Object, catalog: &Catalog, clusters: &Clusters, engine_namespace: &str) -> Result<Self, Error> {
+        let settings = Settings::of(app).map_err(Error::Invalid)?;
+        let project = catalog.project(&settings.spec.project).map_err(|problems| match problems.first() {
+            // The fault is not the Application's, so its sync or deletion waits rather than ends.
+            Some(fault) if fault.code == code::UNREADABLE_SETTING => {
+                Error::Cluster(cluster::Error::Unavailable(fault.clone()))
+            }
+            _ => Error::Invalid(problems),
+        })?;
+        project.permits_joining(app).map_err(|problem| Error::Invalid(vec![problem]))?;
+        let settings = settings.under(project.configuration());
+        let Connected { registration, cluster } =
+            clusters.connect(&settings.spec.destination, project.name()).map_err(Error::Cluster)?;
+        let (server, engine_namespace) = (registration.server.clone(), engine_namespace.into());
+        let hub = clusters.hub().clone();
+        let mut scope = Self { settings, project, server, cluster, hub, engine_namespace, registration };
+        let account =
+            admit::application(scope.bounds(), app.namespace()).map_err(|problem| Error::Invalid(vec![problem]))?;
+        // The commit that deletes an Application may take its repository out of the project too.
+        if !app.is_terminating() || finalizers::has_hooks(app) {
+            source::parse(&scope.settings.spec.from, &scope.project).map_err(Error::Invalid)?;
+        }
+        if let Some((namespace, name)) = account {
+            scope.cluster = scope.cluster.as_account(&namespace, &name);
+        }
+        Ok(scope)
+    }
+
+    /// The destination namespace, which may be empty.
+    pub fn namespace(&self) -> &str {
+        &self.settings.spec.destination.namespace
+    }
+
+    /// The destination.
+    pub fn place(&self) -> Place<'_> {
+        Place { server: &self.server, cluster: &self.registration.name, namespace: self.namespace() }
+    }
+
+    /// What must be known about its objects once it is gone.
+    pub fn origin(&self) -> Origin {
+        let (project, server) = (self.project.name().into(), self.server.clone());
+        Origin { project, server, destination_namespace: self.namespace().into() }
+    }
+
+    /// What admission needs.
+    pub fn bounds(&self) -> Bounds<'_> {
+        Bounds {
+            project: &self.project,
+            place: self.place(),
+            cluster: Some(&self.registration),
+            engine_namespace: &self.engine_namespace,
+        }
+    }
+}

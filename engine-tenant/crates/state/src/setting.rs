@@ -1,0 +1,93 @@
+//! A value that is read from ConfigMaps and Secrets, and read again whenever one of them changes.
+
+use std::sync::Arc;
+
+use futures::future::{join_all, select_all};
+use tandem_manifest::{Object, Problem};
+use tandem_sync::{
+    Cluster,
+    watch::{Query, Store},
+};
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::warn;
+
+/// The present value. Clones share the watches, which end with the last of them.
+pub struct Setting<T> {
+    /// `None` until the objects have been listed.
+    current: watch::Receiver<Option<Arc<T>>>,
+    _task: Option<Arc<AbortOnDropHandle<()>>>,
+}
+
+/// Makes a value of the objects that exist. The problems are logged, and the value is used all the same.
+pub type Parse<T> = fn(&[Arc<Object>]) -> (T, Vec<Problem>);
+
+impl<T: Default + Send + Sync + 'static> Setting<T> {
+    /// A value that never changes.
+    pub fn fixed(value: T) -> Self {
+        Self { current: watch::channel(Some(Arc::new(value))).1, _task: None }
+    }
+
+    /// Follows the objects that the queries match. While a watch fails, its last known objects count.
+    pub fn follow(cluster: &Cluster, queries: impl IntoIterator<Item = Query>, parse: Parse<T>) -> Self {
+        let stores = queries.into_iter().map(|query| Store::start(cluster, query, |_, _| {})).collect();
+        let (publish, current) = watch::channel(None);
+        let task = tokio::spawn(keep_current(stores, parse, publish));
+        Self { current, _task: Some(Arc::new(AbortOnDropHandle::new(task))) }
+    }
+
+    /// The present value; the default before [`Setting::ready`].
+    pub fn get(&self) -> Arc<T> {
+        self.current.borrow().clone().unwrap_or_default()
+    }
+
+    /// Waits until the API server has listed the objects, or refused to.
+    pub async fn ready(&mut self) {
+        self.current.wait_for(Option::is_some).await.ok();
+    }
+
+    /// Waits for a value that this handle has not yet waited for.
+    pub async fn changed(&mut self) {
+        if self.current.changed().await.is_err() {
+            std::future::pending().await
+        }
+    }
+}
+
+impl<T> Clone for Setting<T> {
+    fn clone(&self) -> Self {
+        Self { current: self.current.clone(), _task: self._task.clone() }
+    }
+}
+
+async fn keep_current<T>(mut stores: Vec<Store>, parse: Parse<T>, publish: watch::Sender<Option<Arc<T>>>) {
+    let (mut known, mut reported) = (None, Vec::new());
+    loop {
+        let errors: Vec<_> =
+            join_all(stores.iter().map(Store::ready)).await.into_iter().filter_map(Result::err).collect();
+        if errors != reported {
+            errors.iter().for_each(|error| warn!(%error, "cannot read the engine's settings"));
+            reported = errors;
+        }
+        // An engine that may not read its settings runs without them. One that cannot read them yet waits.
+        let is_settled = known.is_some() || reported.iter().all(|error| error.status() == Some(403));
+        let objects: Vec<_> = stores.iter().flat_map(Store::all).collect();
+        if is_settled && known.as_ref() != Some(&objects) {
+            let (value, problems) = parse(&objects);
+            problems.iter().for_each(|problem| warn!(%problem, "a setting has no effect"));
+            publish.send_replace(Some(Arc::new(value)));
+            known = Some(objects);
+        }
+        select_all(stores.iter_mut().map(|store| Box::pin(store.changed()))).await;
+    }
+}
+
+/// One ConfigMap.
+pub fn config_map(namespace: &str, name: &str) -> Query {
+    Query::new("v1", "ConfigMap", namespace).named(name)
+}
+
+/// One Secret.
+pub fn secret(namespace: &str, name: &str) -> Query {
+    Query::new("v1", "Secret", namespace).named(name)
+}

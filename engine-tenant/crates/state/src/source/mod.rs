@@ -1,0 +1,352 @@
+//! From an Application's sources to its manifests.
+//!
+//! ```text
+//! sources ─parse─▶ Parsed ─resolve─▶ Resolved (exact revisions) ─render─▶ Rendered
+//! ```
+//!
+//! Resolving is cheap, pulls no chart, and tells whether anything has changed. Nothing here needs a cluster: only the
+//! credentials and the answers to `lookup` may come from one.
+
+mod entitlement;
+mod repeats;
+mod repositories;
+mod spec;
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+pub use repositories::Repositories;
+pub use spec::{Parsed, fields, parse};
+use tandem_manifest::{Digest, Manifest, Problem, code};
+use tandem_source::{
+    Tree,
+    git::Mirrors,
+    render::{self, Caller, Capabilities, ChartName, Charts, Lookups, Release, Renderer, Request},
+};
+use tenant_model::{application::status::Commit, configuration::Sets, project::Project, repo_url::RepoUrl};
+use tokio::sync::OnceCell;
+
+use self::{
+    entitlement::Entitlement,
+    spec::{Content, Source},
+};
+use crate::setting::Setting;
+
+/// Fetches and renders sources. Clones share their mirrors and caches.
+#[derive(Clone)]
+pub struct Reader {
+    mirrors: Mirrors,
+    renderer: Renderer,
+    repositories: Setting<Repositories>,
+    checkouts: Vec<StandIn>,
+    /// Outranks what the configuration says for Applications.
+    refuses_submodules: Option<bool>,
+}
+
+/// A repository, the one revision of it that is replaced or `None` for all, and the files to read instead.
+type StandIn = (RepoUrl, Option<String>, Arc<dyn Tree>);
+
+/// A Git repository at one revision.
+#[derive(Clone)]
+pub struct Contents {
+    /// The commit's full id.
+    pub revision: String,
+    /// The commit's author and subject.
+    pub commit: Commit,
+    /// The files.
+    pub tree: Arc<dyn Tree>,
+}
+
+/// Sources, each at an exact revision.
+#[derive(Clone)]
+pub struct Resolved {
+    sources: Vec<(Source, Found)>,
+    caller: Caller,
+}
+
+/// What one source resolved to.
+#[derive(Clone)]
+enum Found {
+    Commit(Contents),
+    Chart(Arc<FoundChart>),
+}
+
+struct FoundChart {
+    name: String,
+    /// The version or range that was asked for.
+    range: String,
+    release: Release,
+    /// The first render pulls it, and further renders get the same files.
+    tree: OnceCell<Arc<dyn Tree>>,
+}
+
+impl Found {
+    fn revision(&self) -> &str {
+        match self {
+            Self::Commit(contents) => &contents.revision,
+            Self::Chart(chart) => &chart.release.version,
+        }
+    }
+
+    /// The files, unless they are a chart's that has not been pulled.
+    fn tree(&self) -> Option<Arc<dyn Tree>> {
+        match self {
+            Self::Commit(contents) => Some(contents.tree.clone()),
+            Self::Chart(chart) => chart.tree.get().cloned(),
+        }
+    }
+}
+
+/// What a source may know of its Application and destination.
+pub struct App<'a> {
+    /// The Application's name; `NAMESPACE_NAME` for one outside the engine's namespace.
+    pub name: &'a str,
+    /// The destination's namespace.
+    pub namespace: &'a str,
+    /// What the destination cluster serves.
+    pub capabilities: &'a Arc<Capabilities>,
+}
+
+/// What the sources declare.
+pub struct Rendered {
+    /// The objects, each declared once.
+    pub manifests: Vec<Manifest>,
+    /// What rendered each source; empty for one that only lends its files.
+    pub types: Vec<String>,
+    /// One for each object that was declared more than once.
+    pub warnings: Vec<Problem>,
+    /// What is known of all the sources' charts, if there are any.
+    pub charts: Option<Charts>,
+}
+
+impl Resolved {
+    /// One for each source.
+    pub fn revisions(&self) -> Vec<String> {
+        self.sources.iter().map(|(_, found)| found.revision().into()).collect()
+    }
+
+    /// One for each source; none if no source is in Git.
+    pub fn commits(&self) -> Vec<Commit> {
+        let commit = |found: &Found| match found {
+            Found::Commit(contents) => contents.commit.clone(),
+            Found::Chart(_) => Commit::default(),
+        };
+        let commits: Vec<_> = self.sources.iter().map(|(_, found)| commit(found)).collect();
+        if commits.iter().all(|commit| *commit == Commit::default()) { Vec::new() } else { commits }
+    }
+
+    /// Each source's files, with its address unless a local checkout stands in for it. A chart has none before
+    /// it is rendered.
+    pub fn trees(&self) -> impl Iterator<Item = (Option<&RepoUrl>, Arc<dyn Tree>)> {
+        self.sources.iter().filter_map(|(source, found)| {
+            Some((Some(&source.url).filter(|_| found.revision() != entitlement::LOCAL), found.tree()?))
+        })
+    }
+
+    /// Has rendering ask again for charts at exact versions, and run Helm or Kustomize again, as a hard refresh does.
+    #[must_use]
+    pub fn uncached(self) -> Self {
+        Self { caller: Caller { recheck: true, rerun: true, ..self.caller }, ..self }
+    }
+
+    /// Has rendering use the downloads of the render before it.
+    #[must_use]
+    pub fn repeated(self) -> Self {
+        Self { caller: Caller { recheck: false, max_age: Duration::MAX, ..self.caller }, ..self }
+    }
+
+    /// Has rendering run Helm or Kustomize again even if the result is cached.
+    #[must_use]
+    pub fn rerun(self) -> Self {
+        Self { caller: Caller { rerun: true, ..self.caller }, ..self }
+    }
+
+    /// Has charts' `lookup` read a cluster. Without this it finds nothing.
+    #[must_use]
+    pub fn looking_up(self, cluster: Arc<dyn Lookups>) -> Self {
+        Self { caller: Caller { cluster: Some(cluster), ..self.caller }, ..self }
+    }
+
+    /// Has rendering give what [`Caller::comparison`] describes.
+    #[must_use]
+    pub fn for_comparison(self) -> Self {
+        Self { caller: Caller { comparison: true, ..self.caller }, ..self }
+    }
+}
+
+impl Reader {
+    /// A reader that uses the credentials in `repositories` as they are at each call.
+    pub fn new(mirrors: Mirrors, renderer: Renderer, repositories: Setting<Repositories>) -> Self {
+        Self { mirrors, renderer, repositories, checkouts: Vec::new(), refuses_submodules: None }
+    }
+
+    /// Reads repositories as the configuration says for generators.
+    #[must_use]
+    pub fn for_generators(self, sets: &Sets) -> Self {
+        Self { refuses_submodules: Some(sets.refuses_submodules), ..self }
+    }
+
+    /// Reads `tree` in place of every revision of a repository. Projects must still permit `url`, and ask no signature.
+    #[must_use]
+    pub fn with_checkout(mut self, url: RepoUrl, tree: Arc<dyn Tree>) -> Self {
+        self.checkouts.push((url, None, tree));
+        self
+    }
+
+    /// As [`Reader::with_checkout`], for the sources that name `revision` only.
+    #[must_use]
+    pub fn with_checkout_of(mut self, url: RepoUrl, revision: String, tree: Arc<dyn Tree>) -> Self {
+        self.checkouts.insert(0, (url, Some(revision), tree));
+        self
+    }
+
+    /// One revision of a Git repository, under a project's rules and with its credentials. With no project, only the
+    /// credentials that are scoped to none are used.
+    pub async fn snapshot(
+        &self,
+        url: &str,
+        revision: &str,
+        project: Option<&Project>,
+        max_age: Duration,
+    ) -> Result<Contents, Problem> {
+        Entitlement::new(self, project, max_age).snapshot(&RepoUrl::parse(url)?, &revision.into(), None).await
+    }
+
+    /// Finds the revisions that the sources stood for at most `max_age` ago. `pins` is empty, or has a revision to use
+    /// in place of each source's own; an empty one pins nothing.
+    pub async fn resolve(
+        &self,
+        Parsed(sources): &Parsed,
+        project: &Project,
+        pins: &[String],
+        max_age: Duration,
+    ) -> Result<Resolved, Vec<Problem>> {
+        if !pins.is_empty() && pins.len() != sources.len() {
+            let message =
+                format!("{} revisions are given for {} sources; give one for each", pins.len(), sources.len());
+            return Err(vec![Problem::new(code::INVALID_SOURCE, message)]);
+        }
+        let entitlement = Arc::new(Entitlement::new(self, Some(project), max_age));
+        let caller = Caller { max_age, ..Caller::new(project.name(), entitlement.clone()) };
+        let pin = |index: usize| pins.get(index).map(|pin| pin.trim()).filter(|pin| !pin.is_empty());
+        let mut found: Vec<(Source, Found)> = Vec::new();
+        for (index, source) in sources.iter().enumerate() {
+            // Sources that follow one branch get one commit, even if a push lands between them.
+            let twin = (0..index).find(|&other| pin(other) == pin(index) && sources[other].follows_same_ref(source));
+            let snapshot = match (&source.content, twin) {
+                (_, Some(twin)) => Ok(found[twin].1.clone()),
+                (Content::Chart(name), None) => Box::pin(self.find_chart(source, name, pin(index), &caller)).await,
+                (_, None) => entitlement.snapshot(&source.url, &source.revision, pin(index)).await.map(Found::Commit),
+            };
+            found.push((source.clone(), snapshot.map_err(|problem| vec![source.blame(problem)])?));
+        }
+        Ok(Resolved { sources: found, caller })
+    }
+
+    async fn find_chart(
+        &self,
+        source: &Source,
+        name: &str,
+        pin: Option<&str>,
+        caller: &Caller,
+    ) -> Result<Found, Problem> {
+        let range = pin.unwrap_or(&source.revision.name);
+        let release = self.renderer.find_chart(source.chart(name, range), caller).await?;
+        Ok(Found::Chart(Arc::new(FoundChart {
+            name: name.into(),
+            range: range.into(),
+            release,
+            tree: OnceCell::new(),
+        })))
+    }
+
+    async fn files(&self, source: &Source, found: &Found, caller: &Caller) -> Result<Arc<dyn Tree>, Problem> {
+        match found {
+            Found::Commit(contents) => Ok(contents.tree.clone()),
+            Found::Chart(chart) => {
+                let pull = || self.renderer.pull_chart(source.chart(&chart.name, &chart.range), &chart.release, caller);
+                chart.tree.get_or_try_init(pull).await.cloned()
+            }
+        }
+    }
+
+    /// The objects of all the sources, or the problems of all. One source that fails leaves nothing to sync.
+    pub async fn render(&self, resolved: &Resolved, app: &App<'_>) -> Result<Rendered, Vec<Problem>> {
+        let lent = |(source, found): &(Source, Found)| Some((source.reference.clone()?, found.tree()?));
+        let refs: BTreeMap<_, _> = resolved.sources.iter().filter_map(lent).collect();
+        let (mut manifests, mut types, mut problems) = (Vec::new(), Vec::new(), Vec::new());
+        let mut charts = Vec::new();
+        for (source, found) in &resolved.sources {
+            let path = match &source.content {
+                Content::Folder(path) => path.clone(),
+                Content::Chart(_) => String::new(),
+                Content::Files => {
+                    types.push(String::new());
+                    continue;
+                }
+            };
+            let tree = match Box::pin(self.files(source, found, &resolved.caller)).await {
+                Ok(tree) => tree,
+                Err(problem) => {
+                    problems.push(source.blame(problem));
+                    continue;
+                }
+            };
+            let request = Request {
+                tree,
+                path,
+                options: source.options.clone(),
+                refs: refs.clone(),
+                app: render::App {
+                    name: app.name.into(),
+                    namespace: app.namespace.into(),
+                    project: resolved.caller.scope.clone(),
+                    revision: found.revision().into(),
+                    repo_url: source.url.to_string(),
+                    target_revision: source.revision.name.clone(),
+                },
+                capabilities: app.capabilities.clone(),
+            };
+            match self.renderer.application(request, &resolved.caller).await {
+                Ok(rendered) => {
+                    manifests.extend(rendered.manifests);
+                    charts.extend(rendered.charts);
+                    types.push(format!("{:?}", rendered.source_type));
+                }
+                Err(more) => problems.extend(more.into_iter().map(|problem| source.blame(problem))),
+            }
+        }
+        if !problems.is_empty() {
+            return Err(problems);
+        }
+        let (manifests, warnings) = repeats::keep_last(manifests, app.namespace);
+        Ok(Rendered { manifests, types, warnings, charts: charts.into_iter().reduce(both) })
+    }
+}
+
+fn both(a: Charts, b: Charts) -> Charts {
+    Charts {
+        inputs: Digest::of(&(a.inputs, b.inputs)),
+        use_lookup: a.use_lookup || b.use_lookup,
+        use_api_versions: a.use_api_versions || b.use_api_versions,
+        may_generate: a.may_generate || b.may_generate,
+    }
+}
+
+impl Source {
+    fn chart<'a>(&'a self, name: &'a str, version: &'a str) -> ChartName<'a> {
+        let pass_credentials = self.options.helm.as_ref().is_some_and(|helm| helm.pass_credentials);
+        ChartName { repository: self.url.written(), name, version, pass_credentials }
+    }
+
+    fn follows_same_ref(&self, other: &Self) -> bool {
+        let is_git = |source: &Self| !matches!(source.content, Content::Chart(_));
+        is_git(self) && is_git(other) && self.url.is(&other.url) && self.revision == other.revision
+    }
+
+    fn blame(&self, mut problem: Problem) -> Problem {
+        if let Some(label) = &self.label {
+            problem.message = format!("{} (in {label})", problem.message);
+        }
+        problem
+    }
+}

@@ -1,0 +1,67 @@
+//! `engine-tenant schema`. The CRDs leave sources, templates and generators open, and these schemas fill them in.
+
+use serde_json::{Value, json};
+use tandem_review::schema::editor;
+use tandem_service::cli::{Format, Outcome};
+use tenant_appset::Generator;
+use tenant_model::{
+    application, applicationset, project,
+    schema::{GROUP, VERSION},
+};
+use tenant_state::source;
+
+#[derive(clap::Args)]
+pub struct Schema {
+    /// The kind
+    #[arg(ignore_case = true)]
+    kind: Kind,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+#[value(rename_all = "lower")]
+enum Kind {
+    Application,
+    ApplicationSet,
+    AppProject,
+}
+
+impl Schema {
+    pub fn run(self) -> anyhow::Result<Outcome> {
+        let schema = editor::of(&format!("{GROUP}/{VERSION}"), &format!("{:?}", self.kind), fields(self.kind)?);
+        Format::Json.print(&schema)?;
+        Ok(Outcome::Success)
+    }
+}
+
+/// The schemas of a kind's top-level fields.
+fn fields(kind: Kind) -> serde_json::Result<Value> {
+    let crd = match kind {
+        Kind::Application => application::crd(),
+        Kind::ApplicationSet => applicationset::crd(),
+        Kind::AppProject => project::crd(),
+    };
+    let mut all = serde_json::to_value(crd)?["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"].take();
+    let spec = &mut all["spec"]["properties"];
+    match kind {
+        Kind::Application => {
+            spec["source"]["properties"] = source::fields();
+            spec["sources"]["items"]["properties"] = source::fields();
+        }
+        Kind::ApplicationSet => {
+            spec["generators"]["items"]["properties"] = Generator::fields(1);
+            spec["template"]["properties"] = template(fields(Kind::Application)?["spec"]["properties"].take());
+        }
+        Kind::AppProject => {}
+    }
+    Ok(all)
+}
+
+/// Nothing is required of it, since a generator's template or the patch may give the rest.
+fn template(spec: Value) -> Value {
+    let text = json!({"type": "string"});
+    let texts = json!({"type": "object", "additionalProperties": text});
+    let finalizers = json!({"type": "array", "items": text});
+    let metadata =
+        json!({"name": text, "namespace": text, "labels": texts, "annotations": texts, "finalizers": finalizers});
+    json!({"metadata": {"type": "object", "properties": metadata}, "spec": {"type": "object", "properties": spec}})
+}
