@@ -24,16 +24,39 @@ fn a_fuzzed_repository_is_refused_or_declares_each_object_once() {
         "config.kubernetes.io/depends-on": "/Namespace/other",
     });
     let items = [
-        object("tandem.gitops/v1alpha1", "Tenant", json!({"name": "shop"}), tenant),
-        object("configmanagement.gke.io/v1", "NamespaceSelector", json!({"name": "tiers"}), selector),
-        object("v1", "Namespace", json!({"name": "other", "labels": {"tier": "a"}}), json!({})),
-        object("v1", "ResourceQuota", json!({"name": "quota", "annotations": annotations}), json!({})),
+        object(
+            "tandem.gitops/v1alpha1",
+            "Tenant",
+            json!({"name": "shop"}),
+            tenant,
+        ),
+        object(
+            "configmanagement.gke.io/v1",
+            "NamespaceSelector",
+            json!({"name": "tiers"}),
+            selector,
+        ),
+        object(
+            "v1",
+            "Namespace",
+            json!({"name": "other", "labels": {"tier": "a"}}),
+            json!({}),
+        ),
+        object(
+            "v1",
+            "ResourceQuota",
+            json!({"name": "quota", "annotations": annotations}),
+            json!({}),
+        ),
     ];
     fuzz::values(&[json!(items)], |items| {
         let list = json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string();
-        let declared =
-            Draft::new("root-sync", read::file("all.json", list.as_bytes())).expand("root-sync", Some("hub"));
-        let Ok(desired) = declared.and_then(|declared| declared.settle(&declared.known_scopes())) else { return false };
+        let declared = Draft::new("root-sync", read::file("all.json", list.as_bytes()))
+            .expand("root-sync", Some("hub"));
+        let Ok(desired) = declared.and_then(|declared| declared.settle(&declared.known_scopes()))
+        else {
+            return false;
+        };
         let ids: HashSet<_> = desired.targets.iter().map(|target| &target.id).collect();
         assert_eq!(ids.len(), desired.targets.len());
         true
@@ -43,6 +66,9 @@ fn a_fuzzed_repository_is_refused_or_declares_each_object_once() {
 #[test]
 fn fuzzed_root_syncs_are_read_or_refused() {
     let git = json!({"repo": "https://example.com/a.git", "dir": "a/b", "period": "1m30.5s", "auth": "token", "secretRef": {"name": "a"}});
-    let spec = json!({"sourceFormat": "unstructured", "git": git, "override": {"reconcileTimeout": "5m"}});
-    fuzz::values(&[spec], |spec| Reading::of(&Object(json!({"spec": spec}))).git.is_ok());
+    let spec =
+        json!({"sourceFormat": "unstructured", "git": git, "override": {"reconcileTimeout": "5m"}});
+    fuzz::values(&[spec], |spec| {
+        Reading::of(&Object(json!({"spec": spec}))).git.is_ok()
+    });
 }

@@ -9,7 +9,7 @@ use tandem_source::{
     render::{Caller, Charts, Renderer},
 };
 use tandem_sync::{
-    Estate,
+    Applier,
     generated::{Compare, Keeper, Run, Targets},
 };
 
@@ -27,29 +27,34 @@ pub struct Source {
 /// A source as one RootSync has it on one cluster.
 pub struct Rendering<'a> {
     pub source: &'a Source,
-    pub estate: &'a Estate,
+    pub applier: &'a Applier,
     pub cluster_name: Option<&'a str>,
 }
 
 impl Rendering<'_> {
-    /// Puts the generated values that exist already in place of new ones. `rendered` is the last good result.
+    /// Puts the generated values that exist already in place of new ones. `rendered` is the last
+    /// good result.
     pub async fn keep_generated(
         &self,
         declared: &mut Declared,
         charts: Option<Charts>,
         rendered: Option<&Declared>,
     ) -> Result<(), Vec<Problem>> {
-        let Some(charts) = charts.filter(|charts| charts.may_generate) else { return Ok(()) };
+        let Some(charts) = charts.filter(|charts| charts.may_generate) else {
+            return Ok(());
+        };
         let keeper = Keeper {
-            owner: self.estate.owner(),
-            cluster: self.estate.cluster(),
+            owner: self.applier.owner(),
+            cluster: self.applier.cluster(),
             namespace: DEFAULT_NAMESPACE,
             permits: &|_| true,
-            applied: &self.estate.select(|tracked| tracked.target.clone()),
+            applied: &self.applier.select(|tracked| tracked.target.clone()),
             rendered: rendered.map_or(&[], |rendered| &rendered.targets),
         };
         if !keeper.is_applied(&declared.targets) {
-            declared.targets = keeper.keep(declared.targets.clone(), charts.inputs, self, None).await?;
+            declared.targets = keeper
+                .keep(declared.targets.clone(), charts.inputs, self, None)
+                .await?;
         }
         Ok(())
     }
@@ -58,12 +63,23 @@ impl Rendering<'_> {
 impl Compare for Rendering<'_> {
     fn render(&self, run: Run) -> BoxFuture<'_, Result<Targets, Vec<Problem>>> {
         Box::pin(async move {
-            let Source { renderer, tree, path, caller } = self.source;
-            let caller = Caller { comparison: run != Run::Private, rerun: run != Run::Comparison, ..caller.clone() };
+            let Source {
+                renderer,
+                tree,
+                path,
+                caller,
+            } = self.source;
+            let caller = Caller {
+                comparison: run != Run::Private,
+                rerun: run != Run::Comparison,
+                ..caller.clone()
+            };
             let manifests = renderer.root(tree.clone(), path, &caller).await?;
-            let sync = self.estate.owner().name().to_owned();
+            let sync = self.applier.owner().name().to_owned();
             let cluster_name = self.cluster_name.map(String::from);
-            let declared = blocking(move || Draft::new(&sync, Ok(manifests)).expand(&sync, cluster_name.as_deref()));
+            let declared = blocking(move || {
+                Draft::new(&sync, Ok(manifests)).expand(&sync, cluster_name.as_deref())
+            });
             Ok(declared.await?.targets)
         })
     }

@@ -20,7 +20,10 @@ use tandem_service::cli::{self, Connection, Outcome, Output};
 
 /// Keeps a cluster equal to its platform repository
 #[derive(Parser)]
-#[command(version, after_help = "Exit codes: 0 success, 1 findings or differences, 2 could not run")]
+#[command(
+    version,
+    after_help = "Exit codes: 0 success, 1 findings or differences, 2 could not run"
+)]
 struct Cli {
     #[command(flatten)]
     connection: Connection,
@@ -64,7 +67,10 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let Cli { connection, command } = Cli::parse();
+    let Cli {
+        connection,
+        command,
+    } = Cli::parse();
     cli::main(async move {
         match command {
             Command::Completions(command) => Ok(command.run::<Cli>()?),
@@ -83,7 +89,10 @@ fn main() -> ExitCode {
             Command::Resume(command) => command.run(&connection).await,
             Command::Run(command) => command.run(&connection).await,
             Command::Crds(output) => {
-                output.format.unwrap_or_default().print_objects(&rootsync::crds())?;
+                output
+                    .format
+                    .unwrap_or_default()
+                    .print_objects(&rootsync::crds())?;
                 Ok(Outcome::Success)
             }
         }

@@ -10,7 +10,8 @@ use tandem_source::{
     render::{Access, Remotes},
 };
 
-/// The platform repository is reviewed, so it may draw on any other. Its credentials go to its own server only.
+/// The platform repository is reviewed, so it may draw on any other. Its credentials go to its own
+/// server only.
 pub struct Anywhere {
     pub mirrors: Mirrors,
     pub platform: Remote,
@@ -21,11 +22,21 @@ impl Remotes for Anywhere {
         Ok(Access::default())
     }
 
-    fn git<'a>(&'a self, url: &'a str, revision: &'a str) -> BoxFuture<'a, Result<Arc<dyn Tree>, Problem>> {
+    fn git<'a>(
+        &'a self,
+        url: &'a str,
+        revision: &'a str,
+    ) -> BoxFuture<'a, Result<Arc<dyn Tree>, Problem>> {
         Box::pin(async move {
             let remote = self.platform.for_submodule(url);
-            let snapshot = self.mirrors.snapshot(&remote, revision, Duration::ZERO).await?;
-            let snapshot = self.mirrors.with_submodules(snapshot, &|url| Ok(remote.for_submodule(url))).await;
+            let snapshot = self
+                .mirrors
+                .snapshot(&remote, revision, Duration::ZERO)
+                .await?;
+            let snapshot = self
+                .mirrors
+                .with_submodules(snapshot, &|url| Ok(remote.for_submodule(url)))
+                .await;
             Ok(Arc::new(snapshot) as _)
         })
     }

@@ -36,7 +36,8 @@ enum Command {
     /// Run the controllers
     Run(run::Args),
     Health(commands::health::Command),
-    /// Check every Application of a platform against its project and root's claims, with no cluster at hand
+    /// Check every Application of a platform against its project and root's claims, with no cluster
+    /// at hand
     Vet(commands::review::Vet),
     /// Print the objects that a platform's Applications and ApplicationSets stand for
     Render(commands::review::Render),
@@ -48,7 +49,10 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let Cli { connection, command } = Cli::parse();
+    let Cli {
+        connection,
+        command,
+    } = Cli::parse();
     cli::main(async move {
         match command {
             Command::App(command) => command.run(&connection).await,
@@ -69,8 +73,8 @@ fn main() -> ExitCode {
 }
 
 fn crds(output: Output) -> anyhow::Result<Outcome> {
-    let crds =
-        [application::crd(), project::crd(), applicationset::crd()].map(|crd| serde_json::to_value(crd).map(Object));
+    let crds = [application::crd(), project::crd(), applicationset::crd()]
+        .map(|crd| serde_json::to_value(crd).map(Object));
     let crds = crds.into_iter().collect::<Result<Vec<_>, _>>()?;
     output.format.unwrap_or_default().print_objects(&crds)?;
     Ok(Outcome::Success)

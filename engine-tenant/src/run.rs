@@ -12,16 +12,17 @@ use tandem_service::{
 use tandem_source::git::{self, Mirrors};
 use tandem_sync::{Cluster, Index};
 use tenant_controller::{
-    application, applicationset, context::Context, delivery::Delivery, metrics::Metrics, project, retained,
+    application, applicationset, context::Context, delivery::Delivery, metrics::Metrics, project,
+    retained,
 };
 use tenant_server::{
     api::{self, Api, Dependencies},
     console, redaction, webhook,
 };
 use tenant_state::{
-    catalog::{self, Catalog},
     clusters::Clusters,
     retained::Retained,
+    store::{self, Store},
 };
 
 const ENGINE: &str = "engine-tenant";
@@ -50,28 +51,38 @@ pub struct Args {
 }
 
 fn namespace(text: &str) -> Result<String, &'static str> {
-    catalog::is_literal(text).then(|| text.into()).ok_or("expected a namespace's name, with no wildcard")
+    store::is_literal(text)
+        .then(|| text.into())
+        .ok_or("expected a namespace's name, with no wildcard")
 }
 
 /// Runs until a signal arrives.
 pub async fn run(connection: &Connection, args: Args) -> anyhow::Result<Outcome> {
-    let Args { namespace, poll, wait_timeout, application_namespaces, share, sets, service } = args;
+    let Args {
+        namespace,
+        poll,
+        wait_timeout,
+        application_namespaces,
+        share,
+        sets,
+        service,
+    } = args;
     let mut service = Service::start(ENGINE, &service)?;
     let hub = Cluster::new(connection.config().await?)?;
-    let catalog = Catalog::start(&hub, &namespace, &application_namespaces);
+    let store = Store::start(&hub, &namespace, &application_namespaces);
     let events = Events::new(hub.client(), ENGINE);
     events.register(service.registry());
     let mirrors = Mirrors::new(git::Settings::new(service.cache_dir().join("git")));
-    service.serve(webhook::routes(&hub, &namespace, &catalog, &mirrors));
+    service.serve(webhook::routes(&hub, &namespace, &store, &mirrors));
     let context = Context {
         namespace: namespace.clone(),
         clusters: Clusters::start(&hub, &namespace),
-        delivery: Delivery::start(&hub, &namespace, &catalog, mirrors, &mut service),
+        delivery: Delivery::start(&hub, &namespace, &store, mirrors, &mut service),
         metrics: Metrics::register(service.registry()),
         inventories: Index::start(&hub, &namespace),
         retained: Retained::start(&hub, &namespace),
         hub: hub.clone(),
-        catalog,
+        store,
         events,
         poll,
         wait_timeout,
@@ -79,14 +90,19 @@ pub async fn run(connection: &Connection, args: Args) -> anyhow::Result<Outcome>
     let api = Api::start(Dependencies {
         hub: &hub,
         namespace: &namespace,
-        catalog: &context.catalog,
+        store: &context.store,
         clusters: &context.clusters,
         reader: &context.delivery.reader,
         checks: &context.delivery.checks,
         events: &context.events,
     });
-    service.serve(redaction::around(api::routes::served(&api).merge(console::routes(&api)), &hub, &namespace));
-    let (leading, seated) = (context.fenced(&service.leading()), context.fenced(&service.seated()));
+    service.serve(redaction::around(
+        api::routes::served(&api).merge(console::routes(&api)),
+        &hub,
+        &namespace,
+    ));
+    let leading = context.fenced(&service.leading());
+    let seated = context.fenced(&service.seated());
     let all_applications = || async {
         election::wait_vacant(hub.client(), &namespace, ENGINE).await;
         application::run(leading.clone(), None).await
@@ -102,6 +118,8 @@ pub async fn run(connection: &Connection, args: Args) -> anyhow::Result<Outcome>
         }
     };
     let own_share = |seat| application::run(seated.clone(), Some(seat));
-    service.lead_and_share(hub.client(), &namespace, lead, share.then_some(own_share)).await?;
+    service
+        .lead_and_share(hub.client(), &namespace, lead, share.then_some(own_share))
+        .await?;
     Ok(Outcome::Success)
 }

@@ -1,4 +1,5 @@
-//! Starts a sandbox cluster, prints the path of its kubeconfig, and keeps it up until this process is ended.
+//! Starts a sandbox cluster, prints the path of its kubeconfig, and keeps it up until this process
+//! is ended.
 
 use tandem_tests::sandbox::{Parts, Sandbox};
 

@@ -11,7 +11,12 @@ use tandem_tests::pack::{CERTIFICATES, Image, archive, image_files};
 #[command(bin_name = "cargo pack")]
 struct Cli {
     /// The folder that holds engine-root and engine-tenant
-    #[arg(long, global = true, value_name = "DIR", default_value = "target/release")]
+    #[arg(
+        long,
+        global = true,
+        value_name = "DIR",
+        default_value = "target/release"
+    )]
     binaries: PathBuf,
     /// The folder to write in
     #[arg(long, global = true, value_name = "DIR", default_value = "target/dist")]
@@ -38,15 +43,27 @@ enum Form {
 }
 
 fn main() -> Result<()> {
-    let Cli { binaries, out, ca_file, form } = Cli::parse();
+    let Cli {
+        binaries,
+        out,
+        ca_file,
+        form,
+    } = Cli::parse();
     let written = match form {
         Form::Image { name } => {
-            let (files, path) = (image_files(&binaries, &ca_file)?, out.join("tandem-image.tar"));
-            Image { names: &[&name], command: &["engine-root", "--help"], files }.write(&path)?;
+            let files = image_files(&binaries, &ca_file)?;
+            let path = out.join("tandem-image.tar");
+            Image {
+                names: &[&name],
+                command: &["engine-root", "--help"],
+                files,
+            }
+            .write(&path)?;
             path
         }
         Form::Rootfs => {
-            let (layer, path) = (image_files(&binaries, &ca_file)?.write_tar(Vec::new())?, out.join("rootfs"));
+            let layer = image_files(&binaries, &ca_file)?.write_tar(Vec::new())?;
+            let path = out.join("rootfs");
             let mut layer = tar::Archive::new(&layer[..]);
             layer.set_preserve_permissions(true);
             layer.unpack(&path)?;

@@ -1,4 +1,5 @@
-//! A root engine with a namespace, an account and a repository of its own, so that many can share a cluster.
+//! A root engine with a namespace, an account and a repository of its own, so that many can share a
+//! cluster.
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
@@ -19,7 +20,8 @@ pub struct Root<'a> {
     pub engine: Engine,
     /// The engine's namespace.
     pub home: String,
-    /// The RootSync's name. No other test uses it, since marks name a RootSync without its namespace.
+    /// The RootSync's name. No other test uses it, since marks name a RootSync without its
+    /// namespace.
     pub name: String,
     /// A name that no other test uses, for a Namespace and for cluster-scoped objects.
     pub ns: String,
@@ -30,7 +32,8 @@ pub struct Root<'a> {
 }
 
 impl<'a> Root<'a> {
-    /// Starts an engine, and a RootSync on a repository that declares only the Namespace `$NS`, in `namespace.yaml`.
+    /// Starts an engine, and a RootSync on a repository that declares only the Namespace `$NS`, in
+    /// `namespace.yaml`.
     pub async fn start(cluster: &'a Sandbox) -> Result<Self> {
         let access = cluster.cluster_admin().await?;
         Self::start_as(cluster, access).await
@@ -45,7 +48,10 @@ impl<'a> Root<'a> {
 
     async fn start_as(cluster: &'a Sandbox, access: Access) -> Result<Self> {
         let root = Self::idle(cluster, access).await?;
-        let commit = root.push(&[("namespace.yaml", "{apiVersion: v1, kind: Namespace, metadata: {name: $NS}}")]);
+        let commit = root.push(&[(
+            "namespace.yaml",
+            "{apiVersion: v1, kind: Namespace, metadata: {name: $NS}}",
+        )]);
         root.declare(&root.name, &root.repo).await?;
         root.synced(&commit).await?;
         Ok(root)
@@ -53,7 +59,9 @@ impl<'a> Root<'a> {
 
     /// Starts an engine that has no RootSync yet.
     pub async fn idle(cluster: &'a Sandbox, access: Access) -> Result<Self> {
-        cluster.apply(&Program::root().arg("crds").succeeds().await).await?;
+        cluster
+            .apply(&Program::root().arg("crds").succeeds().await)
+            .await?;
         let home = cluster.namespace("root").await?;
         let engine = Engine::root(&access, &["--namespace", &home]).await?;
         let git = GitServer::start();
@@ -80,14 +88,24 @@ impl<'a> Root<'a> {
                 "git": {"repo": repo.url(), "branch": "main", "auth": "none", "period": "250ms"},
             },
         }));
-        eventually("the RootSync is accepted", async || Ok(self.cluster.apply_object(&sync).await?)).await;
+        eventually("the RootSync is accepted", async || {
+            Ok(self.cluster.apply_object(&sync).await?)
+        })
+        .await;
         Ok(())
     }
 
     /// Merges `spec` into the RootSync's, and waits until the engine has seen it.
     pub async fn configure(&self, spec: Value) -> Result<Object> {
-        let changed = self.cluster.merge("RootSync", &self.home, &self.name, json!({"spec": spec})).await?;
-        self.wait_for("/status/observedGeneration", changed.0["metadata"]["generation"].clone()).await
+        let changed = self
+            .cluster
+            .merge("RootSync", &self.home, &self.name, json!({"spec": spec}))
+            .await?;
+        self.wait_for(
+            "/status/observedGeneration",
+            changed.0["metadata"]["generation"].clone(),
+        )
+        .await
     }
 
     /// Fills in `$NS`.
@@ -119,49 +137,91 @@ impl<'a> Root<'a> {
 
     /// Waits until a field of the RootSync has a value.
     pub async fn wait_for(&self, pointer: &str, value: impl Into<Value>) -> Result<Object> {
-        self.cluster.wait_for("RootSync", &self.home, &self.name, pointer, value).await
+        self.cluster
+            .wait_for("RootSync", &self.home, &self.name, pointer, value)
+            .await
     }
 
-    /// Waits until the JSON of a part of the RootSync's status, such as `sync/errors`, contains `text`.
+    /// Waits until the JSON of a part of the RootSync's status, such as `sync/errors`, contains
+    /// `text`.
     pub async fn mentions(&self, part: &str, text: &str) -> Result<Object> {
-        let (pointer, text) = (format!("/status/{part}"), self.fill(text));
-        let mentions = |sync: &Object| sync.0.pointer(&pointer).is_some_and(|part| part.to_string().contains(&text));
-        self.cluster.wait("RootSync", &self.home, &self.name, mentions).await
+        let pointer = format!("/status/{part}");
+        let text = self.fill(text);
+        let mentions = |sync: &Object| {
+            sync.0
+                .pointer(&pointer)
+                .is_some_and(|part| part.to_string().contains(&text))
+        };
+        self.cluster
+            .wait("RootSync", &self.home, &self.name, mentions)
+            .await
     }
 
-    /// Waits until a condition has a status, and gives its message. A condition that is absent counts as `False`.
+    /// Waits until a condition has a status, and gives its message. A condition that is absent
+    /// counts as `False`.
     pub async fn condition(&self, r#type: &str, status: &str) -> Result<String> {
-        let find = |sync: &Object| sync.list("/status/conditions").iter().find(|it| it["type"] == r#type).cloned();
-        let has = |sync: &Object| find(sync).map_or(status == "False", |condition| condition["status"] == status);
-        let sync = self.cluster.wait("RootSync", &self.home, &self.name, has).await?;
-        Ok(find(&sync).unwrap_or_default()["message"].as_str().unwrap_or_default().into())
+        let find = |sync: &Object| {
+            sync.list("/status/conditions")
+                .iter()
+                .find(|it| it["type"] == r#type)
+                .cloned()
+        };
+        let has = |sync: &Object| {
+            find(sync).map_or(status == "False", |condition| condition["status"] == status)
+        };
+        let sync = self
+            .cluster
+            .wait("RootSync", &self.home, &self.name, has)
+            .await?;
+        Ok(find(&sync).unwrap_or_default()["message"]
+            .as_str()
+            .unwrap_or_default()
+            .into())
     }
 
     /// Waits for an Event with this reason that mentions `text`, and gives its message.
     pub async fn event(&self, reason: &str, text: &str) -> String {
-        eventually(&format!("there is a {reason} Event about {text}"), async || {
-            let events = self.events(reason).await?;
-            let found = events.iter().find(|message| message.contains(&self.fill(text)));
-            ensure!(found.is_some(), "{events:?}");
-            Ok(found.cloned().unwrap_or_default())
-        })
+        eventually(
+            &format!("there is a {reason} Event about {text}"),
+            async || {
+                let events = self.events(reason).await?;
+                let found = events
+                    .iter()
+                    .find(|message| message.contains(&self.fill(text)));
+                ensure!(found.is_some(), "{events:?}");
+                Ok(found.cloned().unwrap_or_default())
+            },
+        )
         .await
     }
 
     /// The messages of the Events with this reason.
     pub async fn events(&self, reason: &str) -> Result<Vec<String>> {
         let events = self.cluster.list("v1/Event", &self.home).await?;
-        Ok(events.iter().filter(|it| it.text("/reason") == reason).map(|it| it.text("/message").to_owned()).collect())
+        Ok(events
+            .iter()
+            .filter(|it| it.text("/reason") == reason)
+            .map(|it| it.text("/message").to_owned())
+            .collect())
     }
 
     /// Runs one of the commands that operate RootSyncs.
     pub async fn command(&self, arguments: &[&str]) -> Output {
-        Program::root().access(&self.cluster.admin()).args(arguments).args(["--namespace", &self.home]).output().await
+        Program::root()
+            .access(&self.cluster.admin())
+            .args(arguments)
+            .args(["--namespace", &self.home])
+            .output()
+            .await
     }
 
     /// Those of `requests` that are not for the engine's own bookkeeping, as `verb resource/name`.
     pub fn on_objects(&self, requests: Vec<Request>) -> Vec<String> {
-        let outside = requests.into_iter().filter(|request| request.namespace != self.home);
-        outside.map(|request| format!("{} {}/{}", request.verb, request.resource, request.name)).collect()
+        let outside = requests
+            .into_iter()
+            .filter(|request| request.namespace != self.home);
+        outside
+            .map(|request| format!("{} {}/{}", request.verb, request.resource, request.name))
+            .collect()
     }
 }

@@ -16,7 +16,8 @@ pub struct Render {
     /// Render this revision of the checkout, such as origin/main, in place of the files on disk
     #[arg(long, value_name = "REV")]
     revision: Option<String>,
-    /// Print only what bears on this Tenant or AppProject, for its team's `engine-tenant vet --platform`
+    /// Print only what bears on this Tenant or AppProject, for its team's
+    /// `engine-tenant vet --platform`
     #[arg(long, value_name = "NAME")]
     tenant: Option<String>,
     /// Print Secrets' values rather than mask them
@@ -42,18 +43,26 @@ impl Render {
         };
         if let Some(name) = &self.tenant {
             let known = view::teams(&manifests).join(", ");
-            manifests = view::of_team(manifests, name)
-                .with_context(|| format!("there is no Tenant or AppProject {name}; there are: {known}"))?;
+            manifests = view::of_team(manifests, name).with_context(|| {
+                format!("there is no Tenant or AppProject {name}; there are: {known}")
+            })?;
         }
-        manifests.iter_mut().filter(|_| !self.show_secrets).for_each(|manifest| view::mask(&mut manifest.object));
+        manifests
+            .iter_mut()
+            .filter(|_| !self.show_secrets)
+            .for_each(|manifest| view::mask(&mut manifest.object));
         if self.show_secrets {
             cli::reveal_credentials();
         }
         match self.output.format.unwrap_or_default() {
-            Format::Yaml => {
-                cli::print_masked(&stream::write(manifests.iter().map(|it| (stream::source(&it.origin), &it.object))))
+            Format::Yaml => cli::print_masked(&stream::write(
+                manifests
+                    .iter()
+                    .map(|it| (stream::source(&it.origin), &it.object)),
+            )),
+            Format::Json => {
+                Format::Json.print_objects(manifests.iter().map(|manifest| &manifest.object))
             }
-            Format::Json => Format::Json.print_objects(manifests.iter().map(|manifest| &manifest.object)),
         }?;
         Ok(Outcome::Success)
     }

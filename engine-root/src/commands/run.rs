@@ -40,7 +40,9 @@ impl Run {
             let controller = controller.clone();
             async move { match controller.run().await {} }
         };
-        service.lead::<_, run::Error>(cluster.client(), &self.namespace, work).await?;
+        service
+            .lead::<_, run::Error>(cluster.client(), &self.namespace, work)
+            .await?;
         Ok(Outcome::Success)
     }
 }

@@ -1,4 +1,5 @@
-//! `engine-root sync`, `approve`, `pause` and `resume`: requests that the controller finds on the RootSync.
+//! `engine-root sync`, `approve`, `pause` and `resume`: requests that the controller finds on the
+//! RootSync.
 
 use std::{sync::Arc, time::Duration};
 
@@ -9,7 +10,7 @@ use tandem_manifest::{Object, printable};
 use tandem_service::cli::{Connection, Outcome, print, print_line, print_note};
 use tandem_sync::{
     Cluster,
-    watch::{Query, Store},
+    watch::{Query, Reflector},
 };
 use tokio::time::{Instant, timeout, timeout_at};
 
@@ -36,26 +37,42 @@ pub struct Sync {
 impl Sync {
     pub async fn run(self, connection: &Connection) -> anyhow::Result<Outcome> {
         let syncs = self.choice.find(connection).await?;
-        let (asked, deadline) = (Timestamp::now(), Instant::now() + self.timeout);
+        let asked = Timestamp::now();
+        let deadline = Instant::now() + self.timeout;
         for sync in &syncs.all {
-            syncs.annotate(sync, SYNC_REQUESTED, asked.to_string()).await?;
+            syncs
+                .annotate(sync, SYNC_REQUESTED, asked.to_string())
+                .await?;
         }
-        let query = Query::new(rootsync::API_VERSION, rootsync::KIND, &self.choice.namespace);
-        let mut store = Store::start(&syncs.cluster, query, |_, _| {});
+        let query = Query::new(
+            rootsync::API_VERSION,
+            rootsync::KIND,
+            &self.choice.namespace,
+        );
+        let mut reflector = Reflector::start(&syncs.cluster, query, |_, _| {});
         let mut has_findings = false;
         for first in &syncs.all {
             let is_done = loop {
-                if store.get(first.namespace(), first.name()).is_some_and(|sync| has_answered(&sync, asked)) {
+                if reflector
+                    .get(first.namespace(), first.name())
+                    .is_some_and(|sync| has_answered(&sync, asked))
+                {
                     break true;
                 }
-                if timeout_at(deadline, store.changed()).await.is_err() {
+                if timeout_at(deadline, reflector.changed()).await.is_err() {
                     break false;
                 }
             };
-            let sync =
-                store.get(first.namespace(), first.name()).with_context(|| format!("{} is gone", first.name()))?;
+            let sync = reflector
+                .get(first.namespace(), first.name())
+                .with_context(|| format!("{} is gone", first.name()))?;
             print(describe(&sync))?;
-            ensure!(is_done, "{} has not finished within {} s", sync.name(), self.timeout.as_secs());
+            ensure!(
+                is_done,
+                "{} has not finished within {} s",
+                sync.name(),
+                self.timeout.as_secs()
+            );
             has_findings |= needs_attention(&sync) || Requests::of(&sync).pause_left().is_some();
         }
         Ok(Outcome::findings_if(has_findings))
@@ -64,14 +81,19 @@ impl Sync {
 
 /// Someone else's later request answers this one too.
 pub fn has_answered(sync: &Object, asked: Timestamp) -> bool {
-    let (status, latest) = (Status::of(sync), Requests::of(sync).sync);
-    let is_handled = status.last_handled_request == latest && latest.parse().is_ok_and(|time: Timestamp| time >= asked);
-    is_handled && (status.holding(conditions::SYNCING).is_none() || status.holding(conditions::PAUSED).is_some())
+    let status = Status::of(sync);
+    let latest = Requests::of(sync).sync;
+    let is_handled = status.last_handled_request == latest
+        && latest.parse().is_ok_and(|time: Timestamp| time >= asked);
+    is_handled
+        && (status.holding(conditions::SYNCING).is_none()
+            || status.holding(conditions::PAUSED).is_some())
 }
 
 #[derive(clap::Args)]
 pub struct Approve {
-    /// What `engine-root status` names. The commit alone, or its first seven characters, stands for all that it holds now
+    /// What `engine-root status` names. The commit alone, or its first seven characters, stands for
+    /// all that it holds now
     #[arg(value_name = "COMMIT[/ID]")]
     approval: String,
     #[command(flatten)]
@@ -80,17 +102,34 @@ pub struct Approve {
 
 impl Approve {
     pub async fn run(self, connection: &Connection) -> anyhow::Result<Outcome> {
-        let (commit, id) = self.approval.split_once('/').unwrap_or((&self.approval, ""));
-        ensure!(commit.len() >= SHORTEST_COMMIT, "give at least {SHORTEST_COMMIT} characters of the commit");
+        let (commit, id) = self
+            .approval
+            .split_once('/')
+            .unwrap_or((&self.approval, ""));
+        ensure!(
+            commit.len() >= SHORTEST_COMMIT,
+            "give at least {SHORTEST_COMMIT} characters of the commit"
+        );
         let syncs = self.choice.find(connection).await?;
-        let held: Vec<_> = syncs.all.iter().filter_map(|sync| Some((sync, Status::of(sync).held_deletions?))).collect();
-        let mut matching = held.iter().filter(|(_, deletions)| deletions.commit.starts_with(&commit.to_lowercase()));
+        let held: Vec<_> = syncs
+            .all
+            .iter()
+            .filter_map(|sync| Some((sync, Status::of(sync).held_deletions?)))
+            .collect();
+        let mut matching = held
+            .iter()
+            .filter(|(_, deletions)| deletions.commit.starts_with(&commit.to_lowercase()));
         let (sync, deletions) = match (matching.next(), matching.next()) {
             (Some(only), None) => only,
-            (Some(_), Some(_)) => bail!("several RootSyncs hold deletions at this commit; choose one with --name"),
+            (Some(_), Some(_)) => {
+                bail!("several RootSyncs hold deletions at this commit; choose one with --name")
+            }
             (None, _) if held.is_empty() => bail!("no deletions are held"),
             (None, _) => {
-                let commits: Vec<_> = held.iter().map(|(_, deletions)| deletions.commit.as_str()).collect();
+                let commits: Vec<_> = held
+                    .iter()
+                    .map(|(_, deletions)| deletions.commit.as_str())
+                    .collect();
                 bail!(
                     "no deletions are held at {}, but some are at {}; see `engine-root status`",
                     commit,
@@ -102,14 +141,30 @@ impl Approve {
             id.is_empty() || id == deletions.approval,
             "the held deletions have changed since {id} was shown; see `engine-root status`"
         );
-        syncs.annotate(sync, APPROVED, deletions.approval.as_str()).await?;
-        print_line(format!("{}: approved {} deletion(s)", sync.name(), deletions.held.total))?;
-        entries(&deletions.held).iter().try_for_each(|entry| print_line(format!("  {}", printable(entry))))?;
-        let unlisted = deletions.held.total.saturating_sub(deletions.held.objects.len());
+        syncs
+            .annotate(sync, APPROVED, deletions.approval.as_str())
+            .await?;
+        print_line(format!(
+            "{}: approved {} deletion(s)",
+            sync.name(),
+            deletions.held.total
+        ))?;
+        entries(&deletions.held)
+            .iter()
+            .try_for_each(|entry| print_line(format!("  {}", printable(entry))))?;
+        let unlisted = deletions
+            .held
+            .total
+            .saturating_sub(deletions.held.objects.len());
         if unlisted > 0 {
             print_line(format!("  and {unlisted} more"))?;
         }
-        let Ok(answered) = timeout(APPROVAL_WAIT, answer(&syncs.cluster, sync, &deletions.approval)).await else {
+        let Ok(answered) = timeout(
+            APPROVAL_WAIT,
+            answer(&syncs.cluster, sync, &deletions.approval),
+        )
+        .await
+        else {
             print_note("The engine has not answered yet. See `engine-root status`.");
             return Ok(Outcome::Success);
         };
@@ -125,15 +180,15 @@ impl Approve {
 /// The RootSync once it no longer waits for `approval`, unless it is gone.
 async fn answer(cluster: &Cluster, sync: &Object, approval: &str) -> Option<Arc<Object>> {
     let query = Query::new(rootsync::API_VERSION, rootsync::KIND, sync.namespace());
-    let mut store = Store::start(cluster, query, |_, _| {});
+    let mut reflector = Reflector::start(cluster, query, |_, _| {});
     loop {
-        let is_listed = store.ready().await.is_ok();
-        let now = store.get(sync.namespace(), sync.name());
+        let is_listed = reflector.ready().await.is_ok();
+        let now = reflector.get(sync.namespace(), sync.name());
         let held = now.as_ref().and_then(|now| Status::of(now).held_deletions);
         if is_listed && held.is_none_or(|held| held.approval != approval) {
             return now;
         }
-        store.changed().await;
+        reflector.changed().await;
     }
 }
 
@@ -148,7 +203,10 @@ pub struct Pause {
 
 impl Pause {
     pub async fn run(self, connection: &Connection) -> anyhow::Result<Outcome> {
-        let until = rootsync::now().checked_add(self.length).context("the pause is too long")?.to_string();
+        let until = rootsync::now()
+            .checked_add(self.length)
+            .context("the pause is too long")?
+            .to_string();
         let syncs = self.choice.find(connection).await?;
         for sync in &syncs.all {
             syncs.annotate(sync, PAUSED_UNTIL, until.as_str()).await?;
@@ -169,7 +227,11 @@ impl Resume {
         let syncs = self.choice.find(connection).await?;
         for sync in &syncs.all {
             syncs.annotate(sync, PAUSED_UNTIL, Value::Null).await?;
-            let news = if Requests::of(sync).pause_left().is_some() { "resumed" } else { "was not paused" };
+            let news = if Requests::of(sync).pause_left().is_some() {
+                "resumed"
+            } else {
+                "was not paused"
+            };
             print_line(format!("{}: {news}", sync.name()))?;
         }
         Ok(Outcome::Success)

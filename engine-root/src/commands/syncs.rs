@@ -37,11 +37,19 @@ impl Choice {
             other => other.context("cannot list RootSyncs")?,
         };
         let names: Vec<_> = all.iter().map(|sync| sync.name().to_owned()).collect();
-        let all: Vec<_> =
-            all.into_iter().filter(|sync| self.name.as_ref().is_none_or(|name| name == sync.name())).collect();
+        let all: Vec<_> = all
+            .into_iter()
+            .filter(|sync| self.name.as_ref().is_none_or(|name| name == sync.name()))
+            .collect();
         match &self.name {
-            _ if names.is_empty() => bail!("there is no RootSync in {}; run `engine-root bootstrap`", self.namespace),
-            Some(name) if all.is_empty() => bail!("there is no RootSync {name}; there are: {}", names.join(", ")),
+            _ if names.is_empty() => bail!(
+                "there is no RootSync in {}; run `engine-root bootstrap`",
+                self.namespace
+            ),
+            Some(name) if all.is_empty() => bail!(
+                "there is no RootSync {name}; there are: {}",
+                names.join(", ")
+            ),
             _ => Ok(Syncs { cluster, all }),
         }
     }
@@ -49,11 +57,24 @@ impl Choice {
 
 impl Syncs {
     /// Sets an annotation, or removes it if the value is null.
-    pub async fn annotate(&self, sync: &Object, key: &str, value: impl Into<Value>) -> anyhow::Result<()> {
+    pub async fn annotate(
+        &self,
+        sync: &Object,
+        key: &str,
+        value: impl Into<Value>,
+    ) -> anyhow::Result<()> {
         let patch = json!({"metadata": {"annotations": {key: value.into()}}});
         let kind = rootsync::kind();
-        let patched =
-            self.cluster.patch(&kind, sync.namespace(), sync.name(), Patch::Merge(&patch), Write::by(MANAGER));
-        patched.await.with_context(|| format!("cannot change RootSync {}", sync.name())).map(drop)
+        let patched = self.cluster.patch(
+            &kind,
+            sync.namespace(),
+            sync.name(),
+            Patch::Merge(&patch),
+            Write::by(MANAGER),
+        );
+        patched
+            .await
+            .with_context(|| format!("cannot change RootSync {}", sync.name()))
+            .map(drop)
     }
 }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use serde_json::json;
 use tandem_manifest::{Object, marks::Engine};
-use tandem_sync::{Error, Patch, Write, estate::Purpose};
+use tandem_sync::{Error, Patch, Write, applier::Purpose};
 use tokio::{sync::watch, time::timeout};
 use tracing::info;
 
@@ -35,25 +35,45 @@ pub enum Policy {
 impl Policy {
     /// `None` unless the RootSync is being deleted.
     pub fn of(sync: &Object) -> Option<Self> {
-        let policy = if sync.annotation(POLICY) == Some("Foreground") { Self::Foreground } else { Self::Orphan };
+        let policy = if sync.annotation(POLICY) == Some("Foreground") {
+            Self::Foreground
+        } else {
+            Self::Orphan
+        };
         sync.is_terminating().then_some(policy)
     }
 }
 
 pub fn has_finalizer(sync: &Object) -> bool {
-    sync.list("/metadata/finalizers").iter().any(|finalizer| finalizer == FINALIZER)
+    sync.list("/metadata/finalizers")
+        .iter()
+        .any(|finalizer| finalizer == FINALIZER)
 }
 
 pub async fn set_finalizer(session: &Session, wanted: bool) -> Result<(), Error> {
-    let (cluster, kind, namespace) = (&session.controller.cluster, rootsync::kind(), &session.footing.namespace);
+    let cluster = &session.controller.cluster;
+    let kind = rootsync::kind();
+    let namespace = &session.footing.namespace;
     let sync = cluster.get(&kind, namespace, session.name()).await?;
-    let Some(sync) = sync.filter(|sync| has_finalizer(sync) != wanted) else { return Ok(()) };
+    let Some(sync) = sync.filter(|sync| has_finalizer(sync) != wanted) else {
+        return Ok(());
+    };
     let mut finalizers = sync.list("/metadata/finalizers").to_vec();
     finalizers.retain(|finalizer| finalizer != FINALIZER);
     finalizers.extend(wanted.then(|| FINALIZER.into()));
-    let patch = json!({"metadata": {"resourceVersion": sync.resource_version(), "finalizers": finalizers}});
+    let patch =
+        json!({"metadata": {"resourceVersion": sync.resource_version(), "finalizers": finalizers}});
     let write = Write::by(Engine::Root.field_manager());
-    cluster.patch(&kind, namespace, session.name(), Patch::Merge(&patch), write).await.map(drop)
+    cluster
+        .patch(
+            &kind,
+            namespace,
+            session.name(),
+            Patch::Merge(&patch),
+            write,
+        )
+        .await
+        .map(drop)
 }
 
 pub async fn run(session: &Session, status: &watch::Sender<Status>) {
@@ -64,47 +84,76 @@ pub async fn run(session: &Session, status: &watch::Sender<Status>) {
         let is_done = outstanding.problems.is_empty()
             && outstanding.waiting.is_empty()
             && !outstanding.made_progress
-            && session.estate.select(|tracked| tracked.deleting.then_some(())).is_empty();
+            && session
+                .applier
+                .select(|tracked| tracked.deleting.then_some(()))
+                .is_empty();
         let saved = match is_done {
             true => {
                 async {
-                    session.estate.discard().await?;
+                    session.applier.discard().await?;
                     set_finalizer(session, false).await
                 }
                 .await
             }
-            false => session.estate.save().await,
+            false => session.applier.save().await,
         };
         match saved {
             Ok(()) if is_done => return info!("deleted"),
             Ok(()) => {}
             Err(error) => outstanding.problems.push(error.problem()),
         }
-        let Outstanding { problems, waiting, terminating, made_progress, .. } = outstanding;
-        let message = problems.first().map_or("letting go of the managed objects".into(), ToString::to_string);
+        let Outstanding {
+            problems,
+            waiting,
+            terminating,
+            made_progress,
+            ..
+        } = outstanding;
+        let message = problems.first().map_or(
+            "letting go of the managed objects".into(),
+            ToString::to_string,
+        );
         let next = Status {
-            conditions: vec![Condition::new(conditions::FINALIZING, true, "ResourcesDeleting", message)],
+            conditions: vec![Condition::new(
+                conditions::FINALIZING,
+                true,
+                "ResourcesDeleting",
+                message,
+            )],
             waiting: waiting.into_iter().collect(),
             terminating: terminating.into_iter().collect(),
             ..status.borrow().clone()
         };
         status::publish(status, next);
         if !made_progress {
-            timeout(RETRY, session.estate.changes()).await.ok();
+            timeout(RETRY, session.applier.changes()).await.ok();
         }
     }
 }
 
 async fn step(session: &Session, memory: &mut Memory) -> Outstanding {
-    let (settings, desired) = (session.settings(), Desired::default());
-    session.estate.watch(&[]).await;
-    let all = session.estate.plan(&[]).surplus;
-    let (commit, undiscovered, outstanding) = (&Arc::default(), &BTreeMap::new(), Outstanding::default());
-    let mut pass = Pass { session, settings: &settings, desired: &desired, commit, undiscovered, memory, outstanding };
-    let (doomed, staying): (Vec<_>, Vec<_>) = all
-        .into_iter()
-        .partition(|it| settings.farewell == Some(Policy::Foreground) || deletion::is_claim(it.target.as_deref()));
-    pass.release(staying.into_iter().map(|tracked| tracked.id).collect()).await;
+    let settings = session.settings();
+    let desired = Desired::default();
+    session.applier.watch(&[]).await;
+    let all = session.applier.plan(&[]).surplus;
+    let commit = &Arc::default();
+    let undiscovered = &BTreeMap::new();
+    let outstanding = Outstanding::default();
+    let mut pass = Pass {
+        session,
+        settings: &settings,
+        desired: &desired,
+        commit,
+        undiscovered,
+        memory,
+        outstanding,
+    };
+    let (doomed, staying): (Vec<_>, Vec<_>) = all.into_iter().partition(|it| {
+        settings.farewell == Some(Policy::Foreground) || deletion::is_claim(it.target.as_deref())
+    });
+    pass.release(staying.into_iter().map(|tracked| tracked.id).collect())
+        .await;
     let judgement = pass.judge(doomed, Purpose::Delete).await;
     pass.prune(judgement).await;
     pass.outstanding

@@ -51,26 +51,52 @@ impl Memory {
             (None, None) => {}
             _ => return None,
         }
-        let error = failure.retry.is_none_or(|retry| retry > Instant::now()).then(|| failure.error.clone());
-        let failures = if error.is_some() { &mut self.failures } else { &mut self.earlier_failures };
+        let error = failure
+            .retry
+            .is_none_or(|retry| retry > Instant::now())
+            .then(|| failure.error.clone());
+        let failures = if error.is_some() {
+            &mut self.failures
+        } else {
+            &mut self.earlier_failures
+        };
         failures.insert(id.clone(), failure);
         error
     }
 
     /// Gives the number of failures in a row.
     pub fn fail(&mut self, id: &ObjectId, target: Option<&Arc<Target>>, error: &Error) -> u32 {
-        let count = self.earlier_failures.get(id).map_or(0, |failure| failure.count);
-        let longest = if error.is_transient() { LONGEST_RETRY } else { LONGEST_RETRY_IF_INVALID };
+        let count = self
+            .earlier_failures
+            .get(id)
+            .map_or(0, |failure| failure.count);
+        let longest = if error.is_transient() {
+            LONGEST_RETRY
+        } else {
+            LONGEST_RETRY_IF_INVALID
+        };
         let is_hopeless = matches!(error, Error::Immutable { .. } | Error::BadName(_));
         let retry = (!is_hopeless).then(|| Instant::now() + backoff(count, FIRST_RETRY, longest));
         let count = count.saturating_add(1);
-        self.failures.insert(id.clone(), Failure { target: target.cloned(), error: error.clone(), count, retry });
+        self.failures.insert(
+            id.clone(),
+            Failure {
+                target: target.cloned(),
+                error: error.clone(),
+                count,
+                retry,
+            },
+        );
         count
     }
 
     /// Notes that an object waits, and tells whether it has done so for longer than `patience`.
     pub fn is_overdue(&mut self, id: &ObjectId, patience: Duration) -> bool {
-        let since = self.earlier_waits.get(id).copied().unwrap_or_else(Instant::now);
+        let since = self
+            .earlier_waits
+            .get(id)
+            .copied()
+            .unwrap_or_else(Instant::now);
         let deadline = *self.waits.entry(id.clone()).or_insert(since) + patience;
         let is_overdue = deadline <= Instant::now();
         self.deadlines.extend((!is_overdue).then_some(deadline));
@@ -79,7 +105,11 @@ impl Memory {
 
     /// When another pass is due, if nothing else happens.
     pub fn next_pass(&self) -> Option<Instant> {
-        self.failures.values().filter_map(|failure| failure.retry).chain(self.deadlines.iter().copied()).min()
+        self.failures
+            .values()
+            .filter_map(|failure| failure.retry)
+            .chain(self.deadlines.iter().copied())
+            .min()
     }
 }
 
@@ -103,8 +133,10 @@ impl Outstanding {
     pub fn wait(&mut self, memory: &mut Memory, patience: Duration, id: &ObjectId, reason: &str) {
         if memory.is_overdue(id, patience) {
             let message = format!("it has waited over {} s for {reason}", patience.as_secs());
-            self.problems.push(Problem::new(code::WAITED_TOO_LONG, message).on(id.clone()));
+            self.problems
+                .push(Problem::new(code::WAITED_TOO_LONG, message).on(id.clone()));
         }
-        self.waiting.push((id.clone(), format!("waits for {reason}")));
+        self.waiting
+            .push((id.clone(), format!("waits for {reason}")));
     }
 }

@@ -1,4 +1,5 @@
-//! The RootSync controller. Each RootSync gets a session of four tasks, so that none of them can delay another:
+//! The RootSync controller. Each RootSync gets a session of four tasks, so that none of them can
+//! delay another:
 //!
 //! ```text
 //! source ─commits─▶ sync ─▶ status
@@ -31,10 +32,10 @@ use tandem_source::{
     render::{self, Renderer},
 };
 use tandem_sync::{
-    Cluster, Error, Estate, Index,
-    estate::{Setup, Takes},
+    Applier, Cluster, Error, Index,
+    applier::{Setup, Takes},
     health,
-    watch::{Live, Query, Store},
+    watch::{Live, Query, Reflector},
 };
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
@@ -74,14 +75,27 @@ pub struct Controller {
     peers: Peers,
 }
 
-/// A RootSync's objects as its inventory has them, for a command that looks and never applies or saves.
-pub async fn read_only_estate(cluster: &Cluster, namespace: &str, sync: &str) -> Result<Estate, Error> {
+/// A RootSync's objects as its inventory has them, for a command that looks and never applies or
+/// saves.
+pub async fn read_only_applier(
+    cluster: &Cluster,
+    namespace: &str,
+    sync: &str,
+) -> Result<Applier, Error> {
     let live = Live::new(Engine::Root, Arc::new(health::assess));
-    Estate::open(setup(cluster, namespace, sync, live, Arc::new(|owner, _| owner.engine() == Engine::Tenant))).await
+    Applier::open(setup(
+        cluster,
+        namespace,
+        sync,
+        live,
+        Arc::new(|owner, _| owner.engine() == Engine::Tenant),
+    ))
+    .await
 }
 
 fn setup(cluster: &Cluster, namespace: &str, sync: &str, live: Live, takes: Takes) -> Setup {
-    let (owner, home) = (Owner::Root(sync.into()), cluster.clone());
+    let owner = Owner::Root(sync.into());
+    let home = cluster.clone();
     Setup {
         owner,
         cluster: cluster.clone(),
@@ -102,7 +116,10 @@ struct Running {
 impl Controller {
     /// It only starts to watch the inventories.
     pub fn new(cluster: Cluster, options: Options) -> Arc<Self> {
-        let rendering = render::Settings { scratch: options.cache_dir.join("render"), ..render::Settings::default() };
+        let rendering = render::Settings {
+            scratch: options.cache_dir.join("render"),
+            ..render::Settings::default()
+        };
         Arc::new(Self {
             mirrors: Mirrors::new(git::Settings::new(options.cache_dir.join("git"))),
             renderer: Renderer::new(rendering),
@@ -125,15 +142,19 @@ impl Controller {
 
     /// Runs until it is dropped, which stops all of its writes. The caller must hold the Lease.
     pub async fn run(self: Arc<Self>) -> Infallible {
-        let query = Query::new(rootsync::API_VERSION, rootsync::KIND, &self.options.namespace);
-        let syncs = Store::start(&self.cluster, query, |_, _| {});
+        let query = Query::new(
+            rootsync::API_VERSION,
+            rootsync::KIND,
+            &self.options.namespace,
+        );
+        let syncs = Reflector::start(&self.cluster, query, |_, _| {});
         tokio::select! {
             never = sweep::run(&self, syncs.clone()) => never,
             never = self.clone().run_sessions(syncs.clone()) => never,
         }
     }
 
-    async fn run_sessions(self: Arc<Self>, mut syncs: Store) -> Infallible {
+    async fn run_sessions(self: Arc<Self>, mut syncs: Reflector) -> Infallible {
         let mut sessions = HashMap::<String, Running>::new();
         let mut last_failure = None;
         loop {
@@ -146,7 +167,12 @@ impl Controller {
             let all = syncs.all();
             self.peers.set_names(all.iter().map(|sync| sync.name()));
             sessions.retain(|uid, _| all.iter().any(|sync| sync.uid() == uid));
-            for sync in all.iter().filter(|sync| self.options.only.as_ref().is_none_or(|only| only == sync.name())) {
+            for sync in all.iter().filter(|sync| {
+                self.options
+                    .only
+                    .as_ref()
+                    .is_none_or(|only| only == sync.name())
+            }) {
                 let now = Arc::new(Settings::of(sync));
                 if let Some(running) = sessions.get(sync.uid()) {
                     running.settings.send_if_modified(|old| {
@@ -158,8 +184,15 @@ impl Controller {
                 } else {
                     let (settings, receiver) = watch::channel(now);
                     let work = session::run(self.clone(), sync.clone(), receiver);
-                    let task = tokio::spawn(work.instrument(info_span!("sync", name = sync.name())));
-                    sessions.insert(sync.uid().into(), Running { settings, _task: AbortOnDropHandle::new(task) });
+                    let task =
+                        tokio::spawn(work.instrument(info_span!("sync", name = sync.name())));
+                    sessions.insert(
+                        sync.uid().into(),
+                        Running {
+                            settings,
+                            _task: AbortOnDropHandle::new(task),
+                        },
+                    );
                 }
             }
         }

@@ -36,9 +36,19 @@ enum Stall {
 }
 
 impl Reporter {
-    pub fn new(controller: &Arc<Controller>, name: &str, settings: watch::Receiver<Arc<Settings>>) -> Self {
+    pub fn new(
+        controller: &Arc<Controller>,
+        name: &str,
+        settings: watch::Receiver<Arc<Settings>>,
+    ) -> Self {
         let series = controller.metrics.series(name);
-        Self { controller: controller.clone(), name: name.into(), settings, series, stall: Stall::None.into() }
+        Self {
+            controller: controller.clone(),
+            name: name.into(),
+            settings,
+            series,
+            stall: Stall::None.into(),
+        }
     }
 
     pub fn changed(&self, id: &ObjectId, action: &'static str) {
@@ -49,12 +59,22 @@ impl Reporter {
     pub fn drift_reverted(&self, id: &ObjectId, drift: &Drift, is_fight: bool) {
         self.series.count_drift("reverted");
         // A fight is announced once, not at each round.
-        self.warn("DriftReverted", Some(id), format!("{id}: {drift}; reverted"), !is_fight);
+        self.warn(
+            "DriftReverted",
+            Some(id),
+            format!("{id}: {drift}; reverted"),
+            !is_fight,
+        );
     }
 
     pub fn drift_left(&self, id: &ObjectId, drift: &Drift) {
         self.series.count_drift("reported");
-        self.warn("DriftDetected", Some(id), format!("{id}: {drift}; not reverted"), true);
+        self.warn(
+            "DriftDetected",
+            Some(id),
+            format!("{id}: {drift}; not reverted"),
+            true,
+        );
     }
 
     pub fn inventory_rewritten(&self, message: &str) {
@@ -69,12 +89,23 @@ impl Reporter {
     pub fn status_changed(&self, before: &Status, after: &Status) -> Option<Instant> {
         self.series.show(after);
         if after.last_synced_commit != before.last_synced_commit {
-            info!(commit = after.last_synced_commit, objects = after.objects, "synced");
+            info!(
+                commit = after.last_synced_commit,
+                objects = after.objects,
+                "synced"
+            );
             let note = format!("synced commit {}", after.last_synced_commit);
-            self.controller.events.publish(Event::normal(self.settings.borrow().reference.clone(), "Synced", note));
+            self.controller.events.publish(Event::normal(
+                self.settings.borrow().reference.clone(),
+                "Synced",
+                note,
+            ));
         }
         let held = |status: &Status| status.held_deletions.as_ref().map(|held| held.held.clone());
-        if let Some(condition) = after.holding(conditions::DELETIONS_HELD).filter(|_| held(before) != held(after)) {
+        if let Some(condition) = after
+            .holding(conditions::DELETIONS_HELD)
+            .filter(|_| held(before) != held(after))
+        {
             self.warn("DeletionsHeld", None, condition.message.clone(), true);
         }
         let mut stall = self.stall.lock();
@@ -87,7 +118,11 @@ impl Reporter {
             }
             (Some(_), unchanged) => unchanged,
         };
-        if let Stall::Due(due) = *stall { Some(due) } else { None }
+        if let Stall::Due(due) = *stall {
+            Some(due)
+        } else {
+            None
+        }
     }
 
     fn warn(&self, reason: &'static str, id: Option<&ObjectId>, message: String, notify: bool) {
@@ -95,7 +130,10 @@ impl Reporter {
         warn!(reason, "{message}");
         let settings = self.settings.borrow().clone();
         let event = Event::warning(settings.reference.clone(), reason, &message);
-        self.controller.events.publish(id.into_iter().fold(event, |event, id| event.related(reference(id))));
+        self.controller.events.publish(
+            id.into_iter()
+                .fold(event, |event, id| event.related(reference(id))),
+        );
         let body = json!({
             "version": FORMAT,
             "reason": reason,
@@ -106,7 +144,9 @@ impl Reporter {
             "time": rootsync::now().to_string(),
         });
         for recipient in settings.spec.notify.iter().filter(|_| notify) {
-            let (controller, recipient, body) = (self.controller.clone(), recipient.clone(), body.clone());
+            let controller = self.controller.clone();
+            let recipient = recipient.clone();
+            let body = body.clone();
             let name = self.name.clone();
             let send = async move {
                 match webhook(&controller, &recipient).await {
@@ -131,13 +171,34 @@ fn reference(id: &ObjectId) -> ObjectReference {
 
 async fn webhook(controller: &Controller, recipient: &Recipient) -> anyhow::Result<Webhook> {
     let Some(name) = recipient.secret_ref.as_ref().map(|secret| &secret.name) else {
-        return Ok(Webhook::new("spec.notify", recipient.url.as_deref().unwrap_or_default())?);
+        return Ok(Webhook::new(
+            "spec.notify",
+            recipient.url.as_deref().unwrap_or_default(),
+        )?);
     };
     let secrets = Kind::namespaced("v1", "Secret", "secrets");
-    let secret = controller.cluster.get(&secrets, &controller.options.namespace, name).await?;
-    let secret = secret.ok_or_else(|| anyhow::anyhow!("the Secret {name} that spec.notify names does not exist"))?;
-    let value = |key: &str| String::from_utf8(BASE64_STANDARD.decode(secret.0["data"][key].as_str()?).ok()?).ok();
-    let webhook = Webhook::new(name, value("url").or(recipient.url.clone()).unwrap_or_default().trim())?;
+    let secret = controller
+        .cluster
+        .get(&secrets, &controller.options.namespace, name)
+        .await?;
+    let secret = secret.ok_or_else(|| {
+        anyhow::anyhow!("the Secret {name} that spec.notify names does not exist")
+    })?;
+    let value = |key: &str| {
+        String::from_utf8(
+            BASE64_STANDARD
+                .decode(secret.0["data"][key].as_str()?)
+                .ok()?,
+        )
+        .ok()
+    };
+    let webhook = Webhook::new(
+        name,
+        value("url")
+            .or(recipient.url.clone())
+            .unwrap_or_default()
+            .trim(),
+    )?;
     Ok(match value("authorization") {
         Some(authorization) => webhook.header("Authorization", &authorization)?,
         None => webhook,

@@ -8,8 +8,9 @@ use serde_json::json;
 use tandem_manifest::{Object, ObjectId};
 use tandem_service::events;
 use tandem_sync::{
-    Error, Estate, Target, Write, backoff,
-    estate::{Applied, Options, Ownership, Recreate, Setup, Takes},
+    Applier, Error, Target, Write,
+    applier::{Applied, Options, Ownership, Recreate, Setup, Takes},
+    backoff,
 };
 use tokio::{
     sync::{Notify, watch},
@@ -41,7 +42,9 @@ impl Settings {
     pub fn of(sync: &Object) -> Self {
         Self {
             reference: events::reference(sync),
-            generation: sync.0["metadata"]["generation"].as_i64().unwrap_or_default(),
+            generation: sync.0["metadata"]["generation"]
+                .as_i64()
+                .unwrap_or_default(),
             spec: Reading::of(sync),
             requests: Requests::of(sync),
             has_finalizer: farewell::has_finalizer(sync),
@@ -52,7 +55,7 @@ impl Settings {
 
 pub struct Session {
     pub controller: Arc<Controller>,
-    pub estate: Estate,
+    pub applier: Applier,
     pub footing: Footing,
     pub settings: watch::Receiver<Arc<Settings>>,
     pub reporter: Reporter,
@@ -63,14 +66,23 @@ pub struct Session {
     pub desired: Mutex<Option<Arc<Desired>>>,
 }
 
-pub async fn run(controller: Arc<Controller>, sync: Arc<Object>, mut settings: watch::Receiver<Arc<Settings>>) {
+pub async fn run(
+    controller: Arc<Controller>,
+    sync: Arc<Object>,
+    mut settings: watch::Receiver<Arc<Settings>>,
+) {
     let status = watch::Sender::new(Status::of(&sync));
     let mut writer = JoinSet::new();
-    writer.spawn(status::write(controller.cluster.clone(), sync.id(), status.subscribe()).in_current_span());
-    let estate = open(&controller, &sync, &settings, &status).await;
+    writer.spawn(
+        status::write(controller.cluster.clone(), sync.id(), status.subscribe()).in_current_span(),
+    );
+    let applier = open(&controller, &sync, &settings, &status).await;
     let session = Arc::new(Session {
-        estate,
-        footing: Footing { namespace: controller.options.namespace.clone(), sync: sync.name().into() },
+        applier,
+        footing: Footing {
+            namespace: controller.options.namespace.clone(),
+            sync: sync.name().into(),
+        },
         settings: settings.clone(),
         reporter: Reporter::new(&controller, sync.name(), settings.clone()),
         wake: Notify::new(),
@@ -104,7 +116,7 @@ async fn open(
     sync: &Object,
     settings: &watch::Receiver<Arc<Settings>>,
     status: &watch::Sender<Status>,
-) -> Estate {
+) -> Applier {
     let mut failures = 0;
     loop {
         let peers = controller.peers.clone();
@@ -116,23 +128,38 @@ async fn open(
             has_applied: Status::of(sync).objects > 0,
             note: String::new(),
         };
-        let (namespace, live) = (&controller.options.namespace, controller.live.clone());
+        let namespace = &controller.options.namespace;
+        let live = controller.live.clone();
         let setup = super::setup(&controller.cluster, namespace, sync.name(), live, takes);
-        match Estate::open(Setup { ownership: Some(ownership), ..setup }).await {
-            Ok(estate) => {
+        match Applier::open(Setup {
+            ownership: Some(ownership),
+            ..setup
+        })
+        .await
+        {
+            Ok(applier) => {
                 // An older inventory may have been put back while the engine was down.
-                if !estate.select(|_| Some(())).is_empty() {
-                    estate.search_again_for_strays();
+                if !applier.select(|_| Some(())).is_empty() {
+                    applier.search_again_for_strays();
                 }
-                return estate;
+                return applier;
             }
             Err(error) => {
                 warn!(%error, "cannot start");
-                let next = status::halted(&status.borrow(), settings.borrow().generation, &error.problem());
+                let next = status::halted(
+                    &status.borrow(),
+                    settings.borrow().generation,
+                    &error.problem(),
+                );
                 status::publish(status, next);
             }
         }
-        sleep(backoff(failures, Duration::from_millis(500), Duration::from_secs(30))).await;
+        sleep(backoff(
+            failures,
+            Duration::from_millis(500),
+            Duration::from_secs(30),
+        ))
+        .await;
         failures += 1;
     }
 }
@@ -146,7 +173,12 @@ pub fn options(footing: &Footing, target: &Target, revision: Arc<str>) -> Option
     } else {
         Recreate::Never
     };
-    Options { revision, recreate, create_only: directives::is_create_only(target), ..Options::default() }
+    Options {
+        revision,
+        recreate,
+        create_only: directives::is_create_only(target),
+        ..Options::default()
+    }
 }
 
 impl Session {
@@ -164,34 +196,53 @@ impl Session {
 
     pub async fn apply(&self, target: &Arc<Target>, revision: &Arc<str>) -> Result<Applied, Error> {
         let options = options(&self.footing, target, revision.clone());
-        match self.estate.apply(target, &options).await {
-            Err(error) if self.supply_namespace(&error).await => self.estate.apply(target, &options).await,
+        match self.applier.apply(target, &options).await {
+            Err(error) if self.supply_namespace(&error).await => {
+                self.applier.apply(target, &options).await
+            }
             other => other,
         }
     }
 
     pub async fn repair(&self, id: &ObjectId) -> Result<Applied, Error> {
-        let repair = || self.estate.repair(id, |target| options(&self.footing, target, Arc::default()));
+        let repair = || {
+            self.applier
+                .repair(id, |target| options(&self.footing, target, Arc::default()))
+        };
         match repair().await {
             Err(error) if self.supply_namespace(&error).await => repair().await,
             other => other,
         }
     }
 
-    /// Creates the namespace that `error` found missing, if nobody declares it. It is not managed, so never deleted.
+    /// Creates the namespace that `error` found missing, if nobody declares it. It is not managed,
+    /// so never deleted.
     async fn supply_namespace(&self, error: &Error) -> bool {
-        let Error::NoNamespace(name) = error else { return false };
+        let Error::NoNamespace(name) = error else {
+            return false;
+        };
         let id = ObjectId::of_namespace(name);
-        let is_declared = self.estate.tracked(&id).is_some()
-            || self.desired().is_some_and(|desired| desired.find(&id).is_some() || desired.unmanaged.contains(&id))
+        let is_declared = self.applier.tracked(&id).is_some()
+            || self.desired().is_some_and(|desired| {
+                desired.find(&id).is_some() || desired.unmanaged.contains(&id)
+            })
             || self.controller.peers.is_wanted(self.name(), &id);
         if is_declared || !self.settings().spec.implicit_namespaces {
             return false;
         }
         let cluster = &self.controller.cluster;
-        let Ok(kind) = cluster.kind("v1", "Namespace").await else { return false };
-        let namespace = Object(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}));
-        let created = cluster.create(&kind, &namespace, Write::by(self.estate.owner().engine().field_manager())).await;
+        let Ok(kind) = cluster.kind("v1", "Namespace").await else {
+            return false;
+        };
+        let namespace =
+            Object(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}));
+        let created = cluster
+            .create(
+                &kind,
+                &namespace,
+                Write::by(self.applier.owner().engine().field_manager()),
+            )
+            .await;
         created
             .map(|_| info!(namespace = name, "created an implicit namespace"))
             .map_or_else(|it| it.is_conflict(), |()| true)

@@ -15,7 +15,7 @@ use tandem_source::{
 };
 use tandem_sync::{
     backoff,
-    watch::{Query, Store},
+    watch::{Query, Reflector},
 };
 use tokio::{
     sync::{Notify, watch},
@@ -76,13 +76,14 @@ type Drafts = HashMap<String, (String, Draft)>;
 
 struct Reader {
     session: Arc<Session>,
-    secrets: BTreeMap<String, Store>,
+    secrets: BTreeMap<String, Reflector>,
     secret_changed: Arc<Notify>,
     period: Duration,
     drafts: Drafts,
     /// The last commit that was read, unless reading it again might go better.
     last: Option<Fetched>,
-    /// The last good commit's objects, if charts generated values in them. A sync may be applying those.
+    /// The last good commit's objects, if charts generated values in them. A sync may be applying
+    /// those.
     with_generated: Option<Arc<Declared>>,
 }
 
@@ -103,13 +104,21 @@ pub async fn run(session: Arc<Session>, publish: watch::Sender<Option<Fetched>>)
         let settings = changes.borrow_and_update().clone();
         let fetched = reader.poll(&settings).await;
         let mut pause = reader.period;
-        if fetched.outcome.as_ref().is_err_and(|fault| fault.problems().iter().any(git::is_transient)) {
+        if fetched
+            .outcome
+            .as_ref()
+            .is_err_and(|fault| fault.problems().iter().any(git::is_transient))
+        {
             pause = backoff(failures, FIRST_RETRY, pause);
             failures += 1;
         } else {
             failures = 0;
         }
-        if publish.borrow().as_ref().is_none_or(|old| !old.is_same_as(&fetched)) {
+        if publish
+            .borrow()
+            .as_ref()
+            .is_none_or(|old| !old.is_same_as(&fetched))
+        {
             match &fetched.outcome {
                 Ok(_) => info!(commit = %fetched.commit, "read a commit"),
                 Err(fault) => {
@@ -146,7 +155,9 @@ impl Reader {
         };
         let (remote, snapshot) = match self.fetch(spec).await {
             Ok(found) => found,
-            Err(problem) if problem.code == code::INVALID_ROOTSYNC => return failed(Fault::Spec(vec![problem])),
+            Err(problem) if problem.code == code::INVALID_ROOTSYNC => {
+                return failed(Fault::Spec(vec![problem]));
+            }
             Err(problem) => return failed(Fault::Source(vec![problem])),
         };
         let commit: Arc<str> = snapshot.commit().id.as_str().into();
@@ -154,7 +165,10 @@ impl Reader {
             // A sync that is asked for finds out again which generated values exist.
             && (last.answers == answers || (last.outcome.is_ok() && self.with_generated.is_none()))
         {
-            return Fetched { answers, ..last.clone() };
+            return Fetched {
+                answers,
+                ..last.clone()
+            };
         }
         let (kustomized, outcome) = self.read(remote, snapshot, &place.dir).await;
         let is_final = match &outcome {
@@ -162,9 +176,18 @@ impl Reader {
             Err(fault) => !fault.problems().iter().any(git::is_transient),
             Ok(_) => true,
         };
-        let fetched = Fetched { answers, place, commit, kustomized, outcome: outcome.map(Arc::new) };
+        let fetched = Fetched {
+            answers,
+            place,
+            commit,
+            kustomized,
+            outcome: outcome.map(Arc::new),
+        };
         if let Ok(declared) = &fetched.outcome {
-            let has_generated = declared.targets.iter().any(|target| !target.generated().is_empty());
+            let has_generated = declared
+                .targets
+                .iter()
+                .any(|target| !target.generated().is_empty());
             self.with_generated = has_generated.then(|| declared.clone());
         }
         self.last = is_final.then(|| fetched.clone());
@@ -173,8 +196,14 @@ impl Reader {
 
     async fn fetch(&mut self, spec: &GitSpec) -> Result<(Remote, Snapshot), Problem> {
         let controller = self.session.controller.clone();
-        self.follow_secrets(&spec.secret_names().collect::<Vec<_>>()).await?;
-        let secrets: Vec<_> = self.secrets.values().flat_map(Store::all).map(Arc::unwrap_or_clone).collect();
+        self.follow_secrets(&spec.secret_names().collect::<Vec<_>>())
+            .await?;
+        let secrets: Vec<_> = self
+            .secrets
+            .values()
+            .flat_map(Reflector::all)
+            .map(Arc::unwrap_or_clone)
+            .collect();
         let mut upstream = spec.upstream(&secrets)?;
         if let Some(auth) = &controller.options.auth {
             upstream.remote.auth = auth.clone();
@@ -186,12 +215,13 @@ impl Reader {
 
     async fn follow_secrets(&mut self, names: &[&str]) -> Result<(), Problem> {
         let controller = &self.session.controller;
-        self.secrets.retain(|name, _| names.contains(&name.as_str()));
+        self.secrets
+            .retain(|name, _| names.contains(&name.as_str()));
         for name in names {
             let store = self.secrets.entry((*name).into()).or_insert_with(|| {
                 let query = Query::new("v1", "Secret", &controller.options.namespace).named(name);
                 let changed = self.secret_changed.clone();
-                Store::start(&controller.cluster, query, move |_, _| changed.notify_one())
+                Reflector::start(&controller.cluster, query, move |_, _| changed.notify_one())
             });
             store.ready().await.map_err(|error| error.problem())?;
         }
@@ -199,16 +229,29 @@ impl Reader {
     }
 
     /// Also tells whether Kustomize was run.
-    async fn read(&mut self, remote: Remote, snapshot: Snapshot, dir: &str) -> (bool, Result<Declared, Fault>) {
-        let (controller, name) = (self.session.controller.clone(), self.session.name().to_owned());
-        let remotes = Arc::new(Anywhere { mirrors: controller.mirrors.clone(), platform: remote });
+    async fn read(
+        &mut self,
+        remote: Remote,
+        snapshot: Snapshot,
+        dir: &str,
+    ) -> (bool, Result<Declared, Fault>) {
+        let controller = self.session.controller.clone();
+        let name = self.session.name().to_owned();
+        let remotes = Arc::new(Anywhere {
+            mirrors: controller.mirrors.clone(),
+            platform: remote,
+        });
         let tree: Arc<dyn Tree> = Arc::new(snapshot);
-        let (mut drafts, folder, sync, files) =
-            (mem::take(&mut self.drafts), dir.to_owned(), name.clone(), tree.clone());
+        let mut drafts = mem::take(&mut self.drafts);
+        let folder = dir.to_owned();
+        let sync = name.clone();
+        let files = tree.clone();
         let plain;
         (plain, self.drafts) = blocking(move || {
             let plain = match root_layout(files.clone(), &folder) {
-                Ok(Layout::Plain(listing)) => Some(read_files(&sync, &*files, listing, &mut drafts)),
+                Ok(Layout::Plain(listing)) => {
+                    Some(read_files(&sync, &*files, listing, &mut drafts))
+                }
                 Ok(Layout::Kustomize) => None,
                 Err(problem) => Some(Draft::new(&sync, Err(vec![problem]))),
             };
@@ -224,20 +267,34 @@ impl Reader {
         };
         let (draft, charts) = match plain {
             Some(draft) => (draft, None),
-            None => match source.renderer.root_source(source.tree.clone(), dir, &source.caller).await {
+            None => match source
+                .renderer
+                .root_source(source.tree.clone(), dir, &source.caller)
+                .await
+            {
                 Ok(rendered) => (Draft::new(&name, Ok(rendered.manifests)), rendered.charts),
                 Err(problems) => return (kustomized, Err(Fault::Rendering(problems))),
             },
         };
         let cluster_name = controller.options.cluster_name.clone();
-        let mut declared = match blocking(move || draft.expand(&name, cluster_name.as_deref())).await {
-            Ok(declared) => declared,
-            Err(problems) => return (kustomized, Err(Fault::Source(problems))),
-        };
+        let mut declared =
+            match blocking(move || draft.expand(&name, cluster_name.as_deref())).await {
+                Ok(declared) => declared,
+                Err(problems) => return (kustomized, Err(Fault::Source(problems))),
+            };
         let cluster_name = controller.options.cluster_name.as_deref();
-        let rendering = Rendering { source: &source, estate: &self.session.estate, cluster_name };
-        let kept = rendering.keep_generated(&mut declared, charts, self.with_generated.as_deref()).await;
-        (kustomized, kept.map(|()| declared).map_err(Fault::Rendering))
+        let rendering = Rendering {
+            source: &source,
+            applier: &self.session.applier,
+            cluster_name,
+        };
+        let kept = rendering
+            .keep_generated(&mut declared, charts, self.with_generated.as_deref())
+            .await;
+        (
+            kustomized,
+            kept.map(|()| declared).map_err(Fault::Rendering),
+        )
     }
 }
 
@@ -246,7 +303,9 @@ fn read_files(sync: &str, tree: &dyn Tree, listing: Listing, drafts: &mut Drafts
     let mut whole = Draft::new(sync, Err(listing.problems));
     let mut old = mem::take(drafts);
     for file in listing.files {
-        let known = old.remove(&file.path).filter(|(version, _)| Some(version) == file.version.as_ref());
+        let known = old
+            .remove(&file.path)
+            .filter(|(version, _)| Some(version) == file.version.as_ref());
         let draft = known.map_or_else(|| Draft::new(sync, file.read(tree)), |(_, draft)| draft);
         whole.add(&draft);
         if let Some(version) = file.version.filter(|_| draft.is_sound()) {
@@ -260,7 +319,11 @@ fn read_files(sync: &str, tree: &dyn Tree, listing: Listing, drafts: &mut Drafts
 }
 
 fn place(spec: &GitSpec) -> GitStatus {
-    let revision = if spec.revision.is_empty() { "HEAD" } else { &spec.revision };
+    let revision = if spec.revision.is_empty() {
+        "HEAD"
+    } else {
+        &spec.revision
+    };
     GitStatus {
         repo: git::redact(&spec.repo),
         revision: revision.into(),

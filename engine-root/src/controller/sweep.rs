@@ -1,9 +1,10 @@
-//! Deletes the inventory of a RootSync that went without the engine's help, as when its finalizer was removed by hand.
+//! Deletes the inventory of a RootSync that went without the engine's help, as when its finalizer
+//! was removed by hand.
 
 use std::{convert::Infallible, time::Duration};
 
 use tandem_manifest::Owner;
-use tandem_sync::{Error, watch::Store};
+use tandem_sync::{Error, watch::Reflector};
 use tokio::time::timeout;
 use tracing::{info, warn};
 
@@ -12,7 +13,7 @@ use crate::rootsync;
 
 const RETRY: Duration = Duration::from_secs(10);
 
-pub async fn run(controller: &Controller, mut syncs: Store) -> Infallible {
+pub async fn run(controller: &Controller, mut syncs: Reflector) -> Infallible {
     let mut changes = controller.inventories.subscribe();
     let mut names = std::collections::BTreeSet::new();
     let mut has_failed = false;
@@ -23,10 +24,16 @@ pub async fn run(controller: &Controller, mut syncs: Store) -> Infallible {
                 () = syncs.changed() => {}
             }
         };
-        timeout(if has_failed { RETRY } else { Duration::MAX }, next).await.ok();
+        timeout(if has_failed { RETRY } else { Duration::MAX }, next)
+            .await
+            .ok();
         names.extend(syncs.all().iter().map(|sync| sync.name().to_owned()));
         has_failed = syncs.ready().await.is_err();
-        for name in names.clone().iter().filter(|name| syncs.get(&controller.options.namespace, name).is_none()) {
+        for name in names
+            .clone()
+            .iter()
+            .filter(|name| syncs.get(&controller.options.namespace, name).is_none())
+        {
             match sweep(controller, name).await {
                 Ok(()) => drop(names.remove(name)),
                 Err(error) => {
@@ -41,9 +48,17 @@ pub async fn run(controller: &Controller, mut syncs: Store) -> Infallible {
 async fn sweep(controller: &Controller, name: &str) -> Result<(), Error> {
     for stored in controller.inventories.of(&Owner::Root(name.into())) {
         // The watch may be behind.
-        if controller.cluster.get(&rootsync::kind(), &controller.options.namespace, name).await?.is_none() {
+        if controller
+            .cluster
+            .get(&rootsync::kind(), &controller.options.namespace, name)
+            .await?
+            .is_none()
+        {
             controller.inventories.delete(&stored).await?;
-            info!(sync = name, "deleted the inventory of a RootSync that is gone");
+            info!(
+                sync = name,
+                "deleted the inventory of a RootSync that is gone"
+            );
         }
     }
     Ok(())

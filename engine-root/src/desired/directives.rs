@@ -12,7 +12,8 @@ const ON_REMOVE: &str = "cli-utils.sigs.k8s.io/on-remove";
 const MUTATION: &str = "client.lifecycle.config.k8s.io/mutation";
 const APPLY_TIME_MUTATION: &str = "config.kubernetes.io/apply-time-mutation";
 
-/// The marks and a value of each, either of which leaves an object in the cluster when it leaves Git.
+/// The marks and a value of each, either of which leaves an object in the cluster when it leaves
+/// Git.
 pub const DETACH: [(&str, &str); 2] = [(LIFECYCLE_DELETION, "detach"), (ON_REMOVE, "keep")];
 
 /// A misspelt value must not read as no value: `detach` guards against deletion.
@@ -31,19 +32,34 @@ pub fn check(manifest: &Manifest) -> Vec<Problem> {
     let object = &manifest.object;
     let mut problems = Vec::new();
     for (key, values) in VALUES {
-        if let Some(value) = object.annotation(key).filter(|value| !values.contains(value)) {
-            let message = format!("the annotation {key} is {value:?}; write {} or remove it", values.join(" or "));
+        if let Some(value) = object
+            .annotation(key)
+            .filter(|value| !values.contains(value))
+        {
+            let message = format!(
+                "the annotation {key} is {value:?}; write {} or remove it",
+                values.join(" or ")
+            );
             problems.push(Problem::new(code::INVALID_DIRECTIVE, message));
         }
     }
     if object.annotation(APPLY_TIME_MUTATION).is_some() {
-        let message = format!("the annotation {APPLY_TIME_MUTATION} is not supported; write the value in the manifest");
+        let message = format!(
+            "the annotation {APPLY_TIME_MUTATION} is not supported; write the value in the \
+             manifest"
+        );
         problems.push(Problem::new(code::INVALID_DIRECTIVE, message));
     }
     if !object.list("/metadata/ownerReferences").is_empty() {
-        problems.push(Problem::new(code::OWNER_REFERENCES, "metadata.ownerReferences cannot come from Git; remove it"));
+        problems.push(Problem::new(
+            code::OWNER_REFERENCES,
+            "metadata.ownerReferences cannot come from Git; remove it",
+        ));
     }
-    problems.into_iter().map(|problem| problem.in_manifest(manifest)).collect()
+    problems
+        .into_iter()
+        .map(|problem| problem.in_manifest(manifest))
+        .collect()
 }
 
 /// Whether the engine is to let go of the object and never touch it.
@@ -65,5 +81,7 @@ pub fn allows_recreation(target: &Target) -> bool {
 
 /// `annotation` looks up an annotation of a live or a desired object.
 pub fn detaches<'a>(annotation: impl Fn(&str) -> Option<&'a str>) -> bool {
-    DETACH.iter().any(|(key, value)| annotation(key) == Some(value))
+    DETACH
+        .iter()
+        .any(|(key, value)| annotation(key) == Some(value))
 }

@@ -34,7 +34,9 @@ impl Tier {
             _ if is_webhook(id) => Self::Hook,
             ("apiregistration.k8s.io", _) => Self::Hook,
             ("argoproj.io", "Application" | "ApplicationSet") => Self::Application,
-            ("apps" | "batch" | "autoscaling", _) | ("", "Pod" | "ReplicationController") => Self::Workload,
+            ("apps" | "batch" | "autoscaling", _) | ("", "Pod" | "ReplicationController") => {
+                Self::Workload
+            }
             (group, _) if kinds::is_built_in_group(group) => Self::Configuration,
             _ => Self::Custom,
         }
@@ -47,33 +49,60 @@ fn is_webhook(id: &ObjectId) -> bool {
 
 /// The objects that `depends-on` names.
 pub fn dependencies(target: &Target) -> Result<Vec<ObjectId>, Problem> {
-    let entries = target.directive(DEPENDS_ON).unwrap_or_default().split(',').map(str::trim);
+    let entries = target
+        .directive(DEPENDS_ON)
+        .unwrap_or_default()
+        .split(',')
+        .map(str::trim);
     let read = |entry: &str| match entry.split('/').collect::<Vec<_>>()[..] {
         [group, kind, name] => Ok(ObjectId::new(group, kind, "", name)),
-        [group, "namespaces", namespace, kind, name] => Ok(ObjectId::new(group, kind, namespace, name)),
+        [group, "namespaces", namespace, kind, name] => {
+            Ok(ObjectId::new(group, kind, namespace, name))
+        }
         _ => {
             let message = format!(
-                "{DEPENDS_ON} has {entry:?}; write group/kind/name or group/namespaces/namespace/kind/name, with an \
-                 empty group for the core kinds"
+                "{DEPENDS_ON} has {entry:?}; write group/kind/name or \
+                 group/namespaces/namespace/kind/name, with an empty group for the core kinds"
             );
             Err(target.blame(Problem::new(code::INVALID_DEPENDENCY, message)))
         }
     };
-    entries.filter(|entry| !entry.is_empty()).map(read).collect()
+    entries
+        .filter(|entry| !entry.is_empty())
+        .map(read)
+        .collect()
 }
 
-/// For each webhook configuration that fails closed, the Services that it calls and the workloads behind them.
+/// For each webhook configuration that fails closed, the Services that it calls and the workloads
+/// behind them.
 pub fn backends(targets: &[Arc<Target>]) -> HashMap<ObjectId, Vec<ObjectId>> {
     let mut backends = HashMap::<_, Vec<_>>::new();
     for webhook in targets.iter().filter(|target| is_webhook(&target.id)) {
-        for entry in webhook.object().list("/webhooks").iter().filter(|entry| entry["failurePolicy"] != "Ignore") {
-            let field = |name: &str| entry["clientConfig"]["service"][name].as_str().unwrap_or_default();
+        for entry in webhook
+            .object()
+            .list("/webhooks")
+            .iter()
+            .filter(|entry| entry["failurePolicy"] != "Ignore")
+        {
+            let field = |name: &str| {
+                entry["clientConfig"]["service"][name]
+                    .as_str()
+                    .unwrap_or_default()
+            };
             let id = ObjectId::new("", "Service", field("namespace"), field("name"));
-            let Some(service) = targets.iter().find(|target| target.id == id) else { continue };
+            let Some(service) = targets.iter().find(|target| target.id == id) else {
+                continue;
+            };
             let selector = service.object().0["spec"]["selector"].take();
-            let serving = targets.iter().filter(|target| serves(target, &id.namespace, &selector)).chain([service]);
-            let waits_for_it = |target: &Target| dependencies(target).is_ok_and(|ids| ids.contains(&webhook.id));
-            let ids = serving.filter(|target| !waits_for_it(target)).map(|target| target.id.clone());
+            let serving = targets
+                .iter()
+                .filter(|target| serves(target, &id.namespace, &selector))
+                .chain([service]);
+            let waits_for_it =
+                |target: &Target| dependencies(target).is_ok_and(|ids| ids.contains(&webhook.id));
+            let ids = serving
+                .filter(|target| !waits_for_it(target))
+                .map(|target| target.id.clone());
             backends.entry(webhook.id.clone()).or_default().extend(ids);
         }
     }
@@ -81,7 +110,9 @@ pub fn backends(targets: &[Arc<Target>]) -> HashMap<ObjectId, Vec<ObjectId>> {
 }
 
 fn serves(target: &Target, namespace: &str, selector: &Value) -> bool {
-    let Some(selector) = selector.as_object().filter(|selector| !selector.is_empty()) else { return false };
+    let Some(selector) = selector.as_object().filter(|selector| !selector.is_empty()) else {
+        return false;
+    };
     target.id.group == "apps" && target.id.namespace == namespace && {
         let labels = target.object().0["spec"]["template"]["metadata"]["labels"].take();
         selector.iter().all(|(key, value)| labels[key] == *value)
@@ -106,7 +137,9 @@ pub fn cycles<'a>(
     let mut left: BTreeSet<&ObjectId> = graph.keys().collect();
     loop {
         let needed: BTreeSet<_> = left.iter().flat_map(|id| &graph[*id]).collect();
-        let stays = |id: &&ObjectId| needed.contains(id) && graph[*id].iter().any(|next| left.contains(next));
+        let stays = |id: &&ObjectId| {
+            needed.contains(id) && graph[*id].iter().any(|next| left.contains(next))
+        };
         let staying: BTreeSet<_> = left.iter().copied().filter(stays).collect();
         if staying.len() == left.len() {
             return left.into_iter().cloned().collect();

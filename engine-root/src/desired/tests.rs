@@ -4,14 +4,19 @@ use super::*;
 
 /// Each line is a document's flow mapping without its braces.
 fn desired(lines: &[&str]) -> Result<Desired, Vec<Problem>> {
-    let text: String = lines.iter().map(|line| format!("--- \n{{{line}}}\n")).collect();
-    let declared = Draft::new("root-sync", read::file("a.yaml", text.as_bytes())).expand("root-sync", None)?;
+    let text: String = lines
+        .iter()
+        .map(|line| format!("--- \n{{{line}}}\n"))
+        .collect();
+    let declared =
+        Draft::new("root-sync", read::file("a.yaml", text.as_bytes())).expand("root-sync", None)?;
     declared.settle(&declared.known_scopes())
 }
 
 fn config_map(name: &str, annotations: &str) -> String {
     format!(
-        "apiVersion: v1, kind: ConfigMap, metadata: {{name: {name}, namespace: shop, annotations: {{{annotations}}}}}"
+        "apiVersion: v1, kind: ConfigMap, metadata: {{name: {name}, namespace: shop, annotations: \
+         {{{annotations}}}}}"
     )
 }
 
@@ -21,7 +26,10 @@ fn depending(name: &str, on: &str) -> String {
 
 fn faults(lines: &[&str]) -> Vec<(Code, String)> {
     let problems = desired(lines).err().unwrap_or_default();
-    problems.into_iter().map(|problem| (problem.code, problem.object.unwrap().name)).collect()
+    problems
+        .into_iter()
+        .map(|problem| (problem.code, problem.object.unwrap().name))
+        .collect()
 }
 
 #[test]
@@ -30,41 +38,84 @@ fn namespaces_are_settled_by_scope_and_never_by_guess() {
         "apiVersion: example.com/v1, kind: Later, metadata: {name: c}",
         "apiVersion: example.com/v1, kind: Widget, metadata: {name: d}",
         "apiVersion: v1, kind: ConfigMap, metadata: {name: a}",
-        "apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: b, namespace: shop}",
-        "apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: widgets.example.com}, \
-         spec: {group: example.com, scope: Namespaced, names: {kind: Widget, plural: widgets}}",
+        "apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: b, \
+         namespace: shop}",
+        "apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: \
+         widgets.example.com}, spec: {group: example.com, scope: Namespaced, names: {kind: \
+         Widget, plural: widgets}}",
     ])
     .unwrap();
-    let ids: Vec<_> = desired.targets.iter().map(|target| target.id.to_string()).collect();
+    let ids: Vec<_> = desired
+        .targets
+        .iter()
+        .map(|target| target.id.to_string())
+        .collect();
     let crd = "CustomResourceDefinition widgets.example.com";
-    assert_eq!(ids, [crd, "ConfigMap default/a", "ClusterRole b", "Later c", "Widget default/d"]);
-    assert_eq!(desired.unsettled, [GroupKind::new("example.com", "Later")].into());
-    assert_eq!(desired.prerequisites(&desired.targets[4].id), [desired.targets[0].id.clone()]);
-    assert_eq!(Owner::of(&desired.targets[1].object()), Some(Owner::Root("root-sync".into())));
+    assert_eq!(
+        ids,
+        [
+            crd,
+            "ConfigMap default/a",
+            "ClusterRole b",
+            "Later c",
+            "Widget default/d"
+        ]
+    );
+    assert_eq!(
+        desired.unsettled,
+        [GroupKind::new("example.com", "Later")].into()
+    );
+    assert_eq!(
+        desired.prerequisites(&desired.targets[4].id),
+        [desired.targets[0].id.clone()]
+    );
+    assert_eq!(
+        Owner::of(&desired.targets[1].object()),
+        Some(Owner::Root("root-sync".into()))
+    );
 }
 
 #[test]
 fn a_duplicate_is_found_after_namespaces_are_settled() {
     let implied = "apiVersion: v1, kind: ConfigMap, metadata: {name: a}";
     let named = "apiVersion: v1, kind: ConfigMap, metadata: {name: a, namespace: default}";
-    assert_eq!(faults(&[implied, named]), [(code::DECLARED_TWICE, "a".into())]);
+    assert_eq!(
+        faults(&[implied, named]),
+        [(code::DECLARED_TWICE, "a".into())]
+    );
 }
 
 #[test]
 fn a_misspelt_safeguard_is_an_error() {
     let misspelt = config_map("a", "client.lifecycle.config.k8s.io/deletion: detatch");
-    assert_eq!(faults(&[&misspelt]), [(code::INVALID_DIRECTIVE, "a".into())]);
+    assert_eq!(
+        faults(&[&misspelt]),
+        [(code::INVALID_DIRECTIVE, "a".into())]
+    );
 }
 
 #[test]
 fn only_the_objects_on_a_cycle_are_blamed_for_it() {
     let on = |name: &str| format!("/namespaces/shop/ConfigMap/{name}");
-    let (a, b) = (depending("a", &on("b")), depending("b", &format!("{}, {}", on("a"), on("leaf"))));
-    let found = faults(&[&a, &b, &depending("outside", &on("a")), &config_map("leaf", "")]);
-    assert_eq!(found, [(code::DEPENDENCY_CYCLE, "a".into()), (code::DEPENDENCY_CYCLE, "b".into())]);
+    let a = depending("a", &on("b"));
+    let b = depending("b", &format!("{}, {}", on("a"), on("leaf")));
+    let found = faults(&[
+        &a,
+        &b,
+        &depending("outside", &on("a")),
+        &config_map("leaf", ""),
+    ]);
+    assert_eq!(
+        found,
+        [
+            (code::DEPENDENCY_CYCLE, "a".into()),
+            (code::DEPENDENCY_CYCLE, "b".into())
+        ]
+    );
 
     let namespace = format!(
-        "apiVersion: v1, kind: Namespace, metadata: {{name: shop, annotations: {{config.kubernetes.io/depends-on: {}}}}}",
+        "apiVersion: v1, kind: Namespace, metadata: {{name: shop, annotations: \
+         {{config.kubernetes.io/depends-on: {}}}}}",
         on("a")
     );
     assert_eq!(faults(&[&namespace, &config_map("a", "")]).len(), 2);
@@ -73,6 +124,9 @@ fn only_the_objects_on_a_cycle_are_blamed_for_it() {
 #[test]
 fn a_dependency_must_be_well_formed_and_declared() {
     for on in ["ConfigMap/b", "/namespaces/shop/ConfigMap/absent"] {
-        assert_eq!(faults(&[&depending("a", on)]), [(code::INVALID_DEPENDENCY, "a".into())]);
+        assert_eq!(
+            faults(&[&depending("a", on)]),
+            [(code::INVALID_DEPENDENCY, "a".into())]
+        );
     }
 }

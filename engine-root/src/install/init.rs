@@ -28,7 +28,9 @@ fn image(text: &str) -> Result<String, &'static str> {
         && text.ends_with(is_word)
         && !text.contains("//")
         && text.chars().all(|c| is_word(c) || "._-/:@".contains(c));
-    is_reference.then(|| text.into()).ok_or("expected an image reference, such as registry.example.com/tandem:1.0")
+    is_reference
+        .then(|| text.into())
+        .ok_or("expected an image reference, such as registry.example.com/tandem:1.0")
 }
 
 impl Init {
@@ -36,13 +38,21 @@ impl Init {
     pub fn run(self) -> Result<Outcome> {
         let missing = self.missing_files()?;
         for (path, text) in &missing {
-            let written = path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(path, text));
+            let written = path
+                .parent()
+                .map_or(Ok(()), fs::create_dir_all)
+                .and_then(|()| fs::write(path, text));
             written.with_context(|| format!("cannot write {}", path.display()))?;
         }
-        print_line(format!("Wrote {} files in {}\nNext:", missing.len(), self.dir.display()))?;
+        print_line(format!(
+            "Wrote {} files in {}\nNext:",
+            missing.len(),
+            self.dir.display()
+        ))?;
         if self.image.is_none() {
             print_line(format!(
-                "  - replace {PLACEHOLDER_IMAGE} in engines/*/deployment.yaml and the CI files with your image"
+                "  - replace {PLACEHOLDER_IMAGE} in engines/*/deployment.yaml and the CI files \
+                 with your image"
             ))?;
         }
         print_line("  - replace the examples in tenants/ and CODEOWNERS with your teams")?;
@@ -54,12 +64,16 @@ impl Init {
     /// The files still to write, unless one of the user's is in the way.
     fn missing_files(&self) -> Result<Vec<(PathBuf, String)>> {
         let image = yaml::to_string(&self.image.as_deref().unwrap_or(PLACEHOLDER_IMAGE).into());
-        let (mut missing, mut in_the_way) = (Vec::new(), Vec::new());
+        let mut missing = Vec::new();
+        let mut in_the_way = Vec::new();
         for (name, text) in template::files() {
-            let (path, text) = (self.dir.join(name), text.replace(PLACEHOLDER_IMAGE, image.trim_end()));
+            let path = self.dir.join(name);
+            let text = text.replace(PLACEHOLDER_IMAGE, image.trim_end());
             match fs::read(&path) {
                 Err(error) if error.kind() == ErrorKind::NotFound => missing.push((path, text)),
-                Err(error) => return Err(error).with_context(|| format!("cannot write {}", path.display())),
+                Err(error) => {
+                    return Err(error).with_context(|| format!("cannot write {}", path.display()));
+                }
                 // Git hosts start a new repository with a README.
                 Ok(existing) if existing == text.as_bytes() || name == Path::new("README.md") => {}
                 Ok(_) => in_the_way.push(name.display().to_string()),

@@ -1,7 +1,8 @@
-//! The controller, run from the operator's machine for as long as a command needs one and the cluster has none.
+//! The controller, run from the operator's machine for as long as a command needs one and the
+//! cluster has none.
 //!
-//! It has the in-cluster engine's Lease, field manager and inventory, so the two never write at once, and what one has
-//! applied costs the other nothing.
+//! It has the in-cluster engine's Lease, field manager and inventory, so the two never write at
+//! once, and what one has applied costs the other nothing.
 
 use std::{convert::Infallible, time::Duration};
 
@@ -25,12 +26,23 @@ const PURPOSE: &str = "bootstrap";
 pub const LOOK_AGAIN: Duration = Duration::from_millis(200);
 
 fn election(cluster: &Cluster) -> Election {
-    Election::new(cluster.client(), NAMESPACE, ENGINE, Identity::unique(PURPOSE))
+    Election::new(
+        cluster.client(),
+        NAMESPACE,
+        ENGINE,
+        Identity::unique(PURPOSE),
+    )
 }
 
-/// Waits for `goal`, and meanwhile runs the controller whenever no other process leads. Leaves the Lease free.
-pub async fn until<T>(cluster: &Cluster, options: Options, goal: impl Future<Output = Result<T>>) -> Result<T> {
-    let (election, controller) = (election(cluster), Controller::new(cluster.clone(), options));
+/// Waits for `goal`, and meanwhile runs the controller whenever no other process leads. Leaves the
+/// Lease free.
+pub async fn until<T>(
+    cluster: &Cluster,
+    options: Options,
+    goal: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    let election = election(cluster);
+    let controller = Controller::new(cluster.clone(), options);
     let interrupt = shutdown_on_signal()?;
     let lead = async {
         loop {
@@ -45,18 +57,26 @@ pub async fn until<T>(cluster: &Cluster, options: Options, goal: impl Future<Out
         never = lead => never,
         () = interrupt.cancelled() => Err(anyhow!("interrupted; run the command again to finish")),
     };
-    let released = election.release().await.context("cannot release the Lease; it expires by itself");
+    let released = election
+        .release()
+        .await
+        .context("cannot release the Lease; it expires by itself");
     result.and_then(|value| released.map(|()| value))
 }
 
-/// Waits until an engine holds the Lease, and gives its name. Call it after [`until`], which replaces a dead holder.
+/// Waits until an engine holds the Lease, and gives its name. Call it after [`until`], which
+/// replaces a dead holder.
 pub async fn successor(cluster: &Cluster) -> Result<String> {
-    let (election, interrupt) = (election(cluster), shutdown_on_signal()?);
+    let election = election(cluster);
+    let interrupt = shutdown_on_signal()?;
     loop {
         let holder = election.holder().await?;
         if let Some(engine) = holder.filter(|name| !name.starts_with(&format!("{PURPOSE}_"))) {
             return Ok(engine);
         }
-        interrupt.run_until_cancelled(sleep(LOOK_AGAIN)).await.context("interrupted")?;
+        interrupt
+            .run_until_cancelled(sleep(LOOK_AGAIN))
+            .await
+            .context("interrupted")?;
     }
 }

@@ -24,7 +24,12 @@ use crate::{
 const OWN: [(&str, &str, &str, &str); 5] = [
     ("apps/v1", "Deployment", NAMESPACE, ENGINE),
     ("policy/v1", "PodDisruptionBudget", NAMESPACE, ENGINE),
-    ("rbac.authorization.k8s.io/v1", "ClusterRoleBinding", "", "tandem:engine-root"),
+    (
+        "rbac.authorization.k8s.io/v1",
+        "ClusterRoleBinding",
+        "",
+        "tandem:engine-root",
+    ),
     ("v1", "ServiceAccount", NAMESPACE, ENGINE),
     ("coordination.k8s.io/v1", "Lease", NAMESPACE, ENGINE),
 ];
@@ -39,20 +44,33 @@ pub struct Uninstall {
 impl Uninstall {
     pub async fn run(self, connection: &Connection) -> Result<Outcome> {
         let config = connection.config().await?;
-        print_note(format_args!("Looking at the cluster {}", config.cluster_url));
+        print_note(format_args!(
+            "Looking at the cluster {}",
+            config.cluster_url
+        ));
         let cluster = Cluster::new(config)?;
         // The RootSyncs go first: an engine that still had one would put its own Deployment back.
         if !delete_syncs(&cluster).await?.is_empty() {
             print_note("Letting go of the managed objects");
             let cache = tempfile::tempdir().context("cannot make a temporary folder")?;
-            let (namespace, cache_dir) = (NAMESPACE.into(), cache.path().into());
-            let options = Options { namespace, cluster_name: None, cache_dir, only: None, auth: Some(Auth::None) };
+            let namespace = NAMESPACE.into();
+            let cache_dir = cache.path().into();
+            let options = Options {
+                namespace,
+                cluster_name: None,
+                cache_dir,
+                only: None,
+                auth: Some(Auth::None),
+            };
             stand_in::until(&cluster, options, self.wait_until_gone(&cluster)).await?;
         }
         let mut deleted = 0;
         for object in own_objects(&cluster).await? {
             let kind = cluster.kind(object.api_version(), object.kind()).await?;
-            match cluster.delete(&kind, &by_uid(&object), Propagation::Background).await {
+            match cluster
+                .delete(&kind, &by_uid(&object), Propagation::Background)
+                .await
+            {
                 Err(error) if error.is_not_found() => continue,
                 answer => answer.with_context(|| format!("cannot delete {}", object.id()))?,
             };
@@ -61,7 +79,10 @@ impl Uninstall {
         }
         print_line(match deleted {
             0 => "The root engine is not installed.",
-            _ => "The root engine is gone. Tenants, the tenant engine and all else that it managed remain.",
+            _ => {
+                "The root engine is gone. Tenants, the tenant engine and all else that it managed \
+                 remain."
+            }
         })?;
         Ok(Outcome::Success)
     }
@@ -71,7 +92,10 @@ impl Uninstall {
         let deadline = Instant::now() + self.timeout;
         while let Some(sync) = delete_syncs(cluster).await?.first() {
             if Instant::now() >= deadline {
-                bail!("it has not finished in time; run the command again to go on\n{}", describe(sync));
+                bail!(
+                    "it has not finished in time; run the command again to go on\n{}",
+                    describe(sync)
+                );
             }
             sleep(LOOK_AGAIN).await;
         }
@@ -89,13 +113,25 @@ async fn syncs(cluster: &Cluster, namespace: &str) -> Result<Vec<Object>> {
 /// Begins each RootSync's deletion, and gives those that there were.
 async fn delete_syncs(cluster: &Cluster) -> Result<Vec<Object>> {
     let syncs = syncs(cluster, NAMESPACE).await?;
-    if let Some(sync) = syncs.iter().find(|sync| sync.annotation(DELETION_POLICY) == Some("Foreground")) {
-        bail!("deleting RootSync {} would delete its objects; remove its annotation {DELETION_POLICY}", sync.name());
+    if let Some(sync) = syncs
+        .iter()
+        .find(|sync| sync.annotation(DELETION_POLICY) == Some("Foreground"))
+    {
+        bail!(
+            "deleting RootSync {} would delete its objects; remove its annotation \
+             {DELETION_POLICY}",
+            sync.name()
+        );
     }
     for sync in syncs.iter().filter(|sync| !sync.is_terminating()) {
-        match cluster.delete(&rootsync::kind(), sync, Propagation::Background).await {
+        match cluster
+            .delete(&rootsync::kind(), sync, Propagation::Background)
+            .await
+        {
             Err(error) if error.is_not_found() || error.is_conflict() => {}
-            answer => drop(answer.with_context(|| format!("cannot delete RootSync {}", sync.name()))?),
+            answer => {
+                drop(answer.with_context(|| format!("cannot delete RootSync {}", sync.name()))?)
+            }
         }
     }
     Ok(syncs)
@@ -105,15 +141,35 @@ async fn delete_syncs(cluster: &Cluster) -> Result<Vec<Object>> {
 async fn own_objects(cluster: &Cluster) -> Result<Vec<Object>> {
     let mut objects = Vec::new();
     for (api_version, kind, namespace, name) in OWN {
-        objects.extend(cluster.get(&*cluster.kind(api_version, kind).await?, namespace, name).await?);
+        objects.extend(
+            cluster
+                .get(&*cluster.kind(api_version, kind).await?, namespace, name)
+                .await?,
+        );
     }
     for kind in ["Secret", "ConfigMap"] {
-        objects.extend(cluster.list(&*cluster.kind("v1", kind).await?, NAMESPACE, WRITTEN_BY_BOOTSTRAP).await?);
+        objects.extend(
+            cluster
+                .list(
+                    &*cluster.kind("v1", kind).await?,
+                    NAMESPACE,
+                    WRITTEN_BY_BOOTSTRAP,
+                )
+                .await?,
+        );
     }
     // An engine in another namespace may still need the definition.
     if syncs(cluster, "").await?.is_empty() {
         for crd in rootsync::crds() {
-            objects.extend(cluster.get(&*cluster.kind(crd.api_version(), crd.kind()).await?, "", crd.name()).await?);
+            objects.extend(
+                cluster
+                    .get(
+                        &*cluster.kind(crd.api_version(), crd.kind()).await?,
+                        "",
+                        crd.name(),
+                    )
+                    .await?,
+            );
         }
     }
     Ok(objects)
@@ -121,5 +177,7 @@ async fn own_objects(cluster: &Cluster) -> Result<Vec<Object>> {
 
 /// Leaves out the resource version, which a status or a renewal may have changed by now.
 fn by_uid(object: &Object) -> Object {
-    Object(json!({"metadata": {"namespace": object.namespace(), "name": object.name(), "uid": object.uid()}}))
+    Object(
+        json!({"metadata": {"namespace": object.namespace(), "name": object.name(), "uid": object.uid()}}),
+    )
 }

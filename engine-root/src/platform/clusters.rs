@@ -13,25 +13,41 @@ const BY_LABELS: &str = "configmanagement.gke.io/cluster-selector";
 
 /// Whether an object describes a cluster, or is for some clusters only.
 pub fn takes_part(object: &Object) -> bool {
-    is_cluster(object) || object.annotation(BY_NAME).or(object.annotation(BY_LABELS)).is_some()
+    is_cluster(object)
+        || object
+            .annotation(BY_NAME)
+            .or(object.annotation(BY_LABELS))
+            .is_some()
 }
 
-/// The clusters that a repository tells apart. `None` stands for any other, unless it declares its Clusters.
+/// The clusters that a repository tells apart. `None` stands for any other, unless it declares its
+/// Clusters.
 pub fn cluster_names(manifests: &[Manifest]) -> Vec<Option<String>> {
     let objects = || manifests.iter().map(|manifest| &manifest.object);
-    let declared: Vec<_> = objects().filter(|object| is_cluster(object)).map(Object::name).collect();
-    let listed = objects().filter_map(|object| object.annotation(BY_NAME)).flat_map(|list| list.split(','));
-    let names = listed.chain(declared.iter().copied()).map(|name| name.trim().to_ascii_lowercase());
+    let declared: Vec<_> = objects()
+        .filter(|object| is_cluster(object))
+        .map(Object::name)
+        .collect();
+    let listed = objects()
+        .filter_map(|object| object.annotation(BY_NAME))
+        .flat_map(|list| list.split(','));
+    let names = listed
+        .chain(declared.iter().copied())
+        .map(|name| name.trim().to_ascii_lowercase());
     let names: BTreeSet<_> = names.filter(|name| !name.is_empty()).collect();
-    names.into_iter().map(Some).chain(declared.is_empty().then_some(None)).collect()
+    names
+        .into_iter()
+        .map(Some)
+        .chain(declared.is_empty().then_some(None))
+        .collect()
 }
 
 fn is_cluster(object: &Object) -> bool {
     (object.group(), object.kind()) == ("clusterregistry.k8s.io", "Cluster")
 }
 
-/// Drops Clusters, ClusterSelectors, objects for other clusters, and the contents of other clusters' Namespaces,
-/// whose names it returns too.
+/// Drops Clusters, ClusterSelectors, objects for other clusters, and the contents of other
+/// clusters' Namespaces, whose names it returns too.
 pub fn select(
     mut manifests: Vec<Manifest>,
     name: Option<&str>,
@@ -39,20 +55,25 @@ pub fn select(
 ) -> (Vec<Manifest>, BTreeSet<String>) {
     let cluster = take_cluster(&mut manifests, name, problems);
     let selectors = Selectors::take("ClusterSelector", &mut manifests, problems);
-    let (mut selected, others): (Vec<_>, Vec<_>) = manifests.into_iter().partition(|manifest| {
-        match (manifest.object.annotation(BY_NAME), manifest.object.annotation(BY_LABELS)) {
-            (None, None) => true,
-            (Some(list), None) => name.is_some_and(|name| lists(list, name)),
-            (None, Some(selector)) => {
-                selectors.get(selector, manifest, problems).is_some_and(|selector| selector.matches(cluster.as_ref()))
+    let (mut selected, others): (Vec<_>, Vec<_>) =
+        manifests.into_iter().partition(|manifest| {
+            match (
+                manifest.object.annotation(BY_NAME),
+                manifest.object.annotation(BY_LABELS),
+            ) {
+                (None, None) => true,
+                (Some(list), None) => name.is_some_and(|name| lists(list, name)),
+                (None, Some(selector)) => selectors
+                    .get(selector, manifest, problems)
+                    .is_some_and(|selector| selector.matches(cluster.as_ref())),
+                (Some(_), Some(_)) => {
+                    let message = format!("it has both {BY_NAME} and {BY_LABELS}; keep one");
+                    problems
+                        .push(Problem::new(code::UNUSABLE_SELECTOR, message).in_manifest(manifest));
+                    false
+                }
             }
-            (Some(_), Some(_)) => {
-                let message = format!("it has both {BY_NAME} and {BY_LABELS}; keep one");
-                problems.push(Problem::new(code::UNUSABLE_SELECTOR, message).in_manifest(manifest));
-                false
-            }
-        }
-    });
+        });
     // A Namespace may be declared once for each group of clusters.
     let absent = &declared_namespaces(&others) - &declared_namespaces(&selected);
     selected.retain(|manifest| !absent.contains(manifest.object.namespace()));
@@ -60,11 +81,18 @@ pub fn select(
 }
 
 fn lists(list: &str, name: &str) -> bool {
-    !name.is_empty() && list.split(',').any(|entry| entry.trim().eq_ignore_ascii_case(name))
+    !name.is_empty()
+        && list
+            .split(',')
+            .any(|entry| entry.trim().eq_ignore_ascii_case(name))
 }
 
 /// Moves every Cluster out of `manifests`, and returns the one that describes this cluster.
-fn take_cluster(manifests: &mut Vec<Manifest>, name: Option<&str>, problems: &mut Vec<Problem>) -> Option<Object> {
+fn take_cluster(
+    manifests: &mut Vec<Manifest>,
+    name: Option<&str>,
+    problems: &mut Vec<Problem>,
+) -> Option<Object> {
     let mut seen = BTreeSet::new();
     let mut this = None;
     for cluster in manifests.extract_if(.., |manifest| is_cluster(&manifest.object)) {
@@ -85,7 +113,12 @@ fn declared_namespaces(manifests: &[Manifest]) -> BTreeSet<String> {
         if object.id().is_namespace() {
             names.insert(object.name().to_owned());
         } else if tenant::is_tenant(object) {
-            names.extend(object.list("/spec/namespaces").iter().filter_map(|name| name.as_str().map(str::to_owned)));
+            names.extend(
+                object
+                    .list("/spec/namespaces")
+                    .iter()
+                    .filter_map(|name| name.as_str().map(str::to_owned)),
+            );
         }
     }
     names.remove("");
@@ -100,13 +133,22 @@ mod tests {
     };
 
     fn object(kind: &str, metadata: &str, annotations: &str) -> String {
-        format!("---\n{{apiVersion: v1, kind: {kind}, metadata: {{{metadata}, annotations: {{{annotations}}}}}}}\n")
+        format!(
+            "---\n{{apiVersion: v1, kind: {kind}, metadata: {{{metadata}, annotations: \
+             {{{annotations}}}}}}}\n"
+        )
     }
 
     #[test]
     fn a_list_of_names_ignores_case_and_spaces_and_never_matches_an_unnamed_cluster() {
         let text = object("ConfigMap", "name: a", &format!("{BY_NAME}: 'east, West,'"));
-        for (cluster, kept) in [(Some("west"), 1), (Some("east"), 1), (Some("eas"), 0), (Some(""), 0), (None, 0)] {
+        for (cluster, kept) in [
+            (Some("west"), 1),
+            (Some("east"), 1),
+            (Some("eas"), 0),
+            (Some(""), 0),
+            (None, 0),
+        ] {
             assert_eq!(expanded(&text, cluster).len(), kept, "{cluster:?}");
         }
     }
@@ -124,7 +166,12 @@ kind: ClusterSelector
 metadata: {name: prod}
 spec: {selector: {matchLabels: {env: prod}}}
 ";
-        for (cluster, kept) in [(Some("east"), 1), (Some("lab"), 0), (Some("new"), 0), (None, 0)] {
+        for (cluster, kept) in [
+            (Some("east"), 1),
+            (Some("lab"), 0),
+            (Some("new"), 0),
+            (None, 0),
+        ] {
             assert_eq!(expanded(&text, cluster).len(), kept, "{cluster:?}");
         }
     }
@@ -141,16 +188,35 @@ spec: {selector: {matchLabels: {env: prod}}}
                  metadata: {{name: team, annotations: {{{}}}}}\nspec: {{namespaces: [team]}}\n",
                 only("east")
             );
-        assert_eq!(names(&expanded(&text, Some("east")), "ConfigMap"), ["shop/a", "team/b"]);
-        assert_eq!(names(&expanded(&text, Some("west")), "ConfigMap"), ["shop/a"]);
+        assert_eq!(
+            names(&expanded(&text, Some("east")), "ConfigMap"),
+            ["shop/a", "team/b"]
+        );
+        assert_eq!(
+            names(&expanded(&text, Some("west")), "ConfigMap"),
+            ["shop/a"]
+        );
         assert_eq!(expanded(&text, Some("lab")), []);
     }
 
     #[test]
     fn a_misspelt_selector_is_an_error_and_never_a_deletion() {
-        let problem = refusal(&object("ConfigMap", "name: a", &format!("{BY_LABELS}: prdo")));
-        assert!(problem.message.contains("no ClusterSelector is named \"prdo\""), "{problem}");
-        let problem = refusal(&object("ConfigMap", "name: a", &format!("{BY_LABELS}: a, {BY_NAME}: b")));
+        let problem = refusal(&object(
+            "ConfigMap",
+            "name: a",
+            &format!("{BY_LABELS}: prdo"),
+        ));
+        assert!(
+            problem
+                .message
+                .contains("no ClusterSelector is named \"prdo\""),
+            "{problem}"
+        );
+        let problem = refusal(&object(
+            "ConfigMap",
+            "name: a",
+            &format!("{BY_LABELS}: a, {BY_NAME}: b"),
+        ));
         assert!(problem.message.contains("keep one"), "{problem}");
     }
 }

@@ -10,9 +10,15 @@ pub fn manifests(text: &str) -> Vec<Manifest> {
 
 /// Keeps back what takes no part, so that every test also checks that predicate.
 pub fn expansion(text: &str, cluster: Option<&str>) -> Result<Expansion, Vec<Problem>> {
-    let (active, plain): (_, Vec<_>) = manifests(text).into_iter().partition(|it| takes_part(&it.object));
+    let (active, plain): (_, Vec<_>) = manifests(text)
+        .into_iter()
+        .partition(|it| takes_part(&it.object));
     let mut expansion = expand(active, cluster)?;
-    expansion.manifests.extend(plain.into_iter().filter(|it| !expansion.deselected.contains(it.object.namespace())));
+    expansion.manifests.extend(
+        plain
+            .into_iter()
+            .filter(|it| !expansion.deselected.contains(it.object.namespace())),
+    );
     Ok(expansion)
 }
 
@@ -29,15 +35,29 @@ pub fn refusal(text: &str) -> Problem {
 
 /// `namespace/name`, or the name alone, of each object of a kind.
 pub fn names(manifests: &[Manifest], kind: &str) -> Vec<String> {
-    let objects = manifests.iter().map(|manifest| &manifest.object).filter(|object| object.kind() == kind);
-    objects.map(|object| format!("{}/{}", object.namespace(), object.name()).trim_start_matches('/').into()).collect()
+    let objects = manifests
+        .iter()
+        .map(|manifest| &manifest.object)
+        .filter(|object| object.kind() == kind);
+    objects
+        .map(|object| {
+            format!("{}/{}", object.namespace(), object.name())
+                .trim_start_matches('/')
+                .into()
+        })
+        .collect()
 }
 
 pub fn find<'a>(manifests: &'a [Manifest], kind: &str, name: &str) -> &'a Object {
     let mut objects = manifests.iter().map(|manifest| &manifest.object);
-    objects.find(|object| object.kind() == kind && object.name() == name).unwrap_or_else(|| panic!("no {kind} {name}"))
+    objects
+        .find(|object| object.kind() == kind && object.name() == name)
+        .unwrap_or_else(|| panic!("no {kind} {name}"))
 }
 
 pub fn tenant(name: &str, spec: &str) -> String {
-    format!("---\napiVersion: tandem.gitops/v1alpha1\nkind: Tenant\nmetadata: {{name: {name}}}\nspec: {{{spec}}}\n")
+    format!(
+        "---\napiVersion: tandem.gitops/v1alpha1\nkind: Tenant\nmetadata: {{name: {name}}}\nspec: \
+         {{{spec}}}\n"
+    )
 }

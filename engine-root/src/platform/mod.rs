@@ -4,8 +4,8 @@
 //! manifests ─▶ local-config ─▶ cluster selectors ─▶ Tenants ─▶ namespace selectors ─▶ objects ─▶ claims
 //! ```
 //!
-//! Selectors come on both sides of Tenants so that a Tenant can be for some clusters only, and so that a
-//! NamespaceSelector sees the Namespaces that Tenants yield.
+//! Selectors come on both sides of Tenants so that a Tenant can be for some clusters only, and so
+//! that a NamespaceSelector sees the Namespaces that Tenants yield.
 
 mod claims;
 mod clusters;
@@ -31,15 +31,15 @@ pub const LOCAL_CONFIG: &str = "config.kubernetes.io/local-config";
 pub struct Expansion {
     /// The objects to apply.
     pub manifests: Vec<Manifest>,
-    /// The namespaces that are declared for other clusters only. Their contents are not in `manifests`, and the
-    /// caller drops those that it kept back from [`expand`].
+    /// The namespaces that are declared for other clusters only. Their contents are not in
+    /// `manifests`, and the caller drops those that it kept back from [`expand`].
     pub deselected: BTreeSet<String>,
     /// Where root's objects need [`claims`].
     pub reach: Reach,
 }
 
-/// Whether [`expand`] needs to see an object, as input or as context. Any other would pass through it unchanged,
-/// unless its namespace is deselected, and so may be kept back.
+/// Whether [`expand`] needs to see an object, as input or as context. Any other would pass through
+/// it unchanged, unless its namespace is deselected, and so may be kept back.
 pub fn takes_part(object: &Object) -> bool {
     object.annotation(LOCAL_CONFIG).is_some()
         || hierarchy::is_marker(object)
@@ -52,11 +52,16 @@ pub fn takes_part(object: &Object) -> bool {
 
 /// Whether an object is input to a tool, and not for the cluster.
 pub fn is_local_config(object: &Object) -> bool {
-    object.annotation(LOCAL_CONFIG).is_some_and(|value| value != "false")
+    object
+        .annotation(LOCAL_CONFIG)
+        .is_some_and(|value| value != "false")
 }
 
 /// Expands a repository's manifests for one cluster, or says all that is wrong with them.
-pub fn expand(mut manifests: Vec<Manifest>, cluster_name: Option<&str>) -> Result<Expansion, Vec<Problem>> {
+pub fn expand(
+    mut manifests: Vec<Manifest>,
+    cluster_name: Option<&str>,
+) -> Result<Expansion, Vec<Problem>> {
     hierarchy::refuse(&manifests).map_err(|problem| vec![problem])?;
     manifests.retain(|manifest| !is_local_config(&manifest.object));
     let mut problems = Vec::new();
@@ -66,12 +71,21 @@ pub fn expand(mut manifests: Vec<Manifest>, cluster_name: Option<&str>) -> Resul
     problems.sort();
     problems.dedup();
     let reach = Reach::of(manifests.iter().map(|manifest| &manifest.object));
-    if problems.is_empty() { Ok(Expansion { manifests, deselected, reach }) } else { Err(problems) }
+    if problems.is_empty() {
+        Ok(Expansion {
+            manifests,
+            deselected,
+            reach,
+        })
+    } else {
+        Err(problems)
+    }
 }
 
 /// Reads a manifest into a type, naming the field at fault.
 fn parse<T: DeserializeOwned>(manifest: &Manifest) -> Result<T, String> {
-    serde_path_to_error::deserialize::<&Value, T>(&manifest.object.0).map_err(|error| error.to_string())
+    serde_path_to_error::deserialize::<&Value, T>(&manifest.object.0)
+        .map_err(|error| error.to_string())
 }
 
 #[cfg(test)]

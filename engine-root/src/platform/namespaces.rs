@@ -16,7 +16,10 @@ pub fn takes_part(object: &Object) -> bool {
 pub fn spread(mut manifests: Vec<Manifest>, problems: &mut Vec<Problem>) -> Vec<Manifest> {
     let selectors = Selectors::take("NamespaceSelector", &mut manifests, problems);
     let objects = manifests.iter().map(|manifest| &manifest.object);
-    let namespaces: Vec<Object> = objects.filter(|object| object.id().is_namespace()).map(as_stored).collect();
+    let namespaces: Vec<Object> = objects
+        .filter(|object| object.id().is_namespace())
+        .map(as_stored)
+        .collect();
     let mut spread = Vec::with_capacity(manifests.len());
     for manifest in manifests {
         let Some(name) = manifest.object.annotation(BY_LABELS) else {
@@ -24,14 +27,21 @@ pub fn spread(mut manifests: Vec<Manifest>, problems: &mut Vec<Problem>) -> Vec<
             continue;
         };
         if manifest.object.id().is_namespace() || !manifest.object.namespace().is_empty() {
-            let message = format!("{BY_LABELS} is for namespaced objects without metadata.namespace; remove one");
+            let message = format!(
+                "{BY_LABELS} is for namespaced objects without metadata.namespace; remove one"
+            );
             problems.push(Problem::new(code::UNUSABLE_SELECTOR, message).in_manifest(&manifest));
         } else if let Some(selector) = selectors.get(name, &manifest, problems) {
-            spread.extend(namespaces.iter().filter(|namespace| selector.matches(Some(namespace))).map(|namespace| {
-                let mut copy = manifest.clone();
-                copy.object.set_namespace(namespace.name());
-                copy
-            }));
+            spread.extend(
+                namespaces
+                    .iter()
+                    .filter(|namespace| selector.matches(Some(namespace)))
+                    .map(|namespace| {
+                        let mut copy = manifest.clone();
+                        copy.object.set_namespace(namespace.name());
+                        copy
+                    }),
+            );
         }
     }
     spread
@@ -70,8 +80,14 @@ spec: {{selector: {{matchExpressions: [{{{expression}}}]}}}}
     #[test]
     fn an_object_is_copied_into_each_matching_namespace_tenants_included() {
         for (expression, copies) in [
-            ("key: tandem.gitops/tenant, operator: Exists", vec!["team-a/ca", "team-b/ca"]),
-            ("key: kubernetes.io/metadata.name, operator: In, values: [tools]", vec!["tools/ca"]),
+            (
+                "key: tandem.gitops/tenant, operator: Exists",
+                vec!["team-a/ca", "team-b/ca"],
+            ),
+            (
+                "key: kubernetes.io/metadata.name, operator: In, values: [tools]",
+                vec!["tools/ca"],
+            ),
             ("key: absent, operator: Exists", vec![]),
         ] {
             let manifests = expanded(&repository(expression, "name: ca"), None);
@@ -82,7 +98,10 @@ spec: {{selector: {{matchExpressions: [{{{expression}}}]}}}}
 
     #[test]
     fn an_object_cannot_have_both_a_namespace_and_a_selector() {
-        let problem = refusal(&repository("key: a, operator: Exists", "name: ca, namespace: tools"));
+        let problem = refusal(&repository(
+            "key: a, operator: Exists",
+            "name: ca, namespace: tools",
+        ));
         assert_eq!(problem.code, code::UNUSABLE_SELECTOR);
     }
 }

@@ -20,24 +20,43 @@ pub struct Selectors {
 
 impl Selectors {
     /// Moves the selectors of one kind out of `manifests`: they are never applied.
-    pub fn take(kind: &'static str, manifests: &mut Vec<Manifest>, problems: &mut Vec<Problem>) -> Self {
+    pub fn take(
+        kind: &'static str,
+        manifests: &mut Vec<Manifest>,
+        problems: &mut Vec<Problem>,
+    ) -> Self {
         let mut by_name = BTreeMap::new();
-        for manifest in manifests.extract_if(.., |manifest| manifest.object.id().kind_key() == (GROUP, kind)) {
+        for manifest in manifests.extract_if(.., |manifest| {
+            manifest.object.id().kind_key() == (GROUP, kind)
+        }) {
             let mut report = |message| {
                 problems.push(Problem::new(code::INVALID_SELECTOR, message).in_manifest(&manifest));
             };
             let selector = read(&manifest).map_err(&mut report).ok();
-            if by_name.insert(manifest.object.name().to_owned(), selector).is_some() {
-                report(format!("another {kind} has this name; rename or remove one"));
+            if by_name
+                .insert(manifest.object.name().to_owned(), selector)
+                .is_some()
+            {
+                report(format!(
+                    "another {kind} has this name; rename or remove one"
+                ));
             }
         }
         Self { kind, by_name }
     }
 
     /// The valid selector that `user`'s annotation names.
-    pub fn get(&self, name: &str, user: &Manifest, problems: &mut Vec<Problem>) -> Option<&Selector> {
+    pub fn get(
+        &self,
+        name: &str,
+        user: &Manifest,
+        problems: &mut Vec<Problem>,
+    ) -> Option<&Selector> {
         let Some(selector) = self.by_name.get(name) else {
-            let message = format!("no {} is named {name:?}; declare it, or mend the annotation", self.kind);
+            let message = format!(
+                "no {} is named {name:?}; declare it, or mend the annotation",
+                self.kind
+            );
             problems.push(Problem::new(code::UNUSABLE_SELECTOR, message).in_manifest(user));
             return None;
         };
@@ -67,22 +86,29 @@ enum Mode {
 fn read(manifest: &Manifest) -> Result<Selector, String> {
     let Spec { selector, mode } = super::parse::<Document>(manifest)?.spec;
     if mode == Some(Mode::Dynamic) {
-        return Err("spec.mode: dynamic is not supported; declare the Namespaces in Git and use static".into());
+        return Err(
+            "spec.mode: dynamic is not supported; declare the Namespaces in Git and use static"
+                .into(),
+        );
     }
     if selector.match_labels.is_empty() && selector.match_expressions.is_empty() {
         return Err("spec.selector is empty; give it matchLabels or matchExpressions".into());
     }
     for (index, expression) in selector.match_expressions.iter().enumerate() {
-        if matches!(expression.operator, Operator::In | Operator::NotIn) == expression.values.is_empty() {
+        if matches!(expression.operator, Operator::In | Operator::NotIn)
+            == expression.values.is_empty()
+        {
             return Err(format!(
-                "spec.selector.matchExpressions[{index}]: In and NotIn need values; Exists and DoesNotExist take none"
+                "spec.selector.matchExpressions[{index}]: In and NotIn need values; Exists and \
+                 DoesNotExist take none"
             ));
         }
     }
     Ok(selector)
 }
 
-/// A label selector. Kubernetes' own type would drop a misspelt field, and so select more than was meant.
+/// A label selector. Kubernetes' own type would drop a misspelt field, and so select more than was
+/// meant.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Selector {
@@ -113,16 +139,25 @@ impl Selector {
     /// Whether an object's labels match. No object counts as one with no labels.
     pub fn matches(&self, object: Option<&Object>) -> bool {
         let label = |key: &str| object.and_then(|object| object.label(key));
-        self.match_labels.iter().all(|(key, value)| label(key) == Some(value))
-            && self.match_expressions.iter().all(|Expression { key, operator, values }| {
-                let listed = label(key).is_some_and(|label| values.iter().any(|value| value == label));
-                match operator {
-                    Operator::In => listed,
-                    Operator::NotIn => !listed,
-                    Operator::Exists => label(key).is_some(),
-                    Operator::DoesNotExist => label(key).is_none(),
-                }
-            })
+        self.match_labels
+            .iter()
+            .all(|(key, value)| label(key) == Some(value))
+            && self.match_expressions.iter().all(
+                |Expression {
+                     key,
+                     operator,
+                     values,
+                 }| {
+                    let listed =
+                        label(key).is_some_and(|label| values.iter().any(|value| value == label));
+                    match operator {
+                        Operator::In => listed,
+                        Operator::NotIn => !listed,
+                        Operator::Exists => label(key).is_some(),
+                        Operator::DoesNotExist => label(key).is_none(),
+                    }
+                },
+            )
     }
 }
 
@@ -136,7 +171,10 @@ mod tests {
     };
 
     fn selector(spec: &str) -> String {
-        format!("---\n{{apiVersion: {GROUP}/v1, kind: NamespaceSelector, metadata: {{name: s}}, spec: {spec}}}\n")
+        format!(
+            "---\n{{apiVersion: {GROUP}/v1, kind: NamespaceSelector, metadata: {{name: s}}, spec: \
+             {spec}}}\n"
+        )
     }
 
     #[test]
@@ -149,9 +187,15 @@ mod tests {
             ("key: env, operator: Exists", true, false),
             ("key: env, operator: DoesNotExist", false, true),
         ] {
-            let text = selector(&format!("{{selector: {{matchExpressions: [{{{expression}}}]}}}}"));
+            let text = selector(&format!(
+                "{{selector: {{matchExpressions: [{{{expression}}}]}}}}"
+            ));
             let selector = read(&manifests(&text)[0]).unwrap();
-            assert_eq!((selector.matches(Some(&object)), selector.matches(None)), (with_labels, without), "{text}");
+            assert_eq!(
+                (selector.matches(Some(&object)), selector.matches(None)),
+                (with_labels, without),
+                "{text}"
+            );
         }
     }
 
@@ -159,13 +203,28 @@ mod tests {
     fn a_selector_that_could_select_the_wrong_objects_is_refused() {
         for (text, cause) in [
             (selector("{selector: {}}"), "spec.selector is empty"),
-            (selector("{selector: {matchLabel: {a: b}}}"), "unknown field `matchLabel`"),
-            (selector("{selector: {matchExpressions: [{key: a, operator: NotIn}]}}"), "need values"),
-            (selector("{mode: dynamic, selector: {matchLabels: {a: b}}}"), "spec.mode: dynamic"),
-            (selector("{selector: {matchLabels: {a: b}}}").repeat(2), "another NamespaceSelector"),
+            (
+                selector("{selector: {matchLabel: {a: b}}}"),
+                "unknown field `matchLabel`",
+            ),
+            (
+                selector("{selector: {matchExpressions: [{key: a, operator: NotIn}]}}"),
+                "need values",
+            ),
+            (
+                selector("{mode: dynamic, selector: {matchLabels: {a: b}}}"),
+                "spec.mode: dynamic",
+            ),
+            (
+                selector("{selector: {matchLabels: {a: b}}}").repeat(2),
+                "another NamespaceSelector",
+            ),
         ] {
             let problem = refusal(&text);
-            assert!(problem.code == code::INVALID_SELECTOR && problem.message.contains(cause), "{problem}");
+            assert!(
+                problem.code == code::INVALID_SELECTOR && problem.message.contains(cause),
+                "{problem}"
+            );
         }
     }
 }

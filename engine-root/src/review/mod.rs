@@ -1,7 +1,8 @@
 //! What a change to the platform repository would do, told before it is merged.
 //!
-//! The verdicts come from the controller's own code: `desired` expands and settles, `deletion` describes what has left Git, and
-//! the `Estate` plans. Only the schema checks and the warnings are a review's own.
+//! The verdicts come from the controller's own code: `desired` expands and settles, `deletion`
+//! describes what has left Git, and the `Applier` plans. Only the schema checks and the warnings
+//! are a review's own.
 
 mod chosen;
 mod diff;
@@ -26,7 +27,8 @@ fn is(object: &Object, group: &str, kind: &str) -> bool {
     (object.group(), object.kind()) == (group, kind)
 }
 
-/// Whether a project's pattern may stand for a namespace. A glob stands for all that starts as it does.
+/// Whether a project's pattern may stand for a namespace. A glob stands for all that starts as it
+/// does.
 fn may_match(pattern: &str, namespace: &str) -> bool {
     match pattern.split_once(['*', '?', '[', '{']) {
         Some((prefix, _)) => namespace.starts_with(prefix),
@@ -36,5 +38,8 @@ fn may_match(pattern: &str, namespace: &str) -> bool {
 
 /// The namespace patterns in a project's destinations.
 fn destinations(project: &Object) -> impl Iterator<Item = &str> {
-    project.list("/spec/destinations").iter().filter_map(|entry| entry["namespace"].as_str())
+    project
+        .list("/spec/destinations")
+        .iter()
+        .filter_map(|entry| entry["namespace"].as_str())
 }

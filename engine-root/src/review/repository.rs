@@ -16,7 +16,7 @@ use tandem_source::{
     git::{self, Mirrors, Remote, Snapshot},
     render::{self, Caller, Charts, Folder, Layout, Renderer},
 };
-use tandem_sync::Estate;
+use tandem_sync::Applier;
 
 use crate::{
     controller::ENGINE,
@@ -36,7 +36,8 @@ pub struct Location {
     /// The RootSync's name, which its marks and claims carry [default: root-sync]
     #[arg(long, value_name = "NAME")]
     pub(super) name: Option<String>,
-    /// A file or folder with the CRDs of kinds that the repository uses but does not define; may be repeated
+    /// A file or folder with the CRDs of kinds that the repository uses but does not define; may be
+    /// repeated
     #[arg(long, value_name = "PATH")]
     crds: Vec<PathBuf>,
 }
@@ -68,14 +69,23 @@ impl Location {
         self.render(Arc::new(folder), &path).await
     }
 
-    /// The files as they are in a revision of their checkout. A folder that the revision lacks holds nothing.
+    /// The files as they are in a revision of their checkout. A folder that the revision lacks
+    /// holds nothing.
     pub async fn read_at(&self, revision: &str) -> anyhow::Result<Repository> {
         let (snapshot, path) = Snapshot::of_checkout(&self.path, revision)?;
         let mut repository = self.render(Arc::new(snapshot), &path).await?;
         let is_absent = |problem: &Problem| {
-            problem.code == code::PATH_NOT_FOUND && problem.origin.as_ref().is_none_or(|origin| *origin.file == path)
+            problem.code == code::PATH_NOT_FOUND
+                && problem
+                    .origin
+                    .as_ref()
+                    .is_none_or(|origin| *origin.file == path)
         };
-        if repository.manifests.as_ref().is_err_and(|problems| problems.iter().all(is_absent)) {
+        if repository
+            .manifests
+            .as_ref()
+            .is_err_and(|problems| problems.iter().all(is_absent))
+        {
             repository.manifests = Ok(Vec::new());
         }
         Ok(repository)
@@ -84,9 +94,12 @@ impl Location {
     async fn render(&self, tree: Arc<dyn Tree>, path: &str) -> anyhow::Result<Repository> {
         let sync = self.name.as_deref().unwrap_or(rootsync::DEFAULT_NAME);
         let cache = tandem_service::run::cache_dir(ENGINE, None)?;
-        let remotes =
-            Anywhere { mirrors: Mirrors::new(git::Settings::new(cache.join("git"))), platform: Remote::new("") };
-        let (renderer, caller) = (Renderer::new(render::Settings::default()), Caller::new(sync, Arc::new(remotes)));
+        let remotes = Anywhere {
+            mirrors: Mirrors::new(git::Settings::new(cache.join("git"))),
+            platform: Remote::new(""),
+        };
+        let renderer = Renderer::new(render::Settings::default());
+        let caller = Caller::new(sync, Arc::new(remotes));
         let mut crds = Vec::new();
         for path in &self.crds {
             crds.extend(read_crds(&renderer, path, &caller).await?);
@@ -94,25 +107,56 @@ impl Location {
         let rendered = renderer.root_source(tree.clone(), path, &caller).await;
         let charts = rendered.as_ref().ok().and_then(|rendered| rendered.charts);
         let manifests = rendered.map(|rendered| rendered.manifests);
-        if let Some(obstacle) = manifests.as_ref().err().into_iter().flatten().find(|it| tandem_review::is_obstacle(it))
+        if let Some(obstacle) = manifests
+            .as_ref()
+            .err()
+            .into_iter()
+            .flatten()
+            .find(|it| tandem_review::is_obstacle(it))
         {
             return Err(obstacle.clone().into());
         }
-        let source = Source { renderer, tree, path: path.into(), caller };
-        Ok(Repository { sync: sync.into(), manifests, crds, source, charts })
+        let source = Source {
+            renderer,
+            tree,
+            path: path.into(),
+            caller,
+        };
+        Ok(Repository {
+            sync: sync.into(),
+            manifests,
+            crds,
+            source,
+            charts,
+        })
     }
 }
 
-async fn read_crds(renderer: &Renderer, path: &Path, caller: &Caller) -> anyhow::Result<Vec<Manifest>> {
+async fn read_crds(
+    renderer: &Renderer,
+    path: &Path,
+    caller: &Caller,
+) -> anyhow::Result<Vec<Manifest>> {
     let (folder, inner) = Folder::around(path)?;
-    let mut manifests = renderer.root(Arc::new(folder), &inner, caller).await.map_err(|problems| {
-        anyhow::anyhow!(
-            "cannot read --crds:\n{}",
-            problems.iter().map(Problem::to_string).collect::<Vec<_>>().join("\n")
-        )
-    })?;
+    let mut manifests = renderer
+        .root(Arc::new(folder), &inner, caller)
+        .await
+        .map_err(|problems| {
+            anyhow::anyhow!(
+                "cannot read --crds:\n{}",
+                problems
+                    .iter()
+                    .map(Problem::to_string)
+                    .collect::<Vec<_>>()
+                    .join("\n")
+            )
+        })?;
     manifests.retain(|manifest| manifest.object.id().is_crd());
-    anyhow::ensure!(!manifests.is_empty(), "{} holds no CustomResourceDefinition", path.display());
+    anyhow::ensure!(
+        !manifests.is_empty(),
+        "{} holds no CustomResourceDefinition",
+        path.display()
+    );
     Ok(manifests)
 }
 
@@ -127,18 +171,29 @@ impl Repository {
     }
 
     /// As [`Repository::declared`], with the generated values that a live cluster has.
-    pub async fn declared_in(&self, estate: &Estate, cluster_name: Option<&str>) -> Result<Declared, Vec<Problem>> {
+    pub async fn declared_in(
+        &self,
+        applier: &Applier,
+        cluster_name: Option<&str>,
+    ) -> Result<Declared, Vec<Problem>> {
         let mut declared = self.declared(cluster_name)?;
-        Rendering { source: &self.source, estate, cluster_name }
-            .keep_generated(&mut declared, self.charts, None)
-            .await?;
+        Rendering {
+            source: &self.source,
+            applier,
+            cluster_name,
+        }
+        .keep_generated(&mut declared, self.charts, None)
+        .await?;
         Ok(declared)
     }
 
     /// Says that nothing was looked up, if a chart uses `lookup`.
     pub fn lookup_note(&self) -> Option<String> {
-        let note = "a chart uses lookup, and nothing was looked up; in a RootSync it finds nothing either";
-        self.charts.is_some_and(|charts| charts.use_lookup).then(|| note.into())
+        let note =
+            "a chart uses lookup, and nothing was looked up; in a RootSync it finds nothing either";
+        self.charts
+            .is_some_and(|charts| charts.use_lookup)
+            .then(|| note.into())
     }
 
     pub fn for_cluster(&self, cluster: Option<&str>) -> Result<Rendition, Vec<Problem>> {
@@ -146,15 +201,25 @@ impl Repository {
         let written = platform::expand(self.manifests.clone()?, cluster)?.manifests;
         let mut scopes = self.guessed_scopes(&written);
         scopes.extend(declared.known_scopes());
-        Ok(Rendition { desired: declared.settle(&scopes)?, written })
+        Ok(Rendition {
+            desired: declared.settle(&scopes)?,
+            written,
+        })
     }
 
-    /// The controller would ask the cluster. Here a kind with no CRD is namespaced if any of its objects says so.
+    /// The controller would ask the cluster. Here a kind with no CRD is namespaced if any of its
+    /// objects says so.
     fn guessed_scopes(&self, written: &[Manifest]) -> BTreeMap<GroupKind, Scope> {
         let mut scopes = BTreeMap::new();
         for Manifest { object, .. } in written {
-            let guess = || Scope { plural: kinds::plural(object.kind()), namespaced: false };
-            scopes.entry(object.id().group_kind()).or_insert_with(guess).namespaced |= !object.namespace().is_empty();
+            let guess = || Scope {
+                plural: kinds::plural(object.kind()),
+                namespaced: false,
+            };
+            scopes
+                .entry(object.id().group_kind())
+                .or_insert_with(guess)
+                .namespaced |= !object.namespace().is_empty();
         }
         scopes.extend(self.crds.iter().map(|crd| kinds::defined_by(&crd.object)));
         scopes
@@ -167,15 +232,17 @@ impl Repository {
     /// A kustomization names its files, whatever they are called.
     pub fn overlooked(&self) -> Vec<Problem> {
         match render::root_layout(self.source.tree.clone(), &self.source.path) {
-            Ok(Layout::Plain(_)) => tandem_review::overlooked(&*self.source.tree, &self.source.path, true),
+            Ok(Layout::Plain(_)) => {
+                tandem_review::overlooked(&*self.source.tree, &self.source.path, true)
+            }
             _ => Vec::new(),
         }
     }
 
     /// The findings, each at the line of its field.
     pub fn pinpoint(&self, findings: Vec<Finding>) -> Findings {
-        let (mut pinpointer, mut refined) =
-            (Pinpointer::new(|file| self.source.tree.read(file).ok()), Findings::default());
+        let mut pinpointer = Pinpointer::new(|file| self.source.tree.read(file).ok());
+        let mut refined = Findings::default();
         refined.extend(findings.into_iter().map(|mut finding| {
             pinpointer.refine(&mut finding.problem);
             finding
@@ -187,14 +254,33 @@ impl Repository {
 impl Rendition {
     /// The objects as written and expanded, and then the claims.
     pub fn with_claims(self) -> Vec<Manifest> {
-        let roles = self.desired.targets.iter().filter(|target| target.id.group == rbac::GROUP);
-        let roles = roles.map(|target| Manifest { object: target.object(), origin: target.origin.clone() });
-        self.written.into_iter().chain(roles.filter(|role| claims::holds_claims(&role.object))).collect()
+        let roles = self
+            .desired
+            .targets
+            .iter()
+            .filter(|target| target.id.group == rbac::GROUP);
+        let roles = roles.map(|target| Manifest {
+            object: target.object(),
+            origin: target.origin.clone(),
+        });
+        self.written
+            .into_iter()
+            .chain(roles.filter(|role| claims::holds_claims(&role.object)))
+            .collect()
     }
 }
 
 /// Each cluster with its name in a report. A repository that tells no clusters apart needs none.
 pub fn places(clusters: &[Option<String>]) -> impl Iterator<Item = (Option<&str>, Place)> {
-    let unnamed = if clusters.len() > 1 { "other clusters" } else { "" };
-    clusters.iter().map(move |name| (name.as_deref(), Place::cluster(name.as_deref().unwrap_or(unnamed))))
+    let unnamed = if clusters.len() > 1 {
+        "other clusters"
+    } else {
+        ""
+    };
+    clusters.iter().map(move |name| {
+        (
+            name.as_deref(),
+            Place::cluster(name.as_deref().unwrap_or(unnamed)),
+        )
+    })
 }

@@ -23,7 +23,11 @@ enum Kind {
 impl Schema {
     pub fn run(self) -> anyhow::Result<Outcome> {
         Format::Json.print(&match self.kind {
-            Kind::Tenant => editor::of("tandem.gitops/v1alpha1", "Tenant", json!({"spec": platform::tenant_schema()})),
+            Kind::Tenant => editor::of(
+                "tandem.gitops/v1alpha1",
+                "Tenant",
+                json!({"spec": platform::tenant_schema()}),
+            ),
             Kind::RootSync => editor::of_crd(&rootsync::crds()[0]),
         })?;
         Ok(Outcome::Success)

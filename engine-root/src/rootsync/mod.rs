@@ -1,4 +1,5 @@
-//! The RootSync resource: what people write, what the engine reports, and the requests that the commands leave on it.
+//! The RootSync resource: what people write, what the engine reports, and the requests that the
+//! commands leave on it.
 
 mod requests;
 mod spec;
@@ -29,7 +30,12 @@ pub fn kind() -> Kind {
 /// The definitions that the root engine needs.
 pub fn crds() -> Vec<Object> {
     let column = |name: &str, path: &str| json!({"name": name, "type": "string", "jsonPath": path});
-    let condition = |name: &str| column(name, &format!(".status.conditions[?(@.type=='{name}')].status"));
+    let condition = |name: &str| {
+        column(
+            name,
+            &format!(".status.conditions[?(@.type=='{name}')].status"),
+        )
+    };
     let columns = json!([
         column("Synced", ".status.lastSyncedCommit"),
         condition(conditions::SYNCING),

@@ -14,7 +14,8 @@ pub const SYNC_REQUESTED: &str = "tandem.gitops/sync-requested";
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Requests {
     pub approved: String,
-    /// A value that is no time pauses nothing, so that a typo cannot switch enforcement off for good.
+    /// A value that is no time pauses nothing, so that a typo cannot switch enforcement off for
+    /// good.
     pub paused_until: Option<Timestamp>,
     pub sync: String,
 }
@@ -31,6 +32,9 @@ impl Requests {
 
     /// How long the pause still lasts, if there is one.
     pub fn pause_left(&self) -> Option<std::time::Duration> {
-        self.paused_until?.duration_since(Timestamp::now()).try_into().ok()
+        self.paused_until?
+            .duration_since(Timestamp::now())
+            .try_into()
+            .ok()
     }
 }

@@ -173,8 +173,18 @@ fn cut(text: String) -> String {
 impl HeldDeletions {
     pub fn new(commit: &str, Request { id, items, .. }: Request) -> Self {
         let total = items.len();
-        let objects = items.into_iter().take(HELD_LISTED).map(|item| Note { id: item.id, message: cut(item.message) });
-        Self { commit: commit.into(), approval: id, held: Notes { total, objects: objects.collect() } }
+        let objects = items.into_iter().take(HELD_LISTED).map(|item| Note {
+            id: item.id,
+            message: cut(item.message),
+        });
+        Self {
+            commit: commit.into(),
+            approval: id,
+            held: Notes {
+                total,
+                objects: objects.collect(),
+            },
+        }
     }
 
     /// The command that approves exactly these.
@@ -192,40 +202,87 @@ impl Notes {
 impl FromIterator<(ObjectId, String)> for Notes {
     fn from_iter<I: IntoIterator<Item = (ObjectId, String)>>(notes: I) -> Self {
         let mut notes = notes.into_iter();
-        let objects: Vec<_> =
-            notes.by_ref().take(LISTED).map(|(id, message)| Note { id, message: cut(message) }).collect();
-        Self { total: objects.len() + notes.count(), objects }
+        let objects: Vec<_> = notes
+            .by_ref()
+            .take(LISTED)
+            .map(|(id, message)| Note {
+                id,
+                message: cut(message),
+            })
+            .collect();
+        Self {
+            total: objects.len() + notes.count(),
+            objects,
+        }
     }
 }
 
 impl Stage {
     pub fn new(commit: &str, git_status: &GitStatus, problems: &[Problem]) -> Self {
-        let errors: Vec<_> = problems.iter().take(ERRORS_LISTED).map(ErrorEntry::of).collect();
+        let errors: Vec<_> = problems
+            .iter()
+            .take(ERRORS_LISTED)
+            .map(ErrorEntry::of)
+            .collect();
         let error_summary = ErrorSummary {
             total_count: problems.len(),
             truncated: errors.len() < problems.len(),
             error_count_after_truncation: errors.len(),
         };
-        Self { commit: commit.into(), git_status: Some(git_status.clone()), errors, error_summary, ..Self::default() }
+        Self {
+            commit: commit.into(),
+            git_status: Some(git_status.clone()),
+            errors,
+            error_summary,
+            ..Self::default()
+        }
     }
 }
 
 impl ErrorEntry {
     fn of(problem: &Problem) -> Self {
-        let source_path = problem.origin.as_ref().map(|origin| origin.file.to_string()).unwrap_or_default();
-        let id = problem.object.as_deref().cloned().unwrap_or(ObjectId::new("", "", "", ""));
-        let ObjectId { group, kind, namespace, name } = id;
-        let resource =
-            ErrorResource { source_path, name: cut(name), namespace: cut(namespace), gvk: Gvk { group, kind } };
-        let error_resources = Vec::from_iter(Some(resource).filter(|resource| *resource != ErrorResource::default()));
-        Self { code: problem.code.to_string(), error_message: cut(problem.to_string()), error_resources }
+        let source_path = problem
+            .origin
+            .as_ref()
+            .map(|origin| origin.file.to_string())
+            .unwrap_or_default();
+        let id = problem
+            .object
+            .as_deref()
+            .cloned()
+            .unwrap_or(ObjectId::new("", "", "", ""));
+        let ObjectId {
+            group,
+            kind,
+            namespace,
+            name,
+        } = id;
+        let resource = ErrorResource {
+            source_path,
+            name: cut(name),
+            namespace: cut(namespace),
+            gvk: Gvk { group, kind },
+        };
+        let error_resources =
+            Vec::from_iter(Some(resource).filter(|resource| *resource != ErrorResource::default()));
+        Self {
+            code: problem.code.to_string(),
+            error_message: cut(problem.to_string()),
+            error_resources,
+        }
     }
 }
 
 impl Condition {
     pub fn new(r#type: &str, holds: bool, reason: &str, message: impl Into<String>) -> Self {
         let status = if holds { "True" } else { "False" }.into();
-        Self { r#type: r#type.into(), status, reason: reason.into(), message: cut(message.into()), ..Self::default() }
+        Self {
+            r#type: r#type.into(),
+            status,
+            reason: reason.into(),
+            message: cut(message.into()),
+            ..Self::default()
+        }
     }
 }
 
@@ -237,19 +294,27 @@ impl Status {
 
     /// The condition of this type, if it is true.
     pub fn holding(&self, r#type: &str) -> Option<&Condition> {
-        self.conditions.iter().find(|condition| condition.r#type == r#type && condition.status == "True")
+        self.conditions
+            .iter()
+            .find(|condition| condition.r#type == r#type && condition.status == "True")
     }
 
     pub fn errors(&self) -> impl Iterator<Item = &ErrorEntry> {
-        [&self.source, &self.rendering, &self.sync].into_iter().flat_map(|stage| &stage.errors)
+        [&self.source, &self.rendering, &self.sync]
+            .into_iter()
+            .flat_map(|stage| &stage.errors)
     }
 
     /// More than [`Status::errors`] lists, if there are many.
     pub fn error_count(&self) -> usize {
-        [&self.source, &self.rendering, &self.sync].iter().map(|stage| stage.error_summary.total_count).sum()
+        [&self.source, &self.rendering, &self.sync]
+            .iter()
+            .map(|stage| stage.error_summary.total_count)
+            .sum()
     }
 
-    /// Fills in the times. What is as it was in `before` keeps its time, so that an unchanged status is not written.
+    /// Fills in the times. What is as it was in `before` keeps its time, so that an unchanged
+    /// status is not written.
     pub fn stamp(&mut self, before: &Self, now: Timestamp) {
         let now = Some(now.to_string());
         let stages = [
@@ -264,9 +329,11 @@ impl Status {
             }
         }
         for condition in &mut self.conditions {
-            let same_status = |old: &&Condition| old.r#type == condition.r#type && old.status == condition.status;
+            let same_status =
+                |old: &&Condition| old.r#type == condition.r#type && old.status == condition.status;
             let old = before.conditions.iter().find(same_status);
-            condition.last_transition_time = old.map_or(&now, |old| &old.last_transition_time).clone();
+            condition.last_transition_time =
+                old.map_or(&now, |old| &old.last_transition_time).clone();
             condition.last_update_time = old.and_then(|old| old.last_update_time.clone());
             if old != Some(condition) {
                 condition.last_update_time.clone_from(&now);
@@ -286,7 +353,9 @@ mod tests {
         Status {
             sync: Stage::new("abc", &GitStatus::default(), &problems),
             conditions: vec![Condition::new(conditions::STALLED, true, "Sync", message)],
-            waiting: (0..10_000).map(|index| (ObjectId::of_namespace(&index.to_string()), String::new())).collect(),
+            waiting: (0..10_000)
+                .map(|index| (ObjectId::of_namespace(&index.to_string()), String::new()))
+                .collect(),
             ..Status::default()
         }
     }
@@ -296,19 +365,32 @@ mod tests {
         let status = status("");
         let sync = Object(serde_json::json!({"status": status}));
         assert!(sync.0.to_string().len() < 200_000);
-        assert_eq!((status.sync.error_summary.total_count, status.waiting.total), (10_000, 10_000));
+        assert_eq!(
+            (status.sync.error_summary.total_count, status.waiting.total),
+            (10_000, 10_000)
+        );
         assert_eq!(Status::of(&sync), status);
     }
 
     #[test]
     fn only_what_changes_gets_a_new_time() {
-        let (early, late) = (Timestamp::UNIX_EPOCH, Timestamp::MAX);
-        let (mut first, mut same, mut reworded) = (status("a"), status("a"), status("b"));
+        let early = Timestamp::UNIX_EPOCH;
+        let late = Timestamp::MAX;
+        let mut first = status("a");
+        let mut same = status("a");
+        let mut reworded = status("b");
         first.stamp(&Status::default(), early);
         same.stamp(&first, late);
         reworded.stamp(&first, late);
         assert_eq!(same, first);
-        let Condition { last_update_time, last_transition_time, .. } = &reworded.conditions[0];
-        assert_eq!((last_transition_time, last_update_time), (&Some(early.to_string()), &Some(late.to_string())));
+        let Condition {
+            last_update_time,
+            last_transition_time,
+            ..
+        } = &reworded.conditions[0];
+        assert_eq!(
+            (last_transition_time, last_update_time),
+            (&Some(early.to_string()), &Some(late.to_string()))
+        );
     }
 }

@@ -103,7 +103,11 @@ fn path(app: &str) -> Path {
 #[derive(clap::Args)]
 pub struct Names {
     /// NAME, or NAMESPACE/NAME for one outside the engine's namespace
-    #[arg(value_name = "APP", required_unless_present = "selector", conflicts_with = "selector")]
+    #[arg(
+        value_name = "APP",
+        required_unless_present = "selector",
+        conflicts_with = "selector"
+    )]
     apps: Vec<String>,
     /// Take the applications with these labels, such as env=prod
     #[arg(long, short = 'l', value_parser = clap::builder::NonEmptyStringValueParser::new())]
@@ -113,11 +117,21 @@ pub struct Names {
 impl Names {
     /// Their paths in the API.
     pub async fn paths(&self, client: &Client) -> Result<Vec<Path>> {
-        let Some(selector) = &self.selector else { return Ok(self.apps.iter().map(|app| path(app)).collect()) };
-        ensure!(selector.contains(char::is_alphanumeric), "the selector names no label");
-        let apps: Vec<Object> = client.list(&Path::new(&["applications"]).with("selector", selector)).await?;
+        let Some(selector) = &self.selector else {
+            return Ok(self.apps.iter().map(|app| path(app)).collect());
+        };
+        ensure!(
+            selector.contains(char::is_alphanumeric),
+            "the selector names no label"
+        );
+        let apps: Vec<Object> = client
+            .list(&Path::new(&["applications"]).with("selector", selector))
+            .await?;
         ensure!(!apps.is_empty(), "no application has the labels {selector}");
-        Ok(apps.iter().map(|app| path(&format!("{}/{}", app.namespace(), app.name()))).collect())
+        Ok(apps
+            .iter()
+            .map(|app| path(&format!("{}/{}", app.namespace(), app.name())))
+            .collect())
     }
 }
 
@@ -135,8 +149,16 @@ pub struct Refresh {
 impl Refresh {
     /// Reads an Application.
     pub async fn read(&self, client: &Client, name: &Name) -> Result<Object> {
-        let depth = [(self.hard_refresh, "hard"), (self.refresh, "normal")].into_iter().find(|(is_on, _)| *is_on);
-        client.get(&name.path().with("refresh", depth.map_or("", |(_, depth)| depth))).await
+        let depth = [(self.hard_refresh, "hard"), (self.refresh, "normal")]
+            .into_iter()
+            .find(|(is_on, _)| *is_on);
+        client
+            .get(
+                &name
+                    .path()
+                    .with("refresh", depth.map_or("", |(_, depth)| depth)),
+            )
+            .await
     }
 }
 
@@ -265,12 +287,20 @@ pub fn done(message: &str) -> Result<Outcome> {
 impl Command {
     /// Runs the command.
     pub async fn run(self, connection: &Connection) -> Result<Outcome> {
-        ensure!(!matches!(self.action, Action::Create { .. }), Error::declared_in_git());
+        ensure!(
+            !matches!(self.action, Action::Create { .. }),
+            Error::declared_in_git()
+        );
         let client = &self.route.connect(connection).await?;
         match self.action {
             Action::Create { .. } => unreachable!("refused above"),
             Action::List(list) => list.run(client).await,
-            Action::Get(Get { name, refresh, show_operation, output }) => {
+            Action::Get(Get {
+                name,
+                refresh,
+                show_operation,
+                output,
+            }) => {
                 show::app(&refresh.read(client, &name).await?, show_operation, output)?;
                 Ok(Outcome::Success)
             }
@@ -286,14 +316,20 @@ impl Command {
             }
             Action::Rollback(rollback) => rollback.run(client).await,
             Action::TerminateOp(name) => {
-                client.send::<Value>(Method::DELETE, &name.path().join("operation"), None).await?;
+                client
+                    .send::<Value>(Method::DELETE, &name.path().join("operation"), None)
+                    .await?;
                 done(&format!("Application '{}' operation terminating", name.app))
             }
             Action::ConfirmDeletion(confirm) => confirm.run(client).await,
-            Action::Promote(Promote { rollout, full: false }) => rollout.act(client, "resume", "promoted").await,
-            Action::Promote(Promote { rollout, full: true }) => {
-                rollout.act(client, "promote-full", "fully promoted").await
-            }
+            Action::Promote(Promote {
+                rollout,
+                full: false,
+            }) => rollout.act(client, "resume", "promoted").await,
+            Action::Promote(Promote {
+                rollout,
+                full: true,
+            }) => rollout.act(client, "promote-full", "fully promoted").await,
             Action::Abort(rollout) => rollout.act(client, "abort", "aborted").await,
             Action::Retry(rollout) => rollout.act(client, "retry", "retried").await,
             Action::Delete(delete) => delete.run(client).await,
@@ -304,10 +340,17 @@ impl Command {
 
 impl List {
     async fn run(self, client: &Client) -> Result<Outcome> {
-        let path = self.project.iter().fold(Path::new(&["applications"]), |path, name| path.with("projects", name));
+        let path = self
+            .project
+            .iter()
+            .fold(Path::new(&["applications"]), |path, name| {
+                path.with("projects", name)
+            });
         let path = path.with("selector", self.selector.unwrap_or_default());
         show::apps(
-            &client.list(&path.with("appNamespace", self.app_namespace.unwrap_or_default())).await?,
+            &client
+                .list(&path.with("appNamespace", self.app_namespace.unwrap_or_default()))
+                .await?,
             self.output,
         )?;
         Ok(Outcome::Success)
@@ -315,13 +358,16 @@ impl List {
 }
 
 impl Manner {
-    /// Follows the operation that an Application has just been `asked` for. Gives whether it has failed.
+    /// Follows the operation that an Application has just been `asked` for. Gives whether it has
+    /// failed.
     async fn follow(&self, client: &Client, app: &Path, asked: &Object) -> Result<bool> {
         if self.detach {
             show::app(asked, false, self.patience.output)?;
             return Ok(false);
         }
-        self.patience.follow(client, app, &Goal::end_of(asked)).await
+        self.patience
+            .follow(client, app, &Goal::end_of(asked))
+            .await
     }
 }
 
@@ -329,8 +375,14 @@ impl SyncArgs {
     async fn run(self, client: &Client) -> Result<Outcome> {
         let way = Some(Way { force: self.force });
         let strategy = match self.strategy.as_str() {
-            "apply" => Some(Strategy { apply: way, hook: None }),
-            _ => self.force.then_some(Strategy { apply: None, hook: way }),
+            "apply" => Some(Strategy {
+                apply: way,
+                hook: None,
+            }),
+            _ => self.force.then_some(Strategy {
+                apply: None,
+                hook: way,
+            }),
         };
         let request = Sync {
             revision: self.revision.unwrap_or_default(),
@@ -338,16 +390,24 @@ impl SyncArgs {
             dry_run: self.manner.dry_run,
             resources: Some(self.resource),
             strategy,
-            sync_options: self.replace.then(|| Items { items: vec!["Replace=true".into()] }),
-            retry_strategy: self.retry_limit.map(|limit| Retry { limit: limit.into(), ..Retry::default() }),
+            sync_options: self.replace.then(|| Items {
+                items: vec!["Replace=true".into()],
+            }),
+            retry_strategy: self.retry_limit.map(|limit| Retry {
+                limit: limit.into(),
+                ..Retry::default()
+            }),
             ..Sync::default()
         };
         for path in self.names.paths(client).await? {
-            let (app, mut request) = (client.get(&path).await?, request.clone());
+            let app = client.get(&path).await?;
+            let mut request = request.clone();
             if let Some(diff) = LastDiff::load(&app) {
                 diff.bind(client, &path, &mut request).await?;
             }
-            let asked = client.send(Method::POST, &path.join("sync"), Some(json!(request))).await?;
+            let asked = client
+                .send(Method::POST, &path.join("sync"), Some(json!(request)))
+                .await?;
             if !request.dry_run && request.resources.iter().flatten().next().is_none() {
                 LastDiff::forget(&app);
             }
@@ -365,25 +425,50 @@ impl RollbackArgs {
             Some(id) => id,
             None => {
                 let status = application::status(&client.get(&self.name.path()).await?);
-                status.rollback_targets().next().context("the application has no earlier sync to return to")?.id
+                status
+                    .rollback_targets()
+                    .next()
+                    .context("the application has no earlier sync to return to")?
+                    .id
             }
         };
-        let body =
-            Rollback { id: id.into(), prune: self.manner.prune, dry_run: self.manner.dry_run, ..Rollback::default() };
-        let asked = client.send(Method::POST, &self.name.path().join("rollback"), Some(json!(body))).await?;
+        let body = Rollback {
+            id: id.into(),
+            prune: self.manner.prune,
+            dry_run: self.manner.dry_run,
+            ..Rollback::default()
+        };
+        let asked = client
+            .send(
+                Method::POST,
+                &self.name.path().join("rollback"),
+                Some(json!(body)),
+            )
+            .await?;
         if let Some(notice) = application::credentials::notice_for_rollback(&asked, id) {
             cli::print_note(notice);
         }
-        Ok(Outcome::findings_if(self.manner.follow(client, &self.name.path(), &asked).await?))
+        Ok(Outcome::findings_if(
+            self.manner
+                .follow(client, &self.name.path(), &asked)
+                .await?,
+        ))
     }
 }
 
 impl Rollout {
     async fn act(self, client: &Client, action: &str, past: &str) -> Result<Outcome> {
-        let path =
-            self.name.path().join("resource").join("actions").with("group", "argoproj.io").with("kind", "Rollout");
+        let path = self
+            .name
+            .path()
+            .join("resource")
+            .join("actions")
+            .with("group", "argoproj.io")
+            .with("kind", "Rollout");
         let path = path.with("resourceName", self.rollout.unwrap_or_default());
-        let rollout: ObjectId = client.send(Method::POST, &path, Some(action.into())).await?;
+        let rollout: ObjectId = client
+            .send(Method::POST, &path, Some(action.into()))
+            .await?;
         done(&format!("{rollout} {past}"))
     }
 }

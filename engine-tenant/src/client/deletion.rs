@@ -110,30 +110,45 @@ pub fn show_held(held: &HeldDeletions) -> io::Result<()> {
 impl Confirm {
     /// Runs the command.
     pub async fn run(self, client: &Client) -> Result<Outcome> {
-        let (name, path) = (&self.name.app, self.name.path());
+        let name = &self.name.app;
+        let path = self.name.path();
         let held = application::status(&client.get(&path).await?).held_deletions;
         let held = held.with_context(|| format!("no deletion of '{name}' waits for approval"))?;
         let id = self.id.as_ref().unwrap_or(&held.approval);
-        ensure!(*id == held.approval, "what '{name}' holds has changed since {id} was shown; see `app get {name}`");
+        ensure!(
+            *id == held.approval,
+            "what '{name}' holds has changed since {id} was shown; see `app get {name}`"
+        );
         show_held(&held)?;
         if self.id.is_none() && !self.yes && io::stdin().is_terminal() {
             ask(&format!("Delete {}?", count(held.total, "object")))?;
         }
-        client.send::<Value>(Method::POST, &path.join("confirm-deletion").with("id", id), None).await?;
+        client
+            .send::<Value>(
+                Method::POST,
+                &path.join("confirm-deletion").with("id", id),
+                None,
+            )
+            .await?;
         match timeout(APPROVAL_WAIT, answer(client, &path, id)).await {
             Ok(None) => {}
             Ok(Some(held)) => {
-                cli::print_line("Deletions are held again, since more would go than was approved:")?;
+                cli::print_line(
+                    "Deletions are held again, since more would go than was approved:",
+                )?;
                 show_held(&held)?;
                 return Ok(Outcome::Findings);
             }
-            Err(_) => cli::print_note(printable(&format!("The engine has not answered yet. See `app get {name}`."))),
+            Err(_) => cli::print_note(printable(&format!(
+                "The engine has not answered yet. See `app get {name}`."
+            ))),
         }
         done(&format!("Application '{name}' deletions confirmed"))
     }
 }
 
-/// What an Application holds once it no longer waits for `approval`. It holds nothing if it is gone.
+/// What an Application holds once it no longer waits for `approval`. It holds nothing if it is
+/// gone.
 async fn answer(client: &Client, path: &Path, approval: &str) -> Option<HeldDeletions> {
     loop {
         let held = application::status(&client.get(path).await.ok()?).held_deletions?;
@@ -151,26 +166,41 @@ impl Delete {
             self.cascade || !self.delete_data,
             "--delete-data would take data from objects that --cascade=false leaves"
         );
-        let (name, path) = (&self.name.app, self.name.path());
+        let name = &self.name.app;
+        let path = self.name.path();
         let app: Object = client.get(&path).await?;
         if self.cascade {
             self.name_data(client, &app).await;
         }
         if !self.yes && (self.delete_data || io::stdin().is_terminal()) {
-            let objects = if self.cascade { "and its objects" } else { "and leave its objects" };
+            let objects = if self.cascade {
+                "and its objects"
+            } else {
+                "and leave its objects"
+            };
             ask(&format!("Delete '{name}' {objects}?"))?;
         }
-        let request = path.clone().with("cascade", self.cascade).with("propagationPolicy", &self.propagation_policy);
+        let request = path
+            .clone()
+            .with("cascade", self.cascade)
+            .with("propagationPolicy", &self.propagation_policy);
         client.send::<Value>(Method::DELETE, &request, None).await?;
-        if (self.wait || self.delete_data) && self.patience.follow(client, &path, &Goal::Gone).await? {
+        if (self.wait || self.delete_data)
+            && self.patience.follow(client, &path, &Goal::Gone).await?
+        {
             return Ok(Outcome::Findings);
         }
         if self.delete_data {
             let is_left_now = |it: &Listed| {
-                let (record, created) = (&it.content, app.text("/metadata/creationTimestamp"));
+                let record = &it.content;
+                let created = app.text("/metadata/creationTimestamp");
                 record.app() == application::AppKey::of(&app) && record.since.as_str() >= created
             };
-            let left = client.list(&Path::new(&["retained"])).await?.into_iter().filter(is_left_now);
+            let left = client
+                .list(&Path::new(&["retained"]))
+                .await?
+                .into_iter()
+                .filter(is_left_now);
             delete_retained(client, left.collect(), self.yes).await?;
         }
         done(&format!("application '{name}' deleted"))
@@ -180,7 +210,11 @@ impl Delete {
     async fn name_data(&self, client: &Client, app: &Object) {
         let data: Vec<Listed> = match client.list(&self.name.path().join("data")).await {
             Ok(data) => data,
-            Err(error) => return cli::print_note(printable(&format!("Its data cannot be listed: {error:#}"))),
+            Err(error) => {
+                return cli::print_note(printable(&format!(
+                    "Its data cannot be listed: {error:#}"
+                )));
+            }
         };
         if data.is_empty() {
             return;
@@ -190,7 +224,10 @@ impl Delete {
             () if allows(app.annotation(DELETION)) => {
                 format!("It has {DELETION}: allowed, so this data can go with it:")
             }
-            () => format!("This data is kept, unless it has {DELETION}: allowed. See `engine-tenant app retained`:"),
+            () => format!(
+                "This data is kept, unless it has {DELETION}: allowed. See `engine-tenant app \
+                 retained`:"
+            ),
         });
         for Listed { content, .. } in data {
             cli::print_note(printable(&format!("  {}: {}", content.id, content.reason)));
@@ -203,22 +240,39 @@ impl Retained {
     pub async fn run(self, client: &Client) -> Result<Outcome> {
         let mut all: Vec<Listed> = client.list(&Path::new(&["retained"])).await?;
         all.retain(|Listed { content, .. }| {
-            let is_of_app = |name: &String| *name == content.application || *name == content.app().to_string();
+            let is_of_app =
+                |name: &String| *name == content.application || *name == content.app().to_string();
             self.app.as_ref().is_none_or(is_of_app)
-                && (self.resource.is_empty() || self.resource.iter().any(|it| it.matches(&content.id)))
+                && (self.resource.is_empty()
+                    || self.resource.iter().any(|it| it.matches(&content.id)))
         });
         if self.delete {
-            ensure!(!all.is_empty(), "nothing of that name is retained; see `engine-tenant app retained`");
-            return delete_retained(client, all, self.yes).await.map(|()| Outcome::Success);
+            ensure!(
+                !all.is_empty(),
+                "nothing of that name is retained; see `engine-tenant app retained`"
+            );
+            return delete_retained(client, all, self.yes)
+                .await
+                .map(|()| Outcome::Success);
         }
         if let Some(format) = self.output.format {
             format.print(&all)?;
             return Ok(Outcome::Success);
         }
-        let mut table =
-            Table::new(["APPLICATION", "PROJECT", "CLUSTER", "KIND", "NAMESPACE", "NAME", "SINCE", "REASON"]);
+        let mut table = Table::new([
+            "APPLICATION",
+            "PROJECT",
+            "CLUSTER",
+            "KIND",
+            "NAMESPACE",
+            "NAME",
+            "SINCE",
+            "REASON",
+        ]);
         for Listed { content: it, .. } in &all {
-            let (app, id, origin) = (it.app().to_string(), &it.id, &it.origin);
+            let app = it.app().to_string();
+            let id = &it.id;
+            let origin = &it.origin;
             table.row([
                 &app,
                 &origin.project,
@@ -239,8 +293,12 @@ async fn delete_retained(client: &Client, objects: Vec<Listed>, yes: bool) -> Re
     if objects.is_empty() {
         return Ok(());
     }
-    let (path, records) = (Path::new(&["retained", "delete"]), objects.into_iter().map(|it| it.record).collect());
-    let asked = Deletion { records, approval: String::new() };
+    let path = Path::new(&["retained", "delete"]);
+    let records = objects.into_iter().map(|it| it.record).collect();
+    let asked = Deletion {
+        records,
+        approval: String::new(),
+    };
     let held: HeldDeletions = client.send(Method::POST, &path, Some(json!(asked))).await?;
     if held.total == 0 {
         return Ok(cli::print_line("it is gone already")?);
@@ -251,7 +309,23 @@ async fn delete_retained(client: &Client, objects: Vec<Listed>, yes: bool) -> Re
     }
     // The records of objects that were gone already have been dropped.
     let listed: Vec<Listed> = client.list(&Path::new(&["retained"])).await?;
-    let records = listed.into_iter().map(|it| it.record).filter(|record| asked.records.contains(record)).collect();
-    client.send::<Value>(Method::POST, &path, Some(json!(Deletion { records, approval: held.approval }))).await?;
-    Ok(cli::print_line(format_args!("deleted {}", count(held.total, "object")))?)
+    let records = listed
+        .into_iter()
+        .map(|it| it.record)
+        .filter(|record| asked.records.contains(record))
+        .collect();
+    client
+        .send::<Value>(
+            Method::POST,
+            &path,
+            Some(json!(Deletion {
+                records,
+                approval: held.approval
+            })),
+        )
+        .await?;
+    Ok(cli::print_line(format_args!(
+        "deleted {}",
+        count(held.total, "object")
+    ))?)
 }

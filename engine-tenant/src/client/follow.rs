@@ -1,5 +1,5 @@
-//! Waiting for an Application, with a line of progress for each change. It polls, so a restart of the engine or a
-//! switch to another replica does not end the wait.
+//! Waiting for an Application, with a line of progress for each change. It polls, so a restart of
+//! the engine or a switch to another replica does not end the wait.
 
 use std::{collections::HashMap, time::Duration};
 
@@ -92,8 +92,14 @@ impl Goal {
     }
 
     /// `None` while it is worth waiting; then success, or the reason for failure.
-    fn judge(&self, app: &Object, status: &Status, was_degraded: bool) -> Option<Result<(), String>> {
-        let (is_asked, state) = (!app.0["operation"].is_null(), status.operation_state.as_ref());
+    fn judge(
+        &self,
+        app: &Object,
+        status: &Status,
+        was_degraded: bool,
+    ) -> Option<Result<(), String>> {
+        let is_asked = !app.0["operation"].is_null();
+        let state = status.operation_state.as_ref();
         let is_busy = is_asked || state.is_some_and(|state| !state.phase.has_ended());
         let wanted = match self {
             Self::Gone => return None,
@@ -105,15 +111,22 @@ impl Goal {
                     Some(state) if state.operation.initiated_by.username != *by => {
                         // An automated sync that began at the same moment gives way to the request.
                         let is_waiting = app.text("/operation/initiatedBy/username") == by;
-                        (!is_waiting)
-                            .then(|| Err("another operation has taken this one's place; see `app history`".into()))
+                        (!is_waiting).then(|| {
+                            Err(
+                                "another operation has taken this one's place; see `app history`"
+                                    .into(),
+                            )
+                        })
                     }
                     Some(state) if state.phase == Phase::Succeeded => Some(Ok(())),
                     Some(state) => state.phase.has_ended().then(|| Err(state.message.clone())),
                 };
             }
         };
-        let health = status.health.as_ref().map_or(Health::Unknown, |health| health.status);
+        let health = status
+            .health
+            .as_ref()
+            .map_or(Health::Unknown, |health| health.status);
         let sorts = [
             (wanted.health, Health::Healthy),
             (wanted.suspended, Health::Suspended),
@@ -121,7 +134,10 @@ impl Goal {
         ];
         let has_health = sorts.iter().all(|(is_on, _)| !is_on) || sorts.contains(&(true, health));
         let is_synced = !wanted.sync || status.sync.status == SyncStatus::Synced;
-        let invalid = status.conditions.iter().find(|condition| condition.kind == ConditionKind::InvalidSpecError);
+        let invalid = status
+            .conditions
+            .iter()
+            .find(|condition| condition.kind == ConditionKind::InvalidSpecError);
         if app.annotation(REFRESH).is_some() || (wanted.operation && is_busy) {
             None
         } else if has_health && is_synced {
@@ -143,21 +159,37 @@ struct Progress(HashMap<String, String>);
 
 impl Progress {
     fn show(&mut self, app: &Object, status: &Status, goal: &Goal) {
-        let state = status.deletion_state.as_ref().or(status.operation_state.as_ref());
-        let state = state.filter(|state| !matches!(goal, Goal::End { after, .. } if *after == state.id));
+        let state = status
+            .deletion_state
+            .as_ref()
+            .or(status.operation_state.as_ref());
+        let state =
+            state.filter(|state| !matches!(goal, Goal::End { after, .. } if *after == state.id));
         for row in show::rows(status, state) {
-            let wave = row.wave.map(|wave| format!(" (wave {wave})")).unwrap_or_default();
-            self.line(format!("{}{wave}", row.id), [row.sync, row.health, row.hook, row.message].join(" "));
+            let wave = row
+                .wave
+                .map(|wave| format!(" (wave {wave})"))
+                .unwrap_or_default();
+            self.line(
+                format!("{}{wave}", row.id),
+                [row.sync, row.health, row.hook, row.message].join(" "),
+            );
         }
         if let Some(state) = state {
-            self.line(format!("Operation on {}", app.name()), format!("{:?} {}", state.phase, state.message));
+            self.line(
+                format!("Operation on {}", app.name()),
+                format!("{:?} {}", state.phase, state.message),
+            );
         }
     }
 
     fn line(&mut self, subject: String, state: String) {
         let state = state.split_whitespace().collect::<Vec<_>>().join(" ");
         if self.0.insert(subject.clone(), state.clone()).as_ref() != Some(&state) {
-            cli::print_note(printable(&format!("{}  {subject}: {state}", Timestamp::now().strftime("%H:%M:%SZ"))));
+            cli::print_note(printable(&format!(
+                "{}  {subject}: {state}",
+                Timestamp::now().strftime("%H:%M:%SZ")
+            )));
         }
     }
 }
@@ -166,33 +198,52 @@ impl Patience {
     /// Waits for a goal, and then shows the Application. Gives whether the wait has failed.
     pub async fn follow(&self, client: &Client, path: &Path, goal: &Goal) -> Result<bool> {
         let mut last = None;
-        let limit = self.timeout.filter(|limit| !limit.is_zero()).unwrap_or(Duration::MAX);
+        let limit = self
+            .timeout
+            .filter(|limit| !limit.is_zero())
+            .unwrap_or(Duration::MAX);
         let verdict = match timeout(limit, poll(client, path, goal, &mut last)).await {
             Ok(verdict) => verdict?,
-            Err(_) => Err(format!("timed out after {} s; the engine carries on", limit.as_secs())),
+            Err(_) => Err(format!(
+                "timed out after {} s; the engine carries on",
+                limit.as_secs()
+            )),
         };
         if let Some(app) = &last {
             show::app(app, true, self.output)?;
         }
-        Ok(verdict.inspect_err(|reason| cli::print_note(format_args!("failed: {}", printable(reason)))).is_err())
+        Ok(verdict
+            .inspect_err(|reason| cli::print_note(format_args!("failed: {}", printable(reason))))
+            .is_err())
     }
 }
 
-async fn poll(client: &Client, path: &Path, goal: &Goal, last: &mut Option<Object>) -> Result<Result<(), String>> {
-    let (start, mut answered, mut progress) = (Instant::now(), Instant::now(), Progress::default());
+async fn poll(
+    client: &Client,
+    path: &Path,
+    goal: &Goal,
+    last: &mut Option<Object>,
+) -> Result<Result<(), String>> {
+    let start = Instant::now();
+    let mut answered = Instant::now();
+    let mut progress = Progress::default();
     loop {
         match client.get::<Object>(path).await {
             Ok(app) => {
                 let status = application::status(&app);
                 progress.show(&app, &status, goal);
-                let was_degraded = last.as_ref().unwrap_or(&app).text("/status/health/status") == "Degraded";
+                let was_degraded =
+                    last.as_ref().unwrap_or(&app).text("/status/health/status") == "Degraded";
                 let verdict = goal.judge(&app, &status, was_degraded);
                 (*last, answered) = (Some(app), Instant::now());
                 if let Some(verdict) = verdict {
                     return Ok(verdict);
                 }
             }
-            Err(error) => match error.downcast_ref::<Refusal>().map(|refusal| refusal.status) {
+            Err(error) => match error
+                .downcast_ref::<Refusal>()
+                .map(|refusal| refusal.status)
+            {
                 Some(StatusCode::NOT_FOUND) if matches!(goal, Goal::Gone) => {
                     *last = None;
                     return Ok(Ok(()));
@@ -207,7 +258,8 @@ async fn poll(client: &Client, path: &Path, goal: &Goal, last: &mut Option<Objec
                 _ => return Err(error),
             },
         }
-        sleep((start.elapsed() / 10).clamp(Duration::from_millis(150), Duration::from_secs(1))).await;
+        sleep((start.elapsed() / 10).clamp(Duration::from_millis(150), Duration::from_secs(1)))
+            .await;
     }
 }
 
@@ -216,9 +268,12 @@ impl Wait {
     pub async fn run(self, client: &Client) -> Result<Outcome> {
         let goal = match self.state {
             _ if self.delete => Goal::Gone,
-            none if none == State::default() => {
-                Goal::State(State { sync: true, health: true, operation: true, ..none })
-            }
+            none if none == State::default() => Goal::State(State {
+                sync: true,
+                health: true,
+                operation: true,
+                ..none
+            }),
             state => Goal::State(state),
         };
         for app in self.names.paths(client).await? {
@@ -238,12 +293,16 @@ mod tests {
 
     fn judge(goal: &Goal, app: Value, was_degraded: bool) -> Option<bool> {
         let app = Object(app);
-        goal.judge(&app, &application::status(&app), was_degraded).map(|verdict| verdict.is_ok())
+        goal.judge(&app, &application::status(&app), was_degraded)
+            .map(|verdict| verdict.is_ok())
     }
 
     #[test]
     fn only_the_operation_that_was_asked_for_ends_a_sync() {
-        let goal = Goal::End { after: "old".into(), by: "ada".into() };
+        let goal = Goal::End {
+            after: "old".into(),
+            by: "ada".into(),
+        };
         for (is_asked, id, by, phase, expected) in [
             (true, "old", "ada", "Succeeded", None),
             (false, "old", "ada", "Succeeded", Some(false)),
@@ -254,19 +313,23 @@ mod tests {
             (false, "new", "", "Succeeded", Some(false)),
         ] {
             let operation = |by| json!({"initiatedBy": {"username": by}});
-            let state =
-                json!({"id": id, "phase": phase, "operation": operation(by), "startedAt": "2026-01-02T03:04:05Z"});
+            let state = json!({"id": id, "phase": phase, "operation": operation(by), "startedAt": "2026-01-02T03:04:05Z"});
             let app = json!({"operation": is_asked.then(|| operation("ada")), "status": {"operationState": state}});
-            assert_eq!(judge(&goal, app, false), expected, "{is_asked} {id} {by} {phase}");
+            assert_eq!(
+                judge(&goal, app, false),
+                expected,
+                "{is_asked} {id} {by} {phase}"
+            );
         }
     }
 
     #[test]
     fn a_wait_for_health_fails_when_it_worsens_and_not_while_a_fix_is_awaited() {
-        let (goal, app) = (
-            Goal::State(State { health: true, ..State::default() }),
-            |it| json!({"status": {"health": {"status": it}}}),
-        );
+        let goal = Goal::State(State {
+            health: true,
+            ..State::default()
+        });
+        let app = |it| json!({"status": {"health": {"status": it}}});
         assert_eq!(judge(&goal, app("Healthy"), false), Some(true));
         assert_eq!(judge(&goal, app("Progressing"), false), None);
         assert_eq!(judge(&goal, app("Degraded"), false), Some(false));

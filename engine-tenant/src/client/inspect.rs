@@ -33,25 +33,46 @@ pub struct Diff {
 impl Diff {
     /// Runs the command.
     pub async fn run(self, client: &Client) -> Result<Outcome> {
-        let (app, asked) = (self.refresh.read(client, &self.name).await?, self.revision.unwrap_or_default());
-        let diff: diff::Diff = client.get(&self.name.path().join("managed-resources").with("revision", &asked)).await?;
+        let app = self.refresh.read(client, &self.name).await?;
+        let asked = self.revision.unwrap_or_default();
+        let diff: diff::Diff = client
+            .get(
+                &self
+                    .name
+                    .path()
+                    .join("managed-resources")
+                    .with("revision", &asked),
+            )
+            .await?;
         if let Err(error) = LastDiff::store(&app, &diff) {
-            cli::print_note(printable(&format!("warning: `app sync` will not be bound to this diff: {error:#}")));
+            cli::print_note(printable(&format!(
+                "warning: `app sync` will not be bound to this diff: {error:#}"
+            )));
         }
-        let (differences, others): (Vec<_>, Vec<_>) =
-            diff.items.into_iter().partition(|difference| difference.modified || difference.error.is_some());
+        let (differences, others): (Vec<_>, Vec<_>) = diff
+            .items
+            .into_iter()
+            .partition(|difference| difference.modified || difference.error.is_some());
         if let Some(format) = self.output.format {
             format.print(&differences)?;
         } else {
             for difference in differences.iter().filter(|difference| difference.modified) {
-                let text = format!("===== {} =====\n{}", heading(difference), difference.unified());
-                text.lines().try_for_each(|line| cli::print_line(printable(line)))?;
+                let text = format!(
+                    "===== {} =====\n{}",
+                    heading(difference),
+                    difference.unified()
+                );
+                text.lines()
+                    .try_for_each(|line| cli::print_line(printable(line)))?;
             }
         }
         for other in others.iter().filter(|other| other.action != Action::None) {
             cli::print_note(printable(&format!("Also in a sync: {}", heading(other))));
         }
-        cli::print_note(printable(&format!("Compared with {}", show::commits(&diff.revisions, &diff.commits))));
+        cli::print_note(printable(&format!(
+            "Compared with {}",
+            show::commits(&diff.revisions, &diff.commits)
+        )));
         fail_on_errors(&differences, "cannot be compared")?;
         Ok(Outcome::findings_if(!differences.is_empty()))
     }
@@ -68,7 +89,10 @@ fn heading(difference: &Difference) -> String {
 }
 
 fn fail_on_errors(differences: &[Difference], consequence: &str) -> Result<()> {
-    let errors: Vec<_> = differences.iter().filter_map(|difference| difference.error.as_deref()).collect();
+    let errors: Vec<_> = differences
+        .iter()
+        .filter_map(|difference| difference.error.as_deref())
+        .collect();
     if !errors.is_empty() {
         bail!("some objects {consequence}:\n{}", errors.join("\n"));
     }
@@ -95,14 +119,30 @@ impl Manifests {
     pub async fn run(self, client: &Client) -> Result<Outcome> {
         let mut differences: Vec<Difference> = Vec::new();
         let texts: Vec<String> = if self.source == "live" {
-            differences = client.list(&self.name.path().join("managed-resources")).await?;
-            differences.iter().map(|difference| difference.live_state.clone()).filter(|state| state != "null").collect()
+            differences = client
+                .list(&self.name.path().join("managed-resources"))
+                .await?;
+            differences
+                .iter()
+                .map(|difference| difference.live_state.clone())
+                .filter(|state| state != "null")
+                .collect()
         } else {
-            let path = self.name.path().join("manifests").with("revision", self.revision.unwrap_or_default());
+            let path = self
+                .name
+                .path()
+                .join("manifests")
+                .with("revision", self.revision.unwrap_or_default());
             serde_json::from_value(client.get::<Value>(&path).await?["manifests"].take())?
         };
-        let objects = texts.iter().map(|text| serde_json::from_str(text)).collect::<Result<Vec<Object>, _>>()?;
-        self.output.format.unwrap_or_default().print_objects(&objects)?;
+        let objects = texts
+            .iter()
+            .map(|text| serde_json::from_str(text))
+            .collect::<Result<Vec<Object>, _>>()?;
+        self.output
+            .format
+            .unwrap_or_default()
+            .print_objects(&objects)?;
         fail_on_errors(&differences, "are left out")?;
         Ok(Outcome::Success)
     }
@@ -122,7 +162,8 @@ impl Resources {
     pub async fn run(self, client: &Client) -> Result<Outcome> {
         let tree: Object = client.get(&self.name.path().join("resource-tree")).await?;
         let warnings = tree.list("/warnings").iter().filter_map(Value::as_str);
-        warnings.for_each(|warning| cli::print_note(format_args!("warning: {}", printable(warning))));
+        warnings
+            .for_each(|warning| cli::print_note(format_args!("warning: {}", printable(warning))));
         match self.output.format {
             Some(format) => format.print(&tree)?,
             None => {
@@ -136,11 +177,26 @@ impl Resources {
 }
 
 fn branch(table: &mut Table, nodes: &[Value], owner: &Value, depth: usize) {
-    for node in nodes.iter().filter(|node| node["parentRefs"][0]["uid"] == *owner && node["uid"].is_string()) {
-        let text = |pointer| node.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
-        let indent = depth.checked_sub(1).map(|depth| "  ".repeat(depth) + "└─").unwrap_or_default();
+    for node in nodes
+        .iter()
+        .filter(|node| node["parentRefs"][0]["uid"] == *owner && node["uid"].is_string())
+    {
+        let text = |pointer| {
+            node.pointer(pointer)
+                .and_then(Value::as_str)
+                .unwrap_or_default()
+        };
+        let indent = depth
+            .checked_sub(1)
+            .map(|depth| "  ".repeat(depth) + "└─")
+            .unwrap_or_default();
         let name = format!("{indent}{}/{}", text("/kind"), text("/name"));
-        table.row([&name, text("/namespace"), text("/health/status"), text("/health/message")]);
+        table.row([
+            &name,
+            text("/namespace"),
+            text("/health/status"),
+            text("/health/message"),
+        ]);
         branch(table, nodes, &node["uid"], depth + 1);
     }
 }
@@ -163,7 +219,12 @@ pub struct Logs {
     #[arg(long, short, default_value = "", hide_default_value = true)]
     container: String,
     /// Only lines that hold this text
-    #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
+    #[arg(
+        long,
+        value_name = "TEXT",
+        default_value = "",
+        hide_default_value = true
+    )]
     filter: String,
     /// Only the last N lines of each Pod
     #[arg(long, value_name = "N")]
@@ -185,17 +246,51 @@ pub struct Logs {
 impl Logs {
     /// Runs the command.
     pub async fn run(self, client: &Client) -> Result<Outcome> {
-        let Self { app, group, kind, name, container, filter, follow, previous, .. } = self;
-        let pick = Pick { group, kind, resource_name: name, ..Pick::default() };
-        let (tail_lines, since_seconds) = (self.tail.unwrap_or(0), self.since_seconds.unwrap_or(0));
-        let lines = Lines { container, filter, follow, previous, tail_lines, since_seconds, ..Lines::default() };
-        let mut chunks =
-            client.open(Method::GET, &app.path().join("logs").with_all(&pick).with_all(&lines), None).await?;
+        let Self {
+            app,
+            group,
+            kind,
+            name,
+            container,
+            filter,
+            follow,
+            previous,
+            ..
+        } = self;
+        let pick = Pick {
+            group,
+            kind,
+            resource_name: name,
+            ..Pick::default()
+        };
+        let tail_lines = self.tail.unwrap_or(0);
+        let since_seconds = self.since_seconds.unwrap_or(0);
+        let lines = Lines {
+            container,
+            filter,
+            follow,
+            previous,
+            tail_lines,
+            since_seconds,
+            ..Lines::default()
+        };
+        let mut chunks = client
+            .open(
+                Method::GET,
+                &app.path().join("logs").with_all(&pick).with_all(&lines),
+                None,
+            )
+            .await?;
         let mut pending = Vec::new();
         while let Some(chunk) = chunks.try_next().await? {
             pending.extend(chunk);
-            let whole = pending.iter().rposition(|byte| *byte == b'\n').map_or(0, |end| end + 1);
-            for line in serde_json::Deserializer::from_slice(pending.drain(..whole).as_slice()).into_iter::<Object>() {
+            let whole = pending
+                .iter()
+                .rposition(|byte| *byte == b'\n')
+                .map_or(0, |end| end + 1);
+            for line in serde_json::Deserializer::from_slice(pending.drain(..whole).as_slice())
+                .into_iter::<Object>()
+            {
                 let entry = line.context("the answer is not the engine's")?;
                 if entry.0["result"]["last"] == true {
                     return Ok(Outcome::Success);
@@ -210,9 +305,23 @@ impl Logs {
 /// Tabs stay, as stack traces need them; whatever else could steer the terminal is spelt out.
 fn print_entry(entry: &Object, with_pod: bool) -> std::io::Result<()> {
     if entry.0["error"].is_object() {
-        cli::print_note(format_args!("warning: {}", printable(entry.text("/error/message"))));
+        cli::print_note(format_args!(
+            "warning: {}",
+            printable(entry.text("/error/message"))
+        ));
         return Ok(());
     }
-    let pod = if with_pod { format!("[{}] ", printable(entry.text("/result/podName"))) } else { String::new() };
-    cli::print_line(pod + &entry.text("/result/content").split('\t').map(printable).collect::<Vec<_>>().join("\t"))
+    let pod = if with_pod {
+        format!("[{}] ", printable(entry.text("/result/podName")))
+    } else {
+        String::new()
+    };
+    cli::print_line(
+        pod + &entry
+            .text("/result/content")
+            .split('\t')
+            .map(printable)
+            .collect::<Vec<_>>()
+            .join("\t"),
+    )
 }

@@ -1,4 +1,5 @@
-//! What `app diff` last showed of an Application, kept in the user's cache folder so that `app sync` syncs just that.
+//! What `app diff` last showed of an Application, kept in the user's cache folder so that
+//! `app sync` syncs just that.
 
 use std::{fs, path::PathBuf, time::Duration};
 
@@ -33,13 +34,23 @@ fn file(app: &Object) -> Result<PathBuf> {
     Ok(cache_dir("diffs", None)?.join(Digest::of(&app.uid()).to_string()))
 }
 
-/// Stands for what is declared and where it goes, as far as a diff shows it. Of a Secret it shows only which keys would
-/// change.
+/// Stands for what is declared and where it goes, as far as a diff shows it. Of a Secret it shows
+/// only which keys would change.
 fn manifests(app: &Object, diff: &Diff) -> Digest {
     let items = diff.items.iter();
-    let shown = items.map(|it| (&it.id, &it.target_state, it.id.is_secret().then_some(&it.predicted_live_state)));
+    let shown = items.map(|it| {
+        (
+            &it.id,
+            &it.target_state,
+            it.id.is_secret().then_some(&it.predicted_live_state),
+        )
+    });
     let spec = &app.0["spec"];
-    Digest::of(&(shown.collect::<Vec<_>>(), &spec["destination"], &spec["syncPolicy"]["managedNamespaceMetadata"]))
+    Digest::of(&(
+        shown.collect::<Vec<_>>(),
+        &spec["destination"],
+        &spec["syncPolicy"]["managedNamespaceMetadata"],
+    ))
 }
 
 impl LastDiff {
@@ -53,13 +64,19 @@ impl LastDiff {
             hold: shown::hold(app),
         };
         let file = file(app)?;
-        fs::write(&file, serde_json::to_vec(&record)?).with_context(|| format!("cannot write {}", file.display()))
+        fs::write(&file, serde_json::to_vec(&record)?)
+            .with_context(|| format!("cannot write {}", file.display()))
     }
 
     /// An Application's recent diff, if there is one.
     pub fn load(app: &Object) -> Option<Self> {
         let file = file(app).ok()?;
-        let age = fs::metadata(&file).ok()?.modified().ok()?.elapsed().unwrap_or_default();
+        let age = fs::metadata(&file)
+            .ok()?
+            .modified()
+            .ok()?
+            .elapsed()
+            .unwrap_or_default();
         let record: Self = serde_json::from_slice(&fs::read(&file).ok()?).ok()?;
         (record.format == FORMAT && age < LIFETIME).then_some(record)
     }
@@ -71,23 +88,35 @@ impl LastDiff {
         }
     }
 
-    /// Makes `request` sync what was shown, or fails. Commits since then may come along only if they change none of the
-    /// Application's manifests.
+    /// Makes `request` sync what was shown, or fails. Commits since then may come along only if
+    /// they change none of the Application's manifests.
     pub async fn bind(self, client: &Client, path: &Path, request: &mut Sync) -> Result<()> {
         let app: Object = client.get(&path.clone().with("refresh", "normal")).await?;
         let name = app.name();
         ensure!(
             shown::hold(&app) == self.hold || application::status(&app).hold.is_none(),
-            "'{name}' has been rolled back since `app diff`, so nothing was synced; run `app diff` again, and then sync"
+            "'{name}' has been rolled back since `app diff`, so nothing was synced; run `app \
+             diff` again, and then sync"
         );
-        if Summary(&app).sources().iter().all(|source| source.target == request.revision) {
+        if Summary(&app)
+            .sources()
+            .iter()
+            .all(|source| source.target == request.revision)
+        {
             request.revision.clear();
         }
-        let now: Diff = client.get(&path.join("managed-resources").with("revision", &request.revision)).await?;
+        let now: Diff = client
+            .get(
+                &path
+                    .join("managed-resources")
+                    .with("revision", &request.revision),
+            )
+            .await?;
         ensure!(
-            (now.shown.is_some() && now.shown == self.shown) || manifests(&app, &now) == self.manifests,
-            "the manifests of '{name}' have changed since `app diff` showed {}, so nothing was synced; they are now at \
-             {}: run `app diff` again, and then sync",
+            (now.shown.is_some() && now.shown == self.shown)
+                || manifests(&app, &now) == self.manifests,
+            "the manifests of '{name}' have changed since `app diff` showed {}, so nothing was \
+             synced; they are now at {}: run `app diff` again, and then sync",
             short_list(&self.revisions),
             short_list(&now.revisions)
         );

@@ -1,4 +1,5 @@
-//! The developers' commands. Each is written against the API, which [`transport`] reaches by either of two ways.
+//! The developers' commands. Each is written against the API, which [`transport`] reaches by either
+//! of two ways.
 
 mod app;
 mod deletion;

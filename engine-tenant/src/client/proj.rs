@@ -84,9 +84,16 @@ enum RoleAction {
 }
 
 fn life(text: &str) -> Result<Duration, String> {
-    let days = text.strip_suffix('d').and_then(|days| days.parse::<u32>().ok());
-    let life = days.map_or_else(|| tandem_service::time::duration(text), |days| Ok(Duration::from_hours(24) * days))?;
-    Some(life).filter(|life| life.as_secs() > 0).ok_or("every token expires; give at least one second".into())
+    let days = text
+        .strip_suffix('d')
+        .and_then(|days| days.parse::<u32>().ok());
+    let life = days.map_or_else(
+        || tandem_service::time::duration(text),
+        |days| Ok(Duration::from_hours(24) * days),
+    )?;
+    Some(life)
+        .filter(|life| life.as_secs() > 0)
+        .ok_or("every token expires; give at least one second".into())
 }
 
 impl Command {
@@ -96,12 +103,23 @@ impl Command {
         match self.action {
             Action::List(output) => list(&client.list(&Path::new(&["projects"])).await?, output)?,
             Action::Get(project) => get(&project.read(client).await?, project.output)?,
-            Action::Role(RoleAction::List(project)) => roles(&project.read(client).await?, project.output)?,
-            Action::Role(RoleAction::Get(Role { project, role: name })) => {
-                role(&project.read(client).await?, &name, project.output)?
+            Action::Role(RoleAction::List(project)) => {
+                roles(&project.read(client).await?, project.output)?
             }
-            Action::Role(RoleAction::CreateToken { role: Role { project, role }, expires_in, id, .. }) => {
-                let body = json!(TokenRequest { id: id.unwrap_or_default(), expires_in: expires_in.as_secs().into() });
+            Action::Role(RoleAction::Get(Role {
+                project,
+                role: name,
+            })) => role(&project.read(client).await?, &name, project.output)?,
+            Action::Role(RoleAction::CreateToken {
+                role: Role { project, role },
+                expires_in,
+                id,
+                ..
+            }) => {
+                let body = json!(TokenRequest {
+                    id: id.unwrap_or_default(),
+                    expires_in: expires_in.as_secs().into()
+                });
                 let path = Path::new(&["projects", &project.project, "roles", &role, "token"]);
                 let answer: Object = client.send(Method::POST, &path, Some(body)).await?;
                 cli::reveal_credentials();
@@ -130,17 +148,28 @@ fn text(value: &Value) -> &str {
 }
 
 fn or_none(text: String) -> String {
-    if text.is_empty() { "<none>".into() } else { text }
+    if text.is_empty() {
+        "<none>".into()
+    } else {
+        text
+    }
 }
 
 /// Each entry of one of the spec's lists, as the values of some of its fields.
 fn entries(project: &Object, list: &str, keys: &[&str], between: &str) -> String {
-    let entry = |entry: &Value| Vec::from_iter(keys.iter().filter_map(|key| entry[key].as_str())).join(between);
+    let entry = |entry: &Value| {
+        Vec::from_iter(keys.iter().filter_map(|key| entry[key].as_str())).join(between)
+    };
     or_none(Vec::from_iter(project.list(&format!("/spec/{list}")).iter().map(entry)).join("; "))
 }
 
 fn destinations(project: &Object) -> String {
-    entries(project, "destinations", &["server", "name", "namespace"], ",")
+    entries(
+        project,
+        "destinations",
+        &["server", "name", "namespace"],
+        ",",
+    )
 }
 
 fn list(projects: &[Object], output: Output) -> Result<()> {
@@ -149,8 +178,15 @@ fn list(projects: &[Object], output: Output) -> Result<()> {
     }
     let mut table = Table::new(["NAME", "DESCRIPTION", "DESTINATIONS", "SOURCES", "ROLES"]);
     for it in projects {
-        let (sources, roles) = (or_none(joined(it.list("/spec/sourceRepos"))), entries(it, "roles", &["name"], ""));
-        table.row([it.name(), it.text("/spec/description"), &destinations(it), &sources, &roles]);
+        let sources = or_none(joined(it.list("/spec/sourceRepos")));
+        let roles = entries(it, "roles", &["name"], "");
+        table.row([
+            it.name(),
+            it.text("/spec/description"),
+            &destinations(it),
+            &sources,
+            &roles,
+        ]);
     }
     Ok(cli::print(table)?)
 }
@@ -165,12 +201,30 @@ fn get(project: &Object, output: Output) -> Result<()> {
         ("Name", project.name()),
         ("Description", project.text("/spec/description")),
         ("Destinations", &destinations(project)),
-        ("Repositories", &or_none(joined(project.list("/spec/sourceRepos")))),
+        (
+            "Repositories",
+            &or_none(joined(project.list("/spec/sourceRepos"))),
+        ),
         ("Cluster Allowed", &kinds("clusterResourceWhitelist")),
         ("Cluster Denied", &kinds("clusterResourceBlacklist")),
-        ("Namespaced Allowed", &if allows_all { "*/*".into() } else { kinds("namespaceResourceWhitelist") }),
+        (
+            "Namespaced Allowed",
+            &if allows_all {
+                "*/*".into()
+            } else {
+                kinds("namespaceResourceWhitelist")
+            },
+        ),
         ("Namespaced Denied", &kinds("namespaceResourceBlacklist")),
-        ("Sync Windows", &entries(project, "syncWindows", &["kind", "schedule", "duration"], " ")),
+        (
+            "Sync Windows",
+            &entries(
+                project,
+                "syncWindows",
+                &["kind", "schedule", "duration"],
+                " ",
+            ),
+        ),
         ("Roles", &entries(project, "roles", &["name"], "")),
     ])?)
 }
@@ -181,35 +235,74 @@ fn roles(project: &Object, output: Output) -> Result<()> {
     }
     let mut table = Table::new(["ROLE-NAME", "GROUPS", "DESCRIPTION"]);
     for role in project.list("/spec/roles").iter().cloned().map(Object) {
-        table.row([role.text("/name"), &joined(role.list("/groups")), role.text("/description")]);
+        table.row([
+            role.text("/name"),
+            &joined(role.list("/groups")),
+            role.text("/description"),
+        ]);
     }
     Ok(cli::print(table)?)
 }
 
 fn role(project: &Object, name: &str, output: Output) -> Result<()> {
-    let found = project.list("/spec/roles").iter().find(|role| role["name"] == name);
-    let role = Object(found.with_context(|| format!("project {} has no role {name}", project.name()))?.clone());
+    let found = project
+        .list("/spec/roles")
+        .iter()
+        .find(|role| role["name"] == name);
+    let role = Object(
+        found
+            .with_context(|| format!("project {} has no role {name}", project.name()))?
+            .clone(),
+    );
     let subject = format!("proj:{}:{name}", project.name());
-    let mut policies = vec![format!("p, {subject}, projects, get, {}, allow", project.name())];
-    policies.extend(role.list("/policies").iter().map(|line| text(line).to_owned()));
+    let mut policies = vec![format!(
+        "p, {subject}, projects, get, {}, allow",
+        project.name()
+    )];
+    policies.extend(
+        role.list("/policies")
+            .iter()
+            .map(|line| text(line).to_owned()),
+    );
     let tokens = &project.0["status"]["jwtTokensByRole"][name]["items"];
     for fault in Policy::faults_of_project(project) {
         cli::print_note(printable(&format!("warning: {fault}")));
     }
     if let Some(format) = output.format {
-        let (description, groups) = (role.text("/description"), role.list("/groups"));
+        let description = role.text("/description");
+        let groups = role.list("/groups");
         let shown = json!({"name": name, "description": description, "policies": policies, "groups": groups, "jwtTokens": tokens});
         return Ok(format.print(&shown)?);
     }
-    fields(&[("Role Name", name), ("Description", role.text("/description"))])?;
+    fields(&[
+        ("Role Name", name),
+        ("Description", role.text("/description")),
+    ])?;
     cli::print_line("Policies:")?;
-    let bindings = role.list("/groups").iter().map(|group| format!("g, {}, {subject}", text(group)));
-    policies.into_iter().chain(bindings).try_for_each(|line| cli::print_line(printable(&line)))?;
-    let Some(tokens) = tokens.as_array() else { return Ok(()) };
-    let time = |seconds: &Value| Timestamp::from_second(seconds.as_i64().unwrap_or(0)).unwrap_or_default().to_string();
-    let mut table = Table::new(["ID", "ISSUED-AT", "EXPIRES-AT", "ISSUED-BY"]);
-    tokens
+    let bindings = role
+        .list("/groups")
         .iter()
-        .for_each(|it| table.row([text(&it["id"]), &time(&it["iat"]), &time(&it["exp"]), text(&it["issuedBy"])]));
+        .map(|group| format!("g, {}, {subject}", text(group)));
+    policies
+        .into_iter()
+        .chain(bindings)
+        .try_for_each(|line| cli::print_line(printable(&line)))?;
+    let Some(tokens) = tokens.as_array() else {
+        return Ok(());
+    };
+    let time = |seconds: &Value| {
+        Timestamp::from_second(seconds.as_i64().unwrap_or(0))
+            .unwrap_or_default()
+            .to_string()
+    };
+    let mut table = Table::new(["ID", "ISSUED-AT", "EXPIRES-AT", "ISSUED-BY"]);
+    tokens.iter().for_each(|it| {
+        table.row([
+            text(&it["id"]),
+            &time(&it["iat"]),
+            &time(&it["exp"]),
+            text(&it["issuedBy"]),
+        ])
+    });
     Ok(cli::print(format_args!("Tokens:\n{table}"))?)
 }

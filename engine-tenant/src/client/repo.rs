@@ -52,7 +52,8 @@ struct Add {
     /// The user, for HTTPS
     #[arg(long)]
     username: Option<String>,
-    /// The password or access token; other users of this machine can see it, so prefer --password-stdin
+    /// The password or access token; other users of this machine can see it, so prefer
+    /// --password-stdin
     #[arg(long, group = "credential")]
     password: Option<String>,
     /// Read the password or access token from standard input
@@ -78,7 +79,9 @@ impl Command {
         let client = self.route.connect(connection).await?;
         match self.action {
             Action::Add(add) => add.run(&client).await?,
-            Action::List(output) => list(&client.list(&Path::new(&["repositories"])).await?, output)?,
+            Action::List(output) => {
+                list(&client.list(&Path::new(&["repositories"])).await?, output)?
+            }
         }
         Ok(Outcome::Success)
     }
@@ -93,8 +96,14 @@ fn credential(name: &str, bytes: &[u8]) -> Result<String> {
 
 fn private_key(path: &PathBuf) -> Result<String> {
     let name = path.display().to_string();
-    let key = credential(&name, &fs::read(path).with_context(|| format!("cannot read {name}"))?)?;
-    ensure!(key.contains("PRIVATE KEY-----"), "{name} holds no private key; name the file that has no .pub at its end");
+    let key = credential(
+        &name,
+        &fs::read(path).with_context(|| format!("cannot read {name}"))?,
+    )?;
+    ensure!(
+        key.contains("PRIVATE KEY-----"),
+        "{name} holds no private key; name the file that has no .pub at its end"
+    );
     Ok(key)
 }
 
@@ -115,12 +124,22 @@ impl Add {
             username: self.username.unwrap_or_default(),
             password,
             bearer_token: self.bearer_token.unwrap_or_default(),
-            ssh_private_key: self.ssh_private_key_path.as_ref().map(private_key).transpose()?.unwrap_or_default(),
+            ssh_private_key: self
+                .ssh_private_key_path
+                .as_ref()
+                .map(private_key)
+                .transpose()?
+                .unwrap_or_default(),
             insecure: self.insecure_skip_server_verification,
         };
         let path = Path::new(&["repositories"]).with("upsert", self.upsert);
-        let added: Repository = client.send(Method::POST, &path, Some(json!(registration))).await?;
-        Ok(cli::print_line(printable(&format!("Repository '{}' added", added.repo)))?)
+        let added: Repository = client
+            .send(Method::POST, &path, Some(json!(registration)))
+            .await?;
+        Ok(cli::print_line(printable(&format!(
+            "Repository '{}' added",
+            added.repo
+        )))?)
     }
 }
 
@@ -130,8 +149,19 @@ fn list(repositories: &[Repository], output: Output) -> io::Result<()> {
     }
     let mut table = Table::new(["TYPE", "NAME", "REPO", "INSECURE", "AUTH", "PROJECT"]);
     for it in repositories {
-        let project = if it.project.is_empty() { "(all)" } else { &it.project };
-        table.row([&it.r#type, &it.name, &it.repo, &it.insecure.to_string(), &it.auth, project]);
+        let project = if it.project.is_empty() {
+            "(all)"
+        } else {
+            &it.project
+        };
+        table.row([
+            &it.r#type,
+            &it.name,
+            &it.repo,
+            &it.insecure.to_string(),
+            &it.auth,
+            project,
+        ]);
     }
     cli::print(table)
 }

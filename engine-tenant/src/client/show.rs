@@ -21,8 +21,13 @@ use tenant_server::api::{
 /// Prints labelled lines, leaving out those with no value.
 pub fn fields(pairs: &[(&str, &str)]) -> io::Result<()> {
     let mut given = pairs.iter().filter(|(_, value)| !value.is_empty());
-    given
-        .try_for_each(|(label, value)| cli::print_line(format_args!("{:<20}{}", format!("{label}:"), printable(value))))
+    given.try_for_each(|(label, value)| {
+        cli::print_line(format_args!(
+            "{:<20}{}",
+            format!("{label}:"),
+            printable(value)
+        ))
+    })
 }
 
 /// What is known of one object or hook.
@@ -41,14 +46,22 @@ pub struct Row {
     pub message: String,
 }
 
-/// The objects of a status, with what an operation has done to them, and its hooks, in the order of their waves.
+/// The objects of a status, with what an operation has done to them, and its hooks, in the order of
+/// their waves.
 pub fn rows(status: &Status, state: Option<&OperationState>) -> Vec<Row> {
     let mut rows = BTreeMap::new();
     for resource in &status.resources {
-        let (health, message) =
-            resource.health.as_ref().map(|it| (it.status.to_string(), it.message.clone())).unwrap_or_default();
+        let (health, message) = resource
+            .health
+            .as_ref()
+            .map(|it| (it.status.to_string(), it.message.clone()))
+            .unwrap_or_default();
         let is_unexplained = resource.requires_pruning && message.is_empty();
-        let message = if is_unexplained { why_it_remains(&resource.id, status, state).into() } else { message };
+        let message = if is_unexplained {
+            why_it_remains(&resource.id, status, state).into()
+        } else {
+            message
+        };
         let row = Row {
             id: resource.id.clone(),
             sync: format!("{:?}", resource.status),
@@ -63,10 +76,15 @@ pub fn rows(status: &Status, state: Option<&OperationState>) -> Vec<Row> {
         let outcome = result.status.filter(|_| result.hook_type.is_none());
         let row = rows.entry(&result.id).or_insert_with(|| Row {
             id: result.id.clone(),
-            sync: outcome.map_or(format!("{:?}", result.hook_phase), |outcome| format!("{outcome:?}")),
+            sync: outcome.map_or(format!("{:?}", result.hook_phase), |outcome| {
+                format!("{outcome:?}")
+            }),
             health: String::new(),
             wave: None,
-            hook: result.hook_type.map(|phase| format!("{phase:?}")).unwrap_or_default(),
+            hook: result
+                .hook_type
+                .map(|phase| format!("{phase:?}"))
+                .unwrap_or_default(),
             message: String::new(),
         });
         if row.message.is_empty() {
@@ -78,16 +96,33 @@ pub fn rows(status: &Status, state: Option<&OperationState>) -> Vec<Row> {
     rows
 }
 
-/// Why an object that is no longer declared is still there. That a sync once applied it is no answer, and of an
-/// operation that is not being shown, only its reason for keeping the object still holds.
-fn why_it_remains<'a>(id: &ObjectId, status: &'a Status, shown: Option<&'a OperationState>) -> &'a str {
-    if let Some(held) = status.held_deletions.iter().flat_map(|held| &held.objects).find(|held| held.id == *id) {
+/// Why an object that is no longer declared is still there. That a sync once applied it is no
+/// answer, and of an operation that is not being shown, only its reason for keeping the object
+/// still holds.
+fn why_it_remains<'a>(
+    id: &ObjectId,
+    status: &'a Status,
+    shown: Option<&'a OperationState>,
+) -> &'a str {
+    if let Some(held) = status
+        .held_deletions
+        .iter()
+        .flat_map(|held| &held.objects)
+        .find(|held| held.id == *id)
+    {
         return &held.message;
     }
-    let mut results = shown.or(status.operation_state.as_ref()).into_iter().flat_map(|it| &it.sync_result.resources);
-    let explains = |outcome| outcome == Outcome::PruneSkipped || (shown.is_some() && outcome != Outcome::Synced);
+    let mut results = shown
+        .or(status.operation_state.as_ref())
+        .into_iter()
+        .flat_map(|it| &it.sync_result.resources);
+    let explains = |outcome| {
+        outcome == Outcome::PruneSkipped || (shown.is_some() && outcome != Outcome::Synced)
+    };
     let result = results.find(|result| result.id == *id && result.status.is_some_and(explains));
-    result.map_or("no longer declared; sync with --prune", |result| &result.message)
+    result.map_or("no longer declared; sync with --prune", |result| {
+        &result.message
+    })
 }
 
 /// The forms of `app list`.
@@ -103,7 +138,9 @@ pub enum Listing {
 pub fn apps(apps: &[Object], listing: Listing) -> io::Result<()> {
     match listing {
         Listing::Wide => cli::print(table(apps)),
-        Listing::Name => apps.iter().try_for_each(|app| cli::print_line(printable(&AppKey::of(app).to_string()))),
+        Listing::Name => apps
+            .iter()
+            .try_for_each(|app| cli::print_line(printable(&AppKey::of(app).to_string()))),
         Listing::Json => Format::Json.print_objects(apps),
         Listing::Yaml => Format::Yaml.print_objects(apps),
     }
@@ -125,10 +162,15 @@ fn table(apps: &[Object]) -> Table {
         "RUNNING",
     ]);
     for app in apps {
-        let (it, conditions) =
-            (Summary(app), app.list("/status/conditions").iter().filter_map(|it| it["type"].as_str()));
-        let conditions =
-            Some(Vec::from_iter(conditions).join(",")).filter(|text| !text.is_empty()).unwrap_or("<none>".into());
+        let (it, conditions) = (
+            Summary(app),
+            app.list("/status/conditions")
+                .iter()
+                .filter_map(|it| it["type"].as_str()),
+        );
+        let conditions = Some(Vec::from_iter(conditions).join(","))
+            .filter(|text| !text.is_empty())
+            .unwrap_or("<none>".into());
         let source = it.sources().into_iter().next().unwrap_or_default();
         let name = format!("{}/{}", app.namespace(), app.name());
         table.row([
@@ -154,25 +196,50 @@ pub fn app(app: &Object, with_operation: bool, output: Output) -> io::Result<()>
     if let Some(format) = output.format {
         return format.print(app);
     }
-    let (it, status) = (Summary(app), application::status(app));
+    let it = Summary(app);
+    let status = application::status(app);
     let name = format!("{}/{}", app.namespace(), app.name());
-    fields(&[("Name", &name), ("Project", it.project()), ("Server", it.cluster()), ("Namespace", it.namespace())])?;
+    fields(&[
+        ("Name", &name),
+        ("Project", it.project()),
+        ("Server", it.cluster()),
+        ("Namespace", it.namespace()),
+    ])?;
     for source in it.sources() {
-        fields(&[("Repo", &source.repo), ("Target", source.target), ("Path", source.path)])?;
+        fields(&[
+            ("Repo", &source.repo),
+            ("Target", source.target),
+            ("Path", source.path),
+        ])?;
     }
-    let relation = if status.sync.status == SyncStatus::Synced { "to" } else { "from" };
+    let relation = if status.sync.status == SyncStatus::Synced {
+        "to"
+    } else {
+        "from"
+    };
     let targets = Vec::from_iter(it.sources().iter().map(|source| source.target)).join(", ");
     let at = Some(it.compared_revision())
         .filter(|revision| !revision.is_empty() && status.sync.status != SyncStatus::Unknown);
     let at = at.map(|revision| format!(" {relation} {targets} ({revision})"));
     let sync = format!("{}{}", it.sync(), at.unwrap_or_default());
-    fields(&[("Sync Policy", it.policy()), ("Sync Status", &sync), ("Health Status", it.health())])?;
+    fields(&[
+        ("Sync Policy", it.policy()),
+        ("Sync Status", &sync),
+        ("Health Status", it.health()),
+    ])?;
     if let Some(running) = status.running() {
         let extent = if running.partial { ", in part" } else { "" };
-        fields(&[("Running", &format!("{}{extent}", commits(running.at.list(), &running.commits)))])?;
+        fields(&[(
+            "Running",
+            &format!("{}{extent}", commits(running.at.list(), &running.commits)),
+        )])?;
     }
     if let Some(hold) = &status.hold {
-        let end = if hold.blocks() { "its manifests change or it is synced" } else { "its new manifests are synced" };
+        let end = if hold.blocks() {
+            "its manifests change or it is synced"
+        } else {
+            "its new manifests are synced"
+        };
         fields(&[("Hold", &format!("{}, until {end}", hold.describe()))])?;
     }
     if let Some(state) = status.operation_state.as_ref().filter(|_| with_operation) {
@@ -181,14 +248,43 @@ pub fn app(app: &Object, with_operation: bool, output: Output) -> io::Result<()>
     }
     if !status.conditions.is_empty() {
         let mut table = Table::new(["CONDITION", "MESSAGE"]);
-        status.conditions.iter().for_each(|it| table.row([format!("{:?}", it.kind), it.message.clone()]));
+        status
+            .conditions
+            .iter()
+            .for_each(|it| table.row([format!("{:?}", it.kind), it.message.clone()]));
         cli::print(format_args!("\n{table}"))?;
     }
-    let mut table = Table::new(["GROUP", "KIND", "NAMESPACE", "NAME", "STATUS", "HEALTH", "HOOK", "MESSAGE"]);
-    for Row { id, sync, health, hook, message, .. } in
-        rows(&status, status.operation_state.as_ref().filter(|_| with_operation))
-    {
-        table.row([id.group, id.kind, id.namespace, id.name, sync, health, hook, message]);
+    let mut table = Table::new([
+        "GROUP",
+        "KIND",
+        "NAMESPACE",
+        "NAME",
+        "STATUS",
+        "HEALTH",
+        "HOOK",
+        "MESSAGE",
+    ]);
+    for Row {
+        id,
+        sync,
+        health,
+        hook,
+        message,
+        ..
+    } in rows(
+        &status,
+        status.operation_state.as_ref().filter(|_| with_operation),
+    ) {
+        table.row([
+            id.group,
+            id.kind,
+            id.namespace,
+            id.name,
+            sync,
+            health,
+            hook,
+            message,
+        ]);
     }
     cli::print(format_args!("\n{table}"))?;
     if let Some(count) = status.resources_omitted {
@@ -196,7 +292,10 @@ pub fn app(app: &Object, with_operation: bool, output: Output) -> io::Result<()>
     }
     if let Some(held) = &status.held_deletions {
         cli::print_line("")?;
-        cli::print_line(printable(&format!("Held until `app confirm-deletion {name} {}`:", held.approval)))?;
+        cli::print_line(printable(&format!(
+            "Held until `app confirm-deletion {name} {}`:",
+            held.approval
+        )))?;
         super::deletion::show_held(held)?;
     }
     kept_fields(&status)
@@ -204,13 +303,21 @@ pub fn app(app: &Object, with_operation: bool, output: Output) -> io::Result<()>
 
 /// The fields that controllers have added, if there are any.
 fn kept_fields(status: &Status) -> io::Result<()> {
-    if status.resources.iter().all(|resource| resource.kept_fields.is_empty()) {
+    if status
+        .resources
+        .iter()
+        .all(|resource| resource.kept_fields.is_empty())
+    {
         return Ok(());
     }
     let mut table = Table::new(["OBJECT", "ADDED BY", "KEPT FIELDS"]);
     for resource in &status.resources {
         for kept in &resource.kept_fields {
-            table.row([resource.id.to_string(), kept.manager.clone(), kept.summary()]);
+            table.row([
+                resource.id.to_string(),
+                kept.manager.clone(),
+                kept.summary(),
+            ]);
         }
     }
     cli::print(format_args!("\n{table}"))
@@ -218,12 +325,26 @@ fn kept_fields(status: &Status) -> io::Result<()> {
 
 fn operation(state: &OperationState) -> io::Result<()> {
     fields(&[
-        ("Operation", if state.operation.sync.dry_run { "Sync (dry run)" } else { "Sync" }),
+        (
+            "Operation",
+            if state.operation.sync.dry_run {
+                "Sync (dry run)"
+            } else {
+                "Sync"
+            },
+        ),
         ("Initiated By", state.operation.initiated_by.name()),
         ("Sync Revision", &state.sync_result.at.list().join(", ")),
         ("Phase", &format!("{:?}", state.phase)),
         ("Start", &state.started_at.0.to_string()),
-        ("Finished", &state.finished_at.as_ref().map(|time| time.0.to_string()).unwrap_or_default()),
+        (
+            "Finished",
+            &state
+                .finished_at
+                .as_ref()
+                .map(|time| time.0.to_string())
+                .unwrap_or_default(),
+        ),
         ("Message", &state.message),
     ])
 }
@@ -233,41 +354,95 @@ pub fn history(app: &Object, output: Output) -> io::Result<()> {
     if let Some(format) = output.format {
         return format.print(&app.list("/status/history"));
     }
-    let mut table =
-        Table::new(["ID", "DATE", "REVISION", "INITIATED BY", "RESULT", "AUTHOR", "SUBJECT", "SOURCE CHANGES"]);
+    let mut table = Table::new([
+        "ID",
+        "DATE",
+        "REVISION",
+        "INITIATED BY",
+        "RESULT",
+        "AUTHOR",
+        "SUBJECT",
+        "SOURCE CHANGES",
+    ]);
     let status = application::status(app);
     for entry in status.timeline() {
         let (id, time, at, commits, by, outcome, is_rollback) = match entry {
-            Entry::Deployment(it) => {
-                (it.id.to_string(), &it.deployed_at, &it.at, &it.commits, &it.initiated_by, "Succeeded", it.rollback)
-            }
-            Entry::Incomplete(it) => {
-                ("-".into(), &it.finished_at, &it.at, &it.commits, &it.initiated_by, it.outcome(), it.rollback)
-            }
+            Entry::Deployment(it) => (
+                it.id.to_string(),
+                &it.deployed_at,
+                &it.at,
+                &it.commits,
+                &it.initiated_by,
+                "Succeeded",
+                it.rollback,
+            ),
+            Entry::Incomplete(it) => (
+                "-".into(),
+                &it.finished_at,
+                &it.at,
+                &it.commits,
+                &it.initiated_by,
+                it.outcome(),
+                it.rollback,
+            ),
         };
-        let result = if is_rollback { format!("{outcome} (rollback)") } else { outcome.into() };
+        let result = if is_rollback {
+            format!("{outcome} (rollback)")
+        } else {
+            outcome.into()
+        };
         let changes = match entry {
             Entry::Deployment(deployment) => source_changes::describe(app, deployment.id),
             Entry::Incomplete(_) => String::new(),
         };
-        let known = || commits.iter().filter(|commit| **commit != Commit::default());
-        let authors = known().map(|commit| &*commit.author).collect::<Vec<_>>().join(", ");
-        let subjects = known().map(|commit| &*commit.subject).collect::<Vec<_>>().join("; ");
-        table.row([id, time.0.to_string(), at.list().join(","), by.name().into(), result, authors, subjects, changes]);
+        let known = || {
+            commits
+                .iter()
+                .filter(|commit| **commit != Commit::default())
+        };
+        let authors = known()
+            .map(|commit| &*commit.author)
+            .collect::<Vec<_>>()
+            .join(", ");
+        let subjects = known()
+            .map(|commit| &*commit.subject)
+            .collect::<Vec<_>>()
+            .join("; ");
+        table.row([
+            id,
+            time.0.to_string(),
+            at.list().join(","),
+            by.name().into(),
+            result,
+            authors,
+            subjects,
+            changes,
+        ]);
     }
     cli::print(table)
 }
 
 /// Revisions, each with its commit's subject and author if it has any.
 pub fn commits(revisions: &[String], commits: &[Commit]) -> String {
-    let describe = |(index, revision): (usize, &String)| match commits.get(index).filter(|it| !it.author.is_empty()) {
+    let describe = |(index, revision): (usize, &String)| match commits
+        .get(index)
+        .filter(|it| !it.author.is_empty())
+    {
         Some(Commit { author, subject }) => format!("{} ({subject}, by {author})", short(revision)),
         None => short(revision).to_owned(),
     };
-    revisions.iter().enumerate().map(describe).collect::<Vec<_>>().join(", ")
+    revisions
+        .iter()
+        .enumerate()
+        .map(describe)
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 /// The texts of a list, joined.
 pub fn joined(list: &[Value]) -> String {
-    list.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(", ")
+    list.iter()
+        .filter_map(Value::as_str)
+        .collect::<Vec<_>>()
+        .join(", ")
 }

@@ -1,4 +1,5 @@
-//! How a command reaches the API: over HTTP, or by calling the same routes in its own process with a kubeconfig.
+//! How a command reaches the API: over HTTP, or by calling the same routes in its own process with
+//! a kubeconfig.
 
 use std::{fs, path::PathBuf, time::Duration};
 
@@ -35,7 +36,13 @@ pub struct Route {
     #[arg(long, global = true, env = "ARGOCD_SERVER", value_name = "URL")]
     server: Option<String>,
     /// A project role's token, or an ID token from the identity provider
-    #[arg(long, global = true, env = "ARGOCD_AUTH_TOKEN", hide_env_values = true, value_name = "TOKEN")]
+    #[arg(
+        long,
+        global = true,
+        env = "ARGOCD_AUTH_TOKEN",
+        hide_env_values = true,
+        value_name = "TOKEN"
+    )]
     auth_token: Option<String>,
     /// Trust this certificate authority for --server
     #[arg(long, global = true, value_name = "FILE")]
@@ -50,7 +57,13 @@ pub struct Route {
     #[arg(long = "grpc-web", global = true, hide = true)]
     _grpc_web: bool,
     /// The engine's namespace, when using the kubeconfig
-    #[arg(long, short = 'n', global = true, default_value = "argocd", value_name = "NAME")]
+    #[arg(
+        long,
+        short = 'n',
+        global = true,
+        default_value = "argocd",
+        value_name = "NAME"
+    )]
     pub namespace: String,
 }
 
@@ -72,7 +85,10 @@ pub enum Client {
 }
 
 fn given(text: &Option<String>) -> Option<String> {
-    text.as_deref().map(str::trim).filter(|text| !text.is_empty()).map(String::from)
+    text.as_deref()
+        .map(str::trim)
+        .filter(|text| !text.is_empty())
+        .map(String::from)
 }
 
 impl Route {
@@ -90,31 +106,54 @@ impl Route {
             );
             let hub = Cluster::new(connection.config().await?)?;
             tenant_server::redaction::in_command(&hub, &self.namespace).await;
-            return Ok(Client::Local(routes::local(Session::by_kubeconfig(hub, &self.namespace))));
+            return Ok(Client::Local(routes::local(Session::by_kubeconfig(
+                hub,
+                &self.namespace,
+            ))));
         };
         ensure!(
             connection.kubeconfig.is_none() && connection.context.is_none(),
-            "both a kubeconfig and a server are given; leave one out (ARGOCD_SERVER counts as --server)"
+            "both a kubeconfig and a server are given; leave one out (ARGOCD_SERVER counts as \
+             --server)"
         );
-        let token = given(&self.auth_token).context("--server needs --auth-token, or ARGOCD_AUTH_TOKEN")?;
-        ensure!(token.bytes().all(|byte| byte.is_ascii_graphic()), "the token has a blank or a stray character in it");
+        let token =
+            given(&self.auth_token).context("--server needs --auth-token, or ARGOCD_AUTH_TOKEN")?;
+        ensure!(
+            token.bytes().all(|byte| byte.is_ascii_graphic()),
+            "the token has a blank or a stray character in it"
+        );
         let url = self.url(&server)?;
-        let mut builder = reqwest::Client::builder().connect_timeout(CONNECT_LIMIT).redirect(redirect::Policy::none());
+        let mut builder = reqwest::Client::builder()
+            .connect_timeout(CONNECT_LIMIT)
+            .redirect(redirect::Policy::none());
         if let Some(path) = &self.server_crt {
             let pem = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-            let roots = Certificate::from_pem_bundle(&pem).ok().filter(|roots| !roots.is_empty());
-            builder =
-                builder.tls_certs_only(roots.with_context(|| format!("{} holds no PEM certificate", path.display()))?);
+            let roots = Certificate::from_pem_bundle(&pem)
+                .ok()
+                .filter(|roots| !roots.is_empty());
+            builder = builder.tls_certs_only(
+                roots.with_context(|| format!("{} holds no PEM certificate", path.display()))?,
+            );
         } else if url.scheme() == "http" {
             builder = builder.tls_certs_only([]);
         }
-        let client = builder.tls_danger_accept_invalid_certs(self.insecure).build()?;
-        Ok(Client::Remote(client, url.as_str().trim_end_matches('/').into(), token))
+        let client = builder
+            .tls_danger_accept_invalid_certs(self.insecure)
+            .build()?;
+        Ok(Client::Remote(
+            client,
+            url.as_str().trim_end_matches('/').into(),
+            token,
+        ))
     }
 
     /// A bare address means HTTPS, except on this machine.
     fn url(&self, server: &str) -> Result<Url> {
-        let parse = |text: &str| Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let parse = |text: &str| {
+            Url::parse(text)
+                .ok()
+                .filter(|url| matches!(url.scheme(), "http" | "https"))
+        };
         let wants_tls = self.insecure || self.server_crt.is_some();
         let url = match parse(&format!("http://{server}")) {
             _ if server.contains("://") => parse(server),
@@ -132,57 +171,95 @@ pub struct Path(String, Vec<(String, String)>);
 impl Path {
     /// Each part stays one segment, whatever it holds.
     pub fn new(parts: &[&str]) -> Self {
-        parts.iter().fold(Self("/api/v1".into(), Vec::new()), |path, part| path.join(part))
+        parts
+            .iter()
+            .fold(Self("/api/v1".into(), Vec::new()), |path, part| {
+                path.join(part)
+            })
     }
 
     /// Adds a segment.
     #[must_use]
     pub fn join(&self, part: &str) -> Self {
         // A URL has no way to spell these, and nothing has such a name.
-        let part = if matches!(part, "" | "." | "..") { "?" } else { part };
-        Self(format!("{}/{}", self.0, utf8_percent_encode(part, SEGMENT)), self.1.clone())
+        let part = if matches!(part, "" | "." | "..") {
+            "?"
+        } else {
+            part
+        };
+        Self(
+            format!("{}/{}", self.0, utf8_percent_encode(part, SEGMENT)),
+            self.1.clone(),
+        )
     }
 
     /// Adds a parameter, unless its value is empty.
     #[must_use]
     pub fn with(mut self, key: &str, value: impl ToString) -> Self {
-        self.1.extend(Some((key.into(), value.to_string())).filter(|(_, value)| !value.is_empty()));
+        self.1
+            .extend(Some((key.into(), value.to_string())).filter(|(_, value)| !value.is_empty()));
         self
     }
 
     /// Adds each field of a struct as a parameter.
     #[must_use]
     pub fn with_all(self, fields: &impl serde::Serialize) -> Self {
-        let fields = serde_json::json!(fields).as_object().cloned().unwrap_or_default();
-        fields
-            .iter()
-            .fold(self, |path, (key, value)| path.with(key, value.as_str().map_or(value.to_string(), Into::into)))
+        let fields = serde_json::json!(fields)
+            .as_object()
+            .cloned()
+            .unwrap_or_default();
+        fields.iter().fold(self, |path, (key, value)| {
+            path.with(key, value.as_str().map_or(value.to_string(), Into::into))
+        })
     }
 
     fn text(&self) -> String {
-        format!("{}?{}", self.0, form_urlencoded::Serializer::new(String::new()).extend_pairs(&self.1).finish())
+        format!(
+            "{}?{}",
+            self.0,
+            form_urlencoded::Serializer::new(String::new())
+                .extend_pairs(&self.1)
+                .finish()
+        )
     }
 }
 
 type Chunks = BoxStream<'static, Result<Bytes>>;
 
 impl Client {
-    async fn exchange(&self, method: Method, path: &Path, body: Option<Value>) -> Result<(StatusCode, Chunks)> {
+    async fn exchange(
+        &self,
+        method: Method,
+        path: &Path,
+        body: Option<Value>,
+    ) -> Result<(StatusCode, Chunks)> {
         let body = body.map(|body| body.to_string()).unwrap_or_default();
         match self {
             Self::Local(routes) => {
-                let request = Request::builder().method(method).uri(path.text()).body(Body::from(body))?;
+                let request = Request::builder()
+                    .method(method)
+                    .uri(path.text())
+                    .body(Body::from(body))?;
                 let answer = routes.clone().oneshot(request).await?;
-                Ok((answer.status(), answer.into_body().into_data_stream().err_into().boxed()))
+                Ok((
+                    answer.status(),
+                    answer.into_body().into_data_stream().err_into().boxed(),
+                ))
             }
             Self::Remote(client, base, token) => {
-                let request = client.request(method, format!("{base}{}", path.text())).bearer_auth(token);
-                let sent = request.header(CONTENT_TYPE, "application/json").body(body).send();
+                let request = client
+                    .request(method, format!("{base}{}", path.text()))
+                    .bearer_auth(token);
+                let sent = request
+                    .header(CONTENT_TYPE, "application/json")
+                    .body(body)
+                    .send();
                 let answer = tokio::time::timeout(ANSWER_LIMIT, sent)
                     .await
                     .with_context(|| format!("{base} does not answer"))?;
-                let answer =
-                    answer.map_err(reqwest::Error::without_url).with_context(|| format!("cannot reach {base}"))?;
+                let answer = answer
+                    .map_err(reqwest::Error::without_url)
+                    .with_context(|| format!("cannot reach {base}"))?;
                 let status = answer.status();
                 let chunks = stream::try_unfold(answer, async |mut answer| {
                     Ok(answer.chunk().await?.map(|chunk| (chunk, answer)))
@@ -199,17 +276,26 @@ impl Client {
             return Ok(chunks);
         }
         let answer: Value = serde_json::from_slice(&collect(chunks).await?).unwrap_or_default();
-        let mut message = answer["message"].as_str().map_or(format!("the server answered {status}"), Into::into);
+        let mut message = answer["message"]
+            .as_str()
+            .map_or(format!("the server answered {status}"), Into::into);
         if matches!(self, Self::Local(_)) && message.contains("is forbidden") {
-            message += "\na project's members can do more through the engine's API: pass --server and --auth-token";
+            message += "\na project's members can do more through the engine's API: pass --server and \
+             --auth-token";
         }
         bail!(Refusal { status, message })
     }
 
     /// Makes a request, and reads its answer.
-    pub async fn send<T: DeserializeOwned>(&self, method: Method, path: &Path, body: Option<Value>) -> Result<T> {
+    pub async fn send<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &Path,
+        body: Option<Value>,
+    ) -> Result<T> {
         let answer = collect(self.open(method, path, body).await?).await?;
-        serde_json::from_slice(&answer).map_err(|_| anyhow!("the answer is not the engine's; check --server"))
+        serde_json::from_slice(&answer)
+            .map_err(|_| anyhow!("the answer is not the engine's; check --server"))
     }
 
     /// The same for a GET.

@@ -74,7 +74,9 @@ struct Add {
 }
 
 fn pair(text: &str, separator: char) -> Result<(String, String), String> {
-    let parts = text.split_once(separator).filter(|(first, _)| !first.is_empty());
+    let parts = text
+        .split_once(separator)
+        .filter(|(first, _)| !first.is_empty());
     parts
         .map(|(first, second)| (first.into(), second.into()))
         .ok_or(format!("expected two parts with `{separator}` between"))
@@ -88,8 +90,10 @@ impl Command {
     /// Runs the command against the engine's cluster.
     pub async fn run(self, connection: &Connection) -> anyhow::Result<Outcome> {
         let hub = Cluster::new(connection.config().await?)?;
-        let stored =
-            hub.list(&secrets(), &self.namespace, SELECTOR).await.context("cannot list the cluster Secrets")?;
+        let stored = hub
+            .list(&secrets(), &self.namespace, SELECTOR)
+            .await
+            .context("cannot list the cluster Secrets")?;
         match self.action {
             Action::Add(add) => add.run(connection, &hub, &self.namespace, &stored).await,
             Action::List(output) => list(&hub, &stored, output).await,
@@ -98,10 +102,24 @@ impl Command {
 }
 
 impl Add {
-    async fn run(self, own: &Connection, hub: &Cluster, namespace: &str, stored: &[Object]) -> anyhow::Result<Outcome> {
+    async fn run(
+        self,
+        own: &Connection,
+        hub: &Cluster,
+        namespace: &str,
+        stored: &[Object],
+    ) -> anyhow::Result<Outcome> {
         let kubeconfig = self.cluster_kubeconfig.clone().or(own.kubeconfig.clone());
-        let spoke = Connection { kubeconfig, context: Some(self.cluster_context.clone()) }.config().await?;
-        let mut secret = self.secret(namespace, spoke.cluster_url.to_string().trim_end_matches('/'));
+        let spoke = Connection {
+            kubeconfig,
+            context: Some(self.cluster_context.clone()),
+        }
+        .config()
+        .await?;
+        let mut secret = self.secret(
+            namespace,
+            spoke.cluster_url.to_string().trim_end_matches('/'),
+        );
         let new = Registration::read(&secret);
         let same = |old: &&Object| {
             let old = Registration::read(old);
@@ -109,26 +127,36 @@ impl Add {
         };
         let old = stored.iter().find(same);
         if let Some(old) = old.filter(|_| !self.upsert) {
-            bail!("the Secret {} registers this name or server already; pass --upsert to replace it", old.name());
+            bail!(
+                "the Secret {} registers this name or server already; pass --upsert to replace it",
+                old.name()
+            );
         }
         secret.0["stringData"]["config"] = self.config(spoke).await?.to_string().into();
         let new = Registration::read(&secret);
         let cluster = connect(&new, hub).await?;
-        let is_admin = timeout(PATIENCE, is_admin(&cluster)).await.context("the cluster does not answer")?;
+        let is_admin = timeout(PATIENCE, is_admin(&cluster))
+            .await
+            .context("the cluster does not answer")?;
         ensure!(
-            !is_admin.context("the cluster does not accept these credentials")? || self.allow_cluster_admin,
-            "these credentials are a cluster admin's, and the tenant engine should hold namespace rights only; pass \
-             --service-account NAMESPACE/NAME, or --allow-cluster-admin"
+            !is_admin.context("the cluster does not accept these credentials")?
+                || self.allow_cluster_admin,
+            "these credentials are a cluster admin's, and the tenant engine should hold namespace \
+             rights only; pass --service-account NAMESPACE/NAME, or --allow-cluster-admin"
         );
         match old {
             None => hub.create(&secrets(), &secret, Write::by(WRITE_AS)).await?,
             Some(old) => {
                 secret.0["metadata"]["name"] = old.name().into();
                 secret.0["metadata"]["resourceVersion"] = old.resource_version().into();
-                hub.replace(&secrets(), &secret, Write::by(WRITE_AS)).await?
+                hub.replace(&secrets(), &secret, Write::by(WRITE_AS))
+                    .await?
             }
         };
-        cli::print_line(printable(&format!("Cluster '{}' added as {}", new.server, new.name)))?;
+        cli::print_line(printable(&format!(
+            "Cluster '{}' added as {}",
+            new.server, new.name
+        )))?;
         Ok(Outcome::Success)
     }
 
@@ -136,28 +164,48 @@ impl Add {
         let name = self.name.as_ref().unwrap_or(&self.cluster_context);
         let mut data = BTreeMap::from([("name", name.clone()), ("server", server.into())]);
         data.extend(self.project.clone().map(|project| ("project", project)));
-        data.extend((!self.namespaces.is_empty()).then(|| ("namespaces", self.namespaces.join(","))));
-        data.extend(self.cluster_resources.then(|| ("clusterResources", "true".into())));
+        data.extend(
+            (!self.namespaces.is_empty()).then(|| ("namespaces", self.namespaces.join(","))),
+        );
+        data.extend(
+            self.cluster_resources
+                .then(|| ("clusterResources", "true".into())),
+        );
         let stem: String = normalize(name).replace('.', "-").chars().take(40).collect();
-        let name = format!("cluster-{stem}-{}", &Digest::of(&(server, &self.project)).to_string()[..8]);
+        let name = format!(
+            "cluster-{stem}-{}",
+            &Digest::of(&(server, &self.project)).to_string()[..8]
+        );
         let metadata = json!({"name": name, "namespace": namespace});
-        let mut secret =
-            Object(json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data}));
-        let labels = self.labels.iter().map(|(key, value)| (key.as_str(), value.as_str()));
-        labels.chain(SELECTOR.split_once('=')).for_each(|(key, value)| secret.set_label(key, value));
-        self.annotations.iter().for_each(|(key, value)| secret.set_annotation(key, value));
+        let mut secret = Object(
+            json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data}),
+        );
+        let labels = self
+            .labels
+            .iter()
+            .map(|(key, value)| (key.as_str(), value.as_str()));
+        labels
+            .chain(SELECTOR.split_once('='))
+            .for_each(|(key, value)| secret.set_label(key, value));
+        self.annotations
+            .iter()
+            .for_each(|(key, value)| secret.set_annotation(key, value));
         secret
     }
 
     /// The Secret's `config`, with the content of any files that the kubeconfig names.
     async fn config(&self, spoke: kube::Config) -> anyhow::Result<Value> {
         let pem = |der: &Vec<u8>| {
-            format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", BASE64_STANDARD.encode(der))
+            format!(
+                "-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n",
+                BASE64_STANDARD.encode(der)
+            )
         };
-        let authorities =
-            spoke.root_cert.as_ref().map(|all| BASE64_STANDARD.encode(String::from_iter(all.iter().map(pem))));
-        let tls =
-            json!({"insecure": spoke.accept_invalid_certs, "serverName": spoke.tls_server_name, "caData": authorities});
+        let authorities = spoke
+            .root_cert
+            .as_ref()
+            .map(|all| BASE64_STANDARD.encode(String::from_iter(all.iter().map(pem))));
+        let tls = json!({"insecure": spoke.accept_invalid_certs, "serverName": spoke.tls_server_name, "caData": authorities});
         let mut config = json!({"tlsClientConfig": tls, "proxyUrl": spoke.proxy_url.as_ref().map(ToString::to_string)});
         let credentials = match &self.service_account {
             Some((namespace, name)) => {
@@ -176,10 +224,13 @@ impl Add {
 fn credentials(user: &Value) -> anyhow::Result<Value> {
     ensure!(
         user["auth-provider"].is_null() && user["as"].is_null(),
-        "the context uses an auth-provider or impersonation, which a cluster Secret cannot; pass --service-account"
+        "the context uses an auth-provider or impersonation, which a cluster Secret cannot; pass \
+         --service-account"
     );
     let inline = |data: &str, file: &str, encode: fn(Vec<u8>) -> String| match user[file].as_str() {
-        Some(path) if user[data].is_null() => fs::read(path).map(|bytes| encode(bytes).into()).context(path.to_owned()),
+        Some(path) if user[data].is_null() => fs::read(path)
+            .map(|bytes| encode(bytes).into())
+            .context(path.to_owned()),
         _ => Ok(user[data].clone()),
     };
     let base64 = |bytes| BASE64_STANDARD.encode(bytes);
@@ -203,32 +254,77 @@ fn credentials(user: &Value) -> anyhow::Result<Value> {
 
 /// Has the cluster issue a token that lasts until the Secret that holds it there is deleted.
 async fn account_token(spoke: &Cluster, namespace: &str, account: &str) -> anyhow::Result<String> {
-    let exists = spoke.get(&Kind::namespaced("v1", "ServiceAccount", "serviceaccounts"), namespace, account).await?;
-    ensure!(exists.is_some(), "the cluster has no ServiceAccount {namespace}/{account}; create it and its Roles first");
+    let exists = spoke
+        .get(
+            &Kind::namespaced("v1", "ServiceAccount", "serviceaccounts"),
+            namespace,
+            account,
+        )
+        .await?;
+    ensure!(
+        exists.is_some(),
+        "the cluster has no ServiceAccount {namespace}/{account}; create it and its Roles first"
+    );
     let name = format!("{account}-hub-token");
-    let metadata = json!({"name": name, "annotations": {"kubernetes.io/service-account.name": account}});
+    let metadata =
+        json!({"name": name, "annotations": {"kubernetes.io/service-account.name": account}});
     let secret = json!({"apiVersion": "v1", "kind": "Secret", "type": "kubernetes.io/service-account-token", "metadata": metadata});
-    spoke.patch(&secrets(), namespace, &name, Patch::Apply(&secret), Write::by(WRITE_AS)).await?;
+    spoke
+        .patch(
+            &secrets(),
+            namespace,
+            &name,
+            Patch::Apply(&secret),
+            Write::by(WRITE_AS),
+        )
+        .await?;
     for _ in 0..150 {
         let secret = spoke.get(&secrets(), namespace, &name).await?;
-        if let Some(token) = secret.as_ref().and_then(|secret| secret.0["data"]["token"].as_str()) {
+        if let Some(token) = secret
+            .as_ref()
+            .and_then(|secret| secret.0["data"]["token"].as_str())
+        {
             return Ok(String::from_utf8(BASE64_STANDARD.decode(token)?)?);
         }
         sleep(Duration::from_millis(200)).await;
     }
-    bail!("the cluster put no token in the Secret {namespace}/{name}; is its controller manager running?")
+    bail!(
+        "the cluster put no token in the Secret {namespace}/{name}; is its controller manager \
+         running?"
+    )
 }
 
 async fn connect(registration: &Registration, hub: &Cluster) -> anyhow::Result<Cluster> {
-    let Some(access) = registration.access.clone()? else { return Ok(hub.clone()) };
-    Ok(Cluster::new(client_config(&access, &registration.server).await.map_err(anyhow::Error::msg)?.0)?)
+    let Some(access) = registration.access.clone()? else {
+        return Ok(hub.clone());
+    };
+    Ok(Cluster::new(
+        client_config(&access, &registration.server)
+            .await
+            .map_err(anyhow::Error::msg)?
+            .0,
+    )?)
 }
 
 async fn is_admin(cluster: &Cluster) -> Result<bool, tandem_sync::Error> {
-    let kind = Kind::namespaced("authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews");
+    let kind = Kind::namespaced(
+        "authorization.k8s.io/v1",
+        "SelfSubjectAccessReview",
+        "selfsubjectaccessreviews",
+    );
     let everything = json!({"resourceAttributes": {"verb": "*", "group": "*", "resource": "*"}});
-    let review = Object(json!({"apiVersion": kind.api_version, "kind": kind.kind, "spec": everything}));
-    let answer = cluster.create(&Kind { namespaced: false, ..kind }, &review, Write::by(WRITE_AS)).await?;
+    let review =
+        Object(json!({"apiVersion": kind.api_version, "kind": kind.kind, "spec": everything}));
+    let answer = cluster
+        .create(
+            &Kind {
+                namespaced: false,
+                ..kind
+            },
+            &review,
+            Write::by(WRITE_AS),
+        )
+        .await?;
     Ok(answer.0["status"]["allowed"] == true)
 }
 
@@ -252,10 +348,26 @@ async fn list(hub: &Cluster, stored: &[Object], output: Output) -> anyhow::Resul
         format.print(&rows)?;
         return Ok(Outcome::Success);
     }
-    let mut table = Table::new(["NAME", "SERVER", "PROJECT", "AUTH", "STATUS", "VERSION", "LABELS", "MESSAGE"]);
+    let mut table = Table::new([
+        "NAME", "SERVER", "PROJECT", "AUTH", "STATUS", "VERSION", "LABELS", "MESSAGE",
+    ]);
     for row in &rows {
-        let labels = Vec::from_iter(row.labels.iter().map(|(key, value)| format!("{key}={value}"))).join(",");
-        table.row([row.name, row.server, row.project, row.auth, row.status, &row.version, &labels, &row.message]);
+        let labels = Vec::from_iter(
+            row.labels
+                .iter()
+                .map(|(key, value)| format!("{key}={value}")),
+        )
+        .join(",");
+        table.row([
+            row.name,
+            row.server,
+            row.project,
+            row.auth,
+            row.status,
+            &row.version,
+            &labels,
+            &row.message,
+        ]);
     }
     cli::print(table)?;
     Ok(Outcome::Success)
@@ -265,24 +377,38 @@ async fn row<'a>(cluster: &'a Registration, hub: &Cluster) -> Row<'a> {
     let access = cluster.access.as_ref().ok().and_then(Option::as_ref);
     let version = async {
         let answer = timeout(PATIENCE, connect(cluster, hub).await?.get_path("/version")).await;
-        anyhow::Ok(answer.context("no answer")??["gitVersion"].as_str().unwrap_or_default().to_owned())
+        anyhow::Ok(
+            answer.context("no answer")??["gitVersion"]
+                .as_str()
+                .unwrap_or_default()
+                .to_owned(),
+        )
     };
     // Listing must not run, on a person's machine, a program that someone else has named.
     let (status, version, message) = if access.is_some_and(|access| access.runs_program()) {
-        ("Unknown", String::new(), "only the engine runs credential plugins".into())
+        (
+            "Unknown",
+            String::new(),
+            "only the engine runs credential plugins".into(),
+        )
     } else {
         match version.await {
             Ok(version) => ("Successful", version, String::new()),
             Err(error) => ("Failed", String::new(), error.to_string()),
         }
     };
-    let labels = cluster.labels.iter().map(|(key, value)| (key.as_str(), value.as_str()));
+    let labels = cluster
+        .labels
+        .iter()
+        .map(|(key, value)| (key.as_str(), value.as_str()));
     Row {
         name: &cluster.name,
         server: &cluster.server,
         project: &cluster.project,
         namespaces: &cluster.namespaces,
-        labels: labels.filter(|label| Some(*label) != SELECTOR.split_once('=')).collect(),
+        labels: labels
+            .filter(|label| Some(*label) != SELECTOR.split_once('='))
+            .collect(),
         auth: access.map_or("", |access| access.method()),
         status,
         version,

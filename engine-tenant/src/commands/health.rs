@@ -28,52 +28,89 @@ pub struct Command {
 impl Command {
     /// Any verdict is a success: the exit code tells only whether the object could be judged.
     pub fn run(self) -> anyhow::Result<Outcome> {
-        let checks = self.config.as_deref().map(checks).transpose()?.unwrap_or_default();
+        let checks = self
+            .config
+            .as_deref()
+            .map(checks)
+            .transpose()?
+            .unwrap_or_default();
         let health = checks.assess(&object(&self.file)?);
         match (self.output.format, health) {
             (Some(format), Some(health)) => format.print(&health)?,
             (Some(format), None) => format.print(&json!({}))?,
             (None, Some(health)) if health.message.is_empty() => cli::print_line(health.status)?,
-            (None, Some(health)) => cli::print_line(format_args!("{}\n{}", health.status, printable(&health.message)))?,
-            (None, None) => cli::print_line("None\nIt has no status that a rule or a convention can judge")?,
+            (None, Some(health)) => cli::print_line(format_args!(
+                "{}\n{}",
+                health.status,
+                printable(&health.message)
+            ))?,
+            (None, None) => {
+                cli::print_line("None\nIt has no status that a rule or a convention can judge")?
+            }
         }
         Ok(Outcome::Success)
     }
 }
 
-/// A saved object need not be one that could be applied, so it is read with fewer demands than a manifest.
+/// A saved object need not be one that could be applied, so it is read with fewer demands than a
+/// manifest.
 fn object(path: &Path) -> anyhow::Result<Object> {
     let name = path.display().to_string();
     let mut value = yaml::parse(&name, &bytes(path)?)?;
     if let (true, Some(items)) = (value["kind"] == "List", value["items"].as_array()) {
-        let [item] = &items[..] else { bail!("{name} lists {} objects; save exactly one", items.len()) };
+        let [item] = &items[..] else {
+            bail!("{name} lists {} objects; save exactly one", items.len())
+        };
         value = item.clone();
     }
     let object = Object(value);
     if object.api_version().is_empty() || object.kind().is_empty() {
-        bail!("{name} holds no object with an apiVersion and a kind; save one with `kubectl get -o yaml`");
+        bail!(
+            "{name} holds no object with an apiVersion and a kind; save one with `kubectl get -o \
+             yaml`"
+        );
     }
     Ok(object)
 }
 
 fn checks(path: &Path) -> anyhow::Result<Checks> {
     let name = path.display().to_string();
-    let mut objects = read::file(&name, &bytes(path)?).map_err(failure)?.into_iter().map(|manifest| manifest.object);
+    let mut objects = read::file(&name, &bytes(path)?)
+        .map_err(failure)?
+        .into_iter()
+        .map(|manifest| manifest.object);
     let config = objects.find(|object| object.kind() == "ConfigMap" && object.name() == CONFIG_MAP);
-    let (checks, problems) = Checks::parse(&config.with_context(|| format!("{name} has no ConfigMap {CONFIG_MAP}"))?);
-    if problems.is_empty() { Ok(checks) } else { Err(failure(problems)) }
+    let (checks, problems) =
+        Checks::parse(&config.with_context(|| format!("{name} has no ConfigMap {CONFIG_MAP}"))?);
+    if problems.is_empty() {
+        Ok(checks)
+    } else {
+        Err(failure(problems))
+    }
 }
 
 fn bytes(path: &Path) -> anyhow::Result<Vec<u8>> {
     let read = || -> io::Result<_> {
-        let input: Box<dyn Read> = if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
+        let input: Box<dyn Read> = if path == "-" {
+            Box::new(io::stdin())
+        } else {
+            Box::new(File::open(path)?)
+        };
         let mut bytes = Vec::new();
-        input.take(yaml::MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+        input
+            .take(yaml::MAX_FILE_BYTES as u64 + 1)
+            .read_to_end(&mut bytes)?;
         Ok(bytes)
     };
     read().with_context(|| format!("cannot read {}", path.display()))
 }
 
 fn failure(problems: Vec<Problem>) -> anyhow::Error {
-    anyhow!(problems.iter().map(Problem::to_string).collect::<Vec<_>>().join("\n"))
+    anyhow!(
+        problems
+            .iter()
+            .map(Problem::to_string)
+            .collect::<Vec<_>>()
+            .join("\n")
+    )
 }

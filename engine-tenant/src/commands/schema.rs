@@ -1,4 +1,5 @@
-//! `engine-tenant schema`. The CRDs leave sources, templates and generators open, and these schemas fill them in.
+//! `engine-tenant schema`. The CRDs leave sources, templates and generators open, and these schemas
+//! fill them in.
 
 use serde_json::{Value, json};
 use tandem_review::schema::editor;
@@ -27,7 +28,11 @@ enum Kind {
 
 impl Schema {
     pub fn run(self) -> anyhow::Result<Outcome> {
-        let schema = editor::of(&format!("{GROUP}/{VERSION}"), &format!("{:?}", self.kind), fields(self.kind)?);
+        let schema = editor::of(
+            &format!("{GROUP}/{VERSION}"),
+            &format!("{:?}", self.kind),
+            fields(self.kind)?,
+        );
         Format::Json.print(&schema)?;
         Ok(Outcome::Success)
     }
@@ -49,7 +54,8 @@ fn fields(kind: Kind) -> serde_json::Result<Value> {
         }
         Kind::ApplicationSet => {
             spec["generators"]["items"]["properties"] = Generator::fields(1);
-            spec["template"]["properties"] = template(fields(Kind::Application)?["spec"]["properties"].take());
+            spec["template"]["properties"] =
+                template(fields(Kind::Application)?["spec"]["properties"].take());
         }
         Kind::AppProject => {}
     }
@@ -61,7 +67,6 @@ fn template(spec: Value) -> Value {
     let text = json!({"type": "string"});
     let texts = json!({"type": "object", "additionalProperties": text});
     let finalizers = json!({"type": "array", "items": text});
-    let metadata =
-        json!({"name": text, "namespace": text, "labels": texts, "annotations": texts, "finalizers": finalizers});
+    let metadata = json!({"name": text, "namespace": text, "labels": texts, "annotations": texts, "finalizers": finalizers});
     json!({"metadata": {"type": "object", "properties": metadata}, "spec": {"type": "object", "properties": spec}})
 }

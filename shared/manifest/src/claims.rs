@@ -1,8 +1,9 @@
 //! The names that root reserves in a namespace, whether or not the objects exist yet.
 //!
-//! Marks on an object cannot stop a write to its `/scale`, or a create that comes before root's. So root also
-//! publishes claims as RBAC: Roles that grant the verb `own` on each name, bound to an account that nobody uses. The
-//! guard asks the API server's authorizer whether that account "may own" a name; the tenant engine reads the Roles.
+//! Marks on an object cannot stop a write to its `/scale`, or a create that comes before root's. So
+//! root also publishes claims as RBAC: Roles that grant the verb `own` on each name, bound to an
+//! account that nobody uses. The guard asks the API server's authorizer whether that account "may
+//! own" a name; the tenant engine reads the Roles.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,7 +11,8 @@ use serde_json::{Value, json};
 
 use crate::{Digest, Object, Owner};
 
-/// The label selector that finds the Roles and RoleBindings that hold claims. The value is the format's version.
+/// The label selector that finds the Roles and RoleBindings that hold claims. The value is the
+/// format's version.
 pub const SELECTOR: &str = "tandem.gitops/claims=v1";
 
 const LABEL: &str = "tandem.gitops/claims";
@@ -19,7 +21,8 @@ const FORMAT: &str = "v1";
 const CLAIMANT: &str = "tandem.gitops/claimant";
 const VERB: &str = "own";
 const RBAC: &str = "rbac.authorization.k8s.io";
-/// The guard names this account, so it is the same wherever the root engine runs. It need not exist.
+/// The guard names this account, so it is the same wherever the root engine runs. It need not
+/// exist.
 const ACCOUNT: (&str, &str) = ("config-management-system", "claims");
 /// With names of the greatest length, this keeps a Role under a fifth of etcd's limit on an object.
 const NAMES_PER_ROLE: usize = 1000;
@@ -40,7 +43,12 @@ pub struct Claim {
 impl Claim {
     /// Names a claim.
     pub fn new(namespace: &str, group: &str, resource: &str, name: &str) -> Self {
-        Self { namespace: namespace.into(), group: group.into(), resource: resource.into(), name: name.into() }
+        Self {
+            namespace: namespace.into(),
+            group: group.into(),
+            resource: resource.into(),
+            name: name.into(),
+        }
     }
 }
 
@@ -48,22 +56,33 @@ impl Claim {
 pub fn publish(sync: &str, claims: impl IntoIterator<Item = Claim>) -> Vec<Object> {
     let mut by_namespace = BTreeMap::<String, BTreeSet<Claim>>::new();
     for claim in claims {
-        by_namespace.entry(claim.namespace.clone()).or_default().insert(claim);
+        by_namespace
+            .entry(claim.namespace.clone())
+            .or_default()
+            .insert(claim);
     }
     let mut objects = Vec::new();
     for (namespace, claims) in &by_namespace {
         for (index, shard) in shards(claims) {
-            objects.extend(role_and_binding(sync, namespace, &format!("tandem:claims:{sync}:{index}"), &shard));
+            objects.extend(role_and_binding(
+                sync,
+                namespace,
+                &format!("tandem:claims:{sync}:{index}"),
+                &shard,
+            ));
         }
     }
     objects
 }
 
-/// Divides by hash rather than by position, so that one more name rewrites one Role and moves no other name.
+/// Divides by hash rather than by position, so that one more name rewrites one Role and moves no
+/// other name.
 fn shards(claims: &BTreeSet<Claim>) -> BTreeMap<usize, Vec<&Claim>> {
     let hash = |claim: &Claim| {
         let digest = Digest::of(&(&claim.group, &claim.resource, &claim.name)).to_string();
-        digest.bytes().fold(0u32, |hash, byte| hash.wrapping_mul(31).wrapping_add(byte.into())) as usize
+        digest.bytes().fold(0u32, |hash, byte| {
+            hash.wrapping_mul(31).wrapping_add(byte.into())
+        }) as usize
     };
     let mut count = 1;
     loop {
@@ -80,14 +99,21 @@ fn shards(claims: &BTreeSet<Claim>) -> BTreeMap<usize, Vec<&Claim>> {
 
 fn role_and_binding(sync: &str, namespace: &str, name: &str, claims: &[&Claim]) -> [Object; 2] {
     let mut names = BTreeMap::<(&str, &str), BTreeSet<&str>>::new();
-    let claimed = claims.iter().map(|claim| (claim.group.as_str(), claim.resource.as_str(), claim.name.as_str()));
-    for (group, resource, name) in claimed.chain([(RBAC, "roles", name), (RBAC, "rolebindings", name)]) {
+    let claimed = claims.iter().map(|claim| {
+        (
+            claim.group.as_str(),
+            claim.resource.as_str(),
+            claim.name.as_str(),
+        )
+    });
+    for (group, resource, name) in
+        claimed.chain([(RBAC, "roles", name), (RBAC, "rolebindings", name)])
+    {
         names.entry((group, resource)).or_default().insert(name);
     }
     let rule = |((group, resource), names)| json!({"apiGroups": [group], "resources": [resource], "resourceNames": names, "verbs": [VERB]});
     let rules: Vec<Value> = names.into_iter().map(rule).collect();
-    let metadata =
-        json!({"name": name, "namespace": namespace, "labels": {LABEL: FORMAT}, "annotations": {CLAIMANT: sync}});
+    let metadata = json!({"name": name, "namespace": namespace, "labels": {LABEL: FORMAT}, "annotations": {CLAIMANT: sync}});
     let api_version = format!("{RBAC}/v1");
     [
         json!({"apiVersion": api_version, "kind": "Role", "metadata": metadata, "rules": rules}),
@@ -112,14 +138,22 @@ pub fn holds_claims(object: &Object) -> bool {
 pub struct Claims(BTreeMap<Claim, Owner>);
 
 impl Claims {
-    /// Reads the Roles that match [`SELECTOR`], and passes over any other object. The items of a list need no `kind`.
+    /// Reads the Roles that match [`SELECTOR`], and passes over any other object. The items of a
+    /// list need no `kind`.
     pub fn read<'a>(objects: impl IntoIterator<Item = &'a Object>) -> Self {
         let mut claims = BTreeMap::<Claim, Owner>::new();
         for role in objects.into_iter().filter(|object| holds_claims(object)) {
-            let Some(sync) = role.annotation(CLAIMANT) else { continue };
+            let Some(sync) = role.annotation(CLAIMANT) else {
+                continue;
+            };
             let owner = Owner::Root(sync.into());
-            for claim in role.list("/rules").iter().flat_map(|rule| claims_in(role.namespace(), rule)) {
-                // Two RootSyncs can want one name. The answer must not depend on the order of a list.
+            for claim in role
+                .list("/rules")
+                .iter()
+                .flat_map(|rule| claims_in(role.namespace(), rule))
+            {
+                // Two RootSyncs can want one name. The answer must not depend on the order of a
+                // list.
                 let first = claims.entry(claim).or_insert_with(|| owner.clone());
                 if owner < *first {
                     *first = owner.clone();
@@ -130,18 +164,32 @@ impl Claims {
     }
 
     /// The RootSync that claims a name. `resource` is the kind's plural name.
-    pub fn owner(&self, namespace: &str, group: &str, resource: &str, name: &str) -> Option<&Owner> {
+    pub fn owner(
+        &self,
+        namespace: &str,
+        group: &str,
+        resource: &str,
+        name: &str,
+    ) -> Option<&Owner> {
         self.0.get(&Claim::new(namespace, group, resource, name))
     }
 }
 
 fn claims_in(namespace: &str, rule: &Value) -> Vec<Claim> {
-    let texts = |field: &str| rule[field].as_array().into_iter().flatten().filter_map(Value::as_str);
+    let texts = |field: &str| {
+        rule[field]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(Value::as_str)
+    };
     let mut claims = Vec::new();
     if texts("verbs").any(|verb| verb == VERB) {
         for group in texts("apiGroups") {
             for resource in texts("resources") {
-                claims.extend(texts("resourceNames").map(|name| Claim::new(namespace, group, resource, name)));
+                claims.extend(
+                    texts("resourceNames").map(|name| Claim::new(namespace, group, resource, name)),
+                );
             }
         }
     }
@@ -158,9 +206,15 @@ mod tests {
 
     #[test]
     fn a_claim_covers_one_name_of_one_resource_in_one_namespace() {
-        let published = publish("platform", [Claim::new("shop", "apps", "deployments", "agent")]);
+        let published = publish(
+            "platform",
+            [Claim::new("shop", "apps", "deployments", "agent")],
+        );
         let claims = Claims::read(&published);
-        assert_eq!(claims.owner("shop", "apps", "deployments", "agent"), Some(&Owner::Root("platform".into())));
+        assert_eq!(
+            claims.owner("shop", "apps", "deployments", "agent"),
+            Some(&Owner::Root("platform".into()))
+        );
         assert_eq!(claims.owner("other", "apps", "deployments", "agent"), None);
         assert_eq!(claims.owner("shop", "", "deployments", "agent"), None);
         assert_eq!(claims.owner("shop", "apps", "daemonsets", "agent"), None);
@@ -176,7 +230,12 @@ mod tests {
         for object in &published {
             assert!(object.0.to_string().len() < 300_000);
             let resource = format!("{}s", object.kind().to_lowercase());
-            assert!(claims.owner("shop", RBAC, &resource, object.name()).is_some(), "{object:?}");
+            assert!(
+                claims
+                    .owner("shop", RBAC, &resource, object.name())
+                    .is_some(),
+                "{object:?}"
+            );
         }
     }
 
@@ -184,7 +243,13 @@ mod tests {
     fn one_more_claim_rewrites_one_role() {
         let before = publish("platform", config_maps(3000));
         let after = publish("platform", config_maps(3001));
-        assert_eq!(after.iter().filter(|object| !before.contains(object)).count(), 1);
+        assert_eq!(
+            after
+                .iter()
+                .filter(|object| !before.contains(object))
+                .count(),
+            1
+        );
     }
 
     #[test]
@@ -198,8 +263,7 @@ mod tests {
     #[test]
     fn a_role_that_only_wears_the_label_claims_nothing() {
         let mut role = publish("platform", config_maps(1)).remove(0);
-        role.0["rules"] =
-            json!([{"apiGroups": [""], "resources": ["secrets"], "resourceNames": ["a"], "verbs": ["get"]}]);
+        role.0["rules"] = json!([{"apiGroups": [""], "resources": ["secrets"], "resourceNames": ["a"], "verbs": ["get"]}]);
         assert_eq!(Claims::read([&role]), Claims::default());
     }
 }

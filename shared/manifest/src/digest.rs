@@ -7,8 +7,8 @@ use sha2::{Digest as _, Sha256};
 
 /// The first 128 bits of a SHA-256 hash.
 ///
-/// Whoever reads a digest can test guesses at what it covers. One that covers a Secret may therefore be stored only
-/// in a Secret, and appears in no status, Event or log.
+/// Whoever reads a digest can test guesses at what it covers. One that covers a Secret may
+/// therefore be stored only in a Secret, and appears in no status, Event or log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Digest(#[serde(with = "hex")] [u8; 16]);
 
@@ -18,7 +18,8 @@ impl Digest {
         Self::finish(Sha256::new_with_prefix(bytes))
     }
 
-    /// Hashes a value's JSON form. Maps must have a fixed order, as `serde_json`'s and `BTreeMap` do.
+    /// Hashes a value's JSON form. Maps must have a fixed order, as `serde_json`'s and `BTreeMap`
+    /// do.
     ///
     /// # Panics
     /// If the value has no JSON form, as with a map whose keys are not strings.
@@ -57,11 +58,15 @@ impl io::Write for Hasher {
 mod tests {
     use super::*;
 
-    /// Inventories store digests, so a dependency that turned on `serde_json/preserve_order` would rewrite objects.
+    /// Inventories store digests, so a dependency that turned on `serde_json/preserve_order` would
+    /// rewrite objects.
     #[test]
     fn the_order_of_keys_in_a_file_does_not_matter() {
         let value: serde_json::Value = serde_json::from_str(r#"{"b": 1, "a": 2}"#).unwrap();
         assert_eq!(Digest::of(&value), Digest::of_bytes(br#"{"a":2,"b":1}"#));
-        assert_eq!(Digest::of_bytes(b"abc").to_string(), "ba7816bf8f01cfea414140de5dae2223");
+        assert_eq!(
+            Digest::of_bytes(b"abc").to_string(),
+            "ba7816bf8f01cfea414140de5dae2223"
+        );
     }
 }

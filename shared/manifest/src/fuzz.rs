@@ -1,7 +1,8 @@
 //! Seeded mutation fuzzing, for every crate's unit tests.
 //!
-//! A target reads one input, asserts whatever must hold of the result, and tells whether it accepted the input. Accepted
-//! inputs are mutated further. `TANDEM_FUZZ_CASES` and `TANDEM_SEED` replace the quick, fixed run.
+//! A target reads one input, asserts whatever must hold of the result, and tells whether it
+//! accepted the input. Accepted inputs are mutated further. `TANDEM_FUZZ_CASES` and `TANDEM_SEED`
+//! replace the quick, fixed run.
 
 use std::{env, fmt::Debug, thread};
 
@@ -20,14 +21,25 @@ const TOKENS: &str = "\n \r\n \t \0 - -- --- ... : , . .. / // \\ \" ' # % %2f %
 
 /// Fuzzes a reader of bytes.
 pub fn bytes(samples: &[&[u8]], mut target: impl FnMut(&[u8]) -> bool) {
-    let samples = samples.iter().map(|sample| Bytes(sample.to_vec())).collect();
-    run(samples, |input, other, dice| mutate(&mut input.0, &other.0, dice), |input| target(&input.0));
+    let samples = samples
+        .iter()
+        .map(|sample| Bytes(sample.to_vec()))
+        .collect();
+    run(
+        samples,
+        |input, other, dice| mutate(&mut input.0, &other.0, dice),
+        |input| target(&input.0),
+    );
 }
 
 /// Fuzzes a reader of text.
 pub fn text(samples: &[&str], mut target: impl FnMut(&str) -> bool) {
     let samples = samples.iter().map(|sample| (*sample).to_owned()).collect();
-    run(samples, |input, other, dice| mutate_text(input, other, dice), |input| target(input));
+    run(
+        samples,
+        |input, other, dice| mutate_text(input, other, dice),
+        |input| target(input),
+    );
 }
 
 /// Fuzzes a reader of an object's fields. Most changes keep the shape and alter one string.
@@ -56,15 +68,23 @@ impl<T: Debug> Drop for Witness<'_, T> {
 }
 
 fn setting(name: &str, default: u64) -> u64 {
-    env::var(name).map_or(default, |text| text.parse().unwrap_or_else(|_| panic!("{name} is not a number")))
+    env::var(name).map_or(default, |text| {
+        text.parse()
+            .unwrap_or_else(|_| panic!("{name} is not a number"))
+    })
 }
 
-fn run<T: Clone + Debug>(mut pool: Vec<T>, change: impl Fn(&mut T, &T, &mut Rng), mut target: impl FnMut(&T) -> bool) {
+fn run<T: Clone + Debug>(
+    mut pool: Vec<T>,
+    change: impl Fn(&mut T, &T, &mut Rng),
+    mut target: impl FnMut(&T) -> bool,
+) {
     let mut accepts = |input: &T| target(Witness(input).0);
     for sample in &pool {
         assert!(accepts(sample), "the sample {sample:?} is refused");
     }
-    let (mut dice, samples) = (Rng::with_seed(setting("TANDEM_SEED", 0)), pool.len());
+    let mut dice = Rng::with_seed(setting("TANDEM_SEED", 0));
+    let samples = pool.len();
     let mut refused = 0;
     for _ in 0..setting("TANDEM_FUZZ_CASES", CASES) {
         let among = if dice.bool() { samples } else { pool.len() };
@@ -78,20 +98,32 @@ fn run<T: Clone + Debug>(mut pool: Vec<T>, change: impl Fn(&mut T, &T, &mut Rng)
             true => pool[samples + dice.usize(..POOL)] = input,
         }
     }
-    assert!(refused > 0 && pool.len() > samples, "the target gave one answer to every input");
+    assert!(
+        refused > 0 && pool.len() > samples,
+        "the target gave one answer to every input"
+    );
 }
 
 fn mutate(input: &mut Vec<u8>, other: &[u8], dice: &mut Rng) {
     let span = |length: usize, dice: &mut Rng| {
-        let (start, most) = (dice.usize(..=length), 1 << dice.u8(..7));
+        let start = dice.usize(..=length);
+        let most = 1 << dice.u8(..7);
         start..length.min(start + dice.usize(..=most))
     };
     let place = span(input.len(), dice);
-    let token = |dice: &mut Rng| dice.choice(Vec::from_iter(TOKENS.split(' '))).unwrap_or_default().as_bytes().to_vec();
+    let token = |dice: &mut Rng| {
+        dice.choice(Vec::from_iter(TOKENS.split(' ')))
+            .unwrap_or_default()
+            .as_bytes()
+            .to_vec()
+    };
     let (place, new) = match dice.u8(..9) {
         0 => (place, Vec::new()),
         1 => (place.start..input.len(), Vec::new()),
-        2 => (place.start..input.len().min(place.start + 1), vec![dice.u8(..)]),
+        2 => (
+            place.start..input.len().min(place.start + 1),
+            vec![dice.u8(..)],
+        ),
         3 => (place.start..place.start, vec![b' '; dice.usize(1..4)]),
         4 => (place.clone(), input[place].repeat(1 << dice.u8(1..8))),
         5 => (place, other[span(other.len(), dice)].to_vec()),
@@ -111,8 +143,15 @@ fn mutate_text(input: &mut String, other: &str, dice: &mut Rng) {
 /// The JSON pointer of each value inside `value`.
 fn places(value: &Value, at: &str, found: &mut Vec<String>) {
     let children: Vec<_> = match value {
-        Value::Array(items) => items.iter().enumerate().map(|(index, item)| (index.to_string(), item)).collect(),
-        Value::Object(map) => map.iter().map(|(key, item)| (key.replace('~', "~0").replace('/', "~1"), item)).collect(),
+        Value::Array(items) => items
+            .iter()
+            .enumerate()
+            .map(|(index, item)| (index.to_string(), item))
+            .collect(),
+        Value::Object(map) => map
+            .iter()
+            .map(|(key, item)| (key.replace('~', "~0").replace('/', "~1"), item))
+            .collect(),
         _ => Vec::new(),
     };
     for (key, child) in children {
@@ -127,8 +166,11 @@ fn mutate_value(input: &mut Value, other: &Value, dice: &mut Rng) {
         places(value, "", &mut found);
         dice.choice(found).unwrap_or_default()
     };
-    let (place, donor) = (pick(input), other.pointer(&pick(other)).unwrap_or(other));
-    let Some(value) = input.pointer_mut(&place) else { return };
+    let place = pick(input);
+    let donor = other.pointer(&pick(other)).unwrap_or(other);
+    let Some(value) = input.pointer_mut(&place) else {
+        return;
+    };
     let odd = [
         json!(null),
         json!(true),

@@ -20,7 +20,10 @@ pub struct GroupKind {
 impl GroupKind {
     /// Names a kind.
     pub fn new(group: impl Into<String>, kind: impl Into<String>) -> Self {
-        Self { group: group.into(), kind: kind.into() }
+        Self {
+            group: group.into(),
+            kind: kind.into(),
+        }
     }
 }
 
@@ -48,8 +51,9 @@ pub struct ObjectId {
     pub name: String,
 }
 
-/// The same text, pointing at real memory even if it is empty. On some processors glibc's AVX-512 `memcmp` is many times
-/// slower for an empty string's dangling pointer, and most identities have an empty group.
+/// The same text, pointing at real memory even if it is empty. On some processors glibc's AVX-512
+/// `memcmp` is many times slower for an empty string's dangling pointer, and most identities have
+/// an empty group.
 fn anchored(text: &str) -> &str {
     if text.is_empty() { &" "[..0] } else { text }
 }
@@ -81,7 +85,12 @@ impl Hash for ObjectId {
 impl ObjectId {
     /// Names an object.
     pub fn new(group: &str, kind: &str, namespace: &str, name: &str) -> Self {
-        Self { group: group.into(), kind: kind.into(), namespace: namespace.into(), name: name.into() }
+        Self {
+            group: group.into(),
+            kind: kind.into(),
+            namespace: namespace.into(),
+            name: name.into(),
+        }
     }
 
     /// The Namespace object called `name`.
@@ -120,18 +129,28 @@ impl ObjectId {
 
     /// Whether this is a PersistentVolume or a claim to one.
     pub fn is_volume(&self) -> bool {
-        matches!(self.kind_key(), ("", "PersistentVolume" | "PersistentVolumeClaim"))
+        matches!(
+            self.kind_key(),
+            ("", "PersistentVolume" | "PersistentVolumeClaim")
+        )
     }
 
     /// Whether this is an Application or an ApplicationSet.
     pub fn is_delivery(&self) -> bool {
-        matches!(self.kind_key(), ("argoproj.io", "Application" | "ApplicationSet"))
+        matches!(
+            self.kind_key(),
+            ("argoproj.io", "Application" | "ApplicationSet")
+        )
     }
 
-    /// Whether an operator may act on it: its kind is neither Kubernetes' own nor one that the engines read.
+    /// Whether an operator may act on it: its kind is neither Kubernetes' own nor one that the
+    /// engines read.
     pub fn is_for_an_operator(&self) -> bool {
         let is_read_by_engines = self.is_delivery()
-            || matches!(self.kind_key(), ("argoproj.io", "AppProject") | ("configsync.gke.io", "RootSync"));
+            || matches!(
+                self.kind_key(),
+                ("argoproj.io", "AppProject") | ("configsync.gke.io", "RootSync")
+            );
         !crate::kinds::is_built_in_group(&self.group) && !is_read_by_engines
     }
 

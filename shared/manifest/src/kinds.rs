@@ -15,8 +15,8 @@ pub struct Scope {
 const KNOWN: &[(&str, &str, &str)] = &[
     (
         "",
-        "ConfigMap Endpoints Event LimitRange PersistentVolumeClaim Pod PodTemplate ReplicationController \
-         ResourceQuota Secret Service ServiceAccount",
+        "ConfigMap Endpoints Event LimitRange PersistentVolumeClaim Pod PodTemplate \
+         ReplicationController ResourceQuota Secret Service ServiceAccount",
         "Namespace Node PersistentVolume",
     ),
     (
@@ -27,21 +27,49 @@ const KNOWN: &[(&str, &str, &str)] = &[
     ),
     ("apiextensions.k8s.io", "", "CustomResourceDefinition"),
     ("apiregistration.k8s.io", "", "APIService"),
-    ("apps", "ControllerRevision DaemonSet Deployment ReplicaSet StatefulSet", ""),
+    (
+        "apps",
+        "ControllerRevision DaemonSet Deployment ReplicaSet StatefulSet",
+        "",
+    ),
     ("autoscaling", "HorizontalPodAutoscaler", ""),
     ("batch", "CronJob Job", ""),
-    ("certificates.k8s.io", "", "CertificateSigningRequest ClusterTrustBundle"),
+    (
+        "certificates.k8s.io",
+        "",
+        "CertificateSigningRequest ClusterTrustBundle",
+    ),
     ("coordination.k8s.io", "Lease", ""),
     ("discovery.k8s.io", "EndpointSlice", ""),
     ("events.k8s.io", "Event", ""),
-    ("flowcontrol.apiserver.k8s.io", "", "FlowSchema PriorityLevelConfiguration"),
-    ("networking.k8s.io", "Ingress NetworkPolicy", "IPAddress IngressClass ServiceCIDR"),
+    (
+        "flowcontrol.apiserver.k8s.io",
+        "",
+        "FlowSchema PriorityLevelConfiguration",
+    ),
+    (
+        "networking.k8s.io",
+        "Ingress NetworkPolicy",
+        "IPAddress IngressClass ServiceCIDR",
+    ),
     ("node.k8s.io", "", "RuntimeClass"),
     ("policy", "PodDisruptionBudget", ""),
-    ("rbac.authorization.k8s.io", "Role RoleBinding", "ClusterRole ClusterRoleBinding"),
-    ("resource.k8s.io", "ResourceClaim ResourceClaimTemplate", "DeviceClass ResourceSlice"),
+    (
+        "rbac.authorization.k8s.io",
+        "Role RoleBinding",
+        "ClusterRole ClusterRoleBinding",
+    ),
+    (
+        "resource.k8s.io",
+        "ResourceClaim ResourceClaimTemplate",
+        "DeviceClass ResourceSlice",
+    ),
     ("scheduling.k8s.io", "", "PriorityClass"),
-    ("storage.k8s.io", "CSIStorageCapacity", "CSIDriver CSINode StorageClass VolumeAttachment VolumeAttributesClass"),
+    (
+        "storage.k8s.io",
+        "CSIStorageCapacity",
+        "CSIDriver CSINode StorageClass VolumeAttachment VolumeAttributesClass",
+    ),
     ("argoproj.io", "AppProject Application ApplicationSet", ""),
     ("configsync.gke.io", "RootSync", ""),
 ];
@@ -50,19 +78,32 @@ const KNOWN: &[(&str, &str, &str)] = &[
 pub fn known(group: &str, kind: &str) -> Option<Scope> {
     let (_, namespaced, cluster_scoped) = KNOWN.iter().find(|(name, ..)| *name == group)?;
     let lists = |kinds: &str| kinds.split_whitespace().any(|name| name == kind);
-    (lists(namespaced) || lists(cluster_scoped)).then(|| Scope { plural: plural(kind), namespaced: lists(namespaced) })
+    (lists(namespaced) || lists(cluster_scoped)).then(|| Scope {
+        plural: plural(kind),
+        namespaced: lists(namespaced),
+    })
 }
 
 /// Whether the group is one that Kubernetes itself serves.
 pub fn is_built_in_group(group: &str) -> bool {
-    !group.contains('.') || (group.ends_with(".k8s.io") && KNOWN.iter().any(|(name, ..)| *name == group))
+    !group.contains('.')
+        || (group.ends_with(".k8s.io") && KNOWN.iter().any(|(name, ..)| *name == group))
 }
 
 /// The kind that a CustomResourceDefinition defines.
 pub fn defined_by(definition: &Object) -> (GroupKind, Scope) {
-    let kind = GroupKind::new(definition.text("/spec/group"), definition.text("/spec/names/kind"));
+    let kind = GroupKind::new(
+        definition.text("/spec/group"),
+        definition.text("/spec/names/kind"),
+    );
     let namespaced = definition.text("/spec/scope") != "Cluster";
-    (kind, Scope { plural: definition.text("/spec/names/plural").into(), namespaced })
+    (
+        kind,
+        Scope {
+            plural: definition.text("/spec/names/plural").into(),
+            namespaced,
+        },
+    )
 }
 
 /// The plural that a kind has by convention.
@@ -82,9 +123,20 @@ mod tests {
 
     #[test]
     fn a_kind_is_known_only_in_its_own_group() {
-        let scope = |plural: &str, namespaced| Some(Scope { plural: plural.into(), namespaced });
-        assert_eq!(known("networking.k8s.io", "NetworkPolicy"), scope("networkpolicies", true));
-        assert_eq!(known("networking.k8s.io", "IngressClass"), scope("ingressclasses", false));
+        let scope = |plural: &str, namespaced| {
+            Some(Scope {
+                plural: plural.into(),
+                namespaced,
+            })
+        };
+        assert_eq!(
+            known("networking.k8s.io", "NetworkPolicy"),
+            scope("networkpolicies", true)
+        );
+        assert_eq!(
+            known("networking.k8s.io", "IngressClass"),
+            scope("ingressclasses", false)
+        );
         assert_eq!(known("", "Endpoints"), scope("endpoints", true));
         assert_eq!(known("crd.projectcalico.org", "NetworkPolicy"), None);
         assert_eq!(plural("Gateway"), "gateways");

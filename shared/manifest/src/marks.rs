@@ -1,13 +1,15 @@
 //! The labels and annotations that say who owns an object.
 //!
-//! They are Config Sync's and Argo CD's own, so each engine also respects those tools. A mark counts only where it
-//! names its bearer, because Kubernetes copies annotations from a Deployment to its ReplicaSets.
+//! They are Config Sync's and Argo CD's own, so each engine also respects those tools. A mark
+//! counts only where it names its bearer, because Kubernetes copies annotations from a Deployment
+//! to its ReplicaSets.
 
 use std::{fmt, str::FromStr};
 
 use crate::{Object, ObjectId};
 
-/// Label on everything that an engine manages, with the value `root` or `tenant`. Watches filter by it.
+/// Label on everything that an engine manages, with the value `root` or `tenant`. Watches filter by
+/// it.
 pub const ENGINE_LABEL: &str = "tandem.gitops/engine";
 /// Annotation: `enabled` on a root-owned object.
 pub const MANAGED: &str = "configmanagement.gke.io/managed";
@@ -71,7 +73,9 @@ impl Owner {
     /// The owner that an object's marks name. Root's marks outrank an Application's.
     pub fn of(object: &Object) -> Option<Self> {
         let id = object.id();
-        if object.annotation(MANAGED) == Some("enabled") && object.annotation(RESOURCE_ID) == Some(&resource_id(&id)) {
+        if object.annotation(MANAGED) == Some("enabled")
+            && object.annotation(RESOURCE_ID) == Some(&resource_id(&id))
+        {
             let name = match object.annotation(MANAGER) {
                 None | Some(":root") => DEFAULT_SYNC,
                 Some(manager) => manager.strip_prefix(":root_").unwrap_or(manager),
@@ -102,21 +106,32 @@ impl Owner {
         }
     }
 
-    /// Marks an object as this owner's. As in Argo CD, a cluster-scoped object's tracking annotation carries the
-    /// Application's destination namespace, given as `default_namespace`.
+    /// Marks an object as this owner's. As in Argo CD, a cluster-scoped object's tracking
+    /// annotation carries the Application's destination namespace, given as `default_namespace`.
     pub fn mark(&self, object: &mut Object, default_namespace: &str) {
         let id = object.id();
         object.set_label(ENGINE_LABEL, self.engine().label());
         match self {
             Self::Root(name) => {
-                let manager = if name == DEFAULT_SYNC { ":root".into() } else { format!(":root_{name}") };
+                let manager = if name == DEFAULT_SYNC {
+                    ":root".into()
+                } else {
+                    format!(":root_{name}")
+                };
                 object.set_annotation(MANAGED, "enabled");
                 object.set_annotation(RESOURCE_ID, &resource_id(&id));
                 object.set_annotation(MANAGER, &manager);
             }
             Self::App(name) => {
-                let namespace = if id.namespace.is_empty() { default_namespace } else { &id.namespace };
-                object.set_annotation(TRACKING_ID, &format!("{name}:{}/{}:{namespace}/{}", id.group, id.kind, id.name));
+                let namespace = if id.namespace.is_empty() {
+                    default_namespace
+                } else {
+                    &id.namespace
+                };
+                object.set_annotation(
+                    TRACKING_ID,
+                    &format!("{name}:{}/{}:{namespace}/{}", id.group, id.kind, id.name),
+                );
             }
         }
     }
@@ -153,10 +168,16 @@ pub fn resource_id(id: &ObjectId) -> String {
     }
 }
 
-/// The first of root's marks that a manifest carries, whomever it names. A tenant's manifest may carry none.
+/// The first of root's marks that a manifest carries, whomever it names. A tenant's manifest may
+/// carry none.
 pub fn root_mark(object: &Object) -> Option<&'static str> {
-    let annotation = Engine::Root.annotations().iter().copied().find(|key| object.annotation(key).is_some());
-    annotation.or((object.label(ENGINE_LABEL) == Some(Engine::Root.label())).then_some(ENGINE_LABEL))
+    let annotation = Engine::Root
+        .annotations()
+        .iter()
+        .copied()
+        .find(|key| object.annotation(key).is_some());
+    annotation
+        .or((object.label(ENGINE_LABEL) == Some(Engine::Root.label())).then_some(ENGINE_LABEL))
 }
 
 #[cfg(test)]
@@ -166,30 +187,44 @@ mod tests {
     use super::*;
 
     fn object(api_version: &str, kind: &str, namespace: &str, name: &str) -> Object {
-        Object(json!({"apiVersion": api_version, "kind": kind, "metadata": {"namespace": namespace, "name": name}}))
+        Object(
+            json!({"apiVersion": api_version, "kind": kind, "metadata": {"namespace": namespace, "name": name}}),
+        )
     }
 
     #[test]
     fn marks_have_the_upstream_spelling() {
         let mut quota = object("v1", "ResourceQuota", "shop", "quota");
         Owner::Root("platform".into()).mark(&mut quota, "default");
-        assert_eq!(quota.annotation(RESOURCE_ID), Some("_resourcequota_shop_quota"));
+        assert_eq!(
+            quota.annotation(RESOURCE_ID),
+            Some("_resourcequota_shop_quota")
+        );
         assert_eq!(quota.annotation(MANAGER), Some(":root_platform"));
         let mut role = object("rbac.authorization.k8s.io/v1", "ClusterRole", "", "a:b");
         Owner::App("web".into()).mark(&mut role, "shop");
-        assert_eq!(role.annotation(TRACKING_ID), Some("web:rbac.authorization.k8s.io/ClusterRole:shop/a:b"));
+        assert_eq!(
+            role.annotation(TRACKING_ID),
+            Some("web:rbac.authorization.k8s.io/ClusterRole:shop/a:b")
+        );
         assert_eq!(Owner::of(&role), Some(Owner::App("web".into())));
     }
 
     #[test]
     fn marks_count_only_on_the_object_that_they_name() {
-        for owner in [Owner::Root("root-sync".into()), Owner::Root("platform".into()), Owner::App("web".into())] {
+        for owner in [
+            Owner::Root("root-sync".into()),
+            Owner::Root("platform".into()),
+            Owner::App("web".into()),
+        ] {
             let mut deployment = object("apps/v1", "Deployment", "shop", "web");
             owner.mark(&mut deployment, "shop");
             assert_eq!(Owner::of(&deployment), Some(owner));
-            for (kind, namespace, name) in
-                [("ReplicaSet", "shop", "web"), ("Deployment", "other", "web"), ("Deployment", "shop", "copy")]
-            {
+            for (kind, namespace, name) in [
+                ("ReplicaSet", "shop", "web"),
+                ("Deployment", "other", "web"),
+                ("Deployment", "shop", "copy"),
+            ] {
                 let mut copy = object("apps/v1", kind, namespace, name);
                 copy.0["metadata"]["annotations"] = deployment.0["metadata"]["annotations"].clone();
                 assert_eq!(Owner::of(&copy), None);

@@ -1,4 +1,5 @@
-//! Hides Secrets' values and other credentials in whatever shows an object or a difference between two.
+//! Hides Secrets' values and other credentials in whatever shows an object or a difference between
+//! two.
 
 use std::{
     mem,
@@ -45,17 +46,29 @@ impl Annotations {
 
     /// Reads the setting from `argocd-cm`, if that exists.
     pub fn of(config: Option<&Object>) -> Self {
-        let text = config.and_then(|config| config.0["data"][Self::KEY].as_str()).unwrap_or_default();
-        Self::Named(text.replace(',', " ").split_whitespace().map(String::from).collect())
+        let text = config
+            .and_then(|config| config.0["data"][Self::KEY].as_str())
+            .unwrap_or_default();
+        Self::Named(
+            text.replace(',', " ")
+                .split_whitespace()
+                .map(String::from)
+                .collect(),
+        )
     }
 
     /// Hides them wherever this process shows a Secret from now on.
     pub fn install(&self) {
-        ANNOTATIONS.write().unwrap_or_else(PoisonError::into_inner).clone_from(self);
+        ANNOTATIONS
+            .write()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone_from(self);
     }
 
     fn hide(&self, secret: &mut Object, before: &Value) {
-        let Some(Value::Object(annotations)) = secret.0.pointer_mut("/metadata/annotations") else { return };
+        let Some(Value::Object(annotations)) = secret.0.pointer_mut("/metadata/annotations") else {
+            return;
+        };
         for (key, value) in annotations {
             if *self == Self::All || matches!(self, Self::Named(keys) if keys.contains(key)) {
                 *value = stand_in(value, before["metadata"]["annotations"].get(key));
@@ -64,40 +77,53 @@ impl Annotations {
     }
 }
 
-/// Makes an object fit to show. A Secret loses its values and keeps its keys. Any object loses what has a credential's
-/// shape, and what its chart has copied from a Secret.
+/// Makes an object fit to show. A Secret loses its values and keeps its keys. Any object loses what
+/// has a credential's shape, and what its chart has copied from a Secret.
 pub fn object(object: &mut Object) {
     hide(object, &Value::Null);
 }
 
 /// Hides the same on both sides of a difference, so that it still shows which fields changed.
 pub fn pair(before: &mut Object, after: &mut Object) {
-    let (plain_before, plain_after) = (before.clone(), after.clone());
+    let plain_before = before.clone();
+    let plain_after = after.clone();
     hide(after, &plain_before.0);
     hide(before, &Value::Null);
     if !is_secret(after) {
-        let copied = Owner::of(after).and_then(|owner| known::copied_by(&owner)).unwrap_or_default();
-        mark_changes([&plain_before.0, &plain_after.0], [&mut before.0, &mut after.0], &copied);
+        let copied = Owner::of(after)
+            .and_then(|owner| known::copied_by(&owner))
+            .unwrap_or_default();
+        mark_changes(
+            [&plain_before.0, &plain_after.0],
+            [&mut before.0, &mut after.0],
+            &copied,
+        );
     }
 }
 
-/// Hides only a Secret's values. The result depends on nothing but the object, so a decision may rest on it.
+/// Hides only a Secret's values. The result depends on nothing but the object, so a decision may
+/// rest on it.
 pub fn secret(object: &mut Object) {
     if is_secret(object) {
         hide_values(object, &Value::Null);
     }
 }
 
-/// Hides what `owner`'s charts have looked up in Secrets, also in an object that has no marks, such as a Pod.
+/// Hides what `owner`'s charts have looked up in Secrets, also in an object that has no marks, such
+/// as a Pod.
 pub fn copies(object: &mut Object, owner: &Owner) {
-    let Some(copied) = known::copied_by(owner).filter(|_| !is_secret(object)) else { return };
+    let Some(copied) = known::copied_by(owner).filter(|_| !is_secret(object)) else {
+        return;
+    };
     let marks = owner.engine().annotations();
     for (field, content) in object.0.as_object_mut().into_iter().flatten() {
         if field == "metadata" {
             let maps = content.as_object_mut().into_iter().flatten();
             let maps = maps.filter(|(name, _)| matches!(name.as_str(), "annotations" | "labels"));
             let entries = maps.filter_map(|(_, map)| map.as_object_mut()).flatten();
-            entries.filter(|(key, _)| !marks.contains(&key.as_str())).for_each(|(_, it)| hide_copies(it, &copied));
+            entries
+                .filter(|(key, _)| !marks.contains(&key.as_str()))
+                .for_each(|(_, it)| hide_copies(it, &copied));
         } else if field != "apiVersion" && field != "kind" {
             hide_copies(content, &copied);
         }
@@ -106,10 +132,14 @@ pub fn copies(object: &mut Object, owner: &Owner) {
 
 /// Whether a Secret may have a key of this name.
 pub fn is_key(key: &str) -> bool {
-    !key.is_empty() && key.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
+    !key.is_empty()
+        && key
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
 }
 
-/// A Secret's key or field as it may be shown. One that is not valid may have a value in it, as `{password:VALUE}` has.
+/// A Secret's key or field as it may be shown. One that is not valid may have a value in it, as
+/// `{password:VALUE}` has.
 pub fn key(key: &str) -> String {
     match key.split_once(':') {
         _ if is_key(key) => key.into(),
@@ -125,7 +155,10 @@ pub fn is_secret(object: &Object) -> bool {
 
 fn hide(object: &mut Object, before: &Value) {
     if is_secret(object) {
-        ANNOTATIONS.read().unwrap_or_else(PoisonError::into_inner).hide(object, before);
+        ANNOTATIONS
+            .read()
+            .unwrap_or_else(PoisonError::into_inner)
+            .hide(object, before);
         hide_values(object, before);
     } else if let Some(owner) = Owner::of(object) {
         copies(object, &owner);
@@ -145,10 +178,15 @@ fn hide_values(secret: &mut Object, before: &Value) {
 
 fn hide_fields(map: &mut Value, before: &Value, plain: &[&str]) {
     let Value::Object(fields) = map else { return };
-    for (field, content) in fields.iter_mut().filter(|(field, _)| !plain.contains(&field.as_str())) {
+    for (field, content) in fields
+        .iter_mut()
+        .filter(|(field, _)| !plain.contains(&field.as_str()))
+    {
         match content {
             Value::Object(values) => {
-                values.iter_mut().for_each(|(key, value)| *value = stand_in(value, before[field].get(key)));
+                values
+                    .iter_mut()
+                    .for_each(|(key, value)| *value = stand_in(value, before[field].get(key)));
                 hide_keys(values);
             }
             Value::Null => {}
@@ -160,12 +198,20 @@ fn hide_fields(map: &mut Value, before: &Value, plain: &[&str]) {
 
 fn hide_keys(map: &mut Map<String, Value>) {
     if !map.keys().all(|name| is_key(name)) {
-        *map = mem::take(map).into_iter().map(|(name, value)| (key(&name), value)).collect();
+        *map = mem::take(map)
+            .into_iter()
+            .map(|(name, value)| (key(&name), value))
+            .collect();
     }
 }
 
 fn stand_in(value: &Value, old: Option<&Value>) -> Value {
-    if old.is_some_and(|old| old != value) { HIDDEN_CHANGED } else { HIDDEN }.into()
+    if old.is_some_and(|old| old != value) {
+        HIDDEN_CHANGED
+    } else {
+        HIDDEN
+    }
+    .into()
 }
 
 /// A name stays, since a Secret's user or database is often called what the container is.
@@ -181,12 +227,15 @@ fn hide_copies(value: &mut Value, copied: &Values) {
     }
 }
 
-/// Marks the texts whose only change is hidden. Where a Secret's value takes another's place, that one is hidden too,
-/// though this process may never have seen it in a Secret.
+/// Marks the texts whose only change is hidden. Where a Secret's value takes another's place, that
+/// one is hidden too, though this process may never have seen it in a Secret.
 fn mark_changes(plain: [&Value; 2], shown: [&mut Value; 2], copied: &Values) {
     match (plain, shown) {
         ([old, new], _) if old == new => {}
-        ([Value::String(old), Value::String(new)], [Value::String(before), Value::String(after)]) => {
+        (
+            [Value::String(old), Value::String(new)],
+            [Value::String(before), Value::String(after)],
+        ) => {
             if after != new && !copied.find(new).is_empty() && copied.find(old).is_empty() {
                 *before = HIDDEN.into();
             }
@@ -246,7 +295,8 @@ mod tests {
     fn a_slip_in_the_kind_the_version_or_the_indentation_shows_nothing() {
         for (api_version, kind) in [("v1", "Secret"), ("v1", "secret"), ("core/v1", "Secret")] {
             let with = |value: &str| {
-                let metadata = json!({"name": "s", "labels": {"a": "b"}, "stringData": {"a": value}});
+                let metadata =
+                    json!({"name": "s", "labels": {"a": "b"}, "stringData": {"a": value}});
                 json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "data": {"a": value}})
             };
             let mut secret = Object(with("marker"));
@@ -261,7 +311,10 @@ mod tests {
         let mut after = secret(json!({"same": "marker", "changed": "marker-2", "new": 7}));
         pair(&mut before, &mut after);
         assert_eq!(before.0["data"], json!({"same": HIDDEN, "changed": HIDDEN}));
-        assert_eq!(after.0["data"], json!({"same": HIDDEN, "changed": HIDDEN_CHANGED, "new": HIDDEN}));
+        assert_eq!(
+            after.0["data"],
+            json!({"same": HIDDEN, "changed": HIDDEN_CHANGED, "new": HIDDEN})
+        );
         assert!(!format!("{}{}", before.0, after.0).contains("marker"));
     }
 
@@ -276,9 +329,13 @@ mod tests {
     #[test]
     fn the_named_annotations_are_hidden_and_all_until_the_names_are_known() {
         let with = |values: [&str; 3]| {
-            Object(json!({"metadata": {"annotations": {"a.io/x": values[0], "b": values[1], "c": values[2]}}}))
+            Object(
+                json!({"metadata": {"annotations": {"a.io/x": values[0], "b": values[1], "c": values[2]}}}),
+            )
         };
-        let named = Annotations::of(Some(&Object(json!({"data": {Annotations::KEY: "a.io/x, b\n"}}))));
+        let named = Annotations::of(Some(&Object(
+            json!({"data": {Annotations::KEY: "a.io/x, b\n"}}),
+        )));
         for (setting, last) in [(named, "3"), (Annotations::default(), HIDDEN)] {
             let mut secret = with(["1", "2", "3"]);
             setting.hide(&mut secret, &with(["1", "old", "3"]).0);
@@ -287,20 +344,28 @@ mod tests {
     }
 
     #[test]
-    fn a_looked_up_value_is_hidden_in_its_own_applications_objects_and_so_is_the_one_that_it_replaces() {
+    fn a_looked_up_value_is_hidden_in_its_own_applications_objects_and_so_is_the_one_that_it_replaces()
+     {
         let [ours, theirs] = ["ours", "theirs"].map(|name| Owner::App(name.into()));
         known::looked_up(&ours, "shop", &secret(json!({"pin": "bWFya2Vy"})));
         let with = |owner: &Owner, pin: &str, url: &str| {
-            let spec = json!({"name": "marker", "env": [{"name": "PIN", "value": pin}], "url": url});
+            let spec =
+                json!({"name": "marker", "env": [{"name": "PIN", "value": pin}], "url": url});
             let metadata = json!({"namespace": "shop", "name": "marker"});
-            let mut object = Object(json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}));
+            let mut object = Object(
+                json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}),
+            );
             owner.mark(&mut object, "shop");
             object
         };
-        let (mut before, mut after) = (with(&ours, "older", "pg://a:1@db"), with(&ours, "marker", "pg://a:2@db"));
+        let mut before = with(&ours, "older", "pg://a:1@db");
+        let mut after = with(&ours, "marker", "pg://a:2@db");
         pair(&mut before, &mut after);
         assert_eq!(before.0, with(&ours, HIDDEN, "pg://a:********@db").0);
-        assert_eq!(after.0, with(&ours, HIDDEN_CHANGED, "pg://a:********@db (changed)").0);
+        assert_eq!(
+            after.0,
+            with(&ours, HIDDEN_CHANGED, "pg://a:********@db (changed)").0
+        );
         let mut other = with(&theirs, "marker", "");
         object(&mut other);
         assert_eq!(other.0, with(&theirs, "marker", "").0);

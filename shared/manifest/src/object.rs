@@ -20,12 +20,19 @@ pub fn api_group(api_version: &str) -> &str {
 impl Object {
     /// The string at a JSON pointer.
     pub fn text(&self, pointer: &str) -> &str {
-        self.0.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+        self.0
+            .pointer(pointer)
+            .and_then(Value::as_str)
+            .unwrap_or_default()
     }
 
     /// The list at a JSON pointer.
     pub fn list(&self, pointer: &str) -> &[Value] {
-        self.0.pointer(pointer).and_then(Value::as_array).map(Vec::as_slice).unwrap_or_default()
+        self.0
+            .pointer(pointer)
+            .and_then(Value::as_array)
+            .map(Vec::as_slice)
+            .unwrap_or_default()
     }
 
     fn meta(&self, field: &str) -> &str {
@@ -96,7 +103,9 @@ impl Object {
     pub fn set_namespace(&mut self, namespace: &str) {
         match namespace {
             "" => self.metadata_mut().remove("namespace"),
-            _ => self.metadata_mut().insert("namespace".into(), namespace.into()),
+            _ => self
+                .metadata_mut()
+                .insert("namespace".into(), namespace.into()),
         };
     }
 
@@ -144,7 +153,10 @@ pub struct Origin {
 impl Origin {
     /// Names a place.
     pub fn new(file: impl Into<Arc<str>>, line: u32) -> Self {
-        Self { file: file.into(), line }
+        Self {
+            file: file.into(),
+            line,
+        }
     }
 }
 

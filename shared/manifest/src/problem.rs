@@ -22,9 +22,15 @@ pub struct Problem {
 }
 
 impl Problem {
-    /// A fault with no place yet. What has a credential's shape is hidden now, while no cut has spoilt that shape.
+    /// A fault with no place yet. What has a credential's shape is hidden now, while no cut has
+    /// spoilt that shape.
     pub fn new(code: Code, message: impl Into<String>) -> Self {
-        Self { origin: None, object: None, code, message: Redactor::default().text(&message.into()).into() }
+        Self {
+            origin: None,
+            object: None,
+            code,
+            message: Redactor::default().text(&message.into()).into(),
+        }
     }
 
     /// Names the file and line.
@@ -50,9 +56,20 @@ impl Problem {
 
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let origin = self.origin.as_ref().map(|origin| format!("{origin}: ")).unwrap_or_default();
-        let object = self.object.as_ref().map(|id| format!("{id}: ")).unwrap_or_default();
-        f.write_str(&printable(&format!("{origin}{object}{} [{}]", self.message, self.code)))
+        let origin = self
+            .origin
+            .as_ref()
+            .map(|origin| format!("{origin}: "))
+            .unwrap_or_default();
+        let object = self
+            .object
+            .as_ref()
+            .map(|id| format!("{id}: "))
+            .unwrap_or_default();
+        f.write_str(&printable(&format!(
+            "{origin}{object}{} [{}]",
+            self.message, self.code
+        )))
     }
 }
 
@@ -68,6 +85,9 @@ mod tests {
         let problem = Problem::new(code::REJECTED, "bad \u{1b}[2J\nvalue")
             .at(Origin::new("apps/é.yaml", 7))
             .on(ObjectId::new("apps", "Deployment", "shop", "web"));
-        assert_eq!(problem.to_string(), r"apps/é.yaml:7: Deployment shop/web: bad \u{1b}[2J\nvalue [TDM3001]");
+        assert_eq!(
+            problem.to_string(),
+            r"apps/é.yaml:7: Deployment shop/web: bad \u{1b}[2J\nvalue [TDM3001]"
+        );
     }
 }

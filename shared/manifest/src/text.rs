@@ -2,14 +2,23 @@
 
 use std::borrow::Cow;
 
-/// Spells out control and text-direction characters, line ends too, so that users' text cannot steer a terminal or
-/// pass for another line of output.
+/// Spells out control and text-direction characters, line ends too, so that users' text cannot
+/// steer a terminal or pass for another line of output.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    let steers = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let steers =
+        |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     if !text.contains(steers) {
         return text.into();
     }
-    text.chars().map(|c| if steers(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+    text.chars()
+        .map(|c| {
+            if steers(c) {
+                c.escape_default().to_string()
+            } else {
+                c.to_string()
+            }
+        })
+        .collect()
 }
 
 /// At most `limit` bytes of a text, of which the last are an ellipsis if there was more.

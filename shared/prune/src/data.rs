@@ -17,7 +17,8 @@ const BUILT_IN_DATA: [(&str, &str); 5] = [
 ];
 const CROSSPLANE_CATEGORIES: [&str; 3] = ["claim", "composite", "managed"];
 
-static DEFAULT: LazyLock<DataKinds> = LazyLock::new(|| DataKinds::parse("").expect("the built-in list is valid"));
+static DEFAULT: LazyLock<DataKinds> =
+    LazyLock::new(|| DataKinds::parse("").expect("the built-in list is valid"));
 
 /// The custom kinds that count as data. Clones share the list.
 #[derive(Clone, Debug)]
@@ -41,35 +42,66 @@ impl DataKinds {
 
     /// The built-in list, followed by the lines under that ConfigMap's key `kinds`.
     pub fn of(config_map: &Object) -> Result<Self, String> {
-        let mut keys = config_map.0["data"].as_object().into_iter().flatten().map(|(key, _)| key);
+        let mut keys = config_map.0["data"]
+            .as_object()
+            .into_iter()
+            .flatten()
+            .map(|(key, _)| key);
         match keys.find(|key| *key != "kinds") {
-            Some(key) => Err(format!("the ConfigMap {} has the key {key:?}; its only key is kinds", Self::CONFIG_MAP)),
+            Some(key) => Err(format!(
+                "the ConfigMap {} has the key {key:?}; its only key is kinds",
+                Self::CONFIG_MAP
+            )),
             None => Self::parse(config_map.text("/data/kinds")),
         }
     }
 
     fn parse(platform: &str) -> Result<Self, String> {
-        let (mut patterns, mut groups, mut adds) = (GlobSetBuilder::new(), GlobSetBuilder::new(), Vec::new());
-        for (index, line) in BUILT_IN.lines().enumerate().chain(platform.lines().enumerate()) {
+        let mut patterns = GlobSetBuilder::new();
+        let mut groups = GlobSetBuilder::new();
+        let mut adds = Vec::new();
+        for (index, line) in BUILT_IN
+            .lines()
+            .enumerate()
+            .chain(platform.lines().enumerate())
+        {
             let line = line.split('#').next().unwrap_or_default().trim();
             if line.is_empty() {
                 continue;
             }
             let invalid = || {
-                let (name, number) = (Self::CONFIG_MAP, index + 1);
-                format!("line {number} of the ConfigMap {name} is {line:?}; write KIND.GROUP or !KIND.GROUP")
+                let name = Self::CONFIG_MAP;
+                let number = index + 1;
+                format!(
+                    "line {number} of the ConfigMap {name} is {line:?}; write KIND.GROUP or \
+                     !KIND.GROUP"
+                )
             };
             let pattern = line.strip_prefix('!').unwrap_or(line).to_lowercase();
-            let is_plain = pattern.chars().all(|c| c.is_ascii_alphanumeric() || "*.-".contains(c));
-            let (kind, group) = pattern.split_once('.').filter(|_| is_plain).ok_or_else(invalid)?;
+            let is_plain = pattern
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "*.-".contains(c));
+            let (kind, group) = pattern
+                .split_once('.')
+                .filter(|_| is_plain)
+                .ok_or_else(invalid)?;
             // A * at the end of the kind can match the start of the group too.
-            let group = if kind.contains('*') { format!("*{group}") } else { group.into() };
+            let group = if kind.contains('*') {
+                format!("*{group}")
+            } else {
+                group.into()
+            };
             patterns.add(Glob::new(&pattern).map_err(|_| invalid())?);
             groups.add(Glob::new(&group).map_err(|_| invalid())?);
             adds.push(!line.starts_with('!'));
         }
-        let build = |set: GlobSetBuilder| set.build().map(Arc::new).map_err(|error| error.to_string());
-        Ok(Self { patterns: build(patterns)?, groups: build(groups)?, adds: adds.into() })
+        let build =
+            |set: GlobSetBuilder| set.build().map(Arc::new).map_err(|error| error.to_string());
+        Ok(Self {
+            patterns: build(patterns)?,
+            groups: build(groups)?,
+            adds: adds.into(),
+        })
     }
 
     /// Whether a group may have a listed kind.
@@ -82,15 +114,22 @@ impl DataKinds {
         if kinds::is_built_in_group(group) {
             return None;
         }
-        let last = self.patterns.matches(format!("{kind}.{group}").to_lowercase()).into_iter().max()?;
+        let last = self
+            .patterns
+            .matches(format!("{kind}.{group}").to_lowercase())
+            .into_iter()
+            .max()?;
         Some(self.adds[last])
     }
 
-    /// Whether a kind's objects are searched for among what another object owns, since their metadata can show that they
-    /// are data. `categories` are those of the kind's CRD.
+    /// Whether a kind's objects are searched for among what another object owns, since their
+    /// metadata can show that they are data. `categories` are those of the kind's CRD.
     pub fn is_searched(&self, group: &str, kind: &str, categories: &[String]) -> bool {
         self.lists(group, kind).unwrap_or_else(|| {
-            BUILT_IN_DATA.contains(&(group, kind)) || categories.iter().any(|it| CROSSPLANE_CATEGORIES.contains(&&**it))
+            BUILT_IN_DATA.contains(&(group, kind))
+                || categories
+                    .iter()
+                    .any(|it| CROSSPLANE_CATEGORIES.contains(&&**it))
         })
     }
 
@@ -111,12 +150,19 @@ mod tests {
 
     #[test]
     fn the_platform_extends_and_cuts_the_list() {
-        let kinds = DataKinds::parse("Ledger.example.com # ours\r\n\n  !KafkaTopic.kafka.strimzi.io\n!*.apps").unwrap();
+        let kinds = DataKinds::parse(
+            "Ledger.example.com # ours\r\n\n  !KafkaTopic.kafka.strimzi.io\n!*.apps",
+        )
+        .unwrap();
         for (group, kind, expected) in [
             ("sql.cnrm.cloud.google.com", "SQLInstance", Some(true)),
             ("iam.cnrm.cloud.google.com", "IAMPolicyMember", Some(false)),
             ("cluster.x-k8s.io", "Cluster", Some(true)),
-            ("infrastructure.cluster.x-k8s.io", "AWSMachineTemplate", Some(false)),
+            (
+                "infrastructure.cluster.x-k8s.io",
+                "AWSMachineTemplate",
+                Some(false),
+            ),
             ("pxc.percona.com", "PerconaXtraDBCluster", Some(true)),
             ("kafka.strimzi.io", "Kafka", Some(true)),
             ("kafka.strimzi.io", "KafkaTopic", Some(false)),
@@ -125,14 +171,27 @@ mod tests {
             ("apps", "StatefulSet", None),
         ] {
             assert_eq!(kinds.lists(group, kind), expected, "{kind}.{group}");
-            assert!(expected != Some(true) || kinds.may_have_group(group), "{group}");
+            assert!(
+                expected != Some(true) || kinds.may_have_group(group),
+                "{group}"
+            );
         }
     }
 
     #[test]
     fn a_malformed_line_is_named() {
-        for line in ["Ledger", "- Ledger.example.com", "example.com/Ledger", "a.b, c.d"] {
-            assert!(DataKinds::parse(&format!("\n{line}")).unwrap_err().starts_with("line 2 of"), "{line}");
+        for line in [
+            "Ledger",
+            "- Ledger.example.com",
+            "example.com/Ledger",
+            "a.b, c.d",
+        ] {
+            assert!(
+                DataKinds::parse(&format!("\n{line}"))
+                    .unwrap_err()
+                    .starts_with("line 2 of"),
+                "{line}"
+            );
         }
     }
 }

@@ -23,7 +23,8 @@ pub struct Entry {
     pub is_allowed: bool,
     /// It has the owner's marks, but no record shows that this owner applied it.
     pub is_stray: bool,
-    /// Why an earlier plan held it. A hold lasts, since a batch's share would shrink as later commits add objects.
+    /// Why an earlier plan held it. A hold lasts, since a batch's share would shrink as later
+    /// commits add objects.
     pub held: Option<String>,
     /// The UIDs whose deletion a person approved: its own, and those of what goes with it.
     pub approved: Vec<String>,

@@ -50,8 +50,11 @@ pub fn crd() -> Object {
 }
 
 pub fn owned_by(owner: &Object, mut object: Object) -> Object {
-    let reference = json!({"apiVersion": owner.api_version(), "kind": owner.kind(), "uid": owner.uid()});
-    object.metadata_mut().insert("ownerReferences".into(), json!([reference]));
+    let reference =
+        json!({"apiVersion": owner.api_version(), "kind": owner.kind(), "uid": owner.uid()});
+    object
+        .metadata_mut()
+        .insert("ownerReferences".into(), json!([reference]));
     object
 }
 
@@ -84,8 +87,15 @@ pub struct Scene {
 
 impl Scene {
     /// `candidates` get our marks. `others` are as they are given.
-    pub fn new(candidates: impl IntoIterator<Item = Object>, others: impl IntoIterator<Item = Object>) -> Self {
-        let mut scene = Self { entries: Vec::new(), world: World::default(), policy: Policy::Prune(Batch::Unlimited) };
+    pub fn new(
+        candidates: impl IntoIterator<Item = Object>,
+        others: impl IntoIterator<Item = Object>,
+    ) -> Self {
+        let mut scene = Self {
+            entries: Vec::new(),
+            world: World::default(),
+            policy: Policy::Prune(Batch::Unlimited),
+        };
         for candidate in candidates {
             let node = Node::of(&marked(&us(), candidate));
             let role = match node.id.kind.as_str() {
@@ -93,7 +103,11 @@ impl Scene {
                 "NetworkPolicy" => Role::Limit,
                 _ => Role::Other,
             };
-            scene.entries.push(Entry { is_allowed: node.allows_deletion(), role, ..Entry::of(&node) });
+            scene.entries.push(Entry {
+                is_allowed: node.allows_deletion(),
+                role,
+                ..Entry::of(&node)
+            });
             scene.world.objects.insert(node.id.clone(), node);
         }
         others.into_iter().for_each(|other| scene.add(&other));
@@ -105,7 +119,12 @@ impl Scene {
     }
 
     pub fn entry(mut self, name: &str, change: impl FnOnce(&mut Entry)) -> Self {
-        change(self.entries.iter_mut().find(|entry| entry.id.name == name).unwrap());
+        change(
+            self.entries
+                .iter_mut()
+                .find(|entry| entry.id.name == name)
+                .unwrap(),
+        );
         self
     }
 
@@ -119,7 +138,9 @@ impl Scene {
     }
 
     pub fn verdicts(&self) -> BTreeMap<ObjectId, Verdict> {
-        plan(&self.entries, &self.world, &self.policy).into_iter().collect()
+        plan(&self.entries, &self.world, &self.policy)
+            .into_iter()
+            .collect()
     }
 
     pub fn request(&self) -> Option<Request> {
@@ -138,7 +159,10 @@ impl Scene {
 
     /// Stores the approval of the present request, as an engine does.
     pub fn approve(&mut self) {
-        let mut grants = self.request().map(|request| request.grants).unwrap_or_default();
+        let mut grants = self
+            .request()
+            .map(|request| request.grants)
+            .unwrap_or_default();
         for entry in &mut self.entries {
             if let Some(approved) = grants.remove(&entry.id) {
                 (entry.held, entry.approved) = (None, approved);
@@ -155,6 +179,11 @@ impl Scene {
             Verdict::Wait(_) => "wait",
             Verdict::NeedsApproval(_) => "hold",
         };
-        Vec::from_iter(plan(&self.entries, &self.world, &self.policy).iter().map(word)).join(" ")
+        Vec::from_iter(
+            plan(&self.entries, &self.world, &self.policy)
+                .iter()
+                .map(word),
+        )
+        .join(" ")
     }
 }

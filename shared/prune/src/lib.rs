@@ -1,7 +1,7 @@
 //! The deletion planner: what becomes of objects that their owner no longer wants. It does no I/O.
 //!
-//! Both engines, sets, hooks, recreation, `diff` and the API ask [`plan`]. Only it can make a [`Permit`], and no managed
-//! object is deleted without one.
+//! Both engines, sets, hooks, recreation, `diff` and the API ask [`plan`]. Only it can make a
+//! [`Permit`], and no managed object is deleted without one.
 //!
 //! Internal to Tandem. The engines' commands and resources are stable; this crate's items are not.
 

@@ -23,7 +23,13 @@ const KINDS: [&str; 12] = [
     "Widget",
 ];
 /// The test's own list, so that a kind that the planner forgets is noticed.
-const DATA: [&str; 5] = ["CustomResourceDefinition", "Namespace", "PersistentVolumeClaim", "SQLInstance", "Secret"];
+const DATA: [&str; 5] = [
+    "CustomResourceDefinition",
+    "Namespace",
+    "PersistentVolumeClaim",
+    "SQLInstance",
+    "Secret",
+];
 
 /// A scene, and its objects in full.
 fn random_scene(dice: &mut Rng) -> (Scene, Vec<Object>) {
@@ -35,7 +41,9 @@ fn random_scene(dice: &mut Rng) -> (Scene, Vec<Object>) {
         let may_own = owner.namespace() == new.namespace() && dice.bool();
         all.push(if may_own { owned_by(owner, new) } else { new });
     }
-    let (share, mut candidates, mut others) = (dice.u8(..), Vec::new(), Vec::new());
+    let share = dice.u8(..);
+    let mut candidates = Vec::new();
+    let mut others = Vec::new();
     for mut object in all {
         match dice.u8(..24) {
             0..8 => object.set_annotation(DELETION, "allowed"),
@@ -51,7 +59,8 @@ fn random_scene(dice: &mut Rng) -> (Scene, Vec<Object>) {
     }
     let mut scene = Scene::new(candidates.clone(), others.clone());
     scene.world.inventories.insert(them());
-    let (ids, survivors) = (Vec::from_iter(candidates.iter().map(Object::id)), dice.usize(..30));
+    let ids = Vec::from_iter(candidates.iter().map(Object::id));
+    let survivors = dice.usize(..30);
     for entry in &mut scene.entries {
         entry.survivors = survivors;
         match dice.u8(..40) {
@@ -66,8 +75,14 @@ fn random_scene(dice: &mut Rng) -> (Scene, Vec<Object>) {
         }
     }
     let declared = survivors + dice.usize(..5);
-    let batches = [Batch::Unlimited, Batch::RootSync(declared), Batch::Application(declared)];
-    scene.policy = batches.get(dice.usize(..4)).map_or(Policy::OwnerDeleted, |batch| Policy::Prune(*batch));
+    let batches = [
+        Batch::Unlimited,
+        Batch::RootSync(declared),
+        Batch::Application(declared),
+    ];
+    scene.policy = batches
+        .get(dice.usize(..4))
+        .map_or(Policy::OwnerDeleted, |batch| Policy::Prune(*batch));
     (scene, [candidates, others].concat())
 }
 
@@ -96,7 +111,9 @@ fn collected<'a>(id: &ObjectId, objects: &'a [Object]) -> Vec<&'a Object> {
         "CustomResourceDefinition" if object.kind() == "Widget" => true,
         _ => object.text("/metadata/ownerReferences/0/uid") == other.uid(),
     };
-    while let Some(next) = objects.iter().find(|it| !gone.contains(it) && gone.iter().any(|other| goes_with(it, other)))
+    while let Some(next) = objects
+        .iter()
+        .find(|it| !gone.contains(it) && gone.iter().any(|other| goes_with(it, other)))
     {
         gone.push(next);
     }
@@ -109,7 +126,13 @@ fn no_data_goes_without_consent() {
     for_each_scene(|mut scene, objects, dice, seed| {
         let mut shown = BTreeSet::new();
         if dice.bool() {
-            shown.extend(scene.request().into_iter().flat_map(|request| request.items).map(|item| item.uid));
+            shown.extend(
+                scene
+                    .request()
+                    .into_iter()
+                    .flat_map(|request| request.items)
+                    .map(|item| item.uid),
+            );
             scene.approve();
         }
         let allows = |object: &Object| object.annotation(DELETION).is_some();
@@ -123,21 +146,34 @@ fn no_data_goes_without_consent() {
             }
         }
     });
-    assert!(losses > 250, "the scenes lose too little data to show anything: {losses}");
+    assert!(
+        losses > 250,
+        "the scenes lose too little data to show anything: {losses}"
+    );
 }
 
 #[test]
 fn nothing_goes_that_another_owner_has_or_that_is_to_be_kept_even_with_an_approval() {
     for_each_scene(|mut scene, objects, _, seed| {
         scene.approve();
-        let entries: BTreeMap<_, _> = scene.entries.iter().map(|entry| (&entry.id, entry)).collect();
+        let entries: BTreeMap<_, _> = scene
+            .entries
+            .iter()
+            .map(|entry| (&entry.id, entry))
+            .collect();
         for id in deleted(&scene) {
             assert_eq!(entries[&id].uid.as_ref(), Some(&id.name), "seed {seed}");
             for object in collected(&id, &objects) {
-                let entry = entries.get(&object.id()).filter(|entry| entry.uid.as_deref() == Some(object.uid()));
-                let is_kept =
-                    entry.is_some_and(|entry| entry.keep.is_some() || scene.world.declared.contains_key(&entry.id));
-                assert!(!is_kept && Owner::of(object) != Some(them()), "seed {seed}: {object:?} goes with {id}");
+                let entry = entries
+                    .get(&object.id())
+                    .filter(|entry| entry.uid.as_deref() == Some(object.uid()));
+                let is_kept = entry.is_some_and(|entry| {
+                    entry.keep.is_some() || scene.world.declared.contains_key(&entry.id)
+                });
+                assert!(
+                    !is_kept && Owner::of(object) != Some(them()),
+                    "seed {seed}: {object:?} goes with {id}"
+                );
             }
         }
     });
@@ -152,29 +188,56 @@ fn making_an_input_unknown_never_adds_a_deletion() {
         }
         let before = deleted(&scene);
         for _ in 0..3 {
-            let Some(id) = dice.choice(&scene.entries).map(|entry| entry.id.clone()) else { return };
-            let (world, reach) = (&scene.world, scene.world.reaches([&id]).remove(0));
+            let Some(id) = dice.choice(&scene.entries).map(|entry| entry.id.clone()) else {
+                return;
+            };
+            let world = &scene.world;
+            let reach = scene.world.reaches([&id]).remove(0);
             // What only this candidate's search had found is not seen any more.
-            let others = scene.entries.iter().map(|entry| &entry.id).filter(|other| **other != id);
-            let seen: BTreeSet<_> =
-                world.reaches(others.clone()).into_iter().flatten().map(|it| &it.id).chain(others).collect();
-            let mut hidden: Vec<_> = reach.iter().map(|node| node.id.clone()).filter(|id| !seen.contains(id)).collect();
+            let others = scene
+                .entries
+                .iter()
+                .map(|entry| &entry.id)
+                .filter(|other| **other != id);
+            let seen: BTreeSet<_> = world
+                .reaches(others.clone())
+                .into_iter()
+                .flatten()
+                .map(|it| &it.id)
+                .chain(others)
+                .collect();
+            let mut hidden: Vec<_> = reach
+                .iter()
+                .map(|node| node.id.clone())
+                .filter(|id| !seen.contains(id))
+                .collect();
             hidden.extend((dice.bool() && !seen.contains(&id)).then(|| id.clone()));
-            hidden.iter().for_each(|id| drop(scene.world.objects.remove(id)));
+            hidden
+                .iter()
+                .for_each(|id| drop(scene.world.objects.remove(id)));
             scene.world.unknown.insert(id.clone(), "no answer".into());
 
             let after = deleted(&scene);
-            assert!(after.is_subset(&before) && !after.contains(&id), "seed {seed}: {:?}", after.difference(&before));
+            assert!(
+                after.is_subset(&before) && !after.contains(&id),
+                "seed {seed}: {:?}",
+                after.difference(&before)
+            );
             stopped += before.len() - after.len();
         }
     });
-    assert!(stopped > 250, "too few deletions were at stake to show anything: {stopped}");
+    assert!(
+        stopped > 250,
+        "too few deletions were at stake to show anything: {stopped}"
+    );
 }
 
 #[test]
 fn one_approval_is_enough_and_an_owners_deletion_needs_none_unless_asked() {
     for_each_scene(|mut scene, _, _, seed| {
-        if scene.policy == Policy::OwnerDeleted && scene.entries.iter().all(|entry| entry.confirm.is_none()) {
+        if scene.policy == Policy::OwnerDeleted
+            && scene.entries.iter().all(|entry| entry.confirm.is_none())
+        {
             assert_eq!(scene.request(), None, "seed {seed}");
         }
         scene.hold();
@@ -188,6 +251,10 @@ fn the_order_of_the_candidates_makes_no_difference() {
     for_each_scene(|mut scene, _, dice, seed| {
         let before = (deleted(&scene), scene.request().map(|request| request.id));
         dice.shuffle(&mut scene.entries);
-        assert_eq!((deleted(&scene), scene.request().map(|request| request.id)), before, "seed {seed}");
+        assert_eq!(
+            (deleted(&scene), scene.request().map(|request| request.id)),
+            before,
+            "seed {seed}"
+        );
     });
 }

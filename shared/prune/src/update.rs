@@ -10,8 +10,13 @@ pub fn update_can_lose_data(id: &ObjectId) -> bool {
     matches!(id.kind_key(), ("", "Secret") | ("apps", "StatefulSet"))
 }
 
-/// What is lost if `live` becomes `after`. `is_generated` tells whether a Secret's key has a value that a chart made up.
-pub fn lost_by_update(live: &Object, after: &Object, is_generated: impl Fn(&str) -> bool) -> Option<String> {
+/// What is lost if `live` becomes `after`. `is_generated` tells whether a Secret's key has a value
+/// that a chart made up.
+pub fn lost_by_update(
+    live: &Object,
+    after: &Object,
+    is_generated: impl Fn(&str) -> bool,
+) -> Option<String> {
     match live.id().kind_key() {
         ("", "Secret") => lost_key(live, after, is_generated),
         ("apps", "StatefulSet") => lost_claims(live, after),
@@ -22,20 +27,31 @@ pub fn lost_by_update(live: &Object, after: &Object, is_generated: impl Fn(&str)
 /// A value that Git replaces is rotated, and one that goes on under another key is not lost.
 fn lost_key(live: &Object, after: &Object, is_generated: impl Fn(&str) -> bool) -> Option<String> {
     let remaining = || after.0["data"].as_object().into_iter().flatten();
-    let is_lost = |key: &String, value: &Value| !remaining().any(|(other, same)| other == key || same == value);
-    let (key, _) = live.0["data"].as_object()?.iter().find(|(key, value)| is_generated(key) && is_lost(key, value))?;
+    let is_lost = |key: &String, value: &Value| {
+        !remaining().any(|(other, same)| other == key || same == value)
+    };
+    let (key, _) = live.0["data"]
+        .as_object()?
+        .iter()
+        .find(|(key, value)| is_generated(key) && is_lost(key, value))?;
     Some(format!("the generated value of the key {key}"))
 }
 
 fn lost_claims(live: &Object, after: &Object) -> Option<String> {
-    let deletes_claims = after.text("/spec/persistentVolumeClaimRetentionPolicy/whenScaled") == "Delete";
+    let deletes_claims =
+        after.text("/spec/persistentVolumeClaimRetentionPolicy/whenScaled") == "Delete";
     if !deletes_claims || live.list("/spec/volumeClaimTemplates").is_empty() {
         return None;
     }
-    let (before, after) = (ordinals(live), ordinals(after));
-    let staying = before.end.min(after.end).saturating_sub(before.start.max(after.start));
+    let before = ordinals(live);
+    let after = ordinals(after);
+    let staying = before
+        .end
+        .min(after.end)
+        .saturating_sub(before.start.max(after.start));
     let going = before.end - before.start - staying;
-    (going > 0).then(|| format!("the volumes of {going} of its replicas, since it has whenScaled: Delete"))
+    (going > 0)
+        .then(|| format!("the volumes of {going} of its replicas, since it has whenScaled: Delete"))
 }
 
 fn ordinals(set: &Object) -> Range<u64> {
@@ -80,12 +96,21 @@ mod tests {
             (json!({"replicas": 0}), "Retain", None),
             (json!({"replicas": 0}), "Delete", Some(3)),
             (json!({}), "Delete", Some(2)),
-            (json!({"replicas": 3, "ordinals": {"start": 1}}), "Delete", Some(1)),
-            (json!({"replicas": 3, "ordinals": {"start": 9}}), "Delete", Some(3)),
+            (
+                json!({"replicas": 3, "ordinals": {"start": 1}}),
+                "Delete",
+                Some(1),
+            ),
+            (
+                json!({"replicas": 3, "ordinals": {"start": 9}}),
+                "Delete",
+                Some(3),
+            ),
         ] {
             let lost = lost_by_update(&live, &set(after.clone(), policy), |_| false);
-            let expected = expected
-                .map(|count| format!("the volumes of {count} of its replicas, since it has whenScaled: Delete"));
+            let expected = expected.map(|count| {
+                format!("the volumes of {count} of its replicas, since it has whenScaled: Delete")
+            });
             assert_eq!(lost, expected, "{after}");
         }
     }

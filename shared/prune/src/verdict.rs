@@ -71,7 +71,10 @@ pub enum Reason {
     #[error("{0}")]
     Confirm(String),
     /// See [`Entry::is_stray`](crate::Entry::is_stray).
-    #[error("it has this owner's marks but is not in its inventory, as after a restore or when a name is reused")]
+    #[error(
+        "it has this owner's marks but is not in its inventory, as after a restore or when a name \
+         is reused"
+    )]
     Stray,
     /// It is part of a large batch, was held before, or stays with another candidate.
     #[error("{0}")]

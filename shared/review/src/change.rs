@@ -1,4 +1,5 @@
-//! What happens to each object, as a diff with no Secret's value in it. Changes that are alike are shown once.
+//! What happens to each object, as a diff with no Secret's value in it. Changes that are alike are
+//! shown once.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -32,7 +33,13 @@ pub enum Action {
 }
 
 impl Action {
-    pub(crate) const ALL: [Self; 5] = [Self::Create, Self::Update, Self::Delete, Self::Hold, Self::Release];
+    pub(crate) const ALL: [Self; 5] = [
+        Self::Create,
+        Self::Update,
+        Self::Delete,
+        Self::Hold,
+        Self::Release,
+    ];
 
     pub(crate) fn word(self) -> &'static str {
         match self {
@@ -93,16 +100,34 @@ pub struct Changes(BTreeMap<(Action, GroupKind, String, Digest), Group>);
 impl Changes {
     /// Adds one change. The order of the calls makes no difference.
     pub fn add(&mut self, change: Change) {
-        let Change { action, reason, id, origin, place, before, after } = change;
+        let Change {
+            action,
+            reason,
+            id,
+            origin,
+            place,
+            before,
+            after,
+        } = change;
         let (before, after) = shown(before, after);
         let diff = unified(before.as_ref(), after.as_ref());
         let likeness = match (before, after) {
-            (Some(before), Some(after)) => Digest::of(&(changed_fields(&before.0, &after.0, ""), changed_lines(&diff))),
+            (Some(before), Some(after)) => Digest::of(&(
+                changed_fields(&before.0, &after.0, ""),
+                changed_lines(&diff),
+            )),
             (before, after) => Digest::of(&(&id.name, before.or(after).map(without_namespace))),
         };
         let key = (action, id.group_kind(), reason.clone(), likeness);
-        let empty = || Group { action, reason, count: 0, objects: BTreeSet::new(), diff: String::new() };
-        let (group, subject) = (self.0.entry(key).or_insert_with(empty), Subject { place, id, origin });
+        let empty = || Group {
+            action,
+            reason,
+            count: 0,
+            objects: BTreeSet::new(),
+            diff: String::new(),
+        };
+        let group = self.0.entry(key).or_insert_with(empty);
+        let subject = Subject { place, id, origin };
         if group.objects.first().is_none_or(|first| subject < *first) {
             group.diff = diff;
         }
@@ -117,26 +142,46 @@ impl Changes {
 
     pub(crate) fn groups(&self) -> Vec<&Group> {
         let mut groups: Vec<_> = self.0.values().collect();
-        groups.sort_by_key(|group| (group.action, group.objects.first().map(|first| (&first.id, &first.place))));
+        groups.sort_by_key(|group| {
+            (
+                group.action,
+                group.objects.first().map(|first| (&first.id, &first.place)),
+            )
+        });
         groups
     }
 }
 
 /// Masks Secrets, and leaves out the engines' marks unless they are all that changes.
-fn shown(mut before: Option<Object>, mut after: Option<Object>) -> (Option<Object>, Option<Object>) {
+fn shown(
+    mut before: Option<Object>,
+    mut after: Option<Object>,
+) -> (Option<Object>, Option<Object>) {
     match (&mut before, &mut after) {
         (Some(before), Some(after)) => mask::pair(before, after),
         (before, after) => before.iter_mut().chain(after).for_each(mask::object),
     }
-    let bare = (before.clone().map(without_marks), after.clone().map(without_marks));
-    if bare.0 == bare.1 { (before, after) } else { bare }
+    let bare = (
+        before.clone().map(without_marks),
+        after.clone().map(without_marks),
+    );
+    if bare.0 == bare.1 {
+        (before, after)
+    } else {
+        bare
+    }
 }
 
 fn without_marks(mut object: Object) -> Object {
     let annotations = [Engine::Root.annotations(), Engine::Tenant.annotations()].concat();
     let metadata = object.metadata_mut();
-    for (field, marks) in [("labels", &[ENGINE_LABEL][..]), ("annotations", &annotations)] {
-        let Some(Value::Object(entries)) = metadata.get_mut(field) else { continue };
+    for (field, marks) in [
+        ("labels", &[ENGINE_LABEL][..]),
+        ("annotations", &annotations),
+    ] {
+        let Some(Value::Object(entries)) = metadata.get_mut(field) else {
+            continue;
+        };
         entries.retain(|key, _| !marks.contains(&key.as_str()));
         if entries.is_empty() {
             metadata.remove(field);
@@ -151,16 +196,28 @@ fn without_namespace(mut object: Object) -> Object {
 }
 
 fn unified(before: Option<&Object>, after: Option<&Object>) -> String {
-    let text = |object: Option<&Object>| object.map(|object| yaml::to_string(&object.0)).unwrap_or_default();
-    let (before, after) = (text(before), text(after));
-    let diff = TextDiff::from_lines(&before, &after).unified_diff().context_radius(CONTEXT_LINES).to_string();
+    let text = |object: Option<&Object>| {
+        object
+            .map(|object| yaml::to_string(&object.0))
+            .unwrap_or_default()
+    };
+    let before = text(before);
+    let after = text(after);
+    let diff = TextDiff::from_lines(&before, &after)
+        .unified_diff()
+        .context_radius(CONTEXT_LINES)
+        .to_string();
     // A tab steers nothing, and is common in embedded files.
-    diff.lines().map(|line| printable(&line.replace('\t', "    ")).into_owned() + "\n").collect()
+    diff.lines()
+        .map(|line| printable(&line.replace('\t', "    ")).into_owned() + "\n")
+        .collect()
 }
 
 /// The lines around a change often name the cluster or the Application, so they do not count.
 fn changed_lines(diff: &str) -> Vec<&str> {
-    diff.lines().filter(|line| line.starts_with(['+', '-'])).collect()
+    diff.lines()
+        .filter(|line| line.starts_with(['+', '-']))
+        .collect()
 }
 
 /// Equal lines in different fields are different changes.
@@ -175,7 +232,11 @@ fn changed_fields(before: &Value, after: &Value, path: &str) -> Vec<String> {
         }
         (Value::Array(old), Value::Array(new)) if old.len() == new.len() => {
             let pairs = old.iter().zip(new).enumerate();
-            pairs.flat_map(|(index, (old, new))| changed_fields(old, new, &format!("{path}/{index}"))).collect()
+            pairs
+                .flat_map(|(index, (old, new))| {
+                    changed_fields(old, new, &format!("{path}/{index}"))
+                })
+                .collect()
         }
         _ => vec![path.into()],
     }
@@ -193,7 +254,8 @@ mod tests {
             object[field]["size"] = value.into();
             Some(Object(object))
         };
-        let (id, place) = (ObjectId::new("", "A", "", cluster), Place::cluster(cluster));
+        let id = ObjectId::new("", "A", "", cluster);
+        let place = Place::cluster(cluster);
         Change {
             action: Action::Update,
             reason: String::new(),
@@ -209,11 +271,23 @@ mod tests {
     fn changes_are_alike_if_their_fields_and_values_are_and_their_order_is_of_no_account() {
         let groups = |order: [(&str, &str); 3]| {
             let mut changes = Changes::default();
-            order.into_iter().for_each(|(cluster, field)| changes.add(update(cluster, field)));
-            changes.groups().iter().map(|group| (group.count, group.diff.clone())).collect::<Vec<_>>()
+            order
+                .into_iter()
+                .for_each(|(cluster, field)| changes.add(update(cluster, field)));
+            changes
+                .groups()
+                .iter()
+                .map(|group| (group.count, group.diff.clone()))
+                .collect::<Vec<_>>()
         };
         let forwards = groups([("east", "x"), ("north", "z"), ("west", "x")]);
-        assert_eq!(forwards.iter().map(|(count, _)| *count).collect::<Vec<_>>(), [2, 1]);
-        assert_eq!(forwards, groups([("west", "x"), ("north", "z"), ("east", "x")]));
+        assert_eq!(
+            forwards.iter().map(|(count, _)| *count).collect::<Vec<_>>(),
+            [2, 1]
+        );
+        assert_eq!(
+            forwards,
+            groups([("west", "x"), ("north", "z"), ("east", "x")])
+        );
     }
 }

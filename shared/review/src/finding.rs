@@ -35,13 +35,21 @@ pub struct Place {
 impl Place {
     /// A whole cluster.
     pub fn cluster(name: impl Into<String>) -> Self {
-        Self { cluster: name.into(), ..Self::default() }
+        Self {
+            cluster: name.into(),
+            ..Self::default()
+        }
     }
 
     /// The words that follow an object's name; empty if there is nothing to say.
     pub(crate) fn words(&self) -> String {
-        let parts = [("in", &self.application), ("on", &self.cluster)].into_iter().filter(|(_, name)| !name.is_empty());
-        parts.map(|(word, name)| format!("{word} {name}")).collect::<Vec<_>>().join(" ")
+        let parts = [("in", &self.application), ("on", &self.cluster)]
+            .into_iter()
+            .filter(|(_, name)| !name.is_empty());
+        parts
+            .map(|(word, name)| format!("{word} {name}"))
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 }
 
@@ -64,19 +72,30 @@ pub struct Finding {
 impl Finding {
     /// What the cluster would refuse.
     pub fn error(problem: Problem, place: &Place) -> Self {
-        Self { severity: Severity::Error, repository: None, problem, place: place.clone() }
+        Self {
+            severity: Severity::Error,
+            repository: None,
+            problem,
+            place: place.clone(),
+        }
     }
 
     /// What is probably not meant.
     pub fn warning(problem: Problem, place: &Place) -> Self {
-        Self { severity: Severity::Warning, ..Self::error(problem, place) }
+        Self {
+            severity: Severity::Warning,
+            ..Self::error(problem, place)
+        }
     }
 }
 
 /// Whether an object's annotation silences a problem with it.
 pub fn is_waived(problem: &Problem, object: &Object) -> bool {
     let listed = object.annotation(IGNORE).unwrap_or_default();
-    may_be_ignored(problem.code) && listed.split(',').any(|entry| entry.trim() == problem.code.to_string())
+    may_be_ignored(problem.code)
+        && listed
+            .split(',')
+            .any(|entry| entry.trim() == problem.code.to_string())
 }
 
 /// Only a review's own checks can be silenced. A controller would not go along with any other.
@@ -86,14 +105,20 @@ pub(crate) fn may_be_ignored(code: Code) -> bool {
 
 /// Whether a problem says nothing about the change, only that this machine cannot judge it now.
 pub fn is_obstacle(problem: &Problem) -> bool {
-    [code::RENDERER_UNAVAILABLE, code::FETCH_FAILED, code::MIRROR_FAILED].contains(&problem.code)
+    [
+        code::RENDERER_UNAVAILABLE,
+        code::FETCH_FAILED,
+        code::MIRROR_FAILED,
+    ]
+    .contains(&problem.code)
 }
 
 /// Findings in a stable order, errors first.
 #[derive(Clone, Debug, Default)]
 pub struct Findings(BTreeSet<Finding>);
 
-/// The findings that differ only in their place, and in what their object and message take from that.
+/// The findings that differ only in their place, and in what their object and message take from
+/// that.
 #[derive(Serialize)]
 pub(crate) struct Group<'a> {
     #[serde(flatten)]
@@ -104,7 +129,8 @@ pub(crate) struct Group<'a> {
 impl Findings {
     /// Whether the cluster would refuse anything.
     pub fn has_errors(&self) -> bool {
-        self.iter().any(|finding| finding.severity == Severity::Error)
+        self.iter()
+            .any(|finding| finding.severity == Severity::Error)
     }
 
     /// Each finding.
@@ -113,18 +139,30 @@ impl Findings {
     }
 
     pub(crate) fn ignore(&mut self, codes: &[Code]) {
-        self.0.retain(|finding| !codes.contains(&finding.problem.code));
+        self.0
+            .retain(|finding| !codes.contains(&finding.problem.code));
     }
 
     pub(crate) fn groups(&self) -> Vec<Group<'_>> {
         let mut groups = BTreeMap::new();
         for finding in self.iter() {
-            let Problem { origin, object, code, message } = &finding.problem;
-            // Within one place, two namespaces are two findings, which the message would not tell apart.
-            let namespace = object.as_ref().filter(|_| finding.place.application.is_empty()).map(|id| &id.namespace);
+            let Problem {
+                origin,
+                object,
+                code,
+                message,
+            } = &finding.problem;
+            // Within one place, two namespaces are two findings, which the message would not tell
+            // apart.
+            let namespace = object
+                .as_ref()
+                .filter(|_| finding.place.application.is_empty())
+                .map(|id| &id.namespace);
             // Charts and sets name an object after its Application.
             let stem = |name: &str| name.replace(&finding.place.application, "");
-            let object = object.as_ref().map(|id| (id.kind_key(), namespace, stem(&id.name)));
+            let object = object
+                .as_ref()
+                .map(|id| (id.kind_key(), namespace, stem(&id.name)));
             let key = (
                 finding.severity,
                 &finding.repository,
@@ -133,8 +171,13 @@ impl Findings {
                 code,
                 message.replace(&finding.place.server, ""),
             );
-            let group = groups.entry(key).or_insert_with(|| Group { first: finding, places: BTreeSet::new() });
-            group.places.extend(Some(&finding.place).filter(|place| **place != Place::default()));
+            let group = groups.entry(key).or_insert_with(|| Group {
+                first: finding,
+                places: BTreeSet::new(),
+            });
+            group
+                .places
+                .extend(Some(&finding.place).filter(|place| **place != Place::default()));
         }
         groups.into_values().collect()
     }

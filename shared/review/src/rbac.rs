@@ -8,7 +8,10 @@ pub const GROUP: &str = "rbac.authorization.k8s.io";
 
 /// The strings in a list; anything else reads as empty.
 pub fn texts(list: &Value) -> impl Iterator<Item = &str> + Clone {
-    list.as_array().into_iter().flatten().filter_map(Value::as_str)
+    list.as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(Value::as_str)
 }
 
 /// One verb on one resource.
@@ -36,7 +39,12 @@ impl<'a> Right<'a> {
             for group in texts(&rule["apiGroups"]) {
                 for resource in texts(&rule["resources"]) {
                     for verb in texts(&rule["verbs"]) {
-                        rights.extend(names.iter().map(|&name| Self { group, resource, verb, name }));
+                        rights.extend(names.iter().map(|&name| Self {
+                            group,
+                            resource,
+                            verb,
+                            name,
+                        }));
                     }
                 }
             }
@@ -47,7 +55,9 @@ impl<'a> Right<'a> {
     /// Whether a Role or ClusterRole has it.
     pub fn is_in(self, role: &Object) -> bool {
         role.list("/rules").iter().any(|rule| {
-            let has = |field: &str, wanted: &str| texts(&rule[field]).any(|entry| entry == wanted || entry == "*");
+            let has = |field: &str, wanted: &str| {
+                texts(&rule[field]).any(|entry| entry == wanted || entry == "*")
+            };
             let mut names = texts(&rule["resourceNames"]).peekable();
             has("apiGroups", self.group)
                 && has("resources", self.resource)
@@ -63,7 +73,8 @@ pub fn binds_account(binding: &Object, namespace: &str, name: &str) -> bool {
         let named = subject["name"].as_str().unwrap_or_default();
         match subject["kind"].as_str() {
             Some("ServiceAccount") => {
-                named == name && subject["namespace"].as_str().unwrap_or(binding.namespace()) == namespace
+                named == name
+                    && subject["namespace"].as_str().unwrap_or(binding.namespace()) == namespace
             }
             Some("User") => named == format!("system:serviceaccount:{namespace}:{name}"),
             _ => {

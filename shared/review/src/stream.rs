@@ -1,15 +1,18 @@
-//! The text that `engine-root render` writes and `--platform` reads: YAML documents, each under a comment that says
-//! where it was declared, so that a finding can name the file that people edit.
+//! The text that `engine-root render` writes and `--platform` reads: YAML documents, each under a
+//! comment that says where it was declared, so that a finding can name the file that people edit.
 
 use tandem_manifest::{Manifest, Object, Origin, Problem, printable, read, yaml};
 
-/// Annotation: the ApplicationSet serves several teams, and this copy is in the view of the one named.
+/// Annotation: the ApplicationSet serves several teams, and this copy is in the view of the one
+/// named.
 pub const VIEW: &str = "tandem.gitops/view";
 const SOURCE: &str = "# Source: ";
 
 /// One document for each object, under a comment.
 pub fn write<'a>(documents: impl Iterator<Item = (String, &'a Object)>) -> String {
-    let document = |(note, object): (String, &Object)| format!("{}\n{}", printable(&note), yaml::to_string(&object.0));
+    let document = |(note, object): (String, &Object)| {
+        format!("{}\n{}", printable(&note), yaml::to_string(&object.0))
+    };
     documents.map(document).collect::<Vec<_>>().join("---\n")
 }
 

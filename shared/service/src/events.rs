@@ -1,5 +1,6 @@
-//! Kubernetes Events, written in the background. An Event is a courtesy: when the API server is slow or refuses, it is
-//! dropped and counted, and the caller never waits. Needs `create` on `events.events.k8s.io`.
+//! Kubernetes Events, written in the background. An Event is a courtesy: when the API server is
+//! slow or refuses, it is dropped and counted, and the caller never waits. Needs `create` on
+//! `events.events.k8s.io`.
 
 use std::time::Duration;
 
@@ -39,32 +40,60 @@ pub struct Event {
 }
 
 impl Event {
-    /// News about `regarding`, in whose namespace the Event goes. `reason` is one CamelCase word. `note` is redacted,
-    /// and a long one is cut.
-    pub fn normal(regarding: ObjectReference, reason: impl Into<String>, note: impl Into<String>) -> Self {
+    /// News about `regarding`, in whose namespace the Event goes. `reason` is one CamelCase word.
+    /// `note` is redacted, and a long one is cut.
+    pub fn normal(
+        regarding: ObjectReference,
+        reason: impl Into<String>,
+        note: impl Into<String>,
+    ) -> Self {
         let note = cut(known::for_viewers().text(&note.into()).into(), NOTE_LIMIT);
-        Self { severity: "Normal", regarding, related: None, reason: reason.into(), note }
+        Self {
+            severity: "Normal",
+            regarding,
+            related: None,
+            reason: reason.into(),
+            note,
+        }
     }
 
     /// Like [`Event::normal`], for something that needs attention.
-    pub fn warning(regarding: ObjectReference, reason: impl Into<String>, note: impl Into<String>) -> Self {
-        Self { severity: "Warning", ..Self::normal(regarding, reason, note) }
+    pub fn warning(
+        regarding: ObjectReference,
+        reason: impl Into<String>,
+        note: impl Into<String>,
+    ) -> Self {
+        Self {
+            severity: "Warning",
+            ..Self::normal(regarding, reason, note)
+        }
     }
 
     /// Names a second object, such as the one that drifted.
     #[must_use]
     pub fn related(self, related: ObjectReference) -> Self {
-        Self { related: Some(related), ..self }
+        Self {
+            related: Some(related),
+            ..self
+        }
     }
 
     fn into_object(self, controller: &str, instance: &str) -> api::Event {
         let now = Timestamp::now();
         let subject = self.regarding.name.as_deref().unwrap_or(controller);
         let subject = subject[..subject.floor_char_boundary(200)].trim_end_matches(['.', '-']);
-        let name = format!("{subject}.{:x}{:04x}", now.as_microsecond(), fastrand::u16(..));
+        let name = format!(
+            "{subject}.{:x}{:04x}",
+            now.as_microsecond(),
+            fastrand::u16(..)
+        );
         let namespace = self.regarding.namespace.clone().unwrap_or("default".into());
         api::Event {
-            metadata: ObjectMeta { name: Some(name), namespace: Some(namespace), ..ObjectMeta::default() },
+            metadata: ObjectMeta {
+                name: Some(name),
+                namespace: Some(namespace),
+                ..ObjectMeta::default()
+            },
             event_time: Some(MicroTime(now)),
             type_: Some(self.severity.into()),
             action: Some("Reconcile".into()),
@@ -107,17 +136,30 @@ impl Events {
         let (queue, waiting) = mpsc::channel(QUEUE);
         let tally = Tally::default();
         tokio::spawn(write(client, waiting, tally.clone()));
-        Self { queue, engine, instance: host(), tally }
+        Self {
+            queue,
+            engine,
+            instance: host(),
+            tally,
+        }
     }
 
     /// Adds the counter `events_total{result}`.
     pub fn register(&self, registry: &mut Registry) {
-        self.tally.register(registry, "events", "Kubernetes Events, by what became of them");
+        self.tally.register(
+            registry,
+            "events",
+            "Kubernetes Events, by what became of them",
+        );
     }
 
     /// Queues an Event.
     pub fn publish(&self, event: Event) {
-        if self.queue.try_send(event.into_object(self.engine, &self.instance)).is_err() {
+        if self
+            .queue
+            .try_send(event.into_object(self.engine, &self.instance))
+            .is_err()
+        {
             self.tally.counter(Fate::Dropped).inc();
         }
     }
@@ -126,7 +168,10 @@ impl Events {
 async fn write(client: Client, mut waiting: mpsc::Receiver<api::Event>, tally: Tally) {
     let mut was_failing = false;
     while let Some(event) = waiting.recv().await {
-        let api = Api::namespaced(client.clone(), event.metadata.namespace.as_deref().unwrap_or_default());
+        let api = Api::namespaced(
+            client.clone(),
+            event.metadata.namespace.as_deref().unwrap_or_default(),
+        );
         let failure = match timeout(TIMEOUT, api.create(&PostParams::default(), &event)).await {
             Ok(result) => result.err().map(|error| describe(&error)),
             Err(elapsed) => Some(elapsed.to_string()),
@@ -135,6 +180,12 @@ async fn write(client: Client, mut waiting: mpsc::Receiver<api::Event>, tally: T
             warn!(error, "cannot write Events");
         }
         was_failing = failure.is_some();
-        tally.counter(if was_failing { Fate::Failed } else { Fate::Sent }).inc();
+        tally
+            .counter(if was_failing {
+                Fate::Failed
+            } else {
+                Fate::Sent
+            })
+            .inc();
     }
 }

@@ -1,5 +1,5 @@
-//! What both engines need in order to be programs: the command line's conventions, the `run` harness, leader
-//! election, Events and notifications.
+//! What both engines need in order to be programs: the command line's conventions, the `run`
+//! harness, leader election, Events and notifications.
 //!
 //! Internal to Tandem. The engines' commands and resources are stable; this crate's items are not.
 

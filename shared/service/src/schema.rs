@@ -1,17 +1,24 @@
 //! Schemas for the engines' own kinds, and reading an object against one.
 //!
-//! The API server drops fields that a schema does not name, and a dropped `prune` or `ignoreDifferences` would go
-//! unnoticed. So every schema here keeps unknown fields, and [`read`] names them.
+//! The API server drops fields that a schema does not name, and a dropped `prune` or
+//! `ignoreDifferences` would go unnoticed. So every schema here keeps unknown fields, and [`read`]
+//! names them.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use schemars::{JsonSchema, generate::SchemaSettings};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
-/// A structural schema for `T` that keeps unknown fields. It sets no defaults, which would alter users' objects.
+/// A structural schema for `T` that keeps unknown fields. It sets no defaults, which would alter
+/// users' objects.
 pub fn of<T: JsonSchema>() -> Value {
     let settings = SchemaSettings::openapi3().with(|settings| settings.inline_subschemas = true);
-    structural(settings.into_generator().into_root_schema_for::<T>().as_value())
+    structural(
+        settings
+            .into_generator()
+            .into_root_schema_for::<T>()
+            .as_value(),
+    )
 }
 
 fn structural(schema: &Value) -> Value {
@@ -23,18 +30,24 @@ fn structural(schema: &Value) -> Value {
         kept.insert("items".into(), structural(items));
     }
     if let Some(properties) = schema["properties"].as_object() {
-        let properties = properties.iter().map(|(name, field)| (name.clone(), structural(field)));
+        let properties = properties
+            .iter()
+            .map(|(name, field)| (name.clone(), structural(field)));
         kept.insert("properties".into(), Value::Object(properties.collect()));
     }
     if schema["additionalProperties"].is_object() {
-        kept.insert("additionalProperties".into(), structural(&schema["additionalProperties"]));
+        kept.insert(
+            "additionalProperties".into(),
+            structural(&schema["additionalProperties"]),
+        );
     } else if kept.get("type").is_none_or(|kind| kind == "object") {
         kept.insert("x-kubernetes-preserve-unknown-fields".into(), true.into());
     }
     Value::Object(kept)
 }
 
-/// A namespaced kind with one version and no status subresource. `fields` maps its top-level fields to their schemas.
+/// A namespaced kind with one version and no status subresource. `fields` maps its top-level fields
+/// to their schemas.
 ///
 /// # Panics
 /// If `fields` or `columns` do not have the shape that a CustomResourceDefinition gives them.
@@ -71,16 +84,22 @@ pub fn crd(
     serde_json::from_value(crd).expect("the literal is a CustomResourceDefinition")
 }
 
-/// Reads the field at `path` as the API server would store it, where a null is an absent field. Each fault is a
-/// sentence that starts with the field's path.
-pub fn read<T: DeserializeOwned>(schema: &Value, path: &str, value: &Value) -> Result<T, Vec<String>> {
+/// Reads the field at `path` as the API server would store it, where a null is an absent field.
+/// Each fault is a sentence that starts with the field's path.
+pub fn read<T: DeserializeOwned>(
+    schema: &Value,
+    path: &str,
+    value: &Value,
+) -> Result<T, Vec<String>> {
     let mut value = value.clone();
     let mut faults = Vec::new();
     sift(schema, path, &mut value, &mut faults);
     match serde_path_to_error::deserialize(value) {
         Ok(parsed) if faults.is_empty() => return Ok(parsed),
         Ok(_) => {}
-        Err(error) if error.path().iter().len() == 0 => faults.push(format!("{path}: {}", error.inner())),
+        Err(error) if error.path().iter().len() == 0 => {
+            faults.push(format!("{path}: {}", error.inner()))
+        }
         Err(error) => faults.push(format!("{path}.{}: {}", error.path(), error.inner())),
     }
     Err(faults)
@@ -98,7 +117,9 @@ fn sift(schema: &Value, path: &str, value: &mut Value, faults: &mut Vec<String>)
             for (name, field) in fields {
                 match known.get(name) {
                     Some(schema) => sift(schema, &format!("{path}.{name}"), field, faults),
-                    None => faults.push(format!("{path}.{name} is not a field that Tandem knows; mend or remove it")),
+                    None => faults.push(format!(
+                        "{path}.{name} is not a field that Tandem knows; mend or remove it"
+                    )),
                 }
             }
         }

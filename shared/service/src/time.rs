@@ -9,7 +9,12 @@ const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// Reads whole seconds or a Go duration such as `1m30s`.
 pub fn duration(text: &str) -> Result<Duration, String> {
-    let go = || text.parse::<kube::core::Duration>().ok().filter(|read| !read.is_negative()).map(Duration::from);
+    let go = || {
+        text.parse::<kube::core::Duration>()
+            .ok()
+            .filter(|read| !read.is_negative())
+            .map(Duration::from)
+    };
     let read = text.parse().ok().map(Duration::from_secs).or_else(go);
     let read = read.filter(|read| !text.is_empty() && *read <= LONGEST);
     read.ok_or_else(|| format!("{text:?} is not a duration such as 30s or 5m, of at most a year"))
@@ -17,7 +22,9 @@ pub fn duration(text: &str) -> Result<Duration, String> {
 
 /// The same for a period or a time-out, which must not be zero.
 pub fn period(text: &str) -> Result<Duration, String> {
-    Some(duration(text)?).filter(|period| !period.is_zero()).ok_or("it must be more than zero".into())
+    Some(duration(text)?)
+        .filter(|period| !period.is_zero())
+        .ok_or("it must be more than zero".into())
 }
 
 /// The present time in whole seconds, which is all that a status keeps.

@@ -4,14 +4,15 @@ use tandem_manifest::{Origin, Problem, code, yaml::MAX_FILE_BYTES};
 
 /// A read-only tree of files. Calls may block.
 ///
-/// A path is relative to the top, has `/` between its parts, and holds no `.`, `..` or symbolic link: the caller
-/// resolves those. The top is the empty path.
+/// A path is relative to the top, has `/` between its parts, and holds no `.`, `..` or symbolic
+/// link: the caller resolves those. The top is the empty path.
 pub trait Tree: Send + Sync {
-    /// A folder's entries, sorted by name, or `None` if the path is no folder. A folder that cannot be read, such as
-    /// a submodule that was not fetched, is an error and never empty.
+    /// A folder's entries, sorted by name, or `None` if the path is no folder. A folder that cannot
+    /// be read, such as a submodule that was not fetched, is an error and never empty.
     fn entries(&self, folder: &str) -> Result<Option<Vec<Entry>>, Problem>;
 
-    /// A file's content, or a symbolic link's target. A file that is too large is refused before it is loaded.
+    /// A file's content, or a symbolic link's target. A file that is too large is refused before it
+    /// is loaded.
     fn read(&self, path: &str) -> Result<Vec<u8>, Problem>;
 
     /// A name that changes whenever anything at or below `path` does, if the tree is immutable.
@@ -45,13 +46,19 @@ pub(crate) fn check_size(path: &str, bytes: u64) -> Result<(), Problem> {
     if bytes <= MAX_FILE_BYTES as u64 {
         return Ok(());
     }
-    let message = format!("the file is larger than {} MiB; split it", MAX_FILE_BYTES >> 20);
+    let message = format!(
+        "the file is larger than {} MiB; split it",
+        MAX_FILE_BYTES >> 20
+    );
     Err(Problem::new(code::TOO_LARGE, message).at(Origin::new(path, 0)))
 }
 
 /// Keeps a tree's blocking calls off the runtime's threads.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
+    match tokio::task::spawn_blocking(work)
+        .await
+        .map_err(tokio::task::JoinError::try_into_panic)
+    {
         Ok(result) => result,
         Err(Ok(panic)) => std::panic::resume_unwind(panic),
         // The runtime is shutting down, and is about to drop this task too.

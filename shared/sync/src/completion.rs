@@ -1,4 +1,5 @@
-//! Objects that run once to an end, such as Jobs, and those among them that are then deleted by their controller.
+//! Objects that run once to an end, such as Jobs, and those among them that are then deleted by
+//! their controller.
 //!
 //! Everything here is pure.
 
@@ -36,7 +37,11 @@ struct Rule {
 }
 
 fn rule(group: &str, kind: &str) -> Option<Rule> {
-    let lasting = |report| Rule { report, time_to_live: &[], events: ("", &[]) };
+    let lasting = |report| Rule {
+        report,
+        time_to_live: &[],
+        events: ("", &[]),
+    };
     let analysis = Report::Phase("Successful", &["Failed", "Error", "Inconclusive"]);
     Some(match (group, kind) {
         ("batch", "Job") => Rule {
@@ -60,13 +65,23 @@ fn rule(group: &str, kind: &str) -> Option<Rule> {
         },
         ("argoproj.io", "Workflow") => Rule {
             report: Report::Phase("Succeeded", &["Failed", "Error"]),
-            time_to_live: &["/spec/ttlStrategy", "/status/storedWorkflowTemplateSpec/ttlStrategy"],
+            time_to_live: &[
+                "/spec/ttlStrategy",
+                "/status/storedWorkflowTemplateSpec/ttlStrategy",
+            ],
             events: ("WorkflowSucceeded", &["WorkflowFailed"]),
         },
         ("argoproj.io", "AnalysisRun") => Rule {
             report: analysis,
             time_to_live: &["/spec/ttlStrategy"],
-            events: ("AnalysisRunSuccessful", &["AnalysisRunFailed", "AnalysisRunError", "AnalysisRunInconclusive"]),
+            events: (
+                "AnalysisRunSuccessful",
+                &[
+                    "AnalysisRunFailed",
+                    "AnalysisRunError",
+                    "AnalysisRunInconclusive",
+                ],
+            ),
         },
         ("argoproj.io", "Experiment") => lasting(analysis),
         ("tekton.dev", "PipelineRun" | "TaskRun") => lasting(Report::Condition("Succeeded")),
@@ -83,7 +98,10 @@ pub fn runs_to_an_end(id: &ObjectId) -> bool {
 /// How an object of a kind that [`runs_to_an_end`] has ended, if it has.
 pub fn outcome(object: &Object) -> Option<Outcome> {
     let has = |kind: &str, status: &str| {
-        object.list("/status/conditions").iter().any(|it| it["type"] == kind && it["status"] == status)
+        object
+            .list("/status/conditions")
+            .iter()
+            .any(|it| it["type"] == kind && it["status"] == status)
     };
     let phase = object.text("/status/phase");
     let (succeeded, failed) = match rule(object.group(), object.kind())?.report {
@@ -91,13 +109,24 @@ pub fn outcome(object: &Object) -> Option<Outcome> {
         Report::Conditions(success, failure) => (has(success, "True"), has(failure, "True")),
         Report::Condition(kind) => (has(kind, "True"), has(kind, "False")),
     };
-    if failed { Some(Outcome::Failed) } else { succeeded.then_some(Outcome::Succeeded) }
+    if failed {
+        Some(Outcome::Failed)
+    } else {
+        succeeded.then_some(Outcome::Succeeded)
+    }
 }
 
 /// Whether an object of any kind says when it ended, and so will do no more.
 pub fn has_an_end_time(object: &Object) -> bool {
-    let fields = ["completedAt", "completionTime", "completionTimestamp", "finishedAt"];
-    fields.iter().any(|field| object.0["status"][field].is_string())
+    let fields = [
+        "completedAt",
+        "completionTime",
+        "completionTimestamp",
+        "finishedAt",
+    ];
+    fields
+        .iter()
+        .any(|field| object.0["status"][field].is_string())
 }
 
 /// Whether objects of this kind can have a time to live.
@@ -105,7 +134,8 @@ pub(crate) fn may_expire(id: &ObjectId) -> bool {
     rule(&id.group, &id.kind).is_some_and(|rule| !rule.time_to_live.is_empty())
 }
 
-/// How far an object with a time to live has come. Inventories store it, because the object does not last.
+/// How far an object with a time to live has come. Inventories store it, because the object does
+/// not last.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) enum Run {
@@ -118,36 +148,56 @@ pub(crate) enum Run {
 }
 
 impl Run {
-    /// `None` for an object with no time to live. The live object decides, since a webhook may have added one.
+    /// `None` for an object with no time to live. The live object decides, since a webhook may have
+    /// added one.
     pub(crate) fn of(live: &Object, assess: impl Fn(&Object) -> Option<Health>) -> Option<Self> {
         let is_set = |field: &&str| live.0.pointer(field).is_some_and(|value| !value.is_null());
-        if !rule(live.group(), live.kind())?.time_to_live.iter().any(is_set) {
+        if !rule(live.group(), live.kind())?
+            .time_to_live
+            .iter()
+            .any(is_set)
+        {
             return None;
         }
         let Some(outcome) = outcome(live) else {
-            return Some(if live.is_terminating() { Self::Interrupted } else { Self::Started });
+            return Some(if live.is_terminating() {
+                Self::Interrupted
+            } else {
+                Self::Started
+            });
         };
         // The health of an object that is being deleted would tell only of that.
         let mut ended = live.clone();
         ended.metadata_mut().remove("deletionTimestamp");
         Some(Self::Ended(match assess(&ended) {
             Some(health) if matches!(health.status, Status::Healthy | Status::Degraded) => health,
-            other => status(outcome).because(other.map(|health| health.message).unwrap_or_default()),
+            other => {
+                status(outcome).because(other.map(|health| health.message).unwrap_or_default())
+            }
         }))
     }
 
     /// What the Events about an object say of it, if it ended and was deleted while nobody watched.
     pub(crate) fn from_events(id: &ObjectId, events: &[Object]) -> Self {
-        let (success, failures) = rule(&id.group, &id.kind).map(|rule| rule.events).unwrap_or_default();
+        let (success, failures) = rule(&id.group, &id.kind)
+            .map(|rule| rule.events)
+            .unwrap_or_default();
         let result = |event: &Object| match event.text("/reason") {
             reason if reason == success => Some(Status::Healthy.because(event.text("/message"))),
-            reason if failures.contains(&reason) => Some(Status::Degraded.because(event.text("/message"))),
+            reason if failures.contains(&reason) => {
+                Some(Status::Degraded.because(event.text("/message")))
+            }
             _ => None,
         };
-        let unknown = "It was removed while the engine was not watching, and no Event tells how it ended; to run it \
-                       again, change its manifest";
-        let last = events.iter().filter_map(|event| Some((event.text("/lastTimestamp"), result(event)?)));
-        Self::Ended(last.max_by_key(|(time, _)| *time).map_or(Status::Unknown.because(unknown), |(_, result)| result))
+        let unknown = "It was removed while the engine was not watching, and no Event tells how it ended; to \
+         run it again, change its manifest";
+        let last = events
+            .iter()
+            .filter_map(|event| Some((event.text("/lastTimestamp"), result(event)?)));
+        Self::Ended(
+            last.max_by_key(|(time, _)| *time)
+                .map_or(Status::Unknown.because(unknown), |(_, result)| result),
+        )
     }
 }
 
@@ -168,7 +218,9 @@ mod tests {
     const ARGO: &str = "argoproj.io/v1alpha1";
 
     fn object(api_version: &str, kind: &str, spec: Value, status: Value) -> Object {
-        Object(json!({"apiVersion": api_version, "kind": kind, "metadata": {}, "spec": spec, "status": status}))
+        Object(
+            json!({"apiVersion": api_version, "kind": kind, "metadata": {}, "spec": spec, "status": status}),
+        )
     }
 
     fn condition(kind: &str, status: &str) -> Value {
@@ -178,25 +230,66 @@ mod tests {
     #[test]
     fn each_kind_says_in_its_own_way_how_it_ended() {
         for (api_version, kind, status, expected) in [
-            ("batch/v1", "Job", condition("Complete", "True"), Some(Succeeded)),
+            (
+                "batch/v1",
+                "Job",
+                condition("Complete", "True"),
+                Some(Succeeded),
+            ),
             ("batch/v1", "Job", condition("Failed", "True"), Some(Failed)),
             ("batch/v1", "Job", condition("FailureTarget", "True"), None),
             (ARGO, "AnalysisRun", Value::Null, None),
             (ARGO, "AnalysisRun", json!({"phase": "Running"}), None),
-            (ARGO, "AnalysisRun", json!({"phase": "Successful"}), Some(Succeeded)),
-            (ARGO, "Experiment", json!({"phase": "Inconclusive"}), Some(Failed)),
+            (
+                ARGO,
+                "AnalysisRun",
+                json!({"phase": "Successful"}),
+                Some(Succeeded),
+            ),
+            (
+                ARGO,
+                "Experiment",
+                json!({"phase": "Inconclusive"}),
+                Some(Failed),
+            ),
             (ARGO, "Workflow", json!({"phase": "Error"}), Some(Failed)),
-            ("tekton.dev/v1", "TaskRun", condition("Succeeded", "Unknown"), None),
-            ("tekton.dev/v1", "TaskRun", condition("Succeeded", "False"), Some(Failed)),
-            ("example.com/v1", "Database", json!({"phase": "Failed"}), None),
+            (
+                "tekton.dev/v1",
+                "TaskRun",
+                condition("Succeeded", "Unknown"),
+                None,
+            ),
+            (
+                "tekton.dev/v1",
+                "TaskRun",
+                condition("Succeeded", "False"),
+                Some(Failed),
+            ),
+            (
+                "example.com/v1",
+                "Database",
+                json!({"phase": "Failed"}),
+                None,
+            ),
         ] {
-            assert_eq!(outcome(&object(api_version, kind, json!({}), status.clone())), expected, "{kind} {status}");
+            assert_eq!(
+                outcome(&object(api_version, kind, json!({}), status.clone())),
+                expected,
+                "{kind} {status}"
+            );
         }
     }
 
     #[test]
     fn only_an_object_with_a_time_to_live_has_a_run_and_its_deletion_does_not_hide_the_result() {
-        let job = |status| object("batch/v1", "Job", json!({"ttlSecondsAfterFinished": 0}), status);
+        let job = |status| {
+            object(
+                "batch/v1",
+                "Job",
+                json!({"ttlSecondsAfterFinished": 0}),
+                status,
+            )
+        };
         let deleted = |mut object: Object| {
             object.0["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:00Z".into();
             object
@@ -204,12 +297,31 @@ mod tests {
         let ttl = json!({"ttlStrategy": {"secondsAfterCompletion": 5}});
         let failed = Some(Run::Ended(Status::Degraded.because("why")));
         for (live, expected) in [
-            (object("batch/v1", "Job", json!({}), condition("Complete", "True")), None),
+            (
+                object("batch/v1", "Job", json!({}), condition("Complete", "True")),
+                None,
+            ),
             (job(json!({})), Some(Run::Started)),
             (deleted(job(json!({}))), Some(Run::Interrupted)),
             (deleted(job(condition("Failed", "True"))), failed.clone()),
-            (object(ARGO, "Workflow", ttl.clone(), json!({"phase": "Failed", "message": "why"})), failed),
-            (object(ARGO, "Workflow", json!({}), json!({"storedWorkflowTemplateSpec": ttl})), Some(Run::Started)),
+            (
+                object(
+                    ARGO,
+                    "Workflow",
+                    ttl.clone(),
+                    json!({"phase": "Failed", "message": "why"}),
+                ),
+                failed,
+            ),
+            (
+                object(
+                    ARGO,
+                    "Workflow",
+                    json!({}),
+                    json!({"storedWorkflowTemplateSpec": ttl}),
+                ),
+                Some(Run::Started),
+            ),
         ] {
             assert_eq!(Run::of(&live, health::assess), expected, "{}", live.0);
         }
@@ -224,7 +336,10 @@ mod tests {
             ("SuccessfulCreate", Status::Unknown),
         ] {
             let run = Run::from_events(&id, &[Object(json!({"reason": reason}))]);
-            assert!(matches!(&run, Run::Ended(health) if health.status == expected), "{reason}: {run:?}");
+            assert!(
+                matches!(&run, Run::Ended(health) if health.status == expected),
+                "{reason}: {run:?}"
+            );
         }
     }
 }

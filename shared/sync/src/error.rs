@@ -8,9 +8,15 @@ use tandem_manifest::{
 
 /// Servers and webhooks echo whole objects in their messages.
 const MESSAGE_LIMIT: usize = 1000;
-const IMMUTABLE: [&str; 5] =
-    ["is immutable", "cannot change roleRef", "may not change once set", "updates to", "may not change fields"];
-/// How the server's refusal of an apply begins if a field is unknown, of the wrong type or a repeated key.
+const IMMUTABLE: [&str; 5] = [
+    "is immutable",
+    "cannot change roleRef",
+    "may not change once set",
+    "updates to",
+    "may not change fields",
+];
+/// How the server's refusal of an apply begins if a field is unknown, of the wrong type or a
+/// repeated key.
 pub(crate) const UNFIT_FOR_SCHEMA: &str = "failed to create typed patch object";
 
 /// A failure. Its text never holds a Secret's value.
@@ -30,8 +36,11 @@ pub enum Error {
         /// The field, as the server names it.
         field: String,
     },
-    /// The object was to be recreated for such a change, and the deletion planner does not let it go.
-    #[error("{field} cannot be changed on an existing object, and it is not recreated because {reason}")]
+    /// The object was to be recreated for such a change, and the deletion planner does not let it
+    /// go.
+    #[error(
+        "{field} cannot be changed on an existing object, and it is not recreated because {reason}"
+    )]
     NotRecreated {
         /// The field, as the server names it.
         field: String,
@@ -39,12 +48,16 @@ pub enum Error {
         reason: String,
     },
     /// The change is not made, since it would destroy this.
-    #[error("the change would lose {0}; undo it, or to lose that, annotate it tandem.gitops/deletion: allowed")]
+    #[error(
+        "the change would lose {0}; undo it, or to lose that, annotate it tandem.gitops/deletion: \
+         allowed"
+    )]
     LosesData(String),
     /// The platform's list of the kinds that hold data is malformed.
     #[error("{0}")]
     DataKinds(String),
-    /// A rule of `ignoreDifferences` fails on the live object, so a write might overwrite what it protects.
+    /// A rule of `ignoreDifferences` fails on the live object, so a write might overwrite what it
+    /// protects.
     #[error("{0}")]
     IgnoreRule(String),
     /// The object's namespace does not exist.
@@ -54,7 +67,9 @@ pub enum Error {
     #[error("cannot reach the API server: {0}")]
     Unreachable(String),
     /// The server does not serve this kind.
-    #[error("the cluster has no kind {kind} in {api_version}; check the spelling, or install its CRD")]
+    #[error(
+        "the cluster has no kind {kind} in {api_version}; check the spelling, or install its CRD"
+    )]
     UnknownKind {
         /// The `apiVersion` asked for.
         api_version: String,
@@ -70,7 +85,8 @@ pub enum Error {
     /// The live object is being deleted, and can be created again once it is gone.
     #[error("it is being deleted, and will be created again when its finalizers have finished")]
     Terminating,
-    /// The record of what is managed cannot be read or written, so nothing may be created or deleted.
+    /// The record of what is managed cannot be read or written, so nothing may be created or
+    /// deleted.
     #[error("cannot use the inventory: {0}")]
     Inventory(String),
 }
@@ -89,39 +105,68 @@ pub(crate) enum Sent {
 impl Sent {
     fn redactor(&self) -> Redactor {
         match self {
-            Self::ObjectOf(owner) => known::for_viewers().with(known::copied_by(owner).unwrap_or_default()),
+            Self::ObjectOf(owner) => {
+                known::for_viewers().with(known::copied_by(owner).unwrap_or_default())
+            }
             Self::Plain | Self::Secret => known::for_viewers(),
         }
     }
 }
 
 impl Error {
-    /// Reads an error answer. A policy can quote a Secret in any encoding, so for a write to one, only messages that are
-    /// known to quote no value are kept.
+    /// Reads an error answer. A policy can quote a Secret in any encoding, so for a write to one,
+    /// only messages that are known to quote no value are kept.
     pub(crate) fn from_answer(status: u16, body: &[u8], sent: &Sent) -> Self {
         let answer: Value = serde_json::from_slice(body).unwrap_or_default();
         let details = &answer["details"];
-        let causes = details["causes"].as_array().map(Vec::as_slice).unwrap_or_default();
+        let causes = details["causes"]
+            .as_array()
+            .map(Vec::as_slice)
+            .unwrap_or_default();
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-        let is_immutable = |cause: &&Value| IMMUTABLE.iter().any(|phrase| text(&cause["message"]).contains(phrase));
+        let is_immutable = |cause: &&Value| {
+            IMMUTABLE
+                .iter()
+                .any(|phrase| text(&cause["message"]).contains(phrase))
+        };
         if status == 422 && !causes.is_empty() && causes.iter().all(|cause| is_immutable(&cause)) {
-            return Self::Immutable { field: text(&causes[0]["field"]) };
+            return Self::Immutable {
+                field: text(&causes[0]["field"]),
+            };
         }
         if status == 404 && details["kind"] == "namespaces" {
             return Self::NoNamespace(text(&details["name"]));
         }
-        let mut message = answer["message"].as_str().map_or(format!("the server answered {status}"), str::to_owned);
+        let mut message = answer["message"]
+            .as_str()
+            .map_or(format!("the server answered {status}"), str::to_owned);
         if matches!(sent, Sent::Secret) && !quotes_no_value(status, &message) {
-            let fields: Vec<_> = causes.iter().filter_map(|cause| cause["field"].as_str()).collect();
-            let place = if fields.is_empty() { String::new() } else { format!(" over {}", fields.join(", ")) };
-            let cause = if message.starts_with(UNFIT_FOR_SCHEMA) { format!(" ({UNFIT_FOR_SCHEMA})") } else { place };
-            let by = refuser(&message).map(|name| format!(" for {name}")).unwrap_or_default();
+            let fields: Vec<_> = causes
+                .iter()
+                .filter_map(|cause| cause["field"].as_str())
+                .collect();
+            let place = if fields.is_empty() {
+                String::new()
+            } else {
+                format!(" over {}", fields.join(", "))
+            };
+            let cause = if message.starts_with(UNFIT_FOR_SCHEMA) {
+                format!(" ({UNFIT_FOR_SCHEMA})")
+            } else {
+                place
+            };
+            let by = refuser(&message)
+                .map(|name| format!(" for {name}"))
+                .unwrap_or_default();
             message = format!(
-                "the server answered {status}{cause}{by}; its message may quote the Secret, so see it with \
-                 `kubectl apply --dry-run=server`"
+                "the server answered {status}{cause}{by}; its message may quote the Secret, so \
+                 see it with `kubectl apply --dry-run=server`"
             );
         }
-        Self::Refused { status, message: cut(sent.redactor().text(&message).into(), MESSAGE_LIMIT) }
+        Self::Refused {
+            status,
+            message: cut(sent.redactor().text(&message).into(), MESSAGE_LIMIT),
+        }
     }
 
     /// The HTTP status, if the server answered.
@@ -152,7 +197,10 @@ impl Error {
                 Self::BadName(_)
                     | Self::LosesData(_)
                     | Self::IgnoreRule(_)
-                    | Self::Refused { status: 400 | 413 | 422, .. }
+                    | Self::Refused {
+                        status: 400 | 413 | 422,
+                        ..
+                    }
             )
     }
 
@@ -164,7 +212,9 @@ impl Error {
     /// The stable code.
     pub fn code(&self) -> Code {
         match self {
-            Self::Refused { status: 401 | 403, .. } => code::FORBIDDEN,
+            Self::Refused {
+                status: 401 | 403, ..
+            } => code::FORBIDDEN,
             Self::Refused { .. } | Self::BadName(_) => code::REJECTED,
             Self::Immutable { .. } | Self::NotRecreated { .. } => code::IMMUTABLE,
             Self::LosesData(_) => code::LOSES_DATA,
@@ -187,18 +237,29 @@ impl Error {
 
 /// The webhook or policy that a refusal names, before any words of its own.
 fn refuser(message: &str) -> Option<String> {
-    let openings = [("admission webhook", '"'), ("ValidatingAdmissionPolicy", '\'')];
+    let openings = [
+        ("admission webhook", '"'),
+        ("ValidatingAdmissionPolicy", '\''),
+    ];
     let named = openings.into_iter().filter_map(|(kind, quote)| {
         let (before, rest) = message.split_once(&format!("{kind} {quote}"))?;
-        Some((before.len(), format!("the {kind} {}", rest.split_once(quote)?.0)))
+        Some((
+            before.len(),
+            format!("the {kind} {}", rest.split_once(quote)?.0),
+        ))
     });
     named.min().map(|(_, name)| name)
 }
 
 fn quotes_no_value(status: u16, message: &str) -> bool {
-    let own_reasons = ["is forbidden: User \"", "is forbidden: exceeded quota", "because it is being terminated"];
+    let own_reasons = [
+        "is forbidden: User \"",
+        "is forbidden: exceeded quota",
+        "because it is being terminated",
+    ];
     !message.contains("admission webhook")
-        && (matches!(status, 401 | 404 | 409 | 429) || own_reasons.iter().any(|reason| message.contains(reason)))
+        && (matches!(status, 401 | 404 | 409 | 429)
+            || own_reasons.iter().any(|reason| message.contains(reason)))
 }
 
 #[cfg(test)]
@@ -211,25 +272,47 @@ mod tests {
         Error::from_answer(
             status,
             answer.to_string().as_bytes(),
-            if sent_secret { &Sent::Secret } else { &Sent::Plain },
+            if sent_secret {
+                &Sent::Secret
+            } else {
+                &Sent::Plain
+            },
         )
     }
 
     #[test]
     fn an_immutable_field_is_named_only_when_nothing_else_is_wrong() {
-        let selector = json!({"field": "spec.selector", "message": "Invalid value: {}: field is immutable"});
+        let selector =
+            json!({"field": "spec.selector", "message": "Invalid value: {}: field is immutable"});
         let image = json!({"field": "spec.image", "message": "Required value"});
         let alone = read(422, json!({"details": {"causes": [selector]}}), false);
-        assert_eq!(alone, Error::Immutable { field: "spec.selector".into() });
-        assert_eq!(read(422, json!({"details": {"causes": [selector, image]}}), false).code(), code::REJECTED);
+        assert_eq!(
+            alone,
+            Error::Immutable {
+                field: "spec.selector".into()
+            }
+        );
+        assert_eq!(
+            read(
+                422,
+                json!({"details": {"causes": [selector, image]}}),
+                false
+            )
+            .code(),
+            code::REJECTED
+        );
     }
 
     #[test]
     fn a_refusal_of_a_secret_names_fields_and_quotes_nothing() {
-        let answer = json!({"message": "bad value marker", "details": {"causes": [{"field": "data[key]"}]}});
+        let answer =
+            json!({"message": "bad value marker", "details": {"causes": [{"field": "data[key]"}]}});
         for status in [400, 403, 422, 500] {
             let message = read(status, answer.clone(), true).to_string();
-            assert!(message.contains("data[key]") && !message.contains("marker"), "{message}");
+            assert!(
+                message.contains("data[key]") && !message.contains("marker"),
+                "{message}"
+            );
         }
         assert_eq!(read(422, answer, false).to_string(), "bad value marker");
     }
@@ -237,11 +320,21 @@ mod tests {
     #[test]
     fn a_refusal_of_a_secret_names_who_refused_it() {
         for (said, name) in [
-            ("admission webhook \"a.io\" denied the request: ValidatingAdmissionPolicy 'marker'", "webhook a.io;"),
-            ("secrets \"s\" is forbidden: ValidatingAdmissionPolicy 'b' with binding 'c' denied: marker", "Policy b;"),
+            (
+                "admission webhook \"a.io\" denied the request: ValidatingAdmissionPolicy 'marker'",
+                "webhook a.io;",
+            ),
+            (
+                "secrets \"s\" is forbidden: ValidatingAdmissionPolicy 'b' with binding 'c' \
+                 denied: marker",
+                "Policy b;",
+            ),
         ] {
             let message = read(400, json!({"message": said}), true).to_string();
-            assert!(message.contains(name) && !message.contains("marker"), "{message}");
+            assert!(
+                message.contains(name) && !message.contains("marker"),
+                "{message}"
+            );
         }
     }
 }

@@ -1,5 +1,5 @@
-//! Keeps a cluster's objects equal to the desired ones. An engine adds only its policy: what may be applied, in which
-//! order, and what its manifests say about deletion.
+//! Keeps a cluster's objects equal to the desired ones. An engine adds only its policy: what may be
+//! applied, in which order, and what its manifests say about deletion.
 //!
 //! ```text
 //!  Targets ───────────────┐
@@ -9,9 +9,9 @@
 //!
 //! Internal to Tandem. The engines' commands and resources are stable; this crate's items are not.
 
+pub mod applier;
 pub mod completion;
 pub mod drift;
-pub mod estate;
 pub mod generated;
 pub mod health;
 pub mod prune;
@@ -24,10 +24,10 @@ mod inventory;
 mod plan;
 mod target;
 
+pub use applier::Applier;
 pub use backoff::backoff;
 pub use cluster::{Cluster, Kind, Patch, Propagation, Write, stored::AGGREGATED_DISCOVERY};
 pub use error::Error;
-pub use estate::Estate;
 pub use inventory::{Index, Removal, Stored, Tracked};
 pub use plan::{Need, Plan};
 pub use target::Target;

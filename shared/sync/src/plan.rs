@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use tandem_manifest::{Digest, Owner};
 
-use crate::{Error, Target, Tracked, completion::Run, watch::Sight};
+use crate::{Error, Target, Tracked, completion::Run, watch::ObservedState};
 
 /// What a desired object needs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Need {
-    /// Neither it nor the live object has changed since they were found equal, or it has run and expired.
+    /// Neither it nor the live object has changed since they were found equal, or it has run and
+    /// expired.
     Nothing,
     /// It has never been applied. An object of its name may exist.
     Create,
@@ -38,31 +39,32 @@ pub(crate) fn need(
     target: &Target,
     rules: Option<Digest>,
     tracked: Option<&Tracked>,
-    sight: Sight,
+    observed: ObservedState,
 ) -> Need {
-    let has_expired = match &sight {
-        Sight::Present(seen) => {
+    let has_expired = match &observed {
+        ObservedState::Present(seen) => {
             let is_same = tracked.is_some_and(|tracked| tracked.uid.as_ref() == Some(&seen.uid));
             is_same && seen.terminating && matches!(seen.run, Some(Run::Ended(_)))
         }
-        Sight::Absent => true,
-        Sight::Unknown(_) => false,
+        ObservedState::Absent => true,
+        ObservedState::Unknown(_) => false,
     };
     if has_expired && tracked.is_some_and(|tracked| tracked.has_run(target)) {
         return Need::Nothing;
     }
-    if matches!(&sight, Sight::Present(seen) if seen.terminating) {
+    if matches!(&observed, ObservedState::Present(seen) if seen.terminating) {
         return Need::Wait;
     }
-    let Some((tracked, verified)) = tracked.and_then(|tracked| Some((tracked, tracked.verified?))) else {
+    let Some((tracked, verified)) = tracked.and_then(|tracked| Some((tracked, tracked.verified?)))
+    else {
         return Need::Create;
     };
     if verified.desired != target.digest {
         return Need::Update;
     }
-    match sight {
-        Sight::Unknown(error) => Need::Unknown(error),
-        Sight::Present(seen)
+    match observed {
+        ObservedState::Unknown(error) => Need::Unknown(error),
+        ObservedState::Present(seen)
             if seen.fingerprint == verified.live
                 && tracked.uid.as_ref() == Some(&seen.uid)
                 && seen.owner.as_ref() == Some(owner)
@@ -70,7 +72,7 @@ pub(crate) fn need(
         {
             Need::Nothing
         }
-        Sight::Present(_) | Sight::Absent => Need::Look,
+        ObservedState::Present(_) | ObservedState::Absent => Need::Look,
     }
 }
 
@@ -80,20 +82,37 @@ mod tests {
     use tandem_manifest::{Object, Origin};
 
     use super::*;
-    use crate::{health::Status, inventory::Verified, watch::Seen};
+    use crate::{health::Status, inventory::Verified, watch::ObjectSummary};
 
     #[test]
     fn only_an_unchanged_pair_needs_nothing() {
         let owner = Owner::App("web".into());
-        let object = Object(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}}));
+        let object =
+            Object(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}}));
         let target = Arc::new(Target::of_marked(&object, Origin::default()));
-        let (same, other) = (Digest::of_bytes(b"same"), Digest::of_bytes(b"other"));
-        let verified =
-            Verified { desired: target.digest, rules: None, live: same, guarded: same, kept_has_metadata: true };
+        let same = Digest::of_bytes(b"same");
+        let other = Digest::of_bytes(b"other");
+        let verified = Verified {
+            desired: target.digest,
+            rules: None,
+            live: same,
+            guarded: same,
+            kept_has_metadata: true,
+        };
         let intent = Tracked::intent(&target);
-        let applied = Tracked { uid: Some("1".into()), verified: Some(verified), ..intent.clone() };
-        let outdated = Tracked { verified: Some(Verified { desired: other, ..verified }), ..applied.clone() };
-        let seen = Seen {
+        let applied = Tracked {
+            uid: Some("1".into()),
+            verified: Some(verified),
+            ..intent.clone()
+        };
+        let outdated = Tracked {
+            verified: Some(Verified {
+                desired: other,
+                ..verified
+            }),
+            ..applied.clone()
+        };
+        let seen = ObjectSummary {
             uid: "1".into(),
             owner: Some(owner.clone()),
             terminating: false,
@@ -104,28 +123,98 @@ mod tests {
             fingerprint: same,
         };
         let ended = Some(Run::Ended(Status::Degraded.into()));
-        let with_run = |tracked: &Tracked, run: Option<Run>| Tracked { run, ..tracked.clone() };
-        let expiring = Sight::Present(Seen { terminating: true, run: ended.clone(), ..seen.clone() });
-        let present = Sight::Present(seen.clone());
-        for (tracked, sight, rules, expected) in [
+        let with_run = |tracked: &Tracked, run: Option<Run>| Tracked {
+            run,
+            ..tracked.clone()
+        };
+        let expiring = ObservedState::Present(ObjectSummary {
+            terminating: true,
+            run: ended.clone(),
+            ..seen.clone()
+        });
+        let present = ObservedState::Present(seen.clone());
+        for (tracked, observed, rules, expected) in [
             (Some(&applied), present.clone(), None, Need::Nothing),
-            (None, Sight::Absent, None, Need::Create),
+            (None, ObservedState::Absent, None, Need::Create),
             (Some(&intent), present.clone(), None, Need::Create),
             (Some(&outdated), present.clone(), None, Need::Update),
             (Some(&applied), present, Some(other), Need::Look),
-            (Some(&applied), Sight::Absent, None, Need::Look),
-            (Some(&applied), Sight::Present(Seen { fingerprint: other, ..seen.clone() }), None, Need::Look),
-            (Some(&applied), Sight::Present(Seen { uid: "2".into(), ..seen.clone() }), None, Need::Look),
-            (Some(&applied), Sight::Present(Seen { terminating: true, ..seen.clone() }), None, Need::Wait),
-            (Some(&applied), Sight::Unknown(Error::Terminating), None, Need::Unknown(Error::Terminating)),
-            (Some(&with_run(&applied, ended.clone())), Sight::Absent, None, Need::Nothing),
-            (Some(&with_run(&applied, ended.clone())), expiring.clone(), None, Need::Nothing),
-            (Some(&with_run(&applied, Some(Run::Started))), Sight::Absent, None, Need::Nothing),
-            (Some(&with_run(&applied, Some(Run::Interrupted))), Sight::Absent, None, Need::Look),
-            (Some(&with_run(&outdated, ended.clone())), Sight::Absent, None, Need::Update),
-            (Some(&with_run(&outdated, ended.clone())), expiring, None, Need::Wait),
+            (Some(&applied), ObservedState::Absent, None, Need::Look),
+            (
+                Some(&applied),
+                ObservedState::Present(ObjectSummary {
+                    fingerprint: other,
+                    ..seen.clone()
+                }),
+                None,
+                Need::Look,
+            ),
+            (
+                Some(&applied),
+                ObservedState::Present(ObjectSummary {
+                    uid: "2".into(),
+                    ..seen.clone()
+                }),
+                None,
+                Need::Look,
+            ),
+            (
+                Some(&applied),
+                ObservedState::Present(ObjectSummary {
+                    terminating: true,
+                    ..seen.clone()
+                }),
+                None,
+                Need::Wait,
+            ),
+            (
+                Some(&applied),
+                ObservedState::Unknown(Error::Terminating),
+                None,
+                Need::Unknown(Error::Terminating),
+            ),
+            (
+                Some(&with_run(&applied, ended.clone())),
+                ObservedState::Absent,
+                None,
+                Need::Nothing,
+            ),
+            (
+                Some(&with_run(&applied, ended.clone())),
+                expiring.clone(),
+                None,
+                Need::Nothing,
+            ),
+            (
+                Some(&with_run(&applied, Some(Run::Started))),
+                ObservedState::Absent,
+                None,
+                Need::Nothing,
+            ),
+            (
+                Some(&with_run(&applied, Some(Run::Interrupted))),
+                ObservedState::Absent,
+                None,
+                Need::Look,
+            ),
+            (
+                Some(&with_run(&outdated, ended.clone())),
+                ObservedState::Absent,
+                None,
+                Need::Update,
+            ),
+            (
+                Some(&with_run(&outdated, ended.clone())),
+                expiring,
+                None,
+                Need::Wait,
+            ),
         ] {
-            assert_eq!(need(&owner, &target, rules, tracked, sight.clone()), expected, "{sight:?}");
+            assert_eq!(
+                need(&owner, &target, rules, tracked, observed.clone()),
+                expected,
+                "{observed:?}"
+            );
         }
     }
 }

@@ -31,8 +31,8 @@ const DIRECTIVE_DOMAINS: [&str; 6] = [
     "tandem.gitops/",
 ];
 
-/// A desired object with its namespace settled and its owner's marks on. It is kept as text, which takes a tenth of
-/// the memory of a tree.
+/// A desired object with its namespace settled and its owner's marks on. It is kept as text, which
+/// takes a tenth of the memory of a tree.
 pub struct Target {
     /// Its identity.
     pub id: ObjectId,
@@ -49,7 +49,8 @@ pub struct Target {
     directives: Box<[(String, String)]>,
 }
 
-/// Which of a target's values a chart generated, and what for. The inventory stores it with the manifest.
+/// Which of a target's values a chart generated, and what for. The inventory stores it with the
+/// manifest.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Generated {
     /// JSON pointers.
@@ -80,36 +81,52 @@ impl Layout {
     /// Whether it describes this very text.
     pub fn is_of(&self, text: &str) -> bool {
         self.text == Digest::of_bytes(text.as_bytes())
-            && self.values.iter().all(|value| text.get(value.clone()).is_some())
+            && self
+                .values
+                .iter()
+                .all(|value| text.get(value.clone()).is_some())
             && self.values.windows(2).all(|two| two[0].end <= two[1].start)
     }
 
     /// What its text has around the values.
     pub fn other_parts<'t>(&self, text: &'t str) -> impl Iterator<Item = &'t str> {
         let starts = iter::once(0).chain(self.values.iter().map(|value| value.end));
-        let ends = self.values.iter().map(|value| value.start).chain([text.len()]);
+        let ends = self
+            .values
+            .iter()
+            .map(|value| value.start)
+            .chain([text.len()]);
         starts.zip(ends).map(|(start, end)| &text[start..end])
     }
 }
 
 impl Target {
-    /// A namespaced object that names no namespace gets `default_namespace`; a cluster-scoped one loses any that it
-    /// names, as with kubectl.
-    pub fn new(manifest: Manifest, namespaced: bool, default_namespace: &str, owner: &Owner) -> Result<Self, Problem> {
+    /// A namespaced object that names no namespace gets `default_namespace`; a cluster-scoped one
+    /// loses any that it names, as with kubectl.
+    pub fn new(
+        manifest: Manifest,
+        namespaced: bool,
+        default_namespace: &str,
+        owner: &Owner,
+    ) -> Result<Self, Problem> {
         let Manifest { mut object, origin } = manifest;
         if !namespaced {
             object.set_namespace("");
         } else if object.namespace().is_empty() {
             object.set_namespace(default_namespace);
         }
-        object.metadata_mut().retain(|key, value| !value.is_null() && !SERVER_METADATA.contains(&key.as_str()));
+        object
+            .metadata_mut()
+            .retain(|key, value| !value.is_null() && !SERVER_METADATA.contains(&key.as_str()));
         if let Some(fields) = object.0.as_object_mut() {
             fields.remove("status");
         }
         if object.id().is_secret()
             && let Err(message) = fold_string_data(&mut object)
         {
-            return Err(Problem::new(code::INVALID_SECRET, message).at(origin).on(object.id()));
+            return Err(Problem::new(code::INVALID_SECRET, message)
+                .at(origin)
+                .on(object.id()));
         }
         owner.mark(&mut object, default_namespace);
         Ok(Self::of_marked(&object, origin))
@@ -117,10 +134,17 @@ impl Target {
 
     pub(crate) fn of_marked(object: &Object, origin: Origin) -> Self {
         let json = serde_json::value::to_raw_value(&object.0).expect("a JSON tree has a JSON form");
-        let annotations = object.0["metadata"]["annotations"].as_object().into_iter().flatten();
+        let annotations = object.0["metadata"]["annotations"]
+            .as_object()
+            .into_iter()
+            .flatten();
         let directives = annotations
             .filter(|(key, _)| *key != marks::TRACKING_ID)
-            .filter(|(key, _)| DIRECTIVE_DOMAINS.iter().any(|domain| key.starts_with(domain)))
+            .filter(|(key, _)| {
+                DIRECTIVE_DOMAINS
+                    .iter()
+                    .any(|domain| key.starts_with(domain))
+            })
             .filter_map(|(key, value)| Some((key.clone(), value.as_str()?.to_owned())));
         Self {
             id: object.id(),
@@ -136,23 +160,33 @@ impl Target {
 
     /// The object as it is applied.
     pub fn object(&self) -> Object {
-        serde_json::from_str(self.json.get()).expect("the text was written from a tree of bounded depth")
+        serde_json::from_str(self.json.get())
+            .expect("the text was written from a tree of bounded depth")
     }
 
-    /// An annotation that steers the engines, such as a sync wave, without the cost of [`Target::object`].
+    /// An annotation that steers the engines, such as a sync wave, without the cost of
+    /// [`Target::object`].
     pub fn directive(&self, key: &str) -> Option<&str> {
-        self.directives.iter().find(|(name, _)| name == key).map(|(_, value)| value.as_str())
+        self.directives
+            .iter()
+            .find(|(name, _)| name == key)
+            .map(|(_, value)| value.as_str())
     }
 
     /// The places whose values a chart generated, as JSON pointers.
     pub fn generated(&self) -> &[String] {
-        self.generated.as_ref().map_or(&[], |generated| &generated.places)
+        self.generated
+            .as_ref()
+            .map_or(&[], |generated| &generated.places)
     }
 
     /// This target, which was made from `original`, with the same places known as generated.
     #[must_use]
     pub fn derived_from(self, original: &Self) -> Self {
-        Self { generated: original.generated.clone(), ..self }
+        Self {
+            generated: original.generated.clone(),
+            ..self
+        }
     }
 
     /// The length of its JSON.
@@ -183,10 +217,12 @@ impl std::fmt::Debug for Target {
     }
 }
 
-/// A key that is removed from `stringData` would stay in the live Secret, since the server stores it under `data`.
-/// The values are checked here because the server's complaints quote them.
+/// A key that is removed from `stringData` would stay in the live Secret, since the server stores
+/// it under `data`. The values are checked here because the server's complaints quote them.
 fn fold_string_data(secret: &mut Object) -> Result<(), String> {
-    let Some(fields) = secret.0.as_object_mut() else { return Ok(()) };
+    let Some(fields) = secret.0.as_object_mut() else {
+        return Ok(());
+    };
     let mut data = Map::new();
     for field in ["data", "stringData"] {
         let values = match fields.remove(field) {
@@ -198,11 +234,21 @@ fn fold_string_data(secret: &mut Object) -> Result<(), String> {
             let text = match value {
                 Value::String(text) => text,
                 Value::Null => String::new(),
-                _ => return Err(format!("{field}.{key} must be text; put quotes around its value")),
+                _ => {
+                    return Err(format!(
+                        "{field}.{key} must be text; put quotes around its value"
+                    ));
+                }
             };
-            let encoded = if field == "data" { text.replace(['\r', '\n'], "") } else { BASE64_STANDARD.encode(text) };
+            let encoded = if field == "data" {
+                text.replace(['\r', '\n'], "")
+            } else {
+                BASE64_STANDARD.encode(text)
+            };
             if field == "data" && !is_base64(&encoded) {
-                return Err(format!("data.{key} is not base64; encode it, or move it to stringData"));
+                return Err(format!(
+                    "data.{key} is not base64; encode it, or move it to stringData"
+                ));
             }
             data.insert(key, encoded.into());
         }
@@ -215,7 +261,10 @@ fn fold_string_data(secret: &mut Object) -> Result<(), String> {
 
 /// The server ignores the spare bits of the last character, so they are not checked here either.
 fn is_base64(text: &str) -> bool {
-    matches!(BASE64_STANDARD.decode(text), Ok(_) | Err(base64::DecodeError::InvalidLastSymbol { .. }))
+    matches!(
+        BASE64_STANDARD.decode(text),
+        Ok(_) | Err(base64::DecodeError::InvalidLastSymbol { .. })
+    )
 }
 
 #[cfg(test)]
@@ -228,24 +277,37 @@ mod tests {
         body["apiVersion"] = "v1".into();
         body["kind"] = "Secret".into();
         body["metadata"] = json!({"name": "s", "uid": "1", "resourceVersion": "2"});
-        let manifest = Manifest { object: Object(body), origin: Origin::new("s.yaml", 1) };
+        let manifest = Manifest {
+            object: Object(body),
+            origin: Origin::new("s.yaml", 1),
+        };
         Target::new(manifest, true, "shop", &Owner::App("web".into()))
     }
 
     #[test]
     fn string_data_is_folded_and_the_servers_fields_are_dropped() {
-        let body = json!({"data": {"a": "eA==\n", "b": "eA=="}, "stringData": {"b": "y"}, "status": {}});
+        let body =
+            json!({"data": {"a": "eA==\n", "b": "eA=="}, "stringData": {"b": "y"}, "status": {}});
         let object = secret(body).unwrap().object();
         assert_eq!(object.0["data"], json!({"a": "eA==", "b": "eQ=="}));
-        assert_eq!((object.namespace(), object.uid(), object.resource_version()), ("shop", "", ""));
+        assert_eq!(
+            (object.namespace(), object.uid(), object.resource_version()),
+            ("shop", "", "")
+        );
         assert!(object.0.get("stringData").is_none() && object.0.get("status").is_none());
     }
 
     #[test]
     fn a_bad_secret_is_refused_without_its_values() {
-        for body in [json!({"stringData": {"pin": 424242}}), json!({"data": {"pin": "424242!"}})] {
+        for body in [
+            json!({"stringData": {"pin": 424242}}),
+            json!({"data": {"pin": "424242!"}}),
+        ] {
             let message = secret(body).unwrap_err().to_string();
-            assert!(message.contains(".pin") && !message.contains("4242"), "{message}");
+            assert!(
+                message.contains(".pin") && !message.contains("4242"),
+                "{message}"
+            );
         }
     }
 }

@@ -13,7 +13,8 @@ impl MetadataServer {
 
     /// Starts a server whose tokens last for `seconds`.
     pub fn start(seconds: u32) -> Self {
-        let (mock, mut issued) = (Mock::start(), 0);
+        let mock = Mock::start();
+        let mut issued = 0;
         mock.answer(move |request| {
             match request.path.strip_prefix("/computeMetadata/v1/instance/service-accounts/default/") {
                 _ if request.header("metadata-flavor") != "Google" => Reply::status(403),

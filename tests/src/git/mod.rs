@@ -1,4 +1,5 @@
-//! Git repositories and the servers that serve them. Everything listens on loopback, and every call panics on failure.
+//! Git repositories and the servers that serve them. Everything listens on loopback, and every call
+//! panics on failure.
 //!
 //! ```no_run
 //! let git = tandem_tests::git::GitServer::start();

@@ -43,10 +43,14 @@ impl Proxy {
 }
 
 async fn tunnel(client: TcpStream, seen: Arc<Mutex<Vec<String>>>) -> Result<()> {
-    let (mut client, mut head) = (BufReader::new(client), String::new());
+    let mut client = BufReader::new(client);
+    let mut head = String::new();
     while client.read_line(&mut head).await? > "\r\n".len() {}
     seen.lock().push(head.clone());
-    let target = head.strip_prefix("CONNECT ").and_then(|rest| rest.split(' ').next()).context("not a tunnel")?;
+    let target = head
+        .strip_prefix("CONNECT ")
+        .and_then(|rest| rest.split(' ').next())
+        .context("not a tunnel")?;
     let target: SocketAddr = target.parse()?;
     ensure!(target.ip().is_loopback(), "{target} is not on this machine");
     let mut server = TcpStream::connect(target).await?;

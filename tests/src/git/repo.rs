@@ -13,7 +13,8 @@ use super::{
     server::{Conduct, Mode},
 };
 
-/// A checkout that its server also serves: a commit in it is published at once, and a push to it updates its files.
+/// A checkout that its server also serves: a commit in it is published at once, and a push to it
+/// updates its files.
 #[derive(Clone)]
 pub struct Repo {
     path: PathBuf,
@@ -25,16 +26,44 @@ pub struct Repo {
 /// `git`, deaf to the user's settings and to the variables that a Git hook would pass down.
 pub(super) fn git_command(folder: &Path) -> Command {
     let mut command = Command::new("git");
-    command.current_dir(folder).env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
-    command.envs([("GIT_CONFIG_GLOBAL", "/dev/null"), ("GIT_CONFIG_NOSYSTEM", "1")]);
-    command.args(["-c", "user.name=Test Author", "-c", "user.email=author@example.com"]);
-    command.args(["-c", "receive.denyCurrentBranch=updateInstead", "-c", "gc.auto=0", "-c", "maintenance.auto=false"]);
+    command
+        .current_dir(folder)
+        .env_clear()
+        .envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+    command.envs([
+        ("GIT_CONFIG_GLOBAL", "/dev/null"),
+        ("GIT_CONFIG_NOSYSTEM", "1"),
+    ]);
+    command.args([
+        "-c",
+        "user.name=Test Author",
+        "-c",
+        "user.email=author@example.com",
+    ]);
+    command.args([
+        "-c",
+        "receive.denyCurrentBranch=updateInstead",
+        "-c",
+        "gc.auto=0",
+        "-c",
+        "maintenance.auto=false",
+    ]);
     command
 }
 
 impl Repo {
-    pub(super) fn open(server: GitServer, path: PathBuf, url: String, conduct: watch::Sender<Conduct>) -> Self {
-        let repo = Self { path, url, conduct, _server: server };
+    pub(super) fn open(
+        server: GitServer,
+        path: PathBuf,
+        url: String,
+        conduct: watch::Sender<Conduct>,
+    ) -> Self {
+        let repo = Self {
+            path,
+            url,
+            conduct,
+            _server: server,
+        };
         if !repo.path.join(".git").exists() {
             fs::create_dir_all(&repo.path).expect("a folder for the repository");
             repo.git(&["init", "--quiet", "--template=", "--initial-branch=main"]);
@@ -54,31 +83,48 @@ impl Repo {
 
     /// Runs `git` in the checkout, and gives its output without the last line end.
     pub fn git(&self, arguments: &[&str]) -> String {
-        let output = git_command(&self.path).args(arguments).output().expect("git is installed");
-        assert!(output.status.success(), "git {arguments:?}: {}", String::from_utf8_lossy(&output.stderr));
+        let output = git_command(&self.path)
+            .args(arguments)
+            .output()
+            .expect("git is installed");
+        assert!(
+            output.status.success(),
+            "git {arguments:?}: {}",
+            String::from_utf8_lossy(&output.stderr)
+        );
         String::from_utf8_lossy(&output.stdout).trim_end().into()
     }
 
     /// Writes a file, making its folders.
     pub fn write(&self, path: &str, content: impl AsRef<[u8]>) -> &Self {
         let file = self.path.join(path);
-        fs::create_dir_all(file.parent().expect("a file's path")).and_then(|()| fs::write(&file, content)).expect(path);
+        fs::create_dir_all(file.parent().expect("a file's path"))
+            .and_then(|()| fs::write(&file, content))
+            .expect(path);
         self
     }
 
     /// Removes a file, or a folder and all in it.
     pub fn remove(&self, path: &str) -> &Self {
         let target = self.path.join(path);
-        fs::remove_file(&target).or_else(|_| fs::remove_dir_all(&target)).expect(path);
+        fs::remove_file(&target)
+            .or_else(|_| fs::remove_dir_all(&target))
+            .expect(path);
         self
     }
 
-    /// Copies what is in the folder `from` into the repository's folder `to`, which is empty for the top.
+    /// Copies what is in the folder `from` into the repository's folder `to`, which is empty for
+    /// the top.
     pub fn copy(&self, from: impl AsRef<Path>, to: &str) -> &Self {
         let from = from.as_ref();
-        for entry in fs::read_dir(from).unwrap_or_else(|error| panic!("{}: {error}", from.display())) {
+        for entry in
+            fs::read_dir(from).unwrap_or_else(|error| panic!("{}: {error}", from.display()))
+        {
             let entry = entry.expect("a readable folder");
-            let target = Path::new(to).join(entry.file_name()).to_string_lossy().into_owned();
+            let target = Path::new(to)
+                .join(entry.file_name())
+                .to_string_lossy()
+                .into_owned();
             if entry.path().is_file() {
                 self.write(&target, fs::read(entry.path()).expect(&target));
             } else if entry.file_name() != ".git" {
@@ -108,7 +154,8 @@ impl Repo {
         self.git(&["rev-parse", "HEAD"])
     }
 
-    /// Starts or resets a branch here and switches to it. The branch that is checked out is the server's default.
+    /// Starts or resets a branch here and switches to it. The branch that is checked out is the
+    /// server's default.
     pub fn branch(&self, name: &str) -> &Self {
         self.git(&["checkout", "--quiet", "-B", name]);
         self
@@ -135,36 +182,52 @@ impl Repo {
     /// Adds or moves a submodule, without fetching it.
     pub fn submodule(&self, path: &str, url: &str, commit: &str) -> &Self {
         for (key, value) in [("path", path), ("url", url)] {
-            self.git(&["config", "--file", ".gitmodules", &format!("submodule.{path}.{key}"), value]);
+            self.git(&[
+                "config",
+                "--file",
+                ".gitmodules",
+                &format!("submodule.{path}.{key}"),
+                value,
+            ]);
         }
         fs::create_dir_all(self.path.join(path)).expect(path);
-        self.git(&["update-index", "--add", "--cacheinfo", &format!("160000,{commit},{path}")]);
+        self.git(&[
+            "update-index",
+            "--add",
+            "--cacheinfo",
+            &format!("160000,{commit},{path}"),
+        ]);
         self
     }
 
     /// Makes the server answer 503.
     pub fn fail(&self) {
-        self.conduct.send_modify(|conduct| conduct.mode = Mode::Fail);
+        self.conduct
+            .send_modify(|conduct| conduct.mode = Mode::Fail);
     }
 
     /// Makes the server take requests and leave them unanswered.
     pub fn hang(&self) {
-        self.conduct.send_modify(|conduct| conduct.mode = Mode::Hang);
+        self.conduct
+            .send_modify(|conduct| conduct.mode = Mode::Hang);
     }
 
     /// Makes the server send clients to another repository's address.
     pub fn redirect(&self, url: &str) {
-        self.conduct.send_modify(|conduct| conduct.mode = Mode::Redirect(url.into()));
+        self.conduct
+            .send_modify(|conduct| conduct.mode = Mode::Redirect(url.into()));
     }
 
     /// Makes the server answer again, the requests that hang included.
     pub fn recover(&self) {
-        self.conduct.send_modify(|conduct| conduct.mode = Mode::Serve);
+        self.conduct
+            .send_modify(|conduct| conduct.mode = Mode::Serve);
     }
 
     /// Makes the server demand this token, as any user's password or as a bearer token.
     pub fn require_token(&self, token: &str) -> &Self {
-        self.conduct.send_modify(|conduct| conduct.token = Some(token.into()));
+        self.conduct
+            .send_modify(|conduct| conduct.token = Some(token.into()));
         self
     }
 

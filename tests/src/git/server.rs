@@ -27,7 +27,8 @@ use tokio::{io::AsyncWriteExt, sync::watch};
 use super::{Repo, repo::git_command, serving::Serving};
 use crate::sandbox::scratch;
 
-/// Serves repositories for fetching and pushing. It stops when it, its clones and its repositories are dropped.
+/// Serves repositories for fetching and pushing. It stops when it, its clones and its repositories
+/// are dropped.
 #[derive(Clone)]
 pub struct GitServer(Arc<Running>);
 
@@ -85,37 +86,79 @@ impl GitServer {
     /// Serves HTTPS only to clients that show the certificate that is returned.
     pub fn start_mutual_tls() -> (Self, Identity) {
         let ca = authority(&[]);
-        let ((certificate, key), (client, client_key)) = (issue(&ca), issue(&ca));
+        let (certificate, key) = issue(&ca);
+        let (client, client_key) = issue(&ca);
         let server = Self::launch(Some((ca.pem(), tls(Some(&ca), certificate.der(), &key))));
-        (server, Identity { certificate: client.pem(), key: client_key.serialize_pem() })
+        (
+            server,
+            Identity {
+                certificate: client.pem(),
+                key: client_key.serialize_pem(),
+            },
+        )
     }
 
     fn launch(tls: Option<(String, ServerConfig)>) -> Self {
         let temporary = scratch("git");
         let folder = temporary.path().to_owned();
-        let hosted = Arc::new(Hosted { folder, repos: Mutex::default() });
-        let routes = Router::new().fallback(answer).layer(DefaultBodyLimit::disable()).with_state(hosted.clone());
+        let hosted = Arc::new(Hosted {
+            folder,
+            repos: Mutex::default(),
+        });
+        let routes = Router::new()
+            .fallback(answer)
+            .layer(DefaultBodyLimit::disable())
+            .with_state(hosted.clone());
         let (ca, config) = tls.unzip();
         let serving = Serving::start(async move |listener| match config {
             Some(config) => {
-                let server = axum_server::from_tcp_rustls(listener, RustlsConfig::from_config(Arc::new(config)))?;
+                let server = axum_server::from_tcp_rustls(
+                    listener,
+                    RustlsConfig::from_config(Arc::new(config)),
+                )?;
                 server.serve(routes.into_make_service()).await
             }
-            None => axum_server::from_tcp(listener)?.serve(routes.into_make_service()).await,
+            None => {
+                axum_server::from_tcp(listener)?
+                    .serve(routes.into_make_service())
+                    .await
+            }
         });
-        Self(Arc::new(Running { serving, hosted, ca, _temporary: temporary }))
+        Self(Arc::new(Running {
+            serving,
+            hosted,
+            ca,
+            _temporary: temporary,
+        }))
     }
 
-    /// The repository called `name`, which may hold slashes. A new one is empty, and on the branch `main`.
+    /// The repository called `name`, which may hold slashes. A new one is empty, and on the branch
+    /// `main`.
     pub fn repo(&self, name: &str) -> Repo {
         let name = name.trim_end_matches(".git");
-        let conduct = self.0.hosted.repos.lock().entry(name.into()).or_default().clone();
-        Repo::open(self.clone(), self.0.hosted.folder.join(name), format!("{}/{name}.git", self.url()), conduct)
+        let conduct = self
+            .0
+            .hosted
+            .repos
+            .lock()
+            .entry(name.into())
+            .or_default()
+            .clone();
+        Repo::open(
+            self.clone(),
+            self.0.hosted.folder.join(name),
+            format!("{}/{name}.git", self.url()),
+            conduct,
+        )
     }
 
     /// The address under which the repositories are, with no final slash.
     pub fn url(&self) -> String {
-        format!("{}://{}", if self.0.ca.is_some() { "https" } else { "http" }, self.0.serving.address)
+        format!(
+            "{}://{}",
+            if self.0.ca.is_some() { "https" } else { "http" },
+            self.0.serving.address
+        )
     }
 
     /// The CA certificate of an HTTPS server, as PEM.
@@ -129,14 +172,22 @@ type Authority = CertifiedIssuer<'static, KeyPair>;
 fn authority(names: &[&str]) -> Authority {
     let names: Vec<_> = names.iter().map(ToString::to_string).collect();
     let mut params = CertificateParams::new(names).expect("valid names");
-    params.distinguished_name.push(DnType::CommonName, "Test CA");
+    params
+        .distinguished_name
+        .push(DnType::CommonName, "Test CA");
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     CertifiedIssuer::self_signed(params, KeyPair::generate().expect("a key")).expect("a CA")
 }
 
 fn issue(ca: &Authority) -> (rcgen::Certificate, KeyPair) {
-    let (params, key) = (CertificateParams::new(["127.0.0.1".to_owned()]), KeyPair::generate().expect("a key"));
-    (params.and_then(|params| params.signed_by(&key, ca)).expect("a certificate"), key)
+    let params = CertificateParams::new(["127.0.0.1".to_owned()]);
+    let key = KeyPair::generate().expect("a key");
+    (
+        params
+            .and_then(|params| params.signed_by(&key, ca))
+            .expect("a certificate"),
+        key,
+    )
 }
 
 fn tls(clients: Option<&Authority>, certificate: &[u8], key: &KeyPair) -> ServerConfig {
@@ -145,10 +196,14 @@ fn tls(clients: Option<&Authority>, certificate: &[u8], key: &KeyPair) -> Server
     let verifier = clients.map_or_else(WebPkiClientVerifier::no_client_auth, |ca| {
         let mut roots = rustls::RootCertStore::empty();
         roots.add(ca.der().clone()).expect("a valid CA");
-        WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone()).build().expect("a verifier")
+        WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone())
+            .build()
+            .expect("a verifier")
     });
-    let (chain, key) = (vec![certificate.to_vec().into()], PrivateKeyDer::Pkcs8(key.serialize_der().into()));
-    let builder = ServerConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions();
+    let chain = vec![certificate.to_vec().into()];
+    let key = PrivateKeyDer::Pkcs8(key.serialize_der().into());
+    let builder =
+        ServerConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions();
     builder
         .expect("a usable provider")
         .with_client_cert_verifier(verifier)
@@ -156,16 +211,27 @@ fn tls(clients: Option<&Authority>, certificate: &[u8], key: &KeyPair) -> Server
         .expect("a matching key")
 }
 
-async fn answer(State(hosted): State<Arc<Hosted>>, uri: Uri, headers: HeaderMap, body: Bytes) -> Response {
+async fn answer(
+    State(hosted): State<Arc<Hosted>>,
+    uri: Uri,
+    headers: HeaderMap,
+    body: Bytes,
+) -> Response {
     let path = uri.path().trim_start_matches('/');
     let listed = path.strip_suffix("/info/refs");
     let (name, service) = match listed {
-        Some(name) => (name, uri.query().unwrap_or_default().trim_start_matches("service=git-")),
+        Some(name) => (
+            name,
+            uri.query()
+                .unwrap_or_default()
+                .trim_start_matches("service=git-"),
+        ),
         None => path.rsplit_once("/git-").unwrap_or_default(),
     };
     let name = name.trim_end_matches(".git");
     let conduct = hosted.repos.lock().get(name).cloned();
-    let Some(conduct) = conduct.filter(|_| ["upload-pack", "receive-pack"].contains(&service)) else {
+    let Some(conduct) = conduct.filter(|_| ["upload-pack", "receive-pack"].contains(&service))
+    else {
         return StatusCode::NOT_FOUND.into_response();
     };
     let login = login(&headers);
@@ -174,51 +240,102 @@ async fn answer(State(hosted): State<Arc<Hosted>>, uri: Uri, headers: HeaderMap,
         conduct.polls += usize::from(service == "upload-pack" && listed.is_some());
         conduct.fetches += usize::from(service == "upload-pack" && listed.is_none());
     });
-    let awake = conduct.subscribe().wait_for(|conduct| conduct.mode != Mode::Hang).await.map(drop);
-    let (mode, token) = (conduct.borrow().mode.clone(), conduct.borrow().token.clone());
-    let is_let_in = token.is_none_or(|token| login.is_some_and(|login| login.ends_with(&format!(":{token}"))));
+    let awake = conduct
+        .subscribe()
+        .wait_for(|conduct| conduct.mode != Mode::Hang)
+        .await
+        .map(drop);
+    let mode = conduct.borrow().mode.clone();
+    let token = conduct.borrow().token.clone();
+    let is_let_in =
+        token.is_none_or(|token| login.is_some_and(|login| login.ends_with(&format!(":{token}"))));
     match mode {
-        Mode::Redirect(url) => Redirect::temporary(&format!("{url}/info/refs?service=git-{service}")).into_response(),
+        Mode::Redirect(url) => {
+            Redirect::temporary(&format!("{url}/info/refs?service=git-{service}")).into_response()
+        }
         Mode::Serve if awake.is_ok() && is_let_in => {
-            let is_packed = headers.get(header::CONTENT_ENCODING).is_some_and(|encoding| encoding == "gzip");
-            match run(service, &hosted.folder.join(name), listed.is_some(), is_packed, &body).await {
+            let is_packed = headers
+                .get(header::CONTENT_ENCODING)
+                .is_some_and(|encoding| encoding == "gzip");
+            match run(
+                service,
+                &hosted.folder.join(name),
+                listed.is_some(),
+                is_packed,
+                &body,
+            )
+            .await
+            {
                 Ok((kind, output)) => {
                     conduct.send_modify(|conduct| conduct.bytes_sent += output.len());
                     ([(header::CONTENT_TYPE, kind)], output).into_response()
                 }
-                Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
+                Err(error) => {
+                    (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response()
+                }
             }
         }
-        Mode::Serve => (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Basic realm=\"git\"")]).into_response(),
+        Mode::Serve => (
+            StatusCode::UNAUTHORIZED,
+            [(header::WWW_AUTHENTICATE, "Basic realm=\"git\"")],
+        )
+            .into_response(),
         Mode::Fail | Mode::Hang => StatusCode::SERVICE_UNAVAILABLE.into_response(),
     }
 }
 
 /// The request's credential, as `user:password` or `Bearer:token`.
 fn login(headers: &HeaderMap) -> Option<String> {
-    match headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')? {
+    match headers
+        .get(header::AUTHORIZATION)?
+        .to_str()
+        .ok()?
+        .split_once(' ')?
+    {
         ("Basic", encoded) => String::from_utf8(STANDARD.decode(encoded).ok()?).ok(),
         (scheme, token) => Some(format!("{scheme}:{token}")),
     }
 }
 
 /// Gives the answer's content type and body.
-async fn run(service: &str, repo: &Path, listing: bool, is_packed: bool, body: &[u8]) -> io::Result<(String, Vec<u8>)> {
+async fn run(
+    service: &str,
+    repo: &Path,
+    listing: bool,
+    is_packed: bool,
+    body: &[u8],
+) -> io::Result<(String, Vec<u8>)> {
     let mut input = body.to_vec();
     if is_packed {
         input.clear();
         flate2::read::GzDecoder::new(body).read_to_end(&mut input)?;
     }
     let mut command = tokio::process::Command::from(git_command(repo));
-    command.args([service, "--stateless-rpc"]).args(listing.then_some("--advertise-refs")).arg(".");
-    let mut child =
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).kill_on_drop(true).spawn()?;
+    command
+        .args([service, "--stateless-rpc"])
+        .args(listing.then_some("--advertise-refs"))
+        .arg(".");
+    let mut child = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null())
+        .kill_on_drop(true)
+        .spawn()?;
     let mut stdin = child.stdin.take().expect("it is piped");
-    let (_, output) = tokio::join!(async move { stdin.write_all(&input).await }, child.wait_with_output());
+    let (_, output) = tokio::join!(
+        async move { stdin.write_all(&input).await },
+        child.wait_with_output()
+    );
     let banner = format!("# service=git-{service}\n");
     let (kind, start) = match listing {
-        true => ("advertisement", format!("{:04x}{banner}0000", banner.len() + 4)),
+        true => (
+            "advertisement",
+            format!("{:04x}{banner}0000", banner.len() + 4),
+        ),
         false => ("result", String::new()),
     };
-    Ok((format!("application/x-git-{service}-{kind}"), [start.into_bytes(), output?.stdout].concat()))
+    Ok((
+        format!("application/x-git-{service}-{kind}"),
+        [start.into_bytes(), output?.stdout].concat(),
+    ))
 }

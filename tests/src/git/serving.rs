@@ -1,4 +1,5 @@
-//! A server on a thread of its own, so that it outlives any one test's runtime and answers while a test blocks.
+//! A server on a thread of its own, so that it outlives any one test's runtime and answers while a
+//! test blocks.
 
 use std::{
     net::{SocketAddr, TcpListener},
@@ -20,7 +21,10 @@ impl Serving {
         let address = listener.local_addr().expect("a bound socket");
         let (stop, stopped) = oneshot::channel();
         thread::spawn(move || {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().expect("a runtime");
+            let runtime = tokio::runtime::Builder::new_current_thread()
+                .enable_all()
+                .build()
+                .expect("a runtime");
             runtime.block_on(async {
                 tokio::select! {
                     _ = serve(listener) => {}
@@ -28,6 +32,9 @@ impl Serving {
                 }
             });
         });
-        Self { address, _stop: stop }
+        Self {
+            address,
+            _stop: stop,
+        }
     }
 }

@@ -61,8 +61,14 @@ impl Files {
 
     fn add(&mut self, path: &Path, mode: u32, content: Content) {
         let path = path.strip_prefix("/").unwrap_or(path);
-        for folder in path.ancestors().skip(1).filter(|folder| *folder != Path::new("")) {
-            self.0.entry(folder.into()).or_insert((0o755, Content::Folder));
+        for folder in path
+            .ancestors()
+            .skip(1)
+            .filter(|folder| *folder != Path::new(""))
+        {
+            self.0
+                .entry(folder.into())
+                .or_insert((0o755, Content::Folder));
         }
         self.0.insert(path.into(), (mode, content));
     }

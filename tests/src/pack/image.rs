@@ -1,4 +1,5 @@
-//! A one-layer container image, as a tar file that is both an OCI layout and what `docker load` reads.
+//! A one-layer container image, as a tar file that is both an OCI layout and what `docker load`
+//! reads.
 
 use std::{env::consts::ARCH, io::Write, path::Path};
 
@@ -22,26 +23,47 @@ pub struct Image<'a> {
 impl Image<'_> {
     /// Writes it. The layer is left uncompressed, since whatever pushes it compresses it.
     pub fn write(self, path: &Path) -> Result<()> {
-        let tags = self.names.iter().map(|name| tag(name)).collect::<Result<Vec<_>>>()?;
+        let tags = self
+            .names
+            .iter()
+            .map(|name| tag(name))
+            .collect::<Result<Vec<_>>>()?;
         let mut layout = Files::default();
-        let layer = blob(&mut layout, "application/vnd.oci.image.layer.v1.tar", self.files.write_tar(Vec::new())?);
+        let layer = blob(
+            &mut layout,
+            "application/vnd.oci.image.layer.v1.tar",
+            self.files.write_tar(Vec::new())?,
+        );
         let config = json!({
             "os": "linux",
             "architecture": match ARCH { "x86_64" => "amd64", "aarch64" => "arm64", other => other },
             "config": {"User": "65532:65532", "Env": ["PATH=/usr/local/bin", "HOME=/tmp"], "Cmd": self.command},
             "rootfs": {"type": "layers", "diff_ids": [layer["digest"]]},
         });
-        let config = blob(&mut layout, "application/vnd.oci.image.config.v1+json", config.to_string().into());
-        let manifest = json!({"schemaVersion": 2, "mediaType": MANIFEST, "config": config, "layers": [layer]});
+        let config = blob(
+            &mut layout,
+            "application/vnd.oci.image.config.v1+json",
+            config.to_string().into(),
+        );
+        let manifest =
+            json!({"schemaVersion": 2, "mediaType": MANIFEST, "config": config, "layers": [layer]});
         let manifest = blob(&mut layout, MANIFEST, manifest.to_string().into());
         let named = self.names.iter().zip(tags).map(|(name, tag)| {
             let mut entry = manifest.clone();
-            entry["annotations"] = json!({"io.containerd.image.name": name, "org.opencontainers.image.ref.name": tag});
+            entry["annotations"] =
+                json!({"io.containerd.image.name": name, "org.opencontainers.image.ref.name": tag});
             entry
         });
-        layout.text("index.json", json!({"schemaVersion": 2, "manifests": named.collect::<Value>()}).to_string());
-        layout.text("oci-layout", json!({"imageLayoutVersion": "1.0.0"}).to_string());
-        let docker = json!([{"Config": place(&config), "RepoTags": self.names, "Layers": [place(&layer)]}]);
+        layout.text(
+            "index.json",
+            json!({"schemaVersion": 2, "manifests": named.collect::<Value>()}).to_string(),
+        );
+        layout.text(
+            "oci-layout",
+            json!({"imageLayoutVersion": "1.0.0"}).to_string(),
+        );
+        let docker =
+            json!([{"Config": place(&config), "RepoTags": self.names, "Layers": [place(&layer)]}]);
         layout.text("manifest.json", docker.to_string());
         Ok(layout.write_tar(create(path)?)?.flush()?)
     }
@@ -51,10 +73,15 @@ fn tag(name: &str) -> Result<&str> {
     let (repository, tag) = name.rsplit_once(':').unwrap_or_default();
     let is_word = |text: &str, marks: &str| {
         text.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && text.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c))
+            && text
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || marks.contains(c))
     };
     ensure!(
-        repository.contains('/') && !repository.contains("//") && is_word(repository, "._-/:") && is_word(tag, "._-"),
+        repository.contains('/')
+            && !repository.contains("//")
+            && is_word(repository, "._-/:")
+            && is_word(tag, "._-"),
         "{name:?} is not a full image reference, such as registry.example.com/tandem:1.0"
     );
     Ok(tag)
@@ -62,12 +89,17 @@ fn tag(name: &str) -> Result<&str> {
 
 /// Stores some content under its digest, and gives its descriptor.
 fn blob(layout: &mut Files, media_type: &str, bytes: Vec<u8>) -> Value {
-    let descriptor =
-        json!({"mediaType": media_type, "digest": format!("sha256:{}", sha256(&bytes)), "size": bytes.len()});
+    let descriptor = json!({"mediaType": media_type, "digest": format!("sha256:{}", sha256(&bytes)), "size": bytes.len()});
     layout.text(place(&descriptor), bytes);
     descriptor
 }
 
 fn place(descriptor: &Value) -> String {
-    format!("blobs/{}", descriptor["digest"].as_str().unwrap_or_default().replace(':', "/"))
+    format!(
+        "blobs/{}",
+        descriptor["digest"]
+            .as_str()
+            .unwrap_or_default()
+            .replace(':', "/")
+    )
 }

@@ -1,4 +1,5 @@
-//! Packs built engines for their users: as a container image, with no container engine, and as a release archive.
+//! Packs built engines for their users: as a container image, with no container engine, and as a
+//! release archive.
 
 mod files;
 mod image;
@@ -35,13 +36,20 @@ const RENDERERS: [&str; 2] = ["helm", "kustomize"];
 const SYSTEM_PACKAGES: [&str; 5] = ["libc6", "libgcc-s1", "zlib1g", "tzdata", "ca-certificates"];
 const NOTICES: &str = "THIRD-PARTY-NOTICES";
 
-/// The files of Tandem's image. The C library, the time zones and `certificates` are this machine's.
+/// The files of Tandem's image. The C library, the time zones and `certificates` are this
+/// machine's.
 pub fn image_files(binaries: &Path, certificates: &Path) -> Result<Files> {
     let mut files = Files::default();
-    let programs = ENGINES.map(|name| Ok(binaries.join(name))).into_iter().chain(RENDERERS.map(try_tool));
+    let programs = ENGINES
+        .map(|name| Ok(binaries.join(name)))
+        .into_iter()
+        .chain(RENDERERS.map(try_tool));
     for program in programs {
         let program = program?;
-        files.program(Path::new("/usr/local/bin").join(program.file_name().unwrap_or_default()), &program)?;
+        files.program(
+            Path::new("/usr/local/bin").join(program.file_name().unwrap_or_default()),
+            &program,
+        )?;
         for library in libraries(&program)? {
             files.program(&library, &library)?;
         }
@@ -49,7 +57,10 @@ pub fn image_files(binaries: &Path, certificates: &Path) -> Result<Files> {
     files.copy(CERTIFICATES, certificates)?;
     files.copy(TIME_ZONES, Path::new(TIME_ZONES))?;
     files.copy("/usr/share/doc/tandem/LICENSE", &checkout().join("LICENSE"))?;
-    files.text(format!("/usr/share/doc/tandem/{NOTICES}"), image_notices()?.to_string());
+    files.text(
+        format!("/usr/share/doc/tandem/{NOTICES}"),
+        image_notices()?.to_string(),
+    );
     files.text("/etc/passwd", "tandem:x:65532:65532::/tmp:/sbin/nologin\n");
     files.text("/etc/group", "tandem:x:65532:\n");
     files.text("/etc/nsswitch.conf", "hosts: files dns\n");
@@ -60,27 +71,49 @@ pub fn image_files(binaries: &Path, certificates: &Path) -> Result<Files> {
 fn image_notices() -> Result<Notices> {
     let mut notices = Notices::of_engines()?;
     for renderer in RENDERERS {
-        licences(renderer)?.iter().try_for_each(|folder| notices.add(renderer, folder))?;
+        licences(renderer)?
+            .iter()
+            .try_for_each(|folder| notices.add(renderer, folder))?;
     }
     for package in SYSTEM_PACKAGES {
-        notices.add(package, Path::new(&format!("/usr/share/doc/{package}/copyright")))?;
+        notices.add(
+            package,
+            Path::new(&format!("/usr/share/doc/{package}/copyright")),
+        )?;
     }
-    notices.add("the texts that Debian's packages refer to", Path::new("/usr/share/common-licenses"))?;
+    notices.add(
+        "the texts that Debian's packages refer to",
+        Path::new("/usr/share/common-licenses"),
+    )?;
     Ok(notices)
 }
 
 /// The shared libraries that a program loads, and its loader. A static program has none.
 fn libraries(program: &Path) -> Result<Vec<PathBuf>> {
-    let ldd = Command::new("ldd").arg(program).env_remove("LD_LIBRARY_PATH").output().context("cannot run ldd")?;
+    let ldd = Command::new("ldd")
+        .arg(program)
+        .env_remove("LD_LIBRARY_PATH")
+        .output()
+        .context("cannot run ldd")?;
     let listing = String::from_utf8_lossy(&ldd.stdout);
-    ensure!(!listing.contains("not found"), "{} needs a library that is not here:\n{listing}", program.display());
-    Ok(listing.split_whitespace().filter(|word| word.starts_with('/')).map(PathBuf::from).collect())
+    ensure!(
+        !listing.contains("not found"),
+        "{} needs a library that is not here:\n{listing}",
+        program.display()
+    );
+    Ok(listing
+        .split_whitespace()
+        .filter(|word| word.starts_with('/'))
+        .map(PathBuf::from)
+        .collect())
 }
 
 /// Writes the release archive and its checksum file into `folder`, and gives the archive's path.
 pub fn archive(binaries: &Path, folder: &Path) -> Result<PathBuf> {
     let stem = format!("tandem-{}-{ARCH}-{OS}", env!("CARGO_PKG_VERSION"));
-    let (top, name, mut files) = (Path::new(&stem), format!("{stem}.tar.gz"), Files::default());
+    let top = Path::new(&stem);
+    let name = format!("{stem}.tar.gz");
+    let mut files = Files::default();
     for engine in ENGINES {
         files.program(top.join(engine), &binaries.join(engine))?;
     }
@@ -88,14 +121,24 @@ pub fn archive(binaries: &Path, folder: &Path) -> Result<PathBuf> {
     files.text(top.join(NOTICES), Notices::of_engines()?.to_string());
     files.copy(top.join("docs"), &checkout().join("docs"))?;
     let path = folder.join(&name);
-    files.write_tar(GzEncoder::new(create(&path)?, Compression::default()))?.finish()?.flush()?;
-    fs::write(folder.join(format!("{name}.sha256")), format!("{}  {name}\n", sha256(&fs::read(&path)?)))?;
+    files
+        .write_tar(GzEncoder::new(create(&path)?, Compression::default()))?
+        .finish()?
+        .flush()?;
+    fs::write(
+        folder.join(format!("{name}.sha256")),
+        format!("{}  {name}\n", sha256(&fs::read(&path)?)),
+    )?;
     Ok(path)
 }
 
 fn create(path: &Path) -> Result<io::BufWriter<File>> {
-    let file = path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| File::create(path));
-    file.map(io::BufWriter::new).with_context(|| format!("cannot write {}", path.display()))
+    let file = path
+        .parent()
+        .map_or(Ok(()), fs::create_dir_all)
+        .and_then(|()| File::create(path));
+    file.map(io::BufWriter::new)
+        .with_context(|| format!("cannot write {}", path.display()))
 }
 
 fn sha256(bytes: &[u8]) -> String {

@@ -17,7 +17,8 @@ use crate::platform::checkout;
 
 /// How the names of licence files begin.
 const STEMS: [&str; 5] = ["license", "licence", "copying", "copyright", "notice"];
-const RULE: &str = "================================================================================";
+const RULE: &str =
+    "================================================================================";
 
 /// A list of components, and each distinct text once with the files that hold it.
 #[derive(Default)]
@@ -29,17 +30,28 @@ pub struct Notices {
 impl Notices {
     /// Of every crate that the engines are built from or with, and of the C code that those bundle.
     pub fn of_engines() -> Result<Self> {
-        let (metadata, mut notices) = (metadata()?, Self::default());
+        let metadata = metadata()?;
+        let mut notices = Self::default();
         let used = dependencies(&metadata);
-        let is_foreign = |package: &&Value| used.contains(text(&package["id"])) && !package["source"].is_null();
+        let is_foreign =
+            |package: &&Value| used.contains(text(&package["id"])) && !package["source"].is_null();
         for package in items(&metadata["packages"]).iter().filter(is_foreign) {
             let name = format!("{} {}", text(&package["name"]), text(&package["version"]));
             let authors: Vec<_> = items(&package["authors"]).iter().map(text).collect();
-            let facts = [text(&package["license"]), text(&package["repository"]), &authors.join(", ")];
+            let facts = [
+                text(&package["license"]),
+                text(&package["repository"]),
+                &authors.join(", "),
+            ];
             let facts: Vec<_> = facts.into_iter().filter(|fact| !fact.is_empty()).collect();
-            notices.components.insert(format!("{name}: {}", facts.join("; ")));
+            notices
+                .components
+                .insert(format!("{name}: {}", facts.join("; ")));
             let folder = Path::new(text(&package["manifest_path"])).with_file_name("");
-            for file in files_below(&folder)?.into_iter().filter(|file| is_notice(file)) {
+            for file in files_below(&folder)?
+                .into_iter()
+                .filter(|file| is_notice(file))
+            {
                 notices.add_text(&name, &folder, &file)?;
             }
         }
@@ -49,24 +61,40 @@ impl Notices {
     /// Adds a component whose notices are a file, or all the files below a folder.
     pub fn add(&mut self, component: &str, path: &Path) -> Result<()> {
         self.components.insert(component.into());
-        files_below(path)?.iter().try_for_each(|file| self.add_text(component, path.parent().unwrap_or(path), file))
+        files_below(path)?
+            .iter()
+            .try_for_each(|file| self.add_text(component, path.parent().unwrap_or(path), file))
     }
 
     fn add_text(&mut self, component: &str, folder: &Path, file: &Path) -> Result<()> {
         let bytes = fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
-        let holders = self.texts.entry(String::from_utf8_lossy(&bytes).trim_end().into()).or_default();
-        holders.insert(format!("{component}: {}", file.strip_prefix(folder)?.display()));
+        let holders = self
+            .texts
+            .entry(String::from_utf8_lossy(&bytes).trim_end().into())
+            .or_default();
+        holders.insert(format!(
+            "{component}: {}",
+            file.strip_prefix(folder)?.display()
+        ));
         Ok(())
     }
 }
 
 impl Display for Notices {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "Tandem comes with, or was built with, these components. Their licence files follow the list.\n")?;
-        self.components.iter().try_for_each(|component| writeln!(f, "{component}"))?;
+        writeln!(
+            f,
+            "Tandem comes with, or was built with, these components. Their licence files follow \
+             the list.\n"
+        )?;
+        self.components
+            .iter()
+            .try_for_each(|component| writeln!(f, "{component}"))?;
         for (text, holders) in &self.texts {
             writeln!(f, "\n{RULE}")?;
-            holders.iter().try_for_each(|holder| writeln!(f, "{holder}"))?;
+            holders
+                .iter()
+                .try_for_each(|holder| writeln!(f, "{holder}"))?;
             writeln!(f, "{RULE}\n\n{text}")?;
         }
         Ok(())
@@ -76,21 +104,45 @@ impl Display for Notices {
 fn metadata() -> Result<Value> {
     let platform = format!("--filter-platform={ARCH}-unknown-linux-gnu");
     let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["metadata", "--locked", "--format-version=1", &platform]).current_dir(checkout());
+    cargo
+        .args(["metadata", "--locked", "--format-version=1", &platform])
+        .current_dir(checkout());
     let output = cargo.output().context("cannot run cargo")?;
-    ensure!(output.status.success(), "cannot list the crates: {}", String::from_utf8_lossy(&output.stderr));
+    ensure!(
+        output.status.success(),
+        "cannot list the crates: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     Ok(serde_json::from_slice(&output.stdout)?)
 }
 
-/// The ids of the engines and of all that they need outside tests. OpenSSL and Lua come as build dependencies.
+/// The ids of the engines and of all that they need outside tests. OpenSSL and Lua come as build
+/// dependencies.
 fn dependencies(metadata: &Value) -> BTreeSet<&str> {
-    let nodes: BTreeMap<_, _> = items(&metadata["resolve"]["nodes"]).iter().map(|it| (text(&it["id"]), it)).collect();
-    let engines = items(&metadata["packages"]).iter().filter(|package| ENGINES.contains(&text(&package["name"])));
-    let (mut due, mut found) = (engines.map(|package| text(&package["id"])).collect::<Vec<_>>(), BTreeSet::new());
+    let nodes: BTreeMap<_, _> = items(&metadata["resolve"]["nodes"])
+        .iter()
+        .map(|it| (text(&it["id"]), it))
+        .collect();
+    let engines = items(&metadata["packages"])
+        .iter()
+        .filter(|package| ENGINES.contains(&text(&package["name"])));
+    let mut due = engines
+        .map(|package| text(&package["id"]))
+        .collect::<Vec<_>>();
+    let mut found = BTreeSet::new();
     while let Some(id) = due.pop() {
         if found.insert(id) {
-            let is_needed = |edge: &&Value| items(&edge["dep_kinds"]).iter().any(|it| it["kind"] != "dev");
-            due.extend(items(&nodes[id]["deps"]).iter().filter(is_needed).map(|edge| text(&edge["pkg"])));
+            let is_needed = |edge: &&Value| {
+                items(&edge["dep_kinds"])
+                    .iter()
+                    .any(|it| it["kind"] != "dev")
+            };
+            due.extend(
+                items(&nodes[id]["deps"])
+                    .iter()
+                    .filter(is_needed)
+                    .map(|edge| text(&edge["pkg"])),
+            );
         }
     }
     found
@@ -105,8 +157,14 @@ fn files_below(path: &Path) -> Result<Vec<PathBuf>> {
 }
 
 fn is_notice(file: &Path) -> bool {
-    let name = file.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-    STEMS.iter().any(|stem| name.starts_with(stem)) && !name.ends_with(".rs") && !name.ends_with(".pm")
+    let name = file
+        .file_name()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .to_lowercase();
+    STEMS.iter().any(|stem| name.starts_with(stem))
+        && !name.ends_with(".rs")
+        && !name.ends_with(".pm")
 }
 
 fn items(value: &Value) -> &[Value] {

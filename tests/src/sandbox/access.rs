@@ -15,7 +15,8 @@ use tempfile::TempDir;
 
 use super::{Client, Program, SERVICE_ADDRESS, background::RUNTIME, scratch, unique};
 
-/// A cluster's folder and its self-signed certificate, with which its API server, node and proxies all serve.
+/// A cluster's folder and its self-signed certificate, with which its API server, node and proxies
+/// all serve.
 pub(super) struct Site {
     pub folder: TempDir,
     pub certificate: rcgen::Certificate,
@@ -26,16 +27,26 @@ pub(super) struct Site {
 
 impl Site {
     pub(super) fn new() -> Result<Self> {
-        let made = rcgen::generate_simple_self_signed(["127.0.0.1", "localhost", SERVICE_ADDRESS].map(String::from))?;
+        let made = rcgen::generate_simple_self_signed(
+            ["127.0.0.1", "localhost", SERVICE_ADDRESS].map(String::from),
+        )?;
         let mut authority = named("clients");
         authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         let clients = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
-        Ok(Self { folder: scratch("cluster"), certificate: made.cert, key: made.signing_key.serialize_pem(), clients })
+        Ok(Self {
+            folder: scratch("cluster"),
+            certificate: made.cert,
+            key: made.signing_key.serialize_pem(),
+            clients,
+        })
     }
 
     pub(super) fn client_certificate(&self, user: &str) -> Result<[String; 2]> {
         let key = KeyPair::generate()?;
-        Ok([named(user).signed_by(&key, &self.clients)?.pem(), key.serialize_pem()])
+        Ok([
+            named(user).signed_by(&key, &self.clients)?.pem(),
+            key.serialize_pem(),
+        ])
     }
 
     pub(super) fn path(&self, file: &str) -> PathBuf {
@@ -67,8 +78,17 @@ pub struct Access {
 
 impl Access {
     pub(super) fn new(site: Arc<Site>, server: &str, user: &str, token: &str) -> Self {
-        let (server, user, token) = (server.into(), user.into(), token.into());
-        Self { site, server, user, token, impersonated_groups: None, kubeconfig: OnceLock::new() }
+        let server = server.into();
+        let user = user.into();
+        let token = token.into();
+        Self {
+            site,
+            server,
+            user,
+            token,
+            impersonated_groups: None,
+            kubeconfig: OnceLock::new(),
+        }
     }
 
     pub(super) fn with_token(&self, user: &str, token: &str) -> Self {
@@ -77,11 +97,18 @@ impl Access {
 
     pub(super) fn impersonating(&self, user: &str, groups: &[&str]) -> Self {
         let groups = groups.iter().map(|&group| group.into()).collect();
-        Self { impersonated_groups: Some(groups), ..self.with_token(user, &self.token) }
+        Self {
+            impersonated_groups: Some(groups),
+            ..self.with_token(user, &self.token)
+        }
     }
 
     pub(super) fn at(&self, server: &str) -> Self {
-        Self { server: server.into(), kubeconfig: OnceLock::new(), ..self.clone() }
+        Self {
+            server: server.into(),
+            kubeconfig: OnceLock::new(),
+            ..self.clone()
+        }
     }
 
     /// The API server's URL.
@@ -96,7 +123,11 @@ impl Access {
 
     /// The bearer token. A person from [`Sandbox::user`](super::Sandbox::user) has none.
     pub fn token(&self) -> &str {
-        assert!(self.impersonated_groups.is_none(), "{} is impersonated and has no token", self.user);
+        assert!(
+            self.impersonated_groups.is_none(),
+            "{} is impersonated and has no token",
+            self.user
+        );
         &self.token
     }
 
@@ -128,10 +159,15 @@ impl Access {
         })
     }
 
-    /// Settings for a client of the `kube` crate, or one built on it. Such a client belongs to the runtime that uses it.
+    /// Settings for a client of the `kube` crate, or one built on it. Such a client belongs to the
+    /// runtime that uses it.
     pub fn config(&self) -> kube::Config {
         tandem_service::cli::install_tls_provider();
-        let mut config = kube::Config::new(self.server.parse().expect("the server's URL is well formed"));
+        let mut config = kube::Config::new(
+            self.server
+                .parse()
+                .expect("the server's URL is well formed"),
+        );
         config.root_cert = Some(vec![self.site.certificate.der().to_vec()]);
         config.default_retry = false;
         config.auth_info.token = Some(self.token.clone().into());
@@ -147,12 +183,16 @@ impl Access {
 
     /// The real kubectl, set to use this identity.
     pub fn kubectl(&self) -> Program {
-        Program::tool("kubectl").access(self).env("KUBECACHEDIR", self.site.path("kubectl"))
+        Program::tool("kubectl")
+            .access(self)
+            .env("KUBECACHEDIR", self.site.path("kubectl"))
     }
 }
 
 /// A client for use on the background runtime only.
 pub(super) fn background_client(config: kube::Config) -> kube::Client {
     let _inside = RUNTIME.enter();
-    config.try_into().expect("the sandbox's own settings are usable")
+    config
+        .try_into()
+        .expect("the sandbox's own settings are usable")
 }

@@ -42,7 +42,11 @@ impl Request {
     fn parse(line: &str) -> Option<Self> {
         let event: Object = serde_json::from_str(line).ok()?;
         let text = |pointer| event.text(pointer).to_owned();
-        let counted_stage = if event.text("/verb") == "watch" { "ResponseStarted" } else { "ResponseComplete" };
+        let counted_stage = if event.text("/verb") == "watch" {
+            "ResponseStarted"
+        } else {
+            "ResponseComplete"
+        };
         (event.text("/stage") == counted_stage).then(|| Self {
             user: text("/user/username"),
             impersonated: text("/impersonatedUser/username"),
@@ -52,13 +56,17 @@ impl Request {
             namespace: text("/objectRef/namespace"),
             name: text("/objectRef/name"),
             dry_run: event.text("/requestURI").contains("dryRun=All"),
-            code: event.0["responseStatus"]["code"].as_u64().and_then(|code| code.try_into().ok()).unwrap_or_default(),
+            code: event.0["responseStatus"]["code"]
+                .as_u64()
+                .and_then(|code| code.try_into().ok())
+                .unwrap_or_default(),
             uri: text("/requestURI"),
         })
     }
 }
 
-/// The audit log from some moment on. `user` below matches both who sent a request and whom it impersonated.
+/// The audit log from some moment on. `user` below matches both who sent a request and whom it
+/// impersonated.
 #[derive(Clone, Debug)]
 pub struct Audit {
     log: PathBuf,
@@ -67,17 +75,27 @@ pub struct Audit {
 
 impl Audit {
     pub(super) fn from_now(log: PathBuf) -> Self {
-        Self { start: fs::metadata(&log).map_or(0, |file| file.len()), log }
+        Self {
+            start: fs::metadata(&log).map_or(0, |file| file.len()),
+            log,
+        }
     }
 
     /// All of a user's requests, in the order in which they were answered.
     pub fn requests(&self, user: &str) -> Vec<Request> {
         let mut bytes = Vec::new();
         let mut log = File::open(&self.log).expect("the API server keeps an audit log");
-        log.seek(SeekFrom::Start(self.start)).and_then(|_| log.read_to_end(&mut bytes)).expect("the log is readable");
+        log.seek(SeekFrom::Start(self.start))
+            .and_then(|_| log.read_to_end(&mut bytes))
+            .expect("the log is readable");
         let text = String::from_utf8_lossy(&bytes);
-        let requests = text.lines().filter(|line| line.contains(user)).filter_map(Request::parse);
-        requests.filter(|request| request.user == user || request.impersonated == user).collect()
+        let requests = text
+            .lines()
+            .filter(|line| line.contains(user))
+            .filter_map(Request::parse);
+        requests
+            .filter(|request| request.user == user || request.impersonated == user)
+            .collect()
     }
 
     /// All but watches and requests for Leases. An engine at rest makes none.
@@ -89,6 +107,9 @@ impl Audit {
 
     /// The writes, with dry runs and refused ones, but without those to Leases.
     pub fn writes(&self, user: &str) -> Vec<Request> {
-        self.work(user).into_iter().filter(Request::is_write).collect()
+        self.work(user)
+            .into_iter()
+            .filter(Request::is_write)
+            .collect()
     }
 }

@@ -1,7 +1,8 @@
 //! An untyped client for tests.
 //!
-//! A `kind` is `Deployment`, or `Widget.example.com` or `example.com/v1/Widget` where that is ambiguous. The `namespace` of
-//! a cluster-scoped object is empty. A `name` may end in a subresource, as in `web/scale`.
+//! A `kind` is `Deployment`, or `Widget.example.com` or `example.com/v1/Widget` where that is
+//! ambiguous. The `namespace` of a cluster-scoped object is empty. A `name` may end in a
+//! subresource, as in `web/scale`.
 
 use std::{iter, sync::Arc};
 
@@ -38,12 +39,20 @@ pub struct ApiError {
 
 impl ApiError {
     fn local(code: u16, message: impl ToString) -> Self {
-        Self { code, reason: String::new(), message: message.to_string() }
+        Self {
+            code,
+            reason: String::new(),
+            message: message.to_string(),
+        }
     }
 
     fn answered(code: u16, body: String) -> Self {
         match serde_json::from_str::<Object>(&body) {
-            Ok(status) => Self { code, reason: status.text("/reason").into(), message: status.text("/message").into() },
+            Ok(status) => Self {
+                code,
+                reason: status.text("/reason").into(),
+                message: status.text("/message").into(),
+            },
             Err(_) => Self::local(code, body),
         }
     }
@@ -61,18 +70,26 @@ pub struct Client {
 
 impl Client {
     pub(super) fn new(kube: kube::Client) -> Self {
-        Self { kube, resources: Arc::default(), manager: "test".into() }
+        Self {
+            kube,
+            resources: Arc::default(),
+            manager: "test".into(),
+        }
     }
 
     /// The same client, writing as another field manager than `test`, such as `kubectl-edit`.
     #[must_use]
     pub fn manager(&self, manager: &str) -> Self {
-        Self { manager: manager.into(), ..self.clone() }
+        Self {
+            manager: manager.into(),
+            ..self.clone()
+        }
     }
 
     /// Creates a Namespace with a [`unique`] name, and gives the name.
     pub async fn namespace(&self, prefix: &str) -> Answer<String> {
-        let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": unique(prefix)}});
+        let namespace =
+            json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": unique(prefix)}});
         Ok(self.create(&Object(namespace)).await?.name().into())
     }
 
@@ -95,12 +112,27 @@ impl Client {
         Ok(applied)
     }
 
-    /// A forced server-side apply. After a CRD, it waits until the new kind is served and can be watched.
+    /// A forced server-side apply. After a CRD, it waits until the new kind is served and can be
+    /// watched.
     pub async fn apply_object(&self, object: &Object) -> Answer {
-        let path = self.resource_of(object).await?.path(object.namespace(), object.name());
-        let applied = self.write(Method::PATCH, &format!("{path}?force=true&"), "apply-patch+yaml", &object.0).await?;
+        let path = self
+            .resource_of(object)
+            .await?
+            .path(object.namespace(), object.name());
+        let applied = self
+            .write(
+                Method::PATCH,
+                &format!("{path}?force=true&"),
+                "apply-patch+yaml",
+                &object.0,
+            )
+            .await?;
         if object.id().is_crd() {
-            let kind = format!("{}.{}", object.text("/spec/names/kind"), object.text("/spec/group"));
+            let kind = format!(
+                "{}.{}",
+                object.text("/spec/names/kind"),
+                object.text("/spec/group")
+            );
             self.wait_until_served(&kind).await?;
         }
         Ok(applied)
@@ -109,41 +141,83 @@ impl Client {
     /// Creates an object.
     pub async fn create(&self, object: &Object) -> Answer {
         let path = self.resource_of(object).await?.path(object.namespace(), "");
-        self.write(Method::POST, &format!("{path}?"), "json", &object.0).await
+        self.write(Method::POST, &format!("{path}?"), "json", &object.0)
+            .await
     }
 
     /// Replaces an object.
     pub async fn replace(&self, object: &Object) -> Answer {
-        let path = self.resource_of(object).await?.path(object.namespace(), object.name());
-        self.write(Method::PUT, &format!("{path}?"), "json", &object.0).await
+        let path = self
+            .resource_of(object)
+            .await?
+            .path(object.namespace(), object.name());
+        self.write(Method::PUT, &format!("{path}?"), "json", &object.0)
+            .await
     }
 
     /// Sends a JSON merge patch.
     pub async fn merge(&self, kind: &str, namespace: &str, name: &str, patch: Value) -> Answer {
         let path = self.resource(kind).await?.path(namespace, name);
-        self.write(Method::PATCH, &format!("{path}?"), "merge-patch+json", &patch).await
+        self.write(
+            Method::PATCH,
+            &format!("{path}?"),
+            "merge-patch+json",
+            &patch,
+        )
+        .await
     }
 
     /// Sends a JSON patch, which is a list of operations.
-    pub async fn json_patch(&self, kind: &str, namespace: &str, name: &str, operations: Value) -> Answer {
+    pub async fn json_patch(
+        &self,
+        kind: &str,
+        namespace: &str,
+        name: &str,
+        operations: Value,
+    ) -> Answer {
         let path = self.resource(kind).await?.path(namespace, name);
-        self.write(Method::PATCH, &format!("{path}?"), "json-patch+json", &operations).await
+        self.write(
+            Method::PATCH,
+            &format!("{path}?"),
+            "json-patch+json",
+            &operations,
+        )
+        .await
     }
 
     /// Begins an object's deletion, with its dependents' in the background as kubectl does.
     pub async fn delete(&self, kind: &str, namespace: &str, name: &str) -> Answer<()> {
         let path = self.resource(kind).await?.path(namespace, name);
-        self.request(Method::DELETE, &format!("{path}?propagationPolicy=Background"), None).await.map(drop)
+        self.request(
+            Method::DELETE,
+            &format!("{path}?propagationPolicy=Background"),
+            None,
+        )
+        .await
+        .map(drop)
     }
 
     /// Reads an object.
     pub async fn get(&self, kind: &str, namespace: &str, name: &str) -> Answer {
-        self.request(Method::GET, &self.resource(kind).await?.path(namespace, name), None).await
+        self.request(
+            Method::GET,
+            &self.resource(kind).await?.path(namespace, name),
+            None,
+        )
+        .await
     }
 
-    /// Reads an object if it exists. An unknown kind is still an error, so that a typo does not read as absence.
+    /// Reads an object if it exists. An unknown kind is still an error, so that a typo does not
+    /// read as absence.
     pub async fn find(&self, kind: &str, namespace: &str, name: &str) -> Answer<Option<Object>> {
-        match self.request(Method::GET, &self.resource(kind).await?.path(namespace, name), None).await {
+        match self
+            .request(
+                Method::GET,
+                &self.resource(kind).await?.path(namespace, name),
+                None,
+            )
+            .await
+        {
             Err(error) if error.code == 404 => Ok(None),
             other => other.map(Some),
         }
@@ -157,7 +231,11 @@ impl Client {
     /// Lists the objects that match a label selector.
     pub async fn select(&self, kind: &str, namespace: &str, labels: &str) -> Answer<Vec<Object>> {
         let resource = self.resource(kind).await?;
-        let path = format!("{}?labelSelector={}", resource.path(namespace, ""), escaped(labels));
+        let path = format!(
+            "{}?labelSelector={}",
+            resource.path(namespace, ""),
+            escaped(labels)
+        );
         let list = self.request(Method::GET, &path, None).await?;
         let typed = |item: &Value| {
             let mut item = item.clone();
@@ -177,7 +255,8 @@ impl Client {
         condition: impl Fn(&Object) -> bool,
     ) -> Result<Object> {
         let what = format!("{kind} {namespace}/{name} is as expected");
-        self.wait_until(&what, [kind, namespace, name], condition).await
+        self.wait_until(&what, [kind, namespace, name], condition)
+            .await
     }
 
     /// Waits until an object has `expected` at a JSON pointer. Null stands for an absent field.
@@ -191,22 +270,31 @@ impl Client {
     ) -> Result<Object> {
         let expected = expected.into();
         let what = format!("{kind} {namespace}/{name} has {expected} at {pointer}");
-        let condition = |object: &Object| *object.0.pointer(pointer).unwrap_or(&Value::Null) == expected;
-        self.wait_until(&what, [kind, namespace, name], condition).await
+        let condition =
+            |object: &Object| *object.0.pointer(pointer).unwrap_or(&Value::Null) == expected;
+        self.wait_until(&what, [kind, namespace, name], condition)
+            .await
     }
 
     /// Waits until an object does not exist.
     pub async fn wait_gone(&self, kind: &str, namespace: &str, name: &str) -> Result<()> {
-        within(PATIENCE, &format!("{kind} {namespace}/{name} is gone"), async || {
-            match self.find(kind, namespace, name).await? {
+        within(
+            PATIENCE,
+            &format!("{kind} {namespace}/{name} is gone"),
+            async || match self.find(kind, namespace, name).await? {
                 Some(object) => bail!(shown(object)),
                 None => Ok(()),
-            }
-        })
+            },
+        )
         .await
     }
 
-    async fn wait_until(&self, what: &str, id: [&str; 3], condition: impl Fn(&Object) -> bool) -> Result<Object> {
+    async fn wait_until(
+        &self,
+        what: &str,
+        id: [&str; 3],
+        condition: impl Fn(&Object) -> bool,
+    ) -> Result<Object> {
         let [kind, namespace, name] = id;
         within(PATIENCE, what, async || {
             let object = self.get(kind, namespace, name).await?;
@@ -219,46 +307,91 @@ impl Client {
     /// Any request whose body and answer are JSON.
     pub async fn request(&self, method: Method, path: &str, body: Option<&Value>) -> Answer {
         let body = body.map(Value::to_string).unwrap_or_default();
-        parsed(self.send(method, path, &[("content-type", "application/json")], body.into()).await?)
+        parsed(
+            self.send(
+                method,
+                path,
+                &[("content-type", "application/json")],
+                body.into(),
+            )
+            .await?,
+        )
     }
 
     /// Any request. Gives the answer's text.
-    pub async fn send(&self, method: Method, path: &str, headers: &[(&str, &str)], body: Vec<u8>) -> Answer<String> {
+    pub async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        headers: &[(&str, &str)],
+        body: Vec<u8>,
+    ) -> Answer<String> {
         let request = http::Request::builder().method(method).uri(path);
-        let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
-        let request = request.body(body.into()).map_err(|error| ApiError::local(0, error))?;
+        let request = headers.iter().fold(request, |request, (name, value)| {
+            request.header(*name, *value)
+        });
+        let request = request
+            .body(body.into())
+            .map_err(|error| ApiError::local(0, error))?;
         let kube = self.kube.clone();
         let exchange = background::run(async move {
             let (head, body) = kube.send(request).await?.into_parts();
             Ok::<_, kube::Error>((head.status, body.collect_bytes().await?))
         });
-        let (status, body) = exchange.await.map_err(|error| ApiError::local(0, describe(&error)))?;
+        let (status, body) = exchange
+            .await
+            .map_err(|error| ApiError::local(0, describe(&error)))?;
         let body = String::from_utf8_lossy(&body).into_owned();
-        if status.is_success() { Ok(body) } else { Err(ApiError::answered(status.as_u16(), body)) }
+        if status.is_success() {
+            Ok(body)
+        } else {
+            Err(ApiError::answered(status.as_u16(), body))
+        }
     }
 
     /// `path` ends in `?` or `&`.
     async fn write(&self, method: Method, path: &str, format: &str, body: &Value) -> Answer {
         let path = format!("{path}fieldManager={}", escaped(&self.manager));
         let format = format!("application/{format}");
-        parsed(self.send(method, &path, &[("content-type", &format)], body.to_string().into()).await?)
+        parsed(
+            self.send(
+                method,
+                &path,
+                &[("content-type", &format)],
+                body.to_string().into(),
+            )
+            .await?,
+        )
     }
 
     async fn resource_of(&self, object: &Object) -> Answer<Resource> {
-        self.resource(&format!("{}/{}", object.api_version(), object.kind())).await
+        self.resource(&format!("{}/{}", object.api_version(), object.kind()))
+            .await
     }
 
     async fn resource(&self, kind: &str) -> Answer<Resource> {
-        let known = || self.resources.lock().iter().find(|resource| resource.is_called(kind)).cloned();
+        let known = || {
+            self.resources
+                .lock()
+                .iter()
+                .find(|resource| resource.is_called(kind))
+                .cloned()
+        };
         if let Some(resource) = known() {
             return Ok(resource);
         }
         let mut resources = Vec::new();
         for root in ["/api", "/apis"] {
-            let document = parsed(self.send(Method::GET, root, &[("accept", AGGREGATED)], Vec::new()).await?)?;
+            let document = parsed(
+                self.send(Method::GET, root, &[("accept", AGGREGATED)], Vec::new())
+                    .await?,
+            )?;
             resources.extend(Resource::all_in(&document));
         }
-        let found = resources.iter().find(|resource| resource.is_called(kind)).cloned();
+        let found = resources
+            .iter()
+            .find(|resource| resource.is_called(kind))
+            .cloned();
         *self.resources.lock() = resources;
         found.ok_or_else(|| ApiError::local(404, format!("the cluster has no kind {kind}")))
     }
@@ -269,16 +402,21 @@ impl Client {
         self.resources.lock().clear();
         loop {
             match self.probe(kind).await {
-                Err(_) if tokio::time::Instant::now() < deadline => tokio::time::sleep(PATIENCE / 2000).await,
+                Err(_) if tokio::time::Instant::now() < deadline => {
+                    tokio::time::sleep(PATIENCE / 2000).await
+                }
                 other => return other,
             }
         }
     }
 
-    /// Until a new kind's cache is filled, the server tells watches to come back in a second. An engine would then
-    /// see the objects of one kind that much later than those of another.
+    /// Until a new kind's cache is filled, the server tells watches to come back in a second. An
+    /// engine would then see the objects of one kind that much later than those of another.
     async fn probe(&self, kind: &str) -> Answer<()> {
-        let path = format!("{}?resourceVersion=0", self.resource(kind).await?.path("", ""));
+        let path = format!(
+            "{}?resourceVersion=0",
+            self.resource(kind).await?.path("", "")
+        );
         match self.send(Method::GET, &path, &[], Vec::new()).await {
             Err(error) if error.code == 429 => Err(error),
             _ => Ok(()),
@@ -287,7 +425,8 @@ impl Client {
 }
 
 fn parsed(text: String) -> Answer {
-    serde_json::from_str(&text).map_err(|error| ApiError::local(0, format!("the answer is not JSON: {error}")))
+    serde_json::from_str(&text)
+        .map_err(|error| ApiError::local(0, format!("the answer is not JSON: {error}")))
 }
 
 fn escaped(text: &str) -> String {

@@ -69,9 +69,7 @@ const CONTROLLER_FLAGS: &[&str] = &[
     "--kube-api-qps=1000",
     "--kube-api-burst=2000",
     "--flex-volume-plugin-dir=volume-plugins",
-    "--controllers=garbagecollector,namespace,clusterrole-aggregation,serviceaccount,serviceaccount-token,\
-     root-ca-cert-publisher,resourcequota,endpoint,deployment,replicaset,statefulset,daemonset,job,cronjob,\
-     ttl-after-finished,persistentvolume-binder,pvc-protection,pv-protection",
+    "--controllers=garbagecollector,namespace,clusterrole-aggregation,serviceaccount,serviceaccount-token,root-ca-cert-publisher,resourcequota,endpoint,deployment,replicaset,statefulset,daemonset,job,cronjob,ttl-after-finished,persistentvolume-binder,pvc-protection,pv-protection",
 ];
 
 const AUDIT_POLICY: &str = "
@@ -89,7 +87,8 @@ pub(super) struct ControlPlane {
     controllers: Mutex<Option<Daemon>>,
     api_server: Mutex<Option<Daemon>>,
     etcd: Mutex<Option<Daemon>>,
-    /// Bound but never listening, it keeps the port from everyone but the API server, also during a restart.
+    /// Bound but never listening, it keeps the port from everyone but the API server, also during a
+    /// restart.
     port: TcpSocket,
     parts: Parts,
     manager: Access,
@@ -107,12 +106,25 @@ impl ControlPlane {
         port.set_reuseport(true)?;
         port.bind(SocketAddr::from(([127, 0, 0, 1], 0)))?;
         let server = format!("https://{}", port.local_addr()?);
-        let users = ["admin", "tester", "gateway", "system:kube-controller-manager"]
-            .map(|user| Ok::<_, rcgen::Error>(Access::new(site.clone(), &server, user, &token()?)));
+        let users = [
+            "admin",
+            "tester",
+            "gateway",
+            "system:kube-controller-manager",
+        ]
+        .map(|user| Ok::<_, rcgen::Error>(Access::new(site.clone(), &server, user, &token()?)));
         let [admin, tester, gateway, manager] = users;
-        let (admin, tester, gateway, manager) = (admin?, tester?, gateway?, manager?);
-        let tokens = [&admin, &tester, &gateway, &manager]
-            .map(|access| format!("{},{user},{user},system:masters\n", access.token(), user = access.user()));
+        let admin = admin?;
+        let tester = tester?;
+        let gateway = gateway?;
+        let manager = manager?;
+        let tokens = [&admin, &tester, &gateway, &manager].map(|access| {
+            format!(
+                "{},{user},{user},system:masters\n",
+                access.token(),
+                user = access.user()
+            )
+        });
         fs::write(site.path("tokens.csv"), tokens.concat())?;
         fs::write(site.path("serving.crt"), site.certificate.pem())?;
         fs::write(site.path("serving.key"), &site.key)?;
@@ -125,7 +137,17 @@ impl ControlPlane {
         try_tool(API_SERVER)?;
         let etcd = Mutex::new(Some(launch(&site, ETCD, ETCD_FLAGS, &[])?));
         let (controllers, api_server) = Default::default();
-        let plane = Self { controllers, api_server, etcd, port, parts, manager, admin, tester, gateway };
+        let plane = Self {
+            controllers,
+            api_server,
+            etcd,
+            port,
+            parts,
+            manager,
+            admin,
+            tester,
+            gateway,
+        };
         plane.wait_for_etcd().await?;
         plane.start_api_server().await?;
         if parts != Parts::ApiServer {
@@ -150,18 +172,30 @@ impl ControlPlane {
             Parts::All | Parts::ControlPlane => "TaintNodesByCondition",
             Parts::ApiServer => "ServiceAccount,StorageObjectInUseProtection",
         };
-        // The API server dials webhooks and APIServices at their Services' addresses, which must not leave the machine.
-        let services = if self.parts == Parts::ControlPlane { "10.96.0.0/16" } else { "127.96.0.0/16" };
+        // The API server dials webhooks and APIServices at their Services' addresses, which must
+        // not leave the machine.
+        let services = if self.parts == Parts::ControlPlane {
+            "10.96.0.0/16"
+        } else {
+            "127.96.0.0/16"
+        };
         let flags = [
             format!("--service-cluster-ip-range={services}"),
             format!("--secure-port={}", self.port.local_addr()?.port()),
             format!("--disable-admission-plugins={unserved}"),
         ];
-        *self.api_server.lock() = Some(launch(&self.admin.site, API_SERVER, API_SERVER_FLAGS, &flags)?);
+        *self.api_server.lock() = Some(launch(
+            &self.admin.site,
+            API_SERVER,
+            API_SERVER_FLAGS,
+            &flags,
+        )?);
         let client = self.tester.client();
         self.wait_for(API_SERVER, &self.api_server, async || {
             client.send(Method::GET, "/readyz", &[], Vec::new()).await?;
-            client.request(Method::GET, "/api/v1/namespaces/default", None).await?;
+            client
+                .request(Method::GET, "/api/v1/namespaces/default", None)
+                .await?;
             Ok(())
         })
         .await
@@ -170,23 +204,42 @@ impl ControlPlane {
     pub(super) fn start_controllers(&self) -> Result<()> {
         let mut controllers = self.controllers.lock();
         controllers.take();
-        let flags = [format!("--kubeconfig={}", self.manager.kubeconfig().display())];
-        *controllers = Some(launch(&self.admin.site, CONTROLLERS, CONTROLLER_FLAGS, &flags)?);
+        let flags = [format!(
+            "--kubeconfig={}",
+            self.manager.kubeconfig().display()
+        )];
+        *controllers = Some(launch(
+            &self.admin.site,
+            CONTROLLERS,
+            CONTROLLER_FLAGS,
+            &flags,
+        )?);
         Ok(())
     }
 
-    /// Stops every process, replaces one of the cluster's folders with a copy of another, and starts them again.
+    /// Stops every process, replaces one of the cluster's folders with a copy of another, and
+    /// starts them again.
     pub(super) async fn restart_with_copy(&self, from: &str, to: &str) -> Result<()> {
         self.controllers.lock().take();
         self.stop_api_server();
         // It must write out what it holds in memory.
         let mut etcd = self.etcd.lock().take().context("etcd is not running")?;
         etcd.signal(Signal::TERM);
-        within(PATIENCE, "etcd ends", async || etcd.exit_status().context("it runs")).await?;
+        within(PATIENCE, "etcd ends", async || {
+            etcd.exit_status().context("it runs")
+        })
+        .await?;
         let site = &self.admin.site;
         fs::remove_dir_all(site.path(to)).ok();
         fs::remove_file(site.path("etcd-client:0")).ok();
-        ensure!(command("cp").arg("-R").args([site.path(from), site.path(to)]).status()?.success(), "cp failed");
+        ensure!(
+            command("cp")
+                .arg("-R")
+                .args([site.path(from), site.path(to)])
+                .status()?
+                .success(),
+            "cp failed"
+        );
         *self.etcd.lock() = Some(launch(site, ETCD, ETCD_FLAGS, &[])?);
         self.wait_for_etcd().await?;
         self.start_api_server().await?;
@@ -196,14 +249,24 @@ impl ControlPlane {
     /// An API server that finds no etcd backs off for a second or more.
     async fn wait_for_etcd(&self) -> Result<()> {
         let socket = self.admin.site.path("etcd-client:0");
-        self.wait_for(ETCD, &self.etcd, async || Ok(fs::metadata(&socket).map(drop)?)).await
+        self.wait_for(ETCD, &self.etcd, async || {
+            Ok(fs::metadata(&socket).map(drop)?)
+        })
+        .await
     }
 
     async fn wait_for_controllers(&self) -> Result<()> {
         let client = self.tester.client();
         self.wait_for(CONTROLLERS, &self.controllers, async || {
             client.get("ServiceAccount", "default", "default").await?;
-            ensure!(!client.get("ClusterRole", "", "admin").await?.list("/rules").is_empty(), "no aggregated rules");
+            ensure!(
+                !client
+                    .get("ClusterRole", "", "admin")
+                    .await?
+                    .list("/rules")
+                    .is_empty(),
+                "no aggregated rules"
+            );
             Ok(())
         })
         .await
@@ -226,18 +289,29 @@ impl ControlPlane {
     }
 
     fn failure(&self, name: &str) -> String {
-        format!("{}\n{name} did not start", tail(&self.admin.site.path(&format!("{name}.log")), 30))
+        format!(
+            "{}\n{name} did not start",
+            tail(&self.admin.site.path(&format!("{name}.log")), 30)
+        )
     }
 }
 
-/// Other users of the machine can reach the port, so a token comes from a key's randomness and not from `fastrand`.
+/// Other users of the machine can reach the port, so a token comes from a key's randomness and not
+/// from `fastrand`.
 fn token() -> Result<String, rcgen::Error> {
-    Ok(hex::encode(Sha256::digest(rcgen::KeyPair::generate()?.serialize_der())))
+    Ok(hex::encode(Sha256::digest(
+        rcgen::KeyPair::generate()?.serialize_der(),
+    )))
 }
 
 fn launch(site: &Site, name: &str, flags: &[&str], more: &[String]) -> Result<Daemon> {
     let mut command = command(try_tool(name)?);
     // Collecting garbage less often trades a little memory for a quicker start.
-    command.current_dir(site.folder.path()).env_clear().env("GOGC", "300").args(flags).args(more);
+    command
+        .current_dir(site.folder.path())
+        .env_clear()
+        .env("GOGC", "300")
+        .args(flags)
+        .args(more);
     Daemon::start(&mut command, &site.path(&format!("{name}.log")))
 }

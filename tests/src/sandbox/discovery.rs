@@ -1,10 +1,12 @@
-//! Where the test client finds each kind. It shares no code with the engines' discovery, which it helps to check.
+//! Where the test client finds each kind. It shares no code with the engines' discovery, which it
+//! helps to check.
 
 use serde_json::Value;
 use tandem_manifest::Object;
 
 /// Asks for all groups in one answer.
-pub(super) const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
+pub(super) const AGGREGATED: &str =
+    "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
 
 /// One version of one kind.
 #[derive(Clone)]
@@ -25,13 +27,19 @@ impl Resource {
             let group = text(&item["metadata"]["name"]);
             for version in item["versions"].as_array().into_iter().flatten() {
                 let api_version = format!("{group}/{}", text(&version["version"]));
-                all.extend(version["resources"].as_array().into_iter().flatten().map(|resource| Self {
-                    group: group.clone(),
-                    api_version: api_version.trim_start_matches('/').into(),
-                    kind: text(&resource["responseKind"]["kind"]),
-                    plural: text(&resource["resource"]),
-                    is_namespaced: resource["scope"] == "Namespaced",
-                }));
+                all.extend(
+                    version["resources"]
+                        .as_array()
+                        .into_iter()
+                        .flatten()
+                        .map(|resource| Self {
+                            group: group.clone(),
+                            api_version: api_version.trim_start_matches('/').into(),
+                            kind: text(&resource["responseKind"]["kind"]),
+                            plural: text(&resource["resource"]),
+                            is_namespaced: resource["scope"] == "Namespaced",
+                        }),
+                );
             }
         }
         all
@@ -53,6 +61,8 @@ impl Resource {
             true => format!("/namespaces/{namespace}"),
             false => String::new(),
         };
-        format!("/{root}/{}{scope}/{}/{name}", self.api_version, self.plural).trim_end_matches('/').into()
+        format!("/{root}/{}{scope}/{}/{name}", self.api_version, self.plural)
+            .trim_end_matches('/')
+            .into()
     }
 }

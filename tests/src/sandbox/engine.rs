@@ -15,8 +15,8 @@ use super::{
 
 const SHOWN_LINES: usize = 200;
 
-/// A running engine, which is killed when this is dropped. The end of its log is printed then, which the test harness
-/// shows only if the test failed.
+/// A running engine, which is killed when this is dropped. The end of its log is printed then,
+/// which the test harness shows only if the test failed.
 pub struct Engine {
     daemon: Daemon,
     program: Program,
@@ -41,13 +41,20 @@ impl Engine {
         Self::start(Program::tenant().access(access).arg("run").args(flags)).await
     }
 
-    /// Starts a `run` command line, adding both ports and `--cache-dir`, and waits until the ports are open.
+    /// Starts a `run` command line, adding both ports and `--cache-dir`, and waits until the ports
+    /// are open.
     pub async fn start(program: Program) -> Result<Self> {
         let folder = scratch("engine");
         let program = program.args(["--listen", "127.0.0.1:0", "--metrics-listen", "127.0.0.1:0"]);
         let program = program.arg("--cache-dir").arg(folder.path().join("cache"));
         let (daemon, ports) = launch(&program, &folder).await?;
-        Ok(Self { daemon, program, ports, shows_log: true, folder })
+        Ok(Self {
+            daemon,
+            program,
+            ports,
+            shows_log: true,
+            folder,
+        })
     }
 
     /// Keeps the log from being printed at the end, for a caller that is not a test.
@@ -67,8 +74,13 @@ impl Engine {
     /// Sends SIGTERM, waits for the end and gives the exit code.
     pub async fn terminate(&mut self) -> Result<i32> {
         self.daemon.signal(Signal::TERM);
-        let status = within(PATIENCE, "the engine ends", async || self.daemon.exit_status().context("it runs")).await?;
-        status.code().with_context(|| format!("the engine ended with {status}"))
+        let status = within(PATIENCE, "the engine ends", async || {
+            self.daemon.exit_status().context("it runs")
+        })
+        .await?;
+        status
+            .code()
+            .with_context(|| format!("the engine ended with {status}"))
     }
 
     /// Sends SIGKILL and waits for the end.
@@ -112,14 +124,22 @@ impl Engine {
         Ok((answer.status().as_u16(), answer.text().await?))
     }
 
-    /// GitLab's notice of a push to `main`, ready to send. With no `modified` files, it does not say what changed.
-    pub fn push_notice(&self, repo_url: &str, token: &str, modified: &[&str]) -> Result<reqwest::RequestBuilder> {
+    /// GitLab's notice of a push to `main`, ready to send. With no `modified` files, it does not
+    /// say what changed.
+    pub fn push_notice(
+        &self,
+        repo_url: &str,
+        token: &str,
+        modified: &[&str],
+    ) -> Result<reqwest::RequestBuilder> {
         let mut push = json!({"ref": "refs/heads/main", "project": {"git_http_url": repo_url}});
         if !modified.is_empty() {
             push["commits"] = json!([{"modified": modified}]);
         }
         let request = client()?.post(self.url("/api/webhook")).json(&push);
-        Ok(request.header("x-gitlab-event", "Push Hook").header("x-gitlab-token", token))
+        Ok(request
+            .header("x-gitlab-event", "Push Hook")
+            .header("x-gitlab-token", token))
     }
 
     /// The URL of a path on its metrics port.
@@ -129,23 +149,40 @@ impl Engine {
 
     /// The text of `/metrics`.
     pub async fn metrics(&self) -> Result<String> {
-        Ok(client()?.get(self.metrics_url("/metrics")).send().await?.error_for_status()?.text().await?)
+        Ok(client()?
+            .get(self.metrics_url("/metrics"))
+            .send()
+            .await?
+            .error_for_status()?
+            .text()
+            .await?)
     }
 
-    /// The sum of the series in `/metrics` that have this name and contain each of `labels`, such as `result="sent"`.
+    /// The sum of the series in `/metrics` that have this name and contain each of `labels`, such
+    /// as `result="sent"`.
     pub async fn metric(&self, name: &str, labels: &[&str]) -> Result<f64> {
         let text = self.metrics().await?;
-        let series = text.lines().filter(|line| line.split(['{', ' ']).next() == Some(name));
+        let series = text
+            .lines()
+            .filter(|line| line.split(['{', ' ']).next() == Some(name));
         let series = series.filter(|line| labels.iter().all(|label| line.contains(label)));
-        let values: Vec<f64> = series.filter_map(|line| line.rsplit(' ').next()?.parse().ok()).collect();
-        ensure!(!values.is_empty(), "there is no series {name} with {labels:?}");
+        let values: Vec<f64> = series
+            .filter_map(|line| line.rsplit(' ').next()?.parse().ok())
+            .collect();
+        ensure!(
+            !values.is_empty(),
+            "there is no series {name} with {labels:?}"
+        );
         Ok(values.iter().sum())
     }
 
     /// Waits until it holds its Lease.
     pub async fn wait_leading(&self) -> Result<()> {
         within(PATIENCE, "the engine leads", async || {
-            ensure!(self.metric("tandem_leader", &[]).await? == 1.0, "it stands by");
+            ensure!(
+                self.metric("tandem_leader", &[]).await? == 1.0,
+                "it stands by"
+            );
             Ok(())
         })
         .await
@@ -169,7 +206,11 @@ impl Engine {
     /// Waits until its log has a line with `text` in it, and gives that line.
     pub async fn wait_log(&self, text: &str) -> Result<String> {
         within(PATIENCE, &format!("the engine logs {text:?}"), async || {
-            self.log().lines().find(|line| line.contains(text)).map(Into::into).context("no such line")
+            self.log()
+                .lines()
+                .find(|line| line.contains(text))
+                .map(Into::into)
+                .context("no such line")
         })
         .await
     }
@@ -178,8 +219,17 @@ impl Engine {
 impl Drop for Engine {
     fn drop(&mut self) {
         if self.shows_log {
-            let name = self.program.path().file_name().unwrap_or_default().display();
-            eprintln!("--- log of {name} ({})\n{}", self.pid(), tail(&self.log_file(), SHOWN_LINES));
+            let name = self
+                .program
+                .path()
+                .file_name()
+                .unwrap_or_default()
+                .display();
+            eprintln!(
+                "--- log of {name} ({})\n{}",
+                self.pid(),
+                tail(&self.log_file(), SHOWN_LINES)
+            );
         }
     }
 }
@@ -192,25 +242,42 @@ async fn launch(program: &Program, folder: &TempDir) -> Result<(Daemon, Ports)> 
     let log = log_file(folder);
     let earlier = read_log(&log).len();
     let mut daemon = Daemon::start(&mut program.command(), &log)?;
-    let settled = within(PATIENCE, "it logs its addresses", async || match daemon.exit_status() {
-        Some(status) => Ok(Err(anyhow!("it ended with {status}"))),
-        None => ports_in(&read_log(&log)[earlier..]).context("no such line").map(Ok),
+    let settled = within(PATIENCE, "it logs its addresses", async || {
+        match daemon.exit_status() {
+            Some(status) => Ok(Err(anyhow!("it ended with {status}"))),
+            None => ports_in(&read_log(&log)[earlier..])
+                .context("no such line")
+                .map(Ok),
+        }
     });
     let ports = settled.await.flatten();
-    Ok((daemon, ports.with_context(|| format!("{}\nthe engine did not start", tail(&log, SHOWN_LINES)))?))
+    Ok((
+        daemon,
+        ports.with_context(|| format!("{}\nthe engine did not start", tail(&log, SHOWN_LINES)))?,
+    ))
 }
 
 fn ports_in(log: &str) -> Option<Ports> {
-    Some(Ports { main: address_in(log, "listening")?, metrics: address_in(log, "serving metrics")? })
+    Some(Ports {
+        main: address_in(log, "listening")?,
+        metrics: address_in(log, "serving metrics")?,
+    })
 }
 
 /// Reads a log in either format.
 fn address_in(log: &str, message: &str) -> Option<SocketAddr> {
-    let line = log.split_inclusive('\n').find(|line| line.contains(message) && line.ends_with('\n'))?;
-    line.split([' ', '=', '"', '\n']).find_map(|word| word.parse().ok())
+    let line = log
+        .split_inclusive('\n')
+        .find(|line| line.contains(message) && line.ends_with('\n'))?;
+    line.split([' ', '=', '"', '\n'])
+        .find_map(|word| word.parse().ok())
 }
 
 fn client() -> Result<reqwest::Client> {
     tandem_service::cli::install_tls_provider();
-    Ok(reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(PATIENCE).build()?)
+    Ok(reqwest::Client::builder()
+        .no_proxy()
+        .tls_certs_only([])
+        .timeout(PATIENCE)
+        .build()?)
 }

@@ -33,7 +33,10 @@ pub struct Received {
 impl Received {
     /// One header's value, or nothing.
     pub fn header(&self, name: &str) -> &str {
-        self.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
+        self.headers
+            .get(name)
+            .and_then(|value| value.to_str().ok())
+            .unwrap_or_default()
     }
 
     /// The body as JSON. Panics if it is not.
@@ -54,12 +57,19 @@ pub struct Reply {
 impl Reply {
     /// An empty answer.
     pub fn status(status: u16) -> Self {
-        Self { status, headers: Vec::new(), body: Bytes::new(), delay: Duration::ZERO }
+        Self {
+            status,
+            headers: Vec::new(),
+            body: Bytes::new(),
+            delay: Duration::ZERO,
+        }
     }
 
     /// 200, with JSON.
     pub fn json(value: &Value) -> Self {
-        Self::status(200).header("content-type", "application/json").body(value.to_string())
+        Self::status(200)
+            .header("content-type", "application/json")
+            .body(value.to_string())
     }
 
     /// Adds a header.
@@ -72,7 +82,10 @@ impl Reply {
     /// Sets the body.
     #[must_use]
     pub fn body(self, body: impl Into<Bytes>) -> Self {
-        Self { body: body.into(), ..self }
+        Self {
+            body: body.into(),
+            ..self
+        }
     }
 
     /// Holds the answer back for a while.
@@ -84,8 +97,12 @@ impl Reply {
     async fn send(self) -> Response<Body> {
         tokio::time::sleep(self.delay).await;
         let head = Response::builder().status(self.status);
-        let head = self.headers.iter().fold(head, |head, (name, value)| head.header(name, value));
-        head.body(self.body.into()).expect("the reply's status and headers are valid")
+        let head = self
+            .headers
+            .iter()
+            .fold(head, |head, (name, value)| head.header(name, value));
+        head.body(self.body.into())
+            .expect("the reply's status and headers are valid")
     }
 }
 
@@ -104,21 +121,38 @@ pub struct Mock {
 impl Mock {
     /// Starts a server that answers everything with 200.
     pub fn start() -> Self {
-        let script = Arc::new(Mutex::new(Script { received: Vec::new(), answer: Box::new(|_| Reply::status(200)) }));
+        let script = Arc::new(Mutex::new(Script {
+            received: Vec::new(),
+            answer: Box::new(|_| Reply::status(200)),
+        }));
         let shared = script.clone();
         let handle = move |method, uri: Uri, headers, body: Bytes| {
-            let (path, query) = (uri.path().into(), uri.query().unwrap_or_default().into());
-            let request = Received { method, path, query, headers, body: String::from_utf8_lossy(&body).into() };
+            let path = uri.path().into();
+            let query = uri.query().unwrap_or_default().into();
+            let request = Received {
+                method,
+                path,
+                query,
+                headers,
+                body: String::from_utf8_lossy(&body).into(),
+            };
             let mut script = shared.lock();
             let reply = (script.answer)(&request);
             script.received.push(request);
             reply.send()
         };
-        let routes = Router::new().fallback(handle).layer(DefaultBodyLimit::disable());
+        let routes = Router::new()
+            .fallback(handle)
+            .layer(DefaultBodyLimit::disable());
         let listener = background::listen().expect("a loopback port is free");
         let address = listener.local_addr().expect("a listener has an address");
-        let server = async move { axum::serve(tokio::net::TcpListener::from_std(listener)?, routes).await };
-        Self { address, script, _server: background::spawn(server) }
+        let server =
+            async move { axum::serve(tokio::net::TcpListener::from_std(listener)?, routes).await };
+        Self {
+            address,
+            script,
+            _server: background::spawn(server),
+        }
     }
 
     /// Sets how it answers from now on.
@@ -138,11 +172,15 @@ impl Mock {
 
     /// Waits until there are at least `count` requests, and gives them all.
     pub async fn wait(&self, count: usize) -> Result<Vec<Received>> {
-        within(PATIENCE, &format!("the mock has {count} requests"), async || {
-            let received = self.received();
-            ensure!(received.len() >= count, "{received:#?}");
-            Ok(received)
-        })
+        within(
+            PATIENCE,
+            &format!("the mock has {count} requests"),
+            async || {
+                let received = self.received();
+                ensure!(received.len() >= count, "{received:#?}");
+                Ok(received)
+            },
+        )
         .await
     }
 }

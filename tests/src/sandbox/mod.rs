@@ -1,7 +1,9 @@
-//! A real Kubernetes control plane on loopback, and the means to drive and observe the engines on it.
+//! A real Kubernetes control plane on loopback, and the means to drive and observe the engines on
+//! it.
 //!
-//! Every test has a runtime of its own, which ends with it. So all that outlives a call (connections, the simulated
-//! node, mock servers) lives on one background runtime, and every handle here may be shared between tests.
+//! Every test has a runtime of its own, which ends with it. So all that outlives a call
+//! (connections, the simulated node, mock servers) lives on one background runtime, and every
+//! handle here may be shared between tests.
 
 mod access;
 mod audit;
@@ -42,17 +44,18 @@ pub const SERVICE_ADDRESS: &str = "10.96.0.1";
 /// How much of a cluster to run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Parts {
-    /// etcd and the API server. Nothing collects garbage, finishes a Namespace's deletion or makes Pods.
+    /// etcd and the API server. Nothing collects garbage, finishes a Namespace's deletion or makes
+    /// Pods.
     ApiServer,
-    /// Also the controller manager, for a test that brings a real node. Services get addresses that are not loopback,
-    /// so it must run in a network namespace of its own.
+    /// Also the controller manager, for a test that brings a real node. Services get addresses that
+    /// are not loopback, so it must run in a network namespace of its own.
     ControlPlane,
     /// The controller manager and the simulated node.
     All,
 }
 
-/// A cluster, which stops when this is dropped. It dereferences to a [`Client`] that may do anything, and whose requests
-/// the audit log leaves out.
+/// A cluster, which stops when this is dropped. It dereferences to a [`Client`] that may do
+/// anything, and whose requests the audit log leaves out.
 pub struct Sandbox {
     client: Client,
     node: Option<Node>,
@@ -60,7 +63,8 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
-    /// The one cluster that all tests of this process share. Name what you make in it with [`unique`].
+    /// The one cluster that all tests of this process share. Name what you make in it with
+    /// [`unique`].
     pub async fn shared() -> &'static Self {
         static SHARED: OnceCell<Result<Sandbox>> = OnceCell::const_new();
         let started = SHARED.get_or_init(|| Self::start(Parts::All)).await;
@@ -69,12 +73,16 @@ impl Sandbox {
 
     /// A whole cluster for one test.
     pub async fn private() -> Self {
-        Self::start(Parts::All).await.unwrap_or_else(|error| panic!("{error:#}"))
+        Self::start(Parts::All)
+            .await
+            .unwrap_or_else(|error| panic!("{error:#}"))
     }
 
     /// A cheaper cluster for one test: see [`Parts::ApiServer`].
     pub async fn bare() -> Self {
-        Self::start(Parts::ApiServer).await.unwrap_or_else(|error| panic!("{error:#}"))
+        Self::start(Parts::ApiServer)
+            .await
+            .unwrap_or_else(|error| panic!("{error:#}"))
     }
 
     /// Starts a cluster and waits until it is ready.
@@ -84,31 +92,50 @@ impl Sandbox {
             Parts::All => Some(Node::start(&plane.tester).await?),
             Parts::ApiServer | Parts::ControlPlane => None,
         };
-        Ok(Self { client: plane.tester.client(), node, plane })
+        Ok(Self {
+            client: plane.tester.client(),
+            node,
+            plane,
+        })
     }
 
-    /// The user `admin`, who is in `system:masters`. On a shared cluster, [`Sandbox::cluster_admin`] gives a user whose
-    /// requests can be told from other tests'.
+    /// The user `admin`, who is in `system:masters`. On a shared cluster,
+    /// [`Sandbox::cluster_admin`] gives a user whose requests can be told from other tests'.
     pub fn admin(&self) -> Access {
         self.plane.admin.clone()
     }
 
-    /// A ServiceAccount's real token. The account is created if it is missing, and is granted nothing.
+    /// A ServiceAccount's real token. The account is created if it is missing, and is granted
+    /// nothing.
     pub async fn service_account(&self, namespace: &str, name: &str) -> Result<Access> {
         let accounts = format!("/api/v1/namespaces/{namespace}/serviceaccounts");
-        match self.request(Method::POST, &accounts, Some(&json!({"metadata": {"name": name}}))).await {
+        match self
+            .request(
+                Method::POST,
+                &accounts,
+                Some(&json!({"metadata": {"name": name}})),
+            )
+            .await
+        {
             Err(error) if error.code != 409 => return Err(error.into()),
             _ => {}
         }
         let wish = json!({"spec": {"expirationSeconds": 30 * 24 * 3600}});
-        let answer = self.request(Method::POST, &format!("{accounts}/{name}/token"), Some(&wish)).await?;
-        Ok(self
-            .plane
-            .admin
-            .with_token(&format!("system:serviceaccount:{namespace}:{name}"), answer.text("/status/token")))
+        let answer = self
+            .request(
+                Method::POST,
+                &format!("{accounts}/{name}/token"),
+                Some(&wish),
+            )
+            .await?;
+        Ok(self.plane.admin.with_token(
+            &format!("system:serviceaccount:{namespace}:{name}"),
+            answer.text("/status/token"),
+        ))
     }
 
-    /// A new ServiceAccount in the namespace `default`, bound to `cluster-admin` as the root engine's is.
+    /// A new ServiceAccount in the namespace `default`, bound to `cluster-admin` as the root
+    /// engine's is.
     pub async fn cluster_admin(&self) -> Result<Access> {
         let name = unique("admin");
         let access = self.service_account("default", &name).await?;
@@ -119,13 +146,16 @@ impl Sandbox {
         ))
         .await?;
         let client = access.client();
-        within(PATIENCE, "the binding takes effect", async || Ok(client.get("Namespace", "", "default").await?))
-            .await?;
+        within(PATIENCE, "the binding takes effect", async || {
+            Ok(client.get("Namespace", "", "default").await?)
+        })
+        .await?;
         Ok(access)
     }
 
-    /// A person with only the rights that are bound to this name or these groups. It works by impersonation, so an
-    /// engine, which impersonates too, needs a [`Sandbox::service_account`] instead.
+    /// A person with only the rights that are bound to this name or these groups. It works by
+    /// impersonation, so an engine, which impersonates too, needs a [`Sandbox::service_account`]
+    /// instead.
     pub fn user(&self, name: &str, groups: &[&str]) -> Access {
         self.plane.gateway.impersonating(name, groups)
     }
@@ -140,10 +170,13 @@ impl Sandbox {
         Audit::from_now(self.plane.audit_log())
     }
 
-    /// Sets what the Pods in `namespace` whose names start with `prefix` do, now and in future. The latest call wins,
-    /// also over a Pod's annotation and image.
+    /// Sets what the Pods in `namespace` whose names start with `prefix` do, now and in future. The
+    /// latest call wins, also over a Pod's annotation and image.
     pub fn steer(&self, namespace: &str, prefix: &str, behaviour: Behaviour) {
-        self.node.as_ref().expect("a bare cluster has no node").steer(namespace, prefix, behaviour);
+        self.node
+            .as_ref()
+            .expect("a bare cluster has no node")
+            .steer(namespace, prefix, behaviour);
     }
 
     /// Kills the API server. Its port stays reserved, and refuses connections.
@@ -151,12 +184,14 @@ impl Sandbox {
         self.plane.stop_api_server();
     }
 
-    /// Kills the API server if it runs, starts it on the same port and data, and waits until it is ready.
+    /// Kills the API server if it runs, starts it on the same port and data, and waits until it is
+    /// ready.
     pub async fn restart_api_server(&self) -> Result<()> {
         self.plane.start_api_server().await
     }
 
-    /// Saves etcd's data. The control plane restarts, so this is for a [`Sandbox::private`] cluster.
+    /// Saves etcd's data. The control plane restarts, so this is for a [`Sandbox::private`]
+    /// cluster.
     pub async fn back_up_etcd(&self) -> Result<()> {
         self.plane.restart_with_copy("etcd", "etcd-backup").await
     }
@@ -166,7 +201,8 @@ impl Sandbox {
         self.plane.restart_with_copy("etcd-backup", "etcd").await
     }
 
-    /// Restarts the controller manager. Left alone, its garbage collector takes up to 30 s to notice a new CRD.
+    /// Restarts the controller manager. Left alone, its garbage collector takes up to 30 s to
+    /// notice a new CRD.
     pub fn restart_controllers(&self) -> Result<()> {
         self.plane.start_controllers()
     }

@@ -1,8 +1,8 @@
 //! Child processes and folders that cannot outlive this process, however it ends.
 //!
-//! Destructors do not run for statics or after SIGKILL, so two shells stand by. The first leads the process group that
-//! all children join, and kills that group when its input, which only this process holds, is closed. The second removes
-//! the temporary folder when the first has gone.
+//! Destructors do not run for statics or after SIGKILL, so two shells stand by. The first leads the
+//! process group that all children join, and kills that group when its input, which only this
+//! process holds, is closed. The second removes the temporary folder when the first has gone.
 
 use std::{
     ffi::OsStr,
@@ -31,33 +31,55 @@ impl Warden {
     fn start() -> io::Result<Self> {
         let shell = |script: &str| {
             let mut shell = Command::new("sh");
-            shell.args(["-c", script, "sandbox"]).process_group(0).stdout(Stdio::null()).stderr(Stdio::null());
+            shell
+                .args(["-c", script, "sandbox"])
+                .process_group(0)
+                .stdout(Stdio::null())
+                .stderr(Stdio::null());
             shell
         };
         // It will hold admins' tokens.
-        let folder = tempfile::Builder::new().prefix("tandem-").permissions(Permissions::from_mode(0o700)).tempdir()?;
+        let folder = tempfile::Builder::new()
+            .prefix("tandem-")
+            .permissions(Permissions::from_mode(0o700))
+            .tempdir()?;
         let (killer_lives, held_by_killer) = io::pipe()?;
-        // An orphaned group that has a stopped member is sent SIGHUP, which must not get there before the kill.
-        let killer =
-            shell("trap '' HUP; read -r _; kill -s KILL 0").stdin(Stdio::piped()).stdout(held_by_killer).spawn()?;
+        // An orphaned group that has a stopped member is sent SIGHUP, which must not get there
+        // before the kill.
+        let killer = shell("trap '' HUP; read -r _; kill -s KILL 0")
+            .stdin(Stdio::piped())
+            .stdout(held_by_killer)
+            .spawn()?;
         // A dying process may still write a file, hence the second pass.
         let sweep = r#"read -r _; rm -rf "$1"; sleep 1; rm -rf "$1""#;
-        let sweeper = shell(sweep).arg(folder.path()).stdin(killer_lives).spawn()?;
-        Ok(Self { folder: folder.keep(), killer, _sweeper: sweeper })
+        let sweeper = shell(sweep)
+            .arg(folder.path())
+            .stdin(killer_lives)
+            .spawn()?;
+        Ok(Self {
+            folder: folder.keep(),
+            killer,
+            _sweeper: sweeper,
+        })
     }
 }
 
 /// A command whose process is killed when this one ends. It has no standard input.
 pub fn command(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
-    command.process_group(WARDEN.killer.id().cast_signed()).stdin(Stdio::null());
+    command
+        .process_group(WARDEN.killer.id().cast_signed())
+        .stdin(Stdio::null());
     command
 }
 
 /// An empty folder that is removed when it is dropped, or else when this process ends.
 pub fn scratch(purpose: &str) -> TempDir {
     let prefix = format!("{purpose}-");
-    tempfile::Builder::new().prefix(&prefix).tempdir_in(&WARDEN.folder).expect("the temporary folder is writable")
+    tempfile::Builder::new()
+        .prefix(&prefix)
+        .tempdir_in(&WARDEN.folder)
+        .expect("the temporary folder is writable")
 }
 
 /// A running program that appends its output to a file, and is killed when dropped.
@@ -67,7 +89,9 @@ impl Daemon {
     pub(super) fn start(command: &mut Command, log: &Path) -> Result<Self> {
         let log = File::options().create(true).append(true).open(log)?;
         let child = command.stdout(log.try_clone()?).stderr(log).spawn();
-        child.map(Self).with_context(|| format!("cannot start {}", command.get_program().display()))
+        child
+            .map(Self)
+            .with_context(|| format!("cannot start {}", command.get_program().display()))
     }
 
     pub(super) fn id(&self) -> u32 {

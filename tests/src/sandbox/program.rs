@@ -1,4 +1,5 @@
-//! Running the engines' real binaries, and other programs, with nothing of the developer's own settings.
+//! Running the engines' real binaries, and other programs, with nothing of the developer's own
+//! settings.
 
 use std::{
     env,
@@ -19,14 +20,20 @@ use super::{Access, PATIENCE, command, scratch};
 use crate::tool;
 
 /// The variables that a program inherits.
-const INHERITED: [&str; 4] = ["RUST_BACKTRACE", "LLVM_PROFILE_FILE", "SSL_CERT_FILE", "SSL_CERT_DIR"];
+const INHERITED: [&str; 4] = [
+    "RUST_BACKTRACE",
+    "LLVM_PROFILE_FILE",
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+];
 
 static ROOT: LazyLock<Result<PathBuf>> = LazyLock::new(|| build("--bin", "engine-root"));
 static TENANT: LazyLock<Result<PathBuf>> = LazyLock::new(|| build("--bin", "engine-tenant"));
 static PATH: LazyLock<OsString> = LazyLock::new(|| {
     let pinned = ["helm", "kustomize"].map(|name| tool(name).with_file_name(""));
     let own = env::var_os("PATH").unwrap_or_default();
-    env::join_paths(pinned.into_iter().chain(env::split_paths(&own))).expect("no tool's folder has a colon in its name")
+    env::join_paths(pinned.into_iter().chain(env::split_paths(&own)))
+        .expect("no tool's folder has a colon in its name")
 });
 
 /// The Cargo that runs the tests, with the environment that it had when it built them.
@@ -34,27 +41,49 @@ pub fn cargo() -> Command {
     let mut cargo = command(env::var_os("CARGO").unwrap_or("cargo".into()));
     // Some build scripts rerun when the variables that Cargo sets for a running test change.
     for (name, _) in env::vars_os() {
-        if ["CARGO_PKG_", "CARGO_MANIFEST_", "OUT_DIR"].iter().any(|set| name.to_string_lossy().starts_with(set)) {
+        if ["CARGO_PKG_", "CARGO_MANIFEST_", "OUT_DIR"]
+            .iter()
+            .any(|set| name.to_string_lossy().starts_with(set))
+        {
             cargo.env_remove(name);
         }
     }
     cargo
 }
 
-/// Cargo builds only the tested package's binaries for a test, so the engines are built here, in the caller's profile.
+/// Cargo builds only the tested package's binaries for a test, so the engines are built here, in
+/// the caller's profile.
 fn build(kind: &str, binary: &str) -> Result<PathBuf> {
     let mut cargo = cargo();
-    // With `--workspace` the dependencies get the features that they already have, so none is built again.
-    cargo.args(["build", "--workspace", "--message-format=json-render-diagnostics", kind, binary]);
-    cargo.args((!cfg!(debug_assertions)).then_some("--release")).current_dir(env!("CARGO_MANIFEST_DIR"));
+    // With `--workspace` the dependencies get the features that they already have, so none is built
+    // again.
+    cargo.args([
+        "build",
+        "--workspace",
+        "--message-format=json-render-diagnostics",
+        kind,
+        binary,
+    ]);
+    cargo
+        .args((!cfg!(debug_assertions)).then_some("--release"))
+        .current_dir(env!("CARGO_MANIFEST_DIR"));
     let output = cargo.output().context("cannot run cargo")?;
-    ensure!(output.status.success(), "cannot build {binary}:\n{}", String::from_utf8_lossy(&output.stderr));
-    let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>().flatten();
-    let built = messages.filter_map(|message| message["executable"].as_str().map(PathBuf::from)).last();
+    ensure!(
+        output.status.success(),
+        "cannot build {binary}:\n{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    let messages = serde_json::Deserializer::from_slice(&output.stdout)
+        .into_iter::<Value>()
+        .flatten();
+    let built = messages
+        .filter_map(|message| message["executable"].as_str().map(PathBuf::from))
+        .last();
     built.with_context(|| format!("cargo did not say where {binary} is"))
 }
 
-/// A command line. It has an empty home folder, which clones share, and the pinned Helm and Kustomize on its `PATH`.
+/// A command line. It has an empty home folder, which clones share, and the pinned Helm and
+/// Kustomize on its `PATH`.
 #[derive(Clone, Debug)]
 pub struct Program {
     path: PathBuf,
@@ -76,7 +105,8 @@ impl Program {
         Self::at(TENANT.as_ref().unwrap_or_else(|error| panic!("{error:#}")))
     }
 
-    /// An engine, built on every call: for tests beside which another build replaces or removes its file.
+    /// An engine, built on every call: for tests beside which another build replaces or removes its
+    /// file.
     pub fn rebuilt(engine: &str) -> Self {
         Self::at(build("--bin", engine).unwrap_or_else(|error| panic!("{error:#}")))
     }
@@ -94,7 +124,14 @@ impl Program {
     /// Any program.
     pub fn at(path: impl Into<PathBuf>) -> Self {
         let home = Arc::new(scratch("home"));
-        Self { path: path.into(), args: Vec::new(), variables: Vec::new(), folder: None, input: Vec::new(), home }
+        Self {
+            path: path.into(),
+            args: Vec::new(),
+            variables: Vec::new(),
+            folder: None,
+            input: Vec::new(),
+            home,
+        }
     }
 
     /// The program's file.
@@ -111,7 +148,8 @@ impl Program {
     /// Adds arguments.
     #[must_use]
     pub fn args(mut self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
-        self.args.extend(args.into_iter().map(|arg| arg.as_ref().into()));
+        self.args
+            .extend(args.into_iter().map(|arg| arg.as_ref().into()));
         self
     }
 
@@ -131,36 +169,62 @@ impl Program {
     /// Sets the working folder, which is otherwise the home folder.
     #[must_use]
     pub fn current_dir(self, folder: impl Into<PathBuf>) -> Self {
-        Self { folder: Some(folder.into()), ..self }
+        Self {
+            folder: Some(folder.into()),
+            ..self
+        }
     }
 
     /// Sets the standard input of [`Program::output`].
     #[must_use]
     pub fn stdin(self, input: impl Into<Vec<u8>>) -> Self {
-        Self { input: input.into(), ..self }
+        Self {
+            input: input.into(),
+            ..self
+        }
     }
 
     /// The command, for a test that handles the process itself.
     pub fn command(&self) -> Command {
         let mut command = command(&self.path);
         let home = self.home.path();
-        command.args(&self.args).current_dir(self.folder.as_deref().unwrap_or(home)).env_clear();
-        command.envs(INHERITED.iter().filter_map(|name| Some((name, env::var_os(name)?))));
+        command
+            .args(&self.args)
+            .current_dir(self.folder.as_deref().unwrap_or(home))
+            .env_clear();
+        command.envs(
+            INHERITED
+                .iter()
+                .filter_map(|name| Some((name, env::var_os(name)?))),
+        );
         // An engine's port is known only from its log.
-        command.envs(env::var("RUST_LOG").map(|levels| ("RUST_LOG", format!("{levels},tandem_service=info"))));
-        command.env("HOME", home).env("TMPDIR", home).env("PATH", &*PATH).envs(self.variables.iter().cloned());
+        command.envs(
+            env::var("RUST_LOG")
+                .map(|levels| ("RUST_LOG", format!("{levels},tandem_service=info"))),
+        );
+        command
+            .env("HOME", home)
+            .env("TMPDIR", home)
+            .env("PATH", &*PATH)
+            .envs(self.variables.iter().cloned());
         command
     }
 
     /// Runs it to its end. Panics if it cannot start, or takes twice [`PATIENCE`].
     pub async fn output(&self) -> Output {
         let words = self.args.iter().map(|arg| arg.to_string_lossy());
-        let line =
-            format!("{} {}", self.path.file_name().unwrap_or_default().display(), Vec::from_iter(words).join(" "));
-        self.run(line.clone()).await.unwrap_or_else(|error| panic!("`{line}`: {error:#}"))
+        let line = format!(
+            "{} {}",
+            self.path.file_name().unwrap_or_default().display(),
+            Vec::from_iter(words).join(" ")
+        );
+        self.run(line.clone())
+            .await
+            .unwrap_or_else(|error| panic!("`{line}`: {error:#}"))
     }
 
-    /// Runs it to its end and gives its standard output. Panics, with all that it printed, unless it exits with 0.
+    /// Runs it to its end and gives its standard output. Panics, with all that it printed, unless
+    /// it exits with 0.
     pub async fn succeeds(&self) -> String {
         self.output().await.exits(0).stdout
     }
@@ -169,10 +233,22 @@ impl Program {
         let input = tempfile::NamedTempFile::new_in(self.home.path())?;
         fs::write(&input, &self.input)?;
         let mut command = tokio::process::Command::from(self.command());
-        command.stdin(input.into_file()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
-        let output = timeout(PATIENCE * 2, command.spawn()?.wait_with_output()).await.context("it did not end")??;
-        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-        Ok(Output { code: output.status.code().unwrap_or(-1), stdout, stderr, line })
+        command
+            .stdin(input.into_file())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .kill_on_drop(true);
+        let output = timeout(PATIENCE * 2, command.spawn()?.wait_with_output())
+            .await
+            .context("it did not end")??;
+        let [stdout, stderr] = [output.stdout, output.stderr]
+            .map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        Ok(Output {
+            code: output.status.code().unwrap_or(-1),
+            stdout,
+            stderr,
+            line,
+        })
     }
 }
 
@@ -199,20 +275,29 @@ impl Output {
     /// Standard output as JSON. Panics if it is not.
     #[track_caller]
     pub fn json(&self) -> Value {
-        serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("expected JSON ({error}), but {self}"))
+        serde_json::from_str(&self.stdout)
+            .unwrap_or_else(|error| panic!("expected JSON ({error}), but {self}"))
     }
 
     /// Standard output as YAML documents. Panics if it is not.
     #[track_caller]
     pub fn objects(&self) -> Vec<Object> {
         let documents = yaml::documents("standard output", self.stdout.as_bytes());
-        let documents = documents.unwrap_or_else(|problems| panic!("expected YAML ({}), but {self}", problems[0]));
-        documents.into_iter().map(|document| Object(document.value)).collect()
+        let documents = documents
+            .unwrap_or_else(|problems| panic!("expected YAML ({}), but {self}", problems[0]));
+        documents
+            .into_iter()
+            .map(|document| Object(document.value))
+            .collect()
     }
 }
 
 impl fmt::Display for Output {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "`{}` exited with {}\n--- stdout\n{}--- stderr\n{}", self.line, self.code, self.stdout, self.stderr)
+        write!(
+            f,
+            "`{}` exited with {}\n--- stdout\n{}--- stderr\n{}",
+            self.line, self.code, self.stdout, self.stderr
+        )
     }
 }

@@ -1,4 +1,5 @@
-//! Waiting on conditions. A probe says "not yet" with an error that tells what it saw, and the last one is reported.
+//! Waiting on conditions. A probe says "not yet" with an error that tells what it saw, and the last
+//! one is reported.
 
 use std::{fmt::Debug, time::Duration};
 
@@ -11,7 +12,11 @@ const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
 /// Calls `probe` until it succeeds or `limit` has passed.
-pub async fn within<T>(limit: Duration, what: &str, mut probe: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+pub async fn within<T>(
+    limit: Duration,
+    what: &str,
+    mut probe: impl AsyncFnMut() -> Result<T>,
+) -> Result<T> {
     let deadline = Instant::now() + limit;
     let mut pause = FIRST_PAUSE;
     let mut last = anyhow!("no answer");
@@ -24,12 +29,16 @@ pub async fn within<T>(limit: Duration, what: &str, mut probe: impl AsyncFnMut()
         sleep(pause).await;
         pause = pause.mul_f32(1.5).min(LONGEST_PAUSE);
     }
-    Err(anyhow!("waited {limit:?} in vain until {what}; last seen: {last:#}"))
+    Err(anyhow!(
+        "waited {limit:?} in vain until {what}; last seen: {last:#}"
+    ))
 }
 
 /// Calls `probe` until it succeeds, and panics after [`PATIENCE`].
 pub async fn eventually<T>(what: &str, probe: impl AsyncFnMut() -> Result<T>) -> T {
-    within(PATIENCE, what, probe).await.unwrap_or_else(|error| panic!("{error}"))
+    within(PATIENCE, what, probe)
+        .await
+        .unwrap_or_else(|error| panic!("{error}"))
 }
 
 /// Calls `probe` until it gives `expected`, and panics after [`PATIENCE`].
@@ -46,7 +55,8 @@ pub async fn eventually_eq<E: Debug, T: Debug + PartialEq<E>>(
     .await;
 }
 
-/// Calls `probe` for the whole of `period`, and panics when it fails. For showing that something does not happen.
+/// Calls `probe` for the whole of `period`, and panics when it fails. For showing that something
+/// does not happen.
 pub async fn throughout(period: Duration, what: &str, mut probe: impl AsyncFnMut() -> Result<()>) {
     let end = Instant::now() + period;
     loop {

@@ -9,7 +9,8 @@ pub fn config_map(name: &str, value: &str) -> Value {
 
 /// A Deployment of one Pod. The image's tag tells the simulated node what the Pod does.
 pub fn deployment(name: &str, tag: &str) -> Value {
-    let (labels, containers) = (json!({"app": name}), json!([{"name": "app", "image": format!("app:{tag}")}]));
+    let labels = json!({"app": name});
+    let containers = json!([{"name": "app", "image": format!("app:{tag}")}]);
     let template = json!({"metadata": {"labels": labels}, "spec": {"containers": containers}});
     let spec = json!({"selector": {"matchLabels": labels}, "template": template});
     json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}, "spec": spec})
@@ -41,7 +42,8 @@ pub fn annotated(mut object: Value, annotations: &[(&str, &str)]) -> Value {
 
 /// A PersistentVolumeClaim that counts as healthy, though no volume is ever bound to it.
 pub fn claim(name: &str) -> Value {
-    let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+    let spec =
+        json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
     let claim = json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name}, "spec": spec});
     annotated(claim, &[("ignore-healthcheck", "true")])
 }

@@ -1,12 +1,15 @@
-//! A confined tenant engine in a namespace of its own, with the rights that the example platform gives it, and one
-//! team: a repository, a namespace, an account to deploy as, and the project [`PROJECT`].
+//! A confined tenant engine in a namespace of its own, with the rights that the example platform
+//! gives it, and one team: a repository, a namespace, an account to deploy as, and the project
+//! [`PROJECT`].
 
 mod manifests;
 
 use std::fs;
 
 use anyhow::Result;
-pub use manifests::{annotated, claim, config_map, database, deletable, deployment, job, stateful_set};
+pub use manifests::{
+    annotated, claim, config_map, database, deletable, deployment, job, stateful_set,
+};
 use serde_json::{Value, json};
 use tandem_manifest::{Object, marks::CASCADE};
 use tokio::sync::OnceCell;
@@ -59,22 +62,31 @@ pub struct Tenant {
 pub async fn provision(cluster: &Sandbox, owner: &Object, name: &str) -> Result<Object> {
     let mut claim = claim(name);
     claim["metadata"] = json!({"namespace": owner.namespace(), "name": name});
-    Ok(cluster.manager("operator").create(&owned_by(owner, claim)).await?)
+    Ok(cluster
+        .manager("operator")
+        .create(&owned_by(owner, claim))
+        .await?)
 }
 
 /// `object` with an owner reference.
 pub fn owned_by(owner: &Object, mut object: Value) -> Object {
-    let reference =
-        json!({"apiVersion": owner.api_version(), "kind": owner.kind(), "name": owner.name(), "uid": owner.uid()});
+    let reference = json!({"apiVersion": owner.api_version(), "kind": owner.kind(), "name": owner.name(), "uid": owner.uid()});
     object["metadata"]["ownerReferences"] = json!([reference]);
     Object(object)
 }
 
-/// Installs the tenant engine's CRDs, the example platform's ClusterRoles, and the kind of [`database`].
+/// Installs the tenant engine's CRDs, the example platform's ClusterRoles, and the kind of
+/// [`database`].
 pub async fn install(cluster: &Sandbox) -> Result<()> {
     cluster.apply(DATABASES).await?;
-    cluster.apply(&Program::tenant().arg("crds").succeeds().await).await?;
-    cluster.apply(&fs::read_to_string(checkout().join("platform-repo/guard/roles.yaml"))?).await?;
+    cluster
+        .apply(&Program::tenant().arg("crds").succeeds().await)
+        .await?;
+    cluster
+        .apply(&fs::read_to_string(
+            checkout().join("platform-repo/guard/roles.yaml"),
+        )?)
+        .await?;
     Ok(())
 }
 
@@ -82,7 +94,9 @@ pub async fn install(cluster: &Sandbox) -> Result<()> {
 pub async fn home(cluster: &Sandbox) -> Result<(String, Access)> {
     let home = cluster.namespace("engine").await?;
     let account = fs::read_to_string(checkout().join("platform-repo/engines/tenant/account.yaml"))?;
-    cluster.apply(&account.replace(": argocd", &format!(": {home}"))).await?;
+    cluster
+        .apply(&account.replace(": argocd", &format!(": {home}")))
+        .await?;
     let access = cluster.service_account(&home, "engine-tenant").await?;
     Ok((home, access))
 }
@@ -98,13 +112,30 @@ impl Tenant {
         static INSTALLED: OnceCell<()> = OnceCell::const_new();
         let cluster = Sandbox::shared().await;
         // The garbage collector must know Applications before one can be deleted in the foreground.
-        INSTALLED.get_or_try_init(async || install(cluster).await.and_then(|()| cluster.restart_controllers())).await?;
+        INSTALLED
+            .get_or_try_init(async || {
+                install(cluster)
+                    .await
+                    .and_then(|()| cluster.restart_controllers())
+            })
+            .await?;
         let (home, access) = home(cluster).await?;
         let engine = Engine::tenant(&access, &[&["--namespace", &home], flags].concat()).await?;
-        let (git, namespace) = (GitServer::start(), cluster.namespace("team").await?);
-        let tenant = Self { cluster, home, namespace, access, engine, repo: git.repo("team"), git };
+        let git = GitServer::start();
+        let namespace = cluster.namespace("team").await?;
+        let tenant = Self {
+            cluster,
+            home,
+            namespace,
+            access,
+            engine,
+            repo: git.repo("team"),
+            git,
+        };
         let rule = json!({"apiGroups": [""], "resources": ["serviceaccounts"], "resourceNames": [ACCOUNT], "verbs": ["impersonate"]});
-        tenant.grant(&tenant.home, "engine-tenant", json!([rule])).await?;
+        tenant
+            .grant(&tenant.home, "engine-tenant", json!([rule]))
+            .await?;
         tenant.open(&tenant.namespace).await?;
         tenant.project(PROJECT, json!({})).await?;
         Ok(tenant)
@@ -112,7 +143,8 @@ impl Tenant {
 
     /// Lets the team's account deploy to a namespace, as a Tenant does.
     pub async fn open(&self, namespace: &str) -> Result<()> {
-        self.bind(namespace, ACCOUNT, "ClusterRole", "tandem:tenant-deployer").await
+        self.bind(namespace, ACCOUNT, "ClusterRole", "tandem:tenant-deployer")
+            .await
     }
 
     /// Lets the team declare a [`database`] anywhere that it may deploy.
@@ -121,18 +153,36 @@ impl Tenant {
         self.grant("", ACCOUNT, json!([rule])).await
     }
 
-    /// Lets the team manage everything everywhere, Applications included. Marks name an Application without its engine,
-    /// so one that declares objects with no namespace needs a name that no other test on the cluster gives to such a one.
+    /// Lets the team manage everything everywhere, Applications included. Marks name an Application
+    /// without its engine, so one that declares objects with no namespace needs a name that no
+    /// other test on the cluster gives to such a one.
     pub async fn trust(&self) -> Result<()> {
-        self.grant("", ACCOUNT, json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}])).await?;
-        let places = json!([{"server": "*", "namespace": "*"}, {"server": "*", "namespace": self.home}]);
+        self.grant(
+            "",
+            ACCOUNT,
+            json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]),
+        )
+        .await?;
+        let places =
+            json!([{"server": "*", "namespace": "*"}, {"server": "*", "namespace": self.home}]);
         let kinds = json!([{"group": "*", "kind": "*"}]);
-        self.project(PROJECT, json!({"destinations": places, "clusterResourceWhitelist": kinds})).await.map(drop)
+        self.project(
+            PROJECT,
+            json!({"destinations": places, "clusterResourceWhitelist": kinds}),
+        )
+        .await
+        .map(drop)
     }
 
-    /// Gives one of the accounts in the engine's namespace more rights in `namespace`, or everywhere if that is empty.
+    /// Gives one of the accounts in the engine's namespace more rights in `namespace`, or
+    /// everywhere if that is empty.
     pub async fn grant(&self, namespace: &str, account: &str, rules: Value) -> Result<()> {
-        let (kind, name) = (if namespace.is_empty() { "ClusterRole" } else { "Role" }, crate::sandbox::unique("more"));
+        let kind = if namespace.is_empty() {
+            "ClusterRole"
+        } else {
+            "Role"
+        };
+        let name = crate::sandbox::unique("more");
         let role = json!({"apiVersion": RBAC, "kind": kind, "metadata": {"namespace": namespace, "name": name}, "rules": rules});
         self.cluster.apply_object(&Object(role)).await?;
         self.bind(namespace, account, kind, &name).await
@@ -146,10 +196,15 @@ impl Tenant {
             "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": kind, "name": role},
             "subjects": [{"kind": "ServiceAccount", "namespace": self.home, "name": account}],
         });
-        Ok(self.cluster.apply_object(&Object(binding)).await.map(drop)?)
+        Ok(self
+            .cluster
+            .apply_object(&Object(binding))
+            .await
+            .map(drop)?)
     }
 
-    /// Applies a project for the team's repository, namespace and account, with a merge patch on its spec.
+    /// Applies a project for the team's repository, namespace and account, with a merge patch on
+    /// its spec.
     pub async fn project(&self, name: &str, patch: Value) -> Result<Object> {
         let account = format!("{}:{ACCOUNT}", self.home);
         let mut spec = json!({
@@ -158,16 +213,22 @@ impl Tenant {
             "destinationServiceAccounts": [{"server": "*", "namespace": "*", "defaultServiceAccount": account}],
         });
         json_patch::merge(&mut spec, &patch);
-        Ok(self.cluster.apply_object(&self.argo("AppProject", name, spec)).await?)
+        Ok(self
+            .cluster
+            .apply_object(&self.argo("AppProject", name, spec))
+            .await?)
     }
 
     /// An object of one of Argo CD's kinds, in the engine's namespace.
     pub fn argo(&self, kind: &str, name: &str, spec: Value) -> Object {
         let metadata = json!({"namespace": self.home, "name": name});
-        Object(json!({"apiVersion": "argoproj.io/v1alpha1", "kind": kind, "metadata": metadata, "spec": spec}))
+        Object(
+            json!({"apiVersion": "argoproj.io/v1alpha1", "kind": kind, "metadata": metadata, "spec": spec}),
+        )
     }
 
-    /// An Application that syncs, prunes and heals the folder `name`, with a merge patch on its spec.
+    /// An Application that syncs, prunes and heals the folder `name`, with a merge patch on its
+    /// spec.
     pub fn application(&self, name: &str, patch: Value) -> Object {
         let mut spec = json!({
             "project": PROJECT,
@@ -182,13 +243,17 @@ impl Tenant {
     /// The same with the finalizer that deletes its objects along with it.
     pub fn cascading(&self, name: &str, patch: Value) -> Object {
         let mut app = self.application(name, patch);
-        app.metadata_mut().insert("finalizers".into(), json!([CASCADE]));
+        app.metadata_mut()
+            .insert("finalizers".into(), json!([CASCADE]));
         app
     }
 
     /// Applies [`Tenant::application`].
     pub async fn app(&self, name: &str, patch: Value) -> Result<Object> {
-        Ok(self.cluster.apply_object(&self.application(name, patch)).await?)
+        Ok(self
+            .cluster
+            .apply_object(&self.application(name, patch))
+            .await?)
     }
 
     /// Makes `objects` all that the folder `name` holds, and gives the commit.
@@ -198,71 +263,123 @@ impl Tenant {
 
     /// The same without the commit.
     pub fn stage(&self, name: &str, objects: &[Value]) -> &Repo {
-        let documents: Vec<_> = objects.iter().map(|object| format!("---\n{object}\n")).collect();
-        self.repo.write(&format!("{name}/all.yaml"), documents.concat())
+        let documents: Vec<_> = objects
+            .iter()
+            .map(|object| format!("---\n{object}\n"))
+            .collect();
+        self.repo
+            .write(&format!("{name}/all.yaml"), documents.concat())
     }
 
     /// Sends an Application a merge patch.
     pub async fn patch(&self, name: &str, patch: Value) -> Result<Object> {
-        Ok(self.cluster.merge("Application", &self.home, name, patch).await?)
+        Ok(self
+            .cluster
+            .merge("Application", &self.home, name, patch)
+            .await?)
     }
 
     /// Waits until an Application meets a condition.
     pub async fn wait(&self, name: &str, condition: impl Fn(&Object) -> bool) -> Result<Object> {
-        self.cluster.wait("Application", &self.home, name, condition).await
+        self.cluster
+            .wait("Application", &self.home, name, condition)
+            .await
     }
 
     /// Waits until an Application has `expected` at a JSON pointer.
-    pub async fn wait_for(&self, name: &str, pointer: &str, expected: impl Into<Value>) -> Result<Object> {
-        self.cluster.wait_for("Application", &self.home, name, pointer, expected).await
+    pub async fn wait_for(
+        &self,
+        name: &str,
+        pointer: &str,
+        expected: impl Into<Value>,
+    ) -> Result<Object> {
+        self.cluster
+            .wait_for("Application", &self.home, name, pointer, expected)
+            .await
     }
 
     /// Waits until an Application is Synced at a commit and Healthy, with no operation running.
     pub async fn wait_synced(&self, name: &str, commit: &str) -> Result<Object> {
         let state = |app: &Object| {
-            ["sync/status", "sync/revision", "health/status"].map(|it| app.text(&format!("/status/{it}")).to_owned())
+            ["sync/status", "sync/revision", "health/status"]
+                .map(|it| app.text(&format!("/status/{it}")).to_owned())
         };
-        self.wait(name, |app| state(app) == ["Synced", commit, "Healthy"] && app.0["operation"].is_null()).await
+        self.wait(name, |app| {
+            state(app) == ["Synced", commit, "Healthy"] && app.0["operation"].is_null()
+        })
+        .await
     }
 
     /// Waits for a condition of a type whose message holds `text`.
     pub async fn wait_condition(&self, name: &str, kind: &str, text: &str) -> Result<Object> {
-        let is_it =
-            |it: &Value| it["type"] == kind && it["message"].as_str().is_some_and(|message| message.contains(text));
-        self.wait(name, |app| app.list("/status/conditions").iter().any(is_it)).await
+        let is_it = |it: &Value| {
+            it["type"] == kind
+                && it["message"]
+                    .as_str()
+                    .is_some_and(|message| message.contains(text))
+        };
+        self.wait(name, |app| app.list("/status/conditions").iter().any(is_it))
+            .await
     }
 
     /// Waits until the latest operation is in a phase, with a message that holds `text`.
     pub async fn wait_operation(&self, name: &str, phase: &str, text: &str) -> Result<Object> {
-        let field = |app: &Object, field: &str| app.text(&format!("/status/operationState/{field}")).to_owned();
-        self.wait(name, |app| field(app, "phase") == phase && field(app, "message").contains(text)).await
+        let field = |app: &Object, field: &str| {
+            app.text(&format!("/status/operationState/{field}"))
+                .to_owned()
+        };
+        self.wait(name, |app| {
+            field(app, "phase") == phase && field(app, "message").contains(text)
+        })
+        .await
     }
 
     /// Asks for a sync with this `operation.sync`, waits for its end, and gives its state.
     pub async fn sync(&self, name: &str, request: Value) -> Result<Object> {
         self.wait_for(name, "/operation", Value::Null).await?;
-        self.patch(name, json!({"operation": {"sync": request, "initiatedBy": {"username": "ada"}}})).await?;
+        self.patch(
+            name,
+            json!({"operation": {"sync": request, "initiatedBy": {"username": "ada"}}}),
+        )
+        .await?;
         let mut app = self.wait_for(name, "/operation", Value::Null).await?;
         Ok(Object(app.0["status"]["operationState"].take()))
     }
 
     /// Sets the refresh annotation, and waits until the engine has answered it.
     pub async fn refresh(&self, name: &str) -> Result<Object> {
-        self.patch(name, json!({"metadata": {"annotations": {"argocd.argoproj.io/refresh": "normal"}}})).await?;
-        self.wait(name, |app| app.annotation("argocd.argoproj.io/refresh").is_none()).await
+        self.patch(
+            name,
+            json!({"metadata": {"annotations": {"argocd.argoproj.io/refresh": "normal"}}}),
+        )
+        .await?;
+        self.wait(name, |app| {
+            app.annotation("argocd.argoproj.io/refresh").is_none()
+        })
+        .await
     }
 
     /// `engine-tenant COMMAND`, as the cluster's admin.
     pub fn cli(&self, command: &str) -> Program {
-        Program::tenant().access(&self.cluster.admin()).args(command.split(' ')).args(["--namespace", &self.home])
+        Program::tenant()
+            .access(&self.cluster.admin())
+            .args(command.split(' '))
+            .args(["--namespace", &self.home])
     }
 
     /// The retained objects, each as `APPLICATION KIND/NAME`, in order.
     pub async fn retained(&self) -> Result<Vec<String>> {
-        let listed = Object(json!({"items": self.cli("app retained -o json").output().await.exits(0).json()}));
+        let listed = Object(
+            json!({"items": self.cli("app retained -o json").output().await.exits(0).json()}),
+        );
         let line = |it: &Value| {
             let it = Object(it.clone());
-            format!("{} {}/{}", it.text("/application"), it.text("/kind"), it.text("/name"))
+            format!(
+                "{} {}/{}",
+                it.text("/application"),
+                it.text("/kind"),
+                it.text("/name")
+            )
         };
         let mut lines: Vec<_> = listed.list("/items").iter().map(line).collect();
         lines.sort();
@@ -272,10 +389,17 @@ impl Tenant {
     /// Waits until an Application holds the deletion of just these objects, each as `KIND/NAME`.
     pub async fn wait_held(&self, name: &str, expected: &[&str]) -> Result<Object> {
         let held = |app: &Object| {
-            let objects = app.list("/status/heldDeletions/objects").iter().cloned().map(Object);
+            let objects = app
+                .list("/status/heldDeletions/objects")
+                .iter()
+                .cloned()
+                .map(Object);
             Vec::from_iter(objects.map(|it| format!("{}/{}", it.text("/kind"), it.text("/name"))))
         };
-        self.wait(name, |app| held(app) == expected && app.0["operation"].is_null()).await
+        self.wait(name, |app| {
+            held(app) == expected && app.0["operation"].is_null()
+        })
+        .await
     }
 
     /// An object in the team's namespace, if it exists.

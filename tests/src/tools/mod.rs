@@ -24,8 +24,8 @@ const OWN_BINARIES: &str = "TANDEM_BIN_DIR";
 /// Where a conda package has its licence files.
 const LICENCES: &str = "info/licenses";
 
-/// The path of a program in `pins.rs`, such as `kubectl` or `helm`. One in the folder `TANDEM_BIN_DIR` wins. Blocks while
-/// fetching, and panics if that fails.
+/// The path of a program in `pins.rs`, such as `kubectl` or `helm`. One in the folder
+/// `TANDEM_BIN_DIR` wins. Blocks while fetching, and panics if that fails.
 pub fn tool(name: &str) -> PathBuf {
     try_tool(name).unwrap_or_else(|error| panic!("{error:#}"))
 }
@@ -39,12 +39,23 @@ pub(crate) fn try_tool(name: &str) -> Result<PathBuf> {
 
 /// The folder of a pinned program's licence files. One from `TANDEM_BIN_DIR` has none.
 pub(crate) fn licences(name: &str) -> Result<Option<PathBuf>> {
-    Ok(if own(name)?.is_some() { None } else { Some(pinned(name)?.0.join(LICENCES)) })
+    Ok(if own(name)?.is_some() {
+        None
+    } else {
+        Some(pinned(name)?.0.join(LICENCES))
+    })
 }
 
 fn own(name: &str) -> Result<Option<PathBuf>> {
-    if let Some(folder) = env::var_os(OWN_BINARIES).filter(|folder| !folder.is_empty()).map(PathBuf::from) {
-        ensure!(folder.is_dir(), "{OWN_BINARIES} is {}, which is not a folder", folder.display());
+    if let Some(folder) = env::var_os(OWN_BINARIES)
+        .filter(|folder| !folder.is_empty())
+        .map(PathBuf::from)
+    {
+        ensure!(
+            folder.is_dir(),
+            "{OWN_BINARIES} is {}, which is not a folder",
+            folder.display()
+        );
         if folder.join(name).is_file() {
             return Ok(Some(std::path::absolute(folder.join(name))?));
         }
@@ -54,36 +65,62 @@ fn own(name: &str) -> Result<Option<PathBuf>> {
 
 /// The folder of a program's bundle, and the program's path in it.
 fn pinned(name: &str) -> Result<(PathBuf, &'static str)> {
-    let mut programs = BUNDLES.iter().flat_map(|bundle| bundle.programs.iter().map(move |path| (bundle, path)));
+    let mut programs = BUNDLES
+        .iter()
+        .flat_map(|bundle| bundle.programs.iter().map(move |path| (bundle, path)));
     let (bundle, path) = programs
         .find(|(_, path)| Path::new(path).ends_with(name))
         .with_context(|| format!("no tool is called {name}"))?;
     let folder = installed(bundle).with_context(|| {
-        format!("cannot fetch {name} (to use your own, put it in a folder and set {OWN_BINARIES} to that folder)")
+        format!("cannot fetch {name} (to use your own, put it in a folder and set {OWN_BINARIES} to that \
+         folder)")
     })?;
     Ok((folder, path))
 }
 
 fn installed(bundle: &Bundle) -> Result<PathBuf> {
-    let (os, arch) = (env::consts::OS, env::consts::ARCH);
-    ensure!((os, arch) == ("linux", "x86_64"), "builds are pinned for x86_64 linux only, and this is {arch} {os}");
+    let os = env::consts::OS;
+    let arch = env::consts::ARCH;
+    ensure!(
+        (os, arch) == ("linux", "x86_64"),
+        "builds are pinned for x86_64 linux only, and this is {arch} {os}"
+    );
     let cache = cache_dir("tools", None)?;
     let sums: String = bundle.packages.iter().map(|Package(_, sum)| *sum).collect();
-    let stem = bundle.packages[0].0.rsplit_once('-').map_or("", |(stem, _build)| stem);
-    let name = format!("{stem}-{}", hex::encode(&Sha256::digest(sums + LICENCES)[..6]));
+    let stem = bundle.packages[0]
+        .0
+        .rsplit_once('-')
+        .map_or("", |(stem, _build)| stem);
+    let name = format!(
+        "{stem}-{}",
+        hex::encode(&Sha256::digest(sums + LICENCES)[..6])
+    );
     let folder = cache.join(&name);
     let lock = File::create(cache.join(format!("{name}.lock")))?;
     lock.lock()?;
     if !folder.exists() {
-        // The folder gets its name only when it is whole, so an interrupted fetch is simply done again.
-        let [unpacked, partial] = ["unpacked", "partial"].map(|stage| cache.join(format!("{name}.{stage}")));
-        [&unpacked, &partial].into_iter().for_each(|stale| drop(fs::remove_dir_all(stale)));
+        // The folder gets its name only when it is whole, so an interrupted fetch is simply done
+        // again.
+        let [unpacked, partial] =
+            ["unpacked", "partial"].map(|stage| cache.join(format!("{name}.{stage}")));
+        [&unpacked, &partial]
+            .into_iter()
+            .for_each(|stale| drop(fs::remove_dir_all(stale)));
         fs::create_dir(&unpacked)?;
         for package in bundle.packages {
-            unpack(package.0, &fetch(package)?, &unpacked).with_context(|| format!("cannot unpack {}", package.0))?;
+            unpack(package.0, &fetch(package)?, &unpacked)
+                .with_context(|| format!("cannot unpack {}", package.0))?;
         }
-        // A child that another thread forked meanwhile may hold these files open for writing, and Linux runs no such file.
-        ensure!(Command::new("cp").arg("-a").args([&unpacked, &partial]).status()?.success(), "cannot copy {name}");
+        // A child that another thread forked meanwhile may hold these files open for writing, and
+        // Linux runs no such file.
+        ensure!(
+            Command::new("cp")
+                .arg("-a")
+                .args([&unpacked, &partial])
+                .status()?
+                .success(),
+            "cannot copy {name}"
+        );
         fs::remove_dir_all(&unpacked)?;
         fs::rename(&partial, &folder)?;
     }
@@ -93,10 +130,16 @@ fn installed(bundle: &Bundle) -> Result<PathBuf> {
 fn fetch(&Package(file, sum): &Package) -> Result<Vec<u8>> {
     // A thread of its own, because the caller may be inside a runtime.
     let download = thread::spawn(move || {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        runtime.block_on(download(file)).or_else(|_| runtime.block_on(download(file)))
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?;
+        runtime
+            .block_on(download(file))
+            .or_else(|_| runtime.block_on(download(file)))
     });
-    let Ok(bytes) = download.join() else { bail!("the download of {file} panicked") };
+    let Ok(bytes) = download.join() else {
+        bail!("the download of {file} panicked")
+    };
     verified(bytes?, sum).with_context(|| format!("{file} is not the pinned file"))
 }
 
@@ -109,10 +152,20 @@ fn verified(bytes: Vec<u8>, sum: &str) -> Result<Vec<u8>> {
 async fn download(file: &str) -> Result<Vec<u8>> {
     install_tls_provider();
     let patience = Duration::from_secs(120);
-    let client = reqwest::Client::builder().connect_timeout(patience).read_timeout(patience).build()?;
+    let client = reqwest::Client::builder()
+        .connect_timeout(patience)
+        .read_timeout(patience)
+        .build()?;
     print_note(format_args!("fetching {file} from conda-forge"));
-    let mut answer = client.get(format!("{CHANNEL}/{file}")).send().await?.error_for_status()?;
-    let total = answer.content_length().map(|total| format!(" of {} MB", total / 1_000_000)).unwrap_or_default();
+    let mut answer = client
+        .get(format!("{CHANNEL}/{file}"))
+        .send()
+        .await?
+        .error_for_status()?;
+    let total = answer
+        .content_length()
+        .map(|total| format!(" of {} MB", total / 1_000_000))
+        .unwrap_or_default();
     let mut bytes = Vec::new();
     while let Some(chunk) = answer.chunk().await? {
         let before = bytes.len();
@@ -132,7 +185,9 @@ fn unpack(file: &str, bytes: &[u8], folder: &Path) -> Result<()> {
         Some(stem) => {
             let mut zip = zip::ZipArchive::new(Cursor::new(bytes))?;
             for part in ["pkg", "info"] {
-                extract(&mut zstd::Decoder::new(zip.by_name(&format!("{part}-{stem}.tar.zst"))?)?)?;
+                extract(&mut zstd::Decoder::new(
+                    zip.by_name(&format!("{part}-{stem}.tar.zst"))?,
+                )?)?;
             }
         }
         None => extract(&mut bzip2::read::MultiBzDecoder::new(bytes))?,

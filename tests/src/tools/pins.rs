@@ -22,7 +22,11 @@ pub(super) const BUNDLES: &[Bundle] = &[
         )],
     },
     Bundle {
-        programs: &["bin/kube-apiserver", "bin/kube-controller-manager", "bin/kube-scheduler"],
+        programs: &[
+            "bin/kube-apiserver",
+            "bin/kube-controller-manager",
+            "bin/kube-scheduler",
+        ],
         packages: &[Package(
             "kubernetes-server-1.34.3-h6950dcc_0.conda",
             "631a0431adb3dde7c9599b4dc0f8b8b2c53d2c7bb3b1dc558f66adef0024c907",
@@ -74,7 +78,10 @@ pub(super) const BUNDLES: &[Bundle] = &[
                 "openssl-3.6.5-h781a0a9_0.conda",
                 "9c1533f1cf784f0e250919c0c9762d0b0e6bc727a79290ffb7cea1ceca1d038c",
             ),
-            Package("krb5-1.22.2-hbc21106_2.conda", "2a5c38c85e63df84c4e69ee71439841ce570d259ae3060627bb9a49a938d66f4"),
+            Package(
+                "krb5-1.22.2-hbc21106_2.conda",
+                "2a5c38c85e63df84c4e69ee71439841ce570d259ae3060627bb9a49a938d66f4",
+            ),
             Package(
                 "keyutils-1.6.3-h7cc23a3_1.conda",
                 "dd053c96dcb0dcfd59422aefea9d2fe937a190167f34fba7893ec1e10a7e8963",

@@ -55,7 +55,11 @@ impl Caller {
             ProjectAdmin => vec![("project", 404), ("admin", 403)],
             Admin => vec![("admin", 403)],
         };
-        [("token", 401)].into_iter().chain(steps).find(|(word, _)| !self.holds(word)).map(|(_, status)| status)
+        [("token", 401)]
+            .into_iter()
+            .chain(steps)
+            .find(|(word, _)| !self.holds(word))
+            .map(|(_, status)| status)
     }
 
     /// Panics unless an answer is this caller's refusal, or else the route's own.
@@ -69,7 +73,11 @@ impl Caller {
             Some(_) => (404, "TDM5703"),
         };
         let is_expected = answer.status == status && answer.text.contains(text);
-        assert!(is_expected, "{} on {request}: expected {status} with {text:?}, got {answer:?}", self.name);
+        assert!(
+            is_expected,
+            "{} on {request}: expected {status} with {text:?}, got {answer:?}",
+            self.name
+        );
     }
 }
 
@@ -90,51 +98,116 @@ pub async fn stage() -> Result<(Team, Issuer, Vec<Caller>)> {
     team.project("rival", roles("rival")).await?;
     let commit = team.push("web", &[deployment("web", "work")]);
     team.app("web", json!({})).await?;
-    team.app("theirs", json!({"project": "rival", "syncPolicy": null})).await?;
+    team.app("theirs", json!({"project": "rival", "syncPolicy": null}))
+        .await?;
     team.cluster.apply_in(&team.home, SETS).await?;
     let issuer = Issuer::trusted_by(&team).await?;
-    let (expired, revoked) = (team.token_for("team owner -e 1").await, team.token_for("team owner -i gone").await);
-    team.admin("proj role delete-token team owner gone").succeeds().await;
+    let expired = team.token_for("team owner -e 1").await;
+    let revoked = team.token_for("team owner -i gone").await;
+    team.admin("proj role delete-token team owner gone")
+        .succeeds()
+        .await;
     let deployer = team.token("deployer").await;
     let callers = [
         ("nobody", String::new(), ""),
         ("a made-up token", "hello".into(), ""),
-        ("a token with another secret", format!("{}.x", deployer.rsplit_once('.').unwrap().0), ""),
+        (
+            "a token with another secret",
+            format!("{}.x", deployer.rsplit_once('.').unwrap().0),
+            "",
+        ),
         ("an expired token", expired.clone(), ""),
         ("a revoked token", revoked, ""),
-        ("another issuer's admin", Issuer::start().person("admins"), ""),
+        (
+            "another issuer's admin",
+            Issuer::start().person("admins"),
+            "",
+        ),
         ("a person with no role", issuer.person("strangers"), "token"),
-        ("a person whose group is named like a role", issuer.person("role:admin"), "token"),
-        ("another project's owner", team.token_for("rival owner").await, "token rival"),
-        ("another project's member", issuer.person("rival-owner"), "token rival"),
-        ("a role that is denied the app", team.token("barred").await, "token project set"),
+        (
+            "a person whose group is named like a role",
+            issuer.person("role:admin"),
+            "token",
+        ),
+        (
+            "another project's owner",
+            team.token_for("rival owner").await,
+            "token rival",
+        ),
+        (
+            "another project's member",
+            issuer.person("rival-owner"),
+            "token rival",
+        ),
+        (
+            "a role that is denied the app",
+            team.token("barred").await,
+            "token project set",
+        ),
         ("a deployer's token", deployer, "token project app sync"),
-        ("a viewer", issuer.person("team-viewer"), "token project app logs"),
-        ("a member who deploys", issuer.person("team-deployer"), "token project app sync"),
-        ("the admin", issuer.person("admins"), "token project set app sync logs action delete rival admin"),
+        (
+            "a viewer",
+            issuer.person("team-viewer"),
+            "token project app logs",
+        ),
+        (
+            "a member who deploys",
+            issuer.person("team-deployer"),
+            "token project app sync",
+        ),
+        (
+            "the admin",
+            issuer.person("admins"),
+            "token project set app sync logs action delete rival admin",
+        ),
     ];
     team.wait_synced("web", &commit).await?;
-    eventually_eq("the token expires", 401, async || Ok(team.call(&expired, "/projects").await?.status)).await;
-    Ok((team, issuer, callers.map(|(name, token, holds)| Caller { name, token, holds }).into()))
+    eventually_eq("the token expires", 401, async || {
+        Ok(team.call(&expired, "/projects").await?.status)
+    })
+    .await;
+    Ok((
+        team,
+        issuer,
+        callers
+            .map(|(name, token, holds)| Caller { name, token, holds })
+            .into(),
+    ))
 }
 
 /// Panics unless `requests` reach each path that a router's source registers.
 #[track_caller]
 pub fn covers<'a>(source: &str, requests: impl Iterator<Item = &'a str> + Clone) {
-    let routes: BTreeSet<_> = source.split(".route(").skip(1).filter_map(|call| call.split('"').nth(1)).collect();
+    let routes: BTreeSet<_> = source
+        .split(".route(")
+        .skip(1)
+        .filter_map(|call| call.split('"').nth(1))
+        .collect();
     assert!(routes.len() > 10, "the routes have moved");
     for route in routes {
-        let wanted: Vec<_> = route.trim_start_matches("/api/v1").split('/').filter(|part| !part.is_empty()).collect();
+        let wanted: Vec<_> = route
+            .trim_start_matches("/api/v1")
+            .split('/')
+            .filter(|part| !part.is_empty())
+            .collect();
         let fits = |request: &str| {
-            let mut path = parts(request).1.split('?').next().unwrap_or_default().rsplit('/');
-            wanted.iter().rev().all(|part| path.next().is_some_and(|given| part.starts_with('{') || *part == given))
+            let mut path = parts(request)
+                .1
+                .split('?')
+                .next()
+                .unwrap_or_default()
+                .rsplit('/');
+            wanted.iter().rev().all(|part| {
+                path.next()
+                    .is_some_and(|given| part.starts_with('{') || *part == given)
+            })
         };
         assert!(requests.clone().any(fits), "no test calls {route}");
     }
 }
 
-/// Each request, what it needs, and its answer to those who have that. Most writes are made to fail after the check of
-/// rights, so that every caller meets the same state.
+/// Each request, what it needs, and its answer to those who have that. Most writes are made to fail
+/// after the check of rights, so that every caller meets the same state.
 const ROUTES: &[(&str, Need, u16, &str)] = &[
     ("/session/userinfo", Token, 200, "loggedIn"),
     ("/applications", Token, 200, "items"),
@@ -148,43 +221,128 @@ const ROUTES: &[(&str, Need, u16, &str)] = &[
     ("/applications/web", App, 200, "\"Synced\""),
     ("/applications/web?refresh=normal", App, 200, "\"Synced\""),
     ("/applications/web/manifests", App, 200, "app:work"),
-    ("/applications/web/managed-resources", App, 200, "\"modified\":false"),
+    (
+        "/applications/web/managed-resources",
+        App,
+        200,
+        "\"modified\":false",
+    ),
     ("/applications/web/resource-tree", App, 200, "parentRefs"),
-    ("/applications/web/resource?kind=Deployment&resourceName=web", App, 200, "readyReplicas"),
-    ("/applications/web/resource/actions?kind=Deployment", App, 200, "actions"),
+    (
+        "/applications/web/resource?kind=Deployment&resourceName=web",
+        App,
+        200,
+        "readyReplicas",
+    ),
+    (
+        "/applications/web/resource/actions?kind=Deployment",
+        App,
+        200,
+        "actions",
+    ),
     ("/applications/web/data", App, 200, "items"),
     ("/applications/web/events", App, 200, "items"),
-    ("/applications/web/logs", Right("logs"), 200, "simulated log"),
-    ("/applications/web/pods/nothing/logs", Right("logs"), 404, "Pod"),
-    (r#"POST /applications/web/sync {"syncOptions":{"items":["Odd=1"]}}"#, Right("sync"), 400, "Odd"),
-    (r#"POST /applications/web/rollback {"id":"9"}"#, Right("sync"), 400, "no deployment with id 9"),
-    ("DELETE /applications/web/operation", Right("sync"), 409, "no operation"),
-    ("POST /applications/web/confirm-deletion", Right("sync"), 409, "no deletion waits"),
-    (r#"POST /applications/web/resource/actions?kind=Deployment "abort""#, Right("action"), 400, "only a Rollout"),
+    (
+        "/applications/web/logs",
+        Right("logs"),
+        200,
+        "simulated log",
+    ),
+    (
+        "/applications/web/pods/nothing/logs",
+        Right("logs"),
+        404,
+        "Pod",
+    ),
+    (
+        r#"POST /applications/web/sync {"syncOptions":{"items":["Odd=1"]}}"#,
+        Right("sync"),
+        400,
+        "Odd",
+    ),
+    (
+        r#"POST /applications/web/rollback {"id":"9"}"#,
+        Right("sync"),
+        400,
+        "no deployment with id 9",
+    ),
+    (
+        "DELETE /applications/web/operation",
+        Right("sync"),
+        409,
+        "no operation",
+    ),
+    (
+        "POST /applications/web/confirm-deletion",
+        Right("sync"),
+        409,
+        "no deletion waits",
+    ),
+    (
+        r#"POST /applications/web/resource/actions?kind=Deployment "abort""#,
+        Right("action"),
+        400,
+        "only a Rollout",
+    ),
     ("/applicationsets/fleet", Set, 200, "generators"),
-    ("POST /applicationsets/fleet/approve?id=1", Set, 409, "holds no deletion"),
+    (
+        "POST /applicationsets/fleet/approve?id=1",
+        Set,
+        409,
+        "holds no deletion",
+    ),
     ("/retained", Token, 200, "items"),
     ("POST /retained/delete {}", Token, 400, "at least one"),
     ("/projects/team", Project, 200, "jwtTokensByRole"),
-    (r#"POST /projects/team/roles/viewer/token {"id":"new"}"#, ProjectAdmin, 200, "tdm1."),
-    ("DELETE /projects/team/roles/viewer/token/0?id=new", ProjectAdmin, 200, "{}"),
-    (r#"POST /repositories {"repo":"https://git.example.com/a","project":"team"}"#, Admin, 200, "git.example.com"),
+    (
+        r#"POST /projects/team/roles/viewer/token {"id":"new"}"#,
+        ProjectAdmin,
+        200,
+        "tdm1.",
+    ),
+    (
+        "DELETE /projects/team/roles/viewer/token/0?id=new",
+        ProjectAdmin,
+        200,
+        "{}",
+    ),
+    (
+        r#"POST /repositories {"repo":"https://git.example.com/a","project":"team"}"#,
+        Admin,
+        200,
+        "git.example.com",
+    ),
 ];
 
 #[tokio::test]
 async fn each_route_admits_exactly_those_with_its_right() -> Result<()> {
     let (team, _issuer, callers) = stage().await?;
-    covers(include_str!("../../../engine-tenant/crates/server/src/api/routes.rs"), ROUTES.iter().map(|route| route.0));
+    covers(
+        include_str!("../../../engine-tenant/crates/server/src/api/routes.rs"),
+        ROUTES.iter().map(|route| route.0),
+    );
     let visit = async |caller: &Caller, routes: &[(&str, Need, u16, &str)]| {
         for &(request, need, status, text) in routes {
-            caller.expect(request, &team.call(&caller.token, request).await?, need, status, text);
+            caller.expect(
+                request,
+                &team.call(&caller.token, request).await?,
+                need,
+                status,
+                text,
+            );
         }
         anyhow::Ok(())
     };
     // A wrong token is kept waiting, in case it is only new.
-    let (known, unknown): (Vec<_>, Vec<_>) = callers.iter().partition(|caller| caller.holds("token"));
-    let refused = unknown.iter().flat_map(|caller| ROUTES.chunks(3).map(|routes| visit(caller, routes)));
-    join_all(refused).await.into_iter().collect::<Result<()>>()?;
+    let (known, unknown): (Vec<_>, Vec<_>) =
+        callers.iter().partition(|caller| caller.holds("token"));
+    let refused = unknown
+        .iter()
+        .flat_map(|caller| ROUTES.chunks(3).map(|routes| visit(caller, routes)));
+    join_all(refused)
+        .await
+        .into_iter()
+        .collect::<Result<()>>()?;
     for caller in &known {
         visit(caller, ROUTES).await?;
         let lists = [
@@ -194,22 +352,64 @@ async fn each_route_admits_exactly_those_with_its_right() -> Result<()> {
         ];
         for (path, all) in lists {
             let list = team.call(&caller.token, path).await?.json();
-            let names: Vec<_> = list.list("/items").iter().map(|item| item["metadata"]["name"].clone()).collect();
-            let expected: Vec<_> = all.iter().filter(|(_, word)| caller.holds(word)).map(|(name, _)| *name).collect();
+            let names: Vec<_> = list
+                .list("/items")
+                .iter()
+                .map(|item| item["metadata"]["name"].clone())
+                .collect();
+            let expected: Vec<_> = all
+                .iter()
+                .filter(|(_, word)| caller.holds(word))
+                .map(|(name, _)| *name)
+                .collect();
             assert_eq!(names, expected, "{} on {path}", caller.name);
         }
     }
     let admin = &known.last().unwrap().token;
-    holds(&team.with(admin, "appset list").succeeds().await, &["fleet team 0"]);
-    holds(&team.with(admin, "appset get fleet").succeeds().await, &["Project: team"]);
-    holds(&team.with(admin, "appset pause fleet").output().await.exits(2).stderr, &["takes a kubeconfig"]);
-    let deployer = &callers.iter().find(|caller| caller.name == "a deployer's token").unwrap().token;
-    assert_eq!(team.call(deployer, "/repositories").await?.json().list("/items").len(), 0);
+    holds(
+        &team.with(admin, "appset list").succeeds().await,
+        &["fleet team 0"],
+    );
+    holds(
+        &team.with(admin, "appset get fleet").succeeds().await,
+        &["Project: team"],
+    );
+    holds(
+        &team
+            .with(admin, "appset pause fleet")
+            .output()
+            .await
+            .exits(2)
+            .stderr,
+        &["takes a kubeconfig"],
+    );
+    let deployer = &callers
+        .iter()
+        .find(|caller| caller.name == "a deployer's token")
+        .unwrap()
+        .token;
+    assert_eq!(
+        team.call(deployer, "/repositories")
+            .await?
+            .json()
+            .list("/items")
+            .len(),
+        0
+    );
     let hidden = team.call(deployer, "/applications/theirs").await?;
     let absent = team.call(deployer, "/applications/absent").await?;
-    assert_eq!((hidden.status, hidden.text.replace("theirs", "absent")), (absent.status, absent.text));
+    assert_eq!(
+        (hidden.status, hidden.text.replace("theirs", "absent")),
+        (absent.status, absent.text)
+    );
     for caller in &callers {
-        visit(caller, &[("DELETE /applications/web", Right("delete"), 200, "{}")]).await?;
+        visit(
+            caller,
+            &[("DELETE /applications/web", Right("delete"), 200, "{}")],
+        )
+        .await?;
     }
-    team.cluster.wait_gone("Application", &team.home, "web").await
+    team.cluster
+        .wait_gone("Application", &team.home, "web")
+        .await
 }

@@ -18,7 +18,10 @@ use crate::{
 #[ignore = "needs Chromium and chromedriver"]
 async fn a_developer_signs_in_syncs_and_rolls_back() -> Result<()> {
     let (team, browser) = tokio::try_join!(Team::start(), Browser::start())?;
-    let first = team.push("web", &[config_map("settings", "one"), deployment("web", "work")]);
+    let first = team.push(
+        "web",
+        &[config_map("settings", "one"), deployment("web", "work")],
+    );
     team.app("web", manual()).await?;
     team.app("other", manual()).await?;
     browser.sign_in(&team, &team.token("owner").await).await?;
@@ -33,7 +36,13 @@ async fn a_developer_signs_in_syncs_and_rolls_back() -> Result<()> {
     browser.shows("#health", "Healthy").await;
     browser.shows(".tree", "ReplicaSet").await;
     // No click from here: the page learns of the commit by itself, and the keyboard alone syncs it.
-    let second = team.push("web", &[config_map("settings", "<b>two</b>"), deployment("web", "work")]);
+    let second = team.push(
+        "web",
+        &[
+            config_map("settings", "<b>two</b>"),
+            deployment("web", "work"),
+        ],
+    );
     browser.shows("#revision", &second[..7]).await;
     browser.press("2").await?;
     browser.shows("#diff .added", "<b>two</b>").await;
@@ -43,17 +52,30 @@ async fn a_developer_signs_in_syncs_and_rolls_back() -> Result<()> {
     browser.press("4").await?;
     browser.shows("#log", "still running").await;
     // The open log takes in a Pod that replaces the old one, and repeats no line.
-    let old = team.cluster.select("Pod", &team.namespace, "app=web").await?.remove(0);
-    team.cluster.delete("Pod", &team.namespace, old.name()).await?;
-    let beginnings = "return document.querySelector('#log').innerText.split('simulated log').length - 1";
-    eventually_eq("the log has both Pods", 2, async || browser.run(beginnings, json!([])).await).await;
+    let old = team
+        .cluster
+        .select("Pod", &team.namespace, "app=web")
+        .await?
+        .remove(0);
+    team.cluster
+        .delete("Pod", &team.namespace, old.name())
+        .await?;
+    let beginnings =
+        "return document.querySelector('#log').innerText.split('simulated log').length - 1";
+    eventually_eq("the log has both Pods", 2, async || {
+        browser.run(beginnings, json!([])).await
+    })
+    .await;
 
     browser.press("5").await?;
     browser.click("#open-rollback-0:enabled").await;
     browser.click("#rollback-0 .primary").await;
     browser.shows("#progress", &first[..7]).await;
     browser.shows("#phase", "Succeeded").await;
-    assert_eq!(team.get("ConfigMap", "settings").await?.text("/data/key"), "one");
+    assert_eq!(
+        team.get("ConfigMap", "settings").await?.text("/data/key"),
+        "one"
+    );
     assert_eq!(browser.run("return document.cookie", json!([])).await?, "");
     browser.click(".account").await;
     browser.click("#sign-out").await;
@@ -68,10 +90,15 @@ fn shop(version: &str) -> Vec<Value> {
     let wave = |object, wave| annotated(object, &[("sync-wave", wave)]);
     let mut api = deployment("api", version);
     api["spec"]["replicas"] = 3.into();
-    let service =
-        json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "api"}, "spec": {"ports": [{"port": 80}]}});
+    let service = json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "api"}, "spec": {"ports": [{"port": 80}]}});
     let hook = |name, phase| {
-        annotated(job(name, "work"), &[("hook", phase), ("hook-delete-policy", "BeforeHookCreation,HookSucceeded")])
+        annotated(
+            job(name, "work"),
+            &[
+                ("hook", phase),
+                ("hook-delete-policy", "BeforeHookCreation,HookSucceeded"),
+            ],
+        )
     };
     vec![
         hook("migrate", "PreSync"),
@@ -84,12 +111,20 @@ fn shop(version: &str) -> Vec<Value> {
 
 /// Applications in each state that the console draws differently.
 async fn furnish(team: &Team) -> Result<()> {
-    let quota =
-        json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "more", "namespace": "kube-system"}});
-    team.stage("search", &[deployment("search", "fail")]).write("ledger/quota.yaml", quota.to_string());
-    let stages = [("dev", "work"), ("staging", "hang"), ("prod-eu", "work"), ("prod-us", "work")];
+    let quota = json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "more", "namespace": "kube-system"}});
+    team.stage("search", &[deployment("search", "fail")])
+        .write("ledger/quota.yaml", quota.to_string());
+    let stages = [
+        ("dev", "work"),
+        ("staging", "hang"),
+        ("prod-eu", "work"),
+        ("prod-us", "work"),
+    ];
     for (name, tag) in stages {
-        team.stage(&format!("catalog-{name}"), &[deployment(&format!("catalog-{name}"), tag)]);
+        team.stage(
+            &format!("catalog-{name}"),
+            &[deployment(&format!("catalog-{name}"), tag)],
+        );
     }
     let mut commit = team.push("checkout", &shop("1.4.0"));
     for name in ["checkout", "search", "ledger"] {
@@ -118,7 +153,9 @@ async fn furnish(team: &Team) -> Result<()> {
     team.wait_synced("checkout", &commit).await?;
     team.patch("checkout", json!({"spec": manual()})).await?;
     team.push("checkout", &shop("1.6.0"));
-    team.wait_for("checkout", "/status/sync/status", "OutOfSync").await.map(drop)
+    team.wait_for("checkout", "/status/sync/status", "OutOfSync")
+        .await
+        .map(drop)
 }
 
 #[tokio::test]
@@ -127,8 +164,14 @@ async fn every_page_fits_its_window_and_loads_cleanly_in_light_and_dark() -> Res
     let (team, browser) = tokio::try_join!(Team::start(), Browser::start())?;
     let (issuer, ()) = tokio::try_join!(Issuer::trusted_by(&team), furnish(&team))?;
     let look = async |name: &str| {
-        let background =
-            async || browser.run("return getComputedStyle(document.body).backgroundColor", json!([])).await;
+        let background = async || {
+            browser
+                .run(
+                    "return getComputedStyle(document.body).backgroundColor",
+                    json!([]),
+                )
+                .await
+        };
         browser.prefer("dark").await?;
         browser.photograph(&format!("{name}-dark")).await?;
         let dark = background().await?;
@@ -138,7 +181,13 @@ async fn every_page_fits_its_window_and_loads_cleanly_in_light_and_dark() -> Res
         assert_eq!(browser.complaints().await?, json!([]), "{name}");
         anyhow::Ok(())
     };
-    browser.open(&team.engine.url(&format!("/login#token={}", issuer.person("team-owner")))).await?;
+    browser
+        .open(
+            &team
+                .engine
+                .url(&format!("/login#token={}", issuer.person("team-owner"))),
+        )
+        .await?;
     look("sign-in").await?;
     browser.press(ENTER).await?;
     browser.shows(".account", "ada@example.com").await;
@@ -148,12 +197,24 @@ async fn every_page_fits_its_window_and_loads_cleanly_in_light_and_dark() -> Res
         ("overview", app("checkout"), "PreSync hooks"),
         ("diff", app("checkout/diff"), "app:1.6.0"),
         ("events", app("checkout/events"), "ScalingReplicaSet"),
-        ("logs", app("checkout/logs?kind=Deployment&resourceName=api"), "simulated log"),
-        ("resource", app("checkout/resource?kind=Deployment&resourceName=api"), "Live manifest"),
+        (
+            "logs",
+            app("checkout/logs?kind=Deployment&resourceName=api"),
+            "simulated log",
+        ),
+        (
+            "resource",
+            app("checkout/resource?kind=Deployment&resourceName=api"),
+            "Live manifest",
+        ),
         ("degraded", app("search"), "CrashLoopBackOff"),
         ("refusal", app("ledger"), "The platform team"),
         ("sets", "/applicationsets".into(), "3 steps"),
-        ("rollout", "/applicationsets/catalog".into(), "Progressing · runs"),
+        (
+            "rollout",
+            "/applicationsets/catalog".into(),
+            "Progressing · runs",
+        ),
         ("account", "/account".into(), "proj:team:owner"),
         ("history", app("checkout/history"), "Roll back"),
     ] {

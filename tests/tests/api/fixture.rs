@@ -16,10 +16,13 @@ pub fn manual() -> Value {
     json!({"syncPolicy": null})
 }
 
-/// A role of `project`, from rights such as `applications, get, *, allow`. The group of the same name holds it.
+/// A role of `project`, from rights such as `applications, get, *, allow`. The group of the same
+/// name holds it.
 pub fn role(project: &str, name: &str, rights: &[&str]) -> Value {
     let line = |right: &&str| {
-        let [resource, action, apps, effect] = right.split(", ").collect::<Vec<_>>()[..] else { panic!("{right}") };
+        let [resource, action, apps, effect] = right.split(", ").collect::<Vec<_>>()[..] else {
+            panic!("{right}")
+        };
         format!("p, proj:{project}:{name}, {resource}, {action}, {project}/{apps}, {effect}")
     };
     json!({"name": name, "policies": rights.iter().map(line).collect::<Value>(), "groups": [format!("{project}-{name}")]})
@@ -27,7 +30,11 @@ pub fn role(project: &str, name: &str, rights: &[&str]) -> Value {
 
 /// The roles `deployer`, `viewer`, `owner` and `barred`.
 pub fn roles(project: &str) -> Value {
-    let everything = ["applications, *, *, allow", "applicationsets, get, *, allow", "logs, get, *, allow"];
+    let everything = [
+        "applications, *, *, allow",
+        "applicationsets, get, *, allow",
+        "logs, get, *, allow",
+    ];
     json!({"roles": [
         role(project, "deployer", &["applications, get, *, allow", "applications, sync, *, allow"]),
         role(project, "viewer", &["applications, get, *, allow", "logs, get, *, allow"]),
@@ -46,17 +53,25 @@ pub struct Answer {
 
 impl Answer {
     pub fn json(&self) -> Object {
-        Object(serde_json::from_str(&self.text).unwrap_or_else(|_| panic!("expected JSON: {self:?}")))
+        Object(
+            serde_json::from_str(&self.text).unwrap_or_else(|_| panic!("expected JSON: {self:?}")),
+        )
     }
 
     pub fn header(&self, name: &str) -> &str {
-        self.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
+        self.headers
+            .get(name)
+            .and_then(|value| value.to_str().ok())
+            .unwrap_or_default()
     }
 
     /// Panics unless it has this status and holds `text`.
     #[track_caller]
     pub fn is(self, status: u16, text: &str) -> Self {
-        assert!(self.status == status && self.text.contains(text), "expected {status} with {text:?}: {self:?}");
+        assert!(
+            self.status == status && self.text.contains(text),
+            "expected {status} with {text:?}: {self:?}"
+        );
         self
     }
 }
@@ -64,18 +79,32 @@ impl Answer {
 /// A client that follows no redirect.
 pub fn http() -> reqwest::Client {
     tandem_service::cli::install_tls_provider();
-    let builder = reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(PATIENCE);
-    builder.redirect(reqwest::redirect::Policy::none()).build().expect("the settings are valid")
+    let builder = reqwest::Client::builder()
+        .no_proxy()
+        .tls_certs_only([])
+        .timeout(PATIENCE);
+    builder
+        .redirect(reqwest::redirect::Policy::none())
+        .build()
+        .expect("the settings are valid")
 }
 
 pub async fn send(request: reqwest::RequestBuilder) -> Result<Answer> {
     let answer = request.send().await?;
-    Ok(Answer { status: answer.status().as_u16(), headers: answer.headers().clone(), text: answer.text().await? })
+    Ok(Answer {
+        status: answer.status().as_u16(),
+        headers: answer.headers().clone(),
+        text: answer.text().await?,
+    })
 }
 
 /// Splits `POST /path BODY`, where the method and the body may be left out.
 pub fn parts(request: &str) -> (Method, &str, &str) {
-    let (method, rest) = if request.starts_with('/') { ("GET", request) } else { request.split_once(' ').unwrap() };
+    let (method, rest) = if request.starts_with('/') {
+        ("GET", request)
+    } else {
+        request.split_once(' ').unwrap()
+    };
     let (path, body) = rest.split_once(' ').unwrap_or((rest, ""));
     (method.parse().expect("a method"), path, body)
 }
@@ -83,8 +112,15 @@ pub fn parts(request: &str) -> (Method, &str, &str) {
 /// Calls a path under `/api/v1` with a token, or with none if it is empty.
 pub async fn call(engine: &Engine, token: &str, request: &str) -> Result<Answer> {
     let (method, path, body) = parts(request);
-    let request = http().request(method, engine.url(&format!("/api/v1{path}"))).body(body.to_owned());
-    send(if token.is_empty() { request } else { request.bearer_auth(token) }).await
+    let request = http()
+        .request(method, engine.url(&format!("/api/v1{path}")))
+        .body(body.to_owned());
+    send(if token.is_empty() {
+        request
+    } else {
+        request.bearer_auth(token)
+    })
+    .await
 }
 
 pub struct Team(pub Tenant);
@@ -106,7 +142,10 @@ impl Team {
 
     /// A command that uses a kubeconfig.
     pub fn by(&self, access: &Access, line: &str) -> Program {
-        Program::tenant().access(access).args(line.split(' ')).args(["-n", &self.home])
+        Program::tenant()
+            .access(access)
+            .args(line.split(' '))
+            .args(["-n", &self.home])
     }
 
     /// The same as the cluster's admin.
@@ -131,7 +170,11 @@ impl Team {
 
     /// A new token, from the arguments of `create-token`.
     pub async fn token_for(&self, arguments: &str) -> String {
-        self.admin(&format!("proj role create-token {arguments}")).succeeds().await.trim_end().into()
+        self.admin(&format!("proj role create-token {arguments}"))
+            .succeeds()
+            .await
+            .trim_end()
+            .into()
     }
 
     pub async fn call(&self, token: &str, request: &str) -> Result<Answer> {
@@ -141,7 +184,9 @@ impl Team {
     /// Applies a ConfigMap in the engine's namespace.
     pub async fn configure(&self, name: &str, data: Value) -> Result<()> {
         let metadata = json!({"namespace": self.home, "name": name});
-        let config = Object(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}));
+        let config = Object(
+            json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}),
+        );
         Ok(self.cluster.apply_object(&config).await.map(drop)?)
     }
 }

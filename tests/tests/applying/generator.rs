@@ -4,19 +4,26 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 use tandem_manifest::{Object, yaml};
 
-/// A field and the values that it can take, as YAML. `-` leaves it out. A step that is a number is a list's index.
+/// A field and the values that it can take, as YAML. `-` leaves it out. A step that is a number is
+/// a list's index.
 type Choice = (&'static str, &'static [&'static str]);
 
 const METADATA: &[Choice] = &[
     ("metadata/labels", &["-", "null", "{a: x}", "{a: z, b: x}"]),
-    ("metadata/annotations", &["-", "null", "{}", "{note: x}", "{note: z, other: x}"]),
+    (
+        "metadata/annotations",
+        &["-", "null", "{}", "{note: x}", "{note: z, other: x}"],
+    ),
 ];
 
 const POD: &[Choice] = &[
     ("metadata/annotations", &["-", "null", "{a: x}", "{b: x}"]),
     ("metadata/creationTimestamp", &["-", "null"]),
     ("spec/containers/0/image", &["app:1", "app:2"]),
-    ("spec/containers/0/args", &["-", "null", "[]", "[a]", "[a, b]"]),
+    (
+        "spec/containers/0/args",
+        &["-", "null", "[]", "[a]", "[a, b]"],
+    ),
     (
         "spec/containers/0/env",
         &[
@@ -29,17 +36,45 @@ const POD: &[Choice] = &[
             "[{name: A, valueFrom: {fieldRef: {fieldPath: metadata.name}}}, {name: C, value: x}]",
         ],
     ),
-    ("spec/containers/0/ports", &["-", "[{containerPort: 80}]", "[{containerPort: 80, name: a}, {containerPort: 81}]"]),
+    (
+        "spec/containers/0/ports",
+        &[
+            "-",
+            "[{containerPort: 80}]",
+            "[{containerPort: 80, name: a}, {containerPort: 81}]",
+        ],
+    ),
     (
         "spec/containers/0/resources",
-        &["-", "null", "{}", "{limits: {cpu: 1000m}}", "{requests: {cpu: 0.5, memory: 1Gi}}"],
+        &[
+            "-",
+            "null",
+            "{}",
+            "{limits: {cpu: 1000m}}",
+            "{requests: {cpu: 0.5, memory: 1Gi}}",
+        ],
     ),
     (
         "spec/containers/0/livenessProbe",
-        &["-", "{httpGet: {port: 80}}", "{tcpSocket: {port: 80}, periodSeconds: 5}", "{exec: {command: [ok]}}"],
+        &[
+            "-",
+            "{httpGet: {port: 80}}",
+            "{tcpSocket: {port: 80}, periodSeconds: 5}",
+            "{exec: {command: [ok]}}",
+        ],
     ),
-    ("spec/containers/0/securityContext", &["-", "{}", "{runAsUser: 1}", "{capabilities: {drop: [ALL]}}"]),
-    ("spec/containers/1", &["-", "{name: side, image: 'side:1'}", "{name: other, image: 'other:1', args: [a]}"]),
+    (
+        "spec/containers/0/securityContext",
+        &["-", "{}", "{runAsUser: 1}", "{capabilities: {drop: [ALL]}}"],
+    ),
+    (
+        "spec/containers/1",
+        &[
+            "-",
+            "{name: side, image: 'side:1'}",
+            "{name: other, image: 'other:1', args: [a]}",
+        ],
+    ),
     (
         "spec/volumes",
         &[
@@ -49,12 +84,26 @@ const POD: &[Choice] = &[
             "[{name: b, emptyDir: {}}, {name: a, secret: {secretName: a}}]",
         ],
     ),
-    ("spec/nodeSelector", &["-", "null", "{a: x}", "{a: z, b: x}"]),
-    ("spec/tolerations", &["-", "[{operator: Exists}]", "[{key: a, operator: Exists}, {operator: Exists}]"]),
-    ("spec/imagePullSecrets", &["-", "null", "[{name: a}]", "[{name: b}, {name: a}]"]),
+    (
+        "spec/nodeSelector",
+        &["-", "null", "{a: x}", "{a: z, b: x}"],
+    ),
+    (
+        "spec/tolerations",
+        &[
+            "-",
+            "[{operator: Exists}]",
+            "[{key: a, operator: Exists}, {operator: Exists}]",
+        ],
+    ),
+    (
+        "spec/imagePullSecrets",
+        &["-", "null", "[{name: a}]", "[{name: b}, {name: a}]"],
+    ),
 ];
 
-/// kubectl's own merge mangles a list with a repeated key when the list changes, so these lists never do.
+/// kubectl's own merge mangles a list with a repeated key when the list changes, so these lists
+/// never do.
 const REPEATS: &str =
     "{name: twice, image: 'twice:1', env: [{name: A, value: x}, {name: B, value: $(A)}, {name: A, value: z}],
     ports: [{containerPort: 90, name: x}, {containerPort: 90, name: z}]}";
@@ -70,19 +119,36 @@ pub struct Family {
 }
 
 const fn family(name: &'static str, base: &'static str, choices: &'static [Choice]) -> Family {
-    Family { name, base, choices, template: None }
+    Family {
+        name,
+        base,
+        choices,
+        template: None,
+    }
 }
 
 const fn workload(name: &'static str, base: &'static str, choices: &'static [Choice]) -> Family {
-    Family { name, base, choices, template: Some("spec/template") }
+    Family {
+        name,
+        base,
+        choices,
+        template: Some("spec/template"),
+    }
 }
 
-const DEPLOYMENT: &str = "{apiVersion: apps/v1, kind: Deployment, spec: {selector: {matchLabels: {app: a}}}}";
+const DEPLOYMENT: &str =
+    "{apiVersion: apps/v1, kind: Deployment, spec: {selector: {matchLabels: {app: a}}}}";
 const DEPLOYMENT_CHOICES: &[Choice] = &[
     ("spec/replicas", &["-", "null", "0", "3"]),
     (
         "spec/strategy",
-        &["-", "{}", "{type: Recreate}", "{type: Recreate, rollingUpdate: null}", "{rollingUpdate: {maxSurge: 2}}"],
+        &[
+            "-",
+            "{}",
+            "{type: Recreate}",
+            "{type: Recreate, rollingUpdate: null}",
+            "{rollingUpdate: {maxSurge: 2}}",
+        ],
     ),
     ("spec/revisionHistoryLimit", &["-", "2"]),
 ];
@@ -107,7 +173,8 @@ pub static FAMILIES: [Family; 16] = [
     ),
     Family {
         name: "cronjob",
-        base: "{apiVersion: batch/v1, kind: CronJob, spec: {jobTemplate: {spec: {template: {spec: {restartPolicy: Never}}}}}}",
+        base: "{apiVersion: batch/v1, kind: CronJob, spec: {jobTemplate: {spec: {template: {spec: \
+         {restartPolicy: Never}}}}}}",
         choices: &[("spec/schedule", &["'0 0 1 1 *'", "'0 0 2 1 *'"]), ("spec/suspend", &["-", "true", "false"])],
         template: Some("spec/jobTemplate/spec/template"),
     },
@@ -119,9 +186,12 @@ pub static FAMILIES: [Family; 16] = [
                 "spec",
                 &[
                     "{selector: {app: a}, ports: [{port: 80}]}",
-                    "{type: ClusterIP, selector: {app: a, b: x}, ports: [{port: 80, name: a, targetPort: 8080}, {port: 81, name: b}]}",
-                    "{type: NodePort, selector: {app: a}, ports: [{port: 80, name: a, nodePort: null}]}",
-                    "{type: LoadBalancer, externalTrafficPolicy: Local, ports: [{port: 81, name: a}]}",
+                    "{type: ClusterIP, selector: {app: a, b: x}, ports: [{port: 80, name: a, \
+                     targetPort: 8080}, {port: 81, name: b}]}",
+                    "{type: NodePort, selector: {app: a}, ports: [{port: 80, name: a, nodePort: \
+                     null}]}",
+                    "{type: LoadBalancer, externalTrafficPolicy: Local, ports: [{port: 81, name: \
+                     a}]}",
                     "{type: ExternalName, externalName: a.example.com}",
                 ],
             ),
@@ -173,13 +243,15 @@ pub static FAMILIES: [Family; 16] = [
     ),
     family(
         "autoscaler",
-        "{apiVersion: autoscaling/v2, kind: HorizontalPodAutoscaler, spec: {scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: absent}}}",
+        "{apiVersion: autoscaling/v2, kind: HorizontalPodAutoscaler, spec: {scaleTargetRef: \
+         {apiVersion: apps/v1, kind: Deployment, name: absent}}}",
         &[
             ("spec/maxReplicas", &["3", "5"]),
             ("spec/minReplicas", &["-", "2"]),
             (
                 "spec/metrics",
-                &["-", "[{type: Resource, resource: {name: memory, target: {type: AverageValue, averageValue: 1Gi}}}]"],
+                &["-", "[{type: Resource, resource: {name: memory, target: {type: AverageValue, \
+                 averageValue: 1Gi}}}]"],
             ),
             ("spec/behavior", &["-", "{scaleDown: {stabilizationWindowSeconds: 10}}"]),
         ],
@@ -209,8 +281,8 @@ pub static FAMILIES: [Family; 16] = [
     ),
 ];
 
-/// The schemas that the Widgets' spec has, one after another: it gains a default, a list becomes keyed, and a map
-/// becomes atomic.
+/// The schemas that the Widgets' spec has, one after another: it gains a default, a list becomes
+/// keyed, and a map becomes atomic.
 pub const WIDGET_SCHEMAS: [&str; 3] = [
     "{type: object, properties: {size: {type: integer}, tls: {type: object, properties: {insecure: {type: boolean}}},
       free: {type: object, x-kubernetes-preserve-unknown-fields: true},
@@ -235,12 +307,20 @@ pub struct Draft {
 
 impl Draft {
     pub fn new(family: &'static Family, number: usize, random: &mut Rng) -> Self {
-        let chosen = family.fields().iter().map(|(_, values)| random.usize(..values.len())).collect();
-        Self { family, name: format!("{}-{number}", family.name), chosen }
+        let chosen = family
+            .fields()
+            .iter()
+            .map(|(_, values)| random.usize(..values.len()))
+            .collect();
+        Self {
+            family,
+            name: format!("{}-{number}", family.name),
+            chosen,
+        }
     }
 
-    /// The same as an earlier applier's. Unlike kubectl, the engine removes no key from a Secret that it adopts, so a
-    /// Secret gets none that a later manifest could drop.
+    /// The same as an earlier applier's. Unlike kubectl, the engine removes no key from a Secret
+    /// that it adopts, so a Secret gets none that a later manifest could drop.
     pub fn for_adoption(mut self) -> Self {
         if self.family.name == "secret" {
             self.chosen[METADATA.len()..].fill(0);
@@ -265,7 +345,8 @@ impl Draft {
         manifest["metadata"] = json!({"name": self.name, "namespace": namespace});
         if let Some(template) = self.family.template {
             *place(&mut manifest, &format!("{template}/metadata/labels")) = json!({"app": "a"});
-            *place(&mut manifest, &format!("{template}/spec/containers")) = json!([{"name": "app"}]);
+            *place(&mut manifest, &format!("{template}/spec/containers")) =
+                json!([{"name": "app"}]);
         }
         for ((path, values), chosen) in self.family.fields().iter().zip(&self.chosen) {
             if values[*chosen] != "-" {
@@ -281,15 +362,23 @@ impl Draft {
 
 impl Family {
     fn fields(&self) -> Vec<(String, &'static [&'static str])> {
-        let own = METADATA.iter().chain(self.choices).map(|(path, values)| (path.to_string(), *values));
-        let pod =
-            self.template.iter().flat_map(|at| POD.iter().map(move |(path, values)| (format!("{at}/{path}"), *values)));
+        let own = METADATA
+            .iter()
+            .chain(self.choices)
+            .map(|(path, values)| (path.to_string(), *values));
+        let pod = self.template.iter().flat_map(|at| {
+            POD.iter()
+                .map(move |(path, values)| (format!("{at}/{path}"), *values))
+        });
         own.chain(pod).collect()
     }
 }
 
 fn parse(text: &str) -> Value {
-    let documents = yaml::documents("the generator", format!("value: {text}").replace('\n', " ").as_bytes());
+    let documents = yaml::documents(
+        "the generator",
+        format!("value: {text}").replace('\n', " ").as_bytes(),
+    );
     documents.unwrap().remove(0).value["value"].take()
 }
 

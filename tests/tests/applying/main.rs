@@ -30,7 +30,11 @@ async fn root_rests(root: &Root<'_>, audit: &Audit) {
 }
 
 async fn reports_no_drift(root: &Root<'_>) -> Result<()> {
-    let events = [root.events("DriftReverted").await?, root.events("DriftDetected").await?].concat();
+    let events = [
+        root.events("DriftReverted").await?,
+        root.events("DriftDetected").await?,
+    ]
+    .concat();
     ensure!(events.is_empty(), "{events:?}");
     Ok(())
 }
@@ -54,7 +58,10 @@ spec: {{
 fn widgets(versions: &[&str], spec: &str) -> String {
     let version = |name: &&str| {
         let schema = format!("{{openAPIV3Schema: {{type: object, properties: {{spec: {spec}}}}}}}");
-        format!("{{name: {name}, served: true, storage: {}, schema: {schema}}}", *name == "v1")
+        format!(
+            "{{name: {name}, served: true, storage: {}, schema: {schema}}}",
+            *name == "v1"
+        )
     };
     format!(
         "---

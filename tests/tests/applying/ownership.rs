@@ -33,8 +33,11 @@ async fn no_fallback_writes_over_an_object_that_root_has_taken_meanwhile() -> Re
     let proxy = FaultProxy::start(&t.access).await?;
     t.engine.terminate().await?;
     t.engine = Engine::tenant(proxy.access(), &["--namespace", &t.home, "--poll", "1s"]).await?;
-    let (cluster, ns) = (t.cluster, &t.namespace);
-    cluster.apply(&NO_VERSION_ON_CREATE.replace("$NS", ns)).await?;
+    let cluster = t.cluster;
+    let ns = &t.namespace;
+    cluster
+        .apply(&NO_VERSION_ON_CREATE.replace("$NS", ns))
+        .await?;
     eventually("the policy is in force", async || {
         let mut probe = config_map(&unique("probe"), "1");
         probe["metadata"]["resourceVersion"] = "1".into();
@@ -52,9 +55,18 @@ async fn no_fallback_writes_over_an_object_that_root_has_taken_meanwhile() -> Re
     }
 
     let team = ns.clone();
-    proxy.always(Fault::Hold, move |call| call.namespace == team && matches!(call.verb, "create" | "update"));
-    web["spec"]["template"]["spec"]["containers"][0]["env"] = json!([{"name": "TWICE"}, {"name": "TWICE"}]);
-    t.stage("map", &[config_map("created", "1"), config_map("contested", "tenant")]);
+    proxy.always(Fault::Hold, move |call| {
+        call.namespace == team && matches!(call.verb, "create" | "update")
+    });
+    web["spec"]["template"]["spec"]["containers"][0]["env"] =
+        json!([{"name": "TWICE"}, {"name": "TWICE"}]);
+    t.stage(
+        "map",
+        &[
+            config_map("created", "1"),
+            config_map("contested", "tenant"),
+        ],
+    );
     t.push("web", &[web]);
     proxy.wait_injected(2).await?;
     let as_roots = |mut object: Object| {
@@ -62,12 +74,18 @@ async fn no_fallback_writes_over_an_object_that_root_has_taken_meanwhile() -> Re
         Owner::Root("root-sync".into()).mark(&mut object, ns);
         object
     };
-    let map = cluster.create(&as_roots(Object(config_map("contested", "root")))).await?;
-    let web = cluster.replace(&as_roots(t.get("Deployment", "web").await?)).await?;
+    let map = cluster
+        .create(&as_roots(Object(config_map("contested", "root"))))
+        .await?;
+    let web = cluster
+        .replace(&as_roots(t.get("Deployment", "web").await?))
+        .await?;
     proxy.heal();
     for app in ["map", "web"] {
-        t.wait_condition(app, "SharedResourceWarning", "RootSync root-sync").await?;
-        t.wait_for(app, "/operation", serde_json::Value::Null).await?;
+        t.wait_condition(app, "SharedResourceWarning", "RootSync root-sync")
+            .await?;
+        t.wait_for(app, "/operation", serde_json::Value::Null)
+            .await?;
     }
     assert_eq!(t.get("ConfigMap", "contested").await?, map);
     assert_eq!(t.get("Deployment", "web").await?.0["spec"], web.0["spec"]);

@@ -4,7 +4,9 @@ use std::fs;
 
 use anyhow::Result;
 use tandem_tests::{
-    platform::{ROOT_NAMESPACE, Repos, checkout, replace, start_tenant, wait_delivered, wait_refusal},
+    platform::{
+        ROOT_NAMESPACE, Repos, checkout, replace, start_tenant, wait_delivered, wait_refusal,
+    },
     sandbox::Sandbox,
 };
 
@@ -33,27 +35,66 @@ spec:
 #[tokio::test]
 #[ignore = "needs TANDEM_INPUTS"]
 async fn both_manifests_work_with_only_their_repository_settings_changed() -> Result<()> {
-    let (repos, cluster) = (Repos::publish().await?, Sandbox::private().await);
-    let (platform, path) = (&repos.platform, |file: &str| format!("{DIR}/{file}"));
+    let repos = Repos::publish().await?;
+    let cluster = Sandbox::private().await;
+    let platform = &repos.platform;
+    let path = |file: &str| format!("{DIR}/{file}");
     for folder in ["engines", "guard"] {
         platform.copy(checkout().join("platform-repo").join(folder), &path(folder));
     }
-    let (sync, project) = (path("sync.yaml"), path("project.yaml"));
-    platform.write(&sync, fs::read(super::input("manifests/001-rootsync.yaml"))?);
-    platform.write(&project, fs::read(super::input("manifests/001-appproject.yaml"))?);
-    replace(platform, &sync, "https://github.com/enterprise-bank/gke-fleet-platform.git", &platform.url())?;
+    let sync = path("sync.yaml");
+    let project = path("project.yaml");
+    platform.write(
+        &sync,
+        fs::read(super::input("manifests/001-rootsync.yaml"))?,
+    );
+    platform.write(
+        &project,
+        fs::read(super::input("manifests/001-appproject.yaml"))?,
+    );
+    replace(
+        platform,
+        &sync,
+        "https://github.com/enterprise-bank/gke-fleet-platform.git",
+        &platform.url(),
+    )?;
     replace(platform, &sync, "auth: gcenode", "auth: none")?;
-    replace(platform, &project, "https://github.com/enterprise-bank/payments-workloads.git", &repos.payments.url())?;
-    let commit = platform.write(&path("team.yaml"), TEAM.replace("TEAM_REPO", &repos.payments.url())).commit("Move in");
+    replace(
+        platform,
+        &project,
+        "https://github.com/enterprise-bank/payments-workloads.git",
+        &repos.payments.url(),
+    )?;
+    let commit = platform
+        .write(
+            &path("team.yaml"),
+            TEAM.replace("TEAM_REPO", &repos.payments.url()),
+        )
+        .commit("Move in");
 
-    repos.bootstrap(&cluster).args(["--name", "root-sync-platform", "--dir", DIR]).succeeds().await;
-    cluster.wait_for("RootSync", ROOT_NAMESPACE, "root-sync-platform", "/status/lastSyncedCommit", commit).await?;
+    repos
+        .bootstrap(&cluster)
+        .args(["--name", "root-sync-platform", "--dir", DIR])
+        .succeeds()
+        .await;
+    cluster
+        .wait_for(
+            "RootSync",
+            ROOT_NAMESPACE,
+            "root-sync-platform",
+            "/status/lastSyncedCommit",
+            commit,
+        )
+        .await?;
     let _engine = start_tenant(&cluster).await?;
     wait_delivered(&cluster, "api", &repos.payments.head()).await?;
 
-    let policy =
-        "{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: open}, spec: {ingress: [{}]}}";
-    repos.payments.write("apps/api/open.yaml", policy).commit("Open the firewall");
+    let policy = "{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: open}, spec: \
+     {ingress: [{}]}}";
+    repos
+        .payments
+        .write("apps/api/open.yaml", policy)
+        .commit("Open the firewall");
     let refusal = wait_refusal(&cluster, "api", "NetworkPolicy").await?;
     assert!(refusal.contains("payments-tenant-project"), "{refusal}");
     assert_eq!(cluster.list("NetworkPolicy", "tenant-payments").await?, []);

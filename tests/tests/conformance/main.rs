@@ -1,4 +1,5 @@
-//! Checks against outside files, which are not part of the project. `docs/design/testing.md` says how to run them.
+//! Checks against outside files, which are not part of the project. `docs/design/testing.md` says
+//! how to run them.
 
 mod application_sets;
 mod dual_engine;
@@ -11,5 +12,6 @@ use std::{env, path::PathBuf};
 
 /// A path in the folder that `TANDEM_INPUTS` names.
 fn input(path: &str) -> PathBuf {
-    PathBuf::from(env::var_os("TANDEM_INPUTS").expect("TANDEM_INPUTS names the folder of inputs")).join(path)
+    PathBuf::from(env::var_os("TANDEM_INPUTS").expect("TANDEM_INPUTS names the folder of inputs"))
+        .join(path)
 }

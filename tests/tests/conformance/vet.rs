@@ -7,7 +7,13 @@ use crate::input;
 #[tokio::test]
 #[ignore = "needs TANDEM_INPUTS"]
 async fn kube_prometheus_has_no_findings_and_every_kind_in_it_is_checked() {
-    let vet = Program::root().arg("vet").arg(input("kube-prometheus/manifests")).args(["-o", "json"]);
+    let vet = Program::root()
+        .arg("vet")
+        .arg(input("kube-prometheus/manifests"))
+        .args(["-o", "json"]);
     let report = vet.output().await.exits(0).json();
-    assert_eq!((&report["findings"], &report["notes"]), (&serde_json::json!([]), &serde_json::json!([])));
+    assert_eq!(
+        (&report["findings"], &report["notes"]),
+        (&serde_json::json!([]), &serde_json::json!([]))
+    );
 }

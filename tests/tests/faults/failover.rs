@@ -18,11 +18,14 @@ use crate::replica::{Replica, shared_cluster, unserved_team};
 const OBJECTS: usize = 20;
 
 fn time(lease: &Object, field: &str) -> Result<Timestamp> {
-    lease.text(&format!("/spec/{field}")).parse().context("the Lease lacks a time")
+    lease
+        .text(&format!("/spec/{field}"))
+        .parse()
+        .context("the Lease lacks a time")
 }
 
-/// Freezes the leader, so that it wakes to a cluster that differs from the last commit that it knows. `deliver` commits
-/// a value and waits until it is synced.
+/// Freezes the leader, so that it wakes to a cluster that differs from the last commit that it
+/// knows. `deliver` commits a value and waits until it is synced.
 async fn fail_over(
     cluster: &Sandbox,
     (home, lease): (&str, &str),
@@ -41,8 +44,12 @@ async fn fail_over(
     tokio::time::sleep(Duration::from_secs(1)).await;
     let last_renewal = time(&cluster.get("Lease", home, lease).await?, "renewTime")?;
     deliver("2").await?;
-    let gap = time(&cluster.get("Lease", home, lease).await?, "acquireTime")?.duration_since(last_renewal);
-    assert!((SignedDuration::from_secs(12)..SignedDuration::from_secs(15)).contains(&gap), "{gap}");
+    let gap = time(&cluster.get("Lease", home, lease).await?, "acquireTime")?
+        .duration_since(last_renewal);
+    assert!(
+        (SignedDuration::from_secs(12)..SignedDuration::from_secs(15)).contains(&gap),
+        "{gap}"
+    );
 
     let thawed = Instant::now();
     first.engine.thaw();
@@ -63,15 +70,20 @@ async fn a_root_standby_takes_over_and_the_leader_that_wakes_up_writes_nothing()
     root.engine.wait_leading().await?;
     root.engine.terminate().await?;
     root.declare(&root.name, &root.repo).await?;
-    let start = async || Replica::start(Program::root(), &root.access, &["--namespace", &root.home]).await;
+    let start =
+        async || Replica::start(Program::root(), &root.access, &["--namespace", &root.home]).await;
     let deliver = async |value: &str| {
         let object = |index| {
             let mut object = config_map(&format!("map-{index}"), value);
             object["metadata"]["namespace"] = json!(root.ns);
             format!("---\n{object}\n")
         };
-        root.sync(&[("all.yaml", &(0..OBJECTS).map(object).collect::<String>())]).await?;
-        cluster.wait_for("ConfigMap", &root.ns, "map-0", "/data/key", value).await.map(drop)
+        root.sync(&[("all.yaml", &(0..OBJECTS).map(object).collect::<String>())])
+            .await?;
+        cluster
+            .wait_for("ConfigMap", &root.ns, "map-0", "/data/key", value)
+            .await
+            .map(drop)
     };
     fail_over(cluster, (&root.home, "engine-root"), start, deliver).await
 }
@@ -81,11 +93,22 @@ async fn a_tenant_standby_takes_over_and_the_leader_that_wakes_up_writes_nothing
     let t = unserved_team().await?;
     t.app("web", json!({})).await?;
     let deliver = async |value: &str| {
-        let objects: Vec<_> = (0..OBJECTS).map(|index| config_map(&format!("map-{index}"), value)).collect();
+        let objects: Vec<_> = (0..OBJECTS)
+            .map(|index| config_map(&format!("map-{index}"), value))
+            .collect();
         let commit = t.push("web", &objects);
         t.refresh("web").await?;
         t.wait_synced("web", &commit).await?;
-        t.cluster.wait_for("ConfigMap", &t.namespace, "map-0", "/data/key", value).await.map(drop)
+        t.cluster
+            .wait_for("ConfigMap", &t.namespace, "map-0", "/data/key", value)
+            .await
+            .map(drop)
     };
-    fail_over(t.cluster, (&t.home, "engine-tenant"), async || Replica::beside(&t, &[]).await, deliver).await
+    fail_over(
+        t.cluster,
+        (&t.home, "engine-tenant"),
+        async || Replica::beside(&t, &[]).await,
+        deliver,
+    )
+    .await
 }

@@ -1,4 +1,5 @@
-//! Both engines under faults: replicas that stop, crashes, a failing API server or Git server, and input past the limits.
+//! Both engines under faults: replicas that stop, crashes, a failing API server or Git server, and
+//! input past the limits.
 
 mod broken_kinds;
 mod crowding;

@@ -1,4 +1,5 @@
-//! What can befall the engines. Each mishap comes with commits or drift, checks that it did strike, and ends mended.
+//! What can befall the engines. Each mishap comes with commits or drift, checks that it did strike,
+//! and ends mended.
 
 use std::{fs, os::unix::fs::FileExt, path::Path, time::Duration};
 
@@ -42,7 +43,8 @@ impl Mishap {
     ];
 }
 
-/// About how many writes one of [`World::commit`]'s commits costs the root engine and the tenant engine.
+/// About how many writes one of [`World::commit`]'s commits costs the root engine and the tenant
+/// engine.
 const WRITES: [usize; 2] = [6, 20];
 
 fn is_work(call: &Call) -> bool {
@@ -71,7 +73,8 @@ impl World {
                 self.cluster.stop_api_server();
                 self.commit();
                 self.cluster.restart_api_server().await?;
-                // Their watches back off further at each restart, until a hook's Job waits minutes for its Pod.
+                // Their watches back off further at each restart, until a hook's Job waits minutes
+                // for its Pod.
                 self.cluster.restart_controllers()?;
                 self.drift().await
             }
@@ -86,7 +89,10 @@ impl World {
             Mishap::CorruptMirrors => {
                 self.recover().await?;
                 let remove = self.dice.bool();
-                let folders: Vec<_> = self.engines().map(|engine| engine.cache_dir().join("git")).collect();
+                let folders: Vec<_> = self
+                    .engines()
+                    .map(|engine| engine.cache_dir().join("git"))
+                    .collect();
                 let spoiled: usize = folders.iter().map(|folder| spoil(folder, remove)).sum();
                 ensure!(spoiled > 0, "there is no mirror to spoil");
                 self.commit();
@@ -96,31 +102,53 @@ impl World {
         }
     }
 
-    /// Kills each engine at the write of that number, which the API server may or may not carry out. A second commit
-    /// then takes away some of what the engine had begun.
+    /// Kills each engine at the write of that number, which the API server may or may not carry
+    /// out. A second commit then takes away some of what the engine had begun.
     pub async fn crash(&mut self, points: [usize; 2]) -> Result<()> {
         let earlier = self.proxies.each_ref().map(|proxy| proxy.injected().len());
         for (proxy, point) in self.proxies.iter().zip(points) {
-            let (mut passed, mut last) = (0, Some(if self.dice.bool() { Fault::LoseAnswer } else { Fault::Hold }));
+            let mut passed = 0;
+            let mut last = Some(if self.dice.bool() {
+                Fault::LoseAnswer
+            } else {
+                Fault::Hold
+            });
             proxy.rule(move |call| {
                 passed += usize::from(is_work(call) && call.is_write());
                 (is_work(call) && passed > point).then(|| last.take().unwrap_or(Fault::Hold))
             });
         }
         // One commit may cost fewer writes than that.
-        let have_struck =
-            |world: &Self| world.proxies.iter().zip(earlier).all(|(it, count)| it.injected().len() > count);
+        let have_struck = |world: &Self| {
+            world
+                .proxies
+                .iter()
+                .zip(earlier)
+                .all(|(it, count)| it.injected().len() > count)
+        };
         for _ in 0..30 {
             self.commit();
-            let probe = async || if have_struck(self) { Ok(()) } else { anyhow::bail!("not yet") };
-            if within(Duration::from_secs(3), "both have struck", probe).await.is_ok() {
+            let probe = async || {
+                if have_struck(self) {
+                    Ok(())
+                } else {
+                    anyhow::bail!("not yet")
+                }
+            };
+            if within(Duration::from_secs(3), "both have struck", probe)
+                .await
+                .is_ok()
+            {
                 break;
             }
         }
         ensure!(have_struck(self), "an engine has stopped writing");
         for (proxy, count) in self.proxies.iter().zip(earlier) {
             let (call, fault) = &proxy.injected()[count];
-            eprintln!("  killed at {} {}/{} ({fault:?})", call.verb, call.resource, call.name);
+            eprintln!(
+                "  killed at {} {}/{} ({fault:?})",
+                call.verb, call.resource, call.name
+            );
         }
         self.engines().for_each(|engine| engine.kill());
         self.commit();
@@ -132,12 +160,20 @@ impl World {
     }
 
     async fn storm(&mut self) -> Result<()> {
-        let wanted = self.proxies.each_ref().map(|proxy| proxy.injected().len() + 8);
+        let wanted = self
+            .proxies
+            .each_ref()
+            .map(|proxy| proxy.injected().len() + 8);
         for proxy in &self.proxies {
             proxy.storm(self.dice.u64(..), 0.35, |_| true);
             proxy.cut_watches();
         }
-        while self.proxies.iter().zip(wanted).any(|(proxy, count)| proxy.injected().len() < count) {
+        while self
+            .proxies
+            .iter()
+            .zip(wanted)
+            .any(|(proxy, count)| proxy.injected().len() < count)
+        {
             self.commit();
             self.drift().await?;
             tokio::time::sleep(Duration::from_millis(1200)).await;
@@ -154,15 +190,25 @@ impl World {
             if hangs { repo.hang() } else { repo.fail() }
         }
         if hangs {
-            let asked = async || Ok(repos.iter().zip(before).all(|(repo, before)| repo.polls() > before));
+            let asked = async || {
+                Ok(repos
+                    .iter()
+                    .zip(before)
+                    .all(|(repo, before)| repo.polls() > before))
+            };
             eventually_eq("both engines ask the hanging servers", true, asked).await;
         } else {
             self.wait_shut_out().await?;
         }
         self.commit();
         let anchor = crate::model::anchor(&self.model.root());
-        self.cluster.delete("ConfigMap", &self.tenant.namespace, &anchor).await.ok();
-        self.cluster.wait("ConfigMap", &self.tenant.namespace, &anchor, |_| true).await?;
+        self.cluster
+            .delete("ConfigMap", &self.tenant.namespace, &anchor)
+            .await
+            .ok();
+        self.cluster
+            .wait("ConfigMap", &self.tenant.namespace, &anchor, |_| true)
+            .await?;
         self.drift().await?;
         self.root.repo.recover();
         self.tenant.repo.recover();
@@ -171,7 +217,10 @@ impl World {
 
     async fn wait_shut_out(&self) -> Result<()> {
         self.root.mentions("source/errors", "TDM20").await?;
-        self.tenant.wait_condition(APPS[1], "ComparisonError", "TDM20").await.map(drop)
+        self.tenant
+            .wait_condition(APPS[1], "ComparisonError", "TDM20")
+            .await
+            .map(drop)
     }
 
     async fn rotate_token(&mut self) -> Result<()> {
@@ -182,22 +231,40 @@ impl World {
         self.wait_shut_out().await?;
         let secret = |namespace: &str, labels, data| {
             let metadata = json!({"namespace": namespace, "name": "git-creds", "labels": labels});
-            Object(json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data}))
+            Object(
+                json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data}),
+            )
         };
         let login = json!({"url": self.tenant.repo.url(), "username": "git", "password": token});
-        let for_tenant = secret(&self.tenant.home, json!({"argocd.argoproj.io/secret-type": "repository"}), login);
-        let for_root = secret(&self.root.home, json!({}), json!({"username": "git", "token": token}));
+        let for_tenant = secret(
+            &self.tenant.home,
+            json!({"argocd.argoproj.io/secret-type": "repository"}),
+            login,
+        );
+        let for_root = secret(
+            &self.root.home,
+            json!({}),
+            json!({"username": "git", "token": token}),
+        );
         self.cluster.apply_object(&for_tenant).await?;
         self.cluster.apply_object(&for_root).await?;
         let git = json!({"spec": {"git": {"auth": "token", "secretRef": {"name": "git-creds"}}}});
-        self.cluster.merge("RootSync", &self.root.home, &self.root.name, git).await?;
+        self.cluster
+            .merge("RootSync", &self.root.home, &self.root.name, git)
+            .await?;
         eventually("both engines log in", async || {
-            let has_logged_in = |logins: Vec<String>| logins.iter().any(|login| login.contains(&token));
-            ensure!(has_logged_in(self.root.repo.logins()) && has_logged_in(self.tenant.repo.logins()));
+            let has_logged_in =
+                |logins: Vec<String>| logins.iter().any(|login| login.contains(&token));
+            ensure!(
+                has_logged_in(self.root.repo.logins()) && has_logged_in(self.tenant.repo.logins())
+            );
             Ok(())
         })
         .await;
-        ensure!(self.engines().all(|engine| !engine.log().contains(&token)), "a token was logged");
+        ensure!(
+            self.engines().all(|engine| !engine.log().contains(&token)),
+            "a token was logged"
+        );
         Ok(())
     }
 }
@@ -207,10 +274,17 @@ pub fn spoil(folder: &Path, remove: bool) -> usize {
     let overwrite = |path: &Path| {
         fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o600))?;
         let file = fs::File::options().write(true).open(path)?;
-        file.write_all_at(&vec![0x5a; file.metadata()?.len().saturating_sub(12) as usize], 12)
+        file.write_all_at(
+            &vec![0x5a; file.metadata()?.len().saturating_sub(12) as usize],
+            12,
+        )
     };
     // The engine may be replacing files meanwhile.
-    let paths = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    let paths = fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path());
     let spoil_one = |path: std::path::PathBuf| match remove {
         _ if path.is_dir() => spoil(&path, remove),
         true => usize::from(fs::remove_file(path).is_ok()),

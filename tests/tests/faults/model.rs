@@ -1,4 +1,5 @@
-//! What the two repositories declare, and random changes to it. All of it is ConfigMaps in the team's namespace.
+//! What the two repositories declare, and random changes to it. All of it is ConfigMaps in the
+//! team's namespace.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -43,9 +44,19 @@ pub fn anchor(owner: &Owner) -> String {
 
 impl Model {
     pub fn new(sync: &str, dice: &mut Rng) -> Self {
-        let mut model = Self { sync: sync.into(), ..Self::default() };
+        let mut model = Self {
+            sync: sync.into(),
+            ..Self::default()
+        };
         for owner in model.owners() {
-            model.objects.insert(anchor(&owner), Declared { owner: owner.clone(), value: 0, wave: 0 });
+            model.objects.insert(
+                anchor(&owner),
+                Declared {
+                    owner: owner.clone(),
+                    value: 0,
+                    wave: 0,
+                },
+            );
             (0..3).for_each(|_| model.add(&owner, dice));
         }
         model
@@ -56,7 +67,10 @@ impl Model {
     }
 
     pub fn owners(&self) -> Vec<Owner> {
-        APPS.iter().map(|app| Owner::App((*app).into())).chain([self.root()]).collect()
+        APPS.iter()
+            .map(|app| Owner::App((*app).into()))
+            .chain([self.root()])
+            .collect()
     }
 
     pub fn begin_round(&mut self) {
@@ -66,12 +80,16 @@ impl Model {
     }
 
     fn names(&self, owner: &Owner) -> impl Iterator<Item = String> {
-        self.objects.iter().filter(move |(_, it)| it.owner == *owner).map(|(name, _)| name.clone())
+        self.objects
+            .iter()
+            .filter(move |(_, it)| it.owner == *owner)
+            .map(|(name, _)| name.clone())
     }
 
     /// One of an owner's objects that may leave it.
     fn loose(&self, owner: &Owner, dice: &mut Rng) -> Option<String> {
-        let is_loose = |name: &String| *name != anchor(owner) && !self.trespassed.contains_key(name);
+        let is_loose =
+            |name: &String| *name != anchor(owner) && !self.trespassed.contains_key(name);
         dice.choice(self.names(owner).filter(is_loose).collect::<Vec<_>>())
     }
 
@@ -81,13 +99,25 @@ impl Model {
     }
 
     fn has_room(&self, owner: &Owner) -> bool {
-        self.names(owner).count() < if *owner == self.root() { ROOT_OBJECTS } else { APP_OBJECTS }
+        self.names(owner).count()
+            < if *owner == self.root() {
+                ROOT_OBJECTS
+            } else {
+                APP_OBJECTS
+            }
     }
 
     fn add(&mut self, owner: &Owner, dice: &mut Rng) {
         if self.has_room(owner) {
             let value = self.tick();
-            self.objects.insert(format!("map-{value}"), Declared { owner: owner.clone(), value, wave: dice.u8(..2) });
+            self.objects.insert(
+                format!("map-{value}"),
+                Declared {
+                    owner: owner.clone(),
+                    value,
+                    wave: dice.u8(..2),
+                },
+            );
         }
     }
 
@@ -101,26 +131,42 @@ impl Model {
                 self.removed.insert(name);
             }
             (0..dice.u8(1..3)).for_each(|_| self.add(&owner, dice));
-            let (name, value) = (dice.choice(self.names(&owner).collect::<Vec<_>>()), self.tick());
-            self.objects.entry(name.unwrap_or_default()).and_modify(|declared| declared.value = value);
+            let name = dice.choice(self.names(&owner).collect::<Vec<_>>());
+            let value = self.tick();
+            self.objects
+                .entry(name.unwrap_or_default())
+                .and_modify(|declared| declared.value = value);
         }
     }
 
-    /// Moves an object between Applications, has one declare root's object, or has root take one of theirs.
+    /// Moves an object between Applications, has one declare root's object, or has root take one of
+    /// theirs.
     pub fn cross(&mut self, dice: &mut Rng) -> String {
         let mut apps = APPS.map(|app| Owner::App(app.into()));
         dice.shuffle(&mut apps);
         let [app, other] = apps;
-        let (from, to) =
-            [(app.clone(), other), (self.root(), self.root()), (app.clone(), self.root())][dice.usize(..3)].clone();
-        let is_settled =
-            |name: &String| !self.uprooted.contains(name) && (from != self.root() || self.roots.contains(name));
-        let Some(name) = self.loose(&from, dice).filter(is_settled) else { return "nothing crosses".into() };
+        let (from, to) = [
+            (app.clone(), other),
+            (self.root(), self.root()),
+            (app.clone(), self.root()),
+        ][dice.usize(..3)]
+        .clone();
+        let is_settled = |name: &String| {
+            !self.uprooted.contains(name) && (from != self.root() || self.roots.contains(name))
+        };
+        let Some(name) = self.loose(&from, dice).filter(is_settled) else {
+            return "nothing crosses".into();
+        };
         if to == self.root() {
             self.trespassed.insert(name.clone(), app.clone());
         }
-        self.objects.entry(name.clone()).and_modify(|declared| declared.owner = to.clone());
-        format!("{name} goes from {from} to {to}, trespassed: {:?}", self.trespassed.get(&name))
+        self.objects
+            .entry(name.clone())
+            .and_modify(|declared| declared.owner = to.clone());
+        format!(
+            "{name} goes from {from} to {to}, trespassed: {:?}",
+            self.trespassed.get(&name)
+        )
     }
 
     /// Tells whether there was any.
@@ -131,18 +177,27 @@ impl Model {
     /// An owner's manifests.
     pub fn manifests(&self, owner: &Owner, namespace: &str) -> Vec<Value> {
         let trespassed = self.trespassed.iter().filter(|(_, app)| *app == owner);
-        let mut manifests: Vec<_> = trespassed.map(|(name, _)| config_map(name, "trespass")).collect();
+        let mut manifests: Vec<_> = trespassed
+            .map(|(name, _)| config_map(name, "trespass"))
+            .collect();
         for (name, declared) in self.objects.iter().filter(|(_, it)| it.owner == *owner) {
             let mut object = config_map(name, &declared.value.to_string());
             object["metadata"]["namespace"] = json!(namespace);
             let wave = declared.wave.to_string();
-            manifests.push(if *owner == self.root() { object } else { annotated(object, &[("sync-wave", &wave)]) });
+            manifests.push(if *owner == self.root() {
+                object
+            } else {
+                annotated(object, &[("sync-wave", &wave)])
+            });
         }
         if owner.name() == APPS[0] {
             let hook = |name, phase| {
                 annotated(
                     job(name, "work"),
-                    &[("hook", phase), ("hook-delete-policy", "BeforeHookCreation,HookSucceeded")],
+                    &[
+                        ("hook", phase),
+                        ("hook-delete-policy", "BeforeHookCreation,HookSucceeded"),
+                    ],
                 )
             };
             manifests.push(hook("migrate", "PreSync"));

@@ -1,4 +1,5 @@
-//! Seeded runs that mix commits, moves of data, drift and mishaps, and check the invariants after each round.
+//! Seeded runs that mix commits, moves of data, drift and mishaps, and check the invariants after
+//! each round.
 
 use std::{env, fs, time::Instant};
 
@@ -15,14 +16,21 @@ use crate::{
 };
 
 fn setting(name: &str) -> Result<Option<u64>> {
-    env::var(name).ok().map(|text| text.parse().with_context(|| format!("{name} is not a number"))).transpose()
+    env::var(name)
+        .ok()
+        .map(|text| {
+            text.parse()
+                .with_context(|| format!("{name} is not a number"))
+        })
+        .transpose()
 }
 
 /// Every mishap comes once before any comes twice.
 async fn run(seed: u64, rounds: u64, shares: bool) -> Result<()> {
     eprintln!("TANDEM_SEED={seed}");
     let mut world = World::start(own_cluster().await?, seed, shares).await?;
-    let (mut stores, mut deck) = (Stores::start(&world).await?, Vec::new());
+    let mut stores = Stores::start(&world).await?;
+    let mut deck = Vec::new();
     for round in 1..=rounds {
         let began = Instant::now();
         for _ in 0..3 {
@@ -36,12 +44,22 @@ async fn run(seed: u64, rounds: u64, shares: bool) -> Result<()> {
                 _ => world.cross(),
             }
             stores.shuffle(&mut world);
-            world.suffer(deck.remove(0)).await.with_context(|| format!("round {round} of seed {seed}"))?;
+            world
+                .suffer(deck.remove(0))
+                .await
+                .with_context(|| format!("round {round} of seed {seed}"))?;
         }
-        world.settle().await.with_context(|| format!("round {round} of seed {seed}"))?;
+        world
+            .settle()
+            .await
+            .with_context(|| format!("round {round} of seed {seed}"))?;
         // Between these, one move of data overtakes another.
         let is_due = round % 3 == 0 || round == rounds;
-        let checked = if is_due { stores.settle(&world).await } else { stores.check(&world).await };
+        let checked = if is_due {
+            stores.settle(&world).await
+        } else {
+            stores.check(&world).await
+        };
         checked.with_context(|| format!("round {round} of seed {seed}"))?;
         eprintln!("round {round} settled after {:.1?}", began.elapsed());
     }
@@ -64,9 +82,15 @@ async fn crash_at(points: impl IntoIterator<Item = [usize; 2]>) -> Result<()> {
     let mut world = World::start(shared_cluster().await?, 2, false).await?;
     for point in points {
         world.crash(point).await?;
-        world.settle().await.with_context(|| format!("killed at writes {point:?}"))?;
+        world
+            .settle()
+            .await
+            .with_context(|| format!("killed at writes {point:?}"))?;
         let has_undone = |engine: &mut Engine| engine.log().contains("reverted");
-        assert!(!world.engines().any(has_undone), "an engine undid its own work after a crash at {point:?}");
+        assert!(
+            !world.engines().any(has_undone),
+            "an engine undid its own work after a crash at {point:?}"
+        );
     }
     Ok(())
 }
@@ -86,7 +110,8 @@ async fn a_crash_at_any_write_loses_and_orphans_nothing() -> Result<()> {
 #[ignore = "the token's file is read once a minute"]
 async fn a_rotated_service_account_token_is_picked_up_without_a_restart() -> Result<()> {
     let mut world = World::start(shared_cluster().await?, 3, false).await?;
-    let (cluster, folder) = (world.cluster, scratch("tokens"));
+    let cluster = world.cluster;
+    let folder = scratch("tokens");
     let accounts = [
         (world.root.access.clone(), world.root.home.clone()),
         (world.tenant.access.clone(), world.tenant.home.clone()),
@@ -94,20 +119,41 @@ async fn a_rotated_service_account_token_is_picked_up_without_a_restart() -> Res
     let mut revocations = Vec::new();
     for (index, (engine, (access, home))) in world.engines().zip(&accounts).enumerate() {
         // A token that is bound to a Secret ends with it.
-        let [_, _, namespace, name] = access.user().split(':').collect::<Vec<_>>()[..] else { panic!("no account") };
-        cluster.apply_in(namespace, &format!("{{apiVersion: v1, kind: Secret, metadata: {{name: {name}}}}}")).await?;
+        let [_, _, namespace, name] = access.user().split(':').collect::<Vec<_>>()[..] else {
+            panic!("no account")
+        };
+        cluster
+            .apply_in(
+                namespace,
+                &format!("{{apiVersion: v1, kind: Secret, metadata: {{name: {name}}}}}"),
+            )
+            .await?;
         let wish = json!({"spec": {"boundObjectRef": {"apiVersion": "v1", "kind": "Secret", "name": name}}});
         let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{name}/token");
-        let old = cluster.request(http::Method::POST, &path, Some(&wish)).await?.text("/status/token").to_owned();
-        let (token, kubeconfig) = (folder.path().join(format!("token-{index}")), folder.path().join(index.to_string()));
+        let old = cluster
+            .request(http::Method::POST, &path, Some(&wish))
+            .await?
+            .text("/status/token")
+            .to_owned();
+        let token = folder.path().join(format!("token-{index}"));
+        let kubeconfig = folder.path().join(index.to_string());
         let mut config = yaml::parse("kubeconfig", &fs::read(access.kubeconfig())?)?;
         config["users"][0]["user"] = json!({"tokenFile": token});
         fs::write(&token, old)?;
         fs::write(&kubeconfig, config.to_string())?;
         engine.terminate().await?;
-        let flags = ["--namespace", home, "--kubeconfig", &kubeconfig.to_string_lossy(), "--poll=500ms"];
-        *engine =
-            if index == 0 { Engine::root(access, &flags[..4]).await? } else { Engine::tenant(access, &flags).await? };
+        let flags = [
+            "--namespace",
+            home,
+            "--kubeconfig",
+            &kubeconfig.to_string_lossy(),
+            "--poll=500ms",
+        ];
+        *engine = if index == 0 {
+            Engine::root(access, &flags[..4]).await?
+        } else {
+            Engine::tenant(access, &flags).await?
+        };
         engine.wait_leading().await?;
         fs::write(&token, access.token())?;
         revocations.push((namespace, name));

@@ -1,4 +1,5 @@
-//! An engine behind a proxy of its own, which tells its requests from those of other replicas with the same account.
+//! An engine behind a proxy of its own, which tells its requests from those of other replicas with
+//! the same account.
 
 use std::{sync::Arc, time::Instant};
 
@@ -29,7 +30,11 @@ impl Replica {
             None
         });
         let engine = Engine::start(program.access(proxy.access()).arg("run").args(flags)).await?;
-        Ok(Self { engine, proxy, sent })
+        Ok(Self {
+            engine,
+            proxy,
+            sent,
+        })
     }
 
     /// Another replica of a tenant engine.
@@ -38,10 +43,18 @@ impl Replica {
         Self::start(Program::tenant(), &tenant.access, &flags).await
     }
 
-    /// The writes that it has sent since a time, but for Leases and Events. Healing the proxy ends the record.
+    /// The writes that it has sent since a time, but for Leases and Events. Healing the proxy ends
+    /// the record.
     pub fn writes_since(&self, since: Instant) -> Vec<(Instant, Call)> {
-        let counts = |call: &Call| call.is_write() && !["leases", "events"].contains(&call.resource.as_str());
-        self.sent.lock().iter().filter(|(time, call)| *time >= since && counts(call)).cloned().collect()
+        let counts = |call: &Call| {
+            call.is_write() && !["leases", "events"].contains(&call.resource.as_str())
+        };
+        self.sent
+            .lock()
+            .iter()
+            .filter(|(time, call)| *time >= since && counts(call))
+            .cloned()
+            .collect()
     }
 }
 
@@ -49,7 +62,9 @@ impl Replica {
 pub async fn shared_cluster() -> Result<&'static Sandbox> {
     static INSTALLED: OnceCell<()> = OnceCell::const_new();
     let cluster = Sandbox::shared().await;
-    INSTALLED.get_or_try_init(|| tenant::install(cluster)).await?;
+    INSTALLED
+        .get_or_try_init(|| tenant::install(cluster))
+        .await?;
     Ok(cluster)
 }
 
@@ -64,11 +79,25 @@ pub async fn own_cluster() -> Result<&'static Sandbox> {
 pub async fn team(cluster: &'static Sandbox, flags: &[&str]) -> Result<(Tenant, FaultProxy)> {
     let (home, access) = tenant::home(cluster).await?;
     let proxy = FaultProxy::start(&access).await?;
-    let engine = Engine::tenant(proxy.access(), &[&["--namespace", &home, "--poll", "500ms"], flags].concat()).await?;
-    let (git, namespace) = (GitServer::start(), cluster.namespace("team").await?);
-    let team = Tenant { cluster, home, namespace, access, engine, repo: git.repo("team"), git };
+    let engine = Engine::tenant(
+        proxy.access(),
+        &[&["--namespace", &home, "--poll", "500ms"], flags].concat(),
+    )
+    .await?;
+    let git = GitServer::start();
+    let namespace = cluster.namespace("team").await?;
+    let team = Tenant {
+        cluster,
+        home,
+        namespace,
+        access,
+        engine,
+        repo: git.repo("team"),
+        git,
+    };
     let rule = json!({"apiGroups": [""], "resources": ["serviceaccounts"], "resourceNames": [ACCOUNT], "verbs": ["impersonate"]});
-    team.grant(&team.home, "engine-tenant", json!([rule])).await?;
+    team.grant(&team.home, "engine-tenant", json!([rule]))
+        .await?;
     team.open(&team.namespace).await?;
     team.project(PROJECT, json!({})).await?;
     Ok((team, proxy))

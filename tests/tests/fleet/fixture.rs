@@ -50,7 +50,8 @@ impl Fleet {
         json!({"git": {"repoURL": self.repo.url(), "revision": "main", kind: [{"path": path}]}})
     }
 
-    /// A set with an automated Application for each folder in `apps`, with a merge patch on its spec.
+    /// A set with an automated Application for each folder in `apps`, with a merge patch on its
+    /// spec.
     pub fn declared(&self, patch: Value) -> Object {
         let mut spec = json!({
             "goTemplate": true,
@@ -91,9 +92,12 @@ impl Fleet {
         self.cluster.wait(KIND, &self.home, SET, condition).await
     }
 
-    /// Waits until one of the set's conditions is true with `text` in its message, and gives the message.
+    /// Waits until one of the set's conditions is true with `text` in its message, and gives the
+    /// message.
     pub async fn wait_report(&self, kind: &str, text: &str) -> Result<String> {
-        let set = self.wait_set(|set| report(set, kind).is_some_and(|message| message.contains(text))).await?;
+        let set = self
+            .wait_set(|set| report(set, kind).is_some_and(|message| message.contains(text)))
+            .await?;
         Ok(report(&set, kind).unwrap_or_default().into())
     }
 
@@ -103,11 +107,20 @@ impl Fleet {
     }
 
     pub async fn wait_apps(&self, expected: &str) -> Result<()> {
-        within(PATIENCE, &format!("the Applications are {expected:?}"), async || {
-            let (apps, sets) = (self.apps().await?, self.cluster.list(KIND, &self.home).await?);
-            ensure!(apps == expected, "{apps:?}, with {:?}", sets.first().map(|set| set.0["status"].to_string()));
-            Ok(())
-        })
+        within(
+            PATIENCE,
+            &format!("the Applications are {expected:?}"),
+            async || {
+                let apps = self.apps().await?;
+                let sets = self.cluster.list(KIND, &self.home).await?;
+                ensure!(
+                    apps == expected,
+                    "{apps:?}, with {:?}",
+                    sets.first().map(|set| set.0["status"].to_string())
+                );
+                Ok(())
+            },
+        )
         .await
     }
 
@@ -126,8 +139,11 @@ impl Fleet {
     /// The engine's successful writes to the team's namespace, as `verb name`.
     pub fn writes(&self, audit: &Audit) -> Vec<String> {
         let writes = audit.writes(self.access.user()).into_iter();
-        let made = writes.filter(|write| write.namespace == self.namespace && !write.dry_run && write.code < 300);
-        made.map(|write| format!("{} {}", write.verb, write.name)).collect()
+        let made = writes.filter(|write| {
+            write.namespace == self.namespace && !write.dry_run && write.code < 300
+        });
+        made.map(|write| format!("{} {}", write.verb, write.name))
+            .collect()
     }
 
     /// Fails if the engine writes to the team's namespace during [`A_WHILE`].
@@ -142,7 +158,10 @@ impl Fleet {
 
 /// The message of a condition that is true.
 pub fn report<'a>(set: &'a Object, kind: &str) -> Option<&'a str> {
-    set.list("/status/conditions").iter().find(|it| it["type"] == kind && it["status"] == "True")?["message"].as_str()
+    set.list("/status/conditions")
+        .iter()
+        .find(|it| it["type"] == kind && it["status"] == "True")?["message"]
+        .as_str()
 }
 
 pub fn names(objects: &[Object]) -> String {

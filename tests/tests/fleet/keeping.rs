@@ -25,7 +25,10 @@ async fn start(patch: Value) -> Result<Fleet> {
 
 async fn wait_for_rename(t: &Fleet, app: &str, new: &str) -> Result<Object> {
     let text = format!("the new {new} to work");
-    t.wait(app, |app| app.text("/status/deletionState/message").contains(&text)).await
+    t.wait(app, |app| {
+        app.text("/status/deletionState/message").contains(&text)
+    })
+    .await
 }
 
 async fn keeps(t: &Fleet, claim: &Object) {
@@ -38,12 +41,15 @@ async fn keeps(t: &Fleet, claim: &Object) {
 }
 
 #[tokio::test]
-async fn a_folder_renamed_with_a_typo_keeps_its_data_until_it_is_reverted_or_mended() -> Result<()> {
+async fn a_folder_renamed_with_a_typo_keeps_its_data_until_it_is_reverted_or_mended() -> Result<()>
+{
     let t = start(json!({})).await?;
     let data = t.get(CLAIM, "c").await?;
     let rename = || {
         t.repo.git(&["mv", "apps/c", "apps/c2"]);
-        t.repo.write("apps/c2/typo.yaml", "data: [").commit("Rename");
+        t.repo
+            .write("apps/c2/typo.yaml", "data: [")
+            .commit("Rename");
     };
     rename();
     wait_for_rename(&t, "c", "Application c2").await?;
@@ -58,7 +64,10 @@ async fn a_folder_renamed_with_a_typo_keeps_its_data_until_it_is_reverted_or_men
     t.wait_delivered("c2").await?;
     t.wait_apps("a b c2").await?;
     keeps(&t, &data).await;
-    assert_eq!(Owner::of(&t.get(CLAIM, "c").await?), Some(Owner::App("c2".into())));
+    assert_eq!(
+        Owner::of(&t.get(CLAIM, "c").await?),
+        Some(Owner::App("c2".into()))
+    );
     Ok(())
 }
 
@@ -68,26 +77,52 @@ async fn a_neighbour_whose_folder_went_too_holds_nothing_up() -> Result<()> {
     let strategy = json!({"type": "RollingSync", "deletionOrder": "Reverse", "rollingSync": steps});
     let template = json!({"metadata": {"labels": {"env": "{{.path.basename}}"}}});
     let t = start(json!({"strategy": strategy, "template": template})).await?;
-    t.patch_set(json!({"metadata": {"annotations": {"tandem.gitops/approved-deletion": "always"}}})).await?;
-    t.repo.remove("apps/b").remove("apps/c").commit("Retire two");
+    t.patch_set(
+        json!({"metadata": {"annotations": {"tandem.gitops/approved-deletion": "always"}}}),
+    )
+    .await?;
+    t.repo
+        .remove("apps/b")
+        .remove("apps/c")
+        .commit("Retire two");
     t.wait_apps("a").await?;
-    assert_eq!(t.retained().await?, ["b PersistentVolumeClaim/b", "c PersistentVolumeClaim/c"]);
+    assert_eq!(
+        t.retained().await?,
+        ["b PersistentVolumeClaim/b", "c PersistentVolumeClaim/c"]
+    );
     Ok(())
 }
 
 #[tokio::test]
-async fn preserving_protects_applications_that_are_surplus_already_or_never_updated() -> Result<()> {
+async fn preserving_protects_applications_that_are_surplus_already_or_never_updated() -> Result<()>
+{
     let t = start(json!({"syncPolicy": {"applicationsSync": "create-delete"}})).await?;
     let audit = t.cluster.audit();
-    t.repo.remove("apps/b").remove("apps/c").commit("Retire two");
+    t.repo
+        .remove("apps/b")
+        .remove("apps/c")
+        .commit("Retire two");
     t.wait_report("DeletionHeld", "(2: b, c)").await?;
-    let set = t.patch_set(json!({"spec": {"syncPolicy": {"preserveResourcesOnDeletion": true}}})).await?;
-    t.cli(&format!("appset approve fleet {}", set.text("/status/deletion/id"))).succeeds().await;
+    let set = t
+        .patch_set(json!({"spec": {"syncPolicy": {"preserveResourcesOnDeletion": true}}}))
+        .await?;
+    t.cli(&format!(
+        "appset approve fleet {}",
+        set.text("/status/deletion/id")
+    ))
+    .succeeds()
+    .await;
     t.wait_apps("a").await?;
 
     t.cluster.delete(KIND, &t.home, SET).await?;
     t.wait_apps("").await?;
-    assert_eq!((t.writes(&audit), t.cluster.list(CLAIM, &t.namespace).await?.len()), (vec![], 2));
+    assert_eq!(
+        (
+            t.writes(&audit),
+            t.cluster.list(CLAIM, &t.namespace).await?.len()
+        ),
+        (vec![], 2)
+    );
     t.get("ConfigMap", "a").await.map(drop)
 }
 
@@ -100,7 +135,8 @@ fn sibling(t: &Fleet, folders: &str) -> Object {
 
 async fn wait_owned_by_the_sibling(t: &Fleet, apps: &str) -> Result<()> {
     for app in apps.split(' ') {
-        t.wait_for(app, "/metadata/ownerReferences/0/name", "sibling").await?;
+        t.wait_for(app, "/metadata/ownerReferences/0/name", "sibling")
+            .await?;
     }
     t.wait_delivered(apps).await
 }
@@ -109,7 +145,8 @@ async fn wait_owned_by_the_sibling(t: &Fleet, apps: &str) -> Result<()> {
 async fn an_application_that_moves_to_another_set_keeps_its_data() -> Result<()> {
     let t = start(json!({})).await?;
     let data = t.get(CLAIM, "c").await?;
-    t.stage("stores/d", &[config_map("d", "1")]).commit("Start another set");
+    t.stage("stores/d", &[config_map("d", "1")])
+        .commit("Start another set");
     t.cluster.apply_object(&sibling(&t, "stores/*")).await?;
     t.wait_delivered("d").await?;
     t.repo.git(&["mv", "apps/c", "stores/c"]);
@@ -122,7 +159,8 @@ async fn an_application_that_moves_to_another_set_keeps_its_data() -> Result<()>
 #[tokio::test]
 async fn a_set_renamed_with_a_typo_keeps_its_data_until_it_is_mended() -> Result<()> {
     let t = start(json!({})).await?;
-    let (data, mut broken) = (t.get(CLAIM, "c").await?, sibling(&t, "apps/*"));
+    let data = t.get(CLAIM, "c").await?;
+    let mut broken = sibling(&t, "apps/*");
     broken.0["spec"]["generators"][0]["git"]["revision"] = "mian".into();
     t.cluster.apply_object(&broken).await?;
     t.cluster.delete(KIND, &t.home, SET).await?;
@@ -153,8 +191,8 @@ async fn an_application_that_is_deleted_by_hand_leaves_its_data_to_a_set() -> Re
 }
 
 #[tokio::test]
-async fn a_folder_that_leaves_the_glob_leaves_its_data_until_it_is_back_or_the_template_allows_deletion() -> Result<()>
-{
+async fn a_folder_that_leaves_the_glob_leaves_its_data_until_it_is_back_or_the_template_allows_deletion()
+-> Result<()> {
     let t = start(json!({})).await?;
     let data = t.get(CLAIM, "c").await?;
     t.repo.git(&["mv", "apps/c", "c"]);
@@ -167,8 +205,14 @@ async fn a_folder_that_leaves_the_glob_leaves_its_data_until_it_is_back_or_the_t
     eventually_eq("it is adopted", [""; 0], async || t.retained().await).await;
     keeps(&t, &data).await;
 
-    t.set(json!({"template": {"metadata": {"annotations": {"tandem.gitops/deletion": "allowed"}}}})).await?;
-    t.wait("c", |app| app.annotation("tandem.gitops/deletion").is_some()).await?;
+    t.set(
+        json!({"template": {"metadata": {"annotations": {"tandem.gitops/deletion": "allowed"}}}}),
+    )
+    .await?;
+    t.wait("c", |app| {
+        app.annotation("tandem.gitops/deletion").is_some()
+    })
+    .await?;
     t.repo.remove("apps/c").commit("Retire it");
     t.cluster.wait_gone(CLAIM, &t.namespace, "c").await
 }

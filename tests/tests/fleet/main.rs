@@ -1,4 +1,5 @@
-//! ApplicationSets, rollouts and other clusters, through the real binary and with a confined engine's rights.
+//! ApplicationSets, rollouts and other clusters, through the real binary and with a confined
+//! engine's rights.
 
 mod clusters;
 mod credentials;

@@ -21,11 +21,16 @@ pub async fn shared() -> &'static Sandbox {
     SPOKE.get_or_init(Sandbox::private).await
 }
 
-/// Gives a cluster the team's namespace and account, and the account `hub`, which may only act as that one. The same
-/// right goes to the user of the same name as the engine's namespace.
+/// Gives a cluster the team's namespace and account, and the account `hub`, which may only act as
+/// that one. The same right goes to the user of the same name as the engine's namespace.
 pub async fn prepare(t: &Fleet, spoke: &Sandbox) -> Result<Access> {
-    let (home, team) = (&t.home, &t.namespace);
-    spoke.apply(&fs::read_to_string(checkout().join("platform-repo/guard/roles.yaml"))?).await?;
+    let home = &t.home;
+    let team = &t.namespace;
+    spoke
+        .apply(&fs::read_to_string(
+            checkout().join("platform-repo/guard/roles.yaml"),
+        )?)
+        .await?;
     let rights = format!(
         "
 {{apiVersion: v1, kind: Namespace, metadata: {{name: {home}}}}}
@@ -61,23 +66,39 @@ pub fn everywhere(t: &Fleet) -> Value {
 
 /// A cluster Secret's `config`: the cluster's CA, and these credentials.
 pub fn config(access: &Access, mut credentials: Value) -> Value {
-    credentials["tlsClientConfig"]["caData"] = BASE64_STANDARD.encode(access.certificate_authority()).into();
+    credentials["tlsClientConfig"]["caData"] = BASE64_STANDARD
+        .encode(access.certificate_authority())
+        .into();
     credentials
 }
 
 /// Applies a cluster Secret.
-pub async fn register(t: &Fleet, name: &str, server: &str, config: Value, mut labels: Value) -> Result<()> {
+pub async fn register(
+    t: &Fleet,
+    name: &str,
+    server: &str,
+    config: Value,
+    mut labels: Value,
+) -> Result<()> {
     labels["argocd.argoproj.io/secret-type"] = "cluster".into();
     let metadata = json!({"namespace": t.home, "name": name, "labels": labels});
     let data = json!({"name": name, "server": server, "config": config.to_string()});
-    let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data});
+    let secret =
+        json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data});
     Ok(t.cluster.apply_object(&Object(secret)).await.map(drop)?)
 }
 
 /// Prepares a cluster, and registers it with a token.
 pub async fn join(t: &Fleet, spoke: &Sandbox, name: &str, labels: Value) -> Result<Access> {
     let access = prepare(t, spoke).await?;
-    register(t, name, access.server(), config(&access, json!({"bearerToken": access.token()})), labels).await?;
+    register(
+        t,
+        name,
+        access.server(),
+        config(&access, json!({"bearerToken": access.token()})),
+        labels,
+    )
+    .await?;
     Ok(access)
 }
 

@@ -1,4 +1,5 @@
-//! Each way of installing in `docs/guides/install.md` gives binaries that work with no checkout. `.ci/install` runs the slow ones.
+//! Each way of installing in `docs/guides/install.md` gives binaries that work with no checkout.
+//! `.ci/install` runs the slow ones.
 
 mod sources;
 
@@ -16,22 +17,48 @@ use tandem_tests::{
 use tempfile::TempDir;
 use tokio::sync::Mutex;
 
-/// Each way of installing puts its own engines in the one target folder, and `cargo install` then moves them out. So a
-/// test that wants the checkout's engines takes its turn too, and gets them from [`Program::rebuilt`].
+/// Each way of installing puts its own engines in the one target folder, and `cargo install` then
+/// moves them out. So a test that wants the checkout's engines takes its turn too, and gets them
+/// from [`Program::rebuilt`].
 static TURN: Mutex<()> = Mutex::const_new(());
 
 /// `init`, `bootstrap`, and the sync of a tenant's apps, with the engines in `folder`.
 async fn main_job(folder: &Path) -> Result<()> {
-    let (cluster, server) = (Sandbox::private().await, GitServer::start());
-    let (platform, payments) = (server.repo("platform"), server.repo("payments"));
-    let commit = payments.copy(checkout().join("tenant-repos/payments"), "").commit("Add the workloads");
+    let cluster = Sandbox::private().await;
+    let server = GitServer::start();
+    let platform = server.repo("platform");
+    let payments = server.repo("payments");
+    let commit = payments
+        .copy(checkout().join("tenant-repos/payments"), "")
+        .commit("Add the workloads");
     let root = Program::at(folder.join("engine-root")).access(&cluster.admin());
-    root.clone().arg("init").arg(platform.path()).args(["--image", "localhost/tandem:1"]).succeeds().await;
-    replace(&platform, "tenants/payments.yaml", "https://git.example.com/payments.git", &payments.url())?;
-    platform.remove("tenants/storefront.yaml").commit("Start the platform");
-    root.args(["bootstrap", "--repo", &platform.url()]).succeeds().await;
-    let account = cluster.service_account(TENANT_NAMESPACE, "engine-tenant").await?;
-    let _engine = Engine::start(Program::at(folder.join("engine-tenant")).arg("run").access(&account)).await?;
+    root.clone()
+        .arg("init")
+        .arg(platform.path())
+        .args(["--image", "localhost/tandem:1"])
+        .succeeds()
+        .await;
+    replace(
+        &platform,
+        "tenants/payments.yaml",
+        "https://git.example.com/payments.git",
+        &payments.url(),
+    )?;
+    platform
+        .remove("tenants/storefront.yaml")
+        .commit("Start the platform");
+    root.args(["bootstrap", "--repo", &platform.url()])
+        .succeeds()
+        .await;
+    let account = cluster
+        .service_account(TENANT_NAMESPACE, "engine-tenant")
+        .await?;
+    let _engine = Engine::start(
+        Program::at(folder.join("engine-tenant"))
+            .arg("run")
+            .access(&account),
+    )
+    .await?;
     for app in ["payments-api", "payments-ledger"] {
         wait_delivered(&cluster, app, &commit).await?;
     }
@@ -40,11 +67,20 @@ async fn main_job(folder: &Path) -> Result<()> {
 
 /// Runs `cargo pack FORM` on the built engines, and gives the folder that it wrote in.
 fn pack(form: &str) -> Result<TempDir> {
-    let (built, folder) = (ENGINES.map(|it| Program::rebuilt(it).path().with_file_name("")), scratch(form));
+    let built = ENGINES.map(|it| Program::rebuilt(it).path().with_file_name(""));
+    let folder = scratch(form);
     let mut cargo = cargo();
-    cargo.args(["pack", form, "--out"]).arg(folder.path()).arg("--binaries").arg(&built[0]);
+    cargo
+        .args(["pack", form, "--out"])
+        .arg(folder.path())
+        .arg("--binaries")
+        .arg(&built[0]);
     let output = cargo.current_dir(checkout()).output()?;
-    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    ensure!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     Ok(folder)
 }
 
@@ -53,10 +89,17 @@ fn pack(form: &str) -> Result<TempDir> {
 async fn the_release_archive_runs_the_main_job() -> Result<()> {
     let _turn = TURN.lock().await;
     let folder = pack("archive")?;
-    let script = "sha256sum --check tandem-*.sha256 && tar xzf tandem-*.tar.gz --strip-components 1";
-    Program::at("sh").args(["-c", script]).current_dir(folder.path()).succeeds().await;
+    let script =
+        "sha256sum --check tandem-*.sha256 && tar xzf tandem-*.tar.gz --strip-components 1";
+    Program::at("sh")
+        .args(["-c", script])
+        .current_dir(folder.path())
+        .succeeds()
+        .await;
     assert!(folder.path().join("LICENSE").is_file());
-    assert!(fs::read_to_string(folder.path().join("THIRD-PARTY-NOTICES"))?.contains("libgit2/COPYING"));
+    assert!(
+        fs::read_to_string(folder.path().join("THIRD-PARTY-NOTICES"))?.contains("libgit2/COPYING")
+    );
     main_job(folder.path()).await
 }
 
@@ -65,9 +108,24 @@ async fn the_release_archive_runs_the_main_job() -> Result<()> {
 async fn the_image_has_the_notices_of_all_that_is_in_it() -> Result<()> {
     let _turn = TURN.lock().await;
     let folder = pack("rootfs")?;
-    let notices = fs::read_to_string(folder.path().join("rootfs/usr/share/doc/tandem/THIRD-PARTY-NOTICES"))?;
-    let bundled = ["libgit2/COPYING", "libssh2/COPYING", "openssl/LICENSE.txt", "\nlua-src "];
-    let beside = ["\nkube ", "\nhelm: licenses/", "\nkustomize: licenses/", "\nlibc6: copyright", "LGPL-2.1"];
+    let notices = fs::read_to_string(
+        folder
+            .path()
+            .join("rootfs/usr/share/doc/tandem/THIRD-PARTY-NOTICES"),
+    )?;
+    let bundled = [
+        "libgit2/COPYING",
+        "libssh2/COPYING",
+        "openssl/LICENSE.txt",
+        "\nlua-src ",
+    ];
+    let beside = [
+        "\nkube ",
+        "\nhelm: licenses/",
+        "\nkustomize: licenses/",
+        "\nlibc6: copyright",
+        "LGPL-2.1",
+    ];
     for part in bundled.into_iter().chain(beside) {
         assert!(notices.contains(part), "{part}");
     }
@@ -94,26 +152,50 @@ async fn an_image_is_repeatable_runs_as_no_root_and_needs_a_full_name() -> Resul
     let write = |name: &str| {
         let mut files = tandem_tests::pack::Files::default();
         files.text("/etc/motd", "hello");
-        tandem_tests::pack::Image { names: &[name], command: &[], files }.write(&folder.path().join("image.tar"))?;
+        tandem_tests::pack::Image {
+            names: &[name],
+            command: &[],
+            files,
+        }
+        .write(&folder.path().join("image.tar"))?;
         anyhow::Ok(fs::read(folder.path().join("image.tar"))?)
     };
-    for name in ["tandem", "tandem:1", "localhost:5000/tandem", "https://localhost/tandem:1", "localhost/a b:1"] {
-        assert!(write(name).unwrap_err().to_string().contains("not a full image reference"), "{name}");
+    for name in [
+        "tandem",
+        "tandem:1",
+        "localhost:5000/tandem",
+        "https://localhost/tandem:1",
+        "localhost/a b:1",
+    ] {
+        assert!(
+            write(name)
+                .unwrap_err()
+                .to_string()
+                .contains("not a full image reference"),
+            "{name}"
+        );
     }
     let image = write("localhost:5000/tandem:1")?;
     assert!(image == write("localhost:5000/tandem:1")?);
 
     let mut parts = BTreeMap::new();
     for entry in tar::Archive::new(&image[..]).entries()? {
-        let (mut entry, mut bytes) = (entry?, Vec::new());
+        let mut entry = entry?;
+        let mut bytes = Vec::new();
         entry.read_to_end(&mut bytes)?;
         parts.insert(entry.path()?.display().to_string(), bytes);
     }
     let docker: Value = serde_json::from_slice(&parts["manifest.json"])?;
     let part = |path: &Value| &parts[path.as_str().unwrap_or_default()];
     let config: Value = serde_json::from_slice(part(&docker[0]["Config"]))?;
-    let layer = format!("sha256:{}", hex::encode(Sha256::digest(part(&docker[0]["Layers"][0]))));
-    assert_eq!((&config["config"]["User"], &config["rootfs"]["diff_ids"][0]), (&"65532:65532".into(), &layer.into()));
+    let layer = format!(
+        "sha256:{}",
+        hex::encode(Sha256::digest(part(&docker[0]["Layers"][0])))
+    );
+    assert_eq!(
+        (&config["config"]["User"], &config["rootfs"]["diff_ids"][0]),
+        (&"65532:65532".into(), &layer.into())
+    );
     Ok(())
 }
 
@@ -121,17 +203,45 @@ async fn an_image_is_repeatable_runs_as_no_root_and_needs_a_full_name() -> Resul
 async fn a_missing_helm_or_kustomize_is_named_with_how_to_get_it() -> Result<()> {
     let _turn = TURN.lock().await;
     let [root, tenant] = ENGINES.map(Program::rebuilt);
-    let (empty, tenants) = (scratch("path"), checkout().join("tenant-repos"));
-    let platform = root.clone().arg("render").arg(checkout().join("platform-repo")).succeeds().await;
-    let local = format!("https://git.example.com/payments.git={}", tenants.join("payments").display());
-    let chart = ["render", "--platform", "-", "--app", "payments-ledger", "--checkout", &local];
+    let empty = scratch("path");
+    let tenants = checkout().join("tenant-repos");
+    let platform = root
+        .clone()
+        .arg("render")
+        .arg(checkout().join("platform-repo"))
+        .succeeds()
+        .await;
+    let local = format!(
+        "https://git.example.com/payments.git={}",
+        tenants.join("payments").display()
+    );
+    let chart = [
+        "render",
+        "--platform",
+        "-",
+        "--app",
+        "payments-ledger",
+        "--checkout",
+        &local,
+    ];
     for (program, advice) in [
-        (root.clone().arg("render").arg(tenants.join("storefront/web/base")), "installation/kustomize"),
-        (tenant.args(chart).stdin(platform), "https://helm.sh/docs/intro/install"),
+        (
+            root.clone()
+                .arg("render")
+                .arg(tenants.join("storefront/web/base")),
+            "installation/kustomize",
+        ),
+        (
+            tenant.args(chart).stdin(platform),
+            "https://helm.sh/docs/intro/install",
+        ),
     ] {
         program.succeeds().await;
         let output = program.env("PATH", empty.path()).output().await;
-        assert!(output.code != 0 && output.to_string().contains("is not installed"), "{output}");
+        assert!(
+            output.code != 0 && output.to_string().contains("is not installed"),
+            "{output}"
+        );
         assert!(output.to_string().contains(advice), "{output}");
     }
     Ok(())

@@ -1,4 +1,5 @@
-//! The inventories in `released/` are as release 7e9d507 wrote them, unpacked. They must open whole.
+//! The inventories in `released/` are as release 7e9d507 wrote them, unpacked. They must open
+//! whole.
 
 use std::io::Write;
 
@@ -14,11 +15,20 @@ use tandem_tests::{
     tenant::{self, SERVER},
 };
 
-/// Creates an inventory's objects and stores it. Only the UIDs differ from the release's, since the server picks those.
-async fn restore(cluster: &Sandbox, engine: marks::Engine, secret: &str, inventory: &str) -> Result<()> {
+/// Creates an inventory's objects and stores it. Only the UIDs differ from the release's, since the
+/// server picks those.
+async fn restore(
+    cluster: &Sandbox,
+    engine: marks::Engine,
+    secret: &str,
+    inventory: &str,
+) -> Result<()> {
     let mut text = inventory.to_owned();
     for entry in Object(serde_json::from_str(inventory)?).list("/objects") {
-        let live = cluster.manager(engine.field_manager()).apply_object(&Object(entry["manifest"].clone())).await?;
+        let live = cluster
+            .manager(engine.field_manager())
+            .apply_object(&Object(entry["manifest"].clone()))
+            .await?;
         text = text.replace(entry["uid"].as_str().unwrap(), live.uid());
     }
     let mut packer = GzEncoder::new(Vec::new(), Compression::fast());
@@ -29,21 +39,31 @@ async fn restore(cluster: &Sandbox, engine: marks::Engine, secret: &str, invento
 }
 
 #[tokio::test]
-async fn the_releases_inventories_keep_their_objects_manifests_holds_and_right_to_prune() -> Result<()> {
-    let (cluster, git) = (Sandbox::private().await, GitServer::start());
+async fn the_releases_inventories_keep_their_objects_manifests_holds_and_right_to_prune()
+-> Result<()> {
+    let cluster = Sandbox::private().await;
+    let git = GitServer::start();
     tenant::install(&cluster).await?;
-    cluster.apply(&Program::root().arg("crds").succeeds().await).await?;
+    cluster
+        .apply(&Program::root().arg("crds").succeeds().await)
+        .await?;
     for name in [ROOT_NAMESPACE, TENANT_NAMESPACE, "shop"] {
-        cluster.apply(&format!("{{apiVersion: v1, kind: Namespace, metadata: {{name: {name}}}}}")).await?;
+        cluster
+            .apply(&format!(
+                "{{apiVersion: v1, kind: Namespace, metadata: {{name: {name}}}}}"
+            ))
+            .await?;
     }
     let repo = git.repo("all");
     for name in ["root", "web"] {
         let stays = format!(
-            "{{apiVersion: v1, kind: ConfigMap, metadata: {{name: {name}-stays, namespace: shop}}, data: {{key: one}}}}"
+            "{{apiVersion: v1, kind: ConfigMap, metadata: {{name: {name}-stays, namespace: \
+             shop}}, data: {{key: one}}}}"
         );
         repo.write(&format!("{name}/maps.yaml"), stays);
     }
-    let (url, commit) = (repo.url(), repo.commit("Drop all but one ConfigMap"));
+    let url = repo.url();
+    let commit = repo.commit("Drop all but one ConfigMap");
     let owners = format!(
         "apiVersion: configsync.gke.io/v1beta1
 kind: RootSync
@@ -84,32 +104,66 @@ metadata: {{name: impersonate, namespace: shop}}
 roleRef: {{apiGroup: rbac.authorization.k8s.io, kind: Role, name: impersonate}}
 subjects: [{{kind: ServiceAccount, namespace: {TENANT_NAMESPACE}, name: engine-tenant}}]"
     );
-    cluster.apply(include_str!("../../../platform-repo/engines/tenant/account.yaml")).await?;
+    cluster
+        .apply(include_str!(
+            "../../../platform-repo/engines/tenant/account.yaml"
+        ))
+        .await?;
     cluster.apply(&owners).await?;
-    let (secret, inventory) = (include_str!("released/root-secret.json"), include_str!("released/root-inventory.json"));
+    let secret = include_str!("released/root-secret.json");
+    let inventory = include_str!("released/root-inventory.json");
     restore(&cluster, marks::Engine::Root, secret, inventory).await?;
-    let (secret, inventory) =
-        (include_str!("released/tenant-secret.json"), include_str!("released/tenant-inventory.json"));
+    let secret = include_str!("released/tenant-secret.json");
+    let inventory = include_str!("released/tenant-inventory.json");
     restore(&cluster, marks::Engine::Tenant, secret, inventory).await?;
 
-    let account = cluster.service_account(TENANT_NAMESPACE, "engine-tenant").await?;
-    let _engines = (Engine::root(&cluster.cluster_admin().await?, &[]).await?, Engine::tenant(&account, &[]).await?);
+    let account = cluster
+        .service_account(TENANT_NAMESPACE, "engine-tenant")
+        .await?;
+    let _engines = (
+        Engine::root(&cluster.cluster_admin().await?, &[]).await?,
+        Engine::tenant(&account, &[]).await?,
+    );
     // A Secret goes unasked only if its stored manifest shows that its values came from Git.
     for name in ["root", "web"] {
-        cluster.wait_gone("ConfigMap", "shop", &format!("{name}-goes")).await?;
-        cluster.wait_gone("Secret", "shop", &format!("{name}-login")).await?;
+        cluster
+            .wait_gone("ConfigMap", "shop", &format!("{name}-goes"))
+            .await?;
+        cluster
+            .wait_gone("Secret", "shop", &format!("{name}-login"))
+            .await?;
     }
-    cluster.wait_for("RootSync", ROOT_NAMESPACE, "root-sync", "/status/lastSyncedCommit", commit).await?;
-    for (kind, namespace, name, claim) in
-        [("RootSync", ROOT_NAMESPACE, "root-sync", "root-data"), ("Application", TENANT_NAMESPACE, "web", "web-data")]
-    {
+    cluster
+        .wait_for(
+            "RootSync",
+            ROOT_NAMESPACE,
+            "root-sync",
+            "/status/lastSyncedCommit",
+            commit,
+        )
+        .await?;
+    for (kind, namespace, name, claim) in [
+        ("RootSync", ROOT_NAMESPACE, "root-sync", "root-data"),
+        ("Application", TENANT_NAMESPACE, "web", "web-data"),
+    ] {
         let held = json!([{"kind": "PersistentVolumeClaim", "namespace": "shop", "name": claim, "message": "it holds a volume"}]);
-        cluster.wait_for(kind, namespace, name, "/status/heldDeletions/objects", held).await?;
+        cluster
+            .wait_for(kind, namespace, name, "/status/heldDeletions/objects", held)
+            .await?;
     }
     // What root holds is still enforced, from the manifest in the inventory.
-    cluster.merge("PersistentVolumeClaim", "shop", "root-data", json!({"metadata": {"labels": null}})).await?;
     cluster
-        .wait("PersistentVolumeClaim", "shop", "root-data", |it| it.label(marks::ENGINE_LABEL).is_some())
+        .merge(
+            "PersistentVolumeClaim",
+            "shop",
+            "root-data",
+            json!({"metadata": {"labels": null}}),
+        )
+        .await?;
+    cluster
+        .wait("PersistentVolumeClaim", "shop", "root-data", |it| {
+            it.label(marks::ENGINE_LABEL).is_some()
+        })
         .await
         .map(drop)
 }

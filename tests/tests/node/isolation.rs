@@ -1,4 +1,5 @@
-//! Runs a test again in network, mount and PID namespaces of its own, where a kubelet cannot touch the host.
+//! Runs a test again in network, mount and PID namespaces of its own, where a kubelet cannot touch
+//! the host.
 
 use std::{env, path::Path, process::Stdio};
 
@@ -7,8 +8,8 @@ use tandem_tests::sandbox::{SERVICE_ADDRESS, command};
 
 const INSIDE: &str = "TANDEM_INSIDE_NAMESPACES";
 
-/// The kubelet insists on three kernel settings, so it is shown files that hold them. With the cgroups read-only,
-/// nothing is left in the host's, and containers have no resource limits.
+/// The kubelet insists on three kernel settings, so it is shown files that hold them. With the
+/// cgroups read-only, nothing is left in the host's, and containers have no resource limits.
 const PREPARE: &str = r#"
 set -eu
 for folder in /run /var/lib /var/log; do mount -t tmpfs tmpfs "$folder"; done
@@ -34,14 +35,37 @@ pub fn is_inside() -> bool {
     env::var_os(INSIDE).is_some()
 }
 
-/// Runs the test `name` inside, with `folder` as its temporary folder. Every process in there ends with it.
+/// Runs the test `name` inside, with `folder` as its temporary folder. Every process in there ends
+/// with it.
 pub fn run_inside(name: &str, folder: &Path) -> Result<()> {
     let mut unshare = command("unshare");
-    unshare.args(["--net", "--mount", "--pid", "--fork", "--mount-proc", "--kill-child", "sh", "-c", PREPARE, "sh"]);
-    unshare.arg(env::current_exe()?).args(["--ignored", "--exact", "--nocapture", name]);
-    unshare.env(INSIDE, "1").env("TMPDIR", folder).env("SERVICE_ADDRESS", SERVICE_ADDRESS);
-    let output = unshare.stderr(Stdio::inherit()).output().context("cannot run unshare")?;
+    unshare.args([
+        "--net",
+        "--mount",
+        "--pid",
+        "--fork",
+        "--mount-proc",
+        "--kill-child",
+        "sh",
+        "-c",
+        PREPARE,
+        "sh",
+    ]);
+    unshare
+        .arg(env::current_exe()?)
+        .args(["--ignored", "--exact", "--nocapture", name]);
+    unshare
+        .env(INSIDE, "1")
+        .env("TMPDIR", folder)
+        .env("SERVICE_ADDRESS", SERVICE_ADDRESS);
+    let output = unshare
+        .stderr(Stdio::inherit())
+        .output()
+        .context("cannot run unshare")?;
     let report = String::from_utf8_lossy(&output.stdout);
-    ensure!(output.status.success() && report.contains("1 passed"), "the run inside the namespaces failed\n{report}");
+    ensure!(
+        output.status.success() && report.contains("1 passed"),
+        "the run inside the namespaces failed\n{report}"
+    );
     Ok(())
 }

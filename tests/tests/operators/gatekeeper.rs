@@ -1,4 +1,5 @@
-//! Root installs Gatekeeper from its release manifest, and leaves alone what Gatekeeper then writes.
+//! Root installs Gatekeeper from its release manifest, and leaves alone what Gatekeeper then
+//! writes.
 
 use std::fs;
 
@@ -20,8 +21,14 @@ use crate::{
 const NAMESPACE: &str = "gatekeeper-system";
 const SECRET: &str = "gatekeeper-webhook-server-cert";
 const WEBHOOKS: [(&str, &str); 2] = [
-    ("ValidatingWebhookConfiguration", "gatekeeper-validating-webhook-configuration"),
-    ("MutatingWebhookConfiguration", "gatekeeper-mutating-webhook-configuration"),
+    (
+        "ValidatingWebhookConfiguration",
+        "gatekeeper-validating-webhook-configuration",
+    ),
+    (
+        "MutatingWebhookConfiguration",
+        "gatekeeper-mutating-webhook-configuration",
+    ),
 ];
 
 const POLICY: &str = r#"
@@ -49,7 +56,11 @@ async fn certificate(cluster: &Sandbox) -> Result<Value> {
     ensure!(data["tls.key"].is_string(), "the Secret is empty");
     for (kind, name) in WEBHOOKS {
         for webhook in cluster.get(kind, "", name).await?.list("/webhooks") {
-            ensure!(webhook["clientConfig"]["caBundle"] == data["ca.crt"], "{} lacks the authority", webhook["name"]);
+            ensure!(
+                webhook["clientConfig"]["caBundle"] == data["ca.crt"],
+                "{} lacks the authority",
+                webhook["name"]
+            );
         }
     }
     Ok(data)
@@ -59,11 +70,20 @@ async fn certificate(cluster: &Sandbox) -> Result<Value> {
 async fn enforces(root: &Root<'_>) {
     let path = format!("/api/v1/namespaces/{}/configmaps?dryRun=All", root.ns);
     let create = async |labels: Value| {
-        root.cluster.request(Method::POST, &path, Some(&json!({"metadata": {"name": "a", "labels": labels}}))).await
+        root.cluster
+            .request(
+                Method::POST,
+                &path,
+                Some(&json!({"metadata": {"name": "a", "labels": labels}})),
+            )
+            .await
     };
     eventually("the constraint is enforced", async || {
         create(json!({"team": "shop"})).await?;
-        let refusal = create(json!({})).await.err().context("a violation was admitted")?;
+        let refusal = create(json!({}))
+            .await
+            .err()
+            .context("a violation was admitted")?;
         ensure!(refusal.message.contains("it names no team"), "{refusal}");
         Ok(())
     })
@@ -75,7 +95,11 @@ async fn enforces(root: &Root<'_>) {
 async fn gatekeeper_comes_to_enforce_a_constraint_and_root_rests() -> Result<()> {
     supplied("gatekeeper")?;
     let release = fs::read_to_string(supplied("gatekeeper.yaml")?)?;
-    isolated("gatekeeper::gatekeeper_comes_to_enforce_a_constraint_and_root_rests", install(release)).await
+    isolated(
+        "gatekeeper::gatekeeper_comes_to_enforce_a_constraint_and_root_rests",
+        install(release),
+    )
+    .await
 }
 
 async fn install(release: String) -> Result<()> {
@@ -84,17 +108,32 @@ async fn install(release: String) -> Result<()> {
     root.repo.write("gatekeeper.yaml", release);
     let commit = root.push(&[("policy.yaml", POLICY)]);
 
-    // The API server dials the Service's address, which is a loopback one, at the Service's own port.
-    let (mount, cache) = (scratch("certs"), scratch("audit"));
+    // The API server dials the Service's address, which is a loopback one, at the Service's own
+    // port.
+    let mount = scratch("certs");
+    let cache = scratch("audit");
     let certs = format!("--cert-dir={}", mount.path().display());
     let flags = [certs.as_str(), "--port=443", "--metrics-backend=prometheus"];
-    let webhook = Operator::start(cluster, "gatekeeper", (NAMESPACE, "gatekeeper-controller-manager"), &flags).await?;
+    let webhook = Operator::start(
+        cluster,
+        "gatekeeper",
+        (NAMESPACE, "gatekeeper-controller-manager"),
+        &flags,
+    )
+    .await?;
 
     // As a kubelet would mount the Secret. Gatekeeper waits for tls.crt, so that comes last.
-    let secret = cluster.wait("Secret", NAMESPACE, SECRET, |secret| secret.0["data"]["tls.key"].is_string()).await?;
+    let secret = cluster
+        .wait("Secret", NAMESPACE, SECRET, |secret| {
+            secret.0["data"]["tls.key"].is_string()
+        })
+        .await?;
     let issued = &secret.0["data"];
     for key in ["ca.crt", "ca.key", "tls.key", "tls.crt"] {
-        fs::write(mount.path().join(key), BASE64_STANDARD.decode(issued[key].as_str().context(key)?)?)?;
+        fs::write(
+            mount.path().join(key),
+            BASE64_STANDARD.decode(issued[key].as_str().context(key)?)?,
+        )?;
     }
     let cache_dir = format!("--api-cache-dir={}", cache.path().display());
     let flags = [
@@ -105,16 +144,34 @@ async fn install(release: String) -> Result<()> {
         "--metrics-backend=prometheus",
         "--prometheus-port=8889",
     ];
-    let audit = Operator::start(cluster, "gatekeeper", (NAMESPACE, "gatekeeper-audit"), &flags).await?;
-    eventually("the webhooks trust Gatekeeper", async || certificate(cluster).await).await;
+    let audit = Operator::start(
+        cluster,
+        "gatekeeper",
+        (NAMESPACE, "gatekeeper-audit"),
+        &flags,
+    )
+    .await?;
+    eventually("the webhooks trust Gatekeeper", async || {
+        certificate(cluster).await
+    })
+    .await;
     root.synced(&commit).await?;
     enforces(&root).await;
-    cluster.wait("NeedsTeam", "", "config-maps", |it| it.0["status"]["auditTimestamp"].is_string()).await?;
+    cluster
+        .wait("NeedsTeam", "", "config-maps", |it| {
+            it.0["status"]["auditTimestamp"].is_string()
+        })
+        .await?;
     // The sandbox runs no controller for PodDisruptionBudgets.
     eventually("all else is healthy", async || {
         let sync = cluster.get("RootSync", &root.home, &root.name).await?;
         let unhealthy = sync.list("/status/unhealthy/objects");
-        ensure!(unhealthy.iter().all(|it| it.to_string().contains("PodDisruptionBudget")), "{unhealthy:?}");
+        ensure!(
+            unhealthy
+                .iter()
+                .all(|it| it.to_string().contains("PodDisruptionBudget")),
+            "{unhealthy:?}"
+        );
         Ok(())
     })
     .await;
@@ -125,7 +182,10 @@ async fn install(release: String) -> Result<()> {
     root.engine.wait_leading().await?;
     rests(&requests, root.access.user()).await;
 
-    assert!(certificate(cluster).await? == *issued, "the certificate has changed");
+    assert!(
+        certificate(cluster).await? == *issued,
+        "the certificate has changed"
+    );
     enforces(&root).await;
     for reason in ["DriftReverted", "DriftDetected", "FightDetected"] {
         assert_eq!(root.events(reason).await?, [""; 0]);

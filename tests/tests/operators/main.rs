@@ -1,5 +1,6 @@
-//! The engines beside real operators. These tests are ignored by default, because they need programs and release manifests
-//! that are not ours to distribute; `docs/design/testing.md` names them.
+//! The engines beside real operators. These tests are ignored by default, because they need
+//! programs and release manifests that are not ours to distribute; `docs/design/testing.md` names
+//! them.
 
 mod gatekeeper;
 mod isolation;

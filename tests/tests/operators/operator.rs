@@ -13,14 +13,19 @@ use tempfile::TempDir;
 
 /// A program or a release manifest in `TANDEM_BIN_DIR`.
 pub fn supplied(name: &str) -> Result<PathBuf> {
-    let folder =
-        env::var_os("TANDEM_BIN_DIR").with_context(|| format!("set TANDEM_BIN_DIR to a folder with {name}"))?;
+    let folder = env::var_os("TANDEM_BIN_DIR")
+        .with_context(|| format!("set TANDEM_BIN_DIR to a folder with {name}"))?;
     let file = path::absolute(PathBuf::from(folder).join(name))?;
-    ensure!(file.is_file(), "{} is missing; docs/design/testing.md says what it is", file.display());
+    ensure!(
+        file.is_file(),
+        "{} is missing; docs/design/testing.md says what it is",
+        file.display()
+    );
     Ok(file)
 }
 
-/// A running operator. Dropping it kills it, and shows the end of its log unless the test has passed.
+/// A running operator. Dropping it kills it, and shows the end of its log unless the test has
+/// passed.
 pub struct Operator {
     process: Child,
     folder: TempDir,
@@ -28,7 +33,8 @@ pub struct Operator {
 }
 
 impl Operator {
-    /// Waits for a Pod of `deployment`, and runs `program` with that Pod's name, account and arguments, and then `flags`.
+    /// Waits for a Pod of `deployment`, and runs `program` with that Pod's name, account and
+    /// arguments, and then `flags`.
     pub async fn start(
         cluster: &Sandbox,
         program: &str,
@@ -37,10 +43,14 @@ impl Operator {
     ) -> Result<Self> {
         let pod = eventually(&format!("{deployment} has a Pod"), async || {
             let pods = cluster.list("v1/Pod", namespace).await?;
-            pods.into_iter().find(|pod| pod.name().starts_with(deployment)).context("there is none")
+            pods.into_iter()
+                .find(|pod| pod.name().starts_with(deployment))
+                .context("there is none")
         })
         .await;
-        let account = cluster.service_account(namespace, pod.text("/spec/serviceAccountName")).await?;
+        let account = cluster
+            .service_account(namespace, pod.text("/spec/serviceAccountName"))
+            .await?;
         let folder = scratch(deployment);
         let log = File::create(folder.path().join("log"))?;
         let program = Program::at(supplied(program)?)
@@ -48,15 +58,31 @@ impl Operator {
             .env("POD_NAMESPACE", namespace)
             .env("POD_NAME", pod.name())
             .current_dir(folder.path())
-            .args(pod.list("/spec/containers/0/args").iter().filter_map(|argument| argument.as_str()))
+            .args(
+                pod.list("/spec/containers/0/args")
+                    .iter()
+                    .filter_map(|argument| argument.as_str()),
+            )
             .args(flags);
-        let process = program.command().env("HOME", folder.path()).stdout(log.try_clone()?).stderr(log).spawn()?;
-        Ok(Self { process, folder, has_passed: false })
+        let process = program
+            .command()
+            .env("HOME", folder.path())
+            .stdout(log.try_clone()?)
+            .stderr(log)
+            .spawn()?;
+        Ok(Self {
+            process,
+            folder,
+            has_passed: false,
+        })
     }
 
     /// Ends an operator that must still be running.
     pub fn stop(mut self) -> Result<()> {
-        ensure!(self.process.try_wait()?.is_none(), "the operator has exited");
+        ensure!(
+            self.process.try_wait()?.is_none(),
+            "the operator has exited"
+        );
         self.has_passed = true;
         Ok(())
     }
@@ -68,7 +94,11 @@ impl Drop for Operator {
         if !self.has_passed {
             let log = fs::read_to_string(self.folder.path().join("log")).unwrap_or_default();
             let lines: Vec<_> = log.lines().collect();
-            eprintln!("{}:\n{}", self.folder.path().display(), lines[lines.len().saturating_sub(30)..].join("\n"));
+            eprintln!(
+                "{}:\n{}",
+                self.folder.path().display(),
+                lines[lines.len().saturating_sub(30)..].join("\n")
+            );
         }
     }
 }

@@ -7,7 +7,9 @@ use serde_json::json;
 use tandem_manifest::{Object, Owner};
 use tandem_tests::{
     git::{GitServer, SshKey, SshServer},
-    platform::{ROOT_NAMESPACE, Repos, replace, start_root, start_tenant, wait_refusal, wait_synced},
+    platform::{
+        ROOT_NAMESPACE, Repos, replace, start_root, start_tenant, wait_refusal, wait_synced,
+    },
     sandbox::{Mock, Program, Sandbox, scratch},
 };
 
@@ -20,8 +22,10 @@ async fn root_sync(cluster: &Sandbox) -> Result<Object> {
 
 #[tokio::test]
 async fn a_mistake_is_named_and_leaves_the_cluster_untouched() -> Result<()> {
-    let (repos, cluster) = (Repos::publish().await?, Sandbox::bare().await);
-    let (audit, bootstrap) = (cluster.audit(), repos.bootstrap(&cluster));
+    let repos = Repos::publish().await?;
+    let cluster = Sandbox::bare().await;
+    let audit = cluster.audit();
+    let bootstrap = repos.bootstrap(&cluster);
     for (flags, code, cause) in [
         (["--branch", "nope"], 2, "nope"),
         (["--dir", "nowhere"], 1, "nowhere"),
@@ -30,158 +34,401 @@ async fn a_mistake_is_named_and_leaves_the_cluster_untouched() -> Result<()> {
         (["--auth", "gcpserviceaccount"], 2, "--gcp-service-account"),
     ] {
         let output = bootstrap.clone().args(flags).output().await.exits(code);
-        assert!(output.stderr.contains(cause) && !output.stderr.contains(TOKEN), "{output}");
+        assert!(
+            output.stderr.contains(cause) && !output.stderr.contains(TOKEN),
+            "{output}"
+        );
     }
-    let url = repos.platform.url().replace("://", &format!("://me:{TOKEN}@"));
-    let output = Program::root().access(&cluster.admin()).args(["bootstrap", "--repo", &url]).output().await.exits(2);
-    assert!(output.stderr.contains("--token-file") && !output.stderr.contains(TOKEN), "{output}");
+    let url = repos
+        .platform
+        .url()
+        .replace("://", &format!("://me:{TOKEN}@"));
+    let output = Program::root()
+        .access(&cluster.admin())
+        .args(["bootstrap", "--repo", &url])
+        .output()
+        .await
+        .exits(2);
+    assert!(
+        output.stderr.contains("--token-file") && !output.stderr.contains(TOKEN),
+        "{output}"
+    );
 
-    replace(&repos.platform, "root-sync.yaml", "local-config: \"true\"", "local-config: \"false\"")?;
-    repos.platform.commit("Manage a RootSync that leads elsewhere");
-    assert!(bootstrap.output().await.exits(2).stderr.contains("make it and the flags agree"));
+    replace(
+        &repos.platform,
+        "root-sync.yaml",
+        "local-config: \"true\"",
+        "local-config: \"false\"",
+    )?;
+    repos
+        .platform
+        .commit("Manage a RootSync that leads elsewhere");
+    assert!(
+        bootstrap
+            .output()
+            .await
+            .exits(2)
+            .stderr
+            .contains("make it and the flags agree")
+    );
     replace(&repos.platform, "tenants/payments.yaml", "quota:", "qouta:")?;
     repos.platform.commit("Misspell the quota");
-    assert!(bootstrap.output().await.exits(1).stderr.contains("tenants/payments.yaml:1"));
+    assert!(
+        bootstrap
+            .output()
+            .await
+            .exits(1)
+            .stderr
+            .contains("tenants/payments.yaml:1")
+    );
     assert!(audit.writes(cluster.admin().user()).is_empty());
     Ok(())
 }
 
 #[tokio::test]
-async fn a_private_repository_is_bootstrapped_repaired_and_handed_over_with_no_second_write() -> Result<()> {
-    let (repos, cluster) = (Repos::publish().await?, Sandbox::private().await);
-    let (bootstrap, folder) = (repos.bootstrap(&cluster), scratch("token"));
+async fn a_private_repository_is_bootstrapped_repaired_and_handed_over_with_no_second_write()
+-> Result<()> {
+    let repos = Repos::publish().await?;
+    let cluster = Sandbox::private().await;
+    let bootstrap = repos.bootstrap(&cluster);
+    let folder = scratch("token");
     repos.platform.require_token(TOKEN);
     bootstrap.output().await.exits(2);
     let file = folder.path().join("token");
     fs::write(&file, format!("\u{feff}{TOKEN}\r\n"))?;
-    let first = bootstrap.clone().args(["--cluster-name", "east", "--token-file"]).arg(&file).output().await.exits(0);
-    assert!(first.stdout.contains(&repos.platform.head()) && !first.to_string().contains(TOKEN), "{first}");
+    let first = bootstrap
+        .clone()
+        .args(["--cluster-name", "east", "--token-file"])
+        .arg(&file)
+        .output()
+        .await
+        .exits(0);
+    assert!(
+        first.stdout.contains(&repos.platform.head()) && !first.to_string().contains(TOKEN),
+        "{first}"
+    );
     let sync = root_sync(&cluster).await?;
-    assert_eq!((sync.text("/spec/git/branch"), sync.text("/spec/git/period")), ("main", "1s"));
+    assert_eq!(
+        (sync.text("/spec/git/branch"), sync.text("/spec/git/period")),
+        ("main", "1s")
+    );
 
-    // The status still says synced, and no engine runs to say otherwise. The stored flags need not be repeated.
-    cluster.delete("Deployment", ROOT_NAMESPACE, "engine-root").await?;
+    // The status still says synced, and no engine runs to say otherwise. The stored flags need not
+    // be repeated.
+    cluster
+        .delete("Deployment", ROOT_NAMESPACE, "engine-root")
+        .await?;
     bootstrap.succeeds().await;
-    cluster.get("Deployment", ROOT_NAMESPACE, "engine-root").await?;
+    cluster
+        .get("Deployment", ROOT_NAMESPACE, "engine-root")
+        .await?;
     assert_eq!(root_sync(&cluster).await?.0["spec"], sync.0["spec"]);
     assert!(
-        bootstrap.clone().args(["--cluster-name", "west"]).output().await.exits(2).stderr.contains("named \"east\"")
+        bootstrap
+            .clone()
+            .args(["--cluster-name", "west"])
+            .output()
+            .await
+            .exits(2)
+            .stderr
+            .contains("named \"east\"")
     );
-    let elsewhere = Program::root().access(&cluster.admin()).args(["bootstrap", "--repo", &repos.payments.url()]);
-    assert!(elsewhere.output().await.exits(2).stderr.contains("--switch-repo"));
-    let alone = bootstrap.clone().args(["--wait", "--timeout", "1ms"]).output().await;
+    let elsewhere = Program::root().access(&cluster.admin()).args([
+        "bootstrap",
+        "--repo",
+        &repos.payments.url(),
+    ]);
+    assert!(
+        elsewhere
+            .output()
+            .await
+            .exits(2)
+            .stderr
+            .contains("--switch-repo")
+    );
+    let alone = bootstrap
+        .clone()
+        .args(["--wait", "--timeout", "1ms"])
+        .output()
+        .await;
     assert!(alone.exits(2).stderr.contains("in time"));
 
     let audit = cluster.audit();
     let wait = bootstrap.clone().arg("--wait");
     let (waited, engine) = tokio::join!(wait.output(), async {
         let request = "tandem.gitops/sync-requested";
-        let earlier = root_sync(&cluster).await?.annotation(request).map(str::to_owned);
+        let earlier = root_sync(&cluster)
+            .await?
+            .annotation(request)
+            .map(str::to_owned);
         cluster
-            .wait("RootSync", ROOT_NAMESPACE, "root-sync", |it| it.annotation(request) != earlier.as_deref())
+            .wait("RootSync", ROOT_NAMESPACE, "root-sync", |it| {
+                it.annotation(request) != earlier.as_deref()
+            })
             .await?;
         start_root(&cluster).await
     });
-    let (waited, _engine) = (waited.exits(0), engine?);
+    let waited = waited.exits(0);
+    let _engine = engine?;
     let lease = cluster.get("Lease", ROOT_NAMESPACE, "engine-root").await?;
-    assert!(waited.stdout.ends_with(&format!("{} leads\n", lease.text("/spec/holderIdentity"))), "{waited}");
-    assert!(!bootstrap.output().await.exits(0).stderr.contains("No engine leads"));
+    assert!(
+        waited
+            .stdout
+            .ends_with(&format!("{} leads\n", lease.text("/spec/holderIdentity"))),
+        "{waited}"
+    );
+    assert!(
+        !bootstrap
+            .output()
+            .await
+            .exits(0)
+            .stderr
+            .contains("No engine leads")
+    );
     let mut writes = audit.writes(ROOT_ACCOUNT);
-    writes.retain(|write| write.resource != "rootsyncs" && write.resource != "secrets" && !write.dry_run);
+    writes.retain(|write| {
+        write.resource != "rootsyncs" && write.resource != "secrets" && !write.dry_run
+    });
     assert!(writes.is_empty(), "{writes:#?}");
-    assert_eq!(cluster.get("Deployment", ROOT_NAMESPACE, "engine-root").await?.0["metadata"]["generation"], 1);
+    assert_eq!(
+        cluster
+            .get("Deployment", ROOT_NAMESPACE, "engine-root")
+            .await?
+            .0["metadata"]["generation"],
+        1
+    );
     Ok(())
 }
 
 #[tokio::test]
 async fn a_keyless_cluster_stores_no_token() -> Result<()> {
-    let (repos, cluster, metadata) = (Repos::publish().await?, Sandbox::bare().await, Mock::start());
-    replace(&repos.platform, "root-sync.yaml", "auth: none", "sendGoogleTokenToAnyHost: true")?;
-    repos.platform.remove("tenants").require_token(TOKEN).commit("Trust this server with Google's token");
-    let bootstrap = repos.bootstrap(&cluster).env("GCE_METADATA_HOST", metadata.url("").replace("http://", ""));
-    bootstrap.args(["--auth", "gcenode", "--token-file", "/dev/stdin"]).stdin(TOKEN).succeeds().await;
+    let repos = Repos::publish().await?;
+    let cluster = Sandbox::bare().await;
+    let metadata = Mock::start();
+    replace(
+        &repos.platform,
+        "root-sync.yaml",
+        "auth: none",
+        "sendGoogleTokenToAnyHost: true",
+    )?;
+    repos
+        .platform
+        .remove("tenants")
+        .require_token(TOKEN)
+        .commit("Trust this server with Google's token");
+    let bootstrap = repos
+        .bootstrap(&cluster)
+        .env("GCE_METADATA_HOST", metadata.url("").replace("http://", ""));
+    bootstrap
+        .args(["--auth", "gcenode", "--token-file", "/dev/stdin"])
+        .stdin(TOKEN)
+        .succeeds()
+        .await;
     assert_eq!(root_sync(&cluster).await?.text("/spec/git/auth"), "gcenode");
-    assert_eq!(cluster.select("Secret", ROOT_NAMESPACE, "!tandem.gitops/inventory").await?, []);
+    assert_eq!(
+        cluster
+            .select("Secret", ROOT_NAMESPACE, "!tandem.gitops/inventory")
+            .await?,
+        []
+    );
     Ok(())
 }
 
 #[tokio::test]
 async fn an_ssh_key_and_a_private_ca_are_stored_in_a_form_that_the_engine_reads() -> Result<()> {
-    let (cluster, git, key, folder) =
-        (Sandbox::bare().await, GitServer::start_https(), SshKey::generate(), scratch("keys"));
-    let (ssh, repo) = (SshServer::start(&[&key]), git.repo("platform"));
-    repo.write("tools.yaml", "{apiVersion: v1, kind: Namespace, metadata: {name: tools}}").commit("Add tools");
-    for (file, text) in [("key", key.private()), ("hosts", ssh.known_hosts()), ("ca", git.ca().into())] {
+    let cluster = Sandbox::bare().await;
+    let git = GitServer::start_https();
+    let key = SshKey::generate();
+    let folder = scratch("keys");
+    let ssh = SshServer::start(&[&key]);
+    let repo = git.repo("platform");
+    repo.write(
+        "tools.yaml",
+        "{apiVersion: v1, kind: Namespace, metadata: {name: tools}}",
+    )
+    .commit("Add tools");
+    for (file, text) in [
+        ("key", key.private()),
+        ("hosts", ssh.known_hosts()),
+        ("ca", git.ca().into()),
+    ] {
         fs::write(folder.path().join(file), text.replace('\n', "\r\n"))?;
     }
-    let bootstrap = Program::root().access(&cluster.admin()).current_dir(folder.path()).args(["bootstrap", "--repo"]);
-    for (url, flags) in
-        [(ssh.url(&repo), "--ssh-key-file key --known-hosts-file hosts"), (repo.url(), "--ca-file ca --switch-repo")]
-    {
-        let first = bootstrap.clone().arg(&url).args(flags.split(' ')).output().await.exits(0);
-        assert!(first.stderr.contains("no Deployment config-management-system/engine-root"), "{first}");
+    let bootstrap = Program::root()
+        .access(&cluster.admin())
+        .current_dir(folder.path())
+        .args(["bootstrap", "--repo"]);
+    for (url, flags) in [
+        (
+            ssh.url(&repo),
+            "--ssh-key-file key --known-hosts-file hosts",
+        ),
+        (repo.url(), "--ca-file ca --switch-repo"),
+    ] {
+        let first = bootstrap
+            .clone()
+            .arg(&url)
+            .args(flags.split(' '))
+            .output()
+            .await
+            .exits(0);
+        assert!(
+            first
+                .stderr
+                .contains("no Deployment config-management-system/engine-root"),
+            "{first}"
+        );
         let commit = repo.commit("Move on");
-        assert!(bootstrap.clone().arg(&url).succeeds().await.contains(&commit));
+        assert!(
+            bootstrap
+                .clone()
+                .arg(&url)
+                .succeeds()
+                .await
+                .contains(&commit)
+        );
     }
     Ok(())
 }
 
 #[tokio::test]
 async fn examples_whose_repositories_never_answered_can_be_removed_together() -> Result<()> {
-    let (repos, cluster) = (Repos::publish().await?, Sandbox::private().await);
+    let repos = Repos::publish().await?;
+    let cluster = Sandbox::private().await;
     repos.payments.fail();
     repos.storefront.fail();
     let bootstrap = repos.bootstrap(&cluster);
     bootstrap.succeeds().await;
     let _engines = [start_root(&cluster).await?, start_tenant(&cluster).await?];
     wait_refusal(&cluster, "payments-api", "503").await?;
-    let commit = repos.platform.remove("tenants").commit("Remove the examples");
-    assert!(bootstrap.output().await.exits(1).stdout.contains(&format!("approve {commit}")));
+    let commit = repos
+        .platform
+        .remove("tenants")
+        .commit("Remove the examples");
+    assert!(
+        bootstrap
+            .output()
+            .await
+            .exits(1)
+            .stdout
+            .contains(&format!("approve {commit}"))
+    );
     assert_eq!(cluster.list("Application", "argocd").await?.len(), 3);
-    Program::root().access(&cluster.admin()).args(["approve", &commit]).succeeds().await;
+    Program::root()
+        .access(&cluster.admin())
+        .args(["approve", &commit])
+        .succeeds()
+        .await;
     for namespace in ["tenant-payments", "tenant-storefront"] {
-        cluster.wait("Namespace", "", namespace, Object::is_terminating).await?;
+        cluster
+            .wait("Namespace", "", namespace, Object::is_terminating)
+            .await?;
     }
     assert_eq!(cluster.list("Application", "argocd").await?, []);
     Ok(())
 }
 
 #[tokio::test]
-async fn a_repository_takes_over_its_own_rootsync_and_uninstall_leaves_all_but_the_engine() -> Result<()> {
-    let (repos, cluster) = (Repos::publish().await?, Sandbox::private().await);
-    let (bootstrap, uninstall) = (repos.bootstrap(&cluster), Program::root().access(&cluster.admin()).arg("uninstall"));
+async fn a_repository_takes_over_its_own_rootsync_and_uninstall_leaves_all_but_the_engine()
+-> Result<()> {
+    let repos = Repos::publish().await?;
+    let cluster = Sandbox::private().await;
+    let bootstrap = repos.bootstrap(&cluster);
+    let uninstall = Program::root().access(&cluster.admin()).arg("uninstall");
     bootstrap.succeeds().await;
     let mut engine = start_root(&cluster).await?;
-    replace(&repos.platform, "root-sync.yaml", "https://git.example.com/platform.git", &repos.platform.url())?;
-    replace(&repos.platform, "root-sync.yaml", "config.kubernetes.io/local-config", "example.com/reviewed")?;
-    replace(&repos.platform, "root-sync.yaml", "reconcileTimeout: 5m", "namespaceStrategy: explicit")?;
+    replace(
+        &repos.platform,
+        "root-sync.yaml",
+        "https://git.example.com/platform.git",
+        &repos.platform.url(),
+    )?;
+    replace(
+        &repos.platform,
+        "root-sync.yaml",
+        "config.kubernetes.io/local-config",
+        "example.com/reviewed",
+    )?;
+    replace(
+        &repos.platform,
+        "root-sync.yaml",
+        "reconcileTimeout: 5m",
+        "namespaceStrategy: explicit",
+    )?;
     wait_synced(&cluster, &repos.platform.commit("Manage the RootSync")).await?;
-    assert_eq!(root_sync(&cluster).await?.0["spec"]["override"], json!({"namespaceStrategy": "explicit"}));
+    assert_eq!(
+        root_sync(&cluster).await?.0["spec"]["override"],
+        json!({"namespaceStrategy": "explicit"})
+    );
 
     let policy = async |value: Option<&str>| {
         let patch = json!({"metadata": {"annotations": {"configsync.gke.io/deletion-propagation-policy": value}}});
-        cluster.merge("RootSync", ROOT_NAMESPACE, "root-sync", patch).await
+        cluster
+            .merge("RootSync", ROOT_NAMESPACE, "root-sync", patch)
+            .await
     };
     policy(Some("Foreground")).await?;
-    assert!(uninstall.output().await.exits(2).stderr.contains("would delete its objects"));
+    assert!(
+        uninstall
+            .output()
+            .await
+            .exits(2)
+            .stderr
+            .contains("would delete its objects")
+    );
     policy(None).await?;
 
-    let quota = cluster.get("ResourceQuota", "tenant-payments", "tenant").await?;
+    let quota = cluster
+        .get("ResourceQuota", "tenant-payments", "tenant")
+        .await?;
     for is_engine_running in [true, false] {
         uninstall.succeeds().await;
-        assert_eq!(cluster.find("Deployment", ROOT_NAMESPACE, "engine-root").await?, None);
-        assert_eq!(cluster.find("ClusterRoleBinding", "", "tandem:engine-root").await?, None);
+        assert_eq!(
+            cluster
+                .find("Deployment", ROOT_NAMESPACE, "engine-root")
+                .await?,
+            None
+        );
+        assert_eq!(
+            cluster
+                .find("ClusterRoleBinding", "", "tandem:engine-root")
+                .await?,
+            None
+        );
         assert_eq!(cluster.list("Secret", ROOT_NAMESPACE).await?, []);
-        assert_eq!(cluster.select("Role", "", "tandem.gitops/claims").await?, []);
-        cluster.wait_gone("CustomResourceDefinition", "", "rootsyncs.configsync.gke.io").await?;
-        let left = cluster.get("ResourceQuota", "tenant-payments", "tenant").await?;
+        assert_eq!(
+            cluster.select("Role", "", "tandem.gitops/claims").await?,
+            []
+        );
+        cluster
+            .wait_gone(
+                "CustomResourceDefinition",
+                "",
+                "rootsyncs.configsync.gke.io",
+            )
+            .await?;
+        let left = cluster
+            .get("ResourceQuota", "tenant-payments", "tenant")
+            .await?;
         assert_eq!((left.uid(), Owner::of(&left)), (quota.uid(), None));
         cluster.get("Deployment", "argocd", "engine-tenant").await?;
-        assert!(!cluster.get("Application", "argocd", "payments-api").await?.is_terminating());
+        assert!(
+            !cluster
+                .get("Application", "argocd", "payments-api")
+                .await?
+                .is_terminating()
+        );
         if is_engine_running {
             engine.kill();
             bootstrap.succeeds().await;
-            assert!(Owner::of(&cluster.get("ResourceQuota", "tenant-payments", "tenant").await?).is_some());
+            assert!(
+                Owner::of(
+                    &cluster
+                        .get("ResourceQuota", "tenant-payments", "tenant")
+                        .await?
+                )
+                .is_some()
+            );
         }
     }
     assert!(uninstall.succeeds().await.contains("not installed"));

@@ -4,8 +4,12 @@ use tandem_tests::sandbox::command;
 
 #[test]
 fn the_demo_plays_every_scene() {
-    let output = command(env!("CARGO_BIN_EXE_demo")).arg("--once").output().unwrap();
-    let [said, errors] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+    let output = command(env!("CARGO_BIN_EXE_demo"))
+        .arg("--once")
+        .output()
+        .unwrap();
+    let [said, errors] =
+        [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
     assert!(output.status.success(), "{said}\n{errors}");
     for expected in [
         "Directory  Synced, Healthy",

@@ -1,6 +1,8 @@
-//! The guard, against each confined identity. No engine runs here, so nothing that gets through is repaired unseen.
+//! The guard, against each confined identity. No engine runs here, so nothing that gets through is
+//! repaired unseen.
 //!
-//! Each identity is given the RBAC rights to do what it tries, and each refusal must come from the guard.
+//! Each identity is given the RBAC rights to do what it tries, and each refusal must come from the
+//! guard.
 
 use anyhow::{Result, ensure};
 use http::Method;
@@ -77,16 +79,28 @@ fn touch() -> Value {
 
 async fn install(cluster: Sandbox) -> Result<Sandbox> {
     let repos = Repos::publish().await?;
-    repos.platform.write("extra.yaml", PLATFORMS_OBJECTS.to_owned() + &deployment("agent")).commit("Add an agent");
+    repos
+        .platform
+        .write(
+            "extra.yaml",
+            PLATFORMS_OBJECTS.to_owned() + &deployment("agent"),
+        )
+        .commit("Add an agent");
     repos.bootstrap(&cluster).succeeds().await;
     cluster.delete("ConfigMap", NS, "absent").await?;
     for (namespace, account) in [(TENANT_NAMESPACE, "engine-tenant"), (NS, "worker")] {
         let subject = format!("kind: ServiceAccount, namespace: {namespace}, name: {account}");
-        cluster.apply(&binding(NS, "tandem:tenant-deployer", &subject)).await?;
+        cluster
+            .apply(&binding(NS, "tandem:tenant-deployer", &subject))
+            .await?;
     }
     for (who, client) in confined(&cluster).await? {
         eventually("the guard is loaded", async || {
-            refused(who, OWNED, client.merge("ConfigMap", NS, "for-admins", touch()).await)
+            refused(
+                who,
+                OWNED,
+                client.merge("ConfigMap", NS, "for-admins", touch()).await,
+            )
         })
         .await;
     }
@@ -95,15 +109,25 @@ async fn install(cluster: Sandbox) -> Result<Sandbox> {
 
 async fn guarded() -> &'static Sandbox {
     static CLUSTER: OnceCell<Result<Sandbox>> = OnceCell::const_new();
-    CLUSTER.get_or_init(async || install(Sandbox::private().await).await).await.as_ref().unwrap()
+    CLUSTER
+        .get_or_init(async || install(Sandbox::private().await).await)
+        .await
+        .as_ref()
+        .unwrap()
 }
 
 async fn engine(cluster: &Sandbox) -> Result<Client> {
-    Ok(cluster.service_account(TENANT_NAMESPACE, "engine-tenant").await?.client())
+    Ok(cluster
+        .service_account(TENANT_NAMESPACE, "engine-tenant")
+        .await?
+        .client())
 }
 
 async fn deployer(cluster: &Sandbox) -> Result<Client> {
-    Ok(cluster.service_account(TENANT_NAMESPACE, "tenant-payments").await?.client())
+    Ok(cluster
+        .service_account(TENANT_NAMESPACE, "tenant-payments")
+        .await?
+        .client())
 }
 
 fn member(cluster: &Sandbox) -> Client {
@@ -115,23 +139,44 @@ async fn confined(cluster: &Sandbox) -> Result<[(&'static str, Client); 4]> {
         ("the tenant engine", engine(cluster).await?),
         ("the tenant's account", deployer(cluster).await?),
         ("a member", member(cluster)),
-        ("a workload", cluster.service_account(NS, "worker").await?.client()),
+        (
+            "a workload",
+            cluster.service_account(NS, "worker").await?.client(),
+        ),
     ])
 }
 
 fn refused<T>(who: &str, cause: &str, answer: Result<T, ApiError>) -> Result<()> {
     let error = answer.err();
-    let is_expected = error.as_ref().is_some_and(|error| error.code == 403 && error.message.contains(cause));
-    ensure!(is_expected, "{who} should have been told {cause:?}, but got {error:?}");
+    let is_expected = error
+        .as_ref()
+        .is_some_and(|error| error.code == 403 && error.message.contains(cause));
+    ensure!(
+        is_expected,
+        "{who} should have been told {cause:?}, but got {error:?}"
+    );
     Ok(())
 }
 
 async fn delete_all(client: &Client, label: &str) -> Result<Object, ApiError> {
-    client.request(Method::DELETE, &format!("/api/v1/namespaces/{NS}/configmaps?labelSelector={label}"), None).await
+    client
+        .request(
+            Method::DELETE,
+            &format!("/api/v1/namespaces/{NS}/configmaps?labelSelector={label}"),
+            None,
+        )
+        .await
 }
 
 async fn scale(client: &Client, name: &str) -> Result<Object, ApiError> {
-    client.merge("Deployment", NS, &format!("{name}/scale"), json!({"spec": {"replicas": 0}})).await
+    client
+        .merge(
+            "Deployment",
+            NS,
+            &format!("{name}/scale"),
+            json!({"spec": {"replicas": 0}}),
+        )
+        .await
 }
 
 async fn autoscale(client: &Client, name: &str) -> Result<Object, ApiError> {
@@ -147,15 +192,50 @@ async fn autoscale(client: &Client, name: &str) -> Result<Object, ApiError> {
 async fn assert_platform_is_out_of_reach(cluster: &Sandbox) -> Result<()> {
     let before = cluster.get("ConfigMap", NS, "ca").await?;
     for (who, client) in confined(cluster).await? {
-        refused(who, OWNED, client.merge("ConfigMap", NS, "ca", json!({"data": {"a": "b"}})).await)?;
-        refused(who, OWNED, client.merge("ConfigMap", NS, "ca", json!({"metadata": {"annotations": null}})).await)?;
-        refused(who, OWNED, client.replace(&config_map(json!({"name": "ca"}))).await)?;
+        refused(
+            who,
+            OWNED,
+            client
+                .merge("ConfigMap", NS, "ca", json!({"data": {"a": "b"}}))
+                .await,
+        )?;
+        refused(
+            who,
+            OWNED,
+            client
+                .merge(
+                    "ConfigMap",
+                    NS,
+                    "ca",
+                    json!({"metadata": {"annotations": null}}),
+                )
+                .await,
+        )?;
+        refused(
+            who,
+            OWNED,
+            client.replace(&config_map(json!({"name": "ca"}))).await,
+        )?;
         refused(who, OWNED, client.delete("ConfigMap", NS, "ca").await)?;
         refused(who, OWNED, delete_all(&client, "set%3Dplatform").await)?;
         refused(who, OWNED, scale(&client, "agent").await)?;
-        refused(who, OWNED, client.create(&config_map(json!({"name": "absent"}))).await)?;
-        refused(who, OWNED, client.apply_object(&config_map(json!({"name": "absent"}))).await)?;
-        refused(who, "this autoscaler's target", autoscale(&client, "agent").await)?;
+        refused(
+            who,
+            OWNED,
+            client.create(&config_map(json!({"name": "absent"}))).await,
+        )?;
+        refused(
+            who,
+            OWNED,
+            client
+                .apply_object(&config_map(json!({"name": "absent"})))
+                .await,
+        )?;
+        refused(
+            who,
+            "this autoscaler's target",
+            autoscale(&client, "agent").await,
+        )?;
     }
     assert_eq!(cluster.get("ConfigMap", NS, "ca").await?.0, before.0);
     Ok(())
@@ -174,7 +254,11 @@ async fn each_confined_identity_does_all_that_to_its_own_objects() -> Result<()>
         client.create(&config_map(json!({"name": name}))).await?;
         client.merge("ConfigMap", NS, &name, touch()).await?;
         client.delete("ConfigMap", NS, &name).await?;
-        client.create(&config_map(json!({"generateName": "own-", "labels": labels}))).await?;
+        client
+            .create(&config_map(
+                json!({"generateName": "own-", "labels": labels}),
+            ))
+            .await?;
         assert_eq!(delete_all(&client, &name).await?.list("/items").len(), 1);
         client.apply(&deployment(&name)).await?;
         scale(&client, &name).await?;
@@ -199,12 +283,18 @@ async fn a_rollout_may_name_only_the_tenants_own_deployment_and_services() -> Re
     };
     let rollout = |spec: Value| {
         let metadata = json!({"name": unique("rollout"), "namespace": NS});
-        Object(json!({"apiVersion": "argoproj.io/v1alpha1", "kind": "Rollout", "metadata": metadata, "spec": spec}))
+        Object(
+            json!({"apiVersion": "argoproj.io/v1alpha1", "kind": "Rollout", "metadata": metadata, "spec": spec}),
+        )
     };
     for (who, client) in confined(guarded().await).await? {
         for (own, roots) in specs("own").into_iter().zip(specs("agent")) {
             client.create(&rollout(own)).await?;
-            refused(who, "that this Rollout names", client.create(&rollout(roots)).await)?;
+            refused(
+                who,
+                "that this Rollout names",
+                client.create(&rollout(roots)).await,
+            )?;
         }
     }
     Ok(())
@@ -212,52 +302,107 @@ async fn a_rollout_may_name_only_the_tenants_own_deployment_and_services() -> Re
 
 fn service(name: &str, addresses: &[&str]) -> Object {
     let spec = json!({"ports": [{"port": 80}], "externalIPs": addresses});
-    Object(json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": name, "namespace": NS}, "spec": spec}))
+    Object(
+        json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": name, "namespace": NS}, "spec": spec}),
+    )
 }
 
 #[tokio::test]
-async fn no_confined_identity_takes_the_traffic_for_an_address_or_for_roots_service() -> Result<()> {
+async fn no_confined_identity_takes_the_traffic_for_an_address_or_for_roots_service() -> Result<()>
+{
     const ADDRESSES: [&str; 2] = ["192.0.2.1", "192.0.2.2"];
     let cluster = guarded().await;
-    let rules =
-        "[{apiGroups: ['', discovery.k8s.io], resources: [services/status, endpoints, endpointslices], verbs: ['*']}]";
-    let role = "apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: traffic}";
-    cluster.apply(&format!("{{{role}, rules: {rules}}}")).await?;
-    cluster.apply(&binding(NS, "traffic", "kind: Group, name: 'system:authenticated'")).await?;
-    let room = json!({"spec": {"hard": {"services.loadbalancers": "4", "services.nodeports": "4"}}});
+    let rules = "[{apiGroups: ['', discovery.k8s.io], resources: [services/status, endpoints, \
+     endpointslices], verbs: ['*']}]";
+    let role =
+        "apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: traffic}";
+    cluster
+        .apply(&format!("{{{role}, rules: {rules}}}"))
+        .await?;
+    cluster
+        .apply(&binding(
+            NS,
+            "traffic",
+            "kind: Group, name: 'system:authenticated'",
+        ))
+        .await?;
+    let room =
+        json!({"spec": {"hard": {"services.loadbalancers": "4", "services.nodeports": "4"}}});
     cluster.merge("ResourceQuota", NS, "tenant", room).await?;
     let slice = |service: &str| {
-        let metadata =
-            json!({"name": unique("slice"), "namespace": NS, "labels": {"kubernetes.io/service-name": service}});
+        let metadata = json!({"name": unique("slice"), "namespace": NS, "labels": {"kubernetes.io/service-name": service}});
         Object(
             json!({"apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "metadata": metadata, "addressType": "IPv4"}),
         )
     };
     let endpoints = |name: &str| {
-        Object(json!({"apiVersion": "v1", "kind": "Endpoints", "metadata": {"name": name, "namespace": NS}}))
+        Object(
+            json!({"apiVersion": "v1", "kind": "Endpoints", "metadata": {"name": name, "namespace": NS}}),
+        )
     };
     for (who, client) in confined(cluster).await? {
         let name = &unique("own");
-        eventually("the binding counts", async || Ok(client.create(&slice(name)).await?)).await;
+        eventually("the binding counts", async || {
+            Ok(client.create(&slice(name)).await?)
+        })
+        .await;
         client.create(&endpoints(name)).await?;
-        refused(who, "owns the Service", client.create(&slice("agent")).await)?;
-        refused(who, "owns the Service", client.create(&endpoints("agent")).await)?;
+        refused(
+            who,
+            "owns the Service",
+            client.create(&slice("agent")).await,
+        )?;
+        refused(
+            who,
+            "owns the Service",
+            client.create(&endpoints("agent")).await,
+        )?;
 
-        refused(who, "externalIPs", client.create(&service(name, &ADDRESSES)).await)?;
+        refused(
+            who,
+            "externalIPs",
+            client.create(&service(name, &ADDRESSES)).await,
+        )?;
         client.create(&service(name, &[])).await?;
-        let change = async |spec| client.merge("Service", NS, name, json!({"spec": spec})).await;
-        refused(who, "externalIPs", change(json!({"externalIPs": ADDRESSES})).await)?;
+        let change = async |spec| {
+            client
+                .merge("Service", NS, name, json!({"spec": spec}))
+                .await
+        };
+        refused(
+            who,
+            "externalIPs",
+            change(json!({"externalIPs": ADDRESSES})).await,
+        )?;
         // What an admin has set may stay or go, but not move to another port.
-        cluster.merge("Service", NS, name, json!({"spec": {"externalIPs": ADDRESSES}})).await?;
+        cluster
+            .merge(
+                "Service",
+                NS,
+                name,
+                json!({"spec": {"externalIPs": ADDRESSES}}),
+            )
+            .await?;
         client.merge("Service", NS, name, touch()).await?;
-        refused(who, "externalIPs", change(json!({"ports": [{"port": 53}]})).await)?;
+        refused(
+            who,
+            "externalIPs",
+            change(json!({"ports": [{"port": 53}]})).await,
+        )?;
         change(json!({"externalIPs": null})).await?;
 
         let balancer = json!({"type": "LoadBalancer"});
-        eventually("the quota has room", async || Ok(change(balancer.clone()).await?)).await;
-        let (status, balanced) =
-            (format!("{name}/status"), json!({"status": {"loadBalancer": {"ingress": [{"ip": ADDRESSES[0]}]}}}));
-        refused(who, "status.loadBalancer", client.merge("Service", NS, &status, balanced.clone()).await)?;
+        eventually("the quota has room", async || {
+            Ok(change(balancer.clone()).await?)
+        })
+        .await;
+        let status = format!("{name}/status");
+        let balanced = json!({"status": {"loadBalancer": {"ingress": [{"ip": ADDRESSES[0]}]}}});
+        refused(
+            who,
+            "status.loadBalancer",
+            client.merge("Service", NS, &status, balanced.clone()).await,
+        )?;
         cluster.merge("Service", NS, &status, balanced).await?;
         client.merge("Service", NS, name, touch()).await?;
         client.delete("Service", NS, name).await?;
@@ -266,20 +411,37 @@ async fn no_confined_identity_takes_the_traffic_for_an_address_or_for_roots_serv
 }
 
 #[tokio::test]
-async fn an_account_with_another_role_passes_it_on_only_where_the_pods_are_not_confined() -> Result<()> {
+async fn an_account_with_another_role_passes_it_on_only_where_the_pods_are_not_confined()
+-> Result<()> {
     let cluster = guarded().await;
     let add_ons = cluster.namespace("add-ons").await?;
     for role in ["admin", "cluster-admin"] {
-        let client = cluster.service_account(TENANT_NAMESPACE, role).await?.client();
-        let everywhere = binding("''", role, &format!("kind: ServiceAccount, namespace: argocd, name: {role}"));
-        cluster.apply(&everywhere.replace("kind: RoleBinding", "kind: ClusterRoleBinding")).await?;
-        let grant = async |namespace| client.apply(&binding(namespace, "view", "kind: User, name: eve")).await;
+        let client = cluster
+            .service_account(TENANT_NAMESPACE, role)
+            .await?
+            .client();
+        let everywhere = binding(
+            "''",
+            role,
+            &format!("kind: ServiceAccount, namespace: argocd, name: {role}"),
+        );
+        cluster
+            .apply(&everywhere.replace("kind: RoleBinding", "kind: ClusterRoleBinding"))
+            .await?;
+        let grant = async |namespace| {
+            client
+                .apply(&binding(namespace, "view", "kind: User, name: eve"))
+                .await
+        };
         eventually("the binding counts", async || Ok(grant(&add_ons).await?)).await;
         refused(role, "may bind only", grant(NS).await)?;
         let mut exposed = service(&unique("exposed"), &["192.0.2.1"]);
         refused(role, "externalIPs", client.create(&exposed).await)?;
         exposed.set_namespace(&add_ons);
-        assert_eq!(client.create(&exposed).await.is_ok(), role == "cluster-admin");
+        assert_eq!(
+            client.create(&exposed).await.is_ok(),
+            role == "cluster-admin"
+        );
     }
     Ok(())
 }
@@ -287,10 +449,18 @@ async fn an_account_with_another_role_passes_it_on_only_where_the_pods_are_not_c
 #[tokio::test]
 async fn no_confined_identity_forges_roots_marks() -> Result<()> {
     for (who, client) in confined(guarded().await).await? {
-        let name = client.create(&config_map(json!({"name": unique("own")}))).await?.name().to_owned();
+        let name = client
+            .create(&config_map(json!({"name": unique("own")})))
+            .await?
+            .name()
+            .to_owned();
         for (map, key, value) in [
             ("annotations", "configmanagement.gke.io/managed", "enabled"),
-            ("annotations", "configsync.gke.io/resource-id", &format!("_configmap_{NS}_{name}")),
+            (
+                "annotations",
+                "configsync.gke.io/resource-id",
+                &format!("_configmap_{NS}_{name}"),
+            ),
             ("annotations", "configsync.gke.io/manager", ":root"),
             ("labels", "tandem.gitops/engine", "root"),
             ("labels", "tandem.gitops/claims", "v1"),
@@ -298,15 +468,21 @@ async fn no_confined_identity_forges_roots_marks() -> Result<()> {
             let forged = config_map(json!({"name": unique("forged"), map: {key: value}}));
             refused(who, "ownership marks", client.create(&forged).await)?;
             let patch = json!({"metadata": {map: {key: value}}});
-            refused(who, "ownership marks", client.merge("ConfigMap", NS, &name, patch).await)?;
+            refused(
+                who,
+                "ownership marks",
+                client.merge("ConfigMap", NS, &name, patch).await,
+            )?;
         }
     }
     Ok(())
 }
 
 #[tokio::test]
-async fn a_tenant_cannot_unconfine_itself_drop_the_claims_or_pass_its_rights_to_an_outsider() -> Result<()> {
-    let (who, client) = ("the tenant's account", deployer(guarded().await).await?);
+async fn a_tenant_cannot_unconfine_itself_drop_the_claims_or_pass_its_rights_to_an_outsider()
+-> Result<()> {
+    let who = "the tenant's account";
+    let client = deployer(guarded().await).await?;
     for (kind, name) in [
         ("RoleBinding", "tandem:tenant-confined"),
         ("RoleBinding", "tandem:claims:root-sync:0"),
@@ -319,27 +495,54 @@ async fn a_tenant_cannot_unconfine_itself_drop_the_claims_or_pass_its_rights_to_
         "kind: Group, name: 'system:authenticated'",
         "kind: ServiceAccount, namespace: tenant-storefront, name: default",
     ] {
-        refused(who, "may bind only", client.apply(&binding(NS, "tandem:tenant-view", outsider)).await)?;
+        refused(
+            who,
+            "may bind only",
+            client
+                .apply(&binding(NS, "tandem:tenant-view", outsider))
+                .await,
+        )?;
     }
-    client.apply(&binding(NS, "tandem:tenant-view", "kind: ServiceAccount, name: reader")).await?;
+    client
+        .apply(&binding(
+            NS,
+            "tandem:tenant-view",
+            "kind: ServiceAccount, name: reader",
+        ))
+        .await?;
     Ok(())
 }
 
 #[tokio::test]
 async fn marks_alone_stop_a_tenant_engine_that_was_given_too_much() -> Result<()> {
     let cluster = guarded().await;
-    let (who, client) = ("the tenant engine", engine(cluster).await?);
+    let who = "the tenant engine";
+    let client = engine(cluster).await?;
     assert_eq!(cluster.list("Role", "tools").await?, []);
     cluster
-        .apply(&binding("tools", "cluster-admin", "kind: ServiceAccount, namespace: argocd, name: engine-tenant"))
+        .apply(&binding(
+            "tools",
+            "cluster-admin",
+            "kind: ServiceAccount, namespace: argocd, name: engine-tenant",
+        ))
         .await?;
-    eventually("the binding counts", async || Ok(client.get("Namespace", "", "tools").await?)).await;
-    refused(who, OWNED, client.delete("ConfigMap", "tools", "unclaimed").await)?;
-    refused(who, OWNED, client.merge("Namespace", "", "tools", touch()).await)?;
+    eventually("the binding counts", async || {
+        Ok(client.get("Namespace", "", "tools").await?)
+    })
+    .await;
+    refused(
+        who,
+        OWNED,
+        client.delete("ConfigMap", "tools", "unclaimed").await,
+    )?;
+    refused(
+        who,
+        OWNED,
+        client.merge("Namespace", "", "tools", touch()).await,
+    )?;
 
     let mut copy = cluster.get("ConfigMap", "tools", "unclaimed").await?;
-    copy.0["metadata"] =
-        json!({"name": "copy", "namespace": "tools", "annotations": copy.0["metadata"]["annotations"]});
+    copy.0["metadata"] = json!({"name": "copy", "namespace": "tools", "annotations": copy.0["metadata"]["annotations"]});
     cluster.create(&copy).await?;
     client.merge("ConfigMap", "tools", "copy", touch()).await?;
     Ok(())
@@ -347,8 +550,13 @@ async fn marks_alone_stop_a_tenant_engine_that_was_given_too_much() -> Result<()
 
 #[tokio::test]
 async fn the_tenant_engine_reports_on_roots_applications_but_cannot_redefine_them() -> Result<()> {
-    let (who, client) = ("the tenant engine", engine(guarded().await).await?);
-    let patch = async |patch: Value| client.merge("Application", TENANT_NAMESPACE, "payments-api", patch).await;
+    let who = "the tenant engine";
+    let client = engine(guarded().await).await?;
+    let patch = async |patch: Value| {
+        client
+            .merge("Application", TENANT_NAMESPACE, "payments-api", patch)
+            .await
+    };
     let annotate = |key: &str, value: Value| json!({"metadata": {"annotations": {key: value}}});
     patch(json!({"status": {"sync": {"status": "Synced"}}})).await?;
     patch(json!({"operation": {"sync": {"revision": "main"}}})).await?;
@@ -365,28 +573,72 @@ async fn the_tenant_engine_reports_on_roots_applications_but_cannot_redefine_the
     ] {
         refused(who, OWNED, patch(change).await)?;
     }
-    refused(who, OWNED, client.delete("Application", TENANT_NAMESPACE, "payments-api").await)?;
+    refused(
+        who,
+        OWNED,
+        client
+            .delete("Application", TENANT_NAMESPACE, "payments-api")
+            .await,
+    )?;
     let widen = json!({"spec": {"sourceRepos": ["*"]}});
-    refused(who, OWNED, client.merge("AppProject", TENANT_NAMESPACE, "payments", widen).await)
+    refused(
+        who,
+        OWNED,
+        client
+            .merge("AppProject", TENANT_NAMESPACE, "payments", widen)
+            .await,
+    )
 }
 
 #[tokio::test]
 async fn rbac_keeps_a_tenant_from_its_own_bounds_and_from_its_neighbours() -> Result<()> {
     let cluster = guarded().await;
-    let open = "{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: open}, spec: {ingress: [{}]}}";
+    let open = "{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: open}, spec: \
+     {ingress: [{}]}}";
     for (who, client) in confined(cluster).await? {
         refused(who, "cannot patch", client.apply_in(NS, open).await)?;
-        refused(who, "cannot delete", client.delete("ResourceQuota", NS, "tenant").await)?;
-        refused(who, "cannot patch", client.merge("Namespace", "", NS, touch()).await)?;
-        refused(who, "cannot list", client.list("Secret", "tenant-storefront").await)?;
+        refused(
+            who,
+            "cannot delete",
+            client.delete("ResourceQuota", NS, "tenant").await,
+        )?;
+        refused(
+            who,
+            "cannot patch",
+            client.merge("Namespace", "", NS, touch()).await,
+        )?;
+        refused(
+            who,
+            "cannot list",
+            client.list("Secret", "tenant-storefront").await,
+        )?;
     }
-    let (who, client) = ("a member", member(cluster));
-    client.get("Application", TENANT_NAMESPACE, "payments-api").await?;
-    refused(who, "cannot patch", client.merge("Application", TENANT_NAMESPACE, "payments-api", touch()).await)?;
-    refused(who, "cannot get", client.get("Application", TENANT_NAMESPACE, "storefront-web").await)?;
+    let who = "a member";
+    let client = member(cluster);
+    client
+        .get("Application", TENANT_NAMESPACE, "payments-api")
+        .await?;
+    refused(
+        who,
+        "cannot patch",
+        client
+            .merge("Application", TENANT_NAMESPACE, "payments-api", touch())
+            .await,
+    )?;
+    refused(
+        who,
+        "cannot get",
+        client
+            .get("Application", TENANT_NAMESPACE, "storefront-web")
+            .await,
+    )?;
     let auditor = cluster.user("bo", &["auditors"]).client();
     auditor.list("Pod", NS).await?;
-    refused("an auditor", "cannot list", auditor.list("Secret", NS).await)
+    refused(
+        "an auditor",
+        "cannot list",
+        auditor.list("Secret", NS).await,
+    )
 }
 
 #[tokio::test]
@@ -394,25 +646,50 @@ async fn the_manuals_checks_give_the_answers_that_it_promises() {
     let kubectl = guarded().await.admin().kubectl();
     let run = async |line: &str| kubectl.clone().args(line.split(' ')).output().await;
     let widen = r#"--as system:serviceaccount:argocd:engine-tenant -n argocd patch appproject payments --type merge"#;
-    let output = run(&format!(r#"{widen} -p {{"spec":{{"sourceRepos":["*"]}}}} --dry-run=server"#)).await;
+    let output = run(&format!(
+        r#"{widen} -p {{"spec":{{"sourceRepos":["*"]}}}} --dry-run=server"#
+    ))
+    .await;
     assert!(output.stderr.contains("tandem-guard"), "{output}");
-    let annotate =
-        format!("--as ana --as-group payments-devs -n {NS} annotate serviceaccount default --dry-run=server");
-    run(&format!("{annotate} example.com/note=hello")).await.exits(0);
-    let output = run(&format!("{annotate} configmanagement.gke.io/managed=enabled")).await;
+    let annotate = format!(
+        "--as ana --as-group payments-devs -n {NS} annotate serviceaccount default \
+         --dry-run=server"
+    );
+    run(&format!("{annotate} example.com/note=hello"))
+        .await
+        .exits(0);
+    let output = run(&format!(
+        "{annotate} configmanagement.gke.io/managed=enabled"
+    ))
+    .await;
     assert!(output.stderr.contains("tandem-guard"), "{output}");
 }
 
 #[tokio::test]
 async fn admins_and_the_control_plane_are_not_hindered() -> Result<()> {
     let cluster = guarded().await;
-    let root = cluster.service_account(ROOT_NAMESPACE, "engine-root").await?;
+    let root = cluster
+        .service_account(ROOT_NAMESPACE, "engine-root")
+        .await?;
     let admin_and_member = cluster.user("cy", &["system:masters", "payments-devs"]);
     for access in [root, admin_and_member, cluster.cluster_admin().await?] {
-        access.client().merge("ConfigMap", NS, "for-admins", touch()).await?;
+        access
+            .client()
+            .merge("ConfigMap", NS, "for-admins", touch())
+            .await?;
     }
-    cluster.wait_for("Deployment", NS, "agent", "/status/availableReplicas", 1).await?;
-    cluster.wait_for("ResourceQuota", NS, "tenant", "/status/hard/requests.cpu", "8").await?;
+    cluster
+        .wait_for("Deployment", NS, "agent", "/status/availableReplicas", 1)
+        .await?;
+    cluster
+        .wait_for(
+            "ResourceQuota",
+            NS,
+            "tenant",
+            "/status/hard/requests.cpu",
+            "8",
+        )
+        .await?;
     Ok(())
 }
 
@@ -420,9 +697,14 @@ async fn admins_and_the_control_plane_are_not_hindered() -> Result<()> {
 async fn the_guard_outlasts_a_restart_and_lets_a_namespace_be_deleted() -> Result<()> {
     let cluster = install(Sandbox::private().await).await?;
     cluster.delete("Namespace", "", "tenant-storefront").await?;
-    cluster.wait_gone("Namespace", "", "tenant-storefront").await?;
+    cluster
+        .wait_gone("Namespace", "", "tenant-storefront")
+        .await?;
     let admin = cluster.cluster_admin().await?;
     cluster.restart_api_server().await?;
-    admin.client().merge("ConfigMap", NS, "for-admins", touch()).await?;
+    admin
+        .client()
+        .merge("ConfigMap", NS, "for-admins", touch())
+        .await?;
     assert_platform_is_out_of_reach(&cluster).await
 }

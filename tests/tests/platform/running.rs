@@ -1,12 +1,13 @@
-//! One platform, installed by the documented steps, with both engines running under their own accounts.
+//! One platform, installed by the documented steps, with both engines running under their own
+//! accounts.
 
 use anyhow::Result;
 use serde_json::json;
 use tandem_manifest::{Object, Owner};
 use tandem_tests::{
     platform::{
-        ROOT_NAMESPACE, Repos, TENANT_NAMESPACE, checkout, replace, start_root, start_tenant, wait_delivered,
-        wait_refusal, wait_reverted, wait_synced,
+        ROOT_NAMESPACE, Repos, TENANT_NAMESPACE, checkout, replace, start_root, start_tenant,
+        wait_delivered, wait_refusal, wait_reverted, wait_synced,
     },
     sandbox::{Engine, Program, Sandbox, eventually},
     tenant::{annotated, claim},
@@ -23,13 +24,22 @@ struct Platform {
 
 impl Platform {
     async fn start() -> Result<Self> {
-        let (repos, cluster) = (Repos::publish().await?, Sandbox::private().await);
-        repos.bootstrap(&cluster).args(["--cluster-name", "east"]).succeeds().await;
+        let repos = Repos::publish().await?;
+        let cluster = Sandbox::private().await;
+        repos
+            .bootstrap(&cluster)
+            .args(["--cluster-name", "east"])
+            .succeeds()
+            .await;
         let engines = [start_root(&cluster).await?, start_tenant(&cluster).await?];
         for (app, repo) in repos.apps() {
             wait_delivered(&cluster, app, &repo.head()).await?;
         }
-        Ok(Self { engines, repos, cluster })
+        Ok(Self {
+            engines,
+            repos,
+            cluster,
+        })
     }
 
     /// Commits the platform repository and waits until it is synced.
@@ -39,7 +49,9 @@ impl Platform {
 
     async fn wait_status(&self, text: &str) -> Result<Object> {
         self.cluster
-            .wait("RootSync", ROOT_NAMESPACE, "root-sync", |sync| sync.0["status"].to_string().contains(text))
+            .wait("RootSync", ROOT_NAMESPACE, "root-sync", |sync| {
+                sync.0["status"].to_string().contains(text)
+            })
             .await
     }
 }
@@ -47,7 +59,13 @@ impl Platform {
 /// The tests take turns, since they commit to the same repositories.
 async fn platform() -> MutexGuard<'static, Platform> {
     static PLATFORM: OnceCell<Result<Mutex<Platform>>> = OnceCell::const_new();
-    PLATFORM.get_or_init(async || Platform::start().await.map(Mutex::new)).await.as_ref().unwrap().lock().await
+    PLATFORM
+        .get_or_init(async || Platform::start().await.map(Mutex::new))
+        .await
+        .as_ref()
+        .unwrap()
+        .lock()
+        .await
 }
 
 #[tokio::test]
@@ -61,10 +79,29 @@ async fn an_empty_cluster_reaches_two_working_tenants_with_no_stored_credentials
         ("tenant-storefront", "web", 2),
     ] {
         let enforced = cluster.get("Namespace", "", namespace).await?;
-        assert_eq!(enforced.label("pod-security.kubernetes.io/enforce"), Some("restricted"));
-        cluster.wait_for("Deployment", namespace, name, "/status/readyReplicas", replicas).await?;
+        assert_eq!(
+            enforced.label("pod-security.kubernetes.io/enforce"),
+            Some("restricted")
+        );
+        cluster
+            .wait_for(
+                "Deployment",
+                namespace,
+                name,
+                "/status/readyReplicas",
+                replicas,
+            )
+            .await?;
     }
-    cluster.wait_for("Job", PAYMENTS, "payments-ledger-migrate", "/status/succeeded", 1).await?;
+    cluster
+        .wait_for(
+            "Job",
+            PAYMENTS,
+            "payments-ledger-migrate",
+            "/status/succeeded",
+            1,
+        )
+        .await?;
     for (kind, namespace, name) in [
         ("Namespace", "", PAYMENTS),
         ("ResourceQuota", PAYMENTS, "tenant"),
@@ -74,22 +111,36 @@ async fn an_empty_cluster_reaches_two_working_tenants_with_no_stored_credentials
         ("Deployment", TENANT_NAMESPACE, "engine-tenant"),
     ] {
         let object = cluster.get(kind, namespace, name).await?;
-        assert_eq!(Owner::of(&object), Some(Owner::Root("root-sync".into())), "{object:?}");
+        assert_eq!(
+            Owner::of(&object),
+            Some(Owner::Root("root-sync".into())),
+            "{object:?}"
+        );
     }
     let sync = cluster.get("RootSync", ROOT_NAMESPACE, "root-sync").await?;
-    assert_eq!((sync.text("/spec/git/auth"), sync.text("/spec/git/secretRef/name")), ("none", ""));
+    assert_eq!(
+        (
+            sync.text("/spec/git/auth"),
+            sync.text("/spec/git/secretRef/name")
+        ),
+        ("none", "")
+    );
     Ok(())
 }
 
 #[tokio::test]
 async fn the_tenant_engine_has_no_rights_across_the_cluster_or_over_workloads() -> Result<()> {
     let Platform { cluster, .. } = &*platform().await;
-    let engine = cluster.service_account(TENANT_NAMESPACE, "engine-tenant").await?;
+    let engine = cluster
+        .service_account(TENANT_NAMESPACE, "engine-tenant")
+        .await?;
     let stranger = cluster.service_account("default", "stranger").await?;
     for namespace in ["kube-system", PAYMENTS] {
         let rights = ["auth", "can-i", "--list", "--namespace", namespace];
-        let [engines, anyones] =
-            [engine.kubectl().args(rights).succeeds().await, stranger.kubectl().args(rights).succeeds().await];
+        let [engines, anyones] = [
+            engine.kubectl().args(rights).succeeds().await,
+            stranger.kubectl().args(rights).succeeds().await,
+        ];
         assert_eq!(engines, anyones);
     }
     Ok(())
@@ -97,46 +148,98 @@ async fn the_tenant_engine_has_no_rights_across_the_cluster_or_over_workloads() 
 
 #[tokio::test]
 async fn metrics_have_a_port_of_their_own_that_is_scraped_and_not_published() -> Result<()> {
-    let Platform { cluster, engines, .. } = &*platform().await;
-    for (engine, (namespace, name)) in
-        engines.iter().zip([(ROOT_NAMESPACE, "engine-root"), (TENANT_NAMESPACE, "engine-tenant")])
-    {
+    let Platform {
+        cluster, engines, ..
+    } = &*platform().await;
+    for (engine, (namespace, name)) in engines.iter().zip([
+        (ROOT_NAMESPACE, "engine-root"),
+        (TENANT_NAMESPACE, "engine-tenant"),
+    ]) {
         assert_eq!(engine.get("/metrics").await?.0, 404);
         assert!(engine.metrics().await?.contains(name));
-        assert_eq!(browser()?.get(engine.metrics_url("/login")).send().await?.status(), 404);
-        let pod = Object(cluster.get("Deployment", namespace, name).await?.0["spec"]["template"].take());
+        assert_eq!(
+            browser()?
+                .get(engine.metrics_url("/login"))
+                .send()
+                .await?
+                .status(),
+            404
+        );
+        let pod =
+            Object(cluster.get("Deployment", namespace, name).await?.0["spec"]["template"].take());
         let port = pod.annotation("prometheus.io/port").unwrap_or_default();
         let variable = json!({"name": "TANDEM_METRICS_LISTEN", "value": format!(":{port}")});
         assert!(pod.list("/spec/containers/0/env").contains(&variable));
-        let declared = json!({"name": "metrics", "containerPort": port.parse::<u16>()?, "protocol": "TCP"});
+        let declared =
+            json!({"name": "metrics", "containerPort": port.parse::<u16>()?, "protocol": "TCP"});
         assert!(pod.list("/spec/containers/0/ports").contains(&declared));
     }
-    let service = cluster.get("Service", TENANT_NAMESPACE, "engine-tenant").await?;
-    assert_eq!(Vec::from_iter(service.list("/spec/ports").iter().map(|port| &port["targetPort"])), ["http"]);
+    let service = cluster
+        .get("Service", TENANT_NAMESPACE, "engine-tenant")
+        .await?;
+    assert_eq!(
+        Vec::from_iter(
+            service
+                .list("/spec/ports")
+                .iter()
+                .map(|port| &port["targetPort"])
+        ),
+        ["http"]
+    );
     Ok(())
 }
 
 fn browser() -> Result<reqwest::Client> {
     let builder = reqwest::Client::builder().no_proxy().tls_certs_only([]);
-    Ok(builder.redirect(reqwest::redirect::Policy::none()).build()?)
+    Ok(builder
+        .redirect(reqwest::redirect::Policy::none())
+        .build()?)
 }
 
 #[tokio::test]
 async fn a_console_session_begins_and_ends_under_the_guard() -> Result<()> {
-    let Platform { cluster, engines: [_, engine], .. } = &*platform().await;
-    let issue = Program::tenant().access(&cluster.admin()).args("proj role create-token payments view".split(' '));
+    let Platform {
+        cluster,
+        engines: [_, engine],
+        ..
+    } = &*platform().await;
+    let issue = Program::tenant()
+        .access(&cluster.admin())
+        .args("proj role create-token payments view".split(' '));
     let post = |path: &str, form: String| {
         let request = browser()?.post(engine.url(path)).body(form);
         anyhow::Ok(request.header("content-type", "application/x-www-form-urlencoded"))
     };
-    let entered = post("/login", format!("token={}", issue.succeeds().await.trim()))?.send().await?;
-    let cookie = entered.headers()["set-cookie"].to_str()?.split(';').next().unwrap_or_default();
-    let page = browser()?.get(engine.url("/account")).header("cookie", cookie).send().await?.text().await?;
-    let csrf = page.split("name=\"csrf\" value=\"").nth(1).and_then(|rest| rest.split('"').next());
-    let sessions =
-        async || cluster.select("Secret", TENANT_NAMESPACE, "tandem.gitops/session").await.map(|it| it.len());
+    let entered = post("/login", format!("token={}", issue.succeeds().await.trim()))?
+        .send()
+        .await?;
+    let cookie = entered.headers()["set-cookie"]
+        .to_str()?
+        .split(';')
+        .next()
+        .unwrap_or_default();
+    let page = browser()?
+        .get(engine.url("/account"))
+        .header("cookie", cookie)
+        .send()
+        .await?
+        .text()
+        .await?;
+    let csrf = page
+        .split("name=\"csrf\" value=\"")
+        .nth(1)
+        .and_then(|rest| rest.split('"').next());
+    let sessions = async || {
+        cluster
+            .select("Secret", TENANT_NAMESPACE, "tandem.gitops/session")
+            .await
+            .map(|it| it.len())
+    };
     assert_eq!(sessions().await?, 1);
-    post("/logout", format!("csrf={}", csrf.unwrap_or_default()))?.header("cookie", cookie).send().await?;
+    post("/logout", format!("csrf={}", csrf.unwrap_or_default()))?
+        .header("cookie", cookie)
+        .send()
+        .await?;
     assert_eq!(sessions().await?, 0);
     Ok(())
 }
@@ -145,12 +248,23 @@ async fn a_console_session_begins_and_ends_under_the_guard() -> Result<()> {
 async fn an_upgrade_is_a_commit() -> Result<()> {
     let platform = platform().await;
     for engine in ["root", "tenant"] {
-        replace(&platform.repos.platform, &format!("engines/{engine}/deployment.yaml"), "tandem:1", "tandem:2")?;
+        replace(
+            &platform.repos.platform,
+            &format!("engines/{engine}/deployment.yaml"),
+            "tandem:1",
+            "tandem:2",
+        )?;
     }
     platform.merge("Upgrade Tandem").await?;
-    for (namespace, name) in [(ROOT_NAMESPACE, "engine-root"), (TENANT_NAMESPACE, "engine-tenant")] {
+    for (namespace, name) in [
+        (ROOT_NAMESPACE, "engine-root"),
+        (TENANT_NAMESPACE, "engine-tenant"),
+    ] {
         let deployment = platform.cluster.get("Deployment", namespace, name).await?;
-        assert_eq!(deployment.text("/spec/template/spec/containers/0/image"), "localhost/tandem:2");
+        assert_eq!(
+            deployment.text("/spec/template/spec/containers/0/image"),
+            "localhost/tandem:2"
+        );
     }
     Ok(())
 }
@@ -159,10 +273,25 @@ async fn an_upgrade_is_a_commit() -> Result<()> {
 async fn a_quota_raised_by_an_admin_is_put_back_and_reported() -> Result<()> {
     let Platform { cluster, .. } = &*platform().await;
     let raise = json!({"spec": {"hard": {"requests.cpu": "99"}}});
-    cluster.manager("kubectl-edit").merge("ResourceQuota", PAYMENTS, "tenant", raise).await?;
-    cluster.wait_for("ResourceQuota", PAYMENTS, "tenant", "/spec/hard/requests.cpu", "8").await?;
+    cluster
+        .manager("kubectl-edit")
+        .merge("ResourceQuota", PAYMENTS, "tenant", raise)
+        .await?;
+    cluster
+        .wait_for(
+            "ResourceQuota",
+            PAYMENTS,
+            "tenant",
+            "/spec/hard/requests.cpu",
+            "8",
+        )
+        .await?;
     let event = wait_reverted(cluster, "tenant").await?;
-    assert!(event.text("/message").contains("kubectl-edit"), "{}", event.0);
+    assert!(
+        event.text("/message").contains("kubectl-edit"),
+        "{}",
+        event.0
+    );
     Ok(())
 }
 
@@ -180,26 +309,49 @@ async fn a_commit_that_crosses_the_boundary_is_refused_before_any_write() -> Res
         ("v1", "ConfigMap", "roots-ca", ""),
         ("v1", "ConfigMap", "planted", "tenant-storefront"),
         ("networking.k8s.io/v1", "NetworkPolicy", "allow-all", ""),
-        ("rbac.authorization.k8s.io/v1", "ClusterRole", "everything", ""),
+        (
+            "rbac.authorization.k8s.io/v1",
+            "ClusterRole",
+            "everything",
+            "",
+        ),
         ("configsync.gke.io/v1beta1", "RootSync", "own-sync", ""),
     ] {
-        let mut object = Object(json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}}));
+        let mut object =
+            Object(json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}}));
         object.set_namespace(namespace);
-        repos.payments.write("apps/api/extra.json", object.0.to_string()).commit("Reach out");
+        repos
+            .payments
+            .write("apps/api/extra.json", object.0.to_string())
+            .commit("Reach out");
         wait_refusal(cluster, "payments-api", name).await?;
     }
     let writes = audit.writes("system:serviceaccount:argocd:engine-tenant");
-    assert!(writes.iter().all(|write| write.namespace == TENANT_NAMESPACE), "{writes:#?}");
-    wait_delivered(cluster, "payments-api", &repos.payments.remove("apps/api/extra.json").commit("Stay in")).await?;
+    assert!(
+        writes
+            .iter()
+            .all(|write| write.namespace == TENANT_NAMESPACE),
+        "{writes:#?}"
+    );
+    wait_delivered(
+        cluster,
+        "payments-api",
+        &repos
+            .payments
+            .remove("apps/api/extra.json")
+            .commit("Stay in"),
+    )
+    .await?;
     Ok(())
 }
 
 #[tokio::test]
 async fn a_tenants_project_admits_no_other_repository_or_namespace() -> Result<()> {
     let Platform { cluster, repos, .. } = &*platform().await;
-    for (name, repo, namespace) in
-        [("foreign-repo", &repos.storefront, PAYMENTS), ("foreign-home", &repos.payments, "kube-system")]
-    {
+    for (name, repo, namespace) in [
+        ("foreign-repo", &repos.storefront, PAYMENTS),
+        ("foreign-home", &repos.payments, "kube-system"),
+    ] {
         let spec = json!({
             "project": "payments",
             "source": {"repoURL": repo.url(), "path": "apps/api"},
@@ -207,20 +359,28 @@ async fn a_tenants_project_admits_no_other_repository_or_namespace() -> Result<(
             "syncPolicy": {"automated": {}},
         });
         let metadata = json!({"name": name, "namespace": TENANT_NAMESPACE});
-        let app =
-            json!({"apiVersion": "argoproj.io/v1alpha1", "kind": "Application", "metadata": metadata, "spec": spec});
+        let app = json!({"apiVersion": "argoproj.io/v1alpha1", "kind": "Application", "metadata": metadata, "spec": spec});
         cluster.create(&Object(app)).await?;
         cluster
-            .wait_for("Application", TENANT_NAMESPACE, name, "/status/conditions/0/type", "InvalidSpecError")
+            .wait_for(
+                "Application",
+                TENANT_NAMESPACE,
+                name,
+                "/status/conditions/0/type",
+                "InvalidSpecError",
+            )
             .await?;
-        cluster.delete("Application", TENANT_NAMESPACE, name).await?;
+        cluster
+            .delete("Application", TENANT_NAMESPACE, name)
+            .await?;
     }
     assert_eq!(cluster.list("Deployment", "kube-system").await?, []);
     Ok(())
 }
 
 #[tokio::test]
-async fn a_team_approves_its_own_deletions_and_its_data_outlives_its_app_and_its_tenant() -> Result<()> {
+async fn a_team_approves_its_own_deletions_and_its_data_outlives_its_app_and_its_tenant()
+-> Result<()> {
     let platform = platform().await;
     let Platform { cluster, repos, .. } = &*platform;
     let team = repos.server.repo("ledger");
@@ -235,75 +395,208 @@ async fn a_team_approves_its_own_deletions_and_its_data_outlives_its_app_and_its
             team.url()
         )
     };
-    repos.platform.write("tenants/ledger.yaml", tenant("{name: ledger-db, path: db}")).commit("Onboard ledger");
-    cluster.wait_for("Application", TENANT_NAMESPACE, "ledger-db", "/status/operationState/phase", "Succeeded").await?;
+    repos
+        .platform
+        .write("tenants/ledger.yaml", tenant("{name: ledger-db, path: db}"))
+        .commit("Onboard ledger");
+    cluster
+        .wait_for(
+            "Application",
+            TENANT_NAMESPACE,
+            "ledger-db",
+            "/status/operationState/phase",
+            "Succeeded",
+        )
+        .await?;
 
     // Root owns the Application, and the team has only its role.
     team.remove("db/old.yaml").commit("Drop a claim");
-    cluster.wait_for("Application", TENANT_NAMESPACE, "ledger-db", "/status/heldDeletions/total", 1).await?;
-    let admin = |line: &str| Program::tenant().access(&cluster.admin()).args(line.split(' '));
+    cluster
+        .wait_for(
+            "Application",
+            TENANT_NAMESPACE,
+            "ledger-db",
+            "/status/heldDeletions/total",
+            1,
+        )
+        .await?;
+    let admin = |line: &str| {
+        Program::tenant()
+            .access(&cluster.admin())
+            .args(line.split(' '))
+    };
     let token = admin("proj role create-token ledger edit").succeeds().await;
     let server = platform.engines[1].address().to_string();
-    let member =
-        |line: &str| Program::tenant().args(line.split(' ')).args(["--server", &server, "--auth-token", token.trim()]);
+    let member = |line: &str| {
+        Program::tenant().args(line.split(' ')).args([
+            "--server",
+            &server,
+            "--auth-token",
+            token.trim(),
+        ])
+    };
     member("app confirm-deletion ledger-db").succeeds().await;
-    cluster.wait_gone("PersistentVolumeClaim", "ledger", "old").await?;
+    cluster
+        .wait_gone("PersistentVolumeClaim", "ledger", "old")
+        .await?;
 
     // Neither a claim that is a hook nor a cleared status hides data.
-    team.write("db/hook.yaml", annotated(claim("hook"), &[("hook", "PostSync")]).to_string()).commit("Add a hook");
-    cluster.wait("PersistentVolumeClaim", "ledger", "hook", |_| true).await?;
-    cluster.merge("Application", TENANT_NAMESPACE, "ledger-db", json!({"status": null})).await?;
-    repos.platform.write("tenants/ledger.yaml", tenant("")).commit("Drop the database");
-    cluster.wait_gone("Application", TENANT_NAMESPACE, "ledger-db").await?;
-    member("app retained ledger-db --resource :PersistentVolumeClaim:hook --delete --yes").succeeds().await;
-    cluster.wait_gone("PersistentVolumeClaim", "ledger", "hook").await?;
+    team.write(
+        "db/hook.yaml",
+        annotated(claim("hook"), &[("hook", "PostSync")]).to_string(),
+    )
+    .commit("Add a hook");
+    cluster
+        .wait("PersistentVolumeClaim", "ledger", "hook", |_| true)
+        .await?;
+    cluster
+        .merge(
+            "Application",
+            TENANT_NAMESPACE,
+            "ledger-db",
+            json!({"status": null}),
+        )
+        .await?;
+    repos
+        .platform
+        .write("tenants/ledger.yaml", tenant(""))
+        .commit("Drop the database");
+    cluster
+        .wait_gone("Application", TENANT_NAMESPACE, "ledger-db")
+        .await?;
+    member("app retained ledger-db --resource :PersistentVolumeClaim:hook --delete --yes")
+        .succeeds()
+        .await;
+    cluster
+        .wait_gone("PersistentVolumeClaim", "ledger", "hook")
+        .await?;
 
-    let commit = repos.platform.remove("tenants/ledger.yaml").commit("Offboard ledger");
+    let commit = repos
+        .platform
+        .remove("tenants/ledger.yaml")
+        .commit("Offboard ledger");
     let sync = wait_synced(cluster, &commit).await?;
-    assert!(sync.0["status"]["heldDeletions"].to_string().contains("PersistentVolumeClaim"), "{}", sync.0);
-    assert!(!cluster.get("PersistentVolumeClaim", "ledger", "data").await?.is_terminating());
-    Program::root().access(&cluster.admin()).args(["approve", &commit]).succeeds().await;
+    assert!(
+        sync.0["status"]["heldDeletions"]
+            .to_string()
+            .contains("PersistentVolumeClaim"),
+        "{}",
+        sync.0
+    );
+    assert!(
+        !cluster
+            .get("PersistentVolumeClaim", "ledger", "data")
+            .await?
+            .is_terminating()
+    );
+    Program::root()
+        .access(&cluster.admin())
+        .args(["approve", &commit])
+        .succeeds()
+        .await;
     cluster.wait_gone("Namespace", "", "ledger").await
 }
 
 #[tokio::test]
-async fn one_file_onboards_a_tenant_and_deleting_it_offboards_all_but_the_namespace() -> Result<()> {
+async fn one_file_onboards_a_tenant_and_deleting_it_offboards_all_but_the_namespace() -> Result<()>
+{
     let platform = platform().await;
     let Platform { cluster, repos, .. } = &*platform;
     let team = repos.server.repo("search");
-    let commit = team.copy(checkout().join("tenant-repos/payments/apps/api"), "api").commit("Add the API");
+    let commit = team
+        .copy(checkout().join("tenant-repos/payments/apps/api"), "api")
+        .commit("Add the API");
     let tenant = format!(
         "{{apiVersion: tandem.gitops/v1alpha1, kind: Tenant, metadata: {{name: search}},
           spec: {{namespaces: [search], repos: ['{}'], apps: [{{name: search-api, path: api}}],
                   members: [{{group: searchers, role: edit}}]}}}}",
         team.url()
     );
-    repos.platform.write("tenants/search.yaml", &tenant).commit("Onboard search");
+    repos
+        .platform
+        .write("tenants/search.yaml", &tenant)
+        .commit("Onboard search");
     wait_delivered(cluster, "search-api", &commit).await?;
-    cluster.wait_for("Deployment", "search", "api", "/status/readyReplicas", 2).await?;
+    cluster
+        .wait_for("Deployment", "search", "api", "/status/readyReplicas", 2)
+        .await?;
 
     // A member who leaves loses access even if the same commit's quota is rejected.
-    let next =
-        tenant.replace("members: [{group: searchers", "quota: {requests.memroy: 1Gi}, members: [{group: finders");
-    repos.platform.write("tenants/search.yaml", next).commit("Change the team");
-    cluster.wait_for("RoleBinding", "search", "tandem:tenant-edit", "/subjects/0/name", "finders").await?;
+    let next = tenant.replace(
+        "members: [{group: searchers",
+        "quota: {requests.memroy: 1Gi}, members: [{group: finders",
+    );
+    repos
+        .platform
+        .write("tenants/search.yaml", next)
+        .commit("Change the team");
+    cluster
+        .wait_for(
+            "RoleBinding",
+            "search",
+            "tandem:tenant-edit",
+            "/subjects/0/name",
+            "finders",
+        )
+        .await?;
 
-    // While one workload lingers, the Application must keep the project and the rights that it deletes with.
-    cluster.merge("Service", "search", "api", json!({"metadata": {"finalizers": ["example.com/linger"]}})).await?;
-    let commit = repos.platform.remove("tenants/search.yaml").commit("Offboard search");
-    cluster.wait("Service", "search", "api", Object::is_terminating).await?;
+    // While one workload lingers, the Application must keep the project and the rights that it
+    // deletes with.
+    cluster
+        .merge(
+            "Service",
+            "search",
+            "api",
+            json!({"metadata": {"finalizers": ["example.com/linger"]}}),
+        )
+        .await?;
+    let commit = repos
+        .platform
+        .remove("tenants/search.yaml")
+        .commit("Offboard search");
+    cluster
+        .wait("Service", "search", "api", Object::is_terminating)
+        .await?;
     cluster.wait_gone("Deployment", "search", "api").await?;
-    cluster.wait_gone("RoleBinding", "search", "tandem:tenant-edit").await?;
-    cluster.get("AppProject", TENANT_NAMESPACE, "search").await?;
-    cluster.get("RoleBinding", "search", "tandem:tenant-deployer").await?;
-    cluster.merge("Service", "search", "api", json!({"metadata": {"finalizers": null}})).await?;
+    cluster
+        .wait_gone("RoleBinding", "search", "tandem:tenant-edit")
+        .await?;
+    cluster
+        .get("AppProject", TENANT_NAMESPACE, "search")
+        .await?;
+    cluster
+        .get("RoleBinding", "search", "tandem:tenant-deployer")
+        .await?;
+    cluster
+        .merge(
+            "Service",
+            "search",
+            "api",
+            json!({"metadata": {"finalizers": null}}),
+        )
+        .await?;
 
-    cluster.wait_gone("Application", TENANT_NAMESPACE, "search-api").await?;
-    cluster.wait_gone("AppProject", TENANT_NAMESPACE, "search").await?;
-    cluster.wait_gone("ServiceAccount", TENANT_NAMESPACE, "tenant-search").await?;
-    cluster.wait_gone("RoleBinding", "search", "tandem:tenant-deployer").await?;
-    assert!(!cluster.get("Namespace", "", "search").await?.is_terminating());
-    let approve = Program::root().access(&cluster.admin()).args(["approve", &commit]);
+    cluster
+        .wait_gone("Application", TENANT_NAMESPACE, "search-api")
+        .await?;
+    cluster
+        .wait_gone("AppProject", TENANT_NAMESPACE, "search")
+        .await?;
+    cluster
+        .wait_gone("ServiceAccount", TENANT_NAMESPACE, "tenant-search")
+        .await?;
+    cluster
+        .wait_gone("RoleBinding", "search", "tandem:tenant-deployer")
+        .await?;
+    assert!(
+        !cluster
+            .get("Namespace", "", "search")
+            .await?
+            .is_terminating()
+    );
+    let approve = Program::root()
+        .access(&cluster.admin())
+        .args(["approve", &commit]);
     eventually("the approval is taken", async || {
         let output = approve.output().await;
         anyhow::ensure!(output.code == 0, "{output}");
@@ -341,11 +634,24 @@ metadata:
     );
     platform.merge("Select").await?;
     let all = platform.cluster.list("ConfigMap", "").await?;
-    let homes: Vec<_> = all.iter().filter(|map| map.name() == "everywhere").map(Object::namespace).collect();
-    let tenants = platform.cluster.select("Namespace", "", "tandem.gitops/tenant").await?;
+    let homes: Vec<_> = all
+        .iter()
+        .filter(|map| map.name() == "everywhere")
+        .map(Object::namespace)
+        .collect();
+    let tenants = platform
+        .cluster
+        .select("Namespace", "", "tandem.gitops/tenant")
+        .await?;
     assert_eq!(homes, tenants.iter().map(Object::name).collect::<Vec<_>>());
-    assert!(homes.contains(&PAYMENTS) && homes.contains(&"tenant-storefront"), "{homes:?}");
-    assert_eq!(platform.cluster.find("Namespace", "", "west-only").await?, None);
+    assert!(
+        homes.contains(&PAYMENTS) && homes.contains(&"tenant-storefront"),
+        "{homes:?}"
+    );
+    assert_eq!(
+        platform.cluster.find("Namespace", "", "west-only").await?,
+        None
+    );
     Ok(())
 }
 
@@ -353,11 +659,23 @@ metadata:
 async fn a_hierarchy_changes_nothing_and_status_says_how_to_convert_it() -> Result<()> {
     let platform = platform().await;
     let repo = &platform.repos.platform;
-    repo.write("system/repo.yaml", "{apiVersion: configmanagement.gke.io/v1, kind: Repo, metadata: {name: repo}}");
-    repo.write("namespaces/inherited.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: inherited}}");
+    repo.write(
+        "system/repo.yaml",
+        "{apiVersion: configmanagement.gke.io/v1, kind: Repo, metadata: {name: repo}}",
+    );
+    repo.write(
+        "namespaces/inherited.yaml",
+        "{apiVersion: v1, kind: ConfigMap, metadata: {name: inherited}}",
+    );
     repo.commit("Use a hierarchy");
     platform.wait_status("To convert it").await?;
-    assert_eq!(platform.cluster.find("ConfigMap", "default", "inherited").await?, None);
+    assert_eq!(
+        platform
+            .cluster
+            .find("ConfigMap", "default", "inherited")
+            .await?,
+        None
+    );
     repo.remove("system").remove("namespaces");
     platform.merge("Go back").await.map(drop)
 }

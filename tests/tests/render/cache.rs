@@ -15,29 +15,54 @@ async fn password(site: &Site) -> Value {
 #[tokio::test]
 async fn equal_inputs_share_one_run_but_two_projects_never_do() {
     let mut site = Site::new();
-    site.chart("app", "")
-        .write("app/templates/r.yaml", config_map("random") + "data: {password: x{{ randAlpha 20 }} }");
+    site.chart("app", "").write(
+        "app/templates/r.yaml",
+        config_map("random") + "data: {password: x{{ randAlpha 20 }} }",
+    );
     let all = join_all((0..20).map(|_| password(&site))).await;
     assert!(all.iter().all(|one| *one == all[0]));
-    assert_eq!((password(&site).await, site.renderer.runs()), (all[0].clone(), 1));
+    assert_eq!(
+        (password(&site).await, site.renderer.runs()),
+        (all[0].clone(), 1)
+    );
 
     site.caller.scope = "other".into();
     let theirs = password(&site).await;
     assert_ne!(theirs, all[0]);
     site.caller.rerun = true;
     assert_ne!(password(&site).await, theirs);
-    assert_eq!(site.outside().join("scratch").read_dir().unwrap().count(), 0);
+    assert_eq!(
+        site.outside().join("scratch").read_dir().unwrap().count(),
+        0
+    );
 }
 
 #[tokio::test]
 async fn only_a_commit_that_touches_an_input_runs_the_program_again() {
-    let (site, repo) = (Site::new(), GitServer::start().repo("apps"));
+    let site = Site::new();
+    let repo = GitServer::start().repo("apps");
     repo.write("prod/kustomization.yaml", "resources: [../base]")
         .write("base/kustomization.yaml", "resources: [a.yaml]");
-    let steps = [("base/a.yaml", "a", "a", 1), ("base/unlisted.yaml", "x", "a", 1), ("base/a.yaml", "b", "b", 2)];
+    let steps = [
+        ("base/a.yaml", "a", "a", 1),
+        ("base/unlisted.yaml", "x", "a", 1),
+        ("base/a.yaml", "b", "b", 2),
+    ];
     for (path, written, name, runs) in steps {
-        let tree = snapshot(&repo, &repo.write(path, config_map(written)).commit("change"));
-        assert_eq!(names(site.render(Request { tree, ..site.request("prod", json!({})) }).await), [name]);
+        let tree = snapshot(
+            &repo,
+            &repo.write(path, config_map(written)).commit("change"),
+        );
+        assert_eq!(
+            names(
+                site.render(Request {
+                    tree,
+                    ..site.request("prod", json!({}))
+                })
+                .await
+            ),
+            [name]
+        );
         assert_eq!(site.renderer.runs(), runs);
     }
 }

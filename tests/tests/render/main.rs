@@ -1,4 +1,5 @@
-//! Trees rendered to manifests, with the real Helm and Kustomize and with chart repositories on loopback.
+//! Trees rendered to manifests, with the real Helm and Kustomize and with chart repositories on
+//! loopback.
 
 mod cache;
 mod charts;

@@ -1,4 +1,5 @@
-//! A chart repository and an OCI registry that serve the chart `db` to the user of [`Policy::below`].
+//! A chart repository and an OCI registry that serve the chart `db` to the user of
+//! [`Policy::below`].
 //!
 //! [`Policy::below`]: crate::fixture::Policy::below
 
@@ -29,7 +30,12 @@ pub fn archive(files: &[(&str, &str)]) -> Vec<u8> {
 pub fn package(version: &str) -> Vec<u8> {
     let chart = format!("apiVersion: v2\nname: db\nversion: {version}");
     let values = [("db/values.yaml", "size: 1"), ("db/large.yaml", "size: 9")];
-    archive(&[("db/Chart.yaml", &chart), ("db/templates/show.yaml", SHOW), values[0], values[1]])
+    archive(&[
+        ("db/Chart.yaml", &chart),
+        ("db/templates/show.yaml", SHOW),
+        values[0],
+        values[1],
+    ])
 }
 
 fn digest(version: &str) -> String {
@@ -46,15 +52,23 @@ impl ChartRepository {
     }
 
     pub fn publish(&self, versions: &'static [&str]) {
-        let release =
-            |version| format!("  - version: {version}\n    digest: {}\n    urls: [files/{version}]\n", digest(version));
-        let index =
-            format!("apiVersion: v1\nentries:\n  db:\n{}", versions.iter().copied().map(release).collect::<String>());
-        self.0.answer(move |request| match (&*request.path, request.path.strip_prefix("/charts/files/")) {
-            _ if request.header("authorization") != LOGIN => Reply::status(401),
-            ("/charts/index.yaml", _) => Reply::status(200).body(index.clone()),
-            (_, Some(version)) => Reply::status(200).body(package(version)),
-            _ => Reply::status(404),
+        let release = |version| {
+            format!(
+                "  - version: {version}\n    digest: {}\n    urls: [files/{version}]\n",
+                digest(version)
+            )
+        };
+        let index = format!(
+            "apiVersion: v1\nentries:\n  db:\n{}",
+            versions.iter().copied().map(release).collect::<String>()
+        );
+        self.0.answer(move |request| {
+            match (&*request.path, request.path.strip_prefix("/charts/files/")) {
+                _ if request.header("authorization") != LOGIN => Reply::status(401),
+                ("/charts/index.yaml", _) => Reply::status(200).body(index.clone()),
+                (_, Some(version)) => Reply::status(200).body(package(version)),
+                _ => Reply::status(404),
+            }
         });
     }
 
@@ -71,21 +85,31 @@ pub struct Registry {
 
 impl Registry {
     pub fn start(versions: &'static [&str]) -> Self {
-        let (front, storage) = (Mock::start(), Mock::start());
+        let front = Mock::start();
+        let storage = Mock::start();
         let challenge = format!("Bearer realm=\"{}\",service=\"test\"", front.url("/token"));
         let blobs = storage.url("/");
         storage.answer(|request| {
-            let version = versions.iter().find(|version| request.path.ends_with(&digest(version)));
+            let version = versions
+                .iter()
+                .find(|version| request.path.ends_with(&digest(version)));
             Reply::status(200).body(package(version.unwrap()))
         });
         front.answer(move |request| {
             let scoped = request.query == "service=test&scope=repository%3Ateam%2Fdb%3Apull";
-            let route = request.path.strip_prefix("/v2/team/db/").and_then(|rest| rest.split_once('/'));
+            let route = request
+                .path
+                .strip_prefix("/v2/team/db/")
+                .and_then(|rest| rest.split_once('/'));
             match (request.header("authorization"), route) {
                 (LOGIN, None) if scoped => Reply::json(&json!({"token": "granted"})),
-                ("Bearer granted", Some(("tags", _))) => tags(versions, request.query.parse().unwrap_or(0)),
+                ("Bearer granted", Some(("tags", _))) => {
+                    tags(versions, request.query.parse().unwrap_or(0))
+                }
                 ("Bearer granted", Some(("manifests", tag))) => manifest(versions, tag),
-                ("Bearer granted", Some((_, blob))) => Reply::status(307).header("location", &format!("{blobs}{blob}")),
+                ("Bearer granted", Some((_, blob))) => {
+                    Reply::status(307).header("location", &format!("{blobs}{blob}"))
+                }
                 _ => Reply::status(401).header("www-authenticate", &challenge),
             }
         });
@@ -101,15 +125,23 @@ impl Registry {
 fn tags(versions: &[&str], page: usize) -> Reply {
     let reply = Reply::json(&json!({"tags": [versions[page].replace('+', "_")]}));
     match page + 1 {
-        next if next < versions.len() => reply.header("link", &format!("</v2/team/db/tags/list?{next}>; rel=\"next\"")),
+        next if next < versions.len() => reply.header(
+            "link",
+            &format!("</v2/team/db/tags/list?{next}>; rel=\"next\""),
+        ),
         _ => reply,
     }
 }
 
 fn manifest(versions: &[&str], tag: &str) -> Reply {
-    let Some(version) = versions.iter().find(|version| version.replace('+', "_") == tag) else {
+    let Some(version) = versions
+        .iter()
+        .find(|version| version.replace('+', "_") == tag)
+    else {
         return Reply::status(404);
     };
     let kind = "application/vnd.cncf.helm.chart.content.v1.tar+gzip";
-    Reply::json(&json!({"layers": [{"mediaType": kind, "digest": format!("sha256:{}", digest(version))}]}))
+    Reply::json(
+        &json!({"layers": [{"mediaType": kind, "digest": format!("sha256:{}", digest(version))}]}),
+    )
 }

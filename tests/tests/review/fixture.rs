@@ -17,25 +17,42 @@ impl Platform {
     pub fn with(files: &[(&str, &str)]) -> Self {
         let git = GitServer::start();
         let repo = git.repo("platform");
-        files.iter().fold(&repo, |repo, (path, text)| repo.write(path, text)).commit("Start");
+        files
+            .iter()
+            .fold(&repo, |repo, (path, text)| repo.write(path, text))
+            .commit("Start");
         Self { repo, git }
     }
 
     /// Runs `engine-root` in the checkout.
     pub async fn run(&self, arguments: &str) -> Output {
-        Program::root().current_dir(self.repo.path()).args(arguments.split(' ')).output().await
+        Program::root()
+            .current_dir(self.repo.path())
+            .args(arguments.split(' '))
+            .output()
+            .await
     }
 
     /// Writes the output of `engine-root render` to a file that is no manifest, and gives its path.
     pub async fn render(&self, name: &str, flags: &str) -> String {
-        let (output, path) = (self.run(format!("render . {flags}").trim()).await.exits(0), format!(".git/{name}"));
-        self.repo.write(&path, output.stdout).path().join(path).to_string_lossy().into()
+        let output = self.run(format!("render . {flags}").trim()).await.exits(0);
+        let path = format!(".git/{name}");
+        self.repo
+            .write(&path, output.stdout)
+            .path()
+            .join(path)
+            .to_string_lossy()
+            .into()
     }
 }
 
 /// Runs `engine-tenant` in a checkout.
 pub async fn tenant_engine(checkout: &Repo, arguments: &str) -> Output {
-    Program::tenant().current_dir(checkout.path()).args(arguments.split(' ')).output().await
+    Program::tenant()
+        .current_dir(checkout.path())
+        .args(arguments.split(' '))
+        .output()
+        .await
 }
 
 /// A Tenant with a quota and one namespace of its own name. `more` are lines of its `spec`.
@@ -53,7 +70,12 @@ pub fn object(api_version: &str, kind: &str, metadata: &str, body: &str) -> Stri
 
 /// An object of one of the tenant engine's kinds.
 pub fn argo(kind: &str, name: &str, spec: &str) -> String {
-    object("argoproj.io/v1alpha1", kind, &format!("name: {name}, namespace: argocd"), &format!("spec: {{{spec}}}"))
+    object(
+        "argoproj.io/v1alpha1",
+        kind,
+        &format!("name: {name}, namespace: argocd"),
+        &format!("spec: {{{spec}}}"),
+    )
 }
 
 pub fn items(list: &Value) -> &[Value] {
@@ -66,8 +88,15 @@ pub fn text(value: &Value) -> &str {
 
 /// Each finding as `severity code file:line`.
 pub fn findings(report: &Value) -> Vec<String> {
-    let words =
-        |it: &Value| format!("{} {} {}:{}", text(&it["severity"]), text(&it["code"]), text(&it["file"]), it["line"]);
+    let words = |it: &Value| {
+        format!(
+            "{} {} {}:{}",
+            text(&it["severity"]),
+            text(&it["code"]),
+            text(&it["file"]),
+            it["line"]
+        )
+    };
     items(&report["findings"]).iter().map(words).collect()
 }
 
@@ -76,7 +105,13 @@ pub fn changes(report: &Value) -> Vec<String> {
     let mut all = Vec::new();
     for group in items(&report["changes"]) {
         for object in items(&group["objects"]) {
-            let words = [&group["action"], &object["kind"], &object["name"], &object["cluster"]].map(text);
+            let words = [
+                &group["action"],
+                &object["kind"],
+                &object["name"],
+                &object["cluster"],
+            ]
+            .map(text);
             all.push(words.join(" ").trim_end().to_owned());
         }
     }

@@ -20,13 +20,17 @@ fn top() -> PathBuf {
 #[test]
 fn the_index_of_errors_is_current() -> Result<()> {
     let mut page = String::from(
-        "# Error codes\n\nEvery error and finding carries one of these. A code keeps its meaning, and a number is never reused.\n",
+        "# Error codes\n\nEvery error and finding carries one of these. A code keeps its meaning, \
+         and a number is never reused.\n",
     );
     for area in AREAS {
-        page += &format!("\n## {}\n\n| Code | Meaning and remedy |\n|---|---|\n", area.title);
-        page.extend(
-            area.codes.iter().map(|(code, meaning)| format!("| {code} | {} |\n", meaning.trim().replace('|', "\\|"))),
+        page += &format!(
+            "\n## {}\n\n| Code | Meaning and remedy |\n|---|---|\n",
+            area.title
         );
+        page.extend(area.codes.iter().map(|(code, meaning)| {
+            format!("| {code} | {} |\n", meaning.trim().replace('|', "\\|"))
+        }));
     }
     let path = top().join("docs/reference/errors.md");
     if env::var_os("TANDEM_REWRITE").is_some() {
@@ -41,17 +45,38 @@ fn the_index_of_errors_is_current() -> Result<()> {
 
 #[test]
 fn every_link_between_pages_leads_somewhere() -> Result<()> {
-    let (link, heading) = (Regex::new(r"\]\(([^):#]*)(?:#([^)]+))?\)")?, Regex::new(r"(?m)^#+ (.+)$")?);
-    let anchor =
-        |title: &str| title.to_lowercase().replace(' ', "-").replace(|c: char| !c.is_alphanumeric() && c != '-', "");
-    let folders = ["", "docs", "docs/guides", "docs/reference", "docs/design"].map(|it| top().join(it));
-    let files = folders.into_iter().flat_map(fs::read_dir).flatten().flatten();
+    let link = Regex::new(r"\]\(([^):#]*)(?:#([^)]+))?\)")?;
+    let heading = Regex::new(r"(?m)^#+ (.+)$")?;
+    let anchor = |title: &str| {
+        title
+            .to_lowercase()
+            .replace(' ', "-")
+            .replace(|c: char| !c.is_alphanumeric() && c != '-', "")
+    };
+    let folders =
+        ["", "docs", "docs/guides", "docs/reference", "docs/design"].map(|it| top().join(it));
+    let files = folders
+        .into_iter()
+        .flat_map(fs::read_dir)
+        .flatten()
+        .flatten();
     let mut broken = Vec::new();
-    for page in files.map(|entry| entry.path()).filter(|path| path.extension().is_some_and(|it| it == "md")) {
+    for page in files
+        .map(|entry| entry.path())
+        .filter(|path| path.extension().is_some_and(|it| it == "md"))
+    {
         for found in link.captures_iter(&fs::read_to_string(&page)?) {
-            let target = if found[1].is_empty() { page.clone() } else { page.with_file_name(&found[1]) };
+            let target = if found[1].is_empty() {
+                page.clone()
+            } else {
+                page.with_file_name(&found[1])
+            };
             let text = fs::read_to_string(&target).unwrap_or_default();
-            let has = |wanted: regex::Match| heading.captures_iter(&text).any(|it| anchor(&it[1]) == wanted.as_str());
+            let has = |wanted: regex::Match| {
+                heading
+                    .captures_iter(&text)
+                    .any(|it| anchor(&it[1]) == wanted.as_str())
+            };
             if !target.exists() || !found.get(2).is_none_or(has) {
                 broken.push(format!("{}: {}", page.display(), &found[0]));
             }
@@ -65,12 +90,23 @@ fn every_link_between_pages_leads_somewhere() -> Result<()> {
 async fn the_engine_serves_every_metric_that_the_alert_rules_use() -> Result<()> {
     let root = Root::start(Sandbox::shared().await).await?;
     let rules = fs::read_to_string(top().join("docs/alerts.yaml"))?;
-    let used: Vec<_> = Regex::new(r"tandem_\w+")?.find_iter(&rules).map(|name| name.as_str()).collect();
+    let used: Vec<_> = Regex::new(r"tandem_\w+")?
+        .find_iter(&rules)
+        .map(|name| name.as_str())
+        .collect();
     assert!(!used.is_empty());
     eventually_eq("no metric is missing", Vec::<&str>::new(), async || {
         let metrics = root.engine.metrics().await?;
-        let is_served = |name: &str| metrics.lines().any(|line| line.split(['{', ' ']).next() == Some(name));
-        Ok(used.iter().copied().filter(|name| !is_served(name)).collect::<Vec<_>>())
+        let is_served = |name: &str| {
+            metrics
+                .lines()
+                .any(|line| line.split(['{', ' ']).next() == Some(name))
+        };
+        Ok(used
+            .iter()
+            .copied()
+            .filter(|name| !is_served(name))
+            .collect::<Vec<_>>())
     })
     .await;
     Ok(())

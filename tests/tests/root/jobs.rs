@@ -10,20 +10,30 @@ use crate::manifests::{A_WHILE, annotated, deployment};
 
 fn job(tag: &str) -> String {
     format!(
-        "{{apiVersion: batch/v1, kind: Job, metadata: {{name: setup, namespace: $NS}}, spec: {{ttlSecondsAfterFinished: 0, \
-         backoffLimit: 0, template: {{spec: {{restartPolicy: Never, containers: [{{name: job, image: 'job:{tag}'}}]}}}}}}}}"
+        "{{apiVersion: batch/v1, kind: Job, metadata: {{name: setup, namespace: $NS}}, spec: \
+         {{ttlSecondsAfterFinished: 0, backoffLimit: 0, template: {{spec: {{restartPolicy: Never, \
+         containers: [{{name: job, image: 'job:{tag}'}}]}}}}}}}}"
     )
 }
 
 fn dependant(name: &str, group: &str, on: &str) -> String {
-    annotated(name, "1", &format!("config.kubernetes.io/depends-on: {group}/namespaces/$NS/{on}"))
+    annotated(
+        name,
+        "1",
+        &format!("config.kubernetes.io/depends-on: {group}/namespaces/$NS/{on}"),
+    )
 }
 
 #[tokio::test]
 async fn a_job_runs_once_for_each_manifest_and_its_dependants_see_its_result() -> Result<()> {
     let mut root = Root::start(Sandbox::shared().await).await?;
-    let (cluster, ns, audit) = (root.cluster, root.ns.clone(), root.cluster.audit());
-    root.push(&[("job.yaml", &job("fail")), ("after.yaml", &dependant("after", "batch", "Job/setup"))]);
+    let cluster = root.cluster;
+    let ns = root.ns.clone();
+    let audit = root.cluster.audit();
+    root.push(&[
+        ("job.yaml", &job("fail")),
+        ("after.yaml", &dependant("after", "batch", "Job/setup")),
+    ]);
     root.mentions("waiting", "which is Degraded").await?;
     cluster.wait_gone("Job", &ns, "setup").await?;
     root.engine.restart().await?;
@@ -36,7 +46,8 @@ async fn a_job_runs_once_for_each_manifest_and_its_dependants_see_its_result() -
     root.push(&[("job.yaml", &job("hang"))]);
     root.mentions("waiting", "which is Progressing").await?;
     let commit = root.push(&[("job.yaml", &job("2"))]);
-    root.mentions("sync/errors", "it is replaced when it has ended").await?;
+    root.mentions("sync/errors", "it is replaced when it has ended")
+        .await?;
     cluster.steer(&ns, "setup", Behaviour::Work);
     root.synced(&commit).await?;
     cluster.wait_gone("Job", &ns, "setup").await?;
@@ -50,7 +61,13 @@ async fn a_job_runs_once_for_each_manifest_and_its_dependants_see_its_result() -
     })
     .await;
     let writes = audit.writes(root.access.user());
-    assert_eq!(writes.iter().filter(|it| it.name == "setup" && it.code == 201 && !it.dry_run).count(), 3);
+    assert_eq!(
+        writes
+            .iter()
+            .filter(|it| it.name == "setup" && it.code == 201 && !it.dry_run)
+            .count(),
+        3
+    );
     assert_eq!(root.events("DriftReverted").await?, [""; 0]);
     Ok(())
 }
@@ -58,8 +75,17 @@ async fn a_job_runs_once_for_each_manifest_and_its_dependants_see_its_result() -
 #[tokio::test]
 async fn a_crashing_pod_explains_its_workload_and_a_healthy_one_is_never_read() -> Result<()> {
     let mut root = Root::start(Sandbox::shared().await).await?;
-    root.sync(&[("web.yaml", &deployment("web:work", ""))]).await?;
-    root.cluster.wait_for("Deployment", &root.ns, "web", "/status/availableReplicas", 1).await?;
+    root.sync(&[("web.yaml", &deployment("web:work", ""))])
+        .await?;
+    root.cluster
+        .wait_for(
+            "Deployment",
+            &root.ns,
+            "web",
+            "/status/availableReplicas",
+            1,
+        )
+        .await?;
     root.condition("Healthy", "True").await?;
     // A slow rollout may have had its Pods watched, so only the requests of a new engine count.
     root.engine.terminate().await?;
@@ -71,9 +97,13 @@ async fn a_crashing_pod_explains_its_workload_and_a_healthy_one_is_never_read() 
     requests.retain(|it| it.resource == "pods" && !(it.verb == "list" && it.namespace.is_empty()));
     assert!(requests.is_empty(), "{requests:#?}");
 
-    root.push(&[("web.yaml", &deployment("web:fail", "")), ("a.yaml", &dependant("a", "apps", "Deployment/web"))]);
+    root.push(&[
+        ("web.yaml", &deployment("web:fail", "")),
+        ("a.yaml", &dependant("a", "apps", "Deployment/web")),
+    ]);
     for part in ["unhealthy", "waiting"] {
-        root.mentions(part, "A Pod fails with CrashLoopBackOff").await?;
+        root.mentions(part, "A Pod fails with CrashLoopBackOff")
+            .await?;
     }
     Ok(())
 }

@@ -10,8 +10,7 @@ metadata: {name: deny-all, namespace: $NS}
 spec: {podSelector: {}, policyTypes: [Ingress]}
 ";
 
-pub const WIDGET: &str =
-    "{apiVersion: $NS.example.com/v1, kind: Widget, metadata: {name: one, namespace: $NS}, size: 1}";
+pub const WIDGET: &str = "{apiVersion: $NS.example.com/v1, kind: Widget, metadata: {name: one, namespace: $NS}, size: 1}";
 
 pub const WIDGETS: &str = "
 apiVersion: apiextensions.k8s.io/v1
@@ -47,7 +46,9 @@ pub fn claim(mode: &str, size: &str, annotations: &str) -> String {
 }
 
 pub fn config_maps(prefix: &str, count: usize) -> String {
-    (0..count).map(|index| config_map(&format!("{prefix}-{index}"), "x")).collect()
+    (0..count)
+        .map(|index| config_map(&format!("{prefix}-{index}"), "x"))
+        .collect()
 }
 
 /// `more` goes into the spec.

@@ -19,7 +19,10 @@ fn every_tool_runs() {
         ("etcd", "--version"),
         ("prometheus", "--version"),
     ] {
-        let output = Command::new(tool(name)).args(args.split(' ')).output().unwrap();
+        let output = Command::new(tool(name))
+            .args(args.split(' '))
+            .output()
+            .unwrap();
         assert!(output.status.success(), "{name}: {output:?}");
     }
 }
@@ -29,9 +32,14 @@ async fn the_users_own_program_is_run_and_its_failure_is_shown() {
     let own = scratch("bin");
     symlink(tool("kube-apiserver"), own.path().join("kube-apiserver")).unwrap();
     symlink(tool("kustomize"), own.path().join("etcd")).unwrap();
-    let output = Program::example("cluster").env("TANDEM_BIN_DIR", own.path()).output().await.exits(1);
+    let output = Program::example("cluster")
+        .env("TANDEM_BIN_DIR", own.path())
+        .output()
+        .await
+        .exits(1);
     assert!(
-        output.stderr.contains("unknown flag: --data-dir") && output.stderr.contains("etcd did not start"),
+        output.stderr.contains("unknown flag: --data-dir")
+            && output.stderr.contains("etcd did not start"),
         "{output}"
     );
 }

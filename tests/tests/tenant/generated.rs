@@ -48,18 +48,30 @@ data: {day: {{ now | date "2006-01-02" | quote }}, time: {{ now | quote }}, othe
 /// A Deployment with a checksum of the template `secrets.yaml`.
 fn reader() -> String {
     let mut api = deployment("api", "1");
-    api["spec"]["template"]["spec"]["containers"][0]["envFrom"] = json!([{"secretRef": {"name": "db"}}]);
+    api["spec"]["template"]["spec"]["containers"][0]["envFrom"] =
+        json!([{"secretRef": {"name": "db"}}]);
     api["spec"]["template"]["metadata"]["annotations"] = json!({"checksum/secret": "CHECKSUM"});
-    api.to_string().replace("CHECKSUM", "{{ include (print .Template.BasePath `/secrets.yaml`) . | sha256sum }}")
+    api.to_string().replace(
+        "CHECKSUM",
+        "{{ include (print .Template.BasePath `/secrets.yaml`) . | sha256sum }}",
+    )
 }
 
 fn chart<'a>(repo: &'a Repo, name: &str, templates: &[(&str, &str)]) -> &'a Repo {
-    repo.write(&format!("{name}/Chart.yaml"), format!("{{apiVersion: v2, name: {name}, version: 1.0.0}}"));
-    templates.iter().fold(repo, |repo, (file, text)| repo.write(&format!("{name}/templates/{file}"), text))
+    repo.write(
+        &format!("{name}/Chart.yaml"),
+        format!("{{apiVersion: v2, name: {name}, version: 1.0.0}}"),
+    );
+    templates.iter().fold(repo, |repo, (file, text)| {
+        repo.write(&format!("{name}/templates/{file}"), text)
+    })
 }
 
 async fn set_values(t: &Tenant, name: &str, values: Value) -> Result<String> {
-    let commit = t.repo.write(&format!("{name}/values.yaml"), values.to_string()).commit("Change the values");
+    let commit = t
+        .repo
+        .write(&format!("{name}/values.yaml"), values.to_string())
+        .commit("Change the values");
     t.wait_synced(name, &commit).await?;
     Ok(commit)
 }
@@ -78,7 +90,9 @@ async fn data(t: &Tenant, kind: &str, name: &str) -> Result<Value> {
 /// One key of a Secret.
 async fn text(t: &Tenant, name: &str, key: &str) -> Result<String> {
     let data = data(t, "Secret", name).await?;
-    Ok(String::from_utf8(BASE64_STANDARD.decode(data[key].as_str().context("no such key")?)?)?)
+    Ok(String::from_utf8(
+        BASE64_STANDARD.decode(data[key].as_str().context("no such key")?)?,
+    )?)
 }
 
 async fn pod_template(t: &Tenant, kind: &str, name: &str) -> Result<Value> {
@@ -86,7 +100,12 @@ async fn pod_template(t: &Tenant, kind: &str, name: &str) -> Result<Value> {
 }
 
 async fn forget_inventories(t: &Tenant) -> Result<()> {
-    for secret in t.cluster.list("Secret", &t.home).await?.iter().filter(|it| it.name().starts_with("tandem-inventory"))
+    for secret in t
+        .cluster
+        .list("Secret", &t.home)
+        .await?
+        .iter()
+        .filter(|it| it.name().starts_with("tandem-inventory"))
     {
         t.cluster.delete("Secret", &t.home, secret.name()).await?;
     }
@@ -96,12 +115,21 @@ async fn forget_inventories(t: &Tenant) -> Result<()> {
 #[tokio::test]
 async fn generated_values_last_until_git_sets_them() -> Result<()> {
     let mut t = Tenant::start().await?;
-    chart(&t.repo, "web", &[("secrets.yaml", SECRETS), ("others.yaml", OTHERS), ("api.yaml", &reader())]);
+    chart(
+        &t.repo,
+        "web",
+        &[
+            ("secrets.yaml", SECRETS),
+            ("others.yaml", OTHERS),
+            ("api.yaml", &reader()),
+        ],
+    );
     t.app("web", json!({})).await?;
     let commit = set_values(&t, "web", json!({"host": "db1"})).await?;
     let lasting = async |t: &Tenant| -> Result<_> {
-        let (db, tls, ca) =
-            (data(t, "Secret", "db").await?, data(t, "Secret", "tls").await?, data(t, "ConfigMap", "ca").await?);
+        let db = data(t, "Secret", "db").await?;
+        let tls = data(t, "Secret", "tls").await?;
+        let ca = data(t, "ConfigMap", "ca").await?;
         Ok([db, tls, ca, pod_template(t, "Deployment", "api").await?])
     };
     let first = lasting(&t).await?;
@@ -109,7 +137,13 @@ async fn generated_values_last_until_git_sets_them() -> Result<()> {
     let audit = t.cluster.audit();
     restart(&mut t, "web").await?;
     refresh_hard(&t).await?;
-    let diff = Program::tenant().access(&t.cluster.admin()).args(["app", "diff", "web", "--namespace", &t.home]);
+    let diff = Program::tenant().access(&t.cluster.admin()).args([
+        "app",
+        "diff",
+        "web",
+        "--namespace",
+        &t.home,
+    ]);
     diff.output().await.exits(0);
     // With no inventory, as after Argo CD.
     t.engine.kill();
@@ -127,7 +161,10 @@ async fn generated_values_last_until_git_sets_them() -> Result<()> {
 
     set_values(&t, "web", json!({"host": "db2"})).await?;
     let moved = lasting(&t).await?;
-    assert_eq!((&moved[0]["password"], &moved[1..3]), (&first[0]["password"], &first[1..3]));
+    assert_eq!(
+        (&moved[0]["password"], &moved[1..3]),
+        (&first[0]["password"], &first[1..3])
+    );
     assert!(moved[0]["url"] != first[0]["url"] && moved[3] != first[3]);
 
     set_values(&t, "web", json!({"host": "db2", "password": "from-git"})).await?;
@@ -143,40 +180,78 @@ async fn no_sync_overwrites_a_password_that_appeared_after_its_render() -> Resul
     let t = Tenant::start().await?;
     let secret = |name: &str| {
         format!(
-            "{{apiVersion: v1, kind: Secret, metadata: {{name: {name}}}, stringData: {{password: x{{{{ randAlpha 20 }}}} }} }}"
+            "{{apiVersion: v1, kind: Secret, metadata: {{name: {name}}}, stringData: {{password: \
+             x{{{{ randAlpha 20 }}}} }} }}"
         )
     };
-    let hashed = "{apiVersion: v1, kind: Secret, metadata: {name: login}, stringData: {auth: '{{ htpasswd `ada` .Values.pin }}'}}";
-    chart(&t.repo, "web", &[("a.yaml", &secret("a")), ("b.yaml", &secret("b")), ("login.yaml", hashed)]);
-    let old = t.repo.write("web/values.yaml", "pin: one").commit("Add a chart");
-    let new = t.repo.write("web/values.yaml", "{pin: one, other: 2}").commit("Change a value");
+    let hashed = "{apiVersion: v1, kind: Secret, metadata: {name: login}, stringData: {auth: '{{ htpasswd \
+     `ada` .Values.pin }}'}}";
+    chart(
+        &t.repo,
+        "web",
+        &[
+            ("a.yaml", &secret("a")),
+            ("b.yaml", &secret("b")),
+            ("login.yaml", hashed),
+        ],
+    );
+    let old = t
+        .repo
+        .write("web/values.yaml", "pin: one")
+        .commit("Add a chart");
+    let new = t
+        .repo
+        .write("web/values.yaml", "{pin: one, other: 2}")
+        .commit("Change a value");
     t.app("web", json!({"syncPolicy": null})).await?;
     t.wait_for("web", "/status/sync/revision", &*new).await?;
 
-    let restored =
-        json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "a"}, "stringData": {"password": "backup"}});
-    t.cluster.apply_in(&t.namespace, &restored.to_string()).await?;
+    let restored = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "a"}, "stringData": {"password": "backup"}});
+    t.cluster
+        .apply_in(&t.namespace, &restored.to_string())
+        .await?;
     t.sync("web", json!({"revision": old})).await?;
     t.wait_synced("web", &new).await?;
-    let (b, login) = (data(&t, "Secret", "b").await?, data(&t, "Secret", "login").await?);
+    let b = data(&t, "Secret", "b").await?;
+    let login = data(&t, "Secret", "login").await?;
     t.sync("web", json!({})).await?;
     assert_eq!(data(&t, "Secret", "a").await?["password"], "YmFja3Vw");
-    assert_eq!((&data(&t, "Secret", "b").await?, &data(&t, "Secret", "login").await?), (&b, &login));
+    assert_eq!(
+        (
+            &data(&t, "Secret", "b").await?,
+            &data(&t, "Secret", "login").await?
+        ),
+        (&b, &login)
+    );
 
-    t.repo.write("web/values.yaml", "pin: two").commit("Change the password of a salted hash");
+    t.repo
+        .write("web/values.yaml", "pin: two")
+        .commit("Change the password of a salted hash");
     t.sync("web", json!({})).await?;
     assert_ne!(data(&t, "Secret", "login").await?, login);
 
     // A commit that overtakes a waiting sync has the same password, and so the same objects.
     let wait = annotated(job("wait", "hang"), &[("hook", "PreSync")]).to_string();
-    chart(&t.repo, "slow", &[("c.yaml", &secret("c")), ("wait.yaml", &wait)]).commit("Add a chart with a hook");
+    chart(
+        &t.repo,
+        "slow",
+        &[("c.yaml", &secret("c")), ("wait.yaml", &wait)],
+    )
+    .commit("Add a chart with a hook");
     t.app("slow", json!({})).await?;
     let started = t.wait_operation("slow", "Running", "hook").await?;
-    let commit = t.repo.write("slow/values.yaml", "unused: 1").commit("Change nothing that is rendered");
-    t.wait_for("slow", "/status/sync/revision", &*commit).await?;
+    let commit = t
+        .repo
+        .write("slow/values.yaml", "unused: 1")
+        .commit("Change nothing that is rendered");
+    t.wait_for("slow", "/status/sync/revision", &*commit)
+        .await?;
     t.cluster.steer(&t.namespace, "wait", Behaviour::Work);
     let ended = t.wait_synced("slow", &commit).await?;
-    assert_eq!(ended.text("/status/operationState/id"), started.text("/status/operationState/id"));
+    assert_eq!(
+        ended.text("/status/operationState/id"),
+        started.text("/status/operationState/id")
+    );
     Ok(())
 }
 
@@ -199,7 +274,15 @@ data:
 {apiVersion: v1, kind: Secret, metadata: {name: once}, stringData: {key: x{{ randAlpha 20 }} }}
 {{- end }}"#;
     let other = config_map("other", "{{ .Values.other }}").to_string();
-    chart(&t.repo, "web", &[("secrets.yaml", secrets), ("api.yaml", &reader()), ("other.yaml", &other)]);
+    chart(
+        &t.repo,
+        "web",
+        &[
+            ("secrets.yaml", secrets),
+            ("api.yaml", &reader()),
+            ("other.yaml", &other),
+        ],
+    );
     t.app("web", json!({})).await?;
     set_values(&t, "web", json!({"host": "db1"})).await?;
     let audit = t.cluster.audit();
@@ -211,19 +294,33 @@ data:
     restart(&mut t, "web").await?;
     assert_eq!(writes(&t, &audit), ["patch other"]);
 
-    let before = (data(&t, "Secret", "db").await?, pod_template(&t, "Deployment", "api").await?);
+    let before = (
+        data(&t, "Secret", "db").await?,
+        pod_template(&t, "Deployment", "api").await?,
+    );
     set_values(&t, "web", json!({"host": "db2"})).await?;
-    assert_eq!(data(&t, "Secret", "db").await?["password"], before.0["password"]);
+    assert_eq!(
+        data(&t, "Secret", "db").await?["password"],
+        before.0["password"]
+    );
     assert_ne!(pod_template(&t, "Deployment", "api").await?, before.1);
     assert!(before.0["token"].is_string());
 
     // Git wins over what the chart looks up. Each change rolls the Pods once.
-    for (password, encoded, generation) in [("one", "b25l", 3), ("two", "dHdv", 4), ("", "dHdv", 4)] {
+    for (password, encoded, generation) in [("one", "b25l", 3), ("two", "dHdv", 4), ("", "dHdv", 4)]
+    {
         set_values(&t, "web", json!({"host": "db2", "password": password})).await?;
-        assert_eq!(t.refresh("web").await?.text("/status/sync/status"), "Synced");
+        assert_eq!(
+            t.refresh("web").await?.text("/status/sync/status"),
+            "Synced"
+        );
         let db = data(&t, "Secret", "db").await?;
         assert_eq!([&db["password"], &db["token"]], [encoded; 2]);
-        assert_eq!(t.get("Deployment", "api").await?.0["metadata"]["generation"], generation, "{password}");
+        assert_eq!(
+            t.get("Deployment", "api").await?.0["metadata"]["generation"],
+            generation,
+            "{password}"
+        );
     }
     Ok(())
 }
@@ -239,8 +336,16 @@ async fn secrets_behind_one_lookup_all_stay_with_their_live_values() -> Result<(
 {{- end }}
 {{- end }}"#;
     let other = config_map("other", "{{ .Values.other }}").to_string();
-    chart(&t.repo, "web", &[("secrets.yaml", secrets), ("other.yaml", &other)]);
-    t.app("web", json!({"syncPolicy": {"automated": {"selfHeal": false}}})).await?;
+    chart(
+        &t.repo,
+        "web",
+        &[("secrets.yaml", secrets), ("other.yaml", &other)],
+    );
+    t.app(
+        "web",
+        json!({"syncPolicy": {"automated": {"selfHeal": false}}}),
+    )
+    .await?;
     let values = |other: &str| json!({"secrets": ["admin", "encryption", "spare"], "other": other});
     set_values(&t, "web", values("one")).await?;
     let encryption = data(&t, "Secret", "encryption").await?;
@@ -248,17 +353,29 @@ async fn secrets_behind_one_lookup_all_stay_with_their_live_values() -> Result<(
 
     let edited = json!({"key": "ZWRpdGVk"});
     for name in ["admin", "spare"] {
-        t.cluster.merge("Secret", &t.namespace, name, json!({"data": edited})).await?;
+        t.cluster
+            .merge("Secret", &t.namespace, name, json!({"data": edited}))
+            .await?;
     }
     set_values(&t, "web", values("two")).await?;
-    for (name, expected) in [("admin", &edited), ("encryption", &encryption), ("spare", &edited)] {
+    for (name, expected) in [
+        ("admin", &edited),
+        ("encryption", &encryption),
+        ("spare", &edited),
+    ] {
         assert_eq!(&data(&t, "Secret", name).await?, expected, "{name}");
     }
 
     let fewer = json!({"source": {"helm": {"valuesObject": {"secrets": ["admin", "encryption"]}}}});
     t.patch("web", json!({"spec": fewer})).await?;
     t.wait_held("web", &["Secret/spare"]).await?;
-    assert_eq!((data(&t, "Secret", "spare").await?, data(&t, "Secret", "encryption").await?), (edited, encryption));
+    assert_eq!(
+        (
+            data(&t, "Secret", "spare").await?,
+            data(&t, "Secret", "encryption").await?
+        ),
+        (edited, encryption)
+    );
     Ok(())
 }
 
@@ -273,15 +390,26 @@ kind: Secret
 metadata: {name: db}
 stringData: {password: x{{ $password }}, url: "pg://app:x{{ $password }}@{{ .Values.host }}/app"}
 {{- end }}"#;
-    chart(&t.repo, "web", &[("secrets.yaml", secret), ("api.yaml", &reader())]);
+    chart(
+        &t.repo,
+        "web",
+        &[("secrets.yaml", secret), ("api.yaml", &reader())],
+    );
     t.app("web", json!({})).await?;
     set_values(&t, "web", json!({"host": "db1"})).await?;
     let password = text(&t, "db", "password").await?;
     restart(&mut t, "web").await?;
     for (host, other, generation) in [("db1", 1, 1), ("db2", 1, 2), ("db3", 1, 3), ("db3", 2, 3)] {
         set_values(&t, "web", json!({"host": host, "other": other})).await?;
-        assert_eq!(text(&t, "db", "url").await?, format!("pg://app:{password}@{host}/app"));
-        assert_eq!(t.get("Deployment", "api").await?.0["metadata"]["generation"], generation, "{host}");
+        assert_eq!(
+            text(&t, "db", "url").await?,
+            format!("pg://app:{password}@{host}/app")
+        );
+        assert_eq!(
+            t.get("Deployment", "api").await?.0["metadata"]["generation"],
+            generation,
+            "{host}"
+        );
     }
     Ok(())
 }
@@ -303,17 +431,37 @@ async fn config_maps_beside_a_looked_up_secret_keep_their_values_and_roll_nothin
 ---
 {apiVersion: v1, kind: ConfigMap, metadata: {name: users}, data: {xml: "{{ .Values.host }} {{ sha256sum $password }}"}}"#;
     // With no Secret named, the checksum stands for all four objects.
-    let api = reader().replace("secretRef", "configMapRef").replace("\"db\"", "\"other\"");
-    chart(&t.repo, "web", &[("secrets.yaml", template), ("api.yaml", &api)]);
+    let api = reader()
+        .replace("secretRef", "configMapRef")
+        .replace("\"db\"", "\"other\"");
+    chart(
+        &t.repo,
+        "web",
+        &[("secrets.yaml", template), ("api.yaml", &api)],
+    );
     t.app("web", json!({})).await?;
     set_values(&t, "web", json!({"host": "one"})).await?;
-    let (ca, users) = (data(&t, "ConfigMap", "ca").await?, t.get("ConfigMap", "users").await?);
+    let ca = data(&t, "ConfigMap", "ca").await?;
+    let users = t.get("ConfigMap", "users").await?;
     restart(&mut t, "web").await?;
     for (host, generation) in [("one", 1), ("other-host", 2)] {
         set_values(&t, "web", json!({"host": host, "unused": 1})).await?;
-        assert_eq!(data(&t, "ConfigMap", "users").await?["xml"], users.text("/data/xml").replace("one", host));
-        assert_eq!((&data(&t, "ConfigMap", "ca").await?, t.find("ConfigMap", "plain").await?.is_some()), (&ca, true));
-        assert_eq!(t.get("Deployment", "api").await?.0["metadata"]["generation"], generation, "{host}");
+        assert_eq!(
+            data(&t, "ConfigMap", "users").await?["xml"],
+            users.text("/data/xml").replace("one", host)
+        );
+        assert_eq!(
+            (
+                &data(&t, "ConfigMap", "ca").await?,
+                t.find("ConfigMap", "plain").await?.is_some()
+            ),
+            (&ca, true)
+        );
+        assert_eq!(
+            t.get("Deployment", "api").await?.0["metadata"]["generation"],
+            generation,
+            "{host}"
+        );
     }
     Ok(())
 }
@@ -329,15 +477,28 @@ kind: Secret
 metadata: {name: users}
 stringData: {all: {{ join "," $passwords | quote }}, first: {{ first $passwords | quote }} }"#;
     let names = config_map("names", "{{ join `,` .Values.users }}").to_string();
-    chart(&t.repo, "web", &[("secret.yaml", secret), ("names.yaml", &names)]);
+    chart(
+        &t.repo,
+        "web",
+        &[("secret.yaml", secret), ("names.yaml", &names)],
+    );
     t.app("web", json!({})).await?;
     let mut passwords = BTreeMap::new();
-    for users in [&["bob"][..], &["bob", "carol"], &["alice", "bob", "carol"], &["alice", "carol"]] {
+    for users in [
+        &["bob"][..],
+        &["bob", "carol"],
+        &["alice", "bob", "carol"],
+        &["alice", "carol"],
+    ] {
         set_values(&t, "web", json!({"users": users})).await?;
         let all = text(&t, "users", "all").await?;
         assert_eq!(all.split(',').count(), users.len());
         for (user, password) in users.iter().zip(all.split(',')) {
-            assert_eq!(passwords.entry(user).or_insert_with(|| password.to_owned()), password, "{user}");
+            assert_eq!(
+                passwords.entry(user).or_insert_with(|| password.to_owned()),
+                password,
+                "{user}"
+            );
         }
     }
     assert_eq!(BTreeSet::from_iter(passwords.values()).len(), 3);
@@ -360,7 +521,10 @@ stringData:
     t.app("web", json!({})).await?;
     let users = async |t: &Tenant| -> Result<Value> {
         let users: Value = serde_json::from_str(&text(t, "users", "json").await?)?;
-        assert_eq!(yaml::parse("yaml", text(t, "users", "yaml").await?.as_bytes())?, users);
+        assert_eq!(
+            yaml::parse("yaml", text(t, "users", "yaml").await?.as_bytes())?,
+            users
+        );
         Ok(users)
     };
     set_values(&t, "web", json!({"users": ["bob", "carol"]})).await?;
@@ -368,14 +532,30 @@ stringData:
     restart(&mut t, "web").await?;
     set_values(&t, "web", json!({"users": ["alice", "bob", "carol"]})).await?;
     let second = users(&t).await?;
-    assert_eq!((&second["bob"], &second["carol"]), (&first["bob"], &first["carol"]));
-    assert!(second["alice"]["password"] != first["bob"]["password"] && second["alice"]["key"] != first["bob"]["key"]);
+    assert_eq!(
+        (&second["bob"], &second["carol"]),
+        (&first["bob"], &first["carol"])
+    );
+    assert!(
+        second["alice"]["password"] != first["bob"]["password"]
+            && second["alice"]["key"] != first["bob"]["key"]
+    );
 
-    t.repo.write("web/values.yaml", "users: [alice, carol, dave]").commit("Replace a user");
-    t.wait_condition("web", "ComparisonError", "/data/json holds several generated values").await?;
+    t.repo
+        .write("web/values.yaml", "users: [alice, carol, dave]")
+        .commit("Replace a user");
+    t.wait_condition(
+        "web",
+        "ComparisonError",
+        "/data/json holds several generated values",
+    )
+    .await?;
     assert_eq!(users(&t).await?, second);
     set_values(&t, "web", json!({"users": ["alice", "carol"]})).await?;
-    assert_eq!(users(&t).await?, json!({"alice": second["alice"], "carol": first["carol"]}));
+    assert_eq!(
+        users(&t).await?,
+        json!({"alice": second["alice"], "carol": first["carol"]})
+    );
     Ok(())
 }
 
@@ -383,10 +563,17 @@ stringData:
 async fn a_secret_that_cannot_be_read_is_not_taken_for_absent() -> Result<()> {
     let t = Tenant::start().await?;
     let closed = t.cluster.namespace("closed").await?;
-    t.project("team", json!({"destinations": [{"server": "*", "namespace": closed}]})).await?;
+    t.project(
+        "team",
+        json!({"destinations": [{"server": "*", "namespace": closed}]}),
+    )
+    .await?;
     chart(&t.repo, "web", &[("secrets.yaml", SECRETS)]).commit("Add a chart");
-    t.app("web", json!({"destination": {"namespace": closed}})).await?;
-    t.wait_condition("web", "ComparisonError", "cannot read the generated values").await.map(drop)
+    t.app("web", json!({"destination": {"namespace": closed}}))
+        .await?;
+    t.wait_condition("web", "ComparisonError", "cannot read the generated values")
+        .await
+        .map(drop)
 }
 
 fn copy(folder: &Path, repo: &Repo, to: &str) -> Result<()> {
@@ -409,12 +596,24 @@ async fn bitnamis_postgresql_keeps_its_password_and_its_pods() -> Result<()> {
     let charts = env::var("TANDEM_BITNAMI").context("set TANDEM_BITNAMI")?;
     let mut t = Tenant::start().await?;
     copy(&Path::new(&charts).join("postgresql"), &t.repo, "db")?;
-    copy(&Path::new(&charts).join("common"), &t.repo, "db/charts/common")?;
-    let mut chart = tandem_manifest::yaml::parse("Chart.yaml", &fs::read(t.repo.path().join("db/Chart.yaml"))?)?;
+    copy(
+        &Path::new(&charts).join("common"),
+        &t.repo,
+        "db/charts/common",
+    )?;
+    let mut chart = tandem_manifest::yaml::parse(
+        "Chart.yaml",
+        &fs::read(t.repo.path().join("db/Chart.yaml"))?,
+    )?;
     chart["dependencies"] = json!([{"name": "common", "version": "*"}]);
-    let commit = t.repo.write("db/Chart.yaml", chart.to_string()).remove("db/Chart.lock").commit("Add PostgreSQL");
+    let commit = t
+        .repo
+        .write("db/Chart.yaml", chart.to_string())
+        .remove("db/Chart.lock")
+        .commit("Add PostgreSQL");
     let spec = |more: Value| {
-        let primary = json!({"persistence": {"enabled": false}, "networkPolicy": {"enabled": false}});
+        let primary =
+            json!({"persistence": {"enabled": false}, "networkPolicy": {"enabled": false}});
         let mut values = json!({"auth": {"username": "app"}, "primary": primary});
         json_patch::merge(&mut values, &more);
         json!({"source": {"helm": {"valuesObject": values}}})
@@ -422,7 +621,10 @@ async fn bitnamis_postgresql_keeps_its_password_and_its_pods() -> Result<()> {
     t.app("db", spec(json!({}))).await?;
     t.wait_synced("db", &commit).await?;
     let state = async |t: &Tenant| -> Result<_> {
-        Ok((data(t, "Secret", "db-postgresql").await?, pod_template(t, "StatefulSet", "db-postgresql").await?))
+        Ok((
+            data(t, "Secret", "db-postgresql").await?,
+            pod_template(t, "StatefulSet", "db-postgresql").await?,
+        ))
     };
     let first = state(&t).await?;
     assert!(first.0["postgres-password"].is_string() && first.0["password"].is_string());
@@ -431,36 +633,57 @@ async fn bitnamis_postgresql_keeps_its_password_and_its_pods() -> Result<()> {
         restart(&mut t, "db").await?;
     }
     assert_eq!(writes(&t, &audit), [""; 0]);
-    t.app("db", spec(json!({"primary": {"service": {"annotations": {"changed": "yes"}}}}))).await?;
+    t.app(
+        "db",
+        spec(json!({"primary": {"service": {"annotations": {"changed": "yes"}}}})),
+    )
+    .await?;
     let is_changed = |service: &Object| service.annotation("changed").is_some();
-    t.cluster.wait("Service", &t.namespace, "db-postgresql", is_changed).await?;
+    t.cluster
+        .wait("Service", &t.namespace, "db-postgresql", is_changed)
+        .await?;
     t.wait_synced("db", &commit).await?;
     assert_eq!(state(&t).await?, first);
     Ok(())
 }
 
 #[tokio::test]
-async fn one_checksum_of_a_generated_secret_and_a_config_map_changes_with_the_config_map() -> Result<()> {
+async fn one_checksum_of_a_generated_secret_and_a_config_map_changes_with_the_config_map()
+-> Result<()> {
     let t = Tenant::start().await?;
-    let secret =
-        "{apiVersion: v1, kind: Secret, metadata: {name: db}, stringData: {password: '{{ randAlphaNum 20 }}'}}";
+    let secret = "{apiVersion: v1, kind: Secret, metadata: {name: db}, stringData: {password: '{{ randAlphaNum \
+     20 }}'}}";
     let settings = config_map("settings", "{{ .Values.level }}").to_string();
     let mut api = deployment("api", "1");
     let sources = json!([{"secretRef": {"name": "db"}}, {"configMapRef": {"name": "settings"}}]);
     api["spec"]["template"]["spec"]["containers"][0]["envFrom"] = sources;
     api["spec"]["template"]["metadata"]["annotations"] = json!({"checksum/config": "CHECKSUM"});
-    let both = "{{ print (include `web/templates/secret.yaml` .) (include `web/templates/map.yaml` .) | sha256sum }}";
+    let both = "{{ print (include `web/templates/secret.yaml` .) (include `web/templates/map.yaml` .) | \
+     sha256sum }}";
     let api = api.to_string().replace("CHECKSUM", both);
-    chart(&t.repo, "web", &[("secret.yaml", secret), ("map.yaml", &settings), ("api.yaml", &api)]);
+    chart(
+        &t.repo,
+        "web",
+        &[
+            ("secret.yaml", secret),
+            ("map.yaml", &settings),
+            ("api.yaml", &api),
+        ],
+    );
     t.app("web", json!({})).await?;
     let mut generations = Vec::new();
-    for values in [json!({"level": "a"}), json!({"level": "a", "other": 1}), json!({"level": "b"})] {
+    for values in [
+        json!({"level": "a"}),
+        json!({"level": "a", "other": 1}),
+        json!({"level": "b"}),
+    ] {
         set_values(&t, "web", values).await?;
         generations.push(t.get("Deployment", "api").await?.0["metadata"]["generation"].take());
     }
     assert_eq!(generations, [1, 1, 2]);
 
-    // The first inputs come back after the Secret has gone, and must not bring their cached password.
+    // The first inputs come back after the Secret has gone, and must not bring their cached
+    // password.
     let before = data(&t, "Secret", "db").await?;
     chart(&t.repo, "web", &[("secret.yaml", "")]);
     t.app("web", json!({"syncPolicy": null})).await?;
@@ -468,7 +691,8 @@ async fn one_checksum_of_a_generated_secret_and_a_config_map_changes_with_the_co
     t.wait_for("web", "/status/sync/revision", &*commit).await?;
     t.cluster.delete("Secret", &t.namespace, "db").await?;
     t.sync("web", json!({"prune": true})).await?;
-    t.repo.write("web/values.yaml", json!({"level": "a"}).to_string());
+    t.repo
+        .write("web/values.yaml", json!({"level": "a"}).to_string());
     chart(&t.repo, "web", &[("secret.yaml", secret)]).commit("Add the Secret again");
     t.sync("web", json!({})).await?;
     assert_ne!(data(&t, "Secret", "db").await?, before);
@@ -487,17 +711,28 @@ metadata: {name: {{ $name }}, annotations: {helm.sh/hook: pre-install, helm.sh/h
 stringData: {password: {{ $value }} }
 {{- end }}"#;
     let other = config_map("other", "{{ .Values.other }}").to_string();
-    chart(&t.repo, "web", &[("secrets.yaml", secrets), ("other.yaml", &other)]);
+    chart(
+        &t.repo,
+        "web",
+        &[("secrets.yaml", secrets), ("other.yaml", &other)],
+    );
     t.app("web", json!({})).await?;
     set_values(&t, "web", json!({"other": "one"})).await?;
     let password = text(&t, "generated", "password").await?;
     set_values(&t, "web", json!({"other": "two"})).await?;
-    assert_eq!((text(&t, "generated", "password").await?, t.find("Secret", "fixed").await?), (password, None));
+    assert_eq!(
+        (
+            text(&t, "generated", "password").await?,
+            t.find("Secret", "fixed").await?
+        ),
+        (password, None)
+    );
     Ok(())
 }
 
 #[tokio::test]
-async fn a_typo_that_drops_a_generated_key_fails_the_sync_and_its_revert_finds_the_value() -> Result<()> {
+async fn a_typo_that_drops_a_generated_key_fails_the_sync_and_its_revert_finds_the_value()
+-> Result<()> {
     let t = Tenant::start().await?;
     let secret = r#"
 apiVersion: v1
@@ -513,12 +748,23 @@ stringData:
     set_values(&t, "web", json!({"enabled": true})).await?;
     let before = data(&t, "Secret", "db").await?;
 
-    t.repo.write("web/values.yaml", "enable: true").commit("Make a typo");
-    t.wait_condition("web", "SyncError", "would lose the generated value of the key key").await?;
+    t.repo
+        .write("web/values.yaml", "enable: true")
+        .commit("Make a typo");
+    t.wait_condition(
+        "web",
+        "SyncError",
+        "would lose the generated value of the key key",
+    )
+    .await?;
     set_values(&t, "web", json!({"enabled": true})).await?;
     assert_eq!(data(&t, "Secret", "db").await?, before);
 
-    t.patch("web", json!({"metadata": {"annotations": {"tandem.gitops/deletion": "allowed"}}})).await?;
+    t.patch(
+        "web",
+        json!({"metadata": {"annotations": {"tandem.gitops/deletion": "allowed"}}}),
+    )
+    .await?;
     set_values(&t, "web", json!({"enabled": false})).await?;
     assert_eq!(data(&t, "Secret", "db").await?, json!({"host": "ZGI="}));
     Ok(())

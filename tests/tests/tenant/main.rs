@@ -22,11 +22,14 @@ mod syncing;
 use tandem_manifest::Object;
 use tandem_tests::{sandbox::Audit, tenant::Tenant};
 
-/// The writes that the engine has made in the team's namespace, as `verb name`, without dry runs and refused ones.
+/// The writes that the engine has made in the team's namespace, as `verb name`, without dry runs
+/// and refused ones.
 fn writes(tenant: &Tenant, audit: &Audit) -> Vec<String> {
     let writes = audit.writes(tenant.access.user()).into_iter();
-    let made = writes.filter(|write| write.namespace == tenant.namespace && !write.dry_run && write.code < 300);
-    made.map(|write| format!("{} {}", write.verb, write.name)).collect()
+    let made = writes
+        .filter(|write| write.namespace == tenant.namespace && !write.dry_run && write.code < 300);
+    made.map(|write| format!("{} {}", write.verb, write.name))
+        .collect()
 }
 
 fn phase(state: &Object) -> &str {

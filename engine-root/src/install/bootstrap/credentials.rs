@@ -1,4 +1,5 @@
-//! `bootstrap`'s flags for a private repository. Secret values come from files, so they are in no process list.
+//! `bootstrap`'s flags for a private repository. Secret values come from files, so they are in no
+//! process list.
 
 use std::{
     fs::File,
@@ -27,7 +28,12 @@ pub struct Flags {
     #[arg(long, value_name = "FILE", conflicts_with = "ssh_key_file")]
     token_file: Option<PathBuf>,
     /// The user that goes with the token
-    #[arg(long, value_name = "NAME", default_value = "git", requires = "token_file")]
+    #[arg(
+        long,
+        value_name = "NAME",
+        default_value = "git",
+        requires = "token_file"
+    )]
     username: String,
     /// A private SSH key with no passphrase
     #[arg(long, value_name = "FILE", requires = "known_hosts_file")]
@@ -38,12 +44,17 @@ pub struct Flags {
     /// The CA certificate of an HTTPS server, as PEM
     #[arg(long, value_name = "FILE")]
     ca_file: Option<PathBuf>,
-    /// How the engine in the cluster logs in, if not with the token or key; those then serve this run alone, and are
-    /// not stored
+    /// How the engine in the cluster logs in, if not with the token or key; those then serve this
+    /// run alone, and are not stored
     #[arg(long, value_name = "KIND", value_parser = ["none", "gcenode", "gcpserviceaccount"])]
     auth: Option<String>,
     /// The Google service account, for --auth gcpserviceaccount
-    #[arg(long, value_name = "EMAIL", requires = "auth", required_if_eq("auth", "gcpserviceaccount"))]
+    #[arg(
+        long,
+        value_name = "EMAIL",
+        requires = "auth",
+        required_if_eq("auth", "gcpserviceaccount")
+    )]
     gcp_service_account: Option<String>,
 }
 
@@ -64,30 +75,49 @@ impl Flags {
         let login = match (&self.token_file, &self.ssh_key_file, &self.known_hosts_file) {
             (Some(token), ..) => {
                 let token = text("--token-file", token)?.trim().to_owned();
-                ensure!(!token.contains('\n'), "--token-file has several lines; leave only the token in it");
-                Some(("token", vec![("username", self.username.clone()), ("token", token)]))
+                ensure!(
+                    !token.contains('\n'),
+                    "--token-file has several lines; leave only the token in it"
+                );
+                Some((
+                    "token",
+                    vec![("username", self.username.clone()), ("token", token)],
+                ))
             }
             (_, Some(key), Some(hosts)) => {
-                let (key, hosts) = (text("--ssh-key-file", key)?, text("--known-hosts-file", hosts)?);
+                let key = text("--ssh-key-file", key)?;
+                let hosts = text("--known-hosts-file", hosts)?;
                 Some(("ssh", vec![("ssh", key), ("known_hosts", hosts)]))
             }
             _ => None,
         };
-        let ca = self.ca_file.as_ref().map(|path| text("--ca-file", path)).transpose()?;
+        let ca = self
+            .ca_file
+            .as_ref()
+            .map(|path| text("--ca-file", path))
+            .transpose()?;
         if self.gcp_service_account.is_some() && self.auth.as_deref() != Some("gcpserviceaccount") {
             bail!("--gcp-service-account goes with --auth gcpserviceaccount");
         }
-        let keyless = self.auth.clone().map(|auth| (auth, self.gcp_service_account.clone().unwrap_or_default()));
+        let keyless = self
+            .auth
+            .clone()
+            .map(|auth| (auth, self.gcp_service_account.clone().unwrap_or_default()));
         Ok(Credentials { login, ca, keyless })
     }
 }
 
-/// An error names the flag and not the path, which is the token itself if the user mistook the flag.
+/// An error names the flag and not the path, which is the token itself if the user mistook the
+/// flag.
 fn text(flag: &str, path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     let read = File::open(path).and_then(|file| file.take(LARGEST_FILE).read_to_end(&mut bytes));
-    ensure!((read.with_context(|| format!("cannot read {flag}"))? as u64) < LARGEST_FILE, "{flag} is over 1 MiB");
-    let text = yaml::decode(flag, &bytes).map_err(|_| anyhow!("{flag} is not text; save it as UTF-8"))?;
+    ensure!(
+        (read.with_context(|| format!("cannot read {flag}"))? as u64) < LARGEST_FILE,
+        "{flag} is over 1 MiB"
+    );
+    let text =
+        yaml::decode(flag, &bytes).map_err(|_| anyhow!("{flag} is not text; save it as UTF-8"))?;
     ensure!(!text.trim().is_empty(), "{flag} is empty");
     Ok(text.replace("\r\n", "\n"))
 }
@@ -105,14 +135,19 @@ impl Credentials {
 
     /// What no flag speaks of stays as it is.
     fn set(&self, git: &mut GitSpec, may_be_keyless: bool) -> Vec<Object> {
-        // Under one name, two RootSyncs would overwrite each other's, and a switch of repository would show each server
-        // the other's token for a moment.
-        let (mut secrets, suffix) = (Vec::new(), Digest::of(&git.repo).to_string());
+        // Under one name, two RootSyncs would overwrite each other's, and a switch of repository
+        // would show each server the other's token for a moment.
+        let mut secrets = Vec::new();
+        let suffix = Digest::of(&git.repo).to_string();
         if let Some((auth, account)) = self.keyless.clone().filter(|_| may_be_keyless) {
             (git.auth, git.gcp_service_account_email, git.secret_ref) = (auth, account, None);
         } else if let Some((auth, data)) = &self.login {
             (git.auth, git.gcp_service_account_email) = ((*auth).into(), String::new());
-            secrets.push(secret(&mut git.secret_ref, &format!("git-creds-{suffix:.8}"), data));
+            secrets.push(secret(
+                &mut git.secret_ref,
+                &format!("git-creds-{suffix:.8}"),
+                data,
+            ));
         }
         if let Some(ca) = &self.ca {
             secrets.push(secret(
@@ -126,9 +161,16 @@ impl Credentials {
 }
 
 fn secret(reference: &mut Option<SecretRef>, default_name: &str, data: &Data) -> Object {
-    let name = &reference.get_or_insert_with(|| SecretRef { name: default_name.into() }).name;
-    let data: Map<_, _> =
-        data.iter().map(|(key, value)| ((*key).into(), BASE64_STANDARD.encode(value).into())).collect();
-    let metadata = json!({"name": name, "namespace": NAMESPACE, "labels": {WRITTEN_BY_BOOTSTRAP: "true"}});
+    let name = &reference
+        .get_or_insert_with(|| SecretRef {
+            name: default_name.into(),
+        })
+        .name;
+    let data: Map<_, _> = data
+        .iter()
+        .map(|(key, value)| ((*key).into(), BASE64_STANDARD.encode(value).into()))
+        .collect();
+    let metadata =
+        json!({"name": name, "namespace": NAMESPACE, "labels": {WRITTEN_BY_BOOTSTRAP: "true"}});
     Object(json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data}))
 }

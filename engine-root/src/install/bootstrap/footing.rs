@@ -27,9 +27,21 @@ impl Installed {
     pub async fn read(cluster: &Cluster, name: &str) -> Result<Self> {
         let sync = cluster.get(&rootsync::kind(), NAMESPACE, name).await?;
         let is_going = sync.as_ref().is_some_and(Object::is_terminating);
-        ensure!(!is_going, "RootSync {name} is being deleted; finish that with `engine-root uninstall`");
-        let identity = cluster.get(&Kind::namespaced("v1", "ConfigMap", "configmaps"), NAMESPACE, IDENTITY).await?;
-        Ok(Self { sync, cluster_name: identity.map(|identity| identity.text("/data/name").into()) })
+        ensure!(
+            !is_going,
+            "RootSync {name} is being deleted; finish that with `engine-root uninstall`"
+        );
+        let identity = cluster
+            .get(
+                &Kind::namespaced("v1", "ConfigMap", "configmaps"),
+                NAMESPACE,
+                IDENTITY,
+            )
+            .await?;
+        Ok(Self {
+            sync,
+            cluster_name: identity.map(|identity| identity.text("/data/name").into()),
+        })
     }
 }
 
@@ -37,13 +49,21 @@ impl Installed {
 pub async fn stored_secrets(cluster: &Cluster, git: &GitSpec) -> Result<Vec<Object>> {
     let mut secrets = Vec::new();
     for name in git.secret_names() {
-        secrets.extend(cluster.get(&Kind::namespaced("v1", "Secret", "secrets"), NAMESPACE, name).await?);
+        secrets.extend(
+            cluster
+                .get(
+                    &Kind::namespaced("v1", "Secret", "secrets"),
+                    NAMESPACE,
+                    name,
+                )
+                .await?,
+        );
     }
     Ok(secrets)
 }
 
-/// Applies the RootSync and what it needs, and asks for a sync. An old status may call a broken cluster synced; the
-/// answer to a request cannot.
+/// Applies the RootSync and what it needs, and asks for a sync. An old status may call a broken
+/// cluster synced; the answer to a request cannot.
 pub async fn apply(
     cluster: &Cluster,
     cluster_name: Option<&str>,
@@ -52,7 +72,8 @@ pub async fn apply(
     asked: Timestamp,
 ) -> Result<()> {
     // The repository declares these more fully, and applying less would take fields away.
-    let namespace = Object(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}}));
+    let namespace =
+        Object(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}}));
     for object in rootsync::crds().into_iter().chain([namespace]) {
         let kind = cluster.kind(object.api_version(), object.kind()).await?;
         if cluster.get(&kind, "", object.name()).await?.is_none() {
@@ -66,21 +87,43 @@ pub async fn apply(
         "data": {"name": cluster_name.unwrap_or_default()},
     }));
     for object in secrets.into_iter().chain([identity]) {
-        put(cluster, &*cluster.kind(object.api_version(), object.kind()).await?, &object).await?;
+        put(
+            cluster,
+            &*cluster.kind(object.api_version(), object.kind()).await?,
+            &object,
+        )
+        .await?;
     }
     let kind = rootsync::kind();
-    while cluster.list(&kind, NAMESPACE, "").await.is_err_and(|error| error.is_not_found()) {
+    while cluster
+        .list(&kind, NAMESPACE, "")
+        .await
+        .is_err_and(|error| error.is_not_found())
+    {
         sleep(LOOK_AGAIN).await;
     }
     put(cluster, &kind, &sync).await?;
     let request = json!({"metadata": {"annotations": {SYNC_REQUESTED: asked.to_string()}}});
-    cluster.patch(&kind, NAMESPACE, sync.name(), Patch::Merge(&request), Write::by(crate::commands::MANAGER)).await?;
+    cluster
+        .patch(
+            &kind,
+            NAMESPACE,
+            sync.name(),
+            Patch::Merge(&request),
+            Write::by(crate::commands::MANAGER),
+        )
+        .await?;
     Ok(())
 }
 
 /// Under any other manager's name, these fields would be ones that Git could never remove.
 async fn put(cluster: &Cluster, kind: &Kind, object: &Object) -> Result<()> {
-    let (patch, write) = (Patch::Apply(&object.0), Write::by(Engine::Root.field_manager()));
-    let applied = cluster.patch(kind, object.namespace(), object.name(), patch, write).await;
-    applied.map(drop).with_context(|| format!("cannot apply {}", object.id()))
+    let patch = Patch::Apply(&object.0);
+    let write = Write::by(Engine::Root.field_manager());
+    let applied = cluster
+        .patch(kind, object.namespace(), object.name(), patch, write)
+        .await;
+    applied
+        .map(drop)
+        .with_context(|| format!("cannot apply {}", object.id()))
 }

@@ -1,7 +1,8 @@
 //! `bootstrap`: from an empty cluster to a synced platform.
 //!
-//! It reads the cluster and the repository, and writes nothing until both are found sound. Then it applies the little
-//! that a controller needs in order to start, and lets the controller do the rest.
+//! It reads the cluster and the repository, and writes nothing until both are found sound. Then it
+//! applies the little that a controller needs in order to start, and lets the controller do the
+//! rest.
 
 mod credentials;
 mod footing;
@@ -27,7 +28,8 @@ use crate::{
     rootsync::{self, DEFAULT_NAME, NAMESPACE, Reading, Status, conditions},
 };
 
-/// A first sync can fail for a moment, as when a webhook is not yet served, and the controller tries again.
+/// A first sync can fail for a moment, as when a webhook is not yet served, and the controller
+/// tries again.
 const GRACE: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
@@ -63,50 +65,89 @@ pub struct Bootstrap {
 impl Bootstrap {
     pub async fn run(self, connection: &Connection) -> Result<Outcome> {
         let deadline = Instant::now() + self.timeout;
-        ensure!(redact(&self.repo) == self.repo, "--repo holds a credential; pass that with --token-file instead");
+        ensure!(
+            redact(&self.repo) == self.repo,
+            "--repo holds a credential; pass that with --token-file instead"
+        );
         let credentials = self.credentials.read()?;
         let config = connection.config().await?;
-        print_note(format_args!("Looking at the cluster {}", config.cluster_url));
+        print_note(format_args!(
+            "Looking at the cluster {}",
+            config.cluster_url
+        ));
         let cluster = Cluster::new(config)?;
-        let installed = Installed::read(&cluster, &self.name).await.context("cannot read the cluster")?;
-        let (mut place, cluster_name) = (self.place(&installed)?, self.cluster_name(&installed)?);
+        let installed = Installed::read(&cluster, &self.name)
+            .await
+            .context("cannot read the cluster")?;
+        let mut place = self.place(&installed)?;
+        let cluster_name = self.cluster_name(&installed)?;
 
         print_note(format_args!("Reading {}", printable(&self.repo)));
         let mut local = place.clone();
-        let secrets = [credentials.for_this_machine(&mut local), stored_secrets(&cluster, &place).await?].concat();
+        let secrets = [
+            credentials.for_this_machine(&mut local),
+            stored_secrets(&cluster, &place).await?,
+        ]
+        .concat();
         let upstream = local.upstream(&secrets)?;
-        let (cache, auth) =
-            (tempfile::tempdir().context("cannot make a temporary folder")?, upstream.remote.auth.clone());
+        let cache = tempfile::tempdir().context("cannot make a temporary folder")?;
+        let auth = upstream.remote.auth.clone();
         let cluster_name = Some(cluster_name).filter(|name| !name.is_empty());
-        let (namespace, only) = (NAMESPACE.into(), Some(self.name.clone()));
-        let options = Options { namespace, cluster_name, cache_dir: cache.path().into(), only, auth: Some(auth) };
+        let namespace = NAMESPACE.into();
+        let only = Some(self.name.clone());
+        let options = Options {
+            namespace,
+            cluster_name,
+            cache_dir: cache.path().into(),
+            only,
+            auth: Some(auth),
+        };
         let found = match repository::read(upstream, &mut place, &options).await? {
             Ok(found) => found,
             Err(problems) => return Ok(refuse(&problems)),
         };
         let (sync, secrets) = found.choose(&self.name, &place, &credentials)?;
         match Reading::of(&sync).git {
-            Ok(git) => git.upstream(&[secrets.clone(), stored_secrets(&cluster, &git).await?].concat())?,
+            Ok(git) => {
+                git.upstream(&[secrets.clone(), stored_secrets(&cluster, &git).await?].concat())?
+            }
             Err(problems) => return Ok(refuse(&problems)),
         };
 
         print_note(format_args!("Applying RootSync {NAMESPACE}/{}", self.name));
         let asked = Timestamp::now();
-        let applied = footing::apply(&cluster, options.cluster_name.as_deref(), secrets, sync, asked);
-        timeout_at(deadline, applied).await.context("the cluster did not answer in time")??;
-        let sync = stand_in::until(&cluster, options, self.follow(&cluster, asked, deadline)).await?;
+        let applied = footing::apply(
+            &cluster,
+            options.cluster_name.as_deref(),
+            secrets,
+            sync,
+            asked,
+        );
+        timeout_at(deadline, applied)
+            .await
+            .context("the cluster did not answer in time")??;
+        let sync =
+            stand_in::until(&cluster, options, self.follow(&cluster, asked, deadline)).await?;
         print(describe(&sync))?;
         if self.wait && Status::of(&sync).holding(conditions::STALLED).is_none() {
             print_note("Waiting for the engine in the cluster to lead");
-            let engine = timeout_at(deadline, stand_in::successor(&cluster)).await.map_err(|_| {
-                anyhow!("the platform is synced, but no engine leads; see `kubectl -n {NAMESPACE} describe pods`")
-            })??;
+            let engine = timeout_at(deadline, stand_in::successor(&cluster))
+                .await
+                .map_err(|_| {
+                    anyhow!(
+                        "the platform is synced, but no engine leads; see `kubectl -n {NAMESPACE} \
+                 describe pods`"
+                    )
+                })??;
             print_line(format_args!("{} leads", printable(&engine)))?;
         }
-        Ok(Outcome::findings_if(needs_attention(&sync) || Status::of(&sync).holding(conditions::PAUSED).is_some()))
+        Ok(Outcome::findings_if(
+            needs_attention(&sync) || Status::of(&sync).holding(conditions::PAUSED).is_some(),
+        ))
     }
 
-    /// Where to sync from. A flag that is left out keeps the cluster's setting, so a shorter command changes nothing.
+    /// Where to sync from. A flag that is left out keeps the cluster's setting, so a shorter
+    /// command changes nothing.
     fn place(&self, installed: &Installed) -> Result<GitSpec> {
         let mut git = match installed.sync.as_ref().map(plan::git_of).transpose()? {
             Some(git)
@@ -116,10 +157,14 @@ impl Bootstrap {
                 git
             }
             Some(git) if !self.switch_repo => bail!(
-                "this cluster syncs from {}; check --context, or pass --switch-repo to prune what only that declares",
+                "this cluster syncs from {}; check --context, or pass --switch-repo to prune what \
+                 only that declares",
                 redact(&git.repo)
             ),
-            _ => GitSpec { auth: "none".into(), ..GitSpec::default() },
+            _ => GitSpec {
+                auth: "none".into(),
+                ..GitSpec::default()
+            },
         };
         git.repo.clone_from(&self.repo);
         if let Some(branch) = &self.branch {
@@ -133,17 +178,27 @@ impl Bootstrap {
     fn cluster_name(&self, installed: &Installed) -> Result<String> {
         match (&installed.cluster_name, &self.cluster_name) {
             (Some(stored), Some(given)) if stored != given => bail!(
-                "this cluster is named {stored:?}; check --context. To rename it, edit the ConfigMap {} in {NAMESPACE} \
-                 and restart the Deployment engine-root",
+                "this cluster is named {stored:?}; check --context. To rename it, edit the \
+                 ConfigMap {} in {NAMESPACE} and restart the Deployment engine-root",
                 footing::IDENTITY
             ),
-            (stored, given) => Ok(stored.as_ref().or(given.as_ref()).cloned().unwrap_or_default()),
+            (stored, given) => Ok(stored
+                .as_ref()
+                .or(given.as_ref())
+                .cloned()
+                .unwrap_or_default()),
         }
     }
 
     /// Reports progress until the request made at `asked` has its answer.
-    async fn follow(&self, cluster: &Cluster, asked: Timestamp, deadline: Instant) -> Result<Object> {
-        let (mut said, mut well_at) = (String::new(), Instant::now());
+    async fn follow(
+        &self,
+        cluster: &Cluster,
+        asked: Timestamp,
+        deadline: Instant,
+    ) -> Result<Object> {
+        let mut said = String::new();
+        let mut well_at = Instant::now();
         loop {
             let sync = match cluster.get(&rootsync::kind(), NAMESPACE, &self.name).await {
                 Err(error) if error.is_transient() && Instant::now() < deadline => None,
@@ -156,10 +211,16 @@ impl Bootstrap {
                     well_at = Instant::now();
                 }
                 let is_late = Instant::now() >= deadline;
-                if has_answered(&sync, asked) && (!is_stalled || is_late || well_at.elapsed() > GRACE) {
+                if has_answered(&sync, asked)
+                    && (!is_stalled || is_late || well_at.elapsed() > GRACE)
+                {
                     return Ok(sync);
                 }
-                ensure!(!is_late, "the sync has not finished in time\n{}", describe(&sync));
+                ensure!(
+                    !is_late,
+                    "the sync has not finished in time\n{}",
+                    describe(&sync)
+                );
                 if let Some(news) = progress(&status).filter(|news| *news != said) {
                     print_note(printable(&news));
                     said = news;
@@ -181,7 +242,10 @@ fn progress(status: &Status) -> Option<String> {
             status.objects, status.waiting.total, first.id, first.message
         )
     });
-    Some(format!("Syncing {commit:.7}{}", waiting.unwrap_or_default()))
+    Some(format!(
+        "Syncing {commit:.7}{}",
+        waiting.unwrap_or_default()
+    ))
 }
 
 fn refuse(problems: &[Problem]) -> Outcome {

@@ -1,5 +1,5 @@
-//! Reads the platform repository once before the cluster is touched, so that a wrong address or a broken commit
-//! leaves nothing behind.
+//! Reads the platform repository once before the cluster is touched, so that a wrong address or a
+//! broken commit leaves nothing behind.
 
 use std::{sync::Arc, time::Duration};
 
@@ -24,8 +24,8 @@ use crate::{
     rootsync::{DEFAULT_NAME, NAMESPACE},
 };
 
-/// Gives the repository's RootSyncs, or what is wrong with its files. A `place` that names no branch gets the default
-/// one's name, since a RootSync would prefer `master`.
+/// Gives the repository's RootSyncs, or what is wrong with its files. A `place` that names no
+/// branch gets the default one's name, since a RootSync would prefer `master`.
 pub async fn read(
     mut upstream: Upstream,
     place: &mut GitSpec,
@@ -37,25 +37,46 @@ pub async fn read(
     let snapshot = upstream.fetch(&mirrors, Duration::ZERO).await?;
     if follows_default {
         let reference = snapshot.commit().reference.as_deref().unwrap_or("HEAD");
-        place.branch = reference.strip_prefix("refs/heads/").unwrap_or(reference).into();
+        place.branch = reference
+            .strip_prefix("refs/heads/")
+            .unwrap_or(reference)
+            .into();
     }
     let name = options.only.as_deref().unwrap_or(DEFAULT_NAME);
-    let caller = Caller::new(name, Arc::new(Anywhere { mirrors, platform: upstream.remote }));
-    let renderer = Renderer::new(render::Settings { scratch: options.cache_dir.join("render"), ..Default::default() });
-    let manifests = renderer.root(Arc::new(snapshot), place.dir.trim_matches('/'), &caller).await;
+    let caller = Caller::new(
+        name,
+        Arc::new(Anywhere {
+            mirrors,
+            platform: upstream.remote,
+        }),
+    );
+    let renderer = Renderer::new(render::Settings {
+        scratch: options.cache_dir.join("render"),
+        ..Default::default()
+    });
+    let manifests = renderer
+        .root(Arc::new(snapshot), place.dir.trim_matches('/'), &caller)
+        .await;
     let cluster_name = options.cluster_name.as_deref();
     let checked = manifests.and_then(|manifests| {
         let declared = Draft::new(name, Ok(manifests.clone())).expand(name, cluster_name)?;
         declared.settle(&declared.known_scopes())?;
-        let is_pattern = |it: &&Manifest| is_rootsync(&it.object) && platform::is_local_config(&it.object);
+        let is_pattern =
+            |it: &&Manifest| is_rootsync(&it.object) && platform::is_local_config(&it.object);
         let patterns = manifests.iter().filter(is_pattern).cloned().collect();
-        Ok((patterns, platform::expand(manifests, cluster_name)?.manifests))
+        Ok((
+            patterns,
+            platform::expand(manifests, cluster_name)?.manifests,
+        ))
     });
     let (patterns, mut declared) = match checked {
         Ok(checked) => checked,
         Err(problems) => return Ok(Err(problems)),
     };
-    ensure!(!declared.is_empty(), "the folder declares no objects; check --dir, or write some with `engine-root init`");
+    ensure!(
+        !declared.is_empty(),
+        "the folder declares no objects; check --dir, or write some with `engine-root init`"
+    );
     warn_of_an_engine_that_cannot_start(&declared);
     declared.retain(|manifest| is_rootsync(&manifest.object));
     Ok(Ok(Found { declared, patterns }))
@@ -63,11 +84,16 @@ pub async fn read(
 
 fn warn_of_an_engine_that_cannot_start(declared: &[Manifest]) {
     let is_engine = |it: &&Manifest| {
-        (it.object.kind(), it.object.namespace(), it.object.name()) == ("Deployment", NAMESPACE, ENGINE)
+        (it.object.kind(), it.object.namespace(), it.object.name())
+            == ("Deployment", NAMESPACE, ENGINE)
     };
     match declared.iter().find(is_engine) {
-        None => print_note(format_args!("warning: the repository has no Deployment {NAMESPACE}/{ENGINE} to take over")),
-        Some(Manifest { object, .. }) if object.text("/spec/template/spec/containers/0/image") == PLACEHOLDER_IMAGE => {
+        None => print_note(format_args!(
+            "warning: the repository has no Deployment {NAMESPACE}/{ENGINE} to take over"
+        )),
+        Some(Manifest { object, .. })
+            if object.text("/spec/template/spec/containers/0/image") == PLACEHOLDER_IMAGE =>
+        {
             print_note(format_args!(
                 "warning: the engines cannot start until you replace the image {PLACEHOLDER_IMAGE}"
             ));

@@ -28,14 +28,32 @@ pub fn policies(tenant: &Tenant, namespace: &str) -> Vec<Object> {
     let mut objects = Vec::new();
     if !tenant.spec.quota.is_empty() {
         let hard = as_text(json!(tenant.spec.quota));
-        objects.push(object("v1", "ResourceQuota", namespace, NAME, json!({"spec": {"hard": hard}})));
+        objects.push(object(
+            "v1",
+            "ResourceQuota",
+            namespace,
+            NAME,
+            json!({"spec": {"hard": hard}}),
+        ));
     }
     let mut limits = as_text(json!(limits(&tenant.spec)));
     limits["type"] = "Container".into();
-    objects.push(object("v1", "LimitRange", namespace, NAME, json!({"spec": {"limits": [limits]}})));
+    objects.push(object(
+        "v1",
+        "LimitRange",
+        namespace,
+        NAME,
+        json!({"spec": {"limits": [limits]}}),
+    ));
     objects.extend(network_policies().map(|(name, mut spec)| {
         spec["podSelector"] = json!({});
-        object("networking.k8s.io/v1", "NetworkPolicy", namespace, name, json!({"spec": spec}))
+        object(
+            "networking.k8s.io/v1",
+            "NetworkPolicy",
+            namespace,
+            name,
+            json!({"spec": spec}),
+        )
     }));
     objects
 }
@@ -44,12 +62,23 @@ pub fn policies(tenant: &Tenant, namespace: &str) -> Vec<Object> {
 fn limits(spec: &Spec) -> Limits {
     let mut limits = spec.limits.clone();
     for (resource, request, limit) in DEFAULTS {
-        let Limits { default_request, default, min, max } = &spec.limits;
-        if [default_request, default, min, max].iter().any(|amounts| amounts.contains_key(resource)) {
+        let Limits {
+            default_request,
+            default,
+            min,
+            max,
+        } = &spec.limits;
+        if [default_request, default, min, max]
+            .iter()
+            .any(|amounts| amounts.contains_key(resource))
+        {
             continue;
         }
-        limits.default_request.insert(resource.into(), request.into());
-        // A default limit makes a Pod invalid if it requests more, so there is one only where the quota needs it.
+        limits
+            .default_request
+            .insert(resource.into(), request.into());
+        // A default limit makes a Pod invalid if it requests more, so there is one only where the
+        // quota needs it.
         if spec.quota.contains_key(&format!("limits.{resource}")) {
             limits.default.insert(resource.into(), limit.into());
         }
@@ -60,7 +89,10 @@ fn limits(spec: &Spec) -> Limits {
 /// Writes numbers as strings, as the API server stores quantities.
 fn as_text(amounts: Value) -> Value {
     match amounts {
-        Value::Object(map) => map.into_iter().map(|(key, value)| (key, as_text(value))).collect(),
+        Value::Object(map) => map
+            .into_iter()
+            .map(|(key, value)| (key, as_text(value)))
+            .collect(),
         Value::Number(number) => number.to_string().into(),
         other => other,
     }
@@ -79,6 +111,9 @@ fn network_policies() -> [(&'static str, Value); 3] {
             "allow-same-namespace",
             json!({"policyTypes": both, "ingress": [{"from": neighbours}], "egress": [{"to": neighbours}]}),
         ),
-        ("allow-dns", json!({"policyTypes": ["Egress"], "egress": [dns]})),
+        (
+            "allow-dns",
+            json!({"policyTypes": ["Egress"], "egress": [dns]}),
+        ),
     ]
 }

@@ -1,7 +1,8 @@
-//! The Tenant: one file that onboards a team. It exists only in Git; the cluster gets the objects that it yields.
+//! The Tenant: one file that onboards a team. It exists only in Git; the cluster gets the objects
+//! that it yields.
 //!
-//! `depends-on` makes one chain of them, so that a tenant has no rights before it is fenced in, and, in reverse, keeps
-//! its account's rights until its Applications have cleaned up:
+//! `depends-on` makes one chain of them, so that a tenant has no rights before it is fenced in,
+//! and, in reverse, keeps its account's rights until its Applications have cleaned up:
 //!
 //! ```text
 //! quota, limits, network policies, confinement ◀─ RoleBindings ◀─ AppProject ◀─ Applications
@@ -30,11 +31,14 @@ pub fn is_tenant(object: &Object) -> bool {
     (object.group(), object.kind()) == ("tandem.gitops", "Tenant")
 }
 
-/// Taken for a kind that the cluster lacks, it would offboard the team. Other projects have Tenants too.
+/// Taken for a kind that the cluster lacks, it would offboard the team. Other projects have Tenants
+/// too.
 fn is_misspelt(object: &Object) -> bool {
     let group = object.group();
-    let is_near = !group.contains('.') || group.starts_with("tandem.") || group.ends_with(".gitops");
-    !is_tenant(object) && (group == "tandem.gitops" || (is_near && object.kind().eq_ignore_ascii_case("Tenant")))
+    let is_near =
+        !group.contains('.') || group.starts_with("tandem.") || group.ends_with(".gitops");
+    !is_tenant(object)
+        && (group == "tandem.gitops" || (is_near && object.kind().eq_ignore_ascii_case("Tenant")))
 }
 
 /// Whether an object is a Tenant, or bears on which namespaces a Tenant may have.
@@ -47,26 +51,37 @@ pub fn tenant_schema() -> Value {
     let settings = schemars::generate::SchemaSettings::draft07().with(|settings| {
         (settings.inline_subschemas, settings.meta_schema) = (true, None);
     });
-    settings.into_generator().into_root_schema_for::<spec::Spec>().to_value()
+    settings
+        .into_generator()
+        .into_root_schema_for::<spec::Spec>()
+        .to_value()
 }
 
 /// Replaces each Tenant with its objects.
 pub fn expand(mut manifests: Vec<Manifest>, problems: &mut Vec<Problem>) -> Vec<Manifest> {
-    let advice = "this is no kind of Tandem's; write apiVersion: tandem.gitops/v1alpha1 and kind: Tenant";
+    let advice =
+        "this is no kind of Tandem's; write apiVersion: tandem.gitops/v1alpha1 and kind: Tenant";
     let misspelt = manifests.extract_if(.., |manifest| is_misspelt(&manifest.object));
-    problems.extend(misspelt.map(|manifest| Problem::new(code::INVALID_TENANT, advice).in_manifest(&manifest)));
+    problems.extend(
+        misspelt.map(|manifest| Problem::new(code::INVALID_TENANT, advice).in_manifest(&manifest)),
+    );
     let mut tenants = Vec::new();
     for manifest in manifests.extract_if(.., |manifest| is_tenant(&manifest.object)) {
         match read(&manifest) {
             Ok(tenant) => tenants.push((tenant, manifest)),
             Err(faults) => problems.extend(
-                faults.into_iter().map(|fault| Problem::new(code::INVALID_TENANT, fault).in_manifest(&manifest)),
+                faults
+                    .into_iter()
+                    .map(|fault| Problem::new(code::INVALID_TENANT, fault).in_manifest(&manifest)),
             ),
         }
     }
     problems.extend(overlap::problems(&tenants, &manifests));
     for (tenant, Manifest { origin, .. }) in &tenants {
-        manifests.extend(objects(tenant).into_iter().map(|object| Manifest { object, origin: origin.clone() }));
+        manifests.extend(objects(tenant).into_iter().map(|object| Manifest {
+            object,
+            origin: origin.clone(),
+        }));
     }
     manifests
 }
@@ -74,7 +89,11 @@ pub fn expand(mut manifests: Vec<Manifest>, problems: &mut Vec<Problem>) -> Vec<
 fn read(manifest: &Manifest) -> Result<Tenant, Vec<String>> {
     let tenant = super::parse(manifest).map_err(|fault| vec![fault])?;
     let faults = validate::faults(&tenant);
-    if faults.is_empty() { Ok(tenant) } else { Err(faults) }
+    if faults.is_empty() {
+        Ok(tenant)
+    } else {
+        Err(faults)
+    }
 }
 
 fn objects(tenant: &Tenant) -> Vec<Object> {
@@ -83,15 +102,30 @@ fn objects(tenant: &Tenant) -> Vec<Object> {
     for namespace in &tenant.spec.namespaces {
         let mut fence = fence::policies(tenant, namespace);
         fence.push(access::confinement(tenant, namespace));
-        rights.extend(access::in_namespace(tenant, namespace).into_iter().map(|right| after(right, &fence)));
+        rights.extend(
+            access::in_namespace(tenant, namespace)
+                .into_iter()
+                .map(|right| after(right, &fence)),
+        );
         objects.push(fence::namespace(tenant, namespace));
         objects.extend(fence);
     }
-    let needed: Vec<_> = rights.iter().filter(|right| !access::is_for_members(right)).cloned().collect();
+    let needed: Vec<_> = rights
+        .iter()
+        .filter(|right| !access::is_for_members(right))
+        .cloned()
+        .collect();
     let project = [after(delivery::project(tenant), &needed)];
-    let apps: Vec<_> = tenant.spec.apps.iter().map(|app| after(delivery::application(tenant, app), &project)).collect();
+    let apps: Vec<_> = tenant
+        .spec
+        .apps
+        .iter()
+        .map(|app| after(delivery::application(tenant, app), &project))
+        .collect();
     objects.extend(rights.into_iter().chain(project).chain(apps));
-    objects.iter_mut().for_each(|object| inherit(object, tenant));
+    objects
+        .iter_mut()
+        .for_each(|object| inherit(object, tenant));
     objects
 }
 
@@ -109,17 +143,26 @@ fn object(api_version: &str, kind: &str, namespace: &str, name: &str, mut fields
 fn after(mut object: Object, dependencies: &[Object]) -> Object {
     for dependency in dependencies {
         let id = dependency.id();
-        depend(&mut object, &format!("{}/namespaces/{}/{}/{}", id.group, id.namespace, id.kind, id.name));
+        depend(
+            &mut object,
+            &format!(
+                "{}/namespaces/{}/{}/{}",
+                id.group, id.namespace, id.kind, id.name
+            ),
+        );
     }
     object
 }
 
 fn depend(object: &mut Object, references: &str) {
-    let list = object.annotation(DEPENDS_ON).map_or_else(|| references.into(), |list| format!("{list},{references}"));
+    let list = object
+        .annotation(DEPENDS_ON)
+        .map_or_else(|| references.into(), |list| format!("{list},{references}"));
     object.set_annotation(DEPENDS_ON, &list);
 }
 
-/// Passes the Tenant's labels and annotations on, so that each means on a Tenant what it means on any object.
+/// Passes the Tenant's labels and annotations on, so that each means on a Tenant what it means on
+/// any object.
 fn inherit(object: &mut Object, tenant: &Tenant) {
     for (key, value) in &tenant.metadata.labels {
         if object.label(key).is_none() {

@@ -1,4 +1,5 @@
-//! What a Tenant must satisfy among the repository's other objects: nothing that it gets is someone else's.
+//! What a Tenant must satisfy among the repository's other objects: nothing that it gets is someone
+//! else's.
 
 use std::collections::BTreeMap;
 
@@ -21,19 +22,39 @@ pub fn problems(tenants: &[(Tenant, Manifest)], others: &[Manifest]) -> Vec<Prob
     let mut holders = BTreeMap::<(&str, &str), &Manifest>::new();
     let mut problems = Vec::new();
     for (tenant, manifest) in tenants {
-        let namespaces = tenant.spec.namespaces.iter().map(|name| ("namespace", name.as_str()));
-        let apps = tenant.spec.apps.iter().map(|app| ("app", app.name.as_str()));
-        for (what, name) in [("name", tenant.name())].into_iter().chain(namespaces).chain(apps) {
+        let namespaces = tenant
+            .spec
+            .namespaces
+            .iter()
+            .map(|name| ("namespace", name.as_str()));
+        let apps = tenant
+            .spec
+            .apps
+            .iter()
+            .map(|app| ("app", app.name.as_str()));
+        for (what, name) in [("name", tenant.name())]
+            .into_iter()
+            .chain(namespaces)
+            .chain(apps)
+        {
             if let Some(Manifest { object, origin }) = holders.insert((what, name), manifest) {
-                let message = format!("Tenant {} ({origin}) already has the {what} {name}; rename one", object.name());
+                let message = format!(
+                    "Tenant {} ({origin}) already has the {what} {name}; rename one",
+                    object.name()
+                );
                 problems.push(Problem::new(code::TENANT_OVERLAP, message).in_manifest(manifest));
             }
         }
         for name in &tenant.spec.namespaces {
             let is_system = name.starts_with("kube-") || SYSTEM_NAMESPACES.contains(&name.as_str());
-            if let Some(reason) = privileged.get(name).copied().or(is_system.then_some("is a system namespace")) {
+            if let Some(reason) = privileged
+                .get(name)
+                .copied()
+                .or(is_system.then_some("is a system namespace"))
+            {
                 let message = format!("spec.namespaces: {name} {reason}; choose another");
-                problems.push(Problem::new(code::RESERVED_NAMESPACE, message).in_manifest(manifest));
+                problems
+                    .push(Problem::new(code::RESERVED_NAMESPACE, message).in_manifest(manifest));
             }
         }
     }
@@ -41,10 +62,19 @@ pub fn problems(tenants: &[(Tenant, Manifest)], others: &[Manifest]) -> Vec<Prob
 }
 
 /// The namespaces whose accounts or objects give power over other tenants, each with the reason.
-fn privileged_namespaces(tenants: &[(Tenant, Manifest)], others: &[Manifest]) -> BTreeMap<String, &'static str> {
+fn privileged_namespaces(
+    tenants: &[(Tenant, Manifest)],
+    others: &[Manifest],
+) -> BTreeMap<String, &'static str> {
     let mut reasons = BTreeMap::from([(default_engine_namespace(), ENGINE)]);
-    reasons.extend(tenants.iter().map(|(tenant, _)| (tenant.spec.engine_namespace.clone(), ENGINE)));
-    let empowered = others.iter().flat_map(|manifest| empowered_by(&manifest.object));
+    reasons.extend(
+        tenants
+            .iter()
+            .map(|(tenant, _)| (tenant.spec.engine_namespace.clone(), ENGINE)),
+    );
+    let empowered = others
+        .iter()
+        .flat_map(|manifest| empowered_by(&manifest.object));
     reasons.extend(empowered.map(|(namespace, reason)| (namespace.into(), reason)));
     reasons
 }
@@ -53,9 +83,16 @@ fn privileged_namespaces(tenants: &[(Tenant, Manifest)], others: &[Manifest]) ->
 pub fn empowered_by(object: &Object) -> Vec<(&str, &'static str)> {
     match (object.group(), object.kind()) {
         ("argoproj.io", "AppProject") => vec![(object.namespace(), ENGINE)],
-        ("rbac.authorization.k8s.io", "ClusterRoleBinding") if object.text("/roleRef/name") == "cluster-admin" => {
-            let homes = object.list("/subjects").iter().filter_map(|subject| subject["namespace"].as_str());
-            homes.map(|name| (name, "holds an account that is bound to cluster-admin")).collect()
+        ("rbac.authorization.k8s.io", "ClusterRoleBinding")
+            if object.text("/roleRef/name") == "cluster-admin" =>
+        {
+            let homes = object
+                .list("/subjects")
+                .iter()
+                .filter_map(|subject| subject["namespace"].as_str());
+            homes
+                .map(|name| (name, "holds an account that is bound to cluster-admin"))
+                .collect()
         }
         _ => Vec::new(),
     }
@@ -68,8 +105,9 @@ mod tests {
 
     #[test]
     fn two_tenants_share_no_name_namespace_or_app() {
-        let with_app =
-            |namespace: &str| format!("namespaces: [{namespace}], repos: [r], apps: [{{name: api, path: .}}]");
+        let with_app = |namespace: &str| {
+            format!("namespaces: [{namespace}], repos: [r], apps: [{{name: api, path: .}}]")
+        };
         for (second, expected) in [
             (tenant("b", "namespaces: [b, a]"), "the namespace a"),
             (tenant("a", "namespaces: [b]"), "the name a"),
@@ -78,7 +116,8 @@ mod tests {
             let problem = refusal(&(tenant("a", &with_app("a")) + &second));
             assert_eq!(problem.code, code::TENANT_OVERLAP);
             assert!(
-                problem.message.contains("Tenant a (repo.yaml:") && problem.message.contains(expected),
+                problem.message.contains("Tenant a (repo.yaml:")
+                    && problem.message.contains(expected),
                 "{problem}"
             );
         }
@@ -94,8 +133,16 @@ metadata: {name: backup}
 roleRef: {kind: ClusterRole, name: cluster-admin}
 subjects: [{kind: ServiceAccount, namespace: backup, name: agent}]
 ";
-        for namespace in ["kube-system", "default", "config-management-system", "argocd", "delivery", "backup"] {
-            let problem = refusal(&(tenant("shop", &format!("namespaces: [{namespace}]")) + &others));
+        for namespace in [
+            "kube-system",
+            "default",
+            "config-management-system",
+            "argocd",
+            "delivery",
+            "backup",
+        ] {
+            let problem =
+                refusal(&(tenant("shop", &format!("namespaces: [{namespace}]")) + &others));
             assert_eq!(problem.code, code::RESERVED_NAMESPACE, "{problem}");
         }
     }

@@ -1,4 +1,5 @@
-//! The Tenant as it is written. An unknown field is refused, since a typo could otherwise drop a quota.
+//! The Tenant as it is written. An unknown field is refused, since a typo could otherwise drop a
+//! quota.
 
 use std::collections::BTreeMap;
 
@@ -120,8 +121,8 @@ impl Role {
     }
 }
 
-/// A kind that the tenant may write beyond those in the tenant roles. RBAC knows it by `resource`, the AppProject by
-/// `kind`, and only a cluster could derive one from the other.
+/// A kind that the tenant may write beyond those in the tenant roles. RBAC knows it by `resource`,
+/// the AppProject by `kind`, and only a cluster could derive one from the other.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ExtraKind {
@@ -176,13 +177,16 @@ impl Tenant {
         &self.metadata.name
     }
 
-    /// The ServiceAccount that the tenant engine impersonates. It lives in the engine's namespace, where the
-    /// tenant's Pods cannot run as it.
+    /// The ServiceAccount that the tenant engine impersonates. It lives in the engine's namespace,
+    /// where the tenant's Pods cannot run as it.
     pub fn account(&self) -> String {
         format!("tenant-{}", self.name())
     }
 
     pub fn members(&self, role: Role) -> impl Iterator<Item = &Member> {
-        self.spec.members.iter().filter(move |member| member.role == role)
+        self.spec
+            .members
+            .iter()
+            .filter(move |member| member.role == role)
     }
 }

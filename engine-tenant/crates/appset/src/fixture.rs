@@ -22,7 +22,9 @@ pub fn object(patch: Value) -> Object {
         },
     });
     json_patch::merge(&mut spec, &patch);
-    Object(json!({"metadata": {"name": "fleet", "namespace": "argocd", "uid": "set-1"}, "spec": spec}))
+    Object(
+        json!({"metadata": {"name": "fleet", "namespace": "argocd", "uid": "set-1"}, "spec": spec}),
+    )
 }
 
 pub fn set(patch: Value) -> Set {

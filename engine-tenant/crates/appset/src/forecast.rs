@@ -1,4 +1,5 @@
-//! What a set would do to the Applications that it has, told with no cluster. The engine's flags count as unset.
+//! What a set would do to the Applications that it has, told with no cluster. The engine's flags
+//! count as unset.
 
 use std::sync::Arc;
 
@@ -30,18 +31,26 @@ pub enum Turn {
 impl Generation {
     /// Why repositories that the generators name could not be read.
     pub fn failed_reads(&self) -> impl Iterator<Item = &Problem> {
-        self.reads.iter().filter_map(|read| read.commit.as_ref().err())
+        self.reads
+            .iter()
+            .filter_map(|read| read.commit.as_ref().err())
     }
 }
 
 impl Set {
     /// `None` if the set has no rollout, and leaves syncing to the Application's own policy.
     pub fn turn(&self, app: &Object) -> Option<Turn> {
-        self.steps.as_ref().map(|steps| steps.of(app).map_or(Turn::Unselected, Turn::Step))
+        self.steps
+            .as_ref()
+            .map(|steps| steps.of(app).map_or(Turn::Unselected, Turn::Step))
     }
 
     fn own_policy(&self) -> Policy {
-        Policy::choose(self.spec.sync_policy.applications_sync, self.configured.policy, self.configured.allows_override)
+        Policy::choose(
+            self.spec.sync_policy.applications_sync,
+            self.configured.policy,
+            self.configured.allows_override,
+        )
     }
 
     /// Whether the Applications that exist follow the template.
@@ -51,8 +60,13 @@ impl Set {
 
     /// `after` is `None` if the set itself is deleted.
     pub fn removal(&self, before: &Generation, after: Option<&Generation>) -> Removal {
-        let (policy, status) = (self.own_policy(), Status::default());
-        let live: Vec<_> = plan(self, policy, before, &[], &status).create.into_iter().map(Arc::new).collect();
+        let policy = self.own_policy();
+        let status = Status::default();
+        let live: Vec<_> = plan(self, policy, before, &[], &status)
+            .create
+            .into_iter()
+            .map(Arc::new)
+            .collect();
         match after.and_then(|after| plan(self, policy, after, &live, &status).deletion) {
             _ if !policy.deletes() => Removal::Keep,
             Some(deletion) if !deletion.approved => Removal::Hold,

@@ -1,12 +1,13 @@
-//! The ApplicationSet: Applications made from folders, files, lists and clusters, and changed in order.
+//! The ApplicationSet: Applications made from folders, files, lists and clusters, and changed in
+//! order.
 //!
 //! ```text
 //! generators ─▶ elements ─template─▶ Applications ─plan─▶ creates, updates, deletes
 //!                                    live Applications ─rollout─▶ syncs, step by step
 //! ```
 //!
-//! [`generate`] needs no cluster. `plan` and `rollout` are pure functions of the present state, and the controller does
-//! what they decide.
+//! [`generate`] needs no cluster. `plan` and `rollout` are pure functions of the present state, and
+//! the controller does what they decide.
 //!
 //! Internal to Tandem. The engines' commands and resources are stable; this crate's items are not.
 

@@ -7,7 +7,9 @@ use serde_json::{Value, json};
 use tandem_manifest::{Object, ObjectId, Owner, Problem, code, marks::CASCADE};
 use tandem_prune::{Batch, Entry, Node, Permit, Request, Verdict, World};
 use tenant_model::{
-    application::{APPROVED, DELETION_APPROVED, REFRESH, finalizers, finalizers::cascades, spec::Destination},
+    application::{
+        APPROVED, DELETION_APPROVED, REFRESH, finalizers, finalizers::cascades, spec::Destination,
+    },
     applicationset::{
         API_VERSION, KIND,
         spec::Policy,
@@ -22,11 +24,19 @@ use tenant_model::{
 use crate::{Set, generate::Generation};
 
 /// The engine and people write these on an Application to steer it.
-const KEPT_ANNOTATIONS: [&str; 4] = [REFRESH, APPROVED, DELETION_APPROVED, "notified.notifications.argoproj.io"];
-const KEPT_FINALIZERS: [&str; 2] =
-    ["pre-delete-finalizer.argocd.argoproj.io", "post-delete-finalizer.argocd.argoproj.io"];
+const KEPT_ANNOTATIONS: [&str; 4] = [
+    REFRESH,
+    APPROVED,
+    DELETION_APPROVED,
+    "notified.notifications.argoproj.io",
+];
+const KEPT_FINALIZERS: [&str; 2] = [
+    "pre-delete-finalizer.argocd.argoproj.io",
+    "post-delete-finalizer.argocd.argoproj.io",
+];
 
-/// The writes that would bring a set's Applications in line. Each carries the resource version that it rests on.
+/// The writes that would bring a set's Applications in line. Each carries the resource version that
+/// it rests on.
 #[derive(Default)]
 pub struct Plan {
     pub create: Vec<Object>,
@@ -36,7 +46,8 @@ pub struct Plan {
     pub permits: BTreeMap<ObjectId, Permit>,
     /// Generated names that the set cannot have, and deletions that must wait.
     pub problems: Vec<Problem>,
-    /// The set calls for an Application that it cannot make. That may be an old one renamed, so none is deleted.
+    /// The set calls for an Application that it cannot make. That may be an old one renamed, so
+    /// none is deleted.
     pub is_short: bool,
     /// A deletion of most of the set, held or approved.
     pub deletion: Option<Deletion>,
@@ -48,14 +59,25 @@ impl Plan {
     /// The plan of a set that is being deleted, and takes these Applications along.
     pub fn to_delete(apps: Vec<Arc<Object>>) -> Self {
         let (permits, _) = judge(&apps, tandem_prune::Policy::OwnerDeleted, false);
-        Self { delete: apps, permits, ..Self::default() }
+        Self {
+            delete: apps,
+            permits,
+            ..Self::default()
+        }
     }
 
-    /// Keeps a passing fault from costing objects. An Application may be surplus only because its project or its cluster
-    /// is away just now, and its cascade would run as soon as that is back. Nor is one made in a project that is going.
-    pub fn spare(&mut self, projects: &[Arc<Project>], clusters: Result<&[Arc<Registration>], &Problem>) {
+    /// Keeps a passing fault from costing objects. An Application may be surplus only because its
+    /// project or its cluster is away just now, and its cascade would run as soon as that is back.
+    /// Nor is one made in a project that is going.
+    pub fn spare(
+        &mut self,
+        projects: &[Arc<Project>],
+        clusters: Result<&[Arc<Registration>], &Problem>,
+    ) {
         for app in mem::take(&mut self.create) {
-            let project = projects.iter().find(|project| project.name() == app.text("/spec/project"));
+            let project = projects
+                .iter()
+                .find(|project| project.name() == app.text("/spec/project"));
             match project.map_or(Ok(()), |project| project.permits_joining(&app)) {
                 Ok(()) => self.create.push(app),
                 Err(problem) => {
@@ -66,10 +88,13 @@ impl Plan {
             }
         }
         for app in mem::take(&mut self.delete) {
-            let (project, destination) = (app.text("/spec/project"), &app.0["spec"]["destination"]);
+            let project = app.text("/spec/project");
+            let destination = &app.0["spec"]["destination"];
             let destination = Destination::deserialize(destination).unwrap_or_default();
             let found = clusters.map(|list| cluster::find(list, &destination, project));
-            let wait = |code, cause: &str| Problem::new(code, format!("it is not deleted yet: {cause}")).on(app.id());
+            let wait = |code, cause: &str| {
+                Problem::new(code, format!("it is not deleted yet: {cause}")).on(app.id())
+            };
             let Some(harmless) = without_cascade(&app) else {
                 self.delete.push(app);
                 continue;
@@ -77,14 +102,21 @@ impl Plan {
             let remedy = "mend that, or remove its finalizer to leave its objects";
             match (found, projects.iter().find(|valid| valid.name() == project)) {
                 (Err(problem), _) => self.problems.push(wait(problem.code, &problem.message)),
-                (Ok(Err(cluster::Error::Unavailable(it))), _) => self.problems.push(wait(it.code, &it.message)),
+                (Ok(Err(cluster::Error::Unavailable(it))), _) => {
+                    self.problems.push(wait(it.code, &it.message))
+                }
                 (Ok(Err(cluster::Error::NotRegistered(_))), _) => self.update.push(harmless),
-                (_, None) => self
-                    .problems
-                    .push(wait(code::INVALID_PROJECT, &format!("its project is missing or invalid; {remedy}"))),
+                (_, None) => self.problems.push(wait(
+                    code::INVALID_PROJECT,
+                    &format!("its project is missing or invalid; {remedy}"),
+                )),
                 (Ok(Ok(cluster)), Some(project)) if !cluster.is_open_to(project) => {
-                    let cause = format!("its project may not use the cluster {}; {remedy}", cluster.name);
-                    self.problems.push(wait(code::CLUSTER_NOT_PERMITTED, &cause));
+                    let cause = format!(
+                        "its project may not use the cluster {}; {remedy}",
+                        cluster.name
+                    );
+                    self.problems
+                        .push(wait(code::CLUSTER_NOT_PERMITTED, &cause));
                 }
                 _ => self.delete.push(app),
             }
@@ -98,25 +130,44 @@ fn judge(
     policy: tandem_prune::Policy,
     is_approved: bool,
 ) -> (BTreeMap<ObjectId, Permit>, Option<Request>) {
-    let world = World { objects: apps.iter().map(|app| (app.id(), Node::of(app))).collect(), ..World::default() };
-    let entry =
-        |node: &Node| Entry { approved: Vec::from_iter(is_approved.then(|| node.uid.clone())), ..Entry::of(node) };
-    let verdicts = tandem_prune::plan(&Vec::from_iter(world.objects.values().map(entry)), &world, &policy);
+    let world = World {
+        objects: apps.iter().map(|app| (app.id(), Node::of(app))).collect(),
+        ..World::default()
+    };
+    let entry = |node: &Node| Entry {
+        approved: Vec::from_iter(is_approved.then(|| node.uid.clone())),
+        ..Entry::of(node)
+    };
+    let verdicts = tandem_prune::plan(
+        &Vec::from_iter(world.objects.values().map(entry)),
+        &world,
+        &policy,
+    );
     let request = Request::of(&verdicts, &world);
-    let permit = |(id, verdict)| if let Verdict::Delete(permit) = verdict { Some((id, permit)) } else { None };
+    let permit = |(id, verdict)| {
+        if let Verdict::Delete(permit) = verdict {
+            Some((id, permit))
+        } else {
+            None
+        }
+    };
     (verdicts.into_iter().filter_map(permit).collect(), request)
 }
 
-/// An Application whose deletion waits for a rename or a move, without the finalizers that would delete its objects or
-/// run its hooks. The Application that the set makes in its place adopts the objects.
+/// An Application whose deletion waits for a rename or a move, without the finalizers that would
+/// delete its objects or run its hooks. The Application that the set makes in its place adopts the
+/// objects.
 fn handed_over(set: &Set, wanted: &Object, live: &Object) -> Option<Object> {
     // Whoever deletes one of the set's own by hand wants its objects made anew.
-    let is_waiting =
-        waiting_step(live) == RENAME_STEP || (waiting_step(live) == SETS_STEP && !is_owned(live, &set.uid));
-    let (mut app, mut finalizers) = (live.clone(), finalizers::finalizers(live));
+    let is_waiting = waiting_step(live) == RENAME_STEP
+        || (waiting_step(live) == SETS_STEP && !is_owned(live, &set.uid));
+    let mut app = live.clone();
+    let mut finalizers = finalizers::finalizers(live);
     finalizers.retain(|name| !finalizers::is_ours(name));
-    app.metadata_mut().insert("finalizers".into(), finalizers.into());
-    (is_waiting && cascades(live) && live.text("/spec/project") == wanted.text("/spec/project")).then_some(app)
+    app.metadata_mut()
+        .insert("finalizers".into(), finalizers.into());
+    (is_waiting && cascades(live) && live.text("/spec/project") == wanted.text("/spec/project"))
+        .then_some(app)
 }
 
 /// Whether the set with this UID controls an Application.
@@ -125,29 +176,42 @@ pub fn is_owned(app: &Object, uid: &str) -> bool {
 }
 
 fn controller(app: &Object) -> Option<&Value> {
-    app.list("/metadata/ownerReferences").iter().find(|owner| owner["controller"] == true)
+    app.list("/metadata/ownerReferences")
+        .iter()
+        .find(|owner| owner["controller"] == true)
 }
 
 /// The Application without the finalizer that takes its objects along, if it has that.
 pub fn without_cascade(app: &Object) -> Option<Object> {
     let all = app.list("/metadata/finalizers");
-    let others = Vec::from_iter(all.iter().filter(|name| !name.as_str().is_some_and(|it| it.starts_with(CASCADE))));
+    let others = Vec::from_iter(
+        all.iter()
+            .filter(|name| !name.as_str().is_some_and(|it| it.starts_with(CASCADE))),
+    );
     (others.len() < all.len()).then(|| {
         let mut app = app.clone();
-        app.metadata_mut().insert("finalizers".into(), json!(others));
+        app.metadata_mut()
+            .insert("finalizers".into(), json!(others));
         app
     })
 }
 
 /// `live` is every Application in the set's namespace, and `before` the set's stored status.
-pub fn plan(set: &Set, policy: Policy, wanted: &Generation, live: &[Arc<Object>], before: &Status) -> Plan {
+pub fn plan(
+    set: &Set,
+    policy: Policy,
+    wanted: &Generation,
+    live: &[Arc<Object>],
+    before: &Status,
+) -> Plan {
     let mut plan = Plan::default();
     let mut unclaimed: BTreeMap<_, _> = live.iter().map(|app| (app.name(), app)).collect();
     let mut is_reviving = false;
     for app in &wanted.applications {
         match unclaimed.remove(app.name()) {
             None => plan.create.push(owned(set, app.clone())),
-            // A rename may have been reverted. The Application of the other name keeps the objects until this one is back.
+            // A rename may have been reverted. The Application of the other name keeps the objects
+            // until this one is back.
             Some(live) if live.is_terminating() => {
                 plan.update.extend(handed_over(set, app, live));
                 is_reviving |= is_owned(live, &set.uid);
@@ -157,52 +221,92 @@ pub fn plan(set: &Set, policy: Policy, wanted: &Generation, live: &[Arc<Object>]
                     Ok(new) => plan.update.extend(Some(new).filter(|new| *new != **live)),
                     Err(cause) => {
                         let message = format!("spec.ignoreApplicationDifferences: {cause}");
-                        plan.problems.push(Problem::new(code::INVALID_IGNORE_RULE, message).on(live.id()));
+                        plan.problems
+                            .push(Problem::new(code::INVALID_IGNORE_RULE, message).on(live.id()));
                     }
                 },
                 Ok(()) => {}
-                Err(cause) => plan.problems.push(Problem::new(code::APPLICATION_NAME_TAKEN, cause).on(live.id())),
+                Err(cause) => plan
+                    .problems
+                    .push(Problem::new(code::APPLICATION_NAME_TAKEN, cause).on(live.id())),
             },
         }
     }
-    let has = |name: &String| unclaimed.get(name.as_str()).is_some_and(|app| is_owned(app, &set.uid));
+    let has = |name: &String| {
+        unclaimed
+            .get(name.as_str())
+            .is_some_and(|app| is_owned(app, &set.uid))
+    };
     plan.is_short = !plan.problems.is_empty() || !wanted.withheld.iter().all(has);
     if set.preserves && (policy.updates() || policy.deletes()) {
         let left = unclaimed.values().filter(|app| is_owned(app, &set.uid));
-        plan.update.extend(left.filter_map(|app| without_cascade(app)));
+        plan.update
+            .extend(left.filter_map(|app| without_cascade(app)));
     }
-    let is_surplus = |app: &&Arc<Object>| is_owned(app, &set.uid) && !wanted.withheld.contains(app.name());
-    let surplus: Vec<_> = unclaimed.into_values().filter(is_surplus).cloned().collect();
-    let doomed: Vec<_> = surplus.iter().filter(|app| !app.is_terminating()).cloned().collect();
-    let present = live.iter().filter(|app| is_owned(app, &set.uid) && !app.is_terminating()).count();
-    // Applications that were created since do not count, or renaming them all would halve the share.
+    let is_surplus =
+        |app: &&Arc<Object>| is_owned(app, &set.uid) && !wanted.withheld.contains(app.name());
+    let surplus: Vec<_> = unclaimed
+        .into_values()
+        .filter(is_surplus)
+        .cloned()
+        .collect();
+    let doomed: Vec<_> = surplus
+        .iter()
+        .filter(|app| !app.is_terminating())
+        .cloned()
+        .collect();
+    let present = live
+        .iter()
+        .filter(|app| is_owned(app, &set.uid) && !app.is_terminating())
+        .count();
+    // Applications that were created since do not count, or renaming them all would halve the
+    // share.
     let is_settled = doomed.is_empty() || !policy.deletes();
-    plan.baseline =
-        if is_settled { present + plan.create.len() } else { before.baseline.unwrap_or(present).min(present) };
+    plan.baseline = if is_settled {
+        present + plan.create.len()
+    } else {
+        before.baseline.unwrap_or(present).min(present)
+    };
     if is_settled || wanted.is_incomplete || plan.is_short {
         return plan;
     }
     let names: Vec<String> = doomed.iter().map(|app| app.name().into()).collect();
     let batch = tandem_prune::Policy::Prune(Batch::ApplicationSet(plan.baseline));
     plan.deletion = match &before.deletion {
-        Some(earlier) if earlier.approved && names.iter().all(|name| earlier.applications.contains(name)) => {
-            Some(Deletion { applications: names, ..earlier.clone() })
+        Some(earlier)
+            if earlier.approved && names.iter().all(|name| earlier.applications.contains(name)) =>
+        {
+            Some(Deletion {
+                applications: names,
+                ..earlier.clone()
+            })
         }
-        _ => judge(&doomed, batch, false).1.map(|Request { id, .. }| Deletion {
-            approved: [&id, "always"].contains(&&*set.approval),
-            id,
-            applications: names,
-        }),
+        _ => judge(&doomed, batch, false)
+            .1
+            .map(|Request { id, .. }| Deletion {
+                approved: [&id, "always"].contains(&&*set.approval),
+                id,
+                applications: names,
+            }),
     };
-    (plan.permits, _) = judge(&doomed, batch, plan.deletion.as_ref().is_some_and(|deletion| deletion.approved));
+    (plan.permits, _) = judge(
+        &doomed,
+        batch,
+        plan.deletion
+            .as_ref()
+            .is_some_and(|deletion| deletion.approved),
+    );
     if !is_reviving {
         plan.delete = next_to_go(set, surplus);
-        plan.delete.retain(|app| plan.permits.contains_key(&app.id()) && (!set.preserves || !cascades(app)));
+        plan.delete.retain(|app| {
+            plan.permits.contains_key(&app.id()) && (!set.preserves || !cascades(app))
+        });
     }
     plan
 }
 
-/// Those of `apps` whose deletion may begin now. In reverse order a step waits until the later ones are gone.
+/// Those of `apps` whose deletion may begin now. In reverse order a step waits until the later ones
+/// are gone.
 pub fn next_to_go(set: &Set, mut apps: Vec<Arc<Object>>) -> Vec<Arc<Object>> {
     if let Some(steps) = set.steps.as_ref().filter(|steps| steps.deletes_in_reverse) {
         let rank = |app: &Arc<Object>| steps.of(app).unwrap_or(usize::MAX);
@@ -218,15 +322,24 @@ fn may_have(set: &Set, policy: Policy, wanted: &Object, live: &Object) -> Result
     let project = live.text("/spec/project");
     let holder = match (controller(live), Owner::of(live)) {
         _ if is_owned(live, &set.uid) => return Ok(()),
-        (Some(owner), _) => Vec::from_iter(["kind", "name"].iter().filter_map(|key| owner[key].as_str())).join(" "),
+        (Some(owner), _) => Vec::from_iter(
+            ["kind", "name"]
+                .iter()
+                .filter_map(|key| owner[key].as_str()),
+        )
+        .join(" "),
         (_, Some(owner)) => owner.to_string(),
         _ if project != wanted.text("/spec/project") => format!("the project {project}"),
         _ if !policy.updates() => {
-            return Err("it exists, and the set's policy forbids the update that would adopt it".into());
+            return Err(
+                "it exists, and the set's policy forbids the update that would adopt it".into(),
+            );
         }
         _ => return Ok(()),
     };
-    Err(format!("it exists and belongs to {holder}; have the set give another name, or delete it"))
+    Err(format!(
+        "it exists and belongs to {holder}; have the set give another name, or delete it"
+    ))
 }
 
 fn owned(set: &Set, mut app: Object) -> Object {
@@ -235,36 +348,69 @@ fn owned(set: &Set, mut app: Object) -> Object {
             "apiVersion": API_VERSION, "kind": KIND, "name": set.name, "uid": set.uid,
             "controller": true, "blockOwnerDeletion": true,
         });
-        let owners = app.list("/metadata/ownerReferences").iter().cloned().chain([owner]).collect();
+        let owners = app
+            .list("/metadata/ownerReferences")
+            .iter()
+            .cloned()
+            .chain([owner])
+            .collect();
         app.metadata_mut().insert("ownerReferences".into(), owners);
     }
     app
 }
 
-/// `live` with the generated spec, labels, annotations and finalizers, except where others have the say.
+/// `live` with the generated spec, labels, annotations and finalizers, except where others have the
+/// say.
 fn updated(set: &Set, wanted: &Object, live: &Object) -> Result<Object, String> {
     let mut wanted = wanted.clone();
     let preserved = &set.spec.preserved_fields;
-    let annotations = preserved.annotations.iter().chain(&set.configured.preserved_annotations);
+    let annotations = preserved
+        .annotations
+        .iter()
+        .chain(&set.configured.preserved_annotations);
     for key in annotations.map(String::as_str).chain(KEPT_ANNOTATIONS) {
-        live.annotation(key).into_iter().for_each(|value| wanted.set_annotation(key, value));
+        live.annotation(key)
+            .into_iter()
+            .for_each(|value| wanted.set_annotation(key, value));
     }
-    for key in preserved.labels.iter().chain(&set.configured.preserved_labels) {
-        live.label(key).into_iter().for_each(|value| wanted.set_label(key, value));
+    for key in preserved
+        .labels
+        .iter()
+        .chain(&set.configured.preserved_labels)
+    {
+        live.label(key)
+            .into_iter()
+            .for_each(|value| wanted.set_label(key, value));
     }
-    let (asked, present) = (wanted.list("/metadata/finalizers"), live.list("/metadata/finalizers"));
+    let asked = wanted.list("/metadata/finalizers");
+    let present = live.list("/metadata/finalizers");
     let is_engines = |name: &str| KEPT_FINALIZERS.iter().any(|kept| name.starts_with(kept));
-    let kept = present.iter().filter(|name| asked.contains(name) || name.as_str().is_some_and(is_engines));
-    let finalizers = kept.chain(asked.iter().filter(|name| !present.contains(name))).cloned().collect();
-    wanted.metadata_mut().insert("finalizers".into(), finalizers);
+    let kept = present
+        .iter()
+        .filter(|name| asked.contains(name) || name.as_str().is_some_and(is_engines));
+    let finalizers = kept
+        .chain(asked.iter().filter(|name| !present.contains(name)))
+        .cloned()
+        .collect();
+    wanted
+        .metadata_mut()
+        .insert("finalizers".into(), finalizers);
     let mut spent = 0;
-    for (_, pattern) in set.ignored.iter().filter(|(name, _)| name.is_empty() || name == live.name()) {
+    for (_, pattern) in set
+        .ignored
+        .iter()
+        .filter(|(name, _)| name.is_empty() || name == live.name())
+    {
         pattern.keep(&live.0, &mut wanted.0, &mut spent)?;
     }
     let mut app = owned(set, live.clone());
     app.0["spec"] = wanted.0["spec"].take();
     for field in ["labels", "annotations", "finalizers"] {
-        match wanted.metadata_mut().remove(field).filter(|value| *value != json!({}) && *value != json!([])) {
+        match wanted
+            .metadata_mut()
+            .remove(field)
+            .filter(|value| *value != json!({}) && *value != json!([]))
+        {
             Some(value) => app.metadata_mut().insert(field.into(), value),
             None => app.metadata_mut().remove(field),
         };
@@ -285,24 +431,39 @@ mod tests {
 
     fn wanted(names: &str) -> Generation {
         Generation {
-            applications: names.split_whitespace().map(|name| app(name, json!({}))).collect(),
+            applications: names
+                .split_whitespace()
+                .map(|name| app(name, json!({})))
+                .collect(),
             ..Generation::default()
         }
     }
 
     fn stored(set: &Set, names: &str) -> Vec<Arc<Object>> {
         let metadata = |name| json!({"metadata": {"uid": format!("uid-{name}")}});
-        names.split_whitespace().map(|name| owned(set, app(name, metadata(name))).into()).collect()
+        names
+            .split_whitespace()
+            .map(|name| owned(set, app(name, metadata(name))).into())
+            .collect()
     }
 
     fn summary(plan: &Plan) -> String {
         let created = plan.create.iter().map(|app| format!("+{}", app.name()));
         let updated = plan.update.iter().map(|app| format!("~{}", app.name()));
-        Vec::from_iter(created.chain(updated).chain(plan.delete.iter().map(|app| format!("-{}", app.name())))).join(" ")
+        Vec::from_iter(
+            created
+                .chain(updated)
+                .chain(plan.delete.iter().map(|app| format!("-{}", app.name()))),
+        )
+        .join(" ")
     }
 
     fn after(plan: Plan) -> Status {
-        Status { baseline: Some(plan.baseline), deletion: plan.deletion, ..Status::default() }
+        Status {
+            baseline: Some(plan.baseline),
+            deletion: plan.deletion,
+            ..Status::default()
+        }
     }
 
     #[test]
@@ -317,16 +478,45 @@ mod tests {
             (Policy::CreateUpdate, "+d ~b"),
             (Policy::CreateDelete, "+d -c"),
         ] {
-            assert_eq!(summary(&plan(&set, policy, &wanted("a b d"), &live, &Status::default())), expected);
+            assert_eq!(
+                summary(&plan(
+                    &set,
+                    policy,
+                    &wanted("a b d"),
+                    &live,
+                    &Status::default()
+                )),
+                expected
+            );
         }
     }
 
     #[test]
     fn an_incomplete_result_deletes_nothing_and_a_withheld_application_stays() {
         let set = set(json!({}));
-        let made = |wanted| summary(&plan(&set, Policy::Sync, &wanted, &stored(&set, "a b c d"), &Status::default()));
-        assert_eq!(made(Generation { is_incomplete: true, ..wanted("a b e") }), "+e");
-        assert_eq!(made(Generation { withheld: ["c".into()].into(), ..wanted("a b") }), "-d");
+        let made = |wanted| {
+            summary(&plan(
+                &set,
+                Policy::Sync,
+                &wanted,
+                &stored(&set, "a b c d"),
+                &Status::default(),
+            ))
+        };
+        assert_eq!(
+            made(Generation {
+                is_incomplete: true,
+                ..wanted("a b e")
+            }),
+            "+e"
+        );
+        assert_eq!(
+            made(Generation {
+                withheld: ["c".into()].into(),
+                ..wanted("a b")
+            }),
+            "-d"
+        );
     }
 
     #[test]
@@ -334,8 +524,23 @@ mod tests {
         let set = set(json!({}));
         let mut live = stored(&set, "a b c");
         live.push(app("taken", json!({"spec": {"project": "bank"}})).into());
-        for wanted in [Generation { withheld: ["c2".into()].into(), ..wanted("a b") }, wanted("a b taken")] {
-            assert_eq!(summary(&plan(&set, Policy::Sync, &wanted, &live, &Status::default())), "");
+        for wanted in [
+            Generation {
+                withheld: ["c2".into()].into(),
+                ..wanted("a b")
+            },
+            wanted("a b taken"),
+        ] {
+            assert_eq!(
+                summary(&plan(
+                    &set,
+                    Policy::Sync,
+                    &wanted,
+                    &live,
+                    &Status::default()
+                )),
+                ""
+            );
         }
     }
 
@@ -343,17 +548,42 @@ mod tests {
     fn nothing_is_deleted_while_a_wanted_application_is_still_going() {
         let set = set(json!({}));
         let mut live = stored(&set, "a b c c2");
-        Arc::make_mut(&mut live[2]).0["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:00Z".into();
-        assert_eq!(summary(&plan(&set, Policy::Sync, &wanted("a b c"), &live, &Status::default())), "");
+        Arc::make_mut(&mut live[2]).0["metadata"]["deletionTimestamp"] =
+            "2026-01-01T00:00:00Z".into();
+        assert_eq!(
+            summary(&plan(
+                &set,
+                Policy::Sync,
+                &wanted("a b c"),
+                &live,
+                &Status::default()
+            )),
+            ""
+        );
         live.remove(2);
-        assert_eq!(summary(&plan(&set, Policy::Sync, &wanted("a b c"), &live, &Status::default())), "+c -c2");
+        assert_eq!(
+            summary(&plan(
+                &set,
+                Policy::Sync,
+                &wanted("a b c"),
+                &live,
+                &Status::default()
+            )),
+            "+c -c2"
+        );
     }
 
     #[test]
     fn no_cascade_is_left_waiting_for_a_project_or_cluster_to_come_back() {
         let projects = [("shop", "*"), ("mistyped", "https://elsewhere")].map(|(name, server)| {
             let spec = json!({"destinations": [{"server": server, "namespace": "*"}]});
-            Arc::new(Project::parse(&Object(json!({"metadata": {"name": name}, "spec": spec})), "argocd").unwrap())
+            Arc::new(
+                Project::parse(
+                    &Object(json!({"metadata": {"name": name}, "spec": spec})),
+                    "argocd",
+                )
+                .unwrap(),
+            )
         });
         let twin = Object(json!({"stringData": {"name": "twice", "server": "https://twice"}}));
         let clusters = cluster::registered([&twin, &twin]);
@@ -369,12 +599,29 @@ mod tests {
             ("invalid", "in-cluster", json!([]), "-a"),
         ] {
             let spec = json!({"project": project, "destination": {"name": cluster}});
-            let app = app("a", json!({"metadata": {"finalizers": finalizers}, "spec": spec}));
-            let mut plan = Plan { delete: vec![app.into()], ..Plan::default() };
-            plan.spare(&projects, if cluster == "unread" { Err(&unread) } else { Ok(&clusters) });
+            let app = app(
+                "a",
+                json!({"metadata": {"finalizers": finalizers}, "spec": spec}),
+            );
+            let mut plan = Plan {
+                delete: vec![app.into()],
+                ..Plan::default()
+            };
+            plan.spare(
+                &projects,
+                if cluster == "unread" {
+                    Err(&unread)
+                } else {
+                    Ok(&clusters)
+                },
+            );
             assert_eq!(plan.problems.len(), usize::from(expected.is_empty()));
             assert_eq!(summary(&plan), expected, "{project} on {cluster}");
-            assert!(plan.update.iter().all(|app| app.list("/metadata/finalizers").is_empty()));
+            assert!(
+                plan.update
+                    .iter()
+                    .all(|app| app.list("/metadata/finalizers").is_empty())
+            );
         }
     }
 
@@ -388,48 +635,113 @@ mod tests {
             (json!([way]), Policy::Sync, "-c"),
         ] {
             let template = json!({"metadata": {"finalizers": named}});
-            let set = set(json!({"syncPolicy": {"preserveResourcesOnDeletion": true}, "template": template}));
+            let set = set(
+                json!({"syncPolicy": {"preserveResourcesOnDeletion": true}, "template": template}),
+            );
             let mut live = stored(&set, "a b c");
-            Arc::make_mut(&mut live[2]).0["metadata"]["finalizers"] = json!([way, KEPT_FINALIZERS[0]]);
+            Arc::make_mut(&mut live[2]).0["metadata"]["finalizers"] =
+                json!([way, KEPT_FINALIZERS[0]]);
             let plan = plan(&set, policy, &wanted("a b"), &live, &Status::default());
             assert_eq!(summary(&plan), expected);
-            assert!(plan.update.iter().all(|app| app.list("/metadata/finalizers") == [KEPT_FINALIZERS[0]]));
+            assert!(
+                plan.update
+                    .iter()
+                    .all(|app| app.list("/metadata/finalizers") == [KEPT_FINALIZERS[0]])
+            );
         }
     }
 
     #[test]
     fn renaming_everything_stays_held_until_that_very_deletion_is_approved() {
         let mut set = set(json!({}));
-        let first = plan(&set, Policy::Sync, &wanted("x y"), &stored(&set, "a b"), &Status::default());
+        let first = plan(
+            &set,
+            Policy::Sync,
+            &wanted("x y"),
+            &stored(&set, "a b"),
+            &Status::default(),
+        );
         assert_eq!(summary(&first), "+x +y");
-        let (status, live) = (after(first), stored(&set, "a b x y"));
-        assert_eq!(summary(&plan(&set, Policy::Sync, &wanted("x y"), &live, &status)), "");
+        let status = after(first);
+        let live = stored(&set, "a b x y");
+        assert_eq!(
+            summary(&plan(&set, Policy::Sync, &wanted("x y"), &live, &status)),
+            ""
+        );
         set.approval = status.deletion.clone().unwrap().id;
-        assert_eq!(summary(&plan(&set, Policy::Sync, &wanted("x"), &live, &status)), "");
+        assert_eq!(
+            summary(&plan(&set, Policy::Sync, &wanted("x"), &live, &status)),
+            ""
+        );
         let approved = plan(&set, Policy::Sync, &wanted("x y"), &live, &status);
         assert_eq!(summary(&approved), "-a -b");
         let status = after(approved);
-        assert_eq!(summary(&plan(&set, Policy::Sync, &wanted(""), &stored(&set, "b"), &status)), "-b");
+        assert_eq!(
+            summary(&plan(
+                &set,
+                Policy::Sync,
+                &wanted(""),
+                &stored(&set, "b"),
+                &status
+            )),
+            "-b"
+        );
     }
 
     #[test]
     fn applications_count_towards_the_share_from_the_round_that_creates_them() {
         let set = set(json!({}));
-        let status = after(plan(&set, Policy::Sync, &wanted("a b"), &[], &Status::default()));
-        assert_eq!(summary(&plan(&set, Policy::Sync, &wanted("a"), &stored(&set, "a b"), &status)), "-b");
+        let status = after(plan(
+            &set,
+            Policy::Sync,
+            &wanted("a b"),
+            &[],
+            &Status::default(),
+        ));
+        assert_eq!(
+            summary(&plan(
+                &set,
+                Policy::Sync,
+                &wanted("a"),
+                &stored(&set, "a b"),
+                &status
+            )),
+            "-b"
+        );
     }
 
     #[test]
     fn in_reverse_order_a_step_waits_until_the_later_ones_are_gone() {
-        let step = |env| json!({"matchExpressions": [{"key": "env", "operator": "In", "values": [env]}]});
+        let step =
+            |env| json!({"matchExpressions": [{"key": "env", "operator": "In", "values": [env]}]});
         let steps = json!({"steps": [step("dev"), step("prod")]});
-        let set = set(json!({"strategy": {"type": "RollingSync", "deletionOrder": "Reverse", "rollingSync": steps}}));
+        let set = set(
+            json!({"strategy": {"type": "RollingSync", "deletionOrder": "Reverse", "rollingSync": steps}}),
+        );
         let of = |env: &str, going: Value| {
-            Arc::new(app(env, json!({"metadata": {"labels": {"env": env}, "deletionTimestamp": going}})))
+            Arc::new(app(
+                env,
+                json!({"metadata": {"labels": {"env": env}, "deletionTimestamp": going}}),
+            ))
         };
-        let next = |apps| Vec::from_iter(next_to_go(&set, apps).iter().map(|app| app.name().to_owned()));
-        assert_eq!(next(vec![of("dev", Value::Null), of("prod", Value::Null)]), ["prod"]);
-        assert!(next(vec![of("dev", Value::Null), of("prod", "2026-01-01T00:00:00Z".into())]).is_empty());
+        let next = |apps| {
+            Vec::from_iter(
+                next_to_go(&set, apps)
+                    .iter()
+                    .map(|app| app.name().to_owned()),
+            )
+        };
+        assert_eq!(
+            next(vec![of("dev", Value::Null), of("prod", Value::Null)]),
+            ["prod"]
+        );
+        assert!(
+            next(vec![
+                of("dev", Value::Null),
+                of("prod", "2026-01-01T00:00:00Z".into())
+            ])
+            .is_empty()
+        );
     }
 
     #[test]
@@ -439,14 +751,36 @@ mod tests {
         let mut roots = app("a", json!({}));
         Owner::Root("root-sync".into()).mark(&mut roots, "");
         for (live, expected) in [
-            (app("a", json!({"metadata": {"ownerReferences": others}})), "belongs to ApplicationSet other"),
-            (app("a", json!({"spec": {"project": "bank"}})), "belongs to the project bank"),
+            (
+                app("a", json!({"metadata": {"ownerReferences": others}})),
+                "belongs to ApplicationSet other",
+            ),
+            (
+                app("a", json!({"spec": {"project": "bank"}})),
+                "belongs to the project bank",
+            ),
             (roots, "belongs to RootSync root-sync"),
         ] {
-            let plan = plan(&set, Policy::Sync, &wanted("a"), &[live.into()], &Status::default());
-            assert!(summary(&plan).is_empty() && plan.problems[0].message.contains(expected), "{:?}", plan.problems);
+            let plan = plan(
+                &set,
+                Policy::Sync,
+                &wanted("a"),
+                &[live.into()],
+                &Status::default(),
+            );
+            assert!(
+                summary(&plan).is_empty() && plan.problems[0].message.contains(expected),
+                "{:?}",
+                plan.problems
+            );
         }
-        let plan = plan(&set, Policy::Sync, &wanted("a"), &[app("a", json!({})).into()], &Status::default());
+        let plan = plan(
+            &set,
+            Policy::Sync,
+            &wanted("a"),
+            &[app("a", json!({})).into()],
+            &Status::default(),
+        );
         assert!(is_owned(&plan.update[0], &set.uid));
     }
 
@@ -454,12 +788,25 @@ mod tests {
     fn a_jq_expression_keeps_its_fields_and_one_that_fails_leaves_the_application_as_it_is() {
         let sources = |revision| json!({"spec": {"sources": [{"ref": "a", "tag": revision}, {"tag": revision}]}});
         let planned = |expression: &str| {
-            let set = set(json!({"ignoreApplicationDifferences": [{"jqPathExpressions": [expression]}]}));
-            let wanted = Generation { applications: vec![app("a", sources("git"))], ..Generation::default() };
-            plan(&set, Policy::Sync, &wanted, &[owned(&set, app("a", sources("edited"))).into()], &Status::default())
+            let set =
+                set(json!({"ignoreApplicationDifferences": [{"jqPathExpressions": [expression]}]}));
+            let wanted = Generation {
+                applications: vec![app("a", sources("git"))],
+                ..Generation::default()
+            };
+            plan(
+                &set,
+                Policy::Sync,
+                &wanted,
+                &[owned(&set, app("a", sources("edited"))).into()],
+                &Status::default(),
+            )
         };
         let kept = planned(r#".spec.sources[] | select(has("ref") | not) | .tag"#);
-        assert_eq!(kept.update[0].0["spec"]["sources"], json!([{"ref": "a", "tag": "git"}, {"tag": "edited"}]));
+        assert_eq!(
+            kept.update[0].0["spec"]["sources"],
+            json!([{"ref": "a", "tag": "git"}, {"tag": "edited"}])
+        );
         let failed = planned(".spec.sources[] | repeat(.)");
         assert!(failed.update.is_empty() && failed.problems[0].message.contains("too many steps"));
     }
@@ -467,28 +814,55 @@ mod tests {
     #[test]
     fn nothing_is_made_in_a_project_that_is_being_deleted() {
         let metadata = json!({"name": "shop", "deletionTimestamp": "2026-01-01T00:00:00Z"});
-        let project = Project::parse(&Object(json!({"metadata": metadata, "spec": {}})), "argocd").unwrap();
-        let (set, projects) = (set(json!({})), [Arc::new(project)]);
+        let project =
+            Project::parse(&Object(json!({"metadata": metadata, "spec": {}})), "argocd").unwrap();
+        let set = set(json!({}));
+        let projects = [Arc::new(project)];
         for (names, expected, problems) in [("a b", "-c", 0), ("a b renamed", "", 1)] {
-            let mut plan = plan(&set, Policy::Sync, &wanted(names), &stored(&set, "a b c"), &Status::default());
+            let mut plan = plan(
+                &set,
+                Policy::Sync,
+                &wanted(names),
+                &stored(&set, "a b c"),
+                &Status::default(),
+            );
             plan.spare(&projects, Ok(&[]));
-            assert_eq!((&*summary(&plan), plan.problems.len()), (expected, problems));
+            assert_eq!(
+                (&*summary(&plan), plan.problems.len()),
+                (expected, problems)
+            );
         }
     }
 
     #[test]
     fn an_update_keeps_what_others_have_the_say_on() {
         let ignored = json!([{"jsonPointers": ["/spec/syncPolicy"]}, {"name": "b", "jsonPointers": ["/spec/source"]}]);
-        let set = set(json!({"preservedFields": {"labels": ["kept"]}, "ignoreApplicationDifferences": ignored}));
+        let set = set(
+            json!({"preservedFields": {"labels": ["kept"]}, "ignoreApplicationDifferences": ignored}),
+        );
         let metadata = json!({
             "labels": {"kept": "1", "stray": "1"},
             "annotations": {REFRESH: "hard", "stray": "1"},
             "finalizers": ["example.com/stray", KEPT_FINALIZERS[0]],
         });
-        let live = app("a", json!({"metadata": metadata, "spec": {"source": {"path": "edited"}}, "operation": {}}));
-        let new = updated(&set, &app("a", json!({"spec": {"syncPolicy": {"automated": {}}}})), &live).unwrap();
-        let metadata =
-            json!({"labels": {"kept": "1"}, "annotations": {REFRESH: "hard"}, "finalizers": [KEPT_FINALIZERS[0]]});
-        assert_eq!(new.0, owned(&set, app("a", json!({"metadata": metadata, "operation": {}}))).0);
+        let live = app(
+            "a",
+            json!({"metadata": metadata, "spec": {"source": {"path": "edited"}}, "operation": {}}),
+        );
+        let new = updated(
+            &set,
+            &app("a", json!({"spec": {"syncPolicy": {"automated": {}}}})),
+            &live,
+        )
+        .unwrap();
+        let metadata = json!({"labels": {"kept": "1"}, "annotations": {REFRESH: "hard"}, "finalizers": [KEPT_FINALIZERS[0]]});
+        assert_eq!(
+            new.0,
+            owned(
+                &set,
+                app("a", json!({"metadata": metadata, "operation": {}}))
+            )
+            .0
+        );
     }
 }

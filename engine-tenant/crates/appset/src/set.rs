@@ -48,11 +48,15 @@ pub struct Set {
 }
 
 impl Set {
-    /// Reads a set, or names all that is wrong with it. One that names no namespace is taken to be in the engine's.
+    /// Reads a set, or names all that is wrong with it. One that names no namespace is taken to be
+    /// in the engine's.
     pub fn parse(object: &Object, engine_namespace: &str) -> Result<Self, Vec<Problem>> {
         Self::read(object, engine_namespace).map_err(|mut faults| {
             faults.dedup();
-            faults.into_iter().map(|fault| Problem::new(code::INVALID_APPLICATION_SET, fault)).collect()
+            faults
+                .into_iter()
+                .map(|fault| Problem::new(code::INVALID_APPLICATION_SET, fault))
+                .collect()
         })
     }
 
@@ -70,56 +74,92 @@ impl Set {
             }
         }
         if spec.generators.is_empty() {
-            faults
-                .push("spec.generators is empty; for a set with no Applications write `- list: {elements: []}`".into());
+            faults.push(
+                "spec.generators is empty; for a set with no Applications write `- list: \
+                 {elements: []}`"
+                    .into(),
+            );
         }
-        let timeout = object.annotation(STEP_TIMEOUT).map_or(Ok(DEFAULT_STEP_TIMEOUT), tandem_service::time::duration);
-        let timeout = timeout.map_err(|fault| vec![format!("the annotation {STEP_TIMEOUT}: {fault}")]);
+        let timeout = object
+            .annotation(STEP_TIMEOUT)
+            .map_or(Ok(DEFAULT_STEP_TIMEOUT), tandem_service::time::duration);
+        let timeout =
+            timeout.map_err(|fault| vec![format!("the annotation {STEP_TIMEOUT}: {fault}")]);
         let set = Self {
             name: object.name().into(),
-            namespace: if object.namespace().is_empty() { engine_namespace } else { object.namespace() }.into(),
+            namespace: if object.namespace().is_empty() {
+                engine_namespace
+            } else {
+                object.namespace()
+            }
+            .into(),
             uid: object.uid().into(),
             steps: gather(Steps::parse(&spec.strategy), &mut faults).flatten(),
             ignored: gather(ignored(&spec), &mut faults).unwrap_or_default(),
             preserves: preserves(object),
             // A pause that is misspelt must still hold.
-            is_paused: object.annotation(PAUSED).is_some_and(|value| value != "false"),
-            approval: object.annotation(APPROVED_DELETION).unwrap_or_default().into(),
+            is_paused: object
+                .annotation(PAUSED)
+                .is_some_and(|value| value != "false"),
+            approval: object
+                .annotation(APPROVED_DELETION)
+                .unwrap_or_default()
+                .into(),
             step_timeout: gather(timeout, &mut faults).unwrap_or_default(),
             configured: Sets::default(),
             spec,
             style,
             generators,
         };
-        if faults.is_empty() { Ok(set) } else { Err(faults) }
+        if faults.is_empty() {
+            Ok(set)
+        } else {
+            Err(faults)
+        }
     }
 
     /// The same, under the engine's configuration.
     #[must_use]
     pub fn under(self, configured: &Sets) -> Self {
-        Self { configured: configured.clone(), ..self }
+        Self {
+            configured: configured.clone(),
+            ..self
+        }
     }
 
     /// What is allowed, but probably not meant. It stops nothing.
     pub fn notices(&self) -> Vec<Problem> {
-        let any =
-            |test: &dyn Fn(&Generator, &Value) -> bool| self.generators.iter().any(|(g, template)| test(g, template));
-        let is_templated =
-            |value: &Value| value.as_str().is_some_and(|text| text.contains("{{") && !text.contains("path"));
+        let any = |test: &dyn Fn(&Generator, &Value) -> bool| {
+            self.generators
+                .iter()
+                .any(|(g, template)| test(g, template))
+        };
+        let is_templated = |value: &Value| {
+            value
+                .as_str()
+                .is_some_and(|text| text.contains("{{") && !text.contains("path"))
+        };
         let automated = |template: &Value| template["spec"]["syncPolicy"]["automated"].clone();
-        let (is_rolling, is_patched) = (self.steps.is_some(), !self.spec.template_patch.is_empty());
+        let is_rolling = self.steps.is_some();
+        let is_patched = !self.spec.template_patch.is_empty();
         let rules = [
             (
-                any(&|generator, template| generator.reads_files() && is_templated(&template["spec"]["project"])),
-                "spec.template.spec.project may come from a file's content, so whoever writes one can choose any \
-                 project, and no signature is checked; take it from the file's path, or make one set for each project",
+                any(&|generator, template| {
+                    generator.reads_files() && is_templated(&template["spec"]["project"])
+                }),
+                "spec.template.spec.project may come from a file's content, so whoever writes one \
+                 can choose any project, and no signature is checked; take it from the file's \
+                 path, or make one set for each project",
             ),
             (
                 !is_rolling && !is_patched && any(&|_, template| automated(template).is_null()),
-                "nothing deploys until someone syncs each Application; add spec.template.spec.syncPolicy.automated",
+                "nothing deploys until someone syncs each Application; add \
+                 spec.template.spec.syncPolicy.automated",
             ),
             (
-                is_rolling && !is_patched && any(&|_, template| automated(template)["prune"] != true),
+                is_rolling
+                    && !is_patched
+                    && any(&|_, template| automated(template)["prune"] != true),
                 "the rollout leaves removed manifests' objects in place; to delete them, set \
                  spec.template.spec.syncPolicy.automated.prune",
             ),
@@ -132,8 +172,13 @@ impl Set {
                 "spec.strategy.rollingSync has no effect; set spec.strategy.type to RollingSync",
             ),
             (
-                any(&|_, template| template["metadata"]["namespace"].as_str().is_some_and(|n| n != self.namespace)),
-                "spec.template.metadata.namespace has no effect: Applications are stored beside their set",
+                any(&|_, template| {
+                    template["metadata"]["namespace"]
+                        .as_str()
+                        .is_some_and(|n| n != self.namespace)
+                }),
+                "spec.template.metadata.namespace has no effect: Applications are stored beside \
+                 their set",
             ),
             (
                 self.spec.apply_nested_selectors == Some(false),
@@ -141,11 +186,14 @@ impl Set {
             ),
         ];
         let found = rules.into_iter().filter(|(applies, _)| *applies);
-        found.map(|(_, message)| Problem::new(code::APPLICATION_SET_NOTICE, message)).collect()
+        found
+            .map(|(_, message)| Problem::new(code::APPLICATION_SET_NOTICE, message))
+            .collect()
     }
 }
 
-/// Whether a set, even an invalid one, asks to keep objects, and does not itself name the finalizer that deletes them.
+/// Whether a set, even an invalid one, asks to keep objects, and does not itself name the finalizer
+/// that deletes them.
 pub fn preserves(set: &Object) -> bool {
     let spec = &set.0["spec"];
     spec["syncPolicy"]["preserveResourcesOnDeletion"] == true && !spec.to_string().contains(CASCADE)
@@ -158,19 +206,39 @@ fn gather<T>(result: Result<T, Vec<String>>, faults: &mut Vec<String>) -> Option
 fn style(spec: &Spec) -> Result<Style, Vec<String>> {
     let mut missing_key = MissingKey::default();
     for option in &spec.go_template_options {
-        let unknown = || vec![format!("spec.goTemplateOptions: {option:?} is not missingkey=error, zero or default")];
-        missing_key = option.strip_prefix("missingkey=").and_then(|value| value.parse().ok()).ok_or_else(unknown)?;
+        let unknown = || {
+            vec![format!(
+                "spec.goTemplateOptions: {option:?} is not missingkey=error, zero or default"
+            )]
+        };
+        missing_key = option
+            .strip_prefix("missingkey=")
+            .and_then(|value| value.parse().ok())
+            .ok_or_else(unknown)?;
     }
-    Ok(if spec.go_template { Style::Go(missing_key) } else { Style::Plain })
+    Ok(if spec.go_template {
+        Style::Go(missing_key)
+    } else {
+        Style::Plain
+    })
 }
 
 fn ignored(spec: &Spec) -> Result<Vec<(String, Pattern)>, Vec<String>> {
-    let (mut all, mut expressions) = (Vec::new(), Expressions::default());
+    let mut all = Vec::new();
+    let mut expressions = Expressions::default();
     for (index, entry) in spec.ignore_application_differences.iter().enumerate() {
         let pointers = entry.json_pointers.iter().map(|pointer| pointer.parse());
-        for pattern in pointers.chain(entry.jq_path_expressions.iter().map(|text| expressions.read(text))) {
-            let pattern =
-                pattern.map_err(|fault| vec![format!("spec.ignoreApplicationDifferences[{index}]: {fault}")])?;
+        for pattern in pointers.chain(
+            entry
+                .jq_path_expressions
+                .iter()
+                .map(|text| expressions.read(text)),
+        ) {
+            let pattern = pattern.map_err(|fault| {
+                vec![format!(
+                    "spec.ignoreApplicationDifferences[{index}]: {fault}"
+                )]
+            })?;
             all.push((entry.name.clone(), pattern));
         }
     }
@@ -179,12 +247,22 @@ fn ignored(spec: &Spec) -> Result<Vec<(String, Pattern)>, Vec<String>> {
 
 /// What would be wrong with every Application, whatever the parameters.
 fn template_faults(template: &Value, patch: &str, style: Style) -> Vec<String> {
-    let lacks =
-        |pointers: &[&str]| !pointers.iter().filter_map(|at| template.pointer(at)).any(|v| !v.is_null() && v != "");
+    let lacks = |pointers: &[&str]| {
+        !pointers
+            .iter()
+            .filter_map(|at| template.pointer(at))
+            .any(|v| !v.is_null() && v != "")
+    };
     let required = [
-        (lacks(&["/metadata/name"]) && patch.is_empty(), "metadata.name"),
+        (
+            lacks(&["/metadata/name"]) && patch.is_empty(),
+            "metadata.name",
+        ),
         (lacks(&["/spec/project"]), "spec.project"),
-        (lacks(&["/spec/source", "/spec/sources"]) && patch.is_empty(), "spec.source"),
+        (
+            lacks(&["/spec/source", "/spec/sources"]) && patch.is_empty(),
+            "spec.source",
+        ),
         (
             lacks(&["/spec/destination/server", "/spec/destination/name"]) && patch.is_empty(),
             "spec.destination.server (or spec.destination.name)",
@@ -192,9 +270,18 @@ fn template_faults(template: &Value, patch: &str, style: Style) -> Vec<String> {
     ];
     let missing = required.into_iter().filter(|(missing, _)| *missing);
     let renderer = Renderer::new(style);
-    let checks = [renderer.check("spec.template", template), renderer.check("spec.templatePatch", &patch.into())];
-    let broken = checks.into_iter().filter_map(Result::err).map(|error| error.to_string());
-    missing.map(|(_, field)| format!("spec.template.{field} is missing; add it")).chain(broken).collect()
+    let checks = [
+        renderer.check("spec.template", template),
+        renderer.check("spec.templatePatch", &patch.into()),
+    ];
+    let broken = checks
+        .into_iter()
+        .filter_map(Result::err)
+        .map(|error| error.to_string());
+    missing
+        .map(|(_, field)| format!("spec.template.{field} is missing; add it"))
+        .chain(broken)
+        .collect()
 }
 
 #[cfg(test)]
@@ -206,42 +293,111 @@ mod tests {
 
     #[test]
     fn a_bad_set_names_each_field() {
-        let step = |step| json!({"strategy": {"type": "RollingSync", "rollingSync": {"steps": [step]}}});
+        let step =
+            |step| json!({"strategy": {"type": "RollingSync", "rollingSync": {"steps": [step]}}});
         let generator = |generator| json!({"generators": [generator]});
         for (patch, expected) in [
-            (json!({"template": {"spec": {"project": null, "destination": null}}}), "spec.project is missing"),
-            (json!({"template": {"spec": {"project": null, "destination": null}}}), "spec.destination.server (or"),
-            (json!({"template": {"metadata": {"name": "{{.name | nope}}"}}}), "metadata.name: function \"nope\""),
-            (json!({"goTemplateOptions": ["missingkey=fail"]}), "spec.goTemplateOptions"),
-            (json!({"syncPolicy": {"applicationsSync": "create"}}), "spec.syncPolicy.applicationsSync"),
-            (json!({"syncPolicy": {"preserveResources": true}}), "spec.syncPolicy.preserveResources is not a field"),
-            (json!({"ignoreApplicationDifferences": [{"jsonPointers": ["spec"]}]}), "Differences[0]"),
+            (
+                json!({"template": {"spec": {"project": null, "destination": null}}}),
+                "spec.project is missing",
+            ),
+            (
+                json!({"template": {"spec": {"project": null, "destination": null}}}),
+                "spec.destination.server (or",
+            ),
+            (
+                json!({"template": {"metadata": {"name": "{{.name | nope}}"}}}),
+                "metadata.name: function \"nope\"",
+            ),
+            (
+                json!({"goTemplateOptions": ["missingkey=fail"]}),
+                "spec.goTemplateOptions",
+            ),
+            (
+                json!({"syncPolicy": {"applicationsSync": "create"}}),
+                "spec.syncPolicy.applicationsSync",
+            ),
+            (
+                json!({"syncPolicy": {"preserveResources": true}}),
+                "spec.syncPolicy.preserveResources is not a field",
+            ),
+            (
+                json!({"ignoreApplicationDifferences": [{"jsonPointers": ["spec"]}]}),
+                "Differences[0]",
+            ),
             (json!({"generators": []}), "spec.generators is empty"),
-            (generator(json!({"pullRequest": {}})), "spec.generators[0].pullRequest is not supported"),
-            (generator(json!({"matrix": {"generators": [{"clusters": {}}, {"plugin": {}}]}})), "[1].plugin is not"),
-            (generator(json!({"matrix": {"generators": [{"clusters": {}}]}})), "needs two or more"),
-            (generator(json!({"merge": {"generators": [{"clusters": {}}, {"clusters": {}}]}})), "mergeKeys"),
-            (generator(json!({"list": {"elements": []}, "clusters": {}})), "exactly one"),
-            (generator(json!({"list": {}})), "needs elements or elementsYaml"),
-            (generator(json!({"clusters": {"selector": {"matchLabel": {}}}})), "selector.matchLabel is not a field"),
-            (generator(json!({"git": {"repoURL": "https://git.example.com/a"}})), "either directories or files"),
-            (json!({"strategy": {"type": "Rolling"}}), "spec.strategy.type"),
-            (json!({"strategy": {"type": "RollingSync"}}), "steps is empty"),
-            (json!({"strategy": {"deletionOrder": "Reverse"}}), "Reverse needs"),
+            (
+                generator(json!({"pullRequest": {}})),
+                "spec.generators[0].pullRequest is not supported",
+            ),
+            (
+                generator(json!({"matrix": {"generators": [{"clusters": {}}, {"plugin": {}}]}})),
+                "[1].plugin is not",
+            ),
+            (
+                generator(json!({"matrix": {"generators": [{"clusters": {}}]}})),
+                "needs two or more",
+            ),
+            (
+                generator(json!({"merge": {"generators": [{"clusters": {}}, {"clusters": {}}]}})),
+                "mergeKeys",
+            ),
+            (
+                generator(json!({"list": {"elements": []}, "clusters": {}})),
+                "exactly one",
+            ),
+            (
+                generator(json!({"list": {}})),
+                "needs elements or elementsYaml",
+            ),
+            (
+                generator(json!({"clusters": {"selector": {"matchLabel": {}}}})),
+                "selector.matchLabel is not a field",
+            ),
+            (
+                generator(json!({"git": {"repoURL": "https://git.example.com/a"}})),
+                "either directories or files",
+            ),
+            (
+                json!({"strategy": {"type": "Rolling"}}),
+                "spec.strategy.type",
+            ),
+            (
+                json!({"strategy": {"type": "RollingSync"}}),
+                "steps is empty",
+            ),
+            (
+                json!({"strategy": {"deletionOrder": "Reverse"}}),
+                "Reverse needs",
+            ),
             (step(json!({"maxUpdate": "half"})), "steps[0].maxUpdate"),
             (step(json!({"maxUpdate": -1})), "steps[0].maxUpdate"),
-            (step(json!({"matchExpressions": [{"key": "env", "operator": "Is"}]})), "steps[0].matchExpressions"),
+            (
+                step(json!({"matchExpressions": [{"key": "env", "operator": "Is"}]})),
+                "steps[0].matchExpressions",
+            ),
         ] {
             let problems = Set::parse(&object(patch), "argocd").err().unwrap();
-            assert!(problems.iter().any(|problem| problem.message.contains(expected)), "{expected}: {problems:?}");
+            assert!(
+                problems
+                    .iter()
+                    .any(|problem| problem.message.contains(expected)),
+                "{expected}: {problems:?}"
+            );
         }
     }
 
     #[test]
     fn a_project_that_a_file_may_choose_gets_a_notice() {
         let files = json!([{"git": {"repoURL": "https://git.example.com/a", "files": [{"path": "*.json"}]}}]);
-        let notices = |project| set(json!({"generators": files, "template": {"spec": {"project": project}}})).notices();
-        assert!(notices("{{.team}}")[0].message.contains("can choose any project"));
+        let notices = |project| {
+            set(json!({"generators": files, "template": {"spec": {"project": project}}})).notices()
+        };
+        assert!(
+            notices("{{.team}}")[0]
+                .message
+                .contains("can choose any project")
+        );
         assert_eq!([notices("{{.path.basename}}"), notices("shop")], [[], []]);
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tandem_service::{election::Fence, events::Events};
 use tandem_sync::{Cluster, Index};
-use tenant_state::{catalog::Catalog, clusters::Clusters, retained::Retained};
+use tenant_state::{clusters::Clusters, retained::Retained, store::Store};
 
 use crate::{delivery::Delivery, metrics::Metrics};
 
@@ -16,7 +16,7 @@ pub struct Context {
     /// The engine's cluster, as its own account.
     pub hub: Cluster,
     /// The Applications and projects.
-    pub catalog: Catalog,
+    pub store: Store,
     /// The destinations.
     pub clusters: Clusters,
     /// Sources, health checks and notifications.
@@ -38,6 +38,10 @@ pub struct Context {
 impl Context {
     /// The same, with every write to any cluster refused while `fence` is closed.
     pub fn fenced(&self, fence: &Fence) -> Self {
-        Self { hub: self.hub.fenced(fence.check()), clusters: self.clusters.fenced(fence), ..self.clone() }
+        Self {
+            hub: self.hub.fenced(fence.check()),
+            clusters: self.clusters.fenced(fence),
+            ..self.clone()
+        }
     }
 }

@@ -1,4 +1,5 @@
-//! What the controllers take from outside the cluster and give back: sources, health checks, pushes and notifications.
+//! What the controllers take from outside the cluster and give back: sources, health checks, pushes
+//! and notifications.
 
 use tandem_service::{notify::Notifier, run::Service};
 use tandem_source::{
@@ -8,11 +9,11 @@ use tandem_source::{
 use tandem_sync::Cluster;
 use tenant_model::configuration::CONFIG_MAP;
 use tenant_state::{
-    catalog::Catalog,
     health::Checks,
     setting,
     setting::Setting,
     source::{Reader, Repositories},
+    store::Store,
 };
 
 use crate::notify::Notifications;
@@ -42,26 +43,52 @@ pub enum Changed {
 
 impl Delivery {
     /// Follows the settings in the engine's `namespace`, and adds the metrics to `service`.
-    pub fn start(hub: &Cluster, namespace: &str, catalog: &Catalog, mirrors: Mirrors, service: &mut Service) -> Self {
-        let renderer =
-            Renderer::new(render::Settings { scratch: service.cache_dir().join("render"), ..Default::default() });
-        let repositories = Setting::follow(hub, Repositories::queries(namespace), Repositories::parse);
-        let checks = Setting::follow(hub, [setting::config_map(namespace, CONFIG_MAP)], |objects| {
-            objects.first().map(|config| Checks::parse(config)).unwrap_or_default()
+    pub fn start(
+        hub: &Cluster,
+        namespace: &str,
+        store: &Store,
+        mirrors: Mirrors,
+        service: &mut Service,
+    ) -> Self {
+        let renderer = Renderer::new(render::Settings {
+            scratch: service.cache_dir().join("render"),
+            ..Default::default()
         });
+        let repositories =
+            Setting::follow(hub, Repositories::queries(namespace), Repositories::parse);
+        let checks = Setting::follow(
+            hub,
+            [setting::config_map(namespace, CONFIG_MAP)],
+            |objects| {
+                objects
+                    .first()
+                    .map(|config| Checks::parse(config))
+                    .unwrap_or_default()
+            },
+        );
         let notifier = Notifier::default();
         notifier.register(service.registry());
         Self {
             reader: Reader::new(mirrors, renderer, repositories.clone()),
             checks,
-            notifications: Notifications::start(&hub.fenced(service.leading().check()), namespace, catalog, notifier),
+            notifications: Notifications::start(
+                &hub.fenced(service.leading().check()),
+                namespace,
+                store,
+                notifier,
+            ),
             repositories,
         }
     }
 
-    /// Waits until the settings have been read. Before that, a private repository would look like one that refuses us.
+    /// Waits until the settings have been read. Before that, a private repository would look like
+    /// one that refuses us.
     pub async fn ready(&mut self) {
-        tokio::join!(self.repositories.ready(), self.checks.ready(), self.notifications.config.ready());
+        tokio::join!(
+            self.repositories.ready(),
+            self.checks.ready(),
+            self.notifications.config.ready()
+        );
     }
 
     /// Waits for a change that this handle has not yet waited for.

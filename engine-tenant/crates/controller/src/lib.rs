@@ -1,4 +1,5 @@
-//! The tenant engine's controllers: for Applications, ApplicationSets, AppProjects, retained data and notifications.
+//! The tenant engine's controllers: for Applications, ApplicationSets, AppProjects, retained data
+//! and notifications.
 //!
 //! Internal to Tandem. The engines' commands and resources are stable; this crate's items are not.
 

@@ -45,13 +45,41 @@ impl Metrics {
             looks: Histogram::new(exponential_buckets(0.001, 4.0, 9)),
             set_conditions: Family::default(),
         };
-        registry.register("app_info", "Each Application's sync status and health", metrics.info.clone());
-        registry.register("app_condition", "Each Application's conditions", metrics.conditions.clone());
-        registry.register("app_sync", "Operations that have ended", metrics.syncs.clone());
-        registry.register("app_drift_reverted", "Objects that self-heal has repaired", metrics.repairs.clone());
-        registry.register("app_reconcile_seconds", "How long one look at an Application takes", metrics.looks.clone());
-        registry.register("retained_objects", "Data that has outlived its Application", metrics.retained.clone());
-        registry.register("appset_condition", "Each ApplicationSet's alarms", metrics.set_conditions.clone());
+        registry.register(
+            "app_info",
+            "Each Application's sync status and health",
+            metrics.info.clone(),
+        );
+        registry.register(
+            "app_condition",
+            "Each Application's conditions",
+            metrics.conditions.clone(),
+        );
+        registry.register(
+            "app_sync",
+            "Operations that have ended",
+            metrics.syncs.clone(),
+        );
+        registry.register(
+            "app_drift_reverted",
+            "Objects that self-heal has repaired",
+            metrics.repairs.clone(),
+        );
+        registry.register(
+            "app_reconcile_seconds",
+            "How long one look at an Application takes",
+            metrics.looks.clone(),
+        );
+        registry.register(
+            "retained_objects",
+            "Data that has outlived its Application",
+            metrics.retained.clone(),
+        );
+        registry.register(
+            "appset_condition",
+            "Each ApplicationSet's alarms",
+            metrics.set_conditions.clone(),
+        );
         metrics
     }
 
@@ -62,8 +90,15 @@ impl Metrics {
 
     /// One Application's series.
     pub fn of(&self, key: &AppKey) -> AppMetrics {
-        let identity = vec![("namespace", key.namespace.clone()), ("name", key.name.clone())];
-        AppMetrics { all: self.clone(), identity, shown: Mutex::default() }
+        let identity = vec![
+            ("namespace", key.namespace.clone()),
+            ("name", key.name.clone()),
+        ];
+        AppMetrics {
+            all: self.clone(),
+            identity,
+            shown: Mutex::default(),
+        }
     }
 }
 
@@ -75,7 +110,9 @@ impl RetainedMetrics {
     pub fn show(&self, counts: BTreeMap<String, i64>) {
         self.0.clear();
         for (project, count) in counts {
-            self.0.get_or_create(&vec![("project", label_value(&project))]).set(count);
+            self.0
+                .get_or_create(&vec![("project", label_value(&project))])
+                .set(count);
         }
     }
 }
@@ -88,7 +125,10 @@ impl Drop for RetainedMetrics {
 
 /// The encoder does not escape values, and a project's name in a spec can be any text.
 fn label_value(text: &str) -> String {
-    text.replace(|c: char| !c.is_ascii_alphanumeric() && !"-.".contains(c), "_")
+    text.replace(
+        |c: char| !c.is_ascii_alphanumeric() && !"-.".contains(c),
+        "_",
+    )
 }
 
 /// One Application's series, which go when this is dropped.
@@ -109,12 +149,21 @@ impl AppMetrics {
 
     /// Shows a status in place of the last.
     pub fn show(&self, project: &str, status: &Status) {
-        let health = status.health.as_ref().map_or("Unknown".into(), |health| health.status.to_string());
+        let health = status
+            .health
+            .as_ref()
+            .map_or("Unknown".into(), |health| health.status.to_string());
         let project = label_value(project);
         let sync = format!("{:?}", status.sync.status);
-        let info = self.labels([("project", project), ("sync_status", sync), ("health_status", health)]);
-        let conditions =
-            status.conditions.iter().map(|condition| self.labels([("type", format!("{:?}", condition.kind))]));
+        let info = self.labels([
+            ("project", project),
+            ("sync_status", sync),
+            ("health_status", health),
+        ]);
+        let conditions = status
+            .conditions
+            .iter()
+            .map(|condition| self.labels([("type", format!("{:?}", condition.kind))]));
         let series: Vec<_> = [info].into_iter().chain(conditions).collect();
         self.all.info.get_or_create(&series[0]).set(1);
         for condition in &series[1..] {

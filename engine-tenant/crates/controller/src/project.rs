@@ -1,4 +1,5 @@
-//! Lets a deleted AppProject go once it has no Applications. Until then they need it, to delete their objects.
+//! Lets a deleted AppProject go once it has no Applications. Until then they need it, to delete
+//! their objects.
 
 use std::{convert::Infallible, time::Duration};
 
@@ -23,11 +24,14 @@ const LONGEST_RETRY: Duration = Duration::from_secs(60);
 
 /// Runs until dropped.
 pub async fn run(context: &Context) -> Infallible {
-    let (mut changes, mut failures) = (context.catalog.subscribe(), 0);
+    let mut changes = context.store.subscribe();
+    let mut failures = 0;
     loop {
         while changes.try_recv().is_ok() {}
-        let mut deleted = context.catalog.project_objects();
-        deleted.retain(|project| project.is_terminating() && finalizers(project).iter().any(|name| name == CASCADE));
+        let mut deleted = context.store.project_objects();
+        deleted.retain(|project| {
+            project.is_terminating() && finalizers(project).iter().any(|name| name == CASCADE)
+        });
         let mut has_failed = false;
         for project in deleted {
             if let Err(error) = release_if_empty(context, &project).await {
@@ -47,28 +51,54 @@ pub async fn run(context: &Context) -> Infallible {
 }
 
 async fn release_if_empty(context: &Context, project: &Object) -> Result<(), Error> {
-    let Context { catalog, hub, .. } = context;
-    // An Application that the project does not admit cannot hold it. An invalid project may admit any.
-    let parsed = catalog.project(project.name());
-    let admits = |namespace: &str| parsed.as_ref().map_or(true, |it| it.permits_app_namespace(namespace).is_ok());
-    let is_member = |app: &Object| app.text("/spec/project") == project.name() && admits(app.namespace());
-    if catalog.applications().iter().any(|app| is_member(app)) {
+    let Context { store, hub, .. } = context;
+    // An Application that the project does not admit cannot hold it. An invalid project may admit
+    // any.
+    let parsed = store.project(project.name());
+    let admits = |namespace: &str| {
+        parsed
+            .as_ref()
+            .map_or(true, |it| it.permits_app_namespace(namespace).is_ok())
+    };
+    let is_member =
+        |app: &Object| app.text("/spec/project") == project.name() && admits(app.namespace());
+    if store.applications().iter().any(|app| is_member(app)) {
         return Ok(());
     }
     // A watch may be behind, or failing.
-    for namespace in catalog.namespaces().iter().filter(|namespace| admits(namespace)) {
+    for namespace in store
+        .namespaces()
+        .iter()
+        .filter(|namespace| admits(namespace))
+    {
         let mut has_member = false;
-        hub.list_each(&application_kind(), namespace, &[], |app| has_member |= is_member(&app)).await?;
+        hub.list_each(&application_kind(), namespace, &[], |app| {
+            has_member |= is_member(&app)
+        })
+        .await?;
         if has_member {
             return Ok(());
         }
     }
     let mut others = finalizers(project);
     others.retain(|name| name != CASCADE);
-    let patch = json!({"metadata": {"resourceVersion": project.resource_version(), "finalizers": others}});
+    let patch =
+        json!({"metadata": {"resourceVersion": project.resource_version(), "finalizers": others}});
     let write = Write::by(Engine::Tenant.field_manager());
-    match hub.patch(&project_kind(), project.namespace(), project.name(), Patch::Merge(&patch), write).await {
-        Ok(_) => info!(project = project.name(), "let a deleted project go, as it has no Applications"),
+    match hub
+        .patch(
+            &project_kind(),
+            project.namespace(),
+            project.name(),
+            Patch::Merge(&patch),
+            write,
+        )
+        .await
+    {
+        Ok(_) => info!(
+            project = project.name(),
+            "let a deleted project go, as it has no Applications"
+        ),
         // The change is on its way, and brings another round.
         Err(error) if error.is_conflict() || error.is_not_found() => {}
         Err(error) => return Err(error),

@@ -1,4 +1,5 @@
-//! The tenant engine's resources as typed values, and the rules that decide about them. Nothing here does I/O.
+//! The tenant engine's resources as typed values, and the rules that decide about them. Nothing
+//! here does I/O.
 //!
 //! ```text
 //! ApplicationSet ─generates─▶ Application ─belongs to─▶ AppProject ─is restricted by─▶ configuration

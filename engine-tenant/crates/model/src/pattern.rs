@@ -31,14 +31,19 @@ impl Glob {
             return Ok(Self { text, regex: None });
         }
         match translate(&text, one).and_then(|expression| Regex::new(&expression).ok()) {
-            Some(regex) => Ok(Self { text, regex: Some(regex) }),
+            Some(regex) => Ok(Self {
+                text,
+                regex: Some(regex),
+            }),
             None => Err(BadPattern(text)),
         }
     }
 
     /// Whether the whole of `value` matches.
     pub fn matches(&self, value: &str) -> bool {
-        self.regex.as_ref().map_or(self.text == value, |regex| regex.is_match(value))
+        self.regex
+            .as_ref()
+            .map_or(self.text == value, |regex| regex.is_match(value))
     }
 
     /// Whether this is `value` outright, with no wildcard.
@@ -64,7 +69,11 @@ fn translate(glob: &str, one: &str) -> Option<String> {
             '?' => expression += one,
             '\\' => expression += &literal(chars.next()?),
             '[' => {
-                expression += if chars.next_if_eq(&'!').is_some() { "[^" } else { "[" };
+                expression += if chars.next_if_eq(&'!').is_some() {
+                    "[^"
+                } else {
+                    "["
+                };
                 loop {
                     match chars.next()? {
                         ']' => break expression.push(']'),
@@ -129,12 +138,17 @@ impl TryFrom<String> for Negatable {
     type Error = BadPattern;
 
     fn try_from(text: String) -> Result<Self, BadPattern> {
-        let glob = text.strip_prefix('!').unwrap_or(&text).to_owned().try_into()?;
+        let glob = text
+            .strip_prefix('!')
+            .unwrap_or(&text)
+            .to_owned()
+            .try_into()?;
         Ok(Self { text, glob })
     }
 }
 
-/// An entry of `sourceRepos`, for matching normalised URLs. `*` stops at `/`, unless it stands alone.
+/// An entry of `sourceRepos`, for matching normalised URLs. `*` stops at `/`, unless it stands
+/// alone.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "String")]
 pub struct RepoPattern(pub Negatable);
@@ -145,7 +159,10 @@ impl TryFrom<String> for RepoPattern {
     fn try_from(text: String) -> Result<Self, BadPattern> {
         let body = normalise(text.strip_prefix('!').unwrap_or(&text));
         let one = if body == "*" { "." } else { "[^/]" };
-        Ok(Self(Negatable { glob: Glob::compile(body, one)?, text }))
+        Ok(Self(Negatable {
+            glob: Glob::compile(body, one)?,
+            text,
+        }))
     }
 }
 
@@ -158,9 +175,16 @@ impl TryFrom<String> for GlobOrRegex {
     type Error = BadPattern;
 
     fn try_from(text: String) -> Result<Self, BadPattern> {
-        match text.strip_prefix('/').and_then(|rest| rest.strip_suffix('/')).map(Regex::new) {
+        match text
+            .strip_prefix('/')
+            .and_then(|rest| rest.strip_suffix('/'))
+            .map(Regex::new)
+        {
             None => text.try_into().map(Self),
-            Some(Ok(regex)) => Ok(Self(Glob { text, regex: Some(regex) })),
+            Some(Ok(regex)) => Ok(Self(Glob {
+                text,
+                regex: Some(regex),
+            })),
             Some(Err(_)) => Err(BadPattern(text)),
         }
     }
@@ -213,7 +237,11 @@ mod tests {
             ("", "", true),
             ("", "a", false),
         ] {
-            assert_eq!(Glob::try_from(glob.to_owned()).unwrap().matches(value), expected, "{glob} on {value}");
+            assert_eq!(
+                Glob::try_from(glob.to_owned()).unwrap().matches(value),
+                expected,
+                "{glob} on {value}"
+            );
         }
     }
 

@@ -1,7 +1,9 @@
-//! One spelling for each repository, so that a rule or a credential cannot be dodged or borrowed with another.
+//! One spelling for each repository, so that a rule or a credential cannot be dodged or borrowed
+//! with another.
 //!
-//! Globs and chart registries get that spelling too, and no URL parser reads those. So it is made from the text, and an
-//! address is refused unless the parser that fetches would read the same host and path from it.
+//! Globs and chart registries get that spelling too, and no URL parser reads those. So it is made
+//! from the text, and an address is refused unless the parser that fetches would read the same host
+//! and path from it.
 
 use std::fmt;
 
@@ -17,37 +19,66 @@ pub struct RepoUrl {
 }
 
 impl RepoUrl {
-    /// Reads an address. One that is neither `scheme://…` nor `user@host:path` is a path on the engine's own disk.
+    /// Reads an address. One that is neither `scheme://…` nor `user@host:path` is a path on the
+    /// engine's own disk.
     pub fn parse(url: &str) -> Result<Self, Problem> {
         let url = url.trim();
         let parts = split(url).filter(|parts| !parts.scheme.eq_ignore_ascii_case("file"));
-        let Some(Parts { scheme, user, host, path }) = parts else {
-            return Ok(Self { written: url.into(), normal: normalise(url), shown: url.into(), local: true });
+        let Some(Parts {
+            scheme,
+            user,
+            host,
+            path,
+        }) = parts
+        else {
+            return Ok(Self {
+                written: url.into(),
+                normal: normalise(url),
+                shown: url.into(),
+                local: true,
+            });
         };
-        // With these, a client or server would reach another place than the one that a pattern sees.
+        // With these, a client or server would reach another place than the one that a pattern
+        // sees.
         let lower = format!("{host}/{path}").to_lowercase();
         let misleads = url.contains(|c: char| matches!(c, '?' | '#' | '\\') || c.is_control())
             || lower.contains([';', '@'])
             || !is_plain(host)
             || lower.split('%').skip(1).any(|escape| {
-                !escape.starts_with("20") && !escape.starts_with(['8', '9', 'a', 'b', 'c', 'd', 'e', 'f'])
+                !escape.starts_with("20")
+                    && !escape.starts_with(['8', '9', 'a', 'b', 'c', 'd', 'e', 'f'])
             })
-            || lower.trim_end_matches('/').split('/').any(|part| matches!(part, "" | "." | ".."));
+            || lower
+                .trim_end_matches('/')
+                .split('/')
+                .any(|part| matches!(part, "" | "." | ".."));
         if misleads {
-            let message = "a repository's URL has a query, a fragment, an escaped character, an unusual spelling \
-                of its host or an empty, `.` or `..` part, which could lead to another repository; write its plain URL";
+            let message = "a repository's URL has a query, a fragment, an escaped character, an unusual \
+             spelling of its host or an empty, `.` or `..` part, which could lead to another \
+             repository; write its plain URL";
             return Err(Problem::new(code::INVALID_SOURCE, message));
         }
         let shown = match user {
-            Some(user) if user.contains(':') || scheme != "ssh" => url.replacen(&format!("{user}@"), "", 1),
+            Some(user) if user.contains(':') || scheme != "ssh" => {
+                url.replacen(&format!("{user}@"), "", 1)
+            }
             _ => url.into(),
         };
-        Ok(Self { written: url.into(), normal: normalise(url), shown, local: false })
+        Ok(Self {
+            written: url.into(),
+            normal: normalise(url),
+            shown,
+            local: false,
+        })
     }
 
     /// Reads the address of a chart repository, where one with no scheme is an OCI registry.
     pub fn of_charts(url: &str) -> Result<Self, Problem> {
-        if url.contains("://") { Self::parse(url) } else { Self::parse(&format!("oci://{}", url.trim())) }
+        if url.contains("://") {
+            Self::parse(url)
+        } else {
+            Self::parse(&format!("oci://{}", url.trim()))
+        }
     }
 
     /// The address to fetch from. It may hold a password, so it is never shown.
@@ -70,16 +101,22 @@ impl RepoUrl {
         self.normal == other.normal
     }
 
-    /// Whether this URL starts with `prefix`, with its final `/` if it has one, and is on the very same host.
+    /// Whether this URL starts with `prefix`, with its final `/` if it has one, and is on the very
+    /// same host.
     pub fn is_under(&self, prefix: &Self) -> bool {
-        let Some(rest) = self.normal.strip_prefix(&prefix.normal) else { return false };
+        let Some(rest) = self.normal.strip_prefix(&prefix.normal) else {
+            return false;
+        };
         let ends_part = rest.is_empty() || rest.starts_with('/') || !prefix.written.ends_with('/');
         !self.local && ends_part && self.location().0 == prefix.location().0
     }
 
     /// The host with its port, and the path.
     pub fn location(&self) -> (&str, &str) {
-        let rest = self.normal.split_once("://").map_or(&*self.normal, |(_, rest)| rest);
+        let rest = self
+            .normal
+            .split_once("://")
+            .map_or(&*self.normal, |(_, rest)| rest);
         rest.split_once('/').unwrap_or((rest, ""))
     }
 }
@@ -96,10 +133,14 @@ impl fmt::Debug for RepoUrl {
     }
 }
 
-/// Whether a host and port are written as a URL parser would write them, which rules out `0x7f.1` and `host:0443`.
+/// Whether a host and port are written as a URL parser would write them, which rules out `0x7f.1`
+/// and `host:0443`.
 fn is_plain(host: &str) -> bool {
-    let Ok(parsed) = url::Url::parse(&format!("http://{host}")) else { return false };
-    let (name, port) = (parsed.host_str().unwrap_or_default(), parsed.port().unwrap_or(80));
+    let Ok(parsed) = url::Url::parse(&format!("http://{host}")) else {
+        return false;
+    };
+    let name = parsed.host_str().unwrap_or_default();
+    let port = parsed.port().unwrap_or(80);
     host.eq_ignore_ascii_case(name) || host.eq_ignore_ascii_case(&format!("{name}:{port}"))
 }
 
@@ -115,16 +156,25 @@ fn split(url: &str) -> Option<Parts<'_>> {
         Some((scheme, _)) if scheme.contains('/') => return None,
         Some((scheme, rest)) => (scheme, rest.split_once('/').unwrap_or((rest, ""))),
         None => {
-            let (authority, path) = url.split_once(':').filter(|(at, _)| at.contains('@') && !at.contains('/'))?;
+            let (authority, path) = url
+                .split_once(':')
+                .filter(|(at, _)| at.contains('@') && !at.contains('/'))?;
             ("ssh", (authority, path.strip_prefix('/').unwrap_or(path)))
         }
     };
-    let (user, host) = authority.rsplit_once('@').map_or((None, authority), |(user, host)| (Some(user), host));
-    Some(Parts { scheme, user, host, path })
+    let (user, host) = authority
+        .rsplit_once('@')
+        .map_or((None, authority), |(user, host)| (Some(user), host));
+    Some(Parts {
+        scheme,
+        user,
+        host,
+        path,
+    })
 }
 
-/// Brings a URL, or a pattern for URLs, to the one spelling: lower case, and with no user, default port or `.git`. A
-/// path on disk keeps its case and its ending, which matter there.
+/// Brings a URL, or a pattern for URLs, to the one spelling: lower case, and with no user, default
+/// port or `.git`. A path on disk keeps its case and its ending, which matter there.
 pub(super) fn normalise(url: &str) -> String {
     let url = url.trim();
     let path = url.strip_prefix("file://").unwrap_or(url);
@@ -133,7 +183,9 @@ pub(super) fn normalise(url: &str) -> String {
     }
     let url = url.to_lowercase();
     let url = match split(&url) {
-        Some(Parts { scheme, host, path, .. }) => {
+        Some(Parts {
+            scheme, host, path, ..
+        }) => {
             let (prefix, default_port) = match scheme {
                 // Argo CD writes a chart registry with no scheme.
                 "oci" => (String::new(), ":443"),
@@ -141,12 +193,20 @@ pub(super) fn normalise(url: &str) -> String {
                 "ssh" | "git+ssh" => ("ssh://".into(), ":22"),
                 other => (format!("{other}://"), ":443"),
             };
-            format!("{prefix}{}/{path}", host.strip_suffix(default_port).unwrap_or(host).trim_end_matches('.'))
+            format!(
+                "{prefix}{}/{path}",
+                host.strip_suffix(default_port)
+                    .unwrap_or(host)
+                    .trim_end_matches('.')
+            )
         }
         None => url,
     };
     let url = url.trim_end_matches('/');
-    url.strip_suffix(".git").unwrap_or(url).trim_end_matches('/').into()
+    url.strip_suffix(".git")
+        .unwrap_or(url)
+        .trim_end_matches('/')
+        .into()
 }
 
 #[cfg(test)]
@@ -159,7 +219,10 @@ mod tests {
 
     #[test]
     fn spellings_of_one_repository_are_equal() {
-        for spelling in ["HTTPS://Git.Example.com/Shop/web.git/", "https://ci@git.example.com.:443/shop/web/.git"] {
+        for spelling in [
+            "HTTPS://Git.Example.com/Shop/web.git/",
+            "https://ci@git.example.com.:443/shop/web/.git",
+        ] {
             assert_eq!(url(spelling).normal(), "https://git.example.com/shop/web");
         }
         assert!(url("git@example.com:shop/web.git").is(&url("ssh://git@example.com:22/shop/web")));
@@ -170,19 +233,54 @@ mod tests {
 
     #[test]
     fn a_url_that_could_lead_elsewhere_is_refused() {
-        for path in ["a/../b", "a/%2e%2e/b", "a%2Fb", "%61", "a//b", "a?x", "a#x", "a\\b", "a/..;/b", "a\nb"] {
-            assert!(RepoUrl::parse(&format!("https://example.com/{path}")).is_err(), "{path}");
+        for path in [
+            "a/../b",
+            "a/%2e%2e/b",
+            "a%2Fb",
+            "%61",
+            "a//b",
+            "a?x",
+            "a#x",
+            "a\\b",
+            "a/..;/b",
+            "a\nb",
+        ] {
+            assert!(
+                RepoUrl::parse(&format!("https://example.com/{path}")).is_err(),
+                "{path}"
+            );
         }
-        for host in ["ｅxample.com", "example。com", "ex%61mple.com", "example.com:0443", "example.com:", "0x7f.1"] {
-            assert!(RepoUrl::parse(&format!("https://{host}/web")).is_err(), "{host}");
+        for host in [
+            "ｅxample.com",
+            "example。com",
+            "ex%61mple.com",
+            "example.com:0443",
+            "example.com:",
+            "0x7f.1",
+        ] {
+            assert!(
+                RepoUrl::parse(&format!("https://{host}/web")).is_err(),
+                "{host}"
+            );
         }
-        assert!(RepoUrl::parse("ssh://git@[::1]:2222/web").is_ok() && RepoUrl::parse("http://my_git:80/web").is_ok());
+        assert!(
+            RepoUrl::parse("ssh://git@[::1]:2222/web").is_ok()
+                && RepoUrl::parse("http://my_git:80/web").is_ok()
+        );
         assert!(RepoUrl::parse("https://example.com/My%20Caf%C3%A9/_git/web").is_ok());
     }
 
     #[test]
     fn whatever_has_no_host_is_local() {
-        for path in ["/srv/web", "file:///srv/web", "FILE:///srv/web", "../web", "web", "./a@b:c", "/srv/a://b"] {
+        for path in [
+            "/srv/web",
+            "file:///srv/web",
+            "FILE:///srv/web",
+            "../web",
+            "web",
+            "./a@b:c",
+            "/srv/a://b",
+        ] {
             assert!(url(path).is_local(), "{path}");
         }
     }
@@ -191,15 +289,27 @@ mod tests {
     fn a_prefix_never_reaches_another_host() {
         let prefix = url("https://git.example.com");
         assert!(url("https://git.example.com/shop/web").is_under(&prefix));
-        for other in ["https://git.example.com.example.org/web", "https://git.example.com:8443/web"] {
+        for other in [
+            "https://git.example.com.example.org/web",
+            "https://git.example.com:8443/web",
+        ] {
             assert!(!url(other).is_under(&prefix), "{other}");
         }
     }
 
     #[test]
     fn credentials_in_a_url_are_not_shown() {
-        assert_eq!(url("https://ci:marker@example.com/web.git").to_string(), "https://example.com/web.git");
-        assert_eq!(url("https://marker@example.com/web").to_string(), "https://example.com/web");
-        assert_eq!(url("git@example.com:web").to_string(), "git@example.com:web");
+        assert_eq!(
+            url("https://ci:marker@example.com/web.git").to_string(),
+            "https://example.com/web.git"
+        );
+        assert_eq!(
+            url("https://marker@example.com/web").to_string(),
+            "https://example.com/web"
+        );
+        assert_eq!(
+            url("git@example.com:web").to_string(),
+            "git@example.com:web"
+        );
     }
 }

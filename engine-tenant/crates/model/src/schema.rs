@@ -13,8 +13,19 @@ pub const API_VERSION: &str = "argoproj.io/v1alpha1";
 pub const VERSION: &str = "v1alpha1";
 
 /// A kind of [`GROUP`]; see [`tandem_service::schema::crd`].
-pub fn crd(kind: &str, short_names: &[&str], fields: Value, columns: Value) -> CustomResourceDefinition {
-    tandem_service::schema::crd(&format!("{GROUP}/{VERSION}"), kind, short_names, fields, columns)
+pub fn crd(
+    kind: &str,
+    short_names: &[&str],
+    fields: Value,
+    columns: Value,
+) -> CustomResourceDefinition {
+    tandem_service::schema::crd(
+        &format!("{GROUP}/{VERSION}"),
+        kind,
+        short_names,
+        fields,
+        columns,
+    )
 }
 
 /// The Application kind.

@@ -31,11 +31,20 @@ impl FromStr for Local {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let (name, folder) = text.split_once('=').unwrap_or(("", text));
-        let (url, revision) = name.split_once('#').map_or((name, None), |(url, revision)| (url, Some(revision.into())));
-        let url = (!url.is_empty()).then(|| RepoUrl::parse(url)).transpose().map_err(|problem| problem.message)?;
+        let (url, revision) = name
+            .split_once('#')
+            .map_or((name, None), |(url, revision)| (url, Some(revision.into())));
+        let url = (!url.is_empty())
+            .then(|| RepoUrl::parse(url))
+            .transpose()
+            .map_err(|problem| problem.message)?;
         let folder = PathBuf::from(folder);
         if folder.is_dir() {
-            Ok(Self { url, revision, folder })
+            Ok(Self {
+                url,
+                revision,
+                folder,
+            })
         } else {
             Err(format!("{} is no folder", folder.display()))
         }
@@ -58,12 +67,18 @@ impl Local {
     pub fn on_disk(&self, platform: &Platform) -> anyhow::Result<Arc<Checkout>> {
         let url = match (&self.url, &platform.repositories()[..]) {
             (Some(url), _) | (None, [url]) => url.clone(),
-            (None, []) => bail!("write --checkout URL=DIR, since the platform spells out no Git repository"),
+            (None, []) => {
+                bail!("write --checkout URL=DIR, since the platform spells out no Git repository")
+            }
             (None, all) => {
-                bail!("write --checkout URL=DIR, with one of {}", listed(all.iter().map(ToString::to_string).collect()))
+                bail!(
+                    "write --checkout URL=DIR, with one of {}",
+                    listed(all.iter().map(ToString::to_string).collect())
+                )
             }
         };
-        let (revision, tree) = (self.revision.clone(), Arc::new(Folder::new(&self.folder)));
+        let revision = self.revision.clone();
+        let tree = Arc::new(Folder::new(&self.folder));
         Ok(Arc::new(Checkout {
             url,
             revision,
@@ -79,14 +94,25 @@ impl Checkout {
     /// The files as they are in a commit of the Git checkout that holds the folder.
     pub fn at(&self, commit: &str) -> Result<Arc<Self>, Problem> {
         let (snapshot, top) = Snapshot::of_checkout(&self.folder, commit)?;
-        let (url, revision, folder) = (self.url.clone(), self.revision.clone(), self.folder.clone());
-        Ok(Arc::new(Self { url, revision, folder, tree: Arc::new(snapshot), top, was_read: false.into() }))
+        let url = self.url.clone();
+        let revision = self.revision.clone();
+        let folder = self.folder.clone();
+        Ok(Arc::new(Self {
+            url,
+            revision,
+            folder,
+            tree: Arc::new(snapshot),
+            top,
+            was_read: false.into(),
+        }))
     }
 
     /// Has `reader` read it in place of its repository.
     pub fn stand_in(self: &Arc<Self>, reader: Reader) -> Reader {
         match &self.revision {
-            Some(revision) => reader.with_checkout_of(self.url.clone(), revision.clone(), self.clone()),
+            Some(revision) => {
+                reader.with_checkout_of(self.url.clone(), revision.clone(), self.clone())
+            }
             None => reader.with_checkout(self.url.clone(), self.clone()),
         }
     }

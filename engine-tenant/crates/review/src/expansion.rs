@@ -1,6 +1,7 @@
 //! A platform, expanded down to its Applications' objects.
 //!
-//! It goes in rounds, because an Application may deliver further Applications, sets, projects and clusters.
+//! It goes in rounds, because an Application may deliver further Applications, sets, projects and
+//! clusters.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -40,8 +41,8 @@ const CONCURRENCY: usize = 8;
 const MAX_ROUNDS: usize = 16;
 const SECRET_TYPE: &str = "argocd.argoproj.io/secret-type";
 
-/// What the expansions of one command share, so that each repository is fetched once and both sides of a diff see the
-/// same commits.
+/// What the expansions of one command share, so that each repository is fetched once and both sides
+/// of a diff see the same commits.
 pub struct Means {
     pub mirrors: Mirrors,
     pub renderer: Renderer,
@@ -75,8 +76,10 @@ impl Choice {
     }
 
     fn includes(&self, app: &App) -> bool {
-        let lists = |list: &[String], name: &str| list.is_empty() || list.iter().any(|entry| entry == name);
-        let (object, place) = (&app.entry.manifest.object, app.place());
+        let lists =
+            |list: &[String], name: &str| list.is_empty() || list.iter().any(|entry| entry == name);
+        let object = &app.entry.manifest.object;
+        let place = app.place();
         // One that was refused before its cluster was found may well be meant.
         lists(&self.app, object.name())
             && lists(&self.project, object.text("/spec/project"))
@@ -112,7 +115,9 @@ pub struct Round {
 impl Round {
     pub fn project(&self, name: &str) -> Result<Arc<Project>, Vec<Problem>> {
         self.projects.get(name).cloned().unwrap_or_else(|| {
-            let message = format!("spec.project: the platform has no project {name}; ask the platform team for it");
+            let message = format!(
+                "spec.project: the platform has no project {name}; ask the platform team for it"
+            );
             Err(vec![Problem::new(code::UNKNOWN_PROJECT, message)])
         })
     }
@@ -127,72 +132,133 @@ impl Expansion {
         earlier: Option<&Self>,
     ) -> anyhow::Result<Self> {
         let mut expansion = Self::default();
-        for manifest in platform.manifests().filter(|manifest| steers(&manifest.object, &means.namespace)) {
-            let entry = Entry { manifest: manifest.clone(), files: Vec::new(), lineage: Vec::new() };
+        for manifest in platform
+            .manifests()
+            .filter(|manifest| steers(&manifest.object, &means.namespace))
+        {
+            let entry = Entry {
+                manifest: manifest.clone(),
+                files: Vec::new(),
+                lineage: Vec::new(),
+            };
             expansion.entries.insert(manifest.object.id(), entry);
         }
         for _ in 0..MAX_ROUNDS {
             (expansion.findings, expansion.notes, expansion.incomplete) = Default::default();
             let round = expansion.settings(checkouts, means);
             let generated = expansion.generate(&round, means, earlier).await;
-            // The last round may have brought a project or a cluster that an Application lacked, or that changes a set.
+            // The last round may have brought a project or a cluster that an Application lacked, or
+            // that changes a set.
             expansion.apps.retain(|id, app| {
                 let now = expansion.entries.get(id).or(generated.get(id));
                 app.footing.is_some() && now.is_some_and(|now| now.manifest == app.entry.manifest)
             });
             let new = expansion.deliver(generated, platform, &round, means).await;
             if !expansion.adopt(&new, &means.namespace) {
-                let failed = expansion.apps.values().filter(|app| app.declaration.is_none());
+                let failed = expansion
+                    .apps
+                    .values()
+                    .filter(|app| app.declaration.is_none());
                 expansion.incomplete.extend(failed.map(App::id));
                 expansion.apps.retain(|_, app| means.choice.includes(app));
                 return Ok(expansion);
             }
         }
-        anyhow::bail!("Applications declare further Applications more than {MAX_ROUNDS} levels deep; look for a loop")
+        anyhow::bail!(
+            "Applications declare further Applications more than {MAX_ROUNDS} levels deep; look \
+             for a loop"
+        )
     }
 
     pub fn of_kind(&self, kind: &'static str) -> impl Iterator<Item = &Entry> {
-        self.entries.iter().filter(move |(id, _)| id.kind == kind).map(|(_, entry)| entry)
+        self.entries
+            .iter()
+            .filter(move |(id, _)| id.kind == kind)
+            .map(|(_, entry)| entry)
     }
 
     fn settings(&mut self, checkouts: &[Arc<Checkout>], means: &Means) -> Round {
-        let (nowhere, mut findings, mut projects) = (Place::default(), Vec::new(), BTreeMap::new());
+        let nowhere = Place::default();
+        let mut findings = Vec::new();
+        let mut projects = BTreeMap::new();
         let settings = self.of_kind("Secret").chain(self.of_kind("ConfigMap"));
-        let settings: Vec<_> = settings.map(|entry| Arc::new(entry.manifest.object.clone())).collect();
+        let settings: Vec<_> = settings
+            .map(|entry| Arc::new(entry.manifest.object.clone()))
+            .collect();
         let configuration = Arc::new(Configuration::read(&settings));
         for fault in configuration.all_faults() {
             let config_map = fault.object.as_ref().and_then(|id| self.entries.get(id));
-            findings.extend(config_map.into_iter().flat_map(|it| it.blame([Finding::error(fault.clone(), &nowhere)])));
+            findings.extend(
+                config_map
+                    .into_iter()
+                    .flat_map(|it| it.blame([Finding::error(fault.clone(), &nowhere)])),
+            );
         }
         self.notes.extend(configuration::notices(&settings));
-        let stored = self.of_kind("AppProject").filter(|it| it.manifest.object.namespace() == means.namespace);
-        let stored: BTreeMap<_, _> = stored.map(|entry| (entry.manifest.object.name(), entry)).collect();
+        let stored = self
+            .of_kind("AppProject")
+            .filter(|it| it.manifest.object.namespace() == means.namespace);
+        let stored: BTreeMap<_, _> = stored
+            .map(|entry| (entry.manifest.object.name(), entry))
+            .collect();
         let parse = |entry: &Entry| Project::parse(&entry.manifest.object, &means.namespace);
-        let written: Written = stored.iter().map(|(name, entry)| (name.to_string(), parse(entry))).collect();
+        let written: Written = stored
+            .iter()
+            .map(|(name, entry)| (name.to_string(), parse(entry)))
+            .collect();
         for (name, entry) in stored {
             let project = &written[name];
-            findings.extend(entry.blame(match project {
-                Ok(project) => {
-                    project.notices().into_iter().map(|it| Finding::warning(it, &nowhere)).collect::<Vec<_>>()
-                }
-                Err(problems) => problems.iter().map(|it| Finding::error(it.clone(), &nowhere)).collect(),
-            }));
-            let refusal =
-                Problem::new(code::INVALID_PROJECT, format!("spec.project: {name} is invalid; mend it first"));
-            let project = project.as_ref().map_err(|_| vec![refusal]).and_then(|it| it.under(&configuration, &written));
+            findings.extend(
+                entry.blame(match project {
+                    Ok(project) => project
+                        .notices()
+                        .into_iter()
+                        .map(|it| Finding::warning(it, &nowhere))
+                        .collect::<Vec<_>>(),
+                    Err(problems) => problems
+                        .iter()
+                        .map(|it| Finding::error(it.clone(), &nowhere))
+                        .collect(),
+                }),
+            );
+            let refusal = Problem::new(
+                code::INVALID_PROJECT,
+                format!("spec.project: {name} is invalid; mend it first"),
+            );
+            let project = project
+                .as_ref()
+                .map_err(|_| vec![refusal])
+                .and_then(|it| it.under(&configuration, &written));
             projects.insert(name.into(), project.map(Arc::new));
         }
-        let secrets = settings.iter().filter(|secret| secret.label(SECRET_TYPE) == Some("cluster"));
+        let secrets = settings
+            .iter()
+            .filter(|secret| secret.label(SECRET_TYPE) == Some("cluster"));
         let clusters = cluster::registered(secrets.map(Arc::as_ref));
         let (repositories, skipped) = Repositories::parse(&settings);
         for problem in skipped {
             let secret = problem.object.as_ref().and_then(|id| self.entries.get(id));
-            findings.extend(secret.into_iter().flat_map(|it| it.blame([Finding::warning(problem.clone(), &nowhere)])));
+            findings.extend(
+                secret
+                    .into_iter()
+                    .flat_map(|it| it.blame([Finding::warning(problem.clone(), &nowhere)])),
+            );
         }
-        let reader = Reader::new(means.mirrors.clone(), means.renderer.clone(), Setting::fixed(repositories));
-        let reader = checkouts.iter().fold(reader, |reader, it| it.stand_in(reader));
+        let reader = Reader::new(
+            means.mirrors.clone(),
+            means.renderer.clone(),
+            Setting::fixed(repositories),
+        );
+        let reader = checkouts
+            .iter()
+            .fold(reader, |reader, it| it.stand_in(reader));
         self.findings.extend(findings);
-        Round { configuration, reader, clusters, projects }
+        Round {
+            configuration,
+            reader,
+            clusters,
+            projects,
+        }
     }
 
     /// Renders and admits the Applications that no round has yet, and names them.
@@ -203,27 +269,57 @@ impl Expansion {
         round: &Round,
         means: &Means,
     ) -> Vec<ObjectId> {
-        let entries = self.of_kind("Application").cloned().chain(generated.into_values());
+        let entries = self
+            .of_kind("Application")
+            .cloned()
+            .chain(generated.into_values());
         let entries = entries.filter(|entry| !self.apps.contains_key(&entry.manifest.object.id()));
         let apps = entries.map(|entry| App::new(entry, round, &means.namespace));
         let apps: Vec<_> = apps
-            .filter(|app| means.choice.includes(app) || app.footing.as_ref().is_some_and(|it| it.may_nest()))
+            .filter(|app| {
+                means.choice.includes(app) || app.footing.as_ref().is_some_and(|it| it.may_nest())
+            })
             .collect();
 
         let mut capabilities = means.capabilities.clone();
-        capabilities.api_versions.extend(platform.manifests().flat_map(|manifest| served_by(&manifest.object)));
+        capabilities.api_versions.extend(
+            platform
+                .manifests()
+                .flat_map(|manifest| served_by(&manifest.object)),
+        );
         let capabilities = Arc::new(capabilities);
-        let render =
-            async |mut app: App| (app.render(&round.reader, &capabilities, means.started.elapsed()).await, app);
-        let rendered: Vec<_> = stream::iter(apps).map(render).buffered(CONCURRENCY).collect().await;
+        let render = async |mut app: App| {
+            (
+                app.render(&round.reader, &capabilities, means.started.elapsed())
+                    .await,
+                app,
+            )
+        };
+        let rendered: Vec<_> = stream::iter(apps)
+            .map(render)
+            .buffered(CONCURRENCY)
+            .collect()
+            .await;
 
-        let declared = rendered.iter().filter_map(|(manifests, _)| manifests.as_ref()).flatten();
-        let all = declared.chain(self.entries.values().map(|entry| &entry.manifest)).map(|manifest| &manifest.object);
-        let defined: HashMap<GroupKind, _> = all.filter(|object| object.id().is_crd()).map(kinds::defined_by).collect();
-        let (mut new, unknown) = (Vec::new(), Platform::default());
+        let declared = rendered
+            .iter()
+            .filter_map(|(manifests, _)| manifests.as_ref())
+            .flatten();
+        let all = declared
+            .chain(self.entries.values().map(|entry| &entry.manifest))
+            .map(|manifest| &manifest.object);
+        let defined: HashMap<GroupKind, _> = all
+            .filter(|object| object.id().is_crd())
+            .map(kinds::defined_by)
+            .collect();
+        let mut new = Vec::new();
+        let unknown = Platform::default();
         for (manifests, mut app) in rendered {
             if let Some((manifests, footing)) = manifests.zip(app.footing.as_ref()) {
-                let there = means.others.get(&footing.cluster.name).or(footing.is_local().then_some(platform));
+                let there = means
+                    .others
+                    .get(&footing.cluster.name)
+                    .or(footing.is_local().then_some(platform));
                 app.admit(manifests, there.unwrap_or(&unknown), &defined);
             }
             new.push(app.id());
@@ -232,20 +328,41 @@ impl Expansion {
         new
     }
 
-    /// Takes in what the new Applications deliver to the engine, and tells whether that calls for another round.
+    /// Takes in what the new Applications deliver to the engine, and tells whether that calls for
+    /// another round.
     fn adopt(&mut self, new: &[ObjectId], namespace: &str) -> bool {
         let mut has_grown = false;
         for app in new.iter().map(|id| &self.apps[id]) {
-            let Some(declaration) = app.declaration.as_ref() else { continue };
-            let is_local = app.footing.as_ref().is_some_and(|footing| footing.is_local());
-            let telling = declaration.resources().map(|item| &item.target).filter(|target| {
-                target.id.is_crd() || (is_local && (target.id.group == GROUP || target.id.namespace == namespace))
-            });
+            let Some(declaration) = app.declaration.as_ref() else {
+                continue;
+            };
+            let is_local = app
+                .footing
+                .as_ref()
+                .is_some_and(|footing| footing.is_local());
+            let telling = declaration
+                .resources()
+                .map(|item| &item.target)
+                .filter(|target| {
+                    target.id.is_crd()
+                        || (is_local
+                            && (target.id.group == GROUP || target.id.namespace == namespace))
+                });
             for target in telling {
-                let manifest = Manifest { object: target.object(), origin: target.origin.clone() };
+                let manifest = Manifest {
+                    object: target.object(),
+                    origin: target.origin.clone(),
+                };
                 if steers(&manifest.object, namespace) && !self.entries.contains_key(&target.id) {
                     let lineage = [app.entry.lineage.as_slice(), &[app.id()]].concat();
-                    self.entries.insert(target.id.clone(), Entry { manifest, files: app.files.clone(), lineage });
+                    self.entries.insert(
+                        target.id.clone(),
+                        Entry {
+                            manifest,
+                            files: app.files.clone(),
+                            lineage,
+                        },
+                    );
                     has_grown |= !target.id.is_crd();
                 }
             }
@@ -255,7 +372,9 @@ impl Expansion {
 
     /// Those of the chosen Applications too.
     pub fn all_findings(&self) -> impl Iterator<Item = &Finding> {
-        self.findings.iter().chain(self.apps.values().flat_map(|app| &app.findings))
+        self.findings
+            .iter()
+            .chain(self.apps.values().flat_map(|app| &app.findings))
     }
 }
 
@@ -271,8 +390,17 @@ fn steers(object: &Object, namespace: &str) -> bool {
 
 /// What a CRD adds to a chart's `.Capabilities.APIVersions`.
 fn served_by(object: &Object) -> Vec<String> {
-    let versions = if object.id().is_crd() { object.list("/spec/versions") } else { &[] };
-    let (group, kind) = (object.text("/spec/group"), object.text("/spec/names/kind"));
-    let names = versions.iter().filter_map(|version| version["name"].as_str());
-    names.flat_map(|name| [format!("{group}/{name}"), format!("{group}/{name}/{kind}")]).collect()
+    let versions = if object.id().is_crd() {
+        object.list("/spec/versions")
+    } else {
+        &[]
+    };
+    let group = object.text("/spec/group");
+    let kind = object.text("/spec/names/kind");
+    let names = versions
+        .iter()
+        .filter_map(|version| version["name"].as_str());
+    names
+        .flat_map(|name| [format!("{group}/{name}"), format!("{group}/{name}/{kind}")])
+        .collect()
 }

@@ -7,7 +7,9 @@ use std::{
 };
 
 use anyhow::{Context, anyhow};
-use tandem_manifest::{Manifest, Object, ObjectId, Owner, Problem, claims::Claims, kinds, marks, mask};
+use tandem_manifest::{
+    Manifest, Object, ObjectId, Owner, Problem, claims::Claims, kinds, marks, mask,
+};
 use tandem_review::{
     rbac::{self, Right},
     stream,
@@ -26,7 +28,8 @@ pub struct Platform {
 }
 
 impl Platform {
-    /// An object in a later file replaces the one in an earlier. The engine's own kinds go to `namespace` if they name none.
+    /// An object in a later file replaces the one in an earlier. The engine's own kinds go to
+    /// `namespace` if they name none.
     pub fn read(files: &[PathBuf], namespace: &str) -> anyhow::Result<Self> {
         let mut manifests = BTreeMap::new();
         for file in files {
@@ -34,7 +37,8 @@ impl Platform {
                 let object = &mut manifest.object;
                 anyhow::ensure!(
                     (object.group(), object.kind()) != ("tandem.gitops", "Tenant"),
-                    "{} holds a Tenant, which only the root engine expands; give the output of `engine-root render`",
+                    "{} holds a Tenant, which only the root engine expands; give the output of \
+                     `engine-root render`",
                     file.display()
                 );
                 match kinds::known(object.group(), object.kind()) {
@@ -45,10 +49,9 @@ impl Platform {
                     _ => {}
                 }
                 // A repository's Secret whose very address is masked is of no use.
-                if !["data", "stringData"]
-                    .iter()
-                    .any(|field| object.0[field]["url"] == mask::HIDDEN && object.namespace() == namespace)
-                {
+                if !["data", "stringData"].iter().any(|field| {
+                    object.0[field]["url"] == mask::HIDDEN && object.namespace() == namespace
+                }) {
                     drop_masked(object);
                     manifests.insert(object.id(), manifest);
                 }
@@ -67,13 +70,27 @@ impl Platform {
 
     /// The Git repositories that its Applications and its sets' templates spell out.
     pub fn repositories(&self) -> Vec<RepoUrl> {
-        let own = self.manifests().map(|it| &it.object).filter(|object| object.group() == GROUP);
-        let specs = own.flat_map(|object| [&object.0["spec"], &object.0["spec"]["template"]["spec"]]);
-        let sources = specs.flat_map(|spec| spec["sources"].as_array().into_iter().flatten().chain([&spec["source"]]));
-        let written =
-            sources.filter(|source| source["chart"].is_null()).filter_map(|source| source["repoURL"].as_str());
+        let own = self
+            .manifests()
+            .map(|it| &it.object)
+            .filter(|object| object.group() == GROUP);
+        let specs =
+            own.flat_map(|object| [&object.0["spec"], &object.0["spec"]["template"]["spec"]]);
+        let sources = specs.flat_map(|spec| {
+            spec["sources"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .chain([&spec["source"]])
+        });
+        let written = sources
+            .filter(|source| source["chart"].is_null())
+            .filter_map(|source| source["repoURL"].as_str());
         let mut urls = Vec::<RepoUrl>::new();
-        for url in written.filter(|url| !url.contains("{{")).flat_map(RepoUrl::parse) {
+        for url in written
+            .filter(|url| !url.contains("{{"))
+            .flat_map(RepoUrl::parse)
+        {
             if !urls.iter().any(|known| known.is(&url)) {
                 urls.push(url);
             }
@@ -88,21 +105,35 @@ impl Platform {
         is_managed.then(|| Owner::Root(DEFAULT_SYNC.into()))
     }
 
-    /// The roles that the platform binds to an account in a namespace. `None` if that cannot be all of its rights: it
-    /// has no binding here, or one of the roles is defined elsewhere.
+    /// The roles that the platform binds to an account in a namespace. `None` if that cannot be all
+    /// of its rights: it has no binding here, or one of the roles is defined elsewhere.
     pub fn roles(&self, (home, name): (&str, &str), namespace: &str) -> Option<Vec<&Object>> {
         let bindings = |kind: &'static str, namespace: &str| {
             let first = ObjectId::new(rbac::GROUP, kind, namespace, "");
             let all = self.manifests.range(first.clone()..);
-            all.take_while(move |(id, _)| (id.kind_key(), &id.namespace) == (first.kind_key(), &first.namespace))
+            all.take_while(move |(id, _)| {
+                (id.kind_key(), &id.namespace) == (first.kind_key(), &first.namespace)
+            })
         };
         let all = bindings("RoleBinding", namespace).chain(bindings("ClusterRoleBinding", ""));
-        let own = all.map(|(_, it)| &it.object).filter(|binding| rbac::binds_account(binding, home, name));
+        let own = all
+            .map(|(_, it)| &it.object)
+            .filter(|binding| rbac::binds_account(binding, home, name));
         let ids = own.map(|binding| {
             let kind = binding.text("/roleRef/kind");
-            ObjectId::new(rbac::GROUP, kind, if kind == "Role" { namespace } else { "" }, binding.text("/roleRef/name"))
+            ObjectId::new(
+                rbac::GROUP,
+                kind,
+                if kind == "Role" { namespace } else { "" },
+                binding.text("/roleRef/name"),
+            )
         });
-        let role = |id| self.manifests.get(&id).map(|it| &it.object).filter(|role| role.0["aggregationRule"].is_null());
+        let role = |id| {
+            self.manifests
+                .get(&id)
+                .map(|it| &it.object)
+                .filter(|role| role.0["aggregationRule"].is_null())
+        };
         let roles: Option<Vec<_>> = ids.collect::<BTreeSet<_>>().into_iter().map(role).collect();
         roles.filter(|roles| !roles.is_empty())
     }
@@ -110,13 +141,23 @@ impl Platform {
 
 /// The first verb that syncing an object needs and that none of the roles allows.
 pub fn lacking_verb(roles: &[&Object], id: &ObjectId, resource: &str) -> Option<&'static str> {
-    let right = |verb| Right { group: &id.group, resource, verb, name: Some(&id.name) };
-    ["create", "patch"].into_iter().find(|verb| !roles.iter().any(|role| right(verb).is_in(role)))
+    let right = |verb| Right {
+        group: &id.group,
+        resource,
+        verb,
+        name: Some(&id.name),
+    };
+    ["create", "patch"]
+        .into_iter()
+        .find(|verb| !roles.iter().any(|role| right(verb).is_in(role)))
 }
 
 fn read_file(file: &Path) -> anyhow::Result<Vec<Manifest>> {
     let name = file.to_string_lossy();
-    anyhow::ensure!(!file.is_dir(), "{name} is a folder; give a file with the output of `engine-root render {name}`");
+    anyhow::ensure!(
+        !file.is_dir(),
+        "{name} is a folder; give a file with the output of `engine-root render {name}`"
+    );
     let mut bytes = Vec::new();
     let read = match &*name {
         "-" => io::copy(&mut io::stdin(), &mut bytes).map(drop),
@@ -125,7 +166,10 @@ fn read_file(file: &Path) -> anyhow::Result<Vec<Manifest>> {
     read.with_context(|| format!("cannot read {name}"))?;
     stream::read(&name, &bytes).map_err(|problems| {
         let lines: Vec<_> = problems.iter().map(Problem::to_string).collect();
-        anyhow!("{name} is not the output of `engine-root render`:\n{}", lines.join("\n"))
+        anyhow!(
+            "{name} is not the output of `engine-root render`:\n{}",
+            lines.join("\n")
+        )
     })
 }
 
@@ -133,8 +177,13 @@ fn read_file(file: &Path) -> anyhow::Result<Vec<Manifest>> {
 fn drop_masked(object: &mut Object) {
     if object.id().is_secret() {
         for field in ["data", "stringData"] {
-            let values = object.0.get_mut(field).and_then(|values| values.as_object_mut());
-            values.into_iter().for_each(|values| values.retain(|_, value| value != mask::HIDDEN));
+            let values = object
+                .0
+                .get_mut(field)
+                .and_then(|values| values.as_object_mut());
+            values
+                .into_iter()
+                .for_each(|values| values.retain(|_, value| value != mask::HIDDEN));
         }
     }
 }

@@ -25,7 +25,8 @@ pub fn is_unread(problem: &Problem) -> bool {
 }
 
 impl Expansion {
-    /// Every set's Applications. One that exists in `earlier` stays as it is there if its set's policy says so.
+    /// Every set's Applications. One that exists in `earlier` stays as it is there if its set's
+    /// policy says so.
     pub async fn generate(
         &mut self,
         round: &Round,
@@ -34,55 +35,96 @@ impl Expansion {
     ) -> BTreeMap<ObjectId, Entry> {
         let world = World {
             engine_namespace: means.namespace.clone(),
-            reader: round.reader.clone().for_generators(&round.configuration.sets),
+            reader: round
+                .reader
+                .clone()
+                .for_generators(&round.configuration.sets),
             clusters: Ok(round.clusters.clone()),
             projects: round.projects.values().flatten().cloned().collect(),
             is_preview: false,
             since: means.started,
         };
-        let (mut generated, nowhere) = (BTreeMap::new(), Place::default());
+        let mut generated = BTreeMap::new();
+        let nowhere = Place::default();
         for entry in self.of_kind("ApplicationSet").cloned().collect::<Vec<_>>() {
-            let (id, mut errors) = (entry.manifest.object.id(), Vec::new());
+            let id = entry.manifest.object.id();
+            let mut errors = Vec::new();
             let is_partial = entry.manifest.object.annotation(VIEW).is_some();
-            if let Ok(set) = Set::parse(&entry.manifest.object, &means.namespace).map_err(|faults| errors = faults) {
+            if let Ok(set) = Set::parse(&entry.manifest.object, &means.namespace)
+                .map_err(|faults| errors = faults)
+            {
                 let set = set.under(&round.configuration.sets);
-                let hold = round.configuration.hold_on_sets(entry.manifest.object.namespace(), &means.namespace);
-                self.findings.extend(entry.blame(hold.map(|hold| Finding::warning(hold, &nowhere))));
+                let hold = round
+                    .configuration
+                    .hold_on_sets(entry.manifest.object.namespace(), &means.namespace);
+                self.findings
+                    .extend(entry.blame(hold.map(|hold| Finding::warning(hold, &nowhere))));
                 let generation = tenant_appset::generate(&set, &world).await;
                 errors = faults(&generation);
                 for app in &generation.applications {
-                    let kept = earlier.filter(|_| !set.updates()).and_then(|earlier| earlier.apps.get(&app.id()));
-                    let child = entry.child(kept.map_or(app, |kept| &kept.entry.manifest.object).clone());
+                    let kept = earlier
+                        .filter(|_| !set.updates())
+                        .and_then(|earlier| earlier.apps.get(&app.id()));
+                    let child =
+                        entry.child(kept.map_or(app, |kept| &kept.entry.manifest.object).clone());
                     if self.entries.contains_key(&app.id()) || generated.contains_key(&app.id()) {
-                        let message = format!("the name {} is taken; have the set give another", app.name());
+                        let message = format!(
+                            "the name {} is taken; have the set give another",
+                            app.name()
+                        );
                         errors.push(Problem::new(code::APPLICATION_NAME_TAKEN, message));
                     } else {
                         generated.insert(app.id(), child);
                     }
                 }
                 let notices = set.notices().into_iter().filter(|_| !is_partial);
-                self.findings.extend(entry.blame(notices.map(|it| Finding::warning(it, &nowhere))));
-                self.sets.insert(id.clone(), Generated { set, generation, is_partial });
+                self.findings
+                    .extend(entry.blame(notices.map(|it| Finding::warning(it, &nowhere))));
+                self.sets.insert(
+                    id.clone(),
+                    Generated {
+                        set,
+                        generation,
+                        is_partial,
+                    },
+                );
             }
             if is_partial {
-                let others = errors.extract_if(.., |problem| problem.code == code::UNKNOWN_PROJECT).count();
-                let note = || format!("{id} gives {} to projects outside this view", count(others, "Application"));
+                let others = errors
+                    .extract_if(.., |problem| problem.code == code::UNKNOWN_PROJECT)
+                    .count();
+                let note = || {
+                    format!(
+                        "{id} gives {} to projects outside this view",
+                        count(others, "Application")
+                    )
+                };
                 self.notes.extend((others > 0).then(note));
             }
             self.incomplete.extend((!errors.is_empty()).then_some(id));
-            // Another team's fault, or a catalogue that this team cannot read, must not block its change.
-            let weigh = if is_partial { Finding::warning } else { Finding::error };
-            self.findings.extend(entry.blame(errors.into_iter().map(|it| weigh(it, &nowhere))));
+            // Another team's fault, or a catalogue that this team cannot read, must not block its
+            // change.
+            let weigh = if is_partial {
+                Finding::warning
+            } else {
+                Finding::error
+            };
+            self.findings
+                .extend(entry.blame(errors.into_iter().map(|it| weigh(it, &nowhere))));
         }
         generated
     }
 }
 
-/// A generator that could not read its repository has that fault's code, so that it is not taken for a verdict.
+/// A generator that could not read its repository has that fault's code, so that it is not taken
+/// for a verdict.
 fn faults(generation: &Generation) -> Vec<Problem> {
     let unread = generation.failed_reads().find(|problem| is_unread(problem));
     let recode = |problem: &Problem| match unread {
-        Some(cause) if problem.code == code::GENERATOR_FAILED => Problem { code: cause.code, ..problem.clone() },
+        Some(cause) if problem.code == code::GENERATOR_FAILED => Problem {
+            code: cause.code,
+            ..problem.clone()
+        },
         _ => problem.clone(),
     };
     generation.problems.iter().map(recode).collect()

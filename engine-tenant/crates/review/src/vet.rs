@@ -1,4 +1,5 @@
-//! The checks that need all Applications' objects at once: schemas, and two Applications that want one object.
+//! The checks that need all Applications' objects at once: schemas, and two Applications that want
+//! one object.
 
 use std::collections::{BTreeMap, BTreeSet, btree_map};
 
@@ -16,29 +17,59 @@ pub fn check(expansion: &mut Expansion) -> BTreeSet<String> {
         by_cluster.entry(app.place().cluster).or_default().push(app);
     }
     let mut schemas = Schemas::default();
-    schemas.define(expansion.entries.values().map(|entry| &entry.manifest.object));
+    schemas.define(
+        expansion
+            .entries
+            .values()
+            .map(|entry| &entry.manifest.object),
+    );
     for apps in by_cluster.values_mut() {
         // Clusters may be at different releases of a CRD.
-        let items = apps.iter().filter_map(|app| app.declaration.as_ref()).flat_map(|declaration| &declaration.items);
-        schemas.define(&items.filter(|it| it.target.id.is_crd()).map(|it| it.target.object()).collect::<Vec<_>>());
+        let items = apps
+            .iter()
+            .filter_map(|app| app.declaration.as_ref())
+            .flat_map(|declaration| &declaration.items);
+        schemas.define(
+            &items
+                .filter(|it| it.target.id.is_crd())
+                .map(|it| it.target.object())
+                .collect::<Vec<_>>(),
+        );
         apps.iter_mut().for_each(|app| fields(app, &mut schemas));
         collisions(apps);
     }
-    schemas.note().into_iter().chain(expansion.notes.clone()).collect()
+    schemas
+        .note()
+        .into_iter()
+        .chain(expansion.notes.clone())
+        .collect()
 }
 
 fn fields(app: &mut App, schemas: &mut Schemas) {
-    let (mut errors, mut warnings) = (Vec::new(), Vec::new());
-    let items = app.declaration.iter().chain(&app.refused).flat_map(|declaration| &declaration.items);
+    let mut errors = Vec::new();
+    let mut warnings = Vec::new();
+    let items = app
+        .declaration
+        .iter()
+        .chain(&app.refused)
+        .flat_map(|declaration| &declaration.items);
     // The engine's own kinds have been read as the engine reads them.
-    for item in
-        items.filter(|item| item.target.id.group != GROUP || kinds::known(GROUP, &item.target.id.kind).is_none())
-    {
-        let manifest = Manifest { object: item.target.object(), origin: item.target.origin.clone() };
+    for item in items.filter(|item| {
+        item.target.id.group != GROUP || kinds::known(GROUP, &item.target.id.kind).is_none()
+    }) {
+        let manifest = Manifest {
+            object: item.target.object(),
+            origin: item.target.origin.clone(),
+        };
         for problem in schemas.check(&manifest) {
             let is_dropped = item.directives.options.lenient && problem.code == code::UNKNOWN_FIELD;
             if !is_waived(&problem, &manifest.object) {
-                if is_dropped { &mut warnings } else { &mut errors }.push(problem);
+                if is_dropped {
+                    &mut warnings
+                } else {
+                    &mut errors
+                }
+                .push(problem);
             }
         }
     }
@@ -48,9 +79,15 @@ fn fields(app: &mut App, schemas: &mut Schemas) {
 
 /// Which of the two has the object depends on the cluster's past, so both are told.
 fn collisions(apps: &mut [&mut App]) {
-    let (mut first_owners, mut problems) = (BTreeMap::new(), Vec::new());
+    let mut first_owners = BTreeMap::new();
+    let mut problems = Vec::new();
     for (index, app) in apps.iter().enumerate() {
-        for target in app.declaration.iter().flat_map(|it| it.resources()).map(|item| &item.target) {
+        for target in app
+            .declaration
+            .iter()
+            .flat_map(|it| it.resources())
+            .map(|item| &item.target)
+        {
             match first_owners.entry(&target.id) {
                 btree_map::Entry::Vacant(free) => drop(free.insert((index, target))),
                 btree_map::Entry::Occupied(taken) => {
@@ -62,5 +99,7 @@ fn collisions(apps: &mut [&mut App]) {
             }
         }
     }
-    problems.into_iter().for_each(|(index, problem)| apps[index].report(vec![problem], Finding::error));
+    problems
+        .into_iter()
+        .for_each(|(index, problem)| apps[index].report(vec![problem], Finding::error));
 }

@@ -33,7 +33,8 @@ pub struct Offer {
 struct Known {
     offer: Arc<Offer>,
     last: Option<(Instant, Result<(), Error>)>,
-    /// The entity tag of the discovery document that the offer matches, and when that was last confirmed.
+    /// The entity tag of the discovery document that the offer matches, and when that was last
+    /// confirmed.
     tag: Option<(HeaderValue, Instant)>,
 }
 
@@ -47,17 +48,28 @@ impl Capabilities {
         self.slot(server).lock().await.recent(cluster).await
     }
 
-    /// What a cluster has served at some time `since`. While nothing changes that costs one conditional request, which
-    /// the Applications of one poll share.
-    pub async fn since(&self, since: Instant, server: &str, cluster: &Cluster) -> Result<Arc<Offer>, Error> {
+    /// What a cluster has served at some time `since`. While nothing changes that costs one
+    /// conditional request, which the Applications of one poll share.
+    pub async fn since(
+        &self,
+        since: Instant,
+        server: &str,
+        cluster: &Cluster,
+    ) -> Result<Arc<Offer>, Error> {
         let slot = self.slot(server);
         let mut known = slot.lock().await;
-        if known.tag.as_ref().is_some_and(|(_, confirmed)| *confirmed >= since) {
+        if known
+            .tag
+            .as_ref()
+            .is_some_and(|(_, confirmed)| *confirmed >= since)
+        {
             return Ok(known.offer.clone());
         }
         let now = Instant::now();
         let old = known.tag.take().map(|(tag, _)| tag);
-        let Some(tag) = discovery_tag(cluster, old.as_ref()).await else { return known.recent(cluster).await };
+        let Some(tag) = discovery_tag(cluster, old.as_ref()).await else {
+            return known.recent(cluster).await;
+        };
         if old.as_ref() != Some(&tag) {
             known.read_again(cluster).await?;
         }
@@ -94,10 +106,17 @@ impl Known {
 
 /// `None` if the server gives none, as one with no aggregated discovery does.
 async fn discovery_tag(cluster: &Cluster, old: Option<&HeaderValue>) -> Option<HeaderValue> {
-    let mut request =
-        Request::get("/apis").header(header::ACCEPT, AGGREGATED_DISCOVERY).body(Vec::new().into()).ok()?;
-    request.headers_mut().extend(old.map(|old| (header::IF_NONE_MATCH, old.clone())));
-    let answer = timeout(PATIENCE, cluster.client().send(request)).await.ok()?.ok()?;
+    let mut request = Request::get("/apis")
+        .header(header::ACCEPT, AGGREGATED_DISCOVERY)
+        .body(Vec::new().into())
+        .ok()?;
+    request
+        .headers_mut()
+        .extend(old.map(|old| (header::IF_NONE_MATCH, old.clone())));
+    let answer = timeout(PATIENCE, cluster.client().send(request))
+        .await
+        .ok()?
+        .ok()?;
     match answer.status() {
         StatusCode::NOT_MODIFIED => old.cloned(),
         StatusCode::OK => answer.headers().get(header::ETAG).cloned(),
@@ -106,20 +125,37 @@ async fn discovery_tag(cluster: &Cluster, old: Option<&HeaderValue>) -> Option<H
 }
 
 async fn read(cluster: &Cluster, before: &Served) -> Result<Offer, Error> {
-    let (version, groups) = tokio::try_join!(cluster.get_path("/version"), cluster.get_path("/apis"))?;
+    let (version, groups) =
+        tokio::try_join!(cluster.get_path("/version"), cluster.get_path("/apis"))?;
     let listed = |value: &serde_json::Value| value.as_array().cloned().unwrap_or_default();
-    let versions = listed(&groups["groups"]).into_iter().flat_map(|group| listed(&group["versions"]));
-    let mut api_versions: Vec<String> = versions.filter_map(|it| it["groupVersion"].as_str().map(Into::into)).collect();
+    let versions = listed(&groups["groups"])
+        .into_iter()
+        .flat_map(|group| listed(&group["versions"]));
+    let mut api_versions: Vec<String> = versions
+        .filter_map(|it| it["groupVersion"].as_str().map(Into::into))
+        .collect();
     api_versions.push("v1".into());
-    let answers = join_all(api_versions.iter().map(|version| timeout(PATIENCE, cluster.kinds(version)))).await;
+    let answers = join_all(
+        api_versions
+            .iter()
+            .map(|version| timeout(PATIENCE, cluster.kinds(version))),
+    )
+    .await;
     let mut unread = Vec::new();
     for (version, answer) in api_versions.clone().into_iter().zip(answers) {
         let prefix = format!("{version}/");
         match answer {
-            Ok(Ok(kinds)) => api_versions.extend(kinds.iter().map(|kind| format!("{prefix}{}", kind.kind))),
-            // An aggregated API that is down must not stop other renders, or make a chart drop its objects.
+            Ok(Ok(kinds)) => {
+                api_versions.extend(kinds.iter().map(|kind| format!("{prefix}{}", kind.kind)))
+            }
+            // An aggregated API that is down must not stop other renders, or make a chart drop its
+            // objects.
             _ => {
-                let mut earlier = before.api_versions.iter().filter(|old| old.starts_with(&prefix)).peekable();
+                let mut earlier = before
+                    .api_versions
+                    .iter()
+                    .filter(|old| old.starts_with(&prefix))
+                    .peekable();
                 if earlier.peek().is_none() {
                     unread.push(api_group(&version).into());
                 }
@@ -129,5 +165,12 @@ async fn read(cluster: &Cluster, before: &Served) -> Result<Offer, Error> {
     }
     api_versions.sort();
     let kube_version = version["gitVersion"].as_str().unwrap_or_default().into();
-    Ok(Offer { served: Served { kube_version, api_versions }.into(), unread })
+    Ok(Offer {
+        served: Served {
+            kube_version,
+            api_versions,
+        }
+        .into(),
+        unread,
+    })
 }

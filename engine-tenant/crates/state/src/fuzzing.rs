@@ -1,4 +1,5 @@
-//! Mutated resources and settings: whatever a tenant or the platform can store, the engine reads or refuses.
+//! Mutated resources and settings: whatever a tenant or the platform can store, the engine reads or
+//! refuses.
 
 use std::sync::Arc;
 
@@ -14,7 +15,11 @@ use tenant_model::{
 
 use crate::{health::Checks, source};
 
-const PLACE: Place = Place { server: "https://kubernetes.default.svc", cluster: "in-cluster", namespace: "shop" };
+const PLACE: Place = Place {
+    server: "https://kubernetes.default.svc",
+    cluster: "in-cluster",
+    namespace: "shop",
+};
 
 fn object(kind: &str, name: &str, field: &str, value: &Value) -> Object {
     Object(json!({"kind": kind, "metadata": {"namespace": "argocd", "name": name}, field: value}))
@@ -32,9 +37,17 @@ fn fuzzed_projects_are_read_or_refused() {
         "roles": [{"name": "ci", "policies": ["p, proj:shop:ci, applications, sync, shop/*, allow"], "groups": ["user:ada"]}],
     });
     fuzz::values(&[spec, json!({"syncWindows": [window]})], |spec| {
-        let Ok(project) = Project::parse(&object("AppProject", "shop", "spec", spec), "argocd") else { return false };
+        let Ok(project) = Project::parse(&object("AppProject", "shop", "spec", spec), "argocd")
+        else {
+            return false;
+        };
         let now = Timestamp::from_second(1_772_452_800).unwrap();
-        assert!(project.gate("web", PLACE, false, now).next_edge.is_none_or(|edge| edge > now));
+        assert!(
+            project
+                .gate("web", PLACE, false, now)
+                .next_edge
+                .is_none_or(|edge| edge > now)
+        );
         project.permits_app_namespace("team-a").ok();
         project.notices();
         true
@@ -45,8 +58,7 @@ fn fuzzed_projects_are_read_or_refused() {
 fn fuzzed_applications_are_read_or_refused() {
     let project = object("AppProject", "shop", "spec", &json!({"sourceRepos": ["*"]}));
     let project = Project::parse(&project, "argocd").unwrap();
-    let helm =
-        json!({"valueFiles": ["$values/a.yaml"], "values": "a: 1", "parameters": [{"name": "a.b[0]", "value": "1"}]});
+    let helm = json!({"valueFiles": ["$values/a.yaml"], "values": "a: 1", "parameters": [{"name": "a.b[0]", "value": "1"}]});
     let spec = json!({
         "project": "shop",
         "destination": {"name": "in-cluster", "namespace": "shop"},
@@ -60,16 +72,22 @@ fn fuzzed_applications_are_read_or_refused() {
         "ignoreDifferences": [{"group": "*", "kind": "Deployment", "jsonPointers": ["/spec/a~1b/0"], "jqPathExpressions": [".spec.a[]"]}],
     });
     fuzz::values(&[spec], |spec| {
-        let Ok(settings) = Settings::of(&object("Application", "web", "spec", spec)) else { return false };
+        let Ok(settings) = Settings::of(&object("Application", "web", "spec", spec)) else {
+            return false;
+        };
         settings.ignored.rules([("apps", "Deployment")]);
         if let Some(policy) = &settings.spec.sync_policy.retry {
-            [0, 1, 70, u32::MAX].into_iter().for_each(|count| drop(retry::delay(policy, count)));
+            [0, 1, 70, u32::MAX]
+                .into_iter()
+                .for_each(|count| drop(retry::delay(policy, count)));
         }
         source::parse(&settings.spec.from, &project).is_ok()
     });
     let resources = json!([{"group": "apps", "kind": "Deployment", "name": "web"}]);
     let operation = json!({"sync": {"revision": "main", "prune": true, "resources": resources}, "initiatedBy": {"username": "ada"}});
-    fuzz::values(&[operation], |operation| application::operation(operation).is_ok());
+    fuzz::values(&[operation], |operation| {
+        application::operation(operation).is_ok()
+    });
 }
 
 #[test]
@@ -80,21 +98,49 @@ fn fuzzed_annotations_durations_and_paths_are_read_or_refused() {
         "argocd.argoproj.io/sync-wave": "-5",
         "argocd.argoproj.io/sync-options": "Prune=false, Replace=true",
     });
-    fuzz::values(&[annotations, json!({"helm.sh/hook": "pre-install", "helm.sh/hook-weight": "3"})], |annotations| {
-        Directives::of(&Object(json!({"metadata": {"annotations": annotations}})), Options::default()).is_ok()
+    fuzz::values(
+        &[
+            annotations,
+            json!({"helm.sh/hook": "pre-install", "helm.sh/hook-weight": "3"}),
+        ],
+        |annotations| {
+            Directives::of(
+                &Object(json!({"metadata": {"annotations": annotations}})),
+                Options::default(),
+            )
+            .is_ok()
+        },
+    );
+    fuzz::text(&["1h30m", "1.5s", "250ms", "30"], |text| {
+        tandem_service::time::duration(text).is_ok()
     });
-    fuzz::text(&["1h30m", "1.5s", "250ms", "30"], |text| tandem_service::time::duration(text).is_ok());
-    let expressions = [r#".spec.containers[] | select(.name == "a") | .image"#, r#".data["a.b"]"#, ".webhooks[]?.x[0]"];
-    fuzz::text(&expressions, |text| ignore::Expressions::default().read(text).is_ok());
+    let expressions = [
+        r#".spec.containers[] | select(.name == "a") | .image"#,
+        r#".data["a.b"]"#,
+        ".webhooks[]?.x[0]",
+    ];
+    fuzz::text(&expressions, |text| {
+        ignore::Expressions::default().read(text).is_ok()
+    });
 }
 
 #[test]
 fn a_fuzzed_repository_url_hides_no_user_in_its_host() {
     fuzz::text(
-        &["https://Example.com:443/shop/web.git/", "git@example.com:shop/web", "ssh://git@example.com:22/a"],
+        &[
+            "https://Example.com:443/shop/web.git/",
+            "git@example.com:shop/web",
+            "ssh://git@example.com:22/a",
+        ],
         |text| {
-            let Ok(url) = RepoUrl::parse(text) else { return false };
-            assert!(url.is_local() || !url.location().0.contains(['/', '@']), "{:?}", url.location());
+            let Ok(url) = RepoUrl::parse(text) else {
+                return false;
+            };
+            assert!(
+                url.is_local() || !url.location().0.contains(['/', '@']),
+                "{:?}",
+                url.location()
+            );
             true
         },
     );
@@ -103,8 +149,7 @@ fn a_fuzzed_repository_url_hides_no_user_in_its_host() {
 #[test]
 fn fuzzed_settings_are_read_or_refused() {
     let config = r#"{"bearerToken": "hush", "tlsClientConfig": {"insecure": true}}"#;
-    let cluster =
-        json!({"name": "edge", "server": "https://edge.example.com:6443/", "namespaces": "a, b", "config": config});
+    let cluster = json!({"name": "edge", "server": "https://edge.example.com:6443/", "namespaces": "a, b", "config": config});
     fuzz::values(&[cluster], |data| {
         let list = cluster::registered([&object("Secret", "edge", "stringData", data)]);
         list.iter().any(|cluster| cluster.server.contains("edge"))
@@ -113,11 +158,20 @@ fn fuzzed_settings_are_read_or_refused() {
         "resource.customizations.health.example.com_Widget": "return {status = 'Healthy', message = obj.kind}",
         "resource.customizations": "'*.example.com/*':\n  health.lua: |\n    return {status = 'Degraded'}\n",
     });
-    fuzz::values(&[checks], |data| Checks::parse(&object("ConfigMap", "argocd-cm", "data", data)).1.is_empty());
-    let policy = json!({"policy.csv": "# note\np, role:dev, applications, \"get\", shop/*, allow\ng, devs, role:dev\n", "policy.default": "role:dev"});
-    fuzz::values(&[policy], |data| {
-        tenant_model::rbac::Policy::of_platform(&[Arc::new(object("ConfigMap", "argocd-rbac-cm", "data", data))])
+    fuzz::values(&[checks], |data| {
+        Checks::parse(&object("ConfigMap", "argocd-cm", "data", data))
             .1
             .is_empty()
+    });
+    let policy = json!({"policy.csv": "# note\np, role:dev, applications, \"get\", shop/*, allow\ng, devs, role:dev\n", "policy.default": "role:dev"});
+    fuzz::values(&[policy], |data| {
+        tenant_model::rbac::Policy::of_platform(&[Arc::new(object(
+            "ConfigMap",
+            "argocd-rbac-cm",
+            "data",
+            data,
+        ))])
+        .1
+        .is_empty()
     });
 }

@@ -1,11 +1,12 @@
-//! What the tenant engine knows about the outside: its watches, cluster clients, settings, sources and health checks.
+//! What the tenant engine knows about the outside: its watches, cluster clients, settings, sources
+//! and health checks.
 //!
-//! The controller, the API server and offline review all read an Application through this crate, so they agree.
+//! The controller, the API server and offline review all read an Application through this crate, so
+//! they agree.
 //!
 //! Internal to Tandem. The engines' commands and resources are stable; this crate's items are not.
 
 pub mod capabilities;
-pub mod catalog;
 pub mod clusters;
 pub mod desired;
 pub mod health;
@@ -14,6 +15,7 @@ pub mod retained;
 pub mod scope;
 pub mod setting;
 pub mod source;
+pub mod store;
 pub mod undeclared;
 
 #[cfg(test)]

@@ -1,7 +1,8 @@
-//! `CreateNamespace=true`. A Namespace that exists meets it; creating one takes both the project's leave and a right.
+//! `CreateNamespace=true`. A Namespace that exists meets it; creating one takes both the project's
+//! leave and a right.
 
 use tandem_manifest::{Object, ObjectId, Owner, Problem, code, marks::Engine};
-use tandem_sync::{Kind, Patch, Write, drift::declarable, estate::Preview};
+use tandem_sync::{Kind, Patch, Write, applier::Preview, drift::declarable};
 use tenant_model::rules::{admit, admit::Declaration, options::Options};
 
 use crate::scope::Scope;
@@ -20,42 +21,78 @@ pub enum Error {
 /// Whether a sync with these options sees to the destination Namespace.
 pub fn is_managed(scope: &Scope, options: Options, declaration: &Declaration) -> bool {
     let name = scope.namespace();
-    options.create_namespace && !name.is_empty() && !declaration.declares(&ObjectId::of_namespace(name))
+    options.create_namespace
+        && !name.is_empty()
+        && !declaration.declares(&ObjectId::of_namespace(name))
 }
 
 /// What a sync would make of it, if it would write it, or why that would fail or wait.
 pub async fn preview(scope: &Scope) -> Result<Option<Preview>, Problem> {
-    ensure(scope, true, true).await.map_err(|error| match error {
-        Error::Refused(problem) | Error::Unavailable(problem) => problem,
-        Error::Request(id, error) => error.problem().on(id),
-    })
+    ensure(scope, true, true)
+        .await
+        .map_err(|error| match error {
+            Error::Refused(problem) | Error::Unavailable(problem) => problem,
+            Error::Request(id, error) => error.problem().on(id),
+        })
 }
 
-/// Sees to the destination Namespace. It is not tracked, and so never pruned. `is_in_reach` tells whether the
-/// Application's objects can be watched, which has to do where the account may not read the Namespace itself. Gives
-/// both sides of its write, if it makes one.
-pub async fn ensure(scope: &Scope, is_in_reach: bool, dry_run: bool) -> Result<Option<Preview>, Error> {
-    let (name, id) = (scope.namespace(), ObjectId::of_namespace(scope.namespace()));
-    let kind = Kind { namespaced: false, ..Kind::namespaced("v1", "Namespace", "namespaces") };
+/// Sees to the destination Namespace. It is not tracked, and so never pruned. `is_in_reach` tells
+/// whether the Application's objects can be watched, which has to do where the account may not read
+/// the Namespace itself. Gives both sides of its write, if it makes one.
+pub async fn ensure(
+    scope: &Scope,
+    is_in_reach: bool,
+    dry_run: bool,
+) -> Result<Option<Preview>, Error> {
+    let name = scope.namespace();
+    let id = ObjectId::of_namespace(scope.namespace());
+    let kind = Kind {
+        namespaced: false,
+        ..Kind::namespaced("v1", "Namespace", "namespaces")
+    };
     let refused = |problem: Problem| Error::Refused(problem.on(id.clone()));
     let (live, is_readable) = match scope.cluster.get(&kind, "", name).await {
         Err(error) if error.status() == Some(403) => (None, false),
-        read => (read.map_err(|error| Error::Request(id.clone(), error))?, true),
+        read => (
+            read.map_err(|error| Error::Request(id.clone(), error))?,
+            true,
+        ),
     };
-    let (permitted, write) =
-        (scope.bounds().permits(&id), Write { dry_run, ..Write::by(Engine::Tenant.field_manager()) });
+    let permitted = scope.bounds().permits(&id);
+    let write = Write {
+        dry_run,
+        ..Write::by(Engine::Tenant.field_manager())
+    };
     let change = |live: Option<&Object>, written: &Object| {
-        Some(Preview { live: live.map(declarable), predicted: declarable(written), recreates: false })
+        Some(Preview {
+            live: live.map(declarable),
+            predicted: declarable(written),
+            recreates: false,
+        })
     };
-    let metadata = scope.settings.spec.sync_policy.managed_namespace_metadata.as_ref();
-    let mut wanted = admit::namespace(scope.bounds(), metadata, live.as_ref().and_then(Owner::of)).map_err(refused)?;
+    let metadata = scope
+        .settings
+        .spec
+        .sync_policy
+        .managed_namespace_metadata
+        .as_ref();
+    let mut wanted = admit::namespace(scope.bounds(), metadata, live.as_ref().and_then(Owner::of))
+        .map_err(refused)?;
     if let Some(live) = &live {
         if metadata.is_none() {
             return Ok(None);
         }
-        wanted.metadata_mut().insert("resourceVersion".into(), live.resource_version().into());
-        let written = scope.cluster.patch(&kind, "", name, Patch::Apply(&wanted.0), write).await;
-        return Ok(change(Some(live), &written.map_err(|error| Error::Request(id.clone(), error))?));
+        wanted
+            .metadata_mut()
+            .insert("resourceVersion".into(), live.resource_version().into());
+        let written = scope
+            .cluster
+            .patch(&kind, "", name, Patch::Apply(&wanted.0), write)
+            .await;
+        return Ok(change(
+            Some(live),
+            &written.map_err(|error| Error::Request(id.clone(), error))?,
+        ));
     }
     let obstacle = match permitted {
         Err(refusal) => refusal.message,
@@ -68,9 +105,13 @@ pub async fn ensure(scope: &Scope, is_in_reach: bool, dry_run: bool) -> Result<O
     if !is_readable && is_in_reach && metadata.is_none() {
         return Ok(None);
     }
-    let message =
-        format!("it does not exist or is out of this project's reach; ask the platform team for it ({obstacle})");
-    Err(Error::Unavailable(Problem::new(code::NAMESPACE_UNAVAILABLE, message).on(id)))
+    let message = format!(
+        "it does not exist or is out of this project's reach; ask the platform team for it \
+         ({obstacle})"
+    );
+    Err(Error::Unavailable(
+        Problem::new(code::NAMESPACE_UNAVAILABLE, message).on(id),
+    ))
 }
 
 /// Labels go on with an apply, so that a later one can take them off.
@@ -80,10 +121,21 @@ async fn create(
     wanted: &mut Object,
     write: Write<'_>,
 ) -> Result<Object, tandem_sync::Error> {
-    if scope.settings.spec.sync_policy.managed_namespace_metadata.is_none() {
+    if scope
+        .settings
+        .spec
+        .sync_policy
+        .managed_namespace_metadata
+        .is_none()
+    {
         return scope.cluster.create(kind, wanted, write).await;
     }
     // No existing object has this version, so the apply can only create.
-    wanted.metadata_mut().insert("resourceVersion".into(), "1".into());
-    scope.cluster.patch(kind, "", scope.namespace(), Patch::Apply(&wanted.0), write).await
+    wanted
+        .metadata_mut()
+        .insert("resourceVersion".into(), "1".into());
+    scope
+        .cluster
+        .patch(kind, "", scope.namespace(), Patch::Apply(&wanted.0), write)
+        .await
 }

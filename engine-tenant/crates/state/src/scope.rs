@@ -13,10 +13,10 @@ use tenant_model::{
 };
 
 use crate::{
-    catalog::Catalog,
     clusters::{Clusters, Connected},
     retained::Origin,
     source,
+    store::Store,
 };
 
 /// Why an Application can do nothing.
@@ -48,24 +48,48 @@ pub struct Scope {
 
 impl Scope {
     /// Looks an Application up, or says why it can do nothing. Makes no request.
-    pub fn of(app: &Object, catalog: &Catalog, clusters: &Clusters, engine_namespace: &str) -> Result<Self, Error> {
+    pub fn of(
+        app: &Object,
+        store: &Store,
+        clusters: &Clusters,
+        engine_namespace: &str,
+    ) -> Result<Self, Error> {
         let settings = Settings::of(app).map_err(Error::Invalid)?;
-        let project = catalog.project(&settings.spec.project).map_err(|problems| match problems.first() {
-            // The fault is not the Application's, so its sync or deletion waits rather than ends.
-            Some(fault) if fault.code == code::UNREADABLE_SETTING => {
-                Error::Cluster(cluster::Error::Unavailable(fault.clone()))
-            }
-            _ => Error::Invalid(problems),
-        })?;
-        project.permits_joining(app).map_err(|problem| Error::Invalid(vec![problem]))?;
+        let project =
+            store
+                .project(&settings.spec.project)
+                .map_err(|problems| match problems.first() {
+                    // The fault is not the Application's, so its sync or deletion waits rather than
+                    // ends.
+                    Some(fault) if fault.code == code::UNREADABLE_SETTING => {
+                        Error::Cluster(cluster::Error::Unavailable(fault.clone()))
+                    }
+                    _ => Error::Invalid(problems),
+                })?;
+        project
+            .permits_joining(app)
+            .map_err(|problem| Error::Invalid(vec![problem]))?;
         let settings = settings.under(project.configuration());
-        let Connected { registration, cluster } =
-            clusters.connect(&settings.spec.destination, project.name()).map_err(Error::Cluster)?;
-        let (server, engine_namespace) = (registration.server.clone(), engine_namespace.into());
+        let Connected {
+            registration,
+            cluster,
+        } = clusters
+            .connect(&settings.spec.destination, project.name())
+            .map_err(Error::Cluster)?;
+        let server = registration.server.clone();
+        let engine_namespace = engine_namespace.into();
         let hub = clusters.hub().clone();
-        let mut scope = Self { settings, project, server, cluster, hub, engine_namespace, registration };
-        let account =
-            admit::application(scope.bounds(), app.namespace()).map_err(|problem| Error::Invalid(vec![problem]))?;
+        let mut scope = Self {
+            settings,
+            project,
+            server,
+            cluster,
+            hub,
+            engine_namespace,
+            registration,
+        };
+        let account = admit::application(scope.bounds(), app.namespace())
+            .map_err(|problem| Error::Invalid(vec![problem]))?;
         // The commit that deletes an Application may take its repository out of the project too.
         if !app.is_terminating() || finalizers::has_hooks(app) {
             source::parse(&scope.settings.spec.from, &scope.project).map_err(Error::Invalid)?;
@@ -83,13 +107,22 @@ impl Scope {
 
     /// The destination.
     pub fn place(&self) -> Place<'_> {
-        Place { server: &self.server, cluster: &self.registration.name, namespace: self.namespace() }
+        Place {
+            server: &self.server,
+            cluster: &self.registration.name,
+            namespace: self.namespace(),
+        }
     }
 
     /// What must be known about its objects once it is gone.
     pub fn origin(&self) -> Origin {
-        let (project, server) = (self.project.name().into(), self.server.clone());
-        Origin { project, server, destination_namespace: self.namespace().into() }
+        let project = self.project.name().into();
+        let server = self.server.clone();
+        Origin {
+            project,
+            server,
+            destination_namespace: self.namespace().into(),
+        }
     }
 
     /// What admission needs.

@@ -6,7 +6,7 @@ use futures::future::{join_all, select_all};
 use tandem_manifest::{Object, Problem};
 use tandem_sync::{
     Cluster,
-    watch::{Query, Store},
+    watch::{Query, Reflector},
 };
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
@@ -19,21 +19,36 @@ pub struct Setting<T> {
     _task: Option<Arc<AbortOnDropHandle<()>>>,
 }
 
-/// Makes a value of the objects that exist. The problems are logged, and the value is used all the same.
+/// Makes a value of the objects that exist. The problems are logged, and the value is used all the
+/// same.
 pub type Parse<T> = fn(&[Arc<Object>]) -> (T, Vec<Problem>);
 
 impl<T: Default + Send + Sync + 'static> Setting<T> {
     /// A value that never changes.
     pub fn fixed(value: T) -> Self {
-        Self { current: watch::channel(Some(Arc::new(value))).1, _task: None }
+        Self {
+            current: watch::channel(Some(Arc::new(value))).1,
+            _task: None,
+        }
     }
 
-    /// Follows the objects that the queries match. While a watch fails, its last known objects count.
-    pub fn follow(cluster: &Cluster, queries: impl IntoIterator<Item = Query>, parse: Parse<T>) -> Self {
-        let stores = queries.into_iter().map(|query| Store::start(cluster, query, |_, _| {})).collect();
+    /// Follows the objects that the queries match. While a watch fails, its last known objects
+    /// count.
+    pub fn follow(
+        cluster: &Cluster,
+        queries: impl IntoIterator<Item = Query>,
+        parse: Parse<T>,
+    ) -> Self {
+        let reflectors = queries
+            .into_iter()
+            .map(|query| Reflector::start(cluster, query, |_, _| {}))
+            .collect();
         let (publish, current) = watch::channel(None);
-        let task = tokio::spawn(keep_current(stores, parse, publish));
-        Self { current, _task: Some(Arc::new(AbortOnDropHandle::new(task))) }
+        let task = tokio::spawn(keep_current(reflectors, parse, publish));
+        Self {
+            current,
+            _task: Some(Arc::new(AbortOnDropHandle::new(task))),
+        }
     }
 
     /// The present value; the default before [`Setting::ready`].
@@ -56,29 +71,51 @@ impl<T: Default + Send + Sync + 'static> Setting<T> {
 
 impl<T> Clone for Setting<T> {
     fn clone(&self) -> Self {
-        Self { current: self.current.clone(), _task: self._task.clone() }
+        Self {
+            current: self.current.clone(),
+            _task: self._task.clone(),
+        }
     }
 }
 
-async fn keep_current<T>(mut stores: Vec<Store>, parse: Parse<T>, publish: watch::Sender<Option<Arc<T>>>) {
-    let (mut known, mut reported) = (None, Vec::new());
+async fn keep_current<T>(
+    mut reflectors: Vec<Reflector>,
+    parse: Parse<T>,
+    publish: watch::Sender<Option<Arc<T>>>,
+) {
+    let mut known = None;
+    let mut reported = Vec::new();
     loop {
-        let errors: Vec<_> =
-            join_all(stores.iter().map(Store::ready)).await.into_iter().filter_map(Result::err).collect();
+        let errors: Vec<_> = join_all(reflectors.iter().map(Reflector::ready))
+            .await
+            .into_iter()
+            .filter_map(Result::err)
+            .collect();
         if errors != reported {
-            errors.iter().for_each(|error| warn!(%error, "cannot read the engine's settings"));
+            errors
+                .iter()
+                .for_each(|error| warn!(%error, "cannot read the engine's settings"));
             reported = errors;
         }
-        // An engine that may not read its settings runs without them. One that cannot read them yet waits.
-        let is_settled = known.is_some() || reported.iter().all(|error| error.status() == Some(403));
-        let objects: Vec<_> = stores.iter().flat_map(Store::all).collect();
+        // An engine that may not read its settings runs without them. One that cannot read them yet
+        // waits.
+        let is_settled =
+            known.is_some() || reported.iter().all(|error| error.status() == Some(403));
+        let objects: Vec<_> = reflectors.iter().flat_map(Reflector::all).collect();
         if is_settled && known.as_ref() != Some(&objects) {
             let (value, problems) = parse(&objects);
-            problems.iter().for_each(|problem| warn!(%problem, "a setting has no effect"));
+            problems
+                .iter()
+                .for_each(|problem| warn!(%problem, "a setting has no effect"));
             publish.send_replace(Some(Arc::new(value)));
             known = Some(objects);
         }
-        select_all(stores.iter_mut().map(|store| Box::pin(store.changed()))).await;
+        select_all(
+            reflectors
+                .iter_mut()
+                .map(|reflector| Box::pin(reflector.changed())),
+        )
+        .await;
     }
 }
 

@@ -15,7 +15,8 @@ use tenant_model::applicationset::{
 
 use crate::client::{Path, Route};
 
-/// Not one of kubectl's names, so that the root engine leaves these annotations on a set that it owns.
+/// Not one of kubectl's names, so that the root engine leaves these annotations on a set that it
+/// owns.
 const WRITE_AS: &str = "tandem-cli";
 
 /// Preview, inspect and steer ApplicationSets
@@ -67,22 +68,46 @@ impl Command {
         }
         let hub = async || anyhow::Ok(Cluster::new(connection.config().await?)?);
         let find = async |name: &str| {
-            let (hub, (namespace, name)) =
-                (hub().await?, name.split_once('/').unwrap_or((&self.route.namespace, name)));
+            let hub = hub().await?;
+            let (namespace, name) = name
+                .split_once('/')
+                .unwrap_or((&self.route.namespace, name));
             let set = hub.get(&kind(), namespace, name).await?;
-            let missing =
-                || format!("there is no ApplicationSet {name} in {namespace}; see `engine-tenant appset list`");
+            let missing = || {
+                format!(
+                    "there is no ApplicationSet {name} in {namespace}; see `engine-tenant appset \
+                     list`"
+                )
+            };
             anyhow::Ok((hub, set.with_context(missing)?))
         };
         match &self.action {
-            Action::Generate(preview) => return preview.run(connection, &self.route.namespace).await,
-            Action::List(output) => list(&hub().await?.list(&kind(), &self.route.namespace, "").await?, *output)?,
+            Action::Generate(preview) => {
+                return preview.run(connection, &self.route.namespace).await;
+            }
+            Action::List(output) => list(
+                &hub()
+                    .await?
+                    .list(&kind(), &self.route.namespace, "")
+                    .await?,
+                *output,
+            )?,
             Action::Get { name, output } => show(&find(name).await?.1, *output)?,
             Action::Pause { name } => {
                 let (hub, set) = find(name).await?;
                 let is_rolling = set.text("/spec/strategy/type") == "RollingSync";
-                ensure!(is_rolling, "{name} has no rollout to pause: its spec.strategy.type is not RollingSync");
-                annotate(&hub, &set, PAUSED, "true".into(), "is paused; syncs that have started will finish").await?;
+                ensure!(
+                    is_rolling,
+                    "{name} has no rollout to pause: its spec.strategy.type is not RollingSync"
+                );
+                annotate(
+                    &hub,
+                    &set,
+                    PAUSED,
+                    "true".into(),
+                    "is paused; syncs that have started will finish",
+                )
+                .await?;
             }
             Action::Resume { name } => {
                 let (hub, set) = find(name).await?;
@@ -90,10 +115,13 @@ impl Command {
             }
             Action::Approve { name, id } => {
                 let (hub, set) = find(name).await?;
-                let Some(held) = Status::of(&set).deletion else { bail!("{name} holds no deletion") };
+                let Some(held) = Status::of(&set).deletion else {
+                    bail!("{name} holds no deletion")
+                };
                 ensure!(
                     held.id == *id,
-                    "the deletion that {name} holds is not {id}; see `engine-tenant appset get {name}`"
+                    "the deletion that {name} holds is not {id}; see `engine-tenant appset get \
+                     {name}`"
                 );
                 let news = approval_news(&held);
                 annotate(&hub, &set, APPROVED_DELETION, held.id.into(), &news).await?;
@@ -103,35 +131,73 @@ impl Command {
     }
 
     async fn ask_engine(&self, connection: &Connection) -> anyhow::Result<Outcome> {
-        let (client, sets) = (self.route.connect(connection).await?, Path::new(&["applicationsets"]));
+        let client = self.route.connect(connection).await?;
+        let sets = Path::new(&["applicationsets"]);
         match &self.action {
             Action::List(output) => list(&client.list(&sets).await?, *output)?,
             Action::Get { name, output } => show(&client.get(&sets.join(name)).await?, *output)?,
             Action::Approve { name, id } => {
-                let path = sets.join(name.strip_prefix(&format!("{}/", self.route.namespace)).unwrap_or(name));
-                let held: Deletion = client.send(Method::POST, &path.join("approve").with("id", id), None).await?;
-                cli::print_line(printable(&format!("ApplicationSet {name} {}", approval_news(&held))))?;
+                let path = sets.join(
+                    name.strip_prefix(&format!("{}/", self.route.namespace))
+                        .unwrap_or(name),
+                );
+                let held: Deletion = client
+                    .send(Method::POST, &path.join("approve").with("id", id), None)
+                    .await?;
+                cli::print_line(printable(&format!(
+                    "ApplicationSet {name} {}",
+                    approval_news(&held)
+                )))?;
             }
-            _ => bail!("pausing a set takes a kubeconfig; leave out --server (ARGOCD_SERVER counts as --server)"),
+            _ => bail!(
+                "pausing a set takes a kubeconfig; leave out --server (ARGOCD_SERVER counts as \
+                 --server)"
+            ),
         }
         Ok(Outcome::Success)
     }
 }
 
 fn approval_news(held: &Deletion) -> String {
-    format!("will delete {}; their data is retained unless it allows deletion", held.applications.join(", "))
+    format!(
+        "will delete {}; their data is retained unless it allows deletion",
+        held.applications.join(", ")
+    )
 }
 
-async fn annotate(hub: &Cluster, set: &Object, key: &str, value: Value, news: &str) -> anyhow::Result<()> {
+async fn annotate(
+    hub: &Cluster,
+    set: &Object,
+    key: &str,
+    value: Value,
+    news: &str,
+) -> anyhow::Result<()> {
     let patch = json!({"metadata": {"uid": set.uid(), "annotations": {key: value}}});
-    hub.patch(&kind(), set.namespace(), set.name(), Patch::Merge(&patch), Write::by(WRITE_AS)).await?;
-    Ok(cli::print_line(printable(&format!("ApplicationSet {} {news}", set.name())))?)
+    hub.patch(
+        &kind(),
+        set.namespace(),
+        set.name(),
+        Patch::Merge(&patch),
+        Write::by(WRITE_AS),
+    )
+    .await?;
+    Ok(cli::print_line(printable(&format!(
+        "ApplicationSet {} {news}",
+        set.name()
+    )))?)
 }
 
 /// The state in a word.
 fn state(status: &Status) -> &'static str {
-    let words = [("ErrorOccurred", "Error"), ("DeletionHeld", "DeletionHeld"), ("RolloutStalled", "Stalled")];
-    match (words.iter().find(|(kind, _)| status.holds(kind).is_some()), &status.rollout) {
+    let words = [
+        ("ErrorOccurred", "Error"),
+        ("DeletionHeld", "DeletionHeld"),
+        ("RolloutStalled", "Stalled"),
+    ];
+    match (
+        words.iter().find(|(kind, _)| status.holds(kind).is_some()),
+        &status.rollout,
+    ) {
         (Some((_, word)), _) => word,
         (_, Some(rollout)) if rollout.paused => "Paused",
         (_, Some(rollout)) if rollout.step.is_some() => "Progressing",
@@ -141,7 +207,11 @@ fn state(status: &Status) -> &'static str {
 }
 
 fn step(status: &Status) -> String {
-    status.rollout.as_ref().and_then(|rollout| Some(format!("{}/{}", rollout.step?, rollout.steps))).unwrap_or_default()
+    status
+        .rollout
+        .as_ref()
+        .and_then(|rollout| Some(format!("{}/{}", rollout.step?, rollout.steps)))
+        .unwrap_or_default()
 }
 
 fn list(sets: &[Object], output: Output) -> anyhow::Result<()> {
@@ -150,8 +220,15 @@ fn list(sets: &[Object], output: Output) -> anyhow::Result<()> {
     }
     let mut table = Table::new(["NAME", "PROJECT", "APPLICATIONS", "STATE", "STEP"]);
     for set in sets {
-        let (status, project) = (Status::of(set), set.text("/spec/template/spec/project"));
-        table.row([set.name(), project, &status.resources_count.to_string(), state(&status), &step(&status)]);
+        let status = Status::of(set);
+        let project = set.text("/spec/template/spec/project");
+        table.row([
+            set.name(),
+            project,
+            &status.resources_count.to_string(),
+            state(&status),
+            &step(&status),
+        ]);
     }
     Ok(cli::print(table)?)
 }
@@ -164,28 +241,69 @@ fn show(set: &Object, output: Output) -> anyhow::Result<()> {
     let mut facts = Table::new(["Name:", &format!("{}/{}", set.namespace(), set.name())]);
     facts.row(["Project:", set.text("/spec/template/spec/project")]);
     facts.row(["State:", state(&status)]);
-    for kind in ["ErrorOccurred", "DeletionHeld", "RolloutProgressing", "InvalidRolloutConfig"] {
-        status.holds(kind).into_iter().for_each(|condition| facts.row([&format!("{kind}:"), &condition.message]));
+    for kind in [
+        "ErrorOccurred",
+        "DeletionHeld",
+        "RolloutProgressing",
+        "InvalidRolloutConfig",
+    ] {
+        status
+            .holds(kind)
+            .into_iter()
+            .for_each(|condition| facts.row([&format!("{kind}:"), &condition.message]));
     }
-    status.deletion.iter().for_each(|deletion| facts.row(["To delete:", &deletion.applications.join(", ")]));
-    status.notices.iter().for_each(|notice| facts.row(["Notice:", notice]));
-    let rolling = ["STEP", "ROLLOUT", "REVISION", "MESSAGE"].into_iter().filter(|_| status.rollout.is_some());
+    status
+        .deletion
+        .iter()
+        .for_each(|deletion| facts.row(["To delete:", &deletion.applications.join(", ")]));
+    status
+        .notices
+        .iter()
+        .for_each(|notice| facts.row(["Notice:", notice]));
+    let rolling = ["STEP", "ROLLOUT", "REVISION", "MESSAGE"]
+        .into_iter()
+        .filter(|_| status.rollout.is_some());
     let mut table = Table::new(["APPLICATION", "SYNC", "HEALTH"].into_iter().chain(rolling));
-    let part = |app: &Object| status.application_status.iter().find(|entry| entry.application == app.text("/name"));
+    let part = |app: &Object| {
+        status
+            .application_status
+            .iter()
+            .find(|entry| entry.application == app.text("/name"))
+    };
     let mut apps: Vec<_> = status.resources.iter().cloned().map(Object).collect();
-    apps.sort_by_key(|app| part(app).and_then(|entry| entry.step.parse().ok()).unwrap_or(usize::MAX));
+    apps.sort_by_key(|app| {
+        part(app)
+            .and_then(|entry| entry.step.parse().ok())
+            .unwrap_or(usize::MAX)
+    });
     for app in &apps {
         let rolling = part(app).into_iter().flat_map(|entry| {
             let short = Vec::from_iter(
-                entry.target_revisions.iter().map(|it| it.get(..7).filter(|_| it.len() >= 40).unwrap_or(it)),
+                entry
+                    .target_revisions
+                    .iter()
+                    .map(|it| it.get(..7).filter(|_| it.len() >= 40).unwrap_or(it)),
             );
-            [entry.step.clone(), format!("{:?}", entry.status), short.join(","), entry.message.clone()]
+            [
+                entry.step.clone(),
+                format!("{:?}", entry.status),
+                short.join(","),
+                entry.message.clone(),
+            ]
         });
-        table.row(["/name", "/status", "/health/status"].map(|at| app.text(at).to_owned()).into_iter().chain(rolling));
+        table.row(
+            ["/name", "/status", "/health/status"]
+                .map(|at| app.text(at).to_owned())
+                .into_iter()
+                .chain(rolling),
+        );
     }
     cli::print(format_args!("{facts}\n{table}"))?;
     if status.resources_count > apps.len() {
-        cli::print_line(format_args!("and {} more", status.resources_count - apps.len()))?;
+        cli::print_line(format_args!(
+            "and {} more",
+            status.resources_count - apps.len()
+        ))?;
     }
     Ok(())
 }

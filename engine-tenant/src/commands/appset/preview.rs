@@ -57,16 +57,23 @@ fn checkout(text: &str) -> Result<(RepoUrl, PathBuf), String> {
         .split_once('=')
         .filter(|(_, folder)| Path::new(folder).is_dir())
         .ok_or("expected URL=DIR, with a folder that exists")?;
-    Ok((RepoUrl::parse(url).map_err(|problem| problem.message)?, folder.into()))
+    Ok((
+        RepoUrl::parse(url).map_err(|problem| problem.message)?,
+        folder.into(),
+    ))
 }
 
 fn manifests(path: &Path) -> anyhow::Result<Result<Vec<Manifest>, Vec<Problem>>> {
     let mut bytes = Vec::new();
     let mut input: Box<dyn Read> = match path.to_str() {
         Some("-") => Box::new(io::stdin()),
-        _ => Box::new(fs::File::open(path).with_context(|| format!("cannot read {}", path.display()))?),
+        _ => Box::new(
+            fs::File::open(path).with_context(|| format!("cannot read {}", path.display()))?,
+        ),
     };
-    input.read_to_end(&mut bytes).with_context(|| format!("cannot read {}", path.display()))?;
+    input
+        .read_to_end(&mut bytes)
+        .with_context(|| format!("cannot read {}", path.display()))?;
     Ok(read::file(&path.to_string_lossy(), &bytes))
 }
 
@@ -77,25 +84,48 @@ fn findings(problems: &[Problem]) -> Outcome {
 
 impl Preview {
     pub async fn run(&self, connection: &Connection, namespace: &str) -> anyhow::Result<Outcome> {
-        let (found, secrets) =
-            match (manifests(&self.file)?, self.clusters.as_deref().map(manifests).transpose()?.transpose()) {
-                (Ok(found), Ok(secrets)) => (found, secrets),
-                (Err(problems), _) | (_, Err(problems)) => return Ok(findings(&problems)),
-            };
-        let found: Vec<_> =
-            found.iter().filter(|it| (it.object.api_version(), it.object.kind()) == (API_VERSION, KIND)).collect();
-        ensure!(!found.is_empty(), "{} holds no ApplicationSet", self.file.display());
-        let sets: Vec<_> = found.iter().map(|manifest| Set::parse(&manifest.object, namespace)).collect();
-        let looks_outside = sets.iter().flatten().flat_map(|set| &set.generators).any(|(it, _)| it.looks_outside());
+        let (found, secrets) = match (
+            manifests(&self.file)?,
+            self.clusters
+                .as_deref()
+                .map(manifests)
+                .transpose()?
+                .transpose(),
+        ) {
+            (Ok(found), Ok(secrets)) => (found, secrets),
+            (Err(problems), _) | (_, Err(problems)) => return Ok(findings(&problems)),
+        };
+        let found: Vec<_> = found
+            .iter()
+            .filter(|it| (it.object.api_version(), it.object.kind()) == (API_VERSION, KIND))
+            .collect();
+        ensure!(
+            !found.is_empty(),
+            "{} holds no ApplicationSet",
+            self.file.display()
+        );
+        let sets: Vec<_> = found
+            .iter()
+            .map(|manifest| Set::parse(&manifest.object, namespace))
+            .collect();
+        let looks_outside = sets
+            .iter()
+            .flatten()
+            .flat_map(|set| &set.generators)
+            .any(|(it, _)| it.looks_outside());
         let stored = match secrets {
-            Some(secrets) => Ok(secrets.into_iter().map(|manifest| manifest.object).collect()),
+            Some(secrets) => Ok(secrets
+                .into_iter()
+                .map(|manifest| manifest.object)
+                .collect()),
             None if looks_outside => stored(connection, namespace).await,
             None => Ok(Vec::new()),
         };
         let known = Vec::from_iter(stored.iter().flatten().cloned().map(Arc::new));
         let configuration = Arc::new(Configuration::read(&known));
         let world = self.world(namespace, stored, &configuration)?;
-        let (mut applications, mut problems) = (Vec::new(), Vec::from_iter(configuration.all_faults().cloned()));
+        let mut applications = Vec::new();
+        let mut problems = Vec::from_iter(configuration.all_faults().cloned());
         for (manifest, set) in found.into_iter().zip(sets) {
             let place = |problem: Problem| problem.in_manifest(manifest);
             match set {
@@ -103,15 +133,18 @@ impl Preview {
                 Ok(set) => {
                     let set = set.under(&configuration.sets);
                     let generation = generate(&set, &world).await;
-                    set.notices()
-                        .into_iter()
-                        .for_each(|notice| cli::print_note(format_args!("note: {}", place(notice))));
+                    set.notices().into_iter().for_each(|notice| {
+                        cli::print_note(format_args!("note: {}", place(notice)))
+                    });
                     applications.extend(generation.applications);
                     problems.extend(generation.problems.into_iter().map(place));
                 }
             }
         }
-        self.output.format.unwrap_or_default().print_objects(&applications)?;
+        self.output
+            .format
+            .unwrap_or_default()
+            .print_objects(&applications)?;
         Ok(findings(&problems))
     }
 
@@ -124,32 +157,62 @@ impl Preview {
     ) -> anyhow::Result<World> {
         let unknown = stored.as_ref().err().map(|error| {
             cli::print_note(
-                "note: the engine's cluster cannot be read, so repositories are fetched with no credentials",
+                "note: the engine's cluster cannot be read, so repositories are fetched with no \
+                 credentials",
             );
             Problem::new(
                 code::CLUSTER_CREDENTIALS,
                 format!("cannot read the cluster Secrets: {error:#}; pass --clusters FILE"),
             )
         });
-        let stored: Vec<_> = stored.unwrap_or_default().into_iter().map(Arc::new).collect();
+        let stored: Vec<_> = stored
+            .unwrap_or_default()
+            .into_iter()
+            .map(Arc::new)
+            .collect();
         let is_cluster = |secret: &&Object| {
-            cluster::SELECTOR.split_once('=').is_some_and(|(key, value)| secret.label(key) == Some(value))
+            cluster::SELECTOR
+                .split_once('=')
+                .is_some_and(|(key, value)| secret.label(key) == Some(value))
         };
-        let (projects, settings): (Vec<_>, Vec<_>) = stored.iter().cloned().partition(|it| it.kind() == "AppProject");
-        let settings: Vec<_> = settings.into_iter().filter(|it| !is_cluster(&it.as_ref())).collect();
+        let (projects, settings): (Vec<_>, Vec<_>) = stored
+            .iter()
+            .cloned()
+            .partition(|it| it.kind() == "AppProject");
+        let settings: Vec<_> = settings
+            .into_iter()
+            .filter(|it| !is_cluster(&it.as_ref()))
+            .collect();
         let cache = cache_dir("appset", None)?;
         let renderer = Renderer::new(render::Settings::default());
         let repositories = Setting::fixed(Repositories::parse(&settings).0);
-        let mut reader = Reader::new(Mirrors::new(git::Settings::new(cache.join("git"))), renderer, repositories);
+        let mut reader = Reader::new(
+            Mirrors::new(git::Settings::new(cache.join("git"))),
+            renderer,
+            repositories,
+        );
         for (url, folder) in &self.checkout {
             reader = reader.with_checkout(url.clone(), Arc::new(Folder::new(folder)));
         }
-        let written: Written = projects.iter().map(|it| (it.name().into(), Project::parse(it, namespace))).collect();
-        let projects = written.values().flatten().filter_map(|project| project.under(configuration, &written).ok());
+        let written: Written = projects
+            .iter()
+            .map(|it| (it.name().into(), Project::parse(it, namespace)))
+            .collect();
+        let projects = written
+            .values()
+            .flatten()
+            .filter_map(|project| project.under(configuration, &written).ok());
         Ok(World {
             engine_namespace: namespace.into(),
             reader: reader.for_generators(&configuration.sets),
-            clusters: unknown.map_or_else(|| Ok(registered(stored.iter().map(Arc::as_ref).filter(is_cluster))), Err),
+            clusters: unknown.map_or_else(
+                || {
+                    Ok(registered(
+                        stored.iter().map(Arc::as_ref).filter(is_cluster),
+                    ))
+                },
+                Err,
+            ),
             projects: projects.map(Arc::new).collect(),
             is_preview: true,
             since: Instant::now(),
@@ -161,22 +224,35 @@ impl Preview {
 async fn stored(connection: &Connection, namespace: &str) -> anyhow::Result<Vec<Object>> {
     let hub = match connection.config().await {
         Err(ConnectionError::NotConfigured) => {
-            cli::print_note("note: no cluster is configured, so the only cluster is in-cluster; see --clusters");
+            cli::print_note(
+                "note: no cluster is configured, so the only cluster is in-cluster; see --clusters",
+            );
             return Ok(Vec::new());
         }
         config => Cluster::new(config?)?,
     };
     let read = async {
-        let mut objects = hub.list(&Kind::namespaced("v1", "Secret", "secrets"), namespace, cluster::SELECTOR).await?;
+        let mut objects = hub
+            .list(
+                &Kind::namespaced("v1", "Secret", "secrets"),
+                namespace,
+                cluster::SELECTOR,
+            )
+            .await?;
         objects.extend(hub.list(&project_kind(), namespace, "").await?);
-        let configuration = [CONFIG_MAP, PARAMETERS].map(|name| setting::config_map(namespace, name));
+        let configuration =
+            [CONFIG_MAP, PARAMETERS].map(|name| setting::config_map(namespace, name));
         for query in Repositories::queries(namespace).chain(configuration) {
-            let listed = hub.list(&*hub.kind(&query.api_version, &query.kind).await?, namespace, &query.labels).await?;
-            objects.extend(
-                listed
-                    .into_iter()
-                    .filter(|it| query.fields.is_empty() || query.fields.ends_with(&format!("={}", it.name()))),
-            );
+            let listed = hub
+                .list(
+                    &*hub.kind(&query.api_version, &query.kind).await?,
+                    namespace,
+                    &query.labels,
+                )
+                .await?;
+            objects.extend(listed.into_iter().filter(|it| {
+                query.fields.is_empty() || query.fields.ends_with(&format!("={}", it.name()))
+            }));
         }
         anyhow::Ok(objects)
     };

@@ -14,14 +14,26 @@ use tenant_review::{diff, expansion::Expansion, vet};
 use super::review::input::{Input, lookup_note};
 
 fn scope(verb: &str, expansion: &Expansion) -> String {
-    let clusters: BTreeSet<_> = expansion.apps.values().filter_map(|app| Some(&app.cluster.as_ref()?.server)).collect();
-    format!("{verb} {} on {}", count(expansion.apps.len(), "Application"), count(clusters.len(), "cluster"))
+    let clusters: BTreeSet<_> = expansion
+        .apps
+        .values()
+        .filter_map(|app| Some(&app.cluster.as_ref()?.server))
+        .collect();
+    format!(
+        "{verb} {} on {}",
+        count(expansion.apps.len(), "Application"),
+        count(clusters.len(), "cluster")
+    )
 }
 
 /// What could be checked has been printed, but the verdict is open.
 fn ensure_complete<'a>(mut findings: impl Iterator<Item = &'a Finding>) -> anyhow::Result<()> {
-    match findings.find(|finding| finding.severity == Severity::Error && is_obstacle(&finding.problem)) {
-        Some(obstacle) => Err(obstacle.problem.clone()).context("could not render every Application"),
+    match findings
+        .find(|finding| finding.severity == Severity::Error && is_obstacle(&finding.problem))
+    {
+        Some(obstacle) => {
+            Err(obstacle.problem.clone()).context("could not render every Application")
+        }
         None => Ok(()),
     }
 }
@@ -37,10 +49,16 @@ pub struct Vet {
 impl Vet {
     pub async fn run(self) -> anyhow::Result<Outcome> {
         let mut expansion = self.input.expand().await?;
-        let (notes, mut findings) = (vet::check(&mut expansion), Findings::default());
+        let notes = vet::check(&mut expansion);
+        let mut findings = Findings::default();
         findings.extend(expansion.all_findings().cloned());
-        let report =
-            Report { title: "engine-tenant vet", scope: scope("Checked", &expansion), findings, changes: None, notes };
+        let report = Report {
+            title: "engine-tenant vet",
+            scope: scope("Checked", &expansion),
+            findings,
+            changes: None,
+            notes,
+        };
         let outcome = self.reporting.finish(report)?;
         ensure_complete(expansion.all_findings()).map(|()| outcome)
     }
@@ -61,21 +79,32 @@ impl Render {
     pub async fn run(self) -> anyhow::Result<Outcome> {
         let expansion = self.input.expand().await?;
         lookup_note(&expansion).into_iter().for_each(print_note);
-        let errors = expansion.all_findings().filter(|finding| finding.severity == Severity::Error);
+        let errors = expansion
+            .all_findings()
+            .filter(|finding| finding.severity == Severity::Error);
         let errors: BTreeSet<_> = errors.map(|finding| &finding.problem).collect();
-        // A set that serves several teams fails with a warning only, and the output then lacks its Applications.
-        let gaps = expansion
-            .findings
-            .iter()
-            .filter(|it| it.problem.object.as_ref().is_some_and(|id| expansion.incomplete.contains(id)));
-        gaps.filter(|it| it.severity == Severity::Warning).for_each(|it| print_note(&it.problem));
+        // A set that serves several teams fails with a warning only, and the output then lacks its
+        // Applications.
+        let gaps = expansion.findings.iter().filter(|it| {
+            it.problem
+                .object
+                .as_ref()
+                .is_some_and(|id| expansion.incomplete.contains(id))
+        });
+        gaps.filter(|it| it.severity == Severity::Warning)
+            .for_each(|it| print_note(&it.problem));
         if !errors.is_empty() {
             errors.into_iter().for_each(print_note);
             return ensure_complete(expansion.all_findings()).map(|()| Outcome::Findings);
         }
         let mut documents = Vec::new();
         for app in expansion.apps.values() {
-            for target in app.declaration.iter().flat_map(|it| &it.items).map(|item| &item.target) {
+            for target in app
+                .declaration
+                .iter()
+                .flat_map(|it| &it.items)
+                .map(|item| &item.target)
+            {
                 let mut object = target.object();
                 if !self.show_secrets {
                     mask::object(&mut object);
@@ -89,9 +118,17 @@ impl Render {
         }
         match self.output.format.unwrap_or_default() {
             Format::Json => Format::Json.print_objects(documents.iter().map(|(.., object)| object)),
-            Format::Yaml => cli::print_masked(&stream::write(documents.iter().map(|(place, origin, object)| {
-                (format!("# Cluster {}, Application {}, {origin}", place.cluster, place.application), object)
-            }))),
+            Format::Yaml => cli::print_masked(&stream::write(documents.iter().map(
+                |(place, origin, object)| {
+                    (
+                        format!(
+                            "# Cluster {}, Application {}, {origin}",
+                            place.cluster, place.application
+                        ),
+                        object,
+                    )
+                },
+            ))),
         }?;
         Ok(Outcome::Success)
     }
@@ -105,7 +142,8 @@ pub struct Diff {
     /// The platform before the change, given as for --platform [default: the same]
     #[arg(long, value_name = "FILE")]
     base_platform: Vec<PathBuf>,
-    /// The revision of each --checkout to compare with [default: what the Applications name, fetched]
+    /// The revision of each --checkout to compare with [default: what the Applications name,
+    /// fetched]
     #[arg(long, value_name = "REV", requires = "checkout")]
     base: Option<String>,
     #[command(flatten)]
@@ -114,18 +152,35 @@ pub struct Diff {
 
 impl Diff {
     pub async fn run(self) -> anyhow::Result<Outcome> {
-        let Self { input, base_platform, base, reporting } = self;
-        let (means, platform) = (input.means()?, input.platform()?);
+        let Self {
+            input,
+            base_platform,
+            base,
+            reporting,
+        } = self;
+        let means = input.means()?;
+        let platform = input.platform()?;
         let checkouts = input.checkouts(&platform)?;
-        let earlier = (!base_platform.is_empty()).then(|| input.read(&base_platform)).transpose()?;
-        let revisions = base.iter().flat_map(|revision| checkouts.iter().map(|checkout| checkout.at(revision)));
+        let earlier = (!base_platform.is_empty())
+            .then(|| input.read(&base_platform))
+            .transpose()?;
+        let revisions = base
+            .iter()
+            .flat_map(|revision| checkouts.iter().map(|checkout| checkout.at(revision)));
         let revisions = revisions.collect::<Result<Vec<_>, _>>()?;
-        let mut base = Expansion::of(earlier.as_ref().unwrap_or(&platform), &revisions, &means, None).await?;
+        let mut base = Expansion::of(
+            earlier.as_ref().unwrap_or(&platform),
+            &revisions,
+            &means,
+            None,
+        )
+        .await?;
         let mut head = Expansion::of(&platform, &checkouts, &means, Some(&base)).await?;
         input.account(Some(&base), &mut head, &checkouts)?;
         vet::check(&mut base);
         let notes = vet::check(&mut head);
-        let (findings, changes) = (diff::findings(&base, &head), Some(diff::changes(&base, &head)));
+        let findings = diff::findings(&base, &head);
+        let changes = Some(diff::changes(&base, &head));
         let outcome = reporting.finish(Report {
             title: "engine-tenant diff",
             scope: scope("Compared", &head),

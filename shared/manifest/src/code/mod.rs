@@ -76,7 +76,11 @@ pub const AREAS: &[Area] = &[
 mod tests {
     #[test]
     fn numbers_rise_and_never_repeat() {
-        let codes: Vec<_> = super::AREAS.iter().flat_map(|area| area.codes).map(|(code, _)| code).collect();
+        let codes: Vec<_> = super::AREAS
+            .iter()
+            .flat_map(|area| area.codes)
+            .map(|(code, _)| code)
+            .collect();
         assert!(codes.is_sorted_by(|a, b| a < b), "{codes:?}");
     }
 }

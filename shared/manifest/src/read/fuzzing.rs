@@ -8,23 +8,40 @@ const FILES: [&str; 4] = [
     "apiVersion: apps/v1\r\nkind: Deployment\r\nmetadata:\r\n  name: web\r\nspec:\r\n  list:\r\n  - &c {mode: 0744, on: yes, \
      n: 1_000, f: -1.5e3}\r\n  - <<: [*c]\r\n    ? key\r\n    : !!binary aGk=\r\n    t: !!str 2001-12-14\r\n",
     r#"{"apiVersion": "v1", "kind": "List", "items": [{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "😀"}}]}"#,
-    "\u{feff}---\n---\n{apiVersion: v1, kind: Namespace, metadata: {name: a, annotations: {a: ~}}}\n--- # end\n",
+    "\u{feff}---\n---\n{apiVersion: v1, kind: Namespace, metadata: {name: a, annotations: {a: \
+     ~}}}\n--- # end\n",
 ];
 
 #[test]
 fn fuzzed_yaml_is_refused_with_a_line_or_survives_being_written_and_read_again() {
-    fuzz::bytes(&FILES.map(str::as_bytes), |bytes| match yaml::documents("f.yaml", bytes) {
-        Ok(documents) => {
-            for document in documents {
-                let written = yaml::to_string(&document.value);
-                assert_eq!(yaml::parse("f.yaml", written.as_bytes()), Ok(document.value), "{written:?}");
+    fuzz::bytes(&FILES.map(str::as_bytes), |bytes| {
+        match yaml::documents("f.yaml", bytes) {
+            Ok(documents) => {
+                for document in documents {
+                    let written = yaml::to_string(&document.value);
+                    assert_eq!(
+                        yaml::parse("f.yaml", written.as_bytes()),
+                        Ok(document.value),
+                        "{written:?}"
+                    );
+                }
+                true
             }
-            true
-        }
-        Err(problems) => {
-            assert!(problems.iter().all(|problem| problem.origin.as_ref().is_some_and(|origin| origin.line > 0)));
-            assert!(problems.iter().all(|problem| !problem.message.contains("hush")), "{problems:?}");
-            false
+            Err(problems) => {
+                assert!(problems.iter().all(|problem| {
+                    problem
+                        .origin
+                        .as_ref()
+                        .is_some_and(|origin| origin.line > 0)
+                }));
+                assert!(
+                    problems
+                        .iter()
+                        .all(|problem| !problem.message.contains("hush")),
+                    "{problems:?}"
+                );
+                false
+            }
         }
     });
 }
@@ -32,7 +49,9 @@ fn fuzzed_yaml_is_refused_with_a_line_or_survives_being_written_and_read_again()
 #[test]
 fn fuzzed_manifests_are_refused_or_have_an_identity() {
     fuzz::text(&FILES, |text| {
-        let Ok(manifests) = read::file("f.yaml", text.as_bytes()) else { return false };
+        let Ok(manifests) = read::file("f.yaml", text.as_bytes()) else {
+            return false;
+        };
         for manifest in manifests {
             let id = manifest.object.id();
             assert!(!id.kind.is_empty() && !id.name.is_empty(), "{id}");

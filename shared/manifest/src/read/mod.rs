@@ -1,5 +1,5 @@
-//! Files to manifests. Whatever could be an object is either read or reported, never skipped, because an object that
-//! goes missing is deleted.
+//! Files to manifests. Whatever could be an object is either read or reported, never skipped,
+//! because an object that goes missing is deleted.
 
 mod fields;
 #[cfg(test)]
@@ -24,7 +24,8 @@ pub const MAX_PROBLEMS: usize = 1000;
 /// What a reader lets pass. The default is the root engine's, and skips nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Options {
-    /// Skip a file in which nothing looks like a Kubernetes object, as Argo CD does, rather than refuse it.
+    /// Skip a file in which nothing looks like a Kubernetes object, as Argo CD does, rather than
+    /// refuse it.
     pub skip_foreign: bool,
     /// Accept `metadata.generateName` in place of a name, as hooks need.
     pub generate_name: bool,
@@ -34,13 +35,22 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Self { skip_foreign: false, generate_name: false, max_bytes: yaml::MAX_LOADED_BYTES }
+        Self {
+            skip_foreign: false,
+            generate_name: false,
+            max_bytes: yaml::MAX_LOADED_BYTES,
+        }
     }
 }
 
 impl Options {
-    /// Argo CD's rules, for an Application's source. It gets less memory, because all tenants share one engine.
-    pub const APPLICATION: Self = Self { skip_foreign: true, generate_name: true, max_bytes: 128 << 20 };
+    /// Argo CD's rules, for an Application's source. It gets less memory, because all tenants share
+    /// one engine.
+    pub const APPLICATION: Self = Self {
+        skip_foreign: true,
+        generate_name: true,
+        max_bytes: 128 << 20,
+    };
 }
 
 /// One file's objects, under the default [`Options`].
@@ -66,16 +76,27 @@ struct Found {
 impl Reader {
     /// A reader that has read nothing.
     pub fn new(options: Options) -> Self {
-        Self { options, budget: Budget::new(options.max_bytes), found: Found::default() }
+        Self {
+            options,
+            budget: Budget::new(options.max_bytes),
+            found: Found::default(),
+        }
     }
 
     /// Reads one file.
     pub fn add(&mut self, name: &str, bytes: &[u8]) {
-        let text = match yaml::decode(name, bytes).and_then(|text| refuse_git_leftovers(name, &text).map(|()| text)) {
+        let text = match yaml::decode(name, bytes)
+            .and_then(|text| refuse_git_leftovers(name, &text).map(|()| text))
+        {
             Ok(text) => text,
             Err(problem) => return self.report(problem),
         };
-        let mut file = File { name: name.into(), options: self.options, found: &mut self.found, all_foreign: true };
+        let mut file = File {
+            name: name.into(),
+            options: self.options,
+            found: &mut self.found,
+            all_foreign: true,
+        };
         let problems_before = file.found.problems.len();
         for document in yaml::stream(name, &text, &mut self.budget) {
             file.document(document);
@@ -100,10 +121,17 @@ impl Reader {
 
     /// Every object in the order read, or every problem in the order of their places.
     pub fn finish(self) -> Result<Vec<Manifest>, Vec<Problem>> {
-        let Found { manifests, mut problems } = self.found;
+        let Found {
+            manifests,
+            mut problems,
+        } = self.found;
         problems.sort();
         problems.truncate(MAX_PROBLEMS);
-        if problems.is_empty() { Ok(manifests) } else { Err(problems) }
+        if problems.is_empty() {
+            Ok(manifests)
+        } else {
+            Err(problems)
+        }
     }
 }
 
@@ -128,14 +156,18 @@ struct File<'a> {
     name: Arc<str>,
     options: Options,
     found: &'a mut Found,
-    /// Foreign YAML beside an object is never skipped: it may be the half that a stray `---` cut off.
+    /// Foreign YAML beside an object is never skipped: it may be the half that a stray `---` cut
+    /// off.
     all_foreign: bool,
 }
 
 impl File<'_> {
     fn document(&mut self, document: Result<Document, Problem>) {
         match document {
-            Ok(Document { dropped_line: Some(line), .. }) => {
+            Ok(Document {
+                dropped_line: Some(line),
+                ..
+            }) => {
                 self.all_foreign = false;
                 let message = "kubectl would drop the document that starts here; \
                                put a line --- before it, and end lines with LF or CRLF";
@@ -155,9 +187,17 @@ impl File<'_> {
         let refusal = match shape {
             Shape::Object => return self.object(Object(value), lines),
             Shape::List => return self.list(value, lines),
-            Shape::Foreign => "the document has no apiVersion, kind and metadata; if it is no manifest, move it away",
-            Shape::Scalar => "the document is bare text, not a mapping; check for a space after each colon",
-            Shape::Sequence => "objects are in a bare list; part them with --- or make them the items of a kind: List",
+            Shape::Foreign => {
+                "the document has no apiVersion, kind and metadata; if it is no manifest, move it \
+                 away"
+            }
+            Shape::Scalar => {
+                "the document is bare text, not a mapping; check for a space after each colon"
+            }
+            Shape::Sequence => {
+                "objects are in a bare list; part them with --- or make them the items of a kind: \
+                 List"
+            }
         };
         self.report(code::NOT_AN_OBJECT, lines.line(), refusal);
     }
@@ -166,15 +206,32 @@ impl File<'_> {
         let items = match list.get_mut("items").map(Value::take) {
             Some(Value::Array(items)) => items,
             Some(Value::Null) => Vec::new(),
-            _ => return self.report(code::INCOMPLETE_OBJECT, lines.line(), "a List needs a list called items"),
+            _ => {
+                return self.report(
+                    code::INCOMPLETE_OBJECT,
+                    lines.line(),
+                    "a List needs a list called items",
+                );
+            }
         };
         if self.runs_into_another(lines) {
             return;
         }
-        let kind = list["kind"].as_str().and_then(|kind| kind.strip_suffix("List")).unwrap_or_default();
-        for (index, mut item) in items.into_iter().enumerate().filter(|(_, item)| !item.is_null()) {
+        let kind = list["kind"]
+            .as_str()
+            .and_then(|kind| kind.strip_suffix("List"))
+            .unwrap_or_default();
+        for (index, mut item) in items
+            .into_iter()
+            .enumerate()
+            .filter(|(_, item)| !item.is_null())
+        {
             // The API server leaves the type off the items of a typed list.
-            if !kind.is_empty() && item.is_object() && item["kind"].is_null() && item["apiVersion"].is_null() {
+            if !kind.is_empty()
+                && item.is_object()
+                && item["kind"].is_null()
+                && item["apiVersion"].is_null()
+            {
                 item["kind"] = kind.into();
                 item["apiVersion"] = list["apiVersion"].clone();
             }
@@ -186,23 +243,38 @@ impl File<'_> {
         if self.runs_into_another(lines) {
             return;
         }
-        for fault in fields::check(&mut object, self.options).into_iter().take(MAX_PROBLEMS) {
+        for fault in fields::check(&mut object, self.options)
+            .into_iter()
+            .take(MAX_PROBLEMS)
+        {
             let path: Vec<_> = fault.path.iter().map(String::as_str).collect();
-            let mut problem = Problem::new(fault.code, fault.message).at(self.origin(lines.find(&path).line()));
+            let mut problem =
+                Problem::new(fault.code, fault.message).at(self.origin(lines.find(&path).line()));
             if !object.kind().is_empty() && !object.name().is_empty() {
                 problem = problem.on(object.id());
             }
             self.add(problem);
         }
-        self.found.manifests.push(Manifest { object, origin: self.origin(lines.line()) });
+        self.found.manifests.push(Manifest {
+            object,
+            origin: self.origin(lines.line()),
+        });
     }
 
     /// Reports two objects with no `---` between them, of which the last would silently win.
     fn runs_into_another(&mut self, lines: &Lines) -> bool {
         let body = lines.repeat_of("metadata").or(lines.repeat_of("items"));
-        let Some(kind) = lines.repeat_of("kind").filter(|_| body.is_some()) else { return false };
-        let line = lines.repeat_of("apiVersion").map_or(kind, |line| line.min(kind));
-        self.report(code::MISSING_SEPARATOR, line, "a second object starts here; put a line --- before it");
+        let Some(kind) = lines.repeat_of("kind").filter(|_| body.is_some()) else {
+            return false;
+        };
+        let line = lines
+            .repeat_of("apiVersion")
+            .map_or(kind, |line| line.min(kind));
+        self.report(
+            code::MISSING_SEPARATOR,
+            line,
+            "a second object starts here; put a line --- before it",
+        );
         true
     }
 

@@ -30,16 +30,30 @@ pub(super) fn of(value: &Value) -> Shape {
 /// A custom kind may end in `List` too. It has a name, and no objects for items.
 fn is_list(value: &Value) -> bool {
     let kind = value["kind"].as_str().unwrap_or_default();
-    let holds_objects = value["items"].as_array().is_some_and(|items| items.iter().any(looks_like_object));
-    kind == "List" || (kind.ends_with("List") && (holds_objects || value["metadata"]["name"].is_null()))
+    let holds_objects = value["items"]
+        .as_array()
+        .is_some_and(|items| items.iter().any(looks_like_object));
+    kind == "List"
+        || (kind.ends_with("List") && (holds_objects || value["metadata"]["name"].is_null()))
 }
 
-/// One of an object's three fields proves nothing: `Chart.yaml` has an `apiVersion`, and value files have a `kind`.
+/// One of an object's three fields proves nothing: `Chart.yaml` has an `apiVersion`, and value
+/// files have a `kind`.
 fn looks_like_object(value: &Value) -> bool {
-    let Some(fields) = value.as_object() else { return false };
+    let Some(fields) = value.as_object() else {
+        return false;
+    };
     let count = |names: &[&str]| {
-        names.iter().filter(|name| fields.keys().any(|key| key.trim().eq_ignore_ascii_case(name))).count()
+        names
+            .iter()
+            .filter(|name| {
+                fields
+                    .keys()
+                    .any(|key| key.trim().eq_ignore_ascii_case(name))
+            })
+            .count()
     };
     let has_body = count(&["spec", "data", "stringData", "rules", "roleRef", "items"]) > 0;
-    count(&["apiVersion", "kind", "metadata"]) + usize::from(has_body) >= 2 || !value["metadata"]["name"].is_null()
+    count(&["apiVersion", "kind", "metadata"]) + usize::from(has_body) >= 2
+        || !value["metadata"]["name"].is_null()
 }

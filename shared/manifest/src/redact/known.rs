@@ -1,7 +1,7 @@
 //! The credentials that this process has read, and from which outputs each is hidden.
 //!
-//! Whoever can put text into an output learns from its redaction whether that text is a secret, and whoever chooses a
-//! secret can blot that text out. So:
+//! Whoever can put text into an output learns from its redaction whether that text is a secret, and
+//! whoever chooses a secret can blot that text out. So:
 //!
 //! | A value of | Is hidden from |
 //! |---|---|
@@ -54,17 +54,26 @@ pub fn for_log() -> Redactor {
     known().for_log()
 }
 
-/// Notes a change to an object that the engine reads as its input. Anything but a Secret is passed over.
+/// Notes a change to an object that the engine reads as its input. Anything but a Secret is passed
+/// over.
 pub fn follow(before: Option<&Object>, after: Option<&Object>) {
-    if before.or(after).is_some_and(|object| object.kind() == "Secret") {
+    if before
+        .or(after)
+        .is_some_and(|object| object.kind() == "Secret")
+    {
         known().follow(before, after);
     }
 }
 
-/// Notes that an Application is being rendered. What one of that name looked up in another project is forgotten.
+/// Notes that an Application is being rendered. What one of that name looked up in another project
+/// is forgotten.
 pub fn rendering(owner: &Owner, project: &str) {
     let mut known = known();
-    if known.copied.get(owner).is_some_and(|copied| copied.project != project) {
+    if known
+        .copied
+        .get(owner)
+        .is_some_and(|copied| copied.project != project)
+    {
         known.copied.remove(owner);
         known.last_copied = None;
     }
@@ -83,9 +92,17 @@ pub fn copied_by(owner: &Owner) -> Option<Arc<Values>> {
 
 /// Whether a value is long and varied enough that nobody finds it by trying.
 pub(super) fn is_unguessable(value: &str) -> bool {
-    let kinds = [u8::is_ascii_lowercase, u8::is_ascii_uppercase, u8::is_ascii_digit];
+    let kinds = [
+        u8::is_ascii_lowercase,
+        u8::is_ascii_uppercase,
+        u8::is_ascii_digit,
+    ];
     value.len() >= 20
-        && kinds.iter().filter(|is_of_kind| value.as_bytes().iter().any(is_of_kind)).count() >= 2
+        && kinds
+            .iter()
+            .filter(|is_of_kind| value.as_bytes().iter().any(is_of_kind))
+            .count()
+            >= 2
         && BTreeSet::from_iter(value.bytes()).len() >= 10
 }
 
@@ -94,7 +111,8 @@ pub(super) struct Known {
     /// By project. The platform's are under the empty name.
     credentials: BTreeMap<String, Credentials>,
     copied: BTreeMap<Owner, Copied>,
-    /// Spellings take ten times the room of their values, so they are kept for one Application only.
+    /// Spellings take ten times the room of their values, so they are kept for one Application
+    /// only.
     last_copied: Option<(Owner, Arc<Values>)>,
     /// Counts the lookups, to tell which is the oldest.
     clock: u64,
@@ -111,7 +129,8 @@ struct Credentials {
 #[derive(Default)]
 struct Copied {
     project: String,
-    /// Each with the time at which it was last found. A live object may still hold one that has been replaced.
+    /// Each with the time at which it was last found. A live object may still hold one that has
+    /// been replaced.
     values: BTreeMap<String, u64>,
     bytes: usize,
     used_at: u64,
@@ -119,14 +138,25 @@ struct Copied {
 
 impl Known {
     pub fn follow(&mut self, before: Option<&Object>, after: Option<&Object>) {
-        let project = |secret| entries(secret).find(|(key, _)| *key == "project").unwrap_or_default().1;
+        let project = |secret| {
+            entries(secret)
+                .find(|(key, _)| *key == "project")
+                .unwrap_or_default()
+                .1
+        };
         let mut values = Vec::new();
         if let Some(before) = before {
             let name = project(before).trim().to_owned();
             let mut by_secret = self.credentials.remove(&name).unwrap_or_default().by_secret;
             by_secret.remove(&before.id());
             if !by_secret.is_empty() {
-                self.credentials.insert(name, Credentials { by_secret, ..Credentials::default() });
+                self.credentials.insert(
+                    name,
+                    Credentials {
+                        by_secret,
+                        ..Credentials::default()
+                    },
+                );
             }
             if after.is_some_and(|after| project(after) == project(before)) {
                 values = credentials(before);
@@ -135,7 +165,10 @@ impl Known {
         let Some(after) = after else { return };
         values.extend(credentials(after));
         if !values.is_empty() {
-            let group = self.credentials.entry(project(after).trim().into()).or_default();
+            let group = self
+                .credentials
+                .entry(project(after).trim().into())
+                .or_default();
             group.by_secret.insert(after.id(), values);
             (group.unguessable, group.for_log) = (None, None);
         }
@@ -144,18 +177,44 @@ impl Known {
     pub fn for_project(&mut self, project: &str) -> Redactor {
         let mut redactor = Redactor::default();
         for name in BTreeSet::from(["", project]) {
-            let Some(Credentials { by_secret, unguessable, .. }) = self.credentials.get_mut(name) else { continue };
-            let build = || Arc::new(by_secret.values().flatten().filter(|value| is_unguessable(value)).collect());
+            let Some(Credentials {
+                by_secret,
+                unguessable,
+                ..
+            }) = self.credentials.get_mut(name)
+            else {
+                continue;
+            };
+            let build = || {
+                Arc::new(
+                    by_secret
+                        .values()
+                        .flatten()
+                        .filter(|value| is_unguessable(value))
+                        .collect(),
+                )
+            };
             redactor = redactor.with(unguessable.get_or_insert_with(build).clone());
         }
         redactor
     }
 
     pub fn for_log(&mut self) -> Redactor {
-        let Some(Credentials { by_secret, for_log, .. }) = self.credentials.get_mut("") else {
+        let Some(Credentials {
+            by_secret, for_log, ..
+        }) = self.credentials.get_mut("")
+        else {
             return Redactor::default();
         };
-        let build = || Arc::new(by_secret.values().flatten().filter(|value| value.len() >= SHORTEST_IN_LOG).collect());
+        let build = || {
+            Arc::new(
+                by_secret
+                    .values()
+                    .flatten()
+                    .filter(|value| value.len() >= SHORTEST_IN_LOG)
+                    .collect(),
+            )
+        };
         Redactor::default().with(for_log.get_or_insert_with(build).clone())
     }
 
@@ -172,41 +231,70 @@ impl Known {
         }
         while copied.bytes > COPIED_BYTES_OF_ONE {
             let oldest = copied.values.values().copied().min();
-            copied.values.retain(|_, found_at| Some(*found_at) != oldest);
-            copied.bytes = copied.values.keys().map(|value| value.len() + ENTRY_BYTES).sum();
+            copied
+                .values
+                .retain(|_, found_at| Some(*found_at) != oldest);
+            copied.bytes = copied
+                .values
+                .keys()
+                .map(|value| value.len() + ENTRY_BYTES)
+                .sum();
         }
         while self.copied_bytes() > COPIED_BYTES_OF_ALL {
             let oldest = self.copied.values().map(|copied| copied.used_at).min();
-            self.copied.retain(|_, copied| Some(copied.used_at) != oldest);
+            self.copied
+                .retain(|_, copied| Some(copied.used_at) != oldest);
         }
     }
 
     pub fn copied_bytes(&self) -> usize {
-        self.copied.values().map(|copied| copied.bytes + ENTRY_BYTES).sum()
+        self.copied
+            .values()
+            .map(|copied| copied.bytes + ENTRY_BYTES)
+            .sum()
     }
 
     pub fn copied_by(&mut self, owner: &Owner) -> Option<Arc<Values>> {
         let copied = self.copied.get(owner)?;
-        if self.last_copied.as_ref().is_none_or(|(last, _)| last != owner) {
+        if self
+            .last_copied
+            .as_ref()
+            .is_none_or(|(last, _)| last != owner)
+        {
             // A chart indents a file that it copies, so each longer line counts by itself.
-            let lines = copied.values.keys().flat_map(|value| value.lines()).filter(|line| line.trim().len() >= 16);
-            let values = copied.values.keys().map(String::as_str).chain(lines).collect();
+            let lines = copied
+                .values
+                .keys()
+                .flat_map(|value| value.lines())
+                .filter(|line| line.trim().len() >= 16);
+            let values = copied
+                .values
+                .keys()
+                .map(String::as_str)
+                .chain(lines)
+                .collect();
             self.last_copied = Some((owner.clone(), Arc::new(values)));
         }
         self.last_copied.as_ref().map(|(_, values)| values.clone())
     }
 }
 
-/// A Secret's keys and values. A value that is not text is given in base64, which is how a chart would copy it.
+/// A Secret's keys and values. A value that is not text is given in base64, which is how a chart
+/// would copy it.
 fn entries(secret: &Object) -> impl Iterator<Item = (&str, String)> {
-    secret.0["data"].as_object().into_iter().flatten().filter_map(|(key, value)| {
-        let encoded = value.as_str()?;
-        let text = String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?);
-        Some((key.as_str(), text.unwrap_or_else(|_| encoded.into())))
-    })
+    secret.0["data"]
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter_map(|(key, value)| {
+            let encoded = value.as_str()?;
+            let text = String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?);
+            Some((key.as_str(), text.unwrap_or_else(|_| encoded.into())))
+        })
 }
 
-/// The values of a Secret that open something. Its names, addresses and switches are shown in messages on purpose.
+/// The values of a Secret that open something. Its names, addresses and switches are shown in
+/// messages on purpose.
 fn credentials(secret: &Object) -> Vec<String> {
     let mut found = Vec::new();
     for (key, text) in entries(secret) {
@@ -224,7 +312,9 @@ fn credentials(secret: &Object) -> Vec<String> {
 fn named_credentials(key: &str, value: &Value, found: &mut Vec<String>) {
     match value {
         Value::String(text) if names_a_credential(key) => found.push(text.trim().into()),
-        Value::Object(fields) => fields.iter().for_each(|(key, value)| named_credentials(key, value, found)),
+        Value::Object(fields) => fields
+            .iter()
+            .for_each(|(key, value)| named_credentials(key, value, found)),
         other => values::credentials(key, other, found),
     }
 }

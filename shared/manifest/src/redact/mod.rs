@@ -1,9 +1,12 @@
-//! Keeps credentials out of every output: statuses, Events, logs, notifications, the API, pages and commands.
+//! Keeps credentials out of every output: statuses, Events, logs, notifications, the API, pages and
+//! commands.
 //!
-//! A credential is found by its shape, such as a URL's login, or by its value. Shapes are the same for everybody. A
-//! value is hidden only from outputs that its owner could not garble or guess at with it: see [`known`].
+//! A credential is found by its shape, such as a URL's login, or by its value. Shapes are the same
+//! for everybody. A value is hidden only from outputs that its owner could not garble or guess at
+//! with it: see [`known`].
 //!
-//! What is applied or compared is never redacted. A status is, and [`restore`] mends its copies of a spec.
+//! What is applied or compared is never redacted. A status is, and [`restore`] mends its copies of
+//! a spec.
 
 pub mod known;
 
@@ -28,7 +31,8 @@ type Span = Range<usize>;
 /// The fields of a status that only people read.
 const MESSAGES: [&str; 2] = ["message", "errorMessage"];
 
-/// Hides credentials by shape, and by the values that it has been given. The default knows no values.
+/// Hides credentials by shape, and by the values that it has been given. The default knows no
+/// values.
 #[derive(Clone, Default)]
 pub struct Redactor {
     values: Vec<Arc<Values>>,
@@ -52,11 +56,15 @@ impl Redactor {
         change_strings(value, "", &|field, text| self.string(field, text, 0));
     }
 
-    /// A status that is to be stored. Only its messages are searched for values, so that no choice of a password can
-    /// change a phase, a name or a revision.
+    /// A status that is to be stored. Only its messages are searched for values, so that no choice
+    /// of a password can change a phase, a name or a revision.
     pub fn status(&self, status: &mut Value) {
         change_strings(status, "", &|field, text| {
-            if MESSAGES.contains(&field) { self.field(field, text) } else { Self::default().field(field, text) }
+            if MESSAGES.contains(&field) {
+                self.field(field, text)
+            } else {
+                Self::default().field(field, text)
+            }
         });
     }
 
@@ -71,15 +79,23 @@ impl Redactor {
 }
 
 /// Calls `change` on each string, with the name of the field or list that holds it.
-fn change_strings(value: &mut Value, field: &str, change: &impl for<'t> Fn(&str, &'t str) -> Cow<'t, str>) {
+fn change_strings(
+    value: &mut Value,
+    field: &str,
+    change: &impl for<'t> Fn(&str, &'t str) -> Cow<'t, str>,
+) {
     match value {
         Value::String(text) => {
             if let Cow::Owned(changed) = change(field, text) {
                 *text = changed;
             }
         }
-        Value::Array(items) => items.iter_mut().for_each(|item| change_strings(item, field, change)),
-        Value::Object(fields) => fields.iter_mut().for_each(|(name, value)| change_strings(value, name, change)),
+        Value::Array(items) => items
+            .iter_mut()
+            .for_each(|item| change_strings(item, field, change)),
+        Value::Object(fields) => fields
+            .iter_mut()
+            .for_each(|(name, value)| change_strings(value, name, change)),
         _ => {}
     }
 }
@@ -104,11 +120,16 @@ fn hide(text: &str, spans: Vec<Span>) -> Cow<'_, str> {
 
 /// The spans are in order, and do not overlap.
 fn replace(text: &str, changes: impl IntoIterator<Item = (Span, impl AsRef<str>)>) -> Cow<'_, str> {
-    let (mut result, mut done) = (String::new(), 0);
+    let mut result = String::new();
+    let mut done = 0;
     for (span, new) in changes {
         result.push_str(&text[done..span.start]);
         result.push_str(new.as_ref());
         done = span.end;
     }
-    if done == 0 { text.into() } else { (result + &text[done..]).into() }
+    if done == 0 {
+        text.into()
+    } else {
+        (result + &text[done..]).into()
+    }
 }

@@ -1,7 +1,7 @@
 //! Puts a spec's credentials back into a redacted copy of it, or of an earlier version of it.
 //!
-//! A URL gets the credential of the same URL, and anything else that of the same place. So a credential never goes
-//! anywhere that the spec does not send it.
+//! A URL gets the credential of the same URL, and anything else that of the same place. So a
+//! credential never goes anywhere that the spec does not send it.
 
 use std::collections::HashMap;
 
@@ -15,39 +15,55 @@ const NAMES: [&str; 3] = ["name", "chart", "path"];
 /// A text with more credentials is not restored, as each takes a pass over it.
 const MOST_IN_A_TEXT: usize = 256;
 
-/// Restores what `original` has a credential for, and gives the names of the fields that are still redacted. A
-/// repository's login that is no longer written there is dropped, since a Secret may have taken its place.
+/// Restores what `original` has a credential for, and gives the names of the fields that are still
+/// redacted. A repository's login that is no longer written there is dropped, since a Secret may
+/// have taken its place.
 pub fn restore(copy: &mut Value, original: &Value) -> Vec<String> {
     let mut wanted = HashMap::<Digest, usize>::new();
-    visit(copy, Place::default(), &mut |Place { path, field, .. }, text| {
-        keys(path, field, text).into_iter().for_each(|key| *wanted.entry(key).or_default() += 1);
-    });
+    visit(
+        copy,
+        Place::default(),
+        &mut |Place { path, field, .. }, text| {
+            keys(path, field, text)
+                .into_iter()
+                .for_each(|key| *wanted.entry(key).or_default() += 1);
+        },
+    );
     if wanted.is_empty() {
         return Vec::new();
     }
     let offered = credentials(original);
     let (mut taken, mut lost) = (HashMap::<Digest, usize>::new(), Vec::new());
-    visit(copy, Place::default(), &mut |Place { path, field, owner }, text| {
-        let (mut changes, keys) = (Vec::new(), keys(path, field, text));
-        for (index, (at, _)) in text.match_indices(HIDDEN).enumerate() {
-            let end = at + HIDDEN.len();
-            let credential = keys.get(index).and_then(|key| {
-                let (all, turn) = (offered.get(key)?, taken.entry(*key).or_default());
-                *turn += 1;
-                if all.len() == wanted[key] {
-                    return all.get(*turn - 1);
+    visit(
+        copy,
+        Place::default(),
+        &mut |Place { path, field, owner }, text| {
+            let mut changes = Vec::new();
+            let keys = keys(path, field, text);
+            for (index, (at, _)) in text.match_indices(HIDDEN).enumerate() {
+                let end = at + HIDDEN.len();
+                let credential = keys.get(index).and_then(|key| {
+                    let all = offered.get(key)?;
+                    let turn = taken.entry(*key).or_default();
+                    *turn += 1;
+                    if all.len() == wanted[key] {
+                        return all.get(*turn - 1);
+                    }
+                    all.first()
+                        .filter(|first| all.iter().all(|other| other == *first))
+                });
+                match credential {
+                    Some(credential) => changes.push((at..end, credential.as_str())),
+                    None if is_address(field) && text[end..].starts_with('@') => {
+                        changes.push((at..end + 1, ""))
+                    }
+                    None if owner.is_empty() => lost.push(field.to_owned()),
+                    None => lost.push(format!("{field} of {owner}")),
                 }
-                all.first().filter(|first| all.iter().all(|other| other == *first))
-            });
-            match credential {
-                Some(credential) => changes.push((at..end, credential.as_str())),
-                None if is_address(field) && text[end..].starts_with('@') => changes.push((at..end + 1, "")),
-                None if owner.is_empty() => lost.push(field.to_owned()),
-                None => lost.push(format!("{field} of {owner}")),
             }
-        }
-        *text = replace(text, changes).into_owned();
-    });
+            *text = replace(text, changes).into_owned();
+        },
+    );
     lost.dedup();
     lost
 }
@@ -55,14 +71,24 @@ pub fn restore(copy: &mut Value, original: &Value) -> Vec<String> {
 /// By key, each in the order of the text. What looks redacted already stands for itself.
 fn credentials(original: &Value) -> HashMap<Digest, Vec<String>> {
     let mut all = HashMap::<_, Vec<_>>::new();
-    visit(&mut original.clone(), Place::default(), &mut |Place { path, field, .. }, text| {
-        let mut spans = shape::find(field, text);
-        spans.extend(text.match_indices(HIDDEN).map(|(at, _)| at..at + HIDDEN.len()));
-        let spans = merged(spans);
-        for (key, span) in keys(path, field, &hide(text, spans.clone())).into_iter().zip(spans) {
-            all.entry(key).or_default().push(text[span].to_owned());
-        }
-    });
+    visit(
+        &mut original.clone(),
+        Place::default(),
+        &mut |Place { path, field, .. }, text| {
+            let mut spans = shape::find(field, text);
+            spans.extend(
+                text.match_indices(HIDDEN)
+                    .map(|(at, _)| at..at + HIDDEN.len()),
+            );
+            let spans = merged(spans);
+            for (key, span) in keys(path, field, &hide(text, spans.clone()))
+                .into_iter()
+                .zip(spans)
+            {
+                all.entry(key).or_default().push(text[span].to_owned());
+            }
+        },
+    );
     all
 }
 
@@ -84,12 +110,16 @@ fn keys(place: &str, field: &str, text: &str) -> Vec<Digest> {
             Digest::of(&(place, outline(before)))
         }
     };
-    text.match_indices(HIDDEN).take(MOST_IN_A_TEXT).map(key).collect()
+    text.match_indices(HIDDEN)
+        .take(MOST_IN_A_TEXT)
+        .map(key)
+        .collect()
 }
 
 /// The last line of some YAML, and the lines that it is indented under.
 fn outline(text: &str) -> Vec<&str> {
-    let (mut lines, mut depth) = (Vec::new(), usize::MAX);
+    let mut lines = Vec::new();
+    let mut depth = usize::MAX;
     for line in text.rsplit('\n') {
         let indent = line.len() - line.trim_start().len();
         if lines.is_empty() || (indent < depth && indent < line.len()) {
@@ -120,7 +150,15 @@ fn visit(value: &mut Value, place: Place, each: &mut impl FnMut(Place, &mut Stri
             for (field, value) in fields {
                 let step = if field == "sources" { "source" } else { field };
                 let path = format!("{}{}/{step}", place.path, names.join(" "));
-                visit(value, Place { path: &path, field, owner: &names[0] }, each);
+                visit(
+                    value,
+                    Place {
+                        path: &path,
+                        field,
+                        owner: &names[0],
+                    },
+                    each,
+                );
             }
         }
         _ => {}

@@ -1,4 +1,5 @@
-//! Credentials that can be told by their form. No form fits an object's name, a commit id or an image.
+//! Credentials that can be told by their form. No form fits an object's name, a commit id or an
+//! image.
 
 use super::{MESSAGES, Span, url};
 
@@ -47,14 +48,26 @@ pub(super) fn find(field: &str, text: &str) -> Vec<Span> {
 
 /// Whether a parameter or a Secret's key of this name holds a credential.
 pub(super) fn names_a_credential(name: &str) -> bool {
-    let letters: String = name.chars().filter(char::is_ascii_alphabetic).map(|c| c.to_ascii_lowercase()).collect();
-    CREDENTIAL_ENDINGS.iter().chain(&KEY_ENDINGS).any(|ending| letters.ends_with(ending))
+    let letters: String = name
+        .chars()
+        .filter(char::is_ascii_alphabetic)
+        .map(|c| c.to_ascii_lowercase())
+        .collect();
+    CREDENTIAL_ENDINGS
+        .iter()
+        .chain(&KEY_ENDINGS)
+        .any(|ending| letters.ends_with(ending))
 }
 
 /// Whether a text only stands for a value, as a variable or a word of a manual does.
 pub(super) fn is_placeholder(text: &str) -> bool {
     let is_between = |open: &str, close: &str| text.starts_with(open) && text.ends_with(close);
-    let is_name = |name: &str| !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'_');
+    let is_name = |name: &str| {
+        !name.is_empty()
+            && name
+                .bytes()
+                .all(|byte| byte.is_ascii_uppercase() || byte == b'_')
+    };
     is_between("$(", ")")
         || is_between("${", "}")
         || is_between("{{", "}}")
@@ -66,8 +79,15 @@ pub(super) fn is_placeholder(text: &str) -> bool {
 fn values_in_keys(text: &str, spans: &mut Vec<Span>) {
     let mut start = 0;
     for (index, part) in text.split(" data[").enumerate() {
-        let key = part.split(']').next().filter(|_| index > 0).unwrap_or_default();
-        spans.extend(key.find(':').map(|colon| start + colon + 1..start + key.len()));
+        let key = part
+            .split(']')
+            .next()
+            .filter(|_| index > 0)
+            .unwrap_or_default();
+        spans.extend(
+            key.find(':')
+                .map(|colon| start + colon + 1..start + key.len()),
+        );
         start += part.len() + " data[".len();
     }
 }
@@ -84,9 +104,10 @@ fn private_keys(text: &str, spans: &mut Vec<Span>) {
             let rest = rest.trim_start();
             let body = match rest.split_once("-----END ") {
                 Some((body, _)) => body,
-                None if rest.chars().take(16).all(is_encoded) => {
-                    rest.split(|c: char| !is_encoded(c) && !c.is_whitespace()).next().unwrap_or_default()
-                }
+                None if rest.chars().take(16).all(is_encoded) => rest
+                    .split(|c: char| !is_encoded(c) && !c.is_whitespace())
+                    .next()
+                    .unwrap_or_default(),
                 None => "",
             };
             let body_start = start + part.len() - rest.len();
@@ -98,14 +119,21 @@ fn private_keys(text: &str, spans: &mut Vec<Span>) {
 
 /// Well-known tokens, and what follows the scheme in an `Authorization` header.
 fn tokens(field: &str, text: &str, spans: &mut Vec<Span>) {
-    let (bytes, mut start) = (text.as_bytes(), 0);
+    let bytes = text.as_bytes();
+    let mut start = 0;
     while start < bytes.len() {
         let mut end = start;
-        while end < bytes.len() && matches!(bytes[end], b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'_' | b'-' | b'.') {
+        while end < bytes.len()
+            && matches!(bytes[end], b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'_' | b'-' | b'.')
+        {
             end += 1;
         }
         // The letter of an escape such as `\n` is no part of the word.
-        if end > start && start > 0 && bytes[start - 1] == b'\\' && matches!(bytes[start], b'n' | b'r' | b't') {
+        if end > start
+            && start > 0
+            && bytes[start - 1] == b'\\'
+            && matches!(bytes[start], b'n' | b'r' | b't')
+        {
             start += 1;
         }
         match end - start {
@@ -124,7 +152,9 @@ fn is_token(word: &str) -> bool {
     let is_jwt = word.starts_with("eyJ") && word.matches('.').count() >= 2;
     let is_no_name = || word.contains(|c: char| c.is_ascii_uppercase() || c == '_');
     is_jwt
-        || OWN_TOKEN_PREFIXES.iter().any(|prefix| word.starts_with(prefix))
+        || OWN_TOKEN_PREFIXES
+            .iter()
+            .any(|prefix| word.starts_with(prefix))
         || (TOKEN_PREFIXES.iter().any(|prefix| word.starts_with(prefix)) && is_no_name())
 }
 
@@ -138,7 +168,9 @@ fn after_scheme(field: &str, text: &str, word: Span) -> Option<Span> {
     let credential = rest.split(|c| !is_part(c)).next()?.trim_end_matches('.');
     let before = &text[text.ceil_char_boundary(word.start.saturating_sub(24))..word.start];
     let before = before.trim_end_matches(|c: char| !c.is_ascii_alphabetic());
-    let is_in_header = [field, before].iter().any(|name| name.to_ascii_lowercase().ends_with("authorization"));
+    let is_in_header = [field, before]
+        .iter()
+        .any(|name| name.to_ascii_lowercase().ends_with("authorization"));
     let has = |test: fn(&u8) -> bool| credential.as_bytes().iter().skip(1).any(test);
     let is_mixed = has(u8::is_ascii_uppercase) && has(u8::is_ascii_lowercase);
     let is_secret = if is_in_header {

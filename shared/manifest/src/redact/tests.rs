@@ -36,7 +36,8 @@ const CREDENTIALS: [&str; 29] = [
     "Authorization: Basic «bWFya2Vy», Accept: any",
     r#"{"authorization": ["token «marker-1»"]}"#,
     "sent Bearer «marker0marker0».",
-    "key: |\n  -----BEGIN RSA PRIVATE KEY-----\n  «marker\n  marker==»\n  -----END RSA PRIVATE KEY-----\nnext: 1",
+    "key: |\n  -----BEGIN RSA PRIVATE KEY-----\n  «marker\n  marker==»\n  -----END RSA PRIVATE \
+     KEY-----\nnext: 1",
     "-----BEGIN OPENSSH PRIVATE KEY-----\n«markermarkermarker\nmar»…",
 ];
 
@@ -73,7 +74,11 @@ fn shown(sample: &str) -> String {
 }
 
 fn secret(name: &str, entries: &[(&str, &str)]) -> Object {
-    let data = Value::from_iter(entries.iter().map(|(key, value)| (*key, BASE64_STANDARD.encode(value))));
+    let data = Value::from_iter(
+        entries
+            .iter()
+            .map(|(key, value)| (*key, BASE64_STANDARD.encode(value))),
+    );
     Object(json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "data": data}))
 }
 
@@ -89,8 +94,21 @@ fn a_credential_is_told_by_its_shape_and_the_rest_stays() {
     for sample in CREDENTIALS {
         assert_eq!(redactor.text(&plain(sample)), shown(sample));
     }
-    for prefix in ["ghp_", "github_pat_", "glpat-", "xoxb-", "ya29.", "tdm1.id.", "tds1.1.", "tdc1.1.", "eyJh.eyJz."] {
-        assert_eq!(redactor.text(&format!(r"got\n{prefix}{RANDOM}.")), format!(r"got\n{HIDDEN}."));
+    for prefix in [
+        "ghp_",
+        "github_pat_",
+        "glpat-",
+        "xoxb-",
+        "ya29.",
+        "tdm1.id.",
+        "tds1.1.",
+        "tdc1.1.",
+        "eyJh.eyJz.",
+    ] {
+        assert_eq!(
+            redactor.text(&format!(r"got\n{prefix}{RANDOM}.")),
+            format!(r"got\n{HIDDEN}.")
+        );
     }
     for text in HARMLESS {
         assert_eq!(redactor.text(text), text);
@@ -105,32 +123,62 @@ fn a_fields_name_tells_more() {
             "Authorization": format!("token {value}"), "message": format!("422 over data[password:{value}]; see it"),
         })
     };
-    assert_eq!(stored(&with("ci:123/marker", "marker-1")), with(HIDDEN, HIDDEN));
+    assert_eq!(
+        stored(&with("ci:123/marker", "marker-1")),
+        with(HIDDEN, HIDDEN)
+    );
 }
 
 #[test]
 fn a_value_is_found_in_each_spelling_and_a_short_one_only_as_a_word() {
-    let redactor = Redactor::default().with(Values::from_iter(["p@ss \"w0rd/é?>\n", "pin7", "abc", "true"]));
-    let encoded = ["", "a:", "ab:", "abc:"].map(|user| BASE64_STANDARD.encode(format!("{user}p@ss \"w0rd/é?>")));
-    let others = ["p@ss \"w0rd/é?>", r#"p@ss \"w0rd/é?>"#, "p%40ss%20%22w0rd%2F%C3%A9%3F%3E", "pin7"];
+    let redactor = Redactor::default().with(Values::from_iter([
+        "p@ss \"w0rd/é?>\n",
+        "pin7",
+        "abc",
+        "true",
+    ]));
+    let encoded = ["", "a:", "ab:", "abc:"]
+        .map(|user| BASE64_STANDARD.encode(format!("{user}p@ss \"w0rd/é?>")));
+    let others = [
+        "p@ss \"w0rd/é?>",
+        r#"p@ss \"w0rd/é?>"#,
+        "p%40ss%20%22w0rd%2F%C3%A9%3F%3E",
+        "pin7",
+    ];
     for spelling in encoded.iter().map(String::as_str).chain(others) {
-        assert_eq!(redactor.text(&format!("bad ({spelling})")), format!("bad ({HIDDEN})"));
+        assert_eq!(
+            redactor.text(&format!("bad ({spelling})")),
+            format!("bad ({HIDDEN})")
+        );
     }
-    assert_eq!(redactor.text("spin7 pin77 abc true"), "spin7 pin77 abc true");
+    assert_eq!(
+        redactor.text("spin7 pin77 abc true"),
+        "spin7 pin77 abc true"
+    );
 }
 
 #[test]
 fn json_and_html_stay_well_formed_and_in_order() {
     let with = |login: &str| {
-        let applied = json!({"spec": {"repoURL": format!("https://{login}@example.com")}}).to_string();
-        format!(r#"{{"z": 1.50, "manifest": {}, "a": "\u0041"}}"#, json!(json!({"applied": applied}).to_string()))
+        let applied =
+            json!({"spec": {"repoURL": format!("https://{login}@example.com")}}).to_string();
+        format!(
+            r#"{{"z": 1.50, "manifest": {}, "a": "\u0041"}}"#,
+            json!(json!({"applied": applied}).to_string())
+        )
     };
-    assert_eq!(Redactor::default().json(&with("ci:1/\"marker")), with(HIDDEN));
+    assert_eq!(
+        Redactor::default().json(&with("ci:1/\"marker")),
+        with(HIDDEN)
+    );
     let with = |value: &str, token: &str| {
         let url = format!("https://{value}@example.com?a=1&amp;token={token} &lt;");
         format!(r#"<a href="http://web:http">ada@example.com</a><p title="{url}">{url}</p>"#)
     };
-    assert_eq!(Redactor::default().html(&with("ci:a&amp;b", "marker")), with(HIDDEN, HIDDEN));
+    assert_eq!(
+        Redactor::default().html(&with("ci:a&amp;b", "marker")),
+        with(HIDDEN, HIDDEN)
+    );
 }
 
 #[test]
@@ -139,7 +187,9 @@ fn no_password_changes_what_a_status_is_read_for() {
         let with = |said: &str| json!({"status": password, "revision": password, "message": format!("at {said}")});
         let spec = json!({"repoURL": format!("https://ci:{password}@example.com")});
         let mut status = with(password);
-        Redactor::default().with(Values::in_spec(&spec)).status(&mut status);
+        Redactor::default()
+            .with(Values::in_spec(&spec))
+            .status(&mut status);
         assert_eq!(status, with(HIDDEN));
     }
 }
@@ -148,77 +198,156 @@ fn no_password_changes_what_a_status_is_read_for() {
 fn a_tenant_can_neither_garble_others_output_nor_test_a_guess() {
     let mut known = Known::default();
     let config = json!({"bearerToken": RANDOM}).to_string();
-    known.follow(None, Some(&secret("edge", &[("config", &config), ("name", "Edge-cluster-0123456789")])));
-    known.follow(None, Some(&secret("shared", &[("password", "Summer2031"), ("url", "https://example.com")])));
-    known.follow(None, Some(&secret("a", &[("project", "shop"), ("password", COMMIT)])));
-    known.follow(None, Some(&secret("b", &[("project", "shop"), ("password", "OutOfSync")])));
-    let text = |words: [&str; 3]| format!("{} OutOfSync Edge-cluster-0123456789 https://example.com", words.join(" "));
+    known.follow(
+        None,
+        Some(&secret(
+            "edge",
+            &[("config", &config), ("name", "Edge-cluster-0123456789")],
+        )),
+    );
+    known.follow(
+        None,
+        Some(&secret(
+            "shared",
+            &[("password", "Summer2031"), ("url", "https://example.com")],
+        )),
+    );
+    known.follow(
+        None,
+        Some(&secret("a", &[("project", "shop"), ("password", COMMIT)])),
+    );
+    known.follow(
+        None,
+        Some(&secret(
+            "b",
+            &[("project", "shop"), ("password", "OutOfSync")],
+        )),
+    );
+    let text = |words: [&str; 3]| {
+        format!(
+            "{} OutOfSync Edge-cluster-0123456789 https://example.com",
+            words.join(" ")
+        )
+    };
     let all = text([RANDOM, "Summer2031", COMMIT]);
-    assert_eq!(known.for_project("bank").text(&all), text([HIDDEN, "Summer2031", COMMIT]));
-    assert_eq!(known.for_project("shop").text(&all), text([HIDDEN, "Summer2031", HIDDEN]));
+    assert_eq!(
+        known.for_project("bank").text(&all),
+        text([HIDDEN, "Summer2031", COMMIT])
+    );
+    assert_eq!(
+        known.for_project("shop").text(&all),
+        text([HIDDEN, "Summer2031", HIDDEN])
+    );
     assert_eq!(known.for_log().text(&all), text([HIDDEN, HIDDEN, COMMIT]));
     assert_eq!(known.for_project("bank").text(&RANDOM[..22]), &RANDOM[..22]);
 }
 
 #[test]
 fn what_is_remembered_is_bounded() {
-    let (mut known, mut last) = (Known::default(), None);
+    let mut known = Known::default();
+    let mut last = None;
     for round in 0..3 {
         let next = secret("a", &[("token", &format!("{RANDOM}{round}"))]);
         known.follow(last.replace(next.clone()).as_ref(), Some(&next));
     }
-    assert_eq!(known.for_log().text(&format!("{RANDOM}0 {RANDOM}1 {RANDOM}2")), format!("{RANDOM}0 {HIDDEN} {HIDDEN}"));
+    assert_eq!(
+        known
+            .for_log()
+            .text(&format!("{RANDOM}0 {RANDOM}1 {RANDOM}2")),
+        format!("{RANDOM}0 {HIDDEN} {HIDDEN}")
+    );
     known.follow(last.as_ref(), None);
-    assert_eq!(known.for_log().text(&format!("{RANDOM}2")), format!("{RANDOM}2"));
+    assert_eq!(
+        known.for_log().text(&format!("{RANDOM}2")),
+        format!("{RANDOM}2")
+    );
 
     let app = |number: usize| Owner::App(number.to_string());
     for number in 0..100 {
-        known.looked_up(&app(number / 5), "shop", vec![format!("{number}{}", "x".repeat(1 << 20))]);
+        known.looked_up(
+            &app(number / 5),
+            "shop",
+            vec![format!("{number}{}", "x".repeat(1 << 20))],
+        );
     }
     assert!(known.copied_bytes() <= 32 << 20 && known.copied_by(&app(0)).is_none());
     known.looked_up(&app(0), "shop", vec!["marker".into()]);
-    assert_eq!(known.copied_by(&app(0)).unwrap().hide("a marker"), format!("a {HIDDEN}"));
+    assert_eq!(
+        known.copied_by(&app(0)).unwrap().hide("a marker"),
+        format!("a {HIDDEN}")
+    );
 }
 
 #[test]
 fn an_earlier_copy_gets_the_present_credential_of_the_same_place_only() {
     let url = |login: &str, host: &str| json!({"repoURL": format!("https://{login}{host}/a")});
-    let file = |query: &str| json!({"helm": {"valueFiles": [format!("https://example.com/v?{query}")]}});
-    let values = |text: &str| json!({"helm": {"values": text.replace('$', &format!("ghp_{RANDOM}"))}});
+    let file =
+        |query: &str| json!({"helm": {"valueFiles": [format!("https://example.com/v?{query}")]}});
+    let values =
+        |text: &str| json!({"helm": {"values": text.replace('$', &format!("ghp_{RANDOM}"))}});
     let parameter = |name: &str| json!({"helm": {"parameters": [{"name": name, "value": format!("ghp_{RANDOM}")}]}});
     for (old, now, expected) in [
-        (url("a:old@", "x.io"), url("a:new@", "x.io"), Ok(url("a:new@", "x.io"))),
+        (
+            url("a:old@", "x.io"),
+            url("a:new@", "x.io"),
+            Ok(url("a:new@", "x.io")),
+        ),
         (url("a:old@", "x.io"), url("", "x.io"), Ok(url("", "x.io"))),
-        (url("a:old@", "x.io"), url("a:new@", "y.io"), Ok(url("", "x.io"))),
+        (
+            url("a:old@", "x.io"),
+            url("a:new@", "y.io"),
+            Ok(url("", "x.io")),
+        ),
         (url("", "x.io"), url("a:new@", "x.io"), Ok(url("", "x.io"))),
         (file("token=old"), file("token=new"), Ok(file("token=new"))),
         (file("token=old"), file("other=1"), Err("valueFiles")),
-        (values("v: 1\ndb: pg://a:old@db"), values("db: pg://a:new@db\nv: 2"), Ok(values("v: 1\ndb: pg://a:new@db"))),
-        (values("a:\n  v: 1\n  key: $"), values("a:\n  v: 2\n  key: $"), Ok(values("a:\n  v: 1\n  key: $"))),
-        (values("a:\n  key: $"), values("b:\n  key: $"), Err("values")),
-        (values("v: 1\nmask: '********'"), values("mask: '********'"), Ok(values("v: 1\nmask: '********'"))),
+        (
+            values("v: 1\ndb: pg://a:old@db"),
+            values("db: pg://a:new@db\nv: 2"),
+            Ok(values("v: 1\ndb: pg://a:new@db")),
+        ),
+        (
+            values("a:\n  v: 1\n  key: $"),
+            values("a:\n  v: 2\n  key: $"),
+            Ok(values("a:\n  v: 1\n  key: $")),
+        ),
+        (
+            values("a:\n  key: $"),
+            values("b:\n  key: $"),
+            Err("values"),
+        ),
+        (
+            values("v: 1\nmask: '********'"),
+            values("mask: '********'"),
+            Ok(values("v: 1\nmask: '********'")),
+        ),
         (parameter("a"), parameter("b"), Err("value of a")),
     ] {
         let mut copy = stored(&json!({"source": old}));
         let lost = restore(&mut copy, &json!({"sources": [now]}));
-        let outcome = lost.first().map_or(Ok(copy["source"].take()), |field| Err(field.as_str()));
+        let outcome = lost
+            .first()
+            .map_or(Ok(copy["source"].take()), |field| Err(field.as_str()));
         assert_eq!(outcome, expected, "{old} and {now}");
     }
 }
 
 #[test]
 fn any_mix_of_texts_loses_its_credentials_once_and_gets_them_back() {
-    let (mut random, redactor) = (fastrand::Rng::with_seed(8), Redactor::default());
+    let mut random = fastrand::Rng::with_seed(8);
+    let redactor = Redactor::default();
     // The last sample is a key that was cut short, which takes the lines after it along.
     let samples = [&CREDENTIALS[..CREDENTIALS.len() - 1], &HARMLESS[..]].concat();
     for _ in 0..500 {
         let lines = (0..random.usize(1..6)).map(|_| plain(samples[random.usize(..samples.len())]));
-        let spec =
-            json!({"values": Vec::from_iter(lines).join("\n").replace("marker", &format!("marker{}", random.u8(..)))});
+        let spec = json!({"values": Vec::from_iter(lines).join("\n").replace("marker", &format!("marker{}", random.u8(..)))});
         let mut copy = stored(&spec);
         assert!(!copy.to_string().contains("rker"), "{copy}");
         assert_eq!(stored(&copy), copy);
-        assert!(serde_json::from_str::<Value>(&redactor.json(&spec.to_string())).is_ok_and(|shown| shown == copy));
+        assert!(
+            serde_json::from_str::<Value>(&redactor.json(&spec.to_string()))
+                .is_ok_and(|shown| shown == copy)
+        );
         assert_eq!((restore(&mut copy, &spec), &copy), (Vec::new(), &spec));
     }
 }
@@ -233,11 +362,20 @@ fn no_text_makes_it_panic_or_break_json() {
     let mut random = fastrand::Rng::with_seed(8);
     let redactor = Redactor::default().with(Values::from_iter([RANDOM, "ééééé"]));
     for _ in 0..5000 {
-        let text: String = (0..random.usize(..12)).map(|_| pieces[random.usize(..pieces.len())]).collect();
+        let text: String = (0..random.usize(..12))
+            .map(|_| pieces[random.usize(..pieces.len())])
+            .collect();
         let spec = json!({"message": text, "repoURL": text, "values": text});
         let json = redactor.json(&spec.to_string()).into_owned();
-        assert!(serde_json::from_str::<Value>(&json).is_ok() && !json.contains(RANDOM), "{text:?}");
-        assert_eq!(redactor.html(&text).matches('<').count(), text.matches('<').count(), "{text:?}");
+        assert!(
+            serde_json::from_str::<Value>(&json).is_ok() && !json.contains(RANDOM),
+            "{text:?}"
+        );
+        assert_eq!(
+            redactor.html(&text).matches('<').count(),
+            text.matches('<').count(),
+            "{text:?}"
+        );
         redactor.json(&text);
         Values::in_spec(&spec).hide(&text);
         restore(&mut stored(&spec), &spec);
@@ -249,8 +387,19 @@ fn no_text_makes_it_panic_or_break_json() {
 fn a_long_and_repetitive_text_is_redacted_to_its_end() {
     let redactor = Redactor::default().with(Values::from_iter([RANDOM]));
     let encoded = BASE64_STANDARD.encode(&RANDOM[..21]);
-    for piece in ["a://b:c", "a:b@", "-----BEGIN PRIVATE KEY-----", "Bearer ", "?token=", " data[", &encoded] {
+    for piece in [
+        "a://b:c",
+        "a:b@",
+        "-----BEGIN PRIVATE KEY-----",
+        "Bearer ",
+        "?token=",
+        " data[",
+        &encoded,
+    ] {
         let text = format!("x://{}\n\n({RANDOM})", piece.repeat(200_000 / piece.len()));
-        assert!(!redactor.field("message", &text).contains(RANDOM), "{piece}");
+        assert!(
+            !redactor.field("message", &text).contains(RANDOM),
+            "{piece}"
+        );
     }
 }

@@ -1,4 +1,5 @@
-//! Credentials in URLs. No URL parser is used, since a password with an unescaped character makes a URL malformed.
+//! Credentials in URLs. No URL parser is used, since a password with an unescaped character makes a
+//! URL malformed.
 
 use super::{
     Span,
@@ -30,7 +31,8 @@ pub fn address(url: &str) -> String {
 pub(super) fn login_of_address(url: &str) -> Option<Span> {
     let (scheme, rest) = url.find("://").map_or(("", url), |at| url.split_at(at + 3));
     let is_ssh = scheme.is_empty() || scheme.contains("ssh");
-    // A password may hold an unescaped slash, so after a colon every `@` could be the end of the login.
+    // A password may hold an unescaped slash, so after a colon every `@` could be the end of the
+    // login.
     let server = rest.split('/').next().unwrap_or_default();
     let (login, _) = if server.contains(':') { rest } else { server }.rsplit_once('@')?;
     (!is_ssh || login.contains(':')).then(|| scheme.len()..scheme.len() + login.len())
@@ -43,13 +45,22 @@ pub(super) fn find(text: &str, spans: &mut Vec<Span>) {
         let start = mark + 3;
         let rest = &text[start..marks.peek().copied().unwrap_or(text.len())];
         let url = rest.split(ends_url).next().unwrap_or_default();
-        let scheme = text[..mark].rsplit(|c: char| !c.is_ascii_alphabetic()).next().unwrap_or_default();
-        let login = end_of_login(scheme, url, rest).and_then(|end| secret_part(scheme, &rest[..end], &rest[end + 1..]));
-        let path = url.starts_with(SLACK_WEBHOOK).then_some(SLACK_WEBHOOK.len()..url.len());
+        let scheme = text[..mark]
+            .rsplit(|c: char| !c.is_ascii_alphabetic())
+            .next()
+            .unwrap_or_default();
+        let login = end_of_login(scheme, url, rest)
+            .and_then(|end| secret_part(scheme, &rest[..end], &rest[end + 1..]));
+        let path = url
+            .starts_with(SLACK_WEBHOOK)
+            .then_some(SLACK_WEBHOOK.len()..url.len());
         let found = login.into_iter().chain(path).chain(parameters(url));
         spans.extend(found.map(|span| start + span.start..start + span.end));
     }
-    spans.extend(text.match_indices('@').filter_map(|(at, _)| password_with_no_scheme(text, at)));
+    spans.extend(
+        text.match_indices('@')
+            .filter_map(|(at, _)| password_with_no_scheme(text, at)),
+    );
 }
 
 pub(super) fn ends_url(c: char) -> bool {
@@ -61,36 +72,56 @@ fn end_of_login(scheme: &str, url: &str, rest: &str) -> Option<usize> {
     let server = url.split(['/', '?', '#']).next().unwrap_or_default();
     if let Some((login, host)) = server.rsplit_once('@') {
         let may_be_password = login.contains(':') && !host.contains(['.', ':']);
-        return url.rfind('@').filter(|_| may_be_password).or(Some(login.len()));
+        return url
+            .rfind('@')
+            .filter(|_| may_be_password)
+            .or(Some(login.len()));
     }
-    let (_, port) = server.split_once(':').filter(|_| !server.starts_with('['))?;
-    let first_word = port.split(|c: char| !c.is_ascii_alphanumeric()).next().unwrap_or_default();
+    let (_, port) = server
+        .split_once(':')
+        .filter(|_| !server.starts_with('['))?;
+    let first_word = port
+        .split(|c: char| !c.is_ascii_alphanumeric())
+        .next()
+        .unwrap_or_default();
     let is_number = !first_word.is_empty() && first_word.bytes().all(|byte| byte.is_ascii_digit());
     if is_number {
         // A password may begin with digits, and then looks like a port.
-        let is_web = WEB_SCHEMES.iter().any(|web| scheme.eq_ignore_ascii_case(web));
-        let is_login = |at: &usize| url[server.len()..].starts_with('#') || !(is_web || url[..*at].contains('='));
+        let is_web = WEB_SCHEMES
+            .iter()
+            .any(|web| scheme.eq_ignore_ascii_case(web));
+        let is_login = |at: &usize| {
+            url[server.len()..].starts_with('#') || !(is_web || url[..*at].contains('='))
+        };
         return url.rfind('@').filter(is_login);
     }
     if port.is_empty() || is_placeholder(first_word) || is_placeholder(port) || port == "{{" {
         return None;
     }
     // A password may have a space, whereas `http://$host:$port; # ask ada@example.com` has none.
-    let line = rest[..rest.floor_char_boundary(LONGEST_LOGIN)].lines().next()?;
-    let is_login = |at: &usize| line[..*at].matches(char::is_whitespace).count() <= 1 && !port.starts_with('$');
+    let line = rest[..rest.floor_char_boundary(LONGEST_LOGIN)]
+        .lines()
+        .next()?;
+    let is_login = |at: &usize| {
+        line[..*at].matches(char::is_whitespace).count() <= 1 && !port.starts_with('$')
+    };
     url.rfind('@').or_else(|| line.find('@').filter(is_login))
 }
 
 /// Over HTTP a token may stand in the user's place, so the whole login is secret.
 fn secret_part(scheme: &str, login: &str, host: &str) -> Option<Span> {
-    let is_http = ["http", "https", "oci"].iter().any(|http| scheme.eq_ignore_ascii_case(http));
+    let is_http = ["http", "https", "oci"]
+        .iter()
+        .any(|http| scheme.eq_ignore_ascii_case(http));
     match login.split_once(':') {
         _ if is_digest(host) => None,
         Some((_, password)) if is_placeholder(password) => None,
         None if is_placeholder(login) => None,
         _ if is_http => Some(0..login.len()),
         Some((user, _)) => Some(user.len() + 1..login.len()),
-        None => (login.len() >= 16 && !scheme.eq_ignore_ascii_case("ssh")).then_some(0..login.len()),
+        None => {
+            (login.len() >= 16 && !scheme.eq_ignore_ascii_case("ssh")).then_some(0..login.len())
+        }
     }
 }
 
@@ -99,25 +130,35 @@ fn is_digest(text: &str) -> bool {
     text.starts_with("sha256:") || text.starts_with("sha512:")
 }
 
-/// The password in `user:password@host/path`, as a registry or a database is written. `group:name@host` is no address.
+/// The password in `user:password@host/path`, as a registry or a database is written.
+/// `group:name@host` is no address.
 fn password_with_no_scheme(text: &str, at: usize) -> Option<Span> {
     let before = &text[text.ceil_char_boundary(at.saturating_sub(LONGEST_LOGIN))..at];
     let login = before.rsplit(|c| ends_url(c) || c == '/').next()?;
     let (user, password) = login.split_once(':')?;
     let after = &text[at + 1..];
-    let past_host = after.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '-'));
-    let path = past_host.strip_prefix(['/', ':', '(']).filter(|_| past_host.len() < after.len())?;
+    let past_host =
+        after.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '-'));
+    let path = past_host
+        .strip_prefix(['/', ':', '('])
+        .filter(|_| past_host.len() < after.len())?;
     // After a colon comes a port or a repository's path, unlike in `user:ada@example.com:admin`.
     let is_role = past_host.starts_with(':')
         && !path.starts_with(|c: char| c.is_ascii_digit())
-        && !path.chars().take(LONGEST_LOGIN).take_while(|c| !ends_url(*c)).any(|c| c == '/' || c == '.');
-    let is_address = path.starts_with(|c: char| c.is_ascii_alphanumeric()) && !is_digest(after) && !is_role;
+        && !path
+            .chars()
+            .take(LONGEST_LOGIN)
+            .take_while(|c| !ends_url(*c))
+            .any(|c| c == '/' || c == '.');
+    let is_address =
+        path.starts_with(|c: char| c.is_ascii_alphanumeric()) && !is_digest(after) && !is_role;
     let is_in_path = before[..before.len() - login.len()].ends_with('/');
     let is_secret = !user.is_empty() && password != "git" && !is_placeholder(password);
     (is_address && is_secret && !is_in_path).then(|| at - password.len()..at)
 }
 
-/// Those of a query, whose `&` may have been escaped for JSON or HTML, and those that follow a `;` as in JDBC.
+/// Those of a query, whose `&` may have been escaped for JSON or HTML, and those that follow a `;`
+/// as in JDBC.
 fn parameters(url: &str) -> Vec<Span> {
     let mut spans = parameters_after(url, &['?', '#'], &['?', '#', '&', '\\']);
     if url.split('?').next().is_some_and(|path| path.contains(';')) {
@@ -128,15 +169,20 @@ fn parameters(url: &str) -> Vec<Span> {
 
 fn parameters_after(url: &str, first: &[char], separators: &[char]) -> Vec<Span> {
     let mut spans = Vec::new();
-    let Some(query) = url.find(first) else { return spans };
+    let Some(query) = url.find(first) else {
+        return spans;
+    };
     let mut start = query + 1;
     for pair in url[start..].split(separators) {
         if let Some((name, value)) = pair.split_once('=') {
             let value_start = start + name.len() + 1;
             let name = name.trim_start_matches("u0026").trim_start_matches("amp;");
             // What ends a sentence or a quotation is no part of the URL.
-            let value =
-                if is_placeholder(value) { "" } else { value.trim_end_matches([':', ';', ',', '.', '\'', ')']) };
+            let value = if is_placeholder(value) {
+                ""
+            } else {
+                value.trim_end_matches([':', ';', ',', '.', '\'', ')'])
+            };
             let is_among = |names: &[&str]| names.iter().any(|it| name.eq_ignore_ascii_case(it));
             let is_secret = names_a_credential(name)
                 || is_among(&PARAMETERS)

@@ -11,7 +11,10 @@ pub struct Lines {
 
 impl Lines {
     pub(super) fn leaf(line: u32) -> Self {
-        Self { line, ..Self::default() }
+        Self {
+            line,
+            ..Self::default()
+        }
     }
 
     /// The line in the file, from 1.
@@ -19,12 +22,17 @@ impl Lines {
         self.line
     }
 
-    /// The place of the field at `path`, in which a list's index is written as a number. For a field that is absent,
-    /// or that an alias brought, it is the nearest enclosing one.
+    /// The place of the field at `path`, in which a list's index is written as a number. For a
+    /// field that is absent, or that an alias brought, it is the nearest enclosing one.
     pub fn find(&self, path: &[&str]) -> &Self {
-        let Some((step, rest)) = path.split_first() else { return self };
+        let Some((step, rest)) = path.split_first() else {
+            return self;
+        };
         let child = match self.is_list {
-            true => step.parse().ok().and_then(|index: usize| self.children.get(index)),
+            true => step
+                .parse()
+                .ok()
+                .and_then(|index: usize| self.children.get(index)),
             false => self.children.iter().rfind(|(key, _)| **key == **step),
         };
         child.map_or(self, |(_, child)| child.find(rest))
@@ -32,6 +40,10 @@ impl Lines {
 
     /// The line on which a mapping's key is written for the second time.
     pub(crate) fn repeat_of(&self, key: &str) -> Option<u32> {
-        self.children.iter().filter(|(name, _)| **name == *key).nth(1).map(|(_, child)| child.line)
+        self.children
+            .iter()
+            .filter(|(name, _)| **name == *key)
+            .nth(1)
+            .map(|(_, child)| child.line)
     }
 }

@@ -5,7 +5,9 @@ use std::{borrow::Cow, collections::HashMap};
 use granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError, StrInput, Tag};
 use serde_json::{Map, Value};
 
-use super::{Budget, Document, Fault, Lines, MAX_COPIED_BYTES, MAX_DEPTH, scalar::Scalar, split::Chunk};
+use super::{
+    Budget, Document, Fault, Lines, MAX_COPIED_BYTES, MAX_DEPTH, scalar::Scalar, split::Chunk,
+};
 use crate::code;
 
 /// Roughly the memory that any value takes, and that a mapping takes besides.
@@ -32,10 +34,12 @@ pub(super) fn document(chunk: &Chunk, budget: &mut Budget) -> Result<Option<Docu
     }
 }
 
-/// Where the parser stopped at a comment with no space before it, as in `"x"# note`, which `kubectl` accepts.
+/// Where the parser stopped at a comment with no space before it, as in `"x"# note`, which
+/// `kubectl` accepts.
 fn tight_comment(text: &str, error: &ScanError) -> Option<usize> {
     let offset = error.marker().byte_offset()?;
-    (matches!(error.kind(), ErrorKind::CommentNotSeparated) && text.get(offset..)?.starts_with('#')).then_some(offset)
+    (matches!(error.kind(), ErrorKind::CommentNotSeparated) && text.get(offset..)?.starts_with('#'))
+        .then_some(offset)
 }
 
 /// What a paste from a web page or a chat leaves in a line, unseen or unnoticed.
@@ -43,15 +47,22 @@ fn pasted(line: &str) -> Option<&'static str> {
     if line.starts_with("```") {
         return Some("invalid YAML: this line is a Markdown code fence; remove it");
     }
-    let is_misplaced = line.trim_start_matches([' ', '-']).starts_with('\u{a0}') || line.contains(":\u{a0}");
-    is_misplaced.then_some("invalid YAML: this line has a no-break space (U+00A0); replace it with a plain space")
+    let is_misplaced =
+        line.trim_start_matches([' ', '-']).starts_with('\u{a0}') || line.contains(":\u{a0}");
+    is_misplaced.then_some(
+        "invalid YAML: this line has a no-break space (U+00A0); replace it with a plain space",
+    )
 }
 
 fn explain(error: &ScanError, text: &str, lines_before: u32) -> Fault {
     // The parser may stumble only on the next line.
-    let near = text.lines().zip(lines_before + 1..).skip(error.marker().line().saturating_sub(2));
-    if let Some((cause, line)) =
-        near.take(error.marker().line().min(2)).find_map(|(text, line)| pasted(text).zip(Some(line)))
+    let near = text
+        .lines()
+        .zip(lines_before + 1..)
+        .skip(error.marker().line().saturating_sub(2));
+    if let Some((cause, line)) = near
+        .take(error.marker().line().min(2))
+        .find_map(|(text, line)| pasted(text).zip(Some(line)))
     {
         return Fault::syntax(line, cause);
     }
@@ -59,7 +70,9 @@ fn explain(error: &ScanError, text: &str, lines_before: u32) -> Fault {
     let cause = match error.kind() {
         ErrorKind::RecursionLimitExceeded => return too_deep(line),
         // The parser's own message shows the character.
-        ErrorKind::UnexpectedCharacter { .. } => "a character is not allowed here; quote the value".into(),
+        ErrorKind::UnexpectedCharacter { .. } => {
+            "a character is not allowed here; quote the value".into()
+        }
         ErrorKind::UnknownAnchor => {
             "an alias names no anchor in this document; quote a value that starts with *".into()
         }
@@ -68,11 +81,21 @@ fn explain(error: &ScanError, text: &str, lines_before: u32) -> Fault {
         }
         _ => error.info(),
     };
-    Fault::syntax(line, format!("invalid YAML at column {}: {cause}", error.marker().col() + 1))
+    Fault::syntax(
+        line,
+        format!(
+            "invalid YAML at column {}: {cause}",
+            error.marker().col() + 1
+        ),
+    )
 }
 
 fn too_deep(line: u32) -> Fault {
-    Fault::new(code::TOO_LARGE, line, format!("values are nested more than {MAX_DEPTH} deep"))
+    Fault::new(
+        code::TOO_LARGE,
+        line,
+        format!("values are nested more than {MAX_DEPTH} deep"),
+    )
 }
 
 enum Stop {
@@ -104,7 +127,9 @@ struct Node {
 impl Node {
     fn into_value(self, line: u32) -> Result<Value, Fault> {
         match self.content {
-            Content::Scalar(scalar) => scalar.into_value().map_err(|cause| Fault::syntax(line, cause)),
+            Content::Scalar(scalar) => scalar
+                .into_value()
+                .map_err(|cause| Fault::syntax(line, cause)),
             Content::MergeKey => Ok("<<".into()),
             Content::Collection(value) => Ok(value),
         }
@@ -124,7 +149,13 @@ impl<'a> Loader<'a> {
         let mut options = granit_parser::Options::default();
         options.set_emit_comments(false);
         let parser = Parser::new_from_str_with_options(text, options);
-        Self { parser, lines_before, budget, anchors: HashMap::new(), copied: 0 }
+        Self {
+            parser,
+            lines_before,
+            budget,
+            anchors: HashMap::new(),
+            copied: 0,
+        }
     }
 
     fn document(mut self) -> Result<Option<Document>, Stop> {
@@ -136,7 +167,13 @@ impl<'a> Loader<'a> {
                     let (node, lines) = self.node(event, line, 0)?;
                     match (node.into_value(line)?, &mut first) {
                         (Value::Null, _) => {}
-                        (value, None) => first = Some(Document { value, lines, dropped_line: None }),
+                        (value, None) => {
+                            first = Some(Document {
+                                value,
+                                lines,
+                                dropped_line: None,
+                            })
+                        }
                         (_, Some(first)) => _ = first.dropped_line.get_or_insert(line),
                     }
                 }
@@ -149,7 +186,11 @@ impl<'a> Loader<'a> {
         match self.parser.next_event() {
             Some(Ok((event, span))) => Ok((event, self.lines_before + span.start.line() as u32)),
             Some(Err(error)) => Err(Stop::Scan(error)),
-            None => Err(Fault::syntax(self.lines_before + 1, "invalid YAML: the document ends early").into()),
+            None => Err(Fault::syntax(
+                self.lines_before + 1,
+                "invalid YAML: the document ends early",
+            )
+            .into()),
         }
     }
 
@@ -157,12 +198,24 @@ impl<'a> Loader<'a> {
     fn node(&mut self, event: Event<'a>, line: u32, depth: usize) -> Result<(Node, Lines), Stop> {
         let anchor = event.anchor_id();
         let (node, lines) = match event {
-            Event::Alias { anchor_id, .. } => return Ok((self.alias(anchor_id, line, depth)?, Lines::leaf(line))),
-            Event::Scalar { value, style, tag, .. } => {
-                let content = scalar(&value, style, tag.as_deref()).map_err(|cause| Fault::syntax(line, cause))?;
+            Event::Alias { anchor_id, .. } => {
+                return Ok((self.alias(anchor_id, line, depth)?, Lines::leaf(line)));
+            }
+            Event::Scalar {
+                value, style, tag, ..
+            } => {
+                let content = scalar(&value, style, tag.as_deref())
+                    .map_err(|cause| Fault::syntax(line, cause))?;
                 let bytes = VALUE_BYTES + value.len();
                 self.budget.charge(bytes, line)?;
-                (Node { content, bytes, height: 0 }, Lines::leaf(line))
+                (
+                    Node {
+                        content,
+                        bytes,
+                        height: 0,
+                    },
+                    Lines::leaf(line),
+                )
             }
             _ if depth == MAX_DEPTH => return Err(too_deep(line).into()),
             Event::SequenceStart { .. } => self.list(line, depth + 1)?,
@@ -178,7 +231,10 @@ impl<'a> Loader<'a> {
 
     fn alias(&mut self, anchor: usize, line: u32, depth: usize) -> Result<Node, Fault> {
         let Some(&Node { bytes, height, .. }) = self.anchors.get(&anchor) else {
-            return Err(Fault::syntax(line, "an alias is inside the value that it names"));
+            return Err(Fault::syntax(
+                line,
+                "an alias is inside the value that it names",
+            ));
         };
         if depth + height > MAX_DEPTH {
             return Err(too_deep(line));
@@ -190,20 +246,37 @@ impl<'a> Loader<'a> {
     fn charge_copy(&mut self, bytes: usize, line: u32) -> Result<(), Fault> {
         self.copied += bytes;
         if self.copied > MAX_COPIED_BYTES {
-            let message = format!("the document's aliases expand to over {} MiB", MAX_COPIED_BYTES >> 20);
+            let message = format!(
+                "the document's aliases expand to over {} MiB",
+                MAX_COPIED_BYTES >> 20
+            );
             return Err(Fault::new(code::TOO_LARGE, line, message));
         }
         self.budget.charge(bytes, line)
     }
 
     fn list(&mut self, line: u32, depth: usize) -> Result<(Node, Lines), Stop> {
-        let (mut items, mut children, mut bytes, mut height) = (Vec::new(), Vec::new(), VALUE_BYTES, 1);
+        let mut items = Vec::new();
+        let mut children = Vec::new();
+        let mut bytes = VALUE_BYTES;
+        let mut height = 1;
         self.budget.charge(bytes, line)?;
         loop {
             let (event, item_line) = self.next()?;
             if matches!(event, Event::SequenceEnd { .. }) {
-                let node = Node { content: Content::Collection(items.into()), bytes, height };
-                return Ok((node, Lines { line, children, is_list: true }));
+                let node = Node {
+                    content: Content::Collection(items.into()),
+                    bytes,
+                    height,
+                };
+                return Ok((
+                    node,
+                    Lines {
+                        line,
+                        children,
+                        is_list: true,
+                    },
+                ));
             }
             let (item, lines) = self.node(event, item_line, depth)?;
             bytes += item.bytes;
@@ -214,13 +287,27 @@ impl<'a> Loader<'a> {
     }
 
     fn mapping(&mut self, line: u32, depth: usize) -> Result<(Node, Lines), Stop> {
-        let (mut fields, mut children, mut bytes, mut height) = (Map::new(), Vec::new(), MAPPING_BYTES, 1);
+        let mut fields = Map::new();
+        let mut children = Vec::new();
+        let mut bytes = MAPPING_BYTES;
+        let mut height = 1;
         self.budget.charge(bytes, line)?;
         loop {
             let (event, key_line) = self.next()?;
             if matches!(event, Event::MappingEnd { .. }) {
-                let node = Node { content: Content::Collection(fields.into()), bytes, height };
-                return Ok((node, Lines { line, children, is_list: false }));
+                let node = Node {
+                    content: Content::Collection(fields.into()),
+                    bytes,
+                    height,
+                };
+                return Ok((
+                    node,
+                    Lines {
+                        line,
+                        children,
+                        is_list: false,
+                    },
+                ));
             }
             let (key, _) = self.node(event, key_line, depth)?;
             let (event, value_line) = self.next()?;
@@ -233,11 +320,20 @@ impl<'a> Loader<'a> {
                 Content::MergeKey => merge(&mut fields, value).map_err(refuse)?,
                 Content::Scalar(key) => {
                     let key = key.into_key().map_err(refuse)?;
-                    children.push((key.as_str().into(), Lines { line: key_line, ..lines }));
+                    children.push((
+                        key.as_str().into(),
+                        Lines {
+                            line: key_line,
+                            ..lines
+                        },
+                    ));
                     fields.insert(key, value);
                 }
                 Content::Collection(_) => {
-                    return Err(refuse("a key is a list or a mapping; quote a value that starts with {{").into());
+                    return Err(refuse(
+                        "a key is a list or a mapping; quote a value that starts with {{",
+                    )
+                    .into());
                 }
             }
         }
@@ -245,7 +341,10 @@ impl<'a> Loader<'a> {
 }
 
 fn scalar(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Result<Content, &'static str> {
-    let tag = tag.map(|tag| tag.suffix_in_namespace("tag:yaml.org,2002:").unwrap_or_default());
+    let tag = tag.map(|tag| {
+        tag.suffix_in_namespace("tag:yaml.org,2002:")
+            .unwrap_or_default()
+    });
     Ok(match (tag.as_deref(), style) {
         (None, ScalarStyle::Plain { .. }) | (Some("merge"), _) if text == "<<" => Content::MergeKey,
         (None, ScalarStyle::Plain { .. }) => {
@@ -256,14 +355,17 @@ fn scalar(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Result<Content, 
     })
 }
 
-/// As in `kubectl`, a merge overwrites the keys written before it, and the first of several sources wins.
+/// As in `kubectl`, a merge overwrites the keys written before it, and the first of several sources
+/// wins.
 fn merge(fields: &mut Map<String, Value>, sources: Value) -> Result<(), &'static str> {
     let sources = match sources {
         Value::Array(sources) => sources,
         source => vec![source],
     };
     for source in sources.into_iter().rev() {
-        let Value::Object(source) = source else { return Err("<< needs a mapping or a list of mappings") };
+        let Value::Object(source) = source else {
+            return Err("<< needs a mapping or a list of mappings");
+        };
         fields.extend(source);
     }
     Ok(())

@@ -1,4 +1,5 @@
-//! YAML and JSON, read to the values that `kubectl` would send, and written so that it reads them back.
+//! YAML and JSON, read to the values that `kubectl` would send, and written so that it reads them
+//! back.
 //!
 //! No error quotes the input, which could be a Secret's value.
 
@@ -19,7 +20,8 @@ use crate::{Code, Origin, Problem, code};
 
 /// The most bytes in one file.
 pub const MAX_FILE_BYTES: usize = 32 << 20;
-/// The deepest nesting, counted through aliases. It leaves room below `serde_json`'s own limit of 128.
+/// The deepest nesting, counted through aliases. It leaves room below `serde_json`'s own limit of
+/// 128.
 pub const MAX_DEPTH: usize = 100;
 /// The most memory that one document's anchors and aliases may copy.
 const MAX_COPIED_BYTES: usize = 32 << 20;
@@ -41,7 +43,8 @@ pub struct Document {
 /// A file's documents, without the empty ones, or the first fault of each broken document.
 pub fn documents(name: &str, bytes: &[u8]) -> Result<Vec<Document>, Vec<Problem>> {
     let text = decode(name, bytes).map_err(|problem| vec![problem])?;
-    let (mut documents, mut problems) = (Vec::new(), Vec::new());
+    let mut documents = Vec::new();
+    let mut problems = Vec::new();
     for document in stream(name, &text, &mut Budget::default()) {
         match document {
             Ok(document) => documents.push(document),
@@ -49,7 +52,11 @@ pub fn documents(name: &str, bytes: &[u8]) -> Result<Vec<Document>, Vec<Problem>
             Err(problem) => problems.push(problem),
         }
     }
-    if problems.is_empty() { Ok(documents) } else { Err(problems) }
+    if problems.is_empty() {
+        Ok(documents)
+    } else {
+        Err(problems)
+    }
 }
 
 /// The value of a file that holds one document, or null if it holds none.
@@ -57,17 +64,30 @@ pub fn parse(name: &str, bytes: &[u8]) -> Result<Value, Problem> {
     let text = decode(name, bytes)?;
     let mut budget = Budget::new(MAX_SETTINGS_BYTES);
     let mut documents = stream(name, &text, &mut budget);
-    let Some(first) = documents.next().transpose()? else { return Ok(Value::Null) };
-    match first.dropped_line.or(documents.next().transpose()?.map(|second| second.lines.line())) {
+    let Some(first) = documents.next().transpose()? else {
+        return Ok(Value::Null);
+    };
+    match first.dropped_line.or(documents
+        .next()
+        .transpose()?
+        .map(|second| second.lines.line()))
+    {
         None => Ok(first.value),
-        Some(line) => Err(Fault::syntax(line, "a second document starts here, but only one is expected").in_file(name)),
+        Some(line) => Err(Fault::syntax(
+            line,
+            "a second document starts here, but only one is expected",
+        )
+        .in_file(name)),
     }
 }
 
 /// A file's text: UTF-8, or what its byte order mark says.
 pub fn decode<'a>(name: &str, bytes: &'a [u8]) -> Result<Cow<'a, str>, Problem> {
     if bytes.len() > MAX_FILE_BYTES {
-        let message = format!("the file is larger than {} MiB; split it", MAX_FILE_BYTES >> 20);
+        let message = format!(
+            "the file is larger than {} MiB; split it",
+            MAX_FILE_BYTES >> 20
+        );
         return Err(Fault::new(code::TOO_LARGE, 0, message).in_file(name));
     }
     let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
@@ -75,15 +95,26 @@ pub fn decode<'a>(name: &str, bytes: &'a [u8]) -> Result<Cow<'a, str>, Problem> 
         None => Ok(text),
         Some(offset) => {
             let line = 1 + split::line_ends(&text[..offset]);
-            Err(Fault::new(code::ENCODING, line, "the file is not UTF-8 text; save it as UTF-8").in_file(name))
+            Err(Fault::new(
+                code::ENCODING,
+                line,
+                "the file is not UTF-8 text; save it as UTF-8",
+            )
+            .in_file(name))
         }
     }
 }
 
 /// Each document that is not empty, or its fault. It ends early once the budget is spent.
-pub(crate) fn stream(name: &str, text: &str, budget: &mut Budget) -> impl Iterator<Item = Result<Document, Problem>> {
+pub(crate) fn stream(
+    name: &str,
+    text: &str,
+    budget: &mut Budget,
+) -> impl Iterator<Item = Result<Document, Problem>> {
     split::chunks(text)
-        .map_while(|chunk| (!budget.is_spent()).then(|| chunk.and_then(|chunk| load::document(&chunk, budget))))
+        .map_while(|chunk| {
+            (!budget.is_spent()).then(|| chunk.and_then(|chunk| load::document(&chunk, budget)))
+        })
         .filter_map(move |document| document.map_err(|fault| fault.in_file(name)).transpose())
 }
 
@@ -111,7 +142,10 @@ impl Budget {
     fn charge(&mut self, bytes: usize, line: u32) -> Result<(), Fault> {
         self.loaded += bytes;
         if self.is_spent() {
-            let message = format!("the manifests need over {} MiB of memory; split the source", self.limit >> 20);
+            let message = format!(
+                "the manifests need over {} MiB of memory; split the source",
+                self.limit >> 20
+            );
             return Err(Fault::new(code::TOO_LARGE, line, message));
         }
         Ok(())
@@ -127,7 +161,11 @@ struct Fault {
 
 impl Fault {
     fn new(code: Code, line: u32, message: impl Into<String>) -> Self {
-        Self { code, line, message: message.into() }
+        Self {
+            code,
+            line,
+            message: message.into(),
+        }
     }
 
     fn syntax(line: u32, message: impl Into<String>) -> Self {

@@ -26,7 +26,9 @@ impl Scalar {
             | ("int", Some(value @ Self::Int(_)))
             | ("float", Some(value @ Self::Float(_))) => Ok(value),
             ("float", Some(Self::Int(whole))) => Ok(Self::Float(whole as f64)),
-            ("null" | "bool" | "int" | "float", _) => Err("a value does not have the type that its tag names"),
+            ("null" | "bool" | "int" | "float", _) => {
+                Err("a value does not have the type that its tag names")
+            }
             _ => Ok(Self::Text(text.into())),
         }
     }
@@ -35,8 +37,11 @@ impl Scalar {
     pub fn typed(text: &str) -> Option<Self> {
         Some(match text {
             "" | "~" | "null" | "Null" | "NULL" => Self::Null,
-            "y" | "Y" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" | "true" | "True" | "TRUE" => Self::Bool(true),
-            "n" | "N" | "no" | "No" | "NO" | "off" | "Off" | "OFF" | "false" | "False" | "FALSE" => Self::Bool(false),
+            "y" | "Y" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" | "true" | "True" | "TRUE" => {
+                Self::Bool(true)
+            }
+            "n" | "N" | "no" | "No" | "NO" | "off" | "Off" | "OFF" | "false" | "False"
+            | "FALSE" => Self::Bool(false),
             ".inf" | ".Inf" | ".INF" | "+.inf" | "+.Inf" | "+.INF" => Self::Float(f64::INFINITY),
             "-.inf" | "-.Inf" | "-.INF" => Self::Float(f64::NEG_INFINITY),
             ".nan" | ".NaN" | ".NAN" => Self::Float(f64::NAN),
@@ -51,7 +56,8 @@ impl Scalar {
         })
     }
 
-    /// The scalar as a JSON value. A whole float becomes an integer, as Go prints it without a point.
+    /// The scalar as a JSON value. A whole float becomes an integer, as Go prints it without a
+    /// point.
     pub fn into_value(self) -> Result<Value, &'static str> {
         Ok(match self {
             Self::Null => Value::Null,
@@ -60,7 +66,9 @@ impl Scalar {
             Self::Text(value) => value.into(),
             Self::Float(value) => match value.to_string().parse::<i64>() {
                 Ok(whole) => whole.into(),
-                Err(_) => Number::from_f64(value).ok_or("JSON has no infinity or NaN; quote the value")?.into(),
+                Err(_) => Number::from_f64(value)
+                    .ok_or("JSON has no infinity or NaN; quote the value")?
+                    .into(),
             },
         })
     }
@@ -79,12 +87,16 @@ impl Scalar {
 
 fn underscores_part_digits(text: &str) -> bool {
     let is_digit = |index: usize| text.as_bytes().get(index).is_some_and(u8::is_ascii_digit);
-    text.match_indices('_').all(|(index, _)| is_digit(index - 1) && is_digit(index + 1))
+    text.match_indices('_')
+        .all(|(index, _)| is_digit(index - 1) && is_digit(index + 1))
 }
 
 fn integer(text: &str) -> Option<Scalar> {
     // Go's reader tries this form apart, and so takes a sign after the prefix.
-    if let Some(value) = text.strip_prefix("0b").and_then(|digits| i64::from_str_radix(digits, 2).ok()) {
+    if let Some(value) = text
+        .strip_prefix("0b")
+        .and_then(|digits| i64::from_str_radix(digits, 2).ok())
+    {
         return Some(Scalar::Int(value));
     }
     let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
@@ -95,24 +107,40 @@ fn integer(text: &str) -> Option<Scalar> {
         [b'0', ..] => (8, unsigned),
         _ => (10, unsigned),
     };
-    let size = u64::from_str_radix(digits, radix).ok().filter(|_| !digits.starts_with('+'))?;
-    match i64::try_from(if text.starts_with('-') { -i128::from(size) } else { size.into() }) {
+    let size = u64::from_str_radix(digits, radix)
+        .ok()
+        .filter(|_| !digits.starts_with('+'))?;
+    match i64::try_from(if text.starts_with('-') {
+        -i128::from(size)
+    } else {
+        size.into()
+    }) {
         Ok(value) => Some(Scalar::Int(value)),
         Err(_) => (unsigned == text).then_some(Scalar::Float(size as f64)),
     }
 }
 
-/// Rust's syntax is YAML's plus words for infinity. Those stay text, as does a number that overflows.
+/// Rust's syntax is YAML's plus words for infinity. Those stay text, as does a number that
+/// overflows.
 fn float(text: &str) -> Option<Scalar> {
-    text.parse().ok().filter(|value: &f64| value.is_finite()).map(Scalar::Float)
+    text.parse()
+        .ok()
+        .filter(|value: &f64| value.is_finite())
+        .map(Scalar::Float)
 }
 
 /// Go's shortest `%g` form.
 fn float_key(value: f32) -> String {
     let scientific = format!("{value:e}");
-    match scientific.split_once('e').and_then(|(digits, power)| Some((digits, power.parse::<i32>().ok()?))) {
+    match scientific
+        .split_once('e')
+        .and_then(|(digits, power)| Some((digits, power.parse::<i32>().ok()?)))
+    {
         Some((_, -4..6)) => value.to_string(),
         Some((digits, power)) => format!("{digits}e{power:+03}"),
-        None => scientific.to_lowercase().replace("inf", ".inf").replace("nan", ".nan"),
+        None => scientific
+            .to_lowercase()
+            .replace("inf", ".inf")
+            .replace("nan", ".nan"),
     }
 }

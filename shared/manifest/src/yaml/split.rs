@@ -1,5 +1,5 @@
-//! Cuts a file into documents before any is parsed, as `kubectl` does. One broken document therefore hides no fault
-//! in the next, and anchors end with their document.
+//! Cuts a file into documents before any is parsed, as `kubectl` does. One broken document
+//! therefore hides no fault in the next, and anchors end with their document.
 
 use std::borrow::Cow;
 
@@ -32,10 +32,16 @@ fn json(text: &str) -> impl Iterator<Item = Result<Chunk<'_>, Fault>> {
     std::iter::from_fn(move || {
         let start = values.byte_offset();
         if let Err(error) = values.next()? {
-            return Some(Err(Fault::syntax(error.line() as u32, format!("invalid JSON: {error}"))));
+            return Some(Err(Fault::syntax(
+                error.line() as u32,
+                format!("invalid JSON: {error}"),
+            )));
         }
         let text = &text[start..values.byte_offset()];
-        let chunk = Chunk { text: as_yaml(text), lines_before };
+        let chunk = Chunk {
+            text: as_yaml(text),
+            lines_before,
+        };
         lines_before += line_ends(text);
         Some(Ok(chunk))
     })
@@ -43,11 +49,24 @@ fn json(text: &str) -> impl Iterator<Item = Result<Chunk<'_>, Fault>> {
 
 /// Escapes the characters that a JSON string may hold and a YAML one may not.
 fn as_yaml(json: &str) -> Cow<'_, str> {
-    let is_barred = |c: char| matches!(c, '\u{7f}'..='\u{9f}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
+    let is_barred = |c: char| {
+        matches!(
+            c,
+            '\u{7f}'..='\u{9f}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}'
+        )
+    };
     if !json.contains(is_barred) {
         return json.into();
     }
-    json.chars().map(|c| if is_barred(c) { format!("\\u{:04x}", c as u32) } else { c.into() }).collect()
+    json.chars()
+        .map(|c| {
+            if is_barred(c) {
+                format!("\\u{:04x}", c as u32)
+            } else {
+                c.into()
+            }
+        })
+        .collect()
 }
 
 fn yaml(text: &str) -> impl Iterator<Item = Chunk<'_>> {
@@ -58,7 +77,10 @@ fn yaml(text: &str) -> impl Iterator<Item = Chunk<'_>> {
         let end = separator(text);
         rest = end.map(|end| &text[end + "---".len()..]);
         let text = &text[..end.unwrap_or(text.len())];
-        let chunk = Chunk { text: with_line_feeds(text), lines_before };
+        let chunk = Chunk {
+            text: with_line_feeds(text),
+            lines_before,
+        };
         lines_before += line_ends(text);
         Some(chunk)
     })
@@ -67,19 +89,33 @@ fn yaml(text: &str) -> impl Iterator<Item = Chunk<'_>> {
 
 /// The offset of the first line that opens a document.
 fn separator(text: &str) -> Option<usize> {
-    text.match_indices("---").map(|(offset, _)| offset).find(|&offset| {
-        let starts_line = offset == 0 || text.as_bytes()[offset - 1] == b'\n';
-        starts_line && matches!(text.as_bytes().get(offset + 3), None | Some(b' ' | b'\t' | b'\r' | b'\n' | b'#'))
-    })
+    text.match_indices("---")
+        .map(|(offset, _)| offset)
+        .find(|&offset| {
+            let starts_line = offset == 0 || text.as_bytes()[offset - 1] == b'\n';
+            starts_line
+                && matches!(
+                    text.as_bytes().get(offset + 3),
+                    None | Some(b' ' | b'\t' | b'\r' | b'\n' | b'#')
+                )
+        })
 }
 
 fn says_nothing(line: &str) -> bool {
-    line.starts_with("%YAML ") || matches!(line.trim_start_matches([' ', '\t']).bytes().next(), None | Some(b'#'))
+    line.starts_with("%YAML ")
+        || matches!(
+            line.trim_start_matches([' ', '\t']).bytes().next(),
+            None | Some(b'#')
+        )
 }
 
 /// `kubectl` supplies a missing final line feed, and its YAML 1.1 reads U+0085 as one.
 fn with_line_feeds(text: &str) -> Cow<'_, str> {
-    let mut text = if text.contains('\u{85}') { text.replace('\u{85}', "\n").into() } else { Cow::from(text) };
+    let mut text = if text.contains('\u{85}') {
+        text.replace('\u{85}', "\n").into()
+    } else {
+        Cow::from(text)
+    };
     if !text.ends_with('\n') {
         text.to_mut().push('\n');
     }

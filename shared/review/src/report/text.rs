@@ -25,16 +25,38 @@ pub fn write(report: &Report, colour: bool) -> String {
             Action::Create => GREEN,
         };
         lines.push(paint(&format!("{BOLD};{hue}"), &group.heading()));
-        lines.extend(group.members().iter().map(|member| paint(DIM, &format!("  {member}"))));
+        lines.extend(
+            group
+                .members()
+                .iter()
+                .map(|member| paint(DIM, &format!("  {member}"))),
+        );
         lines.extend(group.diff.lines().map(|line| paint(style_of(line), line)));
         lines.push(String::new());
     }
     for group in report.findings.groups() {
-        let hue = if group.first.severity == Severity::Error { RED } else { YELLOW };
-        lines.push(format!("{}: {}", paint(&format!("{BOLD};{hue}"), group.severity()), group.first.problem));
-        lines.extend(Some(group.whereabouts()).filter(|it| !it.is_empty()).map(|it| paint(DIM, &format!("  {it}"))));
+        let hue = if group.first.severity == Severity::Error {
+            RED
+        } else {
+            YELLOW
+        };
+        lines.push(format!(
+            "{}: {}",
+            paint(&format!("{BOLD};{hue}"), group.severity()),
+            group.first.problem
+        ));
+        lines.extend(
+            Some(group.whereabouts())
+                .filter(|it| !it.is_empty())
+                .map(|it| paint(DIM, &format!("  {it}"))),
+        );
     }
-    lines.extend(report.notes.iter().map(|note| format!("{}: {}", paint(CYAN, "note"), printable(note))));
+    lines.extend(
+        report
+            .notes
+            .iter()
+            .map(|note| format!("{}: {}", paint(CYAN, "note"), printable(note))),
+    );
     lines.push(paint(BOLD, &report.summary()));
     lines.join("\n") + "\n"
 }

@@ -5,9 +5,10 @@ use std::{collections::HashMap, sync::Arc};
 use k8s_openapi::{
     Resource,
     api::{
-        admissionregistration::v1 as admission, apps::v1 as apps, autoscaling, batch::v1 as batch, certificates,
-        coordination, core::v1 as core, discovery, flowcontrol::v1 as flowcontrol, networking::v1 as networking, node,
-        policy, rbac::v1 as rbac, scheduling, storage::v1 as storage,
+        admissionregistration::v1 as admission, apps::v1 as apps, autoscaling, batch::v1 as batch,
+        certificates, coordination, core::v1 as core, discovery, flowcontrol::v1 as flowcontrol,
+        networking::v1 as networking, node, policy, rbac::v1 as rbac, scheduling,
+        storage::v1 as storage,
     },
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
@@ -20,7 +21,11 @@ use tandem_manifest::{Object, kinds};
 use super::nearest;
 
 /// An API version, a kind, and what builds its schema.
-type Entry = (&'static str, &'static str, fn(&mut SchemaGenerator) -> Schema);
+type Entry = (
+    &'static str,
+    &'static str,
+    fn(&mut SchemaGenerator) -> Schema,
+);
 
 macro_rules! entries {
     ($($kind:ty),* $(,)?) => { &[$((<$kind>::API_VERSION, <$kind>::KIND, <$kind>::json_schema)),*] };
@@ -74,9 +79,13 @@ const KINDS: &[Entry] = entries![
     storage::StorageClass,
 ];
 
-/// The schemas are those of Kubernetes 1.33. These fields came later, up to 1.37, and pass unchecked.
+/// The schemas are those of Kubernetes 1.33. These fields came later, up to 1.37, and pass
+/// unchecked.
 const NEWER: [(&str, &str); 18] = [
-    ("CSIDriverSpec", "preventPodSchedulingIfMissing serviceAccountTokenInSecrets"),
+    (
+        "CSIDriverSpec",
+        "preventPodSchedulingIfMissing serviceAccountTokenInSecrets",
+    ),
     ("ClusterTrustBundleProjection", "user"),
     ("ConfigMapVolumeSource", "defaultUser"),
     ("Container", "restartPolicyRules"),
@@ -88,7 +97,10 @@ const NEWER: [(&str, &str); 18] = [
     ("HTTPGetAction", "protocol"),
     ("JobSpec", "scheduling"),
     ("KeyToPath", "user"),
-    ("PodSpec", "evictionResponders hostnameOverride schedulingGroup workloadRef"),
+    (
+        "PodSpec",
+        "evictionResponders hostnameOverride schedulingGroup workloadRef",
+    ),
     ("ProjectedVolumeSource", "defaultUser"),
     ("SecretVolumeSource", "defaultUser"),
     ("ServiceAccountTokenProjection", "user"),
@@ -112,36 +124,60 @@ pub struct Shared<'a> {
 
 impl BuiltIn {
     pub fn of(&mut self, api_version: &str, kind: &str) -> Option<Arc<Value>> {
-        let (api_version, kind, build) = KINDS.iter().find(|entry| (entry.0, entry.1) == (api_version, kind))?;
+        let (api_version, kind, build) = KINDS
+            .iter()
+            .find(|entry| (entry.0, entry.1) == (api_version, kind))?;
         let build = || build(&mut self.generator).to_value().into();
-        Some(self.built.entry((api_version, kind)).or_insert_with(build).clone())
+        Some(
+            self.built
+                .entry((api_version, kind))
+                .or_insert_with(build)
+                .clone(),
+        )
     }
 
     pub fn metadata(&mut self) -> Shared<'_> {
         let metadata = self.generator.subschema_for::<ObjectMeta>().to_value();
-        Shared { metadata, definitions: self.generator.definitions() }
+        Shared {
+            metadata,
+            definitions: self.generator.definitions(),
+        }
     }
 }
 
 /// Whether a release after that of the schemas gave the type this field.
 pub fn is_newer(type_name: &str, field: &str) -> bool {
-    NEWER.iter().any(|(name, fields)| *name == type_name && fields.split(' ').any(|name| name == field))
+    NEWER
+        .iter()
+        .any(|(name, fields)| *name == type_name && fields.split(' ').any(|name| name == field))
 }
 
-/// Why no cluster serves an object that has no schema here. `None` if one may: it is a custom or a recent kind.
+/// Why no cluster serves an object that has no schema here. `None` if one may: it is a custom or a
+/// recent kind.
 pub fn mistake(object: &Object) -> Option<String> {
-    let (api_version, group, kind) = (object.api_version(), object.group(), object.kind());
+    let api_version = object.api_version();
+    let group = object.group();
+    let kind = object.kind();
     if !kinds::is_built_in_group(group) {
         return None;
     }
     if let Some((served, ..)) = KINDS.iter().find(|entry| entry.1 == kind) {
-        return Some(format!("apiVersion {api_version} has no {kind}; write {served}"));
+        return Some(format!(
+            "apiVersion {api_version} has no {kind}; write {served}"
+        ));
     }
-    let neighbours = KINDS.iter().filter(|entry| entry.0 == api_version).map(|entry| entry.1);
+    let neighbours = KINDS
+        .iter()
+        .filter(|entry| entry.0 == api_version)
+        .map(|entry| entry.1);
     match nearest(kind, neighbours) {
         _ if kinds::known(group, kind).is_some() => None,
-        Some(meant) => Some(format!("kind {kind} is not in {api_version}; did you mean {meant}?")),
+        Some(meant) => Some(format!(
+            "kind {kind} is not in {api_version}; did you mean {meant}?"
+        )),
         None if group.contains('.') => None,
-        None => Some(format!("kind {kind} is not in {api_version}; check both, and whether Kubernetes still has it")),
+        None => Some(format!(
+            "kind {kind} is not in {api_version}; check both, and whether Kubernetes still has it"
+        )),
     }
 }

@@ -6,16 +6,29 @@ use tandem_manifest::Object;
 /// The schema of the kind that one of the engines' CRDs defines.
 pub fn of_crd(crd: &Object) -> Value {
     let version = &crd.0["spec"]["versions"][0];
-    let api_version = format!("{}/{}", crd.text("/spec/group"), version["name"].as_str().unwrap_or_default());
-    of(&api_version, crd.text("/spec/names/kind"), version["schema"]["openAPIV3Schema"]["properties"].clone())
+    let api_version = format!(
+        "{}/{}",
+        crd.text("/spec/group"),
+        version["name"].as_str().unwrap_or_default()
+    );
+    of(
+        &api_version,
+        crd.text("/spec/names/kind"),
+        version["schema"]["openAPIV3Schema"]["properties"].clone(),
+    )
 }
 
 /// The schema of a kind. `fields` maps its top-level fields to their schemas.
 pub fn of(api_version: &str, kind: &str, mut fields: Value) -> Value {
-    fields.as_object_mut().into_iter().flat_map(|fields| fields.values_mut()).for_each(close);
+    fields
+        .as_object_mut()
+        .into_iter()
+        .flat_map(|fields| fields.values_mut())
+        .for_each(close);
     fields["apiVersion"] = json!({"const": api_version});
     fields["kind"] = json!({"const": kind});
-    fields["metadata"] = json!({"type": "object", "required": ["name"], "properties": {"name": {"type": "string"}}});
+    fields["metadata"] =
+        json!({"type": "object", "required": ["name"], "properties": {"name": {"type": "string"}}});
     json!({
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": kind,
@@ -28,11 +41,15 @@ pub fn of(api_version: &str, kind: &str, mut fields: Value) -> Value {
 
 /// Has the editor mark the unknown fields that the engines refuse.
 fn close(schema: &mut Value) {
-    let Some(keywords) = schema.as_object_mut() else { return };
+    let Some(keywords) = schema.as_object_mut() else {
+        return;
+    };
     keywords.remove("x-kubernetes-preserve-unknown-fields");
     if let Some(Value::Object(fields)) = keywords.get_mut("properties") {
         fields.values_mut().for_each(close);
-        keywords.entry("additionalProperties").or_insert(false.into());
+        keywords
+            .entry("additionalProperties")
+            .or_insert(false.into());
     }
     for keyword in ["items", "additionalProperties"] {
         keywords.get_mut(keyword).into_iter().for_each(close);

@@ -18,7 +18,8 @@ pub struct Completions {
 impl Completions {
     /// Prints the script for the program whose command line is `C`.
     pub fn run<C: CommandFactory>(self) -> io::Result<Outcome> {
-        let (mut command, mut script) = (C::command(), Vec::new());
+        let mut command = C::command();
+        let mut script = Vec::new();
         let name = command.get_name().to_owned();
         clap_complete::generate(self.shell, &mut command, name, &mut script);
         print(String::from_utf8_lossy(&script)).map(|()| Outcome::Success)

@@ -20,7 +20,9 @@ pub struct Connection {
 #[derive(Debug, thiserror::Error)]
 pub enum ConnectionError {
     /// There is no kubeconfig, and the process is in no Pod.
-    #[error("no cluster to talk to: pass --kubeconfig FILE, set KUBECONFIG or create ~/.kube/config")]
+    #[error(
+        "no cluster to talk to: pass --kubeconfig FILE, set KUBECONFIG or create ~/.kube/config"
+    )]
     NotConfigured,
     /// The parser's own message is left out, because it quotes the file, credentials included.
     #[error("the kubeconfig is malformed{}; check it with `kubectl config view`", near(*.line))]
@@ -48,21 +50,24 @@ pub enum ConnectionError {
 }
 
 fn near(line: Option<u64>) -> String {
-    line.map(|line| format!(" near line {line}")).unwrap_or_default()
+    line.map(|line| format!(" near line {line}"))
+        .unwrap_or_default()
 }
 
 impl From<KubeconfigError> for ConnectionError {
     fn from(error: KubeconfigError) -> Self {
         match error {
-            KubeconfigError::Parse(error) => Self::Malformed { line: error.location().map(|place| place.line()) },
+            KubeconfigError::Parse(error) => Self::Malformed {
+                line: error.location().map(|place| place.line()),
+            },
             other => Self::Kubeconfig(other),
         }
     }
 }
 
 impl Connection {
-    /// The chosen cluster's settings. A kubeconfig that is named but broken is an error: falling back to the Pod's
-    /// account would act on another cluster than the one meant.
+    /// The chosen cluster's settings. A kubeconfig that is named but broken is an error: falling
+    /// back to the Pod's account would act on another cluster than the one meant.
     pub async fn config(&self) -> Result<Config, ConnectionError> {
         let Some(kubeconfig) = self.read()? else {
             if self.context.is_some() || env::var_os("KUBERNETES_SERVICE_HOST").is_none() {
@@ -70,22 +75,40 @@ impl Connection {
             }
             return Config::incluster().map_err(ConnectionError::InCluster);
         };
-        let known: Vec<_> = kubeconfig.contexts.iter().map(|context| context.name.as_str()).collect();
-        let chosen = self.context.as_deref().or(kubeconfig.current_context.as_deref()).filter(|name| !name.is_empty());
+        let known: Vec<_> = kubeconfig
+            .contexts
+            .iter()
+            .map(|context| context.name.as_str())
+            .collect();
+        let chosen = self
+            .context
+            .as_deref()
+            .or(kubeconfig.current_context.as_deref())
+            .filter(|name| !name.is_empty());
         if known.is_empty() {
             return Err(ConnectionError::NotConfigured);
         }
         if !chosen.is_some_and(|name| known.contains(&name)) {
-            let wanted = chosen.map_or("current context".into(), |name| format!("context {name:?}"));
-            return Err(ConnectionError::Context { wanted, known: known.join(", ") });
+            let wanted =
+                chosen.map_or("current context".into(), |name| format!("context {name:?}"));
+            return Err(ConnectionError::Context {
+                wanted,
+                known: known.join(", "),
+            });
         }
-        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
+        let options = KubeConfigOptions {
+            context: self.context.clone(),
+            ..KubeConfigOptions::default()
+        };
         Ok(Config::from_custom_kubeconfig(kubeconfig, &options).await?)
     }
 
     /// A client for the chosen cluster. No request is made yet.
     pub async fn client(&self) -> Result<kube::Client, ConnectionError> {
-        self.config().await?.try_into().map_err(|error| ConnectionError::Client(Box::new(error)))
+        self.config()
+            .await?
+            .try_into()
+            .map_err(|error| ConnectionError::Client(Box::new(error)))
     }
 
     fn read(&self) -> Result<Option<Kubeconfig>, KubeconfigError> {
@@ -97,7 +120,9 @@ impl Connection {
         }
         match Kubeconfig::read() {
             Err(KubeconfigError::FindPath) => Ok(None),
-            Err(KubeconfigError::ReadConfig(error, _)) if error.kind() == ErrorKind::NotFound => Ok(None),
+            Err(KubeconfigError::ReadConfig(error, _)) if error.kind() == ErrorKind::NotFound => {
+                Ok(None)
+            }
             other => other.map(Some),
         }
     }
@@ -118,9 +143,16 @@ clusters:
     async fn port(text: &str, context: Option<&str>) -> Result<Option<u16>, String> {
         let path = env::temp_dir().join(format!("tandem-kubeconfig-{:x}", fastrand::u64(..)));
         std::fs::write(&path, text).unwrap();
-        let config = Connection { kubeconfig: Some(path.clone()), context: context.map(Into::into) }.config().await;
+        let config = Connection {
+            kubeconfig: Some(path.clone()),
+            context: context.map(Into::into),
+        }
+        .config()
+        .await;
         std::fs::remove_file(path).unwrap();
-        config.map(|config| config.cluster_url.port_u16()).map_err(|error| crate::describe(&error))
+        config
+            .map(|config| config.cluster_url.port_u16())
+            .map_err(|error| crate::describe(&error))
     }
 
     #[tokio::test]
@@ -128,12 +160,20 @@ clusters:
         assert_eq!(port(TWO_CLUSTERS, None).await, Ok(Some(1)));
         assert_eq!(port(TWO_CLUSTERS, Some("prod")).await, Ok(Some(2)));
         let refusal = port(TWO_CLUSTERS, Some("test")).await.unwrap_err();
-        assert_eq!(refusal, r#"the kubeconfig has no context "test"; pass --context with one of: dev, prod"#);
+        assert_eq!(
+            refusal,
+            r#"the kubeconfig has no context "test"; pass --context with one of: dev, prod"#
+        );
     }
 
     #[tokio::test]
     async fn a_malformed_kubeconfig_is_never_quoted() {
-        let refusal = port("users:\n- name: a\n  user: {token: hunter2, : ]\n", None).await.unwrap_err();
-        assert!(refusal.contains("line 3") && !refusal.contains("hunter2"), "{refusal}");
+        let refusal = port("users:\n- name: a\n  user: {token: hunter2, : ]\n", None)
+            .await
+            .unwrap_err();
+        assert!(
+            refusal.contains("line 3") && !refusal.contains("hunter2"),
+            "{refusal}"
+        );
     }
 }

@@ -1,6 +1,6 @@
-//! Writing to standard output. Unlike `println!`, nothing here panics when the reader has gone, as `head` does; the
-//! command runs on, so that its exit code keeps its meaning. Everything is redacted, unless the command
-//! is there to print credentials.
+//! Writing to standard output. Unlike `println!`, nothing here panics when the reader has gone, as
+//! `head` does; the command runs on, so that its exit code keeps its meaning. Everything is
+//! redacted, unless the command is there to print credentials.
 
 use std::{
     fmt::Display,
@@ -53,7 +53,10 @@ impl Format {
     }
 
     /// Prints objects in a form that `kubectl apply -f -` reads.
-    pub fn print_objects<'a>(self, objects: impl IntoIterator<Item = &'a Object>) -> io::Result<()> {
+    pub fn print_objects<'a>(
+        self,
+        objects: impl IntoIterator<Item = &'a Object>,
+    ) -> io::Result<()> {
         write(&self.objects_text(objects.into_iter())?)
     }
 
@@ -77,10 +80,18 @@ impl Format {
         })
     }
 
-    fn objects_text<'a>(self, objects: impl Iterator<Item = &'a Object>) -> serde_json::Result<String> {
+    fn objects_text<'a>(
+        self,
+        objects: impl Iterator<Item = &'a Object>,
+    ) -> serde_json::Result<String> {
         match self {
-            Self::Yaml => Ok(objects.map(|object| self.text(object)).collect::<Result<Vec<_>, _>>()?.join("---\n")),
-            Self::Json => self.text(&json!({"apiVersion": "v1", "kind": "List", "items": Vec::from_iter(objects)})),
+            Self::Yaml => Ok(objects
+                .map(|object| self.text(object))
+                .collect::<Result<Vec<_>, _>>()?
+                .join("---\n")),
+            Self::Json => self.text(
+                &json!({"apiVersion": "v1", "kind": "List", "items": Vec::from_iter(objects)}),
+            ),
         }
     }
 }
@@ -96,14 +107,17 @@ pub fn print(text: impl Display) -> io::Result<()> {
 
 fn write(text: &str) -> io::Result<()> {
     let mut stdout = io::stdout().lock();
-    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+    match stdout
+        .write_all(text.as_bytes())
+        .and_then(|()| stdout.flush())
+    {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         other => other,
     }
 }
 
-/// Prints objects' YAML, each of which has been through [`tandem_manifest::mask`] unless credentials are to be shown.
-/// Redacting the text again could make it invalid.
+/// Prints objects' YAML, each of which has been through [`tandem_manifest::mask`] unless
+/// credentials are to be shown. Redacting the text again could make it invalid.
 pub fn print_masked(yaml: &str) -> io::Result<()> {
     write(yaml)
 }
@@ -115,7 +129,12 @@ pub fn print_line(text: impl Display) -> io::Result<()> {
 
 /// Prints a line of progress or a warning to standard error, where it stays out of piped data.
 pub fn print_note(text: impl Display) {
-    writeln!(io::stderr(), "{}", known::for_viewers().text(&text.to_string())).ok();
+    writeln!(
+        io::stderr(),
+        "{}",
+        known::for_viewers().text(&text.to_string())
+    )
+    .ok();
 }
 
 #[cfg(test)]
@@ -125,9 +144,15 @@ mod tests {
     #[test]
     fn objects_are_documents_in_yaml_and_a_list_in_json() {
         let objects = [Object(json!({"kind": "A"})), Object(json!({"kind": "B"}))];
-        assert_eq!(Format::Yaml.objects_text(objects.iter()).unwrap(), "kind: A\n---\nkind: B\n");
+        assert_eq!(
+            Format::Yaml.objects_text(objects.iter()).unwrap(),
+            "kind: A\n---\nkind: B\n"
+        );
         let list: serde_json::Value =
             serde_json::from_str(&Format::Json.objects_text(objects.iter()).unwrap()).unwrap();
-        assert_eq!(list, json!({"apiVersion": "v1", "kind": "List", "items": [{"kind": "A"}, {"kind": "B"}]}));
+        assert_eq!(
+            list,
+            json!({"apiVersion": "v1", "kind": "List", "items": [{"kind": "A"}, {"kind": "B"}]})
+        );
     }
 }

@@ -20,7 +20,11 @@ impl Table {
     pub fn row(&mut self, cells: impl IntoIterator<Item = impl Display>) {
         // Redacting the finished table would spoil its columns.
         let redactor = known::for_viewers();
-        self.0.add_row(cells.into_iter().map(|cell| printable(&redactor.text(&cell.to_string())).into_owned()));
+        self.0.add_row(
+            cells
+                .into_iter()
+                .map(|cell| printable(&redactor.text(&cell.to_string())).into_owned()),
+        );
         for column in self.0.column_iter_mut() {
             column.set_padding((0, 3));
         }

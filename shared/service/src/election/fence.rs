@@ -1,4 +1,5 @@
-//! Tells a writer whether its Lease still holds, without waiting for the task that renews it to be scheduled.
+//! Tells a writer whether its Lease still holds, without waiting for the task that renews it to be
+//! scheduled.
 
 use std::{sync::Arc, time::SystemTime};
 
@@ -7,7 +8,8 @@ use tokio::time::Instant;
 
 /// Open during a term. Clones are the same fence.
 ///
-/// The term's end is kept by both clocks: the steady one stops while the machine is suspended, and the other can be set back.
+/// The term's end is kept by both clocks: the steady one stops while the machine is suspended, and
+/// the other can be set back.
 #[derive(Clone, Default)]
 pub struct Fence(Arc<Mutex<Option<(Instant, SystemTime)>>>);
 
@@ -16,12 +18,17 @@ impl Fence {
     pub fn check(&self) -> impl Fn() -> bool + Send + Sync + use<> {
         let fence = self.clone();
         move || {
-            fence.0.lock().is_some_and(|(ends, by_calendar)| Instant::now() < ends && SystemTime::now() < by_calendar)
+            fence.0.lock().is_some_and(|(ends, by_calendar)| {
+                Instant::now() < ends && SystemTime::now() < by_calendar
+            })
         }
     }
 
     pub(super) fn open_until(&self, ends: Instant) {
-        *self.0.lock() = Some((ends, SystemTime::now() + ends.saturating_duration_since(Instant::now())));
+        *self.0.lock() = Some((
+            ends,
+            SystemTime::now() + ends.saturating_duration_since(Instant::now()),
+        ));
     }
 
     pub(super) fn close(&self) {

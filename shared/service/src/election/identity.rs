@@ -1,7 +1,8 @@
 //! The name under which a process holds a Lease.
 //!
-//! Two live processes never share one. A process that follows a killed one gets the same name, and so leads at once:
-//! the name is kept in a file, and the file's lock proves that its last user is dead.
+//! Two live processes never share one. A process that follows a killed one gets the same name, and
+//! so leads at once: the name is kept in a file, and the file's lock proves that its last user is
+//! dead.
 
 use std::{
     fmt,
@@ -19,9 +20,13 @@ pub struct Identity {
 }
 
 impl Identity {
-    /// A name that was never used before, such as `bootstrap_laptop_3fa9…` for the purpose `bootstrap`.
+    /// A name that was never used before, such as `bootstrap_laptop_3fa9…` for the purpose
+    /// `bootstrap`.
     pub fn unique(purpose: &str) -> Self {
-        Self { name: format!("{purpose}_{}_{:016x}", host(), fastrand::u64(..)), _lock: None }
+        Self {
+            name: format!("{purpose}_{}_{:016x}", host(), fastrand::u64(..)),
+            _lock: None,
+        }
     }
 
     /// The first name kept in `folder` that no live process has.
@@ -30,7 +35,11 @@ impl Identity {
         fs::create_dir_all(&folder)?;
         let mut slot = 0;
         loop {
-            let file = File::options().read(true).append(true).create(true).open(folder.join(slot.to_string()))?;
+            let file = File::options()
+                .read(true)
+                .append(true)
+                .create(true)
+                .open(folder.join(slot.to_string()))?;
             match file.try_lock() {
                 Ok(()) => return Self::from_locked(file),
                 Err(TryLockError::WouldBlock) => slot += 1,
@@ -46,10 +55,14 @@ impl Identity {
             file.set_len(0)?;
             file.write_all(&seed)?;
         }
-        // A lock says nothing about a copy of the file, or about another host, so each gives another name.
+        // A lock says nothing about a copy of the file, or about another host, so each gives
+        // another name.
         let metadata = file.metadata()?;
         let number = u64::from_le_bytes(seed) ^ metadata.ino() ^ metadata.dev().rotate_left(40);
-        Ok(Self { name: format!("{}_{number:016x}", host()), _lock: Some(file) })
+        Ok(Self {
+            name: format!("{}_{number:016x}", host()),
+            _lock: Some(file),
+        })
     }
 
     /// The name, as the Lease's `holderIdentity` shows it.
@@ -66,7 +79,8 @@ impl fmt::Display for Identity {
 
 /// In a Pod, the Pod's name.
 pub(crate) fn host() -> String {
-    fs::read_to_string("/proc/sys/kernel/hostname").map_or("localhost".into(), |name| name.trim().into())
+    fs::read_to_string("/proc/sys/kernel/hostname")
+        .map_or("localhost".into(), |name| name.trim().into())
 }
 
 #[cfg(test)]
@@ -82,7 +96,10 @@ mod tests {
 
         fs::create_dir_all(folder.join("copy/v1")).unwrap();
         fs::copy(folder.join("v1/0"), folder.join("copy/v1/0")).unwrap();
-        assert_ne!(Identity::stored(&folder.join("copy")).unwrap().as_str(), name);
+        assert_ne!(
+            Identity::stored(&folder.join("copy")).unwrap().as_str(),
+            name
+        );
 
         drop(first);
         assert_eq!(Identity::stored(&folder).unwrap().as_str(), name);

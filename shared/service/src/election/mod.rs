@@ -1,11 +1,12 @@
 //! Leader election on a Lease.
 //!
-//! No clocks are compared between machines. A standby takes over when it has itself seen the Lease unchanged for
-//! [`LEASE_DURATION`]. A leader stops when [`TERM`] has passed since it *sent* its last renewal that succeeded, which is
-//! always earlier. Every write carries the `resourceVersion` that it was decided on.
+//! No clocks are compared between machines. A standby takes over when it has itself seen the Lease
+//! unchanged for [`LEASE_DURATION`]. A leader stops when [`TERM`] has passed since it *sent* its
+//! last renewal that succeeded, which is always earlier. Every write carries the `resourceVersion`
+//! that it was decided on.
 //!
-//! A process that was frozen past its term wakes with all its tasks at once, so each write asks a [`Fence`] first. One
-//! that had passed the fence before the freeze can still land.
+//! A process that was frozen past its term wakes with all its tasks at once, so each write asks a
+//! [`Fence`] first. One that had passed the fence before the freeze can still land.
 
 mod fence;
 mod identity;
@@ -22,7 +23,9 @@ use std::{
 pub use fence::Fence;
 pub use identity::Identity;
 pub(crate) use identity::host;
-use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp};
+use k8s_openapi::{
+    api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp,
+};
 use kube::{Api, Client, ResourceExt, api::PostParams};
 use parking_lot::Mutex;
 pub(crate) use seats::Sitter;
@@ -62,8 +65,14 @@ impl Error {
     }
 
     fn status(&self) -> Option<u16> {
-        let Self::Request(error) = self else { return None };
-        if let kube::Error::Api(status) = &**error { Some(status.code) } else { None }
+        let Self::Request(error) = self else {
+            return None;
+        };
+        if let kube::Error::Api(status) = &**error {
+            Some(status.code)
+        } else {
+            None
+        }
     }
 }
 
@@ -75,7 +84,8 @@ pub enum Attempt {
     HeldBy(String),
 }
 
-/// One process's candidacy for one Lease. Clones are the same candidate. Needs `get`, `create` and `update` on Leases.
+/// One process's candidacy for one Lease. Clones are the same candidate. Needs `get`, `create` and
+/// `update` on Leases.
 #[derive(Clone)]
 pub struct Election(Arc<Candidate>);
 
@@ -93,11 +103,24 @@ struct Candidate {
 impl Election {
     /// Stands for the Lease `name`. No request is made yet.
     pub fn new(client: Client, namespace: &str, name: &str, identity: Identity) -> Self {
-        Self::fenced(Api::namespaced(client, namespace), name, Arc::new(identity), Fence::default(), false)
+        Self::fenced(
+            Api::namespaced(client, namespace),
+            name,
+            Arc::new(identity),
+            Fence::default(),
+            false,
+        )
     }
 
-    /// Keeps `fence` open during each term. `shares` tells the other replicas that they may work too.
-    pub(crate) fn fenced(api: Api<Lease>, name: &str, identity: Arc<Identity>, fence: Fence, shares: bool) -> Self {
+    /// Keeps `fence` open during each term. `shares` tells the other replicas that they may work
+    /// too.
+    pub(crate) fn fenced(
+        api: Api<Lease>,
+        name: &str,
+        identity: Arc<Identity>,
+        fence: Fence,
+        shares: bool,
+    ) -> Self {
         Self(Arc::new(Candidate {
             api,
             name: name.into(),
@@ -121,10 +144,14 @@ impl Election {
 
     /// Who holds the Lease, if anyone.
     pub async fn holder(&self) -> Result<Option<String>, Error> {
-        Ok(self.read().await?.and_then(|lease| holder_of(&lease).map(Into::into)))
+        Ok(self
+            .read()
+            .await?
+            .and_then(|lease| holder_of(&lease).map(Into::into)))
     }
 
-    /// Takes the Lease if it is free, already ours, or was left unchanged for its duration between calls.
+    /// Takes the Lease if it is free, already ours, or was left unchanged for its duration between
+    /// calls.
     pub async fn try_acquire(&self) -> Result<Attempt, Error> {
         loop {
             let lease = self.read().await?;
@@ -152,7 +179,10 @@ impl Election {
             match &reason {
                 _ if last.as_ref() == Some(&reason) => {}
                 Ok(leader) => info!(lease = self.0.name, leader, "standing by"),
-                Err(error) => warn!(lease = self.0.name, error, "cannot stand for election; trying again"),
+                Err(error) => warn!(
+                    lease = self.0.name,
+                    error, "cannot stand for election; trying again"
+                ),
             }
             last = Some(reason);
             sleep(RETRY).await;
@@ -161,8 +191,13 @@ impl Election {
 
     /// Frees the Lease if it is ours, so that a standby need not wait. Stop the work first.
     pub async fn release(&self) -> Result<(), Error> {
-        // A renewal that was abandoned on its way may still land, and then the release must be decided again.
-        while let Some(mut lease) = self.read().await?.filter(|lease| holder_of(lease) == Some(self.identity())) {
+        // A renewal that was abandoned on its way may still land, and then the release must be
+        // decided again.
+        while let Some(mut lease) = self
+            .read()
+            .await?
+            .filter(|lease| holder_of(lease) == Some(self.identity()))
+        {
             lease.spec.get_or_insert_default().holder_identity = None;
             match self.write(&lease).await {
                 Err(error) if error.is_race() => {}
@@ -175,15 +210,23 @@ impl Election {
     fn live_rival(&self, lease: Option<&Lease>) -> Option<String> {
         let mut rival = self.0.rival.lock();
         match lease {
-            Some(lease) if holder_of(lease).is_none_or(|holder| holder == self.identity()) => *rival = None,
-            Some(lease) if rival.as_ref().is_none_or(|(seen, _)| seen.spec != lease.spec) => {
+            Some(lease) if holder_of(lease).is_none_or(|holder| holder == self.identity()) => {
+                *rival = None
+            }
+            Some(lease)
+                if rival
+                    .as_ref()
+                    .is_none_or(|(seen, _)| seen.spec != lease.spec) =>
+            {
                 *rival = Some((lease.clone(), Instant::now()));
             }
             // Deleting a Lease does not stop its holder, so the last one seen still counts.
             _ => {}
         }
         let (lease, since) = rival.as_ref()?;
-        holder_of(lease).filter(|_| since.elapsed() < duration_of(lease)).map(Into::into)
+        holder_of(lease)
+            .filter(|_| since.elapsed() < duration_of(lease))
+            .map(Into::into)
     }
 
     async fn claim(&self, mut lease: Lease) -> Result<Term, Error> {
@@ -192,16 +235,25 @@ impl Election {
         let is_new_holder = holder_of(&lease) != Some(self.identity());
         lease.metadata.name = Some(self.0.name.clone());
         lease.labels_mut().remove(SHARING);
-        lease.labels_mut().extend(self.0.shares.then(|| (SHARING.into(), "true".into())));
+        lease
+            .labels_mut()
+            .extend(self.0.shares.then(|| (SHARING.into(), "true".into())));
         let spec = lease.spec.get_or_insert_default();
         if is_new_holder {
             spec.holder_identity = Some(self.identity().into());
             spec.acquire_time = Some(now.clone());
-            spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
+            spec.lease_transitions = Some(
+                spec.lease_transitions
+                    .map_or(0, |count| count.saturating_add(1)),
+            );
         }
         spec.renew_time = Some(now);
         spec.lease_duration_seconds = Some(LEASE_DURATION.as_secs() as i32);
-        Ok(Term { election: self.clone(), lease: self.write(&lease).await?, ends: sent + TERM })
+        Ok(Term {
+            election: self.clone(),
+            lease: self.write(&lease).await?,
+            ends: sent + TERM,
+        })
     }
 
     async fn read(&self) -> Result<Option<Lease>, Error> {
@@ -230,8 +282,8 @@ pub struct Term {
 pub struct Lost(String);
 
 impl Term {
-    /// Renews the Lease while `work` runs, and drops `work` before anyone else may lead. So `work` must own its tasks,
-    /// as with a `JoinSet`: one that it merely spawned would go on writing.
+    /// Renews the Lease while `work` runs, and drops `work` before anyone else may lead. So `work`
+    /// must own its tasks, as with a `JoinSet`: one that it merely spawned would go on writing.
     pub async fn run<T>(self, work: impl Future<Output = T>) -> Result<T, Lost> {
         let fence = self.election.0.fence.clone();
         fence.open_until(self.ends);
@@ -276,14 +328,25 @@ impl Term {
 }
 
 async fn bounded<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
-    timeout(REQUEST_TIMEOUT, request).await.map_err(|_| Error::Timeout)?.map_err(|error| Error::Request(error.into()))
+    timeout(REQUEST_TIMEOUT, request)
+        .await
+        .map_err(|_| Error::Timeout)?
+        .map_err(|error| Error::Request(error.into()))
 }
 
 fn holder_of(lease: &Lease) -> Option<&str> {
-    lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
+    lease
+        .spec
+        .as_ref()?
+        .holder_identity
+        .as_deref()
+        .filter(|holder| !holder.is_empty())
 }
 
 fn duration_of(lease: &Lease) -> Duration {
-    let seconds = lease.spec.as_ref().and_then(|spec| spec.lease_duration_seconds?.try_into().ok());
+    let seconds = lease
+        .spec
+        .as_ref()
+        .and_then(|spec| spec.lease_duration_seconds?.try_into().ok());
     seconds.map_or(LEASE_DURATION, Duration::from_secs)
 }

@@ -1,10 +1,12 @@
-//! Replicas that work side by side. Each holds one seat: a Lease named like the leader's, with a number after it.
+//! Replicas that work side by side. Each holds one seat: a Lease named like the leader's, with a
+//! number after it.
 //!
-//! A replica marks what it works on with its *tenure*, which no other spell on any seat shares. A tenure that has left
-//! the Leases never returns, so what bears it is free. A seat that stops being renewed is vacated by the others.
+//! A replica marks what it works on with its *tenure*, which no other spell on any seat shares. A
+//! tenure that has left the Leases never returns, so what bears it is free. A seat that stops being
+//! renewed is vacated by the others.
 //!
-//! A leader that does not share works on everything. It therefore waits until all seats are vacant, and whoever sees
-//! such a leader leaves its seat.
+//! A leader that does not share works on everything. It therefore waits until all seats are vacant,
+//! and whoever sees such a leader leaves its seat.
 
 use std::{collections::BTreeMap, convert::Infallible, sync::Arc};
 
@@ -20,7 +22,9 @@ use tokio::{
 };
 use tracing::{info, warn};
 
-use super::{Attempt, Election, Error, Fence, RETRY, SHARING, Term, bounded, duration_of, holder_of};
+use super::{
+    Attempt, Election, Error, Fence, RETRY, SHARING, Term, bounded, duration_of, holder_of,
+};
 use crate::describe;
 
 /// Who was seated.
@@ -54,31 +58,54 @@ impl Usher {
         let as_of = Instant::now();
         let leases = bounded(self.api.list(&ListParams::default())).await?.items;
         // Deleting a Lease does not stop its holder, so the last one seen still counts.
-        let is_listed = |seen: &Lease| leases.iter().any(|lease| lease.metadata.name == seen.metadata.name);
-        self.taken.retain(|_, (seen, since)| is_listed(seen) || since.elapsed() < duration_of(seen));
+        let is_listed = |seen: &Lease| {
+            leases
+                .iter()
+                .any(|lease| lease.metadata.name == seen.metadata.name)
+        };
+        self.taken
+            .retain(|_, (seen, since)| is_listed(seen) || since.elapsed() < duration_of(seen));
         let mut loner = None;
         for lease in leases {
             let name = lease.name_any();
-            let number = name.strip_prefix(&self.name).and_then(|rest| rest.strip_prefix('-')?.parse().ok());
+            let number = name
+                .strip_prefix(&self.name)
+                .and_then(|rest| rest.strip_prefix('-')?.parse().ok());
             if let Some(number) = number {
                 self.note(number, lease).await?;
             } else if name == self.name && !lease.labels().contains_key(SHARING) {
                 loner = holder_of(&lease).map(Into::into);
             }
         }
-        let seats = self.taken.iter().map(|(number, (lease, _))| (*number, tenure_of(lease))).collect();
+        let seats = self
+            .taken
+            .iter()
+            .map(|(number, (lease, _))| (*number, tenure_of(lease)))
+            .collect();
         Ok((Attendance { as_of, seats }, loner))
     }
 
     async fn note(&mut self, number: u32, mut lease: Lease) -> Result<(), Error> {
-        match self.taken.get(&number).filter(|(seen, _)| seen.spec == lease.spec) {
+        match self
+            .taken
+            .get(&number)
+            .filter(|(seen, _)| seen.spec == lease.spec)
+        {
             _ if holder_of(&lease).is_none() => drop(self.taken.remove(&number)),
             None => drop(self.taken.insert(number, (lease, Instant::now()))),
             Some((_, since)) if since.elapsed() < duration_of(&lease) => {}
             Some(_) => {
                 let holder = lease.spec.get_or_insert_default().holder_identity.take();
-                match bounded(self.api.replace(&lease.name_any(), &PostParams::default(), &lease)).await {
-                    Ok(_) => info!(seat = number, holder, "vacated the seat of a replica that has stopped"),
+                match bounded(
+                    self.api
+                        .replace(&lease.name_any(), &PostParams::default(), &lease),
+                )
+                .await
+                {
+                    Ok(_) => info!(
+                        seat = number,
+                        holder, "vacated the seat of a replica that has stopped"
+                    ),
                     Err(error) if error.is_race() => return Ok(()),
                     Err(error) => return Err(error),
                 }
@@ -90,13 +117,25 @@ impl Usher {
 }
 
 fn tenure_of(lease: &Lease) -> String {
-    let since = lease.spec.as_ref().and_then(|spec| spec.acquire_time.as_ref());
-    format!("{}@{}", holder_of(lease).unwrap_or_default(), since.map_or(0, |time| time.0.as_microsecond()))
+    let since = lease
+        .spec
+        .as_ref()
+        .and_then(|spec| spec.acquire_time.as_ref());
+    format!(
+        "{}@{}",
+        holder_of(lease).unwrap_or_default(),
+        since.map_or(0, |time| time.0.as_microsecond())
+    )
 }
 
-/// Waits until no replica is seated beside the Lease `name`. A leader that does not share calls it before it works.
+/// Waits until no replica is seated beside the Lease `name`. A leader that does not share calls it
+/// before it works.
 pub async fn wait_vacant(client: Client, namespace: &str, name: &str) {
-    let mut usher = Usher { api: Api::namespaced(client, namespace), name: name.into(), taken: BTreeMap::new() };
+    let mut usher = Usher {
+        api: Api::namespaced(client, namespace),
+        name: name.into(),
+        taken: BTreeMap::new(),
+    };
     let mut last = None;
     loop {
         let reason = match usher.survey().await {
@@ -113,7 +152,8 @@ pub async fn wait_vacant(client: Client, namespace: &str, name: &str) {
     }
 }
 
-/// One process's place among those that share. Needs `list` on Leases, besides what an [`Election`] needs.
+/// One process's place among those that share. Needs `list` on Leases, besides what an [`Election`]
+/// needs.
 pub(crate) struct Sitter {
     leadership: Election,
     fence: Fence,
@@ -122,25 +162,42 @@ pub(crate) struct Sitter {
 
 impl Sitter {
     pub(crate) fn new(leadership: Election, fence: Fence) -> Self {
-        Self { leadership, fence, seat: Mutex::default() }
+        Self {
+            leadership,
+            fence,
+            seat: Mutex::default(),
+        }
     }
 
-    /// Calls `work` each time that this process is seated, and drops its future before the seat can be vacated.
-    pub(crate) async fn run<F: Future<Output = Infallible>>(&self, mut work: impl FnMut(Seat) -> F) -> Infallible {
+    /// Calls `work` each time that this process is seated, and drops its future before the seat can
+    /// be vacated.
+    pub(crate) async fn run<F: Future<Output = Infallible>>(
+        &self,
+        mut work: impl FnMut(Seat) -> F,
+    ) -> Infallible {
         let candidate = &self.leadership.0;
-        let mut usher = Usher { api: candidate.api.clone(), name: candidate.name.clone(), taken: BTreeMap::new() };
+        let mut usher = Usher {
+            api: candidate.api.clone(),
+            name: candidate.name.clone(),
+            taken: BTreeMap::new(),
+        };
         loop {
             let term = self.sit(&mut usher).await;
             let tenure = tenure_of(&term.lease);
             info!(lease = term.lease.name_any(), tenure, "sharing the work");
-            let reason = term.run(attend(&mut usher, tenure, &mut work)).await.unwrap_or_else(|lost| lost.to_string());
+            let reason = term
+                .run(attend(&mut usher, tenure, &mut work))
+                .await
+                .unwrap_or_else(|lost| lost.to_string());
             warn!(reason, "stopped sharing the work");
         }
     }
 
     /// Vacates this process's seat, if it has one. Stop the work first.
     pub(crate) async fn leave(&self) -> Result<(), Error> {
-        let Some(seat) = self.seat.lock().clone() else { return Ok(()) };
+        let Some(seat) = self.seat.lock().clone() else {
+            return Ok(());
+        };
         seat.release().await?;
         *self.seat.lock() = None;
         Ok(())
@@ -167,13 +224,25 @@ impl Sitter {
             self.leave().await?;
             return Ok(Err(format!("{leader} leads, and does not share")));
         }
-        let own = usher.taken.iter().find(|(_, (lease, _))| holder_of(lease) == Some(self.leadership.identity()));
+        let own = usher
+            .taken
+            .iter()
+            .find(|(_, (lease, _))| holder_of(lease) == Some(self.leadership.identity()));
         let vacant = (0..).filter(|number| !usher.taken.contains_key(number));
         let mut numbers = own.map(|(number, _)| *number).into_iter().chain(vacant);
         let candidate = &self.leadership.0;
-        while let Some(name) = numbers.next().map(|number| format!("{}-{number}", usher.name)) {
+        while let Some(name) = numbers
+            .next()
+            .map(|number| format!("{}-{number}", usher.name))
+        {
             let identity = Arc::clone(&candidate.identity);
-            let seat = Election::fenced(candidate.api.clone(), &name, identity, self.fence.clone(), true);
+            let seat = Election::fenced(
+                candidate.api.clone(),
+                &name,
+                identity,
+                self.fence.clone(),
+                true,
+            );
             *self.seat.lock() = Some(seat.clone());
             if let Attempt::Won(term) = seat.try_acquire().await? {
                 return Ok(Ok(term));
@@ -183,7 +252,8 @@ impl Sitter {
     }
 }
 
-/// Works from the first survey that confirms the seat until one that does not, and gives the reason.
+/// Works from the first survey that confirms the seat until one that does not, and gives the
+/// reason.
 async fn attend<F: Future<Output = Infallible>>(
     usher: &mut Usher,
     tenure: String,

@@ -1,4 +1,5 @@
-//! Log lines, on standard error. `RUST_LOG` sets the level, `info` by default. Every line is redacted.
+//! Log lines, on standard error. `RUST_LOG` sets the level, `info` by default. Every line is
+//! redacted.
 
 use std::io::{self, IsTerminal, Write};
 
@@ -21,18 +22,31 @@ impl LogFormat {
         let levels = std::env::var("RUST_LOG").unwrap_or_default();
         // kube logs the whole of an answer that it cannot parse, and that may be a Secret.
         let filter = EnvFilter::new(format!("info,{levels},kube_client=off"));
-        let writer = move || Redacted { format: self, sink: io::stderr() };
-        let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(writer).log_internal_errors(false);
+        let writer = move || Redacted {
+            format: self,
+            sink: io::stderr(),
+        };
+        let logs = tracing_subscriber::fmt()
+            .with_env_filter(filter)
+            .with_writer(writer)
+            .log_internal_errors(false);
         let fields = debug_fn(|line, field, value| match field.name() {
             "message" => write!(line, "{}", printable(&format!("{value:?}"))),
             name => write!(line, "{name}={}", printable(&format!("{value:?}"))),
         });
         match self {
             Self::Text => {
-                let logs = logs.with_target(false).with_ansi(io::stderr().is_terminal());
+                let logs = logs
+                    .with_target(false)
+                    .with_ansi(io::stderr().is_terminal());
                 logs.fmt_fields(fields.delimited(" ")).try_init().ok()
             }
-            Self::Json => logs.json().flatten_event(true).with_span_list(false).try_init().ok(),
+            Self::Json => logs
+                .json()
+                .flatten_event(true)
+                .with_span_list(false)
+                .try_init()
+                .ok(),
         };
     }
 }
@@ -45,7 +59,8 @@ struct Redacted<W> {
 
 impl<W: Write> Write for Redacted<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let (line, redactor) = (String::from_utf8_lossy(bytes), known::for_log());
+        let line = String::from_utf8_lossy(bytes);
+        let redactor = known::for_log();
         let shown = match self.format {
             LogFormat::Text => redactor.text(&line),
             LogFormat::Json => redactor.json(&line),
@@ -65,12 +80,26 @@ mod tests {
     #[test]
     fn a_line_of_either_format_loses_its_credentials() {
         for (format, line) in [
-            (LogFormat::Text, "WARN cannot fetch url=https://LOGIN@example.com\n"),
-            (LogFormat::Json, "{\"level\":\"WARN\",\"error\":\"\\\"https://LOGIN@example.com\\\"\"}\n"),
+            (
+                LogFormat::Text,
+                "WARN cannot fetch url=https://LOGIN@example.com\n",
+            ),
+            (
+                LogFormat::Json,
+                "{\"level\":\"WARN\",\"error\":\"\\\"https://LOGIN@example.com\\\"\"}\n",
+            ),
         ] {
-            let mut writer = Redacted { format, sink: Vec::new() };
-            writer.write_all(line.replace("LOGIN", "ci:marker").as_bytes()).unwrap();
-            assert_eq!(String::from_utf8(writer.sink).unwrap(), line.replace("LOGIN", "********"));
+            let mut writer = Redacted {
+                format,
+                sink: Vec::new(),
+            };
+            writer
+                .write_all(line.replace("LOGIN", "ci:marker").as_bytes())
+                .unwrap();
+            assert_eq!(
+                String::from_utf8(writer.sink).unwrap(),
+                line.replace("LOGIN", "********")
+            );
         }
     }
 }

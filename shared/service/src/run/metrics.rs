@@ -1,5 +1,5 @@
-//! The port that Prometheus calls. Metrics name every Application and project and need no token, so they never share
-//! a port with the console, which is published.
+//! The port that Prometheus calls. Metrics name every Application and project and need no token, so
+//! they never share a port with the console, which is published.
 
 use std::{io, net::SocketAddr, sync::Arc};
 
@@ -16,7 +16,10 @@ use tracing::info;
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 /// Serves `/metrics` until the handle is dropped.
-pub(super) async fn serve(address: SocketAddr, registry: Registry) -> io::Result<AbortOnDropHandle<io::Result<()>>> {
+pub(super) async fn serve(
+    address: SocketAddr,
+    registry: Registry,
+) -> io::Result<AbortOnDropHandle<io::Result<()>>> {
     let registry = Arc::new(registry);
     let metrics = move || async move {
         let mut text = String::new();

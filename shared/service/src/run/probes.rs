@@ -9,8 +9,13 @@ pub(super) fn routes(election: Election) -> Router {
     let ready = move || async move {
         match election.in_contact() {
             true => (StatusCode::OK, "ok\n"),
-            false => (StatusCode::SERVICE_UNAVAILABLE, "cannot use the Lease; the log says why\n"),
+            false => (
+                StatusCode::SERVICE_UNAVAILABLE,
+                "cannot use the Lease; the log says why\n",
+            ),
         }
     };
-    Router::new().route("/healthz", get(async || "ok\n")).route("/readyz", get(ready))
+    Router::new()
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(ready))
 }

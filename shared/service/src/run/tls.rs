@@ -29,11 +29,17 @@ pub(super) struct Tls {
 
 impl Tls {
     pub async fn read(certificate: PathBuf, key: PathBuf) -> io::Result<Self> {
-        Ok(Self { config: RustlsConfig::from_pem_file(&certificate, &key).await?, certificate, key })
+        Ok(Self {
+            config: RustlsConfig::from_pem_file(&certificate, &key).await?,
+            certificate,
+            key,
+        })
     }
 
     pub async fn serve(self, listener: TcpListener, routes: Router) -> io::Result<()> {
-        let routes = routes.layer(Extension(Encrypted)).into_make_service_with_connect_info::<SocketAddr>();
+        let routes = routes
+            .layer(Extension(Encrypted))
+            .into_make_service_with_connect_info::<SocketAddr>();
         tokio::select! {
             ended = axum_server::from_tcp_rustls(listener, self.config.clone())?.serve(routes) => ended,
             never = self.renew() => match never {},
@@ -43,7 +49,11 @@ impl Tls {
     async fn renew(&self) -> Infallible {
         loop {
             sleep(RELOAD).await;
-            if let Err(error) = self.config.reload_from_pem_file(&self.certificate, &self.key).await {
+            if let Err(error) = self
+                .config
+                .reload_from_pem_file(&self.certificate, &self.key)
+                .await
+            {
                 warn!(%error, "cannot read the certificate again; the last one stays");
             }
         }

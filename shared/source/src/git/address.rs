@@ -1,6 +1,7 @@
 //! The ways to write a repository's address.
 //!
-//! Comparing and fetching use one parser, so that no spelling means one repository here and another to a server.
+//! Comparing and fetching use one parser, so that no spelling means one repository here and another
+//! to a server.
 
 use std::path::PathBuf;
 
@@ -34,7 +35,9 @@ impl Address {
     pub fn parse(text: &str) -> Result<Self, String> {
         let text = text.trim();
         if text.contains(|c: char| c.is_control() || c == '\\') {
-            return Err(format!("the address holds a control character or a backslash; {FORMS}"));
+            return Err(format!(
+                "the address holds a control character or a backslash; {FORMS}"
+            ));
         }
         if text.starts_with('/') {
             return Ok(Self::Local(plain_path(text)?.into()));
@@ -42,9 +45,13 @@ impl Address {
         if !text.contains("://") {
             return SshAddress::parse_short(text).map(Self::Ssh);
         }
-        let url = Url::parse(text).map_err(|error| format!("the address is malformed ({error}); {FORMS}"))?;
+        let url = Url::parse(text)
+            .map_err(|error| format!("the address is malformed ({error}); {FORMS}"))?;
         if url.query().is_some() || url.fragment().is_some() {
-            return Err("the address holds a `?` or `#`; give the revision and path in their own fields".into());
+            return Err(
+                "the address holds a `?` or `#`; give the revision and path in their own fields"
+                    .into(),
+            );
         }
         // A server may decode `..%2F` and so serve another repository than the one that a rule saw.
         let path = decode(url.path());
@@ -52,12 +59,17 @@ impl Address {
         match url.scheme() {
             "http" | "https" => Ok(Self::Http(url)),
             "ssh" | "git+ssh" => {
-                let path = path.strip_prefix("/~").map_or(path.clone(), |home| format!("~{home}"));
-                let (user, host) = (decode(url.username()), url.host_str().unwrap_or_default());
+                let path = path
+                    .strip_prefix("/~")
+                    .map_or(path.clone(), |home| format!("~{home}"));
+                let user = decode(url.username());
+                let host = url.host_str().unwrap_or_default();
                 SshAddress::new(&user, host, url.port().unwrap_or(22), &path).map(Self::Ssh)
             }
             "file" if url.host().is_none() => Ok(Self::Local(path.into())),
-            _ => Err(format!("the address has a scheme that is not supported; {FORMS}")),
+            _ => Err(format!(
+                "the address has a scheme that is not supported; {FORMS}"
+            )),
         }
     }
 
@@ -73,7 +85,10 @@ impl Address {
     /// The host and path, which name a repository however it is reached.
     fn place(&self) -> String {
         let (host, path) = match self {
-            Self::Http(url) => (url.host_str().unwrap_or_default().trim_matches(['[', ']']), decode(url.path())),
+            Self::Http(url) => (
+                url.host_str().unwrap_or_default().trim_matches(['[', ']']),
+                decode(url.path()),
+            ),
             Self::Ssh(ssh) => (ssh.host.as_str(), ssh.path.clone()),
             Self::Local(path) => ("", path.display().to_string()),
         };
@@ -84,13 +99,26 @@ impl Address {
 impl SshAddress {
     fn new(user: &str, host: &str, port: u16, path: &str) -> Result<Self, String> {
         let host = host.trim_matches(['[', ']']).to_lowercase();
-        let is_name = !host.is_empty() && host.chars().all(|c| c.is_ascii_alphanumeric() || "-._:".contains(c));
-        // The path becomes an argument of a program on the server, where a leading dash would make it an option.
-        if !is_name || path.trim_matches('/').is_empty() || path.starts_with('-') || user.contains([':', '/']) {
+        let is_name = !host.is_empty()
+            && host
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "-._:".contains(c));
+        // The path becomes an argument of a program on the server, where a leading dash would make
+        // it an option.
+        if !is_name
+            || path.trim_matches('/').is_empty()
+            || path.starts_with('-')
+            || user.contains([':', '/'])
+        {
             return Err(format!("the address is malformed; {FORMS}"));
         }
         let user = if user.is_empty() { "git" } else { user };
-        Ok(Self { user: user.into(), host, port, path: plain_path(path)?.into() })
+        Ok(Self {
+            user: user.into(),
+            host,
+            port,
+            path: plain_path(path)?.into(),
+        })
     }
 
     /// Reads `user@host:path`.
@@ -103,9 +131,13 @@ impl SshAddress {
 }
 
 fn plain_path(path: &str) -> Result<&str, String> {
-    let climbs = path.split(['/', '\\']).any(|part| part.split(';').next() == Some(".."));
+    let climbs = path
+        .split(['/', '\\'])
+        .any(|part| part.split(';').next() == Some(".."));
     if climbs || path.contains(char::is_control) {
-        return Err("the address holds `..` or a control character; write the repository's own path".into());
+        return Err(
+            "the address holds `..` or a control character; write the repository's own path".into(),
+        );
     }
     Ok(path)
 }
@@ -116,25 +148,48 @@ fn decode(text: &str) -> String {
 
 fn without_suffix(path: &str) -> &str {
     let path = path.trim_end_matches('/');
-    path.strip_suffix(".git").unwrap_or(path).trim_end_matches('/')
+    path.strip_suffix(".git")
+        .unwrap_or(path)
+        .trim_end_matches('/')
 }
 
 /// The credential that is written into a URL. What redaction has put in its place is none.
 pub(super) fn login(url: &Url) -> Auth {
     match (url.username(), url.password()) {
         ("" | HIDDEN, None) => Auth::None,
-        (username, password) => Auth::Basic { username: decode(username), password: decode(password.unwrap_or("")) },
+        (username, password) => Auth::Basic {
+            username: decode(username),
+            password: decode(password.unwrap_or("")),
+        },
     }
 }
 
-/// One spelling for an address: lower case, with no HTTP login, default port, `.git` or final slash, and with SSH
-/// addresses as `ssh://user@host/path`. For comparing only. `None` if the address could not be fetched.
+/// One spelling for an address: lower case, with no HTTP login, default port, `.git` or final
+/// slash, and with SSH addresses as `ssh://user@host/path`. For comparing only. `None` if the
+/// address could not be fetched.
 pub fn normalize(url: &str) -> Option<String> {
     let whole = match Address::parse(url).ok()? {
-        Address::Http(url) => format!("{}{}", url.origin().ascii_serialization(), decode(url.path())),
-        Address::Ssh(SshAddress { user, host, port, path }) => {
-            let host = if host.contains(':') { format!("[{host}]") } else { host };
-            let port = if port == 22 { String::new() } else { format!(":{port}") };
+        Address::Http(url) => format!(
+            "{}{}",
+            url.origin().ascii_serialization(),
+            decode(url.path())
+        ),
+        Address::Ssh(SshAddress {
+            user,
+            host,
+            port,
+            path,
+        }) => {
+            let host = if host.contains(':') {
+                format!("[{host}]")
+            } else {
+                host
+            };
+            let port = if port == 22 {
+                String::new()
+            } else {
+                format!(":{port}")
+            };
             format!("ssh://{user}@{host}{port}/{}", path.trim_start_matches('/'))
         }
         Address::Local(path) => format!("file://{}", path.display()),
@@ -142,13 +197,14 @@ pub fn normalize(url: &str) -> Option<String> {
     Some(without_suffix(&whole.to_lowercase()).into())
 }
 
-/// Whether two addresses have the same host and path, whatever their scheme, user and port. Fit for deciding what a
-/// push event concerns, and too loose for deciding what is allowed.
+/// Whether two addresses have the same host and path, whatever their scheme, user and port. Fit for
+/// deciding what a push event concerns, and too loose for deciding what is allowed.
 pub fn same_repository(a: &str, b: &str) -> bool {
     matches!((Address::parse(a), Address::parse(b)), (Ok(a), Ok(b)) if a.place() == b.place())
 }
 
-/// Resolves a submodule's address as Git does: one that starts with `./` or `../` is relative to its parent's.
+/// Resolves a submodule's address as Git does: one that starts with `./` or `../` is relative to
+/// its parent's.
 pub(super) fn resolve(parent: &str, url: &str) -> Option<String> {
     if !url.starts_with("./") && !url.starts_with("../") {
         return Some(url.into());
@@ -173,7 +229,11 @@ pub(super) fn resolve(parent: &str, url: &str) -> Option<String> {
             part => parts.push(part),
         }
     }
-    Some(format!("{server}{}{}", if path.starts_with('/') { "/" } else { "" }, parts.join("/")))
+    Some(format!(
+        "{server}{}{}",
+        if path.starts_with('/') { "/" } else { "" },
+        parts.join("/")
+    ))
 }
 
 #[cfg(test)]
@@ -183,15 +243,39 @@ mod tests {
     #[test]
     fn a_relative_submodule_address_stays_on_its_parents_server() {
         for (parent, url, expected) in [
-            ("https://u:p@example.com/team/app.git/", "../lib.git", Some("https://example.com/team/lib.git")),
-            ("https://example.com/team/app", "./lib", Some("https://example.com/team/app/lib")),
-            ("git@example.com:team/app.git", "../../other/lib", Some("git@example.com:other/lib")),
-            ("ssh://git@example.com:2222/team/app", "../lib", Some("ssh://git@example.com:2222/team/lib")),
+            (
+                "https://u:p@example.com/team/app.git/",
+                "../lib.git",
+                Some("https://example.com/team/lib.git"),
+            ),
+            (
+                "https://example.com/team/app",
+                "./lib",
+                Some("https://example.com/team/app/lib"),
+            ),
+            (
+                "git@example.com:team/app.git",
+                "../../other/lib",
+                Some("git@example.com:other/lib"),
+            ),
+            (
+                "ssh://git@example.com:2222/team/app",
+                "../lib",
+                Some("ssh://git@example.com:2222/team/lib"),
+            ),
             ("/srv/git/app", "../lib", Some("/srv/git/lib")),
             ("https://example.com/app", "../../example.org/lib", None),
-            ("https://example.com/app", "git@example.org:lib", Some("git@example.org:lib")),
+            (
+                "https://example.com/app",
+                "git@example.org:lib",
+                Some("git@example.org:lib"),
+            ),
         ] {
-            assert_eq!(resolve(parent, url).as_deref(), expected, "{parent} + {url}");
+            assert_eq!(
+                resolve(parent, url).as_deref(),
+                expected,
+                "{parent} + {url}"
+            );
         }
     }
 }

@@ -22,8 +22,8 @@ pub(super) struct Objects {
     /// libgit2 caches no large tree, and would parse a flat folder again for each file in it.
     folders: Mutex<HashMap<Oid, Arc<Folder>>>,
     root: Oid,
-    /// Part of every version: a server can name an object that it does not have, and that must not unlock what was
-    /// cached from another repository.
+    /// Part of every version: a server can name an object that it does not have, and that must not
+    /// unlock what was cached from another repository.
     scope: String,
     store: Arc<Store>,
 }
@@ -41,7 +41,13 @@ enum Node {
 impl Objects {
     pub fn new(remote: &Remote, store: Arc<Store>, repository: Repository, root: Oid) -> Self {
         let scope = Digest::of(&normalize(&remote.url)).to_string();
-        Self { repository: Mutex::new(repository), folders: Mutex::default(), root, scope, store }
+        Self {
+            repository: Mutex::new(repository),
+            folders: Mutex::default(),
+            root,
+            scope,
+            store,
+        }
     }
 }
 
@@ -54,9 +60,11 @@ impl Snapshot {
         }
     }
 
-    /// Follows `path` to its end or to the first submodule, and says how many of its bytes that took.
+    /// Follows `path` to its end or to the first submodule, and says how many of its bytes that
+    /// took.
     fn locate(&self, path: &str) -> Result<Option<(Node, usize)>, Problem> {
-        let (mut node, mut end) = (Node::Folder(self.source.objects.root), 0);
+        let mut node = Node::Folder(self.source.objects.root);
+        let mut end = 0;
         for name in path.split_terminator('/') {
             let found = match node {
                 Node::Folder(id) => self.folder(id, &path[..end])?.get(name).copied(),
@@ -74,12 +82,16 @@ impl Snapshot {
         let (path, rest) = path.split_at(end);
         match self.submodules.get(path) {
             Some(Ok(snapshot)) => Ok((snapshot, rest.trim_start_matches('/'))),
-            Some(Err(cause)) => {
-                Err(Problem::new(code::SUBMODULE_UNAVAILABLE, format!("submodule {path}: {}", cause.message)))
-            }
+            Some(Err(cause)) => Err(Problem::new(
+                code::SUBMODULE_UNAVAILABLE,
+                format!("submodule {path}: {}", cause.message),
+            )),
             None => Err(Problem::new(
                 code::SUBMODULE_UNAVAILABLE,
-                format!("submodule {path} was not fetched; check .gitmodules, or commit its files in its place"),
+                format!(
+                    "submodule {path} was not fetched; check .gitmodules, or commit its files in \
+                     its place"
+                ),
             )),
         }
     }
@@ -91,7 +103,10 @@ impl Snapshot {
         }
         let repository = objects.repository.lock();
         let mut folder = Folder::new();
-        for entry in &repository.find_tree(id).map_err(|error| self.damaged(&error))? {
+        for entry in &repository
+            .find_tree(id)
+            .map_err(|error| self.damaged(&error))?
+        {
             let name = String::from_utf8_lossy(entry.name_bytes()).into_owned();
             let node = match entry.kind() {
                 Some(ObjectType::Tree) => Node::Folder(entry.id()),
@@ -100,8 +115,14 @@ impl Snapshot {
                 _ => Node::File(entry.id()),
             };
             // Git never writes such a tree, but a server can, and renderers copy trees to disk.
-            if name.contains('/') || ["", ".", ".."].contains(&name.as_str()) || folder.contains_key(&name) {
-                let why = format!("the folder /{path} holds {name:?}, a name that is forbidden or repeated; rename it");
+            if name.contains('/')
+                || ["", ".", ".."].contains(&name.as_str())
+                || folder.contains_key(&name)
+            {
+                let why = format!(
+                    "the folder /{path} holds {name:?}, a name that is forbidden or repeated; \
+                     rename it"
+                );
                 return Err(self.source.remote.problem(code::BAD_TREE, why));
             }
             folder.insert(name, node);
@@ -121,9 +142,18 @@ impl Snapshot {
             Node::Submodule(_) => of_submodule(self.submodules.get(path)?),
             // The same folder reads differently for a caller who was refused one of its submodules.
             Node::Folder(id) => {
-                let inside = self.submodules.iter().filter(|(inner, _)| Path::new(inner).starts_with(path));
-                let inside: Vec<_> = inside.map(|(_, submodule)| of_submodule(submodule)).collect();
-                Some(if inside.is_empty() { own(id) } else { format!("{}-{}", own(id), Digest::of(&inside)) })
+                let inside = self
+                    .submodules
+                    .iter()
+                    .filter(|(inner, _)| Path::new(inner).starts_with(path));
+                let inside: Vec<_> = inside
+                    .map(|(_, submodule)| of_submodule(submodule))
+                    .collect();
+                Some(if inside.is_empty() {
+                    own(id)
+                } else {
+                    format!("{}-{}", own(id), Digest::of(&inside))
+                })
             }
         }
     }
@@ -139,7 +169,9 @@ impl Tree for Snapshot {
         let id = match self.locate(folder)? {
             Some((Node::Folder(id), _)) => id,
             Some((Node::Submodule(_), end)) => {
-                return self.enter(folder, end).and_then(|(sub, rest)| sub.entries(rest));
+                return self
+                    .enter(folder, end)
+                    .and_then(|(sub, rest)| sub.entries(rest));
             }
             _ => return Ok(None),
         };
@@ -150,22 +182,34 @@ impl Tree for Snapshot {
                 Node::Link(_) => EntryKind::Link,
             };
             let version = self.version_of(node, format!("{folder}/{name}").trim_start_matches('/'));
-            Entry { name: name.clone(), kind, version }
+            Entry {
+                name: name.clone(),
+                kind,
+                version,
+            }
         };
         Ok(Some(self.folder(id, folder)?.iter().map(entry).collect()))
     }
 
     fn read(&self, path: &str) -> Result<Vec<u8>, Problem> {
         match self.locate(path)? {
-            Some((Node::Submodule(_), end)) => self.enter(path, end).and_then(|(sub, rest)| sub.read(rest)),
+            Some((Node::Submodule(_), end)) => {
+                self.enter(path, end).and_then(|(sub, rest)| sub.read(rest))
+            }
             Some((Node::File(id) | Node::Link(id), _)) => {
                 let repository = self.source.objects.repository.lock();
                 let header = repository.odb().and_then(|objects| objects.read_header(id));
                 check_size(path, header.map_err(|error| self.damaged(&error))?.0 as u64)?;
-                repository.find_blob(id).map(|blob| blob.content().to_vec()).map_err(|error| self.damaged(&error))
+                repository
+                    .find_blob(id)
+                    .map(|blob| blob.content().to_vec())
+                    .map_err(|error| self.damaged(&error))
             }
             _ => {
-                let why = format!("commit {} has no file {path}; correct the path", self.commit().id);
+                let why = format!(
+                    "commit {} has no file {path}; correct the path",
+                    self.commit().id
+                );
                 Err(self.source.remote.problem(code::BAD_TREE, why))
             }
         }
@@ -173,7 +217,10 @@ impl Tree for Snapshot {
 
     fn version(&self, path: &str) -> Option<String> {
         match self.locate(path).ok()?? {
-            (Node::Submodule(_), end) => self.enter(path, end).ok().and_then(|(sub, rest)| sub.version(rest)),
+            (Node::Submodule(_), end) => self
+                .enter(path, end)
+                .ok()
+                .and_then(|(sub, rest)| sub.version(rest)),
             (node, _) => self.version_of(node, path),
         }
     }

@@ -1,4 +1,5 @@
-//! Access tokens from Google's metadata server, which knows the node's or the pod's service account.
+//! Access tokens from Google's metadata server, which knows the node's or the pod's service
+//! account.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -11,7 +12,8 @@ use url::Url;
 
 use super::{Settings, Tls, http::causes, tls, transport::Fault};
 
-const SCOPES: &str = "https://www.googleapis.com/auth/cloud-platform,https://www.googleapis.com/auth/userinfo.email";
+const SCOPES: &str =
+    "https://www.googleapis.com/auth/cloud-platform,https://www.googleapis.com/auth/userinfo.email";
 /// The metadata server hands out the same token until about five minutes before its end.
 const RENEW_BEFORE: Duration = Duration::from_secs(225);
 
@@ -39,21 +41,37 @@ pub(super) struct Tokens(Mutex<HashMap<Option<String>, Slot>>);
 
 impl Tokens {
     pub async fn get(&self, account: Option<&str>, settings: &Settings) -> Result<Token, Fault> {
-        let slot = self.0.lock().entry(account.map(String::from)).or_default().clone();
+        let slot = self
+            .0
+            .lock()
+            .entry(account.map(String::from))
+            .or_default()
+            .clone();
         let mut slot = slot.lock().await;
-        if let Some(token) = slot.as_ref().filter(|token| Instant::now() < token.renew_at) {
+        if let Some(token) = slot
+            .as_ref()
+            .filter(|token| Instant::now() < token.renew_at)
+        {
             return Ok(token.clone());
         }
         let token = request(settings).await.map_err(|error| {
-            let (host, cause) = (&settings.metadata_host, causes(error));
-            let remedy = "check that the engine runs on Google Cloud and that Workload Identity is set up";
-            (code::FETCH_FAILED, format!("the metadata server at {host} gave no token: {cause}; {remedy}"))
+            let host = &settings.metadata_host;
+            let cause = causes(error);
+            let remedy =
+                "check that the engine runs on Google Cloud and that Workload Identity is set up";
+            (
+                code::FETCH_FAILED,
+                format!("the metadata server at {host} gave no token: {cause}; {remedy}"),
+            )
         })?;
-        // With Workload Identity the pod has one account. Using another than the one asked for would hide a mistake.
-        if let Some(account) = account.filter(|account| !account.eq_ignore_ascii_case(&token.account)) {
+        // With Workload Identity the pod has one account. Using another than the one asked for
+        // would hide a mistake.
+        if let Some(account) =
+            account.filter(|account| !account.eq_ignore_ascii_case(&token.account))
+        {
             let why = format!(
-                "the engine runs as the Google account {}, not {account}; annotate its ServiceAccount with \
-                 iam.gke.io/gcp-service-account: {account}",
+                "the engine runs as the Google account {}, not {account}; annotate its \
+                 ServiceAccount with iam.gke.io/gcp-service-account: {account}",
                 token.account
             );
             return Err((code::BAD_GIT_SETTINGS, why));
@@ -74,18 +92,33 @@ async fn request(settings: &Settings) -> reqwest::Result<Token> {
         expires_in: u32,
     }
 
-    let mut builder = Client::builder().no_proxy().redirect(redirect::Policy::none()).timeout(settings.idle_timeout);
+    let mut builder = Client::builder()
+        .no_proxy()
+        .redirect(redirect::Policy::none())
+        .timeout(settings.idle_timeout);
     if let Ok(tls) = tls::config(&Tls::default()) {
         builder = builder.tls_backend_preconfigured(tls);
     }
     let client = builder.build()?;
     let get = async |path: &str| {
-        let url =
-            format!("http://{}/computeMetadata/v1/instance/service-accounts/default/{path}", settings.metadata_host);
-        client.get(url).header("Metadata-Flavor", "Google").send().await.and_then(Response::error_for_status)
+        let url = format!(
+            "http://{}/computeMetadata/v1/instance/service-accounts/default/{path}",
+            settings.metadata_host
+        );
+        client
+            .get(url)
+            .header("Metadata-Flavor", "Google")
+            .send()
+            .await
+            .and_then(Response::error_for_status)
     };
     let account = get("email").await?.text().await?.trim().to_owned();
     let answer: Answer = get(&format!("token?scopes={SCOPES}")).await?.json().await?;
-    let renew_at = Instant::now() + Duration::from_secs(answer.expires_in.into()).saturating_sub(RENEW_BEFORE);
-    Ok(Token { account, value: answer.access_token, renew_at })
+    let renew_at =
+        Instant::now() + Duration::from_secs(answer.expires_in.into()).saturating_sub(RENEW_BEFORE);
+    Ok(Token {
+        account,
+        value: answer.access_token,
+        renew_at,
+    })
 }

@@ -38,7 +38,9 @@ pub struct Settings {
 impl Settings {
     /// The defaults, with the metadata server that `GCE_METADATA_HOST` names.
     pub fn new(folder: impl Into<PathBuf>) -> Self {
-        let metadata_host = env::var("GCE_METADATA_HOST").ok().filter(|host| !host.is_empty());
+        let metadata_host = env::var("GCE_METADATA_HOST")
+            .ok()
+            .filter(|host| !host.is_empty());
         Self {
             folder: folder.into(),
             idle_timeout: Duration::from_secs(30),
@@ -50,7 +52,8 @@ impl Settings {
     }
 }
 
-/// Gives snapshots of repositories. Clones share everything. Remotes share no lock, so none can delay another.
+/// Gives snapshots of repositories. Clones share everything. Remotes share no lock, so none can
+/// delay another.
 #[derive(Clone)]
 pub struct Mirrors {
     settings: Arc<Settings>,
@@ -67,36 +70,45 @@ impl Mirrors {
     /// Starts with no mirrors, and removes those that a killed process left in the folder.
     pub fn new(settings: Settings) -> Self {
         Store::sweep(&settings.folder);
-        Self { settings: Arc::new(settings), tokens: Arc::default(), mirrors: Arc::default() }
+        Self {
+            settings: Arc::new(settings),
+            tokens: Arc::default(),
+            mirrors: Arc::default(),
+        }
     }
 
-    /// The commit that `revision` stood for at most `max_age` ago. Callers who ask at the same time share requests
-    /// and their failures. A full commit id that is already present costs no request. Submodules are not read until
-    /// [`with_submodules`](Self::with_submodules).
+    /// The commit that `revision` stood for at most `max_age` ago. Callers who ask at the same time
+    /// share requests and their failures. A full commit id that is already present costs no
+    /// request. Submodules are not read until [`with_submodules`](Self::with_submodules).
     pub async fn snapshot(
         &self,
         remote: &Remote,
         revision: impl Into<Revision>,
         max_age: Duration,
     ) -> Result<Snapshot, Problem> {
-        let (revision, asked) = (revision.into(), Instant::now());
+        let revision = revision.into();
+        let asked = Instant::now();
         let result = match remote.address()? {
             Address::Local(path) => {
                 let remote = remote.clone();
                 blocking(move || Snapshot::of_local(&remote, &path, &revision)).await
             }
             address => match self.mirror(remote, address) {
-                // A task of its own, so that a caller who gives up does not waste a download that others wait for.
-                Ok(mirror) => tokio::spawn(async move { mirror.snapshot(&revision, max_age, asked).await })
-                    .await
-                    .unwrap_or_else(|error| Err(disk_fault(error))),
+                // A task of its own, so that a caller who gives up does not waste a download that
+                // others wait for.
+                Ok(mirror) => {
+                    tokio::spawn(async move { mirror.snapshot(&revision, max_age, asked).await })
+                        .await
+                        .unwrap_or_else(|error| Err(disk_fault(error)))
+                }
                 Err(fault) => Err(fault),
             },
         };
         result.map_err(|(code, why)| remote.problem(code, why))
     }
 
-    /// Makes the next snapshot of this repository ask the server, whatever its `max_age`, credential and protocol.
+    /// Makes the next snapshot of this repository ask the server, whatever its `max_age`,
+    /// credential and protocol.
     pub fn mark_stale(&self, url: &str) {
         let mirrors = self.mirrors.lock();
         mirrors
@@ -121,14 +133,32 @@ impl Mirrors {
             return Ok(kept.mirror.clone());
         }
         let transport = match (address, &remote.auth) {
-            (Address::Http(url), _) => Transport::Http(Box::new(Http::new(remote, url, &self.settings)?)),
+            (Address::Http(url), _) => {
+                Transport::Http(Box::new(Http::new(remote, url, &self.settings)?))
+            }
             (Address::Ssh(address), Auth::Ssh { key, host_keys }) => {
                 Transport::Ssh(Arc::new(Ssh::new(address, key, host_keys, &self.settings)?))
             }
-            _ => return Err((code::BAD_GIT_SETTINGS, "the credential does not suit the address".into())),
+            _ => {
+                return Err((
+                    code::BAD_GIT_SETTINGS,
+                    "the credential does not suit the address".into(),
+                ));
+            }
         };
-        let mirror = Arc::new(Mirror::new(remote.clone(), transport, self.settings.clone(), self.tokens.clone()));
-        mirrors.insert(remote.clone(), Kept { mirror: mirror.clone(), last_asked: Instant::now() });
+        let mirror = Arc::new(Mirror::new(
+            remote.clone(),
+            transport,
+            self.settings.clone(),
+            self.tokens.clone(),
+        ));
+        mirrors.insert(
+            remote.clone(),
+            Kept {
+                mirror: mirror.clone(),
+                last_asked: Instant::now(),
+            },
+        );
         Ok(mirror)
     }
 }

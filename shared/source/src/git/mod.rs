@@ -4,9 +4,9 @@
 //! Remote ─▶ list refs ─▶ resolve the revision ─▶ download its commit, if new ─▶ Snapshot
 //! ```
 //!
-//! libgit2 stores, indexes and reads objects. The requests are made here, over `reqwest` and `libssh2`, because
-//! libgit2 has only one set of CA certificates, host keys and time-outs for the whole process, and tenants must not
-//! share those.
+//! libgit2 stores, indexes and reads objects. The requests are made here, over `reqwest` and
+//! `libssh2`, because libgit2 has only one set of CA certificates, host keys and time-outs for the
+//! whole process, and tenants must not share those.
 
 mod address;
 mod files;
@@ -39,9 +39,15 @@ pub use snapshot::{Commit, Snapshot};
 pub use tandem_manifest::redact::address as redact;
 use tandem_manifest::{Problem, code};
 
-/// Whether a problem from this module may pass by itself, so that an early retry is worthwhile. The others last until
-/// someone changes the repository, a credential or a setting. A missing submodule is transient: it is often pushed
-/// after its parent, and the parent's commit must then be read again.
+/// Whether a problem from this module may pass by itself, so that an early retry is worthwhile. The
+/// others last until someone changes the repository, a credential or a setting. A missing submodule
+/// is transient: it is often pushed after its parent, and the parent's commit must then be read
+/// again.
 pub fn is_transient(problem: &Problem) -> bool {
-    [code::FETCH_FAILED, code::MIRROR_FAILED, code::SUBMODULE_UNAVAILABLE].contains(&problem.code)
+    [
+        code::FETCH_FAILED,
+        code::MIRROR_FAILED,
+        code::SUBMODULE_UNAVAILABLE,
+    ]
+    .contains(&problem.code)
 }

@@ -1,6 +1,7 @@
 //! The messages of Git's `upload-pack` service, in the original version that every server speaks.
 //!
-//! A download is one round: we name what we want and the few commits that we have, and the server sends a pack.
+//! A download is one round: we name what we want and the few commits that we have, and the server
+//! sends a pack.
 
 use std::io::{self, Read, Write};
 
@@ -36,7 +37,10 @@ impl Listing {
     pub fn read(input: &mut impl Read) -> Result<Self, Error> {
         let mut listing = Self::default();
         let mut next = packet(input)?;
-        if next.as_ref().is_some_and(|line| line.starts_with(b"# service=")) {
+        if next
+            .as_ref()
+            .is_some_and(|line| line.starts_with(b"# service="))
+        {
             while packet(input)?.is_some() {}
             next = packet(input)?;
         }
@@ -51,7 +55,11 @@ impl Listing {
         let (line, capabilities) = line.split_once('\0').unwrap_or((line, ""));
         if !capabilities.is_empty() {
             self.capabilities = capabilities.split(' ').map(String::from).collect();
-            self.refs.head = self.capabilities.iter().find_map(|c| c.strip_prefix("symref=HEAD:")).map(String::from);
+            self.refs.head = self
+                .capabilities
+                .iter()
+                .find_map(|c| c.strip_prefix("symref=HEAD:"))
+                .map(String::from);
         }
         match line.split_once(' ').ok_or(Error::Malformed)? {
             ("version" | "shallow", _) => {}
@@ -59,22 +67,43 @@ impl Listing {
             (id, _) if id.len() != 40 => return Err(Error::Malformed),
             // What an annotated tag points at is read from the tag itself.
             (_, name) if name.ends_with("^{}") => {}
-            (id, name) => drop(self.refs.targets.insert(name.into(), id.parse().map_err(|_| Error::Malformed)?)),
+            (id, name) => drop(
+                self.refs
+                    .targets
+                    .insert(name.into(), id.parse().map_err(|_| Error::Malformed)?),
+            ),
         }
         Ok(())
     }
 
     pub fn offers(&self, capability: &str) -> bool {
-        self.capabilities.iter().any(|offered| offered == capability)
+        self.capabilities
+            .iter()
+            .any(|offered| offered == capability)
     }
 
-    /// Asks for `wants`. If `shallow`, they come without their history, and `haves` are said to lack theirs.
+    /// Asks for `wants`. If `shallow`, they come without their history, and `haves` are said to
+    /// lack theirs.
     pub fn request(&self, wants: &[Oid], haves: &[Oid], shallow: bool) -> Vec<u8> {
-        let useful = ["multi_ack_detailed", "side-band-64k", "thin-pack", "ofs-delta", "shallow"];
-        let mut capabilities: String = useful.iter().filter(|c| self.offers(c)).flat_map(|c| [" ", c]).collect();
+        let useful = [
+            "multi_ack_detailed",
+            "side-band-64k",
+            "thin-pack",
+            "ofs-delta",
+            "shallow",
+        ];
+        let mut capabilities: String = useful
+            .iter()
+            .filter(|c| self.offers(c))
+            .flat_map(|c| [" ", c])
+            .collect();
         let line = |text: String| format!("{:04x}{text}\n", text.len() + 5);
         let mut request = String::new();
-        request.extend(wants.iter().map(|id| line(format!("want {id}{}", std::mem::take(&mut capabilities)))));
+        request.extend(
+            wants
+                .iter()
+                .map(|id| line(format!("want {id}{}", std::mem::take(&mut capabilities)))),
+        );
         if shallow {
             request.extend(haves.iter().map(|id| line(format!("shallow {id}"))));
             request += &line("deepen 1".into());
@@ -92,7 +121,9 @@ pub(super) fn copy_pack(input: &mut impl Read, pack: &mut impl Write) -> Result<
     loop {
         let head = head(input)?;
         if &head == b"PACK" && !started {
-            return io::copy(&mut head.chain(input), pack).map(drop).map_err(Error::Write);
+            return io::copy(&mut head.chain(input), pack)
+                .map(drop)
+                .map_err(Error::Write);
         }
         match body(head, input)?.as_deref() {
             None if started => return Ok(()),
@@ -109,7 +140,13 @@ pub(super) fn copy_pack(input: &mut impl Read, pack: &mut impl Write) -> Result<
 
 /// The start of a server's message, on one line.
 pub(super) fn excerpt(message: &[u8]) -> String {
-    String::from_utf8_lossy(message).split_whitespace().collect::<Vec<_>>().join(" ").chars().take(300).collect()
+    String::from_utf8_lossy(message)
+        .split_whitespace()
+        .collect::<Vec<_>>()
+        .join(" ")
+        .chars()
+        .take(300)
+        .collect()
 }
 
 /// The next packet, or `None` for the mark that ends a section.
@@ -144,25 +181,45 @@ mod tests {
     const ID: &str = "0123456789012345678901234567890123456789";
 
     fn packets(lines: &[&str]) -> String {
-        let packet =
-            |line: &&str| if line.is_empty() { "0000".into() } else { format!("{:04x}{line}", line.len() + 4) };
+        let packet = |line: &&str| {
+            if line.is_empty() {
+                "0000".into()
+            } else {
+                format!("{:04x}{line}", line.len() + 4)
+            }
+        };
         lines.iter().map(packet).collect()
     }
 
     #[test]
     fn a_listing_that_is_cut_short_anywhere_is_an_error_and_not_fewer_refs() {
-        let (head, main) = (format!("{ID} HEAD\0shallow symref=HEAD:refs/heads/x\n"), format!("{ID} refs/heads/x\n"));
+        let head = format!("{ID} HEAD\0shallow symref=HEAD:refs/heads/x\n");
+        let main = format!("{ID} refs/heads/x\n");
         let whole = packets(&["# service=git-upload-pack\n", "", &head, &main, ""]);
         let listing = Listing::read(&mut whole.as_bytes()).unwrap();
-        assert_eq!((listing.refs.head.as_deref(), listing.refs.targets.len()), (Some("refs/heads/x"), 2));
+        assert_eq!(
+            (listing.refs.head.as_deref(), listing.refs.targets.len()),
+            (Some("refs/heads/x"), 2)
+        );
         for end in 0..whole.len() {
-            assert!(Listing::read(&mut &whole.as_bytes()[..end]).is_err(), "{end}");
+            assert!(
+                Listing::read(&mut &whole.as_bytes()[..end]).is_err(),
+                "{end}"
+            );
         }
     }
 
     #[test]
     fn a_pack_is_found_with_or_without_side_bands() {
-        let banded = packets(&["shallow x", "", "NAK\n", "\u{2}counting", "\u{1}PACKab", "\u{1}cd", ""]);
+        let banded = packets(&[
+            "shallow x",
+            "",
+            "NAK\n",
+            "\u{2}counting",
+            "\u{1}PACKab",
+            "\u{1}cd",
+            "",
+        ]);
         for answer in [banded, packets(&["NAK\n"]) + "PACKabcd"] {
             let mut pack = Vec::new();
             copy_pack(&mut answer.as_bytes(), &mut pack).unwrap();

@@ -18,14 +18,22 @@ impl VersionRange {
         if version(text).is_some() {
             return None;
         }
-        text.split("||").map(bounds).collect::<Option<_>>().map(Self)
+        text.split("||")
+            .map(bounds)
+            .collect::<Option<_>>()
+            .map(Self)
     }
 
-    /// The name with the highest version in the range. Names may start with `v`; those that are no version are passed
-    /// over, and so are pre-releases unless the range names one.
+    /// The name with the highest version in the range. Names may start with `v`; those that are no
+    /// version are passed over, and so are pre-releases unless the range names one.
     pub fn best<'a>(&self, names: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-        let versions = names.into_iter().filter_map(|name| Some((version(name)?, name)));
-        versions.filter(|(version, _)| self.0.iter().any(|bounds| holds(bounds, version))).max().map(|(_, name)| name)
+        let versions = names
+            .into_iter()
+            .filter_map(|name| Some((version(name)?, name)));
+        versions
+            .filter(|(version, _)| self.0.iter().any(|bounds| holds(bounds, version)))
+            .max()
+            .map(|(_, name)| name)
     }
 }
 
@@ -37,8 +45,16 @@ fn bounds(text: &str) -> Option<Vec<Bound>> {
     let mut words = text.split([' ', ',']).filter(|word| !word.is_empty());
     let mut bounds = Vec::new();
     while let Some(word) = words.next() {
-        let (operator, version) = word.split_at(word.find(|c| !is_operator(c)).unwrap_or(word.len()));
-        bounds.push(bound(operator, if version.is_empty() { words.next()? } else { version })?);
+        let (operator, version) =
+            word.split_at(word.find(|c| !is_operator(c)).unwrap_or(word.len()));
+        bounds.push(bound(
+            operator,
+            if version.is_empty() {
+                words.next()?
+            } else {
+                version
+            },
+        )?);
     }
     (!bounds.is_empty()).then_some(bounds)
 }
@@ -46,33 +62,51 @@ fn bounds(text: &str) -> Option<Vec<Bound>> {
 fn bound(operator: &str, version: &str) -> Option<Bound> {
     let version = version.strip_prefix('v').unwrap_or(version);
     let requirement = match operator {
-        "" | "=" if version.split('.').all(|part| ["*", "x", "X"].contains(&part)) => "*".into(),
+        "" | "="
+            if version
+                .split('.')
+                .all(|part| ["*", "x", "X"].contains(&part)) =>
+        {
+            "*".into()
+        }
         "" | "!=" => format!("={version}"),
         "~>" => format!("~{version}"),
         "=>" => format!(">={version}"),
         "=<" => format!("<={version}"),
         _ => format!("{operator}{version}"),
     };
-    Some(Bound { requirement: requirement.parse().ok()?, negated: operator == "!=" })
+    Some(Bound {
+        requirement: requirement.parse().ok()?,
+        negated: operator == "!=",
+    })
 }
 
 fn holds(bounds: &[Bound], version: &Version) -> bool {
-    let named = bounds.iter().flat_map(|bound| &bound.requirement.comparators).find(|part| !part.pre.is_empty());
+    let named = bounds
+        .iter()
+        .flat_map(|bound| &bound.requirement.comparators)
+        .find(|part| !part.pre.is_empty());
     if !version.pre.is_empty() && named.is_none() {
         return false;
     }
-    bounds.iter().all(|Bound { requirement, negated }| {
-        // `semver` admits a pre-release only beside a comparator of that very version; Helm admits any.
-        let mut requirement = requirement.clone();
-        requirement.comparators.push(semver::Comparator {
-            op: semver::Op::Exact,
-            major: version.major,
-            minor: Some(version.minor),
-            patch: Some(version.patch),
-            pre: version.pre.clone(),
-        });
-        requirement.matches(version) != *negated
-    })
+    bounds.iter().all(
+        |Bound {
+             requirement,
+             negated,
+         }| {
+            // `semver` admits a pre-release only beside a comparator of that very version; Helm
+            // admits any.
+            let mut requirement = requirement.clone();
+            requirement.comparators.push(semver::Comparator {
+                op: semver::Op::Exact,
+                major: version.major,
+                minor: Some(version.minor),
+                patch: Some(version.patch),
+                pre: version.pre.clone(),
+            });
+            requirement.matches(version) != *negated
+        },
+    )
 }
 
 /// Reads `1.2.3`, `v1.2` or `1-rc.1`.

@@ -12,8 +12,8 @@ use super::{
 /// A repository and everything needed to reach it. Remotes that differ in any field share nothing.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Remote {
-    /// `https://…`, `http://…`, `ssh://…`, `user@host:path`, `file://…` or an absolute path. It may hold a password:
-    /// show it only through [`redact`].
+    /// `https://…`, `http://…`, `ssh://…`, `user@host:path`, `file://…` or an absolute path. It may
+    /// hold a password: show it only through [`redact`].
     pub url: String,
     /// The credential.
     pub auth: Auth,
@@ -88,53 +88,76 @@ pub struct Identity {
 impl Remote {
     /// A repository on the network that needs no credential.
     pub fn new(url: impl Into<String>) -> Self {
-        Self { url: url.into(), ..Self::default() }
+        Self {
+            url: url.into(),
+            ..Self::default()
+        }
     }
 
-    /// Checks what can be checked of the address without the network: that it is well formed and allowed, and that
-    /// the credential is of a kind that may be sent there.
+    /// Checks what can be checked of the address without the network: that it is well formed and
+    /// allowed, and that the credential is of a kind that may be sent there.
     pub fn check(&self) -> Result<(), Problem> {
         self.address().map(drop)
     }
 
-    /// The remote for one of this repository's submodules. It gets the credential and TLS settings only if it is on
-    /// the same server, and may be local only if this repository is.
+    /// The remote for one of this repository's submodules. It gets the credential and TLS settings
+    /// only if it is on the same server, and may be local only if this repository is.
     pub fn for_submodule(&self, url: &str) -> Self {
-        let (Ok(parent), Ok(child)) = (Address::parse(&self.url), Address::parse(url)) else { return Self::new(url) };
-        let proxy = self.proxy.clone().filter(|_| matches!(child, Address::Http(_)));
+        let (Ok(parent), Ok(child)) = (Address::parse(&self.url), Address::parse(url)) else {
+            return Self::new(url);
+        };
+        let proxy = self
+            .proxy
+            .clone()
+            .filter(|_| matches!(child, Address::Http(_)));
         match parent {
-            _ if !parent.same_server(&child) => Self { proxy, ..Self::new(url) },
-            Address::Http(parent) if self.auth == Auth::None => {
-                Self { url: url.into(), auth: login(&parent), ..self.clone() }
-            }
-            _ => Self { url: url.into(), ..self.clone() },
+            _ if !parent.same_server(&child) => Self {
+                proxy,
+                ..Self::new(url)
+            },
+            Address::Http(parent) if self.auth == Auth::None => Self {
+                url: url.into(),
+                auth: login(&parent),
+                ..self.clone()
+            },
+            _ => Self {
+                url: url.into(),
+                ..self.clone()
+            },
         }
     }
 
     pub(super) fn address(&self) -> Result<Address, Problem> {
-        let address = Address::parse(&self.url).map_err(|why| self.problem(code::BAD_REPOSITORY_URL, why))?;
+        let address =
+            Address::parse(&self.url).map_err(|why| self.problem(code::BAD_REPOSITORY_URL, why))?;
         let unsuitable = |why: &str| Err(self.problem(code::BAD_GIT_SETTINGS, why));
         match (&address, &self.auth) {
             (Address::Local(_), _) if !self.allow_local => Err(self.problem(
                 code::BAD_REPOSITORY_URL,
                 "paths on the engine's own disk are not allowed; use an https:// or ssh:// address",
             )),
-            (Address::Http(_), Auth::Ssh { .. }) => {
-                unsuitable("an SSH key cannot be used over HTTP; use the repository's SSH address, or a token")
+            (Address::Http(_), Auth::Ssh { .. }) => unsuitable(
+                "an SSH key cannot be used over HTTP; use the repository's SSH address, or a token",
+            ),
+            (
+                Address::Http(url),
+                Auth::Google {
+                    any_host: false, ..
+                },
+            ) if !super::google::is_git_host(url) => unsuitable(
+                "a Google token opens the whole cloud account, so it goes only to Google's own \
+                 Git hosts, over HTTPS; use a token or SSH key from this host",
+            ),
+            (Address::Ssh(_), Auth::Ssh { .. }) if self.proxy.is_some() => unsuitable(
+                "a proxy cannot be used with SSH; remove it, or use the repository's HTTPS address",
+            ),
+            (Address::Ssh(_), Auth::Ssh { .. }) | (Address::Http(_) | Address::Local(_), _) => {
+                Ok(address)
             }
-            (Address::Http(url), Auth::Google { any_host: false, .. }) if !super::google::is_git_host(url) => {
-                unsuitable(
-                    "a Google token opens the whole cloud account, so it goes only to Google's own Git hosts, over \
-                     HTTPS; use a token or SSH key from this host",
-                )
-            }
-            (Address::Ssh(_), Auth::Ssh { .. }) if self.proxy.is_some() => {
-                unsuitable("a proxy cannot be used with SSH; remove it, or use the repository's HTTPS address")
-            }
-            (Address::Ssh(_), Auth::Ssh { .. }) | (Address::Http(_) | Address::Local(_), _) => Ok(address),
-            (Address::Ssh(_), _) => {
-                unsuitable("an SSH address needs an SSH key; supply one, or use the repository's HTTPS address")
-            }
+            (Address::Ssh(_), _) => unsuitable(
+                "an SSH address needs an SSH key; supply one, or use the repository's HTTPS \
+                 address",
+            ),
         }
     }
 
@@ -146,19 +169,32 @@ impl Remote {
     /// What the server and the proxy are sent, and so may repeat.
     pub(super) fn credentials(&self) -> Values {
         let urls = [Some(&self.url), self.proxy.as_ref()].into_iter().flatten();
-        let logins = urls.filter_map(|url| url.trim().parse().ok()).map(|url| login(&url));
+        let logins = urls
+            .filter_map(|url| url.trim().parse().ok())
+            .map(|url| login(&url));
         let secret = |auth| match auth {
-            Auth::Basic { username, password } if matches!(&*password, "" | "x-oauth-basic") => Some(username),
-            Auth::Basic { password: secret, .. } | Auth::Bearer(secret) => Some(secret),
+            Auth::Basic { username, password } if matches!(&*password, "" | "x-oauth-basic") => {
+                Some(username)
+            }
+            Auth::Basic {
+                password: secret, ..
+            }
+            | Auth::Bearer(secret) => Some(secret),
             Auth::None | Auth::Ssh { .. } | Auth::Google { .. } => None,
         };
-        logins.chain([self.auth.clone()]).filter_map(secret).collect()
+        logins
+            .chain([self.auth.clone()])
+            .filter_map(secret)
+            .collect()
     }
 }
 
 impl fmt::Debug for Remote {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Remote").field("url", &redact(&self.url)).field("auth", &self.auth).finish_non_exhaustive()
+        f.debug_struct("Remote")
+            .field("url", &redact(&self.url))
+            .field("auth", &self.auth)
+            .finish_non_exhaustive()
     }
 }
 

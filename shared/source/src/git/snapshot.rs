@@ -31,12 +31,19 @@ impl Commit {
     fn of(commit: &git2::Commit<'_>, reference: Option<String>) -> Self {
         const LONGEST: usize = 160;
         let text = |bytes: &[u8]| cut(String::from_utf8_lossy(bytes).into_owned(), LONGEST);
-        let (author, subject) = (text(commit.author().name_bytes()), text(commit.summary_bytes().unwrap_or_default()));
-        Self { id: commit.id().to_string(), reference, author, subject }
+        let author = text(commit.author().name_bytes());
+        let subject = text(commit.summary_bytes().unwrap_or_default());
+        Self {
+            id: commit.id().to_string(),
+            reference,
+            author,
+            subject,
+        }
     }
 }
 
-/// An immutable view of one commit. It stays readable whatever happens to its branch, and is cheap to clone.
+/// An immutable view of one commit. It stays readable whatever happens to its branch, and is cheap
+/// to clone.
 #[derive(Clone)]
 pub struct Snapshot {
     pub(super) source: Arc<Source>,
@@ -52,41 +59,78 @@ pub(super) struct Source {
 }
 
 impl Snapshot {
-    /// Reads a revision of the checkout that holds `path`, in any notation that `git rev-parse` takes. Also gives
-    /// `path` relative to the checkout's top. Blocks.
+    /// Reads a revision of the checkout that holds `path`, in any notation that `git rev-parse`
+    /// takes. Also gives `path` relative to the checkout's top. Blocks.
     pub fn of_checkout(path: &Path, revision: &str) -> Result<(Self, String), Problem> {
-        let remote = Remote { allow_local: true, ..Remote::new(path.display().to_string()) };
-        let outside = |cause: &str| {
-            remote.problem(code::BAD_REPOSITORY_URL, format!("{cause}; give a path inside a Git checkout"))
+        let remote = Remote {
+            allow_local: true,
+            ..Remote::new(path.display().to_string())
         };
-        let path = path.canonicalize().map_err(|error| outside(&error.to_string()))?;
-        let folder = if path.is_dir() { &path } else { path.parent().unwrap_or(&path) };
+        let outside = |cause: &str| {
+            remote.problem(
+                code::BAD_REPOSITORY_URL,
+                format!("{cause}; give a path inside a Git checkout"),
+            )
+        };
+        let path = path
+            .canonicalize()
+            .map_err(|error| outside(&error.to_string()))?;
+        let folder = if path.is_dir() {
+            &path
+        } else {
+            path.parent().unwrap_or(&path)
+        };
         let repository = Repository::discover(folder).map_err(|error| outside(error.message()))?;
-        let top = repository.workdir().unwrap_or(repository.path()).canonicalize();
+        let top = repository
+            .workdir()
+            .unwrap_or(repository.path())
+            .canonicalize();
         let top = top.map_err(|error| outside(&error.to_string()))?;
-        let inner = path.strip_prefix(&top).map_err(|error| outside(&error.to_string()))?;
-        if let Err((code::AMBIGUOUS_REVISION, why)) = local_refs(&repository).resolve(&revision.into()) {
+        let inner = path
+            .strip_prefix(&top)
+            .map_err(|error| outside(&error.to_string()))?;
+        if let Err((code::AMBIGUOUS_REVISION, why)) =
+            local_refs(&repository).resolve(&revision.into())
+        {
             return Err(remote.problem(code::AMBIGUOUS_REVISION, why));
         }
         let (object, reference) = repository.revparse_ext(revision).map_err(|_| {
-            remote
-                .problem(code::REVISION_NOT_FOUND, format!("it has no revision {revision}; fetch it, or name another"))
+            remote.problem(
+                code::REVISION_NOT_FOUND,
+                format!("it has no revision {revision}; fetch it, or name another"),
+            )
         })?;
-        let name = reference.map(|reference| String::from_utf8_lossy(reference.name_bytes()).into_owned());
+        let name =
+            reference.map(|reference| String::from_utf8_lossy(reference.name_bytes()).into_owned());
         let store = Arc::new(Store::borrow(repository.path()));
         let snapshot = Self::open(&remote, &store, &object.id().to_string(), name);
         let snapshot = snapshot.and_then(|found| found.ok_or_else(|| no_commit(revision)));
-        Ok((snapshot.map_err(|(code, why)| remote.problem(code, why))?, inner.to_string_lossy().into_owned()))
+        Ok((
+            snapshot.map_err(|(code, why)| remote.problem(code, why))?,
+            inner.to_string_lossy().into_owned(),
+        ))
     }
 
     /// Reads a revision of the repository at `path` as if it had been fetched.
-    pub(super) fn of_local(remote: &Remote, path: &Path, revision: &Revision) -> Result<Self, Fault> {
+    pub(super) fn of_local(
+        remote: &Remote,
+        path: &Path,
+        revision: &Revision,
+    ) -> Result<Self, Fault> {
         let store = Arc::new(Store::borrow(path));
         let repository = store.open().map_err(|error| {
-            (code::REPOSITORY_DENIED, format!("{}; give the top folder of a Git repository", error.message()))
+            (
+                code::REPOSITORY_DENIED,
+                format!(
+                    "{}; give the top folder of a Git repository",
+                    error.message()
+                ),
+            )
         })?;
         let found = match local_refs(&repository).resolve(revision)? {
-            Resolved::Ref { name, target } => Self::open(remote, &store, &target.to_string(), Some(name)),
+            Resolved::Ref { name, target } => {
+                Self::open(remote, &store, &target.to_string(), Some(name))
+            }
             Resolved::Commit(id) => Self::open(remote, &store, &id, None),
         };
         found?.ok_or_else(|| no_commit(&revision.name))
@@ -105,20 +149,39 @@ impl Snapshot {
             let object = match repository.find_object_by_prefix(id, None) {
                 Err(error) if error.code() == ErrorCode::NotFound => return Ok(None),
                 Err(error) if error.code() == ErrorCode::Ambiguous => {
-                    return Err((code::AMBIGUOUS_REVISION, format!("several ids start with {id}; write all of it")));
+                    return Err((
+                        code::AMBIGUOUS_REVISION,
+                        format!("several ids start with {id}; write all of it"),
+                    ));
                 }
                 found => found.map_err(damaged)?,
             };
-            let commit = object.peel_to_commit().map_err(|error| match error.code() {
-                ErrorCode::Peel | ErrorCode::InvalidSpec => no_commit(reference.as_deref().unwrap_or(id)),
-                _ => damaged(error),
-            })?;
+            let commit = object
+                .peel_to_commit()
+                .map_err(|error| match error.code() {
+                    ErrorCode::Peel | ErrorCode::InvalidSpec => {
+                        no_commit(reference.as_deref().unwrap_or(id))
+                    }
+                    _ => damaged(error),
+                })?;
             let signed = Signed::find(&repository, &object, commit.id(), reference.as_deref());
-            (commit.tree().map_err(damaged)?.id(), Commit::of(&commit, reference), signed)
+            (
+                commit.tree().map_err(damaged)?.id(),
+                Commit::of(&commit, reference),
+                signed,
+            )
         };
         let objects = Objects::new(remote, store.clone(), repository, tree);
-        let source = Arc::new(Source { remote: remote.clone(), objects, commit, signed });
-        Ok(Some(Self { source, submodules: Arc::default() }))
+        let source = Arc::new(Source {
+            remote: remote.clone(),
+            objects,
+            commit,
+            signed,
+        });
+        Ok(Some(Self {
+            source,
+            submodules: Arc::default(),
+        }))
     }
 
     /// The commit.
@@ -126,11 +189,15 @@ impl Snapshot {
         &self.source.commit
     }
 
-    /// Checks that one of `signers` signed the commit, or the annotated tag that named it. Gives that key's
-    /// fingerprint. The commit fixes the content of its submodules, so theirs need no signature.
+    /// Checks that one of `signers` signed the commit, or the annotated tag that named it. Gives
+    /// that key's fingerprint. The commit fixes the content of its submodules, so theirs need no
+    /// signature.
     pub fn verify(&self, signers: &Signers) -> Result<String, Problem> {
         signers.verify(&self.source.signed).map_err(|cause| {
-            let why = format!("commit {} {cause}; push a commit that an allowed key has signed", self.commit().id);
+            let why = format!(
+                "commit {} {cause}; push a commit that an allowed key has signed",
+                self.commit().id
+            );
             self.source.remote.problem(code::UNSIGNED_COMMIT, why)
         })
     }
@@ -138,19 +205,36 @@ impl Snapshot {
 
 impl fmt::Debug for Snapshot {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Snapshot").field(&self.source.remote).field(self.commit()).finish()
+        f.debug_tuple("Snapshot")
+            .field(&self.source.remote)
+            .field(self.commit())
+            .finish()
     }
 }
 
 pub(super) fn no_commit(revision: &str) -> Fault {
-    (code::REVISION_NOT_FOUND, format!("it has no commit {revision}; push it to a branch, or name another revision"))
+    (
+        code::REVISION_NOT_FOUND,
+        format!("it has no commit {revision}; push it to a branch, or name another revision"),
+    )
 }
 
 fn local_refs(repository: &Repository) -> Refs {
-    let name = |reference: &git2::Reference<'_>| String::from_utf8_lossy(reference.name_bytes()).into_owned();
+    let name = |reference: &git2::Reference<'_>| {
+        String::from_utf8_lossy(reference.name_bytes()).into_owned()
+    };
     let head = repository.head().ok();
-    let mut refs = Refs { head: head.as_ref().map(name), targets: BTreeMap::new() };
-    let all = repository.references().into_iter().flatten().flatten().chain(head);
-    refs.targets.extend(all.filter_map(|reference| Some((name(&reference), reference.target()?))));
+    let mut refs = Refs {
+        head: head.as_ref().map(name),
+        targets: BTreeMap::new(),
+    };
+    let all = repository
+        .references()
+        .into_iter()
+        .flatten()
+        .flatten()
+        .chain(head);
+    refs.targets
+        .extend(all.filter_map(|reference| Some((name(&reference), reference.target()?))));
     refs
 }

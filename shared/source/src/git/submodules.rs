@@ -30,15 +30,21 @@ struct Declared {
 }
 
 impl Mirrors {
-    /// Fetches a snapshot's submodules and theirs. `admit` gets each one's absolute address, and either refuses it or
-    /// says how to reach it.
+    /// Fetches a snapshot's submodules and theirs. `admit` gets each one's absolute address, and
+    /// either refuses it or says how to reach it.
     ///
-    /// A submodule that is refused or fails is an error for whoever reads at or below its path, and for nobody else.
+    /// A submodule that is refused or fails is an error for whoever reads at or below its path, and
+    /// for nobody else.
     pub async fn with_submodules(&self, snapshot: Snapshot, admit: Admit<'_>) -> Snapshot {
         self.descend(snapshot, admit, &AtomicUsize::new(0)).await
     }
 
-    fn descend<'a>(&'a self, parent: Snapshot, admit: Admit<'a>, count: &'a AtomicUsize) -> BoxFuture<'a, Snapshot> {
+    fn descend<'a>(
+        &'a self,
+        parent: Snapshot,
+        admit: Admit<'a>,
+        count: &'a AtomicUsize,
+    ) -> BoxFuture<'a, Snapshot> {
         async move {
             let reading = parent.clone();
             let declared = match tokio::task::spawn_blocking(move || declared(&reading)).await {
@@ -74,10 +80,14 @@ impl Mirrors {
             return Err(parent.problem(code::REPOSITORY_TOO_LARGE, why));
         }
         let url = address::resolve(&parent.url, &declared.url).ok_or_else(|| {
-            let why = format!("{} leads out of its server; write the whole address", redact(&declared.url));
+            let why = format!(
+                "{} leads out of its server; write the whole address",
+                redact(&declared.url)
+            );
             parent.problem(code::BAD_REPOSITORY_URL, why)
         })?;
-        self.snapshot(&admit(&url)?, &declared.commit.to_string(), Duration::ZERO).await
+        self.snapshot(&admit(&url)?, &declared.commit.to_string(), Duration::ZERO)
+            .await
     }
 }
 
@@ -88,15 +98,22 @@ fn declared(snapshot: &Snapshot) -> Result<Vec<Declared>, String> {
     }
     let settings = parse(&snapshot.read(FILE).map_err(|problem| problem.message)?)?;
     let submodule = |(key, path): (&String, &String)| {
-        let url = settings.get(&format!("{}.url", key.strip_suffix(".path")?))?.clone();
+        let url = settings
+            .get(&format!("{}.url", key.strip_suffix(".path")?))?
+            .clone();
         let path = path.trim_end_matches('/').to_owned();
-        Some(Declared { commit: snapshot.submodule_commit(&path)?, path, url })
+        Some(Declared {
+            commit: snapshot.submodule_commit(&path)?,
+            path,
+            url,
+        })
     };
     Ok(settings.iter().filter_map(submodule).collect())
 }
 
 fn parse(text: &[u8]) -> Result<BTreeMap<String, String>, String> {
-    // libgit2 reads settings only from a file, and would follow an `include` section onto the engine's disk.
+    // libgit2 reads settings only from a file, and would follow an `include` section onto the
+    // engine's disk.
     if String::from_utf8_lossy(text)
         .to_lowercase()
         .split('[')
@@ -116,7 +133,8 @@ fn parse(text: &[u8]) -> Result<BTreeMap<String, String>, String> {
             }
         })
     });
-    read.map(|()| settings).map_err(|error| error.message().into())
+    read.map(|()| settings)
+        .map_err(|error| error.message().into())
 }
 
 #[cfg(test)]
@@ -127,8 +145,13 @@ mod tests {
     fn fuzzed_settings_give_nothing_but_submodules() {
         let sample = b"# note\n[core]\nbare\n[submodule \"a/b\"]\n\tpath = a/b\n\turl = \"../b\\\n.git\" ; note\n";
         tandem_manifest::fuzz::bytes(&[sample], |text| {
-            let Ok(settings) = parse(text) else { return false };
-            assert!(settings.keys().all(|key| key.starts_with("submodule.")), "{settings:?}");
+            let Ok(settings) = parse(text) else {
+                return false;
+            };
+            assert!(
+                settings.keys().all(|key| key.starts_with("submodule.")),
+                "{settings:?}"
+            );
             true
         });
     }

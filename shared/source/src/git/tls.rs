@@ -28,31 +28,55 @@ pub(crate) fn config(tls: &Tls) -> Result<ClientConfig, String> {
         _ if tls.skip_verify => Trust::Anyone,
         None => Trust::System,
         Some(pem) => {
-            let (certificates, mut roots) = (certificates(pem, "CA")?, RootCertStore::empty());
-            if roots.add_parsable_certificates(certificates.iter().cloned()).0 == 0 {
+            let certificates = certificates(pem, "CA")?;
+            let mut roots = RootCertStore::empty();
+            if roots
+                .add_parsable_certificates(certificates.iter().cloned())
+                .0
+                == 0
+            {
                 return Err("the CA certificate is damaged; supply it again".into());
             }
             Trust::Own(roots, certificates)
         }
     };
-    #[expect(deprecated, reason = "ring is the provider that every other TLS client here uses")]
+    #[expect(
+        deprecated,
+        reason = "ring is the provider that every other TLS client here uses"
+    )]
     let provider = Arc::new(crypto::ring::default_provider());
-    let verifier = Verifier { trust, algorithms: provider.signature_verification_algorithms };
-    let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+    let verifier = Verifier {
+        trust,
+        algorithms: provider.signature_verification_algorithms,
+    };
     let builder =
-        builder.map_err(|error| error.to_string())?.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
-    let Some(identity) = &tls.identity else { return Ok(builder.with_no_client_auth()) };
-    let key = PrivateKeyDer::from_pem_slice(identity.key.as_bytes())
-        .map_err(|_| "the client certificate's key is not readable; supply it as PEM with no passphrase")?;
+        ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+    let builder = builder
+        .map_err(|error| error.to_string())?
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(verifier));
+    let Some(identity) = &tls.identity else {
+        return Ok(builder.with_no_client_auth());
+    };
+    let key = PrivateKeyDer::from_pem_slice(identity.key.as_bytes()).map_err(
+        |_| "the client certificate's key is not readable; supply it as PEM with no passphrase",
+    )?;
     builder
         .with_client_auth_cert(certificates(&identity.certificate, "client")?, key)
-        .map_err(|error| format!("the client certificate is not usable ({error}); supply it with its own key"))
+        .map_err(|error| {
+            format!("the client certificate is not usable ({error}); supply it with its own key")
+        })
 }
 
 fn certificates(pem: &str, role: &str) -> Result<Vec<CertificateDer<'static>>, String> {
     let found: Result<Vec<_>, _> =
         CertificateDer::pem_slice_iter(pem.trim_start_matches('\u{feff}').as_bytes()).collect();
-    let why = || format!("the {role} certificate is not readable; supply it as PEM, from -----BEGIN CERTIFICATE-----");
+    let why = || {
+        format!(
+            "the {role} certificate is not readable; supply it as PEM, from -----BEGIN \
+             CERTIFICATE-----"
+        )
+    };
     found.ok().filter(|found| !found.is_empty()).ok_or_else(why)
 }
 
@@ -84,11 +108,19 @@ impl ServerCertVerifier for Verifier {
             Trust::Own(roots, supplied) => (roots, supplied.contains(certificate)),
         };
         let parsed = ParsedCertificate::try_from(certificate)?;
-        match verify_server_cert_signed_by_trust_anchor(&parsed, roots, chain, now, self.algorithms.all) {
-            // `openssl req -x509` marks a self-signed certificate as a CA, which WebPKI forbids for a server's own and
-            // Git accepts. Its dates have been checked by the time that this is noticed.
-            Err(Error::InvalidCertificate(CertificateError::Other(_) | CertificateError::UnknownIssuer))
-                if is_supplied => {}
+        match verify_server_cert_signed_by_trust_anchor(
+            &parsed,
+            roots,
+            chain,
+            now,
+            self.algorithms.all,
+        ) {
+            // `openssl req -x509` marks a self-signed certificate as a CA, which WebPKI forbids for
+            // a server's own and Git accepts. Its dates have been checked by the time that this is
+            // noticed.
+            Err(Error::InvalidCertificate(
+                CertificateError::Other(_) | CertificateError::UnknownIssuer,
+            )) if is_supplied => {}
             result => result?,
         }
         verify_server_name(&parsed, name).map(|()| ServerCertVerified::assertion())

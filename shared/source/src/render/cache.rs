@@ -1,4 +1,5 @@
-//! A bounded cache of bytes, in which callers that want one key at one time share the work. No failure stays in it.
+//! A bounded cache of bytes, in which callers that want one key at one time share the work. No
+//! failure stays in it.
 
 use std::{
     collections::HashMap,
@@ -29,7 +30,10 @@ struct Slot<E, V> {
 
 impl<E: Clone, V: AsRef<[u8]> + Clone> Cache<E, V> {
     pub fn new(capacity: usize) -> Self {
-        Self { capacity, slots: Mutex::default() }
+        Self {
+            capacity,
+            slots: Mutex::default(),
+        }
     }
 
     /// The bytes for `key` from work that started less than `max_age` ago, or else from `make`.
@@ -43,7 +47,10 @@ impl<E: Clone, V: AsRef<[u8]> + Clone> Cache<E, V> {
         if let Some(Ok(bytes)) = cell.get() {
             return Ok(bytes.clone());
         }
-        let result = cell.get_or_init(|| async { make.await.map(Into::into) }).await.clone();
+        let result = cell
+            .get_or_init(|| async { make.await.map(Into::into) })
+            .await
+            .clone();
         self.trim();
         result
     }
@@ -59,7 +66,11 @@ impl<E: Clone, V: AsRef<[u8]> + Clone> Cache<E, V> {
     /// Sets what is there for `key`.
     pub fn put(&self, key: Digest, value: V) {
         let now = Instant::now();
-        let slot = Slot { cell: Arc::new(OnceCell::new_with(Some(Ok(value)))), started: now, used: now };
+        let slot = Slot {
+            cell: Arc::new(OnceCell::new_with(Some(Ok(value)))),
+            started: now,
+            used: now,
+        };
         let is_new = self.slots.lock().insert(key, slot).is_none();
         if is_new {
             self.trim();
@@ -73,7 +84,11 @@ impl<E: Clone, V: AsRef<[u8]> + Clone> Cache<E, V> {
 
     fn cell(&self, key: Digest, max_age: Duration) -> Cell<E, V> {
         let now = Instant::now();
-        let fresh = || Slot { cell: Cell::default(), started: now, used: now };
+        let fresh = || Slot {
+            cell: Cell::default(),
+            started: now,
+            used: now,
+        };
         let mut slots = self.slots.lock();
         let slot = slots.entry(key).or_insert_with(fresh);
         if now - slot.started >= max_age || matches!(slot.cell.get(), Some(Err(_))) {
@@ -83,15 +98,20 @@ impl<E: Clone, V: AsRef<[u8]> + Clone> Cache<E, V> {
         slot.cell.clone()
     }
 
-    /// Drops failures, abandoned work and whatever could never fit, and then the least recently used.
+    /// Drops failures, abandoned work and whatever could never fit, and then the least recently
+    /// used.
     fn trim(&self) {
-        let weight = |slot: &Slot<E, V>| Some(SLOT_BYTES + slot.cell.get()?.as_ref().ok()?.as_ref().len());
+        let weight =
+            |slot: &Slot<E, V>| Some(SLOT_BYTES + slot.cell.get()?.as_ref().ok()?.as_ref().len());
         let mut slots = self.slots.lock();
         slots.retain(|_, slot| match slot.cell.initialized() {
             true => weight(slot).is_some_and(|weight| weight <= self.capacity),
             false => Arc::strong_count(&slot.cell) > 1,
         });
-        let mut held: Vec<_> = slots.iter().filter_map(|(key, slot)| Some((slot.used, weight(slot)?, *key))).collect();
+        let mut held: Vec<_> = slots
+            .iter()
+            .filter_map(|(key, slot)| Some((slot.used, weight(slot)?, *key)))
+            .collect();
         held.sort_unstable();
         let mut total = 0;
         for (_, weight, key) in held.into_iter().rev() {
@@ -108,16 +128,30 @@ mod tests {
     use super::*;
 
     async fn get(cache: &Cache<()>, key: &str, made: Result<Vec<u8>, ()>) -> Result<u8, ()> {
-        cache.get(Digest::of(&key), Duration::MAX, async { made }).await.map(|bytes| bytes[0])
+        cache
+            .get(Digest::of(&key), Duration::MAX, async { made })
+            .await
+            .map(|bytes| bytes[0])
     }
 
     #[tokio::test]
     async fn the_least_recently_used_goes_first_and_a_giant_displaces_nothing() {
         let cache = Cache::new(2 * (SLOT_BYTES + 100));
-        for (key, size) in [("a", 100), ("b", 100), ("a", 100), ("c", 100), ("giant", 1000)] {
+        for (key, size) in [
+            ("a", 100),
+            ("b", 100),
+            ("a", 100),
+            ("c", 100),
+            ("giant", 1000),
+        ] {
             assert_eq!(get(&cache, key, Ok(vec![1; size])).await, Ok(1));
         }
-        for (key, expected) in [("a", Ok(1)), ("b", Err(())), ("c", Ok(1)), ("giant", Err(()))] {
+        for (key, expected) in [
+            ("a", Ok(1)),
+            ("b", Err(())),
+            ("c", Ok(1)),
+            ("giant", Err(())),
+        ] {
             assert_eq!(get(&cache, key, Err(())).await, expected, "{key}");
         }
         assert_eq!(get(&cache, "b", Ok(vec![2])).await, Ok(2));

@@ -16,7 +16,8 @@ use super::{
 use crate::{EntryKind, Tree};
 
 /// The names that Kustomize looks for.
-pub(super) const KUSTOMIZATIONS: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
+pub(super) const KUSTOMIZATIONS: [&str; 3] =
+    ["kustomization.yaml", "kustomization.yml", "Kustomization"];
 pub(super) const CHART: &str = "Chart.yaml";
 const SKIP_MARKER: &str = "+argocd:skip-file-rendering";
 
@@ -52,7 +53,10 @@ pub struct SourceFile {
 impl SourceFile {
     /// The file's objects, under the root engine's rules. Blocks.
     pub fn read(&self, tree: &dyn Tree) -> Result<Vec<Manifest>, Vec<Problem>> {
-        read::file(&self.path, &self.bytes(tree).map_err(|problem| vec![problem])?)
+        read::file(
+            &self.path,
+            &self.bytes(tree).map_err(|problem| vec![problem])?,
+        )
     }
 
     fn bytes(&self, tree: &dyn Tree) -> Result<Vec<u8>, Problem> {
@@ -60,13 +64,21 @@ impl SourceFile {
     }
 }
 
-/// Finds the root engine's files in a folder, or the one file that `path` names, and reads none of them. Blocks.
+/// Finds the root engine's files in a folder, or the one file that `path` names, and reads none of
+/// them. Blocks.
 pub fn root_layout(tree: Arc<dyn Tree>, path: &str) -> Result<Layout, Problem> {
     let paths = Paths::new(tree);
     let (paths, top) = (&*paths, paths.require(path)?);
     if !top.is_folder {
-        let file = SourceFile { path: top.path.clone(), version: top.version.clone(), target: None };
-        return Ok(Layout::Plain(Listing { files: vec![file], problems: Vec::new() }));
+        let file = SourceFile {
+            path: top.path.clone(),
+            version: top.version.clone(),
+            target: None,
+        };
+        return Ok(Layout::Plain(Listing {
+            files: vec![file],
+            problems: Vec::new(),
+        }));
     }
     if kustomization(paths, &top.path)?.is_some() {
         return Ok(Layout::Kustomize);
@@ -77,14 +89,20 @@ pub fn root_layout(tree: Arc<dyn Tree>, path: &str) -> Result<Layout, Problem> {
 }
 
 /// The name of a folder's kustomization, and the file that it stands for.
-pub(super) fn kustomization(paths: &Paths, folder: &str) -> Result<Option<(&'static str, Place)>, Problem> {
+pub(super) fn kustomization(
+    paths: &Paths,
+    folder: &str,
+) -> Result<Option<(&'static str, Place)>, Problem> {
     let mut found = Vec::new();
     for name in KUSTOMIZATIONS {
         found.extend(paths.file(folder, name)?.map(|file| (name, file)));
     }
     match found.len() {
         0 | 1 => Ok(found.pop()),
-        _ => Err(invalid_option("the folder holds several kustomization files; keep one").at(origin(folder))),
+        _ => Err(
+            invalid_option("the folder holds several kustomization files; keep one")
+                .at(origin(folder)),
+        ),
     }
 }
 
@@ -101,13 +119,18 @@ impl Listing {
         wanted: impl Fn(&str, &[u8]) -> Result<bool, Problem>,
     ) -> Result<Vec<Manifest>, Vec<Problem>> {
         let mut reader = Reader::new(options);
-        self.problems.into_iter().for_each(|problem| reader.report(problem));
+        self.problems
+            .into_iter()
+            .for_each(|problem| reader.report(problem));
         let mut total = 0;
         for file in self.files {
             let bytes = file.bytes(tree);
             total += bytes.as_ref().map_or(0, Vec::len);
             if total > options.max_bytes {
-                let message = format!("the source's files hold over {} MiB; split it", options.max_bytes >> 20);
+                let message = format!(
+                    "the source's files hold over {} MiB; split it",
+                    options.max_bytes >> 20
+                );
                 reader.report(Problem::new(code::TOO_LARGE, message).at(origin(&file.path)));
             }
             if reader.is_full() || total > options.max_bytes {
@@ -124,9 +147,14 @@ impl Listing {
 }
 
 /// An Application's plain files.
-pub(super) fn application(paths: &Paths, top: &str, options: &DirectoryOptions) -> Result<Vec<Manifest>, Vec<Problem>> {
+pub(super) fn application(
+    paths: &Paths,
+    top: &str,
+    options: &DirectoryOptions,
+) -> Result<Vec<Manifest>, Vec<Problem>> {
     let mut listing = Listing::default();
-    let listed = Filter::new(top, options).and_then(|filter| list(paths, top, &Rules::App(&filter), &mut listing));
+    let listed = Filter::new(top, options)
+        .and_then(|filter| list(paths, top, &Rules::App(&filter), &mut listing));
     listed.map_err(|problem| vec![problem])?;
     listing.read_with(&*paths.tree, read::Options::APPLICATION, |path, bytes| {
         if !has_app_extension(path) && !may_hold_objects(path, bytes)? {
@@ -136,22 +164,31 @@ pub(super) fn application(paths: &Paths, top: &str, options: &DirectoryOptions) 
         match file_name(path) {
             _ if text.contains(SKIP_MARKER) => Ok(false),
             name if name.ends_with(".jsonnet") => Err(jsonnet().at(origin(path))),
-            name if KUSTOMIZATIONS.contains(&name) && text.contains("kustomize.config.k8s.io/") => Err(nested(path)),
+            name if KUSTOMIZATIONS.contains(&name) && text.contains("kustomize.config.k8s.io/") => {
+                Err(nested(path))
+            }
             _ => Ok(true),
         }
     })
 }
 
-/// Without the filter on extensions, prose and pictures are read too, and are no YAML. Two of an object's three keys are
-/// enough, so that a slip in the third is reported.
+/// Without the filter on extensions, prose and pictures are read too, and are no YAML. Two of an
+/// object's three keys are enough, so that a slip in the third is reported.
 fn may_hold_objects(path: &str, bytes: &[u8]) -> Result<bool, Problem> {
     let text = yaml::decode(path, bytes).unwrap_or_else(|_| String::from_utf8_lossy(bytes));
     read::refuse_git_leftovers(path, &text)?;
     let has_key = |key: &&str| {
-        text.match_indices(key)
-            .any(|(at, _)| text[at + key.len()..].trim_start_matches(['"', '\'', ' ']).starts_with(':'))
+        text.match_indices(key).any(|(at, _)| {
+            text[at + key.len()..]
+                .trim_start_matches(['"', '\'', ' '])
+                .starts_with(':')
+        })
     };
-    Ok(["apiVersion", "kind", "metadata"].into_iter().filter(has_key).count() >= 2)
+    Ok(["apiVersion", "kind", "metadata"]
+        .into_iter()
+        .filter(has_key)
+        .count()
+        >= 2)
 }
 
 enum Rules<'a> {
@@ -174,7 +211,9 @@ impl<'a> Filter<'a> {
         }
         let glob = |field: &str, pattern: &str| match glob::path(pattern) {
             Ok(glob) => Ok((!pattern.is_empty()).then_some(glob)),
-            Err(fault) => Err(invalid_option(format!("directory.{field} is no glob: {fault}"))),
+            Err(fault) => Err(invalid_option(format!(
+                "directory.{field} is no glob: {fault}"
+            ))),
         };
         Ok(Self {
             top,
@@ -187,18 +226,27 @@ impl<'a> Filter<'a> {
 }
 
 impl Rules<'_> {
-    /// Argo CD reads hidden paths, so skipping them would prune objects on the day that an Application moves here.
+    /// Argo CD reads hidden paths, so skipping them would prune objects on the day that an
+    /// Application moves here.
     fn sees(&self, name: &str, kind: EntryKind) -> bool {
         match self {
             Self::Root => !name.starts_with('.'),
-            Self::App(filter) => !name.starts_with(".argocd-source") && (filter.recurse || kind != EntryKind::Folder),
+            Self::App(filter) => {
+                !name.starts_with(".argocd-source") && (filter.recurse || kind != EntryKind::Folder)
+            }
         }
     }
 
     fn reads(&self, path: &str) -> bool {
         match self {
             Self::Root => has_manifest_extension(path),
-            Self::App(Filter { top, any_extension, include, exclude, .. }) => {
+            Self::App(Filter {
+                top,
+                any_extension,
+                include,
+                exclude,
+                ..
+            }) => {
                 let matches = |glob: &Regex| glob.is_match(below(top, path));
                 (*any_extension || has_app_extension(path))
                     && include.as_ref().is_none_or(matches)
@@ -209,7 +257,9 @@ impl Rules<'_> {
 }
 
 fn has_manifest_extension(path: &str) -> bool {
-    [".yaml", ".yml", ".json"].iter().any(|extension| path.ends_with(extension))
+    [".yaml", ".yml", ".json"]
+        .iter()
+        .any(|extension| path.ends_with(extension))
 }
 
 fn has_app_extension(path: &str) -> bool {
@@ -219,12 +269,17 @@ fn has_app_extension(path: &str) -> bool {
 /// As in both upstreams, a link to a folder is not followed: its objects would be declared twice.
 fn list(paths: &Paths, folder: &str, rules: &Rules, listing: &mut Listing) -> Result<(), Problem> {
     let entries = paths.entries(folder)?;
-    let foreign = entries.iter().find(|entry| entry.name == CHART || KUSTOMIZATIONS.contains(&&*entry.name));
+    let foreign = entries
+        .iter()
+        .find(|entry| entry.name == CHART || KUSTOMIZATIONS.contains(&&*entry.name));
     if let (Rules::Root, Some(entry)) = (rules, foreign) {
         listing.problems.push(nested(&join(folder, &entry.name)));
         return Ok(());
     }
-    for entry in entries.iter().filter(|entry| rules.sees(&entry.name, entry.kind)) {
+    for entry in entries
+        .iter()
+        .filter(|entry| rules.sees(&entry.name, entry.kind))
+    {
         if listing.problems.len() >= MAX_PROBLEMS {
             break;
         }
@@ -232,13 +287,21 @@ fn list(paths: &Paths, folder: &str, rules: &Rules, listing: &mut Listing) -> Re
         match entry.kind {
             EntryKind::Folder => list(paths, &path, rules, listing)?,
             EntryKind::File if rules.reads(&path) => {
-                listing.files.push(SourceFile { path, version: entry.version.clone(), target: None });
+                listing.files.push(SourceFile {
+                    path,
+                    version: entry.version.clone(),
+                    target: None,
+                });
             }
             EntryKind::Link if rules.reads(&path) => match paths.find(folder, &entry.name) {
                 Err(problem) => listing.problems.push(problem),
                 Ok(None) => listing.problems.push(dangling(&path)),
                 Ok(Some(target)) if !target.is_folder => {
-                    listing.files.push(SourceFile { path, version: target.version, target: Some(target.path) });
+                    listing.files.push(SourceFile {
+                        path,
+                        version: target.version,
+                        target: Some(target.path),
+                    });
                 }
                 Ok(Some(_)) => {}
             },
@@ -250,12 +313,21 @@ fn list(paths: &Paths, folder: &str, rules: &Rules, listing: &mut Listing) -> Re
 
 fn nested(path: &str) -> Problem {
     let message = match file_name(path) {
-        CHART => "a Helm chart is among plain manifests; deploy it with an Application, or list it in a kustomization",
-        _ => "a kustomization is among plain manifests; sync its folder, or list it in a kustomization at the top",
+        CHART => {
+            "a Helm chart is among plain manifests; deploy it with an Application, or list it in \
+             a kustomization"
+        }
+        _ => {
+            "a kustomization is among plain manifests; sync its folder, or list it in a \
+             kustomization at the top"
+        }
     };
     Problem::new(code::NESTED_SOURCE, message).at(origin(path))
 }
 
 fn jsonnet() -> Problem {
-    Problem::new(code::UNSUPPORTED_SOURCE, "Jsonnet is not supported; commit its output, and exclude its files")
+    Problem::new(
+        code::UNSUPPORTED_SOURCE,
+        "Jsonnet is not supported; commit its output, and exclude its files",
+    )
 }

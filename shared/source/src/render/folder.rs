@@ -21,16 +21,33 @@ impl Folder {
         Self { top: top.into() }
     }
 
-    /// The tree that holds a file or folder, and its path there. The top is that of the Git checkout, so that an
-    /// overlay finds its base; with no checkout it is the working directory if that holds `path`, or else `path`.
+    /// The tree that holds a file or folder, and its path there. The top is that of the Git
+    /// checkout, so that an overlay finds its base; with no checkout it is the working directory if
+    /// that holds `path`, or else `path`.
     pub fn around(path: &Path) -> Result<(Self, String), Problem> {
         let shown = path.to_string_lossy();
-        let real = path.canonicalize().map_err(|error| unreadable(&shown, &error))?;
-        let nearest = if real.is_dir() { &real } else { real.parent().unwrap_or(&real) };
-        let here = env::current_dir().ok().filter(|here| real.starts_with(here));
-        let checkout = nearest.ancestors().find(|folder| folder.join(".git").exists());
+        let real = path
+            .canonicalize()
+            .map_err(|error| unreadable(&shown, &error))?;
+        let nearest = if real.is_dir() {
+            &real
+        } else {
+            real.parent().unwrap_or(&real)
+        };
+        let here = env::current_dir()
+            .ok()
+            .filter(|here| real.starts_with(here));
+        let checkout = nearest
+            .ancestors()
+            .find(|folder| folder.join(".git").exists());
         let top = checkout.or(here.as_deref()).unwrap_or(nearest);
-        Ok((Self::new(top), real.strip_prefix(top).unwrap_or(&real).to_string_lossy().into()))
+        Ok((
+            Self::new(top),
+            real.strip_prefix(top)
+                .unwrap_or(&real)
+                .to_string_lossy()
+                .into(),
+        ))
     }
 
     fn list(&self, folder: &str) -> io::Result<Vec<Entry>> {
@@ -45,7 +62,11 @@ impl Folder {
                 _ => continue,
             };
             if entry.file_name() != ".git" {
-                entries.push(Entry { name: entry.file_name().to_string_lossy().into(), kind, version: None });
+                entries.push(Entry {
+                    name: entry.file_name().to_string_lossy().into(),
+                    kind,
+                    version: None,
+                });
             }
         }
         entries.sort_by(|a, b| a.name.cmp(&b.name));
@@ -57,7 +78,14 @@ impl Tree for Folder {
     fn entries(&self, folder: &str) -> Result<Option<Vec<Entry>>, Problem> {
         match self.list(folder) {
             Ok(entries) => Ok(Some(entries)),
-            Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => Ok(None),
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
+                ) =>
+            {
+                Ok(None)
+            }
             Err(error) => Err(unreadable(folder, &error)),
         }
     }
@@ -79,5 +107,9 @@ impl Tree for Folder {
 }
 
 fn unreadable(path: &str, error: &io::Error) -> Problem {
-    Problem::new(code::PATH_NOT_FOUND, format!("the path cannot be read: {error}")).at(Origin::new(path, 0))
+    Problem::new(
+        code::PATH_NOT_FOUND,
+        format!("the path cannot be read: {error}"),
+    )
+    .at(Origin::new(path, 0))
 }

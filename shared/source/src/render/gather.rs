@@ -1,7 +1,7 @@
 //! The state of one source while its files are gathered for a program.
 //!
-//! Gathering walks trees, which block, and in between it downloads. It therefore runs on a blocking thread and waits
-//! there for each download, until the render is given up.
+//! Gathering walks trees, which block, and in between it downloads. It therefore runs on a blocking
+//! thread and waits there for each download, until the render is given up.
 
 use std::sync::Arc;
 
@@ -29,7 +29,11 @@ pub(super) struct Mount {
 impl Mount {
     /// Where a path of the tree lies in the run.
     pub fn place(&self, path: &str) -> String {
-        if path.is_empty() { self.at.clone() } else { format!("{}/{path}", self.at) }
+        if path.is_empty() {
+            self.at.clone()
+        } else {
+            format!("{}/{path}", self.at)
+        }
     }
 }
 
@@ -50,8 +54,13 @@ impl Gatherer {
         let _turn = shared.gathering.take(&caller.scope).await;
         let given_up = CancellationToken::new();
         let _on_drop = given_up.clone().drop_guard();
-        let gatherer =
-            Self { files: Files::default(), shared: shared.clone(), caller: caller.clone(), given_up, fetches: 0 };
+        let gatherer = Self {
+            files: Files::default(),
+            shared: shared.clone(),
+            caller: caller.clone(),
+            given_up,
+            fetches: 0,
+        };
         blocking(move || work(gatherer)).await
     }
 
@@ -77,20 +86,31 @@ impl Gatherer {
     pub fn git(&mut self, url: &str, revision: &str) -> Result<Mount, Problem> {
         self.count()?;
         let tree = self.wait(self.caller.remotes.git(url, revision))?;
-        Ok(Mount { paths: Paths::new(tree), at: format!("remote-{}", self.fetches) })
+        Ok(Mount {
+            paths: Paths::new(tree),
+            at: format!("remote-{}", self.fetches),
+        })
     }
 
     fn count(&mut self) -> Result<(), Problem> {
         self.fetches += 1;
         match self.fetches {
             ..=MAX_FETCHES => Ok(()),
-            _ => Err(Problem::new(code::TOO_LARGE, format!("the source needs over {MAX_FETCHES} downloads"))),
+            _ => Err(Problem::new(
+                code::TOO_LARGE,
+                format!("the source needs over {MAX_FETCHES} downloads"),
+            )),
         }
     }
 
     fn wait<T>(&self, fetch: impl Future<Output = Result<T, Problem>>) -> Result<T, Problem> {
         let result = Handle::current().block_on(self.given_up.run_until_cancelled(fetch));
-        result.unwrap_or_else(|| Err(Problem::new(code::DOWNLOAD_FAILED, "the render was given up")))
+        result.unwrap_or_else(|| {
+            Err(Problem::new(
+                code::DOWNLOAD_FAILED,
+                "the render was given up",
+            ))
+        })
     }
 }
 

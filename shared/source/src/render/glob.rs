@@ -1,4 +1,5 @@
-//! Globs with the meanings that Argo CD gives them. It has two syntaxes, and neither is `globset`'s.
+//! Globs with the meanings that Argo CD gives them. It has two syntaxes, and neither is
+//! `globset`'s.
 
 use std::str::Chars;
 
@@ -12,10 +13,13 @@ pub(super) const OPEN_BRACE: &str = "its braces do not pair up";
 /// Why a text is no glob.
 pub(super) type Fault = &'static str;
 
-/// A glob for a whole path, as in `directory.include`. `*` and `?` also match `/`, and `**` is the same as `*`.
+/// A glob for a whole path, as in `directory.include`. `*` and `?` also match `/`, and `**` is the
+/// same as `*`.
 pub(super) fn path(pattern: &str) -> Result<Regex, Fault> {
     check_length(pattern)?;
-    let (mut regex, mut depth, mut rest) = (String::new(), 0_usize, pattern.chars());
+    let mut regex = String::new();
+    let mut depth = 0_usize;
+    let mut rest = pattern.chars();
     while let Some(character) = rest.next() {
         match character {
             '{' => {
@@ -31,12 +35,17 @@ pub(super) fn path(pattern: &str) -> Result<Regex, Fault> {
             other => regex.push_str(&single(other, &mut rest)?),
         }
     }
-    if depth > 0 { Err(OPEN_BRACE) } else { compile(&regex) }
+    if depth > 0 {
+        Err(OPEN_BRACE)
+    } else {
+        compile(&regex)
+    }
 }
 
 /// A glob for one name in a folder, with no braces, as between the slashes in `helm.valueFiles`.
 pub(super) fn name(pattern: &str) -> Result<Regex, Fault> {
-    let (mut regex, mut rest) = (String::new(), pattern.chars());
+    let mut regex = String::new();
+    let mut rest = pattern.chars();
     while let Some(character) = rest.next() {
         match character {
             '[' => regex.push_str(&name_class(&mut rest)?),
@@ -47,11 +56,16 @@ pub(super) fn name(pattern: &str) -> Result<Regex, Fault> {
 }
 
 pub(super) fn check_length(pattern: &str) -> Result<(), Fault> {
-    if pattern.len() > MAX_BYTES { Err("it is longer than 4096 bytes") } else { Ok(()) }
+    if pattern.len() > MAX_BYTES {
+        Err("it is longer than 4096 bytes")
+    } else {
+        Ok(())
+    }
 }
 
 fn compile(regex: &str) -> Result<Regex, Fault> {
-    Regex::new(&format!("(?s)^(?:{regex})$")).map_err(|_| "it has a range that runs backwards, or is too complex")
+    Regex::new(&format!("(?s)^(?:{regex})$"))
+        .map_err(|_| "it has a range that runs backwards, or is too complex")
 }
 
 fn single(character: char, rest: &mut Chars) -> Result<String, Fault> {
@@ -71,9 +85,16 @@ fn literal(character: char) -> String {
 fn path_class(rest: &mut Chars) -> Result<String, Fault> {
     let negation = negation(rest, &['!']);
     match members(rest)?[..] {
-        [(low, false), ('-', false), (high, _)] => Ok(format!("[{negation}{}-{}]", literal(low), literal(high))),
+        [(low, false), ('-', false), (high, _)] => {
+            Ok(format!("[{negation}{}-{}]", literal(low), literal(high)))
+        }
         [(_, false), ('-', false), ..] => Err("a [ that starts with a range may hold nothing else"),
-        ref list => Ok(format!("[{negation}{}]", list.iter().map(|(member, _)| literal(*member)).collect::<String>())),
+        ref list => Ok(format!(
+            "[{negation}{}]",
+            list.iter()
+                .map(|(member, _)| literal(*member))
+                .collect::<String>()
+        )),
     }
 }
 
@@ -98,7 +119,9 @@ fn name_class(rest: &mut Chars) -> Result<String, Fault> {
 }
 
 fn negation(rest: &mut Chars, marks: &[char]) -> &'static str {
-    let Some(after) = rest.as_str().strip_prefix(marks) else { return "" };
+    let Some(after) = rest.as_str().strip_prefix(marks) else {
+        return "";
+    };
     *rest = after.chars();
     "^"
 }
@@ -125,7 +148,15 @@ mod tests {
         tandem_manifest::fuzz::text(&["{a,b/**}/[!a-c]?\\*.yaml", "[a\\]é-]*"], |text| {
             [path(text), name(text)].iter().any(Result::is_ok)
         });
-        for bad in ["{a", "[a", "[]", "[z-a]", "[a-cx]", "a\\", &"a".repeat(MAX_BYTES + 1)] {
+        for bad in [
+            "{a",
+            "[a",
+            "[]",
+            "[z-a]",
+            "[a-cx]",
+            "a\\",
+            &"a".repeat(MAX_BYTES + 1),
+        ] {
             assert!(path(bad).is_err(), "{bad}");
         }
     }

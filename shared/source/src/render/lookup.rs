@@ -20,7 +20,11 @@ pub struct Query {
 
 impl fmt::Display for Query {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "lookup {:?} {:?} {:?} {:?}", self.api_version, self.kind, self.namespace, self.name)
+        write!(
+            f,
+            "lookup {:?} {:?} {:?} {:?}",
+            self.api_version, self.kind, self.namespace, self.name
+        )
     }
 }
 
@@ -56,11 +60,13 @@ impl Found {
     }
 }
 
-/// Reads a cluster for one Application. It gives the same answer to the same query for as long as it lives.
+/// Reads a cluster for one Application. It gives the same answer to the same query for as long as
+/// it lives.
 pub trait Lookups: Send + Sync {
     /// Allows and answers a query. An error fails the render.
     fn look_up<'a>(&'a self, query: &'a Query) -> BoxFuture<'a, Result<Found, Problem>>;
 
-    /// The queries that it has answered. A render starts with their answers, which saves a run of Helm for each.
+    /// The queries that it has answered. A render starts with their answers, which saves a run of
+    /// Helm for each.
     fn answered(&self) -> Vec<Query>;
 }

@@ -35,7 +35,10 @@ pub use self::{
     folder::Folder,
     gather::MAX_FETCHES,
     lookup::{Found, Lookups, Query},
-    options::{DirectoryOptions, FileParameter, HelmOptions, KustomizeOptions, Options, Parameter, Replicas},
+    options::{
+        DirectoryOptions, FileParameter, HelmOptions, KustomizeOptions, Options, Parameter,
+        Replicas,
+    },
     paths::{MAX_ENTRIES, Paths},
     remote::{ChartName, MAX_CHART_BYTES, MAX_INDEX_BYTES, Release},
     request::{Access, App, Caller, Capabilities, NoRemotes, Remotes, Request},
@@ -110,7 +113,8 @@ pub struct Rendered {
     pub charts: Option<Charts>,
 }
 
-/// Renders sources. Clones share the caches and the limit on concurrency, so make one for each process.
+/// Renders sources. Clones share the caches and the limit on concurrency, so make one for each
+/// process.
 #[derive(Clone)]
 pub struct Renderer(Arc<Shared>);
 
@@ -126,11 +130,25 @@ impl Renderer {
     pub fn new(settings: Settings) -> Self {
         let gathering = Turns::new(GATHERERS, GATHERERS_PER_SCOPE);
         let reading = Turns::among(settings.concurrency);
-        Self(Shared { reading, gathering, downloads: Downloads::new(&settings), runner: Runner::new(settings) }.into())
+        Self(
+            Shared {
+                reading,
+                gathering,
+                downloads: Downloads::new(&settings),
+                runner: Runner::new(settings),
+            }
+            .into(),
+        )
     }
 
-    /// Renders a platform repository's folder, with Kustomize if it holds a kustomization, or one file.
-    pub async fn root(&self, tree: Arc<dyn Tree>, path: &str, caller: &Caller) -> Result<Vec<Manifest>, Vec<Problem>> {
+    /// Renders a platform repository's folder, with Kustomize if it holds a kustomization, or one
+    /// file.
+    pub async fn root(
+        &self,
+        tree: Arc<dyn Tree>,
+        path: &str,
+        caller: &Caller,
+    ) -> Result<Vec<Manifest>, Vec<Problem>> {
         Ok(self.root_source(tree, path, caller).await?.manifests)
     }
 
@@ -141,51 +159,97 @@ impl Renderer {
         path: &str,
         caller: &Caller,
     ) -> Result<Rendered, Vec<Problem>> {
-        let (listed, listed_path) = (tree.clone(), path.to_owned());
-        if let Layout::Plain(listing) = blocking(move || root_layout(listed, &listed_path)).await.map_err(alone)? {
+        let listed = tree.clone();
+        let listed_path = path.to_owned();
+        if let Layout::Plain(listing) = blocking(move || root_layout(listed, &listed_path))
+            .await
+            .map_err(alone)?
+        {
             let manifests = blocking(move || listing.read(&*tree)).await?;
-            return Ok(Rendered { manifests, source_type: SourceType::Directory, charts: None });
+            return Ok(Rendered {
+                manifests,
+                source_type: SourceType::Directory,
+                charts: None,
+            });
         }
         let path = path.to_owned();
         let job = Gatherer::run(&self.0, caller, move |gatherer| {
             let source = Source::open(tree, path, App::default(), Arc::default())?;
             kustomize::job(gatherer, source, KustomizeOptions::default(), true)
         });
-        self.0.runner.render(job.await.map_err(alone)?, caller).await
+        self.0
+            .runner
+            .render(job.await.map_err(alone)?, caller)
+            .await
     }
 
     /// Renders one source of an Application.
-    pub async fn application(&self, request: Request, caller: &Caller) -> Result<Rendered, Vec<Problem>> {
-        let Request { tree, path, options, refs, app, capabilities } = request;
+    pub async fn application(
+        &self,
+        request: Request,
+        caller: &Caller,
+    ) -> Result<Rendered, Vec<Problem>> {
+        let Request {
+            tree,
+            path,
+            options,
+            refs,
+            app,
+            capabilities,
+        } = request;
         // Without the turn, a fleet's first sync would start a thread for each of its Applications.
         let turn = self.0.reading.take(&caller.scope).await;
         let opened = blocking(move || {
             let source = Source::open(tree, path, app, capabilities)?;
-            Ok((Tool::choose(&source.mount.paths, &source.folder, options, &source.variables.app.name)?, source))
+            Ok((
+                Tool::choose(
+                    &source.mount.paths,
+                    &source.folder,
+                    options,
+                    &source.variables.app.name,
+                )?,
+                source,
+            ))
         });
         let (tool, source) = opened.await.map_err(alone)?;
         let source_type = tool.source_type();
         caller.remotes.allow_tool(source_type).map_err(alone)?;
         let job = match tool {
             Tool::Directory(options) => {
-                let read = blocking(move || directory::application(&source.mount.paths, &source.folder, &options));
-                return Ok(Rendered { manifests: read.await?, source_type, charts: None });
+                let read = blocking(move || {
+                    directory::application(&source.mount.paths, &source.folder, &options)
+                });
+                return Ok(Rendered {
+                    manifests: read.await?,
+                    source_type,
+                    charts: None,
+                });
             }
             Tool::Kustomize(options) => {
                 drop(turn);
-                Gatherer::run(&self.0, caller, move |gatherer| kustomize::job(gatherer, source, *options, false)).await
+                Gatherer::run(&self.0, caller, move |gatherer| {
+                    kustomize::job(gatherer, source, *options, false)
+                })
+                .await
             }
             Tool::Helm(options) => {
                 drop(turn);
-                Gatherer::run(&self.0, caller, move |gatherer| helm::job(gatherer, source, &options, &refs)).await
+                Gatherer::run(&self.0, caller, move |gatherer| {
+                    helm::job(gatherer, source, &options, &refs)
+                })
+                .await
             }
         };
         self.0.runner.render(job.map_err(alone)?, caller).await
     }
 
-    /// Finds the newest version of a chart that its range allows, and does not pull it. An exact version that has been
-    /// found before takes no request.
-    pub async fn find_chart(&self, chart: ChartName<'_>, caller: &Caller) -> Result<Release, Problem> {
+    /// Finds the newest version of a chart that its range allows, and does not pull it. An exact
+    /// version that has been found before takes no request.
+    pub async fn find_chart(
+        &self,
+        chart: ChartName<'_>,
+        caller: &Caller,
+    ) -> Result<Release, Problem> {
         self.0.downloads.find(chart, caller).await
     }
 
@@ -198,7 +262,9 @@ impl Renderer {
     ) -> Result<Arc<dyn Tree>, Problem> {
         let package = self.0.downloads.package(chart, release, caller).await?;
         let name = chart.name.to_owned();
-        Ok(Arc::new(blocking(move || Archive::unpack(&name, &package)).await?))
+        Ok(Arc::new(
+            blocking(move || Archive::unpack(&name, &package)).await?,
+        ))
     }
 
     /// How often Helm or Kustomize has been run for a render.

@@ -26,7 +26,8 @@ pub struct Options {
 pub struct DirectoryOptions {
     /// Read subfolders too.
     pub recurse: bool,
-    /// Read only files whose path below the source's matches this glob, in which `*` also matches `/`.
+    /// Read only files whose path below the source's matches this glob, in which `*` also matches
+    /// `/`.
     pub include: String,
     /// Skip files that match this glob. It wins over `include`.
     pub exclude: String,
@@ -88,11 +89,13 @@ pub struct Replicas {
     pub count: Value,
 }
 
-/// Helm's inputs. From weakest to strongest: the chart's defaults, `valueFiles`, inline values, parameters.
+/// Helm's inputs. From weakest to strongest: the chart's defaults, `valueFiles`, inline values,
+/// parameters.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct HelmOptions {
-    /// Paths or globs from the chart, `/path` from the repository's top, `$ref/path` or URLs. A later file wins.
+    /// Paths or globs from the chart, `/path` from the repository's top, `$ref/path` or URLs. A
+    /// later file wins.
     pub value_files: Vec<String>,
     /// Skip the value files that do not exist.
     pub ignore_missing_value_files: bool,

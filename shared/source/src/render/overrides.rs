@@ -1,4 +1,5 @@
-//! `.argocd-source.yaml` and `.argocd-source-APP.yaml`, which override an Application's options from Git.
+//! `.argocd-source.yaml` and `.argocd-source-APP.yaml`, which override an Application's options
+//! from Git.
 
 use std::sync::LazyLock;
 
@@ -13,14 +14,28 @@ use super::{
 
 static SCHEMA: LazyLock<Value> = LazyLock::new(|| {
     let settings = SchemaSettings::openapi3().with(|settings| settings.inline_subschemas = true);
-    settings.into_generator().into_root_schema_for::<Options>().to_value()
+    settings
+        .into_generator()
+        .into_root_schema_for::<Options>()
+        .to_value()
 });
 
-/// Merges the override files into the options. They cannot move the source, so its other fields are not read.
-pub(super) fn apply(paths: &Paths, folder: &str, mut options: Options, app: &str) -> Result<Options, Problem> {
-    for name in [".argocd-source.yaml".into(), format!(".argocd-source-{app}.yaml")] {
-        let refuse =
-            |cause: &str| invalid_option(format!("the override is invalid: {cause}")).at(origin(&join(folder, &name)));
+/// Merges the override files into the options. They cannot move the source, so its other fields are
+/// not read.
+pub(super) fn apply(
+    paths: &Paths,
+    folder: &str,
+    mut options: Options,
+    app: &str,
+) -> Result<Options, Problem> {
+    for name in [
+        ".argocd-source.yaml".into(),
+        format!(".argocd-source-{app}.yaml"),
+    ] {
+        let refuse = |cause: &str| {
+            invalid_option(format!("the override is invalid: {cause}"))
+                .at(origin(&join(folder, &name)))
+        };
         let patch = match paths.document(folder, &name)?.unwrap_or_default() {
             Value::Null => continue,
             patch @ Value::Object(_) => patch,
@@ -30,30 +45,40 @@ pub(super) fn apply(paths: &Paths, folder: &str, mut options: Options, app: &str
         json_patch::merge(&mut merged, &normalised(&SCHEMA, patch));
         options = serde_path_to_error::deserialize(merged).map_err(|error| {
             // Serde's own words would quote the value.
-            refuse(&format!("{} is unknown, or has the wrong type", error.path()))
+            refuse(&format!(
+                "{} is unknown, or has the wrong type",
+                error.path()
+            ))
         })?;
     }
     Ok(options)
 }
 
-/// Argo CD reads a field's name in any case, and a null field changes nothing. Users' own keys, as in `valuesObject`,
-/// keep their case.
+/// Argo CD reads a field's name in any case, and a null field changes nothing. Users' own keys, as
+/// in `valuesObject`, keep their case.
 fn normalised(schema: &Value, value: Value) -> Value {
     match (value, schema["properties"].as_object()) {
-        (Value::Array(items), _) => items.into_iter().map(|item| normalised(&schema["items"], item)).collect(),
+        (Value::Array(items), _) => items
+            .into_iter()
+            .map(|item| normalised(&schema["items"], item))
+            .collect(),
         (Value::Object(fields), Some(known)) => {
             let mut spelled = Map::new();
             for (written, field) in fields.into_iter().filter(|(_, field)| !field.is_null()) {
-                match known.iter().find(|(name, _)| name.eq_ignore_ascii_case(&written)) {
+                match known
+                    .iter()
+                    .find(|(name, _)| name.eq_ignore_ascii_case(&written))
+                {
                     Some((name, schema)) => spelled.insert(name.clone(), normalised(schema, field)),
                     None => spelled.insert(written, field),
                 };
             }
             Value::Object(spelled)
         }
-        (Value::Object(pairs), None) if schema["additionalProperties"]["type"] == "string" => {
-            pairs.into_iter().filter(|(_, text)| !text.is_null()).collect()
-        }
+        (Value::Object(pairs), None) if schema["additionalProperties"]["type"] == "string" => pairs
+            .into_iter()
+            .filter(|(_, text)| !text.is_null())
+            .collect(),
         (value, _) => value,
     }
 }

@@ -1,4 +1,5 @@
-//! Resolves users' paths and symbolic links inside a tree. Nothing that this module returns lies outside it.
+//! Resolves users' paths and symbolic links inside a tree. Nothing that this module returns lies
+//! outside it.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -9,8 +10,8 @@ use tandem_manifest::{Origin, Problem, code, read::refuse_git_leftovers, yaml};
 use super::MAX_INPUT_BYTES;
 use crate::{Entry, EntryKind, Tree};
 
-/// The most names that one render may list. Git can name one folder many times over, so a small commit may hold more
-/// paths than fit in memory.
+/// The most names that one render may list. Git can name one folder many times over, so a small
+/// commit may hold more paths than fit in memory.
 pub const MAX_ENTRIES: usize = 200_000;
 const MAX_PATH_BYTES: usize = 1024;
 const MAX_LINKS: usize = 40;
@@ -40,7 +41,10 @@ struct Listed {
 impl Paths {
     /// Lists nothing yet.
     pub fn new(tree: Arc<dyn Tree>) -> Arc<Self> {
-        Arc::new(Self { tree, listed: Mutex::default() })
+        Arc::new(Self {
+            tree,
+            listed: Mutex::default(),
+        })
     }
 
     /// The entries of a folder that is known to exist.
@@ -52,30 +56,49 @@ impl Paths {
         let mut entries = self.tree.entries(folder)?.ok_or_else(|| missing(folder))?;
         listed.entries += entries.len();
         if listed.entries > MAX_ENTRIES || folder.len() > MAX_PATH_BYTES {
-            let message = format!("the source has over {MAX_ENTRIES} files, or a path of over {MAX_PATH_BYTES} bytes");
+            let message = format!(
+                "the source has over {MAX_ENTRIES} files, or a path of over {MAX_PATH_BYTES} bytes"
+            );
             return Err(Problem::new(code::TOO_LARGE, message));
         }
         // Git's own commands never write such a name, but a commit can be made by other means.
-        if entries.iter().any(|entry| matches!(&*entry.name, "" | "." | "..") || entry.name.contains('/')) {
+        if entries
+            .iter()
+            .any(|entry| matches!(&*entry.name, "" | "." | "..") || entry.name.contains('/'))
+        {
             return Err(escapes(folder, "the folder holds a name that is a path"));
         }
         entries.sort_by(|a, b| a.name.cmp(&b.name));
-        Ok(listed.folders.entry(folder.into()).or_insert(entries.into()).clone())
+        Ok(listed
+            .folders
+            .entry(folder.into())
+            .or_insert(entries.into())
+            .clone())
     }
 
-    /// Reads a link, or a file that steers the render. Git stores equal files once, so their total is limited too.
+    /// Reads a link, or a file that steers the render. Git stores equal files once, so their total
+    /// is limited too.
     pub(super) fn read(&self, path: &str) -> Result<Vec<u8>, Problem> {
         if self.listed.lock().read_bytes > MAX_INPUT_BYTES {
-            let message = format!("the source's links and settings hold over {} MiB", MAX_INPUT_BYTES >> 20);
+            let message = format!(
+                "the source's links and settings hold over {} MiB",
+                MAX_INPUT_BYTES >> 20
+            );
             return Err(Problem::new(code::TOO_LARGE, message));
         }
-        self.tree.read(path).inspect(|bytes| self.listed.lock().read_bytes += bytes.len())
+        self.tree
+            .read(path)
+            .inspect(|bytes| self.listed.lock().read_bytes += bytes.len())
     }
 
     /// What `path` names, seen from the folder `from`, or `None` if nothing is there.
     pub(super) fn find(&self, from: &str, path: &str) -> Result<Option<Place>, Problem> {
         let asked = join(from, path);
-        let mut place = Place { path: from.into(), is_folder: true, version: None };
+        let mut place = Place {
+            path: from.into(),
+            is_folder: true,
+            version: None,
+        };
         let mut rest: Vec<String> = path.rsplit('/').map(String::from).collect();
         let mut links = 0;
         while let Some(part) = rest.pop() {
@@ -84,25 +107,42 @@ impl Paths {
                 _ if !place.is_folder => return Ok(None),
                 ".." if place.path.is_empty() => return Err(escapes(&asked, LEAVES)),
                 ".." => {
-                    place = Place { path: parent(&place.path).into(), is_folder: true, version: None };
+                    place = Place {
+                        path: parent(&place.path).into(),
+                        is_folder: true,
+                        version: None,
+                    };
                     continue;
                 }
                 _ => {}
             }
             let entries = self.entries(&place.path)?;
-            let Ok(index) = entries.binary_search_by(|entry| entry.name.cmp(&part)) else { return Ok(None) };
-            let (entry, path) = (&entries[index], join(&place.path, &part));
+            let Ok(index) = entries.binary_search_by(|entry| entry.name.cmp(&part)) else {
+                return Ok(None);
+            };
+            let entry = &entries[index];
+            let path = join(&place.path, &part);
             if entry.kind != EntryKind::Link {
-                place = Place { path, is_folder: entry.kind == EntryKind::Folder, version: entry.version.clone() };
+                place = Place {
+                    path,
+                    is_folder: entry.kind == EntryKind::Folder,
+                    version: entry.version.clone(),
+                };
                 continue;
             }
             let target = String::from_utf8_lossy(&self.read(&path)?).into_owned();
             links += 1;
             if target.starts_with('/') {
-                return Err(escapes(&path, "the symbolic link leads out of the repository"));
+                return Err(escapes(
+                    &path,
+                    "the symbolic link leads out of the repository",
+                ));
             }
             if links > MAX_LINKS || target.len() > MAX_PATH_BYTES {
-                return Err(escapes(&path, "symbolic links form a loop, or too long a path"));
+                return Err(escapes(
+                    &path,
+                    "symbolic links form a loop, or too long a path",
+                ));
             }
             rest.extend(target.rsplit('/').map(String::from));
         }
@@ -121,14 +161,17 @@ impl Paths {
 
     /// The one YAML document in the file at `path` from the folder `from`, if there is such a file.
     pub fn document(&self, from: &str, path: &str) -> Result<Option<Value>, Problem> {
-        let Some(Place { path, .. }) = self.file(from, path)? else { return Ok(None) };
+        let Some(Place { path, .. }) = self.file(from, path)? else {
+            return Ok(None);
+        };
         let bytes = self.read(&path)?;
         refuse_git_leftovers(&path, &yaml::decode(&path, &bytes)?)?;
         yaml::parse(&path, &bytes).map(Some)
     }
 }
 
-/// `path`, seen from the folder `from`, as a path from the top with no `.` or `..`. It follows no link.
+/// `path`, seen from the folder `from`, as a path from the top with no `.` or `..`. It follows no
+/// link.
 pub(super) fn clean(from: &str, path: &str) -> Result<String, Problem> {
     let mut parts = Vec::new();
     for part in from.split('/').chain(path.split('/')) {
@@ -143,7 +186,11 @@ pub(super) fn clean(from: &str, path: &str) -> Result<String, Problem> {
 }
 
 pub(super) fn join(folder: &str, name: &str) -> String {
-    if folder.is_empty() { name.into() } else { format!("{folder}/{name}") }
+    if folder.is_empty() {
+        name.into()
+    } else {
+        format!("{folder}/{name}")
+    }
 }
 
 pub(super) fn parent(path: &str) -> &str {
@@ -165,13 +212,25 @@ pub(super) fn origin(path: &str) -> Origin {
 }
 
 pub(super) fn missing(path: &str) -> Problem {
-    Problem::new(code::PATH_NOT_FOUND, "the path does not exist at this revision; check its spelling").at(origin(path))
+    Problem::new(
+        code::PATH_NOT_FOUND,
+        "the path does not exist at this revision; check its spelling",
+    )
+    .at(origin(path))
 }
 
 pub(super) fn dangling(path: &str) -> Problem {
-    Problem::new(code::PATH_NOT_FOUND, "the symbolic link's target does not exist; mend or remove it").at(origin(path))
+    Problem::new(
+        code::PATH_NOT_FOUND,
+        "the symbolic link's target does not exist; mend or remove it",
+    )
+    .at(origin(path))
 }
 
 fn escapes(path: &str, cause: &str) -> Problem {
-    Problem::new(code::PATH_ESCAPES, format!("{cause}; commit the files themselves")).at(origin(path))
+    Problem::new(
+        code::PATH_ESCAPES,
+        format!("{cause}; commit the files themselves"),
+    )
+    .at(origin(path))
 }

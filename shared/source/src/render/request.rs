@@ -45,7 +45,9 @@ pub struct App {
 impl App {
     /// The default name of a Helm release: the Application's, without its namespace.
     pub(super) fn release_name(&self) -> &str {
-        self.name.split_once('_').map_or(&self.name, |(_, name)| name)
+        self.name
+            .split_once('_')
+            .map_or(&self.name, |(_, name)| name)
     }
 }
 
@@ -61,21 +63,25 @@ pub struct Capabilities {
 /// On whose behalf the renderer works.
 #[derive(Clone)]
 pub struct Caller {
-    /// Whose caches and share of the work these are: the project. Nothing cached is shared between scopes.
+    /// Whose caches and share of the work these are: the project. Nothing cached is shared between
+    /// scopes.
     pub scope: String,
     /// What the source may fetch.
     pub remotes: Arc<dyn Remotes>,
     /// How old a chart index, a tag's meaning or a remote file may be.
     pub max_age: Duration,
-    /// Ask again, within `max_age`, what a chart's exact version stands for, as a hard refresh does.
+    /// Ask again, within `max_age`, what a chart's exact version stands for, as a hard refresh
+    /// does.
     pub recheck: bool,
-    /// Run the program even if its result is cached, as a hard refresh does. No other caller gets the new result.
+    /// Run the program even if its result is cached, as a hard refresh does. No other caller gets
+    /// the new result.
     pub rerun: bool,
-    /// What `lookup` reads. With it, the request's capabilities are all that the cluster serves, and Helm adds none.
+    /// What `lookup` reads. With it, the request's capabilities are all that the cluster serves,
+    /// and Helm adds none.
     pub cluster: Option<Arc<dyn Lookups>>,
-    /// Render only to compare with the first render, and so find what a chart generates. It is another run, in which
-    /// `now` is much later, random text has no punctuation, and `bcrypt` and `htpasswd` give their input. Its objects
-    /// must never be applied.
+    /// Render only to compare with the first render, and so find what a chart generates. It is
+    /// another run, in which `now` is much later, random text has no punctuation, and `bcrypt` and
+    /// `htpasswd` give their input. Its objects must never be applied.
     pub comparison: bool,
 }
 
@@ -94,13 +100,20 @@ impl Caller {
     }
 }
 
-/// Decides what a source may fetch besides its own tree. It is asked on every render, before any cache is.
+/// Decides what a source may fetch besides its own tree. It is asked on every render, before any
+/// cache is.
 pub trait Remotes: Send + Sync {
-    /// Allows a chart repository (`https://…`, `oci://…`) or a file's URL, and gives the credentials for it.
+    /// Allows a chart repository (`https://…`, `oci://…`) or a file's URL, and gives the
+    /// credentials for it.
     fn access(&self, url: &str) -> Result<Access, Problem>;
 
-    /// Allows and fetches a Git repository that a kustomization names. The empty revision is the default branch.
-    fn git<'a>(&'a self, url: &'a str, revision: &'a str) -> BoxFuture<'a, Result<Arc<dyn Tree>, Problem>>;
+    /// Allows and fetches a Git repository that a kustomization names. The empty revision is the
+    /// default branch.
+    fn git<'a>(
+        &'a self,
+        url: &'a str,
+        revision: &'a str,
+    ) -> BoxFuture<'a, Result<Arc<dyn Tree>, Problem>>;
 
     /// Allows the tool that a source turns out to need.
     fn allow_tool(&self, _tool: super::SourceType) -> Result<(), Problem> {
@@ -135,7 +148,8 @@ pub struct Access {
     pub plain_http: bool,
     /// The URL of a proxy.
     pub proxy: String,
-    /// The credential also opens other teams' repositories, so it goes only where the caller may read itself.
+    /// The credential also opens other teams' repositories, so it goes only where the caller may
+    /// read itself.
     pub is_shared: bool,
 }
 
@@ -169,7 +183,10 @@ pub struct NoRemotes;
 
 impl NoRemotes {
     fn refusal(url: &str) -> Problem {
-        Problem::new(code::REMOTE_REFUSED, format!("{url} may not be fetched from here; commit its files instead"))
+        Problem::new(
+            code::REMOTE_REFUSED,
+            format!("{url} may not be fetched from here; commit its files instead"),
+        )
     }
 }
 
@@ -178,7 +195,11 @@ impl Remotes for NoRemotes {
         Err(Self::refusal(url))
     }
 
-    fn git<'a>(&'a self, url: &'a str, _: &'a str) -> BoxFuture<'a, Result<Arc<dyn Tree>, Problem>> {
+    fn git<'a>(
+        &'a self,
+        url: &'a str,
+        _: &'a str,
+    ) -> BoxFuture<'a, Result<Arc<dyn Tree>, Problem>> {
         Box::pin(future::ready(Err(Self::refusal(url))))
     }
 }

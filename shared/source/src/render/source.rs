@@ -1,4 +1,5 @@
-//! What an Application's source turns out to be, once its override files and variables are taken into account.
+//! What an Application's source turns out to be, once its override files and variables are taken
+//! into account.
 
 use std::sync::Arc;
 
@@ -27,13 +28,29 @@ pub(super) struct Source {
 
 impl Source {
     /// Blocks.
-    pub fn open(tree: Arc<dyn Tree>, path: String, app: App, capabilities: Arc<Capabilities>) -> Result<Self, Problem> {
-        let mount = Mount { paths: Paths::new(tree), at: REPOSITORY.into() };
+    pub fn open(
+        tree: Arc<dyn Tree>,
+        path: String,
+        app: App,
+        capabilities: Arc<Capabilities>,
+    ) -> Result<Self, Problem> {
+        let mount = Mount {
+            paths: Paths::new(tree),
+            at: REPOSITORY.into(),
+        };
         let top = mount.paths.require(&path)?;
         if !top.is_folder {
-            return Err(invalid_option("the source's path is a file; name its folder").at(origin(&top.path)));
+            return Err(
+                invalid_option("the source's path is a file; name its folder")
+                    .at(origin(&top.path)),
+            );
         }
-        Ok(Self { mount, folder: top.path, variables: Variables { app, path }, capabilities })
+        Ok(Self {
+            mount,
+            folder: top.path,
+            variables: Variables { app, path },
+            capabilities,
+        })
     }
 }
 
@@ -45,15 +62,32 @@ pub(super) enum Tool {
 }
 
 impl Tool {
-    /// Options that are all defaults choose nothing, because Argo CD's own tools write them into any source.
-    pub fn choose(paths: &Paths, folder: &str, options: Options, app: &str) -> Result<Self, Problem> {
-        let Options { directory, kustomize, helm, plugin } = overrides::apply(paths, folder, options, app)?;
+    /// Options that are all defaults choose nothing, because Argo CD's own tools write them into
+    /// any source.
+    pub fn choose(
+        paths: &Paths,
+        folder: &str,
+        options: Options,
+        app: &str,
+    ) -> Result<Self, Problem> {
+        let Options {
+            directory,
+            kustomize,
+            helm,
+            plugin,
+        } = overrides::apply(paths, folder, options, app)?;
         if plugin.is_some() {
-            return Err(Problem::new(code::UNSUPPORTED_SOURCE, "plugins are not supported; commit their output"));
+            return Err(Problem::new(
+                code::UNSUPPORTED_SOURCE,
+                "plugins are not supported; commit their output",
+            ));
         }
         let lists = [
-            kustomize.as_ref().map_or(0, |one| one.images.len() + one.replicas.len() + one.components.len()),
-            helm.as_ref().map_or(0, |one| one.value_files.len() + one.file_parameters.len()),
+            kustomize.as_ref().map_or(0, |one| {
+                one.images.len() + one.replicas.len() + one.components.len()
+            }),
+            helm.as_ref()
+                .map_or(0, |one| one.value_files.len() + one.file_parameters.len()),
         ];
         if lists.iter().any(|&length| length > MAX_LISTED) {
             return Err(too_many_listed());
@@ -62,10 +96,16 @@ impl Tool {
             (Some(options), None, None) => Ok(Self::Directory(options)),
             (None, Some(options), None) => Ok(Self::Kustomize(options.into())),
             (None, None, Some(options)) => Ok(Self::Helm(options.into())),
-            (None, None, None) if kustomization(paths, folder)?.is_some() => Ok(Self::Kustomize(Box::default())),
-            (None, None, None) if paths.file(folder, CHART)?.is_some() => Ok(Self::Helm(Box::default())),
+            (None, None, None) if kustomization(paths, folder)?.is_some() => {
+                Ok(Self::Kustomize(Box::default()))
+            }
+            (None, None, None) if paths.file(folder, CHART)?.is_some() => {
+                Ok(Self::Helm(Box::default()))
+            }
             (None, None, None) => Ok(Self::Directory(DirectoryOptions::default())),
-            _ => Err(invalid_option("a source may set only one of directory, kustomize and helm")),
+            _ => Err(invalid_option(
+                "a source may set only one of directory, kustomize and helm",
+            )),
         }
     }
 
@@ -79,7 +119,10 @@ impl Tool {
 }
 
 pub(super) fn too_many_listed() -> Problem {
-    Problem::new(code::TOO_LARGE, format!("the source's options name over {MAX_LISTED} files, images or workloads"))
+    Problem::new(
+        code::TOO_LARGE,
+        format!("the source's options name over {MAX_LISTED} files, images or workloads"),
+    )
 }
 
 fn chosen<T: Default + PartialEq>(options: Option<T>) -> Option<T> {
@@ -93,17 +136,28 @@ pub(super) struct Variables {
 }
 
 impl Variables {
-    /// Replaces `$NAME` and `${NAME}`. As in Argo CD, an unknown name is empty and `$$` is a dollar sign.
+    /// Replaces `$NAME` and `${NAME}`. As in Argo CD, an unknown name is empty and `$$` is a dollar
+    /// sign.
     pub fn expand(&self, text: &str) -> String {
-        let (mut expanded, mut rest) = (String::new(), text);
+        let mut expanded = String::new();
+        let mut rest = text;
         while let Some((before, after)) = rest.split_once('$') {
-            let word = after.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(after.len());
-            let (name, after) = match after.strip_prefix('{').and_then(|braced| braced.split_once('}')) {
+            let word = after
+                .find(|c: char| !c.is_ascii_alphanumeric() && c != '_')
+                .unwrap_or(after.len());
+            let (name, after) = match after
+                .strip_prefix('{')
+                .and_then(|braced| braced.split_once('}'))
+            {
                 // Argo CD drops an empty `${}`, and a `${` that is not closed.
                 Some(("", after)) => ("{", after),
                 Some(braced) => braced,
                 None if after.starts_with('{') => after.split_at(1),
-                None if after.starts_with(|c: char| c.is_ascii_digit() || "*#$@!?-".contains(c)) => after.split_at(1),
+                None if after
+                    .starts_with(|c: char| c.is_ascii_digit() || "*#$@!?-".contains(c)) =>
+                {
+                    after.split_at(1)
+                }
                 None => after.split_at(word),
             };
             expanded.extend([before, self.get(name)]);
@@ -113,7 +167,12 @@ impl Variables {
     }
 
     fn get(&self, name: &str) -> &str {
-        let short = |length| self.app.revision.get(..length).unwrap_or(&self.app.revision);
+        let short = |length| {
+            self.app
+                .revision
+                .get(..length)
+                .unwrap_or(&self.app.revision)
+        };
         match name {
             "" | "$" => "$",
             "ARGOCD_APP_NAME" => &self.app.name,
@@ -136,7 +195,13 @@ mod tests {
 
     #[test]
     fn variables_expand_as_in_argo_cd() {
-        let variables = Variables { app: App { name: "team_web".into(), ..App::default() }, path: String::new() };
+        let variables = Variables {
+            app: App {
+                name: "team_web".into(),
+                ..App::default()
+            },
+            path: String::new(),
+        };
         for (text, expected) in [
             ("$ARGOCD_APP_NAME-${ARGOCD_APP_NAME}x", "team_web-team_webx"),
             ("a$$b$other.$1c", "a$b.c"),

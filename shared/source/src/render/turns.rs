@@ -17,7 +17,11 @@ pub struct Turns {
 
 impl Turns {
     pub(super) fn new(all: usize, per_scope: usize) -> Self {
-        Self { all: Semaphore::new(all.max(1)).into(), per_scope: per_scope.max(1), scopes: Mutex::default() }
+        Self {
+            all: Semaphore::new(all.max(1)).into(),
+            per_scope: per_scope.max(1),
+            scopes: Mutex::default(),
+        }
     }
 
     /// Turns of which one scope can take all but one.
@@ -27,18 +31,26 @@ impl Turns {
 
     /// Waits for a turn, which lasts until it is dropped.
     pub async fn take(&self, scope: &str) -> [OwnedSemaphorePermit; 2] {
-        let acquire = async |semaphore: Arc<Semaphore>| semaphore.acquire_owned().await.expect("it is never closed");
-        [acquire(self.share(scope)).await, acquire(self.all.clone()).await]
+        let acquire = async |semaphore: Arc<Semaphore>| {
+            semaphore.acquire_owned().await.expect("it is never closed")
+        };
+        [
+            acquire(self.share(scope)).await,
+            acquire(self.all.clone()).await,
+        ]
     }
 
     fn share(&self, scope: &str) -> Arc<Semaphore> {
         let mut scopes = self.scopes.lock();
         scopes.retain(|_, share| share.strong_count() > 0);
-        scopes.get(scope).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let share = Arc::new(Semaphore::new(self.per_scope));
-            scopes.insert(scope.into(), Arc::downgrade(&share));
-            share
-        })
+        scopes
+            .get(scope)
+            .and_then(Weak::upgrade)
+            .unwrap_or_else(|| {
+                let share = Arc::new(Semaphore::new(self.per_scope));
+                scopes.insert(scope.into(), Arc::downgrade(&share));
+                share
+            })
     }
 }
 

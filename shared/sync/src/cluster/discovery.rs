@@ -1,5 +1,5 @@
-//! Which kinds a server has. Each API version is read when first needed, so a dead aggregated API affects only its
-//! own kinds, and scope is never guessed.
+//! Which kinds a server has. Each API version is read when first needed, so a dead aggregated API
+//! affects only its own kinds, and scope is never guessed.
 
 use std::{
     collections::HashMap,
@@ -54,14 +54,22 @@ impl Kind {
 
     /// Its name for `kubectl` and `kubectl auth can-i`, such as `deployments.apps`.
     pub fn resource(&self) -> String {
-        if self.group().is_empty() { self.plural.clone() } else { format!("{}.{}", self.plural, self.group()) }
+        if self.group().is_empty() {
+            self.plural.clone()
+        } else {
+            format!("{}.{}", self.plural, self.group())
+        }
     }
 
     /// The path of the collection, in all namespaces if `namespace` is empty.
     pub(crate) fn path(&self, namespace: &str) -> Result<String, Error> {
         let base = version_path(&self.api_version)?;
         if self.namespaced && !namespace.is_empty() {
-            return Ok(format!("{base}/namespaces/{}/{}", segment(namespace)?, self.plural));
+            return Ok(format!(
+                "{base}/namespaces/{}/{}",
+                segment(namespace)?,
+                self.plural
+            ));
         }
         Ok(format!("{base}/{}", self.plural))
     }
@@ -80,7 +88,9 @@ fn segment(name: &str) -> Result<String, Error> {
     if matches!(name, "" | "." | "..") || name.contains(['/', '%']) {
         return Err(Error::BadName(name.into()));
     }
-    Ok(byte_serialize(name.as_bytes()).collect::<String>().replace('+', "%20"))
+    Ok(byte_serialize(name.as_bytes())
+        .collect::<String>()
+        .replace('+', "%20"))
 }
 
 fn version_path(api_version: &str) -> Result<String, Error> {
@@ -121,8 +131,16 @@ impl Cluster {
             versions.entry(api_version.into()).or_default().clone()
         };
         let find = |version: &Version| {
-            let found = version.kinds.as_ref().map_err(Clone::clone)?.iter().find(|found| found.kind == kind);
-            found.cloned().ok_or_else(|| Error::UnknownKind { api_version: api_version.into(), kind: kind.into() })
+            let found = version
+                .kinds
+                .as_ref()
+                .map_err(Clone::clone)?
+                .iter()
+                .find(|found| found.kind == kind);
+            found.cloned().ok_or_else(|| Error::UnknownKind {
+                api_version: api_version.into(),
+                kind: kind.into(),
+            })
         };
         let mut slot = slot.lock().await;
         if let Some(version) = &*slot {
@@ -132,22 +150,38 @@ impl Cluster {
             }
         }
         let kinds = Box::pin(self.kinds(api_version)).await;
-        find(slot.insert(Version { read_at: Instant::now(), kinds }))
+        find(slot.insert(Version {
+            read_at: Instant::now(),
+            kinds,
+        }))
     }
 
-    /// Like [`Cluster::kind`], but takes another version of the group if this one is no longer served.
-    pub async fn kind_in_any_version(&self, api_version: &str, kind: &str) -> Result<Arc<Kind>, Error> {
+    /// Like [`Cluster::kind`], but takes another version of the group if this one is no longer
+    /// served.
+    pub async fn kind_in_any_version(
+        &self,
+        api_version: &str,
+        kind: &str,
+    ) -> Result<Arc<Kind>, Error> {
         let missing = match self.kind(api_version, kind).await {
             Err(missing @ Error::UnknownKind { .. }) => missing,
             other => return other,
         };
-        let Some((group, _)) = api_version.split_once('/') else { return Err(missing) };
+        let Some((group, _)) = api_version.split_once('/') else {
+            return Err(missing);
+        };
         let answer = match Box::pin(self.get_path(&format!("/apis/{}", segment(group)?))).await {
             Err(error) if error.is_not_found() => return Err(missing),
             other => other?,
         };
         for version in answer["versions"].as_array().into_iter().flatten() {
-            match self.kind(version["groupVersion"].as_str().unwrap_or(api_version), kind).await {
+            match self
+                .kind(
+                    version["groupVersion"].as_str().unwrap_or(api_version),
+                    kind,
+                )
+                .await
+            {
                 Err(Error::UnknownKind { .. }) => {}
                 other => return other,
             }
@@ -155,18 +189,37 @@ impl Cluster {
         Err(missing)
     }
 
-    /// Reads afresh all the kinds of one API version. Asks as the engine's own account, because all share the answer.
+    /// Reads afresh all the kinds of one API version. Asks as the engine's own account, because all
+    /// share the answer.
     pub async fn kinds(&self, api_version: &str) -> Result<Vec<Arc<Kind>>, Error> {
-        let own = Self { account: None, ..self.clone() };
+        let own = Self {
+            account: None,
+            ..self.clone()
+        };
         let list: ResourceList = match own.send(Call::get(version_path(api_version)?)).await {
             Err(error) if error.is_not_found() => return Ok(Vec::new()),
             other => parse(&other?)?,
         };
-        let (subresources, resources): (Vec<_>, Vec<_>) =
-            list.resources.into_iter().flatten().partition(|resource| resource.name.contains('/'));
-        let kind = |Resource { name, kind, namespaced }| {
-            let has_status = subresources.iter().any(|it| it.name.strip_suffix("/status") == Some(&name));
-            Arc::new(Kind { api_version: api_version.into(), kind, plural: name, namespaced, has_status })
+        let (subresources, resources): (Vec<_>, Vec<_>) = list
+            .resources
+            .into_iter()
+            .flatten()
+            .partition(|resource| resource.name.contains('/'));
+        let kind = |Resource {
+                        name,
+                        kind,
+                        namespaced,
+                    }| {
+            let has_status = subresources
+                .iter()
+                .any(|it| it.name.strip_suffix("/status") == Some(&name));
+            Arc::new(Kind {
+                api_version: api_version.into(),
+                kind,
+                plural: name,
+                namespaced,
+                has_status,
+            })
         };
         Ok(resources.into_iter().map(kind).collect())
     }
@@ -185,9 +238,21 @@ mod tests {
     fn a_name_cannot_leave_its_place_in_the_path() {
         let roles = Kind::namespaced("rbac.authorization.k8s.io/v1", "Role", "roles");
         let path = roles.object_path("shop", "a b?c#d").unwrap();
-        assert_eq!(path, "/apis/rbac.authorization.k8s.io/v1/namespaces/shop/roles/a%20b%3Fc%23d");
-        for (namespace, name) in [("shop", "../x"), ("..", "x"), ("shop", ""), ("", "x"), ("shop", "%2e")] {
-            assert!(matches!(roles.object_path(namespace, name), Err(Error::BadName(_))), "{namespace} {name}");
+        assert_eq!(
+            path,
+            "/apis/rbac.authorization.k8s.io/v1/namespaces/shop/roles/a%20b%3Fc%23d"
+        );
+        for (namespace, name) in [
+            ("shop", "../x"),
+            ("..", "x"),
+            ("shop", ""),
+            ("", "x"),
+            ("shop", "%2e"),
+        ] {
+            assert!(
+                matches!(roles.object_path(namespace, name), Err(Error::BadName(_))),
+                "{namespace} {name}"
+            );
         }
         assert!(version_path("apps/v1/namespaces").is_err());
     }

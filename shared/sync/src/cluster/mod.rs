@@ -1,7 +1,7 @@
 //! One API server, as one account sees it.
 
 mod discovery;
-mod pulse;
+mod keepalive;
 pub(crate) mod stored;
 mod transport;
 
@@ -16,7 +16,7 @@ use tandem_manifest::{Object, ObjectId, Owner};
 use tokio::sync::Semaphore;
 use url::form_urlencoded;
 
-use self::{discovery::Discovery, pulse::Pulse, transport::Call};
+use self::{discovery::Discovery, keepalive::Keepalive, transport::Call};
 use crate::{Error, error::Sent};
 
 /// Requests in flight to one server. Watches do not count.
@@ -26,9 +26,11 @@ const ACCOUNT_LIMIT: usize = 16;
 const PAGE: &str = "250";
 const JSON: &str = "application/json";
 /// An aggregated API that cannot send metadata alone sends whole objects.
-const ONLY_METADATA: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+const ONLY_METADATA: &str =
+    "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 
-/// A client that bounds its requests, times them out and honours `Retry-After`. Clones share everything.
+/// A client that bounds its requests, times them out and honours `Retry-After`. Clones share
+/// everything.
 #[derive(Clone)]
 pub struct Cluster {
     server: Arc<Server>,
@@ -40,7 +42,7 @@ struct Server {
     client: Mutex<kube::Client>,
     permits: Semaphore,
     discovery: Discovery,
-    pulse: Pulse,
+    keepalive: Keepalive,
     accounts: Mutex<HashMap<String, Arc<Account>>>,
 }
 
@@ -65,12 +67,24 @@ pub struct Write<'a> {
 impl<'a> Write<'a> {
     /// A real, strict write to the object itself.
     pub fn by(manager: &'a str) -> Self {
-        Self { manager, dry_run: false, strict: true, subresource: "" }
+        Self {
+            manager,
+            dry_run: false,
+            strict: true,
+            subresource: "",
+        }
     }
 
     fn query(&self) -> Vec<(&str, &str)> {
-        let validation = ("fieldValidation", if self.strict { "Strict" } else { "Ignore" });
-        vec![("fieldManager", self.manager), validation, ("dryRun", if self.dry_run { "All" } else { "" })]
+        let validation = (
+            "fieldValidation",
+            if self.strict { "Strict" } else { "Ignore" },
+        );
+        vec![
+            ("fieldManager", self.manager),
+            validation,
+            ("dryRun", if self.dry_run { "All" } else { "" }),
+        ]
     }
 }
 
@@ -116,30 +130,53 @@ impl Cluster {
     /// No request is made yet.
     pub fn new(mut config: kube::Config) -> Result<Self, Error> {
         config.default_retry = false;
-        let client = kube::Client::try_from(config).map_err(|error| transport::unreachable(&error))?;
+        let client =
+            kube::Client::try_from(config).map_err(|error| transport::unreachable(&error))?;
         let permits = Semaphore::new(SERVER_LIMIT);
         let server = Server {
             client: client.into(),
             permits,
             discovery: Discovery::default(),
-            pulse: Pulse::default(),
+            keepalive: Keepalive::default(),
             accounts: Mutex::default(),
         };
-        Ok(Self { server: Arc::new(server), account: None, may_write: None })
+        Ok(Self {
+            server: Arc::new(server),
+            account: None,
+            may_write: None,
+        })
     }
 
     /// The same server, with every request impersonating a ServiceAccount.
     pub fn as_account(&self, namespace: &str, name: &str) -> Self {
         let user = format!("system:serviceaccount:{namespace}:{name}");
-        let new = || Arc::new(Account { user: user.clone(), permits: Semaphore::new(ACCOUNT_LIMIT) });
-        let account = self.server.accounts.lock().entry(user.clone()).or_insert_with(new).clone();
-        Self { account: Some(account), ..self.clone() }
+        let new = || {
+            Arc::new(Account {
+                user: user.clone(),
+                permits: Semaphore::new(ACCOUNT_LIMIT),
+            })
+        };
+        let account = self
+            .server
+            .accounts
+            .lock()
+            .entry(user.clone())
+            .or_insert_with(new)
+            .clone();
+        Self {
+            account: Some(account),
+            ..self.clone()
+        }
     }
 
-    /// The same server and account, with each write refused unless `may_write` agrees just before it is sent.
+    /// The same server and account, with each write refused unless `may_write` agrees just before
+    /// it is sent.
     #[must_use]
     pub fn fenced(&self, may_write: impl Fn() -> bool + Send + Sync + 'static) -> Self {
-        Self { may_write: Some(Arc::new(may_write)), ..self.clone() }
+        Self {
+            may_write: Some(Arc::new(may_write)),
+            ..self.clone()
+        }
     }
 
     /// The underlying client, which never impersonates and has none of this type's limits.
@@ -147,7 +184,8 @@ impl Cluster {
         self.server.client.lock().clone()
     }
 
-    /// Has every handle on this connection use the credentials of `fresh` from now on. Open watches carry on.
+    /// Has every handle on this connection use the credentials of `fresh` from now on. Open watches
+    /// carry on.
     pub fn renew(&self, fresh: &Self) {
         let client = fresh.client();
         *self.server.client.lock() = client;
@@ -155,11 +193,16 @@ impl Cluster {
 
     /// Equal for handles on the same connection and account, for as long as one of them lives.
     pub fn key(&self) -> (usize, usize) {
-        (Arc::as_ptr(&self.server).addr(), self.account.as_ref().map_or(0, |account| Arc::as_ptr(account).addr()))
+        (
+            Arc::as_ptr(&self.server).addr(),
+            self.account
+                .as_ref()
+                .map_or(0, |account| Arc::as_ptr(account).addr()),
+        )
     }
 
-    pub(crate) fn pulse(&self) -> &Pulse {
-        &self.server.pulse
+    pub(crate) fn keepalive(&self) -> &Keepalive {
+        &self.server.keepalive
     }
 
     /// Reads any path, such as `/version`.
@@ -168,8 +211,16 @@ impl Cluster {
     }
 
     /// Reads one object.
-    pub async fn get(&self, kind: &Kind, namespace: &str, name: &str) -> Result<Option<Object>, Error> {
-        match self.send(Call::get(kind.object_path(namespace, name)?)).await {
+    pub async fn get(
+        &self,
+        kind: &Kind,
+        namespace: &str,
+        name: &str,
+    ) -> Result<Option<Object>, Error> {
+        match self
+            .send(Call::get(kind.object_path(namespace, name)?))
+            .await
+        {
             Ok(answer) => parse(&answer).map(Some),
             Err(error) if error.is_not_found() => Ok(None),
             Err(error) => Err(error),
@@ -177,14 +228,22 @@ impl Cluster {
     }
 
     /// Reads the objects that match a label selector. An empty namespace or selector means all.
-    pub async fn list(&self, kind: &Kind, namespace: &str, labels: &str) -> Result<Vec<Object>, Error> {
+    pub async fn list(
+        &self,
+        kind: &Kind,
+        namespace: &str,
+        labels: &str,
+    ) -> Result<Vec<Object>, Error> {
         let mut objects = Vec::new();
-        self.list_each(kind, namespace, &[("labelSelector", labels)], |object| objects.push(object)).await?;
+        self.list_each(kind, namespace, &[("labelSelector", labels)], |object| {
+            objects.push(object)
+        })
+        .await?;
         Ok(objects)
     }
 
-    /// Which objects match a label selector, or `None` if they fill more than a page. The answer is from the server's
-    /// cache, and so may be a moment out of date.
+    /// Which objects match a label selector, or `None` if they fill more than a page. The answer is
+    /// from the server's cache, and so may be a moment out of date.
     pub(crate) async fn few_ids(
         &self,
         kind: &Kind,
@@ -192,13 +251,31 @@ impl Cluster {
         labels: &str,
     ) -> Result<Option<Vec<ObjectId>>, Error> {
         // With the usual version 0, the server would ignore the limit.
-        let cached = [("resourceVersion", "1"), ("resourceVersionMatch", "NotOlderThan")];
-        let path =
-            with_query(kind.path(namespace)?, &[&cached[..], &[("labelSelector", labels), ("limit", PAGE)]].concat());
-        let answer = self.send(Call { accept: ONLY_METADATA, ..Call::get(path) }).await?;
+        let cached = [
+            ("resourceVersion", "1"),
+            ("resourceVersionMatch", "NotOlderThan"),
+        ];
+        let path = with_query(
+            kind.path(namespace)?,
+            &[&cached[..], &[("labelSelector", labels), ("limit", PAGE)]].concat(),
+        );
+        let answer = self
+            .send(Call {
+                accept: ONLY_METADATA,
+                ..Call::get(path)
+            })
+            .await?;
         let page: Page = parse(&answer)?;
-        let ids = page.items.unwrap_or_default().into_iter().map(|item| Ok(listed(kind, item)?.id()));
-        page.metadata.r#continue.is_empty().then(|| ids.collect()).transpose()
+        let ids = page
+            .items
+            .unwrap_or_default()
+            .into_iter()
+            .map(|item| Ok(listed(kind, item)?.id()));
+        page.metadata
+            .r#continue
+            .is_empty()
+            .then(|| ids.collect())
+            .transpose()
     }
 
     /// Lists page by page without keeping the objects, and gives the list's resource version.
@@ -220,7 +297,8 @@ impl Cluster {
         selectors: &[(&str, &str)],
         each: impl FnMut(Object),
     ) -> Result<String, Error> {
-        self.list_pages(kind, namespace, selectors, ONLY_METADATA, each).await
+        self.list_pages(kind, namespace, selectors, ONLY_METADATA, each)
+            .await
     }
 
     /// The resource version at which a list would be read now.
@@ -230,8 +308,16 @@ impl Cluster {
         namespace: &str,
         selectors: &[(&str, &str)],
     ) -> Result<String, Error> {
-        let path = with_query(kind.path(namespace)?, &[selectors, &[("limit", "1")]].concat());
-        let answer = self.send(Call { accept: ONLY_METADATA, ..Call::get(path) }).await?;
+        let path = with_query(
+            kind.path(namespace)?,
+            &[selectors, &[("limit", "1")]].concat(),
+        );
+        let answer = self
+            .send(Call {
+                accept: ONLY_METADATA,
+                ..Call::get(path)
+            })
+            .await?;
         Ok(parse::<Page>(&answer)?.metadata.resource_version)
     }
 
@@ -246,7 +332,12 @@ impl Cluster {
         let mut next = String::new();
         loop {
             let query = [selectors, &[("limit", PAGE), ("continue", &next)]].concat();
-            let answer = self.send(Call { accept, ..Call::get(with_query(kind.path(namespace)?, &query)) }).await?;
+            let answer = self
+                .send(Call {
+                    accept,
+                    ..Call::get(with_query(kind.path(namespace)?, &query))
+                })
+                .await?;
             let page: Page = parse(&answer)?;
             for item in page.items.unwrap_or_default() {
                 each(listed(kind, item)?);
@@ -259,14 +350,27 @@ impl Cluster {
     }
 
     /// Creates an object, which must not exist.
-    pub async fn create(&self, kind: &Kind, object: &Object, write: Write<'_>) -> Result<Object, Error> {
+    pub async fn create(
+        &self,
+        kind: &Kind,
+        object: &Object,
+        write: Write<'_>,
+    ) -> Result<Object, Error> {
         let path = with_query(kind.path(object.namespace())?, &write.query());
         self.write(kind, Method::POST, path, JSON, &object.0).await
     }
 
     /// Replaces an object. Its `resourceVersion` is a precondition.
-    pub async fn replace(&self, kind: &Kind, object: &Object, write: Write<'_>) -> Result<Object, Error> {
-        let path = with_query(write_path(kind, object.namespace(), object.name(), write)?, &write.query());
+    pub async fn replace(
+        &self,
+        kind: &Kind,
+        object: &Object,
+        write: Write<'_>,
+    ) -> Result<Object, Error> {
+        let path = with_query(
+            write_path(kind, object.namespace(), object.name(), write)?,
+            &write.query(),
+        );
         self.write(kind, Method::PUT, path, JSON, &object.0).await
     }
 
@@ -286,12 +390,19 @@ impl Cluster {
         };
         let query = [write.query().as_slice(), &[("force", force)]].concat();
         let path = with_query(write_path(kind, namespace, name, write)?, &query);
-        self.write(kind, Method::PATCH, path, content_type, body).await
+        self.write(kind, Method::PATCH, path, content_type, body)
+            .await
     }
 
-    /// Deletes `object` if it still has that UID and resource version; either may be left out of it. Gives the object
-    /// if finalizers keep it for now. Managed objects go through [`crate::prune::delete`].
-    pub async fn delete(&self, kind: &Kind, object: &Object, how: Propagation) -> Result<Option<Object>, Error> {
+    /// Deletes `object` if it still has that UID and resource version; either may be left out of
+    /// it. Gives the object if finalizers keep it for now. Managed objects go through
+    /// [`crate::prune::delete`].
+    pub async fn delete(
+        &self,
+        kind: &Kind,
+        object: &Object,
+        how: Propagation,
+    ) -> Result<Option<Object>, Error> {
         let given = |text: &str| (!text.is_empty()).then(|| text.to_owned());
         let preconditions = json!({"uid": given(object.uid()), "resourceVersion": given(object.resource_version())});
         let options = json!({"propagationPolicy": how, "preconditions": preconditions});
@@ -317,13 +428,23 @@ impl Cluster {
             owner(kind, body).map_or(Sent::Plain, Sent::ObjectOf)
         };
         let body = Some((content_type, transport::encode(body)));
-        parse(&self.send(Call { method, body, sent, ..Call::get(path) }).await?)
+        parse(
+            &self
+                .send(Call {
+                    method,
+                    body,
+                    sent,
+                    ..Call::get(path)
+                })
+                .await?,
+        )
     }
 }
 
 /// The owner that the marks in a request's body name.
 fn owner(kind: &Kind, body: &Value) -> Option<Owner> {
-    let metadata = ["name", "namespace", "labels", "annotations"].map(|field| (field, body["metadata"][field].clone()));
+    let metadata = ["name", "namespace", "labels", "annotations"]
+        .map(|field| (field, body["metadata"][field].clone()));
     Owner::of(&Object(
         json!({"apiVersion": kind.api_version, "kind": kind.kind, "metadata": Value::from_iter(metadata)}),
     ))
@@ -339,16 +460,26 @@ fn listed(kind: &Kind, item: &RawValue) -> Result<Object, Error> {
 
 fn write_path(kind: &Kind, namespace: &str, name: &str, write: Write<'_>) -> Result<String, Error> {
     let path = kind.object_path(namespace, name)?;
-    Ok(if write.subresource.is_empty() { path } else { format!("{path}/{}", write.subresource) })
+    Ok(if write.subresource.is_empty() {
+        path
+    } else {
+        format!("{path}/{}", write.subresource)
+    })
 }
 
 /// Adds the pairs that have a value.
 pub(crate) fn with_query(path: String, pairs: &[(&str, &str)]) -> String {
     let given = pairs.iter().filter(|(_, value)| !value.is_empty());
-    format!("{path}?{}", form_urlencoded::Serializer::new(String::new()).extend_pairs(given).finish())
+    format!(
+        "{path}?{}",
+        form_urlencoded::Serializer::new(String::new())
+            .extend_pairs(given)
+            .finish()
+    )
 }
 
 /// The parser's message is left out, because it can quote the answer.
 pub(crate) fn parse<'a, T: Deserialize<'a>>(answer: &'a [u8]) -> Result<T, Error> {
-    serde_json::from_slice(answer).map_err(|_| Error::Unreachable("its answer is not the expected JSON".into()))
+    serde_json::from_slice(answer)
+        .map_err(|_| Error::Unreachable("its answer is not the expected JSON".into()))
 }

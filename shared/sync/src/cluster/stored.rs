@@ -9,12 +9,12 @@ use tandem_manifest::api_group;
 use super::{Cluster, Kind, parse, transport::Call};
 use crate::Error;
 
-/// The media type of the one document that has every group's kinds. Kubernetes serves `v2` from 1.30 on, and `v2beta1`
-/// from 1.27.
-pub const AGGREGATED_DISCOVERY: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,\
-                                        application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList";
+/// The media type of the one document that has every group's kinds. Kubernetes serves `v2` from
+/// 1.30 on, and `v2beta1` from 1.27.
+pub const AGGREGATED_DISCOVERY: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList";
 
-/// The kinds whose objects can be listed and deleted, in one version each. Events and metrics are left out.
+/// The kinds whose objects can be listed and deleted, in one version each. Events and metrics are
+/// left out.
 #[derive(Default)]
 pub(crate) struct StoredKinds {
     pub kinds: Vec<StoredKind>,
@@ -82,21 +82,48 @@ struct Subresource {
 impl Cluster {
     /// Reads them afresh, as the engine's own account.
     pub(crate) async fn stored_kinds(&self) -> Result<StoredKinds, Error> {
-        let own = Self { account: None, ..self.clone() };
+        let own = Self {
+            account: None,
+            ..self.clone()
+        };
         let read = async |path: &str| {
-            parse::<GroupList>(&own.send(Call { accept: AGGREGATED_DISCOVERY, ..Call::get(path.to_owned()) }).await?)
+            parse::<GroupList>(
+                &own.send(Call {
+                    accept: AGGREGATED_DISCOVERY,
+                    ..Call::get(path.to_owned())
+                })
+                .await?,
+            )
         };
         let (core, others) = try_join(read("/api"), read("/apis")).await?;
-        let (mut stored, mut seen) = (StoredKinds::default(), HashSet::new());
-        for Group { metadata: GroupMetadata { name: group }, versions } in core.items.into_iter().chain(others.items) {
+        let mut stored = StoredKinds::default();
+        let mut seen = HashSet::new();
+        for Group {
+            metadata: GroupMetadata { name: group },
+            versions,
+        } in core.items.into_iter().chain(others.items)
+        {
             // Metrics are computed, and their servers are the ones that are most often down.
             if group.ends_with("metrics.k8s.io") {
                 continue;
             }
-            for Version { version, resources, freshness } in versions {
-                let api_version = if group.is_empty() { version } else { format!("{group}/{version}") };
-                let kinds = resources.into_iter().filter_map(|resource| resource.stored(&api_version));
-                stored.kinds.extend(kinds.filter(|it| seen.insert(it.kind.resource())));
+            for Version {
+                version,
+                resources,
+                freshness,
+            } in versions
+            {
+                let api_version = if group.is_empty() {
+                    version
+                } else {
+                    format!("{group}/{version}")
+                };
+                let kinds = resources
+                    .into_iter()
+                    .filter_map(|resource| resource.stored(&api_version));
+                stored
+                    .kinds
+                    .extend(kinds.filter(|it| seen.insert(it.kind.resource())));
                 if freshness == "Stale" {
                     stored.unavailable.push(api_version);
                 }
@@ -109,10 +136,14 @@ impl Cluster {
 impl StoredKinds {
     /// Fails if a group that `matters` may have more kinds than are known.
     pub fn check_complete(&self, matters: impl Fn(&str) -> bool) -> Result<(), Error> {
-        match self.unavailable.iter().find(|version| matters(api_group(version))) {
-            Some(version) => {
-                Err(Error::Unreachable(format!("the API {version} does not answer; repair or delete its APIService")))
-            }
+        match self
+            .unavailable
+            .iter()
+            .find(|version| matters(api_group(version)))
+        {
+            Some(version) => Err(Error::Unreachable(format!(
+                "the API {version} does not answer; repair or delete its APIService"
+            ))),
             None => Ok(()),
         }
     }
@@ -129,8 +160,14 @@ impl Resource {
             kind: self.response_kind?.kind,
             plural: self.resource,
             namespaced: self.scope == "Namespaced",
-            has_status: self.subresources.iter().any(|it| it.subresource == "status"),
+            has_status: self
+                .subresources
+                .iter()
+                .any(|it| it.subresource == "status"),
         };
-        Some(StoredKind { kind: Arc::new(kind), categories: self.categories })
+        Some(StoredKind {
+            kind: Arc::new(kind),
+            categories: self.categories,
+        })
     }
 }

@@ -32,30 +32,47 @@ pub(super) struct Call {
 
 impl Call {
     pub fn get(path: String) -> Self {
-        Self { method: Method::GET, path, body: None, sent: Sent::Plain, accept: "" }
+        Self {
+            method: Method::GET,
+            path,
+            body: None,
+            sent: Sent::Plain,
+            accept: "",
+        }
     }
 }
 
-/// JSON that is also valid YAML. The server reads an apply as YAML, which forbids or rewrites some characters that
-/// JSON leaves bare.
+/// JSON that is also valid YAML. The server reads an apply as YAML, which forbids or rewrites some
+/// characters that JSON leaves bare.
 pub(super) fn encode(body: &Value) -> Vec<u8> {
     let text = body.to_string();
-    let upsets_yaml =
-        |c: char| matches!(c, '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
+    let upsets_yaml = |c: char| {
+        matches!(
+            c,
+            '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}'
+        )
+    };
     if !text.contains(upsets_yaml) {
         return text.into_bytes();
     }
-    let escape = |c: char| if upsets_yaml(c) { format!("\\u{:04x}", u32::from(c)) } else { c.to_string() };
+    let escape = |c: char| {
+        if upsets_yaml(c) {
+            format!("\\u{:04x}", u32::from(c))
+        } else {
+            c.to_string()
+        }
+    };
     text.chars().map(escape).collect::<String>().into_bytes()
 }
 
 impl Cluster {
-    /// Only an answer that asks for it is retried: the server did nothing then, so any verb is safe to repeat.
+    /// Only an answer that asks for it is retried: the server did nothing then, so any verb is safe
+    /// to repeat.
     pub(super) async fn send(&self, call: Call) -> Result<Vec<u8>, Error> {
         let mut attempt = 0;
         loop {
             let (answer, body) = self.exchange(&call).await?;
-            self.pulse().beat();
+            self.keepalive().beat();
             if answer.status.is_success() {
                 return Ok(body);
             }
@@ -71,8 +88,15 @@ impl Cluster {
             None => None,
         };
         let _permit = self.server.permits.acquire().await;
-        if call.method != Method::GET && self.may_write.as_ref().is_some_and(|may_write| !may_write()) {
-            return Err(Error::Unreachable("this replica's Lease has run out".into()));
+        if call.method != Method::GET
+            && self
+                .may_write
+                .as_ref()
+                .is_some_and(|may_write| !may_write())
+        {
+            return Err(Error::Unreachable(
+                "this replica's Lease has run out".into(),
+            ));
         }
         let request = self.request(call)?.map(Into::into);
         let exchange = async {
@@ -94,13 +118,20 @@ impl Cluster {
         path: String,
         accept: &'static str,
     ) -> Result<impl AsyncBufRead + Send + use<>, Error> {
-        let (call, mut attempt) = (Call { accept, ..Call::get(path) }, 0);
+        let call = Call {
+            accept,
+            ..Call::get(path)
+        };
+        let mut attempt = 0;
         loop {
             let request = self.request(&call)?.map(Into::into);
             let (answer, body) = in_time(self.client().send(request)).await?.into_parts();
-            self.pulse().beat();
+            self.keepalive().beat();
             if answer.status.is_success() {
-                return Ok(body.into_data_stream().map_err(io::Error::other).into_async_read());
+                return Ok(body
+                    .into_data_stream()
+                    .map_err(io::Error::other)
+                    .into_async_read());
             }
             let body = in_time(body.collect_bytes()).await?;
             let refusal = || Error::from_answer(answer.status.as_u16(), &body, &call.sent);
@@ -118,7 +149,9 @@ impl Cluster {
             request = request.header(ACCEPT, call.accept);
         }
         let built = match &call.body {
-            Some((content_type, body)) => request.header(CONTENT_TYPE, *content_type).body(body.clone()),
+            Some((content_type, body)) => request
+                .header(CONTENT_TYPE, *content_type)
+                .body(body.clone()),
             None => request.body(Vec::new()),
         };
         built.map_err(|error| Error::Unreachable(format!("cannot form the request: {error}")))
@@ -127,14 +160,25 @@ impl Cluster {
 
 /// How long to wait before a refused request is sent again, if it is to be.
 fn pause(answer: &Parts, attempt: u32) -> Option<Duration> {
-    let asked = answer.headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
-    let asked = asked.or((answer.status == 429).then_some(0)).filter(|_| attempt < RETRIES)?;
-    Some(Duration::from_secs(asked).min(LONGEST_PAUSE) + backoff(attempt, Duration::from_millis(100), LONGEST_PAUSE))
+    let asked = answer
+        .headers
+        .get(RETRY_AFTER)
+        .and_then(|value| value.to_str().ok()?.parse().ok());
+    let asked = asked
+        .or((answer.status == 429).then_some(0))
+        .filter(|_| attempt < RETRIES)?;
+    Some(
+        Duration::from_secs(asked).min(LONGEST_PAUSE)
+            + backoff(attempt, Duration::from_millis(100), LONGEST_PAUSE),
+    )
 }
 
 async fn in_time<T>(exchange: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
     let late = |_| Error::Unreachable(format!("no answer within {} s", TIMEOUT.as_secs()));
-    timeout(TIMEOUT, exchange).await.map_err(late)?.map_err(|error| unreachable(&error))
+    timeout(TIMEOUT, exchange)
+        .await
+        .map_err(late)?
+        .map_err(|error| unreachable(&error))
 }
 
 pub(super) fn unreachable(error: &kube::Error) -> Error {
@@ -143,7 +187,11 @@ pub(super) fn unreachable(error: &kube::Error) -> Error {
     if causes().any(|cause| cause.is::<kube::client::AuthError>()) {
         return Error::Unreachable("its credentials cannot be read, or their plugin failed".into());
     }
-    Error::Unreachable(causes().last().map_or(error.to_string(), ToString::to_string))
+    Error::Unreachable(
+        causes()
+            .last()
+            .map_or(error.to_string(), ToString::to_string),
+    )
 }
 
 #[cfg(test)]
@@ -153,6 +201,9 @@ mod tests {
     #[test]
     fn characters_that_yaml_would_change_are_escaped() {
         let value = Value::from("é\u{85}\u{7f}\u{2028}");
-        assert_eq!(String::from_utf8(encode(&value)).unwrap(), r#""é\u0085\u007f\u2028""#);
+        assert_eq!(
+            String::from_utf8(encode(&value)).unwrap(),
+            r#""é\u0085\u007f\u2028""#
+        );
     }
 }

@@ -16,8 +16,8 @@ use super::{
 /// Annotation on an object or an Application, with one of the values of [`Additions`].
 pub const ADDITIONS: &str = "tandem.gitops/additions";
 
-/// The tools with which people edit a cluster by hand. A client that names no manager is recorded under the first word
-/// of its user agent, which for every browser is `Mozilla`.
+/// The tools with which people edit a cluster by hand. A client that names no manager is recorded
+/// under the first word of its user agent, which for every browser is `Mozilla`.
 const MANUAL_TOOLS: &[&str] = &[
     "kubectl*",
     "oc",
@@ -53,8 +53,10 @@ const CONTROL_PLANE: &[&str] = &[
 ];
 
 /// Where a Pod's spec is in the kinds that have one.
-const POD_SPECS: [&[&str]; 2] =
-    [&["f:spec", "f:template", "f:spec"], &["f:spec", "f:jobTemplate", "f:spec", "f:template", "f:spec"]];
+const POD_SPECS: [&[&str]; 2] = [
+    &["f:spec", "f:template", "f:spec"],
+    &["f:spec", "f:jobTemplate", "f:spec", "f:template", "f:spec"],
+];
 const CONTAINER_LISTS: [&str; 2] = ["f:containers", "f:initContainers"];
 /// The fields of a Pod's spec that decide what it can reach.
 const POD_PRIVILEGES: [&str; 11] = [
@@ -71,8 +73,15 @@ const POD_PRIVILEGES: [&str; 11] = [
     "f:runtimeClassName",
 ];
 /// The same for a container. Its name is undeclared only if the whole container is.
-const CONTAINER_PRIVILEGES: [&str; 7] =
-    ["f:name", "f:command", "f:args", "f:lifecycle", "f:securityContext", "f:volumeMounts", "f:volumeDevices"];
+const CONTAINER_PRIVILEGES: [&str; 7] = [
+    "f:name",
+    "f:command",
+    "f:args",
+    "f:lifecycle",
+    "f:securityContext",
+    "f:volumeMounts",
+    "f:volumeDevices",
+];
 
 /// Whose additions are removed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -105,12 +114,14 @@ pub struct AdditionPolicy {
     pub manual_managers: Vec<String>,
 }
 
-/// What becomes of one field, from the weakest claim to the strongest. With several writers, the strongest counts.
+/// What becomes of one field, from the weakest claim to the strongest. With several writers, the
+/// strongest counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Verdict<'a> {
     /// It is removed.
     Remove,
-    /// The server has defaulted it in one of the engine's creates or updates, and so names the engine as its writer.
+    /// The server has defaulted it in one of the engine's creates or updates, and so names the
+    /// engine as its writer.
     Default,
     /// It was there when the object was adopted, and stays.
     Adopted,
@@ -124,16 +135,19 @@ pub(super) enum Verdict<'a> {
     Keep(&'a str),
 }
 
-/// How much survives of what people, earlier appliers and the engine's own creates and updates have written.
+/// How much survives of what people, earlier appliers and the engine's own creates and updates have
+/// written.
 #[derive(Clone, Copy)]
 pub(crate) enum Adoption<'a> {
     /// The object is being adopted now.
     Now,
     /// It was adopted or created earlier, and these fields stayed.
     Earlier(&'a [FieldPath]),
-    /// The same, from an inventory entry that does not list the labels and annotations of tools other than kubectl.
+    /// The same, from an inventory entry that does not list the labels and annotations of tools
+    /// other than kubectl.
     EarlierWithoutMetadata(&'a [FieldPath]),
-    /// It has just been found equal to its manifest, so what the engine owns beyond that are the server's defaults.
+    /// It has just been found equal to its manifest, so what the engine owns beyond that are the
+    /// server's defaults.
     Verified(&'a [FieldPath]),
 }
 
@@ -166,14 +180,28 @@ pub(super) struct Judge<'a> {
 }
 
 impl<'a> Judge<'a> {
-    pub fn new(engine: Engine, desired: &'a Object, policy: &'a AdditionPolicy, adoption: Adoption<'a>) -> Self {
+    pub fn new(
+        engine: Engine,
+        desired: &'a Object,
+        policy: &'a AdditionPolicy,
+        adoption: Adoption<'a>,
+    ) -> Self {
         let id = desired.id();
         let is_engine = engine == Engine::Root
             && id.kind_key() == ("apps", "Deployment")
             && matches!(id.name.as_str(), "engine-root" | "engine-tenant");
-        let annotated = desired.annotation(ADDITIONS).and_then(|value| value.parse().ok());
+        let annotated = desired
+            .annotation(ADDITIONS)
+            .and_then(|value| value.parse().ok());
         let reverts = is_engine || annotated.unwrap_or(policy.additions) == Additions::Revert;
-        Self { engine, desired, id, reverts, manual_managers: &policy.manual_managers, adoption }
+        Self {
+            engine,
+            desired,
+            id,
+            reverts,
+            manual_managers: &policy.manual_managers,
+            adoption,
+        }
     }
 
     /// `None` for a field that nobody owns, which is a default or an admission webhook's.
@@ -184,22 +212,35 @@ impl<'a> Judge<'a> {
         if writers.is_empty() && self.is_secret_key(path) {
             return Some(Verdict::Ignore);
         }
-        writers.iter().map(|writer| self.verdict_for(path, *writer)).max()
+        writers
+            .iter()
+            .map(|writer| self.verdict_for(path, *writer))
+            .max()
     }
 
     fn verdict_for<'w>(&self, path: &[String], writer: Writer<'w>) -> Verdict<'w> {
         let role = self.role(writer);
-        let in_body = path.first().is_some_and(|top| is_body(self.desired, top.trim_start_matches("f:")));
+        let in_body = path
+            .first()
+            .is_some_and(|top| is_body(self.desired, top.trim_start_matches("f:")));
         let was_adopted = self.was_adopted(path, writer, role, in_body);
         if role == Role::Own && writer.is_apply {
             // Another Application's key may be a generated password.
             let stays = self.is_secret_key(path) && was_adopted && !self.reverts;
-            return if stays { Verdict::Adopted } else { Verdict::Remove };
+            return if stays {
+                Verdict::Adopted
+            } else {
+                Verdict::Remove
+            };
         }
         if is_mark(path) || is_cascade(path) {
             let is_declared = matches!(role, Role::Person | Role::Predecessor | Role::Applier)
                 || (role == Role::Tenant && writer.is_apply);
-            return if is_declared { Verdict::Remove } else { Verdict::Ignore };
+            return if is_declared {
+                Verdict::Remove
+            } else {
+                Verdict::Ignore
+            };
         }
         if !in_body && !is_label_or_annotation(path) {
             return Verdict::Ignore;
@@ -210,13 +251,17 @@ impl<'a> Judge<'a> {
         // A project says what its Applications may do, so nobody may widen it unseen.
         let is_project = self.id.kind_key() == ("argoproj.io", "AppProject");
         match role {
-            Role::ControlPlane | Role::Controller | Role::Applier if is_project && in_body && !was_adopted => {
+            Role::ControlPlane | Role::Controller | Role::Applier
+                if is_project && in_body && !was_adopted =>
+            {
                 Verdict::Remove
             }
             Role::Controller if is_project && in_body && !self.reverts => Verdict::Adopted,
             Role::ControlPlane => Verdict::System,
             // The engines keep notes on their own kinds.
-            Role::Own | Role::Tenant if !writer.is_apply && !in_body && self.id.is_delivery() => Verdict::Ignore,
+            Role::Own | Role::Tenant if !writer.is_apply && !in_body && self.id.is_delivery() => {
+                Verdict::Ignore
+            }
             _ if self.reverts => Verdict::Remove,
             Role::Controller => Verdict::Keep(writer.manager),
             _ if self.is_secret_data(path) => match role {
@@ -226,10 +271,13 @@ impl<'a> Judge<'a> {
                 _ => Verdict::Keep(writer.manager),
             },
             Role::Own if self.is_default(path) => Verdict::Default,
-            // What a tenant put on an object before root took it must not live on under root's protection.
+            // What a tenant put on an object before root took it must not live on under root's
+            // protection.
             Role::Own | Role::Tenant => Verdict::Remove,
             // A server-side apply owns just what its manifest declared, and Git no longer does.
-            _ if matches!(self.adoption, Adoption::Now) && writer.is_apply && in_body => Verdict::Remove,
+            _ if matches!(self.adoption, Adoption::Now) && writer.is_apply && in_body => {
+                Verdict::Remove
+            }
             _ if was_adopted => Verdict::Adopted,
             Role::Applier => Verdict::Keep(writer.manager),
             Role::Person | Role::Predecessor => Verdict::Remove,
@@ -244,17 +292,20 @@ impl<'a> Judge<'a> {
             {
                 true
             }
-            Adoption::Earlier(kept) | Adoption::EarlierWithoutMetadata(kept) | Adoption::Verified(kept) => {
-                kept.iter().any(|kept| kept == path)
-            }
+            Adoption::Earlier(kept)
+            | Adoption::EarlierWithoutMetadata(kept)
+            | Adoption::Verified(kept) => kept.iter().any(|kept| kept == path),
         }
     }
 
-    /// Whether a field that one of the engine's creates or updates wrote is known not to have come from a manifest.
+    /// Whether a field that one of the engine's creates or updates wrote is known not to have come
+    /// from a manifest.
     fn is_default(&self, path: &[String]) -> bool {
         match self.adoption {
             Adoption::Now => false,
-            Adoption::Earlier(kept) | Adoption::EarlierWithoutMetadata(kept) => kept.contains(&as_default(path)),
+            Adoption::Earlier(kept) | Adoption::EarlierWithoutMetadata(kept) => {
+                kept.contains(&as_default(path))
+            }
             Adoption::Verified(_) => true,
         }
     }
@@ -267,14 +318,25 @@ impl<'a> Judge<'a> {
     }
 
     fn role(&self, writer: Writer) -> Role {
-        let name = writer.manager.strip_suffix(".exe").unwrap_or(writer.manager);
-        let is_named =
-            |pattern: &str| pattern.strip_suffix('*').map_or(name == pattern, |start| name.starts_with(start));
+        let name = writer
+            .manager
+            .strip_suffix(".exe")
+            .unwrap_or(writer.manager);
+        let is_named = |pattern: &str| {
+            pattern
+                .strip_suffix('*')
+                .map_or(name == pattern, |start| name.starts_with(start))
+        };
         if name == self.engine.field_manager() {
             Role::Own
         } else if name == Engine::Tenant.field_manager() {
             Role::Tenant
-        } else if MANUAL_TOOLS.iter().copied().chain(self.manual_managers.iter().map(String::as_str)).any(is_named) {
+        } else if MANUAL_TOOLS
+            .iter()
+            .copied()
+            .chain(self.manual_managers.iter().map(String::as_str))
+            .any(is_named)
+        {
             Role::Person
         } else if PREDECESSORS.contains(&name) {
             Role::Predecessor
@@ -287,7 +349,8 @@ impl<'a> Judge<'a> {
         }
     }
 
-    /// Whether an apply by this engine is all that stands behind a field, so that the next one removes it.
+    /// Whether an apply by this engine is all that stands behind a field, so that the next one
+    /// removes it.
     pub fn is_own_apply(&self, writer: Writer) -> bool {
         writer.is_applied_by(self.engine.field_manager())
     }
@@ -301,7 +364,8 @@ impl<'a> Judge<'a> {
         self.is_secret_data(path) && path.len() > 1
     }
 
-    /// Argo CD adds its tracking label to the manifest that it records, so Git has never declared it.
+    /// Argo CD adds its tracking label to the manifest that it records, so Git has never declared
+    /// it.
     pub fn is_tracking_label(path: &[String], writers: &[Writer]) -> bool {
         path == ["f:metadata", "f:labels", "f:app.kubernetes.io/instance"]
             && writers.iter().any(|writer| writer.manager == ARGO_CD)
@@ -311,7 +375,9 @@ impl<'a> Judge<'a> {
     fn is_policy_label(&self, path: &[String]) -> bool {
         let prefix = match self.id.kind_key() {
             ("", "Namespace") => "f:pod-security.kubernetes.io/",
-            ("rbac.authorization.k8s.io", "ClusterRole") => "f:rbac.authorization.k8s.io/aggregate-to-",
+            ("rbac.authorization.k8s.io", "ClusterRole") => {
+                "f:rbac.authorization.k8s.io/aggregate-to-"
+            }
             _ => return false,
         };
         matches!(path, [top, map, key] if top == "f:metadata" && map == "f:labels" && key.starts_with(prefix))
@@ -319,7 +385,10 @@ impl<'a> Judge<'a> {
 
     /// The rest of a path that leads into a Pod's spec.
     fn within_pod_spec<'p>(&self, path: &'p [String]) -> Option<&'p [String]> {
-        let after = |start: &[&str]| path.split_at_checked(start.len()).filter(|(head, _)| *head == start);
+        let after = |start: &[&str]| {
+            path.split_at_checked(start.len())
+                .filter(|(head, _)| *head == start)
+        };
         let found = match self.id.kind_key() {
             ("", "Pod") => after(&["f:spec"]),
             _ => POD_SPECS.into_iter().find_map(after),
@@ -334,7 +403,8 @@ fn grants_privilege(path: &[String]) -> bool {
     match path.as_slice() {
         [list] | [list, _] if CONTAINER_LISTS.contains(list) => true,
         [list, _, field, rest @ ..] if CONTAINER_LISTS.contains(list) => {
-            CONTAINER_PRIVILEGES.contains(field) || matches!(rest, ["f:exec", ..] | [_, "f:hostPort"])
+            CONTAINER_PRIVILEGES.contains(field)
+                || matches!(rest, ["f:exec", ..] | [_, "f:hostPort"])
         }
         [field, ..] => POD_PRIVILEGES.contains(field),
         [] => false,
@@ -356,8 +426,8 @@ fn is_mark(path: &[String]) -> bool {
     is_label_or_annotation(path) && [TRACKING_ID, ENGINE_LABEL].contains(&key)
 }
 
-/// Whether it is the finalizer with which an Application takes its objects along. Whoever takes that out of Git counts on
-/// them staying, so an earlier manager's share in it must not keep it.
+/// Whether it is the finalizer with which an Application takes its objects along. Whoever takes
+/// that out of Git counts on them staying, so an earlier manager's share in it must not keep it.
 fn is_cascade(path: &[String]) -> bool {
     matches!(path, [top, list, item] if top == "f:metadata" && list == "f:finalizers"
         && item.strip_prefix("v:\"").is_some_and(|name| name.starts_with(CASCADE)))

@@ -20,20 +20,42 @@ const fn scaler(
     reference: &'static str,
     manager: &'static str,
 ) -> AutoscalerKind {
-    AutoscalerKind { api_version, kind, reference, manager }
+    AutoscalerKind {
+        api_version,
+        kind,
+        reference,
+        manager,
+    }
 }
 
 pub(crate) static AUTOSCALER_KINDS: [AutoscalerKind; 5] = [
-    scaler("autoscaling/v2", "HorizontalPodAutoscaler", "scaleTargetRef", "kube-controller-manager"),
+    scaler(
+        "autoscaling/v2",
+        "HorizontalPodAutoscaler",
+        "scaleTargetRef",
+        "kube-controller-manager",
+    ),
     scaler("keda.sh/v1alpha1", "ScaledObject", "scaleTargetRef", "keda"),
-    scaler("autoscaling.gke.io/v1beta1", "MultidimPodAutoscaler", "scaleTargetRef", "vpa-recommender"),
+    scaler(
+        "autoscaling.gke.io/v1beta1",
+        "MultidimPodAutoscaler",
+        "scaleTargetRef",
+        "vpa-recommender",
+    ),
     scaler("flagger.app/v1beta1", "Canary", "targetRef", "flagger"),
-    scaler("argoproj.io/v1alpha1", "Rollout", "workloadRef", "rollouts-controller"),
+    scaler(
+        "argoproj.io/v1alpha1",
+        "Rollout",
+        "workloadRef",
+        "rollouts-controller",
+    ),
 ];
 
 /// The workload whose replicas this object sets, if it is an autoscaler.
 pub(crate) fn scaled_by(object: &Object) -> Option<ObjectId> {
-    let is_its_kind = |it: &&AutoscalerKind| (api_group(it.api_version), it.kind) == (object.group(), object.kind());
+    let is_its_kind = |it: &&AutoscalerKind| {
+        (api_group(it.api_version), it.kind) == (object.group(), object.kind())
+    };
     let reference = &object.0["spec"][AUTOSCALER_KINDS.iter().find(is_its_kind)?.reference];
     let field = |name: &str| reference[name].as_str();
     // A Rollout that only borrows a Deployment's template leaves its replicas alone.
@@ -41,13 +63,23 @@ pub(crate) fn scaled_by(object: &Object) -> Option<ObjectId> {
         return None;
     }
     let group = api_group(field("apiVersion").unwrap_or("apps/v1"));
-    Some(ObjectId::new(group, field("kind").unwrap_or("Deployment"), object.namespace(), field("name")?))
+    Some(ObjectId::new(
+        group,
+        field("kind").unwrap_or("Deployment"),
+        object.namespace(),
+        field("name")?,
+    ))
 }
 
 impl AutoscalerKind {
     /// Whether this kind's controller was the last to set the workload's replicas.
     pub fn has_scaled(&self, workload: &Object) -> bool {
         let record = managers::Record::of(workload);
-        record.field("spec").field("replicas").writers.iter().any(|writer| writer.manager.starts_with(self.manager))
+        record
+            .field("spec")
+            .field("replicas")
+            .writers
+            .iter()
+            .any(|writer| writer.manager.starts_with(self.manager))
     }
 }

@@ -32,13 +32,25 @@ impl Fights {
     /// The earliest time for the next repair of an object that is being fought over.
     pub fn next_repair(&self, id: &ObjectId) -> Option<Instant> {
         let (rounds, last) = self.0.get(id)?;
-        let longest = if is_policy(id) { LONGEST_POLICY_PAUSE } else { LONGEST_PAUSE };
-        Some(*last + FIRST_PAUSE.saturating_mul(1 << rounds.checked_sub(ROUNDS)?.min(16)).min(longest))
+        let longest = if is_policy(id) {
+            LONGEST_POLICY_PAUSE
+        } else {
+            LONGEST_PAUSE
+        };
+        Some(
+            *last
+                + FIRST_PAUSE
+                    .saturating_mul(1 << rounds.checked_sub(ROUNDS)?.min(16))
+                    .min(longest),
+        )
     }
 
     /// When a fight ends, if the other writer stays away.
     pub fn ends(&self, id: &ObjectId) -> Option<Instant> {
-        self.0.get(id).filter(|(rounds, _)| *rounds >= ROUNDS).map(|(_, last)| *last + CALM)
+        self.0
+            .get(id)
+            .filter(|(rounds, _)| *rounds >= ROUNDS)
+            .map(|(_, last)| *last + CALM)
     }
 }
 
@@ -49,8 +61,12 @@ mod tests {
     #[test]
     fn a_fight_slows_repairs_less_on_policy_kinds_and_ends_in_calm() {
         let start = Instant::now();
-        for (kind, longest) in [("ResourceQuota", LONGEST_POLICY_PAUSE), ("ConfigMap", LONGEST_PAUSE)] {
-            let (id, mut fights) = (ObjectId::new("", kind, "shop", "a"), Fights::default());
+        for (kind, longest) in [
+            ("ResourceQuota", LONGEST_POLICY_PAUSE),
+            ("ConfigMap", LONGEST_PAUSE),
+        ] {
+            let id = ObjectId::new("", kind, "shop", "a");
+            let mut fights = Fights::default();
             assert!((1..ROUNDS).all(|_| !fights.count(&id, start)));
             assert_eq!(fights.next_repair(&id), None);
             assert!((0..40).all(|_| fights.count(&id, start)));

@@ -7,7 +7,8 @@ use tandem_manifest::Object;
 
 use super::path::{Pointer, Token};
 
-/// A place as the record spells it: `f:` and a field, `k:` and a list item's keys, or `v:` and a set's value.
+/// A place as the record spells it: `f:` and a field, `k:` and a list item's keys, or `v:` and a
+/// set's value.
 pub(crate) type FieldPath = Vec<String>;
 
 /// Marks a node that is owned itself, besides having children.
@@ -22,7 +23,8 @@ pub(super) struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    /// Anyone can write under any name, but what is applied under ours goes away with our next apply.
+    /// Anyone can write under any name, but what is applied under ours goes away with our next
+    /// apply.
     pub fn is_applied_by(self, manager: &str) -> bool {
         self.is_apply && self.manager == manager
     }
@@ -37,16 +39,19 @@ pub(super) struct Entry<'a> {
 /// The entries that concern more than status.
 pub(super) fn entries(object: &Object) -> impl Iterator<Item = Entry<'_>> {
     let entries = object.list("/metadata/managedFields").iter();
-    entries.filter(|entry| entry["subresource"] != "status").map(|entry| Entry {
-        writer: Writer {
-            manager: entry["manager"].as_str().unwrap_or_default(),
-            is_apply: entry["operation"] == "Apply" && entry.get("subresource").is_none(),
-        },
-        fields: &entry["fieldsV1"],
-    })
+    entries
+        .filter(|entry| entry["subresource"] != "status")
+        .map(|entry| Entry {
+            writer: Writer {
+                manager: entry["manager"].as_str().unwrap_or_default(),
+                is_apply: entry["operation"] == "Apply" && entry.get("subresource").is_none(),
+            },
+            fields: &entry["fieldsV1"],
+        })
 }
 
-/// Whether the server records who writes to this object. It stops when the record is blanked, until the next apply.
+/// Whether the server records who writes to this object. It stops when the record is blanked, until
+/// the next apply.
 pub(crate) fn has_record(object: &Object) -> bool {
     !object.list("/metadata/managedFields").is_empty()
 }
@@ -71,10 +76,14 @@ impl Entry<'_> {
 }
 
 fn steps(node: &Value) -> impl Iterator<Item = (&String, &Value)> {
-    node.as_object().into_iter().flatten().filter(|(step, _)| *step != SELF)
+    node.as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(step, _)| *step != SELF)
 }
 
-/// All the entries as one tree. Besides the writers, it shows how the server merges each list and map.
+/// All the entries as one tree. Besides the writers, it shows how the server merges each list and
+/// map.
 #[derive(Debug, Default)]
 pub(super) struct Record<'a> {
     /// Who owns this place itself.
@@ -83,7 +92,10 @@ pub(super) struct Record<'a> {
 }
 
 /// The record of a place that nobody owns, such as a default.
-static UNOWNED: Record<'static> = Record { writers: Vec::new(), children: BTreeMap::new() };
+static UNOWNED: Record<'static> = Record {
+    writers: Vec::new(),
+    children: BTreeMap::new(),
+};
 
 impl<'a> Record<'a> {
     pub fn of(object: &'a Object) -> Self {
@@ -111,7 +123,8 @@ impl<'a> Record<'a> {
 
     /// Whether every writer of this place, and of all that is inside it, passes `test`.
     pub fn all_writers(&self, test: &impl Fn(Writer) -> bool) -> bool {
-        self.writers.iter().copied().all(test) && self.children.values().all(|child| child.all_writers(test))
+        self.writers.iter().copied().all(test)
+            && self.children.values().all(|child| child.all_writers(test))
     }
 
     /// Whether anybody owns this place or something inside it.
@@ -121,12 +134,17 @@ impl<'a> Record<'a> {
 
     /// The record of a map's field.
     pub fn field(&self, name: &str) -> &Record<'a> {
-        self.children.get(format!("f:{name}").as_str()).unwrap_or(&UNOWNED)
+        self.children
+            .get(format!("f:{name}").as_str())
+            .unwrap_or(&UNOWNED)
     }
 
     /// The items of the list here, if the server merges it item by item.
     pub fn list(&self) -> Option<MergedList<'_, 'a>> {
-        let items = self.children.iter().filter_map(|(step, record)| Some((*step, Identity::parse(step)?, record)));
+        let items = self
+            .children
+            .iter()
+            .filter_map(|(step, record)| Some((*step, Identity::parse(step)?, record)));
         let items: Vec<_> = items.collect();
         let keys = match &items.first()?.1 {
             Identity::Keys(keys) => keys.keys().cloned().collect(),
@@ -144,9 +162,13 @@ pub(super) struct MergedList<'r, 'a> {
 }
 
 impl<'r, 'a> MergedList<'r, 'a> {
-    /// The step that leads to a live item, and its record. The step is empty if nobody owns the item.
+    /// The step that leads to a live item, and its record. The step is empty if nobody owns the
+    /// item.
     pub fn record_of(&self, item: &Value) -> (&'a str, &'r Record<'a>) {
-        let found = self.items.iter().find(|(_, identity, _)| identity.matches(item));
+        let found = self
+            .items
+            .iter()
+            .find(|(_, identity, _)| identity.matches(item));
         found.map_or(("", &UNOWNED), |(step, _, record)| (*step, *record))
     }
 
@@ -155,7 +177,12 @@ impl<'r, 'a> MergedList<'r, 'a> {
         if self.keys.is_empty() {
             return Identity::Value(item.clone());
         }
-        Identity::Keys(self.keys.iter().map(|key| (key.clone(), item[key].clone())).collect())
+        Identity::Keys(
+            self.keys
+                .iter()
+                .map(|key| (key.clone(), item[key].clone()))
+                .collect(),
+        )
     }
 }
 
@@ -187,18 +214,25 @@ impl Identity {
         })
     }
 
-    /// The indices of the items that have this identity. If none has, one of several keys may have a default that the
-    /// manifest leaves out.
+    /// The indices of the items that have this identity. If none has, one of several keys may have
+    /// a default that the manifest leaves out.
     pub fn find_in(&self, items: &[Value]) -> Vec<usize> {
-        let indices =
-            |test: &dyn Fn(&Value) -> bool| Vec::from_iter((0..items.len()).filter(|index| test(&items[*index])));
+        let indices = |test: &dyn Fn(&Value) -> bool| {
+            Vec::from_iter((0..items.len()).filter(|index| test(&items[*index])))
+        };
         let exact = indices(&|item| self.matches(item));
         match self {
             Self::Keys(keys) if exact.is_empty() && keys.len() > 1 => indices(&|item| {
-                let mut given = keys.iter().filter_map(|(key, value)| Some((item.get(key)?, value))).peekable();
-                let protocol_agrees =
-                    keys.get("protocol").is_none_or(|it| it == "TCP" || item.get("protocol").is_some());
-                given.peek().is_some() && given.all(|(found, value)| found == value) && protocol_agrees
+                let mut given = keys
+                    .iter()
+                    .filter_map(|(key, value)| Some((item.get(key)?, value)))
+                    .peekable();
+                let protocol_agrees = keys
+                    .get("protocol")
+                    .is_none_or(|it| it == "TCP" || item.get("protocol").is_some());
+                given.peek().is_some()
+                    && given.all(|(found, value)| found == value)
+                    && protocol_agrees
             }),
             _ => exact,
         }

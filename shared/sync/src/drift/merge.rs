@@ -1,4 +1,5 @@
-//! Merging a manifest into a live object on the client, for the changes that a server-side apply cannot make.
+//! Merging a manifest into a live object on the client, for the changes that a server-side apply
+//! cannot make.
 
 use std::collections::BTreeSet;
 
@@ -11,21 +12,28 @@ use super::{
     path::{Pointer, Token},
 };
 
-/// Writes `declared` over `live`, as the server would merge them. `record` tells which lists and maps it merges.
+/// Writes `declared` over `live`, as the server would merge them. `record` tells which lists and
+/// maps it merges.
 pub(super) fn overlay(live: &mut Value, declared: &Value, record: &Record) {
     match (&mut *live, declared, record.list()) {
         (Value::Object(fields), Value::Object(declared), _) if !record.is_atomic() => {
             for (name, value) in declared {
-                overlay(fields.entry(name).or_insert(Value::Null), value, record.field(name));
+                overlay(
+                    fields.entry(name).or_insert(Value::Null),
+                    value,
+                    record.field(name),
+                );
             }
         }
-        (Value::Array(items), Value::Array(declared), Some(list)) => *items = merge_items(items, declared, &list),
+        (Value::Array(items), Value::Array(declared), Some(list)) => {
+            *items = merge_items(items, declared, &list)
+        }
         _ => live.clone_from(declared),
     }
 }
 
-/// The declared items in their order, each merged into the live item with its key. The other live items keep their
-/// place before the next declared one.
+/// The declared items in their order, each merged into the live item with its key. The other live
+/// items keep their place before the next declared one.
 fn merge_items(live: &[Value], declared: &[Value], list: &MergedList) -> Vec<Value> {
     let mut merged: Vec<Option<Value>> = vec![None; declared.len()];
     let mut undeclared_before: Vec<Vec<Value>> = vec![Vec::new(); declared.len()];
@@ -56,8 +64,9 @@ pub(crate) struct Obstacles(Vec<Pointer>);
 /// Where to look for [`Obstacles`].
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Suspects {
-    /// Beside a change, like the default `rollingUpdate` beside a new `type: Recreate`, or a probe's old handler beside
-    /// its new one. Also what has lost a part, like a probe without its handler.
+    /// Beside a change, like the default `rollingUpdate` beside a new `type: Recreate`, or a
+    /// probe's old handler beside its new one. Also what has lost a part, like a probe without its
+    /// handler.
     Near,
     /// Anywhere, like the mount of a volume that is no longer declared.
     All,
@@ -65,12 +74,25 @@ pub(crate) enum Suspects {
 
 impl Obstacles {
     pub fn find(suspects: Suspects, merged: &Object, live: &Object, desired: &Object) -> Self {
-        let (record, mut found) = (Record::of(live), Vec::new());
+        let record = Record::of(live);
+        let mut found = Vec::new();
         // Their keys never exclude each other, and none may be lost to make room for another.
         if !desired.id().is_configuration() {
-            for (name, value) in merged.0.as_object().into_iter().flatten().filter(|(name, _)| is_body(merged, name)) {
+            for (name, value) in merged
+                .0
+                .as_object()
+                .into_iter()
+                .flatten()
+                .filter(|(name, _)| is_body(merged, name))
+            {
                 let here = Pointer(vec![Token::Key(name.clone())]);
-                collect(suspects, [value, &live.0[name], &desired.0[name]], record.field(name), &here, &mut found);
+                collect(
+                    suspects,
+                    [value, &live.0[name], &desired.0[name]],
+                    record.field(name),
+                    &here,
+                    &mut found,
+                );
             }
         }
         found.sort();
@@ -104,28 +126,49 @@ fn collect(
                 Some(Value::Object(_) | Value::Array(_)) => false,
                 old => old != Some(value),
             };
-            let mut before = live.as_object().into_iter().flat_map(|before| before.keys());
-            let is_changed = declared.iter().any(changes) || before.any(|name| !fields.contains_key(name));
+            let mut before = live
+                .as_object()
+                .into_iter()
+                .flat_map(|before| before.keys());
+            let is_changed =
+                declared.iter().any(changes) || before.any(|name| !fields.contains_key(name));
             for (name, value) in fields {
                 let pointer = here.then(Token::Key(name.clone()));
                 match declared.get(name) {
-                    Some(declared) => {
-                        collect(suspects, [value, &live[name], declared], record.field(name), &pointer, found)
+                    Some(declared) => collect(
+                        suspects,
+                        [value, &live[name], declared],
+                        record.field(name),
+                        &pointer,
+                        found,
+                    ),
+                    None if suspects == Suspects::All || is_changed || *value != live[name] => {
+                        found.push(pointer)
                     }
-                    None if suspects == Suspects::All || is_changed || *value != live[name] => found.push(pointer),
                     None => {}
                 }
             }
         }
         (Value::Array(items), Value::Array(declared)) => {
             // The items of an atomic list are all declared, or have been put there as a whole.
-            let (Some(list), Some(before)) = (record.list(), live.as_array()) else { return };
+            let (Some(list), Some(before)) = (record.list(), live.as_array()) else {
+                return;
+            };
             for (index, item) in items.iter().enumerate() {
-                let (pointer, identity) = (here.then(Token::Index(index)), list.identity(item));
-                let old = identity.position(before).map_or(&Value::Null, |old| &before[old]);
+                let pointer = here.then(Token::Index(index));
+                let identity = list.identity(item);
+                let old = identity
+                    .position(before)
+                    .map_or(&Value::Null, |old| &before[old]);
                 match identity.find_in(declared).as_slice() {
                     [] if suspects == Suspects::All || item != old => found.push(pointer),
-                    [only] => collect(suspects, [item, old, &declared[*only]], list.record_of(item).1, &pointer, found),
+                    [only] => collect(
+                        suspects,
+                        [item, old, &declared[*only]],
+                        list.record_of(item).1,
+                        &pointer,
+                        found,
+                    ),
                     _ => {}
                 }
             }

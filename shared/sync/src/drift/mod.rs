@@ -37,18 +37,22 @@ pub(crate) use view::{Intent, View, applied_by_others};
 /// How many fields a report names.
 const FIELDS_NAMED: usize = 10;
 
-/// Whether the kind grants or limits something, so that anything added to it is removed whatever `managedFields` says.
-/// A Namespace counts for its Pod Security labels.
+/// Whether the kind grants or limits something, so that anything added to it is removed whatever
+/// `managedFields` says. A Namespace counts for its Pod Security labels.
 pub fn is_policy(id: &ObjectId) -> bool {
     matches!(
         id.kind_key(),
         ("", "Namespace" | "ResourceQuota" | "LimitRange")
             | ("networking.k8s.io", "NetworkPolicy")
-            | ("rbac.authorization.k8s.io" | "admissionregistration.k8s.io", _)
+            | (
+                "rbac.authorization.k8s.io" | "admissionregistration.k8s.io",
+                _
+            )
     )
 }
 
-/// Whether a top-level field is part of what Git declares, as opposed to metadata, status or a request to sync.
+/// Whether a top-level field is part of what Git declares, as opposed to metadata, status or a
+/// request to sync.
 fn is_body(object: &Object, field: &str) -> bool {
     match field {
         "apiVersion" | "kind" | "metadata" | "status" => false,
@@ -58,7 +62,13 @@ fn is_body(object: &Object, field: &str) -> bool {
 }
 
 fn body(object: &Object) -> Vec<(&String, &Value)> {
-    object.0.as_object().into_iter().flatten().filter(|(field, _)| is_body(object, field)).collect()
+    object
+        .0
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(field, _)| is_body(object, field))
+        .collect()
 }
 
 /// Changes whenever something that Git could declare changes, and never for status.
@@ -71,10 +81,16 @@ pub(crate) fn fingerprint(object: &Object) -> Digest {
 pub fn declarable(object: &Object) -> Object {
     let mut copy = object.clone();
     if let Some(fields) = copy.0.as_object_mut() {
-        fields
-            .retain(|field, _| is_body(object, field) || matches!(field.as_str(), "apiVersion" | "kind" | "metadata"));
+        fields.retain(|field, _| {
+            is_body(object, field) || matches!(field.as_str(), "apiVersion" | "kind" | "metadata")
+        });
     }
-    copy.metadata_mut().retain(|field, _| matches!(field.as_str(), "name" | "namespace" | "labels" | "annotations"));
+    copy.metadata_mut().retain(|field, _| {
+        matches!(
+            field.as_str(),
+            "name" | "namespace" | "labels" | "annotations"
+        )
+    });
     copy
 }
 
@@ -91,7 +107,10 @@ pub struct Drift {
 
 impl Drift {
     pub(crate) fn deletion() -> Self {
-        Self { deleted: true, ..Self::default() }
+        Self {
+            deleted: true,
+            ..Self::default()
+        }
     }
 
     /// `None` if nothing that Git could declare differs. The writers are looked up in `before`.
@@ -102,12 +121,20 @@ impl Drift {
             let next = changed.range(place.0.as_slice()..).next();
             place.is_within_any(&changed) || next.is_some_and(|field| field.starts_with(&place.0))
         };
-        let others = managers::entries(before).filter(|entry| !entry.writer.is_applied_by(own_manager));
-        let writers = others.filter(|entry| !fields.is_empty() && entry.leaves(before).iter().any(overlaps));
-        let managers: BTreeSet<_> = writers.map(|entry| entry.writer.manager.to_owned()).collect();
+        let others =
+            managers::entries(before).filter(|entry| !entry.writer.is_applied_by(own_manager));
+        let writers =
+            others.filter(|entry| !fields.is_empty() && entry.leaves(before).iter().any(overlaps));
+        let managers: BTreeSet<_> = writers
+            .map(|entry| entry.writer.manager.to_owned())
+            .collect();
         let managers = managers.into_iter().collect();
         let fields: Vec<_> = fields.iter().map(ToString::to_string).collect();
-        (!fields.is_empty()).then_some(Self { deleted: false, fields, managers })
+        (!fields.is_empty()).then_some(Self {
+            deleted: false,
+            fields,
+            managers,
+        })
     }
 }
 
@@ -120,7 +147,11 @@ impl fmt::Display for Drift {
         if self.fields.len() > FIELDS_NAMED {
             text += &format!(" and {} more", self.fields.len() - FIELDS_NAMED);
         }
-        let managers = if self.managers.is_empty() { "an unrecorded writer".into() } else { self.managers.join(", ") };
+        let managers = if self.managers.is_empty() {
+            "an unrecorded writer".into()
+        } else {
+            self.managers.join(", ")
+        };
         f.write_str(&printable(&format!("{text} changed by {managers}")))
     }
 }

@@ -35,7 +35,9 @@ impl Pointer {
     }
 
     pub fn get<'a>(&self, root: &'a Value) -> Option<&'a Value> {
-        self.0.iter().try_fold(root, |value, token| token.get(value))
+        self.0
+            .iter()
+            .try_fold(root, |value, token| token.get(value))
     }
 
     /// Replaces the value here, if there is one.
@@ -46,10 +48,14 @@ impl Pointer {
     }
 
     pub fn remove_from(&self, root: &mut Value) {
-        let Some((last, parents)) = self.0.split_last() else { return };
+        let Some((last, parents)) = self.0.split_last() else {
+            return;
+        };
         match (follow_mut(parents, root), last) {
             (Some(Value::Object(fields)), Token::Key(key)) => drop(fields.remove(key)),
-            (Some(Value::Array(items)), Token::Index(index)) if *index < items.len() => drop(items.remove(*index)),
+            (Some(Value::Array(items)), Token::Index(index)) if *index < items.len() => {
+                drop(items.remove(*index))
+            }
             _ => {}
         }
     }
@@ -60,22 +66,31 @@ impl Pointer {
             live = token.get(live)?;
             desired = match token {
                 Token::Key(key) => desired.get(key)?,
-                Token::Index(index) => desired.get(same_item(live, *index, desired.as_array()?)?)?,
+                Token::Index(index) => {
+                    desired.get(same_item(live, *index, desired.as_array()?)?)?
+                }
             };
         }
         Some(desired)
     }
 
-    /// Puts `live`'s value for this place into `desired`, unless it lies inside a list item that `desired` lacks.
+    /// Puts `live`'s value for this place into `desired`, unless it lies inside a list item that
+    /// `desired` lacks.
     pub fn copy(&self, live: &Value, desired: &mut Value) {
         copy_into(&self.0, live, desired);
     }
 
     /// Adds the list item that `live` has here to the end of the same list in `desired`.
     pub fn append(&self, live: &Value, desired: &mut Value) {
-        let (Some((_, parents)), Some(item)) = (self.0.split_last(), self.get(live)) else { return };
+        let (Some((_, parents)), Some(item)) = (self.0.split_last(), self.get(live)) else {
+            return;
+        };
         let list = Self(parents.to_vec());
-        let mut items = list.counterpart(live, desired).and_then(Value::as_array).cloned().unwrap_or_default();
+        let mut items = list
+            .counterpart(live, desired)
+            .and_then(Value::as_array)
+            .cloned()
+            .unwrap_or_default();
         if !items.contains(item) {
             items.push(item.clone());
         }
@@ -106,9 +121,10 @@ fn copy_into(tokens: &[Token], live: &Value, desired: &mut Value) -> Option<()> 
     let live = token.get(live)?;
     let place = match token {
         Token::Key(key) => desired.get_mut(key),
-        Token::Index(index) => {
-            desired.as_array().and_then(|items| same_item(live, *index, items)).map(|at| &mut desired[at])
-        }
+        Token::Index(index) => desired
+            .as_array()
+            .and_then(|items| same_item(live, *index, items))
+            .map(|at| &mut desired[at]),
     };
     if let Some(place) = place {
         return copy_into(rest, live, place);
@@ -128,10 +144,14 @@ fn copy_into(tokens: &[Token], live: &Value, desired: &mut Value) -> Option<()> 
 /// Items are matched by name where they have one, since others may have inserted or reordered some.
 pub(super) fn same_item(item: &Value, index: usize, items: &[Value]) -> Option<usize> {
     let is_same = |other: &Value| item.get("name") == other.get("name");
-    items.get(index).filter(|other| is_same(other)).map(|_| index).or_else(|| {
-        item.get("name")?;
-        items.iter().position(is_same)
-    })
+    items
+        .get(index)
+        .filter(|other| is_same(other))
+        .map(|_| index)
+        .or_else(|| {
+            item.get("name")?;
+            items.iter().position(is_same)
+        })
 }
 
 impl fmt::Display for Pointer {
@@ -143,18 +163,32 @@ impl fmt::Display for Pointer {
     }
 }
 
-/// The places where two trees differ. An absent map or list equals an empty one, as it does to Kubernetes' metadata.
+/// The places where two trees differ. An absent map or list equals an empty one, as it does to
+/// Kubernetes' metadata.
 pub(super) fn differences(before: &Value, after: &Value) -> Vec<Pointer> {
     fn walk(before: &Value, after: &Value, here: &Pointer, found: &mut Vec<Pointer>) {
         let no_fields = Map::new();
-        let [old_fields, new_fields] =
-            [before, after].map(|value| if value.is_null() { Some(&no_fields) } else { value.as_object() });
+        let [old_fields, new_fields] = [before, after].map(|value| {
+            if value.is_null() {
+                Some(&no_fields)
+            } else {
+                value.as_object()
+            }
+        });
         let count = found.len();
         if before == after {
             return;
         } else if let (Some(old), Some(new)) = (old_fields, new_fields) {
-            for key in old.keys().chain(new.keys().filter(|key| !old.contains_key(*key))) {
-                walk(&before[key], &after[key], &here.then(Token::Key(key.clone())), found);
+            for key in old
+                .keys()
+                .chain(new.keys().filter(|key| !old.contains_key(*key)))
+            {
+                walk(
+                    &before[key],
+                    &after[key],
+                    &here.then(Token::Key(key.clone())),
+                    found,
+                );
             }
         } else if let (Value::Array(old), Value::Array(new)) = (before, after)
             && old.len() == new.len()
@@ -191,8 +225,8 @@ pub trait Expression: Send + Sync {
     /// The expression as it was written.
     fn text(&self) -> &str;
 
-    /// The places in `root`, each as its keys and indices. `spent` counts the work that all expressions have done on
-    /// this object, which has a limit.
+    /// The places in `root`, each as its keys and indices. `spent` counts the work that all
+    /// expressions have done on this object, which has a limit.
     fn places(&self, root: &Value, spent: &mut usize) -> Result<Vec<Vec<Value>>, String>;
 }
 
@@ -220,7 +254,8 @@ impl Serialize for Query {
     }
 }
 
-/// Stands for any number of places. Its text form is a JSON pointer in which a step may end with `*`.
+/// Stands for any number of places. Its text form is a JSON pointer in which a step may end with
+/// `*`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Pattern(pub Vec<Step>);
 
@@ -229,11 +264,15 @@ impl FromStr for Pattern {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let Some(steps) = text.strip_prefix('/').filter(|steps| !steps.is_empty()) else {
-            return Err(format!("{text:?} is no JSON pointer; write it like /spec/replicas"));
+            return Err(format!(
+                "{text:?} is no JSON pointer; write it like /spec/replicas"
+            ));
         };
         let step = |step: &str| {
             let step = step.replace("~1", "/").replace("~0", "~");
-            step.strip_suffix('*').map(|prefix| Step::Prefix(prefix.into())).unwrap_or(Step::Field(step.clone()))
+            step.strip_suffix('*')
+                .map(|prefix| Step::Prefix(prefix.into()))
+                .unwrap_or(Step::Field(step.clone()))
         };
         Ok(Self(steps.split('/').map(step).collect()))
     }
@@ -243,10 +282,16 @@ impl Step {
     /// The places beneath `parent` that match.
     fn find(&self, parent: &Value, spent: &mut usize) -> Result<Vec<Vec<Token>>, String> {
         let children = |matches: &dyn Fn(&Token, &Value) -> bool| {
-            let fields = parent.as_object().into_iter().flatten().map(|(key, value)| (Token::Key(key.clone()), value));
+            let fields = parent
+                .as_object()
+                .into_iter()
+                .flatten()
+                .map(|(key, value)| (Token::Key(key.clone()), value));
             let items = parent.as_array().into_iter().flatten().enumerate();
             let all = fields.chain(items.map(|(index, item)| (Token::Index(index), item)));
-            all.filter(|(token, value)| matches(token, value)).map(|(token, _)| vec![token]).collect()
+            all.filter(|(token, value)| matches(token, value))
+                .map(|(token, _)| vec![token])
+                .collect()
         };
         Ok(match self {
             Self::Field(field) => children(&|token, _| match token {
@@ -264,21 +309,29 @@ impl Step {
                     other => Some(Token::Index(other.as_u64()?.try_into().ok()?)),
                 };
                 let places = expression.places(parent, spent)?.into_iter();
-                let places: BTreeSet<Vec<_>> =
-                    places.filter_map(|steps| steps.into_iter().map(token).collect()).collect();
-                places.into_iter().filter(|tokens| !tokens.is_empty()).collect()
+                let places: BTreeSet<Vec<_>> = places
+                    .filter_map(|steps| steps.into_iter().map(token).collect())
+                    .collect();
+                places
+                    .into_iter()
+                    .filter(|tokens| !tokens.is_empty())
+                    .collect()
             }
         })
     }
 }
 
 impl Pattern {
-    /// Makes the places that match the same in `desired` as in `live`, whether `live` has them or not. For `spent`, see
-    /// [`Expression::places`].
+    /// Makes the places that match the same in `desired` as in `live`, whether `live` has them or
+    /// not. For `spent`, see [`Expression::places`].
     pub fn keep(&self, live: &Value, desired: &mut Value, spent: &mut usize) -> Result<(), String> {
-        let (mut absent, present) = (self.find(desired, spent)?, self.find(live, spent)?);
+        let mut absent = self.find(desired, spent)?;
+        let present = self.find(live, spent)?;
         absent.retain(|place| place.counterpart(desired, live).is_none());
-        absent.iter().rev().for_each(|place| place.remove_from(desired));
+        absent
+            .iter()
+            .rev()
+            .for_each(|place| place.remove_from(desired));
         present.iter().for_each(|place| place.copy(live, desired));
         Ok(())
     }
@@ -295,8 +348,12 @@ impl Pattern {
             let mut next = Vec::new();
             for (pointer, parent) in places {
                 for tokens in step.find(parent, spent)? {
-                    let value = tokens.iter().try_fold(parent, |value, token| token.get(value));
-                    next.extend(value.map(|value| (Pointer([pointer.0.clone(), tokens].concat()), value)));
+                    let value = tokens
+                        .iter()
+                        .try_fold(parent, |value, token| token.get(value));
+                    next.extend(
+                        value.map(|value| (Pointer([pointer.0.clone(), tokens].concat()), value)),
+                    );
                 }
             }
             places = next;

@@ -11,14 +11,16 @@ use super::{Drift, FIELDS_NAMED, additions::Verdict, managers::Identity, undecla
 /// Field paths and managers' names are other people's text, and are stored with each object.
 const LONGEST_TEXT: usize = 300;
 
-/// What an object holds besides its manifest, and what is odd about that manifest. It names fields and never values.
+/// What an object holds besides its manifest, and what is odd about that manifest. It names fields
+/// and never values.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Remarks {
     /// What controllers have added.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub kept: Vec<KeptFields>,
-    /// The keys that people have added to a Secret. They are drift, but removing them could lose the only copy.
+    /// The keys that people have added to a Secret. They are drift, but removing them could lose
+    /// the only copy.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub added_by_hand: Vec<KeptFields>,
     /// The manifest's list items that repeat an earlier item's key.
@@ -40,7 +42,8 @@ pub struct KeptFields {
 
 impl Remarks {
     pub(super) fn of(undeclared: &Undeclared) -> Self {
-        let (mut kept, mut added_by_hand) = (BTreeMap::new(), BTreeMap::new());
+        let mut kept = BTreeMap::new();
+        let mut added_by_hand = BTreeMap::new();
         for field in &undeclared.fields {
             let fields: &mut Vec<String> = match field.verdict {
                 Verdict::Keep(manager) => kept.entry(manager).or_default(),
@@ -49,13 +52,18 @@ impl Remarks {
             };
             fields.push(cut(field.pointer.to_string(), LONGEST_TEXT));
         }
-        let repeated_keys = undeclared.repeated.iter().take(FIELDS_NAMED).map(|(pointer, identity)| {
-            let key = match identity {
-                Identity::Keys(keys) => Value::from(keys.clone()),
-                Identity::Value(value) => value.clone(),
-            };
-            cut(format!("{pointer} repeats {key}"), LONGEST_TEXT)
-        });
+        let repeated_keys =
+            undeclared
+                .repeated
+                .iter()
+                .take(FIELDS_NAMED)
+                .map(|(pointer, identity)| {
+                    let key = match identity {
+                        Identity::Keys(keys) => Value::from(keys.clone()),
+                        Identity::Value(value) => value.clone(),
+                    };
+                    cut(format!("{pointer} repeats {key}"), LONGEST_TEXT)
+                });
         Self {
             kept: by_manager(kept),
             added_by_hand: by_manager(added_by_hand),
@@ -70,24 +78,46 @@ impl Remarks {
 
     /// The drift that is never reverted, if there is any.
     pub fn lasting_drift(&self) -> Option<Drift> {
-        let fields: Vec<_> = self.added_by_hand.iter().flat_map(|added| added.fields.clone()).collect();
-        let managers = self.added_by_hand.iter().map(|added| added.manager.clone()).collect();
-        (!fields.is_empty()).then_some(Drift { deleted: false, fields, managers })
+        let fields: Vec<_> = self
+            .added_by_hand
+            .iter()
+            .flat_map(|added| added.fields.clone())
+            .collect();
+        let managers = self
+            .added_by_hand
+            .iter()
+            .map(|added| added.manager.clone())
+            .collect();
+        (!fields.is_empty()).then_some(Drift {
+            deleted: false,
+            fields,
+            managers,
+        })
     }
 
     /// A warning about the manifest, if it deserves one.
     pub fn warning(&self) -> Option<String> {
         let repeated = self.repeated_keys.join(", ");
-        (!repeated.is_empty())
-            .then(|| format!("{repeated}; both items are applied, but only one can count, so remove the other"))
+        (!repeated.is_empty()).then(|| {
+            format!(
+                "{repeated}; both items are applied, but only one can count, so remove the other"
+            )
+        })
     }
 }
 
 fn by_manager(fields: BTreeMap<&str, Vec<String>>) -> Vec<KeptFields> {
     let entry = |(manager, mut fields): (&str, Vec<String>)| {
-        let omitted = fields.len().checked_sub(FIELDS_NAMED).filter(|omitted| *omitted > 0);
+        let omitted = fields
+            .len()
+            .checked_sub(FIELDS_NAMED)
+            .filter(|omitted| *omitted > 0);
         fields.truncate(FIELDS_NAMED);
-        KeptFields { manager: cut(manager.to_owned(), LONGEST_TEXT), fields, omitted }
+        KeptFields {
+            manager: cut(manager.to_owned(), LONGEST_TEXT),
+            fields,
+            omitted,
+        }
     };
     fields.into_iter().take(FIELDS_NAMED).map(entry).collect()
 }
@@ -95,7 +125,10 @@ fn by_manager(fields: BTreeMap<&str, Vec<String>>) -> Vec<KeptFields> {
 impl KeptFields {
     /// The fields as one line of text.
     pub fn summary(&self) -> String {
-        let more = self.omitted.map(|count| format!(" and {count} more")).unwrap_or_default();
+        let more = self
+            .omitted
+            .map(|count| format!(" and {count} more"))
+            .unwrap_or_default();
         format!("{}{more}", self.fields.join(", "))
     }
 }

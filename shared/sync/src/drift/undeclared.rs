@@ -24,7 +24,8 @@ pub(super) struct Field<'a> {
     pub verdict: Verdict<'a>,
     /// Only the engine's own applies stand behind it, so an apply that leaves it out removes it.
     pub goes_by_apply: bool,
-    /// Where the manifest has the empty value, or the atomic list or map, that the writer has extended.
+    /// Where the manifest has the empty value, or the atomic list or map, that the writer has
+    /// extended.
     pub declared_at: Option<Pointer>,
 }
 
@@ -39,7 +40,8 @@ pub(super) struct Undeclared<'a> {
     pub defaults: Vec<FieldPath>,
 }
 
-/// Compares three states: the manifest, the `previous` one that was applied, and the live object with its `record`.
+/// Compares three states: the manifest, the `previous` one that was applied, and the live object
+/// with its `record`.
 pub(super) fn find<'a>(
     judge: &Judge,
     [desired, live]: [&Object; 2],
@@ -47,7 +49,12 @@ pub(super) fn find<'a>(
     record: &Record<'a>,
     tolerated: &BTreeSet<&[Token]>,
 ) -> Undeclared<'a> {
-    let mut search = Search { judge, tolerated, knows_previous: previous.is_some(), found: Undeclared::default() };
+    let mut search = Search {
+        judge,
+        tolerated,
+        knows_previous: previous.is_some(),
+        found: Undeclared::default(),
+    };
     let root = Place {
         pointer: Pointer::default(),
         path: FieldPath::new(),
@@ -63,11 +70,19 @@ pub(super) fn find<'a>(
     if is_policy(&desired.id()) {
         // The rest of a policy's body is replaced whole, so nothing need be known about it.
         let webhooks = root.field("webhooks").children().into_iter();
-        for webhook in webhooks.filter(|webhook| webhook.desired().is_some_and(|it| is_empty(&it["rules"]))) {
+        for webhook in
+            webhooks.filter(|webhook| webhook.desired().is_some_and(|it| is_empty(&it["rules"])))
+        {
             search.visit(&webhook);
         }
     } else {
-        for name in live.0.as_object().into_iter().flat_map(|fields| fields.keys()).filter(|it| is_body(live, it)) {
+        for name in live
+            .0
+            .as_object()
+            .into_iter()
+            .flat_map(|fields| fields.keys())
+            .filter(|it| is_body(live, it))
+        {
             search.visit(&root.field(name));
         }
     }
@@ -111,7 +126,9 @@ impl<'v> Place<'v, '_> {
         if let Some(fields) = self.live.as_object() {
             return fields.keys().map(|name| self.field(name)).collect();
         }
-        let (Some(items), Some(list)) = (self.live.as_array(), self.record.list()) else { return Vec::new() };
+        let (Some(items), Some(list)) = (self.live.as_array(), self.record.list()) else {
+            return Vec::new();
+        };
         let child = |(index, item): (usize, &'v Value)| {
             let (step, record) = list.record_of(item);
             let identity = list.identity(item);
@@ -120,7 +137,8 @@ impl<'v> Place<'v, '_> {
                 pointer: self.pointer.then(Token::Index(index)),
                 path: [self.path.as_slice(), &[step.to_owned()]].concat(),
                 live: item,
-                declared: position(self.desired()).and_then(|index| self.declared_child(Token::Index(index))),
+                declared: position(self.desired())
+                    .and_then(|index| self.declared_child(Token::Index(index))),
                 previous: position(self.previous).and_then(|index| self.previous?.get(index)),
                 record,
             }
@@ -137,7 +155,8 @@ struct Search<'s, 'a> {
 }
 
 impl<'a> Search<'_, 'a> {
-    /// Tells whether something here stays for a reason of its own. A default has none: it goes with its parent.
+    /// Tells whether something here stays for a reason of its own. A default has none: it goes with
+    /// its parent.
     fn visit(&mut self, place: &Place<'_, 'a>) -> bool {
         if self.tolerated.contains(place.pointer.0.as_slice()) {
             return true;
@@ -149,9 +168,12 @@ impl<'a> Search<'_, 'a> {
                 let first_inside = self.found.fields.len();
                 self.visit_children(place);
                 self.note_account_alias(place, first_inside);
-                // An apply that removes the last field of a map removes the map too, although it is declared.
+                // An apply that removes the last field of a map removes the map too, although it is
+                // declared.
                 if is_empty(desired) {
-                    self.found.fields[first_inside..].iter_mut().for_each(|field| field.goes_by_apply = false);
+                    self.found.fields[first_inside..]
+                        .iter_mut()
+                        .for_each(|field| field.goes_by_apply = false);
                 }
             }
             None if self.was_dropped(place) => {
@@ -171,41 +193,59 @@ impl<'a> Search<'_, 'a> {
         something_stays
     }
 
-    /// Whether Git has stopped declaring this, which takes along whatever others have put inside it.
+    /// Whether Git has stopped declaring this, which takes along whatever others have put inside
+    /// it.
     fn was_dropped(&self, place: &Place) -> bool {
         // Git never owned the whole of `data` or `spec` only because it declared some of it.
         let is_top_level_map = place.path.len() == 1 && place.live.is_object();
-        let Some(previous) = place.previous.filter(|_| !is_top_level_map) else { return false };
+        let Some(previous) = place.previous.filter(|_| !is_top_level_map) else {
+            return false;
+        };
         if Judge::is_tracking_label(&place.path, &place.record.writers) {
             return false;
         }
         // A value that somebody else has filled in was never Git's.
-        let was_left_to_others =
-            is_empty(previous) || is_placeholder(previous) || self.judge.is_secret_data(&place.path);
+        let was_left_to_others = is_empty(previous)
+            || is_placeholder(previous)
+            || self.judge.is_secret_data(&place.path);
         previous == place.live || !was_left_to_others
     }
 
     fn visit_undeclared(&mut self, place: &Place<'_, 'a>) -> bool {
         let mut verdict = self.judge.verdict(&place.path, &place.record.writers);
-        if verdict.take_if(|verdict| *verdict == Verdict::Default).is_some() {
+        if verdict
+            .take_if(|verdict| *verdict == Verdict::Default)
+            .is_some()
+        {
             self.found.defaults.push(place.path.clone());
         }
         let first_inside = self.found.fields.len();
-        let has_parts = !place.record.is_atomic() && (place.live.is_object() || place.live.is_array());
-        let something_stays = if has_parts { self.visit_children(place) } else { self.holds_tolerated(place) };
+        let has_parts =
+            !place.record.is_atomic() && (place.live.is_object() || place.live.is_array());
+        let something_stays = if has_parts {
+            self.visit_children(place)
+        } else {
+            self.holds_tolerated(place)
+        };
         let inside = &self.found.fields[first_inside..];
         let is_item = matches!(place.pointer.0.last(), Some(Token::Index(_)));
         // Half of a list item is of no use.
-        let loses_its_key = inside.iter().any(|field| field.verdict == Verdict::Remove && is_key_of(field, place));
+        let loses_its_key = inside
+            .iter()
+            .any(|field| field.verdict == Verdict::Remove && is_key_of(field, place));
         let loses_a_part = inside.iter().any(|field| field.verdict == Verdict::Remove);
-        // An apply owns a struct's fields and not the struct, which would stay behind with its defaults.
-        let is_left_empty = loses_a_part && !something_stays && place.live.is_object() && place.path.len() > 1;
+        // An apply owns a struct's fields and not the struct, which would stay behind with its
+        // defaults.
+        let is_left_empty =
+            loses_a_part && !something_stays && place.live.is_object() && place.path.len() > 1;
         let whole = match verdict {
             _ if loses_its_key => Verdict::Remove,
             Some(Verdict::Remove) if !something_stays => Verdict::Remove,
             None if is_left_empty => Verdict::Remove,
             Some(verdict) if verdict != Verdict::Remove && !has_parts => verdict,
-            Some(verdict @ (Verdict::Keep(_) | Verdict::System)) if is_item && !loses_a_part => verdict,
+            Some(verdict @ (Verdict::Keep(_) | Verdict::System)) if is_item && !loses_a_part => {
+                verdict
+            }
             // The map or list itself is no addition: it is there for what it holds.
             _ => return something_stays,
         };
@@ -216,37 +256,50 @@ impl<'a> Search<'_, 'a> {
         whole != Verdict::Remove
     }
 
-    /// The server copies a Pod's account between its two names, so removing it under one would bring it back.
+    /// The server copies a Pod's account between its two names, so removing it under one would
+    /// bring it back.
     fn note_account_alias(&mut self, pod: &Place<'_, 'a>, first_inside: usize) {
         if pod.live.get(ACCOUNT_FIELDS[0]).is_none() || pod.live.get("containers").is_none() {
             return;
         }
         let names = ACCOUNT_FIELDS.map(|name| pod.field(name));
         let is_a_name = |field: &Field| names.iter().any(|name| name.pointer == field.pointer);
-        let is_removed =
-            self.found.fields[first_inside..].iter().any(|it| is_a_name(it) && it.verdict == Verdict::Remove);
+        let is_removed = self.found.fields[first_inside..]
+            .iter()
+            .any(|it| is_a_name(it) && it.verdict == Verdict::Remove);
         let may_go = |name: &Place| name.declared.is_none() && !self.holds_tolerated(name);
         if is_removed && names.iter().all(may_go) {
             self.found.fields.retain(|field| !is_a_name(field));
-            names.iter().for_each(|name| self.note(name, Verdict::Remove));
+            names
+                .iter()
+                .for_each(|name| self.note(name, Verdict::Remove));
         }
     }
 
     fn holds_tolerated(&self, place: &Place) -> bool {
         let here = place.pointer.0.as_slice();
-        self.tolerated.range(here..).next().is_some_and(|next| next.starts_with(here))
+        self.tolerated
+            .range(here..)
+            .next()
+            .is_some_and(|next| next.starts_with(here))
     }
 
-    /// The server does not record who wrote which part of an atomic value. It counts as extended if a controller has
-    /// written it last and all that Git declares is still in it. A commit that changes it replaces it whole.
+    /// The server does not record who wrote which part of an atomic value. It counts as extended if
+    /// a controller has written it last and all that Git declares is still in it. A commit that
+    /// changes it replaces it whole.
     fn note_extension(&mut self, place: &Place<'_, 'a>, desired: &Value) {
         let is_secret = self.judge.is_secret_data(&place.path);
-        let is_left_to_others = if is_secret { desired == "" } else { is_empty(desired) };
+        let is_left_to_others = if is_secret {
+            desired == ""
+        } else {
+            is_empty(desired)
+        };
         let is_as_before = match place.previous {
             Some(previous) => previous == desired,
             None => is_left_to_others && (is_secret || !self.knows_previous),
         };
-        let is_extended = desired != place.live && ((is_secret && is_left_to_others) || extends(place.live, desired));
+        let is_extended = desired != place.live
+            && ((is_secret && is_left_to_others) || extends(place.live, desired));
         if !is_as_before || !is_extended {
             return;
         }
@@ -259,21 +312,33 @@ impl<'a> Search<'_, 'a> {
     }
 
     fn note_repeated_keys(&mut self, place: &Place) {
-        let (Some((pointer, Value::Array(declared))), Some(list)) = (&place.declared, place.record.list()) else {
+        let (Some((pointer, Value::Array(declared))), Some(list)) =
+            (&place.declared, place.record.list())
+        else {
             return;
         };
         let mut identities = Vec::new();
-        for identity in place.live.as_array().into_iter().flatten().map(|item| list.identity(item)) {
+        for identity in place
+            .live
+            .as_array()
+            .into_iter()
+            .flatten()
+            .map(|item| list.identity(item))
+        {
             if !identities.contains(&identity) {
                 let later = identity.find_in(declared).into_iter().skip(1);
-                self.found.repeated.extend(later.map(|index| (pointer.then(Token::Index(index)), identity.clone())));
+                self.found.repeated.extend(
+                    later.map(|index| (pointer.then(Token::Index(index)), identity.clone())),
+                );
                 identities.push(identity);
             }
         }
     }
 
     fn note(&mut self, place: &Place<'_, 'a>, verdict: Verdict<'a>) {
-        let is_own = place.record.all_writers(&|writer| self.judge.is_own_apply(writer));
+        let is_own = place
+            .record
+            .all_writers(&|writer| self.judge.is_own_apply(writer));
         self.found.fields.push(Field {
             pointer: place.pointer.clone(),
             path: place.path.clone(),
@@ -286,7 +351,9 @@ impl<'a> Search<'_, 'a> {
 
 /// Whether `item` is a list item, and the field is one of its keys.
 fn is_key_of(field: &Field, item: &Place) -> bool {
-    let Some([name]) = field.path.strip_prefix(item.path.as_slice()) else { return false };
+    let Some([name]) = field.path.strip_prefix(item.path.as_slice()) else {
+        return false;
+    };
     match item.path.last().and_then(|step| Identity::parse(step)) {
         Some(Identity::Keys(keys)) => keys.contains_key(name.trim_start_matches("f:")),
         _ => false,

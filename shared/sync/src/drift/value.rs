@@ -13,27 +13,36 @@ pub(super) fn is_empty(value: &Value) -> bool {
     }
 }
 
-/// Whether `live` is `declared` with nothing but fields and records added. Another word in a list of scalars, such as
-/// a command's arguments, changes what the list means, so that is no extension.
+/// Whether `live` is `declared` with nothing but fields and records added. Another word in a list
+/// of scalars, such as a command's arguments, changes what the list means, so that is no extension.
 pub(super) fn extends(live: &Value, declared: &Value) -> bool {
     match (live, declared) {
         // The server leaves an empty list out. An empty map stays, and can mean a lot.
         (Value::Null, Value::Array(wanted)) => wanted.is_empty(),
-        (Value::Object(_), Value::Object(fields)) => fields.iter().all(|(name, value)| extends(&live[name], value)),
-        (Value::Array(items), Value::Array(wanted)) if wanted.iter().chain(items).all(Value::is_object) => {
+        (Value::Object(_), Value::Object(fields)) => fields
+            .iter()
+            .all(|(name, value)| extends(&live[name], value)),
+        (Value::Array(items), Value::Array(wanted))
+            if wanted.iter().chain(items).all(Value::is_object) =>
+        {
             let mut rest = items.iter();
-            wanted.iter().all(|wanted| rest.any(|item| extends(item, wanted)))
+            wanted
+                .iter()
+                .all(|wanted| rest.any(|item| extends(item, wanted)))
         }
         _ => live == declared,
     }
 }
 
-/// The manifest without its null fields, which is how `kubectl apply` reads them: charts print a null for each value
-/// that is not set. In an Application's Helm values a null removes one of the chart's defaults, so those stay.
+/// The manifest without its null fields, which is how `kubectl apply` reads them: charts print a
+/// null for each value that is not set. In an Application's Helm values a null removes one of the
+/// chart's defaults, so those stay.
 pub(crate) fn without_nulls(mut object: Object) -> Object {
     fn strip(value: &mut Value, has_helm_values: bool) {
         match value {
-            Value::Array(items) => items.iter_mut().for_each(|item| strip(item, has_helm_values)),
+            Value::Array(items) => items
+                .iter_mut()
+                .for_each(|item| strip(item, has_helm_values)),
             Value::Object(fields) => {
                 fields.retain(|_, value| !value.is_null());
                 for (name, value) in fields {

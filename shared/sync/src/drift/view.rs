@@ -51,21 +51,46 @@ pub(crate) struct View<'a> {
 
 impl<'a> View<'a> {
     pub fn new(intent: Intent<'a>, live: &'a Object) -> Self {
-        let Intent { engine, desired, previous, adoption, tolerance, .. } = intent;
+        let Intent {
+            engine,
+            desired,
+            previous,
+            adoption,
+            tolerance,
+            ..
+        } = intent;
         let judge = Judge::new(engine, desired, tolerance.policy(), adoption);
-        let (record, mut tolerated) = (Record::of(live), tolerance.places(&intent, live));
-        let places = tolerated.iter().map(|place| place.pointer.0.as_slice()).collect();
+        let record = Record::of(live);
+        let mut tolerated = tolerance.places(&intent, live);
+        let places = tolerated
+            .iter()
+            .map(|place| place.pointer.0.as_slice())
+            .collect();
         let undeclared = undeclared::find(&judge, [desired, live], previous, &record, &places);
         // What is tolerated goes when its parent does.
-        let removed = undeclared.fields.iter().filter(|field| field.verdict == Verdict::Remove);
+        let removed = undeclared
+            .fields
+            .iter()
+            .filter(|field| field.verdict == Verdict::Remove);
         let removed: BTreeSet<_> = removed.map(|field| field.pointer.0.as_slice()).collect();
         tolerated.retain(|place| !place.pointer.is_within_any(&removed));
-        Self { desired, live, record, tolerated, undeclared }
+        Self {
+            desired,
+            live,
+            record,
+            tolerated,
+            undeclared,
+        }
     }
 
-    /// What stays because it was there when the object was adopted, or is a default that is put down to the engine.
+    /// What stays because it was there when the object was adopted, or is a default that is put
+    /// down to the engine.
     pub fn adopted(&self) -> Vec<FieldPath> {
-        let adopted = self.undeclared.fields.iter().filter(|field| field.verdict == Verdict::Adopted);
+        let adopted = self
+            .undeclared
+            .fields
+            .iter()
+            .filter(|field| field.verdict == Verdict::Adopted);
         adopted
             .map(|field| field.path.clone())
             .chain(self.undeclared.defaults.iter().map(|path| as_default(path)))
@@ -80,17 +105,23 @@ impl<'a> View<'a> {
     /// Whether a server-side apply would remove all that is to be removed, and nothing else.
     pub fn apply_suffices(&self) -> bool {
         self.removed().all(|field| field.goes_by_apply)
-            && !self.kept().any(|field| field.goes_by_apply && field.declared_at.is_none())
+            && !self
+                .kept()
+                .any(|field| field.goes_by_apply && field.declared_at.is_none())
             && self.undeclared.repeated.is_empty()
     }
 
-    /// Stays the same while others change only what is tolerated or kept, metadata, or the number of replicas.
+    /// Stays the same while others change only what is tolerated or kept, metadata, or the number
+    /// of replicas.
     pub fn guarded(&self) -> Digest {
         let mut rest = self.live.clone();
         let mut left_out = BTreeSet::from([replicas()]);
         left_out.extend(self.tolerated.iter().map(|place| place.pointer.clone()));
         for field in self.kept() {
-            let declared = field.declared_at.as_ref().and_then(|pointer| pointer.get(&self.desired.0));
+            let declared = field
+                .declared_at
+                .as_ref()
+                .and_then(|pointer| pointer.get(&self.desired.0));
             match declared.filter(|declared| !is_empty(declared)) {
                 Some(declared) => field.pointer.set(&mut rest.0, declared.clone()),
                 None => drop(left_out.insert(field.pointer.clone())),
@@ -106,7 +137,11 @@ impl<'a> View<'a> {
         // What is to be removed counts even if it holds nothing but empty maps.
         let in_body = self.removed().filter(|field| field.path[0] != "f:metadata");
         let removed: BTreeSet<_> = in_body.map(|field| &field.path).collect();
-        if removed.is_empty() { Digest::of(&body(&rest)) } else { Digest::of(&(body(&rest), removed)) }
+        if removed.is_empty() {
+            Digest::of(&body(&rest))
+        } else {
+            Digest::of(&(body(&rest), removed))
+        }
     }
 
     /// Whether all that [`View::guarded`] leaves out is as it should be.
@@ -116,18 +151,33 @@ impl<'a> View<'a> {
             let mut declared = should.0["metadata"][map].as_object().into_iter().flatten();
             declared.all(|(key, value)| self.live.0["metadata"][map][key] == *value)
         });
-        let is_in_map =
-            |field: &Field| MAPS.iter().any(|map| field.path.starts_with(&["f:metadata".into(), format!("f:{map}")]));
-        let has_right_replicas = should.0.pointer(REPLICAS).is_none_or(|it| self.live.0.pointer(REPLICAS) == Some(it));
+        let is_in_map = |field: &Field| {
+            MAPS.iter().any(|map| {
+                field
+                    .path
+                    .starts_with(&["f:metadata".into(), format!("f:{map}")])
+            })
+        };
+        let has_right_replicas = should
+            .0
+            .pointer(REPLICAS)
+            .is_none_or(|it| self.live.0.pointer(REPLICAS) == Some(it));
         has_declared_entries
             && has_right_replicas
-            && !self.removed().any(|field| is_in_map(field) || field.pointer == replicas())
+            && !self
+                .removed()
+                .any(|field| is_in_map(field) || field.pointer == replicas())
     }
 
     /// Whether a write would change the number of replicas.
     pub fn changes_replicas(&self) -> bool {
-        let Some(live) = self.live.0.pointer(REPLICAS) else { return false };
-        let is_tolerated = self.tolerated.iter().any(|place| replicas().is_within(&place.pointer));
+        let Some(live) = self.live.0.pointer(REPLICAS) else {
+            return false;
+        };
+        let is_tolerated = self
+            .tolerated
+            .iter()
+            .any(|place| replicas().is_within(&place.pointer));
         match self.desired.0.pointer(REPLICAS) {
             Some(declared) => declared != live && !is_tolerated,
             None => self.removed().any(|field| field.pointer == replicas()),
@@ -136,8 +186,9 @@ impl<'a> View<'a> {
 
     /// A field that the manifest changes and the server would silently leave as it is.
     pub fn ignored_change(&self) -> Option<&'static str> {
-        let is_headless =
-            |object: &Object| object.text("/spec/clusterIP") == "None" || object.text("/spec/clusterIPs/0") == "None";
+        let is_headless = |object: &Object| {
+            object.text("/spec/clusterIP") == "None" || object.text("/spec/clusterIPs/0") == "None"
+        };
         let stays_headless = self.desired.id().kind_key() == ("", "Service")
             && is_headless(self.live)
             && self.desired.text("/spec/type") != "ExternalName"
@@ -148,21 +199,27 @@ impl<'a> View<'a> {
     /// The body of an apply that fails if the live object has changed since it was read.
     pub fn application(&self) -> Object {
         let mut object = self.with_live_values(|place| place.transfer != Transfer::Unneeded);
-        object.metadata_mut().insert("resourceVersion".into(), self.live.resource_version().into());
+        object.metadata_mut().insert(
+            "resourceVersion".into(),
+            self.live.resource_version().into(),
+        );
         object
     }
 
-    /// The body of a PUT, under the same condition: the live object, less what is to be removed, with the manifest
-    /// merged into it.
+    /// The body of a PUT, under the same condition: the live object, less what is to be removed,
+    /// with the manifest merged into it.
     pub fn merged(&self) -> Object {
         let mut object = self.live.clone();
-        remove_all(&mut object, &self.removed().map(|field| field.pointer.clone()).collect());
+        remove_all(
+            &mut object,
+            &self.removed().map(|field| field.pointer.clone()).collect(),
+        );
         merge::overlay(&mut object.0, &self.application().0, &self.record);
         object
     }
 
-    /// The same with a body made of the manifest and of what is tolerated or kept, whatever `managedFields` says of
-    /// the rest.
+    /// The same with a body made of the manifest and of what is tolerated or kept, whatever
+    /// `managedFields` says of the rest.
     pub fn replacement(&self) -> Object {
         let mut declared = self.with_live_values(|_| true);
         for field in self.kept().filter(|field| field.declared_at.is_none()) {
@@ -171,32 +228,47 @@ impl<'a> View<'a> {
         let mut object = self.merged();
         if let Some(fields) = object.0.as_object_mut() {
             fields.retain(|field, _| !is_body(self.live, field));
-            fields.extend(body(&declared).into_iter().map(|(field, value)| (field.clone(), value.clone())));
+            fields.extend(
+                body(&declared)
+                    .into_iter()
+                    .map(|(field, value)| (field.clone(), value.clone())),
+            );
         }
         object
     }
 
     fn removed(&self) -> impl Iterator<Item = &Field<'a>> {
-        self.undeclared.fields.iter().filter(|field| field.verdict == Verdict::Remove)
+        self.undeclared
+            .fields
+            .iter()
+            .filter(|field| field.verdict == Verdict::Remove)
     }
 
     /// What others have written and may go on changing.
     fn kept(&self) -> impl Iterator<Item = &Field<'a>> {
-        self.undeclared.fields.iter().filter(|field| !matches!(field.verdict, Verdict::Remove | Verdict::Ignore))
+        self.undeclared
+            .fields
+            .iter()
+            .filter(|field| !matches!(field.verdict, Verdict::Remove | Verdict::Ignore))
     }
 
-    /// The manifest with the live state of what others have extended, and of the `wanted` tolerated places.
+    /// The manifest with the live state of what others have extended, and of the `wanted` tolerated
+    /// places.
     fn with_live_values(&self, wanted: impl Fn(&Tolerated) -> bool) -> Object {
         let mut object = self.desired.clone();
         for field in self.kept() {
-            if let (Some(declared_at), Some(live)) = (&field.declared_at, field.pointer.get(&self.live.0)) {
+            if let (Some(declared_at), Some(live)) =
+                (&field.declared_at, field.pointer.get(&self.live.0))
+            {
                 declared_at.set(&mut object.0, live.clone());
             }
         }
         for place in self.tolerated.iter().filter(|place| wanted(place)) {
             match place.transfer {
                 Transfer::Append => place.pointer.append(&self.live.0, &mut object.0),
-                Transfer::Overwrite | Transfer::Unneeded => place.pointer.copy(&self.live.0, &mut object.0),
+                Transfer::Overwrite | Transfer::Unneeded => {
+                    place.pointer.copy(&self.live.0, &mut object.0)
+                }
             }
         }
         object
@@ -204,7 +276,10 @@ impl<'a> View<'a> {
 }
 
 fn replicas() -> Pointer {
-    Pointer(vec![Token::Key("spec".into()), Token::Key("replicas".into())])
+    Pointer(vec![
+        Token::Key("spec".into()),
+        Token::Key("replicas".into()),
+    ])
 }
 
 fn remove_all(object: &mut Object, places: &BTreeSet<Pointer>) {
@@ -213,8 +288,8 @@ fn remove_all(object: &mut Object, places: &BTreeSet<Pointer>) {
     }
 }
 
-/// An addition brings the maps and lists that hold it, and they are no more of a change than it is. Inside an atomic
-/// value nothing tells who has added one.
+/// An addition brings the maps and lists that hold it, and they are no more of a change than it is.
+/// Inside an atomic value nothing tells who has added one.
 fn remove_undeclared_empties(live: &mut Value, desired: &Value, record: &Record) {
     match (live, record.list()) {
         _ if record.is_atomic() && !is_empty(desired) => {}
@@ -235,8 +310,8 @@ fn remove_undeclared_empties(live: &mut Value, desired: &Value, record: &Record)
     }
 }
 
-/// The manifest that kubectl or Argo CD last applied to an object that neither engine manages. A Secret's keys
-/// are left out, so that adopting one removes none.
+/// The manifest that kubectl or Argo CD last applied to an object that neither engine manages. A
+/// Secret's keys are left out, so that adopting one removes none.
 pub(crate) fn applied_by_others(live: &Object) -> Option<Object> {
     if live.label(ENGINE_LABEL).is_some() {
         return None;

@@ -1,10 +1,11 @@
-//! Where two renders of one text differ. The second is a comparison render, whose random values have no punctuation.
+//! Where two renders of one text differ. The second is a comparison render, whose random values
+//! have no punctuation.
 
 use std::{collections::BTreeSet, ops::Range};
 
 use super::text::{
-    BCRYPT_BEGIN, BCRYPT_LENGTH, MIN_RECOGNISABLE, common_prefix, common_suffix, is_salted_hash, is_word,
-    may_be_chance, runs, separates,
+    BCRYPT_BEGIN, BCRYPT_LENGTH, MIN_RECOGNISABLE, common_prefix, common_suffix, is_salted_hash,
+    is_word, may_be_chance, runs, separates,
 };
 
 /// One stretch, as the first and the second render have it.
@@ -13,7 +14,8 @@ type Stretch = (Range<usize>, Range<usize>);
 /// The stretches in which two texts differ, widened to whole words.
 pub(super) fn differences(first: &str, second: &str) -> Vec<Stretch> {
     let mut found: Vec<Stretch> = Vec::new();
-    let (lines, second_lines) = (line_ranges(first), line_ranges(second));
+    let lines = line_ranges(first);
+    let second_lines = line_ranges(second);
     let pieces = match lines.len() == second_lines.len() {
         true => lines.into_iter().zip(second_lines).collect(),
         false => vec![(0..first.len(), 0..second.len())],
@@ -46,10 +48,15 @@ pub(super) fn differences(first: &str, second: &str) -> Vec<Stretch> {
 fn with_padding(text: &str, value: Range<usize>) -> Range<usize> {
     let rest = text[value.end..].trim_start_matches('=');
     let padding = text.len() - value.end - rest.len();
-    if padding <= 2 && !rest.starts_with(is_word) { value.start..value.end + padding } else { value }
+    if padding <= 2 && !rest.starts_with(is_word) {
+        value.start..value.end + padding
+    } else {
+        value
+    }
 }
 
-/// Word by word where that can be told, and otherwise one stretch from the first difference to the last.
+/// Word by word where that can be told, and otherwise one stretch from the first difference to the
+/// last.
 fn differing_words(first: &str, second: &str) -> Vec<Stretch> {
     if first == second {
         return Vec::new();
@@ -59,15 +66,23 @@ fn differing_words(first: &str, second: &str) -> Vec<Stretch> {
         let after = differing_words(&first[hash.end..], &second[input.end..]);
         found.push((hash.clone(), input.clone()));
         let moved = |range: Range<usize>, by: usize| range.start + by..range.end + by;
-        found.extend(after.into_iter().map(|(a, b)| (moved(a, hash.end), moved(b, input.end))));
+        found.extend(
+            after
+                .into_iter()
+                .map(|(a, b)| (moved(a, hash.end), moved(b, input.end))),
+        );
         return found;
     }
-    let (words, second_words) = (runs(first), runs(second));
+    let words = runs(first);
+    let second_words = runs(second);
     let is_a_word = |text: &str| text.starts_with(is_word);
     if words.len() == second_words.len() {
         let mut pairs: Vec<_> = words.into_iter().zip(second_words).collect();
         pairs.retain(|(a, b)| first[a.clone()] != second[b.clone()]);
-        if pairs.iter().all(|(a, b)| is_a_word(&first[a.clone()]) && is_a_word(&second[b.clone()])) {
+        if pairs
+            .iter()
+            .all(|(a, b)| is_a_word(&first[a.clone()]) && is_a_word(&second[b.clone()]))
+        {
             return pairs;
         }
     }
@@ -78,12 +93,14 @@ fn differing_words(first: &str, second: &str) -> Vec<Stretch> {
     let suffix = common_suffix(&first[prefix..], &second[prefix..]);
     // The two may begin or end alike by chance.
     let start = first[..prefix].trim_end_matches(is_word).len();
-    let rest = first[first.len() - suffix..].trim_start_matches(is_word).len();
+    let rest = first[first.len() - suffix..]
+        .trim_start_matches(is_word)
+        .len();
     vec![(start..first.len() - rest, start..second.len() - rest)]
 }
 
-/// For a first render whose values have punctuation. The second's values are its words that the first lacks, and the
-/// text between those is looked for in the first.
+/// For a first render whose values have punctuation. The second's values are its words that the
+/// first lacks, and the text between those is looked for in the first.
 fn around_shared_words(first: &str, second: &str) -> Option<Vec<Stretch>> {
     let shared: BTreeSet<_> = runs(first).into_iter().map(|run| &first[run]).collect();
     let mut values: Vec<Range<usize>> = Vec::new();
@@ -93,21 +110,30 @@ fn around_shared_words(first: &str, second: &str) -> Option<Vec<Stretch>> {
             continue;
         }
         let joins = |between: &str| !between.contains(is_word) && !separates(between);
-        match values.last_mut().filter(|last| joins(&second[last.end..run.start])) {
+        match values
+            .last_mut()
+            .filter(|last| joins(&second[last.end..run.start]))
+        {
             Some(last) => last.end = with_padding(second, run).end,
             None => values.push(with_padding(second, run)),
         }
     }
-    let (before, after) = (&second[..values.first()?.start], &second[values.last()?.end..]);
+    let before = &second[..values.first()?.start];
+    let after = &second[values.last()?.end..];
     let mut rest = first.strip_prefix(before)?.strip_suffix(after)?;
-    let (mut found, mut start) = (Vec::new(), before.len());
+    let mut found = Vec::new();
+    let mut start = before.len();
     for (index, value) in values.iter().enumerate() {
         let (own, between) = match values.get(index + 1) {
             Some(next) => {
                 let between = &second[value.end..next.start];
-                // The value may hold the same characters. It is no shorter than the second's, but for what was trimmed.
+                // The value may hold the same characters. It is no shorter than the second's, but
+                // for what was trimmed.
                 let least = rest.floor_char_boundary(value.len());
-                let length = rest[least..].find(between).map(|more| least + more).or_else(|| rest.find(between))?;
+                let length = rest[least..]
+                    .find(between)
+                    .map(|more| least + more)
+                    .or_else(|| rest.find(between))?;
                 (&rest[..length], between)
             }
             None => (rest, ""),
@@ -119,10 +145,12 @@ fn around_shared_words(first: &str, second: &str) -> Option<Vec<Stretch>> {
     Some(found)
 }
 
-/// A line's only salted hash, and the input that a comparison render has in its place. Other random values are as long
-/// in one render as in the other.
+/// A line's only salted hash, and the input that a comparison render has in its place. Other random
+/// values are as long in one render as in the other.
 fn salted_hash(first: &str, second: &str) -> Option<Stretch> {
-    let start = first.find(BCRYPT_BEGIN).filter(|start| first.rfind(BCRYPT_BEGIN) == Some(*start))?;
+    let start = first
+        .find(BCRYPT_BEGIN)
+        .filter(|start| first.rfind(BCRYPT_BEGIN) == Some(*start))?;
     let hash = start..start + BCRYPT_LENGTH;
     let after = first.get(hash.end..)?;
     let input = start..second.len().checked_sub(after.len())?;

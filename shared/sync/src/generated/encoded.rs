@@ -1,6 +1,8 @@
-//! Words in base64 of which only a part is generated, such as the `USER:PASSWORD` of basic authentication.
+//! Words in base64 of which only a part is generated, such as the `USER:PASSWORD` of basic
+//! authentication.
 //!
-//! Such a word is decoded where it stands, between two marks. Its parts are then kept like those of any other text.
+//! Such a word is decoded where it stands, between two marks. Its parts are then kept like those of
+//! any other text.
 
 use std::ops::Range;
 
@@ -30,13 +32,19 @@ pub(super) fn decode_differing(texts: &Pair) -> Option<Pair> {
         words
     };
     let mut candidates = only_in(&texts.first, &texts.second).into_iter();
-    let (mut firsts, mut seconds) = (Vec::new(), Vec::new());
+    let mut firsts = Vec::new();
+    let mut seconds = Vec::new();
     // The comparison render leads, since its random values have no punctuation.
     for second in only_in(&texts.second, &texts.first) {
         firsts.push(candidates.find(|first| first.decoded.len() == second.decoded.len())?);
         seconds.push(second);
     }
-    (!firsts.is_empty()).then(|| Pair::new(decode(&texts.first, &firsts), decode(&texts.second, &seconds)))
+    (!firsts.is_empty()).then(|| {
+        Pair::new(
+            decode(&texts.first, &firsts),
+            decode(&texts.second, &seconds),
+        )
+    })
 }
 
 /// An older text with its words decoded, but for the likes of those that stay encoded in `model`.
@@ -69,8 +77,12 @@ fn words(text: &str) -> Vec<Word> {
     let is_digit = |byte: &u8| byte.is_ascii_alphanumeric() || b"+/".contains(byte);
     let has_parts = |decoded: &String| {
         // At the end of a line, as in a certificate, `=` is padding.
-        decoded.lines().any(|line| line.trim_end_matches('=').contains([':', '=']))
-            && decoded.chars().all(|character| !character.is_control() || character.is_ascii_whitespace())
+        decoded
+            .lines()
+            .any(|line| line.trim_end_matches('=').contains([':', '=']))
+            && decoded
+                .chars()
+                .all(|character| !character.is_control() || character.is_ascii_whitespace())
     };
     let mut found = Vec::new();
     let mut end = 0;
@@ -78,9 +90,15 @@ fn words(text: &str) -> Vec<Word> {
         let start = end;
         end += run.len();
         let range = start..start + run.len().next_multiple_of(4);
-        let word = text.get(range.clone()).filter(|word| word.len() >= MIN_LENGTH);
-        let decoded = word.and_then(|word| String::from_utf8(BASE64_STANDARD.decode(word).ok()?).ok());
-        let is_padded = text.as_bytes().get(end..range.end).is_some_and(|rest| rest.iter().all(|byte| *byte == b'='));
+        let word = text
+            .get(range.clone())
+            .filter(|word| word.len() >= MIN_LENGTH);
+        let decoded =
+            word.and_then(|word| String::from_utf8(BASE64_STANDARD.decode(word).ok()?).ok());
+        let is_padded = text
+            .as_bytes()
+            .get(end..range.end)
+            .is_some_and(|rest| rest.iter().all(|byte| *byte == b'='));
         if let Some(decoded) = decoded.filter(|decoded| is_padded && has_parts(decoded)) {
             found.push(Word { range, decoded });
         }
@@ -97,8 +115,12 @@ mod tests {
     fn a_fuzzed_text_is_encoded_again_as_it_was() {
         let sample = "é Basic cm9vdDpBYTFBYTE= x\0é Basic cm9vdDpCYjJCYjI= x";
         tandem_manifest::fuzz::text(&[sample], |text| {
-            let Some((first, second)) = text.split_once('\0') else { return false };
-            let Some(decoded) = decode_differing(&Pair::new(first, second)) else { return false };
+            let Some((first, second)) = text.split_once('\0') else {
+                return false;
+            };
+            let Some(decoded) = decode_differing(&Pair::new(first, second)) else {
+                return false;
+            };
             assert_eq!(encode(&decoded.first), first);
             true
         });

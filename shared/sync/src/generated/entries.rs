@@ -1,7 +1,8 @@
-//! The entry that each value of a text belongs to, such as one user in a list, and the words that identify it.
+//! The entry that each value of a text belongs to, such as one user in a list, and the words that
+//! identify it.
 //!
-//! Values with the same key, such as `password`, are *peers*. A value's entry is the widest part of the text around it
-//! that holds none of its peers.
+//! Values with the same key, such as `password`, are *peers*. A value's entry is the widest part of
+//! the text around it that holds none of its peers.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -15,7 +16,8 @@ use super::{
 
 /// How a key ends whose value names an entry.
 const NAME_KEYS: [&str; 3] = ["name", "user", "login"];
-/// A key that ends so names an entry too, unless its value has digits and may only count the entries.
+/// A key that ends so names an entry too, unless its value has digits and may only count the
+/// entries.
 const ID_KEY: &str = "id";
 
 pub(super) struct Entry<'t> {
@@ -73,43 +75,78 @@ impl<'t> Entries<'t> {
     pub fn of(outline: &'t Outline) -> Self {
         let mut by_key = BTreeMap::<_, Vec<_>>::new();
         for index in 0..outline.offsets.len() {
-            by_key.entry(outline.key(index).map(without_digits)).or_default().push(index);
+            by_key
+                .entry(outline.key(index).map(without_digits))
+                .or_default()
+                .push(index);
         }
         let mut all = BTreeMap::new();
         for (key, peers) in by_key {
             all.extend(peers.iter().copied().zip(entries(outline, key, &peers)));
         }
-        Self { outline, all: all.into_values().collect() }
+        Self {
+            outline,
+            all: all.into_values().collect(),
+        }
     }
 
-    /// The labels that only one value has, each with that value. With no scope they come from the whole entries.
+    /// The labels that only one value has, each with that value. With no scope they come from the
+    /// whole entries.
     pub fn unique_labels(&self, scope: Option<Scope>) -> BTreeMap<Label<'_>, usize> {
         let mut owners = BTreeMap::new();
         for (index, entry) in self.all.iter().enumerate() {
-            let range = scope.map_or(Some(entry.range.clone()), |scope| self.outline.scope(index, scope));
+            let range = scope.map_or(Some(entry.range.clone()), |scope| {
+                self.outline.scope(index, scope)
+            });
             let Some(range) = range else { continue };
-            let others = || self.outline.values_in(&range).filter(|other| *other != index);
-            let (is_alone, holds_peer) = (others().next().is_none(), others().any(|it| self.all[it].key == entry.key));
+            let others = || {
+                self.outline
+                    .values_in(&range)
+                    .filter(|other| *other != index)
+            };
+            let is_alone = others().next().is_none();
+            let holds_peer = others().any(|it| self.all[it].key == entry.key);
             for label in self.labels(index, &range) {
                 // Among other values, a word is one value's own only with a key that they lack.
-                let is_own = is_alone || (!holds_peer && !matches!(label, Label::Word { key: None, .. }));
-                owners.entry(label).and_modify(|owner| *owner = None).or_insert(is_own.then_some(index));
+                let is_own =
+                    is_alone || (!holds_peer && !matches!(label, Label::Word { key: None, .. }));
+                owners
+                    .entry(label)
+                    .and_modify(|owner| *owner = None)
+                    .or_insert(is_own.then_some(index));
             }
-            let path = Label::Path { words: entry.path.clone(), key: entry.key.as_deref() };
-            owners.entry(path).and_modify(|owner| *owner = None).or_insert(Some(index));
+            let path = Label::Path {
+                words: entry.path.clone(),
+                key: entry.key.as_deref(),
+            };
+            owners
+                .entry(path)
+                .and_modify(|owner| *owner = None)
+                .or_insert(Some(index));
         }
-        owners.into_iter().filter_map(|(label, owner)| Some((label, owner?))).collect()
+        owners
+            .into_iter()
+            .filter_map(|(label, owner)| Some((label, owner?)))
+            .collect()
     }
 
     fn labels(&self, index: usize, range: &Range<usize>) -> BTreeSet<Label<'_>> {
-        let (entry, offset) = (&self.all[index], self.outline.offsets[index]);
+        let entry = &self.all[index];
+        let offset = self.outline.offsets[index];
         let key = entry.key.as_deref();
-        let mut labels = BTreeSet::from([Label::Words { words: self.outline.words(range), key }]);
+        let mut labels = BTreeSet::from([Label::Words {
+            words: self.outline.words(range),
+            key,
+        }]);
         labels.extend(self.outline.key(index).map(Label::Key));
         labels.extend(entry.names.iter().map(|name| Label::Name { name, key }));
         for (side, is_before) in [(range.start..offset, true), (offset..range.end, false)] {
             for word in self.outline.words(&side) {
-                labels.extend([None, key].map(|key| Label::Word { word, is_before, key }));
+                labels.extend([None, key].map(|key| Label::Word {
+                    word,
+                    is_before,
+                    key,
+                }));
             }
         }
         labels
@@ -119,9 +156,17 @@ impl<'t> Entries<'t> {
 /// The entries of all the values that have one key.
 fn entries<'t>(outline: &'t Outline, key: Option<String>, peers: &[usize]) -> Vec<Entry<'t>> {
     let ranges = ranges(outline, peers);
-    let words_in = |index: usize, scope| outline.scope(index, scope).map(|it| outline.words(&it)).unwrap_or_default();
+    let words_in = |index: usize, scope| {
+        outline
+            .scope(index, scope)
+            .map(|it| outline.words(&it))
+            .unwrap_or_default()
+    };
     let heading = |words: &[&str]| words.first().map(|word| without_digits(word));
-    let all_words: Vec<_> = ranges.iter().map(|(range, _)| outline.words(range)).collect();
+    let all_words: Vec<_> = ranges
+        .iter()
+        .map(|(range, _)| outline.words(range))
+        .collect();
     let with_words = count(&all_words);
     let with_word = count(all_words.iter().flat_map(BTreeSet::from_iter));
     let with_heading = count(all_words.iter().map(|words| heading(words)));
@@ -130,10 +175,13 @@ fn entries<'t>(outline: &'t Outline, key: Option<String>, peers: &[usize]) -> Ve
     let mut entries = Vec::new();
     for ((index, (range, is_flat)), words) in peers.iter().zip(ranges).zip(&all_words) {
         let field = words_in(*index, Scope::Field);
-        // What stands above a numbered line such as `KEY_2=` is more likely a comment than its name.
+        // What stands above a numbered line such as `KEY_2=` is more likely a comment than its
+        // name.
         let is_numbered = is_flat && with_field[&field] == 1;
         let has_heading = peers.len() > 1 && with_heading[&heading(words)] == 1 && !is_numbered;
-        let named = words.windows(2).filter(|two| is_name(two[0], two[1]) && with_word[&two[1]] < peers.len());
+        let named = words
+            .windows(2)
+            .filter(|two| is_name(two[0], two[1]) && with_word[&two[1]] < peers.len());
         let mut names: Vec<_> = named.map(|two| two[1]).collect();
         // A list item begins with whichever key comes first.
         let is_item = outline.text[range.clone()].trim_start().starts_with("- ");
@@ -157,12 +205,15 @@ fn entries<'t>(outline: &'t Outline, key: Option<String>, peers: &[usize]) -> Ve
 
 fn is_name(key: &str, value: &str) -> bool {
     let key = key.to_lowercase();
-    NAME_KEYS.iter().any(|end| key.ends_with(end)) || (key.ends_with(ID_KEY) && without_digits(value) == value)
+    NAME_KEYS.iter().any(|end| key.ends_with(end))
+        || (key.ends_with(ID_KEY) && without_digits(value) == value)
 }
 
 fn count<T: Ord>(items: impl IntoIterator<Item = T>) -> BTreeMap<T, usize> {
     let mut counts = BTreeMap::new();
-    items.into_iter().for_each(|item| *counts.entry(item).or_default() += 1);
+    items
+        .into_iter()
+        .for_each(|item| *counts.entry(item).or_default() += 1);
     counts
 }
 
@@ -174,16 +225,37 @@ fn ranges(outline: &Outline, peers: &[usize]) -> Vec<(Range<usize>, bool)> {
     let mut ranges = Vec::new();
     let mut alike = BTreeMap::<Vec<String>, Vec<usize>>::new();
     for (position, index) in peers.iter().enumerate() {
-        let neighbours = [position.checked_sub(1).map(|before| &peers[before]), peers.get(position + 1)];
-        let holds_no_peer =
-            |range: &Range<usize>| neighbours.iter().flatten().all(|peer| !range.contains(&outline.offsets[**peer]));
-        let mut scopes = SCOPES.into_iter().filter_map(|scope| Some((scope, outline.scope(*index, scope)?)));
+        let neighbours = [
+            position.checked_sub(1).map(|before| &peers[before]),
+            peers.get(position + 1),
+        ];
+        let holds_no_peer = |range: &Range<usize>| {
+            neighbours
+                .iter()
+                .flatten()
+                .all(|peer| !range.contains(&outline.offsets[**peer]))
+        };
+        let mut scopes = SCOPES
+            .into_iter()
+            .filter_map(|scope| Some((scope, outline.scope(*index, scope)?)));
         let offset = outline.offsets[*index];
-        let (scope, range) =
-            scopes.rfind(|(_, range)| holds_no_peer(range)).unwrap_or((Scope::Field, offset..offset + 1));
-        let is_in_braces = outline.scope(*index, Scope::Braces).is_some_and(|braces| holds_no_peer(&braces));
+        let (scope, range) = scopes
+            .rfind(|(_, range)| holds_no_peer(range))
+            .unwrap_or((Scope::Field, offset..offset + 1));
+        let is_in_braces = outline
+            .scope(*index, Scope::Braces)
+            .is_some_and(|braces| holds_no_peer(&braces));
         if matches!(scope, Scope::Field | Scope::Line) && !is_in_braces {
-            alike.entry(outline.words(&range).into_iter().map(without_digits).collect()).or_default().push(position);
+            alike
+                .entry(
+                    outline
+                        .words(&range)
+                        .into_iter()
+                        .map(without_digits)
+                        .collect(),
+                )
+                .or_default()
+                .push(position);
         }
         ranges.push((range, false));
     }

@@ -49,8 +49,17 @@ pub(super) struct SecretValue {
 
 impl Field {
     pub fn new(place: Place, renewal: Renewal, known: &[Pair]) -> Self {
-        let pattern = place.texts.as_ref().map(|texts| Pattern::of(&texts.first, &texts.second, known));
-        Self { place, pattern, renewal, git_hashes: Vec::new(), layouts: Vec::new() }
+        let pattern = place
+            .texts
+            .as_ref()
+            .map(|texts| Pattern::of(&texts.first, &texts.second, known));
+        Self {
+            place,
+            pattern,
+            renewal,
+            git_hashes: Vec::new(),
+            layouts: Vec::new(),
+        }
     }
 
     fn text_in(&self, object: &Object) -> Option<String> {
@@ -59,20 +68,33 @@ impl Field {
 
     /// The salted hashes that have the same input in a further comparison render.
     pub fn hashes_with_same_input(&self, third: &Object) -> Vec<Pair> {
-        let Some((texts, third)) = self.place.texts.as_ref().zip(self.text_in(third)) else { return Vec::new() };
+        let Some((texts, third)) = self.place.texts.as_ref().zip(self.text_in(third)) else {
+            return Vec::new();
+        };
         let pattern = Pattern::of(&texts.first, &third, &[]);
-        let is_the_same = |pair: &&Pair| is_salted_hash(&pair.first) && pattern.pairs().any(|other| other == *pair);
+        let is_the_same = |pair: &&Pair| {
+            is_salted_hash(&pair.first) && pattern.pairs().any(|other| other == *pair)
+        };
         self.pairs().filter(is_the_same).cloned().collect()
     }
 
-    /// A value for each of `git_hashes`: that of `current`, which was made for the same passwords, or else the new one.
+    /// A value for each of `git_hashes`: that of `current`, which was made for the same passwords,
+    /// or else the new one.
     pub fn choose_hashes(&self, current: Option<&Object>) -> BTreeMap<Pair, String> {
-        let mut hashes: BTreeMap<_, _> =
-            self.git_hashes.iter().map(|pair| (pair.clone(), pair.first.clone())).collect();
-        let current = current.filter(|_| !hashes.is_empty()).and_then(|object| self.text_in(object));
+        let mut hashes: BTreeMap<_, _> = self
+            .git_hashes
+            .iter()
+            .map(|pair| (pair.clone(), pair.first.clone()))
+            .collect();
+        let current = current
+            .filter(|_| !hashes.is_empty())
+            .and_then(|object| self.text_in(object));
         let found = self.find(current.as_deref(), &Kept::new(&[], &Lists::default()));
         for (index, pair) in self.pairs().enumerate() {
-            if let Some((hash, found)) = hashes.get_mut(pair).zip(found.get(index).filter(|it| is_salted_hash(it))) {
+            if let Some((hash, found)) = hashes
+                .get_mut(pair)
+                .zip(found.get(index).filter(|it| is_salted_hash(it)))
+            {
                 *hash = found.into();
             }
         }
@@ -89,16 +111,22 @@ impl Field {
 
     /// Its text without the checksums in it.
     pub fn without_checksums(&self, kept: &Kept, lasting: &BTreeSet<Pair>) -> Option<String> {
-        let filled = self.pattern.as_ref()?.fill(|_, pair| match lasting.contains(pair) || pair.is_pem() {
-            true => kept.values.get(pair).unwrap_or(&pair.first).clone(),
-            false => String::new(),
-        });
+        let filled =
+            self.pattern
+                .as_ref()?
+                .fill(|_, pair| match lasting.contains(pair) || pair.is_pem() {
+                    true => kept.values.get(pair).unwrap_or(&pair.first).clone(),
+                    false => String::new(),
+                });
         Some(filled.text)
     }
 
     /// Whether `old` differs from this only where it is generated.
     pub fn fits(&self, old: &Value) -> bool {
-        self.pattern.as_ref().zip(self.place.read(old)).is_some_and(|(pattern, old)| pattern.fits(&old))
+        self.pattern
+            .as_ref()
+            .zip(self.place.read(old))
+            .is_some_and(|(pattern, old)| pattern.fits(&old))
     }
 
     pub fn pairs(&self) -> impl Iterator<Item = &Pair> {
@@ -121,7 +149,9 @@ impl Field {
     }
 
     pub fn is_checksum(&self, lasting: &BTreeSet<Pair>) -> bool {
-        let mut own = self.pairs().filter(|pair| !lasting.contains(pair) && !pair.is_pem());
+        let mut own = self
+            .pairs()
+            .filter(|pair| !lasting.contains(pair) && !pair.is_pem());
         own.any(|pair| pair.is_hex() || self.place.is_named_checksum())
     }
 
@@ -136,42 +166,71 @@ impl Field {
         let old_text = old.and_then(|old| self.place.read(old));
         let as_it_was = || SecretValue {
             value: old.cloned(),
-            layout: old_text.as_deref().and_then(|old| self.layout_of_unchanged(old)),
+            layout: old_text
+                .as_deref()
+                .and_then(|old| self.layout_of_unchanged(old)),
         };
-        let Some(pattern) = &self.pattern else { return Ok(as_it_was()) };
+        let Some(pattern) = &self.pattern else {
+            return Ok(as_it_was());
+        };
         let fits = old_text.as_ref().is_some_and(|old| pattern.fits(old));
-        let has_hashes = hashes.values().all(|hash| old_text.as_ref().is_some_and(|old| old.contains(hash)));
-        if old.is_some() && has_hashes && (self.is_one_value(old_text.as_deref()) || (fits && has_same_inputs)) {
+        let has_hashes = hashes
+            .values()
+            .all(|hash| old_text.as_ref().is_some_and(|old| old.contains(hash)));
+        if old.is_some()
+            && has_hashes
+            && (self.is_one_value(old_text.as_deref()) || (fits && has_same_inputs))
+        {
             return Ok(as_it_was());
         }
         let found = self.find(old_text.as_deref(), kept);
         if found.is_ambiguous {
             return Err(Ambiguous);
         }
-        // Another key may copy a list's first value, which must not go to an entry that is added in front.
+        // Another key may copy a list's first value, which must not go to an entry that is added in
+        // front.
         let is_anothers = |pair: &Pair, value: &str| {
-            pattern.pairs().enumerate().any(|(index, other)| other != pair && found.get(index) == Some(value))
+            pattern
+                .pairs()
+                .enumerate()
+                .any(|(index, other)| other != pair && found.get(index) == Some(value))
         };
         let mut has_kept_any = false;
         let Filled { text, values } = pattern.fill(|index, pair| {
             if let Some(hash) = hashes.get(pair) {
                 return hash.clone();
             }
-            // Its own copy counts first, since that may have quotes or escapes that another has not.
-            let elsewhere = || kept.values.get(pair).map(String::as_str).filter(|value| !is_anothers(pair, value));
+            // Its own copy counts first, since that may have quotes or escapes that another has
+            // not.
+            let elsewhere = || {
+                kept.values
+                    .get(pair)
+                    .map(String::as_str)
+                    .filter(|value| !is_anothers(pair, value))
+            };
             let chosen = found.get(index).or_else(elsewhere);
             has_kept_any |= chosen.is_some();
             chosen.unwrap_or(&pair.first).into()
         });
-        // A password of another form, which Git used to set, has no parts in common with the generated one.
+        // A password of another form, which Git used to set, has no parts in common with the
+        // generated one.
         let is_other_form = |old: &String| {
-            !old.contains('\n') && !text.contains('\n') && !pattern.is_akin_to(old) && self.recorded(old).is_none()
+            !old.contains('\n')
+                && !text.contains('\n')
+                && !pattern.is_akin_to(old)
+                && self.recorded(old).is_none()
         };
         if !has_kept_any && old.is_some() && old_text.as_ref().is_none_or(is_other_form) {
             return Ok(as_it_was());
         }
-        let layout = Layout { text: Digest::of_bytes(text.as_bytes()), values };
-        Ok(SecretValue { value: Some(self.place.write(text)), layout: Some(layout) })
+        let layout = Layout {
+            text: Digest::of_bytes(text.as_bytes()),
+            values,
+        };
+        Ok(SecretValue {
+            value: Some(self.place.write(text)),
+            layout: Some(layout),
+        })
     }
 
     fn recorded(&self, text: &str) -> Option<&Layout> {
@@ -179,33 +238,56 @@ impl Field {
     }
 
     fn layout_of_unchanged(&self, text: &str) -> Option<Layout> {
-        let inferred =
-            || Some(Layout { text: Digest::of_bytes(text.as_bytes()), values: self.pattern.as_ref()?.split(text)? });
+        let inferred = || {
+            Some(Layout {
+                text: Digest::of_bytes(text.as_bytes()),
+                values: self.pattern.as_ref()?.split(text)?,
+            })
+        };
         self.recorded(text).cloned().or_else(inferred)
     }
 
     /// What an older text has for each of the generated values.
     pub fn find(&self, old: Option<&str>, kept: &Kept) -> Found {
-        let Some((pattern, old)) = self.pattern.as_ref().zip(old) else { return Found::default() };
+        let Some((pattern, old)) = self.pattern.as_ref().zip(old) else {
+            return Found::default();
+        };
         let recorded = self.recorded(old).map(|layout| layout.values.as_slice());
         locate::find(pattern, old, recorded, kept.hints())
     }
 
     /// Any other value. `old` is given only if it may stay.
-    pub fn other_value(&self, old: Option<&Value>, kept: &Kept, lasting: &BTreeSet<Pair>) -> Option<Value> {
-        let Some((pattern, texts)) = self.pattern.as_ref().zip(self.place.texts.as_ref()) else { return old.cloned() };
+    pub fn other_value(
+        &self,
+        old: Option<&Value>,
+        kept: &Kept,
+        lasting: &BTreeSet<Pair>,
+    ) -> Option<Value> {
+        let Some((pattern, texts)) = self.pattern.as_ref().zip(self.place.texts.as_ref()) else {
+            return old.cloned();
+        };
         let is_lasting = |pair: &Pair| lasting.contains(pair) || pair.is_pem();
         let old_text = old.and_then(|old| self.place.read(old));
-        if !pattern.pairs().any(is_lasting) && old_text.as_ref().is_some_and(|old| pattern.fits(old)) {
+        if !pattern.pairs().any(is_lasting)
+            && old_text.as_ref().is_some_and(|old| pattern.fits(old))
+        {
             return old.cloned();
         }
-        if let Some(whole) = kept.values.get(texts).filter(|_| pattern.pairs().all(is_lasting)) {
+        if let Some(whole) = kept
+            .values
+            .get(texts)
+            .filter(|_| pattern.pairs().all(is_lasting))
+        {
             return Some(self.place.write(whole.clone()));
         }
         let found = self.find(old_text.as_deref(), kept);
         let filled = pattern.fill(|index, pair| {
             let elsewhere = kept.values.get(pair).map(String::as_str);
-            let chosen = if is_lasting(pair) { elsewhere } else { found.get(index).or(elsewhere) };
+            let chosen = if is_lasting(pair) {
+                elsewhere
+            } else {
+                found.get(index).or(elsewhere)
+            };
             chosen.unwrap_or(&pair.first).into()
         });
         Some(self.place.write(filled.text))

@@ -1,7 +1,7 @@
 //! Lists of names that have changed their length or their order.
 //!
-//! A chart may keep its users in one comma-separated list, and their passwords in another. Only the first shows which
-//! password to add or remove.
+//! A chart may keep its users in one comma-separated list, and their passwords in another. Only the
+//! first shows which password to add or remove.
 
 use std::collections::BTreeSet;
 
@@ -23,10 +23,22 @@ pub(super) struct Lists(BTreeSet<(usize, Positions)>);
 impl Lists {
     /// Notes the lists that have changed so between two versions of an object.
     pub fn compare(&mut self, old: &Object, new: &Object) {
-        let (old, new) = (texts(old), texts(new));
-        for before in old.difference(&new).take(MAX_TEXTS).filter_map(|text| items(text)) {
-            for after in new.difference(&old).take(MAX_TEXTS).filter_map(|text| items(text)) {
-                let positions: Positions = after.iter().map(|item| before.iter().position(|it| it == item)).collect();
+        let old = texts(old);
+        let new = texts(new);
+        for before in old
+            .difference(&new)
+            .take(MAX_TEXTS)
+            .filter_map(|text| items(text))
+        {
+            for after in new
+                .difference(&old)
+                .take(MAX_TEXTS)
+                .filter_map(|text| items(text))
+            {
+                let positions: Positions = after
+                    .iter()
+                    .map(|item| before.iter().position(|it| it == item))
+                    .collect();
                 let has_changed = |(now, then): (usize, &Option<usize>)| {
                     then.is_some_and(|then| then != now || before.len() != after.len())
                 };
@@ -37,17 +49,19 @@ impl Lists {
         }
     }
 
-    /// Whether a list of this length has kept it while its items moved. It may be any list, so it decides nothing.
+    /// Whether a list of this length has kept it while its items moved. It may be any list, so it
+    /// decides nothing.
     pub fn has_reordered(&self, length: usize) -> bool {
-        self.0.iter().any(|(before, positions)| *before == length && positions.len() == length)
+        self.0
+            .iter()
+            .any(|(before, positions)| *before == length && positions.len() == length)
     }
 
     /// What the lists say that went from one of these lengths to another, if there are any.
     pub fn positions(&self, before: usize, after: usize) -> Result<Option<&Positions>, Ambiguous> {
-        let mut found = self
-            .0
-            .iter()
-            .filter(|(length, positions)| (*length, positions.len()) == (before, after) && before != after);
+        let mut found = self.0.iter().filter(|(length, positions)| {
+            (*length, positions.len()) == (before, after) && before != after
+        });
         match (found.next(), found.next()) {
             (_, Some(_)) => Err(Ambiguous),
             (only, None) => Ok(only.map(|(_, positions)| positions)),
@@ -58,16 +72,20 @@ impl Lists {
 /// A text's items, if it is one line in which no two are the same.
 fn items(text: &str) -> Option<Vec<&str>> {
     let items: Vec<_> = text.split(',').map(str::trim).collect();
-    let is_list = items.len() <= MAX_VALUES && items.iter().all(|item| !item.contains(char::is_whitespace));
+    let is_list =
+        items.len() <= MAX_VALUES && items.iter().all(|item| !item.contains(char::is_whitespace));
     (is_list && BTreeSet::from_iter(&items).len() == items.len()).then_some(items)
 }
 
 fn texts(object: &Object) -> BTreeSet<String> {
     if object.id().is_secret() {
         let values = object.0["data"].as_object().into_iter().flatten();
-        return values.filter_map(|(_, value)| decode(value.as_str()?)).collect();
+        return values
+            .filter_map(|(_, value)| decode(value.as_str()?))
+            .collect();
     }
-    let (mut found, mut open) = (BTreeSet::new(), vec![&object.0]);
+    let mut found = BTreeSet::new();
+    let mut open = vec![&object.0];
     while let Some(value) = open.pop() {
         match value {
             Value::String(text) => found.extend([text.clone()]),

@@ -1,7 +1,7 @@
 //! Finds a pattern's values in an older text. Git may have changed anything around them.
 //!
-//! The inventory records where the values are in each text that was applied. For any other text, as after a takeover or
-//! where Git used to set a value, that is inferred.
+//! The inventory records where the values are in each text that was applied. For any other text, as
+//! after a takeover or where Git used to set a value, that is inferred.
 
 use std::{
     cmp::Reverse,
@@ -12,7 +12,8 @@ use std::{
 use super::{
     matching::{self, Found, Hints},
     text::{
-        Filled, MAX_VALUES, MIN_RECOGNISABLE, Pair, Pattern, common_prefix, is_salted_hash, is_word, pem_blocks, runs,
+        Filled, MAX_VALUES, MIN_RECOGNISABLE, Pair, Pattern, common_prefix, is_salted_hash,
+        is_word, pem_blocks, runs,
     },
 };
 
@@ -22,23 +23,43 @@ const CONVINCING: usize = 3;
 const LONGEST_VALUE: usize = 4096;
 
 /// What `old` has for each of the pattern's values.
-pub(super) fn find(pattern: &Pattern, old: &str, recorded: Option<&[Range<usize>]>, hints: Hints) -> Found {
+pub(super) fn find(
+    pattern: &Pattern,
+    old: &str,
+    recorded: Option<&[Range<usize>]>,
+    hints: Hints,
+) -> Found {
     let pairs: Vec<_> = pattern.pairs().collect();
     let is_unchanged = |values: &Vec<Range<usize>>| match recorded {
         Some(recorded) => values == recorded,
-        None => pairs.iter().zip(values).all(|(pair, value)| is_one_value(pair, &old[value.clone()])),
+        None => pairs
+            .iter()
+            .zip(values)
+            .all(|(pair, value)| is_one_value(pair, &old[value.clone()])),
     };
     if let Some(values) = pattern.split(old).filter(is_unchanged) {
         let may_have_moved = pattern.is_bare_list() && hints.lists.has_reordered(pairs.len());
-        return Found::all(values.into_iter().map(|value| old[value].into()), may_have_moved);
+        return Found::all(
+            values.into_iter().map(|value| old[value].into()),
+            may_have_moved,
+        );
     }
     let new = pattern.fill(|_, pair| pair.first.clone());
-    let generated = Filled { text: old.into(), values: recorded.unwrap_or_default().to_vec() };
-    let old_pairs: Vec<_> = generated.values.iter().map(|it| Pair::new(&old[it.clone()], &old[it.clone()])).collect();
+    let generated = Filled {
+        text: old.into(),
+        values: recorded.unwrap_or_default().to_vec(),
+    };
+    let old_pairs: Vec<_> = generated
+        .values
+        .iter()
+        .map(|it| Pair::new(&old[it.clone()], &old[it.clone()]))
+        .collect();
     let mut models = keys(&generated, &old_pairs.iter().collect::<Vec<_>>());
     models.extend(keys(&new, &pairs));
-    // What Git sets under the same keys takes part on both sides, so that it is not taken for a generated value.
-    let (mut in_new, mut in_old) = (Stretches::of(&new.values), Stretches::of(&generated.values));
+    // What Git sets under the same keys takes part on both sides, so that it is not taken for a
+    // generated value.
+    let mut in_new = Stretches::of(&new.values);
+    let mut in_old = Stretches::of(&generated.values);
     if pairs.iter().any(|pair| pair.is_pem()) {
         in_new.extend(pem_blocks(&new.text));
         in_old.extend(pem_blocks(old));
@@ -50,9 +71,18 @@ pub(super) fn find(pattern: &Pattern, old: &str, recorded: Option<&[Range<usize>
     if recorded.is_none() {
         in_old.extend(dropped_words(&pairs, old, &new.text));
     }
-    let pair_at: BTreeMap<_, _> = new.values.iter().map(|value| (value.start, value.end)).zip(pairs).collect();
+    let pair_at: BTreeMap<_, _> = new
+        .values
+        .iter()
+        .map(|value| (value.start, value.end))
+        .zip(pairs)
+        .collect();
     let new = in_new.in_text(&new.text);
-    let pairs: Vec<_> = new.values.iter().map(|value| pair_at.get(&(value.start, value.end)).copied()).collect();
+    let pairs: Vec<_> = new
+        .values
+        .iter()
+        .map(|value| pair_at.get(&(value.start, value.end)).copied())
+        .collect();
     matching::assign(&new, &pairs, &in_old.in_text(old), &generated.values, hints)
 }
 
@@ -66,13 +96,19 @@ fn is_one_value(pair: &Pair, stretch: &str) -> bool {
         && without_following_words(pair, stretch) == stretch
 }
 
-/// Punctuation or an escape would be among a value's first characters, so a word of just the right length is all of it.
+/// Punctuation or an escape would be among a value's first characters, so a word of just the right
+/// length is all of it.
 fn without_following_words<'t>(pair: &Pair, stretch: &'t str) -> &'t str {
     let rest = stretch.trim_start_matches(is_word);
     let word = &stretch[..stretch.len() - rest.len()];
-    let is_like_it =
-        word.len() == pair.second.len() && pair.second.chars().all(is_word) && !is_salted_hash(&pair.first);
-    if is_like_it && word.len() >= MIN_RECOGNISABLE && rest.contains(is_word) { word } else { stretch }
+    let is_like_it = word.len() == pair.second.len()
+        && pair.second.chars().all(is_word)
+        && !is_salted_hash(&pair.first);
+    if is_like_it && word.len() >= MIN_RECOGNISABLE && rest.contains(is_word) {
+        word
+    } else {
+        stretch
+    }
 }
 
 /// The first value that a key leads to.
@@ -81,13 +117,18 @@ struct Model<'a> {
     after: &'a str,
 }
 
-/// The word before each value with its punctuation, such as `password: "`. It is empty for a value that begins the text.
+/// The word before each value with its punctuation, such as `password: "`. It is empty for a value
+/// that begins the text.
 fn keys<'a>(new: &'a Filled, pairs: &[&'a Pair]) -> BTreeMap<&'a str, Model<'a>> {
-    let (mut keys, mut done) = (BTreeMap::new(), 0);
+    let mut keys = BTreeMap::new();
+    let mut done = 0;
     for (value, pair) in new.values.iter().zip(pairs) {
         let key = key_before(&new.text[done..value.start]).or((value.start == 0).then_some(""));
         if let Some(key) = key.filter(|_| !pair.is_pem()) {
-            keys.entry(key).or_insert(Model { pair, after: &new.text[value.end..] });
+            keys.entry(key).or_insert(Model {
+                pair,
+                after: &new.text[value.end..],
+            });
         }
         done = value.end;
     }
@@ -106,33 +147,64 @@ impl Model<'_> {
         let starts: Vec<_> = match key {
             "" => vec![0],
             _ => {
-                let found = text.match_indices(key).filter(|(offset, _)| !text[..*offset].ends_with(is_word));
-                found.map(|(offset, _)| offset + key.len()).take(MAX_VALUES).collect()
+                let found = text
+                    .match_indices(key)
+                    .filter(|(offset, _)| !text[..*offset].ends_with(is_word));
+                found
+                    .map(|(offset, _)| offset + key.len())
+                    .take(MAX_VALUES)
+                    .collect()
             }
         };
-        let values = starts.into_iter().map(|start| start..start + self.length_in(&text[start..]));
+        let values = starts
+            .into_iter()
+            .map(|start| start..start + self.length_in(&text[start..]));
         // Such a stretch follows the same word in another role, and has taken in the real value.
-        values.filter(|value| key.is_empty() || !text[value.clone()].contains(key)).collect()
+        values
+            .filter(|value| key.is_empty() || !text[value.clone()].contains(key))
+            .collect()
     }
 
     /// The length of the value with which `rest` begins.
     fn length_in(&self, rest: &str) -> usize {
-        let line = rest[..rest.floor_char_boundary(LONGEST_VALUE)].split('\n').next().unwrap_or_default();
-        let after = self.after[..self.after.floor_char_boundary(CONVINCING)].split('\n').next().unwrap_or_default();
-        let is_convincing = |end: usize| line[end..] == *after || common_prefix(after, &line[end..]) >= CONVINCING;
-        let ends = after.chars().take(1).flat_map(|next| line.match_indices(next)).map(|(end, _)| end);
-        let end = ends.max_by_key(|end| (is_convincing(*end), *end == self.pair.first.len(), Reverse(*end)));
+        let line = rest[..rest.floor_char_boundary(LONGEST_VALUE)]
+            .split('\n')
+            .next()
+            .unwrap_or_default();
+        let after = self.after[..self.after.floor_char_boundary(CONVINCING)]
+            .split('\n')
+            .next()
+            .unwrap_or_default();
+        let is_convincing =
+            |end: usize| line[end..] == *after || common_prefix(after, &line[end..]) >= CONVINCING;
+        let ends = after
+            .chars()
+            .take(1)
+            .flat_map(|next| line.match_indices(next))
+            .map(|(end, _)| end);
+        let end = ends.max_by_key(|end| {
+            (
+                is_convincing(*end),
+                *end == self.pair.first.len(),
+                Reverse(*end),
+            )
+        });
         without_following_words(self.pair, &line[..end.unwrap_or(line.len())]).len()
     }
 }
 
-/// The words that are as long as a generated value, and of which the new text has neither the word nor its key.
+/// The words that are as long as a generated value, and of which the new text has neither the word
+/// nor its key.
 fn dropped_words(pairs: &[&Pair], old: &str, new: &str) -> Vec<Range<usize>> {
-    let is_as_long = |word: &str| word.len() >= MIN_RECOGNISABLE && pairs.iter().any(|it| it.first.len() == word.len());
-    let words =
-        runs(old).into_iter().filter(|run| old[run.start..].starts_with(is_word) && is_as_long(&old[run.clone()]));
+    let is_as_long = |word: &str| {
+        word.len() >= MIN_RECOGNISABLE && pairs.iter().any(|it| it.first.len() == word.len())
+    };
+    let words = runs(old)
+        .into_iter()
+        .filter(|run| old[run.start..].starts_with(is_word) && is_as_long(&old[run.clone()]));
     let is_dropped = |run: &Range<usize>| {
-        !new.contains(&old[run.clone()]) && key_before(&old[..run.start]).is_none_or(|key| !new.contains(key))
+        !new.contains(&old[run.clone()])
+            && key_before(&old[..run.start]).is_none_or(|key| !new.contains(key))
     };
     words.take(MAX_VALUES).filter(is_dropped).collect()
 }
@@ -142,13 +214,22 @@ struct Stretches(BTreeSet<(usize, usize)>);
 
 impl Stretches {
     fn of(ranges: &[Range<usize>]) -> Self {
-        Self(ranges.iter().map(|range| (range.start, range.end)).collect())
+        Self(
+            ranges
+                .iter()
+                .map(|range| (range.start, range.end))
+                .collect(),
+        )
     }
 
     /// Leaves out those that are empty or overlap an earlier one.
     fn extend(&mut self, ranges: Vec<Range<usize>>) {
         for range in ranges {
-            let overlaps = self.0.range(..(range.end, 0)).next_back().is_some_and(|(_, end)| *end > range.start);
+            let overlaps = self
+                .0
+                .range(..(range.end, 0))
+                .next_back()
+                .is_some_and(|(_, end)| *end > range.start);
             if !range.is_empty() && !overlaps && self.0.len() < 2 * MAX_VALUES {
                 self.0.insert((range.start, range.end));
             }
@@ -156,6 +237,9 @@ impl Stretches {
     }
 
     fn in_text(self, text: &str) -> Filled {
-        Filled { text: text.into(), values: self.0.into_iter().map(|(start, end)| start..end).collect() }
+        Filled {
+            text: text.into(),
+            values: self.0.into_iter().map(|(start, end)| start..end).collect(),
+        }
     }
 }

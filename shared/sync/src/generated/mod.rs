@@ -1,8 +1,9 @@
 //! Keeps the values that charts generate.
 //!
-//! A value that differs between two renders of the same inputs is generated. In a Secret, and in a CA bundle, it is
-//! written once and then kept. A checksum changes when the data that it stands for does, and anything else when the
-//! inputs do. The values are settled before anything is planned, so the applier sees ordinary targets.
+//! A value that differs between two renders of the same inputs is generated. In a Secret, and in a
+//! CA bundle, it is written once and then kept. A checksum changes when the data that it stands for
+//! does, and anything else when the inputs do. The values are settled before anything is planned,
+//! so the applier sees ordinary targets.
 
 mod differences;
 mod encoded;
@@ -91,7 +92,12 @@ struct Others {
 }
 
 /// The manifests in an owner's stored inventory. `home` and `namespace` say where that is.
-pub async fn last_applied(home: &Cluster, namespace: &str, owner: &Owner, destination: &str) -> Result<Targets, Error> {
+pub async fn last_applied(
+    home: &Cluster,
+    namespace: &str,
+    owner: &Owner,
+    destination: &str,
+) -> Result<Targets, Error> {
     let home = Home {
         cluster: home.clone(),
         namespace: namespace.into(),
@@ -99,21 +105,30 @@ pub async fn last_applied(home: &Cluster, namespace: &str, owner: &Owner, destin
         destination: destination.into(),
         ownership: None,
     };
-    Ok(Inventory::load(home).await?.select(|tracked| tracked.target.clone()))
+    Ok(Inventory::load(home)
+        .await?
+        .select(|tracked| tracked.target.clone()))
 }
 
 impl Keeper<'_> {
-    /// Whether a render is all applied as it stands, with nothing known to be generated. Then it needs no comparison.
+    /// Whether a render is all applied as it stands, with nothing known to be generated. Then it
+    /// needs no comparison.
     pub fn is_applied(&self, targets: &[Arc<Target>]) -> bool {
-        let plain = self.applied.iter().filter(|target| target.generated.is_none());
+        let plain = self
+            .applied
+            .iter()
+            .filter(|target| target.generated.is_none());
         let digests: BTreeSet<_> = plain.map(|target| target.digest).collect();
-        targets.iter().all(|target| digests.contains(&target.digest))
+        targets
+            .iter()
+            .all(|target| digests.contains(&target.digest))
     }
 
-    /// The targets in their order, with the generated values that exist already in place of new ones.
+    /// The targets in their order, with the generated values that exist already in place of new
+    /// ones.
     ///
-    /// `inputs` covers the charts' files and values. `without_own` is needed if the charts looked up any of the
-    /// owner's own objects.
+    /// `inputs` covers the charts' files and values. `without_own` is needed if the charts looked
+    /// up any of the owner's own objects.
     pub async fn keep(
         &self,
         targets: Targets,
@@ -124,67 +139,123 @@ impl Keeper<'_> {
         let seconds = counterparts(&targets, compare.render(Run::Comparison).await?);
         let has_salt = |(first, second): (&Arc<Target>, &Option<Arc<Target>>)| {
             let second = second.as_ref().filter(|second| !first.is_same_as(second));
-            second.is_some_and(|second| Place::all(&first.object(), &second.object()).iter().any(Place::is_salted))
+            second.is_some_and(|second| {
+                Place::all(&first.object(), &second.object())
+                    .iter()
+                    .any(Place::is_salted)
+            })
         };
         let (thirds, from_git, left_out) = match without_own {
-            Some(WithoutOwn { targets, from_git, left_out }) => (targets, from_git, left_out),
-            None if targets.iter().zip(&seconds).any(has_salt) => {
-                (compare.render(Run::UncachedComparison).await?, GitValues::default(), BTreeSet::new())
-            }
+            Some(WithoutOwn {
+                targets,
+                from_git,
+                left_out,
+            }) => (targets, from_git, left_out),
+            None if targets.iter().zip(&seconds).any(has_salt) => (
+                compare.render(Run::UncachedComparison).await?,
+                GitValues::default(),
+                BTreeSet::new(),
+            ),
             None => Default::default(),
         };
         let lists = self.changed_lists(&targets).into();
-        let others = Others { seconds, thirds: counterparts(&targets, thirds), from_git, left_out, lists };
+        let others = Others {
+            seconds,
+            thirds: counterparts(&targets, thirds),
+            from_git,
+            left_out,
+            lists,
+        };
         let (settled, has_new_secret) = self.settle(targets.clone(), &others, inputs).await?;
         if !has_new_secret {
             return Ok(settled);
         }
-        // The first render may be a cached one, whose passwords another owner has, or this one had before.
+        // The first render may be a cached one, whose passwords another owner has, or this one had
+        // before.
         let private = counterparts(&targets, compare.render(Run::Private).await?);
-        let targets = private.into_iter().zip(targets).map(|(private, first)| private.unwrap_or(first)).collect();
+        let targets = private
+            .into_iter()
+            .zip(targets)
+            .map(|(private, first)| private.unwrap_or(first))
+            .collect();
         Ok(self.settle(targets, &others, inputs).await?.0)
     }
 
     /// The lists that have changed since they were applied.
     fn changed_lists(&self, targets: &[Arc<Target>]) -> Lists {
-        let applied: BTreeMap<_, _> = self.applied.iter().map(|target| (&target.id, target)).collect();
+        let applied: BTreeMap<_, _> = self
+            .applied
+            .iter()
+            .map(|target| (&target.id, target))
+            .collect();
         let mut lists = Lists::default();
         for target in targets {
-            if let Some(old) = applied.get(&target.id).filter(|old| !old.is_same_as(target)) {
+            if let Some(old) = applied
+                .get(&target.id)
+                .filter(|old| !old.is_same_as(target))
+            {
                 lists.compare(&old.object(), &target.object());
             }
         }
         lists
     }
 
-    /// The targets with the values that exist already, and whether any value that is to last is new.
+    /// The targets with the values that exist already, and whether any value that is to last is
+    /// new.
     async fn settle(
         &self,
         mut targets: Targets,
         others: &Others,
         inputs: Digest,
     ) -> Result<(Targets, bool), Vec<Problem>> {
-        let Others { seconds, thirds, from_git, left_out, lists } = others;
+        let Others {
+            seconds,
+            thirds,
+            from_git,
+            left_out,
+            lists,
+        } = others;
         let declared: BTreeSet<_> = targets.iter().map(|target| target.id.clone()).collect();
-        let differs =
-            |index: usize| seconds[index].iter().chain(&thirds[index]).any(|it| !targets[index].is_same_as(it));
+        let differs = |index: usize| {
+            seconds[index]
+                .iter()
+                .chain(&thirds[index])
+                .any(|it| !targets[index].is_same_as(it))
+        };
         let is_checksummed = checksummed(&targets, seconds, &differs);
-        let (mut indices, mut reads) = (Vec::new(), Vec::new());
+        let mut indices = Vec::new();
+        let mut reads = Vec::new();
         for (index, first) in targets.iter().enumerate() {
-            let (is_checksummed, is_left_out) = (is_checksummed[index], left_out.contains(&first.id));
+            let is_checksummed = is_checksummed[index];
+            let is_left_out = left_out.contains(&first.id);
             if differs(index) || is_checksummed {
                 indices.push(index);
-                let read =
-                    self.versions(first.clone(), seconds[index].clone(), thirds[index].clone(), inputs, &declared);
-                reads.push(read.map_ok(move |versions| Versions { is_checksummed, is_left_out, ..versions }));
+                let read = self.versions(
+                    first.clone(),
+                    seconds[index].clone(),
+                    thirds[index].clone(),
+                    inputs,
+                    &declared,
+                );
+                reads.push(read.map_ok(move |versions| Versions {
+                    is_checksummed,
+                    is_left_out,
+                    ..versions
+                }));
             }
         }
-        let mut objects: Vec<_> =
-            stream::iter(reads).buffered(CONCURRENT_READS).try_collect().await.map_err(|problem| vec![problem])?;
-        objects.iter_mut().for_each(|versions| own::restore_keys(versions, from_git));
+        let mut objects: Vec<_> = stream::iter(reads)
+            .buffered(CONCURRENT_READS)
+            .try_collect()
+            .await
+            .map_err(|problem| vec![problem])?;
+        objects
+            .iter_mut()
+            .for_each(|versions| own::restore_keys(versions, from_git));
         let lists = lists.clone();
         let kept = tokio::task::spawn_blocking(move || keep::keep(&objects, &lists, inputs)).await;
-        let kept = kept.map_err(|_| vec![Error::Unreachable("the engine is stopping".into()).problem()])?;
+        let kept =
+            kept.map_err(|_| vec![Error::Unreachable("the engine is stopping".into()).problem()])?;
         let kept = kept.map_err(|text| vec![refusal(text, &targets)])?;
         for (index, (mut object, record)) in indices.into_iter().zip(kept.objects) {
             if !record.places.is_empty() || object != targets[index].object() {
@@ -232,22 +303,45 @@ impl Keeper<'_> {
         // Objects that were never pruned may have earlier generated names too.
         let find = |targets: &[Arc<Target>]| {
             let found = targets.iter().filter(|target| is_it(&target.id));
-            let is_current = |target: &Target| target.generated.as_ref().is_some_and(|it| it.inputs == inputs);
-            found.max_by_key(|target| (is_current(target), target.origin == first.origin)).cloned()
+            let is_current = |target: &Target| {
+                target
+                    .generated
+                    .as_ref()
+                    .is_some_and(|it| it.inputs == inputs)
+            };
+            found
+                .max_by_key(|target| (is_current(target), target.origin == first.origin))
+                .cloned()
         };
-        let earlier: Vec<_> = [self.applied, self.rendered].into_iter().filter_map(find).collect();
-        let id = ObjectId { namespace: namespace.into(), ..earlier.first().unwrap_or(&first).id.clone() };
+        let earlier: Vec<_> = [self.applied, self.rendered]
+            .into_iter()
+            .filter_map(find)
+            .collect();
+        let id = ObjectId {
+            namespace: namespace.into(),
+            ..earlier.first().unwrap_or(&first).id.clone()
+        };
         let live = match kind.filter(|_| !id.name.is_empty() && (self.permits)(&id)) {
             None => None,
             Some(kind) if has_generated_name && earlier.is_empty() => {
-                let listed = self.cluster.list(&kind, namespace, "").await.map_err(failed)?;
-                let is_ours = |live: &Object| is_it(&live.id()) && Owner::of(live).as_ref() == Some(self.owner);
+                let listed = self
+                    .cluster
+                    .list(&kind, namespace, "")
+                    .await
+                    .map_err(failed)?;
+                let is_ours = |live: &Object| {
+                    is_it(&live.id()) && Owner::of(live).as_ref() == Some(self.owner)
+                };
                 listed
                     .into_iter()
                     .filter(is_ours)
                     .max_by_key(|live| live.text("/metadata/creationTimestamp").to_owned())
             }
-            Some(kind) => self.cluster.get(&kind, namespace, &id.name).await.map_err(failed)?,
+            Some(kind) => self
+                .cluster
+                .get(&kind, namespace, &id.name)
+                .await
+                .map_err(failed)?,
         };
         Ok(Versions {
             is_checksummed: false,
@@ -256,28 +350,40 @@ impl Keeper<'_> {
             second: second.object(),
             third: third.map(|third| third.object()),
             live,
-            earlier: earlier.iter().map(|target| (target.object(), target.generated.as_deref().cloned())).collect(),
+            earlier: earlier
+                .iter()
+                .map(|target| (target.object(), target.generated.as_deref().cloned()))
+                .collect(),
         })
     }
 }
 
 fn unreadable(target: &Target, error: &Error) -> Problem {
     let mut problem = target.problem(error);
-    problem.message = format!("cannot read the generated values that it may have: {}", problem.message);
+    problem.message = format!(
+        "cannot read the generated values that it may have: {}",
+        problem.message
+    );
     problem
 }
 
 fn refusal(AmbiguousText { id, pointer }: AmbiguousText, targets: &[Arc<Target>]) -> Problem {
     let message = format!(
-        "{pointer} holds several generated values, and has changed so much that it is not clear which is which; \
-         remove and add its entries in separate commits, or set the values in Git"
+        "{pointer} holds several generated values, and has changed so much that it is not clear \
+         which is which; remove and add its entries in separate commits, or set the values in Git"
     );
-    let origin = targets.iter().find(|target| target.id == id).map(|target| target.origin.clone());
-    Problem::new(code::AMBIGUOUS_GENERATED_VALUES, message).at(origin.unwrap_or_default()).on(id)
+    let origin = targets
+        .iter()
+        .find(|target| target.id == id)
+        .map(|target| target.origin.clone());
+    Problem::new(code::AMBIGUOUS_GENERATED_VALUES, message)
+        .at(origin.unwrap_or_default())
+        .on(id)
 }
 
-/// For each target, whether a generated checksum may cover it. A checksum covers a whole template, and so every Secret
-/// and ConfigMap beside a generated Secret. One that is named for configuration may cover its workload's ConfigMaps too.
+/// For each target, whether a generated checksum may cover it. A checksum covers a whole template,
+/// and so every Secret and ConfigMap beside a generated Secret. One that is named for configuration
+/// may cover its workload's ConfigMaps too.
 fn checksummed(
     targets: &[Arc<Target>],
     seconds: &[Option<Arc<Target>>],
@@ -285,9 +391,16 @@ fn checksummed(
 ) -> Vec<bool> {
     let mut templates = BTreeSet::new();
     let mut workloads = Vec::new();
-    for (index, target) in targets.iter().enumerate().filter(|(index, _)| differs(*index)) {
+    for (index, target) in targets
+        .iter()
+        .enumerate()
+        .filter(|(index, _)| differs(*index))
+    {
         let object = target.object();
-        let places = seconds[index].as_ref().map(|second| Place::all(&object, &second.object())).unwrap_or_default();
+        let places = seconds[index]
+            .as_ref()
+            .map(|second| Place::all(&object, &second.object()))
+            .unwrap_or_default();
         if target.id.is_secret() {
             templates.insert(&target.origin);
         } else if places.iter().any(Place::is_config_checksum) {
@@ -298,31 +411,62 @@ fn checksummed(
         ("", "Secret") => templates.contains(&target.origin),
         ("", "ConfigMap") => {
             templates.contains(&target.origin)
-                || workloads.iter().any(|workload| keep::names(workload, &target.id.name))
+                || workloads
+                    .iter()
+                    .any(|workload| keep::names(workload, &target.id.name))
         }
         _ => false,
     };
     targets.iter().map(is_checksummed).collect()
 }
 
-/// For each target, the same object in another render. One with a generated name is paired by the likest name.
+/// For each target, the same object in another render. One with a generated name is paired by the
+/// likest name.
 fn counterparts(targets: &[Arc<Target>], others: Targets) -> Vec<Option<Arc<Target>>> {
     let mut by_id = BTreeMap::<_, VecDeque<_>>::new();
     for other in others {
         by_id.entry(other.id.clone()).or_default().push_back(other);
     }
-    let mut found: Vec<_> = targets.iter().map(|target| by_id.get_mut(&target.id)?.pop_front()).collect();
+    let mut found: Vec<_> = targets
+        .iter()
+        .map(|target| by_id.get_mut(&target.id)?.pop_front())
+        .collect();
     let mut unpaired: Vec<_> = by_id.into_values().flatten().collect();
-    for (target, slot) in targets.iter().zip(&mut found).filter(|(_, slot)| slot.is_none()) {
+    for (target, slot) in targets
+        .iter()
+        .zip(&mut found)
+        .filter(|(_, slot)| slot.is_none())
+    {
         let is_alike = |other: &Target| {
-            (other.id.kind_key(), &other.id.namespace, &other.origin, other.id.name.len())
-                == (target.id.kind_key(), &target.id.namespace, &target.origin, target.id.name.len())
+            (
+                other.id.kind_key(),
+                &other.id.namespace,
+                &other.origin,
+                other.id.name.len(),
+            ) == (
+                target.id.kind_key(),
+                &target.id.namespace,
+                &target.origin,
+                target.id.name.len(),
+            )
         };
-        let likeness =
-            |other: &Target| other.id.name.bytes().zip(target.id.name.bytes()).filter(|(a, b)| a == b).count();
-        let alike = unpaired.iter().enumerate().filter(|(_, other)| is_alike(other));
-        *slot =
-            alike.max_by_key(|(_, other)| likeness(other)).map(|(index, _)| index).map(|index| unpaired.remove(index));
+        let likeness = |other: &Target| {
+            other
+                .id
+                .name
+                .bytes()
+                .zip(target.id.name.bytes())
+                .filter(|(a, b)| a == b)
+                .count()
+        };
+        let alike = unpaired
+            .iter()
+            .enumerate()
+            .filter(|(_, other)| is_alike(other));
+        *slot = alike
+            .max_by_key(|(_, other)| likeness(other))
+            .map(|(index, _)| index)
+            .map(|index| unpaired.remove(index));
     }
     found
 }

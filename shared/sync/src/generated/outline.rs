@@ -1,6 +1,7 @@
 //! The parts of a text that surround each of its values.
 //!
-//! The text's format is not known. Separators, braces, lines and indentation show which words go with which value.
+//! The text's format is not known. Separators, braces, lines and indentation show which words go
+//! with which value.
 
 use std::ops::Range;
 
@@ -23,8 +24,14 @@ pub(super) enum Scope {
 }
 
 /// From the narrowest to the widest.
-pub(super) const SCOPES: [Scope; 6] =
-    [Scope::Field, Scope::Braces, Scope::Line, Scope::Block(0), Scope::Block(1), Scope::Block(2)];
+pub(super) const SCOPES: [Scope; 6] = [
+    Scope::Field,
+    Scope::Braces,
+    Scope::Line,
+    Scope::Block(0),
+    Scope::Block(1),
+    Scope::Block(2),
+];
 
 /// A text with one character in place of each value, since a value may hold anything.
 pub(super) struct Outline {
@@ -34,14 +41,19 @@ pub(super) struct Outline {
 
 impl Outline {
     pub fn of(filled: &Filled) -> Self {
-        let (mut text, mut offsets, mut done) = (String::new(), Vec::new(), 0);
+        let mut text = String::new();
+        let mut offsets = Vec::new();
+        let mut done = 0;
         for value in &filled.values {
             text += &filled.text[done..value.start];
             offsets.push(text.len());
             text.push('*');
             done = value.end;
         }
-        Self { text: text + &filled.text[done..], offsets }
+        Self {
+            text: text + &filled.text[done..],
+            offsets,
+        }
     }
 
     pub fn words(&self, range: &Range<usize>) -> Vec<&str> {
@@ -62,8 +74,10 @@ impl Outline {
 
     /// Where a value's scope is, if it has such a scope.
     pub fn scope(&self, index: usize, scope: Scope) -> Option<Range<usize>> {
-        let (reach, offset) = (self.reach(index), self.offsets[index]);
-        let (before, after) = (&self.text[reach.start..offset], &self.text[offset + 1..reach.end]);
+        let reach = self.reach(index);
+        let offset = self.offsets[index];
+        let before = &self.text[reach.start..offset];
+        let after = &self.text[offset + 1..reach.end];
         let Range { start, end } = match scope {
             Scope::Field => field(before, after),
             Scope::Braces => braces(before, after)?,
@@ -75,7 +89,9 @@ impl Outline {
 
     /// The words of the lines that head the blocks which a value is in.
     pub fn path(&self, index: usize) -> Vec<&str> {
-        let blocks = SCOPES.into_iter().filter(|scope| matches!(scope, Scope::Block(_)));
+        let blocks = SCOPES
+            .into_iter()
+            .filter(|scope| matches!(scope, Scope::Block(_)));
         let heads = blocks.filter_map(|scope| self.text[self.scope(index, scope)?].lines().next());
         heads.flat_map(words).collect()
     }
@@ -83,12 +99,14 @@ impl Outline {
     /// All the text that is near enough to a value to go with it.
     pub fn reach(&self, index: usize) -> Range<usize> {
         let offset = self.offsets[index];
-        self.text.ceil_char_boundary(offset.saturating_sub(REACH))..self.text.floor_char_boundary(offset + 1 + REACH)
+        self.text.ceil_char_boundary(offset.saturating_sub(REACH))
+            ..self.text.floor_char_boundary(offset + 1 + REACH)
     }
 }
 
 pub(super) fn words(text: &str) -> impl DoubleEndedIterator<Item = &str> {
-    let parts = text.split(|character: char| !character.is_alphanumeric() && !"_-.".contains(character));
+    let parts =
+        text.split(|character: char| !character.is_alphanumeric() && !"_-.".contains(character));
     parts.filter(|part| part.contains(char::is_alphanumeric))
 }
 
@@ -100,7 +118,9 @@ pub(super) fn without_digits(word: &str) -> String {
 // Each of these gives a scope's start in `before` and its end in `after`.
 
 fn field(before: &str, after: &str) -> Range<usize> {
-    before.rfind(SEPARATORS).map_or(0, |separator| separator + 1)..after.find(SEPARATORS).unwrap_or(after.len())
+    before
+        .rfind(SEPARATORS)
+        .map_or(0, |separator| separator + 1)..after.find(SEPARATORS).unwrap_or(after.len())
 }
 
 fn line(before: &str, after: &str) -> Range<usize> {
@@ -114,7 +134,11 @@ fn braces(before: &str, after: &str) -> Option<Range<usize>> {
     Some(field(&before[..open], "").start..close)
 }
 
-fn first_unpaired(characters: impl Iterator<Item = (usize, char)>, wanted: char, opposite: char) -> Option<usize> {
+fn first_unpaired(
+    characters: impl Iterator<Item = (usize, char)>,
+    wanted: char,
+    opposite: char,
+) -> Option<usize> {
     let mut depth = 0;
     for (offset, character) in characters {
         if character == wanted && depth == 0 {
@@ -126,10 +150,16 @@ fn first_unpaired(characters: impl Iterator<Item = (usize, char)>, wanted: char,
 }
 
 fn block(before: &str, after: &str, levels: usize) -> Option<Range<usize>> {
-    // The lines that the value's own is under, from the inside out. A list item's first line heads its own block.
+    // The lines that the value's own is under, from the inside out. A list item's first line heads
+    // its own block.
     let own = line(before, after);
     let mut least = depth(&before[own.start..]);
-    let mut heads = Vec::from_iter(before[own.start..].trim_start().starts_with("- ").then_some((own.start, least)));
+    let mut heads = Vec::from_iter(
+        before[own.start..]
+            .trim_start()
+            .starts_with("- ")
+            .then_some((own.start, least)),
+    );
     let mut start = own.start;
     for line in before[..own.start].split_inclusive('\n').rev() {
         start -= line.len();
@@ -139,7 +169,9 @@ fn block(before: &str, after: &str, levels: usize) -> Option<Range<usize>> {
         }
     }
     let (start, head_depth) = *heads.get(levels)?;
-    let inside = after[own.end..].split_inclusive('\n').take_while(|line| is_blank(line) || depth(line) > head_depth);
+    let inside = after[own.end..]
+        .split_inclusive('\n')
+        .take_while(|line| is_blank(line) || depth(line) > head_depth);
     Some(start..own.end + inside.map(str::len).sum::<usize>())
 }
 

@@ -22,27 +22,48 @@ pub struct WithoutOwn {
 pub struct GitValues(BTreeMap<ObjectId, Map<String, Value>>);
 
 impl GitValues {
-    /// The values on which two renders agree. Only one may be a comparison render, since those agree on the input of a
-    /// salted hash.
-    pub fn common_to(first: impl Iterator<Item = Object>, second: impl Iterator<Item = Object>) -> Self {
+    /// The values on which two renders agree. Only one may be a comparison render, since those
+    /// agree on the input of a salted hash.
+    pub fn common_to(
+        first: impl Iterator<Item = Object>,
+        second: impl Iterator<Item = Object>,
+    ) -> Self {
         let others: BTreeMap<_, _> = second.map(|object| (object.id(), object)).collect();
         let common = |secret: Object| {
             let other = others.get(&secret.id())?;
             let same = values(&secret).filter(|(key, value)| other.0["data"][key] == **value);
-            Some((secret.id(), same.map(|(key, value)| (key.clone(), value.clone())).collect()))
+            Some((
+                secret.id(),
+                same.map(|(key, value)| (key.clone(), value.clone()))
+                    .collect(),
+            ))
         };
-        Self(first.filter(|object| object.id().is_secret()).filter_map(common).collect())
+        Self(
+            first
+                .filter(|object| object.id().is_secret())
+                .filter_map(common)
+                .collect(),
+        )
     }
 
     /// Whether an object has another value for any of their keys.
     pub fn contradict(&self, object: &Object) -> bool {
-        values(object).any(|(key, value)| self.get(&object.id(), key).is_some_and(|from_git| from_git != value))
+        values(object).any(|(key, value)| {
+            self.get(&object.id(), key)
+                .is_some_and(|from_git| from_git != value)
+        })
     }
 
     /// Puts them in place of the values that an object has.
     pub fn replace_in(&self, object: &mut Object) {
         let id = object.id();
-        for (key, value) in object.0.get_mut("data").and_then(Value::as_object_mut).into_iter().flatten() {
+        for (key, value) in object
+            .0
+            .get_mut("data")
+            .and_then(Value::as_object_mut)
+            .into_iter()
+            .flatten()
+        {
             if let Some(from_git) = self.get(&id, key) {
                 *value = from_git.clone();
             }
@@ -54,16 +75,31 @@ impl GitValues {
     }
 }
 
-/// A chart that renders a Secret's key only while `lookup` does not find the Secret still wants that key.
+/// A chart that renders a Secret's key only while `lookup` does not find the Secret still wants
+/// that key.
 pub(super) fn restore_keys(versions: &mut Versions, from_git: &GitValues) {
-    let Versions { first, second, third, live, earlier, .. } = versions;
-    let Some(third) = third.as_ref().filter(|third| third.id().is_secret()) else { return };
+    let Versions {
+        first,
+        second,
+        third,
+        live,
+        earlier,
+        ..
+    } = versions;
+    let Some(third) = third.as_ref().filter(|third| third.id().is_secret()) else {
+        return;
+    };
     for (key, _) in values(third) {
-        if value(first, key).is_some() || !(first.0["data"].is_object() || first.0["data"].is_null()) {
+        if value(first, key).is_some()
+            || !(first.0["data"].is_object() || first.0["data"].is_null())
+        {
             continue;
         }
         let mut existing = live.iter().chain(earlier.iter().map(|(object, _)| object));
-        if let Some(kept) = from_git.get(&third.id(), key).or_else(|| existing.find_map(|object| value(object, key))) {
+        if let Some(kept) = from_git
+            .get(&third.id(), key)
+            .or_else(|| existing.find_map(|object| value(object, key)))
+        {
             first.0["data"][key] = kept.clone();
             if let Some(data) = second.0.get_mut("data").and_then(Value::as_object_mut) {
                 data.insert(key.clone(), kept.clone());
@@ -75,7 +111,11 @@ pub(super) fn restore_keys(versions: &mut Versions, from_git: &GitValues) {
 }
 
 fn values(object: &Object) -> impl Iterator<Item = (&String, &Value)> {
-    object.0["data"].as_object().into_iter().flatten().filter(|(_, value)| !is_empty(value))
+    object.0["data"]
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(_, value)| !is_empty(value))
 }
 
 fn value<'a>(object: &'a Object, key: &str) -> Option<&'a Value> {

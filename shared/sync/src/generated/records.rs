@@ -1,4 +1,5 @@
-//! Cuts a list that has no nesting, such as `user=` and `password=` lines in turn, into its records.
+//! Cuts a list that has no nesting, such as `user=` and `password=` lines in turn, into its
+//! records.
 
 use std::ops::Range;
 
@@ -6,13 +7,23 @@ use super::outline::{Outline, SEPARATORS, Scope, without_digits, words};
 
 /// The record of each of two or more values that have the same place in theirs.
 ///
-/// What lies between two values ends one record and begins the next. It is cut so that the first part looks like what
-/// follows the last value, and the second like what precedes the first.
+/// What lies between two values ends one record and begins the next. It is cut so that the first
+/// part looks like what follows the last value, and the second like what precedes the first.
 pub(super) fn records(outline: &Outline, values: &[usize]) -> Vec<Range<usize>> {
-    let scopes = |scope: Scope| -> Vec<_> { values.iter().filter_map(|value| outline.scope(*value, scope)).collect() };
-    let is_by_line = scopes(Scope::Line).windows(2).all(|two| two[0].end <= two[1].start);
-    let (own, separators) =
-        if is_by_line { (scopes(Scope::Line), &['\n'][..]) } else { (scopes(Scope::Field), &SEPARATORS[..]) };
+    let scopes = |scope: Scope| -> Vec<_> {
+        values
+            .iter()
+            .filter_map(|value| outline.scope(*value, scope))
+            .collect()
+    };
+    let is_by_line = scopes(Scope::Line)
+        .windows(2)
+        .all(|two| two[0].end <= two[1].start);
+    let (own, separators) = if is_by_line {
+        (scopes(Scope::Line), &['\n'][..])
+    } else {
+        (scopes(Scope::Field), &SEPARATORS[..])
+    };
     let parts = |range: Range<usize>| parts(outline, range, separators);
     let last = values.len() - 1;
     let head = parts(outline.reach(values[0]).start..own[0].start);
@@ -25,7 +36,10 @@ pub(super) fn records(outline: &Outline, values: &[usize]) -> Vec<Range<usize>> 
         extend(&mut records[index], ending);
         extend(&mut records[index + 1], beginning);
         if index == 0 {
-            extend(&mut records[0], &head[head.len().saturating_sub(beginning.len())..]);
+            extend(
+                &mut records[0],
+                &head[head.len().saturating_sub(beginning.len())..],
+            );
         }
         if index + 1 == last {
             extend(&mut records[last], &tail[..ending.len().min(tail.len())]);
@@ -45,22 +59,45 @@ struct Part {
 fn parts(outline: &Outline, range: Range<usize>, separators: &[char]) -> Vec<Part> {
     let mut start = range.start;
     let mut found = Vec::new();
-    for part in outline.text.get(range).unwrap_or_default().split(separators) {
+    for part in outline
+        .text
+        .get(range)
+        .unwrap_or_default()
+        .split(separators)
+    {
         let range = start..start + part.len();
-        if let Some(word) = words(part).next().filter(|_| outline.values_in(&range).is_empty()) {
-            found.push(Part { range, key: without_digits(word) });
+        if let Some(word) = words(part)
+            .next()
+            .filter(|_| outline.values_in(&range).is_empty())
+        {
+            found.push(Part {
+                range,
+                key: without_digits(word),
+            });
         }
         start += part.len() + 1;
     }
     found
 }
 
-/// How many of the parts `between` two values belong to the first. In doubt, a name comes before its value.
+/// How many of the parts `between` two values belong to the first. In doubt, a name comes before
+/// its value.
 fn cut(between: &[Part], head: &[Part], tail: &[Part]) -> usize {
-    let like_head = between.iter().rev().zip(head.iter().rev()).take_while(|(a, b)| a.key == b.key).count();
-    let like_tail = between.iter().zip(tail).take_while(|(a, b)| a.key == b.key).count();
+    let like_head = between
+        .iter()
+        .rev()
+        .zip(head.iter().rev())
+        .take_while(|(a, b)| a.key == b.key)
+        .count();
+    let like_tail = between
+        .iter()
+        .zip(tail)
+        .take_while(|(a, b)| a.key == b.key)
+        .count();
     let longer_than_head = between.len().saturating_sub(head.len()).min(tail.len());
-    like_tail.max(longer_than_head).min(between.len() - like_head)
+    like_tail
+        .max(longer_than_head)
+        .min(between.len() - like_head)
 }
 
 fn extend(record: &mut Range<usize>, parts: &[Part]) {

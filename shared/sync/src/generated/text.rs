@@ -1,4 +1,5 @@
-//! A text of which only parts are generated, such as a URL or a configuration file with a password in it.
+//! A text of which only parts are generated, such as a URL or a configuration file with a password
+//! in it.
 
 use std::{ops::Range, sync::LazyLock};
 
@@ -20,7 +21,8 @@ pub(super) const MAX_VALUES: usize = 1000;
 /// The most certificates, timestamps or known values that are told apart from what surrounds them.
 const MAX_PAIRS: usize = 64;
 
-/// One generated value, as each of two renders has it. The same pair is the same value wherever it appears.
+/// One generated value, as each of two renders has it. The same pair is the same value wherever it
+/// appears.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Pair {
     pub first: String,
@@ -52,7 +54,10 @@ impl Filled {
 
 impl Pair {
     pub fn new(first: impl Into<String>, second: impl Into<String>) -> Self {
-        Self { first: first.into(), second: second.into() }
+        Self {
+            first: first.into(),
+            second: second.into(),
+        }
     }
 
     /// Whether it is a certificate or a key.
@@ -70,27 +75,45 @@ impl Pair {
 }
 
 impl Pattern {
-    /// Compares two renders of a text. The `known` values, longest first, are told apart from whatever surrounds them.
+    /// Compares two renders of a text. The `known` values, longest first, are told apart from
+    /// whatever surrounds them.
     pub fn of(first: &str, second: &str, known: &[Pair]) -> Self {
         let mut parts = vec![Part::Generated(Pair::new(first, second))];
         let mut whole_values = Vec::new();
         for find in [pem_blocks, timestamps] {
             let found = (find(first), find(second));
             if found.0.len() == found.1.len() && found.0.len() <= MAX_PAIRS {
-                whole_values.extend(found.0.into_iter().zip(found.1).map(|(a, b)| Pair::new(&first[a], &second[b])));
+                whole_values.extend(
+                    found
+                        .0
+                        .into_iter()
+                        .zip(found.1)
+                        .map(|(a, b)| Pair::new(&first[a], &second[b])),
+                );
             }
         }
         whole_values.retain(|pair| pair.first != pair.second);
-        whole_values.extend(known.iter().filter(|pair| first.contains(&pair.first)).take(MAX_PAIRS).cloned());
+        whole_values.extend(
+            known
+                .iter()
+                .filter(|pair| first.contains(&pair.first))
+                .take(MAX_PAIRS)
+                .cloned(),
+        );
         let mut settled = Vec::new();
         for value in whole_values {
-            parts = parts.into_iter().flat_map(|part| cut_at(part, &value, &settled)).collect();
+            parts = parts
+                .into_iter()
+                .flat_map(|part| cut_at(part, &value, &settled))
+                .collect();
             settled.push(value);
         }
         let mut pattern = Self::default();
         for part in parts {
             match part {
-                Part::Generated(pair) if !settled.contains(&pair) => pattern.push_differences(&pair),
+                Part::Generated(pair) if !settled.contains(&pair) => {
+                    pattern.push_differences(&pair)
+                }
                 part => pattern.0.push(part),
             }
         }
@@ -101,14 +124,16 @@ impl Pattern {
     }
 
     fn push_differences(&mut self, Pair { first, second }: &Pair) {
-        let (mut done, mut done_second) = (0, 0);
+        let mut done = 0;
+        let mut done_second = 0;
         for (a, b) in differences(first, second) {
             if a.start < done || b.start < done_second {
                 continue;
             }
             self.push_fixed(&first[done..a.start]);
             (done, done_second) = (a.end, b.end);
-            self.0.push(Part::Generated(Pair::new(&first[a], &second[b])));
+            self.0
+                .push(Part::Generated(Pair::new(&first[a], &second[b])));
         }
         self.push_fixed(&first[done..]);
     }
@@ -136,13 +161,24 @@ impl Pattern {
 
     /// Whether nothing in it is sure to come from Git.
     pub fn is_all_generated(&self) -> bool {
-        let has_long_values = self.pairs().all(|pair| pair.first.len() >= MIN_RECOGNISABLE);
-        let letters = self.fixed().flat_map(str::chars).filter(|character| is_word(*character)).count();
-        letters < MIN_FIXED && !self.is_list() && self.fixed().all(|fixed| may_be_chance(fixed, has_long_values))
+        let has_long_values = self
+            .pairs()
+            .all(|pair| pair.first.len() >= MIN_RECOGNISABLE);
+        let letters = self
+            .fixed()
+            .flat_map(str::chars)
+            .filter(|character| is_word(*character))
+            .count();
+        letters < MIN_FIXED
+            && !self.is_list()
+            && self
+                .fixed()
+                .all(|fixed| may_be_chance(fixed, has_long_values))
     }
 
     fn is_list(&self) -> bool {
-        let is_separator = |three: &[Part]| matches!(three, [_, Part::Fixed(between), _] if separates(between));
+        let is_separator =
+            |three: &[Part]| matches!(three, [_, Part::Fixed(between), _] if separates(between));
         self.0.windows(3).any(is_separator)
     }
 
@@ -158,7 +194,8 @@ impl Pattern {
 
     /// Where `text` has each generated value, if it differs from this only there.
     pub fn split(&self, text: &str) -> Option<Vec<Range<usize>>> {
-        let (mut values, mut done) = (Vec::new(), 0);
+        let mut values = Vec::new();
+        let mut done = 0;
         for (index, part) in self.0.iter().enumerate() {
             let rest = &text[done..];
             let pair = match part {
@@ -172,7 +209,9 @@ impl Pattern {
             let length = match &self.0[index + 1..] {
                 [] => rest.len(),
                 [Part::Fixed(last)] => rest.strip_suffix(last.as_str())?.len(),
-                [Part::Fixed(next), ..] if !rest[usual..].starts_with(next.as_str()) => rest.find(next.as_str())?,
+                [Part::Fixed(next), ..] if !rest[usual..].starts_with(next.as_str()) => {
+                    rest.find(next.as_str())?
+                }
                 _ => usual,
             };
             values.push(done..done + length);
@@ -184,7 +223,8 @@ impl Pattern {
     /// Whether `text` begins or ends as this does, and so is an earlier form of it.
     pub fn is_akin_to(&self, text: &str) -> bool {
         let starts = matches!(self.0.first(), Some(Part::Fixed(fixed)) if common_prefix(fixed, text) > MIN_FIXED);
-        starts || matches!(self.0.last(), Some(Part::Fixed(fixed)) if common_suffix(fixed, text) > MIN_FIXED)
+        starts
+            || matches!(self.0.last(), Some(Part::Fixed(fixed)) if common_suffix(fixed, text) > MIN_FIXED)
     }
 
     /// The text, with what `choose` gives for each generated value. It is told the value's index.
@@ -204,18 +244,28 @@ impl Pattern {
     }
 }
 
-/// Whether two renders may share a text beside their generated values by chance, as a part of those values.
+/// Whether two renders may share a text beside their generated values by chance, as a part of those
+/// values.
 pub(super) fn may_be_chance(shared: &str, has_long_values: bool) -> bool {
-    let letters = shared.chars().filter(|character| is_word(*character)).count();
+    let letters = shared
+        .chars()
+        .filter(|character| is_word(*character))
+        .count();
     let digits = shared.trim().trim_end_matches('=');
-    let is_base64 = digits.contains(['+', '/']) && digits.chars().all(|it| is_word(it) || "+/".contains(it));
-    let uuid_group = shared.strip_prefix('-').and_then(|rest| rest.strip_suffix('-'));
+    let is_base64 =
+        digits.contains(['+', '/']) && digits.chars().all(|it| is_word(it) || "+/".contains(it));
+    let uuid_group = shared
+        .strip_prefix('-')
+        .and_then(|rest| rest.strip_suffix('-'));
     letters == 0
         || (letters < MIN_FIXED && (is_base64 || !has_long_values))
-        || uuid_group.is_some_and(|group| group.len() == 4 && group.bytes().all(|digit| digit.is_ascii_hexdigit()))
+        || uuid_group.is_some_and(|group| {
+            group.len() == 4 && group.bytes().all(|digit| digit.is_ascii_hexdigit())
+        })
 }
 
-/// Whether what lies between two generated values makes them items of a list. Base64 and UUIDs have none of these.
+/// Whether what lies between two generated values makes them items of a list. Base64 and UUIDs have
+/// none of these.
 pub(super) fn separates(between: &str) -> bool {
     between.contains([',', ';', '|', ' ', '\n'])
 }
@@ -227,7 +277,9 @@ pub(super) fn is_list(parts: &[&str]) -> bool {
 
 /// Splits a part at each occurrence of `value`, if both renders have it equally often.
 fn cut_at(part: Part, value: &Pair, settled: &[Pair]) -> Vec<Part> {
-    let Part::Generated(pair) = &part else { return vec![part] };
+    let Part::Generated(pair) = &part else {
+        return vec![part];
+    };
     let firsts: Vec<_> = pair.first.split(&value.first).collect();
     let seconds: Vec<_> = pair.second.split(&value.second).collect();
     if settled.contains(pair) || firsts.len() != seconds.len() {
@@ -235,7 +287,10 @@ fn cut_at(part: Part, value: &Pair, settled: &[Pair]) -> Vec<Part> {
     }
     let mut parts = Vec::new();
     for (first, second) in firsts.into_iter().zip(seconds) {
-        parts.extend([Part::Generated(Pair::new(first, second)), Part::Generated(value.clone())]);
+        parts.extend([
+            Part::Generated(Pair::new(first, second)),
+            Part::Generated(value.clone()),
+        ]);
     }
     parts.pop();
     parts
@@ -252,7 +307,9 @@ pub(super) fn is_word(character: char) -> bool {
 
 /// The words, and what lies between them.
 pub(super) fn runs(text: &str) -> Vec<Range<usize>> {
-    let chunks = text.as_bytes().chunk_by(|a, b| is_word((*a).into()) == is_word((*b).into()));
+    let chunks = text
+        .as_bytes()
+        .chunk_by(|a, b| is_word((*a).into()) == is_word((*b).into()));
     let mut end = 0;
     let range = |chunk: &[u8]| {
         end += chunk.len();
@@ -282,20 +339,34 @@ pub(super) fn pem_blocks(text: &str) -> Vec<Range<usize>> {
 /// Each is one value, although two renders may share its minutes or seconds.
 fn timestamps(text: &str) -> Vec<Range<usize>> {
     static TIMESTAMP: LazyLock<Regex> = LazyLock::new(|| {
-        let (date, time) = (r"\d{4}[-/]\d\d[-/]\d\d[T _]", r"\d\d:\d\d(:\d\d(\.\d+)?)?");
-        let (zone, monotonic_clock) = (r"Z| ?[+-]\d\d:?\d\d", r" [A-Z]+ m=[+-]\d+\.\d+");
+        let date = r"\d{4}[-/]\d\d[-/]\d\d[T _]";
+        let time = r"\d\d:\d\d(:\d\d(\.\d+)?)?";
+        let zone = r"Z| ?[+-]\d\d:?\d\d";
+        let monotonic_clock = r" [A-Z]+ m=[+-]\d+\.\d+";
         let pattern = format!(r"(?-u)\b({date})?{time}({zone})?({monotonic_clock})?\b");
         Regex::new(&pattern).expect("the literal is a pattern")
     });
-    TIMESTAMP.find_iter(text).map(|found| found.range()).collect()
+    TIMESTAMP
+        .find_iter(text)
+        .map(|found| found.range())
+        .collect()
 }
 
 /// In bytes.
 pub(super) fn common_prefix(a: &str, b: &str) -> usize {
-    a.chars().zip(b.chars()).take_while(|(a, b)| a == b).map(|(a, _)| a.len_utf8()).sum()
+    a.chars()
+        .zip(b.chars())
+        .take_while(|(a, b)| a == b)
+        .map(|(a, _)| a.len_utf8())
+        .sum()
 }
 
 /// In bytes.
 pub(super) fn common_suffix(a: &str, b: &str) -> usize {
-    a.chars().rev().zip(b.chars().rev()).take_while(|(a, b)| a == b).map(|(a, _)| a.len_utf8()).sum()
+    a.chars()
+        .rev()
+        .zip(b.chars().rev())
+        .take_while(|(a, b)| a == b)
+        .map(|(a, _)| a.len_utf8())
+        .sum()
 }

@@ -43,19 +43,31 @@ pub(super) fn namespace(object: &Object) -> Health {
 }
 
 pub(super) fn autoscaler(object: &Object) -> Health {
-    let annotated: Vec<Value> = match object.annotation(V1_CONDITIONS).map(serde_json::from_str).transpose() {
+    let annotated: Vec<Value> = match object
+        .annotation(V1_CONDITIONS)
+        .map(serde_json::from_str)
+        .transpose()
+    {
         Ok(conditions) => conditions.unwrap_or_default(),
-        Err(_) => return Unknown.because(format!("The annotation {V1_CONDITIONS} is not a JSON list")),
+        Err(_) => {
+            return Unknown.because(format!("The annotation {V1_CONDITIONS} is not a JSON list"));
+        }
     };
     let conditions = || Condition::all(object).chain(annotated.iter().map(Condition::new));
     let fails = |reason: &str| {
-        matches!(reason, "FailedGetScale" | "FailedUpdateScale" | "FailedComputeMetricsReplicas" | "InvalidSelector")
-            || (reason.starts_with("FailedGet") && reason.ends_with("Metric"))
+        matches!(
+            reason,
+            "FailedGetScale"
+                | "FailedUpdateScale"
+                | "FailedComputeMetricsReplicas"
+                | "InvalidSelector"
+        ) || (reason.starts_with("FailedGet") && reason.ends_with("Metric"))
     };
     if let Some(failure) = conditions().find(|condition| fails(condition.reason())) {
         return failure.means(Degraded);
     }
-    match conditions().find(|c| matches!(c.kind(), "AbleToScale" | "ScalingLimited") && c.is_true()) {
+    match conditions().find(|c| matches!(c.kind(), "AbleToScale" | "ScalingLimited") && c.is_true())
+    {
         Some(able) => able.means(Healthy),
         None => Progressing.because("Waiting for the autoscaler to find its target"),
     }
@@ -63,7 +75,11 @@ pub(super) fn autoscaler(object: &Object) -> Health {
 
 pub(super) fn api_service(object: &Object) -> Health {
     match Condition::find(object, "Available") {
-        Some(available) => available.means(if available.is_true() { Healthy } else { Progressing }),
+        Some(available) => available.means(if available.is_true() {
+            Healthy
+        } else {
+            Progressing
+        }),
         None => Progressing.because("Waiting for the API to be available"),
     }
 }

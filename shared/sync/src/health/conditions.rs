@@ -15,16 +15,23 @@ pub(super) struct Condition<'a> {
 impl<'a> Condition<'a> {
     /// An entry of a list of conditions.
     pub(super) fn new(body: &'a Value) -> Self {
-        Self { kind: body["type"].as_str().unwrap_or_default(), body }
+        Self {
+            kind: body["type"].as_str().unwrap_or_default(),
+            body,
+        }
     }
 
     /// The entries of a `conditions` field: a list, or a map from type to condition.
     pub(super) fn listed(conditions: &'a Value) -> Vec<Self> {
         match conditions {
             Value::Array(list) => list.iter().map(Self::new).collect(),
-            Value::Object(map) => {
-                map.iter().map(|(key, body)| Self { kind: body["type"].as_str().unwrap_or(key), body }).collect()
-            }
+            Value::Object(map) => map
+                .iter()
+                .map(|(key, body)| Self {
+                    kind: body["type"].as_str().unwrap_or(key),
+                    body,
+                })
+                .collect(),
             _ => Vec::new(),
         }
     }
@@ -76,7 +83,8 @@ impl<'a> Condition<'a> {
         self.status().eq_ignore_ascii_case("False")
     }
 
-    /// Whether the condition is about an earlier spec, if it says which it is about. Zero is Go's "not set".
+    /// Whether the condition is about an earlier spec, if it says which it is about. Zero is Go's
+    /// "not set".
     pub(super) fn is_stale(self, object: &Object) -> Option<bool> {
         let observed = observed_generation(self.body).filter(|observed| *observed != 0)?;
         Some(observed < generation(object))
@@ -85,7 +93,9 @@ impl<'a> Condition<'a> {
     /// `status`, explained in the condition's own words.
     pub(super) fn means(self, status: Status) -> Health {
         match (self.field("message"), self.reason()) {
-            ("", "") if status != Status::Healthy => status.because(format!("{} is {}", self.kind, self.status())),
+            ("", "") if status != Status::Healthy => {
+                status.because(format!("{} is {}", self.kind, self.status()))
+            }
             ("", reason) => status.because(reason),
             (message, _) => status.because(message),
         }
@@ -94,12 +104,19 @@ impl<'a> Condition<'a> {
 
 /// The conditions that a route's parents report.
 ///
-/// A controller can leave its entry behind when the route no longer names its Gateway. Such an entry is never updated
-/// again, so stale entries are left out once there is a current one for each parent that the route names.
+/// A controller can leave its entry behind when the route no longer names its Gateway. Such an
+/// entry is never updated again, so stale entries are left out once there is a current one for each
+/// parent that the route names.
 pub(super) fn of_parents(object: &Object) -> Vec<Condition<'_>> {
-    let entries = object.list("/status/parents").iter().map(|parent| Condition::listed(&parent["conditions"]));
-    let (stale, mut current): (Vec<_>, Vec<_>) =
-        entries.partition(|entry| entry.iter().all(|condition| condition.is_stale(object) == Some(true)));
+    let entries = object
+        .list("/status/parents")
+        .iter()
+        .map(|parent| Condition::listed(&parent["conditions"]));
+    let (stale, mut current): (Vec<_>, Vec<_>) = entries.partition(|entry| {
+        entry
+            .iter()
+            .all(|condition| condition.is_stale(object) == Some(true))
+    });
     if current.len() < object.list("/spec/parentRefs").len().max(1) {
         current.extend(stale);
     }

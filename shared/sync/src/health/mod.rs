@@ -1,10 +1,11 @@
 //! Whether a live object works, judged from that object alone.
 //!
-//! Most of Kubernetes' own kinds are judged in code, as Argo CD judges them. Well-known projects' kinds have rules in
-//! data, in [`rules`]. Any other custom resource is judged by the [`conventions`] that most operators follow.
+//! Most of Kubernetes' own kinds are judged in code, as Argo CD judges them. Well-known projects'
+//! kinds have rules in data, in [`rules`]. Any other custom resource is judged by the
+//! [`conventions`] that most operators follow.
 //!
-//! Degraded fails a sync at once, while Progressing only holds it. So a state that an object also passes through on its
-//! way to health is Progressing. No verdict depends on the clock.
+//! Degraded fails a sync at once, while Progressing only holds it. So a state that an object also
+//! passes through on its way to health is Progressing. No verdict depends on the clock.
 
 mod builtin;
 mod conditions;
@@ -23,10 +24,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tandem_manifest::{Object, cut, kinds};
 
-/// Keeps a finished hook in the API until its result is recorded, so such an object is still judged by its status.
+/// Keeps a finished hook in the API until its result is recorded, so such an object is still judged
+/// by its status.
 const HOOK_FINALIZER: &str = "argocd.argoproj.io/hook-finalizer";
 
-/// Operators put whole stack traces into their messages, and every watched object's message is kept in memory.
+/// Operators put whole stack traces into their messages, and every watched object's message is kept
+/// in memory.
 const MESSAGE_LIMIT: usize = 1000;
 
 /// How well an object works, from best to worst: the `max` of several is their overall status.
@@ -49,7 +52,10 @@ pub enum Status {
 impl Status {
     /// This status, with its explanation.
     pub fn because(self, message: impl Into<String>) -> Health {
-        Health { status: self, message: message.into() }
+        Health {
+            status: self,
+            message: message.into(),
+        }
     }
 }
 
@@ -82,13 +88,14 @@ impl From<Status> for Health {
     }
 }
 
-/// Judges a live object. `None` means that there is nothing to judge it by: its kind reports no status, or it has no
-/// rule and its status follows no convention.
+/// Judges a live object. `None` means that there is nothing to judge it by: its kind reports no
+/// status, or it has no rule and its status follows no convention.
 pub fn assess(object: &Object) -> Option<Health> {
     if let Some(health) = deletion(object) {
         return Some(health);
     }
-    let (group, kind) = (object.group(), object.kind());
+    let group = object.group();
+    let kind = object.kind();
     let health = if let Some(judge) = judge_in_code(group, kind) {
         judge(object)
     } else if let Some(rule) = rules::find(group, kind) {
@@ -101,8 +108,9 @@ pub fn assess(object: &Object) -> Option<Health> {
     Some(health.status.because(cut(health.message, MESSAGE_LIMIT)))
 }
 
-/// Whether a new object of this kind may be waited for until it has a status. False for the kinds that are known to
-/// get none, to get one only in some setups, or to get one that says nothing of their health.
+/// Whether a new object of this kind may be waited for until it has a status. False for the kinds
+/// that are known to get none, to get one only in some setups, or to get one that says nothing of
+/// their health.
 pub fn expects_status(group: &str, kind: &str) -> bool {
     match rules::find(group, kind) {
         Some(rule) => rule.expects_status(),
@@ -132,8 +140,14 @@ fn judge_in_code(group: &str, kind: &str) -> Option<fn(&Object) -> Health> {
 
 /// The health of an object that is being deleted, which outranks every rule for its kind.
 pub fn deletion(object: &Object) -> Option<Health> {
-    let held = || object.list("/metadata/finalizers").iter().any(|finalizer| finalizer == HOOK_FINALIZER);
-    (object.is_terminating() && !held()).then(|| Status::Progressing.because("Waiting for deletion to finish"))
+    let held = || {
+        object
+            .list("/metadata/finalizers")
+            .iter()
+            .any(|finalizer| finalizer == HOOK_FINALIZER)
+    };
+    (object.is_terminating() && !held())
+        .then(|| Status::Progressing.because("Waiting for deletion to finish"))
 }
 
 fn number(object: &Object, pointer: &str) -> Option<i64> {
@@ -164,7 +178,8 @@ fn generation(object: &Object) -> i64 {
     number(object, "/metadata/generation").unwrap_or(0)
 }
 
-/// The `observedGeneration` in `holder`, which some controllers write as text. Text that is no number is a hash.
+/// The `observedGeneration` in `holder`, which some controllers write as text. Text that is no
+/// number is a hash.
 fn observed_generation(holder: &Value) -> Option<i64> {
     match &holder["observedGeneration"] {
         Value::String(text) => text.parse().ok(),

@@ -34,12 +34,19 @@ fn is_observed(object: &Object) -> bool {
         return false;
     }
     object.0["spec"]["workloadRef"].is_null()
-        || object.annotation(WORKLOAD_GENERATION).is_none_or(|g| g == object.text("/status/workloadObservedGeneration"))
+        || object
+            .annotation(WORKLOAD_GENERATION)
+            .is_none_or(|g| g == object.text("/status/workloadObservedGeneration"))
 }
 
 /// Argo Rollouts before 1.0 reports no phase.
 fn without_phase(object: &Object) -> Health {
-    let fails = |c: &Condition| matches!(c.reason(), "InvalidSpec" | "RolloutAborted" | "ProgressDeadlineExceeded");
+    let fails = |c: &Condition| {
+        matches!(
+            c.reason(),
+            "InvalidSpec" | "RolloutAborted" | "ProgressDeadlineExceeded"
+        )
+    };
     if let Some(failure) = Condition::all(object).find(fails) {
         return failure.means(Degraded);
     }
@@ -53,14 +60,29 @@ fn without_phase(object: &Object) -> Health {
         stable => stable,
     };
     let promoted = if blue_green {
-        object.text("/status/blueGreen/activeSelector") == current && (stable.is_empty() || stable == current)
+        object.text("/status/blueGreen/activeSelector") == current
+            && (stable.is_empty() || stable == current)
     } else {
         stable == current
     };
-    short_of(object, "updatedReplicas", desired_replicas(object), "updated")
-        .or_else(|| short_of(object, "availableReplicas", count(object, "updatedReplicas"), "available"))
-        // A blue-green Rollout keeps its old pods for a while on purpose.
-        .or_else(|| old_pods(object).filter(|_| !blue_green))
-        .or_else(|| (current.is_empty() || !promoted).then(|| Progressing.because("Waiting for promotion")))
-        .unwrap_or(Healthy.into())
+    short_of(
+        object,
+        "updatedReplicas",
+        desired_replicas(object),
+        "updated",
+    )
+    .or_else(|| {
+        short_of(
+            object,
+            "availableReplicas",
+            count(object, "updatedReplicas"),
+            "available",
+        )
+    })
+    // A blue-green Rollout keeps its old pods for a while on purpose.
+    .or_else(|| old_pods(object).filter(|_| !blue_green))
+    .or_else(|| {
+        (current.is_empty() || !promoted).then(|| Progressing.because("Waiting for promotion"))
+    })
+    .unwrap_or(Healthy.into())
 }

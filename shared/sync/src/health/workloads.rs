@@ -16,7 +16,8 @@ fn is_observed(object: &Object) -> bool {
 /// Progressing while the counter `field` is below `wanted`.
 pub(super) fn short_of(object: &Object, field: &str, wanted: i64, state: &str) -> Option<Health> {
     let have = count(object, field);
-    (have < wanted).then(|| Progressing.because(format!("Waiting for pods: {have} of {wanted} are {state}")))
+    (have < wanted)
+        .then(|| Progressing.because(format!("Waiting for pods: {have} of {wanted} are {state}")))
 }
 
 /// Progressing while pods of an earlier template remain.
@@ -32,14 +33,29 @@ pub(super) fn deployment(object: &Object) -> Health {
     if !is_observed(object) {
         return unobserved();
     }
-    if let Some(late) = Condition::find(object, "Progressing").filter(|c| c.reason() == "ProgressDeadlineExceeded") {
+    if let Some(late) =
+        Condition::find(object, "Progressing").filter(|c| c.reason() == "ProgressDeadlineExceeded")
+    {
         return late.means(Degraded);
     }
-    let waiting = short_of(object, "updatedReplicas", desired_replicas(object), "updated")
-        .or_else(|| old_pods(object))
-        .or_else(|| short_of(object, "availableReplicas", count(object, "updatedReplicas"), "available"));
+    let waiting = short_of(
+        object,
+        "updatedReplicas",
+        desired_replicas(object),
+        "updated",
+    )
+    .or_else(|| old_pods(object))
+    .or_else(|| {
+        short_of(
+            object,
+            "availableReplicas",
+            count(object, "updatedReplicas"),
+            "available",
+        )
+    });
     match (waiting, Condition::holding(object, "ReplicaFailure")) {
-        // A quota or an admission policy that refuses the pods shows nowhere else on the Deployment.
+        // A quota or an admission policy that refuses the pods shows nowhere else on the
+        // Deployment.
         (Some(_), Some(failure)) => failure.means(Progressing),
         (Some(waiting), None) => waiting,
         (None, _) => Healthy.into(),
@@ -60,12 +76,19 @@ pub(super) fn stateful_set(object: &Object) -> Health {
     }
     if strategy["rollingUpdate"].is_object() {
         let partition = number(object, "/spec/updateStrategy/rollingUpdate/partition").unwrap_or(0);
-        return short_of(object, "updatedReplicas", desired.saturating_sub(partition), "updated")
-            .unwrap_or(Healthy.into());
+        return short_of(
+            object,
+            "updatedReplicas",
+            desired.saturating_sub(partition),
+            "updated",
+        )
+        .unwrap_or(Healthy.into());
     }
     match object.text("/status/updateRevision") {
         revision if revision == object.text("/status/currentRevision") => Healthy.into(),
-        revision => Progressing.because(format!("Waiting for every pod to reach revision {revision}")),
+        revision => Progressing.because(format!(
+            "Waiting for every pod to reach revision {revision}"
+        )),
     }
 }
 
@@ -88,14 +111,26 @@ pub(super) fn replica_set(object: &Object) -> Health {
     }
     Condition::holding(object, "ReplicaFailure")
         .map(|failure| failure.means(Degraded))
-        .or_else(|| short_of(object, "availableReplicas", desired_replicas(object), "available"))
+        .or_else(|| {
+            short_of(
+                object,
+                "availableReplicas",
+                desired_replicas(object),
+                "available",
+            )
+        })
         .unwrap_or(Healthy.into())
 }
 
-/// Unlike in Argo CD, a resumed Job is not Healthy until it completes: a sync would move on from a running hook.
+/// Unlike in Argo CD, a resumed Job is not Healthy until it completes: a sync would move on from a
+/// running hook.
 pub(super) fn job(object: &Object) -> Health {
-    [("Failed", Degraded), ("Complete", Healthy), ("Suspended", Suspended)]
-        .into_iter()
-        .find_map(|(kind, status)| Some(Condition::holding(object, kind)?.means(status)))
-        .unwrap_or_else(|| Progressing.because("Waiting for the Job to complete"))
+    [
+        ("Failed", Degraded),
+        ("Complete", Healthy),
+        ("Suspended", Suspended),
+    ]
+    .into_iter()
+    .find_map(|(kind, status)| Some(Condition::holding(object, kind)?.means(status)))
+    .unwrap_or_else(|| Progressing.because("Waiting for the Job to complete"))
 }

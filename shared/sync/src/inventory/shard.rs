@@ -15,9 +15,9 @@ use tandem_manifest::{Digest, Object, ObjectId, Origin, Owner};
 use super::{Removal, Tracked, Verified};
 use crate::{
     Cluster, Error, Kind, Propagation, Target, Write,
+    applier::Ownership,
     completion::Run,
     drift::{FieldPath, Remarks},
-    estate::Ownership,
     target::Generated,
 };
 
@@ -63,9 +63,22 @@ pub(super) struct Label {
 impl Label {
     /// `None` for a Secret that is no part of an inventory, such as a copy under another name.
     pub(super) fn of(secret: &Object) -> Option<Self> {
-        let (key, number) = (secret.label(MARK)?, secret.name().rsplit_once('-')?.1.parse::<u16>().ok()?.into());
-        let (owner, note) = (secret.annotation(OWNER)?.parse().ok()?, secret.annotation(NOTE).unwrap_or_default());
-        (secret.name() == name(key, number)).then(|| Self { owner, key: key.into(), number, note: note.into() })
+        let key = secret.label(MARK)?;
+        let number = secret
+            .name()
+            .rsplit_once('-')?
+            .1
+            .parse::<u16>()
+            .ok()?
+            .into();
+        let owner = secret.annotation(OWNER)?.parse().ok()?;
+        let note = secret.annotation(NOTE).unwrap_or_default();
+        (secret.name() == name(key, number)).then(|| Self {
+            owner,
+            key: key.into(),
+            number,
+            note: note.into(),
+        })
     }
 }
 
@@ -106,16 +119,37 @@ struct StoredObject<'a> {
 }
 
 fn manifest(tracked: &Tracked) -> Option<&RawValue> {
-    tracked.target.as_ref().map(|target| &*target.json).filter(|json| json.get().len() <= LARGEST_MANIFEST)
+    tracked
+        .target
+        .as_ref()
+        .map(|target| &*target.json)
+        .filter(|json| json.get().len() <= LARGEST_MANIFEST)
 }
 
 /// Roughly the length of an entry's text.
 pub(super) fn size(tracked: &Tracked) -> usize {
-    let kept: usize = tracked.kept.iter().flatten().map(|step| step.len() + 8).sum();
-    let remarks = if tracked.remarks.is_empty() { 0 } else { json!(tracked.remarks).to_string().len() };
-    let generated = tracked.target.as_ref().and_then(|target| target.generated.as_ref());
+    let kept: usize = tracked
+        .kept
+        .iter()
+        .flatten()
+        .map(|step| step.len() + 8)
+        .sum();
+    let remarks = if tracked.remarks.is_empty() {
+        0
+    } else {
+        json!(tracked.remarks).to_string().len()
+    };
+    let generated = tracked
+        .target
+        .as_ref()
+        .and_then(|target| target.generated.as_ref());
     let generated = generated.map_or(0, |generated| json!(generated).to_string().len());
-    let approved: usize = tracked.removal.approved.iter().map(|uid| uid.len() + 3).sum();
+    let approved: usize = tracked
+        .removal
+        .approved
+        .iter()
+        .map(|uid| uid.len() + 3)
+        .sum();
     500 + tracked.id.name.len()
         + generated
         + kept
@@ -138,12 +172,18 @@ fn encode(entries: &[Tracked]) -> std::io::Result<Vec<u8>> {
         kept: tracked.kept.as_slice().into(),
         run: tracked.run.clone(),
         remarks: tracked.remarks.clone(),
-        generated: tracked.target.as_ref().and_then(|target| target.generated.clone()),
+        generated: tracked
+            .target
+            .as_ref()
+            .and_then(|target| target.generated.clone()),
         origin: tracked.target.as_ref().map(|target| target.origin.clone()),
         manifest: manifest(tracked),
     });
     let mut packer = GzEncoder::new(Vec::new(), Compression::fast());
-    packer.write_all(&serde_json::to_vec(&Stored { format: FORMAT, objects: objects.collect() })?)?;
+    packer.write_all(&serde_json::to_vec(&Stored {
+        format: FORMAT,
+        objects: objects.collect(),
+    })?)?;
     packer.finish()
 }
 
@@ -154,14 +194,23 @@ fn decode(packed: &[u8]) -> Result<Vec<Tracked>, String> {
     }
     let damaged = || "is damaged; delete it, and the declared objects are adopted again".to_owned();
     let mut text = Vec::new();
-    GzDecoder::new(packed).take(LARGEST_TEXT).read_to_end(&mut text).map_err(|_| damaged())?;
+    GzDecoder::new(packed)
+        .take(LARGEST_TEXT)
+        .read_to_end(&mut text)
+        .map_err(|_| damaged())?;
     let Header { format } = serde_json::from_slice(&text).map_err(|_| damaged())?;
     if format != FORMAT {
-        return Err(format!("has format {format}, which a later release wrote; run that release"));
+        return Err(format!(
+            "has format {format}, which a later release wrote; run that release"
+        ));
     }
     let stored: Stored = serde_json::from_slice(&text).map_err(|_| damaged())?;
     let tracked = |stored: StoredObject| {
-        let object = stored.manifest.map(|json| serde_json::from_str(json.get())).transpose().map_err(|_| damaged())?;
+        let object = stored
+            .manifest
+            .map(|json| serde_json::from_str(json.get()))
+            .transpose()
+            .map_err(|_| damaged())?;
         let target = object.map(|object| {
             let mut target = Target::of_marked(&object, stored.origin.unwrap_or_default());
             target.generated = stored.generated;
@@ -207,13 +256,26 @@ fn secret(namespace: &str, name: &str, version: Option<&str>) -> Object {
 }
 
 /// Deletes the Secret that has `version`, or any. One that is gone already is no error.
-pub(super) async fn delete(cluster: &Cluster, namespace: &str, name: &str, version: Option<&str>) -> Result<(), Error> {
-    let deleted = cluster.delete(&secrets(), &secret(namespace, name, version), Propagation::Background).await;
-    deleted.map(drop).map_err(|error| Error::Inventory(error.to_string()))
+pub(super) async fn delete(
+    cluster: &Cluster,
+    namespace: &str,
+    name: &str,
+    version: Option<&str>,
+) -> Result<(), Error> {
+    let deleted = cluster
+        .delete(
+            &secrets(),
+            &secret(namespace, name, version),
+            Propagation::Background,
+        )
+        .await;
+    deleted
+        .map(drop)
+        .map_err(|error| Error::Inventory(error.to_string()))
 }
 
-/// Whether a Secret was written for another RootSync or Application of the same name. One that names no UID is if it is
-/// older than its owner.
+/// Whether a Secret was written for another RootSync or Application of the same name. One that
+/// names no UID is if it is older than its owner.
 fn is_predecessors(secret: &Object, ownership: &Ownership) -> bool {
     match secret.annotation(OWNER_UID) {
         Some(uid) => uid != ownership.uid,
@@ -228,36 +290,66 @@ impl Home {
 
     /// Each stored shard's version, if a watch knows them.
     pub(super) fn watched_versions(&self) -> Option<BTreeMap<usize, String>> {
-        self.ownership.as_ref()?.index.versions(&self.owner, &self.key())
+        self.ownership
+            .as_ref()?
+            .index
+            .versions(&self.owner, &self.key())
     }
 
     fn learn(&self, index: usize, secret: Option<&Object>) {
         if let Some(ownership) = &self.ownership {
-            ownership.index.learn(&self.owner, &self.key(), index, secret);
+            ownership
+                .index
+                .learn(&self.owner, &self.key(), index, secret);
         }
     }
 
-    /// Reads a shard, if it exists. A predecessor's entries authorise nothing, so they are read as strays. Those of its
-    /// Jobs that have ended stay as they are, or a restore would run them again.
+    /// Reads a shard, if it exists. A predecessor's entries authorise nothing, so they are read as
+    /// strays. Those of its Jobs that have ended stay as they are, or a restore would run them
+    /// again.
     pub(super) async fn read(&self, index: usize) -> Result<Option<Read>, Error> {
         let name = name(&self.key(), index);
         let secret = self.cluster.get(&secrets(), &self.namespace, &name).await;
         let secret = secret.map_err(|error| Error::Inventory(error.to_string()))?;
         self.learn(index, secret.as_ref());
-        let Some(secret) = secret else { return Ok(None) };
-        let packed = BASE64_STANDARD.decode(secret.0["data"][KEY].as_str().unwrap_or_default()).unwrap_or_default();
-        let mut entries =
-            decode(&packed).map_err(|fault| Error::Inventory(format!("Secret {}/{name} {fault}", self.namespace)))?;
-        if self.ownership.as_ref().is_some_and(|ownership| is_predecessors(&secret, ownership)) {
-            let disown = |it: Tracked| if matches!(it.run, Some(Run::Ended(_))) { it } else { it.disowned() };
+        let Some(secret) = secret else {
+            return Ok(None);
+        };
+        let packed = BASE64_STANDARD
+            .decode(secret.0["data"][KEY].as_str().unwrap_or_default())
+            .unwrap_or_default();
+        let mut entries = decode(&packed).map_err(|fault| {
+            Error::Inventory(format!("Secret {}/{name} {fault}", self.namespace))
+        })?;
+        if self
+            .ownership
+            .as_ref()
+            .is_some_and(|ownership| is_predecessors(&secret, ownership))
+        {
+            let disown = |it: Tracked| {
+                if matches!(it.run, Some(Run::Ended(_))) {
+                    it
+                } else {
+                    it.disowned()
+                }
+            };
             entries = entries.into_iter().map(disown).collect();
         }
-        let is_outdated = self.annotations().any(|(key, value)| secret.annotation(key) != Some(value));
-        Ok(Some(Read { version: secret.resource_version().into(), entries, is_outdated }))
+        let is_outdated = self
+            .annotations()
+            .any(|(key, value)| secret.annotation(key) != Some(value));
+        Ok(Some(Read {
+            version: secret.resource_version().into(),
+            entries,
+            is_outdated,
+        }))
     }
 
     fn annotations(&self) -> impl Iterator<Item = (&'static str, &str)> {
-        let all = self.ownership.iter().flat_map(|it| [(OWNER_UID, it.uid.as_str()), (NOTE, it.note.as_str())]);
+        let all = self
+            .ownership
+            .iter()
+            .flat_map(|it| [(OWNER_UID, it.uid.as_str()), (NOTE, it.note.as_str())]);
         all.filter(|(_, value)| !value.is_empty())
     }
 
@@ -269,10 +361,15 @@ impl Home {
         entries: &[Tracked],
     ) -> Result<String, Error> {
         let packed = encode(entries).map_err(|error| Error::Inventory(error.to_string()))?;
-        let mut secret = secret(&self.namespace, &name(&self.key(), index), version.as_deref());
+        let mut secret = secret(
+            &self.namespace,
+            &name(&self.key(), index),
+            version.as_deref(),
+        );
         secret.set_label(MARK, &self.key());
         secret.set_annotation(OWNER, &self.owner.to_string());
-        self.annotations().for_each(|(key, value)| secret.set_annotation(key, value));
+        self.annotations()
+            .for_each(|(key, value)| secret.set_annotation(key, value));
         secret.0["data"] = json!({KEY: BASE64_STANDARD.encode(packed)});
         let write = Write::by(self.owner.engine().field_manager());
         let answer = match version {
@@ -285,7 +382,13 @@ impl Home {
 
     /// Deletes the shard that has `version`, or any.
     pub(super) async fn delete(&self, index: usize, version: Option<&str>) -> Result<(), Error> {
-        delete(&self.cluster, &self.namespace, &name(&self.key(), index), version).await?;
+        delete(
+            &self.cluster,
+            &self.namespace,
+            &name(&self.key(), index),
+            version,
+        )
+        .await?;
         self.learn(index, None);
         Ok(())
     }
@@ -319,15 +422,22 @@ mod tests {
 
     #[test]
     fn the_result_of_a_run_is_stored_in_format_1() {
-        let text = FORMAT_1.replace(r#""origin""#, r#""run":{"ended":{"status":"Degraded","message":"why"}},"origin""#);
+        let text = FORMAT_1.replace(
+            r#""origin""#,
+            r#""run":{"ended":{"status":"Degraded","message":"why"}},"origin""#,
+        );
         let entries = decode(&packed(&text)).unwrap();
-        assert_eq!(entries[0].run, Some(Run::Ended(crate::health::Status::Degraded.because("why"))));
+        assert_eq!(
+            entries[0].run,
+            Some(Run::Ended(crate::health::Status::Degraded.because("why")))
+        );
         assert_eq!(encode(&entries).unwrap(), packed(&text));
     }
 
     #[test]
     fn the_fields_that_others_added_are_stored_in_format_1() {
-        let remarks = r#""remarks":{"kept":[{"manager":"operator","fields":["/data/key"]}]},"origin""#;
+        let remarks =
+            r#""remarks":{"kept":[{"manager":"operator","fields":["/data/key"]}]},"origin""#;
         let text = FORMAT_1.replace(r#""origin""#, remarks);
         let entries = decode(&packed(&text)).unwrap();
         assert_eq!(entries[0].remarks.kept[0].fields, ["/data/key"]);
@@ -336,9 +446,18 @@ mod tests {
 
     #[test]
     fn an_approval_is_stored_in_format_1() {
-        let text = FORMAT_1.replace(r#""verified""#, r#""approved":["u-1","u-2"],"survivors":7,"verified""#);
+        let text = FORMAT_1.replace(
+            r#""verified""#,
+            r#""approved":["u-1","u-2"],"survivors":7,"verified""#,
+        );
         let entries = decode(&packed(&text)).unwrap();
-        assert_eq!((entries[0].removal.approved.len(), entries[0].removal.survivors), (2, Some(7)));
+        assert_eq!(
+            (
+                entries[0].removal.approved.len(),
+                entries[0].removal.survivors
+            ),
+            (2, Some(7))
+        );
         assert_eq!(encode(&entries).unwrap(), packed(&text));
     }
 
@@ -350,14 +469,19 @@ mod tests {
         );
         let text = FORMAT_1.replace(r#""origin""#, generated);
         let entries = decode(&packed(&text)).unwrap();
-        assert_eq!(entries[0].target.as_ref().unwrap().generated(), ["/data/key"]);
+        assert_eq!(
+            entries[0].target.as_ref().unwrap().generated(),
+            ["/data/key"]
+        );
         assert_eq!(encode(&entries).unwrap(), packed(&text));
     }
 
     #[test]
     fn a_fuzzed_shard_is_refused_or_survives_being_stored_again() {
         tandem_manifest::fuzz::text(&[FORMAT_1], |text| {
-            let Ok(entries) = decode(&packed(text)) else { return false };
+            let Ok(entries) = decode(&packed(text)) else {
+                return false;
+            };
             let stored = encode(&entries).unwrap();
             assert_eq!(encode(&decode(&stored).unwrap()).unwrap(), stored);
             true
@@ -366,7 +490,11 @@ mod tests {
 
     #[test]
     fn a_later_or_damaged_shard_is_never_read_as_empty() {
-        assert!(decode(&packed(r#"{"format":2}"#)).unwrap_err().contains("later release"));
+        assert!(
+            decode(&packed(r#"{"format":2}"#))
+                .unwrap_err()
+                .contains("later release")
+        );
         for damaged in [Vec::new(), packed("{}"), packed(FORMAT_1)[..40].to_vec()] {
             assert!(decode(&damaged).unwrap_err().contains("damaged"));
         }

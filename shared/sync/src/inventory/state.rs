@@ -6,9 +6,11 @@ use tandem_manifest::ObjectId;
 
 use super::{Tracked, shard};
 
-/// New entries go to a shard until its text is this long. Small shards keep a one-object change cheap.
+/// New entries go to a shard until its text is this long. Small shards keep a one-object change
+/// cheap.
 const FILL: usize = 128 << 10;
-/// A shard whose entries have grown past this is split. Even without compression it fits in a Secret.
+/// A shard whose entries have grown past this is split. Even without compression it fits in a
+/// Secret.
 const LIMIT: usize = 900 << 10;
 
 #[derive(Default)]
@@ -41,11 +43,16 @@ pub(super) struct Shard {
 
 impl State {
     pub(super) fn put(&mut self, tracked: Tracked) {
-        if self.entries.get(&tracked.id).is_some_and(|entry| entry.tracked.is_same_as(&tracked)) {
+        if self
+            .entries
+            .get(&tracked.id)
+            .is_some_and(|entry| entry.tracked.is_same_as(&tracked))
+        {
             return;
         }
         let size = shard::size(&tracked);
-        let fits = |shard: &Shard, limit: usize| shard.members.is_empty() || shard.size + size <= limit;
+        let fits =
+            |shard: &Shard, limit: usize| shard.members.is_empty() || shard.size + size <= limit;
         let index = match self.remove(&tracked.id) {
             Some(old) => Some(old).filter(|&old| fits(&self.shards[old], LIMIT)),
             None => self.shards.iter().position(|shard| fits(shard, FILL)),
@@ -62,7 +69,14 @@ impl State {
     pub(super) fn place(&mut self, tracked: Tracked, shard: usize, changed: u64) {
         self.shards[shard].size += shard::size(&tracked);
         self.shards[shard].members.insert(tracked.id.clone());
-        self.entries.insert(tracked.id.clone(), Box::new(Entry { tracked, shard, changed }));
+        self.entries.insert(
+            tracked.id.clone(),
+            Box::new(Entry {
+                tracked,
+                shard,
+                changed,
+            }),
+        );
     }
 
     pub(super) fn remove(&mut self, id: &ObjectId) -> Option<usize> {
@@ -92,20 +106,39 @@ impl State {
 
     /// Whether a shard has exactly these entries.
     pub(super) fn shard_is(&self, index: usize, entries: &[Tracked]) -> bool {
-        let is_there =
-            |it: &Tracked| self.entries.get(&it.id).is_some_and(|own| own.shard == index && own.tracked.is_same_as(it));
-        self.shards.get(index).is_some_and(|shard| shard.members.len() == entries.len()) && entries.iter().all(is_there)
+        let is_there = |it: &Tracked| {
+            self.entries
+                .get(&it.id)
+                .is_some_and(|own| own.shard == index && own.tracked.is_same_as(it))
+        };
+        self.shards
+            .get(index)
+            .is_some_and(|shard| shard.members.len() == entries.len())
+            && entries.iter().all(is_there)
     }
 
     /// Notes a stored shard's version. Adds, and gives, those of its entries that are not known.
     ///
-    /// A restored shard lists objects that have been pruned since. A repair would create them again, or take another
-    /// object of the same name for the one that was applied. So none is enforced until it is found to be declared.
-    pub(super) fn take_in(&mut self, index: usize, version: Option<String>, mut entries: Vec<Tracked>) -> Vec<Tracked> {
+    /// A restored shard lists objects that have been pruned since. A repair would create them
+    /// again, or take another object of the same name for the one that was applied. So none is
+    /// enforced until it is found to be declared.
+    pub(super) fn take_in(
+        &mut self,
+        index: usize,
+        version: Option<String>,
+        mut entries: Vec<Tracked>,
+    ) -> Vec<Tracked> {
         self.shards[index].version = version;
         entries.retain(|tracked| !self.knows(&tracked.id));
         for tracked in &entries {
-            self.place(Tracked { may_be_deleted: true, ..tracked.clone() }, index, 0);
+            self.place(
+                Tracked {
+                    may_be_deleted: true,
+                    ..tracked.clone()
+                },
+                index,
+                0,
+            );
         }
         entries
     }
@@ -122,7 +155,10 @@ impl State {
 
     /// Its index and resource version.
     pub(super) fn last_shard_if_stored_empty(&self) -> Option<(usize, String)> {
-        let shard = self.shards.last().filter(|shard| shard.members.is_empty() && shard.changed <= self.saved)?;
+        let shard = self
+            .shards
+            .last()
+            .filter(|shard| shard.members.is_empty() && shard.changed <= self.saved)?;
         Some((self.shards.len() - 1, shard.version.clone()?))
     }
 }
@@ -140,7 +176,10 @@ mod tests {
     fn tracked(name: usize, bytes: usize) -> Tracked {
         let metadata = json!({"name": name.to_string()});
         let object = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": "x".repeat(bytes)});
-        Tracked::intent(&Arc::new(Target::of_marked(&Object(object), Origin::default())))
+        Tracked::intent(&Arc::new(Target::of_marked(
+            &Object(object),
+            Origin::default(),
+        )))
     }
 
     #[test]
@@ -148,9 +187,14 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(7);
         let mut state = State::default();
         for _ in 0..600 {
-            let bytes = if random.u8(..) < 12 { random.usize(..1_200_000) } else { random.usize(..2000) };
+            let bytes = if random.u8(..) < 12 {
+                random.usize(..1_200_000)
+            } else {
+                random.usize(..2000)
+            };
             let entry = tracked(random.usize(..80), bytes);
-            let (id, before) = (entry.id.clone(), state.entries.get(&entry.id).map(|entry| entry.shard));
+            let id = entry.id.clone();
+            let before = state.entries.get(&entry.id).map(|entry| entry.shard);
             if random.u8(..) < 30 {
                 state.remove(&id);
                 continue;
@@ -158,14 +202,23 @@ mod tests {
             state.put(entry);
             assert!(before.is_none_or(|before| before <= state.entries[&id].shard));
             assert!(state.shards.iter().all(|shard| shard.size <= LIMIT));
-            assert_eq!(state.shards.iter().map(|shard| shard.members.len()).sum::<usize>(), state.entries.len());
+            assert_eq!(
+                state
+                    .shards
+                    .iter()
+                    .map(|shard| shard.members.len())
+                    .sum::<usize>(),
+                state.entries.len()
+            );
         }
         assert!(state.shards.len() > 2);
     }
 
     #[test]
     fn an_entry_that_only_a_restored_shard_has_is_not_enforced() {
-        let (mut state, kept, pruned) = (State::default(), tracked(1, 0), tracked(2, 0));
+        let mut state = State::default();
+        let kept = tracked(1, 0);
+        let pruned = tracked(2, 0);
         state.put(kept.clone());
         state.take_in(0, Some("7".into()), vec![kept.clone(), pruned.clone()]);
         assert!(!state.entries[&kept.id].tracked.may_be_deleted);
@@ -174,7 +227,8 @@ mod tests {
 
     #[test]
     fn a_forgotten_entry_is_known_until_its_removal_is_stored() {
-        let (mut state, entry) = (State::default(), tracked(1, 0));
+        let mut state = State::default();
+        let entry = tracked(1, 0);
         state.put(entry.clone());
         let save_in_flight = state.clock;
         state.forget(&entry.id);

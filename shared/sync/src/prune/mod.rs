@@ -17,7 +17,8 @@ pub trait Rules: Sync {
     /// Why the candidates are to go.
     fn policy(&self) -> Policy;
 
-    /// Completes a candidate from its last applied manifest and its live object, as far as those are known.
+    /// Completes a candidate from its last applied manifest and its live object, as far as those
+    /// are known.
     fn describe(&self, entry: &mut Entry, manifest: Option<&Target>, live: Option<&Node>);
 
     /// Who declares the objects for which `concerns` is true.
@@ -44,20 +45,28 @@ pub fn node_of(live: &Object, manifest: Option<&Target>) -> Node {
 
 /// A Secret's manifest, unless a chart has generated one of its values.
 pub(crate) fn secret_from_git(manifest: &Target) -> Option<Object> {
-    let is_generated = manifest.generated().iter().any(|place| place.starts_with("/data"));
+    let is_generated = manifest
+        .generated()
+        .iter()
+        .any(|place| place.starts_with("/data"));
     (manifest.id.is_secret() && !is_generated).then(|| manifest.object())
 }
 
 /// Asks the planner, with what `rules` know to be declared.
-pub(crate) fn decide(entries: &[Entry], world: &mut World, rules: &dyn Rules) -> Vec<(ObjectId, Verdict)> {
+pub(crate) fn decide(
+    entries: &[Entry],
+    world: &mut World,
+    rules: &dyn Rules,
+) -> Vec<(ObjectId, Verdict)> {
     let ids: Vec<_> = entries.iter().map(|entry| &entry.id).collect();
     let declared = rules.declared(&world.concerns(&ids));
     world.declared = declared;
     plan(entries, world, &rules.policy())
 }
 
-/// What becomes of `dropped` on a cluster that holds those objects and `others`, each as its manifest says.
-/// `survivors` is how many of the owner's objects are declared both before and after.
+/// What becomes of `dropped` on a cluster that holds those objects and `others`, each as its
+/// manifest says. `survivors` is how many of the owner's objects are declared both before and
+/// after.
 pub fn forecast(
     dropped: &[Arc<Target>],
     others: &[Arc<Target>],
@@ -65,7 +74,10 @@ pub fn forecast(
     data_kinds: DataKinds,
     rules: &dyn Rules,
 ) -> Vec<(ObjectId, Verdict)> {
-    let mut world = World { data_kinds, ..World::default() };
+    let mut world = World {
+        data_kinds,
+        ..World::default()
+    };
     let as_if_live = |target: &Target| {
         let mut node = node_of(&target.object(), Some(target));
         node.uid = format!("{:?}", target.id);
@@ -74,14 +86,21 @@ pub fn forecast(
     let mut entries = Vec::new();
     for target in dropped {
         let node = as_if_live(target);
-        let mut entry = Entry { survivors, ..Entry::of(&node) };
+        let mut entry = Entry {
+            survivors,
+            ..Entry::of(&node)
+        };
         rules.describe(&mut entry, Some(target), Some(&node));
         entries.push(entry);
         world.objects.insert(node.id.clone(), node);
     }
     let ids: Vec<_> = dropped.iter().map(|target| &target.id).collect();
     let concerns = world.concerns(&ids);
-    let around: Vec<_> = others.iter().filter(|target| concerns(&target.id)).map(|target| as_if_live(target)).collect();
+    let around: Vec<_> = others
+        .iter()
+        .filter(|target| concerns(&target.id))
+        .map(|target| as_if_live(target))
+        .collect();
     drop(concerns);
     for node in around {
         world.inventories.extend(node.marks.clone());
@@ -90,7 +109,8 @@ pub fn forecast(
     decide(&entries, &mut world, rules)
 }
 
-/// What to add to a forecast's permit, since the volumes and Secrets that an operator has made show only in the cluster.
+/// What to add to a forecast's permit, since the volumes and Secrets that an operator has made show
+/// only in the cluster.
 pub fn unseen_dependants(permit: &Permit, is_allowed: bool) -> &'static str {
     let node = permit.object();
     if node.id.is_for_an_operator() && !is_allowed && !node.allows_deletion() {
@@ -101,21 +121,49 @@ pub fn unseen_dependants(permit: &Permit, is_allowed: bool) -> &'static str {
 }
 
 /// The verdict on one object that the caller has just read, and has found to be its own.
-pub(crate) async fn judge_one(access: Access<'_>, node: Node, is_allowed: bool) -> Result<Verdict, Error> {
-    let entries = [Entry { is_allowed, ..Entry::of(&node) }];
+pub(crate) async fn judge_one(
+    access: Access<'_>,
+    node: Node,
+    is_allowed: bool,
+) -> Result<Verdict, Error> {
+    let entries = [Entry {
+        is_allowed,
+        ..Entry::of(&node)
+    }];
     let Surroundings { world, mut errors } = Surroundings::read(access, &[node]).await;
     if let Some((_, error)) = errors.pop_first() {
         return Err(error);
     }
-    Ok(plan(&entries, &world, &Policy::Prune(tandem_prune::Batch::Unlimited)).remove(0).1)
+    Ok(plan(
+        &entries,
+        &world,
+        &Policy::Prune(tandem_prune::Batch::Unlimited),
+    )
+    .remove(0)
+    .1)
 }
 
-/// The only request that deletes a managed object. It fails with a conflict if the object has changed since the planner
-/// saw it. Gives the object if finalizers keep it for now.
-pub async fn delete(cluster: &Cluster, permit: &Permit, how: Propagation) -> Result<Option<Object>, Error> {
-    let Node { id, api_version, uid, version, .. } = permit.object();
+/// The only request that deletes a managed object. It fails with a conflict if the object has
+/// changed since the planner saw it. Gives the object if finalizers keep it for now.
+pub async fn delete(
+    cluster: &Cluster,
+    permit: &Permit,
+    how: Propagation,
+) -> Result<Option<Object>, Error> {
+    let Node {
+        id,
+        api_version,
+        uid,
+        version,
+        ..
+    } = permit.object();
     let kind = cluster.kind_in_any_version(api_version, &id.kind).await?;
-    let metadata =
-        serde_json::json!({"namespace": id.namespace, "name": id.name, "uid": uid, "resourceVersion": version});
-    cluster.delete(&kind, &Object(serde_json::json!({"metadata": metadata})), how).await
+    let metadata = serde_json::json!({"namespace": id.namespace, "name": id.name, "uid": uid, "resourceVersion": version});
+    cluster
+        .delete(
+            &kind,
+            &Object(serde_json::json!({"metadata": metadata})),
+            how,
+        )
+        .await
 }

@@ -31,17 +31,27 @@ impl Rules for Commit {
 
     fn describe(&self, entry: &mut Entry, _: Option<&Target>, live: Option<&Node>) {
         entry.is_allowed = live.is_some_and(Node::allows_deletion);
-        entry.keep = live.and_then(|live| live.annotation("helm.sh/resource-policy")).map(Into::into);
+        entry.keep = live
+            .and_then(|live| live.annotation("helm.sh/resource-policy"))
+            .map(Into::into);
     }
 
     fn declared(&self, concerns: &dyn Fn(&ObjectId) -> bool) -> BTreeMap<ObjectId, Owner> {
         let concerned = self.declared.iter().filter(|target| concerns(&target.id));
-        concerned.filter_map(|target| Some((target.id.clone(), Owner::of(&target.object())?))).collect()
+        concerned
+            .filter_map(|target| Some((target.id.clone(), Owner::of(&target.object())?)))
+            .collect()
     }
 }
 
-fn target(dice: &mut Rng, (api_version, kind): (&str, &str), name: &str, owner: &str) -> Arc<Target> {
-    let mut object = Object(json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}}));
+fn target(
+    dice: &mut Rng,
+    (api_version, kind): (&str, &str),
+    name: &str,
+    owner: &str,
+) -> Arc<Target> {
+    let mut object =
+        Object(json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}}));
     match dice.u8(..12) {
         0..3 => object.set_annotation(DELETION, "allowed"),
         3 => object.set_annotation("helm.sh/resource-policy", "keep"),
@@ -50,17 +60,31 @@ fn target(dice: &mut Rng, (api_version, kind): (&str, &str), name: &str, owner: 
     if kind == "Secret" {
         object.0["data"] = json!({"key": "YQ=="});
     }
-    let (manifest, namespace) =
-        (Manifest { object, origin: Origin::new("all.yaml", 1) }, ["shop", "bank"][dice.usize(..2)]);
-    Arc::new(Target::new(manifest, kind != "Namespace", namespace, &Owner::App(owner.into())).unwrap())
+    let manifest = Manifest {
+        object,
+        origin: Origin::new("all.yaml", 1),
+    };
+    let namespace = ["shop", "bank"][dice.usize(..2)];
+    Arc::new(
+        Target::new(
+            manifest,
+            kind != "Namespace",
+            namespace,
+            &Owner::App(owner.into()),
+        )
+        .unwrap(),
+    )
 }
 
 /// The object as a cluster has it, and what Kubernetes makes for it.
 fn with_dependants(target: &Target, dice: &mut Rng) -> Vec<Node> {
     let mut live = target.object();
-    live.metadata_mut().insert("uid".into(), dice.u64(..).to_string().into());
+    live.metadata_mut()
+        .insert("uid".into(), dice.u64(..).to_string().into());
     let metadata = match live.kind() {
-        "Namespace" => json!({"namespace": live.name(), "name": "default", "uid": format!("{}-1", live.uid())}),
+        "Namespace" => {
+            json!({"namespace": live.name(), "name": "default", "uid": format!("{}-1", live.uid())})
+        }
         _ => json!({
             "namespace": live.namespace(),
             "name": live.name(),
@@ -78,20 +102,29 @@ fn diff_equals_the_controller() {
     let mut seen = std::collections::HashSet::new();
     for seed in 0..200 {
         let dice = &mut Rng::with_seed(seed);
-        let mut all = Vec::from(["shop", "bank"].map(|name| target(dice, ("v1", "Namespace"), name, "us")));
+        let mut all =
+            Vec::from(["shop", "bank"].map(|name| target(dice, ("v1", "Namespace"), name, "us")));
         for index in 0..dice.usize(..30) {
             let kind = KINDS[dice.usize(..KINDS.len())];
             all.push(target(dice, kind, &format!("object-{index}"), "us"));
         }
         let share = dice.u8(..);
-        let (dropped, mut declared): (Vec<_>, Vec<_>) = all.into_iter().partition(|_| dice.u8(..) > share / 2);
+        let (dropped, mut declared): (Vec<_>, Vec<_>) =
+            all.into_iter().partition(|_| dice.u8(..) > share / 2);
         let survivors = declared.len();
-        let others = Vec::from_iter(dice.bool().then(|| target(dice, KINDS[0], "theirs", "them")));
+        let others = Vec::from_iter(
+            dice.bool()
+                .then(|| target(dice, KINDS[0], "theirs", "them")),
+        );
         declared.extend(others.iter().filter(|_| dice.bool()).cloned());
-        let policy = [Policy::OwnerDeleted, Policy::Prune(Batch::Application(survivors))][dice.usize(..2)];
+        let policy = [
+            Policy::OwnerDeleted,
+            Policy::Prune(Batch::Application(survivors)),
+        ][dice.usize(..2)];
         let commit = Commit { policy, declared };
 
-        let (mut world, mut entries) = (World::default(), Vec::new());
+        let mut world = World::default();
+        let mut entries = Vec::new();
         for target in dropped.iter().chain(&others).chain(&commit.declared) {
             for node in with_dependants(target, dice) {
                 world.inventories.extend(node.marks.clone());
@@ -100,16 +133,27 @@ fn diff_equals_the_controller() {
         }
         for target in &dropped {
             let live = &world.objects[&target.id];
-            let mut entry = Entry { survivors, ..Entry::of(live) };
+            let mut entry = Entry {
+                survivors,
+                ..Entry::of(live)
+            };
             commit.describe(&mut entry, Some(target), Some(live));
             entries.push(entry);
         }
         let decided = decide(&entries, &mut world, &commit);
         let foretold = forecast(&dropped, &others, survivors, DataKinds::default(), &commit);
         for ((id, decided), (_, foretold)) in decided.iter().zip(&foretold) {
-            assert_eq!(discriminant(decided), discriminant(foretold), "seed {seed}: {id}: {decided:?}, {foretold:?}");
+            assert_eq!(
+                discriminant(decided),
+                discriminant(foretold),
+                "seed {seed}: {id}: {decided:?}, {foretold:?}"
+            );
             seen.insert(discriminant(decided));
         }
     }
-    assert_eq!(seen.len(), 3, "deleting, retaining and holding must each come up");
+    assert_eq!(
+        seen.len(),
+        3,
+        "deleting, retaining and holding must each come up"
+    );
 }

@@ -1,7 +1,7 @@
 //! What is known about the managed objects right now: a summary of each, never the object.
 //!
-//! One feed follows one kind in one scope as one account, filtered by the engine's label. Estates that need the same
-//! feed share it, and it ends with the last of them.
+//! One feed follows one kind in one scope as one account, filtered by the engine's label. Estates
+//! that need the same feed share it, and it ends with the last of them.
 
 use std::{
     collections::HashMap,
@@ -18,7 +18,7 @@ use tandem_manifest::{
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Event, PodWatch, Query, Seen, Signal, follow, unlabelled::Unlabelled};
+use super::{Event, ObjectSummary, PodWatch, Query, Signal, follow, unlabelled::Unlabelled};
 use crate::{Cluster, Error, Kind, completion::Run, health::Health};
 
 /// Judges a live object's health. It runs on each event, so it must be quick.
@@ -26,13 +26,13 @@ pub type Assess = Arc<dyn Fn(&Object) -> Option<Health> + Send + Sync>;
 
 /// What the watches say about one object.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Sight {
+pub enum ObservedState {
     /// Its kind cannot be watched just now.
     Unknown(Error),
     /// It does not exist, or lacks the engine's label.
     Absent,
     /// It exists.
-    Present(Seen),
+    Present(ObjectSummary),
 }
 
 /// The feeds of one engine. Clones share them.
@@ -40,19 +40,26 @@ pub enum Sight {
 pub struct Live {
     engine: Engine,
     assess: Assess,
-    feeds: Arc<Mutex<HashMap<FeedKey, Weak<Feed>>>>,
+    informers: Arc<Mutex<HashMap<InformerKey, Weak<Informer>>>>,
     pods: Arc<Mutex<HashMap<PodsKey, Weak<PodWatch>>>>,
     relist: watch::Sender<()>,
 }
 
-type FeedKey = ((usize, usize), Query);
+type InformerKey = ((usize, usize), Query);
 /// An account, and a namespace.
 type PodsKey = ((usize, usize), String);
 
 impl Live {
-    /// The root engine follows a kind in all namespaces at once; the tenant engine may only do so one by one.
+    /// The root engine follows a kind in all namespaces at once; the tenant engine may only do so
+    /// one by one.
     pub fn new(engine: Engine, assess: Assess) -> Self {
-        Self { engine, assess, feeds: Arc::default(), pods: Arc::default(), relist: watch::Sender::new(()) }
+        Self {
+            engine,
+            assess,
+            informers: Arc::default(),
+            pods: Arc::default(),
+            relist: watch::Sender::new(()),
+        }
     }
 
     /// Lists everything again, for when the health rules have changed.
@@ -62,11 +69,15 @@ impl Live {
 
     /// The namespace that the feed for `id` follows.
     pub(crate) fn scope<'a>(&self, id: &'a ObjectId) -> &'a str {
-        if self.engine == Engine::Root { "" } else { &id.namespace }
+        if self.engine == Engine::Root {
+            ""
+        } else {
+            &id.namespace
+        }
     }
 
-    pub(crate) fn summarise(&self, kind: &Kind, object: &Object) -> Seen {
-        Seen::of(object, kind.has_status, &self.assess)
+    pub(crate) fn summarise(&self, kind: &Kind, object: &Object) -> ObjectSummary {
+        ObjectSummary::of(object, kind.has_status, &self.assess)
     }
 
     pub(crate) fn pods(&self, cluster: &Cluster, namespace: &str) -> Arc<PodWatch> {
@@ -81,15 +92,18 @@ impl Live {
         pods
     }
 
-    pub(crate) fn feed(&self, cluster: &Cluster, kind: &Kind, id: &ObjectId) -> Arc<Feed> {
+    pub(crate) fn informer(&self, cluster: &Cluster, kind: &Kind, id: &ObjectId) -> Arc<Informer> {
         let selector = format!("{ENGINE_LABEL}={}", self.engine.label());
-        let key = (cluster.key(), Query::new(&kind.api_version, &id.kind, self.scope(id)).labelled(&selector));
-        let mut feeds = self.feeds.lock();
-        if let Some(feed) = feeds.get(&key).and_then(Weak::upgrade) {
-            return feed;
+        let key = (
+            cluster.key(),
+            Query::new(&kind.api_version, &id.kind, self.scope(id)).labelled(&selector),
+        );
+        let mut informers = self.informers.lock();
+        if let Some(informer) = informers.get(&key).and_then(Weak::upgrade) {
+            return informer;
         }
-        feeds.retain(|_, feed| feed.strong_count() > 0);
-        let feed = Arc::new(Feed {
+        informers.retain(|_, informer| informer.strong_count() > 0);
+        let informer = Arc::new(Informer {
             api_version: kind.api_version.clone(),
             has_status: kind.has_status,
             engine: self.engine,
@@ -99,17 +113,29 @@ impl Live {
             condition: watch::Sender::new(None),
             task: OnceLock::new(),
         });
-        let work = run(Arc::downgrade(&feed), cluster.clone(), key.1.clone(), self.relist.subscribe());
-        feed.task.get_or_init(|| AbortOnDropHandle::new(tokio::spawn(work)));
-        feeds.insert(key, Arc::downgrade(&feed));
-        feed
+        let work = run(
+            Arc::downgrade(&informer),
+            cluster.clone(),
+            key.1.clone(),
+            self.relist.subscribe(),
+        );
+        informer
+            .task
+            .get_or_init(|| AbortOnDropHandle::new(tokio::spawn(work)));
+        informers.insert(key, Arc::downgrade(&informer));
+        informer
     }
 }
 
-async fn run(feed: Weak<Feed>, cluster: Cluster, query: Query, mut relist: watch::Receiver<()>) {
+async fn run(
+    informer: Weak<Informer>,
+    cluster: Cluster,
+    query: Query,
+    mut relist: watch::Receiver<()>,
+) {
     let report = |event| {
-        if let Some(feed) = feed.upgrade() {
-            feed.take_in(event);
+        if let Some(informer) = informer.upgrade() {
+            informer.take_in(event);
         }
     };
     loop {
@@ -120,7 +146,7 @@ async fn run(feed: Weak<Feed>, cluster: Cluster, query: Query, mut relist: watch
     }
 }
 
-pub(crate) struct Feed {
+pub(crate) struct Informer {
     pub(crate) api_version: String,
     has_status: bool,
     engine: Engine,
@@ -143,7 +169,7 @@ struct State {
 }
 
 struct Slot {
-    seen: Seen,
+    seen: ObjectSummary,
     version: u64,
     round: u64,
     listed: bool,
@@ -151,41 +177,65 @@ struct Slot {
     unexamined: Option<Box<Object>>,
 }
 
-/// Servers that are backed by etcd count their versions. With any other, only the watch is believed.
+/// Servers that are backed by etcd count their versions. With any other, only the watch is
+/// believed.
 fn version(text: &str) -> u64 {
     text.parse().unwrap_or(0)
 }
 
-impl Feed {
+impl Informer {
     pub(crate) fn listen(&self, owner: &Owner, signal: &Arc<Signal>) {
-        let State { listeners, slots, .. } = &mut *self.state.lock();
-        if listeners.get(owner).is_some_and(|known| known.as_ptr() == Arc::as_ptr(signal)) {
+        let State {
+            listeners, slots, ..
+        } = &mut *self.state.lock();
+        if listeners
+            .get(owner)
+            .is_some_and(|known| known.as_ptr() == Arc::as_ptr(signal))
+        {
             return;
         }
         listeners.retain(|_, signal| signal.strong_count() > 0);
         listeners.insert(owner.clone(), Arc::downgrade(signal));
-        let marked = slots.iter().filter(|(_, slot)| slot.seen.owner.as_ref() == Some(owner));
-        signal.newly_marked.lock().extend(marked.map(|(id, _)| id.clone()));
+        let marked = slots
+            .iter()
+            .filter(|(_, slot)| slot.seen.owner.as_ref() == Some(owner));
+        signal
+            .newly_marked
+            .lock()
+            .extend(marked.map(|(id, _)| id.clone()));
     }
 
     /// Waits for the first list to succeed or fail.
     pub(crate) async fn settled(&self) {
-        self.condition.subscribe().wait_for(Option::is_some).await.ok();
+        self.condition
+            .subscribe()
+            .wait_for(Option::is_some)
+            .await
+            .ok();
     }
 
-    pub(crate) fn sight(&self, id: &ObjectId) -> Sight {
+    pub(crate) fn observed(&self, id: &ObjectId) -> ObservedState {
         let condition = self.condition.borrow().clone();
         match condition {
-            None => Sight::Unknown(Error::Unreachable(format!("the first list of {} has not ended", id.group_kind()))),
-            Some(Err(error)) => Sight::Unknown(error),
-            Some(Ok(())) => {
-                self.state.lock().slots.get(id).map_or(Sight::Absent, |slot| Sight::Present(slot.seen.clone()))
-            }
+            None => ObservedState::Unknown(Error::Unreachable(format!(
+                "the first list of {} has not ended",
+                id.group_kind()
+            ))),
+            Some(Err(error)) => ObservedState::Unknown(error),
+            Some(Ok(())) => self
+                .state
+                .lock()
+                .slots
+                .get(id)
+                .map_or(ObservedState::Absent, |slot| {
+                    ObservedState::Present(slot.seen.clone())
+                }),
         }
     }
 
-    /// Whether no object of this identity was there without the engine's label, at some time after `since`. If that takes
-    /// more than one short list to tell, the answer is no. `namespace` is the one that the feed follows.
+    /// Whether no object of this identity was there without the engine's label, at some time after
+    /// `since`. If that takes more than one short list to tell, the answer is no. `namespace` is
+    /// the one that the feed follows.
     pub(crate) async fn overlooks_none(
         &self,
         cluster: &Cluster,
@@ -195,32 +245,68 @@ impl Feed {
         since: Instant,
     ) -> bool {
         let others = format!("{ENGINE_LABEL}!={}", self.engine.label());
-        let list = async { Box::pin(cluster.few_ids(kind, namespace, &others)).await.ok().flatten() };
+        let list = async {
+            Box::pin(cluster.few_ids(kind, namespace, &others))
+                .await
+                .ok()
+                .flatten()
+        };
         self.unlabelled.lack(id, since, list).await
     }
 
     /// The object as it was at its last change, if nobody has taken it yet.
     pub(crate) fn take_unexamined(&self, id: &ObjectId) -> Option<Object> {
-        self.state.lock().slots.get_mut(id)?.unexamined.take().map(|object| *object)
+        self.state
+            .lock()
+            .slots
+            .get_mut(id)?
+            .unexamined
+            .take()
+            .map(|object| *object)
     }
 
-    /// Takes in the answer to a read or write, so that the estate never acts on an older state than it has seen.
+    /// Takes in the answer to a read or write, so that the estate never acts on an older state than
+    /// it has seen.
     pub(crate) fn learn(&self, object: &Object) {
-        let (id, seen, version) = (object.id(), self.summarise(object), version(object.resource_version()));
+        let id = object.id();
+        let seen = self.summarise(object);
+        let version = version(object.resource_version());
         let mut state = self.state.lock();
-        let (position, round) = (state.position, state.round);
+        let position = state.position;
+        let round = state.round;
         let slot = state.slots.get_mut(&id);
-        // A watch can show one version differently: it gives an ExternalName Service a field that no answer has.
-        let is_same_version = slot.as_ref().is_some_and(|slot| version != 0 && slot.version == version);
-        if let Some(slot) = slot.as_ref().filter(|slot| is_same_version && slot.seen.fingerprint != seen.fingerprint) {
-            let slot = Slot { seen, version, round: slot.round, listed: slot.listed, unexamined: None };
+        // A watch can show one version differently: it gives an ExternalName Service a field that
+        // no answer has.
+        let is_same_version = slot
+            .as_ref()
+            .is_some_and(|slot| version != 0 && slot.version == version);
+        if let Some(slot) = slot
+            .as_ref()
+            .filter(|slot| is_same_version && slot.seen.fingerprint != seen.fingerprint)
+        {
+            let slot = Slot {
+                seen,
+                version,
+                round: slot.round,
+                listed: slot.listed,
+                unexamined: None,
+            };
             state.put(id, slot);
         } else if version <= position.max(slot.as_ref().map_or(0, |slot| slot.version)) {
             if let Some(slot) = slot.filter(|slot| slot.seen.fingerprint == seen.fingerprint) {
                 slot.unexamined = None;
             }
         } else if object.label(ENGINE_LABEL) == Some(self.engine.label()) {
-            state.put(id, Slot { seen, version, round, listed: false, unexamined: None });
+            state.put(
+                id,
+                Slot {
+                    seen,
+                    version,
+                    round,
+                    listed: false,
+                    unexamined: None,
+                },
+            );
         }
     }
 
@@ -232,8 +318,8 @@ impl Feed {
         }
     }
 
-    fn summarise(&self, object: &Object) -> Seen {
-        Seen::of(object, self.has_status, &self.assess)
+    fn summarise(&self, object: &Object) -> ObjectSummary {
+        ObjectSummary::of(object, self.has_status, &self.assess)
     }
 
     fn take_in(&self, event: Event) {
@@ -249,7 +335,8 @@ impl Feed {
             Event::Listed(object) => self.observe(object, true),
             Event::Changed(object) => self.observe(object, false),
             Event::Gone(object) => {
-                let (id, version) = (object.id(), version(object.resource_version()));
+                let id = object.id();
+                let version = version(object.resource_version());
                 let last = Run::of(&object, &*self.assess).map(|_| self.summarise(&object));
                 let mut state = self.state.lock();
                 state.position = version;
@@ -260,7 +347,11 @@ impl Feed {
                     }
                     state.tell_last_run(&id, last);
                 }
-                if state.slots.get(&id).is_some_and(|slot| slot.version <= version) {
+                if state
+                    .slots
+                    .get(&id)
+                    .is_some_and(|slot| slot.version <= version)
+                {
                     state.remove(&id);
                 }
             }
@@ -273,7 +364,9 @@ impl Feed {
     }
 
     fn observe(&self, object: Object, listed: bool) {
-        let (id, seen, version) = (object.id(), self.summarise(&object), version(object.resource_version()));
+        let id = object.id();
+        let seen = self.summarise(&object);
+        let version = version(object.resource_version());
         let mut state = self.state.lock();
         let round = state.round;
         if !listed {
@@ -281,18 +374,36 @@ impl Feed {
         }
         let old = state.slots.get(&id);
         // Of one version, the answer to a request is believed before the watch.
-        let is_known = |old: &Slot| old.version > version || (old.version == version && version != 0 && !listed);
+        let is_known = |old: &Slot| {
+            old.version > version || (old.version == version && version != 0 && !listed)
+        };
         if old.is_some_and(|old| old.round == round && is_known(old)) {
             return;
         }
-        let is_news = old.is_some_and(|old| old.seen.fingerprint != seen.fingerprint || old.unexamined.is_some());
+        let is_news = old.is_some_and(|old| {
+            old.seen.fingerprint != seen.fingerprint || old.unexamined.is_some()
+        });
         let unexamined = (is_news && !listed && seen.owner.is_some()).then(|| Box::new(object));
-        state.put(id, Slot { seen, version, round, listed, unexamined });
+        state.put(
+            id,
+            Slot {
+                seen,
+                version,
+                round,
+                listed,
+                unexamined,
+            },
+        );
     }
 
     fn set_condition(&self, condition: Result<(), Error>) {
         if self.condition.send_replace(Some(condition.clone())) != Some(condition) {
-            self.state.lock().listeners.values().filter_map(Weak::upgrade).for_each(|signal| signal.raise([]));
+            self.state
+                .lock()
+                .listeners
+                .values()
+                .filter_map(Weak::upgrade)
+                .for_each(|signal| signal.raise([]));
         }
     }
 }
@@ -302,7 +413,11 @@ impl State {
         let old = self.slots.get(&id).map(|old| &old.seen);
         slot.seen = slot.seen.after(old);
         if old.is_none_or(|old| (&old.uid, &old.owner) != (&slot.seen.uid, &slot.seen.owner))
-            && let Some(signal) = slot.seen.owner.as_ref().and_then(|owner| self.listeners.get(owner)?.upgrade())
+            && let Some(signal) = slot
+                .seen
+                .owner
+                .as_ref()
+                .and_then(|owner| self.listeners.get(owner)?.upgrade())
         {
             signal.newly_marked.lock().insert(id.clone());
         }
@@ -318,16 +433,26 @@ impl State {
         }
     }
 
-    fn tell_gone(&self, id: &ObjectId, last: Seen) {
+    fn tell_gone(&self, id: &ObjectId, last: ObjectSummary) {
         self.tell(id, [&last]);
         self.tell_last_run(id, last);
     }
 
     /// Hands the owner the last state of a deleted object, if that says how its run ended.
-    fn tell_last_run(&self, id: &ObjectId, last: Seen) {
-        let Some(run) = last.run.filter(|run| *run != Run::Started) else { return };
-        let Some(signal) = last.owner.and_then(|owner| self.listeners.get(&owner)?.upgrade()) else { return };
-        signal.deleted_runs.lock().insert(id.clone(), (last.uid, run));
+    fn tell_last_run(&self, id: &ObjectId, last: ObjectSummary) {
+        let Some(run) = last.run.filter(|run| *run != Run::Started) else {
+            return;
+        };
+        let Some(signal) = last
+            .owner
+            .and_then(|owner| self.listeners.get(&owner)?.upgrade())
+        else {
+            return;
+        };
+        signal
+            .deleted_runs
+            .lock()
+            .insert(id.clone(), (last.uid, run));
         signal.raise([id.clone()]);
     }
 
@@ -344,13 +469,16 @@ impl State {
     }
 
     /// Tells the owners before and after. An object without marks could be anybody's.
-    fn tell<'a>(&self, id: &ObjectId, states: impl IntoIterator<Item = &'a Seen>) {
+    fn tell<'a>(&self, id: &ObjectId, states: impl IntoIterator<Item = &'a ObjectSummary>) {
         for seen in states {
             let listeners = match &seen.owner {
                 Some(owner) => self.listeners.get(owner).into_iter().collect(),
                 None => Vec::from_iter(self.listeners.values()),
             };
-            listeners.into_iter().filter_map(Weak::upgrade).for_each(|signal| signal.raise([id.clone()]));
+            listeners
+                .into_iter()
+                .filter_map(Weak::upgrade)
+                .for_each(|signal| signal.raise([id.clone()]));
         }
     }
 }

@@ -3,22 +3,22 @@
 mod live;
 mod pod_failure;
 mod pods;
-mod seen;
+mod reflector;
 mod signal;
-mod store;
+mod summary;
 mod unlabelled;
 
 use std::{convert::Infallible, ops::Range, pin::pin, time::Duration};
 
 use futures::{AsyncBufReadExt, StreamExt};
-pub(crate) use live::Feed;
-pub use live::{Assess, Live, Sight};
+pub(crate) use live::Informer;
+pub use live::{Assess, Live, ObservedState};
 pub(crate) use pod_failure::is_workload;
 pub(crate) use pods::PodWatch;
-pub use seen::Seen;
+pub use reflector::Reflector;
 use serde::Deserialize;
 pub(crate) use signal::Signal;
-pub use store::Store;
+pub use summary::ObjectSummary;
 use tandem_manifest::Object;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
@@ -56,23 +56,37 @@ pub struct Query {
 impl Query {
     /// All objects of a kind in a namespace.
     pub fn new(api_version: &str, kind: &str, namespace: &str) -> Self {
-        Self { api_version: api_version.into(), kind: kind.into(), namespace: namespace.into(), ..Self::default() }
+        Self {
+            api_version: api_version.into(),
+            kind: kind.into(),
+            namespace: namespace.into(),
+            ..Self::default()
+        }
     }
 
     /// Only those that match a label selector.
     #[must_use]
     pub fn labelled(self, selector: &str) -> Self {
-        Self { labels: selector.into(), ..self }
+        Self {
+            labels: selector.into(),
+            ..self
+        }
     }
 
     /// Only the one with this name.
     #[must_use]
     pub fn named(self, name: &str) -> Self {
-        Self { fields: format!("metadata.name={name}"), ..self }
+        Self {
+            fields: format!("metadata.name={name}"),
+            ..self
+        }
     }
 
     fn selectors(&self) -> [(&str, &str); 2] {
-        [("labelSelector", &self.labels), ("fieldSelector", &self.fields)]
+        [
+            ("labelSelector", &self.labels),
+            ("fieldSelector", &self.fields),
+        ]
     }
 }
 
@@ -99,7 +113,11 @@ struct Notice {
 }
 
 /// Lists and watches until dropped, starting over after any failure. The kind need not exist yet.
-pub async fn follow(cluster: &Cluster, query: &Query, mut report: impl FnMut(Event) + Send) -> Infallible {
+pub async fn follow(
+    cluster: &Cluster,
+    query: &Query,
+    mut report: impl FnMut(Event) + Send,
+) -> Infallible {
     let mut failures = 0;
     loop {
         let started = Instant::now();
@@ -128,8 +146,16 @@ async fn list_and_watch(
     report(Event::Listing);
     let each = |object| report(Event::Listed(object));
     let mut position = match query.is_metadata_only {
-        true => cluster.list_metadata(&kind, &query.namespace, &query.selectors(), each).await?,
-        false => cluster.list_each(&kind, &query.namespace, &query.selectors(), each).await?,
+        true => {
+            cluster
+                .list_metadata(&kind, &query.namespace, &query.selectors(), each)
+                .await?
+        }
+        false => {
+            cluster
+                .list_each(&kind, &query.namespace, &query.selectors(), each)
+                .await?
+        }
     };
     report(Event::Ready(position.clone()));
     loop {
@@ -142,14 +168,22 @@ async fn list_and_watch(
     }
 }
 
-/// A watch that ended early may have ended because its server was restored from a backup. That one counts from lower
-/// down, and would accept the old position and stay silent until it has caught up.
-async fn check_position(cluster: &Cluster, kind: &Kind, query: &Query, position: &str) -> Result<(), Error> {
-    let current = cluster.list_version(kind, &query.namespace, &query.selectors()).await?;
+/// A watch that ended early may have ended because its server was restored from a backup. That one
+/// counts from lower down, and would accept the old position and stay silent until it has caught
+/// up.
+async fn check_position(
+    cluster: &Cluster,
+    kind: &Kind,
+    query: &Query,
+    position: &str,
+) -> Result<(), Error> {
+    let current = cluster
+        .list_version(kind, &query.namespace, &query.selectors())
+        .await?;
     match (current.parse::<u64>(), position.parse::<u64>()) {
-        (Ok(current), Ok(position)) if current < position => {
-            Err(Error::Unreachable("it has gone back to an earlier state, which is being read".into()))
-        }
+        (Ok(current), Ok(position)) if current < position => Err(Error::Unreachable(
+            "it has gone back to an earlier state, which is being read".into(),
+        )),
         _ => Ok(()),
     }
 }
@@ -171,24 +205,41 @@ async fn watch(
         ("timeoutSeconds", &seconds),
         ("resourceVersion", position),
     ];
-    let path = with_query(kind.path(&query.namespace)?, &[query.selectors().as_slice(), &options].concat());
-    let accept = if query.is_metadata_only { ONLY_METADATA } else { "" };
+    let path = with_query(
+        kind.path(&query.namespace)?,
+        &[query.selectors().as_slice(), &options].concat(),
+    );
+    let accept = if query.is_metadata_only {
+        ONLY_METADATA
+    } else {
+        ""
+    };
     let mut lines = pin!(cluster.stream_as(path.clone(), accept).await?.lines());
-    // The prod is a second watch, closed at once. Opening this one anew would cost it its bookmarks.
-    let mut gone = pin!(cluster.pulse().stops(|| cluster.stream(path.clone())));
+    // The prod is a second watch, closed at once. Opening this one anew would cost it its
+    // bookmarks.
+    let mut gone = pin!(cluster.keepalive().stops(|| cluster.stream(path.clone())));
     loop {
         let next = tokio::select! {
             biased;
             next = timeout_at(deadline, lines.next()) => next,
             error = &mut gone => return Err(error),
         };
-        // A cut connection is resumed like one that ended; if the server is gone, the next request says so.
-        let Ok(Some(Ok(line))) = next else { return Ok(()) };
-        cluster.pulse().beat();
+        // A cut connection is resumed like one that ended; if the server is gone, the next request
+        // says so.
+        let Ok(Some(Ok(line))) = next else {
+            return Ok(());
+        };
+        cluster.keepalive().beat();
         let Notice { r#type, object } = parse(line.as_bytes())?;
         if r#type == "ERROR" {
-            let status = object.0["code"].as_u64().and_then(|code| code.try_into().ok()).unwrap_or(500);
-            return Err(Error::Refused { status, message: object.text("/message").into() });
+            let status = object.0["code"]
+                .as_u64()
+                .and_then(|code| code.try_into().ok())
+                .unwrap_or(500);
+            return Err(Error::Refused {
+                status,
+                message: object.text("/message").into(),
+            });
         }
         object.resource_version().clone_into(position);
         match r#type.as_str() {

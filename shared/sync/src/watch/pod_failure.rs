@@ -1,7 +1,8 @@
-//! Why a workload's Pod fails, in words that stay the same while it goes on failing. Everything here is pure.
+//! Why a workload's Pod fails, in words that stay the same while it goes on failing. Everything
+//! here is pure.
 //!
-//! A kubelet reports one fault in several ways by turns, with times and names in its messages. Passing those on would
-//! cost a status write for each.
+//! A kubelet reports one fault in several ways by turns, with times and names in its messages.
+//! Passing those on would cost a status write for each.
 
 use serde_json::Value;
 use tandem_manifest::{Object, ObjectId, cut};
@@ -14,7 +15,8 @@ const LONGEST_DETAIL: usize = 300;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct PodFailure {
     pub workload: ObjectId,
-    /// The workload's UID, if it owns the Pod itself. An earlier Job of the same name may have left Pods behind.
+    /// The workload's UID, if it owns the Pod itself. An earlier Job of the same name may have left
+    /// Pods behind.
     pub workload_uid: Option<String>,
     pub created: String,
     /// Such as `CrashLoopBackOff`.
@@ -26,7 +28,9 @@ pub(super) struct PodFailure {
 pub(crate) fn is_workload(id: &ObjectId) -> bool {
     matches!(
         id.kind_key(),
-        ("apps", "Deployment" | "StatefulSet" | "DaemonSet") | ("batch", "Job") | ("argoproj.io", "Rollout")
+        ("apps", "Deployment" | "StatefulSet" | "DaemonSet")
+            | ("batch", "Job")
+            | ("argoproj.io", "Rollout")
     )
 }
 
@@ -35,7 +39,9 @@ pub(super) fn may_have_failing_pods(workload: &Object, health: Option<&Health>) 
     let counters = ["replicas", "currentNumberScheduled", "active", "failed"];
     health.is_some_and(|health| matches!(health.status, Status::Progressing | Status::Degraded))
         && !workload.is_terminating()
-        && counters.iter().any(|counter| workload.0["status"][counter].as_u64() > Some(0))
+        && counters
+            .iter()
+            .any(|counter| workload.0["status"][counter].as_u64() > Some(0))
         && is_workload(&workload.id())
 }
 
@@ -44,21 +50,36 @@ impl PodFailure {
     pub(super) fn of(pod: &Object) -> Option<Self> {
         let (workload, workload_uid) = workload(pod)?;
         // Other workloads replace a Pod that has ended, as after an eviction, and leave it lying.
-        if pod.is_terminating() || (pod.text("/status/phase") == "Failed" && workload.kind != "Job") {
+        if pod.is_terminating() || (pod.text("/status/phase") == "Failed" && workload.kind != "Job")
+        {
             return None;
         }
-        let mut containers =
-            pod.list("/status/initContainerStatuses").iter().chain(pod.list("/status/containerStatuses"));
-        let (reason, detail) = containers.find_map(container_fault).or_else(|| pod_fault(pod))?;
+        let mut containers = pod
+            .list("/status/initContainerStatuses")
+            .iter()
+            .chain(pod.list("/status/containerStatuses"));
+        let (reason, detail) = containers
+            .find_map(container_fault)
+            .or_else(|| pod_fault(pod))?;
         let message = format!("A Pod fails with {reason}: {}", cut(detail, LONGEST_DETAIL));
         let created = pod.text("/metadata/creationTimestamp").into();
-        Some(Self { workload, workload_uid, created, reason: reason.into(), message })
+        Some(Self {
+            workload,
+            workload_uid,
+            created,
+            reason: reason.into(),
+            message,
+        })
     }
 }
 
 fn workload(pod: &Object) -> Option<(ObjectId, Option<String>)> {
-    let owner = pod.list("/metadata/ownerReferences").iter().find(|owner| owner["controller"] == true)?;
-    let (kind, name) = (owner["kind"].as_str()?, owner["name"].as_str()?);
+    let owner = pod
+        .list("/metadata/ownerReferences")
+        .iter()
+        .find(|owner| owner["controller"] == true)?;
+    let kind = owner["kind"].as_str()?;
+    let name = owner["name"].as_str()?;
     if kind != "ReplicaSet" {
         let group = owner["apiVersion"].as_str()?.split_once('/')?.0;
         let id = ObjectId::new(group, kind, pod.namespace(), name);
@@ -69,7 +90,15 @@ fn workload(pod: &Object) -> Option<(ObjectId, Option<String>)> {
         Some(hash) => ("argoproj.io", "Rollout", hash),
         None => ("apps", "Deployment", pod.label("pod-template-hash")?),
     };
-    Some((ObjectId::new(group, kind, pod.namespace(), name.strip_suffix(hash)?.strip_suffix('-')?), None))
+    Some((
+        ObjectId::new(
+            group,
+            kind,
+            pod.namespace(),
+            name.strip_suffix(hash)?.strip_suffix('-')?,
+        ),
+        None,
+    ))
 }
 
 fn container_fault(container: &Value) -> Option<(&str, String)> {
@@ -78,13 +107,18 @@ fn container_fault(container: &Value) -> Option<(&str, String)> {
     }
     let name = container["name"].as_str()?;
     let waiting = &container["state"]["waiting"];
-    let exit = [&container["state"]["terminated"], &container["lastState"]["terminated"]]
-        .into_iter()
-        .find(|ended| ended.is_object());
+    let exit = [
+        &container["state"]["terminated"],
+        &container["lastState"]["terminated"],
+    ]
+    .into_iter()
+    .find(|ended| ended.is_object());
     let exits = || {
         let code = exit.and_then(|exit| exit["exitCode"].as_i64());
         match (code, exit.and_then(|exit| exit["reason"].as_str())) {
-            (Some(code), Some("OOMKilled")) => format!("container {name} exits with code {code} (OOMKilled)"),
+            (Some(code), Some("OOMKilled")) => {
+                format!("container {name} exits with code {code} (OOMKilled)")
+            }
             (Some(code), _) => format!("container {name} exits with code {code}"),
             (None, _) => format!("container {name} keeps exiting"),
         }
@@ -93,12 +127,20 @@ fn container_fault(container: &Value) -> Option<(&str, String)> {
     Some(match waiting["reason"].as_str().unwrap_or_default() {
         "ErrImagePull" | "ImagePullBackOff" => {
             let image = container["image"].as_str().unwrap_or("its image");
-            ("ImagePullBackOff", format!("container {name} cannot pull {image}"))
+            (
+                "ImagePullBackOff",
+                format!("container {name} cannot pull {image}"),
+            )
         }
-        // These name a Secret, ConfigMap or image. The runtime's own messages can quote a variable's value.
-        reason @ ("CreateContainerConfigError" | "InvalidImageName") => {
-            (reason, format!("container {name}: {}", waiting["message"].as_str().unwrap_or("it cannot start")))
-        }
+        // These name a Secret, ConfigMap or image. The runtime's own messages can quote a
+        // variable's value.
+        reason @ ("CreateContainerConfigError" | "InvalidImageName") => (
+            reason,
+            format!(
+                "container {name}: {}",
+                waiting["message"].as_str().unwrap_or("it cannot start")
+            ),
+        ),
         reason @ ("CreateContainerError" | "ErrImageNeverPull" | "ImageInspectError") => {
             (reason, format!("container {name} cannot start"))
         }
@@ -111,10 +153,22 @@ fn container_fault(container: &Value) -> Option<(&str, String)> {
 
 fn pod_fault(pod: &Object) -> Option<(&str, String)> {
     if pod.text("/status/phase") == "Failed" && !pod.text("/status/reason").is_empty() {
-        return Some((pod.text("/status/reason"), pod.text("/status/message").into()));
+        return Some((
+            pod.text("/status/reason"),
+            pod.text("/status/message").into(),
+        ));
     }
-    let unschedulable = pod.list("/status/conditions").iter().find(|it| it["reason"] == "Unschedulable")?;
-    Some(("Unschedulable", unschedulable["message"].as_str().unwrap_or("no node has room for it").into()))
+    let unschedulable = pod
+        .list("/status/conditions")
+        .iter()
+        .find(|it| it["reason"] == "Unschedulable")?;
+    Some((
+        "Unschedulable",
+        unschedulable["message"]
+            .as_str()
+            .unwrap_or("no node has room for it")
+            .into(),
+    ))
 }
 
 #[cfg(test)]
@@ -142,13 +196,18 @@ mod tests {
     #[test]
     fn one_fault_has_one_message_however_the_kubelet_words_it() {
         let killed = json!({"terminated": {"exitCode": 137, "reason": "OOMKilled"}});
-        let restarted = |state: Value| container(json!({"state": state, "lastState": killed, "restartCount": 3}));
+        let restarted = |state: Value| {
+            container(json!({"state": state, "lastState": killed, "restartCount": 3}))
+        };
         let waits = |reason, message| container(json!({"state": waiting(reason, message)}));
         let crashes = Some("CrashLoopBackOff: container app exits with code 137 (OOMKilled)");
         let no_image = Some("ImagePullBackOff: container app cannot pull shop/web:2");
         let no_room = json!({"conditions": [{"type": "PodScheduled", "reason": "Unschedulable", "message": "no cpu"}]});
         for (status, expected) in [
-            (restarted(waiting("CrashLoopBackOff", "back-off 40s")), crashes),
+            (
+                restarted(waiting("CrashLoopBackOff", "back-off 40s")),
+                crashes,
+            ),
             (restarted(json!({"running": {}})), crashes),
             (restarted(killed.clone()), crashes),
             (waits("ErrImagePull", "timed out"), no_image),
@@ -163,10 +222,17 @@ mod tests {
             ),
             (no_room, Some("Unschedulable: no cpu")),
             (waits("ContainerCreating", ""), None),
-            (container(json!({"ready": true, "lastState": killed, "restartCount": 1})), None),
+            (
+                container(json!({"ready": true, "lastState": killed, "restartCount": 1})),
+                None,
+            ),
             (json!({"phase": "Failed", "reason": "Evicted"}), None),
         ] {
-            let failure = PodFailure::of(&pod(("apps/v1", "StatefulSet", "db"), json!({}), status.clone()));
+            let failure = PodFailure::of(&pod(
+                ("apps/v1", "StatefulSet", "db"),
+                json!({}),
+                status.clone(),
+            ));
             let expected = expected.map(|text| format!("A Pod fails with {text}"));
             assert_eq!(failure.map(|failure| failure.message), expected, "{status}");
         }
@@ -176,14 +242,29 @@ mod tests {
     fn a_pod_names_its_workload_through_its_owner() {
         let set = ("apps/v1", "ReplicaSet", "web-api-5d8f");
         for (owner, labels, expected) in [
-            (set, json!({"pod-template-hash": "5d8f"}), Some(("apps", "Deployment", "web-api"))),
-            (set, json!({"rollouts-pod-template-hash": "5d8f"}), Some(("argoproj.io", "Rollout", "web-api"))),
+            (
+                set,
+                json!({"pod-template-hash": "5d8f"}),
+                Some(("apps", "Deployment", "web-api")),
+            ),
+            (
+                set,
+                json!({"rollouts-pod-template-hash": "5d8f"}),
+                Some(("argoproj.io", "Rollout", "web-api")),
+            ),
             (set, json!({}), None),
-            (("batch/v1", "Job", "seed"), json!({}), Some(("batch", "Job", "seed"))),
+            (
+                ("batch/v1", "Job", "seed"),
+                json!({}),
+                Some(("batch", "Job", "seed")),
+            ),
             (("example.com/v1", "Job", "seed"), json!({}), None),
         ] {
             let found = workload(&pod(owner, labels, json!({}))).map(|(id, _)| id);
-            assert_eq!(found, expected.map(|(group, kind, name)| ObjectId::new(group, kind, "shop", name)));
+            assert_eq!(
+                found,
+                expected.map(|(group, kind, name)| ObjectId::new(group, kind, "shop", name))
+            );
         }
     }
 }

@@ -1,6 +1,8 @@
-//! The failing Pods of one namespace, as one account sees them. Pods lack the engine's label, so no feed shows them.
+//! The failing Pods of one namespace, as one account sees them. Pods lack the engine's label, so no
+//! feed shows them.
 //!
-//! Estates that have an unhealthy workload there share the watch, and it ends with the last of them.
+//! Estates that have an unhealthy workload there share the watch, and it ends with the last of
+//! them.
 
 use std::{
     collections::HashMap,
@@ -42,34 +44,58 @@ struct State {
 
 impl PodWatch {
     pub(super) fn start(cluster: &Cluster, namespace: &str) -> Arc<Self> {
-        let pods =
-            Arc::new(Self { state: Mutex::default(), settled: watch::Sender::new(false), task: OnceLock::new() });
-        let query = Query { fields: "status.phase!=Succeeded".into(), ..Query::new("v1", "Pod", namespace) };
+        let pods = Arc::new(Self {
+            state: Mutex::default(),
+            settled: watch::Sender::new(false),
+            task: OnceLock::new(),
+        });
+        let query = Query {
+            fields: "status.phase!=Succeeded".into(),
+            ..Query::new("v1", "Pod", namespace)
+        };
         let work = run(Arc::downgrade(&pods), cluster.clone(), query);
-        pods.task.get_or_init(|| AbortOnDropHandle::new(tokio::spawn(work)));
+        pods.task
+            .get_or_init(|| AbortOnDropHandle::new(tokio::spawn(work)));
         pods
     }
 
-    /// Has `signal` raised when the failures of these workloads change, in place of those that it named before.
+    /// Has `signal` raised when the failures of these workloads change, in place of those that it
+    /// named before.
     pub(crate) fn listen(&self, workloads: Vec<ObjectId>, signal: &Arc<Signal>) {
         let signal = Arc::downgrade(signal);
         let listeners = &mut self.state.lock().listeners;
         listeners.retain(|_, other| other.strong_count() > 0 && !other.ptr_eq(&signal));
-        listeners.extend(workloads.into_iter().map(|workload| (workload, signal.clone())));
+        listeners.extend(
+            workloads
+                .into_iter()
+                .map(|workload| (workload, signal.clone())),
+        );
     }
 
     /// Waits for the first list to succeed or fail.
     pub(crate) async fn settled(&self) {
-        self.settled.subscribe().wait_for(|settled| *settled).await.ok();
+        self.settled
+            .subscribe()
+            .wait_for(|settled| *settled)
+            .await
+            .ok();
     }
 
     /// Why the newest of a workload's failing Pods fails.
     pub(crate) fn failure(&self, workload: &ObjectId, uid: &str) -> Option<String> {
         let state = self.state.lock();
         let is_its = |failure: &&PodFailure| {
-            failure.workload == *workload && failure.workload_uid.as_ref().is_none_or(|owner| owner == uid)
+            failure.workload == *workload
+                && failure
+                    .workload_uid
+                    .as_ref()
+                    .is_none_or(|owner| owner == uid)
         };
-        let newest = state.failures.values().filter(is_its).max_by_key(|failure| (&failure.created, &failure.message));
+        let newest = state
+            .failures
+            .values()
+            .filter(is_its)
+            .max_by_key(|failure| (&failure.created, &failure.message));
         newest.map(|failure| failure.message.clone())
     }
 
@@ -79,7 +105,9 @@ impl PodWatch {
             Event::Listing => state.listed.clear(),
             Event::Listed(pod) => {
                 let failure = state.failure_of(&pod);
-                state.listed.extend(failure.map(|failure| (pod.name().to_owned(), failure)));
+                state
+                    .listed
+                    .extend(failure.map(|failure| (pod.name().to_owned(), failure)));
             }
             Event::Changed(pod) => {
                 let failure = state.failure_of(&pod);
@@ -103,22 +131,30 @@ impl State {
     /// The scheduler's message counts nodes, which come and go, so the first one stands.
     fn failure_of(&self, pod: &Object) -> Option<PodFailure> {
         let new = PodFailure::of(pod)?;
-        let old = self.failures.get(pod.name()).filter(|old| old.reason == "Unschedulable" && new.reason == old.reason);
+        let old = self
+            .failures
+            .get(pod.name())
+            .filter(|old| old.reason == "Unschedulable" && new.reason == old.reason);
         Some(old.cloned().unwrap_or(new))
     }
 
     fn set(&mut self, pod: &str, new: Option<PodFailure>) {
         let old = self.failures.remove(pod);
         if old != new {
-            old.iter().chain(&new).for_each(|failure| self.tell(&failure.workload));
+            old.iter()
+                .chain(&new)
+                .for_each(|failure| self.tell(&failure.workload));
         }
-        self.failures.extend(new.map(|failure| (pod.to_owned(), failure)));
+        self.failures
+            .extend(new.map(|failure| (pod.to_owned(), failure)));
     }
 
     fn replace(&mut self, new: HashMap<String, PodFailure>) {
         let old = mem::replace(&mut self.failures, new);
         if old != self.failures {
-            old.values().chain(self.failures.values()).for_each(|failure| self.tell(&failure.workload));
+            old.values()
+                .chain(self.failures.values())
+                .for_each(|failure| self.tell(&failure.workload));
         }
     }
 

@@ -18,9 +18,11 @@ pub(crate) struct Signal {
     /// When something changes that no event will tell of.
     timer: Mutex<Option<Instant>>,
     notify: Notify,
-    /// The UID and last state of each deleted object that had a time to live, until the inventory has them.
+    /// The UID and last state of each deleted object that had a time to live, until the inventory
+    /// has them.
     pub(crate) deleted_runs: Mutex<HashMap<ObjectId, (String, Run)>>,
-    /// The objects that have appeared with the owner's marks, until it has found them in its inventory.
+    /// The objects that have appeared with the owner's marks, until it has found them in its
+    /// inventory.
     pub(crate) newly_marked: Mutex<BTreeSet<ObjectId>>,
 }
 
@@ -30,7 +32,8 @@ impl Signal {
         self.notify.notify_one();
     }
 
-    /// Raises the signal at `time` or earlier. Only the earliest time is kept, so whoever is woken must ask again.
+    /// Raises the signal at `time` or earlier. Only the earliest time is kept, so whoever is woken
+    /// must ask again.
     pub(crate) fn raise_by(&self, time: Instant) {
         let mut timer = self.timer.lock();
         if timer.is_none_or(|earliest| time < earliest) {
@@ -41,7 +44,12 @@ impl Signal {
 
     pub(crate) async fn wait(&self) -> BTreeSet<ObjectId> {
         loop {
-            if self.timer.lock().take_if(|time| *time <= Instant::now()).is_some() {
+            if self
+                .timer
+                .lock()
+                .take_if(|time| *time <= Instant::now())
+                .is_some()
+            {
                 self.changed.lock().get_or_insert_default();
             }
             if let Some(changed) = self.changed.lock().take() {
@@ -49,7 +57,9 @@ impl Signal {
             }
             let timer = *self.timer.lock();
             match timer {
-                Some(time) => timeout_at(time, self.notify.notified()).await.unwrap_or_default(),
+                Some(time) => timeout_at(time, self.notify.notified())
+                    .await
+                    .unwrap_or_default(),
                 None => self.notify.notified().await,
             }
         }
@@ -64,7 +74,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_waiter_is_woken_at_the_earliest_time_even_if_that_is_set_later() {
-        let (signal, start) = (Signal::default(), Instant::now());
+        let signal = Signal::default();
+        let start = Instant::now();
         signal.raise_by(start + Duration::from_secs(30));
         let set_sooner = async {
             tokio::time::sleep(Duration::from_secs(1)).await;

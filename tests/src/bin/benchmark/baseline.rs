@@ -1,4 +1,5 @@
-//! What the same objects cost without an engine. Each baseline gets new API servers, as the engine does.
+//! What the same objects cost without an engine. Each baseline gets new API servers, as the engine
+//! does.
 
 use std::{
     fmt, fs,
@@ -50,13 +51,26 @@ impl Baselines {
 
 impl fmt::Display for Baselines {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "floor {} (servers' CPU {})", seconds(self.applies.time), seconds(self.applies.server_cpu))?;
+        write!(
+            f,
+            "floor {} (servers' CPU {})",
+            seconds(self.applies.time),
+            seconds(self.applies.server_cpu)
+        )?;
         if let Some(helm) = self.helm {
             write!(f, " + Helm {}", seconds(helm))?;
         }
-        if let Some(kubectl) = self.kubectl.map(|kubectl| kubectl + self.helm.unwrap_or_default()) {
+        if let Some(kubectl) = self
+            .kubectl
+            .map(|kubectl| kubectl + self.helm.unwrap_or_default())
+        {
             let with = if self.helm.is_some() { " + Helm" } else { "" };
-            write!(f, "; kubectl{with} {}, {:.2}×", seconds(kubectl), kubectl.div_duration_f64(self.floor()))?;
+            write!(
+                f,
+                "; kubectl{with} {}, {:.2}×",
+                seconds(kubectl),
+                kubectl.div_duration_f64(self.floor())
+            )?;
         }
         Ok(())
     }
@@ -77,11 +91,16 @@ pub async fn apply(client: &Client, objects: &[Object]) -> Result<()> {
 }
 
 async fn apply_each<'a>(work: impl Iterator<Item = (&'a Client, &'a Object)>) -> Result<()> {
-    let apply = async |(client, object): (&Client, &Object)| Ok(client.apply_object(object).await.map(drop)?);
-    stream::iter(work.map(Ok)).try_for_each_concurrent(CONCURRENT, apply).await
+    let apply = async |(client, object): (&Client, &Object)| {
+        Ok(client.apply_object(object).await.map(drop)?)
+    };
+    stream::iter(work.map(Ok))
+        .try_for_each_concurrent(CONCURRENT, apply)
+        .await
 }
 
-/// The baselines act as a ServiceAccount, so that they are authenticated, authorised and audited as an engine is.
+/// The baselines act as a ServiceAccount, so that they are authenticated, authorised and audited as
+/// an engine is.
 async fn admins(clusters: &[Sandbox]) -> Result<Vec<Access>> {
     try_join_all(clusters.iter().map(Sandbox::cluster_admin)).await
 }
@@ -89,18 +108,41 @@ async fn admins(clusters: &[Sandbox]) -> Result<Vec<Access>> {
 /// Bare server-side applies, [`CONCURRENT`] at a time, Namespaces first.
 pub async fn floor(loads: &[Load]) -> Result<Floor> {
     let clusters = servers(loads).await?;
-    let clients: Vec<_> = admins(&clusters).await?.iter().map(Access::client).collect();
+    let clients: Vec<_> = admins(&clusters)
+        .await?
+        .iter()
+        .map(Access::client)
+        .collect();
     // A client's first request is for discovery, which is no part of the floor.
-    try_join_all(clients.iter().map(|client| client.get("Namespace", "", "default"))).await?;
-    let longest = loads.iter().map(|load| load.objects.len()).max().unwrap_or_default();
-    let of_each =
-        |index| clients.iter().zip(loads).filter_map(move |(client, load)| Some((client, load.objects.get(index)?)));
-    let (first, rest): (Vec<_>, Vec<_>) = (0..longest).flat_map(of_each).partition(|(_, it)| it.kind() == "Namespace");
+    try_join_all(
+        clients
+            .iter()
+            .map(|client| client.get("Namespace", "", "default")),
+    )
+    .await?;
+    let longest = loads
+        .iter()
+        .map(|load| load.objects.len())
+        .max()
+        .unwrap_or_default();
+    let of_each = |index| {
+        clients
+            .iter()
+            .zip(loads)
+            .filter_map(move |(client, load)| Some((client, load.objects.get(index)?)))
+    };
+    let (first, rest): (Vec<_>, Vec<_>) = (0..longest)
+        .flat_map(of_each)
+        .partition(|(_, it)| it.kind() == "Namespace");
     settle(None).await?;
-    let (cpu, started) = (server_cpu(), Instant::now());
+    let cpu = server_cpu();
+    let started = Instant::now();
     apply_each(first.into_iter()).await?;
     apply_each(rest.into_iter()).await?;
-    Ok(Floor { time: started.elapsed(), server_cpu: server_cpu() - cpu })
+    Ok(Floor {
+        time: started.elapsed(),
+        server_cpu: server_cpu() - cpu,
+    })
 }
 
 /// One `kubectl apply --server-side` for each API server, all at once.
@@ -108,17 +150,26 @@ pub async fn kubectl(args: &Args, loads: &[Load]) -> Result<Option<Duration>> {
     if args.no_kubectl {
         return Ok(None);
     }
-    let (clusters, folder) = (servers(loads).await?, scratch("kubectl"));
+    let clusters = servers(loads).await?;
+    let folder = scratch("kubectl");
     let mut programs = Vec::new();
     for (index, (access, load)) in admins(&clusters).await?.iter().zip(loads).enumerate() {
         let file = folder.path().join(format!("{index}.yaml"));
         fs::write(&file, objects::text(&load.objects))?;
-        programs.push(access.kubectl().args(["apply", "--server-side", "--filename"]).arg(file));
+        programs.push(
+            access
+                .kubectl()
+                .args(["apply", "--server-side", "--filename"])
+                .arg(file),
+        );
     }
     settle(None).await?;
     let started = Instant::now();
     try_join_all(programs.iter().map(async |program| {
-        let status = tokio::process::Command::from(program.command()).stdout(Stdio::null()).status().await?;
+        let status = tokio::process::Command::from(program.command())
+            .stdout(Stdio::null())
+            .status()
+            .await?;
         ensure!(status.success(), "kubectl ended with {status}");
         Ok(())
     }))

@@ -1,4 +1,5 @@
-//! `cargo benchmark`: both engines on a real local control plane, each figure beside its baselines from the same run.
+//! `cargo benchmark`: both engines on a real local control plane, each figure beside its baselines
+//! from the same run.
 
 mod baseline;
 mod drift;
@@ -62,7 +63,8 @@ fn main() -> ExitCode {
         // They are built on first use, which no clock may see.
         drop((Program::root().command(), Program::tenant().command()));
         let mut report = Report::start(args.scale, args.requests)?;
-        let chosen = |workload: &&Workload| args.workloads.is_empty() || args.workloads.contains(workload);
+        let chosen =
+            |workload: &&Workload| args.workloads.is_empty() || args.workloads.contains(workload);
         for workload in Workload::value_variants().iter().filter(chosen) {
             match workload {
                 Workload::Root => root::usual(&args, &mut report).await?,

@@ -22,17 +22,28 @@ pub struct Observer {
 impl Observer {
     /// Sees the changes from now on.
     pub async fn start(cluster: &Sandbox, query: Query) -> Result<Self> {
-        let (cluster, (sender, events)) = (Cluster::new(cluster.admin().config())?, mpsc::unbounded_channel());
+        let cluster = Cluster::new(cluster.admin().config())?;
+        let (sender, events) = mpsc::unbounded_channel();
         let watch = async move {
-            follow(&cluster, &query, |event| drop(sender.send((Instant::now(), event)))).await;
+            follow(&cluster, &query, |event| {
+                drop(sender.send((Instant::now(), event)))
+            })
+            .await;
         };
-        let mut observer = Self { events, _watch: AbortOnDropHandle::new(tokio::spawn(watch)) };
+        let mut observer = Self {
+            events,
+            _watch: AbortOnDropHandle::new(tokio::spawn(watch)),
+        };
         while !matches!(observer.next().await?.1, Event::Ready(_)) {}
         Ok(observer)
     }
 
     async fn next(&mut self) -> Result<(Instant, Event)> {
-        timeout(LIMIT, self.events.recv()).await.ok().flatten().context("the awaited change does not come")
+        timeout(LIMIT, self.events.recv())
+            .await
+            .ok()
+            .flatten()
+            .context("the awaited change does not come")
     }
 
     /// When an object next met a condition.
@@ -41,10 +52,17 @@ impl Observer {
     }
 
     /// When `count` objects of different names had met it.
-    pub async fn until_all(&mut self, count: usize, condition: impl Fn(&Object) -> bool) -> Result<Instant> {
+    pub async fn until_all(
+        &mut self,
+        count: usize,
+        condition: impl Fn(&Object) -> bool,
+    ) -> Result<Instant> {
         let mut done = HashSet::new();
         loop {
-            let (time, event) = self.next().await.with_context(|| format!("{} of {count} are done", done.len()))?;
+            let (time, event) = self
+                .next()
+                .await
+                .with_context(|| format!("{} of {count} are done", done.len()))?;
             if let Event::Changed(object) | Event::Listed(object) = event
                 && condition(&object)
                 && done.insert(object.id())

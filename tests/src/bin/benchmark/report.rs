@@ -20,13 +20,27 @@ pub struct Budget {
 impl Report {
     pub fn start(scale: f64, lists_requests: bool) -> io::Result<Self> {
         let cpus = fs::read_to_string("/proc/cpuinfo")?;
-        let model = cpus.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": ")).unwrap_or_default();
+        let model = cpus
+            .lines()
+            .find_map(|line| line.strip_prefix("model name")?.split_once(": "))
+            .unwrap_or_default();
         let load = fs::read_to_string("/proc/loadavg")?;
-        let build = if cfg!(debug_assertions) { "debug" } else { "release" };
-        let (cores, load) = (thread::available_parallelism()?, load.split(' ').next().unwrap_or_default());
-        print_line(format!("{cores} cores of {}, load {load} at the start, {build} build, scale {scale}\n", model.1))?;
+        let build = if cfg!(debug_assertions) {
+            "debug"
+        } else {
+            "release"
+        };
+        let cores = thread::available_parallelism()?;
+        let load = load.split(' ').next().unwrap_or_default();
+        print_line(format!(
+            "{cores} cores of {}, load {load} at the start, {build} build, scale {scale}\n",
+            model.1
+        ))?;
         print_line("| Workload | Measured | Beside | Target | |\n|---|---|---|---|---|")?;
-        Ok(Self { lists_requests, has_miss: false })
+        Ok(Self {
+            lists_requests,
+            has_miss: false,
+        })
     }
 
     pub fn row(
@@ -39,22 +53,44 @@ impl Report {
     ) -> io::Result<()> {
         self.has_miss |= !is_met;
         let verdict = if is_met { "met" } else { "**missed**" };
-        print_line(format!("| {workload} | {measured} | {beside} | {target} | {verdict} |"))
+        print_line(format!(
+            "| {workload} | {measured} | {beside} | {target} | {verdict} |"
+        ))
     }
 
     /// The rows for a first sync: its time, and its memory with what else it cost.
-    pub fn first_sync(&mut self, name: &str, cost: &Cost, baselines: &Baselines, budget: Budget) -> io::Result<()> {
+    pub fn first_sync(
+        &mut self,
+        name: &str,
+        cost: &Cost,
+        baselines: &Baselines,
+        budget: Budget,
+    ) -> io::Result<()> {
         let times = cost.time.div_duration_f64(baselines.floor());
         let measured = format!("{}, {times:.2}×", seconds(cost.time));
         let target = format!("{}×", budget.times_floor);
-        self.row(format!("{name}: first sync"), measured, baselines, target, times <= budget.times_floor)?;
+        self.row(
+            format!("{name}: first sync"),
+            measured,
+            baselines,
+            target,
+            times <= budget.times_floor,
+        )?;
         if self.lists_requests {
             print_note(cost.requests.by_kind());
         }
-        let (engine, servers) = (seconds(cost.engine_cpu), seconds(cost.server_cpu));
+        let engine = seconds(cost.engine_cpu);
+        let servers = seconds(cost.server_cpu);
         let beside = format!("CPU: engine {engine}, servers {servers}; {}", cost.requests);
-        let (measured, target) = (format!("{:.1} MiB", cost.peak), format!("{} MiB", budget.mebibytes));
-        self.row(format!("{name}: peak memory"), measured, beside, target, cost.peak <= budget.mebibytes)
+        let measured = format!("{:.1} MiB", cost.peak);
+        let target = format!("{} MiB", budget.mebibytes);
+        self.row(
+            format!("{name}: peak memory"),
+            measured,
+            beside,
+            target,
+            cost.peak <= budget.mebibytes,
+        )
     }
 
     pub fn has_miss(&self) -> bool {

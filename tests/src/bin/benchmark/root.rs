@@ -45,50 +45,103 @@ pub async fn large(args: &Args, report: &mut Report) -> Result<()> {
 }
 
 /// Reports the medians of `runs`, in which the floor and the engine alternate.
-async fn first_sync(args: &Args, report: &mut Report, tenants: usize, runs: usize, mebibytes: f64) -> Result<Platform> {
-    let files: Vec<_> = (0..tenants).map(|index| tenancy(&format!("tenant-{index}"))).collect();
-    let (repo, loads) = (GitServer::start().repo("platform"), [Load { objects: files.concat(), ..Load::default() }]);
+async fn first_sync(
+    args: &Args,
+    report: &mut Report,
+    tenants: usize,
+    runs: usize,
+    mebibytes: f64,
+) -> Result<Platform> {
+    let files: Vec<_> = (0..tenants)
+        .map(|index| tenancy(&format!("tenant-{index}")))
+        .collect();
+    let repo = GitServer::start().repo("platform");
+    let loads = [Load {
+        objects: files.concat(),
+        ..Load::default()
+    }];
     files.iter().for_each(|file| write(&repo, file));
     repo.commit("Add the tenants");
     repo.git(&["repack", "-adq"]);
     let kubectl = baseline::kubectl(args, &loads).await?;
-    let (mut floors, mut costs, mut last) = (Vec::new(), Vec::new(), None);
+    let mut floors = Vec::new();
+    let mut costs = Vec::new();
+    let mut last = None;
     for _ in 0..runs {
         drop(last.take());
         floors.push(baseline::floor(&loads).await?);
         let cluster = Sandbox::start(Parts::ApiServer).await?;
         let (access, engine, cost) = start(&cluster, &repo).await?;
-        ensure!(cost.requests.object_writes() >= loads[0].objects.len(), "it is synced after {}", cost.requests);
+        ensure!(
+            cost.requests.object_writes() >= loads[0].objects.len(),
+            "it is synced after {}",
+            cost.requests
+        );
         costs.push(cost);
         last = Some((engine, cluster, access));
     }
     floors.sort_by_key(|floor| floor.time);
     costs.sort_by_key(|cost| cost.time);
     let name = format!("Root, {} objects", loads[0].objects.len());
-    let baselines = Baselines { applies: floors[runs / 2], helm: None, kubectl };
-    report.first_sync(&name, &costs[runs / 2], &baselines, Budget { times_floor: 1.3, mebibytes })?;
+    let baselines = Baselines {
+        applies: floors[runs / 2],
+        helm: None,
+        kubectl,
+    };
+    report.first_sync(
+        &name,
+        &costs[runs / 2],
+        &baselines,
+        Budget {
+            times_floor: 1.3,
+            mebibytes,
+        },
+    )?;
     let (engine, cluster, access) = last.context("there was no run")?;
-    Ok(Platform { engine, cluster, access, repo, files, name })
+    Ok(Platform {
+        engine,
+        cluster,
+        access,
+        repo,
+        files,
+        name,
+    })
 }
 
 /// Declares a RootSync, and only then starts an engine and waits until that has synced it.
 pub async fn start(cluster: &Sandbox, repo: &Repo) -> Result<(Access, Engine, Cost)> {
-    let (access, commit) = (cluster.cluster_admin().await?, repo.head());
-    cluster.apply(&Program::root().arg("crds").succeeds().await).await?;
+    let access = cluster.cluster_admin().await?;
+    let commit = repo.head();
+    cluster
+        .apply(&Program::root().arg("crds").succeeds().await)
+        .await?;
     let spec = json!({"sourceFormat": "unstructured", "git": {"repo": repo.url(), "branch": "main", "auth": "none"}});
     cluster.apply_object(&objects::namespace(HOME)).await?;
-    cluster.apply_object(&object(API_VERSION, "RootSync", HOME, SYNC, json!({"spec": spec}))).await?;
+    cluster
+        .apply_object(&object(
+            API_VERSION,
+            "RootSync",
+            HOME,
+            SYNC,
+            json!({"spec": spec}),
+        ))
+        .await?;
     let mut syncs = Observer::start(cluster, Query::new(API_VERSION, "RootSync", HOME)).await?;
     settle(None).await?;
     let meter = Meter::start([cluster], access.user());
     let engine = Engine::root(&access, &["--namespace", HOME]).await?;
-    let end = syncs.until(|sync| sync.text("/status/lastSyncedCommit") == commit).await?;
+    let end = syncs
+        .until(|sync| sync.text("/status/lastSyncedCommit") == commit)
+        .await?;
     let cost = meter.cost(&engine, end).await?;
     Ok((access, engine.quiet(), cost))
 }
 
 fn write(repo: &Repo, file: &[Object]) {
-    repo.write(&format!("tenants/{}.yaml", file[0].name()), objects::text(file));
+    repo.write(
+        &format!("tenants/{}.yaml", file[0].name()),
+        objects::text(file),
+    );
 }
 
 struct Platform {
@@ -106,25 +159,38 @@ impl Platform {
     }
 
     async fn ask_for_a_sync(&self) -> Result<()> {
-        let patch = json!({"metadata": {"annotations": {"tandem.gitops/sync-requested": unique("now")}}});
-        Ok(self.cluster.merge("RootSync", HOME, SYNC, patch).await.map(drop)?)
+        let patch =
+            json!({"metadata": {"annotations": {"tandem.gitops/sync-requested": unique("now")}}});
+        Ok(self
+            .cluster
+            .merge("RootSync", HOME, SYNC, patch)
+            .await
+            .map(drop)?)
     }
 
     async fn wait_synced(&self, commit: &str) -> Result<()> {
-        self.cluster.wait_for("RootSync", HOME, SYNC, "/status/lastSyncedCommit", commit).await.map(drop)
+        self.cluster
+            .wait_for("RootSync", HOME, SYNC, "/status/lastSyncedCommit", commit)
+            .await
+            .map(drop)
     }
 
     async fn one_change(&mut self, report: &mut Report) -> Result<()> {
-        let (mut since_fetch, mut since_request, mut writes) = (Vec::new(), Vec::new(), 0);
+        let mut since_fetch = Vec::new();
+        let mut since_request = Vec::new();
+        let mut writes = 0;
         for round in 0..COMMITS {
-            let (index, new) = (round * self.files.len() / COMMITS, format!("commit-{round}"));
+            let index = round * self.files.len() / COMMITS;
+            let new = format!("commit-{round}");
             let changed = config_map(self.files[index][0].name(), "settings-2", &new);
-            let (mut observer, meter) = (drift::observe(&self.cluster, &changed).await?, self.meter());
+            let mut observer = drift::observe(&self.cluster, &changed).await?;
+            let meter = self.meter();
             self.files[index][9] = changed;
             write(&self.repo, &self.files[index]);
             let commit = self.repo.commit("Change one object");
             let asked = Instant::now();
-            let (mut fetched, mut sent) = (asked, self.repo.bytes_sent());
+            let mut fetched = asked;
+            let mut sent = self.repo.bytes_sent();
             let note_answers = async {
                 loop {
                     let looked = Instant::now();
@@ -144,47 +210,87 @@ impl Platform {
             settle(Some(&self.engine)).await?;
             writes = writes.max(meter.requests().object_writes());
         }
-        let (time, usual, whole) = (worst(&since_fetch), millis(median(&since_fetch)), millis(median(&since_request)));
-        let measured = format!("{writes} object write, worst of {COMMITS} {} after the fetch", millis(time));
+        let time = worst(&since_fetch);
+        let usual = millis(median(&since_fetch));
+        let whole = millis(median(&since_request));
+        let measured = format!(
+            "{writes} object write, worst of {COMMITS} {} after the fetch",
+            millis(time)
+        );
         let beside = format!("median {usual}; with the fetch {whole}");
         let is_met = writes == 1 && time <= Duration::from_millis(250);
-        Ok(report.row(format!("{}: one changes", self.name), measured, beside, "1 write, 250 ms", is_met)?)
+        Ok(report.row(
+            format!("{}: one changes", self.name),
+            measured,
+            beside,
+            "1 write, 250 ms",
+            is_met,
+        )?)
     }
 
     async fn restart(&mut self, report: &mut Report) -> Result<()> {
-        let (meter, polls) = (self.meter(), self.repo.polls());
+        let meter = self.meter();
+        let polls = self.repo.polls();
         self.engine.restart().await?;
         self.engine.wait_leading().await?;
         settle(Some(&self.engine)).await?;
         let requests = meter.requests();
-        ensure!(self.repo.polls() > polls && requests.work() > 0, "the engine does nothing after its restart");
-        let (writes, peak) = (requests.object_writes(), meter::peak(&self.engine)?);
-        let (measured, beside) = (format!("{writes} object writes"), format!("{requests}; {peak:.1} MiB"));
-        Ok(report.row(format!("{}: restart", self.name), measured, beside, "0", writes == 0)?)
+        ensure!(
+            self.repo.polls() > polls && requests.work() > 0,
+            "the engine does nothing after its restart"
+        );
+        let writes = requests.object_writes();
+        let peak = meter::peak(&self.engine)?;
+        let measured = format!("{writes} object writes");
+        let beside = format!("{requests}; {peak:.1} MiB");
+        Ok(report.row(
+            format!("{}: restart", self.name),
+            measured,
+            beside,
+            "0",
+            writes == 0,
+        )?)
     }
 
     async fn rest(&self, report: &mut Report) -> Result<()> {
-        let (meter, before, polls) = (self.meter(), meter::cpu(&self.engine)?, self.repo.polls());
+        let meter = self.meter();
+        let before = meter::cpu(&self.engine)?;
+        let polls = self.repo.polls();
         sleep(REST).await;
         let share = (meter::cpu(&self.engine)? - before).div_duration_f64(REST) * 100.0;
-        let (requests, polls) = (meter.requests().work(), self.repo.polls() - polls);
+        let requests = meter.requests().work();
+        let polls = self.repo.polls() - polls;
         let measured = format!("{requests} requests, {share:.2}% of a core");
         let beside = format!("{} s with {polls} poll of Git", REST.as_secs());
-        Ok(report.row(format!("{}: at rest", self.name), measured, beside, "0, 1%", requests == 0 && share < 1.0)?)
+        Ok(report.row(
+            format!("{}: at rest", self.name),
+            measured,
+            beside,
+            "0, 1%",
+            requests == 0 && share < 1.0,
+        )?)
     }
 
     async fn drift(&self, report: &mut Report) -> Result<()> {
-        drift::idle(report, "Root", &self.cluster, self.files.iter().flat_map(|file| &file[7..])).await
+        drift::idle(
+            report,
+            "Root",
+            &self.cluster,
+            self.files.iter().flat_map(|file| &file[7..]),
+        )
+        .await
     }
 
     /// A commit relabels the objects of nine tenants in ten, and the others' are edited meanwhile.
     async fn drift_during_a_sync(&mut self, report: &mut Report) -> Result<()> {
         let spared = self.files.len().div_ceil(10);
         for file in &mut self.files[spared..] {
-            file.iter_mut().for_each(|object| object.set_label("release", "next"));
+            file.iter_mut()
+                .for_each(|object| object.set_label("release", "next"));
             write(&self.repo, file);
         }
-        let mut namespaces = Observer::start(&self.cluster, Query::new("v1", "Namespace", "")).await?;
+        let mut namespaces =
+            Observer::start(&self.cluster, Query::new("v1", "Namespace", "")).await?;
         let commit = self.repo.commit("Relabel the tenants");
         self.ask_for_a_sync().await?;
         if spared < self.files.len() {
@@ -193,7 +299,13 @@ impl Platform {
         let mut repairs = Vec::new();
         for declared in self.files[..spared].iter().flat_map(|file| &file[7..]) {
             repairs.push(drift::repair(&self.cluster, declared).await?);
-            if self.cluster.get("RootSync", HOME, SYNC).await?.text("/status/lastSyncedCommit") == commit {
+            if self
+                .cluster
+                .get("RootSync", HOME, SYNC)
+                .await?
+                .text("/status/lastSyncedCommit")
+                == commit
+            {
                 break;
             }
         }

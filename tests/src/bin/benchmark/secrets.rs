@@ -1,4 +1,5 @@
-//! Both engines, each with Secrets of its own to manage, in a cluster that fills with other people's.
+//! Both engines, each with Secrets of its own to manage, in a cluster that fills with other
+//! people's.
 
 use anyhow::Result;
 use tandem_tests::{git::GitServer, sandbox::Engine};
@@ -16,20 +17,50 @@ use crate::{
 const NOISE: f64 = 2.0;
 
 pub async fn run(args: &Args, report: &mut Report) -> Result<()> {
-    let namespaces = ["platform", "team", "elsewhere"].map(objects::namespace).into();
-    let (clusters, git) = (baseline::servers(&[Load { namespaces, ..Load::default() }]).await?, GitServer::start());
-    let (cluster, platform, apps) = (&clusters[0], git.repo("platform"), git.repo("apps"));
-    platform.write("secret.yaml", objects::text([&objects::secret("platform", "own")])).commit("Add a Secret");
-    apps.write("web/secret.yaml", objects::text([&objects::secret("team", "own")])).commit("Add a Secret");
+    let namespaces = ["platform", "team", "elsewhere"]
+        .map(objects::namespace)
+        .into();
+    let clusters = baseline::servers(&[Load {
+        namespaces,
+        ..Load::default()
+    }])
+    .await?;
+    let git = GitServer::start();
+    let cluster = &clusters[0];
+    let platform = git.repo("platform");
+    let apps = git.repo("apps");
+    platform
+        .write(
+            "secret.yaml",
+            objects::text([&objects::secret("platform", "own")]),
+        )
+        .commit("Add a Secret");
+    apps.write(
+        "web/secret.yaml",
+        objects::text([&objects::secret("team", "own")]),
+    )
+    .commit("Add a Secret");
     let (_, root, _) = root::start(cluster, &platform).await?;
     let access = team::install(cluster).await?;
     team::onboard(cluster, &["team"]).await?;
-    let (tenant, _) = team::start(&clusters, &access, &[team::application("team", "web", &apps)]).await?;
+    let (tenant, _) = team::start(
+        &clusters,
+        &access,
+        &[team::application("team", "web", &apps)],
+    )
+    .await?;
 
-    let (mut engines, count) = ([root, tenant], args.scaled(30_000));
+    let mut engines = [root, tenant];
+    let count = args.scaled(30_000);
     let before = peaks(&engines).await?;
-    let places = ["platform", "team", "elsewhere", HOME].into_iter().cycle().take(count).enumerate();
-    let unrelated: Vec<_> = places.map(|(index, place)| objects::secret(place, &format!("other-{index}"))).collect();
+    let places = ["platform", "team", "elsewhere", HOME]
+        .into_iter()
+        .cycle()
+        .take(count)
+        .enumerate();
+    let unrelated: Vec<_> = places
+        .map(|(index, place)| objects::secret(place, &format!("other-{index}")))
+        .collect();
     baseline::apply(cluster, &unrelated).await?;
     let after = peaks(&engines).await?;
     for engine in &mut engines {
@@ -38,11 +69,22 @@ pub async fn run(args: &Args, report: &mut Report) -> Result<()> {
     }
     let restarted = peaks(&engines).await?;
     for (index, name) in ["Root", "Tenant"].into_iter().enumerate() {
-        let (before, after, restarted) = (before[index], after[index], restarted[index]);
+        let before = before[index];
+        let after = after[index];
+        let restarted = restarted[index];
         let growth = after.max(restarted) - before;
-        let beside = format!("peak before {before:.1}, after {after:.1}, after a restart {restarted:.1} MiB");
-        let (measured, target) = (format!("{growth:+.1} MiB"), format!("no growth (±{NOISE} MiB)"));
-        report.row(format!("{name}: {count} unrelated Secrets"), measured, beside, target, growth <= NOISE)?;
+        let beside = format!(
+            "peak before {before:.1}, after {after:.1}, after a restart {restarted:.1} MiB"
+        );
+        let measured = format!("{growth:+.1} MiB");
+        let target = format!("no growth (±{NOISE} MiB)");
+        report.row(
+            format!("{name}: {count} unrelated Secrets"),
+            measured,
+            beside,
+            target,
+            growth <= NOISE,
+        )?;
     }
     Ok(())
 }

@@ -27,21 +27,31 @@ pub const ACCOUNT: &str = "engine-tenant";
 pub async fn install(cluster: &Sandbox) -> Result<Access> {
     tenant::install(cluster).await?;
     let account = fs::read_to_string(checkout().join("platform-repo/engines/tenant/account.yaml"))?;
-    cluster.apply(&account.replace(": argocd", &format!(": {HOME}"))).await?;
+    cluster
+        .apply(&account.replace(": argocd", &format!(": {HOME}")))
+        .await?;
     cluster.service_account(HOME, ACCOUNT).await
 }
 
-/// Gives each team a project, and an account that the engine impersonates, for the Namespace of its name.
+/// Gives each team a project, and an account that the engine impersonates, for the Namespace of its
+/// name.
 pub async fn onboard(cluster: &Sandbox, teams: &[&str]) -> Result<()> {
-    let rule =
-        json!({"apiGroups": [""], "resources": ["serviceaccounts"], "resourceNames": teams, "verbs": ["impersonate"]});
+    let rule = json!({"apiGroups": [""], "resources": ["serviceaccounts"], "resourceNames": teams, "verbs": ["impersonate"]});
     let role = object(RBAC, "Role", HOME, "teams", json!({"rules": [rule]}));
     let mut objects = vec![role, binding(HOME, "Role", "teams", (HOME, ACCOUNT))];
     for team in teams {
         let accounts = json!([{"server": "*", "namespace": "*", "defaultServiceAccount": format!("{HOME}:{team}")}]);
         let destinations = json!([{"server": SERVER, "namespace": team}]);
-        objects.push(project(team, json!({"destinations": destinations, "destinationServiceAccounts": accounts})));
-        objects.push(binding(team, "ClusterRole", "tandem:tenant-deployer", (HOME, team)));
+        objects.push(project(
+            team,
+            json!({"destinations": destinations, "destinationServiceAccounts": accounts}),
+        ));
+        objects.push(binding(
+            team,
+            "ClusterRole",
+            "tandem:tenant-deployer",
+            (HOME, team),
+        ));
     }
     apply(cluster, &objects).await
 }
@@ -59,7 +69,13 @@ pub fn application(team: &str, name: &str, repo: &Repo) -> Object {
         "destination": {"server": SERVER, "namespace": team},
         "syncPolicy": {"automated": {"prune": true, "selfHeal": true}},
     });
-    object(API_VERSION, "Application", HOME, name, json!({"spec": spec}))
+    object(
+        API_VERSION,
+        "Application",
+        HOME,
+        name,
+        json!({"spec": spec}),
+    )
 }
 
 pub async fn observe(cluster: &Sandbox) -> Result<Observer> {
@@ -67,12 +83,17 @@ pub async fn observe(cluster: &Sandbox) -> Result<Observer> {
 }
 
 pub fn is_synced(app: &Object) -> bool {
-    app.text("/status/sync/status") == "Synced" && app.text("/status/operationState/phase") == "Succeeded"
+    app.text("/status/sync/status") == "Synced"
+        && app.text("/status/operationState/phase") == "Succeeded"
 }
 
-/// Declares Applications in the first cluster, and only then starts an engine and waits until that has synced them.
-/// It does not poll.
-pub async fn start(clusters: &[Sandbox], access: &Access, apps: &[Object]) -> Result<(Engine, Cost)> {
+/// Declares Applications in the first cluster, and only then starts an engine and waits until that
+/// has synced them. It does not poll.
+pub async fn start(
+    clusters: &[Sandbox],
+    access: &Access,
+    apps: &[Object],
+) -> Result<(Engine, Cost)> {
     apply(&clusters[0], apps).await?;
     let mut observer = observe(&clusters[0]).await?;
     settle(None).await?;

@@ -1,4 +1,5 @@
-//! The demo's rollout: a bad release stops at dev, and a good one goes through dev, staging and prod in order.
+//! The demo's rollout: a bad release stops at dev, and a good one goes through dev, staging and
+//! prod in order.
 
 use std::time::Instant;
 
@@ -18,16 +19,26 @@ pub async fn play(Stage { cluster, repos, .. }: &Stage) -> Result<()> {
     heading("A new team's ApplicationSet rolls out through dev, staging and prod")?;
     let shop = repos.add_bookshop()?;
     let commit = repos.platform.commit("Onboard the bookshop");
-    say(format_args!("the platform commits {commit:.7}, with a Tenant and a set for {}", shop.path().display()))?;
+    say(format_args!(
+        "the platform commits {commit:.7}, with a Tenant and a set for {}",
+        shop.path().display()
+    ))?;
     follow(cluster, &shop.head()).await?;
 
     heading("A bad release stops at dev")?;
     // The simulated node takes this tag for an image that crashes.
     replace(&shop, "base/kustomization.yaml", "\"1.36\"", "fail")?;
     let commit = shop.commit("Release an image that crashes");
-    say(format_args!("bookshop commits {commit:.7}, with an image that crashes in every environment"))?;
-    let is_blocked = |set: &Object| set.text("/status/rollout/blockedBy/0").starts_with("bookshop-dev: is Progressing");
-    cluster.wait("ApplicationSet", TENANT_NAMESPACE, SET, is_blocked).await?;
+    say(format_args!(
+        "bookshop commits {commit:.7}, with an image that crashes in every environment"
+    ))?;
+    let is_blocked = |set: &Object| {
+        set.text("/status/rollout/blockedBy/0")
+            .starts_with("bookshop-dev: is Progressing")
+    };
+    cluster
+        .wait("ApplicationSet", TENANT_NAMESPACE, SET, is_blocked)
+        .await?;
     say(format_args!("$ engine-tenant appset get {SET}"))?;
     Program::tenant()
         .access(&cluster.admin())
@@ -37,7 +48,10 @@ pub async fn play(Stage { cluster, repos, .. }: &Stage) -> Result<()> {
         .lines()
         .try_for_each(say)?;
     for environment in &ENVIRONMENTS[1..] {
-        ensure!(image(cluster, environment).await?.ends_with(":1.36"), "the bad release has reached {environment}");
+        ensure!(
+            image(cluster, environment).await?.ends_with(":1.36"),
+            "the bad release has reached {environment}"
+        );
     }
 
     replace(&shop, "base/kustomization.yaml", "fail", "\"1.37\"")?;
@@ -51,13 +65,20 @@ async fn follow(cluster: &Sandbox, commit: &str) -> Result<()> {
     let start = Instant::now();
     for environment in ENVIRONMENTS {
         wait_delivered(cluster, &format!("{SET}-{environment}"), commit).await?;
-        let (image, taken) = (image(cluster, environment).await?, start.elapsed().as_secs_f32());
-        say(format_args!("{environment:<18} healthy on {image} after {taken:.1} s"))?;
+        let image = image(cluster, environment).await?;
+        let taken = start.elapsed().as_secs_f32();
+        say(format_args!(
+            "{environment:<18} healthy on {image} after {taken:.1} s"
+        ))?;
     }
     Ok(())
 }
 
 async fn image(cluster: &Sandbox, environment: &str) -> Result<String> {
-    let deployment = cluster.get("Deployment", &format!("{SET}-{environment}"), "shop").await?;
-    Ok(deployment.text("/spec/template/spec/containers/0/image").into())
+    let deployment = cluster
+        .get("Deployment", &format!("{SET}-{environment}"), "shop")
+        .await?;
+    Ok(deployment
+        .text("/spec/template/spec/containers/0/image")
+        .into())
 }

@@ -1,5 +1,5 @@
-//! The simulated node. It runs no container: it binds every Pod to itself, writes the status that a kubelet would, finishes
-//! deletions and serves made-up logs. The real controllers do the rest.
+//! The simulated node. It runs no container: it binds every Pod to itself, writes the status that a
+//! kubelet would, finishes deletions and serves made-up logs. The real controllers do the rest.
 
 mod status;
 
@@ -60,14 +60,26 @@ impl Node {
         client.create(&Object(node)).await?;
         let tls = access.site.tls().await?;
         let routes = Router::new().route("/containerLogs/{namespace}/{pod}/{container}", get(log));
-        let logs = async move { axum_server::from_tcp_rustls(listener, tls)?.serve(routes.into_make_service()).await };
+        let logs = async move {
+            axum_server::from_tcp_rustls(listener, tls)?
+                .serve(routes.into_make_service())
+                .await
+        };
         let (orders, watched) = watch::channel(Vec::new());
         let pods = tend_all(background_client(access.config()), client, watched);
-        Ok(Self { orders, _pods: background::spawn(pods), _logs: background::spawn(logs) })
+        Ok(Self {
+            orders,
+            _pods: background::spawn(pods),
+            _logs: background::spawn(logs),
+        })
     }
 
     pub(super) fn steer(&self, namespace: &str, prefix: &str, behaviour: Behaviour) {
-        let order = Order { namespace: namespace.into(), prefix: prefix.into(), behaviour };
+        let order = Order {
+            namespace: namespace.into(),
+            prefix: prefix.into(),
+            behaviour,
+        };
         self.orders.send_modify(|orders| orders.push(order));
     }
 }
@@ -79,20 +91,39 @@ async fn log(
 ) -> Body {
     let [is_stamped, is_followed] =
         ["timestamps", "follow"].map(|name| options.get(name).is_some_and(|it| it == "true"));
-    let first = (Timestamp::UNIX_EPOCH, format!("simulated log of {namespace}/{pod}/{container}"));
-    let later = stream::repeat(()).take(if is_followed { usize::MAX } else { 0 }).then(async |()| {
-        sleep(Duration::from_secs(1)).await;
-        (Timestamp::now(), "still running".to_owned())
-    });
-    let line = move |(time, text)| if is_stamped { format!("{time:.9} {text}\n") } else { format!("{text}\n") };
-    Body::from_stream(stream::iter([first]).chain(later).map(line).map(io::Result::Ok))
+    let first = (
+        Timestamp::UNIX_EPOCH,
+        format!("simulated log of {namespace}/{pod}/{container}"),
+    );
+    let later = stream::repeat(())
+        .take(if is_followed { usize::MAX } else { 0 })
+        .then(async |()| {
+            sleep(Duration::from_secs(1)).await;
+            (Timestamp::now(), "still running".to_owned())
+        });
+    let line = move |(time, text)| {
+        if is_stamped {
+            format!("{time:.9} {text}\n")
+        } else {
+            format!("{text}\n")
+        }
+    };
+    Body::from_stream(
+        stream::iter([first])
+            .chain(later)
+            .map(line)
+            .map(io::Result::Ok),
+    )
 }
 
 async fn tend_all(kube: kube::Client, client: Client, mut orders: watch::Receiver<Vec<Order>>) {
     let kind = ApiResource::erase::<Pod>(&());
     let writer = reflector::store::Writer::new(kind.clone());
     let known = writer.as_reader();
-    let events = watcher(Api::<DynamicObject>::all_with(kube, &kind), watcher::Config::default());
+    let events = watcher(
+        Api::<DynamicObject>::all_with(kube, &kind),
+        watcher::Config::default(),
+    );
     let mut changes = events.reflect(writer).applied_objects().boxed();
     let mut has_failed = false;
     loop {
@@ -113,9 +144,16 @@ async fn tend_all(kube: kube::Client, client: Client, mut orders: watch::Receive
         for pod in pods {
             let pod = Object(json!(*pod));
             let ordered = orders.borrow().iter().rev().find_map(|order| {
-                (order.namespace == pod.namespace() && pod.name().starts_with(&order.prefix)).then_some(order.behaviour)
+                (order.namespace == pod.namespace() && pod.name().starts_with(&order.prefix))
+                    .then_some(order.behaviour)
             });
-            has_failed |= tend(&client, &pod, ordered.unwrap_or_else(|| Behaviour::of(&pod))).await.is_err();
+            has_failed |= tend(
+                &client,
+                &pod,
+                ordered.unwrap_or_else(|| Behaviour::of(&pod)),
+            )
+            .await
+            .is_err();
         }
     }
 }
@@ -126,14 +164,26 @@ async fn tend(client: &Client, pod: &Object, behaviour: Behaviour) -> Result<(),
     if pod.text("/spec/nodeName").is_empty() {
         if !pod.is_terminating() {
             let binding = json!({"metadata": {"name": pod.name(), "uid": pod.uid()}, "target": {"name": NAME}});
-            client.request(Method::POST, &format!("{path}/binding"), Some(&binding)).await?;
+            client
+                .request(Method::POST, &format!("{path}/binding"), Some(&binding))
+                .await?;
         }
     } else if let Some(status) = status::next(pod, behaviour, &format!("{:.0}", Timestamp::now())) {
-        let patch = json!({"metadata": {"resourceVersion": pod.resource_version()}, "status": status});
-        client.merge("Pod", pod.namespace(), &format!("{}/status", pod.name()), patch).await?;
+        let patch =
+            json!({"metadata": {"resourceVersion": pod.resource_version()}, "status": status});
+        client
+            .merge(
+                "Pod",
+                pod.namespace(),
+                &format!("{}/status", pod.name()),
+                patch,
+            )
+            .await?;
     } else if pod.is_terminating() && pod.0["metadata"]["deletionGracePeriodSeconds"] != 0 {
         let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": pod.uid()}});
-        client.request(Method::DELETE, &path, Some(&options)).await?;
+        client
+            .request(Method::DELETE, &path, Some(&options))
+            .await?;
     }
     Ok(())
 }

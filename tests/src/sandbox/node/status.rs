@@ -7,8 +7,9 @@ const ANNOTATION: &str = "sandbox.tandem.gitops/behaviour";
 /// More than any Job's `backoffLimit` in a test.
 const RESTARTS: u32 = 100;
 
-/// What a Pod does on the simulated node. A Pod chooses with the annotation `sandbox.tandem.gitops/behaviour` or with an
-/// image's tag, either being `work`, `hang`, `fail` or `missing`.
+/// What a Pod does on the simulated node. A Pod chooses with the annotation
+/// `sandbox.tandem.gitops/behaviour` or with an image's tag, either being `work`, `hang`, `fail` or
+/// `missing`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Behaviour {
     /// It becomes ready, or succeeds if it is meant to end as a Job's is. The default.
@@ -23,9 +24,14 @@ pub enum Behaviour {
 
 impl Behaviour {
     pub(super) fn of(pod: &Object) -> Self {
-        let tags =
-            pod.list("/spec/containers").iter().filter_map(|container| container["image"].as_str()?.rsplit_once(':'));
-        let mut words = pod.annotation(ANNOTATION).into_iter().chain(tags.map(|(_, tag)| tag));
+        let tags = pod
+            .list("/spec/containers")
+            .iter()
+            .filter_map(|container| container["image"].as_str()?.rsplit_once(':'));
+        let mut words = pod
+            .annotation(ANNOTATION)
+            .into_iter()
+            .chain(tags.map(|(_, tag)| tag));
         let named = words.find_map(|word| match word {
             "work" => Some(Self::Work),
             "hang" => Some(Self::Hang),
@@ -44,7 +50,8 @@ pub(super) fn next(pod: &Object, behaviour: Behaviour, now: &str) -> Option<Valu
     }
     let started = pod.0["status"]["startTime"].as_str().unwrap_or(now);
     let running = json!({"running": {"startedAt": started}});
-    let waiting = |reason: &str, message: &str| json!({"waiting": {"reason": reason, "message": message}});
+    let waiting =
+        |reason: &str, message: &str| json!({"waiting": {"reason": reason, "message": message}});
     let ended = |code: u8| {
         let reason = if code == 0 { "Completed" } else { "Error" };
         json!({"terminated": {"exitCode": code, "reason": reason, "startedAt": started, "finishedAt": now}})
@@ -55,10 +62,18 @@ pub(super) fn next(pod: &Object, behaviour: Behaviour, now: &str) -> Option<Valu
         (Behaviour::Work, _) => ("Succeeded", false, 0, ended(0)),
         (Behaviour::Hang, _) => ("Running", false, 0, running),
         (Behaviour::Fail, "Never") => ("Failed", false, 0, ended(1)),
-        (Behaviour::Fail, _) => {
-            ("Running", false, RESTARTS, waiting("CrashLoopBackOff", "back-off restarting failed container"))
-        }
-        (Behaviour::Missing, _) => ("Pending", false, 0, waiting("ImagePullBackOff", "Back-off pulling image")),
+        (Behaviour::Fail, _) => (
+            "Running",
+            false,
+            RESTARTS,
+            waiting("CrashLoopBackOff", "back-off restarting failed container"),
+        ),
+        (Behaviour::Missing, _) => (
+            "Pending",
+            false,
+            0,
+            waiting("ImagePullBackOff", "Back-off pulling image"),
+        ),
     };
     let old = &pod.0["status"]["containerStatuses"][0];
     if old["state"] == state && old["ready"] == is_ready {

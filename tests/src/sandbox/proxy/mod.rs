@@ -1,4 +1,5 @@
-//! A proxy between a client and the real API server, which spoils chosen requests and passes the rest on unchanged.
+//! A proxy between a client and the real API server, which spoils chosen requests and passes the
+//! rest on unchanged.
 
 mod relay;
 mod rules;
@@ -35,7 +36,9 @@ impl Shared {
     fn judge(&self, call: &Call) -> (Option<Fault>, CancellationToken) {
         let mut state = self.state.lock();
         let fault = state.rules.iter_mut().find_map(|rule| rule(call));
-        state.injected.extend(fault.map(|fault| (call.clone(), fault)));
+        state
+            .injected
+            .extend(fault.map(|fault| (call.clone(), fault)));
         (fault, state.healed.clone())
     }
 }
@@ -57,20 +60,32 @@ impl FaultProxy {
         config.disable_compression = true;
         config.read_timeout = None;
         let watches = broadcast::Sender::new(16);
-        let shared = Arc::new(Shared { upstream: background_client(config), state: Mutex::default(), watches });
+        let shared = Arc::new(Shared {
+            upstream: background_client(config),
+            state: Mutex::default(),
+            watches,
+        });
         let listener = background::listen()?;
         let server = format!("https://{}", listener.local_addr()?);
         let acceptor = RustlsAcceptor::new(access.site.tls().await?).acceptor(NoDelayAcceptor);
         let connections = Handle::new();
-        let (relayed, handle) = (shared.clone(), connections.clone());
+        let relayed = shared.clone();
+        let handle = connections.clone();
         let service = tower::service_fn(move |request: http::Request<_>| {
             relay::relay(relayed.clone(), request.map(axum::body::Body::new))
         });
         let _server = background::spawn(async move {
-            let server = axum_server::from_tcp(listener)?.acceptor(acceptor).handle(handle);
+            let server = axum_server::from_tcp(listener)?
+                .acceptor(acceptor)
+                .handle(handle);
             server.serve(tower::make::Shared::new(service)).await
         });
-        Ok(Self { access: access.at(&server), shared, connections, _server })
+        Ok(Self {
+            access: access.at(&server),
+            shared,
+            connections,
+            _server,
+        })
     }
 
     /// The identity that the proxy was started with, by way of the proxy.
@@ -89,19 +104,27 @@ impl FaultProxy {
     }
 
     /// Spoils the next `count` requests that match.
-    pub fn next(&self, count: usize, fault: Fault, matches: impl Fn(&Call) -> bool + Send + 'static) {
+    pub fn next(
+        &self,
+        count: usize,
+        fault: Fault,
+        matches: impl Fn(&Call) -> bool + Send + 'static,
+    ) {
         let mut left = 0..count;
         self.rule(move |call| (matches(call) && left.next().is_some()).then_some(fault));
     }
 
-    /// Spoils about `share` of the requests that match, with any fault that a client should ride out. The same seed and
-    /// requests give the same faults.
+    /// Spoils about `share` of the requests that match, with any fault that a client should ride
+    /// out. The same seed and requests give the same faults.
     pub fn storm(&self, seed: u64, share: f64, matches: impl Fn(&Call) -> bool + Send + 'static) {
         let mut dice = fastrand::Rng::with_seed(seed);
-        self.rule(move |call| (matches(call) && dice.f64() < share).then(|| Fault::passing(call, &mut dice)));
+        self.rule(move |call| {
+            (matches(call) && dice.f64() < share).then(|| Fault::passing(call, &mut dice))
+        });
     }
 
-    /// Removes all rules, and lets held requests go on. Muted watches are cut, so that their clients resume them.
+    /// Removes all rules, and lets held requests go on. Muted watches are cut, so that their
+    /// clients resume them.
     pub fn heal(&self) {
         let mut state = self.shared.state.lock();
         state.rules.clear();
@@ -109,8 +132,8 @@ impl FaultProxy {
         self.upset(Upset::CutIfMuted);
     }
 
-    /// Makes the open watches lose their events from now on. Follow it with [`FaultProxy::expire_watches`] to make a
-    /// change that only a new list can reveal.
+    /// Makes the open watches lose their events from now on. Follow it with
+    /// [`FaultProxy::expire_watches`] to make a change that only a new list can reveal.
     pub fn mute_watches(&self) {
         self.upset(Upset::Mute);
     }
@@ -130,18 +153,23 @@ impl FaultProxy {
         self.shared.watches.receiver_count()
     }
 
-    /// The requests that rules have spoiled, in order. A test should check that its faults did happen.
+    /// The requests that rules have spoiled, in order. A test should check that its faults did
+    /// happen.
     pub fn injected(&self) -> Vec<(Call, Fault)> {
         self.shared.state.lock().injected.clone()
     }
 
     /// Waits until rules have spoiled at least `count` requests.
     pub async fn wait_injected(&self, count: usize) -> Result<()> {
-        within(PATIENCE, &format!("{count} requests are spoiled"), async || {
-            let injected = self.injected();
-            ensure!(injected.len() >= count, "{injected:#?}");
-            Ok(())
-        })
+        within(
+            PATIENCE,
+            &format!("{count} requests are spoiled"),
+            async || {
+                let injected = self.injected();
+                ensure!(injected.len() >= count, "{injected:#?}");
+                Ok(())
+            },
+        )
         .await
     }
 

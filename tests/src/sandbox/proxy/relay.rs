@@ -28,14 +28,22 @@ pub(super) async fn relay(shared: Arc<Shared>, request: Request<Body>) -> Result
     let call = Call::new(&head.method, &head.uri);
     let body = to_bytes(body, usize::MAX).await?;
     let (fault, healed) = shared.judge(&call);
-    let answer = |code| Response::builder().status(code).header(CONTENT_TYPE, "application/json");
+    let answer = |code| {
+        Response::builder()
+            .status(code)
+            .header(CONTENT_TYPE, "application/json")
+    };
     match fault {
         Some(Fault::Throttle(seconds)) => {
             let mut status = status(429);
             status["details"] = json!({"retryAfterSeconds": seconds});
-            return Ok(answer(429).header(RETRY_AFTER, seconds).body(status.to_string().into())?);
+            return Ok(answer(429)
+                .header(RETRY_AFTER, seconds)
+                .body(status.to_string().into())?);
         }
-        Some(Fault::Expire) if call.verb == "watch" => return Ok(answer(200).body(expiry().into())?),
+        Some(Fault::Expire) if call.verb == "watch" => {
+            return Ok(answer(200).body(expiry().into())?);
+        }
         Some(Fault::Expire) => return Ok(answer(410).body(status(410).to_string().into())?),
         Some(Fault::Status(code)) => return Ok(answer(code).body(status(code).to_string().into())?),
         Some(Fault::Cut) => bail!("cut"),
@@ -46,7 +54,10 @@ pub(super) async fn relay(shared: Arc<Shared>, request: Request<Body>) -> Result
     for name in [HOST, ACCEPT_ENCODING, TRANSFER_ENCODING] {
         head.headers.remove(name);
     }
-    let mut onward = Request::builder().method(head.method).uri(&call.uri).body(body.into())?;
+    let mut onward = Request::builder()
+        .method(head.method)
+        .uri(&call.uri)
+        .body(body.into())?;
     *onward.headers_mut() = head.headers;
     let upsets = (call.verb == "watch").then(|| shared.watches.subscribe());
     let mut response = shared.upstream.send(onward).await?.map(Body::new);
@@ -82,7 +93,8 @@ fn expiry() -> String {
     format!("{}\n", json!({"type": "ERROR", "object": status(410)}))
 }
 
-/// An open watch. It passes whole lines only, so that an injected event never lands inside a real one.
+/// An open watch. It passes whole lines only, so that an injected event never lands inside a real
+/// one.
 struct Watch {
     events: BodyDataStream,
     upsets: Receiver<Upset>,
@@ -92,7 +104,12 @@ struct Watch {
 
 impl Watch {
     fn body(body: Body, upsets: Receiver<Upset>) -> Body {
-        let watch = Self { events: body.into_data_stream(), upsets, pending: Vec::new(), is_muted: false };
+        let watch = Self {
+            events: body.into_data_stream(),
+            upsets,
+            pending: Vec::new(),
+            is_muted: false,
+        };
         Body::from_stream(stream::try_unfold(Some(watch), async |watch| match watch {
             Some(watch) => watch.next().await,
             None => Ok(None),

@@ -25,7 +25,11 @@ pub struct Call {
 
 impl Call {
     pub(super) fn new(method: &Method, uri: &Uri) -> Self {
-        let steps: Vec<_> = uri.path().split('/').filter(|step| !step.is_empty()).collect();
+        let steps: Vec<_> = uri
+            .path()
+            .split('/')
+            .filter(|step| !step.is_empty())
+            .collect();
         let rest = match steps.as_slice() {
             ["api", _, rest @ ..] | ["apis", _, _, rest @ ..] => rest,
             _ => &[],
@@ -35,8 +39,14 @@ impl Call {
             ["namespaces", namespace, inside @ ..] if !inside.is_empty() => (*namespace, inside),
             _ => ("", rest),
         };
-        let [resource, name, subresource] = [0, 1, 2].map(|index| rest.get(index).copied().unwrap_or_default());
-        let asks = |pair| uri.query().unwrap_or_default().split('&').any(|given| given == pair);
+        let [resource, name, subresource] =
+            [0, 1, 2].map(|index| rest.get(index).copied().unwrap_or_default());
+        let asks = |pair| {
+            uri.query()
+                .unwrap_or_default()
+                .split('&')
+                .any(|given| given == pair)
+        };
         let is_collection = !resource.is_empty() && name.is_empty();
         let verb = match *method {
             Method::POST => "create",
@@ -55,7 +65,10 @@ impl Call {
             namespace: namespace.into(),
             name: name.into(),
             dry_run: asks("dryRun=All"),
-            uri: uri.path_and_query().map(ToString::to_string).unwrap_or_default(),
+            uri: uri
+                .path_and_query()
+                .map(ToString::to_string)
+                .unwrap_or_default(),
         }
     }
 
@@ -72,7 +85,8 @@ pub enum Fault {
     Throttle(u32),
     /// This status code, such as 500.
     Status(u16),
-    /// 410 for a `resourceVersion` that is too old. A watch gets it as an event, as from the API server.
+    /// 410 for a `resourceVersion` that is too old. A watch gets it as an event, as from the API
+    /// server.
     Expire,
     /// The connection closes, and the API server never sees the request.
     Cut,

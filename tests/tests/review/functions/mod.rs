@@ -1,6 +1,8 @@
-//! Every template function of ApplicationSets, against the same Go and Sprig functions in the real Helm.
+//! Every template function of ApplicationSets, against the same Go and Sprig functions in the real
+//! Helm.
 //!
-//! Each call must give Helm's result. One that fails must fail in Helm too, unless it is among the [`REFUSALS`].
+//! Each call must give Helm's result. One that fails must fail in Helm too, unless it is among the
+//! [`REFUSALS`].
 
 mod calls;
 mod inputs;
@@ -23,7 +25,8 @@ use tandem_tests::{
 use self::calls::{ARGO_CD_ONLY, CALLS};
 use crate::fixture::{items, text};
 
-/// Where Go gives broken text, or its error in place of a result, the engine fails with these words.
+/// Where Go gives broken text, or its error in place of a result, the engine fails with these
+/// words.
 const REFUSALS: [&str; 7] = [
     "falls inside a character",
     "would garble",
@@ -52,9 +55,19 @@ fn rows(seed: u64) -> Vec<Row> {
         for function in functions.split(' ') {
             let call = format!("{function} {arguments}").trim().to_owned();
             // JSON tells types apart, and base64 lets `<nil>` through.
-            let shown = format!("{{{{$r := {call}}}}}{{{{printf \"%s %s\" (toString $r) (toJson $r) | b64enc}}}}");
-            let template = if function.is_empty() { call.clone() } else { shown };
-            rows.push(Row { call, template, inputs: inputs.clone() });
+            let shown = format!(
+                "{{{{$r := {call}}}}}{{{{printf \"%s %s\" (toString $r) (toJson $r) | b64enc}}}}"
+            );
+            let template = if function.is_empty() {
+                call.clone()
+            } else {
+                shown
+            };
+            rows.push(Row {
+                call,
+                template,
+                inputs: inputs.clone(),
+            });
         }
     }
     rows
@@ -62,11 +75,22 @@ fn rows(seed: u64) -> Vec<Row> {
 
 /// JSON in which YAML finds no line break or forbidden character.
 fn portable(value: &Value) -> String {
-    let is_special = |c| matches!(c, '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}');
+    let is_special = |c| {
+        matches!(
+            c,
+            '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}'
+        )
+    };
     value
         .to_string()
         .chars()
-        .map(|c| if is_special(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() })
+        .map(|c| {
+            if is_special(c) {
+                format!("\\u{:04x}", u32::from(c))
+            } else {
+                c.into()
+            }
+        })
         .collect()
 }
 
@@ -91,23 +115,39 @@ async fn engine(rows: &[Row]) -> Result<BTreeMap<Case, Result<String, String>>> 
             "template": template,
         });
         let metadata = json!({"name": format!("row{number}")});
-        let set =
-            json!({"apiVersion": "argoproj.io/v1alpha1", "kind": "ApplicationSet", "metadata": metadata, "spec": spec});
+        let set = json!({"apiVersion": "argoproj.io/v1alpha1", "kind": "ApplicationSet", "metadata": metadata, "spec": spec});
         sets.push_str(&format!("---\n{}\n", portable(&set)));
     }
-    let output = Program::tenant().args(["appset", "generate", "-", "-o", "json"]).stdin(sets).output().await.exits(1);
+    let output = Program::tenant()
+        .args(["appset", "generate", "-", "-o", "json"])
+        .stdin(sets)
+        .output()
+        .await
+        .exits(1);
     let mut answers = BTreeMap::new();
     for app in items(&output.json()["items"]) {
-        let (row, index) = text(&app["metadata"]["name"]).split_once('-').expect("an id");
+        let (row, index) = text(&app["metadata"]["name"])
+            .split_once('-')
+            .expect("an id");
         let result = text(&app["metadata"]["annotations"][format!("row{row}")]);
         answers.insert((row.parse()?, index.parse()?), Ok(result.into()));
     }
-    let failure = Regex::new(r"elements\[(\d+)\]: spec.template.metadata.annotations.row(\d+): (.*)")?;
+    let failure =
+        Regex::new(r"elements\[(\d+)\]: spec.template.metadata.annotations.row(\d+): (.*)")?;
     for found in failure.captures_iter(&output.stderr) {
         answers.insert((found[2].parse()?, found[1].parse()?), Err(found[3].into()));
     }
-    let others = Vec::from_iter(output.stderr.lines().filter(|it| !it.starts_with("note") && !failure.is_match(it)));
-    assert_eq!(answers.len(), rows.iter().map(|row| row.inputs.len()).sum::<usize>(), "{others:#?}");
+    let others = Vec::from_iter(
+        output
+            .stderr
+            .lines()
+            .filter(|it| !it.starts_with("note") && !failure.is_match(it)),
+    );
+    assert_eq!(
+        answers.len(),
+        rows.iter().map(|row| row.inputs.len()).sum::<usize>(),
+        "{others:#?}"
+    );
     Ok(answers)
 }
 
@@ -125,8 +165,14 @@ fn write_chart(folder: &Path, rows: &[Row], cases: &[Case]) -> Result<()> {
     );
     let case = |(row, index): &Case| json!({"id": format!("case-{row}-{index}"), "row": format!("row{row}"), "in": rows[*row].inputs[*index]});
     fs::create_dir_all(folder.join("templates"))?;
-    fs::write(folder.join("Chart.yaml"), "{apiVersion: v2, name: calls, version: 1.0.0}")?;
-    fs::write(folder.join("cases.json"), Value::from_iter(cases.iter().map(case)).to_string())?;
+    fs::write(
+        folder.join("Chart.yaml"),
+        "{apiVersion: v2, name: calls, version: 1.0.0}",
+    )?;
+    fs::write(
+        folder.join("cases.json"),
+        Value::from_iter(cases.iter().map(case)).to_string(),
+    )?;
     Ok(fs::write(folder.join("templates/results.yaml"), template)?)
 }
 
@@ -137,26 +183,45 @@ async fn failing_in_helm(rows: &[Row], cases: &[Case]) -> Result<BTreeSet<Case>>
     for (name, case) in names.iter().zip(cases) {
         write_chart(&folder.path().join(name), rows, &[*case])?;
     }
-    let output = Program::tool("helm").current_dir(folder.path()).arg("lint").args(names).output().await;
+    let output = Program::tool("helm")
+        .current_dir(folder.path())
+        .arg("lint")
+        .args(names)
+        .output()
+        .await;
     let reports = Vec::from_iter(output.stdout.split("==> Linting ").skip(1));
     assert_eq!(reports.len(), cases.len(), "{output}");
-    Ok(cases.iter().zip(reports).filter(|(_, report)| report.contains("executing \"row")).map(|(it, _)| *it).collect())
+    Ok(cases
+        .iter()
+        .zip(reports)
+        .filter(|(_, report)| report.contains("executing \"row"))
+        .map(|(it, _)| *it)
+        .collect())
 }
 
 /// Helm's result for each case, or the error of the first that fails.
 async fn results_in_helm(rows: &[Row], cases: &[Case]) -> Result<Result<Vec<String>, String>> {
     let folder = scratch("chart");
     write_chart(folder.path(), rows, cases)?;
-    let output = Program::tool("helm").arg("template").arg(folder.path()).output().await;
+    let output = Program::tool("helm")
+        .arg("template")
+        .arg(folder.path())
+        .output()
+        .await;
     if output.code != 0 {
         return Ok(Err(output.stderr));
     }
     let data = &output.objects()[0].0["data"];
-    Ok(Ok(cases.iter().map(|(row, index)| decoded(text(&data[format!("case-{row}-{index}")]))).collect()))
+    Ok(Ok(cases
+        .iter()
+        .map(|(row, index)| decoded(text(&data[format!("case-{row}-{index}")])))
+        .collect()))
 }
 
 fn decoded(text: &str) -> String {
-    BASE64_STANDARD.decode(text).map_or(text.into(), |bytes| String::from_utf8_lossy(&bytes).into())
+    BASE64_STANDARD
+        .decode(text)
+        .map_or(text.into(), |bytes| String::from_utf8_lossy(&bytes).into())
 }
 
 #[tokio::test]
@@ -165,21 +230,41 @@ async fn each_function_answers_as_it_does_in_helm() -> Result<()> {
     let rows = rows(seed);
     let answers = engine(&rows).await?;
     let cases = |wanted: fn(&Result<String, String>) -> bool| {
-        Vec::from_iter(answers.iter().filter(|(_, answer)| wanted(answer)).map(|(case, _)| *case))
+        Vec::from_iter(
+            answers
+                .iter()
+                .filter(|(_, answer)| wanted(answer))
+                .map(|(case, _)| *case),
+        )
     };
     let mut answered = cases(Result::is_ok);
-    let failed = cases(|it| it.as_ref().is_err_and(|cause| !REFUSALS.iter().any(|words| cause.contains(words))));
-    eprintln!("TANDEM_SEED={seed}: {} calls, {} with a result, {} errors", answers.len(), answered.len(), failed.len());
+    let failed = cases(|it| {
+        it.as_ref()
+            .is_err_and(|cause| !REFUSALS.iter().any(|words| cause.contains(words)))
+    });
+    eprintln!(
+        "TANDEM_SEED={seed}: {} calls, {} with a result, {} errors",
+        answers.len(),
+        answered.len(),
+        failed.len()
+    );
     let mut differences = Vec::new();
     let mut differ = |case: &Case, helm: &str| {
-        let (row, ours) = (&rows[case.0], answers[case].as_deref().map(decoded));
-        differences.push(format!("{} on {}\n  ours {ours:?}\n  Helm {helm:?}", row.call, row.inputs[case.1]));
+        let row = &rows[case.0];
+        let ours = answers[case].as_deref().map(decoded);
+        differences.push(format!(
+            "{} on {}\n  ours {ours:?}\n  Helm {helm:?}",
+            row.call, row.inputs[case.1]
+        ));
     };
 
     let failing = failing_in_helm(&rows, &failed).await?;
     // `helm lint` passes over `fail`.
     for case in failed.iter().filter(|case| !failing.contains(case)) {
-        results_in_helm(&rows, &[*case]).await?.iter().for_each(|results| differ(case, &decoded(&results[0])));
+        results_in_helm(&rows, &[*case])
+            .await?
+            .iter()
+            .for_each(|results| differ(case, &decoded(&results[0])));
     }
     let results = loop {
         let error = match results_in_helm(&rows, &answered).await? {
@@ -187,7 +272,11 @@ async fn each_function_answers_as_it_does_in_helm() -> Result<()> {
             Err(error) => error,
         };
         let is_named = |(row, _): &&Case| error.contains(&format!("executing \"row{row}\""));
-        let failing = failing_in_helm(&rows, &Vec::from_iter(answered.iter().filter(is_named).copied())).await?;
+        let failing = failing_in_helm(
+            &rows,
+            &Vec::from_iter(answered.iter().filter(is_named).copied()),
+        )
+        .await?;
         assert!(!failing.is_empty(), "{error}");
         failing.iter().for_each(|case| differ(case, "an error"));
         answered.retain(|case| !failing.contains(case));
@@ -197,11 +286,23 @@ async fn each_function_answers_as_it_does_in_helm() -> Result<()> {
             differ(case, &decoded(&result));
         }
     }
-    assert!(differences.is_empty(), "{} differences:\n{}", differences.len(), differences.join("\n"));
+    assert!(
+        differences.is_empty(),
+        "{} differences:\n{}",
+        differences.len(),
+        differences.join("\n")
+    );
 
     let compared = BTreeSet::from_iter(answered.iter().map(|(row, _)| *row));
-    let idle = rows.iter().enumerate().filter(|(number, row)| !compared.contains(number) && row.call != "fail .a");
-    assert_eq!(Vec::from_iter(idle.map(|(_, row)| &row.call)), [""; 0], "these never gave a result");
+    let idle = rows
+        .iter()
+        .enumerate()
+        .filter(|(number, row)| !compared.contains(number) && row.call != "fail .a");
+    assert_eq!(
+        Vec::from_iter(idle.map(|(_, row)| &row.call)),
+        [""; 0],
+        "these never gave a result"
+    );
     Ok(())
 }
 
@@ -209,9 +310,14 @@ async fn each_function_answers_as_it_does_in_helm() -> Result<()> {
 #[test]
 fn each_function_in_the_manual_is_compared() -> Result<()> {
     let manual = fs::read_to_string(checkout().join("docs/reference/applicationset.md"))?;
-    let table = manual.lines().skip_while(|line| *line != "| For | Functions |").take_while(|line| !line.is_empty());
+    let table = manual
+        .lines()
+        .skip_while(|line| *line != "| For | Functions |")
+        .take_while(|line| !line.is_empty());
     let offered = BTreeSet::from_iter(table.flat_map(|line| line.split('`').skip(1).step_by(2)));
-    let called = CALLS.iter().flat_map(|(functions, ..)| functions.split_whitespace());
+    let called = CALLS
+        .iter()
+        .flat_map(|(functions, ..)| functions.split_whitespace());
     assert_eq!(offered, called.chain(ARGO_CD_ONLY).collect());
     Ok(())
 }

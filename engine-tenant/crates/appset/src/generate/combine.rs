@@ -13,20 +13,39 @@ use super::{
 use crate::template::Parameters;
 
 impl Run<'_> {
-    /// Every combination of the children's elements. Each child may use the parameters of those before it.
+    /// Every combination of the children's elements. Each child may use the parameters of those
+    /// before it.
     pub fn matrix(&mut self, children: &[Generator], context: Option<&Parameters>) -> Elements {
-        let Some((first, others)) = children.split_first() else { return Ok(Vec::new()) };
+        let Some((first, others)) = children.split_first() else {
+            return Ok(Vec::new());
+        };
         let mut rows = self.elements(first, context)?;
         for child in others {
-            let constant = if child.has_templates() { None } else { Some(self.elements(child, None)?) };
+            let constant = if child.has_templates() {
+                None
+            } else {
+                Some(self.elements(child, None)?)
+            };
             let mut product = Vec::new();
             for row in rows {
-                for column in constant.clone().map_or_else(|| self.columns(child, &row, context), Ok)? {
+                for column in constant
+                    .clone()
+                    .map_or_else(|| self.columns(child, &row, context), Ok)?
+                {
                     let source = format!("{}, {}", row.source, column.source);
-                    let differs =
-                        |(key, value): &(&String, &Value)| column.parameters.get(*key).is_some_and(|v| v != *value);
-                    if let Some((key, _)) = row.parameters.iter().find(differs).filter(|_| self.renderer.is_flat()) {
-                        let cause = format!("both set {key}, to different values; rename one, or use pathParamPrefix");
+                    let differs = |(key, value): &(&String, &Value)| {
+                        column.parameters.get(*key).is_some_and(|v| v != *value)
+                    };
+                    if let Some((key, _)) = row
+                        .parameters
+                        .iter()
+                        .find(differs)
+                        .filter(|_| self.renderer.is_flat())
+                    {
+                        let cause = format!(
+                            "both set {key}, to different values; rename one, or use \
+                             pathParamPrefix"
+                        );
                         self.bad.push(bad_element(&source, cause));
                         self.check_size(&product)?;
                         continue;
@@ -41,9 +60,14 @@ impl Run<'_> {
         Ok(rows)
     }
 
-    /// A child's elements for one row. Its failure may be that row's fault, so the other rows go on. A
-    /// repository that cannot be read is a failed generator all the same.
-    fn columns(&mut self, child: &Generator, row: &Element, context: Option<&Parameters>) -> Elements {
+    /// A child's elements for one row. Its failure may be that row's fault, so the other rows go
+    /// on. A repository that cannot be read is a failed generator all the same.
+    fn columns(
+        &mut self,
+        child: &Generator,
+        row: &Element,
+        context: Option<&Parameters>,
+    ) -> Elements {
         let mut visible = context.cloned().unwrap_or_default();
         merge_into(&mut visible, row.parameters.clone());
         let columns = self.elements(child, Some(&visible));
@@ -57,7 +81,8 @@ impl Run<'_> {
         })
     }
 
-    /// The first child's elements, each overridden by the later children's elements that agree with it on `keys`.
+    /// The first child's elements, each overridden by the later children's elements that agree with
+    /// it on `keys`.
     pub fn merge(
         &mut self,
         field: &str,
@@ -65,12 +90,15 @@ impl Run<'_> {
         children: &[Generator],
         context: Option<&Parameters>,
     ) -> Elements {
-        let Some((first, others)) = children.split_first() else { return Ok(Vec::new()) };
+        let Some((first, others)) = children.split_first() else {
+            return Ok(Vec::new());
+        };
         let mut base = by_key(field, keys, self.elements(first, context)?)?;
         for child in others {
             let bad_before = self.bad.len();
             let overrides = self.elements(child, context)?;
-            // Nothing tells which element a bad one was to override, and without it that one would be wrong.
+            // Nothing tells which element a bad one was to override, and without it that one would
+            // be wrong.
             if let Some(bad) = self.bad.drain(bad_before..).next() {
                 return Err(format!("{field}: {}", bad.message));
             }
@@ -85,27 +113,50 @@ impl Run<'_> {
     }
 }
 
-fn by_key(field: &str, keys: &[String], elements: Vec<Element>) -> Result<BTreeMap<Vec<String>, Element>, String> {
+fn by_key(
+    field: &str,
+    keys: &[String],
+    elements: Vec<Element>,
+) -> Result<BTreeMap<Vec<String>, Element>, String> {
     let mut indexed = BTreeMap::new();
     for element in elements {
-        let values = keys.iter().map(|key| merge_key(&element.parameters, key)).collect();
+        let values = keys
+            .iter()
+            .map(|key| merge_key(&element.parameters, key))
+            .collect();
         let source = element.source.clone();
         if let Some(twin) = indexed.insert(values, element) {
-            return Err(format!("{field}: {} and {source} agree on all mergeKeys; make them differ", twin.source));
+            return Err(format!(
+                "{field}: {} and {source} agree on all mergeKeys; make them differ",
+                twin.source
+            ));
         }
     }
     Ok(indexed)
 }
 
-/// The parameter of that name, or else at that path, as JSON. So `1` and `"1"` differ, and a missing one is null.
+/// The parameter of that name, or else at that path, as JSON. So `1` and `"1"` differ, and a
+/// missing one is null.
 fn merge_key(parameters: &Parameters, key: &str) -> String {
     fn find<'a>(value: &'a Value, path: &str) -> Option<&'a Value> {
-        let child = |name: &str| value.get(name).or_else(|| value.get(name.parse::<usize>().ok()?));
-        child(path).or_else(|| path.match_indices('.').find_map(|(at, _)| find(child(&path[..at])?, &path[at + 1..])))
+        let child = |name: &str| {
+            value
+                .get(name)
+                .or_else(|| value.get(name.parse::<usize>().ok()?))
+        };
+        child(path).or_else(|| {
+            path.match_indices('.')
+                .find_map(|(at, _)| find(child(&path[..at])?, &path[at + 1..]))
+        })
     }
-    let nested = || key.match_indices('.').find_map(|(at, _)| find(parameters.get(&key[..at])?, &key[at + 1..]));
+    let nested = || {
+        key.match_indices('.')
+            .find_map(|(at, _)| find(parameters.get(&key[..at])?, &key[at + 1..]))
+    };
     let value = parameters.get(key).or_else(nested).unwrap_or(&Value::Null);
-    value.as_f64().map_or_else(|| value.to_string(), |number| number.to_string())
+    value
+        .as_f64()
+        .map_or_else(|| value.to_string(), |number| number.to_string())
 }
 
 /// Merges maps at any depth. Elsewhere `winner`'s value takes the place of `loser`'s.

@@ -40,23 +40,34 @@ pub struct Run<'a> {
 }
 
 impl Run<'_> {
-    /// In a matrix, `context` holds the earlier generators' parameters, which this one's fields may use.
+    /// In a matrix, `context` holds the earlier generators' parameters, which this one's fields may
+    /// use.
     pub fn elements(&mut self, generator: &Generator, context: Option<&Parameters>) -> Elements {
         let field = &generator.field;
         let within = |cause| format!("{field}: {cause}");
         let bad_before = self.bad.len();
         let elements = match &generator.kind {
-            Kind::List(list) => self.list(field, self.fill(field, list, context)?).map_err(within)?,
-            Kind::Git(git) => self.git(&self.fill_query(field, git, context)?).map_err(within)?,
-            Kind::Clusters(clusters) => self.clusters(self.fill_query(field, clusters, context)?).map_err(within)?,
+            Kind::List(list) => self
+                .list(field, self.fill(field, list, context)?)
+                .map_err(within)?,
+            Kind::Git(git) => self
+                .git(&self.fill_query(field, git, context)?)
+                .map_err(within)?,
+            Kind::Clusters(clusters) => self
+                .clusters(self.fill_query(field, clusters, context)?)
+                .map_err(within)?,
             Kind::Matrix(children) => self.matrix(children, context)?,
             Kind::Merge(keys, children) => self.merge(field, keys, children, context)?,
         };
-        let selector = selector(self.fill_query(field, &generator.selector, context)?).map_err(within)?;
+        let selector =
+            selector(self.fill_query(field, &generator.selector, context)?).map_err(within)?;
         let mut chosen = Vec::new();
         for mut element in elements {
             match self.add_values(generator, &mut element.parameters, context) {
-                Ok(()) if selector.selects_all() || selector.matches(&flatten(&element.parameters)) => {
+                Ok(())
+                    if selector.selects_all()
+                        || selector.matches(&flatten(&element.parameters)) =>
+                {
                     chosen.push(element)
                 }
                 Ok(()) => {}
@@ -64,19 +75,30 @@ impl Run<'_> {
             }
             self.renderer.has_room()?;
         }
-        if let Kind::Clusters(Clusters { flat_list: true, .. }) = generator.kind {
+        if let Kind::Clusters(Clusters {
+            flat_list: true, ..
+        }) = generator.kind
+        {
             return self.one_for_all(chosen, bad_before).map_err(within);
         }
         Ok(chosen)
     }
 
     /// Adds an element to `elements`, in the shape that the set's templates read.
-    pub fn add(&mut self, elements: &mut Vec<Element>, source: String, parameters: Value) -> Result<(), String> {
+    pub fn add(
+        &mut self,
+        elements: &mut Vec<Element>,
+        source: String,
+        parameters: Value,
+    ) -> Result<(), String> {
         let parameters = match parameters {
-            Value::Object(fields) if !can_flatten(&fields) => Err("it holds over 8 MiB of parameters; split it"),
-            Value::Object(fields) if self.renderer.is_flat() => {
-                Ok(flatten(&fields).into_iter().map(|(key, text)| (key, text.into())).collect())
+            Value::Object(fields) if !can_flatten(&fields) => {
+                Err("it holds over 8 MiB of parameters; split it")
             }
+            Value::Object(fields) if self.renderer.is_flat() => Ok(flatten(&fields)
+                .into_iter()
+                .map(|(key, text)| (key, text.into()))
+                .collect()),
             Value::Object(fields) => Ok(fields),
             _ => Err("it must be a map of parameters"),
         };
@@ -92,26 +114,45 @@ impl Run<'_> {
 
     pub fn check_size(&self, elements: &[Element]) -> Result<(), String> {
         if elements.len().max(self.bad.len()) > MAX_ELEMENTS {
-            return Err(format!("there are over {MAX_ELEMENTS} elements; narrow the generators, or split the set"));
+            return Err(format!(
+                "there are over {MAX_ELEMENTS} elements; narrow the generators, or split the set"
+            ));
         }
         Ok(())
     }
 
     /// A generator's fields, with the templates in them filled from `context`.
-    pub fn fill<T>(&self, field: &str, written: &T, context: Option<&Parameters>) -> Result<T, String>
+    pub fn fill<T>(
+        &self,
+        field: &str,
+        written: &T,
+        context: Option<&Parameters>,
+    ) -> Result<T, String>
     where
         T: Clone + Serialize + DeserializeOwned,
     {
-        let (Some(context), text) = (context, json!(written)) else { return Ok(written.clone()) };
+        let (Some(context), text) = (context, json!(written)) else {
+            return Ok(written.clone());
+        };
         if !text.to_string().contains("{{") {
             return Ok(written.clone());
         }
-        let filled = self.renderer.with(context).value(field, &text).map_err(|error| error.to_string())?;
+        let filled = self
+            .renderer
+            .with(context)
+            .value(field, &text)
+            .map_err(|error| error.to_string())?;
         serde_json::from_value(filled).map_err(|error| format!("{field}: {error}"))
     }
 
-    /// [`Self::fill`] for fields that say what to look for. With a value missing they would find nothing, which deletes.
-    pub fn fill_query<T>(&self, field: &str, written: &T, context: Option<&Parameters>) -> Result<T, String>
+    /// [`Self::fill`] for fields that say what to look for. With a value missing they would find
+    /// nothing, which deletes.
+    pub fn fill_query<T>(
+        &self,
+        field: &str,
+        written: &T,
+        context: Option<&Parameters>,
+    ) -> Result<T, String>
     where
         T: Clone + Serialize + DeserializeOwned,
     {
@@ -129,9 +170,11 @@ impl Run<'_> {
         if generator.values.is_empty() {
             return Ok(());
         }
-        let (field, mut values) = (format!("{}.values", generator.field), BTreeMap::new());
+        let field = format!("{}.values", generator.field);
+        let mut values = BTreeMap::new();
         let mut waiting = generator.values.clone();
-        let (mut visible, earlier) = (own.clone(), context.cloned().unwrap_or_default());
+        let mut visible = own.clone();
+        let earlier = context.cloned().unwrap_or_default();
         if self.renderer.is_flat() {
             merge_into(&mut visible, earlier);
         } else {
@@ -141,11 +184,20 @@ impl Run<'_> {
             visible = earlier;
             merge_into(&mut visible, own.clone());
         }
-        let filled = self.renderer.with(&visible).value(&field, &json!(waiting)).map_err(|error| error.to_string())?;
-        values.append(&mut serde_json::from_value(filled).map_err(|error| format!("{field}: {error}"))?);
+        let filled = self
+            .renderer
+            .with(&visible)
+            .value(&field, &json!(waiting))
+            .map_err(|error| error.to_string())?;
+        values.append(
+            &mut serde_json::from_value(filled).map_err(|error| format!("{field}: {error}"))?,
+        );
         let mut values = Parameters::from_iter([("values".into(), string_map(&values))]);
         if self.renderer.is_flat() {
-            values = flatten(&values).into_iter().map(|(key, text)| (key, text.into())).collect();
+            values = flatten(&values)
+                .into_iter()
+                .map(|(key, text)| (key, text.into()))
+                .collect();
         } else if matches!(generator.kind, Kind::Git(_)) {
             // As in Argo CD, they take the place of a file's own.
             own.remove("values");
@@ -155,8 +207,9 @@ impl Run<'_> {
         Ok(())
     }
 
-    /// Takes out of `waiting` the values that the earlier generators' parameters fill alone, as Argo CD tries that first.
-    /// One that prints a template, as `{{"{{.name}}"}}` does, goes on waiting, unless a parameter could have written it.
+    /// Takes out of `waiting` the values that the earlier generators' parameters fill alone, as
+    /// Argo CD tries that first. One that prints a template, as `{{"{{.name}}"}}` does, goes on
+    /// waiting, unless a parameter could have written it.
     fn values_from_context(
         &self,
         waiting: &mut BTreeMap<String, String>,
@@ -165,9 +218,15 @@ impl Run<'_> {
         let scope = self.renderer.with(context);
         let mut values = BTreeMap::new();
         for (key, template) in std::mem::take(waiting) {
-            let has_escape = ["\"{{", "`{{"].iter().any(|escape| template.contains(escape));
-            let is_authors =
-                || has_escape && !flatten(context).iter().any(|(key, text)| key.contains("{{") || text.contains("{{"));
+            let has_escape = ["\"{{", "`{{"]
+                .iter()
+                .any(|escape| template.contains(escape));
+            let is_authors = || {
+                has_escape
+                    && !flatten(context)
+                        .iter()
+                        .any(|(key, text)| key.contains("{{") || text.contains("{{"))
+            };
             match scope.text_if_complete(&template) {
                 Some(text) if text.contains("{{") && is_authors() => waiting.insert(key, text),
                 Some(text) => values.insert(key, text),
@@ -178,14 +237,20 @@ impl Run<'_> {
     }
 
     fn list(&mut self, field: &str, list: List) -> Elements {
-        let written = match list.elements_yaml.map(|text| yaml::parse("elementsYaml", text.as_bytes())) {
+        let written = match list
+            .elements_yaml
+            .map(|text| yaml::parse("elementsYaml", text.as_bytes()))
+        {
             None | Some(Ok(Value::Null)) => Vec::new(),
             Some(Ok(Value::Array(items))) => items,
             Some(Ok(_)) => return Err("elementsYaml must hold a list".into()),
             Some(Err(problem)) => return Err(problem.to_string()),
         };
         let mut elements = Vec::new();
-        for (name, items) in [("elements", list.elements.unwrap_or_default()), ("elementsYaml", written)] {
+        for (name, items) in [
+            ("elements", list.elements.unwrap_or_default()),
+            ("elementsYaml", written),
+        ] {
             for (index, item) in items.into_iter().enumerate() {
                 self.add(&mut elements, format!("{field}.{name}[{index}]"), item)?;
             }
@@ -196,9 +261,16 @@ impl Run<'_> {
     fn clusters(&mut self, clusters: Clusters) -> Elements {
         let selector = selector(clusters.selector)?;
         let mut elements = Vec::new();
-        for cluster in self.inputs.clusters().map_err(|problem| problem.to_string())? {
-            // With no Secret, the engine's own cluster has no labels to be judged by, even for `NotIn`.
-            if !selector.selects_all() && (cluster.secret.is_empty() || !selector.matches(&cluster.labels)) {
+        for cluster in self
+            .inputs
+            .clusters()
+            .map_err(|problem| problem.to_string())?
+        {
+            // With no Secret, the engine's own cluster has no labels to be judged by, even for
+            // `NotIn`.
+            if !selector.selects_all()
+                && (cluster.secret.is_empty() || !selector.matches(&cluster.labels))
+            {
                 continue;
             }
             if let Some(fault) = cluster.fault().filter(|_| cluster.server.is_empty()) {
@@ -212,12 +284,19 @@ impl Run<'_> {
                 "project": cluster.project,
             });
             // As in Argo CD, an empty map is left out, and with both so is `metadata`.
-            for (name, entries) in [("labels", &cluster.labels), ("annotations", &cluster.annotations)] {
+            for (name, entries) in [
+                ("labels", &cluster.labels),
+                ("annotations", &cluster.annotations),
+            ] {
                 if !entries.is_empty() {
                     parameters["metadata"][name] = string_map(entries);
                 }
             }
-            self.add(&mut elements, format!("cluster {}", cluster.name), parameters)?;
+            self.add(
+                &mut elements,
+                format!("cluster {}", cluster.name),
+                parameters,
+            )?;
         }
         Ok(elements)
     }
@@ -229,7 +308,11 @@ impl Run<'_> {
         }
         let clusters = Vec::from_iter(clusters.into_iter().map(|cluster| cluster.parameters));
         let mut elements = Vec::new();
-        self.add(&mut elements, "all clusters".into(), json!({"clusters": clusters}))?;
+        self.add(
+            &mut elements,
+            "all clusters".into(),
+            json!({"clusters": clusters}),
+        )?;
         Ok(elements)
     }
 }

@@ -84,15 +84,17 @@ impl Generator {
         Self::parse_at(&format!("spec.generators[{index}]"), entry, 0)
     }
 
-    /// The schemas of an entry's fields, for editors. Combinations are described `depth` levels down.
+    /// The schemas of an entry's fields, for editors. Combinations are described `depth` levels
+    /// down.
     pub fn fields(depth: usize) -> Value {
         let mut combination = schema::of::<Combination>();
         if let Some(depth) = depth.checked_sub(1) {
             combination["properties"]["generators"]["items"]["properties"] = Self::fields(depth);
         }
-        let (list, git, clusters) = (schema::of::<List>(), schema::of::<Git>(), schema::of::<Clusters>());
-        let mut fields =
-            json!({"list": list, "git": git, "clusters": clusters, "matrix": combination, "merge": combination});
+        let list = schema::of::<List>();
+        let git = schema::of::<Git>();
+        let clusters = schema::of::<Clusters>();
+        let mut fields = json!({"list": list, "git": git, "clusters": clusters, "matrix": combination, "merge": combination});
         for body in fields.as_object_mut().into_iter().flat_map(Map::values_mut) {
             body["properties"]["template"] = json!({"type": "object"});
             body["properties"]["values"] = schema::of::<BTreeMap<String, String>>();
@@ -101,17 +103,34 @@ impl Generator {
         fields
     }
 
-    fn parse_at(place: &str, entry: &Map<String, Value>, depth: usize) -> Result<(Self, Value), Vec<String>> {
-        let kinds: Vec<_> = entry.iter().filter(|(key, body)| *key != "selector" && !body.is_null()).collect();
-        let [(name, body)] = kinds[..] else { return Err(vec![format!("{place} must hold exactly one of {KINDS}")]) };
-        let (field, mut body) = (format!("{place}.{name}"), body.clone());
-        let mut take = |key| body.as_object_mut().and_then(|body| body.remove(key)).unwrap_or_default();
-        let (template, values) = (take("template"), take("values"));
+    fn parse_at(
+        place: &str,
+        entry: &Map<String, Value>,
+        depth: usize,
+    ) -> Result<(Self, Value), Vec<String>> {
+        let kinds: Vec<_> = entry
+            .iter()
+            .filter(|(key, body)| *key != "selector" && !body.is_null())
+            .collect();
+        let [(name, body)] = kinds[..] else {
+            return Err(vec![format!("{place} must hold exactly one of {KINDS}")]);
+        };
+        let field = format!("{place}.{name}");
+        let mut body = body.clone();
+        let mut take = |key| {
+            body.as_object_mut()
+                .and_then(|body| body.remove(key))
+                .unwrap_or_default()
+        };
+        let template = take("template");
+        let values = take("values");
         let kind = match name.as_str() {
             "list" => Kind::List(read(&field, &body)?),
             "git" => Kind::Git(read(&field, &body)?),
             "clusters" => Kind::Clusters(read(&field, &body)?),
-            "matrix" | "merge" if depth == MAX_DEPTH => return Err(vec![format!("{field} is nested too deeply")]),
+            "matrix" | "merge" if depth == MAX_DEPTH => {
+                return Err(vec![format!("{field} is nested too deeply")]);
+            }
             "matrix" | "merge" => Self::combination(&field, read(&field, &body)?, depth)?,
             _ => return Err(vec![format!("{field} is not supported; use {KINDS}")]),
         };
@@ -119,18 +138,37 @@ impl Generator {
         let blank = substance.clone();
         overlay(&mut substance, &template);
         let fault = match &kind {
-            _ if depth > 0 && substance != blank => "has a template, which only an outermost generator may have",
-            Kind::List(List { elements: None, elements_yaml: None }) => "needs elements or elementsYaml",
-            Kind::Git(git) if git.directories.is_empty() == git.files.is_empty() => "needs either directories or files",
-            Kind::Clusters(Clusters { flat_list: true, .. })
-                if entry.get("selector").is_some_and(|it| !it.is_null()) =>
-            {
-                "has flatList, so the selector beside it sees no single cluster; move that into `clusters`"
+            _ if depth > 0 && substance != blank => {
+                "has a template, which only an outermost generator may have"
+            }
+            Kind::List(List {
+                elements: None,
+                elements_yaml: None,
+            }) => "needs elements or elementsYaml",
+            Kind::Git(git) if git.directories.is_empty() == git.files.is_empty() => {
+                "needs either directories or files"
+            }
+            Kind::Clusters(Clusters {
+                flat_list: true, ..
+            }) if entry.get("selector").is_some_and(|it| !it.is_null()) => {
+                "has flatList, so the selector beside it sees no single cluster; move that into \
+                 `clusters`"
             }
             _ => {
-                let selector = read(&format!("{place}.selector"), entry.get("selector").unwrap_or(&Value::Null))?;
+                let selector = read(
+                    &format!("{place}.selector"),
+                    entry.get("selector").unwrap_or(&Value::Null),
+                )?;
                 let values = read(&format!("{field}.values"), &values)?;
-                return Ok((Self { field, kind, selector, values }, template));
+                return Ok((
+                    Self {
+                        field,
+                        kind,
+                        selector,
+                        values,
+                    },
+                    template,
+                ));
             }
         };
         Err(vec![format!("{field} {fault}")])
@@ -138,17 +176,28 @@ impl Generator {
 
     fn combination(
         field: &str,
-        Combination { generators, merge_keys }: Combination,
+        Combination {
+            generators,
+            merge_keys,
+        }: Combination,
         depth: usize,
     ) -> Result<Kind, Vec<String>> {
-        let child = |(index, entry)| Self::parse_at(&format!("{field}.generators[{index}]"), entry, depth + 1);
-        let children = generators.iter().enumerate().map(child).map(|child| child.map(|(generator, _)| generator));
+        let child = |(index, entry)| {
+            Self::parse_at(&format!("{field}.generators[{index}]"), entry, depth + 1)
+        };
+        let children = generators
+            .iter()
+            .enumerate()
+            .map(child)
+            .map(|child| child.map(|(generator, _)| generator));
         let children = children.collect::<Result<Vec<_>, _>>()?;
         match (field.ends_with("merge"), merge_keys.is_empty()) {
             _ if children.len() < 2 => Err(vec![format!("{field}.generators needs two or more")]),
             (true, false) => Ok(Kind::Merge(merge_keys, children)),
             (false, true) => Ok(Kind::Matrix(children)),
-            _ => Err(vec![format!("{field}: a merge needs mergeKeys, and a matrix takes none")]),
+            _ => Err(vec![format!(
+                "{field}: a merge needs mergeKeys, and a matrix takes none"
+            )]),
         }
     }
 
@@ -158,11 +207,21 @@ impl Generator {
             Kind::Matrix(children) | Kind::Merge(_, children) => &children[..],
             _ => &[],
         };
-        children.iter().flat_map(Self::family).chain([self]).collect()
+        children
+            .iter()
+            .flat_map(Self::family)
+            .chain([self])
+            .collect()
     }
 
     fn repositories(&self) -> impl Iterator<Item = &Git> {
-        self.family().into_iter().filter_map(|one| if let Kind::Git(git) = &one.kind { Some(git) } else { None })
+        self.family().into_iter().filter_map(|one| {
+            if let Kind::Git(git) = &one.kind {
+                Some(git)
+            } else {
+                None
+            }
+        })
     }
 
     /// Whether files' content becomes parameters.
@@ -172,12 +231,17 @@ impl Generator {
 
     /// Whether it reads anything besides the set.
     pub fn looks_outside(&self) -> bool {
-        self.family().iter().any(|one| matches!(one.kind, Kind::Git(_) | Kind::Clusters(_)))
+        self.family()
+            .iter()
+            .any(|one| matches!(one.kind, Kind::Git(_) | Kind::Clusters(_)))
     }
 
     /// The shortest `requeueAfterSeconds`.
     pub fn poll_seconds(&self) -> Option<u32> {
-        self.repositories().filter_map(|git| git.requeue_after_seconds).filter(|seconds| *seconds > 0).min()
+        self.repositories()
+            .filter_map(|git| git.requeue_after_seconds)
+            .filter(|seconds| *seconds > 0)
+            .min()
     }
 
     /// Whether its elements could depend on an earlier generator's.
@@ -187,5 +251,13 @@ impl Generator {
 }
 
 fn read<T: DeserializeOwned + JsonSchema>(field: &str, value: &Value) -> Result<T, Vec<String>> {
-    schema::read(&schema::of::<T>(), field, &if value.is_null() { json!({}) } else { value.clone() })
+    schema::read(
+        &schema::of::<T>(),
+        field,
+        &if value.is_null() {
+            json!({})
+        } else {
+            value.clone()
+        },
+    )
 }

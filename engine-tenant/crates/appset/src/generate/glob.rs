@@ -1,14 +1,17 @@
-//! The patterns of the `git` generator. Argo CD gives those of `files` to `git ls-files`, and those of `directories` to
-//! Go's `path.Match`. Neither gives `**` or braces a meaning. Its new globbing for `files`, which a setting turns on, does.
+//! The patterns of the `git` generator. Argo CD gives those of `files` to `git ls-files`, and those
+//! of `directories` to Go's `path.Match`. Neither gives `**` or braces a meaning. Its new globbing
+//! for `files`, which a setting turns on, does.
 //!
-//! A pattern that looks as if it matched something, but matches nothing there, is refused. An empty result deletes.
+//! A pattern that looks as if it matched something, but matches nothing there, is refused. An empty
+//! result deletes.
 
 use globset::GlobBuilder;
 use regex::bytes::{Regex, RegexBuilder};
 
 const WILDCARDS: [char; 4] = ['*', '?', '[', '\\'];
 const MAX_BYTES: usize = 1024;
-const OUTSIDE: &str = "must name something inside the repository, with no `..` and no `/` at its start";
+const OUTSIDE: &str =
+    "must name something inside the repository, with no `..` and no `/` at its start";
 
 #[derive(Clone, Copy, PartialEq)]
 enum Notation {
@@ -33,10 +36,14 @@ impl Glob {
             return Err(OUTSIDE.into());
         }
         if written.starts_with(':') {
-            return Err("starts with `:`, and Git's pathspec magic is not supported; use `exclude`".into());
+            return Err(
+                "starts with `:`, and Git's pathspec magic is not supported; use `exclude`".into(),
+            );
         }
         if written.ends_with('/') && written.contains(WILDCARDS) {
-            return Err("has a wildcard and ends in `/`, so it matches no file; end it with `*`".into());
+            return Err(
+                "has a wildcard and ends in `/`, so it matches no file; end it with `*`".into(),
+            );
         }
         Self::new(Notation::Git, parts.join("/"))
     }
@@ -54,7 +61,9 @@ impl Glob {
             return Err(OUTSIDE.into());
         }
         if written.split('/').any(|part| matches!(part, "" | ".")) {
-            return Err("matches no folder; write it with no `./`, and no `/` at either end".into());
+            return Err(
+                "matches no folder; write it with no `./`, and no `/` at either end".into(),
+            );
         }
         Self::new(Notation::Go, written.into())
     }
@@ -64,17 +73,30 @@ impl Glob {
             return Err(format!("is longer than {MAX_BYTES} bytes"));
         }
         let expression = if notation == Notation::Shell {
-            let glob = GlobBuilder::new(&pattern).backslash_escape(true).literal_separator(true).build();
-            glob.map_err(|error| format!("is no pattern: {}", error.kind()))?.regex().to_owned()
+            let glob = GlobBuilder::new(&pattern)
+                .backslash_escape(true)
+                .literal_separator(true)
+                .build();
+            glob.map_err(|error| format!("is no pattern: {}", error.kind()))?
+                .regex()
+                .to_owned()
         } else {
             format!("^{}$", translate(notation, &pattern)?)
         };
         let mut builder = RegexBuilder::new(&format!("(?s){expression}"));
-        let regex = builder.unicode(notation == Notation::Go).build().map_err(|_| "has a `[...]` that is not valid")?;
-        Ok(Self { notation, pattern, regex })
+        let regex = builder
+            .unicode(notation == Notation::Go)
+            .build()
+            .map_err(|_| "has a `[...]` that is not valid")?;
+        Ok(Self {
+            notation,
+            pattern,
+            regex,
+        })
     }
 
-    /// Git also takes the pattern as a plain name, of a file or of a folder that stands for all that it holds.
+    /// Git also takes the pattern as a plain name, of a file or of a folder that stands for all
+    /// that it holds.
     pub fn matches(&self, path: &str) -> bool {
         let is_named = self.pattern.is_empty() || is_within(path, &self.pattern);
         (self.notation == Notation::Git && is_named) || self.regex.is_match(path.as_bytes())
@@ -82,15 +104,21 @@ impl Glob {
 
     /// Whether something in a folder could match.
     pub fn reaches_into(&self, folder: &str) -> bool {
-        let fixed = self.pattern.split(|c| WILDCARDS.contains(&c) || c == '{').next().unwrap_or_default();
+        let fixed = self
+            .pattern
+            .split(|c| WILDCARDS.contains(&c) || c == '{')
+            .next()
+            .unwrap_or_default();
         // A class can match a `/` too.
         let is_shallow = folder.matches('/').count() < self.pattern.matches(['/', '[']).count();
-        (self.notation != Notation::Go || is_shallow) && (folder.starts_with(fixed) || is_within(fixed, folder))
+        (self.notation != Notation::Go || is_shallow)
+            && (folder.starts_with(fixed) || is_within(fixed, folder))
     }
 }
 
 fn is_within(path: &str, folder: &str) -> bool {
-    path.strip_prefix(folder).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+    path.strip_prefix(folder)
+        .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 
 fn translate(notation: Notation, pattern: &str) -> Result<String, &'static str> {
@@ -99,10 +127,14 @@ fn translate(notation: Notation, pattern: &str) -> Result<String, &'static str> 
     } else {
         ("[^/]", pattern.into())
     };
-    let (mut regex, mut rest) = (String::new(), units.as_str());
+    let mut regex = String::new();
+    let mut rest = units.as_str();
     while let Some(first) = rest.chars().next() {
         if first == '{' {
-            return Err("has a `{`, which offers no choice here; write an entry for each path, or `\\{` for a brace");
+            return Err(
+                "has a `{`, which offers no choice here; write an entry for each path, or `\\{` \
+                 for a brace",
+            );
         }
         if !matches!(first, '*' | '?' | '[') {
             regex.push_str(&take_literal(&mut rest).ok_or("ends in a backslash")?);
@@ -123,7 +155,11 @@ fn take_literal(rest: &mut &str) -> Option<String> {
     let mut characters = rest.strip_prefix('\\').unwrap_or(rest).chars();
     let code = u32::from(characters.next()?);
     *rest = characters.as_str();
-    Some(if code < 0x100 { format!("\\x{code:02x}") } else { format!("\\x{{{code:x}}}") })
+    Some(if code < 0x100 {
+        format!("\\x{code:02x}")
+    } else {
+        format!("\\x{{{code:x}}}")
+    })
 }
 
 /// Takes what follows a `[`, up to its `]`. Only Git knows `[!a]` and `[[:digit:]]`.
@@ -135,12 +171,19 @@ fn take_class(notation: Notation, rest: &mut &str) -> Option<String> {
         *rest = &rest[1..];
     }
     loop {
-        if is_git && let Some((name, after)) = rest.strip_prefix("[:").and_then(|name| name.split_once(":]")) {
+        if is_git
+            && let Some((name, after)) = rest
+                .strip_prefix("[:")
+                .and_then(|name| name.split_once(":]"))
+        {
             class.extend(["[:", &regex::escape(name), ":]"]);
             *rest = after;
         } else {
             class.push_str(&take_literal(rest)?);
-            if let Some(after) = rest.strip_prefix('-').filter(|after| !after.starts_with(']')) {
+            if let Some(after) = rest
+                .strip_prefix('-')
+                .filter(|after| !after.starts_with(']'))
+            {
                 *rest = after;
                 class.extend(["-", &take_literal(rest)?]);
             }
@@ -167,9 +210,13 @@ mod tests {
             ("cfg", "cfg/a.json", false),
         ] {
             let glob = Glob::for_files_with_new_globbing(pattern).unwrap();
-            let is_found = glob.reaches_into(path.rsplit_once('/').unwrap().0) && glob.matches(path);
+            let is_found =
+                glob.reaches_into(path.rsplit_once('/').unwrap().0) && glob.matches(path);
             assert_eq!(is_found, expected, "{pattern} {path}");
         }
-        assert!(Glob::for_files_with_new_globbing("../a").is_err() && Glob::for_files_with_new_globbing("{a").is_err());
+        assert!(
+            Glob::for_files_with_new_globbing("../a").is_err()
+                && Glob::for_files_with_new_globbing("{a").is_err()
+        );
     }
 }

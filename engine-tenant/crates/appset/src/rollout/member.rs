@@ -39,17 +39,30 @@ pub struct Aim {
 
 impl Aim {
     pub fn new(app: &Object, spec: Spec, revisions: Vec<String>) -> Self {
-        Self { digest: Digest::of(&(&app.0["spec"], &revisions)).to_string()[..12].into(), spec, revisions }
+        Self {
+            digest: Digest::of(&(&app.0["spec"], &revisions)).to_string()[..12].into(),
+            spec,
+            revisions,
+        }
     }
 
     fn prunes(&self) -> bool {
-        self.spec.sync_policy.automated.is_some_and(|automated| automated.prune)
+        self.spec
+            .sync_policy
+            .automated
+            .is_some_and(|automated| automated.prune)
     }
 
-    /// The sync that reaches the target. It names its sources and revisions, so that no later change can ride along.
+    /// The sync that reaches the target. It names its sources and revisions, so that no later
+    /// change can ride along.
     pub fn operation(&self) -> Operation {
-        let Spec { from, sync_policy, .. } = &self.spec;
-        let retry = sync_policy.retry.clone().unwrap_or_else(retry::automated_default);
+        let Spec {
+            from, sync_policy, ..
+        } = &self.spec;
+        let retry = sync_policy
+            .retry
+            .clone()
+            .unwrap_or_else(retry::automated_default);
         Operation {
             sync: SyncRequest {
                 from: from.clone(),
@@ -58,14 +71,26 @@ impl Aim {
                 sync_options: sync_policy.sync_options.clone(),
                 ..SyncRequest::default()
             },
-            initiated_by: Initiator { username: "applicationset-controller".into(), automated: true },
-            retry: Some(Retry { refresh: false, ..retry }),
-            info: vec![Info { name: TARGET_INFO.into(), value: self.digest.clone() }],
+            initiated_by: Initiator {
+                username: "applicationset-controller".into(),
+                automated: true,
+            },
+            retry: Some(Retry {
+                refresh: false,
+                ..retry
+            }),
+            info: vec![Info {
+                name: TARGET_INFO.into(),
+                value: self.digest.clone(),
+            }],
         }
     }
 
     fn is_aim_of(&self, operation: &Operation) -> bool {
-        operation.info.iter().any(|info| info.name == TARGET_INFO && info.value == self.digest)
+        operation
+            .info
+            .iter()
+            .any(|info| info.name == TARGET_INFO && info.value == self.digest)
     }
 }
 
@@ -94,7 +119,10 @@ pub enum Standing {
 
 impl Member {
     pub fn is_healthy(&self) -> bool {
-        matches!(self.app.text("/status/health/status"), "Healthy" | "Missing" | "")
+        matches!(
+            self.app.text("/status/health/status"),
+            "Healthy" | "Missing" | ""
+        )
     }
 
     pub fn standing(&self, now: Timestamp) -> Standing {
@@ -103,10 +131,14 @@ impl Member {
             Err(why) => return Standing::Unknown(why.clone()),
         };
         let status = application::status(&self.app);
-        let running = status.operation_state.as_ref().filter(|state| !state.phase.has_ended());
+        let running = status
+            .operation_state
+            .as_ref()
+            .filter(|state| !state.phase.has_ended());
         let compared = &status.sync.compared_to;
         let is_current = status.sync.at.list() == target.revisions
-            && (&compared.from, &compared.destination) == (&target.spec.from, &target.spec.destination)
+            && (&compared.from, &compared.destination)
+                == (&target.spec.from, &target.spec.destination)
             && compared.ignore_differences == target.spec.ignore_differences;
         let is_asked = !self.app.0["operation"].is_null();
         match running {
@@ -124,16 +156,22 @@ impl Member {
             Some(state) => Standing::Working(format!("is syncing: {}", state.message)),
             None if is_asked => Standing::Asked,
             None if status.sync.status == SyncStatus::Unknown && !status.conditions.is_empty() => {
-                Standing::Unknown(format!("cannot be compared: {}", status.conditions[0].message))
+                Standing::Unknown(format!(
+                    "cannot be compared: {}",
+                    status.conditions[0].message
+                ))
             }
             None if !is_current => Standing::Stale,
-            None if status.sync.status == SyncStatus::Unknown => Standing::Unknown("cannot be compared".into()),
+            None if status.sync.status == SyncStatus::Unknown => {
+                Standing::Unknown("cannot be compared".into())
+            }
             None => at_rest(target, &status, now),
         }
     }
 }
 
-/// Whether the sync that is asked for is already the target's, while the status still shows the one before it.
+/// Whether the sync that is asked for is already the target's, while the status still shows the one
+/// before it.
 fn is_new(member: &Member, target: &Aim) -> bool {
     application::operation(&member.app.0["operation"]).is_ok_and(|asked| target.is_aim_of(&asked))
 }
@@ -141,49 +179,96 @@ fn is_new(member: &Member, target: &Aim) -> bool {
 /// For an Application that has been compared at the target, and runs no operation.
 fn at_rest(target: &Aim, status: &Status, now: Timestamp) -> Standing {
     if let Some(hold) = status.hold.as_ref().filter(|hold| hold.blocks()) {
-        return Standing::Held(format!("was {}; change its manifests, or sync it by hand", hold.describe()));
+        return Standing::Held(format!(
+            "was {}; change its manifests, or sync it by hand",
+            hold.describe()
+        ));
     }
     // A dry run has taken the failed sync's place in the status.
-    let was_dry_run = status.operation_state.as_ref().is_some_and(|state| state.operation.sync.dry_run);
-    if let Some(sync) = status.incomplete_sync().filter(|sync| was_dry_run && sync.at.list() == target.revisions) {
-        return Standing::Failed(format!("failed to sync: {}; sync it by hand", sync.failure.message), None);
+    let was_dry_run = status
+        .operation_state
+        .as_ref()
+        .is_some_and(|state| state.operation.sync.dry_run);
+    if let Some(sync) = status
+        .incomplete_sync()
+        .filter(|sync| was_dry_run && sync.at.list() == target.revisions)
+    {
+        return Standing::Failed(
+            format!("failed to sync: {}; sync it by hand", sync.failure.message),
+            None,
+        );
     }
-    let is_overtaken = |state: &OperationState| state.failure.as_ref().is_some_and(|it| it.cause == Cause::Overtaken);
+    let is_overtaken = |state: &OperationState| {
+        state
+            .failure
+            .as_ref()
+            .is_some_and(|it| it.cause == Cause::Overtaken)
+    };
     let last = status.operation_state.as_ref();
     let own = last.filter(|state| target.is_aim_of(&state.operation) && !is_overtaken(state));
     // A hook can fail, or be cut short, after every object has been applied.
     let is_unfinished = last.is_some_and(|state| {
         let sync = &state.operation.sync;
-        let was_at_target = state.sync_result.at.list() == target.revisions && !sync.dry_run && !sync.is_partial();
+        let was_at_target =
+            state.sync_result.at.list() == target.revisions && !sync.dry_run && !sync.is_partial();
         state.phase != Phase::Succeeded && (state.operation.initiated_by.automated || was_at_target)
     });
     if let Some(state) = own.filter(|state| state.phase != Phase::Succeeded) {
-        let may_pass = state.failure.as_ref().is_some_and(|it| matches!(it.cause, Cause::Unavailable | Cause::Refused));
-        return match state.finished_at.as_ref().filter(|_| may_pass).map(|ended| after(ended.0, RETRY_PAUSE)) {
+        let may_pass = state
+            .failure
+            .as_ref()
+            .is_some_and(|it| matches!(it.cause, Cause::Unavailable | Cause::Refused));
+        return match state
+            .finished_at
+            .as_ref()
+            .filter(|_| may_pass)
+            .map(|ended| after(ended.0, RETRY_PAUSE))
+        {
             Some(due) if due <= now => Standing::Due,
             due => Standing::Failed(format!("failed to sync: {}", state.message), due),
         };
     }
-    let (surplus, differing): (Vec<_>, Vec<_>) =
-        status.resources.iter().filter(|it| it.status != SyncStatus::Synced).partition(|it| it.requires_pruning);
+    let (surplus, differing): (Vec<_>, Vec<_>) = status
+        .resources
+        .iter()
+        .filter(|it| it.status != SyncStatus::Synced)
+        .partition(|it| it.requires_pruning);
     let sees_all = status.resources_omitted.is_none() || surplus.len() < status.resources.len();
-    let only_surplus = differing.is_empty() && !surplus.is_empty() && sees_all && (own.is_some() || !target.prunes());
+    let only_surplus = differing.is_empty()
+        && !surplus.is_empty()
+        && sees_all
+        && (own.is_some() || !target.prunes());
     if is_unfinished || (status.sync.status != SyncStatus::Synced && !only_surplus) {
-        let first = differing.first().map_or("it".into(), |it| it.id.to_string());
-        let why = format!("has been synced, but {first} is out of sync; sync it by hand, or ignore the difference");
-        return if own.is_some() { Standing::Failed(why, None) } else { Standing::Due };
+        let first = differing
+            .first()
+            .map_or("it".into(), |it| it.id.to_string());
+        let why = format!(
+            "has been synced, but {first} is out of sync; sync it by hand, or ignore the \
+             difference"
+        );
+        return if own.is_some() {
+            Standing::Failed(why, None)
+        } else {
+            Standing::Due
+        };
     }
     match (&status.health, surplus.first().filter(|_| only_surplus)) {
-        (Some(health), _) if health.status != Health::Healthy => {
-            Standing::Working(format!("is {}: {}", health.status, health.message).trim_end_matches(": ").into())
-        }
+        (Some(health), _) if health.status != Health::Healthy => Standing::Working(
+            format!("is {}: {}", health.status, health.message)
+                .trim_end_matches(": ")
+                .into(),
+        ),
         (None, _) => Standing::Stale,
         (_, None) => Standing::Passed(String::new()),
         (_, Some(first)) => Standing::Passed(format!(
             "{} is no longer declared, and was not pruned ({} in all); {}",
             first.id,
             surplus.len(),
-            if target.prunes() { "see the Application" } else { "sync with prune, or set automated.prune" }
+            if target.prunes() {
+                "see the Application"
+            } else {
+                "sync with prune, or set automated.prune"
+            }
         )),
     }
 }

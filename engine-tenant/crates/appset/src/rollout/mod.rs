@@ -1,7 +1,7 @@
 //! RollingSync: which Applications to sync now, and what the others wait for.
 //!
-//! The decision is a function of the present state, so a restart or a missed event changes nothing. The stored status
-//! can only keep a sync from being repeated; it never lets a step pass.
+//! The decision is a function of the present state, so a restart or a missed event changes nothing.
+//! The stored status can only keep a sync from being repeated; it never lets a step pass.
 
 mod member;
 mod steps;
@@ -35,7 +35,8 @@ const BRIEF: usize = 60;
 pub struct Decision {
     /// Syncs to ask for.
     pub sync: Vec<(Arc<Object>, Operation)>,
-    /// Applications whose status is about something else than their target, with that target's digest.
+    /// Applications whose status is about something else than their target, with that target's
+    /// digest.
     pub refresh: Vec<(Arc<Object>, String)>,
     pub applications: Vec<Progress>,
     pub rollout: Rollout,
@@ -57,27 +58,39 @@ impl Row<'_> {
         matches!(self.standing, Standing::Passed(_))
     }
 
-    /// Whether it was healthy at this very target, or at the last one known. What changes it afterwards is drift, which
-    /// a rollout does not repair.
+    /// Whether it was healthy at this very target, or at the last one known. What changes it
+    /// afterwards is drift, which a rollout does not repair.
     fn was_healthy(&self) -> bool {
-        let is_same = |before: &&Progress| self.member.target.as_ref().map_or(true, |now| now.digest == before.target);
+        let is_same = |before: &&Progress| {
+            self.member
+                .target
+                .as_ref()
+                .map_or(true, |now| now.digest == before.target)
+        };
         let is_held = matches!(self.standing, Standing::Held(_));
-        !is_held && self.before.filter(is_same).is_some_and(|before| before.status == Stage::Healthy)
+        !is_held
+            && self
+                .before
+                .filter(is_same)
+                .is_some_and(|before| before.status == Stage::Healthy)
     }
 
     fn wants_sync(&self) -> bool {
         matches!(self.standing, Standing::Due | Standing::Outdated) && !self.was_healthy()
     }
 
-    /// Whether it counts against `maxUpdate`. One that has failed or was rolled back does, so that a bad change spreads
-    /// no further, and so does one that went out of sight in the middle of its change.
+    /// Whether it counts against `maxUpdate`. One that has failed or was rolled back does, so that
+    /// a bad change spreads no further, and so does one that went out of sight in the middle of its
+    /// change.
     fn is_changing(&self) -> bool {
         match self.standing {
             Standing::Asked | Standing::Outdated | Standing::Held(_) => true,
             Standing::Working(_) | Standing::Failed(..) => !self.was_healthy(),
             Standing::Unknown(_) | Standing::Stale => {
                 !self.member.app.0["operation"].is_null()
-                    || self.before.is_some_and(|before| matches!(before.status, Stage::Pending | Stage::Progressing))
+                    || self.before.is_some_and(|before| {
+                        matches!(before.status, Stage::Pending | Stage::Progressing)
+                    })
             }
             Standing::Due | Standing::Passed(_) => false,
         }
@@ -100,20 +113,46 @@ pub fn decide(
     before: &Status,
     now: Timestamp,
 ) -> Decision {
-    let stored: HashMap<_, _> = before.application_status.iter().map(|it| (it.application.as_str(), it)).collect();
+    let stored: HashMap<_, _> = before
+        .application_status
+        .iter()
+        .map(|it| (it.application.as_str(), it))
+        .collect();
     let rows = Vec::from_iter(members.iter().map(|member| {
         let before = stored.get(member.app.name()).copied();
-        Row { member, step: steps.of(&member.app), standing: member.standing(now), before }
+        Row {
+            member,
+            step: steps.of(&member.app),
+            standing: member.standing(now),
+            before,
+        }
     }));
-    let open = rows.iter().filter(|row| !row.has_passed()).filter_map(|row| row.step).min();
-    let halt = halt.filter(|halt| open >= Some(halt.from_step)).map(|halt| halt.why);
+    let open = rows
+        .iter()
+        .filter(|row| !row.has_passed())
+        .filter_map(|row| row.step)
+        .min();
+    let halt = halt
+        .filter(|halt| open >= Some(halt.from_step))
+        .map(|halt| halt.why);
     let halt = set.is_paused.then_some("the rollout is paused").or(halt);
-    let current: Vec<_> = rows.iter().filter(|row| row.step.is_some() && row.step == open).collect();
+    let current: Vec<_> = rows
+        .iter()
+        .filter(|row| row.step.is_some() && row.step == open)
+        .collect();
     let limit = open.map_or(0, |step| steps.limit(step, current.len()));
-    let starting = if halt.is_some() { Vec::new() } else { choose(&current, limit) };
+    let starting = if halt.is_some() {
+        Vec::new()
+    } else {
+        choose(&current, limit)
+    };
     let mut decision = Decision::default();
     for row in &rows {
-        let Member { app, target, closed } = row.member;
+        let Member {
+            app,
+            target,
+            closed,
+        } = row.member;
         let starts = starting.contains(&app.name());
         let wait = match (row.step, halt.or(closed.as_deref())) {
             (None, _) => "no step selects it, so the rollout never syncs it".into(),
@@ -127,36 +166,70 @@ pub fn decide(
             (Ok(target), Standing::Stale) if row.step.is_some() => {
                 decision.refresh.push((app.clone(), target.digest.clone()))
             }
-            (_, Standing::Failed(_, due)) => decision.next = decision.next.into_iter().chain(*due).min(),
+            (_, Standing::Failed(_, due)) => {
+                decision.next = decision.next.into_iter().chain(*due).min()
+            }
             _ => {}
         }
     }
-    let unselected = rows.iter().filter(|row| row.step.is_none()).take(NAMED).map(|row| row.member.app.name().into());
-    decision.rollout =
-        Rollout { steps: steps.count(), unselected: unselected.collect(), paused: set.is_paused, ..Rollout::default() };
-    if rows.iter().any(|row| row.step.is_some() && !row.has_passed() && !row.was_healthy()) {
-        let is_free =
-            halt.is_none() && limit > 0 && current.iter().any(|row| !row.has_passed() && row.member.closed.is_none());
+    let unselected = rows
+        .iter()
+        .filter(|row| row.step.is_none())
+        .take(NAMED)
+        .map(|row| row.member.app.name().into());
+    decision.rollout = Rollout {
+        steps: steps.count(),
+        unselected: unselected.collect(),
+        paused: set.is_paused,
+        ..Rollout::default()
+    };
+    if rows
+        .iter()
+        .any(|row| row.step.is_some() && !row.has_passed() && !row.was_healthy())
+    {
+        let is_free = halt.is_none()
+            && limit > 0
+            && current
+                .iter()
+                .any(|row| !row.has_passed() && row.member.closed.is_none());
         decision.describe_step(set, &current, before.rollout.as_ref(), is_free, now);
     }
-    for entry in decision.applications.iter_mut().filter(|entry| entry.message.len() > BRIEF).skip(5 * NAMED) {
-        entry.message.truncate(entry.message.floor_char_boundary(BRIEF));
+    for entry in decision
+        .applications
+        .iter_mut()
+        .filter(|entry| entry.message.len() > BRIEF)
+        .skip(5 * NAMED)
+    {
+        entry
+            .message
+            .truncate(entry.message.floor_char_boundary(BRIEF));
     }
     decision
 }
 
-/// Those that are broken already go first, so that a fix does not take a working Application down beside them.
+/// Those that are broken already go first, so that a fix does not take a working Application down
+/// beside them.
 fn choose<'a>(step: &[&Row<'a>], limit: usize) -> Vec<&'a str> {
-    let mut due: Vec<_> = step.iter().filter(|row| row.wants_sync() && row.member.closed.is_none()).collect();
+    let mut due: Vec<_> = step
+        .iter()
+        .filter(|row| row.wants_sync() && row.member.closed.is_none())
+        .collect();
     due.sort_by_key(|row| {
         (
-            row.member.is_healthy() && row.member.app.text("/status/operationState/phase") != "Failed",
+            row.member.is_healthy()
+                && row.member.app.text("/status/operationState/phase") != "Failed",
             row.member.app.name(),
         )
     });
-    let (outdated, fresh): (Vec<&&Row>, Vec<_>) = due.into_iter().partition(|row| row.is_changing());
+    let (outdated, fresh): (Vec<&&Row>, Vec<_>) =
+        due.into_iter().partition(|row| row.is_changing());
     let room = limit.saturating_sub(step.iter().filter(|row| row.is_changing()).count());
-    outdated.into_iter().take(limit).chain(fresh.into_iter().take(room)).map(|row| row.member.app.name()).collect()
+    outdated
+        .into_iter()
+        .take(limit)
+        .chain(fresh.into_iter().take(room))
+        .map(|row| row.member.app.name())
+        .collect()
 }
 
 fn progress(row: &Row, starts: bool, wait: String, now: Timestamp) -> Progress {
@@ -169,11 +242,17 @@ fn progress(row: &Row, starts: bool, wait: String, now: Timestamp) -> Progress {
         Standing::Held(why) => (Stage::Waiting, why.clone()),
         // Until more is known, the entry goes on describing the last target that it knew.
         Standing::Unknown(why) => (entry.status, why.clone()),
-        Standing::Stale if row.step.is_some() => {
-            (entry.status, "has not yet been compared at the rollout's revision".into())
+        Standing::Stale if row.step.is_some() => (
+            entry.status,
+            "has not yet been compared at the rollout's revision".into(),
+        ),
+        Standing::Working(why) if row.was_healthy() => {
+            (Stage::Healthy, format!("was rolled out, but now {why}"))
         }
-        Standing::Working(why) if row.was_healthy() => (Stage::Healthy, format!("was rolled out, but now {why}")),
-        _ if row.was_healthy() => (Stage::Healthy, "was rolled out, but has drifted since; sync it by hand".into()),
+        _ if row.was_healthy() => (
+            Stage::Healthy,
+            "was rolled out, but has drifted since; sync it by hand".into(),
+        ),
         Standing::Asked => (Stage::Pending, "its sync has been asked for".into()),
         Standing::Working(why) | Standing::Failed(why, _) => (Stage::Progressing, why.clone()),
         Standing::Stale | Standing::Due | Standing::Outdated => (Stage::Waiting, wait),
@@ -186,28 +265,62 @@ fn progress(row: &Row, starts: bool, wait: String, now: Timestamp) -> Progress {
     if entry.status != stage || entry.last_transition_time.is_none() {
         entry.last_transition_time = Some(Time(now));
     }
-    Progress { status: stage, message: shorten(message), ..entry }
+    Progress {
+        status: stage,
+        message: shorten(message),
+        ..entry
+    }
 }
 
 impl Decision {
-    /// The deadline runs only while the step `is_free` to move: a pause or a closed window is no stall.
-    fn describe_step(&mut self, set: &Set, step: &[&Row], before: Option<&Rollout>, is_free: bool, now: Timestamp) {
+    /// The deadline runs only while the step `is_free` to move: a pause or a closed window is no
+    /// stall.
+    fn describe_step(
+        &mut self,
+        set: &Set,
+        step: &[&Row],
+        before: Option<&Rollout>,
+        is_free: bool,
+        now: Timestamp,
+    ) {
         let mut blocking: Vec<_> = step.iter().filter(|row| !row.has_passed()).collect();
         blocking.sort_by_key(|row| row.wants_sync());
-        let entry = |row: &&&Row| self.applications.iter().find(|it| it.application == row.member.app.name());
-        let named =
-            blocking.iter().take(NAMED).filter_map(entry).map(|it| format!("{}: {}", it.application, it.message));
+        let entry = |row: &&&Row| {
+            self.applications
+                .iter()
+                .find(|it| it.application == row.member.app.name())
+        };
+        let named = blocking
+            .iter()
+            .take(NAMED)
+            .filter_map(entry)
+            .map(|it| format!("{}: {}", it.application, it.message));
         let rollout = &mut self.rollout;
         rollout.blocked_by = named.collect();
         rollout.step = step.first().and_then(|row| row.step).map(|step| step + 1);
-        let targets =
-            Vec::from_iter(step.iter().map(|row| row.member.target.as_ref().ok().map(|target| &target.digest)));
+        let targets = Vec::from_iter(
+            step.iter()
+                .map(|row| row.member.target.as_ref().ok().map(|target| &target.digest)),
+        );
         rollout.target = Digest::of(&targets).to_string()[..12].into();
-        let same = before.filter(|before| (before.step, &before.target) == (rollout.step, &rollout.target));
-        rollout.since = is_free.then(|| same.and_then(|before| before.since.clone()).unwrap_or(Time(now)));
-        let deadline = rollout.since.as_ref().map(|since| after(since.0, set.step_timeout));
+        let same = before
+            .filter(|before| (before.step, &before.target) == (rollout.step, &rollout.target));
+        rollout.since = is_free.then(|| {
+            same.and_then(|before| before.since.clone())
+                .unwrap_or(Time(now))
+        });
+        let deadline = rollout
+            .since
+            .as_ref()
+            .map(|since| after(since.0, set.step_timeout));
         self.is_stalled = deadline.is_some_and(|deadline| deadline <= now)
-            || blocking.iter().any(|row| matches!(row.standing, Standing::Failed(..)));
-        self.next = self.next.into_iter().chain(deadline.filter(|deadline| *deadline > now)).min();
+            || blocking
+                .iter()
+                .any(|row| matches!(row.standing, Standing::Failed(..)));
+        self.next = self
+            .next
+            .into_iter()
+            .chain(deadline.filter(|deadline| *deadline > now))
+            .min();
     }
 }

@@ -30,12 +30,19 @@ impl Steps {
             _ if !deletes_in_reverse && !is_default(&strategy.deletion_order) => {
                 "deletionOrder must be AllAtOnce or Reverse"
             }
-            "RollingSync" if written.is_empty() => "rollingSync.steps is empty, so nothing would sync; add a step",
+            "RollingSync" if written.is_empty() => {
+                "rollingSync.steps is empty, so nothing would sync; add a step"
+            }
             "RollingSync" => {
                 let steps = written.iter().enumerate().map(|(index, step)| {
-                    read(step).map_err(|fault| vec![format!("spec.strategy.rollingSync.steps[{index}].{fault}")])
+                    read(step).map_err(|fault| {
+                        vec![format!("spec.strategy.rollingSync.steps[{index}].{fault}")]
+                    })
                 });
-                return Ok(Some(Self { steps: steps.collect::<Result<_, _>>()?, deletes_in_reverse }));
+                return Ok(Some(Self {
+                    steps: steps.collect::<Result<_, _>>()?,
+                    deletes_in_reverse,
+                }));
             }
             kind if !is_default(kind) => "type must be AllAtOnce or RollingSync",
             _ if deletes_in_reverse => "deletionOrder: Reverse needs the type RollingSync",
@@ -51,7 +58,9 @@ impl Steps {
     /// The index of the first step that selects an Application.
     pub fn of(&self, app: &Object) -> Option<usize> {
         let labels = BTreeMap::deserialize(&app.0["metadata"]["labels"]).unwrap_or_default();
-        self.steps.iter().position(|(selector, _)| selector.matches(&labels))
+        self.steps
+            .iter()
+            .position(|(selector, _)| selector.matches(&labels))
     }
 
     /// How many of a step's `size` Applications may change at one time.
@@ -65,15 +74,26 @@ impl Steps {
 }
 
 fn read(step: &Step) -> Result<(Selector, Limit), String> {
-    let selector = LabelSelector { match_expressions: Some(step.match_expressions.clone()), match_labels: None };
-    let selector = Selector::try_from(selector).map_err(|error| format!("matchExpressions: {error}"))?;
+    let selector = LabelSelector {
+        match_expressions: Some(step.match_expressions.clone()),
+        match_labels: None,
+    };
+    let selector =
+        Selector::try_from(selector).map_err(|error| format!("matchExpressions: {error}"))?;
     let limit = match &step.max_update {
         None => Some(Limit::Percent(100)),
         Some(IntOrString::Int(count)) => usize::try_from(*count).ok().map(Limit::Count),
         Some(IntOrString::String(text)) => match text.strip_suffix('%') {
-            Some(percent) => percent.parse().ok().filter(|percent| *percent <= 100).map(Limit::Percent),
+            Some(percent) => percent
+                .parse()
+                .ok()
+                .filter(|percent| *percent <= 100)
+                .map(Limit::Percent),
             None => text.parse().ok().map(Limit::Count),
         },
     };
-    Ok((selector, limit.ok_or("maxUpdate must be a number of 0 or more, or a share from 0% to 100%")?))
+    Ok((
+        selector,
+        limit.ok_or("maxUpdate must be a number of 0 or more, or a share from 0% to 100%")?,
+    ))
 }

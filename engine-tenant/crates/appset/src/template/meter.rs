@@ -1,7 +1,8 @@
-//! Limits on what one set's templates may cost. Tenants can write templates, and all tenants share the engine.
+//! Limits on what one set's templates may cost. Tenants can write templates, and all tenants share
+//! the engine.
 //!
-//! An element's allowance is counted in bytes handled, so the same input always meets the same limit. The clock only
-//! bounds the sum over a whole set.
+//! An element's allowance is counted in bytes handled, so the same input always meets the same
+//! limit. The clock only bounds the sum over a whole set.
 
 use std::{
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
@@ -21,9 +22,12 @@ const SET_TIME: Duration = Duration::from_secs(60);
 /// A little more than a file may hold.
 const MAX_DEPTH: usize = 110;
 
-const ELEMENT_SPENT: &str = "the template handles more than 8 MiB for one Application; shorten its loops or its values";
-const SET_SPENT: &str = "the set's parameters and Applications take more than 128 MiB; split the set";
-const TOO_SLOW: &str = "generating the set takes more than 60 s; simplify its templates or split it";
+const ELEMENT_SPENT: &str =
+    "the template handles more than 8 MiB for one Application; shorten its loops or its values";
+const SET_SPENT: &str =
+    "the set's parameters and Applications take more than 128 MiB; split the set";
+const TOO_SLOW: &str =
+    "generating the set takes more than 60 s; simplify its templates or split it";
 const TOO_DEEP: &str = "the template builds a value that is nested too deeply";
 
 /// One set's allowance.
@@ -35,7 +39,11 @@ pub struct Meter {
 
 impl Meter {
     pub fn new() -> Self {
-        Self { deadline: Instant::now() + SET_TIME, spent: AtomicUsize::new(0), kept: AtomicUsize::new(0) }
+        Self {
+            deadline: Instant::now() + SET_TIME,
+            spent: AtomicUsize::new(0),
+            kept: AtomicUsize::new(0),
+        }
     }
 
     /// Starts the next element.
@@ -50,7 +58,11 @@ impl Meter {
 
     /// Says whether the present element has used up its share.
     pub fn check(&self) -> Result<(), &'static str> {
-        if self.spent.load(Relaxed) > ELEMENT_BYTES { Err(ELEMENT_SPENT) } else { self.check_clock() }
+        if self.spent.load(Relaxed) > ELEMENT_BYTES {
+            Err(ELEMENT_SPENT)
+        } else {
+            self.check_clock()
+        }
     }
 
     /// Spends a value's size. A part that it holds twice counts twice, as it would when printed.
@@ -64,21 +76,31 @@ impl Meter {
         }
         self.spend(OVERHEAD + value.as_str().map_or(0, str::len))?;
         match value {
-            Value::List(items) => items.iter().try_for_each(|item| self.spend_at(item, depth + 1)),
-            Value::Map(fields) => {
-                fields.iter().try_for_each(|(key, field)| self.spend(key.len()).and(self.spend_at(field, depth + 1)))
-            }
+            Value::List(items) => items
+                .iter()
+                .try_for_each(|item| self.spend_at(item, depth + 1)),
+            Value::Map(fields) => fields.iter().try_for_each(|(key, field)| {
+                self.spend(key.len()).and(self.spend_at(field, depth + 1))
+            }),
             _ => Ok(()),
         }
     }
 
     pub fn keep(&self, data: &Parameters) -> Result<(), &'static str> {
         let bytes = weight(data, false);
-        if self.kept.fetch_add(bytes, Relaxed) + bytes > SET_BYTES { Err(SET_SPENT) } else { self.check_clock() }
+        if self.kept.fetch_add(bytes, Relaxed) + bytes > SET_BYTES {
+            Err(SET_SPENT)
+        } else {
+            self.check_clock()
+        }
     }
 
     fn check_clock(&self) -> Result<(), &'static str> {
-        if Instant::now() > self.deadline { Err(TOO_SLOW) } else { Ok(()) }
+        if Instant::now() > self.deadline {
+            Err(TOO_SLOW)
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -89,8 +111,20 @@ pub fn weight(data: &Parameters, flat: bool) -> usize {
     while let Some((name, value)) = waiting.pop() {
         total += OVERHEAD + name + value.as_str().map_or(0, str::len);
         let path = if flat { name } else { 0 };
-        waiting.extend(value.as_array().into_iter().flatten().map(|item| (path, item)));
-        waiting.extend(value.as_object().into_iter().flatten().map(|(key, field)| (path + key.len(), field)));
+        waiting.extend(
+            value
+                .as_array()
+                .into_iter()
+                .flatten()
+                .map(|item| (path, item)),
+        );
+        waiting.extend(
+            value
+                .as_object()
+                .into_iter()
+                .flatten()
+                .map(|(key, field)| (path + key.len(), field)),
+        );
     }
     total
 }

@@ -1,5 +1,6 @@
-//! The maps whose Go type is `map[string]string`: a cluster's labels and annotations, a generator's `values`, and what
-//! `split` gives. A key that such a map lacks reads as empty text, where other maps give nothing.
+//! The maps whose Go type is `map[string]string`: a cluster's labels and annotations, a generator's
+//! `values`, and what `split` gives. A key that such a map lacks reads as empty text, where other
+//! maps give nothing.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -12,7 +13,8 @@ use serde_json::{Map, Value as Json, json};
 
 use super::Parameters;
 
-/// The key that marks such a map among parameters. Its value is an empty map, which flattens to nothing.
+/// The key that marks such a map among parameters. Its value is an empty map, which flattens to
+/// nothing.
 const MARK: &str = "\0strings";
 
 type Fields = BTreeMap<Arc<str>, Value>;
@@ -24,8 +26,8 @@ pub fn string_map(entries: &BTreeMap<String, String>) -> Json {
     map
 }
 
-/// One element's maps of strings, by address, since the interpreter has one type for all maps. The weak reference
-/// keeps an address from being used again.
+/// One element's maps of strings, by address, since the interpreter has one type for all maps. The
+/// weak reference keeps an address from being used again.
 #[derive(Default)]
 pub struct StringMaps(Mutex<HashMap<usize, Weak<Fields>>>);
 
@@ -50,18 +52,30 @@ impl StringMaps {
 
     fn read_map(&self, fields: &Map<String, Json>) -> Value {
         let entries = fields.iter().filter(|(key, _)| *key != MARK);
-        let entries = entries.map(|(key, field)| (key.as_str().into(), self.read(field))).collect();
-        if fields.contains_key(MARK) { self.create(entries) } else { Value::Map(Arc::new(entries)) }
+        let entries = entries
+            .map(|(key, field)| (key.as_str().into(), self.read(field)))
+            .collect();
+        if fields.contains_key(MARK) {
+            self.create(entries)
+        } else {
+            Value::Map(Arc::new(entries))
+        }
     }
 
     pub fn create(&self, fields: Fields) -> Value {
         let map = Arc::new(fields);
-        self.0.lock().insert(Arc::as_ptr(&map).addr(), Arc::downgrade(&map));
+        self.0
+            .lock()
+            .insert(Arc::as_ptr(&map).addr(), Arc::downgrade(&map));
         Value::Map(map)
     }
 
     /// What a key that `map` lacks reads as.
     pub fn zero(&self, map: &Arc<Fields>) -> Value {
-        if self.0.lock().contains_key(&Arc::as_ptr(map).addr()) { Value::String("".into()) } else { Value::Nil }
+        if self.0.lock().contains_key(&Arc::as_ptr(map).addr()) {
+            Value::String("".into())
+        } else {
+            Value::Nil
+        }
     }
 }

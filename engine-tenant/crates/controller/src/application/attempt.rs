@@ -9,7 +9,7 @@ use k8s_openapi::jiff::Timestamp;
 use tandem_manifest::{ObjectId, Problem, code};
 use tandem_sync::{
     Error,
-    estate::{Judgement, Purpose},
+    applier::{Judgement, Purpose},
 };
 use tenant_model::{
     application::{
@@ -41,8 +41,8 @@ use super::{
 pub const HANDOVER: Duration = Duration::from_secs(15);
 
 impl Run<'_> {
-    /// Does what can be done now. `closed` is why the project's windows let no sync start, if they do not, and
-    /// `shortfall` why this one must prune nothing.
+    /// Does what can be done now. `closed` is why the project's windows let no sync start, if they
+    /// do not, and `shortfall` why this one must prune nothing.
     pub async fn sync(
         &mut self,
         desired: &Arc<Desired>,
@@ -58,16 +58,22 @@ impl Run<'_> {
         {
             return self.halt("claims", Halt::Blocked(vec![error.problem()]));
         }
-        let claims = if is_resumed { self.site.claims() } else { Arc::default() };
+        let claims = if is_resumed {
+            self.site.claims()
+        } else {
+            Arc::default()
+        };
         let refusals = admit::objects(&desired.declaration, self.scope.bounds(), &claims);
         if !refusals.is_empty() {
             return Err(Failure::new(Cause::Refused, &refusals));
         }
         let candidates = Candidates::Undeclared(desired);
         if self.state.failure.is_some() {
-            return self.advance(&order::after_failure(self.declared, &request), candidates).await;
+            return self
+                .advance(&order::after_failure(self.declared, &request), candidates)
+                .await;
         }
-        undeclared::note_removals(&self.site.estate, desired);
+        undeclared::note_removals(&self.site.applier, desired);
         if !is_resumed {
             if let Some(closed) = closed {
                 return Err(Failure::new(Cause::Refused, &[closed]));
@@ -84,8 +90,17 @@ impl Run<'_> {
             None if !surplus.candidates.is_empty() => self.passed_over(desired).await,
             shortfall => shortfall,
         };
-        let Plan { mut steps, removals, skipped } =
-            Plan::new(self.declared, &surplus.candidates, &request, self.options, postponed.as_deref());
+        let Plan {
+            mut steps,
+            removals,
+            skipped,
+        } = Plan::new(
+            self.declared,
+            &surplus.candidates,
+            &request,
+            self.options,
+            postponed.as_deref(),
+        );
         for (candidate, why) in skipped {
             self.record_skipped(candidate, &why);
         }
@@ -93,8 +108,10 @@ impl Run<'_> {
         let Some(pause) = self.before_deleting(Some(desired), &removals, &surplus) else {
             return self.advance(&steps, candidates).await;
         };
-        let first =
-            steps.iter().find(|(_, step)| matches!(step, order::Step::Delete { .. })).map(|(position, _)| *position);
+        let first = steps
+            .iter()
+            .find(|(_, step)| matches!(step, order::Step::Delete { .. }))
+            .map(|(position, _)| *position);
         steps.retain(|position, _| first.is_none_or(|first| *position < first));
         match self.advance(&steps, candidates).await? {
             Flow::Done => self.pause(pause),
@@ -104,8 +121,11 @@ impl Run<'_> {
 
     /// Everything that can refuse a sync does so here, before its first write.
     async fn check(&mut self, desired: &Arc<Desired>) -> Result<(), Halt> {
-        let (site, scope) = (self.site, self.scope);
-        site.refresh_claims(scope, desired).await.map_err(|error| Halt::Blocked(vec![error.problem()]))?;
+        let site = self.site;
+        let scope = self.scope;
+        site.refresh_claims(scope, desired)
+            .await
+            .map_err(|error| Halt::Blocked(vec![error.problem()]))?;
         let survey = Survey::take(site, scope, desired, self.approval).await;
         if !survey.refusals.is_empty() {
             return Err(Halt::Failed(Failure::new(Cause::Refused, &survey.refusals)));
@@ -121,7 +141,8 @@ impl Run<'_> {
         });
         if let Some(selection) = unknown.filter(|_| !self.state.operation.initiated_by.automated) {
             let message = format!(
-                "operation.sync.resources names {} {}, which is no object of this Application; check its group too",
+                "operation.sync.resources names {} {}, which is no object of this Application; \
+                 check its group too",
                 selection.kind, selection.name
             );
             return Err(Halt::Failed(Failure::new(
@@ -129,17 +150,27 @@ impl Run<'_> {
                 &[Problem::new(code::INVALID_OPERATION, message)],
             )));
         }
-        let declares_namespace = |name: &str| desired.declaration.declares(&ObjectId::of_namespace(name));
+        let declares_namespace =
+            |name: &str| desired.declaration.declares(&ObjectId::of_namespace(name));
         let comes_later = |item: &Declared, error: &Error| match error {
             Error::UnknownKind { .. } => {
-                item.kind.is_ok() || Directives::of(&*item.target, self.options).is_ok_and(|it| it.options.await_kind)
+                item.kind.is_ok()
+                    || Directives::of(&*item.target, self.options)
+                        .is_ok_and(|it| it.options.await_kind)
             }
             _ => declares_namespace(&item.target.id.namespace),
         };
-        let unread = survey
-            .objects()
-            .filter_map(|(item, found)| if let Found::Unknown(error) = found { Some((item, error)) } else { None });
-        let unknown_hooks = self.declared.iter().filter(|item| item.is_hook() && request.runs_hooks());
+        let unread = survey.objects().filter_map(|(item, found)| {
+            if let Found::Unknown(error) = found {
+                Some((item, error))
+            } else {
+                None
+            }
+        });
+        let unknown_hooks = self
+            .declared
+            .iter()
+            .filter(|item| item.is_hook() && request.runs_hooks());
         let mut unread: Vec<_> = (unread
             .chain(unknown_hooks.filter_map(|item| Some((item, item.kind.as_ref().err()?)))))
         .filter(|(item, error)| request.selects(&item.target.id) && !comes_later(item, error))
@@ -152,32 +183,55 @@ impl Run<'_> {
         if namespace::is_managed(scope, self.options, &desired.declaration) {
             let dry_run = request.dry_run;
             let change = namespace::ensure(scope, unread.is_empty(), dry_run).await?;
-            if let Some(action) = change.as_ref().map(Action::of_preview).filter(|it| dry_run && *it != Action::None) {
+            if let Some(action) = change
+                .as_ref()
+                .map(Action::of_preview)
+                .filter(|it| dry_run && *it != Action::None)
+            {
                 let id = ObjectId::of_namespace(scope.namespace());
-                self.record(&id, "v1", Outcome::Synced, Phase::Succeeded, action.dry_run_result());
+                self.record(
+                    &id,
+                    "v1",
+                    Outcome::Synced,
+                    Phase::Succeeded,
+                    action.dry_run_result(),
+                );
             }
         }
         if unread.iter().any(|problem| problem.code == code::FORBIDDEN) {
-            let message = "a Namespace that does not exist answers in the same way; ask the platform team for it or for the right";
+            let message = "a Namespace that does not exist answers in the same way; ask the platform team for \
+             it or for the right";
             unread.push(Problem::new(code::NAMESPACE_UNAVAILABLE, message));
         }
-        if unread.is_empty() { Ok(()) } else { Err(Halt::Blocked(unread)) }
+        if unread.is_empty() {
+            Ok(())
+        } else {
+            Err(Halt::Blocked(unread))
+        }
     }
 
-    /// Names an object that has yet to be applied and that this attempt will not apply, as when a restart half way
-    /// has rendered the sources differently. It may be the replacement of one that would be pruned.
+    /// Names an object that has yet to be applied and that this attempt will not apply, as when a
+    /// restart half way has rendered the sources differently. It may be the replacement of one that
+    /// would be pruned.
     async fn passed_over(&self, desired: &Desired) -> Option<String> {
-        let (operation, step) = (&self.state.operation, self.state.step);
+        let operation = &self.state.operation;
+        let step = self.state.step;
         let is_missed = |item: &Declared| {
             let is_behind = step > Some(Position::at(Stage::Sync, item.directives.wave));
-            let is_out =
-                if operation.sync.selects(&item.target.id) { is_behind } else { operation.initiated_by.automated };
+            let is_out = if operation.sync.selects(&item.target.id) {
+                is_behind
+            } else {
+                operation.initiated_by.automated
+            };
             is_out && self.site.is_unapplied(&item.target)
         };
         if operation.sync.dry_run || !desired.declaration.resources().any(is_missed) {
             return None;
         }
-        let mut objects = desired.declaration.resources().zip(self.site.compare(self.scope, desired).await);
+        let mut objects = desired
+            .declaration
+            .resources()
+            .zip(self.site.compare(self.scope, desired).await);
         let (item, _) = objects.find(|(item, found)| *found != Found::InSync && is_missed(item))?;
         Some(format!("{} must be applied first", item.target.id))
     }
@@ -186,7 +240,10 @@ impl Run<'_> {
     fn keep_something(&self, desired: &Desired, removals: &[Removal]) -> Result<(), Failure> {
         let empties = automation::must_keep_everything(&self.scope.settings, &desired.declaration);
         if empties && !removals.is_empty() && self.state.operation.initiated_by.automated {
-            return Err(Failure::new(Cause::Refused, &[automation::would_empty(removals.len())]));
+            return Err(Failure::new(
+                Cause::Refused,
+                &[automation::would_empty(removals.len())],
+            ));
         }
         Ok(())
     }
@@ -201,23 +258,36 @@ impl Run<'_> {
         if removals.is_empty() || self.state.operation.sync.dry_run {
             return None;
         }
-        let (age, owner) = (self.age(), self.site.estate.owner());
-        let since = desired.map(|desired| desired.resolved_at).or(Instant::now().checked_sub(age));
+        let age = self.age();
+        let owner = self.site.applier.owner();
+        let since = desired
+            .map(|desired| desired.resolved_at)
+            .or(Instant::now().checked_sub(age));
         let recent = since.filter(|since| since.elapsed().min(age) < HANDOVER);
         let at = desired.map(|desired| &desired.at);
-        if let Some(laggard) = recent.and_then(|since| self.shared.ledger.laggard(owner, since, at)) {
+        if let Some(laggard) = recent.and_then(|since| self.shared.ledger.laggard(owner, since, at))
+        {
             return Some(Pause::Handover(laggard.to_string()));
         }
-        let mut unconfirmed =
-            judged.candidates.iter().filter(|candidate| rules::prune::asks_for_confirmation(candidate));
-        let must_wait =
-            unconfirmed.any(|it| removals.binary_search_by(|removal| removal.id.cmp(&it.tracked.id)).is_ok());
+        let mut unconfirmed = judged
+            .candidates
+            .iter()
+            .filter(|candidate| rules::prune::asks_for_confirmation(candidate));
+        let must_wait = unconfirmed.any(|it| {
+            removals
+                .binary_search_by(|removal| removal.id.cmp(&it.tracked.id))
+                .is_ok()
+        });
         let name = AppKey::of_owner(owner, &self.shared.namespace)?.short(&self.shared.namespace);
-        self.held.as_ref().filter(|_| must_wait).map(|held| Pause::Approval(held.summary(&name)))
+        self.held
+            .as_ref()
+            .filter(|_| must_wait)
+            .map(|held| Pause::Approval(held.summary(&name)))
     }
 
     fn age(&self) -> Duration {
-        Duration::try_from(Timestamp::now().duration_since(self.state.started_at.0)).unwrap_or_default()
+        Duration::try_from(Timestamp::now().duration_since(self.state.started_at.0))
+            .unwrap_or_default()
     }
 
     /// Waits as `pause` says.
@@ -226,9 +296,14 @@ impl Run<'_> {
             Pause::Handover(other) => {
                 self.halt(
                     "handover",
-                    Halt::Waiting(format!("{other} to read its sources, which may move objects to it")),
+                    Halt::Waiting(format!(
+                        "{other} to read its sources, which may move objects to it"
+                    )),
                 )?;
-                Ok(Flow::Until(after(Timestamp::now(), Duration::from_millis(250))))
+                Ok(Flow::Until(after(
+                    Timestamp::now(),
+                    Duration::from_millis(250),
+                )))
             }
             Pause::Approval(what) => self.halt("approval", Halt::Waiting(what)),
         }

@@ -1,4 +1,5 @@
-//! Reads an Application's sources in the background, so that a slow repository holds up neither repairs nor requests.
+//! Reads an Application's sources in the background, so that a slow repository holds up neither
+//! repairs nor requests.
 
 use std::{
     sync::Arc,
@@ -94,26 +95,34 @@ impl Loader {
         self.uncached = true;
     }
 
-    /// Makes the next reading find out again which generated values exist. Someone may have restored a Secret since the
-    /// last one, which a sync must not overwrite.
+    /// Makes the next reading find out again which generated values exist. Someone may have
+    /// restored a Secret since the last one, which a sync must not overwrite.
     pub fn reread_generated(&mut self) {
         self.rereads_generated = true;
     }
 
-    /// Notes that a sync of `synced` has ended. If that is another result, its generated values are now the live ones,
-    /// so this one's may not be applied.
+    /// Notes that a sync of `synced` has ended. If that is another result, its generated values are
+    /// now the live ones, so this one's may not be applied.
     pub fn note_sync(&mut self, synced: &Arc<Desired>) {
-        let Some(good) = self.good.as_ref().filter(|good| !Arc::ptr_eq(good, synced)) else { return };
+        let Some(good) = self.good.as_ref().filter(|good| !Arc::ptr_eq(good, synced)) else {
+            return;
+        };
         if good.has_generated_values() || synced.has_generated_values() {
             self.start_over(None);
             self.wake.notify_one();
         }
     }
 
-    /// Takes in a finished reading and starts the next, if one is due. Gives the time at which to call again.
+    /// Takes in a finished reading and starts the next, if one is due. Gives the time at which to
+    /// call again.
     pub fn follow(&mut self, scope: &Scope, from: &Sources, pins: &[String]) -> Option<Instant> {
-        let (sources, settings) = (Digest::of(&(from, pins)), (scope.settings.digest, scope.cluster.key()));
-        match self.subject.replace(Subject { sources, settings, project: scope.project.clone() }) {
+        let sources = Digest::of(&(from, pins));
+        let settings = (scope.settings.digest, scope.cluster.key());
+        match self.subject.replace(Subject {
+            sources,
+            settings,
+            project: scope.project.clone(),
+        }) {
             Some(old) if old.sources != sources => self.start_over(Some(Instant::now())),
             Some(old) if old.settings != settings || !Arc::ptr_eq(&old.project, &scope.project) => {
                 self.start_over(None)
@@ -124,7 +133,10 @@ impl Loader {
         self.collect();
         let now = Instant::now();
         if self.retry_at.take_if(|at| *at <= now).is_some() {
-            self.ask(now.checked_sub(FIRST_PAUSE / 2).filter(|_| self.failures > 0));
+            self.ask(
+                now.checked_sub(FIRST_PAUSE / 2)
+                    .filter(|_| self.failures > 0),
+            );
         }
         if self.reading.is_some() {
             return None;
@@ -149,14 +161,20 @@ impl Loader {
     }
 
     fn collect(&mut self) {
-        let Some(reading) = &mut self.reading else { return };
+        let Some(reading) = &mut self.reading else {
+            return;
+        };
         let loaded = match reading.answer.try_recv() {
             Ok(loaded) => loaded,
             Err(oneshot::error::TryRecvError::Empty) => return,
             Err(oneshot::error::TryRecvError::Closed) => return self.reading = None,
         };
         self.read_at = Some(reading.began);
-        self.failures = if loaded.is_ok() { 0 } else { self.failures.saturating_add(1) };
+        self.failures = if loaded.is_ok() {
+            0
+        } else {
+            self.failures.saturating_add(1)
+        };
         if let Ok(desired) = &loaded {
             self.good = Some(desired.clone());
         }
@@ -166,23 +184,55 @@ impl Loader {
     fn begin(&mut self, scope: &Scope, from: &Sources, pins: &[String], since: Instant) {
         let uncached = std::mem::take(&mut self.uncached);
         let rereads = std::mem::take(&mut self.rereads_generated);
-        let is_outdated = |desired: &Desired| uncached || (rereads && desired.has_generated_values());
-        let previous = self.current().filter(|desired| !is_outdated(desired)).cloned();
-        let (owner, scope, from, pins) = (self.owner.clone(), scope.clone(), from.clone(), pins.to_vec());
-        let order = Order { owner, scope, from, pins, since, previous, uncached };
+        let is_outdated =
+            |desired: &Desired| uncached || (rereads && desired.has_generated_values());
+        let previous = self
+            .current()
+            .filter(|desired| !is_outdated(desired))
+            .cloned();
+        let owner = self.owner.clone();
+        let scope = scope.clone();
+        let from = from.clone();
+        let pins = pins.to_vec();
+        let order = Order {
+            owner,
+            scope,
+            from,
+            pins,
+            since,
+            previous,
+            uncached,
+        };
         let last_good = self.good.clone();
-        let (shared, wake, (send, answer)) = (self.shared.clone(), self.wake.clone(), oneshot::channel());
+        let shared = self.shared.clone();
+        let wake = self.wake.clone();
+        let (send, answer) = oneshot::channel();
         let task = tokio::spawn(async move {
-            send.send(desired::load_after(&shared.delivery.reader, &shared.capabilities, order, last_good).await).ok();
+            send.send(
+                desired::load_after(
+                    &shared.delivery.reader,
+                    &shared.capabilities,
+                    order,
+                    last_good,
+                )
+                .await,
+            )
+            .ok();
             wake.notify_one();
         });
         (self.since, self.retry_at) = (since, None);
-        self.reading = Some(Reading { began: Instant::now(), answer, _task: AbortOnDropHandle::new(task) });
+        self.reading = Some(Reading {
+            began: Instant::now(),
+            answer,
+            _task: AbortOnDropHandle::new(task),
+        });
     }
 
     /// Whether a reading has ended that the next [`Loader::follow`] will take in.
     pub fn has_news(&self) -> bool {
-        self.reading.as_ref().is_some_and(|reading| !reading.answer.is_empty())
+        self.reading
+            .as_ref()
+            .is_some_and(|reading| !reading.answer.is_empty())
     }
 
     /// The latest answer, unless the sources or settings have changed since.

@@ -1,4 +1,5 @@
-//! The Application controller: one worker for each Application, woken by watches, polls and deadlines.
+//! The Application controller: one worker for each Application, woken by watches, polls and
+//! deadlines.
 //!
 //! ```text
 //! scope ─▶ loader ─▶ desired ─┐
@@ -6,7 +7,8 @@
 //! watches, inventory ─▶ site ─┘      └─▶ report ─▶ scribe
 //! ```
 //!
-//! [`scope`], [`desired`], [`site`] and [`survey`] change no object, and serve whoever wants to compare one Application.
+//! [`scope`], [`desired`], [`site`] and [`survey`] change no object, and serve whoever wants to
+//! compare one Application.
 
 mod deletion;
 mod prune;
@@ -42,7 +44,7 @@ use tandem_manifest::{Object, Owner, marks::Engine};
 use tandem_service::election::Seat;
 use tandem_sync::watch::{Assess, Live};
 use tenant_model::application::AppKey;
-use tenant_state::{capabilities::Capabilities, catalog::Change};
+use tenant_state::{capabilities::Capabilities, store::Change};
 use tokio::{sync::mpsc, task::JoinSet, time::sleep};
 use tracing::{error, warn};
 
@@ -101,23 +103,34 @@ impl Shared {
 
     /// Whether an owner is an Application that is known not to exist.
     async fn is_gone(&self, owner: &Owner) -> bool {
-        let Some(key) = AppKey::of_owner(owner, &self.namespace) else { return false };
-        self.catalog.is_current(&key.namespace).await == Some(Ok(())) && self.catalog.application(&key).is_none()
+        let Some(key) = AppKey::of_owner(owner, &self.namespace) else {
+            return false;
+        };
+        self.store.is_current(&key.namespace).await == Some(Ok(()))
+            && self.store.application(&key).is_none()
     }
 }
 
-/// Runs until dropped, which stops every worker. With a seat, it works on its share of the Applications only.
+/// Runs until dropped, which stops every worker. With a seat, it works on its share of the
+/// Applications only.
 pub async fn run(context: Context, seat: Option<Seat>) -> Infallible {
-    let (mut delivery, mut clusters) = (context.delivery.clone(), context.clusters.subscribe());
-    let (catalog, started) = (context.catalog.clone(), Instant::now());
-    let mut changes = catalog.subscribe();
-    while let Err(error) = catalog.ready().await {
+    let mut delivery = context.delivery.clone();
+    let mut clusters = context.clusters.subscribe();
+    let store = context.store.clone();
+    let started = Instant::now();
+    let mut changes = store.subscribe();
+    while let Err(error) = store.ready().await {
         warn!(%error, "cannot read Applications and AppProjects; install the CRDs and grant the engine its Role");
         sleep(PAUSE).await;
     }
-    tokio::join!(delivery.ready(), context.clusters.ready(), context.retained.ready());
+    tokio::join!(
+        delivery.ready(),
+        context.clusters.ready(),
+        context.retained.ready()
+    );
     let mut schedule = Schedule::new(context.poll);
-    let (shared, (wake, mut dealt)) = (Shared::new(context, seat.as_ref()), mpsc::unbounded_channel());
+    let shared = Shared::new(context, seat.as_ref());
+    let (wake, mut dealt) = mpsc::unbounded_channel();
     let mut dealer = std::pin::pin!(async {
         match shared.hand.as_ref().zip(seat) {
             Some((hand, seat)) => sharing::deal(&shared, hand, seat, wake).await,
@@ -126,8 +139,15 @@ pub async fn run(context: Context, seat: Option<Seat>) -> Infallible {
     });
     // The first deal needs no waiting. Before it, a worker would give its Application up.
     dealer.as_mut().now_or_never();
-    let mut crew = Crew { shared: shared.clone(), mailboxes: HashMap::new(), tasks: JoinSet::new() };
-    catalog.applications().iter().for_each(|app| crew.attend(AppKey::of(app), started));
+    let mut crew = Crew {
+        shared: shared.clone(),
+        mailboxes: HashMap::new(),
+        tasks: JoinSet::new(),
+    };
+    store
+        .applications()
+        .iter()
+        .for_each(|app| crew.attend(AppKey::of(app), started));
     loop {
         tokio::select! {
             Some(change) = changes.recv() => match change {
@@ -140,7 +160,7 @@ pub async fn run(context: Context, seat: Option<Seat>) -> Infallible {
                 crew.mailboxes.remove(&key);
                 crew.attend(key, Instant::now());
             }
-            () = schedule.tick() => if !catalog.configuration().is_polling_off {
+            () = schedule.tick() => if !store.configuration().is_polling_off {
                 crew.wake(Some(Instant::now()), |app| schedule.is_due(app));
             },
             Ok(()) = clusters.changed() => crew.wake_all(None),
@@ -165,9 +185,16 @@ impl Crew {
         if let Some(mailbox) = self.mailboxes.get(&key) {
             return mailbox.wake.notify_one();
         }
-        let Some(app) = self.shared.catalog.application(&key) else { return };
+        let Some(app) = self.shared.store.application(&key) else {
+            return;
+        };
         let mailbox = self.mailboxes.entry(key.clone()).or_default().clone();
-        let work = std::panic::AssertUnwindSafe(Box::pin(sharing::attend(self.shared.clone(), app, mailbox, since)));
+        let work = std::panic::AssertUnwindSafe(Box::pin(sharing::attend(
+            self.shared.clone(),
+            app,
+            mailbox,
+            since,
+        )));
         self.tasks.spawn(async move {
             if work.catch_unwind().await.is_err() {
                 error!(app = %key, "the worker has crashed, and starts again");
@@ -178,11 +205,19 @@ impl Crew {
     }
 
     fn wake(&self, poll: Option<Instant>, chosen: impl Fn(&Object) -> bool) {
-        let apps = self.shared.catalog.applications().into_iter().filter(|app| chosen(app));
-        apps.filter_map(|app| self.mailboxes.get(&AppKey::of(&app))).for_each(|mailbox| mailbox.post(poll));
+        let apps = self
+            .shared
+            .store
+            .applications()
+            .into_iter()
+            .filter(|app| chosen(app));
+        apps.filter_map(|app| self.mailboxes.get(&AppKey::of(&app)))
+            .for_each(|mailbox| mailbox.post(poll));
     }
 
     fn wake_all(&self, poll: Option<Instant>) {
-        self.mailboxes.values().for_each(|mailbox| mailbox.post(poll));
+        self.mailboxes
+            .values()
+            .for_each(|mailbox| mailbox.post(poll));
     }
 }

@@ -1,4 +1,5 @@
-//! The life of a sync operation: who starts it, what it syncs, what stops it, and what it leaves in the status.
+//! The life of a sync operation: who starts it, what it syncs, what stops it, and what it leaves in
+//! the status.
 
 use std::{
     sync::Arc,
@@ -15,7 +16,10 @@ use tenant_model::{
         operation::{Initiator, Operation, SyncRequest},
         spec::Revisions,
         status,
-        status::{Cause, ConditionKind, Failure, Goal, Hold, OperationState, Phase, Position, Stage, SyncedHooks},
+        status::{
+            Cause, ConditionKind, Failure, Goal, Hold, OperationState, Phase, Position, Stage,
+            SyncedHooks,
+        },
     },
     rules::{admit, automation, automation::Decision, progress::after, retry},
 };
@@ -37,29 +41,48 @@ use super::{
 const AGAIN_PAUSE: Duration = Duration::from_secs(3);
 /// That time doubles up to this while each leaves the same work to do.
 const LONGEST_AGAIN_PAUSE: Duration = Duration::from_secs(180);
-/// How long the end of an operation waits for its hooks to be released. Later looks release what is left.
+/// How long the end of an operation waits for its hooks to be released. Later looks release what is
+/// left.
 const TIDY_LIMIT: Duration = Duration::from_secs(20);
 
 fn stopped(cause: Cause, why: &str) -> Failure {
-    Failure { cause, message: why.into() }
+    Failure {
+        cause,
+        message: why.into(),
+    }
 }
 
 impl Worker {
-    /// Starts the operation that the Application asks for, or tells the running one that it is no longer asked for.
+    /// Starts the operation that the Application asks for, or tells the running one that it is no
+    /// longer asked for.
     pub fn take_request(&mut self) {
         let asked = self.app.0["operation"].clone();
-        if let Some(state) = self.status.operation_state.as_mut().filter(|state| !state.phase.has_ended()) {
+        if let Some(state) = self
+            .status
+            .operation_state
+            .as_mut()
+            .filter(|state| !state.phase.has_ended())
+        {
             let stored = &self.app.0["status"]["operationState"];
-            let is_terminating =
-                stored["phase"] == "Terminating" && stored["id"].as_str().is_none_or(|id| id == state.id);
+            let is_terminating = stored["phase"] == "Terminating"
+                && stored["id"].as_str().is_none_or(|id| id == state.id);
             let failure = match &self.field {
-                _ if is_terminating || self.app.is_terminating() => stopped(Cause::Terminated, "Operation terminated"),
+                _ if is_terminating || self.app.is_terminating() => {
+                    stopped(Cause::Terminated, "Operation terminated")
+                }
                 Field::Stored(value) | Field::Unstored(value) if *value == asked => return,
                 Field::Unstored(_) if asked.is_null() => return,
-                _ if asked.is_null() => stopped(Cause::Terminated, "Operation terminated, as its request was removed"),
+                _ if asked.is_null() => stopped(
+                    Cause::Terminated,
+                    "Operation terminated, as its request was removed",
+                ),
                 _ => stopped(Cause::Overtaken, "overtaken by a newer operation"),
             };
-            if state.failure.as_ref().is_none_or(|first| first.cause < Cause::Terminated) {
+            if state
+                .failure
+                .as_ref()
+                .is_none_or(|first| first.cause < Cause::Terminated)
+            {
                 state.phase = Phase::Terminating;
                 state.fail(failure);
             }
@@ -76,8 +99,16 @@ impl Worker {
 
     fn begin(&mut self, operation: Operation, field: Field) -> &mut OperationState {
         (self.field, self.pinned) = (field, None);
-        self.status.settings_before_dry_run = self.status.synced_settings().filter(|_| operation.sync.dry_run).cloned();
-        self.status.operation_state.insert(OperationState::start(operation, new_id(), status::now()))
+        self.status.settings_before_dry_run = self
+            .status
+            .synced_settings()
+            .filter(|_| operation.sync.dry_run)
+            .cloned();
+        self.status.operation_state.insert(OperationState::start(
+            operation,
+            new_id(),
+            status::now(),
+        ))
     }
 
     fn refresh_sources(&mut self) {
@@ -90,29 +121,43 @@ impl Worker {
 
     /// Stores the holds, unless a neighbour may be about to declare some of the objects.
     pub fn hold_deletions(&mut self, site: &Site, survey: &Survey) {
-        let (desired, ledger) = (&survey.desired, &self.shared.ledger);
+        let desired = &survey.desired;
+        let ledger = &self.shared.ledger;
         if survey.surplus.request.is_none() || self.status.hold.is_some() {
             return;
         }
         if desired.resolved_at.elapsed() < HANDOVER
-            && ledger.laggard(&self.owner, desired.resolved_at, Some(&desired.at)).is_some()
+            && ledger
+                .laggard(&self.owner, desired.resolved_at, Some(&desired.at))
+                .is_some()
         {
             return self.look_at(Some(Instant::now() + Duration::from_secs(1)));
         }
-        site.estate.hold(&survey.surplus);
+        site.applier.hold(&survey.surplus);
     }
 
-    /// Answers an approval with a sync that prunes just what it covers, so that it needs no automated sync.
+    /// Answers an approval with a sync that prunes just what it covers, so that it needs no
+    /// automated sync.
     pub fn prune_approved(&mut self, survey: &Survey) {
-        if self.app.annotation(APPROVED).is_none() || self.field != Field::Clear || !survey.surplus.is_complete() {
+        if self.app.annotation(APPROVED).is_none()
+            || self.field != Field::Clear
+            || !survey.surplus.is_complete()
+        {
             return;
         }
         self.is_approval_spent = true;
         let resources = survey.approved();
         if !resources.is_empty() && self.status.hold.is_none() {
             let operation = Operation {
-                sync: SyncRequest { prune: true, resources, ..SyncRequest::default() },
-                initiated_by: Initiator { username: "confirm-deletion".into(), automated: false },
+                sync: SyncRequest {
+                    prune: true,
+                    resources,
+                    ..SyncRequest::default()
+                },
+                initiated_by: Initiator {
+                    username: "confirm-deletion".into(),
+                    automated: false,
+                },
                 ..Operation::default()
             };
             self.begin(operation.clone(), Field::Unstored(json!(operation)));
@@ -122,36 +167,73 @@ impl Worker {
 
     /// Starts an automated sync if one is due, or says why it waits.
     pub fn automate(&mut self, site: &Site, scope: &Scope, survey: &Survey) {
-        let (goal, options) = (&survey.desired.goal, scope.settings.options);
-        let Some(policy) = scope.settings.automated().filter(|_| self.field == Field::Clear) else { return };
+        let goal = &survey.desired.goal;
+        let options = scope.settings.options;
+        let Some(policy) = scope
+            .settings
+            .automated()
+            .filter(|_| self.field == Field::Clear)
+        else {
+            return;
+        };
         let mut findings = survey.findings(site, &scope.settings);
         let hooks = SyncedHooks::of(goal, &survey.desired.declaration);
-        findings.new_hooks = automation::has_new_hooks(&hooks, &survey.desired.declaration, &self.status);
+        findings.new_hooks =
+            automation::has_new_hooks(&hooks, &survey.desired.declaration, &self.status);
         if !findings.new_hooks {
             self.status.synced_hooks = Some(hooks);
         }
         let last = self.status.operation_state.as_ref();
-        let labels_namespace =
-            options.create_namespace && scope.settings.spec.sync_policy.managed_namespace_metadata.is_some();
-        findings.unapplied |= labels_namespace && self.status.synced_settings() != Some(&goal.settings);
-        if let Some(why) = survey.desired.shortfall(&self.status).filter(|_| policy.prune && findings.prunable > 0) {
-            self.notes.say(ConditionKind::SyncHeldWarning, format!("automated sync does not prune: {why}"));
+        let labels_namespace = options.create_namespace
+            && scope
+                .settings
+                .spec
+                .sync_policy
+                .managed_namespace_metadata
+                .is_some();
+        findings.unapplied |=
+            labels_namespace && self.status.synced_settings() != Some(&goal.settings);
+        if let Some(why) = survey
+            .desired
+            .shortfall(&self.status)
+            .filter(|_| policy.prune && findings.prunable > 0)
+        {
+            self.notes.say(
+                ConditionKind::SyncHeldWarning,
+                format!("automated sync does not prune: {why}"),
+            );
             findings.prunable = 0;
         }
-        let gate = scope.project.gate(&self.key.name, scope.place(), false, Timestamp::now());
-        let resources = match automation::decide(policy, goal, findings, &self.status, gate.closed.as_ref()) {
-            Decision::Rest => return self.repeats = 0,
-            Decision::Held(why) => return self.notes.say(ConditionKind::SyncHeldWarning, why),
-            Decision::Blocked(problem) => return self.notes.add(ConditionKind::SyncError, &[problem]),
-            Decision::Sync => Vec::new(),
-            Decision::Reapply => survey.pending(site),
-        };
-        let ended = last.filter(|last| last.goal.as_ref() == Some(goal)).and_then(|last| last.finished_at.as_ref());
-        let pause = AGAIN_PAUSE.saturating_mul(1 << self.repeats.min(8)).min(LONGEST_AGAIN_PAUSE);
-        if let Some(due) = ended.map(|ended| after(ended.0, pause)).filter(|due| *due > Timestamp::now()) {
+        let gate = scope
+            .project
+            .gate(&self.key.name, scope.place(), false, Timestamp::now());
+        let resources =
+            match automation::decide(policy, goal, findings, &self.status, gate.closed.as_ref()) {
+                Decision::Rest => return self.repeats = 0,
+                Decision::Held(why) => return self.notes.say(ConditionKind::SyncHeldWarning, why),
+                Decision::Blocked(problem) => {
+                    return self.notes.add(ConditionKind::SyncError, &[problem]);
+                }
+                Decision::Sync => Vec::new(),
+                Decision::Reapply => survey.pending(site),
+            };
+        let ended = last
+            .filter(|last| last.goal.as_ref() == Some(goal))
+            .and_then(|last| last.finished_at.as_ref());
+        let pause = AGAIN_PAUSE
+            .saturating_mul(1 << self.repeats.min(8))
+            .min(LONGEST_AGAIN_PAUSE);
+        if let Some(due) = ended
+            .map(|ended| after(ended.0, pause))
+            .filter(|due| *due > Timestamp::now())
+        {
             return self.look_at_time(due);
         }
-        self.repeats = if ended.is_some() { self.repeats.saturating_add(1) } else { 0 };
+        self.repeats = if ended.is_some() {
+            self.repeats.saturating_add(1)
+        } else {
+            0
+        };
         let operation = Operation {
             sync: SyncRequest {
                 at: survey.desired.at.clone(),
@@ -159,8 +241,19 @@ impl Worker {
                 resources,
                 ..SyncRequest::default()
             },
-            initiated_by: Initiator { automated: true, ..Initiator::default() },
-            retry: Some(scope.settings.spec.sync_policy.retry.clone().unwrap_or_else(retry::automated_default)),
+            initiated_by: Initiator {
+                automated: true,
+                ..Initiator::default()
+            },
+            retry: Some(
+                scope
+                    .settings
+                    .spec
+                    .sync_policy
+                    .retry
+                    .clone()
+                    .unwrap_or_else(retry::automated_default),
+            ),
             info: Vec::new(),
         };
         self.begin(operation.clone(), Field::Unstored(json!(operation)));
@@ -169,10 +262,18 @@ impl Worker {
 
     /// Carries the running operation as far as it goes now.
     pub async fn drive(&mut self, site: &Site, scope: &Scope) {
-        let Some(mut state) = self.status.operation_state.take_if(|state| !state.phase.has_ended()) else { return };
+        let Some(mut state) = self
+            .status
+            .operation_state
+            .take_if(|state| !state.phase.has_ended())
+        else {
+            return;
+        };
         let flow = loop {
             if state.step.is_some_and(|step| step.stage == Stage::Cleanup) {
-                break self.end_attempt(Some((site, Some(scope))), &mut state, "operationState").await;
+                break self
+                    .end_attempt(Some((site, Some(scope))), &mut state, "operationState")
+                    .await;
             }
             match Box::pin(self.attempt(site, scope, &mut state)).await {
                 Ok(Flow::Done) => state.step = Some(Position::start_of(Stage::Cleanup)),
@@ -192,10 +293,16 @@ impl Worker {
                 let goal = state.goal.as_ref().unwrap_or(&synced.goal);
                 self.status.synced_hooks = Some(SyncedHooks::of(goal, &synced.declaration));
             }
-            if let Some(synced) = self.pinned.take().as_ref().and_then(|pinned| pinned.last_good()) {
+            if let Some(synced) = self
+                .pinned
+                .take()
+                .as_ref()
+                .and_then(|pinned| pinned.last_good())
+            {
                 self.latest.note_sync(synced);
             }
-            let is_by_hand = !state.operation.initiated_by.automated && state.phase == Phase::Succeeded;
+            let is_by_hand =
+                !state.operation.initiated_by.automated && state.phase == Phase::Succeeded;
             if is_by_hand && request.prune && !request.dry_run && !request.is_partial() {
                 // A person has accepted what is declared now.
                 self.status.rendered = None;
@@ -211,7 +318,9 @@ impl Worker {
     pub fn record_operation(&mut self, state: &mut OperationState) {
         self.status.note_progress(state);
         if state.phase.has_ended() {
-            let limit = application::spec(&self.app).ok().and_then(|spec| spec.revision_history_limit);
+            let limit = application::spec(&self.app)
+                .ok()
+                .and_then(|spec| spec.revision_history_limit);
             self.status.remember(state, limit);
             self.settle_hold(state);
         }
@@ -219,12 +328,20 @@ impl Worker {
 
     /// Ends the running operation of an Application that may do nothing.
     pub async fn refuse(&mut self, site: Option<&Site>, problems: &[Problem]) {
-        let Some(mut state) = self.status.operation_state.take_if(|state| !state.phase.has_ended()) else { return };
+        let Some(mut state) = self
+            .status
+            .operation_state
+            .take_if(|state| !state.phase.has_ended())
+        else {
+            return;
+        };
         if state.step.is_none_or(|step| step.stage != Stage::Cleanup) {
             state.fail(Failure::new(Cause::Refused, problems));
             state.operation.retry = None;
         }
-        let flow = self.end_attempt(site.map(|site| (site, None)), &mut state, "operationState").await;
+        let flow = self
+            .end_attempt(site.map(|site| (site, None)), &mut state, "operationState")
+            .await;
         self.follow_flow(flow);
         self.record_operation(&mut state);
         self.status.operation_state = Some(state);
@@ -237,31 +354,52 @@ impl Worker {
         state: &mut OperationState,
         field: &str,
     ) -> Flow {
-        let has_hooks =
-            !state.operation.sync.dry_run && state.sync_result.resources.iter().any(|it| it.hook_type.is_some());
+        let has_hooks = !state.operation.sync.dry_run
+            && state
+                .sync_result
+                .resources
+                .iter()
+                .any(|it| it.hook_type.is_some());
         if let Some((site, scope)) = site.filter(|_| has_hooks) {
             // Once a hook is gone, only the stored result keeps a restart from running it again.
             if self.stored_step(state, field) != state.step {
                 return Flow::Again;
             }
             if let Err(problem) = hooks::tidy(site, scope, state).await
-                && state.wait_for("tidy", &format!("this to be mended: {problem}"), TIDY_LIMIT, status::now()).is_ok()
+                && state
+                    .wait_for(
+                        "tidy",
+                        &format!("this to be mended: {problem}"),
+                        TIDY_LIMIT,
+                        status::now(),
+                    )
+                    .is_ok()
             {
                 return Flow::Until(after(Timestamp::now(), AGAIN_PAUSE));
             }
         }
         state.conclude(status::now());
-        state.retry_at.as_ref().map_or(Flow::Again, |at| Flow::Until(at.0))
+        state
+            .retry_at
+            .as_ref()
+            .map_or(Flow::Again, |at| Flow::Until(at.0))
     }
 
     /// The step of `state`'s attempt that the stored status shows.
     pub fn stored_step(&self, state: &OperationState, field: &str) -> Option<Position> {
         let stored = &self.app.0["status"][field];
         let is_same = stored["id"] == *state.id && stored["retryCount"] == json!(state.retry_count);
-        serde_json::from_value(stored["step"].clone()).ok().filter(|_| is_same)
+        serde_json::from_value(stored["step"].clone())
+            .ok()
+            .filter(|_| is_same)
     }
 
-    async fn attempt(&mut self, site: &Site, scope: &Scope, state: &mut OperationState) -> Result<Flow, Failure> {
+    async fn attempt(
+        &mut self,
+        site: &Site,
+        scope: &Scope,
+        state: &mut OperationState,
+    ) -> Result<Flow, Failure> {
         let options = scope
             .settings
             .options_for(&state.operation)
@@ -271,7 +409,10 @@ impl Worker {
             None => state.operation.was_shown_another_spec(&self.app),
         };
         if has_spec_changed {
-            return Err(stopped(Cause::Overtaken, "overtaken by a change to the Application's spec"));
+            return Err(stopped(
+                Cause::Overtaken,
+                "overtaken by a change to the Application's spec",
+            ));
         }
         state.hold = self.review_hold(state.hold.take());
         let overtaker = self.overtaker(scope, state);
@@ -282,20 +423,31 @@ impl Worker {
             self.start_retry(site, state);
         }
         let desired = self.subject(scope, state)?;
-        let (request, manual) = (&state.operation.sync, !state.operation.initiated_by.automated);
-        let gate =
-            (!request.dry_run).then(|| scope.project.gate(&self.key.name, scope.place(), manual, Timestamp::now()));
-        let (closed, may_continue) = gate.map_or((None, true), |gate| (gate.closed, gate.may_continue));
-        let shut = closed.clone().filter(|_| !may_continue).map(|closed| Failure::new(Cause::Refused, &[closed]));
+        let request = &state.operation.sync;
+        let manual = !state.operation.initiated_by.automated;
+        let gate = (!request.dry_run).then(|| {
+            scope
+                .project
+                .gate(&self.key.name, scope.place(), manual, Timestamp::now())
+        });
+        let (closed, may_continue) =
+            gate.map_or((None, true), |gate| (gate.closed, gate.may_continue));
+        let shut = closed
+            .clone()
+            .filter(|_| !may_continue)
+            .map(|closed| Failure::new(Cause::Refused, &[closed]));
         if let Some(desired) = &desired {
             self.follow_objects(site, scope, Some(desired)).await;
         }
-        let (mut blocked, mut held) = (Vec::new(), self.status.held_deletions.take());
+        let mut blocked = Vec::new();
+        let mut held = self.status.held_deletions.take();
         let mut run = Run {
             shared: &self.shared,
             site,
             scope,
-            declared: desired.as_ref().map_or(&[], |desired| &desired.declaration.items),
+            declared: desired
+                .as_ref()
+                .map_or(&[], |desired| &desired.declaration.items),
             options,
             stored: self.stored_step(state, "operationState"),
             approval: approval(&self.app, Some(state.started_at.0)),
@@ -306,7 +458,14 @@ impl Worker {
             state,
         };
         let flow = match &desired {
-            Some(desired) => run.sync(desired, closed, desired.shortfall(&self.status).filter(|_| !manual)).await,
+            Some(desired) => {
+                run.sync(
+                    desired,
+                    closed,
+                    desired.shortfall(&self.status).filter(|_| !manual),
+                )
+                .await
+            }
             None => run.await_sources(),
         };
         self.notes.add(ConditionKind::SyncError, &blocked);
@@ -318,46 +477,89 @@ impl Worker {
         state.retry();
         site.look_again();
         let operation = &state.operation;
-        let follows_sources = operation.initiated_by.automated || operation.sync.at.list().is_empty();
-        if follows_sources && operation.retry.as_ref().is_some_and(|retry| retry.refresh) || state.goal.is_none() {
+        let follows_sources =
+            operation.initiated_by.automated || operation.sync.at.list().is_empty();
+        if follows_sources && operation.retry.as_ref().is_some_and(|retry| retry.refresh)
+            || state.goal.is_none()
+        {
             (state.sync_result.at, state.goal) = (Revisions::default(), None);
             self.refresh_sources();
         }
-        if state.goal.is_none() || self.pinned.as_ref().is_some_and(|pinned| pinned.current().is_none()) {
+        if state.goal.is_none()
+            || self
+                .pinned
+                .as_ref()
+                .is_some_and(|pinned| pinned.current().is_none())
+        {
             self.pinned = None;
         }
     }
 
-    /// A newer commit takes the place of a sync, unless it changes nothing or would itself be refused. For a rollback,
-    /// what counts is a change to the manifests that it returns from.
+    /// A newer commit takes the place of a sync, unless it changes nothing or would itself be
+    /// refused. For a rollback, what counts is a change to the manifests that it returns from.
     fn overtaker(&self, scope: &Scope, state: &OperationState) -> Option<Failure> {
         let is_held = state.hold.as_ref().is_some_and(Hold::blocks);
-        let latest = self.latest.current().filter(|_| scope.settings.automated().is_some() && !is_held)?;
+        let latest = self
+            .latest
+            .current()
+            .filter(|_| scope.settings.automated().is_some() && !is_held)?;
         let running = self.pinned.as_ref()?.outcome()?;
         let is_newer = state.goal.as_ref().is_some_and(|goal| *goal != latest.goal)
-            && !running.as_ref().is_ok_and(|running| running.is_same_as(latest))
+            && !running
+                .as_ref()
+                .is_ok_and(|running| running.is_same_as(latest))
             && admit::objects(&latest.declaration, scope.bounds(), &Default::default()).is_empty();
-        is_newer.then(|| stopped(Cause::Overtaken, &format!("overtaken by revision {}", latest.at.list().join(", "))))
+        is_newer.then(|| {
+            stopped(
+                Cause::Overtaken,
+                &format!("overtaken by revision {}", latest.at.list().join(", ")),
+            )
+        })
     }
 
-    /// What the operation syncs, once that has been read. Its sources and revisions are fixed at the first answer.
-    fn subject(&mut self, scope: &Scope, state: &mut OperationState) -> Result<Option<Arc<Desired>>, Failure> {
+    /// What the operation syncs, once that has been read. Its sources and revisions are fixed at
+    /// the first answer.
+    fn subject(
+        &mut self,
+        scope: &Scope,
+        state: &mut OperationState,
+    ) -> Result<Option<Arc<Desired>>, Failure> {
         let unreadable = |problems: &Vec<Problem>| Failure::new(Cause::Rejected, problems);
-        if state.goal.is_none() && self.fresh_since.is_some_and(|since| !self.latest.has_read_since(since)) {
+        if state.goal.is_none()
+            && self
+                .fresh_since
+                .is_some_and(|since| !self.latest.has_read_since(since))
+        {
             return Ok(None);
         }
-        let Some(latest) = self.latest.outcome().cloned().or_else(|| self.pinned.as_ref().map(|_| Err(Vec::new())))
+        let Some(latest) = self
+            .latest
+            .outcome()
+            .cloned()
+            .or_else(|| self.pinned.as_ref().map(|_| Err(Vec::new())))
         else {
             return Ok(None);
         };
         if state.goal.is_none() {
-            let (request, result) = (&state.operation.sync, &mut state.sync_result);
+            let request = &state.operation.sync;
+            let result = &mut state.sync_result;
             let follows = state.retry_count.is_some()
                 && state.operation.initiated_by.automated
-                && state.operation.retry.as_ref().is_some_and(|retry| retry.refresh);
-            result.from =
-                if request.from.list().is_empty() { scope.settings.spec.from.clone() } else { request.from.clone() };
-            result.at = if follows { Revisions::default() } else { request.at.clone() };
+                && state
+                    .operation
+                    .retry
+                    .as_ref()
+                    .is_some_and(|retry| retry.refresh);
+            result.from = if request.from.list().is_empty() {
+                scope.settings.spec.from.clone()
+            } else {
+                request.from.clone()
+            };
+            result.at = if follows {
+                Revisions::default()
+            } else {
+                request.at.clone()
+            };
             if result.at.list().is_empty() && result.from == scope.settings.spec.from {
                 result.at = latest.as_ref().map_err(unreadable)?.at.clone();
             }
@@ -367,21 +569,35 @@ impl Worker {
                 .map(|good| &good.goal)
                 .or(self.last_goal.as_ref())
                 .map(|goal| goal.sources.clone());
-            state.goal =
-                Some(Goal { sources: sources.unwrap_or_default(), settings: scope.settings.digest.to_string() });
+            state.goal = Some(Goal {
+                sources: sources.unwrap_or_default(),
+                settings: scope.settings.digest.to_string(),
+            });
             state.hold = self.hold_for(state);
         }
         let result = &mut state.sync_result;
-        let is_it = |desired: &&Arc<Desired>| desired.from == result.from && desired.at.list() == result.at.list();
+        let is_it = |desired: &&Arc<Desired>| {
+            desired.from == result.from && desired.at.list() == result.at.list()
+        };
         let pinned = self.pinned.get_or_insert_with(|| {
             let mut loader = Loader::new(&self.shared, &self.owner, &self.wake, Instant::now());
-            latest.as_ref().ok().filter(is_it).into_iter().for_each(|desired| loader.seed(desired));
+            latest
+                .as_ref()
+                .ok()
+                .filter(is_it)
+                .into_iter()
+                .for_each(|desired| loader.seed(desired));
             Box::new(loader)
         });
         let due = pinned.follow(scope, &result.from, result.at.list());
         let outcome = pinned.outcome().cloned();
         self.look_at(due);
-        let Some(desired) = outcome.transpose().map_err(|problems| unreadable(&problems))? else { return Ok(None) };
+        let Some(desired) = outcome
+            .transpose()
+            .map_err(|problems| unreadable(&problems))?
+        else {
+            return Ok(None);
+        };
         result.commits.clone_from(&desired.commits);
         if state.operation.is_of_what_was_shown() {
             // Git may have moved since, and this is no attempt at the newer commit.
@@ -401,9 +617,16 @@ impl Worker {
 impl Run<'_> {
     /// Waits for the sources, under a deadline of its own that leaves the present step's alone.
     pub fn await_sources(&mut self) -> Result<Flow, Failure> {
-        let Some(wait) = self.state.wait.as_ref().filter(|wait| wait.step != "sources" && wait.deadline.0 > self.now)
+        let Some(wait) = self
+            .state
+            .wait
+            .as_ref()
+            .filter(|wait| wait.step != "sources" && wait.deadline.0 > self.now)
         else {
-            return self.halt("sources", Halt::Waiting("the sources to be fetched and rendered".into()));
+            return self.halt(
+                "sources",
+                Halt::Waiting("the sources to be fetched and rendered".into()),
+            );
         };
         Ok(Flow::Until(wait.deadline.0))
     }
@@ -411,7 +634,9 @@ impl Run<'_> {
 
 /// What people have approved. Argo CD's annotation counts if its time is `since` or later.
 pub fn approval(app: &Object, since: Option<Timestamp>) -> Approval<'_> {
-    let confirmed_at = app.annotation(DELETION_APPROVED).and_then(|time| time.parse::<Timestamp>().ok());
+    let confirmed_at = app
+        .annotation(DELETION_APPROVED)
+        .and_then(|time| time.parse::<Timestamp>().ok());
     Approval {
         id: app.annotation(APPROVED).unwrap_or_default(),
         is_confirmed: since.is_some() && confirmed_at >= since,

@@ -16,9 +16,20 @@ use tandem_sync::{
 use tokio::sync::{Notify, watch};
 use tokio_util::task::AbortOnDropHandle;
 
-/// Each kind costs a watch for each namespace, so only the kinds that Applications commonly leave behind are followed.
+/// Each kind costs a watch for each namespace, so only the kinds that Applications commonly leave
+/// behind are followed.
 const KINDS: [(&str, &[&str]); 7] = [
-    ("v1", &["ConfigMap", "PersistentVolumeClaim", "Pod", "Secret", "Service", "ServiceAccount"]),
+    (
+        "v1",
+        &[
+            "ConfigMap",
+            "PersistentVolumeClaim",
+            "Pod",
+            "Secret",
+            "Service",
+            "ServiceAccount",
+        ],
+    ),
     ("apps/v1", &["DaemonSet", "Deployment", "StatefulSet"]),
     ("autoscaling/v2", &["HorizontalPodAutoscaler"]),
     ("batch/v1", &["CronJob", "Job"]),
@@ -48,7 +59,8 @@ pub struct Census {
 impl Censuses {
     /// The census of a namespace, as an account sees it.
     pub fn of(&self, cluster: &Cluster, namespace: &str) -> Arc<Census> {
-        let (mut all, key) = (self.0.lock(), (cluster.key(), namespace.to_owned()));
+        let mut all = self.0.lock();
+        let key = (cluster.key(), namespace.to_owned());
         all.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
             all.retain(|_, census| census.strong_count() > 0);
             let census = Arc::new(Census::start(cluster.clone(), namespace));
@@ -60,14 +72,26 @@ impl Censuses {
 
 impl Census {
     fn start(cluster: Cluster, namespace: &str) -> Self {
-        let queries =
-            KINDS.iter().flat_map(|(version, kinds)| kinds.iter().map(|kind| Query::new(version, kind, namespace)));
+        let queries = KINDS.iter().flat_map(|(version, kinds)| {
+            kinds
+                .iter()
+                .map(|kind| Query::new(version, kind, namespace))
+        });
         let queries: Vec<_> = queries.collect();
         let (publish, kinds) = watch::channel(vec![None; queries.len()]);
         let task = tokio::spawn(async move {
-            join_all(queries.iter().enumerate().map(|(index, query)| count(&cluster, query, index, &publish))).await;
+            join_all(
+                queries
+                    .iter()
+                    .enumerate()
+                    .map(|(index, query)| count(&cluster, query, index, &publish)),
+            )
+            .await;
         });
-        Self { kinds, _task: AbortOnDropHandle::new(task) }
+        Self {
+            kinds,
+            _task: AbortOnDropHandle::new(task),
+        }
     }
 
     /// Fires when the census changes after this call.
@@ -80,15 +104,28 @@ impl Census {
     /// Each object with the owner that its marks name, once every kind has answered.
     pub fn objects(&self) -> Option<Owners> {
         let kinds = self.kinds.borrow();
-        kinds.iter().all(Option::is_some).then(|| kinds.iter().flatten().flat_map(Owners::clone).collect())
+        kinds
+            .iter()
+            .all(Option::is_some)
+            .then(|| kinds.iter().flatten().flat_map(Owners::clone).collect())
     }
 }
 
-async fn count(cluster: &Cluster, query: &Query, index: usize, publish: &watch::Sender<Vec<Option<Owners>>>) {
-    let entry =
-        |object: &Object| object.list("/metadata/ownerReferences").is_empty().then(|| (object.id(), Owner::of(object)));
+async fn count(
+    cluster: &Cluster,
+    query: &Query,
+    index: usize,
+    publish: &watch::Sender<Vec<Option<Owners>>>,
+) {
+    let entry = |object: &Object| {
+        object
+            .list("/metadata/ownerReferences")
+            .is_empty()
+            .then(|| (object.id(), Owner::of(object)))
+    };
     loop {
-        let (forbidden, mut known) = (Notify::new(), Owners::new());
+        let forbidden = Notify::new();
+        let mut known = Owners::new();
         let report = |event| {
             match event {
                 Event::Listing => return known.clear(),
@@ -101,7 +138,9 @@ async fn count(cluster: &Cluster, query: &Query, index: usize, publish: &watch::
                 Event::Failed(error) if error.status() == Some(403) => forbidden.notify_one(),
                 Event::Failed(_) | Event::Ready(_) => {}
             }
-            publish.send_if_modified(|kinds| kinds[index].replace(known.clone()).as_ref() != Some(&known));
+            publish.send_if_modified(|kinds| {
+                kinds[index].replace(known.clone()).as_ref() != Some(&known)
+            });
         };
         tokio::select! {
             _ = follow(cluster, query, report) => {}

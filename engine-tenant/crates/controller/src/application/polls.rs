@@ -1,5 +1,5 @@
-//! When to ask Git for news, so that the Applications of one repository share a request and repositories do not all
-//! ask at once.
+//! When to ask Git for news, so that the Applications of one repository share a request and
+//! repositories do not all ask at once.
 
 use std::{
     collections::VecDeque,
@@ -28,7 +28,11 @@ impl Schedule {
         let part = (period / SLOTS).max(Duration::from_millis(1));
         let mut ticks = interval_at((Instant::now() + part).into(), part);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        Self { ticks, slot: 0, dice: RandomState::new() }
+        Self {
+            ticks,
+            slot: 0,
+            dice: RandomState::new(),
+        }
     }
 
     /// Waits for the next slot.
@@ -39,8 +43,12 @@ impl Schedule {
 
     /// Whether the present slot is that of an Application's first repository.
     pub fn is_due(&self, app: &Object) -> bool {
-        let mut urls = ["/spec/sources/0/repoURL", "/spec/source/repoURL"].into_iter().map(|field| app.text(field));
-        let url = urls.find(|url| !url.is_empty()).and_then(|url| RepoUrl::parse(url).ok());
+        let mut urls = ["/spec/sources/0/repoURL", "/spec/source/repoURL"]
+            .into_iter()
+            .map(|field| app.text(field));
+        let url = urls
+            .find(|url| !url.is_empty())
+            .and_then(|url| RepoUrl::parse(url).ok());
         self.dice.hash_one(url.as_ref().map(RepoUrl::normal)) % u64::from(SLOTS) == self.slot
     }
 }
@@ -73,11 +81,16 @@ mod tests {
     #[tokio::test]
     async fn each_repository_is_due_once_in_a_period_and_not_all_at_once() {
         let app = |url: String| Object(json!({"spec": {"source": {"repoURL": url}}}));
-        let (mut schedule, mut polls) = (Schedule::new(Duration::ZERO), [0; 200]);
+        let mut schedule = Schedule::new(Duration::ZERO);
+        let mut polls = [0; 200];
         for _ in 0..SLOTS {
             schedule.tick().await;
-            let is_due = |index: usize, end: &str| schedule.is_due(&app(format!("https://example.com/{index}{end}")));
-            let due: Vec<_> = (0..polls.len()).filter(|index| is_due(*index, "")).collect();
+            let is_due = |index: usize, end: &str| {
+                schedule.is_due(&app(format!("https://example.com/{index}{end}")))
+            };
+            let due: Vec<_> = (0..polls.len())
+                .filter(|index| is_due(*index, ""))
+                .collect();
             assert!(due.len() < polls.len() / 2 && due.iter().all(|index| is_due(*index, ".git")));
             due.into_iter().for_each(|index| polls[index] += 1);
         }
@@ -86,7 +99,8 @@ mod tests {
 
     #[test]
     fn only_a_push_is_answered_by_a_fetch_for_another_application() {
-        let (pushes, first) = (Pushes::default(), Instant::now());
+        let pushes = Pushes::default();
+        let first = Instant::now();
         let later = first + Duration::from_secs(1);
         for (refresh, expected) in [("push-1", first), ("normal", later), ("hard", later)] {
             assert_eq!(pushes.since(refresh, first), first);

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use tandem_manifest::{ObjectId, Problem, code};
-use tandem_sync::{health::Status as Health, watch::Sight};
+use tandem_sync::{health::Status as Health, watch::ObservedState};
 use tenant_model::{
     application::{
         spec::Spec,
         status::{
-            ComparedTo, Condition, ConditionKind, HealthState, ResourceStatus, Status, SyncStatus, shorten, summarise,
+            ComparedTo, Condition, ConditionKind, HealthState, ResourceStatus, Status, SyncStatus,
+            shorten, summarise,
         },
     },
     rules,
@@ -48,21 +49,31 @@ impl Notes {
 
     /// Notes what there is to tell about the objects that have been applied.
     pub fn add_remarks(&mut self, site: &Site) {
-        let drifted = site.estate.select(|tracked| {
+        let drifted = site.applier.select(|tracked| {
             let drift = tracked.remarks.lasting_drift()?;
-            let message = format!("{drift}; a Secret's keys are never removed, so delete or declare them");
+            let message =
+                format!("{drift}; a Secret's keys are never removed, so delete or declare them");
             Some(Problem::new(code::KEY_ADDED_BY_HAND, message).on(tracked.id.clone()))
         });
         self.add(ConditionKind::DriftWarning, &drifted);
-        let odd = site.estate.select(|tracked| {
-            Some(tracked.target.as_ref()?.blame(Problem::new(code::REPEATED_KEY, tracked.remarks.warning()?)))
+        let odd = site.applier.select(|tracked| {
+            Some(
+                tracked
+                    .target
+                    .as_ref()?
+                    .blame(Problem::new(code::REPEATED_KEY, tracked.remarks.warning()?)),
+            )
         });
         self.add(ConditionKind::ManifestWarning, &odd);
     }
 
     /// Keeps those of the present conditions that this look could not judge.
     pub fn carry_over(&mut self, status: &Status, keep: impl Fn(ConditionKind) -> bool) {
-        for condition in status.conditions.iter().filter(|condition| keep(condition.kind)) {
+        for condition in status
+            .conditions
+            .iter()
+            .filter(|condition| keep(condition.kind))
+        {
             self.say(condition.kind, condition.message.clone());
         }
     }
@@ -71,7 +82,9 @@ impl Notes {
     pub fn publish(self, status: &mut Status, now: Timestamp) {
         let before = std::mem::take(&mut status.conditions);
         for (kind, message) in self.0 {
-            let same = before.iter().find(|old| old.kind == kind && old.message == message);
+            let same = before
+                .iter()
+                .find(|old| old.kind == kind && old.message == message);
             status.conditions.push(same.cloned().unwrap_or(Condition {
                 kind,
                 message,
@@ -88,11 +101,20 @@ struct Row {
     counts_for_health: bool,
 }
 
-fn row(site: &Site, id: &ObjectId, api_version: &str, status: SyncStatus, directives: &Directives) -> Row {
-    let health = match site.estate.sight(id) {
-        Sight::Present(_) => site.estate.health(id),
-        Sight::Absent => site.estate.health(id).filter(|health| health.status != Health::Missing),
-        Sight::Unknown(_) => Some(Health::Unknown.into()),
+fn row(
+    site: &Site,
+    id: &ObjectId,
+    api_version: &str,
+    status: SyncStatus,
+    directives: &Directives,
+) -> Row {
+    let health = match site.applier.observed(id) {
+        ObservedState::Present(_) => site.applier.health(id),
+        ObservedState::Absent => site
+            .applier
+            .health(id)
+            .filter(|health| health.status != Health::Missing),
+        ObservedState::Unknown(_) => Some(Health::Unknown.into()),
     };
     let resource = ResourceStatus {
         id: id.clone(),
@@ -101,17 +123,32 @@ fn row(site: &Site, id: &ObjectId, api_version: &str, status: SyncStatus, direct
         health: health.map(|health| state(health.status, shorten(health.message))),
         requires_pruning: false,
         sync_wave: Some(directives.wave).filter(|wave| *wave != 0),
-        kept_fields: site.estate.remarks(id).kept,
+        kept_fields: site.applier.remarks(id).kept,
     };
-    Row { resource, counts_for_sync: true, counts_for_health: !directives.ignore_health }
+    Row {
+        resource,
+        counts_for_sync: true,
+        counts_for_health: !directives.ignore_health,
+    }
 }
 
 fn state(status: Health, message: String) -> HealthState {
-    HealthState { status, message, last_transition_time: None }
+    HealthState {
+        status,
+        message,
+        last_transition_time: None,
+    }
 }
 
 /// Reports a comparison.
-pub fn compared(status: &mut Status, site: &Site, spec: &Spec, options: Options, survey: &Survey, now: Timestamp) {
+pub fn compared(
+    status: &mut Status,
+    site: &Site,
+    spec: &Spec,
+    options: Options,
+    survey: &Survey,
+    now: Timestamp,
+) {
     let mut rows = Vec::new();
     for (item, found) in survey.objects() {
         let verdict = match found {
@@ -119,7 +156,13 @@ pub fn compared(status: &mut Status, site: &Site, spec: &Spec, options: Options,
             Found::Unknown(_) | Found::Forbidden => SyncStatus::Unknown,
             Found::Missing | Found::Differs | Found::Owned(_) => SyncStatus::OutOfSync,
         };
-        let mut row = row(site, &item.target.id, &item.target.api_version, verdict, &item.directives);
+        let mut row = row(
+            site,
+            &item.target.id,
+            &item.target.api_version,
+            verdict,
+            &item.directives,
+        );
         if matches!(found, Found::Missing | Found::Forbidden) {
             row.resource.health = Some(state(Health::Missing, String::new()));
         }
@@ -127,14 +170,32 @@ pub fn compared(status: &mut Status, site: &Site, spec: &Spec, options: Options,
     }
     for candidate in &survey.surplus.candidates {
         let directives = rules::prune::directives(candidate, options);
-        let verdict = if candidate.live.is_some() { SyncStatus::OutOfSync } else { SyncStatus::Unknown };
-        let mut row = row(site, &candidate.tracked.id, &candidate.tracked.api_version, verdict, &directives);
-        (row.resource.requires_pruning, row.counts_for_sync) = (true, !directives.ignore_extraneous);
+        let verdict = if candidate.live.is_some() {
+            SyncStatus::OutOfSync
+        } else {
+            SyncStatus::Unknown
+        };
+        let mut row = row(
+            site,
+            &candidate.tracked.id,
+            &candidate.tracked.api_version,
+            verdict,
+            &directives,
+        );
+        (row.resource.requires_pruning, row.counts_for_sync) =
+            (true, !directives.ignore_extraneous);
         rows.push(row);
     }
-    let worst = rows.iter().filter(|row| row.counts_for_sync).map(|row| row.resource.status).max();
-    status.sync.status =
-        if survey.refusals.is_empty() { worst.unwrap_or(SyncStatus::Synced) } else { SyncStatus::OutOfSync };
+    let worst = rows
+        .iter()
+        .filter(|row| row.counts_for_sync)
+        .map(|row| row.resource.status)
+        .max();
+    status.sync.status = if survey.refusals.is_empty() {
+        worst.unwrap_or(SyncStatus::Synced)
+    } else {
+        SyncStatus::OutOfSync
+    };
     let desired = &survey.desired;
     (status.sync.at, status.sync.commits) = (desired.at.clone(), desired.commits.clone());
     status.sync.compared_to = compared_to(spec);
@@ -149,18 +210,35 @@ pub fn compared(status: &mut Status, site: &Site, spec: &Spec, options: Options,
 
 /// Reports an Application whose sources cannot be read. What it has applied still has its health.
 pub fn uncompared(status: &mut Status, site: &Site, spec: &Spec, now: Timestamp) {
-    let applied = site.estate.select(|tracked| (tracked.was_applied() && !is_hook(tracked)).then(|| tracked.clone()));
-    let rows = applied.iter().filter(|tracked| !site.excludes(&tracked.id)).map(|tracked| {
-        let directives = tracked.target.as_ref().and_then(|target| Directives::of(&**target, Options::default()).ok());
-        let mut row =
-            row(site, &tracked.id, &tracked.api_version, SyncStatus::Unknown, &directives.unwrap_or_default());
-        row.resource.requires_pruning = is_surplus(status, &tracked.id);
-        row
-    });
+    let applied = site
+        .applier
+        .select(|tracked| (tracked.was_applied() && !is_hook(tracked)).then(|| tracked.clone()));
+    let rows = applied
+        .iter()
+        .filter(|tracked| !site.excludes(&tracked.id))
+        .map(|tracked| {
+            let directives = tracked
+                .target
+                .as_ref()
+                .and_then(|target| Directives::of(&**target, Options::default()).ok());
+            let mut row = row(
+                site,
+                &tracked.id,
+                &tracked.api_version,
+                SyncStatus::Unknown,
+                &directives.unwrap_or_default(),
+            );
+            row.resource.requires_pruning = is_surplus(status, &tracked.id);
+            row
+        });
     let rows: Vec<_> = rows.collect();
     (status.sync.status, status.sync.compared_to) = (SyncStatus::Unknown, compared_to(spec));
     (status.sync.at, status.sync.commits) = Default::default();
-    if rows.is_empty() { blind(status, now) } else { list(status, rows, now) }
+    if rows.is_empty() {
+        blind(status, now)
+    } else {
+        list(status, rows, now)
+    }
 }
 
 /// Reports an Application of which nothing is known.
@@ -174,7 +252,10 @@ pub fn blind(status: &mut Status, now: Timestamp) {
 
 /// Whether the last comparison found that an object is no longer declared.
 pub fn is_surplus(status: &Status, id: &ObjectId) -> bool {
-    status.resources.iter().any(|resource| resource.requires_pruning && resource.id == *id)
+    status
+        .resources
+        .iter()
+        .any(|resource| resource.requires_pruning && resource.id == *id)
 }
 
 fn compared_to(spec: &Spec) -> ComparedTo {
@@ -187,19 +268,52 @@ fn compared_to(spec: &Spec) -> ComparedTo {
 }
 
 fn list(status: &mut Status, rows: Vec<Row>, now: Timestamp) {
-    let health = |resource: &ResourceStatus| resource.health.as_ref().map_or(Health::Healthy, |health| health.status);
-    let judged = || rows.iter().filter(|row| row.counts_for_health).map(|row| &row.resource);
+    let health = |resource: &ResourceStatus| {
+        resource
+            .health
+            .as_ref()
+            .map_or(Health::Healthy, |health| health.status)
+    };
+    let judged = || {
+        rows.iter()
+            .filter(|row| row.counts_for_health)
+            .map(|row| &row.resource)
+    };
     // As in Argo CD, an Application is Missing only when none of it exists.
-    match judged().filter(|resource| health(resource) != Health::Missing).max_by_key(|resource| health(resource)) {
-        None if judged().next().is_some() => set_health(status, Health::Missing, String::new(), now),
-        Some(ResourceStatus { id, health: Some(worst), .. }) if worst.status != Health::Healthy => {
-            set_health(status, worst.status, format!("{id}: {}", worst.message).trim_end_matches(": ").into(), now);
+    match judged()
+        .filter(|resource| health(resource) != Health::Missing)
+        .max_by_key(|resource| health(resource))
+    {
+        None if judged().next().is_some() => {
+            set_health(status, Health::Missing, String::new(), now)
+        }
+        Some(ResourceStatus {
+            id,
+            health: Some(worst),
+            ..
+        }) if worst.status != Health::Healthy => {
+            set_health(
+                status,
+                worst.status,
+                format!("{id}: {}", worst.message)
+                    .trim_end_matches(": ")
+                    .into(),
+                now,
+            );
         }
         _ => set_health(status, Health::Healthy, String::new(), now),
     }
     let mut resources: Vec<_> = rows.into_iter().map(|row| row.resource).collect();
-    status.resources_omitted = resources.len().checked_sub(RESOURCES).filter(|omitted| *omitted > 0);
-    let attention = |it: &ResourceStatus| (health(it) == Health::Healthy, it.status == SyncStatus::Synced);
+    status.resources_omitted = resources
+        .len()
+        .checked_sub(RESOURCES)
+        .filter(|omitted| *omitted > 0);
+    let attention = |it: &ResourceStatus| {
+        (
+            health(it) == Health::Healthy,
+            it.status == SyncStatus::Synced,
+        )
+    };
     resources.sort_by_key(attention);
     resources.truncate(RESOURCES);
     resources
@@ -208,7 +322,11 @@ fn list(status: &mut Status, rows: Vec<Row>, now: Timestamp) {
         .filter_map(|resource| resource.health.as_mut())
         .for_each(|health| health.message.clear());
     resources.sort_by(|a, b| a.id.cmp(&b.id));
-    for resource in resources.iter_mut().filter(|resource| !resource.kept_fields.is_empty()).skip(EXPLAINED) {
+    for resource in resources
+        .iter_mut()
+        .filter(|resource| !resource.kept_fields.is_empty())
+        .skip(EXPLAINED)
+    {
         resource.kept_fields.clear();
     }
     resources.shrink_to_fit();
@@ -216,6 +334,14 @@ fn list(status: &mut Status, rows: Vec<Row>, now: Timestamp) {
 }
 
 fn set_health(status: &mut Status, verdict: Health, message: String, now: Timestamp) {
-    let since = status.health.take().filter(|old| old.status == verdict).and_then(|old| old.last_transition_time);
-    status.health = Some(HealthState { status: verdict, message, last_transition_time: since.or(Some(Time(now))) });
+    let since = status
+        .health
+        .take()
+        .filter(|old| old.status == verdict)
+        .and_then(|old| old.last_transition_time);
+    status.health = Some(HealthState {
+        status: verdict,
+        message,
+        last_transition_time: since.or(Some(Time(now))),
+    });
 }

@@ -1,5 +1,5 @@
-//! Carries an operation's steps out. A call does what can be done now and says what it waits for; all that a later
-//! call needs is in the operation's state, so another process can make it.
+//! Carries an operation's steps out. A call does what can be done now and says what it waits for;
+//! all that a later call needs is in the operation's state, so another process can make it.
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
@@ -9,13 +9,14 @@ use tandem_manifest::{ObjectId, Problem, code};
 use tandem_prune::{Node, Verdict};
 use tandem_sync::{
     Error, Need, Propagation, Target, Tracked,
-    estate::{Judged, Pruned, Purpose},
+    applier::{Judged, Pruned, Purpose},
     health::Status as Health,
-    watch::Sight,
+    watch::ObservedState,
 };
 use tenant_model::{
     application::status::{
-        Cause, Failure, HeldDeletions, OperationState, Outcome, Phase, Position, Stage, TaskResult, shorten, summarise,
+        Cause, Failure, HeldDeletions, OperationState, Outcome, Phase, Position, Stage, TaskResult,
+        shorten, summarise,
     },
     rules,
     rules::{
@@ -78,9 +79,16 @@ pub enum Halt {
 impl Halt {
     /// What some failed requests mean for the attempt.
     pub fn of(errors: Vec<(Error, Problem)>) -> Result<(), Self> {
-        let Some(worst) = errors.iter().map(|(error, _)| cause(error)).max() else { return Ok(()) };
+        let Some(worst) = errors.iter().map(|(error, _)| cause(error)).max() else {
+            return Ok(());
+        };
         if errors.iter().all(|(error, _)| *error == Error::Terminating) {
-            let id = errors[0].1.object.as_ref().map(ToString::to_string).unwrap_or_default();
+            let id = errors[0]
+                .1
+                .object
+                .as_ref()
+                .map(ToString::to_string)
+                .unwrap_or_default();
             return Err(Self::Waiting(format!("the old {id} to be gone")));
         }
         let problems: Vec<_> = errors.into_iter().map(|(_, problem)| problem).collect();
@@ -94,14 +102,18 @@ impl Halt {
     /// The same for one request about one object.
     pub fn at(id: &ObjectId, error: Error) -> Self {
         let problem = error.problem().on(id.clone());
-        Self::of(vec![(error, problem)]).err().unwrap_or(Self::Again)
+        Self::of(vec![(error, problem)])
+            .err()
+            .unwrap_or(Self::Again)
     }
 }
 
 impl From<namespace::Error> for Halt {
     fn from(error: namespace::Error) -> Self {
         match error {
-            namespace::Error::Refused(problem) => Self::Failed(Failure::new(Cause::Refused, &[problem])),
+            namespace::Error::Refused(problem) => {
+                Self::Failed(Failure::new(Cause::Refused, &[problem]))
+            }
             namespace::Error::Unavailable(problem) => Self::Blocked(vec![problem]),
             namespace::Error::Request(id, error) => Self::at(&id, error),
         }
@@ -111,12 +123,23 @@ impl From<namespace::Error> for Halt {
 fn cause(error: &Error) -> Cause {
     match error {
         Error::Owned(_) => Cause::Refused,
-        Error::Immutable { .. } | Error::NotRecreated { .. } | Error::BadName(_) => Cause::Permanent,
+        Error::Immutable { .. } | Error::NotRecreated { .. } | Error::BadName(_) => {
+            Cause::Permanent
+        }
         // Quotas and admission policies answer 403 too, and waiting does not move those.
-        Error::Refused { status: 403, message } if message.contains("is forbidden: User \"") => Cause::Unavailable,
-        Error::Refused { status: 400 | 403 | 405 | 413 | 422, .. } => Cause::Rejected,
+        Error::Refused {
+            status: 403,
+            message,
+        } if message.contains("is forbidden: User \"") => Cause::Unavailable,
+        Error::Refused {
+            status: 400 | 403 | 405 | 413 | 422,
+            ..
+        } => Cause::Rejected,
         // A value of the wrong type is reported as the server's own fault.
-        Error::Refused { status: 500, message } if message.contains("typed patch object") => Cause::Rejected,
+        Error::Refused {
+            status: 500,
+            message,
+        } if message.contains("typed patch object") => Cause::Rejected,
         _ => Cause::Unavailable,
     }
 }
@@ -150,12 +173,26 @@ impl<'a> Run<'a> {
     where
         'a: 'c,
     {
-        Pruning { site: self.site, scope: self.scope, candidates, options: self.options, approval: self.approval }
+        Pruning {
+            site: self.site,
+            scope: self.scope,
+            candidates,
+            options: self.options,
+            approval: self.approval,
+        }
     }
 
-    /// Goes through the steps that are not done yet. Those that delete are about some of `candidates`.
-    pub async fn advance(&mut self, steps: &Steps, candidates: Candidates<'_>) -> Result<Flow, Failure> {
-        let reached = self.state.step.unwrap_or(Position::start_of(Stage::PreSync));
+    /// Goes through the steps that are not done yet. Those that delete are about some of
+    /// `candidates`.
+    pub async fn advance(
+        &mut self,
+        steps: &Steps,
+        candidates: Candidates<'_>,
+    ) -> Result<Flow, Failure> {
+        let reached = self
+            .state
+            .step
+            .unwrap_or(Position::start_of(Stage::PreSync));
         for (position, step) in steps.range(reached..) {
             let has_begun = self.state.step == Some(*position);
             if let Some(stop) = self.stop.take_if(|_| !has_begun) {
@@ -168,15 +205,23 @@ impl<'a> Run<'a> {
                 Step::Delete { ids, wait } => Box::pin(self.delete(candidates, ids, *wait)).await,
             };
             if let Err(halt) = done {
-                return self.halt(&format!("{:?} {} {}", position.stage, position.wave, position.turn), halt);
+                return self.halt(
+                    &format!("{:?} {} {}", position.stage, position.wave, position.turn),
+                    halt,
+                );
             }
         }
         Ok(Flow::Done)
     }
 
-    /// Turns a halt of the step called `step` into a wait with a deadline, or into the attempt's failure.
+    /// Turns a halt of the step called `step` into a wait with a deadline, or into the attempt's
+    /// failure.
     pub fn halt(&mut self, step: &str, halt: Halt) -> Result<Flow, Failure> {
-        let limit = self.scope.settings.wait_timeout.unwrap_or(self.shared.wait_timeout);
+        let limit = self
+            .scope
+            .settings
+            .wait_timeout
+            .unwrap_or(self.shared.wait_timeout);
         let deadline = match (halt, self.stop.take()) {
             (Halt::Failed(failure), _) => return Err(failure),
             (Halt::Working(what), _) | (Halt::Waiting(what), None) => {
@@ -190,16 +235,26 @@ impl<'a> Run<'a> {
             }
             (Halt::Blocked(problems), None) => {
                 // Past the checks, a kind is unknown only if its object asked to wait for it.
-                let awaits_kinds = self.state.step.is_some() && problems.iter().all(|it| it.code == code::UNKNOWN_KIND);
-                let is_patient =
-                    self.state.operation.initiated_by.automated || self.options.create_namespace || awaits_kinds;
-                let limit =
-                    if is_patient && !self.state.operation.sync.dry_run { limit } else { limit.min(BLOCKED_BY_HAND) };
+                let awaits_kinds = self.state.step.is_some()
+                    && problems.iter().all(|it| it.code == code::UNKNOWN_KIND);
+                let is_patient = self.state.operation.initiated_by.automated
+                    || self.options.create_namespace
+                    || awaits_kinds;
+                let limit = if is_patient && !self.state.operation.sync.dry_run {
+                    limit
+                } else {
+                    limit.min(BLOCKED_BY_HAND)
+                };
                 let what = format!("this to be mended: {}", summarise(&problems));
                 *self.blocked = problems;
-                let deadline = self.state.wait_for(&format!("{step} blocked"), &what, limit, self.now);
+                let deadline =
+                    self.state
+                        .wait_for(&format!("{step} blocked"), &what, limit, self.now);
                 deadline
-                    .map_err(|failure| Failure { cause: Cause::Unavailable, ..failure })?
+                    .map_err(|failure| Failure {
+                        cause: Cause::Unavailable,
+                        ..failure
+                    })?
                     .min(after(self.now, BLOCKED_PAUSE))
             }
         };
@@ -228,38 +283,59 @@ impl<'a> Run<'a> {
     }
 
     /// How an object is written in this operation.
-    pub fn manner(&self, target: &Target) -> tandem_sync::estate::Options {
-        let options = Directives::of(target, self.options).map_or(self.options, |directives| directives.options);
-        manner(target, options, &self.state.sync_result.at.list().join(",").into())
+    pub fn manner(&self, target: &Target) -> tandem_sync::applier::Options {
+        let options = Directives::of(target, self.options)
+            .map_or(self.options, |directives| directives.options);
+        manner(
+            target,
+            options,
+            &self.state.sync_result.at.list().join(",").into(),
+        )
     }
 
     async fn apply(&mut self, position: Position, items: &[usize], wait: bool) -> Result<(), Halt> {
         let declared = self.declared;
         // Another object of the wave may be what brings an unknown kind, so the others go ahead.
-        let (items, unknown): (Vec<_>, Vec<_>) =
-            items.iter().map(|index| &declared[*index]).partition(|item| item.kind.is_ok());
+        let (items, unknown): (Vec<_>, Vec<_>) = items
+            .iter()
+            .map(|index| &declared[*index])
+            .partition(|item| item.kind.is_ok());
         let dry_run = self.state.operation.sync.dry_run;
         // A restart must find the attempt that a hook's marks name.
         if !dry_run && self.stored != Some(position) && items.iter().any(|item| item.is_hook()) {
             return Err(Halt::Again);
         }
         if !dry_run && self.stop.is_none() {
-            let targets = items.iter().filter(|item| !item.is_hook()).map(|item| &item.target);
-            let intended = self.site.estate.intend(targets.collect::<Vec<_>>()).await;
+            let targets = items
+                .iter()
+                .filter(|item| !item.is_hook())
+                .map(|item| &item.target);
+            let intended = self.site.applier.intend(targets.collect::<Vec<_>>()).await;
             intended.map_err(|error| Halt::Blocked(vec![error.problem()]))?;
         }
-        let (mut budget, mut halts) = (SLICE, Vec::new());
-        let ranks: Vec<_> = items.chunk_by(|a, b| order::rank(&a.target.id) == order::rank(&b.target.id)).collect();
+        let mut budget = SLICE;
+        let mut halts = Vec::new();
+        let ranks: Vec<_> = items
+            .chunk_by(|a, b| order::rank(&a.target.id) == order::rank(&b.target.id))
+            .collect();
         for rank in ranks {
             self.await_backends(rank, &items)?;
-            let targets = rank.iter().filter(|item| !item.is_hook()).map(|item| &item.target);
+            let targets = rank
+                .iter()
+                .filter(|item| !item.is_hook())
+                .map(|item| &item.target);
             self.write(targets.collect(), &mut budget).await?;
             for hook in rank.iter().filter(|item| item.is_hook()) {
                 halts.extend(Box::pin(self.hook(position.stage, hook)).await?);
             }
         }
         // A hook that has failed does not cut short one that still runs.
-        let urgency = |halt: &Halt| (!matches!(halt, Halt::Working(_)), matches!(halt, Halt::Failed(_)));
+        let urgency = |halt: &Halt| {
+            (
+                !matches!(halt, Halt::Working(_)),
+                matches!(halt, Halt::Failed(_)),
+            )
+        };
         if let Some(halt) = halts.into_iter().min_by_key(urgency) {
             return Err(halt);
         }
@@ -274,7 +350,13 @@ impl<'a> Run<'a> {
             match kind {
                 Err(Error::UnknownKind { .. }) if self.state.operation.sync.dry_run => {
                     let message = "not checked, as the cluster lacks its kind (dry run)";
-                    self.record(&target.id, &target.api_version, Outcome::Synced, Phase::Succeeded, message);
+                    self.record(
+                        &target.id,
+                        &target.api_version,
+                        Outcome::Synced,
+                        Phase::Succeeded,
+                        message,
+                    );
                 }
                 Err(error) => errors.push((error.clone(), target.problem(error))),
                 Ok(_) => {}
@@ -283,34 +365,59 @@ impl<'a> Run<'a> {
         Halt::of(errors)
     }
 
-    /// A new webhook could refuse the Pods that are to serve it, so its wave's workloads get a start. Some are not
-    /// ready before their webhook exists, so that start is short.
+    /// A new webhook could refuse the Pods that are to serve it, so its wave's workloads get a
+    /// start. Some are not ready before their webhook exists, so that start is short.
     fn await_backends(&mut self, rank: &[&Declared], wave: &[&Declared]) -> Result<(), Halt> {
         let is_new = |item: &&Declared| {
             order::is_webhook(&item.target.id)
-                && self.site.estate.sight(&item.target.id) == Sight::Absent
+                && self.site.applier.observed(&item.target.id) == ObservedState::Absent
                 && self.state.result(&item.target.id).is_none()
         };
-        let Some(webhook) = rank.iter().copied().find(is_new) else { return Ok(()) };
-        let backends = wave.iter().copied().filter(|item| item.target.id.group == "apps").collect();
-        let Err(Halt::Waiting(what)) = self.healthy(backends) else { return Ok(()) };
+        let Some(webhook) = rank.iter().copied().find(is_new) else {
+            return Ok(());
+        };
+        let backends = wave
+            .iter()
+            .copied()
+            .filter(|item| item.target.id.group == "apps")
+            .collect();
+        let Err(Halt::Waiting(what)) = self.healthy(backends) else {
+            return Ok(());
+        };
         let step = format!("backends of {}", webhook.target.id);
-        let wait =
-            self.state.wait_for(&step, &format!("{what}, before {}", webhook.target.id), BACKEND_START, self.now);
+        let wait = self.state.wait_for(
+            &step,
+            &format!("{what}, before {}", webhook.target.id),
+            BACKEND_START,
+            self.now,
+        );
         wait.map_or(Ok(()), |until| Err(Halt::Lingering(until)))
     }
 
     async fn write(&mut self, targets: Vec<&Arc<Target>>, budget: &mut usize) -> Result<(), Halt> {
-        let (estate, dry_run) = (&self.site.estate, self.state.operation.sync.dry_run);
-        let (unchanged, due): (Vec<_>, Vec<_>) =
-            targets.into_iter().partition(|target| estate.need(target) == Need::Nothing);
+        let applier = &self.site.applier;
+        let dry_run = self.state.operation.sync.dry_run;
+        let (unchanged, due): (Vec<_>, Vec<_>) = targets
+            .into_iter()
+            .partition(|target| applier.need(target) == Need::Nothing);
         // A dry run's results have room for what would change.
         for target in unchanged.into_iter().filter(|_| !dry_run) {
-            if self.state.result(&target.id).is_none_or(|result| result.hook_phase != Phase::Succeeded) {
-                self.record(&target.id, &target.api_version, Outcome::Synced, Phase::Succeeded, "unchanged");
+            if self
+                .state
+                .result(&target.id)
+                .is_none_or(|result| result.hook_phase != Phase::Succeeded)
+            {
+                self.record(
+                    &target.id,
+                    &target.api_version,
+                    Outcome::Synced,
+                    Phase::Succeeded,
+                    "unchanged",
+                );
             }
         }
-        let (mut errors, mut running) = (Vec::new(), Vec::new());
+        let mut errors = Vec::new();
+        let mut running = Vec::new();
         for batch in due.chunks(BATCH) {
             if let Some(stop) = self.stop.take() {
                 return Err(Halt::Failed(stop));
@@ -318,8 +425,10 @@ impl<'a> Run<'a> {
             if *budget == 0 {
                 return Halt::of(errors).and(Err(Halt::Again));
             }
-            let writes: Vec<_> =
-                batch.iter().map(|target| Box::pin(write(self.site, target, self.manner(target), dry_run))).collect();
+            let writes: Vec<_> = batch
+                .iter()
+                .map(|target| Box::pin(write(self.site, target, self.manner(target), dry_run)))
+                .collect();
             for (target, result) in batch.iter().zip(join_all(writes).await) {
                 match result {
                     Ok(action) => {
@@ -332,8 +441,9 @@ impl<'a> Run<'a> {
                         let message = format!("{result}; not checked, as its namespace does not exist yet");
                         self.record(&target.id, &target.api_version, Outcome::Synced, Phase::Succeeded, message);
                     }
-                    Err(Error::Immutable { .. }) if !dry_run && estate.is_running(&target.id) => running.push(format!(
-                        "the end of {}, which is then replaced (with the sync option Force=true, at once)",
+                    Err(Error::Immutable { .. }) if !dry_run && applier.is_running(&target.id) => running.push(format!(
+                        "the end of {}, which is then replaced (with the sync option Force=true, \
+                         at once)",
                         target.id
                     )),
                     Err(error) => {
@@ -360,19 +470,26 @@ impl<'a> Run<'a> {
     }
 
     fn healthy(&self, items: Vec<&Declared>) -> Result<(), Halt> {
-        let (mut awaited, mut degraded) = (Vec::new(), Vec::new());
-        let counts =
-            |item: &&Declared| !item.is_hook() && !item.directives.ignore_health && !self.state.operation.sync.dry_run;
+        let mut awaited = Vec::new();
+        let mut degraded = Vec::new();
+        let counts = |item: &&Declared| {
+            !item.is_hook() && !item.directives.ignore_health && !self.state.operation.sync.dry_run
+        };
         for Declared { target, .. } in items.into_iter().filter(counts) {
-            let health = self.site.estate.health(&target.id).unwrap_or(Health::Healthy.into());
+            let health = self
+                .site
+                .applier
+                .health(&target.id)
+                .unwrap_or(Health::Healthy.into());
             match (health.status, shorten(health.message)) {
                 (Health::Healthy, _) => {}
-                (Health::Degraded, why) => {
-                    degraded.push(target.blame(Problem::new(code::WAVE_DEGRADED, format!("it is Degraded: {why}"))))
-                }
-                (status, why) => {
-                    awaited.push(format!("healthy state of {} ({status}: {why})", target.id).replace(": )", ")"))
-                }
+                (Health::Degraded, why) => degraded.push(target.blame(Problem::new(
+                    code::WAVE_DEGRADED,
+                    format!("it is Degraded: {why}"),
+                ))),
+                (status, why) => awaited.push(
+                    format!("healthy state of {} ({status}: {why})", target.id).replace(": )", ")"),
+                ),
             }
         }
         if !degraded.is_empty() {
@@ -384,54 +501,119 @@ impl<'a> Run<'a> {
     /// Notes why a candidate is not deleted.
     pub fn record_skipped(&mut self, candidate: &Judged, why: &str) {
         let message = if self.state.operation.sync.dry_run {
-            let is_held = self.state.operation.sync.prune && Action::of_verdict(&candidate.verdict) == Action::Hold;
-            format!("{}: {why}", if is_held { Action::Hold } else { Action::Keep }.dry_run_result())
+            let is_held = self.state.operation.sync.prune
+                && Action::of_verdict(&candidate.verdict) == Action::Hold;
+            format!(
+                "{}: {why}",
+                if is_held { Action::Hold } else { Action::Keep }.dry_run_result()
+            )
         } else {
             // Argo CD's words, which people search for.
-            format!("ignored ({})", if why == NO_PRUNE { "no prune" } else { why })
+            format!(
+                "ignored ({})",
+                if why == NO_PRUNE { "no prune" } else { why }
+            )
         };
-        let (id, api_version) = (&candidate.tracked.id, &candidate.tracked.api_version);
-        self.record(id, api_version, Outcome::PruneSkipped, Phase::Succeeded, message);
+        let id = &candidate.tracked.id;
+        let api_version = &candidate.tracked.api_version;
+        self.record(
+            id,
+            api_version,
+            Outcome::PruneSkipped,
+            Phase::Succeeded,
+            message,
+        );
     }
 
     /// The planner is asked again, since much may have happened after the steps were made.
-    async fn delete(&mut self, candidates: Candidates<'_>, ids: &[ObjectId], wait: bool) -> Result<(), Halt> {
-        let (estate, options, dry_run) = (&self.site.estate, self.options, self.state.operation.sync.dry_run);
+    async fn delete(
+        &mut self,
+        candidates: Candidates<'_>,
+        ids: &[ObjectId],
+        wait: bool,
+    ) -> Result<(), Halt> {
+        let applier = &self.site.applier;
+        let options = self.options;
+        let dry_run = self.state.operation.sync.dry_run;
         let judgement = self.pruning(candidates).judge(Purpose::Delete).await;
-        let (mut permitted, mut errors) = (Vec::new(), Vec::new());
+        let mut permitted = Vec::new();
+        let mut errors = Vec::new();
         let ids: HashSet<_> = ids.iter().collect();
-        for candidate in judgement.candidates.iter().filter(|candidate| ids.contains(&candidate.tracked.id)) {
-            let Tracked { id, api_version, .. } = &candidate.tracked;
+        for candidate in judgement
+            .candidates
+            .iter()
+            .filter(|candidate| ids.contains(&candidate.tracked.id))
+        {
+            let Tracked {
+                id, api_version, ..
+            } = &candidate.tracked;
             match (&candidate.verdict, &candidate.error) {
                 (_, Some(error)) => errors.push((error.clone(), error.problem().on(id.clone()))),
                 (Verdict::Delete(_), _) if dry_run => {
-                    self.record(id, api_version, Outcome::Pruned, Phase::Succeeded, Action::Prune.dry_run_result());
+                    self.record(
+                        id,
+                        api_version,
+                        Outcome::Pruned,
+                        Phase::Succeeded,
+                        Action::Prune.dry_run_result(),
+                    );
                 }
                 (Verdict::Delete(permit), _) => {
                     let cascade = rules::prune::directives(candidate, options).options.cascade;
-                    permitted.push((&candidate.tracked, permit, propagation(cascade, permit.object())));
+                    permitted.push((
+                        &candidate.tracked,
+                        permit,
+                        propagation(cascade, permit.object()),
+                    ));
                 }
                 (Verdict::Retain(why) | Verdict::Wait(why) | Verdict::NeedsApproval(why), _) => {
                     self.record_skipped(candidate, &why.to_string());
                 }
             }
         }
-        let doomed: Vec<_> = permitted.iter().map(|(_, permit, _)| permit.object()).collect();
+        let doomed: Vec<_> = permitted
+            .iter()
+            .map(|(_, permit, _)| permit.object())
+            .collect();
         if let Err(error) = Box::pin(self.site.record_claims_of(&doomed)).await {
             return Halt::of(vec![(error.clone(), error.problem())]);
         }
-        let (mut going, mut has_changed) = (Vec::new(), false);
+        let mut going = Vec::new();
+        let mut has_changed = false;
         for batch in permitted.chunks(BATCH) {
-            let results = join_all(batch.iter().map(|(_, permit, how)| Box::pin(estate.prune(permit, *how)))).await;
-            for ((Tracked { id, api_version, .. }, ..), result) in batch.iter().zip(results) {
+            let results = join_all(
+                batch
+                    .iter()
+                    .map(|(_, permit, how)| Box::pin(applier.prune(permit, *how))),
+            )
+            .await;
+            for (
+                (
+                    Tracked {
+                        id, api_version, ..
+                    },
+                    ..,
+                ),
+                result,
+            ) in batch.iter().zip(results)
+            {
                 match result {
                     Ok(Pruned::Changed) => has_changed = true,
                     Ok(pruned) => {
                         self.record(id, api_version, Outcome::Pruned, Phase::Succeeded, "pruned");
-                        going.extend((wait && pruned == Pruned::Deleting).then(|| format!("deletion of {id}")));
+                        going.extend(
+                            (wait && pruned == Pruned::Deleting)
+                                .then(|| format!("deletion of {id}")),
+                        );
                     }
                     Err(error) => {
-                        self.record(id, api_version, Outcome::SyncFailed, Phase::Failed, error.to_string());
+                        self.record(
+                            id,
+                            api_version,
+                            Outcome::SyncFailed,
+                            Phase::Failed,
+                            error.to_string(),
+                        );
                         errors.push((error.clone(), error.problem().on(id.clone())));
                     }
                 }
@@ -448,18 +630,21 @@ impl<'a> Run<'a> {
 async fn write(
     site: &Site,
     target: &Arc<Target>,
-    manner: tandem_sync::estate::Options,
+    manner: tandem_sync::applier::Options,
     dry_run: bool,
 ) -> Result<&'static str, Error> {
     if dry_run {
-        let action = Action::of_preview(&site.estate.preview(target, &manner).await?);
+        let action = Action::of_preview(&site.applier.preview(target, &manner).await?);
         // A preview of a new object is its manifest, which the server has yet to check.
         if action == Action::Create {
-            site.estate.validate(target, &manner).await?;
+            site.applier.validate(target, &manner).await?;
         }
         return Ok(action.dry_run_result());
     }
-    site.estate.apply(target, &manner).await.map(|applied| applied.action.as_str())
+    site.applier
+        .apply(target, &manner)
+        .await
+        .map(|applied| applied.action.as_str())
 }
 
 /// A failed write, with the remedy that an Application has for it.
@@ -476,7 +661,9 @@ pub fn refusal(target: &Target, error: &Error) -> Problem {
 
 fn propagation(cascade: Cascade, live: &Node) -> Propagation {
     match cascade {
-        Cascade::Foreground if tenant_model::applicationset::winds_itself_up(live) => Propagation::Background,
+        Cascade::Foreground if tenant_model::applicationset::winds_itself_up(live) => {
+            Propagation::Background
+        }
         Cascade::Foreground => Propagation::Foreground,
         Cascade::Background => Propagation::Background,
         Cascade::Orphan => Propagation::Orphan,
@@ -486,5 +673,9 @@ fn propagation(cascade: Cascade, live: &Node) -> Propagation {
 /// Names the first of several things and counts the rest.
 pub fn first_of(things: Vec<String>) -> Option<String> {
     let first = things.first()?;
-    Some(if things.len() == 1 { first.clone() } else { format!("{first} and {} more", things.len() - 1) })
+    Some(if things.len() == 1 {
+        first.clone()
+    } else {
+        format!("{first} and {} more", things.len() - 1)
+    })
 }

@@ -1,4 +1,5 @@
-//! Writes an Application's status, `operation` and finalizers in one request, and only when one of them has changed.
+//! Writes an Application's status, `operation` and finalizers in one request, and only when one of
+//! them has changed.
 
 use std::sync::Arc;
 
@@ -35,11 +36,14 @@ pub enum Field {
 }
 
 impl Worker {
-    /// Stores what has changed. With `refreshed`, it also answers the refresh annotation. After a conflict nothing is
-    /// lost, as the status in memory is the true one and the next look writes it.
+    /// Stores what has changed. With `refreshed`, it also answers the refresh annotation. After a
+    /// conflict nothing is lost, as the status in memory is the true one and the next look writes
+    /// it.
     pub async fn write(&mut self, refreshed: bool) -> Result<(), Error> {
-        let (app, is_running) = (self.app.clone(), self.is_running());
-        let (mut changes, asked) = (Vec::new(), &app.0["operation"]);
+        let app = self.app.clone();
+        let is_running = self.is_running();
+        let mut changes = Vec::new();
+        let asked = &app.0["operation"];
         match &self.field {
             Field::Unstored(value) if is_running && asked.is_null() => {
                 changes.push(json!({"op": "add", "path": "/operation", "value": value}))
@@ -50,32 +54,53 @@ impl Worker {
             _ => {}
         }
         if self.finalizers != finalizers::finalizers(&app) {
-            changes.push(json!({"op": "add", "path": "/metadata/finalizers", "value": self.finalizers}));
+            changes.push(
+                json!({"op": "add", "path": "/metadata/finalizers", "value": self.finalizers}),
+            );
         }
-        for (key, is_answered) in [(REFRESH, refreshed), (APPROVED, std::mem::take(&mut self.is_approval_spent))] {
+        for (key, is_answered) in [
+            (REFRESH, refreshed),
+            (APPROVED, std::mem::take(&mut self.is_approval_spent)),
+        ] {
             if is_answered && app.annotation(key).is_some() {
                 changes
                     .push(json!({"op": "remove", "path": format!("/metadata/annotations/{}", key.replace('/', "~1"))}));
             }
         }
         // A new Application has nothing to tell until its sources have been read.
-        let is_blank =
-            || self.status == Status { controller_namespace: self.shared.namespace.clone(), ..Status::default() };
-        let redactor = known::for_project(app.text("/spec/project")).with(Values::in_spec(&app.0["spec"]));
+        let is_blank = || {
+            self.status
+                == Status {
+                    controller_namespace: self.shared.namespace.clone(),
+                    ..Status::default()
+                }
+        };
+        let redactor =
+            known::for_project(app.text("/spec/project")).with(Values::in_spec(&app.0["spec"]));
         if refreshed
-            || (self.redacted_status(&redactor) != app.0["status"] && !(app.0["status"].is_null() && is_blank()))
+            || (self.redacted_status(&redactor) != app.0["status"]
+                && !(app.0["status"].is_null() && is_blank()))
         {
             self.status.reconciled_at = Some(Time(status::now()));
-            changes.push(json!({"op": "add", "path": "/status", "value": self.redacted_status(&redactor)}));
+            changes.push(
+                json!({"op": "add", "path": "/status", "value": self.redacted_status(&redactor)}),
+            );
         }
         if !changes.is_empty() {
             changes
                 .push(json!({"op": "replace", "path": "/metadata/resourceVersion", "value": app.resource_version()}));
-            let (patch, write) = (Value::from(changes), Write::by(Engine::Tenant.field_manager()));
+            let patch = Value::from(changes);
+            let write = Write::by(Engine::Tenant.field_manager());
             let mut answer = self
                 .shared
                 .hub
-                .patch(&application_kind(), app.namespace(), app.name(), Patch::Json(&patch), write)
+                .patch(
+                    &application_kind(),
+                    app.namespace(),
+                    app.name(),
+                    Patch::Json(&patch),
+                    write,
+                )
                 .await?;
             answer.metadata_mut().remove("managedFields");
             self.app = Arc::new(answer);
@@ -90,7 +115,8 @@ impl Worker {
         Ok(())
     }
 
-    /// The status as it is stored. [`application::status`] gives its copies of the sources their credentials back.
+    /// The status as it is stored. [`application::status`] gives its copies of the sources their
+    /// credentials back.
     fn redacted_status(&self, redactor: &Redactor) -> Value {
         let mut status = json!(self.status);
         redactor.status(&mut status);
@@ -102,17 +128,30 @@ impl Worker {
         let tell = |is_bad: bool, reason: &str, note: String| {
             let note = redactor.text(&note).into_owned();
             info!(app = %self.key, reason, "{}", tandem_manifest::printable(&note));
-            let event = if is_bad { Event::warning } else { Event::normal };
-            self.shared.events.publish(event(events::reference(app), reason.to_owned(), note));
+            let event = if is_bad {
+                Event::warning
+            } else {
+                Event::normal
+            };
+            self.shared
+                .events
+                .publish(event(events::reference(app), reason.to_owned(), note));
         };
         if let Some(state) = &self.status.operation_state {
-            let earlier = before.operation_state.as_ref().filter(|earlier| earlier.id == state.id);
+            let earlier = before
+                .operation_state
+                .as_ref()
+                .filter(|earlier| earlier.id == state.id);
             if earlier.is_none() && !state.phase.has_ended() {
-                tell(false, "OperationStarted", format!("{} started a sync", state.operation.initiated_by.name()));
+                tell(
+                    false,
+                    "OperationStarted",
+                    format!("{} started a sync", state.operation.initiated_by.name()),
+                );
             }
             if state.phase.has_ended() && earlier.is_none_or(|earlier| !earlier.phase.has_ended()) {
-                let (revisions, phase) =
-                    (state.sync_result.at.list().join(", "), format!("{:?}", state.phase).to_lowercase());
+                let revisions = state.sync_result.at.list().join(", ");
+                let phase = format!("{:?}", state.phase).to_lowercase();
                 let note = format!(
                     "Sync operation to {revisions} by {} {phase}: {}",
                     state.operation.initiated_by.name(),
@@ -122,18 +161,39 @@ impl Worker {
                 self.metrics.ended(state.phase);
             }
         }
-        let is_degraded =
-            |status: &Status| status.health.as_ref().is_some_and(|health| health.status == Health::Degraded);
-        if let Some(health) = self.status.health.as_ref().filter(|_| is_degraded(&self.status) != is_degraded(before)) {
+        let is_degraded = |status: &Status| {
+            status
+                .health
+                .as_ref()
+                .is_some_and(|health| health.status == Health::Degraded)
+        };
+        if let Some(health) = self
+            .status
+            .health
+            .as_ref()
+            .filter(|_| is_degraded(&self.status) != is_degraded(before))
+        {
             tell(
                 is_degraded(&self.status),
                 "ResourceUpdated",
-                format!("Updated health status: {} {}", health.status, health.message),
+                format!(
+                    "Updated health status: {} {}",
+                    health.status, health.message
+                ),
             );
         }
         let is_new = |kind: ConditionKind| before.conditions.iter().all(|old| old.kind != kind);
-        for condition in self.status.conditions.iter().filter(|condition| is_new(condition.kind)) {
-            tell(true, &format!("{:?}", condition.kind), condition.message.clone());
+        for condition in self
+            .status
+            .conditions
+            .iter()
+            .filter(|condition| is_new(condition.kind))
+        {
+            tell(
+                true,
+                &format!("{:?}", condition.kind),
+                condition.message.clone(),
+            );
         }
     }
 }

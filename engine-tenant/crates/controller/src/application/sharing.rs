@@ -1,9 +1,9 @@
 //! Replicas that share the Applications among themselves.
 //!
-//! Each replica works out alone which Applications [fall to it](super::circles), and replicas may disagree for a moment.
-//! What keeps an Application to one writer is `status.replica`, which names a tenure and is only written conditionally.
-//! A replica puts its own there if the field is empty or names a tenure that has ended, and empties it only after its
-//! worker has stopped.
+//! Each replica works out alone which Applications [fall to it](super::circles), and replicas may
+//! disagree for a moment. What keeps an Application to one writer is `status.replica`, which names
+//! a tenure and is only written conditionally. A replica puts its own there if the field is empty
+//! or names a tenure that has ended, and empties it only after its worker has stopped.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -18,7 +18,7 @@ use tandem_manifest::{Object, marks::Engine};
 use tandem_service::election::{Attendance, Seat};
 use tandem_sync::{Error, Patch, Write, backoff};
 use tenant_model::{application, application::AppKey, cluster, schema::application_kind};
-use tenant_state::{catalog::Change, clusters::Clusters, scope::Scope};
+use tenant_state::{clusters::Clusters, scope::Scope, store::Change};
 use tokio::{sync::mpsc, time::sleep};
 use tracing::{info, warn};
 
@@ -44,7 +44,11 @@ pub struct Hand {
 impl Hand {
     /// A hand with nothing in it yet.
     pub fn new(seat: &Seat) -> Self {
-        Self { tenure: seat.tenure.clone(), dealt: Mutex::default(), ended: Mutex::default() }
+        Self {
+            tenure: seat.tenure.clone(),
+            dealt: Mutex::default(),
+            ended: Mutex::default(),
+        }
     }
 
     /// Whether an Application's worker may go on. One whose status was wiped does, and restores it.
@@ -53,16 +57,28 @@ impl Hand {
     }
 
     /// The Application, if it now names this replica and falls to it.
-    async fn settle(&self, shared: &Shared, key: &AppKey, seen: &Object) -> Result<Option<(Object, Instant)>, Error> {
-        let (dealt, holder) = (self.dealt.lock().get(key).copied(), seen.text(FIELD));
+    async fn settle(
+        &self,
+        shared: &Shared,
+        key: &AppKey,
+        seen: &Object,
+    ) -> Result<Option<(Object, Instant)>, Error> {
+        let dealt = self.dealt.lock().get(key).copied();
+        let holder = seen.text(FIELD);
         if holder != self.tenure {
             let is_free = holder.is_empty() || self.ended.lock().contains(holder);
-            let Some(since) = dealt.filter(|_| is_free) else { return Ok(None) };
+            let Some(since) = dealt.filter(|_| is_free) else {
+                return Ok(None);
+            };
             return Ok(Some((mark(shared, seen, Some(&self.tenure)).await?, since)));
         }
         // The watch may not show yet that this replica has let go of it.
-        let app = shared.hub.get(&application_kind(), &key.namespace, &key.name).await?;
-        let Some(app) = app.filter(|app| app.uid() == seen.uid() && app.text(FIELD) == self.tenure) else {
+        let app = shared
+            .hub
+            .get(&application_kind(), &key.namespace, &key.name)
+            .await?;
+        let Some(app) = app.filter(|app| app.uid() == seen.uid() && app.text(FIELD) == self.tenure)
+        else {
             return Ok(None);
         };
         if dealt.is_none() {
@@ -76,20 +92,38 @@ impl Hand {
 async fn mark(shared: &Shared, app: &Object, tenure: Option<&str>) -> Result<Object, Error> {
     let patch = json!({"metadata": {"resourceVersion": app.resource_version()}, "status": {"replica": tenure}});
     let write = Write::by(Engine::Tenant.field_manager());
-    shared.hub.patch(&application_kind(), app.namespace(), app.name(), Patch::Merge(&patch), write).await
+    shared
+        .hub
+        .patch(
+            &application_kind(),
+            app.namespace(),
+            app.name(),
+            Patch::Merge(&patch),
+            write,
+        )
+        .await
 }
 
 /// Looks after an Application whenever it is this replica's to look after, until it is gone.
 pub async fn attend(shared: Arc<Shared>, app: Arc<Object>, mailbox: Mailbox, since: Instant) {
-    let Some(hand) = &shared.hand else { return worker::run(shared, app, mailbox, since).await };
-    let (key, mut failures) = (AppKey::of(&app), 0);
+    let Some(hand) = &shared.hand else {
+        return worker::run(shared, app, mailbox, since).await;
+    };
+    let key = AppKey::of(&app);
+    let mut failures = 0;
     drop(app);
-    while let Some(seen) = shared.catalog.application(&key) {
+    while let Some(seen) = shared.store.application(&key) {
         match hand.settle(&shared, &key, &seen).await {
             Ok(Some((mut app, dealt))) => {
                 app.metadata_mut().remove("managedFields");
                 drop(seen);
-                Box::pin(worker::run(shared.clone(), Arc::new(app), mailbox.clone(), since.max(dealt))).await;
+                Box::pin(worker::run(
+                    shared.clone(),
+                    Arc::new(app),
+                    mailbox.clone(),
+                    since.max(dealt),
+                ))
+                .await;
                 failures = 0;
             }
             Ok(None) => mailbox.wake.notified().await,
@@ -105,11 +139,32 @@ pub async fn attend(shared: Arc<Shared>, app: Arc<Object>, mailbox: Mailbox, sin
 }
 
 /// Keeps the hand current, and sends `wake` the Applications that this concerns.
-pub async fn deal(shared: &Shared, hand: &Hand, mut seat: Seat, wake: mpsc::UnboundedSender<AppKey>) -> Infallible {
-    let (mut changes, mut clusters) = (shared.catalog.subscribe(), shared.clusters.subscribe());
+pub async fn deal(
+    shared: &Shared,
+    hand: &Hand,
+    mut seat: Seat,
+    wake: mpsc::UnboundedSender<AppKey>,
+) -> Infallible {
+    let mut changes = shared.store.subscribe();
+    let mut clusters = shared.clusters.subscribe();
     let (ties, seats, strangers, leaving) = Default::default();
-    let mut dealer = Dealer { shared, hand, wake, ties, seats, strangers, leaving };
-    let everything = || shared.catalog.applications().iter().map(|app| AppKey::of(app)).collect();
+    let mut dealer = Dealer {
+        shared,
+        hand,
+        wake,
+        ties,
+        seats,
+        strangers,
+        leaving,
+    };
+    let everything = || {
+        shared
+            .store
+            .applications()
+            .iter()
+            .map(|app| AppKey::of(app))
+            .collect()
+    };
     let mut keys: HashSet<AppKey> = everything();
     loop {
         let attendance = seat.attendance.borrow().clone();
@@ -149,80 +204,132 @@ impl Dealer<'_> {
         for key in keys {
             changed |= self.tie(key);
         }
-        let own = attendance.seats.iter().find(|(_, tenure)| **tenure == self.hand.tenure);
-        let Some((own, _)) = own.filter(|_| changed) else { return };
-        let (before, now) = (self.hand.dealt.lock().clone(), Instant::now());
+        let own = attendance
+            .seats
+            .iter()
+            .find(|(_, tenure)| **tenure == self.hand.tenure);
+        let Some((own, _)) = own.filter(|_| changed) else {
+            return;
+        };
+        let before = self.hand.dealt.lock().clone();
+        let now = Instant::now();
         let share = affinity::share(&self.ties, &self.seats, *own).into_iter();
-        let after: HashMap<_, _> = share.map(|key| (key.clone(), before.get(key).copied().unwrap_or(now))).collect();
-        let gained: Vec<_> = after.keys().filter(|key| !before.contains_key(key)).cloned().collect();
-        let lost: Vec<_> = before.into_keys().filter(|key| !after.contains_key(key)).collect();
+        let after: HashMap<_, _> = share
+            .map(|key| (key.clone(), before.get(key).copied().unwrap_or(now)))
+            .collect();
+        let gained: Vec<_> = after
+            .keys()
+            .filter(|key| !before.contains_key(key))
+            .cloned()
+            .collect();
+        let lost: Vec<_> = before
+            .into_keys()
+            .filter(|key| !after.contains_key(key))
+            .collect();
         gained.iter().for_each(|key| self.expect(key));
         self.leaving.extend(lost.iter().cloned());
         self.leaving.retain(|key| !after.contains_key(key));
         *self.hand.dealt.lock() = after;
-        gained.into_iter().chain(lost).for_each(|key| drop(self.wake.send(key)));
+        gained
+            .into_iter()
+            .chain(lost)
+            .for_each(|key| drop(self.wake.send(key)));
     }
 
     /// Reads an Application's ties, and tells whether they have changed.
     fn tie(&mut self, key: AppKey) -> bool {
-        let Some(app) = self.shared.catalog.application(&key) else { return self.ties.remove(&key).is_some() };
+        let Some(app) = self.shared.store.application(&key) else {
+            return self.ties.remove(&key).is_some();
+        };
         self.notice(&app);
         let registered = self.shared.clusters.list();
         if registered.is_err() && self.ties.contains_key(&key) {
             return false;
         }
         let cluster = application::spec(&app).ok().zip(registered.ok());
-        let cluster = cluster.and_then(|(spec, list)| cluster::find(&list, &spec.destination, &spec.project).ok());
-        let server = cluster.map_or_else(|| last_server(&app, &self.shared.clusters), |cluster| cluster.server.clone());
+        let cluster = cluster
+            .and_then(|(spec, list)| cluster::find(&list, &spec.destination, &spec.project).ok());
+        let server = cluster.map_or_else(
+            || last_server(&app, &self.shared.clusters),
+            |cluster| cluster.server.clone(),
+        );
         let ties = Ties::of(&app, &server);
         self.ties.insert(key, ties.clone()) != Some(ties)
     }
 
     fn notice(&mut self, app: &Object) {
         if !["", &self.hand.tenure].contains(&app.text(FIELD)) {
-            self.strangers.entry(app.text(FIELD).into()).or_insert_with(tokio::time::Instant::now);
+            self.strangers
+                .entry(app.text(FIELD).into())
+                .or_insert_with(tokio::time::Instant::now);
         }
     }
 
-    /// Has an Application's neighbours wait for it before they prune, although its worker has yet to start.
+    /// Has an Application's neighbours wait for it before they prune, although its worker has yet
+    /// to start.
     fn expect(&self, key: &AppKey) {
         let shared = self.shared;
-        let Some(app) = shared.catalog.application(key) else { return };
-        let scope = Scope::of(&app, &shared.catalog, &shared.clusters, &shared.namespace);
+        let Some(app) = shared.store.application(key) else {
+            return;
+        };
+        let scope = Scope::of(&app, &shared.store, &shared.clusters, &shared.namespace);
         let notice = scope.map_or_else(|_| Notice::of_idle(), |scope| Notice::of(&scope));
-        shared.ledger.post(&key.owner(&shared.namespace), &Arc::default(), notice);
+        shared
+            .ledger
+            .post(&key.owner(&shared.namespace), &Arc::default(), notice);
     }
 
     /// Finds the tenures that have ended, and forgets the Applications that have left.
     fn review(&mut self, attendance: &Attendance) {
-        let apps = self.shared.catalog.applications();
+        let apps = self.shared.store.applications();
         let named: HashSet<_> = apps.iter().map(|app| app.text(FIELD)).collect();
-        self.strangers.retain(|tenure, _| named.contains(tenure.as_str()));
+        self.strangers
+            .retain(|tenure, _| named.contains(tenure.as_str()));
         apps.iter().for_each(|app| self.notice(app));
         let is_seated = |tenure: &String| attendance.seats.values().any(|seated| seated == tenure);
-        let ended = self.strangers.iter().filter(|(tenure, seen)| **seen < attendance.as_of && !is_seated(tenure));
+        let ended = self
+            .strangers
+            .iter()
+            .filter(|(tenure, seen)| **seen < attendance.as_of && !is_seated(tenure));
         let ended: HashSet<_> = ended.map(|(tenure, _)| tenure.clone()).collect();
         let known = std::mem::replace(&mut *self.hand.ended.lock(), ended.clone());
-        let freed = apps.iter().filter(|app| ended.contains(app.text(FIELD)) && !known.contains(app.text(FIELD)));
+        let freed = apps
+            .iter()
+            .filter(|app| ended.contains(app.text(FIELD)) && !known.contains(app.text(FIELD)));
         freed.for_each(|app| drop(self.wake.send(AppKey::of(app))));
         // A worker that is finishing its last look must still see its neighbours.
-        let is_held = |key| self.shared.catalog.application(key).is_some_and(|app| app.text(FIELD) == self.hand.tenure);
+        let is_held = |key| {
+            self.shared
+                .store
+                .application(key)
+                .is_some_and(|app| app.text(FIELD) == self.hand.tenure)
+        };
         if !self.leaving.iter().any(is_held) {
-            self.leaving.drain().for_each(|key| self.shared.ledger.withdraw(&key.owner(&self.shared.namespace)));
+            self.leaving.drain().for_each(|key| {
+                self.shared
+                    .ledger
+                    .withdraw(&key.owner(&self.shared.namespace))
+            });
         }
     }
 }
 
-/// The cluster of an Application whose spec may be invalid, or nothing. The fault may be in the destination, so the last
-/// one that was compared comes first.
+/// The cluster of an Application whose spec may be invalid, or nothing. The fault may be in the
+/// destination, so the last one that was compared comes first.
 fn last_server(app: &Object, clusters: &Clusters) -> String {
     let registered = clusters.list().unwrap_or_default();
     let server_of = |path: &str| {
-        let [server, name] = ["server", "name"].map(|field| app.text(&format!("{path}/destination/{field}")));
+        let [server, name] =
+            ["server", "name"].map(|field| app.text(&format!("{path}/destination/{field}")));
         match server {
-            "" => registered.iter().find(|it| it.name == name).map(|it| it.server.clone()),
+            "" => registered
+                .iter()
+                .find(|it| it.name == name)
+                .map(|it| it.server.clone()),
             server => Some(server.trim_end_matches('/').to_owned()),
         }
     };
-    server_of("/status/sync/comparedTo").or_else(|| server_of("/spec")).unwrap_or_default()
+    server_of("/status/sync/comparedTo")
+        .or_else(|| server_of("/spec"))
+        .unwrap_or_default()
 }

@@ -1,7 +1,8 @@
 //! An Application's objects in its cluster, and how they stand to what is declared.
 //!
-//! What no watch shows, such as a missing object or a foreign owner, costs a request to find out. Those answers are
-//! kept until the object or its manifest changes, so an Application at rest is silent even when it is out of sync.
+//! What no watch shows, such as a missing object or a foreign owner, costs a request to find out.
+//! Those answers are kept until the object or its manifest changes, so an Application at rest is
+//! silent even when it is out of sync.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -17,9 +18,9 @@ use tandem_manifest::{
     claims::{self, Claims},
 };
 use tandem_sync::{
-    Error, Estate, Kind, Need, Target,
-    estate::{Ownership, Setup, Verdict},
-    watch::Sight,
+    Applier, Error, Kind, Need, Target,
+    applier::{Ownership, Setup, Verdict},
+    watch::ObservedState,
 };
 use tenant_model::{
     application,
@@ -49,17 +50,18 @@ pub enum Found {
 }
 
 /// An answer, with the manifest and the sight that it holds for.
-type Finding = (Arc<Target>, Sight, Found);
+type Finding = (Arc<Target>, ObservedState, Found);
 
 pub struct Site {
-    pub estate: Estate,
+    pub applier: Applier,
     /// The project and destination that it was opened for.
     pub origin: Origin,
     pub(super) shared: Arc<Shared>,
     /// Objects that their Application has given up.
     abandoned: Arc<Mutex<HashMap<ObjectId, Owner>>>,
     findings: Mutex<HashMap<ObjectId, Finding>>,
-    /// When findings were last forgotten. What a neighbour found out before then does not do either.
+    /// When findings were last forgotten. What a neighbour found out before then does not do
+    /// either.
     forgot: Mutex<Instant>,
     /// With the goal that they were read for.
     claims: Mutex<(Option<Goal>, Arc<Claims>)>,
@@ -69,11 +71,16 @@ pub struct Site {
 
 impl Site {
     /// Loads the inventory.
-    pub async fn open(shared: &Arc<Shared>, app: &Object, owner: &Owner, scope: &Scope) -> Result<Self, Error> {
+    pub async fn open(
+        shared: &Arc<Shared>,
+        app: &Object,
+        owner: &Owner,
+        scope: &Scope,
+    ) -> Result<Self, Error> {
         let origin = scope.origin();
         // Argo CD's operations have no goal, and it keeps no inventory.
-        let has_applied =
-            !app.list("/status/history").is_empty() && app.0["status"]["operationState"]["goal"].is_object();
+        let has_applied = !app.list("/status/history").is_empty()
+            && app.0["status"]["operationState"]["goal"].is_object();
         let ownership = Ownership {
             index: shared.inventories.clone(),
             uid: app.uid().into(),
@@ -83,7 +90,7 @@ impl Site {
         };
         let abandoned = Arc::new(Mutex::new(HashMap::new()));
         let offered = abandoned.clone();
-        let estate = Estate::open(Setup {
+        let applier = Applier::open(Setup {
             owner: owner.clone(),
             cluster: scope.cluster.clone(),
             destination: scope.server.clone(),
@@ -93,14 +100,16 @@ impl Site {
             takes: Arc::new(move |other, id| offered.lock().get(id) == Some(other)),
             ownership: Some(ownership),
         });
-        let estate = estate.await?;
+        let applier = applier.await?;
         // An older inventory has been put back while the engine was down.
-        let is_missing = |it: &ResourceStatus| it.status == SyncStatus::Synced && estate.tracked(&it.id).is_none();
+        let is_missing = |it: &ResourceStatus| {
+            it.status == SyncStatus::Synced && applier.tracked(&it.id).is_none()
+        };
         if has_applied && application::status(app).resources.iter().any(is_missing) {
-            estate.search_again_for_strays();
+            applier.search_again_for_strays();
         }
         Ok(Self {
-            estate,
+            applier,
             origin,
             shared: shared.clone(),
             abandoned,
@@ -111,34 +120,52 @@ impl Site {
         })
     }
 
-    /// Watches the inventory's kinds and the permitted ones of `wanted`. `enforced` tells which workloads have
-    /// autoscalers; without it, the inventory does.
+    /// Watches the inventory's kinds and the permitted ones of `wanted`. `enforced` tells which
+    /// workloads have autoscalers; without it, the inventory does.
     pub async fn follow(&self, scope: &Scope, wanted: &[&Declared], enforced: Option<&Desired>) {
         *self.exclusions.lock() = scope.project.configuration().exclusions.clone();
-        let permitted = |item: &&&Declared| item.kind.is_ok() && scope.bounds().permits(&item.target.id).is_ok();
-        let targets: Vec<_> = wanted.iter().filter(permitted).map(|item| item.target.clone()).collect();
-        self.estate.watch(&targets).await;
-        let applied = self.estate.select(|tracked| tracked.target.clone());
-        let kinds = targets.iter().chain(&applied).map(|target| target.id.kind_key());
+        let permitted = |item: &&&Declared| {
+            item.kind.is_ok() && scope.bounds().permits(&item.target.id).is_ok()
+        };
+        let targets: Vec<_> = wanted
+            .iter()
+            .filter(permitted)
+            .map(|item| item.target.clone())
+            .collect();
+        self.applier.watch(&targets).await;
+        let applied = self.applier.select(|tracked| tracked.target.clone());
+        let kinds = targets
+            .iter()
+            .chain(&applied)
+            .map(|target| target.id.kind_key());
         let declared = enforced.map(Desired::targets);
-        self.estate.tolerate(scope.settings.tolerance(kinds, declared.as_ref().unwrap_or(&applied)));
+        self.applier.tolerate(
+            scope
+                .settings
+                .tolerance(kinds, declared.as_ref().unwrap_or(&applied)),
+        );
     }
 
     /// Whether an object is of a kind that the configuration excludes.
     pub fn excludes(&self, id: &ObjectId) -> bool {
-        self.exclusions.lock().permit(&self.origin.server, id).is_err()
+        self.exclusions
+            .lock()
+            .permit(&self.origin.server, id)
+            .is_err()
     }
 
     /// Forgets what no watch keeps current.
     pub fn look_again(&self) {
         *self.forgot.lock() = Instant::now();
         self.findings.lock().clear();
-        self.estate.look_again_at_candidates();
+        self.applier.look_again_at_candidates();
     }
 
     /// Forgets which objects were other owners'.
     pub fn look_again_at_conflicts(&self) {
-        self.findings.lock().retain(|_, (_, _, found)| !matches!(found, Found::Owned(_)));
+        self.findings
+            .lock()
+            .retain(|_, (_, _, found)| !matches!(found, Found::Owned(_)));
     }
 
     /// Root's claims, as last read.
@@ -151,13 +178,21 @@ impl Site {
         self.claims.lock().0.as_ref() == Some(&desired.goal)
     }
 
-    /// Reads root's claims beside some objects. An account that may not read Roles sees none, and leaves that check to
-    /// the guard.
+    /// Reads root's claims beside some objects. An account that may not read Roles sees none, and
+    /// leaves that check to the guard.
     pub async fn read_claims(&self, namespaces: BTreeSet<&str>) -> Result<Arc<Claims>, Error> {
         let kind = Kind::namespaced("rbac.authorization.k8s.io/v1", "Role", "roles");
         let mut roles = Vec::new();
-        for namespace in namespaces.into_iter().filter(|namespace| !namespace.is_empty()) {
-            match self.estate.cluster().list(&kind, namespace, claims::SELECTOR).await {
+        for namespace in namespaces
+            .into_iter()
+            .filter(|namespace| !namespace.is_empty())
+        {
+            match self
+                .applier
+                .cluster()
+                .list(&kind, namespace, claims::SELECTOR)
+                .await
+            {
                 Err(error) if error.status() == Some(403) => {}
                 listed => roles.extend(listed?),
             }
@@ -169,38 +204,64 @@ impl Site {
     pub async fn refresh_claims(&self, scope: &Scope, desired: &Desired) -> Result<(), Error> {
         let ids = desired.declaration.items.iter().map(|item| &item.target.id);
         let permitted = ids.filter(|id| scope.bounds().permits(id).is_ok());
-        let claims = self.read_claims(permitted.map(|id| id.namespace.as_str()).collect()).await?;
+        let claims = self
+            .read_claims(permitted.map(|id| id.namespace.as_str()).collect())
+            .await?;
         *self.claims.lock() = (Some(desired.goal.clone()), claims);
         Ok(())
     }
 
     /// How each of `desired`'s resources stands, in their order. Changes no object.
     pub async fn compare(&self, scope: &Scope, desired: &Desired) -> Vec<Found> {
-        self.estate.plan(&desired.targets());
-        self.findings.lock().retain(|id, _| desired.declaration.declares(id));
-        let (items, revision): (Vec<_>, _) =
-            (desired.declaration.resources().collect(), desired.at.list().join(",").into());
-        let (mut found, since) = (Vec::with_capacity(items.len()), desired.resolved_at.max(*self.forgot.lock()));
+        self.applier.plan(&desired.targets());
+        self.findings
+            .lock()
+            .retain(|id, _| desired.declaration.declares(id));
+        let (items, revision): (Vec<_>, _) = (
+            desired.declaration.resources().collect(),
+            desired.at.list().join(",").into(),
+        );
+        let mut found = Vec::with_capacity(items.len());
+        let since = desired.resolved_at.max(*self.forgot.lock());
         for batch in items.chunks(BATCH) {
-            found.extend(join_all(batch.iter().map(|item| self.find(scope, item, &revision, since))).await);
+            found.extend(
+                join_all(
+                    batch
+                        .iter()
+                        .map(|item| self.find(scope, item, &revision, since)),
+                )
+                .await,
+            );
         }
         found
     }
 
-    async fn find(&self, scope: &Scope, item: &Declared, revision: &Arc<str>, since: Instant) -> Found {
-        let (target, id) = (&item.target, &item.target.id);
+    async fn find(
+        &self,
+        scope: &Scope,
+        item: &Declared,
+        revision: &Arc<str>,
+        since: Instant,
+    ) -> Found {
+        let target = &item.target;
+        let id = &item.target.id;
         if admit::target(target, scope.bounds()).is_err() {
             return Found::Forbidden;
         }
-        let (need, sight) = (self.estate.need(target), self.estate.sight(id));
-        let owner = match (&item.kind, &sight) {
-            (Err(error), _) | (_, Sight::Unknown(error)) => return Found::Unknown(error.clone()),
-            (_, Sight::Present(seen)) => seen.owner.as_ref(),
-            (_, Sight::Absent) => None,
+        let need = self.applier.need(target);
+        let observed = self.applier.observed(id);
+        let owner = match (&item.kind, &observed) {
+            (Err(error), _) | (_, ObservedState::Unknown(error)) => {
+                return Found::Unknown(error.clone());
+            }
+            (_, ObservedState::Present(seen)) => seen.owner.as_ref(),
+            (_, ObservedState::Absent) => None,
         };
         match owner {
             _ if need == Need::Nothing => return Found::InSync,
-            Some(other @ Owner::App(_)) if other != self.estate.owner() => return self.contest(other, id).await,
+            Some(other @ Owner::App(_)) if other != self.applier.owner() => {
+                return self.contest(other, id).await;
+            }
             // The apply that follows finds out more cheaply than a dry run before it.
             Some(Owner::App(_)) if need == Need::Update && scope.settings.automated().is_some() => {
                 return Found::Differs;
@@ -208,10 +269,12 @@ impl Site {
             _ => drop(self.abandoned.lock().remove(id)),
         }
         let known = self.findings.lock().get(id).cloned();
-        if let Some((_, _, found)) = known.filter(|(then, seen, _)| then.is_same_as(target) && *seen == sight) {
+        if let Some((_, _, found)) =
+            known.filter(|(then, seen, _)| then.is_same_as(target) && *seen == observed)
+        {
             return found;
         }
-        let found = match Box::pin(self.estate.compare(
+        let found = match Box::pin(self.applier.compare(
             target,
             &manner(target, item.directives.options, revision),
             since,
@@ -219,13 +282,17 @@ impl Site {
         .await
         {
             Ok(Verdict::InSync) => return Found::InSync,
-            Ok(Verdict::Differs(_)) if owner == Some(self.estate.owner()) => return Found::Differs,
+            Ok(Verdict::Differs(_)) if owner == Some(self.applier.owner()) => {
+                return Found::Differs;
+            }
             Ok(Verdict::Differs(_)) => Found::Differs,
             Ok(Verdict::Missing) => Found::Missing,
             Err(Error::Owned(other)) => Found::Owned(other),
             Err(error) => return Found::Unknown(error),
         };
-        self.findings.lock().insert(id.clone(), (target.clone(), sight, found.clone()));
+        self.findings
+            .lock()
+            .insert(id.clone(), (target.clone(), observed, found.clone()));
         found
     }
 
@@ -239,8 +306,9 @@ impl Site {
         Found::Owned(other.clone())
     }
 
-    /// Whether a declared object has yet to be applied as it is declared, as opposed to having drifted since.
+    /// Whether a declared object has yet to be applied as it is declared, as opposed to having
+    /// drifted since.
     pub fn is_unapplied(&self, target: &Target) -> bool {
-        matches!(self.estate.need(target), Need::Create | Need::Update)
+        matches!(self.applier.need(target), Need::Create | Need::Update)
     }
 }

@@ -6,7 +6,7 @@ use tandem_manifest::{Owner, Problem};
 use tandem_prune::Verdict;
 use tandem_sync::{
     Error,
-    estate::{Judged, Judgement, Purpose},
+    applier::{Judged, Judgement, Purpose},
 };
 use tenant_model::{
     application::operation::Selection,
@@ -39,12 +39,30 @@ pub struct Survey {
 
 impl Survey {
     /// Compares. [`Site::follow`] must have been given `desired`'s objects.
-    pub async fn take(site: &Site, scope: &Scope, desired: &Arc<Desired>, approval: Approval<'_>) -> Self {
-        let (candidates, options) = (Candidates::Undeclared(desired), scope.settings.options);
-        let pruning = Pruning { site, scope, candidates, options, approval };
-        let (found, surplus) = (site.compare(scope, desired).await, pruning.judge(Purpose::Report).await);
+    pub async fn take(
+        site: &Site,
+        scope: &Scope,
+        desired: &Arc<Desired>,
+        approval: Approval<'_>,
+    ) -> Self {
+        let candidates = Candidates::Undeclared(desired);
+        let options = scope.settings.options;
+        let pruning = Pruning {
+            site,
+            scope,
+            candidates,
+            options,
+            approval,
+        };
+        let found = site.compare(scope, desired).await;
+        let surplus = pruning.judge(Purpose::Report).await;
         let refusals = admit::objects(&desired.declaration, scope.bounds(), &site.claims());
-        let mut survey = Self { desired: desired.clone(), surplus, refusals, found };
+        let mut survey = Self {
+            desired: desired.clone(),
+            surplus,
+            refusals,
+            found,
+        };
         let mut conflicts = survey.conflicts();
         conflicts.retain(|conflict| !survey.refusals.contains(conflict));
         survey.refusals.extend(conflicts);
@@ -58,13 +76,20 @@ impl Survey {
 
     /// The other owners of declared objects.
     pub fn rivals(&self) -> impl Iterator<Item = (&Declared, &Owner)> {
-        self.objects()
-            .filter_map(|(item, found)| if let Found::Owned(owner) = found { Some((item, owner)) } else { None })
+        self.objects().filter_map(|(item, found)| {
+            if let Found::Owned(owner) = found {
+                Some((item, owner))
+            } else {
+                None
+            }
+        })
     }
 
     /// The same as problems.
     pub fn conflicts(&self) -> Vec<Problem> {
-        self.rivals().map(|(item, owner)| refusal(&item.target, &Error::Owned(owner.clone()))).collect()
+        self.rivals()
+            .map(|(item, owner)| refusal(&item.target, &Error::Owned(owner.clone())))
+            .collect()
     }
 
     /// Why some objects cannot be read. One cause is named once.
@@ -84,15 +109,20 @@ impl Survey {
     }
 
     fn prunable(&self) -> impl Iterator<Item = &Judged> {
-        self.surplus.candidates.iter().filter(|candidate| match &candidate.verdict {
-            Verdict::Delete(permit) => !permit.object().is_terminating,
-            _ => rules::prune::asks_for_confirmation(candidate),
-        })
+        self.surplus
+            .candidates
+            .iter()
+            .filter(|candidate| match &candidate.verdict {
+                Verdict::Delete(permit) => !permit.object().is_terminating,
+                _ => rules::prune::asks_for_confirmation(candidate),
+            })
     }
 
     /// The objects that a person has approved the deletion of, and that have yet to go.
     pub fn approved(&self) -> Vec<Selection> {
-        let approved = self.prunable().filter(|it| !it.tracked.removal.approved.is_empty());
+        let approved = self
+            .prunable()
+            .filter(|it| !it.tracked.removal.approved.is_empty());
         approved.map(|it| it.tracked.id.clone().into()).collect()
     }
 
@@ -113,11 +143,15 @@ impl Survey {
         findings
     }
 
-    /// The objects that a sync would apply anew or prune. What is pruned may be in use until the rest is applied.
+    /// The objects that a sync would apply anew or prune. What is pruned may be in use until the
+    /// rest is applied.
     pub fn pending(&self, site: &Site) -> Vec<Selection> {
-        let differing =
-            self.objects().filter(|(item, found)| **found != Found::InSync && site.is_unapplied(&item.target));
-        let ids = differing.map(|(item, _)| &item.target.id).chain(self.prunable().map(|it| &it.tracked.id));
+        let differing = self
+            .objects()
+            .filter(|(item, found)| **found != Found::InSync && site.is_unapplied(&item.target));
+        let ids = differing
+            .map(|(item, _)| &item.target.id)
+            .chain(self.prunable().map(|it| &it.tracked.id));
         ids.cloned().map(Selection::from).collect()
     }
 }

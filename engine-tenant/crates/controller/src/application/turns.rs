@@ -36,7 +36,10 @@ struct Share {
 
 impl Share {
     fn new(size: usize) -> Self {
-        Self { permits: Semaphore::new(size).into(), turnstile: Default::default() }
+        Self {
+            permits: Semaphore::new(size).into(),
+            turnstile: Default::default(),
+        }
     }
 
     async fn take_from(&self, common: Arc<Semaphore>) -> [Option<OwnedSemaphorePermit>; 2] {
@@ -54,7 +57,11 @@ pub struct Turn {
 
 impl Default for Turns {
     fn default() -> Self {
-        Self { all: Arc::new(Semaphore::new(AT_ONCE)), clusters: Mutex::default(), lanes: Mutex::default() }
+        Self {
+            all: Arc::new(Semaphore::new(AT_ONCE)),
+            clusters: Mutex::default(),
+            lanes: Mutex::default(),
+        }
     }
 }
 
@@ -64,17 +71,36 @@ impl Turns {
         let lane = {
             let mut lanes = self.lanes.lock();
             lanes.retain(|_, lane| Arc::strong_count(lane) > 1);
-            let new = || Arc::new(Lane { everywhere: Share::new(FLEET_SHARE), clusters: Mutex::default() });
+            let new = || {
+                Arc::new(Lane {
+                    everywhere: Share::new(FLEET_SHARE),
+                    clusters: Mutex::default(),
+                })
+            };
             lanes.entry(lane.into()).or_insert_with(new).clone()
         };
-        let share = lane.clusters.lock().entry(server.into()).or_insert_with(|| Share::new(SHARE).into()).clone();
+        let share = lane
+            .clusters
+            .lock()
+            .entry(server.into())
+            .or_insert_with(|| Share::new(SHARE).into())
+            .clone();
         let cluster = {
             let mut clusters = self.clusters.lock();
             clusters.retain(|_, cluster| Arc::strong_count(cluster) > 1);
-            clusters.entry(server.into()).or_insert_with(|| Semaphore::new(CLUSTER_SHARE).into()).clone()
+            clusters
+                .entry(server.into())
+                .or_insert_with(|| Semaphore::new(CLUSTER_SHARE).into())
+                .clone()
         };
-        let permits = [share.take_from(cluster).await, lane.everywhere.take_from(self.all.clone()).await];
-        Turn { _permits: permits, _lane: lane }
+        let permits = [
+            share.take_from(cluster).await,
+            lane.everywhere.take_from(self.all.clone()).await,
+        ];
+        Turn {
+            _permits: permits,
+            _lane: lane,
+        }
     }
 }
 
@@ -89,8 +115,14 @@ mod tests {
         let turns = Turns::default();
         let lanes: Vec<_> = (0..CLUSTER_SHARE).map(|lane| lane.to_string()).collect();
         let mut held = join_all(lanes.iter().map(|lane| turns.take(lane, "hub"))).await;
-        let mut crowd: Vec<_> = (0..10).map(|_| turns.take("crowd", "hub").boxed()).collect();
-        assert!(crowd.iter_mut().all(|waiting| waiting.now_or_never().is_none()));
+        let mut crowd: Vec<_> = (0..10)
+            .map(|_| turns.take("crowd", "hub").boxed())
+            .collect();
+        assert!(
+            crowd
+                .iter_mut()
+                .all(|waiting| waiting.now_or_never().is_none())
+        );
         let mut single = turns.take("single", "hub").boxed();
         assert!((&mut single).now_or_never().is_none());
         held.truncate(CLUSTER_SHARE - 2);
@@ -101,10 +133,20 @@ mod tests {
     async fn a_cluster_that_hangs_for_all_its_projects_leaves_room() {
         let turns = Turns::default();
         let lanes: Vec<_> = (0..2 * AT_ONCE).map(|lane| lane.to_string()).collect();
-        let mut asking: Vec<_> = lanes.iter().map(|lane| turns.take(lane, "spoke").boxed()).collect();
-        let held: Vec<_> = asking.iter_mut().filter_map(|it| tokio::task::unconstrained(it).now_or_never()).collect();
+        let mut asking: Vec<_> = lanes
+            .iter()
+            .map(|lane| turns.take(lane, "spoke").boxed())
+            .collect();
+        let held: Vec<_> = asking
+            .iter_mut()
+            .filter_map(|it| tokio::task::unconstrained(it).now_or_never())
+            .collect();
         assert_eq!(held.len(), CLUSTER_SHARE);
-        assert!(tokio::task::unconstrained(turns.take(&lanes[AT_ONCE], "hub")).now_or_never().is_some());
+        assert!(
+            tokio::task::unconstrained(turns.take(&lanes[AT_ONCE], "hub"))
+                .now_or_never()
+                .is_some()
+        );
     }
 
     #[tokio::test]

@@ -1,8 +1,9 @@
-//! One task for each Application. It sleeps until something changes, takes one look, and never waits inside a look for
-//! anything but the API server.
+//! One task for each Application. It sleeps until something changes, takes one look, and never
+//! waits inside a look for anything but the API server.
 //!
-//! The status in memory is the true one. The stored status is read once, at the start, and what it says then passes the
-//! same admission as any request; a later edit by someone else is overwritten, unless it asks to terminate.
+//! The status in memory is the true one. The stored status is read once, at the start, and what it
+//! says then passes the same admission as any request; a later edit by someone else is overwritten,
+//! unless it asks to terminate.
 
 use std::{
     future::pending,
@@ -110,12 +111,18 @@ pub struct Worker {
     last_seen: u64,
 }
 
-/// Looks after an Application until it is gone or falls to another replica. Sources that were fetched `since` are new enough to begin with.
+/// Looks after an Application until it is gone or falls to another replica. Sources that were
+/// fetched `since` are new enough to begin with.
 pub async fn run(shared: Arc<Shared>, app: Arc<Object>, mailbox: Mailbox, since: Instant) {
     let mut worker = Worker::new(shared, app, mailbox.wake, since);
     let mut paced = Instant::now();
     while worker.observe() {
-        if worker.shared.hand.as_ref().is_some_and(|hand| !hand.keeps(&worker.key, &worker.app)) {
+        if worker
+            .shared
+            .hand
+            .as_ref()
+            .is_some_and(|hand| !hand.keeps(&worker.key, &worker.app))
+        {
             // A deletion takes it out of the hand too, and may have come since `observe`.
             if worker.observe() {
                 return;
@@ -141,12 +148,21 @@ pub async fn run(shared: Arc<Shared>, app: Arc<Object>, mailbox: Mailbox, since:
 
 impl Worker {
     fn new(shared: Arc<Shared>, app: Arc<Object>, wake: Arc<Notify>, since: Instant) -> Self {
-        let (key, status) = (AppKey::of(&app), application::status(&app));
+        let key = AppKey::of(&app);
+        let status = application::status(&app);
         let owner = key.owner(&shared.namespace);
-        let running = status.operation_state.as_ref().filter(|state| !state.phase.has_ended());
+        let running = status
+            .operation_state
+            .as_ref()
+            .filter(|state| !state.phase.has_ended());
         Self {
-            field: running.map_or(Field::Clear, |state| resumed_field(&app.0["operation"], state)),
-            last_goal: status.operation_state.as_ref().and_then(|state| state.goal.clone()),
+            field: running.map_or(Field::Clear, |state| {
+                resumed_field(&app.0["operation"], state)
+            }),
+            last_goal: status
+                .operation_state
+                .as_ref()
+                .and_then(|state| state.goal.clone()),
             latest: Loader::new(&shared, &owner, &wake, since),
             metrics: shared.metrics.of(&key),
             status: Status {
@@ -180,10 +196,16 @@ impl Worker {
         }
     }
 
-    /// Takes the Application from the watch, unless the worker's own last write is newer. False once it is gone.
+    /// Takes the Application from the watch, unless the worker's own last write is newer. False
+    /// once it is gone.
     fn observe(&mut self) -> bool {
         let version = |app: &Object| app.resource_version().parse::<u64>().unwrap_or(0);
-        let Some(seen) = self.shared.catalog.application(&self.key).filter(|seen| seen.uid() == self.app.uid()) else {
+        let Some(seen) = self
+            .shared
+            .store
+            .application(&self.key)
+            .filter(|seen| seen.uid() == self.app.uid())
+        else {
             return false;
         };
         // A server that was restored from a backup counts from lower down.
@@ -204,13 +226,19 @@ impl Worker {
         if self.polled || self.shared.ledger.take_catch_up(&self.owner) {
             self.latest.ask(poll);
         }
-        let is_new = |kind: &&str| self.refreshing.as_ref().is_none_or(|(_, known)| known != kind);
+        let is_new = |kind: &&str| {
+            self.refreshing
+                .as_ref()
+                .is_none_or(|(_, known)| known != kind)
+        };
         if let Some(kind) = self.app.annotation(REFRESH).filter(is_new) {
             let now = Instant::now();
             self.latest.ask(Some(self.shared.pushes.since(kind, now)));
             if kind == "hard" {
                 self.latest.render_afresh();
-                self.site.iter().for_each(|site| site.estate.search_again_for_strays());
+                self.site
+                    .iter()
+                    .for_each(|site| site.applier.search_again_for_strays());
             }
             (self.refreshing, self.look_again) = (Some((now, kind.into())), true);
         }
@@ -220,11 +248,14 @@ impl Worker {
         let began = Instant::now();
         self.next_look = None;
         let (project, could_read) = self.look().await;
-        let refreshed =
-            self.refreshing.as_ref().is_some_and(|(since, _)| !could_read || self.latest.has_read_since(*since));
+        let refreshed = self
+            .refreshing
+            .as_ref()
+            .is_some_and(|(since, _)| !could_read || self.latest.has_read_since(*since));
         match self.write(refreshed).await {
             Ok(()) if refreshed => {
-                // A push during a hard refresh leaves the annotation as it is, but has marked the mirror as stale.
+                // A push during a hard refresh leaves the annotation as it is, but has marked the
+                // mirror as stale.
                 self.latest.ask(None);
                 (self.refreshing, self.hurry) = (None, true);
             }
@@ -232,14 +263,21 @@ impl Worker {
             Err(error) => self.recover(&error).await,
         }
         self.metrics.show(&project, &self.status);
-        self.shared.metrics.looks.observe(began.elapsed().as_secs_f64());
+        self.shared
+            .metrics
+            .looks
+            .observe(began.elapsed().as_secs_f64());
     }
 
     async fn recover(&mut self, error: &tandem_sync::Error) {
         self.hurry = false;
         let kind = tenant_model::schema::application_kind();
         if error.is_conflict()
-            && let Ok(Some(app)) = self.shared.hub.get(&kind, &self.key.namespace, &self.key.name).await
+            && let Ok(Some(app)) = self
+                .shared
+                .hub
+                .get(&kind, &self.key.namespace, &self.key.name)
+                .await
             && app.uid() == self.app.uid()
         {
             self.app = Arc::new(app);
@@ -253,16 +291,19 @@ impl Worker {
 
     /// Sleeps until there is a reason for another look.
     async fn rest(&mut self) {
-        let (site, census, due) = (&self.site, &mut self.census, self.next_look);
+        let site = &self.site;
+        let census = &mut self.census;
+        let due = self.next_look;
         tokio::select! {
             () = self.wake.notified() => {}
-            () = async { match site { Some(site) => drop(site.estate.changes().await), None => pending().await } } => {}
+            () = async { match site { Some(site) => drop(site.applier.changes().await), None => pending().await } } => {}
             () = async { match census { Some((_, changes)) => drop(changes.changed().await), None => pending().await } } => {}
             () = async { match due { Some(due) => sleep_until(due.into()).await, None => pending().await } } => {}
         }
     }
 
-    /// The Application is gone. Its objects stay and keep their marks, and its inventory is left to the sweep.
+    /// The Application is gone. Its objects stay and keep their marks, and its inventory is left to
+    /// the sweep.
     async fn leave(self) {
         self.shared.ledger.withdraw(&self.owner);
         if let Some(site) = &self.site {
@@ -272,7 +313,10 @@ impl Worker {
 
     /// Whether a sync is in progress.
     pub fn is_running(&self) -> bool {
-        self.status.operation_state.as_ref().is_some_and(|state| !state.phase.has_ended())
+        self.status
+            .operation_state
+            .as_ref()
+            .is_some_and(|state| !state.phase.has_ended())
     }
 
     /// Has the next look come no later than `due`.

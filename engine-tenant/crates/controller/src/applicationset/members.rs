@@ -23,7 +23,8 @@ use tenant_state::{scope, scope::Scope, source};
 
 use crate::context::Context;
 
-/// The revisions of each project's distinct sources, so that all who follow one branch aim at one commit.
+/// The revisions of each project's distinct sources, so that all who follow one branch aim at one
+/// commit.
 type Resolved = HashMap<Value, Result<Vec<String>, String>>;
 
 /// The rollout's members by name, and the next time at which a window opens or closes.
@@ -37,46 +38,86 @@ pub async fn gather(
 ) -> (Vec<Member>, Option<Timestamp>) {
     let owned = live.iter().filter(|app| plan::is_owned(app, &set.uid));
     let mut owned: BTreeMap<_, _> = owned.map(|app| (app.name(), app)).collect();
-    let changing: BTreeSet<_> = plan.create.iter().chain(&plan.update).map(Object::name).collect();
-    let blocked = |app: Arc<Object>, why: &str| Member { app, target: Err(why.into()), closed: None };
-    let (mut members, mut edges, mut resolved) = (Vec::new(), Vec::new(), Resolved::new());
+    let changing: BTreeSet<_> = plan
+        .create
+        .iter()
+        .chain(&plan.update)
+        .map(Object::name)
+        .collect();
+    let blocked = |app: Arc<Object>, why: &str| Member {
+        app,
+        target: Err(why.into()),
+        closed: None,
+    };
+    let mut members = Vec::new();
+    let mut edges = Vec::new();
+    let mut resolved = Resolved::new();
     for wanted in &generation.applications {
         members.push(match owned.remove(wanted.name()) {
-            _ if changing.contains(wanted.name()) => blocked(wanted.clone().into(), "has yet to be written"),
+            _ if changing.contains(wanted.name()) => {
+                blocked(wanted.clone().into(), "has yet to be written")
+            }
             None => blocked(wanted.clone().into(), "its name is taken"),
             Some(app) if app.is_terminating() => blocked(app.clone(), "is being deleted"),
-            Some(app) => match Scope::of(app, &context.catalog, &context.clusters, &context.namespace) {
-                Err(scope::Error::Invalid(problems)) => blocked(app.clone(), &summarise(&problems)),
-                Err(scope::Error::Cluster(NotRegistered(why) | Unavailable(why))) => {
-                    blocked(app.clone(), &why.to_string())
+            Some(app) => {
+                match Scope::of(app, &context.store, &context.clusters, &context.namespace) {
+                    Err(scope::Error::Invalid(problems)) => {
+                        blocked(app.clone(), &summarise(&problems))
+                    }
+                    Err(scope::Error::Cluster(NotRegistered(why) | Unavailable(why))) => {
+                        blocked(app.clone(), &why.to_string())
+                    }
+                    Ok(scope) => {
+                        let gate =
+                            scope
+                                .project
+                                .gate(app.name(), scope.place(), false, Timestamp::now());
+                        edges.extend(gate.next_edge);
+                        let revisions = revisions(&scope, world, &mut resolved).await;
+                        let target = revisions
+                            .map(|revisions| Aim::new(app, scope.settings.spec, revisions));
+                        Member {
+                            app: app.clone(),
+                            target,
+                            closed: gate.closed.map(|why| why.to_string()),
+                        }
+                    }
                 }
-                Ok(scope) => {
-                    let gate = scope.project.gate(app.name(), scope.place(), false, Timestamp::now());
-                    edges.extend(gate.next_edge);
-                    let revisions = revisions(&scope, world, &mut resolved).await;
-                    let target = revisions.map(|revisions| Aim::new(app, scope.settings.spec, revisions));
-                    Member { app: app.clone(), target, closed: gate.closed.map(|why| why.to_string()) }
-                }
-            },
+            }
         });
     }
-    // These may lack a change that later steps have, so those must not take them for proof that it works.
-    let left = owned.into_values().filter(|app| generation.is_incomplete || generation.withheld.contains(app.name()));
-    members.extend(left.map(|app| blocked(app.clone(), "is left as it is, because of the set's errors")));
+    // These may lack a change that later steps have, so those must not take them for proof that it
+    // works.
+    let left = owned
+        .into_values()
+        .filter(|app| generation.is_incomplete || generation.withheld.contains(app.name()));
+    members.extend(
+        left.map(|app| blocked(app.clone(), "is left as it is, because of the set's errors")),
+    );
     members.sort_by(|a, b| a.app.name().cmp(b.app.name()));
     (members, edges.into_iter().min())
 }
 
-async fn revisions(scope: &Scope, world: &World, resolved: &mut Resolved) -> Result<Vec<String>, String> {
+async fn revisions(
+    scope: &Scope,
+    world: &World,
+    resolved: &mut Resolved,
+) -> Result<Vec<String>, String> {
     let from = &scope.settings.spec.from;
-    let followed =
-        from.list().iter().map(|source| ["repoURL", "targetRevision", "chart", "tagPrefix"].map(|key| source.get(key)));
+    let followed = from.list().iter().map(|source| {
+        ["repoURL", "targetRevision", "chart", "tagPrefix"].map(|key| source.get(key))
+    });
     let key = json!([scope.project.name(), Vec::from_iter(followed)]);
     if let Some(known) = resolved.get(&key) {
         return known.clone();
     }
     let parsed = source::parse(from, &scope.project).map_err(|problems| summarise(&problems))?;
-    let found = world.reader.resolve(&parsed, &scope.project, &[], world.max_age()).await;
-    let found = found.map(|found| found.revisions()).map_err(|problems| summarise(&problems));
+    let found = world
+        .reader
+        .resolve(&parsed, &scope.project, &[], world.max_age())
+        .await;
+    let found = found
+        .map(|found| found.revisions())
+        .map_err(|problems| summarise(&problems));
     resolved.entry(key).or_insert(found).clone()
 }

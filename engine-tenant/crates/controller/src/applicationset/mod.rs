@@ -14,12 +14,12 @@ use std::{
 };
 
 use futures::FutureExt;
-use tandem_sync::watch::{Query, Store};
+use tandem_sync::watch::{Query, Reflector};
 use tenant_model::{
     applicationset::{API_VERSION, KIND, spec::Policy},
     configuration::Sets,
 };
-use tenant_state::catalog::Change;
+use tenant_state::store::Change;
 use tokio::{
     sync::{Notify, mpsc},
     task::JoinSet,
@@ -36,7 +36,8 @@ const PAUSE: Duration = Duration::from_secs(2);
 #[derive(Clone, Copy, Debug, clap::Args)]
 #[group(id = "appset")]
 pub struct Args {
-    /// What every ApplicationSet may do besides creating Applications [default: each set's applicationsSync]
+    /// What every ApplicationSet may do besides creating Applications [default: each set's
+    /// applicationsSync]
     #[arg(long, value_name = "POLICY")]
     appset_policy: Option<Policy>,
     /// Let a set's own applicationsSync outrank --appset-policy
@@ -47,10 +48,13 @@ pub struct Args {
 impl Args {
     /// Where both the flag and the configuration give a policy, each restricts.
     fn policy(self, configured: &Sets, own: Option<Policy>) -> Policy {
-        let given =
-            [(self.appset_policy, self.appset_policy_override), (configured.policy, configured.allows_override)];
+        let given = [
+            (self.appset_policy, self.appset_policy_override),
+            (configured.policy, configured.allows_override),
+        ];
         let given = given.into_iter().filter(|(general, _)| general.is_some());
-        let each = given.map(|(general, allows_override)| Policy::choose(own, general, allows_override));
+        let each =
+            given.map(|(general, allows_override)| Policy::choose(own, general, allows_override));
         each.reduce(Policy::and).or(own).unwrap_or_default()
     }
 }
@@ -60,14 +64,22 @@ type Key = (String, String);
 
 /// Runs until dropped, which stops every worker.
 pub async fn run(context: Context, args: Args) -> Infallible {
-    let (mut delivery, mut clusters) = (context.delivery.clone(), context.clusters.subscribe());
-    let mut changes = context.catalog.subscribe();
-    while context.catalog.ready().await.is_err() {
+    let mut delivery = context.delivery.clone();
+    let mut clusters = context.clusters.subscribe();
+    let mut changes = context.store.subscribe();
+    while context.store.ready().await.is_err() {
         sleep(PAUSE).await;
     }
     tokio::join!(delivery.ready(), context.clusters.ready());
     let (tell, mut changed_sets) = mpsc::unbounded_channel();
-    let mut crew = Crew { context, args, tell, stores: BTreeMap::new(), bells: HashMap::new(), tasks: JoinSet::new() };
+    let mut crew = Crew {
+        context,
+        args,
+        tell,
+        reflectors: BTreeMap::new(),
+        bells: HashMap::new(),
+        tasks: JoinSet::new(),
+    };
     crew.watch_namespaces();
     loop {
         tokio::select! {
@@ -94,18 +106,21 @@ struct Crew {
     args: Args,
     tell: mpsc::UnboundedSender<Key>,
     /// The sets of each namespace whose Applications the engine serves.
-    stores: BTreeMap<String, Store>,
+    reflectors: BTreeMap<String, Reflector>,
     bells: HashMap<Key, Arc<Notify>>,
     tasks: JoinSet<Key>,
 }
 
 impl Crew {
     fn watch_namespaces(&mut self) {
-        for namespace in self.context.catalog.namespaces() {
-            let (query, tell) = (Query::new(API_VERSION, KIND, &namespace), self.tell.clone());
-            self.stores.entry(namespace).or_insert_with(|| {
-                Store::start(&self.context.hub, query, move |before, after| {
-                    after.or(before).map(|set| tell.send((set.namespace().into(), set.name().into())));
+        for namespace in self.context.store.namespaces() {
+            let query = Query::new(API_VERSION, KIND, &namespace);
+            let tell = self.tell.clone();
+            self.reflectors.entry(namespace).or_insert_with(|| {
+                Reflector::start(&self.context.hub, query, move |before, after| {
+                    after
+                        .or(before)
+                        .map(|set| tell.send((set.namespace().into(), set.name().into())));
                 })
             });
         }
@@ -113,7 +128,10 @@ impl Crew {
 
     /// Any Application may bear on any set beside it, since a set may be waiting for its name.
     fn wake(&self, concerns: impl Fn(&Key) -> bool) {
-        self.bells.iter().filter(|(key, _)| concerns(key)).for_each(|(_, bell)| bell.notify_one());
+        self.bells
+            .iter()
+            .filter(|(key, _)| concerns(key))
+            .for_each(|(_, bell)| bell.notify_one());
     }
 
     /// Wakes a set's worker, or starts one.
@@ -121,9 +139,16 @@ impl Crew {
         if let Some(bell) = self.bells.get(&key) {
             return bell.notify_one();
         }
-        let Some(store) = self.stores.get(&key.0).filter(|store| store.get(&key.0, &key.1).is_some()) else { return };
+        let Some(reflector) = self
+            .reflectors
+            .get(&key.0)
+            .filter(|reflector| reflector.get(&key.0, &key.1).is_some())
+        else {
+            return;
+        };
         let bell = self.bells.entry(key.clone()).or_default().clone();
-        let work = Worker::new(self.context.clone(), self.args).run(store.clone(), key.clone(), bell);
+        let work =
+            Worker::new(self.context.clone(), self.args).run(reflector.clone(), key.clone(), bell);
         self.tasks.spawn(async move {
             if AssertUnwindSafe(work).catch_unwind().await.is_err() {
                 error!(set = key.1, "the worker has crashed, and starts again");
@@ -143,7 +168,8 @@ mod tests {
     use super::{Policy::*, *};
 
     #[test]
-    fn the_configured_policy_outranks_a_sets_own_unless_it_allows_that_and_the_flag_restricts_it_further() {
+    fn the_configured_policy_outranks_a_sets_own_unless_it_allows_that_and_the_flag_restricts_it_further()
+     {
         for (flag, configured, allows_override, own, expected) in [
             (None, "", "", Some(CreateUpdate), CreateUpdate),
             (None, "create-only", "", Some(Sync), CreateOnly),
@@ -158,10 +184,19 @@ mod tests {
                 "applicationsetcontroller.policy": configured,
                 "applicationsetcontroller.enable.policy.override": allows_override,
             });
-            let config_map = Object(json!({"kind": "ConfigMap", "metadata": {"name": PARAMETERS}, "data": parameters}));
+            let config_map = Object(
+                json!({"kind": "ConfigMap", "metadata": {"name": PARAMETERS}, "data": parameters}),
+            );
             let configuration = Configuration::read(&[Arc::new(config_map)]);
-            let args = Args { appset_policy: flag, appset_policy_override: false };
-            assert_eq!(args.policy(&configuration.sets, own), expected, "{flag:?} {configured}");
+            let args = Args {
+                appset_policy: flag,
+                appset_policy_override: false,
+            };
+            assert_eq!(
+                args.policy(&configuration.sets, own),
+                expected,
+                "{flag:?} {configured}"
+            );
         }
     }
 }

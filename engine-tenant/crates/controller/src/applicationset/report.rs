@@ -35,10 +35,20 @@ pub struct Findings {
 
 impl Findings {
     /// What a round could not judge stays as it was.
-    pub fn status(&self, set: &Object, owned: &[Arc<Object>], before: &Status, now: Timestamp) -> Status {
+    pub fn status(
+        &self,
+        set: &Object,
+        owned: &[Arc<Object>],
+        before: &Status,
+        now: Timestamp,
+    ) -> Status {
         let mut status = Status {
             observed_generation: set.0["metadata"]["generation"].as_i64().unwrap_or_default(),
-            resources: owned.iter().take(RESOURCES).map(|app| resource(app)).collect(),
+            resources: owned
+                .iter()
+                .take(RESOURCES)
+                .map(|app| resource(app))
+                .collect(),
             resources_count: owned.len(),
             notices: self.notices.iter().map(Problem::to_string).collect(),
             ..before.clone()
@@ -46,14 +56,22 @@ impl Findings {
         let mut verdicts = self.verdicts(set);
         if let Some((_, plan, decision)) = &self.generated {
             (status.baseline, status.deletion) = (Some(plan.baseline), plan.deletion.clone());
-            status.application_status = decision.as_ref().map(|it| it.applications.clone()).unwrap_or_default();
+            status.application_status = decision
+                .as_ref()
+                .map(|it| it.applications.clone())
+                .unwrap_or_default();
             status.rollout = decision.as_ref().map(|decision| decision.rollout.clone());
             verdicts.extend(decision.iter().flat_map(rollout_verdicts));
         }
         let condition = |(kind, holds, reason, message): Verdict| {
             let status = if holds { "True" } else { "False" };
-            let same = before.conditions.iter().find(|old| old.kind == kind && old.status == status);
-            let since = same.and_then(|old| old.last_transition_time.clone()).or(Some(Time(now)));
+            let same = before
+                .conditions
+                .iter()
+                .find(|old| old.kind == kind && old.status == status);
+            let since = same
+                .and_then(|old| old.last_transition_time.clone())
+                .or(Some(Time(now)));
             Condition {
                 kind: kind.into(),
                 status: status.into(),
@@ -67,44 +85,80 @@ impl Findings {
     }
 
     fn verdicts(&self, set: &Object) -> Vec<Verdict> {
-        let (generation, plan) = self.generated.as_ref().map(|(generation, plan, _)| (generation, plan)).unzip();
+        let (generation, plan) = self
+            .generated
+            .as_ref()
+            .map(|(generation, plan, _)| (generation, plan))
+            .unzip();
         let ungenerated = [&self.invalid[..], generation.map_or(&[], |it| &it.problems)].concat();
-        let problems = [&ungenerated[..], plan.map_or(&[], |it| &it.problems), &self.failed].concat();
+        let problems = [
+            &ungenerated[..],
+            plan.map_or(&[], |it| &it.problems),
+            &self.failed,
+        ]
+        .concat();
         let reason = match generation {
             Some(generation) if generation.has_failed() => "ApplicationGenerationFromParamsError",
             _ if problems.len() == self.failed.len() => "UpdateApplicationError",
             _ => "ApplicationValidationError",
         };
-        let suffix = if generation.is_some_and(|it| it.is_incomplete) || plan.is_some_and(|it| it.is_short) {
+        let suffix = if generation.is_some_and(|it| it.is_incomplete)
+            || plan.is_some_and(|it| it.is_short)
+        {
             "; nothing is deleted until this is mended"
         } else {
             ""
         };
         let fault = (!problems.is_empty()).then(|| (reason, summarise(&problems) + suffix));
-        let held = plan.and_then(|plan| plan.deletion.as_ref()).filter(|deletion| !deletion.approved);
+        let held = plan
+            .and_then(|plan| plan.deletion.as_ref())
+            .filter(|deletion| !deletion.approved);
         let held = held.map(|deletion| ("ApprovalRequired", hold(set, deletion).to_string()));
-        let well = ("ApplicationSetUpToDate", "All applications have been generated successfully".to_owned());
+        let well = (
+            "ApplicationSetUpToDate",
+            "All applications have been generated successfully".to_owned(),
+        );
         let verdict = |kind, holds, (reason, message)| (kind, holds, reason, message);
         let is_generated = generation.is_some() && ungenerated.is_empty();
         let mut verdicts = vec![
-            verdict("ErrorOccurred", fault.is_some(), fault.clone().unwrap_or(well.clone())),
+            verdict(
+                "ErrorOccurred",
+                fault.is_some(),
+                fault.clone().unwrap_or(well.clone()),
+            ),
             verdict(
                 "ParametersGenerated",
                 is_generated,
-                fault.clone().filter(|_| !is_generated).unwrap_or(well.clone()),
+                fault
+                    .clone()
+                    .filter(|_| !is_generated)
+                    .unwrap_or(well.clone()),
             ),
-            verdict("ResourcesUpToDate", fault.is_none() && held.is_none(), fault.or(held.clone()).unwrap_or(well)),
+            verdict(
+                "ResourcesUpToDate",
+                fault.is_none() && held.is_none(),
+                fault.or(held.clone()).unwrap_or(well),
+            ),
         ];
         verdicts.extend(held.map(|held| verdict("DeletionHeld", true, held)));
         verdicts
     }
 }
 
-fn hold(set: &Object, Deletion { id, applications, .. }: &Deletion) -> Problem {
-    let shown = applications.iter().take(10).map(String::as_str).chain((applications.len() > 10).then_some("…"));
+fn hold(
+    set: &Object,
+    Deletion {
+        id, applications, ..
+    }: &Deletion,
+) -> Problem {
+    let shown = applications
+        .iter()
+        .take(10)
+        .map(String::as_str)
+        .chain((applications.len() > 10).then_some("…"));
     let message = format!(
-        "most of the set's Applications would be deleted ({}: {}); restore them, or run `engine-tenant appset approve \
-         {}/{} {id}`",
+        "most of the set's Applications would be deleted ({}: {}); restore them, or run \
+         `engine-tenant appset approve {}/{} {id}`",
         applications.len(),
         Vec::from_iter(shown).join(", "),
         set.namespace(),
@@ -113,7 +167,13 @@ fn hold(set: &Object, Deletion { id, applications, .. }: &Deletion) -> Problem {
     Problem::new(code::APPLICATION_DELETION_HELD, message)
 }
 
-fn rollout_verdicts(Decision { rollout, is_stalled, .. }: &Decision) -> Vec<Verdict> {
+fn rollout_verdicts(
+    Decision {
+        rollout,
+        is_stalled,
+        ..
+    }: &Decision,
+) -> Vec<Verdict> {
     let mut verdicts = Vec::new();
     match rollout.step {
         None => verdicts.push((
@@ -123,22 +183,39 @@ fn rollout_verdicts(Decision { rollout, is_stalled, .. }: &Decision) -> Vec<Verd
             "the rollout is complete".into(),
         )),
         Some(step) => {
-            let first = Vec::from_iter(rollout.blocked_by.iter().take(3).map(String::as_str)).join("; ");
+            let first =
+                Vec::from_iter(rollout.blocked_by.iter().take(3).map(String::as_str)).join("; ");
             let message = format!("step {step} of {}: {first}", rollout.steps);
-            let reason = if rollout.paused { "Paused" } else { "ApplicationSetModified" };
+            let reason = if rollout.paused {
+                "Paused"
+            } else {
+                "ApplicationSetModified"
+            };
             verdicts.push(("RolloutProgressing", true, reason, message.clone()));
             verdicts.extend(is_stalled.then_some(("RolloutStalled", true, "StepBlocked", message)));
         }
     }
     if !rollout.unselected.is_empty() {
-        let message = format!("no step selects {}; add a step, or change the labels", rollout.unselected.join(", "));
-        verdicts.push(("InvalidRolloutConfig", true, "UnselectedApplications", message));
+        let message = format!(
+            "no step selects {}; add a step, or change the labels",
+            rollout.unselected.join(", ")
+        );
+        verdicts.push((
+            "InvalidRolloutConfig",
+            true,
+            "UnselectedApplications",
+            message,
+        ));
     }
     verdicts
 }
 
 fn resource(app: &Object) -> Value {
-    let known = |pointer| Some(app.text(pointer)).filter(|text| !text.is_empty()).unwrap_or("Unknown");
+    let known = |pointer| {
+        Some(app.text(pointer))
+            .filter(|text| !text.is_empty())
+            .unwrap_or("Unknown")
+    };
     json!({
         "group": GROUP,
         "version": VERSION,
@@ -158,15 +235,29 @@ pub struct Alarms {
 
 impl Alarms {
     pub fn new(metrics: &Metrics, namespace: &str, name: &str) -> Self {
-        let labels = |kind: &str| vec![("namespace", namespace.into()), ("name", name.into()), ("type", kind.into())];
-        Self { metrics: metrics.clone(), series: ALARMS.map(labels) }
+        let labels = |kind: &str| {
+            vec![
+                ("namespace", namespace.into()),
+                ("name", name.into()),
+                ("type", kind.into()),
+            ]
+        };
+        Self {
+            metrics: metrics.clone(),
+            series: ALARMS.map(labels),
+        }
     }
 
     pub fn show(&self, set: &Object) {
         let conditions = set.list("/status/conditions");
         for (kind, labels) in ALARMS.iter().zip(&self.series) {
-            let holds = conditions.iter().any(|it| it["type"] == *kind && it["status"] == "True");
-            self.metrics.set_conditions.get_or_create(labels).set(holds.into());
+            let holds = conditions
+                .iter()
+                .any(|it| it["type"] == *kind && it["status"] == "True");
+            self.metrics
+                .set_conditions
+                .get_or_create(labels)
+                .set(holds.into());
         }
     }
 }
@@ -181,11 +272,22 @@ impl Drop for Alarms {
 
 /// Publishes an Event for each alarm that is new, and for the end of a rollout.
 pub fn announce(events: &Events, set: &Object, before: &Status, after: &Status) {
-    for alarm in ALARMS.iter().filter(|kind| before.holds(kind).is_none()).filter_map(|kind| after.holds(kind)) {
+    for alarm in ALARMS
+        .iter()
+        .filter(|kind| before.holds(kind).is_none())
+        .filter_map(|kind| after.holds(kind))
+    {
         events.publish(Event::warning(reference(set), &alarm.kind, &alarm.message));
     }
-    let is_complete = after.rollout.as_ref().is_some_and(|rollout| rollout.step.is_none());
+    let is_complete = after
+        .rollout
+        .as_ref()
+        .is_some_and(|rollout| rollout.step.is_none());
     if is_complete && before.holds("RolloutProgressing").is_some() {
-        events.publish(Event::normal(reference(set), "RolloutComplete", "every step has passed"));
+        events.publish(Event::normal(
+            reference(set),
+            "RolloutComplete",
+            "every step has passed",
+        ));
     }
 }

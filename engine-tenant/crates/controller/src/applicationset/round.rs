@@ -9,7 +9,7 @@ use std::{
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 use tandem_manifest::{Object, Problem, marks::CASCADE};
-use tandem_sync::{backoff, watch::Store};
+use tandem_sync::{backoff, watch::Reflector};
 use tenant_appset::{
     Set, World, generate,
     generate::Generation,
@@ -45,7 +45,8 @@ const BREATH: Duration = Duration::from_millis(50);
 /// How soon an Application is asked again to look at the same target.
 const REFRESH_PAUSE: Duration = Duration::from_secs(15);
 
-/// How often a set reads its repositories while a deletion waits to hear whether it calls for that name.
+/// How often a set reads its repositories while a deletion waits to hear whether it calls for that
+/// name.
 const MOVE_POLL: Duration = Duration::from_secs(4);
 
 pub struct Worker {
@@ -65,7 +66,8 @@ pub struct Worker {
 
 impl Worker {
     pub fn new(context: Context, args: Args) -> Self {
-        let (writes, rest) = (Writes::new(context.hub.clone()), context.poll);
+        let writes = Writes::new(context.hub.clone());
+        let rest = context.poll;
         Self {
             context,
             args,
@@ -79,21 +81,27 @@ impl Worker {
     }
 
     /// Returns when the set is gone.
-    pub async fn run(mut self, sets: Store, (namespace, name): Key, bell: Arc<Notify>) {
+    pub async fn run(mut self, sets: Reflector, (namespace, name): Key, bell: Arc<Notify>) {
         let alarms = Alarms::new(&self.context.metrics, &namespace, &name);
         while let Some(object) = sets.get(&namespace, &name) {
             alarms.show(&object);
             let started = Instant::now();
             self.rest = self.context.poll;
-            let unreadable = self.context.catalog.is_current(&namespace).await.and_then(Result::err);
-            let mut live = self.context.catalog.applications();
+            let unreadable = self
+                .context
+                .store
+                .is_current(&namespace)
+                .await
+                .and_then(Result::err);
+            let mut live = self.context.store.applications();
             live.retain(|app| app.namespace() == namespace);
             if sets.ready().await.is_err() || !self.writes.are_seen(&object, &live) {
                 self.look_within(Duration::from_secs(1));
             } else {
                 Box::pin(self.round(&object, &live, unreadable.map(|error| error.problem()))).await;
             }
-            // A large set rests in proportion, so that a busy namespace cannot make it take a whole core.
+            // A large set rests in proportion, so that a busy namespace cannot make it take a whole
+            // core.
             sleep(started.elapsed().clamp(BREATH, 20 * BREATH)).await;
             timeout(self.rest, bell.notified()).await.ok();
         }
@@ -105,20 +113,30 @@ impl Worker {
 
     fn look_at(&mut self, time: Option<Timestamp>) {
         if let Some(time) = time {
-            self.look_within(time.duration_since(Timestamp::now()).try_into().unwrap_or_default());
+            self.look_within(
+                time.duration_since(Timestamp::now())
+                    .try_into()
+                    .unwrap_or_default(),
+            );
         }
     }
 
     async fn round(&mut self, object: &Object, live: &[Arc<Object>], unreadable: Option<Problem>) {
         let before = Status::of(object);
-        let configuration = self.context.catalog.configuration();
-        let unreadable = unreadable.or_else(|| configuration.hold_on_sets(object.namespace(), &self.context.namespace));
-        let set = Set::parse(object, &self.context.namespace).map(|set| set.under(&configuration.sets));
+        let configuration = self.context.store.configuration();
+        let unreadable = unreadable
+            .or_else(|| configuration.hold_on_sets(object.namespace(), &self.context.namespace));
+        let set =
+            Set::parse(object, &self.context.namespace).map(|set| set.under(&configuration.sets));
         let policy = self.args.policy(
             &configuration.sets,
             serde_json::from_value(object.0["spec"]["syncPolicy"]["applicationsSync"].clone()).ok(),
         );
-        let owned: Vec<_> = live.iter().filter(|app| plan::is_owned(app, object.uid())).cloned().collect();
+        let owned: Vec<_> = live
+            .iter()
+            .filter(|app| plan::is_owned(app, object.uid()))
+            .cloned()
+            .collect();
         let mut findings = Findings::default();
         let mut finalizers = object.list("/metadata/finalizers").to_vec();
         match (&set, unreadable) {
@@ -126,23 +144,30 @@ impl Worker {
             (set, None) if object.is_terminating() => {
                 let is_ours = |name: &Value| name == FINALIZER || name == CASCADE;
                 if finalizers.iter().any(is_ours)
-                    && self.wind_up(object, set.as_ref().ok(), policy.deletes(), &owned).await
+                    && self
+                        .wind_up(object, set.as_ref().ok(), policy.deletes(), &owned)
+                        .await
                 {
                     finalizers.retain(|name| !is_ours(name));
                 }
             }
             (Err(problems), None) => findings.invalid = problems.clone(),
             (Ok(set), None) => {
-                // Applications need their project while they delete their objects, and it may go as soon as the set has.
+                // Applications need their project while they delete their objects, and it may go as
+                // soon as the set has.
                 let needed = !policy.deletes()
                     || !set.spec.sync_policy.preserve_resources_on_deletion
                     || (set.preserves && owned.iter().any(|app| cascades(app)))
-                    || set.steps.as_ref().is_some_and(|steps| steps.deletes_in_reverse);
+                    || set
+                        .steps
+                        .as_ref()
+                        .is_some_and(|steps| steps.deletes_in_reverse);
                 if needed != finalizers.contains(&FINALIZER.into()) {
                     finalizers.retain(|name| name != FINALIZER);
                     finalizers.extend(needed.then(|| FINALIZER.into()));
                 }
-                self.reconcile(object, set, live, &before, &mut findings).await;
+                self.reconcile(object, set, live, &before, &mut findings)
+                    .await;
             }
         }
         findings.failed.extend(self.writes.take_problems());
@@ -150,15 +175,25 @@ impl Worker {
         if !object.is_terminating() || !findings.failed.is_empty() {
             let status = findings.status(object, &owned, &before, now());
             stored = self.writes.status(object, &status).await;
-            stored.iter().for_each(|_| super::report::announce(&self.context.events, object, &before, &status));
+            stored.iter().for_each(|_| {
+                super::report::announce(&self.context.events, object, &before, &status)
+            });
         }
         if let Some(stored) = stored {
             self.tidy(&stored, finalizers).await;
         }
         let has_failed = !findings.failed.is_empty() || !self.writes.take_problems().is_empty();
-        self.failures = if has_failed { self.failures.saturating_add(1) } else { 0 };
+        self.failures = if has_failed {
+            self.failures.saturating_add(1)
+        } else {
+            0
+        };
         if has_failed {
-            self.look_within(backoff(self.failures, Duration::from_millis(500), Duration::from_secs(60)));
+            self.look_within(backoff(
+                self.failures,
+                Duration::from_millis(500),
+                Duration::from_secs(60),
+            ));
         }
     }
 
@@ -170,14 +205,25 @@ impl Worker {
         before: &Status,
         findings: &mut Findings,
     ) {
-        let poll = set.generators.iter().filter_map(|(generator, _)| generator.poll_seconds()).min();
-        let mut poll = poll.map_or(self.context.poll, |seconds| Duration::from_secs(seconds.into()));
+        let poll = set
+            .generators
+            .iter()
+            .filter_map(|(generator, _)| generator.poll_seconds())
+            .min();
+        let mut poll = poll.map_or(self.context.poll, |seconds| {
+            Duration::from_secs(seconds.into())
+        });
         // The commit that deletes another set's Application may have moved it to this one.
-        if live.iter().any(|app| waiting_step(app) == SETS_STEP && !plan::is_owned(app, &set.uid)) {
+        if live
+            .iter()
+            .any(|app| waiting_step(app) == SETS_STEP && !plan::is_owned(app, &set.uid))
+        {
             poll = poll.min(MOVE_POLL);
         }
         let mut is_fresh = self.since.elapsed() >= poll || object.annotation(REFRESH).is_some();
-        let policy = self.args.policy(&set.configured, set.spec.sync_policy.applications_sync);
+        let policy = self
+            .args
+            .policy(&set.configured, set.spec.sync_policy.applications_sync);
         let (generation, plan, decision) = loop {
             if is_fresh {
                 self.since = Instant::now();
@@ -186,10 +232,15 @@ impl Worker {
             let generation = self.generation(object, set, &world).await;
             let mut plan = plan::plan(set, policy, &generation, live, before);
             plan.spare(&world.projects, world.clusters.as_deref());
-            let decision = self.decide(set, &world, (&generation, &plan), live, before).await;
-            // A push that only some Applications have noticed must not let a later step overtake an earlier one. And
-            // one that differs from its target may be ahead of it, if another replica fetches for it.
-            let acts = |it: &Decision| !it.sync.is_empty() || it.refresh.iter().any(|(app, to)| self.must_ask(app, to));
+            let decision = self
+                .decide(set, &world, (&generation, &plan), live, before)
+                .await;
+            // A push that only some Applications have noticed must not let a later step overtake an
+            // earlier one. And one that differs from its target may be ahead of it, if another
+            // replica fetches for it.
+            let acts = |it: &Decision| {
+                !it.sync.is_empty() || it.refresh.iter().any(|(app, to)| self.must_ask(app, to))
+            };
             if is_fresh || !decision.as_ref().is_some_and(acts) {
                 break (generation, plan, decision);
             }
@@ -212,7 +263,11 @@ impl Worker {
         let key = json!([object.uid(), object.0["spec"]]);
         if let Some((old_key, old, generation)) = &self.generated
             && (old_key, &old.clusters) == (&key, &world.clusters)
-            && old.projects.iter().map(Arc::as_ptr).eq(world.projects.iter().map(Arc::as_ptr))
+            && old
+                .projects
+                .iter()
+                .map(Arc::as_ptr)
+                .eq(world.projects.iter().map(Arc::as_ptr))
             && (!generation.has_failed() || old.since == world.since)
             && world.confirms(set, generation).await
         {
@@ -232,11 +287,20 @@ impl Worker {
         before: &Status,
     ) -> Option<Decision> {
         let steps = set.steps.as_ref()?;
-        let (members, next_edge) = members::gather(&self.context, set, world, generation, plan, live).await;
-        let exists = |name: &str| live.iter().any(|app| app.name() == name && plan::is_owned(app, &set.uid));
-        let gap = generation.gap(exists).map(|bad| format!("{MISSING_APPLICATION}: {}", bad.message));
+        let (members, next_edge) =
+            members::gather(&self.context, set, world, generation, plan, live).await;
+        let exists = |name: &str| {
+            live.iter()
+                .any(|app| app.name() == name && plan::is_owned(app, &set.uid))
+        };
+        let gap = generation
+            .gap(exists)
+            .map(|bad| format!("{MISSING_APPLICATION}: {}", bad.message));
         let halt = match generation.has_failed() {
-            true => Some(Halt { from_step: 0, why: "a generator has failed, so an earlier step may be missing" }),
+            true => Some(Halt {
+                from_step: 0,
+                why: "a generator has failed, so an earlier step may be missing",
+            }),
             false => gap.as_deref().map(|why| Halt { from_step: 1, why }),
         };
         let decision = rollout::decide(set, steps, &members, halt, before, now());
@@ -245,25 +309,35 @@ impl Worker {
         Some(decision)
     }
 
-    /// Whether to have an Application compared at a target. One that has never been compared, or whose spec has just
-    /// changed, is about to look by itself.
+    /// Whether to have an Application compared at a target. One that has never been compared, or
+    /// whose spec has just changed, is about to look by itself.
     fn must_ask(&self, app: &Object, target: &str) -> bool {
-        let (spec, compared) = (&app.0["spec"], json!(application::status(app).sync.compared_to));
+        let spec = &app.0["spec"];
+        let compared = json!(application::status(app).sync.compared_to);
         let is_behind = spec["sources"].is_array() || compared["source"] == spec["source"];
         let asked = self.refreshed.get(app.name());
-        let is_asked = asked.is_some_and(|(asked, time)| asked == target && time.elapsed() < REFRESH_PAUSE);
+        let is_asked =
+            asked.is_some_and(|(asked, time)| asked == target && time.elapsed() < REFRESH_PAUSE);
         is_behind && !is_asked && app.annotation(application::REFRESH).is_none()
     }
 
     async fn roll(&mut self, decision: &Decision) {
-        self.refreshed.retain(|_, (_, asked)| asked.elapsed() < REFRESH_PAUSE);
-        let mut patches: Vec<_> =
-            decision.sync.iter().map(|(app, operation)| (app, json!({"operation": operation}))).collect();
+        self.refreshed
+            .retain(|_, (_, asked)| asked.elapsed() < REFRESH_PAUSE);
+        let mut patches: Vec<_> = decision
+            .sync
+            .iter()
+            .map(|(app, operation)| (app, json!({"operation": operation})))
+            .collect();
         for (app, target) in &decision.refresh {
             self.look_within(REFRESH_PAUSE);
             if self.must_ask(app, target) {
-                self.refreshed.insert(app.name().into(), (target.clone(), Instant::now()));
-                patches.push((app, json!({"metadata": {"annotations": {application::REFRESH: "normal"}}})));
+                self.refreshed
+                    .insert(app.name().into(), (target.clone(), Instant::now()));
+                patches.push((
+                    app,
+                    json!({"metadata": {"annotations": {application::REFRESH: "normal"}}}),
+                ));
             }
         }
         for app in self.writes.patch_applications(patches).await {
@@ -271,28 +345,56 @@ impl Worker {
         }
     }
 
-    /// Deletes the Applications of a set that is going, or lets go of them. Tells whether that is done.
-    async fn wind_up(&mut self, object: &Object, set: Option<&Set>, deletes: bool, owned: &[Arc<Object>]) -> bool {
-        // Whoever deletes a set with --cascade=orphan wants its Applications kept, and Kubernetes sees to that.
-        if object.list("/metadata/finalizers").contains(&"orphan".into()) {
+    /// Deletes the Applications of a set that is going, or lets go of them. Tells whether that is
+    /// done.
+    async fn wind_up(
+        &mut self,
+        object: &Object,
+        set: Option<&Set>,
+        deletes: bool,
+        owned: &[Arc<Object>],
+    ) -> bool {
+        // Whoever deletes a set with --cascade=orphan wants its Applications kept, and Kubernetes
+        // sees to that.
+        if object
+            .list("/metadata/finalizers")
+            .contains(&"orphan".into())
+        {
             return false;
         }
         let cascading = owned.iter().filter(|_| deletes && preserves(object));
-        let update: Vec<_> = cascading.filter_map(|app| plan::without_cascade(app)).collect();
+        let update: Vec<_> = cascading
+            .filter_map(|app| plan::without_cascade(app))
+            .collect();
         if !update.is_empty() {
-            self.writes.carry_out(&Plan { update, ..Plan::default() }).await;
+            self.writes
+                .carry_out(&Plan {
+                    update,
+                    ..Plan::default()
+                })
+                .await;
         } else if deletes {
             let delete = set.map_or(owned.to_vec(), |set| plan::next_to_go(set, owned.to_vec()));
-            let plan = Plan::to_delete(delete.into_iter().filter(|app| !app.is_terminating()).collect());
+            let plan = Plan::to_delete(
+                delete
+                    .into_iter()
+                    .filter(|app| !app.is_terminating())
+                    .collect(),
+            );
             self.writes.carry_out(&plan).await;
         } else {
             let release = |app| {
                 let others = Object::list(Arc::as_ref(app), "/metadata/ownerReferences")
                     .iter()
                     .filter(|it| it["uid"] != object.uid());
-                (app, json!({"metadata": {"ownerReferences": Vec::from_iter(others)}}))
+                (
+                    app,
+                    json!({"metadata": {"ownerReferences": Vec::from_iter(others)}}),
+                )
             };
-            self.writes.patch_applications(owned.iter().map(release).collect()).await;
+            self.writes
+                .patch_applications(owned.iter().map(release).collect())
+                .await;
         }
         owned.is_empty()
     }
@@ -302,10 +404,14 @@ impl Worker {
         let was_asked = stored.annotation(REFRESH).is_some();
         if was_asked || finalizers != stored.list("/metadata/finalizers") {
             self.writes
-                .patch_set(stored, json!({"metadata": {"finalizers": finalizers, "annotations": {REFRESH: null}}}))
+                .patch_set(
+                    stored,
+                    json!({"metadata": {"finalizers": finalizers, "annotations": {REFRESH: null}}}),
+                )
                 .await;
         }
-        // Whoever asked again during this round found the annotation set already, and so left no trace.
+        // Whoever asked again during this round found the annotation set already, and so left no
+        // trace.
         if was_asked {
             self.since = Instant::now();
         }
@@ -316,9 +422,13 @@ impl Worker {
 fn world(context: &Context, since: Instant) -> World {
     World {
         engine_namespace: context.namespace.clone(),
-        reader: context.delivery.reader.clone().for_generators(&context.catalog.configuration().sets),
+        reader: context
+            .delivery
+            .reader
+            .clone()
+            .for_generators(&context.store.configuration().sets),
         clusters: context.clusters.list(),
-        projects: context.catalog.valid_projects(),
+        projects: context.store.valid_projects(),
         is_preview: false,
         since,
     }

@@ -1,5 +1,6 @@
-//! A worker's writes. Each holds only if its object is still as it was read, and the next round waits until the
-//! watches show them all, so no decision rests on a state that the worker itself has left behind.
+//! A worker's writes. Each holds only if its object is still as it was read, and the next round
+//! waits until the watches show them all, so no decision rests on a state that the worker itself
+//! has left behind.
 
 use std::{
     collections::HashSet,
@@ -47,18 +48,29 @@ fn conditional(mut patch: Value, object: &Object) -> Value {
 
 impl Writes {
     pub fn new(hub: Cluster) -> Self {
-        Self { hub, superseded: HashSet::new(), written_at: Instant::now(), problems: Vec::new() }
+        Self {
+            hub,
+            superseded: HashSet::new(),
+            written_at: Instant::now(),
+            problems: Vec::new(),
+        }
     }
 
     /// Whether these objects show every write so far.
     pub fn are_seen(&mut self, set: &Object, apps: &[Arc<Object>]) -> bool {
         if !self.superseded.is_empty() {
             let all = apps.iter().map(Arc::as_ref).chain([set]);
-            let seen: HashSet<_> = all.map(|object| (object.id(), object.resource_version().to_owned())).collect();
+            let seen: HashSet<_> = all
+                .map(|object| (object.id(), object.resource_version().to_owned()))
+                .collect();
             let exists: HashSet<_> = seen.iter().map(|(id, _)| id).collect();
             let is_recent = self.written_at.elapsed() < PATIENCE;
             self.superseded.retain(|old| {
-                if old.1.is_empty() { is_recent && !exists.contains(&old.0) } else { seen.contains(old) }
+                if old.1.is_empty() {
+                    is_recent && !exists.contains(&old.0)
+                } else {
+                    seen.contains(old)
+                }
             });
         }
         self.superseded.is_empty()
@@ -70,35 +82,56 @@ impl Writes {
     }
 
     /// A conflict is no fault: the change that caused it is on its way, and brings another round.
-    fn note(&mut self, verb: &str, object: &Object, result: Result<Option<Object>, Error>) -> Option<Option<Object>> {
+    fn note(
+        &mut self,
+        verb: &str,
+        object: &Object,
+        result: Result<Option<Object>, Error>,
+    ) -> Option<Option<Object>> {
         match result {
             Ok(stored) => {
-                if stored.as_ref().is_none_or(|stored| stored.resource_version() != object.resource_version()) {
-                    self.superseded.insert((object.id(), object.resource_version().into()));
+                if stored
+                    .as_ref()
+                    .is_none_or(|stored| stored.resource_version() != object.resource_version())
+                {
+                    self.superseded
+                        .insert((object.id(), object.resource_version().into()));
                     self.written_at = Instant::now();
                 }
                 return Some(stored);
             }
-            Err(error) if error.is_conflict() || (error.is_not_found() && !object.resource_version().is_empty()) => {}
+            Err(error)
+                if error.is_conflict()
+                    || (error.is_not_found() && !object.resource_version().is_empty()) => {}
             Err(error) => {
                 warn!(object = %object.id(), %error, "cannot {verb}");
-                self.problems.push(Problem::new(error.code(), format!("cannot {verb} it: {error}")).on(object.id()));
+                self.problems.push(
+                    Problem::new(error.code(), format!("cannot {verb} it: {error}"))
+                        .on(object.id()),
+                );
             }
         }
         None
     }
 
-    /// Deletes last, and only if every creation has worked, since a new Application may be an old one renamed.
+    /// Deletes last, and only if every creation has worked, since a new Application may be an old
+    /// one renamed.
     pub async fn carry_out(&mut self, plan: &Plan) {
-        let mut all: Vec<(&'static str, &Object)> = plan.create.iter().map(|app| ("create", app)).collect();
+        let mut all: Vec<(&'static str, &Object)> =
+            plan.create.iter().map(|app| ("create", app)).collect();
         all.extend(plan.update.iter().map(|app| ("update", app)));
         if self.send(&all).await.contains(&"create") {
             return;
         }
-        let permitted: Vec<_> =
-            plan.delete.iter().filter_map(|app| Some((app, plan.permits.get(&app.id())?))).collect();
+        let permitted: Vec<_> = plan
+            .delete
+            .iter()
+            .filter_map(|app| Some((app, plan.permits.get(&app.id())?)))
+            .collect();
         for batch in permitted.chunks(BATCH) {
-            let deletions = batch.iter().map(|(_, permit)| prune::delete(&self.hub, permit, Propagation::Background));
+            let deletions = batch
+                .iter()
+                .map(|(_, permit)| prune::delete(&self.hub, permit, Propagation::Background));
             for ((app, _), result) in batch.iter().zip(join_all(deletions).await) {
                 if self.note("delete", app, result).is_some() {
                     info!(app = %app.id(), "deleted a set's Application");
@@ -109,7 +142,8 @@ impl Writes {
 
     /// Gives the verbs of the writes that failed.
     async fn send(&mut self, all: &[(&'static str, &Object)]) -> Vec<&'static str> {
-        let (hub, kind) = (&self.hub.clone(), &application_kind());
+        let hub = &self.hub.clone();
+        let kind = &application_kind();
         let mut failed = Vec::new();
         for batch in all.chunks(BATCH) {
             let results = join_all(batch.iter().map(|(verb, app)| async move {
@@ -131,21 +165,34 @@ impl Writes {
 
     /// Sends merge patches, and gives the names of the Applications that did not take theirs.
     pub async fn patch_applications(&mut self, patches: Vec<(&Arc<Object>, Value)>) -> Vec<String> {
-        let (hub, kind) = (&self.hub.clone(), &application_kind());
+        let hub = &self.hub.clone();
+        let kind = &application_kind();
         let mut missed = Vec::new();
         for batch in patches.chunks(BATCH) {
             let results = join_all(batch.iter().map(|(app, patch)| async move {
                 // A merge would leave parts of an operation that is being replaced.
                 let Some(operation) = patch.get("operation") else {
                     let patch = conditional(patch.clone(), app);
-                    return hub.patch(kind, app.namespace(), app.name(), Patch::Merge(&patch), write()).await;
+                    return hub
+                        .patch(
+                            kind,
+                            app.namespace(),
+                            app.name(),
+                            Patch::Merge(&patch),
+                            write(),
+                        )
+                        .await;
                 };
                 let mut app = Object::clone(app);
                 app.0["operation"] = operation.clone();
                 hub.replace(kind, &app, write()).await
             }));
             for ((app, _), result) in batch.iter().zip(results.await) {
-                missed.extend(self.note("update", app, result.map(Some)).is_none().then(|| app.name().to_owned()));
+                missed.extend(
+                    self.note("update", app, result.map(Some))
+                        .is_none()
+                        .then(|| app.name().to_owned()),
+                );
             }
         }
         missed
@@ -153,7 +200,16 @@ impl Writes {
 
     pub async fn patch_set(&mut self, set: &Object, patch: Value) {
         let patch = conditional(patch, set);
-        let result = self.hub.patch(&kind(), set.namespace(), set.name(), Patch::Merge(&patch), write()).await;
+        let result = self
+            .hub
+            .patch(
+                &kind(),
+                set.namespace(),
+                set.name(),
+                Patch::Merge(&patch),
+                write(),
+            )
+            .await;
         self.note("update", set, result.map(Some));
     }
 
@@ -161,11 +217,23 @@ impl Writes {
     pub async fn status(&mut self, set: &Object, status: &Status) -> Option<Object> {
         let mut updated = set.clone();
         updated.0["status"] = json!(status);
-        known::for_viewers().with(Values::in_spec(&set.0["spec"])).status(&mut updated.0["status"]);
+        known::for_viewers()
+            .with(Values::in_spec(&set.0["spec"]))
+            .status(&mut updated.0["status"]);
         if updated == *set {
             return Some(updated);
         }
-        let result = self.hub.replace(&kind(), &updated, Write { subresource: "status", ..write() }).await;
+        let result = self
+            .hub
+            .replace(
+                &kind(),
+                &updated,
+                Write {
+                    subresource: "status",
+                    ..write()
+                },
+            )
+            .await;
         self.note("report on", set, result.map(Some)).flatten()
     }
 }

@@ -1,7 +1,8 @@
 //! Tells subscribers of an Application's events, once each.
 //!
-//! An event is recorded on the Application before its message is sent. A crash between the two loses that message.
-//! If the record cannot be written the message is sent all the same, and the next leader may repeat it.
+//! An event is recorded on the Application before its message is sent. A crash between the two
+//! loses that message. If the record cannot be written the message is sent all the same, and the
+//! next leader may repeat it.
 
 mod config;
 mod message;
@@ -17,9 +18,9 @@ use tandem_service::notify::{Notifier, Webhook};
 use tandem_sync::{Cluster, Error, Patch, Write, backoff};
 use tenant_model::{application, application::AppKey, project::Project, schema::application_kind};
 use tenant_state::{
-    catalog::{Catalog, Change},
     setting,
     setting::Setting,
+    store::{Change, Store},
 };
 use tokio::sync::mpsc;
 use tracing::warn;
@@ -35,11 +36,12 @@ pub struct Notifications {
     /// The services and standing subscriptions.
     pub config: Setting<Config>,
     hub: Cluster,
-    catalog: Catalog,
+    store: Store,
     notifier: Notifier,
 }
 
-/// Each Application's UID and record. These are ahead of the annotations, whose writes take a while to be seen.
+/// Each Application's UID and record. These are ahead of the annotations, whose writes take a while
+/// to be seen.
 type Records = HashMap<AppKey, (String, Record)>;
 
 /// A changed record, and what to send once it is stored.
@@ -53,16 +55,25 @@ struct News {
 }
 
 impl Notifications {
-    /// Follows the settings in the engine's `namespace`. Nothing is sent before [`Notifications::run`].
-    pub fn start(hub: &Cluster, namespace: &str, catalog: &Catalog, notifier: Notifier) -> Self {
-        let queries = [setting::config_map(namespace, config::CONFIG_MAP), setting::secret(namespace, config::SECRET)];
+    /// Follows the settings in the engine's `namespace`. Nothing is sent before
+    /// [`Notifications::run`].
+    pub fn start(hub: &Cluster, namespace: &str, store: &Store, notifier: Notifier) -> Self {
+        let queries = [
+            setting::config_map(namespace, config::CONFIG_MAP),
+            setting::secret(namespace, config::SECRET),
+        ];
         let config = Setting::follow(hub, queries, Config::parse);
-        Self { config, hub: hub.clone(), catalog: catalog.clone(), notifier }
+        Self {
+            config,
+            hub: hub.clone(),
+            store: store.clone(),
+            notifier,
+        }
     }
 
     /// Why some of an Application's subscriptions are not served.
     pub fn faults(&self, app: &Object) -> Vec<Problem> {
-        let project = self.catalog.project_object(app.text("/spec/project"));
+        let project = self.store.project_object(app.text("/spec/project"));
         subscription::of(&self.config.get(), app, project.as_deref()).1
     }
 
@@ -74,13 +85,24 @@ impl Notifications {
 
     /// Never waits for a write, so that it misses no state that passes quickly.
     async fn observe(&self, news: mpsc::UnboundedSender<News>) {
-        let (mut config, mut changes, mut records) = (self.config.clone(), self.catalog.subscribe(), Records::new());
+        let mut config = self.config.clone();
+        let mut changes = self.store.subscribe();
+        let mut records = Records::new();
         config.ready().await;
-        self.catalog.ready().await.ok();
-        let everything = || self.catalog.applications().iter().map(|app| AppKey::of(app)).collect();
+        self.store.ready().await.ok();
+        let everything = || {
+            self.store
+                .applications()
+                .iter()
+                .map(|app| AppKey::of(app))
+                .collect()
+        };
         let mut keys: Vec<AppKey> = everything();
         loop {
-            for found in keys.into_iter().filter_map(|key| self.look(key, &mut records)) {
+            for found in keys
+                .into_iter()
+                .filter_map(|key| self.look(key, &mut records))
+            {
                 news.send(found).ok();
             }
             keys = tokio::select! {
@@ -95,24 +117,43 @@ impl Notifications {
 
     fn look(&self, key: AppKey, records: &mut Records) -> Option<News> {
         let known = records.remove(&key);
-        let (app, config) = (self.catalog.application(&key)?, self.config.get());
-        let project = self.catalog.project_object(app.text("/spec/project"));
+        let app = self.store.application(&key)?;
+        let config = self.config.get();
+        let project = self.store.project_object(app.text("/spec/project"));
         let (subscriptions, _) = subscription::of(&config, &app, project.as_deref());
         if subscriptions.is_empty() {
             return None;
         }
-        let (uid, status) = (app.uid().to_owned(), application::status(&app));
-        let known = known.filter(|(owner, _)| *owner == uid).map(|(_, record)| record);
+        let uid = app.uid().to_owned();
+        let status = application::status(&app);
+        let known = known
+            .filter(|(owner, _)| *owner == uid)
+            .map(|(_, record)| record);
         let before = known.unwrap_or_else(|| Record::stored(&app, &subscriptions, &status));
         let mut record = before.clone();
         let compose = |to: &Subscription| {
-            Some(message::compose(config.services.get(&to.service)?.as_ref().ok()?, to, &app, &status))
+            Some(message::compose(
+                config.services.get(&to.service)?.as_ref().ok()?,
+                to,
+                &app,
+                &status,
+            ))
         };
-        let messages = record.advance(&subscriptions, &status).into_iter().filter_map(compose).collect();
+        let messages = record
+            .advance(&subscriptions, &status)
+            .into_iter()
+            .filter_map(compose)
+            .collect();
         records.insert(key.clone(), (uid.clone(), record.clone()));
         (record != before).then_some(News {
             app: key,
-            sender: sender(&app, self.catalog.project(app.text("/spec/project")).ok().as_deref()),
+            sender: sender(
+                &app,
+                self.store
+                    .project(app.text("/spec/project"))
+                    .ok()
+                    .as_deref(),
+            ),
             uid,
             record,
             messages,
@@ -125,18 +166,43 @@ impl Notifications {
             if let Err(error) = self.store(&news).await {
                 warn!(app = %news.app, %error, "cannot record a notification; a restart may repeat it");
             }
-            news.messages.into_iter().for_each(|(webhook, body)| self.notifier.send(&news.sender, &webhook, body));
+            news.messages
+                .into_iter()
+                .for_each(|(webhook, body)| self.notifier.send(&news.sender, &webhook, body));
         }
     }
 
-    async fn store(&self, News { app, uid, record, .. }: &News) -> Result<(), Error> {
+    async fn store(
+        &self,
+        News {
+            app, uid, record, ..
+        }: &News,
+    ) -> Result<(), Error> {
         let patch = json!({"metadata": {"uid": uid, "annotations": {record::ANNOTATION: json!(record).to_string()}}});
-        let (kind, mut tries) = (application_kind(), 0);
+        let kind = application_kind();
+        let mut tries = 0;
         loop {
             tries += 1;
-            match self.hub.patch(&kind, &app.namespace, &app.name, Patch::Merge(&patch), Write::by(MANAGER)).await {
-                Err(error) if error.status().is_none_or(|status| status >= 500) && tries < WRITE_TRIES => {
-                    tokio::time::sleep(backoff(tries, Duration::from_millis(250), Duration::from_secs(5))).await;
+            match self
+                .hub
+                .patch(
+                    &kind,
+                    &app.namespace,
+                    &app.name,
+                    Patch::Merge(&patch),
+                    Write::by(MANAGER),
+                )
+                .await
+            {
+                Err(error)
+                    if error.status().is_none_or(|status| status >= 500) && tries < WRITE_TRIES =>
+                {
+                    tokio::time::sleep(backoff(
+                        tries,
+                        Duration::from_millis(250),
+                        Duration::from_secs(5),
+                    ))
+                    .await;
                 }
                 Err(error) if !error.is_not_found() => return Err(error),
                 _ => return Ok(()),
@@ -145,7 +211,8 @@ impl Notifications {
     }
 }
 
-/// A tenant may write any project's name, so that counts only if the project admits the Application.
+/// A tenant may write any project's name, so that counts only if the project admits the
+/// Application.
 fn sender(app: &Object, project: Option<&Project>) -> String {
     match project.filter(|project| project.permits_app_namespace(app.namespace()).is_ok()) {
         Some(project) => project.name().into(),
@@ -159,7 +226,8 @@ mod tests {
 
     #[test]
     fn an_application_takes_its_projects_queue_only_if_the_project_admits_it() {
-        let project = json!({"metadata": {"name": "bank"}, "spec": {"sourceNamespaces": ["vault"]}});
+        let project =
+            json!({"metadata": {"name": "bank"}, "spec": {"sourceNamespaces": ["vault"]}});
         let project = Project::parse(&Object(project), "argocd").unwrap();
         for (namespace, project, expected) in [
             ("argocd", Some(&project), "bank"),
@@ -167,7 +235,13 @@ mod tests {
             ("shop", Some(&project), "shop/"),
             ("bank", None, "bank/"),
         ] {
-            assert_eq!(sender(&Object(json!({"metadata": {"namespace": namespace}})), project), expected);
+            assert_eq!(
+                sender(
+                    &Object(json!({"metadata": {"namespace": namespace}})),
+                    project
+                ),
+                expected
+            );
         }
     }
 }

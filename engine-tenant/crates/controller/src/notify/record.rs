@@ -1,4 +1,5 @@
-//! What has been sent for an Application. It is kept in an annotation, so that a restart repeats nothing.
+//! What has been sent for an Application. It is kept in an annotation, so that a restart repeats
+//! nothing.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -19,10 +20,13 @@ pub(super) struct Record {
 }
 
 impl Record {
-    /// The record that an Application carries. One in another format, such as Argo CD's, stands for "all that the
-    /// status shows now has been sent".
+    /// The record that an Application carries. One in another format, such as Argo CD's, stands for
+    /// "all that the status shows now has been sent".
     pub fn stored(app: &Object, subscriptions: &BTreeSet<Subscription>, status: &Status) -> Self {
-        let mut blank = Self { version: VERSION, sent: BTreeMap::new() };
+        let mut blank = Self {
+            version: VERSION,
+            sent: BTreeMap::new(),
+        };
         match app.annotation(ANNOTATION).map(serde_json::from_str::<Self>) {
             Some(Ok(record)) if record.version == VERSION => return record,
             Some(_) => drop(blank.advance(subscriptions, status)),
@@ -32,18 +36,25 @@ impl Record {
     }
 
     /// Notes what the status shows, and gives the subscriptions to which that is news.
-    pub fn advance<'a>(&mut self, subscriptions: &'a BTreeSet<Subscription>, status: &Status) -> Vec<&'a Subscription> {
+    pub fn advance<'a>(
+        &mut self,
+        subscriptions: &'a BTreeSet<Subscription>,
+        status: &Status,
+    ) -> Vec<&'a Subscription> {
         let mut due = Vec::new();
         for subscription in subscriptions {
             match subscription.trigger.read(status) {
-                Reading::Shows(event) if self.sent.insert(subscription.key(), event) != Some(event) => {
+                Reading::Shows(event)
+                    if self.sent.insert(subscription.key(), event) != Some(event) =>
+                {
                     due.push(subscription);
                 }
                 Reading::Over => drop(self.sent.remove(&subscription.key())),
                 _ => {}
             }
         }
-        // Others are forgotten only with news, so a service that is broken for a while repeats nothing once mended.
+        // Others are forgotten only with news, so a service that is broken for a while repeats
+        // nothing once mended.
         if !due.is_empty() {
             let current: BTreeSet<_> = subscriptions.iter().map(Subscription::key).collect();
             self.sent.retain(|key, _| current.contains(key));
@@ -62,8 +73,7 @@ mod tests {
     fn status(step: &str, history: &mut Vec<Value>) -> Status {
         let words: Vec<_> = step.split(' ').chain([""]).collect();
         let time = "2026-03-02T12:00:00Z";
-        let operation =
-            json!({"sync": {"dryRun": words[3] == "dry"}, "initiatedBy": {"automated": !step.contains("manual")}});
+        let operation = json!({"sync": {"dryRun": words[3] == "dry"}, "initiatedBy": {"automated": !step.contains("manual")}});
         if words[0] == "Succeeded" && words[3] != "dry" {
             history.push(json!({"id": 0, "revision": words[1], "deployedAt": time}));
         }
@@ -72,22 +82,35 @@ mod tests {
             "syncResult": {"revision": words[1]},
             "failure": (words[3] == "overtaken").then(|| json!({"cause": "Overtaken", "message": ""})),
         });
-        serde_json::from_value(json!({"operationState": state, "health": {"status": words[2]}, "history": history}))
-            .unwrap()
+        serde_json::from_value(
+            json!({"operationState": state, "health": {"status": words[2]}, "history": history}),
+        )
+        .unwrap()
     }
 
     fn only(trigger: Trigger) -> BTreeSet<Subscription> {
-        [Subscription { trigger, service: "slack".into(), recipient: "alerts".into() }].into()
+        [Subscription {
+            trigger,
+            service: "slack".into(),
+            recipient: "alerts".into(),
+        }]
+        .into()
     }
 
     /// A step that starts with `!` must send a message, and no other may.
     fn check(trigger: Trigger, steps: &[&str]) {
-        let (mut app, mut history, subscriptions) = (Object(json!({})), Vec::new(), only(trigger));
+        let mut app = Object(json!({}));
+        let mut history = Vec::new();
+        let subscriptions = only(trigger);
         for (index, step) in steps.iter().enumerate() {
             let status = status(step.trim_start_matches('!'), &mut history);
             let mut record = Record::stored(&app, &subscriptions, &status);
             let sent = !record.advance(&subscriptions, &status).is_empty();
-            assert_eq!(sent, step.starts_with('!'), "{trigger:?}, step {index}: {step}");
+            assert_eq!(
+                sent,
+                step.starts_with('!'),
+                "{trigger:?}, step {index}: {step}"
+            );
             app.set_annotation(ANNOTATION, &serde_json::to_string(&record).unwrap());
         }
     }
@@ -117,7 +140,12 @@ mod tests {
     fn self_heal_repeats_neither_start_nor_success() {
         check(
             Trigger::SyncRunning,
-            &["!Running a Healthy", "Succeeded a Healthy", "Running a Healthy", "!Running b Healthy"],
+            &[
+                "!Running a Healthy",
+                "Succeeded a Healthy",
+                "Running a Healthy",
+                "!Running b Healthy",
+            ],
         );
         check(
             Trigger::SyncSucceeded,
@@ -164,17 +192,27 @@ mod tests {
 
     #[test]
     fn an_unknown_status_is_told_only_once_it_has_a_cause() {
-        let read = |status: Value| Trigger::SyncUnknown.read(&serde_json::from_value(status).unwrap());
+        let read =
+            |status: Value| Trigger::SyncUnknown.read(&serde_json::from_value(status).unwrap());
         assert_eq!(read(json!({})), Reading::Silent);
-        assert!(matches!(read(json!({"conditions": [{"type": "ComparisonError", "message": ""}]})), Reading::Shows(_)));
+        assert!(matches!(
+            read(json!({"conditions": [{"type": "ComparisonError", "message": ""}]})),
+            Reading::Shows(_)
+        ));
         assert_eq!(read(json!({"sync": {"status": "Synced"}})), Reading::Over);
     }
 
     #[test]
     fn taking_over_from_argo_cd_repeats_nothing() {
-        let app =
-            Object(json!({"metadata": {"annotations": {ANNOTATION: r#"{"on-deployed:[0].x:slack:alerts": 1}"#}}}));
-        let (subscriptions, status) = (only(Trigger::Deployed), status("Succeeded a Healthy", &mut Vec::new()));
-        assert!(Record::stored(&app, &subscriptions, &status).advance(&subscriptions, &status).is_empty());
+        let app = Object(
+            json!({"metadata": {"annotations": {ANNOTATION: r#"{"on-deployed:[0].x:slack:alerts": 1}"#}}}),
+        );
+        let subscriptions = only(Trigger::Deployed);
+        let status = status("Succeeded a Healthy", &mut Vec::new());
+        assert!(
+            Record::stored(&app, &subscriptions, &status)
+                .advance(&subscriptions, &status)
+                .is_empty()
+        );
     }
 }

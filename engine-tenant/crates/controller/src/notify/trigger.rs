@@ -31,8 +31,14 @@ pub(super) enum Reading {
 }
 
 impl Trigger {
-    pub const ALL: [Self; 6] =
-        [Self::SyncRunning, Self::SyncFailed, Self::SyncSucceeded, Self::SyncUnknown, Self::Degraded, Self::Deployed];
+    pub const ALL: [Self; 6] = [
+        Self::SyncRunning,
+        Self::SyncFailed,
+        Self::SyncSucceeded,
+        Self::SyncUnknown,
+        Self::Degraded,
+        Self::Deployed,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -47,21 +53,40 @@ impl Trigger {
 
     pub fn read(self, status: &Status) -> Reading {
         let health = status.health.as_ref().map(|health| health.status);
-        let operation = status.operation_state.as_ref().filter(|state| !state.operation.sync.dry_run);
-        let synced = || Digest::of(&status.history.last().map(|last| (redacted(&last.from), &last.at)));
-        let outcome = operation.filter(|state| !is_overtaken(state)).map(|state| (state.phase, state));
+        let operation = status
+            .operation_state
+            .as_ref()
+            .filter(|state| !state.operation.sync.dry_run);
+        let synced = || {
+            Digest::of(
+                &status
+                    .history
+                    .last()
+                    .map(|last| (redacted(&last.from), &last.at)),
+            )
+        };
+        let outcome = operation
+            .filter(|state| !is_overtaken(state))
+            .map(|state| (state.phase, state));
         match (self, outcome) {
             (Self::SyncRunning, Some((Phase::Running, state)))
             | (Self::SyncFailed, Some((Phase::Failed | Phase::Error, state)))
-            | (Self::SyncSucceeded, Some((Phase::Succeeded, state))) => Reading::Shows(identity(state)),
+            | (Self::SyncSucceeded, Some((Phase::Succeeded, state))) => {
+                Reading::Shows(identity(state))
+            }
             (Self::SyncFailed, Some((Phase::Succeeded, _)))
             | (Self::SyncSucceeded, Some((Phase::Failed | Phase::Error, _))) => Reading::Over,
             (Self::SyncUnknown, _) if status.sync.status != SyncStatus::Unknown => Reading::Over,
             // A new Application is Unknown too, but has no condition.
-            (Self::SyncUnknown, _) if !status.conditions.is_empty() => Reading::Shows(Digest::of(&())),
-            // A crashing pod swings between Degraded and Progressing, so only Healthy ends the event.
+            (Self::SyncUnknown, _) if !status.conditions.is_empty() => {
+                Reading::Shows(Digest::of(&()))
+            }
+            // A crashing pod swings between Degraded and Progressing, so only Healthy ends the
+            // event.
             (Self::Degraded, _) if health == Some(health::Status::Healthy) => Reading::Over,
-            (Self::Degraded, _) if health == Some(health::Status::Degraded) => Reading::Shows(synced()),
+            (Self::Degraded, _) if health == Some(health::Status::Degraded) => {
+                Reading::Shows(synced())
+            }
             (Self::Deployed, Some((Phase::Succeeded, _)))
                 if health == Some(health::Status::Healthy) && !status.history.is_empty() =>
             {
@@ -74,14 +99,21 @@ impl Trigger {
 
 /// A sync that gave way to a newer one has not failed.
 fn is_overtaken(state: &OperationState) -> bool {
-    state.failure.as_ref().is_some_and(|failure| failure.cause == Cause::Overtaken)
+    state
+        .failure
+        .as_ref()
+        .is_some_and(|failure| failure.cause == Cause::Overtaken)
 }
 
-/// Each sync that someone asked for is an event. Automated ones count once for what they sync, however often
-/// self-heal repeats them.
+/// Each sync that someone asked for is an event. Automated ones count once for what they sync,
+/// however often self-heal repeats them.
 fn identity(state: &OperationState) -> Digest {
     let asked = (!state.operation.initiated_by.automated).then_some((&state.id, &state.started_at));
-    Digest::of(&(asked, redacted(&state.sync_result.from), &state.sync_result.at))
+    Digest::of(&(
+        asked,
+        redacted(&state.sync_result.from),
+        &state.sync_result.at,
+    ))
 }
 
 /// A new password is no new event, and the record must not let anyone test a guess at it.

@@ -1,4 +1,5 @@
-//! Deletes each inventory whose Application is gone or has moved to another cluster, and first records its data.
+//! Deletes each inventory whose Application is gone or has moved to another cluster, and first
+//! records its data.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -10,16 +11,16 @@ use std::{
 use futures::{StreamExt, stream::FuturesUnordered};
 use serde::Deserialize;
 use tandem_manifest::{Object, Owner, marks::Engine};
-use tandem_sync::{Error, Estate, Stored, backoff, estate::Setup, watch::Live};
+use tandem_sync::{Applier, Error, Stored, applier::Setup, backoff, watch::Live};
 use tenant_model::{
     application::{AppKey, spec::Destination},
     cluster,
     schema::application_kind,
 };
 use tenant_state::{
-    catalog::Change,
     retained::{Origin, Record, claims_of_stateful_sets, data_of},
     scope::Scope,
+    store::Change,
 };
 use tokio::time::sleep;
 use tracing::{info, warn};
@@ -32,15 +33,23 @@ const LONGEST_RETRY: Duration = Duration::from_secs(600);
 
 /// Runs until dropped.
 pub async fn run(context: &Context) -> Infallible {
-    let (mut applications, mut inventories) = (context.catalog.subscribe(), context.inventories.subscribe());
-    while context.catalog.ready().await.is_err() {
+    let mut applications = context.store.subscribe();
+    let mut inventories = context.inventories.subscribe();
+    while context.store.ready().await.is_err() {
         sleep(FIRST_RETRY).await;
     }
     context.clusters.ready().await;
-    let (mut due, mut busy, mut failures) = (BTreeSet::new(), BTreeSet::new(), BTreeMap::<Owner, u32>::new());
-    let (mut sweeps, mut retries) = (FuturesUnordered::new(), FuturesUnordered::new());
+    let (mut due, mut busy, mut failures) = (
+        BTreeSet::new(),
+        BTreeSet::new(),
+        BTreeMap::<Owner, u32>::new(),
+    );
+    let mut sweeps = FuturesUnordered::new();
+    let mut retries = FuturesUnordered::new();
     loop {
-        let ready = due.extract_if(.., |owner| !busy.contains(owner)).take(CONCURRENCY - sweeps.len());
+        let ready = due
+            .extract_if(.., |owner| !busy.contains(owner))
+            .take(CONCURRENCY - sweeps.len());
         for owner in ready.collect::<Vec<Owner>>() {
             busy.insert(owner.clone());
             sweeps.push(async move { (sweep(context, &owner).await, owner) });
@@ -68,15 +77,24 @@ pub async fn run(context: &Context) -> Infallible {
 }
 
 async fn sweep(context: &Context, owner: &Owner) -> Result<(), Error> {
-    let Some(key) = AppKey::of_owner(owner, &context.namespace) else { return Ok(()) };
+    let Some(key) = AppKey::of_owner(owner, &context.namespace) else {
+        return Ok(());
+    };
     let mut stale = context.inventories.of(owner);
     if stale.is_empty() {
         return Ok(());
     }
-    match context.catalog.application(&key) {
+    match context.store.application(&key) {
         Some(app) => stale.retain(|stored| has_left(context, &app, owner, stored)),
         // The watch may be behind or failing, or may not cover that namespace.
-        None if context.hub.get(&application_kind(), &key.namespace, &key.name).await?.is_some() => return Ok(()),
+        None if context
+            .hub
+            .get(&application_kind(), &key.namespace, &key.name)
+            .await?
+            .is_some() =>
+        {
+            return Ok(());
+        }
         None => {}
     }
     for stored in stale {
@@ -88,29 +106,49 @@ async fn sweep(context: &Context, owner: &Owner) -> Result<(), Error> {
     Ok(())
 }
 
-/// Whether an Application now deploys to another cluster than an inventory is for. A destination that is mistyped or not
-/// permitted is no move.
+/// Whether an Application now deploys to another cluster than an inventory is for. A destination
+/// that is mistyped or not permitted is no move.
 fn has_left(context: &Context, app: &Object, owner: &Owner, stored: &Stored) -> bool {
     let destination = Destination::deserialize(&app.0["spec"]["destination"]).unwrap_or_default();
-    let Ok(registered) = context.clusters.list() else { return false };
+    let Ok(registered) = context.clusters.list() else {
+        return false;
+    };
     let cluster = cluster::find(&registered, &destination, app.text("/spec/project"));
     cluster.is_ok_and(|cluster| !stored.is_for(owner, &cluster.server))
-        && Scope::of(app, &context.catalog, &context.clusters, &context.namespace).is_ok()
+        && Scope::of(app, &context.store, &context.clusters, &context.namespace).is_ok()
 }
 
-async fn find_data(context: &Context, key: &AppKey, owner: &Owner, stored: &Stored) -> Result<Vec<Record>, Error> {
+async fn find_data(
+    context: &Context,
+    key: &AppKey,
+    owner: &Owner,
+    stored: &Stored,
+) -> Result<Vec<Record>, Error> {
     let mut origin: Origin = serde_json::from_str(&stored.note).unwrap_or_default();
     // The first release noted nothing on an inventory.
     if origin.server.is_empty() {
-        let registered = context.clusters.list().map_err(|problem| Error::Unreachable(problem.message))?;
-        let Some(cluster) = registered.iter().find(|it| stored.is_for(owner, &it.server)) else {
+        let registered = context
+            .clusters
+            .list()
+            .map_err(|problem| Error::Unreachable(problem.message))?;
+        let Some(cluster) = registered
+            .iter()
+            .find(|it| stored.is_for(owner, &it.server))
+        else {
             return Ok(Vec::new());
         };
         origin.server.clone_from(&cluster.server);
     }
-    let cluster = origin.connect(key, [], (&context.catalog, &context.clusters), &context.namespace).ok();
+    let cluster = origin
+        .connect(
+            key,
+            [],
+            (&context.store, &context.clusters),
+            &context.namespace,
+        )
+        .ok();
     let can_read = cluster.is_some();
-    let estate = Estate::open(Setup {
+    let applier = Applier::open(Setup {
         owner: owner.clone(),
         cluster: cluster.unwrap_or_else(|| context.hub.clone()),
         destination: origin.server.clone(),
@@ -120,10 +158,10 @@ async fn find_data(context: &Context, key: &AppKey, owner: &Owner, stored: &Stor
         takes: Arc::new(|_, _| false),
         ownership: None,
     });
-    let estate = estate.await?;
-    let mut records = data_of(&estate, can_read, key, &origin).await;
+    let applier = applier.await?;
+    let mut records = data_of(&applier, can_read, key, &origin).await;
     if can_read {
-        records.extend(claims_of_stateful_sets(&estate, key, &origin).await?);
+        records.extend(claims_of_stateful_sets(&applier, key, &origin).await?);
     }
     Ok(records)
 }

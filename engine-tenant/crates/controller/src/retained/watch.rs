@@ -1,4 +1,5 @@
-//! Watches each retained object, deletes its record when it is gone or has another owner, and counts the records.
+//! Watches each retained object, deletes its record when it is gone or has another owner, and
+//! counts the records.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -25,16 +26,27 @@ const REFUSED_PAUSE: Duration = Duration::from_secs(600);
 
 /// Runs until dropped.
 pub async fn drop_outdated_records(context: &Context) -> Infallible {
-    let (mut retained, mut watches) = (context.retained.clone(), HashMap::new());
+    let mut retained = context.retained.clone();
+    let mut watches = HashMap::new();
     let gauge = context.metrics.retained();
     loop {
         let records = retained.all();
-        watches.retain(|name, (record, _)| records.get(name).is_some_and(|now| Arc::ptr_eq(now, record)));
+        watches.retain(|name, (record, _)| {
+            records
+                .get(name)
+                .is_some_and(|now| Arc::ptr_eq(now, record))
+        });
         let mut counts = BTreeMap::<_, i64>::new();
         for (name, record) in records {
             *counts.entry(record.origin.project.clone()).or_default() += 1;
             watches.entry(name).or_insert_with(|| {
-                (record.clone(), AbortOnDropHandle::new(tokio::spawn(drop_when_outdated(context.clone(), record))))
+                (
+                    record.clone(),
+                    AbortOnDropHandle::new(tokio::spawn(drop_when_outdated(
+                        context.clone(),
+                        record,
+                    ))),
+                )
             });
         }
         gauge.show(counts);
@@ -44,13 +56,24 @@ pub async fn drop_outdated_records(context: &Context) -> Infallible {
 
 /// While the project or the cluster is missing, the record stays, since the object may well do so.
 async fn drop_when_outdated(context: Context, record: Arc<Record>) {
-    let (app, marks) = (record.app(), record.marks(&context.namespace));
+    let app = record.app();
+    let marks = record.marks(&context.namespace);
     loop {
-        let connected =
-            record.origin.connect(&app, [&record.id], (&context.catalog, &context.clusters), &context.namespace);
+        let connected = record.origin.connect(
+            &app,
+            [&record.id],
+            (&context.store, &context.clusters),
+            &context.namespace,
+        );
         match connected {
             Err(_) => sleep(RETRY).await,
-            Ok(cluster) if wait_until_outdated(&cluster, &record, marks.as_ref()).await.is_ok() => break,
+            Ok(cluster)
+                if wait_until_outdated(&cluster, &record, marks.as_ref())
+                    .await
+                    .is_ok() =>
+            {
+                break;
+            }
             Ok(_) => sleep(REFUSED_PAUSE).await,
         }
     }
@@ -60,10 +83,19 @@ async fn drop_when_outdated(context: Context, record: Arc<Record>) {
     }
 }
 
-async fn wait_until_outdated(cluster: &Cluster, record: &Record, marks: Option<&Owner>) -> Result<(), Error> {
-    let query = Query::new(&record.api_version, &record.id.kind, &record.id.namespace).named(&record.id.name);
-    let query = Query { is_metadata_only: true, ..query };
-    let ((end, mut ends), mut is_listed) = (mpsc::unbounded_channel(), false);
+async fn wait_until_outdated(
+    cluster: &Cluster,
+    record: &Record,
+    marks: Option<&Owner>,
+) -> Result<(), Error> {
+    let query = Query::new(&record.api_version, &record.id.kind, &record.id.namespace)
+        .named(&record.id.name);
+    let query = Query {
+        is_metadata_only: true,
+        ..query
+    };
+    let (end, mut ends) = mpsc::unbounded_channel();
+    let mut is_listed = false;
     let is_unchanged = |object: &Object| Owner::of(object).as_ref() == marks;
     let report = |event| match event {
         Event::Listing => is_listed = false,
@@ -71,7 +103,9 @@ async fn wait_until_outdated(cluster: &Cluster, record: &Record, marks: Option<&
         Event::Ready(_) if is_listed => {}
         Event::Changed(object) if is_unchanged(&object) => {}
         Event::Ready(_) | Event::Changed(_) | Event::Gone(_) => drop(end.send(Ok(()))),
-        Event::Failed(error) if error.status() == Some(403) || matches!(error, Error::UnknownKind { .. }) => {
+        Event::Failed(error)
+            if error.status() == Some(403) || matches!(error, Error::UnknownKind { .. }) =>
+        {
             drop(end.send(Err(error)));
         }
         Event::Failed(_) => {}

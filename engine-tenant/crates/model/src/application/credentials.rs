@@ -1,4 +1,5 @@
-//! The credentials in a status's copies of the sources. The stored status has none, and the spec has the present ones.
+//! The credentials in a status's copies of the sources. The stored status has none, and the spec
+//! has the present ones.
 
 use std::borrow::Cow;
 
@@ -7,15 +8,23 @@ use tandem_manifest::{Object, Problem, code, mask::HIDDEN, redact::restore};
 
 use super::spec::Sources;
 
-/// An Application's status, with the credentials that its spec and its `operation` have for the same places.
+/// An Application's status, with the credentials that its spec and its `operation` have for the
+/// same places.
 pub(super) fn restored(app: &Object) -> Cow<'_, Value> {
     let stored = &app.0["status"];
     let state = &stored["operationState"];
-    let copies = [&stored["sync"], &stored["history"], &state["operation"], &state["syncResult"]];
+    let copies = [
+        &stored["sync"],
+        &stored["history"],
+        &state["operation"],
+        &state["syncResult"],
+    ];
     if !copies.into_iter().any(is_redacted) {
         return Cow::Borrowed(stored);
     }
-    let (mut status, spec, asked) = (stored.clone(), &app.0["spec"], &app.0["operation"]);
+    let mut status = stored.clone();
+    let spec = &app.0["spec"];
+    let asked = &app.0["operation"];
     let names_sources = !asked["sync"]["source"].is_null() || !asked["sync"]["sources"].is_null();
     let synced = if names_sources { &asked["sync"] } else { spec };
     for (place, original) in [
@@ -28,17 +37,27 @@ pub(super) fn restored(app: &Object) -> Cow<'_, Value> {
             restore(copy, original);
         }
     }
-    for entry in status.get_mut("history").and_then(Value::as_array_mut).into_iter().flatten() {
+    for entry in status
+        .get_mut("history")
+        .and_then(Value::as_array_mut)
+        .into_iter()
+        .flatten()
+    {
         restore(entry, spec);
     }
     Cow::Owned(status)
 }
 
-/// What to tell whoever rolls back to the history's entry `id`, if it is stored without a credential.
+/// What to tell whoever rolls back to the history's entry `id`, if it is stored without a
+/// credential.
 pub fn notice_for_rollback(app: &Object, id: u64) -> Option<&'static str> {
-    let entry = app.list("/status/history").iter().find(|entry| entry["id"] == id)?;
+    let entry = app
+        .list("/status/history")
+        .iter()
+        .find(|entry| entry["id"] == id)?;
     [&entry["source"], &entry["sources"]].into_iter().any(is_redacted).then_some(
-        "The history keeps no credentials, so those in this revision's sources are taken from the present spec.",
+        "The history keeps no credentials, so those in this revision's sources are taken from the \
+         present spec.",
     )
 }
 
@@ -47,7 +66,9 @@ fn is_redacted(value: &Value) -> bool {
     match value {
         Value::String(text) => text.contains(HIDDEN),
         Value::Array(items) => items.iter().any(is_redacted),
-        Value::Object(fields) => fields.iter().any(|(name, value)| name != "message" && is_redacted(value)),
+        Value::Object(fields) => fields
+            .iter()
+            .any(|(name, value)| name != "message" && is_redacted(value)),
         _ => false,
     }
 }
@@ -61,12 +82,17 @@ pub fn require_whole(sources: &Sources, in_spec: &Sources) -> Result<(), Vec<Pro
     let mut restored = given.clone();
     let cause = match restore(&mut restored, &json!(in_spec)).first() {
         Some(field) => {
-            format!("the field {field} held a credential that the history does not keep and the spec no longer has")
+            format!(
+                "the field {field} held a credential that the history does not keep and the spec \
+                 no longer has"
+            )
         }
         None if restored != given => format!("they have {HIDDEN} in place of a credential"),
         None => return Ok(()),
     };
-    let message = format!("these sources cannot be synced: {cause}; put them in the spec, with the credential");
+    let message = format!(
+        "these sources cannot be synced: {cause}; put them in the spec, with the credential"
+    );
     Err(vec![Problem::new(code::INVALID_SOURCE, message)])
 }
 
@@ -82,7 +108,8 @@ mod tests {
     #[test]
     fn a_running_operation_gets_its_own_credentials_and_the_rest_the_specs() {
         let status = |spec: &str, asked: &str| {
-            let state = json!({"operation": {"sync": sources(asked)}, "syncResult": sources(asked)});
+            let state =
+                json!({"operation": {"sync": sources(asked)}, "syncResult": sources(asked)});
             json!({"sync": {"comparedTo": sources(spec)}, "history": [sources(spec)], "operationState": state})
         };
         let stored = status("token=********", "token=********");
@@ -93,11 +120,26 @@ mod tests {
     #[test]
     fn a_mask_is_never_synced_unless_the_spec_has_it_too() {
         let check = |given: &str, spec: &str| {
-            let [given, spec] = [given, spec].map(|token| serde_json::from_value(sources(token)).unwrap());
+            let [given, spec] =
+                [given, spec].map(|token| serde_json::from_value(sources(token)).unwrap());
             require_whole(&given, &spec).map_err(|problems| problems[0].message.clone())
         };
-        assert!(check("token=********", "v=2").unwrap_err().contains("the field valueFiles held a credential"));
-        assert!(check("token=********", "token=a").unwrap_err().contains("in place of a credential"));
-        assert_eq!([check("token=********", "token=********"), check("token=a", "token=b")], [Ok(()), Ok(())]);
+        assert!(
+            check("token=********", "v=2")
+                .unwrap_err()
+                .contains("the field valueFiles held a credential")
+        );
+        assert!(
+            check("token=********", "token=a")
+                .unwrap_err()
+                .contains("in place of a credential")
+        );
+        assert_eq!(
+            [
+                check("token=********", "token=********"),
+                check("token=a", "token=b")
+            ],
+            [Ok(()), Ok(())]
+        );
     }
 }

@@ -6,13 +6,22 @@ use super::status::SyncPhase;
 
 /// The finalizer that stands for each phase of deletion hooks.
 pub const HOOKS: [(SyncPhase, &str); 2] = [
-    (SyncPhase::PreDelete, "pre-delete-finalizer.argocd.argoproj.io"),
-    (SyncPhase::PostDelete, "post-delete-finalizer.argocd.argoproj.io"),
+    (
+        SyncPhase::PreDelete,
+        "pre-delete-finalizer.argocd.argoproj.io",
+    ),
+    (
+        SyncPhase::PostDelete,
+        "post-delete-finalizer.argocd.argoproj.io",
+    ),
 ];
 
 /// An Application's finalizers.
 pub fn finalizers(app: &Object) -> Vec<String> {
-    app.list("/metadata/finalizers").iter().filter_map(|name| name.as_str().map(Into::into)).collect()
+    app.list("/metadata/finalizers")
+        .iter()
+        .filter_map(|name| name.as_str().map(Into::into))
+        .collect()
 }
 
 /// Whether an Application's objects are deleted with it.
@@ -22,7 +31,9 @@ pub fn cascades(app: &Object) -> bool {
 
 /// Whether an Application's deletion has hooks to run.
 pub fn has_hooks(app: &Object) -> bool {
-    finalizers(app).iter().any(|finalizer| HOOKS.iter().any(|(_, name)| finalizer == name))
+    finalizers(app)
+        .iter()
+        .any(|finalizer| HOOKS.iter().any(|(_, name)| finalizer == name))
 }
 
 /// Whether a finalizer is the engine's to remove.

@@ -1,4 +1,5 @@
-//! The parts of a status that tell what has been deployed, what runs now, and why that is not what Git calls for.
+//! The parts of a status that tell what has been deployed, what runs now, and why that is not what
+//! Git calls for.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::{Deserialize, Serialize};
@@ -49,8 +50,8 @@ pub struct Deployment {
     pub rollback: bool,
 }
 
-/// A sync of everything that was stopped, or failed after it had begun its work. These are kept apart from the history,
-/// whose readers take each entry for a release to return to.
+/// A sync of everything that was stopped, or failed after it had begun its work. These are kept
+/// apart from the history, whose readers take each entry for a release to return to.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct IncompleteSync {
@@ -104,8 +105,9 @@ pub struct Deployed {
     pub partial: bool,
 }
 
-/// Someone has synced another revision than the sources call for. Neither automated sync nor a rollout undoes that
-/// while the sources declare the manifests that were left. It lasts until the Application has other manifests.
+/// Someone has synced another revision than the sources call for. Neither automated sync nor a
+/// rollout undoes that while the sources declare the manifests that were left. It lasts until the
+/// Application has other manifests.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Hold {
@@ -114,10 +116,12 @@ pub struct Hold {
     /// A digest of those manifests without Secrets' values, once they have been rendered.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub manifests: Option<String>,
-    /// Such digests of the objects that were running, without hooks, if the sources did not call for those.
+    /// Such digests of the objects that were running, without hooks, if the sources did not call
+    /// for those.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub replaced: Vec<String>,
-    /// The sources now declare other manifests, which may be synced. A revert before that sync is held back again.
+    /// The sources now declare other manifests, which may be synced. A revert before that sync is
+    /// held back again.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub superseded: bool,
     /// The revisions that were synced.
@@ -142,6 +146,10 @@ impl Hold {
     /// What was done and by whom, such as `rolled back to 4f2a9c1 by ada`.
     pub fn describe(&self) -> String {
         let verb = if self.pinned { "synced" } else { "rolled back" };
-        format!("{verb} to {} by {}", self.at.list().join(", "), self.initiated_by.name())
+        format!(
+            "{verb} to {} by {}",
+            self.at.list().join(", "),
+            self.initiated_by.name()
+        )
     }
 }

@@ -6,7 +6,8 @@ use tandem_manifest::ObjectId;
 
 use super::spec::{Info, Retry, Revisions, Sources};
 
-/// A request to sync. The engine reports on it in `status.operationState` and removes it when it has ended.
+/// A request to sync. The engine reports on it in `status.operationState` and removes it when it
+/// has ended.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Operation {
@@ -23,9 +24,11 @@ pub struct Operation {
 }
 
 impl Operation {
-    /// Whether it asks for sources or revisions of its own choice, which need not be those that the spec calls for.
+    /// Whether it asks for sources or revisions of its own choice, which need not be those that the
+    /// spec calls for.
     pub fn names_another_revision(&self) -> bool {
-        !self.sync.from.list().is_empty() || (!self.sync.at.list().is_empty() && !self.is_of_what_was_shown())
+        !self.sync.from.list().is_empty()
+            || (!self.sync.at.list().is_empty() && !self.is_of_what_was_shown())
     }
 
     /// Whether a person asks for all of such a revision with no hooks, as a rollback does.
@@ -62,7 +65,8 @@ pub struct SyncRequest {
     /// Whether to run hooks.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sync_strategy: Option<Strategy>,
-    /// Not supported: manifests come from sources that the project permits. An operation that sets it fails.
+    /// Not supported: manifests come from sources that the project permits. An operation that sets
+    /// it fails.
     #[serde(skip_serializing)]
     pub manifests: Vec<String>,
     /// Written by Argo CD on its own operations. It has no effect.
@@ -83,12 +87,20 @@ impl SyncRequest {
 
     /// Whether hooks run.
     pub fn runs_hooks(&self) -> bool {
-        !self.is_partial() && self.sync_strategy.as_ref().is_none_or(|strategy| strategy.apply.is_none())
+        !self.is_partial()
+            && self
+                .sync_strategy
+                .as_ref()
+                .is_none_or(|strategy| strategy.apply.is_none())
     }
 
     /// Whether an object that the API server refuses to change is deleted and created again.
     pub fn forces(&self) -> bool {
-        self.sync_strategy.iter().flat_map(|strategy| [strategy.apply, strategy.hook]).flatten().any(|way| way.force)
+        self.sync_strategy
+            .iter()
+            .flat_map(|strategy| [strategy.apply, strategy.hook])
+            .flatten()
+            .any(|way| way.force)
     }
 }
 
@@ -108,8 +120,20 @@ pub struct Selection {
 }
 
 impl From<ObjectId> for Selection {
-    fn from(ObjectId { group, kind, namespace, name }: ObjectId) -> Self {
-        Self { group, kind, namespace, name }
+    fn from(
+        ObjectId {
+            group,
+            kind,
+            namespace,
+            name,
+        }: ObjectId,
+    ) -> Self {
+        Self {
+            group,
+            kind,
+            namespace,
+            name,
+        }
     }
 }
 

@@ -1,5 +1,5 @@
-//! What people and controllers ask of an Application. Each request is a JSON merge patch that holds only while the
-//! Application is as it was read; after a conflict, read it again and ask again.
+//! What people and controllers ask of an Application. Each request is a JSON merge patch that holds
+//! only while the Application is as it was read; after a conflict, read it again and ask again.
 
 use serde_json::{Value, json};
 use tandem_manifest::Object;
@@ -38,19 +38,45 @@ pub fn sync(app: &Object, operation: &Operation) -> Result<Value, Error> {
 }
 
 /// The operation that returns to an entry of the history, for [`sync`]. It runs no hooks.
-pub fn rollback(app: &Object, id: u64, prune: bool, initiated_by: Initiator) -> Result<Operation, Error> {
-    let entry = super::status(app).history.into_iter().find(|entry| entry.id == id);
+pub fn rollback(
+    app: &Object,
+    id: u64,
+    prune: bool,
+    initiated_by: Initiator,
+) -> Result<Operation, Error> {
+    let entry = super::status(app)
+        .history
+        .into_iter()
+        .find(|entry| entry.id == id);
     let entry = entry.ok_or(Error::UnknownDeployment(id))?;
-    let sync_strategy = Some(Strategy { apply: Some(Way::default()), hook: None });
-    let sync = SyncRequest { from: entry.from, at: entry.at, prune, sync_strategy, ..SyncRequest::default() };
-    Ok(Operation { sync, initiated_by, ..Operation::default() })
+    let sync_strategy = Some(Strategy {
+        apply: Some(Way::default()),
+        hook: None,
+    });
+    let sync = SyncRequest {
+        from: entry.from,
+        at: entry.at,
+        prune,
+        sync_strategy,
+        ..SyncRequest::default()
+    };
+    Ok(Operation {
+        sync,
+        initiated_by,
+        ..Operation::default()
+    })
 }
 
 /// Asks the running operation to stop.
 pub fn terminate(app: &Object) -> Result<Value, Error> {
     let metadata = json!({"resourceVersion": app.resource_version()});
-    match super::status(app).operation_state.filter(|state| !state.phase.has_ended()) {
-        Some(_) => Ok(json!({"metadata": metadata, "status": {"operationState": {"phase": Phase::Terminating}}})),
+    match super::status(app)
+        .operation_state
+        .filter(|state| !state.phase.has_ended())
+    {
+        Some(_) => Ok(
+            json!({"metadata": metadata, "status": {"operationState": {"phase": Phase::Terminating}}}),
+        ),
         None if app.0["operation"].is_null() => Err(Error::Idle),
         None => Ok(json!({"metadata": metadata, "operation": null})),
     }
@@ -62,16 +88,24 @@ mod tests {
 
     #[test]
     fn a_rollback_names_the_recorded_source_and_waits_for_no_other_operation() {
-        let entry =
-            json!({"id": 4, "revision": "abc", "source": {"path": "old"}, "deployedAt": "2026-01-02T03:04:05Z"});
-        let mut app = Object(json!({"metadata": {"resourceVersion": "7"}, "status": {"history": [entry]}}));
-        assert_eq!(rollback(&app, 3, false, Initiator::default()), Err(Error::UnknownDeployment(3)));
+        let entry = json!({"id": 4, "revision": "abc", "source": {"path": "old"}, "deployedAt": "2026-01-02T03:04:05Z"});
+        let mut app =
+            Object(json!({"metadata": {"resourceVersion": "7"}, "status": {"history": [entry]}}));
+        assert_eq!(
+            rollback(&app, 3, false, Initiator::default()),
+            Err(Error::UnknownDeployment(3))
+        );
         assert_eq!(terminate(&app), Err(Error::Idle));
         let operation = rollback(&app, 4, true, Initiator::default()).unwrap();
         let patch = sync(&app, &operation).unwrap();
-        let expected =
-            json!({"revision": "abc", "source": {"path": "old"}, "prune": true, "syncStrategy": {"apply": {}}});
-        assert_eq!((&patch["operation"]["sync"], &patch["metadata"]["resourceVersion"]), (&expected, &json!("7")));
+        let expected = json!({"revision": "abc", "source": {"path": "old"}, "prune": true, "syncStrategy": {"apply": {}}});
+        assert_eq!(
+            (
+                &patch["operation"]["sync"],
+                &patch["metadata"]["resourceVersion"]
+            ),
+            (&expected, &json!("7"))
+        );
         json_patch::merge(&mut app.0, &patch);
         assert_eq!(sync(&app, &operation), Err(Error::Busy));
         assert!(terminate(&app).unwrap().get("operation").is_some());

@@ -1,7 +1,8 @@
 //! Binds a sync to what a person was shown.
 //!
-//! A page or a diff gives the [`id`] of the comparison that it shows. A request with that id is refused once the id has
-//! changed. Otherwise it becomes an operation that names the compared revisions, so that no later commit rides along.
+//! A page or a diff gives the [`id`] of the comparison that it shows. A request with that id is
+//! refused once the id has changed. Otherwise it becomes an operation that names the compared
+//! revisions, so that no later commit rides along.
 
 use tandem_manifest::{Digest, Object};
 
@@ -15,7 +16,8 @@ const NOTE: &str = "Shown";
 
 /// The revisions at which the Application's present sources were last compared, if they have been.
 pub fn revisions(app: &Object) -> Option<Revisions> {
-    let (spec, compared) = (super::spec(app).ok()?, super::status(app).sync);
+    let spec = super::spec(app).ok()?;
+    let compared = super::status(app).sync;
     let is_current = compared.compared_to.from == spec.from && !compared.at.list().is_empty();
     is_current.then_some(compared.at)
 }
@@ -32,7 +34,10 @@ pub fn id(app: &Object) -> Option<String> {
 
 /// The note that marks an operation as a sync of what was shown.
 pub fn note(app: &Object) -> Info {
-    Info { name: NOTE.into(), value: Digest::of(&app.0["spec"]).to_string() }
+    Info {
+        name: NOTE.into(),
+        value: Digest::of(&app.0["spec"]).to_string(),
+    }
 }
 
 impl Operation {
@@ -55,7 +60,8 @@ mod tests {
 
     fn app(patch: Value) -> Object {
         let spec = json!({"project": "a", "source": {"path": "web"}, "destination": {"name": "in-cluster"}});
-        let mut app = json!({"spec": spec, "status": {"sync": {"revision": "1", "comparedTo": spec}}});
+        let mut app =
+            json!({"spec": spec, "status": {"sync": {"revision": "1", "comparedTo": spec}}});
         json_patch::merge(&mut app, &patch);
         Object(app)
     }
@@ -64,22 +70,34 @@ mod tests {
     fn the_id_changes_with_the_revision_the_spec_and_a_rollback_and_is_absent_until_a_comparison() {
         let shown = id(&app(json!({})));
         assert!(shown.is_some());
-        assert_eq!(id(&app(json!({"status": {"health": {"status": "Degraded"}}}))), shown);
+        assert_eq!(
+            id(&app(json!({"status": {"health": {"status": "Degraded"}}}))),
+            shown
+        );
         for patch in [
             json!({"status": {"sync": {"revision": "2"}}}),
             json!({"status": {"hold": {"revision": "0"}}}),
             json!({"spec": {"destination": {"name": "b"}}}),
         ] {
-            assert!(id(&app(patch.clone())).is_some_and(|id| Some(id) != shown), "{patch}");
+            assert!(
+                id(&app(patch.clone())).is_some_and(|id| Some(id) != shown),
+                "{patch}"
+            );
         }
-        for patch in [json!({"status": null}), json!({"spec": {"source": {"path": "other"}}})] {
+        for patch in [
+            json!({"status": null}),
+            json!({"spec": {"source": {"path": "other"}}}),
+        ] {
             assert_eq!(id(&app(patch.clone())), None, "{patch}");
         }
     }
 
     #[test]
     fn an_operation_knows_that_the_spec_has_changed_since_it_was_shown() {
-        let operation = Operation { info: vec![note(&app(json!({})))], ..Operation::default() };
+        let operation = Operation {
+            info: vec![note(&app(json!({})))],
+            ..Operation::default()
+        };
         let changed = app(json!({"spec": {"project": "b"}}));
         assert!(!operation.was_shown_another_spec(&app(json!({}))));
         assert!(operation.was_shown_another_spec(&changed));

@@ -35,7 +35,8 @@ pub struct Spec {
     pub source_hydrator: Option<Map<String, Value>>,
 }
 
-/// One source as written. The `source` module gives it meaning; here it is only compared and recorded.
+/// One source as written. The `source` module gives it meaning; here it is only compared and
+/// recorded.
 pub type RawSource = Map<String, Value>;
 
 /// One source or several. Every place that names sources has both spellings.
@@ -52,14 +53,19 @@ pub struct Sources {
 impl Sources {
     /// The sources in force.
     pub fn list(&self) -> &[RawSource] {
-        if self.sources.is_empty() { self.source.as_slice() } else { &self.sources }
+        if self.sources.is_empty() {
+            self.source.as_slice()
+        } else {
+            &self.sources
+        }
     }
 
     /// Whether the sources in force differ from `other`'s in nothing but `targetRevision`.
     pub fn equals_but_for_revisions(&self, other: &Self) -> bool {
         let unpinned = |sources: &Self| {
             let mut list = sources.list().to_vec();
-            list.iter_mut().for_each(|source| drop(source.remove("targetRevision")));
+            list.iter_mut()
+                .for_each(|source| drop(source.remove("targetRevision")));
             list
         };
         unpinned(self) == unpinned(other)
@@ -68,9 +74,15 @@ impl Sources {
     /// Spells one revision for each source in the way that the sources are spelt.
     pub fn at(&self, mut revisions: Vec<String>) -> Revisions {
         if self.sources.is_empty() {
-            Revisions { revision: revisions.pop(), revisions: Vec::new() }
+            Revisions {
+                revision: revisions.pop(),
+                revisions: Vec::new(),
+            }
         } else {
-            Revisions { revision: None, revisions }
+            Revisions {
+                revision: None,
+                revisions,
+            }
         }
     }
 }
@@ -90,7 +102,9 @@ impl Revisions {
     /// The revisions in force; none if only an empty one is given.
     pub fn list(&self) -> &[String] {
         match &self.revision {
-            Some(revision) if self.revisions.is_empty() && !revision.is_empty() => std::slice::from_ref(revision),
+            Some(revision) if self.revisions.is_empty() && !revision.is_empty() => {
+                std::slice::from_ref(revision)
+            }
             _ => &self.revisions,
         }
     }

@@ -50,7 +50,8 @@ pub struct OperationState {
     /// Why the present attempt failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure: Option<Failure>,
-    /// A digest of the manifests that failed, without Secrets' values. It tells a commit that may mend them from any other.
+    /// A digest of the manifests that failed, without Secrets' values. It tells a commit that may
+    /// mend them from any other.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failed_manifests: Option<String>,
     /// The hold that it will leave, while it runs.
@@ -62,15 +63,20 @@ impl OperationState {
     /// Whether the present attempt has applied an object that is no hook.
     pub fn has_applied(&self) -> bool {
         let tasks = &self.sync_result.resources;
-        tasks.iter().any(|task| task.hook_type.is_none() && task.status == Some(Outcome::Synced))
+        tasks
+            .iter()
+            .any(|task| task.hook_type.is_none() && task.status == Some(Outcome::Synced))
     }
 
     /// The goal, if the operation is a try at all that it calls for.
     pub fn attempted_goal(&self) -> Option<&Goal> {
-        let (operation, request) = (&self.operation, &self.operation.sync);
-        let is_whole =
-            operation.initiated_by.automated || (!request.is_partial() && !operation.names_another_revision());
-        self.goal.as_ref().filter(|_| is_whole && request.from.list().is_empty() && !request.dry_run)
+        let operation = &self.operation;
+        let request = &self.operation.sync;
+        let is_whole = operation.initiated_by.automated
+            || (!request.is_partial() && !operation.names_another_revision());
+        self.goal
+            .as_ref()
+            .filter(|_| is_whole && request.from.list().is_empty() && !request.dry_run)
     }
 }
 
@@ -229,12 +235,20 @@ pub struct Position {
 impl Position {
     /// The position of a wave.
     pub fn at(stage: Stage, wave: i32) -> Self {
-        Self { stage, wave, turn: 0 }
+        Self {
+            stage,
+            wave,
+            turn: 0,
+        }
     }
 
     /// Before every step of a stage.
     pub fn start_of(stage: Stage) -> Self {
-        Self { stage, wave: i32::MIN, turn: i8::MIN }
+        Self {
+            stage,
+            wave: i32::MIN,
+            turn: i8::MIN,
+        }
     }
 
     /// After every earlier wave, and before this one.

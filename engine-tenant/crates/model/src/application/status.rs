@@ -1,4 +1,5 @@
-//! An Application's `status`: Argo CD's fields, and a few of Tandem's own that let work resume after a restart.
+//! An Application's `status`: Argo CD's fields, and a few of Tandem's own that let work resume
+//! after a restart.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::{Deserialize, Serialize};
@@ -13,7 +14,11 @@ pub use super::{history::*, state::*};
 /// Problems as one message of bounded length.
 pub fn summarise(problems: &[Problem]) -> String {
     const SHOWN: usize = 10;
-    let mut parts: Vec<_> = problems.iter().take(SHOWN).map(|problem| shorten(problem.to_string())).collect();
+    let mut parts: Vec<_> = problems
+        .iter()
+        .take(SHOWN)
+        .map(|problem| shorten(problem.to_string()))
+        .collect();
     if problems.len() > SHOWN {
         parts.push(format!("and {} more", problems.len() - SHOWN));
     }
@@ -24,7 +29,10 @@ pub fn summarise(problems: &[Problem]) -> String {
 pub fn shorten(mut text: String) -> String {
     const KEPT: usize = 400;
     if text.len() > 3 * KEPT {
-        text.replace_range(text.floor_char_boundary(KEPT)..text.ceil_char_boundary(text.len() - KEPT), " … ");
+        text.replace_range(
+            text.floor_char_boundary(KEPT)..text.ceil_char_boundary(text.len() - KEPT),
+            " … ",
+        );
     }
     text
 }
@@ -65,7 +73,8 @@ pub struct Status {
     /// The revisions that run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deployed: Option<Deployed>,
-    /// The digest of the settings of the last sync that was no dry run, while a dry run stands in its place.
+    /// The digest of the settings of the last sync that was no dry run, while a dry run stands in
+    /// its place.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub settings_before_dry_run: Option<String>,
     /// The rollback in force.
@@ -209,18 +218,35 @@ impl From<Request> for HeldDeletions {
     fn from(Request { id, items, .. }: Request) -> Self {
         const LISTED: usize = 1000;
         let total = items.len();
-        let objects =
-            items.into_iter().take(LISTED).map(|item| HeldObject { id: item.id, message: shorten(item.message) });
-        Self { approval: id, total, objects: objects.collect() }
+        let objects = items.into_iter().take(LISTED).map(|item| HeldObject {
+            id: item.id,
+            message: shorten(item.message),
+        });
+        Self {
+            approval: id,
+            total,
+            objects: objects.collect(),
+        }
     }
 }
 
 impl HeldDeletions {
     /// Names the first object, and the command that approves all.
     pub fn summary(&self, app: &str) -> String {
-        let first = self.objects.first().map(|it| format!("{} ({})", it.id, it.message)).unwrap_or_default();
-        let more = if self.total > 1 { format!(" and {} more", self.total - 1) } else { String::new() };
-        format!("approval to delete {first}{more}: run `engine-tenant app confirm-deletion {app} {}`", self.approval)
+        let first = self
+            .objects
+            .first()
+            .map(|it| format!("{} ({})", it.id, it.message))
+            .unwrap_or_default();
+        let more = if self.total > 1 {
+            format!(" and {} more", self.total - 1)
+        } else {
+            String::new()
+        };
+        format!(
+            "approval to delete {first}{more}: run `engine-tenant app confirm-deletion {app} {}`",
+            self.approval
+        )
     }
 }
 
@@ -272,7 +298,8 @@ pub enum ConditionKind {
     UnknownError,
 }
 
-/// The most objects that one goal has declared. A remote base or a chart can yield fewer with no commit to show for it.
+/// The most objects that one goal has declared. A remote base or a chart can yield fewer with no
+/// commit to show for it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rendered {
     /// The goal.

@@ -13,7 +13,8 @@ use tandem_sync::Kind;
 use crate::schema;
 pub use crate::schema::API_VERSION;
 
-/// Annotation: asks the engine to fetch the set's repositories now. It is removed once that is done.
+/// Annotation: asks the engine to fetch the set's repositories now. It is removed once that is
+/// done.
 pub const REFRESH: &str = "argocd.argoproj.io/application-set-refresh";
 /// Annotation: `true` keeps the rollout from starting any sync.
 pub const PAUSED: &str = "tandem.gitops/paused";
@@ -32,8 +33,8 @@ pub fn kind() -> Kind {
     Kind::namespaced(API_VERSION, KIND, "applicationsets")
 }
 
-/// Whether this is a set that sees to its Applications itself when it goes. A deletion in the foreground would have
-/// Kubernetes delete them all at once, whatever the set's policy and order.
+/// Whether this is a set that sees to its Applications itself when it goes. A deletion in the
+/// foreground would have Kubernetes delete them all at once, whatever the set's policy and order.
 pub fn winds_itself_up(object: &Node) -> bool {
     object.finalizers.iter().any(|name| name == FINALIZER)
 }
@@ -51,8 +52,16 @@ pub fn crd() -> CustomResourceDefinition {
         {"name": "Step", "type": "integer", "jsonPath": ".status.rollout.step"},
         {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
     ]);
-    let mut crd = schema::crd(KIND, &["appset", "appsets"], json!({"spec": *spec::SCHEMA, "status": status}), columns);
+    let mut crd = schema::crd(
+        KIND,
+        &["appset", "appsets"],
+        json!({"spec": *spec::SCHEMA, "status": status}),
+        columns,
+    );
     let status = Some(CustomResourceSubresourceStatus(json!({})));
-    crd.spec.versions[0].subresources = Some(CustomResourceSubresources { status, scale: None });
+    crd.spec.versions[0].subresources = Some(CustomResourceSubresources {
+        status,
+        scale: None,
+    });
     crd
 }

@@ -2,7 +2,9 @@
 
 use std::sync::LazyLock;
 
-use k8s_openapi::apimachinery::pkg::{apis::meta::v1::LabelSelectorRequirement, util::intstr::IntOrString};
+use k8s_openapi::apimachinery::pkg::{
+    apis::meta::v1::LabelSelectorRequirement, util::intstr::IntOrString,
+};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -15,7 +17,8 @@ pub static SCHEMA: LazyLock<Value> = LazyLock::new(schema::of::<Spec>);
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Spec {
-    /// Each gives elements, and each element one Application: `list`, `git`, `clusters`, `matrix` or `merge`.
+    /// Each gives elements, and each element one Application: `list`, `git`, `clusters`, `matrix`
+    /// or `merge`.
     pub generators: Vec<Map<String, Value>>,
     /// An Application's `metadata` and `spec`, in which every string is a template.
     pub template: Map<String, Value>,
@@ -81,13 +84,21 @@ impl Policy {
 
     /// The policy in force for a set that asks for `own`, where the engine is told `general`.
     pub fn choose(own: Option<Self>, general: Option<Self>, allows_override: bool) -> Self {
-        if allows_override { own.or(general) } else { general.or(own) }.unwrap_or_default()
+        if allows_override {
+            own.or(general)
+        } else {
+            general.or(own)
+        }
+        .unwrap_or_default()
     }
 
     /// What both allow.
     #[must_use]
     pub fn and(self, other: Self) -> Self {
-        match (self.updates() && other.updates(), self.deletes() && other.deletes()) {
+        match (
+            self.updates() && other.updates(),
+            self.deletes() && other.deletes(),
+        ) {
             (true, true) => Self::Sync,
             (true, false) => Self::CreateUpdate,
             (false, true) => Self::CreateDelete,

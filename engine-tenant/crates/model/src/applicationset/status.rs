@@ -1,4 +1,5 @@
-//! An ApplicationSet's `status`: Argo CD's fields, and Tandem's own `rollout`, `deletion`, `baseline` and `notices`.
+//! An ApplicationSet's `status`: Argo CD's fields, and Tandem's own `rollout`, `deletion`,
+//! `baseline` and `notices`.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::{Deserialize, Serialize};
@@ -42,7 +43,9 @@ impl Status {
 
     /// The condition of a type, if it is `True`.
     pub fn holds(&self, kind: &str) -> Option<&Condition> {
-        self.conditions.iter().find(|condition| condition.kind == kind && condition.status == "True")
+        self.conditions
+            .iter()
+            .find(|condition| condition.kind == kind && condition.status == "True")
     }
 }
 

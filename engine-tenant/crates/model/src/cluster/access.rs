@@ -1,4 +1,5 @@
-//! A cluster Secret's `config`: how to reach the cluster and prove who is calling. No error quotes a value.
+//! A cluster Secret's `config`: how to reach the cluster and prove who is calling. No error quotes
+//! a value.
 
 use std::{collections::BTreeMap, sync::LazyLock};
 
@@ -51,7 +52,10 @@ struct Aws {
 impl Access {
     pub fn read(config: &str) -> Result<Self, String> {
         let value = yaml::parse("config", config.as_bytes()).map_err(|problem| {
-            format!("`config` is not JSON, at line {}", problem.origin.map_or(1, |origin| origin.line))
+            format!(
+                "`config` is not JSON, at line {}",
+                problem.origin.map_or(1, |origin| origin.line)
+            )
         })?;
         let value = if value.is_null() { json!({}) } else { value };
         let mut access: Self = schema::read(&SCHEMA, "config", &value).map_err(|faults| {
@@ -64,13 +68,17 @@ impl Access {
         if tls.cert_data.is_empty() != tls.key_data.is_empty() {
             return Err("config.tlsClientConfig needs both certData and keyData".into());
         }
-        for (field, data) in
-            [("caData", &mut tls.ca_data), ("certData", &mut tls.cert_data), ("keyData", &mut tls.key_data)]
-        {
+        for (field, data) in [
+            ("caData", &mut tls.ca_data),
+            ("certData", &mut tls.cert_data),
+            ("keyData", &mut tls.key_data),
+        ] {
             data.retain(|c| !c.is_ascii_whitespace());
             let is_pem = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).contains("-----BEGIN ");
             if !data.is_empty() && !BASE64_STANDARD.decode(&data).is_ok_and(is_pem) {
-                return Err(format!("config.tlsClientConfig.{field} must be a PEM file in base64"));
+                return Err(format!(
+                    "config.tlsClientConfig.{field} must be a PEM file in base64"
+                ));
             }
         }
         Ok(access)
@@ -79,8 +87,14 @@ impl Access {
     /// The kind of credential, for people to read.
     pub fn method(&self) -> &'static str {
         match self {
-            Self { aws_auth_config: Some(_), .. } => "aws",
-            Self { exec_provider_config: Some(_), .. } => "exec",
+            Self {
+                aws_auth_config: Some(_),
+                ..
+            } => "aws",
+            Self {
+                exec_provider_config: Some(_),
+                ..
+            } => "exec",
             _ if !self.bearer_token.is_empty() => "token",
             _ if !self.username.is_empty() => "password",
             _ if !self.tls_client_config.cert_data.is_empty() => "certificate",
@@ -94,12 +108,29 @@ impl Access {
 
     /// The credential plugin to run, if there is one.
     pub fn plugin(&self) -> Option<Plugin> {
-        let Some(aws) = &self.aws_auth_config else { return self.exec_provider_config.clone() };
-        let flags = [("cluster-name", &aws.cluster_name), ("role-arn", &aws.role_arn), ("profile", &aws.profile)];
-        let flags =
-            flags.into_iter().filter(|(_, value)| !value.is_empty()).map(|(flag, value)| format!("--{flag}={value}"));
-        let args = ["eks", "get-token", "--output=json"].map(String::from).into_iter().chain(flags).collect();
-        Some(Plugin { command: "aws".into(), args, env: BTreeMap::new(), ..Plugin::default() })
+        let Some(aws) = &self.aws_auth_config else {
+            return self.exec_provider_config.clone();
+        };
+        let flags = [
+            ("cluster-name", &aws.cluster_name),
+            ("role-arn", &aws.role_arn),
+            ("profile", &aws.profile),
+        ];
+        let flags = flags
+            .into_iter()
+            .filter(|(_, value)| !value.is_empty())
+            .map(|(flag, value)| format!("--{flag}={value}"));
+        let args = ["eks", "get-token", "--output=json"]
+            .map(String::from)
+            .into_iter()
+            .chain(flags)
+            .collect();
+        Some(Plugin {
+            command: "aws".into(),
+            args,
+            env: BTreeMap::new(),
+            ..Plugin::default()
+        })
     }
 
     /// The cluster's entry in a kubeconfig.
@@ -115,7 +146,8 @@ impl Access {
         })
     }
 
-    /// The same, with a credential plugin's token and, if it gave one, its client certificate and key in PEM.
+    /// The same, with a credential plugin's token and, if it gave one, its client certificate and
+    /// key in PEM.
     #[must_use]
     pub fn with_credential(mut self, token: &str, certificate: &str, key: &str) -> Self {
         self.bearer_token = token.into();
@@ -129,7 +161,8 @@ impl Access {
 
     /// A kubeconfig with this one cluster and user.
     pub fn kubeconfig(&self, server: &str) -> Value {
-        let (tls, cluster) = (&self.tls_client_config, self.cluster(server));
+        let tls = &self.tls_client_config;
+        let cluster = self.cluster(server);
         let user = json!({
             "token": given(&self.bearer_token),
             "username": given(&self.username),
@@ -169,7 +202,8 @@ pub struct Plugin {
 }
 
 impl Plugin {
-    /// The `ExecCredential` that the plugin is given. `cluster` is the cluster's entry as in a kubeconfig.
+    /// The `ExecCredential` that the plugin is given. `cluster` is the cluster's entry as in a
+    /// kubeconfig.
     pub fn request(&self, mut cluster: Value) -> Value {
         let version = self.api_version.as_deref().unwrap_or(EXEC_API_VERSION);
         let mut request = json!({"apiVersion": version, "kind": "ExecCredential", "spec": {"interactive": false}});

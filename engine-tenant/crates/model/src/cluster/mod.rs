@@ -22,10 +22,21 @@ use crate::{
 /// Selects cluster Secrets.
 pub const SELECTOR: &str = "argocd.argoproj.io/secret-type=cluster";
 const LOCAL_NAME: &str = "in-cluster";
-/// `kubectl apply` copies a whole Secret, credentials included, into this annotation; kapp into the other.
-const COPIES: [&str; 2] = ["kubectl.kubernetes.io/last-applied-configuration", "kapp.k14s.io/original"];
+/// `kubectl apply` copies a whole Secret, credentials included, into this annotation; kapp into the
+/// other.
+const COPIES: [&str; 2] = [
+    "kubectl.kubernetes.io/last-applied-configuration",
+    "kapp.k14s.io/original",
+];
 /// The keys of a cluster Secret that are read.
-const KEYS: [&str; 6] = ["name", "server", "config", "project", "namespaces", "clusterResources"];
+const KEYS: [&str; 6] = [
+    "name",
+    "server",
+    "config",
+    "project",
+    "namespaces",
+    "clusterResources",
+];
 /// Label: has Argo CD label the Secret with the cluster's version.
 const AUTO_LABEL: &str = "argocd.argoproj.io/auto-label-cluster-info";
 
@@ -34,7 +45,8 @@ const AUTO_LABEL: &str = "argocd.argoproj.io/auto-label-cluster-info";
 pub enum Error {
     /// The Secrets are known, and none registers it.
     NotRegistered(Problem),
-    /// It may well exist: its Secret is unread, invalid or pauses it, or its credentials are not at hand.
+    /// It may well exist: its Secret is unread, invalid or pauses it, or its credentials are not at
+    /// hand.
     Unavailable(Problem),
 }
 
@@ -62,12 +74,13 @@ pub struct Registration {
     pub access: Result<Option<Access>, Problem>,
 }
 
-/// The clusters of these Secrets and the engine's own, by name. A malformed Secret still gives an entry, so that it is
-/// never taken for a cluster that has gone.
+/// The clusters of these Secrets and the engine's own, by name. A malformed Secret still gives an
+/// entry, so that it is never taken for a cluster that has gone.
 pub fn registered<'a>(secrets: impl IntoIterator<Item = &'a Object>) -> Vec<Arc<Registration>> {
     let mut list: Vec<_> = secrets.into_iter().map(Registration::read).collect();
     if !list.iter().any(|cluster| cluster.server == LOCAL_SERVER) {
-        let secret = serde_json::json!({"stringData": {"name": LOCAL_NAME, "server": LOCAL_SERVER}});
+        let secret =
+            serde_json::json!({"stringData": {"name": LOCAL_NAME, "server": LOCAL_SERVER}});
         list.push(Registration::read(&Object(secret)));
     }
     list.sort_by(|a, b| (&a.name, &a.secret).cmp(&(&b.name, &b.secret)));
@@ -75,28 +88,49 @@ pub fn registered<'a>(secrets: impl IntoIterator<Item = &'a Object>) -> Vec<Arc<
 }
 
 /// The one cluster that a destination means to `project`, whose own Secret outranks a shared one.
-pub fn find(list: &[Arc<Registration>], destination: &Destination, project: &str) -> Result<Arc<Registration>, Error> {
+pub fn find(
+    list: &[Arc<Registration>],
+    destination: &Destination,
+    project: &str,
+) -> Result<Arc<Registration>, Error> {
     let (wanted, by_name) = match destination.server.trim_end_matches('/') {
         "" => (destination.name.as_str(), true),
         server => (server, false),
     };
     let rank = |cluster: &Registration| (cluster.project != project, !cluster.project.is_empty());
-    let mut found: Vec<_> = list.iter().filter(|c| wanted == if by_name { &c.name } else { &c.server }).collect();
+    let mut found: Vec<_> = list
+        .iter()
+        .filter(|c| wanted == if by_name { &c.name } else { &c.server })
+        .collect();
     found.sort_by_key(|cluster| rank(cluster));
     match found[..] {
         [first, second, ..] if rank(first) == rank(second) => {
-            let cause = format!("the Secret {} registers {wanted} too; remove one of them", second.secret);
-            Err(Error::Unavailable(first.blame(code::INVALID_CLUSTER, &cause)))
+            let cause = format!(
+                "the Secret {} registers {wanted} too; remove one of them",
+                second.secret
+            );
+            Err(Error::Unavailable(
+                first.blame(code::INVALID_CLUSTER, &cause),
+            ))
         }
         [first, ..] => Ok(first.clone()),
-        [] => Err(match list.iter().filter(|cluster| cluster.server.is_empty()).find_map(|cluster| cluster.fault()) {
-            // The Secret whose address cannot be read may be the one that is meant.
-            Some(problem) if !by_name => Error::Unavailable(problem.clone()),
-            _ => {
-                let message = format!("cluster {wanted:?} not found; see `engine-tenant cluster list`, or register it");
-                Error::NotRegistered(Problem::new(code::UNKNOWN_DESTINATION, message))
-            }
-        }),
+        [] => Err(
+            match list
+                .iter()
+                .filter(|cluster| cluster.server.is_empty())
+                .find_map(|cluster| cluster.fault())
+            {
+                // The Secret whose address cannot be read may be the one that is meant.
+                Some(problem) if !by_name => Error::Unavailable(problem.clone()),
+                _ => {
+                    let message = format!(
+                        "cluster {wanted:?} not found; see `engine-tenant cluster list`, or \
+                         register it"
+                    );
+                    Error::NotRegistered(Problem::new(code::UNKNOWN_DESTINATION, message))
+                }
+            },
+        ),
     }
 }
 
@@ -104,19 +138,34 @@ impl Registration {
     pub fn read(secret: &Object) -> Self {
         let text = |key: &str| {
             let stored = || BASE64_STANDARD.decode(secret.0["data"][key].as_str()?).ok();
-            let bytes = secret.0["stringData"][key].as_str().map(|text| text.as_bytes().to_vec()).or_else(stored);
-            String::from_utf8_lossy(&bytes.unwrap_or_default()).trim_start_matches('\u{feff}').trim().to_owned()
+            let bytes = secret.0["stringData"][key]
+                .as_str()
+                .map(|text| text.as_bytes().to_vec())
+                .or_else(stored);
+            String::from_utf8_lossy(&bytes.unwrap_or_default())
+                .trim_start_matches('\u{feff}')
+                .trim()
+                .to_owned()
         };
-        let strings = |field| BTreeMap::<String, String>::deserialize(&secret.0["metadata"][field]).unwrap_or_default();
-        let server = Some(text("server").trim_end_matches('/').to_owned()).filter(|server| is_address(server));
-        let name = Some(text("name")).filter(|name| !name.is_empty()).or(server.clone());
+        let strings = |field| {
+            BTreeMap::<String, String>::deserialize(&secret.0["metadata"][field])
+                .unwrap_or_default()
+        };
+        let server = Some(text("server").trim_end_matches('/').to_owned())
+            .filter(|server| is_address(server));
+        let name = Some(text("name"))
+            .filter(|name| !name.is_empty())
+            .or(server.clone());
         let mut cluster = Self {
             secret: secret.name().into(),
             name: name.unwrap_or(secret.name().into()),
             server: server.unwrap_or_default(),
             project: text("project"),
             labels: strings("labels"),
-            annotations: strings("annotations").into_iter().filter(|(key, _)| !COPIES.contains(&&**key)).collect(),
+            annotations: strings("annotations")
+                .into_iter()
+                .filter(|(key, _)| !COPIES.contains(&&**key))
+                .collect(),
             namespaces: text("namespaces")
                 .split(',')
                 .map(str::trim)
@@ -130,7 +179,8 @@ impl Registration {
         let access = Access::read(&text("config")).and_then(|access| match cluster.server.as_str() {
             "" => Err("`server` must be an address such as https://10.0.0.1:6443, with no user or password".into()),
             LOCAL_SERVER if access.method() == "none" => Ok(None),
-            // `argocd cluster add --in-cluster` stores a cluster admin's token, with which tenants would pass the guard.
+            // `argocd cluster add --in-cluster` stores a cluster admin's token, with which tenants
+            // would pass the guard.
             LOCAL_SERVER => {
                 cluster
                     .notices
@@ -138,13 +188,14 @@ impl Registration {
                 Ok(None)
             }
             _ if access.runs_program() && matches!(Owner::of(secret), Some(Owner::App(_))) => {
-                Err("an Application delivers it, and only the platform may name a program for the engine to run; move \
-                     the Secret to the platform repository"
+                Err("an Application delivers it, and only the platform may name a program for the \
+                 engine to run; move the Secret to the platform repository"
                     .into())
             }
             _ => Ok(Some(access)),
         });
-        cluster.access = access.map_err(|cause: String| cluster.blame(code::INVALID_CLUSTER, &cause));
+        cluster.access =
+            access.map_err(|cause: String| cluster.blame(code::INVALID_CLUSTER, &cause));
         cluster
     }
 
@@ -155,54 +206,92 @@ impl Registration {
 
     /// Why nothing may be done on the cluster for now, if the Secret says so.
     pub fn pause(&self) -> Option<Problem> {
-        let cause =
-            format!("it has the annotation {SKIP_RECONCILE}, so nothing there is synced or deleted until that goes");
+        let cause = format!(
+            "it has the annotation {SKIP_RECONCILE}, so nothing there is synced or deleted until \
+             that goes"
+        );
         let is_paused = skips_reconcile(self.annotations.get(SKIP_RECONCILE).map(String::as_str));
         is_paused.then(|| self.blame(code::CLUSTER_NOT_PERMITTED, &cause))
     }
 
     pub fn blame(&self, code: Code, cause: &str) -> Problem {
-        let secret = if self.secret.is_empty() { String::new() } else { format!(" (Secret {})", self.secret) };
+        let secret = if self.secret.is_empty() {
+            String::new()
+        } else {
+            format!(" (Secret {})", self.secret)
+        };
         Problem::new(code, format!("cluster {}{secret}: {cause}", self.name))
     }
 
-    /// Whether a project may use the cluster at all. The project's own `destinations` apply as well.
+    /// Whether a project may use the cluster at all. The project's own `destinations` apply as
+    /// well.
     pub fn permits(&self, project: &Project) -> Result<(), Problem> {
         let cause = match self.project.as_str() {
             owner if owner == project.name() => return Ok(()),
             "" if !project.keeps_to_own_clusters() => return Ok(()),
-            "" => format!("it is shared, and project '{}' sets permitOnlyProjectScopedClusters", project.name()),
+            "" => format!(
+                "it is shared, and project '{}' sets permitOnlyProjectScopedClusters",
+                project.name()
+            ),
             _ => format!("it is kept for another project than '{}'", project.name()),
         };
-        Err(self.blame(code::CLUSTER_NOT_PERMITTED, &format!("{cause}; choose another, or ask the platform team")))
+        Err(self.blame(
+            code::CLUSTER_NOT_PERMITTED,
+            &format!("{cause}; choose another, or ask the platform team"),
+        ))
     }
 
-    /// Whether both the Secret and the project's destinations let the project use it. One whose address cannot be read
-    /// may be the project's, and must not look like one that has gone.
+    /// Whether both the Secret and the project's destinations let the project use it. One whose
+    /// address cannot be read may be the project's, and must not look like one that has gone.
     pub fn is_open_to(&self, project: &Project) -> bool {
-        self.permits(project).is_ok() && (self.server.is_empty() || project.reaches_cluster(&self.server, &self.name))
+        self.permits(project).is_ok()
+            && (self.server.is_empty() || project.reaches_cluster(&self.server, &self.name))
     }
 
-    /// Whether the Secret's `namespaces` and `clusterResources` allow an object, whose scope must be settled.
+    /// Whether the Secret's `namespaces` and `clusterResources` allow an object, whose scope must
+    /// be settled.
     pub fn permits_object(&self, id: &ObjectId) -> Result<(), Problem> {
         let cause = match id.namespace.as_str() {
-            _ if self.namespaces.is_empty() || self.namespaces.contains(&id.namespace) => return Ok(()),
+            _ if self.namespaces.is_empty() || self.namespaces.contains(&id.namespace) => {
+                return Ok(());
+            }
             "" if self.cluster_resources => return Ok(()),
             "" => "its Secret lists `namespaces` and does not set `clusterResources`".into(),
             namespace => format!("its Secret's `namespaces` leave out {namespace}"),
         };
-        Err(self.blame(code::CLUSTER_NOT_PERMITTED, &format!("{cause}; ask the platform team")).on(id.clone()))
+        Err(self
+            .blame(
+                code::CLUSTER_NOT_PERMITTED,
+                &format!("{cause}; ask the platform team"),
+            )
+            .on(id.clone()))
     }
 }
 
 fn unread_parts(secret: &Object) -> Vec<String> {
-    let keys = |field: &str| secret.0[field].as_object().into_iter().flat_map(|fields| fields.keys());
-    let unread = keys("data").chain(keys("stringData")).filter(|key| !KEYS.contains(&key.as_str()));
-    let label = secret.label(AUTO_LABEL).map(|_| format!("the label {AUTO_LABEL} is not read"));
-    unread.map(|key| format!("the key {key} is not read")).chain(label).collect()
+    let keys = |field: &str| {
+        secret.0[field]
+            .as_object()
+            .into_iter()
+            .flat_map(|fields| fields.keys())
+    };
+    let unread = keys("data")
+        .chain(keys("stringData"))
+        .filter(|key| !KEYS.contains(&key.as_str()));
+    let label = secret
+        .label(AUTO_LABEL)
+        .map(|_| format!("the label {AUTO_LABEL} is not read"));
+    unread
+        .map(|key| format!("the key {key} is not read"))
+        .chain(label)
+        .collect()
 }
 
 fn is_address(server: &str) -> bool {
     let is_web = server.starts_with("https://") || server.starts_with("http://");
-    is_web && !server.contains('@') && server.parse::<http::Uri>().is_ok_and(|uri| uri.host().is_some())
+    is_web
+        && !server.contains('@')
+        && server
+            .parse::<http::Uri>()
+            .is_ok_and(|uri| uri.host().is_some())
 }

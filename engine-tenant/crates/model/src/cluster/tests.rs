@@ -5,47 +5,92 @@ use super::{access::Access, *};
 use crate::project::Project;
 
 fn secret(name: &str, data: Value) -> Object {
-    Object(json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": data}))
+    Object(
+        json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": data}),
+    )
 }
 
 fn with_config(config: &str) -> Object {
-    secret("s", json!({"name": "edge", "server": "https://edge.example.com", "config": config}))
+    secret(
+        "s",
+        json!({"name": "edge", "server": "https://edge.example.com", "config": config}),
+    )
 }
 
 #[test]
 fn a_bad_secret_names_the_field_and_quotes_no_value() {
     for (config, expected) in [
         (r#"{"bearerToken": "hunter2""#, "`config` is not JSON"),
-        (r#"{"bearerTokn": "hunter2"}"#, "config.bearerTokn is unknown"),
-        (r#"{"tlsClientConfig": {"insecure": "hunter2"}}"#, "config.tlsClientConfig.insecure is unknown"),
-        (r#"{"tlsClientConfig": {"caData": "hunter2="}}"#, "caData must be a PEM file in base64"),
-        (r#"{"tlsClientConfig": {"keyData": "hunter2"}}"#, "both certData and keyData"),
-        ("hunter2", "config is unknown, incomplete or of the wrong type"),
+        (
+            r#"{"bearerTokn": "hunter2"}"#,
+            "config.bearerTokn is unknown",
+        ),
+        (
+            r#"{"tlsClientConfig": {"insecure": "hunter2"}}"#,
+            "config.tlsClientConfig.insecure is unknown",
+        ),
+        (
+            r#"{"tlsClientConfig": {"caData": "hunter2="}}"#,
+            "caData must be a PEM file in base64",
+        ),
+        (
+            r#"{"tlsClientConfig": {"keyData": "hunter2"}}"#,
+            "both certData and keyData",
+        ),
+        (
+            "hunter2",
+            "config is unknown, incomplete or of the wrong type",
+        ),
     ] {
-        let message = Registration::read(&with_config(config)).fault().unwrap().to_string();
+        let message = Registration::read(&with_config(config))
+            .fault()
+            .unwrap()
+            .to_string();
         assert!(
-            message.contains(expected) && message.contains("(Secret s)") && !message.contains("hunter2"),
+            message.contains(expected)
+                && message.contains("(Secret s)")
+                && !message.contains("hunter2"),
             "{message}"
         );
     }
-    let cluster = Registration::read(&secret("s", json!({"server": "https://me:hunter2@edge.example.com"})));
-    assert_eq!((&*cluster.name, &*cluster.server, cluster.fault().is_some()), ("s", "", true));
+    let cluster = Registration::read(&secret(
+        "s",
+        json!({"server": "https://me:hunter2@edge.example.com"}),
+    ));
+    assert_eq!(
+        (&*cluster.name, &*cluster.server, cluster.fault().is_some()),
+        ("s", "", true)
+    );
 }
 
 #[test]
 fn a_secret_reads_the_same_with_stray_line_ends_and_hides_kubectls_copy_of_itself() {
-    let mut typed =
-        secret("s", json!({"name": "edge\r\n", "server": "https://edge.example.com/\n", "config": "\u{feff}{}\n"}));
-    typed.set_annotation("kubectl.kubernetes.io/last-applied-configuration", "hunter2");
+    let mut typed = secret(
+        "s",
+        json!({"name": "edge\r\n", "server": "https://edge.example.com/\n", "config": "\u{feff}{}\n"}),
+    );
+    typed.set_annotation(
+        "kubectl.kubernetes.io/last-applied-configuration",
+        "hunter2",
+    );
     assert!(Registration::read(&typed) == Registration::read(&with_config("{}")));
 }
 
 #[test]
 fn an_application_cannot_deliver_a_program_to_run() {
-    for config in [r#"{"execProviderConfig": {"command": "vault"}}"#, r#"{"awsAuthConfig": {"clusterName": "a"}}"#] {
+    for config in [
+        r#"{"execProviderConfig": {"command": "vault"}}"#,
+        r#"{"awsAuthConfig": {"clusterName": "a"}}"#,
+    ] {
         let mut secret = with_config(config);
         Owner::App("web".into()).mark(&mut secret, "argocd");
-        assert!(Registration::read(&secret).fault().unwrap().message.contains("only the platform"));
+        assert!(
+            Registration::read(&secret)
+                .fault()
+                .unwrap()
+                .message
+                .contains("only the platform")
+        );
         Owner::Root("root-sync".into()).mark(&mut secret, "argocd");
         assert_eq!(Registration::read(&secret).fault(), None);
     }
@@ -53,10 +98,14 @@ fn an_application_cannot_deliver_a_program_to_run() {
 
 #[test]
 fn aws_settings_become_a_call_of_the_aws_program() {
-    let access = Access::read(r#"{"awsAuthConfig": {"clusterName": "edge", "roleARN": "arn:r"}}"#).unwrap();
+    let access =
+        Access::read(r#"{"awsAuthConfig": {"clusterName": "edge", "roleARN": "arn:r"}}"#).unwrap();
     let plugin = access.plugin().unwrap();
     let line = format!("{} {}", plugin.command, plugin.args.join(" "));
-    assert_eq!(line, "aws eks get-token --output=json --cluster-name=edge --role-arn=arn:r");
+    assert_eq!(
+        line,
+        "aws eks get-token --output=json --cluster-name=edge --role-arn=arn:r"
+    );
 }
 
 #[test]
@@ -64,21 +113,49 @@ fn a_destination_means_one_cluster_or_none() {
     let server = "https://a.example.com";
     let mut secrets = vec![
         secret("shared", json!({"name": "a", "server": server})),
-        secret("shops", json!({"name": "a", "server": server, "project": "shop"})),
-        secret("twin-1", json!({"name": "twin", "server": "https://b.example.com"})),
-        secret("twin-2", json!({"name": "twin", "server": "https://c.example.com"})),
+        secret(
+            "shops",
+            json!({"name": "a", "server": server, "project": "shop"}),
+        ),
+        secret(
+            "twin-1",
+            json!({"name": "twin", "server": "https://b.example.com"}),
+        ),
+        secret(
+            "twin-2",
+            json!({"name": "twin", "server": "https://c.example.com"}),
+        ),
     ];
     let found = |secrets: &[Object], server: &str, name: &str, project| {
-        let destination = Destination { server: server.into(), name: name.into(), namespace: String::new() };
+        let destination = Destination {
+            server: server.into(),
+            name: name.into(),
+            namespace: String::new(),
+        };
         find(&registered(secrets), &destination, project).map(|cluster| cluster.secret.clone())
     };
-    assert_eq!(found(&secrets, "https://a.example.com/", "", "shop"), Ok("shops".into()));
+    assert_eq!(
+        found(&secrets, "https://a.example.com/", "", "shop"),
+        Ok("shops".into())
+    );
     assert_eq!(found(&secrets, "", "a", "bank"), Ok("shared".into()));
     assert_eq!(found(&secrets, "", "in-cluster", "bank"), Ok(String::new()));
-    assert!(matches!(found(&secrets, "", "twin", "bank"), Err(Error::Unavailable(_))));
-    assert!(matches!(found(&secrets, "https://d.example.com", "", "bank"), Err(Error::NotRegistered(_))));
-    secrets.push(secret("typo", json!({"name": "d", "server": "d.example.com"})));
-    assert!(matches!(found(&secrets, "https://d.example.com", "", "bank"), Err(Error::Unavailable(_))));
+    assert!(matches!(
+        found(&secrets, "", "twin", "bank"),
+        Err(Error::Unavailable(_))
+    ));
+    assert!(matches!(
+        found(&secrets, "https://d.example.com", "", "bank"),
+        Err(Error::NotRegistered(_))
+    ));
+    secrets.push(secret(
+        "typo",
+        json!({"name": "d", "server": "d.example.com"}),
+    ));
+    assert!(matches!(
+        found(&secrets, "https://d.example.com", "", "bank"),
+        Err(Error::Unavailable(_))
+    ));
 }
 
 #[test]
@@ -88,13 +165,26 @@ fn a_secret_can_keep_its_cluster_for_one_project_and_some_namespaces() {
         Project::parse(&Object(project), "argocd").unwrap()
     };
     let shared = Registration::read(&with_config("{}"));
-    let data = json!({"server": "https://a.example.com", "project": "shop", "namespaces": "web, api"});
+    let data =
+        json!({"server": "https://a.example.com", "project": "shop", "namespaces": "web, api"});
     let kept = Registration::read(&secret("s", data));
-    assert!(kept.permits(&project("shop", true)).is_ok() && kept.permits(&project("bank", false)).is_err());
-    assert!(shared.permits(&project("shop", false)).is_ok() && shared.permits(&project("shop", true)).is_err());
-    let allows =
-        |cluster: &Registration, namespace| cluster.permits_object(&ObjectId::new("", "A", namespace, "a")).is_ok();
-    assert_eq!(["api", "db", ""].map(|namespace| allows(&kept, namespace)), [true, false, false]);
+    assert!(
+        kept.permits(&project("shop", true)).is_ok()
+            && kept.permits(&project("bank", false)).is_err()
+    );
+    assert!(
+        shared.permits(&project("shop", false)).is_ok()
+            && shared.permits(&project("shop", true)).is_err()
+    );
+    let allows = |cluster: &Registration, namespace| {
+        cluster
+            .permits_object(&ObjectId::new("", "A", namespace, "a"))
+            .is_ok()
+    };
+    assert_eq!(
+        ["api", "db", ""].map(|namespace| allows(&kept, namespace)),
+        [true, false, false]
+    );
     assert!(allows(&shared, "db") && allows(&shared, ""));
 }
 
@@ -104,27 +194,50 @@ fn a_secret_for_the_engines_own_cluster_keeps_its_limits_and_lends_no_credential
     let data = json!({"name": "kind-dev", "server": LOCAL_SERVER, "config": config, "namespaces": "web", "shard": "1"});
     let cluster = Registration::read(&secret("s", data));
     assert!(matches!(cluster.access, Ok(None)));
-    assert!(cluster.permits_object(&ObjectId::new("", "A", "db", "a")).is_err());
-    assert!(cluster.notices[0].contains("shard") && cluster.notices[1].contains("credentials are not used"));
+    assert!(
+        cluster
+            .permits_object(&ObjectId::new("", "A", "db", "a"))
+            .is_err()
+    );
+    assert!(
+        cluster.notices[0].contains("shard")
+            && cluster.notices[1].contains("credentials are not used")
+    );
 }
 
 #[test]
 fn only_a_clear_no_lifts_skip_reconcile() {
-    for (value, pauses) in [("true", true), ("True", true), ("1", true), ("yes", true), ("false", false), ("0", false)]
-    {
+    for (value, pauses) in [
+        ("true", true),
+        ("True", true),
+        ("1", true),
+        ("yes", true),
+        ("false", false),
+        ("0", false),
+    ] {
         let mut secret = with_config("{}");
         secret.set_annotation("argocd.argoproj.io/skip-reconcile", value);
-        assert_eq!(Registration::read(&secret).pause().is_some(), pauses, "{value}");
+        assert_eq!(
+            Registration::read(&secret).pause().is_some(),
+            pauses,
+            "{value}"
+        );
     }
 }
 
 #[test]
 fn a_plugin_is_told_of_its_cluster_only_if_it_asks() {
     let told = |asks: bool| {
-        let plugin = json!({"command": "login", "provideClusterInfo": asks, "config": {"audience": "edge"}});
-        let config = json!({"execProviderConfig": plugin, "tlsClientConfig": {"serverName": "edge"}});
+        let plugin =
+            json!({"command": "login", "provideClusterInfo": asks, "config": {"audience": "edge"}});
+        let config =
+            json!({"execProviderConfig": plugin, "tlsClientConfig": {"serverName": "edge"}});
         let access = Access::read(&config.to_string()).unwrap();
-        access.plugin().unwrap().request(access.cluster("https://edge"))["spec"]["cluster"].take()
+        access
+            .plugin()
+            .unwrap()
+            .request(access.cluster("https://edge"))["spec"]["cluster"]
+            .take()
     };
     assert_eq!(
         told(true),

@@ -30,23 +30,34 @@ struct Fields {
 }
 
 pub(super) fn read(settings: &mut Entries) -> Ignored {
-    // By `group/Kind`, with the key that gave it. A kind's own key replaces its entry in the older one.
+    // By `group/Kind`, with the key that gave it. A kind's own key replaces its entry in the older
+    // one.
     let mut by_kind = BTreeMap::new();
     for (kind, fields) in settings.read(MANY_KINDS, many_kinds).unwrap_or_default() {
         by_kind.insert(kind, (MANY_KINDS.to_owned(), fields));
     }
     for key in settings.keys() {
         if let Some(kind) = key.strip_prefix(ONE_KIND) {
-            let kind = if kind == "all" { "*/*".into() } else { kind.trim_start_matches('_').replace('_', "/") };
+            let kind = if kind == "all" {
+                "*/*".into()
+            } else {
+                kind.trim_start_matches('_').replace('_', "/")
+            };
             let fields = settings.read(&key, document).unwrap_or_default();
             by_kind.insert(kind, (key, fields));
         } else if key.starts_with(MANY_KINDS) && keys::class(CONFIG_MAP, &key).is_none() {
-            settings.refuse(&key, "write it as resource.customizations.TYPE.GROUP_KIND, with a type that Argo CD has");
+            settings.refuse(
+                &key,
+                "write it as resource.customizations.TYPE.GROUP_KIND, with a type that Argo CD has",
+            );
         }
     }
-    let (mut ignored, mut expressions) = (Ignored::default(), Expressions::default());
+    let mut ignored = Ignored::default();
+    let mut expressions = Expressions::default();
     for (kind, (key, fields)) in by_kind {
-        if let Err(cause) = entry(&kind, fields).and_then(|entry| ignored.add(&entry, &mut expressions)) {
+        if let Err(cause) =
+            entry(&kind, fields).and_then(|entry| ignored.add(&entry, &mut expressions))
+        {
             settings.refuse(&key, &cause);
         }
     }
@@ -75,9 +86,15 @@ fn many_kinds(text: &str) -> Result<Vec<(String, Fields)>, String> {
 fn entry(written: &str, fields: Fields) -> Result<IgnoredDifference, String> {
     let (group, kind) = written.split_once('/').unwrap_or(("", written));
     if kind.is_empty() || kind.contains('/') {
-        return Err(format!("{written:?} is no kind; write a group and a kind, or a kind of the core group"));
+        return Err(format!(
+            "{written:?} is no kind; write a group and a kind, or a kind of the core group"
+        ));
     }
-    let Fields { json_pointers, jq_path_expressions, managed_fields_managers } = fields;
+    let Fields {
+        json_pointers,
+        jq_path_expressions,
+        managed_fields_managers,
+    } = fields;
     Ok(IgnoredDifference {
         group: group.into(),
         kind: kind.into(),

@@ -34,12 +34,21 @@ struct Entry {
 impl Entry {
     fn is_for(&self, server: &str) -> bool {
         let with_slash = format!("{server}/");
-        self.clusters.is_empty() || self.clusters.iter().any(|glob| glob.matches(server) || glob.matches(&with_slash))
+        self.clusters.is_empty()
+            || self
+                .clusters
+                .iter()
+                .any(|glob| glob.matches(server) || glob.matches(&with_slash))
     }
 
     fn matches(&self, server: &str, id: &ObjectId) -> bool {
-        (self.kinds.is_empty() || self.kinds.iter().any(|kind| kind == "*" || *kind == id.kind))
-            && (self.api_groups.is_empty() || self.api_groups.iter().any(|glob| glob.matches(&id.group)))
+        (self.kinds.is_empty()
+            || self
+                .kinds
+                .iter()
+                .any(|kind| kind == "*" || *kind == id.kind))
+            && (self.api_groups.is_empty()
+                || self.api_groups.iter().any(|glob| glob.matches(&id.group)))
             && self.is_for(server)
     }
 }
@@ -57,7 +66,9 @@ impl Exclusions {
         let matches = |entry: &Entry| entry.matches(server, id);
         let cause = if self.excluded.iter().any(matches) {
             format!("{EXCLUSIONS} in {CONFIG_MAP} lists its kind")
-        } else if self.included.iter().any(|entry| entry.is_for(server)) && !self.included.iter().any(matches) {
+        } else if self.included.iter().any(|entry| entry.is_for(server))
+            && !self.included.iter().any(matches)
+        {
             format!("{INCLUSIONS} in {CONFIG_MAP} leaves its kind out")
         } else {
             return Ok(());

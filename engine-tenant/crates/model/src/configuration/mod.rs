@@ -1,7 +1,9 @@
-//! The settings in `argocd-cm` and `argocd-cmd-params-cm` that restrict what Applications and sets do.
+//! The settings in `argocd-cm` and `argocd-cmd-params-cm` that restrict what Applications and sets
+//! do.
 //!
-//! Everything here is pure. A setting that cannot be read is never passed over: it stops all that it could restrict. Each
-//! project carries the configuration, so whatever has a project applies the same settings.
+//! Everything here is pure. A setting that cannot be read is never passed over: it stops all that
+//! it could restrict. Each project carries the configuration, so whatever has a project applies the
+//! same settings.
 
 mod differences;
 mod entries;
@@ -34,7 +36,10 @@ pub const GLOBAL_PROJECTS: &str = "globalProjects";
 const IN_CLUSTER: &str = "cluster.inClusterEnabled";
 const IMPERSONATION: &str = "application.sync.impersonation.enabled";
 const VALUE_FILE_SCHEMES: &str = "helm.valuesFileSchemes";
-const TOOLS: [(SourceType, &str); 2] = [(SourceType::Helm, "helm.enable"), (SourceType::Kustomize, "kustomize.enable")];
+const TOOLS: [(SourceType, &str); 2] = [
+    (SourceType::Helm, "helm.enable"),
+    (SourceType::Kustomize, "kustomize.enable"),
+];
 const APP_NAMESPACES: &str = "application.namespaces";
 /// The key that says whether a request to sync may add `Replace=true`.
 pub const REPLACE: &str = "server.sync.replace.allowed";
@@ -71,7 +76,10 @@ struct GlobalProject {
 }
 
 fn global_projects(text: &str) -> Result<Vec<(String, Selector)>, String> {
-    let read = |GlobalProject { project_name, label_selector }| match Selector::try_from(label_selector) {
+    let read = |GlobalProject {
+                    project_name,
+                    label_selector,
+                }| match Selector::try_from(label_selector) {
         _ if project_name.is_empty() => Err("an entry has no projectName".to_owned()),
         Ok(selector) => Ok((project_name, selector)),
         Err(error) => Err(format!("the labelSelector for {project_name}: {error}")),
@@ -81,31 +89,50 @@ fn global_projects(text: &str) -> Result<Vec<(String, Selector)>, String> {
 
 /// The refusal of something that a setting forbids.
 pub fn forbidden(cause: &str) -> Problem {
-    Problem::new(code::FORBIDDEN_BY_SETTING, format!("{cause}; ask the platform team"))
+    Problem::new(
+        code::FORBIDDEN_BY_SETTING,
+        format!("{cause}; ask the platform team"),
+    )
 }
 
 /// One line for each key of the two ConfigMaps that is not honoured in full. None quotes a value.
 pub fn notices(objects: &[Arc<Object>]) -> Vec<String> {
-    let of = |name| Entries::of(objects, name).keys().into_iter().filter_map(move |key| keys::notice(name, &key));
-    keys::TABLE.into_iter().flat_map(|(name, _)| of(name)).collect()
+    let of = |name| {
+        Entries::of(objects, name)
+            .keys()
+            .into_iter()
+            .filter_map(move |key| keys::notice(name, &key))
+    };
+    keys::TABLE
+        .into_iter()
+        .flat_map(|(name, _)| of(name))
+        .collect()
 }
 
 impl Configuration {
     /// Reads the two ConfigMaps, if they are among `objects`.
     pub fn read(objects: &[Arc<Object>]) -> Self {
-        let (mut settings, mut parameters) = (Entries::of(objects, CONFIG_MAP), Entries::of(objects, PARAMETERS));
-        let is_zero = |text: &str| tandem_service::time::duration(text.trim()).is_ok_and(|period| period.is_zero());
+        let mut settings = Entries::of(objects, CONFIG_MAP);
+        let mut parameters = Entries::of(objects, PARAMETERS);
+        let is_zero = |text: &str| {
+            tandem_service::time::duration(text.trim()).is_ok_and(|period| period.is_zero())
+        };
         let is_enforced = settings.switch("application.sync.impersonation.enforced") != Some(false);
         Self {
             // First, so that it takes only its own faults.
             sets: Sets::read(&mut parameters),
             ignored: differences::read(&mut settings),
             exclusions: Arc::new(Exclusions::read(&mut settings)),
-            global_projects: settings.read(GLOBAL_PROJECTS, global_projects).unwrap_or_default(),
+            global_projects: settings
+                .read(GLOBAL_PROJECTS, global_projects)
+                .unwrap_or_default(),
             is_polling_off: settings.text("timeout.reconciliation").is_some_and(is_zero),
             refuses_local_cluster: settings.switch(IN_CLUSTER) == Some(false),
             requires_account: settings.switch(IMPERSONATION) == Some(true) && is_enforced,
-            disabled_tools: TOOLS.into_iter().filter(|(_, key)| settings.switch(key) == Some(false)).collect(),
+            disabled_tools: TOOLS
+                .into_iter()
+                .filter(|(_, key)| settings.switch(key) == Some(false))
+                .collect(),
             value_file_schemes: settings.text(VALUE_FILE_SCHEMES).map(list),
             refuses_submodules: parameters.switch("reposerver.enable.git.submodule") == Some(false),
             refuses_replace: parameters.switch(REPLACE) == Some(false),
@@ -116,9 +143,14 @@ impl Configuration {
 
     /// The configuration while a ConfigMap has never been listed, for this `cause`.
     pub fn unknown(config_map: &str, cause: &str) -> Self {
-        let message =
-            format!("the ConfigMap {config_map} has not been read, so all that it could restrict waits: {cause}");
-        Self { faults: vec![Problem::new(code::UNREADABLE_SETTING, message)], ..Self::default() }
+        let message = format!(
+            "the ConfigMap {config_map} has not been read, so all that it could restrict waits: \
+             {cause}"
+        );
+        Self {
+            faults: vec![Problem::new(code::UNREADABLE_SETTING, message)],
+            ..Self::default()
+        }
     }
 
     /// Why no Application may do anything.
@@ -133,7 +165,10 @@ impl Configuration {
 
     /// Why a set in `namespace` may not create, change or delete any Application.
     pub fn hold_on_sets(&self, namespace: &str, engine_namespace: &str) -> Option<Problem> {
-        self.faults.first().cloned().or_else(|| self.sets.hold(namespace, engine_namespace))
+        self.faults
+            .first()
+            .cloned()
+            .or_else(|| self.sets.hold(namespace, engine_namespace))
     }
 
     /// Whether Applications may deploy to the cluster at `server`.
@@ -148,30 +183,48 @@ impl Configuration {
 
     /// Whether Applications may be stored in a namespace that is not the engine's.
     pub fn permits_app_namespace(&self, namespace: &str) -> Result<(), Problem> {
-        if self.app_namespaces.as_ref().is_none_or(|list| list.iter().any(|pattern| pattern.0.matches(namespace))) {
+        if self
+            .app_namespaces
+            .as_ref()
+            .is_none_or(|list| list.iter().any(|pattern| pattern.0.matches(namespace)))
+        {
             return Ok(());
         }
-        Err(forbidden(&format!("{APP_NAMESPACES} in {PARAMETERS} leaves out the namespace {namespace}")))
+        Err(forbidden(&format!(
+            "{APP_NAMESPACES} in {PARAMETERS} leaves out the namespace {namespace}"
+        )))
     }
 
     /// The entries of `application.namespaces`.
     pub fn app_namespaces(&self) -> impl Iterator<Item = String> {
-        self.app_namespaces.iter().flatten().map(ToString::to_string)
+        self.app_namespaces
+            .iter()
+            .flatten()
+            .map(ToString::to_string)
     }
 
     /// Whether a project that names no ServiceAccount may use the engine's own.
     pub fn permits_own_account(&self, project: &str) -> Result<(), Problem> {
         if self.requires_account {
-            let cause = format!("{IMPERSONATION} in {CONFIG_MAP} is on, and project '{project}' has no");
-            return Err(forbidden(&format!("{cause} spec.destinationServiceAccounts")));
+            let cause =
+                format!("{IMPERSONATION} in {CONFIG_MAP} is on, and project '{project}' has no");
+            return Err(forbidden(&format!(
+                "{cause} spec.destinationServiceAccounts"
+            )));
         }
         Ok(())
     }
 
     /// Whether a source may be rendered with a tool.
     pub fn permits_tool(&self, tool: SourceType) -> Result<(), Problem> {
-        match self.disabled_tools.iter().find(|(disabled, _)| *disabled == tool) {
-            Some((_, key)) => Err(forbidden(&format!("the source needs {tool:?}, and {key} in {CONFIG_MAP} is off"))),
+        match self
+            .disabled_tools
+            .iter()
+            .find(|(disabled, _)| *disabled == tool)
+        {
+            Some((_, key)) => Err(forbidden(&format!(
+                "the source needs {tool:?}, and {key} in {CONFIG_MAP} is off"
+            ))),
             None => Ok(()),
         }
     }
@@ -179,22 +232,31 @@ impl Configuration {
     /// Whether a Helm value file may come from a URL.
     pub fn permits_value_file(&self, url: &str) -> Result<(), Problem> {
         let scheme = url.split("://").next().unwrap_or_default();
-        if self.value_file_schemes.as_ref().is_none_or(|list| list.iter().any(|it| it.eq_ignore_ascii_case(scheme))) {
+        if self
+            .value_file_schemes
+            .as_ref()
+            .is_none_or(|list| list.iter().any(|it| it.eq_ignore_ascii_case(scheme)))
+        {
             return Ok(());
         }
-        Err(forbidden(&format!("{VALUE_FILE_SCHEMES} in {CONFIG_MAP} allows no value file from {scheme}://")))
+        Err(forbidden(&format!(
+            "{VALUE_FILE_SCHEMES} in {CONFIG_MAP} allows no value file from {scheme}://"
+        )))
     }
 
     /// Whether a request to sync may add `Replace=true`.
     pub fn permits_replace(&self) -> Result<(), Problem> {
         if self.refuses_replace {
-            return Err(forbidden(&format!("{REPLACE} in {PARAMETERS} is off, so a sync may not add Replace=true")));
+            return Err(forbidden(&format!(
+                "{REPLACE} in {PARAMETERS} is off, so a sync may not add Replace=true"
+            )));
         }
         Ok(())
     }
 }
 
-/// Whether the value of the `skip-reconcile` annotation asks for that. One that is misspelt must still hold.
+/// Whether the value of the `skip-reconcile` annotation asks for that. One that is misspelt must
+/// still hold.
 pub fn skips_reconcile(annotation: Option<&str>) -> bool {
     annotation.is_some_and(|value| switch(value) != Some(false))
 }

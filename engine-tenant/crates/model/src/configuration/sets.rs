@@ -40,15 +40,23 @@ impl Sets {
                 .map_err(|_| "write sync, create-only, create-update or create-delete".into())
         };
         let preserved = |parameters: &Entries, what: &str| {
-            list(parameters.text(&format!("applicationsetcontroller.global.preserved.{what}")).unwrap_or_default())
+            list(
+                parameters
+                    .text(&format!("applicationsetcontroller.global.preserved.{what}"))
+                    .unwrap_or_default(),
+            )
         };
         Self {
             policy: parameters.read("applicationsetcontroller.policy", policy),
-            allows_override: parameters.switch("applicationsetcontroller.enable.policy.override") == Some(true),
+            allows_override: parameters.switch("applicationsetcontroller.enable.policy.override")
+                == Some(true),
             preserved_annotations: preserved(parameters, "annotations"),
             preserved_labels: preserved(parameters, "labels"),
-            has_new_globbing: parameters.switch("applicationsetcontroller.enable.new.git.file.globbing") == Some(true),
-            refuses_submodules: parameters.switch("applicationsetcontroller.enable.git.submodule") == Some(false),
+            has_new_globbing: parameters
+                .switch("applicationsetcontroller.enable.new.git.file.globbing")
+                == Some(true),
+            refuses_submodules: parameters.switch("applicationsetcontroller.enable.git.submodule")
+                == Some(false),
             is_dry_run: parameters.switch(DRY_RUN) == Some(true),
             namespaces: parameters.namespaces(NAMESPACES),
             faults: parameters.take_faults(),
@@ -56,13 +64,18 @@ impl Sets {
     }
 
     pub(super) fn hold(&self, namespace: &str, engine_namespace: &str) -> Option<Problem> {
-        let is_listed = |list: &Vec<GlobOrRegex>| list.iter().any(|pattern| pattern.0.matches(namespace));
+        let is_listed =
+            |list: &Vec<GlobOrRegex>| list.iter().any(|pattern| pattern.0.matches(namespace));
         if let Some(fault) = self.faults.first() {
             Some(fault.clone())
         } else if self.is_dry_run {
-            Some(forbidden(&format!("{DRY_RUN} in {PARAMETERS} is on, so the set changes no Application")))
+            Some(forbidden(&format!(
+                "{DRY_RUN} in {PARAMETERS} is on, so the set changes no Application"
+            )))
         } else if namespace != engine_namespace && !self.namespaces.as_ref().is_none_or(is_listed) {
-            Some(forbidden(&format!("{NAMESPACES} in {PARAMETERS} leaves out the namespace {namespace}")))
+            Some(forbidden(&format!(
+                "{NAMESPACES} in {PARAMETERS} leaves out the namespace {namespace}"
+            )))
         } else {
             None
         }

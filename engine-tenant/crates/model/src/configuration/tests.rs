@@ -8,8 +8,11 @@ use super::{keys::Class, *};
 const EDGE: &str = "https://edge.example.com";
 
 fn objects(settings: Value, parameters: Value) -> [Arc<Object>; 2] {
-    [(CONFIG_MAP, settings), (PARAMETERS, parameters)]
-        .map(|(name, data)| Arc::new(Object(json!({"kind": "ConfigMap", "metadata": {"name": name}, "data": data}))))
+    [(CONFIG_MAP, settings), (PARAMETERS, parameters)].map(|(name, data)| {
+        Arc::new(Object(
+            json!({"kind": "ConfigMap", "metadata": {"name": name}, "data": data}),
+        ))
+    })
 }
 
 /// The configuration of these two ConfigMaps' data.
@@ -25,14 +28,35 @@ fn a_restriction_that_cannot_be_read_stops_everything_and_is_named() {
         ("resource.exclusions", "- apiGroups: ['[a']"),
         ("resource.inclusions", "["),
         ("globalProjects", "- labelSelector: {}"),
-        ("globalProjects", "- {projectName: a, labelSelector: {matchLabel: {a: b}}}"),
-        ("globalProjects", "- {projectName: a, labelSelector: {matchExpressions: [{key: a, operator: Is}]}}"),
+        (
+            "globalProjects",
+            "- {projectName: a, labelSelector: {matchLabel: {a: b}}}",
+        ),
+        (
+            "globalProjects",
+            "- {projectName: a, labelSelector: {matchExpressions: [{key: a, operator: Is}]}}",
+        ),
         ("resource.customizations", "- a"),
-        ("resource.customizations", "Pod: {ignoreDifferences: 'jsonPointers: [spec]'}"),
-        ("resource.customizations.ignoreDifferences.all", "jsonPointer: [/spec]"),
-        ("resource.customizations.ignoreDifferences.Pod", "jqPathExpressions: ['.a[']"),
-        ("resource.customizations.ignoreDifferences.a_b_Pod", "jsonPointers: [/spec]"),
-        ("resource.customizations.ignoreDifference.Pod", "jsonPointers: [/spec]"),
+        (
+            "resource.customizations",
+            "Pod: {ignoreDifferences: 'jsonPointers: [spec]'}",
+        ),
+        (
+            "resource.customizations.ignoreDifferences.all",
+            "jsonPointer: [/spec]",
+        ),
+        (
+            "resource.customizations.ignoreDifferences.Pod",
+            "jqPathExpressions: ['.a[']",
+        ),
+        (
+            "resource.customizations.ignoreDifferences.a_b_Pod",
+            "jsonPointers: [/spec]",
+        ),
+        (
+            "resource.customizations.ignoreDifference.Pod",
+            "jsonPointers: [/spec]",
+        ),
         ("helm.enable", "no"),
         ("cluster.inClusterEnabled", "off"),
         ("application.sync.impersonation.enabled", "yes"),
@@ -40,7 +64,9 @@ fn a_restriction_that_cannot_be_read_stops_everything_and_is_named() {
         ("server.sync.replace.allowed", "never"),
     ] {
         let read = configuration(json!({key: value}), json!({key: value}));
-        let [fault] = read.faults() else { panic!("{key}: {value}: {:?}", read.faults()) };
+        let [fault] = read.faults() else {
+            panic!("{key}: {value}: {:?}", read.faults())
+        };
         assert!(fault.message.starts_with(key), "{fault}");
         assert_eq!(read.hold_on_sets("argocd", "argocd").as_ref(), Some(fault));
     }
@@ -61,7 +87,11 @@ fn a_setting_for_sets_holds_only_sets() {
         let key = format!("applicationsetcontroller.{key}");
         let read = configuration(json!({}), json!({&key: value}));
         let hold = read.hold_on_sets(namespace, "argocd");
-        assert_eq!(hold.map(|hold| hold.message.contains(&key)), holds.then_some(true), "{key}: {value}");
+        assert_eq!(
+            hold.map(|hold| hold.message.contains(&key)),
+            holds.then_some(true),
+            "{key}: {value}"
+        );
         assert_eq!(read.faults(), []);
     }
 }
@@ -70,7 +100,8 @@ fn a_setting_for_sets_holds_only_sets() {
 fn exclusions_outrank_inclusions_which_bind_only_their_clusters() {
     let read = configuration(
         json!({
-            "resource.exclusions": "  ### Noise\n  - apiGroups: ['', '*.k8s.io']\n    kinds: [Endpoints, Lease]\n  - {apiGroups: [velero.io], clusters: ['https://*.example.com/']}",
+            "resource.exclusions": "  ### Noise\n  - apiGroups: ['', '*.k8s.io']\n    kinds: [Endpoints, Lease]\n  - \
+             {apiGroups: [velero.io], clusters: ['https://*.example.com/']}",
             "resource.inclusions": "- {apiGroups: ['', velero.io], kinds: ['*'], clusters: [https://edge.example.com]}",
         }),
         json!({}),
@@ -86,7 +117,9 @@ fn exclusions_outrank_inclusions_which_bind_only_their_clusters() {
         (EDGE, "", "Service", true),
         (EDGE, "", "Endpoints", false),
     ] {
-        let verdict = read.exclusions.permit(server, &ObjectId::new(group, kind, "shop", "a"));
+        let verdict = read
+            .exclusions
+            .permit(server, &ObjectId::new(group, kind, "shop", "a"));
         assert_eq!(verdict.is_ok(), permitted, "{kind} on {server}");
     }
 }
@@ -117,7 +150,11 @@ fn ignored_differences_come_from_each_form_and_a_kinds_own_key_replaces_the_olde
     ] {
         let rules = json!(read.ignored.rules([(group, kind)])).to_string();
         let words = ["all", ".own", "older", "mesh", "replaced", "updates"].into_iter();
-        assert_eq!(Vec::from_iter(words.filter(|word| rules.contains(&format!("\"{word}\"")))), expected, "{kind}");
+        assert_eq!(
+            Vec::from_iter(words.filter(|word| rules.contains(&format!("\"{word}\"")))),
+            expected,
+            "{kind}"
+        );
     }
 }
 
@@ -126,10 +163,24 @@ fn each_switch_forbids_what_it_names_and_nothing_else() {
     let refusals = |read: &Configuration| {
         let all = [
             ("helm", read.permits_tool(SourceType::Helm).is_err()),
-            ("kustomize", read.permits_tool(SourceType::Kustomize).is_err()),
-            ("directory", read.permits_tool(SourceType::Directory).is_err()),
-            ("http", read.permits_value_file("http://example.com/a.yaml").is_err()),
-            ("https", read.permits_value_file("https://example.com/a.yaml").is_err()),
+            (
+                "kustomize",
+                read.permits_tool(SourceType::Kustomize).is_err(),
+            ),
+            (
+                "directory",
+                read.permits_tool(SourceType::Directory).is_err(),
+            ),
+            (
+                "http",
+                read.permits_value_file("http://example.com/a.yaml")
+                    .is_err(),
+            ),
+            (
+                "https",
+                read.permits_value_file("https://example.com/a.yaml")
+                    .is_err(),
+            ),
             ("hub", read.permits_cluster(LOCAL_SERVER).is_err()),
             ("edge", read.permits_cluster(EDGE).is_err()),
             ("account", read.permits_own_account("shop").is_err()),
@@ -139,25 +190,46 @@ fn each_switch_forbids_what_it_names_and_nothing_else() {
             ("polling", read.is_polling_off),
             ("submodules", read.refuses_submodules),
         ];
-        Vec::from_iter(all.into_iter().filter(|(_, is_refused)| *is_refused).map(|(name, _)| name)).join(" ")
+        Vec::from_iter(
+            all.into_iter()
+                .filter(|(_, is_refused)| *is_refused)
+                .map(|(name, _)| name),
+        )
+        .join(" ")
     };
     for (data, expected) in [
         (json!({}), ""),
-        (json!({"helm.enable": "false", "kustomize.enable": ""}), "helm"),
-        (json!({"helm.enable": "true", "kustomize.enable": "False"}), "kustomize"),
+        (
+            json!({"helm.enable": "false", "kustomize.enable": ""}),
+            "helm",
+        ),
+        (
+            json!({"helm.enable": "true", "kustomize.enable": "False"}),
+            "kustomize",
+        ),
         (json!({"helm.valuesFileSchemes": "https, s3"}), "http"),
         (json!({"helm.valuesFileSchemes": ""}), "http https"),
         (json!({"cluster.inClusterEnabled": "false\n"}), "hub"),
         (json!({IMPERSONATION: "true"}), "account"),
-        (json!({IMPERSONATION: "true", "application.sync.impersonation.enforced": "false"}), ""),
+        (
+            json!({IMPERSONATION: "true", "application.sync.impersonation.enforced": "false"}),
+            "",
+        ),
         (json!({"server.sync.replace.allowed": "false"}), "replace"),
         (json!({"application.namespaces": "sh*, other"}), "bank"),
         (json!({"timeout.reconciliation": "0s"}), "polling"),
         (json!({"timeout.reconciliation": "0"}), "polling"),
         (json!({"timeout.reconciliation": "120s"}), ""),
-        (json!({"reposerver.enable.git.submodule": "false"}), "submodules"),
+        (
+            json!({"reposerver.enable.git.submodule": "false"}),
+            "submodules",
+        ),
     ] {
-        assert_eq!(refusals(&configuration(data.clone(), data.clone())), expected, "{data}");
+        assert_eq!(
+            refusals(&configuration(data.clone(), data.clone())),
+            expected,
+            "{data}"
+        );
     }
 }
 
@@ -166,31 +238,63 @@ fn every_key_that_is_not_honoured_is_named_without_its_value() {
     let settings = json!({"dex.config": "hunter2", "url": "hunter2", "exclusions": "hunter2", "project.links": ""});
     let parameters = json!({"applicationsetcontroller.policy": "sync", "redis.server": "hunter2"});
     let notices = notices(&objects(settings, parameters));
-    let named: Vec<_> = notices.iter().filter_map(|notice| notice.split(' ').next()).collect();
-    assert_eq!(named, ["dex.config", "exclusions", "project.links", "redis.server"]);
+    let named: Vec<_> = notices
+        .iter()
+        .filter_map(|notice| notice.split(' ').next())
+        .collect();
+    assert_eq!(
+        named,
+        ["dex.config", "exclusions", "project.links", "redis.server"]
+    );
     assert!(!notices.concat().contains("hunter2"));
 }
 
 #[test]
 fn a_restriction_that_is_misspelt_or_misplaced_is_named_with_the_right_key() {
     for (config_map, key, meant) in [
-        (CONFIG_MAP, "server.rbac.rollback.enforce.enabled", "server.rbac.rollback.enforce.enable in argocd-cm"),
-        (CONFIG_MAP, "applicationsetcontroller.policy", "applicationsetcontroller.policy in argocd-cmd-params-cm"),
-        (PARAMETERS, "applicationsetcontroller.policies", "applicationsetcontroller.policy in argocd-cmd-params-cm"),
+        (
+            CONFIG_MAP,
+            "server.rbac.rollback.enforce.enabled",
+            "server.rbac.rollback.enforce.enable in argocd-cm",
+        ),
+        (
+            CONFIG_MAP,
+            "applicationsetcontroller.policy",
+            "applicationsetcontroller.policy in argocd-cmd-params-cm",
+        ),
+        (
+            PARAMETERS,
+            "applicationsetcontroller.policies",
+            "applicationsetcontroller.policy in argocd-cmd-params-cm",
+        ),
     ] {
-        assert!(keys::notice(config_map, key).unwrap().contains(&format!("if you meant {meant},")), "{key}");
+        assert!(
+            keys::notice(config_map, key)
+                .unwrap()
+                .contains(&format!("if you meant {meant},")),
+            "{key}"
+        );
     }
-    assert!(keys::notice(PARAMETERS, "applicationsetcontroller.debug").unwrap().contains("it tunes"));
+    assert!(
+        keys::notice(PARAMETERS, "applicationsetcontroller.debug")
+            .unwrap()
+            .contains("it tunes")
+    );
 }
 
 #[test]
 fn the_manual_has_each_row_of_the_table() {
-    let page =
-        std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../../docs/reference/settings.md")).unwrap();
+    let page = std::fs::read_to_string(concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/../../../docs/reference/settings.md"
+    ))
+    .unwrap();
     for (patterns, class) in keys::TABLE.iter().flat_map(|(_, rows)| *rows) {
         let keys: Vec<_> = patterns.split(' ').map(|key| format!("`{key}`")).collect();
         match class {
-            Class::Honoured => keys.iter().for_each(|key| assert!(page.contains(key), "{key}")),
+            Class::Honoured => keys
+                .iter()
+                .for_each(|key| assert!(page.contains(key), "{key}")),
             Class::Partly(note) | Class::Always(note) | Class::Unread(note) => {
                 let row = format!("| {} | {note} |", keys.join(", "));
                 assert!(page.contains(&row), "{row}");
@@ -203,9 +307,15 @@ fn the_manual_has_each_row_of_the_table() {
 fn a_fuzzed_configuration_is_read_or_refused() {
     let data = json!({
         "resource.exclusions": "- {apiGroups: ['*.io'], kinds: [A], clusters: ['https://*']}",
-        "globalProjects": "- {projectName: a, labelSelector: {matchExpressions: [{key: a, operator: In, values: [b]}]}}",
+        "globalProjects": "- {projectName: a, labelSelector: {matchExpressions: [{key: a, operator: In, values: \
+         [b]}]}}",
         "resource.customizations": "a/B: {ignoreDifferences: 'jsonPointers: [/a]'}",
         "applicationsetcontroller.namespaces": "a-*, /b/",
     });
-    tandem_manifest::fuzz::values(&[data], |data| configuration(data.clone(), data.clone()).all_faults().count() == 0);
+    tandem_manifest::fuzz::values(&[data], |data| {
+        configuration(data.clone(), data.clone())
+            .all_faults()
+            .count()
+            == 0
+    });
 }

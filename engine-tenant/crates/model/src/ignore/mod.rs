@@ -15,32 +15,55 @@ use crate::{application::spec::IgnoredDifference, pattern::Glob};
 pub struct Ignored(Vec<(Glob, Glob, Rule)>);
 
 impl Ignored {
-    /// Reads an Application's entries. One that is not understood is an error, as passing over it would overwrite its
-    /// fields.
+    /// Reads an Application's entries. One that is not understood is an error, as passing over it
+    /// would overwrite its fields.
     pub fn parse(entries: &[IgnoredDifference]) -> Result<Self, Problem> {
-        let (mut ignored, mut expressions) = (Self::default(), Expressions::default());
+        let mut ignored = Self::default();
+        let mut expressions = Expressions::default();
         for (index, entry) in entries.iter().enumerate() {
-            let invalid =
-                |fault| Problem::new(code::INVALID_IGNORE_RULE, format!("spec.ignoreDifferences[{index}]: {fault}"));
+            let invalid = |fault| {
+                Problem::new(
+                    code::INVALID_IGNORE_RULE,
+                    format!("spec.ignoreDifferences[{index}]: {fault}"),
+                )
+            };
             ignored.add(entry, &mut expressions).map_err(invalid)?;
         }
         Ok(ignored)
     }
 
     /// Reads one more entry.
-    pub fn add(&mut self, entry: &IgnoredDifference, expressions: &mut Expressions) -> Result<(), String> {
+    pub fn add(
+        &mut self,
+        entry: &IgnoredDifference,
+        expressions: &mut Expressions,
+    ) -> Result<(), String> {
         let glob = |text: &String| Glob::try_from(text.clone()).map_err(|error| error.to_string());
-        let (group, kind) = (glob(&entry.group)?, glob(&entry.kind)?);
+        let group = glob(&entry.group)?;
+        let kind = glob(&entry.kind)?;
         let pointers = entry.json_pointers.iter().map(|pointer| pointer.parse());
-        let paths = pointers.chain(entry.jq_path_expressions.iter().map(|text| expressions.read(text)));
+        let paths = pointers.chain(
+            entry
+                .jq_path_expressions
+                .iter()
+                .map(|text| expressions.read(text)),
+        );
         let paths: Vec<Pattern> = paths.collect::<Result<_, _>>()?;
         let given = |text: &String| (!text.is_empty()).then(|| text.clone());
-        let rule = Rule { namespace: given(&entry.namespace), name: given(&entry.name), ..Rule::default() };
+        let rule = Rule {
+            namespace: given(&entry.namespace),
+            name: given(&entry.name),
+            ..Rule::default()
+        };
         // One rule with both would cover only the fields that both name.
-        let by_manager = Rule { managers: entry.managed_fields_managers.clone(), ..rule.clone() };
+        let by_manager = Rule {
+            managers: entry.managed_fields_managers.clone(),
+            ..rule.clone()
+        };
         let both = [Rule { paths, ..rule }, by_manager].into_iter();
         let used = both.filter(|rule| !rule.paths.is_empty() || !rule.managers.is_empty());
-        self.0.extend(used.map(|rule| (group.clone(), kind.clone(), rule)));
+        self.0
+            .extend(used.map(|rule| (group.clone(), kind.clone(), rule)));
         Ok(())
     }
 
@@ -53,7 +76,10 @@ impl Ignored {
     pub fn rules<'a>(&self, kinds: impl IntoIterator<Item = (&'a str, &'a str)>) -> Vec<Rule> {
         let mut rules = Vec::new();
         for (group, kind) in BTreeSet::from_iter(kinds) {
-            let matching = self.0.iter().filter(|(groups, kinds, _)| groups.matches(group) && kinds.matches(kind));
+            let matching = self
+                .0
+                .iter()
+                .filter(|(groups, kinds, _)| groups.matches(group) && kinds.matches(kind));
             rules.extend(matching.map(|(_, _, rule)| Rule {
                 group: Some(group.into()),
                 kind: Some(kind.into()),
@@ -74,9 +100,18 @@ mod tests {
     fn an_entry_covers_the_kinds_that_its_globs_match() {
         let entries = json!([{"group": "*", "kind": "*Set", "jsonPointers": ["/a"], "managedFieldsManagers": ["m"]}]);
         let ignored = Ignored::parse(&serde_json::from_value::<Vec<_>>(entries).unwrap()).unwrap();
-        let rules = ignored.rules([("apps", "StatefulSet"), ("apps", "Deployment"), ("apps", "StatefulSet")]);
-        let shapes: Vec<_> =
-            rules.iter().map(|rule| (rule.kind.as_deref(), rule.paths.len(), rule.managers.len())).collect();
-        assert_eq!(shapes, [(Some("StatefulSet"), 1, 0), (Some("StatefulSet"), 0, 1)]);
+        let rules = ignored.rules([
+            ("apps", "StatefulSet"),
+            ("apps", "Deployment"),
+            ("apps", "StatefulSet"),
+        ]);
+        let shapes: Vec<_> = rules
+            .iter()
+            .map(|rule| (rule.kind.as_deref(), rule.paths.len(), rule.managers.len()))
+            .collect();
+        assert_eq!(
+            shapes,
+            [(Some("StatefulSet"), 1, 0), (Some("StatefulSet"), 0, 1)]
+        );
     }
 }

@@ -1,4 +1,5 @@
-//! A project as it takes effect: with the engine's configuration, and with what it inherits from global projects.
+//! A project as it takes effect: with the engine's configuration, and with what it inherits from
+//! global projects.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -12,15 +13,24 @@ use crate::configuration::{CONFIG_MAP, Configuration, GLOBAL_PROJECTS};
 pub type Written = BTreeMap<String, Result<Project, Vec<Problem>>>;
 
 impl Project {
-    /// This project under a configuration. It allows nothing if that has a fault, or if a global project that selects
-    /// it is missing or invalid, since either may hold a restriction.
-    pub fn under(&self, configuration: &Arc<Configuration>, written: &Written) -> Result<Self, Vec<Problem>> {
+    /// This project under a configuration. It allows nothing if that has a fault, or if a global
+    /// project that selects it is missing or invalid, since either may hold a restriction.
+    pub fn under(
+        &self,
+        configuration: &Arc<Configuration>,
+        written: &Written,
+    ) -> Result<Self, Vec<Problem>> {
         if !configuration.faults().is_empty() {
             return Err(configuration.faults().to_vec());
         }
-        let mut project = Self { configuration: configuration.clone(), ..self.clone() };
+        let mut project = Self {
+            configuration: configuration.clone(),
+            ..self.clone()
+        };
         let globals = configuration.global_projects.iter();
-        for (name, _) in globals.filter(|(name, selector)| *name != self.name && selector.matches(&self.labels)) {
+        for (name, _) in
+            globals.filter(|(name, selector)| *name != self.name && selector.matches(&self.labels))
+        {
             let fault = match written.get(name) {
                 Some(Ok(global)) => {
                     project.inherit(global);
@@ -30,8 +40,8 @@ impl Project {
                 None => "does not exist",
             };
             let message = format!(
-                "{GLOBAL_PROJECTS} in {CONFIG_MAP} makes project '{}' inherit from '{name}', which {fault}; ask the \
-                 platform team",
+                "{GLOBAL_PROJECTS} in {CONFIG_MAP} makes project '{}' inherit from '{name}', \
+                 which {fault}; ask the platform team",
                 self.name
             );
             return Err(vec![Problem::new(code::UNREADABLE_SETTING, message)]);
@@ -41,17 +51,33 @@ impl Project {
 
     /// Appends the lists that Argo CD does.
     fn inherit(&mut self, global: &Self) {
-        let (own, more) = (Arc::make_mut(&mut self.spec), &global.spec);
+        let own = Arc::make_mut(&mut self.spec);
+        let more = &global.spec;
         own.source_repos.extend_from_slice(&more.source_repos);
         own.destinations.extend_from_slice(&more.destinations);
-        own.destination_service_accounts.extend_from_slice(&more.destination_service_accounts);
-        own.cluster_resource_whitelist.extend_from_slice(&more.cluster_resource_whitelist);
-        own.cluster_resource_blacklist.extend_from_slice(&more.cluster_resource_blacklist);
-        own.namespace_resource_blacklist.extend_from_slice(&more.namespace_resource_blacklist);
-        if let Some(kinds) = more.namespace_resource_whitelist.as_ref().filter(|kinds| !kinds.is_empty()) {
-            own.namespace_resource_whitelist.get_or_insert_default().extend_from_slice(kinds);
+        own.destination_service_accounts
+            .extend_from_slice(&more.destination_service_accounts);
+        own.cluster_resource_whitelist
+            .extend_from_slice(&more.cluster_resource_whitelist);
+        own.cluster_resource_blacklist
+            .extend_from_slice(&more.cluster_resource_blacklist);
+        own.namespace_resource_blacklist
+            .extend_from_slice(&more.namespace_resource_blacklist);
+        if let Some(kinds) = more
+            .namespace_resource_whitelist
+            .as_ref()
+            .filter(|kinds| !kinds.is_empty())
+        {
+            own.namespace_resource_whitelist
+                .get_or_insert_default()
+                .extend_from_slice(kinds);
         }
-        self.windows.extend(global.windows.iter().map(|window| window.inherited_from(&global.name)));
+        self.windows.extend(
+            global
+                .windows
+                .iter()
+                .map(|window| window.inherited_from(&global.name)),
+        );
     }
 }
 
@@ -65,12 +91,21 @@ mod tests {
 
     fn effective(labels: Value, global: Option<Value>) -> Result<Project, Vec<Problem>> {
         let parse = |name: &str, spec| {
-            Project::parse(&Object(json!({"metadata": {"name": name, "labels": labels}, "spec": spec})), "argocd")
+            Project::parse(
+                &Object(json!({"metadata": {"name": name, "labels": labels}, "spec": spec})),
+                "argocd",
+            )
         };
         let written = Written::from_iter(global.map(|spec| ("base".into(), parse("base", spec))));
         let entries = "- {projectName: base, labelSelector: {matchLabels: {tier: prod}}}";
-        let own = parse("shop", json!({"destinations": [{"server": "*", "namespace": "*"}]}))?;
-        own.under(&configuration(json!({GLOBAL_PROJECTS: entries}), json!({})), &written)
+        let own = parse(
+            "shop",
+            json!({"destinations": [{"server": "*", "namespace": "*"}]}),
+        )?;
+        own.under(
+            &configuration(json!({GLOBAL_PROJECTS: entries}), json!({})),
+            &written,
+        )
     }
 
     #[test]
@@ -88,18 +123,27 @@ mod tests {
         for (tier, inherits) in [("prod", true), ("dev", false)] {
             let project = effective(json!({"tier": tier}), Some(global.clone())).unwrap();
             let permits = |group, kind, namespace| {
-                project.permits_object(at("shop"), &ObjectId::new(group, kind, namespace, "a")).is_ok()
+                project
+                    .permits_object(at("shop"), &ObjectId::new(group, kind, namespace, "a"))
+                    .is_ok()
             };
             assert!(permits("", "ConfigMap", "shop") && !permits("", "Node", ""));
-            let closed = project.gate("web", at("shop"), false, Default::default()).closed;
+            let closed = project
+                .gate("web", at("shop"), false, Default::default())
+                .closed;
             let inherited = [
-                project.permits_repo(&RepoUrl::parse("https://example.com/web").unwrap()).is_ok(),
+                project
+                    .permits_repo(&RepoUrl::parse("https://example.com/web").unwrap())
+                    .is_ok(),
                 project.permits_destination(at("kube-system")).is_err(),
                 !permits("apps", "Deployment", "shop"),
                 !permits("", "Secret", "shop"),
                 permits("", "PersistentVolume", ""),
                 project.service_account(at("shop")).unwrap().is_some(),
-                closed.is_some_and(|why| why.message.contains("spec.syncWindows[0] of the global project 'base'")),
+                closed.is_some_and(|why| {
+                    why.message
+                        .contains("spec.syncWindows[0] of the global project 'base'")
+                }),
             ];
             assert_eq!(inherited, [inherits; 7], "{tier}");
         }
@@ -107,8 +151,15 @@ mod tests {
 
     #[test]
     fn a_global_project_that_is_missing_or_invalid_stops_only_those_that_it_selects() {
-        for (global, expected) in [(None, "does not exist"), (Some(json!({"syncWindow": []})), "is invalid")] {
-            assert!(effective(json!({"tier": "prod"}), global.clone()).unwrap_err()[0].message.contains(expected));
+        for (global, expected) in [
+            (None, "does not exist"),
+            (Some(json!({"syncWindow": []})), "is invalid"),
+        ] {
+            assert!(
+                effective(json!({"tier": "prod"}), global.clone()).unwrap_err()[0]
+                    .message
+                    .contains(expected)
+            );
             assert!(effective(json!({}), global).is_ok());
         }
     }

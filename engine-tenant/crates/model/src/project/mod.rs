@@ -1,7 +1,9 @@
-//! The AppProject: what a tenant's Applications may read, where and what they may write, as whom, and when.
+//! The AppProject: what a tenant's Applications may read, where and what they may write, as whom,
+//! and when.
 //!
-//! Every rule is a pure function of the project, so the controller and offline checks give the same answers. A
-//! project that cannot be understood in full is refused as a whole, and so allows nothing.
+//! Every rule is a pure function of the project, so the controller and offline checks give the same
+//! answers. A project that cannot be understood in full is refused as a whole, and so allows
+//! nothing.
 
 mod global;
 mod rules;
@@ -18,7 +20,10 @@ use std::{
 };
 
 pub use global::Written;
-use k8s_openapi::{apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition, jiff::Timestamp};
+use k8s_openapi::{
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+    jiff::Timestamp,
+};
 pub use rules::Place;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -31,7 +36,12 @@ static SPEC: LazyLock<Value> = LazyLock::new(schema::of::<spec::ProjectSpec>);
 /// The definition of the AppProject kind.
 pub fn crd() -> CustomResourceDefinition {
     let status = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
-    schema::crd("AppProject", &["appproj", "appprojs"], json!({"spec": *SPEC, "status": status}), Value::Null)
+    schema::crd(
+        "AppProject",
+        &["appproj", "appprojs"],
+        json!({"spec": *SPEC, "status": status}),
+        Value::Null,
+    )
 }
 
 /// A valid AppProject.
@@ -49,8 +59,8 @@ pub struct Project {
 }
 
 impl Project {
-    /// Reads an AppProject for the engine that runs in `engine_namespace`. It takes effect [under](Self::under) a
-    /// configuration.
+    /// Reads an AppProject for the engine that runs in `engine_namespace`. It takes effect
+    /// [under](Self::under) a configuration.
     pub fn parse(object: &Object, engine_namespace: &str) -> Result<Self, Vec<Problem>> {
         let invalid = |message| Problem::new(code::INVALID_PROJECT, message).on(object.id());
         let spec: spec::ProjectSpec = schema::read(&SPEC, "spec", &object.0["spec"])
@@ -66,7 +76,8 @@ impl Project {
         if !faults.is_empty() {
             return Err(faults.into_iter().map(invalid).collect());
         }
-        let (role_faults, spec) = (Policy::faults_of_project(object), Arc::new(spec));
+        let role_faults = Policy::faults_of_project(object);
+        let spec = Arc::new(spec);
         Ok(Self {
             name: object.name().into(),
             engine_namespace: engine_namespace.into(),
@@ -91,18 +102,35 @@ impl Project {
 
     /// Settings that have no effect. They stop nothing.
     pub fn notices(&self) -> Vec<Problem> {
-        let notice = |message| Problem::new(code::PROJECT_NOTICE, format!("project '{}': {message}", self.name));
+        let notice = |message| {
+            Problem::new(
+                code::PROJECT_NOTICE,
+                format!("project '{}': {message}", self.name),
+            )
+        };
         let roles = self.role_faults.iter().cloned();
-        validate::notices(&self.spec).into_iter().chain(roles).map(notice).collect()
+        validate::notices(&self.spec)
+            .into_iter()
+            .chain(roles)
+            .map(notice)
+            .collect()
     }
 
-    /// The IDs of the keys of which one must have signed each commit. Empty if commits need no signature.
+    /// The IDs of the keys of which one must have signed each commit. Empty if commits need no
+    /// signature.
     pub fn signature_keys(&self) -> Vec<&str> {
-        self.spec.signature_keys.iter().map(|key| key.key_id.as_str()).collect()
+        self.spec
+            .signature_keys
+            .iter()
+            .map(|key| key.key_id.as_str())
+            .collect()
     }
 
     /// Whether an Application warns of objects in its namespace that no Application manages.
     pub fn warns_of_orphans(&self) -> bool {
-        self.spec.orphaned_resources.as_ref().is_some_and(|orphans| orphans.warn)
+        self.spec
+            .orphaned_resources
+            .as_ref()
+            .is_some_and(|orphans| orphans.warn)
     }
 }

@@ -133,7 +133,8 @@ pub struct Role {
     pub name: String,
     /// Free text.
     pub description: String,
-    /// Lines of the form `p, proj:<project>:<role>, <resource>, <action>, <project>/<glob>, allow|deny`.
+    /// Lines of the form `p, proj:<project>:<role>, <resource>, <action>, <project>/<glob>,
+    /// allow|deny`.
     pub policies: Vec<String>,
     /// The groups that hold the role.
     pub groups: Vec<String>,
@@ -153,12 +154,19 @@ pub struct Token {
     pub exp: Option<i64>,
 }
 
-/// A cluster's address is compared without a final slash, so a pattern that kept one would refuse nothing.
+/// A cluster's address is compared without a final slash, so a pattern that kept one would refuse
+/// nothing.
 fn trimmed<T: TryFrom<String, Error = BadPattern>, E: Error>(pattern: String) -> Result<T, E> {
-    pattern.trim_end_matches('/').to_owned().try_into().map_err(E::custom)
+    pattern
+        .trim_end_matches('/')
+        .to_owned()
+        .try_into()
+        .map_err(E::custom)
 }
 
-fn address<'de, D: Deserializer<'de>, T: TryFrom<String, Error = BadPattern>>(from: D) -> Result<T, D::Error> {
+fn address<'de, D: Deserializer<'de>, T: TryFrom<String, Error = BadPattern>>(
+    from: D,
+) -> Result<T, D::Error> {
     trimmed(String::deserialize(from)?)
 }
 

@@ -1,6 +1,7 @@
 //! Argo CD's policy, and the decision that it leads to.
 //!
-//! A mistake never allows more than was meant, and takes away only what the mistaken line may have meant to.
+//! A mistake never allows more than was meant, and takes away only what the mistaken line may have
+//! meant to.
 
 mod line;
 
@@ -18,13 +19,24 @@ pub const CONFIG_MAP: &str = "argocd-rbac-cm";
 /// Its key for the claims that stand for groups, which single sign-on reads.
 pub const SCOPES: &str = "scopes";
 
-const BUILT_IN: [&str; 3] =
-    ["p, role:admin, *, *, *, allow", "p, role:readonly, *, get, *, allow", "g, role:admin, role:readonly"];
+const BUILT_IN: [&str; 3] = [
+    "p, role:admin, *, *, *, allow",
+    "p, role:readonly, *, get, *, allow",
+    "g, role:admin, role:readonly",
+];
 /// What a project's role may allow. With `projects` a token could make more tokens.
-const PROJECT_RESOURCES: [&str; 6] = ["applications", "applicationsets", "logs", "repositories", "clusters", "exec"];
+const PROJECT_RESOURCES: [&str; 6] = [
+    "applications",
+    "applicationsets",
+    "logs",
+    "repositories",
+    "clusters",
+    "exec",
+];
 const ALLOWS_NOTHING: &str = "until then it allows nothing";
 const DENIES: &str = "until then it denies all that it may have meant to";
-const BINDS_DENIALS: &str = "until then it grants no role, and what a role that it names denies is denied to everyone";
+const BINDS_DENIALS: &str =
+    "until then it grants no role, and what a role that it names denies is denied to everyone";
 
 /// Someone that a line can name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,7 +47,8 @@ pub enum Subject {
     User(String),
     /// A group, as the identity provider calls it.
     Group(String),
-    /// A role, which only a `g` line, a project or a token gives. No user or group is one, whatever it is called.
+    /// A role, which only a `g` line, a project or a token gives. No user or group is one, whatever
+    /// it is called.
     Role(String),
 }
 
@@ -50,13 +63,17 @@ impl Subject {
         if name.starts_with("role:") || name.starts_with("proj:") {
             return vec![Self::Role(name.into())];
         }
-        vec![Self::User(name.into()), Self::Group(name.into()), Self::Role(name.into())]
+        vec![
+            Self::User(name.into()),
+            Self::Group(name.into()),
+            Self::Role(name.into()),
+        ]
     }
 }
 
 /// What someone wants to do, in the words of a policy line.
 #[derive(Clone, Copy, Debug)]
-pub struct Deed<'a> {
+pub struct Permission<'a> {
     /// Such as `applications`.
     pub resource: &'a str,
     /// Such as `sync`.
@@ -78,8 +95,9 @@ pub enum MatchMode {
 enum Syntax {
     Glob,
     Regex,
-    /// A project's line under [`MatchMode::Regex`]. A Tenant writes globs in any mode, and `delete/*` as an expression
-    /// would allow `delete`. So an allow is an expression only if it has `.*`, and a deny is read both ways.
+    /// A project's line under [`MatchMode::Regex`]. A Tenant writes globs in any mode, and
+    /// `delete/*` as an expression would allow `delete`. So an allow is an expression only if it
+    /// has `.*`, and a deny is read both ways.
     Either,
 }
 
@@ -95,7 +113,8 @@ enum Pattern {
 impl Pattern {
     fn read(text: &str, syntax: Syntax, allows: bool) -> Result<Self, String> {
         let glob = || Glob::try_from(text.to_owned()).map_err(|error| error.to_string());
-        let regex = || Regex::new(text).map_err(|_| format!("{text:?} is not a valid regular expression"));
+        let regex =
+            || Regex::new(text).map_err(|_| format!("{text:?} is not a valid regular expression"));
         match syntax {
             _ if text == "*" => Ok(Self::Anything),
             Syntax::Glob => glob().map(Self::Glob),
@@ -141,7 +160,10 @@ pub struct Policy {
 }
 
 fn texts(list: &Value) -> impl Iterator<Item = &str> {
-    list.as_array().into_iter().flatten().map(|item| item.as_str().unwrap_or_default())
+    list.as_array()
+        .into_iter()
+        .flatten()
+        .map(|item| item.as_str().unwrap_or_default())
 }
 
 impl Policy {
@@ -152,23 +174,39 @@ impl Policy {
 
     /// An AppProject's roles, and what is wrong with them. Every role may get its own project.
     pub fn of_project(project: &Object, mode: MatchMode) -> (Self, Vec<String>) {
-        let (name, mut policy, mut faults) = (project.name(), Self::default(), Vec::new());
-        let syntax = if mode == MatchMode::Regex { Syntax::Either } else { Syntax::Glob };
+        let name = project.name();
+        let mut policy = Self::default();
+        let mut faults = Vec::new();
+        let syntax = if mode == MatchMode::Regex {
+            Syntax::Either
+        } else {
+            Syntax::Glob
+        };
         for (index, entry) in project.list("/spec/roles").iter().enumerate() {
             let role = entry["name"].as_str().unwrap_or_default();
             for (number, text) in texts(&entry["policies"]).enumerate() {
-                let found = text.lines().filter_map(|line| policy.add_to_role(name, role, line, syntax).err());
-                faults.extend(found.map(|fault| format!("spec.roles[{index}].policies[{number}]: {fault}")));
+                let found = text
+                    .lines()
+                    .filter_map(|line| policy.add_to_role(name, role, line, syntax).err());
+                faults.extend(
+                    found.map(|fault| format!("spec.roles[{index}].policies[{number}]: {fault}")),
+                );
             }
             let role = Subject::role(name, role);
             let patterns = ["projects", "get", name].map(String::from);
-            faults.extend(policy.add_rule(vec![role.clone()], &patterns, true, Syntax::Glob).err());
+            faults.extend(
+                policy
+                    .add_rule(vec![role.clone()], &patterns, true, Syntax::Glob)
+                    .err(),
+            );
             for member in texts(&entry["groups"]) {
                 let members = match member.strip_prefix("user:") {
                     Some(user) => vec![Subject::User(user.into())],
                     None => vec![Subject::Group(member.into()), Subject::Role(member.into())],
                 };
-                policy.bindings.extend(members.into_iter().map(|member| (member, role.clone())));
+                policy
+                    .bindings
+                    .extend(members.into_iter().map(|member| (member, role.clone())));
             }
         }
         (policy, faults)
@@ -176,16 +214,30 @@ impl Policy {
 
     /// The platform's policy, from [`CONFIG_MAP`] if that is among `objects`.
     pub fn of_platform(objects: &[Arc<Object>]) -> (Self, Vec<Problem>) {
-        let (mut policy, mut faults) = (Self::default(), Vec::new());
-        faults.extend(BUILT_IN.iter().filter_map(|line| policy.add(line, Syntax::Glob).err()));
+        let mut policy = Self::default();
+        let mut faults = Vec::new();
+        faults.extend(
+            BUILT_IN
+                .iter()
+                .filter_map(|line| policy.add(line, Syntax::Glob).err()),
+        );
         let mut entries = entries_of(objects, "ConfigMap", CONFIG_MAP);
         match entries.remove("policy.matchMode").as_deref() {
             Some("regex") => policy.match_mode = MatchMode::Regex,
             None | Some("" | "glob") => {}
-            Some(_) => faults.push("policy.matchMode must be glob or regex; until then it is glob".into()),
+            Some(_) => {
+                faults.push("policy.matchMode must be glob or regex; until then it is glob".into())
+            }
         }
-        let syntax = if policy.match_mode == MatchMode::Regex { Syntax::Regex } else { Syntax::Glob };
-        policy.default_role = entries.remove("policy.default").filter(|role| !role.is_empty()).map(Subject::Role);
+        let syntax = if policy.match_mode == MatchMode::Regex {
+            Syntax::Regex
+        } else {
+            Syntax::Glob
+        };
+        policy.default_role = entries
+            .remove("policy.default")
+            .filter(|role| !role.is_empty())
+            .map(Subject::Role);
         for (key, value) in entries {
             if key.starts_with("policy.") && key.ends_with(".csv") {
                 for (index, line) in value.lines().enumerate() {
@@ -214,33 +266,49 @@ impl Policy {
     fn add(&mut self, text: &str, syntax: Syntax) -> Result<(), String> {
         match Line::read(text) {
             Line::Empty => Ok(()),
-            Line::Rule { subject, patterns, allows } => {
-                self.add_rule(Subject::all_named(&subject), &patterns, allows, syntax)
-            }
+            Line::Rule {
+                subject,
+                patterns,
+                allows,
+            } => self.add_rule(Subject::all_named(&subject), &patterns, allows, syntax),
             Line::Binding { member, role } => {
                 let bind = |member| (member, Subject::Role(role.clone()));
-                self.bindings.extend(Subject::all_named(&member).into_iter().map(bind));
+                self.bindings
+                    .extend(Subject::all_named(&member).into_iter().map(bind));
                 Ok(())
             }
             Line::Unreadable(doubt) => Err(format!(
-                "it must read `p, SUBJECT, RESOURCE, ACTION, OBJECT, allow` (or `deny`) or `g, MEMBER, ROLE`, with a \
-                 field that has a comma in double quotes; {}",
+                "it must read `p, SUBJECT, RESOURCE, ACTION, OBJECT, allow` (or `deny`) or `g, \
+                 MEMBER, ROLE`, with a field that has a comma in double quotes; {}",
                 self.add_doubt(text, doubt, Subject::Everyone, syntax)
             )),
         }
     }
 
     /// Adds a line of a project's role, or what is safe to keep of it.
-    fn add_to_role(&mut self, project: &str, role: &str, text: &str, syntax: Syntax) -> Result<(), String> {
+    fn add_to_role(
+        &mut self,
+        project: &str,
+        role: &str,
+        text: &str,
+        syntax: Syntax,
+    ) -> Result<(), String> {
         let own = format!("proj:{project}:{role}");
         let doubt = match Line::read(text) {
             Line::Empty => return Ok(()),
-            Line::Rule { subject, patterns, allows } => {
+            Line::Rule {
+                subject,
+                patterns,
+                allows,
+            } => {
                 let [resource, _, object] = &patterns;
                 let fault = if subject != own {
                     format!("its subject must be {own}")
                 } else if allows && !PROJECT_RESOURCES.contains(&resource.as_str()) {
-                    format!("its resource must be one of {}", PROJECT_RESOURCES.join(", "))
+                    format!(
+                        "its resource must be one of {}",
+                        PROJECT_RESOURCES.join(", ")
+                    )
                 } else if !object.starts_with(&format!("{project}/")) {
                     format!("its object must start with {project}/")
                 } else {
@@ -248,31 +316,58 @@ impl Policy {
                 };
                 let [resource, action, object] = patterns.map(Some);
                 let object = object.filter(|object| object.starts_with(&format!("{project}/")));
-                let denial = Doubt::Deny { subject: Some(subject), patterns: [resource, action, object] };
+                let denial = Doubt::Deny {
+                    subject: Some(subject),
+                    patterns: [resource, action, object],
+                };
                 let doubt = if allows { Doubt::Allow } else { denial };
-                return Err(format!("{fault}; {}", self.add_role_doubt(text, doubt, own, syntax)));
+                return Err(format!(
+                    "{fault}; {}",
+                    self.add_role_doubt(text, doubt, own, syntax)
+                ));
             }
             Line::Binding { .. } => Doubt::Binding,
             Line::Unreadable(doubt) => doubt,
         };
-        let form = format!("it must read `p, {own}, RESOURCE, ACTION, {project}/NAME, allow` (or `deny`)");
-        Err(format!("{form}; {}", self.add_role_doubt(text, doubt, own, syntax)))
+        let form =
+            format!("it must read `p, {own}, RESOURCE, ACTION, {project}/NAME, allow` (or `deny`)");
+        Err(format!(
+            "{form}; {}",
+            self.add_role_doubt(text, doubt, own, syntax)
+        ))
     }
 
     /// A denial in a role's list binds that role, whoever else it names.
-    fn add_role_doubt(&mut self, text: &str, doubt: Doubt, role: String, syntax: Syntax) -> &'static str {
-        if let Doubt::Deny { subject: Some(_), patterns } = &doubt {
+    fn add_role_doubt(
+        &mut self,
+        text: &str,
+        doubt: Doubt,
+        role: String,
+        syntax: Syntax,
+    ) -> &'static str {
+        if let Doubt::Deny {
+            subject: Some(_),
+            patterns,
+        } = &doubt
+        {
             self.add_denial(vec![Subject::Role(role.clone())], patterns, syntax);
         }
         self.add_doubt(text, doubt, Subject::Role(role), syntax)
     }
 
     /// Gives what follows from the doubt. `otherwise` stands in for a subject that cannot be told.
-    fn add_doubt(&mut self, text: &str, doubt: Doubt, otherwise: Subject, syntax: Syntax) -> &'static str {
+    fn add_doubt(
+        &mut self,
+        text: &str,
+        doubt: Doubt,
+        otherwise: Subject,
+        syntax: Syntax,
+    ) -> &'static str {
         match doubt {
             Doubt::Allow => ALLOWS_NOTHING,
             Doubt::Deny { subject, patterns } => {
-                let subjects = subject.map_or(vec![otherwise], |subject| Subject::all_named(&subject));
+                let subjects =
+                    subject.map_or(vec![otherwise], |subject| Subject::all_named(&subject));
                 self.add_denial(subjects, &patterns, syntax);
                 DENIES
             }
@@ -290,16 +385,26 @@ impl Policy {
         allows: bool,
         syntax: Syntax,
     ) -> Result<(), String> {
-        match texts.each_ref().map(|text| Pattern::read(text, syntax, allows)) {
+        match texts
+            .each_ref()
+            .map(|text| Pattern::read(text, syntax, allows))
+        {
             [Ok(resource), Ok(action), Ok(object)] => {
-                self.rules.push(Rule { subjects, patterns: [resource, action, object], allows });
+                self.rules.push(Rule {
+                    subjects,
+                    patterns: [resource, action, object],
+                    allows,
+                });
                 Ok(())
             }
             [Err(fault), ..] | [_, Err(fault), _] | [.., Err(fault)] => {
                 if !allows {
                     self.add_denial(subjects, &texts.clone().map(Some), syntax);
                 }
-                Err(format!("{fault}; {}", if allows { ALLOWS_NOTHING } else { DENIES }))
+                Err(format!(
+                    "{fault}; {}",
+                    if allows { ALLOWS_NOTHING } else { DENIES }
+                ))
             }
         }
     }
@@ -307,13 +412,22 @@ impl Policy {
     /// A pattern that is missing or invalid matches anything.
     fn add_denial(&mut self, subjects: Vec<Subject>, texts: &[Option<String>; 3], syntax: Syntax) {
         let read = |text: &Option<String>| Pattern::read(text.as_ref()?, syntax, false).ok();
-        let patterns = texts.each_ref().map(|text| read(text).unwrap_or(Pattern::Anything));
-        self.rules.push(Rule { subjects, patterns, allows: false });
+        let patterns = texts
+            .each_ref()
+            .map(|text| read(text).unwrap_or(Pattern::Anything));
+        self.rules.push(Rule {
+            subjects,
+            patterns,
+            allows: false,
+        });
     }
 }
 
 /// The roles that these policies give, with the subjects themselves.
-pub fn holdings<'a>(policies: &[&'a Policy], subjects: impl IntoIterator<Item = &'a Subject>) -> BTreeSet<&'a Subject> {
+pub fn holdings<'a>(
+    policies: &[&'a Policy],
+    subjects: impl IntoIterator<Item = &'a Subject>,
+) -> BTreeSet<&'a Subject> {
     let mut held: BTreeSet<_> = subjects.into_iter().collect();
     loop {
         let before = held.len();
@@ -335,14 +449,17 @@ fn doubtful_roles<'a>(policies: &[&'a Policy]) -> Vec<&'a Subject> {
         let is_in_name = |c: char| c.is_alphanumeric() || "-_".contains(c);
         let mentions = |name: &str| {
             let is_whole = |(at, _): (usize, &str)| {
-                !line[..at].ends_with(is_in_name) && !line[at + name.len()..].starts_with(is_in_name)
+                !line[..at].ends_with(is_in_name)
+                    && !line[at + name.len()..].starts_with(is_in_name)
             };
             line.match_indices(name).any(is_whole)
         };
         for policy in policies {
             let subjects = policy.rules.iter().flat_map(|rule| &rule.subjects);
             let known = subjects.chain(policy.bindings.iter().map(|(member, _)| member));
-            roles.extend(known.filter(|subject| matches!(subject, Subject::Role(name) if mentions(name))));
+            roles.extend(
+                known.filter(|subject| matches!(subject, Subject::Role(name) if mentions(name))),
+            );
         }
     }
     roles
@@ -359,17 +476,26 @@ pub enum Verdict {
     NotGranted,
 }
 
-/// Any denial of the caller's wins. The default role only ever adds to their rights: its denials limit its own allows.
-pub fn decide(policies: &[&Policy], subjects: &[Subject], default_role: Option<&Subject>, deed: Deed) -> Verdict {
+/// Any denial of the caller's wins. The default role only ever adds to their rights: its denials
+/// limit its own allows.
+pub fn decide(
+    policies: &[&Policy],
+    subjects: &[Subject],
+    default_role: Option<&Subject>,
+    permission: Permission,
+) -> Verdict {
     let says = |held: &BTreeSet<&Subject>, allows: bool| {
-        policies.iter().flat_map(|policy| &policy.rules).any(|rule| {
-            let [resource, action, object] = &rule.patterns;
-            rule.allows == allows
-                && rule.subjects.iter().any(|subject| held.contains(subject))
-                && resource.matches(deed.resource)
-                && action.matches(deed.action)
-                && object.matches(deed.object)
-        })
+        policies
+            .iter()
+            .flat_map(|policy| &policy.rules)
+            .any(|rule| {
+                let [resource, action, object] = &rule.patterns;
+                rule.allows == allows
+                    && rule.subjects.iter().any(|subject| held.contains(subject))
+                    && resource.matches(permission.resource)
+                    && action.matches(permission.action)
+                    && object.matches(permission.object)
+            })
     };
     let held = holdings(policies, subjects);
     let mut in_doubt = holdings(policies, doubtful_roles(policies));

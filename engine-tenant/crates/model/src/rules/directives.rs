@@ -90,31 +90,50 @@ impl Directives {
         if object.annotation(HELM_RESOURCE_POLICY) == Some("keep") {
             options.delete = Consent::Withheld;
         }
-        if let Some(value) = object.annotation(ADDITIONS).filter(|value| value.parse::<Additions>().is_err()) {
+        if let Some(value) = object
+            .annotation(ADDITIONS)
+            .filter(|value| value.parse::<Additions>().is_err())
+        {
             return Err(invalid(ADDITIONS, value, "keep or revert"));
         }
         Ok(Self {
             wave: wave(object)?,
             role: role(object)?,
             options,
-            ignore_extraneous: items(object, COMPARE_OPTIONS).any(|option| option == "IgnoreExtraneous"),
+            ignore_extraneous: items(object, COMPARE_OPTIONS)
+                .any(|option| option == "IgnoreExtraneous"),
             ignore_health: object.annotation(IGNORE_HEALTH) == Some("true"),
         })
     }
 }
 
 fn items<'a>(object: &'a dyn Annotated, key: &str) -> impl Iterator<Item = &'a str> + use<'a> {
-    object.annotation(key).unwrap_or_default().split(',').map(str::trim).filter(|item| !item.is_empty())
+    object
+        .annotation(key)
+        .unwrap_or_default()
+        .split(',')
+        .map(str::trim)
+        .filter(|item| !item.is_empty())
 }
 
 fn invalid(key: &str, value: &str, expected: &str) -> Problem {
-    Problem::new(code::INVALID_SYNC_SETTING, format!("the annotation {key} has {value:?}; expected {expected}"))
+    Problem::new(
+        code::INVALID_SYNC_SETTING,
+        format!("the annotation {key} has {value:?}; expected {expected}"),
+    )
 }
 
 fn wave(object: &dyn Annotated) -> Result<i32, Problem> {
-    let written = [WAVE, HELM_WEIGHT].into_iter().find_map(|key| Some((key, object.annotation(key)?)));
-    let Some((key, value)) = written else { return Ok(0) };
-    value.trim().parse::<i32>().map_err(|_| invalid(key, value, "a whole number"))
+    let written = [WAVE, HELM_WEIGHT]
+        .into_iter()
+        .find_map(|key| Some((key, object.annotation(key)?)));
+    let Some((key, value)) = written else {
+        return Ok(0);
+    };
+    value
+        .trim()
+        .parse::<i32>()
+        .map_err(|_| invalid(key, value, "a whole number"))
 }
 
 fn role(object: &dyn Annotated) -> Result<Role, Problem> {
@@ -128,7 +147,13 @@ fn role(object: &dyn Annotated) -> Result<Role, Problem> {
             "PreDelete" => SyncPhase::PreDelete,
             "PostDelete" => SyncPhase::PostDelete,
             "Skip" => return Ok(Role::Skipped),
-            _ => return Err(invalid(HOOK, name, "PreSync, Sync, PostSync, SyncFail, PreDelete, PostDelete or Skip")),
+            _ => {
+                return Err(invalid(
+                    HOOK,
+                    name,
+                    "PreSync, Sync, PostSync, SyncFail, PreDelete, PostDelete or Skip",
+                ));
+            }
         });
     }
     if phases.is_empty() {
@@ -146,14 +171,24 @@ fn role(object: &dyn Annotated) -> Result<Role, Problem> {
     }
     phases.sort();
     phases.dedup();
-    Ok(if phases.is_empty() { Role::Skipped } else { Role::Hook(phases, cleanup(object)?) })
+    Ok(if phases.is_empty() {
+        Role::Skipped
+    } else {
+        Role::Hook(phases, cleanup(object)?)
+    })
 }
 
 fn cleanup(object: &dyn Annotated) -> Result<Cleanup, Problem> {
     let mut cleanup = Cleanup::default();
     for (key, names) in [
-        (DELETE_POLICY, ["BeforeHookCreation", "HookSucceeded", "HookFailed"]),
-        (HELM_DELETE_POLICY, ["before-hook-creation", "hook-succeeded", "hook-failed"]),
+        (
+            DELETE_POLICY,
+            ["BeforeHookCreation", "HookSucceeded", "HookFailed"],
+        ),
+        (
+            HELM_DELETE_POLICY,
+            ["before-hook-creation", "hook-succeeded", "hook-failed"],
+        ),
     ] {
         for name in items(object, key) {
             match names.iter().position(|known| *known == name) {
@@ -172,7 +207,10 @@ fn cleanup(object: &dyn Annotated) -> Result<Cleanup, Problem> {
 
 /// Whether an entry of the inventory was applied as a hook.
 pub fn is_hook(tracked: &Tracked) -> bool {
-    let directives = tracked.target.as_ref().and_then(|target| Directives::of(&**target, Options::default()).ok());
+    let directives = tracked
+        .target
+        .as_ref()
+        .and_then(|target| Directives::of(&**target, Options::default()).ok());
     directives.is_some_and(|directives| directives.role != Role::Resource)
 }
 
@@ -183,20 +221,45 @@ mod tests {
     use super::{SyncPhase::*, *};
 
     fn read(annotations: Value) -> Result<Directives, Problem> {
-        Directives::of(&Object(json!({"metadata": {"annotations": annotations}})), Options::default())
+        Directives::of(
+            &Object(json!({"metadata": {"annotations": annotations}})),
+            Options::default(),
+        )
     }
 
     #[test]
     fn hooks_follow_argo_cd_and_then_helm() {
-        let usual = Cleanup { before_creation: true, ..Cleanup::default() };
-        let tidy = Cleanup { before_creation: false, on_success: true, on_failure: true };
+        let usual = Cleanup {
+            before_creation: true,
+            ..Cleanup::default()
+        };
+        let tidy = Cleanup {
+            before_creation: false,
+            on_success: true,
+            on_failure: true,
+        };
         for (annotations, role) in [
             (json!({}), Role::Resource),
-            (json!({HOOK: "PostSync, PreSync"}), Role::Hook(vec![PreSync, PostSync], usual)),
-            (json!({HOOK: "Skip", HELM_HOOK: "pre-install"}), Role::Skipped),
-            (json!({HOOK: "SyncFail", HELM_HOOK: "pre-install"}), Role::Hook(vec![SyncFail], usual)),
-            (json!({HELM_HOOK: "pre-install,pre-upgrade,pre-rollback"}), Role::Hook(vec![PreSync], usual)),
-            (json!({HELM_HOOK: "post-delete,pre-delete"}), Role::Hook(vec![PreDelete, PostDelete], usual)),
+            (
+                json!({HOOK: "PostSync, PreSync"}),
+                Role::Hook(vec![PreSync, PostSync], usual),
+            ),
+            (
+                json!({HOOK: "Skip", HELM_HOOK: "pre-install"}),
+                Role::Skipped,
+            ),
+            (
+                json!({HOOK: "SyncFail", HELM_HOOK: "pre-install"}),
+                Role::Hook(vec![SyncFail], usual),
+            ),
+            (
+                json!({HELM_HOOK: "pre-install,pre-upgrade,pre-rollback"}),
+                Role::Hook(vec![PreSync], usual),
+            ),
+            (
+                json!({HELM_HOOK: "post-delete,pre-delete"}),
+                Role::Hook(vec![PreDelete, PostDelete], usual),
+            ),
             (json!({HELM_HOOK: "test"}), Role::Skipped),
             (json!({HELM_HOOK: "crd-install"}), Role::Resource),
             (
@@ -204,20 +267,30 @@ mod tests {
                 Role::Hook(vec![Sync], tidy),
             ),
         ] {
-            assert_eq!(read(annotations.clone()).unwrap().role, role, "{annotations}");
+            assert_eq!(
+                read(annotations.clone()).unwrap().role,
+                role,
+                "{annotations}"
+            );
         }
     }
 
     #[test]
     fn a_wave_outranks_a_helm_weight() {
-        assert_eq!(read(json!({WAVE: "-2", HELM_WEIGHT: "5"})).unwrap().wave, -2);
+        assert_eq!(
+            read(json!({WAVE: "-2", HELM_WEIGHT: "5"})).unwrap().wave,
+            -2
+        );
         assert_eq!(read(json!({HELM_WEIGHT: "5"})).unwrap().wave, 5);
     }
 
     #[test]
     fn helm_keeps_an_object_from_deletion_and_not_from_pruning() {
         let options = read(json!({HELM_RESOURCE_POLICY: "keep"})).unwrap().options;
-        assert_eq!((options.delete, options.prune), (Consent::Withheld, Consent::Given));
+        assert_eq!(
+            (options.delete, options.prune),
+            (Consent::Withheld, Consent::Given)
+        );
     }
 
     #[test]

@@ -1,7 +1,8 @@
 //! What operations and comparisons add to the history, and which revisions run.
 
 use crate::application::status::{
-    Cause, Deployed, Deployment, Failure, IncompleteSync, OperationState, Phase, Status, SyncStatus, shorten,
+    Cause, Deployed, Deployment, Failure, IncompleteSync, OperationState, Phase, Status,
+    SyncStatus, shorten,
 };
 
 const DEFAULT_LIMIT: u32 = 10;
@@ -20,30 +21,46 @@ pub enum Entry<'a> {
 impl Status {
     /// Notes the revisions that an operation has applied so far.
     pub fn note_progress(&mut self, state: &OperationState) {
-        let (request, result) = (&state.operation.sync, &state.sync_result);
+        let request = &state.operation.sync;
+        let result = &state.sync_result;
         let is_complete = state.phase == Phase::Succeeded && !request.is_partial();
         let is_new = self.running().is_none_or(|running| running.at != result.at);
         if !request.dry_run && (is_complete || (state.has_applied() && is_new)) {
-            self.deployed =
-                Some(Deployed { at: result.at.clone(), commits: result.commits.clone(), partial: !is_complete });
+            self.deployed = Some(Deployed {
+                at: result.at.clone(),
+                commits: result.commits.clone(),
+                partial: !is_complete,
+            });
         }
     }
 
-    /// Notes what the comparison in `sync` proves, while no operation runs. `is_applied` tells whether every object has
-    /// been applied as it is declared there.
+    /// Notes what the comparison in `sync` proves, while no operation runs. `is_applied` tells
+    /// whether every object has been applied as it is declared there.
     pub fn note_comparison(&mut self, is_applied: bool) {
         self.hold.take_if(|hold| hold.superseded && is_applied);
-        let was_begun = self.deployed.as_ref().is_some_and(|deployed| deployed.at == self.sync.at);
-        if self.hold.is_none() && (self.sync.status == SyncStatus::Synced || (was_begun && is_applied)) {
-            self.deployed =
-                Some(Deployed { at: self.sync.at.clone(), commits: self.sync.commits.clone(), partial: false });
+        let was_begun = self
+            .deployed
+            .as_ref()
+            .is_some_and(|deployed| deployed.at == self.sync.at);
+        if self.hold.is_none()
+            && (self.sync.status == SyncStatus::Synced || (was_begun && is_applied))
+        {
+            self.deployed = Some(Deployed {
+                at: self.sync.at.clone(),
+                commits: self.sync.commits.clone(),
+                partial: false,
+            });
         }
     }
 
-    /// Adds an operation that has ended, if it was a sync of everything, and drops the oldest entries beyond `limit`.
+    /// Adds an operation that has ended, if it was a sync of everything, and drops the oldest
+    /// entries beyond `limit`.
     pub fn remember(&mut self, state: &OperationState, limit: Option<u32>) {
-        let (operation, result) = (&state.operation, &state.sync_result);
-        let Some(finished) = state.finished_at.clone() else { return };
+        let operation = &state.operation;
+        let result = &state.sync_result;
+        let Some(finished) = state.finished_at.clone() else {
+            return;
+        };
         if operation.sync.dry_run || operation.sync.is_partial() || result.at.list().is_empty() {
             return;
         }
@@ -68,11 +85,15 @@ impl Status {
                     initiated_by: operation.initiated_by.clone(),
                     rollback: operation.is_rollback(),
                     goal: state.attempted_goal().cloned(),
-                    failure: Failure { cause: failure.cause, message: shorten(failure.message.clone()) },
+                    failure: Failure {
+                        cause: failure.cause,
+                        message: shorten(failure.message.clone()),
+                    },
                 };
                 // Automated sync tries some failures again and again.
                 self.incomplete_syncs.pop_if(|last| {
-                    (last.after, &last.at, &last.initiated_by) == (entry.after, &entry.at, &entry.initiated_by)
+                    (last.after, &last.at, &last.initiated_by)
+                        == (entry.after, &entry.at, &entry.initiated_by)
                         && last.outcome() == entry.outcome()
                 });
                 self.incomplete_syncs.push(entry);
@@ -80,18 +101,25 @@ impl Status {
             Some(_) => {}
         }
         let limit = limit.unwrap_or(DEFAULT_LIMIT).min(HIGHEST_LIMIT) as usize;
-        self.history.drain(..self.history.len().saturating_sub(limit));
+        self.history
+            .drain(..self.history.len().saturating_sub(limit));
         if state.failure.is_none() {
             let oldest = self.history.first().map(|oldest| oldest.id);
-            self.incomplete_syncs.retain(|it| oldest.is_some_and(|oldest| it.after >= oldest.checked_sub(1)));
+            self.incomplete_syncs
+                .retain(|it| oldest.is_some_and(|oldest| it.after >= oldest.checked_sub(1)));
         }
-        self.incomplete_syncs.drain(..self.incomplete_syncs.len().saturating_sub(INCOMPLETE_LIMIT));
+        self.incomplete_syncs
+            .drain(..self.incomplete_syncs.len().saturating_sub(INCOMPLETE_LIMIT));
     }
 
     /// The revisions that run. A status that another program wrote has only its history to tell.
     pub fn running(&self) -> Option<Deployed> {
         let last = || {
-            self.history.last().map(|it| Deployed { at: it.at.clone(), commits: it.commits.clone(), partial: false })
+            self.history.last().map(|it| Deployed {
+                at: it.at.clone(),
+                commits: it.commits.clone(),
+                partial: false,
+            })
         };
         self.deployed.clone().or_else(last)
     }
@@ -107,20 +135,25 @@ impl Status {
 
     /// The latest sync of everything, if it did not succeed.
     pub fn incomplete_sync(&self) -> Option<&IncompleteSync> {
-        self.incomplete_syncs.last().filter(|it| it.after == self.history.last().map(|last| last.id))
+        self.incomplete_syncs
+            .last()
+            .filter(|it| it.after == self.history.last().map(|last| last.id))
     }
 
-    /// The entries that a rollback can return to, newest first: all but the latest, and that too once something has
-    /// followed it.
+    /// The entries that a rollback can return to, newest first: all but the latest, and that too
+    /// once something has followed it.
     pub fn rollback_targets(&self) -> impl Iterator<Item = &Deployment> {
-        let is_followed = self.incomplete_sync().is_some() || self.deployed.as_ref().is_some_and(|it| it.partial);
+        let is_followed =
+            self.incomplete_sync().is_some() || self.deployed.as_ref().is_some_and(|it| it.partial);
         self.history.iter().rev().skip(usize::from(!is_followed))
     }
 
     /// Every sync that is remembered, oldest first.
     pub fn timeline(&self) -> Vec<Entry<'_>> {
         let deployments = self.history.iter().map(Entry::Deployment);
-        let mut entries: Vec<_> = deployments.chain(self.incomplete_syncs.iter().map(Entry::Incomplete)).collect();
+        let mut entries: Vec<_> = deployments
+            .chain(self.incomplete_syncs.iter().map(Entry::Incomplete))
+            .collect();
         // The sort is stable, so each deployment stays before the syncs that came after it.
         entries.sort_by_key(|entry| match entry {
             Entry::Deployment(deployment) => Some(deployment.id),
@@ -142,8 +175,12 @@ mod tests {
         let operation = serde_json::from_value(json!({"sync": request})).unwrap();
         let mut state = OperationState::start(operation, "a".into(), Timestamp::UNIX_EPOCH);
         let task = json!({"kind": "A", "name": "a", "status": "Synced", "hookPhase": "Succeeded", "syncPhase": "Sync"});
-        state.sync_result = serde_json::from_value(json!({"revision": revision, "resources": [task]})).unwrap();
-        state.failure = cause.map(|cause| Failure { cause, message: "no".into() });
+        state.sync_result =
+            serde_json::from_value(json!({"revision": revision, "resources": [task]})).unwrap();
+        state.failure = cause.map(|cause| Failure {
+            cause,
+            message: "no".into(),
+        });
         state.conclude(Timestamp::UNIX_EPOCH);
         status.note_progress(&state);
         status.remember(&state, Some(2));
@@ -151,20 +188,35 @@ mod tests {
 
     fn timeline(status: &Status) -> String {
         let row = |entry| match entry {
-            Entry::Deployment(it) => format!("{}:{}{}", it.id, it.at.list()[0], if it.rollback { " back" } else { "" }),
+            Entry::Deployment(it) => format!(
+                "{}:{}{}",
+                it.id,
+                it.at.list()[0],
+                if it.rollback { " back" } else { "" }
+            ),
             Entry::Incomplete(it) => format!("{} {}", it.at.list()[0], it.outcome()),
         };
-        status.timeline().into_iter().map(row).collect::<Vec<_>>().join(", ")
+        status
+            .timeline()
+            .into_iter()
+            .map(row)
+            .collect::<Vec<_>>()
+            .join(", ")
     }
 
     fn running(status: &Status) -> String {
         let running = status.running().unwrap();
-        format!("{}{}", running.at.list()[0], if running.partial { " in part" } else { "" })
+        format!(
+            "{}{}",
+            running.at.list()[0],
+            if running.partial { " in part" } else { "" }
+        )
     }
 
     #[test]
     fn each_sync_leaves_its_row_the_running_revision_and_where_a_rollback_goes() {
-        let (whole, mut status) = (json!({}), Status::default());
+        let whole = json!({});
+        let mut status = Status::default();
         let partial = json!({"resources": [{"kind": "A", "name": "a"}]});
         let rollback = json!({"revision": "a", "syncStrategy": {"apply": {}}});
         for (revision, request, cause, rows, runs, target) in [
@@ -172,16 +224,54 @@ mod tests {
             ("b", &json!({"dryRun": true}), None, "0:a", "a", None),
             ("a", &partial, None, "0:a", "a", None),
             ("b", &partial, None, "0:a", "b in part", Some(0)),
-            ("b", &whole, Some(Cause::Rejected), "0:a, b Failed", "b in part", Some(0)),
-            ("b", &whole, Some(Cause::Unavailable), "0:a, b Failed", "b in part", Some(0)),
-            ("b", &whole, Some(Cause::Terminated), "0:a, b Failed, b Stopped", "b in part", Some(0)),
-            ("a", &rollback, None, "0:a, b Failed, b Stopped, 1:a back", "a", Some(0)),
-            ("c", &whole, None, "b Failed, b Stopped, 1:a back, 2:c", "c", Some(1)),
+            (
+                "b",
+                &whole,
+                Some(Cause::Rejected),
+                "0:a, b Failed",
+                "b in part",
+                Some(0),
+            ),
+            (
+                "b",
+                &whole,
+                Some(Cause::Unavailable),
+                "0:a, b Failed",
+                "b in part",
+                Some(0),
+            ),
+            (
+                "b",
+                &whole,
+                Some(Cause::Terminated),
+                "0:a, b Failed, b Stopped",
+                "b in part",
+                Some(0),
+            ),
+            (
+                "a",
+                &rollback,
+                None,
+                "0:a, b Failed, b Stopped, 1:a back",
+                "a",
+                Some(0),
+            ),
+            (
+                "c",
+                &whole,
+                None,
+                "b Failed, b Stopped, 1:a back, 2:c",
+                "c",
+                Some(1),
+            ),
             ("d", &whole, None, "2:c, 3:d", "d", Some(2)),
         ] {
             sync(&mut status, revision, request.clone(), cause);
             let first_target = status.rollback_targets().next().map(|entry| entry.id);
-            assert_eq!((&*timeline(&status), &*running(&status), first_target), (rows, runs, target));
+            assert_eq!(
+                (&*timeline(&status), &*running(&status), first_target),
+                (rows, runs, target)
+            );
         }
     }
 

@@ -1,4 +1,5 @@
-//! What a hook is called, when it has ended, and whether the hooks have changed since they last ran.
+//! What a hook is called, when it has ended, and whether the hooks have changed since they last
+//! ran.
 
 use tandem_manifest::Object;
 use tandem_sync::{
@@ -15,10 +16,21 @@ use crate::application::status::{Goal, Phase, SyncPhase, SyncedHooks};
 /// A Job's name becomes a label's value.
 const LONGEST_NAME: usize = 63;
 
-/// The name of a hook that has a `generateName`. `earlier` counts the hooks of its kind and namespace that have one and
-/// are declared before it, since their prefixes may be the same or be cut to the same.
-pub fn generated_name(prefix: &str, revision: &str, phase: SyncPhase, started: i64, earlier: usize) -> String {
-    let revision: String = revision.chars().filter(char::is_ascii_alphanumeric).take(7).collect();
+/// The name of a hook that has a `generateName`. `earlier` counts the hooks of its kind and
+/// namespace that have one and are declared before it, since their prefixes may be the same or be
+/// cut to the same.
+pub fn generated_name(
+    prefix: &str,
+    revision: &str,
+    phase: SyncPhase,
+    started: i64,
+    earlier: usize,
+) -> String {
+    let revision: String = revision
+        .chars()
+        .filter(char::is_ascii_alphanumeric)
+        .take(7)
+        .collect();
     let mut suffix = format!("{revision}-{phase:?}-{started}").to_lowercase();
     if earlier > 0 {
         suffix += &format!("-{}", earlier + 1);
@@ -36,10 +48,14 @@ pub fn progress(live: &Object, health: Option<Health>) -> (Phase, String) {
         // An inconclusive analysis is neither healthy nor degraded, and will do no more.
         (_, Some(Outcome::Failed)) => Phase::Failed,
         (_, Some(Outcome::Succeeded)) => Phase::Succeeded,
-        (None, None) if !completion::runs_to_an_end(&live.id()) => return (Phase::Succeeded, "created".into()),
+        (None, None) if !completion::runs_to_an_end(&live.id()) => {
+            return (Phase::Succeeded, "created".into());
+        }
         (_, None) => Phase::Running,
     };
-    let message = health.map(|health| health.message).filter(|message| !message.is_empty());
+    let message = health
+        .map(|health| health.message)
+        .filter(|message| !message.is_empty());
     match message {
         None if phase == Phase::Failed => (phase, live.text("/status/phase").into()),
         message => (phase, message.unwrap_or_default()),
@@ -50,14 +66,26 @@ impl SyncedHooks {
     /// The hooks that a sync of `declaration` runs if it succeeds.
     pub fn of(goal: &Goal, declaration: &Declaration) -> Self {
         let runs = |item: &Declared| {
-            let in_a_sync =
-                |phase: &SyncPhase| matches!(phase, SyncPhase::PreSync | SyncPhase::Sync | SyncPhase::PostSync);
+            let in_a_sync = |phase: &SyncPhase| {
+                matches!(
+                    phase,
+                    SyncPhase::PreSync | SyncPhase::Sync | SyncPhase::PostSync
+                )
+            };
             matches!(&item.directives.role, Role::Hook(phases, _) if phases.iter().any(in_a_sync))
         };
-        Self { goal: goal.clone(), digest: declaration.items.iter().any(runs).then(|| declaration.public_digest(runs)) }
+        Self {
+            goal: goal.clone(),
+            digest: declaration
+                .items
+                .iter()
+                .any(runs)
+                .then(|| declaration.public_digest(runs)),
+        }
     }
 
-    /// Whether these hooks call for a sync, given those that were `synced`. The same goal never does, however it renders.
+    /// Whether these hooks call for a sync, given those that were `synced`. The same goal never
+    /// does, however it renders.
     pub fn differ_from(&self, synced: &Self) -> bool {
         self.digest.is_some() && self.digest != synced.digest && self.goal != synced.goal
     }
@@ -71,33 +99,58 @@ mod tests {
 
     #[test]
     fn generated_names_differ_even_where_the_prefixes_are_cut_to_the_same() {
-        let name = |prefix: &str, earlier| generated_name(prefix, "4f2a9c1d", SyncPhase::PostSync, 1700000000, earlier);
+        let name = |prefix: &str, earlier| {
+            generated_name(prefix, "4f2a9c1d", SyncPhase::PostSync, 1700000000, earlier)
+        };
         assert_eq!(name("smoke-", 0), "smoke-4f2a9c1-postsync-1700000000");
         assert_eq!(name("smoke-", 1), "smoke-4f2a9c1-postsync-1700000000-2");
         let long = [0, 1, 11].map(|earlier| name(&"x".repeat(70), earlier));
-        assert!(long.iter().all(|name| name.len() == LONGEST_NAME) && long[0] != long[1] && long[1] != long[2]);
+        assert!(
+            long.iter().all(|name| name.len() == LONGEST_NAME)
+                && long[0] != long[1]
+                && long[1] != long[2]
+        );
     }
 
     #[test]
     fn a_hook_that_runs_to_an_end_passes_only_with_a_result() {
         for (kind, phase, health, expected) in [
             ("AnalysisRun", "", None, Phase::Running),
-            ("AnalysisRun", "Running", Some(Status::Progressing), Phase::Running),
+            (
+                "AnalysisRun",
+                "Running",
+                Some(Status::Progressing),
+                Phase::Running,
+            ),
             ("AnalysisRun", "Successful", None, Phase::Succeeded),
-            ("AnalysisRun", "Inconclusive", Some(Status::Unknown), Phase::Failed),
+            (
+                "AnalysisRun",
+                "Inconclusive",
+                Some(Status::Unknown),
+                Phase::Failed,
+            ),
             ("Experiment", "Error", None, Phase::Failed),
             ("AnalysisTemplate", "", None, Phase::Succeeded),
             ("Rollout", "Paused", Some(Status::Suspended), Phase::Running),
         ] {
-            let live = Object(json!({"apiVersion": "argoproj.io/v1alpha1", "kind": kind, "status": {"phase": phase}}));
-            assert_eq!(progress(&live, health.map(Into::into)).0, expected, "{kind} {phase}");
+            let live = Object(
+                json!({"apiVersion": "argoproj.io/v1alpha1", "kind": kind, "status": {"phase": phase}}),
+            );
+            assert_eq!(
+                progress(&live, health.map(Into::into)).0,
+                expected,
+                "{kind} {phase}"
+            );
         }
     }
 
     #[test]
     fn only_other_hooks_from_other_sources_call_for_a_sync() {
         let hooks = |sources: &str, digest: Option<&str>| SyncedHooks {
-            goal: Goal { sources: sources.into(), ..Goal::default() },
+            goal: Goal {
+                sources: sources.into(),
+                ..Goal::default()
+            },
             digest: digest.map(Into::into),
         };
         for (declared, expected) in [
@@ -106,7 +159,11 @@ mod tests {
             (hooks("old", Some("b")), false),
             (hooks("new", None), false),
         ] {
-            assert_eq!(declared.differ_from(&hooks("old", Some("a"))), expected, "{declared:?}");
+            assert_eq!(
+                declared.differ_from(&hooks("old", Some("a"))),
+                expected,
+                "{declared:?}"
+            );
         }
     }
 }

@@ -1,4 +1,5 @@
-//! Every decision about an Application, as functions over data. Nothing here reads a cluster, a repository or a clock.
+//! Every decision about an Application, as functions over data. Nothing here reads a cluster, a
+//! repository or a clock.
 //!
 //! ```text
 //! manifests ─admit─▶ declared ─order─▶ steps ─progress─▶ operation state

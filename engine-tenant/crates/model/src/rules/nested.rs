@@ -16,7 +16,9 @@ pub fn keeps_project(object: &Object, project: &str) -> Result<(), Problem> {
             overrides(&spec["generators"], &mut named);
         }
         (GROUP, "AppProject") => {
-            let message = format!("project '{project}' may not declare projects; ask the platform team for this one");
+            let message = format!(
+                "project '{project}' may not declare projects; ask the platform team for this one"
+            );
             return Err(Problem::new(code::NESTED_PROJECT, message));
         }
         _ => {}
@@ -24,7 +26,9 @@ pub fn keeps_project(object: &Object, project: &str) -> Result<(), Problem> {
     match named.into_iter().find(|name| *name != project) {
         None => Ok(()),
         Some(other) => {
-            let message = format!("it names the project {other}, but must keep its parent's project '{project}'");
+            let message = format!(
+                "it names the project {other}, but must keep its parent's project '{project}'"
+            );
             Err(Problem::new(code::NESTED_PROJECT, message))
         }
     }
@@ -32,7 +36,11 @@ pub fn keeps_project(object: &Object, project: &str) -> Result<(), Problem> {
 
 /// The projects that generators' own templates name, at any depth.
 fn overrides<'a>(generators: &'a Value, named: &mut Vec<&'a Value>) {
-    let entries = generators.as_array().into_iter().flatten().filter_map(Value::as_object);
+    let entries = generators
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(Value::as_object);
     for generator in entries.flat_map(|entry| entry.values()) {
         let project = &generator["template"]["spec"]["project"];
         if !project.is_null() && project != "" {
@@ -56,14 +64,31 @@ mod tests {
             ("Application", json!({"project": "shop"}), true),
             ("Application", json!({"project": "bank"}), false),
             ("Application", json!({}), false),
-            ("ApplicationSet", json!({"template": template("shop"), "generators": matrix("")}), true),
-            ("ApplicationSet", json!({"template": template("{{project}}")}), false),
-            ("ApplicationSet", json!({"template": template("shop"), "generators": matrix("bank")}), false),
+            (
+                "ApplicationSet",
+                json!({"template": template("shop"), "generators": matrix("")}),
+                true,
+            ),
+            (
+                "ApplicationSet",
+                json!({"template": template("{{project}}")}),
+                false,
+            ),
+            (
+                "ApplicationSet",
+                json!({"template": template("shop"), "generators": matrix("bank")}),
+                false,
+            ),
             ("AppProject", json!({}), false),
             ("Rollout", json!({"project": "bank"}), true),
         ] {
-            let object = Object(json!({"apiVersion": "argoproj.io/v1alpha1", "kind": kind, "spec": spec}));
-            assert_eq!(keeps_project(&object, "shop").is_ok(), kept, "{kind} {spec}");
+            let object =
+                Object(json!({"apiVersion": "argoproj.io/v1alpha1", "kind": kind, "spec": spec}));
+            assert_eq!(
+                keeps_project(&object, "shop").is_ok(),
+                kept,
+                "{kind} {spec}"
+            );
         }
     }
 }

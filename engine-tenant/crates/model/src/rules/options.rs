@@ -54,7 +54,8 @@ pub struct Options {
     pub force: bool,
     /// `Validate=false`: drop fields that the API server does not know, in place of failing.
     pub lenient: bool,
-    /// `SkipDryRunOnMissingResource`: wait for an unknown kind when its turn comes, in place of failing at the start.
+    /// `SkipDryRunOnMissingResource`: wait for an unknown kind when its turn comes, in place of
+    /// failing at the start.
     pub await_kind: bool,
     /// `RespectIgnoreDifferences`: an ignored field keeps its live value even when Git changes it.
     pub respect_ignored: bool,
@@ -62,20 +63,31 @@ pub struct Options {
     pub allows_deletion: bool,
 }
 
-/// Options that change nothing, because the engine always applies on the server, writes only what differs and refuses
-/// another owner's objects.
-const ALWAYS_IN_FORCE: [&str; 4] =
-    ["ServerSideApply", "ClientSideApplyMigration", "ApplyOutOfSyncOnly", "FailOnSharedResource"];
+/// Options that change nothing, because the engine always applies on the server, writes only what
+/// differs and refuses another owner's objects.
+const ALWAYS_IN_FORCE: [&str; 4] = [
+    "ServerSideApply",
+    "ClientSideApplyMigration",
+    "ApplyOutOfSyncOnly",
+    "FailOnSharedResource",
+];
 
 impl Options {
-    /// These options, overridden by `written`. A misspelt `Prune=false` must not pass for consent, so anything unknown
-    /// is an error.
-    pub fn with(mut self, level: Level, written: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self, Problem> {
+    /// These options, overridden by `written`. A misspelt `Prune=false` must not pass for consent,
+    /// so anything unknown is an error.
+    pub fn with(
+        mut self,
+        level: Level,
+        written: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Result<Self, Problem> {
         for option in written {
             let option = option.as_ref().trim();
             if !option.is_empty() {
                 self.set(level, option).map_err(|fault| {
-                    Problem::new(code::INVALID_SYNC_SETTING, format!("the sync option {option:?} {fault}"))
+                    Problem::new(
+                        code::INVALID_SYNC_SETTING,
+                        format!("the sync option {option:?} {fault}"),
+                    )
                 })?;
             }
         }
@@ -124,18 +136,53 @@ mod tests {
 
     #[test]
     fn an_object_overrides_its_application() {
-        let app = ["Prune=confirm", "Replace=true", "CreateNamespace=true", "PrunePropagationPolicy=orphan"];
+        let app = [
+            "Prune=confirm",
+            "Replace=true",
+            "CreateNamespace=true",
+            "PrunePropagationPolicy=orphan",
+        ];
         let app = Options::default().with(Level::Application, app).unwrap();
-        let object = app.with(Level::Object, "Prune=false, Replace=false,CreateNamespace=false,".split(',')).unwrap();
-        let expected = Options { create_namespace: true, cascade: Cascade::Orphan, ..Options::default() };
-        assert_eq!(app, Options { prune: Consent::Confirm, replace: true, ..expected });
-        assert_eq!(object, Options { prune: Consent::Withheld, ..expected });
+        let object = app
+            .with(
+                Level::Object,
+                "Prune=false, Replace=false,CreateNamespace=false,".split(','),
+            )
+            .unwrap();
+        let expected = Options {
+            create_namespace: true,
+            cascade: Cascade::Orphan,
+            ..Options::default()
+        };
+        assert_eq!(
+            app,
+            Options {
+                prune: Consent::Confirm,
+                replace: true,
+                ..expected
+            }
+        );
+        assert_eq!(
+            object,
+            Options {
+                prune: Consent::Withheld,
+                ..expected
+            }
+        );
     }
 
     #[test]
     fn a_misspelt_option_is_refused_by_name() {
-        for option in ["prune=false", "Prune=no", "Prune", "ServerSideApply=1", "PrunePropagationPolicy=now"] {
-            let problem = Options::default().with(Level::Application, [option]).unwrap_err();
+        for option in [
+            "prune=false",
+            "Prune=no",
+            "Prune",
+            "ServerSideApply=1",
+            "PrunePropagationPolicy=now",
+        ] {
+            let problem = Options::default()
+                .with(Level::Application, [option])
+                .unwrap_err();
             assert!(problem.message.contains(option), "{problem}");
         }
     }

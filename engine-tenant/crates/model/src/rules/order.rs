@@ -1,6 +1,7 @@
 //! The order of an operation: phases, waves, and what each waits for.
 //!
-//! Everything is applied before anything is pruned, so a commit that cannot be applied deletes nothing.
+//! Everything is applied before anything is pruned, so a commit that cannot be applied deletes
+//! nothing.
 
 use std::collections::BTreeMap;
 
@@ -29,7 +30,10 @@ pub fn rank(id: &ObjectId) -> usize {
         _ if is_webhook(id) => KINDS.len(),
         // Its Applications are refused until it exists.
         "AppProject" => KINDS.len() + 1,
-        kind => KINDS.iter().position(|known| *known == kind).unwrap_or(KINDS.len() + 2),
+        kind => KINDS
+            .iter()
+            .position(|known| *known == kind)
+            .unwrap_or(KINDS.len() + 2),
     }
 }
 
@@ -41,8 +45,8 @@ pub fn is_webhook(id: &ObjectId) -> bool {
 /// One part of an operation. The next starts when this one is done.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Step {
-    /// Apply objects and run hooks, given by their places among the declared. With `wait`, the objects must then become
-    /// healthy. Hooks are always waited for.
+    /// Apply objects and run hooks, given by their places among the declared. With `wait`, the
+    /// objects must then become healthy. Hooks are always waited for.
     Apply { items: Vec<usize>, wait: bool },
     /// Wait for objects that an earlier step applied to become healthy.
     Settle(Vec<usize>),
@@ -68,19 +72,34 @@ pub struct Removal {
 pub fn sync(declared: &[Declared], removals: &[Removal], request: &SyncRequest) -> Steps {
     let phases = [SyncPhase::PreSync, SyncPhase::Sync, SyncPhase::PostSync];
     let mut placed = hooks(declared, if request.runs_hooks() { &phases } else { &[] });
-    let chosen =
-        |(_, item): &(usize, &Declared)| item.directives.role == Role::Resource && request.selects(&item.target.id);
+    let chosen = |(_, item): &(usize, &Declared)| {
+        item.directives.role == Role::Resource && request.selects(&item.target.id)
+    };
     for (index, item) in declared.iter().enumerate().filter(chosen) {
         placed.push((Position::at(Stage::Sync, item.directives.wave), index));
     }
     hoist(declared, &mut placed);
     let mut steps = applications(declared, placed);
-    let stage = |removal: &Removal| if removal.last { Stage::PruneLast } else { Stage::Prune };
-    steps.extend(deletions(removals.iter().filter(|removal| request.selects(&removal.id)), stage));
+    let stage = |removal: &Removal| {
+        if removal.last {
+            Stage::PruneLast
+        } else {
+            Stage::Prune
+        }
+    };
+    steps.extend(deletions(
+        removals
+            .iter()
+            .filter(|removal| request.selects(&removal.id)),
+        stage,
+    ));
 
-    // The last wave need not be healthy for the sync to succeed, or for pruning, which may free what it waits for.
+    // The last wave need not be healthy for the sync to succeed, or for pruning, which may free
+    // what it waits for.
     let settles = steps.keys().any(|position| position.stage > Stage::Settle);
-    let last_wave = steps.iter_mut().rfind(|(position, _)| position.stage == Stage::Sync);
+    let last_wave = steps
+        .iter_mut()
+        .rfind(|(position, _)| position.stage == Stage::Sync);
     if let Some((_, Step::Apply { items, wait })) = last_wave {
         *wait = items.iter().any(|index| declared[*index].is_hook());
         if settles && !*wait {
@@ -96,12 +115,25 @@ pub fn sync(declared: &[Declared], removals: &[Removal], request: &SyncRequest) 
 
 /// The steps that follow a failed sync.
 pub fn after_failure(declared: &[Declared], request: &SyncRequest) -> Steps {
-    applications(declared, hooks(declared, if request.runs_hooks() { &[SyncPhase::SyncFail] } else { &[] }))
+    applications(
+        declared,
+        hooks(
+            declared,
+            if request.runs_hooks() {
+                &[SyncPhase::SyncFail]
+            } else {
+                &[]
+            },
+        ),
+    )
 }
 
 /// The steps of an Application's deletion.
 pub fn deletion(declared: &[Declared], removals: &[Removal]) -> Steps {
-    let mut steps = applications(declared, hooks(declared, &[SyncPhase::PreDelete, SyncPhase::PostDelete]));
+    let mut steps = applications(
+        declared,
+        hooks(declared, &[SyncPhase::PreDelete, SyncPhase::PostDelete]),
+    );
     steps.extend(deletions(removals.iter(), |_| Stage::Delete));
     steps
 }
@@ -111,26 +143,40 @@ fn hooks(declared: &[Declared], wanted: &[SyncPhase]) -> Vec<(Position, usize)> 
     for (index, item) in declared.iter().enumerate() {
         if let Role::Hook(phases, _) = &item.directives.role {
             let phases = phases.iter().filter(|phase| wanted.contains(phase));
-            placed.extend(phases.map(|phase| (Position::at(Stage::from(*phase), item.directives.wave), index)));
+            placed.extend(phases.map(|phase| {
+                (
+                    Position::at(Stage::from(*phase), item.directives.wave),
+                    index,
+                )
+            }));
         }
     }
     placed
 }
 
-/// Moves each Namespace and CRD to just before the first object that needs it, whatever the phases and waves say.
+/// Moves each Namespace and CRD to just before the first object that needs it, whatever the phases
+/// and waves say.
 fn hoist(declared: &[Declared], placed: &mut [(Position, usize)]) {
     for at in 0..placed.len() {
-        let (own, base) = (placed[at].0, &declared[placed[at].1]);
+        let own = placed[at].0;
+        let base = &declared[placed[at].1];
         if base.is_hook() || !base.target.id.is_container() {
             continue;
         }
         let object = base.target.object();
         let defined = (object.text("/spec/group"), object.text("/spec/names/kind"));
         let needs = |id: &ObjectId| {
-            if base.target.id.is_crd() { id.kind_key() == defined } else { id.namespace == base.target.id.name }
+            if base.target.id.is_crd() {
+                id.kind_key() == defined
+            } else {
+                id.namespace == base.target.id.name
+            }
         };
-        let first =
-            placed.iter().filter(|(_, user)| needs(&declared[*user].target.id)).map(|(position, _)| *position).min();
+        let first = placed
+            .iter()
+            .filter(|(_, user)| needs(&declared[*user].target.id))
+            .map(|(position, _)| *position)
+            .min();
         if let Some(first) = first.filter(|first| *first <= own) {
             placed[at].0 = first.just_before();
         }
@@ -138,17 +184,32 @@ fn hoist(declared: &[Declared], placed: &mut [(Position, usize)]) {
 }
 
 fn applications(declared: &[Declared], mut placed: Vec<(Position, usize)>) -> Steps {
-    placed.sort_by_key(|(position, index)| (*position, rank(&declared[*index].target.id), &declared[*index].target.id));
-    let step =
-        |wave: &[(Position, usize)]| Step::Apply { items: wave.iter().map(|(_, index)| *index).collect(), wait: true };
-    placed.chunk_by(|a, b| a.0 == b.0).map(|wave| (wave[0].0, step(wave))).collect()
+    placed.sort_by_key(|(position, index)| {
+        (
+            *position,
+            rank(&declared[*index].target.id),
+            &declared[*index].target.id,
+        )
+    });
+    let step = |wave: &[(Position, usize)]| Step::Apply {
+        items: wave.iter().map(|(_, index)| *index).collect(),
+        wait: true,
+    };
+    placed
+        .chunk_by(|a, b| a.0 == b.0)
+        .map(|wave| (wave[0].0, step(wave)))
+        .collect()
 }
 
-fn deletions<'a>(removals: impl Iterator<Item = &'a Removal>, stage: impl Fn(&Removal) -> Stage) -> Steps {
+fn deletions<'a>(
+    removals: impl Iterator<Item = &'a Removal>,
+    stage: impl Fn(&Removal) -> Stage,
+) -> Steps {
     let mut waves = BTreeMap::<Position, Vec<ObjectId>>::new();
     for removal in removals {
         let turn = match &removal.id {
-            // Deleting one of these deletes all that it holds, so it waits for the rest to go in their own order.
+            // Deleting one of these deletes all that it holds, so it waits for the rest to go in
+            // their own order.
             id if id.is_container() => i32::MAX,
             // Without their project, Applications could not delete their objects.
             id if id.kind == "AppProject" => i32::MAX,
@@ -156,9 +217,15 @@ fn deletions<'a>(removals: impl Iterator<Item = &'a Removal>, stage: impl Fn(&Re
             id if is_webhook(id) => i32::MIN,
             _ => removal.wave.saturating_neg(),
         };
-        waves.entry(Position::at(stage(removal), turn)).or_default().push(removal.id.clone());
+        waves
+            .entry(Position::at(stage(removal), turn))
+            .or_default()
+            .push(removal.id.clone());
     }
-    waves.into_iter().map(|(position, ids)| (position, Step::Delete { ids, wait: true })).collect()
+    waves
+        .into_iter()
+        .map(|(position, ids)| (position, Step::Delete { ids, wait: true }))
+        .collect()
 }
 
 #[cfg(test)]
@@ -184,18 +251,39 @@ mod tests {
             "spec": {"group": "example.com", "names": {"kind": "Widget"}},
         }));
         let directives = Directives::of(&object, Options::default()).unwrap();
-        let manifest = Manifest { object, origin: Origin::default() };
-        let target = Target::new(manifest, !namespace.is_empty(), "", &Owner::App("web".into())).unwrap();
-        Declared { target: target.into(), directives, kind: Err(Error::Terminating) }
+        let manifest = Manifest {
+            object,
+            origin: Origin::default(),
+        };
+        let target = Target::new(
+            manifest,
+            !namespace.is_empty(),
+            "",
+            &Owner::App("web".into()),
+        )
+        .unwrap();
+        Declared {
+            target: target.into(),
+            directives,
+            kind: Err(Error::Terminating),
+        }
     }
 
     fn removal(name: &str, wave: i32, last: bool) -> Removal {
-        Removal { id: ObjectId::new("", "ConfigMap", "shop", name), wave, last }
+        Removal {
+            id: ObjectId::new("", "ConfigMap", "shop", name),
+            wave,
+            last,
+        }
     }
 
     fn show(declared: &[Declared], steps: &Steps) -> String {
         let names = |items: &[usize]| {
-            items.iter().map(|at| declared[*at].target.id.name.as_str()).collect::<Vec<_>>().join(" ")
+            items
+                .iter()
+                .map(|at| declared[*at].target.id.name.as_str())
+                .collect::<Vec<_>>()
+                .join(" ")
         };
         let mark = |wait: &bool| if *wait { "!" } else { "" };
         let steps = steps.values().map(|step| match step {
@@ -207,7 +295,14 @@ mod tests {
     }
 
     fn synced(declared: &[Declared], removals: &[Removal], request: Value) -> String {
-        show(declared, &sync(declared, removals, &serde_json::from_value(request).unwrap()))
+        show(
+            declared,
+            &sync(
+                declared,
+                removals,
+                &serde_json::from_value(request).unwrap(),
+            ),
+        )
     }
 
     #[test]
@@ -222,13 +317,21 @@ mod tests {
             item("Job", "backup", 0, "PreDelete"),
             item("Job", "never", 0, "Skip"),
         ];
-        let removals = [removal("low", 0, false), removal("high", 5, false), removal("late", 9, true)];
+        let removals = [
+            removal("low", 0, false),
+            removal("high", 5, false),
+            removal("late", 9, true),
+        ];
         assert_eq!(
             synced(&declared, &removals, json!({})),
             "migrate! | key! | front web | -high! | -low! | (front web) | -late! | smoke!"
         );
         assert_eq!(
-            synced(&declared, &removals[..1], json!({"syncStrategy": {"apply": {}}})),
+            synced(
+                &declared,
+                &removals[..1],
+                json!({"syncStrategy": {"apply": {}}})
+            ),
             "key! | front web | -low"
         );
         assert_eq!(
@@ -239,8 +342,17 @@ mod tests {
             ),
             "key"
         );
-        assert_eq!(show(&declared, &after_failure(&declared, &SyncRequest::default())), "alarm!");
-        assert_eq!(show(&declared, &deletion(&declared, &removals)), "backup! | -late! | -high! | -low!");
+        assert_eq!(
+            show(
+                &declared,
+                &after_failure(&declared, &SyncRequest::default())
+            ),
+            "alarm!"
+        );
+        assert_eq!(
+            show(&declared, &deletion(&declared, &removals)),
+            "backup! | -late! | -high! | -low!"
+        );
     }
 
     #[test]
@@ -251,6 +363,9 @@ mod tests {
             item("Widget", "one", 0, ""),
             item("Job", "migrate", 0, "PreSync"),
         ];
-        assert_eq!(synced(&declared, &[], json!({})), "shop! | migrate! | widgets! | one");
+        assert_eq!(
+            synced(&declared, &[], json!({})),
+            "shop! | migrate! | widgets! | one"
+        );
     }
 }

@@ -1,8 +1,9 @@
-//! What a sync does, and in which order. The sync itself, its dry run and the diff all take it from here.
+//! What a sync does, and in which order. The sync itself, its dry run and the diff all take it from
+//! here.
 
 use serde::{Deserialize, Serialize};
 use tandem_prune::Verdict;
-use tandem_sync::estate::{Judged, Preview};
+use tandem_sync::applier::{Judged, Preview};
 
 use super::prune;
 use crate::{
@@ -26,8 +27,8 @@ pub struct Plan<'a> {
 }
 
 impl<'a> Plan<'a> {
-    /// Plans a sync of `declared`, given the verdicts on the `candidates` for pruning. `postponed` is why it prunes
-    /// nothing, if it does not.
+    /// Plans a sync of `declared`, given the verdicts on the `candidates` for pruning. `postponed`
+    /// is why it prunes nothing, if it does not.
     pub fn new(
         declared: &[Declared],
         candidates: &'a [Judged],
@@ -35,18 +36,35 @@ impl<'a> Plan<'a> {
         options: Options,
         postponed: Option<&str>,
     ) -> Self {
-        let (mut removals, mut skipped) = (Vec::new(), Vec::new());
-        for candidate in candidates.iter().filter(|it| request.selects(&it.tracked.id)) {
-            let is_going = request.prune && candidate.live.as_ref().is_some_and(|live| live.is_terminating);
+        let mut removals = Vec::new();
+        let mut skipped = Vec::new();
+        for candidate in candidates
+            .iter()
+            .filter(|it| request.selects(&it.tracked.id))
+        {
+            let is_going = request.prune
+                && candidate
+                    .live
+                    .as_ref()
+                    .is_some_and(|live| live.is_terminating);
             match (prune::removal(candidate, options), postponed) {
                 (Some(_), Some(why)) if !is_going => skipped.push((candidate, why.to_owned())),
                 (Some(removal), _) => removals.push(removal),
-                (None, _) => {
-                    skipped.push((candidate, candidate.verdict.reason().map(ToString::to_string).unwrap_or_default()))
-                }
+                (None, _) => skipped.push((
+                    candidate,
+                    candidate
+                        .verdict
+                        .reason()
+                        .map(ToString::to_string)
+                        .unwrap_or_default(),
+                )),
             }
         }
-        Self { steps: order::sync(declared, &removals, request), removals, skipped }
+        Self {
+            steps: order::sync(declared, &removals, request),
+            removals,
+            skipped,
+        }
     }
 }
 

@@ -8,10 +8,14 @@ use tandem_manifest::{ObjectId, Problem, code};
 use super::retry;
 use crate::application::{
     operation::Operation,
-    status::{Cause, Failure, OperationState, Phase, Position, Stage, SyncResult, TaskResult, Wait, summarise},
+    status::{
+        Cause, Failure, OperationState, Phase, Position, Stage, SyncResult, TaskResult, Wait,
+        summarise,
+    },
 };
 
-/// How many results of ordinary objects a state keeps. Hooks' results are all kept, as they prevent a second run.
+/// How many results of ordinary objects a state keeps. Hooks' results are all kept, as they prevent
+/// a second run.
 pub const RESULTS: usize = 500;
 
 /// A time plus a wait.
@@ -22,7 +26,10 @@ pub fn after(time: Timestamp, wait: Duration) -> Timestamp {
 impl Failure {
     /// A failure that names its problems.
     pub fn new(cause: Cause, problems: &[Problem]) -> Self {
-        Self { cause, message: summarise(problems) }
+        Self {
+            cause,
+            message: summarise(problems),
+        }
     }
 }
 
@@ -53,42 +60,72 @@ impl OperationState {
         format!("{}-{}", self.id, self.retry_count.unwrap_or(0))
     }
 
-    /// Notes that `step` waits for `what`, and gives the deadline, or the failure once that has passed.
-    pub fn wait_for(&mut self, step: &str, what: &str, limit: Duration, now: Timestamp) -> Result<Timestamp, Failure> {
+    /// Notes that `step` waits for `what`, and gives the deadline, or the failure once that has
+    /// passed.
+    pub fn wait_for(
+        &mut self,
+        step: &str,
+        what: &str,
+        limit: Duration,
+        now: Timestamp,
+    ) -> Result<Timestamp, Failure> {
         let latest = after(now, limit);
         let earlier = self.wait.as_ref().filter(|wait| wait.step == step);
         let deadline = earlier.map_or(latest, |wait| wait.deadline.0.min(latest));
         if now >= deadline {
             let message = format!("gave up after {}s of waiting for {what}", limit.as_secs());
-            return Err(Failure::new(Cause::Rejected, &[Problem::new(code::WAIT_TIMED_OUT, message)]));
+            return Err(Failure::new(
+                Cause::Rejected,
+                &[Problem::new(code::WAIT_TIMED_OUT, message)],
+            ));
         }
-        self.wait = Some(Wait { step: step.into(), deadline: Time(deadline) });
+        self.wait = Some(Wait {
+            step: step.into(),
+            deadline: Time(deadline),
+        });
         self.message = format!("waiting until {deadline} for {what}");
         Ok(deadline)
     }
 
     /// What has become of an object that is no hook.
     pub fn result(&self, id: &ObjectId) -> Option<&TaskResult> {
-        self.sync_result.resources.iter().find(|result| result.id == *id && result.hook_type.is_none())
+        self.sync_result
+            .resources
+            .iter()
+            .find(|result| result.id == *id && result.hook_type.is_none())
     }
 
     /// Records what became of a task, in place of what was known of it.
     pub fn record(&mut self, result: TaskResult) {
         let results = &mut self.sync_result.resources;
-        let room = if result.hook_phase == Phase::Failed { 2 * RESULTS } else { RESULTS };
-        match results.iter().position(|known| known.id == result.id && known.hook_type == result.hook_type) {
+        let room = if result.hook_phase == Phase::Failed {
+            2 * RESULTS
+        } else {
+            RESULTS
+        };
+        match results
+            .iter()
+            .position(|known| known.id == result.id && known.hook_type == result.hook_type)
+        {
             Some(index) => results[index] = result,
             None if result.hook_type.is_some() || results.len() < room => results.push(result),
             None => {}
         }
     }
 
-    /// Ends the attempt's work. What is left is its SyncFail hooks, if they are due, and tidying up.
+    /// Ends the attempt's work. What is left is its SyncFail hooks, if they are due, and tidying
+    /// up.
     pub fn fail(&mut self, failure: Failure) {
         let stopped = failure.cause >= Cause::Terminated;
-        let hooks_are_due =
-            self.failure.is_none() && self.step.is_some() && !stopped && failure.cause != Cause::Refused;
-        self.step = Some(Position::start_of(if hooks_are_due { Stage::SyncFail } else { Stage::Cleanup }));
+        let hooks_are_due = self.failure.is_none()
+            && self.step.is_some()
+            && !stopped
+            && failure.cause != Cause::Refused;
+        self.step = Some(Position::start_of(if hooks_are_due {
+            Stage::SyncFail
+        } else {
+            Stage::Cleanup
+        }));
         (self.wait, self.retry_at) = (None, None);
         self.failure = Some(match self.failure.take() {
             None => failure,
@@ -99,30 +136,50 @@ impl OperationState {
         });
     }
 
-    /// Ends an attempt that is tidied up: with success, with a time for the next attempt, or with failure.
+    /// Ends an attempt that is tidied up: with success, with a time for the next attempt, or with
+    /// failure.
     pub fn conclude(&mut self, now: Timestamp) {
         (self.step, self.wait) = (None, None);
-        for result in self.sync_result.resources.iter_mut().filter(|result| !result.hook_phase.has_ended()) {
+        for result in self
+            .sync_result
+            .resources
+            .iter_mut()
+            .filter(|result| !result.hook_phase.has_ended())
+        {
             result.hook_phase = Phase::Failed;
         }
         let retries = self.retry_count.unwrap_or(0);
         let next = retries.saturating_add(1);
-        let policy = self.operation.retry.as_ref().filter(|policy| retry::allows(policy, next));
+        let policy = self
+            .operation
+            .retry
+            .as_ref()
+            .filter(|policy| retry::allows(policy, next));
         let delay = policy.and_then(|policy| retry::delay(policy, next).ok());
         (self.phase, self.message) = match (&self.failure, delay) {
-            (None, _) if self.operation.sync.dry_run => (Phase::Succeeded, "successfully synced (dry run)".into()),
-            (None, _) => (Phase::Succeeded, "successfully synced (all tasks run)".into()),
+            (None, _) if self.operation.sync.dry_run => {
+                (Phase::Succeeded, "successfully synced (dry run)".into())
+            }
+            (None, _) => (
+                Phase::Succeeded,
+                "successfully synced (all tasks run)".into(),
+            ),
             (Some(failure), Some(delay)) if failure.cause <= Cause::Rejected => {
                 let at = after(now, delay);
                 (self.retry_count, self.retry_at) = (Some(next), Some(Time(at)));
                 self.message = format!("{}. Retrying attempt #{next} at {at}.", failure.message);
                 return;
             }
-            (Some(failure), _) if self.sync_result.at.list().is_empty() && failure.cause < Cause::Refused => {
+            (Some(failure), _)
+                if self.sync_result.at.list().is_empty() && failure.cause < Cause::Refused =>
+            {
                 (Phase::Error, failure.message.clone())
             }
             (Some(failure), _) if retries == 0 => (Phase::Failed, failure.message.clone()),
-            (Some(failure), _) => (Phase::Failed, format!("{} (retried {retries} times)", failure.message)),
+            (Some(failure), _) => (
+                Phase::Failed,
+                format!("{} (retried {retries} times)", failure.message),
+            ),
         };
         self.finished_at = Some(Time(now));
     }
@@ -145,20 +202,28 @@ mod tests {
     }
 
     fn started(operation: Value) -> OperationState {
-        let mut state = OperationState::start(serde_json::from_value(operation).unwrap(), "a".into(), at(0));
+        let mut state = OperationState::start(
+            serde_json::from_value(operation).unwrap(),
+            "a".into(),
+            at(0),
+        );
         state.sync_result.at.revision = Some("abc".into());
         state.step = Some(Position::at(Stage::Sync, 0));
         state
     }
 
     fn failure(cause: Cause) -> Failure {
-        Failure { cause, message: "no".into() }
+        Failure {
+            cause,
+            message: "no".into(),
+        }
     }
 
     #[test]
     fn five_retries_wait_as_long_as_the_backoff_says_and_then_the_sync_fails() {
-        let mut state =
-            started(json!({"retry": {"limit": 5, "backoff": {"duration": "10s", "factor": 2, "maxDuration": "3m"}}}));
+        let mut state = started(
+            json!({"retry": {"limit": 5, "backoff": {"duration": "10s", "factor": 2, "maxDuration": "3m"}}}),
+        );
         let mut waits = Vec::new();
         while !state.phase.has_ended() {
             state.retry();
@@ -167,7 +232,10 @@ mod tests {
             waits.extend(state.retry_at.as_ref().map(|time| time.0.as_second()));
         }
         assert_eq!(waits, [20, 40, 80, 160, 180]);
-        assert_eq!((state.phase, state.message.as_str()), (Phase::Failed, "no (retried 5 times)"));
+        assert_eq!(
+            (state.phase, state.message.as_str()),
+            (Phase::Failed, "no (retried 5 times)")
+        );
     }
 
     #[test]
@@ -190,10 +258,17 @@ mod tests {
 
     #[test]
     fn a_deadline_belongs_to_its_step() {
-        let (mut state, limit) = (started(json!({})), Duration::from_secs(60));
+        let mut state = started(json!({}));
+        let limit = Duration::from_secs(60);
         assert_eq!(state.wait_for("one", "a Job", limit, at(0)), Ok(at(60)));
         assert_eq!(state.wait_for("one", "a Pod", limit, at(59)), Ok(at(60)));
         assert_eq!(state.wait_for("two", "a Job", limit, at(60)), Ok(at(120)));
-        assert!(state.wait_for("two", "a Job", limit, at(120)).unwrap_err().message.contains("waiting for a Job"));
+        assert!(
+            state
+                .wait_for("two", "a Job", limit, at(120))
+                .unwrap_err()
+                .message
+                .contains("waiting for a Job")
+        );
     }
 }

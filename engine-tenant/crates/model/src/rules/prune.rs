@@ -1,11 +1,11 @@
-//! What the tenant engine tells the deletion planner about an Application's objects. The controller, the API and `diff`
-//! all use it.
+//! What the tenant engine tells the deletion planner about an Application's objects. The
+//! controller, the API and `diff` all use it.
 
 use std::collections::BTreeMap;
 
 use tandem_manifest::{ObjectId, Owner};
 use tandem_prune::{Batch, Entry, Node, Policy, Reason, Verdict};
-use tandem_sync::{Target, drift, estate::Judged, prune};
+use tandem_sync::{Target, applier::Judged, drift, prune};
 
 use super::{
     admit::{Bounds, Declaration},
@@ -39,16 +39,34 @@ pub struct Rules<'a> {
 }
 
 impl Rules<'_> {
-    /// Whether an object may be deleted as far as its annotations and the project go, or why it is kept.
+    /// Whether an object may be deleted as far as its annotations and the project go, or why it is
+    /// kept.
     fn consent(&self, entry: &Entry, live: &Node) -> Result<Consent, String> {
-        self.bounds.permits(&entry.id).map_err(|refusal| refusal.message)?;
-        let Directives { options, role, .. } = Directives::of(live, self.options).map_err(|problem| problem.message)?;
+        self.bounds
+            .permits(&entry.id)
+            .map_err(|refusal| refusal.message)?;
+        let Directives { options, role, .. } =
+            Directives::of(live, self.options).map_err(|problem| problem.message)?;
         match (self.declaration, options) {
-            _ if entry.is_stray && role != Role::Resource => Err("it is a hook of an earlier sync".into()),
-            (Some(_), Options { prune: Consent::Withheld, .. }) => Err(NO_PRUNE.into()),
+            _ if entry.is_stray && role != Role::Resource => {
+                Err("it is a hook of an earlier sync".into())
+            }
+            (
+                Some(_),
+                Options {
+                    prune: Consent::Withheld,
+                    ..
+                },
+            ) => Err(NO_PRUNE.into()),
             (Some(_), Options { prune, .. }) => Ok(prune),
             (None, _) if entry.id.is_crd() => Err("a CRD never goes with its Application".into()),
-            (None, Options { delete: Consent::Withheld, .. }) => Err("it has Delete=false".into()),
+            (
+                None,
+                Options {
+                    delete: Consent::Withheld,
+                    ..
+                },
+            ) => Err("it has Delete=false".into()),
             (None, Options { delete, .. }) => Ok(delete),
         }
     }
@@ -56,10 +74,13 @@ impl Rules<'_> {
 
 impl prune::Rules for Rules<'_> {
     fn policy(&self) -> Policy {
-        self.declaration.map_or(Policy::OwnerDeleted, |it| Policy::Prune(Batch::Application(it.resources().count())))
+        self.declaration.map_or(Policy::OwnerDeleted, |it| {
+            Policy::Prune(Batch::Application(it.resources().count()))
+        })
     }
 
-    /// The live object's annotations count, so that one that is no longer enforced can be protected by hand.
+    /// The live object's annotations count, so that one that is no longer enforced can be protected
+    /// by hand.
     fn describe(&self, entry: &mut Entry, _: Option<&Target>, live: Option<&Node>) {
         if self.unread.contains(&entry.id.group) {
             entry.wait = Some("its API did not answer when the chart was rendered".into());
@@ -79,7 +100,11 @@ impl prune::Rules for Rules<'_> {
             Err(why) => entry.keep = Some(why),
             Ok(Consent::Confirm) if self.is_confirmed => entry.is_allowed = true,
             Ok(Consent::Confirm) if !entry.is_stray => {
-                let option = if self.declaration.is_some() { "Prune" } else { "Delete" };
+                let option = if self.declaration.is_some() {
+                    "Prune"
+                } else {
+                    "Delete"
+                };
                 entry.confirm = Some(format!("it has {option}=confirm"));
             }
             Ok(_) => {}
@@ -88,25 +113,45 @@ impl prune::Rules for Rules<'_> {
 
     fn declared(&self, concerns: &dyn Fn(&ObjectId) -> bool) -> BTreeMap<ObjectId, Owner> {
         let mut declared = (self.others)(concerns);
-        let own = self.declaration.into_iter().flat_map(Declaration::with_excluded).map(|item| &item.target.id);
-        declared.extend(own.filter(|id| concerns(id)).map(|id| (id.clone(), self.owner.clone())));
+        let own = self
+            .declaration
+            .into_iter()
+            .flat_map(Declaration::with_excluded)
+            .map(|item| &item.target.id);
+        declared.extend(
+            own.filter(|id| concerns(id))
+                .map(|id| (id.clone(), self.owner.clone())),
+        );
         declared
     }
 }
 
-/// What a candidate's live annotations ask. The defaults if they cannot be read, which keeps it from being deleted.
+/// What a candidate's live annotations ask. The defaults if they cannot be read, which keeps it
+/// from being deleted.
 pub fn directives(candidate: &Judged, options: Options) -> Directives {
-    candidate.live.as_ref().and_then(|live| Directives::of(live, options).ok()).unwrap_or_default()
+    candidate
+        .live
+        .as_ref()
+        .and_then(|live| Directives::of(live, options).ok())
+        .unwrap_or_default()
 }
 
-/// Whether a sync or a deletion waits for a person to confirm that it may go, rather than going on without it.
+/// Whether a sync or a deletion waits for a person to confirm that it may go, rather than going on
+/// without it.
 pub fn asks_for_confirmation(candidate: &Judged) -> bool {
-    matches!(candidate.verdict, Verdict::NeedsApproval(Reason::Confirm(_)))
+    matches!(
+        candidate.verdict,
+        Verdict::NeedsApproval(Reason::Confirm(_))
+    )
 }
 
 /// A candidate's place in the order of deletions, if an operation is to delete it.
 pub fn removal(candidate: &Judged, options: Options) -> Option<Removal> {
     let Directives { wave, options, .. } = directives(candidate, options);
     let goes = matches!(candidate.verdict, Verdict::Delete(_)) || asks_for_confirmation(candidate);
-    goes.then(|| Removal { id: candidate.tracked.id.clone(), wave, last: options.prune_last })
+    goes.then(|| Removal {
+        id: candidate.tracked.id.clone(),
+        wave,
+        last: options.prune_last,
+    })
 }

@@ -8,18 +8,30 @@ use crate::application::spec::{Backoff, Retry};
 
 /// The retries of an automated sync whose Application names none.
 pub fn automated_default() -> Retry {
-    Retry { limit: 5, ..Retry::default() }
+    Retry {
+        limit: 5,
+        ..Retry::default()
+    }
 }
 
-/// The wait before retry number `count`, from 1. As in Argo CD, the first wait is already `duration` times `factor`.
+/// The wait before retry number `count`, from 1. As in Argo CD, the first wait is already
+/// `duration` times `factor`.
 pub fn delay(retry: &Retry, count: u32) -> Result<Duration, String> {
-    let Backoff { duration: first, factor, max_duration } = retry.backoff.clone().unwrap_or_default();
+    let Backoff {
+        duration: first,
+        factor,
+        max_duration,
+    } = retry.backoff.clone().unwrap_or_default();
     let read = |field: &str, written: Option<String>, default: &str| {
         let text = written.filter(|text| !text.is_empty());
-        duration(text.as_deref().unwrap_or(default)).map_err(|fault| format!("retry.backoff.{field}: {fault}"))
+        duration(text.as_deref().unwrap_or(default))
+            .map_err(|fault| format!("retry.backoff.{field}: {fault}"))
     };
-    let (first, longest) = (read("duration", first, "5s")?, read("maxDuration", max_duration, "3m")?);
-    let wait = first.saturating_mul(factor.unwrap_or(2).saturating_pow(count)).min(longest);
+    let first = read("duration", first, "5s")?;
+    let longest = read("maxDuration", max_duration, "3m")?;
+    let wait = first
+        .saturating_mul(factor.unwrap_or(2).saturating_pow(count))
+        .min(longest);
     // With no limit on retries, no wait would be a busy loop against the API server.
     Ok(wait.max(Duration::from_secs(1)))
 }
@@ -37,7 +49,10 @@ mod tests {
 
     fn waits(backoff: serde_json::Value) -> Result<Vec<u64>, String> {
         let retry = serde_json::from_value(json!({"backoff": backoff})).unwrap();
-        [1, 2, 3, 4, 5, u32::MAX].into_iter().map(|count| Ok(delay(&retry, count)?.as_secs())).collect()
+        [1, 2, 3, 4, 5, u32::MAX]
+            .into_iter()
+            .map(|count| Ok(delay(&retry, count)?.as_secs()))
+            .collect()
     }
 
     #[test]
@@ -45,20 +60,35 @@ mod tests {
         let written = json!({"duration": "10s", "factor": 2, "maxDuration": "3m"});
         assert_eq!(waits(written).unwrap(), [20, 40, 80, 160, 180, 180]);
         assert_eq!(waits(json!({})).unwrap(), [10, 20, 40, 80, 160, 180]);
-        assert_eq!(waits(json!({"duration": "7", "factor": 1})).unwrap(), [7; 6]);
+        assert_eq!(
+            waits(json!({"duration": "7", "factor": 1})).unwrap(),
+            [7; 6]
+        );
         assert_eq!(waits(json!({"duration": "0s"})).unwrap(), [1; 6]);
     }
 
     #[test]
     fn a_bad_duration_names_its_field() {
         for text in ["soon", "-5s", "99999999999999"] {
-            assert!(waits(json!({"maxDuration": text})).unwrap_err().contains("retry.backoff.maxDuration"));
+            assert!(
+                waits(json!({"maxDuration": text}))
+                    .unwrap_err()
+                    .contains("retry.backoff.maxDuration")
+            );
         }
     }
 
     #[test]
     fn a_negative_limit_is_no_limit() {
-        let limit = |limit| Retry { limit, ..Retry::default() };
-        assert!(allows(&limit(2), 2) && !allows(&limit(2), 3) && !allows(&limit(0), 1) && allows(&limit(-1), 900));
+        let limit = |limit| Retry {
+            limit,
+            ..Retry::default()
+        };
+        assert!(
+            allows(&limit(2), 2)
+                && !allows(&limit(2), 3)
+                && !allows(&limit(0), 1)
+                && allows(&limit(-1), 900)
+        );
     }
 }

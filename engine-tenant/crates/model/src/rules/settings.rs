@@ -5,9 +5,8 @@ use std::{sync::Arc, time::Duration};
 use tandem_manifest::{Digest, Object, Problem, code};
 use tandem_prune::{DELETION, allows};
 use tandem_sync::{
-    Target,
+    Target, applier,
     drift::{ADDITIONS, AdditionPolicy, Tolerance},
-    estate,
 };
 
 use super::{
@@ -54,35 +53,76 @@ impl Settings {
         let invalid = |fault: String| vec![Problem::new(code::INVALID_APPLICATION, fault)];
         if skips_reconcile(app.annotation(SKIP_RECONCILE)) {
             let remedy = "set spec.syncPolicy.automated.enabled to false instead";
-            return Err(invalid(format!("the annotation {SKIP_RECONCILE} is not supported; {remedy}")));
+            return Err(invalid(format!(
+                "the annotation {SKIP_RECONCILE} is not supported; {remedy}"
+            )));
         }
-        let options =
-            Options::default().with(Level::Application, &policy.sync_options).map_err(|problem| vec![problem])?;
+        let options = Options::default()
+            .with(Level::Application, &policy.sync_options)
+            .map_err(|problem| vec![problem])?;
         let ignored = Ignored::parse(&spec.ignore_differences).map_err(|problem| vec![problem])?;
-        check_retry(policy.retry.as_ref()).map_err(|fault| invalid(format!("spec.syncPolicy.{fault}")))?;
-        let wait_timeout = app.annotation(WAIT_TIMEOUT).map(tandem_service::time::duration).transpose();
-        let wait_timeout = wait_timeout.map_err(|fault| invalid(format!("the annotation {WAIT_TIMEOUT}: {fault}")))?;
+        check_retry(policy.retry.as_ref())
+            .map_err(|fault| invalid(format!("spec.syncPolicy.{fault}")))?;
+        let wait_timeout = app
+            .annotation(WAIT_TIMEOUT)
+            .map(tandem_service::time::duration)
+            .transpose();
+        let wait_timeout = wait_timeout
+            .map_err(|fault| invalid(format!("the annotation {WAIT_TIMEOUT}: {fault}")))?;
         let additions = app.annotation(ADDITIONS).map(str::parse).transpose();
-        let additions = additions.map_err(|fault| invalid(format!("the annotation {ADDITIONS}: {fault}")))?;
-        let managers = app.annotation(MANUAL_MANAGERS).unwrap_or_default().split(',').map(str::trim);
-        let manual_managers = managers.filter(|name| !name.is_empty()).map(String::from).collect();
-        let additions = AdditionPolicy { additions: additions.unwrap_or_default(), manual_managers };
-        let metadata =
-            policy.managed_namespace_metadata.as_ref().map(|metadata| (&metadata.labels, &metadata.annotations));
-        let digest =
-            Digest::of(&(&spec.project, &spec.destination, &policy.sync_options, &spec.ignore_differences, metadata));
-        let options = Options { allows_deletion: allows(app.annotation(DELETION)), ..options };
-        Ok(Self { spec, options, ignored, additions, wait_timeout, digest, configuration: Arc::default() })
+        let additions =
+            additions.map_err(|fault| invalid(format!("the annotation {ADDITIONS}: {fault}")))?;
+        let managers = app
+            .annotation(MANUAL_MANAGERS)
+            .unwrap_or_default()
+            .split(',')
+            .map(str::trim);
+        let manual_managers = managers
+            .filter(|name| !name.is_empty())
+            .map(String::from)
+            .collect();
+        let additions = AdditionPolicy {
+            additions: additions.unwrap_or_default(),
+            manual_managers,
+        };
+        let metadata = policy
+            .managed_namespace_metadata
+            .as_ref()
+            .map(|metadata| (&metadata.labels, &metadata.annotations));
+        let digest = Digest::of(&(
+            &spec.project,
+            &spec.destination,
+            &policy.sync_options,
+            &spec.ignore_differences,
+            metadata,
+        ));
+        let options = Options {
+            allows_deletion: allows(app.annotation(DELETION)),
+            ..options
+        };
+        Ok(Self {
+            spec,
+            options,
+            ignored,
+            additions,
+            wait_timeout,
+            digest,
+            configuration: Arc::default(),
+        })
     }
 
     /// The same, with what the engine's configuration adds.
     #[must_use]
     pub fn under(mut self, configuration: &Arc<Configuration>) -> Self {
         self.ignored.extend(&configuration.ignored);
-        Self { configuration: configuration.clone(), ..self }
+        Self {
+            configuration: configuration.clone(),
+            ..self
+        }
     }
 
-    /// What others may change in objects of these groups and kinds. `declared` tells which workloads have autoscalers.
+    /// What others may change in objects of these groups and kinds. `declared` tells which
+    /// workloads have autoscalers.
     pub fn tolerance<'a>(
         &self,
         kinds: impl IntoIterator<Item = (&'a str, &'a str)>,
@@ -93,24 +133,40 @@ impl Settings {
 
     /// The policy of automated sync, if that is on.
     pub fn automated(&self) -> Option<Automated> {
-        self.spec.sync_policy.automated.filter(|automated| automated.enabled != Some(false))
+        self.spec
+            .sync_policy
+            .automated
+            .filter(|automated| automated.enabled != Some(false))
     }
 
     /// The options in force for an operation.
     pub fn options_for(&self, operation: &Operation) -> Result<Options, Problem> {
         check_retry(operation.retry.as_ref())
             .map_err(|fault| Problem::new(code::INVALID_OPERATION, format!("operation.{fault}")))?;
-        let options = self.options.with(Level::Application, &operation.sync.sync_options)?;
+        let options = self
+            .options
+            .with(Level::Application, &operation.sync.sync_options)?;
         if options.replace && !self.options.replace {
             self.configuration.permits_replace()?;
         }
-        Ok(Options { force: options.force || operation.sync.forces(), ..options })
+        Ok(Options {
+            force: options.force || operation.sync.forces(),
+            ..options
+        })
     }
 
-    /// Whether an operation's options lift a protection that the spec writes out. A default is no such protection.
+    /// Whether an operation's options lift a protection that the spec writes out. A default is no
+    /// such protection.
     pub fn is_loosened_by(&self, asked: Options) -> bool {
-        let loosest = Options { replace: true, force: true, lenient: true, ..Options::default() };
-        let bound = loosest.with(Level::Application, &self.spec.sync_policy.sync_options).unwrap_or(self.options);
+        let loosest = Options {
+            replace: true,
+            force: true,
+            lenient: true,
+            ..Options::default()
+        };
+        let bound = loosest
+            .with(Level::Application, &self.spec.sync_policy.sync_options)
+            .unwrap_or(self.options);
         asked.prune < bound.prune
             || asked.delete < bound.delete
             || (bound.respect_ignored && !asked.respect_ignored)
@@ -126,16 +182,16 @@ fn check_retry(policy: Option<&Retry>) -> Result<(), String> {
     policy.map_or(Ok(()), |policy| retry::delay(policy, 1).map(drop))
 }
 
-/// How an object with these options is written. An Application or a set would take its workloads along, so it is
-/// recreated only if its own annotation allows that.
-pub fn manner(target: &Target, options: Options, revision: &Arc<str>) -> estate::Options {
+/// How an object with these options is written. An Application or a set would take its workloads
+/// along, so it is recreated only if its own annotation allows that.
+pub fn manner(target: &Target, options: Options, revision: &Arc<str>) -> applier::Options {
     let cascades = target.id.is_delivery();
     let recreate = match options.force && (!cascades || allows(target.directive(DELETION))) {
-        true if options.replace && !cascades => estate::Recreate::Always,
-        true => estate::Recreate::IfImmutable,
-        false => estate::Recreate::Never,
+        true if options.replace && !cascades => applier::Recreate::Always,
+        true => applier::Recreate::IfImmutable,
+        false => applier::Recreate::Never,
     };
-    estate::Options {
+    applier::Options {
         revision: revision.clone(),
         recreate,
         replace: options.replace,
@@ -155,7 +211,9 @@ mod tests {
 
     fn read(annotations: Value, policy: Value) -> Result<Settings, Vec<Problem>> {
         let spec = json!({"project": "a", "source": {}, "destination": {"name": "a"}, "syncPolicy": policy});
-        Settings::of(&Object(json!({"metadata": {"annotations": annotations}, "spec": spec})))
+        Settings::of(&Object(
+            json!({"metadata": {"annotations": annotations}, "spec": spec}),
+        ))
     }
 
     #[test]
@@ -165,9 +223,18 @@ mod tests {
             (json!({SKIP_RECONCILE: "True"}), json!({}), SKIP_RECONCILE),
             (json!({ADDITIONS: "remove"}), json!({}), ADDITIONS),
             (json!({WAIT_TIMEOUT: "soon"}), json!({}), WAIT_TIMEOUT),
-            (json!({}), json!({"retry": {"backoff": {"duration": "1 s"}}}), "syncPolicy.retry.backoff.duration"),
+            (
+                json!({}),
+                json!({"retry": {"backoff": {"duration": "1 s"}}}),
+                "syncPolicy.retry.backoff.duration",
+            ),
         ] {
-            assert!(read(annotations, policy).unwrap_err()[0].message.contains(expected), "{expected}");
+            assert!(
+                read(annotations, policy).unwrap_err()[0]
+                    .message
+                    .contains(expected),
+                "{expected}"
+            );
         }
     }
 
@@ -179,10 +246,18 @@ mod tests {
             ("Prune=confirm", "Prune=true", true),
             ("Delete=false", "Delete=true", true),
             ("PruneLast=true", "PruneLast=false", true),
-            ("PrunePropagationPolicy=orphan", "PrunePropagationPolicy=background", true),
+            (
+                "PrunePropagationPolicy=orphan",
+                "PrunePropagationPolicy=background",
+                true,
+            ),
             ("Replace=false", "Replace=true", true),
             ("Force=false", "Force=true", true),
-            ("RespectIgnoreDifferences=true", "RespectIgnoreDifferences=false", true),
+            (
+                "RespectIgnoreDifferences=true",
+                "RespectIgnoreDifferences=false",
+                true,
+            ),
             ("Validate=true", "Validate=false", true),
             ("Prune=confirm", "Prune=false", false),
             ("Prune=false", "Replace=true", false),
@@ -191,28 +266,61 @@ mod tests {
         ] {
             let settings = read(json!({}), json!({"syncOptions": [written]})).unwrap();
             let options = settings.options.with(Level::Application, [asked]).unwrap();
-            assert_eq!(settings.is_loosened_by(options), loosens, "{written}, then {asked}");
+            assert_eq!(
+                settings.is_loosened_by(options),
+                loosens,
+                "{written}, then {asked}"
+            );
         }
     }
 
     #[test]
     fn force_and_replace_recreate_no_application_or_set() {
-        let options = Options { force: true, replace: true, ..Options::default() };
+        let options = Options {
+            force: true,
+            replace: true,
+            ..Options::default()
+        };
         for (api_version, kind, expected) in [
-            ("batch/v1", "Job", estate::Recreate::Always),
-            ("argoproj.io/v1alpha1", "Application", estate::Recreate::Never),
-            ("argoproj.io/v1alpha1", "ApplicationSet", estate::Recreate::Never),
+            ("batch/v1", "Job", applier::Recreate::Always),
+            (
+                "argoproj.io/v1alpha1",
+                "Application",
+                applier::Recreate::Never,
+            ),
+            (
+                "argoproj.io/v1alpha1",
+                "ApplicationSet",
+                applier::Recreate::Never,
+            ),
         ] {
-            let object = Object(json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": "a"}}));
-            let manifest = Manifest { object, origin: Default::default() };
+            let object =
+                Object(json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": "a"}}));
+            let manifest = Manifest {
+                object,
+                origin: Default::default(),
+            };
             let target = Target::new(manifest, true, "shop", &Owner::App("web".into())).unwrap();
-            assert_eq!(manner(&target, options, &Arc::default()).recreate, expected, "{kind}");
+            assert_eq!(
+                manner(&target, options, &Arc::default()).recreate,
+                expected,
+                "{kind}"
+            );
         }
     }
 
     #[test]
     fn automated_sync_can_be_turned_off_in_place() {
-        let is_on = |automated| read(json!({}), json!({"automated": automated})).unwrap().automated().is_some();
-        assert!(is_on(json!({})) && !is_on(json!({"enabled": false, "prune": true})) && !is_on(Value::Null));
+        let is_on = |automated| {
+            read(json!({}), json!({"automated": automated}))
+                .unwrap()
+                .automated()
+                .is_some()
+        };
+        assert!(
+            is_on(json!({}))
+                && !is_on(json!({"enabled": false, "prune": true}))
+                && !is_on(Value::Null)
+        );
     }
 }

@@ -1,4 +1,5 @@
-//! Steering an Argo Rollout that an Application deploys, with the patches that Argo Rollouts' own plugin sends.
+//! Steering an Argo Rollout that an Application deploys, with the patches that Argo Rollouts' own
+//! plugin sends.
 
 use serde_json::{Value, json};
 use tandem_manifest::Object;
@@ -13,7 +14,8 @@ const ACTIONS: [&str; 4] = ["resume", "promote-full", "abort", "retry"];
 fn status_patch(rollout: &Object, action: &str) -> Option<Value> {
     let status = &rollout.0["status"];
     let is_aborted = status["abort"] == true;
-    let is_paused = !rollout.list("/status/pauseConditions").is_empty() || rollout.0["spec"]["paused"] == true;
+    let is_paused =
+        !rollout.list("/status/pauseConditions").is_empty() || rollout.0["spec"]["paused"] == true;
     let is_under_way = status["currentPodHash"] != status["stableRS"];
     match action {
         "resume" if is_paused && !is_aborted => Some(json!({"pauseConditions": null})),
@@ -26,7 +28,11 @@ fn status_patch(rollout: &Object, action: &str) -> Option<Value> {
 
 /// Stands for the version that a Rollout is moving to, and the step that it has reached.
 pub fn stage(rollout: &Object) -> String {
-    format!("{}/{}", rollout.text("/status/currentPodHash"), rollout.0["status"]["currentStepIndex"])
+    format!(
+        "{}/{}",
+        rollout.text("/status/currentPodHash"),
+        rollout.0["status"]["currentStepIndex"]
+    )
 }
 
 fn is_rollout(object: &Object) -> bool {
@@ -35,45 +41,98 @@ fn is_rollout(object: &Object) -> bool {
 
 impl Session {
     fn check_action(&self, app: &App, action: &str) -> Result<()> {
-        self.check(app, "applications", &format!("action/argoproj.io/Rollout/{action}"))
+        self.check(
+            app,
+            "applications",
+            &format!("action/argoproj.io/Rollout/{action}"),
+        )
     }
 
     /// The actions that an object has, each with whether the caller can run it now.
     pub fn actions(&self, app: &App, object: &Object) -> Vec<(&'static str, bool)> {
-        let can_run = |action| status_patch(object, action).is_some() && self.check_action(app, action).is_ok();
-        ACTIONS.into_iter().filter(|_| is_rollout(object)).map(|action| (action, can_run(action))).collect()
+        let can_run = |action| {
+            status_patch(object, action).is_some() && self.check_action(app, action).is_ok()
+        };
+        ACTIONS
+            .into_iter()
+            .filter(|_| is_rollout(object))
+            .map(|action| (action, can_run(action)))
+            .collect()
     }
 
-    /// Runs an action on the Rollout that is picked, as the Application's account, if it is at the [`stage`] `shown` or
-    /// that is empty.
+    /// Runs an action on the Rollout that is picked, as the Application's account, if it is at the
+    /// [`stage`] `shown` or that is empty.
     pub async fn act(&self, app: &App, pick: &Pick, action: &str, shown: &str) -> Result<Object> {
         if !ACTIONS.contains(&action) {
-            return Err(Error::bad(format!("the action must be one of {}", ACTIONS.join(", "))));
+            return Err(Error::bad(format!(
+                "the action must be one of {}",
+                ACTIONS.join(", ")
+            )));
         }
         self.check_action(app, action)?;
         let tree = self.tree(app).await?;
         let rollout = &tree.one(pick)?.object;
         if !is_rollout(rollout) {
-            return Err(Error::bad(format!("{} has no actions; only a Rollout has", rollout.id())));
+            return Err(Error::bad(format!(
+                "{} has no actions; only a Rollout has",
+                rollout.id()
+            )));
         }
         if !shown.is_empty() && shown != stage(rollout) {
-            return Err(Error::untimely(format!("{} has moved on since it was shown; look at it again", rollout.id())));
+            return Err(Error::untimely(format!(
+                "{} has moved on since it was shown; look at it again",
+                rollout.id()
+            )));
         }
-        let state = [rollout.text("/status/phase"), rollout.text("/status/message")].join(" ");
-        let untimely = || Error::untimely(format!("{action} does not apply to {} now: {}", rollout.id(), state.trim()));
+        let state = [
+            rollout.text("/status/phase"),
+            rollout.text("/status/message"),
+        ]
+        .join(" ");
+        let untimely = || {
+            Error::untimely(format!(
+                "{action} does not apply to {} now: {}",
+                rollout.id(),
+                state.trim()
+            ))
+        };
         let status = status_patch(rollout, action).ok_or_else(untimely)?;
-        let (kind, namespace, name) =
-            (Kind::namespaced(rollout.api_version(), "Rollout", "rollouts"), rollout.namespace(), rollout.name());
-        // Under a name of its own, so that the next sync does not take these fields for ones that it once applied.
+        let kind = Kind::namespaced(rollout.api_version(), "Rollout", "rollouts");
+        let namespace = rollout.namespace();
+        let name = rollout.name();
+        // Under a name of its own, so that the next sync does not take these fields for ones that
+        // it once applied.
         let write = Write::by("tandem-api");
-        let patch = json!({"metadata": {"resourceVersion": rollout.resource_version()}, "status": status});
+        let patch =
+            json!({"metadata": {"resourceVersion": rollout.resource_version()}, "status": status});
         tree.cluster
-            .patch(&kind, namespace, name, Patch::Merge(&patch), Write { subresource: "status", ..write })
+            .patch(
+                &kind,
+                namespace,
+                name,
+                Patch::Merge(&patch),
+                Write {
+                    subresource: "status",
+                    ..write
+                },
+            )
             .await?;
         if matches!(action, "resume" | "promote-full") && rollout.0["spec"]["paused"] == true {
-            tree.cluster.patch(&kind, namespace, name, Patch::Merge(&json!({"spec": {"paused": null}})), write).await?;
+            tree.cluster
+                .patch(
+                    &kind,
+                    namespace,
+                    name,
+                    Patch::Merge(&json!({"spec": {"paused": null}})),
+                    write,
+                )
+                .await?;
         }
-        self.record(app, "ResourceActionRan", &format!("ran {action} on {}", rollout.id()));
+        self.record(
+            app,
+            "ResourceActionRan",
+            &format!("ran {action} on {}", rollout.id()),
+        );
         Ok(rollout.clone())
     }
 }
@@ -86,15 +145,28 @@ mod tests {
     fn only_the_actions_that_fit_a_rollout_s_state_are_offered() {
         for (status, expected) in [
             (json!({"currentPodHash": "a", "stableRS": "a"}), vec![]),
-            (json!({"currentPodHash": "b", "stableRS": "a"}), vec!["promote-full", "abort"]),
+            (
+                json!({"currentPodHash": "b", "stableRS": "a"}),
+                vec!["promote-full", "abort"],
+            ),
             (
                 json!({"currentPodHash": "b", "stableRS": "a", "pauseConditions": [{}]}),
                 vec!["resume", "promote-full", "abort"],
             ),
-            (json!({"currentPodHash": "b", "stableRS": "a", "abort": true}), vec!["promote-full", "retry"]),
+            (
+                json!({"currentPodHash": "b", "stableRS": "a", "abort": true}),
+                vec!["promote-full", "retry"],
+            ),
         ] {
             let rollout = Object(json!({"status": status}));
-            assert_eq!(Vec::from_iter(ACTIONS.into_iter().filter(|it| status_patch(&rollout, it).is_some())), expected);
+            assert_eq!(
+                Vec::from_iter(
+                    ACTIONS
+                        .into_iter()
+                        .filter(|it| status_patch(&rollout, it).is_some())
+                ),
+                expected
+            );
         }
     }
 }

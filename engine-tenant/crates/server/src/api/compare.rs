@@ -1,4 +1,5 @@
-//! Renders an Application as the controller does, and opens its inventory. Nothing here changes an object.
+//! Renders an Application as the controller does, and opens its inventory. Nothing here changes an
+//! object.
 
 use std::{
     sync::Arc,
@@ -11,7 +12,7 @@ use tandem_source::{
     git::{self, Mirrors},
     render::{self, Renderer, Turns},
 };
-use tandem_sync::{Cluster, Estate, estate::Setup, watch::Live};
+use tandem_sync::{Applier, Cluster, applier::Setup, watch::Live};
 use tempfile::TempDir;
 use tenant_model::{
     application,
@@ -20,7 +21,6 @@ use tenant_model::{
 };
 use tenant_state::{
     capabilities::Capabilities,
-    catalog::Catalog,
     clusters::Clusters,
     desired,
     desired::{Desired, Order},
@@ -28,6 +28,7 @@ use tenant_state::{
     scope::Scope,
     setting::Setting,
     source::{Reader, Repositories},
+    store::Store,
 };
 
 use super::{Error, Result, Seat, Session, apps::App};
@@ -41,7 +42,7 @@ const FETCH_KEPT: Duration = Duration::from_secs(10);
 
 /// What it takes to render an Application as the controller does.
 pub struct Workshop {
-    pub(super) catalog: Catalog,
+    pub(super) store: Store,
     pub(super) clusters: Clusters,
     reader: Reader,
     capabilities: Capabilities,
@@ -50,9 +51,9 @@ pub struct Workshop {
 }
 
 impl Workshop {
-    pub(super) fn new(catalog: Catalog, clusters: Clusters, reader: Reader) -> Self {
+    pub(super) fn new(store: Store, clusters: Clusters, reader: Reader) -> Self {
         Self {
-            catalog,
+            store,
             clusters,
             reader,
             capabilities: Capabilities::default(),
@@ -61,18 +62,26 @@ impl Workshop {
         }
     }
 
-    /// On a person's machine, where no cluster Secret's credential plugin may run and no private mirror may stay.
+    /// On a person's machine, where no cluster Secret's credential plugin may run and no private
+    /// mirror may stay.
     async fn for_command(hub: &Cluster, namespace: &str) -> Result<Self> {
-        let catalog = Catalog::start(hub, namespace, &[]);
-        let mut repositories = Setting::follow(hub, Repositories::queries(namespace), Repositories::parse);
-        catalog.ready().await?;
+        let store = Store::start(hub, namespace, &[]);
+        let mut repositories =
+            Setting::follow(hub, Repositories::queries(namespace), Repositories::parse);
+        store.ready().await?;
         repositories.ready().await;
-        let scratch =
-            tempfile::tempdir().map_err(|error| Error::unavailable(format!("cannot make a folder: {error}")))?;
+        let scratch = tempfile::tempdir()
+            .map_err(|error| Error::unavailable(format!("cannot make a folder: {error}")))?;
         let mirrors = Mirrors::new(git::Settings::new(scratch.path().join("git")));
-        let renderer = Renderer::new(render::Settings { scratch: scratch.path().join("render"), ..Default::default() });
+        let renderer = Renderer::new(render::Settings {
+            scratch: scratch.path().join("render"),
+            ..Default::default()
+        });
         let reader = Reader::new(mirrors, renderer, repositories);
-        Ok(Self { _scratch: Some(scratch), ..Self::new(catalog, Clusters::only(hub), reader) })
+        Ok(Self {
+            _scratch: Some(scratch),
+            ..Self::new(store, Clusters::only(hub), reader)
+        })
     }
 }
 
@@ -82,34 +91,47 @@ fn is_local(app: &Object) -> bool {
 }
 
 fn require_local(app: &Object) -> Result<()> {
-    let message =
-        "the application deploys to another cluster, which only the engine reaches; pass --server and --auth-token";
-    is_local(app).then_some(()).ok_or_else(|| Error::bad(message))
+    let message = "the application deploys to another cluster, which only the engine reaches; pass --server and \
+     --auth-token";
+    is_local(app)
+        .then_some(())
+        .ok_or_else(|| Error::bad(message))
 }
 
-/// Whether an object's owner is an Application that is gone or no longer declares it, so that a sync would adopt it.
-fn has_given_up(catalog: &Catalog, engine_namespace: &str, owner: &Owner, id: &ObjectId) -> bool {
-    let Some(key) = AppKey::of_owner(owner, engine_namespace) else { return false };
-    match catalog.application(&key) {
-        Some(app) => application::status(&app).resources.iter().any(|it| it.id == *id && it.requires_pruning),
-        None => catalog.namespaces().contains(&key.namespace),
+/// Whether an object's owner is an Application that is gone or no longer declares it, so that a
+/// sync would adopt it.
+fn has_given_up(store: &Store, engine_namespace: &str, owner: &Owner, id: &ObjectId) -> bool {
+    let Some(key) = AppKey::of_owner(owner, engine_namespace) else {
+        return false;
+    };
+    match store.application(&key) {
+        Some(app) => application::status(&app)
+            .resources
+            .iter()
+            .any(|it| it.id == *id && it.requires_pruning),
+        None => store.namespaces().contains(&key.namespace),
     }
 }
 
 impl Session {
     pub(super) async fn workshop(&self) -> Result<&Workshop> {
         match &*self.seat {
-            Seat::Engine(visit) => Ok(&visit.api.workshop),
-            Seat::Command(cell) => cell.get_or_try_init(|| Workshop::for_command(&self.hub, &self.namespace)).await,
+            Seat::Engine(principal) => Ok(&principal.api.workshop),
+            Seat::Command(cell) => {
+                cell.get_or_try_init(|| Workshop::for_command(&self.hub, &self.namespace))
+                    .await
+            }
         }
     }
 
     pub(super) async fn scope(&self, app: &App) -> Result<Scope> {
-        if self.visit().is_none() {
+        if self.principal().is_none() {
             require_local(app)?;
         }
-        let Workshop { catalog, clusters, .. } = self.workshop().await?;
-        Scope::of(app, catalog, clusters, &self.namespace).map_err(|error| match error {
+        let Workshop {
+            store, clusters, ..
+        } = self.workshop().await?;
+        Scope::of(app, store, clusters, &self.namespace).map_err(|error| match error {
             scope::Error::Invalid(problems) => problems.into(),
             scope::Error::Cluster(cluster::Error::NotRegistered(problem)) => vec![problem].into(),
             scope::Error::Cluster(cluster::Error::Unavailable(problem)) => {
@@ -118,43 +140,69 @@ impl Session {
         })
     }
 
-    /// Where an Application's objects are. The engine reads there as the Application's account and within its project;
-    /// a command reads as its user.
+    /// Where an Application's objects are. The engine reads there as the Application's account and
+    /// within its project; a command reads as its user.
     pub(super) async fn destination(&self, app: &App) -> Result<(Cluster, Option<Scope>)> {
-        if self.visit().is_none() {
+        if self.principal().is_none() {
             return require_local(app).map(|()| (self.hub.clone(), None));
         }
-        self.scope(app).await.map(|scope| (scope.cluster.clone(), Some(scope)))
+        self.scope(app)
+            .await
+            .map(|scope| (scope.cluster.clone(), Some(scope)))
     }
 
     /// Renders at `revision`, or else at the revisions that the status speaks of.
-    pub(super) async fn render(&self, app: &App, scope: &Scope, revision: &str) -> Result<Arc<Desired>> {
+    pub(super) async fn render(
+        &self,
+        app: &App,
+        scope: &Scope,
+        revision: &str,
+    ) -> Result<Arc<Desired>> {
         let from = scope.settings.spec.from.clone();
         let pins = match revision {
             "" => shown::revisions(app).unwrap_or_default().list().to_vec(),
             _ => vec![revision.to_owned()],
         };
         self.check_revisions(app, &scope.settings, &pins)?;
-        let age = if revision.is_empty() { FETCH_KEPT } else { Duration::ZERO };
-        let (owner, since) =
-            (AppKey::of(app).owner(&self.namespace), Instant::now().checked_sub(age).unwrap_or(Instant::now()));
-        let order = Order { owner, scope: scope.clone(), from, pins, since, previous: None, uncached: false };
+        let age = if revision.is_empty() {
+            FETCH_KEPT
+        } else {
+            Duration::ZERO
+        };
+        let owner = AppKey::of(app).owner(&self.namespace);
+        let since = Instant::now().checked_sub(age).unwrap_or(Instant::now());
+        let order = Order {
+            owner,
+            scope: scope.clone(),
+            from,
+            pins,
+            since,
+            previous: None,
+            uncached: false,
+        };
         let workshop = self.workshop().await?;
         let _turn = workshop.turns.take(scope.project.name()).await;
         Ok(desired::load(&workshop.reader, &workshop.capabilities, order).await?)
     }
 
-    /// The objects and hooks that an Application declares, with Secrets' values hidden, and the revisions.
+    /// The objects and hooks that an Application declares, with Secrets' values hidden, and the
+    /// revisions.
     pub async fn manifests(&self, app: &App, revision: &str) -> Result<(Vec<Object>, Vec<String>)> {
         let desired = self.render(app, &self.scope(app).await?, revision).await?;
-        let mut objects: Vec<_> = desired.declaration.items.iter().map(|item| item.target.object()).collect();
+        let mut objects: Vec<_> = desired
+            .declaration
+            .items
+            .iter()
+            .map(|item| item.target.object())
+            .collect();
         objects.iter_mut().for_each(mask::object);
         Ok((objects, desired.at.list().to_vec()))
     }
 
     /// An Application's objects as its stored inventory has them.
-    pub(super) async fn read_only_estate(&self, app: &App, scope: &Scope) -> Result<Estate> {
-        let (catalog, namespace) = (self.workshop().await?.catalog.clone(), self.namespace.clone());
+    pub(super) async fn read_only_applier(&self, app: &App, scope: &Scope) -> Result<Applier> {
+        let store = self.workshop().await?.store.clone();
+        let namespace = self.namespace.clone();
         let setup = Setup {
             owner: AppKey::of(app).owner(&self.namespace),
             cluster: scope.cluster.clone(),
@@ -162,9 +210,9 @@ impl Session {
             home: self.hub.clone(),
             namespace: self.namespace.clone(),
             live: Live::new(Engine::Tenant, Arc::new(|_| None)),
-            takes: Arc::new(move |other, id| has_given_up(&catalog, &namespace, other, id)),
+            takes: Arc::new(move |other, id| has_given_up(&store, &namespace, other, id)),
             ownership: None,
         };
-        Ok(Estate::open(setup).await?)
+        Ok(Applier::open(setup).await?)
     }
 }

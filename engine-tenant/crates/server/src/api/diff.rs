@@ -1,4 +1,5 @@
-//! What a sync with pruning would do to each object and hook, by the controller's own plan and the server's dry runs.
+//! What a sync with pruning would do to each object and hook, by the controller's own plan and the
+//! server's dry runs.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -9,9 +10,9 @@ use similar::TextDiff;
 use tandem_manifest::{Object, ObjectId, mask, yaml};
 use tandem_prune::{Reason, Verdict};
 use tandem_sync::{
-    Estate,
+    Applier,
+    applier::{Judged, Purpose},
     drift::declarable,
-    estate::{Judged, Purpose},
 };
 use tenant_model::{
     application,
@@ -53,7 +54,8 @@ pub struct Diff {
     pub items: Vec<Difference>,
 }
 
-/// Argo CD's `ResourceDiff`. Each state is an object as JSON text, or `null`; Secrets' values are hidden.
+/// Argo CD's `ResourceDiff`. Each state is an object as JSON text, or `null`; Secrets' values are
+/// hidden.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Difference {
@@ -101,8 +103,8 @@ impl Difference {
             (live, predicted) => live.iter_mut().chain(predicted).for_each(mask::object),
         }
         target.iter_mut().for_each(mask::object);
-        let [target_state, live_state, predicted_live_state] =
-            [target, live, predicted].map(|object| object.map_or(Value::Null, |object| object.0).to_string());
+        let [target_state, live_state, predicted_live_state] = [target, live, predicted]
+            .map(|object| object.map_or(Value::Null, |object| object.0).to_string());
         Self {
             id: id.clone(),
             target_state,
@@ -119,16 +121,28 @@ impl Difference {
     }
 
     fn failed(id: &ObjectId, target: Option<Object>, error: impl ToString) -> Self {
-        Self { error: Some(error.to_string()), ..Self::new(id, Action::None, target, None, None) }
+        Self {
+            error: Some(error.to_string()),
+            ..Self::new(id, Action::None, target, None, None)
+        }
     }
 
     /// From live to predicted, as the hunks of a unified diff of their YAML.
     pub fn unified(&self) -> String {
-        let [before, after] = [&self.normalized_live_state, &self.predicted_live_state].map(|state| {
-            let value = serde_json::from_str::<Value>(state).ok().filter(|value| !value.is_null());
-            value.map(|value| yaml::to_string(&value)).unwrap_or_default()
-        });
-        TextDiff::configure().timeout(DIFF_LIMIT).diff_lines(&before, &after).unified_diff().to_string()
+        let [before, after] =
+            [&self.normalized_live_state, &self.predicted_live_state].map(|state| {
+                let value = serde_json::from_str::<Value>(state)
+                    .ok()
+                    .filter(|value| !value.is_null());
+                value
+                    .map(|value| yaml::to_string(&value))
+                    .unwrap_or_default()
+            });
+        TextDiff::configure()
+            .timeout(DIFF_LIMIT)
+            .diff_lines(&before, &after)
+            .unified_diff()
+            .to_string()
     }
 }
 
@@ -149,20 +163,32 @@ impl<'a> Task<'a> {
 }
 
 /// The plan's tasks in their order, each with the name of its step.
-fn tasks<'a>(plan: &Plan<'a>, declared: &'a [Declared], candidates: &'a [Judged]) -> Vec<(Task<'a>, String)> {
+fn tasks<'a>(
+    plan: &Plan<'a>,
+    declared: &'a [Declared],
+    candidates: &'a [Judged],
+) -> Vec<(Task<'a>, String)> {
     let candidates: BTreeMap<_, _> = candidates.iter().map(|it| (&it.tracked.id, it)).collect();
     let mut tasks = Vec::new();
     for (position, step) in &plan.steps {
         let named = |task| (task, step_name(*position));
         match step {
-            Step::Apply { items, .. } => {
-                tasks.extend(items.iter().map(|index| named(Task::Declared(&declared[*index]))))
+            Step::Apply { items, .. } => tasks.extend(
+                items
+                    .iter()
+                    .map(|index| named(Task::Declared(&declared[*index]))),
+            ),
+            Step::Delete { ids, .. } => {
+                tasks.extend(ids.iter().map(|id| named(Task::Undeclared(candidates[id]))))
             }
-            Step::Delete { ids, .. } => tasks.extend(ids.iter().map(|id| named(Task::Undeclared(candidates[id])))),
             Step::Settle(_) => {}
         }
     }
-    tasks.extend(plan.skipped.iter().map(|(candidate, _)| (Task::Undeclared(candidate), String::new())));
+    tasks.extend(
+        plan.skipped
+            .iter()
+            .map(|(candidate, _)| (Task::Undeclared(candidate), String::new())),
+    );
     tasks
 }
 
@@ -175,21 +201,46 @@ fn step_name(position: Position) -> String {
 }
 
 impl Session {
-    /// What a sync of `revision` would do to the objects that are picked; by default, of the revisions last compared.
+    /// What a sync of `revision` would do to the objects that are picked; by default, of the
+    /// revisions last compared.
     pub async fn diff(&self, app: &App, revision: &str, pick: &Pick) -> Result<Diff> {
         let scope = self.scope(app).await?;
         let desired = self.render(app, &scope, revision).await?;
-        let (estate, targets) = (self.read_only_estate(app, &scope).await?, desired.targets());
-        estate.tolerate(scope.settings.tolerance(targets.iter().map(|target| target.id.kind_key()), &targets));
-        let (declaration, candidates) = (&desired.declaration, judge_undeclared(&estate, &scope, &desired).await);
-        let request = SyncRequest { prune: true, ..SyncRequest::default() };
-        let plan = Plan::new(&declaration.items, &candidates, &request, scope.settings.options, None);
+        let applier = self.read_only_applier(app, &scope).await?;
+        let targets = desired.targets();
+        applier.tolerate(
+            scope
+                .settings
+                .tolerance(targets.iter().map(|target| target.id.kind_key()), &targets),
+        );
+        let declaration = &desired.declaration;
+        let candidates = judge_undeclared(&applier, &scope, &desired).await;
+        let request = SyncRequest {
+            prune: true,
+            ..SyncRequest::default()
+        };
+        let plan = Plan::new(
+            &declaration.items,
+            &candidates,
+            &request,
+            scope.settings.options,
+            None,
+        );
         let mut tasks = tasks(&plan, &declaration.items, &candidates);
         tasks.retain(|(task, _)| pick.matches(task.id()));
         let hooks = SyncedHooks::of(&desired.goal, declaration);
-        let has_new_hooks = automation::has_new_hooks(&hooks, declaration, &application::status(app));
-        let comparison = Comparison { estate: &estate, scope: &scope, desired: &desired, has_new_hooks };
-        let differences: Vec<_> = tasks.into_iter().map(|(task, step)| comparison.of(task, step)).collect();
+        let has_new_hooks =
+            automation::has_new_hooks(&hooks, declaration, &application::status(app));
+        let comparison = Comparison {
+            applier: &applier,
+            scope: &scope,
+            desired: &desired,
+            has_new_hooks,
+        };
+        let differences: Vec<_> = tasks
+            .into_iter()
+            .map(|(task, step)| comparison.of(task, step))
+            .collect();
         let mut differences: Vec<_> = stream::iter(differences).buffered(BATCH).collect().await;
         differences.insert(0, comparison.namespace(pick).await);
         Ok(Diff {
@@ -201,13 +252,18 @@ impl Session {
     }
 }
 
-/// What other Applications are about to take over is known only to their workers, and is shown as pruned.
-async fn judge_undeclared(estate: &Estate, scope: &Scope, desired: &Desired) -> Vec<Judged> {
-    undeclared::note_removals(estate, desired);
-    let undeclared = undeclared::undeclared(estate, desired).into_iter().map(|tracked| tracked.id);
-    let ids: Vec<_> = undeclared.filter(|id| scope.bounds().permits(id).is_ok()).collect();
+/// What other Applications are about to take over is known only to their workers, and is shown as
+/// pruned.
+async fn judge_undeclared(applier: &Applier, scope: &Scope, desired: &Desired) -> Vec<Judged> {
+    undeclared::note_removals(applier, desired);
+    let undeclared = undeclared::undeclared(applier, desired)
+        .into_iter()
+        .map(|tracked| tracked.id);
+    let ids: Vec<_> = undeclared
+        .filter(|id| scope.bounds().permits(id).is_ok())
+        .collect();
     let rules = Rules {
-        owner: estate.owner(),
+        owner: applier.owner(),
         bounds: scope.bounds(),
         options: scope.settings.options,
         declaration: Some(&desired.declaration),
@@ -215,11 +271,13 @@ async fn judge_undeclared(estate: &Estate, scope: &Scope, desired: &Desired) -> 
         is_confirmed: false,
         others: &|_| BTreeMap::new(),
     };
-    Box::pin(estate.judge(&ids, &rules, "", Purpose::Report)).await.candidates
+    Box::pin(applier.judge(&ids, &rules, "", Purpose::Report))
+        .await
+        .candidates
 }
 
 struct Comparison<'a> {
-    estate: &'a Estate,
+    applier: &'a Applier,
     scope: &'a Scope,
     desired: &'a Desired,
     has_new_hooks: bool,
@@ -237,24 +295,40 @@ impl Comparison<'_> {
 
     /// The destination Namespace, if the sync would write it under `CreateNamespace=true`.
     async fn namespace(&self, pick: &Pick) -> Option<Difference> {
-        let (scope, id) = (self.scope, ObjectId::of_namespace(self.scope.namespace()));
-        if !namespace::is_managed(scope, scope.settings.options, &self.desired.declaration) || !pick.matches(&id) {
+        let scope = self.scope;
+        let id = ObjectId::of_namespace(self.scope.namespace());
+        if !namespace::is_managed(scope, scope.settings.options, &self.desired.declaration)
+            || !pick.matches(&id)
+        {
             return None;
         }
         let difference = match Box::pin(namespace::preview(scope)).await.transpose()? {
-            Ok(preview) => {
-                Difference::new(&id, Action::of_preview(&preview), None, preview.live, Some(preview.predicted))
-            }
+            Ok(preview) => Difference::new(
+                &id,
+                Action::of_preview(&preview),
+                None,
+                preview.live,
+                Some(preview.predicted),
+            ),
             Err(error) => Difference::failed(&id, None, error),
         };
-        Some(Difference { step: "Namespace".into(), ..difference }).filter(|it| it.modified || it.error.is_some())
+        Some(Difference {
+            step: "Namespace".into(),
+            ..difference
+        })
+        .filter(|it| it.modified || it.error.is_some())
     }
 
     async fn declared(&self, item: &Declared) -> Difference {
-        let (target, manifest) = (&item.target, Some(item.target.object()));
+        let target = &item.target;
+        let manifest = Some(item.target.object());
         let mut forgeries = self.desired.declaration.forgeries.iter();
         let forgery = forgeries.find(|problem| problem.object.as_deref() == Some(&target.id));
-        if let Some(refusal) = admit::target(target, self.scope.bounds()).err().as_ref().or(forgery) {
+        if let Some(refusal) = admit::target(target, self.scope.bounds())
+            .err()
+            .as_ref()
+            .or(forgery)
+        {
             return Difference::failed(&target.id, manifest, refusal);
         }
         if item.is_hook() {
@@ -266,13 +340,19 @@ impl Comparison<'_> {
             return Difference::new(&id, Action::Run, manifest, None, predicted);
         }
         let options = manner(target, item.directives.options, &"".into());
-        match Box::pin(self.estate.preview(target, &options)).await {
-            Ok(preview) if preview.live.is_none() && self.estate.has_run(target) => {
+        match Box::pin(self.applier.preview(target, &options)).await {
+            Ok(preview) if preview.live.is_none() && self.applier.has_run(target) => {
                 Difference::new(&target.id, Action::None, manifest, None, None)
             }
             Ok(preview) => {
                 let action = Action::of_preview(&preview);
-                Difference::new(&target.id, action, manifest, preview.live, Some(preview.predicted))
+                Difference::new(
+                    &target.id,
+                    action,
+                    manifest,
+                    preview.live,
+                    Some(preview.predicted),
+                )
             }
             // Its CRD may be in the same sync.
             Err(tandem_sync::Error::UnknownKind { .. }) if item.kind.is_ok() => {
@@ -283,15 +363,24 @@ impl Comparison<'_> {
     }
 
     async fn undeclared(&self, candidate: &Judged) -> Option<Difference> {
-        let (id, cluster) = (&candidate.tracked.id, self.estate.cluster());
+        let id = &candidate.tracked.id;
+        let cluster = self.applier.cluster();
         if let Some(error) = &candidate.error {
             return Some(Difference::failed(id, None, error.problem()));
         }
-        let is_hook = rules::prune::directives(candidate, self.scope.settings.options).role != Role::Resource;
+        let is_hook =
+            rules::prune::directives(candidate, self.scope.settings.options).role != Role::Resource;
         let is_ours = candidate.verdict != Verdict::Retain(Reason::NotOurs);
         let node = candidate.live.as_ref().filter(|_| is_ours && !is_hook)?;
-        let read =
-            async { cluster.get(&*cluster.kind(&node.api_version, &id.kind).await?, &id.namespace, &id.name).await };
+        let read = async {
+            cluster
+                .get(
+                    &*cluster.kind(&node.api_version, &id.kind).await?,
+                    &id.namespace,
+                    &id.name,
+                )
+                .await
+        };
         let live = match read.await {
             Ok(live) => declarable(&live?),
             Err(error) => return Some(Difference::failed(id, None, error.problem())),
@@ -299,6 +388,9 @@ impl Comparison<'_> {
         let action = Action::of_verdict(&candidate.verdict);
         let predicted = (action == Action::Keep).then(|| live.clone());
         let kept = candidate.verdict.reason().map(ToString::to_string);
-        Some(Difference { kept, ..Difference::new(id, action, None, Some(live), predicted) })
+        Some(Difference {
+            kept,
+            ..Difference::new(id, action, None, Some(live), predicted)
+        })
     }
 }

@@ -31,7 +31,10 @@ impl Error {
 
     /// Problems that were found elsewhere.
     pub fn of(status: StatusCode, problems: &[Problem]) -> Self {
-        Self { status, message: summarise(problems) }
+        Self {
+            status,
+            message: summarise(problems),
+        }
     }
 
     /// The same for what does not exist and what the caller may not see.
@@ -46,17 +49,27 @@ impl Error {
 
     /// The caller may not.
     pub fn denied(message: impl Into<String>) -> Self {
-        Self::new(StatusCode::FORBIDDEN, code::PERMISSION_DENIED, format!("permission denied: {}", message.into()))
+        Self::new(
+            StatusCode::FORBIDDEN,
+            code::PERMISSION_DENIED,
+            format!("permission denied: {}", message.into()),
+        )
     }
 
     /// Nobody may, except by a commit.
     pub fn only_through_git(message: impl Into<String>) -> Self {
-        Self::new(StatusCode::FORBIDDEN, code::ONLY_THROUGH_GIT, format!("permission denied: {}", message.into()))
+        Self::new(
+            StatusCode::FORBIDDEN,
+            code::ONLY_THROUGH_GIT,
+            format!("permission denied: {}", message.into()),
+        )
     }
 
     /// The answer to whoever would create an Application or change its spec.
     pub fn declared_in_git() -> Self {
-        Self::only_through_git("applications are created and changed by a commit to the repository that declares them")
+        Self::only_through_git(
+            "applications are created and changed by a commit to the repository that declares them",
+        )
     }
 
     /// The request is malformed.
@@ -71,7 +84,11 @@ impl Error {
 
     /// It may work later.
     pub fn unavailable(message: impl Into<String>) -> Self {
-        Self::new(StatusCode::SERVICE_UNAVAILABLE, code::API_UNAVAILABLE, message)
+        Self::new(
+            StatusCode::SERVICE_UNAVAILABLE,
+            code::API_UNAVAILABLE,
+            message,
+        )
     }
 
     /// The answer's body, whose `code` is gRPC's.
@@ -90,7 +107,8 @@ impl Error {
 
 impl IntoResponse for Error {
     fn into_response(self) -> Response {
-        let challenge = (self.status == StatusCode::UNAUTHORIZED).then_some([(WWW_AUTHENTICATE, "Bearer")]);
+        let challenge =
+            (self.status == StatusCode::UNAUTHORIZED).then_some([(WWW_AUTHENTICATE, "Bearer")]);
         (self.status, challenge, Json(self.body())).into_response()
     }
 }
@@ -98,7 +116,9 @@ impl IntoResponse for Error {
 impl From<auth::Error> for Error {
     fn from(error: auth::Error) -> Self {
         match error {
-            auth::Error::Unproven(why) => Self::new(StatusCode::UNAUTHORIZED, code::NOT_SIGNED_IN, why),
+            auth::Error::Unproven(why) => {
+                Self::new(StatusCode::UNAUTHORIZED, code::NOT_SIGNED_IN, why)
+            }
             auth::Error::Unavailable(why) => Self::unavailable(why),
         }
     }
@@ -108,7 +128,8 @@ impl From<tandem_sync::Error> for Error {
     fn from(error: tandem_sync::Error) -> Self {
         let status = match (&error, error.status()) {
             (tandem_sync::Error::BadName(_), _) | (_, Some(400 | 422)) => StatusCode::BAD_REQUEST,
-            // A 401 here is about the engine's own credentials, and must not look like one about the caller's.
+            // A 401 here is about the engine's own credentials, and must not look like one about
+            // the caller's.
             (_, Some(401 | 403)) => StatusCode::FORBIDDEN,
             (_, Some(404)) => StatusCode::NOT_FOUND,
             (_, Some(409)) => StatusCode::CONFLICT,

@@ -2,7 +2,10 @@
 
 use std::cmp::Reverse;
 
-use futures::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, StreamExt, future::join_all, stream, stream::BoxStream};
+use futures::{
+    AsyncBufRead, AsyncBufReadExt, AsyncReadExt, StreamExt, future::join_all, stream,
+    stream::BoxStream,
+};
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -40,36 +43,67 @@ pub struct Lines {
 
 /// A Pod's containers, its default one first.
 fn containers(pod: &Object) -> impl Iterator<Item = &str> {
-    let declared = pod.list("/spec/containers").iter().chain(pod.list("/spec/initContainers"));
+    let declared = pod
+        .list("/spec/containers")
+        .iter()
+        .chain(pod.list("/spec/initContainers"));
     let default = pod.annotation("kubectl.kubernetes.io/default-container");
-    default.into_iter().chain(declared.filter_map(|container| container["name"].as_str()))
+    default
+        .into_iter()
+        .chain(declared.filter_map(|container| container["name"].as_str()))
 }
 
-/// Keeps as many Pods as one request reads: those that are not ready first, then the newest. Says so if it drops any.
+/// Keeps as many Pods as one request reads: those that are not ready first, then the newest. Says
+/// so if it drops any.
 pub fn limit_pods(pods: &mut Vec<&Object>) -> Option<String> {
     let total = pods.len();
     if total <= PODS {
         return None;
     }
-    let is_ready = |pod: &Object| pod.list("/status/containerStatuses").iter().all(|state| state["ready"] == true);
-    pods.sort_by_key(|pod| (is_ready(pod), Reverse(pod.text("/metadata/creationTimestamp"))));
+    let is_ready = |pod: &Object| {
+        pod.list("/status/containerStatuses")
+            .iter()
+            .all(|state| state["ready"] == true)
+    };
+    pods.sort_by_key(|pod| {
+        (
+            is_ready(pod),
+            Reverse(pod.text("/metadata/creationTimestamp")),
+        )
+    });
     pods.truncate(PODS);
     Some(format!(
-        "Showing {PODS} of {total} Pods: those that are not ready, then the newest. Pick a Pod to see another."
+        "Showing {PODS} of {total} Pods: those that are not ready, then the newest. Pick a Pod to \
+         see another."
     ))
 }
 
 async fn open(cluster: &Cluster, pod: &Object, lines: &Lines) -> Result<BoxStream<'static, Value>> {
-    let container = Some(&*lines.container).filter(|name| !name.is_empty()).or(containers(pod).next());
-    let numbers = [("tailLines", lines.tail_lines), ("sinceSeconds", lines.since_seconds)];
-    let switches = [("timestamps", true), ("follow", lines.follow), ("previous", lines.previous)];
+    let container = Some(&*lines.container)
+        .filter(|name| !name.is_empty())
+        .or(containers(pod).next());
+    let numbers = [
+        ("tailLines", lines.tail_lines),
+        ("sinceSeconds", lines.since_seconds),
+    ];
+    let switches = [
+        ("timestamps", true),
+        ("follow", lines.follow),
+        ("previous", lines.previous),
+    ];
     let query = form_urlencoded::Serializer::new(String::new())
         .extend_pairs(container.map(|name| ("container", name)))
-        .extend_pairs(numbers.iter().filter(|(_, number)| *number > 0).map(|(key, number)| (key, number.to_string())))
+        .extend_pairs(
+            numbers
+                .iter()
+                .filter(|(_, number)| *number > 0)
+                .map(|(key, number)| (key, number.to_string())),
+        )
         .extend_pairs(switches.map(|(key, is_on)| (key, is_on.to_string())))
         .finish();
     let path = Kind::namespaced("v1", "Pod", "pods").object_path(pod.namespace(), pod.name())?;
-    let (name, filter) = (pod.name().to_owned(), lines.filter.clone());
+    let name = pod.name().to_owned();
+    let filter = lines.filter.clone();
     let entries = split(cluster.stream(format!("{path}/log?{query}")).await?).filter_map(move |line| {
         std::future::ready(match line {
             Err(error) => Some(json!({"error": Error::unavailable(format!("the log of {name} broke off: {error}")).body()})),
@@ -84,28 +118,47 @@ async fn open(cluster: &Cluster, pod: &Object, lines: &Lines) -> Result<BoxStrea
     Ok(entries.boxed())
 }
 
-fn split(reader: impl AsyncBufRead + Send) -> impl futures::Stream<Item = std::io::Result<String>> + Send {
+fn split(
+    reader: impl AsyncBufRead + Send,
+) -> impl futures::Stream<Item = std::io::Result<String>> + Send {
     stream::try_unfold(Box::pin(reader), async |mut reader| {
         let mut line = Vec::new();
-        let length = (&mut reader).take(LINE).read_until(b'\n', &mut line).await?;
-        Ok((length > 0).then(|| (String::from_utf8_lossy(&line).trim_end_matches(['\r', '\n']).to_owned(), reader)))
+        let length = (&mut reader)
+            .take(LINE)
+            .read_until(b'\n', &mut line)
+            .await?;
+        Ok((length > 0).then(|| {
+            (
+                String::from_utf8_lossy(&line)
+                    .trim_end_matches(['\r', '\n'])
+                    .to_owned(),
+                reader,
+            )
+        }))
     })
 }
 
 impl Session {
-    /// Argo CD's log entries, each under `result`, and an `error` for each Pod that cannot be read. The stream ends when
-    /// the caller's right to it does.
-    pub async fn logs(&self, app: &App, pick: &Pick, lines: &Lines) -> Result<BoxStream<'static, Value>> {
+    /// Argo CD's log entries, each under `result`, and an `error` for each Pod that cannot be read.
+    /// The stream ends when the caller's right to it does.
+    pub async fn logs(
+        &self,
+        app: &App,
+        pick: &Pick,
+        lines: &Lines,
+    ) -> Result<BoxStream<'static, Value>> {
         self.check(app, "logs", "get")?;
         let tree = self.tree(app).await?;
         let mut pods = tree.pods(pick);
         pods.retain(|pod| lines.pod_name.is_empty() || pod.name() == lines.pod_name);
-        pods.retain(|pod| lines.container.is_empty() || containers(pod).any(|name| name == lines.container));
+        pods.retain(|pod| {
+            lines.container.is_empty() || containers(pod).any(|name| name == lines.container)
+        });
         if pods.is_empty() {
-            return Err(tree
-                .faults
-                .first()
-                .map_or_else(|| Error::missing("the application has no such Pod or container"), Error::unavailable));
+            return Err(tree.faults.first().map_or_else(
+                || Error::missing("the application has no such Pod or container"),
+                Error::unavailable,
+            ));
         }
         let omission = limit_pods(&mut pods).map(|message| json!({"error": {"message": message}}));
         let key = AppKey::of(app);
@@ -117,11 +170,21 @@ impl Session {
             return Err(error.clone());
         }
         let refusal = |error: Error| stream::iter([json!({"error": error.body()})]).boxed();
-        let streams: Vec<_> = opened.into_iter().map(|stream| stream.unwrap_or_else(refusal)).collect();
-        let merged =
-            if lines.follow { stream::select_all(streams).boxed() } else { stream::iter(streams).flatten().boxed() };
+        let streams: Vec<_> = opened
+            .into_iter()
+            .map(|stream| stream.unwrap_or_else(refusal))
+            .collect();
+        let merged = if lines.follow {
+            stream::select_all(streams).boxed()
+        } else {
+            stream::iter(streams).flatten().boxed()
+        };
         let end = json!({"result": {"content": "", "podName": "", "last": true}});
-        Ok(stream::iter(omission).chain(merged).chain(stream::iter([end])).take_until(lease).boxed())
+        Ok(stream::iter(omission)
+            .chain(merged)
+            .chain(stream::iter([end]))
+            .take_until(lease)
+            .boxed())
     }
 }
 

@@ -6,11 +6,16 @@ use tenant_model::{application, application::AppKey};
 use super::{Session, apps::App};
 
 impl Session {
-    /// An object of an Application's tree, without what a chart has copied into it from a Secret. Only a render tells
-    /// which values those are, and another replica may have made the last one.
+    /// An object of an Application's tree, without what a chart has copied into it from a Secret.
+    /// Only a render tells which values those are, and another replica may have made the last one.
     pub async fn live_manifest(&self, app: &App, object: &Object) -> Object {
         let status = application::status(app);
-        if status.source_type.iter().chain(&status.source_types).any(|tool| tool == "Helm" || tool == "Kustomize") {
+        if status
+            .source_type
+            .iter()
+            .chain(&status.source_types)
+            .any(|tool| tool == "Helm" || tool == "Kustomize")
+        {
             // Sources that cannot be read must not keep people from the live objects.
             self.manifests(app, "").await.ok();
         }

@@ -6,8 +6,9 @@
 //! browser ───────────────HTTP─▶ console ─┘
 //! ```
 //!
-//! A [`Session`] is the only way in, and each of its methods asks [`Session::may`] first. In the engine that is the
-//! [`Warden`]'s to decide. In a command it is the API server's, which sees the kubeconfig's own identity.
+//! A [`Session`] is the only way in, and each of its methods asks [`Session::may`] first. In the
+//! engine that is the [`Authorizer`]'s to decide. In a command it is the API server's, which sees
+//! the kubeconfig's own identity.
 
 pub mod actions;
 pub mod apps;
@@ -34,8 +35,10 @@ use serde_json::json;
 use tandem_manifest::{Object, marks::Engine, printable};
 use tandem_service::events::{self, Event, Events};
 use tandem_sync::{Cluster, Kind, Write};
-use tenant_model::rbac::Deed;
-use tenant_state::{catalog::Catalog, clusters::Clusters, health::Checks, setting::Setting, source::Reader};
+use tenant_model::rbac::Permission;
+use tenant_state::{
+    clusters::Clusters, health::Checks, setting::Setting, source::Reader, store::Store,
+};
 use tokio::{
     sync::{OnceCell, Semaphore},
     time::sleep,
@@ -44,7 +47,7 @@ use tracing::info;
 
 use self::compare::Workshop;
 use crate::auth::{
-    Caller, Warden,
+    Authorizer, Caller,
     session::{Key, Refusal},
 };
 
@@ -61,7 +64,7 @@ pub struct Dependencies<'a> {
     /// The engine's namespace.
     pub namespace: &'a str,
     /// The Applications and projects.
-    pub catalog: &'a Catalog,
+    pub store: &'a Store,
     /// The destinations.
     pub clusters: &'a Clusters,
     /// Fetches and renders sources.
@@ -75,7 +78,7 @@ pub struct Dependencies<'a> {
 /// The engine's side of the API.
 pub struct Api {
     /// Checks tokens and rights.
-    pub warden: Warden,
+    pub authorizer: Authorizer,
     hub: Cluster,
     namespace: String,
     workshop: Workshop,
@@ -87,12 +90,20 @@ pub struct Api {
 impl Api {
     /// Starts the watches that the API needs beyond the controller's. It needs no Lease.
     pub fn start(dependencies: Dependencies) -> Arc<Self> {
-        let Dependencies { hub, namespace, catalog, clusters, reader, checks, events } = dependencies;
+        let Dependencies {
+            hub,
+            namespace,
+            store,
+            clusters,
+            reader,
+            checks,
+            events,
+        } = dependencies;
         Arc::new(Self {
-            warden: Warden::start(hub, namespace, catalog),
+            authorizer: Authorizer::start(hub, namespace, store),
             hub: hub.clone(),
             namespace: namespace.into(),
-            workshop: Workshop::new(catalog.clone(), clusters.clone(), reader.clone()),
+            workshop: Workshop::new(store.clone(), clusters.clone(), reader.clone()),
             checks: checks.clone(),
             events: events.clone(),
             streams: Arc::new(Semaphore::new(STREAMS)),
@@ -101,17 +112,31 @@ impl Api {
 
     /// The session of whoever holds `token`.
     pub async fn open(self: &Arc<Self>, token: &str) -> Result<Session> {
-        Ok(self.session(self.warden.identify(token).await?, Credential::Token(token.into())))
+        Ok(self.session(
+            self.authorizer.identify(token).await?,
+            Credential::Token(token.into()),
+        ))
     }
 
     /// The session of a browser that has signed in.
     pub async fn resume(self: &Arc<Self>, key: &Key) -> std::result::Result<Session, Refusal> {
-        Ok(self.session(self.warden.resume(key).await?, Credential::Console(key.clone())))
+        Ok(self.session(
+            self.authorizer.resume(key).await?,
+            Credential::Console(key.clone()),
+        ))
     }
 
     fn session(self: &Arc<Self>, caller: Caller, credential: Credential) -> Session {
-        let visit = Visit { api: self.clone(), caller, credential };
-        Session { hub: self.hub.clone(), namespace: self.namespace.clone(), seat: Arc::new(Seat::Engine(visit)) }
+        let principal = Principal {
+            api: self.clone(),
+            caller,
+            credential,
+        };
+        Session {
+            hub: self.hub.clone(),
+            namespace: self.namespace.clone(),
+            seat: Arc::new(Seat::Engine(principal)),
+        }
     }
 }
 
@@ -120,13 +145,13 @@ enum Credential {
     Console(Key),
 }
 
-struct Visit {
+struct Principal {
     api: Arc<Api>,
     caller: Caller,
     credential: Credential,
 }
 
-impl Visit {
+impl Principal {
     /// The same caller's session, if their credential still counts.
     async fn renew(&self) -> Option<Session> {
         match &self.credential {
@@ -138,8 +163,9 @@ impl Visit {
 
 enum Seat {
     /// In the engine, for a caller with a token or a console session.
-    Engine(Visit),
-    /// In a command, with a kubeconfig. Only comparing needs the workshop, and the rights that go with it.
+    Engine(Principal),
+    /// In a command, with a kubeconfig. Only comparing needs the workshop, and the rights that go
+    /// with it.
     Command(Box<OnceCell<Workshop>>),
 }
 
@@ -154,63 +180,106 @@ pub struct Session {
 impl Session {
     /// The view of whoever `hub` connects as, on the engine in `namespace`.
     pub fn by_kubeconfig(hub: Cluster, namespace: &str) -> Self {
-        Self { hub, namespace: namespace.into(), seat: Arc::new(Seat::Command(Box::default())) }
+        Self {
+            hub,
+            namespace: namespace.into(),
+            seat: Arc::new(Seat::Command(Box::default())),
+        }
     }
 
-    fn visit(&self) -> Option<&Visit> {
+    fn principal(&self) -> Option<&Principal> {
         match &*self.seat {
-            Seat::Engine(visit) => Some(visit),
+            Seat::Engine(principal) => Some(principal),
             Seat::Command(_) => None,
         }
     }
 
     /// Who has signed in; nobody in a command.
     pub fn caller(&self) -> Option<&Caller> {
-        Some(&self.visit()?.caller)
+        Some(&self.principal()?.caller)
     }
 
     /// Whether the caller may do something to what belongs to `project`.
-    fn may(&self, project: &str, deed: Deed) -> bool {
-        self.visit().is_none_or(|visit| visit.api.warden.allows(&visit.caller, project, deed))
+    fn may(&self, project: &str, permission: Permission) -> bool {
+        self.principal().is_none_or(|principal| {
+            principal
+                .api
+                .authorizer
+                .allows(&principal.caller, project, permission)
+        })
     }
 
-    fn require(&self, project: &str, deed: Deed) -> Result<()> {
-        if self.may(project, deed) {
+    fn require(&self, project: &str, permission: Permission) -> Result<()> {
+        if self.may(project, permission) {
             return Ok(());
         }
-        let (Deed { resource, action, object }, name) = (deed, self.caller().map(Caller::name).unwrap_or_default());
-        Err(Error::denied(format!("{resource}, {action}, {object}, sub: {name}; ask the platform team for that right")))
+        let Permission {
+            resource,
+            action,
+            object,
+        } = permission;
+        let name = self.caller().map(Caller::name).unwrap_or_default();
+        Err(Error::denied(format!(
+            "{resource}, {action}, {object}, sub: {name}; ask the platform team for that right"
+        )))
     }
 
-    /// Whether the caller may delete one object of an Application. `deed` has the action `delete/GROUP/KIND/…`.
-    fn may_delete_object(&self, project: &str, deed: Deed) -> bool {
-        self.visit().is_none_or(|visit| visit.api.warden.allows_deleting_object(&visit.caller, project, deed))
+    /// Whether the caller may delete one object of an Application. `permission` has the action
+    /// `delete/GROUP/KIND/…`.
+    fn may_delete_object(&self, project: &str, permission: Permission) -> bool {
+        self.principal().is_none_or(|principal| {
+            principal
+                .api
+                .authorizer
+                .allows_deleting_object(&principal.caller, project, permission)
+        })
     }
 
     /// Fails unless the caller may roll an Application back.
     pub fn check_rollback(&self, app: &Object) -> Result<()> {
-        let action = self.visit().map_or("sync", |visit| visit.api.warden.restrictions().rollback_action);
+        let action = self.principal().map_or("sync", |principal| {
+            principal.api.authorizer.restrictions().rollback_action
+        });
         self.check(app, "applications", action)
     }
 
     /// Fails unless callers may ask for a sync that has `Replace=true`.
     fn check_replace(&self) -> Result<()> {
-        if self.visit().is_none_or(|visit| visit.api.warden.restrictions().allows_replace) {
+        if self
+            .principal()
+            .is_none_or(|principal| principal.api.authorizer.restrictions().allows_replace)
+        {
             return Ok(());
         }
         Err(Error::denied(
-            "server.sync.replace.allowed in argocd-cmd-params-cm forbids a sync with Replace=true; sync without it",
+            "server.sync.replace.allowed in argocd-cmd-params-cm forbids a sync with \
+             Replace=true; sync without it",
         ))
     }
 
-    /// The name under which the caller's actions are recorded. By kubeconfig, it is what the API server calls them.
+    /// The name under which the caller's actions are recorded. By kubeconfig, it is what the API
+    /// server calls them.
     pub async fn initiator(&self) -> Result<String> {
         if let Some(caller) = self.caller() {
             return Ok(caller.name());
         }
-        let kind = Kind::namespaced("authentication.k8s.io/v1", "SelfSubjectReview", "selfsubjectreviews");
+        let kind = Kind::namespaced(
+            "authentication.k8s.io/v1",
+            "SelfSubjectReview",
+            "selfsubjectreviews",
+        );
         let review = Object(json!({"apiVersion": kind.api_version, "kind": kind.kind}));
-        let answer = self.hub.create(&Kind { namespaced: false, ..kind }, &review, self.write()).await?;
+        let answer = self
+            .hub
+            .create(
+                &Kind {
+                    namespaced: false,
+                    ..kind
+                },
+                &review,
+                self.write(),
+            )
+            .await?;
         Ok(answer.text("/status/userInfo/username").into())
     }
 
@@ -218,28 +287,49 @@ impl Session {
         Write::by(Engine::Tenant.field_manager())
     }
 
-    /// Notes who did what, as the API server's audit log shows only the engine. By kubeconfig it shows the caller.
-    fn record(&self, object: &Object, reason: &str, deed: &str) {
-        let Some(Visit { api, caller, .. }) = self.visit() else { return };
-        let token = if let Caller::Token(record) = caller { format!(" (token {})", record.id) } else { String::new() };
-        let note = printable(&format!("{}{token} {deed}", caller.name())).into_owned();
+    /// Notes who did what, as the API server's audit log shows only the engine. By kubeconfig it
+    /// shows the caller.
+    fn record(&self, object: &Object, reason: &str, permission: &str) {
+        let Some(Principal { api, caller, .. }) = self.principal() else {
+            return;
+        };
+        let token = if let Caller::Token(record) = caller {
+            format!(" (token {})", record.id)
+        } else {
+            String::new()
+        };
+        let note = printable(&format!("{}{token} {permission}", caller.name())).into_owned();
         info!(object = %object.id(), reason, "{note}");
-        api.events.publish(Event::normal(events::reference(object), reason, note));
+        api.events
+            .publish(Event::normal(events::reference(object), reason, note));
     }
 
-    /// A future for a stream to end with: it is ready once the credential or `is_allowed` no longer holds.
+    /// A future for a stream to end with: it is ready once the credential or `is_allowed` no longer
+    /// holds.
     pub fn lease<F>(&self, is_allowed: F) -> Result<impl Future<Output = ()> + Send + use<F>>
     where
         F: Fn(&Self) -> bool + Send + Sync + 'static,
     {
-        let place = self.visit().map(|visit| visit.api.streams.clone().try_acquire_owned()).transpose();
-        let place =
-            place.map_err(|_| Error::unavailable(format!("{STREAMS} streams are open already; try again later")))?;
+        let place = self
+            .principal()
+            .map(|principal| principal.api.streams.clone().try_acquire_owned())
+            .transpose();
+        let place = place.map_err(|_| {
+            Error::unavailable(format!(
+                "{STREAMS} streams are open already; try again later"
+            ))
+        })?;
         let session = self.clone();
         Ok(async move {
             let _place = place;
-            let Some(visit) = session.visit() else { return std::future::pending().await };
-            while visit.renew().await.is_some_and(|session| is_allowed(&session)) {
+            let Some(principal) = session.principal() else {
+                return std::future::pending().await;
+            };
+            while principal
+                .renew()
+                .await
+                .is_some_and(|session| is_allowed(&session))
+            {
                 sleep(RECHECK).await;
             }
         })

@@ -1,4 +1,5 @@
-//! Asking the controller to sync, roll back, stop or delete. The caller chooses when, and never what is deployed.
+//! Asking the controller to sync, roll back, stop or delete. The caller chooses when, and never
+//! what is deployed.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -95,13 +96,22 @@ impl Sync {
         if !self.revision.is_empty() && sources == 1 {
             pins[0].clone_from(&self.revision);
         } else if !self.revision.is_empty() || self.revisions.len() != self.source_positions.len() {
-            return Err(Error::bad("with several sources, give `revisions` and one of `sourcePositions` for each"));
+            return Err(Error::bad(
+                "with several sources, give `revisions` and one of `sourcePositions` for each",
+            ));
         }
         for (revision, position) in self.revisions.iter().zip(&self.source_positions) {
-            let pin = position.checked_sub(1).and_then(|index| pins.get_mut(index));
-            pin.ok_or_else(|| Error::bad(format!("sourcePositions must be from 1 to {sources}")))?.clone_from(revision);
+            let pin = position
+                .checked_sub(1)
+                .and_then(|index| pins.get_mut(index));
+            pin.ok_or_else(|| Error::bad(format!("sourcePositions must be from 1 to {sources}")))?
+                .clone_from(revision);
         }
-        Ok(if pins.iter().all(String::is_empty) { Vec::new() } else { pins })
+        Ok(if pins.iter().all(String::is_empty) {
+            Vec::new()
+        } else {
+            pins
+        })
     }
 }
 
@@ -115,23 +125,38 @@ fn shown_revisions(app: &Object, id: &str) -> Result<Revisions> {
     if shown::id(app).as_deref() != Some(id) {
         let now = short_list(revisions.list());
         return Err(Error::untimely(format!(
-            "Git has moved since it was shown, or someone has changed the spec or rolled back, so nothing was synced; \
-             look at the diff of {now}, and sync again"
+            "Git has moved since it was shown, or someone has changed the spec or rolled back, so \
+             nothing was synced; look at the diff of {now}, and sync again"
         )));
     }
     Ok(revisions)
 }
 
 impl Session {
-    /// Any revision but the spec's own could be an unreviewed branch, so it takes the right to `override`.
-    pub(super) fn check_revisions(&self, app: &App, settings: &Settings, pins: &[String]) -> Result<()> {
+    /// Any revision but the spec's own could be an unreviewed branch, so it takes the right to
+    /// `override`.
+    pub(super) fn check_revisions(
+        &self,
+        app: &App,
+        settings: &Settings,
+        pins: &[String],
+    ) -> Result<()> {
         let compared = application::status(app).sync.at;
-        let is_own = |(index, (pin, source)): (usize, (&String, &serde_json::Map<String, Value>))| {
-            let target =
-                source.get("targetRevision").and_then(Value::as_str).filter(|it| !it.is_empty()).unwrap_or("HEAD");
-            pin.is_empty() || pin == target || compared.list().get(index) == Some(pin)
-        };
-        if pins.iter().zip(settings.spec.from.list()).enumerate().all(is_own) {
+        let is_own =
+            |(index, (pin, source)): (usize, (&String, &serde_json::Map<String, Value>))| {
+                let target = source
+                    .get("targetRevision")
+                    .and_then(Value::as_str)
+                    .filter(|it| !it.is_empty())
+                    .unwrap_or("HEAD");
+                pin.is_empty() || pin == target || compared.list().get(index) == Some(pin)
+            };
+        if pins
+            .iter()
+            .zip(settings.spec.from.list())
+            .enumerate()
+            .all(is_own)
+        {
             return Ok(());
         }
         self.check(app, "applications", "override")
@@ -139,18 +164,29 @@ impl Session {
 
     /// Asks for a sync.
     pub async fn sync(&self, key: &AppKey, asked: &Sync) -> Result<App> {
-        let initiated_by = Initiator { username: self.initiator().await?, automated: false };
+        let initiated_by = Initiator {
+            username: self.initiator().await?,
+            automated: false,
+        };
         let amended = self.amend(key, |app| {
             self.check(app, "applications", "sync")?;
-            if asked.manifests.iter().flatten().next().is_some() || asked.source.is_some() || asked.sources.is_some() {
-                return Err(Error::only_through_git("a sync takes no manifests and no source; commit the change"));
+            if asked.manifests.iter().flatten().next().is_some()
+                || asked.source.is_some()
+                || asked.sources.is_some()
+            {
+                return Err(Error::only_through_git(
+                    "a sync takes no manifests and no source; commit the change",
+                ));
             }
             let settings = Settings::of(app)?;
-            let (from, pins) = (&settings.spec.from, asked.pins(settings.spec.from.list().len())?);
+            let from = &settings.spec.from;
+            let pins = asked.pins(settings.spec.from.list().len())?;
             self.check_revisions(app, &settings, &pins)?;
             let mut info = asked.infos.clone().unwrap_or_default();
             let at = match &asked.shown {
-                Some(_) if !pins.is_empty() => return Err(Error::bad("give `shown` or a revision, and not both")),
+                Some(_) if !pins.is_empty() => {
+                    return Err(Error::bad("give `shown` or a revision, and not both"));
+                }
                 Some(id) => {
                     info.push(shown::note(app));
                     shown_revisions(app, id)?
@@ -163,13 +199,24 @@ impl Session {
                 prune: asked.prune,
                 dry_run: asked.dry_run,
                 resources: asked.resources.clone().unwrap_or_default(),
-                sync_options: asked.sync_options.iter().flat_map(|options| options.items.clone()).collect(),
+                sync_options: asked
+                    .sync_options
+                    .iter()
+                    .flat_map(|options| options.items.clone())
+                    .collect(),
                 sync_strategy: asked.strategy.clone(),
                 ..SyncRequest::default()
             };
             let retry = asked.retry_strategy.clone();
-            let operation = Operation { sync, initiated_by: initiated_by.clone(), retry, info };
-            let options = settings.options_for(&operation).map_err(|problem| Error::bad(problem.message))?;
+            let operation = Operation {
+                sync,
+                initiated_by: initiated_by.clone(),
+                retry,
+                info,
+            };
+            let options = settings
+                .options_for(&operation)
+                .map_err(|problem| Error::bad(problem.message))?;
             if options.replace {
                 self.check_replace()?;
             }
@@ -179,28 +226,54 @@ impl Session {
             Ok(request::sync(app, &operation)?)
         });
         let app = amended.await?;
-        self.record(&app, "SyncRequested", if asked.dry_run { "asked for a dry run" } else { "asked for a sync" });
+        self.record(
+            &app,
+            "SyncRequested",
+            if asked.dry_run {
+                "asked for a dry run"
+            } else {
+                "asked for a sync"
+            },
+        );
         Ok(app)
     }
 
     /// Asks for a return to an entry of the history.
     pub async fn rollback(&self, key: &AppKey, asked: &Rollback) -> Result<App> {
-        let initiated_by = Initiator { username: self.initiator().await?, automated: false };
-        let id = asked.id.as_u64().or_else(|| asked.id.as_str()?.parse().ok());
+        let initiated_by = Initiator {
+            username: self.initiator().await?,
+            automated: false,
+        };
+        let id = asked
+            .id
+            .as_u64()
+            .or_else(|| asked.id.as_str()?.parse().ok());
         let amended = self.amend(key, |app| {
             self.check_rollback(app)?;
-            let id = id.ok_or_else(|| Error::bad("id must be the number of an entry in the application's history"))?;
+            let id = id.ok_or_else(|| {
+                Error::bad("id must be the number of an entry in the application's history")
+            })?;
             let mut operation = request::rollback(app, id, asked.prune, initiated_by.clone())?;
             let settings = Settings::of(app)?;
-            // It would bring back a source that the spec's owner has replaced, and hold automated sync there.
-            if settings.automated().is_some() && !operation.sync.from.equals_but_for_revisions(&settings.spec.from) {
+            // It would bring back a source that the spec's owner has replaced, and hold automated
+            // sync there.
+            if settings.automated().is_some()
+                && !operation
+                    .sync
+                    .from
+                    .equals_but_for_revisions(&settings.spec.from)
+            {
                 self.check(app, "applications", "override")?;
             }
             operation.sync.dry_run = asked.dry_run;
             Ok(request::sync(app, &operation)?)
         });
         let app = amended.await?;
-        self.record(&app, "RollbackRequested", &format!("asked for a rollback to {}", id.unwrap_or_default()));
+        self.record(
+            &app,
+            "RollbackRequested",
+            &format!("asked for a rollback to {}", id.unwrap_or_default()),
+        );
         Ok(app)
     }
 
@@ -209,14 +282,22 @@ impl Session {
         let decide = |app: &App| {
             self.check(app, "applications", "sync")?;
             let patch = request::terminate(app)?;
-            let running = application::status(app).operation_state.filter(|state| !state.phase.has_ended());
+            let running = application::status(app)
+                .operation_state
+                .filter(|state| !state.phase.has_ended());
             if !shown.is_empty() && running.is_none_or(|state| state.id != shown) {
-                return Err(Error::untimely("that sync has ended and another has begun, which was not stopped"));
+                return Err(Error::untimely(
+                    "that sync has ended and another has begun, which was not stopped",
+                ));
             }
             Ok(patch)
         };
         let app = self.amend(key, decide).await?;
-        self.record(&app, "TerminationRequested", "asked the running operation to stop");
+        self.record(
+            &app,
+            "TerminationRequested",
+            "asked the running operation to stop",
+        );
         Ok(())
     }
 
@@ -226,11 +307,17 @@ impl Session {
             return self.check(app, "applications", "sync");
         }
         let may_delete = |id| self.check(app, "applications", &delete_action(id)).is_ok();
-        let may_delete_each = held.total == held.objects.len() && held.objects.iter().all(|it| may_delete(&it.id));
-        if held.total > 0 && may_delete_each { Ok(()) } else { self.check(app, "applications", "delete") }
+        let may_delete_each =
+            held.total == held.objects.len() && held.objects.iter().all(|it| may_delete(&it.id));
+        if held.total > 0 && may_delete_each {
+            Ok(())
+        } else {
+            self.check(app, "applications", "delete")
+        }
     }
 
-    /// Approves the deletions that are held, unless an `id` is given that stands for others. Gives them.
+    /// Approves the deletions that are held, unless an `id` is given that stands for others. Gives
+    /// them.
     pub async fn confirm_deletion(&self, key: &AppKey, id: Option<&str>) -> Result<HeldDeletions> {
         let amended = self.amend(key, |app| {
             let held = application::status(app).held_deletions.unwrap_or_default();
@@ -250,7 +337,10 @@ impl Session {
         self.record(
             &app,
             "DeletionConfirmed",
-            &format!("approved the deletion of {} objects ({})", held.total, held.approval),
+            &format!(
+                "approved the deletion of {} objects ({})",
+                held.total, held.approval
+            ),
         );
         Ok(held)
     }
@@ -260,8 +350,12 @@ impl Session {
         let apps = self.apps(set.namespace()).await?;
         for name in &held.applications {
             let app = apps.iter().find(|app| app.name() == name);
-            let app = app.ok_or_else(|| Error::absent(format_args!("applications.argoproj.io {name:?}")))?;
-            if self.check(app, "applications", &delete_action(&app.id())).is_err() {
+            let app = app
+                .ok_or_else(|| Error::absent(format_args!("applications.argoproj.io {name:?}")))?;
+            if self
+                .check(app, "applications", &delete_action(&app.id()))
+                .is_err()
+            {
                 self.check(app, "applications", "delete")?;
             }
         }
@@ -271,16 +365,32 @@ impl Session {
     /// Lets a set delete the Applications that `id` stands for, and gives them.
     pub async fn approve_set(&self, name: &str, id: &str) -> Result<Deletion> {
         let set = self.set(name).await?;
-        let held = applicationset::status::Status::of(&set).deletion.filter(|held| held.id == id);
-        let held =
-            held.ok_or_else(|| Error::untimely(format!("the set holds no deletion {id:?}; look at it again")))?;
+        let held = applicationset::status::Status::of(&set)
+            .deletion
+            .filter(|held| held.id == id);
+        let held = held.ok_or_else(|| {
+            Error::untimely(format!(
+                "the set holds no deletion {id:?}; look at it again"
+            ))
+        })?;
         self.check_set_approval(&set, &held).await?;
         let patch = json!({"metadata": {"uid": set.uid(), "annotations": {APPROVED_DELETION: id}}});
-        self.hub.patch(&applicationset::kind(), set.namespace(), name, Patch::Merge(&patch), self.write()).await?;
+        self.hub
+            .patch(
+                &applicationset::kind(),
+                set.namespace(),
+                name,
+                Patch::Merge(&patch),
+                self.write(),
+            )
+            .await?;
         self.record(
             &set,
             "DeletionConfirmed",
-            &format!("approved the deletion of {} applications", held.applications.len()),
+            &format!(
+                "approved the deletion of {} applications",
+                held.applications.len()
+            ),
         );
         Ok(held)
     }
@@ -289,7 +399,8 @@ impl Session {
     pub async fn delete(&self, key: &AppKey, cascade: Option<Propagation>) -> Result<()> {
         let set_finalizers = |app: &App| {
             self.check(app, "applications", "delete")?;
-            // Refused before its finalizers change, which would alter what a later deletion from Git does.
+            // Refused before its finalizers change, which would alter what a later deletion from
+            // Git does.
             if let Some(owner @ Owner::Root(_)) = Owner::of(app) {
                 return Err(Error::only_through_git(format!(
                     "{owner} owns this application; remove it from the platform repository"
@@ -303,16 +414,25 @@ impl Session {
                     _ => CASCADE.into(),
                 }));
             }
-            Ok(json!({"metadata": {"resourceVersion": app.resource_version(), "finalizers": finalizers}}))
+            Ok(
+                json!({"metadata": {"resourceVersion": app.resource_version(), "finalizers": finalizers}}),
+            )
         };
         for _ in 0..super::apps::ATTEMPTS {
             let app = self.amend(key, set_finalizers).await?;
             // Only this very version, because a set puts its Applications' finalizers back.
-            let deleted = self.hub.delete(&application_kind(), &app, Propagation::Background).await;
+            let deleted = self
+                .hub
+                .delete(&application_kind(), &app, Propagation::Background)
+                .await;
             if !deleted.as_ref().is_err_and(tandem_sync::Error::is_conflict) {
                 deleted?;
                 let objects = if cascade.is_some() { "with" } else { "but not" };
-                self.record(&app, "DeletionRequested", &format!("deleted the application, {objects} its objects"));
+                self.record(
+                    &app,
+                    "DeletionRequested",
+                    &format!("deleted the application, {objects} its objects"),
+                );
                 return Ok(());
             }
         }
@@ -326,13 +446,24 @@ mod tests {
 
     #[test]
     fn each_revision_goes_to_the_source_that_it_names() {
-        let pins = |body: Value, sources| serde_json::from_value::<Sync>(body).unwrap().pins(sources).ok();
+        let pins = |body: Value, sources| {
+            serde_json::from_value::<Sync>(body)
+                .unwrap()
+                .pins(sources)
+                .ok()
+        };
         let texts = |texts: &[&str]| Some(texts.iter().map(ToString::to_string).collect());
         assert_eq!(pins(json!({}), 2), texts(&[]));
         assert_eq!(pins(json!({"revision": "v1"}), 1), texts(&["v1"]));
-        assert_eq!(pins(json!({"revisions": ["v1"], "sourcePositions": [2]}), 2), texts(&["", "v1"]));
+        assert_eq!(
+            pins(json!({"revisions": ["v1"], "sourcePositions": [2]}), 2),
+            texts(&["", "v1"])
+        );
         assert_eq!(pins(json!({"revision": "v1"}), 2), None);
         assert_eq!(pins(json!({"revisions": ["v1"]}), 2), None);
-        assert_eq!(pins(json!({"revisions": ["v1"], "sourcePositions": [0]}), 2), None);
+        assert_eq!(
+            pins(json!({"revisions": ["v1"], "sourcePositions": [0]}), 2),
+            None
+        );
     }
 }

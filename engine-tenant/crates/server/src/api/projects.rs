@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tandem_manifest::Object;
 use tandem_sync::{Kind, Propagation};
-use tenant_model::{rbac::Deed, schema::project_kind};
+use tenant_model::{rbac::Permission, schema::project_kind};
 
 use super::{Error, Result, Session, apps::tidy};
 use crate::{
@@ -29,7 +29,11 @@ pub struct TokenRequest {
 impl TokenRequest {
     fn life(&self) -> Result<i64> {
         let given = &self.expires_in;
-        match given.as_i64().or_else(|| given.as_str()?.parse().ok()).or(given.is_null().then_some(0)) {
+        match given
+            .as_i64()
+            .or_else(|| given.as_str()?.parse().ok())
+            .or(given.is_null().then_some(0))
+        {
             Some(0) => Ok(USUAL_LIFE),
             Some(seconds @ 1..=LONGEST_LIFE) => Ok(seconds),
             _ => Err(Error::bad("a token lasts from one second to ten years")),
@@ -41,24 +45,42 @@ pub(super) fn secret_kind() -> Kind {
     Kind::namespaced("v1", "Secret", "secrets")
 }
 
-fn deed<'a>(action: &'a str, project: &'a str) -> Deed<'a> {
-    Deed { resource: "projects", action, object: project }
+fn permission<'a>(action: &'a str, project: &'a str) -> Permission<'a> {
+    Permission {
+        resource: "projects",
+        action,
+        object: project,
+    }
 }
 
 impl Session {
     /// The projects that the caller may see.
     pub async fn projects(&self) -> Result<Vec<Object>> {
-        let listed = self.hub.list(&project_kind(), &self.namespace, "").await?.into_iter();
-        Ok(listed.filter(|project| self.may(project.name(), deed("get", project.name()))).map(tidy).collect())
+        let listed = self
+            .hub
+            .list(&project_kind(), &self.namespace, "")
+            .await?
+            .into_iter();
+        Ok(listed
+            .filter(|project| self.may(project.name(), permission("get", project.name())))
+            .map(tidy)
+            .collect())
     }
 
     async fn find_project(&self, name: &str) -> Result<Object> {
-        let is_visible = self.may(name, deed("get", name));
-        let found = if is_visible { self.hub.get(&project_kind(), &self.namespace, name).await? } else { None };
-        found.map(tidy).ok_or_else(|| Error::absent(format_args!("appprojects.argoproj.io {name:?}")))
+        let is_visible = self.may(name, permission("get", name));
+        let found = if is_visible {
+            self.hub.get(&project_kind(), &self.namespace, name).await?
+        } else {
+            None
+        };
+        found
+            .map(tidy)
+            .ok_or_else(|| Error::absent(format_args!("appprojects.argoproj.io {name:?}")))
     }
 
-    /// One project, with its tokens in `status.jwtTokensByRole` unless a kubeconfig's user may not read them.
+    /// One project, with its tokens in `status.jwtTokensByRole` unless a kubeconfig's user may not
+    /// read them.
     pub async fn project(&self, name: &str) -> Result<Object> {
         let mut project = self.find_project(name).await?;
         let tokens = match self.tokens(&project).await {
@@ -67,66 +89,131 @@ impl Session {
         };
         let of_role = |role: &Value| {
             let name = role["name"].as_str().unwrap_or_default();
-            let records = tokens.iter().map(|(_, record)| record).filter(|record| record.role == name);
+            let records = tokens
+                .iter()
+                .map(|(_, record)| record)
+                .filter(|record| record.role == name);
             let items = records
                 .map(|it| json!({"id": it.id, "iat": it.issued_at, "exp": it.expires_at, "issuedBy": it.issued_by}));
             (name.to_owned(), json!({"items": items.collect::<Value>()}))
         };
-        project.0["status"] =
-            json!({"jwtTokensByRole": project.list("/spec/roles").iter().map(of_role).collect::<Value>()});
+        project.0["status"] = json!({"jwtTokensByRole": project.list("/spec/roles").iter().map(of_role).collect::<Value>()});
         Ok(project)
     }
 
     async fn tokens(&self, project: &Object) -> Result<Vec<(Object, Record)>> {
-        let secrets = self.hub.list(&secret_kind(), &self.namespace, token::SELECTOR).await?.into_iter();
-        let mut tokens: Vec<_> =
-            secrets.map(|secret| (Record::read(&secret), secret)).map(|(record, secret)| (secret, record)).collect();
+        let secrets = self
+            .hub
+            .list(&secret_kind(), &self.namespace, token::SELECTOR)
+            .await?
+            .into_iter();
+        let mut tokens: Vec<_> = secrets
+            .map(|secret| (Record::read(&secret), secret))
+            .map(|(record, secret)| (secret, record))
+            .collect();
         tokens.retain(|(_, record)| record.project_uid == project.uid());
         tokens.sort_by_key(|(_, record)| record.issued_at);
         Ok(tokens)
     }
 
     /// Issues a token, which is never shown again.
-    pub async fn create_token(&self, name: &str, role: &str, asked: &TokenRequest) -> Result<(String, Record)> {
+    pub async fn create_token(
+        &self,
+        name: &str,
+        role: &str,
+        asked: &TokenRequest,
+    ) -> Result<(String, Record)> {
         let project = self.find_project(name).await?;
-        self.require(name, deed("update", name))?;
+        self.require(name, permission("update", name))?;
         if project.is_terminating() {
-            return Err(Error::untimely(format!("the project {name} is being deleted, so it issues no more tokens")));
+            return Err(Error::untimely(format!(
+                "the project {name} is being deleted, so it issues no more tokens"
+            )));
         }
-        if !project.list("/spec/roles").iter().any(|known| known["name"] == role) {
-            return Err(Error::absent(format_args!("the role {role:?} of project {name}")));
+        if !project
+            .list("/spec/roles")
+            .iter()
+            .any(|known| known["name"] == role)
+        {
+            return Err(Error::absent(format_args!(
+                "the role {role:?} of project {name}"
+            )));
         }
-        let id =
-            if asked.id.is_empty() { token::derive("id", &token::random())[..16].into() } else { asked.id.clone() };
-        if id.len() > 64 || !id.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c)) {
-            return Err(Error::bad("a token's id is at most 64 letters, digits, dots, dashes and underscores"));
+        let id = if asked.id.is_empty() {
+            token::derive("id", &token::random())[..16].into()
+        } else {
+            asked.id.clone()
+        };
+        if id.len() > 64
+            || !id
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+        {
+            return Err(Error::bad(
+                "a token's id is at most 64 letters, digits, dots, dashes and underscores",
+            ));
         }
         let now = auth::now();
-        let (token, record) = Record::issue(&project, role, &id, &self.initiator().await?, now, now + asked.life()?);
-        match self.hub.create(&secret_kind(), &record.secret(&self.namespace), self.write()).await {
+        let (token, record) = Record::issue(
+            &project,
+            role,
+            &id,
+            &self.initiator().await?,
+            now,
+            now + asked.life()?,
+        );
+        match self
+            .hub
+            .create(
+                &secret_kind(),
+                &record.secret(&self.namespace),
+                self.write(),
+            )
+            .await
+        {
             Err(error) if error.is_conflict() => {
-                return Err(Error::untimely(format!("the role has a token {id} already")));
+                return Err(Error::untimely(format!(
+                    "the role has a token {id} already"
+                )));
             }
             created => created?,
         };
-        self.record(&project, "TokenCreated", &format!("created the token {id} of role {role}"));
+        self.record(
+            &project,
+            "TokenCreated",
+            &format!("created the token {id} of role {role}"),
+        );
         Ok((token, record))
     }
 
     /// Revokes the tokens that have this id, or else were issued at this time.
     pub async fn delete_token(&self, name: &str, role: &str, id: &str) -> Result<()> {
         let project = self.find_project(name).await?;
-        self.require(name, deed("update", name))?;
+        self.require(name, permission("update", name))?;
         let mut tokens = self.tokens(&project).await?;
         tokens.retain(|(_, record)| record.role == role);
         let is_id = tokens.iter().any(|(_, record)| record.id == id);
-        tokens.retain(|(_, record)| if is_id { record.id == id } else { record.issued_at.to_string() == id });
+        tokens.retain(|(_, record)| {
+            if is_id {
+                record.id == id
+            } else {
+                record.issued_at.to_string() == id
+            }
+        });
         if tokens.is_empty() {
-            return Err(Error::absent(format_args!("the token {id:?} of role {role:?}")));
+            return Err(Error::absent(format_args!(
+                "the token {id:?} of role {role:?}"
+            )));
         }
         for (secret, record) in tokens {
-            self.hub.delete(&secret_kind(), &secret, Propagation::Background).await?;
-            self.record(&project, "TokenDeleted", &format!("revoked the token {} of role {role}", record.id));
+            self.hub
+                .delete(&secret_kind(), &secret, Propagation::Background)
+                .await?;
+            self.record(
+                &project,
+                "TokenDeleted",
+                &format!("revoked the token {} of role {role}", record.id),
+            );
         }
         Ok(())
     }

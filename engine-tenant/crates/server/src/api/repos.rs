@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tandem_manifest::{Digest, Object};
-use tenant_model::{entries::entries, rbac::Deed, repo_url::RepoUrl};
+use tenant_model::{entries::entries, rbac::Permission, repo_url::RepoUrl};
 
 use super::{Error, Result, Session, projects::secret_kind};
 
@@ -55,7 +55,11 @@ pub struct Repository {
 }
 
 fn address(url: &str, kind: &str) -> Result<RepoUrl> {
-    let read = if kind == "helm" { RepoUrl::of_charts(url) } else { RepoUrl::parse(url) };
+    let read = if kind == "helm" {
+        RepoUrl::of_charts(url)
+    } else {
+        RepoUrl::parse(url)
+    };
     read.map_err(|problem| Error::bad(problem.message))
 }
 
@@ -76,7 +80,11 @@ impl Repository {
             r#type: kind,
             name: get("name").unwrap_or_default(),
             project: get("project").unwrap_or_default(),
-            auth: sorts.iter().find(|(key, _)| get(key).is_some()).map_or("none", |(_, sort)| sort).into(),
+            auth: sorts
+                .iter()
+                .find(|(key, _)| get(key).is_some())
+                .map_or("none", |(_, sort)| sort)
+                .into(),
             insecure: get("insecure").is_some_and(|value| value == "true"),
         };
         Some((repository, url))
@@ -84,7 +92,11 @@ impl Repository {
 
     /// What policy lines call it.
     fn policy_name(&self) -> String {
-        if self.project.is_empty() { self.repo.clone() } else { format!("{}/{}", self.project, self.repo) }
+        if self.project.is_empty() {
+            self.repo.clone()
+        } else {
+            format!("{}/{}", self.project, self.repo)
+        }
     }
 }
 
@@ -95,12 +107,16 @@ impl Registration {
             return Err(Error::bad("the type must be git or helm"));
         }
         if url.is_local() || url.to_string() != url.written() {
-            return Err(Error::bad("the address must be an https://, ssh:// or oci:// URL with no password in it"));
+            return Err(Error::bad(
+                "the address must be an https://, ssh:// or oci:// URL with no password in it",
+            ));
         }
         // Blanks around a Secret's values are dropped when it is read.
         let project = self.project.trim();
         if project.is_empty() != self.all_projects {
-            return Err(Error::bad("say who may use the credentials: set either project or allProjects"));
+            return Err(Error::bad(
+                "say who may use the credentials: set either project or allProjects",
+            ));
         }
         let mut data = BTreeMap::from([
             ("url", url.written()),
@@ -114,23 +130,48 @@ impl Registration {
             ("insecure", if self.insecure { "true" } else { "" }),
         ]);
         data.retain(|_, value| !value.is_empty());
-        let name = format!("repo-{:.16}", Digest::of(&(url.normal(), project)).to_string());
-        let metadata = json!({"namespace": namespace, "name": name, "labels": {TYPE_LABEL: "repository"}});
-        Ok(Object(json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data})))
+        let name = format!(
+            "repo-{:.16}",
+            Digest::of(&(url.normal(), project)).to_string()
+        );
+        let metadata =
+            json!({"namespace": namespace, "name": name, "labels": {TYPE_LABEL: "repository"}});
+        Ok(Object(
+            json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data}),
+        ))
     }
 }
 
 impl Session {
     async fn repository_secrets(&self) -> Result<Vec<Object>> {
-        Ok(self.hub.list(&secret_kind(), &self.namespace, &format!("{TYPE_LABEL}=repository")).await?)
+        Ok(self
+            .hub
+            .list(
+                &secret_kind(),
+                &self.namespace,
+                &format!("{TYPE_LABEL}=repository"),
+            )
+            .await?)
     }
 
     /// The repositories that the caller may see.
     pub async fn repositories(&self) -> Result<Vec<Repository>> {
-        let mut all: Vec<_> =
-            self.repository_secrets().await?.iter().filter_map(Repository::read).map(|it| it.0).collect();
+        let mut all: Vec<_> = self
+            .repository_secrets()
+            .await?
+            .iter()
+            .filter_map(Repository::read)
+            .map(|it| it.0)
+            .collect();
         all.retain(|it| {
-            self.may(&it.project, Deed { resource: "repositories", action: "get", object: &it.policy_name() })
+            self.may(
+                &it.project,
+                Permission {
+                    resource: "repositories",
+                    action: "get",
+                    object: &it.policy_name(),
+                },
+            )
         });
         all.sort_by(|a, b| (&a.repo, &a.project).cmp(&(&b.repo, &b.project)));
         Ok(all)
@@ -139,25 +180,51 @@ impl Session {
     /// Stores credentials. With `upsert`, they replace those for the same repository and project.
     pub async fn add_repository(&self, asked: &Registration, upsert: bool) -> Result<Repository> {
         let mut secret = asked.secret(&self.namespace)?;
-        let (new, url) = Repository::read(&secret).ok_or_else(|| Error::bad("the repository needs an address"))?;
-        let require =
-            |action| self.require(&new.project, Deed { resource: "repositories", action, object: &new.policy_name() });
+        let (new, url) = Repository::read(&secret)
+            .ok_or_else(|| Error::bad("the repository needs an address"))?;
+        let require = |action| {
+            self.require(
+                &new.project,
+                Permission {
+                    resource: "repositories",
+                    action,
+                    object: &new.policy_name(),
+                },
+            )
+        };
         require("create")?;
-        let is_same =
-            |old: &Object| Repository::read(old).is_some_and(|(old, at)| at.is(&url) && old.project == new.project);
+        let is_same = |old: &Object| {
+            Repository::read(old).is_some_and(|(old, at)| at.is(&url) && old.project == new.project)
+        };
         let stored = match self.repository_secrets().await?.into_iter().find(is_same) {
-            None => self.hub.create(&secret_kind(), &secret, self.write()).await?,
+            None => {
+                self.hub
+                    .create(&secret_kind(), &secret, self.write())
+                    .await?
+            }
             Some(_) if !upsert => {
-                return Err(Error::untimely("the repository is registered already; use upsert to replace it"));
+                return Err(Error::untimely(
+                    "the repository is registered already; use upsert to replace it",
+                ));
             }
             Some(mut old) => {
                 require("update")?;
                 secret.0["metadata"] = old.0["metadata"].take();
-                self.hub.replace(&secret_kind(), &secret, self.write()).await?
+                self.hub
+                    .replace(&secret_kind(), &secret, self.write())
+                    .await?
             }
         };
-        let users = if new.project.is_empty() { "all projects".into() } else { format!("project {}", new.project) };
-        self.record(&stored, "RepositoryAdded", &format!("stored credentials for {}, for {users}", new.repo));
+        let users = if new.project.is_empty() {
+            "all projects".into()
+        } else {
+            format!("project {}", new.project)
+        };
+        self.record(
+            &stored,
+            "RepositoryAdded",
+            &format!("stored credentials for {}, for {users}", new.repo),
+        );
         Ok(new)
     }
 }
@@ -176,9 +243,18 @@ mod tests {
             ("shop", true, None),
         ] {
             let repo = "https://example.com/web".into();
-            let asked = Registration { repo, project: project.into(), all_projects, ..Registration::default() };
+            let asked = Registration {
+                repo,
+                project: project.into(),
+                all_projects,
+                ..Registration::default()
+            };
             let secret = asked.secret("argocd").ok();
-            assert_eq!(secret.as_ref().map(|it| it.text("/stringData/project")), expected, "{project:?}");
+            assert_eq!(
+                secret.as_ref().map(|it| it.text("/stringData/project")),
+                expected,
+                "{project:?}"
+            );
         }
     }
 }

@@ -10,17 +10,28 @@ const NAMED: usize = 3;
 /// A longer value is left out rather than cut, as half of a credential would not be recognised.
 const LONGEST_VALUE: usize = 60;
 
-/// How the sources of the history's entry `id` differ from those of the entry before it; empty if they do not.
+/// How the sources of the history's entry `id` differ from those of the entry before it; empty if
+/// they do not.
 pub fn describe(app: &Object, id: u64) -> String {
-    let Some([before, entry]) = app.list("/status/history").windows(2).find(|pair| pair[1]["id"] == id) else {
+    let Some([before, entry]) = app
+        .list("/status/history")
+        .windows(2)
+        .find(|pair| pair[1]["id"] == id)
+    else {
         return String::new();
     };
-    let (before, after) = (settings(before), settings(entry));
+    let before = settings(before);
+    let after = settings(entry);
     let paths: BTreeSet<_> = before.keys().chain(after.keys()).collect();
-    let changed: Vec<_> = paths.into_iter().filter(|path| before.get(*path) != after.get(*path)).collect();
+    let changed: Vec<_> = paths
+        .into_iter()
+        .filter(|path| before.get(*path) != after.get(*path))
+        .collect();
     let words = |path: &&String| match after.get(*path) {
         None => format!("{path} removed"),
-        Some(value) if value.len() > LONGEST_VALUE || value.contains('\n') => format!("{path} changed"),
+        Some(value) if value.len() > LONGEST_VALUE || value.contains('\n') => {
+            format!("{path} changed")
+        }
         Some(value) => format!("{path}: {value}"),
     };
     let mut parts: Vec<_> = changed.iter().take(NAMED).map(words).collect();
@@ -44,13 +55,19 @@ fn flatten(path: &str, value: &Value, settings: &mut BTreeMap<String, String>) {
     match value {
         Value::Object(fields) => {
             for (name, value) in fields {
-                flatten(format!("{path}.{name}").trim_start_matches('.'), value, settings);
+                flatten(
+                    format!("{path}.{name}").trim_start_matches('.'),
+                    value,
+                    settings,
+                );
             }
         }
         Value::Array(items) => {
             for (index, item) in items.iter().enumerate() {
                 match (item["name"].as_str(), item.get("value")) {
-                    (Some(name), Some(value)) => flatten(&format!("{path}[{name}]"), value, settings),
+                    (Some(name), Some(value)) => {
+                        flatten(&format!("{path}[{name}]"), value, settings)
+                    }
                     _ => flatten(&format!("{path}[{index}]"), item, settings),
                 }
             }
@@ -74,11 +91,18 @@ mod tests {
         for (after, expected) in [
             (tag("1"), ""),
             (tag("2"), "helm.parameters[image.tag]: 2"),
-            (helm(json!({"values": "a: 1\nb: 2"})), "helm.parameters[image.tag] removed, helm.values changed"),
-            (json!({"a": 1, "b": true, "c": "x"}), "a: 1, b: true, c: x, and 2 more"),
+            (
+                helm(json!({"values": "a: 1\nb: 2"})),
+                "helm.parameters[image.tag] removed, helm.values changed",
+            ),
+            (
+                json!({"a": 1, "b": true, "c": "x"}),
+                "a: 1, b: true, c: x, and 2 more",
+            ),
         ] {
-            let app =
-                Object(json!({"status": {"history": [{"id": 4, "source": tag("1")}, {"id": 5, "source": after}]}}));
+            let app = Object(
+                json!({"status": {"history": [{"id": 4, "source": tag("1")}, {"id": 5, "source": after}]}}),
+            );
             assert_eq!((&*describe(&app, 4), &*describe(&app, 5)), ("", expected));
         }
     }

@@ -1,5 +1,5 @@
-//! The facts about an Application that lists show. They are read in place, so a thousand cost little, and a malformed
-//! Application still has a row.
+//! The facts about an Application that lists show. They are read in place, so a thousand cost
+//! little, and a malformed Application still has a row.
 
 use serde_json::Value;
 use tandem_manifest::Object;
@@ -31,13 +31,25 @@ pub fn short(revision: &str) -> &str {
 
 /// Revisions, each cut [`short`], with commas between them.
 pub fn short_list(revisions: &[impl AsRef<str>]) -> String {
-    revisions.iter().map(|revision| short(revision.as_ref())).collect::<Vec<_>>().join(", ")
+    revisions
+        .iter()
+        .map(|revision| short(revision.as_ref()))
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 /// The `revision` or `revisions` in a part of a status, each cut short.
 fn revisions(part: &Value) -> String {
-    let all = part["revisions"].as_array().into_iter().flatten().chain([&part["revision"]]).filter_map(Value::as_str);
-    short_list(&all.filter(|revision| !revision.is_empty()).collect::<Vec<_>>())
+    let all = part["revisions"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .chain([&part["revision"]])
+        .filter_map(Value::as_str);
+    short_list(
+        &all.filter(|revision| !revision.is_empty())
+            .collect::<Vec<_>>(),
+    )
 }
 
 fn or<'a>(text: &'a str, other: &'a str) -> &'a str {
@@ -52,7 +64,10 @@ impl<'a> Summary<'a> {
 
     /// Its destination's name or server.
     pub fn cluster(self) -> &'a str {
-        or(self.0.text("/spec/destination/name"), self.0.text("/spec/destination/server"))
+        or(
+            self.0.text("/spec/destination/name"),
+            self.0.text("/spec/destination/server"),
+        )
     }
 
     /// The same, short enough for a page.
@@ -81,7 +96,10 @@ impl<'a> Summary<'a> {
     /// Whether an operation is running or about to.
     pub fn is_busy(self) -> bool {
         !self.0.0["operation"].is_null()
-            || matches!(self.0.text("/status/operationState/phase"), "Running" | "Terminating")
+            || matches!(
+                self.0.text("/status/operationState/phase"),
+                "Running" | "Terminating"
+            )
     }
 
     /// Its sync status, unless it is `Syncing` or `Deleting` now.
@@ -114,21 +132,34 @@ impl<'a> Summary<'a> {
 
     /// The revisions that run; empty if it has never been synced.
     pub fn running_revision(self) -> String {
-        let deployed = self.0.0["status"].get("deployed").or(self.0.list("/status/history").last());
+        let deployed = self.0.0["status"]
+            .get("deployed")
+            .or(self.0.list("/status/history").last());
         let is_partial = deployed.is_some_and(|deployed| deployed["partial"] == true);
-        format!("{}{}", deployed.map(revisions).unwrap_or_default(), if is_partial { " (in part)" } else { "" })
+        format!(
+            "{}{}",
+            deployed.map(revisions).unwrap_or_default(),
+            if is_partial { " (in part)" } else { "" }
+        )
     }
 
     /// `Rolled back` or `Pinned`, if a person has synced another revision than Git calls for.
     pub fn hold(self) -> Option<&'static str> {
         let hold = self.0.0["status"].get("hold")?;
-        Some(if hold["pinned"] == true { "Pinned" } else { "Rolled back" })
+        Some(if hold["pinned"] == true {
+            "Pinned"
+        } else {
+            "Rolled back"
+        })
     }
 
     /// Its sources.
     pub fn sources(self) -> Vec<Source<'a>> {
         let listed = match self.0.list("/spec/sources") {
-            [] => self.0.0["spec"].get("source").map(std::slice::from_ref).unwrap_or_default(),
+            [] => self.0.0["spec"]
+                .get("source")
+                .map(std::slice::from_ref)
+                .unwrap_or_default(),
             several => several,
         };
         let read = |source: &'a Value| {
@@ -136,7 +167,11 @@ impl<'a> Summary<'a> {
             let repo = RepoUrl::parse(text("repoURL"))
                 .map(|url| tandem_source::git::redact(&url.to_string()))
                 .unwrap_or_default();
-            Source { repo, path: or(text("path"), text("chart")), target: or(text("targetRevision"), "HEAD") }
+            Source {
+                repo,
+                path: or(text("path"), text("chart")),
+                target: or(text("targetRevision"), "HEAD"),
+            }
         };
         listed.iter().map(read).collect()
     }

@@ -1,6 +1,8 @@
-//! Who is calling the API or the console, and what they may do. [`Warden::allows`] decides for every route.
+//! Who is calling the API or the console, and what they may do. [`Authorizer::allows`] decides for
+//! every route.
 //!
-//! Everything is read from watches, so each replica gives the same answers, and none if its watches are behind.
+//! Everything is read from watches, so each replica gives the same answers, and none if its watches
+//! are behind.
 
 pub mod session;
 pub mod token;
@@ -18,10 +20,10 @@ use serde::{Deserialize, Serialize};
 use tandem_manifest::Object;
 use tandem_sync::{
     Cluster,
-    watch::{Query, Store},
+    watch::{Query, Reflector},
 };
-use tenant_model::rbac::{self, Deed, MatchMode, Policy, Subject, Verdict};
-use tenant_state::{catalog::Catalog, setting, setting::Setting};
+use tenant_model::rbac::{self, MatchMode, Permission, Policy, Subject, Verdict};
+use tenant_state::{setting, setting::Setting, store::Store};
 use tokio::time::{sleep, timeout};
 
 pub use self::{provider::Provider, restrictions::Restrictions, sso::is_private};
@@ -105,15 +107,21 @@ impl Caller {
 
     /// A token has only its own role.
     fn default_role<'a>(&self, platform: &'a Policy) -> Option<&'a Subject> {
-        platform.default_role().filter(|_| matches!(self, Self::Person(_)))
+        platform
+            .default_role()
+            .filter(|_| matches!(self, Self::Person(_)))
     }
 
     fn subjects(&self) -> Vec<Subject> {
         match self {
             Self::Token(record) => vec![Subject::role(&record.project, &record.role)],
-            Self::Person(Person { name, ids, groups, .. }) => {
+            Self::Person(Person {
+                name, ids, groups, ..
+            }) => {
                 let users = ids.iter().chain([name]).cloned().map(Subject::User);
-                users.chain(groups.iter().cloned().map(Subject::Group)).collect()
+                users
+                    .chain(groups.iter().cloned().map(Subject::Group))
+                    .collect()
             }
         }
     }
@@ -127,10 +135,10 @@ struct Roles {
 }
 
 /// Checks tokens and rights.
-pub struct Warden {
+pub struct Authorizer {
     namespace: String,
-    catalog: Catalog,
-    tokens: Store,
+    store: Store,
+    tokens: Reflector,
     sessions: Sessions,
     restrictions: Setting<Restrictions>,
     platform: Setting<Policy>,
@@ -138,16 +146,28 @@ pub struct Warden {
     roles: Mutex<HashMap<String, Roles>>,
 }
 
-impl Warden {
+impl Authorizer {
     /// Starts watching the tokens, sessions and settings in the engine's `namespace`.
-    pub fn start(hub: &Cluster, namespace: &str, catalog: &Catalog) -> Self {
+    pub fn start(hub: &Cluster, namespace: &str, store: &Store) -> Self {
         Self {
             namespace: namespace.into(),
-            catalog: catalog.clone(),
-            tokens: Store::start(hub, Query::new("v1", "Secret", namespace).labelled(token::SELECTOR), |_, _| {}),
+            store: store.clone(),
+            tokens: Reflector::start(
+                hub,
+                Query::new("v1", "Secret", namespace).labelled(token::SELECTOR),
+                |_, _| {},
+            ),
             sessions: Sessions::start(hub, namespace),
-            restrictions: Setting::follow(hub, Restrictions::queries(namespace), Restrictions::parse),
-            platform: Setting::follow(hub, [setting::config_map(namespace, rbac::CONFIG_MAP)], Policy::of_platform),
+            restrictions: Setting::follow(
+                hub,
+                Restrictions::queries(namespace),
+                Restrictions::parse,
+            ),
+            platform: Setting::follow(
+                hub,
+                [setting::config_map(namespace, rbac::CONFIG_MAP)],
+                Policy::of_platform,
+            ),
             provider: Setting::follow(hub, sso::Config::queries(namespace), Provider::parse),
             roles: Mutex::default(),
         }
@@ -165,19 +185,27 @@ impl Warden {
 
     /// Fails while a revocation or a change of roles could have been missed.
     pub async fn ready(&self) -> Result<(), Error> {
-        let (mut platform, mut provider) = (self.platform.clone(), self.provider.clone());
+        let mut platform = self.platform.clone();
+        let mut provider = self.provider.clone();
         let mut restrictions = self.restrictions.clone();
         let lists = async {
             tokio::join!(platform.ready(), provider.ready(), restrictions.ready());
-            tokio::try_join!(self.catalog.ready(), self.tokens.ready(), self.sessions.ready())
+            tokio::try_join!(
+                self.store.ready(),
+                self.tokens.ready(),
+                self.sessions.ready()
+            )
         };
         match timeout(START, lists).await {
             Ok(Ok(_)) => Ok(()),
-            _ => Err(Error::Unavailable("the engine cannot read its projects and tokens now; its log says why".into())),
+            _ => Err(Error::Unavailable(
+                "the engine cannot read its projects and tokens now; its log says why".into(),
+            )),
         }
     }
 
-    /// Who a bearer token stands for: a project's token, a session's token for the command line, or an ID token.
+    /// Who a bearer token stands for: a project's token, a session's token for the command line, or
+    /// an ID token.
     pub async fn identify(&self, token: &str) -> Result<Caller, Error> {
         if let Some(key) = Key::of_command_line(token) {
             return Ok(self.resume(&key).await?);
@@ -185,27 +213,45 @@ impl Warden {
         self.identify_for_sign_in(token).await
     }
 
-    /// The same, but a session's token does not count: a session that it began would outlast the sign-out.
+    /// The same, but a session's token does not count: a session that it began would outlast the
+    /// sign-out.
     pub async fn identify_for_sign_in(&self, token: &str) -> Result<Caller, Error> {
         self.ready().await?;
         let Some(name) = token::secret_name(token) else {
             let provider = self.provider();
-            return provider.as_ref().as_ref().ok_or(Error::UNKNOWN)?.verify(token).await.map(Caller::Person);
+            return provider
+                .as_ref()
+                .as_ref()
+                .ok_or(Error::UNKNOWN)?
+                .verify(token)
+                .await
+                .map(Caller::Person);
         };
         match self.token(&name, |record| record.proves(token)).await {
             Ok(record) => Ok(Caller::Token(record)),
-            Err(Ending::Expired) => Err(Error::Unproven("the token has expired; ask for a new one")),
-            Err(Ending::RoleRemoved) => Err(Error::Unproven("the token's role or project no longer exists")),
+            Err(Ending::Expired) => {
+                Err(Error::Unproven("the token has expired; ask for a new one"))
+            }
+            Err(Ending::RoleRemoved) => Err(Error::Unproven(
+                "the token's role or project no longer exists",
+            )),
             Err(_) => Err(Error::UNKNOWN),
         }
     }
 
     /// The record in the Secret `name`, if it is the one meant and it still counts.
-    async fn token(&self, name: &str, is_meant: impl Fn(&Record) -> bool) -> Result<Record, Ending> {
+    async fn token(
+        &self,
+        name: &str,
+        is_meant: impl Fn(&Record) -> bool,
+    ) -> Result<Record, Ending> {
         let mut tokens = self.tokens.clone();
         let found = timeout(LAG, async {
             loop {
-                match tokens.get(&self.namespace, name).map(|secret| Record::read(&secret)) {
+                match tokens
+                    .get(&self.namespace, name)
+                    .map(|secret| Record::read(&secret))
+                {
                     Some(record) if is_meant(&record) => return record,
                     _ => tokens.changed().await,
                 }
@@ -228,11 +274,19 @@ impl Warden {
     pub async fn sign_in(&self, caller: &Caller) -> Result<session::Cookie, Error> {
         self.ready().await?;
         let holder = match caller {
-            Caller::Token(record) => Holder::Token { secret: record.secret_name(), digest: record.digest() },
-            Caller::Person(person) => Holder::Person { person: person.clone(), settings: self.sign_on_digest() },
+            Caller::Token(record) => Holder::Token {
+                secret: record.secret_name(),
+                digest: record.digest(),
+            },
+            Caller::Person(person) => Holder::Person {
+                person: person.clone(),
+                settings: self.sign_on_digest(),
+            },
         };
         let started_at = now();
-        let expires_at = caller.expires_at().min(started_at + self.restrictions().session_seconds);
+        let expires_at = caller
+            .expires_at()
+            .min(started_at + self.restrictions().session_seconds);
         self.sessions.create(holder, started_at, expires_at).await
     }
 
@@ -253,68 +307,127 @@ impl Warden {
     }
 
     async fn holder_of(&self, stored: Stored) -> Result<Caller, Ending> {
-        let expires_at = stored.expires_at.min(stored.started_at.saturating_add(self.restrictions().session_seconds));
+        let expires_at = stored.expires_at.min(
+            stored
+                .started_at
+                .saturating_add(self.restrictions().session_seconds),
+        );
         if expires_at <= now() {
             return Err(Ending::Expired);
         }
         match stored.holder {
             Holder::Token { secret, digest } => {
-                let mut record = self.token(&secret, |record| record.digest() == digest).await?;
+                let mut record = self
+                    .token(&secret, |record| record.digest() == digest)
+                    .await?;
                 record.expires_at = expires_at;
                 Ok(Caller::Token(record))
             }
             Holder::Person { person, settings } if settings == self.sign_on_digest() => {
-                Ok(Caller::Person(Person { expires_at, ..person }))
+                Ok(Caller::Person(Person {
+                    expires_at,
+                    ..person
+                }))
             }
             Holder::Person { .. } => Err(Ending::SettingsChanged),
         }
     }
 
     fn sign_on_digest(&self) -> Option<String> {
-        self.provider().as_ref().as_ref().map(|provider| provider.config.digest())
+        self.provider()
+            .as_ref()
+            .as_ref()
+            .map(|provider| provider.config.digest())
     }
 
-    /// A project whose roles count. One that is being deleted keeps them only to see its last Applications go.
+    /// A project whose roles count. One that is being deleted keeps them only to see its last
+    /// Applications go.
     fn granting_project(&self, name: &str) -> Option<Arc<Object>> {
         let has_applications = || {
-            let project = self.catalog.project(name);
+            let project = self.store.project(name);
             let is_admitted = |app: &Object| {
                 app.namespace() == self.namespace
-                    || project.as_ref().is_ok_and(|project| project.permits_app_namespace(app.namespace()).is_ok())
+                    || project
+                        .as_ref()
+                        .is_ok_and(|project| project.permits_app_namespace(app.namespace()).is_ok())
             };
-            self.catalog.applications().iter().any(|app| app.text("/spec/project") == name && is_admitted(app))
+            self.store
+                .applications()
+                .iter()
+                .any(|app| app.text("/spec/project") == name && is_admitted(app))
         };
-        self.catalog.project_object(name).filter(|project| !project.is_terminating() || has_applications())
+        self.store
+            .project_object(name)
+            .filter(|project| !project.is_terminating() || has_applications())
     }
 
     fn knows_role_of(&self, record: &Record) -> bool {
-        let project = self.granting_project(&record.project).filter(|project| project.uid() == record.project_uid);
-        project.is_some_and(|project| project.list("/spec/roles").iter().any(|role| role["name"] == record.role))
+        let project = self
+            .granting_project(&record.project)
+            .filter(|project| project.uid() == record.project_uid);
+        project.is_some_and(|project| {
+            project
+                .list("/spec/roles")
+                .iter()
+                .any(|role| role["name"] == record.role)
+        })
     }
 
-    /// Whether a caller may do something to what belongs to `project`. No other project's roles have a say.
-    pub fn allows(&self, caller: &Caller, project: &str, deed: Deed) -> bool {
-        self.decide(caller, project, deed) == Verdict::Allowed
+    /// Whether a caller may do something to what belongs to `project`. No other project's roles
+    /// have a say.
+    pub fn allows(&self, caller: &Caller, project: &str, permission: Permission) -> bool {
+        self.decide(caller, project, permission) == Verdict::Allowed
     }
 
-    /// Whether a caller may delete one object of an Application. `deed` has the action `delete/GROUP/KIND/…`.
-    pub fn allows_deleting_object(&self, caller: &Caller, project: &str, deed: Deed) -> bool {
-        let may_delete_application = self.allows(caller, project, Deed { action: "delete", ..deed });
-        self.restrictions().inheritance.allows(self.decide(caller, project, deed), may_delete_application)
+    /// Whether a caller may delete one object of an Application. `permission` has the action
+    /// `delete/GROUP/KIND/…`.
+    pub fn allows_deleting_object(
+        &self,
+        caller: &Caller,
+        project: &str,
+        permission: Permission,
+    ) -> bool {
+        let may_delete_application = self.allows(
+            caller,
+            project,
+            Permission {
+                action: "delete",
+                ..permission
+            },
+        );
+        self.restrictions().inheritance.allows(
+            self.decide(caller, project, permission),
+            may_delete_application,
+        )
     }
 
-    fn decide(&self, caller: &Caller, project: &str, deed: Deed) -> Verdict {
+    fn decide(&self, caller: &Caller, project: &str, permission: Permission) -> Verdict {
         let platform = self.platform.get();
         let own = self.roles_of(project, platform.match_mode());
-        rbac::decide(&[&platform, &own], &caller.subjects(), caller.default_role(&platform), deed)
+        rbac::decide(
+            &[&platform, &own],
+            &caller.subjects(),
+            caller.default_role(&platform),
+            permission,
+        )
     }
 
     /// The names of the roles that a caller holds, platform-wide and in `project`.
     pub fn roles(&self, caller: &Caller, project: &str) -> Vec<String> {
-        let (platform, subjects) = (self.platform.get(), caller.subjects());
+        let platform = self.platform.get();
+        let subjects = caller.subjects();
         let own = self.roles_of(project, platform.match_mode());
-        let held = rbac::holdings(&[&platform, &own], subjects.iter().chain(caller.default_role(&platform)));
-        let name = |subject: &Subject| if let Subject::Role(name) = subject { Some(name.clone()) } else { None };
+        let held = rbac::holdings(
+            &[&platform, &own],
+            subjects.iter().chain(caller.default_role(&platform)),
+        );
+        let name = |subject: &Subject| {
+            if let Subject::Role(name) = subject {
+                Some(name.clone())
+            } else {
+                None
+            }
+        };
         held.into_iter().filter_map(name).collect()
     }
 
@@ -325,11 +438,21 @@ impl Warden {
             roles.remove(name);
             return Arc::default();
         };
-        if let Some(read) = roles.get(name).filter(|read| Arc::ptr_eq(&read.project, &project) && read.mode == mode) {
+        if let Some(read) = roles
+            .get(name)
+            .filter(|read| Arc::ptr_eq(&read.project, &project) && read.mode == mode)
+        {
             return read.policy.clone();
         }
         let policy = Arc::new(Policy::of_project(&project, mode).0);
-        roles.insert(name.into(), Roles { project, mode, policy: policy.clone() });
+        roles.insert(
+            name.into(),
+            Roles {
+                project,
+                mode,
+                policy: policy.clone(),
+            },
+        );
         policy
     }
 }

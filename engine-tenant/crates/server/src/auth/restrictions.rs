@@ -1,5 +1,5 @@
-//! What `argocd-cm` and `argocd-cmd-params-cm` forbid callers, beyond the policy. A switch that cannot be read takes
-//! its stricter value.
+//! What `argocd-cm` and `argocd-cmd-params-cm` forbid callers, beyond the policy. A switch that
+//! cannot be read takes its stricter value.
 
 use std::sync::Arc;
 
@@ -68,15 +68,25 @@ impl Restrictions {
 
     pub(super) fn parse(objects: &[Arc<Object>]) -> (Self, Vec<Problem>) {
         let mut faults = Vec::new();
-        let value = |map, key| entries_of(objects, "ConfigMap", map).remove(key).filter(|it| !it.is_empty());
+        let value = |map, key| {
+            entries_of(objects, "ConfigMap", map)
+                .remove(key)
+                .filter(|it| !it.is_empty())
+        };
         let mut switch = |map, key, stricter: bool| {
             let read = configuration::switch(&value(map, key)?.to_lowercase());
             if read.is_none() {
-                faults.push(format!("{map}: {key} must be true or false; until then it is {stricter}"));
+                faults.push(format!(
+                    "{map}: {key} must be true or false; until then it is {stricter}"
+                ));
             }
             Some(read.unwrap_or(stricter))
         };
-        let rollback_action = if switch(CONFIG_MAP, ROLLBACK, true) == Some(true) { "rollback" } else { "sync" };
+        let rollback_action = if switch(CONFIG_MAP, ROLLBACK, true) == Some(true) {
+            "rollback"
+        } else {
+            "sync"
+        };
         let allows_replace = switch(PARAMETERS, REPLACE, false).unwrap_or(true);
         let inheritance = match switch(CONFIG_MAP, NO_INHERITANCE, true) {
             Some(true) => Inheritance::Never,
@@ -87,16 +97,30 @@ impl Restrictions {
             None => USUAL_SESSION,
             Some(Some(seconds @ 1..=LONGEST_SESSION)) => seconds,
             Some(Some(1..)) => {
-                faults.push(format!("{CONFIG_MAP}: {SESSION} is over 24h, which is as long as a session lasts"));
+                faults.push(format!(
+                    "{CONFIG_MAP}: {SESSION} is over 24h, which is as long as a session lasts"
+                ));
                 LONGEST_SESSION
             }
             Some(_) => {
-                faults.push(format!("{CONFIG_MAP}: {SESSION} must be a duration such as 8h; until then it is 12h"));
+                faults.push(format!(
+                    "{CONFIG_MAP}: {SESSION} must be a duration such as 8h; until then it is 12h"
+                ));
                 USUAL_SESSION
             }
         };
-        let problems = faults.into_iter().map(|fault| Problem::new(code::INVALID_POLICY, fault));
-        (Self { rollback_action, allows_replace, inheritance, session_seconds }, problems.collect())
+        let problems = faults
+            .into_iter()
+            .map(|fault| Problem::new(code::INVALID_POLICY, fault));
+        (
+            Self {
+                rollback_action,
+                allows_replace,
+                inheritance,
+                session_seconds,
+            },
+            problems.collect(),
+        )
     }
 }
 
@@ -120,21 +144,98 @@ mod tests {
         for (map, key, value, expected, is_named) in [
             (CONFIG_MAP, ROLLBACK, "", usual(), false),
             (CONFIG_MAP, ROLLBACK, "False", usual(), false),
-            (CONFIG_MAP, ROLLBACK, "true", Restrictions { rollback_action: "rollback", ..usual() }, false),
-            (CONFIG_MAP, ROLLBACK, "yes", Restrictions { rollback_action: "rollback", ..usual() }, true),
-            (PARAMETERS, REPLACE, "false", Restrictions { allows_replace: false, ..usual() }, false),
-            (PARAMETERS, REPLACE, "no", Restrictions { allows_replace: false, ..usual() }, true),
-            (CONFIG_MAP, NO_INHERITANCE, "true", Restrictions { inheritance: Inheritance::Never, ..usual() }, false),
-            (CONFIG_MAP, NO_INHERITANCE, "0", Restrictions { inheritance: Inheritance::Always, ..usual() }, false),
-            (CONFIG_MAP, SESSION, "30m", Restrictions { session_seconds: 1800, ..usual() }, false),
-            (CONFIG_MAP, SESSION, "7d", Restrictions { session_seconds: 24 * HOUR, ..usual() }, true),
+            (
+                CONFIG_MAP,
+                ROLLBACK,
+                "true",
+                Restrictions {
+                    rollback_action: "rollback",
+                    ..usual()
+                },
+                false,
+            ),
+            (
+                CONFIG_MAP,
+                ROLLBACK,
+                "yes",
+                Restrictions {
+                    rollback_action: "rollback",
+                    ..usual()
+                },
+                true,
+            ),
+            (
+                PARAMETERS,
+                REPLACE,
+                "false",
+                Restrictions {
+                    allows_replace: false,
+                    ..usual()
+                },
+                false,
+            ),
+            (
+                PARAMETERS,
+                REPLACE,
+                "no",
+                Restrictions {
+                    allows_replace: false,
+                    ..usual()
+                },
+                true,
+            ),
+            (
+                CONFIG_MAP,
+                NO_INHERITANCE,
+                "true",
+                Restrictions {
+                    inheritance: Inheritance::Never,
+                    ..usual()
+                },
+                false,
+            ),
+            (
+                CONFIG_MAP,
+                NO_INHERITANCE,
+                "0",
+                Restrictions {
+                    inheritance: Inheritance::Always,
+                    ..usual()
+                },
+                false,
+            ),
+            (
+                CONFIG_MAP,
+                SESSION,
+                "30m",
+                Restrictions {
+                    session_seconds: 1800,
+                    ..usual()
+                },
+                false,
+            ),
+            (
+                CONFIG_MAP,
+                SESSION,
+                "7d",
+                Restrictions {
+                    session_seconds: 24 * HOUR,
+                    ..usual()
+                },
+                true,
+            ),
             (CONFIG_MAP, SESSION, "0", usual(), true),
             (CONFIG_MAP, SESSION, "long", usual(), true),
         ] {
-            let config = json!({"kind": "ConfigMap", "metadata": {"name": map}, "data": {key: value}});
+            let config =
+                json!({"kind": "ConfigMap", "metadata": {"name": map}, "data": {key: value}});
             let (found, problems) = Restrictions::parse(&[Arc::new(Object(config))]);
             assert_eq!(found, expected, "{key}: {value}");
-            assert_eq!(problems.iter().any(|problem| problem.message.contains(key)), is_named, "{key}: {value}");
+            assert_eq!(
+                problems.iter().any(|problem| problem.message.contains(key)),
+                is_named,
+                "{key}: {value}"
+            );
         }
     }
 
@@ -146,8 +247,16 @@ mod tests {
             (Inheritance::Never, [true, false, false]),
         ] {
             let verdicts = [Verdict::Allowed, Verdict::NotGranted, Verdict::Denied];
-            assert_eq!(verdicts.map(|own| inheritance.allows(own, true)), expected, "{inheritance:?}");
-            assert_eq!(verdicts.map(|own| inheritance.allows(own, false)), [true, false, false], "{inheritance:?}");
+            assert_eq!(
+                verdicts.map(|own| inheritance.allows(own, true)),
+                expected,
+                "{inheritance:?}"
+            );
+            assert_eq!(
+                verdicts.map(|own| inheritance.allows(own, false)),
+                [true, false, false],
+                "{inheritance:?}"
+            );
         }
     }
 }

@@ -1,7 +1,8 @@
-//! Project-role tokens. A token is `tdm1.ID.SECRET`, and counts for as long as a Secret holds its hash.
+//! Project-role tokens. A token is `tdm1.ID.SECRET`, and counts for as long as a Secret holds its
+//! hash.
 //!
-//! So there is no signing key to keep, deleting the Secret revokes the token, and nothing is written to the AppProject,
-//! whose spec belongs to the platform repository.
+//! So there is no signing key to keep, deleting the Secret revokes the token, and nothing is
+//! written to the AppProject, whose spec belongs to the platform repository.
 
 use base64::{Engine as _, prelude::BASE64_URL_SAFE_NO_PAD};
 use ring::rand::{SystemRandom, generate};
@@ -22,7 +23,9 @@ pub fn derive(label: &str, secret: &str) -> String {
 
 /// 256 random bits, as text that is safe in a URL or a cookie.
 pub fn random() -> String {
-    let bytes: [u8; 32] = generate(&SystemRandom::new()).expect("the system has a source of randomness").expose();
+    let bytes: [u8; 32] = generate(&SystemRandom::new())
+        .expect("the system has a source of randomness")
+        .expose();
     BASE64_URL_SAFE_NO_PAD.encode(bytes)
 }
 
@@ -48,7 +51,14 @@ pub struct Record {
 
 impl Record {
     /// A new token for a role, and its record.
-    pub fn issue(project: &Object, role: &str, id: &str, issued_by: &str, from: i64, until: i64) -> (String, Self) {
+    pub fn issue(
+        project: &Object,
+        role: &str,
+        id: &str,
+        issued_by: &str,
+        from: i64,
+        until: i64,
+    ) -> (String, Self) {
         let mut record = Self {
             project: project.name().into(),
             project_uid: project.uid().into(),
@@ -100,11 +110,15 @@ impl Record {
                 "hash": self.hash,
             },
         }));
-        SELECTOR.split_once('=').into_iter().for_each(|(key, value)| secret.set_label(key, value));
+        SELECTOR
+            .split_once('=')
+            .into_iter()
+            .for_each(|(key, value)| secret.set_label(key, value));
         secret
     }
 
-    /// Whether this is the record of `token`. Only hashes are compared, so the time taken tells nothing of the token.
+    /// Whether this is the record of `token`. Only hashes are compared, so the time taken tells
+    /// nothing of the token.
     pub fn proves(&self, token: &str) -> bool {
         self.hash == derive("token", token)
     }
@@ -120,13 +134,20 @@ impl Record {
     }
 
     fn locator(&self) -> String {
-        derive("locator", &json!([self.project_uid, self.role, self.id]).to_string())[..24].into()
+        derive(
+            "locator",
+            &json!([self.project_uid, self.role, self.id]).to_string(),
+        )[..24]
+            .into()
     }
 }
 
 /// The name of the Secret that would hold a token's record.
 pub fn secret_name(token: &str) -> Option<String> {
-    Some(format!("token-{}", token.strip_prefix(PREFIX)?.split_once('.')?.0))
+    Some(format!(
+        "token-{}",
+        token.strip_prefix(PREFIX)?.split_once('.')?.0
+    ))
 }
 
 #[cfg(test)]
@@ -136,10 +157,19 @@ mod tests {
     #[test]
     fn the_stored_record_proves_its_token_without_holding_it() {
         let project = Object(json!({"metadata": {"name": "shop", "uid": "1"}}));
-        let [(token, record), (twin, _)] = [(); 2].map(|()| Record::issue(&project, "ci", "a", "ada", 10, 20));
+        let [(token, record), (twin, _)] =
+            [(); 2].map(|()| Record::issue(&project, "ci", "a", "ada", 10, 20));
         let secret = record.secret("argocd");
-        assert_eq!((Record::read(&secret), secret_name(&token)), (record.clone(), Some(secret.name().into())));
+        assert_eq!(
+            (Record::read(&secret), secret_name(&token)),
+            (record.clone(), Some(secret.name().into()))
+        );
         assert!(record.proves(&token) && !record.proves(&twin) && !record.proves(&record.hash));
-        assert!(!secret.0.to_string().contains(token.rsplit('.').next().unwrap()));
+        assert!(
+            !secret
+                .0
+                .to_string()
+                .contains(token.rsplit('.').next().unwrap())
+        );
     }
 }

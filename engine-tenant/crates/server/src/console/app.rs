@@ -25,8 +25,13 @@ use super::{
 use crate::api::{Error, Session, apps::App, sets::RolloutWait, summary::Summary};
 
 /// The end of each tab's path, and its name.
-pub const TABS: [(&str, &str); 5] =
-    [("", "Overview"), ("/diff", "Diff"), ("/events", "Events"), ("/logs", "Logs"), ("/history", "History")];
+pub const TABS: [(&str, &str); 5] = [
+    ("", "Overview"),
+    ("/diff", "Diff"),
+    ("/events", "Events"),
+    ("/logs", "Logs"),
+    ("/history", "History"),
+];
 
 /// The Application that a path names, and who looks at it.
 pub struct View {
@@ -47,13 +52,25 @@ impl<S: Send + Sync> FromRequestParts<S> for View {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Failure> {
-        let named = Path::from_request_parts(parts, state).await.map_err(|error| Error::bad(error.body_text()))?;
+        let named = Path::from_request_parts(parts, state)
+            .await
+            .map_err(|error| Error::bad(error.body_text()))?;
         let Path(Named { namespace, name }) = named;
-        let visitor = parts.extensions.get::<Visitor>().cloned().ok_or_else(|| Error::denied("nobody is signed in"))?;
+        let visitor = parts
+            .extensions
+            .get::<Visitor>()
+            .cloned()
+            .ok_or_else(|| Error::denied("nobody is signed in"))?;
         let key = AppKey { namespace, name };
         let app = visitor.session.app(&key).await?;
         let rollout_wait = visitor.session.rollout_wait(&app).await?;
-        Ok(Self { status: application::status(&app), visitor, key, app, rollout_wait })
+        Ok(Self {
+            status: application::status(&app),
+            visitor,
+            key,
+            app,
+            rollout_wait,
+        })
     }
 }
 
@@ -68,7 +85,9 @@ impl View {
     }
 
     pub fn may_sync(&self) -> bool {
-        self.session().check(&self.app, "applications", "sync").is_ok()
+        self.session()
+            .check(&self.app, "applications", "sync")
+            .is_ok()
     }
 
     pub fn may_roll_back(&self) -> bool {
@@ -81,7 +100,14 @@ impl View {
     }
 
     /// A form that asks before it posts. A button opens it with `popovertarget`.
-    pub fn dialog(&self, id: &str, title: &str, action: &str, verb: &str, fields: Markup) -> Markup {
+    pub fn dialog(
+        &self,
+        id: &str,
+        title: &str,
+        action: &str,
+        verb: &str,
+        fields: Markup,
+    ) -> Markup {
         let content = html! {
             h2 { (title) }
             (fields)
@@ -101,12 +127,18 @@ impl View {
             }
             (content)
         };
-        Page::new(&self.key.name, body).live("/applications", Some(&self.key)).render(Some(&self.visitor))
+        Page::new(&self.key.name, body)
+            .live("/applications", Some(&self.key))
+            .render(Some(&self.visitor))
     }
 
     fn title(&self, tab: &str) -> Markup {
         let it = Summary(&self.app);
-        let set = self.app.list("/metadata/ownerReferences").iter().find(|owner| owner["kind"] == "ApplicationSet");
+        let set = self
+            .app
+            .list("/metadata/ownerReferences")
+            .iter()
+            .find(|owner| owner["kind"] == "ApplicationSet");
         html! {
             nav.crumbs aria-label="Breadcrumbs" {
                 a href="/applications" { "Applications" }
@@ -124,10 +156,18 @@ impl View {
     }
 
     fn buttons(&self, tab: &str) -> Markup {
-        let (is_busy, is_refreshing) = (Summary(&self.app).is_busy(), self.app.annotation(REFRESH).is_some());
-        let held =
-            self.status.held_deletions.as_ref().filter(|it| self.session().check_approval(&self.app, it).is_ok());
-        let running = self.status.operation_state.as_ref().filter(|state| !state.phase.has_ended());
+        let is_busy = Summary(&self.app).is_busy();
+        let is_refreshing = self.app.annotation(REFRESH).is_some();
+        let held = self
+            .status
+            .held_deletions
+            .as_ref()
+            .filter(|it| self.session().check_approval(&self.app, it).is_ok());
+        let running = self
+            .status
+            .operation_state
+            .as_ref()
+            .filter(|state| !state.phase.has_ended());
         html! {
             (self.form("/refresh", html! { button #refresh name="tab" value=(tab) aria-keyshortcuts="r" { @if is_refreshing { "Refreshing…" } @else { "Refresh" } } }))
             @if let Some(held) = held {
@@ -160,7 +200,8 @@ impl View {
         }
     }
 
-    /// Why the Application does not run what Git calls for, if a person or a rollout has decided so.
+    /// Why the Application does not run what Git calls for, if a person or a rollout has decided
+    /// so.
     fn notices(&self) -> Markup {
         html! {
             @if let Some(hold) = &self.status.hold {
@@ -171,7 +212,8 @@ impl View {
                         @if let Some(since) = &hold.since { ", " (ago(&since.0.to_string())) }
                     }
                     @if hold.superseded { p { "Its manifests have changed in Git since, and the next sync deploys them." } }
-                    @else { p { "It stays there until this application’s manifests change in Git, or someone syncs it." } }
+                    @else { p { "It stays there until this application’s manifests change in Git, or someone \
+                     syncs it." } }
                 }
             }
             @if let Some(wait) = &self.rollout_wait { div #rollout { (rollout_notice(wait)) } }

@@ -1,4 +1,5 @@
-//! An Application's Diff page: all that a sync would do, in its order, and then each change in full.
+//! An Application's Diff page: all that a sync would do, in its order, and then each change in
+//! full.
 
 use axum::response::Html;
 use maud::{Markup, html};
@@ -24,7 +25,11 @@ pub async fn page(view: View, Query(only): Query<Pick>) -> Html<String> {
     let content = match view.session().diff(&view.app, "", &only).await {
         Err(error) => fault(&view, "Cannot compare", &error.message),
         Ok(diff) => {
-            let changes: Vec<_> = diff.items.iter().filter(|difference| difference.modified).collect();
+            let changes: Vec<_> = diff
+                .items
+                .iter()
+                .filter(|difference| difference.modified)
+                .collect();
             html! {
                 @for error in diff.items.iter().filter_map(|it| it.error.as_ref()).take(DIFFS) { (fault(&view, "Cannot compare", error)) }
                 (plan(&view, &diff, &only))
@@ -39,8 +44,15 @@ pub async fn page(view: View, Query(only): Query<Pick>) -> Html<String> {
 }
 
 fn plan(view: &View, diff: &Diff, only: &Pick) -> Markup {
-    let rows: Vec<_> = diff.items.iter().filter(|difference| difference.action != Action::None).collect();
-    let has_errors = diff.items.iter().any(|difference| difference.error.is_some());
+    let rows: Vec<_> = diff
+        .items
+        .iter()
+        .filter(|difference| difference.action != Action::None)
+        .collect();
+    let has_errors = diff
+        .items
+        .iter()
+        .any(|difference| difference.error.is_some());
     html! {
         section #plan.card {
             h2 { "A sync of " (commits(&diff.revisions, &diff.commits)) }

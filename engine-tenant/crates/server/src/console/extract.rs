@@ -1,4 +1,5 @@
-//! A page's query and a form's fields. What cannot be read is answered with a page, like every other failure.
+//! A page's query and a form's fields. What cannot be read is answered with a page, like every
+//! other failure.
 
 use axum::{
     extract::{FromRequest, FromRequestParts, Request},
@@ -28,7 +29,9 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Form<T> {
     type Rejection = Failure;
 
     async fn from_request(request: Request, state: &S) -> Result<Self, Failure> {
-        let form = axum::Form::from_request(request, state).await.map_err(|error| Error::bad(error.body_text()))?;
+        let form = axum::Form::from_request(request, state)
+            .await
+            .map_err(|error| Error::bad(error.body_text()))?;
         Ok(Self(form.0))
     }
 }

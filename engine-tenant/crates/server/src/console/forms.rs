@@ -44,40 +44,80 @@ fn failure_on_overview(view: &View) -> impl FnOnce(Error) -> Failure {
     failure(view, "", "Back to the application")
 }
 
-pub async fn sync(view: View, Form(Fields { prune, dry_run, ahead, shown, .. }): Form<Fields>) -> Done {
+pub async fn sync(
+    view: View,
+    Form(Fields {
+        prune,
+        dry_run,
+        ahead,
+        shown,
+        ..
+    }): Form<Fields>,
+) -> Done {
     view.session().check(&view.app, "applications", "sync")?;
     if let Some(wait) = view.rollout_wait.as_ref().filter(|_| !ahead && !dry_run) {
-        let message = format!("the rollout of {} has not reached this application, so nothing was synced", wait.set);
+        let message = format!(
+            "the rollout of {} has not reached this application, so nothing was synced",
+            wait.set
+        );
         return Err(failure_on_overview(&view)(Error::untimely(message)));
     }
-    let request = Sync { prune, dry_run, shown: Some(shown), ..Sync::default() };
-    view.session().sync(&view.key, &request).await.map_err(failure(&view, "/diff", "See the diff"))?;
+    let request = Sync {
+        prune,
+        dry_run,
+        shown: Some(shown),
+        ..Sync::default()
+    };
+    view.session()
+        .sync(&view.key, &request)
+        .await
+        .map_err(failure(&view, "/diff", "See the diff"))?;
     back(&view)
 }
 
 pub async fn rollback(view: View, Form(Fields { prune, id, .. }): Form<Fields>) -> Done {
-    let request = Rollback { id: id.into(), prune, ..Rollback::default() };
-    view.session().rollback(&view.key, &request).await.map_err(failure(&view, "/history", "Back to the history"))?;
+    let request = Rollback {
+        id: id.into(),
+        prune,
+        ..Rollback::default()
+    };
+    view.session()
+        .rollback(&view.key, &request)
+        .await
+        .map_err(failure(&view, "/history", "Back to the history"))?;
     back(&view)
 }
 
 pub async fn refresh(view: View, Form(fields): Form<Fields>) -> Done {
     view.session().ask_refresh(&view.key, false).await?;
-    let tab = TABS.into_iter().find(|(tab, _)| *tab == fields.tab).unwrap_or_default().0;
+    let tab = TABS
+        .into_iter()
+        .find(|(tab, _)| *tab == fields.tab)
+        .unwrap_or_default()
+        .0;
     Ok(Redirect::to(&view.path(tab)))
 }
 
 pub async fn terminate(view: View, Form(fields): Form<Fields>) -> Done {
-    view.session().terminate(&view.key, &fields.shown).await.map_err(failure_on_overview(&view))?;
+    view.session()
+        .terminate(&view.key, &fields.shown)
+        .await
+        .map_err(failure_on_overview(&view))?;
     back(&view)
 }
 
 pub async fn confirm_deletion(view: View, Form(fields): Form<Fields>) -> Done {
-    view.session().confirm_deletion(&view.key, Some(&fields.id)).await.map_err(failure_on_overview(&view))?;
+    view.session()
+        .confirm_deletion(&view.key, Some(&fields.id))
+        .await
+        .map_err(failure_on_overview(&view))?;
     back(&view)
 }
 
 pub async fn action(view: View, Query(pick): Query<Pick>, Form(fields): Form<Fields>) -> Done {
-    view.session().act(&view.app, &pick, &fields.action, &fields.shown).await.map_err(failure_on_overview(&view))?;
+    view.session()
+        .act(&view.app, &pick, &fields.action, &fields.shown)
+        .await
+        .map_err(failure_on_overview(&view))?;
     back(&view)
 }

@@ -45,9 +45,20 @@ fn release(view: &View, entry: &Deployment) -> Markup {
 }
 
 fn deployment_row(view: &View, entry: &Deployment) -> Markup {
-    let is_target = view.status.rollback_targets().any(|target| target.id == entry.id);
-    let is_latest = view.status.history.last().is_some_and(|last| last.id == entry.id);
-    let is_running = is_latest && view.status.running().is_some_and(|it| it.at == entry.at && !it.partial);
+    let is_target = view
+        .status
+        .rollback_targets()
+        .any(|target| target.id == entry.id);
+    let is_latest = view
+        .status
+        .history
+        .last()
+        .is_some_and(|last| last.id == entry.id);
+    let is_running = is_latest
+        && view
+            .status
+            .running()
+            .is_some_and(|it| it.at == entry.at && !it.partial);
     html! {
         tr {
             td.tight { (entry.id) }
@@ -81,7 +92,8 @@ fn rollback(view: &View, entry: &Deployment) -> Markup {
     let fields = html! {
         p { (release(view, entry)) }
         p.muted {
-            "Applies this revision again, and runs no hooks. It stays until this application’s manifests change in Git, "
+            "Applies this revision again, and runs no hooks. It stays until this application’s \
+             manifests change in Git, "
             "or someone syncs it."
         }
         @if let Some(notice) = credentials::notice_for_rollback(&view.app, entry.id) { p.notice.warn { (notice) } }

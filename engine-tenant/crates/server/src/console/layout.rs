@@ -32,16 +32,28 @@ pub struct Page<'a> {
 
 impl<'a> Page<'a> {
     pub fn new(title: &'a str, body: Markup) -> Self {
-        Self { title, body, section: "", topic: None }
+        Self {
+            title,
+            body,
+            section: "",
+            topic: None,
+        }
     }
 
     /// Puts it under a link of the top bar, and keeps its `data-live` parts current.
     pub fn live(self, section: &'a str, app: Option<&AppKey>) -> Self {
-        Self { section, topic: Some(app.map(ToString::to_string).unwrap_or_default()), ..self }
+        Self {
+            section,
+            topic: Some(app.map(ToString::to_string).unwrap_or_default()),
+            ..self
+        }
     }
 
     pub fn render(self, visitor: Option<&Visitor>) -> Html<String> {
-        let source = self.topic.as_ref().map(|topic| link("/live", &[("app", topic)]));
+        let source = self
+            .topic
+            .as_ref()
+            .map(|topic| link("/live", &[("app", topic)]));
         let page = html! {
             (DOCTYPE)
             html lang="en" {
@@ -101,7 +113,10 @@ impl From<api::Error> for Failure {
 impl Failure {
     /// A failure whose button leads to `path`.
     pub fn leading_to(error: api::Error, path: String, label: &'static str) -> Self {
-        Self { error, back: Some((path, label)) }
+        Self {
+            error,
+            back: Some((path, label)),
+        }
     }
 
     fn page(&self, visitor: Option<&Visitor>) -> Response {
@@ -124,7 +139,11 @@ impl Failure {
 
     /// Gives a failure's page the top bar, which the handler that failed could not.
     pub fn reframe(response: Response, visitor: &Visitor) -> Response {
-        response.extensions().get::<Self>().map(|failure| failure.page(Some(visitor))).unwrap_or(response)
+        response
+            .extensions()
+            .get::<Self>()
+            .map(|failure| failure.page(Some(visitor)))
+            .unwrap_or(response)
     }
 }
 
@@ -139,7 +158,10 @@ impl IntoResponse for Failure {
 /// A path with those parameters that have a value.
 pub fn link(path: &str, parameters: &[(&str, &str)]) -> String {
     let given = parameters.iter().filter(|(_, value)| !value.is_empty());
-    match form_urlencoded::Serializer::new(String::new()).extend_pairs(given).finish() {
+    match form_urlencoded::Serializer::new(String::new())
+        .extend_pairs(given)
+        .finish()
+    {
         query if query.is_empty() => path.into(),
         query => format!("{path}?{query}"),
     }
@@ -147,7 +169,10 @@ pub fn link(path: &str, parameters: &[(&str, &str)]) -> String {
 
 /// A path from its segments.
 pub fn path(segments: &[&str]) -> String {
-    segments.iter().map(|segment| format!("/{}", utf8_percent_encode(segment, SEGMENT))).collect()
+    segments
+        .iter()
+        .map(|segment| format!("/{}", utf8_percent_encode(segment, SEGMENT)))
+        .collect()
 }
 
 /// The path of an Application's page.
@@ -195,7 +220,8 @@ pub fn commits(revisions: &[String], commits: &[Commit]) -> Markup {
     }
 }
 
-/// A name that loses its middle where it does not fit, since generated names differ only at the end.
+/// A name that loses its middle where it does not fit, since generated names differ only at the
+/// end.
 pub fn long_name(name: &str) -> Markup {
     const END: usize = 10;
     let (start, end) = name.split_at(name.floor_char_boundary(name.len().saturating_sub(END)));
@@ -209,7 +235,9 @@ pub fn clock(time: Timestamp) -> Markup {
 
 /// How long ago a moment was; nothing if `text` is none.
 pub fn ago(text: &str) -> Markup {
-    let Ok(time) = text.parse::<Timestamp>() else { return Markup::default() };
+    let Ok(time) = text.parse::<Timestamp>() else {
+        return Markup::default();
+    };
     let words = match Timestamp::now().as_second() - time.as_second() {
         ..60 => "just now".into(),
         seconds @ ..3600 => format!("{} min ago", seconds / 60),

@@ -1,4 +1,5 @@
-//! The list of Applications. Filtering and paging happen here, so a page's size does not grow with their number.
+//! The list of Applications. Filtering and paging happen here, so a page's size does not grow with
+//! their number.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -17,7 +18,14 @@ use super::{
 use crate::api::{apps::Selector, summary::Summary};
 
 const PAGE: usize = 100;
-const HEALTHS: [&str; 6] = ["Healthy", "Progressing", "Suspended", "Missing", "Degraded", "Unknown"];
+const HEALTHS: [&str; 6] = [
+    "Healthy",
+    "Progressing",
+    "Suspended",
+    "Missing",
+    "Degraded",
+    "Unknown",
+];
 const SYNCS: [&str; 3] = ["Synced", "OutOfSync", "Unknown"];
 
 #[derive(Clone, Default, Deserialize)]
@@ -33,26 +41,43 @@ pub struct Filter {
 
 impl Filter {
     fn link(&self) -> String {
-        let Self { q, project, health, sync, page } = self;
-        link("/applications", &[("q", q), ("project", project), ("health", health), ("sync", sync), ("page", page)])
+        let Self {
+            q,
+            project,
+            health,
+            sync,
+            page,
+        } = self;
+        link(
+            "/applications",
+            &[
+                ("q", q),
+                ("project", project),
+                ("health", health),
+                ("sync", sync),
+                ("page", page),
+            ],
+        )
     }
 
     /// Keeps those in the project that fit each word, which is a label if it has a `=`.
     fn search(&self, apps: &mut Vec<Arc<Object>>) {
         apps.retain(|app| self.project.is_empty() || Summary(app).project() == self.project);
         for word in self.q.split_whitespace().take(20) {
-            let (labels, word) = (Selector::parse(word).ok().filter(|_| word.contains('=')), word.to_lowercase());
+            let labels = Selector::parse(word).ok().filter(|_| word.contains('='));
+            let word = word.to_lowercase();
             apps.retain(|app| match (&labels, Summary(app)) {
                 (Some(labels), _) => labels.matches(app),
-                (None, it) => {
-                    [app.name(), it.project(), it.namespace(), it.cluster()].iter().any(|text| text.contains(&word))
-                }
+                (None, it) => [app.name(), it.project(), it.namespace(), it.cluster()]
+                    .iter()
+                    .any(|text| text.contains(&word)),
             });
         }
     }
 
     fn admits(&self, app: Summary) -> bool {
-        (self.health.is_empty() || self.health == app.health()) && (self.sync.is_empty() || self.sync == app.sync())
+        (self.health.is_empty() || self.health == app.health())
+            && (self.sync.is_empty() || self.sync == app.sync())
     }
 }
 
@@ -61,10 +86,18 @@ pub async fn page(
     Query(filter): Query<Filter>,
 ) -> Result<Html<String>, Failure> {
     let all = visitor.session.apps("").await?;
-    let projects: BTreeSet<_> = all.iter().map(|app| Summary(app).project()).filter(|name| !name.is_empty()).collect();
+    let projects: BTreeSet<_> = all
+        .iter()
+        .map(|app| Summary(app).project())
+        .filter(|name| !name.is_empty())
+        .collect();
     let mut found = all.clone();
     filter.search(&mut found);
-    let shown: Vec<_> = found.iter().map(|app| Summary(app)).filter(|app| filter.admits(*app)).collect();
+    let shown: Vec<_> = found
+        .iter()
+        .map(|app| Summary(app))
+        .filter(|app| filter.admits(*app))
+        .collect();
     let choice = |name: &str, any: &str, options: &[&str], chosen: &str| {
         html! {
             select name=(name) aria-label=(name) {
@@ -85,20 +118,35 @@ pub async fn page(
             noscript { button { "Filter" } }
         }
         section #results.card data-live {
-            @if all.is_empty() { p.empty { "No application is yours to see. They are declared in Git, and a project’s roles say who sees them." } }
+            @if all.is_empty() { p.empty { "No application is yours to see. They are declared in Git, and a project’s roles say \
+             who sees them." } }
             @else if shown.is_empty() { p.empty { "No application fits. " a href="/applications" { "Clear the filters" } } }
             @else { (table(&shown, &filter)) }
         }
     };
-    Ok(Page::new("Applications", body).live("/applications", None).render(Some(&visitor)))
+    Ok(Page::new("Applications", body)
+        .live("/applications", None)
+        .render(Some(&visitor)))
 }
 
 fn tiles(apps: &[Arc<Object>], current: &Filter) -> Markup {
     let tile = |label: &str, health: &str, sync: &str| {
-        let filter = Filter { health: health.into(), sync: sync.into(), page: String::new(), ..current.clone() };
-        let number = apps.iter().filter(|app| filter.admits(Summary(app))).count();
+        let filter = Filter {
+            health: health.into(),
+            sync: sync.into(),
+            page: String::new(),
+            ..current.clone()
+        };
+        let number = apps
+            .iter()
+            .filter(|app| filter.admits(Summary(app)))
+            .count();
         let is_current = (health, sync) == (&current.health, &current.sync);
-        let class = if number == 0 { "idle" } else { tone(&format!("{health}{sync}")).0 };
+        let class = if number == 0 {
+            "idle"
+        } else {
+            tone(&format!("{health}{sync}")).0
+        };
         html! { a.tile.(class) href=(filter.link()) aria-current=[is_current.then_some("true")] { strong { (number) } span { (label) } } }
     };
     html! {
@@ -110,7 +158,13 @@ fn tiles(apps: &[Arc<Object>], current: &Filter) -> Markup {
 fn table(apps: &[Summary], filter: &Filter) -> Markup {
     let pages = apps.len().div_ceil(PAGE);
     let page = filter.page.parse().unwrap_or(1).clamp(1, pages);
-    let to = |page: usize| Filter { page: page.to_string(), ..filter.clone() }.link();
+    let to = |page: usize| {
+        Filter {
+            page: page.to_string(),
+            ..filter.clone()
+        }
+        .link()
+    };
     html! {
         table.stacked {
             thead { tr { @for name in ["Application", "Health", "Sync", "Policy", "Destination", "Source", "Running", "Last sync"] { th scope="col" { (name) } } } }
@@ -125,7 +179,8 @@ fn table(apps: &[Summary], filter: &Filter) -> Markup {
 }
 
 fn row(app: Summary) -> Markup {
-    let (object, source) = (app.0, app.sources().into_iter().next().unwrap_or_default());
+    let object = app.0;
+    let source = app.sources().into_iter().next().unwrap_or_default();
     let errors = object
         .list("/status/conditions")
         .iter()

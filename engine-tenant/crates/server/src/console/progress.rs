@@ -27,16 +27,24 @@ type Task<'a> = (&'a ObjectId, &'static str);
 const STATES: [&str; 5] = ["Failed", "Running", "Waiting", "Not run", "Succeeded"];
 
 fn steps<'a>(status: &'a Status, state: &'a OperationState) -> BTreeMap<Step, Vec<Task<'a>>> {
-    let mut unreached: HashMap<_, _> = status.resources.iter().map(|resource| (&resource.id, resource)).collect();
+    let mut unreached: HashMap<_, _> = status
+        .resources
+        .iter()
+        .map(|resource| (&resource.id, resource))
+        .collect();
     let mut steps = BTreeMap::<_, Vec<_>>::new();
     for result in &state.sync_result.resources {
-        let wave = unreached.remove(&result.id).and_then(|resource| resource.sync_wave).unwrap_or(0);
+        let wave = unreached
+            .remove(&result.id)
+            .and_then(|resource| resource.sync_wave)
+            .unwrap_or(0);
         let step = match result.status {
             Some(Outcome::PruneSkipped) => continue,
             Some(Outcome::Pruned) => (Stage::Prune, None),
             _ => (
                 result.sync_phase.into(),
-                (result.hook_type.is_none() && result.sync_phase == SyncPhase::Sync).then_some(wave),
+                (result.hook_type.is_none() && result.sync_phase == SyncPhase::Sync)
+                    .then_some(wave),
             ),
         };
         let stands = match result.hook_phase {
@@ -48,16 +56,24 @@ fn steps<'a>(status: &'a Status, state: &'a OperationState) -> BTreeMap<Step, Ve
         steps.entry(step).or_default().push((&result.id, stands));
     }
     if state.phase != Phase::Succeeded && status.deletion_state.is_none() {
-        for (id, resource) in
-            unreached.into_iter().filter(|(id, it)| !it.requires_pruning && state.operation.sync.selects(id))
+        for (id, resource) in unreached
+            .into_iter()
+            .filter(|(id, it)| !it.requires_pruning && state.operation.sync.selects(id))
         {
-            let stands = if state.phase.has_ended() { "Not run" } else { "Waiting" };
-            steps.entry((Stage::Sync, Some(resource.sync_wave.unwrap_or(0)))).or_default().push((id, stands));
+            let stands = if state.phase.has_ended() {
+                "Not run"
+            } else {
+                "Waiting"
+            };
+            steps
+                .entry((Stage::Sync, Some(resource.sync_wave.unwrap_or(0))))
+                .or_default()
+                .push((id, stands));
         }
     }
-    steps
-        .values_mut()
-        .for_each(|tasks| tasks.sort_by_key(|(id, stands)| (STATES.iter().position(|it| it == stands), *id)));
+    steps.values_mut().for_each(|tasks| {
+        tasks.sort_by_key(|(id, stands)| (STATES.iter().position(|it| it == stands), *id))
+    });
     steps
 }
 
@@ -71,7 +87,11 @@ fn title(step: Step) -> String {
 
 /// Nothing if the Application has never been synced.
 pub fn section(status: &Status, project: &str) -> Markup {
-    let Some(state) = status.deletion_state.as_ref().or(status.operation_state.as_ref()) else {
+    let Some(state) = status
+        .deletion_state
+        .as_ref()
+        .or(status.operation_state.as_ref())
+    else {
         return Markup::default();
     };
     let name = match (&status.deletion_state, state.operation.sync.dry_run) {
@@ -82,8 +102,14 @@ pub fn section(status: &Status, project: &str) -> Markup {
         (None, false) => "Sync",
     };
     let has_failed = matches!(state.phase, Phase::Failed | Phase::Error);
-    let cause = state.failure.as_ref().map_or(&state.message, |failure| &failure.message);
-    let is_told = status.conditions.iter().any(|condition| condition.message.contains(cause));
+    let cause = state
+        .failure
+        .as_ref()
+        .map_or(&state.message, |failure| &failure.message);
+    let is_told = status
+        .conditions
+        .iter()
+        .any(|condition| condition.message.contains(cause));
     html! {
         section #progress.card {
             h2 {
@@ -112,7 +138,12 @@ pub fn section(status: &Status, project: &str) -> Markup {
 /// What a dry run found for each hook, and each object that a sync would not leave as it is.
 fn dry_run_results(state: &OperationState) -> Markup {
     let mut results: Vec<_> = state.sync_result.resources.iter().collect();
-    results.sort_by_key(|result| (result.status == Some(Outcome::PruneSkipped), result.sync_phase));
+    results.sort_by_key(|result| {
+        (
+            result.status == Some(Outcome::PruneSkipped),
+            result.sync_phase,
+        )
+    });
     html! {
         @if results.is_empty() { @if state.phase == Phase::Succeeded { p.empty { "A sync would change nothing." } } }
         @else {
@@ -137,7 +168,10 @@ mod tests {
     #[test]
     fn waves_that_have_not_started_follow_those_that_have() {
         let result = |name, hook: Option<&str>, phase| json!({"kind": "A", "name": name, "hookType": hook, "hookPhase": phase, "syncPhase": hook.unwrap_or("Sync")});
-        let results = [result("db", None, "Running"), result("migrate", Some("PreSync"), "Succeeded")];
+        let results = [
+            result("db", None, "Running"),
+            result("migrate", Some("PreSync"), "Succeeded"),
+        ];
         let status: Status = serde_json::from_value(json!({
             "resources": [{"kind": "A", "name": "web"}, {"kind": "A", "name": "db", "syncWave": -1}],
             "operationState":
@@ -145,7 +179,17 @@ mod tests {
         }))
         .unwrap();
         let steps = steps(&status, status.operation_state.as_ref().unwrap());
-        let shown: Vec<_> = steps.into_iter().map(|(step, tasks)| format!("{}: {}", title(step), tasks[0].1)).collect();
-        assert_eq!(shown, ["PreSync hooks: Succeeded", "Wave -1: Running", "Wave 0: Waiting"]);
+        let shown: Vec<_> = steps
+            .into_iter()
+            .map(|(step, tasks)| format!("{}: {}", title(step), tasks[0].1))
+            .collect();
+        assert_eq!(
+            shown,
+            [
+                "PreSync hooks: Succeeded",
+                "Wave -1: Running",
+                "Wave 0: Waiting"
+            ]
+        );
     }
 }

@@ -45,7 +45,12 @@ fn parts(message: &str) -> impl Iterator<Item = Part<'_>> {
     message.split_inclusive("]; ").filter_map(|text| {
         let found = PROBLEM.captures(text.trim_end_matches("; "))?;
         let group = |index| found.get(index).map_or("", |group| group.as_str());
-        Some(Part { place: group(1), object: group(2), why: group(3), code: group(4) })
+        Some(Part {
+            place: group(1),
+            object: group(2),
+            why: group(3),
+            code: group(4),
+        })
     })
 }
 
@@ -53,12 +58,20 @@ impl Part<'_> {
     /// Whose rule or object stands in the way, if anyone's.
     fn owner(&self, project: &str) -> Option<String> {
         let is_among = |codes: &[Code]| codes.iter().any(|code| code.to_string() == self.code);
-        let named = self.why.split_once("belongs to ").and_then(|(_, rest)| rest.split([';', ',']).next());
+        let named = self
+            .why
+            .split_once("belongs to ")
+            .and_then(|(_, rest)| rest.split([';', ',']).next());
         match named.filter(|_| is_among(&[code::OTHER_OWNER])) {
-            Some(owner) if owner.starts_with("RootSync") => Some(format!("The platform team, through {owner}")),
+            Some(owner) if owner.starts_with("RootSync") => {
+                Some(format!("The platform team, through {owner}"))
+            }
             Some(owner) => Some(owner.into()),
-            None if is_among(&PROJECT_RULES) => Some(format!("The platform team, in the project {project}")),
-            None => is_among(&PLATFORM_RULES).then(|| "The platform team, in the platform repository".into()),
+            None if is_among(&PROJECT_RULES) => {
+                Some(format!("The platform team, in the project {project}"))
+            }
+            None => is_among(&PLATFORM_RULES)
+                .then(|| "The platform team, in the platform repository".into()),
         }
     }
 }
@@ -90,8 +103,15 @@ pub fn conditions(status: &Status, project: &str) -> Markup {
     let distinct = all
         .iter()
         .enumerate()
-        .filter(|(_, it)| hold.as_ref().is_none_or(|hold| !it.message.starts_with(hold)))
-        .filter(|(index, it)| !all[..*index].iter().any(|earlier| earlier.message.contains(&it.message)));
+        .filter(|(_, it)| {
+            hold.as_ref()
+                .is_none_or(|hold| !it.message.starts_with(hold))
+        })
+        .filter(|(index, it)| {
+            !all[..*index]
+                .iter()
+                .any(|earlier| earlier.message.contains(&it.message))
+        });
     html! {
         @for (_, condition) in distinct {
             @let (heading, is_error) = match condition.kind {
@@ -122,7 +142,9 @@ mod tests {
             Problem::new(code::KIND_NOT_PERMITTED, "not permitted: a; b")
                 .at(Origin::new("apps/a.yaml", 3))
                 .on(quota.clone()),
-            tandem_sync::Error::Owned(Owner::App("web".into())).problem().on(quota),
+            tandem_sync::Error::Owned(Owner::App("web".into()))
+                .problem()
+                .on(quota),
             Problem::new(code::HOOK_FAILED, "it failed: see the log"),
         ]);
         let parts: Vec<_> = parts(&message).collect();
@@ -132,11 +154,18 @@ mod tests {
             why: "not permitted: a; b",
             code: "TDM5312",
         };
-        assert_eq!((&parts[0], parts[1].object, parts[2].why), (&first, first.object, "it failed: see the log"));
+        assert_eq!(
+            (&parts[0], parts[1].object, parts[2].why),
+            (&first, first.object, "it failed: see the log")
+        );
         let owners: Vec<_> = parts.iter().map(|part| part.owner("shop")).collect();
         assert_eq!(
             owners,
-            [Some("The platform team, in the project shop".into()), Some("Application web".into()), None]
+            [
+                Some("The platform team, in the project shop".into()),
+                Some("Application web".into()),
+                None
+            ]
         );
     }
 }

@@ -57,7 +57,8 @@ pub async fn page(Extension(visitor): Extension<Visitor>) -> Result<Html<String>
         section #retained.card data-live {
             @if all.is_empty() { p.empty { "No data has outlived an application of yours." } }
             @else {
-                p.padded.muted { "Each of these holds data and has outlived its application or StatefulSet. The next application that declares one adopts it." }
+                p.padded.muted { "Each of these holds data and has outlived its application or StatefulSet. The \
+                 next application that declares one adopts it." }
                 table.stacked {
                     thead { tr { @for name in ["Object", "Application", "Cluster", "Since", "Action"] { th scope="col" { (name) } } } }
                     tbody { @for Listed { record, content } in all.iter().take(SHOWN) {
@@ -74,12 +75,20 @@ pub async fn page(Extension(visitor): Extension<Visitor>) -> Result<Html<String>
             }
         }
     };
-    Ok(Page::new("Retained data", body).live(PATH, None).render(Some(&visitor)))
+    Ok(Page::new("Retained data", body)
+        .live(PATH, None)
+        .render(Some(&visitor)))
 }
 
 /// Without an approval, it shows what would go and asks.
-pub async fn delete(Extension(visitor): Extension<Visitor>, Form(fields): Form<Fields>) -> Result<Response, Failure> {
-    let asked = Deletion { records: vec![fields.record.clone()], approval: fields.approval };
+pub async fn delete(
+    Extension(visitor): Extension<Visitor>,
+    Form(fields): Form<Fields>,
+) -> Result<Response, Failure> {
+    let asked = Deletion {
+        records: vec![fields.record.clone()],
+        approval: fields.approval,
+    };
     let held = visitor.session.delete_retained(&asked).await?;
     if !asked.approval.is_empty() || held.total == 0 {
         return Ok(Redirect::to(PATH).into_response());
@@ -91,5 +100,7 @@ pub async fn delete(Extension(visitor): Extension<Visitor>, Form(fields): Form<F
             div.buttons { a.button href=(PATH) { "Cancel" } (delete_form(&visitor, &fields.record, &held.approval, "Delete")) }
         } }
     };
-    Ok(Page::new("Delete retained data", body).render(Some(&visitor)).into_response())
+    Ok(Page::new("Delete retained data", body)
+        .render(Some(&visitor))
+        .into_response())
 }

@@ -40,12 +40,17 @@ const STATES: [&str; 10] = [
     "Waiting",
     "Healthy",
 ];
-/// The conditions that call for a person: each one's type, its heading, and the set's state in a word.
+/// The conditions that call for a person: each one's type, its heading, and the set's state in a
+/// word.
 const ALARMS: [(&str, &str, &str); 4] = [
     ("ErrorOccurred", "The set has an error", "Error"),
     ("DeletionHeld", "A deletion waits for approval", "Held"),
     ("RolloutStalled", "The rollout has stalled", "Stalled"),
-    ("InvalidRolloutConfig", "The rollout leaves applications out", "Warning"),
+    (
+        "InvalidRolloutConfig",
+        "The rollout leaves applications out",
+        "Warning",
+    ),
 ];
 
 /// One of a set's Applications.
@@ -63,24 +68,43 @@ fn text(value: &Value) -> &str {
 }
 
 fn rollout_steps(set: &Object) -> &[Value] {
-    if set.text("/spec/strategy/type") == "RollingSync" { set.list("/spec/strategy/rollingSync/steps") } else { &[] }
+    if set.text("/spec/strategy/type") == "RollingSync" {
+        set.list("/spec/strategy/rollingSync/steps")
+    } else {
+        &[]
+    }
 }
 
 /// Those among `apps` that a set owns, with the most troubled first.
 fn members<'a>(set: &Object, status: &'a Status, apps: &'a [Arc<Object>]) -> Vec<Member<'a>> {
-    let entries: BTreeMap<_, _> = status.application_status.iter().map(|it| (&*it.application, it)).collect();
+    let entries: BTreeMap<_, _> = status
+        .application_status
+        .iter()
+        .map(|it| (&*it.application, it))
+        .collect();
     let owned = apps.iter().filter(|app| owns(set, app));
     let member = |object: &'a Arc<Object>| {
-        let (app, entry) = (Summary(object), entries.get(object.name()).copied());
-        let state = match entry.filter(|_| app.health() != "Degraded").map(|entry| entry.status) {
+        let app = Summary(object);
+        let entry = entries.get(object.name()).copied();
+        let state = match entry
+            .filter(|_| app.health() != "Degraded")
+            .map(|entry| entry.status)
+        {
             None => app.health(),
             Some(Stage::Waiting) => app.hold().unwrap_or("Waiting"),
             Some(Stage::Pending) => "Pending",
             Some(Stage::Progressing) => "Progressing",
             Some(Stage::Healthy) => "Healthy",
         };
-        let step = entry.and_then(|it| it.step.parse().ok()).filter(|step| *step <= rollout_steps(set).len());
-        Member { app, step: step.unwrap_or(0), state, message: entry.map_or("", |entry| &entry.message) }
+        let step = entry
+            .and_then(|it| it.step.parse().ok())
+            .filter(|step| *step <= rollout_steps(set).len());
+        Member {
+            app,
+            step: step.unwrap_or(0),
+            state,
+            message: entry.map_or("", |entry| &entry.message),
+        }
     };
     let mut members: Vec<_> = owned.map(member).collect();
     members.sort_by_key(|member| STATES.iter().position(|state| *state == member.state));
@@ -88,9 +112,14 @@ fn members<'a>(set: &Object, status: &'a Status, apps: &'a [Arc<Object>]) -> Vec
 }
 
 fn meter(members: &[&Member]) -> Markup {
-    let is_done = |member: &Member| member.state == "Healthy" && (member.step > 0 || member.app.sync() == "Synced");
+    let is_done = |member: &Member| {
+        member.state == "Healthy" && (member.step > 0 || member.app.sync() == "Synced")
+    };
     let done = members.iter().filter(|member| is_done(member)).count();
-    let healthy = members.iter().filter(|member| member.app.health() == "Healthy").count();
+    let healthy = members
+        .iter()
+        .filter(|member| member.app.health() == "Healthy")
+        .count();
     html! {
         span.meter {
             progress value=(done) max=(members.len().max(1)) aria-label="Applications that are up to date" {}
@@ -100,9 +129,18 @@ fn meter(members: &[&Member]) -> Markup {
 }
 
 fn state<'a>(status: &Status, members: &[Member<'a>]) -> &'a str {
-    let alarm = ALARMS.into_iter().find(|(kind, ..)| status.holds(kind).is_some()).map(|(.., word)| word);
-    let pause = status.rollout.as_ref().filter(|rollout| rollout.paused).map(|_| "Paused");
-    alarm.or(pause).unwrap_or(members.first().map_or("Healthy", |member| member.state))
+    let alarm = ALARMS
+        .into_iter()
+        .find(|(kind, ..)| status.holds(kind).is_some())
+        .map(|(.., word)| word);
+    let pause = status
+        .rollout
+        .as_ref()
+        .filter(|rollout| rollout.paused)
+        .map(|_| "Paused");
+    alarm
+        .or(pause)
+        .unwrap_or(members.first().map_or("Healthy", |member| member.state))
 }
 
 /// How far the rollout has come; nothing if the set has none.
@@ -115,7 +153,8 @@ fn position(status: &Status) -> String {
 }
 
 pub async fn list(Extension(visitor): Extension<Visitor>) -> Result<Html<String>, Failure> {
-    let (sets, apps) = (visitor.session.sets().await?, visitor.session.apps("").await?);
+    let sets = visitor.session.sets().await?;
+    let apps = visitor.session.apps("").await?;
     let body = html! {
         header.title { h1 { "Application sets" } }
         section #sets.card data-live {
@@ -137,20 +176,39 @@ pub async fn list(Extension(visitor): Extension<Visitor>) -> Result<Html<String>
             }
         }
     };
-    Ok(Page::new("Application sets", body).live("/applicationsets", None).render(Some(&visitor)))
+    Ok(Page::new("Application sets", body)
+        .live("/applicationsets", None)
+        .render(Some(&visitor)))
 }
 
-pub async fn page(Extension(visitor): Extension<Visitor>, Path(name): Path<String>) -> Result<Html<String>, Failure> {
-    let (set, apps) = (visitor.session.set(&name).await?, visitor.session.apps("").await?);
+pub async fn page(
+    Extension(visitor): Extension<Visitor>,
+    Path(name): Path<String>,
+) -> Result<Html<String>, Failure> {
+    let set = visitor.session.set(&name).await?;
+    let apps = visitor.session.apps("").await?;
     let status = Status::of(&set);
-    let (members, steps) = (members(&set, &status, &apps), rollout_steps(&set));
+    let members = members(&set, &status, &apps);
+    let steps = rollout_steps(&set);
     let project = set.text("/spec/template/spec/project");
     let of_step = |step| Vec::from_iter(members.iter().filter(|member| member.step == step));
-    let blockers =
-        |step| status.rollout.as_ref().filter(|it| it.step == Some(step)).map_or(&[][..], |it| &it.blocked_by);
-    let mut held = status.deletion.as_ref().filter(|deletion| !deletion.approved);
+    let blockers = |step| {
+        status
+            .rollout
+            .as_ref()
+            .filter(|it| it.step == Some(step))
+            .map_or(&[][..], |it| &it.blocked_by)
+    };
+    let mut held = status
+        .deletion
+        .as_ref()
+        .filter(|deletion| !deletion.approved);
     if let Some(deletion) = held
-        && visitor.session.check_set_approval(&set, deletion).await.is_err()
+        && visitor
+            .session
+            .check_set_approval(&set, deletion)
+            .await
+            .is_err()
     {
         held = None;
     }
@@ -170,12 +228,16 @@ pub async fn page(Extension(visitor): Extension<Visitor>, Path(name): Path<Strin
             }
         }
     };
-    Ok(Page::new(&name, body).live("/applicationsets", None).render(Some(&visitor)))
+    Ok(Page::new(&name, body)
+        .live("/applicationsets", None)
+        .render(Some(&visitor)))
 }
 
 /// The Applications whose deletion is held, with their objects, and the form that lets them go.
 fn approval(visitor: &Visitor, name: &str, held: &Deletion, apps: &[Arc<Object>]) -> Markup {
-    let doomed = apps.iter().filter(|app| held.applications.iter().any(|name| name == app.name()));
+    let doomed = apps
+        .iter()
+        .filter(|app| held.applications.iter().any(|name| name == app.name()));
     html! {
         section #approval.card {
             h2 { "Delete " (count(held.applications.len(), "application")) "?" }
@@ -209,11 +271,30 @@ pub async fn approve(
 /// A step's rule in words.
 fn describe(step: &Value) -> String {
     let rule = |rule: &Value| {
-        let values = Vec::from_iter(rule["values"].as_array().into_iter().flatten().map(text)).join(" or ");
-        format!("{} is {}{values}", text(&rule["key"]), if rule["operator"] == "NotIn" { "not " } else { "" })
+        let values =
+            Vec::from_iter(rule["values"].as_array().into_iter().flatten().map(text)).join(" or ");
+        format!(
+            "{} is {}{values}",
+            text(&rule["key"]),
+            if rule["operator"] == "NotIn" {
+                "not "
+            } else {
+                ""
+            }
+        )
     };
-    let limit = step.get("maxUpdate").map(|limit| format!("{} at a time", limit.to_string().trim_matches('"')));
-    Vec::from_iter(step["matchExpressions"].as_array().into_iter().flatten().map(rule).chain(limit)).join(", ")
+    let limit = step
+        .get("maxUpdate")
+        .map(|limit| format!("{} at a time", limit.to_string().trim_matches('"')));
+    Vec::from_iter(
+        step["matchExpressions"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .map(rule)
+            .chain(limit),
+    )
+    .join(", ")
 }
 
 fn stage(title: &str, rule: &str, members: &[&Member], blockers: &[String]) -> Markup {

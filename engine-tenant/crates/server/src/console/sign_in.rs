@@ -33,7 +33,8 @@ use crate::{
 /// The cookie that ties the provider's answer to the browser that asked.
 const FLOW: &str = "tandem-sign-in";
 const FLOW_SECONDS: i64 = 600;
-/// The session's cookie outlasts the session, or the sign-in page could not say what has become of it.
+/// The session's cookie outlasts the session, or the sign-in page could not say what has become of
+/// it.
 const COOKIE_SECONDS: i64 = 7 * 24 * 60 * 60;
 const SIGNED_OUT_SECONDS: i64 = 60 * 60;
 
@@ -55,17 +56,21 @@ enum Notice {
     Fault(Error),
 }
 
-/// `next` if it is a page of the console, so that a link cannot send a browser elsewhere after it signs in.
+/// `next` if it is a page of the console, so that a link cannot send a browser elsewhere after it
+/// signs in.
 fn destination(next: &str) -> &str {
-    let is_page =
-        next.starts_with("/application") && next.len() < 1000 && next.bytes().all(|byte| byte.is_ascii_graphic());
+    let is_page = next.starts_with("/application")
+        && next.len() < 1000
+        && next.bytes().all(|byte| byte.is_ascii_graphic());
     if is_page { next } else { "/applications" }
 }
 
 fn form(api: &Api, next: &str, notice: &Notice) -> Response {
-    let provider = api.warden.provider();
+    let provider = api.authorizer.provider();
     let config = provider.as_ref().as_ref().map(|provider| &provider.config);
-    let provider_name = config.map(|config| config.name.as_str()).filter(|name| !name.is_empty());
+    let provider_name = config
+        .map(|config| config.name.as_str())
+        .filter(|name| !name.is_empty());
     let provider_name = provider_name.unwrap_or("single sign-on");
     let body = html! {
         section.sign-in.card {
@@ -98,13 +103,17 @@ fn form(api: &Api, next: &str, notice: &Notice) -> Response {
             p.muted.small { "The platform team issues tokens with" br; code { "engine-tenant proj role create-token" } }
         }
     };
-    let status = if let Notice::Fault(fault) = notice { fault.status } else { StatusCode::OK };
+    let status = if let Notice::Fault(fault) = notice {
+        fault.status
+    } else {
+        StatusCode::OK
+    };
     (status, Page::new("Sign in", body).render(None)).into_response()
 }
 
 pub async fn page(State(api): State<Arc<Api>>, Params(fields): Params<Fields>) -> Response {
     let ending = Ending::named(&fields.reason);
-    let notice = match api.warden.ready().await {
+    let notice = match api.authorizer.ready().await {
         Ok(()) => ending.map_or(Notice::None, Notice::Ended),
         Err(error) => Notice::Fault(error.into()),
     };
@@ -114,51 +123,103 @@ pub async fn page(State(api): State<Arc<Api>>, Params(fields): Params<Fields>) -
 /// Starts a session, in place of any that the browser had.
 async fn enter(api: &Api, jar: &Jar, caller: &Caller, next: &str) -> Result<Response, Error> {
     if let Some(earlier) = Cookie::parse(jar.get(SESSION)) {
-        api.warden.sign_out(&earlier.key()).await?;
+        api.authorizer.sign_out(&earlier.key()).await?;
     }
-    let cookie = jar.set(SESSION, api.warden.sign_in(caller).await?.text(), COOKIE_SECONDS);
+    let cookie = jar.set(
+        SESSION,
+        api.authorizer.sign_in(caller).await?.text(),
+        COOKIE_SECONDS,
+    );
     info!(user = %printable(&caller.name()), "signed in to the console");
     Ok((cookie, Redirect::to(destination(next))).into_response())
 }
 
-pub async fn with_token(State(api): State<Arc<Api>>, jar: Jar, Form(fields): Form<Fields>) -> Response {
+pub async fn with_token(
+    State(api): State<Arc<Api>>,
+    jar: Jar,
+    Form(fields): Form<Fields>,
+) -> Response {
     let entered = async {
-        let caller = api.warden.identify_for_sign_in(fields.token.trim()).await?;
+        let caller = api
+            .authorizer
+            .identify_for_sign_in(fields.token.trim())
+            .await?;
         enter(&api, &jar, &caller, &fields.next).await
     };
-    entered.await.unwrap_or_else(|error| form(&api, &fields.next, &Notice::Fault(error)))
+    entered
+        .await
+        .unwrap_or_else(|error| form(&api, &fields.next, &Notice::Fault(error)))
 }
 
 fn no_provider() -> Error {
     Error::missing("single sign-on is not set up")
 }
 
-pub async fn to_provider(State(api): State<Arc<Api>>, jar: Jar, Params(fields): Params<Fields>) -> Response {
-    let (provider, secret) = (api.warden.provider(), token::random());
+pub async fn to_provider(
+    State(api): State<Arc<Api>>,
+    jar: Jar,
+    Params(fields): Params<Fields>,
+) -> Response {
+    let provider = api.authorizer.provider();
+    let secret = token::random();
     let begin = async {
-        let url = provider.as_ref().as_ref().ok_or_else(no_provider)?.begin(&secret).await?;
-        let flow = format!("{secret}.{}", BASE64_URL_SAFE_NO_PAD.encode(destination(&fields.next)));
-        Ok::<_, Error>((jar.set(FLOW, &flow, FLOW_SECONDS), Redirect::to(url.as_str())).into_response())
+        let url = provider
+            .as_ref()
+            .as_ref()
+            .ok_or_else(no_provider)?
+            .begin(&secret)
+            .await?;
+        let flow = format!(
+            "{secret}.{}",
+            BASE64_URL_SAFE_NO_PAD.encode(destination(&fields.next))
+        );
+        Ok::<_, Error>(
+            (
+                jar.set(FLOW, &flow, FLOW_SECONDS),
+                Redirect::to(url.as_str()),
+            )
+                .into_response(),
+        )
     };
-    begin.await.unwrap_or_else(|error| form(&api, &fields.next, &Notice::Fault(error)))
+    begin
+        .await
+        .unwrap_or_else(|error| form(&api, &fields.next, &Notice::Fault(error)))
 }
 
-pub async fn from_provider(State(api): State<Arc<Api>>, jar: Jar, Params(fields): Params<Fields>) -> Response {
-    let (provider, flow) = (api.warden.provider(), jar.get(FLOW));
+pub async fn from_provider(
+    State(api): State<Arc<Api>>,
+    jar: Jar,
+    Params(fields): Params<Fields>,
+) -> Response {
+    let provider = api.authorizer.provider();
+    let flow = jar.get(FLOW);
     let (secret, next) = flow.split_once('.').unwrap_or_default();
-    let next = String::from_utf8_lossy(&BASE64_URL_SAFE_NO_PAD.decode(next).unwrap_or_default()).into_owned();
+    let next = String::from_utf8_lossy(&BASE64_URL_SAFE_NO_PAD.decode(next).unwrap_or_default())
+        .into_owned();
     let finish = async {
         if secret.is_empty() {
-            return Err(auth::Error::Unproven("this sign-in did not start here, or took too long; try again").into());
+            return Err(auth::Error::Unproven(
+                "this sign-in did not start here, or took too long; try again",
+            )
+            .into());
         }
         if !fields.error.is_empty() {
-            return Err(Error::denied(format!("the identity provider answered {:.40}", fields.error)));
+            return Err(Error::denied(format!(
+                "the identity provider answered {:.40}",
+                fields.error
+            )));
         }
-        let person =
-            provider.as_ref().as_ref().ok_or_else(no_provider)?.finish(secret, &fields.state, &fields.code).await?;
+        let person = provider
+            .as_ref()
+            .as_ref()
+            .ok_or_else(no_provider)?
+            .finish(secret, &fields.state, &fields.code)
+            .await?;
         enter(&api, &jar, &Caller::Person(person), &next).await
     };
-    let answer = finish.await.unwrap_or_else(|error| form(&api, &next, &Notice::Fault(error)));
+    let answer = finish
+        .await
+        .unwrap_or_else(|error| form(&api, &next, &Notice::Fault(error)));
     (jar.set(FLOW, "", 0), answer).into_response()
 }
 
@@ -167,16 +228,29 @@ pub async fn log_out(
     jar: Jar,
     Extension(visitor): Extension<Visitor>,
 ) -> Result<Response, Failure> {
-    api.warden.sign_out(&visitor.cookie.key()).await.map_err(Error::from)?;
-    let user = visitor.session.caller().map(Caller::name).unwrap_or_default();
+    api.authorizer
+        .sign_out(&visitor.cookie.key())
+        .await
+        .map_err(Error::from)?;
+    let user = visitor
+        .session
+        .caller()
+        .map(Caller::name)
+        .unwrap_or_default();
     info!(user = %printable(&user), "signed out of the console");
     let page = link("/login", &[("reason", Ending::SignedOut.word())]);
-    Ok((jar.set(SESSION, SIGNED_OUT, SIGNED_OUT_SECONDS), Redirect::to(&page)).into_response())
+    Ok((
+        jar.set(SESSION, SIGNED_OUT, SIGNED_OUT_SECONDS),
+        Redirect::to(&page),
+    )
+        .into_response())
 }
 
-pub async fn account(State(api): State<Arc<Api>>, Extension(visitor): Extension<Visitor>) -> Result<Response, Failure> {
-    let reveal =
-        html! { form method="post" action="/account" { (visitor.proof()) button { "Show this session’s token" } } };
+pub async fn account(
+    State(api): State<Arc<Api>>,
+    Extension(visitor): Extension<Visitor>,
+) -> Result<Response, Failure> {
+    let reveal = html! { form method="post" action="/account" { (visitor.proof()) button { "Show this session’s token" } } };
     account_with(&api, &visitor, reveal).await
 }
 
@@ -185,12 +259,23 @@ pub async fn reveal_token(
     State(api): State<Arc<Api>>,
     Extension(visitor): Extension<Visitor>,
 ) -> Result<Response, Failure> {
-    let line = format!("export ARGOCD_AUTH_TOKEN={}", visitor.cookie.command_line_token());
-    account_with(&api, &visitor, html! { pre.code.wrap tabindex="0" { (line) } }).await
+    let line = format!(
+        "export ARGOCD_AUTH_TOKEN={}",
+        visitor.cookie.command_line_token()
+    );
+    account_with(
+        &api,
+        &visitor,
+        html! { pre.code.wrap tabindex="0" { (line) } },
+    )
+    .await
 }
 
 async fn account_with(api: &Api, visitor: &Visitor, token: Markup) -> Result<Response, Failure> {
-    let caller = visitor.session.caller().ok_or_else(|| Error::denied("nobody is signed in"))?;
+    let caller = visitor
+        .session
+        .caller()
+        .ok_or_else(|| Error::denied("nobody is signed in"))?;
     let projects = visitor.session.projects().await?;
     let body = html! {
         header.title { h1 { (caller.name()) } form method="post" action="/logout" { (visitor.proof()) button #sign-out { "Sign out" } } }
@@ -207,7 +292,7 @@ async fn account_with(api: &Api, visitor: &Visitor, token: Markup) -> Result<Res
                     thead { tr { th { "Project" } th { "Roles" } th { "Description" } } }
                     tbody { @for project in &projects { tr {
                         td { a href=(link("/applications", &[("project", project.name())])) { (project.name()) } }
-                        td { @for role in api.warden.roles(caller, project.name()) { span.chip { (role) } " " } }
+                        td { @for role in api.authorizer.roles(caller, project.name()) { span.chip { (role) } " " } }
                         td.muted { (project.text("/spec/description")) }
                     } } }
                 }
@@ -222,7 +307,9 @@ async fn account_with(api: &Api, visitor: &Visitor, token: Markup) -> Result<Res
             }
         }
     };
-    Ok(Page::new("Account", body).render(Some(visitor)).into_response())
+    Ok(Page::new("Account", body)
+        .render(Some(visitor))
+        .into_response())
 }
 
 #[cfg(test)]
@@ -231,8 +318,17 @@ mod tests {
 
     #[test]
     fn a_sign_in_leads_only_to_a_page_of_the_console() {
-        assert_eq!(destination("/applications/argocd/web?x=1"), "/applications/argocd/web?x=1");
-        for other in ["", "//example.com", "/\\example.com", "https://example.com", "/applications\r\nx: y"] {
+        assert_eq!(
+            destination("/applications/argocd/web?x=1"),
+            "/applications/argocd/web?x=1"
+        );
+        for other in [
+            "",
+            "//example.com",
+            "/\\example.com",
+            "https://example.com",
+            "/applications\r\nx: y",
+        ] {
             assert_eq!(destination(other), "/applications");
         }
     }

@@ -68,7 +68,13 @@ fn event_table(events: &[Object], with_objects: bool) -> Markup {
 }
 
 pub async fn events(view: View) -> Result<Html<String>, Failure> {
-    let others = async { view.session().tree(&view.app).await?.events(&Pick::default()).await };
+    let others = async {
+        view.session()
+            .tree(&view.app)
+            .await?
+            .events(&Pick::default())
+            .await
+    };
     let (own, others) = tokio::join!(view.session().own_events(&view.app), others);
     let content = html! {
         div #events data-live {
@@ -79,14 +85,24 @@ pub async fn events(view: View) -> Result<Html<String>, Failure> {
     Ok(view.page("/events", content))
 }
 
-pub async fn logs(view: View, Query(only): Query<Pick>, Query(lines): Query<Lines>) -> Result<Html<String>, Failure> {
+pub async fn logs(
+    view: View,
+    Query(only): Query<Pick>,
+    Query(lines): Query<Lines>,
+) -> Result<Html<String>, Failure> {
     view.session().check(&view.app, "logs", "get")?;
     let tree = view.session().tree(&view.app).await?;
     let pods = tree.pods(&only);
-    let declared =
-        pods.iter().flat_map(|pod| pod.list("/spec/containers").iter().chain(pod.list("/spec/initContainers")));
-    let containers: BTreeSet<_> = declared.filter_map(|container| container["name"].as_str()).collect();
-    // The script follows the log anew when this changes: a Pod has come or gone, or a container has restarted.
+    let declared = pods.iter().flat_map(|pod| {
+        pod.list("/spec/containers")
+            .iter()
+            .chain(pod.list("/spec/initContainers"))
+    });
+    let containers: BTreeSet<_> = declared
+        .filter_map(|container| container["name"].as_str())
+        .collect();
+    // The script follows the log anew when this changes: a Pod has come or gone, or a container has
+    // restarted.
     let run = |pod: &&Object| format!("{} {}", pod.name(), pod.0["status"]["containerStatuses"]);
     let runs = derive("runs", &pods.iter().map(run).collect::<String>());
     let previous = lines.previous.to_string();
@@ -96,7 +112,11 @@ pub async fn logs(view: View, Query(only): Query<Pick>, Query(lines): Query<Line
         ("filter", &lines.filter),
         ("previous", &previous),
     ];
-    let owner = [("kind", &*only.kind), ("namespace", &only.namespace), ("resourceName", &only.resource_name)];
+    let owner = [
+        ("kind", &*only.kind),
+        ("namespace", &only.namespace),
+        ("resourceName", &only.resource_name),
+    ];
     let content = html! {
         form #log-options.filters method="get" {
             @for (name, value) in owner { @if !value.is_empty() { input type="hidden" name=(name) value=(value); } }
@@ -128,19 +148,32 @@ pub async fn log_stream(
     Params(only): Params<Pick>,
     Params(lines): Params<Lines>,
 ) -> Result<Response, Error> {
-    let lines = Lines { follow: !lines.previous, tail_lines: 500, ..lines };
-    Ok(json_lines(view.session().logs(&view.app, &only, &lines).await?))
+    let lines = Lines {
+        follow: !lines.previous,
+        tail_lines: 500,
+        ..lines
+    };
+    Ok(json_lines(
+        view.session().logs(&view.app, &only, &lines).await?,
+    ))
 }
 
-/// The buttons that steer a Rollout. Each asks first, and acts only on the stage that the page shows.
+/// The buttons that steer a Rollout. Each asks first, and acts only on the stage that the page
+/// shows.
 fn rollout_actions(view: &View, rollout: &Object) -> Markup {
-    let (id, message) = (rollout.id(), rollout.text("/status/message"));
-    let actions = view.session().actions(&view.app, rollout).into_iter().filter(|(_, can_run)| *can_run);
+    let id = rollout.id();
+    let message = rollout.text("/status/message");
+    let actions = view
+        .session()
+        .actions(&view.app, rollout)
+        .into_iter()
+        .filter(|(_, can_run)| *can_run);
     html! {
         @for (action, _) in actions {
             @let (label, effect) = match action {
                 "resume" => ("Promote", "Ends its pause, and goes on to the next step."),
-                "promote-full" => ("Promote fully", "Skips every remaining step, pause and analysis, and gives the new version all traffic."),
+                "promote-full" => ("Promote fully", "Skips every remaining step, pause and analysis, and gives the new version all \
+                 traffic."),
                 "abort" => ("Abort", "Stops the update, and returns all traffic to the stable version."),
                 _ => ("Retry", "Starts the aborted update again from its first step."),
             };
@@ -167,7 +200,8 @@ pub async fn resource(view: View, Query(only): Query<Pick>) -> Result<Html<Strin
             None => html! {
                 header.title { h2 { (only.kind) " " (only.resource_name) } (badge("Missing")) }
                 section.card { p.empty {
-                    "The application has no such object now. It may have been deleted or replaced. "
+                    "The application has no such object now. It may have been deleted or \
+                     replaced. "
                     a href=(view.path("")) { "See its objects" }
                 } }
             },
@@ -178,9 +212,14 @@ pub async fn resource(view: View, Query(only): Query<Pick>) -> Result<Html<Strin
 }
 
 async fn live_object(view: &View, tree: &Tree, node: &Node, only: &Pick) -> Markup {
-    let (id, events) = (node.object.id(), tree.events(only).await);
+    let id = node.object.id();
+    let events = tree.events(only).await;
     let manifest = view.session().live_manifest(&view.app, &node.object).await;
-    let is_different = view.status.resources.iter().any(|it| it.id == id && it.status == SyncStatus::OutOfSync);
+    let is_different = view
+        .status
+        .resources
+        .iter()
+        .any(|it| it.id == id && it.status == SyncStatus::OutOfSync);
     html! {
         header.title {
             h2 { (id) }

@@ -1,5 +1,5 @@
-//! The resource tree. It is a nested list, which a screen reader and the keyboard can follow; the stylesheet draws the
-//! branches.
+//! The resource tree. It is a nested list, which a screen reader and the keyboard can follow; the
+//! stylesheet draws the branches.
 
 use std::{cmp::Reverse, collections::HashMap};
 
@@ -18,13 +18,22 @@ use crate::api::{
     tree::{Node, Tree},
 };
 
-/// Branches drawn from the Application, and from any other object. Those that need attention come first.
+/// Branches drawn from the Application, and from any other object. Those that need attention come
+/// first.
 const ROOTS: usize = 200;
 const CHILDREN: usize = 24;
 
 /// The query that picks one object.
 pub fn pick(path: &str, id: &ObjectId) -> String {
-    link(path, &[("group", &id.group), ("kind", &id.kind), ("namespace", &id.namespace), ("resourceName", &id.name)])
+    link(
+        path,
+        &[
+            ("group", &id.group),
+            ("kind", &id.kind),
+            ("namespace", &id.namespace),
+            ("resourceName", &id.name),
+        ],
+    )
 }
 
 /// An object that is declared, live, or both.
@@ -36,21 +45,37 @@ struct Branch<'a> {
 
 impl Branch<'_> {
     fn health(&self) -> Option<(tandem_sync::health::Status, &str)> {
-        let live = self.live.and_then(|(_, node)| node.health.as_ref()).map(|it| (it.status, &*it.message));
-        live.or(self.declared.and_then(|declared| declared.health.as_ref()).map(|it| (it.status, &*it.message)))
+        let live = self
+            .live
+            .and_then(|(_, node)| node.health.as_ref())
+            .map(|it| (it.status, &*it.message));
+        live.or(self
+            .declared
+            .and_then(|declared| declared.health.as_ref())
+            .map(|it| (it.status, &*it.message)))
     }
 
     fn is_out_of_sync(&self) -> bool {
-        self.declared.is_some_and(|declared| declared.status == SyncStatus::OutOfSync)
+        self.declared
+            .is_some_and(|declared| declared.status == SyncStatus::OutOfSync)
     }
 
     fn note(&self) -> String {
         match (self.declared, self.live) {
             (Some(declared), _) if declared.requires_pruning => "no longer in Git".into(),
             (_, Some((_, node))) => {
-                let short =
-                    |(name, value): (&str, String)| if name == "Restart Count" { format!("↻{value}") } else { value };
-                node.info().into_iter().map(short).collect::<Vec<_>>().join(" ")
+                let short = |(name, value): (&str, String)| {
+                    if name == "Restart Count" {
+                        format!("↻{value}")
+                    } else {
+                        value
+                    }
+                };
+                node.info()
+                    .into_iter()
+                    .map(short)
+                    .collect::<Vec<_>>()
+                    .join(" ")
             }
             _ => String::new(),
         }
@@ -64,15 +89,28 @@ struct Picture<'a> {
 
 impl Picture<'_> {
     fn branches(&self, mut branches: Vec<Branch>, limit: usize) -> Markup {
-        let has_children = |branch: &Branch| branch.live.is_some_and(|(index, _)| self.children.contains_key(&index));
+        let has_children = |branch: &Branch| {
+            branch
+                .live
+                .is_some_and(|(index, _)| self.children.contains_key(&index))
+        };
         let trouble = |branch: &Branch| {
-            branch.health().map(|(status, _)| status).filter(|status| status.to_string() != "Healthy")
+            branch
+                .health()
+                .map(|(status, _)| status)
+                .filter(|status| status.to_string() != "Healthy")
         };
         if branches.len() > limit {
             branches.sort_by_key(|branch| Reverse((trouble(branch), branch.is_out_of_sync())));
         }
         let hidden = branches.drain(limit.min(branches.len())..).count();
-        branches.sort_by_cached_key(|branch| (!has_children(branch), branch.id.kind.clone(), branch.id.name.clone()));
+        branches.sort_by_cached_key(|branch| {
+            (
+                !has_children(branch),
+                branch.id.kind.clone(),
+                branch.id.name.clone(),
+            )
+        });
         html! {
             @if !branches.is_empty() {
                 ul {
@@ -84,7 +122,11 @@ impl Picture<'_> {
     }
 
     fn below(&self, branch: &Branch) -> Markup {
-        let children = branch.live.and_then(|(index, _)| self.children.get(&index)).into_iter().flatten();
+        let children = branch
+            .live
+            .and_then(|(index, _)| self.children.get(&index))
+            .into_iter()
+            .flatten();
         // A Deployment keeps ten empty ReplicaSets, which say nothing about the present.
         let is_retired = |index, node: &Node| {
             node.object.kind() == "ReplicaSet"
@@ -93,15 +135,30 @@ impl Picture<'_> {
         };
         let current = children.filter(|(index, node)| !is_retired(index, node));
         self.branches(
-            current.map(|&live| Branch { id: live.1.object.id(), declared: None, live: Some(live) }).collect(),
+            current
+                .map(|&live| Branch {
+                    id: live.1.object.id(),
+                    declared: None,
+                    live: Some(live),
+                })
+                .collect(),
             CHILDREN,
         )
     }
 
     fn node(&self, branch: &Branch) -> Markup {
-        let (health, message) =
-            branch.health().map(|(status, message)| (status.to_string(), message)).unwrap_or_default();
-        let target = pick(&self.view.path(if branch.live.is_some() { "/resource" } else { "/diff" }), &branch.id);
+        let (health, message) = branch
+            .health()
+            .map(|(status, message)| (status.to_string(), message))
+            .unwrap_or_default();
+        let target = pick(
+            &self.view.path(if branch.live.is_some() {
+                "/resource"
+            } else {
+                "/diff"
+            }),
+            &branch.id,
+        );
         html! {
             a.node.(tone(&health).0).absent[branch.live.is_none()] href=(target) title=(format!("{}\n{message}", branch.id).trim_end()) {
                 (emblem(&branch.id.kind))
@@ -115,7 +172,11 @@ impl Picture<'_> {
 
 /// A kind in up to three letters.
 fn emblem(kind: &str) -> Markup {
-    let capitals: String = kind.chars().filter(char::is_ascii_uppercase).take(3).collect();
+    let capitals: String = kind
+        .chars()
+        .filter(char::is_ascii_uppercase)
+        .take(3)
+        .collect();
     let letters = match kind {
         "Service" => "svc".into(),
         _ if capitals.len() > 1 => capitals,
@@ -126,21 +187,46 @@ fn emblem(kind: &str) -> Markup {
 
 pub fn section(view: &View, live: Result<&Tree, &Error>) -> Markup {
     let nodes = live.map_or(&[][..], |tree| &tree.nodes);
-    let (mut picture, mut tops) = (Picture { view, children: HashMap::new() }, HashMap::new());
+    let mut picture = Picture {
+        view,
+        children: HashMap::new(),
+    };
+    let mut tops = HashMap::new();
     for (index, node) in nodes.iter().enumerate() {
         match node.parent {
-            Some(parent) => picture.children.entry(parent).or_default().push((index, node)),
+            Some(parent) => picture
+                .children
+                .entry(parent)
+                .or_default()
+                .push((index, node)),
             None => drop(tops.insert(node.object.id(), (index, node))),
         }
     }
     let declared = view.status.resources.iter();
-    let mut roots: Vec<_> =
-        declared.map(|it| Branch { id: it.id.clone(), declared: Some(it), live: tops.remove(&it.id) }).collect();
-    roots.extend(tops.into_iter().map(|(id, live)| Branch { id, declared: None, live: Some(live) }));
-    let faults = live.map_or_else(|error| vec![&error.message], |tree| tree.faults.iter().collect());
-    let is_told = |fault: &&String| view.status.conditions.iter().any(|condition| condition.message == **fault);
-    let (total, health) =
-        (view.status.resources.len() + view.status.resources_omitted.unwrap_or(0), Summary(&view.app).health());
+    let mut roots: Vec<_> = declared
+        .map(|it| Branch {
+            id: it.id.clone(),
+            declared: Some(it),
+            live: tops.remove(&it.id),
+        })
+        .collect();
+    roots.extend(tops.into_iter().map(|(id, live)| Branch {
+        id,
+        declared: None,
+        live: Some(live),
+    }));
+    let faults = live.map_or_else(
+        |error| vec![&error.message],
+        |tree| tree.faults.iter().collect(),
+    );
+    let is_told = |fault: &&String| {
+        view.status
+            .conditions
+            .iter()
+            .any(|condition| condition.message == **fault)
+    };
+    let total = view.status.resources.len() + view.status.resources_omitted.unwrap_or(0);
+    let health = Summary(&view.app).health();
     html! {
         section #resources.card {
             h2 { "Resources" span.muted.aside { (count(total, "object")) } }

@@ -1,4 +1,5 @@
-//! A push as Git servers describe it, and whom it concerns. A needless refresh is harmless, so doubt counts as a match.
+//! A push as Git servers describe it, and whom it concerns. A needless refresh is harmless, so
+//! doubt counts as a match.
 
 use std::path::Path;
 
@@ -49,16 +50,36 @@ struct Repository {
 impl Push {
     /// Reads JSON, or a form whose field `payload` holds it. `None` if it tells of no push.
     pub fn parse(body: &[u8]) -> serde_json::Result<Option<Self>> {
-        let form = body.starts_with(b"payload=").then(|| url::form_urlencoded::parse(body).next()).flatten();
-        let payload: Payload = serde_json::from_slice(form.as_ref().map_or(body, |(_, json)| json.as_bytes()))?;
-        let (Some(reference), Some(repo)) = (payload.r#ref, payload.project.or(payload.repository)) else {
+        let form = body
+            .starts_with(b"payload=")
+            .then(|| url::form_urlencoded::parse(body).next())
+            .flatten();
+        let payload: Payload =
+            serde_json::from_slice(form.as_ref().map_or(body, |(_, json)| json.as_bytes()))?;
+        let (Some(reference), Some(repo)) = (payload.r#ref, payload.project.or(payload.repository))
+        else {
             return Ok(None);
         };
-        let urls = [repo.html_url, repo.clone_url, repo.ssh_url, repo.git_http_url, repo.git_ssh_url];
+        let urls = [
+            repo.html_url,
+            repo.clone_url,
+            repo.ssh_url,
+            repo.git_http_url,
+            repo.git_ssh_url,
+        ];
         let urls = urls.into_iter().flatten().collect();
-        let lists = payload.commits.into_iter().flatten().flat_map(|it| [it.added, it.modified, it.removed]);
+        let lists = payload
+            .commits
+            .into_iter()
+            .flatten()
+            .flat_map(|it| [it.added, it.modified, it.removed]);
         let files = lists.flatten().flatten().take(MAX_FILES).collect();
-        Ok(Some(Self { urls, reference, default_branch: repo.default_branch, files }))
+        Ok(Some(Self {
+            urls,
+            reference,
+            default_branch: repo.default_branch,
+            files,
+        }))
     }
 
     /// Whether an Application follows what was pushed.
@@ -72,34 +93,50 @@ impl Push {
         folders.any(|folder| {
             let folder = Path::new(folder.trim_start_matches('/'));
             let folder = folder.strip_prefix(".").unwrap_or(folder);
-            self.files.iter().any(|file| Path::new(file).starts_with(folder))
+            self.files
+                .iter()
+                .any(|file| Path::new(file).starts_with(folder))
         })
     }
 
     /// Whether one of an ApplicationSet's generators, at any depth, follows what was pushed.
     pub fn concerns_set(&self, set: &Object) -> bool {
-        set.list("/spec/generators").iter().any(|generator| self.concerns_generator(generator))
+        set.list("/spec/generators")
+            .iter()
+            .any(|generator| self.concerns_generator(generator))
     }
 
     fn concerns_generator(&self, generator: &Value) -> bool {
         let children = ["matrix", "merge"].map(|kind| generator[kind]["generators"].as_array());
         self.moves(&generator["git"]["repoURL"], &generator["git"]["revision"])
-            || children.into_iter().flatten().flatten().any(|child| self.concerns_generator(child))
+            || children
+                .into_iter()
+                .flatten()
+                .flatten()
+                .any(|child| self.concerns_generator(child))
     }
 
     fn moves(&self, url: &Value, revision: &Value) -> bool {
         let is_template = |text: &str| text.contains("{{");
         let is_ours = |url: &str| self.urls.iter().any(|ours| same_repository(ours, url));
         let revision = revision.as_str().unwrap_or_default().trim();
-        url.as_str().is_some_and(|url| is_template(url) || is_ours(url))
+        url.as_str()
+            .is_some_and(|url| is_template(url) || is_ours(url))
             && (is_template(revision) || self.moves_revision(revision))
     }
 
     fn moves_revision(&self, revision: &str) -> bool {
-        let (branch, tag) = (self.reference.strip_prefix("refs/heads/"), self.reference.strip_prefix("refs/tags/"));
+        let branch = self.reference.strip_prefix("refs/heads/");
+        let tag = self.reference.strip_prefix("refs/tags/");
         let may_be_range = || revision.contains(|c: char| c.is_ascii_digit() || c == '*');
         match revision {
-            "" | "HEAD" => branch.is_some() && self.default_branch.as_deref().is_none_or(|name| Some(name) == branch),
+            "" | "HEAD" => {
+                branch.is_some()
+                    && self
+                        .default_branch
+                        .as_deref()
+                        .is_none_or(|name| Some(name) == branch)
+            }
             _ if revision == self.reference || Some(revision) == branch.or(tag) => true,
             _ => tag.is_some() && may_be_range(),
         }
@@ -107,7 +144,9 @@ impl Push {
 }
 
 fn sources(app: &Object) -> impl Iterator<Item = &Value> {
-    app.list("/spec/sources").iter().chain([&app.0["spec"]["source"]])
+    app.list("/spec/sources")
+        .iter()
+        .chain([&app.0["spec"]["source"]])
 }
 
 #[cfg(test)]
@@ -119,8 +158,11 @@ mod tests {
     const URL: &str = "https://git.example.com/shop/web.git";
 
     fn push(reference: &str) -> Push {
-        let payload = json!({"ref": reference, "repository": {"clone_url": URL, "default_branch": "trunk"}});
-        Push::parse(payload.to_string().as_bytes()).unwrap().unwrap()
+        let payload =
+            json!({"ref": reference, "repository": {"clone_url": URL, "default_branch": "trunk"}});
+        Push::parse(payload.to_string().as_bytes())
+            .unwrap()
+            .unwrap()
     }
 
     #[test]
@@ -133,9 +175,24 @@ mod tests {
             (URL, "a", "refs/heads/topic/a", false),
             (URL, "1.*", "refs/tags/1.2.0", true),
             (URL, "trunk", "refs/tags/1.2.0", false),
-            ("ssh://git@git.example.com:2222/Shop/web", "trunk", "refs/heads/trunk", true),
-            ("https://git.example.com/shop/web-2.git", "trunk", "refs/heads/trunk", false),
-            ("https://example.com/shop/web.git", "trunk", "refs/heads/trunk", false),
+            (
+                "ssh://git@git.example.com:2222/Shop/web",
+                "trunk",
+                "refs/heads/trunk",
+                true,
+            ),
+            (
+                "https://git.example.com/shop/web-2.git",
+                "trunk",
+                "refs/heads/trunk",
+                false,
+            ),
+            (
+                "https://example.com/shop/web.git",
+                "trunk",
+                "refs/heads/trunk",
+                false,
+            ),
         ] {
             let source = json!({"repoURL": url, "targetRevision": revision});
             for spec in [json!({"source": source}), json!({"sources": [{}, source]})] {
@@ -150,34 +207,55 @@ mod tests {
 
     #[test]
     fn a_push_touches_the_folders_that_hold_its_files() {
-        let commits = json!([{"added": null, "modified": ["apps/web/a.yaml"]}, {"removed": ["old/b.yaml"]}]);
+        let commits =
+            json!([{"added": null, "modified": ["apps/web/a.yaml"]}, {"removed": ["old/b.yaml"]}]);
         let payload = json!({"ref": "refs/heads/a", "repository": {}, "commits": commits});
-        let push = Push::parse(payload.to_string().as_bytes()).unwrap().unwrap();
-        for (path, expected) in [("apps/web", true), ("./old/", true), (".", true), ("apps/we", false), ("b", false)] {
-            assert_eq!(push.touches(&Object(json!({"spec": {"source": {"path": path}}}))), expected, "{path}");
+        let push = Push::parse(payload.to_string().as_bytes())
+            .unwrap()
+            .unwrap();
+        for (path, expected) in [
+            ("apps/web", true),
+            ("./old/", true),
+            (".", true),
+            ("apps/we", false),
+            ("b", false),
+        ] {
+            assert_eq!(
+                push.touches(&Object(json!({"spec": {"source": {"path": path}}}))),
+                expected,
+                "{path}"
+            );
         }
     }
 
     #[test]
     fn a_push_concerns_a_set_through_nested_and_templated_generators() {
-        for (url, revision, expected) in [(URL, "trunk", true), ("{{.repo}}", "{{.branch}}", true), (URL, "old", false)]
-        {
+        for (url, revision, expected) in [
+            (URL, "trunk", true),
+            ("{{.repo}}", "{{.branch}}", true),
+            (URL, "old", false),
+        ] {
             let git = json!({"git": {"repoURL": url, "revision": revision}});
             let generators = json!([{"list": {}}, {"merge": {"generators": [{"matrix": {"generators": [git]}}]}}]);
             let set = Object(json!({"spec": {"generators": generators}}));
-            assert_eq!(push("refs/heads/trunk").concerns_set(&set), expected, "{url} {revision}");
+            assert_eq!(
+                push("refs/heads/trunk").concerns_set(&set),
+                expected,
+                "{url} {revision}"
+            );
         }
     }
 
     #[test]
     fn fuzzed_pushes_are_read_or_refused() {
-        let source = serde_json::json!({"repoURL": "https://example.com/a/b.git", "targetRevision": "1.*"});
+        let source =
+            serde_json::json!({"repoURL": "https://example.com/a/b.git", "targetRevision": "1.*"});
         let app = Object(serde_json::json!({"spec": {"source": source}}));
-        let repository =
-            serde_json::json!({"html_url": "https://example.com/a/b", "ssh_url": "git@example.com:a/b.git"});
+        let repository = serde_json::json!({"html_url": "https://example.com/a/b", "ssh_url": "git@example.com:a/b.git"});
         let push = serde_json::json!({"ref": "refs/tags/v1.2.0", "repository": repository});
         tandem_manifest::fuzz::values(&[push], |body| {
-            Push::parse(body.to_string().as_bytes()).is_ok_and(|push| push.is_some_and(|push| push.concerns_app(&app)))
+            Push::parse(body.to_string().as_bytes())
+                .is_ok_and(|push| push.is_some_and(|push| push.concerns_app(&app)))
         });
     }
 }

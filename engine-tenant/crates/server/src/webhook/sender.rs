@@ -26,16 +26,28 @@ impl Secrets {
     pub fn parse(objects: &[Arc<Object>]) -> (Self, Vec<Problem>) {
         let given = entries_of(objects, "Secret", SECRET).into_iter();
         let given = given.filter(|(key, value)| key.starts_with("webhook.") && !value.is_empty());
-        // Argo CD reads `$name:key` from another Secret. Taken as it stands, that text would be easy to guess.
-        let (references, usable): (BTreeMap<_, _>, _) = given.partition(|(_, value)| value.starts_with('$'));
-        let refuse =
-            |key| format!("{key} in {SECRET} starts with `$`, as a reference does; put the secret itself there");
-        let problems = references.keys().map(|key| Problem::new(code::INVALID_WEBHOOK_SECRET, refuse(key)));
+        // Argo CD reads `$name:key` from another Secret. Taken as it stands, that text would be
+        // easy to guess.
+        let (references, usable): (BTreeMap<_, _>, _) =
+            given.partition(|(_, value)| value.starts_with('$'));
+        let refuse = |key| {
+            format!(
+                "{key} in {SECRET} starts with `$`, as a reference does; put the secret itself \
+                 there"
+            )
+        };
+        let problems = references
+            .keys()
+            .map(|key| Problem::new(code::INVALID_WEBHOOK_SECRET, refuse(key)));
         (Self(usable), problems.collect())
     }
 
     pub fn of(&self, sender: Sender) -> Option<&str> {
-        sender.keys().iter().find_map(|key| self.0.get(*key)).map(String::as_str)
+        sender
+            .keys()
+            .iter()
+            .find_map(|key| self.0.get(*key))
+            .map(String::as_str)
     }
 }
 
@@ -43,9 +55,13 @@ impl Sender {
     /// The sender, and its name for the event.
     pub fn of(headers: &HeaderMap) -> Option<(Self, &str)> {
         // Gitea sends GitHub's headers too, so it comes first.
-        [(Self::Gitea, "x-gitea-event"), (Self::GitLab, "x-gitlab-event"), (Self::GitHub, "x-github-event")]
-            .into_iter()
-            .find_map(|(sender, name)| Some((sender, headers.get(name)?.to_str().ok()?)))
+        [
+            (Self::Gitea, "x-gitea-event"),
+            (Self::GitLab, "x-gitlab-event"),
+            (Self::GitHub, "x-github-event"),
+        ]
+        .into_iter()
+        .find_map(|(sender, name)| Some((sender, headers.get(name)?.to_str().ok()?)))
     }
 
     /// The Secret's keys that may hold this sender's secret.
@@ -59,19 +75,28 @@ impl Sender {
 
     /// Whether the request proves that its sender has the secret. Comparisons take constant time.
     pub fn is_proven(self, secret: &str, headers: &HeaderMap, body: &[u8]) -> bool {
-        let header = |name| headers.get(name).map(|value| value.as_bytes()).unwrap_or_default();
+        let header = |name| {
+            headers
+                .get(name)
+                .map(|value| value.as_bytes())
+                .unwrap_or_default()
+        };
         let mac = |bytes: &[u8]| {
             Hmac::<Sha256>::new_from_slice(secret.as_bytes())
                 .expect("HMAC takes a key of any length")
                 .chain_update(bytes)
         };
-        let signs = |text: &[u8]| hex::decode(text).is_ok_and(|signature| mac(body).verify_slice(&signature).is_ok());
+        let signs = |text: &[u8]| {
+            hex::decode(text).is_ok_and(|signature| mac(body).verify_slice(&signature).is_ok())
+        };
         match self {
-            Self::GitHub => header("x-hub-signature-256").strip_prefix(b"sha256=").is_some_and(signs),
+            Self::GitHub => header("x-hub-signature-256")
+                .strip_prefix(b"sha256=")
+                .is_some_and(signs),
             Self::Gitea => signs(header("x-gitea-signature")),
-            Self::GitLab => {
-                mac(header("x-gitlab-token")).verify(&mac(secret.as_bytes()).finalize().into_bytes()).is_ok()
-            }
+            Self::GitLab => mac(header("x-gitlab-token"))
+                .verify(&mac(secret.as_bytes()).finalize().into_bytes())
+                .is_ok(),
         }
     }
 }
@@ -85,7 +110,8 @@ mod tests {
     #[test]
     fn an_empty_secret_or_a_reference_is_no_secret() {
         let data = json!({"webhook.github.secret": "$hooks:github", "webhook.gitlab.secret": "\n", "webhook.gogs.secret": "s\r\n"});
-        let secret = Object(json!({"kind": "Secret", "metadata": {"name": SECRET}, "stringData": data}));
+        let secret =
+            Object(json!({"kind": "Secret", "metadata": {"name": SECRET}, "stringData": data}));
         let (secrets, problems) = Secrets::parse(&[Arc::new(secret)]);
         assert_eq!(
             [Sender::GitHub, Sender::GitLab, Sender::Gitea].map(|sender| secrets.of(sender)),

@@ -8,18 +8,26 @@ use tenant_model::cluster::access::Access;
 use super::plugin;
 
 /// A client's configuration, and how long it lasts if a plugin gave the credentials.
-pub async fn client_config(access: &Access, server: &str) -> Result<(kube::Config, Option<Duration>), String> {
+pub async fn client_config(
+    access: &Access,
+    server: &str,
+) -> Result<(kube::Config, Option<Duration>), String> {
     let mut access = access.clone();
     let mut life = None;
     if let Some(plugin) = access.plugin() {
         let credential = plugin::run(&plugin, access.cluster(server)).await?;
         life = Some(credential.life());
-        access =
-            access.with_credential(&credential.token, &credential.client_certificate_data, &credential.client_key_data);
+        access = access.with_credential(
+            &credential.token,
+            &credential.client_certificate_data,
+            &credential.client_key_data,
+        );
     }
     let unusable = "its address, proxy or certificates cannot be used; fix them";
-    let kubeconfig: Kubeconfig = serde_json::from_value(access.kubeconfig(server)).map_err(|_| unusable)?;
-    let config = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await;
+    let kubeconfig: Kubeconfig =
+        serde_json::from_value(access.kubeconfig(server)).map_err(|_| unusable)?;
+    let config =
+        kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await;
     let mut config = config.map_err(|_| unusable)?;
     config.connect_timeout = Some(Duration::from_secs(10));
     Ok((config, life))

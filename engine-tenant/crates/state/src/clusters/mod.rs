@@ -1,7 +1,8 @@
 //! The clusters that Applications may name, from Argo CD's cluster Secrets.
 //!
-//! Only Secrets in the engine's own namespace count, so only the platform registers a cluster or names a program to
-//! run. Each cluster connects by itself, and one that is broken or slow delays no other.
+//! Only Secrets in the engine's own namespace count, so only the platform registers a cluster or
+//! names a program to run. Each cluster connects by itself, and one that is broken or slow delays
+//! no other.
 
 pub mod credentials;
 
@@ -21,7 +22,7 @@ use tandem_manifest::{Problem, code};
 use tandem_service::election::Fence;
 use tandem_sync::{
     Cluster, backoff,
-    watch::{Query, Store},
+    watch::{Query, Reflector},
 };
 use tenant_model::{
     application::spec::Destination,
@@ -71,7 +72,10 @@ struct Link {
 impl Clusters {
     /// Starts watching the Secrets in the engine's namespace.
     pub fn start(hub: &Cluster, namespace: &str) -> Self {
-        let unread = Problem::new(code::CLUSTER_CREDENTIALS, "the cluster Secrets have not been read yet");
+        let unread = Problem::new(
+            code::CLUSTER_CREDENTIALS,
+            "the cluster Secrets have not been read yet",
+        );
         let shared = Arc::new(Shared {
             hub: hub.clone(),
             listed: Mutex::new((Vec::new(), Some(unread))),
@@ -79,9 +83,20 @@ impl Clusters {
             links: Mutex::default(),
             changes: watch::Sender::new(()),
         });
-        let query = Query { labels: SELECTOR.into(), ..Query::new("v1", "Secret", namespace) };
-        let task = tokio::spawn(shared.clone().follow(Store::start(hub, query, |_, _| {})));
-        Self { shared, fence: None, _watch: Some(Arc::new(AbortOnDropHandle::new(task))) }
+        let query = Query {
+            labels: SELECTOR.into(),
+            ..Query::new("v1", "Secret", namespace)
+        };
+        let task = tokio::spawn(
+            shared
+                .clone()
+                .follow(Reflector::start(hub, query, |_, _| {})),
+        );
+        Self {
+            shared,
+            fence: None,
+            _watch: Some(Arc::new(AbortOnDropHandle::new(task))),
+        }
     }
 
     /// The engine's own cluster alone. It reads no Secret, and so runs no credential plugin.
@@ -94,12 +109,19 @@ impl Clusters {
             links: Mutex::default(),
             changes: watch::Sender::new(()),
         };
-        Self { shared: Arc::new(shared), fence: None, _watch: None }
+        Self {
+            shared: Arc::new(shared),
+            fence: None,
+            _watch: None,
+        }
     }
 
     /// The same clusters, with every write refused while `fence` is closed.
     pub fn fenced(&self, fence: &Fence) -> Self {
-        Self { fence: Some(fence.clone()), ..self.clone() }
+        Self {
+            fence: Some(fence.clone()),
+            ..self.clone()
+        }
     }
 
     /// The engine's own cluster.
@@ -109,7 +131,10 @@ impl Clusters {
 
     /// Waits until the Secrets have been read, or that has failed.
     pub async fn ready(&self) {
-        self.subscribe().wait_for(|()| self.shared.has_answer.load(Ordering::Acquire)).await.ok();
+        self.subscribe()
+            .wait_for(|()| self.shared.has_answer.load(Ordering::Acquire))
+            .await
+            .ok();
     }
 
     /// Signals whenever [`Self::connect`] or [`Self::list`] may have a new answer.
@@ -127,52 +152,107 @@ impl Clusters {
     /// [`Registration::permits`] next.
     pub fn connect(&self, destination: &Destination, project: &str) -> Result<Connected, Error> {
         let (list, stale) = self.shared.listed.lock().clone();
-        let registration =
-            find(&list, destination, project).map_err(|error| stale.map_or(error, Error::Unavailable))?;
+        let registration = find(&list, destination, project)
+            .map_err(|error| stale.map_or(error, Error::Unavailable))?;
         // A pause holds for the cluster, through whichever Secret a project reaches it.
-        if let Some(pause) = list.iter().filter(|it| it.server == registration.server).find_map(|it| it.pause()) {
+        if let Some(pause) = list
+            .iter()
+            .filter(|it| it.server == registration.server)
+            .find_map(|it| it.pause())
+        {
             return Err(Error::Unavailable(pause));
         }
-        let handle = |cluster: &Cluster| self.fence.as_ref().map_or(cluster.clone(), |it| cluster.fenced(it.check()));
-        if registration.access.clone().map_err(Error::Unavailable)?.is_none() {
-            return Ok(Connected { registration, cluster: handle(&self.shared.hub) });
+        let handle = |cluster: &Cluster| {
+            self.fence
+                .as_ref()
+                .map_or(cluster.clone(), |it| cluster.fenced(it.check()))
+        };
+        if registration
+            .access
+            .clone()
+            .map_err(Error::Unavailable)?
+            .is_none()
+        {
+            return Ok(Connected {
+                registration,
+                cluster: handle(&self.shared.hub),
+            });
         }
-        match self.shared.links.lock().get(&registration.secret).filter(|link| link.server == registration.server) {
-            Some(Link { fault: Some(fault), .. }) => Err(Error::Unavailable(fault.clone())),
-            Some(Link { cluster: Some(cluster), .. }) => Ok(Connected { cluster: handle(cluster), registration }),
-            _ => Err(Error::Unavailable(
-                registration.blame(code::CLUSTER_CREDENTIALS, "its credentials are on their way"),
-            )),
+        match self
+            .shared
+            .links
+            .lock()
+            .get(&registration.secret)
+            .filter(|link| link.server == registration.server)
+        {
+            Some(Link {
+                fault: Some(fault), ..
+            }) => Err(Error::Unavailable(fault.clone())),
+            Some(Link {
+                cluster: Some(cluster),
+                ..
+            }) => Ok(Connected {
+                cluster: handle(cluster),
+                registration,
+            }),
+            _ => Err(Error::Unavailable(registration.blame(
+                code::CLUSTER_CREDENTIALS,
+                "its credentials are on their way",
+            ))),
         }
     }
 }
 
 impl Shared {
-    async fn follow(self: Arc<Self>, mut secrets: Store) {
+    async fn follow(self: Arc<Self>, mut secrets: Reflector) {
         let mut keepers = BTreeMap::<String, (Arc<Registration>, AbortOnDropHandle<()>)>::new();
-        let (mut was_listed, mut logged) = (false, BTreeSet::new());
+        let mut was_listed = false;
+        let mut logged = BTreeSet::new();
         loop {
             let fault = secrets.ready().await.err().map(|error| {
-                Problem::new(code::CLUSTER_CREDENTIALS, format!("cannot read the cluster Secrets: {error}"))
+                Problem::new(
+                    code::CLUSTER_CREDENTIALS,
+                    format!("cannot read the cluster Secrets: {error}"),
+                )
             });
-            // A Secret may restrict the engine's own cluster too, so not even that is known without them.
+            // A Secret may restrict the engine's own cluster too, so not even that is known without
+            // them.
             was_listed |= fault.is_none();
-            let list = if was_listed { registered(secrets.all().iter().map(Arc::as_ref)) } else { Vec::new() };
-            for Registration { secret, notices, .. } in list.iter().map(Arc::as_ref) {
-                let new = notices.iter().filter(|notice| logged.insert((secret.clone(), notice.to_string())));
+            let list = if was_listed {
+                registered(secrets.all().iter().map(Arc::as_ref))
+            } else {
+                Vec::new()
+            };
+            for Registration {
+                secret, notices, ..
+            } in list.iter().map(Arc::as_ref)
+            {
+                let new = notices
+                    .iter()
+                    .filter(|notice| logged.insert((secret.clone(), notice.to_string())));
                 new.for_each(|notice| info!("cluster Secret {secret}: {notice}"));
             }
-            let same = |a: &Registration, b: &Registration| (&a.secret, &a.server) == (&b.secret, &b.server);
-            keepers.retain(|_, (kept, _)| list.iter().any(|now| same(now, kept) && now.access == kept.access));
-            self.links
-                .lock()
-                .retain(|secret, link| list.iter().any(|r| r.secret == *secret && r.server == link.server));
+            let same = |a: &Registration, b: &Registration| {
+                (&a.secret, &a.server) == (&b.secret, &b.server)
+            };
+            keepers.retain(|_, (kept, _)| {
+                list.iter()
+                    .any(|now| same(now, kept) && now.access == kept.access)
+            });
+            self.links.lock().retain(|secret, link| {
+                list.iter()
+                    .any(|r| r.secret == *secret && r.server == link.server)
+            });
             for registration in &list {
                 if let Ok(Some(access)) = &registration.access {
-                    keepers.entry(registration.secret.clone()).or_insert_with(|| {
-                        let keeper = tokio::spawn(self.clone().keep(registration.clone(), access.clone()));
-                        (registration.clone(), AbortOnDropHandle::new(keeper))
-                    });
+                    keepers
+                        .entry(registration.secret.clone())
+                        .or_insert_with(|| {
+                            let keeper = tokio::spawn(
+                                self.clone().keep(registration.clone(), access.clone()),
+                            );
+                            (registration.clone(), AbortOnDropHandle::new(keeper))
+                        });
                 }
             }
             let listed = (list, fault);
@@ -186,10 +266,13 @@ impl Shared {
 
     /// Connects, then renews short-lived credentials well before they expire.
     async fn keep(self: Arc<Self>, registration: Arc<Registration>, access: Access) {
-        let (mut failures, mut valid_until) = (0, Instant::now());
+        let mut failures = 0;
+        let mut valid_until = Instant::now();
         loop {
             let settings = credentials::client_config(&access, &registration.server).await;
-            let pause = match settings.and_then(|(config, life)| self.link(&registration, config).map(|()| life)) {
+            let pause = match settings
+                .and_then(|(config, life)| self.link(&registration, config).map(|()| life))
+            {
                 Ok(None) => return,
                 Ok(Some(life)) => {
                     (failures, valid_until) = (0, Instant::now() + life);
@@ -199,10 +282,16 @@ impl Shared {
                     let fault = registration.blame(code::CLUSTER_CREDENTIALS, &cause);
                     warn!(cluster = registration.name, %fault, "cannot get credentials");
                     if Instant::now() >= valid_until {
-                        self.change_link(&registration, |link| link.fault.replace(fault.clone()) != Some(fault));
+                        self.change_link(&registration, |link| {
+                            link.fault.replace(fault.clone()) != Some(fault)
+                        });
                     }
                     failures += 1;
-                    backoff(failures, Duration::from_millis(500), Duration::from_secs(60))
+                    backoff(
+                        failures,
+                        Duration::from_millis(500),
+                        Duration::from_secs(60),
+                    )
                 }
             };
             sleep(pause).await;
@@ -210,9 +299,12 @@ impl Shared {
     }
 
     fn link(&self, registration: &Registration, config: kube::Config) -> Result<(), String> {
-        let fresh = Cluster::new(config).map_err(|_| "its certificates, key or token are malformed; mend them")?;
+        let fresh = Cluster::new(config)
+            .map_err(|_| "its certificates, key or token are malformed; mend them")?;
         self.change_link(registration, |link| {
-            link.cluster.get_or_insert_with(|| fresh.clone()).renew(&fresh);
+            link.cluster
+                .get_or_insert_with(|| fresh.clone())
+                .renew(&fresh);
             link.fault.take().is_some()
         });
         Ok(())
@@ -222,9 +314,16 @@ impl Shared {
     fn change_link(&self, registration: &Registration, change: impl FnOnce(&mut Link) -> bool) {
         let mut links = self.links.lock();
         let is_new = !links.contains_key(&registration.secret);
-        let unlinked = || Link { server: registration.server.clone(), cluster: None, fault: None };
-        let link = links.entry(registration.secret.clone()).or_insert_with(unlinked);
-        // A keeper that is being stopped may still finish its step, for a server that the Secret no longer names.
+        let unlinked = || Link {
+            server: registration.server.clone(),
+            cluster: None,
+            fault: None,
+        };
+        let link = links
+            .entry(registration.secret.clone())
+            .or_insert_with(unlinked);
+        // A keeper that is being stopped may still finish its step, for a server that the Secret no
+        // longer names.
         if link.server != registration.server {
             *link = unlinked();
         }

@@ -1,4 +1,5 @@
-//! Runs a credential plugin, as `kubectl` would, but with a deadline. What the plugin prints is never shown.
+//! Runs a credential plugin, as `kubectl` would, but with a deadline. What the plugin prints is
+//! never shown.
 
 use std::{process::Stdio, time::Duration};
 
@@ -30,33 +31,68 @@ pub struct Credential {
 impl Credential {
     /// The time that is left.
     pub fn life(&self) -> Duration {
-        let left = |expiry: &Time| expiry.0.duration_since(Timestamp::now()).try_into().unwrap_or_default();
-        self.expiration_timestamp.as_ref().map_or(DEFAULT_LIFE, left)
+        let left = |expiry: &Time| {
+            expiry
+                .0
+                .duration_since(Timestamp::now())
+                .try_into()
+                .unwrap_or_default()
+        };
+        self.expiration_timestamp
+            .as_ref()
+            .map_or(DEFAULT_LIFE, left)
     }
 }
 
 /// `cluster` is the cluster's entry as in a kubeconfig.
 pub async fn run(plugin: &Plugin, cluster: Value) -> Result<Credential, String> {
     let outcome = timeout(TIMEOUT, ask(plugin, plugin.request(cluster))).await;
-    let outcome = outcome.unwrap_or_else(|_| Err(format!("gave no answer within {} s", TIMEOUT.as_secs())));
+    let outcome =
+        outcome.unwrap_or_else(|_| Err(format!("gave no answer within {} s", TIMEOUT.as_secs())));
     outcome.map_err(|cause| format!("its credential plugin `{}` {cause}", plugin.command))
 }
 
 async fn ask(plugin: &Plugin, request: Value) -> Result<Credential, String> {
     let mut command = Command::new(&plugin.command);
-    command.args(&plugin.args).envs(&plugin.env).env("KUBERNETES_EXEC_INFO", request.to_string());
-    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).kill_on_drop(true);
-    let hint = plugin.install_hint.as_deref().unwrap_or("add it to the engine's image");
-    let mut child = command.spawn().map_err(|error| format!("cannot start: {error}; {hint}"))?;
+    command
+        .args(&plugin.args)
+        .envs(&plugin.env)
+        .env("KUBERNETES_EXEC_INFO", request.to_string());
+    command
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null())
+        .kill_on_drop(true);
+    let hint = plugin
+        .install_hint
+        .as_deref()
+        .unwrap_or("add it to the engine's image");
+    let mut child = command
+        .spawn()
+        .map_err(|error| format!("cannot start: {error}; {hint}"))?;
     let mut output = Vec::new();
     if let Some(stdout) = child.stdout.take() {
-        stdout.take(MAX_OUTPUT).read_to_end(&mut output).await.map_err(|error| format!("broke off: {error}"))?;
+        stdout
+            .take(MAX_OUTPUT)
+            .read_to_end(&mut output)
+            .await
+            .map_err(|error| format!("broke off: {error}"))?;
     }
-    let status = child.wait().await.map_err(|error| format!("broke off: {error}"))?;
+    let status = child
+        .wait()
+        .await
+        .map_err(|error| format!("broke off: {error}"))?;
     if !status.success() {
-        return Err(format!("ended with {status}; run it in the engine's Pod to see why"));
+        return Err(format!(
+            "ended with {status}; run it in the engine's Pod to see why"
+        ));
     }
-    let credential = serde_json::from_slice(&output).ok().map(|answer: Answer| answer.status);
-    let is_complete = |given: &Credential| !given.token.is_empty() || !given.client_certificate_data.is_empty();
-    credential.filter(is_complete).ok_or("printed no ExecCredential with a token or a certificate".into())
+    let credential = serde_json::from_slice(&output)
+        .ok()
+        .map(|answer: Answer| answer.status);
+    let is_complete =
+        |given: &Credential| !given.token.is_empty() || !given.client_certificate_data.is_empty();
+    credential
+        .filter(is_complete)
+        .ok_or("printed no ExecCredential with a token or a certificate".into())
 }

@@ -1,4 +1,5 @@
-//! Answers Helm's `lookup` for one Application: as its own account, and only about what its project permits.
+//! Answers Helm's `lookup` for one Application: as its own account, and only about what its project
+//! permits.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -28,7 +29,11 @@ pub struct ClusterLookups {
 impl ClusterLookups {
     pub fn new(owner: &Owner, scope: &Scope) -> Arc<Self> {
         known::rendering(owner, scope.project.name());
-        Arc::new(Self { owner: owner.clone(), scope: scope.clone(), answers: Mutex::default() })
+        Arc::new(Self {
+            owner: owner.clone(),
+            scope: scope.clone(),
+            answers: Mutex::default(),
+        })
     }
 
     /// Asks an earlier render's queries again, and tells whether they all have the same answers.
@@ -39,20 +44,38 @@ impl ClusterLookups {
 
     pub fn digests(&self) -> Answered {
         let answers = self.answers.lock();
-        let found = answers.iter().filter_map(|(query, answer)| Some((query, answer.as_ref().ok()?)));
-        found.map(|(query, found)| (query.clone(), Digest::of(&found.objects()))).collect()
+        let found = answers
+            .iter()
+            .filter_map(|(query, answer)| Some((query, answer.as_ref().ok()?)));
+        found
+            .map(|(query, found)| (query.clone(), Digest::of(&found.objects())))
+            .collect()
     }
 
     /// The objects that were found and are `wanted`.
     pub fn found(&self, wanted: impl Fn(&Object) -> bool) -> BTreeSet<ObjectId> {
         let answers = self.answers.lock();
-        answers.values().flatten().flat_map(Found::objects).filter(|object| wanted(object)).map(Object::id).collect()
+        answers
+            .values()
+            .flatten()
+            .flat_map(Found::objects)
+            .filter(|object| wanted(object))
+            .map(Object::id)
+            .collect()
     }
 
     async fn read(&self, query: &Query) -> Result<Found, Problem> {
-        let (cluster, bounds) = (&self.scope.cluster, self.scope.bounds());
-        let kind = cluster.kind(&query.api_version, &query.kind).await.map_err(|error| error.problem())?;
-        let namespace = if kind.namespaced { query.namespace.as_str() } else { "" };
+        let cluster = &self.scope.cluster;
+        let bounds = self.scope.bounds();
+        let kind = cluster
+            .kind(&query.api_version, &query.kind)
+            .await
+            .map_err(|error| error.problem())?;
+        let namespace = if kind.namespaced {
+            query.namespace.as_str()
+        } else {
+            ""
+        };
         if kind.namespaced && namespace.is_empty() {
             let message = "it reaches into every namespace; name one of the project's destinations";
             return Err(Problem::new(code::DESTINATION_NOT_PERMITTED, message));
@@ -62,29 +85,48 @@ impl ClusterLookups {
         let found = if query.name.is_empty() {
             Found::List(self.list(&kind, namespace).await?)
         } else {
-            let object = cluster.get(&kind, namespace, &query.name).await.map_err(|error| error.problem())?;
-            object.map(without_managers).map_or(Found::Nothing, Found::Object)
+            let object = cluster
+                .get(&kind, namespace, &query.name)
+                .await
+                .map_err(|error| error.problem())?;
+            object
+                .map(without_managers)
+                .map_or(Found::Nothing, Found::Object)
         };
         // A project may refuse objects by name.
-        found.objects().iter().try_for_each(|object| bounds.permits(&object.id()))?;
-        for secret in found.objects().iter().filter(|object| object.id().is_secret()) {
+        found
+            .objects()
+            .iter()
+            .try_for_each(|object| bounds.permits(&object.id()))?;
+        for secret in found
+            .objects()
+            .iter()
+            .filter(|object| object.id().is_secret())
+        {
             known::looked_up(&self.owner, self.scope.project.name(), secret);
         }
         Ok(found)
     }
 
     async fn list(&self, kind: &Kind, namespace: &str) -> Result<Vec<Object>, Problem> {
-        let (mut objects, mut bytes) = (Vec::new(), 0);
-        let listed = self.scope.cluster.list_each(kind, namespace, &[], |object| {
-            let object = without_managers(object);
-            bytes += object.0.to_string().len();
-            if bytes <= MAX_LIST_BYTES {
-                objects.push(object);
-            }
-        });
+        let mut objects = Vec::new();
+        let mut bytes = 0;
+        let listed = self
+            .scope
+            .cluster
+            .list_each(kind, namespace, &[], |object| {
+                let object = without_managers(object);
+                bytes += object.0.to_string().len();
+                if bytes <= MAX_LIST_BYTES {
+                    objects.push(object);
+                }
+            });
         listed.await.map_err(|error| error.problem())?;
         if bytes > MAX_LIST_BYTES {
-            let message = format!("the list holds over {} MiB; look up objects by name", MAX_LIST_BYTES >> 20);
+            let message = format!(
+                "the list holds over {} MiB; look up objects by name",
+                MAX_LIST_BYTES >> 20
+            );
             return Err(Problem::new(code::RENDER_LIMIT, message));
         }
         Ok(objects)
@@ -102,14 +144,25 @@ impl Lookups for ClusterLookups {
             if let Some(answer) = self.answers.lock().get(query) {
                 return answer.clone();
             }
-            let failed = |cause: Problem| Problem::new(cause.code, format!("{query} failed: {}", cause.message));
+            let failed = |cause: Problem| {
+                Problem::new(cause.code, format!("{query} failed: {}", cause.message))
+            };
             let answer = self.read(query).await.map_err(failed);
-            self.answers.lock().entry(query.clone()).or_insert(answer).clone()
+            self.answers
+                .lock()
+                .entry(query.clone())
+                .or_insert(answer)
+                .clone()
         })
     }
 
     fn answered(&self) -> Vec<Query> {
-        self.answers.lock().iter().filter(|(_, answer)| answer.is_ok()).map(|(query, _)| query.clone()).collect()
+        self.answers
+            .lock()
+            .iter()
+            .filter(|(_, answer)| answer.is_ok())
+            .map(|(query, _)| query.clone())
+            .collect()
     }
 }
 

@@ -43,7 +43,8 @@ pub struct Desired {
     pub declaration: Declaration,
     /// How each source was rendered.
     pub types: Vec<String>,
-    /// The API groups that did not answer when a chart was rendered, so that it may have left their objects out.
+    /// The API groups that did not answer when a chart was rendered, so that it may have left their
+    /// objects out.
     pub unread: Vec<String>,
     /// The containers' images.
     pub images: Vec<String>,
@@ -56,20 +57,32 @@ pub struct Desired {
 /// Leaves out the answers to `lookup`, whose digests may cover a Secret.
 impl std::fmt::Debug for Desired {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Desired").field("at", &self.at).field("declaration", &self.declaration).finish_non_exhaustive()
+        f.debug_struct("Desired")
+            .field("at", &self.at)
+            .field("declaration", &self.declaration)
+            .finish_non_exhaustive()
     }
 }
 
 impl Desired {
-    /// Whether a chart generated any of its values, which then depend on what existed when it was rendered.
+    /// Whether a chart generated any of its values, which then depend on what existed when it was
+    /// rendered.
     pub fn has_generated_values(&self) -> bool {
-        self.declaration.items.iter().any(|item| !item.target.generated().is_empty())
+        self.declaration
+            .items
+            .iter()
+            .any(|item| !item.target.generated().is_empty())
     }
 
     /// Whether syncing either would do the same.
     pub fn is_same_as(&self, other: &Self) -> bool {
-        let (ours, theirs) = (&self.declaration.items, &other.declaration.items);
-        ours.len() == theirs.len() && ours.iter().zip(theirs).all(|(a, b)| a.target.is_same_as(&b.target))
+        let ours = &self.declaration.items;
+        let theirs = &other.declaration.items;
+        ours.len() == theirs.len()
+            && ours
+                .iter()
+                .zip(theirs)
+                .all(|(a, b)| a.target.is_same_as(&b.target))
     }
 
     /// Whether every object's kind is known.
@@ -79,18 +92,37 @@ impl Desired {
 
     /// The objects that are no hooks.
     pub fn targets(&self) -> Vec<Arc<Target>> {
-        self.declaration.resources().map(|item| item.target.clone()).collect()
+        self.declaration
+            .resources()
+            .map(|item| item.target.clone())
+            .collect()
     }
 
     /// Why automated sync prunes nothing, if the same goal has declared more objects before.
     pub fn shortfall(&self, status: &Status) -> Option<String> {
-        status.rendered.as_ref()?.shortfall(&self.goal, self.declaration.yielded())
+        status
+            .rendered
+            .as_ref()?
+            .shortfall(&self.goal, self.declaration.yielded())
     }
 
     async fn has_gained_a_kind(&self, cluster: &Cluster) -> bool {
-        let unknown = self.declaration.items.iter().filter(|item| item.kind.is_err());
-        let unknown: BTreeSet<_> = unknown.map(|item| (&item.target.api_version, &item.target.id.kind)).collect();
-        join_all(unknown.into_iter().map(|(version, kind)| cluster.kind(version, kind))).await.iter().any(Result::is_ok)
+        let unknown = self
+            .declaration
+            .items
+            .iter()
+            .filter(|item| item.kind.is_err());
+        let unknown: BTreeSet<_> = unknown
+            .map(|item| (&item.target.api_version, &item.target.id.kind))
+            .collect();
+        join_all(
+            unknown
+                .into_iter()
+                .map(|(version, kind)| cluster.kind(version, kind)),
+        )
+        .await
+        .iter()
+        .any(Result::is_ok)
     }
 }
 
@@ -106,14 +138,16 @@ pub struct Order {
     pub pins: Vec<String>,
     /// A fetch that is older than this does not do.
     pub since: Instant,
-    /// The last result, which stands if the revisions and the cluster's answers are the same. A restart or a hard
-    /// refresh renders anew, and may get other objects: see [`Desired::shortfall`].
+    /// The last result, which stands if the revisions and the cluster's answers are the same. A
+    /// restart or a hard refresh renders anew, and may get other objects: see
+    /// [`Desired::shortfall`].
     pub previous: Option<Arc<Desired>>,
     /// Run Helm or Kustomize even if their result is cached.
     pub uncached: bool,
 }
 
-/// Fetches, renders and declares. Asks the cluster only about its kinds, and what charts look up or have generated.
+/// Fetches, renders and declares. Asks the cluster only about its kinds, and what charts look up or
+/// have generated.
 pub async fn load(
     reader: &source::Reader,
     capabilities: &Capabilities,
@@ -122,32 +156,62 @@ pub async fn load(
     load_after(reader, capabilities, order, None).await
 }
 
-/// As [`load`], with the generated values of `last_good`, which a sync may be applying, where none exist yet.
+/// As [`load`], with the generated values of `last_good`, which a sync may be applying, where none
+/// exist yet.
 pub async fn load_after(
     reader: &source::Reader,
     capabilities: &Capabilities,
     order: Order,
     last_good: Option<Arc<Desired>>,
 ) -> Result<Arc<Desired>, Vec<Problem>> {
-    let Order { owner, scope, from, pins, since, previous, uncached } = order;
+    let Order {
+        owner,
+        scope,
+        from,
+        pins,
+        since,
+        previous,
+        uncached,
+    } = order;
     tenant_model::application::credentials::require_whole(&from, &scope.settings.spec.from)?;
     let parsed = source::parse(&from, &scope.project)?;
-    let resolved = reader.resolve(&parsed, &scope.project, &pins, since.elapsed()).await?;
-    let (at, resolved_at) = (from.at(resolved.revisions()), Instant::now());
-    let goal = Goal { sources: Digest::of(&(&from, &at)).to_string(), settings: scope.settings.digest.to_string() };
+    let resolved = reader
+        .resolve(&parsed, &scope.project, &pins, since.elapsed())
+        .await?;
+    let at = from.at(resolved.revisions());
+    let resolved_at = Instant::now();
+    let goal = Goal {
+        sources: Digest::of(&(&from, &at)).to_string(),
+        settings: scope.settings.digest.to_string(),
+    };
     let failed = |error: Error| vec![error.problem()];
-    let recent_offer = async || capabilities.of(&scope.server, &scope.cluster).await.map_err(failed);
-    let current_offer = async || capabilities.since(since, &scope.server, &scope.cluster).await.map_err(failed);
+    let recent_offer = async || {
+        capabilities
+            .of(&scope.server, &scope.cluster)
+            .await
+            .map_err(failed)
+    };
+    let current_offer = async || {
+        capabilities
+            .since(since, &scope.server, &scope.cluster)
+            .await
+            .map_err(failed)
+    };
     let lookups = ClusterLookups::new(&owner, &scope);
     if let Some(previous) = previous.filter(|previous| previous.goal == goal)
         && !previous.has_gained_a_kind(&scope.cluster).await
         && (previous.unread.is_empty() || recent_offer().await?.unread == previous.unread)
-        && (previous.served.is_none() || previous.served.as_ref() == Some(&current_offer().await?.served))
+        && (previous.served.is_none()
+            || previous.served.as_ref() == Some(&current_offer().await?.served))
         && lookups.confirm(&previous.answered).await
     {
         return Ok(previous);
     }
-    let resolved = if uncached { resolved.uncached() } else { resolved };
+    let resolved = if uncached {
+        resolved.uncached()
+    } else {
+        resolved
+    };
     let mut offer = recent_offer().await?;
     let mut rendering = Rendering {
         reader,
@@ -159,7 +223,11 @@ pub async fn load_after(
     };
     let mut rendered = rendering.first().await?;
     // A chart that asks about APIs may need one that is only moments old.
-    let asks_about_apis = |rendered: &source::Rendered| rendered.charts.is_some_and(|charts| charts.use_api_versions);
+    let asks_about_apis = |rendered: &source::Rendered| {
+        rendered
+            .charts
+            .is_some_and(|charts| charts.use_api_versions)
+    };
     if asks_about_apis(&rendered) {
         offer = current_offer().await?;
         if offer.served != rendering.capabilities {
@@ -176,18 +244,47 @@ pub async fn load_after(
     }
     declaration.repeats.extend(rendered.warnings);
     declaration.exclude(scope.bounds());
-    let unread = if rendered.types.iter().any(|tool| tool == "Helm") { offer.unread.clone() } else { Vec::new() };
+    let unread = if rendered.types.iter().any(|tool| tool == "Helm") {
+        offer.unread.clone()
+    } else {
+        Vec::new()
+    };
     let commits = resolved.commits();
-    let (types, answered) = (rendered.types, lookups.digests());
-    Ok(Arc::new(Desired { from, at, commits, goal, resolved_at, declaration, types, unread, images, served, answered }))
+    let types = rendered.types;
+    let answered = lookups.digests();
+    Ok(Arc::new(Desired {
+        from,
+        at,
+        commits,
+        goal,
+        resolved_at,
+        declaration,
+        types,
+        unread,
+        images,
+        served,
+        answered,
+    }))
 }
 
 fn images(manifests: &[Manifest]) -> Vec<String> {
-    let specs = ["/spec", "/spec/template/spec", "/spec/jobTemplate/spec/template/spec"];
-    let pods = manifests.iter().flat_map(|manifest| specs.iter().filter_map(|spec| manifest.object.0.pointer(spec)));
-    let containers =
-        pods.flat_map(|pod| [&pod["initContainers"], &pod["containers"]]).filter_map(Value::as_array).flatten();
-    let images: BTreeSet<_> =
-        containers.filter_map(|it| it["image"].as_str()).filter(|image| image.len() < 1000).collect();
+    let specs = [
+        "/spec",
+        "/spec/template/spec",
+        "/spec/jobTemplate/spec/template/spec",
+    ];
+    let pods = manifests.iter().flat_map(|manifest| {
+        specs
+            .iter()
+            .filter_map(|spec| manifest.object.0.pointer(spec))
+    });
+    let containers = pods
+        .flat_map(|pod| [&pod["initContainers"], &pod["containers"]])
+        .filter_map(Value::as_array)
+        .flatten();
+    let images: BTreeSet<_> = containers
+        .filter_map(|it| it["image"].as_str())
+        .filter(|image| image.len() < 1000)
+        .collect();
     images.into_iter().take(IMAGES).map(Into::into).collect()
 }

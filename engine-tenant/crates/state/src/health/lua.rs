@@ -1,4 +1,5 @@
-//! Runs one health script on one object, in a fresh Lua 5.1 state that has limits and no way to do I/O.
+//! Runs one health script on one object, in a fresh Lua 5.1 state that has limits and no way to do
+//! I/O.
 
 use std::{
     sync::{
@@ -8,7 +9,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use mlua::{HookTriggers, Lua, LuaOptions, LuaSerdeExt, StdLib, Value, VmState, serde::SerializeOptions};
+use mlua::{
+    HookTriggers, Lua, LuaOptions, LuaSerdeExt, StdLib, Value, VmState, serde::SerializeOptions,
+};
 use tandem_manifest::Object;
 use tandem_sync::health::{Health, Status};
 
@@ -18,7 +21,8 @@ const STEPS_PER_CHECK: u32 = 100;
 const MAX_MEMORY: usize = 32 << 20;
 const MAX_MESSAGE_CHARS: usize = 1000;
 
-/// Builds the script's globals from a list of what is allowed. Its argument raises an error once a limit is passed.
+/// Builds the script's globals from a list of what is allowed. Its argument raises an error once a
+/// limit is passed.
 const GLOBALS: &str = r#"
 local check_limits = ...
 local function checked(...) check_limits() return ... end
@@ -58,30 +62,52 @@ return globals
 /// The script's verdict. A script that fails gives Unknown, with `name` and the reason.
 pub(super) fn assess(name: &str, script: &str, object: &Object) -> Health {
     let mut health = run(script, object).unwrap_or_else(|error| {
-        Status::Unknown.because(format!("The health check {name} in argocd-cm failed: {}", reason(&error)))
+        Status::Unknown.because(format!(
+            "The health check {name} in argocd-cm failed: {}",
+            reason(&error)
+        ))
     });
-    health.message.truncate(health.message.char_indices().nth(MAX_MESSAGE_CHARS).map_or(usize::MAX, |(end, _)| end));
+    health.message.truncate(
+        health
+            .message
+            .char_indices()
+            .nth(MAX_MESSAGE_CHARS)
+            .map_or(usize::MAX, |(end, _)| end),
+    );
     health
 }
 
 fn run(script: &str, object: &Object) -> mlua::Result<Health> {
-    let lua = Lua::new_with(StdLib::STRING | StdLib::TABLE | StdLib::MATH | StdLib::OS, LuaOptions::new())?;
+    let lua = Lua::new_with(
+        StdLib::STRING | StdLib::TABLE | StdLib::MATH | StdLib::OS,
+        LuaOptions::new(),
+    )?;
     let started = Instant::now();
     let steps = Arc::new(AtomicU32::new(0));
     let check_limits = move |more: u32| {
         if steps.fetch_add(more, Ordering::Relaxed) > MAX_STEPS || started.elapsed() > MAX_TIME {
-            return Err(mlua::Error::runtime(format!("it ran for more than {MAX_STEPS} steps or {MAX_TIME:?}")));
+            return Err(mlua::Error::runtime(format!(
+                "it ran for more than {MAX_STEPS} steps or {MAX_TIME:?}"
+            )));
         }
         Ok(())
     };
     let on_request = check_limits.clone();
-    let globals: mlua::Table = lua.load(GLOBALS).call(lua.create_function(move |_, ()| on_request(0))?)?;
-    let null_is_nil = SerializeOptions::new().serialize_none_to_null(false).serialize_unit_to_null(false);
-    globals.set("obj", lua.to_value_with(&object.0, null_is_nil.set_array_metatable(false))?)?;
+    let globals: mlua::Table = lua
+        .load(GLOBALS)
+        .call(lua.create_function(move |_, ()| on_request(0))?)?;
+    let null_is_nil = SerializeOptions::new()
+        .serialize_none_to_null(false)
+        .serialize_unit_to_null(false);
+    globals.set(
+        "obj",
+        lua.to_value_with(&object.0, null_is_nil.set_array_metatable(false))?,
+    )?;
     lua.set_memory_limit(lua.used_memory() + MAX_MEMORY)?;
-    lua.set_hook(HookTriggers::new().every_nth_instruction(STEPS_PER_CHECK), move |_, _| {
-        check_limits(STEPS_PER_CHECK).map(|()| VmState::Continue)
-    })?;
+    lua.set_hook(
+        HookTriggers::new().every_nth_instruction(STEPS_PER_CHECK),
+        move |_, _| check_limits(STEPS_PER_CHECK).map(|()| VmState::Continue),
+    )?;
     // Lua takes a chunk for compiled code by its first byte, and compiled code can corrupt memory.
     let chunk = lua.load(format!(" {}", script.trim_start_matches('\u{feff}')));
     verdict(chunk.set_name("=line").set_environment(globals).call(())?)
@@ -92,9 +118,14 @@ fn verdict(answer: Value) -> mlua::Result<Health> {
         let wanted = "Healthy, Progressing, Suspended, Degraded, Missing or Unknown";
         mlua::Error::runtime(format!("it must return a table whose status is {wanted}"))
     };
-    let Value::Table(answer) = answer else { return Err(wrong()) };
-    let text =
-        |field| answer.raw_get::<Option<mlua::LuaString>>(field).map(|text| text.map(|text| text.to_string_lossy()));
+    let Value::Table(answer) = answer else {
+        return Err(wrong());
+    };
+    let text = |field| {
+        answer
+            .raw_get::<Option<mlua::LuaString>>(field)
+            .map(|text| text.map(|text| text.to_string_lossy()))
+    };
     let status = serde_json::from_value::<Status>(text("status")?.into()).map_err(|_| wrong())?;
     Ok(status.because(text("message")?.unwrap_or_default()))
 }
@@ -102,10 +133,14 @@ fn verdict(answer: Value) -> mlua::Result<Health> {
 fn reason(error: &mlua::Error) -> String {
     match error {
         mlua::Error::CallbackError { cause, .. } => reason(cause),
-        mlua::Error::MemoryError(_) => format!("it needs more than {} MiB of memory", MAX_MEMORY >> 20),
-        mlua::Error::RuntimeError(message) | mlua::Error::SyntaxError { message, .. } => {
-            message.split("\nstack traceback:").next().unwrap_or_default().into()
+        mlua::Error::MemoryError(_) => {
+            format!("it needs more than {} MiB of memory", MAX_MEMORY >> 20)
         }
+        mlua::Error::RuntimeError(message) | mlua::Error::SyntaxError { message, .. } => message
+            .split("\nstack traceback:")
+            .next()
+            .unwrap_or_default()
+            .into(),
         other => other.to_string(),
     }
 }
@@ -118,7 +153,11 @@ mod tests {
 
     fn judge(script: &str) -> Health {
         let status = json!({"gone": null, "conditions": [{"type": "Ready", "reason": "Issued"}], "count": 3});
-        assess("example.com/Widget", script, &Object(json!({"status": status})))
+        assess(
+            "example.com/Widget",
+            script,
+            &Object(json!({"status": status})),
+        )
     }
 
     #[test]
@@ -133,11 +172,23 @@ mod tests {
 
     #[test]
     fn a_script_has_no_way_to_files_processes_or_other_code() {
-        for name in
-            ["io", "dofile", "loadfile", "loadstring", "load", "getfenv", "package", "debug", "os.execute", "os.getenv"]
-        {
+        for name in [
+            "io",
+            "dofile",
+            "loadfile",
+            "loadstring",
+            "load",
+            "getfenv",
+            "package",
+            "debug",
+            "os.execute",
+            "os.getenv",
+        ] {
             assert_eq!(
-                judge(&format!("return {{status = 'Healthy', message = type({name})}}")).message,
+                judge(&format!(
+                    "return {{status = 'Healthy', message = type({name})}}"
+                ))
+                .message,
                 "nil",
                 "{name}"
             );
@@ -150,17 +201,29 @@ mod tests {
             ("\nreturn obj.spec.size", "line:2: attempt to index"),
             ("return {", "line:1:"),
             ("\u{1b}Lua", "unexpected symbol"),
-            ("return {status = 'Fine'}", "must return a table whose status"),
+            (
+                "return {status = 'Fine'}",
+                "must return a table whose status",
+            ),
             ("local x = 1", "must return a table whose status"),
             ("require('io')", "no library called io"),
             ("while true do end", "ran for more than"),
-            ("while true do pcall(function() while true do end end) end", "ran for more than"),
+            (
+                "while true do pcall(function() while true do end end) end",
+                "ran for more than",
+            ),
             ("local s = 'x' while true do s = s .. s end", "32 MiB"),
-            ("local function f() return 1 + f() end f()", "stack overflow"),
+            (
+                "local function f() return 1 + f() end f()",
+                "stack overflow",
+            ),
             ("string.rep('a', 9000):find('.*b')", "8192"),
         ] {
             let health = judge(script);
-            assert!(health.status == Status::Unknown && health.message.contains(reason), "{script}: {health:?}");
+            assert!(
+                health.status == Status::Unknown && health.message.contains(reason),
+                "{script}: {health:?}"
+            );
         }
     }
 

@@ -1,4 +1,5 @@
-//! An object's health: by the platform team's Lua check in `argocd-cm` if its kind has one, else by the built-in rules.
+//! An object's health: by the platform team's Lua check in `argocd-cm` if its kind has one, else by
+//! the built-in rules.
 
 mod lua;
 
@@ -11,7 +12,8 @@ use tenant_model::pattern::Glob;
 const ONE_KIND: &str = "resource.customizations.health.";
 const MANY_KINDS: &str = "resource.customizations";
 
-/// The Lua checks of one version of `argocd-cm`. A kind is written `group/Kind`, or `Kind` in the core group.
+/// The Lua checks of one version of `argocd-cm`. A kind is written `group/Kind`, or `Kind` in the
+/// core group.
 #[derive(Debug, Default)]
 pub struct Checks {
     by_kind: BTreeMap<String, String>,
@@ -20,30 +22,43 @@ pub struct Checks {
 }
 
 impl Checks {
-    /// Reads `argocd-cm`. The problems name the keys that could not be read; the others are in force.
+    /// Reads `argocd-cm`. The problems name the keys that could not be read; the others are in
+    /// force.
     pub fn parse(config: &Object) -> (Self, Vec<Problem>) {
-        let (mut checks, mut problems) = (Self::default(), Vec::new());
+        let mut checks = Self::default();
+        let mut problems = Vec::new();
         let data = &config.0["data"];
         if let Err(fault) = checks.add_many(data[MANY_KINDS].as_str().unwrap_or_default()) {
-            problems.push(Problem::new(code::INVALID_HEALTH_CHECK, format!("{MANY_KINDS}: {fault}")).on(config.id()));
+            problems.push(
+                Problem::new(code::INVALID_HEALTH_CHECK, format!("{MANY_KINDS}: {fault}"))
+                    .on(config.id()),
+            );
         }
         for (key, script) in data.as_object().into_iter().flatten() {
             if let (Some(kind), Some(script)) = (key.strip_prefix(ONE_KIND), script.as_str()) {
-                checks.by_kind.insert(kind.trim_start_matches('_').replacen('_', "/", 1), script.into());
+                checks.by_kind.insert(
+                    kind.trim_start_matches('_').replacen('_', "/", 1),
+                    script.into(),
+                );
             }
         }
-        checks.by_pattern.sort_by_key(|(pattern, _)| std::cmp::Reverse(pattern.to_string().len()));
+        checks
+            .by_pattern
+            .sort_by_key(|(pattern, _)| std::cmp::Reverse(pattern.to_string().len()));
         (checks, problems)
     }
 
     fn add_many(&mut self, text: &str) -> Result<(), String> {
-        let kinds = match yaml::parse(MANY_KINDS, text.as_bytes()).map_err(|problem| problem.message)? {
-            serde_json::Value::Null => return Ok(()),
-            serde_json::Value::Object(kinds) => kinds,
-            _ => return Err("write a map from `group/Kind` to its `health.lua`".into()),
-        };
+        let kinds =
+            match yaml::parse(MANY_KINDS, text.as_bytes()).map_err(|problem| problem.message)? {
+                serde_json::Value::Null => return Ok(()),
+                serde_json::Value::Object(kinds) => kinds,
+                _ => return Err("write a map from `group/Kind` to its `health.lua`".into()),
+            };
         for (kind, settings) in kinds {
-            let Some(script) = settings["health.lua"].as_str() else { continue };
+            let Some(script) = settings["health.lua"].as_str() else {
+                continue;
+            };
             match Glob::try_from(kind.clone()).map_err(|error| error.to_string())? {
                 pattern if pattern.names(&kind) => drop(self.by_kind.insert(kind, script.into())),
                 pattern => self.by_pattern.push((pattern, script.into())),
@@ -58,8 +73,15 @@ impl Checks {
             "" => object.kind().to_owned(),
             group => format!("{group}/{}", object.kind()),
         };
-        let patterned = || self.by_pattern.iter().find(|(pattern, _)| pattern.matches(&kind)).map(|(_, script)| script);
-        let Some(script) = self.by_kind.get(&kind).or_else(patterned) else { return health::assess(object) };
+        let patterned = || {
+            self.by_pattern
+                .iter()
+                .find(|(pattern, _)| pattern.matches(&kind))
+                .map(|(_, script)| script)
+        };
+        let Some(script) = self.by_kind.get(&kind).or_else(patterned) else {
+            return health::assess(object);
+        };
         // A script's message goes into status, so it never sees a Secret's values.
         let mut masked = object.clone();
         mask::secret(&mut masked);
@@ -102,20 +124,30 @@ mod tests {
             ("v1", "ConfigMap", None),
         ] {
             let health = checks.assess(&Object(json!({"apiVersion": version, "kind": kind})));
-            assert_eq!(health.map(|health| health.message).as_deref(), expected, "{kind}");
+            assert_eq!(
+                health.map(|health| health.message).as_deref(),
+                expected,
+                "{kind}"
+            );
         }
     }
 
     #[test]
     fn an_unreadable_key_is_named_and_costs_no_other() {
-        let (checks, problems) = checks(json!({MANY_KINDS: "[", "resource.customizations.health.Pod": says("''")}));
+        let (checks, problems) =
+            checks(json!({MANY_KINDS: "[", "resource.customizations.health.Pod": says("''")}));
         assert!(problems[0].message.starts_with(MANY_KINDS) && checks.by_kind.contains_key("Pod"));
     }
 
     #[test]
     fn a_check_cannot_show_a_secrets_value() {
-        let (checks, _) = checks(json!({"resource.customizations.health.Secret": says("'is ' .. obj.data.key")}));
-        let health = checks.assess(&Object(json!({"apiVersion": "v1", "kind": "Secret", "data": {"key": "marker"}})));
-        assert!(health.is_some_and(|health| health.message.starts_with("is ") && !health.message.contains("marker")));
+        let (checks, _) =
+            checks(json!({"resource.customizations.health.Secret": says("'is ' .. obj.data.key")}));
+        let health = checks.assess(&Object(
+            json!({"apiVersion": "v1", "kind": "Secret", "data": {"key": "marker"}}),
+        ));
+        assert!(health.is_some_and(
+            |health| health.message.starts_with("is ") && !health.message.contains("marker")
+        ));
     }
 }

@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, sync::Arc};
 use tandem_manifest::{ObjectId, Owner};
 use tandem_prune::{Entry, Node, Policy, Reason, Verdict};
 use tandem_sync::{
-    Error, Estate, Kind, Target, Tracked,
-    estate::{Judged, Purpose},
+    Applier, Error, Kind, Target, Tracked,
+    applier::{Judged, Purpose},
     prune::Rules,
 };
 use tenant_model::application::{AppKey, status::now};
@@ -32,7 +32,13 @@ impl Rules for OnlyData {
     }
 }
 
-fn record(app: &AppKey, origin: &Origin, id: &ObjectId, api_version: &str, reason: String) -> Record {
+fn record(
+    app: &AppKey,
+    origin: &Origin,
+    id: &ObjectId,
+    api_version: &str,
+    reason: String,
+) -> Record {
     Record {
         id: id.clone(),
         api_version: api_version.into(),
@@ -48,8 +54,12 @@ fn record(app: &AppKey, origin: &Origin, id: &ObjectId, api_version: &str, reaso
 /// All that the inventory alone can say.
 fn may_hold_data(tracked: &Tracked) -> bool {
     let id = &tracked.id;
-    let is_generated = tracked.target.as_ref().is_some_and(|target| !target.generated().is_empty());
-    let has_other_keys = !tracked.remarks.kept.is_empty() || !tracked.remarks.added_by_hand.is_empty();
+    let is_generated = tracked
+        .target
+        .as_ref()
+        .is_some_and(|target| !target.generated().is_empty());
+    let has_other_keys =
+        !tracked.remarks.kept.is_empty() || !tracked.remarks.added_by_hand.is_empty();
     let is_data = id.is_container()
         || id.is_volume()
         || id.is_for_an_operator()
@@ -57,56 +67,102 @@ fn may_hold_data(tracked: &Tracked) -> bool {
     is_data && tracked.uid.is_some() && !tracked.deleting
 }
 
-/// The objects of an inventory that hold data or are strays. Unless `can_read`, it makes no request and goes by their kinds.
-pub async fn data_of(estate: &Estate, can_read: bool, app: &AppKey, origin: &Origin) -> Vec<Record> {
-    let of = |tracked: &Tracked, reason| record(app, origin, &tracked.id, &tracked.api_version, reason);
+/// The objects of an inventory that hold data or are strays. Unless `can_read`, it makes no request
+/// and goes by their kinds.
+pub async fn data_of(
+    applier: &Applier,
+    can_read: bool,
+    app: &AppKey,
+    origin: &Origin,
+) -> Vec<Record> {
+    let of =
+        |tracked: &Tracked, reason| record(app, origin, &tracked.id, &tracked.api_version, reason);
     if !can_read {
-        return estate.select(|tracked| may_hold_data(tracked).then(|| of(tracked, UNCHECKED.into())));
+        return applier
+            .select(|tracked| may_hold_data(tracked).then(|| of(tracked, UNCHECKED.into())));
     }
-    let ids = estate.select(|tracked| Some(tracked.id.clone()));
-    let judgement = Box::pin(estate.judge(&ids, &OnlyData, "", Purpose::Report)).await;
-    let data = judgement.candidates.iter().filter_map(|Judged { tracked, live, verdict, error }| {
-        let own_reason = live.as_ref().and_then(|live| judgement.world.data_in(live));
-        let reason = match verdict {
-            Verdict::Retain(Reason::NotOurs) => None,
-            // No deletion takes it along, and nothing else would report it.
-            Verdict::Delete(permit) if tracked.is_stray() && !permit.object().is_terminating => {
-                Some(Reason::Stray.to_string())
-            }
-            Verdict::Delete(_) => None,
-            _ if matches!(error, Some(Error::UnknownKind { .. })) => None,
-            _ if own_reason.is_some() => own_reason.map(Into::into),
-            Verdict::Wait(_) => may_hold_data(tracked).then(|| UNCHECKED.into()),
-            Verdict::Retain(why) | Verdict::NeedsApproval(why) => Some(why.to_string()),
-        };
-        Some(of(tracked, reason?))
-    });
+    let ids = applier.select(|tracked| Some(tracked.id.clone()));
+    let judgement = Box::pin(applier.judge(&ids, &OnlyData, "", Purpose::Report)).await;
+    let data = judgement.candidates.iter().filter_map(
+        |Judged {
+             tracked,
+             live,
+             verdict,
+             error,
+         }| {
+            let own_reason = live.as_ref().and_then(|live| judgement.world.data_in(live));
+            let reason = match verdict {
+                Verdict::Retain(Reason::NotOurs) => None,
+                // No deletion takes it along, and nothing else would report it.
+                Verdict::Delete(permit)
+                    if tracked.is_stray() && !permit.object().is_terminating =>
+                {
+                    Some(Reason::Stray.to_string())
+                }
+                Verdict::Delete(_) => None,
+                _ if matches!(error, Some(Error::UnknownKind { .. })) => None,
+                _ if own_reason.is_some() => own_reason.map(Into::into),
+                Verdict::Wait(_) => may_hold_data(tracked).then(|| UNCHECKED.into()),
+                Verdict::Retain(why) | Verdict::NeedsApproval(why) => Some(why.to_string()),
+            };
+            Some(of(tracked, reason?))
+        },
+    );
     data.collect()
 }
 
-/// The claims that the inventory's StatefulSets have made, and that Kubernetes leaves when those are deleted.
-pub async fn claims_of_stateful_sets(estate: &Estate, app: &AppKey, origin: &Origin) -> Result<Vec<Record>, Error> {
+/// The claims that the inventory's StatefulSets have made, and that Kubernetes leaves when those
+/// are deleted.
+pub async fn claims_of_stateful_sets(
+    applier: &Applier,
+    app: &AppKey,
+    origin: &Origin,
+) -> Result<Vec<Record>, Error> {
     let is_set = |target: &&Arc<Target>| target.id.kind_key() == ("apps", "StatefulSet");
     let kind = Kind::namespaced("v1", "PersistentVolumeClaim", "persistentvolumeclaims");
     let mut records = Vec::new();
-    for set in estate.select(|tracked| tracked.target.as_ref().filter(is_set).map(|target| target.object())) {
-        let templates = set.list("/spec/volumeClaimTemplates").iter().filter_map(|it| it["metadata"]["name"].as_str());
-        let prefixes: Vec<_> = templates.map(|template| format!("{template}-{}-", set.name())).collect();
+    for set in applier.select(|tracked| {
+        tracked
+            .target
+            .as_ref()
+            .filter(is_set)
+            .map(|target| target.object())
+    }) {
+        let templates = set
+            .list("/spec/volumeClaimTemplates")
+            .iter()
+            .filter_map(|it| it["metadata"]["name"].as_str());
+        let prefixes: Vec<_> = templates
+            .map(|template| format!("{template}-{}-", set.name()))
+            .collect();
         if prefixes.is_empty() {
             continue;
         }
         let is_its_name = |name: &str| {
-            prefixes.iter().filter_map(|prefix| name.strip_prefix(prefix)).any(|ordinal| ordinal.parse::<u32>().is_ok())
+            prefixes
+                .iter()
+                .filter_map(|prefix| name.strip_prefix(prefix))
+                .any(|ordinal| ordinal.parse::<u32>().is_ok())
         };
         let keep = |claim| {
             let claim = Node::of(&claim);
-            if is_its_name(&claim.id.name) && claim.owners.is_empty() && claim.marks.is_none() && !claim.is_terminating
+            if is_its_name(&claim.id.name)
+                && claim.owners.is_empty()
+                && claim.marks.is_none()
+                && !claim.is_terminating
             {
                 let reason = format!("it holds a volume of {}", set.id());
-                records.push(Record { made_by: Some(set.id()), ..record(app, origin, &claim.id, "v1", reason) });
+                records.push(Record {
+                    made_by: Some(set.id()),
+                    ..record(app, origin, &claim.id, "v1", reason)
+                });
             }
         };
-        match estate.cluster().list_metadata(&kind, set.namespace(), &[], keep).await {
+        match applier
+            .cluster()
+            .list_metadata(&kind, set.namespace(), &[], keep)
+            .await
+        {
             Err(error) if error.status() != Some(403) => return Err(error),
             _ => {}
         }

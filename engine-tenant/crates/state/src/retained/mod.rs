@@ -1,6 +1,8 @@
-//! Data that has outlived its Application or its StatefulSet. Each object has a record until it is adopted or gone.
+//! Data that has outlived its Application or its StatefulSet. Each object has a record until it is
+//! adopted or gone.
 //!
-//! A record is a ConfigMap in the engine's namespace. It holds no manifest, and gives no Application a right to delete.
+//! A record is a ConfigMap in the engine's namespace. It holds no manifest, and gives no
+//! Application a right to delete.
 
 mod find;
 mod record;
@@ -10,8 +12,8 @@ use std::{collections::BTreeMap, sync::Arc};
 use parking_lot::Mutex;
 use tandem_manifest::ObjectId;
 use tandem_sync::{
-    Cluster, Error, Estate, Removal, Tracked,
-    watch::{Query, Store},
+    Applier, Cluster, Error, Removal, Tracked,
+    watch::{Query, Reflector},
 };
 
 pub use self::{
@@ -24,25 +26,30 @@ pub use self::{
 pub struct Retained {
     /// By their ConfigMaps' names.
     records: Arc<Mutex<BTreeMap<String, Arc<Record>>>>,
-    store: Store,
+    reflector: Reflector,
 }
 
 impl Retained {
     /// Starts watching the engine's namespace.
     pub fn start(hub: &Cluster, namespace: &str) -> Self {
         let records = Arc::new(Mutex::new(BTreeMap::new()));
-        let (query, shared) = (Query::new("v1", "ConfigMap", namespace).labelled(record::LABEL), records.clone());
-        let store = Store::start(hub, query, move |before, after| {
+        let query = Query::new("v1", "ConfigMap", namespace).labelled(record::LABEL);
+        let shared = records.clone();
+        let reflector = Reflector::start(hub, query, move |before, after| {
             let mut records = shared.lock();
             before.and_then(|old| records.remove(old.name()));
-            records.extend(after.and_then(|new| Record::read(new)).map(|record| (record.name(), Arc::new(record))));
+            records.extend(
+                after
+                    .and_then(|new| Record::read(new))
+                    .map(|record| (record.name(), Arc::new(record))),
+            );
         });
-        Self { records, store }
+        Self { records, reflector }
     }
 
     /// Waits until the records have been read, or that has failed.
     pub async fn ready(&self) {
-        self.store.ready().await.ok();
+        self.reflector.ready().await.ok();
     }
 
     /// All records, by their ConfigMaps' names.
@@ -52,7 +59,7 @@ impl Retained {
 
     /// Waits for a change that this handle has not yet waited for.
     pub async fn changed(&mut self) {
-        self.store.changed().await;
+        self.reflector.changed().await;
     }
 
     /// Whether an object has a record.
@@ -66,13 +73,23 @@ impl Retained {
         hub: &Cluster,
         namespace: &str,
         server: &str,
-        estate: &Estate,
+        applier: &Applier,
     ) -> Result<(), Error> {
-        let is_wanted = |it: Tracked| it.was_applied() && !it.deleting && it.removal == Removal::default();
+        let is_wanted =
+            |it: Tracked| it.was_applied() && !it.deleting && it.removal == Removal::default();
         let is_adopted = |it: &&Arc<Record>| {
-            it.origin.server == server && estate.tracked(it.made_by.as_ref().unwrap_or(&it.id)).is_some_and(is_wanted)
+            it.origin.server == server
+                && applier
+                    .tracked(it.made_by.as_ref().unwrap_or(&it.id))
+                    .is_some_and(is_wanted)
         };
-        let adopted: Vec<_> = self.records.lock().values().filter(is_adopted).cloned().collect();
+        let adopted: Vec<_> = self
+            .records
+            .lock()
+            .values()
+            .filter(is_adopted)
+            .cloned()
+            .collect();
         for record in adopted {
             record.delete(hub, namespace).await?;
         }

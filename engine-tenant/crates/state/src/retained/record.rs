@@ -12,8 +12,8 @@ use tenant_model::{
 };
 
 use crate::{
-    catalog::Catalog,
     clusters::{Clusters, Connected},
+    store::Store,
 };
 
 /// Label on each record's ConfigMap.
@@ -73,43 +73,72 @@ pub(super) fn name(server: &str, id: &ObjectId) -> String {
 }
 
 impl Origin {
-    /// The cluster, as the account that the project names, if the project still permits `ids` there.
+    /// The cluster, as the account that the project names, if the project still permits `ids`
+    /// there.
     pub fn connect<'a>(
         &self,
         app: &AppKey,
         ids: impl IntoIterator<Item = &'a ObjectId>,
-        (catalog, clusters): (&Catalog, &Clusters),
+        (store, clusters): (&Store, &Clusters),
         engine_namespace: &str,
     ) -> Result<Cluster, Vec<Problem>> {
-        let project = catalog.project(&self.project)?;
+        let project = store.project(&self.project)?;
         let namespace = &self.destination_namespace;
-        let destination =
-            Destination { server: self.server.clone(), namespace: namespace.clone(), ..Default::default() };
-        let Connected { registration, cluster } = clusters.connect(&destination, project.name()).map_err(|error| {
-            let (cluster::Error::NotRegistered(problem) | cluster::Error::Unavailable(problem)) = error;
-            vec![problem]
-        })?;
-        let place = Place { server: &self.server, cluster: &registration.name, namespace };
-        let bounds = Bounds { project: &project, place, cluster: Some(&registration), engine_namespace };
-        ids.into_iter().try_for_each(|id| bounds.permits(id)).map_err(|problem| vec![problem])?;
-        Ok(match admit::application(bounds, &app.namespace).map_err(|problem| vec![problem])? {
-            Some((namespace, name)) => cluster.as_account(&namespace, &name),
-            None => cluster,
-        })
+        let destination = Destination {
+            server: self.server.clone(),
+            namespace: namespace.clone(),
+            ..Default::default()
+        };
+        let Connected {
+            registration,
+            cluster,
+        } =
+            clusters
+                .connect(&destination, project.name())
+                .map_err(|error| {
+                    let (cluster::Error::NotRegistered(problem)
+                    | cluster::Error::Unavailable(problem)) = error;
+                    vec![problem]
+                })?;
+        let place = Place {
+            server: &self.server,
+            cluster: &registration.name,
+            namespace,
+        };
+        let bounds = Bounds {
+            project: &project,
+            place,
+            cluster: Some(&registration),
+            engine_namespace,
+        };
+        ids.into_iter()
+            .try_for_each(|id| bounds.permits(id))
+            .map_err(|problem| vec![problem])?;
+        Ok(
+            match admit::application(bounds, &app.namespace).map_err(|problem| vec![problem])? {
+                Some((namespace, name)) => cluster.as_account(&namespace, &name),
+                None => cluster,
+            },
+        )
     }
 }
 
 impl Record {
     /// `None` for a ConfigMap that is no record, or that a later release wrote.
     pub(super) fn read(config_map: &Object) -> Option<Self> {
-        let Stored { format, record } = serde_json::from_str(config_map.0["data"][KEY].as_str()?).ok()?;
+        let Stored { format, record } =
+            serde_json::from_str(config_map.0["data"][KEY].as_str()?).ok()?;
         (format == FORMAT && record.name() == config_map.name()).then_some(record)
     }
 
     /// All that are stored, by Application and identity.
     pub async fn list(hub: &Cluster, namespace: &str) -> Result<Vec<Self>, Error> {
-        let mut records: Vec<_> =
-            hub.list(&config_maps(), namespace, LABEL).await?.iter().filter_map(Self::read).collect();
+        let mut records: Vec<_> = hub
+            .list(&config_maps(), namespace, LABEL)
+            .await?
+            .iter()
+            .filter_map(Self::read)
+            .collect();
         records.sort_by(|a, b| (a.app(), &a.id).cmp(&(b.app(), &b.id)));
         Ok(records)
     }
@@ -121,32 +150,58 @@ impl Record {
 
     /// The Application that it has outlived.
     pub fn app(&self) -> AppKey {
-        AppKey { namespace: self.app_namespace.clone(), name: self.application.clone() }
+        AppKey {
+            namespace: self.app_namespace.clone(),
+            name: self.application.clone(),
+        }
     }
 
     /// Whom the object's marks name until someone adopts it.
     pub fn marks(&self, engine_namespace: &str) -> Option<Owner> {
-        self.made_by.is_none().then(|| self.app().owner(engine_namespace))
+        self.made_by
+            .is_none()
+            .then(|| self.app().owner(engine_namespace))
     }
 
     fn config_map(&self, namespace: &str) -> Object {
-        let metadata = json!({"namespace": namespace, "name": self.name(), "labels": {LABEL: "true"}});
-        let text = json!(Stored { format: FORMAT, record: self.clone() }).to_string();
-        Object(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {KEY: text}}))
+        let metadata =
+            json!({"namespace": namespace, "name": self.name(), "labels": {LABEL: "true"}});
+        let text = json!(Stored {
+            format: FORMAT,
+            record: self.clone()
+        })
+        .to_string();
+        Object(
+            json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {KEY: text}}),
+        )
     }
 
     /// Stores each record, in place of an earlier one for the same object.
     pub async fn store(records: &[Self], hub: &Cluster, namespace: &str) -> Result<(), Error> {
         for record in records {
-            let (body, write) = (record.config_map(namespace), Write::by(Engine::Tenant.field_manager()));
-            hub.patch(&config_maps(), namespace, body.name(), Patch::Apply(&body.0), write).await?;
+            let body = record.config_map(namespace);
+            let write = Write::by(Engine::Tenant.field_manager());
+            hub.patch(
+                &config_maps(),
+                namespace,
+                body.name(),
+                Patch::Apply(&body.0),
+                write,
+            )
+            .await?;
         }
         Ok(())
     }
 
     /// Deletes the record, and not the object.
     pub async fn delete(&self, hub: &Cluster, namespace: &str) -> Result<(), Error> {
-        hub.delete(&config_maps(), &self.config_map(namespace), Propagation::Background).await.map(drop)
+        hub.delete(
+            &config_maps(),
+            &self.config_map(namespace),
+            Propagation::Background,
+        )
+        .await
+        .map(drop)
     }
 }
 
@@ -164,9 +219,22 @@ mod tests {
 
     #[test]
     fn format_1_opens_whole_and_a_later_one_is_left_alone() {
-        let name = name("https://edge", &ObjectId::new("", "PersistentVolumeClaim", "shop", "data-db-0"));
-        let read = |text: &str| Record::read(&Object(json!({"metadata": {"name": name}, "data": {KEY: text}})));
-        assert_eq!(read(FORMAT_1).unwrap().config_map("argocd").0["data"][KEY], FORMAT_1);
-        assert_eq!(read(&FORMAT_1.replace(r#""format":1"#, r#""format":2"#)), None);
+        let name = name(
+            "https://edge",
+            &ObjectId::new("", "PersistentVolumeClaim", "shop", "data-db-0"),
+        );
+        let read = |text: &str| {
+            Record::read(&Object(
+                json!({"metadata": {"name": name}, "data": {KEY: text}}),
+            ))
+        };
+        assert_eq!(
+            read(FORMAT_1).unwrap().config_map("argocd").0["data"][KEY],
+            FORMAT_1
+        );
+        assert_eq!(
+            read(&FORMAT_1.replace(r#""format":1"#, r#""format":2"#)),
+            None
+        );
     }
 }

@@ -4,8 +4,8 @@
 //! sources ─parse─▶ Parsed ─resolve─▶ Resolved (exact revisions) ─render─▶ Rendered
 //! ```
 //!
-//! Resolving is cheap, pulls no chart, and tells whether anything has changed. Nothing here needs a cluster: only the
-//! credentials and the answers to `lookup` may come from one.
+//! Resolving is cheap, pulls no chart, and tells whether anything has changed. Nothing here needs a
+//! cluster: only the credentials and the answers to `lookup` may come from one.
 
 mod entitlement;
 mod repeats;
@@ -22,7 +22,9 @@ use tandem_source::{
     git::Mirrors,
     render::{self, Caller, Capabilities, ChartName, Charts, Lookups, Release, Renderer, Request},
 };
-use tenant_model::{application::status::Commit, configuration::Sets, project::Project, repo_url::RepoUrl};
+use tenant_model::{
+    application::status::Commit, configuration::Sets, project::Project, repo_url::RepoUrl,
+};
 use tokio::sync::OnceCell;
 
 use self::{
@@ -42,7 +44,8 @@ pub struct Reader {
     refuses_submodules: Option<bool>,
 }
 
-/// A repository, the one revision of it that is replaced or `None` for all, and the files to read instead.
+/// A repository, the one revision of it that is replaced or `None` for all, and the files to read
+/// instead.
 type StandIn = (RepoUrl, Option<String>, Arc<dyn Tree>);
 
 /// A Git repository at one revision.
@@ -121,7 +124,10 @@ pub struct Rendered {
 impl Resolved {
     /// One for each source.
     pub fn revisions(&self) -> Vec<String> {
-        self.sources.iter().map(|(_, found)| found.revision().into()).collect()
+        self.sources
+            .iter()
+            .map(|(_, found)| found.revision().into())
+            .collect()
     }
 
     /// One for each source; none if no source is in Git.
@@ -130,62 +136,116 @@ impl Resolved {
             Found::Commit(contents) => contents.commit.clone(),
             Found::Chart(_) => Commit::default(),
         };
-        let commits: Vec<_> = self.sources.iter().map(|(_, found)| commit(found)).collect();
-        if commits.iter().all(|commit| *commit == Commit::default()) { Vec::new() } else { commits }
+        let commits: Vec<_> = self
+            .sources
+            .iter()
+            .map(|(_, found)| commit(found))
+            .collect();
+        if commits.iter().all(|commit| *commit == Commit::default()) {
+            Vec::new()
+        } else {
+            commits
+        }
     }
 
-    /// Each source's files, with its address unless a local checkout stands in for it. A chart has none before
-    /// it is rendered.
+    /// Each source's files, with its address unless a local checkout stands in for it. A chart has
+    /// none before it is rendered.
     pub fn trees(&self) -> impl Iterator<Item = (Option<&RepoUrl>, Arc<dyn Tree>)> {
         self.sources.iter().filter_map(|(source, found)| {
-            Some((Some(&source.url).filter(|_| found.revision() != entitlement::LOCAL), found.tree()?))
+            Some((
+                Some(&source.url).filter(|_| found.revision() != entitlement::LOCAL),
+                found.tree()?,
+            ))
         })
     }
 
-    /// Has rendering ask again for charts at exact versions, and run Helm or Kustomize again, as a hard refresh does.
+    /// Has rendering ask again for charts at exact versions, and run Helm or Kustomize again, as a
+    /// hard refresh does.
     #[must_use]
     pub fn uncached(self) -> Self {
-        Self { caller: Caller { recheck: true, rerun: true, ..self.caller }, ..self }
+        Self {
+            caller: Caller {
+                recheck: true,
+                rerun: true,
+                ..self.caller
+            },
+            ..self
+        }
     }
 
     /// Has rendering use the downloads of the render before it.
     #[must_use]
     pub fn repeated(self) -> Self {
-        Self { caller: Caller { recheck: false, max_age: Duration::MAX, ..self.caller }, ..self }
+        Self {
+            caller: Caller {
+                recheck: false,
+                max_age: Duration::MAX,
+                ..self.caller
+            },
+            ..self
+        }
     }
 
     /// Has rendering run Helm or Kustomize again even if the result is cached.
     #[must_use]
     pub fn rerun(self) -> Self {
-        Self { caller: Caller { rerun: true, ..self.caller }, ..self }
+        Self {
+            caller: Caller {
+                rerun: true,
+                ..self.caller
+            },
+            ..self
+        }
     }
 
     /// Has charts' `lookup` read a cluster. Without this it finds nothing.
     #[must_use]
     pub fn looking_up(self, cluster: Arc<dyn Lookups>) -> Self {
-        Self { caller: Caller { cluster: Some(cluster), ..self.caller }, ..self }
+        Self {
+            caller: Caller {
+                cluster: Some(cluster),
+                ..self.caller
+            },
+            ..self
+        }
     }
 
     /// Has rendering give what [`Caller::comparison`] describes.
     #[must_use]
     pub fn for_comparison(self) -> Self {
-        Self { caller: Caller { comparison: true, ..self.caller }, ..self }
+        Self {
+            caller: Caller {
+                comparison: true,
+                ..self.caller
+            },
+            ..self
+        }
     }
 }
 
 impl Reader {
     /// A reader that uses the credentials in `repositories` as they are at each call.
     pub fn new(mirrors: Mirrors, renderer: Renderer, repositories: Setting<Repositories>) -> Self {
-        Self { mirrors, renderer, repositories, checkouts: Vec::new(), refuses_submodules: None }
+        Self {
+            mirrors,
+            renderer,
+            repositories,
+            checkouts: Vec::new(),
+            refuses_submodules: None,
+        }
     }
 
     /// Reads repositories as the configuration says for generators.
     #[must_use]
     pub fn for_generators(self, sets: &Sets) -> Self {
-        Self { refuses_submodules: Some(sets.refuses_submodules), ..self }
+        Self {
+            refuses_submodules: Some(sets.refuses_submodules),
+            ..self
+        }
     }
 
-    /// Reads `tree` in place of every revision of a repository. Projects must still permit `url`, and ask no signature.
+    /// Reads `tree` in place of every revision of a repository. Projects must still permit `url`,
+    /// and ask no signature.
     #[must_use]
     pub fn with_checkout(mut self, url: RepoUrl, tree: Arc<dyn Tree>) -> Self {
         self.checkouts.push((url, None, tree));
@@ -199,8 +259,8 @@ impl Reader {
         self
     }
 
-    /// One revision of a Git repository, under a project's rules and with its credentials. With no project, only the
-    /// credentials that are scoped to none are used.
+    /// One revision of a Git repository, under a project's rules and with its credentials. With no
+    /// project, only the credentials that are scoped to none are used.
     pub async fn snapshot(
         &self,
         url: &str,
@@ -208,11 +268,13 @@ impl Reader {
         project: Option<&Project>,
         max_age: Duration,
     ) -> Result<Contents, Problem> {
-        Entitlement::new(self, project, max_age).snapshot(&RepoUrl::parse(url)?, &revision.into(), None).await
+        Entitlement::new(self, project, max_age)
+            .snapshot(&RepoUrl::parse(url)?, &revision.into(), None)
+            .await
     }
 
-    /// Finds the revisions that the sources stood for at most `max_age` ago. `pins` is empty, or has a revision to use
-    /// in place of each source's own; an empty one pins nothing.
+    /// Finds the revisions that the sources stood for at most `max_age` ago. `pins` is empty, or
+    /// has a revision to use in place of each source's own; an empty one pins nothing.
     pub async fn resolve(
         &self,
         Parsed(sources): &Parsed,
@@ -221,25 +283,47 @@ impl Reader {
         max_age: Duration,
     ) -> Result<Resolved, Vec<Problem>> {
         if !pins.is_empty() && pins.len() != sources.len() {
-            let message =
-                format!("{} revisions are given for {} sources; give one for each", pins.len(), sources.len());
+            let message = format!(
+                "{} revisions are given for {} sources; give one for each",
+                pins.len(),
+                sources.len()
+            );
             return Err(vec![Problem::new(code::INVALID_SOURCE, message)]);
         }
         let entitlement = Arc::new(Entitlement::new(self, Some(project), max_age));
-        let caller = Caller { max_age, ..Caller::new(project.name(), entitlement.clone()) };
-        let pin = |index: usize| pins.get(index).map(|pin| pin.trim()).filter(|pin| !pin.is_empty());
+        let caller = Caller {
+            max_age,
+            ..Caller::new(project.name(), entitlement.clone())
+        };
+        let pin = |index: usize| {
+            pins.get(index)
+                .map(|pin| pin.trim())
+                .filter(|pin| !pin.is_empty())
+        };
         let mut found: Vec<(Source, Found)> = Vec::new();
         for (index, source) in sources.iter().enumerate() {
             // Sources that follow one branch get one commit, even if a push lands between them.
-            let twin = (0..index).find(|&other| pin(other) == pin(index) && sources[other].follows_same_ref(source));
+            let twin = (0..index)
+                .find(|&other| pin(other) == pin(index) && sources[other].follows_same_ref(source));
             let snapshot = match (&source.content, twin) {
                 (_, Some(twin)) => Ok(found[twin].1.clone()),
-                (Content::Chart(name), None) => Box::pin(self.find_chart(source, name, pin(index), &caller)).await,
-                (_, None) => entitlement.snapshot(&source.url, &source.revision, pin(index)).await.map(Found::Commit),
+                (Content::Chart(name), None) => {
+                    Box::pin(self.find_chart(source, name, pin(index), &caller)).await
+                }
+                (_, None) => entitlement
+                    .snapshot(&source.url, &source.revision, pin(index))
+                    .await
+                    .map(Found::Commit),
             };
-            found.push((source.clone(), snapshot.map_err(|problem| vec![source.blame(problem)])?));
+            found.push((
+                source.clone(),
+                snapshot.map_err(|problem| vec![source.blame(problem)])?,
+            ));
         }
-        Ok(Resolved { sources: found, caller })
+        Ok(Resolved {
+            sources: found,
+            caller,
+        })
     }
 
     async fn find_chart(
@@ -250,7 +334,10 @@ impl Reader {
         caller: &Caller,
     ) -> Result<Found, Problem> {
         let range = pin.unwrap_or(&source.revision.name);
-        let release = self.renderer.find_chart(source.chart(name, range), caller).await?;
+        let release = self
+            .renderer
+            .find_chart(source.chart(name, range), caller)
+            .await?;
         Ok(Found::Chart(Arc::new(FoundChart {
             name: name.into(),
             range: range.into(),
@@ -259,21 +346,40 @@ impl Reader {
         })))
     }
 
-    async fn files(&self, source: &Source, found: &Found, caller: &Caller) -> Result<Arc<dyn Tree>, Problem> {
+    async fn files(
+        &self,
+        source: &Source,
+        found: &Found,
+        caller: &Caller,
+    ) -> Result<Arc<dyn Tree>, Problem> {
         match found {
             Found::Commit(contents) => Ok(contents.tree.clone()),
             Found::Chart(chart) => {
-                let pull = || self.renderer.pull_chart(source.chart(&chart.name, &chart.range), &chart.release, caller);
+                let pull = || {
+                    self.renderer.pull_chart(
+                        source.chart(&chart.name, &chart.range),
+                        &chart.release,
+                        caller,
+                    )
+                };
                 chart.tree.get_or_try_init(pull).await.cloned()
             }
         }
     }
 
-    /// The objects of all the sources, or the problems of all. One source that fails leaves nothing to sync.
-    pub async fn render(&self, resolved: &Resolved, app: &App<'_>) -> Result<Rendered, Vec<Problem>> {
-        let lent = |(source, found): &(Source, Found)| Some((source.reference.clone()?, found.tree()?));
+    /// The objects of all the sources, or the problems of all. One source that fails leaves nothing
+    /// to sync.
+    pub async fn render(
+        &self,
+        resolved: &Resolved,
+        app: &App<'_>,
+    ) -> Result<Rendered, Vec<Problem>> {
+        let lent =
+            |(source, found): &(Source, Found)| Some((source.reference.clone()?, found.tree()?));
         let refs: BTreeMap<_, _> = resolved.sources.iter().filter_map(lent).collect();
-        let (mut manifests, mut types, mut problems) = (Vec::new(), Vec::new(), Vec::new());
+        let mut manifests = Vec::new();
+        let mut types = Vec::new();
+        let mut problems = Vec::new();
         let mut charts = Vec::new();
         for (source, found) in &resolved.sources {
             let path = match &source.content {
@@ -319,7 +425,12 @@ impl Reader {
             return Err(problems);
         }
         let (manifests, warnings) = repeats::keep_last(manifests, app.namespace);
-        Ok(Rendered { manifests, types, warnings, charts: charts.into_iter().reduce(both) })
+        Ok(Rendered {
+            manifests,
+            types,
+            warnings,
+            charts: charts.into_iter().reduce(both),
+        })
     }
 }
 
@@ -334,8 +445,17 @@ fn both(a: Charts, b: Charts) -> Charts {
 
 impl Source {
     fn chart<'a>(&'a self, name: &'a str, version: &'a str) -> ChartName<'a> {
-        let pass_credentials = self.options.helm.as_ref().is_some_and(|helm| helm.pass_credentials);
-        ChartName { repository: self.url.written(), name, version, pass_credentials }
+        let pass_credentials = self
+            .options
+            .helm
+            .as_ref()
+            .is_some_and(|helm| helm.pass_credentials);
+        ChartName {
+            repository: self.url.written(),
+            name,
+            version,
+            pass_credentials,
+        }
     }
 
     fn follows_same_ref(&self, other: &Self) -> bool {

@@ -1,26 +1,41 @@
-//! An object that is declared more than once. The last declaration counts, which lets a later source override a chart.
+//! An object that is declared more than once. The last declaration counts, which lets a later
+//! source override a chart.
 
 use std::collections::BTreeMap;
 
 use tandem_manifest::{Manifest, ObjectId, Problem, code};
 
 /// The manifests that count, in their order, and a warning for each that does not.
-pub(super) fn keep_last(manifests: Vec<Manifest>, namespace: &str) -> (Vec<Manifest>, Vec<Problem>) {
+pub(super) fn keep_last(
+    manifests: Vec<Manifest>,
+    namespace: &str,
+) -> (Vec<Manifest>, Vec<Problem>) {
     let identity = |manifest: &Manifest| {
         let id = manifest.object.id();
         // Hooks that have only a `generateName` never collide.
-        (!id.name.is_empty())
-            .then(|| if id.namespace.is_empty() { ObjectId { namespace: namespace.into(), ..id } } else { id })
+        (!id.name.is_empty()).then(|| {
+            if id.namespace.is_empty() {
+                ObjectId {
+                    namespace: namespace.into(),
+                    ..id
+                }
+            } else {
+                id
+            }
+        })
     };
     let placed = manifests.iter().enumerate();
-    let last: BTreeMap<_, _> =
-        placed.filter_map(|(at, one)| Some((identity(one)?, (at, one.origin.clone())))).collect();
-    let (mut kept, mut warnings) = (Vec::new(), Vec::new());
+    let last: BTreeMap<_, _> = placed
+        .filter_map(|(at, one)| Some((identity(one)?, (at, one.origin.clone()))))
+        .collect();
+    let mut kept = Vec::new();
+    let mut warnings = Vec::new();
     for (index, manifest) in manifests.into_iter().enumerate() {
         match identity(&manifest).map(|id| &last[&id]) {
             Some((winner, origin)) if *winner != index => {
                 let message = format!("it is declared again at {origin}, and only that counts");
-                warnings.push(Problem::new(code::REPEATED_RESOURCE, message).in_manifest(&manifest));
+                warnings
+                    .push(Problem::new(code::REPEATED_RESOURCE, message).in_manifest(&manifest));
             }
             _ => kept.push(manifest),
         }
@@ -37,13 +52,27 @@ mod tests {
 
     #[test]
     fn the_last_declaration_counts_however_its_namespace_is_written() {
-        let declared = [("a", ""), ("a", "other"), ("", ""), ("", ""), ("a", "shop")].into_iter().zip(1..);
+        let declared = [("a", ""), ("a", "other"), ("", ""), ("", ""), ("a", "shop")]
+            .into_iter()
+            .zip(1..);
         let manifests = declared.map(|((name, namespace), line)| Manifest {
-            object: Object(json!({"kind": "Job", "metadata": {"name": name, "namespace": namespace}})),
+            object: Object(
+                json!({"kind": "Job", "metadata": {"name": name, "namespace": namespace}}),
+            ),
             origin: Origin::new("all.yaml", line),
         });
         let (kept, warnings) = keep_last(manifests.collect(), "shop");
-        assert_eq!(kept.iter().map(|manifest| manifest.origin.line).collect::<Vec<_>>(), [2, 3, 4, 5]);
-        assert!(warnings.len() == 1 && warnings[0].to_string().contains("declared again at all.yaml:5"));
+        assert_eq!(
+            kept.iter()
+                .map(|manifest| manifest.origin.line)
+                .collect::<Vec<_>>(),
+            [2, 3, 4, 5]
+        );
+        assert!(
+            warnings.len() == 1
+                && warnings[0]
+                    .to_string()
+                    .contains("declared again at all.yaml:5")
+        );
     }
 }

@@ -61,24 +61,43 @@ pub(super) enum Content {
 /// Reads sources, or names everything in them that is malformed, unsupported or not permitted.
 pub fn parse(from: &Sources, project: &Project) -> Result<Parsed, Vec<Problem>> {
     if from.list().len() > MAX_SOURCES {
-        return Err(vec![invalid(format!("spec.sources has over {MAX_SOURCES} entries; split the Application"))]);
+        return Err(vec![invalid(format!(
+            "spec.sources has over {MAX_SOURCES} entries; split the Application"
+        ))]);
     }
-    let (mut sources, mut problems, mut references) = (Vec::new(), Vec::new(), BTreeSet::new());
+    let mut sources = Vec::new();
+    let mut problems = Vec::new();
+    let mut references = BTreeSet::new();
     for (index, written) in from.list().iter().enumerate() {
         let index = (!from.sources.is_empty()).then_some(index);
         match read(&Value::Object(written.clone()), index, project) {
-            Ok(Source { reference: Some(name), .. }) if !references.insert(name.clone()) => {
-                problems.push(invalid(format!("two sources have the ref {name}; rename one")));
+            Ok(Source {
+                reference: Some(name),
+                ..
+            }) if !references.insert(name.clone()) => {
+                problems.push(invalid(format!(
+                    "two sources have the ref {name}; rename one"
+                )));
             }
             Ok(source) => sources.push(source),
             Err(more) => problems.extend(more),
         }
     }
     // Nothing to render would read as "delete everything".
-    if problems.is_empty() && sources.iter().all(|source| source.content == Content::Files) {
-        problems.push(invalid("no source has a path or a chart, so there is nothing to deploy".into()));
+    if problems.is_empty()
+        && sources
+            .iter()
+            .all(|source| source.content == Content::Files)
+    {
+        problems.push(invalid(
+            "no source has a path or a chart, so there is nothing to deploy".into(),
+        ));
     }
-    if problems.is_empty() { Ok(Parsed(sources)) } else { Err(problems) }
+    if problems.is_empty() {
+        Ok(Parsed(sources))
+    } else {
+        Err(problems)
+    }
 }
 
 /// The schemas of a source's fields.
@@ -91,61 +110,120 @@ fn invalid(message: String) -> Problem {
 }
 
 fn read(value: &Value, index: Option<usize>, project: &Project) -> Result<Source, Vec<Problem>> {
-    let field = index.map_or("spec.source".into(), |index| format!("spec.sources[{index}]"));
-    let written: Written =
-        schema::read(&SCHEMA, &field, value).map_err(|all| all.into_iter().map(invalid).collect::<Vec<_>>())?;
-    let faults: Vec<_> = faults(&written, project).map(|fault| invalid(format!("{field}{fault}"))).collect();
+    let field = index.map_or("spec.source".into(), |index| {
+        format!("spec.sources[{index}]")
+    });
+    let written: Written = schema::read(&SCHEMA, &field, value)
+        .map_err(|all| all.into_iter().map(invalid).collect::<Vec<_>>())?;
+    let faults: Vec<_> = faults(&written, project)
+        .map(|fault| invalid(format!("{field}{fault}")))
+        .collect();
     if !faults.is_empty() {
         return Err(faults);
     }
-    let Written { repo_url, target_revision, tag_prefix, path, chart, r#ref, name, directory, kustomize, helm, .. } =
-        written;
+    let Written {
+        repo_url,
+        target_revision,
+        tag_prefix,
+        path,
+        chart,
+        r#ref,
+        name,
+        directory,
+        kustomize,
+        helm,
+        ..
+    } = written;
     let (url, content) = match (path.is_empty(), chart.is_empty()) {
         (_, false) => (RepoUrl::of_charts(&repo_url), Content::Chart(chart)),
         (false, true) => (RepoUrl::parse(&repo_url), Content::Folder(path)),
         (true, true) => (RepoUrl::parse(&repo_url), Content::Files),
     };
-    let url = url.and_then(|url| project.permits_repo(&url).map(|()| url)).map_err(|problem| vec![problem])?;
+    let url = url
+        .and_then(|url| project.permits_repo(&url).map(|()| url))
+        .map_err(|problem| vec![problem])?;
     Ok(Source {
-        label: index.map(|_| if name.is_empty() { field } else { format!("source {name}") }),
+        label: index.map(|_| {
+            if name.is_empty() {
+                field
+            } else {
+                format!("source {name}")
+            }
+        }),
         url,
-        revision: Revision { name: target_revision.trim().into(), tag_prefix },
+        revision: Revision {
+            name: target_revision.trim().into(),
+            tag_prefix,
+        },
         content,
         reference: Some(r#ref).filter(|name| !name.is_empty()),
-        options: Options { directory, kustomize, helm, plugin: None },
+        options: Options {
+            directory,
+            kustomize,
+            helm,
+            plugin: None,
+        },
     })
 }
 
 /// Each continues the source's path.
 fn faults(source: &Written, project: &Project) -> impl Iterator<Item = &'static str> {
     let is_chart = !source.chart.is_empty();
-    let is_word = |text: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '_'));
+    let is_word = |text: &str| {
+        text.chars()
+            .all(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '_'))
+    };
     let rules = [
         (source.repo_url.trim().is_empty(), ".repoURL is missing"),
-        (source.plugin.is_some(), ".plugin is not supported; commit the plugin's output"),
         (
-            source.directory.as_ref().is_some_and(|directory| !directory.jsonnet.is_empty()),
+            source.plugin.is_some(),
+            ".plugin is not supported; commit the plugin's output",
+        ),
+        (
+            source
+                .directory
+                .as_ref()
+                .is_some_and(|directory| !directory.jsonnet.is_empty()),
             ".directory.jsonnet is not supported; commit its output",
         ),
         (
             !is_chart && source.repo_url.trim().starts_with("oci://"),
-            ".repoURL is an OCI address, which is supported only for charts; put its last part in `chart`",
+            ".repoURL is an OCI address, which is supported only for charts; put its last part in \
+             `chart`",
         ),
         (
             !is_chart && source.path.is_empty() && source.r#ref.is_empty(),
             " needs a path or a chart; write `path: .` for the repository's top",
         ),
-        (is_chart && !matches!(&*source.path, "" | "."), " has both a path and a chart; keep one"),
-        (is_chart && source.target_revision.trim().is_empty(), ".targetRevision is missing; give the chart's version"),
-        (is_chart && !source.tag_prefix.is_empty(), ".tagPrefix is for Git repositories; remove it"),
-        (is_chart && !source.r#ref.is_empty(), ".ref is for Git repositories, and this source is a chart"),
+        (
+            is_chart && !matches!(&*source.path, "" | "."),
+            " has both a path and a chart; keep one",
+        ),
+        (
+            is_chart && source.target_revision.trim().is_empty(),
+            ".targetRevision is missing; give the chart's version",
+        ),
+        (
+            is_chart && !source.tag_prefix.is_empty(),
+            ".tagPrefix is for Git repositories; remove it",
+        ),
+        (
+            is_chart && !source.r#ref.is_empty(),
+            ".ref is for Git repositories, and this source is a chart",
+        ),
         (
             is_chart && !project.signature_keys().is_empty(),
-            ".chart has no signed commit, which the project's signatureKeys demand; commit a chart that depends on it",
+            ".chart has no signed commit, which the project's signatureKeys demand; commit a \
+             chart that depends on it",
         ),
-        (!is_word(&source.r#ref), ".ref may hold only letters, digits, `-` and `_`"),
+        (
+            !is_word(&source.r#ref),
+            ".ref may hold only letters, digits, `-` and `_`",
+        ),
     ];
-    rules.into_iter().filter_map(|(broken, fault)| broken.then_some(fault))
+    rules
+        .into_iter()
+        .filter_map(|(broken, fault)| broken.then_some(fault))
 }
 
 #[cfg(test)]
@@ -159,27 +237,54 @@ mod tests {
 
     fn outcome(from: Value, mut spec: Value) -> Result<(), String> {
         spec["sourceRepos"] = json!(["https://example.com/shop/*", "example.com/charts"]);
-        let project = Object(json!({"kind": "AppProject", "metadata": {"name": "shop"}, "spec": spec}));
+        let project =
+            Object(json!({"kind": "AppProject", "metadata": {"name": "shop"}, "spec": spec}));
         let project = Project::parse(&project, "argocd").unwrap();
         let parsed = parse(&serde_json::from_value(from).unwrap(), &project);
-        parsed.map(drop).map_err(|problems| problems.iter().map(Problem::to_string).collect())
+        parsed
+            .map(drop)
+            .map_err(|problems| problems.iter().map(Problem::to_string).collect())
     }
 
     #[test]
     fn a_bad_or_unsupported_source_is_refused_by_field() {
         for (patch, cause) in [
             (json!({"repoURL": null}), "spec.source.repoURL is missing"),
-            (json!({"repoURL": "https://example.com/hr/pay"}), "is not permitted in project"),
-            (json!({"repoURL": "oci://example.com/charts"}), "supported only for charts"),
+            (
+                json!({"repoURL": "https://example.com/hr/pay"}),
+                "is not permitted in project",
+            ),
+            (
+                json!({"repoURL": "oci://example.com/charts"}),
+                "supported only for charts",
+            ),
             (json!({"plugin": {}}), "spec.source.plugin is not supported"),
-            (json!({"directory": {"jsonnet": {"libs": ["a"]}}}), "spec.source.directory.jsonnet is not supported"),
-            (json!({"helm": {"valuesFiles": []}}), "spec.source.helm.valuesFiles is not a field"),
-            (json!({"helm": {"parameters": [{"name": "a", "value": 1}]}}), "spec.source.helm.parameters[0].value"),
-            (json!({"revision": "main"}), "spec.source.revision is not a field"),
+            (
+                json!({"directory": {"jsonnet": {"libs": ["a"]}}}),
+                "spec.source.directory.jsonnet is not supported",
+            ),
+            (
+                json!({"helm": {"valuesFiles": []}}),
+                "spec.source.helm.valuesFiles is not a field",
+            ),
+            (
+                json!({"helm": {"parameters": [{"name": "a", "value": 1}]}}),
+                "spec.source.helm.parameters[0].value",
+            ),
+            (
+                json!({"revision": "main"}),
+                "spec.source.revision is not a field",
+            ),
             (json!({"path": null}), "needs a path or a chart"),
             (json!({"path": null, "ref": "values"}), "nothing to deploy"),
-            (json!({"chart": "web", "targetRevision": "1.0.0"}), "both a path and a chart"),
-            (json!({"chart": "web", "path": null}), "give the chart's version"),
+            (
+                json!({"chart": "web", "targetRevision": "1.0.0"}),
+                "both a path and a chart",
+            ),
+            (
+                json!({"chart": "web", "path": null}),
+                "give the chart's version",
+            ),
         ] {
             let mut source = json!({"repoURL": URL, "path": "app"});
             json_patch::merge(&mut source, &patch);
@@ -192,10 +297,21 @@ mod tests {
     fn each_of_several_sources_meets_the_projects_rules() {
         let chart = json!({"repoURL": "example.com/charts", "chart": "web", "targetRevision": "1.*", "helm": null});
         let values = json!({"repoURL": URL, "ref": "values"});
-        assert_eq!(outcome(json!({"sources": [chart, values]}), json!({})), Ok(()));
+        assert_eq!(
+            outcome(json!({"sources": [chart, values]}), json!({})),
+            Ok(())
+        );
         for (sources, spec, cause) in [
-            (json!([chart, {"repoURL": "https://example.com/hr/pay", "ref": "values"}]), json!({}), "not permitted"),
-            (json!([chart, values, values]), json!({}), "two sources have the ref values"),
+            (
+                json!([chart, {"repoURL": "https://example.com/hr/pay", "ref": "values"}]),
+                json!({}),
+                "not permitted",
+            ),
+            (
+                json!([chart, values, values]),
+                json!({}),
+                "two sources have the ref values",
+            ),
             (
                 json!([chart]),
                 json!({"signatureKeys": [{"keyID": "4AEE18F83AFDEB23"}]}),

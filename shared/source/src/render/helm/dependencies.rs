@@ -1,4 +1,5 @@
-//! Does the work of `helm dependency build`, so that Helm itself needs no network and no credentials.
+//! Does the work of `helm dependency build`, so that Helm itself needs no network and no
+//! credentials.
 
 use serde_json::Value;
 use tandem_manifest::{Problem, code};
@@ -25,7 +26,14 @@ pub(super) fn add_chart(
     options: &HelmOptions,
     steps: &mut Vec<Vec<String>>,
 ) -> Result<String, Problem> {
-    Charts { gatherer, mount, options, steps, local: 0 }.add(folder)?;
+    Charts {
+        gatherer,
+        mount,
+        options,
+        steps,
+        local: 0,
+    }
+    .add(folder)?;
     Ok(argument(mount, folder))
 }
 
@@ -49,12 +57,24 @@ impl Charts<'_> {
         if paths.file(folder, CHART)?.is_none() {
             return Err(missing(&join(folder, CHART)));
         }
-        self.gatherer.files.copy_folder(&self.mount.place(folder), paths, folder, BadLinks::Refuse)?;
+        self.gatherer.files.copy_folder(
+            &self.mount.place(folder),
+            paths,
+            folder,
+            BadLinks::Refuse,
+        )?;
         let is_legacy = paths.file(folder, "requirements.yaml")?.is_some();
-        let (list, lock) = if is_legacy { ("requirements.yaml", "requirements.lock") } else { (CHART, "Chart.lock") };
-        let (present, locked) = (vendored(paths, folder)?, listed(paths, folder, lock)?);
+        let (list, lock) = if is_legacy {
+            ("requirements.yaml", "requirements.lock")
+        } else {
+            (CHART, "Chart.lock")
+        };
+        let present = vendored(paths, folder)?;
+        let locked = listed(paths, folder, lock)?;
         let mut wanted = listed(paths, folder, list)?.unwrap_or_default();
-        wanted.retain(|dependency| !present.contains(&dependency.name) && !dependency.repository.is_empty());
+        wanted.retain(|dependency| {
+            !present.contains(&dependency.name) && !dependency.repository.is_empty()
+        });
         for dependency in wanted {
             let added = match dependency.repository.strip_prefix("file://") {
                 Some(path) => self.add_local(folder, path),
@@ -73,11 +93,16 @@ impl Charts<'_> {
     fn add_local(&mut self, folder: &str, path: &str) -> Result<(), Problem> {
         self.local += 1;
         if self.local > MAX_LOCAL_CHARTS {
-            let message = format!("there are over {MAX_LOCAL_CHARTS} file:// dependencies, or they form a loop");
+            let message = format!(
+                "there are over {MAX_LOCAL_CHARTS} file:// dependencies, or they form a loop"
+            );
             return Err(Problem::new(code::TOO_LARGE, message));
         }
         if path.starts_with('/') {
-            return Err(Problem::new(code::PATH_ESCAPES, "a file:// repository must be a path from the chart"));
+            return Err(Problem::new(
+                code::PATH_ESCAPES,
+                "a file:// repository must be a path from the chart",
+            ));
         }
         let chart = self.mount.paths.require(&join(folder, path))?.path;
         self.add(&chart)?;
@@ -89,28 +114,54 @@ impl Charts<'_> {
         Ok(())
     }
 
-    fn add_remote(&mut self, folder: &str, wanted: &Dependency, lock: Option<&[Dependency]>) -> Result<(), Problem> {
-        let repository = match wanted.repository.strip_prefix('@').or(wanted.repository.strip_prefix("alias:")) {
+    fn add_remote(
+        &mut self,
+        folder: &str,
+        wanted: &Dependency,
+        lock: Option<&[Dependency]>,
+    ) -> Result<(), Problem> {
+        let repository = match wanted
+            .repository
+            .strip_prefix('@')
+            .or(wanted.repository.strip_prefix("alias:"))
+        {
             None => wanted.repository.clone(),
             Some(name) => self.gatherer.remotes().named(name).ok_or_else(|| {
-                Problem::new(code::REMOTE_REFUSED, format!("no repository is called {name}; write its URL instead"))
+                Problem::new(
+                    code::REMOTE_REFUSED,
+                    format!("no repository is called {name}; write its URL instead"),
+                )
             })?,
         };
         let version = match lock {
             None => &wanted.version,
             Some(lock) => {
-                let locked: Vec<_> =
-                    lock.iter().filter(|one| one.name == wanted.name).map(|one| &*one.version).collect();
-                let stale =
-                    || invalid_option("the lock file has no such version; run helm dependency update and commit");
+                let locked: Vec<_> = lock
+                    .iter()
+                    .filter(|one| one.name == wanted.name)
+                    .map(|one| &*one.version)
+                    .collect();
+                let stale = || {
+                    invalid_option(
+                        "the lock file has no such version; run helm dependency update and commit",
+                    )
+                };
                 best(&wanted.version, &locked).ok_or_else(stale)?
             }
         };
         let pass_credentials = self.options.pass_credentials;
-        let chart = ChartName { repository: &repository, name: &wanted.name, version, pass_credentials };
+        let chart = ChartName {
+            repository: &repository,
+            name: &wanted.name,
+            version,
+            pass_credentials,
+        };
         let (version, package) = self.gatherer.chart(chart)?;
         let name = format!("{}-{version}.tgz", wanted.name).replace('/', "-");
-        self.gatherer.files.put(self.mount.place(&join(folder, &format!("charts/{name}"))), package)
+        self.gatherer.files.put(
+            self.mount.place(&join(folder, &format!("charts/{name}"))),
+            package,
+        )
     }
 }
 
@@ -127,17 +178,35 @@ fn listed(paths: &Paths, folder: &str, name: &str) -> Result<Option<Vec<Dependen
         version: text(&one["version"]),
     };
     let file = paths.document(folder, name)?;
-    Ok(file.map(|file| file["dependencies"].as_array().into_iter().flatten().map(dependency).collect()))
+    Ok(file.map(|file| {
+        file["dependencies"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .map(dependency)
+            .collect()
+    }))
 }
 
 /// The names of the charts that are committed in a chart's `charts` folder.
 fn vendored(paths: &Paths, folder: &str) -> Result<Vec<String>, Problem> {
-    let Some(charts) = paths.find(folder, "charts")?.filter(|place| place.is_folder) else { return Ok(Vec::new()) };
+    let Some(charts) = paths
+        .find(folder, "charts")?
+        .filter(|place| place.is_folder)
+    else {
+        return Ok(Vec::new());
+    };
     let mut names = Vec::new();
-    for entry in paths.entries(&charts.path)?.iter().filter(|entry| !entry.name.starts_with(['.', '_'])) {
+    for entry in paths
+        .entries(&charts.path)?
+        .iter()
+        .filter(|entry| !entry.name.starts_with(['.', '_']))
+    {
         if let Some(stem) = entry.name.strip_suffix(".tgz") {
             let mut cuts = stem.match_indices('-').map(|(offset, _)| offset);
-            let cut = cuts.find(|offset| semver::Version::parse(stem[offset + 1..].trim_start_matches('v')).is_ok());
+            let cut = cuts.find(|offset| {
+                semver::Version::parse(stem[offset + 1..].trim_start_matches('v')).is_ok()
+            });
             names.push(stem[..cut.unwrap_or(stem.len())].to_owned());
         } else if let Some(chart) = paths.document(&charts.path, &join(&entry.name, CHART))? {
             names.extend(chart["name"].as_str().map(String::from));

@@ -1,7 +1,9 @@
-//! The files that a glob in `helm.valueFiles` finds. A later file wins, so their order must be Argo CD's.
+//! The files that a glob in `helm.valueFiles` finds. A later file wins, so their order must be Argo
+//! CD's.
 //!
-//! The glob is followed one part at a time, through each folder in the order of its names. So `**/*.yaml` gives a
-//! folder's own files before those of its subfolders. What a part with braces finds is sorted by path.
+//! The glob is followed one part at a time, through each folder in the order of its names. So
+//! `**/*.yaml` gives a folder's own files before those of its subfolders. What a part with braces
+//! finds is sorted by path.
 
 use regex::Regex;
 use tandem_manifest::{Problem, code};
@@ -40,12 +42,32 @@ struct Match {
 
 /// The paths of the files that `pattern` matches, from the tree's top.
 pub(super) fn files(paths: &Paths, pattern: &str) -> Result<Vec<String>, Problem> {
-    let refuse = |fault| invalid_option(format!("an entry of helm.valueFiles is no glob: {fault}")).at(origin(pattern));
+    let refuse = |fault| {
+        invalid_option(format!("an entry of helm.valueFiles is no glob: {fault}"))
+            .at(origin(pattern))
+    };
     let parts = parse(pattern).map_err(refuse)?;
-    let sorts_across_folders = pattern.match_indices("**").any(|(offset, _)| offset + 3 < pattern.len());
-    let mut search = Search { paths, pattern, sorts_across_folders, visits: 0 };
-    let found = search.follow(&parts, Match { path: String::new(), folder: Some(String::new()) })?;
-    Ok(found.into_iter().filter(|found| found.folder.is_none()).map(|found| found.path).collect())
+    let sorts_across_folders = pattern
+        .match_indices("**")
+        .any(|(offset, _)| offset + 3 < pattern.len());
+    let mut search = Search {
+        paths,
+        pattern,
+        sorts_across_folders,
+        visits: 0,
+    };
+    let found = search.follow(
+        &parts,
+        Match {
+            path: String::new(),
+            folder: Some(String::new()),
+        },
+    )?;
+    Ok(found
+        .into_iter()
+        .filter(|found| found.folder.is_none())
+        .map(|found| found.path)
+        .collect())
 }
 
 fn parse(pattern: &str) -> Result<Vec<Part>, Fault> {
@@ -67,7 +89,9 @@ fn parse(pattern: &str) -> Result<Vec<Part>, Fault> {
         }
         let mut choices = Vec::new();
         for reading in readings(text)? {
-            let names = split(&reading, '/')?.into_iter().filter(|name| !name.is_empty());
+            let names = split(&reading, '/')?
+                .into_iter()
+                .filter(|name| !name.is_empty());
             choices.push(names.map(&mut plain).collect::<Result<_, _>>()?);
         }
         parts.push(Part::Choice(choices));
@@ -77,7 +101,8 @@ fn parse(pattern: &str) -> Result<Vec<Part>, Fault> {
 
 /// The characters that are neither escaped nor in a class, with their offsets.
 fn marks(text: &str) -> impl Iterator<Item = (usize, char)> {
-    let (mut is_escaped, mut is_in_class) = (false, false);
+    let mut is_escaped = false;
+    let mut is_in_class = false;
     text.char_indices().filter(move |&(_, character)| {
         match character {
             _ if is_escaped => is_escaped = false,
@@ -92,7 +117,9 @@ fn marks(text: &str) -> impl Iterator<Item = (usize, char)> {
 
 /// Splits at each `separator` that is outside braces.
 fn split(text: &str, separator: char) -> Result<Vec<&str>, Fault> {
-    let (mut pieces, mut start, mut depth) = (Vec::new(), 0, 0_usize);
+    let mut pieces = Vec::new();
+    let mut start = 0;
+    let mut depth = 0_usize;
     for (offset, mark) in marks(text) {
         match mark {
             '{' => depth += 1,
@@ -105,12 +132,17 @@ fn split(text: &str, separator: char) -> Result<Vec<&str>, Fault> {
         }
     }
     pieces.push(&text[start..]);
-    if depth == 0 { Ok(pieces) } else { Err(OPEN_BRACE) }
+    if depth == 0 {
+        Ok(pieces)
+    } else {
+        Err(OPEN_BRACE)
+    }
 }
 
 /// Every text that the braces stand for.
 fn readings(text: &str) -> Result<Vec<String>, Fault> {
-    let (mut open, mut done) = (vec![text.to_owned()], Vec::new());
+    let mut open = vec![text.to_owned()];
+    let mut done = Vec::new();
     while let Some(text) = open.pop() {
         let Some((start, _)) = marks(&text).find(|(_, mark)| *mark == '{') else {
             done.push(text);
@@ -126,7 +158,11 @@ fn readings(text: &str) -> Result<Vec<String>, Fault> {
         if open.len() + done.len() + choices.len() > MAX_PARTS {
             return Err(TOO_MANY_PARTS);
         }
-        open.extend(choices.into_iter().map(|choice| [&text[..start], choice, &text[end + 1..]].concat()));
+        open.extend(
+            choices
+                .into_iter()
+                .map(|choice| [&text[..start], choice, &text[end + 1..]].concat()),
+        );
     }
     Ok(done)
 }
@@ -134,7 +170,8 @@ fn readings(text: &str) -> Result<Vec<String>, Fault> {
 struct Search<'a> {
     paths: &'a Paths,
     pattern: &'a str,
-    /// With a `**` before the glob's end, Argo CD sorts what braces find in all folders as one list.
+    /// With a `**` before the glob's end, Argo CD sorts what braces find in all folders as one
+    /// list.
     sorts_across_folders: bool,
     visits: usize,
 }
@@ -147,7 +184,9 @@ impl Search<'_> {
             for folder in found.into_iter().filter(|found| found.folder.is_some()) {
                 match part {
                     Part::Everything => self.descend(folder, &mut next)?,
-                    Part::Name(glob) => next.extend(self.inside(&folder, |name| glob.is_match(name))?),
+                    Part::Name(glob) => {
+                        next.extend(self.inside(&folder, |name| glob.is_match(name))?)
+                    }
                     Part::Choice(choices) => {
                         let mut chosen = Vec::new();
                         for parts in choices {
@@ -158,7 +197,11 @@ impl Search<'_> {
                     }
                 }
             }
-            found = if self.sorts_across_folders && matches!(part, Part::Choice(_)) { sorted(next) } else { next };
+            found = if self.sorts_across_folders && matches!(part, Part::Choice(_)) {
+                sorted(next)
+            } else {
+                next
+            };
         }
         Ok(found)
     }
@@ -170,11 +213,19 @@ impl Search<'_> {
         }
         let inside = self.inside(&top, |_| true)?;
         found.push(top);
-        inside.into_iter().try_for_each(|entry| self.descend(entry, found))
+        inside
+            .into_iter()
+            .try_for_each(|entry| self.descend(entry, found))
     }
 
-    fn inside(&mut self, parent: &Match, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<Match>, Problem> {
-        let Some(real) = &parent.folder else { return Ok(Vec::new()) };
+    fn inside(
+        &mut self,
+        parent: &Match,
+        is_wanted: impl Fn(&str) -> bool,
+    ) -> Result<Vec<Match>, Problem> {
+        let Some(real) = &parent.folder else {
+            return Ok(Vec::new());
+        };
         let entries = self.paths.entries(real)?;
         self.visit(entries.len() + 1)?;
         let wanted = entries.iter().filter(|entry| is_wanted(&entry.name));
@@ -188,18 +239,26 @@ impl Search<'_> {
                     _ => None,
                 },
             };
-            Match { path: join(&parent.path, &entry.name), folder }
+            Match {
+                path: join(&parent.path, &entry.name),
+                folder,
+            }
         });
         Ok(found.collect())
     }
 
     fn visit(&mut self, count: usize) -> Result<(), Problem> {
         self.visits += count;
-        if self.visits > MAX_VISITS { Err(self.too_large()) } else { Ok(()) }
+        if self.visits > MAX_VISITS {
+            Err(self.too_large())
+        } else {
+            Ok(())
+        }
     }
 
     fn too_large(&self) -> Problem {
-        let message = "a glob in helm.valueFiles goes through too many names, or a loop of symbolic links; narrow it";
+        let message = "a glob in helm.valueFiles goes through too many names, or a loop of symbolic links; \
+         narrow it";
         Problem::new(code::TOO_LARGE, message).at(origin(self.pattern))
     }
 }
@@ -216,8 +275,16 @@ mod tests {
 
     #[test]
     fn a_fuzzed_glob_is_refused_or_parsed() {
-        tandem_manifest::fuzz::text(&["envs/{a,b/{c,é}}/**/[!a-c{]?\\*.yaml"], |text| parse(text).is_ok());
-        for bad in ["{a/*", "a}/*", "[a/*", &"{a,b}".repeat(40), &"*/".repeat(MAX_PARTS + 1)] {
+        tandem_manifest::fuzz::text(&["envs/{a,b/{c,é}}/**/[!a-c{]?\\*.yaml"], |text| {
+            parse(text).is_ok()
+        });
+        for bad in [
+            "{a/*",
+            "a}/*",
+            "[a/*",
+            &"{a,b}".repeat(40),
+            &"*/".repeat(MAX_PARTS + 1),
+        ] {
             assert!(parse(bad).is_err(), "{bad}");
         }
     }

@@ -32,21 +32,48 @@ pub(super) fn job(
         return Err(invalid_option("helm.version must be v3 or v4"));
     }
     let app = &source.variables.app;
-    let or = |chosen: &str, default: &str| if chosen.is_empty() { default } else { chosen }.to_owned();
+    let or =
+        |chosen: &str, default: &str| if chosen.is_empty() { default } else { chosen }.to_owned();
     let mut steps = Vec::new();
-    let chart = dependencies::add_chart(&mut gatherer, &source.mount, &source.folder, options, &mut steps)?;
-    let mut arguments = vec!["template".into(), format!("--namespace={}", or(&options.namespace, &app.namespace))];
+    let chart = dependencies::add_chart(
+        &mut gatherer,
+        &source.mount,
+        &source.folder,
+        options,
+        &mut steps,
+    )?;
+    let mut arguments = vec![
+        "template".into(),
+        format!("--namespace={}", or(&options.namespace, &app.namespace)),
+    ];
     let apis = source.capabilities.apis(&gatherer, &options.api_versions);
     let served_apis = apis.len();
     arguments.extend(source.capabilities.flags("", &options.kube_version, &apis));
-    arguments.extend(Values { gatherer: &mut gatherer, source: &source, refs, options }.flags()?);
+    arguments.extend(
+        Values {
+            gatherer: &mut gatherer,
+            source: &source,
+            refs,
+            options,
+        }
+        .flags()?,
+    );
     let switches = [
         ("--include-crds", !options.skip_crds),
         ("--skip-tests", options.skip_tests),
         ("--skip-schema-validation", options.skip_schema_validation),
     ];
-    arguments.extend(switches.iter().filter(|(_, on)| *on).map(|(flag, _)| flag.to_string()));
-    arguments.extend(["--".into(), or(&options.release_name, app.release_name()), chart]);
+    arguments.extend(
+        switches
+            .iter()
+            .filter(|(_, on)| *on)
+            .map(|(flag, _)| flag.to_string()),
+    );
+    arguments.extend([
+        "--".into(),
+        or(&options.release_name, app.release_name()),
+        chart,
+    ]);
     steps.push(arguments);
     Ok(Job {
         program: Program::Helm,
@@ -64,7 +91,8 @@ fn argument(mount: &Mount, folder: &str) -> String {
     format!("./{}", mount.place(folder))
 }
 
-/// What every supported cluster serves. Helm's own list also has versions that are long gone, such as `policy/v1beta1`.
+/// What every supported cluster serves. Helm's own list also has versions that are long gone, such
+/// as `policy/v1beta1`.
 const STABLE_APIS: [&str; 22] = [
     "admissionregistration.k8s.io/v1",
     "apiextensions.k8s.io/v1",
@@ -91,10 +119,21 @@ const STABLE_APIS: [&str; 22] = [
 ];
 
 impl Capabilities {
-    /// The APIs that a chart sees: its cluster's, or else the stable ones and those that are named for it.
-    pub(super) fn apis<'a>(&'a self, gatherer: &Gatherer, named: &'a [String]) -> BTreeSet<&'a str> {
-        let mut apis: BTreeSet<_> =
-            if named.is_empty() { &self.api_versions } else { named }.iter().map(String::as_str).collect();
+    /// The APIs that a chart sees: its cluster's, or else the stable ones and those that are named
+    /// for it.
+    pub(super) fn apis<'a>(
+        &'a self,
+        gatherer: &Gatherer,
+        named: &'a [String],
+    ) -> BTreeSet<&'a str> {
+        let mut apis: BTreeSet<_> = if named.is_empty() {
+            &self.api_versions
+        } else {
+            named
+        }
+        .iter()
+        .map(String::as_str)
+        .collect();
         if !named.is_empty() || !gatherer.has_cluster() {
             apis.extend(STABLE_APIS);
         }
@@ -102,12 +141,27 @@ impl Capabilities {
     }
 
     /// The flags that give Helm `apis`, and this version unless the source names its own.
-    pub(super) fn flags(&self, prefix: &str, kube_version: &str, apis: &BTreeSet<&str>) -> Vec<String> {
-        let version = if kube_version.is_empty() { &self.kube_version } else { kube_version };
+    pub(super) fn flags(
+        &self,
+        prefix: &str,
+        kube_version: &str,
+        apis: &BTreeSet<&str>,
+    ) -> Vec<String> {
+        let version = if kube_version.is_empty() {
+            &self.kube_version
+        } else {
+            kube_version
+        };
         // A provider's suffix reads as a pre-release, which fails most charts' `kubeVersion`.
-        let version = version.split(['-', '+']).next().filter(|version| !version.is_empty());
+        let version = version
+            .split(['-', '+'])
+            .next()
+            .filter(|version| !version.is_empty());
         let version = version.map(|version| format!("--{prefix}kube-version={version}"));
-        let apis = [&SERVED].into_iter().chain(apis).map(|api| format!("--{prefix}api-versions={api}"));
+        let apis = [&SERVED]
+            .into_iter()
+            .chain(apis)
+            .map(|api| format!("--{prefix}api-versions={api}"));
         version.into_iter().chain(apis).collect()
     }
 }

@@ -41,14 +41,23 @@ impl Values<'_> {
         // Helm reads the flag as a line of CSV.
         let quoted = |file: String| format!("--values=\"{}\"", file.replace('"', "\"\""));
         let mut flags: Vec<_> = self.value_files()?.into_iter().map(quoted).collect();
-        let inline = options.values_object.clone().map(|values| yaml::to_string(&Value::Object(values)));
+        let inline = options
+            .values_object
+            .clone()
+            .map(|values| yaml::to_string(&Value::Object(values)));
         let inline = inline.unwrap_or_else(|| options.values.clone());
         if !inline.is_empty() {
-            self.gatherer.files.put("inline-values".into(), inline.into_bytes())?;
+            self.gatherer
+                .files
+                .put("inline-values".into(), inline.into_bytes())?;
             flags.push(quoted("inline-values".into()));
         }
         for parameter in &options.parameters {
-            let flag = if parameter.force_string { "set-string" } else { "set" };
+            let flag = if parameter.force_string {
+                "set-string"
+            } else {
+                "set"
+            };
             let value = escaped(&self.source.variables.expand(&parameter.value));
             flags.push(format!("--{flag}={}={value}", key(&parameter.name)?));
         }
@@ -58,7 +67,10 @@ impl Values<'_> {
                 self.download(&at, &url)?;
             } else {
                 let (mount, path) = self.locate(&parameter.path)?;
-                let file = mount.paths.file("", &path)?.ok_or_else(|| missing(&path, "mend helm.fileParameters"))?;
+                let file = mount
+                    .paths
+                    .file("", &path)?
+                    .ok_or_else(|| missing(&path, "mend helm.fileParameters"))?;
                 self.gatherer.files.copy(at.clone(), &mount.paths, file)?;
             }
             flags.push(format!("--set-file={}={at}", key(&parameter.name)?));
@@ -66,10 +78,11 @@ impl Values<'_> {
         Ok(flags)
     }
 
-    /// Each value file's place in the run, weakest first. A file counts once: where it is first named, or else where
-    /// a glob first finds it.
+    /// Each value file's place in the run, weakest first. A file counts once: where it is first
+    /// named, or else where a glob first finds it.
     fn value_files(&mut self) -> Result<Vec<String>, Problem> {
-        let (mut found, mut urls) = (Vec::new(), BTreeSet::new());
+        let mut found = Vec::new();
+        let mut urls = BTreeSet::new();
         for (index, written) in self.options.value_files.iter().enumerate() {
             match self.url(written) {
                 None => found.extend(self.committed(written)?),
@@ -85,9 +98,15 @@ impl Values<'_> {
                 return Err(too_many_listed());
             }
         }
-        let named: BTreeSet<_> = found.iter().filter(|file| file.is_named).map(|file| &file.at).collect();
+        let named: BTreeSet<_> = found
+            .iter()
+            .filter(|file| file.is_named)
+            .map(|file| &file.at)
+            .collect();
         let mut seen = BTreeSet::new();
-        let counted = found.iter().filter(|file| (file.is_named || !named.contains(&file.at)) && seen.insert(&file.at));
+        let counted = found
+            .iter()
+            .filter(|file| (file.is_named || !named.contains(&file.at)) && seen.insert(&file.at));
         Ok(counted.map(|file| file.at.clone()).collect())
     }
 
@@ -96,19 +115,31 @@ impl Values<'_> {
         let (mount, wanted) = self.locate(written)?;
         let is_named = !wanted.contains(['*', '?', '[']);
         let mut found = Vec::new();
-        for path in if is_named { vec![wanted.clone()] } else { matching::files(&mount.paths, &wanted)? } {
+        for path in if is_named {
+            vec![wanted.clone()]
+        } else {
+            matching::files(&mount.paths, &wanted)?
+        } {
             let file = match mount.paths.file("", &path)? {
                 Some(file) => file,
                 None if is_named => continue,
                 None => return Err(dangling(&path)),
             };
-            // To name a link is to name its target, but a link that a glob finds is a file of its own.
-            let at = mount.place(if is_named && is_link(&mount.paths, &path, &file)? { &file.path } else { &path });
+            // To name a link is to name its target, but a link that a glob finds is a file of its
+            // own.
+            let at = mount.place(if is_named && is_link(&mount.paths, &path, &file)? {
+                &file.path
+            } else {
+                &path
+            });
             self.gatherer.files.copy(at.clone(), &mount.paths, file)?;
             found.push(ValueFile { at, is_named });
         }
         if found.is_empty() && !self.options.ignore_missing_value_files {
-            return Err(missing(&wanted, "mend helm.valueFiles, or set helm.ignoreMissingValueFiles"));
+            return Err(missing(
+                &wanted,
+                "mend helm.valueFiles, or set helm.ignoreMissingValueFiles",
+            ));
         }
         Ok(found)
     }
@@ -132,21 +163,37 @@ impl Values<'_> {
                 "a remote value file needs https:// or http://; Helm plugins are not supported",
             ));
         }
-        let reference = written.strip_prefix('$').and_then(|rest| rest.split_once('/'));
+        let reference = written
+            .strip_prefix('$')
+            .and_then(|rest| rest.split_once('/'));
         let Some((name, path)) = reference.filter(|(name, _)| !name.contains("ARGOCD_APP_")) else {
             let path = expand(written);
-            let from = if path.starts_with('/') { "" } else { &self.source.folder };
+            let from = if path.starts_with('/') {
+                ""
+            } else {
+                &self.source.folder
+            };
             return Ok((self.source.mount.clone(), clean(from, &path)?));
         };
-        // Argo CD would read an unknown name as an empty variable, and so take the file from the wrong repository.
-        let unknown = || invalid_option(format!("no Git source of the Application has ref: {name}"));
+        // Argo CD would read an unknown name as an empty variable, and so take the file from the
+        // wrong repository.
+        let unknown =
+            || invalid_option(format!("no Git source of the Application has ref: {name}"));
         let tree = self.refs.get(name).ok_or_else(unknown)?;
-        // One commit has one place in the run, so that a file is the same file by whichever source it is named.
+        // One commit has one place in the run, so that a file is the same file by whichever source
+        // it is named.
         let mount = if Arc::ptr_eq(tree, &self.source.mount.paths.tree) {
             self.source.mount.clone()
         } else {
-            let index = self.refs.values().take_while(|other| !Arc::ptr_eq(other, tree)).count();
-            Mount { paths: Paths::new(tree.clone()), at: format!("ref-{index}") }
+            let index = self
+                .refs
+                .values()
+                .take_while(|other| !Arc::ptr_eq(other, tree))
+                .count();
+            Mount {
+                paths: Paths::new(tree.clone()),
+                at: format!("ref-{index}"),
+            }
         };
         Ok((mount, clean("", &expand(path))?))
     }
@@ -157,12 +204,15 @@ fn is_link(paths: &Paths, path: &str, file: &Place) -> Result<bool, Problem> {
     Ok(join(&paths.require(parent(path))?.path, file_name(path)) != file.path)
 }
 
-/// A parameter's name. With a bare `=` or `,` it would set further values, or name a file for Helm to read.
+/// A parameter's name. With a bare `=` or `,` it would set further values, or name a file for Helm
+/// to read.
 fn key(name: &str) -> Result<&str, Problem> {
     let mut characters = name.chars();
     while let Some(character) = characters.next() {
         if matches!(character, '=' | ',') || (character == '\\' && characters.next().is_none()) {
-            return Err(invalid_option("a Helm parameter's name holds = or , or ends with \\; put a \\ before it"));
+            return Err(invalid_option(
+                "a Helm parameter's name holds = or , or ends with \\; put a \\ before it",
+            ));
         }
     }
     Ok(name)
@@ -177,5 +227,9 @@ fn escaped(value: &str) -> String {
 }
 
 fn missing(path: &str, remedy: &str) -> Problem {
-    Problem::new(code::PATH_NOT_FOUND, format!("the value file does not exist; {remedy}")).at(origin(path))
+    Problem::new(
+        code::PATH_NOT_FOUND,
+        format!("the value file does not exist; {remedy}"),
+    )
+    .at(origin(path))
 }

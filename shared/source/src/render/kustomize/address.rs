@@ -8,23 +8,39 @@ pub(super) struct Base {
     pub path: String,
 }
 
-/// Reads an entry of `resources` or `components`. It is `None` for a local path, and for the URL of one file.
+/// Reads an entry of `resources` or `components`. It is `None` for a local path, and for the URL of
+/// one file.
 pub(super) fn base(entry: &str) -> Option<Base> {
     let entry = entry.strip_prefix("git::").unwrap_or(entry);
     let (address, query) = entry.split_once('?').unwrap_or((entry, ""));
     let (host, path) = match address.split_once("://") {
         Some((scheme, rest)) => address.split_at(scheme.len() + "://".len() + rest.find('/')? + 1),
-        None if address.starts_with("github.com/") => ("https://github.com/", &address["github.com/".len()..]),
-        None => address.split_at(address.find(':').filter(|&colon| address[..colon].contains('@'))? + 1),
+        None if address.starts_with("github.com/") => {
+            ("https://github.com/", &address["github.com/".len()..])
+        }
+        None => address.split_at(
+            address
+                .find(':')
+                .filter(|&colon| address[..colon].contains('@'))?
+                + 1,
+        ),
     };
     let pairs = || url::form_urlencoded::parse(query.as_bytes());
-    let revision = ["ref", "version"].iter().find_map(|name| pairs().find(|(key, _)| key == name));
+    let revision = ["ref", "version"]
+        .iter()
+        .find_map(|name| pairs().find(|(key, _)| key == name));
     let (repository, folder) = match marked_end(path) {
         Some(end) => path.split_at(end),
-        None if host.starts_with("http") && (is_manifest(path) || revision.is_none() && is_download(path)) => {
+        None if host.starts_with("http")
+            && (is_manifest(path) || revision.is_none() && is_download(path)) =>
+        {
             return None;
         }
-        None => path.split_at(path.match_indices('/').nth(1).map_or(path.len(), |(offset, _)| offset)),
+        None => path.split_at(
+            path.match_indices('/')
+                .nth(1)
+                .map_or(path.len(), |(offset, _)| offset),
+        ),
     };
     Some(Base {
         repository: format!("{host}{repository}"),
@@ -36,17 +52,30 @@ pub(super) fn base(entry: &str) -> Option<Base> {
 /// Where the repository's part of a path ends, if the path says so.
 fn marked_end(path: &str) -> Option<usize> {
     let azure = path.find("_git/").map(|offset| offset + "_git/".len());
-    let azure = azure.map(|name| path[name..].find('/').map_or(path.len(), |length| name + length));
-    let suffix = || format!("{path}/").find(".git/").map(|offset| offset + ".git".len());
+    let azure = azure.map(|name| {
+        path[name..]
+            .find('/')
+            .map_or(path.len(), |length| name + length)
+    });
+    let suffix = || {
+        format!("{path}/")
+            .find(".git/")
+            .map(|offset| offset + ".git".len())
+    };
     azure.or_else(|| path.find("//")).or_else(suffix)
 }
 
 fn is_manifest(path: &str) -> bool {
-    [".yaml", ".yml", ".json"].iter().any(|extension| path.ends_with(extension))
+    [".yaml", ".yml", ".json"]
+        .iter()
+        .any(|extension| path.ends_with(extension))
 }
 
 fn is_download(path: &str) -> bool {
-    !path.contains('/') || path.split('/').any(|part| matches!(part, "raw" | "download"))
+    !path.contains('/')
+        || path
+            .split('/')
+            .any(|part| matches!(part, "raw" | "download"))
 }
 
 #[cfg(test)]
@@ -56,19 +85,49 @@ mod tests {
     #[test]
     fn each_spelling_gives_its_repository_revision_and_path() {
         let cases = [
-            ("https://example.com/a/b/c//base/x?ref=v1&timeout=9", "https://example.com/a/b/c v1 base/x"),
-            ("https://example.com/a/b/base?version=feature%2Fx", "https://example.com/a/b feature/x base"),
-            ("git::https://example.com/a.git/base", "https://example.com/a.git  base"),
-            ("github.com/a/b/base?ref=main", "https://github.com/a/b main base"),
-            ("git@example.com:a/b.git//base", "git@example.com:a/b.git  base"),
-            ("ssh://git@example.com:22/a/b", "ssh://git@example.com:22/a/b  "),
-            ("https://example.com/a/b/_git/c/base", "https://example.com/a/b/_git/c  base"),
+            (
+                "https://example.com/a/b/c//base/x?ref=v1&timeout=9",
+                "https://example.com/a/b/c v1 base/x",
+            ),
+            (
+                "https://example.com/a/b/base?version=feature%2Fx",
+                "https://example.com/a/b feature/x base",
+            ),
+            (
+                "git::https://example.com/a.git/base",
+                "https://example.com/a.git  base",
+            ),
+            (
+                "github.com/a/b/base?ref=main",
+                "https://github.com/a/b main base",
+            ),
+            (
+                "git@example.com:a/b.git//base",
+                "git@example.com:a/b.git  base",
+            ),
+            (
+                "ssh://git@example.com:22/a/b",
+                "ssh://git@example.com:22/a/b  ",
+            ),
+            (
+                "https://example.com/a/b/_git/c/base",
+                "https://example.com/a/b/_git/c  base",
+            ),
         ];
         for (entry, expected) in cases {
-            let Base { repository, revision, path } = base(entry).expect(entry);
+            let Base {
+                repository,
+                revision,
+                path,
+            } = base(entry).expect(entry);
             assert_eq!(format!("{repository} {revision} {path}"), expected);
         }
-        for entry in ["../base", "a:b.yaml", "https://example.com/a/b/install.yaml", "https://example.com/a/raw/b"] {
+        for entry in [
+            "../base",
+            "a:b.yaml",
+            "https://example.com/a/b/install.yaml",
+            "https://example.com/a/raw/b",
+        ] {
             assert_eq!(base(entry), None, "{entry}");
         }
     }

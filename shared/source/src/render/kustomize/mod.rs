@@ -1,7 +1,8 @@
 //! A kustomization as the arguments and files of `kustomize build`.
 //!
-//! It follows every reference that Kustomize will, copies what is local, and turns what is remote into a local copy.
-//! A reference that it misses fails in Kustomize, which has no other files and no network.
+//! It follows every reference that Kustomize will, copies what is local, and turns what is remote
+//! into a local copy. A reference that it misses fails in Kustomize, which has no other files and
+//! no network.
 
 mod address;
 mod edit;
@@ -30,19 +31,35 @@ pub(super) fn job(
         ));
     }
     if options.ignore_missing_components {
-        let is_absent = |path: &str| matches!(source.mount.paths.find(&source.folder, path), Ok(None));
-        options.components.retain(|path| address::base(path).is_some() || !is_absent(path));
+        let is_absent =
+            |path: &str| matches!(source.mount.paths.find(&source.folder, path), Ok(None));
+        options
+            .components
+            .retain(|path| address::base(path).is_some() || !is_absent(path));
     }
     let mut walk = Walk::new(&mut gatherer);
-    walk.kustomization(&source.mount, &source.folder, &|fields| edit::apply(fields, &options, &source.variables))?;
-    let mut arguments = vec!["build".into(), format!("./{}", source.mount.place(&source.folder))];
+    walk.kustomization(&source.mount, &source.folder, &|fields| {
+        edit::apply(fields, &options, &source.variables)
+    })?;
+    let mut arguments = vec![
+        "build".into(),
+        format!("./{}", source.mount.place(&source.folder)),
+    ];
     let charts = walk.charts;
-    let program = if charts.is_empty() { Program::Kustomize } else { Program::KustomizeWithHelm };
+    let program = if charts.is_empty() {
+        Program::Kustomize
+    } else {
+        Program::KustomizeWithHelm
+    };
     let apis = source.capabilities.apis(&gatherer, &options.api_versions);
     let served_apis = apis.len();
     if !charts.is_empty() {
         arguments.push("--enable-helm".into());
-        arguments.extend(source.capabilities.flags("helm-", &options.kube_version, &apis));
+        arguments.extend(
+            source
+                .capabilities
+                .flags("helm-", &options.kube_version, &apis),
+        );
     }
     // Config Sync lets a kustomization name files outside its own folder; Argo CD does not.
     if trusted {

@@ -27,12 +27,19 @@ pub(in crate::render) struct Archive {
 impl Archive {
     /// Blocks.
     pub fn unpack(name: &str, bytes: &[u8]) -> Result<Self, Problem> {
-        let broken =
-            |cause: &str| Problem::new(code::DOWNLOAD_FAILED, format!("chart {name} is no chart archive: {cause}"));
+        let broken = |cause: &str| {
+            Problem::new(
+                code::DOWNLOAD_FAILED,
+                format!("chart {name} is no chart archive: {cause}"),
+            )
+        };
         // The tar reader's errors quote what it read.
         let damaged = |_: io::Error| broken("it is not a whole .tgz file");
         let too_large = || {
-            let message = format!("chart {name} holds over {MAX_INPUT_FILES} files or {} MiB", MAX_INPUT_BYTES >> 20);
+            let message = format!(
+                "chart {name} holds over {MAX_INPUT_FILES} files or {} MiB",
+                MAX_INPUT_BYTES >> 20
+            );
             Problem::new(code::TOO_LARGE, message)
         };
         let mut archive = tar::Archive::new(GzDecoder::new(bytes).take(MAX_INPUT_BYTES as u64));
@@ -40,7 +47,10 @@ impl Archive {
         let mut total = 0;
         for (count, entry) in archive.entries().map_err(damaged)?.enumerate() {
             let mut entry = entry.map_err(damaged)?;
-            total = entry.raw_file_position().saturating_add(entry.size()).max(total);
+            total = entry
+                .raw_file_position()
+                .saturating_add(entry.size())
+                .max(total);
             if count >= MAX_INPUT_FILES || total > MAX_INPUT_BYTES as u64 {
                 return Err(too_large());
             }
@@ -49,8 +59,15 @@ impl Archive {
                 continue;
             }
             let path = String::from_utf8_lossy(&entry.path_bytes()).replace('\\', "/");
-            let parts: Vec<_> = path.split('/').filter(|part| *part != ".").skip(1).collect();
-            if !kind.is_file() || path.starts_with('/') || parts.iter().any(|part| matches!(*part, "" | "..")) {
+            let parts: Vec<_> = path
+                .split('/')
+                .filter(|part| *part != ".")
+                .skip(1)
+                .collect();
+            if !kind.is_file()
+                || path.starts_with('/')
+                || parts.iter().any(|part| matches!(*part, "" | ".."))
+            {
                 return Err(broken("it holds a link, or a path that leads out of it"));
             }
             check_size(&path, entry.size())?;
@@ -63,7 +80,10 @@ impl Archive {
         // Helm applies these rules when it packs a chart, and never to an archive.
         files.retain(|path, _| !matches!(&**path, "" | ".helmignore"));
         match files.contains_key(CHART) {
-            true => Ok(Self { files, digest: Digest::of_bytes(bytes) }),
+            true => Ok(Self {
+                files,
+                digest: Digest::of_bytes(bytes),
+            }),
             false => Err(broken("it has no Chart.yaml")),
         }
     }
@@ -72,12 +92,23 @@ impl Archive {
 impl Tree for Archive {
     fn entries(&self, folder: &str) -> Result<Option<Vec<Entry>>, Problem> {
         let prefix = join(folder, "");
-        let paths = self.files.range(prefix.clone()..).map_while(|(path, _)| path.strip_prefix(&prefix));
+        let paths = self
+            .files
+            .range(prefix.clone()..)
+            .map_while(|(path, _)| path.strip_prefix(&prefix));
         let names: BTreeMap<_, _> = paths
-            .map(|path| path.split_once('/').map_or((path, EntryKind::File), |(name, _)| (name, EntryKind::Folder)))
+            .map(|path| {
+                path.split_once('/')
+                    .map_or((path, EntryKind::File), |(name, _)| {
+                        (name, EntryKind::Folder)
+                    })
+            })
             .collect();
-        let entry =
-            |(name, kind): (&str, _)| Entry { name: name.into(), kind, version: self.version(&join(folder, name)) };
+        let entry = |(name, kind): (&str, _)| Entry {
+            name: name.into(),
+            kind,
+            version: self.version(&join(folder, name)),
+        };
         Ok((!names.is_empty()).then(|| names.into_iter().map(entry).collect()))
     }
 
@@ -98,19 +129,34 @@ mod tests {
 
     #[test]
     fn fuzzed_names_never_lead_out_of_a_chart() {
-        tandem_manifest::fuzz::text(&["db/templates/a.yaml", "./db/charts/b\\values.yaml"], |name| {
-            let mut tar = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::fast()));
-            for name in ["db/Chart.yaml", name] {
-                let mut header = tar::Header::new_gnu();
-                header.as_old_mut().name.iter_mut().zip(name.bytes()).for_each(|(slot, byte)| *slot = byte);
-                header.set_size(0);
-                header.set_cksum();
-                tar.append(&header, io::empty()).unwrap();
-            }
-            let Ok(chart) = Archive::unpack("db", &tar.into_inner().unwrap().finish().unwrap()) else { return false };
-            let mut parts = chart.files.keys().flat_map(|path| path.split('/'));
-            assert!(!parts.any(|part| matches!(part, "" | "." | "..")), "{:?}", chart.files.keys());
-            true
-        });
+        tandem_manifest::fuzz::text(
+            &["db/templates/a.yaml", "./db/charts/b\\values.yaml"],
+            |name| {
+                let mut tar = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::fast()));
+                for name in ["db/Chart.yaml", name] {
+                    let mut header = tar::Header::new_gnu();
+                    header
+                        .as_old_mut()
+                        .name
+                        .iter_mut()
+                        .zip(name.bytes())
+                        .for_each(|(slot, byte)| *slot = byte);
+                    header.set_size(0);
+                    header.set_cksum();
+                    tar.append(&header, io::empty()).unwrap();
+                }
+                let Ok(chart) = Archive::unpack("db", &tar.into_inner().unwrap().finish().unwrap())
+                else {
+                    return false;
+                };
+                let mut parts = chart.files.keys().flat_map(|path| path.split('/'));
+                assert!(
+                    !parts.any(|part| matches!(part, "" | "." | "..")),
+                    "{:?}",
+                    chart.files.keys()
+                );
+                true
+            },
+        );
     }
 }

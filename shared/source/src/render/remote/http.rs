@@ -1,4 +1,5 @@
-//! Bounded downloads. Credentials go to the origin that they are for, and nothing goes to a metadata server.
+//! Bounded downloads. Credentials go to the origin that they are for, and nothing goes to a
+//! metadata server.
 
 use std::{error::Error, net::IpAddr, sync::Arc, time::Duration};
 
@@ -37,9 +38,16 @@ impl Http {
     pub fn new(access: &Access, timeout: Duration, pause: Arc<Pause>) -> Result<Self, Problem> {
         let unusable = |cause| Problem::new(code::DOWNLOAD_FAILED, cause);
         let set = |text: &String| (!text.is_empty()).then(|| text.clone());
-        let identity = set(&access.identity).map(|pem| Identity { certificate: pem.clone(), key: pem });
-        let tls =
-            tls::config(&Tls { ca: set(&access.ca), identity, skip_verify: access.insecure }).map_err(unusable)?;
+        let identity = set(&access.identity).map(|pem| Identity {
+            certificate: pem.clone(),
+            key: pem,
+        });
+        let tls = tls::config(&Tls {
+            ca: set(&access.ca),
+            identity,
+            skip_verify: access.insecure,
+        })
+        .map_err(unusable)?;
         let mut builder = Client::builder()
             .user_agent(concat!("tandem/", env!("CARGO_PKG_VERSION")))
             .redirect(Policy::none())
@@ -47,32 +55,53 @@ impl Http {
             .connect_timeout(timeout.min(Duration::from_secs(15)))
             .tls_backend_preconfigured(tls);
         if let Some(proxy) = set(&access.proxy) {
-            builder =
-                builder.proxy(Proxy::all(proxy).map_err(|_| unusable("the repository's proxy is no URL".into()))?);
+            builder = builder.proxy(
+                Proxy::all(proxy)
+                    .map_err(|_| unusable("the repository's proxy is no URL".into()))?,
+            );
         }
-        Ok(Self { client: builder.build().map_err(|error| unusable(causes(error)))?, pause })
+        Ok(Self {
+            client: builder.build().map_err(|error| unusable(causes(error)))?,
+            pause,
+        })
     }
 
     /// The answer at the end of any redirects, whatever its status, unless that asks for a pause.
-    pub async fn get(&self, first: &Url, login: Login<'_>, accept: &str) -> Result<Response, Problem> {
+    pub async fn get(
+        &self,
+        first: &Url,
+        login: Login<'_>,
+        accept: &str,
+    ) -> Result<Response, Problem> {
         self.pause.check().map_err(|why| failed(first, why))?;
         let mut url = first.clone();
         for _ in 0..=MAX_REDIRECTS {
             if let Some(cause) = refusal(first, &url) {
-                return Err(Problem::new(code::REMOTE_REFUSED, format!("{} is not fetched: {cause}", shown(&url))));
+                return Err(Problem::new(
+                    code::REMOTE_REFUSED,
+                    format!("{} is not fetched: {cause}", shown(&url)),
+                ));
             }
             let request = self.client.get(url.clone()).header(ACCEPT, accept);
             let request = match login {
                 _ if url.origin() != first.origin() => request,
-                Login::Basic(access) if !access.username.is_empty() || !access.password.is_empty() => {
+                Login::Basic(access)
+                    if !access.username.is_empty() || !access.password.is_empty() =>
+                {
                     request.basic_auth(&access.username, Some(&access.password))
                 }
                 Login::Bearer(token) => request.bearer_auth(token),
                 _ => request,
             };
-            let answer = request.send().await.map_err(|error| failed(&url, &causes(error)))?;
+            let answer = request
+                .send()
+                .await
+                .map_err(|error| failed(&url, &causes(error)))?;
             self.pause.heed(&answer).map_err(|why| failed(first, why))?;
-            let location = answer.headers().get(LOCATION).and_then(|location| url.join(location.to_str().ok()?).ok());
+            let location = answer
+                .headers()
+                .get(LOCATION)
+                .and_then(|location| url.join(location.to_str().ok()?).ok());
             match location {
                 Some(next) if answer.status().is_redirection() => url = next,
                 _ => return Ok(answer),
@@ -88,16 +117,31 @@ pub(super) async fn body(mut answer: Response, limit: usize) -> Result<Vec<u8>, 
     match answer.status() {
         StatusCode::OK => {}
         status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => {
-            return Err(failed(&url, &format!("{status}; check the repository's credentials")));
+            return Err(failed(
+                &url,
+                &format!("{status}; check the repository's credentials"),
+            ));
         }
         status => return Err(failed(&url, &status.to_string())),
     }
-    let too_large = || Problem::new(code::TOO_LARGE, format!("{} is larger than {} MiB", shown(&url), limit >> 20));
-    if answer.content_length().is_some_and(|length| length > limit as u64) {
+    let too_large = || {
+        Problem::new(
+            code::TOO_LARGE,
+            format!("{} is larger than {} MiB", shown(&url), limit >> 20),
+        )
+    };
+    if answer
+        .content_length()
+        .is_some_and(|length| length > limit as u64)
+    {
         return Err(too_large());
     }
     let mut bytes = Vec::new();
-    while let Some(chunk) = answer.chunk().await.map_err(|error| failed(&url, &causes(error)))? {
+    while let Some(chunk) = answer
+        .chunk()
+        .await
+        .map_err(|error| failed(&url, &causes(error)))?
+    {
         bytes.extend_from_slice(&chunk);
         if bytes.len() > limit {
             return Err(too_large());
@@ -107,18 +151,28 @@ pub(super) async fn body(mut answer: Response, limit: usize) -> Result<Vec<u8>, 
 }
 
 pub(super) fn failed(url: &Url, cause: &str) -> Problem {
-    Problem::new(code::DOWNLOAD_FAILED, format!("cannot fetch {}: {cause}", shown(url)))
+    Problem::new(
+        code::DOWNLOAD_FAILED,
+        format!("cannot fetch {}: {cause}", shown(url)),
+    )
 }
 
 /// A URL without the parts that may hold a secret.
 pub(super) fn shown(url: &Url) -> String {
-    format!("{}://{}", url.scheme(), &url[url::Position::BeforeHost..url::Position::AfterPath])
+    format!(
+        "{}://{}",
+        url.scheme(),
+        &url[url::Position::BeforeHost..url::Position::AfterPath]
+    )
 }
 
 fn causes(error: reqwest::Error) -> String {
     let error = error.without_url();
     let chain = std::iter::successors(Some(&error as &dyn Error), |&error| error.source());
-    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+    chain
+        .map(ToString::to_string)
+        .collect::<Vec<_>>()
+        .join(": ")
 }
 
 fn refusal(first: &Url, url: &Url) -> Option<&'static str> {
@@ -136,7 +190,8 @@ fn is_metadata(address: IpAddr) -> bool {
     match address.to_canonical() {
         IpAddr::V4(address) => address.is_link_local() || address.octets() == [100, 100, 100, 200],
         IpAddr::V6(address) => {
-            address.is_unicast_link_local() || matches!(address.segments(), [0xfd00, 0xec2, ..] | [0xfd20, 0xce, ..])
+            address.is_unicast_link_local()
+                || matches!(address.segments(), [0xfd00, 0xec2, ..] | [0xfd20, 0xce, ..])
         }
     }
 }
@@ -163,7 +218,12 @@ mod tests {
     fn link_local_addresses_other_schemes_and_downgrades_are_refused() {
         let first = Url::parse("https://charts.example.com").unwrap();
         let refused = |url| refusal(&first, &Url::parse(url).unwrap()).is_some();
-        for url in ["https://169.254.7.7", "https://0xa9fe0707", "https://[::ffff:169.254.7.7]", "https://[fe80::7]"] {
+        for url in [
+            "https://169.254.7.7",
+            "https://0xa9fe0707",
+            "https://[::ffff:169.254.7.7]",
+            "https://[fe80::7]",
+        ] {
             assert!(refused(url), "{url}");
         }
         assert!(refused("file:///values.yaml") && refused("http://charts.example.com"));

@@ -23,7 +23,9 @@ enum Open {
 /// The short form, or `None` if the text is no index.
 pub(super) fn shorten(text: &str) -> Option<String> {
     let mut parser = Parser::new_from_str(text);
-    let (mut open, mut short, mut has_entries) = (Vec::new(), String::new(), false);
+    let mut open = Vec::new();
+    let mut short = String::new();
+    let mut has_entries = false;
     let mut fields: [String; 3] = Default::default();
     while let Some(event) = parser.next_event() {
         let scalar = match event.ok()?.0 {
@@ -41,7 +43,10 @@ pub(super) fn shorten(text: &str) -> Option<String> {
                 open.pop();
                 if let Some((chart, [])) = in_chart(&open) {
                     let line = [chart, &fields[0], &fields[1], &fields[2]];
-                    if line.iter().all(|field| field.len() < 4096 && !field.contains(['\t', '\n'])) {
+                    if line
+                        .iter()
+                        .all(|field| field.len() < 4096 && !field.contains(['\t', '\n']))
+                    {
                         short.extend([&line.join("\t"), "\n"]);
                     }
                     fields = Default::default();
@@ -56,7 +61,9 @@ pub(super) fn shorten(text: &str) -> Option<String> {
         match in_chart(&open).map(|(_, rest)| rest) {
             Some([Open::Mapping(Some(key))]) if key == "version" => fields[0] = scalar.to_string(),
             Some([Open::Mapping(Some(key))]) if key == "digest" => fields[1] = scalar.to_string(),
-            Some([Open::Mapping(Some(key)), Open::List]) if key == "urls" && fields[2].is_empty() => {
+            Some([Open::Mapping(Some(key)), Open::List])
+                if key == "urls" && fields[2].is_empty() =>
+            {
                 fields[2] = scalar.to_string();
             }
             _ => {}
@@ -75,9 +82,12 @@ pub(super) fn shorten(text: &str) -> Option<String> {
 /// The chart whose list of releases is open, and what is open inside that.
 fn in_chart(open: &[Open]) -> Option<(&str, &[Open])> {
     match open {
-        [Open::Mapping(Some(top)), Open::Mapping(Some(chart)), Open::List, rest @ ..] if top == "entries" => {
-            Some((chart, rest))
-        }
+        [
+            Open::Mapping(Some(top)),
+            Open::Mapping(Some(chart)),
+            Open::List,
+            rest @ ..,
+        ] if top == "entries" => Some((chart, rest)),
         _ => None,
     }
 }
@@ -86,7 +96,11 @@ fn in_chart(open: &[Open]) -> Option<(&str, &[Open])> {
 pub(super) fn releases<'a>(short: &'a str, chart: &'a str) -> impl Iterator<Item = Release<'a>> {
     short.lines().filter_map(move |line| {
         let mut fields = line.strip_prefix(chart)?.strip_prefix('\t')?.split('\t');
-        Some(Release { version: fields.next()?, digest: fields.next()?, url: fields.next()? })
+        Some(Release {
+            version: fields.next()?,
+            digest: fields.next()?,
+            url: fields.next()?,
+        })
     })
 }
 
@@ -110,8 +124,16 @@ entries:
 ";
         let short = shorten(index).unwrap();
         let expected = [
-            Release { version: "1.10", digest: "abc", url: "one.tgz" },
-            Release { version: "1.0.0", digest: "", url: "two.tgz" },
+            Release {
+                version: "1.10",
+                digest: "abc",
+                url: "one.tgz",
+            },
+            Release {
+                version: "1.0.0",
+                digest: "",
+                url: "two.tgz",
+            },
         ];
         assert_eq!(releases(&short, "web").collect::<Vec<_>>(), expected);
         assert_eq!(shorten("<html>Sign in</html>"), None);
@@ -120,10 +142,16 @@ entries:
 
     #[test]
     fn a_fuzzed_index_is_refused_or_stays_small() {
-        let index = "entries:\n  web:\n  - &r {version: 1.0.0, digest: ab, urls: [web.tgz], more: {a: [1]}}\n  - *r\n";
+        let index = "entries:\n  web:\n  - &r {version: 1.0.0, digest: ab, urls: [web.tgz], more: {a: \
+         [1]}}\n  - *r\n";
         tandem_manifest::fuzz::text(&[index], |text| {
-            let Some(short) = shorten(text) else { return false };
-            assert!(short.len() <= 3 * text.len() && releases(&short, "web").count() <= short.lines().count());
+            let Some(short) = shorten(text) else {
+                return false;
+            };
+            assert!(
+                short.len() <= 3 * text.len()
+                    && releases(&short, "web").count() <= short.lines().count()
+            );
             true
         });
     }

@@ -1,7 +1,7 @@
 //! Whatever a source needs from outside its tree: charts, files and other Git repositories.
 //!
-//! The caller's [`Remotes`](super::Remotes) is asked before the cache is, and a download is cached under the scope
-//! and the credentials that fetched it.
+//! The caller's [`Remotes`](super::Remotes) is asked before the cache is, and a download is cached
+//! under the scope and the credentials that fetched it.
 
 mod archive;
 mod charts;
@@ -70,15 +70,35 @@ impl Downloads {
     /// The caller judges the address as it will be used, so that `allowed/../other` gains nothing.
     fn allow<'a>(&'a self, address: &str, caller: &'a Caller) -> Result<Allowed<'a>, Problem> {
         let has_scheme = address.contains("://");
-        let url = Url::parse(&if has_scheme { address.into() } else { format!("oci://{address}") });
-        let url = url.ok().filter(|url| matches!(url.scheme(), "http" | "https" | "oci") && url.has_host());
+        let url = Url::parse(&if has_scheme {
+            address.into()
+        } else {
+            format!("oci://{address}")
+        });
+        let url = url
+            .ok()
+            .filter(|url| matches!(url.scheme(), "http" | "https" | "oci") && url.has_host());
         let url = url.filter(is_plain);
-        let url =
-            url.ok_or_else(|| invalid_option("an address must be a plain URL with https://, http:// or oci://"))?;
+        let url = url.ok_or_else(|| {
+            invalid_option("an address must be a plain URL with https://, http:// or oci://")
+        })?;
         let judged = shown(&url);
-        let judged = if address.ends_with('/') { &judged } else { judged.trim_end_matches('/') };
-        let access = caller.remotes.access(if has_scheme { judged } else { &judged["oci://".len()..] })?;
-        Ok(Allowed { downloads: self, caller, url, access })
+        let judged = if address.ends_with('/') {
+            &judged
+        } else {
+            judged.trim_end_matches('/')
+        };
+        let access = caller.remotes.access(if has_scheme {
+            judged
+        } else {
+            &judged["oci://".len()..]
+        })?;
+        Ok(Allowed {
+            downloads: self,
+            caller,
+            url,
+            access,
+        })
     }
 }
 
@@ -88,7 +108,10 @@ impl Allowed<'_> {
     }
 
     fn http(&self, access: &Access) -> Result<Http, Problem> {
-        let key = Digest::of(&(&self.caller.scope, &self.url[url::Position::BeforeHost..url::Position::AfterPort]));
+        let key = Digest::of(&(
+            &self.caller.scope,
+            &self.url[url::Position::BeforeHost..url::Position::AfterPort],
+        ));
         let pause = {
             let mut pauses = self.downloads.pauses.lock();
             pauses.retain(|_, pause| Arc::strong_count(pause) > 1 || pause.check().is_err());
@@ -98,7 +121,11 @@ impl Allowed<'_> {
     }
 
     async fn get(&self, url: &Url, log_in: bool, limit: usize) -> Result<Vec<u8>, Problem> {
-        let login = if log_in { Login::Basic(&self.access) } else { Login::None };
+        let login = if log_in {
+            Login::Basic(&self.access)
+        } else {
+            Login::None
+        };
         let mut access = self.access.clone();
         if access.is_shared && !log_in {
             access.identity.clear();
@@ -112,17 +139,27 @@ impl Allowed<'_> {
         max_age: Duration,
         fetch: impl Future<Output = Result<Vec<u8>, Problem>>,
     ) -> Result<Arc<[u8]>, Problem> {
-        let Downloads { cache, turns, timeout, .. } = self.downloads;
+        let Downloads {
+            cache,
+            turns,
+            timeout,
+            ..
+        } = self.downloads;
         let limited = async {
             let _turn = turns.take(&self.caller.scope).await;
             let late = |_| failed(&self.url, &format!("it took over {timeout:?}"));
-            tokio::time::timeout(*timeout, Box::pin(fetch)).await.map_err(late)?
+            tokio::time::timeout(*timeout, Box::pin(fetch))
+                .await
+                .map_err(late)?
         };
         cache.get(self.key(what), max_age, limited).await
     }
 }
 
-/// Whether the path hides no slash, with which a server would read another path than the one that was judged.
+/// Whether the path hides no slash, with which a server would read another path than the one that
+/// was judged.
 fn is_plain(url: &Url) -> bool {
-    !["%2f", "%5c", "\\"].iter().any(|slash| url.path().to_lowercase().contains(slash))
+    !["%2f", "%5c", "\\"]
+        .iter()
+        .any(|slash| url.path().to_lowercase().contains(slash))
 }

@@ -1,8 +1,8 @@
 //! Makes a program's complaint fit for status: short, and without the input that it quotes.
 //!
-//! The forms in which the programs dump whole documents are cut out. Then the values that the inputs hold under a
-//! secret-looking key are redacted, except where the complaint names a key or a file. Inputs are read by line, as they
-//! may be broken YAML.
+//! The forms in which the programs dump whole documents are cut out. Then the values that the
+//! inputs hold under a secret-looking key are redacted, except where the complaint names a key or a
+//! file. Inputs are read by line, as they may be broken YAML.
 
 use std::{collections::BTreeSet, ops::Range, sync::LazyLock};
 
@@ -11,7 +11,8 @@ use tandem_manifest::redact::{Redactor, Values};
 
 const MAX_CHARS: usize = 1500;
 
-/// The forms in which the programs quote their input. A dump's end cannot be told, so it takes the rest with it.
+/// The forms in which the programs quote their input. A dump's end cannot be told, so it takes the
+/// rest with it.
 const DUMPS: [&str; 6] = [
     r"(?<tag>!!\w+ )?(?:(?<name>`[\w./-]+`)|`[^`]*`)",
     r"map\[[^\]]*:.*",
@@ -23,7 +24,8 @@ const DUMPS: [&str; 6] = [
 
 static DUMP: LazyLock<Regex> = LazyLock::new(|| pattern(&format!("(?s){}", DUMPS.join("|"))));
 /// The path of a value or of a template.
-static PATH: LazyLock<Regex> = LazyLock::new(|| pattern(r"\.Values(?:\.\w+)+|[\w./-]+/templates/[\w./-]+"));
+static PATH: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"\.Values(?:\.\w+)+|[\w./-]+/templates/[\w./-]+"));
 static EXPRESSION: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?s)\{\{.*?\}\}"));
 static ASSIGNMENT: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[\w.-]+="));
 /// Everything below such a key is a Secret's content.
@@ -97,10 +99,15 @@ impl Complaint {
             Some((before, _)) => format!("{before}a generator's literal is not KEY=VALUE"),
             None => error.into(),
         };
-        Self { text: DUMP.replace_all(&error, without_dump).into(), secrets: BTreeSet::new(), keys: BTreeSet::new() }
+        Self {
+            text: DUMP.replace_all(&error, without_dump).into(),
+            secrets: BTreeSet::new(),
+            keys: BTreeSet::new(),
+        }
     }
 
-    /// Notes the secret-looking values of one input. A template's expressions are what an error has to name.
+    /// Notes the secret-looking values of one input. A template's expressions are what an error has
+    /// to name.
     pub fn learn(&mut self, input: &str) {
         let input = EXPRESSION.replace_all(input, "");
         self.learn_lines(&input);
@@ -111,9 +118,17 @@ impl Complaint {
     }
 
     fn learn_lines(&mut self, input: &str) {
-        let lines = || input.lines().filter(|line| !line.trim().is_empty() && !line.trim_start().starts_with('#'));
+        let lines = || {
+            input
+                .lines()
+                .filter(|line| !line.trim().is_empty() && !line.trim_start().starts_with('#'))
+        };
         let is_environment = lines().next().is_some_and(|line| ASSIGNMENT.is_match(line));
-        let top = if is_environment { Holds::Content } else { Holds::Settings };
+        let top = if is_environment {
+            Holds::Content
+        } else {
+            Holds::Settings
+        };
         let mut parents: Vec<(usize, Holds)> = Vec::new();
         for line in lines() {
             let item = line.trim_start_matches([' ', '\t', '-']);
@@ -122,7 +137,10 @@ impl Complaint {
             let holds = self.learn_entry(item, parents.last().map_or(top, |(_, holds)| *holds));
             parents.push((indent, holds));
             let mut enclosing = vec![holds];
-            for piece in item.split_inclusive([',', '{', '}', '[', ']']).filter(|piece| piece.len() < item.len()) {
+            for piece in item
+                .split_inclusive([',', '{', '}', '[', ']'])
+                .filter(|piece| piece.len() < item.len())
+            {
                 let entry = piece.trim_end_matches([',', '{', '}', '[', ']']);
                 let holds = self.learn_entry(entry, enclosing.last().copied().unwrap_or(holds));
                 if piece.ends_with(['{', '[']) {
@@ -142,7 +160,12 @@ impl Complaint {
         if key.bytes().all(|byte| byte.is_ascii_alphabetic()) && self.text.contains(key) {
             self.keys.insert(key.into());
         }
-        let value = value.split(" #").next().unwrap_or_default().trim().trim_matches(['"', '\'', '*']);
+        let value = value
+            .split(" #")
+            .next()
+            .unwrap_or_default()
+            .trim()
+            .trim_matches(['"', '\'', '*']);
         if holds.is_secret() && !Values::from_iter([value]).find(&self.text).is_empty() {
             self.secrets.insert(value.into());
         }
@@ -152,10 +175,24 @@ impl Complaint {
     /// The complaint as one line.
     pub fn finish(self) -> String {
         let secrets = Values::from_iter(self.secrets.difference(&self.keys));
-        let paths: Vec<_> = PATH.find_iter(&self.text).map(|path| path.range()).collect();
-        let is_in_path = |at: &Range<usize>| paths.iter().any(|path| path.start <= at.start && at.end <= path.end);
-        let text = Redactor::default().text(&secrets.hide_except(&self.text, is_in_path)).into_owned();
-        text.split_whitespace().collect::<Vec<_>>().join(" ").chars().take(MAX_CHARS).collect()
+        let paths: Vec<_> = PATH
+            .find_iter(&self.text)
+            .map(|path| path.range())
+            .collect();
+        let is_in_path = |at: &Range<usize>| {
+            paths
+                .iter()
+                .any(|path| path.start <= at.start && at.end <= path.end)
+        };
+        let text = Redactor::default()
+            .text(&secrets.hide_except(&self.text, is_in_path))
+            .into_owned();
+        text.split_whitespace()
+            .collect::<Vec<_>>()
+            .join(" ")
+            .chars()
+            .take(MAX_CHARS)
+            .collect()
     }
 }
 
@@ -182,8 +219,13 @@ mod tests {
             r#"patch: "kind: Secret\nstringData: {a: marker}""#,
         ];
         for input in inputs {
-            let said = "Warning: old\nError: bad \"marker\" (bWFya2Vy)\n for nginx\nUse --debug flag to";
-            assert_eq!(shown(said, input), "bad \"********\" (********) for nginx", "{input}");
+            let said =
+                "Warning: old\nError: bad \"marker\" (bWFya2Vy)\n for nginx\nUse --debug flag to";
+            assert_eq!(
+                shown(said, input),
+                "bad \"********\" (********) for nginx",
+                "{input}"
+            );
         }
     }
 
@@ -210,12 +252,21 @@ env:
         ] {
             assert_eq!(shown(said, input), said);
         }
-        assert_eq!(shown("cannot decode !!str `other` for postgres", input), "cannot decode !!str … for ********");
-        assert_eq!(shown("bad `a: other` in `patch`", input), "bad … in `patch`");
+        assert_eq!(
+            shown("cannot decode !!str `other` for postgres", input),
+            "cannot decode !!str … for ********"
+        );
+        assert_eq!(
+            shown("bad `a: other` in `patch`", input),
+            "bad … in `patch`"
+        );
     }
 
     #[test]
     fn a_login_in_a_url_is_hidden_under_any_key() {
-        assert_eq!(shown("bad https://ci:marker@example.com", ""), "bad https://********@example.com");
+        assert_eq!(
+            shown("bad https://ci:marker@example.com", ""),
+            "bad https://********@example.com"
+        );
     }
 }

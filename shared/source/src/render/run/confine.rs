@@ -1,7 +1,8 @@
 //! Takes away from a program everything but its own folder.
 //!
-//! Landlock and seccomp bind the thread that asks and whatever it starts. So a thread is made for each program,
-//! confines itself, starts the program and ends; the engine's other threads keep their rights.
+//! Landlock and seccomp bind the thread that asks and whatever it starts. So a thread is made for
+//! each program, confines itself, starts the program and ends; the engine's other threads keep
+//! their rights.
 
 use std::{io, path::Path, thread};
 
@@ -26,11 +27,15 @@ pub(super) fn spawn(command: &mut Command, cell: &Cell) -> io::Result<Child> {
         let thread = thread::Builder::new().spawn_scoped(scope, || {
             let _runtime = runtime.enter();
             if !confine(cell)? && cell.needs_landlock {
-                return Err(io::Error::other("helmCharts need a kernel with Landlock; use a Helm source instead"));
+                return Err(io::Error::other(
+                    "helmCharts need a kernel with Landlock; use a Helm source instead",
+                ));
             }
             command.spawn()
         })?;
-        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        thread
+            .join()
+            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })
 }
 
@@ -40,9 +45,12 @@ fn confine(cell: &Cell) -> io::Result<bool> {
     static WARNING: std::sync::Once = std::sync::Once::new();
     let hidden = hide_files(cell).map_err(io::Error::other)?;
     if !hidden {
-        WARNING.call_once(|| tracing::warn!("the kernel has no Landlock, so it cannot hide files from renderers"));
+        WARNING.call_once(|| {
+            tracing::warn!("the kernel has no Landlock, so it cannot hide files from renderers")
+        });
     }
-    deny_sockets().map_err(|error| io::Error::other(format!("it cannot be kept off the network: {error}")))?;
+    deny_sockets()
+        .map_err(|error| io::Error::other(format!("it cannot be kept off the network: {error}")))?;
     Ok(hidden)
 }
 
@@ -55,19 +63,31 @@ fn confine(_: &Cell) -> io::Result<bool> {
 #[cfg(target_os = "linux")]
 fn hide_files(cell: &Cell) -> Result<bool, landlock::RulesetError> {
     use landlock::{
-        ABI, Access, AccessFs, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetStatus, path_beneath_rules as beneath,
+        ABI, Access, AccessFs, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetStatus,
+        path_beneath_rules as beneath,
     };
     /// What a program that is linked dynamically needs, and time zones for templates.
-    const SYSTEM: [&str; 7] =
-        ["/lib", "/lib64", "/usr/lib", "/usr/lib64", "/etc/ld.so.cache", "/usr/share/zoneinfo", "/nix/store"];
+    const SYSTEM: [&str; 7] = [
+        "/lib",
+        "/lib64",
+        "/usr/lib",
+        "/usr/lib64",
+        "/etc/ld.so.cache",
+        "/usr/share/zoneinfo",
+        "/nix/store",
+    ];
 
-    let (all, read) = (AccessFs::from_all(ABI::V5), AccessFs::from_read(ABI::V5));
+    let all = AccessFs::from_all(ABI::V5);
+    let read = AccessFs::from_read(ABI::V5);
     let status = Ruleset::default()
         .handle_access(all)?
         .create()?
         .add_rules(beneath(SYSTEM, read))?
         .add_rules(beneath(&cell.programs, read))?
-        .add_rules(beneath([cell.folder, Path::new("/dev/null")], all & !AccessFs::Execute))?
+        .add_rules(beneath(
+            [cell.folder, Path::new("/dev/null")],
+            all & !AccessFs::Execute,
+        ))?
         .restrict_self()?;
     Ok(status.ruleset != RulesetStatus::NotEnforced)
 }
@@ -77,21 +97,44 @@ fn hide_files(cell: &Cell) -> Result<bool, landlock::RulesetError> {
 fn deny_sockets() -> Result<(), seccompiler::Error> {
     use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 
-    let calls = [(libc::SYS_socket, Vec::new()), (libc::SYS_io_uring_setup, Vec::new())];
+    let calls = [
+        (libc::SYS_socket, Vec::new()),
+        (libc::SYS_io_uring_setup, Vec::new()),
+    ];
     let refusal = SeccompAction::Errno(libc::EPERM as u32);
-    let filter = SeccompFilter::new(calls.into(), SeccompAction::Allow, refusal, std::env::consts::ARCH.try_into()?)?;
+    let filter = SeccompFilter::new(
+        calls.into(),
+        SeccompAction::Allow,
+        refusal,
+        std::env::consts::ARCH.try_into()?,
+    )?;
     seccompiler::apply_filter(&BpfProgram::try_from(filter)?)
 }
 
-/// Limits that the kernel keeps even if the engine dies first, and the first place in line if memory runs out.
+/// Limits that the kernel keeps even if the engine dies first, and the first place in line if
+/// memory runs out.
 #[cfg(target_os = "linux")]
 pub(super) fn limit(process: u32, cpu_seconds: u64, memory_bytes: u64) {
     use rustix::process::{Pid, Resource, Rlimit, prlimit};
 
-    let Some(pid) = Pid::from_raw(process as i32) else { return };
-    for (resource, most) in [(Resource::Cpu, cpu_seconds), (Resource::Data, memory_bytes), (Resource::Core, 0)] {
+    let Some(pid) = Pid::from_raw(process as i32) else {
+        return;
+    };
+    for (resource, most) in [
+        (Resource::Cpu, cpu_seconds),
+        (Resource::Data, memory_bytes),
+        (Resource::Core, 0),
+    ] {
         // This fails only if the process has ended, or has a lower limit already.
-        prlimit(Some(pid), resource, Rlimit { current: Some(most), maximum: Some(most) }).ok();
+        prlimit(
+            Some(pid),
+            resource,
+            Rlimit {
+                current: Some(most),
+                maximum: Some(most),
+            },
+        )
+        .ok();
     }
     std::fs::write(format!("/proc/{process}/oom_score_adj"), "1000").ok();
 }
@@ -104,9 +147,24 @@ pub(super) fn memory_bytes(process: u32) -> u64 {
     let read = |path: &Path| std::fs::read_to_string(path).unwrap_or_default();
     let folder = Path::new("/proc").join(process.to_string());
     let status = read(&folder.join("status"));
-    let own = status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.trim_end_matches("kB").trim().parse().ok());
-    let threads = std::fs::read_dir(folder.join("task")).into_iter().flatten().flatten();
-    let children: String = threads.map(|thread| read(&thread.path().join("children"))).collect();
+    let own = status.lines().find_map(|line| {
+        line.strip_prefix("RssAnon:")?
+            .trim_end_matches("kB")
+            .trim()
+            .parse()
+            .ok()
+    });
+    let threads = std::fs::read_dir(folder.join("task"))
+        .into_iter()
+        .flatten()
+        .flatten();
+    let children: String = threads
+        .map(|thread| read(&thread.path().join("children")))
+        .collect();
     own.unwrap_or(0u64) * 1024
-        + children.split(' ').filter_map(|child| child.parse().ok()).map(memory_bytes).sum::<u64>()
+        + children
+            .split(' ')
+            .filter_map(|child| child.parse().ok())
+            .map(memory_bytes)
+            .sum::<u64>()
 }

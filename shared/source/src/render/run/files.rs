@@ -1,4 +1,5 @@
-//! The files that one run of a program sees. They are all that it sees, so they also say when its result is stale.
+//! The files that one run of a program sees. They are all that it sees, so they also say when its
+//! result is stale.
 
 use std::{collections::BTreeMap, fs, path::Path, sync::Arc};
 
@@ -57,22 +58,40 @@ impl Files {
             _ if self.files.contains_key(&at) => Ok(()),
             None => self.put(at, checked(&file.path, paths.tree.read(&file.path)?)?),
             Some(version) => {
-                self.files.insert(at, Content::Stored { tree: paths.tree.clone(), path: file.path, version });
+                self.files.insert(
+                    at,
+                    Content::Stored {
+                        tree: paths.tree.clone(),
+                        path: file.path,
+                        version,
+                    },
+                );
                 self.visit()
             }
         }
     }
 
     /// Adds everything below a tree's folder.
-    pub fn copy_folder(&mut self, at: &str, paths: &Paths, folder: &str, bad_links: BadLinks) -> Result<(), Problem> {
+    pub fn copy_folder(
+        &mut self,
+        at: &str,
+        paths: &Paths,
+        folder: &str,
+        bad_links: BadLinks,
+    ) -> Result<(), Problem> {
         if at.matches('/').count() > MAX_DEPTH {
-            let message = format!("folders are nested more than {MAX_DEPTH} deep, or a symbolic link forms a loop");
+            let message = format!(
+                "folders are nested more than {MAX_DEPTH} deep, or a symbolic link forms a loop"
+            );
             return Err(Problem::new(code::TOO_LARGE, message).at(origin(folder)));
         }
         for entry in paths.entries(folder)?.iter() {
             self.visit()?;
             let path = join(folder, &entry.name);
-            let place = match paths.find(folder, &entry.name).and_then(|place| place.ok_or_else(|| dangling(&path))) {
+            let place = match paths
+                .find(folder, &entry.name)
+                .and_then(|place| place.ok_or_else(|| dangling(&path)))
+            {
                 Ok(place) => place,
                 Err(_) if bad_links == BadLinks::Skip && entry.kind == EntryKind::Link => continue,
                 Err(problem) => return Err(problem),
@@ -89,7 +108,11 @@ impl Files {
     fn visit(&mut self) -> Result<(), Problem> {
         self.visited += 1;
         let fits = self.files.len() <= MAX_INPUT_FILES && self.held_bytes <= MAX_INPUT_BYTES;
-        if fits && self.visited <= 10 * MAX_INPUT_FILES { Ok(()) } else { Err(too_large()) }
+        if fits && self.visited <= 10 * MAX_INPUT_FILES {
+            Ok(())
+        } else {
+            Err(too_large())
+        }
     }
 
     /// Covers every path and its content.
@@ -108,7 +131,9 @@ impl Files {
     /// Each file's path and content. Blocks.
     pub fn contents(&self) -> impl Iterator<Item = Result<(&str, Arc<[u8]>), Problem>> {
         self.files.iter().map(|(at, content)| match content {
-            Content::Stored { tree, path, .. } => Ok((&**at, checked(path, tree.read(path)?)?.into())),
+            Content::Stored { tree, path, .. } => {
+                Ok((&**at, checked(path, tree.read(path)?)?.into()))
+            }
             Content::Held(bytes) => Ok((&**at, bytes.clone())),
         })
     }
@@ -127,21 +152,28 @@ impl Files {
             if written > MAX_INPUT_BYTES {
                 return Err(too_large());
             }
-            let refuse = |cause: String| Problem::new(code::RENDER_FAILED, format!("cannot write {at}: {cause}"));
+            let refuse = |cause: String| {
+                Problem::new(code::RENDER_FAILED, format!("cannot write {at}: {cause}"))
+            };
             if at.split('/').any(|part| matches!(part, "" | "." | "..")) {
                 return Err(refuse("the path is not plain".into()));
             }
             let path = top.join(at);
             let created = path.parent().map_or(Ok(()), fs::create_dir_all);
-            created.and_then(|()| fs::write(&path, bytes)).map_err(|error| refuse(error.to_string()))?;
+            created
+                .and_then(|()| fs::write(&path, bytes))
+                .map_err(|error| refuse(error.to_string()))?;
         }
         Ok(())
     }
 }
 
-/// The programs would read an LFS pointer as a value, and report a merge conflict as bad indentation.
+/// The programs would read an LFS pointer as a value, and report a merge conflict as bad
+/// indentation.
 fn checked(path: &str, bytes: Vec<u8>) -> Result<Vec<u8>, Problem> {
-    if [".yaml", ".yml", ".json", ".tpl", ".env", ".tgz"].iter().any(|extension| path.ends_with(extension))
+    if [".yaml", ".yml", ".json", ".tpl", ".env", ".tgz"]
+        .iter()
+        .any(|extension| path.ends_with(extension))
         && let Ok(text) = str::from_utf8(&bytes)
     {
         refuse_git_leftovers(path, text)?;
@@ -150,6 +182,9 @@ fn checked(path: &str, bytes: Vec<u8>) -> Result<Vec<u8>, Problem> {
 }
 
 fn too_large() -> Problem {
-    let message = format!("the source has over {MAX_INPUT_FILES} files or {} MiB; split it", MAX_INPUT_BYTES >> 20);
+    let message = format!(
+        "the source has over {MAX_INPUT_FILES} files or {} MiB; split it",
+        MAX_INPUT_BYTES >> 20
+    );
     Problem::new(code::TOO_LARGE, message)
 }

@@ -47,19 +47,37 @@ pub(super) async fn run(
     settings: &Settings,
 ) -> Result<Vec<u8>, Failure> {
     let mut command = Command::new(program);
-    command.args(arguments).current_dir(cell.folder).process_group(0);
-    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    command.env_clear().env("HOME", cell.folder).env("TMPDIR", cell.folder).env("PATH", "");
+    command
+        .args(arguments)
+        .current_dir(cell.folder)
+        .process_group(0);
+    command
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
+    command
+        .env_clear()
+        .env("HOME", cell.folder)
+        .env("TMPDIR", cell.folder)
+        .env("PATH", "");
     // A kustomization chooses Helm's home, where Helm would otherwise look for plugins.
     command.env("HELM_PLUGINS", "/dev/null");
-    command.env("GOMAXPROCS", "2").env("GOMEMLIMIT", (settings.memory_bytes / 4 * 3).to_string());
+    command
+        .env("GOMAXPROCS", "2")
+        .env("GOMEMLIMIT", (settings.memory_bytes / 4 * 3).to_string());
     let mut child = confine::spawn(&mut command, cell).map_err(Failure::Start)?;
-    let (Some(id), Some(stdout), Some(stderr)) = (child.id(), child.stdout.take(), child.stderr.take()) else {
+    let (Some(id), Some(stdout), Some(stderr)) =
+        (child.id(), child.stdout.take(), child.stderr.take())
+    else {
         return Err(Failure::Start(io::ErrorKind::BrokenPipe.into()));
     };
     let mut group = Group(Pid::from_raw(id as i32));
     // Go reserves far more than it uses, so these only back up the checks below.
-    confine::limit(id, 4 * settings.timeout.as_secs() + 4, settings.memory_bytes.saturating_mul(2) + (1 << 30));
+    confine::limit(
+        id,
+        4 * settings.timeout.as_secs() + 4,
+        settings.memory_bytes.saturating_mul(2) + (1 << 30),
+    );
     let finished = async {
         let (output, said) = tokio::try_join!(output(stdout), complaint(stderr))?;
         let status = child.wait().await.map_err(Failure::Start)?;
@@ -86,14 +104,28 @@ pub(super) async fn run(
 
 async fn output(stream: impl AsyncRead + Unpin) -> Result<Vec<u8>, Failure> {
     let mut bytes = Vec::new();
-    stream.take(MAX_OUTPUT_BYTES as u64 + 1).read_to_end(&mut bytes).await.map_err(Failure::Start)?;
-    if bytes.len() > MAX_OUTPUT_BYTES { Err(Failure::Output) } else { Ok(bytes) }
+    stream
+        .take(MAX_OUTPUT_BYTES as u64 + 1)
+        .read_to_end(&mut bytes)
+        .await
+        .map_err(Failure::Start)?;
+    if bytes.len() > MAX_OUTPUT_BYTES {
+        Err(Failure::Output)
+    } else {
+        Ok(bytes)
+    }
 }
 
 /// The start of the stream. The rest is drained, so that the program never blocks on it.
 async fn complaint(mut stream: impl AsyncRead + Unpin) -> Result<String, Failure> {
     let mut bytes = Vec::new();
-    (&mut stream).take(MAX_ERROR_BYTES).read_to_end(&mut bytes).await.map_err(Failure::Start)?;
-    tokio::io::copy(&mut stream, &mut tokio::io::sink()).await.map_err(Failure::Start)?;
+    (&mut stream)
+        .take(MAX_ERROR_BYTES)
+        .read_to_end(&mut bytes)
+        .await
+        .map_err(Failure::Start)?;
+    tokio::io::copy(&mut stream, &mut tokio::io::sink())
+        .await
+        .map_err(Failure::Start)?;
     Ok(String::from_utf8_lossy(&bytes).into())
 }

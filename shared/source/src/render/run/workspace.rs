@@ -24,19 +24,40 @@ pub(super) struct Workspace {
 
 impl Workspace {
     /// The folder's name cannot be guessed, which keeps runs apart even with no Landlock. Blocks.
-    pub fn lay_out(job: Arc<Job>, scratch: &Path, has_cluster: bool, comparison: bool) -> Result<Self, Problem> {
+    pub fn lay_out(
+        job: Arc<Job>,
+        scratch: &Path,
+        has_cluster: bool,
+        comparison: bool,
+    ) -> Result<Self, Problem> {
         let mut builder = tempfile::Builder::new();
-        builder.prefix("render-").rand_bytes(24).permissions(fs::Permissions::from_mode(0o700));
-        let created = fs::create_dir_all(scratch).and_then(|()| builder.tempdir_in(scratch.canonicalize()?));
+        builder
+            .prefix("render-")
+            .rand_bytes(24)
+            .permissions(fs::Permissions::from_mode(0o700));
+        let created =
+            fs::create_dir_all(scratch).and_then(|()| builder.tempdir_in(scratch.canonicalize()?));
         let folder = created.map_err(|error| {
-            Problem::new(code::RENDERER_UNAVAILABLE, format!("cannot make a folder in {}: {error}", scratch.display()))
+            Problem::new(
+                code::RENDERER_UNAVAILABLE,
+                format!("cannot make a folder in {}: {error}", scratch.display()),
+            )
         })?;
-        let templates = if job.charts.is_empty() { None } else { Some(Templates::of(&job, has_cluster, comparison)?) };
-        job.files.write(folder.path(), |path, bytes| match &templates {
-            Some(templates) => templates.rewrite(path, bytes),
-            None => Ok(bytes),
-        })?;
-        Ok(Self { job, templates, folder })
+        let templates = if job.charts.is_empty() {
+            None
+        } else {
+            Some(Templates::of(&job, has_cluster, comparison)?)
+        };
+        job.files
+            .write(folder.path(), |path, bytes| match &templates {
+                Some(templates) => templates.rewrite(path, bytes),
+                None => Ok(bytes),
+            })?;
+        Ok(Self {
+            job,
+            templates,
+            folder,
+        })
     }
 
     pub fn path(&self) -> &Path {
@@ -49,17 +70,31 @@ impl Workspace {
 
     /// Puts the answers where the next run's charts find them.
     pub async fn record(&self, answers: &Answers) -> Result<(), Problem> {
-        let Some(templates) = self.templates.as_ref().filter(|templates| !templates.are_untouched()) else {
+        let Some(templates) = self
+            .templates
+            .as_ref()
+            .filter(|templates| !templates.are_untouched())
+        else {
             return Ok(());
         };
         let helper = templates.helper(answers)?;
-        let files: Vec<_> = self.job.charts.iter().map(|chart| self.path().join(join(chart, HELPER_FILE))).collect();
+        let files: Vec<_> = self
+            .job
+            .charts
+            .iter()
+            .map(|chart| self.path().join(join(chart, HELPER_FILE)))
+            .collect();
         let write = move |file: &Path| {
             file.parent().map_or(Ok(()), fs::create_dir_all)?;
             fs::write(file, &helper)
         };
         blocking(move || files.iter().try_for_each(|file| write(file)))
             .await
-            .map_err(|error| Problem::new(code::RENDER_FAILED, format!("cannot write {HELPER_FILE}: {error}")))
+            .map_err(|error| {
+                Problem::new(
+                    code::RENDER_FAILED,
+                    format!("cannot write {HELPER_FILE}: {error}"),
+                )
+            })
     }
 }

@@ -1,7 +1,7 @@
 //! How a rewritten chart and the engine talk, with no socket between them.
 //!
-//! A helper template holds the answers so far. One that it lacks makes Helm fail with the question, which the engine
-//! answers before it runs Helm again.
+//! A helper template holds the answers so far. One that it lacks makes Helm fail with the question,
+//! which the engine answers before it runs Helm again.
 
 use std::{collections::BTreeMap, fmt::Write};
 
@@ -46,9 +46,18 @@ impl Question {
         if template == TPL {
             return Some(Self::Tpl(argument));
         }
-        let arguments: Vec<_> = str::from_utf8(&argument).ok()?.split('\n').map(String::from).collect();
+        let arguments: Vec<_> = str::from_utf8(&argument)
+            .ok()?
+            .split('\n')
+            .map(String::from)
+            .collect();
         let [api_version, kind, namespace, name] = arguments.try_into().ok()?;
-        Some(Self::Lookup(Query { api_version, kind, namespace, name }))
+        Some(Self::Lookup(Query {
+            api_version,
+            kind,
+            namespace,
+            name,
+        }))
     }
 }
 
@@ -62,7 +71,12 @@ pub struct Answers {
 impl Answers {
     /// Tells whether the question is new.
     pub fn add_lookup(&mut self, query: &Query, found: &Found) -> bool {
-        let Query { api_version, kind, namespace, name } = query;
+        let Query {
+            api_version,
+            kind,
+            namespace,
+            name,
+        } = query;
         let answer = match found {
             Found::Nothing => json!({}),
             Found::Object(object) => object.0.clone(),
@@ -71,13 +85,21 @@ impl Answers {
             }
         };
         let document = toml_fields(&answer).join("\n");
-        let question = BASE64_STANDARD.encode(format!("{api_version}\n{kind}\n{namespace}\n{name}"));
-        self.lookups.insert(question, BASE64_STANDARD.encode(document)).is_none()
+        let question =
+            BASE64_STANDARD.encode(format!("{api_version}\n{kind}\n{namespace}\n{name}"));
+        self.lookups
+            .insert(question, BASE64_STANDARD.encode(document))
+            .is_none()
     }
 
     /// Tells whether the question is new.
     pub(super) fn add_text(&mut self, text: &[u8], rewrites: Rewrites) -> bool {
-        self.texts.insert(BASE64_STANDARD.encode(text), BASE64_STANDARD.encode(rewrites.apply(text))).is_none()
+        self.texts
+            .insert(
+                BASE64_STANDARD.encode(text),
+                BASE64_STANDARD.encode(rewrites.apply(text)),
+            )
+            .is_none()
     }
 
     /// The file that defines the templates which rewritten calls include.
@@ -85,11 +107,18 @@ impl Answers {
         let words = [
             (rewrites.lookup, r"\blookup\s"),
             (rewrites.api_versions.is_some(), "APIVersions"),
-            (rewrites.comparison, r"\b(now|bcrypt|htpasswd|randAscii|randBytes)\b"),
+            (
+                rewrites.comparison,
+                r"\b(now|bcrypt|htpasswd|randAscii|randBytes)\b",
+            ),
             (rewrites.sorted_keys, r"\bkeys[\s|)}]"),
             (true, r"\btpl\s"),
         ];
-        let words: Vec<_> = words.iter().filter(|(is_rewritten, _)| *is_rewritten).map(|(_, word)| *word).collect();
+        let words: Vec<_> = words
+            .iter()
+            .filter(|(is_rewritten, _)| *is_rewritten)
+            .map(|(_, word)| *word)
+            .collect();
         let helper = HELPER
             .replace("LOOKUP", LOOKUP)
             .replace("TPL", TPL)
@@ -98,7 +127,8 @@ impl Answers {
             .replace("<texts>", &choice(TPL, &self.texts));
         if self.lookups.len() + self.texts.len() > MAX_LOOKUPS || helper.len() > MAX_HELPER_BYTES {
             let message = format!(
-                "the chart makes over {MAX_LOOKUPS} different lookups, or they find over 3 MiB; look up fewer objects"
+                "the chart makes over {MAX_LOOKUPS} different lookups, or they find over 3 MiB; \
+                 look up fewer objects"
             );
             return Err(Problem::new(code::RENDER_LIMIT, message));
         }
@@ -110,21 +140,38 @@ impl Answers {
 fn choice(template: &str, answers: &BTreeMap<String, String>) -> String {
     let mut code = String::from("{{ if false }}");
     for (question, answer) in answers {
-        write!(code, "{{{{ else if eq $key \"{question}\" }}}}{{{{ b64dec \"{answer}\" }}}}").ok();
+        write!(
+            code,
+            "{{{{ else if eq $key \"{question}\" }}}}{{{{ b64dec \"{answer}\" }}}}"
+        )
+        .ok();
     }
-    code + &format!("{{{{ else }}}}{{{{ fail (printf \"%s<{template} %s>\" \"{QUESTION}\" $key) }}}}{{{{ end }}}}")
+    code + &format!(
+        "{{{{ else }}}}{{{{ fail (printf \"%s<{template} %s>\" \"{QUESTION}\" $key) }}}}{{{{ end \
+         }}}}"
+    )
 }
 
-/// A mapping's fields as TOML, which has no null. A template reads a missing field as it reads a null.
+/// A mapping's fields as TOML, which has no null. A template reads a missing field as it reads a
+/// null.
 fn toml_fields(mapping: &Value) -> Vec<String> {
-    let fields = mapping.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
-    fields.map(|(key, value)| format!("{} = {}", toml(&key.as_str().into()), toml(value))).collect()
+    let fields = mapping
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(_, value)| !value.is_null());
+    fields
+        .map(|(key, value)| format!("{} = {}", toml(&key.as_str().into()), toml(value)))
+        .collect()
 }
 
 fn toml(value: &Value) -> String {
     match value {
         Value::Object(_) | Value::Null => format!("{{{}}}", toml_fields(value).join(", ")),
-        Value::Array(items) => format!("[{}]", items.iter().map(toml).collect::<Vec<_>>().join(", ")),
+        Value::Array(items) => format!(
+            "[{}]",
+            items.iter().map(toml).collect::<Vec<_>>().join(", ")
+        ),
         // JSON's strings are TOML's, but for this one character.
         scalar => scalar.to_string().replace('\u{7f}', "\\u007f"),
     }

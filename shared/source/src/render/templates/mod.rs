@@ -1,7 +1,7 @@
 //! Gives a chart what `helm template` cannot: `lookup`, and only the APIs that its cluster serves.
 //!
-//! Helm has no network. So the copies of the templates in a run's folder are rewritten, also inside packed subcharts,
-//! and the engine answers their questions between runs.
+//! Helm has no network. So the copies of the templates in a run's folder are rewritten, also inside
+//! packed subcharts, and the engine answers their questions between runs.
 
 mod answers;
 mod rewrite;
@@ -82,13 +82,24 @@ impl Templates {
         for file in job.files.contents() {
             let (path, bytes) = file?;
             digests.push(Digest::of(&(path, Digest::of_bytes(&bytes))));
-            scan(role(path, &chart_folders), &bytes, 0, &mut budget, &mut found)?;
+            scan(
+                role(path, &chart_folders),
+                &bytes,
+                0,
+                &mut budget,
+                &mut found,
+            )?;
         }
         let is_capability = |argument: &str| {
             let flag = argument.split('=').next().unwrap_or_default();
             flag.ends_with("-api-versions") || flag.ends_with("-kube-version")
         };
-        for argument in job.steps.iter().flatten().filter(|argument| !is_capability(argument)) {
+        for argument in job
+            .steps
+            .iter()
+            .flatten()
+            .filter(|argument| !is_capability(argument))
+        {
             digests.push(Digest::of(argument));
             found.extend(WORDS.matches(argument.as_bytes()));
         }
@@ -106,7 +117,11 @@ impl Templates {
             comparison: comparison && has(Word::RewrittenForComparison),
             sorted_keys: has(Word::Keys),
         };
-        Ok(Self { charts, rewrites, chart_folders: chart_folders.into() })
+        Ok(Self {
+            charts,
+            rewrites,
+            chart_folders: chart_folders.into(),
+        })
     }
 
     /// Whether the charts run as they are written.
@@ -119,7 +134,9 @@ impl Templates {
         if self.are_untouched() {
             return Ok(bytes);
         }
-        Ok(self.rewrite_as(role(path, &self.chart_folders), &bytes)?.map_or(bytes, Arc::from))
+        Ok(self
+            .rewrite_as(role(path, &self.chart_folders), &bytes)?
+            .map_or(bytes, Arc::from))
     }
 
     /// The archives have passed [`scan`], which bounds their depth and size.
@@ -161,16 +178,23 @@ enum Role {
 
 fn chart_folders<'a>(paths: impl Iterator<Item = &'a str>) -> BTreeSet<String> {
     let files = paths.filter_map(|path| path.rsplit_once('/'));
-    files.filter(|(_, name)| *name == CHART).map(|(folder, _)| folder.into()).collect()
+    files
+        .filter(|(_, name)| *name == CHART)
+        .map(|(folder, _)| folder.into())
+        .collect()
 }
 
 fn role(path: &str, chart_folders: &BTreeSet<String>) -> Role {
-    let splits = path.match_indices('/').map(|(offset, _)| (&path[..offset], &path[offset + 1..]));
+    let splits = path
+        .match_indices('/')
+        .map(|(offset, _)| (&path[..offset], &path[offset + 1..]));
     for (_, inner) in splits.filter(|(folder, _)| chart_folders.contains(*folder)) {
         match inner.split_once('/') {
             Some(("templates", _)) => return Role::Template,
             Some(("charts", name))
-                if name.ends_with(".tgz") && !name.contains('/') && !name.starts_with(['.', '_']) =>
+                if name.ends_with(".tgz")
+                    && !name.contains('/')
+                    && !name.starts_with(['.', '_']) =>
             {
                 return Role::Archive;
             }
@@ -192,9 +216,14 @@ fn scan(
         return Ok(());
     }
     if depth >= MAX_ARCHIVE_DEPTH {
-        return Err(Problem::new(code::TOO_LARGE, format!("packed subcharts are over {MAX_ARCHIVE_DEPTH} deep")));
+        return Err(Problem::new(
+            code::TOO_LARGE,
+            format!("packed subcharts are over {MAX_ARCHIVE_DEPTH} deep"),
+        ));
     }
-    unpack(bytes, budget)?.iter().try_for_each(|file| scan(file.role, &file.bytes, depth + 1, budget, found))
+    unpack(bytes, budget)?
+        .iter()
+        .try_for_each(|file| scan(file.role, &file.bytes, depth + 1, budget, found))
 }
 
 struct Packed {
@@ -206,25 +235,47 @@ struct Packed {
 /// Takes the unpacked size from `budget`.
 fn unpack(archive: &[u8], budget: &mut usize) -> Result<Vec<Packed>, Problem> {
     let mut tar = Vec::new();
-    GzDecoder::new(archive).take(*budget as u64 + 1).read_to_end(&mut tar).map_err(damaged)?;
+    GzDecoder::new(archive)
+        .take(*budget as u64 + 1)
+        .read_to_end(&mut tar)
+        .map_err(damaged)?;
     *budget = budget.checked_sub(tar.len()).ok_or_else(|| {
-        Problem::new(code::TOO_LARGE, format!("the packed subcharts hold over {} MiB", MAX_INPUT_BYTES >> 20))
+        Problem::new(
+            code::TOO_LARGE,
+            format!(
+                "the packed subcharts hold over {} MiB",
+                MAX_INPUT_BYTES >> 20
+            ),
+        )
     })?;
     let mut files = Vec::new();
-    for entry in tar::Archive::new(tar.as_slice()).entries().map_err(damaged)? {
+    for entry in tar::Archive::new(tar.as_slice())
+        .entries()
+        .map_err(damaged)?
+    {
         let mut entry = entry.map_err(damaged)?;
         if !entry.header().entry_type().is_file() {
             continue;
         }
         // Helm drops the top folder, whatever its name.
         let path = String::from_utf8_lossy(&entry.path_bytes()).replace('\\', "/");
-        let parts: Vec<_> = path.split('/').skip(1).filter(|part| !matches!(*part, "" | ".")).collect();
-        let mut file = Packed { path: join("chart", &parts.join("/")), role: Role::Other, bytes: Vec::new() };
+        let parts: Vec<_> = path
+            .split('/')
+            .skip(1)
+            .filter(|part| !matches!(*part, "" | "."))
+            .collect();
+        let mut file = Packed {
+            path: join("chart", &parts.join("/")),
+            role: Role::Other,
+            bytes: Vec::new(),
+        };
         entry.read_to_end(&mut file.bytes).map_err(damaged)?;
         files.push(file);
     }
     let folders = chart_folders(files.iter().map(|file| file.path.as_str()));
-    files.iter_mut().for_each(|file| file.role = role(&file.path, &folders));
+    files
+        .iter_mut()
+        .for_each(|file| file.role = role(&file.path, &folders));
     Ok(files)
 }
 
@@ -241,5 +292,8 @@ fn pack(files: &[Packed]) -> io::Result<Vec<u8>> {
 
 /// The tar reader's errors quote what it read.
 fn damaged(_: io::Error) -> Problem {
-    Problem::new(code::RENDER_FAILED, "a .tgz file in a chart's charts folder is no chart archive; pack it again")
+    Problem::new(
+        code::RENDER_FAILED,
+        "a .tgz file in a chart's charts folder is no chart archive; pack it again",
+    )
 }

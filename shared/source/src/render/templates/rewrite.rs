@@ -1,10 +1,12 @@
-//! Rewrites the actions of a Go template. Text, comments, string literals and line numbers stay as they are.
+//! Rewrites the actions of a Go template. Text, comments, string literals and line numbers stay as
+//! they are.
 
 /// The template that answers a `lookup`, given its arguments as a list.
 pub(super) const LOOKUP: &str = "tandem.lookup";
 /// The template that rewrites the text which a chart gives to `tpl`.
 pub(super) const TPL: &str = "tandem.tpl";
-/// The API that Helm is given just before those that a chart is to see. A chart in `helmCharts` with its own `apiVersions` lacks it.
+/// The API that Helm is given just before those that a chart is to see. A chart in `helmCharts`
+/// with its own `apiVersions` lacks it.
 pub const SERVED: &str = "tandem.gitops/served";
 
 /// Every field of a date and of a time of day differs after this long.
@@ -16,18 +18,23 @@ const MAX_DEPTH: usize = 100;
 pub(super) struct Rewrites {
     /// `lookup` reads the answers that the engine has recorded.
     pub lookup: bool,
-    /// `.Capabilities.APIVersions` has only the so many entries after [`SERVED`]. Helm's built-in list is before it.
+    /// `.Capabilities.APIVersions` has only the so many entries after [`SERVED`]. Helm's built-in
+    /// list is before it.
     pub api_versions: Option<usize>,
     /// As [`Caller::comparison`](crate::render::Caller::comparison) says.
     pub comparison: bool,
-    /// `keys` gives its result in order. Helm's order is random, which would make it look generated.
+    /// `keys` gives its result in order. Helm's order is random, which would make it look
+    /// generated.
     pub sorted_keys: bool,
 }
 
 impl Rewrites {
     /// An action that cannot be parsed is left for Helm to report.
     pub fn apply(self, template: &[u8]) -> Vec<u8> {
-        let mut parser = Parser { rewrites: self, rest: template };
+        let mut parser = Parser {
+            rewrites: self,
+            rest: template,
+        };
         let mut output = Vec::with_capacity(template.len());
         while let Some(start) = find(parser.rest, b"{{") {
             output.extend(parser.take(start + 2));
@@ -59,7 +66,11 @@ impl<'a> Parser<'a> {
 
     /// Reads from after `{{` to before `}}`.
     fn action(&mut self) -> Option<Vec<u8>> {
-        let trimmed = self.rest.strip_prefix(b"-").unwrap_or(self.rest).trim_ascii_start();
+        let trimmed = self
+            .rest
+            .strip_prefix(b"-")
+            .unwrap_or(self.rest)
+            .trim_ascii_start();
         if trimmed.starts_with(b"/*") {
             return Some(self.take(find(self.rest, b"*/")?).to_vec());
         }
@@ -74,7 +85,8 @@ impl<'a> Parser<'a> {
         let mut after_tpl = false;
         loop {
             let next = *self.rest.first()?;
-            let ends = next == b')' || self.rest.starts_with(b"}}") || self.rest.starts_with(b"-}}");
+            let ends =
+                next == b')' || self.rest.starts_with(b"}}") || self.rest.starts_with(b"-}}");
             if let Some(filter) = filter.take_if(|_| ends || next == b'|') {
                 output.extend(format!(" | {filter} ").bytes());
             }
@@ -113,12 +125,20 @@ impl<'a> Parser<'a> {
                 self.take(1);
                 let inner = self.pipeline(depth + 1)?;
                 self.rest = self.rest.strip_prefix(b")")?;
-                let fields = if self.rest.starts_with(b".") { self.word()? } else { &[] };
+                let fields = if self.rest.starts_with(b".") {
+                    self.word()?
+                } else {
+                    &[]
+                };
                 [b"(", inner.as_slice(), b")", fields].concat()
             }
             _ => {
                 let word = self.word()?;
-                if self.rewrites.comparison { for_comparison(word) } else { word.to_vec() }
+                if self.rewrites.comparison {
+                    for_comparison(word)
+                } else {
+                    word.to_vec()
+                }
             }
         };
         match self.rewrites.api_versions {
@@ -128,7 +148,10 @@ impl<'a> Parser<'a> {
     }
 
     fn word(&mut self) -> Option<&'a [u8]> {
-        let length = self.rest.iter().position(|byte| byte.is_ascii_whitespace() || b"()|,:=\"'`}".contains(byte))?;
+        let length = self
+            .rest
+            .iter()
+            .position(|byte| byte.is_ascii_whitespace() || b"()|,:=\"'`}".contains(byte))?;
         (length > 0).then(|| self.take(length))
     }
 
@@ -156,17 +179,24 @@ fn for_comparison(word: &[u8]) -> Vec<u8> {
     }
 }
 
-/// A slice of Helm's list keeps its type, and so its method `Has`. A chart's own field of that name is left alone.
+/// A slice of Helm's list keeps its type, and so its method `Has`. A chart's own field of that name
+/// is left alone.
 fn only_served(operand: Vec<u8>, count: usize) -> Vec<u8> {
     const FIELD: &str = ".APIVersions";
-    let Ok(text) = str::from_utf8(&operand) else { return operand };
+    let Ok(text) = str::from_utf8(&operand) else {
+        return operand;
+    };
     let list = text.strip_suffix(".Has").unwrap_or(text);
-    if list.strip_suffix(FIELD).is_none_or(|parent| parent.contains(FIELD)) {
+    if list
+        .strip_suffix(FIELD)
+        .is_none_or(|parent| parent.contains(FIELD))
+    {
         return operand;
     }
     let method = &text[list.len()..];
     let is_helms = format!("(typeOf {list} | hasSuffix \".VersionSet\") (has \"{SERVED}\" {list})");
-    format!("(or (and {is_helms} (slice {list} (sub (len {list}) {count}))) {list}){method}").into_bytes()
+    format!("(or (and {is_helms} (slice {list} (sub (len {list}) {count}))) {list}){method}")
+        .into_bytes()
 }
 
 fn find(text: &[u8], part: &[u8; 2]) -> Option<usize> {
@@ -177,25 +207,58 @@ fn find(text: &[u8], part: &[u8; 2]) -> Option<usize> {
 mod tests {
     use super::*;
 
-    const ALL: Rewrites = Rewrites { lookup: true, api_versions: Some(2), comparison: true, sorted_keys: true };
+    const ALL: Rewrites = Rewrites {
+        lookup: true,
+        api_versions: Some(2),
+        comparison: true,
+        sorted_keys: true,
+    };
 
     fn rewritten(template: &str) -> String {
         let text = String::from_utf8(ALL.apply(template.as_bytes())).unwrap();
-        text.replace(" | include \"tandem.lookup\" | fromToml ", " ANSWER ").replace("include \"tandem.tpl\"", "TPL")
+        text.replace(" | include \"tandem.lookup\" | fromToml ", " ANSWER ")
+            .replace("include \"tandem.tpl\"", "TPL")
     }
 
     #[test]
     fn calls_are_rewritten_wherever_a_pipeline_may_have_them() {
         for (template, expected) in [
-            (r#"{{lookup "v1" "A" .n "}}"}}"#, r#"{{list "v1" "A" .n "}}" ANSWER }}"#),
-            ("{{- $a:=lookup a b c d -}}", "{{- $a:=list a b c d  ANSWER -}}"),
-            ("{{ if (lookup a b (f (g c)) d).data }}", "{{ if (list a b (f (g c)) d ANSWER ).data }}"),
-            ("{{ d | lookup a\nb c| toJson }}", "{{ d | list a\nb c ANSWER | toJson }}"),
-            ("{{ tpl (f .a).b $ }}{{ . | tpl .c }}", "{{ tpl (TPL (f .a).b) $ }}{{ . | tpl (TPL .c) }}"),
-            ("{{ keys .a .b | join .keys }}", "{{ keys .a .b  | sortAlpha | join .keys }}"),
-            ("{{ now.Unix }}", r#"{{ (now | dateModify "+9601h1m1s").Unix }}"#),
-            ("{{ randBytes 8 | f (randAscii 8) }}", "{{ randAlphaNum 8  | b64enc | f (randAlphaNum 8) }}"),
-            ("{{ htpasswd a (bcrypt b) }}", r#"{{ printf "%s:%s" a (print b) }}"#),
+            (
+                r#"{{lookup "v1" "A" .n "}}"}}"#,
+                r#"{{list "v1" "A" .n "}}" ANSWER }}"#,
+            ),
+            (
+                "{{- $a:=lookup a b c d -}}",
+                "{{- $a:=list a b c d  ANSWER -}}",
+            ),
+            (
+                "{{ if (lookup a b (f (g c)) d).data }}",
+                "{{ if (list a b (f (g c)) d ANSWER ).data }}",
+            ),
+            (
+                "{{ d | lookup a\nb c| toJson }}",
+                "{{ d | list a\nb c ANSWER | toJson }}",
+            ),
+            (
+                "{{ tpl (f .a).b $ }}{{ . | tpl .c }}",
+                "{{ tpl (TPL (f .a).b) $ }}{{ . | tpl (TPL .c) }}",
+            ),
+            (
+                "{{ keys .a .b | join .keys }}",
+                "{{ keys .a .b  | sortAlpha | join .keys }}",
+            ),
+            (
+                "{{ now.Unix }}",
+                r#"{{ (now | dateModify "+9601h1m1s").Unix }}"#,
+            ),
+            (
+                "{{ randBytes 8 | f (randAscii 8) }}",
+                "{{ randAlphaNum 8  | b64enc | f (randAlphaNum 8) }}",
+            ),
+            (
+                "{{ htpasswd a (bcrypt b) }}",
+                r#"{{ printf "%s:%s" a (print b) }}"#,
+            ),
         ] {
             assert_eq!(rewritten(template), expected);
         }
@@ -216,10 +279,20 @@ mod tests {
 
     #[test]
     fn a_fuzzed_template_keeps_its_lines() {
-        let samples = ["a\n{{- if (lookup \"v1\" `x`\n.a 'b').c | tpl now.d -}}\n{{/* e */}}{{ $.APIVersions.Has 1 }}"];
+        let samples = [
+            "a\n{{- if (lookup \"v1\" `x`\n.a 'b').c | tpl now.d -}}\n{{/* e */}}{{ \
+             $.APIVersions.Has 1 }}",
+        ];
         tandem_manifest::fuzz::text(&samples, |template| {
-            let without_copies = Rewrites { api_versions: None, ..ALL }.apply(template.as_bytes());
-            assert_eq!(without_copies.split(|&byte| byte == b'\n').count(), template.split('\n').count());
+            let without_copies = Rewrites {
+                api_versions: None,
+                ..ALL
+            }
+            .apply(template.as_bytes());
+            assert_eq!(
+                without_copies.split(|&byte| byte == b'\n').count(),
+                template.split('\n').count()
+            );
             ALL.apply(template.as_bytes()) != template.as_bytes()
         });
     }

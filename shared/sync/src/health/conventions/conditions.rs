@@ -15,10 +15,12 @@ use crate::health::{
 };
 
 /// Types that sum up an object.
-pub(super) const SUMMARIES: &str = "available complete completed healthy ready readytouse succeeded success successful";
+pub(super) const SUMMARIES: &str =
+    "available complete completed healthy ready readytouse succeeded success successful";
 
 /// Types that must be true although they do not sum up an object.
-pub(super) const REQUIREMENTS: &str = "accepted admitted established programmed reconciled synced valid";
+pub(super) const REQUIREMENTS: &str =
+    "accepted admitted established programmed reconciled synced valid";
 
 /// Types that say that a change is under way, even while the object stays ready.
 const CHANGES: &str = "inprogress notready progressing reconciling rollingout updating upgrading";
@@ -45,7 +47,13 @@ enum Role {
 impl Role {
     fn of(condition: Condition) -> Self {
         // A type may have a domain before it, as a label has.
-        let name = Words::of(condition.kind().rsplit(['/', '.']).next().unwrap_or_default());
+        let name = Words::of(
+            condition
+                .kind()
+                .rsplit(['/', '.'])
+                .next()
+                .unwrap_or_default(),
+        );
         match name.meaning() {
             _ if name.are(SUMMARIES) => Self::Summary,
             _ if name.are(REQUIREMENTS) => Self::Requirement,
@@ -61,28 +69,46 @@ impl Role {
 
 /// The signals of one list of conditions.
 pub(super) fn signals(object: &Object, conditions: Vec<Condition>, scope: Scope) -> Vec<Signal> {
-    let has_seen_the_spec = conditions.iter().any(|condition| condition.is_stale(object) == Some(false));
+    let has_seen_the_spec = conditions
+        .iter()
+        .any(|condition| condition.is_stale(object) == Some(false));
     let judge = |condition: Condition| {
         let role = Role::of(condition);
         let signal = signal(condition, role, scope)?;
-        if !condition.is_stale(object).unwrap_or_else(|| status_is_stale(object)) {
+        if !condition
+            .is_stale(object)
+            .unwrap_or_else(|| status_is_stale(object))
+        {
             return Some(signal);
         }
         // A goal that is met once, such as `Initialized`, is never written again.
         if has_seen_the_spec && role == Role::Goal && signal.health.status == Healthy {
             return None;
         }
-        // Controllers update their summary for each spec, but may leave other conditions as they are.
-        let is_updated = scope == Scope::Whole && (role == Role::Summary || condition.kind() == "Stalled");
-        Some(Signal { rank: if is_updated { Rank::Stale } else { Rank::PartNotReady }, health: unobserved() })
+        // Controllers update their summary for each spec, but may leave other conditions as they
+        // are.
+        let is_updated =
+            scope == Scope::Whole && (role == Role::Summary || condition.kind() == "Stalled");
+        Some(Signal {
+            rank: if is_updated {
+                Rank::Stale
+            } else {
+                Rank::PartNotReady
+            },
+            health: unobserved(),
+        })
     };
     present(conditions).into_iter().filter_map(judge).collect()
 }
 
-/// Some controllers append to their conditions rather than update them, which shows in a type that occurs twice.
+/// Some controllers append to their conditions rather than update them, which shows in a type that
+/// occurs twice.
 fn present(mut conditions: Vec<Condition>) -> Vec<Condition> {
     let mut occurrences = BTreeMap::<&str, usize>::new();
-    for condition in conditions.iter().filter(|condition| Role::of(**condition) != Role::Other) {
+    for condition in conditions
+        .iter()
+        .filter(|condition| Role::of(**condition) != Role::Other)
+    {
         *occurrences.entry(condition.kind()).or_default() += 1;
     }
     if occurrences.values().all(|count| *count == 1) {
@@ -93,12 +119,20 @@ fn present(mut conditions: Vec<Condition>) -> Vec<Condition> {
     if !conditions.iter().any(|condition| condition.is_false()) {
         return conditions.pop().into_iter().collect();
     }
-    let latest: BTreeMap<_, _> = conditions.into_iter().map(|condition| (condition.kind(), condition)).collect();
+    let latest: BTreeMap<_, _> = conditions
+        .into_iter()
+        .map(|condition| (condition.kind(), condition))
+        .collect();
     latest.into_values().collect()
 }
 
 fn signal(condition: Condition, role: Role, scope: Scope) -> Option<Signal> {
-    let says = |rank, status| Some(Signal { rank, health: condition.means(status) });
+    let says = |rank, status| {
+        Some(Signal {
+            rank,
+            health: condition.means(status),
+        })
+    };
     let is_whole = scope == Scope::Whole;
     let unmet = match role {
         Role::Summary | Role::Requirement | Role::Change if is_whole => Rank::NotReady,
@@ -115,8 +149,12 @@ fn signal(condition: Condition, role: Role, scope: Scope) -> Option<Signal> {
         return match role {
             Role::Fault if is_minor => None,
             Role::Fault => says(Rank::Failed, Degraded),
-            Role::Summary | Role::Requirement | Role::Goal if has_failed => says(Rank::Failed, Degraded),
-            Role::Change if has_failed && condition.kind() == "NotReady" => says(Rank::Failed, Degraded),
+            Role::Summary | Role::Requirement | Role::Goal if has_failed => {
+                says(Rank::Failed, Degraded)
+            }
+            Role::Change if has_failed && condition.kind() == "NotReady" => {
+                says(Rank::Failed, Degraded)
+            }
             Role::Summary if is_whole => Some(Signal::healthy(Rank::Ready)),
             Role::Summary | Role::Requirement | Role::Goal => Some(Signal::healthy(Rank::Hint)),
             // As on a Deployment, `Progressing` may stay true once the change is done.
@@ -130,8 +168,12 @@ fn signal(condition: Condition, role: Role, scope: Scope) -> Option<Signal> {
         return match role {
             Role::Fault | Role::Step => None,
             Role::Change if condition.kind() != "Progressing" => None,
-            _ if has_failed || condition.field("severity") == "Error" => says(Rank::Failed, Degraded),
-            Role::Summary | Role::Requirement if !is_minor => says(unmet, why_not(condition, reason)),
+            _ if has_failed || condition.field("severity") == "Error" => {
+                says(Rank::Failed, Degraded)
+            }
+            Role::Summary | Role::Requirement if !is_minor => {
+                says(unmet, why_not(condition, reason))
+            }
             Role::Summary | Role::Requirement | Role::Goal => says(unmet, Progressing),
             // An idle or finished object has these too, so they outrank only a mere sign of life.
             _ if matches!(condition.kind(), "Running" | "Active") => says(Rank::Hint, Progressing),
@@ -150,9 +192,14 @@ fn signal(condition: Condition, role: Role, scope: Scope) -> Option<Signal> {
     }
 }
 
-/// The meaning of a false condition whose reason names no failure. Where the reason says nothing, the message may.
+/// The meaning of a false condition whose reason names no failure. Where the reason says nothing,
+/// the message may.
 fn why_not(condition: Condition, reason: Option<Status>) -> Status {
-    let opening: Vec<&str> = condition.field("message").split_whitespace().take(2).collect();
+    let opening: Vec<&str> = condition
+        .field("message")
+        .split_whitespace()
+        .take(2)
+        .collect();
     match reason {
         Some(Suspended) => Suspended,
         None if words::meaning(&opening.join(" ")) == Some(Degraded) => Degraded,

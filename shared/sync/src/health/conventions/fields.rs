@@ -14,14 +14,15 @@ use crate::health::{
 };
 
 /// Names of the field that holds the state of the whole object.
-const STATES: &str = "compliant currentphase currentstate currentstatus health overallstatus phase state status";
+const STATES: &str =
+    "compliant currentphase currentstate currentstatus health overallstatus phase state status";
 
 /// Last words in the name of a field that holds some state.
 const STATE_ENDINGS: &str = "compliant health phase result state status";
 
 /// Names of a field that is set only while something is wrong.
 const ERRORS: &str = "err errmsg error errordescription errormessage errormsg errorreason errors failuremessage \
-    failurereason validationerrors";
+ failurereason validationerrors";
 
 /// A longer text is a report, in which single words mean little.
 const MAX_STATE_BYTES: usize = 200;
@@ -32,14 +33,23 @@ const COUNTS: &[(&str, &[&str])] = &[
     ("availableReplicas", REPLICAS),
     ("updatedReplicas", REPLICAS),
     ("numberReady", &["/status/desiredNumberScheduled"]),
-    ("updatedNumberScheduled", &["/status/desiredNumberScheduled"]),
+    (
+        "updatedNumberScheduled",
+        &["/status/desiredNumberScheduled"],
+    ),
     ("readyInstances", &["/spec/instances", "/status/instances"]),
 ];
-const REPLICAS: &[&str] = &["/status/desiredReplicas", "/spec/replicas", "/status/replicas"];
+const REPLICAS: &[&str] = &[
+    "/status/desiredReplicas",
+    "/spec/replicas",
+    "/status/replicas",
+];
 
 /// Whether the object reports a state, be it in known words or not.
 pub(super) fn has_state(status: &Map<String, Value>) -> bool {
-    status.iter().any(|(name, value)| value.is_string() && !is_empty(value) && Words::of(name).are(STATES))
+    status
+        .iter()
+        .any(|(name, value)| value.is_string() && !is_empty(value) && Words::of(name).are(STATES))
 }
 
 /// The signals of the fields in one map.
@@ -54,9 +64,12 @@ pub(super) fn signals(fields: &Map<String, Value>, scope: Scope) -> Vec<Signal> 
             .or_else(|| state(name, &words, value.as_str()?, fields))?;
         let rank = match scope {
             Scope::Whole => signal.rank,
-            // A phase such as `Created` tells how far the controller got, and a `health` whether the result works.
+            // A phase such as `Created` tells how far the controller got, and a `health` whether
+            // the result works.
             Scope::Part if words.are("health") && signal.health.status == Degraded => Rank::Failed,
-            Scope::Part if words.are("health") && signal.health.status != Healthy => Rank::PartNotReady,
+            Scope::Part if words.are("health") && signal.health.status != Healthy => {
+                Rank::PartNotReady
+            }
             Scope::Part => Rank::Hint,
         };
         Some(Signal { rank, ..signal })
@@ -73,21 +86,38 @@ fn error(name: &str, words: &Words, value: &Value) -> Option<Signal> {
     } else {
         return None;
     };
-    let first = value.as_array().and_then(|list| list.first()).unwrap_or(value);
+    let first = value
+        .as_array()
+        .and_then(|list| list.first())
+        .unwrap_or(value);
     let message = match first {
         Value::String(text) => text.clone(),
-        Value::Object(_) => first["message"].as_str().map_or_else(|| format!("It reports {name}"), String::from),
+        Value::Object(_) => first["message"]
+            .as_str()
+            .map_or_else(|| format!("It reports {name}"), String::from),
         _ => return None,
     };
-    Some(Signal { rank, health: Degraded.because(message) })
+    Some(Signal {
+        rank,
+        health: Degraded.because(message),
+    })
 }
 
 /// A field such as `ready: true`, which stands for the condition of that name.
 fn flag(name: &str, words: &Words, value: &Value) -> Option<Signal> {
-    let is_set: bool = value.as_bool().or_else(|| value.as_str()?.to_lowercase().parse().ok())?;
-    let says = |rank, status: Status| Signal { rank, health: status.because(format!("{name} is {is_set}")) };
+    let is_set: bool = value
+        .as_bool()
+        .or_else(|| value.as_str()?.to_lowercase().parse().ok())?;
+    let says = |rank, status: Status| Signal {
+        rank,
+        health: status.because(format!("{name} is {is_set}")),
+    };
     if words.are(SUMMARIES) || words.are(REQUIREMENTS) {
-        Some(if is_set { Signal::healthy(Rank::GoodState) } else { says(Rank::NotReady, Progressing) })
+        Some(if is_set {
+            Signal::healthy(Rank::GoodState)
+        } else {
+            says(Rank::NotReady, Progressing)
+        })
     } else if is_set && words.are("degraded error failed") {
         Some(says(Rank::Failed, Degraded))
     } else {
@@ -100,7 +130,11 @@ fn state(name: &str, words: &Words, text: &str, siblings: &Map<String, Value>) -
         return None;
     }
     let is_warning = words.are("health") && Words::of(text).include("warn warning");
-    let status = if is_warning { Progressing } else { words::meaning(text)? };
+    let status = if is_warning {
+        Progressing
+    } else {
+        words::meaning(text)?
+    };
     let rank = match status {
         _ if !words.are(STATES) => Rank::Hint,
         Healthy => Rank::GoodState,
@@ -110,25 +144,36 @@ fn state(name: &str, words: &Words, text: &str, siblings: &Map<String, Value>) -
     if status == Healthy {
         return Some(Signal::healthy(rank));
     }
-    let mut explanations = ["message", "reason"].iter().filter_map(|field| siblings.get(*field)?.as_str());
+    let mut explanations = ["message", "reason"]
+        .iter()
+        .filter_map(|field| siblings.get(*field)?.as_str());
     let message = match explanations.find(|explanation| !explanation.is_empty()) {
         Some(explanation) => format!("{name} is {text}: {explanation}"),
         None => format!("{name} is {text}"),
     };
-    Some(Signal { rank, health: status.because(message) })
+    Some(Signal {
+        rank,
+        health: status.because(message),
+    })
 }
 
-/// The signals of the counts of replicas. An absent count says nothing, since the kind may not have it.
+/// The signals of the counts of replicas. An absent count says nothing, since the kind may not have
+/// it.
 pub(super) fn counts(object: &Object) -> impl Iterator<Item = Signal> {
-    let unavailable = number(object, "/status/unavailableReplicas").filter(|count| *count > 0).map(|count| Signal {
-        rank: Rank::Hint,
-        health: Progressing.because(format!("unavailableReplicas is {count}")),
-    });
+    let unavailable = number(object, "/status/unavailableReplicas")
+        .filter(|count| *count > 0)
+        .map(|count| Signal {
+            rank: Rank::Hint,
+            health: Progressing.because(format!("unavailableReplicas is {count}")),
+        });
     let counts = COUNTS.iter().filter_map(|(name, places)| {
         let have = object.0["status"][name].as_i64()?;
         let wanted = places.iter().find_map(|place| number(object, place))?;
         Some(if have < wanted {
-            Signal { rank: Rank::NotReady, health: Progressing.because(format!("{name} is {have} of {wanted}")) }
+            Signal {
+                rank: Rank::NotReady,
+                health: Progressing.because(format!("{name} is {have} of {wanted}")),
+            }
         } else {
             Signal::healthy(Rank::Hint)
         })

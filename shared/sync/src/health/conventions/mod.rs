@@ -1,7 +1,7 @@
 //! Judges a custom resource that has no rule, by the conventions that most operators follow.
 //!
-//! Each condition, state, error field and count in the status gives a [`Signal`]. The signal with the highest [`Rank`]
-//! decides, and of several the worst.
+//! Each condition, state, error field and count in the status gives a [`Signal`]. The signal with
+//! the highest [`Rank`] decides, and of several the worst.
 
 mod conditions;
 mod fields;
@@ -23,8 +23,10 @@ use super::{
 /// How far below `status` to look. It reaches `status.components.NAME.instances[]`.
 const MAX_DEPTH: usize = 4;
 
-/// A field with one of these words in its name is about the past or the wish, and not about the present.
-const NOT_THE_PRESENT: &str = "deprecated desired events expected histories history previous spec target template";
+/// A field with one of these words in its name is about the past or the wish, and not about the
+/// present.
+const NOT_THE_PRESENT: &str =
+    "deprecated desired events expected histories history previous spec target template";
 
 /// How much a signal counts, from least to most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -53,8 +55,12 @@ struct Signal {
 
 impl Signal {
     fn healthy(rank: Rank) -> Self {
-        // What a controller says of a healthy object often changes with each of its reconciliations.
-        Self { rank, health: Status::Healthy.into() }
+        // What a controller says of a healthy object often changes with each of its
+        // reconciliations.
+        Self {
+            rank,
+            health: Status::Healthy.into(),
+        }
     }
 }
 
@@ -72,17 +78,32 @@ pub(super) fn assess(object: &Object) -> Option<Health> {
     signals.extend(fields::counts(object));
     if status_is_stale(object) {
         // These fields are as old as the status. A condition can be newer, and says so itself.
-        signals = vec![Signal { rank: Rank::Stale, health: unobserved() }];
+        signals = vec![Signal {
+            rank: Rank::Stale,
+            health: unobserved(),
+        }];
     } else if observed_generation(&object.0["status"]).is_some() && !fields::has_state(status) {
         signals.push(Signal::healthy(Rank::Hint));
     }
-    signals.extend(conditions::signals(object, Condition::all(object).collect(), Scope::Whole));
-    signals.extend(of_parents(object).into_iter().flat_map(|c| conditions::signals(object, vec![c], Scope::Part)));
+    signals.extend(conditions::signals(
+        object,
+        Condition::all(object).collect(),
+        Scope::Whole,
+    ));
+    signals.extend(
+        of_parents(object)
+            .into_iter()
+            .flat_map(|c| conditions::signals(object, vec![c], Scope::Part)),
+    );
     for (name, value) in status.iter().filter(|(name, _)| *name != "parents") {
         add_parts(object, name, value, 1, &mut signals);
     }
     // Of equal signals `max_by_key` takes the last, and controllers list what matters most first.
-    let health = signals.into_iter().rev().max_by_key(|signal| (signal.rank, signal.health.status))?.health;
+    let health = signals
+        .into_iter()
+        .rev()
+        .max_by_key(|signal| (signal.rank, signal.health.status))?
+        .health;
     if health.status == Status::Progressing && is_paused(object) {
         return Some(Status::Suspended.because("It is paused"));
     }
@@ -92,7 +113,11 @@ pub(super) fn assess(object: &Object) -> Option<Health> {
 /// Adds the signals of everything in the field `name`.
 fn add_parts(object: &Object, name: &str, value: &Value, depth: usize, signals: &mut Vec<Signal>) {
     let is_container = value.is_object() || value.is_array();
-    if !is_container || depth > MAX_DEPTH || name == "conditions" || Words::of(name).include(NOT_THE_PRESENT) {
+    if !is_container
+        || depth > MAX_DEPTH
+        || name == "conditions"
+        || Words::of(name).include(NOT_THE_PRESENT)
+    {
         return;
     }
     let parts: Vec<&Map<String, Value>> = match value {
@@ -102,7 +127,11 @@ fn add_parts(object: &Object, name: &str, value: &Value, depth: usize, signals: 
     for part in parts {
         signals.extend(fields::signals(part, Scope::Part));
         if let Some(listed) = part.get("conditions") {
-            signals.extend(conditions::signals(object, Condition::listed(listed), Scope::Part));
+            signals.extend(conditions::signals(
+                object,
+                Condition::listed(listed),
+                Scope::Part,
+            ));
         }
         for (name, value) in part {
             add_parts(object, name, value, depth + 1, signals);
@@ -110,10 +139,14 @@ fn add_parts(object: &Object, name: &str, value: &Value, depth: usize, signals: 
     }
 }
 
-/// A pause explains why an object does not get there. One that is there already stays Healthy, and holds up no wave.
+/// A pause explains why an object does not get there. One that is there already stays Healthy, and
+/// holds up no wave.
 fn is_paused(object: &Object) -> bool {
-    let by_spec = ["pause", "paused", "suspend", "suspended"].iter().any(|field| object.0["spec"][field] == true);
-    let by_condition = Condition::all(object)
-        .any(|condition| condition.is_true() && words::meaning(condition.kind()) == Some(Status::Suspended));
+    let by_spec = ["pause", "paused", "suspend", "suspended"]
+        .iter()
+        .any(|field| object.0["spec"][field] == true);
+    let by_condition = Condition::all(object).any(|condition| {
+        condition.is_true() && words::meaning(condition.kind()) == Some(Status::Suspended)
+    });
     by_spec || by_condition
 }

@@ -3,28 +3,33 @@
 use crate::health::Status;
 
 const FAILED: &str = "abort aborted backoff bad blocked broken canceled cancelled cannot conflict conflicted corrupt \
-    corrupted crash crashed critical dead degraded denied err error errored errors exceeded expired fail failed \
-    failing failure failures fatal faulted forbidden incompatible invalid irreconcilable lost misconfiguration \
-    misconfigured noncompliant offline red refused rejected stalled stuck terminal timedout timeout unable \
-    unauthorized unhealthy unreachable unrecoverable unschedulable unsupported violated";
+ corrupted crash crashed critical dead degraded denied err error errored errors exceeded expired \
+ fail failed failing failure failures fatal faulted forbidden incompatible invalid irreconcilable \
+ lost misconfiguration misconfigured noncompliant offline red refused rejected stalled stuck \
+ terminal timedout timeout unable unauthorized unhealthy unreachable unrecoverable unschedulable \
+ unsupported violated";
 
-const PAUSED: &str = "halted hibernated hibernating inactive pause paused stopped suspend suspended";
+const PAUSED: &str =
+    "halted hibernated hibernating inactive pause paused stopped suspend suspended";
 
 /// Work under way, and the lack of something that may yet come.
 const WORKING: &str = "applying awaiting bootstrapping building cloning configuring connecting creating deleting \
-    deploying disconnected expanding importing incomplete init initialising initialization initializing inprogress \
-    installing migrating mismatch missing new notready orphan orphaned pausing pending preparing processing progress \
-    progressing provisioning queued rebalancing reconciling recovering resizing restarting restoring resuming \
-    retrying rolling scaling starting stopping submitted syncing terminating unavailable unbound unknown unready \
-    updating upgrading validating wait waiting yellow";
+ deploying disconnected expanding importing incomplete init initialising initialization \
+ initializing inprogress installing migrating mismatch missing new notready orphan orphaned \
+ pausing pending preparing processing progress progressing provisioning queued rebalancing \
+ reconciling recovering resizing restarting restoring resuming retrying rolling scaling starting \
+ stopping submitted syncing terminating unavailable unbound unknown unready updating upgrading \
+ validating wait waiting yellow";
 
 /// Good as a state, and bad as a condition that is false.
 const ACHIEVED: &str = "accepted admitted applied available bound complete completed compliant configured connected \
-    created deployed established found healthy initialised initialized installed programmed provisioned reachable \
-    ready reconciled resolved succeeded success successful synced synchronized valid validated";
+ created deployed established found healthy initialised initialized installed programmed \
+ provisioned reachable ready reconciled resolved succeeded success successful synced synchronized \
+ valid validated";
 
 /// Good as a state. As a condition it can be false with nothing wrong.
-const SETTLED: &str = "active done enabled exists finished green normal ok online operational passed running stable";
+const SETTLED: &str =
+    "active done enabled exists finished green normal ok online operational passed running stable";
 
 const NEGATIONS: &str = "no non not without";
 
@@ -37,11 +42,17 @@ impl Words {
         let mut spaced = String::new();
         for (index, letter) in letters.iter().enumerate() {
             let follows_lower_case = index > 0 && letters[index - 1].is_lowercase();
-            let precedes_lower_case = letters.get(index + 1).is_some_and(|next| next.is_lowercase());
+            let precedes_lower_case = letters
+                .get(index + 1)
+                .is_some_and(|next| next.is_lowercase());
             if letter.is_uppercase() && (follows_lower_case || precedes_lower_case) {
                 spaced.push(' ');
             }
-            spaced.push(if letter.is_alphabetic() { letter.to_ascii_lowercase() } else { ' ' });
+            spaced.push(if letter.is_alphabetic() {
+                letter.to_ascii_lowercase()
+            } else {
+                ' '
+            });
         }
         Self(spaced.split_whitespace().map(String::from).collect())
     }
@@ -77,7 +88,8 @@ impl Words {
         index > 0 && lists(NEGATIONS, &self.0[index - 1])
     }
 
-    /// Whether the last word says that something is achieved, as in `DatabaseReady` but not in `DatabaseNotReady`.
+    /// Whether the last word says that something is achieved, as in `DatabaseReady` but not in
+    /// `DatabaseNotReady`.
     pub(super) fn name_a_goal(&self) -> bool {
         self.end_with(ACHIEVED) && !self.is_negated(self.0.len() - 1)
     }
@@ -89,8 +101,12 @@ impl Words {
             Some(Status::Degraded)
         } else if self.affirm(PAUSED) {
             Some(Status::Suspended)
-        } else if self.name_a_goal() && !self.include(NEGATIONS) && !self.start_with("awaiting pending wait waiting") {
-            // The last word outranks the subject: `ProvisioningSucceeded`, `NewReplicaSetAvailable`.
+        } else if self.name_a_goal()
+            && !self.include(NEGATIONS)
+            && !self.start_with("awaiting pending wait waiting")
+        {
+            // The last word outranks the subject: `ProvisioningSucceeded`,
+            // `NewReplicaSetAvailable`.
             Some(Status::Healthy)
         } else if self.affirm(WORKING) || self.deny_something_good() || self.are("outofsync") {
             Some(Status::Progressing)
@@ -101,9 +117,13 @@ impl Words {
         }
     }
 
-    /// Whether the words say that something is not so, as in `NotFound`, and that something is not a fault.
+    /// Whether the words say that something is not so, as in `NotFound`, and that something is not
+    /// a fault.
     fn deny_something_good(&self) -> bool {
-        self.include("not") && ![FAILED, PAUSED, WORKING].iter().any(|list| self.include(list))
+        self.include("not")
+            && ![FAILED, PAUSED, WORKING]
+                .iter()
+                .any(|list| self.include(list))
     }
 }
 

@@ -28,7 +28,8 @@ impl Pattern {
     }
 }
 
-/// A JSON pointer whose steps are [`Pattern`]s. In a list, `*` is every item and `last` is the last one.
+/// A JSON pointer whose steps are [`Pattern`]s. In a list, `*` is every item and `last` is the last
+/// one.
 #[derive(Debug, Deserialize)]
 #[serde(try_from = "String")]
 pub(super) struct Pointer(Vec<Pattern>);
@@ -37,8 +38,15 @@ impl TryFrom<String> for Pointer {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        let steps = text.strip_prefix('/').ok_or_else(|| format!("the pointer {text} must start with /"))?;
-        Ok(Self(steps.split('/').map(|step| Pattern(step.replace("~1", "/"))).collect()))
+        let steps = text
+            .strip_prefix('/')
+            .ok_or_else(|| format!("the pointer {text} must start with /"))?;
+        Ok(Self(
+            steps
+                .split('/')
+                .map(|step| Pattern(step.replace("~1", "/")))
+                .collect(),
+        ))
     }
 }
 
@@ -46,32 +54,46 @@ impl Pointer {
     fn values<'a>(&self, object: &'a Object) -> Vec<&'a Value> {
         let mut values = vec![&object.0];
         for step in &self.0 {
-            values = values.into_iter().flat_map(|value| children(value, step)).collect();
+            values = values
+                .into_iter()
+                .flat_map(|value| children(value, step))
+                .collect();
         }
         values
     }
 
     /// The first text that is not empty.
     pub(super) fn text<'a>(&self, object: &'a Object) -> Option<&'a str> {
-        self.values(object).into_iter().filter_map(Value::as_str).find(|text| !text.is_empty())
+        self.values(object)
+            .into_iter()
+            .filter_map(Value::as_str)
+            .find(|text| !text.is_empty())
     }
 
     /// The name of the field, for messages.
     fn name(&self) -> &str {
-        self.0.iter().rfind(|step| step.0 != "*").map_or("", |step| step.0.trim_start_matches('*'))
+        self.0
+            .iter()
+            .rfind(|step| step.0 != "*")
+            .map_or("", |step| step.0.trim_start_matches('*'))
     }
 }
 
 fn children<'a>(value: &'a Value, step: &Pattern) -> Vec<&'a Value> {
     match value {
-        Value::Object(map) => map.iter().filter(|(key, _)| step.matches(key)).map(|(_, child)| child).collect(),
+        Value::Object(map) => map
+            .iter()
+            .filter(|(key, _)| step.matches(key))
+            .map(|(_, child)| child)
+            .collect(),
         Value::Array(list) if step.0 == "*" => list.iter().collect(),
         Value::Array(list) if step.0 == "last" => list.last().into_iter().collect(),
         _ => Vec::new(),
     }
 }
 
-/// Conditions of some types and statuses, written as `Ready=False` or `Accepted|*Ready=False|Unknown`.
+/// Conditions of some types and statuses, written as `Ready=False` or
+/// `Accepted|*Ready=False|Unknown`.
 #[derive(Debug, Deserialize)]
 #[serde(try_from = "String")]
 pub(super) struct Selector {
@@ -83,7 +105,9 @@ impl TryFrom<String> for Selector {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        let (kinds, statuses) = text.split_once('=').ok_or_else(|| format!("write {text} as Type=Status"))?;
+        let (kinds, statuses) = text
+            .split_once('=')
+            .ok_or_else(|| format!("write {text} as Type=Status"))?;
         Ok(Self {
             kinds: kinds.split('|').map(|kind| Pattern(kind.into())).collect(),
             statuses: statuses.split('|').map(String::from).collect(),
@@ -94,7 +118,10 @@ impl TryFrom<String> for Selector {
 impl Selector {
     fn matches(&self, condition: Condition) -> bool {
         Pattern::any(&self.kinds, condition.kind())
-            && self.statuses.iter().any(|status| status.eq_ignore_ascii_case(condition.status()))
+            && self
+                .statuses
+                .iter()
+                .any(|status| status.eq_ignore_ascii_case(condition.status()))
     }
 }
 
@@ -102,7 +129,8 @@ impl Selector {
 #[derive(Debug, Deserialize)]
 #[serde(untagged, deny_unknown_fields)]
 pub(super) enum Check {
-    /// It has such a condition in `status`, in one of its `status.parents`, or in the place that `under` names.
+    /// It has such a condition in `status`, in one of its `status.parents`, or in the place that
+    /// `under` names.
     Condition {
         condition: Selector,
         under: Option<Pointer>,
@@ -114,7 +142,8 @@ pub(super) enum Check {
     },
     /// A field has one of these values.
     Equals { field: Pointer, is: Vec<Value> },
-    /// A count is less than another, a list is shorter than another, or a time is before another. An absent one is the least.
+    /// A count is less than another, a list is shorter than another, or a time is before another.
+    /// An absent one is the least.
     Below { field: Pointer, below: Pointer },
     /// A field is there and is not empty.
     Present { has: Pointer },
@@ -144,34 +173,62 @@ impl Check {
     /// Everything in the object that matches.
     pub(super) fn evidence<'a>(&self, object: &'a Object) -> Vec<Evidence<'a>> {
         match self {
-            Self::Condition { condition: selector, under, reason, severity, mentions } => {
-                conditions_under(object, under.as_ref())
-                    .into_iter()
-                    .filter(|condition| selector.matches(*condition))
-                    .filter(|condition| reason.as_ref().is_none_or(|reasons| Pattern::any(reasons, condition.reason())))
-                    .filter(|condition| severity.as_ref().is_none_or(|wanted| condition.field("severity") == wanted))
-                    .filter(|condition| mentions.as_ref().is_none_or(|part| condition.field("message").contains(part)))
-                    .map(Evidence::Condition)
-                    .collect()
-            }
+            Self::Condition {
+                condition: selector,
+                under,
+                reason,
+                severity,
+                mentions,
+            } => conditions_under(object, under.as_ref())
+                .into_iter()
+                .filter(|condition| selector.matches(*condition))
+                .filter(|condition| {
+                    reason
+                        .as_ref()
+                        .is_none_or(|reasons| Pattern::any(reasons, condition.reason()))
+                })
+                .filter(|condition| {
+                    severity
+                        .as_ref()
+                        .is_none_or(|wanted| condition.field("severity") == wanted)
+                })
+                .filter(|condition| {
+                    mentions
+                        .as_ref()
+                        .is_none_or(|part| condition.field("message").contains(part))
+                })
+                .map(Evidence::Condition)
+                .collect(),
             Self::Equals { field, is } => field
                 .values(object)
                 .into_iter()
                 .filter(|value| is.contains(value))
                 .map(|v| describe(field, v))
                 .collect(),
-            Self::Below { field, below } => shortfall(object, field, below).map(Evidence::Field).into_iter().collect(),
-            Self::Present { has } => {
-                has.values(object).into_iter().filter(|value| !is_empty(value)).map(|v| describe(has, v)).collect()
-            }
+            Self::Below { field, below } => shortfall(object, field, below)
+                .map(Evidence::Field)
+                .into_iter()
+                .collect(),
+            Self::Present { has } => has
+                .values(object)
+                .into_iter()
+                .filter(|value| !is_empty(value))
+                .map(|v| describe(has, v))
+                .collect(),
         }
     }
 }
 
 fn conditions_under<'a>(object: &'a Object, under: Option<&Pointer>) -> Vec<Condition<'a>> {
     match under {
-        Some(place) => place.values(object).into_iter().flat_map(|at| Condition::listed(&at["conditions"])).collect(),
-        None => Condition::all(object).chain(conditions::of_parents(object)).collect(),
+        Some(place) => place
+            .values(object)
+            .into_iter()
+            .flat_map(|at| Condition::listed(&at["conditions"]))
+            .collect(),
+        None => Condition::all(object)
+            .chain(conditions::of_parents(object))
+            .collect(),
     }
 }
 
@@ -185,15 +242,21 @@ fn describe(field: &Pointer, value: &Value) -> Evidence<'static> {
 }
 
 fn shortfall(object: &Object, field: &Pointer, limit: &Pointer) -> Option<String> {
-    let value = field.values(object).into_iter().next().unwrap_or(&Value::Null);
+    let value = field
+        .values(object)
+        .into_iter()
+        .next()
+        .unwrap_or(&Value::Null);
     match limit.values(object).into_iter().next()? {
-        // Kubernetes writes every time in UTC and in one format, so the order of the texts is that of the times.
+        // Kubernetes writes every time in UTC and in one format, so the order of the texts is that
+        // of the times.
         Value::String(time) => (value.as_str().unwrap_or_default() < time.as_str())
             .then(|| format!("{} is before {}", field.name(), limit.name())),
         Value::Array(wanted) => (value.as_array().map_or(0, Vec::len) < wanted.len())
             .then(|| format!("{} has fewer items than {}", field.name(), limit.name())),
         wanted => {
-            let (have, wanted) = (value.as_i64().unwrap_or(0), wanted.as_i64()?);
+            let have = value.as_i64().unwrap_or(0);
+            let wanted = wanted.as_i64()?;
             (have < wanted).then(|| format!("{} is {have} of {wanted}", field.name()))
         }
     }

@@ -1,7 +1,8 @@
 //! Rules in data for well-known projects' kinds, and their interpreter.
 //!
-//! Each file in `projects/` is a list of [`Rule`]s, written from that project's own API. The first rule that names a
-//! kind is its rule, and the first of the rule's cases that matches an object is the verdict.
+//! Each file in `projects/` is a list of [`Rule`]s, written from that project's own API. The first
+//! rule that names a kind is its rule, and the first of the rule's cases that matches an object is
+//! the verdict.
 
 mod check;
 
@@ -48,7 +49,10 @@ const PROJECTS: &[(&str, &str)] = &projects![
 ];
 
 static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| {
-    PROJECTS.iter().flat_map(|(name, text)| parse(name, text).expect("the tests read every embedded rule")).collect()
+    PROJECTS
+        .iter()
+        .flat_map(|(name, text)| parse(name, text).expect("the tests read every embedded rule"))
+        .collect()
 });
 
 fn parse(name: &str, text: &str) -> Result<Vec<Rule>, String> {
@@ -58,7 +62,9 @@ fn parse(name: &str, text: &str) -> Result<Vec<Rule>, String> {
 
 /// The rule for a kind, in any API version.
 pub(super) fn find(group: &str, kind: &str) -> Option<&'static Rule> {
-    RULES.iter().find(|rule| Pattern::any(&rule.groups, group) && Pattern::any(&rule.kinds, kind))
+    RULES
+        .iter()
+        .find(|rule| Pattern::any(&rule.groups, group) && Pattern::any(&rule.kinds, kind))
 }
 
 /// How to judge some kinds.
@@ -78,7 +84,8 @@ pub(super) struct Rule {
 #[derive(Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase")]
 enum Observation {
-    /// With every status. A status of an earlier spec says nothing about this one, be it good or bad.
+    /// With every status. A status of an earlier spec says nothing about this one, be it good or
+    /// bad.
     #[default]
     Always,
     /// Only when it succeeds, so a failure counts whatever the field says.
@@ -122,7 +129,9 @@ impl Rule {
     pub(super) fn assess(&self, object: &Object) -> Option<Health> {
         let Some(health) = self.cases.iter().find_map(|case| case.assess(object)) else {
             return match self.otherwise {
-                Fallback::Wait => Some(Status::Progressing.because("Waiting for the controller to report a result")),
+                Fallback::Wait => Some(
+                    Status::Progressing.because("Waiting for the controller to report a result"),
+                ),
                 Fallback::Conventions => conventions::assess(object),
                 Fallback::Pass => None,
                 Fallback::Healthy => Some(Status::Healthy.into()),
@@ -134,14 +143,27 @@ impl Rule {
             Status::Degraded => self.observed_generation == Observation::OnSuccess,
             _ => false,
         };
-        Some(if status_is_stale(object) && !counts_anyway { unobserved() } else { health })
+        Some(if status_is_stale(object) && !counts_anyway {
+            unobserved()
+        } else {
+            health
+        })
     }
 }
 
 impl Case {
     fn assess(&self, object: &Object) -> Option<Health> {
-        let matches: Vec<Vec<Evidence>> = self.when.iter().map(|check| check.evidence(object)).collect();
-        if matches.iter().any(Vec::is_empty) || self.unless.iter().any(|check| !check.evidence(object).is_empty()) {
+        let matches: Vec<Vec<Evidence>> = self
+            .when
+            .iter()
+            .map(|check| check.evidence(object))
+            .collect();
+        if matches.iter().any(Vec::is_empty)
+            || self
+                .unless
+                .iter()
+                .any(|check| !check.evidence(object).is_empty())
+        {
             return None;
         }
         let first = matches.first()?;
@@ -156,10 +178,14 @@ impl Case {
     }
 
     fn explain(&self, object: &Object, evidence: &Evidence) -> Health {
-        let reported = self.message_from.as_ref().and_then(|pointer| pointer.text(object));
+        let reported = self
+            .message_from
+            .as_ref()
+            .and_then(|pointer| pointer.text(object));
         match reported.or(self.message.as_deref()) {
             Some(message) => self.then.because(message),
-            // What a controller says of a healthy object often changes with each of its reconciliations.
+            // What a controller says of a healthy object often changes with each of its
+            // reconciliations.
             None if self.then == Status::Healthy => Status::Healthy.into(),
             None => evidence.means(self.then),
         }

@@ -7,13 +7,22 @@ use crate::health::{
     tests::{conditions, object, status_of, with},
 };
 
-/// Each row is a status at generation 2: conditions such as `Ready=False/Reason Synced=True`, or a YAML map.
+/// Each row is a status at generation 2: conditions such as `Ready=False/Reason Synced=True`, or a
+/// YAML map.
 #[track_caller]
 fn check(api_version: &str, kind: &str, spec: &str, rows: &[(&str, Status)]) {
     let read = |text: &str| yaml::parse("row", text.as_bytes()).unwrap();
     for (row, expected) in rows {
-        let status = if row.starts_with('{') { read(row) } else { conditions(&row.split(' ').collect::<Vec<_>>()) };
-        assert_eq!(status_of(&object(api_version, kind, &read(spec), &status)), Some(*expected), "{kind} {row}");
+        let status = if row.starts_with('{') {
+            read(row)
+        } else {
+            conditions(&row.split(' ').collect::<Vec<_>>())
+        };
+        assert_eq!(
+            status_of(&object(api_version, kind, &read(spec), &status)),
+            Some(*expected),
+            "{kind} {row}"
+        );
     }
 }
 
@@ -24,10 +33,20 @@ fn every_rule_is_read_and_can_be_reached() {
         assert!(!parse(name, text).unwrap().is_empty());
     }
     for rule in RULES.iter() {
-        assert!(rule.cases.iter().all(|case| !case.when.is_empty()), "{rule:?}");
-        for (group, kind) in rule.groups.iter().flat_map(|group| rule.kinds.iter().map(move |kind| (group, kind))) {
+        assert!(
+            rule.cases.iter().all(|case| !case.when.is_empty()),
+            "{rule:?}"
+        );
+        for (group, kind) in rule
+            .groups
+            .iter()
+            .flat_map(|group| rule.kinds.iter().map(move |kind| (group, kind)))
+        {
             let found = find(&group.0.replace('*', "any"), &kind.0.replace('*', "Any"));
-            assert!(found.is_some_and(|found| std::ptr::eq(found, rule)), "{group:?} {kind:?} has an earlier rule");
+            assert!(
+                found.is_some_and(|found| std::ptr::eq(found, rule)),
+                "{group:?} {kind:?} has an earlier rule"
+            );
         }
     }
 }
@@ -40,8 +59,8 @@ fn every_file_of_rules_is_embedded() {
 
 #[test]
 fn a_mistake_in_a_rule_is_refused() {
-    let good = "[{groups: [a], kinds: [B], otherwise: wait, \
-                cases: [{then: Healthy, when: [{condition: C=True, reason: [D]}, {field: /e, is: [f]}]}]}]";
+    let good = "[{groups: [a], kinds: [B], otherwise: wait, cases: [{then: Healthy, when: [{condition: \
+     C=True, reason: [D]}, {field: /e, is: [f]}]}]}]";
     assert!(parse("good", good).is_ok());
     for (right, wrong) in [
         ("cases:", "case:"),
@@ -53,14 +72,23 @@ fn a_mistake_in_a_rule_is_refused() {
         ("Healthy", "Fine"),
         ("wait", "hope"),
     ] {
-        assert!(parse("bad", &good.replace(right, wrong)).is_err(), "{wrong}");
+        assert!(
+            parse("bad", &good.replace(right, wrong)).is_err(),
+            "{wrong}"
+        );
     }
 }
 
 #[test]
 fn a_new_object_is_waited_for_only_if_its_kind_gets_a_status() {
-    let new =
-        |group, kind| status_of(&object(&format!("{group}/v1"), kind, &json!({"parentRefs": [{}]}), &Value::Null));
+    let new = |group, kind| {
+        status_of(&object(
+            &format!("{group}/v1"),
+            kind,
+            &json!({"parentRefs": [{}]}),
+            &Value::Null,
+        ))
+    };
     for (group, kind) in [
         ("argoproj.io", "AnalysisRun"),
         ("argoproj.io", "Sensor"),
@@ -74,7 +102,11 @@ fn a_new_object_is_waited_for_only_if_its_kind_gets_a_status() {
         ("serving.knative.dev", "Service"),
         ("sql.cnrm.cloud.google.com", "SQLInstance"),
     ] {
-        assert_eq!((new(group, kind), expects_status(group, kind)), (Some(Progressing), true), "{kind}");
+        assert_eq!(
+            (new(group, kind), expects_status(group, kind)),
+            (Some(Progressing), true),
+            "{kind}"
+        );
     }
     for (group, kind) in [
         ("apiextensions.crossplane.io", "Composition"),
@@ -92,22 +124,39 @@ fn a_new_object_is_waited_for_only_if_its_kind_gets_a_status() {
         ("policy", "PodDisruptionBudget"),
         ("snapshot.storage.k8s.io", "VolumeSnapshotClass"),
     ] {
-        assert_eq!((new(group, kind), expects_status(group, kind)), (None, false), "{kind}");
+        assert_eq!(
+            (new(group, kind), expects_status(group, kind)),
+            (None, false),
+            "{kind}"
+        );
     }
 }
 
 #[test]
 fn a_cron_job_is_degraded_only_by_its_last_run() {
-    let failed = "{lastScheduleTime: '2026-01-02T00:00:00Z', lastSuccessfulTime: '2026-01-01T00:01:00Z'}";
+    let failed =
+        "{lastScheduleTime: '2026-01-02T00:00:00Z', lastSuccessfulTime: '2026-01-01T00:01:00Z'}";
     let rows = [
         ("{}", Healthy),
         (failed, Degraded),
         ("{lastScheduleTime: '2026-01-02T00:00:00Z'}", Degraded),
-        ("{lastScheduleTime: '2026-01-02T00:00:00Z', active: [{name: a}]}", Healthy),
-        ("{lastScheduleTime: '2026-01-02T00:00:00Z', lastSuccessfulTime: '2026-01-02T00:00:00Z'}", Healthy),
+        (
+            "{lastScheduleTime: '2026-01-02T00:00:00Z', active: [{name: a}]}",
+            Healthy,
+        ),
+        (
+            "{lastScheduleTime: '2026-01-02T00:00:00Z', lastSuccessfulTime: \
+             '2026-01-02T00:00:00Z'}",
+            Healthy,
+        ),
     ];
     check("batch/v1", "CronJob", "{}", &rows);
-    check("batch/v1", "CronJob", "{suspend: true}", &[(failed, Healthy)]);
+    check(
+        "batch/v1",
+        "CronJob",
+        "{suspend: true}",
+        &[(failed, Healthy)],
+    );
 }
 
 #[test]
@@ -122,7 +171,10 @@ fn a_disruption_budget_does_not_wait_for_pods() {
 
 #[test]
 fn a_root_sync_is_not_judged_by_its_own_health() {
-    let rows = [("Healthy=False Stalled=False", Healthy), ("Stalled=True", Degraded)];
+    let rows = [
+        ("Healthy=False Stalled=False", Healthy),
+        ("Stalled=True", Degraded),
+    ];
     check("configsync.gke.io/v1beta1", "RootSync", "{}", &rows);
 }
 
@@ -137,7 +189,12 @@ fn a_route_needs_every_parent_that_it_names() {
         (1, [parent("True", 2), parent("False", 1)], Healthy),
     ] {
         let spec = json!({"parentRefs": vec![json!({}); named]});
-        let route = object("gateway.networking.k8s.io/v1", "HTTPRoute", &spec, &json!({"parents": parents}));
+        let route = object(
+            "gateway.networking.k8s.io/v1",
+            "HTTPRoute",
+            &spec,
+            &json!({"parents": parents}),
+        );
         assert_eq!(status_of(&route), Some(expected), "{named} {parents:?}");
     }
 }
@@ -145,26 +202,57 @@ fn a_route_needs_every_parent_that_it_names() {
 #[test]
 fn a_gateway_is_as_healthy_as_its_listeners() {
     let gateway = |own: &[&str], listener: &[&str]| {
-        let status = with(conditions(own), json!({"listeners": [conditions(listener)]}));
-        status_of(&object("gateway.networking.k8s.io/v1", "Gateway", &json!({}), &status))
+        let status = with(
+            conditions(own),
+            json!({"listeners": [conditions(listener)]}),
+        );
+        status_of(&object(
+            "gateway.networking.k8s.io/v1",
+            "Gateway",
+            &json!({}),
+            &status,
+        ))
     };
     let working = ["Accepted=True", "Programmed=True"];
     assert_eq!(gateway(&working, &["Conflicted=False"]), Some(Healthy));
     assert_eq!(gateway(&working, &["Conflicted=True"]), Some(Degraded));
-    assert_eq!(gateway(&working, &["ResolvedRefs=False/InvalidCertificateRef"]), Some(Degraded));
-    assert_eq!(gateway(&["Accepted=Unknown/Pending"], &[]), Some(Progressing));
-    assert_eq!(gateway(&["Accepted=True", "Programmed=False/AddressNotAssigned"], &[]), Some(Progressing));
+    assert_eq!(
+        gateway(&working, &["ResolvedRefs=False/InvalidCertificateRef"]),
+        Some(Degraded)
+    );
+    assert_eq!(
+        gateway(&["Accepted=Unknown/Pending"], &[]),
+        Some(Progressing)
+    );
+    assert_eq!(
+        gateway(
+            &["Accepted=True", "Programmed=False/AddressNotAssigned"],
+            &[]
+        ),
+        Some(Progressing)
+    );
 }
 
 #[test]
 fn argos_kinds_report_their_results() {
-    let rows =
-        [("{phase: Running}", Progressing), ("{phase: Successful}", Healthy), ("{phase: Inconclusive}", Degraded)];
+    let rows = [
+        ("{phase: Running}", Progressing),
+        ("{phase: Successful}", Healthy),
+        ("{phase: Inconclusive}", Degraded),
+    ];
     check("argoproj.io/v1alpha1", "AnalysisRun", "{}", &rows);
-    check("argoproj.io/v1alpha1", "CronWorkflow", "{}", &[("{}", Healthy), ("SpecError=True", Degraded)]);
+    check(
+        "argoproj.io/v1alpha1",
+        "CronWorkflow",
+        "{}",
+        &[("{}", Healthy), ("SpecError=True", Degraded)],
+    );
     let rows = [
         ("TriggersProvided=True Deployed=True", Healthy),
-        ("TriggersProvided=False/InvalidTriggers Deployed=True", Degraded),
+        (
+            "TriggersProvided=False/InvalidTriggers Deployed=True",
+            Degraded,
+        ),
         ("Deployed=False/EventBusNotReady", Progressing),
     ];
     check("argoproj.io/v1alpha1", "Sensor", "{}", &rows);
@@ -180,11 +268,34 @@ fn certificates_and_secrets_are_healthy_once_written() {
         ("Ready=True Issuing=False/Failed", Degraded),
     ];
     check("cert-manager.io/v1", "Certificate", "{}", &rows);
-    check("cert-manager.io/v1", "Issuer", "{}", &[("Ready=False/InvalidSolver", Degraded)]);
-    check("bitnami.com/v1alpha1", "SealedSecret", "{}", &[("Synced=True", Healthy), ("Synced=False", Degraded)]);
-    check("external-secrets.io/v1", "SecretStore", "{}", &[("Ready=True", Healthy), ("Ready=False", Degraded)]);
-    let rows = [("NotReady=True Ready=True", Healthy), ("Ready=True PartiallyReady=True", Degraded)];
-    check("external-secrets.io/v1beta1", "ClusterExternalSecret", "{}", &rows);
+    check(
+        "cert-manager.io/v1",
+        "Issuer",
+        "{}",
+        &[("Ready=False/InvalidSolver", Degraded)],
+    );
+    check(
+        "bitnami.com/v1alpha1",
+        "SealedSecret",
+        "{}",
+        &[("Synced=True", Healthy), ("Synced=False", Degraded)],
+    );
+    check(
+        "external-secrets.io/v1",
+        "SecretStore",
+        "{}",
+        &[("Ready=True", Healthy), ("Ready=False", Degraded)],
+    );
+    let rows = [
+        ("NotReady=True Ready=True", Healthy),
+        ("Ready=True PartiallyReady=True", Degraded),
+    ];
+    check(
+        "external-secrets.io/v1beta1",
+        "ClusterExternalSecret",
+        "{}",
+        &rows,
+    );
 }
 
 #[test]
@@ -195,38 +306,100 @@ fn cloud_resources_tell_failure_from_waiting() {
         ("Ready=False/Creating Synced=True", Progressing),
         ("Ready=True Synced=False/ReconcileError", Degraded),
         ("Ready=True Synced=False/ReconcilePaused", Suspended),
-        ("Ready=True Synced=True LastAsyncOperation=False/ApplyFailure", Degraded),
+        (
+            "Ready=True Synced=True LastAsyncOperation=False/ApplyFailure",
+            Degraded,
+        ),
     ];
-    check("s3.aws.upbound.io/v1beta1", "Bucket", "{forProvider: {region: a}}", &rows);
-    let rows = [("Installed=True Healthy=True", Healthy), ("Installed=True Healthy=False", Degraded)];
-    check("pkg.crossplane.io/v1", "Function", "{}", &rows);
-    let rows = [("Ready=False/DependencyNotReady", Progressing), ("Ready=False/ManagementConflict", Degraded)];
-    check("iam.cnrm.cloud.google.com/v1beta1", "IAMPolicy", "{}", &rows);
+    check(
+        "s3.aws.upbound.io/v1beta1",
+        "Bucket",
+        "{forProvider: {region: a}}",
+        &rows,
+    );
     let rows = [
-        ("{phase: Provisioned, conditions: [{type: Ready, status: 'True'}]}", Healthy),
-        ("{phase: Provisioned, conditions: [{type: Ready, status: 'False', severity: Info}]}", Progressing),
-        ("{phase: Provisioned, conditions: [{type: Ready, status: 'False', severity: Error}]}", Degraded),
+        ("Installed=True Healthy=True", Healthy),
+        ("Installed=True Healthy=False", Degraded),
+    ];
+    check("pkg.crossplane.io/v1", "Function", "{}", &rows);
+    let rows = [
+        ("Ready=False/DependencyNotReady", Progressing),
+        ("Ready=False/ManagementConflict", Degraded),
+    ];
+    check(
+        "iam.cnrm.cloud.google.com/v1beta1",
+        "IAMPolicy",
+        "{}",
+        &rows,
+    );
+    let rows = [
+        (
+            "{phase: Provisioned, conditions: [{type: Ready, status: 'True'}]}",
+            Healthy,
+        ),
+        (
+            "{phase: Provisioned, conditions: [{type: Ready, status: 'False', severity: Info}]}",
+            Progressing,
+        ),
+        (
+            "{phase: Provisioned, conditions: [{type: Ready, status: 'False', severity: Error}]}",
+            Degraded,
+        ),
         ("{phase: Provisioned, failureMessage: no quota}", Degraded),
         ("Available=True RollingOut=True", Progressing),
         ("Available=True Paused=True", Suspended),
     ];
     check("cluster.x-k8s.io/v1beta2", "Cluster", "{}", &rows);
-    let rows = [("Ready=True", Healthy), ("Ready=True NodeRegistrationHealthy=False", Degraded), ("{}", Progressing)];
+    let rows = [
+        ("Ready=True", Healthy),
+        ("Ready=True NodeRegistrationHealthy=False", Degraded),
+        ("{}", Progressing),
+    ];
     check("karpenter.sh/v1", "NodePool", "{}", &rows);
     check("karpenter.sh/v1beta1", "NodePool", "{}", &[("{}", Healthy)]);
 }
 
 #[test]
 fn add_ons_report_their_faults() {
-    let rows = [("Ready=True", Healthy), ("Ready=Unknown", Progressing), ("Ready=False/RevisionMissing", Degraded)];
+    let rows = [
+        ("Ready=True", Healthy),
+        ("Ready=Unknown", Progressing),
+        ("Ready=False/RevisionMissing", Degraded),
+    ];
     check("serving.knative.dev/v1", "Service", "{}", &rows);
-    let rows = [("Ready=False/NotReady", Progressing), ("Ready=False InstallSucceeded=False/Error", Degraded)];
-    check("operator.knative.dev/v1beta1", "KnativeServing", "{}", &rows);
-    let rows = [("Ready=True Active=False", Healthy), ("Paused=True", Healthy), ("Ready=True Fallback=True", Degraded)];
+    let rows = [
+        ("Ready=False/NotReady", Progressing),
+        ("Ready=False InstallSucceeded=False/Error", Degraded),
+    ];
+    check(
+        "operator.knative.dev/v1beta1",
+        "KnativeServing",
+        "{}",
+        &rows,
+    );
+    let rows = [
+        ("Ready=True Active=False", Healthy),
+        ("Paused=True", Healthy),
+        ("Ready=True Fallback=True", Degraded),
+    ];
     check("keda.sh/v1alpha1", "ScaledObject", "{}", &rows);
-    check("kyverno.io/v1", "ClusterPolicy", "{}", &[("Ready=True", Healthy), ("Ready=False/Failed", Progressing)]);
-    check("policies.kyverno.io/v1", "ValidatingPolicy", "{}", &[("{conditionStatus: {ready: true}}", Healthy)]);
-    let rows = [("{phase: Initialized}", Healthy), ("{phase: Promoting}", Progressing), ("{phase: Failed}", Degraded)];
+    check(
+        "kyverno.io/v1",
+        "ClusterPolicy",
+        "{}",
+        &[("Ready=True", Healthy), ("Ready=False/Failed", Progressing)],
+    );
+    check(
+        "policies.kyverno.io/v1",
+        "ValidatingPolicy",
+        "{}",
+        &[("{conditionStatus: {ready: true}}", Healthy)],
+    );
+    let rows = [
+        ("{phase: Initialized}", Healthy),
+        ("{phase: Promoting}", Progressing),
+        ("{phase: Failed}", Degraded),
+    ];
     check("flagger.app/v1beta1", "Canary", "{}", &rows);
     let rows = [
         ("Available=True", Healthy),
@@ -234,45 +407,84 @@ fn add_ons_report_their_faults() {
         ("Available=True Reconciled=False", Degraded),
     ];
     check("monitoring.coreos.com/v1", "Prometheus", "{}", &rows);
-    let rows = [("{statuses: {a: {state: 1}}}", Healthy), ("{statuses: {a: {state: 1}, b: {state: 2}}}", Degraded)];
+    let rows = [
+        ("{statuses: {a: {state: 1}}}", Healthy),
+        ("{statuses: {a: {state: 1}, b: {state: 2}}}", Degraded),
+    ];
     check("gateway.solo.io/v1", "VirtualService", "{}", &rows);
     let rows = [
-        ("{byPod: [{observedGeneration: 2, enforcementPointsStatus: [{state: error}]}]}", Healthy),
+        (
+            "{byPod: [{observedGeneration: 2, enforcementPointsStatus: [{state: error}]}]}",
+            Healthy,
+        ),
         ("{byPod: [{observedGeneration: 1}]}", Progressing),
-        ("{byPod: [{observedGeneration: 2, errors: [{message: bad}]}]}", Degraded),
+        (
+            "{byPod: [{observedGeneration: 2, errors: [{message: bad}]}]}",
+            Degraded,
+        ),
     ];
-    check("constraints.gatekeeper.sh/v1beta1", "RequiredLabels", "{}", &rows);
+    check(
+        "constraints.gatekeeper.sh/v1beta1",
+        "RequiredLabels",
+        "{}",
+        &rows,
+    );
     let rows = [
         ("{state: UpgradePending}", Progressing),
         ("{state: UpgradePending, installedCSV: a}", Healthy),
         ("InstallPlanFailed=True", Degraded),
     ];
-    check("operators.coreos.com/v1alpha1", "Subscription", "{installPlanApproval: Manual}", &rows);
+    check(
+        "operators.coreos.com/v1alpha1",
+        "Subscription",
+        "{installPlanApproval: Manual}",
+        &rows,
+    );
 }
 
 #[test]
 fn data_stores_report_their_faults() {
-    let rows =
-        [("{readyToUse: true}", Healthy), ("{readyToUse: false}", Progressing), ("{error: {time: a}}", Degraded)];
+    let rows = [
+        ("{readyToUse: true}", Healthy),
+        ("{readyToUse: false}", Progressing),
+        ("{error: {time: a}}", Degraded),
+    ];
     check("snapshot.storage.k8s.io/v1", "VolumeSnapshot", "{}", &rows);
     let rows = [
         ("Warning=True Ready=True", Healthy),
         ("NotReady=True/Creating", Progressing),
         ("NotReady=True/TimeoutException", Degraded),
-        ("{conditions: [{type: Ready, status: 'True'}], connectorStatus: {tasks: [{state: FAILED}]}}", Degraded),
+        (
+            "{conditions: [{type: Ready, status: 'True'}], connectorStatus: {tasks: [{state: \
+             FAILED}]}}",
+            Degraded,
+        ),
     ];
     check("kafka.strimzi.io/v1beta2", "KafkaConnector", "{}", &rows);
     let rows = [
         ("{phase: Cluster in healthy state}", Healthy),
         ("{phase: Setting up primary}", Progressing),
-        ("{phase: Unable to create required cluster objects}", Degraded),
-        ("{phase: Cluster in healthy state, conditions: [{type: ContinuousArchiving, status: 'False'}]}", Degraded),
+        (
+            "{phase: Unable to create required cluster objects}",
+            Degraded,
+        ),
+        (
+            "{phase: Cluster in healthy state, conditions: [{type: ContinuousArchiving, status: \
+             'False'}]}",
+            Degraded,
+        ),
     ];
     check("postgresql.cnpg.io/v1", "Cluster", "{}", &rows);
     let rows = [
-        ("AllReplicasReady=True ClusterAvailable=True NoWarnings=False", Healthy),
+        (
+            "AllReplicasReady=True ClusterAvailable=True NoWarnings=False",
+            Healthy,
+        ),
         ("AllReplicasReady=False ClusterAvailable=True", Progressing),
-        ("AllReplicasReady=True ClusterAvailable=True ReconcileSuccess=False", Degraded),
+        (
+            "AllReplicasReady=True ClusterAvailable=True ReconcileSuccess=False",
+            Degraded,
+        ),
     ];
     check("rabbitmq.com/v1beta1", "RabbitmqCluster", "{}", &rows);
     let rows = [
@@ -280,8 +492,19 @@ fn data_stores_report_their_faults() {
         ("{phase: ApplyingChanges, health: red}", Progressing),
         ("{phase: Ready, health: red}", Degraded),
     ];
-    check("elasticsearch.k8s.elastic.co/v1", "Elasticsearch", "{}", &rows);
-    let rows = [("{health: green}", Healthy), ("{health: green, elasticsearchAssociationStatus: Failed}", Degraded)];
+    check(
+        "elasticsearch.k8s.elastic.co/v1",
+        "Elasticsearch",
+        "{}",
+        &rows,
+    );
+    let rows = [
+        ("{health: green}", Healthy),
+        (
+            "{health: green, elasticsearchAssociationStatus: Failed}",
+            Degraded,
+        ),
+    ];
     check("kibana.k8s.elastic.co/v1", "Kibana", "{}", &rows);
 }
 
@@ -293,21 +516,43 @@ fn an_old_failure_counts_only_where_the_generation_marks_success() {
     ];
     check("postgresql.cnpg.io/v1", "Database", "{}", &rows);
     let stale = "{observedGeneration: 1, conditions: [{type: Synced, status: 'False'}]}";
-    check("bitnami.com/v1alpha1", "SealedSecret", "{}", &[(stale, Progressing)]);
+    check(
+        "bitnami.com/v1alpha1",
+        "SealedSecret",
+        "{}",
+        &[(stale, Progressing)],
+    );
 }
 
 #[test]
 fn a_verdict_is_explained_by_the_controller_or_else_by_the_field() {
-    let judge = |status| assess(&object("argoproj.io/v1alpha1", "AnalysisRun", &json!({}), &status));
-    assert_eq!(judge(json!({"phase": "Failed", "message": "too slow"})), Some(Degraded.because("too slow")));
-    assert_eq!(judge(json!({"phase": "Failed"})), Some(Degraded.because("phase is Failed")));
-    assert_eq!(judge(json!({"phase": "Successful", "message": "at 12:00"})), Some(Healthy.into()));
+    let judge = |status| {
+        assess(&object(
+            "argoproj.io/v1alpha1",
+            "AnalysisRun",
+            &json!({}),
+            &status,
+        ))
+    };
+    assert_eq!(
+        judge(json!({"phase": "Failed", "message": "too slow"})),
+        Some(Degraded.because("too slow"))
+    );
+    assert_eq!(
+        judge(json!({"phase": "Failed"})),
+        Some(Degraded.because("phase is Failed"))
+    );
+    assert_eq!(
+        judge(json!({"phase": "Successful", "message": "at 12:00"})),
+        Some(Healthy.into())
+    );
 }
 
 #[test]
 fn a_route_waits_for_a_parent_that_has_not_reported() {
     let accepted = "{conditions: [{type: Accepted, status: 'True'}]}";
-    let unreconciled = "{conditions: [{type: Accepted, status: 'True'}, {type: Reconciled, status: 'False'}]}";
+    let unreconciled =
+        "{conditions: [{type: Accepted, status: 'True'}, {type: Reconciled, status: 'False'}]}";
     check(
         "gateway.networking.k8s.io/v1",
         "HTTPRoute",
@@ -315,14 +560,21 @@ fn a_route_waits_for_a_parent_that_has_not_reported() {
         &[
             (&format!("{{parents: [{accepted}]}}"), Progressing),
             (&format!("{{parents: [{accepted}, {accepted}]}}"), Healthy),
-            (&format!("{{parents: [{accepted}, {unreconciled}]}}"), Degraded),
+            (
+                &format!("{{parents: [{accepted}, {unreconciled}]}}"),
+                Degraded,
+            ),
         ],
     );
 }
 
 #[test]
 fn a_package_that_starts_has_not_failed() {
-    let starting =
-        r#"{conditions: [{type: Healthy, status: 'False', message: 'Package runtime health is "Unknown"'}]}"#;
-    check("pkg.crossplane.io/v1", "Provider", "{}", &[(starting, Progressing)]);
+    let starting = r#"{conditions: [{type: Healthy, status: 'False', message: 'Package runtime health is "Unknown"'}]}"#;
+    check(
+        "pkg.crossplane.io/v1",
+        "Provider",
+        "{}",
+        &[(starting, Progressing)],
+    );
 }

@@ -7,20 +7,35 @@ use super::{afford, printing::scientific};
 /// With `margin`, each entry has a line of its own.
 pub fn write(value: &Value, margin: Option<usize>, text: &mut String) -> Result<(), String> {
     let (brackets, entries): ([char; 2], Vec<(Option<&str>, &Value)>) = match value {
-        Value::List(items) if !super::is_nil_list(value) => (['[', ']'], items.iter().map(|it| (None, it)).collect()),
-        Value::Map(fields) => (['{', '}'], fields.iter().map(|(key, field)| (Some(&**key), field)).collect()),
+        Value::List(items) if !super::is_nil_list(value) => {
+            (['[', ']'], items.iter().map(|it| (None, it)).collect())
+        }
+        Value::Map(fields) => (
+            ['{', '}'],
+            fields
+                .iter()
+                .map(|(key, field)| (Some(&**key), field))
+                .collect(),
+        ),
         scalar => {
             text.push_str(&write_scalar(scalar)?);
             return afford(1, text.len());
         }
     };
-    let line = |margin: Option<usize>| margin.map(|width| format!("\n{}", " ".repeat(width))).unwrap_or_default();
+    let line = |margin: Option<usize>| {
+        margin
+            .map(|width| format!("\n{}", " ".repeat(width)))
+            .unwrap_or_default()
+    };
     let inner = margin.map(|width| width + 2);
     text.push(brackets[0]);
     for (index, (key, entry)) in entries.iter().enumerate() {
         text.extend([if index > 0 { "," } else { "" }, &line(inner)]);
         if let Some(key) = key {
-            text.extend([quote(key).as_str(), if margin.is_some() { ": " } else { ":" }]);
+            text.extend([
+                quote(key).as_str(),
+                if margin.is_some() { ": " } else { ":" },
+            ]);
         }
         write(entry, inner, text)?;
     }
@@ -34,7 +49,9 @@ pub fn write(value: &Value, margin: Option<usize>, text: &mut String) -> Result<
 pub fn write_scalar(value: &Value) -> Result<String, String> {
     Ok(match value {
         Value::String(text) => quote(text),
-        Value::Float(number) => match scientific(*number).ok_or("JSON has no form for a number that is not finite")? {
+        Value::Float(number) => match scientific(*number)
+            .ok_or("JSON has no form for a number that is not finite")?
+        {
             (digits, exponent) if !(-6..21).contains(&exponent) => format!("{digits}e{exponent:+}"),
             _ => number.to_string(),
         },
@@ -44,10 +61,15 @@ pub fn write_scalar(value: &Value) -> Result<String, String> {
 }
 
 fn quote(text: &str) -> String {
-    serde_json::Value::from(text).to_string().replace('\u{2028}', r"\u2028").replace('\u{2029}', r"\u2029")
+    serde_json::Value::from(text)
+        .to_string()
+        .replace('\u{2028}', r"\u2028")
+        .replace('\u{2029}', r"\u2029")
 }
 
 /// What all but `toRawJson` do.
 pub fn escape_html(json: &str) -> String {
-    json.replace('<', r"\u003c").replace('>', r"\u003e").replace('&', r"\u0026")
+    json.replace('<', r"\u003c")
+        .replace('>', r"\u003e")
+        .replace('&', r"\u0026")
 }

@@ -1,9 +1,10 @@
 //! The functions that Go templates may call: the common ones of Sprig, and Argo CD's own.
 //!
-//! Each is a pure function of its arguments. None reads the clock, the environment or the network, or draws a random
-//! number, so a set generates the same Applications every time.
+//! Each is a pure function of its arguments. None reads the clock, the environment or the network,
+//! or draws a random number, so a set generates the same Applications every time.
 //!
-//! A function gives the result that it gives in Argo CD, or an error. The `review` tests compare each with Helm's.
+//! A function gives the result that it gives in Argo CD, or an error. The `review` tests compare
+//! each with Helm's.
 
 mod collections;
 mod convert;
@@ -46,7 +47,9 @@ enum Arity {
 }
 
 /// These only hand back a part of what they are given, which is often all of the parameters.
-const FREE: &[&str] = &["default", "dig", "empty", "get", "hasKey", "index", "kindIs", "kindOf", "ternary"];
+const FREE: &[&str] = &[
+    "default", "dig", "empty", "get", "hasKey", "index", "kindIs", "kindOf", "ternary",
+];
 
 /// Other names of functions. Sprig's `must` marks a variant that reports errors, as these all do.
 const ALIASES: &[(&str, &str)] = &[
@@ -79,10 +82,14 @@ const ALIASES: &[(&str, &str)] = &[
     ("tuple", "list"),
 ];
 
-/// The interpreter's own functions that are left in place. None makes anything larger than what it is given.
-const BUILT_IN: &[&str] = &["and", "or", "not", "eq", "ne", "lt", "le", "gt", "ge", "len"];
+/// The interpreter's own functions that are left in place. None makes anything larger than what it
+/// is given.
+const BUILT_IN: &[&str] = &[
+    "and", "or", "not", "eq", "ne", "lt", "le", "gt", "ge", "len",
+];
 
-/// Go's nil slice: an empty list, except that JSON and YAML write it as null. It is known by its address.
+/// Go's nil slice: an empty list, except that JSON and YAML write it as null. It is known by its
+/// address.
 static NIL_LIST: LazyLock<Arc<[Value]>> = LazyLock::new(|| Vec::new().into());
 static NO_FIELDS: Fields = Fields::new();
 
@@ -102,20 +109,32 @@ fn all() -> impl Iterator<Item = &'static Function> {
 
 /// Every name that a template may call.
 pub fn offered() -> impl Iterator<Item = &'static str> {
-    all().map(|(name, ..)| *name).chain(ALIASES.iter().map(|(alias, _)| *alias)).chain(BUILT_IN.iter().copied())
+    all()
+        .map(|(name, ..)| *name)
+        .chain(ALIASES.iter().map(|(alias, _)| *alias))
+        .chain(BUILT_IN.iter().copied())
 }
 
 /// Every function, each paying for its arguments and its result.
 pub fn metered(meter: &Arc<Meter>, string_maps: &Arc<StringMaps>) -> FuncMap {
     let mut functions = FuncMap::new();
     for function in all() {
-        let (name, meter, string_maps) = (function.0, meter.clone(), string_maps.clone());
+        let name = function.0;
+        let meter = meter.clone();
+        let string_maps = string_maps.clone();
         let body: ValueFunc = Arc::new(move |values| {
             call(function, Arguments(values, &string_maps), &meter)
                 .map_err(|cause| TemplateError::Exec(format!("{name}: {cause}")))
         });
-        let aliases = ALIASES.iter().filter(|(_, target)| *target == name).map(|(alias, _)| *alias);
-        functions.extend(aliases.chain([name]).map(|name| (name.into(), body.clone())));
+        let aliases = ALIASES
+            .iter()
+            .filter(|(_, target)| *target == name)
+            .map(|(alias, _)| *alias);
+        functions.extend(
+            aliases
+                .chain([name])
+                .map(|name| (name.into(), body.clone())),
+        );
     }
     functions
 }
@@ -123,8 +142,12 @@ pub fn metered(meter: &Arc<Meter>, string_maps: &Arc<StringMaps>) -> FuncMap {
 fn call((name, arity, body): &Function, arguments: Arguments, meter: &Meter) -> Answer {
     let values = arguments.0;
     match (*arity, values.len()) {
-        (Arity::Is(wanted), given) if given != wanted => return Err(format!("takes {wanted} arguments, not {given}")),
-        (Arity::AtLeast(wanted), given) if given < wanted => return Err(format!("takes at least {wanted} arguments")),
+        (Arity::Is(wanted), given) if given != wanted => {
+            return Err(format!("takes {wanted} arguments, not {given}"));
+        }
+        (Arity::AtLeast(wanted), given) if given < wanted => {
+            return Err(format!("takes at least {wanted} arguments"));
+        }
         (Arity::Between(least, most), given) if !(least..=most).contains(&given) => {
             return Err(format!("takes {least} to {most} arguments, not {given}"));
         }
@@ -184,12 +207,21 @@ impl<'a> Arguments<'a> {
     }
 
     fn mistyped<T>(self, index: usize, wanted: &str) -> Result<T, String> {
-        let given = if self.0[index] == Value::Nil { "missing" } else { self.0[index].type_name() };
-        Err(format!("argument {} is {given}, but must be {wanted}", index + 1))
+        let given = if self.0[index] == Value::Nil {
+            "missing"
+        } else {
+            self.0[index].type_name()
+        };
+        Err(format!(
+            "argument {} is {given}, but must be {wanted}",
+            index + 1
+        ))
     }
 
     fn text(self, index: usize) -> Result<&'a str, String> {
-        self.0[index].as_str().map_or_else(|| self.mistyped(index, "a string"), Ok)
+        self.0[index]
+            .as_str()
+            .map_or_else(|| self.mistyped(index, "a string"), Ok)
     }
 
     fn int(self, index: usize) -> Result<i64, String> {
@@ -201,11 +233,17 @@ impl<'a> Arguments<'a> {
     }
 
     fn count(self, index: usize) -> Result<usize, String> {
-        self.int(index)?.try_into().or_else(|_| self.mistyped(index, "0 or more"))
+        self.int(index)?
+            .try_into()
+            .or_else(|_| self.mistyped(index, "0 or more"))
     }
 
     fn list(self, index: usize) -> Result<&'a [Value], String> {
-        if let Value::List(items) = &self.0[index] { Ok(items) } else { self.mistyped(index, "a list") }
+        if let Value::List(items) = &self.0[index] {
+            Ok(items)
+        } else {
+            self.mistyped(index, "a list")
+        }
     }
 
     fn map(self, index: usize) -> Result<&'a Fields, String> {
@@ -218,6 +256,9 @@ impl<'a> Arguments<'a> {
 
     /// The arguments that are present, as text.
     fn printed(self) -> impl Iterator<Item = String> {
-        self.0.iter().filter(|value| **value != Value::Nil).map(printing::show)
+        self.0
+            .iter()
+            .filter(|value| **value != Value::Nil)
+            .map(printing::show)
     }
 }

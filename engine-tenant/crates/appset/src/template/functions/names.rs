@@ -11,10 +11,22 @@ use super::{
 pub const FUNCTIONS: &[Function] = &[
     ("normalize", Is(1), |a| string(normalize(a.text(0)?))),
     ("slugify", AtLeast(1), slugify),
-    ("lower", Is(1), |a| string(String::from_iter(a.text(0)?.chars().map(unicode::lower)))),
-    ("upper", Is(1), |a| string(String::from_iter(a.text(0)?.chars().map(unicode::upper)))),
-    ("title", Is(1), |a| string(map_initials(a.text(0)?, ends_title_word, unicode::title))),
-    ("untitle", Is(1), |a| string(map_initials(a.text(0)?, char::is_whitespace, unicode::lower))),
+    ("lower", Is(1), |a| {
+        string(String::from_iter(a.text(0)?.chars().map(unicode::lower)))
+    }),
+    ("upper", Is(1), |a| {
+        string(String::from_iter(a.text(0)?.chars().map(unicode::upper)))
+    }),
+    ("title", Is(1), |a| {
+        string(map_initials(a.text(0)?, ends_title_word, unicode::title))
+    }),
+    ("untitle", Is(1), |a| {
+        string(map_initials(
+            a.text(0)?,
+            char::is_whitespace,
+            unicode::lower,
+        ))
+    }),
     ("kebabcase", Is(1), |a| string(join_words(a.text(0)?, '-'))),
     ("snakecase", Is(1), |a| string(join_words(a.text(0)?, '_'))),
     ("camelcase", Is(1), |a| string(camel_case(a.text(0)?))),
@@ -22,15 +34,29 @@ pub const FUNCTIONS: &[Function] = &[
 
 /// Makes text fit to be an object's name.
 pub fn normalize(text: &str) -> String {
-    let allowed = |c: char| if c.is_ascii_alphanumeric() || c == '.' { c } else { '-' };
-    text.chars().map(unicode::lower).map(allowed).take(253).collect::<String>().trim_matches(['-', '.']).into()
+    let allowed = |c: char| {
+        if c.is_ascii_alphanumeric() || c == '.' {
+            c
+        } else {
+            '-'
+        }
+    };
+    text.chars()
+        .map(unicode::lower)
+        .map(allowed)
+        .take(253)
+        .collect::<String>()
+        .trim_matches(['-', '.'])
+        .into()
 }
 
 /// `slugify [length [at a word's end]] text`.
 fn slugify(a: Arguments) -> Answer {
     let last = a.0.len() - 1;
     let mut name = normalize(a.text(last)?);
-    let slug = |name: &str| Vec::from_iter(name.split(['-', '.']).filter(|word| !word.is_empty())).join("-");
+    let slug = |name: &str| {
+        Vec::from_iter(name.split(['-', '.']).filter(|word| !word.is_empty())).join("-")
+    };
     match a.0[..last].get(1) {
         None | Some(Value::Bool(true)) => {}
         // This cut comes before runs of dashes are shortened.
@@ -40,7 +66,11 @@ fn slugify(a: Arguments) -> Answer {
         }
         Some(_) => return a.mistyped(1, "true or false"),
     }
-    let length = if last > 0 { usize::try_from(a.int(0)?).unwrap_or(0) } else { 50 };
+    let length = if last > 0 {
+        usize::try_from(a.int(0)?).unwrap_or(0)
+    } else {
+        50
+    };
     let slug = slug(&name);
     if length == 0 || slug.len() <= length {
         return string(slug);
@@ -49,19 +79,27 @@ fn slugify(a: Arguments) -> Answer {
 }
 
 fn ends_title_word(c: char) -> bool {
-    if c.is_ascii() { !c.is_ascii_alphanumeric() && c != '_' } else { c.is_whitespace() }
+    if c.is_ascii() {
+        !c.is_ascii_alphanumeric() && c != '_'
+    } else {
+        c.is_whitespace()
+    }
 }
 
 fn map_initials(text: &str, ends_word: fn(char) -> bool, change: fn(char) -> char) -> String {
     let before = [' '].into_iter().chain(text.chars());
-    text.chars().zip(before).map(|(c, before)| if ends_word(before) { change(c) } else { c }).collect()
+    text.chars()
+        .zip(before)
+        .map(|(c, before)| if ends_word(before) { change(c) } else { c })
+        .collect()
 }
 
 fn is_connector(c: char) -> bool {
     matches!(c, '-' | '_') || c.is_whitespace()
 }
 
-/// Drops the one connector before each word but the first, and leaves only the first of a word's leading capitals.
+/// Drops the one connector before each word but the first, and leaves only the first of a word's
+/// leading capitals.
 fn camel_case(text: &str) -> String {
     let words = text.trim_start_matches(is_connector);
     let mut result = text[..text.len() - words.len()].to_owned();
@@ -69,7 +107,8 @@ fn camel_case(text: &str) -> String {
         // Sprig repeats the last character of a text that has only connectors.
         result.extend(text.chars().last());
     }
-    let (mut starts_word, mut in_capitals) = (true, false);
+    let mut starts_word = true;
+    let mut in_capitals = false;
     for (offset, c) in words.char_indices() {
         if is_connector(c) {
             result.push(c);
@@ -100,7 +139,8 @@ enum Class {
 }
 
 fn class(c: char) -> Class {
-    let is_ideograph = matches!(c, '\u{3400}'..='\u{4d85}' | '\u{4e00}'..='\u{9fcc}' | '\u{20000}'..='\u{2b81d}');
+    let is_ideograph =
+        matches!(c, '\u{3400}'..='\u{4d85}' | '\u{4e00}'..='\u{9fcc}' | '\u{20000}'..='\u{2b81d}');
     match c {
         _ if is_connector(c) => Class::Connector,
         _ if unicode::is_punctuation(c) => Class::Punctuation,
@@ -113,24 +153,34 @@ fn class(c: char) -> Class {
 
 /// The length of the run that `rest` starts with. `HTTPServer` has the runs `HTTP` and `Server`.
 fn run_length(rest: &[(char, Class)]) -> usize {
-    let span = |from: usize, wanted| from + rest[from..].iter().take_while(|(_, class)| *class == wanted).count();
+    let span = |from: usize, wanted| {
+        from + rest[from..]
+            .iter()
+            .take_while(|(_, class)| *class == wanted)
+            .count()
+    };
     match rest[0].1 {
         Class::Capital => match span(0, Class::Capital) {
             1 => span(1, Class::Small),
             length if matches!(rest.get(length), Some((_, Class::Small))) => length - 1,
             length => length,
         },
-        Class::Punctuation => rest.iter().take_while(|(c, _)| unicode::is_punctuation(*c)).count(),
+        Class::Punctuation => rest
+            .iter()
+            .take_while(|(c, _)| unicode::is_punctuation(*c))
+            .count(),
         other => span(0, other),
     }
 }
 
-/// Lower case with `connector` between words. A number stays with the word before it, unless small letters follow
-/// it: `http2` is one word, and `k8s` is `k` and `8s`.
+/// Lower case with `connector` between words. A number stays with the word before it, unless small
+/// letters follow it: `http2` is one word, and `k8s` is `k` and `8s`.
 fn join_words(text: &str, connector: char) -> String {
     let characters = Vec::from_iter(text.chars().map(|c| (c, class(c))));
-    let (mut result, mut rest) = (String::new(), &characters[..]);
-    let (mut previous, mut word_starts_with_number) = (Class::Connector, false);
+    let mut result = String::new();
+    let mut rest = &characters[..];
+    let mut previous = Class::Connector;
+    let mut word_starts_with_number = false;
     while let Some(&(_, current)) = rest.first() {
         let (run, after) = rest.split_at(run_length(rest));
         let is_apart = |class| matches!(class, Class::Connector | Class::Punctuation);

@@ -14,14 +14,18 @@ pub const FUNCTIONS: &[Function] = &[
     ("int", Is(1), |a| integer(&a.0[0]).map(Value::Int)),
     ("int64", Is(1), |a| integer(&a.0[0]).map(Value::Int)),
     ("atoi", Is(1), |a| {
-        Ok(Value::Int(a.text(0)?.parse::<i64>().unwrap_or_else(|error| match error.kind() {
-            IntErrorKind::PosOverflow => i64::MAX,
-            IntErrorKind::NegOverflow => i64::MIN,
-            _ => 0,
-        })))
+        Ok(Value::Int(a.text(0)?.parse::<i64>().unwrap_or_else(
+            |error| match error.kind() {
+                IntErrorKind::PosOverflow => i64::MAX,
+                IntErrorKind::NegOverflow => i64::MIN,
+                _ => 0,
+            },
+        )))
     }),
     ("float64", Is(1), |a| float(&a.0[0]).map(Value::Float)),
-    ("floor", Is(1), |a| Ok(Value::Float(float(&a.0[0])?.floor()))),
+    ("floor", Is(1), |a| {
+        Ok(Value::Float(float(&a.0[0])?.floor()))
+    }),
     ("ceil", Is(1), |a| Ok(Value::Float(float(&a.0[0])?.ceil()))),
     ("add", AtLeast(0), |a| fold(0, a.0, i64::checked_add)),
     ("add1", Is(1), |a| fold(1, a.0, i64::checked_add)),
@@ -31,8 +35,12 @@ pub const FUNCTIONS: &[Function] = &[
     ("mod", Is(2), |a| reduce(a, i64::checked_rem)),
     ("max", AtLeast(1), |a| reduce(a, |x, y| Some(x.max(y)))),
     ("min", AtLeast(1), |a| reduce(a, |x, y| Some(x.min(y)))),
-    ("until", Is(1), |a| list(steps(0, a.int(0)?, a.int(0)?.signum())?.map(Value::Int))),
-    ("untilStep", Is(3), |a| list(steps(a.int(0)?, a.int(1)?, a.int(2)?)?.map(Value::Int))),
+    ("until", Is(1), |a| {
+        list(steps(0, a.int(0)?, a.int(0)?.signum())?.map(Value::Int))
+    }),
+    ("untilStep", Is(3), |a| {
+        list(steps(a.int(0)?, a.int(1)?, a.int(2)?)?.map(Value::Int))
+    }),
     ("seq", Between(1, 3), sequence),
 ];
 
@@ -43,15 +51,24 @@ pub fn integer(value: &Value) -> Result<i64, String> {
         Value::String(text) => Ok(parse_integer(text).unwrap_or_default()),
         Value::Bool(truth) => Ok((*truth).into()),
         // Go's answer depends on the processor.
-        Value::Float(number) if !(i64::MIN as f64..i64::MAX as f64).contains(number) => Err(OVERFLOW.into()),
+        Value::Float(number) if !(i64::MIN as f64..i64::MAX as f64).contains(number) => {
+            Err(OVERFLOW.into())
+        }
         other => Ok(other.as_int().unwrap_or_default()),
     }
 }
 
 /// A Go literal, so `010` is 8. It may end in `.0`.
 fn parse_integer(text: &str) -> Option<i64> {
-    let text = text.trim_end_matches('0').strip_suffix('.').filter(|_| text.ends_with('0')).unwrap_or(text);
-    let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text).to_ascii_lowercase();
+    let text = text
+        .trim_end_matches('0')
+        .strip_suffix('.')
+        .filter(|_| text.ends_with('0'))
+        .unwrap_or(text);
+    let unsigned = text
+        .strip_prefix(['+', '-'])
+        .unwrap_or(text)
+        .to_ascii_lowercase();
     let (radix, digits) = match unsigned.as_bytes() {
         [b'0', b'x', ..] => (16, &unsigned[2..]),
         [b'0', b'o', ..] => (8, &unsigned[2..]),
@@ -63,19 +80,24 @@ fn parse_integer(text: &str) -> Option<i64> {
         return None;
     }
     let size = i128::from_str_radix(&digits.replace('_', ""), radix).ok()?;
-    (if text.starts_with('-') { -size } else { size }).try_into().ok()
+    (if text.starts_with('-') { -size } else { size })
+        .try_into()
+        .ok()
 }
 
 fn float(value: &Value) -> Result<f64, String> {
     let Value::String(text) = value else {
-        return Ok(value.as_float().unwrap_or(f64::from(*value == Value::Bool(true))));
+        return Ok(value
+            .as_float()
+            .unwrap_or(f64::from(*value == Value::Bool(true))));
     };
     let lower = text.to_ascii_lowercase();
     if lower.trim_start_matches(['+', '-']).starts_with("0x") && lower.contains('p') {
         return Err("hexadecimal fractions are not supported".into());
     }
     let is_digit = |c: char| c.is_ascii_digit();
-    let parts_digits = |(at, _)| text[..at].ends_with(is_digit) && text[at + 1..].starts_with(is_digit);
+    let parts_digits =
+        |(at, _)| text[..at].ends_with(is_digit) && text[at + 1..].starts_with(is_digit);
     Ok(match text.replace('_', "").parse::<f64>() {
         Ok(number) if number.is_infinite() && !lower.contains("inf") => 0.0,
         Ok(number) if text.match_indices('_').all(parts_digits) => number,
@@ -84,7 +106,12 @@ fn float(value: &Value) -> Result<f64, String> {
 }
 
 fn fold(start: i64, values: &[Value], step: fn(i64, i64) -> Option<i64>) -> Answer {
-    values.iter().try_fold(start, |sum, value| step(sum, integer(value)?).ok_or(OVERFLOW.into())).map(Value::Int)
+    values
+        .iter()
+        .try_fold(start, |sum, value| {
+            step(sum, integer(value)?).ok_or(OVERFLOW.into())
+        })
+        .map(Value::Int)
 }
 
 fn reduce(a: Arguments, step: fn(i64, i64) -> Option<i64>) -> Answer {
@@ -94,7 +121,11 @@ fn reduce(a: Arguments, step: fn(i64, i64) -> Option<i64>) -> Answer {
 /// From `start` up to `stop`, without it. There are none if `step` leads away.
 fn steps(start: i64, stop: i64, step: i64) -> Result<impl Iterator<Item = i64>, String> {
     let leads_there = step != 0 && (step > 0) == (stop > start);
-    let count = if leads_there { stop.abs_diff(start).div_ceil(step.unsigned_abs()) } else { 0 };
+    let count = if leads_there {
+        stop.abs_diff(start).div_ceil(step.unsigned_abs())
+    } else {
+        0
+    };
     afford(count.try_into().unwrap_or(usize::MAX), size_of::<Value>())?;
     Ok((0..count as i64).map(move |index| start.wrapping_add(index.wrapping_mul(step))))
 }
@@ -106,5 +137,7 @@ fn sequence(a: Arguments) -> Answer {
     let direction = if last < first { -1 } else { 1 };
     let step = if a.0.len() == 3 { a.int(1)? } else { direction };
     let numbers = steps(first, last.checked_add(direction).ok_or(OVERFLOW)?, step)?;
-    Ok(Vec::from_iter(numbers.map(|number| number.to_string())).join(" ").into())
+    Ok(Vec::from_iter(numbers.map(|number| number.to_string()))
+        .join(" ")
+        .into())
 }

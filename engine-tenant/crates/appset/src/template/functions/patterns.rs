@@ -3,22 +3,45 @@
 use gotmpl::Value;
 use regex::{Captures, Regex, RegexBuilder};
 
-use super::{Answer, Arguments, Arity::Is, Function, afford, list_or_nil, nil_list, string, strings};
+use super::{
+    Answer, Arguments, Arity::Is, Function, afford, list_or_nil, nil_list, string, strings,
+};
 
 /// Finding every match can take time that grows with the square of the text's length.
 const MAX_TEXT: usize = 8 << 10;
 
 pub const FUNCTIONS: &[Function] = &[
-    ("regexMatch", Is(2), |a| Ok(Value::Bool(regex(a)?.is_match(a.text(1)?)))),
-    ("regexFind", Is(2), |a| string(regex(a)?.find(a.text(1)?).map_or("", |found| found.as_str()))),
+    ("regexMatch", Is(2), |a| {
+        Ok(Value::Bool(regex(a)?.is_match(a.text(1)?)))
+    }),
+    ("regexFind", Is(2), |a| {
+        string(
+            regex(a)?
+                .find(a.text(1)?)
+                .map_or("", |found| found.as_str()),
+        )
+    }),
     ("regexFindAll", Is(3), |a| {
-        list_or_nil(regex(a)?.find_iter(a.text(1)?).take(most(a)?).map(|found| found.as_str().into()))
+        list_or_nil(
+            regex(a)?
+                .find_iter(a.text(1)?)
+                .take(most(a)?)
+                .map(|found| found.as_str().into()),
+        )
     }),
     ("regexSplit", Is(3), split),
     ("regexReplaceAll", Is(3), |a| replace(a, expand)),
-    ("regexReplaceAllLiteral", Is(3), |a| replace(a, |_, replacement| replacement.into())),
+    ("regexReplaceAllLiteral", Is(3), |a| {
+        replace(a, |_, replacement| replacement.into())
+    }),
     ("regexQuoteMeta", Is(1), |a| {
-        let quoted = |c: char| if r"\.+*?()|[]{}^$".contains(c) { format!("\\{c}") } else { c.to_string() };
+        let quoted = |c: char| {
+            if r"\.+*?()|[]{}^$".contains(c) {
+                format!("\\{c}")
+            } else {
+                c.to_string()
+            }
+        };
         string(String::from_iter(a.text(0)?.chars().map(quoted)))
     }),
 ];
@@ -27,15 +50,23 @@ fn regex(a: Arguments) -> Result<Regex, String> {
     if a.text(0)?.len().max(a.text(1)?.len()) > MAX_TEXT {
         return Err("the expression or its text is longer than 8 KiB".into());
     }
-    RegexBuilder::new(&translate(a.text(0)?)).size_limit(1 << 20).build().map_err(|error| {
-        let error = error.to_string();
-        format!("the expression is not valid: {}", error.lines().last().unwrap_or_default())
-    })
+    RegexBuilder::new(&translate(a.text(0)?))
+        .size_limit(1 << 20)
+        .build()
+        .map_err(|error| {
+            let error = error.to_string();
+            format!(
+                "the expression is not valid: {}",
+                error.lines().last().unwrap_or_default()
+            )
+        })
 }
 
-/// Go's notation in that of the `regex` crate, where `\w` is all of Unicode, `\<` is a boundary, and classes nest.
+/// Go's notation in that of the `regex` crate, where `\w` is all of Unicode, `\<` is a boundary,
+/// and classes nest.
 fn translate(pattern: &str) -> String {
-    let (mut result, mut rest) = (String::new(), pattern);
+    let mut result = String::new();
+    let mut rest = pattern;
     while !rest.is_empty() {
         if let Some(quoted) = rest.strip_prefix(r"\Q") {
             let (literal, after) = quoted.split_once(r"\E").unwrap_or((quoted, ""));
@@ -62,9 +93,15 @@ fn starts_repetition(after_brace: &str) -> bool {
 
 /// Takes one character or one whole escape.
 fn take_item<'a>(rest: &mut &'a str) -> &'a str {
-    let characters = |count| rest.char_indices().nth(count).map_or(rest.len(), |(offset, _)| offset);
+    let characters = |count| {
+        rest.char_indices()
+            .nth(count)
+            .map_or(rest.len(), |(offset, _)| offset)
+    };
     let length = match rest.as_bytes() {
-        [b'\\', b'p' | b'P' | b'x', b'{', ..] => rest.find('}').map_or(rest.len(), |offset| offset + 1),
+        [b'\\', b'p' | b'P' | b'x', b'{', ..] => {
+            rest.find('}').map_or(rest.len(), |offset| offset + 1)
+        }
         [b'\\', b'p' | b'P', ..] => characters(3),
         [b'\\', b'x', ..] => characters(4),
         [b'\\', ..] => characters(2),
@@ -93,7 +130,13 @@ fn translate_escape(item: &str) -> &str {
 
 /// Takes what follows a `[`, up to its `]`.
 fn translate_class(rest: &mut &str) -> String {
-    let member = |item: &str| if item.starts_with('\\') { translate_escape(item).into() } else { regex::escape(item) };
+    let member = |item: &str| {
+        if item.starts_with('\\') {
+            translate_escape(item).into()
+        } else {
+            regex::escape(item)
+        }
+    };
     let mut class = String::from("[");
     if rest.starts_with('^') {
         class.push_str(take_item(rest));
@@ -127,14 +170,18 @@ fn most(a: Arguments) -> Result<usize, String> {
 
 /// An empty match at either end of the text gives no empty part.
 fn split(a: Arguments) -> Answer {
-    let (regex, text, most) = (regex(a)?, a.text(1)?, most(a)?);
+    let regex = regex(a)?;
+    let text = a.text(1)?;
+    let most = most(a)?;
     if most == 0 {
         return Ok(nil_list());
     }
     if text.is_empty() && !a.text(0)?.is_empty() {
         return strings([""]);
     }
-    let (mut parts, mut start, mut end) = (Vec::new(), 0, 0);
+    let mut parts = Vec::new();
+    let mut start = 0;
+    let mut end = 0;
     for found in regex.find_iter(text).take(most) {
         if parts.len() + 1 == most {
             break;
@@ -152,19 +199,26 @@ fn split(a: Arguments) -> Answer {
 }
 
 fn replace(a: Arguments, fill: fn(&Captures, &str) -> String) -> Answer {
-    let (text, replacement) = (a.text(1)?, a.text(2)?);
+    let text = a.text(1)?;
+    let replacement = a.text(2)?;
     afford(text.len() + 1, replacement.len())?;
     string(regex(a)?.replace_all(text, |found: &Captures| fill(found, replacement)))
 }
 
 /// Fills `$1`, `$name` and `${name}`. `$$`, and a `$` that starts none of them, is a dollar sign.
 fn expand(found: &Captures, replacement: &str) -> String {
-    let (mut result, mut rest) = (String::new(), replacement);
+    let mut result = String::new();
+    let mut rest = replacement;
     while let Some((before, after)) = rest.split_once('$') {
         result.push_str(before);
-        let (inner, close) = after.strip_prefix('{').map_or((after, ""), |inner| (inner, "}"));
-        let (name, tail) =
-            inner.split_at(inner.find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(inner.len()));
+        let (inner, close) = after
+            .strip_prefix('{')
+            .map_or((after, ""), |inner| (inner, "}"));
+        let (name, tail) = inner.split_at(
+            inner
+                .find(|c: char| !c.is_alphanumeric() && c != '_')
+                .unwrap_or(inner.len()),
+        );
         rest = match tail.strip_prefix(close) {
             Some(tail) if !name.is_empty() => {
                 let group = match name.parse() {

@@ -1,4 +1,5 @@
-//! Characters as Go classifies them. Go maps case one character to one, and goes by general category alone.
+//! Characters as Go classifies them. Go maps case one character to one, and goes by general
+//! category alone.
 
 use std::sync::LazyLock;
 
@@ -7,7 +8,8 @@ use regex::Regex;
 macro_rules! class {
     ($name:ident, $pattern:literal) => {
         pub fn $name(c: char) -> bool {
-            static CLASS: LazyLock<Regex> = LazyLock::new(|| Regex::new($pattern).expect("the literal is valid"));
+            static CLASS: LazyLock<Regex> =
+                LazyLock::new(|| Regex::new($pattern).expect("the literal is valid"));
             CLASS.is_match(c.encode_utf8(&mut [0; 4]))
         }
     };

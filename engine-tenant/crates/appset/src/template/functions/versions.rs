@@ -1,5 +1,5 @@
-//! `semverCompare`, by the rules of the library that Sprig uses. They are looser than Cargo's: `>=1.30-0` is a range,
-//! and `1.02` is a version.
+//! `semverCompare`, by the rules of the library that Sprig uses. They are looser than Cargo's:
+//! `>=1.30-0` is a range, and `1.02` is a version.
 
 use std::{cmp::Ordering, sync::LazyLock};
 
@@ -9,22 +9,33 @@ use regex::Regex;
 use super::{Arity::Is, Function};
 
 pub const FUNCTIONS: &[Function] = &[("semverCompare", Is(2), |a| {
-    let choices = a.text(0)?.split("||").map(bounds).collect::<Option<Vec<_>>>();
+    let choices = a
+        .text(0)?
+        .split("||")
+        .map(bounds)
+        .collect::<Option<Vec<_>>>();
     let choices = choices.ok_or("argument 1 is no version range")?;
-    let version = Version::parse(a.text(1)?).filter(|it| !it.has_wildcard).ok_or("argument 2 is no version")?;
+    let version = Version::parse(a.text(1)?)
+        .filter(|it| !it.has_wildcard)
+        .ok_or("argument 2 is no version")?;
     Ok(Value::Bool(choices.iter().any(|bounds| {
         let admits_prereleases = bounds.iter().any(|(_, bound)| !bound.prerelease.is_empty());
         (admits_prereleases || version.prerelease.is_empty())
-            && bounds.iter().all(|(operator, bound)| holds(&version, operator, bound))
+            && bounds
+                .iter()
+                .all(|(operator, bound)| holds(&version, operator, bound))
     })))
 })];
 
 const OPERATORS: [&str; 11] = [">=", "=>", "<=", "=<", "!=", "~>", ">", "<", "=", "~", "^"];
 
 static VERSION: LazyLock<Regex> = LazyLock::new(|| {
-    let (number, labels) = (r"(?:[0-9]+|[xX*])", r"[0-9A-Za-z-]+(?:\.[0-9A-Za-z-]+)*");
-    Regex::new(&format!(r"^v?({number}(?:\.{number}){{0,2}})(?:-({labels}))?(?:\+{labels})?$"))
-        .expect("the literal is valid")
+    let number = r"(?:[0-9]+|[xX*])";
+    let labels = r"[0-9A-Za-z-]+(?:\.[0-9A-Za-z-]+)*";
+    Regex::new(&format!(
+        r"^v?({number}(?:\.{number}){{0,2}})(?:-({labels}))?(?:\+{labels})?$"
+    ))
+    .expect("the literal is valid")
 });
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -44,8 +55,12 @@ struct Version {
 impl Version {
     fn parse(text: &str) -> Option<Self> {
         let found = VERSION.captures(text)?;
-        let (mut numbers, mut given) = ([0; 3], 0);
-        for part in found[1].split('.').take_while(|part| !matches!(*part, "x" | "X" | "*")) {
+        let mut numbers = [0; 3];
+        let mut given = 0;
+        for part in found[1]
+            .split('.')
+            .take_while(|part| !matches!(*part, "x" | "X" | "*"))
+        {
             numbers[given] = part.parse().ok()?;
             given += 1;
         }
@@ -54,9 +69,17 @@ impl Version {
             Ok(number) => Some(Label::Number(number)),
             Err(_) => Some(Label::Text(text.into())),
         };
-        let labels = found.get(2).into_iter().flat_map(|labels| labels.as_str().split('.'));
+        let labels = found
+            .get(2)
+            .into_iter()
+            .flat_map(|labels| labels.as_str().split('.'));
         let prerelease = labels.map(label).collect::<Option<_>>()?;
-        Some(Self { numbers, given, has_wildcard: given < found[1].split('.').count(), prerelease })
+        Some(Self {
+            numbers,
+            given,
+            has_wildcard: given < found[1].split('.').count(),
+            prerelease,
+        })
     }
 
     fn rank(&self) -> impl Ord {
@@ -66,11 +89,21 @@ impl Version {
 
 /// The bounds of a range that has no `||`.
 fn bounds(text: &str) -> Option<Vec<(&'static str, Version)>> {
-    let mut words = text.split(|c: char| c == ',' || c.is_ascii_whitespace()).filter(|it| !it.is_empty()).peekable();
+    let mut words = text
+        .split(|c: char| c == ',' || c.is_ascii_whitespace())
+        .filter(|it| !it.is_empty())
+        .peekable();
     let mut bounds = Vec::new();
     while let Some(word) = words.next() {
-        let operator = OPERATORS.into_iter().find(|operator| word.starts_with(operator)).unwrap_or("");
-        let version = Version::parse(if word == operator { words.next()? } else { &word[operator.len()..] })?;
+        let operator = OPERATORS
+            .into_iter()
+            .find(|operator| word.starts_with(operator))
+            .unwrap_or("");
+        let version = Version::parse(if word == operator {
+            words.next()?
+        } else {
+            &word[operator.len()..]
+        })?;
         if operator.is_empty() && words.next_if_eq(&"-").is_some() {
             bounds.extend([(">=", version), ("<=", Version::parse(words.next()?)?)]);
         } else {

@@ -1,4 +1,5 @@
-//! Writes YAML as Go does, character for character, since the text becomes a field of an Application.
+//! Writes YAML as Go does, character for character, since the text becomes a field of an
+//! Application.
 
 use std::sync::LazyLock;
 
@@ -17,15 +18,21 @@ static TIME: LazyLock<Regex> = LazyLock::new(|| {
     let day = "[0-9]{4}-(0?[1-9]|1[0-2])-(0?[1-9]|[12][0-9]|3[01])";
     let clock = r"[0-9]{1,2}:[0-9]{1,2}:[0-9]{1,2}(\.[0-9]+)?";
     let base_60 = r"[-+]?[0-9][0-9_]*(:[0-5]?[0-9])+(\.[0-9_]*)?";
-    Regex::new(&format!("^({day}( {clock}|[Tt]{clock}(Z|[-+][0-9]{{2}}:[0-9]{{2}}))?|{base_60})$"))
-        .expect("the literal is valid")
+    Regex::new(&format!(
+        "^({day}( {clock}|[Tt]{clock}(Z|[-+][0-9]{{2}}:[0-9]{{2}}))?|{base_60})$"
+    ))
+    .expect("the literal is valid")
 });
 
 /// One document, without its last line feed.
 pub fn write(value: &Value) -> Result<String, String> {
     let mut writer = Writer::default();
     writer.value(value, Place::Top)?;
-    Ok(writer.text.strip_suffix('\n').unwrap_or(&writer.text).into())
+    Ok(writer
+        .text
+        .strip_suffix('\n')
+        .unwrap_or(&writer.text)
+        .into())
 }
 
 /// What a value follows, and that entry's margin.
@@ -98,7 +105,12 @@ impl Writer {
             scalar => {
                 let text = json::write_scalar(scalar)?;
                 let is_integer = text.parse::<i64>().is_ok() || text.parse::<u64>().is_ok();
-                self.push(&scalar.as_float().filter(|_| !is_integer).map_or(text, show_float));
+                self.push(
+                    &scalar
+                        .as_float()
+                        .filter(|_| !is_integer)
+                        .map_or(text, show_float),
+                );
             }
         }
         Ok(())
@@ -135,10 +147,16 @@ impl Writer {
     fn folded(&mut self, text: &str, quote: &str, margin: Option<usize>) -> Result<(), String> {
         self.push(quote);
         for (offset, c) in text.char_indices() {
-            let (before, after) = (&text[..offset], &text[offset + c.len_utf8()..]);
-            let is_gap = c == ' ' && !before.is_empty() && !after.is_empty() && !before.ends_with(' ');
+            let before = &text[..offset];
+            let after = &text[offset + c.len_utf8()..];
+            let is_gap =
+                c == ' ' && !before.is_empty() && !after.is_empty() && !before.ends_with(' ');
             match margin {
-                Some(margin) if is_gap && self.column > WIDTH && (quote == "\"" || !after.starts_with(' ')) => {
+                Some(margin)
+                    if is_gap
+                        && self.column > WIDTH
+                        && (quote == "\"" || !after.starts_with(' ')) =>
+                {
                     self.line(margin)?;
                     self.push(if after.starts_with(' ') { "\\" } else { "" });
                 }
@@ -150,7 +168,11 @@ impl Writer {
     }
 
     fn block(&mut self, text: &str, margin: usize) -> Result<(), String> {
-        self.push(if text.starts_with([' ', '\n']) { "|2" } else { "|" });
+        self.push(if text.starts_with([' ', '\n']) {
+            "|2"
+        } else {
+            "|"
+        });
         self.push(match text.strip_suffix('\n') {
             None => "-\n",
             Some(rest) if rest.is_empty() || rest.ends_with('\n') => "+\n",
@@ -166,7 +188,8 @@ impl Writer {
 
 /// Unicode's own line breaks are left out, so that they are escaped and every reader keeps them.
 fn is_printable(c: char) -> bool {
-    matches!(c, '\n' | ' '..='~' | '\u{a0}'..='\u{fffd}') && !matches!(c, '\u{2028}' | '\u{2029}' | '\u{feff}')
+    matches!(c, '\n' | ' '..='~' | '\u{a0}'..='\u{fffd}')
+        && !matches!(c, '\u{2028}' | '\u{2029}' | '\u{feff}')
 }
 
 fn escape(c: char) -> String {
@@ -183,14 +206,20 @@ fn escape(c: char) -> String {
 }
 
 fn reads_as_another_type(text: &str) -> bool {
-    let is_word = text.chars().all(|c| c.is_ascii_alphanumeric() || "_.+-~".contains(c)) && !needs_quotes(text);
+    let is_word = text
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || "_.+-~".contains(c))
+        && !needs_quotes(text);
     TIME.is_match(text)
-        || (is_word && !tandem_manifest::yaml::parse("", text.as_bytes()).is_ok_and(|it| it.is_string()))
+        || (is_word
+            && !tandem_manifest::yaml::parse("", text.as_bytes()).is_ok_and(|it| it.is_string()))
 }
 
 fn needs_quotes(text: &str) -> bool {
     text.starts_with(|c| " #,[]{}&*!|>'\"%@`".contains(c))
-        || ["---", "...", "- ", "? "].iter().any(|start| text.starts_with(start))
+        || ["---", "...", "- ", "? "]
+            .iter()
+            .any(|start| text.starts_with(start))
         || matches!(text, "-" | "?")
         || text.ends_with([' ', ':'])
         || text.contains(": ")
@@ -199,17 +228,27 @@ fn needs_quotes(text: &str) -> bool {
 
 /// Numbers within keys go by their size, and letters come after all else.
 fn comes_before(left: &str, right: &str) -> bool {
-    let Some(((offset, l), r)) = left.char_indices().zip(right.chars()).find(|((_, l), r)| l != r) else {
+    let Some(((offset, l), r)) = left
+        .char_indices()
+        .zip(right.chars())
+        .find(|((_, l), r)| l != r)
+    else {
         return left.len() < right.len();
     };
     match (unicode::is_letter(l), unicode::is_letter(r)) {
         (true, true) => l < r,
         (false, false) => {
-            let continues = left[..offset].chars().rev().take_while(char::is_ascii_digit).any(|digit| digit != '0');
+            let continues = left[..offset]
+                .chars()
+                .rev()
+                .take_while(char::is_ascii_digit)
+                .any(|digit| digit != '0');
             let number = |key: &str| {
                 let digits = key[offset..].chars().map_while(|c| c.to_digit(10));
                 let start = i64::from(continues && (l == '0' || r == '0'));
-                digits.fold((start, 0), |(n, count), digit| (n.wrapping_mul(10).wrapping_add(digit.into()), count + 1))
+                digits.fold((start, 0), |(n, count), digit| {
+                    (n.wrapping_mul(10).wrapping_add(digit.into()), count + 1)
+                })
             };
             (number(left), l) < (number(right), r)
         }

@@ -1,7 +1,7 @@
 //! The limit on what jq expressions may do.
 //!
-//! jaq has no way to stop a filter. So each step, copy and new value is charged to a counter on this thread, and the
-//! charge that overdraws it unwinds out of the interpreter.
+//! jaq has no way to stop a filter. So each step, copy and new value is charged to a counter on
+//! this thread, and the charge that overdraws it unwinds out of the interpreter.
 
 use std::{
     cell::Cell,
@@ -32,7 +32,11 @@ pub fn with_stack<T>(work: impl FnOnce() -> T) -> T {
 }
 
 /// Runs `work`, which may raise `spent` to `limit`.
-pub fn within<T>(limit: usize, spent: &mut usize, work: impl FnOnce() -> T) -> Result<T, Exhausted> {
+pub fn within<T>(
+    limit: usize,
+    spent: &mut usize,
+    work: impl FnOnce() -> T,
+) -> Result<T, Exhausted> {
     let allowed = limit.saturating_sub(*spent);
     STEPS_LEFT.set(allowed);
     let result = with_stack(|| catch_unwind(AssertUnwindSafe(work)));
@@ -72,7 +76,10 @@ fn weigh_at(value: &Val, depth: usize) {
         Val::BStr(text) | Val::TStr(text) => charge(text.len() / BYTES_PER_STEP),
         Val::Num(Num::BigInt(number)) => charge((number.bits() as usize / 64).saturating_pow(2)),
         Val::Arr(items) => items.iter().for_each(|item| weigh_at(item, depth + 1)),
-        Val::Obj(fields) => fields.iter().flat_map(|(key, field)| [key, field]).for_each(|it| weigh_at(it, depth + 1)),
+        Val::Obj(fields) => fields
+            .iter()
+            .flat_map(|(key, field)| [key, field])
+            .for_each(|it| weigh_at(it, depth + 1)),
         Val::Null | Val::Bool(_) | Val::Num(_) => {}
     }
 }

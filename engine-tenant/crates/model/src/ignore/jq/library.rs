@@ -1,5 +1,5 @@
-//! The functions that an expression may call: jaq's, without those that reach outside the object or whose work cannot be
-//! charged.
+//! The functions that an expression may call: jaq's, without those that reach outside the object or
+//! whose work cannot be charged.
 
 use std::sync::LazyLock;
 
@@ -20,9 +20,10 @@ use super::{
     value::{Metered, from_json, size, wrong_type},
 };
 
-/// The definitions that need what is left out: output, exit, mathematics, time, encodings and regular expressions.
+/// The definitions that need what is left out: output, exit, mathematics, time, encodings and
+/// regular expressions.
 const LEFT_OUT: &str = "stderr debug halt halt_error logb significand pow10 drem nexttoward scalb gamma todate fromdate \
-                        @html @htmld @uri @urid @base64 @base64d scan_ scan match capture splits sub gsub";
+ @html @htmld @uri @urid @base64 @base64d scan_ scan match capture splits sub gsub";
 /// What jq has and jaq lacks, or has in a form whose work cannot be charged.
 const OWN_DEFINITIONS: &str = r#"
     def IN(values): . as $it | any(values; . == $it);
@@ -64,8 +65,11 @@ pub fn definitions<'a>() -> Vec<Def<&'a str>> {
             LEFT_OUT.split(' ').any(|name| name == def.name)
                 || matches!((def.name, def.args.len()), ("test" | "split", 2))
         };
-        let own = load::parse(OWN_DEFINITIONS, |parser| parser.defs()).expect("the definitions are valid");
-        let jaq = jaq_core::defs().chain(jaq_std::defs()).chain(jaq_json::defs());
+        let own = load::parse(OWN_DEFINITIONS, |parser| parser.defs())
+            .expect("the definitions are valid");
+        let jaq = jaq_core::defs()
+            .chain(jaq_std::defs())
+            .chain(jaq_json::defs());
         jaq.filter(|def| !is_left_out(def)).chain(own).collect()
     });
     DEFINITIONS.clone()
@@ -74,23 +78,35 @@ pub fn definitions<'a>() -> Vec<Def<&'a str>> {
 /// The functions that are written in Rust.
 pub fn natives() -> impl Iterator<Item = Fun<Language>> {
     let own: [native::Filter<RunPtr<Language>>; 8] = [
-        ("length", v(0), |cv| bome(plain("length", cv.1, Metered(Val::Null)))),
-        ("has", v(1), |cv| unary(cv, |whole, key| plain("has", whole, key))),
-        ("contains", v(1), |cv| unary(cv, |whole, part| search("contains", whole, part))),
-        ("indices", v(1), |cv| unary(cv, |whole, part| search("indices", whole, part))),
+        ("length", v(0), |cv| {
+            bome(plain("length", cv.1, Metered(Val::Null)))
+        }),
+        ("has", v(1), |cv| {
+            unary(cv, |whole, key| plain("has", whole, key))
+        }),
+        ("contains", v(1), |cv| {
+            unary(cv, |whole, part| search("contains", whole, part))
+        }),
+        ("indices", v(1), |cv| {
+            unary(cv, |whole, part| search("indices", whole, part))
+        }),
         ("tojson", v(0), |cv| bome(Ok(cv.1.to_string().into()))),
         ("fromjson", v(0), |cv| bome(parse_json(&cv.1))),
         ("test", v(2), |mut cv| {
-            let (flags, pattern) = (cv.0.pop_var(), cv.0.pop_var());
+            let flags = cv.0.pop_var();
+            let pattern = cv.0.pop_var();
             bome(test(&cv.1, &pattern, &flags))
         }),
         ("matches", v(2), |mut cv| {
-            let (flags, pattern) = (cv.0.pop_var(), cv.0.pop_var());
+            let flags = cv.0.pop_var();
+            let pattern = cv.0.pop_var();
             bome(matches(&cv.1, &pattern, &flags))
         }),
     ];
     let standard = jaq_std::base_funs().filter(|(name, ..)| *name != "halt");
-    jaq_core::funs().chain(standard).chain(own.into_iter().map(native::run::<Language>))
+    jaq_core::funs()
+        .chain(standard)
+        .chain(own.into_iter().map(native::run::<Language>))
 }
 
 /// Calls one of the functions that jaq has only for its plain values.
@@ -99,17 +115,27 @@ fn plain(name: &str, input: Metered, argument: Metered) -> ValR<Metered> {
         let code = r#"if $name == "length" then length elif $name == "has" then has($argument)
                       elif $name == "contains" then contains($argument) else indices($argument) end"#;
         let arena = Arena::default();
-        let modules = Loader::new([]).load(&arena, File { code, path: () }).expect("the filter is valid");
-        let compiler = Compiler::default().with_funs(jaq_json::funs()).with_global_vars(["$name", "$argument"]);
-        compiler.compile(modules).expect("the filter's functions exist")
+        let modules = Loader::new([])
+            .load(&arena, File { code, path: () })
+            .expect("the filter is valid");
+        let compiler = Compiler::default()
+            .with_funs(jaq_json::funs())
+            .with_global_vars(["$name", "$argument"]);
+        compiler
+            .compile(modules)
+            .expect("the filter's functions exist")
     });
     if input.is_utf8_str() || size(&argument.0) > 0 && !argument.is_utf8_str() {
         charge(weigh(&input.0).saturating_mul(weigh(&argument.0)));
     }
     weigh(&argument.0);
-    let context = Ctx::<JustLut<Val>>::new(&CALL.lut, Vars::new([name.to_owned().into(), argument.0]));
+    let context =
+        Ctx::<JustLut<Val>>::new(&CALL.lut, Vars::new([name.to_owned().into(), argument.0]));
     let output = CALL.id.run((context, input.0)).next();
-    output.and_then(Result::ok).map(Metered::new).ok_or_else(wrong_type)
+    output
+        .and_then(Result::ok)
+        .map(Metered::new)
+        .ok_or_else(wrong_type)
 }
 
 /// A search compares each place of `whole` with `part`, and may find it at each.
@@ -123,7 +149,9 @@ fn search(name: &str, whole: Metered, part: Metered) -> ValR<Metered> {
 fn parse_json(text: &Metered) -> ValR<Metered> {
     let text = text.as_bytes().ok_or_else(wrong_type)?;
     charge(text.len());
-    serde_json::from_slice(text).map(|value| Metered::new(from_json(&value))).map_err(|_| wrong_type())
+    serde_json::from_slice(text)
+        .map(|value| Metered::new(from_json(&value)))
+        .map_err(|_| wrong_type())
 }
 
 fn has_flag(flags: &Metered, flag: u8) -> bool {
@@ -136,35 +164,53 @@ fn regex(pattern: &Metered, flags: &Metered) -> Option<Regex> {
     let has = |flag| has_flag(flags, flag);
     let mut builder = RegexBuilder::new(&String::from_utf8_lossy(pattern));
     builder.unicode(false).size_limit(REGEX_BYTES);
-    builder.case_insensitive(has(b'i')).ignore_whitespace(has(b'x')).dot_matches_new_line(has(b's'));
+    builder
+        .case_insensitive(has(b'i'))
+        .ignore_whitespace(has(b'x'))
+        .dot_matches_new_line(has(b's'));
     builder.build().ok()
 }
 
 fn test(text: &Metered, pattern: &Metered, flags: &Metered) -> ValR<Metered> {
-    let (text, regex) = text.as_bytes().zip(regex(pattern, flags)).ok_or_else(wrong_type)?;
+    let (text, regex) = text
+        .as_bytes()
+        .zip(regex(pattern, flags))
+        .ok_or_else(wrong_type)?;
     charge(text.len());
     Ok(regex.is_match(text).into())
 }
 
 /// The first match, or with the flag `g` all, each as jq's `match` gives it. Offsets count bytes.
 fn matches(text: &Metered, pattern: &Metered, flags: &Metered) -> ValR<Metered> {
-    let (text, regex) = text.as_bytes().zip(regex(pattern, flags)).ok_or_else(wrong_type)?;
+    let (text, regex) = text
+        .as_bytes()
+        .zip(regex(pattern, flags))
+        .ok_or_else(wrong_type)?;
     let describe = |found: Option<Match>| match found {
-        Some(it) => json!({"offset": it.start(), "length": it.len(), "string": String::from_utf8_lossy(it.as_bytes())}),
+        Some(it) => {
+            json!({"offset": it.start(), "length": it.len(), "string": String::from_utf8_lossy(it.as_bytes())})
+        }
         None => json!({"offset": -1, "length": 0, "string": null}),
     };
     // Each search may read the whole text, and each group may copy it.
     let cost = (text.len() + 1).saturating_mul(regex.captures_len());
     charge(cost);
     let mut all = Vec::new();
-    for groups in regex.captures_iter(text).take(if has_flag(flags, b'g') { usize::MAX } else { 1 }) {
+    for groups in regex
+        .captures_iter(text)
+        .take(if has_flag(flags, b'g') { usize::MAX } else { 1 })
+    {
         charge(cost);
         let mut whole = describe(groups.get(0));
-        let captures = groups.iter().zip(regex.capture_names()).skip(1).map(|(group, name)| {
-            let mut capture = describe(group);
-            capture["name"] = name.into();
-            capture
-        });
+        let captures = groups
+            .iter()
+            .zip(regex.capture_names())
+            .skip(1)
+            .map(|(group, name)| {
+                let mut capture = describe(group);
+                capture["name"] = name.into();
+                capture
+            });
         whole["captures"] = captures.collect();
         all.push(whole);
     }

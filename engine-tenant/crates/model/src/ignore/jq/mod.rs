@@ -1,4 +1,5 @@
-//! `jqPathExpressions`, run by jaq under a [budget]. An expression sees only its object, and no error quotes that.
+//! `jqPathExpressions`, run by jaq under a [budget]. An expression sees only its object, and no
+//! error quotes that.
 
 mod budget;
 mod library;
@@ -32,7 +33,8 @@ use self::{
 const MAX_BYTES: usize = 2000;
 /// How many expressions one Application, set or ConfigMap may have.
 const MAX_EXPRESSIONS: usize = 200;
-/// All expressions together may take these steps on one object, and more for each of its values, up to the most.
+/// All expressions together may take these steps on one object, and more for each of its values, up
+/// to the most.
 const BASE_STEPS: usize = 50_000;
 const STEPS_PER_VALUE: usize = 500;
 const MOST_STEPS: usize = 1_000_000;
@@ -54,17 +56,25 @@ impl Expressions {
     pub fn read(&mut self, text: &str) -> Result<Pattern, String> {
         self.count += 1;
         if self.count > MAX_EXPRESSIONS {
-            return Err(format!("there are over {MAX_EXPRESSIONS} jqPathExpressions; join some with commas"));
+            return Err(format!(
+                "there are over {MAX_EXPRESSIONS} jqPathExpressions; join some with commas"
+            ));
         }
         if text.len() > MAX_BYTES {
-            return Err(format!("one of its jqPathExpressions has over {MAX_BYTES} bytes; split it"));
+            return Err(format!(
+                "one of its jqPathExpressions has over {MAX_BYTES} bytes; split it"
+            ));
         }
         let known = IN_USE.lock().get(text).and_then(Weak::upgrade);
         let program = match known {
             Some(program) => program,
             None => {
-                let filter = budget::with_stack(|| compile(text)).map_err(|cause| blame(text, &cause))?;
-                let program = Arc::new(Program { text: text.into(), filter });
+                let filter =
+                    budget::with_stack(|| compile(text)).map_err(|cause| blame(text, &cause))?;
+                let program = Arc::new(Program {
+                    text: text.into(),
+                    filter,
+                });
                 program.places(&json!({}), &mut self.spent)?;
                 let mut in_use = IN_USE.lock();
                 in_use.retain(|_, program| program.strong_count() > 0);
@@ -88,11 +98,25 @@ fn compile(text: &str) -> Result<Filter<Language>, String> {
     if tokens.iter().any(defines) {
         return Err("defines a function; write it without `def`".into());
     }
-    let (code, arena) = (format!("path({text}\n)"), Arena::default());
-    let modules = Loader::new(library::definitions()).load(&arena, File { code: code.as_str(), path: () });
-    let compiled = Compiler::default().with_funs(library::natives()).compile(modules.map_err(|_| malformed())?);
+    let code = format!("path({text}\n)");
+    let arena = Arena::default();
+    let modules = Loader::new(library::definitions()).load(
+        &arena,
+        File {
+            code: code.as_str(),
+            path: (),
+        },
+    );
+    let compiled = Compiler::default()
+        .with_funs(library::natives())
+        .compile(modules.map_err(|_| malformed())?);
     compiled.map_err(|errors| {
-        let unknown = errors.iter().flat_map(|(_, errors)| errors).map(|(name, _)| *name).next().unwrap_or_default();
+        let unknown = errors
+            .iter()
+            .flat_map(|(_, errors)| errors)
+            .map(|(name, _)| *name)
+            .next()
+            .unwrap_or_default();
         format!("uses `{unknown}`, which is not available; see docs/reference/drift.md")
     })
 }
@@ -101,7 +125,9 @@ fn defines(Token(text, token): &Token<&str>) -> bool {
     match token {
         Tok::Word => *text == "def",
         Tok::Block(tokens) => tokens.iter().any(defines),
-        Tok::Str(parts) => parts.iter().any(|part| matches!(part, StrPart::Term(token) if defines(token))),
+        Tok::Str(parts) => parts
+            .iter()
+            .any(|part| matches!(part, StrPart::Term(token) if defines(token))),
         Tok::Var | Tok::Fmt | Tok::Num | Tok::Sym => false,
     }
 }
@@ -112,7 +138,8 @@ struct Program {
 }
 
 impl Program {
-    /// `None` if it is no path expression. A branch that fails, as `.a[]` does where there is no `a`, names nothing.
+    /// `None` if it is no path expression. A branch that fails, as `.a[]` does where there is no
+    /// `a`, names nothing.
     fn run(&self, root: Val) -> Option<Vec<Vec<Value>>> {
         let context = Ctx::<Language>::new(Terms(&self.filter.lut), Vars::new([]));
         let mut places = Vec::new();
@@ -120,7 +147,13 @@ impl Program {
             budget::charge(1);
             match output.map_err(|exception| exception.get_err().map(|error| error.into_val())) {
                 Ok(Metered(Val::Arr(path))) => places.extend(resolve(&root, &path)),
-                Err(Ok(message)) if message.as_bytes().is_some_and(|text| text.starts_with(NOT_A_PATH)) => return None,
+                Err(Ok(message))
+                    if message
+                        .as_bytes()
+                        .is_some_and(|text| text.starts_with(NOT_A_PATH)) =>
+                {
+                    return None;
+                }
                 Ok(_) | Err(_) => {}
             }
         }
@@ -137,8 +170,14 @@ impl Expression for Program {
         let limit = (BASE_STEPS + STEPS_PER_VALUE * count_values(root)).min(MOST_STEPS);
         match budget::within(limit, spent, || self.run(from_json(root))) {
             Ok(Some(places)) => Ok(places),
-            Ok(None) => Err(blame(&self.text, "gives a value in place of a path; make it name fields")),
-            Err(budget::Exhausted) => Err(blame(&self.text, "takes too many steps or too much memory; simplify it")),
+            Ok(None) => Err(blame(
+                &self.text,
+                "gives a value in place of a path; make it name fields",
+            )),
+            Err(budget::Exhausted) => Err(blame(
+                &self.text,
+                "takes too many steps or too much memory; simplify it",
+            )),
         }
     }
 }
@@ -152,9 +191,11 @@ fn count_values(value: &Value) -> usize {
     }
 }
 
-/// The places that a path stands for and that exist, with each index counted from the start of its whole list.
+/// The places that a path stands for and that exist, with each index counted from the start of its
+/// whole list.
 fn resolve(root: &Val, path: &[Val]) -> Vec<Vec<Value>> {
-    let (mut value, mut steps) = (root, Vec::new());
+    let mut value = root;
+    let mut steps = Vec::new();
     // The items that the slices so far have left of the present list.
     let mut slice: Option<std::ops::Range<usize>> = None;
     for step in path {
@@ -164,9 +205,14 @@ fn resolve(root: &Val, path: &[Val]) -> Vec<Vec<Value>> {
             Err(_) => items.end.checked_sub(index.unsigned_abs()),
         };
         let (next, name) = match (value, step) {
-            (Val::Obj(fields), Val::TStr(key)) => (fields.get(step), json!(String::from_utf8_lossy(key))),
+            (Val::Obj(fields), Val::TStr(key)) => {
+                (fields.get(step), json!(String::from_utf8_lossy(key)))
+            }
             (Val::Arr(list), Val::Num(index)) => {
-                let index = index.as_isize().and_then(position).filter(|index| items.contains(index));
+                let index = index
+                    .as_isize()
+                    .and_then(position)
+                    .filter(|index| items.contains(index));
                 (index.map(|index| &list[index]), json!(index))
             }
             (Val::Arr(_), Val::Obj(bounds)) => {
@@ -184,7 +230,15 @@ fn resolve(root: &Val, path: &[Val]) -> Vec<Vec<Value>> {
         value = next;
         steps.push(name);
     }
-    let Some(items) = slice else { return vec![steps] };
-    budget::charge(items.len().saturating_mul(path.iter().map(budget::weigh).sum()));
-    items.map(|index| [steps.as_slice(), &[json!(index)]].concat()).collect()
+    let Some(items) = slice else {
+        return vec![steps];
+    };
+    budget::charge(
+        items
+            .len()
+            .saturating_mul(path.iter().map(budget::weigh).sum()),
+    );
+    items
+        .map(|index| [steps.as_slice(), &[json!(index)]].concat())
+        .collect()
 }

@@ -13,10 +13,17 @@ fn pod() -> Value {
 
 fn places(expression: &str) -> Result<String, String> {
     let Pattern(steps) = Expressions::default().read(expression)?;
-    let [Step::Query(Query(program))] = &steps[..] else { panic!("{steps:?}") };
+    let [Step::Query(Query(program))] = &steps[..] else {
+        panic!("{steps:?}")
+    };
     let text = |step: &Value| step.as_str().map_or_else(|| step.to_string(), String::from);
     let places = program.places(&pod(), &mut 0)?;
-    Ok(Vec::from_iter(places.iter().map(|place| Vec::from_iter(place.iter().map(text)).join(">"))).join(" "))
+    Ok(Vec::from_iter(
+        places
+            .iter()
+            .map(|place| Vec::from_iter(place.iter().map(text)).join(">")),
+    )
+    .join(" "))
 }
 
 #[test]
@@ -24,31 +31,91 @@ fn an_expression_names_the_places_that_jq_would_delete() {
     for (expression, expected) in [
         (".spec.replicas", "spec>replicas"),
         (".spec.absent.deeper", ""),
-        (r#".metadata.annotations."a.b/c", .spec["replicas"] # why"#, "metadata>annotations>a.b/c spec>replicas"),
-        (r#".spec.containers[] | select(.name == "log").image"#, "spec>containers>2>image"),
-        (r#".spec.containers[] | select(.name != "app" and (.env | length) > 1)"#, "spec>containers>1"),
-        (r#".spec.containers[]? | select(.name | startswith("istio")) | .image"#, "spec>containers>1>image"),
-        (r#".spec.containers[] | select(.image | test("^PROXY:\\d+$"; "i"))"#, "spec>containers>1"),
+        (
+            r#".metadata.annotations."a.b/c", .spec["replicas"] # why"#,
+            "metadata>annotations>a.b/c spec>replicas",
+        ),
+        (
+            r#".spec.containers[] | select(.name == "log").image"#,
+            "spec>containers>2>image",
+        ),
+        (
+            r#".spec.containers[] | select(.name != "app" and (.env | length) > 1)"#,
+            "spec>containers>1",
+        ),
+        (
+            r#".spec.containers[]? | select(.name | startswith("istio")) | .image"#,
+            "spec>containers>1>image",
+        ),
+        (
+            r#".spec.containers[] | select(.image | test("^PROXY:\\d+$"; "i"))"#,
+            "spec>containers>1",
+        ),
         (
             r#".spec.containers[] | select(.image | test("g:") or contains("pp"))"#,
             "spec>containers>0 spec>containers>2",
         ),
-        (r#".spec.containers[] | select(.name as $it | ["log", "x"] | index($it))"#, "spec>containers>2"),
-        (r#".spec.containers[] | select(any(.env[]?; .name == "B")).name"#, "spec>containers>1>name"),
-        (r#".spec.containers[].env[] | select(.name == "A")"#, "spec>containers>1>env>0 spec>containers>2>env>0"),
-        (r#".. | select(type == "object" and has("value")) | .value"#, "spec>containers>1>env>1>value"),
-        (r#".metadata.annotations | .[keys[] | select(split("/")[0] == "a.b")]"#, "metadata>annotations>a.b/c"),
-        (r#".metadata.annotations[] | select(fromjson.on?)"#, "metadata>annotations>sidecar.io/status"),
-        (r#"select(.spec | map_values(1) | del(.containers) == {replicas: 1}) | .spec.replicas"#, "spec>replicas"),
-        ("if .spec.replicas > 1 then .spec.replicas else empty end", "spec>replicas"),
-        (r#".spec.containers[] | select(.name | IN("log", "x"))"#, "spec>containers>2"),
-        (r#".spec.containers[] | select(IN(.env[]?.name; "B"))"#, "spec>containers>1"),
-        (r#".spec.containers[] | select(.name | match("^ISTIO"; "i"))"#, "spec>containers>1"),
-        (r#".spec.containers[] | select([.name | match("p"; "g").offset] == [1, 2])"#, "spec>containers>0"),
-        (r#".spec.containers[] | select(.image | capture(":(?<tag>.+)").tag == "3")"#, "spec>containers>2"),
+        (
+            r#".spec.containers[] | select(.name as $it | ["log", "x"] | index($it))"#,
+            "spec>containers>2",
+        ),
+        (
+            r#".spec.containers[] | select(any(.env[]?; .name == "B")).name"#,
+            "spec>containers>1>name",
+        ),
+        (
+            r#".spec.containers[].env[] | select(.name == "A")"#,
+            "spec>containers>1>env>0 spec>containers>2>env>0",
+        ),
+        (
+            r#".. | select(type == "object" and has("value")) | .value"#,
+            "spec>containers>1>env>1>value",
+        ),
+        (
+            r#".metadata.annotations | .[keys[] | select(split("/")[0] == "a.b")]"#,
+            "metadata>annotations>a.b/c",
+        ),
+        (
+            r#".metadata.annotations[] | select(fromjson.on?)"#,
+            "metadata>annotations>sidecar.io/status",
+        ),
+        (
+            r#"select(.spec | map_values(1) | del(.containers) == {replicas: 1}) | .spec.replicas"#,
+            "spec>replicas",
+        ),
+        (
+            "if .spec.replicas > 1 then .spec.replicas else empty end",
+            "spec>replicas",
+        ),
+        (
+            r#".spec.containers[] | select(.name | IN("log", "x"))"#,
+            "spec>containers>2",
+        ),
+        (
+            r#".spec.containers[] | select(IN(.env[]?.name; "B"))"#,
+            "spec>containers>1",
+        ),
+        (
+            r#".spec.containers[] | select(.name | match("^ISTIO"; "i"))"#,
+            "spec>containers>1",
+        ),
+        (
+            r#".spec.containers[] | select([.name | match("p"; "g").offset] == [1, 2])"#,
+            "spec>containers>0",
+        ),
+        (
+            r#".spec.containers[] | select(.image | capture(":(?<tag>.+)").tag == "3")"#,
+            "spec>containers>2",
+        ),
         (".spec.containers[-1].name", "spec>containers>2>name"),
-        (".spec.containers[1:]", "spec>containers>1 spec>containers>2"),
-        (".spec.containers[-2:][0].name, .spec.containers[:1][1]", "spec>containers>1>name"),
+        (
+            ".spec.containers[1:]",
+            "spec>containers>1 spec>containers>2",
+        ),
+        (
+            ".spec.containers[-2:][0].name, .spec.containers[:1][1]",
+            "spec>containers>1>name",
+        ),
     ] {
         assert_eq!(places(expression).as_deref(), Ok(expected), "{expression}");
     }
@@ -70,10 +137,16 @@ fn what_names_no_place_or_reaches_outside_the_object_is_refused() {
         ("def f: f; f", "without `def`"),
         (r#".["\(def f(g): f(g | .); f(.))"]"#, "without `def`"),
         (".a | length", "gives a value"),
-        (".spec.containers[]?.env[]?.value | values | ascii_upcase", "gives a value"),
+        (
+            ".spec.containers[]?.env[]?.value | values | ascii_upcase",
+            "gives a value",
+        ),
     ] {
         let fault = places(expression).unwrap_err();
-        assert!(fault.contains(expected) && !fault.to_lowercase().contains("hunter2"), "{expression}: {fault}");
+        assert!(
+            fault.contains(expected) && !fault.to_lowercase().contains("hunter2"),
+            "{expression}: {fault}"
+        );
     }
 }
 
@@ -101,11 +174,15 @@ fn no_expression_hangs_or_exhausts_the_engine() {
         r#""a" * 500000 | test("(a{30}){30}b")"#,
         "[range(3000)] | .[.]",
         "[range(100)] | [combinations(20)]",
-        "[range(9)] as $a | last($a[] | $a[] | $a[] | $a[] | $a[] | $a[] | $a[] | $a[] | $a[] | $a[] | $a[] | $a[])",
+        "[range(9)] as $a | last($a[] | $a[] | $a[] | $a[] | $a[] | $a[] | $a[] | $a[] | $a[] | \
+         $a[] | $a[] | $a[])",
         "reduce range(1e18) as $it (.; .) |= 1",
     ] {
         // The first passes the trial on an empty object.
-        for expression in [format!(".spec | values | select([{work}] | false)"), format!("select([{work}] | false)")] {
+        for expression in [
+            format!(".spec | values | select([{work}] | false)"),
+            format!("select([{work}] | false)"),
+        ] {
             let fault = places(&expression).expect_err(&expression);
             assert!(fault.contains("too many steps"), "{fault}");
         }
@@ -115,20 +192,37 @@ fn no_expression_hangs_or_exhausts_the_engine() {
 #[test]
 fn the_deepest_expressions_that_fit_do_not_overflow_the_stack() {
     let half = MAX_BYTES / 2 - 1;
-    assert_eq!(places(&format!("{}.{}", "(".repeat(half), ")".repeat(half))).as_deref(), Ok(""));
-    for deep in ["-".repeat(MAX_BYTES - 1) + "1", "[".repeat(half) + &"]".repeat(half), "(".repeat(MAX_BYTES)] {
+    assert_eq!(
+        places(&format!("{}.{}", "(".repeat(half), ")".repeat(half))).as_deref(),
+        Ok("")
+    );
+    for deep in [
+        "-".repeat(MAX_BYTES - 1) + "1",
+        "[".repeat(half) + &"]".repeat(half),
+        "(".repeat(MAX_BYTES),
+    ] {
         assert!(places(&deep).is_err());
     }
-    assert!(places(&".|".repeat(MAX_BYTES)).unwrap_err().contains("over 2000 bytes"));
+    assert!(
+        places(&".|".repeat(MAX_BYTES))
+            .unwrap_err()
+            .contains("over 2000 bytes")
+    );
 }
 
 #[test]
 fn expressions_share_one_budget_for_an_object_and_are_limited_in_number() {
     let mut expressions = Expressions::default();
-    let pattern = expressions.read(".spec | values | select(last(range(3000)))").unwrap();
+    let pattern = expressions
+        .read(".spec | values | select(last(range(3000)))")
+        .unwrap();
     let mut spent = 0;
-    let runs = (0..100).take_while(|_| pattern.keep(&pod(), &mut pod(), &mut spent).is_ok()).count();
+    let runs = (0..100)
+        .take_while(|_| pattern.keep(&pod(), &mut pod(), &mut spent).is_ok())
+        .count();
     assert!((1..100).contains(&runs), "{runs}");
-    let read: Vec<_> = (0..MAX_EXPRESSIONS).map(|_| expressions.read(".a")).collect();
+    let read: Vec<_> = (0..MAX_EXPRESSIONS)
+        .map(|_| expressions.read(".a"))
+        .collect();
     assert_eq!(read.iter().filter(|it| it.is_err()).count(), 1);
 }

@@ -16,7 +16,8 @@ use serde_json::Value;
 
 use super::budget::{BYTES_PER_STEP, charge, weigh};
 
-/// A step into null, or into a slice, can be repeated for ever. Its price keeps paths short enough to drop.
+/// A step into null, or into a slice, can be repeated for ever. Its price keeps paths short enough
+/// to drop.
 const ENDLESS_STEP: usize = 32;
 
 /// A value in an expression.
@@ -34,9 +35,12 @@ pub fn from_json(value: &Value) -> Val {
         },
         Value::String(text) => Val::from(text.clone()),
         Value::Array(items) => items.iter().map(from_json).collect(),
-        Value::Object(fields) => {
-            Val::obj(fields.iter().map(|(key, field)| (Val::from(key.clone()), from_json(field))).collect())
-        }
+        Value::Object(fields) => Val::obj(
+            fields
+                .iter()
+                .map(|(key, field)| (Val::from(key.clone()), from_json(field)))
+                .collect(),
+        ),
     }
 }
 
@@ -74,7 +78,11 @@ impl Metered {
 
     fn pay_to_compare(&self, other: &Self) {
         if size(&self.0) > 0 && size(&other.0) > 0 {
-            weigh(if size(&self.0) < size(&other.0) { &self.0 } else { &other.0 });
+            weigh(if size(&self.0) < size(&other.0) {
+                &self.0
+            } else {
+                &other.0
+            });
         }
     }
 
@@ -86,7 +94,11 @@ impl Metered {
     }
 
     fn pay_to_iterate(&self) {
-        charge(if self.0.is_utf8_str() { 1 } else { size(&self.0) });
+        charge(if self.0.is_utf8_str() {
+            1
+        } else {
+            size(&self.0)
+        });
     }
 
     fn pay_to_index(&self, index: &Self) {
@@ -94,14 +106,17 @@ impl Metered {
         match (&self.0, &index.0) {
             (Val::Obj(_), _) | (Val::Arr(_), Val::Num(_)) => {}
             // A search for a part, or a slice.
-            (whole, Val::Arr(_) | Val::Obj(_)) => {
-                charge(weigh(whole).saturating_mul(price).saturating_add(ENDLESS_STEP))
-            }
+            (whole, Val::Arr(_) | Val::Obj(_)) => charge(
+                weigh(whole)
+                    .saturating_mul(price)
+                    .saturating_add(ENDLESS_STEP),
+            ),
             _ => charge(ENDLESS_STEP),
         }
     }
 
-    /// Runs one of jaq's updates with `change`, whose exceptions are of another type than jaq's and so go around it.
+    /// Runs one of jaq's updates with `change`, whose exceptions are of another type than jaq's and
+    /// so go around it.
     fn update<'a, I: Iterator<Item = ValX<'a, Self>>>(
         self,
         change: impl Fn(Self) -> I,
@@ -110,13 +125,19 @@ impl Metered {
         weigh(&self.0);
         let raised = Cell::new(None);
         let unwrap = |output: ValX<'a, Self>| {
-            output.map(|value| Self::new(value.0).0).map_err(|exception| {
-                raised.set(raised.take().or(Some(exception)));
-                Exn::from(Error::new(Val::Null))
-            })
+            output
+                .map(|value| Self::new(value.0).0)
+                .map_err(|exception| {
+                    raised.set(raised.take().or(Some(exception)));
+                    Exn::from(Error::new(Val::Null))
+                })
         };
-        let result = run(self.0, &|value| Vec::from_iter(change(Self(value)).map(unwrap)).into_iter());
-        result.map(Self::new).map_err(|_| raised.take().unwrap_or_else(|| wrong_type().into()))
+        let result = run(self.0, &|value| {
+            Vec::from_iter(change(Self(value)).map(unwrap)).into_iter()
+        });
+        result
+            .map(Self::new)
+            .map_err(|_| raised.take().unwrap_or_else(|| wrong_type().into()))
     }
 }
 
@@ -131,18 +152,28 @@ impl ValT for Metered {
     }
 
     fn from_map<I: IntoIterator<Item = (Self, Self)>>(fields: I) -> ValR<Self> {
-        Self::built(Val::from_map(fields.into_iter().map(|(key, field)| (key.0, field.0))))
+        Self::built(Val::from_map(
+            fields.into_iter().map(|(key, field)| (key.0, field.0)),
+        ))
     }
 
     fn key_values(self) -> BoxIter<'static, ValR<(Self, Self), Self>> {
         self.pay_to_iterate();
         let fields = self.0.key_values();
-        Box::new(fields.map(|field| field.map(|(key, field)| (Self(key), Self(field))).map_err(|_| wrong_type())))
+        Box::new(fields.map(|field| {
+            field
+                .map(|(key, field)| (Self(key), Self(field)))
+                .map_err(|_| wrong_type())
+        }))
     }
 
     fn values(self) -> Box<dyn Iterator<Item = ValR<Self>>> {
         self.pay_to_iterate();
-        Box::new(self.0.values().map(|item| item.map(Self).map_err(|_| wrong_type())))
+        Box::new(
+            self.0
+                .values()
+                .map(|item| item.map(Self).map_err(|_| wrong_type())),
+        )
     }
 
     fn index(self, index: &Self) -> ValR<Self> {
@@ -156,7 +187,11 @@ impl ValT for Metered {
         Self::built(self.0.range(plain_range(range)))
     }
 
-    fn map_values<'a, I: Iterator<Item = ValX<'a, Self>>>(self, opt: Opt, f: impl Fn(Self) -> I) -> ValX<'a, Self> {
+    fn map_values<'a, I: Iterator<Item = ValX<'a, Self>>>(
+        self,
+        opt: Opt,
+        f: impl Fn(Self) -> I,
+    ) -> ValX<'a, Self> {
         self.update(f, |value, change| value.map_values(opt, change))
     }
 
@@ -176,7 +211,9 @@ impl ValT for Metered {
         opt: Opt,
         f: impl Fn(Self) -> I,
     ) -> ValX<'a, Self> {
-        self.update(f, |value, change| value.map_range(plain_range(range), opt, change))
+        self.update(f, |value, change| {
+            value.map_range(plain_range(range), opt, change)
+        })
     }
 
     fn as_bool(&self) -> bool {
@@ -192,7 +229,10 @@ impl ValT for Metered {
 impl StdValT for Metered {
     fn into_seq<S: FromIterator<Self>>(self) -> Result<S, Self> {
         self.pay_to_iterate();
-        self.0.into_seq::<Vec<_>>().map(|items| items.into_iter().map(Self).collect()).map_err(Self)
+        self.0
+            .into_seq::<Vec<_>>()
+            .map(|items| items.into_iter().map(Self).collect())
+            .map_err(Self)
     }
 
     fn is_int(&self) -> bool {
@@ -252,13 +292,21 @@ built_from!(bool, isize, usize, f64, String);
 
 impl From<Range<Self>> for Metered {
     fn from(range: Range<Self>) -> Self {
-        Self::new(Val::from(range.start.map(|start| start.0)..range.end.map(|end| end.0)))
+        Self::new(Val::from(
+            range.start.map(|start| start.0)..range.end.map(|end| end.0),
+        ))
     }
 }
 
 impl FromIterator<Self> for Metered {
     fn from_iter<I: IntoIterator<Item = Self>>(items: I) -> Self {
-        Self::new(items.into_iter().inspect(|_| charge(1)).map(|item| item.0).collect())
+        Self::new(
+            items
+                .into_iter()
+                .inspect(|_| charge(1))
+                .map(|item| item.0)
+                .collect(),
+        )
     }
 }
 

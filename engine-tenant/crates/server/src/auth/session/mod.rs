@@ -1,10 +1,12 @@
-//! Console sessions. A session counts for as long as a Secret holds its digest, so every replica sees it begin and end.
+//! Console sessions. A session counts for as long as a Secret holds its digest, so every replica
+//! sees it begin and end.
 //!
 //! ```text
 //! cookie  tds1.EXPIRY.RANDOM ─hash─▶ command line's token  tdc1.EXPIRY.HASH ─hash─▶ digest, in the Secret
 //! ```
 //!
-//! Neither arrow can be reversed, and the token that someone signed in with is in none of the three.
+//! Neither arrow can be reversed, and the token that someone signed in with is in none of the
+//! three.
 
 mod store;
 
@@ -37,8 +39,14 @@ pub enum Ending {
 }
 
 impl Ending {
-    const ALL: [Self; 6] =
-        [Self::Expired, Self::SignedOut, Self::Ended, Self::Revoked, Self::RoleRemoved, Self::SettingsChanged];
+    const ALL: [Self; 6] = [
+        Self::Expired,
+        Self::SignedOut,
+        Self::Ended,
+        Self::Revoked,
+        Self::RoleRemoved,
+        Self::SettingsChanged,
+    ];
 
     /// The one that has this [`Ending::word`].
     pub fn named(word: &str) -> Option<Self> {
@@ -62,10 +70,19 @@ impl Ending {
         match self {
             Self::Expired => "Your session has expired. Sign in again.",
             Self::SignedOut => "You have signed out.",
-            Self::Ended => "Your session was ended by a sign-out, an administrator or too many newer sign-ins.",
-            Self::Revoked => "Your session has ended because its token was revoked. Ask for a new token.",
-            Self::RoleRemoved => "Your session has ended because its token’s role or project was removed.",
-            Self::SettingsChanged => "Your session has ended because the single sign-on settings have changed.",
+            Self::Ended => {
+                "Your session was ended by a sign-out, an administrator or too many newer \
+                 sign-ins."
+            }
+            Self::Revoked => {
+                "Your session has ended because its token was revoked. Ask for a new token."
+            }
+            Self::RoleRemoved => {
+                "Your session has ended because its token’s role or project was removed."
+            }
+            Self::SettingsChanged => {
+                "Your session has ended because the single sign-on settings have changed."
+            }
         }
     }
 }
@@ -90,7 +107,9 @@ impl From<Ending> for Refusal {
 impl From<Refusal> for Error {
     fn from(refusal: Refusal) -> Self {
         match refusal {
-            Refusal::Ended(_) => Self::Unproven("the token's console session has ended; sign in for a new token"),
+            Refusal::Ended(_) => {
+                Self::Unproven("the token's console session has ended; sign in for a new token")
+            }
             Refusal::Unchecked(error) => error,
         }
     }
@@ -103,19 +122,26 @@ pub struct Cookie {
     expires_at: i64,
 }
 
-/// The expiry is in the text so that a session can be told to have expired after its record is swept.
+/// The expiry is in the text so that a session can be told to have expired after its record is
+/// swept.
 fn expiry(text: &str, prefix: &str) -> Option<i64> {
     text.strip_prefix(prefix)?.split_once('.')?.0.parse().ok()
 }
 
 impl Cookie {
     fn new(expires_at: i64) -> Self {
-        Self { text: format!("{COOKIE_PREFIX}{expires_at}.{}", random()), expires_at }
+        Self {
+            text: format!("{COOKIE_PREFIX}{expires_at}.{}", random()),
+            expires_at,
+        }
     }
 
     /// `None` unless the text has a cookie's form.
     pub fn parse(text: &str) -> Option<Self> {
-        Some(Self { expires_at: expiry(text, COOKIE_PREFIX)?, text: text.into() })
+        Some(Self {
+            expires_at: expiry(text, COOKIE_PREFIX)?,
+            text: text.into(),
+        })
     }
 
     /// Its value.
@@ -125,12 +151,19 @@ impl Cookie {
 
     /// A bearer token that acts for the session until that ends.
     pub fn command_line_token(&self) -> String {
-        format!("{COMMAND_LINE_PREFIX}{}.{}", self.expires_at, derive("command line", &self.text))
+        format!(
+            "{COMMAND_LINE_PREFIX}{}.{}",
+            self.expires_at,
+            derive("command line", &self.text)
+        )
     }
 
     /// What finds its session.
     pub fn key(&self) -> Key {
-        Key { digest: derive("session", &self.command_line_token()), expires_at: self.expires_at }
+        Key {
+            digest: derive("session", &self.command_line_token()),
+            expires_at: self.expires_at,
+        }
     }
 }
 
@@ -144,7 +177,10 @@ pub struct Key {
 impl Key {
     /// `None` unless the text has the form of [`Cookie::command_line_token`].
     pub(super) fn of_command_line(token: &str) -> Option<Self> {
-        Some(Self { expires_at: expiry(token, COMMAND_LINE_PREFIX)?, digest: derive("session", token) })
+        Some(Self {
+            expires_at: expiry(token, COMMAND_LINE_PREFIX)?,
+            digest: derive("session", token),
+        })
     }
 }
 
@@ -155,7 +191,10 @@ pub(super) enum Holder {
     /// A project's token, by the name of its Secret and the digest of its record.
     Token { secret: String, digest: String },
     /// A person, with the digest of the settings that they signed in under.
-    Person { person: Person, settings: Option<String> },
+    Person {
+        person: Person,
+        settings: Option<String>,
+    },
 }
 
 impl Holder {
@@ -186,10 +225,19 @@ mod tests {
         let cookie = Cookie::new(20);
         let token = cookie.command_line_token();
         assert_eq!(Key::of_command_line(&token), Some(cookie.key()));
-        assert_eq!(Cookie::parse(cookie.text()).map(|read| read.key()), Some(cookie.key()));
+        assert_eq!(
+            Cookie::parse(cookie.text()).map(|read| read.key()),
+            Some(cookie.key())
+        );
         assert!(Cookie::parse(&token).is_none() && Key::of_command_line(cookie.text()).is_none());
-        for altered in [cookie.text().replace(".20.", ".30."), token.replace("tdc1", "tds1")] {
-            assert_ne!(Cookie::parse(&altered).unwrap().key().digest, cookie.key().digest);
+        for altered in [
+            cookie.text().replace(".20.", ".30."),
+            token.replace("tdc1", "tds1"),
+        ] {
+            assert_ne!(
+                Cookie::parse(&altered).unwrap().key().digest,
+                cookie.key().digest
+            );
         }
     }
 }

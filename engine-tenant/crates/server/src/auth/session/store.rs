@@ -6,7 +6,7 @@ use serde_json::json;
 use tandem_manifest::{Object, marks::Engine};
 use tandem_sync::{
     Cluster, Kind, Patch, Propagation, Write,
-    watch::{Query, Store},
+    watch::{Query, Reflector},
 };
 use tenant_model::entries::entries;
 use tokio::time::{sleep, timeout};
@@ -38,7 +38,7 @@ pub struct Sessions {
 struct Secrets {
     hub: Cluster,
     namespace: String,
-    store: Store,
+    reflector: Reflector,
 }
 
 fn kind() -> Kind {
@@ -60,9 +60,14 @@ fn read(secret: &Object) -> Option<Stored> {
 impl Sessions {
     /// Starts watching and sweeping. Every replica sweeps, as a second deletion does no harm.
     pub fn start(hub: &Cluster, namespace: &str) -> Self {
-        let query = Query::new("v1", "Secret", namespace).labelled(&format!("{}={}", LABEL.0, LABEL.1));
-        let store = Store::start(hub, query, |_, _| {});
-        let secrets = Secrets { hub: hub.clone(), namespace: namespace.into(), store };
+        let query =
+            Query::new("v1", "Secret", namespace).labelled(&format!("{}={}", LABEL.0, LABEL.1));
+        let reflector = Reflector::start(hub, query, |_, _| {});
+        let secrets = Secrets {
+            hub: hub.clone(),
+            namespace: namespace.into(),
+            reflector,
+        };
         let swept = secrets.clone();
         let sweeper = tokio::spawn(async move {
             loop {
@@ -70,20 +75,36 @@ impl Sessions {
                 swept.sweep(None).await;
             }
         });
-        Self { secrets, _sweeper: AbortOnDropHandle::new(sweeper) }
+        Self {
+            secrets,
+            _sweeper: AbortOnDropHandle::new(sweeper),
+        }
     }
 
     /// Fails while a sign-out could have been missed.
     pub async fn ready(&self) -> Result<(), tandem_sync::Error> {
-        self.secrets.store.ready().await
+        self.secrets.reflector.ready().await
     }
 
-    pub async fn create(&self, holder: Holder, started_at: i64, expires_at: i64) -> Result<Cookie, Error> {
+    pub async fn create(
+        &self,
+        holder: Holder,
+        started_at: i64,
+        expires_at: i64,
+    ) -> Result<Cookie, Error> {
         let cookie = Cookie::new(expires_at);
         let key = cookie.key();
-        let text = json!(Stored { digest: key.digest.clone(), holder, started_at, expires_at }).to_string();
+        let text = json!(Stored {
+            digest: key.digest.clone(),
+            holder,
+            started_at,
+            expires_at
+        })
+        .to_string();
         if text.len() > LARGEST {
-            return Err(Error::Unproven("you have too many groups for a session; have the provider send fewer"));
+            return Err(Error::Unproven(
+                "you have too many groups for a session; have the provider send fewer",
+            ));
         }
         let secret = Object(json!({
             "apiVersion": "v1",
@@ -94,7 +115,8 @@ impl Sessions {
             "stringData": {ENTRY: text},
         }));
         let created = self.secrets.hub.create(&kind(), &secret, write()).await;
-        created.map_err(|error| Error::Unavailable(format!("cannot store the session: {error}")))?;
+        created
+            .map_err(|error| Error::Unavailable(format!("cannot store the session: {error}")))?;
         self.secrets.wait(&key, true, START).await;
         self.secrets.sweep(Some(&name(&key))).await;
         Ok(cookie)
@@ -105,27 +127,55 @@ impl Sessions {
             return Err(Ending::Expired);
         }
         self.secrets.wait(key, true, LAG).await;
-        let secret = self.secrets.store.get(&self.secrets.namespace, &name(key)).ok_or(Ending::Ended)?;
-        let stored = read(&secret).filter(|stored| stored.digest == key.digest).ok_or(Ending::Ended)?;
+        let secret = self
+            .secrets
+            .reflector
+            .get(&self.secrets.namespace, &name(key))
+            .ok_or(Ending::Ended)?;
+        let stored = read(&secret)
+            .filter(|stored| stored.digest == key.digest)
+            .ok_or(Ending::Ended)?;
         match secret.annotation(ENDED) {
             Some(word) => Err(Ending::named(word).unwrap_or(Ending::Ended)),
             None => Ok(stored),
         }
     }
 
-    /// Keeps a session over even if the cause is undone, since its holder can no longer sign out of it.
+    /// Keeps a session over even if the cause is undone, since its holder can no longer sign out of
+    /// it.
     pub async fn end(&self, key: &Key, ending: Ending) {
         let Secrets { hub, namespace, .. } = &self.secrets;
         let patch = json!({"metadata": {"annotations": {ENDED: ending.word()}}});
-        if let Err(error) = hub.patch(&kind(), namespace, &name(key), Patch::Merge(&patch), write()).await {
+        if let Err(error) = hub
+            .patch(
+                &kind(),
+                namespace,
+                &name(key),
+                Patch::Merge(&patch),
+                write(),
+            )
+            .await
+        {
             warn!(%error, "cannot mark a console session as ended");
         }
     }
 
     pub async fn delete(&self, key: &Key) -> Result<(), Error> {
-        let Some(secret) = self.secrets.store.get(&self.secrets.namespace, &name(key)) else { return Ok(()) };
-        let deleted = self.secrets.hub.delete(&kind(), &secret, Propagation::Background).await;
-        deleted.map_err(|error| Error::Unavailable(format!("the session has not ended; try again: {error}")))?;
+        let Some(secret) = self
+            .secrets
+            .reflector
+            .get(&self.secrets.namespace, &name(key))
+        else {
+            return Ok(());
+        };
+        let deleted = self
+            .secrets
+            .hub
+            .delete(&kind(), &secret, Propagation::Background)
+            .await;
+        deleted.map_err(|error| {
+            Error::Unavailable(format!("the session has not ended; try again: {error}"))
+        })?;
         self.secrets.wait(key, false, START).await;
         Ok(())
     }
@@ -134,10 +184,11 @@ impl Sessions {
 impl Secrets {
     /// Gives the watch some time to show a session, or to drop it.
     async fn wait(&self, key: &Key, exists: bool, limit: Duration) {
-        let (mut store, name) = (self.store.clone(), name(key));
+        let mut reflector = self.reflector.clone();
+        let name = name(key);
         let shown = async {
-            while store.get(&self.namespace, &name).is_some() != exists {
-                store.changed().await;
+            while reflector.get(&self.namespace, &name).is_some() != exists {
+                reflector.changed().await;
             }
         };
         timeout(limit, shown).await.ok();
@@ -145,24 +196,33 @@ impl Secrets {
 
     /// The session `newest` stays, even if others began in the same second.
     async fn sweep(&self, newest: Option<&str>) {
-        let mut secrets = self.store.all();
+        let mut secrets = self.reflector.all();
         secrets.sort_by_key(|secret| Some(secret.name()) != newest);
         let sessions: Vec<_> = secrets.iter().map(|secret| read(secret)).collect();
         for index in surplus(&sessions, now()) {
-            if let Err(error) = self.hub.delete(&kind(), &secrets[index], Propagation::Background).await {
+            if let Err(error) = self
+                .hub
+                .delete(&kind(), &secrets[index], Propagation::Background)
+                .await
+            {
                 return warn!(%error, "cannot delete an old console session");
             }
         }
     }
 }
 
-/// The positions of the sessions that are unreadable, have expired, or are too many. Among equals, the first stays.
+/// The positions of the sessions that are unreadable, have expired, or are too many. Among equals,
+/// the first stays.
 fn surplus(sessions: &[Option<Stored>], now: i64) -> Vec<usize> {
     let mut order: Vec<_> = (0..sessions.len()).collect();
     order.sort_by_key(|&index| Reverse(sessions[index].as_ref().map(|session| session.started_at)));
-    let (mut kept, mut kept_by_holder, mut surplus) = (0, HashMap::new(), Vec::new());
+    let mut kept = 0;
+    let mut kept_by_holder = HashMap::new();
+    let mut surplus = Vec::new();
     for index in order {
-        let running = sessions[index].as_ref().filter(|session| session.expires_at > now);
+        let running = sessions[index]
+            .as_ref()
+            .filter(|session| session.expires_at > now);
         match running.map(|session| kept_by_holder.entry(session.holder.id()).or_insert(0)) {
             Some(own) if *own < MOST_FOR_ONE_HOLDER && kept < MOST => {
                 *own += 1;
@@ -179,8 +239,16 @@ mod tests {
     use super::*;
 
     fn session(holder: usize, started_at: usize) -> Option<Stored> {
-        let holder = Holder::Token { secret: holder.to_string(), digest: String::new() };
-        Some(Stored { digest: String::new(), holder, started_at: started_at as i64, expires_at: 9000 })
+        let holder = Holder::Token {
+            secret: holder.to_string(),
+            digest: String::new(),
+        };
+        Some(Stored {
+            digest: String::new(),
+            holder,
+            started_at: started_at as i64,
+            expires_at: 9000,
+        })
     }
 
     #[test]
@@ -189,7 +257,11 @@ mod tests {
         assert_eq!(surplus(&[session(1, 1)], 9000), [0]);
         let mut flood = vec![session(1, 0)];
         flood.extend((1..=MOST_FOR_ONE_HOLDER + 2).map(|start| session(2, start)));
-        assert_eq!(surplus(&flood, 0), [2, 1], "one holder's sign-ins end only their own sessions");
+        assert_eq!(
+            surplus(&flood, 0),
+            [2, 1],
+            "one holder's sign-ins end only their own sessions"
+        );
         let crowd: Vec<_> = (0..=MOST).map(|number| session(number, number)).collect();
         assert_eq!(surplus(&crowd, 0), [0]);
     }

@@ -4,7 +4,7 @@ use serde_json::{Map, Value, json};
 use tandem_manifest::{ObjectId, marks::ENGINE_LABEL};
 use tandem_prune::{Node, Permit};
 
-use super::{Estate, apply::ATTEMPTS};
+use super::{Applier, apply::ATTEMPTS};
 use crate::{Error, Patch, Propagation, Write, prune};
 
 /// What became of an object that was to be deleted.
@@ -12,26 +12,32 @@ use crate::{Error, Patch, Propagation, Write, prune};
 pub enum Pruned {
     /// It is gone, and has left the inventory.
     Deleted,
-    /// Its finalizers are running. It stays in the inventory; judge it again after [`Estate::changes`] names it.
+    /// Its finalizers are running. It stays in the inventory; judge it again after
+    /// [`Applier::changes`] names it.
     Deleting,
     /// It is no longer as the planner saw it, and has to be judged again.
     Changed,
 }
 
-impl Estate {
+impl Applier {
     /// Deletes one of the inventory's objects.
     pub async fn prune(&self, permit: &Permit, how: Propagation) -> Result<Pruned, Error> {
         let id = &permit.object().id;
         let _turn = self.turns.take(id).await;
-        let (mut permit, mut attempt) = (permit.clone(), 0);
+        let mut permit = permit.clone();
+        let mut attempt = 0;
         let pruned = loop {
             attempt += 1;
             match self.send_delete(&permit, how).await {
                 Err(error) if error.is_conflict() && attempt < ATTEMPTS => {}
                 other => break other?,
             }
-            let Some(tracked) = self.tracked(id) else { break Pruned::Changed };
-            let Some(now) = self.read_node(&tracked).await? else { break Pruned::Deleted };
+            let Some(tracked) = self.tracked(id) else {
+                break Pruned::Changed;
+            };
+            let Some(now) = self.read_node(&tracked).await? else {
+                break Pruned::Deleted;
+            };
             match permit.renewed(now) {
                 Some(renewed) => permit = renewed,
                 None => break Pruned::Changed,
@@ -45,16 +51,24 @@ impl Estate {
         Ok(pruned)
     }
 
-    /// Unless the server refuses, the object is no longer repaired: without an answer, it may be gone all the same.
+    /// Unless the server refuses, the object is no longer repaired: without an answer, it may be
+    /// gone all the same.
     async fn send_delete(&self, permit: &Permit, how: Propagation) -> Result<Pruned, Error> {
-        let Node { id, uid, is_terminating, .. } = permit.object();
+        let Node {
+            id,
+            uid,
+            is_terminating,
+            ..
+        } = permit.object();
         if *is_terminating {
             return Ok(Pruned::Deleting);
         }
         self.inventory.set_may_be_deleted(id, true);
         let answer = prune::delete(&self.cluster, permit, how).await;
         match answer {
-            Err(Error::Refused { status: 400..500, .. }) => self.inventory.set_may_be_deleted(id, false),
+            Err(Error::Refused {
+                status: 400..500, ..
+            }) => self.inventory.set_may_be_deleted(id, false),
             Err(_) => self.look_again_at_candidates(),
             Ok(_) => {}
         }
@@ -64,20 +78,28 @@ impl Estate {
                 Pruned::Deleting
             }
             None => {
-                self.feed(id).iter().for_each(|feed| feed.learn_gone(id, uid));
+                self.informer(id)
+                    .iter()
+                    .for_each(|informer| informer.learn_gone(id, uid));
                 Pruned::Deleted
             }
         })
     }
 
-    /// Takes this owner's marks off an object, and drops it from the inventory. Tells whether it had them.
+    /// Takes this owner's marks off an object, and drops it from the inventory. Tells whether it
+    /// had them.
     pub async fn release(&self, id: &ObjectId) -> Result<bool, Error> {
         let _turn = self.turns.take(id).await;
-        let Some(tracked) = self.tracked(id) else { return Ok(false) };
+        let Some(tracked) = self.tracked(id) else {
+            return Ok(false);
+        };
         let mut attempt = 0;
         let was_marked = loop {
             attempt += 1;
-            let live = self.read_node(&tracked).await?.filter(|live| live.marks.as_ref() == Some(self.owner()));
+            let live = self
+                .read_node(&tracked)
+                .await?
+                .filter(|live| live.marks.as_ref() == Some(self.owner()));
             let Some(live) = live else { break false };
             match self.unmark(&live).await {
                 Err(error) if error.is_conflict() && attempt < ATTEMPTS => {}
@@ -90,14 +112,27 @@ impl Estate {
 
     async fn unmark(&self, live: &Node) -> Result<(), Error> {
         let engine = self.owner().engine();
-        let annotations: Map<_, _> = engine.annotations().iter().map(|&key| (key.into(), Value::Null)).collect();
+        let annotations: Map<_, _> = engine
+            .annotations()
+            .iter()
+            .map(|&key| (key.into(), Value::Null))
+            .collect();
         let patch = json!({"metadata": {
             "resourceVersion": live.version,
             "labels": {ENGINE_LABEL: null},
             "annotations": annotations,
         }});
-        let (kind, write) =
-            (self.cluster.kind(&live.api_version, &live.id.kind).await?, Write::by(engine.field_manager()));
-        self.cluster.patch(&kind, &live.id.namespace, &live.id.name, Patch::Merge(&patch), write).await.map(drop)
+        let kind = self.cluster.kind(&live.api_version, &live.id.kind).await?;
+        let write = Write::by(engine.field_manager());
+        self.cluster
+            .patch(
+                &kind,
+                &live.id.namespace,
+                &live.id.name,
+                Patch::Merge(&patch),
+                write,
+            )
+            .await
+            .map(drop)
     }
 }

@@ -1,31 +1,35 @@
 //! Objects with a time to live, which run once for each version of their manifest.
 //!
-//! Such an object's absence is no drift once it has ended, so the inventory keeps how far it came. The watch tells of
-//! that up to the deletion itself. For one that went while nobody watched, its Events are asked.
+//! Such an object's absence is no drift once it has ended, so the inventory keeps how far it came.
+//! The watch tells of that up to the deletion itself. For one that went while nobody watched, its
+//! Events are asked.
 
 use std::time::Duration;
 
 use tandem_manifest::{Object, ObjectId};
 use tokio::time::Instant;
 
-use super::Estate;
+use super::Applier;
 use crate::{
     Error, Kind, Target,
     completion::{self, Run},
-    watch::Sight,
+    watch::ObservedState,
 };
 
 /// When Events that could not be read are asked for again.
 const RETRY: Duration = Duration::from_secs(5);
 
-impl Estate {
-    /// Whether this very manifest has been run, so that it is not applied again even if the object is gone. It needs
-    /// no [`Estate::watch`].
+impl Applier {
+    /// Whether this very manifest has been run, so that it is not applied again even if the object
+    /// is gone. It needs no [`Applier::watch`].
     pub fn has_run(&self, target: &Target) -> bool {
-        self.inventory.with(&target.id, |tracked| tracked.is_some_and(|tracked| tracked.has_run(target)))
+        self.inventory.with(&target.id, |tracked| {
+            tracked.is_some_and(|tracked| tracked.has_run(target))
+        })
     }
 
-    /// Whether the object has a time to live and has yet to end. A change that it refuses now can be made once it has.
+    /// Whether the object has a time to live and has yet to end. A change that it refuses now can
+    /// be made once it has.
     pub fn is_running(&self, id: &ObjectId) -> bool {
         self.run(id) == Some(Run::Started)
     }
@@ -35,8 +39,8 @@ impl Estate {
         matches!(self.run(id), Some(Run::Ended(_)))
     }
 
-    /// Whether the object is an ended run of an earlier manifest. It only waits to be deleted, so it is replaced: the
-    /// result must not depend on whether that has happened yet.
+    /// Whether the object is an ended run of an earlier manifest. It only waits to be deleted, so
+    /// it is replaced: the result must not depend on whether that has happened yet.
     pub(super) fn is_outdated_run(&self, target: &Target) -> bool {
         self.has_ended(&target.id)
             && !self.has_run(target)
@@ -55,17 +59,25 @@ impl Estate {
     pub(super) fn note_run(&self, id: &ObjectId) {
         // Otherwise an older state could be written over a newer one.
         let _one_at_a_time = self.noting_runs.lock();
-        let sight = self.sight(id);
-        let uid = match self.inventory.with(id, |tracked| tracked.map(|tracked| tracked.uid.clone())) {
+        let observed = self.observed(id);
+        let uid = match self
+            .inventory
+            .with(id, |tracked| tracked.map(|tracked| tracked.uid.clone()))
+        {
             Some(Some(uid)) => uid,
             // A quick Job can be gone before the answer to its creation has come.
             Some(None) => return,
             None => return drop(self.signal.deleted_runs.lock().remove(id)),
         };
-        let deleted = self.signal.deleted_runs.lock().remove(id).filter(|(deleted, _)| *deleted == uid);
-        let run = match (deleted, sight) {
+        let deleted = self
+            .signal
+            .deleted_runs
+            .lock()
+            .remove(id)
+            .filter(|(deleted, _)| *deleted == uid);
+        let run = match (deleted, observed) {
             (Some((_, run)), _) => Some(run),
-            (None, Sight::Present(seen)) if seen.uid == uid => seen.run,
+            (None, ObservedState::Present(seen)) if seen.uid == uid => seen.run,
             (None, _) => return,
         };
         self.inventory.update(id, |tracked| {
@@ -76,7 +88,10 @@ impl Estate {
     }
 
     pub(super) fn note_runs(&self) {
-        self.signal.deleted_runs.lock().retain(|id, _| self.inventory.with(id, |tracked| tracked.is_some()));
+        self.signal
+            .deleted_runs
+            .lock()
+            .retain(|id, _| self.inventory.with(id, |tracked| tracked.is_some()));
         self.may_expire().iter().for_each(|id| self.note_run(id));
     }
 
@@ -95,10 +110,12 @@ impl Estate {
     /// Finds the results of the objects that went while nobody watched.
     pub(super) async fn find_missed_results(&self) {
         for id in self.may_expire() {
-            if self.sight(&id) != Sight::Absent || !self.is_running(&id) {
+            if self.observed(&id) != ObservedState::Absent || !self.is_running(&id) {
                 continue;
             }
-            let Some(uid) = self.tracked(&id).and_then(|tracked| tracked.uid) else { continue };
+            let Some(uid) = self.tracked(&id).and_then(|tracked| tracked.uid) else {
+                continue;
+            };
             let Ok(events) = Box::pin(self.events_about(&id, &uid)).await else {
                 return self.signal.raise_by(Instant::now() + RETRY);
             };
@@ -116,13 +133,18 @@ impl Estate {
         let selector = format!("involvedObject.uid={uid}");
         let mut events = Vec::new();
         let each = |event| events.push(event);
-        match self.cluster.list_each(&kind, &id.namespace, &[("fieldSelector", &selector)], each).await {
+        match self
+            .cluster
+            .list_each(&kind, &id.namespace, &[("fieldSelector", &selector)], each)
+            .await
+        {
             Err(error) if error.status() != Some(403) => Err(error),
             _ => Ok(events),
         }
     }
 
     fn may_expire(&self) -> Vec<ObjectId> {
-        self.inventory.select(|tracked| completion::may_expire(&tracked.id).then(|| tracked.id.clone()))
+        self.inventory
+            .select(|tracked| completion::may_expire(&tracked.id).then(|| tracked.id.clone()))
     }
 }

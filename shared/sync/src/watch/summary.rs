@@ -12,19 +12,20 @@ use crate::{
     health::{self, Health},
 };
 
-/// How long after its creation a custom resource may lack a status before that is taken for its normal state.
+/// How long after its creation a custom resource may lack a status before that is taken for its
+/// normal state.
 const FIRST_STATUS: Duration = Duration::from_secs(30);
 
 /// A live object in brief.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Seen {
+pub struct ObjectSummary {
     /// Its UID.
     pub uid: String,
     /// Whom its marks name.
     pub owner: Option<Owner>,
     /// Whether its deletion has begun.
     pub terminating: bool,
-    /// By the rule for its kind alone, if there is one. Engines ask [`crate::Estate::health`].
+    /// By the rule for its kind alone, if there is one. Engines ask [`crate::Applier::health`].
     pub(crate) health: Option<Health>,
     /// Until when its first status is waited for.
     pub(crate) status_due: Option<Timestamp>,
@@ -34,7 +35,7 @@ pub struct Seen {
     pub(crate) fingerprint: Digest,
 }
 
-impl Seen {
+impl ObjectSummary {
     /// `has_status` tells whether the kind has a status subresource.
     pub(crate) fn of(object: &Object, has_status: bool, assess: &Assess) -> Self {
         let health = assess(object);
@@ -42,7 +43,11 @@ impl Seen {
             uid: object.uid().into(),
             owner: Owner::of(object),
             terminating: object.is_terminating(),
-            status_due: if has_status && health.is_none() { status_due(object) } else { None },
+            status_due: if has_status && health.is_none() {
+                status_due(object)
+            } else {
+                None
+            },
             may_have_failing_pods: may_have_failing_pods(object, health.as_ref()),
             health,
             run: Run::of(object, &**assess),
@@ -52,7 +57,9 @@ impl Seen {
 
     /// Deleting a running Job stops its Pods, and so can fail it. That is no result of its own.
     pub(super) fn after(mut self, earlier: Option<&Self>) -> Self {
-        if earlier.is_some_and(|earlier| earlier.uid == self.uid && earlier.run == Some(Run::Interrupted)) {
+        if earlier
+            .is_some_and(|earlier| earlier.uid == self.uid && earlier.run == Some(Run::Interrupted))
+        {
             self.run = Some(Run::Interrupted);
         }
         self
@@ -60,12 +67,19 @@ impl Seen {
 }
 
 fn status_due(object: &Object) -> Option<Timestamp> {
-    let has_reported = object.0["status"].as_object().is_some_and(|status| !status.is_empty());
+    let has_reported = object.0["status"]
+        .as_object()
+        .is_some_and(|status| !status.is_empty());
     let is_custom = !kinds::is_built_in_group(object.group());
     if has_reported || !is_custom || !health::expects_status(object.group(), object.kind()) {
         return None;
     }
-    object.text("/metadata/creationTimestamp").parse::<Timestamp>().ok()?.checked_add(FIRST_STATUS).ok()
+    object
+        .text("/metadata/creationTimestamp")
+        .parse::<Timestamp>()
+        .ok()?
+        .checked_add(FIRST_STATUS)
+        .ok()
 }
 
 #[cfg(test)]
@@ -80,17 +94,33 @@ mod tests {
     fn only_a_custom_resource_that_owes_a_status_is_waited_for() {
         let assess: Assess = Arc::new(|_| None);
         for (api_version, has_status, status, expected) in [
-            ("example.com/v1", true, Value::Null, Some("2026-01-01T00:00:30Z")),
-            ("example.com/v1", true, json!({}), Some("2026-01-01T00:00:30Z")),
+            (
+                "example.com/v1",
+                true,
+                Value::Null,
+                Some("2026-01-01T00:00:30Z"),
+            ),
+            (
+                "example.com/v1",
+                true,
+                json!({}),
+                Some("2026-01-01T00:00:30Z"),
+            ),
             ("example.com/v1", true, json!({"size": 1}), None),
             ("example.com/v1", false, Value::Null, None),
             ("admissionregistration.k8s.io/v1", true, Value::Null, None),
         ] {
             let metadata = json!({"creationTimestamp": "2026-01-01T00:00:00Z"});
-            let object =
-                Object(json!({"apiVersion": api_version, "kind": "Pool", "metadata": metadata, "status": status}));
-            let due = Seen::of(&object, has_status, &assess).status_due;
-            assert_eq!(due.map(|due| due.to_string()).as_deref(), expected, "{}", object.0);
+            let object = Object(
+                json!({"apiVersion": api_version, "kind": "Pool", "metadata": metadata, "status": status}),
+            );
+            let due = ObjectSummary::of(&object, has_status, &assess).status_due;
+            assert_eq!(
+                due.map(|due| due.to_string()).as_deref(),
+                expected,
+                "{}",
+                object.0
+            );
         }
     }
 }

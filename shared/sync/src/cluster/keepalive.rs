@@ -1,4 +1,5 @@
-//! Tells a server that has nothing to say from one that is gone without having closed its connections.
+//! Tells a server that has nothing to say from one that is gone without having closed its
+//! connections.
 //!
 //! While nothing comes from a server, one of its watches at a time prods it with a request.
 
@@ -11,10 +12,11 @@ use crate::Error;
 
 /// How long a silence lasts before each prod.
 const QUIET: Duration = Duration::from_secs(15);
-/// The server counts as gone when this many have gone unanswered. A single one may have been dropped with its watch.
+/// The server counts as gone when this many have gone unanswered. A single one may have been
+/// dropped with its watch.
 const PRODS: u32 = 2;
 
-pub(crate) struct Pulse(Mutex<Silence>);
+pub(crate) struct Keepalive(Mutex<Silence>);
 
 struct Silence {
     /// When it began, or when the last prod did.
@@ -22,16 +24,22 @@ struct Silence {
     prods: u32,
 }
 
-impl Default for Pulse {
+impl Default for Keepalive {
     fn default() -> Self {
-        Self(Mutex::new(Silence { since: Instant::now(), prods: 0 }))
+        Self(Mutex::new(Silence {
+            since: Instant::now(),
+            prods: 0,
+        }))
     }
 }
 
-impl Pulse {
+impl Keepalive {
     /// Notes that something has come from the server.
     pub fn beat(&self) {
-        *self.0.lock() = Silence { since: Instant::now(), prods: 0 };
+        *self.0.lock() = Silence {
+            since: Instant::now(),
+            prods: 0,
+        };
     }
 
     /// Ends once the server counts as gone. Of all who wait here, one at a time gets to `prod`.
@@ -47,12 +55,16 @@ impl Pulse {
     async fn is_time_to_prod(&self) -> bool {
         loop {
             let due = {
-                let (mut silence, now) = (self.0.lock(), Instant::now());
+                let mut silence = self.0.lock();
+                let now = Instant::now();
                 match silence.since + QUIET {
                     due if now < due => due,
                     _ if silence.prods == PRODS => return false,
                     _ => {
-                        *silence = Silence { since: now, prods: silence.prods + 1 };
+                        *silence = Silence {
+                            since: now,
+                            prods: silence.prods + 1,
+                        };
                         return true;
                     }
                 }
@@ -73,14 +85,20 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn one_watch_at_a_time_prods_and_all_fail_together_once_that_is_not_answered() {
         for watches in [1, 4] {
-            let (pulse, started, prods) = (Pulse::default(), Instant::now(), Mutex::new(Vec::new()));
+            let keepalive = Keepalive::default();
+            let started = Instant::now();
+            let prods = Mutex::new(Vec::new());
             let prod = || async {
                 let second = started.elapsed().as_secs();
                 prods.lock().push(second);
-                if second <= 30 { pulse.beat() } else { pending().await }
+                if second <= 30 {
+                    keepalive.beat()
+                } else {
+                    pending().await
+                }
             };
             let ends = join_all((0..watches).map(async |_| {
-                pulse.stops(prod).await;
+                keepalive.stops(prod).await;
                 started.elapsed().as_secs()
             }));
             assert_eq!(ends.await, vec![75; watches]);

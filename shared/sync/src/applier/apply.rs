@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde::Serialize;
 use tandem_manifest::{Object, ObjectId, Owner};
 
-use super::{Estate, job::Job};
-use crate::{Error, Need, Target, Tracked, drift::Drift, watch::Sight};
+use super::{Applier, job::Job};
+use crate::{Error, Need, Target, Tracked, drift::Drift, watch::ObservedState};
 
 /// How often a write is tried while others keep changing the object.
 pub(super) const ATTEMPTS: usize = 8;
@@ -21,7 +21,8 @@ pub enum Recreate {
     NotEvenBinding,
     /// When the change is refused for an immutable field, and for nothing else.
     IfImmutable,
-    /// Whenever it is not known to be in sync. What holds data is treated as under [`Self::IfImmutable`].
+    /// Whenever it is not known to be in sync. What holds data is treated as under
+    /// [`Self::IfImmutable`].
     Always,
 }
 
@@ -32,7 +33,8 @@ pub struct Options {
     pub revision: Arc<str>,
     /// When it may be recreated.
     pub recreate: Recreate,
-    /// Send the whole object rather than apply it, and keep none of a person's fields on adopting it.
+    /// Send the whole object rather than apply it, and keep none of a person's fields on adopting
+    /// it.
     pub replace: bool,
     /// Drop unknown fields rather than refuse them, where the server can.
     pub lenient: bool,
@@ -82,16 +84,19 @@ pub struct Applied {
     pub drift: Option<Drift>,
 }
 
-const UNCHANGED: Applied = Applied { action: Action::Unchanged, drift: None };
+const UNCHANGED: Applied = Applied {
+    action: Action::Unchanged,
+    drift: None,
+};
 
-impl Estate {
-    /// Applies a desired object and removes the additions that may not stay. Makes no request if it needs nothing,
-    /// and otherwise changes the object at most once.
+impl Applier {
+    /// Applies a desired object and removes the additions that may not stay. Makes no request if it
+    /// needs nothing, and otherwise changes the object at most once.
     pub async fn apply(&self, target: &Arc<Target>, options: &Options) -> Result<Applied, Error> {
         let _turn = self.turns.take(&target.id).await;
         let applied = self.apply_in_turn(target, options).await?;
-        // A Job can expire before a long sync ends, and after a crash nothing would show that it ran. If this fails, the
-        // engine's own save tries again and reports it.
+        // A Job can expire before a long sync ends, and after a crash nothing would show that it
+        // ran. If this fails, the engine's own save tries again and reports it.
         if applied != UNCHANGED && self.has_run(target) {
             self.save().await.ok();
         }
@@ -99,7 +104,11 @@ impl Estate {
     }
 
     /// Puts an object back to what was last applied, whatever is desired by now.
-    pub async fn repair(&self, id: &ObjectId, options: impl FnOnce(&Target) -> Options) -> Result<Applied, Error> {
+    pub async fn repair(
+        &self,
+        id: &ObjectId,
+        options: impl FnOnce(&Target) -> Options,
+    ) -> Result<Applied, Error> {
         let _turn = self.turns.take(id).await;
         match self.enforced(id) {
             Some(target) => self.apply_in_turn(&target, &options(&target)).await,
@@ -109,11 +118,18 @@ impl Estate {
 
     /// What was last applied, unless the object is being pruned.
     pub fn enforced(&self, id: &ObjectId) -> Option<Arc<Target>> {
-        let is_enforced = |tracked: &&Tracked| tracked.was_applied() && !tracked.deleting && !tracked.may_be_deleted;
-        self.inventory.with(id, |tracked| tracked.filter(is_enforced)?.target.clone())
+        let is_enforced = |tracked: &&Tracked| {
+            tracked.was_applied() && !tracked.deleting && !tracked.may_be_deleted
+        };
+        self.inventory
+            .with(id, |tracked| tracked.filter(is_enforced)?.target.clone())
     }
 
-    async fn apply_in_turn(&self, target: &Arc<Target>, options: &Options) -> Result<Applied, Error> {
+    async fn apply_in_turn(
+        &self,
+        target: &Arc<Target>,
+        options: &Options,
+    ) -> Result<Applied, Error> {
         let need = self.need(target);
         match need {
             Need::Nothing => return Ok(UNCHANGED),
@@ -122,8 +138,8 @@ impl Estate {
         }
         let job = Job::new(self, target, options).await?;
         // Trying the create first saves a read for each new object.
-        let mut live = match self.sight(&target.id) {
-            Sight::Absent if need == Need::Create => None,
+        let mut live = match self.observed(&target.id) {
+            ObservedState::Absent if need == Need::Create => None,
             _ => self.latest(&job.kind, &target.id).await?,
         };
         let mut attempt = 0;
@@ -148,18 +164,25 @@ impl Estate {
 
 impl Job<'_> {
     pub(super) async fn intend(&self) -> Result<(), Error> {
-        if self.estate.inventory.intend(self.target) { Ok(()) } else { self.estate.save().await }
+        if self.applier.inventory.intend(self.target) {
+            Ok(())
+        } else {
+            self.applier.save().await
+        }
     }
 
     async fn create(&self) -> Result<Applied, Error> {
         self.intend().await?;
         let answer = self.send_create(self.write()).await?;
         self.record_new(&answer);
-        Ok(Applied { action: Action::Created, drift: self.standing().map(|_| Drift::deletion()) })
+        Ok(Applied {
+            action: Action::Created,
+            drift: self.standing().map(|_| Drift::deletion()),
+        })
     }
 
     async fn update(&self, live: Object) -> Result<Applied, Error> {
-        self.estate.check_owner(&live)?;
+        self.applier.check_owner(&live)?;
         if live.is_terminating() {
             return Err(Error::Terminating);
         }
@@ -169,13 +192,19 @@ impl Job<'_> {
             self.record(live, &examined);
             return Ok(UNCHANGED);
         }
-        if self.tracked.as_ref().is_none_or(|tracked| tracked.uid.as_deref() != Some(live.uid())) {
+        if self
+            .tracked
+            .as_ref()
+            .is_none_or(|tracked| tracked.uid.as_deref() != Some(live.uid()))
+        {
             self.intend().await?;
         }
         let (answer, action) = match Box::pin(self.permit_to_always_recreate(live)).await? {
             Some(permit) => (Box::pin(self.recreate(&permit)).await?, Action::Recreated),
             None => match Box::pin(self.send_change(&examined, self.write())).await {
-                Ok(answer) if Owner::of(live).as_ref() == Some(self.estate.owner()) || !self.adopts() => {
+                Ok(answer)
+                    if Owner::of(live).as_ref() == Some(self.applier.owner()) || !self.adopts() =>
+                {
                     (answer, Action::Configured)
                 }
                 Ok(answer) => (answer, Action::Adopted),
@@ -188,9 +217,14 @@ impl Job<'_> {
         self.record(&answer, &examined);
         // A watch can show one version of an object a little differently from an answer.
         let is_stored_anew = answer.resource_version() != live.resource_version();
-        Ok(match Drift::between(live, &answer, self.write().manager).filter(|_| is_stored_anew) {
-            None if action == Action::Configured => UNCHANGED,
-            drift => Applied { action, drift: drift.filter(|_| self.standing().is_some()) },
-        })
+        Ok(
+            match Drift::between(live, &answer, self.write().manager).filter(|_| is_stored_anew) {
+                None if action == Action::Configured => UNCHANGED,
+                drift => Applied {
+                    action,
+                    drift: drift.filter(|_| self.standing().is_some()),
+                },
+            },
+        )
     }
 }

@@ -1,7 +1,7 @@
 //! Autoscalers that the owner does not declare itself.
 //!
-//! They are looked for only when a write would change a workload's replicas. One that is found is watched, so that the
-//! replicas are Git's again as soon as it goes.
+//! They are looked for only when a write would change a workload's replicas. One that is found is
+//! watched, so that the replicas are Git's again as soon as it goes.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tandem_manifest::{Digest, Object, ObjectId, Owner};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use super::Estate;
+use super::Applier;
 use crate::{
     Error,
     drift::{AUTOSCALER_KINDS, AutoscalerKind, scaled_by},
@@ -30,7 +30,9 @@ struct Watched {
 impl Autoscalers {
     /// Ends the watches for the workloads that `is_wanted` turns down.
     pub fn retain(&self, is_wanted: impl Fn(&ObjectId) -> bool) {
-        self.0.lock().retain(|id, watched| is_wanted(id) && !watched.lapsed.is_cancelled());
+        self.0
+            .lock()
+            .retain(|id, watched| is_wanted(id) && !watched.lapsed.is_cancelled());
     }
 }
 
@@ -44,11 +46,16 @@ pub(super) enum Autoscaler {
     Presumed,
 }
 
-impl Estate {
+impl Applier {
     /// Whether an autoscaler is known to name the workload.
     pub(super) fn is_autoscaled(&self, id: &ObjectId) -> bool {
         self.tolerance.read().declares_autoscaler_for(id)
-            || self.autoscalers.0.lock().get(id).is_some_and(|watched| !watched.lapsed.is_cancelled())
+            || self
+                .autoscalers
+                .0
+                .lock()
+                .get(id)
+                .is_some_and(|watched| !watched.lapsed.is_cancelled())
     }
 
     /// Stands for all that is tolerated on an object just now.
@@ -57,12 +64,21 @@ impl Estate {
         self.tolerance.read().digest(id, is_autoscaled)
     }
 
-    /// Asks the cluster for an autoscaler that names `workload`. A commit that sets new replicas may also remove the
-    /// owner's own autoscaler, which is pruned only afterwards, so with `is_git_change` that one does not count.
-    pub(super) async fn find_autoscaler(&self, workload: &Object, is_git_change: bool) -> Result<Autoscaler, Error> {
+    /// Asks the cluster for an autoscaler that names `workload`. A commit that sets new replicas
+    /// may also remove the owner's own autoscaler, which is pruned only afterwards, so with
+    /// `is_git_change` that one does not count.
+    pub(super) async fn find_autoscaler(
+        &self,
+        workload: &Object,
+        is_git_change: bool,
+    ) -> Result<Autoscaler, Error> {
         let id = workload.id();
-        let lists =
-            try_join_all(AUTOSCALER_KINDS.iter().map(|kind| self.list_autoscalers(kind, &id.namespace))).await?;
+        let lists = try_join_all(
+            AUTOSCALER_KINDS
+                .iter()
+                .map(|kind| self.list_autoscalers(kind, &id.namespace)),
+        )
+        .await?;
         let counts = |autoscaler: &&Object| {
             let is_own = Owner::of(autoscaler).as_ref() == Some(self.owner());
             names(autoscaler, &id) && !(is_own && is_git_change)
@@ -71,31 +87,55 @@ impl Estate {
             self.watch_autoscaler(autoscaler, id);
             return Ok(Autoscaler::Known);
         }
-        let mut unreadable = AUTOSCALER_KINDS.iter().zip(&lists).filter(|(_, list)| list.is_none());
+        let mut unreadable = AUTOSCALER_KINDS
+            .iter()
+            .zip(&lists)
+            .filter(|(_, list)| list.is_none());
         let is_presumed = !is_git_change && unreadable.any(|(kind, _)| kind.has_scaled(workload));
-        Ok(if is_presumed { Autoscaler::Presumed } else { Autoscaler::None })
+        Ok(if is_presumed {
+            Autoscaler::Presumed
+        } else {
+            Autoscaler::None
+        })
     }
 
     /// `None` if the account may not list them.
-    async fn list_autoscalers(&self, kind: &AutoscalerKind, namespace: &str) -> Result<Option<Vec<Object>>, Error> {
-        let listed = match self.cluster.kind_in_any_version(kind.api_version, kind.kind).await {
+    async fn list_autoscalers(
+        &self,
+        kind: &AutoscalerKind,
+        namespace: &str,
+    ) -> Result<Option<Vec<Object>>, Error> {
+        let listed = match self
+            .cluster
+            .kind_in_any_version(kind.api_version, kind.kind)
+            .await
+        {
             Ok(kind) => self.cluster.list(&kind, namespace, "").await,
             Err(error) => Err(error),
         };
         match listed {
             Ok(objects) => Ok(Some(objects)),
-            Err(Error::UnknownKind { .. } | Error::Refused { status: 404, .. }) => Ok(Some(Vec::new())),
+            Err(Error::UnknownKind { .. } | Error::Refused { status: 404, .. }) => {
+                Ok(Some(Vec::new()))
+            }
             Err(Error::Refused { status: 403, .. }) => Ok(None),
             Err(error) => Err(error),
         }
     }
 
     fn watch_autoscaler(&self, autoscaler: &Object, workload: ObjectId) {
-        let query =
-            Query::new(autoscaler.api_version(), autoscaler.kind(), autoscaler.namespace()).named(autoscaler.name());
-        let (cluster, signal, lapsed) = (self.cluster.clone(), Arc::clone(&self.signal), CancellationToken::new());
+        let query = Query::new(
+            autoscaler.api_version(),
+            autoscaler.kind(),
+            autoscaler.namespace(),
+        )
+        .named(autoscaler.name());
+        let cluster = self.cluster.clone();
+        let signal = Arc::clone(&self.signal);
+        let lapsed = CancellationToken::new();
         let task = tokio::spawn({
-            let (workload, lapsed) = (workload.clone(), lapsed.clone());
+            let workload = workload.clone();
+            let lapsed = lapsed.clone();
             async move {
                 let mut is_listed = false;
                 let report = |event| match event {
@@ -108,11 +148,19 @@ impl Estate {
                     Event::Failed(_) => {}
                     Event::Ready(_) | Event::Changed(_) | Event::Gone(_) => lapsed.cancel(),
                 };
-                lapsed.run_until_cancelled(follow(&cluster, &query, report)).await;
+                lapsed
+                    .run_until_cancelled(follow(&cluster, &query, report))
+                    .await;
                 signal.raise([workload]);
             }
         });
-        self.autoscalers.0.lock().insert(workload, Watched { lapsed, _task: AbortOnDropHandle::new(task) });
+        self.autoscalers.0.lock().insert(
+            workload,
+            Watched {
+                lapsed,
+                _task: AbortOnDropHandle::new(task),
+            },
+        );
     }
 }
 

@@ -5,14 +5,14 @@ use std::{sync::Arc, time::Instant};
 use tandem_manifest::{Digest, Object, ObjectId, Owner};
 
 use super::{
-    Estate, Options,
+    Applier, Options,
     apply::ATTEMPTS,
     job::{Examined, Job},
 };
 use crate::{
     Error, Need, Target, Write,
     drift::{self, Drift},
-    watch::Sight,
+    watch::ObservedState,
 };
 
 /// How a live object stands to the desired one.
@@ -26,7 +26,8 @@ pub enum Verdict {
     Differs(Drift),
 }
 
-/// An object before and after an apply, without status and bookkeeping. Secrets' values are not masked.
+/// An object before and after an apply, without status and bookkeeping. Secrets' values are not
+/// masked.
 pub struct Preview {
     /// `None` if it does not exist.
     pub live: Option<Object>,
@@ -36,37 +37,61 @@ pub struct Preview {
     pub recreates: bool,
 }
 
-/// A difference, which stands until one of these changes: the desired object, its tolerances, the live one.
+/// A difference, which stands until one of these changes: the desired object, its tolerances, the
+/// live one.
 pub(super) struct Remembered((Digest, Option<Digest>, Digest), Drift);
 
-impl Estate {
-    /// Compares without changing any object. An object that is in sync and has this owner's marks enters the
-    /// inventory. It makes no request for an object that needs nothing, or that is known to differ. No watch shows one
-    /// that lacks the engine's label, so [`Verdict::Missing`] for a new object holds for some time after `since`. Fails
-    /// with [`Error::Owned`] if the object is another owner's to keep.
-    pub async fn compare(&self, target: &Arc<Target>, options: &Options, since: Instant) -> Result<Verdict, Error> {
+impl Applier {
+    /// Compares without changing any object. An object that is in sync and has this owner's marks
+    /// enters the inventory. It makes no request for an object that needs nothing, or that is known
+    /// to differ. No watch shows one that lacks the engine's label, so [`Verdict::Missing`] for a
+    /// new object holds for some time after `since`. Fails with [`Error::Owned`] if the object is
+    /// another owner's to keep.
+    pub async fn compare(
+        &self,
+        target: &Arc<Target>,
+        options: &Options,
+        since: Instant,
+    ) -> Result<Verdict, Error> {
         let _turn = self.turns.take(&target.id).await;
         self.compare_in_turn(target, options, since).await
     }
 
     /// Compares an object with what was last applied, whatever is desired by now.
-    pub async fn inspect(&self, id: &ObjectId, options: impl FnOnce(&Target) -> Options) -> Result<Verdict, Error> {
+    pub async fn inspect(
+        &self,
+        id: &ObjectId,
+        options: impl FnOnce(&Target) -> Options,
+    ) -> Result<Verdict, Error> {
         let _turn = self.turns.take(id).await;
         match self.enforced(id) {
-            Some(target) => self.compare_in_turn(&target, &options(&target), Instant::now()).await,
+            Some(target) => {
+                self.compare_in_turn(&target, &options(&target), Instant::now())
+                    .await
+            }
             None => Ok(Verdict::InSync),
         }
     }
 
-    async fn compare_in_turn(&self, target: &Arc<Target>, options: &Options, since: Instant) -> Result<Verdict, Error> {
+    async fn compare_in_turn(
+        &self,
+        target: &Arc<Target>,
+        options: &Options,
+        since: Instant,
+    ) -> Result<Verdict, Error> {
         let id = &target.id;
         let key = |fingerprint| (target.digest, self.rules_digest(id), fingerprint);
-        match (self.need(target), self.sight(id)) {
+        match (self.need(target), self.observed(id)) {
             (Need::Nothing, _) => return Ok(Verdict::InSync),
             (Need::Wait, _) => return Ok(Verdict::Differs(Drift::deletion())),
             (Need::Unknown(error), _) => return Err(error),
-            (_, Sight::Present(seen)) if seen.owner.as_ref() == Some(self.owner()) => {
-                if let Some(known) = self.verdicts.lock().get(id).filter(|known| known.0 == key(seen.fingerprint)) {
+            (_, ObservedState::Present(seen)) if seen.owner.as_ref() == Some(self.owner()) => {
+                if let Some(known) = self
+                    .verdicts
+                    .lock()
+                    .get(id)
+                    .filter(|known| known.0 == key(seen.fingerprint))
+                {
                     return Ok(Verdict::Differs(known.1.clone()));
                 }
             }
@@ -74,11 +99,18 @@ impl Estate {
         }
         let job = Job::new(self, target, options).await?;
         // A stale answer does no harm: the create that it leads to fails if the object exists.
-        let is_new = self.sight(id) == Sight::Absent && self.tracked(id).is_none();
-        if is_new && self.feed(id)?.overlooks_none(&self.cluster, &job.kind, self.live.scope(id), id, since).await {
+        let is_new = self.observed(id) == ObservedState::Absent && self.tracked(id).is_none();
+        if is_new
+            && self
+                .informer(id)?
+                .overlooks_none(&self.cluster, &job.kind, self.live.scope(id), id, since)
+                .await
+        {
             return Ok(Verdict::Missing);
         }
-        let Some((examined, predicted)) = job.foresee().await? else { return Ok(Verdict::Missing) };
+        let Some((examined, predicted)) = job.foresee().await? else {
+            return Ok(Verdict::Missing);
+        };
         let live = &examined.live;
         let drift = match predicted {
             Ok(predicted) => Drift::between(live, &predicted, job.write().manager),
@@ -89,12 +121,16 @@ impl Estate {
             return Ok(Verdict::InSync);
         };
         if Owner::of(live).as_ref() == Some(self.owner()) {
-            self.verdicts.lock().insert(id.clone(), Remembered(key(drift::fingerprint(live)), drift.clone()));
+            self.verdicts.lock().insert(
+                id.clone(),
+                Remembered(key(drift::fingerprint(live)), drift.clone()),
+            );
         }
         Ok(Verdict::Differs(drift))
     }
 
-    /// Both sides of a diff. It changes neither an object nor the inventory, and needs no [`Estate::watch`].
+    /// Both sides of a diff. It changes neither an object nor the inventory, and needs no
+    /// [`Applier::watch`].
     pub async fn preview(&self, target: &Arc<Target>, options: &Options) -> Result<Preview, Error> {
         let job = Job::new(self, target, options).await?;
         let (live, predicted, recreates) = match job.foresee().await? {
@@ -105,36 +141,52 @@ impl Estate {
                 (Some(examined.live), job.desired.clone(), true)
             }
         };
-        Ok(Preview { live: live.as_ref().map(drift::declarable), predicted: drift::declarable(&predicted), recreates })
+        Ok(Preview {
+            live: live.as_ref().map(drift::declarable),
+            predicted: drift::declarable(&predicted),
+            recreates,
+        })
     }
 
     /// Asks the server whether it would take the object, without storing it.
     pub async fn validate(&self, target: &Arc<Target>, options: &Options) -> Result<(), Error> {
         let job = Job::new(self, target, options).await?;
         match job.foresee().await? {
-            None => job.send_create(Write { dry_run: true, ..job.write() }).await.map(drop),
-            Some((examined, Err(refusal))) => job.permit_to_recreate(&examined.live, refusal).await.map(drop),
+            None => job
+                .send_create(Write {
+                    dry_run: true,
+                    ..job.write()
+                })
+                .await
+                .map(drop),
+            Some((examined, Err(refusal))) => job
+                .permit_to_recreate(&examined.live, refusal)
+                .await
+                .map(drop),
             Some((_, Ok(_))) => Ok(()),
         }
     }
 }
 
 impl Job<'_> {
-    /// The live object, with what an apply would make of it or why the server would never take the apply.
+    /// The live object, with what an apply would make of it or why the server would never take the
+    /// apply.
     async fn foresee(&self) -> Result<Option<(Examined, Result<Object, Error>)>, Error> {
-        let (estate, id) = (self.estate, &self.target.id);
-        // A watch can show an object a little differently from an answer, so its copy is compared with no dry run.
-        let mut watched = estate.take_watched(&self.kind, id);
+        let applier = self.applier;
+        let id = &self.target.id;
+        // A watch can show an object a little differently from an answer, so its copy is compared
+        // with no dry run.
+        let mut watched = applier.take_watched(&self.kind, id);
         let mut attempt = 0;
         loop {
             attempt += 1;
             let is_watched = watched.is_some();
             let live = match watched.take() {
                 Some(live) => Some(live),
-                None => estate.read(&self.kind, id).await?,
+                None => applier.read(&self.kind, id).await?,
             };
             let Some(live) = live else { return Ok(None) };
-            estate.check_owner(&live)?;
+            applier.check_owner(&live)?;
             let examined = match self.examine(live).await {
                 Err(error) if error.is_conflict() && attempt < ATTEMPTS => continue,
                 other => other?,
@@ -146,7 +198,15 @@ impl Job<'_> {
             if is_watched {
                 continue;
             }
-            match Box::pin(self.send_change(&examined, Write { dry_run: true, ..self.write() })).await {
+            match Box::pin(self.send_change(
+                &examined,
+                Write {
+                    dry_run: true,
+                    ..self.write()
+                },
+            ))
+            .await
+            {
                 Err(error) if error.is_conflict() && attempt < ATTEMPTS => {}
                 Err(error) if error.is_transient() => return Err(error),
                 predicted => return Ok(Some((examined, predicted))),

@@ -12,18 +12,18 @@ use crate::{Cluster, Error};
 
 type Objects = BTreeMap<(String, String), Arc<Object>>;
 
-/// The objects that match a query, without their `managedFields`. While the watch fails, the last known ones stay.
-/// Clones share the watch, which ends with the last of them.
+/// The objects that match a query, without their `managedFields`. While the watch fails, the last
+/// known ones stay. Clones share the watch, which ends with the last of them.
 #[derive(Clone)]
-pub struct Store {
+pub struct Reflector {
     objects: Arc<RwLock<Objects>>,
     state: watch::Receiver<Option<Result<(), Error>>>,
     _task: Arc<AbortOnDropHandle<()>>,
 }
 
-impl Store {
-    /// Starts following. `changed` gets each object before and after a change, once the store shows it; it must not
-    /// block.
+impl Reflector {
+    /// Starts following. `changed` gets each object before and after a change, once the store shows
+    /// it; it must not block.
     pub fn start(
         cluster: &Cluster,
         query: Query,
@@ -35,7 +35,8 @@ impl Store {
         };
         let objects = Arc::new(RwLock::new(Objects::new()));
         let (publish, state) = watch::channel(None);
-        let (cluster, shared) = (cluster.clone(), objects.clone());
+        let cluster = cluster.clone();
+        let shared = objects.clone();
         let mut listed = Objects::new();
         let report = move |event| {
             match event {
@@ -47,7 +48,10 @@ impl Store {
                     let mut before = mem::replace(&mut *shared.write(), now.clone());
                     for (key, object) in &now {
                         let old = before.remove(key);
-                        if old.as_ref().is_none_or(|old| old.resource_version() != object.resource_version()) {
+                        if old
+                            .as_ref()
+                            .is_none_or(|old| old.resource_version() != object.resource_version())
+                        {
                             changed(old.as_ref(), Some(object));
                         }
                     }
@@ -67,13 +71,21 @@ impl Store {
             publish.send_replace(Some(Ok(())));
         };
         let task = tokio::spawn(async move { match follow(&cluster, &query, report).await {} });
-        Self { objects, state, _task: Arc::new(AbortOnDropHandle::new(task)) }
+        Self {
+            objects,
+            state,
+            _task: Arc::new(AbortOnDropHandle::new(task)),
+        }
     }
 
     /// Waits for the first list, and tells whether the store is up to date now.
     pub async fn ready(&self) -> Result<(), Error> {
         let mut state = self.state.clone();
-        let state = state.wait_for(Option::is_some).await.ok().and_then(|state| state.clone());
+        let state = state
+            .wait_for(Option::is_some)
+            .await
+            .ok()
+            .and_then(|state| state.clone());
         state.unwrap_or(Err(Error::Unreachable("the watch has stopped".into())))
     }
 
@@ -86,7 +98,10 @@ impl Store {
 
     /// One object.
     pub fn get(&self, namespace: &str, name: &str) -> Option<Arc<Object>> {
-        self.objects.read().get(&(namespace.into(), name.into())).cloned()
+        self.objects
+            .read()
+            .get(&(namespace.into(), name.into()))
+            .cloned()
     }
 
     /// All objects, by namespace and name.
@@ -97,5 +112,8 @@ impl Store {
 
 fn entry(mut object: Object) -> ((String, String), Arc<Object>) {
     object.metadata_mut().remove("managedFields");
-    ((object.namespace().into(), object.name().into()), Arc::new(object))
+    (
+        (object.namespace().into(), object.name().into()),
+        Arc::new(object),
+    )
 }
