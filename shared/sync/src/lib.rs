@@ -17,6 +17,7 @@ pub mod health;
 pub mod prune;
 pub mod watch;
 
+mod autoscaler;
 mod backoff;
 mod cluster;
 mod error;

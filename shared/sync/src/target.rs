@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, value::RawValue};
 use tandem_manifest::{Digest, Manifest, Object, ObjectId, Origin, Owner, Problem, code, marks};
 
-use crate::{Error, drift::scaled_by};
+use crate::{Error, autoscaler::scaled_by};
 
 /// What the server sets. People often commit it, having saved an object with `kubectl get`.
 const SERVER_METADATA: [&str; 8] = [

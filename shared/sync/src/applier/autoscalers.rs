@@ -13,7 +13,8 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use super::Applier;
 use crate::{
     Error,
-    drift::{AUTOSCALER_KINDS, AutoscalerKind, scaled_by},
+    autoscaler::{AUTOSCALER_KINDS, AutoscalerKind, scaled_by},
+    drift,
     watch::{Event, Query, follow},
 };
 
@@ -91,7 +92,8 @@ impl Applier {
             .iter()
             .zip(&lists)
             .filter(|(_, list)| list.is_none());
-        let is_presumed = !is_git_change && unreadable.any(|(kind, _)| kind.has_scaled(workload));
+        let is_presumed = !is_git_change
+            && unreadable.any(|(kind, _)| drift::replicas_are_set_by(workload, kind.manager));
         Ok(if is_presumed {
             Autoscaler::Presumed
         } else {

@@ -44,8 +44,9 @@ use tokio::time::{Instant, timeout};
 use self::{
     autoscalers::Autoscalers, compare::Remembered, health::PodWatches, strays::Search, turns::Turns,
 };
+pub use crate::inventory::Ownership;
 use crate::{
-    Cluster, Error, Index, Kind, Need, Plan, Target, Tracked, completion,
+    Cluster, Error, Kind, Need, Plan, Target, Tracked, completion,
     drift::{Remarks, Tolerance},
     inventory::{Home, Inventory},
     plan,
@@ -81,20 +82,6 @@ pub struct Setup {
     pub takes: Takes,
     /// `None` for a command that looks and never saves.
     pub ownership: Option<Ownership>,
-}
-
-/// What ties an inventory to one RootSync or Application, and to no later one of the same name.
-pub struct Ownership {
-    /// The engine's watch on its inventories.
-    pub index: Index,
-    /// The owner's UID.
-    pub uid: String,
-    /// Its `creationTimestamp`.
-    pub created_at: String,
-    /// Its status shows that it has applied objects, so that an empty inventory is a lost one.
-    pub has_applied: bool,
-    /// What the engine will need to know about the inventory once the owner is gone.
-    pub note: String,
 }
 
 /// See the module's description. At most one may be in use for an owner and destination.

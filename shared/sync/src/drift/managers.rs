@@ -56,6 +56,15 @@ pub(crate) fn has_record(object: &Object) -> bool {
     !object.list("/metadata/managedFields").is_empty()
 }
 
+/// Whether a field manager whose name starts with `prefix` was the last to set a workload's replicas.
+pub(crate) fn replicas_are_set_by(workload: &Object, prefix: &str) -> bool {
+    let record = Record::of(workload);
+    let writers = &record.field("spec").field("replicas").writers;
+    writers
+        .iter()
+        .any(|writer| writer.manager.starts_with(prefix))
+}
+
 impl Entry<'_> {
     /// The places in `object` that this manager owns and that the record does not divide further.
     pub fn leaves(&self, object: &Object) -> Vec<Pointer> {

@@ -1,7 +1,6 @@
 //! Telling drift from the changes that others may make. Everything here is pure.
 
 mod additions;
-mod autoscaler;
 mod fight;
 mod managers;
 mod merge;
@@ -19,9 +18,8 @@ use std::{collections::BTreeSet, fmt};
 
 pub(crate) use additions::Adoption;
 pub use additions::{ADDITIONS, AdditionPolicy, Additions};
-pub(crate) use autoscaler::{AUTOSCALER_KINDS, AutoscalerKind, scaled_by};
 pub use fight::Fights;
-pub(crate) use managers::{FieldPath, has_record};
+pub(crate) use managers::{FieldPath, has_record, replicas_are_set_by};
 pub(crate) use merge::{Obstacles, Suspects};
 use path::Pointer;
 pub use path::{Expression, Pattern, Query, Step};

@@ -607,51 +607,6 @@ fn nulls_are_dropped_except_from_an_applications_helm_values() {
 }
 
 #[test]
-fn an_autoscaler_names_its_workload() {
-    let web =
-        |group: &str, kind: &str| Some(tandem_manifest::ObjectId::new(group, kind, "", "web"));
-    let rollout = json!({"apiVersion": "argoproj.io/v1alpha1", "kind": "Rollout", "name": "web"});
-    for (api_version, kind, spec, expected) in [
-        (
-            "autoscaling/v1",
-            "HorizontalPodAutoscaler",
-            json!({"scaleTargetRef": rollout}),
-            web("argoproj.io", "Rollout"),
-        ),
-        (
-            "keda.sh/v1alpha1",
-            "ScaledObject",
-            json!({"scaleTargetRef": {"name": "web"}}),
-            web("apps", "Deployment"),
-        ),
-        (
-            "argoproj.io/v1alpha1",
-            "Rollout",
-            json!({"workloadRef": {"name": "web"}}),
-            None,
-        ),
-        (
-            "argoproj.io/v1alpha1",
-            "Rollout",
-            json!({"workloadRef": {"name": "web", "scaleDown": "onsuccess"}}),
-            web("apps", "Deployment"),
-        ),
-        (
-            "autoscaling.k8s.io/v1",
-            "VerticalPodAutoscaler",
-            json!({"targetRef": {"name": "web"}}),
-            None,
-        ),
-    ] {
-        assert_eq!(
-            scaled_by(&object(api_version, kind, json!({"spec": spec}))),
-            expected,
-            "{kind}"
-        );
-    }
-}
-
-#[test]
 fn a_report_names_fields_and_managers_and_no_value() {
     let before = deployment(json!({"secret/key": "marker", "list": [1, 2], "empty": {}}));
     let before = managed(

@@ -25,7 +25,7 @@ use crate::{
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Stored {
     key: String,
-    /// What the engine noted on it; see [`Ownership::note`](crate::estate::Ownership::note).
+    /// What the engine noted on it; see [`Ownership::note`](super::Ownership::note).
     pub note: String,
     /// Each Secret's resource version, by its number.
     versions: BTreeMap<usize, String>,

@@ -17,9 +17,12 @@ use tandem_manifest::{Digest, ObjectId, Owner};
 use tandem_prune::Node;
 use tracing::warn;
 
-pub use self::index::{Index, Stored};
 use self::state::{Entry, Shard, State};
 pub(crate) use self::{index::stored_owners, shard::Home};
+pub use self::{
+    index::{Index, Stored},
+    shard::Ownership,
+};
 use crate::{
     Error, Target,
     completion::Run,

@@ -12,10 +12,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{json, value::RawValue};
 use tandem_manifest::{Digest, Object, ObjectId, Origin, Owner};
 
-use super::{Removal, Tracked, Verified};
+use super::{Index, Removal, Tracked, Verified};
 use crate::{
     Cluster, Error, Kind, Propagation, Target, Write,
-    applier::Ownership,
     completion::Run,
     drift::{FieldPath, Remarks},
     target::Generated,
@@ -42,6 +41,20 @@ pub(crate) struct Home {
     pub destination: String,
     /// `None` for a reader.
     pub ownership: Option<Ownership>,
+}
+
+/// What ties an inventory to one RootSync or Application, and to no later one of the same name.
+pub struct Ownership {
+    /// The engine's watch on its inventories.
+    pub index: Index,
+    /// The owner's UID.
+    pub uid: String,
+    /// Its `creationTimestamp`.
+    pub created_at: String,
+    /// Its status shows that it has applied objects, so that an empty inventory is a lost one.
+    pub has_applied: bool,
+    /// What the engine will need to know about the inventory once the owner is gone.
+    pub note: String,
 }
 
 /// One Secret's content.

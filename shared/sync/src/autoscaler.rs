@@ -2,8 +2,6 @@
 
 use tandem_manifest::{Object, ObjectId, api_group};
 
-use super::managers;
-
 /// A kind that scales workloads.
 pub(crate) struct AutoscalerKind {
     pub api_version: &'static str,
@@ -11,7 +9,7 @@ pub(crate) struct AutoscalerKind {
     /// The field of its `spec` that names the workload.
     reference: &'static str,
     /// The field manager under which its controller scales.
-    manager: &'static str,
+    pub manager: &'static str,
 }
 
 const fn scaler(
@@ -71,15 +69,51 @@ pub(crate) fn scaled_by(object: &Object) -> Option<ObjectId> {
     ))
 }
 
-impl AutoscalerKind {
-    /// Whether this kind's controller was the last to set the workload's replicas.
-    pub fn has_scaled(&self, workload: &Object) -> bool {
-        let record = managers::Record::of(workload);
-        record
-            .field("spec")
-            .field("replicas")
-            .writers
-            .iter()
-            .any(|writer| writer.manager.starts_with(self.manager))
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_autoscaler_names_its_workload() {
+        let web = |group: &str, kind: &str| Some(ObjectId::new(group, kind, "", "web"));
+        let rollout =
+            json!({"apiVersion": "argoproj.io/v1alpha1", "kind": "Rollout", "name": "web"});
+        for (api_version, kind, spec, expected) in [
+            (
+                "autoscaling/v1",
+                "HorizontalPodAutoscaler",
+                json!({"scaleTargetRef": rollout}),
+                web("argoproj.io", "Rollout"),
+            ),
+            (
+                "keda.sh/v1alpha1",
+                "ScaledObject",
+                json!({"scaleTargetRef": {"name": "web"}}),
+                web("apps", "Deployment"),
+            ),
+            (
+                "argoproj.io/v1alpha1",
+                "Rollout",
+                json!({"workloadRef": {"name": "web"}}),
+                None,
+            ),
+            (
+                "argoproj.io/v1alpha1",
+                "Rollout",
+                json!({"workloadRef": {"name": "web", "scaleDown": "onsuccess"}}),
+                web("apps", "Deployment"),
+            ),
+            (
+                "autoscaling.k8s.io/v1",
+                "VerticalPodAutoscaler",
+                json!({"targetRef": {"name": "web"}}),
+                None,
+            ),
+        ] {
+            let autoscaler = Object(json!({"apiVersion": api_version, "kind": kind, "spec": spec}));
+            assert_eq!(scaled_by(&autoscaler), expected, "{kind}");
+        }
     }
 }
