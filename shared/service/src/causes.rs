@@ -2,13 +2,13 @@
 
 use std::{error::Error, iter};
 
-/// Joins an error's chain with colons. Many libraries print a cause and also link to it; it is said
+/// Joins an error's chain with colons. Many libraries print a cause and also link to it; it appears
 /// only once.
 pub fn describe(error: &(dyn Error + 'static)) -> String {
     let mut message = String::new();
     for link in iter::successors(Some(error), |&link| link.source()) {
         let (text, is_last) = match link.downcast_ref::<kube::Error>() {
-            // Its own text is a dump of the whole answer.
+            // Its own text is a dump of the whole response.
             Some(kube::Error::Api(status)) => (status.message.clone(), true),
             Some(kube::Error::Service(_) | kube::Error::HyperError(_)) => {
                 ("cannot reach the API server".into(), false)
@@ -36,7 +36,7 @@ mod tests {
     struct Step(&'static str, #[source] Box<dyn Error + Send + Sync>);
 
     #[test]
-    fn each_cause_is_said_once() {
+    fn each_cause_appears_once() {
         let error = Step(
             "cannot sync",
             Step("cannot read: disk full", "disk full".into()).into(),

@@ -1,5 +1,5 @@
-//! Kubernetes Events, written in the background. An Event is a courtesy: when the API server is
-//! slow or refuses, it is dropped and counted, and the caller never waits. Needs `create` on
+//! Kubernetes Events, written in the background. Events are best effort: when the API server is
+//! slow or refuses, one is dropped and counted, and the caller never waits. Needs `create` on
 //! `events.events.k8s.io`.
 
 use std::time::Duration;
@@ -19,9 +19,9 @@ use tokio::{sync::mpsc, time::timeout};
 use tracing::warn;
 
 use crate::{
+    delivery::{DeliveryCounter, DeliveryResult},
     describe,
     election::host,
-    tally::{Fate, Tally},
 };
 
 const QUEUE: usize = 1024;
@@ -40,8 +40,8 @@ pub struct Event {
 }
 
 impl Event {
-    /// News about `regarding`, in whose namespace the Event goes. `reason` is one CamelCase word.
-    /// `note` is redacted, and a long one is cut.
+    /// An Event about `regarding`, which is created in that object's namespace. `reason` is one
+    /// CamelCase word. `note` is redacted, and a long one is cut.
     pub fn normal(
         regarding: ObjectReference,
         reason: impl Into<String>,
@@ -110,7 +110,10 @@ impl Event {
 
 /// A reference to an untyped object. A typed one has `kube::Resource::object_ref`.
 pub fn reference(object: &Object) -> ObjectReference {
-    let given = |text: &str| (!text.is_empty()).then(|| text.to_owned());
+    let given = |text: &str| match text {
+        "" => None,
+        text => Some(text.to_owned()),
+    };
     ObjectReference {
         api_version: given(object.api_version()),
         kind: given(object.kind()),
@@ -121,32 +124,32 @@ pub fn reference(object: &Object) -> ObjectReference {
     }
 }
 
-/// Where Events are handed in. Clones share one queue.
+/// Publishes Events. Clones share one queue.
 #[derive(Clone)]
 pub struct Events {
     queue: mpsc::Sender<api::Event>,
     engine: &'static str,
     instance: String,
-    tally: Tally,
+    deliveries: DeliveryCounter,
 }
 
 impl Events {
     /// Starts the writer, which ends once every clone is dropped and the queue is empty.
     pub fn new(client: Client, engine: &'static str) -> Self {
         let (queue, waiting) = mpsc::channel(QUEUE);
-        let tally = Tally::default();
-        tokio::spawn(write(client, waiting, tally.clone()));
+        let deliveries = DeliveryCounter::default();
+        tokio::spawn(write(client, waiting, deliveries.clone()));
         Self {
             queue,
             engine,
             instance: host(),
-            tally,
+            deliveries,
         }
     }
 
     /// Adds the counter `events_total{result}`.
     pub fn register(&self, registry: &mut Registry) {
-        self.tally.register(
+        self.deliveries.register(
             registry,
             "events",
             "Kubernetes Events, by what became of them",
@@ -160,12 +163,16 @@ impl Events {
             .try_send(event.into_object(self.engine, &self.instance))
             .is_err()
         {
-            self.tally.counter(Fate::Dropped).inc();
+            self.deliveries.counter(DeliveryResult::Dropped).inc();
         }
     }
 }
 
-async fn write(client: Client, mut waiting: mpsc::Receiver<api::Event>, tally: Tally) {
+async fn write(
+    client: Client,
+    mut waiting: mpsc::Receiver<api::Event>,
+    deliveries: DeliveryCounter,
+) {
     let mut was_failing = false;
     while let Some(event) = waiting.recv().await {
         let api = Api::namespaced(
@@ -176,16 +183,17 @@ async fn write(client: Client, mut waiting: mpsc::Receiver<api::Event>, tally: T
             Ok(result) => result.err().map(|error| describe(&error)),
             Err(elapsed) => Some(elapsed.to_string()),
         };
-        if let Some(error) = failure.as_ref().filter(|_| !was_failing) {
-            warn!(error, "cannot write Events");
+        match &failure {
+            None => {
+                deliveries.counter(DeliveryResult::Sent).inc();
+            }
+            Some(error) => {
+                if !was_failing {
+                    warn!(error, "cannot write Events");
+                }
+                deliveries.counter(DeliveryResult::Failed).inc();
+            }
         }
         was_failing = failure.is_some();
-        tally
-            .counter(if was_failing {
-                Fate::Failed
-            } else {
-                Fate::Sent
-            })
-            .inc();
     }
 }

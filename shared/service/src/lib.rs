@@ -12,6 +12,6 @@ pub mod schema;
 pub mod time;
 
 mod causes;
-mod tally;
+mod delivery;
 
 pub use causes::describe;

@@ -23,8 +23,8 @@ use tandem_manifest::redact::{Values, known};
 use tracing::warn;
 
 use crate::{
+    delivery::{DeliveryCounter, DeliveryResult},
     describe,
-    tally::{Fate, Tally},
 };
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -36,9 +36,9 @@ const PAUSES: [Duration; 3] = [
 ];
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 /// How many messages may wait in one queue.
-const QUEUE: usize = 256;
+const QUEUE_LENGTH: usize = 256;
 /// How many queues may have messages waiting.
-const QUEUES: usize = 256;
+const MAX_QUEUES: usize = 256;
 
 /// A sender and a webhook's URL.
 type Route = (String, Url);
@@ -66,7 +66,7 @@ pub struct Webhook {
 }
 
 impl Webhook {
-    /// `name` stands for the webhook in logs.
+    /// `name` identifies the webhook in logs.
     pub fn new(name: impl Into<String>, url: &str) -> Result<Self, Error> {
         let url = Url::parse(url)
             .ok()
@@ -80,7 +80,7 @@ impl Webhook {
         })
     }
 
-    /// Reads each answer as one of Slack's, which reports a refusal with status 200 and
+    /// Reads each response as one of Slack's, which reports a refusal with status 200 and
     /// `"ok": false`.
     #[must_use]
     pub fn answers_as_slack(self) -> Self {
@@ -104,7 +104,7 @@ impl Webhook {
         Ok(self)
     }
 
-    /// The headers' values without their schemes, which an answer may repeat.
+    /// The headers' values without their schemes, which a response may repeat.
     fn credentials(&self) -> Values {
         self.headers
             .values()
@@ -119,7 +119,7 @@ impl fmt::Debug for Webhook {
     }
 }
 
-/// Where notifications are handed in. Clones share their queues.
+/// Sends notifications. Clones share their queues.
 #[derive(Clone, Default)]
 pub struct Notifier(Arc<Outbox>);
 
@@ -130,19 +130,34 @@ struct Outbox {
     /// Built on first use: it reads the system's certificates, which an engine without webhooks
     /// never needs.
     client: OnceLock<Result<Client, String>>,
-    tally: Tally,
+    deliveries: DeliveryCounter,
 }
 
+/// Why one attempt to deliver a message failed. None shows the URL.
+#[derive(Debug, thiserror::Error)]
 enum Failure {
-    Lasting(String),
-    /// With the pause that the server asked for.
-    Passing(String, Option<Duration>),
+    /// The HTTP client could not be built, for this reason.
+    #[error("{0}")]
+    Client(String),
+    /// No response came, for this reason.
+    #[error("{0}")]
+    Unreachable(String),
+    #[error("the server answered {status}")]
+    Unavailable {
+        status: StatusCode,
+        retry_after: Option<Duration>,
+    },
+    #[error("the server answered {0}")]
+    Refused(StatusCode),
+    /// Slack's redacted explanation.
+    #[error("{0}")]
+    Slack(String),
 }
 
 impl Notifier {
     /// Adds the counter `notifications_total{result}`.
     pub fn register(&self, registry: &mut Registry) {
-        self.0.tally.register(
+        self.0.deliveries.register(
             registry,
             "notifications",
             "Notifications, by what became of them",
@@ -154,10 +169,10 @@ impl Notifier {
     pub fn send(&self, sender: &str, webhook: &Webhook, mut body: Value) {
         known::for_viewers().value(&mut body);
         let mut queues = self.0.queues.lock();
-        let has_room = queues.len() < QUEUES;
+        let has_room = queues.len() < MAX_QUEUES;
         let route = (sender.to_owned(), webhook.url.clone());
         match queues.entry(route.clone()) {
-            Entry::Occupied(mut queue) if queue.get().len() < QUEUE => {
+            Entry::Occupied(mut queue) if queue.get().len() < QUEUE_LENGTH => {
                 queue.get_mut().push_back((webhook.clone(), body))
             }
             Entry::Vacant(queue) if has_room => {
@@ -169,7 +184,7 @@ impl Notifier {
                     webhook = webhook.name,
                     "dropped a notification: too many are waiting"
                 );
-                self.0.tally.counter(Fate::Dropped).inc();
+                self.0.deliveries.counter(DeliveryResult::Dropped).inc();
             }
         }
     }
@@ -177,25 +192,23 @@ impl Notifier {
 
 impl Outbox {
     async fn drain(self: Arc<Self>, route: Route) {
-        while let Some((webhook, body)) = self.next(&route) {
-            let result = self.deliver(&webhook, &body).await;
-            if let Err(error) = &result {
-                warn!(
-                    webhook = webhook.name,
-                    error, "cannot deliver a notification"
-                );
-            }
-            self.tally
-                .counter(if result.is_ok() {
-                    Fate::Sent
-                } else {
-                    Fate::Failed
-                })
-                .inc();
+        while let Some((webhook, body)) = self.take_next(&route) {
+            let result = match self.deliver(&webhook, &body).await {
+                Ok(()) => DeliveryResult::Sent,
+                Err(failure) => {
+                    warn!(
+                        webhook = webhook.name,
+                        error = failure.to_string(),
+                        "cannot deliver a notification"
+                    );
+                    DeliveryResult::Failed
+                }
+            };
+            self.deliveries.counter(result).inc();
         }
     }
 
-    fn next(&self, route: &Route) -> Option<(Webhook, Value)> {
+    fn take_next(&self, route: &Route) -> Option<(Webhook, Value)> {
         let mut queues = self.queues.lock();
         let message = queues.get_mut(route)?.pop_front();
         if message.is_none() {
@@ -204,20 +217,17 @@ impl Outbox {
         message
     }
 
-    async fn deliver(&self, webhook: &Webhook, body: &Value) -> Result<(), String> {
-        let mut pauses = PAUSES.into_iter();
-        loop {
-            match (self.post(webhook, body).await, pauses.next()) {
-                (Ok(()), _) => return Ok(()),
-                (Err(Failure::Passing(_, asked)), Some(usual)) => {
-                    let pause = asked.unwrap_or(usual).clamp(usual, LONGEST_PAUSE);
-                    tokio::time::sleep(pause.mul_f32(1.0 + fastrand::f32() / 4.0)).await;
-                }
-                (Err(Failure::Passing(reason, _) | Failure::Lasting(reason)), _) => {
-                    return Err(reason);
-                }
-            }
+    async fn deliver(&self, webhook: &Webhook, body: &Value) -> Result<(), Failure> {
+        for usual in PAUSES {
+            let retry_after = match self.post(webhook, body).await {
+                Err(Failure::Unreachable(_)) => None,
+                Err(Failure::Unavailable { retry_after, .. }) => retry_after,
+                result => return result,
+            };
+            let pause = retry_after.unwrap_or(usual).clamp(usual, LONGEST_PAUSE);
+            tokio::time::sleep(pause.mul_f32(1.0 + fastrand::f32() / 4.0)).await;
         }
+        self.post(webhook, body).await
     }
 
     async fn post(&self, webhook: &Webhook, body: &Value) -> Result<(), Failure> {
@@ -232,22 +242,22 @@ impl Outbox {
         });
         let client = client
             .as_ref()
-            .map_err(|reason| Failure::Lasting(reason.clone()))?;
+            .map_err(|reason| Failure::Client(reason.clone()))?;
         let sent = client
             .post(webhook.url.clone())
             .headers(webhook.headers.clone())
             .json(body)
             .send()
             .await;
-        let answer =
-            sent.map_err(|error| Failure::Passing(describe(&error.without_url()), None))?;
-        let status = answer.status();
-        let reason = format!("the server answered {status}");
+        let response =
+            sent.map_err(|error| Failure::Unreachable(describe(&error.without_url())))?;
+        let status = response.status();
+
         if status.is_success() && webhook.is_slack {
-            match answer.json::<Value>().await {
+            match response.json::<Value>().await {
                 Ok(body) if body["ok"] == false => {
                     let reason = format!("Slack answered {}", body["error"]);
-                    Err(Failure::Lasting(webhook.credentials().hide(&reason).into()))
+                    Err(Failure::Slack(webhook.credentials().hide(&reason).into()))
                 }
                 _ => Ok(()),
             }
@@ -256,13 +266,16 @@ impl Outbox {
         } else if status.is_server_error()
             || [StatusCode::TOO_MANY_REQUESTS, StatusCode::REQUEST_TIMEOUT].contains(&status)
         {
-            let asked = answer
+            let seconds = response
                 .headers()
                 .get(RETRY_AFTER)
                 .and_then(|value| value.to_str().ok()?.parse().ok());
-            Err(Failure::Passing(reason, asked.map(Duration::from_secs)))
+            Err(Failure::Unavailable {
+                status,
+                retry_after: seconds.map(Duration::from_secs),
+            })
         } else {
-            Err(Failure::Lasting(reason))
+            Err(Failure::Refused(status))
         }
     }
 }
@@ -302,7 +315,7 @@ mod tests {
         .unwrap();
         let outbox = Outbox::default();
         let hang_up = async { drop(listener.accept().await) };
-        let (Err(Failure::Passing(reason, _)), ()) =
+        let (Err(Failure::Unreachable(reason)), ()) =
             tokio::join!(outbox.post(&webhook, &Value::Null), hang_up)
         else {
             panic!("a dropped connection is worth another try");
@@ -316,9 +329,14 @@ mod tests {
         let notifier = Notifier::default();
         let [busy, idle] = ["busy", "idle"]
             .map(|name| Webhook::new(name, &format!("http://127.0.0.1:0/{name}")).unwrap());
-        (0..QUEUE + 2).for_each(|_| notifier.send("shop", &busy, Value::Null));
+        for _ in 0..QUEUE_LENGTH + 2 {
+            notifier.send("shop", &busy, Value::Null);
+        }
         notifier.send("shop", &idle, Value::Null);
         notifier.send("bank", &busy, Value::Null);
-        assert_eq!(notifier.0.tally.counter(Fate::Dropped).get(), 2);
+        assert_eq!(
+            notifier.0.deliveries.counter(DeliveryResult::Dropped).get(),
+            2
+        );
     }
 }

@@ -24,7 +24,9 @@ pub fn of<T: JsonSchema>() -> Value {
 fn structural(schema: &Value) -> Value {
     let mut kept = Map::new();
     for key in ["type", "description", "required", "minimum"] {
-        kept.extend(schema.get(key).map(|value| (key.to_owned(), value.clone())));
+        if let Some(value) = schema.get(key) {
+            kept.insert(key.into(), value.clone());
+        }
     }
     if let Some(items) = schema.get("items") {
         kept.insert("items".into(), structural(items));
@@ -77,7 +79,13 @@ pub fn crd(
                 "served": true,
                 "storage": true,
                 "additionalPrinterColumns": columns,
-                "schema": {"openAPIV3Schema": {"type": "object", "required": ["spec"], "properties": fields}},
+                "schema": {
+                    "openAPIV3Schema": {
+                        "type": "object",
+                        "required": ["spec"],
+                        "properties": fields,
+                    },
+                },
             }],
         },
     });
@@ -93,7 +101,7 @@ pub fn read<T: DeserializeOwned>(
 ) -> Result<T, Vec<String>> {
     let mut value = value.clone();
     let mut faults = Vec::new();
-    sift(schema, path, &mut value, &mut faults);
+    check_fields(schema, path, &mut value, &mut faults);
     match serde_path_to_error::deserialize(value) {
         Ok(parsed) if faults.is_empty() => return Ok(parsed),
         Ok(_) => {}
@@ -105,20 +113,21 @@ pub fn read<T: DeserializeOwned>(
     Err(faults)
 }
 
-fn sift(schema: &Value, path: &str, value: &mut Value, faults: &mut Vec<String>) {
+/// Removes null fields, and adds a fault for each field that the schema does not name.
+fn check_fields(schema: &Value, path: &str, value: &mut Value, faults: &mut Vec<String>) {
     match (value, schema["properties"].as_object()) {
         (Value::Array(items), _) => {
             for (index, item) in items.iter_mut().enumerate() {
-                sift(&schema["items"], &format!("{path}[{index}]"), item, faults);
+                check_fields(&schema["items"], &format!("{path}[{index}]"), item, faults);
             }
         }
         (Value::Object(fields), Some(known)) => {
             fields.retain(|_, field| !field.is_null());
             for (name, field) in fields {
                 match known.get(name) {
-                    Some(schema) => sift(schema, &format!("{path}.{name}"), field, faults),
+                    Some(schema) => check_fields(schema, &format!("{path}.{name}"), field, faults),
                     None => faults.push(format!(
-                        "{path}.{name} is not a field that Tandem knows; mend or remove it"
+                        "{path}.{name} is not a field that Tandem knows; fix or remove it"
                     )),
                 }
             }

@@ -9,22 +9,28 @@ const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// Reads whole seconds or a Go duration such as `1m30s`.
 pub fn duration(text: &str) -> Result<Duration, String> {
-    let go = || {
-        text.parse::<kube::core::Duration>()
-            .ok()
-            .filter(|read| !read.is_negative())
-            .map(Duration::from)
+    let parsed = match text.parse::<u64>() {
+        Ok(seconds) => Some(Duration::from_secs(seconds)),
+        Err(_) => match text.parse::<kube::core::Duration>() {
+            Ok(go) if !go.is_negative() && !text.is_empty() => Some(Duration::from(go)),
+            _ => None,
+        },
     };
-    let read = text.parse().ok().map(Duration::from_secs).or_else(go);
-    let read = read.filter(|read| !text.is_empty() && *read <= LONGEST);
-    read.ok_or_else(|| format!("{text:?} is not a duration such as 30s or 5m, of at most a year"))
+    match parsed {
+        Some(duration) if duration <= LONGEST => Ok(duration),
+        _ => Err(format!(
+            "{text:?} is not a duration such as 30s or 5m, of at most a year"
+        )),
+    }
 }
 
 /// The same for a period or a time-out, which must not be zero.
 pub fn period(text: &str) -> Result<Duration, String> {
-    Some(duration(text)?)
-        .filter(|period| !period.is_zero())
-        .ok_or("it must be more than zero".into())
+    let period = duration(text)?;
+    if period.is_zero() {
+        return Err("it must be more than zero".into());
+    }
+    Ok(period)
 }
 
 /// The present time in whole seconds, which is all that a status keeps.

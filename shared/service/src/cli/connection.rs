@@ -4,7 +4,7 @@ use std::{env, io::ErrorKind, path::PathBuf};
 
 use kube::config::{Config, InClusterError, KubeConfigOptions, Kubeconfig, KubeconfigError};
 
-/// The flags that choose a cluster. They may stand before or after the command's name.
+/// The flags that choose a cluster. They may come before or after the command's name.
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(about = None, long_about = None)]
 pub struct Connection {
@@ -33,7 +33,7 @@ pub enum ConnectionError {
     /// The context is not set or does not exist.
     #[error("the kubeconfig has no {wanted}; pass --context with one of: {known}")]
     Context {
-        /// What was looked for.
+        /// The context that is missing.
         wanted: String,
         /// The contexts that there are.
         known: String,

@@ -29,7 +29,7 @@ impl Outcome {
     }
 }
 
-/// Runs a command on a new runtime. An error is printed with its causes and gives exit code 2.
+/// Runs a command on a new runtime. An error is printed with its causes and returns exit code 2.
 pub fn main<E: Into<Box<dyn Error + Send + Sync>>>(
     command: impl Future<Output = Result<Outcome, E>>,
 ) -> ExitCode {

@@ -1,6 +1,6 @@
-//! Writing to standard output. Unlike `println!`, nothing here panics when the reader has gone, as
-//! `head` does; the command runs on, so that its exit code keeps its meaning. Everything is
-//! redacted, unless the command is there to print credentials.
+//! Writing to standard output. Unlike `println!`, nothing here panics when the reader has closed
+//! the pipe, as `head` does; the command runs on, so that its exit code keeps its meaning.
+//! Everything is redacted, unless the command is there to print credentials.
 
 use std::{
     fmt::Display,
@@ -18,13 +18,17 @@ use tandem_manifest::{
 
 static REVEALS: AtomicBool = AtomicBool::new(false);
 
-/// Has standard output show credentials from now on, for a command that was asked for them.
+/// Has standard output show credentials from now on, for a command whose user has requested them.
 pub fn reveal_credentials() {
     REVEALS.store(true, Ordering::Relaxed);
 }
 
 fn redactor() -> Option<Redactor> {
-    (!REVEALS.load(Ordering::Relaxed)).then(known::for_viewers)
+    if REVEALS.load(Ordering::Relaxed) {
+        None
+    } else {
+        Some(known::for_viewers())
+    }
 }
 
 /// The `-o` flag.

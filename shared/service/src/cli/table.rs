@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 
 use tandem_manifest::{printable, redact::known};
 
-/// A table whose cells cannot steer the terminal. Its text ends with a line end.
+/// A table whose cells cannot hold terminal control characters. Its text ends with a line end.
 pub struct Table(comfy_table::Table);
 
 impl Table {

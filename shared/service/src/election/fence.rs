@@ -8,27 +8,33 @@ use tokio::time::Instant;
 
 /// Open during a term. Clones are the same fence.
 ///
-/// The term's end is kept by both clocks: the steady one stops while the machine is suspended, and
-/// the other can be set back.
+/// The term's end is kept by both clocks: the monotonic one stops while the machine is suspended,
+/// and the wall clock can be set back.
 #[derive(Clone, Default)]
-pub struct Fence(Arc<Mutex<Option<(Instant, SystemTime)>>>);
+pub struct Fence(Arc<Mutex<Option<Deadline>>>);
+
+#[derive(Clone, Copy)]
+struct Deadline {
+    monotonic: Instant,
+    wall_clock: SystemTime,
+}
 
 impl Fence {
     /// A check to make just before each write.
     pub fn check(&self) -> impl Fn() -> bool + Send + Sync + use<> {
         let fence = self.clone();
         move || {
-            fence.0.lock().is_some_and(|(ends, by_calendar)| {
-                Instant::now() < ends && SystemTime::now() < by_calendar
+            fence.0.lock().is_some_and(|deadline| {
+                Instant::now() < deadline.monotonic && SystemTime::now() < deadline.wall_clock
             })
         }
     }
 
     pub(super) fn open_until(&self, ends: Instant) {
-        *self.0.lock() = Some((
-            ends,
-            SystemTime::now() + ends.saturating_duration_since(Instant::now()),
-        ));
+        *self.0.lock() = Some(Deadline {
+            monotonic: ends,
+            wall_clock: SystemTime::now() + ends.saturating_duration_since(Instant::now()),
+        });
     }
 
     pub(super) fn close(&self) {

@@ -88,7 +88,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_name_passes_to_a_successor_but_never_to_a_rival_or_a_copy() {
+    fn a_name_passes_to_a_successor_but_never_to_a_concurrent_process_or_a_copy() {
         let folder = std::env::temp_dir().join(format!("tandem-identity-{:x}", fastrand::u64(..)));
         let first = Identity::stored(&folder).unwrap();
         let name = first.to_string();

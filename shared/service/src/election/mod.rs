@@ -5,12 +5,14 @@
 //! last renewal that succeeded, which is always earlier. Every write carries the `resourceVersion`
 //! that it was decided on.
 //!
-//! A process that was frozen past its term wakes with all its tasks at once, so each write asks a
-//! [`Fence`] first. One that had passed the fence before the freeze can still land.
+//! A process that was frozen past its term wakes with all its tasks at once, so each write checks a
+//! [`Fence`] first. One that had passed the fence before the freeze can still be applied.
 
 mod fence;
 mod identity;
-mod seats;
+mod membership;
+mod shard_lease;
+mod term;
 
 use std::{
     sync::{
@@ -27,11 +29,12 @@ use k8s_openapi::{
     api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp,
 };
 use kube::{Api, Client, ResourceExt, api::PostParams};
+pub use membership::{Attendance, wait_vacant};
 use parking_lot::Mutex;
-pub(crate) use seats::Sitter;
-pub use seats::{Attendance, Seat, wait_vacant};
-use tokio::time::{Instant, sleep, timeout, timeout_at};
-use tokio_util::task::AbortOnDropHandle;
+pub use shard_lease::Seat;
+pub(crate) use shard_lease::ShardElection;
+pub use term::{Lost, Term};
+use tokio::time::{Instant, sleep, timeout};
 use tracing::{info, warn};
 
 use crate::describe;
@@ -60,7 +63,7 @@ pub enum Error {
 
 impl Error {
     /// Whether somebody else changed, created or deleted the Lease first.
-    fn is_race(&self) -> bool {
+    fn is_conflict(&self) -> bool {
         self.status() == Some(409)
     }
 
@@ -89,50 +92,58 @@ pub enum Attempt {
 #[derive(Clone)]
 pub struct Election(Arc<Candidate>);
 
+/// Whether other replicas may work while this one holds a Lease.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Mode {
+    /// The leader does all the work.
+    Exclusive,
+    /// The replicas share the work. The Lease has the label [`SHARING`].
+    Sharded,
+}
+
 struct Candidate {
     api: Api<Lease>,
     name: String,
     identity: Arc<Identity>,
     fence: Fence,
-    shares: bool,
+    mode: Mode,
     /// Another's Lease as last seen, and since when it has been so.
-    rival: Mutex<Option<(Lease, Instant)>>,
+    other_holder: Mutex<Option<(Lease, Instant)>>,
     in_contact: AtomicBool,
 }
 
 impl Election {
-    /// Stands for the Lease `name`. No request is made yet.
+    /// A candidate for the Lease `name`. No request is made yet.
     pub fn new(client: Client, namespace: &str, name: &str, identity: Identity) -> Self {
         Self::fenced(
             Api::namespaced(client, namespace),
             name,
             Arc::new(identity),
             Fence::default(),
-            false,
+            Mode::Exclusive,
         )
     }
 
-    /// Keeps `fence` open during each term. `shares` tells the other replicas that they may work
-    /// too.
+    /// Keeps `fence` open during each term.
     pub(crate) fn fenced(
         api: Api<Lease>,
         name: &str,
         identity: Arc<Identity>,
         fence: Fence,
-        shares: bool,
+        mode: Mode,
     ) -> Self {
         Self(Arc::new(Candidate {
             api,
             name: name.into(),
             identity,
             fence,
-            shares,
-            rival: Mutex::default(),
+            mode,
+            other_holder: Mutex::default(),
             in_contact: false.into(),
         }))
     }
 
-    /// The name under which this process stands.
+    /// The name under which this process holds the Lease.
     pub fn identity(&self) -> &str {
         self.0.identity.as_str()
     }
@@ -155,11 +166,11 @@ impl Election {
     pub async fn try_acquire(&self) -> Result<Attempt, Error> {
         loop {
             let lease = self.read().await?;
-            if let Some(rival) = self.live_rival(lease.as_ref()) {
-                return Ok(Attempt::HeldBy(rival));
+            if let Some(other_holder) = self.observe_other_holder(lease.as_ref()) {
+                return Ok(Attempt::HeldBy(other_holder));
             }
             match self.claim(lease.unwrap_or_default()).await {
-                Err(error) if error.is_race() => {}
+                Err(error) if error.is_conflict() => {}
                 other => return other.map(|term| Attempt::Won(Box::new(term))),
             }
         }
@@ -191,42 +202,44 @@ impl Election {
 
     /// Frees the Lease if it is ours, so that a standby need not wait. Stop the work first.
     pub async fn release(&self) -> Result<(), Error> {
-        // A renewal that was abandoned on its way may still land, and then the release must be
-        // decided again.
-        while let Some(mut lease) = self
-            .read()
-            .await?
-            .filter(|lease| holder_of(lease) == Some(self.identity()))
+        // A renewal that was abandoned on its way may still be applied, and then the release must
+        // be decided again.
+        while let Some(mut lease) = self.read().await?
+            && holder_of(&lease) == Some(self.identity())
         {
             lease.spec.get_or_insert_default().holder_identity = None;
             match self.write(&lease).await {
-                Err(error) if error.is_race() => {}
-                other => return other.map(drop),
+                Err(error) if error.is_conflict() => {}
+                Err(error) => return Err(error),
+                Ok(_) => return Ok(()),
             }
         }
         Ok(())
     }
 
-    fn live_rival(&self, lease: Option<&Lease>) -> Option<String> {
-        let mut rival = self.0.rival.lock();
+    /// Records who else holds the Lease and since when it is unchanged. Returns that holder, unless
+    /// its hold has expired.
+    fn observe_other_holder(&self, lease: Option<&Lease>) -> Option<String> {
+        let mut other_holder = self.0.other_holder.lock();
         match lease {
             Some(lease) if holder_of(lease).is_none_or(|holder| holder == self.identity()) => {
-                *rival = None
+                *other_holder = None
             }
             Some(lease)
-                if rival
+                if other_holder
                     .as_ref()
-                    .is_none_or(|(seen, _)| seen.spec != lease.spec) =>
+                    .is_none_or(|(observed, _)| observed.spec != lease.spec) =>
             {
-                *rival = Some((lease.clone(), Instant::now()));
+                *other_holder = Some((lease.clone(), Instant::now()));
             }
             // Deleting a Lease does not stop its holder, so the last one seen still counts.
             _ => {}
         }
-        let (lease, since) = rival.as_ref()?;
-        holder_of(lease)
-            .filter(|_| since.elapsed() < duration_of(lease))
-            .map(Into::into)
+        let (lease, since) = other_holder.as_ref()?;
+        if since.elapsed() >= duration_of(lease) {
+            return None;
+        }
+        holder_of(lease).map(Into::into)
     }
 
     async fn claim(&self, mut lease: Lease) -> Result<Term, Error> {
@@ -235,9 +248,9 @@ impl Election {
         let is_new_holder = holder_of(&lease) != Some(self.identity());
         lease.metadata.name = Some(self.0.name.clone());
         lease.labels_mut().remove(SHARING);
-        lease
-            .labels_mut()
-            .extend(self.0.shares.then(|| (SHARING.into(), "true".into())));
+        if self.0.mode == Mode::Sharded {
+            lease.labels_mut().insert(SHARING.into(), "true".into());
+        }
         let spec = lease.spec.get_or_insert_default();
         if is_new_holder {
             spec.holder_identity = Some(self.identity().into());
@@ -257,77 +270,19 @@ impl Election {
     }
 
     async fn read(&self) -> Result<Option<Lease>, Error> {
-        bounded(self.0.api.get_opt(&self.0.name)).await
+        with_timeout(self.0.api.get_opt(&self.0.name)).await
     }
 
     async fn write(&self, lease: &Lease) -> Result<Lease, Error> {
         let params = PostParams::default();
         match lease.metadata.resource_version {
-            Some(_) => bounded(self.0.api.replace(&self.0.name, &params, lease)).await,
-            None => bounded(self.0.api.create(&params, lease)).await,
+            Some(_) => with_timeout(self.0.api.replace(&self.0.name, &params, lease)).await,
+            None => with_timeout(self.0.api.create(&params, lease)).await,
         }
     }
 }
 
-/// A spell as leader.
-pub struct Term {
-    election: Election,
-    lease: Lease,
-    ends: Instant,
-}
-
-/// The Lease went to another process, or could not be renewed in time.
-#[derive(Debug, thiserror::Error)]
-#[error("lost the Lease: {0}")]
-pub struct Lost(String);
-
-impl Term {
-    /// Renews the Lease while `work` runs, and drops `work` before anyone else may lead. So `work`
-    /// must own its tasks, as with a `JoinSet`: one that it merely spawned would go on writing.
-    pub async fn run<T>(self, work: impl Future<Output = T>) -> Result<T, Lost> {
-        let fence = self.election.0.fence.clone();
-        fence.open_until(self.ends);
-        // A task of its own, so that busy work does not delay a renewal.
-        let renewals = AbortOnDropHandle::new(tokio::spawn(self.keep()));
-        let result = tokio::select! {
-            biased;
-            lost = renewals => Err(lost.unwrap_or_else(|error| Lost(error.to_string()))),
-            result = work => Ok(result),
-        };
-        fence.close();
-        result
-    }
-
-    async fn keep(mut self) -> Lost {
-        loop {
-            let mut failure = "the API server did not answer in time".to_owned();
-            match timeout_at(self.ends, self.renew(&mut failure)).await {
-                Ok(Attempt::Won(term)) => {
-                    self = *term;
-                    self.election.0.fence.open_until(self.ends);
-                }
-                Ok(Attempt::HeldBy(leader)) => return Lost(format!("{leader} holds it")),
-                Err(_) => return Lost(failure),
-            }
-        }
-    }
-
-    async fn renew(&self, failure: &mut String) -> Attempt {
-        sleep(RENEW).await;
-        if let Ok(term) = self.election.claim(self.lease.clone()).await {
-            return Attempt::Won(Box::new(term));
-        }
-        loop {
-            match self.election.try_acquire().await {
-                Ok(attempt) => return attempt,
-                Err(error) => *failure = describe(&error),
-            }
-            sleep(RETRY).await;
-        }
-    }
-}
-
-async fn bounded<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
+async fn with_timeout<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
     timeout(REQUEST_TIMEOUT, request)
         .await
         .map_err(|_| Error::Timeout)?

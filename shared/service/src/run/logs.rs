@@ -20,7 +20,7 @@ impl LogFormat {
     /// Starts logging. Only a process's first call counts.
     pub fn install(self) {
         let levels = std::env::var("RUST_LOG").unwrap_or_default();
-        // kube logs the whole of an answer that it cannot parse, and that may be a Secret.
+        // kube logs the whole of a response that it cannot parse, and that may be a Secret.
         let filter = EnvFilter::new(format!("info,{levels},kube_client=off"));
         let writer = move || Redacted {
             format: self,

@@ -18,9 +18,8 @@ const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset
 /// Serves `/metrics` until the handle is dropped.
 pub(super) async fn serve(
     address: SocketAddr,
-    registry: Registry,
+    registry: Arc<Registry>,
 ) -> io::Result<AbortOnDropHandle<io::Result<()>>> {
-    let registry = Arc::new(registry);
     let metrics = move || async move {
         let mut text = String::new();
         encode(&mut text, &registry).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;

@@ -3,8 +3,10 @@
 //! An engine calls [`Service::start`], adds its metrics and routes, and hands its work to
 //! [`Service::lead`].
 
+mod args;
 mod logs;
 mod metrics;
+mod ports;
 mod probes;
 mod tls;
 
@@ -14,12 +16,13 @@ use std::{
     fs::DirBuilder,
     future::{Pending, pending},
     io, mem,
-    net::{SocketAddr, ToSocketAddrs},
+    net::SocketAddr,
     os::unix::fs::DirBuilderExt,
     path::{self, Path, PathBuf},
     sync::Arc,
 };
 
+pub use args::Args;
 use axum::Router;
 pub use logs::LogFormat;
 use prometheus_client::{
@@ -27,55 +30,15 @@ use prometheus_client::{
     registry::Registry,
 };
 pub use tls::Encrypted;
-use tokio::{
-    net::TcpListener,
-    signal::unix::{SignalKind, signal},
-};
-use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-use self::tls::Tls;
+use self::ports::Ports;
 use crate::{
     describe,
-    election::{Election, Fence, Identity, Seat, Sitter},
+    election::{Election, Fence, Identity, Mode, Seat, ShardElection},
 };
-
-/// The flags that both engines' `run` commands take.
-#[derive(Clone, Debug, Default, clap::Args)]
-#[command(about = None, long_about = None)]
-#[group(id = "service")]
-pub struct Args {
-    /// Serve /healthz, /readyz and any API on this address, such as 127.0.0.1:8080 or :8080
-    /// [default: no port]
-    #[arg(long, value_name = "ADDR", value_parser = address)]
-    pub listen: Option<SocketAddr>,
-    /// Serve /metrics on this address, over plain HTTP and to anyone who reaches it [default: no
-    /// port]
-    #[arg(long, value_name = "ADDR", env = "TANDEM_METRICS_LISTEN", value_parser = address)]
-    pub metrics_listen: Option<SocketAddr>,
-    /// Serve HTTPS on the --listen port, with this PEM certificate chain; a renewed one is picked
-    /// up
-    #[arg(long, value_name = "FILE", requires_all = ["tls_key", "listen"])]
-    pub tls_cert: Option<PathBuf>,
-    /// The certificate's private key, as PEM
-    #[arg(long, value_name = "FILE", requires = "tls_cert")]
-    pub tls_key: Option<PathBuf>,
-    /// The form of log lines
-    #[arg(long, value_name = "FORMAT", default_value = "text")]
-    pub log_format: LogFormat,
-    /// Where to keep Git mirrors; safe to empty between runs [default: under ~/.cache/tandem]
-    #[arg(long, value_name = "DIR")]
-    pub cache_dir: Option<PathBuf>,
-}
-
-fn address(text: &str) -> Result<SocketAddr, &'static str> {
-    let host = if text.starts_with(':') { "0.0.0.0" } else { "" };
-    let found = format!("{host}{text}")
-        .to_socket_addrs()
-        .ok()
-        .and_then(|mut found| found.next());
-    found.ok_or("expected HOST:PORT or :PORT")
-}
 
 /// Why a controller could not start.
 #[derive(Debug, thiserror::Error)]
@@ -102,25 +65,14 @@ pub enum Error {
     Signals(#[source] io::Error),
 }
 
-/// Creates the folder `chosen`, or else the user's own cache folder for `engine`, and gives its
+/// Creates the folder `chosen`, or else the user's own cache folder for `engine`, and returns its
 /// absolute path. What it creates is closed to other users, because mirrors hold private
 /// repositories.
 pub fn cache_dir(engine: &str, chosen: Option<&Path>) -> Result<PathBuf, Error> {
-    let default = || {
-        let named = env::var_os("XDG_CACHE_HOME")
-            .map(PathBuf::from)
-            .filter(|base| base.is_absolute());
-        Some(
-            named
-                .or_else(|| Some(env::home_dir()?.join(".cache")))?
-                .join("tandem")
-                .join(engine),
-        )
+    let folder = match chosen {
+        Some(chosen) => chosen.to_owned(),
+        None => user_cache_dir()?.join("tandem").join(engine),
     };
-    let folder = chosen
-        .map(Path::to_owned)
-        .or_else(default)
-        .ok_or(Error::NoHome)?;
     let created = DirBuilder::new()
         .recursive(true)
         .mode(0o700)
@@ -128,6 +80,13 @@ pub fn cache_dir(engine: &str, chosen: Option<&Path>) -> Result<PathBuf, Error> 
     created
         .and_then(|()| path::absolute(&folder))
         .map_err(|error| Error::Cache(folder, error))
+}
+
+fn user_cache_dir() -> Result<PathBuf, Error> {
+    match env::var_os("XDG_CACHE_HOME").map(PathBuf::from) {
+        Some(named) if named.is_absolute() => Ok(named),
+        _ => Ok(env::home_dir().ok_or(Error::NoHome)?.join(".cache")),
+    }
 }
 
 /// A token that SIGTERM or SIGINT cancels. From this call on, those signals no longer end the
@@ -150,15 +109,13 @@ pub fn shutdown_on_signal() -> Result<CancellationToken, Error> {
 /// A controller process.
 pub struct Service {
     engine: &'static str,
-    listen: Option<SocketAddr>,
-    metrics_listen: Option<SocketAddr>,
-    tls_files: Option<(PathBuf, PathBuf)>,
+    ports: Ports,
     cache_dir: PathBuf,
     shutdown: CancellationToken,
     registry: Registry,
     routes: Router,
     leading: Fence,
-    seated: Fence,
+    shard_fence: Fence,
 }
 
 impl Service {
@@ -178,15 +135,13 @@ impl Service {
         info!(engine, version, "starting");
         Ok(Self {
             engine,
-            listen: args.listen,
-            metrics_listen: args.metrics_listen,
-            tls_files: args.tls_cert.clone().zip(args.tls_key.clone()),
+            ports: Ports::of(args),
             cache_dir,
             shutdown,
             registry,
             routes: Router::new(),
             leading: Fence::default(),
-            seated: Fence::default(),
+            shard_fence: Fence::default(),
         })
     }
 
@@ -205,9 +160,9 @@ impl Service {
         self.leading.clone()
     }
 
-    /// Open while this process has a seat; see [`Service::lead_and_share`].
+    /// Open while this process holds a shard lease; see [`Service::lead_and_share`].
     pub fn seated(&self) -> Fence {
-        self.seated.clone()
+        self.shard_fence.clone()
     }
 
     /// What `/metrics` serves on the `--metrics-listen` port. Every name gets the prefix `tandem_`.
@@ -245,7 +200,7 @@ impl Service {
     }
 
     /// Like [`Service::lead`]. Leader or not, it also calls `share` each time that this process
-    /// gets a [`Seat`], and drops that future in the same way.
+    /// acquires a shard lease, and drops that future in the same way.
     pub async fn lead_and_share<F, S, E>(
         mut self,
         client: kube::Client,
@@ -265,14 +220,14 @@ impl Service {
         let identity = Identity::stored(&folder)
             .map_err(|error| Error::Cache(self.cache_dir.clone(), error))?;
         let leases = kube::Api::namespaced(client, namespace);
-        let election = Election::fenced(
-            leases,
-            self.engine,
-            Arc::new(identity),
-            self.leading,
-            share.is_some(),
-        );
-        let sitter = Sitter::new(election.clone(), self.seated);
+        let mode = if share.is_some() {
+            Mode::Sharded
+        } else {
+            Mode::Exclusive
+        };
+        let election =
+            Election::fenced(leases, self.engine, Arc::new(identity), self.leading, mode);
+        let sharding = ShardElection::new(election.clone(), self.shard_fence);
         let leading = Gauge::default();
         self.registry.register(
             "leader",
@@ -280,42 +235,24 @@ impl Service {
             leading.clone(),
         );
         let routes = probes::routes(election.clone()).merge(self.routes);
-        let tls = match self.tls_files {
-            Some((certificate, key)) => {
-                Some(Tls::read(certificate, key).await.map_err(Error::Tls)?)
-            }
-            None => None,
-        };
-        let _metrics = match self.metrics_listen {
-            Some(address) => Some(
-                metrics::serve(address, self.registry)
-                    .await
-                    .map_err(|error| Error::MetricsListen(address, error))?,
-            ),
-            None => None,
-        };
-        let _server = match self.listen {
-            Some(address) => Some(
-                listen(address, tls, routes)
-                    .await
-                    .map_err(|error| Error::Listen(address, error))?,
-            ),
-            None => None,
-        };
-        let sit = async {
+        // Both may own watches, so they live until the end even if no port serves them.
+        let registry = Arc::new(self.registry);
+        let _servers = self.ports.open(&registry, &routes).await?;
+        let run_shard = async {
             match share {
-                Some(share) => sitter.run(share).await,
+                Some(share) => sharding.run(share).await,
                 None => pending().await,
             }
         };
+        let lead = campaign(&election, &leading, work);
         let result = tokio::select! {
-            result = self.shutdown.run_until_cancelled(campaign(&election, &leading, work)) => result,
-            never = sit => match never {},
+            result = self.shutdown.run_until_cancelled(lead) => result,
+            never = run_shard => match never {},
         };
         info!("stopping");
         self.shutdown.cancel();
-        let (left, released) = tokio::join!(sitter.leave(), election.release());
-        if let Err(error) = left.and(released) {
+        let (shard, leadership) = tokio::join!(sharding.release(), election.release());
+        if let Err(error) = shard.and(leadership) {
             warn!(
                 error = describe(&error),
                 "cannot release the Lease; it will expire"
@@ -323,26 +260,6 @@ impl Service {
         }
         result.unwrap_or(Ok(()))
     }
-}
-
-async fn listen(
-    address: SocketAddr,
-    tls: Option<Tls>,
-    routes: Router,
-) -> io::Result<AbortOnDropHandle<io::Result<()>>> {
-    let listener = TcpListener::bind(address).await?;
-    let address = listener.local_addr()?;
-    info!(%address, "listening");
-    if let Some(tls) = tls {
-        return Ok(AbortOnDropHandle::new(tokio::spawn(
-            tls.serve(listener.into_std()?, routes),
-        )));
-    }
-    let server = axum::serve(
-        listener,
-        routes.into_make_service_with_connect_info::<SocketAddr>(),
-    );
-    Ok(AbortOnDropHandle::new(tokio::spawn(server.into_future())))
 }
 
 async fn campaign<F: Future>(
@@ -360,20 +277,5 @@ async fn campaign<F: Future>(
             Ok(output) => return output,
             Err(lost) => warn!(reason = %lost, "stopped leading"),
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_address_may_leave_out_the_host_but_not_the_port() {
-        assert_eq!(address(":8080"), Ok(SocketAddr::from(([0, 0, 0, 0], 8080))));
-        assert_eq!(
-            address("127.0.0.1:0"),
-            Ok(SocketAddr::from(([127, 0, 0, 1], 0)))
-        );
-        assert!(address("8080").is_err());
     }
 }

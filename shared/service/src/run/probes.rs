@@ -7,12 +7,13 @@ use crate::election::Election;
 /// A standby is ready too: a rolling update would otherwise wait for ever for the new Pod.
 pub(super) fn routes(election: Election) -> Router {
     let ready = move || async move {
-        match election.in_contact() {
-            true => (StatusCode::OK, "ok\n"),
-            false => (
+        if election.in_contact() {
+            (StatusCode::OK, "ok\n")
+        } else {
+            (
                 StatusCode::SERVICE_UNAVAILABLE,
                 "cannot use the Lease; the log says why\n",
-            ),
+            )
         }
     };
     Router::new()

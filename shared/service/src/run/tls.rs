@@ -40,8 +40,9 @@ impl Tls {
         let routes = routes
             .layer(Extension(Encrypted))
             .into_make_service_with_connect_info::<SocketAddr>();
+        let server = axum_server::from_tcp_rustls(listener, self.config.clone())?;
         tokio::select! {
-            ended = axum_server::from_tcp_rustls(listener, self.config.clone())?.serve(routes) => ended,
+            ended = server.serve(routes) => ended,
             never = self.renew() => match never {},
         }
     }
