@@ -51,8 +51,8 @@ pub(crate) static AUTOSCALER_KINDS: [AutoscalerKind; 5] = [
 
 /// The workload whose replicas this object sets, if it is an autoscaler.
 pub(crate) fn scaled_by(object: &Object) -> Option<ObjectId> {
-    let is_its_kind = |it: &&AutoscalerKind| {
-        (api_group(it.api_version), it.kind) == (object.group(), object.kind())
+    let is_its_kind = |known: &&AutoscalerKind| {
+        api_group(known.api_version) == object.group() && known.kind == object.kind()
     };
     let reference = &object.0["spec"][AUTOSCALER_KINDS.iter().find(is_its_kind)?.reference];
     let field = |name: &str| reference[name].as_str();

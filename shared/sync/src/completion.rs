@@ -1,5 +1,5 @@
-//! Objects that run once to an end, such as Jobs, and those among them that are then deleted by
-//! their controller.
+//! Objects that run to completion, such as Jobs, and those among them that their controller then
+//! deletes because they have a time to live.
 //!
 //! Everything here is pure.
 
@@ -17,80 +17,104 @@ pub enum Outcome {
     Failed,
 }
 
-/// Where a kind says that it has ended.
-enum Report {
-    /// `status.phase` is the first word, or one of the others.
-    Phase(&'static str, &'static [&'static str]),
-    /// The first condition is true, or the second.
-    Conditions(&'static str, &'static str),
-    /// This condition is true, or false.
+/// Where a kind's status reports that it has ended.
+enum ReportedIn {
+    /// In `status.phase`.
+    Phase {
+        success: &'static str,
+        failures: &'static [&'static str],
+    },
+    /// In one condition for each outcome.
+    Conditions {
+        success: &'static str,
+        failure: &'static str,
+    },
+    /// In one condition, which is true for a success and false for a failure.
     Condition(&'static str),
 }
 
-/// What is known of a kind that runs to an end.
+/// What is known of a kind that runs to completion.
 struct Rule {
-    report: Report,
+    reported_in: ReportedIn,
     /// The fields that have its controller delete it afterwards.
     time_to_live: &'static [&'static str],
-    /// The reason of the Event for a success, and those for a failure.
-    events: (&'static str, &'static [&'static str]),
+    /// The reason of the Event for a success.
+    success_event: &'static str,
+    /// The reasons of the Events for a failure.
+    failure_events: &'static [&'static str],
 }
 
 fn rule(group: &str, kind: &str) -> Option<Rule> {
-    let lasting = |report| Rule {
-        report,
+    let without_time_to_live = |reported_in| Rule {
+        reported_in,
         time_to_live: &[],
-        events: ("", &[]),
+        success_event: "",
+        failure_events: &[],
     };
-    let analysis = Report::Phase("Successful", &["Failed", "Error", "Inconclusive"]);
+    let analysis = ReportedIn::Phase {
+        success: "Successful",
+        failures: &["Failed", "Error", "Inconclusive"],
+    };
     Some(match (group, kind) {
         ("batch", "Job") => Rule {
-            report: Report::Conditions("Complete", "Failed"),
+            reported_in: ReportedIn::Conditions {
+                success: "Complete",
+                failure: "Failed",
+            },
             time_to_live: &["/spec/ttlSecondsAfterFinished"],
-            events: (
-                "Completed",
-                &[
-                    "BackoffLimitExceeded",
-                    "DeadlineExceeded",
-                    "FailedIndexes",
-                    "MaxFailedIndexesExceeded",
-                    "PodFailurePolicy",
-                ],
-            ),
+            success_event: "Completed",
+            failure_events: &[
+                "BackoffLimitExceeded",
+                "DeadlineExceeded",
+                "FailedIndexes",
+                "MaxFailedIndexesExceeded",
+                "PodFailurePolicy",
+            ],
         },
         ("jobset.x-k8s.io", "JobSet") => Rule {
-            report: Report::Conditions("Completed", "Failed"),
+            reported_in: ReportedIn::Conditions {
+                success: "Completed",
+                failure: "Failed",
+            },
             time_to_live: &["/spec/ttlSecondsAfterFinished"],
-            events: ("AllJobsCompleted", &["FailedJobs", "ReachedMaxRestarts"]),
+            success_event: "AllJobsCompleted",
+            failure_events: &["FailedJobs", "ReachedMaxRestarts"],
         },
         ("argoproj.io", "Workflow") => Rule {
-            report: Report::Phase("Succeeded", &["Failed", "Error"]),
+            reported_in: ReportedIn::Phase {
+                success: "Succeeded",
+                failures: &["Failed", "Error"],
+            },
             time_to_live: &[
                 "/spec/ttlStrategy",
                 "/status/storedWorkflowTemplateSpec/ttlStrategy",
             ],
-            events: ("WorkflowSucceeded", &["WorkflowFailed"]),
+            success_event: "WorkflowSucceeded",
+            failure_events: &["WorkflowFailed"],
         },
         ("argoproj.io", "AnalysisRun") => Rule {
-            report: analysis,
+            reported_in: analysis,
             time_to_live: &["/spec/ttlStrategy"],
-            events: (
-                "AnalysisRunSuccessful",
-                &[
-                    "AnalysisRunFailed",
-                    "AnalysisRunError",
-                    "AnalysisRunInconclusive",
-                ],
-            ),
+            success_event: "AnalysisRunSuccessful",
+            failure_events: &[
+                "AnalysisRunFailed",
+                "AnalysisRunError",
+                "AnalysisRunInconclusive",
+            ],
         },
-        ("argoproj.io", "Experiment") => lasting(analysis),
-        ("tekton.dev", "PipelineRun" | "TaskRun") => lasting(Report::Condition("Succeeded")),
-        ("", "Pod") => lasting(Report::Phase("Succeeded", &["Failed"])),
+        ("argoproj.io", "Experiment") => without_time_to_live(analysis),
+        ("tekton.dev", "PipelineRun" | "TaskRun") => {
+            without_time_to_live(ReportedIn::Condition("Succeeded"))
+        }
+        ("", "Pod") => without_time_to_live(ReportedIn::Phase {
+            success: "Succeeded",
+            failures: &["Failed"],
+        }),
         _ => return None,
     })
 }
 
-/// Whether the kind is known to run once, so that its status tells of that one run.
+/// Whether the kind is known to run once, so that its status describes that one run.
 pub fn runs_to_an_end(id: &ObjectId) -> bool {
     rule(&id.group, &id.kind).is_some()
 }
@@ -101,22 +125,24 @@ pub fn outcome(object: &Object) -> Option<Outcome> {
         object
             .list("/status/conditions")
             .iter()
-            .any(|it| it["type"] == kind && it["status"] == status)
+            .any(|condition| condition["type"] == kind && condition["status"] == status)
     };
     let phase = object.text("/status/phase");
-    let (succeeded, failed) = match rule(object.group(), object.kind())?.report {
-        Report::Phase(success, failures) => (phase == success, failures.contains(&phase)),
-        Report::Conditions(success, failure) => (has(success, "True"), has(failure, "True")),
-        Report::Condition(kind) => (has(kind, "True"), has(kind, "False")),
+    let (succeeded, failed) = match rule(object.group(), object.kind())?.reported_in {
+        ReportedIn::Phase { success, failures } => (phase == success, failures.contains(&phase)),
+        ReportedIn::Conditions { success, failure } => (has(success, "True"), has(failure, "True")),
+        ReportedIn::Condition(kind) => (has(kind, "True"), has(kind, "False")),
     };
     if failed {
         Some(Outcome::Failed)
+    } else if succeeded {
+        Some(Outcome::Succeeded)
     } else {
-        succeeded.then_some(Outcome::Succeeded)
+        None
     }
 }
 
-/// Whether an object of any kind says when it ended, and so will do no more.
+/// Whether an object of any kind reports when it ended, and so will do no more.
 pub fn has_an_end_time(object: &Object) -> bool {
     let fields = [
         "completedAt",
@@ -134,11 +160,11 @@ pub(crate) fn may_expire(id: &ObjectId) -> bool {
     rule(&id.group, &id.kind).is_some_and(|rule| !rule.time_to_live.is_empty())
 }
 
-/// How far an object with a time to live has come. Inventories store it, because the object does
+/// The state of an object that has a time to live. Inventories store it, because the object does
 /// not last.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) enum Run {
+pub(crate) enum RunState {
     /// It had not ended when it was last seen.
     Started,
     /// It ended, with this result.
@@ -147,16 +173,13 @@ pub(crate) enum Run {
     Interrupted,
 }
 
-impl Run {
+impl RunState {
     /// `None` for an object with no time to live. The live object decides, since a webhook may have
     /// added one.
     pub(crate) fn of(live: &Object, assess: impl Fn(&Object) -> Option<Health>) -> Option<Self> {
         let is_set = |field: &&str| live.0.pointer(field).is_some_and(|value| !value.is_null());
-        if !rule(live.group(), live.kind())?
-            .time_to_live
-            .iter()
-            .any(is_set)
-        {
+        let rule = rule(live.group(), live.kind())?;
+        if !rule.time_to_live.iter().any(is_set) {
             return None;
         }
         let Some(outcome) = outcome(live) else {
@@ -166,7 +189,7 @@ impl Run {
                 Self::Started
             });
         };
-        // The health of an object that is being deleted would tell only of that.
+        // The health of an object that is being deleted would only report the deletion.
         let mut ended = live.clone();
         ended.metadata_mut().remove("deletionTimestamp");
         Some(Self::Ended(match assess(&ended) {
@@ -177,11 +200,13 @@ impl Run {
         }))
     }
 
-    /// What the Events about an object say of it, if it ended and was deleted while nobody watched.
+    /// The result according to an object's Events, for one that ended and was deleted while the
+    /// engine was not watching.
     pub(crate) fn from_events(id: &ObjectId, events: &[Object]) -> Self {
-        let (success, failures) = rule(&id.group, &id.kind)
-            .map(|rule| rule.events)
-            .unwrap_or_default();
+        let (success, failures) = match rule(&id.group, &id.kind) {
+            Some(rule) => (rule.success_event, rule.failure_events),
+            None => Default::default(),
+        };
         let result = |event: &Object| match event.text("/reason") {
             reason if reason == success => Some(Status::Healthy.because(event.text("/message"))),
             reason if failures.contains(&reason) => {
@@ -189,15 +214,17 @@ impl Run {
             }
             _ => None,
         };
-        let unknown = "It was removed while the engine was not watching, and no Event tells how it ended; to \
-         run it again, change its manifest";
-        let last = events
+        let latest = events
             .iter()
-            .filter_map(|event| Some((event.text("/lastTimestamp"), result(event)?)));
-        Self::Ended(
-            last.max_by_key(|(time, _)| *time)
-                .map_or(Status::Unknown.because(unknown), |(_, result)| result),
-        )
+            .filter_map(|event| Some((event.text("/lastTimestamp"), result(event)?)))
+            .max_by_key(|(time, _)| *time);
+        Self::Ended(match latest {
+    Some((_, result)) => result,
+    None => Status::Unknown.because(
+        "It was removed while the engine was not watching, and no Event tells how it ended; to \
+         run it again, change its manifest",
+    ),
+})
     }
 }
 
@@ -218,9 +245,13 @@ mod tests {
     const ARGO: &str = "argoproj.io/v1alpha1";
 
     fn object(api_version: &str, kind: &str, spec: Value, status: Value) -> Object {
-        Object(
-            json!({"apiVersion": api_version, "kind": kind, "metadata": {}, "spec": spec, "status": status}),
-        )
+        Object(json!({
+            "apiVersion": api_version,
+            "kind": kind,
+            "metadata": {},
+            "spec": spec,
+            "status": status,
+        }))
     }
 
     fn condition(kind: &str, status: &str) -> Value {
@@ -228,7 +259,7 @@ mod tests {
     }
 
     #[test]
-    fn each_kind_says_in_its_own_way_how_it_ended() {
+    fn each_kind_reports_its_outcome_in_its_own_way() {
         for (api_version, kind, status, expected) in [
             (
                 "batch/v1",
@@ -295,14 +326,14 @@ mod tests {
             object
         };
         let ttl = json!({"ttlStrategy": {"secondsAfterCompletion": 5}});
-        let failed = Some(Run::Ended(Status::Degraded.because("why")));
+        let failed = Some(RunState::Ended(Status::Degraded.because("why")));
         for (live, expected) in [
             (
                 object("batch/v1", "Job", json!({}), condition("Complete", "True")),
                 None,
             ),
-            (job(json!({})), Some(Run::Started)),
-            (deleted(job(json!({}))), Some(Run::Interrupted)),
+            (job(json!({})), Some(RunState::Started)),
+            (deleted(job(json!({}))), Some(RunState::Interrupted)),
             (deleted(job(condition("Failed", "True"))), failed.clone()),
             (
                 object(
@@ -320,24 +351,24 @@ mod tests {
                     json!({}),
                     json!({"storedWorkflowTemplateSpec": ttl}),
                 ),
-                Some(Run::Started),
+                Some(RunState::Started),
             ),
         ] {
-            assert_eq!(Run::of(&live, health::assess), expected, "{}", live.0);
+            assert_eq!(RunState::of(&live, health::assess), expected, "{}", live.0);
         }
     }
 
     #[test]
-    fn an_end_that_no_event_tells_of_is_not_healthy() {
+    fn a_missed_result_that_no_event_reports_is_not_healthy() {
         let id = ObjectId::new("batch", "Job", "shop", "migrate");
         for (reason, expected) in [
             ("Completed", Status::Healthy),
             ("BackoffLimitExceeded", Status::Degraded),
             ("SuccessfulCreate", Status::Unknown),
         ] {
-            let run = Run::from_events(&id, &[Object(json!({"reason": reason}))]);
+            let run = RunState::from_events(&id, &[Object(json!({"reason": reason}))]);
             assert!(
-                matches!(&run, Run::Ended(health) if health.status == expected),
+                matches!(&run, RunState::Ended(health) if health.status == expected),
                 "{reason}: {run:?}"
             );
         }

@@ -8,7 +8,8 @@ use tandem_manifest::{
 
 /// Servers and webhooks echo whole objects in their messages.
 const MESSAGE_LIMIT: usize = 1000;
-const IMMUTABLE: [&str; 5] = [
+/// The API server's phrases for a change to an immutable field.
+const IMMUTABLE_PHRASES: [&str; 5] = [
     "is immutable",
     "cannot change roleRef",
     "may not change once set",
@@ -36,8 +37,8 @@ pub enum Error {
         /// The field, as the server names it.
         field: String,
     },
-    /// The object was to be recreated for such a change, and the deletion planner does not let it
-    /// go.
+    /// The object was to be recreated for such a change, and the deletion planner does not permit
+    /// its deletion.
     #[error(
         "{field} cannot be changed on an existing object, and it is not recreated because {reason}"
     )]
@@ -63,7 +64,7 @@ pub enum Error {
     /// The object's namespace does not exist.
     #[error("the namespace {0} does not exist")]
     NoNamespace(String),
-    /// No answer came.
+    /// No response came.
     #[error("cannot reach the API server: {0}")]
     Unreachable(String),
     /// The server does not serve this kind.
@@ -71,9 +72,9 @@ pub enum Error {
         "the cluster has no kind {kind} in {api_version}; check the spelling, or install its CRD"
     )]
     UnknownKind {
-        /// The `apiVersion` asked for.
+        /// The requested `apiVersion`.
         api_version: String,
-        /// The kind asked for.
+        /// The requested kind.
         kind: String,
     },
     /// The name cannot be part of a request's path.
@@ -82,7 +83,7 @@ pub enum Error {
     /// The live object is another owner's.
     #[error("it belongs to {0}; remove it from one of the two")]
     Owned(Owner),
-    /// The live object is being deleted, and can be created again once it is gone.
+    /// The live object is being deleted, and can be created again afterwards.
     #[error("it is being deleted, and will be created again when its finalizers have finished")]
     Terminating,
     /// The record of what is managed cannot be read or written, so nothing may be created or
@@ -94,7 +95,7 @@ pub enum Error {
 /// What a request held that its refusal must not repeat.
 #[derive(Clone)]
 pub(crate) enum Sent {
-    /// Nothing but what can be told by its shape.
+    /// Nothing beyond the credentials that the redactor recognises anywhere.
     Plain,
     /// A Secret.
     Secret,
@@ -114,22 +115,17 @@ impl Sent {
 }
 
 impl Error {
-    /// Reads an error answer. A policy can quote a Secret in any encoding, so for a write to one,
+    /// Reads an error response. A policy can quote a Secret in any encoding, so for a write to one,
     /// only messages that are known to quote no value are kept.
-    pub(crate) fn from_answer(status: u16, body: &[u8], sent: &Sent) -> Self {
-        let answer: Value = serde_json::from_slice(body).unwrap_or_default();
-        let details = &answer["details"];
+    pub(crate) fn from_response(status: u16, body: &[u8], sent: &Sent) -> Self {
+        let response: Value = serde_json::from_slice(body).unwrap_or_default();
+        let details = &response["details"];
         let causes = details["causes"]
             .as_array()
             .map(Vec::as_slice)
             .unwrap_or_default();
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-        let is_immutable = |cause: &&Value| {
-            IMMUTABLE
-                .iter()
-                .any(|phrase| text(&cause["message"]).contains(phrase))
-        };
-        if status == 422 && !causes.is_empty() && causes.iter().all(|cause| is_immutable(&cause)) {
+        if status == 422 && !causes.is_empty() && causes.iter().all(is_about_immutable_field) {
             return Self::Immutable {
                 field: text(&causes[0]["field"]),
             };
@@ -137,31 +133,11 @@ impl Error {
         if status == 404 && details["kind"] == "namespaces" {
             return Self::NoNamespace(text(&details["name"]));
         }
-        let mut message = answer["message"]
+        let mut message = response["message"]
             .as_str()
             .map_or(format!("the server answered {status}"), str::to_owned);
         if matches!(sent, Sent::Secret) && !quotes_no_value(status, &message) {
-            let fields: Vec<_> = causes
-                .iter()
-                .filter_map(|cause| cause["field"].as_str())
-                .collect();
-            let place = if fields.is_empty() {
-                String::new()
-            } else {
-                format!(" over {}", fields.join(", "))
-            };
-            let cause = if message.starts_with(UNFIT_FOR_SCHEMA) {
-                format!(" ({UNFIT_FOR_SCHEMA})")
-            } else {
-                place
-            };
-            let by = refuser(&message)
-                .map(|name| format!(" for {name}"))
-                .unwrap_or_default();
-            message = format!(
-                "the server answered {status}{cause}{by}; its message may quote the Secret, so \
-                 see it with `kubectl apply --dry-run=server`"
-            );
+            message = message_without_values(status, &message, causes);
         }
         Self::Refused {
             status,
@@ -235,8 +211,38 @@ impl Error {
     }
 }
 
+/// Whether one of the causes in the API server's response is a change to an immutable field.
+fn is_about_immutable_field(cause: &Value) -> bool {
+    let message = cause["message"].as_str().unwrap_or_default();
+    IMMUTABLE_PHRASES
+        .iter()
+        .any(|phrase| message.contains(phrase))
+}
+
+/// Replaces a `message` that may quote a Secret. It names only the fields and who refused them.
+fn message_without_values(status: u16, message: &str, causes: &[Value]) -> String {
+    let fields: Vec<_> = causes
+        .iter()
+        .filter_map(|cause| cause["field"].as_str())
+        .collect();
+    let cause = if message.starts_with(UNFIT_FOR_SCHEMA) {
+        format!(" ({UNFIT_FOR_SCHEMA})")
+    } else if fields.is_empty() {
+        String::new()
+    } else {
+        format!(" over {}", fields.join(", "))
+    };
+    let by = refusing_admission_plugin(message)
+        .map(|name| format!(" for {name}"))
+        .unwrap_or_default();
+    format!(
+        "the server answered {status}{cause}{by}; its message may quote the Secret, so see it \
+         with `kubectl apply --dry-run=server`"
+    )
+}
+
 /// The webhook or policy that a refusal names, before any words of its own.
-fn refuser(message: &str) -> Option<String> {
+fn refusing_admission_plugin(message: &str) -> Option<String> {
     let openings = [
         ("admission webhook", '"'),
         ("ValidatingAdmissionPolicy", '\''),
@@ -251,6 +257,7 @@ fn refuser(message: &str) -> Option<String> {
     named.min().map(|(_, name)| name)
 }
 
+/// Whether the message is one of the API server's own that never quote a field's value.
 fn quotes_no_value(status: u16, message: &str) -> bool {
     let own_reasons = [
         "is forbidden: User \"",
@@ -268,16 +275,8 @@ mod tests {
 
     use super::*;
 
-    fn read(status: u16, answer: Value, sent_secret: bool) -> Error {
-        Error::from_answer(
-            status,
-            answer.to_string().as_bytes(),
-            if sent_secret {
-                &Sent::Secret
-            } else {
-                &Sent::Plain
-            },
-        )
+    fn read(status: u16, response: Value, sent: Sent) -> Error {
+        Error::from_response(status, response.to_string().as_bytes(), &sent)
     }
 
     #[test]
@@ -285,7 +284,7 @@ mod tests {
         let selector =
             json!({"field": "spec.selector", "message": "Invalid value: {}: field is immutable"});
         let image = json!({"field": "spec.image", "message": "Required value"});
-        let alone = read(422, json!({"details": {"causes": [selector]}}), false);
+        let alone = read(422, json!({"details": {"causes": [selector]}}), Sent::Plain);
         assert_eq!(
             alone,
             Error::Immutable {
@@ -296,7 +295,7 @@ mod tests {
             read(
                 422,
                 json!({"details": {"causes": [selector, image]}}),
-                false
+                Sent::Plain
             )
             .code(),
             code::REJECTED
@@ -305,21 +304,24 @@ mod tests {
 
     #[test]
     fn a_refusal_of_a_secret_names_fields_and_quotes_nothing() {
-        let answer =
+        let response =
             json!({"message": "bad value marker", "details": {"causes": [{"field": "data[key]"}]}});
         for status in [400, 403, 422, 500] {
-            let message = read(status, answer.clone(), true).to_string();
+            let message = read(status, response.clone(), Sent::Secret).to_string();
             assert!(
                 message.contains("data[key]") && !message.contains("marker"),
                 "{message}"
             );
         }
-        assert_eq!(read(422, answer, false).to_string(), "bad value marker");
+        assert_eq!(
+            read(422, response, Sent::Plain).to_string(),
+            "bad value marker"
+        );
     }
 
     #[test]
     fn a_refusal_of_a_secret_names_who_refused_it() {
-        for (said, name) in [
+        for (refusal, name) in [
             (
                 "admission webhook \"a.io\" denied the request: ValidatingAdmissionPolicy 'marker'",
                 "webhook a.io;",
@@ -330,7 +332,7 @@ mod tests {
                 "Policy b;",
             ),
         ] {
-            let message = read(400, json!({"message": said}), true).to_string();
+            let message = read(400, json!({"message": refusal}), Sent::Secret).to_string();
             assert!(
                 message.contains(name) && !message.contains("marker"),
                 "{message}"

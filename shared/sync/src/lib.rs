@@ -2,10 +2,13 @@
 //! applied, in which order, and what its manifests say about deletion.
 //!
 //! ```text
-//!  Targets ───────────────┐
-//!  Live (shared watches) ─┼─▶ plan ─▶ Estate::{compare, apply, repair, judge, prune} ─▶ Cluster
-//!  inventory ─────────────┘
+//!  Targets ──────────┐
+//!  shared informers ─┼─▶ plan ─▶ Applier (compare, apply, repair, prune) ─▶ Cluster
+//!  inventory ────────┘
 //! ```
+//!
+//! Start with [`applier`]. It decides with [`drift`] which fields to change, with [`prune`] what to
+//! delete, and reports [`health`]. [`generated`] runs before all of them, on a chart's render.
 //!
 //! Internal to Tandem. The engines' commands and resources are stable; this crate's items are not.
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tandem_manifest::{Digest, Owner};
 
-use crate::{Error, Target, Tracked, completion::Run, watch::ObservedState};
+use crate::{Error, Target, Tracked, completion::RunState, watch::ObservedState};
 
 /// What a desired object needs.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,20 +16,20 @@ pub enum Need {
     Create,
     /// The desired object has changed.
     Update,
-    /// The live object has changed or gone, which may or may not be drift.
+    /// The live object has changed or been deleted. Only a comparison shows whether that is drift.
     Look,
     /// The live object is being deleted.
     Wait,
-    /// The desired object is as it was, and the live one cannot be seen.
+    /// The desired object is as it was, and the live one is not known.
     Unknown(Error),
 }
 
-/// What stands between a cluster and the desired objects.
+/// What must be done to bring a cluster to the desired state.
 #[derive(Debug)]
 pub struct Plan {
     /// The objects that need something, in the order given.
     pub steps: Vec<(Arc<Target>, Need)>,
-    /// The inventory's objects that are not desired, by identity.
+    /// The prune candidates: the inventory's objects that are not desired, sorted by identity.
     pub surplus: Vec<Tracked>,
 }
 
@@ -38,25 +38,27 @@ pub(crate) fn need(
     owner: &Owner,
     target: &Target,
     rules: Option<Digest>,
-    tracked: Option<&Tracked>,
+    entry: Option<&Tracked>,
     observed: ObservedState,
 ) -> Need {
     let has_expired = match &observed {
-        ObservedState::Present(seen) => {
-            let is_same = tracked.is_some_and(|tracked| tracked.uid.as_ref() == Some(&seen.uid));
-            is_same && seen.terminating && matches!(seen.run, Some(Run::Ended(_)))
+        ObservedState::Present(summary) => {
+            let is_same = entry.is_some_and(|entry| entry.uid.as_ref() == Some(&summary.uid));
+            is_same && summary.terminating && matches!(summary.run, Some(RunState::Ended(_)))
         }
         ObservedState::Absent => true,
         ObservedState::Unknown(_) => false,
     };
-    if has_expired && tracked.is_some_and(|tracked| tracked.has_run(target)) {
+    if has_expired && entry.is_some_and(|entry| entry.has_run(target)) {
         return Need::Nothing;
     }
-    if matches!(&observed, ObservedState::Present(seen) if seen.terminating) {
+    if matches!(&observed, ObservedState::Present(summary) if summary.terminating) {
         return Need::Wait;
     }
-    let Some((tracked, verified)) = tracked.and_then(|tracked| Some((tracked, tracked.verified?)))
-    else {
+    let Some(entry) = entry else {
+        return Need::Create;
+    };
+    let Some(verified) = entry.verified else {
         return Need::Create;
     };
     if verified.desired != target.digest {
@@ -64,10 +66,10 @@ pub(crate) fn need(
     }
     match observed {
         ObservedState::Unknown(error) => Need::Unknown(error),
-        ObservedState::Present(seen)
-            if seen.fingerprint == verified.live
-                && tracked.uid.as_ref() == Some(&seen.uid)
-                && seen.owner.as_ref() == Some(owner)
+        ObservedState::Present(summary)
+            if summary.fingerprint == verified.live
+                && entry.uid.as_ref() == Some(&summary.uid)
+                && summary.owner.as_ref() == Some(owner)
                 && verified.rules == rules =>
         {
             Need::Nothing
@@ -96,7 +98,7 @@ mod tests {
             desired: target.digest,
             rules: None,
             live: same,
-            guarded: same,
+            enforced_digest: same,
             kept_has_metadata: true,
         };
         let intent = Tracked::intent(&target);
@@ -112,7 +114,7 @@ mod tests {
             }),
             ..applied.clone()
         };
-        let seen = ObjectSummary {
+        let summary = ObjectSummary {
             uid: "1".into(),
             owner: Some(owner.clone()),
             terminating: false,
@@ -122,18 +124,18 @@ mod tests {
             run: None,
             fingerprint: same,
         };
-        let ended = Some(Run::Ended(Status::Degraded.into()));
-        let with_run = |tracked: &Tracked, run: Option<Run>| Tracked {
+        let ended = Some(RunState::Ended(Status::Degraded.into()));
+        let with_run = |entry: &Tracked, run: Option<RunState>| Tracked {
             run,
-            ..tracked.clone()
+            ..entry.clone()
         };
         let expiring = ObservedState::Present(ObjectSummary {
             terminating: true,
             run: ended.clone(),
-            ..seen.clone()
+            ..summary.clone()
         });
-        let present = ObservedState::Present(seen.clone());
-        for (tracked, observed, rules, expected) in [
+        let present = ObservedState::Present(summary.clone());
+        for (entry, observed, rules, expected) in [
             (Some(&applied), present.clone(), None, Need::Nothing),
             (None, ObservedState::Absent, None, Need::Create),
             (Some(&intent), present.clone(), None, Need::Create),
@@ -144,7 +146,7 @@ mod tests {
                 Some(&applied),
                 ObservedState::Present(ObjectSummary {
                     fingerprint: other,
-                    ..seen.clone()
+                    ..summary.clone()
                 }),
                 None,
                 Need::Look,
@@ -153,7 +155,7 @@ mod tests {
                 Some(&applied),
                 ObservedState::Present(ObjectSummary {
                     uid: "2".into(),
-                    ..seen.clone()
+                    ..summary.clone()
                 }),
                 None,
                 Need::Look,
@@ -162,7 +164,7 @@ mod tests {
                 Some(&applied),
                 ObservedState::Present(ObjectSummary {
                     terminating: true,
-                    ..seen.clone()
+                    ..summary.clone()
                 }),
                 None,
                 Need::Wait,
@@ -186,13 +188,13 @@ mod tests {
                 Need::Nothing,
             ),
             (
-                Some(&with_run(&applied, Some(Run::Started))),
+                Some(&with_run(&applied, Some(RunState::Started))),
                 ObservedState::Absent,
                 None,
                 Need::Nothing,
             ),
             (
-                Some(&with_run(&applied, Some(Run::Interrupted))),
+                Some(&with_run(&applied, Some(RunState::Interrupted))),
                 ObservedState::Absent,
                 None,
                 Need::Look,
@@ -211,7 +213,7 @@ mod tests {
             ),
         ] {
             assert_eq!(
-                need(&owner, &target, rules, tracked, observed.clone()),
+                need(&owner, &target, rules, entry, observed.clone()),
                 expected,
                 "{observed:?}"
             );

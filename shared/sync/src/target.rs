@@ -21,7 +21,7 @@ const SERVER_METADATA: [&str; 8] = [
     "uid",
 ];
 
-/// The annotations under these domains steer the engines.
+/// The annotations under these domains are directives: they control what the engines do.
 const DIRECTIVE_DOMAINS: [&str; 6] = [
     "argocd.argoproj.io/",
     "cli-utils.sigs.k8s.io/",
@@ -31,8 +31,8 @@ const DIRECTIVE_DOMAINS: [&str; 6] = [
     "tandem.gitops/",
 ];
 
-/// A desired object with its namespace settled and its owner's marks on. It is kept as text, which
-/// takes a tenth of the memory of a tree.
+/// A desired object with its namespace resolved and its ownership markers set. It is kept as text,
+/// which takes a tenth of the memory of a tree.
 pub struct Target {
     /// Its identity.
     pub id: ObjectId,
@@ -57,10 +57,10 @@ pub(crate) struct Generated {
     pub places: Vec<String>,
     /// The charts' files and values.
     pub inputs: Digest,
-    /// The data that its checksums stand for, if it has any.
+    /// The data that its checksums cover, if it has any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub checksummed: Option<Digest>,
-    /// The passwords from Git that its salted hashes stand for, if it has any.
+    /// The passwords from Git that its salted hashes were made from, if it has any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hashed: Option<Digest>,
     /// Where the values are in a Secret's texts, by place.
@@ -122,9 +122,9 @@ impl Target {
             fields.remove("status");
         }
         if object.id().is_secret()
-            && let Err(message) = fold_string_data(&mut object)
+            && let Err(error) = fold_string_data(&mut object)
         {
-            return Err(Problem::new(code::INVALID_SECRET, message)
+            return Err(Problem::new(code::INVALID_SECRET, error.to_string())
                 .at(origin)
                 .on(object.id()));
         }
@@ -164,8 +164,7 @@ impl Target {
             .expect("the text was written from a tree of bounded depth")
     }
 
-    /// An annotation that steers the engines, such as a sync wave, without the cost of
-    /// [`Target::object`].
+    /// A directive annotation, such as a sync wave, without the cost of [`Target::object`].
     pub fn directive(&self, key: &str) -> Option<&str> {
         self.directives
             .iter()
@@ -217,9 +216,21 @@ impl std::fmt::Debug for Target {
     }
 }
 
-/// A key that is removed from `stringData` would stay in the live Secret, since the server stores
-/// it under `data`. The values are checked here because the server's complaints quote them.
-fn fold_string_data(secret: &mut Object) -> Result<(), String> {
+/// Why a Secret's manifest is invalid. No variant holds a value.
+#[derive(Debug, thiserror::Error)]
+enum InvalidSecret {
+    #[error("{field} must map keys to text")]
+    NotAMap { field: &'static str },
+    #[error("{field}.{key} must be text; put quotes around its value")]
+    NotText { field: &'static str, key: String },
+    #[error("data.{key} is not base64; encode it, or move it to stringData")]
+    NotBase64 { key: String },
+}
+
+/// Moves `stringData` into `data`. Otherwise a key that is removed from `stringData` would stay in
+/// the live Secret, since the server stores it under `data`. The values are checked here because
+/// the server's errors quote them.
+fn fold_string_data(secret: &mut Object) -> Result<(), InvalidSecret> {
     let Some(fields) = secret.0.as_object_mut() else {
         return Ok(());
     };
@@ -228,17 +239,13 @@ fn fold_string_data(secret: &mut Object) -> Result<(), String> {
         let values = match fields.remove(field) {
             Some(Value::Object(values)) => values,
             None | Some(Value::Null) => continue,
-            Some(_) => return Err(format!("{field} must map keys to text")),
+            Some(_) => return Err(InvalidSecret::NotAMap { field }),
         };
         for (key, value) in values {
             let text = match value {
                 Value::String(text) => text,
                 Value::Null => String::new(),
-                _ => {
-                    return Err(format!(
-                        "{field}.{key} must be text; put quotes around its value"
-                    ));
-                }
+                _ => return Err(InvalidSecret::NotText { field, key }),
             };
             let encoded = if field == "data" {
                 text.replace(['\r', '\n'], "")
@@ -246,9 +253,7 @@ fn fold_string_data(secret: &mut Object) -> Result<(), String> {
                 BASE64_STANDARD.encode(text)
             };
             if field == "data" && !is_base64(&encoded) {
-                return Err(format!(
-                    "data.{key} is not base64; encode it, or move it to stringData"
-                ));
+                return Err(InvalidSecret::NotBase64 { key });
             }
             data.insert(key, encoded.into());
         }

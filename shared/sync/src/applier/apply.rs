@@ -5,8 +5,11 @@ use std::sync::Arc;
 use serde::Serialize;
 use tandem_manifest::{Object, ObjectId, Owner};
 
-use super::{Applier, job::Job};
-use crate::{Error, Need, Target, Tracked, drift::Drift, watch::ObservedState};
+use super::{
+    Applier,
+    object_sync::{Examined, ObjectSync},
+};
+use crate::{Error, Need, Target, drift::Drift, watch::ObservedState};
 
 /// How often a write is tried while others keep changing the object.
 pub(super) const ATTEMPTS: usize = 8;
@@ -17,7 +20,7 @@ pub enum Recreate {
     /// Only a binding whose role changes, which holds no state.
     #[default]
     Never,
-    /// Not even such a binding, because the engine's own rights hang on it.
+    /// Not even such a binding, because the engine's own permissions depend on it.
     NotEvenBinding,
     /// When the change is refused for an immutable field, and for nothing else.
     IfImmutable,
@@ -38,7 +41,7 @@ pub struct Options {
     pub replace: bool,
     /// Drop unknown fields rather than refuse them, where the server can.
     pub lenient: bool,
-    /// Create it if it is absent, and otherwise keep only its marks right.
+    /// Create it if it is absent, and otherwise only keep its ownership markers correct.
     pub create_only: bool,
     /// A field that the users' rules tolerate keeps its live value even when Git changes it.
     pub never_overwrites_tolerated: bool,
@@ -46,7 +49,7 @@ pub struct Options {
     pub may_lose_data: bool,
 }
 
-/// What became of an object.
+/// What an apply did to an object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Action {
@@ -58,7 +61,7 @@ pub enum Action {
     Configured,
     /// It was deleted and created again.
     Recreated,
-    /// It was right already.
+    /// It was in sync already.
     Unchanged,
 }
 
@@ -93,8 +96,8 @@ impl Applier {
     /// Applies a desired object and removes the additions that may not stay. Makes no request if it
     /// needs nothing, and otherwise changes the object at most once.
     pub async fn apply(&self, target: &Arc<Target>, options: &Options) -> Result<Applied, Error> {
-        let _turn = self.turns.take(&target.id).await;
-        let applied = self.apply_in_turn(target, options).await?;
+        let _guard = self.locks.lock(&target.id).await;
+        let applied = self.apply_locked(target, options).await?;
         // A Job can expire before a long sync ends, and after a crash nothing would show that it
         // ran. If this fails, the engine's own save tries again and reports it.
         if applied != UNCHANGED && self.has_run(target) {
@@ -109,23 +112,25 @@ impl Applier {
         id: &ObjectId,
         options: impl FnOnce(&Target) -> Options,
     ) -> Result<Applied, Error> {
-        let _turn = self.turns.take(id).await;
+        let _guard = self.locks.lock(id).await;
         match self.enforced(id) {
-            Some(target) => self.apply_in_turn(&target, &options(&target)).await,
+            Some(target) => self.apply_locked(&target, &options(&target)).await,
             None => Ok(UNCHANGED),
         }
     }
 
     /// What was last applied, unless the object is being pruned.
     pub fn enforced(&self, id: &ObjectId) -> Option<Arc<Target>> {
-        let is_enforced = |tracked: &&Tracked| {
-            tracked.was_applied() && !tracked.deleting && !tracked.may_be_deleted
-        };
-        self.inventory
-            .with(id, |tracked| tracked.filter(is_enforced)?.target.clone())
+        self.inventory.with(id, |entry| {
+            let entry = entry?;
+            if !entry.was_applied() || entry.deleting || entry.may_be_deleted {
+                return None;
+            }
+            entry.target.clone()
+        })
     }
 
-    async fn apply_in_turn(
+    async fn apply_locked(
         &self,
         target: &Arc<Target>,
         options: &Options,
@@ -136,18 +141,18 @@ impl Applier {
             Need::Wait => return Err(Error::Terminating),
             _ => {}
         }
-        let job = Job::new(self, target, options).await?;
+        let sync = ObjectSync::new(self, target, options).await?;
         // Trying the create first saves a read for each new object.
         let mut live = match self.observed(&target.id) {
             ObservedState::Absent if need == Need::Create => None,
-            _ => self.latest(&job.kind, &target.id).await?,
+            _ => self.latest(&sync.kind, &target.id).await?,
         };
         let mut attempt = 0;
         loop {
             attempt += 1;
             let result = match live {
-                None => job.create().await,
-                Some(live) => job.update(live).await,
+                None => sync.create().await,
+                Some(live) => sync.update(live).await,
             };
             match result {
                 Err(error) if error.is_conflict() && attempt < ATTEMPTS => {}
@@ -157,12 +162,13 @@ impl Applier {
                 }
                 other => return other,
             }
-            live = self.read(&job.kind, &target.id).await?;
+            live = self.read(&sync.kind, &target.id).await?;
         }
     }
 }
 
-impl Job<'_> {
+impl ObjectSync<'_> {
+    /// Stores the intent to write the object, unless it is stored already.
     pub(super) async fn intend(&self) -> Result<(), Error> {
         if self.applier.inventory.intend(self.target) {
             Ok(())
@@ -173,58 +179,67 @@ impl Job<'_> {
 
     async fn create(&self) -> Result<Applied, Error> {
         self.intend().await?;
-        let answer = self.send_create(self.write()).await?;
-        self.record_new(&answer);
+        let response = self.send_create(self.write()).await?;
+        self.record_new(&response);
         Ok(Applied {
             action: Action::Created,
-            drift: self.standing().map(|_| Drift::deletion()),
+            drift: self.last_verified().map(|_| Drift::deletion()),
         })
     }
 
     async fn update(&self, live: Object) -> Result<Applied, Error> {
-        self.applier.check_owner(&live)?;
+        self.applier.give_way_to_other_owner(&live)?;
         if live.is_terminating() {
             return Err(Error::Terminating);
         }
         let examined = self.examine(live).await?;
         let live = &examined.live;
-        if self.is_settled(&examined) {
+        if self.is_still_in_sync(&examined) {
             self.record(live, &examined);
             return Ok(UNCHANGED);
         }
         if self
-            .tracked
+            .entry
             .as_ref()
-            .is_none_or(|tracked| tracked.uid.as_deref() != Some(live.uid()))
+            .is_none_or(|entry| entry.uid.as_deref() != Some(live.uid()))
         {
             self.intend().await?;
         }
-        let (answer, action) = match Box::pin(self.permit_to_always_recreate(live)).await? {
-            Some(permit) => (Box::pin(self.recreate(&permit)).await?, Action::Recreated),
-            None => match Box::pin(self.send_change(&examined, self.write())).await {
-                Ok(answer)
-                    if Owner::of(live).as_ref() == Some(self.applier.owner()) || !self.adopts() =>
-                {
-                    (answer, Action::Configured)
+        let (response, action) = self.change_or_recreate(&examined).await?;
+        self.record(&response, &examined);
+        // A watch can show one version of an object a little differently from a response.
+        let mut drift = None;
+        if response.resource_version() != live.resource_version() {
+            drift = Drift::between(live, &response, self.write().manager);
+        }
+        if drift.is_none() && action == Action::Configured {
+            return Ok(UNCHANGED);
+        }
+        // If the desired object has changed, the difference is that change and not drift.
+        if self.last_verified().is_none() {
+            drift = None;
+        }
+        Ok(Applied { action, drift })
+    }
+
+    /// Returns the object as the server has stored it, and what was done.
+    async fn change_or_recreate(&self, examined: &Examined) -> Result<(Object, Action), Error> {
+        let live = &examined.live;
+        let permit = match Box::pin(self.permit_to_always_recreate(live)).await? {
+            Some(permit) => permit,
+            None => match Box::pin(self.send_change(examined, self.write())).await {
+                Ok(response) => {
+                    let was_own = Owner::of(live).as_ref() == Some(self.applier.owner());
+                    let action = if was_own || !self.is_adoption() {
+                        Action::Configured
+                    } else {
+                        Action::Adopted
+                    };
+                    return Ok((response, action));
                 }
-                Ok(answer) => (answer, Action::Adopted),
-                Err(refusal) => {
-                    let permit = Box::pin(self.permit_to_recreate(live, refusal)).await?;
-                    (Box::pin(self.recreate(&permit)).await?, Action::Recreated)
-                }
+                Err(refusal) => Box::pin(self.permit_to_recreate(live, refusal)).await?,
             },
         };
-        self.record(&answer, &examined);
-        // A watch can show one version of an object a little differently from an answer.
-        let is_stored_anew = answer.resource_version() != live.resource_version();
-        Ok(
-            match Drift::between(live, &answer, self.write().manager).filter(|_| is_stored_anew) {
-                None if action == Action::Configured => UNCHANGED,
-                drift => Applied {
-                    action,
-                    drift: drift.filter(|_| self.standing().is_some()),
-                },
-            },
-        )
+        Ok((Box::pin(self.recreate(&permit)).await?, Action::Recreated))
     }
 }

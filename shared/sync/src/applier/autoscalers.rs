@@ -1,7 +1,7 @@
 //! Autoscalers that the owner does not declare itself.
 //!
 //! They are looked for only when a write would change a workload's replicas. One that is found is
-//! watched, so that the replicas are Git's again as soon as it goes.
+//! watched, so that the replicas are Git's again as soon as it is deleted.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -24,16 +24,16 @@ pub(super) struct Autoscalers(Mutex<HashMap<ObjectId, Watched>>);
 
 struct Watched {
     /// Cancelled once the autoscaler no longer names the workload.
-    lapsed: CancellationToken,
+    expired: CancellationToken,
     _task: AbortOnDropHandle<()>,
 }
 
 impl Autoscalers {
-    /// Ends the watches for the workloads that `is_wanted` turns down.
+    /// Ends the watches for the workloads for which `is_wanted` is false.
     pub fn retain(&self, is_wanted: impl Fn(&ObjectId) -> bool) {
         self.0
             .lock()
-            .retain(|id, watched| is_wanted(id) && !watched.lapsed.is_cancelled());
+            .retain(|id, watched| is_wanted(id) && !watched.expired.is_cancelled());
     }
 }
 
@@ -56,18 +56,18 @@ impl Applier {
                 .0
                 .lock()
                 .get(id)
-                .is_some_and(|watched| !watched.lapsed.is_cancelled())
+                .is_some_and(|watched| !watched.expired.is_cancelled())
     }
 
-    /// Stands for all that is tolerated on an object just now.
+    /// A digest of all that is tolerated on an object just now.
     pub(super) fn rules_digest(&self, id: &ObjectId) -> Option<Digest> {
         let is_autoscaled = self.is_autoscaled(id);
         self.tolerance.read().digest(id, is_autoscaled)
     }
 
-    /// Asks the cluster for an autoscaler that names `workload`. A commit that sets new replicas
-    /// may also remove the owner's own autoscaler, which is pruned only afterwards, so with
-    /// `is_git_change` that one does not count.
+    /// Searches the cluster for an autoscaler that names `workload`. A commit that sets new
+    /// replicas may also remove the owner's own autoscaler, which is pruned only afterwards, so
+    /// with `is_git_change` that one does not count.
     pub(super) async fn find_autoscaler(
         &self,
         workload: &Object,
@@ -82,7 +82,7 @@ impl Applier {
         .await?;
         let counts = |autoscaler: &&Object| {
             let is_own = Owner::of(autoscaler).as_ref() == Some(self.owner());
-            names(autoscaler, &id) && !(is_own && is_git_change)
+            scales(autoscaler, &id) && !(is_own && is_git_change)
         };
         if let Some(autoscaler) = lists.iter().flatten().flatten().find(counts) {
             self.watch_autoscaler(autoscaler, id);
@@ -133,39 +133,40 @@ impl Applier {
         )
         .named(autoscaler.name());
         let cluster = self.cluster.clone();
-        let signal = Arc::clone(&self.signal);
-        let lapsed = CancellationToken::new();
+        let queue = Arc::clone(&self.queue);
+        let expired = CancellationToken::new();
         let task = tokio::spawn({
             let workload = workload.clone();
-            let lapsed = lapsed.clone();
+            let expired = expired.clone();
             async move {
                 let mut is_listed = false;
                 let report = |event| match event {
                     Event::Listing => is_listed = false,
-                    Event::Listed(autoscaler) => is_listed = names(&autoscaler, &workload),
+                    Event::Listed(autoscaler) => is_listed = scales(&autoscaler, &workload),
                     Event::Ready(_) if is_listed => {}
-                    Event::Changed(autoscaler) if names(&autoscaler, &workload) => {}
-                    // Its CRD has gone. Any other failure tells nothing.
-                    Event::Failed(Error::UnknownKind { .. }) => lapsed.cancel(),
+                    Event::Changed(autoscaler) if scales(&autoscaler, &workload) => {}
+                    // Its CRD has been deleted. Any other failure says nothing about the
+                    // autoscaler.
+                    Event::Failed(Error::UnknownKind { .. }) => expired.cancel(),
                     Event::Failed(_) => {}
-                    Event::Ready(_) | Event::Changed(_) | Event::Gone(_) => lapsed.cancel(),
+                    Event::Ready(_) | Event::Changed(_) | Event::Gone(_) => expired.cancel(),
                 };
-                lapsed
+                expired
                     .run_until_cancelled(follow(&cluster, &query, report))
                     .await;
-                signal.raise([workload]);
+                queue.wake([workload]);
             }
         });
         self.autoscalers.0.lock().insert(
             workload,
             Watched {
-                lapsed,
+                expired,
                 _task: AbortOnDropHandle::new(task),
             },
         );
     }
 }
 
-fn names(autoscaler: &Object, workload: &ObjectId) -> bool {
+fn scales(autoscaler: &Object, workload: &ObjectId) -> bool {
     scaled_by(autoscaler).as_ref() == Some(workload) && !autoscaler.is_terminating()
 }

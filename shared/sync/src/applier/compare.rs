@@ -7,15 +7,15 @@ use tandem_manifest::{Digest, Object, ObjectId, Owner};
 use super::{
     Applier, Options,
     apply::ATTEMPTS,
-    job::{Examined, Job},
+    object_sync::{Examined, ObjectSync},
 };
 use crate::{
-    Error, Need, Target, Write,
+    Error, Need, Target,
     drift::{self, Drift},
     watch::ObservedState,
 };
 
-/// How a live object stands to the desired one.
+/// How a live object compares with the desired one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Verdict {
     /// An apply would change nothing.
@@ -37,24 +37,41 @@ pub struct Preview {
     pub recreates: bool,
 }
 
-/// A difference, which stands until one of these changes: the desired object, its tolerances, the
-/// live one.
-pub(super) struct Remembered((Digest, Option<Digest>, Digest), Drift);
+/// A difference that a comparison has found. It is valid while its key is unchanged.
+pub(super) struct CachedDifference {
+    key: ComparisonKey,
+    drift: Drift,
+}
+
+/// Digests of all that a comparison's result depends on.
+#[derive(PartialEq, Eq)]
+struct ComparisonKey {
+    desired: Digest,
+    tolerances: Option<Digest>,
+    live: Digest,
+}
+
+/// A live object, and the result of a dry run on it.
+struct Prediction {
+    examined: Examined,
+    /// What an apply would make of the object, or why the server would never accept the apply.
+    result: Result<Object, Error>,
+}
 
 impl Applier {
-    /// Compares without changing any object. An object that is in sync and has this owner's marks
-    /// enters the inventory. It makes no request for an object that needs nothing, or that is known
-    /// to differ. No watch shows one that lacks the engine's label, so [`Verdict::Missing`] for a
-    /// new object holds for some time after `since`. Fails with [`Error::Owned`] if the object is
-    /// another owner's to keep.
+    /// Compares without changing any object. An object that is in sync and has this owner's
+    /// ownership markers enters the inventory. It makes no request for an object that needs
+    /// nothing, or that is known to differ. No watch shows one that lacks the engine's label, so
+    /// [`Verdict::Missing`] for a new object holds for some time after `since`. Fails with
+    /// [`Error::Owned`] if the object is another owner's to keep.
     pub async fn compare(
         &self,
         target: &Arc<Target>,
         options: &Options,
         since: Instant,
     ) -> Result<Verdict, Error> {
-        let _turn = self.turns.take(&target.id).await;
-        self.compare_in_turn(target, options, since).await
+        let _guard = self.locks.lock(&target.id).await;
+        self.compare_locked(target, options, since).await
     }
 
     /// Compares an object with what was last applied, whatever is desired by now.
@@ -63,67 +80,73 @@ impl Applier {
         id: &ObjectId,
         options: impl FnOnce(&Target) -> Options,
     ) -> Result<Verdict, Error> {
-        let _turn = self.turns.take(id).await;
+        let _guard = self.locks.lock(id).await;
         match self.enforced(id) {
             Some(target) => {
-                self.compare_in_turn(&target, &options(&target), Instant::now())
+                self.compare_locked(&target, &options(&target), Instant::now())
                     .await
             }
             None => Ok(Verdict::InSync),
         }
     }
 
-    async fn compare_in_turn(
+    async fn compare_locked(
         &self,
         target: &Arc<Target>,
         options: &Options,
         since: Instant,
     ) -> Result<Verdict, Error> {
         let id = &target.id;
-        let key = |fingerprint| (target.digest, self.rules_digest(id), fingerprint);
+        let key = |fingerprint| ComparisonKey {
+            desired: target.digest,
+            tolerances: self.rules_digest(id),
+            live: fingerprint,
+        };
         match (self.need(target), self.observed(id)) {
             (Need::Nothing, _) => return Ok(Verdict::InSync),
             (Need::Wait, _) => return Ok(Verdict::Differs(Drift::deletion())),
             (Need::Unknown(error), _) => return Err(error),
-            (_, ObservedState::Present(seen)) if seen.owner.as_ref() == Some(self.owner()) => {
-                if let Some(known) = self
-                    .verdicts
-                    .lock()
-                    .get(id)
-                    .filter(|known| known.0 == key(seen.fingerprint))
+            (_, ObservedState::Present(summary))
+                if summary.owner.as_ref() == Some(self.owner()) =>
+            {
+                if let Some(known) = self.differences.lock().get(id)
+                    && known.key == key(summary.fingerprint)
                 {
-                    return Ok(Verdict::Differs(known.1.clone()));
+                    return Ok(Verdict::Differs(known.drift.clone()));
                 }
             }
             _ => {}
         }
-        let job = Job::new(self, target, options).await?;
-        // A stale answer does no harm: the create that it leads to fails if the object exists.
+        let sync = ObjectSync::new(self, target, options).await?;
+        // A stale result does no harm: the create that it leads to fails if the object exists.
         let is_new = self.observed(id) == ObservedState::Absent && self.tracked(id).is_none();
         if is_new
             && self
                 .informer(id)?
-                .overlooks_none(&self.cluster, &job.kind, self.live.scope(id), id, since)
+                .confirm_no_unlabelled(&self.cluster, &sync.kind, self.live.scope(id), id, since)
                 .await
         {
             return Ok(Verdict::Missing);
         }
-        let Some((examined, predicted)) = job.foresee().await? else {
+        let Some(Prediction { examined, result }) = sync.predict().await? else {
             return Ok(Verdict::Missing);
         };
         let live = &examined.live;
-        let drift = match predicted {
-            Ok(predicted) => Drift::between(live, &predicted, job.write().manager),
+        let drift = match result {
+            Ok(predicted) => Drift::between(live, &predicted, sync.write().manager),
             Err(_) => Some(Drift::default()),
         };
         let Some(drift) = drift else {
-            job.record(live, &examined);
+            sync.record(live, &examined);
             return Ok(Verdict::InSync);
         };
         if Owner::of(live).as_ref() == Some(self.owner()) {
-            self.verdicts.lock().insert(
+            self.differences.lock().insert(
                 id.clone(),
-                Remembered(key(drift::fingerprint(live)), drift.clone()),
+                CachedDifference {
+                    key: key(drift::fingerprint(live)),
+                    drift: drift.clone(),
+                },
             );
         }
         Ok(Verdict::Differs(drift))
@@ -132,13 +155,19 @@ impl Applier {
     /// Both sides of a diff. It changes neither an object nor the inventory, and needs no
     /// [`Applier::watch`].
     pub async fn preview(&self, target: &Arc<Target>, options: &Options) -> Result<Preview, Error> {
-        let job = Job::new(self, target, options).await?;
-        let (live, predicted, recreates) = match job.foresee().await? {
-            None => (None, job.desired.clone(), false),
-            Some((examined, Ok(predicted))) => (Some(examined.live), predicted, false),
-            Some((examined, Err(refusal))) => {
-                job.permit_to_recreate(&examined.live, refusal).await?;
-                (Some(examined.live), job.desired.clone(), true)
+        let sync = ObjectSync::new(self, target, options).await?;
+        let (live, predicted, recreates) = match sync.predict().await? {
+            None => (None, sync.desired.clone(), false),
+            Some(Prediction {
+                examined,
+                result: Ok(predicted),
+            }) => (Some(examined.live), predicted, false),
+            Some(Prediction {
+                examined,
+                result: Err(refusal),
+            }) => {
+                sync.permit_to_recreate(&examined.live, refusal).await?;
+                (Some(examined.live), sync.desired.clone(), true)
             }
         };
         Ok(Preview {
@@ -148,34 +177,32 @@ impl Applier {
         })
     }
 
-    /// Asks the server whether it would take the object, without storing it.
+    /// Checks with a dry run that the server would accept the object, without storing it.
     pub async fn validate(&self, target: &Arc<Target>, options: &Options) -> Result<(), Error> {
-        let job = Job::new(self, target, options).await?;
-        match job.foresee().await? {
-            None => job
-                .send_create(Write {
-                    dry_run: true,
-                    ..job.write()
-                })
-                .await
-                .map(drop),
-            Some((examined, Err(refusal))) => job
-                .permit_to_recreate(&examined.live, refusal)
-                .await
-                .map(drop),
-            Some((_, Ok(_))) => Ok(()),
+        let sync = ObjectSync::new(self, target, options).await?;
+        match sync.predict().await? {
+            None => {
+                sync.send_create(sync.write().as_dry_run()).await?;
+            }
+            Some(Prediction {
+                examined,
+                result: Err(refusal),
+            }) => {
+                sync.permit_to_recreate(&examined.live, refusal).await?;
+            }
+            Some(Prediction { result: Ok(_), .. }) => {}
         }
+        Ok(())
     }
 }
 
-impl Job<'_> {
-    /// The live object, with what an apply would make of it or why the server would never take the
-    /// apply.
-    async fn foresee(&self) -> Result<Option<(Examined, Result<Object, Error>)>, Error> {
+impl ObjectSync<'_> {
+    /// `None` if the object does not exist.
+    async fn predict(&self) -> Result<Option<Prediction>, Error> {
         let applier = self.applier;
         let id = &self.target.id;
-        // A watch can show an object a little differently from an answer, so its copy is compared
-        // with no dry run.
+        // A watch can show an object a little differently from a response, so its copy is never
+        // compared with a dry run's result.
         let mut watched = applier.take_watched(&self.kind, id);
         let mut attempt = 0;
         loop {
@@ -186,30 +213,22 @@ impl Job<'_> {
                 None => applier.read(&self.kind, id).await?,
             };
             let Some(live) = live else { return Ok(None) };
-            applier.check_owner(&live)?;
+            applier.give_way_to_other_owner(&live)?;
             let examined = match self.examine(live).await {
                 Err(error) if error.is_conflict() && attempt < ATTEMPTS => continue,
                 other => other?,
             };
-            if self.is_settled(&examined) {
-                let unchanged = examined.live.clone();
-                return Ok(Some((examined, Ok(unchanged))));
+            if self.is_still_in_sync(&examined) {
+                let result = Ok(examined.live.clone());
+                return Ok(Some(Prediction { examined, result }));
             }
             if is_watched {
                 continue;
             }
-            match Box::pin(self.send_change(
-                &examined,
-                Write {
-                    dry_run: true,
-                    ..self.write()
-                },
-            ))
-            .await
-            {
+            match Box::pin(self.send_change(&examined, self.write().as_dry_run())).await {
                 Err(error) if error.is_conflict() && attempt < ATTEMPTS => {}
                 Err(error) if error.is_transient() => return Err(error),
-                predicted => return Ok(Some((examined, predicted))),
+                result => return Ok(Some(Prediction { examined, result })),
             }
         }
     }

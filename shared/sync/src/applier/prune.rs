@@ -1,4 +1,4 @@
-//! Deleting an object that is no longer desired, or letting go of it.
+//! Deleting an object that is no longer desired, or releasing it.
 
 use serde_json::{Map, Value, json};
 use tandem_manifest::{ObjectId, marks::ENGINE_LABEL};
@@ -7,35 +7,35 @@ use tandem_prune::{Node, Permit};
 use super::{Applier, apply::ATTEMPTS};
 use crate::{Error, Patch, Propagation, Write, prune};
 
-/// What became of an object that was to be deleted.
+/// What happened to an object that was to be deleted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pruned {
-    /// It is gone, and has left the inventory.
+    /// It no longer exists, and has left the inventory.
     Deleted,
-    /// Its finalizers are running. It stays in the inventory; judge it again after
+    /// Its finalizers are running. It stays in the inventory; plan its deletion again after
     /// [`Applier::changes`] names it.
     Deleting,
-    /// It is no longer as the planner saw it, and has to be judged again.
+    /// It is no longer as the planner saw it, and its deletion has to be planned again.
     Changed,
 }
 
 impl Applier {
     /// Deletes one of the inventory's objects.
-    pub async fn prune(&self, permit: &Permit, how: Propagation) -> Result<Pruned, Error> {
+    pub async fn prune(&self, permit: &Permit, propagation: Propagation) -> Result<Pruned, Error> {
         let id = &permit.object().id;
-        let _turn = self.turns.take(id).await;
+        let _guard = self.locks.lock(id).await;
         let mut permit = permit.clone();
         let mut attempt = 0;
         let pruned = loop {
             attempt += 1;
-            match self.send_delete(&permit, how).await {
+            match self.send_delete(&permit, propagation).await {
                 Err(error) if error.is_conflict() && attempt < ATTEMPTS => {}
                 other => break other?,
             }
-            let Some(tracked) = self.tracked(id) else {
+            let Some(entry) = self.tracked(id) else {
                 break Pruned::Changed;
             };
-            let Some(now) = self.read_node(&tracked).await? else {
+            let Some(now) = self.read_node(&entry).await? else {
                 break Pruned::Deleted;
             };
             match permit.renewed(now) {
@@ -45,15 +45,19 @@ impl Applier {
         };
         match pruned {
             Pruned::Deleted => self.inventory.forget(id),
-            Pruned::Deleting => self.inventory.update(id, |tracked| tracked.deleting = true),
+            Pruned::Deleting => self.inventory.update(id, |entry| entry.deleting = true),
             Pruned::Changed => self.look_again_at_candidates(),
         }
         Ok(pruned)
     }
 
-    /// Unless the server refuses, the object is no longer repaired: without an answer, it may be
-    /// gone all the same.
-    async fn send_delete(&self, permit: &Permit, how: Propagation) -> Result<Pruned, Error> {
+    /// Unless the server refuses, the object is no longer repaired: without a response, it may have
+    /// been deleted all the same.
+    async fn send_delete(
+        &self,
+        permit: &Permit,
+        propagation: Propagation,
+    ) -> Result<Pruned, Error> {
         let Node {
             id,
             uid,
@@ -64,53 +68,52 @@ impl Applier {
             return Ok(Pruned::Deleting);
         }
         self.inventory.set_may_be_deleted(id, true);
-        let answer = prune::delete(&self.cluster, permit, how).await;
-        match answer {
+        let response = prune::delete(&self.cluster, permit, propagation).await;
+        match response {
             Err(Error::Refused {
                 status: 400..500, ..
             }) => self.inventory.set_may_be_deleted(id, false),
             Err(_) => self.look_again_at_candidates(),
             Ok(_) => {}
         }
-        Ok(match answer? {
+        Ok(match response? {
             Some(terminating) => {
-                self.learn(&terminating);
+                self.record_response(&terminating);
                 Pruned::Deleting
             }
             None => {
-                self.informer(id)
-                    .iter()
-                    .for_each(|informer| informer.learn_gone(id, uid));
+                self.record_deletion(id, uid);
                 Pruned::Deleted
             }
         })
     }
 
-    /// Takes this owner's marks off an object, and drops it from the inventory. Tells whether it
-    /// had them.
+    /// Removes this owner's ownership markers from an object, and drops it from the inventory.
+    /// Returns whether it had them.
     pub async fn release(&self, id: &ObjectId) -> Result<bool, Error> {
-        let _turn = self.turns.take(id).await;
-        let Some(tracked) = self.tracked(id) else {
+        let _guard = self.locks.lock(id).await;
+        let Some(entry) = self.tracked(id) else {
             return Ok(false);
         };
         let mut attempt = 0;
         let was_marked = loop {
             attempt += 1;
             let live = self
-                .read_node(&tracked)
+                .read_node(&entry)
                 .await?
                 .filter(|live| live.marks.as_ref() == Some(self.owner()));
             let Some(live) = live else { break false };
-            match self.unmark(&live).await {
+            match self.remove_markers(&live).await {
                 Err(error) if error.is_conflict() && attempt < ATTEMPTS => {}
-                other => break other.map(|()| true)?,
+                Err(error) => return Err(error),
+                Ok(()) => break true,
             }
         };
         self.inventory.forget(id);
         Ok(was_marked)
     }
 
-    async fn unmark(&self, live: &Node) -> Result<(), Error> {
+    async fn remove_markers(&self, live: &Node) -> Result<(), Error> {
         let engine = self.owner().engine();
         let annotations: Map<_, _> = engine
             .annotations()
@@ -124,15 +127,10 @@ impl Applier {
         }});
         let kind = self.cluster.kind(&live.api_version, &live.id.kind).await?;
         let write = Write::by(engine.field_manager());
+        let id = &live.id;
         self.cluster
-            .patch(
-                &kind,
-                &live.id.namespace,
-                &live.id.name,
-                Patch::Merge(&patch),
-                write,
-            )
-            .await
-            .map(drop)
+            .patch(&kind, &id.namespace, &id.name, Patch::Merge(&patch), write)
+            .await?;
+        Ok(())
     }
 }

@@ -3,11 +3,11 @@
 use tandem_manifest::{Object, Owner};
 use tandem_prune::{DELETION, Permit, Reason, Verdict, allows};
 
-use super::{Recreate, job::Job};
-use crate::{Error, Propagation, Tracked, Write, drift, prune};
+use super::{Recreate, object_sync::ObjectSync};
+use crate::{Error, Propagation, Tracked, drift, prune};
 
-impl Job<'_> {
-    /// The permit to replace `live` without trying a change first, if the options ask for that and
+impl ObjectSync<'_> {
+    /// The permit to replace `live` without trying a change first, if the options request that and
     /// it holds no data.
     pub(super) async fn permit_to_always_recreate(
         &self,
@@ -17,16 +17,14 @@ impl Job<'_> {
         {
             return Ok(None);
         }
-        Ok(
-            match self
-                .applier
-                .judge_replaced(live, Some(self.target), false)
-                .await?
-            {
-                Verdict::Delete(permit) => Some(permit),
-                _ => None,
-            },
-        )
+        match self
+            .applier
+            .judge_replaced(live, Some(self.target), false)
+            .await?
+        {
+            Verdict::Delete(permit) => Ok(Some(permit)),
+            _ => Ok(None),
+        }
     }
 
     /// The permit to replace `live` after its change was refused, or else the error to report.
@@ -70,40 +68,18 @@ impl Job<'_> {
     }
 
     fn has_managed(&self, live: &Object) -> bool {
-        !self.adopts() || Owner::of(live).is_some()
+        !self.is_adoption() || Owner::of(live).is_some()
     }
 
     pub(super) async fn recreate(&self, permit: &Permit) -> Result<Object, Error> {
-        // The server validates before it finds the name taken. What it would refuse must not cost
-        // the old object.
-        if let Some(error) = self
-            .try_create(&self.desired)
-            .await
-            .filter(|error| !error.is_conflict())
-        {
-            // If the old manifest is refused in the very same words, the new one needs just what
-            // the old object holds.
-            let old = self
-                .applier
-                .enforced(&self.target.id)
-                .filter(|_| is_shortage(&error));
-            let Some(old) = old else { return Err(error) };
-            if self
-                .try_create(&drift::without_nulls(old.object()))
-                .await
-                .as_ref()
-                != Some(&error)
-            {
-                return Err(error);
-            }
-        }
+        self.check_replacement().await?;
         self.intend().await?;
         if let Some(terminating) =
             prune::delete(&self.applier.cluster, permit, Propagation::Background).await?
         {
-            self.applier.learn(&terminating);
+            self.applier.record_response(&terminating);
             // Or drift repair would bring the old manifest back once the finalizers have run.
-            if self.standing().is_none() {
+            if self.last_verified().is_none() {
                 self.applier.inventory.put(Tracked::intent(self.target));
             }
             return Err(Error::Terminating);
@@ -111,24 +87,40 @@ impl Job<'_> {
         self.send_create(self.write()).await
     }
 
-    async fn try_create(&self, object: &Object) -> Option<Error> {
+    /// Fails if the server would refuse the new object, which must be found out before the old one
+    /// is deleted. The server validates before it finds the name taken, so a conflict means that
+    /// the object is valid.
+    async fn check_replacement(&self) -> Result<(), Error> {
+        let error = match self.dry_run_create(&self.desired).await {
+            Err(error) if !error.is_conflict() => error,
+            _ => return Ok(()),
+        };
+        // If the old manifest is refused in the very same words, the new one needs just what the
+        // old object holds.
+        if is_shortage(&error)
+            && let Some(old) = self.applier.enforced(&self.target.id)
+        {
+            let old = drift::without_nulls(old.object());
+            if self.dry_run_create(&old).await.err().as_ref() == Some(&error) {
+                return Ok(());
+            }
+        }
+        Err(error)
+    }
+
+    async fn dry_run_create(&self, object: &Object) -> Result<Object, Error> {
         self.applier
             .cluster
-            .create(
-                &self.kind,
-                object,
-                Write {
-                    dry_run: true,
-                    ..self.write()
-                },
-            )
+            .create(&self.kind, object, self.write().as_dry_run())
             .await
-            .err()
     }
 }
 
-/// Whether a create failed for want of something that another object holds.
+/// Whether the API server's message says that a create lacks something that another object holds,
+/// such as quota or a port.
 fn is_shortage(error: &Error) -> bool {
-    let message = error.to_string();
+    let Error::Refused { message, .. } = error else {
+        return false;
+    };
     message.contains("exceeded quota") || message.contains("already allocated")
 }

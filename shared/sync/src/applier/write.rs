@@ -1,9 +1,9 @@
 //! The requests that create or change one object.
 //!
 //! A server-side apply is the first choice. Where it cannot do what `kubectl apply` would, the
-//! engine merges on the client and sends the result whole. Whichever request lands is the only one
-//! that does, and it is conditional on the state whose owner was checked. So a refused change
-//! leaves no trace, and a dry run foretells the real write exactly.
+//! engine merges on the client and sends the result whole. At most one request succeeds, and it is
+//! conditional on the state whose owner was checked. So a refused change leaves no trace, and a dry
+//! run predicts the real write exactly.
 
 use std::{collections::BTreeSet, ops::Range};
 
@@ -11,17 +11,17 @@ use serde_json::json;
 use tandem_manifest::{Object, marks::ENGINE_LABEL};
 use tandem_prune::{DELETION, allows, lost_by_update, update_can_lose_data};
 
-use super::job::{Examined, Job};
+use super::object_sync::{Examined, ObjectSync};
 use crate::{
     Error, Patch, Write,
-    drift::{self, Obstacles, Suspects, View},
+    drift::{self, ConflictingFields, SearchScope, ThreeWayDiff},
     error::UNFIT_FOR_SCHEMA,
 };
 
 /// No existing object has this version, and the server ignores it on a create. So an apply that
 /// carries it can only create.
 const ONLY_CREATE: &str = "1";
-/// What the server says, with no reason code, when it is the apply itself that fails and not
+/// The API server's phrases, with no reason code, when it is the apply itself that fails and not
 /// storage or a webhook.
 const APPLY_FAILURES: [&str; 7] = [
     UNFIT_FOR_SCHEMA,
@@ -33,7 +33,7 @@ const APPLY_FAILURES: [&str; 7] = [
     "resourceversion",
 ];
 
-impl Job<'_> {
+impl ObjectSync<'_> {
     /// Fails with a conflict if the object exists.
     pub async fn send_create(&self, write: Write<'_>) -> Result<Object, Error> {
         let mut body = self.desired.clone();
@@ -64,37 +64,37 @@ impl Job<'_> {
     ) -> Result<Object, Error> {
         if self.options.create_only {
             return self
-                .patch(Patch::Merge(&self.marks(&examined.live)), write)
+                .patch(Patch::Merge(&self.markers_patch(&examined.live)), write)
                 .await;
         }
-        let view = self.view(examined);
-        if let Some(field) = view.ignored_change() {
+        let diff = self.diff(examined);
+        if let Some(field) = diff.ignored_change() {
             return Err(Error::Immutable {
                 field: field.into(),
             });
         }
-        if let Some(lost) = self.data_lost_by(&view, &examined.live) {
+        if let Some(lost) = self.data_lost_by(&diff, &examined.live) {
             return Err(Error::LosesData(lost));
         }
         if drift::is_policy(&self.target.id) {
-            return self.replace(&view.replacement(), write).await;
+            return self.replace(&diff.replacement(), write).await;
         }
         let mut apply_failed_inside = false;
-        if view.apply_suffices() && !self.options.replace {
-            match self.patch(Patch::Apply(&view.application().0), write).await {
+        if diff.apply_suffices() && !self.options.replace {
+            match self.patch(Patch::Apply(&diff.apply_body().0), write).await {
                 Err(error) if may_be_particular_to_apply(&error) => {
                     apply_failed_inside = error.status() == Some(500)
                 }
                 other => return other,
             }
         }
-        let mut merged = view.merged();
+        let mut merged = diff.merged();
         if apply_failed_inside {
             self.rename_withdrawn_versions(&mut merged).await;
         }
         match self.replace(&merged, write).await {
             Err(refusal @ Error::Refused { status: 422, .. }) => {
-                match self.clear_obstacles(&merged, examined).await? {
+                match self.remove_conflicting_fields(&merged, examined).await? {
                     Some(cleared) => self.replace(&cleared, write).await,
                     None => Err(refusal),
                 }
@@ -104,51 +104,45 @@ impl Job<'_> {
     }
 
     /// What the change would destroy without consent.
-    fn data_lost_by(&self, view: &View<'_>, live: &Object) -> Option<String> {
+    fn data_lost_by(&self, diff: &ThreeWayDiff<'_>, live: &Object) -> Option<String> {
         let is_allowed = self.options.may_lose_data || allows(self.target.directive(DELETION));
         if is_allowed || !update_can_lose_data(&self.target.id) {
             return None;
         }
         let last = self
-            .tracked
+            .entry
             .as_ref()
-            .and_then(|tracked| tracked.target.as_ref())
-            .filter(|it| !it.is_same_as(self.target));
+            .and_then(|entry| entry.target.as_ref())
+            .filter(|last| !last.is_same_as(self.target));
         let is_generated = |key: &str| match last {
             Some(last) => last
                 .generated()
                 .iter()
                 .any(|place| place.strip_prefix("/data/") == Some(key)),
-            // Nothing tells where an earlier owner's values came from, and this chart makes some
-            // up.
-            None => self.adopts() && !self.target.generated().is_empty(),
+            // Nothing shows where an earlier owner's values came from, and this chart generates
+            // some.
+            None => self.is_adoption() && !self.target.generated().is_empty(),
         };
-        lost_by_update(live, &view.merged(), is_generated)
+        lost_by_update(live, &diff.merged(), is_generated)
     }
 
-    /// `live`, with the record of managers that the server would start for it if it has none. That
-    /// record tells how its lists merge, and puts all its fields down to one unknown writer.
-    pub async fn with_record(&self, mut live: Object) -> Result<Object, Error> {
-        if drift::has_record(&live) {
+    /// `live`, with the `managedFields` that the server would start for it if it has none. Those
+    /// show how its lists merge, and attribute all its fields to one unknown writer.
+    pub async fn with_managed_fields(&self, mut live: Object) -> Result<Object, Error> {
+        if drift::has_managed_fields(&live) {
             return Ok(live);
         }
         let metadata = json!({"name": live.name(), "resourceVersion": live.resource_version()});
-        let nothing =
+        let empty_manifest =
             json!({"apiVersion": live.api_version(), "kind": live.kind(), "metadata": metadata});
         match self
-            .patch(
-                Patch::Apply(&nothing),
-                Write {
-                    dry_run: true,
-                    ..self.write()
-                },
-            )
+            .patch(Patch::Apply(&empty_manifest), self.write().as_dry_run())
             .await
         {
-            Ok(answer) if drift::has_record(&answer) => {
+            Ok(response) if drift::has_managed_fields(&response) => {
                 live.metadata_mut().insert(
                     "managedFields".into(),
-                    answer.list("/metadata/managedFields").into(),
+                    response.list("/metadata/managedFields").into(),
                 );
                 Ok(live)
             }
@@ -164,11 +158,11 @@ impl Job<'_> {
         let entries = object
             .metadata_mut()
             .get_mut("managedFields")
-            .and_then(|record| record.as_array_mut());
+            .and_then(|entries| entries.as_array_mut());
         for entry in entries.into_iter().flatten() {
             let Some(version) = entry["apiVersion"]
                 .as_str()
-                .filter(|it| *it != self.kind.api_version)
+                .filter(|version| *version != self.kind.api_version)
             else {
                 continue;
             };
@@ -181,71 +175,58 @@ impl Job<'_> {
 
     /// `merged` without the undeclared fields that make it invalid, and with all the others. `None`
     /// if they are not the reason.
-    async fn clear_obstacles(
+    async fn remove_conflicting_fields(
         &self,
         merged: &Object,
         examined: &Examined,
     ) -> Result<Option<Object>, Error> {
-        for suspects in [Suspects::Near, Suspects::All] {
-            let obstacles = Obstacles::find(suspects, merged, &examined.live, &self.desired);
-            let mut removed: BTreeSet<_> = (0..obstacles.len()).collect();
+        for scope in [SearchScope::Near, SearchScope::All] {
+            let fields = ConflictingFields::find(scope, merged, &examined.live, &self.desired);
+            let mut removed: BTreeSet<_> = (0..fields.len()).collect();
             if removed.is_empty()
                 || !self
-                    .is_valid(&obstacles.removed_from(merged, &removed))
+                    .is_valid(&fields.removed_from(merged, &removed))
                     .await?
             {
                 continue;
             }
-            // Puts back half of the suspects at a time, since most of them are not the reason.
-            let mut untried = halves(0..obstacles.len());
+            // Puts back half of the fields at a time, since most of them are not the reason.
+            let mut untried = halves(0..fields.len());
             while let Some(range) = untried.pop() {
                 let fewer: BTreeSet<_> = removed
                     .iter()
                     .copied()
                     .filter(|index| !range.contains(index))
                     .collect();
-                if !fewer.is_empty()
-                    && self
-                        .is_valid(&obstacles.removed_from(merged, &fewer))
-                        .await?
-                {
+                if !fewer.is_empty() && self.is_valid(&fields.removed_from(merged, &fewer)).await? {
                     removed = fewer;
                 } else {
                     untried.extend(halves(range));
                 }
             }
-            return Ok(Some(obstacles.removed_from(merged, &removed)));
+            return Ok(Some(fields.removed_from(merged, &removed)));
         }
         Ok(None)
     }
 
-    /// Asks with a dry run.
+    /// Checks with a dry run.
     async fn is_valid(&self, object: &Object) -> Result<bool, Error> {
-        match self
-            .replace(
-                object,
-                Write {
-                    dry_run: true,
-                    ..self.write()
-                },
-            )
-            .await
-        {
+        match self.replace(object, self.write().as_dry_run()).await {
             Ok(_) => Ok(true),
             Err(error) if error.is_transient() && error.status() != Some(403) => Err(error),
             Err(_) => Ok(false),
         }
     }
 
-    /// The merge patch that marks `live` and changes nothing else.
-    fn marks(&self, live: &Object) -> serde_json::Value {
-        let mut marks = Object(json!({"metadata": {"resourceVersion": live.resource_version()}}));
+    /// The merge patch that sets the ownership markers on `live` and changes nothing else.
+    fn markers_patch(&self, live: &Object) -> serde_json::Value {
+        let mut markers = Object(json!({"metadata": {"resourceVersion": live.resource_version()}}));
         let engine = self.applier.owner().engine();
-        marks.set_label(ENGINE_LABEL, engine.label());
+        markers.set_label(ENGINE_LABEL, engine.label());
         for key in engine.annotations() {
-            marks.set_annotation(key, self.desired.annotation(key).unwrap_or_default());
+            markers.set_annotation(key, self.desired.annotation(key).unwrap_or_default());
         }
-        marks.0
+        markers.0
     }
 
     async fn patch(&self, patch: Patch<'_>, write: Write<'_>) -> Result<Object, Error> {

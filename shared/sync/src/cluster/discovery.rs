@@ -15,7 +15,7 @@ use url::form_urlencoded::byte_serialize;
 use super::{Cluster, parse, transport::Call};
 use crate::Error;
 
-/// For this long, a kind that is missing or an API that fails is not asked about again.
+/// For this long, a kind that is missing or an API that fails is not requested again.
 const MISS_KEPT: Duration = Duration::from_millis(200);
 /// Manifests can name any number of API versions that do not exist.
 const VERSIONS_KEPT: usize = 2000;
@@ -131,12 +131,8 @@ impl Cluster {
             versions.entry(api_version.into()).or_default().clone()
         };
         let find = |version: &Version| {
-            let found = version
-                .kinds
-                .as_ref()
-                .map_err(Clone::clone)?
-                .iter()
-                .find(|found| found.kind == kind);
+            let kinds = version.kinds.as_ref().map_err(Clone::clone)?;
+            let found = kinds.iter().find(|found| found.kind == kind);
             found.cloned().ok_or_else(|| Error::UnknownKind {
                 api_version: api_version.into(),
                 kind: kind.into(),
@@ -170,18 +166,13 @@ impl Cluster {
         let Some((group, _)) = api_version.split_once('/') else {
             return Err(missing);
         };
-        let answer = match Box::pin(self.get_path(&format!("/apis/{}", segment(group)?))).await {
+        let response = match Box::pin(self.get_path(&format!("/apis/{}", segment(group)?))).await {
             Err(error) if error.is_not_found() => return Err(missing),
             other => other?,
         };
-        for version in answer["versions"].as_array().into_iter().flatten() {
-            match self
-                .kind(
-                    version["groupVersion"].as_str().unwrap_or(api_version),
-                    kind,
-                )
-                .await
-            {
+        for version in response["versions"].as_array().into_iter().flatten() {
+            let version = version["groupVersion"].as_str().unwrap_or(api_version);
+            match self.kind(version, kind).await {
                 Err(Error::UnknownKind { .. }) => {}
                 other => return other,
             }
@@ -189,13 +180,10 @@ impl Cluster {
         Err(missing)
     }
 
-    /// Reads afresh all the kinds of one API version. Asks as the engine's own account, because all
-    /// share the answer.
+    /// Reads afresh all the kinds of one API version. It uses the engine's own account, because all
+    /// accounts share the result.
     pub async fn kinds(&self, api_version: &str) -> Result<Vec<Arc<Kind>>, Error> {
-        let own = Self {
-            account: None,
-            ..self.clone()
-        };
+        let own = self.without_impersonation();
         let list: ResourceList = match own.send(Call::get(version_path(api_version)?)).await {
             Err(error) if error.is_not_found() => return Ok(Vec::new()),
             other => parse(&other?)?,
@@ -205,19 +193,15 @@ impl Cluster {
             .into_iter()
             .flatten()
             .partition(|resource| resource.name.contains('/'));
-        let kind = |Resource {
-                        name,
-                        kind,
-                        namespaced,
-                    }| {
-            let has_status = subresources
-                .iter()
-                .any(|it| it.name.strip_suffix("/status") == Some(&name));
+        let kind = |resource: Resource| {
+            let has_status = subresources.iter().any(|subresource| {
+                subresource.name.strip_suffix("/status") == Some(&resource.name)
+            });
             Arc::new(Kind {
                 api_version: api_version.into(),
-                kind,
-                plural: name,
-                namespaced,
+                kind: resource.kind,
+                plural: resource.name,
+                namespaced: resource.namespaced,
                 has_status,
             })
         };

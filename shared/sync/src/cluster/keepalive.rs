@@ -1,7 +1,6 @@
-//! Tells a server that has nothing to say from one that is gone without having closed its
-//! connections.
+//! Distinguishes a quiet server from one that has died without closing its connections.
 //!
-//! While nothing comes from a server, one of its watches at a time prods it with a request.
+//! While nothing comes from a server, one of its watches at a time probes it with a request.
 
 use std::time::Duration;
 
@@ -10,64 +9,65 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::Error;
 
-/// How long a silence lasts before each prod.
-const QUIET: Duration = Duration::from_secs(15);
-/// The server counts as gone when this many have gone unanswered. A single one may have been
+/// How long a silence lasts before each probe.
+const PROBE_INTERVAL: Duration = Duration::from_secs(15);
+/// The server counts as dead after this many probes with no response. A single one may have been
 /// dropped with its watch.
-const PRODS: u32 = 2;
+const MAX_PROBES: u32 = 2;
 
 pub(crate) struct Keepalive(Mutex<Silence>);
 
 struct Silence {
-    /// When it began, or when the last prod did.
+    /// When it began, or when the last probe did.
     since: Instant,
-    prods: u32,
+    probes: u32,
 }
 
 impl Default for Keepalive {
     fn default() -> Self {
         Self(Mutex::new(Silence {
             since: Instant::now(),
-            prods: 0,
+            probes: 0,
         }))
     }
 }
 
 impl Keepalive {
-    /// Notes that something has come from the server.
-    pub fn beat(&self) {
+    /// Records that something has come from the server.
+    pub fn record_activity(&self) {
         *self.0.lock() = Silence {
             since: Instant::now(),
-            prods: 0,
+            probes: 0,
         };
     }
 
-    /// Ends once the server counts as gone. Of all who wait here, one at a time gets to `prod`.
-    pub async fn stops<F: Future>(&self, prod: impl Fn() -> F) -> Error {
-        while self.is_time_to_prod().await {
+    /// Returns once the server counts as dead. Of all the callers that wait here, one at a time
+    /// runs its `probe`.
+    pub async fn wait_until_dead<F: Future>(&self, probe: impl Fn() -> F) -> Error {
+        while self.claim_next_probe().await {
             // Boxed, because nearly all who wait never need the room.
-            timeout(QUIET, Box::pin(prod())).await.ok();
+            timeout(PROBE_INTERVAL, Box::pin(probe())).await.ok();
         }
         Error::Unreachable("it has stopped answering".into())
     }
 
-    /// Waits for that, or gives false once there have been enough prods.
-    async fn is_time_to_prod(&self) -> bool {
+    /// Waits until a probe is due, and counts it as the caller's. Returns false if all the probes
+    /// have been used up.
+    async fn claim_next_probe(&self) -> bool {
         loop {
             let due = {
                 let mut silence = self.0.lock();
                 let now = Instant::now();
-                match silence.since + QUIET {
-                    due if now < due => due,
-                    _ if silence.prods == PRODS => return false,
-                    _ => {
-                        *silence = Silence {
-                            since: now,
-                            prods: silence.prods + 1,
-                        };
-                        return true;
+                let due = silence.since + PROBE_INTERVAL;
+                if now >= due {
+                    if silence.probes == MAX_PROBES {
+                        return false;
                     }
+                    silence.since = now;
+                    silence.probes += 1;
+                    return true;
                 }
+                due
             };
             sleep_until(due).await;
         }
@@ -83,26 +83,26 @@ mod tests {
     use super::*;
 
     #[tokio::test(start_paused = true)]
-    async fn one_watch_at_a_time_prods_and_all_fail_together_once_that_is_not_answered() {
+    async fn one_watch_at_a_time_probes_and_all_fail_together_when_no_response_comes() {
         for watches in [1, 4] {
             let keepalive = Keepalive::default();
             let started = Instant::now();
-            let prods = Mutex::new(Vec::new());
-            let prod = || async {
+            let probes = Mutex::new(Vec::new());
+            let probe = || async {
                 let second = started.elapsed().as_secs();
-                prods.lock().push(second);
+                probes.lock().push(second);
                 if second <= 30 {
-                    keepalive.beat()
+                    keepalive.record_activity()
                 } else {
                     pending().await
                 }
             };
             let ends = join_all((0..watches).map(async |_| {
-                keepalive.stops(prod).await;
+                keepalive.wait_until_dead(probe).await;
                 started.elapsed().as_secs()
             }));
             assert_eq!(ends.await, vec![75; watches]);
-            assert_eq!(*prods.lock(), [15, 30, 45, 60]);
+            assert_eq!(*probes.lock(), [15, 30, 45, 60]);
         }
     }
 }

@@ -11,14 +11,17 @@ use crate::Error;
 
 /// The media type of the one document that has every group's kinds. Kubernetes serves `v2` from
 /// 1.30 on, and `v2beta1` from 1.27.
-pub const AGGREGATED_DISCOVERY: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList";
+pub const AGGREGATED_DISCOVERY: &str = concat!(
+    "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,",
+    "application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList",
+);
 
 /// The kinds whose objects can be listed and deleted, in one version each. Events and metrics are
 /// left out.
 #[derive(Default)]
 pub(crate) struct StoredKinds {
     pub kinds: Vec<StoredKind>,
-    /// The API versions that do not answer, and so may have more.
+    /// The API versions that are unavailable, and so may have more.
     unavailable: Vec<String>,
 }
 
@@ -82,49 +85,37 @@ struct Subresource {
 impl Cluster {
     /// Reads them afresh, as the engine's own account.
     pub(crate) async fn stored_kinds(&self) -> Result<StoredKinds, Error> {
-        let own = Self {
-            account: None,
-            ..self.clone()
-        };
+        let own = self.without_impersonation();
         let read = async |path: &str| {
-            parse::<GroupList>(
-                &own.send(Call {
-                    accept: AGGREGATED_DISCOVERY,
-                    ..Call::get(path.to_owned())
-                })
-                .await?,
-            )
+            let call = Call {
+                accept: AGGREGATED_DISCOVERY,
+                ..Call::get(path.to_owned())
+            };
+            parse::<GroupList>(&own.send(call).await?)
         };
         let (core, others) = try_join(read("/api"), read("/apis")).await?;
         let mut stored = StoredKinds::default();
-        let mut seen = HashSet::new();
-        for Group {
-            metadata: GroupMetadata { name: group },
-            versions,
-        } in core.items.into_iter().chain(others.items)
-        {
+        let mut resources_found = HashSet::new();
+        for group in core.items.into_iter().chain(others.items) {
+            let name = group.metadata.name;
             // Metrics are computed, and their servers are the ones that are most often down.
-            if group.ends_with("metrics.k8s.io") {
+            if name.ends_with("metrics.k8s.io") {
                 continue;
             }
-            for Version {
-                version,
-                resources,
-                freshness,
-            } in versions
-            {
-                let api_version = if group.is_empty() {
-                    version
+            for version in group.versions {
+                let api_version = if name.is_empty() {
+                    version.version
                 } else {
-                    format!("{group}/{version}")
+                    format!("{name}/{}", version.version)
                 };
-                let kinds = resources
-                    .into_iter()
-                    .filter_map(|resource| resource.stored(&api_version));
-                stored
-                    .kinds
-                    .extend(kinds.filter(|it| seen.insert(it.kind.resource())));
-                if freshness == "Stale" {
+                for resource in version.resources {
+                    if let Some(found) = resource.stored(&api_version)
+                        && resources_found.insert(found.kind.resource())
+                    {
+                        stored.kinds.push(found);
+                    }
+                }
+                if version.freshness == "Stale" {
                     stored.unavailable.push(api_version);
                 }
             }
@@ -151,7 +142,7 @@ impl StoredKinds {
 
 impl Resource {
     fn stored(self, api_version: &str) -> Option<StoredKind> {
-        let has = |verb: &str| self.verbs.iter().flatten().any(|it| it == verb);
+        let has = |verb: &str| self.verbs.iter().flatten().any(|known| known == verb);
         if !has("list") || !has("delete") || self.resource == "events" {
             return None;
         }
@@ -163,7 +154,7 @@ impl Resource {
             has_status: self
                 .subresources
                 .iter()
-                .any(|it| it.subresource == "status"),
+                .any(|sub| sub.subresource == "status"),
         };
         Some(StoredKind {
             kind: Arc::new(kind),

@@ -26,7 +26,7 @@ pub(super) struct Call {
     /// The content type and the content.
     pub body: Option<(&'static str, Vec<u8>)>,
     pub sent: Sent,
-    /// The form of the answer, or empty for the usual one.
+    /// The form of the response, or empty for the usual one.
     pub accept: &'static str,
 }
 
@@ -46,17 +46,17 @@ impl Call {
 /// characters that JSON leaves bare.
 pub(super) fn encode(body: &Value) -> Vec<u8> {
     let text = body.to_string();
-    let upsets_yaml = |c: char| {
+    let is_special_in_yaml = |c: char| {
         matches!(
             c,
             '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}'
         )
     };
-    if !text.contains(upsets_yaml) {
+    if !text.contains(is_special_in_yaml) {
         return text.into_bytes();
     }
     let escape = |c: char| {
-        if upsets_yaml(c) {
+        if is_special_in_yaml(c) {
             format!("\\u{:04x}", u32::from(c))
         } else {
             c.to_string()
@@ -66,18 +66,18 @@ pub(super) fn encode(body: &Value) -> Vec<u8> {
 }
 
 impl Cluster {
-    /// Only an answer that asks for it is retried: the server did nothing then, so any verb is safe
-    /// to repeat.
+    /// A request is retried only if the response calls for that: the server did nothing then, so
+    /// any verb is safe to repeat.
     pub(super) async fn send(&self, call: Call) -> Result<Vec<u8>, Error> {
         let mut attempt = 0;
         loop {
-            let (answer, body) = self.exchange(&call).await?;
-            self.keepalive().beat();
-            if answer.status.is_success() {
+            let (response, body) = self.exchange(&call).await?;
+            self.keepalive().record_activity();
+            if response.status.is_success() {
                 return Ok(body);
             }
-            let refusal = || Error::from_answer(answer.status.as_u16(), &body, &call.sent);
-            sleep(pause(&answer, attempt).ok_or_else(refusal)?).await;
+            let refusal = || Error::from_response(response.status.as_u16(), &body, &call.sent);
+            sleep(retry_delay(&response, attempt).ok_or_else(refusal)?).await;
             attempt += 1;
         }
     }
@@ -88,26 +88,26 @@ impl Cluster {
             None => None,
         };
         let _permit = self.server.permits.acquire().await;
-        if call.method != Method::GET
-            && self
-                .may_write
+        let is_fenced_off = || {
+            self.may_write
                 .as_ref()
                 .is_some_and(|may_write| !may_write())
-        {
+        };
+        if call.method != Method::GET && is_fenced_off() {
             return Err(Error::Unreachable(
                 "this replica's Lease has run out".into(),
             ));
         }
         let request = self.request(call)?.map(Into::into);
         let exchange = async {
-            let (answer, body) = self.client().send(request).await?.into_parts();
-            Ok((answer, body.collect_bytes().await?.into()))
+            let (response, body) = self.client().send(request).await?.into_parts();
+            Ok((response, body.collect_bytes().await?.into()))
         };
         // Boxed, so that the many who wait for a permit do not each hold the room for a request.
-        Box::pin(in_time(exchange)).await
+        Box::pin(with_timeout(exchange)).await
     }
 
-    /// Opens a long answer, such as a watch or a Pod's log. `path` must be escaped already.
+    /// Opens a long response, such as a watch or a Pod's log. `path` must be escaped already.
     pub async fn stream(&self, path: String) -> Result<impl AsyncBufRead + Send + use<>, Error> {
         self.stream_as(path, "").await
     }
@@ -125,17 +125,19 @@ impl Cluster {
         let mut attempt = 0;
         loop {
             let request = self.request(&call)?.map(Into::into);
-            let (answer, body) = in_time(self.client().send(request)).await?.into_parts();
-            self.keepalive().beat();
-            if answer.status.is_success() {
+            let (response, body) = with_timeout(self.client().send(request))
+                .await?
+                .into_parts();
+            self.keepalive().record_activity();
+            if response.status.is_success() {
                 return Ok(body
                     .into_data_stream()
                     .map_err(io::Error::other)
                     .into_async_read());
             }
-            let body = in_time(body.collect_bytes()).await?;
-            let refusal = || Error::from_answer(answer.status.as_u16(), &body, &call.sent);
-            sleep(pause(&answer, attempt).ok_or_else(refusal)?).await;
+            let body = with_timeout(body.collect_bytes()).await?;
+            let refusal = || Error::from_response(response.status.as_u16(), &body, &call.sent);
+            sleep(retry_delay(&response, attempt).ok_or_else(refusal)?).await;
             attempt += 1;
         }
     }
@@ -159,25 +161,27 @@ impl Cluster {
 }
 
 /// How long to wait before a refused request is sent again, if it is to be.
-fn pause(answer: &Parts, attempt: u32) -> Option<Duration> {
-    let asked = answer
+fn retry_delay(response: &Parts, attempt: u32) -> Option<Duration> {
+    if attempt >= RETRIES {
+        return None;
+    }
+    let retry_after = response
         .headers
         .get(RETRY_AFTER)
         .and_then(|value| value.to_str().ok()?.parse().ok());
-    let asked = asked
-        .or((answer.status == 429).then_some(0))
-        .filter(|_| attempt < RETRIES)?;
-    Some(
-        Duration::from_secs(asked).min(LONGEST_PAUSE)
-            + backoff(attempt, Duration::from_millis(100), LONGEST_PAUSE),
-    )
+    let requested = match retry_after {
+        Some(seconds) => Duration::from_secs(seconds).min(LONGEST_PAUSE),
+        None if response.status == 429 => Duration::ZERO,
+        None => return None,
+    };
+    Some(requested + backoff(attempt, Duration::from_millis(100), LONGEST_PAUSE))
 }
 
-async fn in_time<T>(exchange: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
-    let late = |_| Error::Unreachable(format!("no answer within {} s", TIMEOUT.as_secs()));
+async fn with_timeout<T>(exchange: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
+    let timed_out = |_| Error::Unreachable(format!("no answer within {} s", TIMEOUT.as_secs()));
     timeout(TIMEOUT, exchange)
         .await
-        .map_err(late)?
+        .map_err(timed_out)?
         .map_err(|error| unreachable(&error))
 }
 

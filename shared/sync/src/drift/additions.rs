@@ -1,4 +1,4 @@
-//! What becomes of a field that Git does not declare, given where it is and who wrote it.
+//! What happens to a field that Git does not declare, given where it is and who wrote it.
 
 use std::str::FromStr;
 
@@ -40,7 +40,7 @@ const ARGO_CD: &str = "argocd-controller";
 /// The tools that Tandem replaces. What they write comes from Git, so Git can take it away.
 const PREDECESSORS: &[&str] = &["configsync.gke.io", ARGO_CD];
 /// Other tools that apply manifests, from which an object may be adopted.
-const APPLIERS: &[&str] = &["helm", "helm-controller", "kustomize-controller"];
+const OTHER_APPLIERS: &[&str] = &["helm", "helm-controller", "kustomize-controller"];
 /// What these add is part of how Kubernetes works, so it is neither removed nor listed.
 const CONTROL_PLANE: &[&str] = &[
     "kube-controller-manager",
@@ -86,10 +86,10 @@ const CONTAINER_PRIVILEGES: [&str; 7] = [
 /// Whose additions are removed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub enum Additions {
-    /// A controller's stay, and a person's go.
+    /// A controller's are kept, and a person's are removed.
     #[default]
     Keep,
-    /// All go.
+    /// All are removed.
     Revert,
 }
 
@@ -105,19 +105,18 @@ impl FromStr for Additions {
     }
 }
 
-/// What an owner asks for about additions.
+/// An owner's settings for additions.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct AdditionPolicy {
     /// For the objects that have no [`ADDITIONS`] annotation.
     pub additions: Additions,
-    /// More field managers that stand for a person. A name may end with `*`.
+    /// More field managers that count as a person. A name may end with `*`.
     pub manual_managers: Vec<String>,
 }
 
-/// What becomes of one field, from the weakest claim to the strongest. With several writers, the
-/// strongest counts.
+/// What happens to one field. With several writers, the last of their variants counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Verdict<'a> {
+pub(super) enum Treatment<'a> {
     /// It is removed.
     Remove,
     /// The server has defaulted it in one of the engine's creates or updates, and so names the
@@ -125,7 +124,7 @@ pub(super) enum Verdict<'a> {
     Default,
     /// It was there when the object was adopted, and stays.
     Adopted,
-    /// It is none of the engine's business, like a finalizer.
+    /// The engine does not manage it, as with a finalizer.
     Ignore,
     /// The control plane wrote it.
     System,
@@ -151,26 +150,32 @@ pub(crate) enum Adoption<'a> {
     Verified(&'a [FieldPath]),
 }
 
-/// How the list of the fields that stay names a default which the server puts down to the engine.
+/// How the list of the fields that stay names a default which the server attributes to the engine.
 pub(super) fn as_default(path: &[String]) -> FieldPath {
     [&["default".to_owned()], path].concat()
 }
 
+/// What kind of writer a field manager is.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Role {
     /// This engine.
     Own,
     /// The tenant engine, on an object that root owns.
     Tenant,
+    /// One of [`MANUAL_TOOLS`], or of the owner's own list.
     Person,
+    /// One of [`PREDECESSORS`].
     Predecessor,
-    Applier,
+    /// One of [`OTHER_APPLIERS`].
+    OtherApplier,
+    /// One of [`CONTROL_PLANE`].
     ControlPlane,
+    /// Anything else.
     Controller,
 }
 
 /// The rules for one object.
-pub(super) struct Judge<'a> {
+pub(super) struct AdditionRules<'a> {
     engine: Engine,
     desired: &'a Object,
     id: ObjectId,
@@ -179,7 +184,7 @@ pub(super) struct Judge<'a> {
     adoption: Adoption<'a>,
 }
 
-impl<'a> Judge<'a> {
+impl<'a> AdditionRules<'a> {
     pub fn new(
         engine: Engine,
         desired: &'a Object,
@@ -205,20 +210,20 @@ impl<'a> Judge<'a> {
     }
 
     /// `None` for a field that nobody owns, which is a default or an admission webhook's.
-    pub fn verdict<'w>(&self, path: &[String], writers: &[Writer<'w>]) -> Option<Verdict<'w>> {
+    pub fn treatment<'w>(&self, path: &[String], writers: &[Writer<'w>]) -> Option<Treatment<'w>> {
         if self.is_policy_label(path) {
-            return Some(Verdict::Remove);
+            return Some(Treatment::Remove);
         }
         if writers.is_empty() && self.is_secret_key(path) {
-            return Some(Verdict::Ignore);
+            return Some(Treatment::Ignore);
         }
         writers
             .iter()
-            .map(|writer| self.verdict_for(path, *writer))
+            .map(|writer| self.treatment_for(path, *writer))
             .max()
     }
 
-    fn verdict_for<'w>(&self, path: &[String], writer: Writer<'w>) -> Verdict<'w> {
+    fn treatment_for<'w>(&self, path: &[String], writer: Writer<'w>) -> Treatment<'w> {
         let role = self.role(writer);
         let in_body = path
             .first()
@@ -228,59 +233,61 @@ impl<'a> Judge<'a> {
             // Another Application's key may be a generated password.
             let stays = self.is_secret_key(path) && was_adopted && !self.reverts;
             return if stays {
-                Verdict::Adopted
+                Treatment::Adopted
             } else {
-                Verdict::Remove
+                Treatment::Remove
             };
         }
-        if is_mark(path) || is_cascade(path) {
-            let is_declared = matches!(role, Role::Person | Role::Predecessor | Role::Applier)
+        if is_ownership_marker(path) || is_cascade_finalizer(path) {
+            let is_declared = matches!(role, Role::Person | Role::Predecessor | Role::OtherApplier)
                 || (role == Role::Tenant && writer.is_apply);
             return if is_declared {
-                Verdict::Remove
+                Treatment::Remove
             } else {
-                Verdict::Ignore
+                Treatment::Ignore
             };
         }
         if !in_body && !is_label_or_annotation(path) {
-            return Verdict::Ignore;
+            return Treatment::Ignore;
         }
         if self.is_strict_in_a_pod(path) {
-            return Verdict::Remove;
+            return Treatment::Remove;
         }
-        // A project says what its Applications may do, so nobody may widen it unseen.
+        // A project limits what its Applications may do, so nobody may widen it unseen.
         let is_project = self.id.kind_key() == ("argoproj.io", "AppProject");
         match role {
-            Role::ControlPlane | Role::Controller | Role::Applier
+            Role::ControlPlane | Role::Controller | Role::OtherApplier
                 if is_project && in_body && !was_adopted =>
             {
-                Verdict::Remove
+                Treatment::Remove
             }
-            Role::Controller if is_project && in_body && !self.reverts => Verdict::Adopted,
-            Role::ControlPlane => Verdict::System,
-            // The engines keep notes on their own kinds.
+            Role::Controller if is_project && in_body && !self.reverts => Treatment::Adopted,
+            Role::ControlPlane => Treatment::System,
+            // The engines keep labels and annotations on their own kinds.
             Role::Own | Role::Tenant if !writer.is_apply && !in_body && self.id.is_delivery() => {
-                Verdict::Ignore
+                Treatment::Ignore
             }
-            _ if self.reverts => Verdict::Remove,
-            Role::Controller => Verdict::Keep(writer.manager),
+            _ if self.reverts => Treatment::Remove,
+            Role::Controller => Treatment::Keep(writer.manager),
             _ if self.is_secret_data(path) => match role {
-                Role::Own => Verdict::Ignore,
-                Role::Person | Role::Predecessor | Role::Applier if was_adopted => Verdict::Adopted,
-                Role::Person | Role::Predecessor => Verdict::Report(writer.manager),
-                _ => Verdict::Keep(writer.manager),
+                Role::Own => Treatment::Ignore,
+                Role::Person | Role::Predecessor | Role::OtherApplier if was_adopted => {
+                    Treatment::Adopted
+                }
+                Role::Person | Role::Predecessor => Treatment::Report(writer.manager),
+                _ => Treatment::Keep(writer.manager),
             },
-            Role::Own if self.is_default(path) => Verdict::Default,
+            Role::Own if self.is_default(path) => Treatment::Default,
             // What a tenant put on an object before root took it must not live on under root's
             // protection.
-            Role::Own | Role::Tenant => Verdict::Remove,
+            Role::Own | Role::Tenant => Treatment::Remove,
             // A server-side apply owns just what its manifest declared, and Git no longer does.
             _ if matches!(self.adoption, Adoption::Now) && writer.is_apply && in_body => {
-                Verdict::Remove
+                Treatment::Remove
             }
-            _ if was_adopted => Verdict::Adopted,
-            Role::Applier => Verdict::Keep(writer.manager),
-            Role::Person | Role::Predecessor => Verdict::Remove,
+            _ if was_adopted => Treatment::Adopted,
+            Role::OtherApplier => Treatment::Keep(writer.manager),
+            Role::Person | Role::Predecessor => Treatment::Remove,
         }
     }
 
@@ -340,8 +347,8 @@ impl<'a> Judge<'a> {
             Role::Person
         } else if PREDECESSORS.contains(&name) {
             Role::Predecessor
-        } else if APPLIERS.contains(&name) {
-            Role::Applier
+        } else if OTHER_APPLIERS.contains(&name) {
+            Role::OtherApplier
         } else if CONTROL_PLANE.contains(&name) {
             Role::ControlPlane
         } else {
@@ -349,8 +356,8 @@ impl<'a> Judge<'a> {
         }
     }
 
-    /// Whether an apply by this engine is all that stands behind a field, so that the next one
-    /// removes it.
+    /// Whether an apply by this engine wrote a field. If nobody else did, the next apply removes
+    /// it.
     pub fn is_own_apply(&self, writer: Writer) -> bool {
         writer.is_applied_by(self.engine.field_manager())
     }
@@ -380,7 +387,10 @@ impl<'a> Judge<'a> {
             }
             _ => return false,
         };
-        matches!(path, [top, map, key] if top == "f:metadata" && map == "f:labels" && key.starts_with(prefix))
+        let [top, map, key] = path else {
+            return false;
+        };
+        top == "f:metadata" && map == "f:labels" && key.starts_with(prefix)
     }
 
     /// The rest of a path that leads into a Pod's spec.
@@ -413,22 +423,29 @@ fn grants_privilege(path: &[String]) -> bool {
 
 /// A container's AppArmor profile can be set by an annotation on its Pod.
 fn is_apparmor_annotation(path: &[String]) -> bool {
-    matches!(path, [.., map, key] if map == "f:annotations" && key.starts_with("f:container.apparmor.security."))
+    let [.., map, key] = path else {
+        return false;
+    };
+    map == "f:annotations" && key.starts_with("f:container.apparmor.security.")
 }
 
 fn is_label_or_annotation(path: &[String]) -> bool {
-    matches!(path, [top, map, _] if top == "f:metadata" && (map == "f:labels" || map == "f:annotations"))
+    let [top, map, _] = path else {
+        return false;
+    };
+    top == "f:metadata" && (map == "f:labels" || map == "f:annotations")
 }
 
-/// Another owner's mark.
-fn is_mark(path: &[String]) -> bool {
+/// Whether it is one of another owner's ownership markers.
+fn is_ownership_marker(path: &[String]) -> bool {
     let key = path.last().map_or("", |step| step.trim_start_matches("f:"));
     is_label_or_annotation(path) && [TRACKING_ID, ENGINE_LABEL].contains(&key)
 }
 
-/// Whether it is the finalizer with which an Application takes its objects along. Whoever takes
-/// that out of Git counts on them staying, so an earlier manager's share in it must not keep it.
-fn is_cascade(path: &[String]) -> bool {
+/// Whether it is the finalizer with which an Application's deletion cascades to its objects.
+/// Whoever removes that from Git counts on them staying, so an earlier manager's share in it must
+/// not keep it.
+fn is_cascade_finalizer(path: &[String]) -> bool {
     matches!(path, [top, list, item] if top == "f:metadata" && list == "f:finalizers"
         && item.strip_prefix("v:\"").is_some_and(|name| name.starts_with(CASCADE)))
 }

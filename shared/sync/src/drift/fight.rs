@@ -1,4 +1,5 @@
-//! Noticing a writer that keeps coming back, and slowing down without giving up.
+//! Detects a fight, in which another writer keeps undoing the repairs of an object, and backs off
+//! without giving up.
 
 use std::{collections::HashMap, time::Duration};
 
@@ -7,50 +8,58 @@ use tokio::time::Instant;
 
 use super::is_policy;
 
-/// This many repairs, each within [`CALM`] of the one before, are a fight.
-const ROUNDS: u32 = 5;
+/// This many repairs, each within [`QUIET_PERIOD`] of the one before, are a fight.
+const FIGHT_THRESHOLD: u32 = 5;
 /// Longer than the longest pause, so that pausing cannot end a fight by itself.
-const CALM: Duration = Duration::from_secs(45);
+const QUIET_PERIOD: Duration = Duration::from_secs(45);
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
-/// A firewall must not stay open for long, however stubborn the other writer.
+/// A NetworkPolicy or another policy must not stay changed for long, however persistent the other
+/// writer.
 const LONGEST_POLICY_PAUSE: Duration = Duration::from_secs(2);
 
 /// The objects that were repaired lately.
 #[derive(Default)]
-pub struct Fights(HashMap<ObjectId, (u32, Instant)>);
+pub struct Fights(HashMap<ObjectId, Repairs>);
+
+struct Repairs {
+    count: u32,
+    last: Instant,
+}
 
 impl Fights {
-    /// Counts a repair, and tells whether the object is being fought over.
+    /// Records a repair, and returns whether the object is being fought over.
     pub fn count(&mut self, id: &ObjectId, now: Instant) -> bool {
-        self.0.retain(|_, (_, last)| now < *last + CALM);
-        let (rounds, last) = self.0.entry(id.clone()).or_insert((0, now));
-        (*rounds, *last) = (rounds.saturating_add(1), now);
-        *rounds >= ROUNDS
+        self.0
+            .retain(|_, repairs| now < repairs.last + QUIET_PERIOD);
+        let repairs = self.0.entry(id.clone()).or_insert(Repairs {
+            count: 0,
+            last: now,
+        });
+        repairs.count = repairs.count.saturating_add(1);
+        repairs.last = now;
+        repairs.count >= FIGHT_THRESHOLD
     }
 
     /// The earliest time for the next repair of an object that is being fought over.
     pub fn next_repair(&self, id: &ObjectId) -> Option<Instant> {
-        let (rounds, last) = self.0.get(id)?;
+        let repairs = self.0.get(id)?;
+        let doublings = repairs.count.checked_sub(FIGHT_THRESHOLD)?.min(16);
         let longest = if is_policy(id) {
             LONGEST_POLICY_PAUSE
         } else {
             LONGEST_PAUSE
         };
-        Some(
-            *last
-                + FIRST_PAUSE
-                    .saturating_mul(1 << rounds.checked_sub(ROUNDS)?.min(16))
-                    .min(longest),
-        )
+        Some(repairs.last + FIRST_PAUSE.saturating_mul(1 << doublings).min(longest))
     }
 
-    /// When a fight ends, if the other writer stays away.
+    /// When a fight ends, if the other writer stops.
     pub fn ends(&self, id: &ObjectId) -> Option<Instant> {
-        self.0
-            .get(id)
-            .filter(|(rounds, _)| *rounds >= ROUNDS)
-            .map(|(_, last)| *last + CALM)
+        let repairs = self.0.get(id)?;
+        if repairs.count < FIGHT_THRESHOLD {
+            return None;
+        }
+        Some(repairs.last + QUIET_PERIOD)
     }
 }
 
@@ -59,7 +68,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_fight_slows_repairs_less_on_policy_kinds_and_ends_in_calm() {
+    fn a_fight_slows_repairs_less_on_policy_kinds_and_ends_after_a_quiet_period() {
         let start = Instant::now();
         for (kind, longest) in [
             ("ResourceQuota", LONGEST_POLICY_PAUSE),
@@ -67,11 +76,11 @@ mod tests {
         ] {
             let id = ObjectId::new("", kind, "shop", "a");
             let mut fights = Fights::default();
-            assert!((1..ROUNDS).all(|_| !fights.count(&id, start)));
+            assert!((1..FIGHT_THRESHOLD).all(|_| !fights.count(&id, start)));
             assert_eq!(fights.next_repair(&id), None);
             assert!((0..40).all(|_| fights.count(&id, start)));
             assert_eq!(fights.next_repair(&id), Some(start + longest));
-            assert!(!fights.count(&id, start + CALM));
+            assert!(!fights.count(&id, start + QUIET_PERIOD));
         }
     }
 }

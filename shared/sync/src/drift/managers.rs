@@ -7,8 +7,8 @@ use tandem_manifest::Object;
 
 use super::path::{Pointer, Token};
 
-/// A place as the record spells it: `f:` and a field, `k:` and a list item's keys, or `v:` and a
-/// set's value.
+/// A place as `managedFields` spells it: `f:` and a field, `k:` and a list item's keys, or `v:` and
+/// a set's value.
 pub(crate) type FieldPath = Vec<String>;
 
 /// Marks a node that is owned itself, besides having children.
@@ -23,7 +23,7 @@ pub(super) struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    /// Anyone can write under any name, but what is applied under ours goes away with our next
+    /// Anyone can write under any name, but what is applied under ours is removed by our next
     /// apply.
     pub fn is_applied_by(self, manager: &str) -> bool {
         self.is_apply && self.manager == manager
@@ -50,23 +50,25 @@ pub(super) fn entries(object: &Object) -> impl Iterator<Item = Entry<'_>> {
         })
 }
 
-/// Whether the server records who writes to this object. It stops when the record is blanked, until
-/// the next apply.
-pub(crate) fn has_record(object: &Object) -> bool {
+/// Whether the server records who writes to this object. It stops when `managedFields` is cleared,
+/// until the next apply.
+pub(crate) fn has_managed_fields(object: &Object) -> bool {
     !object.list("/metadata/managedFields").is_empty()
 }
 
-/// Whether a field manager whose name starts with `prefix` was the last to set a workload's replicas.
+/// Whether a field manager whose name starts with `prefix` was the last to set a workload's
+/// replicas.
 pub(crate) fn replicas_are_set_by(workload: &Object, prefix: &str) -> bool {
-    let record = Record::of(workload);
-    let writers = &record.field("spec").field("replicas").writers;
+    let ownership = ManagedFields::of(workload);
+    let writers = &ownership.field("spec").field("replicas").writers;
     writers
         .iter()
         .any(|writer| writer.manager.starts_with(prefix))
 }
 
 impl Entry<'_> {
-    /// The places in `object` that this manager owns and that the record does not divide further.
+    /// The places in `object` that this manager owns and that `managedFields` does not divide
+    /// further.
     pub fn leaves(&self, object: &Object) -> Vec<Pointer> {
         fn walk(node: &Value, path: &mut FieldPath, object: &Object, found: &mut Vec<Pointer>) {
             for (step, child) in steps(node) {
@@ -94,25 +96,25 @@ fn steps(node: &Value) -> impl Iterator<Item = (&String, &Value)> {
 /// All the entries as one tree. Besides the writers, it shows how the server merges each list and
 /// map.
 #[derive(Debug, Default)]
-pub(super) struct Record<'a> {
+pub(super) struct ManagedFields<'a> {
     /// Who owns this place itself.
     pub writers: Vec<Writer<'a>>,
-    children: BTreeMap<&'a str, Record<'a>>,
+    children: BTreeMap<&'a str, ManagedFields<'a>>,
 }
 
-/// The record of a place that nobody owns, such as a default.
-static UNOWNED: Record<'static> = Record {
+/// The node of a place that nobody owns, such as a default.
+static UNOWNED: ManagedFields<'static> = ManagedFields {
     writers: Vec::new(),
     children: BTreeMap::new(),
 };
 
-impl<'a> Record<'a> {
+impl<'a> ManagedFields<'a> {
     pub fn of(object: &'a Object) -> Self {
-        let mut record = Self::default();
+        let mut ownership = Self::default();
         for entry in entries(object) {
-            record.add(entry.fields, entry.writer);
+            ownership.add(entry.fields, entry.writer);
         }
-        record
+        ownership
     }
 
     fn add(&mut self, node: &'a Value, writer: Writer<'a>) {
@@ -141,8 +143,8 @@ impl<'a> Record<'a> {
         !self.writers.is_empty() || !self.children.is_empty()
     }
 
-    /// The record of a map's field.
-    pub fn field(&self, name: &str) -> &Record<'a> {
+    /// The node of a map's field.
+    pub fn field(&self, name: &str) -> &ManagedFields<'a> {
         self.children
             .get(format!("f:{name}").as_str())
             .unwrap_or(&UNOWNED)
@@ -153,7 +155,7 @@ impl<'a> Record<'a> {
         let items = self
             .children
             .iter()
-            .filter_map(|(step, record)| Some((*step, Identity::parse(step)?, record)));
+            .filter_map(|(step, ownership)| Some((*step, Identity::parse(step)?, ownership)));
         let items: Vec<_> = items.collect();
         let keys = match &items.first()?.1 {
             Identity::Keys(keys) => keys.keys().cloned().collect(),
@@ -163,25 +165,24 @@ impl<'a> Record<'a> {
     }
 }
 
-/// A list whose items are told apart by some of their fields, or a set of scalars.
+/// A list whose items are identified by some of their fields, or a set of scalars.
 pub(super) struct MergedList<'r, 'a> {
     /// The fields that identify an item; none in a set.
     pub keys: Vec<String>,
-    items: Vec<(&'a str, Identity, &'r Record<'a>)>,
+    items: Vec<(&'a str, Identity, &'r ManagedFields<'a>)>,
 }
 
 impl<'r, 'a> MergedList<'r, 'a> {
-    /// The step that leads to a live item, and its record. The step is empty if nobody owns the
-    /// item.
-    pub fn record_of(&self, item: &Value) -> (&'a str, &'r Record<'a>) {
+    /// The step that leads to a live item, and its node. The step is empty if nobody owns the item.
+    pub fn ownership_of(&self, item: &Value) -> (&'a str, &'r ManagedFields<'a>) {
         let found = self
             .items
             .iter()
             .find(|(_, identity, _)| identity.matches(item));
-        found.map_or(("", &UNOWNED), |(step, _, record)| (*step, *record))
+        found.map_or(("", &UNOWNED), |(step, _, ownership)| (*step, *ownership))
     }
 
-    /// What tells a live item from its neighbours.
+    /// What identifies a live item.
     pub fn identity(&self, item: &Value) -> Identity {
         if self.keys.is_empty() {
             return Identity::Value(item.clone());
@@ -195,7 +196,7 @@ impl<'r, 'a> MergedList<'r, 'a> {
     }
 }
 
-/// What tells one item of a [`MergedList`] from the others.
+/// What distinguishes one item of a [`MergedList`] from the others.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Identity {
     Keys(Map<String, Value>),
@@ -238,7 +239,7 @@ impl Identity {
                     .peekable();
                 let protocol_agrees = keys
                     .get("protocol")
-                    .is_none_or(|it| it == "TCP" || item.get("protocol").is_some());
+                    .is_none_or(|protocol| protocol == "TCP" || item.get("protocol").is_some());
                 given.peek().is_some()
                     && given.all(|(found, value)| found == value)
                     && protocol_agrees

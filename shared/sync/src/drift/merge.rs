@@ -3,25 +3,25 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 use tandem_manifest::Object;
 
 use super::{
-    is_body,
-    managers::{MergedList, Record},
+    body,
+    managers::{ManagedFields, MergedList},
     path::{Pointer, Token},
 };
 
-/// Writes `declared` over `live`, as the server would merge them. `record` tells which lists and
+/// Writes `declared` over `live`, as the server would merge them. `ownership` shows which lists and
 /// maps it merges.
-pub(super) fn overlay(live: &mut Value, declared: &Value, record: &Record) {
-    match (&mut *live, declared, record.list()) {
-        (Value::Object(fields), Value::Object(declared), _) if !record.is_atomic() => {
+pub(super) fn overlay(live: &mut Value, declared: &Value, ownership: &ManagedFields) {
+    match (&mut *live, declared, ownership.list()) {
+        (Value::Object(fields), Value::Object(declared), _) if !ownership.is_atomic() => {
             for (name, value) in declared {
                 overlay(
                     fields.entry(name).or_insert(Value::Null),
                     value,
-                    record.field(name),
+                    ownership.field(name),
                 );
             }
         }
@@ -44,7 +44,11 @@ fn merge_items(live: &[Value], declared: &[Value], list: &MergedList) -> Vec<Val
             undeclared.push(item.clone());
         } else if let Some(index) = matching.into_iter().find(|index| merged[*index].is_none()) {
             let mut item_merged = item.clone();
-            overlay(&mut item_merged, &declared[index], list.record_of(item).1);
+            overlay(
+                &mut item_merged,
+                &declared[index],
+                list.ownership_of(item).1,
+            );
             merged[index] = Some(item_merged);
             undeclared_before[index] = std::mem::take(&mut undeclared);
         }
@@ -59,11 +63,11 @@ fn merge_items(live: &[Value], declared: &[Value], list: &MergedList) -> Vec<Val
 }
 
 /// Undeclared fields that may be why the server refuses a merged object. None lies inside another.
-pub(crate) struct Obstacles(Vec<Pointer>);
+pub(crate) struct ConflictingFields(Vec<Pointer>);
 
-/// Where to look for [`Obstacles`].
+/// Where to search for [`ConflictingFields`].
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Suspects {
+pub(crate) enum SearchScope {
     /// Beside a change, like the default `rollingUpdate` beside a new `type: Recreate`, or a
     /// probe's old handler beside its new one. Also what has lost a part, like a probe without its
     /// handler.
@@ -72,24 +76,23 @@ pub(crate) enum Suspects {
     All,
 }
 
-impl Obstacles {
-    pub fn find(suspects: Suspects, merged: &Object, live: &Object, desired: &Object) -> Self {
-        let record = Record::of(live);
+impl ConflictingFields {
+    pub fn find(scope: SearchScope, merged: &Object, live: &Object, desired: &Object) -> Self {
+        let ownership = ManagedFields::of(live);
         let mut found = Vec::new();
-        // Their keys never exclude each other, and none may be lost to make room for another.
+        // A ConfigMap's or a Secret's keys never exclude each other, and none may be lost to make
+        // room for another.
         if !desired.id().is_configuration() {
-            for (name, value) in merged
-                .0
-                .as_object()
-                .into_iter()
-                .flatten()
-                .filter(|(name, _)| is_body(merged, name))
-            {
+            for (name, value) in body(merged) {
                 let here = Pointer(vec![Token::Key(name.clone())]);
                 collect(
-                    suspects,
-                    [value, &live.0[name], &desired.0[name]],
-                    record.field(name),
+                    scope,
+                    Values {
+                        merged: value,
+                        live: &live.0[name],
+                        desired: &desired.0[name],
+                    },
+                    ownership.field(name),
                     &here,
                     &mut found,
                 );
@@ -103,7 +106,7 @@ impl Obstacles {
         self.0.len()
     }
 
-    /// `merged` without the obstacles at these indices.
+    /// `merged` without the fields at these indices.
     pub fn removed_from(&self, merged: &Object, indices: &BTreeSet<usize>) -> Object {
         let mut object = merged.clone();
         for index in indices.iter().rev() {
@@ -113,36 +116,61 @@ impl Obstacles {
     }
 }
 
+/// Whether the merge sets or removes a field of this map itself, rather than of a map or list
+/// inside it.
+fn changes_own_field(
+    merged: &Map<String, Value>,
+    live: &Value,
+    declared: &Map<String, Value>,
+) -> bool {
+    let changes = |(name, value): (&String, &Value)| match live.get(name) {
+        Some(Value::Object(_) | Value::Array(_)) => false,
+        old => old != Some(value),
+    };
+    let mut before = live
+        .as_object()
+        .into_iter()
+        .flat_map(|before| before.keys());
+    declared.iter().any(changes) || before.any(|name| !merged.contains_key(name))
+}
+
+/// One place in each version of an object.
+#[derive(Clone, Copy)]
+struct Values<'a> {
+    merged: &'a Value,
+    live: &'a Value,
+    desired: &'a Value,
+}
+
 fn collect(
-    suspects: Suspects,
-    [merged, live, desired]: [&Value; 3],
-    record: &Record,
+    scope: SearchScope,
+    Values {
+        merged,
+        live,
+        desired,
+    }: Values,
+    ownership: &ManagedFields,
     here: &Pointer,
     found: &mut Vec<Pointer>,
 ) {
     match (merged, desired) {
         (Value::Object(fields), Value::Object(declared)) => {
-            let changes = |(name, value): (&String, &Value)| match live.get(name) {
-                Some(Value::Object(_) | Value::Array(_)) => false,
-                old => old != Some(value),
-            };
-            let mut before = live
-                .as_object()
-                .into_iter()
-                .flat_map(|before| before.keys());
-            let is_changed =
-                declared.iter().any(changes) || before.any(|name| !fields.contains_key(name));
+            let is_changed = changes_own_field(fields, live, declared);
             for (name, value) in fields {
                 let pointer = here.then(Token::Key(name.clone()));
                 match declared.get(name) {
                     Some(declared) => collect(
-                        suspects,
-                        [value, &live[name], declared],
-                        record.field(name),
+                        scope,
+                        Values {
+                            merged: value,
+                            live: &live[name],
+                            desired: declared,
+                        },
+                        ownership.field(name),
                         &pointer,
                         found,
                     ),
-                    None if suspects == Suspects::All || is_changed || *value != live[name] => {
+                    None if scope == SearchScope::All || is_changed || *value != live[name] => {
                         found.push(pointer)
                     }
                     None => {}
@@ -151,7 +179,7 @@ fn collect(
         }
         (Value::Array(items), Value::Array(declared)) => {
             // The items of an atomic list are all declared, or have been put there as a whole.
-            let (Some(list), Some(before)) = (record.list(), live.as_array()) else {
+            let (Some(list), Some(before)) = (ownership.list(), live.as_array()) else {
                 return;
             };
             for (index, item) in items.iter().enumerate() {
@@ -161,11 +189,15 @@ fn collect(
                     .position(before)
                     .map_or(&Value::Null, |old| &before[old]);
                 match identity.find_in(declared).as_slice() {
-                    [] if suspects == Suspects::All || item != old => found.push(pointer),
+                    [] if scope == SearchScope::All || item != old => found.push(pointer),
                     [only] => collect(
-                        suspects,
-                        [item, old, &declared[*only]],
-                        list.record_of(item).1,
+                        scope,
+                        Values {
+                            merged: item,
+                            live: old,
+                            desired: &declared[*only],
+                        },
+                        list.ownership_of(item).1,
                         &pointer,
                         found,
                     ),

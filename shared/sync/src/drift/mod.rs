@@ -1,15 +1,21 @@
-//! Telling drift from the changes that others may make. Everything here is pure.
+//! Distinguishes drift from the changes that others may make. Everything here is pure.
+//!
+//! `diff` compares a manifest with the live object. It uses `tolerance` for the fields that others
+//! may change, `undeclared` to find the fields that Git does not declare, and `additions` to decide
+//! which of those are removed.
 
 mod additions;
+mod built_in;
+mod diff;
 mod fight;
 mod managers;
 mod merge;
 mod path;
-mod remarks;
+mod pattern;
+mod report;
 mod tolerance;
 mod undeclared;
 mod value;
-mod view;
 
 #[cfg(test)]
 mod tests;
@@ -18,19 +24,19 @@ use std::{collections::BTreeSet, fmt};
 
 pub(crate) use additions::Adoption;
 pub use additions::{ADDITIONS, AdditionPolicy, Additions};
+pub(crate) use diff::{DiffInput, ThreeWayDiff, applied_by_others};
 pub use fight::Fights;
-pub(crate) use managers::{FieldPath, has_record, replicas_are_set_by};
-pub(crate) use merge::{Obstacles, Suspects};
+pub(crate) use managers::{FieldPath, has_managed_fields, replicas_are_set_by};
+pub(crate) use merge::{ConflictingFields, SearchScope};
 use path::Pointer;
-pub use path::{Expression, Pattern, Query, Step};
-pub use remarks::{KeptFields, Remarks};
+pub use pattern::{Expression, Pattern, Query, Step};
+pub use report::{KeptFields, Remarks};
 use serde::Serialize;
 use serde_json::Value;
 use tandem_manifest::{Digest, Object, ObjectId, printable};
 pub(crate) use tolerance::REPLICAS;
 pub use tolerance::{Rule, Tolerance};
 pub(crate) use value::without_nulls;
-pub(crate) use view::{Intent, View, applied_by_others};
 
 /// How many fields a report names.
 const FIELDS_NAMED: usize = 10;
@@ -114,6 +120,9 @@ impl Drift {
     /// `None` if nothing that Git could declare differs. The writers are looked up in `before`.
     pub(crate) fn between(before: &Object, after: &Object, own_manager: &str) -> Option<Self> {
         let fields = path::differences(&declarable(before).0, &declarable(after).0);
+        if fields.is_empty() {
+            return None;
+        }
         let changed: BTreeSet<_> = fields.iter().map(|field| field.0.as_slice()).collect();
         let overlaps = |place: &Pointer| {
             let next = changed.range(place.0.as_slice()..).next();
@@ -121,17 +130,15 @@ impl Drift {
         };
         let others =
             managers::entries(before).filter(|entry| !entry.writer.is_applied_by(own_manager));
-        let writers =
-            others.filter(|entry| !fields.is_empty() && entry.leaves(before).iter().any(overlaps));
+        let writers = others.filter(|entry| entry.leaves(before).iter().any(overlaps));
         let managers: BTreeSet<_> = writers
             .map(|entry| entry.writer.manager.to_owned())
             .collect();
-        let managers = managers.into_iter().collect();
-        let fields: Vec<_> = fields.iter().map(ToString::to_string).collect();
-        (!fields.is_empty()).then_some(Self {
+
+        Some(Self {
             deleted: false,
-            fields,
-            managers,
+            fields: fields.iter().map(ToString::to_string).collect(),
+            managers: managers.into_iter().collect(),
         })
     }
 }

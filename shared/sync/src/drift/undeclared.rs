@@ -1,4 +1,4 @@
-//! Finds what a live object holds beyond its manifest, and what is to become of each such field.
+//! Finds what a live object holds beyond its manifest, and what is to happen to each such field.
 
 use std::collections::BTreeSet;
 
@@ -6,9 +6,9 @@ use serde_json::Value;
 use tandem_manifest::Object;
 
 use super::{
-    additions::{Judge, Verdict},
-    is_body, is_policy,
-    managers::{FieldPath, Identity, Record},
+    additions::{AdditionRules, Treatment},
+    body, is_policy,
+    managers::{FieldPath, Identity, ManagedFields},
     path::{Pointer, Token},
     tolerance::is_placeholder,
     value::{extends, is_empty},
@@ -21,9 +21,9 @@ const ACCOUNT_FIELDS: [&str; 2] = ["serviceAccountName", "serviceAccount"];
 pub(super) struct Field<'a> {
     pub pointer: Pointer,
     pub path: FieldPath,
-    pub verdict: Verdict<'a>,
-    /// Only the engine's own applies stand behind it, so an apply that leaves it out removes it.
-    pub goes_by_apply: bool,
+    pub treatment: Treatment<'a>,
+    /// Only the engine's own applies own it, so an apply that leaves it out removes it.
+    pub is_removed_by_apply: bool,
     /// Where the manifest has the empty value, or the atomic list or map, that the writer has
     /// extended.
     pub declared_at: Option<Pointer>,
@@ -36,21 +36,22 @@ pub(super) struct Undeclared<'a> {
     pub fields: Vec<Field<'a>>,
     /// The manifest's list items that have the key of an earlier one, with that key.
     pub repeated: Vec<(Pointer, Identity)>,
-    /// The places whose verdict is [`Verdict::Default`]. They count as nobody's.
+    /// The places whose treatment is [`Treatment::Default`]. They count as nobody's.
     pub defaults: Vec<FieldPath>,
 }
 
 /// Compares three states: the manifest, the `previous` one that was applied, and the live object
-/// with its `record`.
+/// with its `ownership`.
 pub(super) fn find<'a>(
-    judge: &Judge,
-    [desired, live]: [&Object; 2],
+    rules: &AdditionRules,
+    desired: &Object,
+    live: &Object,
     previous: Option<&Object>,
-    record: &Record<'a>,
+    ownership: &ManagedFields<'a>,
     tolerated: &BTreeSet<&[Token]>,
 ) -> Undeclared<'a> {
     let mut search = Search {
-        judge,
+        rules,
         tolerated,
         knows_previous: previous.is_some(),
         found: Undeclared::default(),
@@ -61,7 +62,7 @@ pub(super) fn find<'a>(
         live: &live.0,
         declared: Some((Pointer::default(), &desired.0)),
         previous: previous.map(|previous| &previous.0),
-        record,
+        ownership,
     };
     let metadata = root.field("metadata");
     for name in ["labels", "annotations", "finalizers", "ownerReferences"] {
@@ -69,27 +70,23 @@ pub(super) fn find<'a>(
     }
     if is_policy(&desired.id()) {
         // The rest of a policy's body is replaced whole, so nothing need be known about it.
-        let webhooks = root.field("webhooks").children().into_iter();
-        for webhook in
-            webhooks.filter(|webhook| webhook.desired().is_some_and(|it| is_empty(&it["rules"])))
-        {
-            search.visit(&webhook);
+        for webhook in root.field("webhooks").children() {
+            if webhook
+                .desired()
+                .is_some_and(|declared| is_empty(&declared["rules"]))
+            {
+                search.visit(&webhook);
+            }
         }
     } else {
-        for name in live
-            .0
-            .as_object()
-            .into_iter()
-            .flat_map(|fields| fields.keys())
-            .filter(|it| is_body(live, it))
-        {
+        for (name, _) in body(live) {
             search.visit(&root.field(name));
         }
     }
     search.found
 }
 
-/// One place in the live object, with what the manifests and the record have there.
+/// One place in the live object, with what the manifests and `managedFields` have there.
 struct Place<'v, 'a> {
     pointer: Pointer,
     path: FieldPath,
@@ -97,7 +94,7 @@ struct Place<'v, 'a> {
     /// The manifest's lists can have another order, so it has a pointer of its own.
     declared: Option<(Pointer, &'v Value)>,
     previous: Option<&'v Value>,
-    record: &'v Record<'a>,
+    ownership: &'v ManagedFields<'a>,
 }
 
 impl<'v> Place<'v, '_> {
@@ -117,7 +114,7 @@ impl<'v> Place<'v, '_> {
             live: &self.live[name],
             declared: self.declared_child(Token::Key(name.into())),
             previous: self.previous.and_then(|previous| previous.get(name)),
-            record: self.record.field(name),
+            ownership: self.ownership.field(name),
         }
     }
 
@@ -126,11 +123,11 @@ impl<'v> Place<'v, '_> {
         if let Some(fields) = self.live.as_object() {
             return fields.keys().map(|name| self.field(name)).collect();
         }
-        let (Some(items), Some(list)) = (self.live.as_array(), self.record.list()) else {
+        let (Some(items), Some(list)) = (self.live.as_array(), self.ownership.list()) else {
             return Vec::new();
         };
         let child = |(index, item): (usize, &'v Value)| {
-            let (step, record) = list.record_of(item);
+            let (step, ownership) = list.ownership_of(item);
             let identity = list.identity(item);
             let position = |other: Option<&Value>| identity.position(other?.as_array()?);
             Self {
@@ -140,7 +137,7 @@ impl<'v> Place<'v, '_> {
                 declared: position(self.desired())
                     .and_then(|index| self.declared_child(Token::Index(index))),
                 previous: position(self.previous).and_then(|index| self.previous?.get(index)),
-                record,
+                ownership,
             }
         };
         items.iter().enumerate().map(child).collect()
@@ -148,36 +145,36 @@ impl<'v> Place<'v, '_> {
 }
 
 struct Search<'s, 'a> {
-    judge: &'s Judge<'s>,
+    rules: &'s AdditionRules<'s>,
     tolerated: &'s BTreeSet<&'s [Token]>,
     knows_previous: bool,
     found: Undeclared<'a>,
 }
 
 impl<'a> Search<'_, 'a> {
-    /// Tells whether something here stays for a reason of its own. A default has none: it goes with
-    /// its parent.
+    /// Returns whether something here stays for a reason of its own. A default has none: it is
+    /// removed with its parent.
     fn visit(&mut self, place: &Place<'_, 'a>) -> bool {
         if self.tolerated.contains(place.pointer.0.as_slice()) {
             return true;
         }
         match place.desired() {
-            Some(desired) if place.record.is_atomic() => self.note_extension(place, desired),
+            Some(desired) if place.ownership.is_atomic() => self.find_extension(place, desired),
             Some(desired) => {
-                self.note_repeated_keys(place);
+                self.find_repeated_keys(place);
                 let first_inside = self.found.fields.len();
                 self.visit_children(place);
-                self.note_account_alias(place, first_inside);
+                self.remove_account_alias(place, first_inside);
                 // An apply that removes the last field of a map removes the map too, although it is
                 // declared.
                 if is_empty(desired) {
-                    self.found.fields[first_inside..]
-                        .iter_mut()
-                        .for_each(|field| field.goes_by_apply = false);
+                    for field in &mut self.found.fields[first_inside..] {
+                        field.is_removed_by_apply = false;
+                    }
                 }
             }
             None if self.was_dropped(place) => {
-                self.note(place, Verdict::Remove);
+                self.add_field(place, Treatment::Remove);
                 return false;
             }
             None => return self.visit_undeclared(place),
@@ -193,35 +190,36 @@ impl<'a> Search<'_, 'a> {
         something_stays
     }
 
-    /// Whether Git has stopped declaring this, which takes along whatever others have put inside
+    /// Whether Git has stopped declaring this, which also removes whatever others have put inside
     /// it.
     fn was_dropped(&self, place: &Place) -> bool {
         // Git never owned the whole of `data` or `spec` only because it declared some of it.
         let is_top_level_map = place.path.len() == 1 && place.live.is_object();
-        let Some(previous) = place.previous.filter(|_| !is_top_level_map) else {
+        if is_top_level_map {
+            return false;
+        }
+        let Some(previous) = place.previous else {
             return false;
         };
-        if Judge::is_tracking_label(&place.path, &place.record.writers) {
+        if AdditionRules::is_tracking_label(&place.path, &place.ownership.writers) {
             return false;
         }
         // A value that somebody else has filled in was never Git's.
         let was_left_to_others = is_empty(previous)
             || is_placeholder(previous)
-            || self.judge.is_secret_data(&place.path);
+            || self.rules.is_secret_data(&place.path);
         previous == place.live || !was_left_to_others
     }
 
     fn visit_undeclared(&mut self, place: &Place<'_, 'a>) -> bool {
-        let mut verdict = self.judge.verdict(&place.path, &place.record.writers);
-        if verdict
-            .take_if(|verdict| *verdict == Verdict::Default)
-            .is_some()
-        {
+        let mut treatment = self.rules.treatment(&place.path, &place.ownership.writers);
+        if treatment == Some(Treatment::Default) {
+            treatment = None;
             self.found.defaults.push(place.path.clone());
         }
         let first_inside = self.found.fields.len();
         let has_parts =
-            !place.record.is_atomic() && (place.live.is_object() || place.live.is_array());
+            !place.ownership.is_atomic() && (place.live.is_object() || place.live.is_array());
         let something_stays = if has_parts {
             self.visit_children(place)
         } else {
@@ -232,33 +230,37 @@ impl<'a> Search<'_, 'a> {
         // Half of a list item is of no use.
         let loses_its_key = inside
             .iter()
-            .any(|field| field.verdict == Verdict::Remove && is_key_of(field, place));
-        let loses_a_part = inside.iter().any(|field| field.verdict == Verdict::Remove);
+            .any(|field| field.treatment == Treatment::Remove && is_key_of(field, place));
+        let loses_a_part = inside
+            .iter()
+            .any(|field| field.treatment == Treatment::Remove);
         // An apply owns a struct's fields and not the struct, which would stay behind with its
         // defaults.
         let is_left_empty =
             loses_a_part && !something_stays && place.live.is_object() && place.path.len() > 1;
-        let whole = match verdict {
-            _ if loses_its_key => Verdict::Remove,
-            Some(Verdict::Remove) if !something_stays => Verdict::Remove,
-            None if is_left_empty => Verdict::Remove,
-            Some(verdict) if verdict != Verdict::Remove && !has_parts => verdict,
-            Some(verdict @ (Verdict::Keep(_) | Verdict::System)) if is_item && !loses_a_part => {
-                verdict
+        let whole = match treatment {
+            _ if loses_its_key => Treatment::Remove,
+            Some(Treatment::Remove) if !something_stays => Treatment::Remove,
+            None if is_left_empty => Treatment::Remove,
+            Some(treatment) if treatment != Treatment::Remove && !has_parts => treatment,
+            Some(treatment @ (Treatment::Keep(_) | Treatment::System))
+                if is_item && !loses_a_part =>
+            {
+                treatment
             }
             // The map or list itself is no addition: it is there for what it holds.
             _ => return something_stays,
         };
         let mut inside = self.found.fields.split_off(first_inside);
-        inside.retain(|field| whole != Verdict::Remove && field.verdict == Verdict::Adopted);
+        inside.retain(|field| whole != Treatment::Remove && field.treatment == Treatment::Adopted);
         self.found.fields.extend(inside);
-        self.note(place, whole);
-        whole != Verdict::Remove
+        self.add_field(place, whole);
+        whole != Treatment::Remove
     }
 
     /// The server copies a Pod's account between its two names, so removing it under one would
     /// bring it back.
-    fn note_account_alias(&mut self, pod: &Place<'_, 'a>, first_inside: usize) {
+    fn remove_account_alias(&mut self, pod: &Place<'_, 'a>, first_inside: usize) {
         if pod.live.get(ACCOUNT_FIELDS[0]).is_none() || pod.live.get("containers").is_none() {
             return;
         }
@@ -266,13 +268,13 @@ impl<'a> Search<'_, 'a> {
         let is_a_name = |field: &Field| names.iter().any(|name| name.pointer == field.pointer);
         let is_removed = self.found.fields[first_inside..]
             .iter()
-            .any(|it| is_a_name(it) && it.verdict == Verdict::Remove);
-        let may_go = |name: &Place| name.declared.is_none() && !self.holds_tolerated(name);
-        if is_removed && names.iter().all(may_go) {
+            .any(|field| is_a_name(field) && field.treatment == Treatment::Remove);
+        let may_be_removed = |name: &Place| name.declared.is_none() && !self.holds_tolerated(name);
+        if is_removed && names.iter().all(may_be_removed) {
             self.found.fields.retain(|field| !is_a_name(field));
-            names
-                .iter()
-                .for_each(|name| self.note(name, Verdict::Remove));
+            for name in &names {
+                self.add_field(name, Treatment::Remove);
+            }
         }
     }
 
@@ -287,8 +289,8 @@ impl<'a> Search<'_, 'a> {
     /// The server does not record who wrote which part of an atomic value. It counts as extended if
     /// a controller has written it last and all that Git declares is still in it. A commit that
     /// changes it replaces it whole.
-    fn note_extension(&mut self, place: &Place<'_, 'a>, desired: &Value) {
-        let is_secret = self.judge.is_secret_data(&place.path);
+    fn find_extension(&mut self, place: &Place<'_, 'a>, desired: &Value) {
+        let is_secret = self.rules.is_secret_data(&place.path);
         let is_left_to_others = if is_secret {
             desired == ""
         } else {
@@ -303,17 +305,19 @@ impl<'a> Search<'_, 'a> {
         if !is_as_before || !is_extended {
             return;
         }
-        let verdict = match self.judge.verdict(&place.path, &place.record.writers) {
-            Some(verdict @ (Verdict::Keep(_) | Verdict::System | Verdict::Report(_))) => verdict,
-            Some(Verdict::Adopted) if is_secret => Verdict::Adopted,
+        let treatment = match self.rules.treatment(&place.path, &place.ownership.writers) {
+            Some(treatment @ (Treatment::Keep(_) | Treatment::System | Treatment::Report(_))) => {
+                treatment
+            }
+            Some(Treatment::Adopted) if is_secret => Treatment::Adopted,
             _ => return,
         };
-        self.note(place, verdict);
+        self.add_field(place, treatment);
     }
 
-    fn note_repeated_keys(&mut self, place: &Place) {
+    fn find_repeated_keys(&mut self, place: &Place) {
         let (Some((pointer, Value::Array(declared))), Some(list)) =
-            (&place.declared, place.record.list())
+            (&place.declared, place.ownership.list())
         else {
             return;
         };
@@ -335,15 +339,15 @@ impl<'a> Search<'_, 'a> {
         }
     }
 
-    fn note(&mut self, place: &Place<'_, 'a>, verdict: Verdict<'a>) {
+    fn add_field(&mut self, place: &Place<'_, 'a>, treatment: Treatment<'a>) {
         let is_own = place
-            .record
-            .all_writers(&|writer| self.judge.is_own_apply(writer));
+            .ownership
+            .all_writers(&|writer| self.rules.is_own_apply(writer));
         self.found.fields.push(Field {
             pointer: place.pointer.clone(),
             path: place.path.clone(),
-            verdict,
-            goes_by_apply: is_own && place.record.is_owned(),
+            treatment,
+            is_removed_by_apply: is_own && place.ownership.is_owned(),
             declared_at: place.declared.as_ref().map(|(pointer, _)| pointer.clone()),
         });
     }

@@ -40,9 +40,11 @@ pub(super) fn extends(live: &Value, declared: &Value) -> bool {
 pub(crate) fn without_nulls(mut object: Object) -> Object {
     fn strip(value: &mut Value, has_helm_values: bool) {
         match value {
-            Value::Array(items) => items
-                .iter_mut()
-                .for_each(|item| strip(item, has_helm_values)),
+            Value::Array(items) => {
+                for item in items {
+                    strip(item, has_helm_values);
+                }
+            }
             Value::Object(fields) => {
                 fields.retain(|_, value| !value.is_null());
                 for (name, value) in fields {

@@ -5,20 +5,21 @@ use std::{collections::BTreeSet, ops::Range};
 
 use super::text::{
     BCRYPT_BEGIN, BCRYPT_LENGTH, MIN_RECOGNISABLE, common_prefix, common_suffix, is_salted_hash,
-    is_word, may_be_chance, runs, separates,
+    is_word, may_be_coincidence, separates, tokens,
 };
 
-/// One stretch, as the first and the second render have it.
-type Stretch = (Range<usize>, Range<usize>);
+/// One span, as the first and the second render have it.
+type SpanPair = (Range<usize>, Range<usize>);
 
-/// The stretches in which two texts differ, widened to whole words.
-pub(super) fn differences(first: &str, second: &str) -> Vec<Stretch> {
-    let mut found: Vec<Stretch> = Vec::new();
+/// The spans in which two texts differ, widened to whole words.
+pub(super) fn differences(first: &str, second: &str) -> Vec<SpanPair> {
+    let mut found: Vec<SpanPair> = Vec::new();
     let lines = line_ranges(first);
     let second_lines = line_ranges(second);
-    let pieces = match lines.len() == second_lines.len() {
-        true => lines.into_iter().zip(second_lines).collect(),
-        false => vec![(0..first.len(), 0..second.len())],
+    let pieces = if lines.len() == second_lines.len() {
+        lines.into_iter().zip(second_lines).collect()
+    } else {
+        vec![(0..first.len(), 0..second.len())]
     };
     for (line, second_line) in pieces {
         for (a, b) in differing_words(&first[line.clone()], &second[second_line.clone()]) {
@@ -30,13 +31,16 @@ pub(super) fn differences(first: &str, second: &str) -> Vec<Stretch> {
             };
             let is_near = |last: &Range<usize>| {
                 let between = &first[last.end..a.start];
-                may_be_chance(between, last.len().min(a.len()) >= MIN_RECOGNISABLE)
+                may_be_coincidence(between, last.len().min(a.len()) >= MIN_RECOGNISABLE)
                     && !separates(between)
                     && !is_salted_hash(&first[last.clone()])
                     && !is_salted_hash(&first[a.clone()])
             };
             match found.last_mut().filter(|(last, _)| is_near(last)) {
-                Some((last, second_last)) => (last.end, second_last.end) = (a.end, b.end),
+                Some((last, second_last)) => {
+                    last.end = a.end;
+                    second_last.end = b.end;
+                }
                 None => found.push((a, b)),
             }
         }
@@ -55,9 +59,9 @@ fn with_padding(text: &str, value: Range<usize>) -> Range<usize> {
     }
 }
 
-/// Word by word where that can be told, and otherwise one stretch from the first difference to the
+/// Word by word where the words line up, and otherwise one span from the first difference to the
 /// last.
-fn differing_words(first: &str, second: &str) -> Vec<Stretch> {
+fn differing_words(first: &str, second: &str) -> Vec<SpanPair> {
     if first == second {
         return Vec::new();
     }
@@ -73,8 +77,8 @@ fn differing_words(first: &str, second: &str) -> Vec<Stretch> {
         );
         return found;
     }
-    let words = runs(first);
-    let second_words = runs(second);
+    let words = tokens(first);
+    let second_words = tokens(second);
     let is_a_word = |text: &str| text.starts_with(is_word);
     if words.len() == second_words.len() {
         let mut pairs: Vec<_> = words.into_iter().zip(second_words).collect();
@@ -100,22 +104,25 @@ fn differing_words(first: &str, second: &str) -> Vec<Stretch> {
 }
 
 /// For a first render whose values have punctuation. The second's values are its words that the
-/// first lacks, and the text between those is looked for in the first.
-fn around_shared_words(first: &str, second: &str) -> Option<Vec<Stretch>> {
-    let shared: BTreeSet<_> = runs(first).into_iter().map(|run| &first[run]).collect();
+/// first lacks, and the text between those is searched for in the first.
+fn around_shared_words(first: &str, second: &str) -> Option<Vec<SpanPair>> {
+    let shared: BTreeSet<_> = tokens(first)
+        .into_iter()
+        .map(|token| &first[token])
+        .collect();
     let mut values: Vec<Range<usize>> = Vec::new();
-    for run in runs(second) {
-        let word = &second[run.clone()];
+    for token in tokens(second) {
+        let word = &second[token.clone()];
         if !word.starts_with(is_word) || shared.contains(word) {
             continue;
         }
         let joins = |between: &str| !between.contains(is_word) && !separates(between);
         match values
             .last_mut()
-            .filter(|last| joins(&second[last.end..run.start]))
+            .filter(|last| joins(&second[last.end..token.start]))
         {
-            Some(last) => last.end = with_padding(second, run).end,
-            None => values.push(with_padding(second, run)),
+            Some(last) => last.end = with_padding(second, token).end,
+            None => values.push(with_padding(second, token)),
         }
     }
     let before = &second[..values.first()?.start];
@@ -147,7 +154,7 @@ fn around_shared_words(first: &str, second: &str) -> Option<Vec<Stretch>> {
 
 /// A line's only salted hash, and the input that a comparison render has in its place. Other random
 /// values are as long in one render as in the other.
-fn salted_hash(first: &str, second: &str) -> Option<Stretch> {
+fn salted_hash(first: &str, second: &str) -> Option<SpanPair> {
     let start = first
         .find(BCRYPT_BEGIN)
         .filter(|start| first.rfind(BCRYPT_BEGIN) == Some(*start))?;
@@ -157,7 +164,11 @@ fn salted_hash(first: &str, second: &str) -> Option<Stretch> {
     second.get(input.clone())?;
     let lines_up = first[..start].chars().next_back() == second[..start].chars().next_back()
         && after.chars().next() == second[input.end..].chars().next();
-    (lines_up && first[hash.clone()] != second[input.clone()]).then_some((hash, input))
+    if lines_up && first[hash.clone()] != second[input.clone()] {
+        Some((hash, input))
+    } else {
+        None
+    }
 }
 
 fn line_ranges(text: &str) -> Vec<Range<usize>> {

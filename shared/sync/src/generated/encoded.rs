@@ -1,8 +1,8 @@
 //! Words in base64 of which only a part is generated, such as the `USER:PASSWORD` of basic
 //! authentication.
 //!
-//! Such a word is decoded where it stands, between two marks. Its parts are then kept like those of
-//! any other text.
+//! Such a word is decoded in place, between two control characters. Its parts are then kept like
+//! those of any other text.
 
 use std::ops::Range;
 
@@ -34,20 +34,22 @@ pub(super) fn decode_differing(texts: &Pair) -> Option<Pair> {
     let mut candidates = only_in(&texts.first, &texts.second).into_iter();
     let mut firsts = Vec::new();
     let mut seconds = Vec::new();
-    // The comparison render leads, since its random values have no punctuation.
+    // The comparison render is matched first, since its random values have no punctuation.
     for second in only_in(&texts.second, &texts.first) {
         firsts.push(candidates.find(|first| first.decoded.len() == second.decoded.len())?);
         seconds.push(second);
     }
-    (!firsts.is_empty()).then(|| {
-        Pair::new(
-            decode(&texts.first, &firsts),
-            decode(&texts.second, &seconds),
-        )
-    })
+    if firsts.is_empty() {
+        return None;
+    }
+    Some(Pair::new(
+        decode(&texts.first, &firsts),
+        decode(&texts.second, &seconds),
+    ))
 }
 
-/// An older text with its words decoded, but for the likes of those that stay encoded in `model`.
+/// An older text with its words decoded, except those that are as long as a word that stays encoded
+/// in `model`.
 pub(super) fn decode_like(text: &str, model: &str) -> String {
     let lengths: Vec<_> = words(model).iter().map(|word| word.range.len()).collect();
     let mut words = words(text);
@@ -86,10 +88,10 @@ fn words(text: &str) -> Vec<Word> {
     };
     let mut found = Vec::new();
     let mut end = 0;
-    for run in text.as_bytes().chunk_by(|a, b| is_digit(a) == is_digit(b)) {
+    for token in text.as_bytes().chunk_by(|a, b| is_digit(a) == is_digit(b)) {
         let start = end;
-        end += run.len();
-        let range = start..start + run.len().next_multiple_of(4);
+        end += token.len();
+        let range = start..start + token.len().next_multiple_of(4);
         let word = text
             .get(range.clone())
             .filter(|word| word.len() >= MIN_LENGTH);
@@ -99,7 +101,10 @@ fn words(text: &str) -> Vec<Word> {
             .as_bytes()
             .get(end..range.end)
             .is_some_and(|rest| rest.iter().all(|byte| *byte == b'='));
-        if let Some(decoded) = decoded.filter(|decoded| is_padded && has_parts(decoded)) {
+        if let Some(decoded) = decoded
+            && is_padded
+            && has_parts(&decoded)
+        {
             found.push(Word { range, decoded });
         }
     }

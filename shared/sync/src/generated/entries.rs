@@ -31,7 +31,7 @@ pub(super) struct Entry<'t> {
     /// Its heading, or else the values of keys such as `name`, unless all its peers have those too.
     pub names: Vec<&'t str>,
     pub has_peers: bool,
-    /// Whether only the lines or fields beside its own can tell it from a peer.
+    /// Whether only the lines or fields beside its own can distinguish it from a peer.
     pub is_flat: bool,
     /// Whether a peer has just the same words.
     pub is_anonymous: bool,
@@ -47,7 +47,7 @@ pub(super) enum Label<'t> {
         name: &'t str,
         key: Option<&'t str>,
     },
-    /// With a key, it tells apart two values of one entry.
+    /// With a key, it distinguishes two values of one entry.
     Word {
         word: &'t str,
         is_before: bool,
@@ -105,7 +105,7 @@ impl<'t> Entries<'t> {
                     .filter(|other| *other != index)
             };
             let is_alone = others().next().is_none();
-            let holds_peer = others().any(|it| self.all[it].key == entry.key);
+            let holds_peer = others().any(|other| self.all[other].key == entry.key);
             for label in self.labels(index, &range) {
                 // Among other values, a word is one value's own only with a key that they lack.
                 let is_own =
@@ -159,7 +159,7 @@ fn entries<'t>(outline: &'t Outline, key: Option<String>, peers: &[usize]) -> Ve
     let words_in = |index: usize, scope| {
         outline
             .scope(index, scope)
-            .map(|it| outline.words(&it))
+            .map(|range| outline.words(&range))
             .unwrap_or_default()
     };
     let heading = |words: &[&str]| words.first().map(|word| without_digits(word));
@@ -175,8 +175,7 @@ fn entries<'t>(outline: &'t Outline, key: Option<String>, peers: &[usize]) -> Ve
     let mut entries = Vec::new();
     for ((index, (range, is_flat)), words) in peers.iter().zip(ranges).zip(&all_words) {
         let field = words_in(*index, Scope::Field);
-        // What stands above a numbered line such as `KEY_2=` is more likely a comment than its
-        // name.
+        // What is above a numbered line such as `KEY_2=` is more likely a comment than its name.
         let is_numbered = is_flat && with_field[&field] == 1;
         let has_heading = peers.len() > 1 && with_heading[&heading(words)] == 1 && !is_numbered;
         let named = words
@@ -211,16 +210,16 @@ fn is_name(key: &str, value: &str) -> bool {
 
 fn count<T: Ord>(items: impl IntoIterator<Item = T>) -> BTreeMap<T, usize> {
     let mut counts = BTreeMap::new();
-    items
-        .into_iter()
-        .for_each(|item| *counts.entry(item).or_default() += 1);
+    for item in items {
+        *counts.entry(item).or_default() += 1;
+    }
     counts
 }
 
 /// Where each one's entry is, and whether it is flat.
 fn ranges(outline: &Outline, peers: &[usize]) -> Vec<(Range<usize>, bool)> {
     if let [only] = peers {
-        return vec![(outline.reach(*only), false)];
+        return vec![(outline.context(*only), false)];
     }
     let mut ranges = Vec::new();
     let mut alike = BTreeMap::<Vec<String>, Vec<usize>>::new();
@@ -246,16 +245,8 @@ fn ranges(outline: &Outline, peers: &[usize]) -> Vec<(Range<usize>, bool)> {
             .scope(*index, Scope::Braces)
             .is_some_and(|braces| holds_no_peer(&braces));
         if matches!(scope, Scope::Field | Scope::Line) && !is_in_braces {
-            alike
-                .entry(
-                    outline
-                        .words(&range)
-                        .into_iter()
-                        .map(without_digits)
-                        .collect(),
-                )
-                .or_default()
-                .push(position);
+            let words = outline.words(&range).into_iter().map(without_digits);
+            alike.entry(words.collect()).or_default().push(position);
         }
         ranges.push((range, false));
     }

@@ -6,12 +6,12 @@ use serde_json::Value;
 use tandem_manifest::{Digest, Object};
 
 use super::{
-    kept::Kept,
-    lists::Lists,
+    existing::ExistingValues,
+    lists::ListChanges,
     locate,
     matching::{Ambiguous, Found},
     place::Place,
-    text::{Filled, Pair, Pattern, is_list, is_salted_hash, may_be_chance},
+    text::{Filled, Pair, TextPattern, is_list, is_salted_hash, may_be_coincidence},
 };
 use crate::target::Layout;
 
@@ -32,7 +32,7 @@ pub(super) enum Renewal {
 
 pub(super) struct Field {
     pub place: Place,
-    pub pattern: Option<Pattern>,
+    pub pattern: Option<TextPattern>,
     pub renewal: Renewal,
     /// Salted hashes of passwords from Git, in a text whose other generated values never change.
     pub git_hashes: Vec<Pair>,
@@ -52,7 +52,7 @@ impl Field {
         let pattern = place
             .texts
             .as_ref()
-            .map(|texts| Pattern::of(&texts.first, &texts.second, known));
+            .map(|texts| TextPattern::of(&texts.first, &texts.second, known));
         Self {
             place,
             pattern,
@@ -68,10 +68,10 @@ impl Field {
 
     /// The salted hashes that have the same input in a further comparison render.
     pub fn hashes_with_same_input(&self, third: &Object) -> Vec<Pair> {
-        let Some((texts, third)) = self.place.texts.as_ref().zip(self.text_in(third)) else {
+        let (Some(texts), Some(third)) = (&self.place.texts, self.text_in(third)) else {
             return Vec::new();
         };
-        let pattern = Pattern::of(&texts.first, &third, &[]);
+        let pattern = TextPattern::of(&texts.first, &third, &[]);
         let is_the_same = |pair: &&Pair| {
             is_salted_hash(&pair.first) && pattern.pairs().any(|other| other == *pair)
         };
@@ -86,14 +86,18 @@ impl Field {
             .iter()
             .map(|pair| (pair.clone(), pair.first.clone()))
             .collect();
-        let current = current
-            .filter(|_| !hashes.is_empty())
-            .and_then(|object| self.text_in(object));
-        let found = self.find(current.as_deref(), &Kept::new(&[], &Lists::default()));
+        if hashes.is_empty() {
+            return hashes;
+        }
+        let current = current.and_then(|object| self.text_in(object));
+        let found = self.find(
+            current.as_deref(),
+            &ExistingValues::new(&[], &ListChanges::default()),
+        );
         for (index, pair) in self.pairs().enumerate() {
-            if let Some((hash, found)) = hashes
-                .get_mut(pair)
-                .zip(found.get(index).filter(|it| is_salted_hash(it)))
+            if let Some(hash) = hashes.get_mut(pair)
+                && let Some(found) = found.get(index)
+                && is_salted_hash(found)
             {
                 *hash = found.into();
             }
@@ -101,23 +105,29 @@ impl Field {
         hashes
     }
 
-    /// Whether `settled` has any of the values that the `first` render generated here.
-    pub fn has_new_value(&self, first: &Object, settled: &Object) -> bool {
-        match self.text_in(settled).filter(|_| self.pattern.is_some()) {
-            Some(text) => self.pairs().any(|pair| text.contains(&pair.first)),
-            None => self.place.value_in(settled) == self.place.value_in(first),
+    /// Whether `resolved` has any of the values that the `first` render generated here.
+    pub fn has_new_value(&self, first: &Object, resolved: &Object) -> bool {
+        match self.text_in(resolved) {
+            Some(text) if self.pattern.is_some() => {
+                self.pairs().any(|pair| text.contains(&pair.first))
+            }
+            _ => self.place.value_in(resolved) == self.place.value_in(first),
         }
     }
 
     /// Its text without the checksums in it.
-    pub fn without_checksums(&self, kept: &Kept, lasting: &BTreeSet<Pair>) -> Option<String> {
-        let filled =
-            self.pattern
-                .as_ref()?
-                .fill(|_, pair| match lasting.contains(pair) || pair.is_pem() {
-                    true => kept.values.get(pair).unwrap_or(&pair.first).clone(),
-                    false => String::new(),
-                });
+    pub fn without_checksums(
+        &self,
+        existing: &ExistingValues,
+        persistent: &BTreeSet<Pair>,
+    ) -> Option<String> {
+        let filled = self.pattern.as_ref()?.fill(|_, pair| {
+            if persistent.contains(pair) || pair.is_pem() {
+                existing.values.get(pair).unwrap_or(&pair.first).clone()
+            } else {
+                String::new()
+            }
+        });
         Some(filled.text)
     }
 
@@ -130,11 +140,13 @@ impl Field {
     }
 
     pub fn pairs(&self) -> impl Iterator<Item = &Pair> {
-        self.pattern.iter().flat_map(Pattern::pairs)
+        self.pattern.iter().flat_map(TextPattern::pairs)
     }
 
     pub fn is_all_generated(&self) -> bool {
-        self.pattern.as_ref().is_none_or(Pattern::is_all_generated)
+        self.pattern
+            .as_ref()
+            .is_none_or(TextPattern::is_all_generated)
     }
 
     /// Whether all of it is generated, and an older text is not known to have had parts from Git.
@@ -142,16 +154,16 @@ impl Field {
         let has_parts_from_git = |old: &str| {
             self.recorded(old).is_some_and(|layout| {
                 let parts: Vec<_> = layout.other_parts(old).collect();
-                !parts.iter().all(|part| may_be_chance(part, true)) || is_list(&parts)
+                !parts.iter().all(|part| may_be_coincidence(part, true)) || is_list(&parts)
             })
         };
         self.is_all_generated() && !old.is_some_and(has_parts_from_git)
     }
 
-    pub fn is_checksum(&self, lasting: &BTreeSet<Pair>) -> bool {
+    pub fn is_checksum(&self, persistent: &BTreeSet<Pair>) -> bool {
         let mut own = self
             .pairs()
-            .filter(|pair| !lasting.contains(pair) && !pair.is_pem());
+            .filter(|pair| !persistent.contains(pair) && !pair.is_pem());
         own.any(|pair| pair.is_hex() || self.place.is_named_checksum())
     }
 
@@ -160,7 +172,7 @@ impl Field {
         &self,
         old: Option<&Value>,
         has_same_inputs: bool,
-        kept: &Kept,
+        existing: &ExistingValues,
         hashes: &BTreeMap<Pair, String>,
     ) -> Result<SecretValue, Ambiguous> {
         let old_text = old.and_then(|old| self.place.read(old));
@@ -183,13 +195,13 @@ impl Field {
         {
             return Ok(as_it_was());
         }
-        let found = self.find(old_text.as_deref(), kept);
+        let found = self.find(old_text.as_deref(), existing);
         if found.is_ambiguous {
             return Err(Ambiguous);
         }
-        // Another key may copy a list's first value, which must not go to an entry that is added in
-        // front.
-        let is_anothers = |pair: &Pair, value: &str| {
+        // Another key may copy a list's first value, which must not be given to an entry that is
+        // added in front.
+        let belongs_to_another = |pair: &Pair, value: &str| {
             pattern
                 .pairs()
                 .enumerate()
@@ -203,10 +215,11 @@ impl Field {
             // Its own copy counts first, since that may have quotes or escapes that another has
             // not.
             let elsewhere = || {
-                kept.values
+                existing
+                    .values
                     .get(pair)
                     .map(String::as_str)
-                    .filter(|value| !is_anothers(pair, value))
+                    .filter(|value| !belongs_to_another(pair, value))
             };
             let chosen = found.get(index).or_else(elsewhere);
             has_kept_any |= chosen.is_some();
@@ -217,7 +230,7 @@ impl Field {
         let is_other_form = |old: &String| {
             !old.contains('\n')
                 && !text.contains('\n')
-                && !pattern.is_akin_to(old)
+                && !pattern.resembles(old)
                 && self.recorded(old).is_none()
         };
         if !has_kept_any && old.is_some() && old_text.as_ref().is_none_or(is_other_form) {
@@ -248,42 +261,40 @@ impl Field {
     }
 
     /// What an older text has for each of the generated values.
-    pub fn find(&self, old: Option<&str>, kept: &Kept) -> Found {
-        let Some((pattern, old)) = self.pattern.as_ref().zip(old) else {
+    pub fn find(&self, old: Option<&str>, existing: &ExistingValues) -> Found {
+        let (Some(pattern), Some(old)) = (&self.pattern, old) else {
             return Found::default();
         };
         let recorded = self.recorded(old).map(|layout| layout.values.as_slice());
-        locate::find(pattern, old, recorded, kept.hints())
+        locate::find(pattern, old, recorded, existing.hints())
     }
 
     /// Any other value. `old` is given only if it may stay.
     pub fn other_value(
         &self,
         old: Option<&Value>,
-        kept: &Kept,
-        lasting: &BTreeSet<Pair>,
+        existing: &ExistingValues,
+        persistent: &BTreeSet<Pair>,
     ) -> Option<Value> {
-        let Some((pattern, texts)) = self.pattern.as_ref().zip(self.place.texts.as_ref()) else {
+        let (Some(pattern), Some(texts)) = (&self.pattern, &self.place.texts) else {
             return old.cloned();
         };
-        let is_lasting = |pair: &Pair| lasting.contains(pair) || pair.is_pem();
+        let is_persistent = |pair: &Pair| persistent.contains(pair) || pair.is_pem();
         let old_text = old.and_then(|old| self.place.read(old));
-        if !pattern.pairs().any(is_lasting)
+        if !pattern.pairs().any(is_persistent)
             && old_text.as_ref().is_some_and(|old| pattern.fits(old))
         {
             return old.cloned();
         }
-        if let Some(whole) = kept
-            .values
-            .get(texts)
-            .filter(|_| pattern.pairs().all(is_lasting))
+        if let Some(whole) = existing.values.get(texts)
+            && pattern.pairs().all(is_persistent)
         {
             return Some(self.place.write(whole.clone()));
         }
-        let found = self.find(old_text.as_deref(), kept);
+        let found = self.find(old_text.as_deref(), existing);
         let filled = pattern.fill(|index, pair| {
-            let elsewhere = kept.values.get(pair).map(String::as_str);
-            let chosen = if is_lasting(pair) {
+            let elsewhere = existing.values.get(pair).map(String::as_str);
+            let chosen = if is_persistent(pair) {
                 elsewhere
             } else {
                 found.get(index).or(elsewhere)

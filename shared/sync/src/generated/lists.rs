@@ -18,10 +18,10 @@ pub(super) type Positions = Vec<Option<usize>>;
 
 /// Each changed list's former length and positions.
 #[derive(Default)]
-pub(super) struct Lists(BTreeSet<(usize, Positions)>);
+pub(super) struct ListChanges(BTreeSet<(usize, Positions)>);
 
-impl Lists {
-    /// Notes the lists that have changed so between two versions of an object.
+impl ListChanges {
+    /// Records the lists that have changed their length or order between two versions of an object.
     pub fn compare(&mut self, old: &Object, new: &Object) {
         let old = texts(old);
         let new = texts(new);
@@ -37,7 +37,7 @@ impl Lists {
             {
                 let positions: Positions = after
                     .iter()
-                    .map(|item| before.iter().position(|it| it == item))
+                    .map(|item| before.iter().position(|earlier| earlier == item))
                     .collect();
                 let has_changed = |(now, then): (usize, &Option<usize>)| {
                     then.is_some_and(|then| then != now || before.len() != after.len())
@@ -57,7 +57,8 @@ impl Lists {
             .any(|(before, positions)| *before == length && positions.len() == length)
     }
 
-    /// What the lists say that went from one of these lengths to another, if there are any.
+    /// The positions in the list whose length changed from `before` to `after`, if there is one.
+    /// Several such lists are ambiguous.
     pub fn positions(&self, before: usize, after: usize) -> Result<Option<&Positions>, Ambiguous> {
         let mut found = self.0.iter().filter(|(length, positions)| {
             (*length, positions.len()) == (before, after) && before != after
@@ -74,7 +75,12 @@ fn items(text: &str) -> Option<Vec<&str>> {
     let items: Vec<_> = text.split(',').map(str::trim).collect();
     let is_list =
         items.len() <= MAX_VALUES && items.iter().all(|item| !item.contains(char::is_whitespace));
-    (is_list && BTreeSet::from_iter(&items).len() == items.len()).then_some(items)
+    let are_distinct = BTreeSet::from_iter(&items).len() == items.len();
+    if is_list && are_distinct {
+        Some(items)
+    } else {
+        None
+    }
 }
 
 fn texts(object: &Object) -> BTreeSet<String> {
@@ -88,7 +94,9 @@ fn texts(object: &Object) -> BTreeSet<String> {
     let mut open = vec![&object.0];
     while let Some(value) = open.pop() {
         match value {
-            Value::String(text) => found.extend([text.clone()]),
+            Value::String(text) => {
+                found.insert(text.clone());
+            }
             Value::Array(items) => open.extend(items),
             Value::Object(fields) => open.extend(fields.values()),
             _ => {}

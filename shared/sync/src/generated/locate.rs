@@ -12,19 +12,19 @@ use std::{
 use super::{
     matching::{self, Found, Hints},
     text::{
-        Filled, MAX_VALUES, MIN_RECOGNISABLE, Pair, Pattern, common_prefix, is_salted_hash,
-        is_word, pem_blocks, runs,
+        Filled, MAX_VALUES, MIN_RECOGNISABLE, Pair, TextPattern, common_prefix, is_salted_hash,
+        is_word, pem_blocks, tokens,
     },
 };
 
 /// So much of the text that should follow a value shows that it has ended.
-const CONVINCING: usize = 3;
-/// How far the end of a value is looked for, in bytes.
+const TERMINATOR_LENGTH: usize = 3;
+/// How far the end of a value is searched for, in bytes.
 const LONGEST_VALUE: usize = 4096;
 
 /// What `old` has for each of the pattern's values.
 pub(super) fn find(
-    pattern: &Pattern,
+    pattern: &TextPattern,
     old: &str,
     recorded: Option<&[Range<usize>]>,
     hints: Hints,
@@ -52,21 +52,21 @@ pub(super) fn find(
     let old_pairs: Vec<_> = generated
         .values
         .iter()
-        .map(|it| Pair::new(&old[it.clone()], &old[it.clone()]))
+        .map(|span| Pair::new(&old[span.clone()], &old[span.clone()]))
         .collect();
-    let mut models = keys(&generated, &old_pairs.iter().collect::<Vec<_>>());
-    models.extend(keys(&new, &pairs));
+    let mut samples = keys(&generated, &old_pairs.iter().collect::<Vec<_>>());
+    samples.extend(keys(&new, &pairs));
     // What Git sets under the same keys takes part on both sides, so that it is not taken for a
     // generated value.
-    let mut in_new = Stretches::of(&new.values);
-    let mut in_old = Stretches::of(&generated.values);
+    let mut in_new = Spans::of(&new.values);
+    let mut in_old = Spans::of(&generated.values);
     if pairs.iter().any(|pair| pair.is_pem()) {
         in_new.extend(pem_blocks(&new.text));
         in_old.extend(pem_blocks(old));
     }
-    for (key, model) in &models {
-        in_new.extend(model.values_after(key, &new.text));
-        in_old.extend(model.values_after(key, old));
+    for (key, sample) in &samples {
+        in_new.extend(sample.values_after(key, &new.text));
+        in_old.extend(sample.values_after(key, old));
     }
     if recorded.is_none() {
         in_old.extend(dropped_words(&pairs, old, &new.text));
@@ -86,46 +86,51 @@ pub(super) fn find(
     matching::assign(&new, &pairs, &in_old.in_text(old), &generated.values, hints)
 }
 
-/// Whether a stretch is one value, and has not taken in text that Git has removed since.
-fn is_one_value(pair: &Pair, stretch: &str) -> bool {
+/// Whether a span is one value, and does not include text that Git has removed since.
+fn is_one_value(pair: &Pair, span: &str) -> bool {
     if pair.is_pem() {
-        return pem_blocks(stretch).first() == Some(&(0..stretch.len()));
+        return pem_blocks(span).first() == Some(&(0..span.len()));
     }
-    !stretch.is_empty()
-        && (pair.first.contains('\n') || !stretch.contains('\n'))
-        && without_following_words(pair, stretch) == stretch
+    !span.is_empty()
+        && (pair.first.contains('\n') || !span.contains('\n'))
+        && without_following_words(pair, span) == span
 }
 
 /// Punctuation or an escape would be among a value's first characters, so a word of just the right
 /// length is all of it.
-fn without_following_words<'t>(pair: &Pair, stretch: &'t str) -> &'t str {
-    let rest = stretch.trim_start_matches(is_word);
-    let word = &stretch[..stretch.len() - rest.len()];
+fn without_following_words<'t>(pair: &Pair, span: &'t str) -> &'t str {
+    let rest = span.trim_start_matches(is_word);
+    let word = &span[..span.len() - rest.len()];
     let is_like_it = word.len() == pair.second.len()
         && pair.second.chars().all(is_word)
         && !is_salted_hash(&pair.first);
     if is_like_it && word.len() >= MIN_RECOGNISABLE && rest.contains(is_word) {
         word
     } else {
-        stretch
+        span
     }
 }
 
 /// The first value that a key leads to.
-struct Model<'a> {
+struct Sample<'a> {
     pair: &'a Pair,
     after: &'a str,
 }
 
 /// The word before each value with its punctuation, such as `password: "`. It is empty for a value
 /// that begins the text.
-fn keys<'a>(new: &'a Filled, pairs: &[&'a Pair]) -> BTreeMap<&'a str, Model<'a>> {
+fn keys<'a>(new: &'a Filled, pairs: &[&'a Pair]) -> BTreeMap<&'a str, Sample<'a>> {
     let mut keys = BTreeMap::new();
     let mut done = 0;
     for (value, pair) in new.values.iter().zip(pairs) {
-        let key = key_before(&new.text[done..value.start]).or((value.start == 0).then_some(""));
-        if let Some(key) = key.filter(|_| !pair.is_pem()) {
-            keys.entry(key).or_insert(Model {
+        let key = match key_before(&new.text[done..value.start]) {
+            None if value.start == 0 => Some(""),
+            key => key,
+        };
+        if let Some(key) = key
+            && !pair.is_pem()
+        {
+            keys.entry(key).or_insert(Sample {
                 pair,
                 after: &new.text[value.end..],
             });
@@ -139,10 +144,13 @@ fn key_before(text: &str) -> Option<&str> {
     let line = text.rsplit('\n').next()?;
     let up_to_word = line.trim_end_matches(|character| !is_word(character));
     let has_key = !up_to_word.is_empty() && up_to_word.len() < line.len();
-    has_key.then(|| &line[up_to_word.trim_end_matches(is_word).len()..])
+    if !has_key {
+        return None;
+    }
+    Some(&line[up_to_word.trim_end_matches(is_word).len()..])
 }
 
-impl Model<'_> {
+impl Sample<'_> {
     fn values_after(&self, key: &str, text: &str) -> Vec<Range<usize>> {
         let starts: Vec<_> = match key {
             "" => vec![0],
@@ -159,7 +167,7 @@ impl Model<'_> {
         let values = starts
             .into_iter()
             .map(|start| start..start + self.length_in(&text[start..]));
-        // Such a stretch follows the same word in another role, and has taken in the real value.
+        // Such a span follows the same word in another role, and includes the real value.
         values
             .filter(|value| key.is_empty() || !text[value.clone()].contains(key))
             .collect()
@@ -171,12 +179,13 @@ impl Model<'_> {
             .split('\n')
             .next()
             .unwrap_or_default();
-        let after = self.after[..self.after.floor_char_boundary(CONVINCING)]
+        let after = self.after[..self.after.floor_char_boundary(TERMINATOR_LENGTH)]
             .split('\n')
             .next()
             .unwrap_or_default();
-        let is_convincing =
-            |end: usize| line[end..] == *after || common_prefix(after, &line[end..]) >= CONVINCING;
+        let is_terminator = |end: usize| {
+            line[end..] == *after || common_prefix(after, &line[end..]) >= TERMINATOR_LENGTH
+        };
         let ends = after
             .chars()
             .take(1)
@@ -184,7 +193,7 @@ impl Model<'_> {
             .map(|(end, _)| end);
         let end = ends.max_by_key(|end| {
             (
-                is_convincing(*end),
+                is_terminator(*end),
                 *end == self.pair.first.len(),
                 Reverse(*end),
             )
@@ -197,22 +206,22 @@ impl Model<'_> {
 /// nor its key.
 fn dropped_words(pairs: &[&Pair], old: &str, new: &str) -> Vec<Range<usize>> {
     let is_as_long = |word: &str| {
-        word.len() >= MIN_RECOGNISABLE && pairs.iter().any(|it| it.first.len() == word.len())
+        word.len() >= MIN_RECOGNISABLE && pairs.iter().any(|pair| pair.first.len() == word.len())
     };
-    let words = runs(old)
+    let words = tokens(old)
         .into_iter()
-        .filter(|run| old[run.start..].starts_with(is_word) && is_as_long(&old[run.clone()]));
-    let is_dropped = |run: &Range<usize>| {
-        !new.contains(&old[run.clone()])
-            && key_before(&old[..run.start]).is_none_or(|key| !new.contains(key))
+        .filter(|token| old[token.start..].starts_with(is_word) && is_as_long(&old[token.clone()]));
+    let is_dropped = |token: &Range<usize>| {
+        !new.contains(&old[token.clone()])
+            && key_before(&old[..token.start]).is_none_or(|key| !new.contains(key))
     };
     words.take(MAX_VALUES).filter(is_dropped).collect()
 }
 
-/// Stretches of a text that do not overlap, each as its start and end.
-struct Stretches(BTreeSet<(usize, usize)>);
+/// Spans of a text that do not overlap, each as its start and end.
+struct Spans(BTreeSet<(usize, usize)>);
 
-impl Stretches {
+impl Spans {
     fn of(ranges: &[Range<usize>]) -> Self {
         Self(
             ranges

@@ -1,8 +1,8 @@
 //! Decides which of an older text's values belongs in which place of the new one.
 //!
-//! A value goes with its entry, so a user's password follows that user through a list. Only values
-//! with no words to tell them apart go by position. Nothing is guessed beyond that, since a wrong
-//! guess gives one user the password of another.
+//! A value stays with its entry, so a user's password follows that user through a list. Only values
+//! with no words to distinguish them are matched by position. Nothing is guessed beyond that, since
+//! a wrong guess gives one user the password of another.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -11,7 +11,7 @@ use std::{
 
 use super::{
     entries::{Entries, Entry, Label},
-    lists::Lists,
+    lists::ListChanges,
     outline::{Outline, SCOPES},
     text::{Filled, Pair, is_salted_hash, is_word, pem_label},
 };
@@ -23,7 +23,7 @@ pub(super) struct Hints<'a> {
     pub known: &'a BTreeMap<Pair, String>,
     /// The values that make up a whole key of a Secret.
     pub whole_keys: &'a [Pair],
-    pub lists: &'a Lists,
+    pub lists: &'a ListChanges,
 }
 
 /// What an older text has for a pattern's values.
@@ -57,9 +57,10 @@ pub(super) fn assign(
     recorded: &[Range<usize>],
     hints: Hints,
 ) -> Found {
-    let outlines = (Outline::of(new), Outline::of(old));
-    let new_entries = Entries::of(&outlines.0);
-    let old_entries = Entries::of(&outlines.1);
+    let new_outline = Outline::of(new);
+    let old_outline = Outline::of(old);
+    let new_entries = Entries::of(&new_outline);
+    let old_entries = Entries::of(&old_outline);
     let mut matching = Matching {
         new,
         pairs,
@@ -80,7 +81,7 @@ pub(super) fn assign(
     }
 }
 
-/// It cannot be told which value belongs where.
+/// It is not clear which value belongs where.
 pub(super) struct Ambiguous;
 
 /// A *place* is the index of a value in the new text, and a *value* the index of one in the old.
@@ -114,20 +115,20 @@ impl Matching<'_> {
         self.match_by_form(&renamed)
     }
 
-    fn open_places(&self) -> Vec<usize> {
+    fn unmatched_places(&self) -> Vec<usize> {
         (0..self.pairs.len())
             .filter(|place| !self.chosen.contains_key(place))
             .collect()
     }
 
-    fn open_values(&self) -> Vec<usize> {
+    fn unmatched_values(&self) -> Vec<usize> {
         let taken: BTreeSet<_> = self.chosen.values().collect();
         (0..self.old.values.len())
             .filter(|value| !taken.contains(value))
             .collect()
     }
 
-    /// A generated value that stands in several places is the same in all.
+    /// A generated value that occurs in several places is the same in all.
     fn value_of(&self, place: usize) -> Option<&str> {
         let copy = || {
             self.chosen
@@ -155,7 +156,7 @@ impl Matching<'_> {
                 continue;
             }
             if let Some(value) = self
-                .open_values()
+                .unmatched_values()
                 .into_iter()
                 .find(|value| self.old.value(*value) == known)
             {
@@ -164,7 +165,7 @@ impl Matching<'_> {
         }
     }
 
-    /// For a text that is only a list of values. Tells whether a list of names elsewhere has
+    /// For a text that is only a list of values. Returns whether a list of names elsewhere has
     /// decided it.
     fn match_by_lists(&mut self) -> Result<bool, Ambiguous> {
         let is_bare = |entry: &Entry| entry.words.is_empty();
@@ -196,8 +197,8 @@ impl Matching<'_> {
     /// The votes of all scopes count together, so that a number in one cannot hide a name in a
     /// wider one.
     fn votes(&self) -> Votes {
-        let places = self.open_places();
-        let values = self.open_values();
+        let places = self.unmatched_places();
+        let values = self.unmatched_values();
         let mut words = BTreeMap::<(usize, usize), BTreeSet<&str>>::new();
         for scope in SCOPES.into_iter().map(Some).chain([None]) {
             let in_old = self.old_entries.unique_labels(scope);
@@ -205,17 +206,20 @@ impl Matching<'_> {
                 let Some(&value) = in_old.get(&label) else {
                     continue;
                 };
-                let are_open =
+                let are_unmatched =
                     places.binary_search(&place).is_ok() && values.binary_search(&value).is_ok();
                 let is_flat =
                     self.new_entries.all[place].is_flat || self.old_entries.all[value].is_flat;
-                if !are_open || !self.is_same_kind(place, value) || (scope.is_none() && !is_flat) {
+                if !are_unmatched
+                    || !self.is_same_kind(place, value)
+                    || (scope.is_none() && !is_flat)
+                {
                     continue;
                 }
                 match label {
                     Label::Words { words, .. } | Label::Path { words, .. } if words.is_empty() => {}
                     Label::Words { .. } | Label::Path { .. } => {
-                        drop(words.entry((place, value)).or_default())
+                        words.entry((place, value)).or_default();
                     }
                     Label::Key(word)
                     | Label::Name { name: word, .. }
@@ -236,18 +240,18 @@ impl Matching<'_> {
     }
 
     fn match_by_votes(&mut self, votes: &Votes) -> Result<(), Ambiguous> {
-        let are_rivals = |(place, value): (usize, usize),
-                          (other_place, other_value): (usize, usize)| {
+        let compete = |(place, value): (usize, usize),
+                       (other_place, other_value): (usize, usize)| {
             (place == other_place && self.old.value(value) != self.old.value(other_value))
                 || (value == other_value && !self.is_same_place(place, other_place))
         };
         // A word such as `true` may move from one value to another while all stay where they were.
         let wins = |&(place, value): &(usize, usize)| {
             let has_stayed = place == value && self.pairs.len() == self.old.values.len();
-            let mut rivals = votes
+            let mut competitors = votes
                 .iter()
-                .filter(|(other, _)| are_rivals((place, value), **other));
-            rivals.all(|(_, other_count)| has_stayed && votes[&(place, value)] > *other_count)
+                .filter(|(other, _)| compete((place, value), **other));
+            competitors.all(|(_, other_count)| has_stayed && votes[&(place, value)] > *other_count)
         };
         let winners: Vec<_> = votes.keys().copied().filter(wins).collect();
         self.chosen.extend(winners.iter().copied());
@@ -264,18 +268,18 @@ impl Matching<'_> {
         }
     }
 
-    /// Values that no word tells apart keep their order. More may follow them, but it is not known
-    /// which has gone.
+    /// Values that no word distinguishes keep their order. More may follow them, but it is not
+    /// known which has been removed.
     fn match_anonymous(&mut self) -> Result<(), Ambiguous> {
         let mut groups = BTreeMap::<_, (Vec<usize>, Vec<usize>)>::new();
-        for place in self.open_places() {
+        for place in self.unmatched_places() {
             let group = (
                 &self.new_entries.all[place].key,
                 pem_label(self.new.value(place)),
             );
             groups.entry(group).or_default().0.push(place);
         }
-        for value in self.open_values() {
+        for value in self.unmatched_values() {
             let group = (
                 &self.old_entries.all[value].key,
                 pem_label(self.old.value(value)),
@@ -307,17 +311,17 @@ impl Matching<'_> {
         Ok(())
     }
 
-    /// A value that is left over goes to a place that is left over, if neither text has another of
-    /// its form.
+    /// A value that is left over is given to a place that is left over, if neither text has another
+    /// of its form.
     fn match_by_form(&mut self, renamed: &Votes) -> Result<(), Ambiguous> {
         let used: BTreeSet<_> = self
             .chosen
             .values()
             .map(|value| self.old.value(*value))
             .collect();
-        let mut left_over = self.open_values();
+        let mut left_over = self.unmatched_values();
         left_over.retain(|value| !used.contains(self.old.value(*value)));
-        for place in self.open_places() {
+        for place in self.unmatched_places() {
             let is_known =
                 self.pairs[place].is_some_and(|pair| self.hints.known.contains_key(pair));
             if is_known || self.pairs[place].is_none() || self.value_of(place).is_some() {
@@ -325,12 +329,12 @@ impl Matching<'_> {
             }
             let Some(&value) = left_over.iter().find(|value| self.has_form(place, **value)) else {
                 // A chart may change a value's name and its length at once.
-                let may_be_it = |value: usize| {
+                let may_be_same_value = |value: usize| {
                     let is_generated = self.recorded.contains(&self.old.values[value]);
                     renamed.contains_key(&(place, value))
                         || (is_generated && self.is_same_kind(place, value))
                 };
-                if left_over.iter().copied().any(may_be_it) {
+                if left_over.iter().copied().any(may_be_same_value) {
                     return Err(Ambiguous);
                 }
                 continue;
@@ -338,9 +342,9 @@ impl Matching<'_> {
             let mut other_places =
                 (0..self.pairs.len()).filter(|other| !self.is_same_place(place, *other));
             let mut other_values = (0..self.old.values.len())
-                .filter(|it| self.old.value(*it) != self.old.value(value));
+                .filter(|other| self.old.value(*other) != self.old.value(value));
             if other_places.any(|other| self.has_form(other, value))
-                || other_values.any(|it| self.has_form(place, it))
+                || other_values.any(|other| self.has_form(place, other))
                 || self.is_of_new_key(place)
             {
                 return Err(Ambiguous);
@@ -356,19 +360,21 @@ impl Matching<'_> {
         let Hints {
             known, whole_keys, ..
         } = self.hints;
-        let is_it = |key: &Pair| self.pairs[place].is_some_and(|pair| pair.second == key.second);
+        let is_this_value =
+            |key: &Pair| self.pairs[place].is_some_and(|pair| pair.second == key.second);
         let is_the_key_itself = self.new.text.trim() == self.new.value(place);
         !is_the_key_itself
             && whole_keys
                 .iter()
-                .any(|key| is_it(key) && !known.contains_key(key))
+                .any(|key| is_this_value(key) && !known.contains_key(key))
     }
 
     /// Whether what generates a place's value could have made an old one.
     fn has_form(&self, place: usize, value: usize) -> bool {
-        let (Some(pair), value) = (self.pairs[place], self.old.value(value)) else {
+        let Some(pair) = self.pairs[place] else {
             return false;
         };
+        let value = self.old.value(value);
         if pair.is_pem() || pem_label(value).is_some() {
             return pem_label(&pair.first) == pem_label(value);
         }

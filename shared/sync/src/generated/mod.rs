@@ -1,16 +1,25 @@
 //! Keeps the values that charts generate.
 //!
 //! A value that differs between two renders of the same inputs is generated. In a Secret, and in a
-//! CA bundle, it is written once and then kept. A checksum changes when the data that it stands for
-//! does, and anything else when the inputs do. The values are settled before anything is planned,
+//! CA bundle, it is written once and then kept. A checksum changes when the data that it covers
+//! does, and anything else when the inputs do. The values are resolved before anything is planned,
 //! so the applier sees ordinary targets.
+//!
+//! The steps are:
+//!
+//! 1. `renders` pairs each object with its counterpart in a second render.
+//! 2. `place` finds the fields in which they differ, and `text` splits each into fixed and
+//!    generated parts.
+//! 3. `locate` and `matching` find each generated value in the live or last applied object.
+//! 4. `keep` and `draft` write those values in place of the new ones.
 
 mod differences;
+mod draft;
 mod encoded;
 mod entries;
+mod existing;
 mod field;
 mod keep;
-mod kept;
 mod lists;
 mod locate;
 mod matching;
@@ -18,6 +27,7 @@ mod outline;
 mod own;
 mod place;
 mod records;
+mod renders;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -25,7 +35,7 @@ mod text;
 mod text_tests;
 
 use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
 
@@ -35,13 +45,14 @@ use tandem_manifest::{Digest, Object, ObjectId, Owner, Problem, code};
 pub use self::own::{GitValues, WithoutOwn};
 use self::{
     keep::{AmbiguousText, Versions},
-    lists::Lists,
+    lists::ListChanges,
     place::Place,
-    text::Pattern,
+    renders::{checksummed, counterparts},
+    text::TextPattern,
 };
 use crate::{
     Cluster, Error, Target,
-    inventory::{Home, Inventory},
+    inventory::{Inventory, Storage},
 };
 
 const CONCURRENT_READS: usize = 8;
@@ -83,36 +94,37 @@ pub struct Keeper<'a> {
 }
 
 /// What the first render is compared with, target by target.
-struct Others {
+struct OtherRenders {
     seconds: Vec<Option<Arc<Target>>>,
     thirds: Vec<Option<Arc<Target>>>,
     from_git: GitValues,
     left_out: BTreeSet<ObjectId>,
-    lists: Arc<Lists>,
+    lists: Arc<ListChanges>,
 }
 
-/// The manifests in an owner's stored inventory. `home` and `namespace` say where that is.
+/// The manifests in an owner's stored inventory. `home` and `namespace` are its cluster and
+/// namespace.
 pub async fn last_applied(
     home: &Cluster,
     namespace: &str,
     owner: &Owner,
     destination: &str,
 ) -> Result<Targets, Error> {
-    let home = Home {
+    let storage = Storage {
         cluster: home.clone(),
         namespace: namespace.into(),
         owner: owner.clone(),
         destination: destination.into(),
         ownership: None,
     };
-    Ok(Inventory::load(home)
+    Ok(Inventory::load(storage)
         .await?
-        .select(|tracked| tracked.target.clone()))
+        .select(|entry| entry.target.clone()))
 }
 
 impl Keeper<'_> {
-    /// Whether a render is all applied as it stands, with nothing known to be generated. Then it
-    /// needs no comparison.
+    /// Whether a render is all applied unchanged, with nothing known to be generated. Then it needs
+    /// no comparison.
     pub fn is_applied(&self, targets: &[Arc<Target>]) -> bool {
         let plain = self
             .applied
@@ -145,30 +157,31 @@ impl Keeper<'_> {
                     .any(Place::is_salted)
             })
         };
-        let (thirds, from_git, left_out) = match without_own {
-            Some(WithoutOwn {
-                targets,
-                from_git,
-                left_out,
-            }) => (targets, from_git, left_out),
-            None if targets.iter().zip(&seconds).any(has_salt) => (
-                compare.render(Run::UncachedComparison).await?,
-                GitValues::default(),
-                BTreeSet::new(),
-            ),
-            None => Default::default(),
+        let third = match without_own {
+            Some(without_own) => without_own,
+            None => {
+                let mut thirds = Vec::new();
+                if targets.iter().zip(&seconds).any(has_salt) {
+                    thirds = compare.render(Run::UncachedComparison).await?;
+                }
+                WithoutOwn {
+                    targets: thirds,
+                    from_git: GitValues::default(),
+                    left_out: BTreeSet::new(),
+                }
+            }
         };
         let lists = self.changed_lists(&targets).into();
-        let others = Others {
+        let others = OtherRenders {
             seconds,
-            thirds: counterparts(&targets, thirds),
-            from_git,
-            left_out,
+            thirds: counterparts(&targets, third.targets),
+            from_git: third.from_git,
+            left_out: third.left_out,
             lists,
         };
-        let (settled, has_new_secret) = self.settle(targets.clone(), &others, inputs).await?;
+        let (resolved, has_new_secret) = self.resolve(targets.clone(), &others, inputs).await?;
         if !has_new_secret {
-            return Ok(settled);
+            return Ok(resolved);
         }
         // The first render may be a cached one, whose passwords another owner has, or this one had
         // before.
@@ -178,17 +191,17 @@ impl Keeper<'_> {
             .zip(targets)
             .map(|(private, first)| private.unwrap_or(first))
             .collect();
-        Ok(self.settle(targets, &others, inputs).await?.0)
+        Ok(self.resolve(targets, &others, inputs).await?.0)
     }
 
     /// The lists that have changed since they were applied.
-    fn changed_lists(&self, targets: &[Arc<Target>]) -> Lists {
+    fn changed_lists(&self, targets: &[Arc<Target>]) -> ListChanges {
         let applied: BTreeMap<_, _> = self
             .applied
             .iter()
             .map(|target| (&target.id, target))
             .collect();
-        let mut lists = Lists::default();
+        let mut lists = ListChanges::default();
         for target in targets {
             if let Some(old) = applied
                 .get(&target.id)
@@ -200,15 +213,14 @@ impl Keeper<'_> {
         lists
     }
 
-    /// The targets with the values that exist already, and whether any value that is to last is
-    /// new.
-    async fn settle(
+    /// The targets with the values that exist already, and whether any persistent value is new.
+    async fn resolve(
         &self,
         mut targets: Targets,
-        others: &Others,
+        others: &OtherRenders,
         inputs: Digest,
     ) -> Result<(Targets, bool), Vec<Problem>> {
-        let Others {
+        let OtherRenders {
             seconds,
             thirds,
             from_git,
@@ -220,7 +232,7 @@ impl Keeper<'_> {
             seconds[index]
                 .iter()
                 .chain(&thirds[index])
-                .any(|it| !targets[index].is_same_as(it))
+                .any(|other| !targets[index].is_same_as(other))
         };
         let is_checksummed = checksummed(&targets, seconds, &differs);
         let mut indices = Vec::new();
@@ -249,9 +261,9 @@ impl Keeper<'_> {
             .try_collect()
             .await
             .map_err(|problem| vec![problem])?;
-        objects
-            .iter_mut()
-            .for_each(|versions| own::restore_keys(versions, from_git));
+        for versions in &mut objects {
+            own::restore_keys(versions, from_git);
+        }
         let lists = lists.clone();
         let kept = tokio::task::spawn_blocking(move || keep::keep(&objects, &lists, inputs)).await;
         let kept =
@@ -259,16 +271,19 @@ impl Keeper<'_> {
         let kept = kept.map_err(|text| vec![refusal(text, &targets)])?;
         for (index, (mut object, record)) in indices.into_iter().zip(kept.objects) {
             if !record.places.is_empty() || object != targets[index].object() {
-                // The marks hold the name, which may be generated.
+                // The ownership markers hold the name, which may be generated.
                 self.owner.mark(&mut object, self.namespace);
                 let mut target = Target::of_marked(&object, targets[index].origin.clone());
-                target.generated = (!record.places.is_empty()).then(|| record.into());
+                if !record.places.is_empty() {
+                    target.generated = Some(record.into());
+                }
                 targets[index] = target.into();
             }
         }
         Ok((targets, kept.has_new_secret))
     }
 
+    /// Collects all the versions of one object. It reads the live one.
     async fn versions(
         &self,
         first: Arc<Target>,
@@ -289,25 +304,25 @@ impl Keeper<'_> {
             Some(_) if first.id.namespace.is_empty() => self.namespace,
             _ => &first.id.namespace,
         };
-        let name = Pattern::of(&first.id.name, &second.id.name, &[]);
+        let name = TextPattern::of(&first.id.name, &second.id.name, &[]);
         let has_generated_name = first.id.name != second.id.name;
-        let is_it = |id: &ObjectId| {
-            let is_named = has_generated_name
+        let is_same_object = |id: &ObjectId| {
+            let has_earlier_name = has_generated_name
                 && id.name.len() == first.id.name.len()
                 && name.fits(&id.name)
                 && !declared.contains(id);
             id.kind_key() == first.id.kind_key()
                 && (id.namespace == namespace || id.namespace == first.id.namespace)
-                && (is_named || (id.name == first.id.name && !id.name.is_empty()))
+                && (has_earlier_name || (id.name == first.id.name && !id.name.is_empty()))
         };
         // Objects that were never pruned may have earlier generated names too.
         let find = |targets: &[Arc<Target>]| {
-            let found = targets.iter().filter(|target| is_it(&target.id));
+            let found = targets.iter().filter(|target| is_same_object(&target.id));
             let is_current = |target: &Target| {
                 target
                     .generated
                     .as_ref()
-                    .is_some_and(|it| it.inputs == inputs)
+                    .is_some_and(|generated| generated.inputs == inputs)
             };
             found
                 .max_by_key(|target| (is_current(target), target.origin == first.origin))
@@ -321,8 +336,9 @@ impl Keeper<'_> {
             namespace: namespace.into(),
             ..earlier.first().unwrap_or(&first).id.clone()
         };
-        let live = match kind.filter(|_| !id.name.is_empty() && (self.permits)(&id)) {
+        let live = match kind {
             None => None,
+            Some(_) if id.name.is_empty() || !(self.permits)(&id) => None,
             Some(kind) if has_generated_name && earlier.is_empty() => {
                 let listed = self
                     .cluster
@@ -330,7 +346,7 @@ impl Keeper<'_> {
                     .await
                     .map_err(failed)?;
                 let is_ours = |live: &Object| {
-                    is_it(&live.id()) && Owner::of(live).as_ref() == Some(self.owner)
+                    is_same_object(&live.id()) && Owner::of(live).as_ref() == Some(self.owner)
                 };
                 listed
                     .into_iter()
@@ -379,94 +395,4 @@ fn refusal(AmbiguousText { id, pointer }: AmbiguousText, targets: &[Arc<Target>]
     Problem::new(code::AMBIGUOUS_GENERATED_VALUES, message)
         .at(origin.unwrap_or_default())
         .on(id)
-}
-
-/// For each target, whether a generated checksum may cover it. A checksum covers a whole template,
-/// and so every Secret and ConfigMap beside a generated Secret. One that is named for configuration
-/// may cover its workload's ConfigMaps too.
-fn checksummed(
-    targets: &[Arc<Target>],
-    seconds: &[Option<Arc<Target>>],
-    differs: &impl Fn(usize) -> bool,
-) -> Vec<bool> {
-    let mut templates = BTreeSet::new();
-    let mut workloads = Vec::new();
-    for (index, target) in targets
-        .iter()
-        .enumerate()
-        .filter(|(index, _)| differs(*index))
-    {
-        let object = target.object();
-        let places = seconds[index]
-            .as_ref()
-            .map(|second| Place::all(&object, &second.object()))
-            .unwrap_or_default();
-        if target.id.is_secret() {
-            templates.insert(&target.origin);
-        } else if places.iter().any(Place::is_config_checksum) {
-            workloads.push(object);
-        }
-    }
-    let is_checksummed = |target: &Arc<Target>| match target.id.kind_key() {
-        ("", "Secret") => templates.contains(&target.origin),
-        ("", "ConfigMap") => {
-            templates.contains(&target.origin)
-                || workloads
-                    .iter()
-                    .any(|workload| keep::names(workload, &target.id.name))
-        }
-        _ => false,
-    };
-    targets.iter().map(is_checksummed).collect()
-}
-
-/// For each target, the same object in another render. One with a generated name is paired by the
-/// likest name.
-fn counterparts(targets: &[Arc<Target>], others: Targets) -> Vec<Option<Arc<Target>>> {
-    let mut by_id = BTreeMap::<_, VecDeque<_>>::new();
-    for other in others {
-        by_id.entry(other.id.clone()).or_default().push_back(other);
-    }
-    let mut found: Vec<_> = targets
-        .iter()
-        .map(|target| by_id.get_mut(&target.id)?.pop_front())
-        .collect();
-    let mut unpaired: Vec<_> = by_id.into_values().flatten().collect();
-    for (target, slot) in targets
-        .iter()
-        .zip(&mut found)
-        .filter(|(_, slot)| slot.is_none())
-    {
-        let is_alike = |other: &Target| {
-            (
-                other.id.kind_key(),
-                &other.id.namespace,
-                &other.origin,
-                other.id.name.len(),
-            ) == (
-                target.id.kind_key(),
-                &target.id.namespace,
-                &target.origin,
-                target.id.name.len(),
-            )
-        };
-        let likeness = |other: &Target| {
-            other
-                .id
-                .name
-                .bytes()
-                .zip(target.id.name.bytes())
-                .filter(|(a, b)| a == b)
-                .count()
-        };
-        let alike = unpaired
-            .iter()
-            .enumerate()
-            .filter(|(_, other)| is_alike(other));
-        *slot = alike
-            .max_by_key(|(_, other)| likeness(other))
-            .map(|(index, _)| index)
-            .map(|index| unpaired.remove(index));
-    }
-    found
 }

@@ -1,15 +1,15 @@
 //! The parts of a text that surround each of its values.
 //!
-//! The text's format is not known. Separators, braces, lines and indentation show which words go
-//! with which value.
+//! The text's format is not known. Separators, braces, lines and indentation show which words
+//! belong to which value.
 
 use std::ops::Range;
 
 use super::text::Filled;
 
 pub(super) const SEPARATORS: [char; 8] = ['\n', ',', ';', '&', '{', '}', '[', ']'];
-/// How far from a value its words are looked for, in bytes.
-const REACH: usize = 2048;
+/// How far from a value its words are searched for, in bytes.
+const CONTEXT_BYTES: usize = 2048;
 
 /// A part of the text around a value.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -74,17 +74,17 @@ impl Outline {
 
     /// Where a value's scope is, if it has such a scope.
     pub fn scope(&self, index: usize, scope: Scope) -> Option<Range<usize>> {
-        let reach = self.reach(index);
+        let context = self.context(index);
         let offset = self.offsets[index];
-        let before = &self.text[reach.start..offset];
-        let after = &self.text[offset + 1..reach.end];
+        let before = &self.text[context.start..offset];
+        let after = &self.text[offset + 1..context.end];
         let Range { start, end } = match scope {
             Scope::Field => field(before, after),
             Scope::Braces => braces(before, after)?,
             Scope::Line => line(before, after),
             Scope::Block(levels) => block(before, after, levels)?,
         };
-        Some(reach.start + start..offset + 1 + end)
+        Some(context.start + start..offset + 1 + end)
     }
 
     /// The words of the lines that head the blocks which a value is in.
@@ -96,11 +96,12 @@ impl Outline {
         heads.flat_map(words).collect()
     }
 
-    /// All the text that is near enough to a value to go with it.
-    pub fn reach(&self, index: usize) -> Range<usize> {
+    /// All the text that is near enough to a value to belong to it.
+    pub fn context(&self, index: usize) -> Range<usize> {
         let offset = self.offsets[index];
-        self.text.ceil_char_boundary(offset.saturating_sub(REACH))
-            ..self.text.floor_char_boundary(offset + 1 + REACH)
+        self.text
+            .ceil_char_boundary(offset.saturating_sub(CONTEXT_BYTES))
+            ..self.text.floor_char_boundary(offset + 1 + CONTEXT_BYTES)
     }
 }
 
@@ -154,12 +155,10 @@ fn block(before: &str, after: &str, levels: usize) -> Option<Range<usize>> {
     // its own block.
     let own = line(before, after);
     let mut least = depth(&before[own.start..]);
-    let mut heads = Vec::from_iter(
-        before[own.start..]
-            .trim_start()
-            .starts_with("- ")
-            .then_some((own.start, least)),
-    );
+    let mut heads = Vec::new();
+    if before[own.start..].trim_start().starts_with("- ") {
+        heads.push((own.start, least));
+    }
     let mut start = own.start;
     for line in before[..own.start].split_inclusive('\n').rev() {
         start -= line.len();

@@ -30,7 +30,7 @@ pub(super) struct Place {
 #[derive(Clone)]
 enum Step {
     Field(String),
-    /// Git may reorder a list, so an item goes by its name if it has a fixed one.
+    /// Git may reorder a list, so an item is identified by its name if it has a fixed one.
     Item {
         index: usize,
         name: Option<Value>,
@@ -38,7 +38,7 @@ enum Step {
 }
 
 impl Place {
-    /// Every place in which the objects differ, but for the owner's marks.
+    /// Every place in which the objects differ, except the ownership markers.
     pub fn all(first: &Object, second: &Object) -> Vec<Self> {
         let mut places = Vec::new();
         compare(
@@ -105,9 +105,11 @@ impl Place {
         } else {
             value.as_str()?.into()
         };
-        match self.texts.as_ref().filter(|_| self.has_encoded_words) {
-            Some(texts) => Some(encoded::decode_like(&text, &texts.first)),
-            None => Some(text),
+        match &self.texts {
+            Some(texts) if self.has_encoded_words => {
+                Some(encoded::decode_like(&text, &texts.first))
+            }
+            _ => Some(text),
         }
     }
 
@@ -172,7 +174,7 @@ pub(super) fn decode(encoded: &str) -> Option<String> {
     String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok()
 }
 
-fn is_mark(steps: &[Step]) -> bool {
+fn is_ownership_marker(steps: &[Step]) -> bool {
     let [
         Step::Field(metadata),
         Step::Field(annotations),
@@ -194,7 +196,7 @@ fn compare(
     steps: &mut Vec<Step>,
     places: &mut Vec<Place>,
 ) {
-    if first == second || is_mark(steps) {
+    if first == second || is_ownership_marker(steps) {
         return;
     }
     // A Secret's values are always compared one by one.
@@ -230,7 +232,10 @@ fn compare(
                 .map(|((step, first), second)| (step, first, second))
                 .collect()
         }
-        _ => return places.push(Place::new(steps, first, second, in_secret)),
+        _ => {
+            places.push(Place::new(steps, first, second, in_secret));
+            return;
+        }
     };
     for (step, first, second) in children {
         steps.push(step);

@@ -26,8 +26,8 @@ pub(super) fn records(outline: &Outline, values: &[usize]) -> Vec<Range<usize>> 
     };
     let parts = |range: Range<usize>| parts(outline, range, separators);
     let last = values.len() - 1;
-    let head = parts(outline.reach(values[0]).start..own[0].start);
-    let tail = parts(own[last].end..outline.reach(values[last]).end);
+    let head = parts(outline.context(values[0]).start..own[0].start);
+    let tail = parts(own[last].end..outline.context(values[last]).end);
 
     let mut records = own.clone();
     for index in 0..last {
@@ -66,9 +66,8 @@ fn parts(outline: &Outline, range: Range<usize>, separators: &[char]) -> Vec<Par
         .split(separators)
     {
         let range = start..start + part.len();
-        if let Some(word) = words(part)
-            .next()
-            .filter(|_| outline.values_in(&range).is_empty())
+        if let Some(word) = words(part).next()
+            && outline.values_in(&range).is_empty()
         {
             found.push(Part {
                 range,

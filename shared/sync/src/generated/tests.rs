@@ -7,12 +7,12 @@ use tandem_manifest::{Digest, Object};
 use super::{
     GitValues,
     keep::{AmbiguousText, Versions, keep},
-    lists::Lists,
+    lists::ListChanges,
     own::restore_keys,
 };
 use crate::target::Generated;
 
-/// Gives a render's random value of a name.
+/// Returns a render's random value of a name.
 type Random<'a> = &'a dyn Fn(&str) -> String;
 type Chart<'a> = &'a dyn Fn(Random) -> Vec<Value>;
 
@@ -21,7 +21,7 @@ struct World {
     live: Vec<Object>,
     applied: Vec<(Object, Option<Generated>)>,
     renders: u32,
-    /// Whether the last sync wrote a new value that is to last.
+    /// Whether the last sync wrote a new persistent value.
     had_new_secret: bool,
 }
 
@@ -44,7 +44,7 @@ impl World {
         chart(&random).into_iter().map(Object).collect()
     }
 
-    /// Settles and applies a chart whose files and values `inputs` stands for.
+    /// Resolves and applies a chart whose files and values `inputs` stands for.
     fn sync(&mut self, inputs: u32, chart: Chart) {
         self.try_sync(inputs, chart).unwrap();
     }
@@ -78,7 +78,7 @@ impl World {
                 });
         let kept = keep(
             &versions.collect::<Vec<_>>(),
-            &Lists::default(),
+            &ListChanges::default(),
             Digest::of(&inputs),
         )?;
         self.had_new_secret = kept.has_new_secret;
@@ -86,7 +86,12 @@ impl World {
         self.live = kept.iter().map(|(object, _)| object.clone()).collect();
         self.applied = kept
             .into_iter()
-            .map(|(object, record)| (object, Some(record).filter(|it| !it.places.is_empty())))
+            .map(|(object, record)| {
+                (
+                    object,
+                    Some(record).filter(|record| !record.places.is_empty()),
+                )
+            })
             .collect();
         Ok(())
     }
@@ -119,7 +124,12 @@ fn secret(name: &str, values: &[(&str, &str)]) -> Value {
 }
 
 fn other(name: &str, spec: Value) -> Value {
-    json!({"apiVersion": "example.com/v1", "kind": "Other", "metadata": {"name": name}, "spec": spec})
+    json!({
+        "apiVersion": "example.com/v1",
+        "kind": "Other",
+        "metadata": {"name": name},
+        "spec": spec,
+    })
 }
 
 fn config_map(name: &str, data: Value) -> Value {
@@ -301,7 +311,7 @@ fn a_new_users_key_never_gets_the_password_or_the_hash_of_the_one_before() {
 }
 
 #[test]
-fn a_ca_bundle_goes_with_its_secret() {
+fn a_ca_bundle_is_kept_or_renewed_with_its_secret() {
     let chart = |random: Random, webhooks: &[&str]| {
         let ca = pem(&random("ca"));
         let bundle = BASE64_STANDARD.encode(pem(&random("ca")));
@@ -364,7 +374,10 @@ fn bytes_numbers_and_a_password_of_another_form_are_kept_whole() {
 fn a_digest_matches_the_kept_password_and_rolls_nothing() {
     let chart = |random: Random, user: &str| {
         let digest = sha256(&random("p"));
-        let data = json!({"whole": format!("<sha>{digest}</sha>"), "short": format!("{user} has {}", &digest[..40])});
+        let data = json!({
+            "whole": format!("<sha>{digest}</sha>"),
+            "short": format!("{user} has {}", &digest[..40]),
+        });
         vec![
             secret("db", &[("password", &random("p"))]),
             config_map("users", data),
@@ -557,9 +570,9 @@ fn a_key_that_is_rendered_only_for_a_new_secret_stays() {
         earlier: vec![(db(&[("live", "0"), ("applied", "3")]), None)],
     };
     restore_keys(&mut versions, &from_git);
-    let settled = keep(&[versions], &Lists::default(), Digest::of(&1)).unwrap();
+    let resolved = keep(&[versions], &ListChanges::default(), Digest::of(&1)).unwrap();
     assert_eq!(
-        settled.objects[0].0.0,
+        resolved.objects[0].0.0,
         db(&[("live", "1"), ("applied", "3"), ("git", "new")]).0
     );
 }

@@ -18,7 +18,8 @@ const MIN_FIXED: usize = 3;
 pub(super) const MIN_RECOGNISABLE: usize = 6;
 /// A text with more generated values is treated as having one.
 pub(super) const MAX_VALUES: usize = 1000;
-/// The most certificates, timestamps or known values that are told apart from what surrounds them.
+/// The most certificates, timestamps or known values that are distinguished from what surrounds
+/// them.
 const MAX_PAIRS: usize = 64;
 
 /// One generated value, as each of two renders has it. The same pair is the same value wherever it
@@ -37,7 +38,7 @@ enum Part {
 
 /// A text as fixed and generated parts.
 #[derive(Clone, Default)]
-pub(super) struct Pattern(Vec<Part>);
+pub(super) struct TextPattern(Vec<Part>);
 
 /// A text, and where its values are, in order.
 #[derive(Default)]
@@ -74,22 +75,19 @@ impl Pair {
     }
 }
 
-impl Pattern {
-    /// Compares two renders of a text. The `known` values, longest first, are told apart from
+impl TextPattern {
+    /// Compares two renders of a text. The `known` values, longest first, are distinguished from
     /// whatever surrounds them.
     pub fn of(first: &str, second: &str, known: &[Pair]) -> Self {
         let mut parts = vec![Part::Generated(Pair::new(first, second))];
         let mut whole_values = Vec::new();
         for find in [pem_blocks, timestamps] {
-            let found = (find(first), find(second));
-            if found.0.len() == found.1.len() && found.0.len() <= MAX_PAIRS {
-                whole_values.extend(
-                    found
-                        .0
-                        .into_iter()
-                        .zip(found.1)
-                        .map(|(a, b)| Pair::new(&first[a], &second[b])),
-                );
+            let in_first = find(first);
+            let in_second = find(second);
+            if in_first.len() == in_second.len() && in_first.len() <= MAX_PAIRS {
+                for (a, b) in in_first.into_iter().zip(in_second) {
+                    whole_values.push(Pair::new(&first[a], &second[b]));
+                }
             }
         }
         whole_values.retain(|pair| pair.first != pair.second);
@@ -100,18 +98,18 @@ impl Pattern {
                 .take(MAX_PAIRS)
                 .cloned(),
         );
-        let mut settled = Vec::new();
+        let mut separated = Vec::new();
         for value in whole_values {
             parts = parts
                 .into_iter()
-                .flat_map(|part| cut_at(part, &value, &settled))
+                .flat_map(|part| cut_at(part, &value, &separated))
                 .collect();
-            settled.push(value);
+            separated.push(value);
         }
         let mut pattern = Self::default();
         for part in parts {
             match part {
-                Part::Generated(pair) if !settled.contains(&pair) => {
+                Part::Generated(pair) if !separated.contains(&pair) => {
                     pattern.push_differences(&pair)
                 }
                 part => pattern.0.push(part),
@@ -131,7 +129,8 @@ impl Pattern {
                 continue;
             }
             self.push_fixed(&first[done..a.start]);
-            (done, done_second) = (a.end, b.end);
+            done = a.end;
+            done_second = b.end;
             self.0
                 .push(Part::Generated(Pair::new(&first[a], &second[b])));
         }
@@ -173,12 +172,14 @@ impl Pattern {
             && !self.is_list()
             && self
                 .fixed()
-                .all(|fixed| may_be_chance(fixed, has_long_values))
+                .all(|fixed| may_be_coincidence(fixed, has_long_values))
     }
 
     fn is_list(&self) -> bool {
-        let is_separator =
-            |three: &[Part]| matches!(three, [_, Part::Fixed(between), _] if separates(between));
+        let is_separator = |three: &[Part]| match three {
+            [_, Part::Fixed(between), _] => separates(between),
+            _ => false,
+        };
         self.0.windows(3).any(is_separator)
     }
 
@@ -201,7 +202,10 @@ impl Pattern {
             let pair = match part {
                 Part::Generated(pair) => pair,
                 Part::Fixed(fixed) => {
-                    done += rest.starts_with(fixed.as_str()).then_some(fixed.len())?;
+                    if !rest.starts_with(fixed.as_str()) {
+                        return None;
+                    }
+                    done += fixed.len();
                     continue;
                 }
             };
@@ -217,17 +221,27 @@ impl Pattern {
             values.push(done..done + length);
             done += length;
         }
-        (done == text.len()).then_some(values)
+        if done == text.len() {
+            Some(values)
+        } else {
+            None
+        }
     }
 
     /// Whether `text` begins or ends as this does, and so is an earlier form of it.
-    pub fn is_akin_to(&self, text: &str) -> bool {
-        let starts = matches!(self.0.first(), Some(Part::Fixed(fixed)) if common_prefix(fixed, text) > MIN_FIXED);
-        starts
-            || matches!(self.0.last(), Some(Part::Fixed(fixed)) if common_suffix(fixed, text) > MIN_FIXED)
+    pub fn resembles(&self, text: &str) -> bool {
+        let begins_alike = match self.0.first() {
+            Some(Part::Fixed(fixed)) => common_prefix(fixed, text) > MIN_FIXED,
+            _ => false,
+        };
+        let ends_alike = match self.0.last() {
+            Some(Part::Fixed(fixed)) => common_suffix(fixed, text) > MIN_FIXED,
+            _ => false,
+        };
+        begins_alike || ends_alike
     }
 
-    /// The text, with what `choose` gives for each generated value. It is told the value's index.
+    /// The text, with what `choose` gives for each generated value. It is passed the value's index.
     pub fn fill(&self, mut choose: impl FnMut(usize, &Pair) -> String) -> Filled {
         let mut filled = Filled::default();
         for part in &self.0 {
@@ -246,14 +260,16 @@ impl Pattern {
 
 /// Whether two renders may share a text beside their generated values by chance, as a part of those
 /// values.
-pub(super) fn may_be_chance(shared: &str, has_long_values: bool) -> bool {
+pub(super) fn may_be_coincidence(shared: &str, has_long_values: bool) -> bool {
     let letters = shared
         .chars()
         .filter(|character| is_word(*character))
         .count();
     let digits = shared.trim().trim_end_matches('=');
-    let is_base64 =
-        digits.contains(['+', '/']) && digits.chars().all(|it| is_word(it) || "+/".contains(it));
+    let is_base64 = digits.contains(['+', '/'])
+        && digits
+            .chars()
+            .all(|digit| is_word(digit) || "+/".contains(digit));
     let uuid_group = shared
         .strip_prefix('-')
         .and_then(|rest| rest.strip_suffix('-'));
@@ -276,13 +292,13 @@ pub(super) fn is_list(parts: &[&str]) -> bool {
 }
 
 /// Splits a part at each occurrence of `value`, if both renders have it equally often.
-fn cut_at(part: Part, value: &Pair, settled: &[Pair]) -> Vec<Part> {
+fn cut_at(part: Part, value: &Pair, separated: &[Pair]) -> Vec<Part> {
     let Part::Generated(pair) = &part else {
         return vec![part];
     };
     let firsts: Vec<_> = pair.first.split(&value.first).collect();
     let seconds: Vec<_> = pair.second.split(&value.second).collect();
-    if settled.contains(pair) || firsts.len() != seconds.len() {
+    if separated.contains(pair) || firsts.len() != seconds.len() {
         return vec![part];
     }
     let mut parts = Vec::new();
@@ -306,7 +322,7 @@ pub(super) fn is_word(character: char) -> bool {
 }
 
 /// The words, and what lies between them.
-pub(super) fn runs(text: &str) -> Vec<Range<usize>> {
+pub(super) fn tokens(text: &str) -> Vec<Range<usize>> {
     let chunks = text
         .as_bytes()
         .chunk_by(|a, b| is_word((*a).into()) == is_word((*b).into()));
@@ -318,7 +334,7 @@ pub(super) fn runs(text: &str) -> Vec<Range<usize>> {
     chunks.map(range).collect()
 }
 
-/// What a PEM block says that it holds, such as `CERTIFICATE`.
+/// What a PEM block's header says that it holds, such as `CERTIFICATE`.
 pub(super) fn pem_label(text: &str) -> Option<&str> {
     text.strip_prefix(PEM_BEGIN)?.split('-').next()
 }

@@ -66,8 +66,9 @@ pub(super) fn autoscaler(object: &Object) -> Health {
     if let Some(failure) = conditions().find(|condition| fails(condition.reason())) {
         return failure.means(Degraded);
     }
-    match conditions().find(|c| matches!(c.kind(), "AbleToScale" | "ScalingLimited") && c.is_true())
-    {
+    match conditions().find(|condition| {
+        matches!(condition.kind(), "AbleToScale" | "ScalingLimited") && condition.is_true()
+    }) {
         Some(able) => able.means(Healthy),
         None => Progressing.because("Waiting for the autoscaler to find its target"),
     }
@@ -85,7 +86,7 @@ pub(super) fn api_service(object: &Object) -> Health {
 }
 
 pub(super) fn definition(object: &Object) -> Health {
-    if Condition::holding(object, "Established").is_some() {
+    if Condition::find_true(object, "Established").is_some() {
         return Healthy.into();
     }
     match Condition::find(object, "NamesAccepted").filter(|accepted| accepted.is_false()) {

@@ -46,7 +46,7 @@ impl<'a> Condition<'a> {
     }
 
     /// The condition of this type, if its status is `True`.
-    pub(super) fn holding(object: &'a Object, kind: &str) -> Option<Self> {
+    pub(super) fn find_true(object: &'a Object, kind: &str) -> Option<Self> {
         Self::find(object, kind).filter(|condition| condition.is_true())
     }
 
@@ -83,8 +83,8 @@ impl<'a> Condition<'a> {
         self.status().eq_ignore_ascii_case("False")
     }
 
-    /// Whether the condition is about an earlier spec, if it says which it is about. Zero is Go's
-    /// "not set".
+    /// Whether the condition is about an earlier spec, if it names the generation that it is about.
+    /// Zero is Go's "not set".
     pub(super) fn is_stale(self, object: &Object) -> Option<bool> {
         let observed = observed_generation(self.body).filter(|observed| *observed != 0)?;
         Some(observed < generation(object))

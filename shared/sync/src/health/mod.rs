@@ -1,11 +1,11 @@
-//! Whether a live object works, judged from that object alone.
+//! Whether a live object works, assessed from that object alone.
 //!
-//! Most of Kubernetes' own kinds are judged in code, as Argo CD judges them. Well-known projects'
-//! kinds have rules in data, in [`rules`]. Any other custom resource is judged by the
+//! Most of Kubernetes' own kinds are assessed in code, by Argo CD's rules. Well-known projects'
+//! kinds have rules in data, in [`rules`]. Any other custom resource is assessed by the
 //! [`conventions`] that most operators follow.
 //!
-//! Degraded fails a sync at once, while Progressing only holds it. So a state that an object also
-//! passes through on its way to health is Progressing. No verdict depends on the clock.
+//! Degraded fails a sync at once, while Progressing only makes it wait. So a state that an object
+//! also passes through on its way to health is Progressing. No result depends on the clock.
 
 mod builtin;
 mod conditions;
@@ -24,8 +24,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tandem_manifest::{Object, cut, kinds};
 
-/// Keeps a finished hook in the API until its result is recorded, so such an object is still judged
-/// by its status.
+/// Keeps a finished hook in the API until its result is recorded, so such an object is still
+/// assessed by its status.
 const HOOK_FINALIZER: &str = "argocd.argoproj.io/hook-finalizer";
 
 /// Operators put whole stack traces into their messages, and every watched object's message is kept
@@ -35,17 +35,17 @@ const MESSAGE_LIMIT: usize = 1000;
 /// How well an object works, from best to worst: the `max` of several is their overall status.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Status {
-    /// It does what its `spec` asks.
+    /// It does what its `spec` declares.
     Healthy,
     /// It waits for someone to resume it.
     Suspended,
-    /// It is not there yet, and may get there unaided.
+    /// It is not healthy yet, and may become so without intervention.
     Progressing,
     /// It does not exist.
     Missing,
     /// It has failed.
     Degraded,
-    /// It could not be judged.
+    /// It could not be assessed.
     Unknown,
 }
 
@@ -75,7 +75,7 @@ impl fmt::Display for Status {
 /// A status and the reason for it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Health {
-    /// The verdict.
+    /// How well the object works.
     pub status: Status,
     /// What is wrong or awaited. Often empty for a healthy object.
     #[serde(default, skip_serializing_if = "String::is_empty")]
@@ -88,7 +88,7 @@ impl From<Status> for Health {
     }
 }
 
-/// Judges a live object. `None` means that there is nothing to judge it by: its kind reports no
+/// Assesses a live object. `None` means that there is nothing to assess it by: its kind reports no
 /// status, or it has no rule and its status follows no convention.
 pub fn assess(object: &Object) -> Option<Health> {
     if let Some(health) = deletion(object) {
@@ -96,8 +96,8 @@ pub fn assess(object: &Object) -> Option<Health> {
     }
     let group = object.group();
     let kind = object.kind();
-    let health = if let Some(judge) = judge_in_code(group, kind) {
-        judge(object)
+    let health = if let Some(assessor) = assessor_in_code(group, kind) {
+        assessor(object)
     } else if let Some(rule) = rules::find(group, kind) {
         rule.assess(object)?
     } else if kinds::is_built_in_group(group) {
@@ -114,11 +114,11 @@ pub fn assess(object: &Object) -> Option<Health> {
 pub fn expects_status(group: &str, kind: &str) -> bool {
     match rules::find(group, kind) {
         Some(rule) => rule.expects_status(),
-        None => judge_in_code(group, kind).is_some() || !kinds::is_built_in_group(group),
+        None => assessor_in_code(group, kind).is_some() || !kinds::is_built_in_group(group),
     }
 }
 
-fn judge_in_code(group: &str, kind: &str) -> Option<fn(&Object) -> Health> {
+fn assessor_in_code(group: &str, kind: &str) -> Option<fn(&Object) -> Health> {
     Some(match (group, kind) {
         ("apps", "Deployment") => workloads::deployment,
         ("apps", "StatefulSet") => workloads::stateful_set,
@@ -140,14 +140,16 @@ fn judge_in_code(group: &str, kind: &str) -> Option<fn(&Object) -> Health> {
 
 /// The health of an object that is being deleted, which outranks every rule for its kind.
 pub fn deletion(object: &Object) -> Option<Health> {
-    let held = || {
+    let is_held_hook = || {
         object
             .list("/metadata/finalizers")
             .iter()
             .any(|finalizer| finalizer == HOOK_FINALIZER)
     };
-    (object.is_terminating() && !held())
-        .then(|| Status::Progressing.because("Waiting for deletion to finish"))
+    if !object.is_terminating() || is_held_hook() {
+        return None;
+    }
+    Some(Status::Progressing.because("Waiting for deletion to finish"))
 }
 
 fn number(object: &Object, pointer: &str) -> Option<i64> {

@@ -43,7 +43,7 @@ pub(super) fn assess(pod: &Object) -> Health {
 }
 
 fn running(pod: &Object) -> Health {
-    if Condition::holding(pod, "Ready").is_some() {
+    if Condition::find_true(pod, "Ready").is_some() {
         return Healthy.into();
     }
     let mut main = pod.list("/status/containerStatuses").iter();
@@ -69,15 +69,13 @@ fn name(container: &Value) -> &str {
 fn cannot_start(container: &Value) -> Option<String> {
     let waiting = &container["state"]["waiting"];
     let reason = waiting["reason"].as_str()?;
-    (reason.starts_with("Err") || reason.ends_with("Error") || reason.ends_with("BackOff")).then(
-        || {
-            format!(
-                "Container {}: {}",
-                name(container),
-                waiting["message"].as_str().unwrap_or(reason)
-            )
-        },
-    )
+    let is_failure =
+        reason.starts_with("Err") || reason.ends_with("Error") || reason.ends_with("BackOff");
+    if !is_failure {
+        return None;
+    }
+    let message = waiting["message"].as_str().unwrap_or(reason);
+    Some(format!("Container {}: {message}", name(container)))
 }
 
 fn failure(container: &Value, state: &str) -> Option<String> {

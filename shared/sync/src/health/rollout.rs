@@ -36,14 +36,16 @@ fn is_observed(object: &Object) -> bool {
     object.0["spec"]["workloadRef"].is_null()
         || object
             .annotation(WORKLOAD_GENERATION)
-            .is_none_or(|g| g == object.text("/status/workloadObservedGeneration"))
+            .is_none_or(|generation| {
+                generation == object.text("/status/workloadObservedGeneration")
+            })
 }
 
 /// Argo Rollouts before 1.0 reports no phase.
 fn without_phase(object: &Object) -> Health {
-    let fails = |c: &Condition| {
+    let fails = |condition: &Condition| {
         matches!(
-            c.reason(),
+            condition.reason(),
             "InvalidSpec" | "RolloutAborted" | "ProgressDeadlineExceeded"
         )
     };
@@ -65,24 +67,24 @@ fn without_phase(object: &Object) -> Health {
     } else {
         stable == current
     };
-    short_of(
+    if let Some(waiting) = short_of(
         object,
         "updatedReplicas",
         desired_replicas(object),
         "updated",
-    )
-    .or_else(|| {
-        short_of(
-            object,
-            "availableReplicas",
-            count(object, "updatedReplicas"),
-            "available",
-        )
-    })
+    ) {
+        return waiting;
+    }
+    let updated = count(object, "updatedReplicas");
+    if let Some(waiting) = short_of(object, "availableReplicas", updated, "available") {
+        return waiting;
+    }
     // A blue-green Rollout keeps its old pods for a while on purpose.
-    .or_else(|| old_pods(object).filter(|_| !blue_green))
-    .or_else(|| {
-        (current.is_empty() || !promoted).then(|| Progressing.because("Waiting for promotion"))
-    })
-    .unwrap_or(Healthy.into())
+    if !blue_green && let Some(waiting) = old_pods(object) {
+        return waiting;
+    }
+    if current.is_empty() || !promoted {
+        return Progressing.because("Waiting for promotion");
+    }
+    Healthy.into()
 }

@@ -7,9 +7,13 @@ use super::{Status::*, *};
 /// An object at generation 2.
 pub(super) fn object(api_version: &str, kind: &str, spec: &Value, status: &Value) -> Object {
     let metadata = json!({"name": "web", "generation": 2});
-    Object(
-        json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec, "status": status}),
-    )
+    Object(json!({
+        "apiVersion": api_version,
+        "kind": kind,
+        "metadata": metadata,
+        "spec": spec,
+        "status": status,
+    }))
 }
 
 pub(super) fn status_of(object: &Object) -> Option<Status> {
@@ -44,8 +48,13 @@ pub(super) fn with(mut status: Value, more: Value) -> Value {
 }
 
 fn pods(total: i64, updated: i64, available: i64) -> Value {
-    json!({"observedGeneration": 2, "replicas": total, "updatedReplicas": updated, "availableReplicas": available,
-        "readyReplicas": available})
+    json!({
+        "observedGeneration": 2,
+        "replicas": total,
+        "updatedReplicas": updated,
+        "availableReplicas": available,
+        "readyReplicas": available,
+    })
 }
 
 fn stale(status: Value) -> Value {
@@ -87,7 +96,9 @@ fn a_deployment_is_healthy_once_only_updated_available_pods_remain() {
 
 #[test]
 fn a_deployment_says_why_its_pods_are_refused() {
-    let failure = json!({"conditions": [{"type": "ReplicaFailure", "status": "True", "message": "exceeded quota"}]});
+    let failure = json!({
+        "conditions": [{"type": "ReplicaFailure", "status": "True", "message": "exceeded quota"}],
+    });
     let deployment = object(
         "apps/v1",
         "Deployment",
@@ -131,8 +142,12 @@ fn a_stateful_set_follows_its_update_strategy() {
 #[test]
 fn daemon_sets_and_replica_sets_wait_for_their_pods() {
     let nodes = |updated, available| {
-        json!({"observedGeneration": 2, "desiredNumberScheduled": 2, "updatedNumberScheduled": updated,
-            "numberAvailable": available})
+        json!({
+            "observedGeneration": 2,
+            "desiredNumberScheduled": 2,
+            "updatedNumberScheduled": updated,
+            "numberAvailable": available,
+        })
     };
     let rows = [
         (nodes(2, 2), Healthy),
@@ -168,7 +183,7 @@ fn a_job_is_healthy_only_once_complete() {
 }
 
 #[test]
-fn a_pod_is_judged_by_whether_it_should_keep_running() {
+fn a_pods_health_depends_on_whether_it_should_keep_running() {
     let phase = |phase| json!({"phase": phase});
     let container = |status| json!({"containerStatuses": [status]});
     let waiting = |reason| {
@@ -329,7 +344,7 @@ fn a_rollout_reports_its_phase_once_it_has_seen_the_spec() {
 }
 
 #[test]
-fn a_rollout_without_a_phase_is_judged_by_its_pods() {
+fn a_rollout_without_a_phase_is_assessed_by_its_pods() {
     let done = with(
         pods(2, 2, 2),
         json!({"observedGeneration": "5fd8", "currentPodHash": "b", "stableRS": "b"}),
@@ -465,7 +480,7 @@ fn a_long_message_is_cut() {
 }
 
 #[test]
-fn fuzzed_objects_are_judged_without_a_panic() {
+fn fuzzed_objects_are_assessed_without_a_panic() {
     let parts =
         json!({"parents": [conditions(&["Accepted=True"])], "phase": "ÉtatÜ", "readyReplicas": 1});
     let status = with(

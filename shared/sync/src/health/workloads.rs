@@ -16,14 +16,19 @@ fn is_observed(object: &Object) -> bool {
 /// Progressing while the counter `field` is below `wanted`.
 pub(super) fn short_of(object: &Object, field: &str, wanted: i64, state: &str) -> Option<Health> {
     let have = count(object, field);
-    (have < wanted)
-        .then(|| Progressing.because(format!("Waiting for pods: {have} of {wanted} are {state}")))
+    if have >= wanted {
+        return None;
+    }
+    Some(Progressing.because(format!("Waiting for pods: {have} of {wanted} are {state}")))
 }
 
 /// Progressing while pods of an earlier template remain.
 pub(super) fn old_pods(object: &Object) -> Option<Health> {
     let old = count(object, "replicas").saturating_sub(count(object, "updatedReplicas"));
-    (old > 0).then(|| Progressing.because(format!("Waiting for old pods to stop: {old} left")))
+    if old <= 0 {
+        return None;
+    }
+    Some(Progressing.because(format!("Waiting for old pods to stop: {old} left")))
 }
 
 pub(super) fn deployment(object: &Object) -> Health {
@@ -33,27 +38,17 @@ pub(super) fn deployment(object: &Object) -> Health {
     if !is_observed(object) {
         return unobserved();
     }
-    if let Some(late) =
-        Condition::find(object, "Progressing").filter(|c| c.reason() == "ProgressDeadlineExceeded")
+    if let Some(late) = Condition::find(object, "Progressing")
+        .filter(|condition| condition.reason() == "ProgressDeadlineExceeded")
     {
         return late.means(Degraded);
     }
-    let waiting = short_of(
-        object,
-        "updatedReplicas",
-        desired_replicas(object),
-        "updated",
-    )
-    .or_else(|| old_pods(object))
-    .or_else(|| {
-        short_of(
-            object,
-            "availableReplicas",
-            count(object, "updatedReplicas"),
-            "available",
-        )
-    });
-    match (waiting, Condition::holding(object, "ReplicaFailure")) {
+    let desired = desired_replicas(object);
+    let updated = count(object, "updatedReplicas");
+    let waiting = short_of(object, "updatedReplicas", desired, "updated")
+        .or_else(|| old_pods(object))
+        .or_else(|| short_of(object, "availableReplicas", updated, "available"));
+    match (waiting, Condition::find_true(object, "ReplicaFailure")) {
         // A quota or an admission policy that refuses the pods shows nowhere else on the
         // Deployment.
         (Some(_), Some(failure)) => failure.means(Progressing),
@@ -109,17 +104,11 @@ pub(super) fn replica_set(object: &Object) -> Health {
     if !is_observed(object) {
         return unobserved();
     }
-    Condition::holding(object, "ReplicaFailure")
-        .map(|failure| failure.means(Degraded))
-        .or_else(|| {
-            short_of(
-                object,
-                "availableReplicas",
-                desired_replicas(object),
-                "available",
-            )
-        })
-        .unwrap_or(Healthy.into())
+    if let Some(failure) = Condition::find_true(object, "ReplicaFailure") {
+        return failure.means(Degraded);
+    }
+    let desired = desired_replicas(object);
+    short_of(object, "availableReplicas", desired, "available").unwrap_or(Healthy.into())
 }
 
 /// Unlike in Argo CD, a resumed Job is not Healthy until it completes: a sync would move on from a
@@ -131,6 +120,6 @@ pub(super) fn job(object: &Object) -> Health {
         ("Suspended", Suspended),
     ]
     .into_iter()
-    .find_map(|(kind, status)| Some(Condition::holding(object, kind)?.means(status)))
+    .find_map(|(kind, status)| Some(Condition::find_true(object, kind)?.means(status)))
     .unwrap_or_else(|| Progressing.because("Waiting for the Job to complete"))
 }

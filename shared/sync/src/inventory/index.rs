@@ -1,8 +1,8 @@
 //! Which inventories are stored in an engine's namespace, kept current by one watch on their
 //! metadata.
 //!
-//! It tells an estate when someone else has changed or deleted its Secrets, and an engine which
-//! inventories have no owner.
+//! It wakes an applier when someone else has changed or deleted its Secrets, and shows an engine
+//! which inventories have no owner.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -15,10 +15,10 @@ use tandem_manifest::{Object, Owner};
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::shard::{self, Label, MARK};
+use super::storage::{self, INVENTORY_LABEL, ShardMetadata};
 use crate::{
     Cluster, Error,
-    watch::{Event, Query, Signal, follow},
+    watch::{ChangeQueue, Event, Query, follow},
 };
 
 /// One owner's inventory for one cluster.
@@ -34,7 +34,7 @@ pub struct Stored {
 impl Stored {
     /// Whether it is `owner`'s inventory for this destination.
     pub fn is_for(&self, owner: &Owner, destination: &str) -> bool {
-        self.key == shard::key(owner, destination)
+        self.key == storage::key(owner, destination)
     }
 }
 
@@ -53,7 +53,7 @@ type ByOwner = HashMap<Owner, Vec<Stored>>;
 struct State {
     is_current: bool,
     stored: ByOwner,
-    appliers: HashMap<Owner, Weak<Signal>>,
+    appliers: HashMap<Owner, Weak<ChangeQueue>>,
     subscribers: Vec<mpsc::UnboundedSender<Owner>>,
 }
 
@@ -63,12 +63,16 @@ pub(crate) async fn stored_owners(
     namespace: &str,
 ) -> Result<BTreeSet<Owner>, Error> {
     let mut owners = BTreeSet::new();
-    let each = |secret: Object| owners.extend(Label::of(&secret).map(|label| label.owner));
+    let each = |secret: Object| {
+        if let Some(metadata) = ShardMetadata::of(&secret) {
+            owners.insert(metadata.owner);
+        }
+    };
     cluster
         .list_metadata(
-            &shard::secrets(),
+            &storage::secrets(),
             namespace,
-            &[("labelSelector", MARK)],
+            &[("labelSelector", INVENTORY_LABEL)],
             each,
         )
         .await?;
@@ -81,31 +85,33 @@ impl Index {
         let state = Arc::new(Mutex::new(State::default()));
         let query = Query {
             is_metadata_only: true,
-            ..Query::new("v1", "Secret", namespace).labelled(MARK)
+            ..Query::new("v1", "Secret", namespace).labelled(INVENTORY_LABEL)
         };
         let shared = state.clone();
         let watched = cluster.clone();
         let mut listed = ByOwner::new();
         let report = move |event| match event {
             Event::Listing => listed.clear(),
-            Event::Listed(secret) => drop(put(&mut listed, &secret)),
+            Event::Listed(secret) => {
+                put(&mut listed, &secret);
+            }
             Event::Ready(_) => shared.lock().replace(mem::take(&mut listed)),
             Event::Changed(secret) => {
                 let mut state = shared.lock();
-                put(&mut state.stored, &secret)
-                    .into_iter()
-                    .for_each(|owner| state.tell(&owner));
+                if let Some(owner) = put(&mut state.stored, &secret) {
+                    state.notify(&owner);
+                }
             }
             Event::Gone(secret) => {
-                let Some(Label {
+                let Some(ShardMetadata {
                     owner, key, number, ..
-                }) = Label::of(&secret)
+                }) = ShardMetadata::of(&secret)
                 else {
                     return;
                 };
                 let mut state = shared.lock();
                 if remove(&mut state.stored, &owner, &key, number) {
-                    state.tell(&owner);
+                    state.notify(&owner);
                 }
             }
             Event::Failed(_) => shared.lock().is_current = false,
@@ -124,10 +130,9 @@ impl Index {
     pub fn subscribe(&self) -> mpsc::UnboundedReceiver<Owner> {
         let (sender, receiver) = mpsc::unbounded_channel();
         let mut state = self.state.lock();
-        state
-            .stored
-            .keys()
-            .for_each(|owner| drop(sender.send(owner.clone())));
+        for owner in state.stored.keys() {
+            sender.send(owner.clone()).ok();
+        }
         state.subscribers.push(sender);
         receiver
     }
@@ -144,12 +149,12 @@ impl Index {
 
     /// Deletes an inventory. It fails if that has been written since.
     pub async fn delete(&self, stored: &Stored) -> Result<(), Error> {
-        // Loading stops at a gap, so the last one goes first.
+        // Loading stops at a gap, so the last one is deleted first.
         for (number, version) in stored.versions.iter().rev() {
-            shard::delete(
+            storage::delete(
                 &self.cluster,
                 &self.namespace,
-                &shard::name(&stored.key, *number),
+                &storage::name(&stored.key, *number),
                 Some(version),
             )
             .await?;
@@ -157,18 +162,18 @@ impl Index {
         Ok(())
     }
 
-    pub(crate) fn listen(&self, owner: &Owner, signal: &Arc<Signal>) {
+    pub(crate) fn listen(&self, owner: &Owner, queue: &Arc<ChangeQueue>) {
         self.state
             .lock()
             .appliers
-            .insert(owner.clone(), Arc::downgrade(signal));
+            .insert(owner.clone(), Arc::downgrade(queue));
     }
 
-    pub(crate) fn stop_listening(&self, owner: &Owner, signal: &Arc<Signal>) {
+    pub(crate) fn stop_listening(&self, owner: &Owner, queue: &Arc<ChangeQueue>) {
         let appliers = &mut self.state.lock().appliers;
         if appliers
             .get(owner)
-            .is_some_and(|known| known.as_ptr() == Arc::as_ptr(signal))
+            .is_some_and(|known| known.as_ptr() == Arc::as_ptr(queue))
         {
             appliers.remove(owner);
         }
@@ -177,28 +182,35 @@ impl Index {
     /// `None` while the watch fails.
     pub(super) fn versions(&self, owner: &Owner, key: &str) -> Option<BTreeMap<usize, String>> {
         let state = self.state.lock();
-        let stored = state
-            .stored
-            .get(owner)
-            .into_iter()
-            .flatten()
-            .find(|stored| stored.key == key);
-        state.is_current.then(|| {
-            stored
-                .map(|stored| stored.versions.clone())
-                .unwrap_or_default()
-        })
+        if !state.is_current {
+            return None;
+        }
+        let mut inventories = state.stored.get(owner).into_iter().flatten();
+        match inventories.find(|stored| stored.key == key) {
+            Some(stored) => Some(stored.versions.clone()),
+            None => Some(BTreeMap::new()),
+        }
     }
 
-    /// Takes in the answer to a request about one Secret, so that an estate's own write is no news
-    /// to it.
-    pub(super) fn learn(&self, owner: &Owner, key: &str, number: usize, secret: Option<&Object>) {
+    /// Records the response to a request about one Secret, so that an applier's own write does not
+    /// wake it.
+    pub(super) fn record_response(
+        &self,
+        owner: &Owner,
+        key: &str,
+        number: usize,
+        secret: Option<&Object>,
+    ) {
         let mut state = self.state.lock();
         match secret {
-            Some(secret) => put(&mut state.stored, secret)
-                .into_iter()
-                .for_each(|owner| state.tell_subscribers(&owner)),
-            None => drop(remove(&mut state.stored, owner, key, number)),
+            Some(secret) => {
+                if let Some(owner) = put(&mut state.stored, secret) {
+                    state.notify_subscribers(&owner);
+                }
+            }
+            None => {
+                remove(&mut state.stored, owner, key, number);
+            }
         }
     }
 }
@@ -214,45 +226,44 @@ impl State {
         let changed =
             all.filter(|owner| !was_current || before.get(owner) != self.stored.get(owner));
         for owner in changed.cloned().collect::<BTreeSet<_>>() {
-            self.tell(&owner);
+            self.notify(&owner);
         }
     }
 
-    fn tell(&mut self, owner: &Owner) {
-        self.appliers
-            .get(owner)
-            .and_then(Weak::upgrade)
-            .inspect(|signal| signal.raise([]));
-        self.tell_subscribers(owner);
+    fn notify(&mut self, owner: &Owner) {
+        if let Some(queue) = self.appliers.get(owner).and_then(Weak::upgrade) {
+            queue.wake([]);
+        }
+        self.notify_subscribers(owner);
     }
 
-    fn tell_subscribers(&mut self, owner: &Owner) {
+    fn notify_subscribers(&mut self, owner: &Owner) {
         self.subscribers
             .retain(|subscriber| subscriber.send(owner.clone()).is_ok());
     }
 }
 
-/// Gives the owner if this version of the Secret is newer than the one that was known.
+/// Returns the owner if this version of the Secret is newer than the one that was known.
 fn put(all: &mut ByOwner, secret: &Object) -> Option<Owner> {
-    let Label {
+    let ShardMetadata {
         owner,
         key,
         number,
         note,
-    } = Label::of(secret)?;
+    } = ShardMetadata::of(secret)?;
     let inventories = all.entry(owner.clone()).or_default();
-    let place = inventories
-        .iter()
-        .position(|stored| stored.key == key)
-        .unwrap_or_else(|| {
+    let position = match inventories.iter().position(|stored| stored.key == key) {
+        Some(position) => position,
+        None => {
             inventories.push(Stored {
                 key,
                 note: String::new(),
                 versions: BTreeMap::new(),
             });
             inventories.len() - 1
-        });
-    let stored = &mut inventories[place];
+        }
+    };
+    let stored = &mut inventories[position];
     let version = secret.resource_version();
     let count = |version: &str| version.parse::<u64>().ok();
     let is_known = |known: &String| {
@@ -266,7 +277,7 @@ fn put(all: &mut ByOwner, secret: &Object) -> Option<Owner> {
     Some(owner)
 }
 
-/// Tells whether the Secret was known.
+/// Returns whether the Secret was known.
 fn remove(all: &mut ByOwner, owner: &Owner, key: &str, number: usize) -> bool {
     let Some(inventories) = all.get_mut(owner) else {
         return false;
@@ -274,7 +285,7 @@ fn remove(all: &mut ByOwner, owner: &Owner, key: &str, number: usize) -> bool {
     let removed = inventories
         .iter_mut()
         .find(|stored| stored.key == key)
-        .and_then(|it| it.versions.remove(&number));
+        .and_then(|stored| stored.versions.remove(&number));
     inventories.retain(|stored| !stored.versions.is_empty());
     if inventories.is_empty() {
         all.remove(owner);

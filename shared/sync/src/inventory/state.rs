@@ -4,19 +4,19 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use tandem_manifest::ObjectId;
 
-use super::{Tracked, shard};
+use super::{Tracked, format};
 
-/// New entries go to a shard until its text is this long. Small shards keep a one-object change
-/// cheap.
-const FILL: usize = 128 << 10;
+/// New entries are added to a shard until its text is this long. Small shards keep a one-object
+/// change cheap.
+const TARGET_SIZE: usize = 128 << 10;
 /// A shard whose entries have grown past this is split. Even without compression it fits in a
 /// Secret.
-const LIMIT: usize = 900 << 10;
+const MAX_SIZE: usize = 900 << 10;
 
 #[derive(Default)]
 pub(super) struct State {
     /// Boxed, because the map makes room for eleven at a time and most Applications have fewer.
-    pub entries: BTreeMap<ObjectId, Box<Entry>>,
+    pub entries: BTreeMap<ObjectId, Box<Slot>>,
     /// The entries whose removal has yet to be stored, each with the change that removed it.
     forgotten: BTreeMap<ObjectId, u64>,
     pub shards: Vec<Shard>,
@@ -26,8 +26,9 @@ pub(super) struct State {
     pub saved: u64,
 }
 
-pub(super) struct Entry {
-    pub tracked: Tracked,
+/// An entry, with the number of its shard and the change that last touched it.
+pub(super) struct Slot {
+    pub entry: Tracked,
     pub shard: usize,
     pub changed: u64,
 }
@@ -42,37 +43,44 @@ pub(super) struct Shard {
 }
 
 impl State {
-    pub(super) fn put(&mut self, tracked: Tracked) {
+    pub(super) fn put(&mut self, entry: Tracked) {
         if self
             .entries
-            .get(&tracked.id)
-            .is_some_and(|entry| entry.tracked.is_same_as(&tracked))
+            .get(&entry.id)
+            .is_some_and(|slot| slot.entry.is_same_as(&entry))
         {
             return;
         }
-        let size = shard::size(&tracked);
+        let size = format::size(&entry);
         let fits =
             |shard: &Shard, limit: usize| shard.members.is_empty() || shard.size + size <= limit;
-        let index = match self.remove(&tracked.id) {
-            Some(old) => Some(old).filter(|&old| fits(&self.shards[old], LIMIT)),
-            None => self.shards.iter().position(|shard| fits(shard, FILL)),
+        let index = match self.remove(&entry.id) {
+            Some(old) if fits(&self.shards[old], MAX_SIZE) => Some(old),
+            Some(_) => None,
+            None => self
+                .shards
+                .iter()
+                .position(|shard| fits(shard, TARGET_SIZE)),
         };
-        let index = index.unwrap_or_else(|| {
-            self.shards.push(Shard::default());
-            self.shards.len() - 1
-        });
+        let index = match index {
+            Some(index) => index,
+            None => {
+                self.shards.push(Shard::default());
+                self.shards.len() - 1
+            }
+        };
         self.clock += 1;
         self.shards[index].changed = self.clock;
-        self.place(tracked, index, self.clock);
+        self.place(entry, index, self.clock);
     }
 
-    pub(super) fn place(&mut self, tracked: Tracked, shard: usize, changed: u64) {
-        self.shards[shard].size += shard::size(&tracked);
-        self.shards[shard].members.insert(tracked.id.clone());
+    pub(super) fn place(&mut self, entry: Tracked, shard: usize, changed: u64) {
+        self.shards[shard].size += format::size(&entry);
+        self.shards[shard].members.insert(entry.id.clone());
         self.entries.insert(
-            tracked.id.clone(),
-            Box::new(Entry {
-                tracked,
+            entry.id.clone(),
+            Box::new(Slot {
+                entry,
                 shard,
                 changed,
             }),
@@ -80,13 +88,13 @@ impl State {
     }
 
     pub(super) fn remove(&mut self, id: &ObjectId) -> Option<usize> {
-        let entry = self.entries.remove(id)?;
+        let slot = self.entries.remove(id)?;
         self.clock += 1;
-        let shard = &mut self.shards[entry.shard];
-        shard.size = shard.size.saturating_sub(shard::size(&entry.tracked));
+        let shard = &mut self.shards[slot.shard];
+        shard.size = shard.size.saturating_sub(format::size(&slot.entry));
         shard.members.remove(id);
         shard.changed = self.clock;
-        Some(entry.shard)
+        Some(slot.shard)
     }
 
     pub(super) fn forget(&mut self, id: &ObjectId) {
@@ -104,12 +112,21 @@ impl State {
         self.shards[index].changed = self.clock;
     }
 
+    /// A copy of each entry in `shard`.
+    pub(super) fn entries_of(&self, shard: &Shard) -> Vec<Tracked> {
+        shard
+            .members
+            .iter()
+            .map(|id| self.entries[id].entry.clone())
+            .collect()
+    }
+
     /// Whether a shard has exactly these entries.
     pub(super) fn shard_is(&self, index: usize, entries: &[Tracked]) -> bool {
-        let is_there = |it: &Tracked| {
+        let is_there = |stored: &Tracked| {
             self.entries
-                .get(&it.id)
-                .is_some_and(|own| own.shard == index && own.tracked.is_same_as(it))
+                .get(&stored.id)
+                .is_some_and(|own| own.shard == index && own.entry.is_same_as(stored))
         };
         self.shards
             .get(index)
@@ -117,24 +134,25 @@ impl State {
             && entries.iter().all(is_there)
     }
 
-    /// Notes a stored shard's version. Adds, and gives, those of its entries that are not known.
+    /// Records a stored shard's version. Adds, and returns, those of its entries that are not
+    /// known.
     ///
     /// A restored shard lists objects that have been pruned since. A repair would create them
     /// again, or take another object of the same name for the one that was applied. So none is
     /// enforced until it is found to be declared.
-    pub(super) fn take_in(
+    pub(super) fn merge_stored(
         &mut self,
         index: usize,
         version: Option<String>,
         mut entries: Vec<Tracked>,
     ) -> Vec<Tracked> {
         self.shards[index].version = version;
-        entries.retain(|tracked| !self.knows(&tracked.id));
-        for tracked in &entries {
+        entries.retain(|entry| !self.knows(&entry.id));
+        for entry in &entries {
             self.place(
                 Tracked {
                     may_be_deleted: true,
-                    ..tracked.clone()
+                    ..entry.clone()
                 },
                 index,
                 0,
@@ -173,9 +191,14 @@ mod tests {
     use super::*;
     use crate::Target;
 
-    fn tracked(name: usize, bytes: usize) -> Tracked {
+    fn new_entry(name: usize, bytes: usize) -> Tracked {
         let metadata = json!({"name": name.to_string()});
-        let object = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": "x".repeat(bytes)});
+        let object = json!({
+            "apiVersion": "v1",
+            "kind": "ConfigMap",
+            "metadata": metadata,
+            "data": "x".repeat(bytes),
+        });
         Tracked::intent(&Arc::new(Target::of_marked(
             &Object(object),
             Origin::default(),
@@ -192,16 +215,16 @@ mod tests {
             } else {
                 random.usize(..2000)
             };
-            let entry = tracked(random.usize(..80), bytes);
+            let entry = new_entry(random.usize(..80), bytes);
             let id = entry.id.clone();
-            let before = state.entries.get(&entry.id).map(|entry| entry.shard);
+            let before = state.entries.get(&id).map(|slot| slot.shard);
             if random.u8(..) < 30 {
                 state.remove(&id);
                 continue;
             }
             state.put(entry);
             assert!(before.is_none_or(|before| before <= state.entries[&id].shard));
-            assert!(state.shards.iter().all(|shard| shard.size <= LIMIT));
+            assert!(state.shards.iter().all(|shard| shard.size <= MAX_SIZE));
             assert_eq!(
                 state
                     .shards
@@ -217,18 +240,18 @@ mod tests {
     #[test]
     fn an_entry_that_only_a_restored_shard_has_is_not_enforced() {
         let mut state = State::default();
-        let kept = tracked(1, 0);
-        let pruned = tracked(2, 0);
+        let kept = new_entry(1, 0);
+        let pruned = new_entry(2, 0);
         state.put(kept.clone());
-        state.take_in(0, Some("7".into()), vec![kept.clone(), pruned.clone()]);
-        assert!(!state.entries[&kept.id].tracked.may_be_deleted);
-        assert!(state.entries[&pruned.id].tracked.may_be_deleted);
+        state.merge_stored(0, Some("7".into()), vec![kept.clone(), pruned.clone()]);
+        assert!(!state.entries[&kept.id].entry.may_be_deleted);
+        assert!(state.entries[&pruned.id].entry.may_be_deleted);
     }
 
     #[test]
     fn a_forgotten_entry_is_known_until_its_removal_is_stored() {
         let mut state = State::default();
-        let entry = tracked(1, 0);
+        let entry = new_entry(1, 0);
         state.put(entry.clone());
         let save_in_flight = state.clock;
         state.forget(&entry.id);

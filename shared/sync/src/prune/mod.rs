@@ -1,20 +1,23 @@
-//! Reads what the deletion planner needs to know, and carries its permits out.
+//! Reads what the deletion planner needs to know, and deletes the objects for which it gives
+//! permits.
 
-mod surroundings;
+mod cascade;
+mod reader;
 #[cfg(test)]
 mod tests;
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use serde_json::json;
 use tandem_manifest::{Object, ObjectId, Owner, marks::Engine};
 use tandem_prune::{DataKinds, Entry, Node, Permit, Policy, Verdict, World, plan};
 
-pub use self::surroundings::Surroundings;
+pub use self::cascade::Surroundings;
 use crate::{Cluster, Error, Propagation, Target};
 
 /// What an engine adds to the planner's rules. A controller and its `diff` use the same one.
 pub trait Rules: Sync {
-    /// Why the candidates are to go.
+    /// Why the candidates are to be deleted.
     fn policy(&self) -> Policy;
 
     /// Completes a candidate from its last applied manifest and its live object, as far as those
@@ -49,10 +52,14 @@ pub(crate) fn secret_from_git(manifest: &Target) -> Option<Object> {
         .generated()
         .iter()
         .any(|place| place.starts_with("/data"));
-    (manifest.id.is_secret() && !is_generated).then(|| manifest.object())
+    if manifest.id.is_secret() && !is_generated {
+        Some(manifest.object())
+    } else {
+        None
+    }
 }
 
-/// Asks the planner, with what `rules` know to be declared.
+/// Runs the planner, with what `rules` know to be declared.
 pub(crate) fn decide(
     entries: &[Entry],
     world: &mut World,
@@ -64,7 +71,7 @@ pub(crate) fn decide(
     plan(entries, world, &rules.policy())
 }
 
-/// What becomes of `dropped` on a cluster that holds those objects and `others`, each as its
+/// The verdicts on `dropped` on a cluster that holds those objects and `others`, each as its
 /// manifest says. `survivors` is how many of the owner's objects are declared both before and
 /// after.
 pub fn forecast(
@@ -95,13 +102,14 @@ pub fn forecast(
         world.objects.insert(node.id.clone(), node);
     }
     let ids: Vec<_> = dropped.iter().map(|target| &target.id).collect();
-    let concerns = world.concerns(&ids);
-    let around: Vec<_> = others
-        .iter()
-        .filter(|target| concerns(&target.id))
-        .map(|target| as_if_live(target))
-        .collect();
-    drop(concerns);
+    let around: Vec<_> = {
+        let concerns = world.concerns(&ids);
+        others
+            .iter()
+            .filter(|target| concerns(&target.id))
+            .map(|target| as_if_live(target))
+            .collect()
+    };
     for node in around {
         world.inventories.extend(node.marks.clone());
         world.objects.entry(node.id.clone()).or_insert(node);
@@ -134,21 +142,17 @@ pub(crate) async fn judge_one(
     if let Some((_, error)) = errors.pop_first() {
         return Err(error);
     }
-    Ok(plan(
-        &entries,
-        &world,
-        &Policy::Prune(tandem_prune::Batch::Unlimited),
-    )
-    .remove(0)
-    .1)
+    let policy = Policy::Prune(tandem_prune::Batch::Unlimited);
+    let (_, verdict) = plan(&entries, &world, &policy).remove(0);
+    Ok(verdict)
 }
 
 /// The only request that deletes a managed object. It fails with a conflict if the object has
-/// changed since the planner saw it. Gives the object if finalizers keep it for now.
+/// changed since the planner saw it. Returns the object if finalizers keep it for now.
 pub async fn delete(
     cluster: &Cluster,
     permit: &Permit,
-    how: Propagation,
+    propagation: Propagation,
 ) -> Result<Option<Object>, Error> {
     let Node {
         id,
@@ -158,12 +162,11 @@ pub async fn delete(
         ..
     } = permit.object();
     let kind = cluster.kind_in_any_version(api_version, &id.kind).await?;
-    let metadata = serde_json::json!({"namespace": id.namespace, "name": id.name, "uid": uid, "resourceVersion": version});
-    cluster
-        .delete(
-            &kind,
-            &Object(serde_json::json!({"metadata": metadata})),
-            how,
-        )
-        .await
+    let object = Object(json!({"metadata": {
+        "namespace": id.namespace,
+        "name": id.name,
+        "uid": uid,
+        "resourceVersion": version,
+    }}));
+    cluster.delete(&kind, &object, propagation).await
 }

@@ -45,14 +45,14 @@ impl Rules for Commit {
 }
 
 fn target(
-    dice: &mut Rng,
+    random: &mut Rng,
     (api_version, kind): (&str, &str),
     name: &str,
     owner: &str,
 ) -> Arc<Target> {
     let mut object =
         Object(json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}}));
-    match dice.u8(..12) {
+    match random.u8(..12) {
         0..3 => object.set_annotation(DELETION, "allowed"),
         3 => object.set_annotation("helm.sh/resource-policy", "keep"),
         _ => {}
@@ -64,7 +64,7 @@ fn target(
         object,
         origin: Origin::new("all.yaml", 1),
     };
-    let namespace = ["shop", "bank"][dice.usize(..2)];
+    let namespace = ["shop", "bank"][random.usize(..2)];
     Arc::new(
         Target::new(
             manifest,
@@ -77,10 +77,10 @@ fn target(
 }
 
 /// The object as a cluster has it, and what Kubernetes makes for it.
-fn with_dependants(target: &Target, dice: &mut Rng) -> Vec<Node> {
+fn with_dependants(target: &Target, random: &mut Rng) -> Vec<Node> {
     let mut live = target.object();
     live.metadata_mut()
-        .insert("uid".into(), dice.u64(..).to_string().into());
+        .insert("uid".into(), random.u64(..).to_string().into());
     let metadata = match live.kind() {
         "Namespace" => {
             json!({"namespace": live.name(), "name": "default", "uid": format!("{}-1", live.uid())})
@@ -99,34 +99,37 @@ fn with_dependants(target: &Target, dice: &mut Rng) -> Vec<Node> {
 
 #[test]
 fn diff_equals_the_controller() {
-    let mut seen = std::collections::HashSet::new();
+    let mut verdict_kinds = std::collections::HashSet::new();
     for seed in 0..200 {
-        let dice = &mut Rng::with_seed(seed);
+        let random = &mut Rng::with_seed(seed);
         let mut all =
-            Vec::from(["shop", "bank"].map(|name| target(dice, ("v1", "Namespace"), name, "us")));
-        for index in 0..dice.usize(..30) {
-            let kind = KINDS[dice.usize(..KINDS.len())];
-            all.push(target(dice, kind, &format!("object-{index}"), "us"));
+            Vec::from(["shop", "bank"].map(|name| target(random, ("v1", "Namespace"), name, "us")));
+        for index in 0..random.usize(..30) {
+            let kind = KINDS[random.usize(..KINDS.len())];
+            all.push(target(random, kind, &format!("object-{index}"), "us"));
         }
-        let share = dice.u8(..);
+        let share = random.u8(..);
         let (dropped, mut declared): (Vec<_>, Vec<_>) =
-            all.into_iter().partition(|_| dice.u8(..) > share / 2);
+            all.into_iter().partition(|_| random.u8(..) > share / 2);
         let survivors = declared.len();
-        let others = Vec::from_iter(
-            dice.bool()
-                .then(|| target(dice, KINDS[0], "theirs", "them")),
-        );
-        declared.extend(others.iter().filter(|_| dice.bool()).cloned());
+        let mut others = Vec::new();
+        if random.bool() {
+            let theirs = target(random, KINDS[0], "theirs", "them");
+            if random.bool() {
+                declared.push(theirs.clone());
+            }
+            others.push(theirs);
+        }
         let policy = [
             Policy::OwnerDeleted,
             Policy::Prune(Batch::Application(survivors)),
-        ][dice.usize(..2)];
+        ][random.usize(..2)];
         let commit = Commit { policy, declared };
 
         let mut world = World::default();
         let mut entries = Vec::new();
         for target in dropped.iter().chain(&others).chain(&commit.declared) {
-            for node in with_dependants(target, dice) {
+            for node in with_dependants(target, random) {
                 world.inventories.extend(node.marks.clone());
                 world.objects.entry(node.id.clone()).or_insert(node);
             }
@@ -141,18 +144,19 @@ fn diff_equals_the_controller() {
             entries.push(entry);
         }
         let decided = decide(&entries, &mut world, &commit);
-        let foretold = forecast(&dropped, &others, survivors, DataKinds::default(), &commit);
-        for ((id, decided), (_, foretold)) in decided.iter().zip(&foretold) {
+        let forecast_verdicts =
+            forecast(&dropped, &others, survivors, DataKinds::default(), &commit);
+        for ((id, decided), (_, expected)) in decided.iter().zip(&forecast_verdicts) {
             assert_eq!(
                 discriminant(decided),
-                discriminant(foretold),
-                "seed {seed}: {id}: {decided:?}, {foretold:?}"
+                discriminant(expected),
+                "seed {seed}: {id}: {decided:?}, {expected:?}"
             );
-            seen.insert(discriminant(decided));
+            verdict_kinds.insert(discriminant(decided));
         }
     }
     assert_eq!(
-        seen.len(),
+        verdict_kinds.len(),
         3,
         "deleting, retaining and holding must each come up"
     );

@@ -1,23 +1,29 @@
-//! Following objects as they change. Nothing in Tandem polls the cluster.
+//! Watching objects. Nothing in Tandem polls the cluster.
+//!
+//! [`follow`] is the list-and-watch loop. A [`Reflector`] keeps the whole objects of one query.
+//! [`Live`] shares informers, which keep only a summary of each managed object.
 
-mod live;
+mod cache;
+mod change_queue;
+mod informer;
+mod informers;
 mod pod_failure;
 mod pods;
 mod reflector;
-mod signal;
 mod summary;
 mod unlabelled;
 
 use std::{convert::Infallible, ops::Range, pin::pin, time::Duration};
 
+pub(crate) use change_queue::ChangeQueue;
 use futures::{AsyncBufReadExt, StreamExt};
-pub(crate) use live::Informer;
-pub use live::{Assess, Live, ObservedState};
+pub(crate) use informer::Informer;
+pub use informer::ObservedState;
+pub use informers::{Assess, Live};
 pub(crate) use pod_failure::is_workload;
 pub(crate) use pods::PodWatch;
 pub use reflector::Reflector;
 use serde::Deserialize;
-pub(crate) use signal::Signal;
 pub use summary::ObjectSummary;
 use tandem_manifest::Object;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
@@ -28,12 +34,13 @@ use crate::{
 };
 
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
-/// Also how long a newly granted right can take to have an effect.
+/// Also how long a newly granted permission can take to have an effect.
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
-/// How much longer than it asked for a watch may stay open before the connection counts as dead.
+/// How much longer than its requested timeout a watch may stay open before the connection counts as
+/// dead.
 const GRACE: Duration = Duration::from_secs(10);
-/// How many seconds a watch asks to stay open.
-const SECONDS_OPEN: Range<u64> = 200..280;
+/// The range of a watch's requested timeout.
+const TIMEOUT_SECONDS: Range<u64> = 200..280;
 const ONLY_METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
 
 /// Which objects to follow.
@@ -106,8 +113,19 @@ pub enum Event {
     Failed(Error),
 }
 
+/// Whether what a watch has reported is up to date.
+#[derive(Clone, PartialEq, Eq)]
+enum WatchState {
+    /// The first list has not ended.
+    Starting,
+    Current,
+    /// Nothing is known until the next list has ended.
+    Failed(Error),
+}
+
+/// One line of a watch's response.
 #[derive(Deserialize)]
-struct Notice {
+struct WatchLine {
     r#type: String,
     object: Object,
 }
@@ -145,32 +163,29 @@ async fn list_and_watch(
     let kind = cluster.kind(&query.api_version, &query.kind).await?;
     report(Event::Listing);
     let each = |object| report(Event::Listed(object));
-    let mut position = match query.is_metadata_only {
-        true => {
-            cluster
-                .list_metadata(&kind, &query.namespace, &query.selectors(), each)
-                .await?
-        }
-        false => {
-            cluster
-                .list_each(&kind, &query.namespace, &query.selectors(), each)
-                .await?
-        }
+    let mut position = if query.is_metadata_only {
+        cluster
+            .list_metadata(&kind, &query.namespace, &query.selectors(), each)
+            .await?
+    } else {
+        cluster
+            .list_each(&kind, &query.namespace, &query.selectors(), each)
+            .await?
     };
     report(Event::Ready(position.clone()));
     loop {
         let started = Instant::now();
         watch(cluster, &kind, query, &mut position, report).await?;
         sleep_until(started + FIRST_PAUSE).await;
-        if started.elapsed().as_secs() < SECONDS_OPEN.start {
+        if started.elapsed().as_secs() < TIMEOUT_SECONDS.start {
             Box::pin(check_position(cluster, &kind, query, &position)).await?;
         }
     }
 }
 
-/// A watch that ended early may have ended because its server was restored from a backup. That one
-/// counts from lower down, and would accept the old position and stay silent until it has caught
-/// up.
+/// A watch that ended early may have ended because its server was restored from a backup. Its
+/// resource versions are then lower, and it would accept the old position and stay silent until it
+/// has caught up.
 async fn check_position(
     cluster: &Cluster,
     kind: &Kind,
@@ -196,7 +211,7 @@ async fn watch(
     position: &mut String,
     report: &mut (impl FnMut(Event) + Send),
 ) -> Result<(), Error> {
-    let seconds = fastrand::u64(SECONDS_OPEN);
+    let seconds = fastrand::u64(TIMEOUT_SECONDS);
     let deadline = Instant::now() + Duration::from_secs(seconds) + GRACE;
     let seconds = seconds.to_string();
     let options = [
@@ -215,22 +230,26 @@ async fn watch(
         ""
     };
     let mut lines = pin!(cluster.stream_as(path.clone(), accept).await?.lines());
-    // The prod is a second watch, closed at once. Opening this one anew would cost it its
-    // bookmarks.
-    let mut gone = pin!(cluster.keepalive().stops(|| cluster.stream(path.clone())));
+    // The keepalive's probe is a second watch, closed at once. Opening this one anew would cost it
+    // its bookmarks.
+    let mut server_dead = pin!(
+        cluster
+            .keepalive()
+            .wait_until_dead(|| cluster.stream(path.clone()))
+    );
     loop {
         let next = tokio::select! {
             biased;
             next = timeout_at(deadline, lines.next()) => next,
-            error = &mut gone => return Err(error),
+            error = &mut server_dead => return Err(error),
         };
-        // A cut connection is resumed like one that ended; if the server is gone, the next request
-        // says so.
+        // A cut connection is resumed like one that ended; if the server is down, the next request
+        // fails.
         let Ok(Some(Ok(line))) = next else {
             return Ok(());
         };
-        cluster.keepalive().beat();
-        let Notice { r#type, object } = parse(line.as_bytes())?;
+        cluster.keepalive().record_activity();
+        let WatchLine { r#type, object } = parse(line.as_bytes())?;
         if r#type == "ERROR" {
             let status = object.0["code"]
                 .as_u64()

@@ -1,7 +1,7 @@
 //! Why a workload's Pod fails, in words that stay the same while it goes on failing. Everything
 //! here is pure.
 //!
-//! A kubelet reports one fault in several ways by turns, with times and names in its messages.
+//! A kubelet reports one fault in several alternating ways, with times and names in its messages.
 //! Passing those on would cost a status write for each.
 
 use serde_json::Value;
@@ -49,7 +49,7 @@ impl PodFailure {
     /// `None` if the Pod does not fail, or is no workload's.
     pub(super) fn of(pod: &Object) -> Option<Self> {
         let (workload, workload_uid) = workload(pod)?;
-        // Other workloads replace a Pod that has ended, as after an eviction, and leave it lying.
+        // Other workloads replace a Pod that has ended, as after an eviction, and do not delete it.
         if pod.is_terminating() || (pod.text("/status/phase") == "Failed" && workload.kind != "Job")
         {
             return None;
@@ -83,22 +83,18 @@ fn workload(pod: &Object) -> Option<(ObjectId, Option<String>)> {
     if kind != "ReplicaSet" {
         let group = owner["apiVersion"].as_str()?.split_once('/')?.0;
         let id = ObjectId::new(group, kind, pod.namespace(), name);
-        return is_workload(&id).then(|| (id, owner["uid"].as_str().map(Into::into)));
+        if !is_workload(&id) {
+            return None;
+        }
+        return Some((id, owner["uid"].as_str().map(Into::into)));
     }
     // A ReplicaSet is named after its workload and the hash in its Pods' label.
     let (group, kind, hash) = match pod.label("rollouts-pod-template-hash") {
         Some(hash) => ("argoproj.io", "Rollout", hash),
         None => ("apps", "Deployment", pod.label("pod-template-hash")?),
     };
-    Some((
-        ObjectId::new(
-            group,
-            kind,
-            pod.namespace(),
-            name.strip_suffix(hash)?.strip_suffix('-')?,
-        ),
-        None,
-    ))
+    let name = name.strip_suffix(hash)?.strip_suffix('-')?;
+    Some((ObjectId::new(group, kind, pod.namespace(), name), None))
 }
 
 fn container_fault(container: &Value) -> Option<(&str, String)> {
@@ -113,16 +109,7 @@ fn container_fault(container: &Value) -> Option<(&str, String)> {
     ]
     .into_iter()
     .find(|ended| ended.is_object());
-    let exits = || {
-        let code = exit.and_then(|exit| exit["exitCode"].as_i64());
-        match (code, exit.and_then(|exit| exit["reason"].as_str())) {
-            (Some(code), Some("OOMKilled")) => {
-                format!("container {name} exits with code {code} (OOMKilled)")
-            }
-            (Some(code), _) => format!("container {name} exits with code {code}"),
-            (None, _) => format!("container {name} keeps exiting"),
-        }
-    };
+    let exits = || describe_exit(name, exit);
     let has_restarted = container["restartCount"].as_u64() > Some(0);
     Some(match waiting["reason"].as_str().unwrap_or_default() {
         "ErrImagePull" | "ImagePullBackOff" => {
@@ -151,6 +138,17 @@ fn container_fault(container: &Value) -> Option<(&str, String)> {
     })
 }
 
+fn describe_exit(name: &str, exit: Option<&Value>) -> String {
+    let code = exit.and_then(|exit| exit["exitCode"].as_i64());
+    match (code, exit.and_then(|exit| exit["reason"].as_str())) {
+        (Some(code), Some("OOMKilled")) => {
+            format!("container {name} exits with code {code} (OOMKilled)")
+        }
+        (Some(code), _) => format!("container {name} exits with code {code}"),
+        (None, _) => format!("container {name} keeps exiting"),
+    }
+}
+
 fn pod_fault(pod: &Object) -> Option<(&str, String)> {
     if pod.text("/status/phase") == "Failed" && !pod.text("/status/reason").is_empty() {
         return Some((
@@ -161,7 +159,7 @@ fn pod_fault(pod: &Object) -> Option<(&str, String)> {
     let unschedulable = pod
         .list("/status/conditions")
         .iter()
-        .find(|it| it["reason"] == "Unschedulable")?;
+        .find(|condition| condition["reason"] == "Unschedulable")?;
     Some((
         "Unschedulable",
         unschedulable["message"]
@@ -178,14 +176,22 @@ mod tests {
     use super::*;
 
     fn pod(owner: (&str, &str, &str), labels: Value, status: Value) -> Object {
-        let owner = json!({"apiVersion": owner.0, "kind": owner.1, "name": owner.2, "uid": "1", "controller": true});
-        Object(
-            json!({"metadata": {"namespace": "shop", "labels": labels, "ownerReferences": [owner]}, "status": status}),
-        )
+        let owner = json!({
+            "apiVersion": owner.0,
+            "kind": owner.1,
+            "name": owner.2,
+            "uid": "1",
+            "controller": true,
+        });
+        Object(json!({
+            "metadata": {"namespace": "shop", "labels": labels, "ownerReferences": [owner]},
+            "status": status,
+        }))
     }
 
     fn container(mut status: Value) -> Value {
-        (status["name"], status["image"]) = ("app".into(), "shop/web:2".into());
+        status["name"] = "app".into();
+        status["image"] = "shop/web:2".into();
         json!({"containerStatuses": [status]})
     }
 
@@ -202,7 +208,11 @@ mod tests {
         let waits = |reason, message| container(json!({"state": waiting(reason, message)}));
         let crashes = Some("CrashLoopBackOff: container app exits with code 137 (OOMKilled)");
         let no_image = Some("ImagePullBackOff: container app cannot pull shop/web:2");
-        let no_room = json!({"conditions": [{"type": "PodScheduled", "reason": "Unschedulable", "message": "no cpu"}]});
+        let no_room = json!({
+            "conditions": [
+                {"type": "PodScheduled", "reason": "Unschedulable", "message": "no cpu"},
+            ],
+        });
         for (status, expected) in [
             (
                 restarted(waiting("CrashLoopBackOff", "back-off 40s")),

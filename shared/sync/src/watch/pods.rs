@@ -1,7 +1,7 @@
 //! The failing Pods of one namespace, as one account sees them. Pods lack the engine's label, so no
-//! feed shows them.
+//! informer shows them.
 //!
-//! Estates that have an unhealthy workload there share the watch, and it ends with the last of
+//! Appliers that have an unhealthy workload there share the watch, and it ends with the last of
 //! them.
 
 use std::{
@@ -19,16 +19,16 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Event, Query, Signal, follow, pod_failure::PodFailure};
+use super::{ChangeQueue, Event, Query, follow, pod_failure::PodFailure};
 use crate::Cluster;
 
-/// How long an account that may not read Pods is left alone.
+/// How long to wait before trying again with an account that may not read Pods.
 const FORBIDDEN_PAUSE: Duration = Duration::from_secs(3600);
 
 pub(crate) struct PodWatch {
     state: Mutex<State>,
     /// Whether the first list has succeeded or failed.
-    settled: watch::Sender<bool>,
+    first_list_ended: watch::Sender<bool>,
     task: OnceLock<AbortOnDropHandle<()>>,
 }
 
@@ -39,14 +39,14 @@ struct State {
     /// Those of the list that is being read.
     listed: HashMap<String, PodFailure>,
     /// By workload.
-    listeners: HashMap<ObjectId, Weak<Signal>>,
+    listeners: HashMap<ObjectId, Weak<ChangeQueue>>,
 }
 
 impl PodWatch {
     pub(super) fn start(cluster: &Cluster, namespace: &str) -> Arc<Self> {
         let pods = Arc::new(Self {
             state: Mutex::default(),
-            settled: watch::Sender::new(false),
+            first_list_ended: watch::Sender::new(false),
             task: OnceLock::new(),
         });
         let query = Query {
@@ -59,24 +59,24 @@ impl PodWatch {
         pods
     }
 
-    /// Has `signal` raised when the failures of these workloads change, in place of those that it
-    /// named before.
-    pub(crate) fn listen(&self, workloads: Vec<ObjectId>, signal: &Arc<Signal>) {
-        let signal = Arc::downgrade(signal);
+    /// Wakes `queue` when the failures of these workloads change. They replace the workloads of its
+    /// last call.
+    pub(crate) fn listen(&self, workloads: Vec<ObjectId>, queue: &Arc<ChangeQueue>) {
+        let queue = Arc::downgrade(queue);
         let listeners = &mut self.state.lock().listeners;
-        listeners.retain(|_, other| other.strong_count() > 0 && !other.ptr_eq(&signal));
+        listeners.retain(|_, other| other.strong_count() > 0 && !other.ptr_eq(&queue));
         listeners.extend(
             workloads
                 .into_iter()
-                .map(|workload| (workload, signal.clone())),
+                .map(|workload| (workload, queue.clone())),
         );
     }
 
     /// Waits for the first list to succeed or fail.
-    pub(crate) async fn settled(&self) {
-        self.settled
+    pub(crate) async fn wait_for_first_list(&self) {
+        self.first_list_ended
             .subscribe()
-            .wait_for(|settled| *settled)
+            .wait_for(|has_ended| *has_ended)
             .await
             .ok();
     }
@@ -84,7 +84,7 @@ impl PodWatch {
     /// Why the newest of a workload's failing Pods fails.
     pub(crate) fn failure(&self, workload: &ObjectId, uid: &str) -> Option<String> {
         let state = self.state.lock();
-        let is_its = |failure: &&PodFailure| {
+        let belongs_to_workload = |failure: &&PodFailure| {
             failure.workload == *workload
                 && failure
                     .workload_uid
@@ -94,20 +94,19 @@ impl PodWatch {
         let newest = state
             .failures
             .values()
-            .filter(is_its)
+            .filter(belongs_to_workload)
             .max_by_key(|failure| (&failure.created, &failure.message));
         newest.map(|failure| failure.message.clone())
     }
 
-    fn take_in(&self, event: Event) {
+    fn handle(&self, event: Event) {
         let mut state = self.state.lock();
         match event {
             Event::Listing => state.listed.clear(),
             Event::Listed(pod) => {
-                let failure = state.failure_of(&pod);
-                state
-                    .listed
-                    .extend(failure.map(|failure| (pod.name().to_owned(), failure)));
+                if let Some(failure) = state.failure_of(&pod) {
+                    state.listed.insert(pod.name().to_owned(), failure);
+                }
             }
             Event::Changed(pod) => {
                 let failure = state.failure_of(&pod);
@@ -117,18 +116,19 @@ impl PodWatch {
             Event::Ready(_) => {
                 let listed = mem::take(&mut state.listed);
                 state.replace(listed);
-                self.settled.send_replace(true);
+                self.first_list_ended.send_replace(true);
             }
             Event::Failed(_) => {
                 state.replace(HashMap::new());
-                self.settled.send_replace(true);
+                self.first_list_ended.send_replace(true);
             }
         }
     }
 }
 
 impl State {
-    /// The scheduler's message counts nodes, which come and go, so the first one stands.
+    /// The scheduler's message counts nodes, whose number keeps changing, so the first message is
+    /// kept.
     fn failure_of(&self, pod: &Object) -> Option<PodFailure> {
         let new = PodFailure::of(pod)?;
         let old = self
@@ -141,26 +141,27 @@ impl State {
     fn set(&mut self, pod: &str, new: Option<PodFailure>) {
         let old = self.failures.remove(pod);
         if old != new {
-            old.iter()
-                .chain(&new)
-                .for_each(|failure| self.tell(&failure.workload));
+            for failure in old.iter().chain(&new) {
+                self.notify(&failure.workload);
+            }
         }
-        self.failures
-            .extend(new.map(|failure| (pod.to_owned(), failure)));
+        if let Some(failure) = new {
+            self.failures.insert(pod.to_owned(), failure);
+        }
     }
 
     fn replace(&mut self, new: HashMap<String, PodFailure>) {
         let old = mem::replace(&mut self.failures, new);
         if old != self.failures {
-            old.values()
-                .chain(self.failures.values())
-                .for_each(|failure| self.tell(&failure.workload));
+            for failure in old.values().chain(self.failures.values()) {
+                self.notify(&failure.workload);
+            }
         }
     }
 
-    fn tell(&self, workload: &ObjectId) {
-        if let Some(signal) = self.listeners.get(workload).and_then(Weak::upgrade) {
-            signal.raise([workload.clone()]);
+    fn notify(&self, workload: &ObjectId) {
+        if let Some(queue) = self.listeners.get(workload).and_then(Weak::upgrade) {
+            queue.wake([workload.clone()]);
         }
     }
 }
@@ -172,7 +173,7 @@ async fn run(pods: Weak<PodWatch>, cluster: Cluster, query: Query) {
             forbidden.notify_one();
         }
         if let Some(pods) = pods.upgrade() {
-            pods.take_in(event);
+            pods.handle(event);
         }
     };
     loop {

@@ -7,7 +7,7 @@ use tandem_manifest::{Object, redact::known};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Event, Query, follow};
+use super::{Event, Query, WatchState, follow};
 use crate::{Cluster, Error};
 
 type Objects = BTreeMap<(String, String), Arc<Object>>;
@@ -17,13 +17,13 @@ type Objects = BTreeMap<(String, String), Arc<Object>>;
 #[derive(Clone)]
 pub struct Reflector {
     objects: Arc<RwLock<Objects>>,
-    state: watch::Receiver<Option<Result<(), Error>>>,
+    state: watch::Receiver<WatchState>,
     _task: Arc<AbortOnDropHandle<()>>,
 }
 
 impl Reflector {
-    /// Starts following. `changed` gets each object before and after a change, once the store shows
-    /// it; it must not block.
+    /// Starts watching. `changed` gets each object before and after a change, once the reflector
+    /// shows it; it must not block.
     pub fn start(
         cluster: &Cluster,
         query: Query,
@@ -34,41 +34,37 @@ impl Reflector {
             changed(before, after);
         };
         let objects = Arc::new(RwLock::new(Objects::new()));
-        let (publish, state) = watch::channel(None);
+        let (publish, state) = watch::channel(WatchState::Starting);
         let cluster = cluster.clone();
         let shared = objects.clone();
         let mut listed = Objects::new();
-        let report = move |event| {
-            match event {
-                Event::Listing => return listed.clear(),
-                Event::Listed(object) => return listed.extend([entry(object)]),
-                Event::Failed(error) => return drop(publish.send_replace(Some(Err(error)))),
-                Event::Ready(_) => {
-                    let now = mem::take(&mut listed);
-                    let mut before = mem::replace(&mut *shared.write(), now.clone());
-                    for (key, object) in &now {
-                        let old = before.remove(key);
-                        if old
-                            .as_ref()
-                            .is_none_or(|old| old.resource_version() != object.resource_version())
-                        {
-                            changed(old.as_ref(), Some(object));
-                        }
-                    }
-                    before.values().for_each(|old| changed(Some(old), None));
-                }
-                Event::Changed(object) => {
-                    let (key, object) = entry(object);
-                    let old = shared.write().insert(key, object.clone());
-                    changed(old.as_ref(), Some(&object));
-                }
-                Event::Gone(object) => {
-                    let (key, object) = entry(object);
-                    shared.write().remove(&key);
-                    changed(Some(&object), None);
-                }
+        let report = move |event| match event {
+            Event::Listing => listed.clear(),
+            Event::Listed(object) => {
+                let (key, object) = entry(object);
+                listed.insert(key, object);
             }
-            publish.send_replace(Some(Ok(())));
+            Event::Ready(_) => {
+                let now = mem::take(&mut listed);
+                let before = mem::replace(&mut *shared.write(), now.clone());
+                report_differences(before, &now, &mut changed);
+                publish.send_replace(WatchState::Current);
+            }
+            Event::Changed(object) => {
+                let (key, object) = entry(object);
+                let old = shared.write().insert(key, object.clone());
+                changed(old.as_ref(), Some(&object));
+                publish.send_replace(WatchState::Current);
+            }
+            Event::Gone(object) => {
+                let (key, object) = entry(object);
+                shared.write().remove(&key);
+                changed(Some(&object), None);
+                publish.send_replace(WatchState::Current);
+            }
+            Event::Failed(error) => {
+                publish.send_replace(WatchState::Failed(error));
+            }
         };
         let task = tokio::spawn(async move { match follow(&cluster, &query, report).await {} });
         Self {
@@ -78,15 +74,17 @@ impl Reflector {
         }
     }
 
-    /// Waits for the first list, and tells whether the store is up to date now.
+    /// Waits for the first list, and fails unless the reflector is up to date now.
     pub async fn ready(&self) -> Result<(), Error> {
         let mut state = self.state.clone();
-        let state = state
-            .wait_for(Option::is_some)
-            .await
-            .ok()
-            .and_then(|state| state.clone());
-        state.unwrap_or(Err(Error::Unreachable("the watch has stopped".into())))
+        let started = state.wait_for(|state| *state != WatchState::Starting).await;
+        match started.as_deref() {
+            Ok(WatchState::Current) => Ok(()),
+            Ok(WatchState::Failed(error)) => Err(error.clone()),
+            Ok(WatchState::Starting) | Err(_) => {
+                Err(Error::Unreachable("the watch has stopped".into()))
+            }
+        }
     }
 
     /// Waits for a change, a failure or a recovery that this handle has not yet waited for.
@@ -107,6 +105,26 @@ impl Reflector {
     /// All objects, by namespace and name.
     pub fn all(&self) -> Vec<Arc<Object>> {
         self.objects.read().values().cloned().collect()
+    }
+}
+
+/// Calls `changed` for each object that a new list has added, changed or removed.
+fn report_differences(
+    mut before: Objects,
+    now: &Objects,
+    changed: &mut impl FnMut(Option<&Arc<Object>>, Option<&Arc<Object>>),
+) {
+    for (key, object) in now {
+        let old = before.remove(key);
+        if old
+            .as_ref()
+            .is_none_or(|old| old.resource_version() != object.resource_version())
+        {
+            changed(old.as_ref(), Some(object));
+        }
+    }
+    for old in before.values() {
+        changed(Some(old), None);
     }
 }
 

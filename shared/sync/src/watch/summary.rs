@@ -7,7 +7,7 @@ use tandem_manifest::{Digest, Object, Owner, kinds};
 
 use super::{Assess, pod_failure::may_have_failing_pods};
 use crate::{
-    completion::Run,
+    completion::RunState,
     drift,
     health::{self, Health},
 };
@@ -21,22 +21,22 @@ const FIRST_STATUS: Duration = Duration::from_secs(30);
 pub struct ObjectSummary {
     /// Its UID.
     pub uid: String,
-    /// Whom its marks name.
+    /// The owner that its ownership markers name.
     pub owner: Option<Owner>,
     /// Whether its deletion has begun.
     pub terminating: bool,
-    /// By the rule for its kind alone, if there is one. Engines ask [`crate::Applier::health`].
+    /// By the rule for its kind alone, if there is one. Engines call [`crate::Applier::health`].
     pub(crate) health: Option<Health>,
     /// Until when its first status is waited for.
     pub(crate) status_due: Option<Timestamp>,
     pub(crate) may_have_failing_pods: bool,
     /// Set if it has a time to live.
-    pub(crate) run: Option<Run>,
+    pub(crate) run: Option<RunState>,
     pub(crate) fingerprint: Digest,
 }
 
 impl ObjectSummary {
-    /// `has_status` tells whether the kind has a status subresource.
+    /// `has_status` is whether the kind has a status subresource.
     pub(crate) fn of(object: &Object, has_status: bool, assess: &Assess) -> Self {
         let health = assess(object);
         Self {
@@ -50,17 +50,18 @@ impl ObjectSummary {
             },
             may_have_failing_pods: may_have_failing_pods(object, health.as_ref()),
             health,
-            run: Run::of(object, &**assess),
+            run: RunState::of(object, &**assess),
             fingerprint: drift::fingerprint(object),
         }
     }
 
-    /// Deleting a running Job stops its Pods, and so can fail it. That is no result of its own.
-    pub(super) fn after(mut self, earlier: Option<&Self>) -> Self {
-        if earlier
-            .is_some_and(|earlier| earlier.uid == self.uid && earlier.run == Some(Run::Interrupted))
-        {
-            self.run = Some(Run::Interrupted);
+    /// Keeps an `earlier` interruption. Deleting a running Job stops its Pods, and so can fail it,
+    /// but that is not the Job's own result.
+    pub(super) fn with_history(mut self, earlier: Option<&Self>) -> Self {
+        if earlier.is_some_and(|earlier| {
+            earlier.uid == self.uid && earlier.run == Some(RunState::Interrupted)
+        }) {
+            self.run = Some(RunState::Interrupted);
         }
         self
     }
@@ -91,7 +92,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_custom_resource_that_owes_a_status_is_waited_for() {
+    fn only_a_custom_resource_that_should_get_a_status_is_waited_for() {
         let assess: Assess = Arc::new(|_| None);
         for (api_version, has_status, status, expected) in [
             (
@@ -111,9 +112,12 @@ mod tests {
             ("admissionregistration.k8s.io/v1", true, Value::Null, None),
         ] {
             let metadata = json!({"creationTimestamp": "2026-01-01T00:00:00Z"});
-            let object = Object(
-                json!({"apiVersion": api_version, "kind": "Pool", "metadata": metadata, "status": status}),
-            );
+            let object = Object(json!({
+                "apiVersion": api_version,
+                "kind": "Pool",
+                "metadata": metadata,
+                "status": status,
+            }));
             let due = ObjectSummary::of(&object, has_status, &assess).status_due;
             assert_eq!(
                 due.map(|due| due.to_string()).as_deref(),

@@ -1,7 +1,7 @@
-//! The objects that a feed does not show, because they lack the engine's label.
+//! The objects that an informer does not show, because they lack the engine's label.
 //!
-//! One short list tells for all of a feed's estates which of their new objects are missing, in
-//! place of a read for each.
+//! One short list shows all the appliers that share an informer which of their new objects do not
+//! exist, in place of a read for each.
 
 use std::{collections::HashSet, time::Instant};
 
@@ -12,7 +12,7 @@ use tandem_manifest::{Digest, ObjectId};
 pub(super) struct Unlabelled {
     last: tokio::sync::Mutex<Option<Listed>>,
     /// When an object may last have lost the label.
-    outdated: Mutex<Option<Instant>>,
+    invalidated_at: Mutex<Option<Instant>>,
 }
 
 struct Listed {
@@ -22,22 +22,22 @@ struct Listed {
 }
 
 impl Unlabelled {
-    pub fn outdate(&self) {
-        *self.outdated.lock() = Some(Instant::now());
+    pub fn invalidate(&self) {
+        *self.invalidated_at.lock() = Some(Instant::now());
     }
 
-    /// Whether a whole list that began after `since` lacks `id`. `list` is awaited only if none has
-    /// begun since.
-    pub async fn lack(
+    /// Returns whether a complete list that began after `since` lacks `id`. If none has begun
+    /// since, it awaits `list` and caches the result.
+    pub async fn confirm_absent(
         &self,
         id: &ObjectId,
         since: Instant,
         list: impl Future<Output = Option<Vec<ObjectId>>>,
     ) -> bool {
         let since = self
-            .outdated
+            .invalidated_at
             .lock()
-            .map_or(since, |outdated| outdated.max(since));
+            .map_or(since, |invalidated_at| invalidated_at.max(since));
         let mut last = self.last.lock().await;
         let listed = match last.take_if(|listed| listed.began > since) {
             Some(listed) => listed,
@@ -46,9 +46,8 @@ impl Unlabelled {
                 ids: list.await.map(|ids| ids.iter().map(Digest::of).collect()),
             },
         };
-        last.insert(listed)
-            .ids
-            .as_ref()
+        let ids = &last.insert(listed).ids;
+        ids.as_ref()
             .is_some_and(|ids| !ids.contains(&Digest::of(id)))
     }
 }
@@ -60,19 +59,22 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn a_list_answers_only_for_what_happened_before_it_and_only_if_it_is_whole() {
+    async fn a_list_counts_only_for_what_happened_before_it_and_only_if_it_is_complete() {
         let unlabelled = Unlabelled::default();
         let id = ObjectId::of_namespace("a");
         let start = Instant::now() - Duration::from_secs(1);
-        let none = Some(vec![]);
-        let it = Some(vec![id.clone()]);
-        let lack =
-            async |since, list: &Option<_>| unlabelled.lack(&id, since, ready(list.clone())).await;
-        assert!(lack(start, &none).await && lack(start, &it).await);
-        assert!(!lack(Instant::now(), &it).await);
-        assert!(lack(Instant::now(), &none).await);
-        unlabelled.outdate();
-        assert!(!lack(start, &it).await);
-        assert!(!lack(Instant::now(), &None).await);
+        let empty = Some(vec![]);
+        let with_id = Some(vec![id.clone()]);
+        let confirm_absent = async |since, list: &Option<_>| {
+            unlabelled
+                .confirm_absent(&id, since, ready(list.clone()))
+                .await
+        };
+        assert!(confirm_absent(start, &empty).await && confirm_absent(start, &with_id).await);
+        assert!(!confirm_absent(Instant::now(), &with_id).await);
+        assert!(confirm_absent(Instant::now(), &empty).await);
+        unlabelled.invalidate();
+        assert!(!confirm_absent(start, &with_id).await);
+        assert!(!confirm_absent(Instant::now(), &None).await);
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use tandem_manifest::Object;
 
 use super::{
-    Rank, Scope, Signal,
+    Indicator, Rank, Scope,
     words::{self, Words},
 };
 use crate::health::{
@@ -67,29 +67,33 @@ impl Role {
     }
 }
 
-/// The signals of one list of conditions.
-pub(super) fn signals(object: &Object, conditions: Vec<Condition>, scope: Scope) -> Vec<Signal> {
+/// The indicators of one list of conditions.
+pub(super) fn indicators(
+    object: &Object,
+    conditions: Vec<Condition>,
+    scope: Scope,
+) -> Vec<Indicator> {
     let has_seen_the_spec = conditions
         .iter()
         .any(|condition| condition.is_stale(object) == Some(false));
-    let judge = |condition: Condition| {
+    let read = |condition: Condition| {
         let role = Role::of(condition);
-        let signal = signal(condition, role, scope)?;
+        let indicator = indicator(condition, role, scope)?;
         if !condition
             .is_stale(object)
             .unwrap_or_else(|| status_is_stale(object))
         {
-            return Some(signal);
+            return Some(indicator);
         }
         // A goal that is met once, such as `Initialized`, is never written again.
-        if has_seen_the_spec && role == Role::Goal && signal.health.status == Healthy {
+        if has_seen_the_spec && role == Role::Goal && indicator.health.status == Healthy {
             return None;
         }
         // Controllers update their summary for each spec, but may leave other conditions as they
         // are.
         let is_updated =
             scope == Scope::Whole && (role == Role::Summary || condition.kind() == "Stalled");
-        Some(Signal {
+        Some(Indicator {
             rank: if is_updated {
                 Rank::Stale
             } else {
@@ -98,7 +102,7 @@ pub(super) fn signals(object: &Object, conditions: Vec<Condition>, scope: Scope)
             health: unobserved(),
         })
     };
-    present(conditions).into_iter().filter_map(judge).collect()
+    present(conditions).into_iter().filter_map(read).collect()
 }
 
 /// Some controllers append to their conditions rather than update them, which shows in a type that
@@ -126,9 +130,9 @@ fn present(mut conditions: Vec<Condition>) -> Vec<Condition> {
     latest.into_values().collect()
 }
 
-fn signal(condition: Condition, role: Role, scope: Scope) -> Option<Signal> {
-    let says = |rank, status| {
-        Some(Signal {
+fn indicator(condition: Condition, role: Role, scope: Scope) -> Option<Indicator> {
+    let indicates = |rank, status| {
+        Some(Indicator {
             rank,
             health: condition.means(status),
         })
@@ -138,29 +142,29 @@ fn signal(condition: Condition, role: Role, scope: Scope) -> Option<Signal> {
         Role::Summary | Role::Requirement | Role::Change if is_whole => Rank::NotReady,
         _ => Rank::PartNotReady,
     };
-    // Knative and Cluster API mark the conditions that are no cause for alarm.
+    // Knative and Cluster API mark the conditions that are not errors.
     let is_minor = matches!(condition.field("severity"), "Info" | "Warning");
     let reason = words::meaning(condition.reason());
     let has_failed = !is_minor && reason == Some(Degraded);
 
-    // A fault or a step with no status is an entry in a log, and holds by being there.
+    // A fault or a step with no status is an entry in a log, and counts as true.
     let is_logged = condition.status().is_empty() && matches!(role, Role::Fault | Role::Step);
     if condition.is_true() || is_logged {
         return match role {
             Role::Fault if is_minor => None,
-            Role::Fault => says(Rank::Failed, Degraded),
+            Role::Fault => indicates(Rank::Failed, Degraded),
             Role::Summary | Role::Requirement | Role::Goal if has_failed => {
-                says(Rank::Failed, Degraded)
+                indicates(Rank::Failed, Degraded)
             }
             Role::Change if has_failed && condition.kind() == "NotReady" => {
-                says(Rank::Failed, Degraded)
+                indicates(Rank::Failed, Degraded)
             }
-            Role::Summary if is_whole => Some(Signal::healthy(Rank::Ready)),
-            Role::Summary | Role::Requirement | Role::Goal => Some(Signal::healthy(Rank::Hint)),
+            Role::Summary if is_whole => Some(Indicator::healthy(Rank::Ready)),
+            Role::Summary | Role::Requirement | Role::Goal => Some(Indicator::healthy(Rank::Hint)),
             // As on a Deployment, `Progressing` may stay true once the change is done.
             Role::Change if reason == Some(Healthy) && condition.kind() == "Progressing" => None,
-            Role::Change | Role::Step => says(unmet, Progressing),
-            Role::Other if has_failed => says(Rank::PartNotReady, Degraded),
+            Role::Change | Role::Step => indicates(unmet, Progressing),
+            Role::Other if has_failed => indicates(Rank::PartNotReady, Degraded),
             Role::Other => None,
         };
     }
@@ -169,25 +173,28 @@ fn signal(condition: Condition, role: Role, scope: Scope) -> Option<Signal> {
             Role::Fault | Role::Step => None,
             Role::Change if condition.kind() != "Progressing" => None,
             _ if has_failed || condition.field("severity") == "Error" => {
-                says(Rank::Failed, Degraded)
+                indicates(Rank::Failed, Degraded)
             }
             Role::Summary | Role::Requirement if !is_minor => {
-                says(unmet, why_not(condition, reason))
+                indicates(unmet, why_not(condition, reason))
             }
-            Role::Summary | Role::Requirement | Role::Goal => says(unmet, Progressing),
-            // An idle or finished object has these too, so they outrank only a mere sign of life.
-            _ if matches!(condition.kind(), "Running" | "Active") => says(Rank::Hint, Progressing),
-            Role::Other if reason == Some(Progressing) => says(Rank::Hint, Progressing),
+            Role::Summary | Role::Requirement | Role::Goal => indicates(unmet, Progressing),
+            // An idle or finished object has these too, so they outrank only the weakest good
+            // indicators.
+            _ if matches!(condition.kind(), "Running" | "Active") => {
+                indicates(Rank::Hint, Progressing)
+            }
+            Role::Other if reason == Some(Progressing) => indicates(Rank::Hint, Progressing),
             Role::Change | Role::Other => None,
         };
     }
     // The status is `Unknown`, or a word of the controller's own.
     match (role, words::meaning(condition.status())) {
         (Role::Fault, _) => None,
-        (_, Some(Degraded)) => says(Rank::Failed, Degraded),
-        (_, Some(Healthy)) => Some(Signal::healthy(Rank::Hint)),
-        (Role::Summary | Role::Requirement, _) => says(unmet, Progressing),
-        (Role::Goal | Role::Change, _) => says(Rank::Hint, Progressing),
+        (_, Some(Degraded)) => indicates(Rank::Failed, Degraded),
+        (_, Some(Healthy)) => Some(Indicator::healthy(Rank::Hint)),
+        (Role::Summary | Role::Requirement, _) => indicates(unmet, Progressing),
+        (Role::Goal | Role::Change, _) => indicates(Rank::Hint, Progressing),
         (Role::Step | Role::Other, _) => None,
     }
 }

@@ -4,7 +4,7 @@ use serde_json::{Map, Value};
 use tandem_manifest::Object;
 
 use super::{
-    NOT_THE_PRESENT, Rank, Scope, Signal,
+    Indicator, NOT_THE_PRESENT, Rank, Scope,
     conditions::{REQUIREMENTS, SUMMARIES},
     words::{self, Words},
 };
@@ -21,8 +21,9 @@ const STATES: &str =
 const STATE_ENDINGS: &str = "compliant health phase result state status";
 
 /// Names of a field that is set only while something is wrong.
-const ERRORS: &str = "err errmsg error errordescription errormessage errormsg errorreason errors failuremessage \
- failurereason validationerrors";
+const ERRORS: &str = "\
+    err errmsg error errordescription errormessage errormsg errorreason errors failuremessage \
+    failurereason validationerrors";
 
 /// A longer text is a report, in which single words mean little.
 const MAX_STATE_BYTES: usize = 200;
@@ -52,32 +53,34 @@ pub(super) fn has_state(status: &Map<String, Value>) -> bool {
         .any(|(name, value)| value.is_string() && !is_empty(value) && Words::of(name).are(STATES))
 }
 
-/// The signals of the fields in one map.
-pub(super) fn signals(fields: &Map<String, Value>, scope: Scope) -> Vec<Signal> {
-    let judge = |(name, value): (&String, &Value)| {
+/// The indicators of the fields in one map.
+pub(super) fn indicators(fields: &Map<String, Value>, scope: Scope) -> Vec<Indicator> {
+    let read = |(name, value): (&String, &Value)| {
         let words = Words::of(name);
         if is_empty(value) || words.include(NOT_THE_PRESENT) {
             return None;
         }
-        let signal = error(name, &words, value)
+        let indicator = error(name, &words, value)
             .or_else(|| flag(name, &words, value))
             .or_else(|| state(name, &words, value.as_str()?, fields))?;
         let rank = match scope {
-            Scope::Whole => signal.rank,
-            // A phase such as `Created` tells how far the controller got, and a `health` whether
+            Scope::Whole => indicator.rank,
+            // A phase such as `Created` shows how far the controller got, and a `health` whether
             // the result works.
-            Scope::Part if words.are("health") && signal.health.status == Degraded => Rank::Failed,
-            Scope::Part if words.are("health") && signal.health.status != Healthy => {
+            Scope::Part if words.are("health") && indicator.health.status == Degraded => {
+                Rank::Failed
+            }
+            Scope::Part if words.are("health") && indicator.health.status != Healthy => {
                 Rank::PartNotReady
             }
             Scope::Part => Rank::Hint,
         };
-        Some(Signal { rank, ..signal })
+        Some(Indicator { rank, ..indicator })
     };
-    fields.iter().filter_map(judge).collect()
+    fields.iter().filter_map(read).collect()
 }
 
-fn error(name: &str, words: &Words, value: &Value) -> Option<Signal> {
+fn error(name: &str, words: &Words, value: &Value) -> Option<Indicator> {
     let rank = if words.are(ERRORS) {
         Rank::Failed
     } else if words.end_with("error errors") {
@@ -97,35 +100,40 @@ fn error(name: &str, words: &Words, value: &Value) -> Option<Signal> {
             .map_or_else(|| format!("It reports {name}"), String::from),
         _ => return None,
     };
-    Some(Signal {
+    Some(Indicator {
         rank,
         health: Degraded.because(message),
     })
 }
 
 /// A field such as `ready: true`, which stands for the condition of that name.
-fn flag(name: &str, words: &Words, value: &Value) -> Option<Signal> {
+fn flag(name: &str, words: &Words, value: &Value) -> Option<Indicator> {
     let is_set: bool = value
         .as_bool()
         .or_else(|| value.as_str()?.to_lowercase().parse().ok())?;
-    let says = |rank, status: Status| Signal {
+    let indicates = |rank, status: Status| Indicator {
         rank,
         health: status.because(format!("{name} is {is_set}")),
     };
     if words.are(SUMMARIES) || words.are(REQUIREMENTS) {
         Some(if is_set {
-            Signal::healthy(Rank::GoodState)
+            Indicator::healthy(Rank::GoodState)
         } else {
-            says(Rank::NotReady, Progressing)
+            indicates(Rank::NotReady, Progressing)
         })
     } else if is_set && words.are("degraded error failed") {
-        Some(says(Rank::Failed, Degraded))
+        Some(indicates(Rank::Failed, Degraded))
     } else {
         None
     }
 }
 
-fn state(name: &str, words: &Words, text: &str, siblings: &Map<String, Value>) -> Option<Signal> {
+fn state(
+    name: &str,
+    words: &Words,
+    text: &str,
+    siblings: &Map<String, Value>,
+) -> Option<Indicator> {
     if !words.end_with(STATE_ENDINGS) || text.len() > MAX_STATE_BYTES {
         return None;
     }
@@ -142,7 +150,7 @@ fn state(name: &str, words: &Words, text: &str, siblings: &Map<String, Value>) -
         _ => Rank::NotReady,
     };
     if status == Healthy {
-        return Some(Signal::healthy(rank));
+        return Some(Indicator::healthy(rank));
     }
     let mut explanations = ["message", "reason"]
         .iter()
@@ -151,18 +159,18 @@ fn state(name: &str, words: &Words, text: &str, siblings: &Map<String, Value>) -
         Some(explanation) => format!("{name} is {text}: {explanation}"),
         None => format!("{name} is {text}"),
     };
-    Some(Signal {
+    Some(Indicator {
         rank,
         health: status.because(message),
     })
 }
 
-/// The signals of the counts of replicas. An absent count says nothing, since the kind may not have
-/// it.
-pub(super) fn counts(object: &Object) -> impl Iterator<Item = Signal> {
+/// The indicators of the counts of replicas. An absent count says nothing, since the kind may not
+/// have it.
+pub(super) fn counts(object: &Object) -> impl Iterator<Item = Indicator> {
     let unavailable = number(object, "/status/unavailableReplicas")
         .filter(|count| *count > 0)
-        .map(|count| Signal {
+        .map(|count| Indicator {
             rank: Rank::Hint,
             health: Progressing.because(format!("unavailableReplicas is {count}")),
         });
@@ -170,12 +178,12 @@ pub(super) fn counts(object: &Object) -> impl Iterator<Item = Signal> {
         let have = object.0["status"][name].as_i64()?;
         let wanted = places.iter().find_map(|place| number(object, place))?;
         Some(if have < wanted {
-            Signal {
+            Indicator {
                 rank: Rank::NotReady,
                 health: Progressing.because(format!("{name} is {have} of {wanted}")),
             }
         } else {
-            Signal::healthy(Rank::Hint)
+            Indicator::healthy(Rank::Hint)
         })
     });
     counts.chain(unavailable)

@@ -1,7 +1,7 @@
-//! Judges a custom resource that has no rule, by the conventions that most operators follow.
+//! Assesses a custom resource that has no rule, by the conventions that most operators follow.
 //!
-//! Each condition, state, error field and count in the status gives a [`Signal`]. The signal with
-//! the highest [`Rank`] decides, and of several the worst.
+//! Each condition, state, error field and count in the status gives an [`Indicator`]. The indicator
+//! with the highest [`Rank`] decides, and of several the worst.
 
 mod conditions;
 mod fields;
@@ -20,18 +20,18 @@ use super::{
     observed_generation, status_is_stale, unobserved,
 };
 
-/// How far below `status` to look. It reaches `status.components.NAME.instances[]`.
+/// How far below `status` to search. It reaches `status.components.NAME.instances[]`.
 const MAX_DEPTH: usize = 4;
 
-/// A field with one of these words in its name is about the past or the wish, and not about the
-/// present.
+/// A field with one of these words in its name is about the past or the desired state, and not
+/// about the present.
 const NOT_THE_PRESENT: &str =
     "deprecated desired events expected histories history previous spec target template";
 
-/// How much a signal counts, from least to most.
+/// How much an indicator counts, from least to most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Rank {
-    /// The state of a part, or a mere sign of life.
+    /// The state of a part, or only a sign that a controller is running.
     Hint,
     /// The object's own phase or state is a good one.
     GoodState,
@@ -39,7 +39,7 @@ enum Rank {
     PartNotReady,
     /// The condition that sums up the object is true.
     Ready,
-    /// The object says that it is not there yet.
+    /// The object says that it is not ready yet.
     NotReady,
     /// The status is about an earlier spec.
     Stale,
@@ -48,12 +48,12 @@ enum Rank {
 }
 
 /// What one item of a status says.
-struct Signal {
+struct Indicator {
     rank: Rank,
     health: Health,
 }
 
-impl Signal {
+impl Indicator {
     fn healthy(rank: Rank) -> Self {
         // What a controller says of a healthy object often changes with each of its
         // reconciliations.
@@ -74,35 +74,36 @@ enum Scope {
 /// `None` means that nothing in the status follows a convention.
 pub(super) fn assess(object: &Object) -> Option<Health> {
     let status = object.0["status"].as_object()?;
-    let mut signals = fields::signals(status, Scope::Whole);
-    signals.extend(fields::counts(object));
+    let mut indicators = fields::indicators(status, Scope::Whole);
+    indicators.extend(fields::counts(object));
     if status_is_stale(object) {
         // These fields are as old as the status. A condition can be newer, and says so itself.
-        signals = vec![Signal {
+        indicators = vec![Indicator {
             rank: Rank::Stale,
             health: unobserved(),
         }];
     } else if observed_generation(&object.0["status"]).is_some() && !fields::has_state(status) {
-        signals.push(Signal::healthy(Rank::Hint));
+        indicators.push(Indicator::healthy(Rank::Hint));
     }
-    signals.extend(conditions::signals(
+    indicators.extend(conditions::indicators(
         object,
         Condition::all(object).collect(),
         Scope::Whole,
     ));
-    signals.extend(
+    indicators.extend(
         of_parents(object)
             .into_iter()
-            .flat_map(|c| conditions::signals(object, vec![c], Scope::Part)),
+            .flat_map(|condition| conditions::indicators(object, vec![condition], Scope::Part)),
     );
     for (name, value) in status.iter().filter(|(name, _)| *name != "parents") {
-        add_parts(object, name, value, 1, &mut signals);
+        add_parts(object, name, value, 1, &mut indicators);
     }
-    // Of equal signals `max_by_key` takes the last, and controllers list what matters most first.
-    let health = signals
+    // Of equal indicators `max_by_key` takes the last, and controllers list what matters most
+    // first.
+    let health = indicators
         .into_iter()
         .rev()
-        .max_by_key(|signal| (signal.rank, signal.health.status))?
+        .max_by_key(|indicator| (indicator.rank, indicator.health.status))?
         .health;
     if health.status == Status::Progressing && is_paused(object) {
         return Some(Status::Suspended.because("It is paused"));
@@ -110,8 +111,14 @@ pub(super) fn assess(object: &Object) -> Option<Health> {
     Some(health)
 }
 
-/// Adds the signals of everything in the field `name`.
-fn add_parts(object: &Object, name: &str, value: &Value, depth: usize, signals: &mut Vec<Signal>) {
+/// Adds the indicators of everything in the field `name`.
+fn add_parts(
+    object: &Object,
+    name: &str,
+    value: &Value,
+    depth: usize,
+    indicators: &mut Vec<Indicator>,
+) {
     let is_container = value.is_object() || value.is_array();
     if !is_container
         || depth > MAX_DEPTH
@@ -125,22 +132,22 @@ fn add_parts(object: &Object, name: &str, value: &Value, depth: usize, signals: 
         other => other.as_object().into_iter().collect(),
     };
     for part in parts {
-        signals.extend(fields::signals(part, Scope::Part));
+        indicators.extend(fields::indicators(part, Scope::Part));
         if let Some(listed) = part.get("conditions") {
-            signals.extend(conditions::signals(
+            indicators.extend(conditions::indicators(
                 object,
                 Condition::listed(listed),
                 Scope::Part,
             ));
         }
         for (name, value) in part {
-            add_parts(object, name, value, depth + 1, signals);
+            add_parts(object, name, value, depth + 1, indicators);
         }
     }
 }
 
-/// A pause explains why an object does not get there. One that is there already stays Healthy, and
-/// holds up no wave.
+/// A pause explains why an object does not become healthy. One that is healthy already stays
+/// Healthy, and holds up no wave.
 fn is_paused(object: &Object) -> bool {
     let by_spec = ["pause", "paused", "suspend", "suspended"]
         .iter()

@@ -7,14 +7,14 @@ use crate::health::{
     tests::{conditions, object, status_of, with},
 };
 
-fn judge(spec: &Value, status: &Value) -> Option<Status> {
+fn health_of(spec: &Value, status: &Value) -> Option<Status> {
     status_of(&object("example.com/v1", "Database", spec, status))
 }
 
 #[track_caller]
 fn check(rows: &[(Value, Status)]) {
     for (status, expected) in rows {
-        assert_eq!(judge(&json!({}), status), Some(*expected), "{status}");
+        assert_eq!(health_of(&json!({}), status), Some(*expected), "{status}");
     }
 }
 
@@ -149,7 +149,13 @@ fn a_conditions_type_tells_whether_true_is_good() {
 
 #[test]
 fn only_the_end_of_a_history_counts() {
-    let at = |kind, day| json!({"type": kind, "status": "True", "lastTransitionTime": format!("2026-01-0{day}T00:00:00Z")});
+    let at = |kind, day| {
+        json!({
+            "type": kind,
+            "status": "True",
+            "lastTransitionTime": format!("2026-01-0{day}T00:00:00Z"),
+        })
+    };
     check(&[
         (conditions(&["Ready=False/Failed", "Ready=True"]), Healthy),
         (conditions(&["Ready=True", "Ready=False/Failed"]), Degraded),
@@ -250,7 +256,14 @@ fn states_errors_and_counts_are_read() {
 
 #[test]
 fn a_status_of_an_earlier_spec_says_nothing() {
-    let failed = |kind, seen| json!({"type": kind, "status": "False", "reason": "Error", "observedGeneration": seen});
+    let failed = |kind, seen| {
+        json!({
+            "type": kind,
+            "status": "False",
+            "reason": "Error",
+            "observedGeneration": seen,
+        })
+    };
     let ready =
         |generation| json!({"type": "Ready", "status": "True", "observedGeneration": generation});
     check(&[
@@ -287,14 +300,17 @@ fn a_status_of_an_earlier_spec_says_nothing() {
 }
 
 #[test]
-fn a_pause_holds_only_an_object_that_is_not_there_yet() {
+fn a_pause_suspends_only_an_object_that_is_not_ready_yet() {
     let paused = json!({"suspend": true});
-    assert_eq!(judge(&paused, &conditions(&["Ready=True"])), Some(Healthy));
     assert_eq!(
-        judge(&paused, &json!({"observedGeneration": 1})),
+        health_of(&paused, &conditions(&["Ready=True"])),
+        Some(Healthy)
+    );
+    assert_eq!(
+        health_of(&paused, &json!({"observedGeneration": 1})),
         Some(Suspended)
     );
-    assert_eq!(judge(&paused, &Value::Null), None);
+    assert_eq!(health_of(&paused, &Value::Null), None);
 }
 
 #[test]
@@ -305,25 +321,27 @@ fn what_follows_no_convention_is_not_called_healthy() {
         json!({"url": "a"}),
         json!({"observedGeneration": 2, "state": "mauve"}),
     ] {
-        assert_eq!(judge(&json!({}), &status), None, "{status}");
+        assert_eq!(health_of(&json!({}), &status), None, "{status}");
     }
 }
 
 #[test]
 fn only_an_unhealthy_object_has_the_controllers_message() {
-    let judge = |status| {
-        let status = json!({"conditions": [{"type": "Ready", "status": status, "message": "checked at 12:00"}]});
+    let health_of = |status| {
+        let status = json!({
+            "conditions": [{"type": "Ready", "status": status, "message": "checked at 12:00"}],
+        });
         assess(&object("example.com/v1", "Database", &json!({}), &status))
     };
-    assert_eq!(judge("True"), Some(Healthy.into()));
+    assert_eq!(health_of("True"), Some(Healthy.into()));
     assert_eq!(
-        judge("False"),
+        health_of("False"),
         Some(Progressing.because("checked at 12:00"))
     );
 }
 
 #[test]
-fn a_sign_of_life_does_not_outweigh_a_sign_of_trouble() {
+fn a_weak_good_indicator_does_not_outweigh_a_bad_one() {
     let seen = |status: Value| with(status, json!({"observedGeneration": 2}));
     check(&[
         (seen(conditions(&["Running=False/PodsDown"])), Progressing),
@@ -347,7 +365,13 @@ fn a_sign_of_life_does_not_outweigh_a_sign_of_trouble() {
 
 #[test]
 fn a_goal_that_was_met_for_an_earlier_spec_holds_nothing_up() {
-    let at = |kind: &str, generation: u8| json!({"type": kind, "status": "True", "observedGeneration": generation});
+    let at = |kind: &str, generation: u8| {
+        json!({
+            "type": kind,
+            "status": "True",
+            "observedGeneration": generation,
+        })
+    };
     check(&[
         (
             json!({"phase": "Running", "conditions": [at("Initialized", 1), at("Reconciled", 2)]}),

@@ -2,30 +2,33 @@
 
 use crate::health::Status;
 
-const FAILED: &str = "abort aborted backoff bad blocked broken canceled cancelled cannot conflict conflicted corrupt \
- corrupted crash crashed critical dead degraded denied err error errored errors exceeded expired \
- fail failed failing failure failures fatal faulted forbidden incompatible invalid irreconcilable \
- lost misconfiguration misconfigured noncompliant offline red refused rejected stalled stuck \
- terminal timedout timeout unable unauthorized unhealthy unreachable unrecoverable unschedulable \
- unsupported violated";
+const FAILED: &str = "\
+    abort aborted backoff bad blocked broken canceled cancelled cannot conflict conflicted \
+    corrupt corrupted crash crashed critical dead degraded denied err error errored errors \
+    exceeded expired fail failed failing failure failures fatal faulted forbidden incompatible \
+    invalid irreconcilable lost misconfiguration misconfigured noncompliant offline red refused \
+    rejected stalled stuck terminal timedout timeout unable unauthorized unhealthy unreachable \
+    unrecoverable unschedulable unsupported violated";
 
 const PAUSED: &str =
     "halted hibernated hibernating inactive pause paused stopped suspend suspended";
 
 /// Work under way, and the lack of something that may yet come.
-const WORKING: &str = "applying awaiting bootstrapping building cloning configuring connecting creating deleting \
- deploying disconnected expanding importing incomplete init initialising initialization \
- initializing inprogress installing migrating mismatch missing new notready orphan orphaned \
- pausing pending preparing processing progress progressing provisioning queued rebalancing \
- reconciling recovering resizing restarting restoring resuming retrying rolling scaling starting \
- stopping submitted syncing terminating unavailable unbound unknown unready updating upgrading \
- validating wait waiting yellow";
+const WORKING: &str = "\
+    applying awaiting bootstrapping building cloning configuring connecting creating deleting \
+    deploying disconnected expanding importing incomplete init initialising initialization \
+    initializing inprogress installing migrating mismatch missing new notready orphan orphaned \
+    pausing pending preparing processing progress progressing provisioning queued rebalancing \
+    reconciling recovering resizing restarting restoring resuming retrying rolling scaling \
+    starting stopping submitted syncing terminating unavailable unbound unknown unready updating \
+    upgrading validating wait waiting yellow";
 
 /// Good as a state, and bad as a condition that is false.
-const ACHIEVED: &str = "accepted admitted applied available bound complete completed compliant configured connected \
- created deployed established found healthy initialised initialized installed programmed \
- provisioned reachable ready reconciled resolved succeeded success successful synced synchronized \
- valid validated";
+const ACHIEVED: &str = "\
+    accepted admitted applied available bound complete completed compliant configured connected \
+    created deployed established found healthy initialised initialized installed programmed \
+    provisioned reachable ready reconciled resolved succeeded success successful synced \
+    synchronized valid validated";
 
 /// Good as a state. As a condition it can be false with nothing wrong.
 const SETTLED: &str =

@@ -1,4 +1,4 @@
-//! What a rule can ask of an object.
+//! The checks that a rule can make on an object.
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -9,6 +9,15 @@ use crate::health::{
     conditions::{self, Condition},
     is_empty,
 };
+
+/// Why a part of a rule is malformed.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum SyntaxError {
+    #[error("the pointer {0} must start with /")]
+    Pointer(String),
+    #[error("write {0} as Type=Status")]
+    Selector(String),
+}
 
 /// A name, or `*` and the end of a name.
 #[derive(Debug, Deserialize)]
@@ -35,12 +44,12 @@ impl Pattern {
 pub(super) struct Pointer(Vec<Pattern>);
 
 impl TryFrom<String> for Pointer {
-    type Error = String;
+    type Error = SyntaxError;
 
-    fn try_from(text: String) -> Result<Self, String> {
+    fn try_from(text: String) -> Result<Self, SyntaxError> {
         let steps = text
             .strip_prefix('/')
-            .ok_or_else(|| format!("the pointer {text} must start with /"))?;
+            .ok_or_else(|| SyntaxError::Pointer(text.clone()))?;
         Ok(Self(
             steps
                 .split('/')
@@ -102,12 +111,12 @@ pub(super) struct Selector {
 }
 
 impl TryFrom<String> for Selector {
-    type Error = String;
+    type Error = SyntaxError;
 
-    fn try_from(text: String) -> Result<Self, String> {
+    fn try_from(text: String) -> Result<Self, SyntaxError> {
         let (kinds, statuses) = text
             .split_once('=')
-            .ok_or_else(|| format!("write {text} as Type=Status"))?;
+            .ok_or_else(|| SyntaxError::Selector(text.clone()))?;
         Ok(Self {
             kinds: kinds.split('|').map(|kind| Pattern(kind.into())).collect(),
             statuses: statuses.split('|').map(String::from).collect(),
@@ -125,7 +134,7 @@ impl Selector {
     }
 }
 
-/// One question about an object.
+/// One check on an object.
 #[derive(Debug, Deserialize)]
 #[serde(untagged, deny_unknown_fields)]
 pub(super) enum Check {
@@ -203,7 +212,7 @@ impl Check {
                 .values(object)
                 .into_iter()
                 .filter(|value| is.contains(value))
-                .map(|v| describe(field, v))
+                .map(|value| describe(field, value))
                 .collect(),
             Self::Below { field, below } => shortfall(object, field, below)
                 .map(Evidence::Field)
@@ -213,7 +222,7 @@ impl Check {
                 .values(object)
                 .into_iter()
                 .filter(|value| !is_empty(value))
-                .map(|v| describe(has, v))
+                .map(|value| describe(has, value))
                 .collect(),
         }
     }
@@ -250,14 +259,20 @@ fn shortfall(object: &Object, field: &Pointer, limit: &Pointer) -> Option<String
     match limit.values(object).into_iter().next()? {
         // Kubernetes writes every time in UTC and in one format, so the order of the texts is that
         // of the times.
-        Value::String(time) => (value.as_str().unwrap_or_default() < time.as_str())
-            .then(|| format!("{} is before {}", field.name(), limit.name())),
-        Value::Array(wanted) => (value.as_array().map_or(0, Vec::len) < wanted.len())
-            .then(|| format!("{} has fewer items than {}", field.name(), limit.name())),
+        Value::String(time) if value.as_str().unwrap_or_default() < time.as_str() => {
+            Some(format!("{} is before {}", field.name(), limit.name()))
+        }
+        Value::Array(wanted) if value.as_array().map_or(0, Vec::len) < wanted.len() => Some(
+            format!("{} has fewer items than {}", field.name(), limit.name()),
+        ),
+        Value::String(_) | Value::Array(_) => None,
         wanted => {
             let have = value.as_i64().unwrap_or(0);
             let wanted = wanted.as_i64()?;
-            (have < wanted).then(|| format!("{} is {have} of {wanted}", field.name()))
+            if have >= wanted {
+                return None;
+            }
+            Some(format!("{} is {have} of {wanted}", field.name()))
         }
     }
 }

@@ -1,8 +1,8 @@
 //! Rules in data for well-known projects' kinds, and their interpreter.
 //!
 //! Each file in `projects/` is a list of [`Rule`]s, written from that project's own API. The first
-//! rule that names a kind is its rule, and the first of the rule's cases that matches an object is
-//! the verdict.
+//! rule that names a kind is its rule, and the first of the rule's cases that matches an object
+//! gives its health.
 
 mod check;
 
@@ -12,13 +12,15 @@ mod tests;
 use std::sync::LazyLock;
 
 use serde::Deserialize;
-use tandem_manifest::{Object, yaml};
+use tandem_manifest::{Object, Problem, yaml};
 
 use self::check::{Check, Evidence, Pattern, Pointer};
 use super::{Health, Status, conventions, status_is_stale, unobserved};
 
 macro_rules! projects {
-    ($($name:literal),* $(,)?) => { [$(($name, include_str!(concat!("projects/", $name, ".yaml")))),*] };
+    ($($name:literal),* $(,)?) => {
+        [$(($name, include_str!(concat!("projects/", $name, ".yaml")))),*]
+    };
 }
 
 const PROJECTS: &[(&str, &str)] = &projects![
@@ -55,9 +57,24 @@ static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| {
         .collect()
 });
 
-fn parse(name: &str, text: &str) -> Result<Vec<Rule>, String> {
-    let value = yaml::parse(name, text.as_bytes()).map_err(|problem| problem.to_string())?;
-    serde_json::from_value(value).map_err(|error| format!("{name}: {error}"))
+/// Why a file of rules cannot be read.
+#[derive(Debug, thiserror::Error)]
+enum ParseError {
+    #[error("{0}")]
+    Yaml(Problem),
+    #[error("{file} is not a list of rules")]
+    Rules {
+        file: String,
+        source: serde_json::Error,
+    },
+}
+
+fn parse(name: &str, text: &str) -> Result<Vec<Rule>, ParseError> {
+    let value = yaml::parse(name, text.as_bytes()).map_err(ParseError::Yaml)?;
+    serde_json::from_value(value).map_err(|source| ParseError::Rules {
+        file: name.into(),
+        source,
+    })
 }
 
 /// The rule for a kind, in any API version.
@@ -67,7 +84,7 @@ pub(super) fn find(group: &str, kind: &str) -> Option<&'static Rule> {
         .find(|rule| Pattern::any(&rule.groups, group) && Pattern::any(&rule.kinds, kind))
 }
 
-/// How to judge some kinds.
+/// How to assess some kinds.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub(super) struct Rule {
@@ -92,13 +109,13 @@ enum Observation {
     OnSuccess,
 }
 
-/// What becomes of an object that matches no case, such as one with no status yet.
+/// The health of an object that matches no case, such as one with no status yet.
 #[derive(Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase")]
 enum Fallback {
     /// It is Progressing: the kind always gets a status.
     Wait,
-    /// It is judged as if it had no rule, so it is waited for only briefly.
+    /// It is assessed as if it had no rule, so it is waited for only briefly.
     Conventions,
     /// It has no health and holds nothing up: the kind may never get a status.
     Pass,
@@ -110,7 +127,7 @@ enum Fallback {
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct Case {
-    /// All of these must match. The first one explains the verdict, unless the case has a message.
+    /// All of these must match. The first one explains the status, unless the case has a message.
     when: Vec<Check>,
     /// None of these may match.
     #[serde(default)]
@@ -138,7 +155,7 @@ impl Rule {
             };
         };
         let counts_anyway = match health.status {
-            // A paused controller does not look at the spec.
+            // A paused controller does not read the spec.
             Status::Suspended => true,
             Status::Degraded => self.observed_generation == Observation::OnSuccess,
             _ => false,

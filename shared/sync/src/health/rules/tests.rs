@@ -59,8 +59,10 @@ fn every_file_of_rules_is_embedded() {
 
 #[test]
 fn a_mistake_in_a_rule_is_refused() {
-    let good = "[{groups: [a], kinds: [B], otherwise: wait, cases: [{then: Healthy, when: [{condition: \
-     C=True, reason: [D]}, {field: /e, is: [f]}]}]}]";
+    let good = concat!(
+        "[{groups: [a], kinds: [B], otherwise: wait, cases: [{then: Healthy, ",
+        "when: [{condition: C=True, reason: [D]}, {field: /e, is: [f]}]}]}]"
+    );
     assert!(parse("good", good).is_ok());
     for (right, wrong) in [
         ("cases:", "case:"),
@@ -180,7 +182,11 @@ fn a_root_sync_is_not_judged_by_its_own_health() {
 
 #[test]
 fn a_route_needs_every_parent_that_it_names() {
-    let parent = |status, at| json!({"conditions": [{"type": "Accepted", "status": status, "observedGeneration": at}]});
+    let parent = |status, at| {
+        json!({
+            "conditions": [{"type": "Accepted", "status": status, "observedGeneration": at}],
+        })
+    };
     for (named, parents, expected) in [
         (2, [parent("True", 2), parent("True", 2)], Healthy),
         (2, [parent("True", 2), parent("False", 2)], Degraded),
@@ -525,8 +531,8 @@ fn an_old_failure_counts_only_where_the_generation_marks_success() {
 }
 
 #[test]
-fn a_verdict_is_explained_by_the_controller_or_else_by_the_field() {
-    let judge = |status| {
+fn a_status_is_explained_by_the_controller_or_else_by_the_field() {
+    let health_of = |status| {
         assess(&object(
             "argoproj.io/v1alpha1",
             "AnalysisRun",
@@ -535,15 +541,15 @@ fn a_verdict_is_explained_by_the_controller_or_else_by_the_field() {
         ))
     };
     assert_eq!(
-        judge(json!({"phase": "Failed", "message": "too slow"})),
+        health_of(json!({"phase": "Failed", "message": "too slow"})),
         Some(Degraded.because("too slow"))
     );
     assert_eq!(
-        judge(json!({"phase": "Failed"})),
+        health_of(json!({"phase": "Failed"})),
         Some(Degraded.because("phase is Failed"))
     );
     assert_eq!(
-        judge(json!({"phase": "Successful", "message": "at 12:00"})),
+        health_of(json!({"phase": "Successful", "message": "at 12:00"})),
         Some(Healthy.into())
     );
 }
@@ -570,7 +576,10 @@ fn a_route_waits_for_a_parent_that_has_not_reported() {
 
 #[test]
 fn a_package_that_starts_has_not_failed() {
-    let starting = r#"{conditions: [{type: Healthy, status: 'False', message: 'Package runtime health is "Unknown"'}]}"#;
+    let starting = concat!(
+        "{conditions: [{type: Healthy, status: 'False', ",
+        r#"message: 'Package runtime health is "Unknown"'}]}"#
+    );
     check(
         "pkg.crossplane.io/v1",
         "Provider",

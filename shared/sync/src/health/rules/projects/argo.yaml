@@ -1,5 +1,5 @@
 # Sources: pkg/apis in argoproj/argo-rollouts, argoproj/argo-workflows and argoproj/argo-events; api/v1alpha1 in
-# argoproj-labs/gitops-promoter; docs/reference/applicationset.md. A Rollout is judged in code.
+# argoproj-labs/gitops-promoter; docs/reference/applicationset.md. A Rollout is assessed in code.
 
 # An Application has no health here, so that a parent does not wait for its children.
 - groups: [argoproj.io]

@@ -1,5 +1,5 @@
 # Sources: apis/ in crossplane/crossplane and crossplane/crossplane-runtime; pkg/resource in crossplane/upjet.
-# Composite resources and claims are in groups of their authors' choice, and are judged by the conventions.
+# Composite resources and claims are in groups of their authors' choice, and are assessed by the conventions.
 
 - groups: ["*.crossplane.io", "*.upbound.io"]
   kinds: ["*ProviderConfig", "*ProviderConfigUsage", Composition, CompositionRevision, EnvironmentConfig, StoreConfig,

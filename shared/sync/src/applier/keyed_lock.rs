@@ -7,28 +7,31 @@ use tandem_manifest::ObjectId;
 use tokio::sync::Notify;
 
 #[derive(Default)]
-pub(super) struct Turns {
+pub(super) struct KeyedLock {
     busy: Mutex<HashSet<ObjectId>>,
     freed: Notify,
 }
 
-pub(super) struct Turn<'a>(&'a Turns, &'a ObjectId);
+pub(super) struct KeyGuard<'a> {
+    lock: &'a KeyedLock,
+    id: &'a ObjectId,
+}
 
-impl Turns {
-    pub async fn take<'a>(&'a self, id: &'a ObjectId) -> Turn<'a> {
+impl KeyedLock {
+    pub async fn lock<'a>(&'a self, id: &'a ObjectId) -> KeyGuard<'a> {
         loop {
             let freed = self.freed.notified();
             if self.busy.lock().insert(id.clone()) {
-                return Turn(self, id);
+                return KeyGuard { lock: self, id };
             }
             freed.await;
         }
     }
 }
 
-impl Drop for Turn<'_> {
+impl Drop for KeyGuard<'_> {
     fn drop(&mut self) {
-        self.0.busy.lock().remove(self.1);
-        self.0.freed.notify_waiters();
+        self.lock.busy.lock().remove(self.id);
+        self.lock.freed.notify_waiters();
     }
 }

@@ -1,4 +1,4 @@
-//! How the shared watches reach one estate.
+//! The queue through which the shared watches wake one applier.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -9,32 +9,33 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use crate::completion::Run;
+use crate::completion::RunState;
 
-/// Collects the objects that changed for one estate.
+/// Collects the objects that changed for one applier.
 #[derive(Default)]
-pub(crate) struct Signal {
+pub(crate) struct ChangeQueue {
     changed: Mutex<Option<BTreeSet<ObjectId>>>,
-    /// When something changes that no event will tell of.
+    /// When something changes that no event will report.
     timer: Mutex<Option<Instant>>,
     notify: Notify,
     /// The UID and last state of each deleted object that had a time to live, until the inventory
     /// has them.
-    pub(crate) deleted_runs: Mutex<HashMap<ObjectId, (String, Run)>>,
-    /// The objects that have appeared with the owner's marks, until it has found them in its
-    /// inventory.
+    pub(crate) deleted_runs: Mutex<HashMap<ObjectId, (String, RunState)>>,
+    /// The objects that have appeared with the owner's ownership markers, until it has found them
+    /// in its inventory.
     pub(crate) newly_marked: Mutex<BTreeSet<ObjectId>>,
 }
 
-impl Signal {
-    pub(crate) fn raise(&self, ids: impl IntoIterator<Item = ObjectId>) {
+impl ChangeQueue {
+    /// Wakes the applier, even if there are no `ids`.
+    pub(crate) fn wake(&self, ids: impl IntoIterator<Item = ObjectId>) {
         self.changed.lock().get_or_insert_default().extend(ids);
         self.notify.notify_one();
     }
 
-    /// Raises the signal at `time` or earlier. Only the earliest time is kept, so whoever is woken
-    /// must ask again.
-    pub(crate) fn raise_by(&self, time: Instant) {
+    /// Wakes the applier at `time` or earlier. Only the earliest time is kept, so whoever is woken
+    /// must call this again for any later time.
+    pub(crate) fn wake_by(&self, time: Instant) {
         let mut timer = self.timer.lock();
         if timer.is_none_or(|earliest| time < earliest) {
             *timer = Some(time);
@@ -44,12 +45,8 @@ impl Signal {
 
     pub(crate) async fn wait(&self) -> BTreeSet<ObjectId> {
         loop {
-            if self
-                .timer
-                .lock()
-                .take_if(|time| *time <= Instant::now())
-                .is_some()
-            {
+            let expired = self.timer.lock().take_if(|time| *time <= Instant::now());
+            if expired.is_some() {
                 self.changed.lock().get_or_insert_default();
             }
             if let Some(changed) = self.changed.lock().take() {
@@ -74,15 +71,15 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_waiter_is_woken_at_the_earliest_time_even_if_that_is_set_later() {
-        let signal = Signal::default();
+        let queue = ChangeQueue::default();
         let start = Instant::now();
-        signal.raise_by(start + Duration::from_secs(30));
+        queue.wake_by(start + Duration::from_secs(30));
         let set_sooner = async {
             tokio::time::sleep(Duration::from_secs(1)).await;
-            signal.raise_by(start + Duration::from_secs(5));
-            signal.raise_by(start + Duration::from_secs(9));
+            queue.wake_by(start + Duration::from_secs(5));
+            queue.wake_by(start + Duration::from_secs(9));
         };
-        assert!(tokio::join!(signal.wait(), set_sooner).0.is_empty());
+        assert!(tokio::join!(queue.wait(), set_sooner).0.is_empty());
         assert_eq!(start.elapsed().as_secs(), 5);
     }
 }

@@ -1,7 +1,7 @@
-//! Asking the deletion planner about an owner's objects.
+//! Runs the deletion planner on an owner's prune candidates.
 //!
-//! What was read is remembered, so that an owner with held deletions makes no request at rest.
-//! Nothing is deleted or approved on a remembered reading.
+//! What was read is cached, so that an owner with held deletions makes no request at rest. Nothing
+//! is deleted or approved on the strength of that cache.
 
 use std::{
     collections::{HashMap, HashSet, VecDeque},
@@ -21,7 +21,8 @@ use crate::{
 };
 
 const CONCURRENCY: usize = 32;
-/// No watch tells when a failed read would work again, or when another owner's objects have gone.
+/// No watch shows when a failed read would work again, or when another owner's objects have been
+/// deleted.
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE_AFTER_ERROR: Duration = Duration::from_secs(10);
 const LONGEST_PAUSE_IN_USE: Duration = Duration::from_secs(600);
@@ -44,39 +45,42 @@ pub struct Judged {
     pub tracked: Tracked,
     /// The live object, if it exists and could be read.
     pub live: Option<Node>,
-    /// What becomes of it.
+    /// What is to happen to it.
     pub verdict: Verdict,
-    /// Why it, or what goes with it, could not be read.
+    /// Why it, or what would be deleted with it, could not be read.
     pub error: Option<Error>,
 }
 
-/// The planner's answer for all of an owner's candidates.
+/// The planner's verdicts on all of an owner's candidates.
 #[derive(Default)]
 pub struct Judgement {
     /// In the order given.
     pub candidates: Vec<Judged>,
     /// What waits for approval.
     pub request: Option<Request>,
-    /// What the verdicts rest on.
+    /// What the verdicts are based on.
     pub world: World,
 }
 
 impl Judgement {
     /// Whether everything could be read, so that an approval which has not matched never will.
     pub fn is_complete(&self) -> bool {
-        self.candidates.iter().all(|judged| judged.error.is_none())
+        self.candidates
+            .iter()
+            .all(|candidate| candidate.error.is_none())
     }
 }
 
 #[derive(Default)]
-pub(super) struct Memory {
+pub(super) struct PruneCache {
     /// Each candidate as it was read, with what the watch showed then.
     nodes: HashMap<ObjectId, (ObservedState, Option<Node>)>,
-    reading: Option<Reading>,
+    cascade: Option<CachedCascade>,
     requests: VecDeque<Request>,
 }
 
-struct Reading {
+/// The last read of what would be deleted with the candidates.
+struct CachedCascade {
     candidates: Vec<Node>,
     surroundings: Surroundings,
     read_at: Instant,
@@ -85,38 +89,37 @@ struct Reading {
     due_again: Option<Instant>,
 }
 
-type Read = Result<Option<Node>, Error>;
+/// A candidate's live object. `None` if it does not exist.
+type NodeRead = Result<Option<Node>, Error>;
 
 impl Applier {
-    /// Notes which of the inventory's objects have left Git, and that any others are back.
+    /// Records which of the inventory's objects have left Git, and that any others are back.
     /// `survivors` counts the declared objects that have been applied.
     pub fn note_removals(&self, removed: &[Tracked], survivors: impl FnOnce() -> usize) {
-        let ids: HashSet<_> = removed.iter().map(|tracked| &tracked.id).collect();
+        let ids: HashSet<_> = removed.iter().map(|entry| &entry.id).collect();
         let is_back =
-            |tracked: &Tracked| tracked.removal != Removal::default() && !ids.contains(&tracked.id);
-        for id in self
-            .inventory
-            .select(|tracked| is_back(tracked).then(|| tracked.id.clone()))
-        {
+            |entry: &Tracked| entry.removal != Removal::default() && !ids.contains(&entry.id);
+        for id in self.inventory.ids(is_back) {
             self.inventory
-                .update(&id, |tracked| tracked.removal = Removal::default());
+                .update(&id, |entry| entry.removal = Removal::default());
         }
         let new: Vec<_> = removed
             .iter()
-            .filter(|tracked| tracked.removal.survivors.is_none())
+            .filter(|entry| entry.removal.survivors.is_none())
             .collect();
         if !new.is_empty() {
             let survivors = survivors();
-            new.iter().for_each(|it| {
-                self.inventory
-                    .update(&it.id, |it| it.removal.survivors = Some(survivors))
-            });
+            for entry in new {
+                self.inventory.update(&entry.id, |stored| {
+                    stored.removal.survivors = Some(survivors)
+                });
+            }
         }
     }
 
-    /// Decides what becomes of some of the inventory's objects, and changes none of them. If
-    /// `approval` is the id of the request for those that are held, the inventory notes that they
-    /// may go.
+    /// Plans what is to happen to some of the inventory's objects, and changes none of them. If
+    /// `approval` is the id of the request for those that are held, the inventory records that
+    /// their deletion is approved.
     pub async fn judge(
         &self,
         ids: &[ObjectId],
@@ -128,7 +131,7 @@ impl Applier {
             self.look_again_at_candidates();
             return Judgement::default();
         }
-        let fresh = Some(Instant::now());
+        let started = Instant::now();
         let reads = ids
             .iter()
             .cloned()
@@ -137,66 +140,71 @@ impl Applier {
             .buffered(CONCURRENCY)
             .collect()
             .await;
-        let mut judgement = self
-            .ask_planner(&reads, rules, fresh.filter(|_| !approval.is_empty()))
-            .await;
-        if let Some(request) = judgement
-            .request
-            .as_ref()
-            .filter(|request| self.is_approved(request, approval))
+        let read_since = if approval.is_empty() {
+            None
+        } else {
+            Some(started)
+        };
+        let mut plan = self.run_planner(&reads, rules, read_since).await;
+        if let Some(request) = &plan.request
+            && self.is_approved(request, approval)
         {
-            for (id, approved) in request.grants.clone() {
-                self.inventory.update(&id, |it| {
-                    it.removal = Removal {
-                        held: None,
-                        approved,
-                        ..it.removal
-                    }
-                });
-            }
-            judgement = self.ask_planner(&reads, rules, fresh).await;
+            self.record_approval(request);
+            plan = self.run_planner(&reads, rules, Some(started)).await;
         }
-        let is_to_go = |it: &Judged| matches!(&it.verdict, Verdict::Delete(permit) if !permit.object().is_terminating);
-        if purpose == Purpose::Delete && judgement.candidates.iter().any(is_to_go) {
-            judgement = self.ask_planner(&reads, rules, fresh).await;
+        let needs_deleting = |candidate: &Judged| match &candidate.verdict {
+            Verdict::Delete(permit) => !permit.object().is_terminating,
+            _ => false,
+        };
+        if purpose == Purpose::Delete && plan.candidates.iter().any(needs_deleting) {
+            plan = self.run_planner(&reads, rules, Some(started)).await;
         }
-        let requests = &mut self.candidates.lock().requests;
-        if let Some(request) = judgement
-            .request
-            .as_ref()
-            .filter(|new| requests.iter().all(|old| old.id != new.id))
-        {
+        if let Some(request) = &plan.request {
+            self.remember_request(request);
+        }
+        plan
+    }
+
+    fn record_approval(&self, request: &Request) {
+        for (id, approved) in request.grants.clone() {
+            self.inventory.update(&id, |entry| {
+                entry.removal.held = None;
+                entry.removal.approved = approved;
+            });
+        }
+    }
+
+    fn remember_request(&self, request: &Request) {
+        let requests = &mut self.prune_cache.lock().requests;
+        if requests.iter().all(|old| old.id != request.id) {
             requests.push_front(request.clone());
             requests.truncate(REQUESTS_KEPT);
         }
-        judgement
     }
 
     /// Stores the holds, which then last until an approval or until the object is declared again. A
-    /// confirmation is asked for by the object itself, for as long as it does.
-    pub fn hold(&self, judgement: &Judgement) {
+    /// confirmation is not stored: it is needed only while the object's own annotation requests it.
+    pub fn hold(&self, plan: &Judgement) {
         for Judged {
-            tracked, verdict, ..
-        } in &judgement.candidates
+            tracked: entry,
+            verdict,
+            ..
+        } in &plan.candidates
         {
             if let Verdict::NeedsApproval(reason) = verdict
                 && !matches!(reason, Reason::Confirm(_))
             {
-                let held = Some(reason.to_string());
-                self.inventory.update(&tracked.id, |it| {
-                    it.removal = Removal {
-                        held,
-                        approved: Vec::new(),
-                        ..it.removal
-                    }
+                self.inventory.update(&entry.id, |stored| {
+                    stored.removal.held = Some(reason.to_string());
+                    stored.removal.approved.clear();
                 });
             }
         }
     }
 
-    /// The verdict on a live object of this owner's that has just been read, and that makes way for
-    /// the manifest `next`, as a hook does. A Secret loses nothing if each of its values is in that
-    /// manifest, or came from Git.
+    /// The verdict on a live object of this owner's that has just been read, and that is to be
+    /// replaced by the manifest `next`, as a hook does. A Secret loses nothing if each of its
+    /// values is in that manifest, or came from Git.
     pub async fn judge_replaced(
         &self,
         live: &Object,
@@ -205,7 +213,7 @@ impl Applier {
     ) -> Result<Verdict, Error> {
         let last = self
             .tracked(&live.id())
-            .and_then(|tracked| prune::secret_from_git(&*tracked.target?));
+            .and_then(|entry| prune::secret_from_git(&*entry.target?));
         let manifests: Vec<_> = last.into_iter().chain(next.map(Target::object)).collect();
         Box::pin(prune::judge_one(
             self.access(),
@@ -215,39 +223,42 @@ impl Applier {
         .await
     }
 
-    /// Forgets what was read about the candidates.
+    /// Drops what is cached about the candidates, so that the next plan reads them again.
     pub fn look_again_at_candidates(&self) {
-        let mut memory = self.candidates.lock();
-        (memory.nodes, memory.reading) = (HashMap::new(), None);
+        let mut cache = self.prune_cache.lock();
+        cache.nodes = HashMap::new();
+        cache.cascade = None;
     }
 
     fn access(&self) -> Access<'_> {
-        let home = self.inventory.home();
+        let storage = self.inventory.storage();
         Access {
             engine: self.owner().engine(),
             cluster: &self.cluster,
-            home: &home.cluster,
-            namespace: &home.namespace,
+            home: &storage.cluster,
+            namespace: &storage.namespace,
         }
     }
 
     fn is_approved(&self, request: &Request, approval: &str) -> bool {
         request.id == approval
             || self
-                .candidates
+                .prune_cache
                 .lock()
                 .requests
                 .iter()
                 .any(|old| old.id == approval && old.covers(request))
     }
 
-    async fn read_candidate(&self, id: &ObjectId) -> Read {
-        let Some(tracked) = self.tracked(id) else {
+    /// Reads a candidate, from the cache if the watch shows no change. If another object has
+    /// replaced it, the inventory records that one as untracked.
+    async fn read_candidate(&self, id: &ObjectId) -> NodeRead {
+        let Some(entry) = self.tracked(id) else {
             return Ok(None);
         };
         let observed = self.observed(id);
         let known = self
-            .candidates
+            .prune_cache
             .lock()
             .nodes
             .get(id)
@@ -256,9 +267,9 @@ impl Applier {
         let node = match known {
             Some(node) => node,
             None => {
-                let node = Box::pin(self.read_node(&tracked)).await?;
+                let node = Box::pin(self.read_node(&entry)).await?;
                 if !matches!(observed, ObservedState::Unknown(_)) {
-                    self.candidates
+                    self.prune_cache
                         .lock()
                         .nodes
                         .insert(id.clone(), (observed, node.clone()));
@@ -266,69 +277,68 @@ impl Applier {
                 node
             }
         };
-        // Another object has taken its place and has its marks, as after a restore.
-        if let Some(node) = node
-            .as_ref()
-            .filter(|node| node.marks.as_ref() == Some(self.owner()))
-            && tracked.uid.as_ref().is_some_and(|uid| *uid != node.uid)
+        // Another object has taken its place and has its ownership markers, as after a restore.
+        if let Some(node) = &node
+            && node.marks.as_ref() == Some(self.owner())
+            && entry.uid.as_ref().is_some_and(|uid| *uid != node.uid)
         {
             self.inventory.put(Tracked {
                 uid: Some(node.uid.clone()),
-                ..tracked.disowned()
+                ..entry.disowned()
             });
         }
         Ok(node)
     }
 
-    pub(super) async fn read_node(&self, tracked: &Tracked) -> Read {
+    pub(super) async fn read_node(&self, entry: &Tracked) -> NodeRead {
         let kind = self
             .cluster
-            .kind_in_any_version(&tracked.api_version, &tracked.id.kind)
+            .kind_in_any_version(&entry.api_version, &entry.id.kind)
             .await?;
-        match self.read(&kind, &tracked.id).await {
+        match self.read(&kind, &entry.id).await {
             // No object can have such a name, so an intent is all that there is.
             Err(Error::BadName(_)) => Ok(None),
-            live => Ok(live?.map(|live| prune::node_of(&live, tracked.target.as_deref()))),
+            live => Ok(live?.map(|live| prune::node_of(&live, entry.target.as_deref()))),
         }
     }
 
-    /// With `read_since`, an older reading of the surroundings does not count.
-    async fn ask_planner(
+    /// With `read_since`, nothing is used that was cached before then.
+    async fn run_planner(
         &self,
-        reads: &[(Read, ObjectId)],
+        reads: &[(NodeRead, ObjectId)],
         rules: &dyn Rules,
         read_since: Option<Instant>,
     ) -> Judgement {
-        let mut entries = Vec::new();
+        let mut inputs = Vec::new();
         let mut known = Vec::new();
         let mut searched = Vec::new();
         for (read, id) in reads {
-            let Some(tracked) = self.tracked(id) else {
+            let Some(entry) = self.tracked(id) else {
                 continue;
             };
             let live = read.as_ref().ok().and_then(Option::as_ref);
-            let mut entry = Entry {
-                is_stray: tracked.is_stray(),
-                held: tracked.removal.held.clone(),
-                approved: tracked.removal.approved.clone(),
-                survivors: tracked.removal.survivors.unwrap_or_default(),
-                ..Entry::new(id.clone(), tracked.uid.clone(), Some(self.owner().clone()))
+            let mut input = Entry {
+                is_stray: entry.is_stray(),
+                held: entry.removal.held.clone(),
+                approved: entry.removal.approved.clone(),
+                survivors: entry.removal.survivors.unwrap_or_default(),
+                ..Entry::new(id.clone(), entry.uid.clone(), Some(self.owner().clone()))
             };
-            rules.describe(&mut entry, tracked.target.as_deref(), live);
+            rules.describe(&mut input, entry.target.as_deref(), live);
             let may_be_deleted = |node: &&Node| {
-                node.marks == entry.marks && !node.is_terminating && entry.keep.is_none()
+                node.marks == input.marks && !node.is_terminating && input.keep.is_none()
             };
             searched.extend(live.filter(may_be_deleted).cloned());
-            known.push((tracked, live.cloned()));
-            entries.push(entry);
+            known.push((entry, live.cloned()));
+            inputs.push(input);
         }
-        let mut surroundings = self.surroundings(searched, read_since).await;
+        let mut surroundings = self.read_cascade(searched, read_since).await;
         for (read, id) in reads {
             match read {
-                Ok(node) => surroundings
-                    .world
-                    .objects
-                    .extend(node.clone().map(|node| (id.clone(), node))),
+                Ok(Some(node)) => {
+                    surroundings.world.objects.insert(id.clone(), node.clone());
+                }
+                Ok(None) => {}
                 Err(error) => surroundings.fail(id, error),
             }
         }
@@ -336,71 +346,68 @@ impl Applier {
             mut world,
             mut errors,
         } = surroundings;
-        let verdicts = prune::decide(&entries, &mut world, rules);
+        let verdicts = prune::decide(&inputs, &mut world, rules);
         let request = Request::of(&verdicts, &world);
-        let judged = |((tracked, live), (id, verdict))| Judged {
-            tracked,
+        let candidate = |((entry, live), (id, verdict))| Judged {
+            tracked: entry,
             live,
             verdict,
             error: errors.remove(&id),
         };
         Judgement {
-            candidates: known.into_iter().zip(verdicts).map(judged).collect(),
+            candidates: known.into_iter().zip(verdicts).map(candidate).collect(),
             request,
             world,
         }
     }
 
-    async fn surroundings(
+    /// Reads what would be deleted with `candidates`, unless that is cached. It sets a timer for
+    /// when the result must be read again.
+    async fn read_cascade(
         &self,
         candidates: Vec<Node>,
         read_since: Option<Instant>,
     ) -> Surroundings {
         let mut repeats = 0;
-        if let Some(last) = self
-            .candidates
-            .lock()
-            .reading
-            .as_ref()
-            .filter(|last| last.is_for(&candidates))
+        if let Some(last) = &self.prune_cache.lock().cascade
+            && last.is_for(&candidates)
         {
             let is_due = last.due_again.is_some_and(|due| due <= Instant::now());
             if !is_due && read_since.is_none_or(|since| since <= last.read_at) {
-                last.due_again
-                    .into_iter()
-                    .for_each(|due| self.signal.raise_by(due));
+                if let Some(due) = last.due_again {
+                    self.queue.wake_by(due);
+                }
                 return last.surroundings.clone();
             }
             repeats = last.repeats.saturating_add(1);
         }
         let read_at = Instant::now();
         let surroundings = Box::pin(Surroundings::read(self.access(), &candidates)).await;
-        let longest_pause = match (
-            surroundings.errors.is_empty(),
-            surroundings.world.inventories.is_empty(),
-        ) {
-            (false, _) => Some(LONGEST_PAUSE_AFTER_ERROR),
-            (true, false) => Some(LONGEST_PAUSE_IN_USE),
-            (true, true) => None,
+        let longest_pause = if !surroundings.errors.is_empty() {
+            Some(LONGEST_PAUSE_AFTER_ERROR)
+        } else if !surroundings.world.inventories.is_empty() {
+            Some(LONGEST_PAUSE_IN_USE)
+        } else {
+            None
         };
         let due_again =
             longest_pause.map(|longest| Instant::now() + backoff(repeats, FIRST_PAUSE, longest));
-        due_again
-            .into_iter()
-            .for_each(|due| self.signal.raise_by(due));
-        let reading = Reading {
+        if let Some(due) = due_again {
+            self.queue.wake_by(due);
+        }
+        let cascade = CachedCascade {
             candidates,
             surroundings: surroundings.clone(),
             read_at,
             repeats,
             due_again,
         };
-        self.candidates.lock().reading = Some(reading);
+        self.prune_cache.lock().cascade = Some(cascade);
         surroundings
     }
 }
 
-impl Reading {
+impl CachedCascade {
     fn is_for(&self, candidates: &[Node]) -> bool {
         self.candidates.len() == candidates.len()
             && self

@@ -9,24 +9,24 @@ use tandem_manifest::Object;
 
 use super::{
     field::Field,
-    lists::Lists,
+    lists::ListChanges,
     matching::Hints,
     place::Place,
-    text::{MIN_RECOGNISABLE, Pair, Pattern},
+    text::{MIN_RECOGNISABLE, Pair, TextPattern},
 };
 
 /// The most Secret values that are searched for in other texts.
 const MAX_SEARCHED: usize = 1000;
 
 /// For each generated value, the one that exists already.
-pub(super) struct Kept<'a> {
+pub(super) struct ExistingValues<'a> {
     pub values: BTreeMap<Pair, String>,
     whole_keys: &'a [Pair],
-    lists: &'a Lists,
+    lists: &'a ListChanges,
 }
 
-impl<'a> Kept<'a> {
-    pub fn new(whole_keys: &'a [Pair], lists: &'a Lists) -> Self {
+impl<'a> ExistingValues<'a> {
+    pub fn new(whole_keys: &'a [Pair], lists: &'a ListChanges) -> Self {
         Self {
             values: BTreeMap::new(),
             whole_keys,
@@ -42,8 +42,8 @@ impl<'a> Kept<'a> {
         }
     }
 
-    /// The first value that is found for a pair stands.
-    fn learn(&mut self, pair: &Pair, value: &str) {
+    /// The first value that is found for a pair counts.
+    fn record(&mut self, pair: &Pair, value: &str) {
         for (pair, value) in forms_of_pair(pair).zip(forms(value)) {
             self.values.entry(pair).or_insert(value);
         }
@@ -52,35 +52,29 @@ impl<'a> Kept<'a> {
             .or_insert_with(|| value.into());
     }
 
-    /// Learns what `old` has for each of a field's values that is `wanted`.
-    pub fn learn_from(
+    /// Records what `old` has for each of a field's values that is `wanted`.
+    pub fn record_from(
         &mut self,
         field: &Field,
         old: Option<&Value>,
         wanted: impl Fn(&Pair) -> bool,
     ) {
-        let Some((pattern, old)) = field
-            .pattern
-            .as_ref()
-            .zip(old.and_then(|old| field.place.read(old)))
-        else {
+        let Some(pattern) = &field.pattern else {
             return;
         };
-        if let Some(texts) = field
-            .place
-            .texts
-            .as_ref()
-            .filter(|_| field.is_one_value(Some(&old)))
+        let Some(old) = old.and_then(|old| field.place.read(old)) else {
+            return;
+        };
+        if let Some(texts) = &field.place.texts
+            && field.is_one_value(Some(&old))
+            && pattern.pairs().all(&wanted)
         {
-            let pairs: Vec<_> = pattern.pairs().collect();
-            if pairs.iter().all(|pair| wanted(pair)) {
-                self.learn(texts, &old);
-            }
+            self.record(texts, &old);
         }
         let found = field.find(Some(&old), self);
         for (index, pair) in pattern.pairs().enumerate().filter(|(_, pair)| wanted(pair)) {
             if let Some(value) = found.get(index) {
-                self.learn(pair, value);
+                self.record(pair, value);
             }
         }
     }
@@ -97,7 +91,7 @@ pub(super) fn secret_values<'a>(
         .filter(|place| place.is_secret && !place.is_salted())
         .filter_map(|place| place.texts)
     {
-        let pattern = Pattern::of(&texts.first, &texts.second, &[]);
+        let pattern = TextPattern::of(&texts.first, &texts.second, &[]);
         if pattern.is_all_generated() {
             values.extend(pattern.pairs().cloned());
             values.push(texts);
@@ -109,7 +103,7 @@ pub(super) fn secret_values<'a>(
     let holds_another = |pair: &Pair| {
         values
             .iter()
-            .any(|it| it.first != pair.first && pair.first.contains(&it.first))
+            .any(|other| other.first != pair.first && pair.first.contains(&other.first))
     };
     let plain: BTreeSet<_> = values
         .iter()

@@ -1,4 +1,5 @@
-//! A desired object beside the live one: what to send, and whether anything need be sent.
+//! A three-way diff of a manifest, the manifest that was applied before it and the live object:
+//! what to send, and whether anything need be sent.
 
 use std::collections::BTreeSet;
 
@@ -10,9 +11,9 @@ use tandem_manifest::{
 
 use super::{
     Remarks, Tolerance,
-    additions::{Adoption, Judge, Verdict, as_default},
+    additions::{AdditionRules, Adoption, Treatment, as_default},
     body, is_body, is_policy,
-    managers::{FieldPath, Record},
+    managers::{FieldPath, ManagedFields},
     merge,
     path::{Pointer, Token, same_item},
     tolerance::{REPLICAS, Tolerated, Transfer},
@@ -25,7 +26,7 @@ const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 /// All that the engine knows about one object, besides its live state.
 #[derive(Clone, Copy)]
-pub(crate) struct Intent<'a> {
+pub(crate) struct DiffInput<'a> {
     pub engine: Engine,
     /// The manifest.
     pub desired: &'a Object,
@@ -41,56 +42,57 @@ pub(crate) struct Intent<'a> {
     pub never_overwrites_tolerated: bool,
 }
 
-pub(crate) struct View<'a> {
+/// Each field of a live object, sorted into declared, tolerated, kept and to be removed.
+pub(crate) struct ThreeWayDiff<'a> {
     desired: &'a Object,
     live: &'a Object,
-    record: Record<'a>,
+    ownership: ManagedFields<'a>,
     tolerated: Vec<Tolerated>,
     undeclared: Undeclared<'a>,
 }
 
-impl<'a> View<'a> {
-    pub fn new(intent: Intent<'a>, live: &'a Object) -> Self {
-        let Intent {
+impl<'a> ThreeWayDiff<'a> {
+    pub fn new(input: DiffInput<'a>, live: &'a Object) -> Self {
+        let DiffInput {
             engine,
             desired,
             previous,
             adoption,
             tolerance,
             ..
-        } = intent;
-        let judge = Judge::new(engine, desired, tolerance.policy(), adoption);
-        let record = Record::of(live);
-        let mut tolerated = tolerance.places(&intent, live);
+        } = input;
+        let rules = AdditionRules::new(engine, desired, tolerance.policy(), adoption);
+        let ownership = ManagedFields::of(live);
+        let mut tolerated = tolerance.places(&input, live);
         let places = tolerated
             .iter()
             .map(|place| place.pointer.0.as_slice())
             .collect();
-        let undeclared = undeclared::find(&judge, [desired, live], previous, &record, &places);
-        // What is tolerated goes when its parent does.
+        let undeclared = undeclared::find(&rules, desired, live, previous, &ownership, &places);
+        // What is tolerated is removed with its parent.
         let removed = undeclared
             .fields
             .iter()
-            .filter(|field| field.verdict == Verdict::Remove);
+            .filter(|field| field.treatment == Treatment::Remove);
         let removed: BTreeSet<_> = removed.map(|field| field.pointer.0.as_slice()).collect();
         tolerated.retain(|place| !place.pointer.is_within_any(&removed));
         Self {
             desired,
             live,
-            record,
+            ownership,
             tolerated,
             undeclared,
         }
     }
 
-    /// What stays because it was there when the object was adopted, or is a default that is put
-    /// down to the engine.
+    /// What stays because it was there when the object was adopted, or is a default that the server
+    /// attributes to the engine.
     pub fn adopted(&self) -> Vec<FieldPath> {
         let adopted = self
             .undeclared
             .fields
             .iter()
-            .filter(|field| field.verdict == Verdict::Adopted);
+            .filter(|field| field.treatment == Treatment::Adopted);
         adopted
             .map(|field| field.path.clone())
             .chain(self.undeclared.defaults.iter().map(|path| as_default(path)))
@@ -104,16 +106,16 @@ impl<'a> View<'a> {
 
     /// Whether a server-side apply would remove all that is to be removed, and nothing else.
     pub fn apply_suffices(&self) -> bool {
-        self.removed().all(|field| field.goes_by_apply)
+        self.removed().all(|field| field.is_removed_by_apply)
             && !self
                 .kept()
-                .any(|field| field.goes_by_apply && field.declared_at.is_none())
+                .any(|field| field.is_removed_by_apply && field.declared_at.is_none())
             && self.undeclared.repeated.is_empty()
     }
 
     /// Stays the same while others change only what is tolerated or kept, metadata, or the number
     /// of replicas.
-    pub fn guarded(&self) -> Digest {
+    pub fn enforced_digest(&self) -> Digest {
         let mut rest = self.live.clone();
         let mut left_out = BTreeSet::from([replicas()]);
         left_out.extend(self.tolerated.iter().map(|place| place.pointer.clone()));
@@ -124,15 +126,17 @@ impl<'a> View<'a> {
                 .and_then(|pointer| pointer.get(&self.desired.0));
             match declared.filter(|declared| !is_empty(declared)) {
                 Some(declared) => field.pointer.set(&mut rest.0, declared.clone()),
-                None => drop(left_out.insert(field.pointer.clone())),
+                None => {
+                    left_out.insert(field.pointer.clone());
+                }
             }
         }
         remove_all(&mut rest, &left_out);
         if !is_policy(&self.desired.id()) {
-            remove_undeclared_empties(&mut rest.0, &self.desired.0, &self.record);
+            remove_undeclared_empties(&mut rest.0, &self.desired.0, &self.ownership);
         } else if self.desired.0.get("webhooks").is_some() {
             // An empty selector equals none here, so there is no need to stop at atomic values.
-            remove_undeclared_empties(&mut rest.0, &self.desired.0, &Record::default());
+            remove_undeclared_empties(&mut rest.0, &self.desired.0, &ManagedFields::default());
         }
         // What is to be removed counts even if it holds nothing but empty maps.
         let in_body = self.removed().filter(|field| field.path[0] != "f:metadata");
@@ -144,11 +148,14 @@ impl<'a> View<'a> {
         }
     }
 
-    /// Whether all that [`View::guarded`] leaves out is as it should be.
-    pub fn is_rest_right(&self) -> bool {
-        let should = self.with_live_values(|_| true);
+    /// Whether all that [`ThreeWayDiff::enforced_digest`] leaves out is as it should be.
+    pub fn metadata_and_replicas_match(&self) -> bool {
+        let expected = self.with_live_values(|_| true);
         let has_declared_entries = MAPS.iter().all(|map| {
-            let mut declared = should.0["metadata"][map].as_object().into_iter().flatten();
+            let mut declared = expected.0["metadata"][map]
+                .as_object()
+                .into_iter()
+                .flatten();
             declared.all(|(key, value)| self.live.0["metadata"][map][key] == *value)
         });
         let is_in_map = |field: &Field| {
@@ -158,10 +165,10 @@ impl<'a> View<'a> {
                     .starts_with(&["f:metadata".into(), format!("f:{map}")])
             })
         };
-        let has_right_replicas = should
+        let has_right_replicas = expected
             .0
             .pointer(REPLICAS)
-            .is_none_or(|it| self.live.0.pointer(REPLICAS) == Some(it));
+            .is_none_or(|count| self.live.0.pointer(REPLICAS) == Some(count));
         has_declared_entries
             && has_right_replicas
             && !self
@@ -193,11 +200,15 @@ impl<'a> View<'a> {
             && is_headless(self.live)
             && self.desired.text("/spec/type") != "ExternalName"
             && !is_headless(&self.with_live_values(|place| place.is_by_user_rule));
-        stays_headless.then_some("spec.clusterIP")
+        if stays_headless {
+            Some("spec.clusterIP")
+        } else {
+            None
+        }
     }
 
     /// The body of an apply that fails if the live object has changed since it was read.
-    pub fn application(&self) -> Object {
+    pub fn apply_body(&self) -> Object {
         let mut object = self.with_live_values(|place| place.transfer != Transfer::Unneeded);
         object.metadata_mut().insert(
             "resourceVersion".into(),
@@ -214,7 +225,7 @@ impl<'a> View<'a> {
             &mut object,
             &self.removed().map(|field| field.pointer.clone()).collect(),
         );
-        merge::overlay(&mut object.0, &self.application().0, &self.record);
+        merge::overlay(&mut object.0, &self.apply_body().0, &self.ownership);
         object
     }
 
@@ -241,7 +252,7 @@ impl<'a> View<'a> {
         self.undeclared
             .fields
             .iter()
-            .filter(|field| field.verdict == Verdict::Remove)
+            .filter(|field| field.treatment == Treatment::Remove)
     }
 
     /// What others have written and may go on changing.
@@ -249,7 +260,7 @@ impl<'a> View<'a> {
         self.undeclared
             .fields
             .iter()
-            .filter(|field| !matches!(field.verdict, Verdict::Remove | Verdict::Ignore))
+            .filter(|field| !matches!(field.treatment, Treatment::Remove | Treatment::Ignore))
     }
 
     /// The manifest with the live state of what others have extended, and of the `wanted` tolerated
@@ -289,20 +300,22 @@ fn remove_all(object: &mut Object, places: &BTreeSet<Pointer>) {
 }
 
 /// An addition brings the maps and lists that hold it, and they are no more of a change than it is.
-/// Inside an atomic value nothing tells who has added one.
-fn remove_undeclared_empties(live: &mut Value, desired: &Value, record: &Record) {
-    match (live, record.list()) {
-        _ if record.is_atomic() && !is_empty(desired) => {}
+/// Inside an atomic value nothing shows who has added one.
+fn remove_undeclared_empties(live: &mut Value, desired: &Value, ownership: &ManagedFields) {
+    match (live, ownership.list()) {
+        _ if ownership.is_atomic() && !is_empty(desired) => {}
         (Value::Object(fields), _) => fields.retain(|name, value| {
-            remove_undeclared_empties(value, &desired[name], record.field(name));
+            remove_undeclared_empties(value, &desired[name], ownership.field(name));
             !is_empty(value) || desired.get(name).is_some()
         }),
         (Value::Array(items), list) => {
             let declared = desired.as_array().map(Vec::as_slice).unwrap_or_default();
             for (index, item) in items.iter_mut().enumerate() {
                 if let Some(found) = same_item(item, index, declared) {
-                    let record = list.as_ref().map_or(record, |list| list.record_of(item).1);
-                    remove_undeclared_empties(item, &declared[found], record);
+                    let ownership = list
+                        .as_ref()
+                        .map_or(ownership, |list| list.ownership_of(item).1);
+                    remove_undeclared_empties(item, &declared[found], ownership);
                 }
             }
         }

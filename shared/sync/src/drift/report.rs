@@ -1,4 +1,4 @@
-//! What users are told about an object that is in sync.
+//! The report on the fields of an object that is in sync.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tandem_manifest::cut;
 
-use super::{Drift, FIELDS_NAMED, additions::Verdict, managers::Identity, undeclared::Undeclared};
+use super::{
+    Drift, FIELDS_NAMED, additions::Treatment, managers::Identity, undeclared::Undeclared,
+};
 
 /// Field paths and managers' names are other people's text, and are stored with each object.
 const LONGEST_TEXT: usize = 300;
@@ -45,9 +47,9 @@ impl Remarks {
         let mut kept = BTreeMap::new();
         let mut added_by_hand = BTreeMap::new();
         for field in &undeclared.fields {
-            let fields: &mut Vec<String> = match field.verdict {
-                Verdict::Keep(manager) => kept.entry(manager).or_default(),
-                Verdict::Report(manager) => added_by_hand.entry(manager).or_default(),
+            let fields: &mut Vec<String> = match field.treatment {
+                Treatment::Keep(manager) => kept.entry(manager).or_default(),
+                Treatment::Report(manager) => added_by_hand.entry(manager).or_default(),
                 _ => continue,
             };
             fields.push(cut(field.pointer.to_string(), LONGEST_TEXT));
@@ -71,7 +73,7 @@ impl Remarks {
         }
     }
 
-    /// Whether there is nothing to tell.
+    /// Whether there is nothing to report.
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
     }
@@ -83,12 +85,15 @@ impl Remarks {
             .iter()
             .flat_map(|added| added.fields.clone())
             .collect();
+        if fields.is_empty() {
+            return None;
+        }
         let managers = self
             .added_by_hand
             .iter()
             .map(|added| added.manager.clone())
             .collect();
-        (!fields.is_empty()).then_some(Drift {
+        Some(Drift {
             deleted: false,
             fields,
             managers,
@@ -98,11 +103,12 @@ impl Remarks {
     /// A warning about the manifest, if it deserves one.
     pub fn warning(&self) -> Option<String> {
         let repeated = self.repeated_keys.join(", ");
-        (!repeated.is_empty()).then(|| {
-            format!(
-                "{repeated}; both items are applied, but only one can count, so remove the other"
-            )
-        })
+        if repeated.is_empty() {
+            return None;
+        }
+        Some(format!(
+            "{repeated}; both items are applied, but only one can count, so remove the other"
+        ))
     }
 }
 

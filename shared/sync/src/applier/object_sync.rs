@@ -1,5 +1,5 @@
-//! One object on its way to the cluster: what is known about it, and what is recorded once it is
-//! there.
+//! The state of one apply or comparison of one object: what is known about the object beforehand,
+//! and what the inventory records afterwards.
 
 use std::sync::Arc;
 
@@ -8,11 +8,11 @@ use tandem_manifest::{Object, Owner, marks::ENGINE_LABEL};
 use super::{Applier, Options, Recreate, autoscalers::Autoscaler};
 use crate::{
     Error, Kind, Target, Tracked, Write,
-    drift::{self, Adoption, FieldPath, Intent, Remarks, Tolerance, View},
+    drift::{self, Adoption, DiffInput, FieldPath, Remarks, ThreeWayDiff, Tolerance},
     inventory::Verified,
 };
 
-pub(super) struct Job<'a> {
+pub(super) struct ObjectSync<'a> {
     pub applier: &'a Applier,
     pub target: &'a Arc<Target>,
     pub options: &'a Options,
@@ -20,7 +20,7 @@ pub(super) struct Job<'a> {
     pub recreate: Recreate,
     pub kind: Arc<Kind>,
     pub desired: Object,
-    pub tracked: Option<Tracked>,
+    pub entry: Option<Tracked>,
     tolerance: Arc<Tolerance>,
 }
 
@@ -31,10 +31,10 @@ pub(super) struct Examined {
     previous: Option<Object>,
     autoscaler: Autoscaler,
     /// The server has stopped recording who writes what. A write starts that again.
-    lacks_record: bool,
+    lacks_managed_fields: bool,
 }
 
-impl<'a> Job<'a> {
+impl<'a> ObjectSync<'a> {
     pub async fn new(
         applier: &'a Applier,
         target: &'a Arc<Target>,
@@ -55,7 +55,7 @@ impl<'a> Job<'a> {
             });
         }
         let tolerance = applier.tolerance.read().clone();
-        let tracked = applier.tracked(&target.id);
+        let entry = applier.tracked(&target.id);
         let recreate = if applier.is_outdated_run(target) {
             Recreate::Always
         } else {
@@ -69,7 +69,7 @@ impl<'a> Job<'a> {
             kind,
             desired: drift::without_nulls(target.object()),
             tolerance,
-            tracked,
+            entry,
         })
     }
 
@@ -81,34 +81,34 @@ impl<'a> Job<'a> {
     }
 
     /// The last verified state, if the desired object has not changed since.
-    pub fn standing(&self) -> Option<Verified> {
-        self.tracked
+    pub fn last_verified(&self) -> Option<Verified> {
+        self.entry
             .as_ref()?
             .verified
             .filter(|verified| verified.desired == self.target.digest)
     }
 
     /// An object that someone deleted and made anew is not adopted: it is drift.
-    pub fn adopts(&self) -> bool {
-        !self.tracked.as_ref().is_some_and(Tracked::was_applied)
+    pub fn is_adoption(&self) -> bool {
+        !self.entry.as_ref().is_some_and(Tracked::was_applied)
     }
 
-    /// It makes no request, unless the record of managers is blank or the replicas differ.
+    /// It makes no request, unless `managedFields` is empty or the replicas differ.
     pub async fn examine(&self, live: Object) -> Result<Examined, Error> {
-        let previous = match &self.tracked {
-            _ if self.standing().is_some() => None,
-            Some(tracked) if !self.adopts() => tracked
+        let previous = match &self.entry {
+            _ if self.last_verified().is_some() => None,
+            Some(entry) if !self.is_adoption() => entry
                 .target
                 .as_ref()
-                .map(|it| drift::without_nulls(it.object())),
+                .map(|target| drift::without_nulls(target.object())),
             _ => drift::applied_by_others(&live),
         };
-        let lacks_record = !drift::has_record(&live);
+        let lacks_managed_fields = !drift::has_managed_fields(&live);
         let mut examined = Examined {
             live,
             previous,
             autoscaler: self.known_autoscaler(),
-            lacks_record,
+            lacks_managed_fields,
         };
         if self.options.create_only {
             return Ok(examined);
@@ -116,7 +116,7 @@ impl<'a> Job<'a> {
         self.tolerance
             .check(&examined.live)
             .map_err(Error::IgnoreRule)?;
-        examined.live = self.with_record(examined.live).await?;
+        examined.live = self.with_managed_fields(examined.live).await?;
         let replicas = |object: &Object| object.0.pointer(drift::REPLICAS).cloned();
         if replicas(&examined.live) == replicas(&self.desired) {
             return Ok(examined);
@@ -124,13 +124,13 @@ impl<'a> Job<'a> {
         let is_git_change = examined
             .previous
             .as_ref()
-            .is_some_and(|it| replicas(it) != replicas(&self.desired));
-        // One that is only watched may be the owner's own, which a repair found on its way out of
+            .is_some_and(|previous| replicas(previous) != replicas(&self.desired));
+        // One that is only watched may be the owner's own, which a repair found after it had left
         // Git.
         if is_git_change && !self.tolerance.declares_autoscaler_for(&self.target.id) {
             examined.autoscaler = Autoscaler::None;
         }
-        if self.view(&examined).changes_replicas() {
+        if self.diff(&examined).changes_replicas() {
             examined.autoscaler =
                 Box::pin(self.applier.find_autoscaler(&examined.live, is_git_change)).await?;
         }
@@ -145,13 +145,13 @@ impl<'a> Job<'a> {
         }
     }
 
-    pub fn view<'v>(&'v self, examined: &'v Examined) -> View<'v> {
-        let previous = if self.standing().is_some() {
+    pub fn diff<'v>(&'v self, examined: &'v Examined) -> ThreeWayDiff<'v> {
+        let previous = if self.last_verified().is_some() {
             Some(&self.desired)
         } else {
             examined.previous.as_ref()
         };
-        let adoption = match &self.tracked {
+        let adoption = match &self.entry {
             Some(Tracked {
                 verified: Some(verified),
                 kept,
@@ -165,19 +165,19 @@ impl<'a> Job<'a> {
             _ if self.options.replace && !self.target.id.is_secret() => Adoption::Earlier(&[]),
             _ => Adoption::Now,
         };
-        View::new(
-            self.intent(previous, adoption, examined.autoscaler),
+        ThreeWayDiff::new(
+            self.diff_input(previous, adoption, examined.autoscaler),
             &examined.live,
         )
     }
 
-    fn intent<'v>(
+    fn diff_input<'v>(
         &'v self,
         previous: Option<&'v Object>,
         adoption: Adoption<'v>,
         autoscaler: Autoscaler,
-    ) -> Intent<'v> {
-        Intent {
+    ) -> DiffInput<'v> {
+        DiffInput {
             engine: self.applier.owner().engine(),
             desired: &self.desired,
             previous,
@@ -190,47 +190,47 @@ impl<'a> Job<'a> {
     }
 
     /// Whether all that has changed since the last verified state is tolerated or kept.
-    pub fn is_settled(&self, examined: &Examined) -> bool {
+    pub fn is_still_in_sync(&self, examined: &Examined) -> bool {
         let live = &examined.live;
         let is_marked = Owner::of(live).as_ref() == Some(self.applier.owner())
             && live.label(ENGINE_LABEL) == self.desired.label(ENGINE_LABEL);
         let is_same = |verified: Verified| {
-            // The replicas are checked by themselves, so an autoscaler that has come or gone
-            // changes nothing else.
-            let has_same_rules = [false, true]
-                .iter()
-                .any(|it| verified.rules == self.tolerance.digest(&self.target.id, *it));
-            let view = self.view(examined);
+            // The replicas are checked by themselves, so an autoscaler that has been added or
+            // removed changes nothing else.
+            let has_same_rules = [false, true].into_iter().any(|is_autoscaled| {
+                verified.rules == self.tolerance.digest(&self.target.id, is_autoscaled)
+            });
+            let diff = self.diff(examined);
             has_same_rules
-                && !examined.lacks_record
+                && !examined.lacks_managed_fields
                 && self
-                    .tracked
+                    .entry
                     .as_ref()
-                    .is_some_and(|tracked| tracked.uid.as_deref() == Some(live.uid()))
-                && verified.guarded == view.guarded()
-                && view.is_rest_right()
+                    .is_some_and(|entry| entry.uid.as_deref() == Some(live.uid()))
+                && verified.enforced_digest == diff.enforced_digest()
+                && diff.metadata_and_replicas_match()
         };
-        is_marked && (self.options.create_only || self.standing().is_some_and(is_same))
+        is_marked && (self.options.create_only || self.last_verified().is_some_and(is_same))
     }
 
-    /// Notes that `live`, which is the examined object or what a write has made of it, is as
+    /// Records that `live`, which is the examined object or the result of a write to it, is as
     /// desired.
     pub fn record(&self, live: &Object, examined: &Examined) {
-        self.record_with(live, &self.view(examined).adopted(), examined.autoscaler);
+        self.record_with(live, &self.diff(examined).adopted(), examined.autoscaler);
     }
 
-    /// Notes that `live` has just been created.
+    /// Records that `live` has just been created.
     pub fn record_new(&self, live: &Object) {
         self.record_with(live, &[], self.known_autoscaler());
     }
 
     fn record_with(&self, live: &Object, adopted: &[FieldPath], autoscaler: Autoscaler) {
-        let view = View::new(
-            self.intent(Some(&self.desired), Adoption::Verified(adopted), autoscaler),
+        let diff = ThreeWayDiff::new(
+            self.diff_input(Some(&self.desired), Adoption::Verified(adopted), autoscaler),
             live,
         );
-        let revision = match &self.tracked {
-            Some(tracked) if self.standing().is_some() => tracked.revision.clone(),
+        let revision = match &self.entry {
+            Some(entry) if self.last_verified().is_some() => entry.revision.clone(),
             _ => self.options.revision.clone(),
         };
         let verified = Verified {
@@ -239,25 +239,25 @@ impl<'a> Job<'a> {
                 .tolerance
                 .digest(&self.target.id, autoscaler == Autoscaler::Known),
             live: drift::fingerprint(live),
-            guarded: view.guarded(),
+            enforced_digest: diff.enforced_digest(),
             kept_has_metadata: true,
         };
         let inventory = &self.applier.inventory;
         inventory.put(Tracked {
             uid: Some(live.uid().into()),
             revision,
-            removal: inventory.with(&self.target.id, |tracked| {
-                tracked.map(|it| it.removal.clone()).unwrap_or_default()
+            removal: inventory.with(&self.target.id, |entry| {
+                entry.map(|entry| entry.removal.clone()).unwrap_or_default()
             }),
             verified: Some(verified),
-            kept: view.adopted(),
+            kept: diff.adopted(),
             remarks: if self.options.create_only {
                 Remarks::default()
             } else {
-                view.remarks()
+                diff.remarks()
             },
             ..Tracked::intent(self.target)
         });
-        self.applier.learn(live);
+        self.applier.record_response(live);
     }
 }
