@@ -8,14 +8,14 @@ use crate::{Node, Verdict, World};
 
 const ID_LENGTH: usize = 12;
 
-/// One object that would go.
+/// One object that would be deleted.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Item {
     /// Its identity.
     pub id: ObjectId,
     /// Its UID.
     pub uid: String,
-    /// Why it is held, or what it goes with.
+    /// Why it is held, or which candidate's deletion would delete it.
     pub message: String,
     /// Whether it is data.
     pub is_data: bool,
@@ -26,71 +26,76 @@ pub struct Item {
 pub struct Request {
     /// A digest of the UIDs.
     pub id: String,
-    /// Everything that would go, data first. Leases, and Pods and other objects that one of these
-    /// owns, are left out unless they are data, since they come and go.
+    /// Everything that would be deleted, with data first. Leases are left out, as are Pods and
+    /// other objects with an owner reference, because they are created and deleted all the time.
+    /// Data is never left out.
     pub items: Vec<Item>,
-    /// For each held candidate, the value of [`Entry::approved`](crate::Entry::approved) that lets
-    /// it go.
+    /// For each held candidate, the value of [`Entry::approved`](crate::Entry::approved) that
+    /// allows its deletion.
     pub grants: BTreeMap<ObjectId, Vec<String>>,
 }
 
-/// Those of the objects in a candidate's reach that an approval names.
-pub(crate) fn named<'w>(reach: &[&'w Node], world: &World) -> Vec<&'w Node> {
+/// The objects in a candidate's cascade that an approval has to list.
+fn needing_approval<'w>(cascade: &[&'w Node], world: &World) -> Vec<&'w Node> {
     let is_lease = |node: &Node| {
         node.id.kind_key() == ("coordination.k8s.io", "Lease") && node.marks.is_none()
     };
-    let is_named =
+    let needs_approval =
         |node: &&Node| (node.owners.is_empty() && !is_lease(node)) || world.data_in(node).is_some();
-    reach.iter().copied().filter(is_named).collect()
+    cascade.iter().copied().filter(needs_approval).collect()
 }
 
 /// What the approval of a candidate must cover: UIDs, and each kind that could not be listed.
-pub(crate) fn covered(node: &Node, reach: &[&Node], world: &World) -> Vec<String> {
-    let uids = [node]
-        .into_iter()
-        .chain(named(reach, world))
-        .map(|node| node.uid.clone());
-    uids.chain(world.unlisted.get(&node.id).into_iter().flatten().cloned())
-        .collect()
+pub(crate) fn required_uids(node: &Node, cascade: &[&Node], world: &World) -> Vec<String> {
+    let mut required = vec![node.uid.clone()];
+    for dependant in needing_approval(cascade, world) {
+        required.push(dependant.uid.clone());
+    }
+    if let Some(kinds) = world.unlisted.get(&node.id) {
+        required.extend(kinds.iter().cloned());
+    }
+    required
+}
+
+impl Item {
+    fn new(node: &Node, message: String, world: &World) -> Self {
+        Self {
+            id: node.id.clone(),
+            uid: node.uid.clone(),
+            message,
+            is_data: world.data_in(node).is_some(),
+        }
+    }
 }
 
 impl Request {
-    /// `None` if no verdict needs approval.
+    /// The request for a plan's verdicts, or `None` if none of them needs approval.
     pub fn of(verdicts: &[(ObjectId, Verdict)], world: &World) -> Option<Self> {
-        let held = verdicts.iter().filter_map(|(id, verdict)| match verdict {
-            Verdict::NeedsApproval(reason) => Some((world.objects.get(id)?, reason)),
-            _ => None,
-        });
-        let held: Vec<_> = held.collect();
+        let mut held = Vec::new();
+        for (id, verdict) in verdicts {
+            if let Verdict::NeedsApproval(reason) = verdict
+                && let Some(node) = world.objects.get(id)
+            {
+                held.push((node, reason));
+            }
+        }
         if held.is_empty() {
             return None;
         }
-        let item = |node: &Node, message: String| {
-            let is_data = world.data_in(node).is_some();
-            (
-                node.id.clone(),
-                Item {
-                    id: node.id.clone(),
-                    uid: node.uid.clone(),
-                    message,
-                    is_data,
-                },
-            )
-        };
         let mut items = BTreeMap::new();
         let mut grants = BTreeMap::new();
-        for ((node, _), reach) in held
-            .iter()
-            .zip(world.reaches(held.iter().map(|(node, _)| &node.id)))
-        {
-            let along = named(&reach, world).into_iter();
-            items.extend(along.map(|other| item(other, format!("it goes with {}", node.id))));
-            grants.insert(node.id.clone(), covered(node, &reach, world));
+        let cascades = world.reaches(held.iter().map(|(node, _)| &node.id));
+        for ((node, _), cascade) in held.iter().zip(cascades) {
+            for dependant in needing_approval(&cascade, world) {
+                let message = format!("it goes with {}", node.id);
+                items.insert(&dependant.id, Item::new(dependant, message, world));
+            }
+            grants.insert(node.id.clone(), required_uids(node, &cascade, world));
         }
-        items.extend(
-            held.iter()
-                .map(|(node, reason)| item(node, reason.to_string())),
-        );
+        // A candidate that is also in another's cascade is listed with its own reason.
+        for (node, reason) in &held {
+            items.insert(&node.id, Item::new(node, reason.to_string(), world));
+        }
         let mut items: Vec<_> = items.into_values().collect();
         items.sort_by_key(|item| (!item.is_data, !grants.contains_key(&item.id)));
         let uids: BTreeSet<_> = grants.values().flatten().collect();
@@ -98,7 +103,7 @@ impl Request {
         Some(Self { id, items, grants })
     }
 
-    /// Whether approving this request also approves `other`, which asks for the same or less.
+    /// Whether approving this request also approves `other`, because `other` lists no further UIDs.
     pub fn covers(&self, other: &Self) -> bool {
         let uids: HashSet<_> = self.grants.values().flatten().collect();
         other

@@ -1,121 +1,118 @@
-//! When so much goes at once that it is more likely a mistake.
+//! Detects a large batch: so many deletions at once that they are more likely a mistake.
 
 use std::collections::HashSet;
 
-use tandem_manifest::ObjectId;
+use crate::{Batch, Entry, World, hashed_name::family};
 
-use crate::{Entry, World};
+/// Fewer deletions than this are not a large batch, unless they are everything.
+const MIN_LARGE_BATCH: usize = 10;
+/// Replacing all of an owner's objects is just a rename if there are fewer than this.
+const MIN_FULL_REPLACEMENT: usize = 3;
 
-/// Fewer deletions than this are no large batch, unless they are everything.
-const MANY: usize = 10;
-/// Replacing all of fewer objects than this is just a renaming.
-const FEW: usize = 3;
-/// Charts cut their hashes to eight characters, and Kustomize to ten.
-const SHORTEST_HASH: usize = 8;
-
-/// The rule for large batches.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Batch {
-    /// No number is too large.
-    Unlimited,
-    /// A RootSync's, which now declares this many objects: ten or more and over a quarter, or
-    /// everything.
-    RootSync(usize),
-    /// An Application's, which now declares this many objects: ten more than it gains, and over a
-    /// quarter.
-    Application(usize),
-    /// An ApplicationSet's, which had this many Applications: over half.
-    ApplicationSet(usize),
+/// The candidates of a large batch, and why it is large.
+pub(crate) struct LargeBatch<'a> {
+    pub entries: Vec<&'a Entry>,
+    pub reason: String,
 }
 
-/// What ConfigMaps or Secrets whose names differ only in a hash at the end have in common.
-pub(crate) fn family(id: &ObjectId) -> Option<(&str, &str, &str)> {
-    let (stem, suffix) = id.name.rsplit_once('-').filter(|_| id.is_configuration())?;
-    let is_hex = suffix.bytes().all(|byte| byte.is_ascii_hexdigit());
-    let is_kustomize = suffix.len() == 10
-        && suffix
-            .bytes()
-            .all(|byte| b"2456789bcdfghkmt".contains(&byte));
-    (suffix.len() >= SHORTEST_HASH && (is_hex || is_kustomize)).then_some((
-        &id.kind,
-        &id.namespace,
-        stem,
-    ))
+/// Applies `rule` to the candidates that count towards a batch. `all` is every candidate.
+pub(crate) fn find_large<'a>(
+    rule: Batch,
+    counted: &[&'a Entry],
+    all: &[Entry],
+    world: &World,
+) -> Option<LargeBatch<'a>> {
+    // An object with a hashed name is replaced rather than lost if its family is still declared.
+    let declared_families: HashSet<_> = world.declared.keys().filter_map(family).collect();
+    let is_replaced =
+        |entry: &Entry| family(&entry.id).is_some_and(|family| declared_families.contains(&family));
+    let mut lost = Vec::new();
+    let mut replaced_families = HashSet::new();
+    for &entry in counted {
+        if is_replaced(entry) {
+            replaced_families.extend(family(&entry.id));
+        } else {
+            lost.push(entry);
+        }
+    }
+
+    // Candidates from earlier commits are not part of what the owner had before this one.
+    let recent: Vec<_> = all
+        .iter()
+        .filter(|entry| !is_from_earlier_commit(entry, world) && entry.keep.is_none())
+        .collect();
+    let counts = Counts {
+        lost: lost.len(),
+        replaced: replaced_families.len(),
+        removed: recent.iter().filter(|entry| !is_replaced(entry)).count(),
+        survivors: recent
+            .iter()
+            .map(|entry| entry.survivors)
+            .max()
+            .unwrap_or(0),
+    };
+    let reason = counts.why_large(rule)?;
+    Some(LargeBatch {
+        entries: lost,
+        reason,
+    })
 }
 
-impl Batch {
-    /// Those of `open` that are held, and why. `open` are the candidates that count, and `all`
-    /// every candidate.
-    pub(crate) fn holds<'a>(
-        self,
-        open: &[&'a Entry],
-        all: &'a [Entry],
-        world: &World,
-    ) -> Option<(Vec<&'a Entry>, String)> {
-        let successors: HashSet<_> = world.declared.keys().filter_map(family).collect();
-        let replaced_family =
-            |entry: &&'a Entry| family(&entry.id).filter(|family| successors.contains(family));
-        let replacements = open
-            .iter()
-            .filter_map(replaced_family)
-            .collect::<HashSet<_>>()
-            .len();
-        let lost: Vec<_> = open
-            .iter()
-            .copied()
-            .filter(|entry| replaced_family(entry).is_none())
-            .collect();
-        let count = lost.len();
+fn is_from_earlier_commit(entry: &Entry, world: &World) -> bool {
+    let is_terminating = world
+        .objects
+        .get(&entry.id)
+        .is_some_and(|node| node.is_terminating);
+    entry.held.is_some() || entry.is_stray || !entry.approved.is_empty() || is_terminating
+}
 
-        // What earlier commits have left does not add to what the owner had before this one.
-        let is_going = |entry: &Entry| {
-            world
-                .objects
-                .get(&entry.id)
-                .is_some_and(|node| node.is_terminating)
-        };
-        let is_older = |it: &Entry| {
-            it.held.is_some() || it.is_stray || !it.approved.is_empty() || is_going(it)
-        };
-        let recent = || {
-            all.iter()
-                .filter(|entry| !is_older(entry) && entry.keep.is_none())
-        };
-        let survivors = |declared| {
-            recent()
-                .map(|entry| entry.survivors)
-                .max()
-                .unwrap_or(0)
-                .min(declared)
-        };
-        // A family that is replaced counts once among what the owner had, however many generations
-        // of it are left.
-        let dropped = recent()
-            .filter(|entry| replaced_family(entry).is_none())
-            .count()
-            + replacements;
-        let is_a_quarter = |before: usize| count * 4 > before;
-        let reason = match self {
-            Self::Unlimited => None,
-            Self::RootSync(declared)
-                if declared == 0 || (count >= FEW && survivors(declared) == 0) =>
-            {
-                Some("the commit removes everything".into())
+/// The size of one commit's change.
+struct Counts {
+    /// The candidates that count towards the batch, and that nothing replaces.
+    lost: usize,
+    /// The families of hashed names that are replaced. Each counts once, however many generations
+    /// of it are left.
+    replaced: usize,
+    /// All the objects that this commit removes and that nothing replaces.
+    removed: usize,
+    /// The highest [`Entry::survivors`] among this commit's candidates.
+    survivors: usize,
+}
+
+impl Counts {
+    /// Why the batch is large, if it is.
+    fn why_large(&self, rule: Batch) -> Option<String> {
+        let lost = self.lost;
+        match rule {
+            Batch::Unlimited => {}
+            Batch::RootSync(declared) => {
+                let survivors = self.survivors.min(declared);
+                if declared == 0 || (lost >= MIN_FULL_REPLACEMENT && survivors == 0) {
+                    return Some("the commit removes everything".into());
+                }
+                let before = survivors + self.removed + self.replaced;
+                if lost >= MIN_LARGE_BATCH && lost * 4 > before {
+                    return Some(format!("the commit removes {lost} of {before} objects"));
+                }
             }
-            Self::RootSync(declared) => {
-                let before = survivors(declared) + dropped;
-                (count >= MANY && is_a_quarter(before))
-                    .then(|| format!("the commit removes {count} of {before} objects"))
+            Batch::Application(declared) => {
+                let survivors = self.survivors.min(declared);
+                let before = survivors + self.removed + self.replaced;
+                let gained = (declared - survivors).saturating_sub(self.replaced);
+                if lost >= MIN_LARGE_BATCH + gained && lost * 4 > before {
+                    return Some(format!(
+                        "the Application would lose {lost} of its {before} objects"
+                    ));
+                }
             }
-            Self::Application(declared) => {
-                let before = survivors(declared) + dropped;
-                let gained = (declared - survivors(declared)).saturating_sub(replacements);
-                (count >= MANY + gained && is_a_quarter(before))
-                    .then(|| format!("the Application would lose {count} of its {before} objects"))
+            Batch::ApplicationSet(before) => {
+                if lost * 2 > before {
+                    return Some(format!(
+                        "the set would lose {lost} of its {before} Applications"
+                    ));
+                }
             }
-            Self::ApplicationSet(before) => (count * 2 > before)
-                .then(|| format!("the set would lose {count} of its {before} Applications")),
-        };
-        Some((lost, reason?))
+        }
+        None
     }
 }

@@ -24,7 +24,7 @@ static DEFAULT: LazyLock<DataKinds> =
 #[derive(Clone, Debug)]
 pub struct DataKinds {
     patterns: Arc<GlobSet>,
-    /// For each pattern, whether it adds kinds rather than takes them out.
+    /// For each pattern, whether it adds kinds to the list rather than removes them.
     adds: Arc<[bool]>,
     /// Matches every group that may have such a kind.
     groups: Arc<GlobSet>,
@@ -37,7 +37,7 @@ impl Default for DataKinds {
 }
 
 impl DataKinds {
-    /// The ConfigMap, in an engine's namespace, with which the platform extends or cuts the list.
+    /// The ConfigMap, in an engine's namespace, with which the platform adds and removes kinds.
     pub const CONFIG_MAP: &str = "tandem-data-kinds";
 
     /// The built-in list, followed by the lines under that ConfigMap's key `kinds`.
@@ -60,11 +60,11 @@ impl DataKinds {
         let mut patterns = GlobSetBuilder::new();
         let mut groups = GlobSetBuilder::new();
         let mut adds = Vec::new();
-        for (index, line) in BUILT_IN
+        let lines = BUILT_IN
             .lines()
             .enumerate()
-            .chain(platform.lines().enumerate())
-        {
+            .chain(platform.lines().enumerate());
+        for (index, line) in lines {
             let line = line.split('#').next().unwrap_or_default().trim();
             if line.is_empty() {
                 continue;
@@ -78,13 +78,13 @@ impl DataKinds {
                 )
             };
             let pattern = line.strip_prefix('!').unwrap_or(line).to_lowercase();
-            let is_plain = pattern
+            let has_valid_characters = pattern
                 .chars()
                 .all(|c| c.is_ascii_alphanumeric() || "*.-".contains(c));
-            let (kind, group) = pattern
-                .split_once('.')
-                .filter(|_| is_plain)
-                .ok_or_else(invalid)?;
+            if !has_valid_characters {
+                return Err(invalid());
+            }
+            let (kind, group) = pattern.split_once('.').ok_or_else(invalid)?;
             // A * at the end of the kind can match the start of the group too.
             let group = if kind.contains('*') {
                 format!("*{group}")
@@ -109,8 +109,9 @@ impl DataKinds {
         !kinds::is_built_in_group(group) && self.groups.is_match(group)
     }
 
-    /// What the last matching line says of a kind. Kubernetes' own kinds are not up to the list.
-    fn lists(&self, group: &str, kind: &str) -> Option<bool> {
+    /// Whether the last matching line adds or removes a kind, or `None` if no line matches. The
+    /// list has no effect on Kubernetes' built-in kinds.
+    fn listed_as_data(&self, group: &str, kind: &str) -> Option<bool> {
         if kinds::is_built_in_group(group) {
             return None;
         }
@@ -122,21 +123,21 @@ impl DataKinds {
         Some(self.adds[last])
     }
 
-    /// Whether a kind's objects are searched for among what another object owns, since their
-    /// metadata can show that they are data. `categories` are those of the kind's CRD.
+    /// Whether to search this kind for dependants of a candidate, because their metadata can show
+    /// that they are data. `categories` are those of the kind's CRD.
     pub fn is_searched(&self, group: &str, kind: &str, categories: &[String]) -> bool {
-        self.lists(group, kind).unwrap_or_else(|| {
+        self.listed_as_data(group, kind).unwrap_or_else(|| {
             BUILT_IN_DATA.contains(&(group, kind))
                 || categories
                     .iter()
-                    .any(|it| CROSSPLANE_CATEGORIES.contains(&&**it))
+                    .any(|category| CROSSPLANE_CATEGORIES.contains(&category.as_str()))
         })
     }
 
     /// Why an object is data, if it is.
     pub fn reason(&self, node: &Node) -> Option<&'static str> {
         let ObjectId { group, kind, .. } = &node.id;
-        match self.lists(group, kind) {
+        match self.listed_as_data(group, kind) {
             Some(true) => Some("it is of a kind that holds data"),
             Some(false) => None,
             None => node.data,
@@ -149,7 +150,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_platform_extends_and_cuts_the_list() {
+    fn the_platform_adds_and_removes_kinds() {
         let kinds = DataKinds::parse(
             "Ledger.example.com # ours\r\n\n  !KafkaTopic.kafka.strimzi.io\n!*.apps",
         )
@@ -170,7 +171,11 @@ mod tests {
             ("example.com", "Widget", None),
             ("apps", "StatefulSet", None),
         ] {
-            assert_eq!(kinds.lists(group, kind), expected, "{kind}.{group}");
+            assert_eq!(
+                kinds.listed_as_data(group, kind),
+                expected,
+                "{kind}.{group}"
+            );
             assert!(
                 expected != Some(true) || kinds.may_have_group(group),
                 "{group}"

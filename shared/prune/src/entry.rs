@@ -2,16 +2,17 @@
 
 use tandem_manifest::{ObjectId, Owner};
 
-use crate::{Batch, Node};
+use crate::Node;
 
 /// A candidate for deletion.
 #[derive(Clone, Debug)]
 pub struct Entry {
     /// Its identity.
     pub id: ObjectId,
-    /// The UID that the live object must have. `None` for an intent, which the marks alone settle.
+    /// The UID that the live object must have. It is `None` if the inventory only recorded the
+    /// intent to create the object, in which case the ownership markers alone decide.
     pub uid: Option<String>,
-    /// Whom the live object's marks must name.
+    /// The owner that the live object's ownership markers must name.
     pub marks: Option<Owner>,
     /// Why the engine cannot tell yet whether it is wanted.
     pub wait: Option<String>,
@@ -21,16 +22,18 @@ pub struct Entry {
     pub confirm: Option<String>,
     /// It or its Application has `tandem.gitops/deletion: allowed`.
     pub is_allowed: bool,
-    /// It has the owner's marks, but no record shows that this owner applied it.
+    /// It is untracked: it has the owner's ownership markers, but the inventory has no record that
+    /// this owner applied it.
     pub is_stray: bool,
-    /// Why an earlier plan held it. A hold lasts, since a batch's share would shrink as later
-    /// commits add objects.
+    /// Why an earlier plan held it. A hold persists, because a batch's share of the objects would
+    /// shrink as later commits add more.
     pub held: Option<String>,
-    /// The UIDs whose deletion a person approved: its own, and those of what goes with it.
+    /// The UIDs whose deletion a person approved: its own, and those in its cascade.
     pub approved: Vec<String>,
-    /// How many of the owner's applied objects were still declared when this one left Git.
+    /// How many of the owner's applied objects were still declared when this one was removed from
+    /// Git.
     pub survivors: usize,
-    /// What must outlast it.
+    /// The objects that must not be deleted before it.
     pub depends_on: Vec<ObjectId>,
     /// What it does for its Namespace.
     pub role: Role,
@@ -39,16 +42,16 @@ pub struct Entry {
 /// What an object does for its Namespace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
-    /// It grants rights, which end at once even if its Namespace is held.
+    /// It grants permissions, which are revoked immediately even if its Namespace is held.
     Grant,
-    /// It limits what runs there, and stays for as long as its Namespace does.
+    /// It restricts what runs there, and is kept for as long as its Namespace exists.
     Limit,
     /// Neither.
     Other,
 }
 
 impl Entry {
-    /// A candidate with nothing particular about it.
+    /// A candidate with no annotations, holds or approvals.
     pub fn new(id: ObjectId, uid: Option<String>, marks: Option<Owner>) -> Self {
         Self {
             id,
@@ -67,17 +70,8 @@ impl Entry {
         }
     }
 
-    /// The same for an object that the caller has found to be its own.
+    /// Like [`Entry::new`], for a live object that the caller has found to be its own.
     pub fn of(node: &Node) -> Self {
         Self::new(node.id.clone(), Some(node.uid.clone()), node.marks.clone())
     }
-}
-
-/// Why the candidates are to go.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Policy {
-    /// Their owner stays, and no longer wants them.
-    Prune(Batch),
-    /// Their owner is being deleted. Data is retained rather than held, so that the deletion ends.
-    OwnerDeleted,
 }

@@ -15,7 +15,8 @@ pub fn them() -> Owner {
     Owner::App("them".into())
 }
 
-/// An object with no marks, whose UID is its name. If its kind has namespaces, it is in `shop`.
+/// An object with no ownership markers, whose UID is its name. If its kind is namespaced, it is in
+/// `shop`.
 pub fn object(kind: &str, name: &str) -> Object {
     let (api_version, namespace) = match kind {
         "Namespace" | "PersistentVolume" => ("v1", ""),
@@ -58,7 +59,7 @@ pub fn owned_by(owner: &Object, mut object: Object) -> Object {
     object
 }
 
-pub fn marked(owner: &Owner, mut object: Object) -> Object {
+pub fn managed_by(owner: &Owner, mut object: Object) -> Object {
     owner.mark(&mut object, "shop");
     object
 }
@@ -79,39 +80,41 @@ pub fn with(field: &str, value: Value, mut object: Object) -> Object {
 
 /// A world, and the candidates of [`us`] in it.
 #[derive(Clone, Debug)]
-pub struct Scene {
+pub struct Scenario {
     pub entries: Vec<Entry>,
     pub world: World,
     pub policy: Policy,
 }
 
-impl Scene {
-    /// `candidates` get our marks. `others` are as they are given.
+impl Scenario {
+    /// `candidates` get our ownership markers. `others` are added unchanged.
     pub fn new(
         candidates: impl IntoIterator<Item = Object>,
         others: impl IntoIterator<Item = Object>,
     ) -> Self {
-        let mut scene = Self {
+        let mut scenario = Self {
             entries: Vec::new(),
             world: World::default(),
             policy: Policy::Prune(Batch::Unlimited),
         };
         for candidate in candidates {
-            let node = Node::of(&marked(&us(), candidate));
+            let node = Node::of(&managed_by(&us(), candidate));
             let role = match node.id.kind.as_str() {
                 "RoleBinding" => Role::Grant,
                 "NetworkPolicy" => Role::Limit,
                 _ => Role::Other,
             };
-            scene.entries.push(Entry {
+            scenario.entries.push(Entry {
                 is_allowed: node.allows_deletion(),
                 role,
                 ..Entry::of(&node)
             });
-            scene.world.objects.insert(node.id.clone(), node);
+            scenario.world.objects.insert(node.id.clone(), node);
         }
-        others.into_iter().for_each(|other| scene.add(&other));
-        scene
+        for other in others {
+            scenario.add(&other);
+        }
+        scenario
     }
 
     pub fn add(&mut self, object: &Object) {
@@ -130,6 +133,11 @@ impl Scene {
 
     pub fn world(mut self, change: impl FnOnce(&mut World)) -> Self {
         change(&mut self.world);
+        self
+    }
+
+    pub fn declaring(mut self, object: &Object, owner: Owner) -> Self {
+        self.world.declared.insert(object.id(), owner);
         self
     }
 
@@ -157,7 +165,7 @@ impl Scene {
         }
     }
 
-    /// Stores the approval of the present request, as an engine does.
+    /// Stores the approval of the current request, as an engine does.
     pub fn approve(&mut self) {
         let mut grants = self
             .request()
@@ -165,7 +173,8 @@ impl Scene {
             .unwrap_or_default();
         for entry in &mut self.entries {
             if let Some(approved) = grants.remove(&entry.id) {
-                (entry.held, entry.approved) = (None, approved);
+                entry.held = None;
+                entry.approved = approved;
             }
         }
     }

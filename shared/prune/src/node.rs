@@ -1,28 +1,12 @@
-//! A live object, reduced to what bears on deleting it.
+//! A live object, reduced to the fields that affect its deletion.
 
 use std::collections::BTreeMap;
 
 use tandem_manifest::{GroupKind, Object, ObjectId, Owner, kinds};
 
-use crate::{DELETION, allows};
+use crate::annotations::{DELETION, DOMAINS, KEEP, allows};
 
-/// The annotations under these domains can protect an object or order its deletion.
-const DOMAINS: [&str; 5] = [
-    "argocd.argoproj.io/",
-    "cli-utils.sigs.k8s.io/",
-    "client.lifecycle.config.k8s.io/",
-    "helm.sh/",
-    "tandem.gitops/",
-];
-/// Each annotation with one of the values that ask for an object to be kept.
-const KEEP: [(&str, &str); 5] = [
-    ("argocd.argoproj.io/sync-options", "Delete=false"),
-    ("argocd.argoproj.io/sync-options", "Prune=false"),
-    ("cli-utils.sigs.k8s.io/on-remove", "keep"),
-    ("client.lifecycle.config.k8s.io/deletion", "detach"),
-    ("helm.sh/resource-policy", "keep"),
-];
-/// These make their Secrets from Git or from a secret store, and can make them again.
+/// These kinds create their Secrets from Git or from a secret store, and can create them again.
 const SECRET_SOURCES: [&str; 6] = [
     "ExternalSecret",
     "OnePasswordItem",
@@ -33,7 +17,7 @@ const SECRET_SOURCES: [&str; 6] = [
 ];
 /// Crossplane's managed and composite resources can be of any group, but have one of these fields.
 const CROSSPLANE_FIELDS: [&str; 3] = ["forProvider", "compositionRef", "crossplane"];
-/// Where only metadata is read, they show by one of these finalizers.
+/// When only metadata is read, they are recognized by one of these finalizers.
 const CROSSPLANE_FINALIZERS: [&str; 3] = [
     "composite.apiextensions.crossplane.io",
     "finalizer.apiextensions.crossplane.io",
@@ -62,9 +46,9 @@ pub struct Node {
     pub uid: String,
     /// Its resource version.
     pub version: String,
-    /// Whom its marks name.
+    /// The owner that its ownership markers name.
     pub marks: Option<Owner>,
-    /// The objects with which Kubernetes deletes it.
+    /// Its owner references. The garbage collector deletes it along with these objects.
     pub owners: Vec<OwnerReference>,
     /// Its finalizers.
     pub finalizers: Vec<String>,
@@ -81,27 +65,12 @@ impl Node {
     /// Reads a live object, or only its metadata. A Secret counts as data, since its manifest is
     /// not known.
     pub fn of(live: &Object) -> Self {
-        let owners = live.list("/metadata/ownerReferences").iter().map(|owner| {
-            let text = |field: &str| owner[field].as_str().unwrap_or_default().to_owned();
-            OwnerReference {
-                api_version: text("apiVersion"),
-                kind: text("kind"),
-                uid: text("uid"),
-            }
-        });
-        let owners: Vec<_> = owners.collect();
-        let annotations = live.0["metadata"]["annotations"]
-            .as_object()
-            .into_iter()
-            .flatten();
-        let annotations = annotations
-            .filter(|(key, _)| DOMAINS.iter().any(|domain| key.starts_with(domain)))
-            .filter_map(|(key, value)| Some((key.clone(), value.as_str()?.to_owned())));
+        let id = live.id();
+        let owners = owner_references(live);
         let finalizers = live
             .list("/metadata/finalizers")
             .iter()
             .filter_map(|name| name.as_str());
-        let id = live.id();
         Self {
             api_version: live.api_version().into(),
             uid: live.uid().into(),
@@ -109,16 +78,15 @@ impl Node {
             marks: Owner::of(live),
             finalizers: finalizers.map(Into::into).collect(),
             is_terminating: live.is_terminating(),
-            defines: Some(kinds::defined_by(live).0)
-                .filter(|kind| id.is_crd() && !kind.kind.is_empty()),
-            annotations: annotations.collect(),
-            data: data_in(live, &owners),
+            defines: defined_kind(live, &id),
+            annotations: deletion_annotations(live),
+            data: data_reason(live, &owners),
             owners,
             id,
         }
     }
 
-    /// Reads a whole live object. A Secret is no data if each of its values is in one of
+    /// Reads a complete live object. A Secret is not data if each of its values is in one of
     /// `manifests`.
     pub fn of_managed(live: &Object, manifests: &[Object]) -> Self {
         let mut node = Self::of(live);
@@ -126,7 +94,7 @@ impl Node {
             let is_from_git = |key: &String, value| {
                 manifests
                     .iter()
-                    .any(|it| it.0["data"].get(key) == Some(value))
+                    .any(|manifest| manifest.0["data"].get(key) == Some(value))
             };
             let mut values = live.0["data"].as_object().into_iter().flatten();
             if values.all(|(key, value)| is_from_git(key, value)) {
@@ -136,7 +104,7 @@ impl Node {
         node
     }
 
-    /// One of the annotations that steer the engines.
+    /// The value of an annotation that affects deletion. Other annotations are not stored.
     pub fn annotation(&self, key: &str) -> Option<&str> {
         self.annotations.get(key).map(String::as_str)
     }
@@ -146,55 +114,90 @@ impl Node {
         allows(self.annotation(DELETION))
     }
 
-    /// Whether nothing that bears on deletion differs.
+    /// Whether the two differ in nothing but their resource version.
     pub fn is_same_as(&self, other: &Self) -> bool {
-        *self
-            == Self {
-                version: self.version.clone(),
-                ..other.clone()
-            }
+        let at_same_version = Self {
+            version: self.version.clone(),
+            ..other.clone()
+        };
+        *self == at_same_version
     }
 
-    /// Whether any of the engines' or Helm's annotations asks for it to be kept.
-    pub(crate) fn asks_to_be_kept(&self) -> bool {
+    /// Whether one of the engines' or Helm's annotations protects it from deletion.
+    pub(crate) fn has_keep_annotation(&self) -> bool {
         let has = |key, value| {
             self.annotation(key)
-                .is_some_and(|list| list.split(',').any(|it| it.trim() == value))
+                .is_some_and(|list| list.split(',').any(|item| item.trim() == value))
         };
         KEEP.into_iter().any(|(key, value)| has(key, value))
     }
 }
 
-fn data_in(live: &Object, owners: &[OwnerReference]) -> Option<&'static str> {
+fn owner_references(live: &Object) -> Vec<OwnerReference> {
+    let mut references = Vec::new();
+    for owner in live.list("/metadata/ownerReferences") {
+        let text = |field: &str| owner[field].as_str().unwrap_or_default().to_owned();
+        references.push(OwnerReference {
+            api_version: text("apiVersion"),
+            kind: text("kind"),
+            uid: text("uid"),
+        });
+    }
+    references
+}
+
+fn deletion_annotations(live: &Object) -> BTreeMap<String, String> {
+    let all = live.0["metadata"]["annotations"].as_object();
+    let mut relevant = BTreeMap::new();
+    for (key, value) in all.into_iter().flatten() {
+        if DOMAINS.iter().any(|domain| key.starts_with(domain))
+            && let Some(value) = value.as_str()
+        {
+            relevant.insert(key.clone(), value.to_owned());
+        }
+    }
+    relevant
+}
+
+/// The kind that a CRD defines. It is unknown if only the CRD's metadata was read.
+fn defined_kind(live: &Object, id: &ObjectId) -> Option<GroupKind> {
+    let (kind, _) = kinds::defined_by(live);
+    if id.is_crd() && !kind.kind.is_empty() {
+        Some(kind)
+    } else {
+        None
+    }
+}
+
+/// Why an object is data, judging by the object alone.
+fn data_reason(live: &Object, owners: &[OwnerReference]) -> Option<&'static str> {
     let spec = &live.0["spec"];
     let is_owned_by = |kinds: &[&str]| {
         owners
             .iter()
             .any(|owner| kinds.contains(&owner.kind.as_str()))
     };
+    let is_token = live
+        .annotation("kubernetes.io/service-account.name")
+        .is_some();
     match (live.group(), live.kind()) {
-        ("", "Namespace") => Some("everything in it goes with it"),
+        ("", "Namespace") => Some("everything in it would be deleted with it"),
         ("apiextensions.k8s.io", "CustomResourceDefinition") => {
-            Some("every object of its kind goes with it")
+            Some("every object of its kind would be deleted with it")
         }
         // What a Pod owns is scratch space, which each restart loses.
         ("", "PersistentVolumeClaim" | "Secret") if is_owned_by(&["Pod"]) => None,
         ("", "PersistentVolume" | "PersistentVolumeClaim") => Some("it holds a volume"),
         ("", "Secret") if is_owned_by(&SECRET_SOURCES) => None,
-        // A token is issued anew, and must stop working when it leaves Git.
-        ("", "Secret")
-            if live
-                .annotation("kubernetes.io/service-account.name")
-                .is_some() =>
-        {
-            None
-        }
+        // A ServiceAccount token can be issued again, and must stop working when it is removed from
+        // Git.
+        ("", "Secret") if is_token => None,
         ("", "Secret") => Some("it holds a value that did not come from Git"),
         ("apps", "StatefulSet") => {
             let deletes_claims =
                 spec["persistentVolumeClaimRetentionPolicy"]["whenDeleted"] == "Delete";
             let has_claims = !live.list("/spec/volumeClaimTemplates").is_empty();
-            (deletes_claims && has_claims).then_some("its volumes go with it")
+            (deletes_claims && has_claims).then_some("its volumes would be deleted with it")
         }
         _ if is_crossplane_resource(live) => Some("Crossplane deletes what it made"),
         _ => None,
@@ -208,5 +211,5 @@ fn is_crossplane_resource(live: &Object) -> bool {
         .any(|field| live.0["spec"].get(field).is_some())
         || CROSSPLANE_FINALIZERS
             .iter()
-            .any(|name| finalizers.iter().any(|it| it == name))
+            .any(|name| finalizers.iter().any(|finalizer| finalizer == name))
 }

@@ -1,4 +1,4 @@
-//! What holds for any cluster, tried on seeded random ones.
+//! Properties that hold for any cluster, tested on seeded random ones.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -31,71 +31,76 @@ const DATA: [&str; 5] = [
     "Secret",
 ];
 
-/// A scene, and its objects in full.
-fn random_scene(dice: &mut Rng) -> (Scene, Vec<Object>) {
+/// A scenario, and its complete objects.
+fn random_scenario(random: &mut Rng) -> (Scenario, Vec<Object>) {
     let mut all = vec![namespace(), object("Namespace", "bank"), crd()];
-    for index in 0..dice.usize(..40) {
-        let mut new = object(KINDS[dice.usize(..KINDS.len())], &format!("object-{index}"));
-        new.set_namespace(["shop", "bank", "elsewhere"][dice.usize(..3)]);
-        let owner = &all[dice.usize(..all.len())];
-        let may_own = owner.namespace() == new.namespace() && dice.bool();
+    for index in 0..random.usize(..40) {
+        let mut new = object(
+            KINDS[random.usize(..KINDS.len())],
+            &format!("object-{index}"),
+        );
+        new.set_namespace(["shop", "bank", "elsewhere"][random.usize(..3)]);
+        let owner = &all[random.usize(..all.len())];
+        let may_own = owner.namespace() == new.namespace() && random.bool();
         all.push(if may_own { owned_by(owner, new) } else { new });
     }
-    let share = dice.u8(..);
+    let share = random.u8(..);
     let mut candidates = Vec::new();
     let mut others = Vec::new();
     for mut object in all {
-        match dice.u8(..24) {
+        match random.u8(..24) {
             0..8 => object.set_annotation(DELETION, "allowed"),
             8 => object.set_annotation("helm.sh/resource-policy", "keep"),
             _ => {}
         }
-        match dice.u8(..12) {
-            _ if dice.u8(..) < share => candidates.push(marked(&us(), object)),
-            0 => others.push(marked(&them(), object)),
-            1 => others.push(marked(&Owner::App("gone".into()), object)),
+        match random.u8(..12) {
+            _ if random.u8(..) < share => candidates.push(managed_by(&us(), object)),
+            0 => others.push(managed_by(&them(), object)),
+            1 => others.push(managed_by(&Owner::App("gone".into()), object)),
             _ => others.push(object),
         }
     }
-    let mut scene = Scene::new(candidates.clone(), others.clone());
-    scene.world.inventories.insert(them());
+    let mut scenario = Scenario::new(candidates.clone(), others.clone());
+    scenario.world.inventories.insert(them());
     let ids = Vec::from_iter(candidates.iter().map(Object::id));
-    let survivors = dice.usize(..30);
-    for entry in &mut scene.entries {
+    let survivors = random.usize(..30);
+    for entry in &mut scenario.entries {
         entry.survivors = survivors;
-        match dice.u8(..40) {
+        match random.u8(..40) {
             0 => entry.keep = Some("kept".into()),
             1 => entry.confirm = Some("confirm".into()),
             2 => entry.is_stray = true,
             3 => entry.uid = Some("older".into()),
             4 => entry.held = Some("held".into()),
-            5 => drop(scene.world.declared.insert(entry.id.clone(), them())),
-            6..9 => entry.depends_on.extend(dice.choice(&ids).cloned()),
+            5 => {
+                scenario.world.declared.insert(entry.id.clone(), them());
+            }
+            6..9 => entry.depends_on.extend(random.choice(&ids).cloned()),
             _ => {}
         }
     }
-    let declared = survivors + dice.usize(..5);
+    let declared = survivors + random.usize(..5);
     let batches = [
         Batch::Unlimited,
         Batch::RootSync(declared),
         Batch::Application(declared),
     ];
-    scene.policy = batches
-        .get(dice.usize(..4))
+    scenario.policy = batches
+        .get(random.usize(..4))
         .map_or(Policy::OwnerDeleted, |batch| Policy::Prune(*batch));
-    (scene, [candidates, others].concat())
+    (scenario, [candidates, others].concat())
 }
 
-fn for_each_scene(mut check: impl FnMut(Scene, Vec<Object>, &mut Rng, u64)) {
+fn for_each_scenario(mut check: impl FnMut(Scenario, Vec<Object>, &mut Rng, u64)) {
     for seed in 0..SEEDS {
-        let mut dice = Rng::with_seed(seed);
-        let (scene, objects) = random_scene(&mut dice);
-        check(scene, objects, &mut dice, seed);
+        let mut random = Rng::with_seed(seed);
+        let (scenario, objects) = random_scenario(&mut random);
+        check(scenario, objects, &mut random, seed);
     }
 }
 
-fn deleted(scene: &Scene) -> BTreeSet<ObjectId> {
-    scene
+fn deleted(scenario: &Scenario) -> BTreeSet<ObjectId> {
+    scenario
         .verdicts()
         .into_iter()
         .filter(|(_, verdict)| matches!(verdict, Verdict::Delete(_)))
@@ -104,75 +109,74 @@ fn deleted(scene: &Scene) -> BTreeSet<ObjectId> {
 }
 
 /// What Kubernetes would delete for one request, the object itself included.
-fn collected<'a>(id: &ObjectId, objects: &'a [Object]) -> Vec<&'a Object> {
+fn deleted_with<'a>(id: &ObjectId, objects: &'a [Object]) -> Vec<&'a Object> {
     let mut gone: Vec<_> = objects.iter().filter(|object| object.id() == *id).collect();
-    let goes_with = |object: &Object, other: &Object| match other.kind() {
+    let is_dependant_of = |object: &Object, other: &Object| match other.kind() {
         "Namespace" if object.namespace() == other.name() => true,
         "CustomResourceDefinition" if object.kind() == "Widget" => true,
         _ => object.text("/metadata/ownerReferences/0/uid") == other.uid(),
     };
-    while let Some(next) = objects
-        .iter()
-        .find(|it| !gone.contains(it) && gone.iter().any(|other| goes_with(it, other)))
-    {
+    while let Some(next) = objects.iter().find(|object| {
+        !gone.contains(object) && gone.iter().any(|other| is_dependant_of(object, other))
+    }) {
         gone.push(next);
     }
     gone
 }
 
 #[test]
-fn no_data_goes_without_consent() {
+fn no_data_is_deleted_without_consent() {
     let mut losses = 0;
-    for_each_scene(|mut scene, objects, dice, seed| {
+    for_each_scenario(|mut scenario, objects, random, seed| {
         let mut shown = BTreeSet::new();
-        if dice.bool() {
+        if random.bool() {
             shown.extend(
-                scene
+                scenario
                     .request()
                     .into_iter()
                     .flat_map(|request| request.items)
                     .map(|item| item.uid),
             );
-            scene.approve();
+            scenario.approve();
         }
         let allows = |object: &Object| object.annotation(DELETION).is_some();
-        for id in deleted(&scene) {
-            let gone = collected(&id, &objects);
+        for id in deleted(&scenario) {
+            let gone = deleted_with(&id, &objects);
             for object in gone.iter().filter(|object| DATA.contains(&object.kind())) {
                 let is_covered = Owner::of(object).is_none() && allows(gone[0]);
                 let has_consent = shown.contains(object.uid()) || allows(object) || is_covered;
-                assert!(has_consent, "seed {seed}: {object:?} goes with {id}");
+                assert!(has_consent, "seed {seed}: {object:?} is deleted with {id}");
                 losses += 1;
             }
         }
     });
     assert!(
         losses > 250,
-        "the scenes lose too little data to show anything: {losses}"
+        "the scenarios lose too little data to show anything: {losses}"
     );
 }
 
 #[test]
-fn nothing_goes_that_another_owner_has_or_that_is_to_be_kept_even_with_an_approval() {
-    for_each_scene(|mut scene, objects, _, seed| {
-        scene.approve();
-        let entries: BTreeMap<_, _> = scene
+fn an_approval_deletes_nothing_that_is_kept_or_that_another_owner_has() {
+    for_each_scenario(|mut scenario, objects, _, seed| {
+        scenario.approve();
+        let entries: BTreeMap<_, _> = scenario
             .entries
             .iter()
             .map(|entry| (&entry.id, entry))
             .collect();
-        for id in deleted(&scene) {
+        for id in deleted(&scenario) {
             assert_eq!(entries[&id].uid.as_ref(), Some(&id.name), "seed {seed}");
-            for object in collected(&id, &objects) {
+            for object in deleted_with(&id, &objects) {
                 let entry = entries
                     .get(&object.id())
                     .filter(|entry| entry.uid.as_deref() == Some(object.uid()));
                 let is_kept = entry.is_some_and(|entry| {
-                    entry.keep.is_some() || scene.world.declared.contains_key(&entry.id)
+                    entry.keep.is_some() || scenario.world.declared.contains_key(&entry.id)
                 });
                 assert!(
                     !is_kept && Owner::of(object) != Some(them()),
-                    "seed {seed}: {object:?} goes with {id}"
+                    "seed {seed}: {object:?} is deleted with {id}"
                 );
             }
         }
@@ -182,19 +186,22 @@ fn nothing_goes_that_another_owner_has_or_that_is_to_be_kept_even_with_an_approv
 #[test]
 fn making_an_input_unknown_never_adds_a_deletion() {
     let mut stopped = 0;
-    for_each_scene(|mut scene, _, dice, seed| {
-        if dice.bool() {
-            scene.approve();
+    for_each_scenario(|mut scenario, _, random, seed| {
+        if random.bool() {
+            scenario.approve();
         }
-        let before = deleted(&scene);
+        let before = deleted(&scenario);
         for _ in 0..3 {
-            let Some(id) = dice.choice(&scene.entries).map(|entry| entry.id.clone()) else {
+            let Some(id) = random
+                .choice(&scenario.entries)
+                .map(|entry| entry.id.clone())
+            else {
                 return;
             };
-            let world = &scene.world;
-            let reach = scene.world.reaches([&id]).remove(0);
+            let world = &scenario.world;
+            let cascade = scenario.world.reaches([&id]).remove(0);
             // What only this candidate's search had found is not seen any more.
-            let others = scene
+            let others = scenario
                 .entries
                 .iter()
                 .map(|entry| &entry.id)
@@ -203,21 +210,26 @@ fn making_an_input_unknown_never_adds_a_deletion() {
                 .reaches(others.clone())
                 .into_iter()
                 .flatten()
-                .map(|it| &it.id)
+                .map(|node| &node.id)
                 .chain(others)
                 .collect();
-            let mut hidden: Vec<_> = reach
+            let mut hidden: Vec<_> = cascade
                 .iter()
                 .map(|node| node.id.clone())
                 .filter(|id| !seen.contains(id))
                 .collect();
-            hidden.extend((dice.bool() && !seen.contains(&id)).then(|| id.clone()));
-            hidden
-                .iter()
-                .for_each(|id| drop(scene.world.objects.remove(id)));
-            scene.world.unknown.insert(id.clone(), "no answer".into());
+            if random.bool() && !seen.contains(&id) {
+                hidden.push(id.clone());
+            }
+            for id in &hidden {
+                scenario.world.objects.remove(id);
+            }
+            scenario
+                .world
+                .unknown
+                .insert(id.clone(), "no answer".into());
 
-            let after = deleted(&scene);
+            let after = deleted(&scenario);
             assert!(
                 after.is_subset(&before) && !after.contains(&id),
                 "seed {seed}: {:?}",
@@ -234,25 +246,31 @@ fn making_an_input_unknown_never_adds_a_deletion() {
 
 #[test]
 fn one_approval_is_enough_and_an_owners_deletion_needs_none_unless_asked() {
-    for_each_scene(|mut scene, _, _, seed| {
-        if scene.policy == Policy::OwnerDeleted
-            && scene.entries.iter().all(|entry| entry.confirm.is_none())
+    for_each_scenario(|mut scenario, _, _, seed| {
+        if scenario.policy == Policy::OwnerDeleted
+            && scenario.entries.iter().all(|entry| entry.confirm.is_none())
         {
-            assert_eq!(scene.request(), None, "seed {seed}");
+            assert_eq!(scenario.request(), None, "seed {seed}");
         }
-        scene.hold();
-        scene.approve();
-        assert_eq!(scene.request(), None, "seed {seed}");
+        scenario.hold();
+        scenario.approve();
+        assert_eq!(scenario.request(), None, "seed {seed}");
     });
 }
 
 #[test]
 fn the_order_of_the_candidates_makes_no_difference() {
-    for_each_scene(|mut scene, _, dice, seed| {
-        let before = (deleted(&scene), scene.request().map(|request| request.id));
-        dice.shuffle(&mut scene.entries);
+    for_each_scenario(|mut scenario, _, random, seed| {
+        let before = (
+            deleted(&scenario),
+            scenario.request().map(|request| request.id),
+        );
+        random.shuffle(&mut scenario.entries);
         assert_eq!(
-            (deleted(&scene), scene.request().map(|request| request.id)),
+            (
+                deleted(&scenario),
+                scenario.request().map(|request| request.id)
+            ),
             before,
             "seed {seed}"
         );

@@ -16,10 +16,13 @@ fn maps(prefix: &str, count: usize) -> Vec<Object> {
 }
 
 #[test]
-fn data_is_held_in_a_prune_retained_when_its_owner_goes_and_deleted_where_that_is_allowed() {
+fn data_is_held_in_a_prune_retained_when_its_owner_is_deleted_and_deleted_if_allowed() {
     let database = object("Database", "db");
     let set = object("StatefulSet", "db-set");
-    let retention = json!({"persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Delete"}, "volumeClaimTemplates": [{}]});
+    let retention = json!({
+        "persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Delete"},
+        "volumeClaimTemplates": [{}],
+    });
     for (candidate, others) in [
         (claim("data"), vec![]),
         (object("PersistentVolume", "disk"), vec![]),
@@ -54,15 +57,15 @@ fn data_is_held_in_a_prune_retained_when_its_owner_goes_and_deleted_where_that_i
         ),
         (map("anchor"), vec![owned_by(&map("anchor"), claim("data"))]),
     ] {
-        let scene = Scene::new([candidate.clone()], others.clone());
-        assert_eq!(scene.outcome(), "hold", "{candidate:?} with {others:?}");
+        let scenario = Scenario::new([candidate.clone()], others.clone());
+        assert_eq!(scenario.outcome(), "hold", "{candidate:?} with {others:?}");
         assert_eq!(
-            scene.under(Policy::OwnerDeleted).outcome(),
+            scenario.under(Policy::OwnerDeleted).outcome(),
             "retain",
             "{candidate:?} with {others:?}"
         );
         assert_eq!(
-            Scene::new([allowed(candidate)], others)
+            Scenario::new([allowed(candidate)], others)
                 .under(Policy::OwnerDeleted)
                 .outcome(),
             "delete"
@@ -71,7 +74,7 @@ fn data_is_held_in_a_prune_retained_when_its_owner_goes_and_deleted_where_that_i
 }
 
 #[test]
-fn what_can_be_made_again_is_no_data() {
+fn what_can_be_recreated_is_not_data() {
     let sealed = object("SealedSecret", "sealed");
     let pod = object("Pod", "pod");
     let web = object("Deployment", "web");
@@ -81,8 +84,8 @@ fn what_can_be_made_again_is_no_data() {
         "Prune=false",
         object("ReplicaSet", "web-1"),
     );
-    let mut going = owned_by(&database, claim("data"));
-    going
+    let mut terminating = owned_by(&database, claim("data"));
+    terminating
         .metadata_mut()
         .insert("deletionTimestamp".into(), "2026-01-01T00:00:00Z".into());
     for (candidate, others) in [
@@ -116,11 +119,11 @@ fn what_can_be_made_again_is_no_data() {
         ),
         (
             database.clone(),
-            vec![allowed(owned_by(&database, claim("cache"))), going],
+            vec![allowed(owned_by(&database, claim("cache"))), terminating],
         ),
     ] {
         assert_eq!(
-            Scene::new([candidate.clone()], others).outcome(),
+            Scenario::new([candidate.clone()], others).outcome(),
             "delete",
             "{candidate:?}"
         );
@@ -158,41 +161,47 @@ fn a_secret_is_data_only_for_a_value_that_its_manifest_lacks() {
 }
 
 #[test]
-fn only_the_very_object_with_our_marks_is_ours() {
-    let scene = || Scene::new([map("a")], []);
+fn an_object_is_ours_only_if_its_uid_and_ownership_markers_match() {
+    let scenario = || Scenario::new([map("a")], []);
     assert_eq!(
-        scene()
-            .entry("a", |it| it.uid = Some("older".into()))
+        scenario()
+            .entry("a", |entry| entry.uid = Some("older".into()))
             .outcome(),
         "forget"
     );
     assert_eq!(
-        scene().entry("a", |it| it.marks = Some(them())).outcome(),
+        scenario()
+            .entry("a", |entry| entry.marks = Some(them()))
+            .outcome(),
         "forget"
     );
     assert_eq!(
-        scene().world(|world| world.objects.clear()).outcome(),
+        scenario().world(|world| world.objects.clear()).outcome(),
         "forget"
     );
-    assert_eq!(scene().entry("a", |it| it.uid = None).outcome(), "delete");
+    assert_eq!(
+        scenario().entry("a", |entry| entry.uid = None).outcome(),
+        "delete"
+    );
 }
 
 #[test]
-fn a_stray_goes_only_with_an_approval_whatever_it_allows() {
-    let mut scene = Scene::new([allowed(map("a"))], []).entry("a", |it| it.is_stray = true);
+fn an_untracked_object_needs_approval_even_if_it_allows_deletion() {
+    let mut scenario =
+        Scenario::new([allowed(map("a"))], []).entry("a", |entry| entry.is_stray = true);
     assert_eq!(
         [
-            scene.outcome(),
-            scene.clone().under(Policy::OwnerDeleted).outcome()
+            scenario.outcome(),
+            scenario.clone().under(Policy::OwnerDeleted).outcome()
         ],
         ["hold", "retain"]
     );
-    scene.approve();
-    assert_eq!(scene.outcome(), "delete");
+    scenario.approve();
+    assert_eq!(scenario.outcome(), "delete");
 }
 
 #[test]
-fn a_namespace_or_crd_stays_for_what_is_meant_to_stay() {
+fn a_namespace_or_crd_is_retained_if_any_of_its_contents_must_be_kept() {
     let detached = annotated(
         "client.lifecycle.config.k8s.io/deletion",
         "detach",
@@ -204,42 +213,40 @@ fn a_namespace_or_crd_stays_for_what_is_meant_to_stay() {
         object("Widget", "w"),
     );
     for container in [allowed(namespace()), allowed(crd())] {
-        let with_content = |content: &Object| Scene::new([container.clone()], [content.clone()]);
+        let with_content = |content: &Object| Scenario::new([container.clone()], [content.clone()]);
         let plain = object("Widget", "w");
-        let theirs = marked(&them(), object("Widget", "w"));
-        let declared_by = |owner: Owner| {
-            Scene::new([container.clone()], [])
-                .world(|it| drop(it.declared.insert(plain.id(), owner)))
-        };
-        for (scene, expected) in [
+        let theirs = managed_by(&them(), object("Widget", "w"));
+        let declared_by =
+            |owner: Owner| Scenario::new([container.clone()], []).declaring(&plain, owner);
+        for (scenario, expected) in [
             (with_content(&plain), "delete"),
             (with_content(&detached), "retain"),
             (with_content(&protected), "retain"),
             (
-                with_content(&theirs).world(|it| it.inventories = [them()].into()),
+                with_content(&theirs).world(|world| world.inventories = [them()].into()),
                 "retain",
             ),
-            // What an Application has left when it went.
+            // What a deleted Application left behind.
             (with_content(&theirs), "hold"),
             (declared_by(us()), "retain"),
             (declared_by(them()), "retain"),
             (
-                Scene::new([container.clone(), plain.clone()], [])
-                    .entry("w", |it| it.keep = Some("why".into())),
+                Scenario::new([container.clone(), plain.clone()], [])
+                    .entry("w", |entry| entry.keep = Some("why".into())),
                 "retain retain",
             ),
         ] {
             assert_eq!(
-                scene.outcome(),
+                scenario.outcome(),
                 expected,
                 "{:?}",
-                scene.world.objects.keys()
+                scenario.world.objects.keys()
             );
         }
     }
-    let other_kind = marked(&them(), object("Database", "db"));
+    let other_kind = managed_by(&them(), object("Database", "db"));
     assert_eq!(
-        Scene::new([allowed(crd())], [other_kind]).outcome(),
+        Scenario::new([allowed(crd())], [other_kind]).outcome(),
         "delete"
     );
 }
@@ -247,24 +254,24 @@ fn a_namespace_or_crd_stays_for_what_is_meant_to_stay() {
 #[test]
 fn allowing_a_namespace_covers_what_was_made_in_it_but_no_manifests_data() {
     assert_eq!(
-        Scene::new([allowed(namespace())], [claim("by-hand")]).outcome(),
+        Scenario::new([allowed(namespace())], [claim("by-hand")]).outcome(),
         "delete"
     );
     assert_eq!(
-        Scene::new([allowed(namespace()), claim("data")], []).outcome(),
+        Scenario::new([allowed(namespace()), claim("data")], []).outcome(),
         "hold hold"
     );
     assert_eq!(
-        Scene::new([allowed(namespace()), allowed(claim("data"))], []).outcome(),
+        Scenario::new([allowed(namespace()), allowed(claim("data"))], []).outcome(),
         "delete delete"
     );
     assert_eq!(
-        Scene::new([allowed(namespace())], [marked(&us(), claim("hook"))]).outcome(),
+        Scenario::new([allowed(namespace())], [managed_by(&us(), claim("hook"))]).outcome(),
         "hold"
     );
-    let going =
-        Scene::new([allowed(namespace()), claim("data"), map("a")], []).under(Policy::OwnerDeleted);
-    assert_eq!(going.outcome(), "retain retain delete");
+    let owner_deleted = Scenario::new([allowed(namespace()), claim("data"), map("a")], [])
+        .under(Policy::OwnerDeleted);
+    assert_eq!(owner_deleted.outcome(), "retain retain delete");
 }
 
 #[test]
@@ -277,58 +284,60 @@ fn a_held_namespace_keeps_its_contents_and_limits_but_not_its_grants() {
             object("RoleBinding", "team"),
         ]
     };
-    let scene = Scene::new([namespace()].into_iter().chain(contents()), []);
-    assert_eq!(scene.outcome(), "hold hold delete hold delete");
-    let in_use = scene.world(|it| drop(it.declared.insert(map("stays").id(), them())));
+    let scenario = Scenario::new([namespace()].into_iter().chain(contents()), []);
+    assert_eq!(scenario.outcome(), "hold hold delete hold delete");
+    let in_use = scenario.declaring(&map("stays"), them());
     assert_eq!(in_use.outcome(), "retain delete delete hold delete");
     assert_eq!(
-        Scene::new([crd(), object("Widget", "w"), object("Database", "db")], []).outcome(),
+        Scenario::new([crd(), object("Widget", "w"), object("Database", "db")], []).outcome(),
         "hold hold delete"
     );
 }
 
 #[test]
 fn what_a_held_object_depends_on_is_held_too() {
-    let scene = Scene::new([claim("data"), map("a"), map("b"), map("c")], []);
-    let scene = scene
-        .entry("data", |it| it.depends_on = vec![map("a").id()])
-        .entry("a", |it| it.depends_on = vec![map("b").id()]);
-    assert_eq!(scene.outcome(), "hold hold hold delete");
+    let scenario = Scenario::new([claim("data"), map("a"), map("b"), map("c")], []);
+    let scenario = scenario
+        .entry("data", |entry| entry.depends_on = vec![map("a").id()])
+        .entry("a", |entry| entry.depends_on = vec![map("b").id()]);
+    assert_eq!(scenario.outcome(), "hold hold hold delete");
 }
 
 #[test]
-fn a_namespace_waits_for_the_applications_that_go_with_it() {
+fn a_namespace_waits_for_the_applications_that_are_deleted_with_it() {
     let offboarding = |namespace: Object| {
         let candidates = [
             namespace,
             allowed(object("NetworkPolicy", "deny")),
             object("Application", "them"),
         ];
-        Scene::new(candidates, [marked(&them(), claim("data"))])
-            .world(|it| it.inventories = [them()].into())
+        Scenario::new(candidates, [managed_by(&them(), claim("data"))])
+            .world(|world| world.inventories = [them()].into())
     };
     assert_eq!(
         offboarding(allowed(namespace())).outcome(),
         "wait wait delete"
     );
-    let mut scene = offboarding(namespace());
-    assert_eq!(scene.outcome(), "hold hold delete");
-    scene.approve();
-    assert_eq!(scene.outcome(), "wait wait delete");
+    let mut scenario = offboarding(namespace());
+    assert_eq!(scenario.outcome(), "hold hold delete");
+    scenario.approve();
+    assert_eq!(scenario.outcome(), "wait wait delete");
 
-    scene.entries.pop();
-    assert_eq!(scene.outcome(), "retain delete");
-    scene.world.inventories.clear();
-    assert_eq!(scene.outcome(), "delete delete");
+    scenario.entries.pop();
+    assert_eq!(scenario.outcome(), "retain delete");
+    scenario.world.inventories.clear();
+    assert_eq!(scenario.outcome(), "delete delete");
 }
 
 #[test]
 fn what_cannot_be_read_waits_and_what_may_not_be_listed_is_held() {
-    let unknown = |scene: Scene, id: Object| {
-        scene.world(|it| drop(it.unknown.insert(id.id(), "no answer".into())))
+    let unknown = |scenario: Scenario, id: Object| {
+        scenario.world(|world| {
+            world.unknown.insert(id.id(), "no answer".into());
+        })
     };
-    let scene = || {
-        Scene::new(
+    let scenario = || {
+        Scenario::new(
             [
                 allowed(namespace()),
                 map("a"),
@@ -337,32 +346,39 @@ fn what_cannot_be_read_waits_and_what_may_not_be_listed_is_held() {
             [],
         )
     };
-    assert_eq!(unknown(scene(), namespace()).outcome(), "wait wait delete");
     assert_eq!(
-        unknown(scene(), map("a"))
-            .world(|it| drop(it.objects.remove(&map("a").id())))
+        unknown(scenario(), namespace()).outcome(),
+        "wait wait delete"
+    );
+    assert_eq!(
+        unknown(scenario(), map("a"))
+            .world(|world| {
+                world.objects.remove(&map("a").id());
+            })
             .outcome(),
         "wait wait delete"
     );
 
     let database = allowed(object("Database", "db"));
-    let mut scene = Scene::new([database.clone()], [])
-        .world(|it| drop(it.unlisted.insert(database.id(), ["claims".into()].into())));
-    assert!(
-        matches!(&scene.verdicts()[&database.id()], Verdict::NeedsApproval(why) if why.to_string().contains("list claims"))
-    );
-    scene.approve();
-    assert_eq!(scene.outcome(), "delete");
+    let mut scenario = Scenario::new([database.clone()], []).world(|world| {
+        world
+            .unlisted
+            .insert(database.id(), ["claims".into()].into());
+    });
+    let Verdict::NeedsApproval(why) = &scenario.verdicts()[&database.id()] else {
+        panic!("not held")
+    };
+    assert!(why.to_string().contains("list claims"));
+    scenario.approve();
+    assert_eq!(scenario.outcome(), "delete");
 }
 
 #[test]
-fn another_owner_that_declares_an_object_gets_it_even_from_a_hold() {
-    let mut scene = Scene::new([claim("data")], []);
-    scene.hold();
+fn another_owner_that_declares_an_object_adopts_it_even_if_it_is_held() {
+    let mut scenario = Scenario::new([claim("data")], []);
+    scenario.hold();
     assert_eq!(
-        scene
-            .world(|it| drop(it.declared.insert(claim("data").id(), them())))
-            .outcome(),
+        scenario.declaring(&claim("data"), them()).outcome(),
         "retain"
     );
 }
@@ -388,13 +404,12 @@ fn large_batches() {
         (Batch::ApplicationSet(3), 2, 0, true),
         (Batch::Unlimited, 40, 0, false),
     ] {
-        let mut scene = Scene::new(maps("old", lost), []).under(Policy::Prune(batch));
-        scene
-            .entries
-            .iter_mut()
-            .for_each(|entry| entry.survivors = survivors);
+        let mut scenario = Scenario::new(maps("old", lost), []).under(Policy::Prune(batch));
+        for entry in &mut scenario.entries {
+            entry.survivors = survivors;
+        }
         assert_eq!(
-            scene.request().map(|request| request.items.len()),
+            scenario.request().map(|request| request.items.len()),
             is_held.then_some(lost),
             "{batch:?} {lost}"
         );
@@ -404,49 +419,49 @@ fn large_batches() {
 #[test]
 fn config_maps_that_replace_each_other_never_count() {
     let hashed = |stem: usize, hash: &str| map(&format!("dashboard{stem}-{hash}"));
-    let scene = |more: usize, batch| {
+    let scenario = |more: usize, batch| {
         let old = (0..20).flat_map(|stem| [hashed(stem, "5tg9k8bhmf"), hashed(stem, "0a1b2c3d")]);
-        let mut scene = Scene::new(old.chain(maps("plain", more)), []).under(Policy::Prune(batch));
-        scene
+        let mut scenario =
+            Scenario::new(old.chain(maps("plain", more)), []).under(Policy::Prune(batch));
+        scenario
             .world
             .declared
             .extend((0..20).map(|stem| (hashed(stem, "7dh24cfgtm").id(), us())));
-        scene
-            .entries
-            .iter_mut()
-            .for_each(|entry| entry.survivors = 1);
-        scene
+        for entry in &mut scenario.entries {
+            entry.survivors = 1;
+        }
+        scenario
     };
     for batch in [Batch::Application(21), Batch::RootSync(21)] {
-        assert_eq!(scene(9, batch).request(), None);
-        let held = scene(10, batch).request().unwrap().items;
+        assert_eq!(scenario(9, batch).request(), None);
+        let held = scenario(10, batch).request().unwrap().items;
         assert!(
             held.len() == 10 && held.iter().all(|item| item.id.name.starts_with("plain")),
             "{batch:?}"
         );
     }
-    let unreplaced = scene(0, Batch::Application(1)).world(|world| world.declared.clear());
+    let unreplaced = scenario(0, Batch::Application(1)).world(|world| world.declared.clear());
     assert_eq!(unreplaced.request().unwrap().items.len(), 40);
 }
 
 #[test]
 fn a_hold_outlasts_later_commits_and_does_not_spread_to_their_deletions() {
-    let mut scene = Scene::new(maps("old", 12), []).under(Policy::Prune(Batch::Application(1)));
-    scene.hold();
-    scene.policy = Policy::Prune(Batch::Application(100));
-    let later = Scene::new([map("later")], []);
-    scene.entries.extend(later.entries);
-    scene.world.objects.extend(later.world.objects);
-    assert_eq!(scene.outcome(), "hold ".repeat(12) + "delete");
-    scene
-        .entries
-        .iter_mut()
-        .for_each(|entry| entry.is_allowed = true);
-    assert_eq!(scene.request(), None);
+    let mut scenario =
+        Scenario::new(maps("old", 12), []).under(Policy::Prune(Batch::Application(1)));
+    scenario.hold();
+    scenario.policy = Policy::Prune(Batch::Application(100));
+    let later = Scenario::new([map("later")], []);
+    scenario.entries.extend(later.entries);
+    scenario.world.objects.extend(later.world.objects);
+    assert_eq!(scenario.outcome(), "hold ".repeat(12) + "delete");
+    for entry in &mut scenario.entries {
+        entry.is_allowed = true;
+    }
+    assert_eq!(scenario.request(), None);
 }
 
 #[test]
-fn an_approval_names_all_that_goes_and_covers_nothing_newer() {
+fn an_approval_lists_all_that_is_deleted_and_covers_nothing_newer() {
     let database = object("Database", "db");
     let web = object("Deployment", "web");
     let others = [
@@ -455,39 +470,39 @@ fn an_approval_names_all_that_goes_and_covers_nothing_newer() {
         web.clone(),
         owned_by(&web, object("Pod", "web-1")),
     ];
-    let mut scene = Scene::new([namespace()], others);
-    let request = scene.request().unwrap();
+    let mut scenario = Scenario::new([namespace()], others);
+    let request = scenario.request().unwrap();
     assert_eq!(
         Vec::from_iter(request.items.iter().map(|item| &item.id.name)),
         ["shop", "data", "web", "db"]
     );
 
-    scene.approve();
-    scene.add(&owned_by(&web, object("Pod", "web-2")));
-    scene.add(&object("Lease", "leader"));
-    scene.world.objects.remove(&web.id());
-    assert_eq!(scene.outcome(), "delete");
-    scene.add(&map("newer"));
-    let later = scene.request().unwrap();
+    scenario.approve();
+    scenario.add(&owned_by(&web, object("Pod", "web-2")));
+    scenario.add(&object("Lease", "leader"));
+    scenario.world.objects.remove(&web.id());
+    assert_eq!(scenario.outcome(), "delete");
+    scenario.add(&map("newer"));
+    let later = scenario.request().unwrap();
     assert!(later.id != request.id && !request.covers(&later) && later.covers(&later));
 }
 
 #[test]
-fn a_confirmation_is_asked_for_even_when_the_owner_goes() {
-    let scene = Scene::new([claim("data"), map("a")], [])
-        .entry("data", |it| it.confirm = Some("why".into()));
-    let mut scene = scene.under(Policy::OwnerDeleted);
-    assert_eq!(scene.outcome(), "hold delete");
-    scene.approve();
-    assert_eq!(scene.outcome(), "delete delete");
+fn a_confirmation_is_required_even_when_the_owner_is_deleted() {
+    let scenario = Scenario::new([claim("data"), map("a")], [])
+        .entry("data", |entry| entry.confirm = Some("why".into()));
+    let mut scenario = scenario.under(Policy::OwnerDeleted);
+    assert_eq!(scenario.outcome(), "hold delete");
+    scenario.approve();
+    assert_eq!(scenario.outcome(), "delete delete");
 }
 
 #[test]
 fn a_permit_outlasts_a_new_version_but_not_a_new_protection() {
-    let Verdict::Delete(permit) = &Scene::new([map("a")], []).verdicts()[&map("a").id()] else {
+    let Verdict::Delete(permit) = &Scenario::new([map("a")], []).verdicts()[&map("a").id()] else {
         panic!("not deleted")
     };
-    let mut later = marked(&us(), map("a"));
+    let mut later = managed_by(&us(), map("a"));
     later
         .metadata_mut()
         .insert("resourceVersion".into(), "2".into());

@@ -1,4 +1,4 @@
-//! The two changes to an object that destroy data though the object stays.
+//! The two updates that destroy data without deleting the object.
 
 use std::ops::Range;
 
@@ -10,8 +10,8 @@ pub fn update_can_lose_data(id: &ObjectId) -> bool {
     matches!(id.kind_key(), ("", "Secret") | ("apps", "StatefulSet"))
 }
 
-/// What is lost if `live` becomes `after`. `is_generated` tells whether a Secret's key has a value
-/// that a chart made up.
+/// What is lost if `live` becomes `after`. `is_generated` says whether a chart generated the value
+/// of a Secret's key.
 pub fn lost_by_update(
     live: &Object,
     after: &Object,
@@ -24,7 +24,7 @@ pub fn lost_by_update(
     }
 }
 
-/// A value that Git replaces is rotated, and one that goes on under another key is not lost.
+/// A value that Git replaces has been rotated, and one that moves to another key is not lost.
 fn lost_key(live: &Object, after: &Object, is_generated: impl Fn(&str) -> bool) -> Option<String> {
     let remaining = || after.0["data"].as_object().into_iter().flatten();
     let is_lost = |key: &String, value: &Value| {
@@ -45,13 +45,17 @@ fn lost_claims(live: &Object, after: &Object) -> Option<String> {
     }
     let before = ordinals(live);
     let after = ordinals(after);
-    let staying = before
+    let kept = before
         .end
         .min(after.end)
         .saturating_sub(before.start.max(after.start));
-    let going = before.end - before.start - staying;
-    (going > 0)
-        .then(|| format!("the volumes of {going} of its replicas, since it has whenScaled: Delete"))
+    let removed = before.end - before.start - kept;
+    if removed == 0 {
+        return None;
+    }
+    Some(format!(
+        "the volumes of {removed} of its replicas, since it has whenScaled: Delete"
+    ))
 }
 
 fn ordinals(set: &Object) -> Range<u64> {
@@ -67,7 +71,7 @@ mod tests {
     use crate::fixture::{object, with};
 
     #[test]
-    fn a_generated_value_is_lost_only_if_its_key_goes_and_no_other_has_it() {
+    fn a_generated_value_is_lost_only_if_its_key_is_removed_and_no_other_has_it() {
         let secret = |data| with("data", data, object("Secret", "login"));
         let live = secret(json!({"password": "YQ==", "user": "Yg=="}));
         for (after, is_lost) in [
@@ -83,7 +87,7 @@ mod tests {
     }
 
     #[test]
-    fn volumes_are_lost_only_with_replicas_that_go_under_the_policy_delete() {
+    fn volumes_are_lost_only_when_replicas_are_removed_under_the_delete_policy() {
         let set = |mut spec: Value, policy: &str| {
             spec["volumeClaimTemplates"] = json!([{}]);
             spec["persistentVolumeClaimRetentionPolicy"] = json!({"whenScaled": policy});

@@ -1,24 +1,24 @@
-//! The planner's answers.
+//! The planner's results.
 
 use tandem_manifest::{ObjectId, Owner};
 
 use crate::Node;
 
-/// What becomes of a candidate.
+/// What happens to a candidate.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Verdict {
     /// It is deleted.
     Delete(Permit),
-    /// It stays.
+    /// It is not deleted.
     Retain(Reason),
-    /// It stays for now, and no person need act.
+    /// It is not deleted yet, and nobody needs to act.
     Wait(Reason),
-    /// It stays until a person approves.
+    /// It is not deleted until a person approves.
     NeedsApproval(Reason),
 }
 
 impl Verdict {
-    /// Why it is not deleted, unless it is.
+    /// Why it is not deleted, or `None` if it is.
     pub fn reason(&self) -> Option<&Reason> {
         match self {
             Self::Delete(_) => None,
@@ -27,7 +27,7 @@ impl Verdict {
     }
 }
 
-/// The permission to delete one object, for as long as it is as the planner saw it.
+/// The permission to delete one object, as long as it has not changed since the planner saw it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Permit(pub(crate) Box<Node>);
 
@@ -37,34 +37,38 @@ impl Permit {
         &self.0
     }
 
-    /// The permit for a later version of the object, if nothing that bears on deletion has changed.
+    /// The permit for a later version of the object, if nothing that affects deletion has changed.
     pub fn renewed(&self, now: Node) -> Option<Self> {
-        self.0.is_same_as(&now).then(|| Self(now.into()))
+        if self.0.is_same_as(&now) {
+            Some(Self(now.into()))
+        } else {
+            None
+        }
     }
 }
 
 /// Why a candidate is not deleted.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Reason {
-    /// The owner is to forget it.
+    /// The owner should remove it from its inventory.
     #[error("it is gone, or belongs to someone else")]
     NotOurs,
-    /// Another owner is to take it over.
+    /// Another owner will adopt it.
     #[error("{0} now declares it")]
     DeclaredBy(Owner),
     /// See [`Entry::keep`](crate::Entry::keep).
     #[error("{0}")]
     Kept(String),
-    /// Something that goes with it is to stay.
+    /// An object in its cascade must be kept.
     #[error("deleting it would delete {0}")]
     InUse(ObjectId),
-    /// Something that goes with it is in another owner's inventory.
+    /// An object in its cascade belongs to another owner.
     #[error("deleting it would delete {0} of {1}")]
     InUseBy(ObjectId, Owner),
     /// An input could not be read.
     #[error("{0}")]
     Unknown(String),
-    /// It is data, or data goes with it.
+    /// It is data, or its cascade contains data.
     #[error("{0}")]
     Data(String),
     /// See [`Entry::confirm`](crate::Entry::confirm).
@@ -72,11 +76,11 @@ pub enum Reason {
     Confirm(String),
     /// See [`Entry::is_stray`](crate::Entry::is_stray).
     #[error(
-        "it has this owner's marks but is not in its inventory, as after a restore or when a name \
-         is reused"
+        "it has this owner's ownership markers but is not in its inventory, as after a restore or \
+         when a name is reused"
     )]
     Stray,
-    /// It is part of a large batch, was held before, or stays with another candidate.
+    /// It is part of a large batch, was held before, or is held along with another candidate.
     #[error("{0}")]
     Held(String),
 }
