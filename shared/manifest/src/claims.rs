@@ -1,9 +1,9 @@
 //! The names that root reserves in a namespace, whether or not the objects exist yet.
 //!
-//! Marks on an object cannot stop a write to its `/scale`, or a create that comes before root's. So
-//! root also publishes claims as RBAC: Roles that grant the verb `own` on each name, bound to an
-//! account that nobody uses. The guard asks the API server's authorizer whether that account "may
-//! own" a name; the tenant engine reads the Roles.
+//! Ownership markers on an object cannot stop a write to its `/scale`, or a create that happens
+//! before root's. So root also publishes claims as RBAC: Roles that grant the verb `own` on each
+//! name, bound to a ServiceAccount that nobody uses. The guard checks with the API server's
+//! authorizer whether that account "may own" a name. The tenant engine reads the Roles directly.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -21,10 +21,11 @@ const FORMAT: &str = "v1";
 const CLAIMANT: &str = "tandem.gitops/claimant";
 const VERB: &str = "own";
 const RBAC: &str = "rbac.authorization.k8s.io";
-/// The guard names this account, so it is the same wherever the root engine runs. It need not
-/// exist.
-const ACCOUNT: (&str, &str) = ("config-management-system", "claims");
-/// With names of the greatest length, this keeps a Role under a fifth of etcd's limit on an object.
+/// The ServiceAccount that the Roles are bound to. The guard refers to it by name, so it is the
+/// same wherever the root engine runs. It need not exist.
+const ACCOUNT_NAME: &str = "claims";
+const ACCOUNT_NAMESPACE: &str = "config-management-system";
+/// Keeps a Role under a fifth of etcd's object size limit, even with names of the maximum length.
 const NAMES_PER_ROLE: usize = 1000;
 
 /// One reserved name.
@@ -75,8 +76,8 @@ pub fn publish(sync: &str, claims: impl IntoIterator<Item = Claim>) -> Vec<Objec
     objects
 }
 
-/// Divides by hash rather than by position, so that one more name rewrites one Role and moves no
-/// other name.
+/// Splits claims into groups that each fit a Role. It splits by hash rather than by position, so
+/// that adding a name rewrites one Role and moves no other name.
 fn shards(claims: &BTreeSet<Claim>) -> BTreeMap<usize, Vec<&Claim>> {
     let hash = |claim: &Claim| {
         let digest = Digest::of(&(&claim.group, &claim.resource, &claim.name)).to_string();
@@ -99,33 +100,46 @@ fn shards(claims: &BTreeSet<Claim>) -> BTreeMap<usize, Vec<&Claim>> {
 
 fn role_and_binding(sync: &str, namespace: &str, name: &str, claims: &[&Claim]) -> [Object; 2] {
     let mut names = BTreeMap::<(&str, &str), BTreeSet<&str>>::new();
-    let claimed = claims.iter().map(|claim| {
-        (
-            claim.group.as_str(),
-            claim.resource.as_str(),
-            claim.name.as_str(),
-        )
-    });
-    for (group, resource, name) in
-        claimed.chain([(RBAC, "roles", name), (RBAC, "rolebindings", name)])
-    {
-        names.entry((group, resource)).or_default().insert(name);
+    for claim in claims {
+        let resource = (claim.group.as_str(), claim.resource.as_str());
+        names.entry(resource).or_default().insert(&claim.name);
     }
-    let rule = |((group, resource), names)| json!({"apiGroups": [group], "resources": [resource], "resourceNames": names, "verbs": [VERB]});
-    let rules: Vec<Value> = names.into_iter().map(rule).collect();
-    let metadata = json!({"name": name, "namespace": namespace, "labels": {LABEL: FORMAT}, "annotations": {CLAIMANT: sync}});
+    // The Role and the RoleBinding claim their own name too.
+    for resource in ["roles", "rolebindings"] {
+        names.entry((RBAC, resource)).or_default().insert(name);
+    }
+    let mut rules = Vec::new();
+    for ((group, resource), names) in names {
+        rules.push(json!({
+            "apiGroups": [group],
+            "resources": [resource],
+            "resourceNames": names,
+            "verbs": [VERB],
+        }));
+    }
+    let metadata = json!({
+        "name": name,
+        "namespace": namespace,
+        "labels": {LABEL: FORMAT},
+        "annotations": {CLAIMANT: sync},
+    });
     let api_version = format!("{RBAC}/v1");
-    [
-        json!({"apiVersion": api_version, "kind": "Role", "metadata": metadata, "rules": rules}),
-        json!({
-            "apiVersion": api_version,
-            "kind": "RoleBinding",
-            "metadata": metadata,
-            "roleRef": {"apiGroup": RBAC, "kind": "Role", "name": name},
-            "subjects": [{"kind": "ServiceAccount", "namespace": ACCOUNT.0, "name": ACCOUNT.1}],
-        }),
-    ]
-    .map(Object)
+    let role = json!({
+        "apiVersion": api_version,
+        "kind": "Role",
+        "metadata": metadata,
+        "rules": rules,
+    });
+    let binding = json!({
+        "apiVersion": api_version,
+        "kind": "RoleBinding",
+        "metadata": metadata,
+        "roleRef": {"apiGroup": RBAC, "kind": "Role", "name": name},
+        "subjects": [
+            {"kind": "ServiceAccount", "namespace": ACCOUNT_NAMESPACE, "name": ACCOUNT_NAME},
+        ],
+    });
+    [Object(role), Object(binding)]
 }
 
 /// Whether an object is one of those that [`publish`] makes.
@@ -138,8 +152,8 @@ pub fn holds_claims(object: &Object) -> bool {
 pub struct Claims(BTreeMap<Claim, Owner>);
 
 impl Claims {
-    /// Reads the Roles that match [`SELECTOR`], and passes over any other object. The items of a
-    /// list need no `kind`.
+    /// Reads the Roles that match [`SELECTOR`], and ignores any other object. The items of a list
+    /// need no `kind`.
     pub fn read<'a>(objects: impl IntoIterator<Item = &'a Object>) -> Self {
         let mut claims = BTreeMap::<Claim, Owner>::new();
         for role in objects.into_iter().filter(|object| holds_claims(object)) {
@@ -152,8 +166,8 @@ impl Claims {
                 .iter()
                 .flat_map(|rule| claims_in(role.namespace(), rule))
             {
-                // Two RootSyncs can want one name. The answer must not depend on the order of a
-                // list.
+                // Two RootSyncs can claim the same name. The result must not depend on the order in
+                // which the Roles are listed.
                 let first = claims.entry(claim).or_insert_with(|| owner.clone());
                 if owner < *first {
                     *first = owner.clone();
@@ -176,7 +190,7 @@ impl Claims {
 }
 
 fn claims_in(namespace: &str, rule: &Value) -> Vec<Claim> {
-    let texts = |field: &str| {
+    let strings = |field: &str| {
         rule[field]
             .as_array()
             .into_iter()
@@ -184,11 +198,12 @@ fn claims_in(namespace: &str, rule: &Value) -> Vec<Claim> {
             .filter_map(Value::as_str)
     };
     let mut claims = Vec::new();
-    if texts("verbs").any(|verb| verb == VERB) {
-        for group in texts("apiGroups") {
-            for resource in texts("resources") {
+    if strings("verbs").any(|verb| verb == VERB) {
+        for group in strings("apiGroups") {
+            for resource in strings("resources") {
                 claims.extend(
-                    texts("resourceNames").map(|name| Claim::new(namespace, group, resource, name)),
+                    strings("resourceNames")
+                        .map(|name| Claim::new(namespace, group, resource, name)),
                 );
             }
         }
@@ -253,7 +268,7 @@ mod tests {
     }
 
     #[test]
-    fn two_claimants_give_one_answer_in_any_order() {
+    fn two_claimants_give_the_same_owner_in_any_order() {
         let mut published = [publish("b", config_maps(1)), publish("a", config_maps(1))].concat();
         let forwards = Claims::read(&published);
         published.reverse();
@@ -261,9 +276,14 @@ mod tests {
     }
 
     #[test]
-    fn a_role_that_only_wears_the_label_claims_nothing() {
+    fn a_role_with_the_label_but_without_the_verb_claims_nothing() {
         let mut role = publish("platform", config_maps(1)).remove(0);
-        role.0["rules"] = json!([{"apiGroups": [""], "resources": ["secrets"], "resourceNames": ["a"], "verbs": ["get"]}]);
+        role.0["rules"] = json!([{
+            "apiGroups": [""],
+            "resources": ["secrets"],
+            "resourceNames": ["a"],
+            "verbs": ["get"],
+        }]);
         assert_eq!(Claims::read([&role]), Claims::default());
     }
 }

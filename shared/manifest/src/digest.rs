@@ -7,8 +7,8 @@ use sha2::{Digest as _, Sha256};
 
 /// The first 128 bits of a SHA-256 hash.
 ///
-/// Whoever reads a digest can test guesses at what it covers. One that covers a Secret may
-/// therefore be stored only in a Secret, and appears in no status, Event or log.
+/// Anyone who can read a digest can test guesses at its input. A digest of a Secret may therefore
+/// be stored only in a Secret, and must not appear in a status, Event or log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Digest(#[serde(with = "hex")] [u8; 16]);
 

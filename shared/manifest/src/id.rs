@@ -1,4 +1,5 @@
-//! An object's identity. The API version is no part of it: one object is served under several.
+//! An object's identity. It excludes the API version, because the API server serves the same object
+//! under several versions.
 
 use std::{
     cmp::Ordering,
@@ -36,7 +37,7 @@ impl fmt::Display for GroupKind {
     }
 }
 
-/// What makes two objects the same object.
+/// The group, kind, namespace and name that identify an object.
 #[derive(Clone, Debug, Eq, Serialize, Deserialize)]
 pub struct ObjectId {
     /// The API group; empty for the core group.
@@ -51,10 +52,10 @@ pub struct ObjectId {
     pub name: String,
 }
 
-/// The same text, pointing at real memory even if it is empty. On some processors glibc's AVX-512
-/// `memcmp` is many times slower for an empty string's dangling pointer, and most identities have
-/// an empty group.
-fn anchored(text: &str) -> &str {
+/// Returns the same string, pointing at real memory even if it is empty. On some processors,
+/// glibc's AVX-512 `memcmp` is many times slower for an empty string's dangling pointer, and most
+/// identities have an empty group.
+fn non_dangling(text: &str) -> &str {
     if text.is_empty() { &" "[..0] } else { text }
 }
 
@@ -100,11 +101,11 @@ impl ObjectId {
 
     /// The group and kind, for matching on.
     pub fn kind_key(&self) -> (&str, &str) {
-        (anchored(&self.group), &self.kind)
+        (non_dangling(&self.group), &self.kind)
     }
 
     fn key(&self) -> ((&str, &str), &str, &str) {
-        (self.kind_key(), anchored(&self.namespace), &self.name)
+        (self.kind_key(), non_dangling(&self.namespace), &self.name)
     }
 
     /// The group and kind, owned.
@@ -127,7 +128,7 @@ impl ObjectId {
         self.is_namespace() || self.is_crd()
     }
 
-    /// Whether this is a PersistentVolume or a claim to one.
+    /// Whether this is a PersistentVolume or a PersistentVolumeClaim.
     pub fn is_volume(&self) -> bool {
         matches!(
             self.kind_key(),
@@ -141,17 +142,6 @@ impl ObjectId {
             self.kind_key(),
             ("argoproj.io", "Application" | "ApplicationSet")
         )
-    }
-
-    /// Whether an operator may act on it: its kind is neither Kubernetes' own nor one that the
-    /// engines read.
-    pub fn is_for_an_operator(&self) -> bool {
-        let is_read_by_engines = self.is_delivery()
-            || matches!(
-                self.kind_key(),
-                ("argoproj.io", "AppProject") | ("configsync.gke.io", "RootSync")
-            );
-        !crate::kinds::is_built_in_group(&self.group) && !is_read_by_engines
     }
 
     /// Whether this is a Secret, whose values must appear in no output.

@@ -1,6 +1,6 @@
-//! What can be known about a kind with no cluster at hand. The controllers ask the cluster instead.
+//! What is known about a kind offline. The controllers use API discovery instead.
 
-use crate::{GroupKind, Object};
+use crate::{GroupKind, Object, ObjectId};
 
 /// How a kind is served.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -78,9 +78,13 @@ const KNOWN: &[(&str, &str, &str)] = &[
 pub fn known(group: &str, kind: &str) -> Option<Scope> {
     let (_, namespaced, cluster_scoped) = KNOWN.iter().find(|(name, ..)| *name == group)?;
     let lists = |kinds: &str| kinds.split_whitespace().any(|name| name == kind);
-    (lists(namespaced) || lists(cluster_scoped)).then(|| Scope {
+    let is_namespaced = lists(namespaced);
+    if !is_namespaced && !lists(cluster_scoped) {
+        return None;
+    }
+    Some(Scope {
         plural: plural(kind),
-        namespaced: lists(namespaced),
+        namespaced: is_namespaced,
     })
 }
 
@@ -90,20 +94,30 @@ pub fn is_built_in_group(group: &str) -> bool {
         || (group.ends_with(".k8s.io") && KNOWN.iter().any(|(name, ..)| *name == group))
 }
 
+impl ObjectId {
+    /// Whether an operator may act on this object: its kind is neither built into Kubernetes nor
+    /// one that the engines read.
+    pub fn is_for_an_operator(&self) -> bool {
+        let is_read_by_engines = self.is_delivery()
+            || matches!(
+                self.kind_key(),
+                ("argoproj.io", "AppProject") | ("configsync.gke.io", "RootSync")
+            );
+        !is_built_in_group(&self.group) && !is_read_by_engines
+    }
+}
+
 /// The kind that a CustomResourceDefinition defines.
 pub fn defined_by(definition: &Object) -> (GroupKind, Scope) {
     let kind = GroupKind::new(
         definition.text("/spec/group"),
         definition.text("/spec/names/kind"),
     );
-    let namespaced = definition.text("/spec/scope") != "Cluster";
-    (
-        kind,
-        Scope {
-            plural: definition.text("/spec/names/plural").into(),
-            namespaced,
-        },
-    )
+    let scope = Scope {
+        plural: definition.text("/spec/names/plural").into(),
+        namespaced: definition.text("/spec/scope") != "Cluster",
+    };
+    (kind, scope)
 }
 
 /// The plural that a kind has by convention.

@@ -1,5 +1,5 @@
-//! What Tandem knows about a manifest without any I/O: how it is read, what it is called, who owns
-//! it and how a fault in it is reported.
+//! What Tandem knows about a manifest without any I/O: how it is parsed, how it is identified, who
+//! owns it, how its secrets are redacted and how an error in it is reported.
 //!
 //! Internal to Tandem. The engines' commands and resources are stable; this crate's items are not.
 

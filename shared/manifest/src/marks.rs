@@ -1,8 +1,8 @@
-//! The labels and annotations that say who owns an object.
+//! Ownership markers: the labels and annotations that name an object's owner.
 //!
-//! They are Config Sync's and Argo CD's own, so each engine also respects those tools. A mark
-//! counts only where it names its bearer, because Kubernetes copies annotations from a Deployment
-//! to its ReplicaSets.
+//! They are the same as Config Sync's and Argo CD's, so each engine also respects objects that
+//! those tools own. A marker only counts if it names the object that carries it, because Kubernetes
+//! copies annotations from a Deployment to its ReplicaSets.
 
 use std::{fmt, str::FromStr};
 
@@ -70,7 +70,8 @@ pub enum Owner {
 }
 
 impl Owner {
-    /// The owner that an object's marks name. Root's marks outrank an Application's.
+    /// The owner that an object's ownership markers name. Root's take precedence over an
+    /// Application's.
     pub fn of(object: &Object) -> Option<Self> {
         let id = object.id();
         if object.annotation(MANAGED) == Some("enabled")
@@ -85,10 +86,14 @@ impl Owner {
         let (app, rest) = object.annotation(TRACKING_ID)?.split_once(':')?;
         let (kind, rest) = rest.split_once(':')?;
         let (namespace, name) = rest.split_once('/')?;
-        let names_bearer = kind.split_once('/') == Some(id.kind_key())
+        let names_this_object = kind.split_once('/') == Some(id.kind_key())
             && name == id.name
             && (id.namespace.is_empty() || namespace == id.namespace);
-        names_bearer.then(|| Self::App(app.into()))
+        if names_this_object {
+            Some(Self::App(app.into()))
+        } else {
+            None
+        }
     }
 
     /// The engine that runs this owner.
@@ -106,8 +111,9 @@ impl Owner {
         }
     }
 
-    /// Marks an object as this owner's. As in Argo CD, a cluster-scoped object's tracking
-    /// annotation carries the Application's destination namespace, given as `default_namespace`.
+    /// Sets this owner's ownership markers on an object. As in Argo CD, a cluster-scoped object's
+    /// tracking annotation contains the Application's destination namespace, given as
+    /// `default_namespace`.
     pub fn mark(&self, object: &mut Object, default_namespace: &str) {
         let id = object.id();
         object.set_label(ENGINE_LABEL, self.engine().label());
@@ -168,16 +174,18 @@ pub fn resource_id(id: &ObjectId) -> String {
     }
 }
 
-/// The first of root's marks that a manifest carries, whomever it names. A tenant's manifest may
-/// carry none.
+/// The key of the first root ownership marker on a manifest, whichever owner it names. A tenant's
+/// manifest must have none.
 pub fn root_mark(object: &Object) -> Option<&'static str> {
-    let annotation = Engine::Root
-        .annotations()
-        .iter()
-        .copied()
-        .find(|key| object.annotation(key).is_some());
-    annotation
-        .or((object.label(ENGINE_LABEL) == Some(Engine::Root.label())).then_some(ENGINE_LABEL))
+    for key in Engine::Root.annotations() {
+        if object.annotation(key).is_some() {
+            return Some(key);
+        }
+    }
+    if object.label(ENGINE_LABEL) == Some(Engine::Root.label()) {
+        return Some(ENGINE_LABEL);
+    }
+    None
 }
 
 #[cfg(test)]
@@ -187,13 +195,12 @@ mod tests {
     use super::*;
 
     fn object(api_version: &str, kind: &str, namespace: &str, name: &str) -> Object {
-        Object(
-            json!({"apiVersion": api_version, "kind": kind, "metadata": {"namespace": namespace, "name": name}}),
-        )
+        let metadata = json!({"namespace": namespace, "name": name});
+        Object(json!({"apiVersion": api_version, "kind": kind, "metadata": metadata}))
     }
 
     #[test]
-    fn marks_have_the_upstream_spelling() {
+    fn markers_have_the_upstream_format() {
         let mut quota = object("v1", "ResourceQuota", "shop", "quota");
         Owner::Root("platform".into()).mark(&mut quota, "default");
         assert_eq!(
@@ -211,7 +218,7 @@ mod tests {
     }
 
     #[test]
-    fn marks_count_only_on_the_object_that_they_name() {
+    fn markers_count_only_on_the_object_that_they_name() {
         for owner in [
             Owner::Root("root-sync".into()),
             Owner::Root("platform".into()),
@@ -233,7 +240,7 @@ mod tests {
     }
 
     #[test]
-    fn root_outranks_an_application() {
+    fn root_takes_precedence_over_an_application() {
         let mut service = object("v1", "Service", "shop", "web");
         Owner::App("web".into()).mark(&mut service, "shop");
         assert_eq!(root_mark(&service), None);

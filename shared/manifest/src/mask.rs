@@ -1,5 +1,4 @@
-//! Hides Secrets' values and other credentials in whatever shows an object or a difference between
-//! two.
+//! Masks Secrets' values and other credentials in objects and diffs before they are shown.
 
 use std::{
     mem,
@@ -8,21 +7,32 @@ use std::{
 
 use serde_json::{Map, Value};
 
+pub use crate::text::HIDDEN;
 use crate::{
     Object, Owner,
     redact::{Values, known},
 };
 
-/// What stands in place of a value.
-pub const HIDDEN: &str = "********";
 const HIDDEN_CHANGED: &str = "******** (changed)";
-/// Any other field may be a misspelt `data` or `stringData`.
+/// The fields of a Secret that are shown. Any other may be a misspelt `data` or `stringData`.
 const PLAIN_FIELDS: [&str; 5] = ["apiVersion", "kind", "metadata", "type", "immutable"];
-/// Any other may be one of those, indented too far.
-#[rustfmt::skip]
+/// The metadata fields of a Secret that are shown. Any other may be `data` or `stringData`,
+/// indented too far.
 const PLAIN_METADATA: [&str; 14] = [
-    "name", "generateName", "namespace", "labels", "annotations", "finalizers", "ownerReferences", "managedFields", "uid",
-    "resourceVersion", "generation", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds",
+    "name",
+    "generateName",
+    "namespace",
+    "labels",
+    "annotations",
+    "finalizers",
+    "ownerReferences",
+    "managedFields",
+    "uid",
+    "resourceVersion",
+    "generation",
+    "creationTimestamp",
+    "deletionTimestamp",
+    "deletionGracePeriodSeconds",
 ];
 
 /// The annotation in which `kubectl apply` keeps a copy of the whole object.
@@ -57,7 +67,7 @@ impl Annotations {
         )
     }
 
-    /// Hides them wherever this process shows a Secret from now on.
+    /// Makes this the process-wide setting, which applies whenever a Secret is masked from now on.
     pub fn install(&self) {
         ANNOTATIONS
             .write()
@@ -65,25 +75,32 @@ impl Annotations {
             .clone_from(self);
     }
 
+    fn includes(&self, key: &String) -> bool {
+        match self {
+            Self::All => true,
+            Self::Named(keys) => keys.contains(key),
+        }
+    }
+
     fn hide(&self, secret: &mut Object, before: &Value) {
         let Some(Value::Object(annotations)) = secret.0.pointer_mut("/metadata/annotations") else {
             return;
         };
         for (key, value) in annotations {
-            if *self == Self::All || matches!(self, Self::Named(keys) if keys.contains(key)) {
-                *value = stand_in(value, before["metadata"]["annotations"].get(key));
+            if self.includes(key) {
+                *value = placeholder(value, before["metadata"]["annotations"].get(key));
             }
         }
     }
 }
 
-/// Makes an object fit to show. A Secret loses its values and keeps its keys. Any object loses what
-/// has a credential's shape, and what its chart has copied from a Secret.
+/// Masks an object for display. A Secret keeps its keys, but not its values. In any object, this
+/// also masks anything that looks like a credential, and values that a chart copied from a Secret.
 pub fn object(object: &mut Object) {
     hide(object, &Value::Null);
 }
 
-/// Hides the same on both sides of a difference, so that it still shows which fields changed.
+/// Masks both sides of a diff in such a way that it still shows which fields changed.
 pub fn pair(before: &mut Object, after: &mut Object) {
     let plain_before = before.clone();
     let plain_after = after.clone();
@@ -93,44 +110,58 @@ pub fn pair(before: &mut Object, after: &mut Object) {
         let copied = Owner::of(after)
             .and_then(|owner| known::copied_by(&owner))
             .unwrap_or_default();
-        mark_changes(
-            [&plain_before.0, &plain_after.0],
-            [&mut before.0, &mut after.0],
+        flag_hidden_changes(
+            &plain_before.0,
+            &plain_after.0,
+            &mut before.0,
+            &mut after.0,
             &copied,
         );
     }
 }
 
-/// Hides only a Secret's values. The result depends on nothing but the object, so a decision may
-/// rest on it.
+/// Masks only a Secret's values. The result depends on nothing but the object, so it is safe to
+/// base a decision on it.
 pub fn secret(object: &mut Object) {
     if is_secret(object) {
-        hide_values(object, &Value::Null);
+        hide_secret_values(object, &Value::Null);
     }
 }
 
-/// Hides what `owner`'s charts have looked up in Secrets, also in an object that has no marks, such
-/// as a Pod.
+/// Masks the values that `owner`'s charts have looked up in Secrets. This also works on an object
+/// without ownership markers, such as a Pod.
 pub fn copies(object: &mut Object, owner: &Owner) {
-    let Some(copied) = known::copied_by(owner).filter(|_| !is_secret(object)) else {
+    if is_secret(object) {
+        return;
+    }
+    let Some(copied) = known::copied_by(owner) else {
         return;
     };
-    let marks = owner.engine().annotations();
     for (field, content) in object.0.as_object_mut().into_iter().flatten() {
-        if field == "metadata" {
-            let maps = content.as_object_mut().into_iter().flatten();
-            let maps = maps.filter(|(name, _)| matches!(name.as_str(), "annotations" | "labels"));
-            let entries = maps.filter_map(|(_, map)| map.as_object_mut()).flatten();
-            entries
-                .filter(|(key, _)| !marks.contains(&key.as_str()))
-                .for_each(|(_, it)| hide_copies(it, &copied));
-        } else if field != "apiVersion" && field != "kind" {
-            hide_copies(content, &copied);
+        match field.as_str() {
+            "apiVersion" | "kind" => {}
+            "metadata" => hide_copies_in_metadata(content, owner, &copied),
+            _ => hide_copies(content, &copied),
         }
     }
 }
 
-/// Whether a Secret may have a key of this name.
+/// Masks copied values in labels and annotations, except in the ownership annotations.
+fn hide_copies_in_metadata(metadata: &mut Value, owner: &Owner, copied: &Values) {
+    let markers = owner.engine().annotations();
+    for field in ["annotations", "labels"] {
+        let Some(Value::Object(entries)) = metadata.get_mut(field) else {
+            continue;
+        };
+        for (key, value) in entries {
+            if !markers.contains(&key.as_str()) {
+                hide_copies(value, copied);
+            }
+        }
+    }
+}
+
+/// Whether this is a valid key for a Secret.
 pub fn is_key(key: &str) -> bool {
     !key.is_empty()
         && key
@@ -138,8 +169,8 @@ pub fn is_key(key: &str) -> bool {
             .all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
 }
 
-/// A Secret's key or field as it may be shown. One that is not valid may have a value in it, as
-/// `{password:VALUE}` has.
+/// A Secret's key or field name, masked for display. An invalid one may contain a value, as
+/// `{password:VALUE}` does.
 pub fn key(key: &str) -> String {
     match key.split_once(':') {
         _ if is_key(key) => key.into(),
@@ -148,25 +179,27 @@ pub fn key(key: &str) -> String {
     }
 }
 
-/// A slip in the kind or version makes it no less secret.
+/// Whether an object is a Secret, or was meant to be one: a typo in its kind or version does not
+/// make its values less sensitive.
 pub fn is_secret(object: &Object) -> bool {
     object.kind().eq_ignore_ascii_case("Secret") && ["", "core", "v1"].contains(&object.group())
 }
 
+/// Masks an object. `before` is its previous version, used to flag changed values, or null.
 fn hide(object: &mut Object, before: &Value) {
     if is_secret(object) {
         ANNOTATIONS
             .read()
             .unwrap_or_else(PoisonError::into_inner)
             .hide(object, before);
-        hide_values(object, before);
+        hide_secret_values(object, before);
     } else if let Some(owner) = Owner::of(object) {
         copies(object, &owner);
     }
     known::for_viewers().value(&mut object.0);
 }
 
-fn hide_values(secret: &mut Object, before: &Value) {
+fn hide_secret_values(secret: &mut Object, before: &Value) {
     hide_fields(&mut secret.0, before, &PLAIN_FIELDS);
     if let Some(metadata) = secret.0.get_mut("metadata") {
         hide_fields(metadata, &before["metadata"], &PLAIN_METADATA);
@@ -176,27 +209,28 @@ fn hide_values(secret: &mut Object, before: &Value) {
     }
 }
 
+/// Masks the values in every field of `map` that `plain` does not list.
 fn hide_fields(map: &mut Value, before: &Value, plain: &[&str]) {
     let Value::Object(fields) = map else { return };
-    for (field, content) in fields
-        .iter_mut()
-        .filter(|(field, _)| !plain.contains(&field.as_str()))
-    {
+    for (field, content) in fields.iter_mut() {
+        if plain.contains(&field.as_str()) {
+            continue;
+        }
         match content {
             Value::Object(values) => {
-                values
-                    .iter_mut()
-                    .for_each(|(key, value)| *value = stand_in(value, before[field].get(key)));
-                hide_keys(values);
+                for (key, value) in values.iter_mut() {
+                    *value = placeholder(value, before[field].get(key));
+                }
+                hide_invalid_keys(values);
             }
             Value::Null => {}
             malformed => *malformed = HIDDEN.into(),
         }
     }
-    hide_keys(fields);
+    hide_invalid_keys(fields);
 }
 
-fn hide_keys(map: &mut Map<String, Value>) {
+fn hide_invalid_keys(map: &mut Map<String, Value>) {
     if !map.keys().all(|name| is_key(name)) {
         *map = mem::take(map)
             .into_iter()
@@ -205,37 +239,51 @@ fn hide_keys(map: &mut Map<String, Value>) {
     }
 }
 
-fn stand_in(value: &Value, old: Option<&Value>) -> Value {
-    if old.is_some_and(|old| old != value) {
-        HIDDEN_CHANGED
-    } else {
-        HIDDEN
+fn placeholder(value: &Value, old: Option<&Value>) -> Value {
+    match old {
+        Some(old) if old != value => HIDDEN_CHANGED.into(),
+        _ => HIDDEN.into(),
     }
-    .into()
 }
 
-/// A name stays, since a Secret's user or database is often called what the container is.
+/// `name` fields are not masked, because a Secret's user or database often has the same name as
+/// the container.
 fn hide_copies(value: &mut Value, copied: &Values) {
     match value {
         Value::String(text) => *text = copied.hide(text).into(),
-        Value::Array(items) => items.iter_mut().for_each(|item| hide_copies(item, copied)),
+        Value::Array(items) => {
+            for item in items {
+                hide_copies(item, copied);
+            }
+        }
         Value::Object(fields) => {
-            let others = fields.iter_mut().filter(|(field, _)| *field != "name");
-            others.for_each(|(_, value)| hide_copies(value, copied));
+            for (field, value) in fields {
+                if field != "name" {
+                    hide_copies(value, copied);
+                }
+            }
         }
         _ => {}
     }
 }
 
-/// Marks the texts whose only change is hidden. Where a Secret's value takes another's place, that
-/// one is hidden too, though this process may never have seen it in a Secret.
-fn mark_changes(plain: [&Value; 2], shown: [&mut Value; 2], copied: &Values) {
-    match (plain, shown) {
-        ([old, new], _) if old == new => {}
-        (
-            [Value::String(old), Value::String(new)],
-            [Value::String(before), Value::String(after)],
-        ) => {
+/// Appends "(changed)" to each string whose only change is masked. `old` and `new` are the unmasked
+/// values, and `before` and `after` their masked forms.
+///
+/// Where a Secret's value replaces another value, the old value is masked too, although this
+/// process may never have seen it in a Secret.
+fn flag_hidden_changes(
+    old: &Value,
+    new: &Value,
+    before: &mut Value,
+    after: &mut Value,
+    copied: &Values,
+) {
+    if old == new {
+        return;
+    }
+    match (old, new, before, after) {
+        (Value::String(old), Value::String(new), Value::String(before), Value::String(after)) => {
             if after != new && !copied.find(new).is_empty() && copied.find(old).is_empty() {
                 *before = HIDDEN.into();
             }
@@ -243,21 +291,27 @@ fn mark_changes(plain: [&Value; 2], shown: [&mut Value; 2], copied: &Values) {
                 after.push_str(" (changed)");
             }
         }
-        ([Value::Object(old), Value::Object(new)], [before, after]) => {
+        (Value::Object(old), Value::Object(new), before, after) => {
             for (field, new) in new {
-                if let (Some(old), Some(before), Some(after)) =
-                    (old.get(field), before.get_mut(field), after.get_mut(field))
+                if let Some(old) = old.get(field)
+                    && let Some(before) = before.get_mut(field)
+                    && let Some(after) = after.get_mut(field)
                 {
-                    mark_changes([old, new], [before, after], copied);
+                    flag_hidden_changes(old, new, before, after, copied);
                 }
             }
         }
-        ([Value::Array(old), Value::Array(new)], [Value::Array(before), Value::Array(after)]) => {
-            for (index, (new, after)) in new.iter().zip(after).enumerate() {
-                let namesake = |name: &Value| old.iter().position(|old| old["name"] == *name);
-                let index = new.get("name").map_or(Some(index), namesake);
-                if let Some(index) = index.filter(|index| *index < old.len()) {
-                    mark_changes([&old[index], new], [&mut before[index], after], copied);
+        (Value::Array(old), Value::Array(new), Value::Array(before), Value::Array(after)) => {
+            for (new_index, (new, after)) in new.iter().zip(after).enumerate() {
+                // Items are paired by name if they have one, and otherwise by position.
+                let old_index = match new.get("name") {
+                    Some(name) => old.iter().position(|old| old["name"] == *name),
+                    None => Some(new_index),
+                };
+                if let Some(index) = old_index
+                    && index < old.len()
+                {
+                    flag_hidden_changes(&old[index], new, &mut before[index], after, copied);
                 }
             }
         }
@@ -273,17 +327,26 @@ mod tests {
 
     fn secret(data: Value) -> Object {
         let metadata = json!({"name": "s", "annotations": {LAST_APPLIED: "marker"}});
-        Object(
-            json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data, "stringData": "marker"}),
-        )
+        Object(json!({
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "metadata": metadata,
+            "data": data,
+            "stringData": "marker",
+        }))
     }
 
     #[test]
     fn a_misspelt_field_is_hidden_too() {
         let with = |value: &str| {
             json!({
-                "apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}, "type": "Opaque", "immutable": true,
-                "stringdata": {"a": value}, "password": value,
+                "apiVersion": "v1",
+                "kind": "Secret",
+                "metadata": {"name": "s"},
+                "type": "Opaque",
+                "immutable": true,
+                "stringdata": {"a": value},
+                "password": value,
             })
         };
         let mut secret = Object(with("marker"));
@@ -292,12 +355,17 @@ mod tests {
     }
 
     #[test]
-    fn a_slip_in_the_kind_the_version_or_the_indentation_shows_nothing() {
+    fn a_typo_in_the_kind_version_or_indentation_reveals_nothing() {
         for (api_version, kind) in [("v1", "Secret"), ("v1", "secret"), ("core/v1", "Secret")] {
             let with = |value: &str| {
                 let metadata =
                     json!({"name": "s", "labels": {"a": "b"}, "stringData": {"a": value}});
-                json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "data": {"a": value}})
+                json!({
+                    "apiVersion": api_version,
+                    "kind": kind,
+                    "metadata": metadata,
+                    "data": {"a": value},
+                })
             };
             let mut secret = Object(with("marker"));
             object(&mut secret);
@@ -306,7 +374,7 @@ mod tests {
     }
 
     #[test]
-    fn a_difference_shows_changed_keys_and_no_value() {
+    fn a_diff_shows_changed_keys_and_no_value() {
         let mut before = secret(json!({"same": "marker", "changed": "marker-1"}));
         let mut after = secret(json!({"same": "marker", "changed": "marker-2", "new": 7}));
         pair(&mut before, &mut after);
@@ -319,8 +387,15 @@ mod tests {
     }
 
     #[test]
-    fn a_value_that_has_run_into_its_key_is_hidden() {
-        let with = |key: &str| json!({"apiVersion": "v1", "kind": "Secret", "stringdata": {key: HIDDEN}, key: null});
+    fn a_value_that_is_parsed_as_part_of_its_key_is_hidden() {
+        let with = |key: &str| {
+            json!({
+                "apiVersion": "v1",
+                "kind": "Secret",
+                "stringdata": {key: HIDDEN},
+                key: null,
+            })
+        };
         let mut secret = Object(with("password:marker"));
         object(&mut secret);
         assert_eq!(secret.0, with("password:********"));
@@ -329,9 +404,8 @@ mod tests {
     #[test]
     fn the_named_annotations_are_hidden_and_all_until_the_names_are_known() {
         let with = |values: [&str; 3]| {
-            Object(
-                json!({"metadata": {"annotations": {"a.io/x": values[0], "b": values[1], "c": values[2]}}}),
-            )
+            let annotations = json!({"a.io/x": values[0], "b": values[1], "c": values[2]});
+            Object(json!({"metadata": {"annotations": annotations}}))
         };
         let named = Annotations::of(Some(&Object(
             json!({"data": {Annotations::KEY: "a.io/x, b\n"}}),
@@ -344,9 +418,9 @@ mod tests {
     }
 
     #[test]
-    fn a_looked_up_value_is_hidden_in_its_own_applications_objects_and_so_is_the_one_that_it_replaces()
-     {
-        let [ours, theirs] = ["ours", "theirs"].map(|name| Owner::App(name.into()));
+    fn a_looked_up_value_and_the_one_it_replaces_are_hidden_only_in_their_application() {
+        let ours = Owner::App("ours".into());
+        let theirs = Owner::App("theirs".into());
         known::looked_up(&ours, "shop", &secret(json!({"pin": "bWFya2Vy"})));
         let with = |owner: &Owner, pin: &str, url: &str| {
             let spec =

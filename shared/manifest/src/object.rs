@@ -101,12 +101,12 @@ impl Object {
 
     /// Sets the namespace; the empty string removes it.
     pub fn set_namespace(&mut self, namespace: &str) {
-        match namespace {
-            "" => self.metadata_mut().remove("namespace"),
-            _ => self
-                .metadata_mut()
-                .insert("namespace".into(), namespace.into()),
-        };
+        let metadata = self.metadata_mut();
+        if namespace.is_empty() {
+            metadata.remove("namespace");
+        } else {
+            metadata.insert("namespace".into(), namespace.into());
+        }
     }
 
     /// Sets one label.
@@ -124,6 +124,7 @@ fn map_at<'a>(parent: &'a mut Map<String, Value>, key: &str) -> &'a mut Map<Stri
     as_map(parent.entry(key).or_insert(Value::Null))
 }
 
+/// The value as a map. Any other value is first replaced with an empty map.
 fn as_map(value: &mut Value) -> &mut Map<String, Value> {
     match value {
         Value::Object(map) => map,
@@ -134,24 +135,24 @@ fn as_map(value: &mut Value) -> &mut Map<String, Value> {
     }
 }
 
-/// Shows the identity alone, so that logging an object never shows a Secret's values.
+/// Shows only the identity, so that logging an object never reveals a Secret's values.
 impl fmt::Debug for Object {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Object({})", self.id())
     }
 }
 
-/// A place in a repository.
+/// A location in a repository.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Origin {
-    /// The path from the repository's top, with `/` between folders.
+    /// The path from the repository root, with `/` between folders.
     pub file: Arc<str>,
     /// The line, from 1; 0 where there is none, as in a renderer's output.
     pub line: u32,
 }
 
 impl Origin {
-    /// Names a place.
+    /// Creates a location.
     pub fn new(file: impl Into<Arc<str>>, line: u32) -> Self {
         Self {
             file: file.into(),

@@ -1,4 +1,4 @@
-//! A fault as users read it, the same in status, Events and the commands' output.
+//! A user-facing error, which reads the same in a status, an Event and a command's output.
 
 use std::fmt;
 
@@ -6,24 +6,28 @@ use serde::Serialize;
 
 use crate::{Code, Manifest, ObjectId, Origin, printable, redact::Redactor};
 
-/// One fault. Problems sort by place, then object, which gives every report a stable order.
+/// Reading stops after this many problems.
+pub const MAX_PROBLEMS: usize = 1000;
+
+/// One error. Problems sort by location and then by object, which gives every report a stable
+/// order.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Problem {
-    /// The file and line, where one is to blame.
+    /// The file and line that caused it, if known.
     #[serde(flatten)]
     pub origin: Option<Origin>,
-    /// The object, where one is to blame.
+    /// The object that caused it, if known.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub object: Option<Box<ObjectId>>,
-    /// The kind of fault.
+    /// The error code.
     pub code: Code,
-    /// The cause and the remedy. Never holds a Secret's value.
+    /// The cause and the remedy. It never contains a Secret's value.
     pub message: String,
 }
 
 impl Problem {
-    /// A fault with no place yet. What has a credential's shape is hidden now, while no cut has
-    /// spoilt that shape.
+    /// Creates a problem with no location. Anything that looks like a credential is redacted here,
+    /// because it might no longer be recognizable once the message is truncated.
     pub fn new(code: Code, message: impl Into<String>) -> Self {
         Self {
             origin: None,
@@ -33,21 +37,21 @@ impl Problem {
         }
     }
 
-    /// Names the file and line.
+    /// Sets the file and line.
     #[must_use]
     pub fn at(mut self, origin: Origin) -> Self {
         self.origin = Some(origin);
         self
     }
 
-    /// Names the object.
+    /// Sets the object.
     #[must_use]
     pub fn on(mut self, id: ObjectId) -> Self {
         self.object = Some(Box::new(id));
         self
     }
 
-    /// Names a manifest's object and place.
+    /// Sets the object and the location from a manifest.
     #[must_use]
     pub fn in_manifest(self, manifest: &Manifest) -> Self {
         self.at(manifest.origin.clone()).on(manifest.object.id())
@@ -81,7 +85,7 @@ mod tests {
     use crate::code;
 
     #[test]
-    fn a_problem_names_place_object_and_code_and_cannot_steer_a_terminal() {
+    fn a_problem_shows_location_object_and_code_and_escapes_control_characters() {
         let problem = Problem::new(code::REJECTED, "bad \u{1b}[2J\nvalue")
             .at(Origin::new("apps/é.yaml", 7))
             .on(ObjectId::new("apps", "Deployment", "shop", "web"));

@@ -1,27 +1,30 @@
-//! Users' text, made fit to show.
+//! Prepares user-supplied text for display.
 
 use std::borrow::Cow;
 
-/// Spells out control and text-direction characters, line ends too, so that users' text cannot
-/// steer a terminal or pass for another line of output.
+/// What is shown in place of a secret value.
+pub const HIDDEN: &str = "********";
+
+/// Escapes control characters, including line ends, and text-direction characters, so that
+/// user-supplied text cannot control a terminal or forge another line of output.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    let steers =
+    let needs_escape =
         |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    if !text.contains(steers) {
+    if !text.contains(needs_escape) {
         return text.into();
     }
-    text.chars()
-        .map(|c| {
-            if steers(c) {
-                c.escape_default().to_string()
-            } else {
-                c.to_string()
-            }
-        })
-        .collect()
+    let mut escaped = String::new();
+    for c in text.chars() {
+        if needs_escape(c) {
+            escaped.extend(c.escape_default());
+        } else {
+            escaped.push(c);
+        }
+    }
+    escaped.into()
 }
 
-/// At most `limit` bytes of a text, of which the last are an ellipsis if there was more.
+/// Truncates a text to at most `limit` bytes. A truncated text ends with an ellipsis.
 pub fn cut(mut text: String, limit: usize) -> String {
     if text.len() > limit {
         text.truncate(text.floor_char_boundary(limit.saturating_sub('…'.len_utf8())));
@@ -36,7 +39,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_long_text_is_cut_between_characters() {
+    fn a_long_text_is_truncated_at_a_character_boundary() {
         assert_eq!(cut("x".repeat(8), 8), "x".repeat(8));
         assert_eq!(cut("é".repeat(8), 8), "éé…");
     }

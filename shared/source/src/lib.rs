@@ -1,4 +1,4 @@
-//! From a repository's address to the objects that it declares.
+//! Fetches a Git repository, and renders a commit into the objects that it declares.
 //!
 //! ```text
 //! URL, revision ─git─▶ Snapshot ─▶ Tree ─render─▶ manifests
@@ -10,7 +10,7 @@
 pub mod git;
 pub mod render;
 
-mod pause;
+mod retry_after;
 mod tree;
 
 pub use tree::{Entry, EntryKind, Tree, blocking};

@@ -4,18 +4,19 @@ use tandem_manifest::{Origin, Problem, code, yaml::MAX_FILE_BYTES};
 
 /// A read-only tree of files. Calls may block.
 ///
-/// A path is relative to the top, has `/` between its parts, and holds no `.`, `..` or symbolic
-/// link: the caller resolves those. The top is the empty path.
+/// A path is relative to the root of the tree, has `/` between its parts, and contains no `.`, `..`
+/// or symbolic link: the caller resolves those. The root is the empty path.
 pub trait Tree: Send + Sync {
-    /// A folder's entries, sorted by name, or `None` if the path is no folder. A folder that cannot
-    /// be read, such as a submodule that was not fetched, is an error and never empty.
+    /// A folder's entries, sorted by name, or `None` if the path is not a folder. A folder that
+    /// cannot be read, such as a submodule that was not fetched, is an error and never empty.
     fn entries(&self, folder: &str) -> Result<Option<Vec<Entry>>, Problem>;
 
-    /// A file's content, or a symbolic link's target. A file that is too large is refused before it
-    /// is loaded.
+    /// A file's content, or a symbolic link's target. A file that is too large is rejected before
+    /// it is loaded.
     fn read(&self, path: &str) -> Result<Vec<u8>, Problem>;
 
-    /// A name that changes whenever anything at or below `path` does, if the tree is immutable.
+    /// An identifier that changes whenever anything at or below `path` does. Only an immutable tree
+    /// has one.
     fn version(&self, path: &str) -> Option<String>;
 }
 
@@ -24,9 +25,9 @@ pub trait Tree: Send + Sync {
 pub struct Entry {
     /// The name, without its folder.
     pub name: String,
-    /// What the name stands for.
+    /// Whether it is a file, a folder or a link.
     pub kind: EntryKind,
-    /// What [`Tree::version`] would say, without a lookup for each file.
+    /// What [`Tree::version`] would return, which saves a lookup for each file.
     pub version: Option<String>,
 }
 
@@ -41,7 +42,7 @@ pub enum EntryKind {
     Link,
 }
 
-/// Refuses a file that is too large for [`Tree::read`].
+/// Rejects a file that is too large for [`Tree::read`].
 pub(crate) fn check_size(path: &str, bytes: u64) -> Result<(), Problem> {
     if bytes <= MAX_FILE_BYTES as u64 {
         return Ok(());
@@ -53,7 +54,7 @@ pub(crate) fn check_size(path: &str, bytes: u64) -> Result<(), Problem> {
     Err(Problem::new(code::TOO_LARGE, message).at(Origin::new(path, 0)))
 }
 
-/// Keeps a tree's blocking calls off the runtime's threads.
+/// Runs blocking work, such as a tree's calls, off the async runtime's threads.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     match tokio::task::spawn_blocking(work)
         .await

@@ -1,4 +1,4 @@
-//! Stable codes for everything that can go wrong, one file for each area. A number is never reused.
+//! Stable error codes, with one file for each area. A number is never reused.
 
 use std::fmt;
 
@@ -8,33 +8,36 @@ use serde::{Serialize, Serializer};
 macro_rules! codes {
     ($area:literal; $($(#[doc = $meaning:literal])+ $name:ident = $number:literal;)*) => {
         $($(#[doc = $meaning])+ pub const $name: super::Code = super::Code($number);)*
-        pub(super) const AREA: super::Area = super::Area { title: $area, codes: &[$(($name, concat!($($meaning),+))),*] };
+        pub(super) const AREA: super::Area = super::Area {
+            title: $area,
+            codes: &[$(($name, concat!($($meaning),+))),*],
+        };
     };
 }
 
 mod access;
+mod applications;
+mod applicationsets;
 mod applying;
 mod fetching;
-mod fleets;
 mod platform;
 mod projects;
 mod reading;
 mod reviewing;
-mod root;
-mod tenant;
+mod rootsyncs;
 
 pub use access::*;
+pub use applications::*;
+pub use applicationsets::*;
 pub use applying::*;
 pub use fetching::*;
-pub use fleets::*;
 pub use platform::*;
 pub use projects::*;
 pub use reading::*;
 pub use reviewing::*;
-pub use root::*;
-pub use tenant::*;
+pub use rootsyncs::*;
 
-/// A kind of fault, shown as `TDM` and four digits.
+/// An error code, shown as `TDM` and four digits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Code(u16);
 
@@ -50,11 +53,11 @@ impl Serialize for Code {
     }
 }
 
-/// Codes that belong together.
+/// One section of the error index.
 pub struct Area {
     /// The heading in the index.
     pub title: &'static str,
-    /// Each code, with its meaning and remedy.
+    /// Each code, with its cause and remedy.
     pub codes: &'static [(Code, &'static str)],
 }
 
@@ -63,11 +66,11 @@ pub const AREAS: &[Area] = &[
     reading::AREA,
     fetching::AREA,
     applying::AREA,
-    root::AREA,
+    rootsyncs::AREA,
     platform::AREA,
-    tenant::AREA,
+    applications::AREA,
     projects::AREA,
-    fleets::AREA,
+    applicationsets::AREA,
     access::AREA,
     reviewing::AREA,
 ];

@@ -1,11 +1,13 @@
 codes! { "Projects and application sources";
-    /// The AppProject is invalid, or has a field that Tandem does not implement and that could
-    /// change what it allows. None of its Applications sync until the field named is mended.
+    /// The AppProject is invalid, or sets a field that Tandem does not implement and that could
+    /// change what the project allows. Fix the field that the message names. None of the project's
+    /// Applications sync until then.
     INVALID_PROJECT = 5301;
-    /// A setting of the AppProject has no effect. Its Applications sync all the same.
+    /// A setting of the AppProject has no effect. Its Applications still sync. Fix or remove the
+    /// setting.
     PROJECT_NOTICE = 5302;
-    /// The project does not allow a repository that the Application reads. Add it to the project's
-    /// `sourceRepos`.
+    /// The Application reads a repository that its project does not allow. Add the repository to
+    /// the project's `sourceRepos`.
     REPO_NOT_PERMITTED = 5310;
     /// The project does not allow this cluster and namespace. Add them to the project's
     /// `destinations`.
@@ -13,39 +15,41 @@ codes! { "Projects and application sources";
     /// The project does not allow this kind. Remove the object, or change the project's list that
     /// the message names.
     KIND_NOT_PERMITTED = 5312;
-    /// The project does not accept Applications from this namespace. Add it to the project's
-    /// `sourceNamespaces`.
+    /// The project does not accept Applications from this namespace. Add the namespace to the
+    /// project's `sourceNamespaces`.
     APP_NAMESPACE_NOT_PERMITTED = 5313;
-    /// The project names ServiceAccounts, but none for this destination. Add one to
+    /// The project lists ServiceAccounts to impersonate, but none for this destination. Add one to
     /// `destinationServiceAccounts`.
     NO_DESTINATION_ACCOUNT = 5314;
-    /// One of the project's sync windows holds the sync. It starts when the window allows.
+    /// One of the project's sync windows blocks the sync. The sync starts when the window allows
+    /// it.
     SYNC_WINDOW_CLOSED = 5315;
-    /// A source of the Application is invalid, or asks for something that Tandem does not do. Mend
-    /// the field named.
+    /// A source of the Application is invalid, or uses a feature that Tandem does not support. Fix
+    /// the field that the message names.
     INVALID_SOURCE = 5401;
-    /// A repository's Secret is invalid, or asks for something that Tandem does not do. Mend the
-    /// key named.
+    /// A repository Secret is invalid, or uses a feature that Tandem does not support. Fix the key
+    /// that the message names.
     INVALID_REPO_SECRET = 5402;
-    /// The project requires signed commits, and none of its `signatureKeys` is in
-    /// `argocd-gpg-keys-cm`. Add the public key.
+    /// The project requires signed commits, but none of its `signatureKeys` is in
+    /// `argocd-gpg-keys-cm`. Add the public key to that ConfigMap.
     MISSING_SIGNATURE_KEY = 5403;
-    /// The sources declare one object more than once. The last one is used; remove the others.
+    /// The Application's sources declare the same object more than once. The last declaration is
+    /// used. Remove the others.
     REPEATED_RESOURCE = 5404;
-    /// The health checks in `argocd-cm` cannot be read. Mend the key named.
+    /// The health checks in `argocd-cm` cannot be parsed. Fix the key that the message names.
     INVALID_HEALTH_CHECK = 5450;
-    /// A notification cannot be sent as subscribed. Mend the annotation or the key of
-    /// `argocd-notifications-cm` named.
+    /// A notification cannot be sent as its subscription specifies. Fix the annotation, or the key
+    /// of `argocd-notifications-cm`, that the message names.
     INVALID_NOTIFICATION = 5451;
-    /// A webhook secret in `argocd-secret` cannot be used, so its sender is refused. Mend the key
-    /// named.
+    /// A webhook secret in `argocd-secret` is unusable, so webhooks from that provider are
+    /// rejected. Fix the key that the message names.
     INVALID_WEBHOOK_SECRET = 5452;
-    /// A setting in `argocd-cm` or `argocd-cmd-params-cm` that restricts something cannot be read,
-    /// so all that it could restrict waits. Mend the key named.
+    /// A restrictive setting in `argocd-cm` or `argocd-cmd-params-cm` cannot be parsed, so
+    /// everything that it could restrict is paused. Fix the key that the message names.
     UNREADABLE_SETTING = 5460;
     /// A setting in `argocd-cm` or `argocd-cmd-params-cm` forbids this. Ask the platform team about
-    /// the key named.
+    /// the key that the message names.
     FORBIDDEN_BY_SETTING = 5461;
-    /// The project is being deleted, and admits no new Application. Use another project.
+    /// The project is being deleted, and accepts no new Applications. Use another project.
     PROJECT_DELETED = 5462;
 }

@@ -1,55 +1,58 @@
 codes! { "Reading and rendering manifests";
-    /// A file is not valid YAML or JSON. Mend the line that the message names.
+    /// A file is not valid YAML or JSON. Fix the line that the message names.
     SYNTAX = 1001;
-    /// A file is neither UTF-8 nor UTF-16 with a byte order mark. Save it as UTF-8.
+    /// A file is neither UTF-8, nor UTF-16 with a byte order mark. Save it as UTF-8.
     ENCODING = 1002;
-    /// A file or a source is past a limit on size, depth or aliases. The limits are in
-    /// `docs/reference/manifests.md`.
+    /// A file or a source exceeds a limit on size, nesting depth or YAML aliases. Split or simplify
+    /// it. `docs/reference/manifests.md` lists the limits.
     TOO_LARGE = 1003;
-    /// A document is no Kubernetes object. Move the file out of the synced folder, or give it
+    /// A document is not a Kubernetes object. Move the file out of the synced folder, or give it
     /// another extension.
     NOT_AN_OBJECT = 1004;
-    /// A document looks like an object but lacks its `apiVersion`, `kind` or name. It is not
-    /// skipped, because a typo would then delete the object. Add the field.
+    /// A document looks like a Kubernetes object, but has no `apiVersion`, `kind` or name. The
+    /// engine does not skip it, because a typo would then delete the object. Add the field.
     INCOMPLETE_OBJECT = 1005;
-    /// A field of `metadata`, or a Secret's value, has the wrong type or form. Most often it needs
-    /// quotes.
+    /// A field of `metadata`, or a Secret's value, has the wrong type or format. Usually the value
+    /// needs quotes.
     INVALID_FIELD = 1006;
-    /// A file holds the markers of an unfinished merge. Resolve the conflict and commit again.
+    /// A file contains Git merge conflict markers. Resolve the conflict and commit again.
     MERGE_CONFLICT = 1007;
-    /// A file is a Git LFS pointer, which is never followed. Commit the content itself.
+    /// A file is a Git LFS pointer, and the engine never fetches from LFS. Commit the content
+    /// itself.
     LFS_POINTER = 1008;
-    /// A file holds a document that `kubectl` would silently drop. Put a line `---` between
+    /// A file contains a document that `kubectl` would silently drop. Put a `---` line between
     /// documents.
     MISSING_SEPARATOR = 1009;
-    /// A path does not exist or cannot be read. Nothing is deleted. Mend the path or the revision.
+    /// A path does not exist or cannot be read, so the engine deletes nothing. Fix the path or the
+    /// revision.
     PATH_NOT_FOUND = 1101;
-    /// A path or a symbolic link leaves the repository, or links form a loop. Commit the file
-    /// itself.
+    /// A path or a symbolic link points outside the repository, or symbolic links form a loop.
+    /// Commit the file itself.
     PATH_ESCAPES = 1102;
     /// The source needs Jsonnet or a plugin, which Tandem does not run. Commit the rendered
     /// manifests instead.
     UNSUPPORTED_SOURCE = 1103;
-    /// A folder that is read as plain manifests holds a kustomization or a chart. Point the source
-    /// at that folder, add a kustomization at the top that lists it, or exclude it.
+    /// A folder that is read as plain manifests contains a kustomization or a Helm chart. Point the
+    /// source at that subfolder, list it in a top-level kustomization, or exclude it.
     NESTED_SOURCE = 1104;
-    /// A directory, Kustomize or Helm option is invalid. Mend the option that the message names.
+    /// A directory, Kustomize or Helm option is invalid. Fix the option that the message names.
     INVALID_RENDER_OPTION = 1105;
     /// `helm` or `kustomize` is not installed, or could not be started. Install it on the `PATH`.
     RENDERER_UNAVAILABLE = 1201;
-    /// `helm` or `kustomize` failed. The message holds its reason; run it on a checkout to see
-    /// everything.
+    /// `helm` or `kustomize` failed, and the message includes its error. Run it on a local checkout
+    /// to see the full output.
     RENDER_FAILED = 1202;
-    /// `helm` or `kustomize` ran past its limit on time, memory or output. Split the source, or
-    /// mend the loop.
+    /// `helm` or `kustomize` exceeded its limit on time, memory or output size. Split the source,
+    /// or fix the loop that causes it.
     RENDER_LIMIT = 1203;
-    /// A chart dependency, value file or Kustomize base lies at an address that this source may not
-    /// use. Allow the address in the AppProject's `sourceRepos`, or commit the files.
+    /// A chart dependency, value file or Kustomize base is at a URL that this source may not use.
+    /// Allow the URL in the AppProject's `sourceRepos`, or commit the files.
     REMOTE_REFUSED = 1204;
-    /// A chart or remote file could not be fetched, or no version matches. The engine tries again.
+    /// A chart or remote file could not be downloaded, or no chart version matches. The engine
+    /// retries. If the error persists, check the URL and the version.
     DOWNLOAD_FAILED = 1205;
-    /// One key of a Secret holds several generated values, and the text around them has changed so
-    /// much that a value could end up in the wrong place. Nothing is applied. Remove and add
+    /// One key of a Secret contains several generated values, and the text around them has changed
+    /// so much that a value could end up in the wrong place. Nothing is applied. Remove and add
     /// entries in separate commits, or set the values in Git.
     AMBIGUOUS_GENERATED_VALUES = 1206;
 }

@@ -1,5 +1,5 @@
-//! Checks the fields that Tandem itself relies on, and a Secret's values, which the API server
-//! would quote in its refusal. A message names a field and never its value.
+//! Validates the fields that Tandem itself relies on, and a Secret's values, which the API server
+//! would quote when it rejects them. A message names a field, but never its value.
 
 use base64::{
     Engine as _, alphabet,
@@ -17,84 +17,66 @@ const BASE64: GeneralPurpose = GeneralPurpose::new(
 );
 
 /// A field that is missing or malformed.
-pub(super) struct Fault {
+pub(super) struct FieldError {
     pub code: Code,
     pub path: Vec<String>,
     pub message: String,
 }
 
-/// Finds an object's faults, and reads nulls as `kubectl apply` does: an annotation is empty, and
-/// anything else unset.
-pub(super) fn check(object: &mut Object, options: Options) -> Vec<Fault> {
-    let mut check = Check {
+/// Validates an object, and normalizes its nulls as `kubectl apply` does: a null annotation becomes
+/// empty, and any other null is removed.
+pub(super) fn validate(object: &mut Object, options: Options) -> Vec<FieldError> {
+    let mut validator = Validator {
         object,
-        faults: Vec::new(),
+        errors: Vec::new(),
     };
-    check.required(
+    validator.required(
         &["apiVersion"],
         is_api_version,
         "must be VERSION or GROUP/VERSION, in lower case",
     );
-    check.required(&["kind"], is_kind, "must be one word, such as Deployment");
-    match &check.object.0["metadata"] {
-        Value::Object(_) | Value::Null => check.metadata(options),
-        other => check.invalid(
-            &["metadata"],
-            &format!("must be a mapping, not {}", type_name(other)),
-        ),
+    validator.required(&["kind"], is_kind, "must be one word, such as Deployment");
+    match &validator.object.0["metadata"] {
+        Value::Object(_) | Value::Null => validator.metadata(options),
+        other => validator.invalid(&["metadata"], &not_a_mapping(other)),
     }
-    if check.object.id().is_secret() {
-        check.secret_keys("stringData");
-        check.secret_keys("data");
-        check.string_map(&["stringData"], |_| Ok(()));
-        check.string_map(&["data"], |text| {
-            match BASE64.decode(text.replace(['\r', '\n'], "")) {
-                Ok(_) => Ok(()),
-                Err(_) => Err("is not valid base64; encode it, or move it to stringData"),
-            }
-        });
+    if validator.object.id().is_secret() {
+        validator.secret_keys("stringData");
+        validator.secret_keys("data");
+        validator.string_map(&["stringData"], Encoding::Plain);
+        validator.string_map(&["data"], Encoding::Base64);
     }
-    check.faults
+    validator.errors
 }
 
-struct Check<'a> {
+/// How the values of a string map are encoded.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Encoding {
+    Plain,
+    Base64,
+}
+
+struct Validator<'a> {
     object: &'a mut Object,
-    faults: Vec<Fault>,
+    errors: Vec<FieldError>,
 }
 
-impl Check<'_> {
+impl Validator<'_> {
     fn metadata(&mut self, options: Options) {
-        const SEGMENT: &str = "cannot be part of a URL: it must not be . or .., nor hold a space or any of / \\ % ? #";
-        let is_unset = |field| {
-            self.get(&["metadata", field]).is_null() || self.get(&["metadata", field]) == ""
-        };
-        match (
-            is_unset("name") && !is_unset("generateName"),
-            options.generate_name,
-        ) {
-            (false, _) => self.required(&["metadata", "name"], is_path_segment, SEGMENT),
-            (true, true) => self.optional(&["metadata", "generateName"], is_path_segment, SEGMENT),
-            (true, false) => {
-                self.add(
-                    code::INCOMPLETE_OBJECT,
-                    &["metadata", "generateName"],
-                    "cannot be synced; give a name",
-                );
-            }
-        }
+        self.name(options);
         self.optional(
             &["metadata", "namespace"],
             is_dns_label,
             "must be up to 63 lower-case letters, digits and -",
         );
-        self.string_map(&["metadata", "labels"], |_| Ok(()));
-        self.string_map(&["metadata", "annotations"], |_| Ok(()));
-        let finalizers = self.get(&["metadata", "finalizers"]);
-        if !finalizers.is_null()
-            && !finalizers
-                .as_array()
-                .is_some_and(|all| all.iter().all(Value::is_string))
-        {
+        self.string_map(&["metadata", "labels"], Encoding::Plain);
+        self.string_map(&["metadata", "annotations"], Encoding::Plain);
+        let finalizers_are_valid = match self.get(&["metadata", "finalizers"]) {
+            Value::Null => true,
+            Value::Array(finalizers) => finalizers.iter().all(Value::is_string),
+            _ => false,
+        };
+        if !finalizers_are_valid {
             self.invalid(&["metadata", "finalizers"], "must be a list of strings");
         }
         if let Some(Value::Object(metadata)) = self.object.0.get_mut("metadata") {
@@ -102,7 +84,26 @@ impl Check<'_> {
         }
     }
 
-    /// `{password:VALUE}` is one key with no value, which would be dropped or quoted.
+    fn name(&mut self, options: Options) {
+        const NAME: &[&str] = &["metadata", "name"];
+        const GENERATE_NAME: &[&str] = &["metadata", "generateName"];
+        const RULE: &str = "cannot be part of a URL: it must not be . or .., nor hold a space or \
+                            any of / \\ % ? #";
+        if self.is_set(NAME) || !self.is_set(GENERATE_NAME) {
+            self.required(NAME, is_path_segment, RULE);
+        } else if options.generate_name {
+            self.optional(GENERATE_NAME, is_path_segment, RULE);
+        } else {
+            self.add(
+                code::INCOMPLETE_OBJECT,
+                GENERATE_NAME,
+                "cannot be synced; give a name",
+            );
+        }
+    }
+
+    /// Reports and removes invalid keys. YAML reads `{password:VALUE}` as one key with no value,
+    /// which would otherwise be dropped or quoted in an error.
     fn secret_keys(&mut self, field: &str) {
         let Some(Value::Object(entries)) = self.object.0.get_mut(field) else {
             return;
@@ -112,7 +113,7 @@ impl Check<'_> {
         };
         let broken: Vec<_> = entries
             .iter()
-            .filter(|it| is_broken(it.0, it.1))
+            .filter(|(key, value)| is_broken(key, value))
             .map(|(key, _)| key.clone())
             .collect();
         for key in broken {
@@ -122,7 +123,7 @@ impl Check<'_> {
                  `.`; check for a colon and a space before each value",
                 mask::key(&key)
             );
-            self.faults.push(Fault {
+            self.errors.push(FieldError {
                 code: code::INVALID_FIELD,
                 path: vec![field.into(), key],
                 message,
@@ -134,8 +135,13 @@ impl Check<'_> {
         path.iter().fold(&self.object.0, |value, key| &value[key])
     }
 
+    fn is_set(&self, path: &[&str]) -> bool {
+        let value = self.get(path);
+        !value.is_null() && value != ""
+    }
+
     fn required(&mut self, path: &[&str], is_valid: fn(&str) -> bool, rule: &str) {
-        if self.get(path).is_null() || self.get(path) == "" {
+        if !self.is_set(path) {
             self.add(
                 code::INCOMPLETE_OBJECT,
                 path,
@@ -154,16 +160,17 @@ impl Check<'_> {
         }
     }
 
-    fn string_map(&mut self, path: &[&str], check: fn(&str) -> Result<(), &'static str>) {
-        let entries = match path
+    fn string_map(&mut self, path: &[&str], encoding: Encoding) {
+        let map = path
             .iter()
-            .try_fold(&mut self.object.0, |value, key| value.get_mut(key))
-        {
+            .try_fold(&mut self.object.0, |value, key| value.get_mut(key));
+        let entries = match map {
             None | Some(Value::Null) => return,
             Some(Value::Object(entries)) => entries,
             Some(other) => {
-                let rule = format!("must be a mapping, not {}", type_name(other));
-                return self.invalid(path, &rule);
+                let rule = not_a_mapping(other);
+                self.invalid(path, &rule);
+                return;
             }
         };
         if path != ["metadata", "annotations"] {
@@ -173,9 +180,11 @@ impl Check<'_> {
         for (key, value) in entries {
             match value {
                 Value::Null => *value = "".into(),
-                Value::String(text) => {
-                    broken.extend(check(text).err().map(|rule| (key.clone(), rule.into())))
+                Value::String(text) if encoding == Encoding::Base64 && !is_base64(text) => {
+                    let rule = "is not valid base64; encode it, or move it to stringData";
+                    broken.push((key.clone(), rule.into()));
                 }
+                Value::String(_) => {}
                 other => broken.push((key.clone(), not_a_string(other))),
             }
         }
@@ -190,12 +199,16 @@ impl Check<'_> {
 
     fn add(&mut self, code: Code, path: &[&str], rule: &str) {
         let message = format!("{} {rule}", path.join("."));
-        self.faults.push(Fault {
+        self.errors.push(FieldError {
             code,
             path: path.iter().map(|&key| key.into()).collect(),
             message,
         });
     }
+}
+
+fn not_a_mapping(value: &Value) -> String {
+    format!("must be a mapping, not {}", type_name(value))
 }
 
 fn not_a_string(value: &Value) -> String {
@@ -214,6 +227,10 @@ fn type_name(value: &Value) -> &'static str {
         Value::Array(_) => "a list",
         Value::Object(_) => "a mapping",
     }
+}
+
+fn is_base64(text: &str) -> bool {
+    BASE64.decode(text.replace(['\r', '\n'], "")).is_ok()
 }
 
 fn is_api_version(text: &str) -> bool {

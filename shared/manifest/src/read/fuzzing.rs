@@ -3,11 +3,16 @@
 use crate::{fuzz, read, yaml};
 
 const FILES: [&str; 4] = [
-    "%YAML 1.1\n---\n# note\napiVersion: v1\nkind: Secret\nmetadata: {name: a, labels: &l {app: 'it''s'}}\nstringData:\n  \
+    "%YAML 1.1\n---\n# note\napiVersion: v1\nkind: Secret\n\
+     metadata: {name: a, labels: &l {app: 'it''s'}}\nstringData:\n  \
      key: \"hush\\u00e9\\n\"\n  text: |+\n    one\n\n  folded: >-\n    two\n    three\n...\n",
-    "apiVersion: apps/v1\r\nkind: Deployment\r\nmetadata:\r\n  name: web\r\nspec:\r\n  list:\r\n  - &c {mode: 0744, on: yes, \
-     n: 1_000, f: -1.5e3}\r\n  - <<: [*c]\r\n    ? key\r\n    : !!binary aGk=\r\n    t: !!str 2001-12-14\r\n",
-    r#"{"apiVersion": "v1", "kind": "List", "items": [{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "😀"}}]}"#,
+    "apiVersion: apps/v1\r\nkind: Deployment\r\nmetadata:\r\n  name: web\r\nspec:\r\n  \
+     list:\r\n  - &c {mode: 0744, on: yes, n: 1_000, f: -1.5e3}\r\n  \
+     - <<: [*c]\r\n    ? key\r\n    : !!binary aGk=\r\n    t: !!str 2001-12-14\r\n",
+    concat!(
+        r#"{"apiVersion": "v1", "kind": "List", "items": "#,
+        r#"[{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "😀"}}]}"#,
+    ),
     "\u{feff}---\n---\n{apiVersion: v1, kind: Namespace, metadata: {name: a, annotations: {a: \
      ~}}}\n--- # end\n",
 ];

@@ -1,5 +1,5 @@
-//! Files to manifests. Whatever could be an object is either read or reported, never skipped,
-//! because an object that goes missing is deleted.
+//! Parses files into manifests. Anything that could be an object is either read or reported, and
+//! never skipped, because an object that disappears from a source is pruned.
 
 mod fields;
 #[cfg(test)]
@@ -8,25 +8,25 @@ mod shape;
 #[cfg(test)]
 mod tests;
 
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
 use serde_json::Value;
 
 use self::shape::Shape;
+pub use crate::problem::MAX_PROBLEMS;
 use crate::{
     Code, Manifest, Object, Origin, Problem, code,
     yaml::{self, Budget, Document, Lines},
 };
 
-/// Reading stops after this many problems.
-pub const MAX_PROBLEMS: usize = 1000;
+const SECOND_OBJECT: &str = "a second object starts here; put a line --- before it";
 
-/// What a reader lets pass. The default is the root engine's, and skips nothing.
+/// What a reader accepts. The default is the root engine's, and skips nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Options {
     /// Skip a file in which nothing looks like a Kubernetes object, as Argo CD does, rather than
-    /// refuse it.
-    pub skip_foreign: bool,
+    /// reject it.
+    pub skip_unrelated: bool,
     /// Accept `metadata.generateName` in place of a name, as hooks need.
     pub generate_name: bool,
     /// The most memory that the objects may take, by estimate.
@@ -36,7 +36,7 @@ pub struct Options {
 impl Default for Options {
     fn default() -> Self {
         Self {
-            skip_foreign: false,
+            skip_unrelated: false,
             generate_name: false,
             max_bytes: yaml::MAX_LOADED_BYTES,
         }
@@ -47,7 +47,7 @@ impl Options {
     /// Argo CD's rules, for an Application's source. It gets less memory, because all tenants share
     /// one engine.
     pub const APPLICATION: Self = Self {
-        skip_foreign: true,
+        skip_unrelated: true,
         generate_name: true,
         max_bytes: 128 << 20,
     };
@@ -64,67 +64,68 @@ pub fn file(name: &str, bytes: &[u8]) -> Result<Vec<Manifest>, Vec<Problem>> {
 pub struct Reader {
     options: Options,
     budget: Budget,
-    found: Found,
+    output: Output,
 }
 
 #[derive(Default)]
-struct Found {
+struct Output {
     manifests: Vec<Manifest>,
     problems: Vec<Problem>,
 }
 
 impl Reader {
-    /// A reader that has read nothing.
+    /// Creates an empty reader.
     pub fn new(options: Options) -> Self {
         Self {
             options,
             budget: Budget::new(options.max_bytes),
-            found: Found::default(),
+            output: Output::default(),
         }
     }
 
     /// Reads one file.
     pub fn add(&mut self, name: &str, bytes: &[u8]) {
-        let text = match yaml::decode(name, bytes)
-            .and_then(|text| refuse_git_leftovers(name, &text).map(|()| text))
-        {
+        let text = match checked_text(name, bytes) {
             Ok(text) => text,
-            Err(problem) => return self.report(problem),
+            Err(problem) => {
+                self.report(problem);
+                return;
+            }
         };
-        let mut file = File {
+        let mut file = FileReader {
             name: name.into(),
             options: self.options,
-            found: &mut self.found,
-            all_foreign: true,
+            output: &mut self.output,
+            is_all_unrelated: true,
         };
-        let problems_before = file.found.problems.len();
+        let problems_before = file.output.problems.len();
         for document in yaml::stream(name, &text, &mut self.budget) {
             file.document(document);
-            if file.found.problems.len() >= MAX_PROBLEMS {
+            if file.output.problems.len() >= MAX_PROBLEMS {
                 return;
             }
         }
-        if file.all_foreign && self.options.skip_foreign {
-            self.found.problems.truncate(problems_before);
+        if file.is_all_unrelated && self.options.skip_unrelated {
+            self.output.problems.truncate(problems_before);
         }
     }
 
     /// Adds a problem that the caller found, such as a file that cannot be opened.
     pub fn report(&mut self, problem: Problem) {
-        self.found.problems.push(problem);
+        self.output.problems.push(problem);
     }
 
     /// Whether a limit has been reported, after which more files are not worth reading.
     pub fn is_full(&self) -> bool {
-        self.budget.is_spent() || self.found.problems.len() >= MAX_PROBLEMS
+        self.budget.is_spent() || self.output.problems.len() >= MAX_PROBLEMS
     }
 
-    /// Every object in the order read, or every problem in the order of their places.
+    /// Returns every object in the order read, or every problem sorted by location.
     pub fn finish(self) -> Result<Vec<Manifest>, Vec<Problem>> {
-        let Found {
+        let Output {
             manifests,
             mut problems,
-        } = self.found;
+        } = self.output;
         problems.sort();
         problems.truncate(MAX_PROBLEMS);
         if problems.is_empty() {
@@ -135,8 +136,14 @@ impl Reader {
     }
 }
 
-/// Refuses a file whose content is Git's and not its author's.
-pub fn refuse_git_leftovers(name: &str, text: &str) -> Result<(), Problem> {
+fn checked_text<'a>(name: &str, bytes: &'a [u8]) -> Result<Cow<'a, str>, Problem> {
+    let text = yaml::decode(name, bytes)?;
+    reject_git_artifacts(name, &text)?;
+    Ok(text)
+}
+
+/// Rejects a file that is a Git LFS pointer or contains merge conflict markers.
+pub fn reject_git_artifacts(name: &str, text: &str) -> Result<(), Problem> {
     if text.starts_with("version https://git-lfs.github.com/spec/") {
         let message = "the file is a Git LFS pointer; commit its content without LFS";
         return Err(Problem::new(code::LFS_POINTER, message).at(Origin::new(name, 1)));
@@ -152,54 +159,56 @@ pub fn refuse_git_leftovers(name: &str, text: &str) -> Result<(), Problem> {
 }
 
 /// One file being read.
-struct File<'a> {
+struct FileReader<'a> {
     name: Arc<str>,
     options: Options,
-    found: &'a mut Found,
-    /// Foreign YAML beside an object is never skipped: it may be the half that a stray `---` cut
-    /// off.
-    all_foreign: bool,
+    output: &'a mut Output,
+    /// Whether no document so far looks like an object. Unrelated YAML next to an object is never
+    /// skipped, because it may be the half of that object that a misplaced `---` split off.
+    is_all_unrelated: bool,
 }
 
-impl File<'_> {
+impl FileReader<'_> {
     fn document(&mut self, document: Result<Document, Problem>) {
         match document {
             Ok(Document {
                 dropped_line: Some(line),
                 ..
             }) => {
-                self.all_foreign = false;
+                self.is_all_unrelated = false;
                 let message = "kubectl would drop the document that starts here; \
                                put a line --- before it, and end lines with LF or CRLF";
                 self.report(code::MISSING_SEPARATOR, line, message);
             }
             Ok(Document { value, lines, .. }) => self.value(value, &lines),
             Err(problem) => {
-                self.all_foreign = false;
-                self.found.problems.push(problem);
+                self.is_all_unrelated = false;
+                self.output.problems.push(problem);
             }
         }
     }
 
     fn value(&mut self, value: Value, lines: &Lines) {
         let shape = shape::of(&value);
-        self.all_foreign &= shape == Shape::Foreign;
-        let refusal = match shape {
-            Shape::Object => return self.object(Object(value), lines),
-            Shape::List => return self.list(value, lines),
-            Shape::Foreign => {
-                "the document has no apiVersion, kind and metadata; if it is no manifest, move it \
-                 away"
-            }
-            Shape::Scalar => {
-                "the document is bare text, not a mapping; check for a space after each colon"
-            }
-            Shape::Sequence => {
-                "objects are in a bare list; part them with --- or make them the items of a kind: \
-                 List"
-            }
-        };
-        self.report(code::NOT_AN_OBJECT, lines.line(), refusal);
+        if shape != Shape::Unrelated {
+            self.is_all_unrelated = false;
+        }
+        let mut reject = |message| self.report(code::NOT_AN_OBJECT, lines.line(), message);
+        match shape {
+            Shape::Object => self.object(Object(value), lines),
+            Shape::List => self.list(value, lines),
+            Shape::Unrelated => reject(
+                "the document has no apiVersion, kind and metadata; if it is not a manifest, move \
+                 it out of the synced folder",
+            ),
+            Shape::Scalar => reject(
+                "the document is bare text, not a mapping; check for a space after each colon",
+            ),
+            Shape::Sequence => reject(
+                "objects are in a bare list; separate them with --- or make them the items of a \
+                 kind: List",
+            ),
+        }
     }
 
     fn list(&mut self, mut list: Value, lines: &Lines) {
@@ -207,25 +216,23 @@ impl File<'_> {
             Some(Value::Array(items)) => items,
             Some(Value::Null) => Vec::new(),
             _ => {
-                return self.report(
-                    code::INCOMPLETE_OBJECT,
-                    lines.line(),
-                    "a List needs a list called items",
-                );
+                let message = "a List needs a list called items";
+                self.report(code::INCOMPLETE_OBJECT, lines.line(), message);
+                return;
             }
         };
-        if self.runs_into_another(lines) {
+        if let Some(line) = start_of_second_object(lines) {
+            self.report(code::MISSING_SEPARATOR, line, SECOND_OBJECT);
             return;
         }
         let kind = list["kind"]
             .as_str()
             .and_then(|kind| kind.strip_suffix("List"))
             .unwrap_or_default();
-        for (index, mut item) in items
-            .into_iter()
-            .enumerate()
-            .filter(|(_, item)| !item.is_null())
-        {
+        for (index, mut item) in items.into_iter().enumerate() {
+            if item.is_null() {
+                continue;
+            }
             // The API server leaves the type off the items of a typed list.
             if !kind.is_empty()
                 && item.is_object()
@@ -240,42 +247,24 @@ impl File<'_> {
     }
 
     fn object(&mut self, mut object: Object, lines: &Lines) {
-        if self.runs_into_another(lines) {
+        if let Some(line) = start_of_second_object(lines) {
+            self.report(code::MISSING_SEPARATOR, line, SECOND_OBJECT);
             return;
         }
-        for fault in fields::check(&mut object, self.options)
-            .into_iter()
-            .take(MAX_PROBLEMS)
-        {
-            let path: Vec<_> = fault.path.iter().map(String::as_str).collect();
-            let mut problem =
-                Problem::new(fault.code, fault.message).at(self.origin(lines.find(&path).line()));
+        let errors = fields::validate(&mut object, self.options);
+        for error in errors.into_iter().take(MAX_PROBLEMS) {
+            let path: Vec<_> = error.path.iter().map(String::as_str).collect();
+            let origin = self.origin(lines.find(&path).line());
+            let mut problem = Problem::new(error.code, error.message).at(origin);
             if !object.kind().is_empty() && !object.name().is_empty() {
                 problem = problem.on(object.id());
             }
             self.add(problem);
         }
-        self.found.manifests.push(Manifest {
+        self.output.manifests.push(Manifest {
             object,
             origin: self.origin(lines.line()),
         });
-    }
-
-    /// Reports two objects with no `---` between them, of which the last would silently win.
-    fn runs_into_another(&mut self, lines: &Lines) -> bool {
-        let body = lines.repeat_of("metadata").or(lines.repeat_of("items"));
-        let Some(kind) = lines.repeat_of("kind").filter(|_| body.is_some()) else {
-            return false;
-        };
-        let line = lines
-            .repeat_of("apiVersion")
-            .map_or(kind, |line| line.min(kind));
-        self.report(
-            code::MISSING_SEPARATOR,
-            line,
-            "a second object starts here; put a line --- before it",
-        );
-        true
     }
 
     fn origin(&self, line: u32) -> Origin {
@@ -287,8 +276,21 @@ impl File<'_> {
     }
 
     fn add(&mut self, problem: Problem) {
-        if self.found.problems.len() < MAX_PROBLEMS {
-            self.found.problems.push(problem);
+        if self.output.problems.len() < MAX_PROBLEMS {
+            self.output.problems.push(problem);
         }
+    }
+}
+
+/// Detects two objects with no `---` between them, of which the last would silently win. Returns
+/// the line on which the second starts.
+fn start_of_second_object(lines: &Lines) -> Option<u32> {
+    if lines.repeat_of("metadata").is_none() && lines.repeat_of("items").is_none() {
+        return None;
+    }
+    let kind = lines.repeat_of("kind")?;
+    match lines.repeat_of("apiVersion") {
+        Some(api_version) => Some(api_version.min(kind)),
+        None => Some(kind),
     }
 }

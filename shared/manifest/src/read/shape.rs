@@ -1,4 +1,4 @@
-//! Tells an object, even a mistyped one, from other YAML.
+//! Distinguishes a Kubernetes object, even one with a typo, from other YAML.
 
 use serde_json::Value;
 
@@ -13,8 +13,8 @@ pub(super) enum Shape {
     Sequence,
     /// Text or a number.
     Scalar,
-    /// Some other program's settings.
-    Foreign,
+    /// YAML for some other program, such as a Helm value file.
+    Unrelated,
 }
 
 pub(super) fn of(value: &Value) -> Shape {
@@ -22,12 +22,13 @@ pub(super) fn of(value: &Value) -> Shape {
         Value::Object(_) if is_list(value) => Shape::List,
         Value::Object(_) if looks_like_object(value) => Shape::Object,
         Value::Array(items) if items.iter().any(looks_like_object) => Shape::Sequence,
-        Value::Object(_) | Value::Array(_) => Shape::Foreign,
+        Value::Object(_) | Value::Array(_) => Shape::Unrelated,
         _ => Shape::Scalar,
     }
 }
 
-/// A custom kind may end in `List` too. It has a name, and no objects for items.
+/// A custom kind's name may end in `List` too. Such an object has a name, and its `items` are not
+/// objects.
 fn is_list(value: &Value) -> bool {
     let kind = value["kind"].as_str().unwrap_or_default();
     let holds_objects = value["items"]
@@ -37,22 +38,18 @@ fn is_list(value: &Value) -> bool {
         || (kind.ends_with("List") && (holds_objects || value["metadata"]["name"].is_null()))
 }
 
-/// One of an object's three fields proves nothing: `Chart.yaml` has an `apiVersion`, and value
-/// files have a `kind`.
+/// One of `apiVersion`, `kind` and `metadata` is not enough: `Chart.yaml` has an `apiVersion`, and
+/// value files may have a `kind`.
 fn looks_like_object(value: &Value) -> bool {
     let Some(fields) = value.as_object() else {
         return false;
     };
-    let count = |names: &[&str]| {
-        names
-            .iter()
-            .filter(|name| {
-                fields
-                    .keys()
-                    .any(|key| key.trim().eq_ignore_ascii_case(name))
-            })
-            .count()
+    let has_field = |name: &str| {
+        fields
+            .keys()
+            .any(|key| key.trim().eq_ignore_ascii_case(name))
     };
+    let count = |names: &[&str]| names.iter().filter(|name| has_field(name)).count();
     let has_body = count(&["spec", "data", "stringData", "rules", "roleRef", "items"]) > 0;
     count(&["apiVersion", "kind", "metadata"]) + usize::from(has_body) >= 2
         || !value["metadata"]["name"].is_null()

@@ -2,15 +2,15 @@ use serde_json::json;
 
 use super::*;
 
-const MAP: &str = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: a\n";
+const CONFIG_MAP: &str = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: a\n";
 
-fn lenient(text: &str) -> Result<Vec<Manifest>, Vec<Problem>> {
+fn read_as_application(text: &str) -> Result<Vec<Manifest>, Vec<Problem>> {
     let mut reader = Reader::new(Options::APPLICATION);
     reader.add("f.yaml", text.as_bytes());
     reader.finish()
 }
 
-fn places(problems: Vec<Problem>) -> Vec<(u32, Code)> {
+fn lines_and_codes(problems: Vec<Problem>) -> Vec<(u32, Code)> {
     problems
         .into_iter()
         .map(|problem| (problem.origin.unwrap().line, problem.code))
@@ -53,17 +53,25 @@ fn lists_are_flattened_and_each_item_keeps_its_line() {
 }
 
 #[test]
-fn a_slip_never_reads_as_a_deletion() {
-    let slips = [
+fn a_typo_never_reads_as_a_deletion() {
+    let typos = [
         (
-            MAP.replace("apiVersion", "apiversion"),
+            CONFIG_MAP.replace("apiVersion", "apiversion"),
             1,
             code::INCOMPLETE_OBJECT,
         ),
-        (MAP.replace("kind", "knid"), 1, code::INCOMPLETE_OBJECT),
-        (MAP.replace("  name", "name"), 3, code::INCOMPLETE_OBJECT),
         (
-            MAP.replace("metadata", "metdata"),
+            CONFIG_MAP.replace("kind", "knid"),
+            1,
+            code::INCOMPLETE_OBJECT,
+        ),
+        (
+            CONFIG_MAP.replace("  name", "name"),
+            3,
+            code::INCOMPLETE_OBJECT,
+        ),
+        (
+            CONFIG_MAP.replace("metadata", "metdata"),
             1,
             code::INCOMPLETE_OBJECT,
         ),
@@ -73,14 +81,26 @@ fn a_slip_never_reads_as_a_deletion() {
             1,
             code::INCOMPLETE_OBJECT,
         ),
-        (format!("{MAP}{MAP}"), 5, code::MISSING_SEPARATOR),
-        (format!("{MAP}...\n{MAP}"), 6, code::MISSING_SEPARATOR),
         (
-            format!("# note\n{MAP}---\n{MAP}").replace('\n', "\r"),
+            format!("{CONFIG_MAP}{CONFIG_MAP}"),
+            5,
+            code::MISSING_SEPARATOR,
+        ),
+        (
+            format!("{CONFIG_MAP}...\n{CONFIG_MAP}"),
+            6,
+            code::MISSING_SEPARATOR,
+        ),
+        (
+            format!("# note\n{CONFIG_MAP}---\n{CONFIG_MAP}").replace('\n', "\r"),
             7,
             code::MISSING_SEPARATOR,
         ),
-        (format!("{MAP}---\ndata: {{}}"), 6, code::NOT_AN_OBJECT),
+        (
+            format!("{CONFIG_MAP}---\ndata: {{}}"),
+            6,
+            code::NOT_AN_OBJECT,
+        ),
         (
             "- {apiVersion: v1, kind: Namespace, metadata: {name: a}}".into(),
             1,
@@ -92,7 +112,7 @@ fn a_slip_never_reads_as_a_deletion() {
             code::NOT_AN_OBJECT,
         ),
         (
-            format!("{MAP}<<<<<<< HEAD\n=======\n>>>>>>> topic\n"),
+            format!("{CONFIG_MAP}<<<<<<< HEAD\n=======\n>>>>>>> topic\n"),
             5,
             code::MERGE_CONFLICT,
         ),
@@ -102,9 +122,9 @@ fn a_slip_never_reads_as_a_deletion() {
             code::LFS_POINTER,
         ),
     ];
-    for (text, line, code) in slips {
+    for (text, line, code) in typos {
         assert_eq!(
-            places(lenient(&text).expect_err(&text))[0],
+            lines_and_codes(read_as_application(&text).expect_err(&text))[0],
             (line, code),
             "{text}"
         );
@@ -114,7 +134,7 @@ fn a_slip_never_reads_as_a_deletion() {
 #[test]
 fn a_comment_ends_at_a_bare_carriage_return() {
     assert_eq!(
-        lenient(&format!("# note\n{MAP}").replace('\n', "\r"))
+        read_as_application(&format!("# note\n{CONFIG_MAP}").replace('\n', "\r"))
             .unwrap()
             .len(),
         1
@@ -123,11 +143,14 @@ fn a_comment_ends_at_a_bare_carriage_return() {
 
 #[test]
 fn no_single_lost_character_makes_an_object_vanish() {
-    let text = format!("{MAP}data:\n  k: v\n---\n{}", MAP.replace(": a", ": b"));
+    let text = format!(
+        "{CONFIG_MAP}data:\n  k: v\n---\n{}",
+        CONFIG_MAP.replace(": a", ": b")
+    );
     for index in 0..text.len() {
         let damaged = format!("{}{}", &text[..index], &text[index + 1..]);
         assert_eq!(
-            lenient(&damaged).map_or(2, |manifests| manifests.len()),
+            read_as_application(&damaged).map_or(2, |manifests| manifests.len()),
             2,
             "{damaged}"
         );
@@ -135,16 +158,16 @@ fn no_single_lost_character_makes_an_object_vanish() {
 }
 
 #[test]
-fn other_programs_settings_are_skipped_or_refused_by_option() {
+fn unrelated_yaml_is_skipped_or_rejected_by_option() {
     for text in [
         "replicas: 2\nkind: web",
         "apiVersion: v2\nname: chart",
         "- {op: remove, path: /a}",
         "{}",
     ] {
-        assert_eq!(lenient(text), Ok(Vec::new()), "{text}");
+        assert_eq!(read_as_application(text), Ok(Vec::new()), "{text}");
         assert_eq!(
-            places(file("f.yaml", text.as_bytes()).unwrap_err()),
+            lines_and_codes(file("f.yaml", text.as_bytes()).unwrap_err()),
             [(1, code::NOT_AN_OBJECT)]
         );
     }
@@ -153,67 +176,71 @@ fn other_programs_settings_are_skipped_or_refused_by_option() {
 
 #[test]
 fn a_generated_name_is_accepted_by_option() {
-    let text = MAP.replace("name", "generateName");
-    assert_eq!(lenient(&text).unwrap().len(), 1);
+    let text = CONFIG_MAP.replace("name", "generateName");
+    assert_eq!(read_as_application(&text).unwrap().len(), 1);
     assert_eq!(
-        places(file("f.yaml", text.as_bytes()).unwrap_err()),
+        lines_and_codes(file("f.yaml", text.as_bytes()).unwrap_err()),
         [(4, code::INCOMPLETE_OBJECT)]
     );
 }
 
 #[test]
 fn a_malformed_field_is_named_with_its_line_and_without_its_value() {
-    let secret = MAP.replace("ConfigMap", "Secret");
+    let secret = CONFIG_MAP.replace("ConfigMap", "Secret");
     let cases = [
         (
-            format!("{MAP}  labels:\n    good: a\n    port: 4711"),
+            format!("{CONFIG_MAP}  labels:\n    good: a\n    port: 4711"),
             7,
             "metadata.labels.port must be a string, not a number",
         ),
         (
-            format!("{MAP}  annotations: {{a: yes}}"),
+            format!("{CONFIG_MAP}  annotations: {{a: yes}}"),
             5,
             "metadata.annotations.a must be a string, not a boolean",
         ),
         (
-            format!("{MAP}  labels: [marker]"),
+            format!("{CONFIG_MAP}  labels: [marker]"),
             5,
             "metadata.labels must be a mapping, not a list",
         ),
         (
-            format!("{MAP}  finalizers: marker"),
+            format!("{CONFIG_MAP}  finalizers: marker"),
             5,
             "metadata.finalizers must be a list",
         ),
         (
-            format!("{MAP}  namespace: a/b"),
+            format!("{CONFIG_MAP}  namespace: a/b"),
             5,
             "metadata.namespace must be",
         ),
         (
-            format!("{MAP}  namespace: no"),
+            format!("{CONFIG_MAP}  namespace: no"),
             5,
             "metadata.namespace must be a string",
         ),
         (
-            MAP.replace(": a", ": 4711"),
+            CONFIG_MAP.replace(": a", ": 4711"),
             4,
             "metadata.name must be a string",
         ),
         (
-            MAP.replace(": a", ": .."),
+            CONFIG_MAP.replace(": a", ": .."),
             4,
             "metadata.name cannot be part of a URL",
         ),
         (
-            MAP.replace(": a", ": a?force=true"),
+            CONFIG_MAP.replace(": a", ": a?force=true"),
             4,
             "metadata.name cannot be part of a URL",
         ),
-        (MAP.replace("v1", "../v1"), 1, "apiVersion must be"),
-        (MAP.replace("ConfigMap", "Config/Map"), 2, "kind must be"),
+        (CONFIG_MAP.replace("v1", "../v1"), 1, "apiVersion must be"),
         (
-            MAP.replace("name: a", "marker"),
+            CONFIG_MAP.replace("ConfigMap", "Config/Map"),
+            2,
+            "kind must be",
+        ),
+        (
+            CONFIG_MAP.replace("name: a", "marker"),
             3,
             "metadata must be a mapping",
         ),
@@ -234,22 +261,22 @@ fn a_malformed_field_is_named_with_its_line_and_without_its_value() {
         ),
     ];
     for (text, line, start) in cases {
-        let problems = lenient(&text).expect_err(&text);
+        let problems = read_as_application(&text).expect_err(&text);
         let shown = problems[0].to_string();
         assert!(problems[0].message.starts_with(start), "{shown}");
         assert!(
             !shown.contains("marker") && !shown.contains("4711"),
             "{shown}"
         );
-        assert_eq!(places(problems), [(line, code::INVALID_FIELD)]);
+        assert_eq!(lines_and_codes(problems), [(line, code::INVALID_FIELD)]);
     }
 }
 
 #[test]
 fn nulls_and_wrapped_base64_are_read_as_kubectl_reads_them() {
-    let text = MAP.replace("ConfigMap", "Secret")
+    let text = CONFIG_MAP.replace("ConfigMap", "Secret")
         + "  labels:\n  annotations: {a: }\ndata:\n  b:\n  c: |\n    YW\n    Jj\n";
-    let object = lenient(&text).unwrap().remove(0).object.0;
+    let object = read_as_application(&text).unwrap().remove(0).object.0;
     assert_eq!(
         object["metadata"],
         json!({"name": "a", "annotations": {"a": ""}})
@@ -258,7 +285,7 @@ fn nulls_and_wrapped_base64_are_read_as_kubectl_reads_them() {
 }
 
 #[test]
-fn problems_of_all_files_come_together_up_to_a_limit() {
+fn problems_of_all_files_are_reported_together_up_to_a_limit() {
     let mut reader = Reader::new(Options::default());
     reader.add("b.yaml", b"a: b: c\n---\nkind: Role\nmetadata: {name: a}");
     reader.add("a.yaml", b"\xff");
@@ -270,7 +297,7 @@ fn problems_of_all_files_come_together_up_to_a_limit() {
         .collect();
     assert_eq!(found, ["a.yaml:1", "b.yaml:1", "b.yaml:3"]);
     assert_eq!(
-        lenient(&"text\n---\n".repeat(2 * MAX_PROBLEMS))
+        read_as_application(&"text\n---\n".repeat(2 * MAX_PROBLEMS))
             .unwrap_err()
             .len(),
         MAX_PROBLEMS
@@ -278,7 +305,7 @@ fn problems_of_all_files_come_together_up_to_a_limit() {
 }
 
 #[test]
-fn a_secrets_value_that_has_run_into_its_key_is_refused_and_not_quoted() {
+fn a_secret_value_that_is_parsed_as_part_of_its_key_is_rejected_and_not_quoted() {
     for (body, words) in [
         (
             "stringData: {password:marker}",
@@ -293,12 +320,15 @@ fn a_secrets_value_that_has_run_into_its_key_is_refused_and_not_quoted() {
             "data has the key password:********",
         ),
     ] {
-        let problems =
-            lenient(&format!("{}{body}", MAP.replace("ConfigMap", "Secret"))).unwrap_err();
+        let problems = read_as_application(&format!(
+            "{}{body}",
+            CONFIG_MAP.replace("ConfigMap", "Secret")
+        ))
+        .unwrap_err();
         assert!(
             problems[0].message.starts_with(words) && !problems[0].message.contains("marker"),
             "{problems:?}"
         );
-        assert_eq!(places(problems), [(5, code::INVALID_FIELD)]);
+        assert_eq!(lines_and_codes(problems), [(5, code::INVALID_FIELD)]);
     }
 }

@@ -1,17 +1,20 @@
 //! The credentials that this process has read, and from which outputs each is hidden.
 //!
-//! Whoever can put text into an output learns from its redaction whether that text is a secret, and
-//! whoever chooses a secret can blot that text out. So:
+//! Anyone who can put text into an output learns from its redaction whether that text is a secret.
+//! And anyone who chooses a secret can make that text disappear from other people's output. So each
+//! value is only hidden from some outputs:
 //!
-//! | A value of | Is hidden from |
-//! |---|---|
-//! | the platform's Secrets | the log; and every other output, if it is too random to guess |
-//! | a project's own Secrets | the messages of that project's Applications, if it is too random to guess |
-//! | a Secret that a chart looked up | that Application's objects, and the API server's refusals of them |
+//! - A value in the platform's Secrets is hidden from the log. If it is too random to guess, it is
+//!   also hidden from every other output.
+//! - A value in a project's own Secrets is hidden from the messages of that project's Applications,
+//!   if it is too random to guess.
+//! - A value in a Secret that a chart looked up is hidden from that Application's objects, and from
+//!   the API server's errors about them.
 //!
-//! Apart from these, a server's answer is searched for the credential that was sent to it.
+//! In addition, a server's response is searched for the credential that was sent to it.
 
 use std::{
+    cell::OnceCell,
     collections::{BTreeMap, BTreeSet},
     sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError},
 };
@@ -19,19 +22,22 @@ use std::{
 use base64::{Engine as _, prelude::BASE64_STANDARD};
 use serde_json::Value;
 
-use super::{Redactor, Values, shape::names_a_credential, values};
+use super::{Redactor, Values, pattern::names_a_credential, values};
 use crate::{Object, ObjectId, Owner};
 
 /// Any key of this Secret may be a password, or a URL that serves as one.
 const NOTIFICATIONS: &str = "argocd-notifications-secret";
-const MOST_IN_A_SECRET: usize = 256;
-const LONGEST_CREDENTIAL: usize = 16 << 10;
-const SHORTEST_IN_LOG: usize = 8;
-/// More than one chart may look up.
-const COPIED_BYTES_OF_ONE: usize = 4 << 20;
-const COPIED_BYTES_OF_ALL: usize = 32 << 20;
-/// What a map takes for an entry, besides its text.
+const MAX_CREDENTIALS_PER_SECRET: usize = 256;
+const MAX_CREDENTIAL_BYTES: usize = 16 << 10;
+const MIN_BYTES_IN_LOG: usize = 8;
+/// This is more than a single chart is allowed to look up.
+const MAX_COPIED_BYTES_PER_OWNER: usize = 4 << 20;
+const MAX_COPIED_BYTES: usize = 32 << 20;
+/// The memory that a map entry uses in addition to its text.
 const ENTRY_BYTES: usize = 64;
+
+/// The project name under which the platform's own credentials are stored.
+const PLATFORM: &str = "";
 
 static KNOWN: LazyLock<Mutex<Known>> = LazyLock::new(Mutex::default);
 
@@ -39,23 +45,23 @@ fn known() -> MutexGuard<'static, Known> {
     KNOWN.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// For whatever a tenant may see.
+/// The redactor for anything that a tenant may see.
 pub fn for_viewers() -> Redactor {
-    known().for_project("")
+    known().for_project(PLATFORM)
 }
 
-/// For the status of one project's Application.
+/// The redactor for the status of one project's Applications.
 pub fn for_project(project: &str) -> Redactor {
     known().for_project(project)
 }
 
-/// For the engine's log, which only the platform reads.
+/// The redactor for the engine's log, which only the platform team reads.
 pub fn for_log() -> Redactor {
     known().for_log()
 }
 
-/// Notes a change to an object that the engine reads as its input. Anything but a Secret is passed
-/// over.
+/// Records a change to an object that the engine reads as its input. Anything but a Secret is
+/// ignored.
 pub fn follow(before: Option<&Object>, after: Option<&Object>) {
     if before
         .or(after)
@@ -65,8 +71,8 @@ pub fn follow(before: Option<&Object>, after: Option<&Object>) {
     }
 }
 
-/// Notes that an Application is being rendered. What one of that name looked up in another project
-/// is forgotten.
+/// Records that an Application is being rendered. If an Application of the same name looked up
+/// values while in another project, they are forgotten.
 pub fn rendering(owner: &Owner, project: &str) {
     let mut known = known();
     if known
@@ -79,7 +85,7 @@ pub fn rendering(owner: &Owner, project: &str) {
     }
 }
 
-/// Notes a Secret that an Application's chart has looked up, and so may copy into any object.
+/// Records a Secret that an Application's chart has looked up, and so may copy into any object.
 pub fn looked_up(owner: &Owner, project: &str, secret: &Object) {
     let values = entries(secret).map(|(_, value)| value).collect();
     known().looked_up(owner, project, values);
@@ -90,29 +96,27 @@ pub fn copied_by(owner: &Owner) -> Option<Arc<Values>> {
     known().copied_by(owner)
 }
 
-/// Whether a value is long and varied enough that nobody finds it by trying.
+/// Whether a value is long and varied enough that nobody can guess it.
 pub(super) fn is_unguessable(value: &str) -> bool {
-    let kinds = [
+    let classes = [
         u8::is_ascii_lowercase,
         u8::is_ascii_uppercase,
         u8::is_ascii_digit,
     ];
-    value.len() >= 20
-        && kinds
-            .iter()
-            .filter(|is_of_kind| value.as_bytes().iter().any(is_of_kind))
-            .count()
-            >= 2
-        && BTreeSet::from_iter(value.bytes()).len() >= 10
+    let classes_used = classes
+        .iter()
+        .filter(|is_in_class| value.as_bytes().iter().any(is_in_class))
+        .count();
+    value.len() >= 20 && classes_used >= 2 && BTreeSet::from_iter(value.bytes()).len() >= 10
 }
 
 #[derive(Default)]
 pub(super) struct Known {
-    /// By project. The platform's are under the empty name.
+    /// By project name, or under [`PLATFORM`].
     credentials: BTreeMap<String, Credentials>,
     copied: BTreeMap<Owner, Copied>,
-    /// Spellings take ten times the room of their values, so they are kept for one Application
-    /// only.
+    /// The last result of `copied_by`. A value's encodings use ten times its memory, so they are
+    /// only cached for one Application.
     last_copied: Option<(Owner, Arc<Values>)>,
     /// Counts the lookups, to tell which is the oldest.
     clock: u64,
@@ -122,10 +126,38 @@ pub(super) struct Known {
 struct Credentials {
     /// Each Secret's present values, and those that it had before its last change.
     by_secret: BTreeMap<ObjectId, Vec<String>>,
-    unguessable: Option<Arc<Values>>,
-    for_log: Option<Arc<Values>>,
+    /// Built from `by_secret` on first use, as is `for_log`.
+    unguessable: OnceCell<Arc<Values>>,
+    for_log: OnceCell<Arc<Values>>,
 }
 
+impl Credentials {
+    fn new(by_secret: BTreeMap<ObjectId, Vec<String>>) -> Self {
+        Self {
+            by_secret,
+            ..Self::default()
+        }
+    }
+
+    fn unguessable(&self) -> Arc<Values> {
+        self.unguessable
+            .get_or_init(|| self.matching(is_unguessable))
+            .clone()
+    }
+
+    fn for_log(&self) -> Arc<Values> {
+        self.for_log
+            .get_or_init(|| self.matching(|value| value.len() >= MIN_BYTES_IN_LOG))
+            .clone()
+    }
+
+    fn matching(&self, is_included: impl Fn(&str) -> bool) -> Arc<Values> {
+        let values = self.by_secret.values().flatten();
+        Arc::new(values.filter(|value| is_included(value)).collect())
+    }
+}
+
+/// The Secret values that one Application's charts have looked up.
 #[derive(Default)]
 struct Copied {
     project: String,
@@ -138,90 +170,68 @@ struct Copied {
 
 impl Known {
     pub fn follow(&mut self, before: Option<&Object>, after: Option<&Object>) {
-        let project = |secret| {
-            entries(secret)
-                .find(|(key, _)| *key == "project")
-                .unwrap_or_default()
-                .1
-        };
         let mut values = Vec::new();
         if let Some(before) = before {
-            let name = project(before).trim().to_owned();
-            let mut by_secret = self.credentials.remove(&name).unwrap_or_default().by_secret;
-            by_secret.remove(&before.id());
-            if !by_secret.is_empty() {
-                self.credentials.insert(
-                    name,
-                    Credentials {
-                        by_secret,
-                        ..Credentials::default()
-                    },
-                );
-            }
-            if after.is_some_and(|after| project(after) == project(before)) {
+            self.remove(before);
+            if after.is_some_and(|after| project_of(after) == project_of(before)) {
                 values = credentials(before);
             }
         }
         let Some(after) = after else { return };
         values.extend(credentials(after));
         if !values.is_empty() {
-            let group = self
-                .credentials
-                .entry(project(after).trim().into())
-                .or_default();
-            group.by_secret.insert(after.id(), values);
-            (group.unguessable, group.for_log) = (None, None);
+            self.insert(after, values);
         }
     }
 
-    pub fn for_project(&mut self, project: &str) -> Redactor {
+    fn remove(&mut self, secret: &Object) {
+        let project = project_of(secret).trim().to_owned();
+        let mut by_secret = self
+            .credentials
+            .remove(&project)
+            .unwrap_or_default()
+            .by_secret;
+        by_secret.remove(&secret.id());
+        if !by_secret.is_empty() {
+            self.credentials
+                .insert(project, Credentials::new(by_secret));
+        }
+    }
+
+    fn insert(&mut self, secret: &Object, values: Vec<String>) {
+        let project = project_of(secret).trim().to_owned();
+        let mut by_secret = self
+            .credentials
+            .remove(&project)
+            .unwrap_or_default()
+            .by_secret;
+        by_secret.insert(secret.id(), values);
+        self.credentials
+            .insert(project, Credentials::new(by_secret));
+    }
+
+    pub fn for_project(&self, project: &str) -> Redactor {
         let mut redactor = Redactor::default();
-        for name in BTreeSet::from(["", project]) {
-            let Some(Credentials {
-                by_secret,
-                unguessable,
-                ..
-            }) = self.credentials.get_mut(name)
-            else {
-                continue;
-            };
-            let build = || {
-                Arc::new(
-                    by_secret
-                        .values()
-                        .flatten()
-                        .filter(|value| is_unguessable(value))
-                        .collect(),
-                )
-            };
-            redactor = redactor.with(unguessable.get_or_insert_with(build).clone());
+        for name in BTreeSet::from([PLATFORM, project]) {
+            if let Some(credentials) = self.credentials.get(name) {
+                redactor = redactor.with(credentials.unguessable());
+            }
         }
         redactor
     }
 
-    pub fn for_log(&mut self) -> Redactor {
-        let Some(Credentials {
-            by_secret, for_log, ..
-        }) = self.credentials.get_mut("")
-        else {
-            return Redactor::default();
-        };
-        let build = || {
-            Arc::new(
-                by_secret
-                    .values()
-                    .flatten()
-                    .filter(|value| value.len() >= SHORTEST_IN_LOG)
-                    .collect(),
-            )
-        };
-        Redactor::default().with(for_log.get_or_insert_with(build).clone())
+    pub fn for_log(&self) -> Redactor {
+        match self.credentials.get(PLATFORM) {
+            Some(credentials) => Redactor::default().with(credentials.for_log()),
+            None => Redactor::default(),
+        }
     }
 
     pub fn looked_up(&mut self, owner: &Owner, project: &str, values: Vec<String>) {
         self.clock += 1;
         let copied = self.copied.entry(owner.clone()).or_default();
-        (copied.project, copied.used_at) = (project.into(), self.clock);
+        copied.project = project.into();
+        copied.used_at = self.clock;
         for value in values {
             let bytes = value.len() + ENTRY_BYTES;
             if copied.values.insert(value, self.clock).is_none() {
@@ -229,7 +239,7 @@ impl Known {
                 self.last_copied = None;
             }
         }
-        while copied.bytes > COPIED_BYTES_OF_ONE {
+        while copied.bytes > MAX_COPIED_BYTES_PER_OWNER {
             let oldest = copied.values.values().copied().min();
             copied
                 .values
@@ -240,7 +250,7 @@ impl Known {
                 .map(|value| value.len() + ENTRY_BYTES)
                 .sum();
         }
-        while self.copied_bytes() > COPIED_BYTES_OF_ALL {
+        while self.copied_bytes() > MAX_COPIED_BYTES {
             let oldest = self.copied.values().map(|copied| copied.used_at).min();
             self.copied
                 .retain(|_, copied| Some(copied.used_at) != oldest);
@@ -279,6 +289,14 @@ impl Known {
     }
 }
 
+/// The value of a Secret's key `project`, which is empty for the platform's own Secrets.
+fn project_of(secret: &Object) -> String {
+    entries(secret)
+        .find(|(key, _)| *key == "project")
+        .map(|(_, project)| project)
+        .unwrap_or_default()
+}
+
 /// A Secret's keys and values. A value that is not text is given in base64, which is how a chart
 /// would copy it.
 fn entries(secret: &Object) -> impl Iterator<Item = (&str, String)> {
@@ -293,8 +311,8 @@ fn entries(secret: &Object) -> impl Iterator<Item = (&str, String)> {
         })
 }
 
-/// The values of a Secret that open something. Its names, addresses and switches are shown in
-/// messages on purpose.
+/// The values of a Secret that grant access to something. Its names, URLs and flags are
+/// deliberately shown in messages.
 fn credentials(secret: &Object) -> Vec<String> {
     let mut found = Vec::new();
     for (key, text) in entries(secret) {
@@ -304,17 +322,19 @@ fn credentials(secret: &Object) -> Vec<String> {
             _ => named_credentials(key, &text.into(), &mut found),
         }
     }
-    found.retain(|value| !value.is_empty() && value.len() <= LONGEST_CREDENTIAL);
-    found.truncate(MOST_IN_A_SECRET);
+    found.retain(|value| !value.is_empty() && value.len() <= MAX_CREDENTIAL_BYTES);
+    found.truncate(MAX_CREDENTIALS_PER_SECRET);
     found
 }
 
 fn named_credentials(key: &str, value: &Value, found: &mut Vec<String>) {
     match value {
         Value::String(text) if names_a_credential(key) => found.push(text.trim().into()),
-        Value::Object(fields) => fields
-            .iter()
-            .for_each(|(key, value)| named_credentials(key, value, found)),
+        Value::Object(fields) => {
+            for (key, value) in fields {
+                named_credentials(key, value, found);
+            }
+        }
         other => values::credentials(key, other, found),
     }
 }

@@ -1,18 +1,18 @@
 //! Keeps credentials out of every output: statuses, Events, logs, notifications, the API, pages and
 //! commands.
 //!
-//! A credential is found by its shape, such as a URL's login, or by its value. Shapes are the same
-//! for everybody. A value is hidden only from outputs that its owner could not garble or guess at
-//! with it: see [`known`].
+//! A credential is found by a pattern, such as the login in a URL, or by its known value. Patterns
+//! are the same for everybody. A value is only hidden from outputs where doing so cannot be abused
+//! to corrupt the output or to test a guess: see [`known`].
 //!
-//! What is applied or compared is never redacted. A status is, and [`restore`] mends its copies of
-//! a spec.
+//! What is applied or compared is never redacted. A status is, and [`restore`] puts the credentials
+//! back into the copies of a spec that it contains.
 
 pub mod known;
 
 mod markup;
+mod pattern;
 mod restore;
-mod shape;
 #[cfg(test)]
 mod tests;
 mod url;
@@ -23,7 +23,7 @@ use std::{borrow::Cow, ops::Range, sync::Arc};
 use serde_json::Value;
 
 pub use self::{restore::restore, url::address, values::Values};
-use crate::mask::HIDDEN;
+use crate::text::HIDDEN;
 
 /// Where a credential is in a text, in bytes.
 type Span = Range<usize>;
@@ -31,7 +31,7 @@ type Span = Range<usize>;
 /// The fields of a status that only people read.
 const MESSAGES: [&str; 2] = ["message", "errorMessage"];
 
-/// Hides credentials by shape, and by the values that it has been given. The default knows no
+/// Hides credentials by pattern, and by the values that it has been given. The default knows no
 /// values.
 #[derive(Clone, Default)]
 pub struct Redactor {
@@ -46,18 +46,18 @@ impl Redactor {
         self
     }
 
-    /// Plain text.
+    /// Redacts plain text.
     pub fn text<'t>(&self, text: &'t str) -> Cow<'t, str> {
         self.field("", text)
     }
 
-    /// Every string in a value that is only to be shown.
+    /// Redacts every string in a value that is only for display.
     pub fn value(&self, value: &mut Value) {
         change_strings(value, "", &|field, text| self.string(field, text, 0));
     }
 
-    /// A status that is to be stored. Only its messages are searched for values, so that no choice
-    /// of a password can change a phase, a name or a revision.
+    /// Redacts a status before it is stored. Only its messages are searched for known values, so
+    /// that no choice of password can change a phase, a name or a revision.
     pub fn status(&self, status: &mut Value) {
         change_strings(status, "", &|field, text| {
             if MESSAGES.contains(&field) {
@@ -68,9 +68,9 @@ impl Redactor {
         });
     }
 
-    /// The text of a field, whose name may tell that it is an address or a header.
+    /// Redacts the text of a field, whose name may show that it is a URL or a header.
     fn field<'t>(&self, name: &str, text: &'t str) -> Cow<'t, str> {
-        let mut spans = shape::find(name, text);
+        let mut spans = pattern::find(name, text);
         for values in &self.values {
             spans.extend(values.find(text));
         }
@@ -90,35 +90,39 @@ fn change_strings(
                 *text = changed;
             }
         }
-        Value::Array(items) => items
-            .iter_mut()
-            .for_each(|item| change_strings(item, field, change)),
-        Value::Object(fields) => fields
-            .iter_mut()
-            .for_each(|(name, value)| change_strings(value, name, change)),
+        Value::Array(items) => {
+            for item in items {
+                change_strings(item, field, change);
+            }
+        }
+        Value::Object(fields) => {
+            for (name, value) in fields {
+                change_strings(value, name, change);
+            }
+        }
         _ => {}
     }
 }
 
-/// In order, and with those that touch made one.
+/// Sorts the spans, and merges those that overlap or touch.
 fn merged(mut spans: Vec<Span>) -> Vec<Span> {
     spans.retain(|span| !span.is_empty());
     spans.sort_by_key(|span| span.start);
-    spans.dedup_by(|next, last| {
-        let touches = next.start <= last.end;
-        if touches {
-            last.end = last.end.max(next.end);
+    let mut merged: Vec<Span> = Vec::new();
+    for span in spans {
+        match merged.last_mut() {
+            Some(last) if span.start <= last.end => last.end = last.end.max(span.end),
+            _ => merged.push(span),
         }
-        touches
-    });
-    spans
+    }
+    merged
 }
 
 fn hide(text: &str, spans: Vec<Span>) -> Cow<'_, str> {
     replace(text, merged(spans).into_iter().map(|span| (span, HIDDEN)))
 }
 
-/// The spans are in order, and do not overlap.
+/// Replaces each span with its new text. The spans must be sorted, and must not overlap.
 fn replace(text: &str, changes: impl IntoIterator<Item = (Span, impl AsRef<str>)>) -> Cow<'_, str> {
     let mut result = String::new();
     let mut done = 0;

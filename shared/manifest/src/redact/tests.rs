@@ -89,7 +89,7 @@ fn stored(spec: &Value) -> Value {
 }
 
 #[test]
-fn a_credential_is_told_by_its_shape_and_the_rest_stays() {
+fn a_credential_is_found_by_pattern_and_the_rest_is_unchanged() {
     let redactor = Redactor::default();
     for sample in CREDENTIALS {
         assert_eq!(redactor.text(&plain(sample)), shown(sample));
@@ -116,11 +116,13 @@ fn a_credential_is_told_by_its_shape_and_the_rest_stays() {
 }
 
 #[test]
-fn a_fields_name_tells_more() {
+fn a_field_name_enables_more_patterns() {
     let with = |login: &str, value: &str| {
         json!({
-            "repoURL": format!("https://{login}@example.com/a"), "sourceRepos": [format!("{login}@example.com")],
-            "Authorization": format!("token {value}"), "message": format!("422 over data[password:{value}]; see it"),
+            "repoURL": format!("https://{login}@example.com/a"),
+            "sourceRepos": [format!("{login}@example.com")],
+            "Authorization": format!("token {value}"),
+            "message": format!("422 over data[password:{value}]; see it"),
         })
     };
     assert_eq!(
@@ -130,7 +132,7 @@ fn a_fields_name_tells_more() {
 }
 
 #[test]
-fn a_value_is_found_in_each_spelling_and_a_short_one_only_as_a_word() {
+fn a_value_is_found_in_each_encoding_and_a_short_one_only_as_a_word() {
     let redactor = Redactor::default().with(Values::from_iter([
         "p@ss \"w0rd/é?>\n",
         "pin7",
@@ -145,9 +147,9 @@ fn a_value_is_found_in_each_spelling_and_a_short_one_only_as_a_word() {
         "p%40ss%20%22w0rd%2F%C3%A9%3F%3E",
         "pin7",
     ];
-    for spelling in encoded.iter().map(String::as_str).chain(others) {
+    for encoding in encoded.iter().map(String::as_str).chain(others) {
         assert_eq!(
-            redactor.text(&format!("bad ({spelling})")),
+            redactor.text(&format!("bad ({encoding})")),
             format!("bad ({HIDDEN})")
         );
     }
@@ -182,9 +184,12 @@ fn json_and_html_stay_well_formed_and_in_order() {
 }
 
 #[test]
-fn no_password_changes_what_a_status_is_read_for() {
+fn a_password_can_only_change_the_message_of_a_status() {
     for password in ["OutOfSync", COMMIT, "payments-frontend"] {
-        let with = |said: &str| json!({"status": password, "revision": password, "message": format!("at {said}")});
+        let with = |quoted: &str| {
+            let message = format!("at {quoted}");
+            json!({"status": password, "revision": password, "message": message})
+        };
         let spec = json!({"repoURL": format!("https://ci:{password}@example.com")});
         let mut status = with(password);
         Redactor::default()
@@ -195,7 +200,7 @@ fn no_password_changes_what_a_status_is_read_for() {
 }
 
 #[test]
-fn a_tenant_can_neither_garble_others_output_nor_test_a_guess() {
+fn a_tenant_can_neither_corrupt_others_output_nor_test_a_guess() {
     let mut known = Known::default();
     let config = json!({"bearerToken": RANDOM}).to_string();
     known.follow(
@@ -246,8 +251,8 @@ fn a_tenant_can_neither_garble_others_output_nor_test_a_guess() {
 fn what_is_remembered_is_bounded() {
     let mut known = Known::default();
     let mut last = None;
-    for round in 0..3 {
-        let next = secret("a", &[("token", &format!("{RANDOM}{round}"))]);
+    for version in 0..3 {
+        let next = secret("a", &[("token", &format!("{RANDOM}{version}"))]);
         known.follow(last.replace(next.clone()).as_ref(), Some(&next));
     }
     assert_eq!(
@@ -279,13 +284,16 @@ fn what_is_remembered_is_bounded() {
 }
 
 #[test]
-fn an_earlier_copy_gets_the_present_credential_of_the_same_place_only() {
+fn an_earlier_copy_only_gets_the_current_credential_of_the_same_location() {
     let url = |login: &str, host: &str| json!({"repoURL": format!("https://{login}{host}/a")});
     let file =
         |query: &str| json!({"helm": {"valueFiles": [format!("https://example.com/v?{query}")]}});
     let values =
         |text: &str| json!({"helm": {"values": text.replace('$', &format!("ghp_{RANDOM}"))}});
-    let parameter = |name: &str| json!({"helm": {"parameters": [{"name": name, "value": format!("ghp_{RANDOM}")}]}});
+    let parameter = |name: &str| {
+        let value = format!("ghp_{RANDOM}");
+        json!({"helm": {"parameters": [{"name": name, "value": value}]}})
+    };
     for (old, now, expected) in [
         (
             url("a:old@", "x.io"),
@@ -333,14 +341,16 @@ fn an_earlier_copy_gets_the_present_credential_of_the_same_place_only() {
 }
 
 #[test]
-fn any_mix_of_texts_loses_its_credentials_once_and_gets_them_back() {
+fn redaction_of_any_mix_of_texts_is_idempotent_and_reversible() {
     let mut random = fastrand::Rng::with_seed(8);
     let redactor = Redactor::default();
-    // The last sample is a key that was cut short, which takes the lines after it along.
+    // The last sample is a truncated key, whose redaction would include the lines after it.
     let samples = [&CREDENTIALS[..CREDENTIALS.len() - 1], &HARMLESS[..]].concat();
     for _ in 0..500 {
         let lines = (0..random.usize(1..6)).map(|_| plain(samples[random.usize(..samples.len())]));
-        let spec = json!({"values": Vec::from_iter(lines).join("\n").replace("marker", &format!("marker{}", random.u8(..)))});
+        let text = Vec::from_iter(lines).join("\n");
+        let marker = format!("marker{}", random.u8(..));
+        let spec = json!({"values": text.replace("marker", &marker)});
         let mut copy = stored(&spec);
         assert!(!copy.to_string().contains("rker"), "{copy}");
         assert_eq!(stored(&copy), copy);
@@ -356,8 +366,9 @@ fn any_mix_of_texts_loses_its_credentials_once_and_gets_them_back() {
 fn no_text_makes_it_panic_or_break_json() {
     #[rustfmt::skip]
     let pieces = [
-        "https", "://", "a", "é", "@", ":", "/", "?", "token=", "&", "\\", "\"", " ", "\n", "Bearer ", "%", "[", "]", "1",
-        "-----BEGIN PRIVATE KEY-----", "-----END ", HIDDEN, RANDOM, "ghp_", " data[", "<", "&amp;", "{", "ééééé",
+        "https", "://", "a", "é", "@", ":", "/", "?", "token=", "&", "\\", "\"", " ", "\n",
+        "Bearer ", "%", "[", "]", "1", "-----BEGIN PRIVATE KEY-----", "-----END ", HIDDEN, RANDOM,
+        "ghp_", " data[", "<", "&amp;", "{", "ééééé",
     ];
     let mut random = fastrand::Rng::with_seed(8);
     let redactor = Redactor::default().with(Values::from_iter([RANDOM, "ééééé"]));

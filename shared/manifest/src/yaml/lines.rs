@@ -22,18 +22,18 @@ impl Lines {
         self.line
     }
 
-    /// The place of the field at `path`, in which a list's index is written as a number. For a
-    /// field that is absent, or that an alias brought, it is the nearest enclosing one.
+    /// The lines of the field at `path`, in which a list index is written as a number. For a field
+    /// that is absent or comes from an alias, this returns the nearest enclosing field.
     pub fn find(&self, path: &[&str]) -> &Self {
         let Some((step, rest)) = path.split_first() else {
             return self;
         };
-        let child = match self.is_list {
-            true => step
-                .parse()
+        let child = if self.is_list {
+            step.parse()
                 .ok()
-                .and_then(|index: usize| self.children.get(index)),
-            false => self.children.iter().rfind(|(key, _)| **key == **step),
+                .and_then(|index: usize| self.children.get(index))
+        } else {
+            self.children.iter().rfind(|(key, _)| **key == **step)
         };
         child.map_or(self, |(_, child)| child.find(rest))
     }

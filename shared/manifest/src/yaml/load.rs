@@ -6,28 +6,30 @@ use granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError, StrInput, 
 use serde_json::{Map, Value};
 
 use super::{
-    Budget, Document, Fault, Lines, MAX_COPIED_BYTES, MAX_DEPTH, scalar::Scalar, split::Chunk,
+    Budget, Document, Error, Lines, MAX_COPIED_BYTES, MAX_DEPTH,
+    scalar::{self, Scalar},
+    split::Chunk,
 };
 use crate::code;
 
-/// Roughly the memory that any value takes, and that a mapping takes besides.
+/// Roughly the memory that any value uses, and the extra memory that a mapping uses.
 const VALUE_BYTES: usize = 64;
 const MAPPING_BYTES: usize = 512;
-/// Each comment that touches a quote or bracket costs one more pass over the document.
-const MAX_TIGHT_COMMENTS: usize = 32;
+/// Each comment directly after a quote or bracket means parsing the document once more.
+const MAX_UNSPACED_COMMENTS: usize = 32;
 
 /// The chunk's document, unless it is empty.
-pub(super) fn document(chunk: &Chunk, budget: &mut Budget) -> Result<Option<Document>, Fault> {
+pub(super) fn document(chunk: &Chunk, budget: &mut Budget) -> Result<Option<Document>, Error> {
     let mut text = Cow::from(&*chunk.text);
     let mut repairs = 0;
     loop {
         let error = match Loader::new(&text, chunk.lines_before, budget).document() {
             Ok(document) => return Ok(document),
-            Err(Stop::Fault(fault)) => return Err(fault),
+            Err(Stop::Invalid(error)) => return Err(error),
             Err(Stop::Scan(error)) => error,
         };
-        match tight_comment(&text, &error) {
-            Some(offset) if repairs < MAX_TIGHT_COMMENTS => text.to_mut().insert(offset, ' '),
+        match unspaced_comment(&text, &error) {
+            Some(offset) if repairs < MAX_UNSPACED_COMMENTS => text.to_mut().insert(offset, ' '),
             _ => return Err(explain(&error, &text, chunk.lines_before)),
         }
         repairs += 1;
@@ -36,35 +38,40 @@ pub(super) fn document(chunk: &Chunk, budget: &mut Budget) -> Result<Option<Docu
 
 /// Where the parser stopped at a comment with no space before it, as in `"x"# note`, which
 /// `kubectl` accepts.
-fn tight_comment(text: &str, error: &ScanError) -> Option<usize> {
+fn unspaced_comment(text: &str, error: &ScanError) -> Option<usize> {
     let offset = error.marker().byte_offset()?;
-    (matches!(error.kind(), ErrorKind::CommentNotSeparated) && text.get(offset..)?.starts_with('#'))
-        .then_some(offset)
+    if !matches!(error.kind(), ErrorKind::CommentNotSeparated) {
+        return None;
+    }
+    text.get(offset..)?.starts_with('#').then_some(offset)
 }
 
-/// What a paste from a web page or a chat leaves in a line, unseen or unnoticed.
-fn pasted(line: &str) -> Option<&'static str> {
+/// Explains a line that has easily overlooked characters pasted from a web page or a chat.
+fn paste_error(line: &str) -> Option<&'static str> {
     if line.starts_with("```") {
         return Some("invalid YAML: this line is a Markdown code fence; remove it");
     }
     let is_misplaced =
         line.trim_start_matches([' ', '-']).starts_with('\u{a0}') || line.contains(":\u{a0}");
-    is_misplaced.then_some(
-        "invalid YAML: this line has a no-break space (U+00A0); replace it with a plain space",
-    )
+    if is_misplaced {
+        return Some(
+            "invalid YAML: this line has a no-break space (U+00A0); replace it with a plain space",
+        );
+    }
+    None
 }
 
-fn explain(error: &ScanError, text: &str, lines_before: u32) -> Fault {
-    // The parser may stumble only on the next line.
-    let near = text
+fn explain(error: &ScanError, text: &str, lines_before: u32) -> Error {
+    // The parser may only fail on the following line, so check the previous line too.
+    let nearby = text
         .lines()
         .zip(lines_before + 1..)
-        .skip(error.marker().line().saturating_sub(2));
-    if let Some((cause, line)) = near
-        .take(error.marker().line().min(2))
-        .find_map(|(text, line)| pasted(text).zip(Some(line)))
-    {
-        return Fault::syntax(line, cause);
+        .skip(error.marker().line().saturating_sub(2))
+        .take(error.marker().line().min(2));
+    for (text, line) in nearby {
+        if let Some(cause) = paste_error(text) {
+            return Error::syntax(line, cause);
+        }
     }
     let line = lines_before + error.marker().line() as u32;
     let cause = match error.kind() {
@@ -81,7 +88,7 @@ fn explain(error: &ScanError, text: &str, lines_before: u32) -> Fault {
         }
         _ => error.info(),
     };
-    Fault::syntax(
+    Error::syntax(
         line,
         format!(
             "invalid YAML at column {}: {cause}",
@@ -90,22 +97,25 @@ fn explain(error: &ScanError, text: &str, lines_before: u32) -> Fault {
     )
 }
 
-fn too_deep(line: u32) -> Fault {
-    Fault::new(
+fn too_deep(line: u32) -> Error {
+    Error::new(
         code::TOO_LARGE,
         line,
         format!("values are nested more than {MAX_DEPTH} deep"),
     )
 }
 
+/// Why loading a document stopped.
 enum Stop {
+    /// The parser rejected the text.
     Scan(ScanError),
-    Fault(Fault),
+    /// The text parses, but exceeds a limit or has no JSON form.
+    Invalid(Error),
 }
 
-impl From<Fault> for Stop {
-    fn from(fault: Fault) -> Self {
-        Self::Fault(fault)
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self::Invalid(error)
     }
 }
 
@@ -120,16 +130,18 @@ enum Content {
 #[derive(Clone)]
 struct Node {
     content: Content,
+    /// The estimated memory of the node and everything in it.
     bytes: usize,
+    /// How many levels of collections it has; 0 for a scalar.
     height: usize,
 }
 
 impl Node {
-    fn into_value(self, line: u32) -> Result<Value, Fault> {
+    fn into_value(self, line: u32) -> Result<Value, Error> {
         match self.content {
             Content::Scalar(scalar) => scalar
                 .into_value()
-                .map_err(|cause| Fault::syntax(line, cause)),
+                .map_err(|error| Error::syntax(line, error.to_string())),
             Content::MergeKey => Ok("<<".into()),
             Content::Collection(value) => Ok(value),
         }
@@ -174,7 +186,9 @@ impl<'a> Loader<'a> {
                                 dropped_line: None,
                             })
                         }
-                        (_, Some(first)) => _ = first.dropped_line.get_or_insert(line),
+                        (_, Some(first)) => {
+                            first.dropped_line.get_or_insert(line);
+                        }
                     }
                 }
                 _ => {}
@@ -186,7 +200,7 @@ impl<'a> Loader<'a> {
         match self.parser.next_event() {
             Some(Ok((event, span))) => Ok((event, self.lines_before + span.start.line() as u32)),
             Some(Err(error)) => Err(Stop::Scan(error)),
-            None => Err(Fault::syntax(
+            None => Err(Error::syntax(
                 self.lines_before + 1,
                 "invalid YAML: the document ends early",
             )
@@ -204,23 +218,21 @@ impl<'a> Loader<'a> {
             Event::Scalar {
                 value, style, tag, ..
             } => {
-                let content = scalar(&value, style, tag.as_deref())
-                    .map_err(|cause| Fault::syntax(line, cause))?;
+                let content = scalar_content(&value, style, tag.as_deref())
+                    .map_err(|error| Error::syntax(line, error.to_string()))?;
                 let bytes = VALUE_BYTES + value.len();
                 self.budget.charge(bytes, line)?;
-                (
-                    Node {
-                        content,
-                        bytes,
-                        height: 0,
-                    },
-                    Lines::leaf(line),
-                )
+                let node = Node {
+                    content,
+                    bytes,
+                    height: 0,
+                };
+                (node, Lines::leaf(line))
             }
             _ if depth == MAX_DEPTH => return Err(too_deep(line).into()),
             Event::SequenceStart { .. } => self.list(line, depth + 1)?,
             Event::MappingStart { .. } => self.mapping(line, depth + 1)?,
-            _ => return Err(Fault::syntax(line, "invalid YAML: a value is missing").into()),
+            _ => return Err(Error::syntax(line, "invalid YAML: a value is missing").into()),
         };
         if let Some(anchor) = anchor {
             self.charge_copy(node.bytes, line)?;
@@ -229,9 +241,9 @@ impl<'a> Loader<'a> {
         Ok((node, lines))
     }
 
-    fn alias(&mut self, anchor: usize, line: u32, depth: usize) -> Result<Node, Fault> {
+    fn alias(&mut self, anchor: usize, line: u32, depth: usize) -> Result<Node, Error> {
         let Some(&Node { bytes, height, .. }) = self.anchors.get(&anchor) else {
-            return Err(Fault::syntax(
+            return Err(Error::syntax(
                 line,
                 "an alias is inside the value that it names",
             ));
@@ -243,14 +255,14 @@ impl<'a> Loader<'a> {
         Ok(self.anchors[&anchor].clone())
     }
 
-    fn charge_copy(&mut self, bytes: usize, line: u32) -> Result<(), Fault> {
+    fn charge_copy(&mut self, bytes: usize, line: u32) -> Result<(), Error> {
         self.copied += bytes;
         if self.copied > MAX_COPIED_BYTES {
             let message = format!(
                 "the document's aliases expand to over {} MiB",
                 MAX_COPIED_BYTES >> 20
             );
-            return Err(Fault::new(code::TOO_LARGE, line, message));
+            return Err(Error::new(code::TOO_LARGE, line, message));
         }
         self.budget.charge(bytes, line)
     }
@@ -269,14 +281,12 @@ impl<'a> Loader<'a> {
                     bytes,
                     height,
                 };
-                return Ok((
-                    node,
-                    Lines {
-                        line,
-                        children,
-                        is_list: true,
-                    },
-                ));
+                let lines = Lines {
+                    line,
+                    children,
+                    is_list: true,
+                };
+                return Ok((node, lines));
             }
             let (item, lines) = self.node(event, item_line, depth)?;
             bytes += item.bytes;
@@ -300,14 +310,12 @@ impl<'a> Loader<'a> {
                     bytes,
                     height,
                 };
-                return Ok((
-                    node,
-                    Lines {
-                        line,
-                        children,
-                        is_list: false,
-                    },
-                ));
+                let lines = Lines {
+                    line,
+                    children,
+                    is_list: false,
+                };
+                return Ok((node, lines));
             }
             let (key, _) = self.node(event, key_line, depth)?;
             let (event, value_line) = self.next()?;
@@ -315,32 +323,34 @@ impl<'a> Loader<'a> {
             bytes += key.bytes + value.bytes;
             height = height.max(value.height + 1);
             let value = value.into_value(value_line)?;
-            let refuse = |cause| Fault::syntax(key_line, cause);
+            let invalid = |cause: &str| Error::syntax(key_line, cause);
             match key.content {
-                Content::MergeKey => merge(&mut fields, value).map_err(refuse)?,
+                Content::MergeKey => merge(&mut fields, value).map_err(invalid)?,
                 Content::Scalar(key) => {
-                    let key = key.into_key().map_err(refuse)?;
-                    children.push((
-                        key.as_str().into(),
-                        Lines {
-                            line: key_line,
-                            ..lines
-                        },
-                    ));
+                    let key = key
+                        .into_key()
+                        .map_err(|error| invalid(&error.to_string()))?;
+                    let lines = Lines {
+                        line: key_line,
+                        ..lines
+                    };
+                    children.push((key.as_str().into(), lines));
                     fields.insert(key, value);
                 }
                 Content::Collection(_) => {
-                    return Err(refuse(
-                        "a key is a list or a mapping; quote a value that starts with {{",
-                    )
-                    .into());
+                    let cause = "a key is a list or a mapping; quote a value that starts with {{";
+                    return Err(invalid(cause).into());
                 }
             }
         }
     }
 }
 
-fn scalar(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Result<Content, &'static str> {
+fn scalar_content(
+    text: &str,
+    style: ScalarStyle,
+    tag: Option<&Tag>,
+) -> Result<Content, scalar::Error> {
     let tag = tag.map(|tag| {
         tag.suffix_in_namespace("tag:yaml.org,2002:")
             .unwrap_or_default()

@@ -1,5 +1,5 @@
-//! YAML and JSON, read to the values that `kubectl` would send, and written so that it reads them
-//! back.
+//! Parses YAML and JSON into the values that `kubectl` would send, and writes YAML that `kubectl`
+//! reads back unchanged.
 //!
 //! No error quotes the input, which could be a Secret's value.
 
@@ -16,18 +16,18 @@ use std::borrow::Cow;
 use serde_json::Value;
 
 pub use self::{lines::Lines, write::to_string};
-use crate::{Code, Origin, Problem, code};
+use crate::{Code, Origin, Problem, code, problem::MAX_PROBLEMS};
 
-/// The most bytes in one file.
+/// The maximum size of one file.
 pub const MAX_FILE_BYTES: usize = 32 << 20;
 /// The deepest nesting, counted through aliases. It leaves room below `serde_json`'s own limit of
 /// 128.
 pub const MAX_DEPTH: usize = 100;
-/// The most memory that one document's anchors and aliases may copy.
+/// The maximum memory that one document's anchors and aliases may copy.
 const MAX_COPIED_BYTES: usize = 32 << 20;
-/// The most memory that one source's objects may take, unless its reader is given less.
+/// The maximum memory for one source's objects, unless its reader has a lower limit.
 pub const MAX_LOADED_BYTES: usize = 512 << 20;
-/// The most memory that a file of one document may take.
+/// The maximum memory for a single-document file that is read with [`parse`].
 const MAX_SETTINGS_BYTES: usize = 64 << 20;
 
 /// One document of a file. It has no `Debug`, so that a Secret cannot be logged by accident.
@@ -40,7 +40,7 @@ pub struct Document {
     pub dropped_line: Option<u32>,
 }
 
-/// A file's documents, without the empty ones, or the first fault of each broken document.
+/// A file's non-empty documents, or the first error in each invalid document.
 pub fn documents(name: &str, bytes: &[u8]) -> Result<Vec<Document>, Vec<Problem>> {
     let text = decode(name, bytes).map_err(|problem| vec![problem])?;
     let mut documents = Vec::new();
@@ -48,7 +48,7 @@ pub fn documents(name: &str, bytes: &[u8]) -> Result<Vec<Document>, Vec<Problem>
     for document in stream(name, &text, &mut Budget::default()) {
         match document {
             Ok(document) => documents.push(document),
-            Err(_) if problems.len() == crate::read::MAX_PROBLEMS => break,
+            Err(_) if problems.len() == MAX_PROBLEMS => break,
             Err(problem) => problems.push(problem),
         }
     }
@@ -67,18 +67,13 @@ pub fn parse(name: &str, bytes: &[u8]) -> Result<Value, Problem> {
     let Some(first) = documents.next().transpose()? else {
         return Ok(Value::Null);
     };
-    match first.dropped_line.or(documents
-        .next()
-        .transpose()?
-        .map(|second| second.lines.line()))
-    {
-        None => Ok(first.value),
-        Some(line) => Err(Fault::syntax(
-            line,
-            "a second document starts here, but only one is expected",
-        )
-        .in_file(name)),
+    let second = documents.next().transpose()?;
+    let second_line = second.map(|document| document.lines.line());
+    if let Some(line) = first.dropped_line.or(second_line) {
+        let message = "a second document starts here, but only one is expected";
+        return Err(Error::syntax(line, message).in_file(name));
     }
+    Ok(first.value)
 }
 
 /// A file's text: UTF-8, or what its byte order mark says.
@@ -88,14 +83,16 @@ pub fn decode<'a>(name: &str, bytes: &'a [u8]) -> Result<Cow<'a, str>, Problem> 
             "the file is larger than {} MiB; split it",
             MAX_FILE_BYTES >> 20
         );
-        return Err(Fault::new(code::TOO_LARGE, 0, message).in_file(name));
+        return Err(Error::new(code::TOO_LARGE, 0, message).in_file(name));
     }
     let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
-    match text.find(if malformed { '\u{fffd}' } else { '\0' }) {
+    // Valid UTF-8 with a NUL in it is most likely UTF-16 without a byte order mark.
+    let invalid_character = if malformed { '\u{fffd}' } else { '\0' };
+    match text.find(invalid_character) {
         None => Ok(text),
         Some(offset) => {
             let line = 1 + split::line_ends(&text[..offset]);
-            Err(Fault::new(
+            Err(Error::new(
                 code::ENCODING,
                 line,
                 "the file is not UTF-8 text; save it as UTF-8",
@@ -105,7 +102,7 @@ pub fn decode<'a>(name: &str, bytes: &'a [u8]) -> Result<Cow<'a, str>, Problem> 
     }
 }
 
-/// Each document that is not empty, or its fault. It ends early once the budget is spent.
+/// Each non-empty document, or its error. The iterator ends early once the budget is spent.
 pub(crate) fn stream(
     name: &str,
     text: &str,
@@ -113,12 +110,16 @@ pub(crate) fn stream(
 ) -> impl Iterator<Item = Result<Document, Problem>> {
     split::chunks(text)
         .map_while(|chunk| {
-            (!budget.is_spent()).then(|| chunk.and_then(|chunk| load::document(&chunk, budget)))
+            if budget.is_spent() {
+                return None;
+            }
+            Some(chunk.and_then(|chunk| load::document(&chunk, budget)))
         })
-        .filter_map(move |document| document.map_err(|fault| fault.in_file(name)).transpose())
+        .filter_map(move |document| document.map_err(|error| error.in_file(name)).transpose())
 }
 
-/// An estimate of the memory that values have taken. Files that share one cannot add up to a bomb.
+/// An estimate of the memory that parsed values use. The files of one source share a budget, so
+/// that together they cannot exhaust memory.
 pub(crate) struct Budget {
     loaded: usize,
     limit: usize,
@@ -139,27 +140,27 @@ impl Budget {
         self.loaded > self.limit
     }
 
-    fn charge(&mut self, bytes: usize, line: u32) -> Result<(), Fault> {
+    fn charge(&mut self, bytes: usize, line: u32) -> Result<(), Error> {
         self.loaded += bytes;
         if self.is_spent() {
             let message = format!(
                 "the manifests need over {} MiB of memory; split the source",
                 self.limit >> 20
             );
-            return Err(Fault::new(code::TOO_LARGE, line, message));
+            return Err(Error::new(code::TOO_LARGE, line, message));
         }
         Ok(())
     }
 }
 
 /// A problem whose file is not known yet.
-struct Fault {
+struct Error {
     code: Code,
     line: u32,
     message: String,
 }
 
-impl Fault {
+impl Error {
     fn new(code: Code, line: u32, message: impl Into<String>) -> Self {
         Self {
             code,

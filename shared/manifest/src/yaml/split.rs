@@ -1,11 +1,11 @@
-//! Cuts a file into documents before any is parsed, as `kubectl` does. One broken document
-//! therefore hides no fault in the next, and anchors end with their document.
+//! Splits a file into documents before any is parsed, as `kubectl` does. One invalid document
+//! therefore hides no error in the next, and anchors end with their document.
 
 use std::borrow::Cow;
 
 use serde::de::IgnoredAny;
 
-use super::Fault;
+use super::Error;
 
 /// One document's text.
 pub(super) struct Chunk<'a> {
@@ -14,7 +14,7 @@ pub(super) struct Chunk<'a> {
 }
 
 /// Text that opens with `{` is a stream of JSON objects, unless its first two do not parse.
-pub(super) fn chunks(text: &str) -> Box<dyn Iterator<Item = Result<Chunk<'_>, Fault>> + '_> {
+pub(super) fn chunks(text: &str) -> Box<dyn Iterator<Item = Result<Chunk<'_>, Error>> + '_> {
     if text.trim_start().starts_with('{') && json(text).take(2).all(|chunk| chunk.is_ok()) {
         Box::new(json(text))
     } else {
@@ -26,13 +26,13 @@ pub(super) fn line_ends(text: &str) -> u32 {
     text.bytes().filter(|&byte| byte == b'\n').count() as u32
 }
 
-fn json(text: &str) -> impl Iterator<Item = Result<Chunk<'_>, Fault>> {
+fn json(text: &str) -> impl Iterator<Item = Result<Chunk<'_>, Error>> {
     let mut values = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
     let mut lines_before = 0;
     std::iter::from_fn(move || {
         let start = values.byte_offset();
         if let Err(error) = values.next()? {
-            return Some(Err(Fault::syntax(
+            return Some(Err(Error::syntax(
                 error.line() as u32,
                 format!("invalid JSON: {error}"),
             )));
@@ -49,24 +49,24 @@ fn json(text: &str) -> impl Iterator<Item = Result<Chunk<'_>, Fault>> {
 
 /// Escapes the characters that a JSON string may hold and a YAML one may not.
 fn as_yaml(json: &str) -> Cow<'_, str> {
-    let is_barred = |c: char| {
+    let needs_escape = |c: char| {
         matches!(
             c,
             '\u{7f}'..='\u{9f}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}'
         )
     };
-    if !json.contains(is_barred) {
+    if !json.contains(needs_escape) {
         return json.into();
     }
-    json.chars()
-        .map(|c| {
-            if is_barred(c) {
-                format!("\\u{:04x}", c as u32)
-            } else {
-                c.into()
-            }
-        })
-        .collect()
+    let mut escaped = String::new();
+    for c in json.chars() {
+        if needs_escape(c) {
+            escaped += &format!("\\u{:04x}", c as u32);
+        } else {
+            escaped.push(c);
+        }
+    }
+    escaped.into()
 }
 
 fn yaml(text: &str) -> impl Iterator<Item = Chunk<'_>> {
@@ -84,7 +84,7 @@ fn yaml(text: &str) -> impl Iterator<Item = Chunk<'_>> {
         lines_before += line_ends(text);
         Some(chunk)
     })
-    .filter(|chunk| !chunk.text.split(['\n', '\r']).all(says_nothing))
+    .filter(|chunk| !chunk.text.split(['\n', '\r']).all(has_no_content))
 }
 
 /// The offset of the first line that opens a document.
@@ -101,7 +101,7 @@ fn separator(text: &str) -> Option<usize> {
         })
 }
 
-fn says_nothing(line: &str) -> bool {
+fn has_no_content(line: &str) -> bool {
     line.starts_with("%YAML ")
         || matches!(
             line.trim_start_matches([' ', '\t']).bytes().next(),

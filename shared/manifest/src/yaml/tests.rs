@@ -14,7 +14,7 @@ fn values(bytes: &[u8]) -> Vec<(u32, Value)> {
         .collect()
 }
 
-fn faults(bytes: &[u8]) -> Vec<(u32, Code)> {
+fn errors(bytes: &[u8]) -> Vec<(u32, Code)> {
     let problems = documents("f.yaml", bytes)
         .err()
         .expect("the input is refused");
@@ -87,12 +87,14 @@ fn keys_are_typed_and_then_spelt_as_text() {
     let keys = value("{on: a, 0x20: b, 2.50: c, 1e7: d, 'no': e, .inf: f, 0.00001: g}");
     assert_eq!(
         keys,
-        json!({"true": "a", "32": "b", "2.5": "c", "1e+07": "d", "no": "e", ".inf": "f", "1e-05": "g"})
+        json!({
+            "true": "a", "32": "b", "2.5": "c", "1e+07": "d", "no": "e", ".inf": "f", "1e-05": "g",
+        })
     );
 }
 
 #[test]
-fn a_merge_overwrites_earlier_keys_and_yields_to_later_ones() {
+fn a_merge_overwrites_earlier_keys_but_not_later_ones() {
     let merged =
         value("p: &p {a: 1, b: 1}\nq: &q {a: 2, c: 2}\nr: {a: 0, <<: [*p, *q], b: 3, '<<': 4}");
     assert_eq!(merged["r"], json!({"a": 1, "b": 3, "c": 2, "<<": 4}));
@@ -135,7 +137,7 @@ fn json_may_be_a_stream_or_the_start_of_yaml() {
         [(1, json!({"a": 1})), (3, json!({"b": 2}))]
     );
     assert_eq!(value("{\"a\"\n:\n1}"), json!({"a": 1}));
-    assert_eq!(faults(b"{}\n{}\n{marker}"), [(3, code::SYNTAX)]);
+    assert_eq!(errors(b"{}\n{}\n{marker}"), [(3, code::SYNTAX)]);
 }
 
 #[test]
@@ -155,14 +157,14 @@ fn every_broken_document_is_named_by_its_line_in_the_file_and_not_quoted() {
     let expected: Vec<_> = (0..broken.len() as u32)
         .map(|index| (1 + 2 * index, code::SYNTAX))
         .collect();
-    assert_eq!(faults(broken.join("\n---\n").as_bytes()), expected);
-    assert_eq!(faults(b"a: &x 1\n---\nb: *x"), [(3, code::SYNTAX)]);
+    assert_eq!(errors(broken.join("\n---\n").as_bytes()), expected);
+    assert_eq!(errors(b"a: &x 1\n---\nb: *x"), [(3, code::SYNTAX)]);
 }
 
 #[test]
-fn other_encodings_are_refused_rather_than_guessed() {
-    assert_eq!(faults(b"a: 1\nb: caf\xe9"), [(2, code::ENCODING)]);
-    assert_eq!(faults(b"a\0:\0 \x001\0"), [(1, code::ENCODING)]);
+fn other_encodings_are_rejected_rather_than_guessed() {
+    assert_eq!(errors(b"a: 1\nb: caf\xe9"), [(2, code::ENCODING)]);
+    assert_eq!(errors(b"a\0:\0 \x001\0"), [(1, code::ENCODING)]);
 }
 
 #[test]
@@ -195,12 +197,12 @@ fn depth_is_limited_even_through_aliases() {
         "- ".repeat(100_000),
         through_alias,
     ] {
-        assert_eq!(faults(text.as_bytes())[0].1, code::TOO_LARGE);
+        assert_eq!(errors(text.as_bytes())[0].1, code::TOO_LARGE);
     }
 }
 
 #[test]
-fn aliases_may_be_many_but_not_a_bomb() {
+fn many_aliases_are_allowed_but_their_expansion_is_limited() {
     assert_eq!(
         value(&format!("a: &a {{k: v}}\nb: [{}]", "*a,".repeat(5000)))["b"][4999],
         json!({"k": "v"})
@@ -210,10 +212,10 @@ fn aliases_may_be_many_but_not_a_bomb() {
         .collect();
     let long_text = format!("- &a {}\n- [{}]", "x".repeat(1 << 20), "*a,".repeat(40));
     for text in [format!("- &a0 x\n{doubling}"), long_text] {
-        assert_eq!(faults(text.as_bytes())[0].1, code::TOO_LARGE);
+        assert_eq!(errors(text.as_bytes())[0].1, code::TOO_LARGE);
     }
     assert_eq!(
-        faults(&vec![b' '; MAX_FILE_BYTES + 1]),
+        errors(&vec![b' '; MAX_FILE_BYTES + 1]),
         [(0, code::TOO_LARGE)]
     );
 }
@@ -308,7 +310,7 @@ fn written_yaml_is_plain_to_read() {
 }
 
 #[test]
-fn noise_is_read_or_refused_with_a_line_and_never_panics() {
+fn random_text_is_read_or_rejected_with_a_line_and_never_panics() {
     let mut random = fastrand::Rng::with_seed(2);
     for _ in 0..20_000 {
         let text = random_text(&mut random, 12);

@@ -1,7 +1,7 @@
-//! The ways to write a repository's address.
+//! Parses and compares repository URLs.
 //!
-//! Comparing and fetching use one parser, so that no spelling means one repository here and another
-//! to a server.
+//! Comparing and fetching use the same parser, so that no URL can mean one repository to a rule and
+//! another to the server.
 
 use std::path::PathBuf;
 
@@ -12,6 +12,25 @@ use url::Url;
 use super::{Auth, redact};
 
 const FORMS: &str = "write https://HOST/PATH, ssh://USER@HOST/PATH or USER@HOST:PATH";
+
+/// Why an address is invalid. No message quotes the address, which may contain a password.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Error {
+    #[error("the address holds a control character or a backslash; {FORMS}")]
+    ForbiddenCharacter,
+    #[error("the address is malformed ({0}); {FORMS}")]
+    MalformedUrl(url::ParseError),
+    #[error("the address is malformed; {FORMS}")]
+    MalformedSsh,
+    #[error("the address holds a `?` or `#`; give the revision and path in their own fields")]
+    QueryOrFragment,
+    #[error("the address has no scheme; {FORMS}")]
+    NoScheme,
+    #[error("the address has a scheme that is not supported; {FORMS}")]
+    UnsupportedScheme,
+    #[error("the address holds `..` or a control character; write the repository's own path")]
+    UnsafePath,
+}
 
 #[derive(Clone, PartialEq, Eq)]
 pub(super) enum Address {
@@ -26,36 +45,30 @@ pub(super) struct SshAddress {
     /// In lower case, and without brackets if it is an IPv6 address.
     pub host: String,
     pub port: u16,
-    /// As the server is to be asked for it.
+    /// The path as it is sent to the server.
     pub path: String,
 }
 
 impl Address {
-    /// The error gives the cause and remedy, and never quotes the address.
-    pub fn parse(text: &str) -> Result<Self, String> {
+    pub fn parse(text: &str) -> Result<Self, Error> {
         let text = text.trim();
         if text.contains(|c: char| c.is_control() || c == '\\') {
-            return Err(format!(
-                "the address holds a control character or a backslash; {FORMS}"
-            ));
+            return Err(Error::ForbiddenCharacter);
         }
         if text.starts_with('/') {
-            return Ok(Self::Local(plain_path(text)?.into()));
+            return Ok(Self::Local(checked_path(text)?.into()));
         }
         if !text.contains("://") {
-            return SshAddress::parse_short(text).map(Self::Ssh);
+            return SshAddress::parse_scp_style(text).map(Self::Ssh);
         }
-        let url = Url::parse(text)
-            .map_err(|error| format!("the address is malformed ({error}); {FORMS}"))?;
+        let url = Url::parse(text).map_err(Error::MalformedUrl)?;
         if url.query().is_some() || url.fragment().is_some() {
-            return Err(
-                "the address holds a `?` or `#`; give the revision and path in their own fields"
-                    .into(),
-            );
+            return Err(Error::QueryOrFragment);
         }
-        // A server may decode `..%2F` and so serve another repository than the one that a rule saw.
+        // A server may decode `..%2F`, and so serve a different repository from the one that a rule
+        // allowed.
         let path = decode(url.path());
-        plain_path(&path)?;
+        checked_path(&path)?;
         match url.scheme() {
             "http" | "https" => Ok(Self::Http(url)),
             "ssh" | "git+ssh" => {
@@ -67,9 +80,7 @@ impl Address {
                 SshAddress::new(&user, host, url.port().unwrap_or(22), &path).map(Self::Ssh)
             }
             "file" if url.host().is_none() => Ok(Self::Local(path.into())),
-            _ => Err(format!(
-                "the address has a scheme that is not supported; {FORMS}"
-            )),
+            _ => Err(Error::UnsupportedScheme),
         }
     }
 
@@ -83,7 +94,7 @@ impl Address {
     }
 
     /// The host and path, which name a repository however it is reached.
-    fn place(&self) -> String {
+    fn host_and_path(&self) -> String {
         let (host, path) = match self {
             Self::Http(url) => (
                 url.host_str().unwrap_or_default().trim_matches(['[', ']']),
@@ -97,7 +108,7 @@ impl Address {
 }
 
 impl SshAddress {
-    fn new(user: &str, host: &str, port: u16, path: &str) -> Result<Self, String> {
+    fn new(user: &str, host: &str, port: u16, path: &str) -> Result<Self, Error> {
         let host = host.trim_matches(['[', ']']).to_lowercase();
         let is_name = !host.is_empty()
             && host
@@ -110,34 +121,32 @@ impl SshAddress {
             || path.starts_with('-')
             || user.contains([':', '/'])
         {
-            return Err(format!("the address is malformed; {FORMS}"));
+            return Err(Error::MalformedSsh);
         }
         let user = if user.is_empty() { "git" } else { user };
         Ok(Self {
             user: user.into(),
             host,
             port,
-            path: plain_path(path)?.into(),
+            path: checked_path(path)?.into(),
         })
     }
 
     /// Reads `user@host:path`.
-    fn parse_short(text: &str) -> Result<Self, String> {
+    fn parse_scp_style(text: &str) -> Result<Self, Error> {
         let split = text.split_once("]:").or_else(|| text.split_once(':'));
-        let (server, path) = split.ok_or_else(|| format!("the address has no scheme; {FORMS}"))?;
+        let (server, path) = split.ok_or(Error::NoScheme)?;
         let (user, host) = server.rsplit_once('@').unwrap_or(("", server));
         Self::new(user, host, 22, path)
     }
 }
 
-fn plain_path(path: &str) -> Result<&str, String> {
-    let climbs = path
+fn checked_path(path: &str) -> Result<&str, Error> {
+    let has_parent_segment = path
         .split(['/', '\\'])
         .any(|part| part.split(';').next() == Some(".."));
-    if climbs || path.contains(char::is_control) {
-        return Err(
-            "the address holds `..` or a control character; write the repository's own path".into(),
-        );
+    if has_parent_segment || path.contains(char::is_control) {
+        return Err(Error::UnsafePath);
     }
     Ok(path)
 }
@@ -153,7 +162,7 @@ fn without_suffix(path: &str) -> &str {
         .trim_end_matches('/')
 }
 
-/// The credential that is written into a URL. What redaction has put in its place is none.
+/// The credential in a URL. A redaction placeholder does not count as one.
 pub(super) fn login(url: &Url) -> Auth {
     match (url.username(), url.password()) {
         ("" | HIDDEN, None) => Auth::None,
@@ -164,9 +173,9 @@ pub(super) fn login(url: &Url) -> Auth {
     }
 }
 
-/// One spelling for an address: lower case, with no HTTP login, default port, `.git` or final
-/// slash, and with SSH addresses as `ssh://user@host/path`. For comparing only. `None` if the
-/// address could not be fetched.
+/// The canonical form of an address, for comparisons only: lower case, with no HTTP login, default
+/// port, `.git` or final slash, and with SSH addresses as `ssh://user@host/path`. `None` if the
+/// address is invalid.
 pub fn normalize(url: &str) -> Option<String> {
     let whole = match Address::parse(url).ok()? {
         Address::Http(url) => format!(
@@ -197,10 +206,13 @@ pub fn normalize(url: &str) -> Option<String> {
     Some(without_suffix(&whole.to_lowercase()).into())
 }
 
-/// Whether two addresses have the same host and path, whatever their scheme, user and port. Fit for
-/// deciding what a push event concerns, and too loose for deciding what is allowed.
+/// Whether two addresses have the same host and path, whatever their scheme, user and port. This is
+/// suitable for matching a push event to a repository, but too loose for deciding what is allowed.
 pub fn same_repository(a: &str, b: &str) -> bool {
-    matches!((Address::parse(a), Address::parse(b)), (Ok(a), Ok(b)) if a.place() == b.place())
+    match (Address::parse(a), Address::parse(b)) {
+        (Ok(a), Ok(b)) => a.host_and_path() == b.host_and_path(),
+        _ => false,
+    }
 }
 
 /// Resolves a submodule's address as Git does: one that starts with `./` or `../` is relative to
@@ -225,15 +237,14 @@ pub(super) fn resolve(parent: &str, url: &str) -> Option<String> {
     for part in url.split('/') {
         match part {
             "" | "." => {}
-            ".." => drop(parts.pop()?),
+            ".." => {
+                parts.pop()?;
+            }
             part => parts.push(part),
         }
     }
-    Some(format!(
-        "{server}{}{}",
-        if path.starts_with('/') { "/" } else { "" },
-        parts.join("/")
-    ))
+    let slash = if path.starts_with('/') { "/" } else { "" };
+    Some(format!("{server}{slash}{}", parts.join("/")))
 }
 
 #[cfg(test)]

@@ -22,8 +22,9 @@ pub(super) struct Objects {
     /// libgit2 caches no large tree, and would parse a flat folder again for each file in it.
     folders: Mutex<HashMap<Oid, Arc<Folder>>>,
     root: Oid,
-    /// Part of every version: a server can name an object that it does not have, and that must not
-    /// unlock what was cached from another repository.
+    /// A digest of the repository's URL, which is part of every version. A server can name an
+    /// object that it does not have, and that must not give access to what was cached from another
+    /// repository.
     scope: String,
     store: Arc<Store>,
 }
@@ -60,8 +61,8 @@ impl Snapshot {
         }
     }
 
-    /// Follows `path` to its end or to the first submodule, and says how many of its bytes that
-    /// took.
+    /// Follows `path` to its end or to the first submodule. Also returns how many bytes of `path`
+    /// that consumed.
     fn locate(&self, path: &str) -> Result<Option<(Node, usize)>, Problem> {
         let mut node = Node::Folder(self.source.objects.root);
         let mut end = 0;
@@ -72,7 +73,11 @@ impl Snapshot {
                 Node::File(_) | Node::Link(_) => None,
             };
             let Some(found) = found else { return Ok(None) };
-            (node, end) = (found, end + usize::from(end > 0) + name.len());
+            node = found;
+            if end > 0 {
+                end += "/".len();
+            }
+            end += name.len();
         }
         Ok(Some((node, end)))
     }
@@ -105,7 +110,7 @@ impl Snapshot {
         let mut folder = Folder::new();
         for entry in &repository
             .find_tree(id)
-            .map_err(|error| self.damaged(&error))?
+            .map_err(|error| self.mark_damaged(&error))?
         {
             let name = String::from_utf8_lossy(entry.name_bytes()).into_owned();
             let node = match entry.kind() {
@@ -140,7 +145,8 @@ impl Snapshot {
         match node {
             Node::File(id) | Node::Link(id) => Some(own(id)),
             Node::Submodule(_) => of_submodule(self.submodules.get(path)?),
-            // The same folder reads differently for a caller who was refused one of its submodules.
+            // The same folder has different content for a caller who was denied one of its
+            // submodules.
             Node::Folder(id) => {
                 let inside = self
                     .submodules
@@ -158,9 +164,10 @@ impl Snapshot {
         }
     }
 
-    fn damaged(&self, error: &git2::Error) -> Problem {
-        let (code, why) = self.source.objects.store.fail(error.message());
-        self.source.remote.problem(code, why)
+    /// Marks the store as damaged, and returns the problem to report.
+    fn mark_damaged(&self, error: &git2::Error) -> Problem {
+        let error = self.source.objects.store.mark_damaged(error.message());
+        self.source.remote.problem(error.code, error)
     }
 }
 
@@ -171,7 +178,7 @@ impl Tree for Snapshot {
             Some((Node::Submodule(_), end)) => {
                 return self
                     .enter(folder, end)
-                    .and_then(|(sub, rest)| sub.entries(rest));
+                    .and_then(|(submodule, rest)| submodule.entries(rest));
             }
             _ => return Ok(None),
         };
@@ -193,17 +200,18 @@ impl Tree for Snapshot {
 
     fn read(&self, path: &str) -> Result<Vec<u8>, Problem> {
         match self.locate(path)? {
-            Some((Node::Submodule(_), end)) => {
-                self.enter(path, end).and_then(|(sub, rest)| sub.read(rest))
-            }
+            Some((Node::Submodule(_), end)) => self
+                .enter(path, end)
+                .and_then(|(submodule, rest)| submodule.read(rest)),
             Some((Node::File(id) | Node::Link(id), _)) => {
                 let repository = self.source.objects.repository.lock();
                 let header = repository.odb().and_then(|objects| objects.read_header(id));
-                check_size(path, header.map_err(|error| self.damaged(&error))?.0 as u64)?;
+                let (size, _) = header.map_err(|error| self.mark_damaged(&error))?;
+                check_size(path, size as u64)?;
                 repository
                     .find_blob(id)
                     .map(|blob| blob.content().to_vec())
-                    .map_err(|error| self.damaged(&error))
+                    .map_err(|error| self.mark_damaged(&error))
             }
             _ => {
                 let why = format!(
@@ -220,7 +228,7 @@ impl Tree for Snapshot {
             (Node::Submodule(_), end) => self
                 .enter(path, end)
                 .ok()
-                .and_then(|(sub, rest)| sub.version(rest)),
+                .and_then(|(submodule, rest)| submodule.version(rest)),
             (node, _) => self.version_of(node, path),
         }
     }

@@ -1,4 +1,4 @@
-//! Mutated answers, addresses and settings.
+//! Mutated responses, addresses and settings.
 
 use tandem_manifest::fuzz;
 
@@ -117,14 +117,14 @@ fn a_fuzzed_range_picks_the_same_tag_in_any_order() {
 }
 
 #[test]
-fn fuzzed_host_keys_and_signers_admit_no_stranger() {
+fn fuzzed_host_keys_and_signers_accept_no_unknown_key() {
     let hosts = format!(
         "# note\n[example.com]:22,*.example.com,!bad.example.com {KEY}\n@revoked other \
          {KEY}\n|1|c2FsdA==|aGFzaA== {KEY}"
     );
     fuzz::text(&[&hosts, &format!("git.example.com {KEY} note")], |text| {
         let keys = KnownKeys::of(text, "git.example.com", 22);
-        assert!(!keys.accept(b"a stranger's key"));
+        assert!(!keys.accept(b"an unknown key"));
         !keys.algorithms().is_empty()
     });
     fuzz::text(&[KEY, &format!("{KEY} ada@example.com")], |text| {

@@ -10,11 +10,11 @@ use tandem_manifest::code;
 use tokio::time::Instant;
 use url::Url;
 
-use super::{Settings, Tls, http::causes, tls, transport::Fault};
+use super::{Settings, Tls, error::FetchError, http::root_cause, tls};
 
 const SCOPES: &str =
     "https://www.googleapis.com/auth/cloud-platform,https://www.googleapis.com/auth/userinfo.email";
-/// The metadata server hands out the same token until about five minutes before its end.
+/// The metadata server returns the same token until about five minutes before it expires.
 const RENEW_BEFORE: Duration = Duration::from_secs(225);
 
 /// Cloud Source Repositories, Secure Source Manager and Git-on-Borg, over HTTPS.
@@ -40,7 +40,11 @@ type Slot = Arc<tokio::sync::Mutex<Option<Token>>>;
 pub(super) struct Tokens(Mutex<HashMap<Option<String>, Slot>>);
 
 impl Tokens {
-    pub async fn get(&self, account: Option<&str>, settings: &Settings) -> Result<Token, Fault> {
+    pub async fn get(
+        &self,
+        account: Option<&str>,
+        settings: &Settings,
+    ) -> Result<Token, FetchError> {
         let slot = self
             .0
             .lock()
@@ -48,38 +52,37 @@ impl Tokens {
             .or_default()
             .clone();
         let mut slot = slot.lock().await;
-        if let Some(token) = slot
-            .as_ref()
-            .filter(|token| Instant::now() < token.renew_at)
+        if let Some(token) = &*slot
+            && Instant::now() < token.renew_at
         {
             return Ok(token.clone());
         }
         let token = request(settings).await.map_err(|error| {
             let host = &settings.metadata_host;
-            let cause = causes(error);
+            let cause = root_cause(error);
             let remedy =
                 "check that the engine runs on Google Cloud and that Workload Identity is set up";
-            (
+            FetchError::new(
                 code::FETCH_FAILED,
                 format!("the metadata server at {host} gave no token: {cause}; {remedy}"),
             )
         })?;
-        // With Workload Identity the pod has one account. Using another than the one asked for
-        // would hide a mistake.
-        if let Some(account) =
-            account.filter(|account| !account.eq_ignore_ascii_case(&token.account))
+        // With Workload Identity the Pod has one account. Using a different one from the one that
+        // was requested would hide a mistake.
+        if let Some(account) = account
+            && !account.eq_ignore_ascii_case(&token.account)
         {
             let why = format!(
                 "the engine runs as the Google account {}, not {account}; annotate its \
                  ServiceAccount with iam.gke.io/gcp-service-account: {account}",
                 token.account
             );
-            return Err((code::BAD_GIT_SETTINGS, why));
+            return Err(FetchError::new(code::BAD_GIT_SETTINGS, why));
         }
         Ok(slot.insert(token).clone())
     }
 
-    /// Drops a token that a server has refused.
+    /// Discards a token that a server has rejected.
     pub fn forget(&self, account: Option<&str>) {
         self.0.lock().remove(&account.map(String::from));
     }
@@ -87,7 +90,7 @@ impl Tokens {
 
 async fn request(settings: &Settings) -> reqwest::Result<Token> {
     #[derive(Deserialize)]
-    struct Answer {
+    struct TokenResponse {
         access_token: String,
         expires_in: u32,
     }
@@ -113,12 +116,12 @@ async fn request(settings: &Settings) -> reqwest::Result<Token> {
             .and_then(Response::error_for_status)
     };
     let account = get("email").await?.text().await?.trim().to_owned();
-    let answer: Answer = get(&format!("token?scopes={SCOPES}")).await?.json().await?;
-    let renew_at =
-        Instant::now() + Duration::from_secs(answer.expires_in.into()).saturating_sub(RENEW_BEFORE);
+    let response: TokenResponse = get(&format!("token?scopes={SCOPES}")).await?.json().await?;
+    let renew_at = Instant::now()
+        + Duration::from_secs(response.expires_in.into()).saturating_sub(RENEW_BEFORE);
     Ok(Token {
         account,
-        value: answer.access_token,
+        value: response.access_token,
         renew_at,
     })
 }

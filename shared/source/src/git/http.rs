@@ -11,90 +11,79 @@ use url::Url;
 use super::{
     Auth, Remote, Settings,
     address::login,
+    error::{FetchError, idle_timeout, mirror_failed, too_large},
     protocol::{Listing, MAX_LISTING_BYTES},
     redact, tls,
-    transport::{Context, Fault, disk_fault, silent, too_large},
+    transport::Context,
 };
-use crate::pause::Pause;
+use crate::retry_after::RetryAfter;
 
 const MAX_REDIRECTS: usize = 5;
 const LISTING_PATH: &str = "/info/refs";
-/// Some hosts serve Git only to agents whose name starts so.
+/// Some hosts only serve Git to user agents that start with `git/`.
 const USER_AGENT: &str = concat!("git/2.0 (tandem ", env!("CARGO_PKG_VERSION"), ")");
 
 pub(super) struct Http {
     client: Client,
-    /// The address as it was given, less its login.
+    /// The configured address, without its login.
     url: Url,
     auth: Auth,
     /// Where the last listing came from, after redirects.
     moved_to: Mutex<Url>,
-    pause: Pause,
+    retry_after: RetryAfter,
 }
 
 impl Http {
-    pub fn new(remote: &Remote, mut url: Url, settings: &Settings) -> Result<Self, Fault> {
+    pub fn new(remote: &Remote, mut url: Url, settings: &Settings) -> Result<Self, FetchError> {
         let auth = if remote.auth == Auth::None {
             login(&url)
         } else {
             remote.auth.clone()
         };
-        url.set_username("").and(url.set_password(None)).ok();
+        url.set_username("").ok();
+        url.set_password(None).ok();
+        let tls = tls::config(&remote.tls)
+            .map_err(|error| FetchError::new(code::BAD_GIT_SETTINGS, error.to_string()))?;
         let mut builder = Client::builder()
             .user_agent(USER_AGENT)
             .redirect(redirect::Policy::none())
             .connect_timeout(settings.idle_timeout)
             .read_timeout(settings.idle_timeout)
-            .tls_backend_preconfigured(
-                tls::config(&remote.tls).map_err(|why| (code::BAD_GIT_SETTINGS, why))?,
-            );
-        if let Some(proxy) = remote.proxy.as_deref().map(str::trim) {
-            let is_http = proxy
-                .split_once("://")
-                .is_none_or(|(scheme, _)| ["http", "https"].contains(&scheme));
-            let why = || {
-                format!(
-                    "the proxy {} is not usable; write http://HOST:PORT",
-                    redact(proxy)
-                )
-            };
-            let proxy = Proxy::all(proxy)
-                .ok()
-                .filter(|_| is_http)
-                .ok_or_else(|| (code::BAD_GIT_SETTINGS, why()))?;
-            builder = builder.proxy(proxy);
+            .tls_backend_preconfigured(tls);
+        if let Some(proxy) = &remote.proxy {
+            builder = builder.proxy(parse_proxy(proxy.trim())?);
         }
         let client = builder
             .build()
-            .map_err(|error| (code::BAD_GIT_SETTINGS, causes(error)))?;
+            .map_err(|error| FetchError::new(code::BAD_GIT_SETTINGS, root_cause(error)))?;
         Ok(Self {
             client,
             moved_to: Mutex::new(url.clone()),
-            pause: Pause::default(),
+            retry_after: RetryAfter::default(),
             url,
             auth,
         })
     }
 
-    pub async fn list(&self, context: &Context<'_>) -> Result<Listing, Fault> {
+    pub async fn list(&self, context: &Context<'_>) -> Result<Listing, FetchError> {
         let mut base = self.url.clone();
         for _ in 0..=MAX_REDIRECTS {
-            let mut url = below(&base, LISTING_PATH);
+            let mut url = with_path_suffix(&base, LISTING_PATH);
             url.set_query(Some("service=git-upload-pack"));
-            let answer = self.send(context, self.client.get(url)).await?;
-            if answer.status().is_redirection() {
-                base = redirected(&answer)?;
+            let response = self.send(context, self.client.get(url)).await?;
+            if response.status().is_redirection() {
+                base = redirect_target(&response)?;
                 continue;
             }
             let mut body = Vec::new();
-            let answer = self.expect(
+            let response = self.check_response(
                 context,
-                answer,
+                response,
                 "application/x-git-upload-pack-advertisement",
             )?;
-            copy(
+            copy_body(
                 context,
-                answer,
+                response,
                 &mut body,
                 "its list of refs",
                 MAX_LISTING_BYTES,
@@ -103,9 +92,9 @@ impl Http {
             *self.moved_to.lock() = base;
             return Ok(Listing::read(&mut body.as_slice())?);
         }
-        Err((
+        Err(FetchError::new(
             code::BAD_REPOSITORY_URL,
-            "the server redirects in a circle; check the address".into(),
+            "the server redirects in a loop; check the address",
         ))
     }
 
@@ -114,22 +103,23 @@ impl Http {
         context: &Context<'_>,
         request: Vec<u8>,
         file: File,
-    ) -> Result<(), Fault> {
-        let url = below(&self.moved_to.lock(), "/git-upload-pack");
-        let kind = "application/x-git-upload-pack-result";
+    ) -> Result<(), FetchError> {
+        let url = with_path_suffix(&self.moved_to.lock(), "/git-upload-pack");
+        let content_type = "application/x-git-upload-pack-result";
         let request = self
             .client
             .post(url)
-            .header(header::ACCEPT, kind)
+            .header(header::ACCEPT, content_type)
             .body(request);
         let request = request.header(
             header::CONTENT_TYPE,
             "application/x-git-upload-pack-request",
         );
-        let answer = self.expect(context, self.send(context, request).await?, kind)?;
-        copy(
+        let response =
+            self.check_response(context, self.send(context, request).await?, content_type)?;
+        copy_body(
             context,
-            answer,
+            response,
             &mut tokio::fs::File::from_std(file),
             "the download",
             context.settings.max_bytes,
@@ -141,11 +131,10 @@ impl Http {
         &self,
         context: &Context<'_>,
         request: RequestBuilder,
-    ) -> Result<Response, Fault> {
-        self.pause
-            .check()
-            .map_err(|why| (code::FETCH_FAILED, why.into()))?;
-        // A Secret made from a file ends in a line break that is no part of the credential.
+    ) -> Result<Response, FetchError> {
+        self.retry_after.check()?;
+        // A Secret that was created from a file ends in a line break, which is not part of the
+        // credential.
         let request = match &self.auth {
             Auth::Basic { username, password } => request.basic_auth(
                 username.trim(),
@@ -165,31 +154,32 @@ impl Http {
             .header(header::CACHE_CONTROL, "no-cache")
             .send()
             .await
-            .map_err(|error| failed(context, error))
+            .map_err(|error| request_error(context, error))
     }
 
-    /// The body of an unexpected answer is never shown: a tenant's address could name any server in
-    /// the cluster.
-    fn expect(
+    /// Fails unless the response is a success with the expected content type. It also discards a
+    /// rejected Google token, and records a `Retry-After`.
+    ///
+    /// The body of an unexpected response is never shown, because a tenant's address could name any
+    /// server in the cluster.
+    fn check_response(
         &self,
         context: &Context<'_>,
-        answer: Response,
-        kind: &str,
-    ) -> Result<Response, Fault> {
-        let status = answer.status();
-        let found = answer
+        response: Response,
+        content_type: &str,
+    ) -> Result<Response, FetchError> {
+        let status = response.status();
+        let found = response
             .headers()
             .get(header::CONTENT_TYPE)
-            .and_then(|kind| kind.to_str().ok())
+            .and_then(|content_type| content_type.to_str().ok())
             .unwrap_or("");
         if let (StatusCode::UNAUTHORIZED, Auth::Google { account, .. }) = (status, &self.auth) {
             context.tokens.forget(account.as_deref());
         }
-        self.pause
-            .heed(&answer)
-            .map_err(|why| (code::FETCH_FAILED, why.into()))?;
+        self.retry_after.record(&response)?;
         let (code, advice) = match status.as_u16() {
-            200 if found.starts_with(kind) => return Ok(answer),
+            200 if found.starts_with(content_type) => return Ok(response),
             200 => (
                 code::BAD_REPOSITORY_URL,
                 "but not as a Git server does; use the address that `git clone` takes",
@@ -209,24 +199,43 @@ impl Http {
             ),
             _ => (
                 code::FETCH_FAILED,
-                "to the request; if this lasts, check the server",
+                "to the request; if this persists, check the server",
             ),
         };
-        Err((code, format!("the server answered {status} {advice}")))
+        Err(FetchError::new(
+            code,
+            format!("the server answered {status} {advice}"),
+        ))
     }
 }
 
-fn below(base: &Url, path: &str) -> Url {
+fn parse_proxy(address: &str) -> Result<Proxy, FetchError> {
+    let is_http = address
+        .split_once("://")
+        .is_none_or(|(scheme, _)| ["http", "https"].contains(&scheme));
+    match Proxy::all(address) {
+        Ok(proxy) if is_http => Ok(proxy),
+        _ => Err(FetchError::new(
+            code::BAD_GIT_SETTINGS,
+            format!(
+                "the proxy {} is not usable; write http://HOST:PORT",
+                redact(address)
+            ),
+        )),
+    }
+}
+
+fn with_path_suffix(base: &Url, path: &str) -> Url {
     let mut url = base.clone();
     url.set_path(&format!("{}{path}", base.path().trim_end_matches('/')));
     url
 }
 
-/// The repository's new address. Another server is refused: it must not see the credential, and no
-/// rule allowed it.
-fn redirected(answer: &Response) -> Result<Url, Fault> {
-    let from = answer.url();
-    let location = answer
+/// The repository's new address. A redirect to another server is rejected: that server must not see
+/// the credential, and no rule has allowed it.
+fn redirect_target(response: &Response) -> Result<Url, FetchError> {
+    let from = response.url();
+    let location = response
         .headers()
         .get(header::LOCATION)
         .and_then(|location| location.to_str().ok());
@@ -235,8 +244,9 @@ fn redirected(answer: &Response) -> Result<Url, Fault> {
         .as_ref()
         .and_then(|to| Some((to, to.path().strip_suffix(LISTING_PATH)?)))
     else {
-        let why = "the server redirects to a page, perhaps to sign in; check the address and the credential";
-        return Err((code::REPOSITORY_DENIED, why.into()));
+        let why = "the server redirects to a page, perhaps to log in; check the address and the \
+                   credential";
+        return Err(FetchError::new(code::REPOSITORY_DENIED, why));
     };
     let mut base = to.clone();
     base.set_path(path);
@@ -249,66 +259,69 @@ fn redirected(answer: &Response) -> Result<Url, Fault> {
             "it redirects to another server; if you trust it, use {}",
             redact(base.as_str())
         );
-        return Err((code::BAD_REPOSITORY_URL, why));
+        return Err(FetchError::new(code::BAD_REPOSITORY_URL, why));
     }
     Ok(base)
 }
 
-async fn copy(
+async fn copy_body(
     context: &Context<'_>,
-    mut answer: Response,
+    mut response: Response,
     sink: &mut (impl AsyncWrite + Unpin),
     what: &str,
     limit: u64,
-) -> Result<(), Fault> {
+) -> Result<(), FetchError> {
     let mut size = 0;
-    while let Some(chunk) = answer
+    while let Some(chunk) = response
         .chunk()
         .await
-        .map_err(|error| failed(context, error))?
+        .map_err(|error| request_error(context, error))?
     {
         size += chunk.len() as u64;
         if size > limit {
             return Err(too_large(what, limit));
         }
-        sink.write_all(&chunk).await.map_err(disk_fault)?;
+        sink.write_all(&chunk).await.map_err(mirror_failed)?;
     }
-    sink.flush().await.map_err(disk_fault)
+    sink.flush().await.map_err(mirror_failed)
 }
 
-fn failed(context: &Context<'_>, error: reqwest::Error) -> Fault {
+fn request_error(context: &Context<'_>, error: reqwest::Error) -> FetchError {
     if error.is_timeout() {
-        return silent(context.settings);
+        return idle_timeout(context.settings.idle_timeout);
     }
     if error.is_builder() {
-        return (
+        return FetchError::new(
             code::BAD_GIT_SETTINGS,
-            "the token holds a character that HTTP cannot carry; correct it".into(),
+            "the token holds a character that HTTP cannot carry; correct it",
         );
     }
-    let cause = causes(error);
-    // The TLS error is wrapped in I/O errors that do not give it as their source.
-    if cause.contains("invalid peer certificate") {
+    let cause = root_cause(error);
+    if is_untrusted_certificate(&cause) {
         let remedy = "supply the CA certificate that signed it, and use a host name that it lists";
-        return (
+        return FetchError::new(
             code::UNTRUSTED_SERVER,
             format!("the server's certificate is not trusted ({cause}); {remedy}"),
         );
     }
-    let way = context
-        .remote
-        .proxy
-        .as_deref()
-        .map(|proxy| format!(" through the proxy {}", redact(proxy)));
-    let way = way.unwrap_or_default();
-    (
+    let route = match &context.remote.proxy {
+        Some(proxy) => format!(" through the proxy {}", redact(proxy)),
+        None => String::new(),
+    };
+    FetchError::new(
         code::FETCH_FAILED,
-        format!("the request{way} failed: {cause}; check the address and the network"),
+        format!("the request{route} failed: {cause}; check the address and the network"),
     )
 }
 
+/// Matches rustls's message, because its error is wrapped in I/O errors that do not expose it as
+/// their source.
+fn is_untrusted_certificate(cause: &str) -> bool {
+    cause.contains("invalid peer certificate")
+}
+
 /// The innermost cause, which is the one that says what happened.
-pub(super) fn causes(error: reqwest::Error) -> String {
+pub(super) fn root_cause(error: reqwest::Error) -> String {
     let error = error.without_url();
     iter::successors(Some(&error as &dyn Error), |&error| error.source())
         .last()

@@ -11,7 +11,7 @@ pub(super) struct KnownKeys {
 }
 
 impl KnownKeys {
-    /// Lines that cannot be read are passed over, as OpenSSH does.
+    /// Lines that cannot be parsed are ignored, as in OpenSSH.
     pub fn of(known_hosts: &str, host: &str, port: u16) -> Self {
         let name = if port == 22 {
             host.to_owned()
@@ -22,10 +22,12 @@ impl KnownKeys {
         for line in known_hosts.trim_start_matches('\u{feff}').lines() {
             let fields: Vec<_> = line.split_whitespace().collect();
             match fields[..] {
-                ["@revoked", hosts, _, key, ..] if names(hosts, &name) => {
+                ["@revoked", hosts, _, key, ..] if matches_host(hosts, &name) => {
                     keys.revoked.extend(STANDARD.decode(key))
                 }
-                [hosts, kind, key, ..] if !hosts.starts_with(['#', '@']) && names(hosts, &name) => {
+                [hosts, kind, key, ..]
+                    if !hosts.starts_with(['#', '@']) && matches_host(hosts, &name) =>
+                {
                     keys.trusted
                         .extend(STANDARD.decode(key).map(|key| (kind.to_owned(), key)));
                 }
@@ -40,7 +42,7 @@ impl KnownKeys {
             && !self.revoked.iter().any(|revoked| revoked == key)
     }
 
-    /// The algorithms to ask for, so that a server with several keys shows one that is known.
+    /// The algorithms to request, so that a server with several keys presents one that is known.
     pub fn algorithms(&self) -> Vec<&str> {
         let usable = self.trusted.iter().filter(|(_, key)| self.accept(key));
         usable
@@ -55,7 +57,7 @@ impl KnownKeys {
     }
 }
 
-fn names(hosts: &str, name: &str) -> bool {
+fn matches_host(hosts: &str, name: &str) -> bool {
     if let Some((salt, hash)) = hosts
         .strip_prefix("|1|")
         .and_then(|hashed| hashed.split_once('|'))

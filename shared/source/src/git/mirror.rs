@@ -1,4 +1,4 @@
-//! One remote's refs and objects, and the turns that callers take to update them.
+//! One remote's refs and objects. Concurrent callers share one listing and one download.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -13,16 +13,19 @@ use tokio::time::Instant;
 
 use super::{
     Remote, Revision, Settings, Snapshot,
+    error::{FetchError, mirror_failed, no_commit},
     google::Tokens,
-    protocol::Listing,
+    protocol::{Depth, Listing},
     refs::Resolved,
-    snapshot::{Source, no_commit},
+    snapshot::Source,
     store::Store,
-    transport::{Context, Fault, Transport, disk_fault},
+    transport::{Context, Transport},
 };
 
 /// Every download adds a pack, and every pack slows lookups and takes a file descriptor.
 const MAX_PACKS: usize = 64;
+/// How many of the histories that are already present a request names.
+const MAX_HAVES: usize = 256;
 
 pub(super) struct Mirror {
     pub remote: Remote,
@@ -30,24 +33,25 @@ pub(super) struct Mirror {
     settings: Arc<Settings>,
     tokens: Arc<Tokens>,
     state: Mutex<State>,
-    /// Held while listing. Callers whom the last listing serves never wait for it.
+    /// Held while listing refs. Callers for whom the last listing is recent enough never wait for
+    /// it.
     listing: tokio::sync::Mutex<()>,
     /// Held while downloading. Callers whose commit is present never wait for it.
     downloads: tokio::sync::Mutex<Downloads>,
     /// The commits that callers are reading. Each has a handle on the store, with caches that are
     /// too large to repeat for every Application.
-    opened: tokio::sync::Mutex<HashMap<Opening, Weak<Source>>>,
+    opened: tokio::sync::Mutex<HashMap<SourceKey, Weak<Source>>>,
 }
 
-/// The store's address, the id that was asked for, and the ref that named it.
-type Opening = (usize, String, Option<String>);
+/// The store's address in memory, the requested ID, and the ref that named it.
+type SourceKey = (usize, String, Option<String>);
 
 #[derive(Default)]
 struct State {
-    /// The last good listing, and when it was asked for.
+    /// The last successful listing, and when its request started.
     listed: Option<(Instant, Arc<Listing>)>,
     /// The last failure to list, and when it became known.
-    failed: Option<(Instant, Fault)>,
+    failed: Option<(Instant, FetchError)>,
     stale_since: Option<Instant>,
     store: Option<Arc<Store>>,
 }
@@ -57,15 +61,37 @@ struct State {
 struct Downloads {
     packs: usize,
     bytes: u64,
-    /// Commits that came without their history.
+    /// Commits that were downloaded without their history.
     tips: Vec<Oid>,
-    /// Commits and tags that came with all of it.
+    /// Commits and tags that were downloaded with their full history.
     histories: BTreeSet<Oid>,
     /// Recent failures, by what was wanted.
-    failed: HashMap<Vec<Oid>, (Instant, Fault)>,
+    failed: HashMap<Vec<Oid>, (Instant, FetchError)>,
+}
+
+impl Downloads {
+    /// The objects to request for `want`.
+    fn missing(&self, want: Want, listing: &Listing) -> Vec<Oid> {
+        match want {
+            Want::Tip(id) => vec![id],
+            Want::Everything => {
+                let published: BTreeSet<_> = listing.refs.published().collect();
+                published.difference(&self.histories).copied().collect()
+            }
+        }
+    }
+
+    /// The failure of the same download, if it should be returned instead of trying again.
+    fn shared_failure(&self, wants: &[Oid], requested_at: Instant) -> Option<&FetchError> {
+        let (failed_at, error) = self.failed.get(wants)?;
+        // A download that was too large would be so again, and is the most costly one to repeat.
+        let still_applies = *failed_at > requested_at || error.code == code::REPOSITORY_TOO_LARGE;
+        still_applies.then_some(error)
+    }
 }
 
 /// What to download.
+#[derive(Clone, Copy)]
 enum Want {
     /// One commit or tag.
     Tip(Oid),
@@ -80,16 +106,15 @@ impl Mirror {
         settings: Arc<Settings>,
         tokens: Arc<Tokens>,
     ) -> Self {
-        let (state, listing, downloads, opened) = Default::default();
         Self {
             remote,
             transport,
             settings,
             tokens,
-            state,
-            listing,
-            downloads,
-            opened,
+            state: Mutex::default(),
+            listing: Default::default(),
+            downloads: Default::default(),
+            opened: Default::default(),
         }
     }
 
@@ -101,53 +126,56 @@ impl Mirror {
         &self,
         revision: &Revision,
         max_age: Duration,
-        asked: Instant,
-    ) -> Result<Snapshot, Fault> {
-        match self.attempt(revision, max_age, asked).await {
-            Err((code::MIRROR_FAILED, cause)) => {
+        requested_at: Instant,
+    ) -> Result<Snapshot, FetchError> {
+        match self.try_snapshot(revision, max_age, requested_at).await {
+            Err(FetchError {
+                code: code::MIRROR_FAILED,
+                message: cause,
+            }) => {
                 tracing::warn!(remote = ?self.remote, cause, "replacing a mirror");
-                self.attempt(revision, max_age, asked).await
+                self.try_snapshot(revision, max_age, requested_at).await
             }
             result => result,
         }
     }
 
-    async fn attempt(
+    async fn try_snapshot(
         &self,
         revision: &Revision,
         max_age: Duration,
-        asked: Instant,
-    ) -> Result<Snapshot, Fault> {
+        requested_at: Instant,
+    ) -> Result<Snapshot, FetchError> {
         if revision.pinned().is_some()
             && let Some(snapshot) = self.open(&revision.name, None).await?
         {
             return Ok(snapshot);
         }
-        let (listed_at, listing) = self.list(max_age, asked).await?;
-        match self.find(revision, &listing, asked).await {
-            // An old listing may lack a new commit, or name one that the server no longer offers.
-            Err((code, _))
-                if listed_at < asked
-                    && (code == code::FETCH_FAILED
-                        || code == code::REVISION_NOT_FOUND && revision.pinned().is_some()) =>
-            {
-                self.find(revision, &self.list(Duration::ZERO, asked).await?.1, asked)
-                    .await
-            }
-            result => result,
+        let (listed_at, listing) = self.list(max_age, requested_at).await?;
+        let error = match self.find(revision, &listing, requested_at).await {
+            Ok(snapshot) => return Ok(snapshot),
+            Err(error) => error,
+        };
+        // An old listing may lack a new commit, or name one that the server no longer offers.
+        let may_be_outdated = error.code == code::FETCH_FAILED
+            || (error.code == code::REVISION_NOT_FOUND && revision.pinned().is_some());
+        if listed_at >= requested_at || !may_be_outdated {
+            return Err(error);
         }
+        let (_, listing) = self.list(Duration::ZERO, requested_at).await?;
+        self.find(revision, &listing, requested_at).await
     }
 
     async fn find(
         &self,
         revision: &Revision,
         listing: &Listing,
-        asked: Instant,
-    ) -> Result<Snapshot, Fault> {
+        requested_at: Instant,
+    ) -> Result<Snapshot, FetchError> {
         let (id, reference, want) = match listing.refs.resolve(revision)? {
             Resolved::Ref { name, target } => (target.to_string(), Some(name), Want::Tip(target)),
-            // Some hosts hand out any fork's commit by its id. Only one that the repository's refs
-            // reach is its own.
+            // Some hosts serve any fork's commit by its ID. Only a commit that is reachable from
+            // the repository's own refs is accepted.
             Resolved::Commit(id) => {
                 let tip = revision
                     .pinned()
@@ -162,52 +190,41 @@ impl Mirror {
         if let Some(snapshot) = self.open(&id, reference.clone()).await? {
             return Ok(snapshot);
         }
-        let shallow = matches!(want, Want::Tip(_)) && listing.offers("shallow");
+        let depth = match want {
+            Want::Tip(_) if listing.offers("shallow") => Depth::Shallow,
+            _ => Depth::Full,
+        };
         // Boxed like the listing, because many callers wait here and only one does the work.
-        Box::pin(self.download(&mut downloads, listing, want, shallow, asked)).await?;
+        Box::pin(self.download(&mut downloads, listing, want, depth, requested_at)).await?;
         match self.open(&id, reference.clone()).await? {
             Some(snapshot) => {
-                downloads
-                    .tips
-                    .extend(snapshot.commit().id.parse::<Oid>().ok().filter(|_| shallow));
+                if depth == Depth::Shallow
+                    && let Ok(tip) = snapshot.commit().id.parse()
+                {
+                    downloads.tips.push(tip);
+                }
                 Ok(snapshot)
             }
             None if reference.is_none() => Err(no_commit(&id)),
-            None => Err(self.store().map_or_else(
-                || disk_fault("it is gone"),
-                |store| store.fail("a commit is missing"),
-            )),
+            None => match self.store() {
+                Some(store) => Err(store.mark_damaged("a commit is missing")),
+                None => Err(mirror_failed("it is gone")),
+            },
         }
     }
 
-    /// A listing that began at most `max_age` before `asked`, and after the last mark.
+    /// A listing that began at most `max_age` before `requested_at`, and after the mirror was last
+    /// marked stale.
     async fn list(
         &self,
         max_age: Duration,
-        asked: Instant,
-    ) -> Result<(Instant, Arc<Listing>), Fault> {
-        let known = || {
-            let state = self.state.lock();
-            let is_fresh = |at: Instant| {
-                at >= asked
-                    || asked - at < max_age && state.stale_since.is_none_or(|marked| marked < at)
-            };
-            let listed = state.listed.clone().filter(|(at, _)| is_fresh(*at)).map(Ok);
-            // Those who waited for a failed attempt share its failure, or each would sit out a
-            // time-out in turn.
-            listed.or_else(|| {
-                state
-                    .failed
-                    .clone()
-                    .filter(|(at, _)| *at > asked)
-                    .map(|(_, fault)| Err(fault))
-            })
-        };
-        if let Some(result) = known() {
+        requested_at: Instant,
+    ) -> Result<(Instant, Arc<Listing>), FetchError> {
+        if let Some(result) = self.cached_listing(max_age, requested_at) {
             return result;
         }
-        let _turn = self.listing.lock().await;
-        if let Some(result) = known() {
+        let _guard = self.listing.lock().await;
+        if let Some(result) = self.cached_listing(max_age, requested_at) {
             return result;
         }
         let started = Instant::now();
@@ -216,101 +233,123 @@ impl Mirror {
             .map(|listing| (started, Arc::new(listing)));
         match &result {
             Ok(listed) => self.state.lock().listed = Some(listed.clone()),
-            Err(fault) => self.state.lock().failed = Some((Instant::now(), fault.clone())),
+            Err(error) => self.state.lock().failed = Some((Instant::now(), error.clone())),
         }
         result
     }
 
+    /// The result of an earlier listing, if it is recent enough for this caller.
+    fn cached_listing(
+        &self,
+        max_age: Duration,
+        requested_at: Instant,
+    ) -> Option<Result<(Instant, Arc<Listing>), FetchError>> {
+        let state = self.state.lock();
+        if let Some((listed_at, listing)) = state.listed.clone() {
+            let is_stale = state.stale_since.is_some_and(|since| since >= listed_at);
+            if listed_at >= requested_at || (requested_at - listed_at < max_age && !is_stale) {
+                return Some(Ok((listed_at, listing)));
+            }
+        }
+        // Callers who waited for a failed attempt share its failure. Otherwise each would wait for
+        // its own timeout, one after another.
+        match &state.failed {
+            Some((failed_at, error)) if *failed_at > requested_at => Some(Err(error.clone())),
+            _ => None,
+        }
+    }
+
     async fn download(
         &self,
-        done: &mut Downloads,
+        downloads: &mut Downloads,
         listing: &Listing,
         want: Want,
-        shallow: bool,
-        asked: Instant,
-    ) -> Result<(), Fault> {
-        let missing = |done: &Downloads| match want {
-            Want::Tip(id) => vec![id],
-            Want::Everything => (&listing.refs.published().collect::<BTreeSet<_>>()
-                - &done.histories)
-                .into_iter()
-                .collect(),
-        };
+        depth: Depth,
+        requested_at: Instant,
+    ) -> Result<(), FetchError> {
+        let has_room = downloads.packs < MAX_PACKS && downloads.bytes < self.settings.max_bytes;
         let mut store = self.store();
-        if store.is_some() && missing(done).is_empty() {
+        if store.is_some() && downloads.missing(want, listing).is_empty() {
             return Ok(());
         }
-        store = store.filter(|_| done.packs < MAX_PACKS && done.bytes < self.settings.max_bytes);
+        if !has_room {
+            // Release the old store now, so that `replace_store` can delete it on a blocking
+            // thread.
+            store = None;
+        }
         let store = match store {
             Some(store) => store,
-            None => self.replace_store(done).await?,
+            None => self.replace_store(downloads).await?,
         };
-        let wants = missing(done);
+        let wants = downloads.missing(want, listing);
         if wants.is_empty() {
             return Ok(());
         }
-        // A download that was too large would be so again, and is the most costly one to repeat.
-        let stands =
-            |at: Instant, fault: &Fault| at > asked || fault.0 == code::REPOSITORY_TOO_LARGE;
-        if let Some((_, fault)) = done
-            .failed
-            .get(&wants)
-            .filter(|(at, fault)| stands(*at, fault))
-        {
-            return Err(fault.clone());
+        if let Some(error) = downloads.shared_failure(&wants, requested_at) {
+            return Err(error.clone());
         }
-        let haves = if shallow {
-            done.tips.clone()
-        } else {
-            done.histories.iter().copied().take(256).collect()
+        let haves = match depth {
+            Depth::Shallow => downloads.tips.clone(),
+            Depth::Full => downloads
+                .histories
+                .iter()
+                .copied()
+                .take(MAX_HAVES)
+                .collect(),
         };
-        match self
-            .receive(store, listing.request(&wants, &haves, shallow))
-            .await
-        {
+        let request = listing.request(&wants, &haves, depth);
+        match self.receive(store, request).await {
             Ok(size) => {
-                (done.packs, done.bytes) = (done.packs + 1, done.bytes + size);
-                if !shallow {
-                    done.histories.extend(wants);
+                downloads.packs += 1;
+                downloads.bytes += size;
+                if depth == Depth::Full {
+                    downloads.histories.extend(wants);
                 }
                 Ok(())
             }
-            Err(fault) => {
-                done.failed
+            Err(error) => {
+                downloads
+                    .failed
                     .retain(|_, (at, _)| at.elapsed() < self.settings.transfer_timeout);
-                done.failed.insert(wants, (Instant::now(), fault.clone()));
-                Err(fault)
+                downloads
+                    .failed
+                    .insert(wants, (Instant::now(), error.clone()));
+                Err(error)
             }
         }
     }
 
-    async fn receive(&self, store: Arc<Store>, request: Vec<u8>) -> Result<u64, Fault> {
-        let answer = store.scratch()?;
+    async fn receive(&self, store: Arc<Store>, request: Vec<u8>) -> Result<u64, FetchError> {
+        let response = store.scratch()?;
         self.transport
             .download(
                 &self.context(),
                 request,
-                answer.try_clone().map_err(disk_fault)?,
+                response.try_clone().map_err(mirror_failed)?,
             )
             .await?;
-        let size = answer.metadata().map_err(disk_fault)?.len();
+        let size = response.metadata().map_err(mirror_failed)?.len();
         tracing::debug!(remote = ?self.remote, size, "downloaded a pack");
-        blocking(move || store.add(answer))
+        blocking(move || store.add(response))
             .await
             .map(|()| size)
-            .map_err(|fault| self.context().redacted(fault))
+            .map_err(|error| self.context().redacted(error))
     }
 
-    async fn replace_store(&self, done: &mut Downloads) -> Result<Arc<Store>, Fault> {
+    async fn replace_store(&self, downloads: &mut Downloads) -> Result<Arc<Store>, FetchError> {
         let folder = self.settings.folder.clone();
         let store = Arc::new(blocking(move || Store::create(&folder)).await?);
-        *done = Downloads::default();
+        *downloads = Downloads::default();
         let old = self.state.lock().store.replace(store.clone());
         tokio::task::spawn_blocking(move || drop(old));
         Ok(store)
     }
 
-    async fn open(&self, id: &str, reference: Option<String>) -> Result<Option<Snapshot>, Fault> {
+    async fn open(
+        &self,
+        id: &str,
+        reference: Option<String>,
+    ) -> Result<Option<Snapshot>, FetchError> {
         let Some(store) = self.store() else {
             return Ok(None);
         };
@@ -326,11 +365,9 @@ impl Mirror {
         let id = id.to_owned();
         let found = blocking(move || Snapshot::open(&remote, &store, &id, reference)).await?;
         opened.retain(|_, source| source.strong_count() > 0);
-        opened.extend(
-            found
-                .as_ref()
-                .map(|found| (key, Arc::downgrade(&found.source))),
-        );
+        if let Some(snapshot) = &found {
+            opened.insert(key, Arc::downgrade(&snapshot.source));
+        }
         Ok(found)
     }
 
@@ -352,9 +389,9 @@ impl Mirror {
 }
 
 pub(super) async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, Fault> + Send + 'static,
-) -> Result<T, Fault> {
+    work: impl FnOnce() -> Result<T, FetchError> + Send + 'static,
+) -> Result<T, FetchError> {
     tokio::task::spawn_blocking(work)
         .await
-        .map_err(disk_fault)?
+        .map_err(mirror_failed)?
 }

@@ -9,27 +9,28 @@ use tokio::time::Instant;
 use super::{
     Auth, Remote, Revision, Snapshot,
     address::Address,
+    error::{FetchError, mirror_failed},
     google::Tokens,
     http::Http,
     mirror::{Mirror, blocking},
     same_repository,
     ssh::Ssh,
     store::Store,
-    transport::{Fault, Transport, disk_fault},
+    transport::Transport,
 };
 
 /// Where mirrors are kept, and their limits.
 #[derive(Clone, Debug)]
 pub struct Settings {
-    /// The folder for mirrors. It is made when needed, and processes may share it.
+    /// The folder for mirrors. It is created when needed, and processes may share it.
     pub folder: PathBuf,
-    /// The longest that a server may stay silent.
+    /// The longest that a server may send nothing.
     pub idle_timeout: Duration,
     /// The longest that one listing or download may take.
     pub transfer_timeout: Duration,
-    /// The most that one download may take up.
+    /// The maximum size of one download.
     pub max_bytes: u64,
-    /// How long a mirror that nobody asks for is kept.
+    /// How long an unused mirror is kept.
     pub keep_unused: Duration,
     /// The host and port of Google's metadata server.
     pub metadata_host: String,
@@ -52,18 +53,18 @@ impl Settings {
     }
 }
 
-/// Gives snapshots of repositories. Clones share everything. Remotes share no lock, so none can
+/// Provides snapshots of repositories. Clones share all state. Remotes share no lock, so none can
 /// delay another.
 #[derive(Clone)]
 pub struct Mirrors {
     settings: Arc<Settings>,
     tokens: Arc<Tokens>,
-    mirrors: Arc<Mutex<HashMap<Remote, Kept>>>,
+    mirrors: Arc<Mutex<HashMap<Remote, Cached>>>,
 }
 
-struct Kept {
+struct Cached {
     mirror: Arc<Mirror>,
-    last_asked: Instant,
+    last_used: Instant,
 }
 
 impl Mirrors {
@@ -77,9 +78,9 @@ impl Mirrors {
         }
     }
 
-    /// The commit that `revision` stood for at most `max_age` ago. Callers who ask at the same time
-    /// share requests and their failures. A full commit id that is already present costs no
-    /// request. Submodules are not read until [`with_submodules`](Self::with_submodules).
+    /// The commit that `revision` resolved to at most `max_age` ago. Concurrent callers share
+    /// requests and their failures. A full commit ID that is already present needs no request.
+    /// Submodules are not read until [`with_submodules`](Self::with_submodules).
     pub async fn snapshot(
         &self,
         remote: &Remote,
@@ -87,50 +88,51 @@ impl Mirrors {
         max_age: Duration,
     ) -> Result<Snapshot, Problem> {
         let revision = revision.into();
-        let asked = Instant::now();
-        let result = match remote.address()? {
-            Address::Local(path) => {
-                let remote = remote.clone();
-                blocking(move || Snapshot::of_local(&remote, &path, &revision)).await
-            }
-            address => match self.mirror(remote, address) {
-                // A task of its own, so that a caller who gives up does not waste a download that
-                // others wait for.
-                Ok(mirror) => {
-                    tokio::spawn(async move { mirror.snapshot(&revision, max_age, asked).await })
-                        .await
-                        .unwrap_or_else(|error| Err(disk_fault(error)))
+        let requested_at = Instant::now();
+        let result =
+            match remote.address()? {
+                Address::Local(path) => {
+                    let remote = remote.clone();
+                    blocking(move || Snapshot::of_local(&remote, &path, &revision)).await
                 }
-                Err(fault) => Err(fault),
-            },
-        };
-        result.map_err(|(code, why)| remote.problem(code, why))
+                address => match self.mirror(remote, address) {
+                    // Runs as its own task, so that a cancelled caller does not abort a download
+                    // that others are waiting for.
+                    Ok(mirror) => tokio::spawn(async move {
+                        mirror.snapshot(&revision, max_age, requested_at).await
+                    })
+                    .await
+                    .unwrap_or_else(|error| Err(mirror_failed(error))),
+                    Err(error) => Err(error),
+                },
+            };
+        result.map_err(|error| remote.problem(error.code, error))
     }
 
-    /// Makes the next snapshot of this repository ask the server, whatever its `max_age`,
+    /// Makes the next snapshot of this repository contact the server, whatever its `max_age`,
     /// credential and protocol.
     pub fn mark_stale(&self, url: &str) {
-        let mirrors = self.mirrors.lock();
-        mirrors
-            .iter()
-            .filter(|(remote, _)| same_repository(&remote.url, url))
-            .for_each(|(_, kept)| kept.mirror.mark_stale());
+        for (remote, cached) in self.mirrors.lock().iter() {
+            if same_repository(&remote.url, url) {
+                cached.mirror.mark_stale();
+            }
+        }
     }
 
-    fn mirror(&self, remote: &Remote, address: Address) -> Result<Arc<Mirror>, Fault> {
+    fn mirror(&self, remote: &Remote, address: Address) -> Result<Arc<Mirror>, FetchError> {
         let mut mirrors = self.mirrors.lock();
-        let is_unused = |other: &Remote, kept: &mut Kept| {
+        let is_unused = |other: &Remote, cached: &mut Cached| {
             other != remote
-                && kept.last_asked.elapsed() > self.settings.keep_unused
-                && Arc::strong_count(&kept.mirror) == 1
+                && cached.last_used.elapsed() > self.settings.keep_unused
+                && Arc::strong_count(&cached.mirror) == 1
         };
         let unused: Vec<_> = mirrors.extract_if(is_unused).collect();
         if !unused.is_empty() {
             tokio::task::spawn_blocking(move || drop(unused));
         }
-        if let Some(kept) = mirrors.get_mut(remote) {
-            kept.last_asked = Instant::now();
-            return Ok(kept.mirror.clone());
+        if let Some(cached) = mirrors.get_mut(remote) {
+            cached.last_used = Instant::now();
+            return Ok(cached.mirror.clone());
         }
         let transport = match (address, &remote.auth) {
             (Address::Http(url), _) => {
@@ -140,9 +142,9 @@ impl Mirrors {
                 Transport::Ssh(Arc::new(Ssh::new(address, key, host_keys, &self.settings)?))
             }
             _ => {
-                return Err((
+                return Err(FetchError::new(
                     code::BAD_GIT_SETTINGS,
-                    "the credential does not suit the address".into(),
+                    "the credential does not suit the address",
                 ));
             }
         };
@@ -154,9 +156,9 @@ impl Mirrors {
         ));
         mirrors.insert(
             remote.clone(),
-            Kept {
+            Cached {
                 mirror: mirror.clone(),
-                last_asked: Instant::now(),
+                last_used: Instant::now(),
             },
         );
         Ok(mirror)

@@ -5,10 +5,11 @@
 //! ```
 //!
 //! libgit2 stores, indexes and reads objects. The requests are made here, over `reqwest` and
-//! `libssh2`, because libgit2 has only one set of CA certificates, host keys and time-outs for the
+//! `libssh2`, because libgit2 has only one set of CA certificates, host keys and timeouts for the
 //! whole process, and tenants must not share those.
 
 mod address;
+mod error;
 mod files;
 #[cfg(test)]
 mod fuzzing;
@@ -39,10 +40,10 @@ pub use snapshot::{Commit, Snapshot};
 pub use tandem_manifest::redact::address as redact;
 use tandem_manifest::{Problem, code};
 
-/// Whether a problem from this module may pass by itself, so that an early retry is worthwhile. The
-/// others last until someone changes the repository, a credential or a setting. A missing submodule
-/// is transient: it is often pushed after its parent, and the parent's commit must then be read
-/// again.
+/// Whether a problem from this module may go away by itself, so that an early retry is worthwhile.
+/// The others persist until someone changes the repository, a credential or a setting. A missing
+/// submodule is transient: it is often pushed after its parent, and the parent's commit must then
+/// be read again.
 pub fn is_transient(problem: &Problem) -> bool {
     [
         code::FETCH_FAILED,

@@ -1,7 +1,7 @@
 //! The messages of Git's `upload-pack` service, in the original version that every server speaks.
 //!
-//! A download is one round: we name what we want and the few commits that we have, and the server
-//! sends a pack.
+//! A download is a single round trip: the client names the objects that it wants and a few commits
+//! that it has, and the server sends a pack.
 
 use std::io::{self, Read, Write};
 
@@ -9,7 +9,7 @@ use git2::Oid;
 
 use super::refs::Refs;
 
-/// The most that a list of refs may take. That is some 400,000 refs.
+/// The maximum size of a list of refs, which is about 400,000 refs.
 pub(super) const MAX_LISTING_BYTES: u64 = 32 << 20;
 
 #[derive(Debug, thiserror::Error)]
@@ -19,14 +19,22 @@ pub(super) enum Error {
     #[error("it uses SHA-256 commit ids, which are not supported")]
     Sha256,
     #[error("the server said: {0}")]
-    Refused(String),
+    Server(String),
     #[error("the answer broke off: {0}")]
     Read(io::Error),
     #[error("{0}")]
     Write(io::Error),
 }
 
-/// What a server offers.
+/// How much history a download includes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Depth {
+    /// Only the wanted commits. The commits that the client has are declared to be shallow too.
+    Shallow,
+    Full,
+}
+
+/// A server's refs and capabilities.
 #[derive(Debug, Default)]
 pub(super) struct Listing {
     pub refs: Refs,
@@ -67,11 +75,10 @@ impl Listing {
             (id, _) if id.len() != 40 => return Err(Error::Malformed),
             // What an annotated tag points at is read from the tag itself.
             (_, name) if name.ends_with("^{}") => {}
-            (id, name) => drop(
-                self.refs
-                    .targets
-                    .insert(name.into(), id.parse().map_err(|_| Error::Malformed)?),
-            ),
+            (id, name) => {
+                let id = id.parse().map_err(|_| Error::Malformed)?;
+                self.refs.targets.insert(name.into(), id);
+            }
         }
         Ok(())
     }
@@ -82,9 +89,8 @@ impl Listing {
             .any(|offered| offered == capability)
     }
 
-    /// Asks for `wants`. If `shallow`, they come without their history, and `haves` are said to
-    /// lack theirs.
-    pub fn request(&self, wants: &[Oid], haves: &[Oid], shallow: bool) -> Vec<u8> {
+    /// The request for the objects `wants`, from a client that already has `haves`.
+    pub fn request(&self, wants: &[Oid], haves: &[Oid], depth: Depth) -> Vec<u8> {
         let useful = [
             "multi_ack_detailed",
             "side-band-64k",
@@ -99,12 +105,12 @@ impl Listing {
             .collect();
         let line = |text: String| format!("{:04x}{text}\n", text.len() + 5);
         let mut request = String::new();
-        request.extend(
-            wants
-                .iter()
-                .map(|id| line(format!("want {id}{}", std::mem::take(&mut capabilities)))),
-        );
-        if shallow {
+        for id in wants {
+            request += &line(format!("want {id}{capabilities}"));
+            // Only the first line lists the capabilities.
+            capabilities.clear();
+        }
+        if depth == Depth::Shallow {
             request.extend(haves.iter().map(|id| line(format!("shallow {id}"))));
             request += &line("deepen 1".into());
         }
@@ -115,24 +121,23 @@ impl Listing {
     }
 }
 
-/// Copies the pack out of the answer to a request.
+/// Copies the pack out of the response to a request.
 pub(super) fn copy_pack(input: &mut impl Read, pack: &mut impl Write) -> Result<(), Error> {
-    let mut started = false;
+    let mut pack_started = false;
     loop {
-        let head = head(input)?;
-        if &head == b"PACK" && !started {
-            return io::copy(&mut head.chain(input), pack)
-                .map(drop)
-                .map_err(Error::Write);
+        let length_prefix = length_prefix(input)?;
+        if &length_prefix == b"PACK" && !pack_started {
+            io::copy(&mut length_prefix.chain(input), pack).map_err(Error::Write)?;
+            return Ok(());
         }
-        match body(head, input)?.as_deref() {
-            None if started => return Ok(()),
+        match body(length_prefix, input)?.as_deref() {
+            None if pack_started => return Ok(()),
             Some([1, data @ ..]) => {
-                started = true;
+                pack_started = true;
                 pack.write_all(data).map_err(Error::Write)?;
             }
-            Some([3, message @ ..]) => return Err(Error::Refused(excerpt(message))),
-            // Acknowledgements, the edges of the history, and progress.
+            Some([3, message @ ..]) => return Err(Error::Server(excerpt(message))),
+            // Acknowledgements, shallow boundaries and progress messages.
             _ => {}
         }
     }
@@ -149,27 +154,27 @@ pub(super) fn excerpt(message: &[u8]) -> String {
         .collect()
 }
 
-/// The next packet, or `None` for the mark that ends a section.
+/// The next packet, or `None` for the flush packet that ends a section.
 fn packet(input: &mut impl Read) -> Result<Option<Vec<u8>>, Error> {
-    body(head(input)?, input)
+    body(length_prefix(input)?, input)
 }
 
-fn head(input: &mut impl Read) -> Result<[u8; 4], Error> {
-    let mut head = [0; 4];
-    input.read_exact(&mut head).map_err(Error::Read)?;
-    Ok(head)
+fn length_prefix(input: &mut impl Read) -> Result<[u8; 4], Error> {
+    let mut length_prefix = [0; 4];
+    input.read_exact(&mut length_prefix).map_err(Error::Read)?;
+    Ok(length_prefix)
 }
 
-fn body(head: [u8; 4], input: &mut impl Read) -> Result<Option<Vec<u8>>, Error> {
+fn body(length_prefix: [u8; 4], input: &mut impl Read) -> Result<Option<Vec<u8>>, Error> {
     let mut length = [0; 2];
-    hex::decode_to_slice(head, &mut length).map_err(|_| Error::Malformed)?;
+    hex::decode_to_slice(length_prefix, &mut length).map_err(|_| Error::Malformed)?;
     let mut body = match u16::from_be_bytes(length) {
         0 => return Ok(None),
         length => vec![0; usize::from(length).checked_sub(4).ok_or(Error::Malformed)?],
     };
     input.read_exact(&mut body).map_err(Error::Read)?;
     match body.strip_prefix(b"ERR ") {
-        Some(message) => Err(Error::Refused(excerpt(message))),
+        Some(message) => Err(Error::Server(excerpt(message))),
         None => Ok(Some(body)),
     }
 }
@@ -220,9 +225,9 @@ mod tests {
             "\u{1}cd",
             "",
         ]);
-        for answer in [banded, packets(&["NAK\n"]) + "PACKabcd"] {
+        for response in [banded, packets(&["NAK\n"]) + "PACKabcd"] {
             let mut pack = Vec::new();
-            copy_pack(&mut answer.as_bytes(), &mut pack).unwrap();
+            copy_pack(&mut response.as_bytes(), &mut pack).unwrap();
             assert_eq!(pack, b"PACKabcd");
         }
         let failed = packets(&["NAK\n", "\u{1}PACK", "\u{3}out of\nmemory\n"]);

@@ -13,7 +13,7 @@ struct Bound {
 }
 
 impl VersionRange {
-    /// Reads a range. A plain version such as `v1.2` is a name and no range.
+    /// Parses a range. A plain version such as `v1.2` is a name, not a range.
     pub fn parse(text: &str) -> Option<Self> {
         if version(text).is_some() {
             return None;
@@ -24,14 +24,14 @@ impl VersionRange {
             .map(Self)
     }
 
-    /// The name with the highest version in the range. Names may start with `v`; those that are no
-    /// version are passed over, and so are pre-releases unless the range names one.
+    /// The name with the highest version in the range. Names may start with `v`. Those that are not
+    /// versions are ignored, and so are pre-releases unless the range names one.
     pub fn best<'a>(&self, names: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
         let versions = names
             .into_iter()
             .filter_map(|name| Some((version(name)?, name)));
         versions
-            .filter(|(version, _)| self.0.iter().any(|bounds| holds(bounds, version)))
+            .filter(|(version, _)| self.0.iter().any(|bounds| satisfies(bounds, version)))
             .max()
             .map(|(_, name)| name)
     }
@@ -47,28 +47,24 @@ fn bounds(text: &str) -> Option<Vec<Bound>> {
     while let Some(word) = words.next() {
         let (operator, version) =
             word.split_at(word.find(|c| !is_operator(c)).unwrap_or(word.len()));
-        bounds.push(bound(
-            operator,
-            if version.is_empty() {
-                words.next()?
-            } else {
-                version
-            },
-        )?);
+        // A space may separate the operator from its version.
+        let version = if version.is_empty() {
+            words.next()?
+        } else {
+            version
+        };
+        bounds.push(bound(operator, version)?);
     }
     (!bounds.is_empty()).then_some(bounds)
 }
 
 fn bound(operator: &str, version: &str) -> Option<Bound> {
     let version = version.strip_prefix('v').unwrap_or(version);
+    let is_wildcard = version
+        .split('.')
+        .all(|part| ["*", "x", "X"].contains(&part));
     let requirement = match operator {
-        "" | "="
-            if version
-                .split('.')
-                .all(|part| ["*", "x", "X"].contains(&part)) =>
-        {
-            "*".into()
-        }
+        "" | "=" if is_wildcard => "*".into(),
         "" | "!=" => format!("={version}"),
         "~>" => format!("~{version}"),
         "=>" => format!(">={version}"),
@@ -81,32 +77,27 @@ fn bound(operator: &str, version: &str) -> Option<Bound> {
     })
 }
 
-fn holds(bounds: &[Bound], version: &Version) -> bool {
-    let named = bounds
+fn satisfies(bounds: &[Bound], version: &Version) -> bool {
+    let pre_release = bounds
         .iter()
         .flat_map(|bound| &bound.requirement.comparators)
         .find(|part| !part.pre.is_empty());
-    if !version.pre.is_empty() && named.is_none() {
+    if !version.pre.is_empty() && pre_release.is_none() {
         return false;
     }
-    bounds.iter().all(
-        |Bound {
-             requirement,
-             negated,
-         }| {
-            // `semver` admits a pre-release only beside a comparator of that very version; Helm
-            // admits any.
-            let mut requirement = requirement.clone();
-            requirement.comparators.push(semver::Comparator {
-                op: semver::Op::Exact,
-                major: version.major,
-                minor: Some(version.minor),
-                patch: Some(version.patch),
-                pre: version.pre.clone(),
-            });
-            requirement.matches(version) != *negated
-        },
-    )
+    bounds.iter().all(|bound| {
+        // `semver` only accepts a pre-release if a comparator names that same version. Helm accepts
+        // any pre-release.
+        let mut requirement = bound.requirement.clone();
+        requirement.comparators.push(semver::Comparator {
+            op: semver::Op::Exact,
+            major: version.major,
+            minor: Some(version.minor),
+            patch: Some(version.patch),
+            pre: version.pre.clone(),
+        });
+        requirement.matches(version) != bound.negated
+    })
 }
 
 /// Reads `1.2.3`, `v1.2` or `1-rc.1`.

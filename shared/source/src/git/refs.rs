@@ -1,11 +1,11 @@
-//! What a revision means, given a repository's refs.
+//! Resolves a revision against a repository's refs.
 
 use std::collections::BTreeMap;
 
 use git2::Oid;
-use tandem_manifest::{Code, code};
+use tandem_manifest::code;
 
-use super::VersionRange;
+use super::{VersionRange, error::FetchError};
 
 /// Which commit is wanted.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -13,7 +13,7 @@ pub struct Revision {
     /// A branch, a tag, a full ref name, a commit id or a [`VersionRange`] over the tags. Empty or
     /// `HEAD` is the repository's default branch.
     pub name: String,
-    /// What tags have before their version, for a range: `api/` for `api/v1.2.0`.
+    /// For a range, the prefix that tags have before their version: `api/` for `api/v1.2.0`.
     pub tag_prefix: String,
 }
 
@@ -33,12 +33,12 @@ impl From<&String> for Revision {
 }
 
 impl Revision {
-    /// The commit, if the revision is a full id. No ref can stand in for one, whatever it is
-    /// called.
+    /// The commit, if the revision is a full ID. A ref with the same name never takes its place.
     pub(super) fn pinned(&self) -> Option<Oid> {
-        (self.name.len() == 40)
-            .then(|| self.name.parse().ok())
-            .flatten()
+        if self.name.len() != 40 {
+            return None;
+        }
+        self.name.parse().ok()
     }
 }
 
@@ -57,60 +57,64 @@ pub(super) enum Resolved {
         name: String,
         target: Oid,
     },
-    /// A commit id or its start.
+    /// A commit ID, or a prefix of one.
     Commit(String),
 }
 
 impl Refs {
-    pub fn resolve(&self, revision: &Revision) -> Result<Resolved, (Code, String)> {
+    pub fn resolve(&self, revision: &Revision) -> Result<Resolved, FetchError> {
         let name = revision.name.as_str();
-        let find = |name: &str| {
-            self.targets.get(name).map(|&target| Resolved::Ref {
-                name: name.into(),
-                target,
-            })
-        };
         if revision.pinned().is_some() {
             return Ok(Resolved::Commit(name.into()));
         }
         if name.is_empty() || name == "HEAD" {
-            let found = self.head.as_deref().and_then(find).or_else(|| find("HEAD"));
+            let default_branch = self.head.as_deref().and_then(|head| self.find(head));
+            let found = default_branch.or_else(|| self.find("HEAD"));
             return found.ok_or_else(|| self.missing("it has no default branch"));
         }
         if name.starts_with("refs/") {
-            return find(name).ok_or_else(|| self.missing(&format!("it has no ref {name}")));
+            return self
+                .find(name)
+                .ok_or_else(|| self.missing(&format!("it has no ref {name}")));
         }
-        match (
-            find(&format!("refs/heads/{name}")),
-            find(&format!("refs/tags/{name}")),
-        ) {
-            (Some(_), Some(_)) => Err((
-                code::AMBIGUOUS_REVISION,
-                format!(
-                    "{name} is both a branch and a tag; write refs/heads/{name} or \
-                     refs/tags/{name}"
-                ),
-            )),
-            (Some(found), None) | (None, Some(found)) => Ok(found),
-            (None, None) => match (find(&format!("refs/{name}")), VersionRange::parse(name)) {
-                (Some(found), _) => Ok(found),
-                (None, Some(range)) => {
-                    let prefix = format!("refs/tags/{}", revision.tag_prefix);
-                    let found = range
-                        .best(self.under(&prefix))
-                        .and_then(|tag| find(&format!("{prefix}{tag}")));
-                    let why =
-                        || format!("no tag is in the range {name}; push one, or widen the range");
-                    found.ok_or_else(|| (code::REVISION_NOT_FOUND, why()))
-                }
-                _ if (7..40).contains(&name.len())
-                    && name.bytes().all(|c| c.is_ascii_hexdigit()) =>
-                {
-                    Ok(Resolved::Commit(name.into()))
-                }
-                _ => Err(self.missing(&format!("it has no branch or tag {name}"))),
-            },
+        let branch = self.find(&format!("refs/heads/{name}"));
+        let tag = self.find(&format!("refs/tags/{name}"));
+        if branch.is_some() && tag.is_some() {
+            let why = format!(
+                "{name} is both a branch and a tag; write refs/heads/{name} or refs/tags/{name}"
+            );
+            return Err(FetchError::new(code::AMBIGUOUS_REVISION, why));
         }
+        if let Some(found) = branch
+            .or(tag)
+            .or_else(|| self.find(&format!("refs/{name}")))
+        {
+            return Ok(found);
+        }
+        if let Some(range) = VersionRange::parse(name) {
+            return self.best_tag(&range, &revision.tag_prefix).ok_or_else(|| {
+                let why = format!("no tag is in the range {name}; push one, or widen the range");
+                FetchError::new(code::REVISION_NOT_FOUND, why)
+            });
+        }
+        if (7..40).contains(&name.len()) && name.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+            return Ok(Resolved::Commit(name.into()));
+        }
+        Err(self.missing(&format!("it has no branch or tag {name}")))
+    }
+
+    fn find(&self, name: &str) -> Option<Resolved> {
+        let target = *self.targets.get(name)?;
+        Some(Resolved::Ref {
+            name: name.into(),
+            target,
+        })
+    }
+
+    fn best_tag(&self, range: &VersionRange, tag_prefix: &str) -> Option<Resolved> {
+        let prefix = format!("refs/tags/{tag_prefix}");
+        let version = range.best(self.under(&prefix))?;
+        self.find(&format!("{prefix}{version}"))
     }
 
     /// The objects of all branches and tags.
@@ -129,7 +133,7 @@ impl Refs {
             .filter_map(move |name| name.strip_prefix(prefix))
     }
 
-    fn missing(&self, cause: &str) -> (Code, String) {
+    fn missing(&self, cause: &str) -> FetchError {
         let default = self
             .head
             .as_deref()
@@ -144,6 +148,6 @@ impl Refs {
             (None, Some(branch)) => format!("name one that exists, such as {branch}"),
             (None, None) => "push a first commit".into(),
         };
-        (code::REVISION_NOT_FOUND, format!("{cause}; {remedy}"))
+        FetchError::new(code::REVISION_NOT_FOUND, format!("{cause}; {remedy}"))
     }
 }

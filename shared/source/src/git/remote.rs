@@ -1,4 +1,4 @@
-//! Where a repository is and how to be let in.
+//! A repository's address and credentials.
 
 use std::fmt;
 
@@ -17,7 +17,7 @@ pub struct Remote {
     pub url: String,
     /// The credential.
     pub auth: Auth,
-    /// Whom to trust over HTTPS.
+    /// The TLS settings for HTTPS.
     pub tls: Tls,
     /// The URL of an HTTP proxy. Without one, `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY` apply.
     pub proxy: Option<String>,
@@ -44,24 +44,24 @@ pub enum Auth {
     Ssh {
         /// The private key in OpenSSH or PEM form, with no passphrase.
         key: String,
-        /// How to recognise the server.
+        /// How to verify the server's host key.
         host_keys: HostKeys,
     },
     /// A token from Google's metadata server.
     Google {
         /// The service account's email, or `None` for the default account.
         account: Option<String>,
-        /// Whether the token may go to a host that is not one of Google's Git hosts.
+        /// Whether the token may be sent to a host that is not one of Google's Git hosts.
         any_host: bool,
     },
 }
 
-/// How to recognise an SSH server.
+/// How to verify an SSH server's host key.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum HostKeys {
-    /// By the text of a `known_hosts` file.
+    /// Against the text of a `known_hosts` file.
     Known(String),
-    /// Not at all: whoever answers is believed.
+    /// Not at all: any host key is accepted.
     Unchecked,
 }
 
@@ -72,7 +72,7 @@ pub struct Tls {
     pub ca: Option<String>,
     /// A client certificate.
     pub identity: Option<Identity>,
-    /// Believe whoever answers.
+    /// Accept any server certificate.
     pub skip_verify: bool,
 }
 
@@ -97,7 +97,8 @@ impl Remote {
     /// Checks what can be checked of the address without the network: that it is well formed and
     /// allowed, and that the credential is of a kind that may be sent there.
     pub fn check(&self) -> Result<(), Problem> {
-        self.address().map(drop)
+        self.address()?;
+        Ok(())
     }
 
     /// The remote for one of this repository's submodules. It gets the credential and TLS settings
@@ -106,24 +107,21 @@ impl Remote {
         let (Ok(parent), Ok(child)) = (Address::parse(&self.url), Address::parse(url)) else {
             return Self::new(url);
         };
-        let proxy = self
-            .proxy
-            .clone()
-            .filter(|_| matches!(child, Address::Http(_)));
-        match parent {
-            _ if !parent.same_server(&child) => Self {
-                proxy,
-                ..Self::new(url)
-            },
-            Address::Http(parent) if self.auth == Auth::None => Self {
-                url: url.into(),
-                auth: login(&parent),
-                ..self.clone()
-            },
-            _ => Self {
-                url: url.into(),
-                ..self.clone()
-            },
+        if !parent.same_server(&child) {
+            let mut remote = Self::new(url);
+            if matches!(child, Address::Http(_)) {
+                remote.proxy = self.proxy.clone();
+            }
+            return remote;
+        }
+        let auth = match (&parent, &self.auth) {
+            (Address::Http(parent), Auth::None) => login(parent),
+            _ => self.auth.clone(),
+        };
+        Self {
+            url: url.into(),
+            auth,
+            ..self.clone()
         }
     }
 
@@ -145,8 +143,8 @@ impl Remote {
                     any_host: false, ..
                 },
             ) if !super::google::is_git_host(url) => unsuitable(
-                "a Google token opens the whole cloud account, so it goes only to Google's own \
-                 Git hosts, over HTTPS; use a token or SSH key from this host",
+                "a Google token gives access to the whole cloud account, so it is only sent to \
+                 Google's own Git hosts, over HTTPS; use a token or SSH key from this host",
             ),
             (Address::Ssh(_), Auth::Ssh { .. }) if self.proxy.is_some() => unsuitable(
                 "a proxy cannot be used with SSH; remove it, or use the repository's HTTPS address",
@@ -166,7 +164,8 @@ impl Remote {
         Problem::new(code, format!("repository {}: {why}", redact(&self.url)))
     }
 
-    /// What the server and the proxy are sent, and so may repeat.
+    /// The credentials that are sent to the server and the proxy, which their errors may therefore
+    /// quote.
     pub(super) fn credentials(&self) -> Values {
         let urls = [Some(&self.url), self.proxy.as_ref()].into_iter().flatten();
         let logins = urls

@@ -1,10 +1,10 @@
-//! Who may sign commits, and the check that one of them did.
+//! The keys that may sign commits, and signature verification.
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use git2::{Object, Oid, Repository};
 use pgp::{
-    composed::{Deserializable, DetachedSignature, SignedPublicKey},
+    composed::{Deserializable, DetachedSignature, SignedPublicKey, SignedPublicSubKey},
     crypto::hash::HashAlgorithm,
     packet::{Signature, SignatureType},
     types::{KeyDetails, Tag},
@@ -16,11 +16,34 @@ const GPG_KEY: &str = "-----BEGIN PGP PUBLIC KEY BLOCK-----";
 const GPG_SIGNATURE: &str = "-----BEGIN PGP SIGNATURE-----";
 const SSH_SIGNATURE: &str = "-----BEGIN SSH SIGNATURE-----";
 
-/// Public keys whose signatures are accepted. With none, nothing is.
+/// Public keys whose signatures are accepted. If there are none, no signature is.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Signers {
     ssh: Vec<PublicKey>,
     gpg: Vec<SignedPublicKey>,
+}
+
+/// Why a commit's signature is not accepted. Each message follows the words "commit ID".
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Error {
+    #[error("is not signed")]
+    Unsigned,
+    #[error("has a signature that is neither SSH nor GPG")]
+    UnknownFormat,
+    #[error("has an unreadable SSH signature")]
+    UnreadableSsh,
+    #[error("is signed by the SSH key {0}, which is not allowed")]
+    SshKeyNotAllowed(String),
+    #[error("does not match its signature")]
+    Mismatch,
+    #[error("has an unreadable GPG signature")]
+    UnreadableGpg,
+    #[error("has a GPG signature of a weak or unsuitable kind")]
+    WeakGpg,
+    #[error("is signed by the GPG key {0}, which is expired or revoked")]
+    GpgKeyExpired(String),
+    #[error("has no valid signature from an allowed key (it names the GPG key {0})")]
+    GpgKeyNotAllowed(String),
 }
 
 /// A signature and the bytes that it is said to cover.
@@ -37,31 +60,36 @@ impl Signed {
         commit: Oid,
         reference: Option<&str>,
     ) -> Vec<Self> {
-        let of_commit =
-            repository
-                .extract_signature(&commit, None)
-                .ok()
-                .map(|(signature, content)| Self {
-                    signature: String::from_utf8_lossy(&signature).into_owned(),
-                    content: content.to_vec(),
-                });
-        // Whoever can push could otherwise offer an old signed tag under a new name.
-        let name = reference.and_then(|reference| reference.strip_prefix("refs/tags/"));
-        let tag = object
-            .as_tag()
-            .filter(|tag| name.is_some_and(|name| name.as_bytes() == tag.name_bytes()));
-        let of_tag = tag.and_then(|tag| {
-            let raw = repository.odb().ok()?.read(tag.id()).ok()?.data().to_vec();
-            let start = raw
-                .windows(12)
-                .rposition(|window| window == b"\n-----BEGIN ")?
-                + 1;
-            Some(Self {
-                signature: String::from_utf8_lossy(&raw[start..]).into_owned(),
-                content: raw[..start].to_vec(),
-            })
-        });
-        of_commit.into_iter().chain(of_tag).collect()
+        let mut found = Vec::new();
+        if let Ok((signature, content)) = repository.extract_signature(&commit, None) {
+            found.push(Self {
+                signature: String::from_utf8_lossy(&signature).into_owned(),
+                content: content.to_vec(),
+            });
+        }
+        // The tag must have the name that was requested. Anyone who can push could otherwise offer
+        // an old signed tag under a new name.
+        if let Some(tag) = object.as_tag()
+            && let Some(name) = reference.and_then(|reference| reference.strip_prefix("refs/tags/"))
+            && name.as_bytes() == tag.name_bytes()
+        {
+            found.extend(Self::of_tag(repository, tag.id()));
+        }
+        found
+    }
+
+    /// A tag's signature is appended to its content.
+    fn of_tag(repository: &Repository, id: Oid) -> Option<Self> {
+        const START: &[u8] = b"\n-----BEGIN ";
+        let raw = repository.odb().ok()?.read(id).ok()?.data().to_vec();
+        let start = raw
+            .windows(START.len())
+            .rposition(|window| window == START)?
+            + 1;
+        Some(Self {
+            signature: String::from_utf8_lossy(&raw[start..]).into_owned(),
+            content: raw[..start].to_vec(),
+        })
     }
 }
 
@@ -72,26 +100,19 @@ impl Signers {
         let mut signers = Self::default();
         for (index, text) in keys.iter().enumerate() {
             let text = text.as_ref().trim_start_matches('\u{feff}');
-            let lines = text
-                .lines()
-                .map(str::trim)
-                .filter(|line| !line.is_empty() && !line.starts_with('#'));
-            let read = match text.contains(GPG_KEY) {
-                true => gpg_keys(text).map(|keys| signers.gpg.extend(keys)),
-                false => (lines
-                    .map(|line| PublicKey::from_openssh(line).ok())
-                    .collect::<Option<Vec<_>>>())
-                .filter(|keys| !keys.is_empty())
-                .map(|keys| signers.ssh.extend(keys)),
-            };
-            read.ok_or_else(|| {
+            let unreadable = || {
                 let remedy =
                     "give the line from an SSH .pub file, or the output of `gpg --armor --export`";
                 Problem::new(
                     code::BAD_GIT_SETTINGS,
                     format!("signing key {} is not a public key; {remedy}", index + 1),
                 )
-            })?;
+            };
+            if text.contains(GPG_KEY) {
+                signers.gpg.extend(gpg_keys(text).ok_or_else(unreadable)?);
+            } else {
+                signers.ssh.extend(ssh_keys(text).ok_or_else(unreadable)?);
+            }
         }
         Ok(signers)
     }
@@ -128,23 +149,26 @@ impl Signers {
         })
     }
 
-    /// The fingerprint of the allowed key that made one of the signatures. The error continues
-    /// "commit ID …".
-    pub(super) fn verify(&self, signatures: &[Signed]) -> Result<String, String> {
-        let mut result = Err("is not signed".into());
+    /// The fingerprint of the allowed key that made one of the signatures. If there is none, the
+    /// error is about the last signature.
+    pub(super) fn verify(&self, signatures: &[Signed]) -> Result<String, Error> {
+        let mut result = Err(Error::Unsigned);
         for signed in signatures {
-            result = result.or_else(|_| match signed.signature.lines().next() {
+            result = match signed.signature.lines().next() {
                 Some(SSH_SIGNATURE) => self.verify_ssh(signed),
                 Some(GPG_SIGNATURE) => self.verify_gpg(signed),
-                _ => Err("has a signature that is neither SSH nor GPG".into()),
-            });
+                _ => Err(Error::UnknownFormat),
+            };
+            if result.is_ok() {
+                break;
+            }
         }
         result
     }
 
-    fn verify_ssh(&self, signed: &Signed) -> Result<String, String> {
-        let signature = SshSig::from_pem(signed.signature.trim())
-            .map_err(|_| "has an unreadable SSH signature")?;
+    fn verify_ssh(&self, signed: &Signed) -> Result<String, Error> {
+        let signature =
+            SshSig::from_pem(signed.signature.trim()).map_err(|_| Error::UnreadableSsh)?;
         let name = signature
             .public_key()
             .fingerprint(HashAlg::Sha256)
@@ -153,69 +177,68 @@ impl Signers {
             .ssh
             .iter()
             .find(|key| key.key_data() == signature.public_key());
-        let key =
-            key.ok_or_else(|| format!("is signed by the SSH key {name}, which is not allowed"))?;
+        let key = key.ok_or_else(|| Error::SshKeyNotAllowed(name.clone()))?;
         key.verify("git", &signed.content, &signature)
-            .map_err(|_| "does not match its signature")?;
+            .map_err(|_| Error::Mismatch)?;
         Ok(name)
     }
 
-    fn verify_gpg(&self, signed: &Signed) -> Result<String, String> {
-        let (detached, _) = DetachedSignature::from_string(&signed.signature)
-            .map_err(|_| "has an unreadable GPG signature")?;
+    fn verify_gpg(&self, signed: &Signed) -> Result<String, Error> {
+        let (detached, _) =
+            DetachedSignature::from_string(&signed.signature).map_err(|_| Error::UnreadableGpg)?;
         let signature = &detached.signature;
         let is_weak = matches!(
             signature.hash_alg(),
             Some(HashAlgorithm::Md5 | HashAlgorithm::Sha1 | HashAlgorithm::Ripemd160)
         );
-        if is_weak
-            || !matches!(
-                signature.typ(),
-                Some(SignatureType::Binary | SignatureType::Text)
-            )
-        {
-            return Err("has a GPG signature of a weak or unsuitable kind".into());
+        let signs_a_document = matches!(
+            signature.typ(),
+            Some(SignatureType::Binary | SignatureType::Text)
+        );
+        if is_weak || !signs_a_document {
+            return Err(Error::WeakGpg);
         }
         for key in &self.gpg {
-            let usable = match key
+            let subkey = key
                 .public_subkeys
                 .iter()
-                .find(|subkey| detached.verify(&subkey.key, &signed.content).is_ok())
-            {
-                Some(subkey) => {
-                    let own = subkey.signatures.iter().filter(|binding| {
-                        binding
-                            .verify_subkey_binding(&key.primary_key, &subkey.key)
-                            .is_ok()
-                    });
-                    is_current(key) && is_in_force(&subkey.key, own.collect(), true)
-                }
+                .find(|subkey| detached.verify(&subkey.key, &signed.content).is_ok());
+            let is_usable = match subkey {
+                Some(subkey) => is_current(key) && is_signing_subkey(key, subkey),
                 None if detached.verify(&key.primary_key, &signed.content).is_ok() => {
                     is_current(key)
                 }
                 None => continue,
             };
-            let name = fingerprint(key);
-            return if usable {
-                Ok(name)
-            } else {
-                Err(format!(
-                    "is signed by the GPG key {name}, which is expired or revoked"
-                ))
-            };
+            if !is_usable {
+                return Err(Error::GpgKeyExpired(fingerprint(key)));
+            }
+            return Ok(fingerprint(key));
         }
-        let issuer = signature.issuer_key_id().first().map(hex::encode_upper);
-        let issuer = issuer.or_else(|| {
-            signature
-                .issuer_fingerprint()
-                .first()
-                .map(|print| hex::encode_upper(print.as_bytes()))
-        });
-        Err(format!(
-            "has no valid signature from an allowed key (it names the GPG key {})",
-            issuer.unwrap_or_default()
-        ))
+        Err(Error::GpgKeyNotAllowed(issuer(signature)))
     }
+}
+
+/// The ID or fingerprint of the key that a signature claims to be from.
+fn issuer(signature: &Signature) -> String {
+    if let Some(id) = signature.issuer_key_id().first() {
+        return hex::encode_upper(id);
+    }
+    match signature.issuer_fingerprint().first() {
+        Some(fingerprint) => hex::encode_upper(fingerprint.as_bytes()),
+        None => String::new(),
+    }
+}
+
+/// One key for each line. `None` if any line is invalid, or there is no key.
+fn ssh_keys(text: &str) -> Option<Vec<PublicKey>> {
+    let mut keys = Vec::new();
+    for line in text.lines().map(str::trim) {
+        if !line.is_empty() && !line.starts_with('#') {
+            keys.push(PublicKey::from_openssh(line).ok()?);
+        }
+    }
+    (!keys.is_empty()).then_some(keys)
 }
 
 fn gpg_keys(text: &str) -> Option<Vec<SignedPublicKey>> {
@@ -256,22 +279,41 @@ fn is_current(key: &SignedPublicKey) -> bool {
                 .is_ok()
         }));
     }
-    is_in_force(primary, own, false)
+    is_valid_now(primary, &own)
 }
 
-/// Judges a key by its owner's newest statement about it. Expiry counts from now, since a signer
-/// picks a signature's date.
-fn is_in_force(key: &impl KeyDetails, statements: Vec<&Signature>, is_subkey: bool) -> bool {
+/// Whether a subkey is bound to its primary key for signing, and is neither revoked nor expired.
+fn is_signing_subkey(key: &SignedPublicKey, subkey: &SignedPublicSubKey) -> bool {
+    let bindings: Vec<_> = subkey
+        .signatures
+        .iter()
+        .filter(|binding| {
+            binding
+                .verify_subkey_binding(&key.primary_key, &subkey.key)
+                .is_ok()
+        })
+        .collect();
+    is_valid_now(&subkey.key, &bindings)
+        && newest(&bindings).is_some_and(|binding| binding.key_flags().sign())
+}
+
+fn newest<'a>(signatures: &[&'a Signature]) -> Option<&'a Signature> {
+    signatures
+        .iter()
+        .copied()
+        .max_by_key(|signature| signature.created().map(|at| at.as_secs()))
+}
+
+/// Whether a key is neither revoked nor, according to its newest self-signature, expired. Expiry is
+/// compared with the current time, because a signer chooses a signature's date.
+fn is_valid_now(key: &impl KeyDetails, self_signatures: &[&Signature]) -> bool {
     let revokes = |signature: &&Signature| {
         matches!(
             signature.typ(),
             Some(SignatureType::KeyRevocation | SignatureType::SubkeyRevocation)
         )
     };
-    let Some(newest) = statements
-        .iter()
-        .max_by_key(|signature| signature.created().map(|at| at.as_secs()))
-    else {
+    let Some(newest) = newest(self_signatures) else {
         return false;
     };
     let now = SystemTime::now()
@@ -284,5 +326,5 @@ fn is_in_force(key: &impl KeyDetails, statements: Vec<&Signature>, is_subkey: bo
         .map(u64::from);
     let is_expired =
         lifetime.is_some_and(|lifetime| u64::from(key.created_at().as_secs()) + lifetime < now);
-    !statements.iter().any(revokes) && !is_expired && (!is_subkey || newest.key_flags().sign())
+    !self_signatures.iter().any(revokes) && !is_expired
 }

@@ -7,11 +7,11 @@ use tandem_manifest::{Problem, code, cut};
 
 use super::{
     Remote, Revision, Signers,
+    error::{FetchError, no_commit},
     files::Objects,
     refs::{Refs, Resolved},
     signers::Signed,
     store::Store,
-    transport::Fault,
 };
 
 /// A commit, and the name by which it was found.
@@ -19,18 +19,18 @@ use super::{
 pub struct Commit {
     /// The full id.
     pub id: String,
-    /// The full name of the ref that the revision stood for, unless it was a commit id.
+    /// The full name of the ref that the revision resolved to, unless it was a commit ID.
     pub reference: Option<String>,
-    /// The author's name, cut short if it is long.
+    /// The author's name, truncated if it is long.
     pub author: String,
-    /// The first paragraph of the message as one line, cut short if it is long.
+    /// The first paragraph of the message as one line, truncated if it is long.
     pub subject: String,
 }
 
 impl Commit {
     fn of(commit: &git2::Commit<'_>, reference: Option<String>) -> Self {
-        const LONGEST: usize = 160;
-        let text = |bytes: &[u8]| cut(String::from_utf8_lossy(bytes).into_owned(), LONGEST);
+        const MAX_BYTES: usize = 160;
+        let text = |bytes: &[u8]| cut(String::from_utf8_lossy(bytes).into_owned(), MAX_BYTES);
         let author = text(commit.author().name_bytes());
         let subject = text(commit.summary_bytes().unwrap_or_default());
         Self {
@@ -59,14 +59,14 @@ pub(super) struct Source {
 }
 
 impl Snapshot {
-    /// Reads a revision of the checkout that holds `path`, in any notation that `git rev-parse`
-    /// takes. Also gives `path` relative to the checkout's top. Blocks.
+    /// Reads a revision of the checkout that contains `path`, in any notation that `git rev-parse`
+    /// accepts. Also returns `path` relative to the root of the checkout. This call blocks.
     pub fn of_checkout(path: &Path, revision: &str) -> Result<(Self, String), Problem> {
         let remote = Remote {
             allow_local: true,
             ..Remote::new(path.display().to_string())
         };
-        let outside = |cause: &str| {
+        let not_a_checkout = |cause: &str| {
             remote.problem(
                 code::BAD_REPOSITORY_URL,
                 format!("{cause}; give a path inside a Git checkout"),
@@ -74,25 +74,26 @@ impl Snapshot {
         };
         let path = path
             .canonicalize()
-            .map_err(|error| outside(&error.to_string()))?;
+            .map_err(|error| not_a_checkout(&error.to_string()))?;
         let folder = if path.is_dir() {
             &path
         } else {
             path.parent().unwrap_or(&path)
         };
-        let repository = Repository::discover(folder).map_err(|error| outside(error.message()))?;
+        let repository =
+            Repository::discover(folder).map_err(|error| not_a_checkout(error.message()))?;
         let top = repository
             .workdir()
             .unwrap_or(repository.path())
             .canonicalize();
-        let top = top.map_err(|error| outside(&error.to_string()))?;
+        let top = top.map_err(|error| not_a_checkout(&error.to_string()))?;
         let inner = path
             .strip_prefix(&top)
-            .map_err(|error| outside(&error.to_string()))?;
-        if let Err((code::AMBIGUOUS_REVISION, why)) =
-            local_refs(&repository).resolve(&revision.into())
+            .map_err(|error| not_a_checkout(&error.to_string()))?;
+        if let Err(error) = local_refs(&repository).resolve(&revision.into())
+            && error.code == code::AMBIGUOUS_REVISION
         {
-            return Err(remote.problem(code::AMBIGUOUS_REVISION, why));
+            return Err(remote.problem(error.code, error));
         }
         let (object, reference) = repository.revparse_ext(revision).map_err(|_| {
             remote.problem(
@@ -103,12 +104,10 @@ impl Snapshot {
         let name =
             reference.map(|reference| String::from_utf8_lossy(reference.name_bytes()).into_owned());
         let store = Arc::new(Store::borrow(repository.path()));
-        let snapshot = Self::open(&remote, &store, &object.id().to_string(), name);
-        let snapshot = snapshot.and_then(|found| found.ok_or_else(|| no_commit(revision)));
-        Ok((
-            snapshot.map_err(|(code, why)| remote.problem(code, why))?,
-            inner.to_string_lossy().into_owned(),
-        ))
+        let snapshot = Self::open(&remote, &store, &object.id().to_string(), name)
+            .and_then(|found| found.ok_or_else(|| no_commit(revision)))
+            .map_err(|error| remote.problem(error.code, error))?;
+        Ok((snapshot, inner.to_string_lossy().into_owned()))
     }
 
     /// Reads a revision of the repository at `path` as if it had been fetched.
@@ -116,10 +115,10 @@ impl Snapshot {
         remote: &Remote,
         path: &Path,
         revision: &Revision,
-    ) -> Result<Self, Fault> {
+    ) -> Result<Self, FetchError> {
         let store = Arc::new(Store::borrow(path));
         let repository = store.open().map_err(|error| {
-            (
+            FetchError::new(
                 code::REPOSITORY_DENIED,
                 format!(
                     "{}; give the top folder of a Git repository",
@@ -142,19 +141,19 @@ impl Snapshot {
         store: &Arc<Store>,
         id: &str,
         reference: Option<String>,
-    ) -> Result<Option<Self>, Fault> {
-        let damaged = |error: git2::Error| store.fail(error.message());
-        let repository = store.open().map_err(damaged)?;
+    ) -> Result<Option<Self>, FetchError> {
+        let mark_damaged = |error: git2::Error| store.mark_damaged(error.message());
+        let repository = store.open().map_err(mark_damaged)?;
         let (tree, commit, signed) = {
             let object = match repository.find_object_by_prefix(id, None) {
                 Err(error) if error.code() == ErrorCode::NotFound => return Ok(None),
                 Err(error) if error.code() == ErrorCode::Ambiguous => {
-                    return Err((
+                    return Err(FetchError::new(
                         code::AMBIGUOUS_REVISION,
                         format!("several ids start with {id}; write all of it"),
                     ));
                 }
-                found => found.map_err(damaged)?,
+                found => found.map_err(mark_damaged)?,
             };
             let commit = object
                 .peel_to_commit()
@@ -162,11 +161,11 @@ impl Snapshot {
                     ErrorCode::Peel | ErrorCode::InvalidSpec => {
                         no_commit(reference.as_deref().unwrap_or(id))
                     }
-                    _ => damaged(error),
+                    _ => mark_damaged(error),
                 })?;
             let signed = Signed::find(&repository, &object, commit.id(), reference.as_deref());
             (
-                commit.tree().map_err(damaged)?.id(),
+                commit.tree().map_err(mark_damaged)?.id(),
                 Commit::of(&commit, reference),
                 signed,
             )
@@ -189,9 +188,9 @@ impl Snapshot {
         &self.source.commit
     }
 
-    /// Checks that one of `signers` signed the commit, or the annotated tag that named it. Gives
-    /// that key's fingerprint. The commit fixes the content of its submodules, so theirs need no
-    /// signature.
+    /// Checks that one of `signers` signed the commit, or the annotated tag that named it, and
+    /// returns that key's fingerprint. The commit pins the content of its submodules, so their
+    /// commits need no signature.
     pub fn verify(&self, signers: &Signers) -> Result<String, Problem> {
         signers.verify(&self.source.signed).map_err(|cause| {
             let why = format!(
@@ -210,13 +209,6 @@ impl fmt::Debug for Snapshot {
             .field(self.commit())
             .finish()
     }
-}
-
-pub(super) fn no_commit(revision: &str) -> Fault {
-    (
-        code::REVISION_NOT_FOUND,
-        format!("it has no commit {revision}; push it to a branch, or name another revision"),
-    )
 }
 
 fn local_refs(repository: &Repository) -> Refs {

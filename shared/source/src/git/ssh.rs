@@ -16,9 +16,9 @@ use tokio::sync::oneshot;
 use super::{
     HostKeys, Settings,
     address::SshAddress,
+    error::{FetchError, idle_timeout, mirror_failed, too_large},
     known_hosts::KnownKeys,
     protocol::{self, Listing, MAX_LISTING_BYTES, excerpt},
-    transport::{Fault, disk_fault, silent, too_large},
 };
 
 // libssh2's error numbers.
@@ -46,22 +46,22 @@ impl Ssh {
         key: &str,
         host_keys: &HostKeys,
         settings: &Settings,
-    ) -> Result<Self, Fault> {
+    ) -> Result<Self, FetchError> {
         let known = match host_keys {
             HostKeys::Known(text) => Some(KnownKeys::of(text, &address.host, address.port)),
             HostKeys::Unchecked => None,
         };
-        // Keys are pasted with indentation, Windows line ends or no last line end, none of which
-        // libssh2 takes.
+        // Keys are often pasted with indentation, Windows line ends or no final line end, none of
+        // which libssh2 accepts.
         let key: String = key
             .trim_start_matches('\u{feff}')
             .trim()
             .lines()
             .flat_map(|line| [line.trim(), "\n"])
             .collect();
-        let is_locked = key.contains("ENCRYPTED")
+        let has_passphrase = key.contains("ENCRYPTED")
             || ssh_key::PrivateKey::from_openssh(&key).is_ok_and(|key| key.is_encrypted());
-        if is_locked || !key.contains("PRIVATE KEY-----") {
+        if has_passphrase || !key.contains("PRIVATE KEY-----") {
             return Err(unreadable_key());
         }
         let ssh = Self {
@@ -80,34 +80,38 @@ impl Ssh {
         Ok(ssh)
     }
 
-    pub async fn list(self: &Arc<Self>) -> Result<Listing, Fault> {
-        self.talk(|_, channel, listing| {
-            // Says that nothing is wanted, so that the server logs no broken connection.
+    pub async fn list(self: &Arc<Self>) -> Result<Listing, FetchError> {
+        self.with_channel(|_, channel, listing| {
+            // Tells the server that nothing is wanted, so that it does not log a broken connection.
             channel.write_all(b"0000").ok();
             Ok(listing)
         })
         .await
     }
 
-    pub async fn download(self: &Arc<Self>, request: Vec<u8>, mut file: File) -> Result<(), Fault> {
-        self.talk(move |ssh, channel, _| {
+    pub async fn download(
+        self: &Arc<Self>,
+        request: Vec<u8>,
+        mut file: File,
+    ) -> Result<(), FetchError> {
+        self.with_channel(move |ssh, channel, _| {
             channel
                 .write_all(&request)
-                .map_err(|error| ssh.broken(&error))?;
+                .map_err(|error| ssh.io_error(&error))?;
             let mut size = 0;
             let mut buffer = vec![0; 64 << 10];
             loop {
                 let count = channel
                     .read(&mut buffer)
-                    .map_err(|error| ssh.broken(&error))?;
+                    .map_err(|error| ssh.io_error(&error))?;
                 size += count as u64;
-                match count {
-                    0 => return Ok(()),
-                    _ if size > ssh.settings.max_bytes => {
-                        return Err(too_large("the download", ssh.settings.max_bytes));
-                    }
-                    _ => file.write_all(&buffer[..count]).map_err(disk_fault)?,
+                if count == 0 {
+                    return Ok(());
                 }
+                if size > ssh.settings.max_bytes {
+                    return Err(too_large("the download", ssh.settings.max_bytes));
+                }
+                file.write_all(&buffer[..count]).map_err(mirror_failed)?;
             }
         })
         .await
@@ -115,23 +119,25 @@ impl Ssh {
 
     /// Connects, reads the listing and then runs `work`, on a thread that the runtime does not wait
     /// for at exit.
-    async fn talk<T: Send + 'static>(
+    async fn with_channel<T: Send + 'static>(
         self: &Arc<Self>,
-        work: impl FnOnce(&Self, &mut Timed, Listing) -> Result<T, Fault> + Send + 'static,
-    ) -> Result<T, Fault> {
+        work: impl FnOnce(&Self, &mut DeadlineChannel, Listing) -> Result<T, FetchError>
+        + Send
+        + 'static,
+    ) -> Result<T, FetchError> {
         let ssh = self.clone();
         let (sender, receiver) = oneshot::channel();
         let run = move || {
             let deadline = Instant::now() + ssh.settings.transfer_timeout;
             let result = ssh.connect().and_then(|channel| {
-                let mut channel = Timed { channel, deadline };
+                let mut channel = DeadlineChannel { channel, deadline };
                 let listing = ssh.listing(&mut channel)?;
                 work(&ssh, &mut channel, listing)
             });
             sender.send(result).ok();
         };
-        let lost = |cause: String| {
-            (
+        let thread_failed = |cause: String| {
+            FetchError::new(
                 code::FETCH_FAILED,
                 format!("the SSH thread failed: {cause}"),
             )
@@ -139,12 +145,14 @@ impl Ssh {
         thread::Builder::new()
             .name("git-ssh".into())
             .spawn(run)
-            .map_err(|error| lost(error.to_string()))?;
-        receiver.await.map_err(|error| lost(error.to_string()))?
+            .map_err(|error| thread_failed(error.to_string()))?;
+        receiver
+            .await
+            .map_err(|error| thread_failed(error.to_string()))?
     }
 
-    fn connect(&self) -> Result<Channel, Fault> {
-        let mut session = Session::new().map_err(|error| self.failed(&error))?;
+    fn connect(&self) -> Result<Channel, FetchError> {
+        let mut session = Session::new().map_err(|error| self.ssh_error(&error))?;
         session.set_timeout(
             self.settings
                 .idle_timeout
@@ -152,7 +160,24 @@ impl Ssh {
                 .try_into()
                 .unwrap_or(u32::MAX),
         );
-        session.set_tcp_stream(self.dial().map_err(|error| self.broken(&error))?);
+        session.set_tcp_stream(self.connect_tcp().map_err(|error| self.io_error(&error))?);
+        self.handshake(&mut session)?;
+        self.authenticate(&session)?;
+        let mut channel = session
+            .channel_session()
+            .map_err(|error| self.ssh_error(&error))?;
+        let command = format!(
+            "git-upload-pack '{}'",
+            self.address.path.replace('\'', r"'\''")
+        );
+        channel
+            .exec(&command)
+            .map_err(|error| self.ssh_error(&error))?;
+        Ok(channel)
+    }
+
+    /// Exchanges keys with the server, and verifies its host key.
+    fn handshake(&self, session: &mut Session) -> Result<(), FetchError> {
         if let Some(known) = &self.known {
             let unsupported =
                 |_| self.untrusted("known_hosts has no key of a supported type for the server");
@@ -165,94 +190,96 @@ impl Ssh {
                 "the key exchange failed, as it does if the server has no key of a type in \
                  known_hosts",
             ),
-            _ => self.failed(&error),
+            _ => self.ssh_error(&error),
         })?;
-        let shown = session.host_key().map(|(key, _)| key).unwrap_or_default();
-        if self
-            .known
-            .as_ref()
-            .is_some_and(|known| !known.accept(shown))
+        let host_key = session.host_key().map(|(key, _)| key).unwrap_or_default();
+        if let Some(known) = &self.known
+            && !known.accept(host_key)
         {
-            let print = ssh_key::PublicKey::from_bytes(shown)
-                .map(|key| key.fingerprint(Default::default()).to_string());
-            let print = print.unwrap_or_default();
+            let fingerprint = ssh_key::PublicKey::from_bytes(host_key)
+                .map(|key| key.fingerprint(Default::default()).to_string())
+                .unwrap_or_default();
             return Err(self.untrusted(&format!(
-                "the server's host key {print} is not the one in known_hosts"
+                "the server's host key {fingerprint} is not the one in known_hosts"
             )));
         }
+        Ok(())
+    }
+
+    fn authenticate(&self, session: &Session) -> Result<(), FetchError> {
         let user = &self.address.user;
-        session.userauth_pubkey_memory(user, None, &self.key, None).map_err(|error| match error.code() {
-            KEY_REFUSED | KEY_UNVERIFIED => (
-                code::REPOSITORY_DENIED,
-                format!("the server refused the SSH key for the user {user}; add its public half as a \
-                 deploy key"),
-            ),
-            number if KEY_UNREADABLE.contains(&number) => unreadable_key(),
-            _ => self.failed(&error),
-        })?;
-        let mut channel = session
-            .channel_session()
-            .map_err(|error| self.failed(&error))?;
-        let command = format!(
-            "git-upload-pack '{}'",
-            self.address.path.replace('\'', r"'\''")
-        );
-        channel
-            .exec(&command)
-            .map_err(|error| self.failed(&error))?;
-        Ok(channel)
-    }
-
-    fn dial(&self) -> io::Result<TcpStream> {
-        let mut result = Err(io::Error::other("the host has no address"));
-        for address in (self.address.host.as_str(), self.address.port).to_socket_addrs()? {
-            result = result
-                .or_else(|_| TcpStream::connect_timeout(&address, self.settings.idle_timeout));
+        let Err(error) = session.userauth_pubkey_memory(user, None, &self.key, None) else {
+            return Ok(());
+        };
+        match error.code() {
+            KEY_REFUSED | KEY_UNVERIFIED => {
+                let why = format!(
+                    "the server refused the SSH key for the user {user}; add its public half as a \
+                     deploy key"
+                );
+                Err(FetchError::new(code::REPOSITORY_DENIED, why))
+            }
+            number if KEY_UNREADABLE.contains(&number) => Err(unreadable_key()),
+            _ => Err(self.ssh_error(&error)),
         }
-        result.and_then(|stream| stream.set_nodelay(true).map(|()| stream))
     }
 
-    fn listing(&self, channel: &mut Timed) -> Result<Listing, Fault> {
+    /// Connects to the first of the host's addresses that accepts.
+    fn connect_tcp(&self) -> io::Result<TcpStream> {
+        let mut last_error = io::Error::other("the host has no address");
+        for address in (self.address.host.as_str(), self.address.port).to_socket_addrs()? {
+            match TcpStream::connect_timeout(&address, self.settings.idle_timeout) {
+                Ok(stream) => {
+                    stream.set_nodelay(true)?;
+                    return Ok(stream);
+                }
+                Err(error) => last_error = error,
+            }
+        }
+        Err(last_error)
+    }
+
+    fn listing(&self, channel: &mut DeadlineChannel) -> Result<Listing, FetchError> {
         let mut limited = Read::take(&mut *channel, MAX_LISTING_BYTES);
         match Listing::read(&mut limited) {
             Err(_) if limited.limit() == 0 => Err(too_large("its list of refs", MAX_LISTING_BYTES)),
             Err(protocol::Error::Read(error)) if error.kind() == io::ErrorKind::UnexpectedEof => {
-                let mut said = Vec::new();
+                let mut stderr = Vec::new();
                 channel
                     .channel
                     .stderr()
                     .take(1000)
-                    .read_to_end(&mut said)
+                    .read_to_end(&mut stderr)
                     .ok();
                 let remedy = "check the address, and that the key may read the repository";
-                Err((
+                Err(FetchError::new(
                     code::REPOSITORY_DENIED,
-                    format!("the server said: {}; {remedy}", excerpt(&said)),
+                    format!("the server said: {}; {remedy}", excerpt(&stderr)),
                 ))
             }
-            Err(protocol::Error::Read(error)) => Err(self.broken(&error)),
+            Err(protocol::Error::Read(error)) => Err(self.io_error(&error)),
             result => Ok(result?),
         }
     }
 
-    fn untrusted(&self, cause: &str) -> Fault {
+    fn untrusted(&self, cause: &str) -> FetchError {
         let SshAddress { host, port, .. } = &self.address;
         let remedy =
             format!("add the output of `ssh-keyscan -p {port} {host}`, once you have checked it");
-        (code::UNTRUSTED_SERVER, format!("{cause}; {remedy}"))
+        FetchError::new(code::UNTRUSTED_SERVER, format!("{cause}; {remedy}"))
     }
 
-    fn failed(&self, error: &ssh2::Error) -> Fault {
+    fn ssh_error(&self, error: &ssh2::Error) -> FetchError {
         match error.code() {
-            TIMED_OUT => silent(&self.settings),
-            _ => self.broken(&io::Error::other(error.message().to_owned())),
+            TIMED_OUT => idle_timeout(self.settings.idle_timeout),
+            _ => self.io_error(&io::Error::other(error.message().to_owned())),
         }
     }
 
-    fn broken(&self, error: &io::Error) -> Fault {
+    fn io_error(&self, error: &io::Error) -> FetchError {
         match error.kind() {
-            io::ErrorKind::TimedOut => silent(&self.settings),
-            _ => (
+            io::ErrorKind::TimedOut => idle_timeout(self.settings.idle_timeout),
+            _ => FetchError::new(
                 code::FETCH_FAILED,
                 format!("the SSH connection failed: {error}; check the address and the network"),
             ),
@@ -260,19 +287,20 @@ impl Ssh {
     }
 }
 
-fn unreadable_key() -> Fault {
-    let why = "the SSH key is not readable; supply the private key, in OpenSSH or PEM form, with no \
-     passphrase";
-    (code::BAD_GIT_SETTINGS, why.into())
+fn unreadable_key() -> FetchError {
+    let why = "the SSH key is not readable; supply the private key, in OpenSSH or PEM form, \
+               with no passphrase";
+    FetchError::new(code::BAD_GIT_SETTINGS, why)
 }
 
-/// A channel that a server cannot keep open for ever by sending a byte now and then.
-struct Timed {
+/// A channel with a deadline, so that a server cannot keep it open forever by sending an occasional
+/// byte.
+struct DeadlineChannel {
     channel: Channel,
     deadline: Instant,
 }
 
-impl Read for Timed {
+impl Read for DeadlineChannel {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if Instant::now() > self.deadline {
             return Err(io::ErrorKind::TimedOut.into());
@@ -281,7 +309,7 @@ impl Read for Timed {
     }
 }
 
-impl Timed {
+impl DeadlineChannel {
     fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.channel.write_all(bytes)
     }

@@ -1,7 +1,7 @@
 //! A bare repository on disk that only ever grows.
 //!
-//! Nothing is repaired or collected in place. A store that is damaged or has grown large is
-//! replaced by an empty one, and its folder goes when the last snapshot of it does.
+//! Nothing is repaired or garbage-collected in place. A store that is damaged or has grown large is
+//! replaced with an empty one, and its folder is deleted when its last snapshot is dropped.
 
 use std::{
     fs::{self, File},
@@ -18,8 +18,8 @@ use tandem_manifest::code;
 use tempfile::TempDir;
 
 use super::{
+    error::{FetchError, mirror_failed, too_large},
     protocol,
-    transport::{Fault, disk_fault, too_large},
 };
 
 const PREFIX: &str = "mirror-v1-";
@@ -35,25 +35,25 @@ pub(super) struct Store {
 }
 
 impl Store {
-    /// Makes an empty store that only this user can read.
-    pub fn create(parent: &Path) -> Result<Self, Fault> {
+    /// Creates an empty store that only this user can read.
+    pub fn create(parent: &Path) -> Result<Self, FetchError> {
         fs::create_dir_all(parent)
-            .map_err(|error| disk_fault(format!("{}: {error}", parent.display())))?;
-        // Holds off a sweep until the new folder is locked.
-        let creating = File::open(parent).map_err(disk_fault)?;
-        creating.lock_shared().map_err(disk_fault)?;
+            .map_err(|error| mirror_failed(format!("{}: {error}", parent.display())))?;
+        // Prevents `sweep` from deleting the new folder before it is locked.
+        let creating = File::open(parent).map_err(mirror_failed)?;
+        creating.lock_shared().map_err(mirror_failed)?;
         let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
         let folder = tempfile::Builder::new()
             .prefix(PREFIX)
             .permissions(private)
             .tempdir_in(parent);
-        let folder = folder.map_err(disk_fault)?;
-        let lock = File::open(folder.path()).map_err(disk_fault)?;
-        lock.lock().map_err(disk_fault)?;
+        let folder = folder.map_err(mirror_failed)?;
+        let lock = File::open(folder.path()).map_err(mirror_failed)?;
+        lock.lock().map_err(mirror_failed)?;
         let mut options = RepositoryInitOptions::new();
         options.bare(true).external_template(false);
         Repository::init_opts(folder.path(), &options)
-            .map_err(|error| disk_fault(error.message()))?;
+            .map_err(|error| mirror_failed(error.message()))?;
         Ok(Self {
             path: folder.path().into(),
             owned: Some((folder, lock)),
@@ -93,55 +93,62 @@ impl Store {
         Repository::open_ext(&self.path, RepositoryOpenFlags::NO_SEARCH, [""; 0])
     }
 
-    /// A file with no name, for a server's answer.
-    pub fn scratch(&self) -> Result<File, Fault> {
-        tempfile::tempfile_in(&self.path).map_err(|error| self.fail(error))
+    /// An anonymous temporary file for a server's response.
+    pub fn scratch(&self) -> Result<File, FetchError> {
+        tempfile::tempfile_in(&self.path).map_err(|error| self.mark_damaged(error))
     }
 
-    /// Takes in the pack from a server's answer. Its objects appear all at once or not at all.
-    pub fn add(&self, mut answer: File) -> Result<(), Fault> {
-        answer.rewind().map_err(disk_fault)?;
-        let repository = self.open().map_err(|error| self.fail(error.message()))?;
+    /// Adds the pack from a server's response. Its objects appear all at once or not at all.
+    pub fn add(&self, mut response: File) -> Result<(), FetchError> {
+        response.rewind().map_err(mirror_failed)?;
+        let repository = self
+            .open()
+            .map_err(|error| self.mark_damaged(error.message()))?;
         let objects = repository
             .odb()
-            .map_err(|error| self.fail(error.message()))?;
+            .map_err(|error| self.mark_damaged(error.message()))?;
         let mut pack = objects
             .packwriter()
-            .map_err(|error| self.fail(error.message()))?;
-        protocol::copy_pack(&mut BufReader::new(answer), &mut pack).map_err(
+            .map_err(|error| self.mark_damaged(error.message()))?;
+        protocol::copy_pack(&mut BufReader::new(response), &mut pack).map_err(
             |error| match error {
                 // The writer's own error says only that there was one.
-                protocol::Error::Write(_) => self.refuse(&git2::Error::last_error(-1)),
+                protocol::Error::Write(_) => self.pack_error(&git2::Error::last_error(-1)),
                 error => error.into(),
             },
         )?;
-        pack.commit().map(drop).map_err(|error| self.refuse(&error))
+        pack.commit().map_err(|error| self.pack_error(&error))?;
+        Ok(())
     }
 
-    /// libgit2 tells a pack that is past its limits from a fault of the store only in words.
-    fn refuse(&self, error: &git2::Error) -> Fault {
+    /// Only libgit2's message distinguishes a pack that exceeds its limits from a damaged store.
+    fn pack_error(&self, error: &git2::Error) -> FetchError {
         match error.message() {
-            said if said.contains("object too large") || said.contains("overly large object") => {
+            message
+                if message.contains("object too large")
+                    || message.contains("overly large object") =>
+            {
                 too_large("one of its files", MAX_OBJECT_BYTES as u64)
             }
-            "too many objects" => (
+            "too many objects" => FetchError::new(
                 code::REPOSITORY_TOO_LARGE,
                 format!("it has over {MAX_OBJECTS} objects; use a smaller repository"),
             ),
-            said => self.fail(said),
+            message => self.mark_damaged(message),
         }
     }
 
-    /// Notes that the store cannot be relied on, so that the next caller replaces it.
-    pub fn fail(&self, cause: impl std::fmt::Display) -> Fault {
+    /// Marks the store as damaged, so that the next caller replaces it, and returns the error to
+    /// report. A repository of the user's is never replaced.
+    pub fn mark_damaged(&self, cause: impl std::fmt::Display) -> FetchError {
         if self.owned.is_none() {
-            return (
+            return FetchError::new(
                 code::FETCH_FAILED,
                 format!("it cannot be read: {cause}; run `git fsck` in it"),
             );
         }
         self.damaged.store(true, Ordering::Relaxed);
-        disk_fault(cause)
+        mirror_failed(cause)
     }
 
     pub fn is_damaged(&self) -> bool {

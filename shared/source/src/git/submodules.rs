@@ -1,8 +1,8 @@
-//! Submodules, each a snapshot of its own that hangs from the one commit that names it.
+//! Submodules. Each is a snapshot of its own, attached to the parent commit that names it.
 
 use std::{
     collections::BTreeMap,
-    io::Write,
+    io::{self, Write},
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering},
@@ -18,10 +18,23 @@ use super::{Mirrors, Remote, Snapshot, address, redact};
 use crate::Tree;
 
 const FILE: &str = ".gitmodules";
-/// At all depths together. Commits cannot form a circle, so this bounds the depth too.
+/// The total over all depths. Commits cannot form a cycle, so this limits the depth too.
 const MAX_SUBMODULES: usize = 100;
 
 type Admit<'a> = &'a (dyn Fn(&str) -> Result<Remote, Problem> + Sync);
+
+/// Why `.gitmodules` cannot be used.
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    #[error("{}", .0.message)]
+    Read(Problem),
+    #[error("it has an include section")]
+    Include,
+    #[error(transparent)]
+    TemporaryFile(#[from] io::Error),
+    #[error("{}", .0.message())]
+    Parse(git2::Error),
+}
 
 struct Declared {
     path: String,
@@ -30,11 +43,11 @@ struct Declared {
 }
 
 impl Mirrors {
-    /// Fetches a snapshot's submodules and theirs. `admit` gets each one's absolute address, and
-    /// either refuses it or says how to reach it.
+    /// Fetches a snapshot's submodules recursively. `admit` is called with each one's absolute
+    /// address, and either rejects it or returns how to connect to it.
     ///
-    /// A submodule that is refused or fails is an error for whoever reads at or below its path, and
-    /// for nobody else.
+    /// A submodule that is rejected or cannot be fetched only causes an error when something at or
+    /// below its path is read.
     pub async fn with_submodules(&self, snapshot: Snapshot, admit: Admit<'_>) -> Snapshot {
         self.descend(snapshot, admit, &AtomicUsize::new(0)).await
     }
@@ -46,24 +59,32 @@ impl Mirrors {
         count: &'a AtomicUsize,
     ) -> BoxFuture<'a, Snapshot> {
         async move {
-            let reading = parent.clone();
-            let declared = match tokio::task::spawn_blocking(move || declared(&reading)).await {
+            let remote = &parent.source.remote;
+            let snapshot = parent.clone();
+            let declared = match tokio::task::spawn_blocking(move || declared(&snapshot)).await {
                 Ok(Ok(declared)) => declared,
-                Ok(Err(cause)) => {
-                    tracing::warn!(remote = ?parent.source.remote, cause, "cannot read .gitmodules");
+                Ok(Err(error)) => {
+                    tracing::warn!(
+                        ?remote,
+                        cause = error.to_string(),
+                        "cannot read .gitmodules"
+                    );
                     return parent;
                 }
                 Err(_) => return parent,
             };
             let fetches = declared.into_iter().map(async |submodule| {
-                let fetched = match self.submodule(&parent.source.remote, &submodule, admit, count).await {
+                let fetched = match self.submodule(remote, &submodule, admit, count).await {
                     Ok(snapshot) => Ok(self.descend(snapshot, admit, count).await),
                     Err(problem) => Err(problem),
                 };
                 (submodule.path, fetched)
             });
             let submodules = Arc::new(join_all(fetches).await.into_iter().collect());
-            Snapshot { submodules, ..parent }
+            Snapshot {
+                submodules,
+                ..parent
+            }
         }
         .boxed()
     }
@@ -92,11 +113,11 @@ impl Mirrors {
 }
 
 /// The submodules that are both in `.gitmodules` and in the tree.
-fn declared(snapshot: &Snapshot) -> Result<Vec<Declared>, String> {
+fn declared(snapshot: &Snapshot) -> Result<Vec<Declared>, Error> {
     if snapshot.version(FILE).is_none() {
         return Ok(Vec::new());
     }
-    let settings = parse(&snapshot.read(FILE).map_err(|problem| problem.message)?)?;
+    let settings = parse(&snapshot.read(FILE).map_err(Error::Read)?)?;
     let submodule = |(key, path): (&String, &String)| {
         let url = settings
             .get(&format!("{}.url", key.strip_suffix(".path")?))?
@@ -111,19 +132,16 @@ fn declared(snapshot: &Snapshot) -> Result<Vec<Declared>, String> {
     Ok(settings.iter().filter_map(submodule).collect())
 }
 
-fn parse(text: &[u8]) -> Result<BTreeMap<String, String>, String> {
-    // libgit2 reads settings only from a file, and would follow an `include` section onto the
+fn parse(text: &[u8]) -> Result<BTreeMap<String, String>, Error> {
+    // libgit2 only reads settings from a file, and would follow an `include` section onto the
     // engine's disk.
-    if String::from_utf8_lossy(text)
-        .to_lowercase()
-        .split('[')
-        .skip(1)
-        .any(|rest| rest.trim_start().starts_with("include"))
-    {
-        return Err("it has an include section".into());
+    let lower_case = String::from_utf8_lossy(text).to_lowercase();
+    let mut sections = lower_case.split('[').skip(1);
+    if sections.any(|section| section.trim_start().starts_with("include")) {
+        return Err(Error::Include);
     }
-    let mut file = tempfile::NamedTempFile::new().map_err(|error| error.to_string())?;
-    file.write_all(text).map_err(|error| error.to_string())?;
+    let mut file = tempfile::NamedTempFile::new()?;
+    file.write_all(text)?;
     let mut settings = BTreeMap::new();
     let read = Config::open(file.path()).and_then(|config| {
         config.entries(Some(r"^submodule\."))?.for_each(|entry| {
@@ -133,8 +151,8 @@ fn parse(text: &[u8]) -> Result<BTreeMap<String, String>, String> {
             }
         })
     });
-    read.map(|()| settings)
-        .map_err(|error| error.message().into())
+    read.map_err(Error::Parse)?;
+    Ok(settings)
 }
 
 #[cfg(test)]
@@ -143,7 +161,8 @@ mod tests {
 
     #[test]
     fn fuzzed_settings_give_nothing_but_submodules() {
-        let sample = b"# note\n[core]\nbare\n[submodule \"a/b\"]\n\tpath = a/b\n\turl = \"../b\\\n.git\" ; note\n";
+        let sample = b"# note\n[core]\nbare\n[submodule \"a/b\"]\n\
+                       \tpath = a/b\n\turl = \"../b\\\n.git\" ; note\n";
         tandem_manifest::fuzz::bytes(&[sample], |text| {
             let Ok(settings) = parse(text) else {
                 return false;

@@ -22,20 +22,32 @@ static SYSTEM_ROOTS: LazyLock<RootCertStore> = LazyLock::new(|| {
     roots
 });
 
-/// The error gives the cause and remedy.
-pub(crate) fn config(tls: &Tls) -> Result<ClientConfig, String> {
+/// Why TLS settings are unusable.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ConfigError {
+    #[error(
+        "the {role} certificate is not readable; supply it as PEM, from -----BEGIN CERTIFICATE-----"
+    )]
+    UnreadableCertificate { role: &'static str },
+    #[error("the CA certificate is damaged; supply it again")]
+    DamagedCa,
+    #[error("the client certificate's key is not readable; supply it as PEM with no passphrase")]
+    UnreadableKey,
+    #[error("the client certificate is not usable ({0}); supply it with its own key")]
+    UnusableIdentity(Error),
+    #[error(transparent)]
+    ProtocolVersions(Error),
+}
+pub(crate) fn config(tls: &Tls) -> Result<ClientConfig, ConfigError> {
     let trust = match &tls.ca {
         _ if tls.skip_verify => Trust::Anyone,
         None => Trust::System,
         Some(pem) => {
             let certificates = certificates(pem, "CA")?;
             let mut roots = RootCertStore::empty();
-            if roots
-                .add_parsable_certificates(certificates.iter().cloned())
-                .0
-                == 0
-            {
-                return Err("the CA certificate is damaged; supply it again".into());
+            let (added, _) = roots.add_parsable_certificates(certificates.iter().cloned());
+            if added == 0 {
+                return Err(ConfigError::DamagedCa);
             }
             Trust::Own(roots, certificates)
         }
@@ -52,32 +64,29 @@ pub(crate) fn config(tls: &Tls) -> Result<ClientConfig, String> {
     let builder =
         ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
     let builder = builder
-        .map_err(|error| error.to_string())?
+        .map_err(ConfigError::ProtocolVersions)?
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(verifier));
     let Some(identity) = &tls.identity else {
         return Ok(builder.with_no_client_auth());
     };
-    let key = PrivateKeyDer::from_pem_slice(identity.key.as_bytes()).map_err(
-        |_| "the client certificate's key is not readable; supply it as PEM with no passphrase",
-    )?;
+    let key = PrivateKeyDer::from_pem_slice(identity.key.as_bytes())
+        .map_err(|_| ConfigError::UnreadableKey)?;
     builder
         .with_client_auth_cert(certificates(&identity.certificate, "client")?, key)
-        .map_err(|error| {
-            format!("the client certificate is not usable ({error}); supply it with its own key")
-        })
+        .map_err(ConfigError::UnusableIdentity)
 }
 
-fn certificates(pem: &str, role: &str) -> Result<Vec<CertificateDer<'static>>, String> {
+fn certificates(
+    pem: &str,
+    role: &'static str,
+) -> Result<Vec<CertificateDer<'static>>, ConfigError> {
     let found: Result<Vec<_>, _> =
         CertificateDer::pem_slice_iter(pem.trim_start_matches('\u{feff}').as_bytes()).collect();
-    let why = || {
-        format!(
-            "the {role} certificate is not readable; supply it as PEM, from -----BEGIN \
-             CERTIFICATE-----"
-        )
-    };
-    found.ok().filter(|found| !found.is_empty()).ok_or_else(why)
+    match found {
+        Ok(found) if !found.is_empty() => Ok(found),
+        _ => Err(ConfigError::UnreadableCertificate { role }),
+    }
 }
 
 #[derive(Debug)]
@@ -115,9 +124,9 @@ impl ServerCertVerifier for Verifier {
             now,
             self.algorithms.all,
         ) {
-            // `openssl req -x509` marks a self-signed certificate as a CA, which WebPKI forbids for
-            // a server's own and Git accepts. Its dates have been checked by the time that this is
-            // noticed.
+            // `openssl req -x509` marks a self-signed certificate as a CA. WebPKI forbids that for
+            // a server's own certificate, but Git accepts it. The validity dates have already been
+            // checked when this error is returned.
             Err(Error::InvalidCertificate(
                 CertificateError::Other(_) | CertificateError::UnknownIssuer,
             )) if is_supplied => {}

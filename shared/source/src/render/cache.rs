@@ -1,5 +1,5 @@
-//! A bounded cache of bytes, in which callers that want one key at one time share the work. No
-//! failure stays in it.
+//! A size-limited LRU cache, in which concurrent callers for the same key share the work. Failures
+//! are not cached.
 
 use std::{
     collections::HashMap,
@@ -11,12 +11,12 @@ use parking_lot::Mutex;
 use tandem_manifest::Digest;
 use tokio::sync::OnceCell;
 
-/// What a slot counts for besides its content, so that empty results cannot pile up.
+/// The overhead counted for each slot, so that empty results cannot accumulate without limit.
 const SLOT_BYTES: usize = 256;
 
 type Cell<E, V> = Arc<OnceCell<Result<V, E>>>;
 
-/// A value is weighed by its bytes.
+/// A value's size is the length of its bytes.
 pub(super) struct Cache<E, V = Arc<[u8]>> {
     capacity: usize,
     slots: Mutex<HashMap<Digest, Slot<E, V>>>,
@@ -55,15 +55,15 @@ impl<E: Clone, V: AsRef<[u8]> + Clone> Cache<E, V> {
         result
     }
 
-    /// What is there for `key`, however old.
-    pub fn peek(&self, key: Digest) -> Option<V> {
+    /// The cached value for `key`, however old. Like [`Cache::get`], this counts as a use.
+    pub fn get_existing(&self, key: Digest) -> Option<V> {
         let mut slots = self.slots.lock();
         let slot = slots.get_mut(&key)?;
         slot.used = Instant::now();
         slot.cell.get()?.clone().ok()
     }
 
-    /// Sets what is there for `key`.
+    /// Stores a value for `key`.
     pub fn put(&self, key: Digest, value: V) {
         let now = Instant::now();
         let slot = Slot {
@@ -98,24 +98,27 @@ impl<E: Clone, V: AsRef<[u8]> + Clone> Cache<E, V> {
         slot.cell.clone()
     }
 
-    /// Drops failures, abandoned work and whatever could never fit, and then the least recently
-    /// used.
+    /// Evicts failures, abandoned work and values larger than the whole cache, and then the least
+    /// recently used.
     fn trim(&self) {
-        let weight =
+        let size =
             |slot: &Slot<E, V>| Some(SLOT_BYTES + slot.cell.get()?.as_ref().ok()?.as_ref().len());
         let mut slots = self.slots.lock();
-        slots.retain(|_, slot| match slot.cell.initialized() {
-            true => weight(slot).is_some_and(|weight| weight <= self.capacity),
-            false => Arc::strong_count(&slot.cell) > 1,
+        slots.retain(|_, slot| {
+            if slot.cell.initialized() {
+                size(slot).is_some_and(|size| size <= self.capacity)
+            } else {
+                Arc::strong_count(&slot.cell) > 1
+            }
         });
-        let mut held: Vec<_> = slots
+        let mut by_age: Vec<_> = slots
             .iter()
-            .filter_map(|(key, slot)| Some((slot.used, weight(slot)?, *key)))
+            .filter_map(|(key, slot)| Some((slot.used, size(slot)?, *key)))
             .collect();
-        held.sort_unstable();
+        by_age.sort_unstable();
         let mut total = 0;
-        for (_, weight, key) in held.into_iter().rev() {
-            total += weight;
+        for (_, size, key) in by_age.into_iter().rev() {
+            total += size;
             if total > self.capacity {
                 slots.remove(&key);
             }
@@ -135,7 +138,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn the_least_recently_used_goes_first_and_a_giant_displaces_nothing() {
+    async fn the_least_recently_used_is_evicted_first_and_an_oversized_value_evicts_nothing() {
         let cache = Cache::new(2 * (SLOT_BYTES + 100));
         for (key, size) in [
             ("a", 100),

@@ -11,7 +11,7 @@ use tandem_manifest::{
 
 use super::{
     DirectoryOptions, glob, invalid_option,
-    paths::{Paths, Place, below, dangling, file_name, join, origin},
+    paths::{Paths, ResolvedPath, below, dangling, file_name, join, origin},
 };
 use crate::{EntryKind, Tree};
 
@@ -30,28 +30,28 @@ pub enum Layout {
     Plain(Listing),
 }
 
-/// The plain files of a source. It is whole only if it has no problems.
+/// The plain files of a source. The list is only complete if it has no problems.
 #[derive(Debug, Default)]
 pub struct Listing {
     /// The files to read, in a fixed order.
     pub files: Vec<SourceFile>,
-    /// What stands in the way, to be reported together with the files' own problems.
+    /// Problems found while listing, to be reported together with the files' own problems.
     pub problems: Vec<Problem>,
 }
 
 /// One file of manifests.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SourceFile {
-    /// The path from the tree's top.
+    /// The path from the root of the tree.
     pub path: String,
-    /// A name that changes whenever the content does, if the tree is immutable.
+    /// An identifier that changes whenever the content does. Only an immutable tree has one.
     pub version: Option<String>,
     /// Where a symbolic link leads.
     target: Option<String>,
 }
 
 impl SourceFile {
-    /// The file's objects, under the root engine's rules. Blocks.
+    /// The file's objects, under the root engine's rules. This call blocks.
     pub fn read(&self, tree: &dyn Tree) -> Result<Vec<Manifest>, Vec<Problem>> {
         read::file(
             &self.path,
@@ -65,10 +65,10 @@ impl SourceFile {
 }
 
 /// Finds the root engine's files in a folder, or the one file that `path` names, and reads none of
-/// them. Blocks.
+/// them. This call blocks.
 pub fn root_layout(tree: Arc<dyn Tree>, path: &str) -> Result<Layout, Problem> {
     let paths = Paths::new(tree);
-    let (paths, top) = (&*paths, paths.require(path)?);
+    let top = paths.require(path)?;
     if !top.is_folder {
         let file = SourceFile {
             path: top.path.clone(),
@@ -80,22 +80,24 @@ pub fn root_layout(tree: Arc<dyn Tree>, path: &str) -> Result<Layout, Problem> {
             problems: Vec::new(),
         }));
     }
-    if kustomization(paths, &top.path)?.is_some() {
+    if kustomization(&paths, &top.path)?.is_some() {
         return Ok(Layout::Kustomize);
     }
     let mut listing = Listing::default();
-    list(paths, &top.path, &Rules::Root, &mut listing)?;
+    list(&paths, &top.path, &Rules::Root, &mut listing)?;
     Ok(Layout::Plain(listing))
 }
 
-/// The name of a folder's kustomization, and the file that it stands for.
+/// The name of a folder's kustomization, and the file that it resolves to.
 pub(super) fn kustomization(
     paths: &Paths,
     folder: &str,
-) -> Result<Option<(&'static str, Place)>, Problem> {
+) -> Result<Option<(&'static str, ResolvedPath)>, Problem> {
     let mut found = Vec::new();
     for name in KUSTOMIZATIONS {
-        found.extend(paths.file(folder, name)?.map(|file| (name, file)));
+        if let Some(file) = paths.file(folder, name)? {
+            found.push((name, file));
+        }
     }
     match found.len() {
         0 | 1 => Ok(found.pop()),
@@ -107,7 +109,7 @@ pub(super) fn kustomization(
 }
 
 impl Listing {
-    /// Every file's objects under the root engine's rules, or all problems. Blocks.
+    /// Every file's objects under the root engine's rules, or all problems. This call blocks.
     pub fn read(self, tree: &dyn Tree) -> Result<Vec<Manifest>, Vec<Problem>> {
         self.read_with(tree, read::Options::default(), |_, _| Ok(true))
     }
@@ -119,9 +121,9 @@ impl Listing {
         wanted: impl Fn(&str, &[u8]) -> Result<bool, Problem>,
     ) -> Result<Vec<Manifest>, Vec<Problem>> {
         let mut reader = Reader::new(options);
-        self.problems
-            .into_iter()
-            .for_each(|problem| reader.report(problem));
+        for problem in self.problems {
+            reader.report(problem);
+        }
         let mut total = 0;
         for file in self.files {
             let bytes = file.bytes(tree);
@@ -136,9 +138,12 @@ impl Listing {
             if reader.is_full() || total > options.max_bytes {
                 break;
             }
-            match bytes.and_then(|bytes| Ok(wanted(&file.path, &bytes)?.then_some(bytes))) {
-                Ok(Some(bytes)) => reader.add(&file.path, &bytes),
-                Ok(None) => {}
+            match bytes {
+                Ok(bytes) => match wanted(&file.path, &bytes) {
+                    Ok(true) => reader.add(&file.path, &bytes),
+                    Ok(false) => {}
+                    Err(problem) => reader.report(problem),
+                },
                 Err(problem) => reader.report(problem),
             }
         }
@@ -165,18 +170,18 @@ pub(super) fn application(
             _ if text.contains(SKIP_MARKER) => Ok(false),
             name if name.ends_with(".jsonnet") => Err(jsonnet().at(origin(path))),
             name if KUSTOMIZATIONS.contains(&name) && text.contains("kustomize.config.k8s.io/") => {
-                Err(nested(path))
+                Err(nested_source(path))
             }
             _ => Ok(true),
         }
     })
 }
 
-/// Without the filter on extensions, prose and pictures are read too, and are no YAML. Two of an
-/// object's three keys are enough, so that a slip in the third is reported.
+/// Without the extension filter, prose and images are read too, and they are not YAML. Two of an
+/// object's three keys are enough, so that a typo in the third is reported.
 fn may_hold_objects(path: &str, bytes: &[u8]) -> Result<bool, Problem> {
     let text = yaml::decode(path, bytes).unwrap_or_else(|_| String::from_utf8_lossy(bytes));
-    read::refuse_git_leftovers(path, &text)?;
+    read::reject_git_artifacts(path, &text)?;
     let has_key = |key: &&str| {
         text.match_indices(key).any(|(at, _)| {
             text[at + key.len()..]
@@ -184,11 +189,8 @@ fn may_hold_objects(path: &str, bytes: &[u8]) -> Result<bool, Problem> {
                 .starts_with(':')
         })
     };
-    Ok(["apiVersion", "kind", "metadata"]
-        .into_iter()
-        .filter(has_key)
-        .count()
-        >= 2)
+    let keys = ["apiVersion", "kind", "metadata"];
+    Ok(keys.into_iter().filter(has_key).count() >= 2)
 }
 
 enum Rules<'a> {
@@ -210,9 +212,10 @@ impl<'a> Filter<'a> {
             return Err(jsonnet());
         }
         let glob = |field: &str, pattern: &str| match glob::path(pattern) {
-            Ok(glob) => Ok((!pattern.is_empty()).then_some(glob)),
-            Err(fault) => Err(invalid_option(format!(
-                "directory.{field} is no glob: {fault}"
+            Ok(_) if pattern.is_empty() => Ok(None),
+            Ok(glob) => Ok(Some(glob)),
+            Err(error) => Err(invalid_option(format!(
+                "directory.{field} is not a valid glob: {error}"
             ))),
         };
         Ok(Self {
@@ -226,9 +229,9 @@ impl<'a> Filter<'a> {
 }
 
 impl Rules<'_> {
-    /// Argo CD reads hidden paths, so skipping them would prune objects on the day that an
-    /// Application moves here.
-    fn sees(&self, name: &str, kind: EntryKind) -> bool {
+    /// Argo CD reads hidden paths, so skipping them would prune objects when an Application
+    /// migrates from Argo CD.
+    fn visits(&self, name: &str, kind: EntryKind) -> bool {
         match self {
             Self::Root => !name.starts_with('.'),
             Self::App(filter) => {
@@ -266,19 +269,22 @@ fn has_app_extension(path: &str) -> bool {
     has_manifest_extension(path) || path.ends_with(".jsonnet")
 }
 
-/// As in both upstreams, a link to a folder is not followed: its objects would be declared twice.
+/// As in Config Sync and Argo CD, a link to a folder is not followed: its objects would be declared
+/// twice.
 fn list(paths: &Paths, folder: &str, rules: &Rules, listing: &mut Listing) -> Result<(), Problem> {
     let entries = paths.entries(folder)?;
-    let foreign = entries
+    let tool_file = entries
         .iter()
         .find(|entry| entry.name == CHART || KUSTOMIZATIONS.contains(&&*entry.name));
-    if let (Rules::Root, Some(entry)) = (rules, foreign) {
-        listing.problems.push(nested(&join(folder, &entry.name)));
+    if let (Rules::Root, Some(entry)) = (rules, tool_file) {
+        listing
+            .problems
+            .push(nested_source(&join(folder, &entry.name)));
         return Ok(());
     }
     for entry in entries
         .iter()
-        .filter(|entry| rules.sees(&entry.name, entry.kind))
+        .filter(|entry| rules.visits(&entry.name, entry.kind))
     {
         if listing.problems.len() >= MAX_PROBLEMS {
             break;
@@ -311,7 +317,7 @@ fn list(paths: &Paths, folder: &str, rules: &Rules, listing: &mut Listing) -> Re
     Ok(())
 }
 
-fn nested(path: &str) -> Problem {
+fn nested_source(path: &str) -> Problem {
     let message = match file_name(path) {
         CHART => {
             "a Helm chart is among plain manifests; deploy it with an Application, or list it in \

@@ -16,14 +16,14 @@ pub struct Folder {
 }
 
 impl Folder {
-    /// The tree whose top is `top`.
+    /// The tree that is rooted at the folder `top`.
     pub fn new(top: impl Into<PathBuf>) -> Self {
         Self { top: top.into() }
     }
 
-    /// The tree that holds a file or folder, and its path there. The top is that of the Git
-    /// checkout, so that an overlay finds its base; with no checkout it is the working directory if
-    /// that holds `path`, or else `path`.
+    /// The tree that contains a file or folder, and its path in that tree. The tree is rooted at
+    /// the Git checkout, so that an overlay finds its base. With no checkout, it is rooted at the
+    /// working directory if that contains `path`, and otherwise at `path`.
     pub fn around(path: &Path) -> Result<(Self, String), Problem> {
         let shown = path.to_string_lossy();
         let real = path
@@ -41,13 +41,8 @@ impl Folder {
             .ancestors()
             .find(|folder| folder.join(".git").exists());
         let top = checkout.or(here.as_deref()).unwrap_or(nearest);
-        Ok((
-            Self::new(top),
-            real.strip_prefix(top)
-                .unwrap_or(&real)
-                .to_string_lossy()
-                .into(),
-        ))
+        let relative = real.strip_prefix(top).unwrap_or(&real);
+        Ok((Self::new(top), relative.to_string_lossy().into()))
     }
 
     fn list(&self, folder: &str) -> io::Result<Vec<Entry>> {
@@ -94,9 +89,10 @@ impl Tree for Folder {
         let file = self.top.join(path);
         let metadata = fs::symlink_metadata(&file).map_err(|error| unreadable(path, &error))?;
         check_size(path, metadata.len())?;
-        let content = match metadata.is_symlink() {
-            true => fs::read_link(&file).map(|target| target.into_os_string().into_encoded_bytes()),
-            false => fs::read(&file),
+        let content = if metadata.is_symlink() {
+            fs::read_link(&file).map(|target| target.into_os_string().into_encoded_bytes())
+        } else {
+            fs::read(&file)
         };
         content.map_err(|error| unreadable(path, &error))
     }

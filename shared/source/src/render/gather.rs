@@ -1,7 +1,7 @@
-//! The state of one source while its files are gathered for a program.
+//! Collects the files that Helm or Kustomize needs to render one source.
 //!
-//! Gathering walks trees, which block, and in between it downloads. It therefore runs on a blocking
-//! thread and waits there for each download, until the render is given up.
+//! Gathering alternates between reading trees, which blocks, and downloading. It therefore runs on
+//! a blocking thread, and waits there for each download unless the render is cancelled.
 
 use std::sync::Arc;
 
@@ -16,10 +16,10 @@ use super::{
     run::{Files, Job},
 };
 
-/// The most charts, files and repositories that one source may fetch.
+/// The maximum number of charts, files and repositories that one source may fetch.
 pub const MAX_FETCHES: usize = 100;
 
-/// A tree, and the folder that stands for its top in a run.
+/// A tree, and the folder of the run's workspace into which it is copied.
 #[derive(Clone)]
 pub(super) struct Mount {
     pub paths: Arc<Paths>,
@@ -27,8 +27,8 @@ pub(super) struct Mount {
 }
 
 impl Mount {
-    /// Where a path of the tree lies in the run.
-    pub fn place(&self, path: &str) -> String {
+    /// Where a path of the tree is in the run's workspace.
+    pub fn run_path(&self, path: &str) -> String {
         if path.is_empty() {
             self.at.clone()
         } else {
@@ -41,7 +41,7 @@ pub(super) struct Gatherer {
     pub files: Files,
     shared: Arc<Shared>,
     pub caller: Caller,
-    given_up: CancellationToken,
+    cancelled: CancellationToken,
     fetches: usize,
 }
 
@@ -52,13 +52,13 @@ impl Gatherer {
         work: impl FnOnce(Self) -> Result<Job, Problem> + Send + 'static,
     ) -> Result<Job, Problem> {
         let _turn = shared.gathering.take(&caller.scope).await;
-        let given_up = CancellationToken::new();
-        let _on_drop = given_up.clone().drop_guard();
+        let cancelled = CancellationToken::new();
+        let _on_drop = cancelled.clone().drop_guard();
         let gatherer = Self {
             files: Files::default(),
             shared: shared.clone(),
             caller: caller.clone(),
-            given_up,
+            cancelled,
             fetches: 0,
         };
         blocking(move || work(gatherer)).await
@@ -68,23 +68,23 @@ impl Gatherer {
         &*self.caller.remotes
     }
 
-    /// Whether the render is for a cluster, which charts may ask.
+    /// Whether the render is for a cluster, which charts may query.
     pub fn has_cluster(&self) -> bool {
         self.caller.cluster.is_some()
     }
 
     pub fn file(&mut self, url: &str) -> Result<Arc<[u8]>, Problem> {
-        self.count()?;
+        self.count_fetch()?;
         self.wait(self.shared.downloads.file(url, &self.caller))
     }
 
     pub fn chart(&mut self, chart: ChartName) -> Result<Package, Problem> {
-        self.count()?;
+        self.count_fetch()?;
         self.wait(self.shared.downloads.chart(chart, &self.caller))
     }
 
     pub fn git(&mut self, url: &str, revision: &str) -> Result<Mount, Problem> {
-        self.count()?;
+        self.count_fetch()?;
         let tree = self.wait(self.caller.remotes.git(url, revision))?;
         Ok(Mount {
             paths: Paths::new(tree),
@@ -92,23 +92,21 @@ impl Gatherer {
         })
     }
 
-    fn count(&mut self) -> Result<(), Problem> {
+    fn count_fetch(&mut self) -> Result<(), Problem> {
         self.fetches += 1;
-        match self.fetches {
-            ..=MAX_FETCHES => Ok(()),
-            _ => Err(Problem::new(
-                code::TOO_LARGE,
-                format!("the source needs over {MAX_FETCHES} downloads"),
-            )),
+        if self.fetches > MAX_FETCHES {
+            let message = format!("the source needs over {MAX_FETCHES} downloads");
+            return Err(Problem::new(code::TOO_LARGE, message));
         }
+        Ok(())
     }
 
     fn wait<T>(&self, fetch: impl Future<Output = Result<T, Problem>>) -> Result<T, Problem> {
-        let result = Handle::current().block_on(self.given_up.run_until_cancelled(fetch));
+        let result = Handle::current().block_on(self.cancelled.run_until_cancelled(fetch));
         result.unwrap_or_else(|| {
             Err(Problem::new(
                 code::DOWNLOAD_FAILED,
-                "the render was given up",
+                "the render was cancelled",
             ))
         })
     }

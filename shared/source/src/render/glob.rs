@@ -5,17 +5,50 @@ use std::str::Chars;
 
 use regex::Regex;
 
-/// The most bytes in a glob.
 const MAX_BYTES: usize = 4096;
-const OPEN_CLASS: &str = "a [ is not closed, or holds nothing";
-pub(super) const OPEN_BRACE: &str = "its braces do not pair up";
+/// The maximum number of parts in a `helm.valueFiles` glob once its braces are expanded.
+pub(super) const MAX_PARTS: usize = 500;
 
-/// Why a text is no glob.
-pub(super) type Fault = &'static str;
+/// Why a pattern is not a valid glob.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub(super) enum Error {
+    #[error("it is longer than {MAX_BYTES} bytes")]
+    TooLong,
+    #[error("it has over {MAX_PARTS} parts")]
+    TooManyParts,
+    #[error("its braces do not pair up")]
+    UnpairedBrace,
+    #[error("a [ is not closed, or holds nothing")]
+    UnclosedClass,
+    #[error("a [ that starts with a range may hold nothing else")]
+    MixedClass,
+    #[error("it ends with a backslash")]
+    TrailingBackslash,
+    #[error("it has a range that runs backwards, or is too complex")]
+    InvalidRegex,
+}
+
+/// One character between `[` and `]`.
+#[derive(Clone, Copy)]
+struct Member {
+    character: char,
+    is_escaped: bool,
+}
+
+impl Member {
+    /// Whether it is the `-` of a range.
+    fn is_range_dash(self) -> bool {
+        self.character == '-' && !self.is_escaped
+    }
+
+    fn regex(self) -> String {
+        literal(self.character)
+    }
+}
 
 /// A glob for a whole path, as in `directory.include`. `*` and `?` also match `/`, and `**` is the
 /// same as `*`.
-pub(super) fn path(pattern: &str) -> Result<Regex, Fault> {
+pub(super) fn path(pattern: &str) -> Result<Regex, Error> {
     check_length(pattern)?;
     let mut regex = String::new();
     let mut depth = 0_usize;
@@ -32,47 +65,46 @@ pub(super) fn path(pattern: &str) -> Result<Regex, Fault> {
             }
             ',' if depth > 0 => regex.push('|'),
             '[' => regex.push_str(&path_class(&mut rest)?),
-            other => regex.push_str(&single(other, &mut rest)?),
+            other => regex.push_str(&translate_character(other, &mut rest)?),
         }
     }
     if depth > 0 {
-        Err(OPEN_BRACE)
+        Err(Error::UnpairedBrace)
     } else {
         compile(&regex)
     }
 }
 
 /// A glob for one name in a folder, with no braces, as between the slashes in `helm.valueFiles`.
-pub(super) fn name(pattern: &str) -> Result<Regex, Fault> {
+pub(super) fn name(pattern: &str) -> Result<Regex, Error> {
     let mut regex = String::new();
     let mut rest = pattern.chars();
     while let Some(character) = rest.next() {
         match character {
             '[' => regex.push_str(&name_class(&mut rest)?),
-            other => regex.push_str(&single(other, &mut rest)?),
+            other => regex.push_str(&translate_character(other, &mut rest)?),
         }
     }
     compile(&regex)
 }
 
-pub(super) fn check_length(pattern: &str) -> Result<(), Fault> {
+pub(super) fn check_length(pattern: &str) -> Result<(), Error> {
     if pattern.len() > MAX_BYTES {
-        Err("it is longer than 4096 bytes")
+        Err(Error::TooLong)
     } else {
         Ok(())
     }
 }
 
-fn compile(regex: &str) -> Result<Regex, Fault> {
-    Regex::new(&format!("(?s)^(?:{regex})$"))
-        .map_err(|_| "it has a range that runs backwards, or is too complex")
+fn compile(regex: &str) -> Result<Regex, Error> {
+    Regex::new(&format!("(?s)^(?:{regex})$")).map_err(|_| Error::InvalidRegex)
 }
 
-fn single(character: char, rest: &mut Chars) -> Result<String, Fault> {
+fn translate_character(character: char, rest: &mut Chars) -> Result<String, Error> {
     Ok(match character {
         '*' => ".*".into(),
         '?' => ".".into(),
-        '\\' => literal(rest.next().ok_or("it ends with a backslash")?),
+        '\\' => literal(rest.next().ok_or(Error::TrailingBackslash)?),
         other => literal(other),
     })
 }
@@ -82,59 +114,63 @@ fn literal(character: char) -> String {
 }
 
 /// Only `!` negates. The class is one range, or else a list in which `-` is itself.
-fn path_class(rest: &mut Chars) -> Result<String, Fault> {
+fn path_class(rest: &mut Chars) -> Result<String, Error> {
     let negation = negation(rest, &['!']);
     match members(rest)?[..] {
-        [(low, false), ('-', false), (high, _)] => {
-            Ok(format!("[{negation}{}-{}]", literal(low), literal(high)))
+        [low, dash, high] if !low.is_escaped && dash.is_range_dash() => {
+            Ok(format!("[{negation}{}-{}]", low.regex(), high.regex()))
         }
-        [(_, false), ('-', false), ..] => Err("a [ that starts with a range may hold nothing else"),
-        ref list => Ok(format!(
-            "[{negation}{}]",
-            list.iter()
-                .map(|(member, _)| literal(*member))
-                .collect::<String>()
-        )),
+        [low, dash, ..] if !low.is_escaped && dash.is_range_dash() => Err(Error::MixedClass),
+        ref list => {
+            let list: String = list.iter().copied().map(Member::regex).collect();
+            Ok(format!("[{negation}{list}]"))
+        }
     }
 }
 
 /// `!` or `^` negates. The class holds any number of characters and ranges.
-fn name_class(rest: &mut Chars) -> Result<String, Fault> {
+fn name_class(rest: &mut Chars) -> Result<String, Error> {
     let mut class = format!("[{}", negation(rest, &['!', '^']));
     let members = members(rest)?;
     let mut members = &members[..];
     loop {
         members = match members {
             [] => return Ok(class + "]"),
-            [(low, _), ('-', false), (high, _), more @ ..] => {
-                class.push_str(&format!("{}-{}", literal(*low), literal(*high)));
+            [low, dash, high, more @ ..] if dash.is_range_dash() => {
+                class.push_str(&format!("{}-{}", low.regex(), high.regex()));
                 more
             }
-            [(member, _), more @ ..] => {
-                class.push_str(&literal(*member));
+            [member, more @ ..] => {
+                class.push_str(&member.regex());
                 more
             }
         };
     }
 }
 
-fn negation(rest: &mut Chars, marks: &[char]) -> &'static str {
-    let Some(after) = rest.as_str().strip_prefix(marks) else {
+fn negation(rest: &mut Chars, negators: &[char]) -> &'static str {
+    let Some(after) = rest.as_str().strip_prefix(negators) else {
         return "";
     };
     *rest = after.chars();
     "^"
 }
 
-/// The characters up to the `]`, each with whether it was escaped.
-fn members(rest: &mut Chars) -> Result<Vec<(char, bool)>, Fault> {
+/// The characters up to the `]`.
+fn members(rest: &mut Chars) -> Result<Vec<Member>, Error> {
     let mut members = Vec::new();
     loop {
-        match rest.next().ok_or(OPEN_CLASS)? {
-            ']' if members.is_empty() => return Err(OPEN_CLASS),
+        match rest.next().ok_or(Error::UnclosedClass)? {
+            ']' if members.is_empty() => return Err(Error::UnclosedClass),
             ']' => return Ok(members),
-            '\\' => members.push((rest.next().ok_or(OPEN_CLASS)?, true)),
-            member => members.push((member, false)),
+            '\\' => members.push(Member {
+                character: rest.next().ok_or(Error::UnclosedClass)?,
+                is_escaped: true,
+            }),
+            character => members.push(Member {
+                character,
+                is_escaped: false,
+            }),
         }
     }
 }

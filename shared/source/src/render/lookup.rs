@@ -1,4 +1,4 @@
-//! What a chart may ask its cluster with Helm's `lookup`.
+//! The cluster reads behind Helm's `lookup` function.
 
 use std::fmt;
 
@@ -28,7 +28,7 @@ impl fmt::Display for Query {
     }
 }
 
-/// What the cluster answered.
+/// The result of a query.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Found {
     /// No object has the name.
@@ -49,7 +49,7 @@ impl Found {
         }
     }
 
-    /// The answer with each object changed, or left out.
+    /// The result with each object changed, or left out.
     #[must_use]
     pub fn filter_map(self, change: impl Fn(Object) -> Option<Object>) -> Self {
         match self {
@@ -60,8 +60,8 @@ impl Found {
     }
 }
 
-/// Reads a cluster for one Application. It gives the same answer to the same query for as long as
-/// it lives.
+/// Reads a cluster for one Application. It must return the same result for the same query for as
+/// long as it lives.
 pub trait Lookups: Send + Sync {
     /// Allows and answers a query. An error fails the render.
     fn look_up<'a>(&'a self, query: &'a Query) -> BoxFuture<'a, Result<Found, Problem>>;

@@ -49,7 +49,7 @@ pub use self::{
 use self::{
     gather::Gatherer,
     remote::{Archive, Downloads},
-    run::Runner,
+    run::{Runner, Trust},
     source::{Source, Tool},
 };
 use crate::{Tree, blocking};
@@ -73,7 +73,7 @@ pub struct Settings {
     pub timeout: Duration,
     /// The memory that one run may use.
     pub memory_bytes: u64,
-    /// The most memory for cached results, and as much again for downloads.
+    /// The maximum memory for cached results. Downloads have a separate cache of the same size.
     pub cache_bytes: usize,
 }
 
@@ -161,10 +161,8 @@ impl Renderer {
     ) -> Result<Rendered, Vec<Problem>> {
         let listed = tree.clone();
         let listed_path = path.to_owned();
-        if let Layout::Plain(listing) = blocking(move || root_layout(listed, &listed_path))
-            .await
-            .map_err(alone)?
-        {
+        let layout = blocking(move || root_layout(listed, &listed_path)).await;
+        if let Layout::Plain(listing) = layout.map_err(single_problem)? {
             let manifests = blocking(move || listing.read(&*tree)).await?;
             return Ok(Rendered {
                 manifests,
@@ -175,11 +173,16 @@ impl Renderer {
         let path = path.to_owned();
         let job = Gatherer::run(&self.0, caller, move |gatherer| {
             let source = Source::open(tree, path, App::default(), Arc::default())?;
-            kustomize::job(gatherer, source, KustomizeOptions::default(), true)
+            kustomize::job(
+                gatherer,
+                source,
+                KustomizeOptions::default(),
+                Trust::Platform,
+            )
         });
         self.0
             .runner
-            .render(job.await.map_err(alone)?, caller)
+            .render(job.await.map_err(single_problem)?, caller)
             .await
     }
 
@@ -197,23 +200,21 @@ impl Renderer {
             app,
             capabilities,
         } = request;
-        // Without the turn, a fleet's first sync would start a thread for each of its Applications.
+        // Without this limit, the first sync of many Applications would start a thread for each of
+        // them.
         let turn = self.0.reading.take(&caller.scope).await;
         let opened = blocking(move || {
             let source = Source::open(tree, path, app, capabilities)?;
-            Ok((
-                Tool::choose(
-                    &source.mount.paths,
-                    &source.folder,
-                    options,
-                    &source.variables.app.name,
-                )?,
-                source,
-            ))
+            let app_name = &source.variables.app.name;
+            let tool = Tool::choose(&source.mount.paths, &source.folder, options, app_name)?;
+            Ok((tool, source))
         });
-        let (tool, source) = opened.await.map_err(alone)?;
+        let (tool, source) = opened.await.map_err(single_problem)?;
         let source_type = tool.source_type();
-        caller.remotes.allow_tool(source_type).map_err(alone)?;
+        caller
+            .remotes
+            .allow_tool(source_type)
+            .map_err(single_problem)?;
         let job = match tool {
             Tool::Directory(options) => {
                 let read = blocking(move || {
@@ -228,7 +229,7 @@ impl Renderer {
             Tool::Kustomize(options) => {
                 drop(turn);
                 Gatherer::run(&self.0, caller, move |gatherer| {
-                    kustomize::job(gatherer, source, *options, false)
+                    kustomize::job(gatherer, source, *options, Trust::Tenant)
                 })
                 .await
             }
@@ -240,11 +241,14 @@ impl Renderer {
                 .await
             }
         };
-        self.0.runner.render(job.map_err(alone)?, caller).await
+        self.0
+            .runner
+            .render(job.map_err(single_problem)?, caller)
+            .await
     }
 
-    /// Finds the newest version of a chart that its range allows, and does not pull it. An exact
-    /// version that has been found before takes no request.
+    /// Finds the newest version of a chart that its range allows, without pulling it. An exact
+    /// version that has been found before needs no request.
     pub async fn find_chart(
         &self,
         chart: ChartName<'_>,
@@ -273,7 +277,7 @@ impl Renderer {
     }
 }
 
-fn alone(problem: Problem) -> Vec<Problem> {
+fn single_problem(problem: Problem) -> Vec<Problem> {
     vec![problem]
 }
 

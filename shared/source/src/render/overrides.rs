@@ -32,20 +32,20 @@ pub(super) fn apply(
         ".argocd-source.yaml".into(),
         format!(".argocd-source-{app}.yaml"),
     ] {
-        let refuse = |cause: &str| {
+        let invalid = |cause: &str| {
             invalid_option(format!("the override is invalid: {cause}"))
                 .at(origin(&join(folder, &name)))
         };
         let patch = match paths.document(folder, &name)?.unwrap_or_default() {
             Value::Null => continue,
             patch @ Value::Object(_) => patch,
-            _ => return Err(refuse("it is not a mapping")),
+            _ => return Err(invalid("it is not a mapping")),
         };
         let mut merged = serde_json::json!(options);
         json_patch::merge(&mut merged, &normalised(&SCHEMA, patch));
         options = serde_path_to_error::deserialize(merged).map_err(|error| {
-            // Serde's own words would quote the value.
-            refuse(&format!(
+            // Serde's own message would quote the value.
+            invalid(&format!(
                 "{} is unknown, or has the wrong type",
                 error.path()
             ))
@@ -54,7 +54,7 @@ pub(super) fn apply(
     Ok(options)
 }
 
-/// Argo CD reads a field's name in any case, and a null field changes nothing. Users' own keys, as
+/// Argo CD ignores the case of field names, and a null field changes nothing. Users' own keys, as
 /// in `valuesObject`, keep their case.
 fn normalised(schema: &Value, value: Value) -> Value {
     match (value, schema["properties"].as_object()) {
@@ -63,17 +63,19 @@ fn normalised(schema: &Value, value: Value) -> Value {
             .map(|item| normalised(&schema["items"], item))
             .collect(),
         (Value::Object(fields), Some(known)) => {
-            let mut spelled = Map::new();
+            let mut normalised_fields = Map::new();
             for (written, field) in fields.into_iter().filter(|(_, field)| !field.is_null()) {
                 match known
                     .iter()
                     .find(|(name, _)| name.eq_ignore_ascii_case(&written))
                 {
-                    Some((name, schema)) => spelled.insert(name.clone(), normalised(schema, field)),
-                    None => spelled.insert(written, field),
+                    Some((name, schema)) => {
+                        normalised_fields.insert(name.clone(), normalised(schema, field))
+                    }
+                    None => normalised_fields.insert(written, field),
                 };
             }
-            Value::Object(spelled)
+            Value::Object(normalised_fields)
         }
         (Value::Object(pairs), None) if schema["additionalProperties"]["type"] == "string" => pairs
             .into_iter()
@@ -92,13 +94,25 @@ mod tests {
     #[test]
     fn only_the_names_of_fields_are_respelled_and_only_free_form_values_keep_their_nulls() {
         let written = json!({
-            "Helm": {"VALUESOBJECT": {"ReleaseName": null}, "valuefiles": null, "parameters": [{"forcestring": true}]},
-            "kustomize": {"commonlabels": {"NamePrefix": "a", "b": null}, "replicas": [{"Count": 1}], "Typo": 1},
+            "Helm": {
+                "VALUESOBJECT": {"ReleaseName": null},
+                "valuefiles": null,
+                "parameters": [{"forcestring": true}],
+            },
+            "kustomize": {
+                "commonlabels": {"NamePrefix": "a", "b": null},
+                "replicas": [{"Count": 1}],
+                "Typo": 1,
+            },
             "directory": null,
         });
         let expected = json!({
             "helm": {"valuesObject": {"ReleaseName": null}, "parameters": [{"forceString": true}]},
-            "kustomize": {"commonLabels": {"NamePrefix": "a"}, "replicas": [{"count": 1}], "Typo": 1},
+            "kustomize": {
+                "commonLabels": {"NamePrefix": "a"},
+                "replicas": [{"count": 1}],
+                "Typo": 1,
+            },
         });
         assert_eq!(normalised(&SCHEMA, written), expected);
     }

@@ -5,24 +5,34 @@ use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::Mutex;
 use serde_json::Value;
-use tandem_manifest::{Origin, Problem, code, read::refuse_git_leftovers, yaml};
+use tandem_manifest::{Origin, Problem, code, read::reject_git_artifacts, yaml};
 
 use super::MAX_INPUT_BYTES;
 use crate::{Entry, EntryKind, Tree};
 
-/// The most names that one render may list. Git can name one folder many times over, so a small
-/// commit may hold more paths than fit in memory.
+/// The maximum number of entries that one render may list. Git can refer to the same folder many
+/// times, so a small commit may contain more paths than fit in memory.
 pub const MAX_ENTRIES: usize = 200_000;
 const MAX_PATH_BYTES: usize = 1024;
 const MAX_LINKS: usize = 40;
-const LEAVES: &str = "the path leads out of the repository";
+const OUTSIDE_REPOSITORY: &str = "the path leads out of the repository";
 
-/// A file or folder, by a path that holds no link.
+/// A file or folder, with every link in its path resolved.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Place {
+pub(super) struct ResolvedPath {
     pub path: String,
     pub is_folder: bool,
     pub version: Option<String>,
+}
+
+impl ResolvedPath {
+    fn folder(path: &str) -> Self {
+        Self {
+            path: path.into(),
+            is_folder: true,
+            version: None,
+        }
+    }
 }
 
 /// One render's view of a tree. It lists each folder once.
@@ -39,7 +49,7 @@ struct Listed {
 }
 
 impl Paths {
-    /// Lists nothing yet.
+    /// Creates a view with nothing listed yet.
     pub fn new(tree: Arc<dyn Tree>) -> Arc<Self> {
         Arc::new(Self {
             tree,
@@ -76,8 +86,8 @@ impl Paths {
             .clone())
     }
 
-    /// Reads a link, or a file that steers the render. Git stores equal files once, so their total
-    /// is limited too.
+    /// Reads a link, or a file that configures the render. Git stores identical files once, so
+    /// their total size is limited too.
     pub(super) fn read(&self, path: &str) -> Result<Vec<u8>, Problem> {
         if self.listed.lock().read_bytes > MAX_INPUT_BYTES {
             let message = format!(
@@ -86,44 +96,38 @@ impl Paths {
             );
             return Err(Problem::new(code::TOO_LARGE, message));
         }
-        self.tree
-            .read(path)
-            .inspect(|bytes| self.listed.lock().read_bytes += bytes.len())
+        let bytes = self.tree.read(path)?;
+        self.listed.lock().read_bytes += bytes.len();
+        Ok(bytes)
     }
 
-    /// What `path` names, seen from the folder `from`, or `None` if nothing is there.
-    pub(super) fn find(&self, from: &str, path: &str) -> Result<Option<Place>, Problem> {
-        let asked = join(from, path);
-        let mut place = Place {
-            path: from.into(),
-            is_folder: true,
-            version: None,
-        };
+    /// Resolves `path` relative to the folder `from`. Returns `None` if nothing is there.
+    pub(super) fn find(&self, from: &str, path: &str) -> Result<Option<ResolvedPath>, Problem> {
+        let requested = join(from, path);
+        let mut resolved = ResolvedPath::folder(from);
         let mut rest: Vec<String> = path.rsplit('/').map(String::from).collect();
         let mut links = 0;
         while let Some(part) = rest.pop() {
             match &*part {
                 "" | "." => continue,
-                _ if !place.is_folder => return Ok(None),
-                ".." if place.path.is_empty() => return Err(escapes(&asked, LEAVES)),
+                _ if !resolved.is_folder => return Ok(None),
+                ".." if resolved.path.is_empty() => {
+                    return Err(escapes(&requested, OUTSIDE_REPOSITORY));
+                }
                 ".." => {
-                    place = Place {
-                        path: parent(&place.path).into(),
-                        is_folder: true,
-                        version: None,
-                    };
+                    resolved = ResolvedPath::folder(parent(&resolved.path));
                     continue;
                 }
                 _ => {}
             }
-            let entries = self.entries(&place.path)?;
+            let entries = self.entries(&resolved.path)?;
             let Ok(index) = entries.binary_search_by(|entry| entry.name.cmp(&part)) else {
                 return Ok(None);
             };
             let entry = &entries[index];
-            let path = join(&place.path, &part);
+            let path = join(&resolved.path, &part);
             if entry.kind != EntryKind::Link {
-                place = Place {
+                resolved = ResolvedPath {
                     path,
                     is_folder: entry.kind == EntryKind::Folder,
                     version: entry.version.clone(),
@@ -146,39 +150,43 @@ impl Paths {
             }
             rest.extend(target.rsplit('/').map(String::from));
         }
-        Ok(Some(place))
+        Ok(Some(resolved))
     }
 
-    /// What `path` names from the top. It must exist.
-    pub(super) fn require(&self, path: &str) -> Result<Place, Problem> {
+    /// Resolves `path` from the root of the tree. It must exist.
+    pub(super) fn require(&self, path: &str) -> Result<ResolvedPath, Problem> {
         self.find("", path)?.ok_or_else(|| missing(path))
     }
 
     /// The file at `path` from the folder `from`, if there is one.
-    pub(super) fn file(&self, from: &str, path: &str) -> Result<Option<Place>, Problem> {
-        Ok(self.find(from, path)?.filter(|place| !place.is_folder))
+    pub(super) fn file(&self, from: &str, path: &str) -> Result<Option<ResolvedPath>, Problem> {
+        Ok(self
+            .find(from, path)?
+            .filter(|resolved| !resolved.is_folder))
     }
 
     /// The one YAML document in the file at `path` from the folder `from`, if there is such a file.
     pub fn document(&self, from: &str, path: &str) -> Result<Option<Value>, Problem> {
-        let Some(Place { path, .. }) = self.file(from, path)? else {
+        let Some(ResolvedPath { path, .. }) = self.file(from, path)? else {
             return Ok(None);
         };
         let bytes = self.read(&path)?;
-        refuse_git_leftovers(&path, &yaml::decode(&path, &bytes)?)?;
+        reject_git_artifacts(&path, &yaml::decode(&path, &bytes)?)?;
         yaml::parse(&path, &bytes).map(Some)
     }
 }
 
-/// `path`, seen from the folder `from`, as a path from the top with no `.` or `..`. It follows no
-/// link.
+/// `path`, relative to the folder `from`, as a path from the root with no `.` or `..`. It follows
+/// no link.
 pub(super) fn clean(from: &str, path: &str) -> Result<String, Problem> {
     let mut parts = Vec::new();
     for part in from.split('/').chain(path.split('/')) {
         match part {
             "" | "." => {}
-            ".." if parts.pop().is_none() => return Err(escapes(&join(from, path), LEAVES)),
-            ".." => {}
+            ".." if parts.is_empty() => return Err(escapes(&join(from, path), OUTSIDE_REPOSITORY)),
+            ".." => {
+                parts.pop();
+            }
             name => parts.push(name),
         }
     }
@@ -206,9 +214,18 @@ pub(super) fn below<'a>(folder: &str, path: &'a str) -> &'a str {
     path[folder.len()..].trim_start_matches('/')
 }
 
-/// A path as a problem's place.
+/// A path as a problem's location.
 pub(super) fn origin(path: &str) -> Origin {
     Origin::new(if path.is_empty() { "." } else { path }, 0)
+}
+
+/// Sets a problem's location to `path`, unless it already has one.
+pub(super) fn with_default_origin(problem: Problem, path: &str) -> Problem {
+    if problem.origin.is_some() {
+        problem
+    } else {
+        problem.at(origin(path))
+    }
 }
 
 pub(super) fn missing(path: &str) -> Problem {
@@ -222,7 +239,7 @@ pub(super) fn missing(path: &str) -> Problem {
 pub(super) fn dangling(path: &str) -> Problem {
     Problem::new(
         code::PATH_NOT_FOUND,
-        "the symbolic link's target does not exist; mend or remove it",
+        "the symbolic link's target does not exist; fix or remove it",
     )
     .at(origin(path))
 }

@@ -51,7 +51,7 @@ impl App {
     }
 }
 
-/// What Helm's `.Capabilities` says. Helm's own defaults stand in for what is empty.
+/// The values of Helm's `.Capabilities`. Helm's own defaults apply to any that are empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Capabilities {
     /// The server's version, such as `v1.34.3-gke.100`.
@@ -63,15 +63,14 @@ pub struct Capabilities {
 /// On whose behalf the renderer works.
 #[derive(Clone)]
 pub struct Caller {
-    /// Whose caches and share of the work these are: the project. Nothing cached is shared between
-    /// scopes.
+    /// The unit of caching and fair scheduling, which is the project. Nothing cached is shared
+    /// between scopes.
     pub scope: String,
     /// What the source may fetch.
     pub remotes: Arc<dyn Remotes>,
-    /// How old a chart index, a tag's meaning or a remote file may be.
+    /// How old a cached chart index, tag resolution or remote file may be.
     pub max_age: Duration,
-    /// Ask again, within `max_age`, what a chart's exact version stands for, as a hard refresh
-    /// does.
+    /// Resolve even an exact chart version again, within `max_age`, as a hard refresh does.
     pub recheck: bool,
     /// Run the program even if its result is cached, as a hard refresh does. No other caller gets
     /// the new result.
@@ -79,9 +78,9 @@ pub struct Caller {
     /// What `lookup` reads. With it, the request's capabilities are all that the cluster serves,
     /// and Helm adds none.
     pub cluster: Option<Arc<dyn Lookups>>,
-    /// Render only to compare with the first render, and so find what a chart generates. It is
-    /// another run, in which `now` is much later, random text has no punctuation, and `bcrypt` and
-    /// `htpasswd` give their input. Its objects must never be applied.
+    /// Render only to compare with the first render, and so find the values that a chart generates.
+    /// This is a separate run, in which `now` is much later, random text has no punctuation, and
+    /// `bcrypt` and `htpasswd` return their input. Its objects must never be applied.
     pub comparison: bool,
 }
 
@@ -100,8 +99,8 @@ impl Caller {
     }
 }
 
-/// Decides what a source may fetch besides its own tree. It is asked on every render, before any
-/// cache is.
+/// Decides what a source may fetch besides its own tree. It is consulted on every render, before
+/// any cache.
 pub trait Remotes: Send + Sync {
     /// Allows a chart repository (`https://…`, `oci://…`) or a file's URL, and gives the
     /// credentials for it.
@@ -120,7 +119,7 @@ pub trait Remotes: Send + Sync {
         Ok(())
     }
 
-    /// Allows a Helm value file to come from a URL. [`Remotes::access`] is asked as well.
+    /// Allows a Helm value file to come from a URL. [`Remotes::access`] is called as well.
     fn allow_value_file(&self, _url: &str) -> Result<(), Problem> {
         Ok(())
     }
@@ -136,7 +135,7 @@ pub trait Remotes: Send + Sync {
 pub struct Access {
     /// For basic authentication, or a registry's login.
     pub username: String,
-    /// The password or token that goes with it.
+    /// The user's password or token.
     pub password: String,
     /// More certificate authorities to trust, as PEM.
     pub ca: String,
@@ -144,12 +143,12 @@ pub struct Access {
     pub identity: String,
     /// Do not check the server's certificate.
     pub insecure: bool,
-    /// Speak plain HTTP to an OCI registry.
+    /// Use plain HTTP for an OCI registry.
     pub plain_http: bool,
     /// The URL of a proxy.
     pub proxy: String,
-    /// The credential also opens other teams' repositories, so it goes only where the caller may
-    /// read itself.
+    /// The credential also gives access to other teams' repositories, so it is only sent to URLs
+    /// that the caller is allowed to read.
     pub is_shared: bool,
 }
 
@@ -158,8 +157,9 @@ impl Access {
         !self.username.is_empty() || !self.password.is_empty() || !self.identity.is_empty()
     }
 
-    /// No login, and for what this leaves unset, the way to the repository whose index led here.
-    pub(super) fn anonymous_beside(self, index: &Self) -> Self {
+    /// Removes the login, and fills in any unset connection settings from the repository whose
+    /// index led here.
+    pub(super) fn anonymous_with_settings_of(self, index: &Self) -> Self {
         let or = |own: String, other: &String| if own.is_empty() { other.clone() } else { own };
         Self {
             ca: or(self.ca, &index.ca),

@@ -1,5 +1,4 @@
-//! What an Application's source turns out to be, once its override files and variables are taken
-//! into account.
+//! An Application's source, with its override files applied and its variables defined.
 
 use std::sync::Arc;
 
@@ -15,7 +14,7 @@ use super::{
 };
 use crate::Tree;
 
-/// The most value files, or images, replicas and components, that a source's options may come to.
+/// The maximum number of value files, or of images, replicas and components, in a source's options.
 pub(super) const MAX_LISTED: usize = 500;
 
 /// A folder to render, and what its options may refer to.
@@ -27,7 +26,7 @@ pub(super) struct Source {
 }
 
 impl Source {
-    /// Blocks.
+    /// This call blocks.
     pub fn open(
         tree: Arc<dyn Tree>,
         path: String,
@@ -62,8 +61,8 @@ pub(super) enum Tool {
 }
 
 impl Tool {
-    /// Options that are all defaults choose nothing, because Argo CD's own tools write them into
-    /// any source.
+    /// Options that are all defaults do not select a tool, because Argo CD's own tools write them
+    /// into any source.
     pub fn choose(
         paths: &Paths,
         folder: &str,
@@ -83,16 +82,21 @@ impl Tool {
             ));
         }
         let lists = [
-            kustomize.as_ref().map_or(0, |one| {
-                one.images.len() + one.replicas.len() + one.components.len()
+            kustomize.as_ref().map_or(0, |options| {
+                options.images.len() + options.replicas.len() + options.components.len()
             }),
-            helm.as_ref()
-                .map_or(0, |one| one.value_files.len() + one.file_parameters.len()),
+            helm.as_ref().map_or(0, |options| {
+                options.value_files.len() + options.file_parameters.len()
+            }),
         ];
         if lists.iter().any(|&length| length > MAX_LISTED) {
             return Err(too_many_listed());
         }
-        match (chosen(directory), chosen(kustomize), chosen(helm)) {
+        match (
+            non_default(directory),
+            non_default(kustomize),
+            non_default(helm),
+        ) {
             (Some(options), None, None) => Ok(Self::Directory(options)),
             (None, Some(options), None) => Ok(Self::Kustomize(options.into())),
             (None, None, Some(options)) => Ok(Self::Helm(options.into())),
@@ -125,7 +129,7 @@ pub(super) fn too_many_listed() -> Problem {
     )
 }
 
-fn chosen<T: Default + PartialEq>(options: Option<T>) -> Option<T> {
+fn non_default<T: Default + PartialEq>(options: Option<T>) -> Option<T> {
     options.filter(|options| *options != T::default())
 }
 

@@ -11,14 +11,14 @@ use crate::render::{
     gather::{Gatherer, Mount},
     invalid_option,
     paths::{Paths, join, missing, origin},
-    remote::best,
+    remote::{Package, best},
     run::BadLinks,
 };
 
-/// The most `file://` dependencies of one source. Each takes a run of Helm.
+/// The maximum number of `file://` dependencies in one source. Each needs a run of Helm.
 const MAX_LOCAL_CHARTS: usize = 50;
 
-/// Adds a chart and what it depends on, and gives the argument that names it.
+/// Adds a chart and its dependencies to the run, and returns the argument that names the chart.
 pub(super) fn add_chart(
     gatherer: &mut Gatherer,
     mount: &Mount,
@@ -26,23 +26,23 @@ pub(super) fn add_chart(
     options: &HelmOptions,
     steps: &mut Vec<Vec<String>>,
 ) -> Result<String, Problem> {
-    Charts {
+    let mut collector = ChartCollector {
         gatherer,
         mount,
         options,
         steps,
-        local: 0,
-    }
-    .add(folder)?;
+        local_charts: 0,
+    };
+    collector.add(folder)?;
     Ok(argument(mount, folder))
 }
 
-struct Charts<'a> {
+struct ChartCollector<'a> {
     gatherer: &'a mut Gatherer,
     mount: &'a Mount,
     options: &'a HelmOptions,
     steps: &'a mut Vec<Vec<String>>,
-    local: usize,
+    local_charts: usize,
 }
 
 struct Dependency {
@@ -51,14 +51,14 @@ struct Dependency {
     version: String,
 }
 
-impl Charts<'_> {
+impl ChartCollector<'_> {
     fn add(&mut self, folder: &str) -> Result<(), Problem> {
         let paths = &*self.mount.paths;
         if paths.file(folder, CHART)?.is_none() {
             return Err(missing(&join(folder, CHART)));
         }
         self.gatherer.files.copy_folder(
-            &self.mount.place(folder),
+            &self.mount.run_path(folder),
             paths,
             folder,
             BadLinks::Refuse,
@@ -69,9 +69,9 @@ impl Charts<'_> {
         } else {
             (CHART, "Chart.lock")
         };
-        let present = vendored(paths, folder)?;
-        let locked = listed(paths, folder, lock)?;
-        let mut wanted = listed(paths, folder, list)?.unwrap_or_default();
+        let present = vendored_names(paths, folder)?;
+        let locked = read_dependencies(paths, folder, lock)?;
+        let mut wanted = read_dependencies(paths, folder, list)?.unwrap_or_default();
         wanted.retain(|dependency| {
             !present.contains(&dependency.name) && !dependency.repository.is_empty()
         });
@@ -91,8 +91,8 @@ impl Charts<'_> {
 
     /// Helm packs the chart, because only then does the chart's own `.helmignore` apply.
     fn add_local(&mut self, folder: &str, path: &str) -> Result<(), Problem> {
-        self.local += 1;
-        if self.local > MAX_LOCAL_CHARTS {
+        self.local_charts += 1;
+        if self.local_charts > MAX_LOCAL_CHARTS {
             let message = format!(
                 "there are over {MAX_LOCAL_CHARTS} file:// dependencies, or they form a loop"
             );
@@ -120,11 +120,11 @@ impl Charts<'_> {
         wanted: &Dependency,
         lock: Option<&[Dependency]>,
     ) -> Result<(), Problem> {
-        let repository = match wanted
+        let alias = wanted
             .repository
             .strip_prefix('@')
-            .or(wanted.repository.strip_prefix("alias:"))
-        {
+            .or(wanted.repository.strip_prefix("alias:"));
+        let repository = match alias {
             None => wanted.repository.clone(),
             Some(name) => self.gatherer.remotes().named(name).ok_or_else(|| {
                 Problem::new(
@@ -138,8 +138,8 @@ impl Charts<'_> {
             Some(lock) => {
                 let locked: Vec<_> = lock
                     .iter()
-                    .filter(|one| one.name == wanted.name)
-                    .map(|one| &*one.version)
+                    .filter(|dependency| dependency.name == wanted.name)
+                    .map(|dependency| &*dependency.version)
                     .collect();
                 let stale = || {
                     invalid_option(
@@ -156,26 +156,31 @@ impl Charts<'_> {
             version,
             pass_credentials,
         };
-        let (version, package) = self.gatherer.chart(chart)?;
+        let Package { version, archive } = self.gatherer.chart(chart)?;
         let name = format!("{}-{version}.tgz", wanted.name).replace('/', "-");
         self.gatherer.files.put(
-            self.mount.place(&join(folder, &format!("charts/{name}"))),
-            package,
+            self.mount
+                .run_path(&join(folder, &format!("charts/{name}"))),
+            archive,
         )
     }
 }
 
 /// The dependencies in one of a chart's files, if that exists.
-fn listed(paths: &Paths, folder: &str, name: &str) -> Result<Option<Vec<Dependency>>, Problem> {
+fn read_dependencies(
+    paths: &Paths,
+    folder: &str,
+    name: &str,
+) -> Result<Option<Vec<Dependency>>, Problem> {
     let text = |value: &Value| match value {
         Value::String(text) => text.trim().to_owned(),
         Value::Null => String::new(),
         other => other.to_string(),
     };
-    let dependency = |one: &Value| Dependency {
-        name: text(&one["name"]),
-        repository: text(&one["repository"]),
-        version: text(&one["version"]),
+    let dependency = |dependency: &Value| Dependency {
+        name: text(&dependency["name"]),
+        repository: text(&dependency["repository"]),
+        version: text(&dependency["version"]),
     };
     let file = paths.document(folder, name)?;
     Ok(file.map(|file| {
@@ -189,10 +194,10 @@ fn listed(paths: &Paths, folder: &str, name: &str) -> Result<Option<Vec<Dependen
 }
 
 /// The names of the charts that are committed in a chart's `charts` folder.
-fn vendored(paths: &Paths, folder: &str) -> Result<Vec<String>, Problem> {
+fn vendored_names(paths: &Paths, folder: &str) -> Result<Vec<String>, Problem> {
     let Some(charts) = paths
         .find(folder, "charts")?
-        .filter(|place| place.is_folder)
+        .filter(|resolved| resolved.is_folder)
     else {
         return Ok(Vec::new());
     };

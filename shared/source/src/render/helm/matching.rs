@@ -11,42 +11,41 @@ use tandem_manifest::{Problem, code};
 use crate::{
     EntryKind,
     render::{
-        glob::{self, Fault, OPEN_BRACE},
+        glob::{self, Error, MAX_PARTS},
         invalid_option,
         paths::{Paths, join, origin},
     },
 };
 
-/// The most parts in a glob once its braces are written out.
-const MAX_PARTS: usize = 500;
-const TOO_MANY_PARTS: Fault = "it has over 500 parts";
 const MAX_VISITS: usize = 500_000;
 const MAX_DEPTH: usize = 64;
 
-/// What stands between two slashes.
+/// The part of a glob between two slashes.
 enum Part {
     /// `**`.
     Everything,
     Name(Regex),
-    /// One list of parts for each way to read its braces, which may hold slashes.
+    /// One list of parts for each expansion of its braces, which may contain slashes.
     Choice(Vec<Vec<Part>>),
 }
 
 #[derive(Clone)]
 struct Match {
-    /// The path by which the glob came to it.
+    /// The path by which the glob reached it.
     path: String,
-    /// Its path with no link, if it is a folder.
+    /// Its path with links resolved, if it is a folder.
     folder: Option<String>,
 }
 
-/// The paths of the files that `pattern` matches, from the tree's top.
+/// The paths of the files that `pattern` matches, from the root of the tree.
 pub(super) fn files(paths: &Paths, pattern: &str) -> Result<Vec<String>, Problem> {
-    let refuse = |fault| {
-        invalid_option(format!("an entry of helm.valueFiles is no glob: {fault}"))
-            .at(origin(pattern))
+    let invalid = |error| {
+        invalid_option(format!(
+            "an entry of helm.valueFiles is not a valid glob: {error}"
+        ))
+        .at(origin(pattern))
     };
-    let parts = parse(pattern).map_err(refuse)?;
+    let parts = parse(pattern).map_err(invalid)?;
     let sorts_across_folders = pattern
         .match_indices("**")
         .any(|(offset, _)| offset + 3 < pattern.len());
@@ -70,26 +69,26 @@ pub(super) fn files(paths: &Paths, pattern: &str) -> Result<Vec<String>, Problem
         .collect())
 }
 
-fn parse(pattern: &str) -> Result<Vec<Part>, Fault> {
+fn parse(pattern: &str) -> Result<Vec<Part>, Error> {
     glob::check_length(pattern)?;
     let mut count = 0;
     let mut plain = |text: &str| {
         count += 1;
         match text {
-            _ if count > MAX_PARTS => Err(TOO_MANY_PARTS),
+            _ if count > MAX_PARTS => Err(Error::TooManyParts),
             "**" => Ok(Part::Everything),
             name => glob::name(name).map(Part::Name),
         }
     };
     let mut parts = Vec::new();
     for text in split(pattern, '/')? {
-        if marks(text).all(|(_, mark)| mark != '{') {
+        if syntax_characters(text).all(|(_, character)| character != '{') {
             parts.push(plain(text)?);
             continue;
         }
         let mut choices = Vec::new();
-        for reading in readings(text)? {
-            let names = split(&reading, '/')?
+        for expansion in expand_braces(text)? {
+            let names = split(&expansion, '/')?
                 .into_iter()
                 .filter(|name| !name.is_empty());
             choices.push(names.map(&mut plain).collect::<Result<_, _>>()?);
@@ -100,31 +99,34 @@ fn parse(pattern: &str) -> Result<Vec<Part>, Fault> {
 }
 
 /// The characters that are neither escaped nor in a class, with their offsets.
-fn marks(text: &str) -> impl Iterator<Item = (usize, char)> {
-    let mut is_escaped = false;
+fn syntax_characters(text: &str) -> impl Iterator<Item = (usize, char)> {
+    let mut found = Vec::new();
     let mut is_in_class = false;
-    text.char_indices().filter(move |&(_, character)| {
+    let mut characters = text.char_indices();
+    while let Some((offset, character)) = characters.next() {
         match character {
-            _ if is_escaped => is_escaped = false,
-            '\\' => is_escaped = true,
+            '\\' => {
+                characters.next();
+            }
             '[' => is_in_class = true,
             ']' => is_in_class = false,
-            _ => return !is_in_class,
+            _ if is_in_class => {}
+            _ => found.push((offset, character)),
         }
-        false
-    })
+    }
+    found.into_iter()
 }
 
 /// Splits at each `separator` that is outside braces.
-fn split(text: &str, separator: char) -> Result<Vec<&str>, Fault> {
+fn split(text: &str, separator: char) -> Result<Vec<&str>, Error> {
     let mut pieces = Vec::new();
     let mut start = 0;
     let mut depth = 0_usize;
-    for (offset, mark) in marks(text) {
-        match mark {
+    for (offset, character) in syntax_characters(text) {
+        match character {
             '{' => depth += 1,
-            '}' => depth = depth.checked_sub(1).ok_or(OPEN_BRACE)?,
-            _ if mark == separator && depth == 0 => {
+            '}' => depth = depth.checked_sub(1).ok_or(Error::UnpairedBrace)?,
+            _ if character == separator && depth == 0 => {
                 pieces.push(&text[start..offset]);
                 start = offset + 1;
             }
@@ -135,28 +137,26 @@ fn split(text: &str, separator: char) -> Result<Vec<&str>, Fault> {
     if depth == 0 {
         Ok(pieces)
     } else {
-        Err(OPEN_BRACE)
+        Err(Error::UnpairedBrace)
     }
 }
 
-/// Every text that the braces stand for.
-fn readings(text: &str) -> Result<Vec<String>, Fault> {
+/// Every pattern that the braces expand to.
+fn expand_braces(text: &str) -> Result<Vec<String>, Error> {
     let mut open = vec![text.to_owned()];
     let mut done = Vec::new();
     while let Some(text) = open.pop() {
-        let Some((start, _)) = marks(&text).find(|(_, mark)| *mark == '{') else {
+        let Some((start, _)) = syntax_characters(&text).find(|(_, character)| *character == '{')
+        else {
             done.push(text);
             continue;
         };
-        let mut depth = 0;
-        let end = marks(&text).find(|(_, mark)| {
-            depth += i32::from(*mark == '{') - i32::from(*mark == '}');
-            *mark == '}' && depth == 0
-        });
-        let (end, _) = end.filter(|(end, _)| *end > start).ok_or(OPEN_BRACE)?;
+        let end = closing_brace(&text)
+            .filter(|end| *end > start)
+            .ok_or(Error::UnpairedBrace)?;
         let choices = split(&text[start + 1..end], ',')?;
         if open.len() + done.len() + choices.len() > MAX_PARTS {
-            return Err(TOO_MANY_PARTS);
+            return Err(Error::TooManyParts);
         }
         open.extend(
             choices
@@ -165,6 +165,20 @@ fn readings(text: &str) -> Result<Vec<String>, Fault> {
         );
     }
     Ok(done)
+}
+
+/// The offset of the first `}` at which as many braces have been closed as opened.
+fn closing_brace(text: &str) -> Option<usize> {
+    let mut depth = 0;
+    for (offset, character) in syntax_characters(text) {
+        match character {
+            '{' => depth += 1,
+            '}' if depth == 1 => return Some(offset),
+            '}' => depth -= 1,
+            _ => {}
+        }
+    }
+    None
 }
 
 struct Search<'a> {
@@ -213,9 +227,10 @@ impl Search<'_> {
         }
         let inside = self.inside(&top, |_| true)?;
         found.push(top);
-        inside
-            .into_iter()
-            .try_for_each(|entry| self.descend(entry, found))
+        for entry in inside {
+            self.descend(entry, found)?;
+        }
+        Ok(())
     }
 
     fn inside(
@@ -257,8 +272,8 @@ impl Search<'_> {
     }
 
     fn too_large(&self) -> Problem {
-        let message = "a glob in helm.valueFiles goes through too many names, or a loop of symbolic links; \
-         narrow it";
+        let message = "a glob in helm.valueFiles goes through too many names, or a loop of \
+                       symbolic links; narrow it";
         Problem::new(code::TOO_LARGE, message).at(origin(self.pattern))
     }
 }

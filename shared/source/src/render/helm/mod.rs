@@ -16,7 +16,7 @@ use super::{
     Capabilities, HelmOptions,
     gather::{Gatherer, Mount},
     invalid_option,
-    run::{Job, Program},
+    run::{Job, Program, Trust},
     source::Source,
     templates::SERVED,
 };
@@ -32,8 +32,7 @@ pub(super) fn job(
         return Err(invalid_option("helm.version must be v3 or v4"));
     }
     let app = &source.variables.app;
-    let or =
-        |chosen: &str, default: &str| if chosen.is_empty() { default } else { chosen }.to_owned();
+
     let mut steps = Vec::new();
     let chart = dependencies::add_chart(
         &mut gatherer,
@@ -44,34 +43,33 @@ pub(super) fn job(
     )?;
     let mut arguments = vec![
         "template".into(),
-        format!("--namespace={}", or(&options.namespace, &app.namespace)),
+        format!(
+            "--namespace={}",
+            or_default(&options.namespace, &app.namespace)
+        ),
     ];
     let apis = source.capabilities.apis(&gatherer, &options.api_versions);
     let served_apis = apis.len();
     arguments.extend(source.capabilities.flags("", &options.kube_version, &apis));
-    arguments.extend(
-        Values {
-            gatherer: &mut gatherer,
-            source: &source,
-            refs,
-            options,
-        }
-        .flags()?,
-    );
-    let switches = [
-        ("--include-crds", !options.skip_crds),
-        ("--skip-tests", options.skip_tests),
-        ("--skip-schema-validation", options.skip_schema_validation),
-    ];
-    arguments.extend(
-        switches
-            .iter()
-            .filter(|(_, on)| *on)
-            .map(|(flag, _)| flag.to_string()),
-    );
+    let values = Values {
+        gatherer: &mut gatherer,
+        source: &source,
+        refs,
+        options,
+    };
+    arguments.extend(values.flags()?);
+    if !options.skip_crds {
+        arguments.push("--include-crds".into());
+    }
+    if options.skip_tests {
+        arguments.push("--skip-tests".into());
+    }
+    if options.skip_schema_validation {
+        arguments.push("--skip-schema-validation".into());
+    }
     arguments.extend([
         "--".into(),
-        or(&options.release_name, app.release_name()),
+        or_default(&options.release_name, app.release_name()).into(),
         chart,
     ]);
     steps.push(arguments);
@@ -79,16 +77,20 @@ pub(super) fn job(
         program: Program::Helm,
         steps,
         files: gatherer.files,
-        charts: vec![source.mount.place(&source.folder)],
+        charts: vec![source.mount.run_path(&source.folder)],
         served_apis,
         folder: source.folder,
-        trusted: false,
+        trust: Trust::Tenant,
     })
+}
+
+fn or_default<'a>(value: &'a str, default: &'a str) -> &'a str {
+    if value.is_empty() { default } else { value }
 }
 
 /// A chart's folder as an argument. With no `./`, Helm could take it for a chart in a repository.
 fn argument(mount: &Mount, folder: &str) -> String {
-    format!("./{}", mount.place(folder))
+    format!("./{}", mount.run_path(folder))
 }
 
 /// What every supported cluster serves. Helm's own list also has versions that are long gone, such
@@ -126,14 +128,12 @@ impl Capabilities {
         gatherer: &Gatherer,
         named: &'a [String],
     ) -> BTreeSet<&'a str> {
-        let mut apis: BTreeSet<_> = if named.is_empty() {
+        let listed = if named.is_empty() {
             &self.api_versions
         } else {
             named
-        }
-        .iter()
-        .map(String::as_str)
-        .collect();
+        };
+        let mut apis: BTreeSet<_> = listed.iter().map(String::as_str).collect();
         if !named.is_empty() || !gatherer.has_cluster() {
             apis.extend(STABLE_APIS);
         }
@@ -147,21 +147,16 @@ impl Capabilities {
         kube_version: &str,
         apis: &BTreeSet<&str>,
     ) -> Vec<String> {
-        let version = if kube_version.is_empty() {
-            &self.kube_version
-        } else {
-            kube_version
-        };
-        // A provider's suffix reads as a pre-release, which fails most charts' `kubeVersion`.
-        let version = version
-            .split(['-', '+'])
-            .next()
-            .filter(|version| !version.is_empty());
-        let version = version.map(|version| format!("--{prefix}kube-version={version}"));
-        let apis = [&SERVED]
-            .into_iter()
-            .chain(apis)
-            .map(|api| format!("--{prefix}api-versions={api}"));
-        version.into_iter().chain(apis).collect()
+        let version = or_default(kube_version, &self.kube_version);
+        // A provider's suffix is parsed as a pre-release, which fails most charts' `kubeVersion`.
+        let version = version.split(['-', '+']).next().unwrap_or_default();
+        let mut flags = Vec::new();
+        if !version.is_empty() {
+            flags.push(format!("--{prefix}kube-version={version}"));
+        }
+        for api in [&SERVED].into_iter().chain(apis) {
+            flags.push(format!("--{prefix}api-versions={api}"));
+        }
+        flags
     }
 }

@@ -15,7 +15,7 @@ use crate::{
         HelmOptions,
         gather::{Gatherer, Mount, is_url},
         invalid_option,
-        paths::{Paths, Place, clean, dangling, file_name, join, origin, parent},
+        paths::{Paths, ResolvedPath, clean, dangling, file_name, join, origin, parent},
         source::{MAX_LISTED, Source, too_many_listed},
     },
 };
@@ -27,9 +27,9 @@ pub(super) struct Values<'a> {
     pub options: &'a HelmOptions,
 }
 
-/// A value file that an entry of `valueFiles` came to.
+/// A value file that an entry of `valueFiles` resolved to.
 struct ValueFile {
-    /// Its place in the run.
+    /// Its path in the run's workspace.
     at: String,
     /// Whether the entry names it, rather than finds it with a glob.
     is_named: bool,
@@ -59,7 +59,10 @@ impl Values<'_> {
                 "set"
             };
             let value = escaped(&self.source.variables.expand(&parameter.value));
-            flags.push(format!("--{flag}={}={value}", key(&parameter.name)?));
+            flags.push(format!(
+                "--{flag}={}={value}",
+                checked_name(&parameter.name)?
+            ));
         }
         for (index, parameter) in options.file_parameters.iter().enumerate() {
             let at = format!("file-parameter-{index}");
@@ -70,16 +73,19 @@ impl Values<'_> {
                 let file = mount
                     .paths
                     .file("", &path)?
-                    .ok_or_else(|| missing(&path, "mend helm.fileParameters"))?;
+                    .ok_or_else(|| missing(&path, "fix helm.fileParameters"))?;
                 self.gatherer.files.copy(at.clone(), &mount.paths, file)?;
             }
-            flags.push(format!("--set-file={}={at}", key(&parameter.name)?));
+            flags.push(format!(
+                "--set-file={}={at}",
+                checked_name(&parameter.name)?
+            ));
         }
         Ok(flags)
     }
 
-    /// Each value file's place in the run, weakest first. A file counts once: where it is first
-    /// named, or else where a glob first finds it.
+    /// Each value file's path in the run's workspace, lowest precedence first. A file is used once:
+    /// where it is first named, or else where a glob first matches it.
     fn value_files(&mut self) -> Result<Vec<String>, Problem> {
         let mut found = Vec::new();
         let mut urls = BTreeSet::new();
@@ -104,47 +110,52 @@ impl Values<'_> {
             .map(|file| &file.at)
             .collect();
         let mut seen = BTreeSet::new();
-        let counted = found
-            .iter()
-            .filter(|file| (file.is_named || !named.contains(&file.at)) && seen.insert(&file.at));
-        Ok(counted.map(|file| file.at.clone()).collect())
+        let mut files = Vec::new();
+        for file in &found {
+            let is_named_elsewhere = !file.is_named && named.contains(&file.at);
+            if !is_named_elsewhere && seen.insert(&file.at) {
+                files.push(file.at.clone());
+            }
+        }
+        Ok(files)
     }
 
-    /// Adds the files that a path or a glob stands for.
+    /// Adds the files that a path or a glob matches.
     fn committed(&mut self, written: &str) -> Result<Vec<ValueFile>, Problem> {
         let (mount, wanted) = self.locate(written)?;
         let is_named = !wanted.contains(['*', '?', '[']);
         let mut found = Vec::new();
-        for path in if is_named {
+        let paths = if is_named {
             vec![wanted.clone()]
         } else {
             matching::files(&mount.paths, &wanted)?
-        } {
+        };
+        for path in paths {
             let file = match mount.paths.file("", &path)? {
                 Some(file) => file,
                 None if is_named => continue,
                 None => return Err(dangling(&path)),
             };
-            // To name a link is to name its target, but a link that a glob finds is a file of its
-            // own.
-            let at = mount.place(if is_named && is_link(&mount.paths, &path, &file)? {
-                &file.path
+            // Naming a link is the same as naming its target, but a link that a glob matches counts
+            // as a separate file.
+            let at = if is_named && is_link(&mount.paths, &path, &file)? {
+                mount.run_path(&file.path)
             } else {
-                &path
-            });
+                mount.run_path(&path)
+            };
             self.gatherer.files.copy(at.clone(), &mount.paths, file)?;
             found.push(ValueFile { at, is_named });
         }
         if found.is_empty() && !self.options.ignore_missing_value_files {
             return Err(missing(
                 &wanted,
-                "mend helm.valueFiles, or set helm.ignoreMissingValueFiles",
+                "fix helm.valueFiles, or set helm.ignoreMissingValueFiles",
             ));
         }
         Ok(found)
     }
 
-    /// The address that an entry stands for, if it is one.
+    /// The entry with its variables expanded, if that is a URL.
     fn url(&self, written: &str) -> Option<String> {
         Some(self.source.variables.expand(written)).filter(|expanded| is_url(expanded))
     }
@@ -155,7 +166,7 @@ impl Values<'_> {
         self.gatherer.files.put(at.into(), bytes)
     }
 
-    /// The tree that a file is in, and its path from the top.
+    /// The tree that a file is in, and its path from the root of that tree.
     fn locate(&self, written: &str) -> Result<(Mount, String), Problem> {
         let expand = |path| self.source.variables.expand(path);
         if written.contains("://") {
@@ -180,8 +191,8 @@ impl Values<'_> {
         let unknown =
             || invalid_option(format!("no Git source of the Application has ref: {name}"));
         let tree = self.refs.get(name).ok_or_else(unknown)?;
-        // One commit has one place in the run, so that a file is the same file by whichever source
-        // it is named.
+        // Each commit is mounted once in the run, so that a file is the same file whichever source
+        // names it.
         let mount = if Arc::ptr_eq(tree, &self.source.mount.paths.tree) {
             self.source.mount.clone()
         } else {
@@ -200,13 +211,13 @@ impl Values<'_> {
 }
 
 /// Whether the last part of `path`, which leads to `file`, is a symbolic link.
-fn is_link(paths: &Paths, path: &str, file: &Place) -> Result<bool, Problem> {
+fn is_link(paths: &Paths, path: &str, file: &ResolvedPath) -> Result<bool, Problem> {
     Ok(join(&paths.require(parent(path))?.path, file_name(path)) != file.path)
 }
 
 /// A parameter's name. With a bare `=` or `,` it would set further values, or name a file for Helm
 /// to read.
-fn key(name: &str) -> Result<&str, Problem> {
+fn checked_name(name: &str) -> Result<&str, Problem> {
     let mut characters = name.chars();
     while let Some(character) = characters.next() {
         if matches!(character, '=' | ',') || (character == '\\' && characters.next().is_none()) {
@@ -220,10 +231,10 @@ fn key(name: &str) -> Result<&str, Problem> {
 
 /// Keeps a comma from starting another value, unless the value is a list in braces.
 fn escaped(value: &str) -> String {
-    match value.starts_with('{') && value.ends_with('}') {
-        true => value.into(),
-        false => value.replace("\\,", ",").replace(',', "\\,"),
+    if value.starts_with('{') && value.ends_with('}') {
+        return value.into();
     }
+    value.replace("\\,", ",").replace(',', "\\,")
 }
 
 fn missing(path: &str, remedy: &str) -> Problem {

@@ -13,34 +13,23 @@ pub(super) struct Base {
 pub(super) fn base(entry: &str) -> Option<Base> {
     let entry = entry.strip_prefix("git::").unwrap_or(entry);
     let (address, query) = entry.split_once('?').unwrap_or((entry, ""));
-    let (host, path) = match address.split_once("://") {
-        Some((scheme, rest)) => address.split_at(scheme.len() + "://".len() + rest.find('/')? + 1),
-        None if address.starts_with("github.com/") => {
-            ("https://github.com/", &address["github.com/".len()..])
-        }
-        None => address.split_at(
-            address
-                .find(':')
-                .filter(|&colon| address[..colon].contains('@'))?
-                + 1,
-        ),
-    };
+    let (host, path) = split_host(address)?;
     let pairs = || url::form_urlencoded::parse(query.as_bytes());
     let revision = ["ref", "version"]
         .iter()
         .find_map(|name| pairs().find(|(key, _)| key == name));
-    let (repository, folder) = match marked_end(path) {
+    let (repository, folder) = match explicit_repository_end(path) {
         Some(end) => path.split_at(end),
         None if host.starts_with("http")
             && (is_manifest(path) || revision.is_none() && is_download(path)) =>
         {
             return None;
         }
-        None => path.split_at(
-            path.match_indices('/')
-                .nth(1)
-                .map_or(path.len(), |(offset, _)| offset),
-        ),
+        // Otherwise the repository is `OWNER/NAME`.
+        None => match path.match_indices('/').nth(1) {
+            Some((end, _)) => path.split_at(end),
+            None => (path, ""),
+        },
     };
     Some(Base {
         repository: format!("{host}{repository}"),
@@ -49,20 +38,37 @@ pub(super) fn base(entry: &str) -> Option<Base> {
     })
 }
 
+/// Splits an address after the `/` or `:` that ends its host.
+fn split_host(address: &str) -> Option<(&str, &str)> {
+    if let Some((scheme, rest)) = address.split_once("://") {
+        let slash = scheme.len() + "://".len() + rest.find('/')?;
+        return Some(address.split_at(slash + 1));
+    }
+    if let Some(path) = address.strip_prefix("github.com/") {
+        return Some(("https://github.com/", path));
+    }
+    let colon = address.find(':')?;
+    if !address[..colon].contains('@') {
+        return None;
+    }
+    Some(address.split_at(colon + 1))
+}
+
 /// Where the repository's part of a path ends, if the path says so.
-fn marked_end(path: &str) -> Option<usize> {
-    let azure = path.find("_git/").map(|offset| offset + "_git/".len());
-    let azure = azure.map(|name| {
-        path[name..]
-            .find('/')
-            .map_or(path.len(), |length| name + length)
-    });
-    let suffix = || {
-        format!("{path}/")
-            .find(".git/")
-            .map(|offset| offset + ".git".len())
-    };
-    azure.or_else(|| path.find("//")).or_else(suffix)
+fn explicit_repository_end(path: &str) -> Option<usize> {
+    // In Azure DevOps, the repository's name follows `_git/`.
+    if let Some(offset) = path.find("_git/") {
+        let name = offset + "_git/".len();
+        return match path[name..].find('/') {
+            Some(length) => Some(name + length),
+            None => Some(path.len()),
+        };
+    }
+    if let Some(offset) = path.find("//") {
+        return Some(offset);
+    }
+    let offset = format!("{path}/").find(".git/")?;
+    Some(offset + ".git".len())
 }
 
 fn is_manifest(path: &str) -> bool {

@@ -86,12 +86,12 @@ fn add_labels(
     }
     let templates = options.label_include_templates;
     let groups = list(fields, "labels")?;
-    let is_alike = |group: &Value| {
+    let has_same_options = |group: &Value| {
         group["includeSelectors"] != true && (group["includeTemplates"] == true) == templates
     };
     match groups
         .iter_mut()
-        .find(|group| is_alike(group))
+        .find(|group| has_same_options(group))
         .and_then(Value::as_object_mut)
     {
         Some(group) => add_pairs(group, "pairs", labels, force, "forceCommonLabels")?,
@@ -108,14 +108,11 @@ fn add_pairs(
     force_option: &str,
 ) -> Result<(), Problem> {
     for (key, value) in pairs {
-        let map = filled(fields, field, json!({}))
+        let map = get_or_insert(fields, field, json!({}))
             .as_object_mut()
             .ok_or_else(|| mistyped(field, "a mapping"))?;
-        if map
-            .insert(key.clone(), value.clone())
-            .is_some_and(|old| old != *value)
-            && !force
-        {
+        let old = map.insert(key.clone(), value.clone());
+        if !force && old.is_some_and(|old| old != *value) {
             let message = format!(
                 "the kustomization already sets {key}; set kustomize.{force_option} to replace it"
             );
@@ -170,12 +167,12 @@ fn replace_named(items: &mut Vec<Value>, item: Value) {
 }
 
 fn list<'a>(fields: &'a mut Fields, field: &str) -> Result<&'a mut Vec<Value>, Problem> {
-    filled(fields, field, json!([]))
+    get_or_insert(fields, field, json!([]))
         .as_array_mut()
         .ok_or_else(|| mistyped(field, "a list"))
 }
 
-fn filled<'a>(fields: &'a mut Fields, field: &str, empty: Value) -> &'a mut Value {
+fn get_or_insert<'a>(fields: &'a mut Fields, field: &str, empty: Value) -> &'a mut Value {
     let value = fields.entry(field).or_insert(Value::Null);
     if value.is_null() {
         *value = empty;

@@ -15,7 +15,7 @@ use super::{
     KustomizeOptions,
     gather::Gatherer,
     invalid_option,
-    run::{Job, Program},
+    run::{Job, Program, Trust},
     source::Source,
 };
 
@@ -23,7 +23,7 @@ pub(super) fn job(
     mut gatherer: Gatherer,
     source: Source,
     mut options: KustomizeOptions,
-    trusted: bool,
+    trust: Trust,
 ) -> Result<Job, Problem> {
     if !options.version.is_empty() {
         return Err(invalid_option(
@@ -43,7 +43,7 @@ pub(super) fn job(
     })?;
     let mut arguments = vec![
         "build".into(),
-        format!("./{}", source.mount.place(&source.folder)),
+        format!("./{}", source.mount.run_path(&source.folder)),
     ];
     let charts = walk.charts;
     let program = if charts.is_empty() {
@@ -62,7 +62,7 @@ pub(super) fn job(
         );
     }
     // Config Sync lets a kustomization name files outside its own folder; Argo CD does not.
-    if trusted {
+    if trust == Trust::Platform {
         arguments.push("--load-restrictor=LoadRestrictionsNone".into());
     }
     Ok(Job {
@@ -72,6 +72,6 @@ pub(super) fn job(
         charts,
         served_apis,
         folder: source.folder,
-        trusted,
+        trust,
     })
 }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use serde_json::{Map, Value};
-use tandem_manifest::{Digest, Problem, code, read::refuse_git_leftovers, yaml};
+use tandem_manifest::{Digest, Problem, code, read::reject_git_artifacts, yaml};
 
 use super::address::{self, Base};
 use crate::render::{
@@ -14,7 +14,7 @@ use crate::render::{
     directory::kustomization,
     gather::{Gatherer, Mount, is_url},
     invalid_option,
-    paths::{Paths, clean, file_name, join, origin},
+    paths::{Paths, clean, file_name, join, origin, with_default_origin},
     remote::Archive,
     run::BadLinks,
 };
@@ -31,7 +31,7 @@ const SOURCES: [&str; 6] = [
 ];
 /// Fields that configure built-in plugins, which may name any file below the kustomization.
 const PLUGINS: [&str; 3] = ["generators", "transformers", "validators"];
-/// Where file names are. A list on the way stands for each of its items.
+/// The fields that hold file names. A list on the way means each of its items.
 const FILES: [&str; 15] = [
     "crds",
     "configurations",
@@ -58,13 +58,21 @@ pub(super) struct Walk<'a> {
     seen: HashSet<String>,
     repositories: HashMap<(String, String), Mount>,
     depth: usize,
-    /// Each chart's folder in the run.
+    /// Each chart's folder in the run's workspace.
     pub charts: Vec<String>,
+}
+
+/// How an entry names a file.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum EntryForm {
+    Path,
+    /// `path` or `key=path`, as in a generator's `files`.
+    MaybeKeyed,
 }
 
 /// The folder of the kustomization being read.
 #[derive(Clone, Copy)]
-struct Here<'a> {
+struct Current<'a> {
     mount: &'a Mount,
     folder: &'a str,
 }
@@ -86,7 +94,7 @@ impl<'a> Walk<'a> {
         folder: &str,
         edit: Edit,
     ) -> Result<(), Problem> {
-        if !self.seen.insert(mount.place(folder)) {
+        if !self.seen.insert(mount.run_path(folder)) {
             return Ok(());
         }
         let Some((name, file)) = kustomization(&mount.paths, folder)? else {
@@ -96,7 +104,7 @@ impl<'a> Walk<'a> {
         };
         let path = join(folder, name);
         let bytes = mount.paths.read(&file.path)?;
-        refuse_git_leftovers(&path, &yaml::decode(&path, &bytes)?)?;
+        reject_git_artifacts(&path, &yaml::decode(&path, &bytes)?)?;
         let original = yaml::parse(&path, &bytes)?;
         let mut edited = original.clone();
         self.depth += 1;
@@ -106,45 +114,47 @@ impl<'a> Walk<'a> {
                 format!("bases are over {MAX_DEPTH} deep"),
             )),
             Some(fields) => {
-                edit(fields).and_then(|()| self.follow(Here { mount, folder }, &mut edited))
+                edit(fields).and_then(|()| self.follow(Current { mount, folder }, &mut edited))
             }
             None => Err(invalid_option(
                 "the kustomization is empty, or is not a mapping",
             )),
         };
-        followed.map_err(|problem| {
-            if problem.origin.is_some() {
-                problem
-            } else {
-                problem.at(origin(&path))
-            }
-        })?;
+        followed.map_err(|problem| with_default_origin(problem, &path))?;
         self.depth -= 1;
         let bytes = if edited == original {
             bytes
         } else {
             yaml::to_string(&edited).into()
         };
-        self.gatherer.files.put(mount.place(&path), bytes)
+        self.gatherer.files.put(mount.run_path(&path), bytes)
     }
 
-    fn follow(&mut self, here: Here, kustomization: &mut Value) -> Result<(), Problem> {
+    fn follow(&mut self, current: Current, kustomization: &mut Value) -> Result<(), Problem> {
         for field in SOURCES {
-            each(kustomization, field, &mut |entry| self.source(here, entry))?;
-        }
-        for field in FILES {
-            each(kustomization, field, &mut |entry| {
-                self.file(here, entry, field.ends_with(".files"))
+            for_each_string(kustomization, field, &mut |entry| {
+                self.source(current, entry)
             })?;
         }
-        if PLUGINS.iter().any(|field| {
+        for field in FILES {
+            let form = if field.ends_with(".files") {
+                EntryForm::MaybeKeyed
+            } else {
+                EntryForm::Path
+            };
+            for_each_string(kustomization, field, &mut |entry| {
+                self.file(current, entry, form)
+            })?;
+        }
+        let has_entries = |field: &&str| {
             kustomization[field]
                 .as_array()
                 .is_some_and(|entries| !entries.is_empty())
-        }) {
-            let Here { mount, folder } = here;
+        };
+        if PLUGINS.iter().any(has_entries) {
+            let Current { mount, folder } = current;
             self.gatherer.files.copy_folder(
-                &mount.place(folder),
+                &mount.run_path(folder),
                 &mount.paths,
                 folder,
                 BadLinks::Skip,
@@ -157,44 +167,38 @@ impl<'a> Walk<'a> {
         let charts = kustomization
             .get_mut("helmCharts")
             .and_then(Value::as_array_mut);
-        charts
-            .into_iter()
-            .flatten()
-            .try_for_each(|chart| self.chart(here, &home, chart))
+        for chart in charts.into_iter().flatten() {
+            self.chart(current, &home, chart)?;
+        }
+        Ok(())
     }
 
-    fn source(&mut self, here: Here, entry: &mut String) -> Result<(), Problem> {
+    fn source(&mut self, current: Current, entry: &mut String) -> Result<(), Problem> {
         if is_inline(entry) {
             return Ok(());
         }
-        let is_local = matches!(here.mount.paths.find(here.folder, entry), Ok(Some(_)));
-        if let Some(base) = address::base(entry).filter(|_| !is_local) {
-            *entry = here.route_to(&self.remote_base(&base)?);
+        let is_local = matches!(current.mount.paths.find(current.folder, entry), Ok(Some(_)));
+        if !is_local && let Some(base) = address::base(entry) {
+            *entry = current.relative_path_to(&self.remote_base(&base)?);
             return Ok(());
         }
-        let written = if is_url(entry) {
-            None
-        } else {
-            Some(here.path(entry)?)
-        };
-        match written
-            .as_ref()
-            .map(|path| here.mount.paths.find("", path))
-            .transpose()?
-            .flatten()
-        {
-            Some(place) if place.is_folder => {
-                // What a base's own `..` means depends on where it really is.
-                if written.is_some_and(|written| written != place.path) {
-                    *entry = here.route_to(&here.mount.place(&place.path));
+        if is_url(entry) {
+            return self.file(current, entry, EntryForm::Path);
+        }
+        let written = current.path(entry)?;
+        match current.mount.paths.find("", &written)? {
+            Some(folder) if folder.is_folder => {
+                // What `..` means inside a base depends on where the base really is.
+                if written != folder.path {
+                    *entry = current.relative_path_to(&current.mount.run_path(&folder.path));
                 }
-                self.kustomization(here.mount, &place.path, &|_| Ok(()))
+                self.kustomization(current.mount, &folder.path, &|_| Ok(()))
             }
-            _ => self.file(here, entry, false),
+            _ => self.file(current, entry, EntryForm::Path),
         }
     }
 
-    /// Gives the base's place in the run.
+    /// Fetches and walks a base in another repository. Returns its folder in the run's workspace.
     fn remote_base(&mut self, base: &Base) -> Result<String, Problem> {
         let key = (base.repository.clone(), base.revision.clone());
         let mount = match self.repositories.get(&key) {
@@ -202,7 +206,10 @@ impl<'a> Walk<'a> {
             None => self.gatherer.git(&base.repository, &base.revision)?,
         };
         self.repositories.insert(key, mount.clone());
-        let folder = mount.paths.require(&base.path).map(|place| place.path);
+        let folder = mount
+            .paths
+            .require(&base.path)
+            .map(|resolved| resolved.path);
         let walked = folder.and_then(|folder| {
             self.kustomization(&mount, &folder, &|_| Ok(()))
                 .map(|()| folder)
@@ -212,18 +219,24 @@ impl<'a> Walk<'a> {
             message: format!("in {repository}, {}", problem.message),
             ..problem
         };
-        Ok(mount.place(&walked.map_err(elsewhere)?))
+        Ok(mount.run_path(&walked.map_err(elsewhere)?))
     }
 
-    /// A generator's file may be written `key=path`.
-    fn file(&mut self, here: Here, entry: &mut String, keyed: bool) -> Result<(), Problem> {
+    /// Adds the file that an entry names. A URL is downloaded, and the entry is changed to name the
+    /// copy.
+    fn file(
+        &mut self,
+        current: Current,
+        entry: &mut String,
+        form: EntryForm,
+    ) -> Result<(), Problem> {
         if is_inline(entry) {
             return Ok(());
         }
-        let start = entry
-            .find('=')
-            .filter(|_| keyed && !is_url(entry))
-            .map_or(0, |offset| offset + 1);
+        let start = match entry.find('=') {
+            Some(offset) if form == EntryForm::MaybeKeyed && !is_url(entry) => offset + 1,
+            _ => 0,
+        };
         let written = &entry[start..];
         if is_url(written) {
             let name = file_name(written.split(['?', '#']).next().unwrap_or_default());
@@ -233,40 +246,40 @@ impl<'a> Walk<'a> {
             return self
                 .gatherer
                 .files
-                .put(here.mount.place(&join(here.folder, &local)), bytes);
+                .put(current.mount.run_path(&join(current.folder, &local)), bytes);
         }
-        let path = here.path(written)?;
+        let path = current.path(written)?;
         let missing = || {
             Problem::new(
                 code::PATH_NOT_FOUND,
-                format!("{written} does not exist; mend or remove the entry"),
+                format!("{written} does not exist; fix or remove the entry"),
             )
         };
-        let file = here.mount.paths.file("", &path)?.ok_or_else(missing)?;
+        let file = current.mount.paths.file("", &path)?.ok_or_else(missing)?;
         self.gatherer
             .files
-            .copy(here.mount.place(&path), &here.mount.paths, file)
+            .copy(current.mount.run_path(&path), &current.mount.paths, file)
     }
 
     /// Puts a chart where Kustomize looks before it would pull one.
-    fn chart(&mut self, here: Here, home: &str, chart: &mut Value) -> Result<(), Problem> {
+    fn chart(&mut self, current: Current, home: &str, chart: &mut Value) -> Result<(), Problem> {
         let [name, repository, version] =
             ["name", "repo", "version"].map(|field| chart[field].as_str().unwrap_or_default());
-        let folder = |version: &str| match version.is_empty() || repository.is_empty() {
-            true => here.path(&format!("{home}/{name}")),
-            false => here.path(&format!("{home}/{name}-{version}/{name}")),
+        let path = if version.is_empty() || repository.is_empty() {
+            current.path(&format!("{home}/{name}"))?
+        } else {
+            current.path(&format!("{home}/{name}-{version}/{name}"))?
         };
-        let path = folder(version)?;
-        self.charts.push(here.mount.place(&path));
-        if let Some(local) = here
+        self.charts.push(current.mount.run_path(&path));
+        if let Some(local) = current
             .mount
             .paths
             .find("", &path)?
-            .filter(|place| place.is_folder)
+            .filter(|resolved| resolved.is_folder)
         {
             return self.gatherer.files.copy_folder(
-                &here.mount.place(&path),
-                &here.mount.paths,
+                &current.mount.run_path(&path),
+                &current.mount.paths,
                 &local.path,
                 BadLinks::Refuse,
             );
@@ -277,21 +290,25 @@ impl<'a> Walk<'a> {
                 format!("chart {name} has no repo, and is not in {home}"),
             ));
         }
-        let (_, package) = self.gatherer.chart(ChartName {
+        let package = self.gatherer.chart(ChartName {
             repository,
             name,
             version,
             pass_credentials: false,
         })?;
-        let unpacked = Paths::new(Arc::new(Archive::unpack(name, &package)?));
-        self.gatherer
-            .files
-            .copy_folder(&here.mount.place(&path), &unpacked, "", BadLinks::Refuse)
+        let unpacked = Paths::new(Arc::new(Archive::unpack(name, &package.archive)?));
+        self.gatherer.files.copy_folder(
+            &current.mount.run_path(&path),
+            &unpacked,
+            "",
+            BadLinks::Refuse,
+        )
     }
 }
 
-impl Here<'_> {
-    /// An entry's path from the top. Kustomize takes `..` as text, before it follows links.
+impl Current<'_> {
+    /// An entry's path from the root of the tree. Kustomize resolves `..` textually, before it
+    /// follows links.
     fn path(self, entry: &str) -> Result<String, Problem> {
         if entry.starts_with('/') {
             return Err(Problem::new(
@@ -302,9 +319,10 @@ impl Here<'_> {
         clean(self.folder, entry)
     }
 
-    /// The relative path to a place in the run.
-    fn route_to(self, place: &str) -> String {
-        "../".repeat(self.mount.place(self.folder).split('/').count()) + place
+    /// The relative path to a path in the run's workspace.
+    fn relative_path_to(self, run_path: &str) -> String {
+        let depth = self.mount.run_path(self.folder).split('/').count();
+        "../".repeat(depth) + run_path
     }
 }
 
@@ -313,24 +331,28 @@ fn is_inline(entry: &str) -> bool {
 }
 
 /// Visits each string at a dotted path.
-fn each(
+fn for_each_string(
     value: &mut Value,
     path: &str,
     visit: &mut dyn FnMut(&mut String) -> Result<(), Problem>,
 ) -> Result<(), Problem> {
     let (field, rest) = path.split_once('.').unwrap_or((path, ""));
     match value {
-        Value::Array(items) => items
-            .iter_mut()
-            .try_for_each(|item| each(item, path, visit)),
-        Value::String(text) if path.is_empty() => visit(text),
-        // Kustomize reads a field's name in any case.
-        Value::Object(fields) => {
-            let mut named = fields
-                .iter_mut()
-                .filter(|(name, _)| name.eq_ignore_ascii_case(field));
-            named.try_for_each(|(_, value)| each(value, rest, visit))
+        Value::Array(items) => {
+            for item in items {
+                for_each_string(item, path, visit)?;
+            }
         }
-        _ => Ok(()),
+        Value::String(text) if path.is_empty() => visit(text)?,
+        Value::Object(fields) => {
+            for (name, value) in fields {
+                // Kustomize ignores the case of field names.
+                if name.eq_ignore_ascii_case(field) {
+                    for_each_string(value, rest, visit)?;
+                }
+            }
+        }
+        _ => {}
     }
+    Ok(())
 }

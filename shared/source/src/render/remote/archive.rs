@@ -25,16 +25,16 @@ pub(in crate::render) struct Archive {
 }
 
 impl Archive {
-    /// Blocks.
+    /// This call blocks.
     pub fn unpack(name: &str, bytes: &[u8]) -> Result<Self, Problem> {
-        let broken = |cause: &str| {
+        let invalid = |cause: &str| {
             Problem::new(
                 code::DOWNLOAD_FAILED,
-                format!("chart {name} is no chart archive: {cause}"),
+                format!("chart {name} is not a chart archive: {cause}"),
             )
         };
         // The tar reader's errors quote what it read.
-        let damaged = |_: io::Error| broken("it is not a whole .tgz file");
+        let damaged = |_: io::Error| invalid("it is not a whole .tgz file");
         let too_large = || {
             let message = format!(
                 "chart {name} holds over {MAX_INPUT_FILES} files or {} MiB",
@@ -68,7 +68,7 @@ impl Archive {
                 || path.starts_with('/')
                 || parts.iter().any(|part| matches!(*part, "" | ".."))
             {
-                return Err(broken("it holds a link, or a path that leads out of it"));
+                return Err(invalid("it holds a link, or a path that leads out of it"));
             }
             check_size(&path, entry.size())?;
             let mut content = Vec::new();
@@ -79,13 +79,13 @@ impl Archive {
         io::copy(&mut archive.into_inner(), &mut io::sink()).map_err(damaged)?;
         // Helm applies these rules when it packs a chart, and never to an archive.
         files.retain(|path, _| !matches!(&**path, "" | ".helmignore"));
-        match files.contains_key(CHART) {
-            true => Ok(Self {
-                files,
-                digest: Digest::of_bytes(bytes),
-            }),
-            false => Err(broken("it has no Chart.yaml")),
+        if !files.contains_key(CHART) {
+            return Err(invalid("it has no Chart.yaml"));
         }
+        Ok(Self {
+            files,
+            digest: Digest::of_bytes(bytes),
+        })
     }
 }
 
@@ -96,20 +96,22 @@ impl Tree for Archive {
             .files
             .range(prefix.clone()..)
             .map_while(|(path, _)| path.strip_prefix(&prefix));
-        let names: BTreeMap<_, _> = paths
-            .map(|path| {
-                path.split_once('/')
-                    .map_or((path, EntryKind::File), |(name, _)| {
-                        (name, EntryKind::Folder)
-                    })
-            })
-            .collect();
+        let mut names = BTreeMap::new();
+        for path in paths {
+            match path.split_once('/') {
+                Some((name, _)) => names.insert(name, EntryKind::Folder),
+                None => names.insert(path, EntryKind::File),
+            };
+        }
+        if names.is_empty() {
+            return Ok(None);
+        }
         let entry = |(name, kind): (&str, _)| Entry {
             name: name.into(),
             kind,
             version: self.version(&join(folder, name)),
         };
-        Ok((!names.is_empty()).then(|| names.into_iter().map(entry).collect()))
+        Ok(Some(names.into_iter().map(entry).collect()))
     }
 
     fn read(&self, path: &str) -> Result<Vec<u8>, Problem> {

@@ -1,7 +1,7 @@
 //! Finds a chart's version in a repository or a registry, and pulls its package.
 //!
-//! Where an exact version is, once known, is remembered apart from the packages, which may not all
-//! fit in the cache. So finding it again takes no request. It is looked up anew only for
+//! The location of an exact version is cached separately from the packages, which may not all fit
+//! in the cache. So finding it again needs no request. The server is only queried again for
 //! [`Caller::recheck`], or if the pull fails.
 
 use std::{sync::Arc, time::Duration};
@@ -10,10 +10,12 @@ use tandem_manifest::{Problem, code};
 use url::{Position, Url};
 
 use super::{
-    Allowed, Archive, Downloads, MAX_CHART_BYTES, MAX_INDEX_BYTES,
-    http::{failed, shown},
-    index, is_plain,
+    AllowedUrl, Archive, Credentials, Downloads, MAX_CHART_BYTES, MAX_INDEX_BYTES,
+    has_no_hidden_slash,
+    http::{display_url, download_failed},
+    index,
     oci::{self, Registry},
+    version::{best, is_exact},
 };
 use crate::{
     git::VersionRange,
@@ -36,11 +38,11 @@ pub struct ChartName<'a> {
 /// One version of a chart, and where it is.
 #[derive(Clone)]
 pub struct Release {
-    /// The version that the range stood for.
+    /// The version that the range resolved to.
     pub version: String,
     location: Location,
-    /// The exact version under which it was remembered, if the server was not asked.
-    remembered_as: Option<String>,
+    /// The exact version under which it was cached, if it came from the cache.
+    cached_as: Option<String>,
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -53,7 +55,7 @@ enum Location {
     ListedLayer { url: Url, digest: String },
 }
 
-/// What it weighs in the cache.
+/// Its size in the cache.
 impl AsRef<[u8]> for Release {
     fn as_ref(&self) -> &[u8] {
         match &self.location {
@@ -66,20 +68,34 @@ impl AsRef<[u8]> for Release {
 }
 
 /// A chart's version and its `.tgz` file.
-pub(in crate::render) type Package = (String, Arc<[u8]>);
+pub(in crate::render) struct Package {
+    pub version: String,
+    pub archive: Arc<[u8]>,
+}
+
+/// One version of a chart in a repository's `index.yaml`.
+struct IndexEntry {
+    version: String,
+    url: Url,
+    /// Empty if the index has none.
+    digest: String,
+}
 
 impl Downloads {
     pub async fn chart(&self, chart: ChartName<'_>, caller: &Caller) -> Result<Package, Problem> {
         let release = self.find(chart, caller).await?;
-        let package = self.package(chart, &release, caller).await?;
-        Ok((release.version, package))
+        let archive = self.package(chart, &release, caller).await?;
+        Ok(Package {
+            version: release.version,
+            archive,
+        })
     }
 
     pub async fn find(&self, chart: ChartName<'_>, caller: &Caller) -> Result<Release, Problem> {
         let allowed = self.allow_chart(chart.repository, chart.name, caller)?;
-        match allowed.remembered(chart.name, chart.version) {
+        match allowed.cached_release(chart.name, chart.version) {
             Some(release) => Ok(release),
-            None => Box::pin(allowed.look_up(chart)).await,
+            None => Box::pin(allowed.query_server(chart)).await,
         }
     }
 
@@ -91,16 +107,16 @@ impl Downloads {
     ) -> Result<Arc<[u8]>, Problem> {
         let allowed = self.allow_chart(chart.repository, chart.name, caller)?;
         let pull = async |release: &Release| Box::pin(allowed.pull(chart, &release.location)).await;
-        let Some(version) = &found.remembered_as else {
+        let Some(version) = &found.cached_as else {
             return pull(found).await;
         };
         let exact = ChartName { version, ..chart };
         if caller.recheck {
-            return pull(&Box::pin(allowed.look_up(exact)).await?).await;
+            return pull(&Box::pin(allowed.query_server(exact)).await?).await;
         }
         match pull(found).await {
             Ok(package) => Ok(package),
-            Err(problem) => match Box::pin(allowed.look_up(exact)).await {
+            Err(problem) => match Box::pin(allowed.query_server(exact)).await {
                 Ok(moved) if moved.location != found.location => pull(&moved).await,
                 _ => Err(problem),
             },
@@ -112,7 +128,7 @@ impl Downloads {
         repository: &str,
         name: &str,
         caller: &'a Caller,
-    ) -> Result<Allowed<'a>, Problem> {
+    ) -> Result<AllowedUrl<'a>, Problem> {
         if !name.is_empty() && !oci::is_name(name) {
             return Err(invalid_option(
                 "a chart's name may hold only letters, digits and . _ - /",
@@ -135,45 +151,51 @@ impl Downloads {
         {
             allowed.access = own.access;
         }
-        if let Some((folders, _)) = name.rsplit_once('/').filter(|_| allowed.access.is_shared) {
+        if allowed.access.is_shared
+            && let Some((folders, _)) = name.rsplit_once('/')
+        {
             below(folders)?;
         }
         Ok(allowed)
     }
 }
 
-impl Allowed<'_> {
-    fn remembered(&self, name: &str, version: &str) -> Option<Release> {
-        let release = self.downloads.releases.peek(self.key((name, version)))?;
+impl AllowedUrl<'_> {
+    fn cached_release(&self, name: &str, version: &str) -> Option<Release> {
+        let release = self
+            .downloads
+            .releases
+            .get_existing(self.key((name, version)))?;
         Some(Release {
-            remembered_as: Some(version.into()),
+            cached_as: Some(version.into()),
             ..release
         })
     }
 
-    /// Asks the server, and remembers its answer.
-    async fn look_up(&self, chart: ChartName<'_>) -> Result<Release, Problem> {
-        let (version, listed) = match self.url.scheme() {
-            "oci" => (self.registry_version(chart).await?, None),
-            _ => self
-                .listed(chart)
-                .await
-                .map(|(version, url, digest)| (version, Some((url, digest))))?,
+    /// Queries the server, and caches where the version is.
+    async fn query_server(&self, chart: ChartName<'_>) -> Result<Release, Problem> {
+        let (version, entry) = if self.url.scheme() == "oci" {
+            (self.registry_version(chart).await?, None)
+        } else {
+            let entry = self.find_in_index(chart).await?;
+            (entry.version.clone(), Some(entry))
         };
         // Registries count the request for a manifest as a pull, so a range that has not moved
         // makes none.
-        let is_in_registry = listed.as_ref().is_none_or(|(url, _)| url.scheme() == "oci");
+        let is_in_registry = entry
+            .as_ref()
+            .is_none_or(|entry| entry.url.scheme() == "oci");
         if is_in_registry
             && !is_exact(chart.version)
-            && let Some(release) = self.remembered(chart.name, &version)
+            && let Some(release) = self.cached_release(chart.name, &version)
         {
             return Ok(release);
         }
-        let location = match listed {
+        let location = match entry {
             None => Location::Layer {
                 digest: self.layer(chart.name, &version).await?,
             },
-            Some((url, _)) if is_in_registry => {
+            Some(IndexEntry { url, .. }) if is_in_registry => {
                 let (registry, address) = self.listed_registry(&url, chart.pass_credentials)?;
                 let digest = registry
                     .layer(address.name, address.reference.unwrap_or(&version))
@@ -183,12 +205,12 @@ impl Allowed<'_> {
                     digest,
                 }
             }
-            Some((url, digest)) => Location::File { url, digest },
+            Some(IndexEntry { url, digest, .. }) => Location::File { url, digest },
         };
         let release = Release {
             version,
             location,
-            remembered_as: None,
+            cached_as: None,
         };
         for version in [chart.version, &release.version] {
             // `1.0.0` also finds `1.0.0+2`, but then a later build may take its place.
@@ -218,30 +240,37 @@ impl Allowed<'_> {
                 } else {
                     self.caller.max_age
                 };
-                let fetch = self.get(
-                    url,
-                    self.logs_in_at(url, chart.pass_credentials),
-                    MAX_CHART_BYTES,
-                );
-                self.cached((url.as_str(), digest), max_age, checked(chart.name, fetch))
-                    .await
+                let credentials = if self.may_send_credentials_to(url, chart.pass_credentials) {
+                    Credentials::Send
+                } else {
+                    Credentials::Withhold
+                };
+                let fetch = self.get(url, credentials, MAX_CHART_BYTES);
+                self.cached(
+                    (url.as_str(), digest),
+                    max_age,
+                    checked_archive(chart.name, fetch),
+                )
+                .await
             }
         }
     }
 
-    /// The version that the index offers, with its address and digest.
-    async fn listed(&self, chart: ChartName<'_>) -> Result<(String, Url, String), Problem> {
+    /// The best matching version in the repository's index.
+    async fn find_in_index(&self, chart: ChartName<'_>) -> Result<IndexEntry, Problem> {
         let mut index_url = self.url.clone();
         index_url.set_path(&format!(
             "{}/index.yaml",
             self.url.path().trim_end_matches('/')
         ));
         let index = self.cached(("index", ""), self.caller.max_age, async {
-            let bytes = self.get(&index_url, true, MAX_INDEX_BYTES).await?;
+            let bytes = self
+                .get(&index_url, Credentials::Send, MAX_INDEX_BYTES)
+                .await?;
             let short = blocking(move || index::shorten(&String::from_utf8_lossy(&bytes))).await;
-            short
-                .map(Vec::from)
-                .ok_or_else(|| failed(&index_url, "it is not the index of a chart repository"))
+            short.map(Vec::from).ok_or_else(|| {
+                download_failed(&index_url, "it is not the index of a chart repository")
+            })
         });
         let index = index.await?;
         let releases: Vec<_> =
@@ -255,23 +284,27 @@ impl Allowed<'_> {
             .find(|release| release.version == version && !release.url.is_empty());
         let found =
             release.and_then(|release| Some((index_url.join(release.url).ok()?, release.digest)));
-        let (url, digest) =
-            found.ok_or_else(|| failed(&index_url, "it gives no address for the chart"))?;
-        Ok((version.into(), url, digest.into()))
+        let (url, digest) = found
+            .ok_or_else(|| download_failed(&index_url, "it gives no address for the chart"))?;
+        Ok(IndexEntry {
+            version: version.into(),
+            url,
+            digest: digest.into(),
+        })
     }
 
-    /// Whether the repository's credential goes to an address that its index names. A tenant may
-    /// have written that.
-    fn logs_in_at(&self, url: &Url, is_passed: bool) -> bool {
-        let is_near = url.origin() == self.url.origin();
+    /// Whether the repository's credential may be sent to a URL that its index names. A tenant may
+    /// have written that URL.
+    fn may_send_credentials_to(&self, url: &Url, pass_credentials: bool) -> bool {
+        let is_same_origin = url.origin() == self.url.origin();
         if !self.access.is_shared {
-            return is_near
-                || (is_passed && (url.scheme(), self.url.scheme()) != ("http", "https"));
+            return is_same_origin
+                || (pass_credentials && (url.scheme(), self.url.scheme()) != ("http", "https"));
         }
         let is_below = url
             .path()
             .starts_with(&format!("{}/", self.url.path().trim_end_matches('/')));
-        (is_near && is_below && is_plain(url) && !url.path().contains(';'))
+        (is_same_origin && is_below && has_no_hidden_slash(url) && !url.path().contains(';'))
             || self
                 .downloads
                 .allow(url.as_str(), self.caller)
@@ -283,10 +316,10 @@ impl Allowed<'_> {
     fn listed_registry<'u>(
         &self,
         url: &'u Url,
-        is_passed: bool,
+        pass_credentials: bool,
     ) -> Result<(Self, oci::Address<'u>), Problem> {
         let malformed = || {
-            failed(
+            download_failed(
                 &self.url,
                 "its index gives a malformed oci:// address for the chart",
             )
@@ -301,21 +334,30 @@ impl Allowed<'_> {
             Err(_) => Access::default(),
         };
         let url = Url::parse(&address.repository).map_err(|_| malformed())?;
-        let lent = Self {
+        let with_index_access = Self {
             downloads,
             caller,
             url,
             access: self.access.clone(),
         };
-        let may_lend = self.access.has_login() && !self.access.is_shared;
+        let may_reuse_login = self.access.has_login() && !self.access.is_shared;
         let access = if own.has_login() {
             own
-        } else if may_lend && self.logs_in_at(&lent.base(address.name)?, is_passed) {
+        } else if may_reuse_login
+            && self
+                .may_send_credentials_to(&with_index_access.base(address.name)?, pass_credentials)
+        {
             self.access.clone()
         } else {
-            own.anonymous_beside(&self.access)
+            own.anonymous_with_settings_of(&self.access)
         };
-        Ok((Self { access, ..lent }, address))
+        Ok((
+            Self {
+                access,
+                ..with_index_access
+            },
+            address,
+        ))
     }
 
     /// The version or tag in a registry. Only a range takes a request.
@@ -340,7 +382,10 @@ impl Allowed<'_> {
     async fn layer(&self, name: &str, version: &str) -> Result<String, Problem> {
         let tag = oci::tag(version);
         if !oci::is_reference(&tag) {
-            return Err(failed(&self.url, "the chart's version is no tag"));
+            return Err(download_failed(
+                &self.url,
+                "the chart's version is not a valid tag",
+            ));
         }
         let fetch = async { self.registry(name)?.layer(&tag).await };
         let layer = self
@@ -354,7 +399,7 @@ impl Allowed<'_> {
     }
 
     async fn blob(&self, name: &str, digest: &str) -> Result<Arc<[u8]>, Problem> {
-        let fetch = checked(name, async { self.registry(name)?.blob(digest).await });
+        let fetch = checked_archive(name, async { self.registry(name)?.blob(digest).await });
         self.cached((name, digest), Duration::MAX, fetch).await
     }
 
@@ -379,17 +424,19 @@ impl Allowed<'_> {
         };
         let name = format!("{}/{name}", self.url.path().trim_matches('/'));
         let base = Url::parse(&format!("{scheme}://{host}/v2/{}/", name.trim_matches('/')));
-        base.map_err(|error| failed(&self.url, &error.to_string()))
+        base.map_err(|error| download_failed(&self.url, &error.to_string()))
     }
 
     fn choose<'v>(&self, chart: ChartName, versions: Vec<&'v str>) -> Result<&'v str, Problem> {
         best(chart.version, &versions).ok_or_else(|| {
-            let repository = shown(&self.url);
+            let repository = display_url(&self.url);
             let ChartName { name, version, .. } = chart;
             let message = match best("*", &versions).or(versions.first().copied()) {
                 Some(newest) => {
-                    format!("no version of chart {name} at {repository} matches {version:?}; the newest \
-                     is {newest}")
+                    format!(
+                    "no version of chart {name} at {repository} matches {version:?}; the newest \
+                     is {newest}"
+                )
                 }
                 None => format!("{repository} has no chart {name}; check its spelling"),
             };
@@ -398,28 +445,8 @@ impl Allowed<'_> {
     }
 }
 
-/// Whether it is a whole version or a digest, rather than a range or a tag such as `latest`.
-fn is_exact(version: &str) -> bool {
-    version.starts_with("sha256:")
-        || semver::Version::parse(version.trim_start_matches('v')).is_ok()
-}
-
-/// The version that Helm would choose. To Helm, a partial version such as `1.2` is a range.
-pub(in crate::render) fn best<'v>(range: &str, versions: &[&'v str]) -> Option<&'v str> {
-    let range = if range.is_empty() { "*" } else { range };
-    versions
-        .iter()
-        .copied()
-        .find(|version| *version == range)
-        .or_else(|| {
-            VersionRange::parse(range)
-                .or_else(|| VersionRange::parse(&format!("={range}")))?
-                .best(versions.iter().copied())
-        })
-}
-
-/// Keeps a login page or half an archive out of the cache.
-async fn checked(
+/// Checks that a download is a chart, to keep a login page or a truncated archive out of the cache.
+async fn checked_archive(
     name: &str,
     fetch: impl Future<Output = Result<Vec<u8>, Problem>>,
 ) -> Result<Vec<u8>, Problem> {

@@ -1,5 +1,5 @@
-//! Bounded downloads. Credentials go to the origin that they are for, and nothing goes to a
-//! metadata server.
+//! Size-limited downloads. Credentials are only sent to the origin that they are for, and no
+//! request is sent to a cloud metadata server.
 
 use std::{error::Error, net::IpAddr, sync::Arc, time::Duration};
 
@@ -14,14 +14,14 @@ use url::{Host, Url};
 
 use crate::{
     git::{Identity, Tls, tls},
-    pause::Pause,
     render::Access,
+    retry_after::RetryAfter,
 };
 
 const MAX_REDIRECTS: usize = 10;
 const METADATA: &str = "it is a link-local or metadata address";
 
-/// What to prove to the first origin of a request.
+/// The credential to send to the first origin of a request.
 #[derive(Clone, Copy)]
 pub(super) enum Login<'a> {
     None,
@@ -31,55 +31,64 @@ pub(super) enum Login<'a> {
 
 pub(super) struct Http {
     client: Client,
-    pause: Arc<Pause>,
+    retry_after: Arc<RetryAfter>,
 }
 
 impl Http {
-    pub fn new(access: &Access, timeout: Duration, pause: Arc<Pause>) -> Result<Self, Problem> {
+    pub fn new(
+        access: &Access,
+        timeout: Duration,
+        retry_after: Arc<RetryAfter>,
+    ) -> Result<Self, Problem> {
         let unusable = |cause| Problem::new(code::DOWNLOAD_FAILED, cause);
-        let set = |text: &String| (!text.is_empty()).then(|| text.clone());
-        let identity = set(&access.identity).map(|pem| Identity {
+        let non_empty = |text: &String| (!text.is_empty()).then(|| text.clone());
+        let identity = non_empty(&access.identity).map(|pem| Identity {
             certificate: pem.clone(),
             key: pem,
         });
         let tls = tls::config(&Tls {
-            ca: set(&access.ca),
+            ca: non_empty(&access.ca),
             identity,
             skip_verify: access.insecure,
         })
-        .map_err(unusable)?;
+        .map_err(|error| unusable(error.to_string()))?;
         let mut builder = Client::builder()
             .user_agent(concat!("tandem/", env!("CARGO_PKG_VERSION")))
             .redirect(Policy::none())
-            .dns_resolver(NoMetadata)
+            .dns_resolver(MetadataBlockingResolver)
             .connect_timeout(timeout.min(Duration::from_secs(15)))
             .tls_backend_preconfigured(tls);
-        if let Some(proxy) = set(&access.proxy) {
+        if let Some(proxy) = non_empty(&access.proxy) {
             builder = builder.proxy(
                 Proxy::all(proxy)
-                    .map_err(|_| unusable("the repository's proxy is no URL".into()))?,
+                    .map_err(|_| unusable("the repository's proxy is not a URL".into()))?,
             );
         }
         Ok(Self {
-            client: builder.build().map_err(|error| unusable(causes(error)))?,
-            pause,
+            client: builder
+                .build()
+                .map_err(|error| unusable(error_chain(error)))?,
+            retry_after,
         })
     }
 
-    /// The answer at the end of any redirects, whatever its status, unless that asks for a pause.
+    /// The response after any redirects, whatever its status, unless it is an error with
+    /// `Retry-After`.
     pub async fn get(
         &self,
         first: &Url,
         login: Login<'_>,
         accept: &str,
     ) -> Result<Response, Problem> {
-        self.pause.check().map_err(|why| failed(first, why))?;
+        self.retry_after
+            .check()
+            .map_err(|error| download_failed(first, &error.to_string()))?;
         let mut url = first.clone();
         for _ in 0..=MAX_REDIRECTS {
-            if let Some(cause) = refusal(first, &url) {
+            if let Some(cause) = why_forbidden(first, &url) {
                 return Err(Problem::new(
                     code::REMOTE_REFUSED,
-                    format!("{} is not fetched: {cause}", shown(&url)),
+                    format!("{} is not fetched: {cause}", display_url(&url)),
                 ));
             }
             let request = self.client.get(url.clone()).header(ACCEPT, accept);
@@ -93,54 +102,56 @@ impl Http {
                 Login::Bearer(token) => request.bearer_auth(token),
                 _ => request,
             };
-            let answer = request
+            let response = request
                 .send()
                 .await
-                .map_err(|error| failed(&url, &causes(error)))?;
-            self.pause.heed(&answer).map_err(|why| failed(first, why))?;
-            let location = answer
+                .map_err(|error| download_failed(&url, &error_chain(error)))?;
+            self.retry_after
+                .record(&response)
+                .map_err(|error| download_failed(first, &error.to_string()))?;
+            let location = response
                 .headers()
                 .get(LOCATION)
                 .and_then(|location| url.join(location.to_str().ok()?).ok());
             match location {
-                Some(next) if answer.status().is_redirection() => url = next,
-                _ => return Ok(answer),
+                Some(next) if response.status().is_redirection() => url = next,
+                _ => return Ok(response),
             }
         }
-        Err(failed(first, "it redirects without end"))
+        Err(download_failed(first, "it redirects without end"))
     }
 }
 
-/// The body of a successful answer. That of any other is never shown.
-pub(super) async fn body(mut answer: Response, limit: usize) -> Result<Vec<u8>, Problem> {
-    let url = answer.url().clone();
-    match answer.status() {
+/// The body of a successful response. The body of any other is never shown.
+pub(super) async fn body(mut response: Response, limit: usize) -> Result<Vec<u8>, Problem> {
+    let url = response.url().clone();
+    match response.status() {
         StatusCode::OK => {}
         status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => {
-            return Err(failed(
+            return Err(download_failed(
                 &url,
                 &format!("{status}; check the repository's credentials"),
             ));
         }
-        status => return Err(failed(&url, &status.to_string())),
+        status => return Err(download_failed(&url, &status.to_string())),
     }
     let too_large = || {
         Problem::new(
             code::TOO_LARGE,
-            format!("{} is larger than {} MiB", shown(&url), limit >> 20),
+            format!("{} is larger than {} MiB", display_url(&url), limit >> 20),
         )
     };
-    if answer
+    if response
         .content_length()
         .is_some_and(|length| length > limit as u64)
     {
         return Err(too_large());
     }
     let mut bytes = Vec::new();
-    while let Some(chunk) = answer
+    while let Some(chunk) = response
         .chunk()
         .await
-        .map_err(|error| failed(&url, &causes(error)))?
+        .map_err(|error| download_failed(&url, &error_chain(error)))?
     {
         bytes.extend_from_slice(&chunk);
         if bytes.len() > limit {
@@ -150,15 +161,15 @@ pub(super) async fn body(mut answer: Response, limit: usize) -> Result<Vec<u8>, 
     Ok(bytes)
 }
 
-pub(super) fn failed(url: &Url, cause: &str) -> Problem {
+pub(super) fn download_failed(url: &Url, cause: &str) -> Problem {
     Problem::new(
         code::DOWNLOAD_FAILED,
-        format!("cannot fetch {}: {cause}", shown(url)),
+        format!("cannot fetch {}: {cause}", display_url(url)),
     )
 }
 
 /// A URL without the parts that may hold a secret.
-pub(super) fn shown(url: &Url) -> String {
+pub(super) fn display_url(url: &Url) -> String {
     format!(
         "{}://{}",
         url.scheme(),
@@ -166,7 +177,7 @@ pub(super) fn shown(url: &Url) -> String {
     )
 }
 
-fn causes(error: reqwest::Error) -> String {
+fn error_chain(error: reqwest::Error) -> String {
     let error = error.without_url();
     let chain = std::iter::successors(Some(&error as &dyn Error), |&error| error.source());
     chain
@@ -175,17 +186,18 @@ fn causes(error: reqwest::Error) -> String {
         .join(": ")
 }
 
-fn refusal(first: &Url, url: &Url) -> Option<&'static str> {
+fn why_forbidden(first: &Url, url: &Url) -> Option<&'static str> {
     match (url.scheme(), url.host()) {
         (_, Some(Host::Ipv4(address))) if is_metadata(address.into()) => Some(METADATA),
         (_, Some(Host::Ipv6(address))) if is_metadata(address.into()) => Some(METADATA),
         ("http", _) if first.scheme() == "https" => Some("a redirect leads there from HTTPS"),
         ("http" | "https", _) => None,
-        _ => Some("only HTTP and HTTPS are spoken"),
+        _ => Some("only HTTP and HTTPS are supported"),
     }
 }
 
-/// Where clouds hand out a node's credentials, which a template could print.
+/// Whether a cloud may serve a node's credentials at this address, which a template could then
+/// print.
 fn is_metadata(address: IpAddr) -> bool {
     match address.to_canonical() {
         IpAddr::V4(address) => address.is_link_local() || address.octets() == [100, 100, 100, 200],
@@ -196,9 +208,9 @@ fn is_metadata(address: IpAddr) -> bool {
     }
 }
 
-struct NoMetadata;
+struct MetadataBlockingResolver;
 
-impl Resolve for NoMetadata {
+impl Resolve for MetadataBlockingResolver {
     fn resolve(&self, name: Name) -> Resolving {
         Box::pin(async move {
             let addresses: Vec<_> = tokio::net::lookup_host((name.as_str(), 0)).await?.collect();
@@ -217,7 +229,7 @@ mod tests {
     #[test]
     fn link_local_addresses_other_schemes_and_downgrades_are_refused() {
         let first = Url::parse("https://charts.example.com").unwrap();
-        let refused = |url| refusal(&first, &Url::parse(url).unwrap()).is_some();
+        let refused = |url| why_forbidden(&first, &Url::parse(url).unwrap()).is_some();
         for url in [
             "https://169.254.7.7",
             "https://0xa9fe0707",
@@ -233,6 +245,6 @@ mod tests {
     #[test]
     fn a_shown_url_has_no_password_or_query() {
         let url = Url::parse("https://me:marker@example.com:8443/a.tgz?token=marker").unwrap();
-        assert_eq!(shown(&url), "https://example.com:8443/a.tgz");
+        assert_eq!(display_url(&url), "https://example.com:8443/a.tgz");
     }
 }

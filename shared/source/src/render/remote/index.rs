@@ -1,4 +1,4 @@
-//! A chart repository's `index.yaml`, cut down to a line for each release.
+//! A chart repository's `index.yaml`, reduced to one line for each release.
 //!
 //! Public indexes run to tens of megabytes, so this reads the parser's events and builds no value.
 
@@ -20,13 +20,36 @@ enum Open {
     Mapping(Option<String>),
 }
 
-/// The short form, or `None` if the text is no index.
+/// The fields of the release that is being read.
+#[derive(Default)]
+struct Fields {
+    version: String,
+    digest: String,
+    /// The first of its `urls`.
+    url: String,
+}
+
+impl Fields {
+    /// Stores a scalar if `open`, the collections inside the release, shows that it is a field.
+    fn record(&mut self, open: &[Open], scalar: &str) {
+        match open {
+            [Open::Mapping(Some(key))] if key == "version" => self.version = scalar.into(),
+            [Open::Mapping(Some(key))] if key == "digest" => self.digest = scalar.into(),
+            [Open::Mapping(Some(key)), Open::List] if key == "urls" && self.url.is_empty() => {
+                self.url = scalar.into()
+            }
+            _ => {}
+        }
+    }
+}
+
+/// The reduced index, or `None` if the text is not an index.
 pub(super) fn shorten(text: &str) -> Option<String> {
     let mut parser = Parser::new_from_str(text);
     let mut open = Vec::new();
-    let mut short = String::new();
+    let mut summary = String::new();
     let mut has_entries = false;
-    let mut fields: [String; 3] = Default::default();
+    let mut fields = Fields::default();
     while let Some(event) = parser.next_event() {
         let scalar = match event.ok()?.0 {
             Event::Scalar { value, .. } => value,
@@ -42,14 +65,14 @@ pub(super) fn shorten(text: &str) -> Option<String> {
             Event::MappingEnd { .. } | Event::SequenceEnd { .. } => {
                 open.pop();
                 if let Some((chart, [])) = in_chart(&open) {
-                    let line = [chart, &fields[0], &fields[1], &fields[2]];
+                    let line = [chart, &fields.version, &fields.digest, &fields.url];
                     if line
                         .iter()
                         .all(|field| field.len() < 4096 && !field.contains(['\t', '\n']))
                     {
-                        short.extend([&line.join("\t"), "\n"]);
+                        summary.extend([&line.join("\t"), "\n"]);
                     }
-                    fields = Default::default();
+                    fields = Fields::default();
                 }
                 if let Some(Open::Mapping(key)) = open.last_mut() {
                     *key = None;
@@ -58,25 +81,22 @@ pub(super) fn shorten(text: &str) -> Option<String> {
             }
             _ => continue,
         };
-        match in_chart(&open).map(|(_, rest)| rest) {
-            Some([Open::Mapping(Some(key))]) if key == "version" => fields[0] = scalar.to_string(),
-            Some([Open::Mapping(Some(key))]) if key == "digest" => fields[1] = scalar.to_string(),
-            Some([Open::Mapping(Some(key)), Open::List])
-                if key == "urls" && fields[2].is_empty() =>
-            {
-                fields[2] = scalar.to_string();
-            }
-            _ => {}
+        if let Some((_, inside_release)) = in_chart(&open) {
+            fields.record(inside_release, &scalar);
         }
         has_entries |= matches!(open[..], [Open::Mapping(None)]) && scalar == "entries";
         if let Some(Open::Mapping(key)) = open.last_mut() {
-            *key = key.is_none().then(|| scalar.into());
+            // Scalars in a mapping alternate between keys and values.
+            *key = match key {
+                None => Some(scalar.into()),
+                Some(_) => None,
+            };
         }
-        if short.len() > 2 * text.len() {
+        if summary.len() > 2 * text.len() {
             return None;
         }
     }
-    has_entries.then_some(short)
+    has_entries.then_some(summary)
 }
 
 /// The chart whose list of releases is open, and what is open inside that.
@@ -93,8 +113,8 @@ fn in_chart(open: &[Open]) -> Option<(&str, &[Open])> {
 }
 
 /// One chart's releases in a shortened index.
-pub(super) fn releases<'a>(short: &'a str, chart: &'a str) -> impl Iterator<Item = Release<'a>> {
-    short.lines().filter_map(move |line| {
+pub(super) fn releases<'a>(summary: &'a str, chart: &'a str) -> impl Iterator<Item = Release<'a>> {
+    summary.lines().filter_map(move |line| {
         let mut fields = line.strip_prefix(chart)?.strip_prefix('\t')?.split('\t');
         Some(Release {
             version: fields.next()?,
@@ -122,7 +142,7 @@ entries:
   web-extra:
   - {version: 3.0.0, urls: [three.tgz]}
 ";
-        let short = shorten(index).unwrap();
+        let summary = shorten(index).unwrap();
         let expected = [
             Release {
                 version: "1.10",
@@ -135,22 +155,22 @@ entries:
                 url: "two.tgz",
             },
         ];
-        assert_eq!(releases(&short, "web").collect::<Vec<_>>(), expected);
+        assert_eq!(releases(&summary, "web").collect::<Vec<_>>(), expected);
         assert_eq!(shorten("<html>Sign in</html>"), None);
         assert_eq!(shorten("entries: {web: ["), None);
     }
 
     #[test]
     fn a_fuzzed_index_is_refused_or_stays_small() {
-        let index = "entries:\n  web:\n  - &r {version: 1.0.0, digest: ab, urls: [web.tgz], more: {a: \
-         [1]}}\n  - *r\n";
+        let index = "entries:\n  web:\n  - &r {version: 1.0.0, digest: ab, urls: [web.tgz], \
+                     more: {a: [1]}}\n  - *r\n";
         tandem_manifest::fuzz::text(&[index], |text| {
-            let Some(short) = shorten(text) else {
+            let Some(summary) = shorten(text) else {
                 return false;
             };
             assert!(
-                short.len() <= 3 * text.len()
-                    && releases(&short, "web").count() <= short.lines().count()
+                summary.len() <= 3 * text.len()
+                    && releases(&summary, "web").count() <= summary.lines().count()
             );
             true
         });

@@ -1,6 +1,6 @@
 //! Whatever a source needs from outside its tree: charts, files and other Git repositories.
 //!
-//! The caller's [`Remotes`](super::Remotes) is asked before the cache is, and a download is cached
+//! The caller's [`Remotes`](super::Remotes) is consulted before the cache, and a download is cached
 //! under the scope and the credentials that fetched it.
 
 mod archive;
@@ -8,6 +8,7 @@ mod charts;
 mod http;
 mod index;
 mod oci;
+mod version;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -16,38 +17,42 @@ use tandem_manifest::{Digest, Problem, yaml::MAX_FILE_BYTES};
 use url::Url;
 
 pub use self::charts::{ChartName, Release};
-use self::http::{Http, Login, body, failed, shown};
-pub(super) use self::{
-    archive::Archive,
-    charts::{Package, best},
-};
+use self::http::{Http, Login, body, display_url, download_failed};
+pub(super) use self::{archive::Archive, charts::Package, version::best};
 use super::{Access, Caller, Settings, cache::Cache, invalid_option, turns::Turns};
-use crate::pause::Pause;
+use crate::retry_after::RetryAfter;
 
-/// The most bytes in a packaged chart.
+/// The maximum size of a packaged chart.
 pub const MAX_CHART_BYTES: usize = 20 << 20;
-/// The most bytes in a chart repository's index.
+/// The maximum size of a chart repository's index.
 pub const MAX_INDEX_BYTES: usize = 64 << 20;
 const DOWNLOADS: usize = 32;
 const DOWNLOADS_PER_SCOPE: usize = 8;
-/// Room for where some 20,000 versions are.
+/// Enough for the locations of about 20,000 versions.
 const RELEASES_BYTES: usize = 8 << 20;
 
 pub(super) struct Downloads {
     cache: Cache<Problem>,
     releases: Cache<Problem, Release>,
     turns: Turns,
-    /// By scope and host, so that nobody can bring a pause upon another scope.
-    pauses: Mutex<HashMap<Digest, Arc<Pause>>>,
+    /// By scope and host, so that one scope cannot get another rate limited.
+    retry_afters: Mutex<HashMap<Digest, Arc<RetryAfter>>>,
     timeout: Duration,
 }
 
 /// An address that the caller has allowed.
-struct Allowed<'a> {
+struct AllowedUrl<'a> {
     downloads: &'a Downloads,
     caller: &'a Caller,
     url: Url,
     access: Access,
+}
+
+/// Whether a request includes the credentials of an [`AllowedUrl`].
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Credentials {
+    Send,
+    Withhold,
 }
 
 impl Downloads {
@@ -56,44 +61,49 @@ impl Downloads {
             cache: Cache::new(settings.cache_bytes),
             releases: Cache::new(RELEASES_BYTES),
             turns: Turns::new(DOWNLOADS, DOWNLOADS_PER_SCOPE),
-            pauses: Mutex::default(),
+            retry_afters: Mutex::default(),
             timeout: settings.timeout,
         }
     }
 
     pub async fn file(&self, address: &str, caller: &Caller) -> Result<Arc<[u8]>, Problem> {
         let allowed = self.allow(address, caller)?;
-        let fetch = allowed.get(&allowed.url, true, MAX_FILE_BYTES);
+        let fetch = allowed.get(&allowed.url, Credentials::Send, MAX_FILE_BYTES);
         allowed.cached(("file", ""), caller.max_age, fetch).await
     }
 
-    /// The caller judges the address as it will be used, so that `allowed/../other` gains nothing.
-    fn allow<'a>(&'a self, address: &str, caller: &'a Caller) -> Result<Allowed<'a>, Problem> {
+    /// The caller checks the address in the form in which it will be used, so that
+    /// `allowed/../other` gains nothing.
+    fn allow<'a>(&'a self, address: &str, caller: &'a Caller) -> Result<AllowedUrl<'a>, Problem> {
         let has_scheme = address.contains("://");
-        let url = Url::parse(&if has_scheme {
-            address.into()
+        let parsed = if has_scheme {
+            Url::parse(address)
         } else {
-            format!("oci://{address}")
-        });
-        let url = url
-            .ok()
-            .filter(|url| matches!(url.scheme(), "http" | "https" | "oci") && url.has_host());
-        let url = url.filter(is_plain);
-        let url = url.ok_or_else(|| {
-            invalid_option("an address must be a plain URL with https://, http:// or oci://")
-        })?;
-        let judged = shown(&url);
-        let judged = if address.ends_with('/') {
-            &judged
-        } else {
-            judged.trim_end_matches('/')
+            Url::parse(&format!("oci://{address}"))
         };
-        let access = caller.remotes.access(if has_scheme {
-            judged
+        let is_valid = |url: &Url| {
+            matches!(url.scheme(), "http" | "https" | "oci")
+                && url.has_host()
+                && has_no_hidden_slash(url)
+        };
+        let Some(url) = parsed.ok().filter(is_valid) else {
+            return Err(invalid_option(
+                "an address must be a plain URL with https://, http:// or oci://",
+            ));
+        };
+        let canonical = display_url(&url);
+        let canonical = if address.ends_with('/') {
+            &canonical
         } else {
-            &judged["oci://".len()..]
-        })?;
-        Ok(Allowed {
+            canonical.trim_end_matches('/')
+        };
+        let canonical = if has_scheme {
+            canonical
+        } else {
+            &canonical["oci://".len()..]
+        };
+        let access = caller.remotes.access(canonical)?;
+        Ok(AllowedUrl {
             downloads: self,
             caller,
             url,
@@ -102,7 +112,7 @@ impl Downloads {
     }
 }
 
-impl Allowed<'_> {
+impl AllowedUrl<'_> {
     fn key(&self, what: (&str, &str)) -> Digest {
         Digest::of(&(&self.caller.scope, self.url.as_str(), &self.access, what))
     }
@@ -112,22 +122,28 @@ impl Allowed<'_> {
             &self.caller.scope,
             &self.url[url::Position::BeforeHost..url::Position::AfterPort],
         ));
-        let pause = {
-            let mut pauses = self.downloads.pauses.lock();
-            pauses.retain(|_, pause| Arc::strong_count(pause) > 1 || pause.check().is_err());
-            pauses.entry(key).or_default().clone()
+        let retry_after = {
+            let mut retry_afters = self.downloads.retry_afters.lock();
+            retry_afters.retain(|_, retry_after| {
+                Arc::strong_count(retry_after) > 1 || retry_after.check().is_err()
+            });
+            retry_afters.entry(key).or_default().clone()
         };
-        Http::new(access, self.downloads.timeout, pause)
+        Http::new(access, self.downloads.timeout, retry_after)
     }
 
-    async fn get(&self, url: &Url, log_in: bool, limit: usize) -> Result<Vec<u8>, Problem> {
-        let login = if log_in {
-            Login::Basic(&self.access)
-        } else {
-            Login::None
+    async fn get(
+        &self,
+        url: &Url,
+        credentials: Credentials,
+        limit: usize,
+    ) -> Result<Vec<u8>, Problem> {
+        let login = match credentials {
+            Credentials::Send => Login::Basic(&self.access),
+            Credentials::Withhold => Login::None,
         };
         let mut access = self.access.clone();
-        if access.is_shared && !log_in {
+        if access.is_shared && credentials == Credentials::Withhold {
             access.identity.clear();
         }
         body(self.http(&access)?.get(url, login, "*/*").await?, limit).await
@@ -147,18 +163,18 @@ impl Allowed<'_> {
         } = self.downloads;
         let limited = async {
             let _turn = turns.take(&self.caller.scope).await;
-            let late = |_| failed(&self.url, &format!("it took over {timeout:?}"));
+            let timed_out = |_| download_failed(&self.url, &format!("it took over {timeout:?}"));
             tokio::time::timeout(*timeout, Box::pin(fetch))
                 .await
-                .map_err(late)?
+                .map_err(timed_out)?
         };
         cache.get(self.key(what), max_age, limited).await
     }
 }
 
-/// Whether the path hides no slash, with which a server would read another path than the one that
-/// was judged.
-fn is_plain(url: &Url) -> bool {
+/// Whether the path has no encoded slash or backslash, with which a server could read a different
+/// path from the one that was allowed.
+fn has_no_hidden_slash(url: &Url) -> bool {
     !["%2f", "%5c", "\\"]
         .iter()
         .any(|slash| url.path().to_lowercase().contains(slash))

@@ -11,7 +11,7 @@ use url::{Position, Url};
 
 use super::{
     MAX_CHART_BYTES,
-    http::{Http, Login, body, failed},
+    http::{Http, Login, body, download_failed},
 };
 use crate::render::Access;
 
@@ -38,20 +38,17 @@ impl Registry<'_> {
         let mut url = self.url("tags/list")?;
         let mut tags = String::new();
         for _ in 0..MAX_PAGES {
-            let answer = self.get(&url, "application/json").await?;
-            let link = header(&answer, LINK)
+            let response = self.get(&url, "application/json").await?;
+            let link = header(&response, LINK)
                 .split(['<', '>'])
                 .nth(1)
                 .and_then(|next| url.join(next).ok());
-            let page = json(answer).await?;
-            tags.extend(
-                page["tags"]
-                    .as_array()
-                    .into_iter()
-                    .flatten()
-                    .filter_map(Value::as_str)
-                    .flat_map(|tag| [tag, "\n"]),
-            );
+            let page = json(response).await?;
+            let listed = page["tags"].as_array().into_iter().flatten();
+            for tag in listed.filter_map(Value::as_str) {
+                tags.push_str(tag);
+                tags.push('\n');
+            }
             match link {
                 None => return Ok(tags.into()),
                 Some(next)
@@ -62,13 +59,13 @@ impl Registry<'_> {
                 Some(_) => break,
             }
         }
-        Err(failed(
+        Err(download_failed(
             &self.base,
-            "the list of tags is too long, or goes on at another host; name an exact version",
+            "the list of tags is too long, or continues at another host; name an exact version",
         ))
     }
 
-    /// The digest of the chart that a tag or a manifest's digest stands for.
+    /// The digest of the chart layer that a tag or a manifest's digest refers to.
     pub async fn layer(mut self, reference: &str) -> Result<Vec<u8>, Problem> {
         let url = self.url(&format!("manifests/{reference}"))?;
         let bytes = body(self.get(&url, MANIFEST).await?, MAX_JSON_BYTES).await?;
@@ -84,7 +81,7 @@ impl Registry<'_> {
             .filter(|digest| is_reference(digest));
         digest
             .map(Vec::from)
-            .ok_or_else(|| failed(&url, "it is not a Helm chart"))
+            .ok_or_else(|| download_failed(&url, "it is not a Helm chart"))
     }
 
     pub async fn blob(mut self, digest: &str) -> Result<Vec<u8>, Problem> {
@@ -96,60 +93,60 @@ impl Registry<'_> {
     fn url(&self, path: &str) -> Result<Url, Problem> {
         self.base
             .join(path)
-            .map_err(|error| failed(&self.base, &error.to_string()))
+            .map_err(|error| download_failed(&self.base, &error.to_string()))
     }
 
+    /// Sends a request, and authenticates and repeats it if the registry responds with a challenge.
     async fn get(&mut self, url: &Url, accept: &str) -> Result<Response, Problem> {
-        let answer = self
-            .http
-            .get(
-                url,
-                self.token.as_deref().map_or(Login::None, Login::Bearer),
-                accept,
-            )
-            .await?;
-        // A host that a redirect led to may not ask for the credentials.
-        if answer.status() != StatusCode::UNAUTHORIZED
-            || answer.url().origin() != self.base.origin()
+        let login = self.token.as_deref().map_or(Login::None, Login::Bearer);
+        let response = self.http.get(url, login, accept).await?;
+        // A host that a redirect led to may not request the credentials.
+        if response.status() != StatusCode::UNAUTHORIZED
+            || response.url().origin() != self.base.origin()
         {
-            return Ok(answer);
+            return Ok(response);
         }
-        let challenge = header(&answer, WWW_AUTHENTICATE);
-        let Some(realm) = parameter(challenge, "realm")
-            .filter(|_| challenge.to_lowercase().starts_with("bearer"))
-        else {
-            return self.http.get(url, Login::Basic(self.access), accept).await;
+        let challenge = header(&response, WWW_AUTHENTICATE);
+        if challenge.to_lowercase().starts_with("bearer")
+            && let Some(realm) = parameter(challenge, "realm")
+        {
+            let token = self
+                .request_token(url, realm, parameter(challenge, "service"))
+                .await?;
+            let token = self.token.insert(token);
+            return self.http.get(url, Login::Bearer(token), accept).await;
+        }
+        self.http.get(url, Login::Basic(self.access), accept).await
+    }
+
+    /// Requests a pull token from the token service that the challenge for `url` named.
+    async fn request_token(
+        &self,
+        url: &Url,
+        realm: &str,
+        service: Option<&str>,
+    ) -> Result<String, Problem> {
+        let mut realm = match Url::parse(realm) {
+            Ok(realm) if realm.scheme() == "https" || self.base.scheme() == "http" => realm,
+            _ => {
+                return Err(download_failed(
+                    url,
+                    "its token service has no HTTPS address",
+                ));
+            }
         };
-        let realm = Url::parse(realm)
-            .ok()
-            .filter(|realm| realm.scheme() == "https" || self.base.scheme() == "http");
-        let mut realm =
-            realm.ok_or_else(|| failed(url, "its token service has no HTTPS address"))?;
-        let name = self
-            .base
-            .path()
-            .strip_prefix("/v2/")
-            .unwrap_or_default()
-            .trim_end_matches('/');
-        realm
-            .query_pairs_mut()
-            .extend_pairs(parameter(challenge, "service").map(|service| ("service", service)));
-        realm
-            .query_pairs_mut()
-            .append_pair("scope", &format!("repository:{name}:pull"));
-        let grant = json(
-            self.http
-                .get(&realm, Login::Basic(self.access), "application/json")
-                .await?,
-        )
-        .await?;
-        let token = grant["token"].as_str().or(grant["access_token"].as_str());
-        let token = self.token.insert(
-            token
-                .ok_or_else(|| failed(&realm, "it gave no token"))?
-                .into(),
-        );
-        self.http.get(url, Login::Bearer(token), accept).await
+        if let Some(service) = service {
+            realm.query_pairs_mut().append_pair("service", service);
+        }
+        let name = self.base.path().strip_prefix("/v2/").unwrap_or_default();
+        let scope = format!("repository:{}:pull", name.trim_end_matches('/'));
+        realm.query_pairs_mut().append_pair("scope", &scope);
+        let login = Login::Basic(self.access);
+        let grant = json(self.http.get(&realm, login, "application/json").await?).await?;
+        match grant["token"].as_str().or(grant["access_token"].as_str()) {
+            Some(token) => Ok(token.into()),
+            None => Err(download_failed(&realm, "it gave no token")),
+        }
     }
 }
 
@@ -165,13 +162,8 @@ pub(super) struct Address<'a> {
 
 impl<'a> Address<'a> {
     pub fn of(url: &'a Url) -> Option<Self> {
-        let (tagged, digest) = url
-            .path()
-            .split_once('@')
-            .map_or((url.path(), None), |(rest, it)| (rest, Some(it)));
-        let (path, tag) = tagged
-            .split_once(':')
-            .map_or((tagged, None), |(rest, it)| (rest, Some(it)));
+        let (tagged, digest) = split_suffix(url.path(), '@');
+        let (path, tag) = split_suffix(tagged, ':');
         if !url.has_host() || !is_name(path.strip_prefix('/')?) {
             return None;
         }
@@ -185,6 +177,13 @@ impl<'a> Address<'a> {
             name,
             reference: digest.or(tag),
         })
+    }
+}
+
+fn split_suffix(text: &str, separator: char) -> (&str, Option<&str>) {
+    match text.split_once(separator) {
+        Some((rest, suffix)) => (rest, Some(suffix)),
+        None => (text, None),
     }
 }
 
@@ -208,14 +207,18 @@ pub(super) fn is_reference(text: &str) -> bool {
 }
 
 fn verify(url: &Url, bytes: &[u8], digest: &str) -> Result<(), Problem> {
-    match digest.strip_prefix("sha256:") == Some(&hex::encode(Sha256::digest(bytes))) {
-        true => Ok(()),
-        false => Err(failed(url, "the content does not match its digest")),
+    let actual = hex::encode(Sha256::digest(bytes));
+    if digest.strip_prefix("sha256:") != Some(&actual) {
+        return Err(download_failed(
+            url,
+            "the content does not match its digest",
+        ));
     }
+    Ok(())
 }
 
-fn header(answer: &Response, name: HeaderName) -> &str {
-    answer
+fn header(response: &Response, name: HeaderName) -> &str {
+    response
         .headers()
         .get(name)
         .and_then(|value| value.to_str().ok())
@@ -230,10 +233,10 @@ fn parameter<'a>(challenge: &'a str, name: &str) -> Option<&'a str> {
         .next()
 }
 
-async fn json(answer: Response) -> Result<Value, Problem> {
-    let url = answer.url().clone();
-    serde_json::from_slice(&body(answer, MAX_JSON_BYTES).await?)
-        .map_err(|_| failed(&url, "the answer is not JSON"))
+async fn json(response: Response) -> Result<Value, Problem> {
+    let url = response.url().clone();
+    serde_json::from_slice(&body(response, MAX_JSON_BYTES).await?)
+        .map_err(|_| download_failed(&url, "the answer is not JSON"))
 }
 
 #[cfg(test)]

@@ -1,8 +1,8 @@
-//! Takes away from a program everything but its own folder.
+//! Sandboxes a program, so that it can access its own folder but no other files and no network.
 //!
-//! Landlock and seccomp bind the thread that asks and whatever it starts. So a thread is made for
-//! each program, confines itself, starts the program and ends; the engine's other threads keep
-//! their rights.
+//! Landlock and seccomp apply to the calling thread and to whatever it starts. So each program gets
+//! a new thread, which confines itself, starts the program and exits. The engine's other threads
+//! are unaffected.
 
 use std::{io, path::Path, thread};
 
@@ -11,8 +11,8 @@ use tokio::{
     runtime::Handle,
 };
 
-/// What a program may touch.
-pub(super) struct Cell<'a> {
+/// What a program may access.
+pub(super) struct Sandbox<'a> {
     /// The one folder that it may read and write.
     pub folder: &'a Path,
     /// The programs that may run.
@@ -21,12 +21,26 @@ pub(super) struct Cell<'a> {
     pub needs_landlock: bool,
 }
 
-pub(super) fn spawn(command: &mut Command, cell: &Cell) -> io::Result<Child> {
+/// Whether the kernel hides the files outside the sandbox.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[cfg_attr(not(target_os = "linux"), expect(dead_code))]
+enum FileIsolation {
+    Enforced,
+    /// The kernel has no Landlock.
+    Unavailable,
+    /// The engines run on Linux. Elsewhere, a command only renders its own user's files.
+    #[cfg(not(target_os = "linux"))]
+    NotNeeded,
+}
+
+/// Starts a program inside a sandbox.
+pub(super) fn spawn(command: &mut Command, sandbox: &Sandbox) -> io::Result<Child> {
     let runtime = Handle::current();
     thread::scope(|scope| {
         let thread = thread::Builder::new().spawn_scoped(scope, || {
             let _runtime = runtime.enter();
-            if !confine(cell)? && cell.needs_landlock {
+            let isolation = confine_thread(sandbox)?;
+            if isolation == FileIsolation::Unavailable && sandbox.needs_landlock {
                 return Err(io::Error::other(
                     "helmCharts need a kernel with Landlock; use a Helm source instead",
                 ));
@@ -39,29 +53,28 @@ pub(super) fn spawn(command: &mut Command, cell: &Cell) -> io::Result<Child> {
     })
 }
 
-/// Says whether other files are now hidden.
+/// Confines the current thread. That cannot be undone.
 #[cfg(target_os = "linux")]
-fn confine(cell: &Cell) -> io::Result<bool> {
+fn confine_thread(sandbox: &Sandbox) -> io::Result<FileIsolation> {
     static WARNING: std::sync::Once = std::sync::Once::new();
-    let hidden = hide_files(cell).map_err(io::Error::other)?;
-    if !hidden {
+    let isolation = restrict_files(sandbox).map_err(io::Error::other)?;
+    if isolation == FileIsolation::Unavailable {
         WARNING.call_once(|| {
             tracing::warn!("the kernel has no Landlock, so it cannot hide files from renderers")
         });
     }
     deny_sockets()
         .map_err(|error| io::Error::other(format!("it cannot be kept off the network: {error}")))?;
-    Ok(hidden)
+    Ok(isolation)
 }
 
-/// The engines run on Linux. Elsewhere, a command renders its own user's files.
 #[cfg(not(target_os = "linux"))]
-fn confine(_: &Cell) -> io::Result<bool> {
-    Ok(true)
+fn confine_thread(_: &Sandbox) -> io::Result<FileIsolation> {
+    Ok(FileIsolation::NotNeeded)
 }
 
 #[cfg(target_os = "linux")]
-fn hide_files(cell: &Cell) -> Result<bool, landlock::RulesetError> {
+fn restrict_files(sandbox: &Sandbox) -> Result<FileIsolation, landlock::RulesetError> {
     use landlock::{
         ABI, Access, AccessFs, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetStatus,
         path_beneath_rules as beneath,
@@ -83,16 +96,20 @@ fn hide_files(cell: &Cell) -> Result<bool, landlock::RulesetError> {
         .handle_access(all)?
         .create()?
         .add_rules(beneath(SYSTEM, read))?
-        .add_rules(beneath(&cell.programs, read))?
+        .add_rules(beneath(&sandbox.programs, read))?
         .add_rules(beneath(
-            [cell.folder, Path::new("/dev/null")],
+            [sandbox.folder, Path::new("/dev/null")],
             all & !AccessFs::Execute,
         ))?
         .restrict_self()?;
-    Ok(status.ruleset != RulesetStatus::NotEnforced)
+    if status.ruleset == RulesetStatus::NotEnforced {
+        return Ok(FileIsolation::Unavailable);
+    }
+    Ok(FileIsolation::Enforced)
 }
 
-/// Landlock covers the network only on recent kernels, and name lookups only on the newest.
+/// Uses seccomp, because Landlock covers the network only on recent kernels, and name lookups only
+/// on the newest.
 #[cfg(target_os = "linux")]
 fn deny_sockets() -> Result<(), seccompiler::Error> {
     use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
@@ -101,46 +118,42 @@ fn deny_sockets() -> Result<(), seccompiler::Error> {
         (libc::SYS_socket, Vec::new()),
         (libc::SYS_io_uring_setup, Vec::new()),
     ];
-    let refusal = SeccompAction::Errno(libc::EPERM as u32);
+    let denial = SeccompAction::Errno(libc::EPERM as u32);
     let filter = SeccompFilter::new(
         calls.into(),
         SeccompAction::Allow,
-        refusal,
+        denial,
         std::env::consts::ARCH.try_into()?,
     )?;
     seccompiler::apply_filter(&BpfProgram::try_from(filter)?)
 }
 
-/// Limits that the kernel keeps even if the engine dies first, and the first place in line if
-/// memory runs out.
+/// Sets resource limits, which the kernel enforces even if the engine dies first. Also makes the
+/// process the OOM killer's first choice.
 #[cfg(target_os = "linux")]
-pub(super) fn limit(process: u32, cpu_seconds: u64, memory_bytes: u64) {
+pub(super) fn set_limits(process: u32, cpu_seconds: u64, memory_bytes: u64) {
     use rustix::process::{Pid, Resource, Rlimit, prlimit};
 
     let Some(pid) = Pid::from_raw(process as i32) else {
         return;
     };
-    for (resource, most) in [
+    for (resource, maximum) in [
         (Resource::Cpu, cpu_seconds),
         (Resource::Data, memory_bytes),
         (Resource::Core, 0),
     ] {
         // This fails only if the process has ended, or has a lower limit already.
-        prlimit(
-            Some(pid),
-            resource,
-            Rlimit {
-                current: Some(most),
-                maximum: Some(most),
-            },
-        )
-        .ok();
+        let limit = Rlimit {
+            current: Some(maximum),
+            maximum: Some(maximum),
+        };
+        prlimit(Some(pid), resource, limit).ok();
     }
     std::fs::write(format!("/proc/{process}/oom_score_adj"), "1000").ok();
 }
 
 #[cfg(not(target_os = "linux"))]
-pub(super) fn limit(_: u32, _: u64, _: u64) {}
+pub(super) fn set_limits(_: u32, _: u64, _: u64) {}
 
 /// The memory that a process and its descendants hold, apart from mapped files.
 pub(super) fn memory_bytes(process: u32) -> u64 {
@@ -161,10 +174,10 @@ pub(super) fn memory_bytes(process: u32) -> u64 {
     let children: String = threads
         .map(|thread| read(&thread.path().join("children")))
         .collect();
-    own.unwrap_or(0u64) * 1024
-        + children
-            .split(' ')
-            .filter_map(|child| child.parse().ok())
-            .map(memory_bytes)
-            .sum::<u64>()
+    let descendants: u64 = children
+        .split(' ')
+        .filter_map(|child| child.parse().ok())
+        .map(memory_bytes)
+        .sum();
+    own.unwrap_or(0u64) * 1024 + descendants
 }

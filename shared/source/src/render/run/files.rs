@@ -1,18 +1,18 @@
-//! The files that one run of a program sees. They are all that it sees, so they also say when its
-//! result is stale.
+//! The input files of one run of a program. It can see nothing else, so they also determine when
+//! its cached result is stale.
 
 use std::{collections::BTreeMap, fs, path::Path, sync::Arc};
 
-use tandem_manifest::{Digest, Problem, code, read::refuse_git_leftovers};
+use tandem_manifest::{Digest, Problem, code, read::reject_git_artifacts};
 
 use crate::{
     EntryKind, Tree,
-    render::paths::{Paths, Place, dangling, join, origin},
+    render::paths::{Paths, ResolvedPath, dangling, join, origin},
 };
 
-/// The most files in one run.
+/// The maximum number of files in one run.
 pub const MAX_INPUT_FILES: usize = 20_000;
-/// The most bytes in those files, and in one unpacked chart.
+/// The maximum total size of those files, and of one unpacked chart.
 pub const MAX_INPUT_BYTES: usize = 128 << 20;
 const MAX_DEPTH: usize = 64;
 
@@ -21,7 +21,7 @@ const MAX_DEPTH: usize = 64;
 pub struct Files {
     files: BTreeMap<String, Content>,
     held_bytes: usize,
-    visited: usize,
+    steps: usize,
 }
 
 enum Content {
@@ -39,7 +39,7 @@ enum Content {
 pub enum BadLinks {
     /// The program finds files by listing folders, so an object would silently go missing.
     Refuse,
-    /// The program is told each file's name, and will say if one is missing.
+    /// The program is given each file's name, and reports a missing one itself.
     Skip,
 }
 
@@ -49,14 +49,17 @@ impl Files {
         let bytes = bytes.into();
         self.held_bytes += bytes.len();
         self.files.insert(at, Content::Held(bytes));
-        self.visit()
+        self.count_step()
     }
 
     /// Adds a tree's file, unless something is there already.
-    pub fn copy(&mut self, at: String, paths: &Paths, file: Place) -> Result<(), Problem> {
+    pub fn copy(&mut self, at: String, paths: &Paths, file: ResolvedPath) -> Result<(), Problem> {
         match file.version {
             _ if self.files.contains_key(&at) => Ok(()),
-            None => self.put(at, checked(&file.path, paths.tree.read(&file.path)?)?),
+            None => self.put(
+                at,
+                without_git_artifacts(&file.path, paths.tree.read(&file.path)?)?,
+            ),
             Some(version) => {
                 self.files.insert(
                     at,
@@ -66,7 +69,7 @@ impl Files {
                         version,
                     },
                 );
-                self.visit()
+                self.count_step()
             }
         }
     }
@@ -86,29 +89,32 @@ impl Files {
             return Err(Problem::new(code::TOO_LARGE, message).at(origin(folder)));
         }
         for entry in paths.entries(folder)?.iter() {
-            self.visit()?;
+            self.count_step()?;
             let path = join(folder, &entry.name);
-            let place = match paths
+            let resolved = match paths
                 .find(folder, &entry.name)
-                .and_then(|place| place.ok_or_else(|| dangling(&path)))
+                .and_then(|resolved| resolved.ok_or_else(|| dangling(&path)))
             {
-                Ok(place) => place,
+                Ok(resolved) => resolved,
                 Err(_) if bad_links == BadLinks::Skip && entry.kind == EntryKind::Link => continue,
                 Err(problem) => return Err(problem),
             };
-            match place.is_folder {
-                true => self.copy_folder(&join(at, &entry.name), paths, &place.path, bad_links)?,
-                false => self.copy(join(at, &entry.name), paths, place)?,
+            let destination = join(at, &entry.name);
+            if resolved.is_folder {
+                self.copy_folder(&destination, paths, &resolved.path, bad_links)?;
+            } else {
+                self.copy(destination, paths, resolved)?;
             }
         }
         Ok(())
     }
 
-    /// Links can lead to the same empty folders without end, so steps are counted as well as files.
-    fn visit(&mut self) -> Result<(), Problem> {
-        self.visited += 1;
+    /// Checks the limits. Links can lead to the same empty folders endlessly, so steps are counted
+    /// as well as files.
+    fn count_step(&mut self) -> Result<(), Problem> {
+        self.steps += 1;
         let fits = self.files.len() <= MAX_INPUT_FILES && self.held_bytes <= MAX_INPUT_BYTES;
-        if fits && self.visited <= 10 * MAX_INPUT_FILES {
+        if fits && self.steps <= 10 * MAX_INPUT_FILES {
             Ok(())
         } else {
             Err(too_large())
@@ -128,17 +134,17 @@ impl Files {
         self.files.keys().map(String::as_str)
     }
 
-    /// Each file's path and content. Blocks.
+    /// Each file's path and content. This call blocks.
     pub fn contents(&self) -> impl Iterator<Item = Result<(&str, Arc<[u8]>), Problem>> {
         self.files.iter().map(|(at, content)| match content {
             Content::Stored { tree, path, .. } => {
-                Ok((&**at, checked(path, tree.read(path)?)?.into()))
+                Ok((&**at, without_git_artifacts(path, tree.read(path)?)?.into()))
             }
             Content::Held(bytes) => Ok((&**at, bytes.clone())),
         })
     }
 
-    /// Writes what `edit` makes of each file below `top`. Blocks.
+    /// Writes what `edit` makes of each file below `top`. This call blocks.
     pub fn write(
         &self,
         top: &Path,
@@ -152,17 +158,17 @@ impl Files {
             if written > MAX_INPUT_BYTES {
                 return Err(too_large());
             }
-            let refuse = |cause: String| {
+            let cannot_write = |cause: String| {
                 Problem::new(code::RENDER_FAILED, format!("cannot write {at}: {cause}"))
             };
             if at.split('/').any(|part| matches!(part, "" | "." | "..")) {
-                return Err(refuse("the path is not plain".into()));
+                return Err(cannot_write("the path is not plain".into()));
             }
             let path = top.join(at);
             let created = path.parent().map_or(Ok(()), fs::create_dir_all);
             created
                 .and_then(|()| fs::write(&path, bytes))
-                .map_err(|error| refuse(error.to_string()))?;
+                .map_err(|error| cannot_write(error.to_string()))?;
         }
         Ok(())
     }
@@ -170,13 +176,13 @@ impl Files {
 
 /// The programs would read an LFS pointer as a value, and report a merge conflict as bad
 /// indentation.
-fn checked(path: &str, bytes: Vec<u8>) -> Result<Vec<u8>, Problem> {
+fn without_git_artifacts(path: &str, bytes: Vec<u8>) -> Result<Vec<u8>, Problem> {
     if [".yaml", ".yml", ".json", ".tpl", ".env", ".tgz"]
         .iter()
         .any(|extension| path.ends_with(extension))
         && let Ok(text) = str::from_utf8(&bytes)
     {
-        refuse_git_leftovers(path, text)?;
+        reject_git_artifacts(path, text)?;
     }
     Ok(bytes)
 }

@@ -1,21 +1,19 @@
-//! Runs Helm or Kustomize on untrusted input: in a private folder, confined, within limits, and
-//! once for equal inputs.
+//! Runs Helm or Kustomize on untrusted input: in a private workspace, sandboxed, with resource
+//! limits, and only once for identical inputs.
 //!
-//! A program never reaches the network. Whatever it needs from elsewhere has been allowed, fetched
-//! and made one of its [`Files`] beforehand, so a cached result goes only to a caller who was able
+//! A program has no network access. Whatever it needs from elsewhere has been allowed, fetched and
+//! added to its [`Files`] beforehand, so a cached result is only returned to a caller who was able
 //! to get all of its inputs. A render that has looked something up in a cluster is never cached.
 
-mod complaint;
 mod confine;
+mod error_message;
 mod files;
 mod job;
 mod process;
+mod programs;
 mod workspace;
 
 use std::{
-    env,
-    os::unix::fs::PermissionsExt,
-    path::{Path, PathBuf},
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
@@ -27,20 +25,21 @@ use base64::{Engine as _, prelude::BASE64_STANDARD};
 use serde_json::Value;
 use tandem_manifest::{Digest, Object, Problem, code, mask};
 
-use self::{confine::Cell, process::Failure, workspace::Workspace};
 pub use self::{
     files::{BadLinks, Files, MAX_INPUT_BYTES, MAX_INPUT_FILES},
-    job::{Job, Program},
+    job::{Job, Program, Trust},
     process::MAX_OUTPUT_BYTES,
 };
+use self::{process::Failure, programs::run_step, workspace::Workspace};
 use super::{
     Caller, Charts, Lookups, Query, Rendered, Settings, blocking,
     cache::Cache,
-    templates::{Answers, Question},
+    paths::with_default_origin,
+    templates::{Answers, Mode, Question},
     turns::Turns,
 };
 
-/// Where the source's own tree lies in a run's folder.
+/// The folder of a run's workspace that holds the source's own tree.
 pub const REPOSITORY: &str = "repository";
 
 /// What a program printed.
@@ -103,28 +102,28 @@ impl Runner {
         let job = Arc::new(job);
         let mut rendered = self.render_once(&job, caller).await;
         if rendered.is_err() && caller.comparison {
-            // A chart may refuse the later date. A plain second run still shows what is random.
-            rendered = self
-                .render_once(
-                    &job,
-                    &Caller {
-                        comparison: false,
-                        rerun: true,
-                        ..caller.clone()
-                    },
-                )
-                .await;
+            // A chart may reject the later date. A plain second run still shows what is random.
+            let plain = Caller {
+                comparison: false,
+                rerun: true,
+                ..caller.clone()
+            };
+            rendered = self.render_once(&job, &plain).await;
         }
         rendered.map_err(|problems| {
             problems
                 .into_iter()
-                .map(|problem| job.placed(problem))
+                .map(|problem| with_default_origin(problem, &job.folder))
                 .collect()
         })
     }
 
     async fn render_once(&self, job: &Arc<Job>, caller: &Caller) -> Result<Rendered, Vec<Problem>> {
-        let cluster = caller.cluster.as_deref().filter(|_| !job.charts.is_empty());
+        let cluster = if job.charts.is_empty() {
+            None
+        } else {
+            caller.cluster.as_deref()
+        };
         let mut queries = cluster.map(Lookups::answered).unwrap_or_default();
         if queries.is_empty() {
             match self.render_cached(job, caller).await {
@@ -154,14 +153,14 @@ impl Runner {
         // never saw it.
         self.render_with(cluster, cluster.answered(), Secrets::Masked, job, caller)
             .await?;
-        let message = "the chart fails only with the values of a Secret that it looks up, so its message is not \
-         shown; run helm template --dry-run=server to see it";
+        let message = "the chart fails only with the values of a Secret that it looks up, so \
+                       its message is not shown; run helm template --dry-run=server to see it";
         Err(vec![Problem::new(code::RENDER_FAILED, message)])
     }
 
     async fn render_cached(&self, job: &Arc<Job>, caller: &Caller) -> Result<Rendered, Stop> {
         let mode = (
-            job.trusted,
+            job.trust,
             job.served_apis,
             caller.cluster.is_some(),
             caller.comparison && !job.charts.is_empty(),
@@ -195,7 +194,7 @@ impl Runner {
         }
     }
 
-    /// Answers `queries`, and then each further one that a run asks.
+    /// Answers `queries`, and then each further query that a run makes.
     async fn render_with(
         &self,
         cluster: &dyn Lookups,
@@ -222,7 +221,8 @@ impl Runner {
                     return Err(vec![unanswerable()]);
                 }
             }
-            // A slow cluster must not hold up other renders, so there is no turn while it is asked.
+            // A slow cluster must not delay other renders, so no permit is held while it is
+            // queried.
             let _turn = self.turns.take(&caller.scope).await;
             let workspace = match prepared.take() {
                 Some(workspace) => workspace,
@@ -239,24 +239,25 @@ impl Runner {
         }
     }
 
-    /// Lays out the files, and takes every step but the last.
+    /// Creates the workspace, and runs every step but the last.
     async fn prepare(&self, job: &Arc<Job>, caller: &Caller) -> Result<Arc<Workspace>, Problem> {
         let scratch = self.settings.scratch.clone();
         let copy = job.clone();
-        let has_cluster = caller.cluster.is_some();
-        let comparison = caller.comparison;
-        let workspace = Arc::new(
-            blocking(move || Workspace::lay_out(copy, &scratch, has_cluster, comparison)).await?,
-        );
+        let mode = Mode {
+            has_cluster: caller.cluster.is_some(),
+            comparison: caller.comparison,
+        };
+        let workspace = Arc::new(blocking(move || Workspace::create(copy, &scratch, mode)).await?);
         for arguments in &job.steps[..job.steps.len().saturating_sub(1)] {
-            if let Err(failure) = self.step(&workspace, arguments).await? {
+            if let Err(failure) = run_step(&workspace, arguments, &self.settings).await? {
                 return Err(self.explain(&workspace, failure).await);
             }
         }
         Ok(workspace)
     }
 
-    /// Takes the last step, again for each question that needs no cluster.
+    /// Runs the last step, and repeats it after each question that can be answered without the
+    /// cluster.
     async fn run(&self, workspace: &Arc<Workspace>, answers: &mut Answers) -> Result<Output, Stop> {
         let arguments = workspace
             .job
@@ -265,9 +266,9 @@ impl Runner {
             .map(Vec::as_slice)
             .unwrap_or_default();
         loop {
-            workspace.record(answers).await?;
+            workspace.write_answers(answers).await?;
             self.runs.fetch_add(1, Ordering::Relaxed);
-            let failure = match self.step(workspace, arguments).await? {
+            let failure = match run_step(workspace, arguments, &self.settings).await? {
                 Ok(bytes) => {
                     return Ok(Output {
                         bytes: bytes.into(),
@@ -277,7 +278,7 @@ impl Runner {
                 Err(failure) => failure,
             };
             let question = match &failure {
-                Failure::Exit(said) => Question::read(said),
+                Failure::Exit(stderr) => Question::read(stderr),
                 _ => None,
             };
             match (question, &workspace.templates) {
@@ -287,51 +288,12 @@ impl Runner {
                         return Err(unanswerable().into());
                     }
                 }
-                _ if matches!(&failure, Failure::Exit(said) if Question::is_in(said)) => {
+                _ if matches!(&failure, Failure::Exit(stderr) if Question::is_in(stderr)) => {
                     return Err(unanswerable().into());
                 }
                 _ => return Err(self.explain(workspace, failure).await.into()),
             }
         }
-    }
-
-    /// Fails if a program is not installed.
-    async fn step(
-        &self,
-        workspace: &Workspace,
-        arguments: &[String],
-    ) -> Result<Result<Vec<u8>, Failure>, Problem> {
-        let job = &workspace.job;
-        let helm = || locate(&self.settings.helm, "https://helm.sh/docs/intro/install");
-        let kustomize = || {
-            locate(
-                &self.settings.kustomize,
-                "https://kubectl.docs.kubernetes.io/installation/kustomize",
-            )
-        };
-        let program = if job.program == Program::Helm {
-            helm()?
-        } else {
-            kustomize()?
-        };
-        let inner = (job.program == Program::KustomizeWithHelm)
-            .then(helm)
-            .transpose()?;
-        let cell = Cell {
-            folder: workspace.path(),
-            programs: [Some(&*program), inner.as_deref()]
-                .into_iter()
-                .flatten()
-                .collect(),
-            needs_landlock: inner.is_some() && !job.trusted,
-        };
-        let mut arguments = arguments.to_vec();
-        arguments.extend(
-            inner
-                .iter()
-                .map(|helm| format!("--helm-command={}", helm.display())),
-        );
-        Ok(process::run(&program, &arguments, &cell, &self.settings).await)
     }
 
     async fn explain(&self, workspace: &Arc<Workspace>, failure: Failure) -> Problem {
@@ -346,9 +308,9 @@ fn mask_for_chart(object: &mut Object) {
     mask::secret(object);
     if object.id().is_secret() {
         let data = object.0.get_mut("data").and_then(Value::as_object_mut);
-        data.into_iter()
-            .flatten()
-            .for_each(|(_, value)| *value = BASE64_STANDARD.encode(mask::HIDDEN).into());
+        for (_, value) in data.into_iter().flatten() {
+            *value = BASE64_STANDARD.encode(mask::HIDDEN).into();
+        }
     }
 }
 
@@ -371,32 +333,7 @@ async fn has_found_a_secret(cluster: &dyn Lookups) -> bool {
 
 /// The arguments are not shown, since they may hold anything that the chart has.
 fn unanswerable() -> Problem {
-    let message = "a lookup does not have four strings for its apiVersion, kind, namespace and name; mend the \
-     chart";
+    let message = "a lookup does not have four strings for its apiVersion, kind, namespace \
+                   and name; fix the chart";
     Problem::new(code::RENDER_FAILED, message)
-}
-
-/// The file that a path or a name on the `PATH` stands for.
-fn locate(program: &Path, instructions: &str) -> Result<PathBuf, Problem> {
-    let candidates = match program.components().count() {
-        1 => env::split_paths(&env::var_os("PATH").unwrap_or_default())
-            .map(|folder| folder.join(program))
-            .collect(),
-        _ => vec![program.to_owned()],
-    };
-    let is_program = |path: &PathBuf| {
-        path.metadata()
-            .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
-    };
-    candidates
-        .into_iter()
-        .find(is_program)
-        .and_then(|path| path.canonicalize().ok())
-        .ok_or_else(|| {
-            let message = format!(
-                "{} is not installed; put it on the PATH (see {instructions})",
-                program.display()
-            );
-            Problem::new(code::RENDERER_UNAVAILABLE, message)
-        })
 }

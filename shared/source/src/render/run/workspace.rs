@@ -1,4 +1,4 @@
-//! One job's private folder, with its files as the program is to see them.
+//! One job's private folder, with its files as the program will see them.
 
 use std::{fs, os::unix::fs::PermissionsExt, path::Path, sync::Arc};
 
@@ -10,11 +10,11 @@ use crate::{
     blocking,
     render::{
         paths::join,
-        templates::{Answers, Charts, HELPER_FILE, Templates},
+        templates::{Answers, Charts, HELPER_FILE, Mode, Templates},
     },
 };
 
-/// The folder goes when this is dropped.
+/// The folder is deleted when this is dropped.
 pub(super) struct Workspace {
     pub job: Arc<Job>,
     /// `None` for a job with no chart.
@@ -23,13 +23,9 @@ pub(super) struct Workspace {
 }
 
 impl Workspace {
-    /// The folder's name cannot be guessed, which keeps runs apart even with no Landlock. Blocks.
-    pub fn lay_out(
-        job: Arc<Job>,
-        scratch: &Path,
-        has_cluster: bool,
-        comparison: bool,
-    ) -> Result<Self, Problem> {
+    /// The folder's name cannot be guessed, which keeps runs apart even with no Landlock. This call
+    /// blocks.
+    pub fn create(job: Arc<Job>, scratch: &Path, mode: Mode) -> Result<Self, Problem> {
         let mut builder = tempfile::Builder::new();
         builder
             .prefix("render-")
@@ -46,7 +42,7 @@ impl Workspace {
         let templates = if job.charts.is_empty() {
             None
         } else {
-            Some(Templates::of(&job, has_cluster, comparison)?)
+            Some(Templates::of(&job, mode)?)
         };
         job.files
             .write(folder.path(), |path, bytes| match &templates {
@@ -69,7 +65,7 @@ impl Workspace {
     }
 
     /// Puts the answers where the next run's charts find them.
-    pub async fn record(&self, answers: &Answers) -> Result<(), Problem> {
+    pub async fn write_answers(&self, answers: &Answers) -> Result<(), Problem> {
         let Some(templates) = self
             .templates
             .as_ref()

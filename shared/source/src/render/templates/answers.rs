@@ -1,7 +1,7 @@
-//! How a rewritten chart and the engine talk, with no socket between them.
+//! How a rewritten chart gets data from the engine without a socket.
 //!
-//! A helper template holds the answers so far. One that it lacks makes Helm fail with the question,
-//! which the engine answers before it runs Helm again.
+//! A helper template contains the answers so far. When it lacks one, it makes Helm fail with the
+//! question. The engine then adds the answer and runs Helm again.
 
 use std::{collections::BTreeMap, fmt::Write};
 
@@ -12,7 +12,7 @@ use tandem_manifest::{Problem, code};
 use super::rewrite::{LOOKUP, Rewrites, TPL};
 use crate::render::{Found, Query};
 
-/// The most questions in one render. Each new one costs a run of Helm.
+/// The maximum number of questions in one render. Each new one needs a run of Helm.
 pub const MAX_LOOKUPS: usize = 100;
 /// Helm refuses a chart's file of over 5 MiB.
 const MAX_HELPER_BYTES: usize = 4 << 20;
@@ -34,13 +34,13 @@ pub enum Question {
 
 impl Question {
     /// Whether Helm's error has a question, even a malformed one.
-    pub fn is_in(said: &str) -> bool {
-        said.contains(&format!("{QUESTION}<"))
+    pub fn is_in(stderr: &str) -> bool {
+        stderr.contains(&format!("{QUESTION}<"))
     }
 
     /// The question in Helm's error, if it has one.
-    pub fn read(said: &str) -> Option<Self> {
-        let (_, question) = said.rsplit_once(&format!("{QUESTION}<"))?;
+    pub fn read(stderr: &str) -> Option<Self> {
+        let (_, question) = stderr.rsplit_once(&format!("{QUESTION}<"))?;
         let (template, argument) = question.split_once('>')?.0.split_once(' ')?;
         let argument = BASE64_STANDARD.decode(argument).ok()?;
         if template == TPL {
@@ -69,7 +69,7 @@ pub struct Answers {
 }
 
 impl Answers {
-    /// Tells whether the question is new.
+    /// Records the answer to a `lookup`, and returns whether the question is new.
     pub fn add_lookup(&mut self, query: &Query, found: &Found) -> bool {
         let Query {
             api_version,
@@ -80,9 +80,12 @@ impl Answers {
         let answer = match found {
             Found::Nothing => json!({}),
             Found::Object(object) => object.0.clone(),
-            Found::List(items) => {
-                json!({"apiVersion": api_version, "kind": format!("{kind}List"), "metadata": {}, "items": items})
-            }
+            Found::List(items) => json!({
+                "apiVersion": api_version,
+                "kind": format!("{kind}List"),
+                "metadata": {},
+                "items": items,
+            }),
         };
         let document = toml_fields(&answer).join("\n");
         let question =
@@ -92,7 +95,7 @@ impl Answers {
             .is_none()
     }
 
-    /// Tells whether the question is new.
+    /// Records the rewritten form of a text for `tpl`, and returns whether the question is new.
     pub(super) fn add_text(&mut self, text: &[u8], rewrites: Rewrites) -> bool {
         self.texts
             .insert(
@@ -104,27 +107,26 @@ impl Answers {
 
     /// The file that defines the templates which rewritten calls include.
     pub(super) fn helper(&self, rewrites: Rewrites) -> Result<String, Problem> {
-        let words = [
-            (rewrites.lookup, r"\blookup\s"),
-            (rewrites.api_versions.is_some(), "APIVersions"),
-            (
-                rewrites.comparison,
-                r"\b(now|bcrypt|htpasswd|randAscii|randBytes)\b",
-            ),
-            (rewrites.sorted_keys, r"\bkeys[\s|)}]"),
-            (true, r"\btpl\s"),
-        ];
-        let words: Vec<_> = words
-            .iter()
-            .filter(|(is_rewritten, _)| *is_rewritten)
-            .map(|(_, word)| *word)
-            .collect();
+        let mut words = Vec::new();
+        if rewrites.lookup {
+            words.push(r"\blookup\s");
+        }
+        if rewrites.api_versions.is_some() {
+            words.push("APIVersions");
+        }
+        if rewrites.comparison {
+            words.push(r"\b(now|bcrypt|htpasswd|randAscii|randBytes)\b");
+        }
+        if rewrites.sorted_keys {
+            words.push(r"\bkeys[\s|)}]");
+        }
+        words.push(r"\btpl\s");
         let helper = HELPER
             .replace("LOOKUP", LOOKUP)
             .replace("TPL", TPL)
             .replace("WORDS", &words.join("|"))
-            .replace("<lookups>", &choice(LOOKUP, &self.lookups))
-            .replace("<texts>", &choice(TPL, &self.texts));
+            .replace("<lookups>", &switch_on_key(LOOKUP, &self.lookups))
+            .replace("<texts>", &switch_on_key(TPL, &self.texts));
         if self.lookups.len() + self.texts.len() > MAX_LOOKUPS || helper.len() > MAX_HELPER_BYTES {
             let message = format!(
                 "the chart makes over {MAX_LOOKUPS} different lookups, or they find over 3 MiB; \
@@ -136,8 +138,8 @@ impl Answers {
     }
 }
 
-/// Template code that prints the answer for `$key`, or asks for it.
-fn choice(template: &str, answers: &BTreeMap<String, String>) -> String {
+/// Template code that prints the answer for `$key`, or fails with the question.
+fn switch_on_key(template: &str, answers: &BTreeMap<String, String>) -> String {
     let mut code = String::from("{{ if false }}");
     for (question, answer) in answers {
         write!(

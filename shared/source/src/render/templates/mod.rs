@@ -23,7 +23,7 @@ pub use self::{
 };
 use super::{MAX_INPUT_BYTES, directory::CHART, paths::join, run::Job};
 
-/// Where the helper template goes in a chart.
+/// The path of the helper template in a chart.
 pub(super) const HELPER_FILE: &str = "templates/_tandem.tpl";
 const MAX_ARCHIVE_DEPTH: usize = 10;
 
@@ -34,7 +34,7 @@ pub struct Charts {
     pub inputs: Digest,
     /// Whether they have a call of `lookup`.
     pub use_lookup: bool,
-    /// Whether they ask which APIs the cluster serves.
+    /// Whether they check which APIs the cluster serves.
     pub use_api_versions: bool,
     /// Whether two renders of the same inputs may differ.
     pub may_generate: bool,
@@ -58,11 +58,23 @@ static WORDS: LazyLock<RegexSet> = LazyLock::new(|| {
         r"(?-u)\{\{(?:[^}]*[\s(|=])?lookup\s",
         r"APIVersions",
         r"(?-u)\b(?:bcrypt|htpasswd|randAscii|randBytes)\b|\{\{(?:[^}]|\}[^}])*\bnow\b",
-        r"(?-u)\b(?:rand[A-Z]|gen[A-Z]|uuidv4|shuffle|encryptAES)|\{\{(?:[^}]*[\s(|=])?(?:values|ago|date)[\s|)}]",
+        concat!(
+            r"(?-u)\b(?:rand[A-Z]|gen[A-Z]|uuidv4|shuffle|encryptAES)",
+            r"|\{\{(?:[^}]*[\s(|=])?(?:values|ago|date)[\s|)}]",
+        ),
         r"(?-u)\{\{(?:[^}]*[\s(|=])?keys[\s|)}]",
     ])
     .expect("the literals are patterns")
 });
+
+/// The properties of a render that decide which rewrites its templates need.
+#[derive(Clone, Copy)]
+pub(super) struct Mode {
+    /// There is a cluster for `lookup` to read.
+    pub has_cluster: bool,
+    /// See [`Caller::comparison`](super::Caller::comparison).
+    pub comparison: bool,
+}
 
 /// How one job's templates are rewritten.
 #[derive(Clone)]
@@ -73,8 +85,8 @@ pub(super) struct Templates {
 }
 
 impl Templates {
-    /// Reads every input of a job that has charts. Blocks.
-    pub fn of(job: &Job, has_cluster: bool, comparison: bool) -> Result<Self, Problem> {
+    /// Reads every input of a job that has charts. This call blocks.
+    pub fn of(job: &Job, mode: Mode) -> Result<Self, Problem> {
         let chart_folders = chart_folders(job.files.paths());
         let mut found = BTreeSet::new();
         let mut digests = Vec::new();
@@ -108,13 +120,13 @@ impl Templates {
         let charts = Charts {
             inputs: Digest::of(&digests),
             use_lookup: has(Word::LookupCall),
-            use_api_versions: has_cluster && served.is_some(),
+            use_api_versions: mode.has_cluster && served.is_some(),
             may_generate: has(Word::RewrittenForComparison) || has(Word::Random),
         };
         let rewrites = Rewrites {
-            lookup: has_cluster && has(Word::Lookup),
+            lookup: mode.has_cluster && has(Word::Lookup),
             api_versions: served,
-            comparison: comparison && has(Word::RewrittenForComparison),
+            comparison: mode.comparison && has(Word::RewrittenForComparison),
             sorted_keys: has(Word::Keys),
         };
         Ok(Self {
@@ -129,7 +141,7 @@ impl Templates {
         self.rewrites == Rewrites::default()
     }
 
-    /// A file of the job as Helm is to see it. Blocks.
+    /// A file of the job as Helm is to see it. This call blocks.
     pub fn rewrite(&self, path: &str, bytes: Arc<[u8]>) -> Result<Arc<[u8]>, Problem> {
         if self.are_untouched() {
             return Ok(bytes);
@@ -145,7 +157,8 @@ impl Templates {
             Role::Other => Ok(None),
             Role::Template => Ok(Some(self.rewrites.apply(bytes))),
             Role::Archive => {
-                let mut files = unpack(bytes, &mut { MAX_INPUT_BYTES })?;
+                let mut budget = MAX_INPUT_BYTES;
+                let mut files = unpack(bytes, &mut budget)?;
                 for file in &mut files {
                     if let Some(rewritten) = self.rewrite_as(file.role, &file.bytes)? {
                         file.bytes = rewritten;
@@ -161,7 +174,7 @@ impl Templates {
         answers.helper(self.rewrites)
     }
 
-    /// Answers a [`Question::Tpl`], and tells whether it was new.
+    /// Answers a [`Question::Tpl`], and returns whether it was new.
     pub fn answer_tpl(&self, text: &[u8], answers: &mut Answers) -> bool {
         answers.add_text(text, self.rewrites)
     }
@@ -221,19 +234,20 @@ fn scan(
             format!("packed subcharts are over {MAX_ARCHIVE_DEPTH} deep"),
         ));
     }
-    unpack(bytes, budget)?
-        .iter()
-        .try_for_each(|file| scan(file.role, &file.bytes, depth + 1, budget, found))
+    for file in unpack(bytes, budget)? {
+        scan(file.role, &file.bytes, depth + 1, budget, found)?;
+    }
+    Ok(())
 }
 
-struct Packed {
+struct PackedFile {
     path: String,
     role: Role,
     bytes: Vec<u8>,
 }
 
-/// Takes the unpacked size from `budget`.
-fn unpack(archive: &[u8], budget: &mut usize) -> Result<Vec<Packed>, Problem> {
+/// Subtracts the unpacked size from `budget`.
+fn unpack(archive: &[u8], budget: &mut usize) -> Result<Vec<PackedFile>, Problem> {
     let mut tar = Vec::new();
     GzDecoder::new(archive)
         .take(*budget as u64 + 1)
@@ -264,7 +278,7 @@ fn unpack(archive: &[u8], budget: &mut usize) -> Result<Vec<Packed>, Problem> {
             .skip(1)
             .filter(|part| !matches!(*part, "" | "."))
             .collect();
-        let mut file = Packed {
+        let mut file = PackedFile {
             path: join("chart", &parts.join("/")),
             role: Role::Other,
             bytes: Vec::new(),
@@ -273,13 +287,13 @@ fn unpack(archive: &[u8], budget: &mut usize) -> Result<Vec<Packed>, Problem> {
         files.push(file);
     }
     let folders = chart_folders(files.iter().map(|file| file.path.as_str()));
-    files
-        .iter_mut()
-        .for_each(|file| file.role = role(&file.path, &folders));
+    for file in &mut files {
+        file.role = role(&file.path, &folders);
+    }
     Ok(files)
 }
 
-fn pack(files: &[Packed]) -> io::Result<Vec<u8>> {
+fn pack(files: &[PackedFile]) -> io::Result<Vec<u8>> {
     let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::fast()));
     for file in files {
         let mut header = tar::Header::new_gnu();
@@ -294,6 +308,6 @@ fn pack(files: &[Packed]) -> io::Result<Vec<u8>> {
 fn damaged(_: io::Error) -> Problem {
     Problem::new(
         code::RENDER_FAILED,
-        "a .tgz file in a chart's charts folder is no chart archive; pack it again",
+        "a .tgz file in a chart's charts folder is not a chart archive; pack it again",
     )
 }

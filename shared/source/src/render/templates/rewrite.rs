@@ -18,8 +18,8 @@ const MAX_DEPTH: usize = 100;
 pub(super) struct Rewrites {
     /// `lookup` reads the answers that the engine has recorded.
     pub lookup: bool,
-    /// `.Capabilities.APIVersions` has only the so many entries after [`SERVED`]. Helm's built-in
-    /// list is before it.
+    /// `.Capabilities.APIVersions` is limited to this many entries, which follow [`SERVED`]. Helm's
+    /// built-in list comes before it.
     pub api_versions: Option<usize>,
     /// As [`Caller::comparison`](crate::render::Caller::comparison) says.
     pub comparison: bool,
@@ -80,14 +80,16 @@ impl<'a> Parser<'a> {
     /// Reads up to the `)` or the end of the action.
     fn pipeline(&mut self, depth: usize) -> Option<Vec<u8>> {
         let mut output = Vec::new();
-        // What the present command's result goes through.
+        // The function that the current command's result is piped through.
         let mut filter = None;
         let mut after_tpl = false;
         loop {
             let next = *self.rest.first()?;
             let ends =
                 next == b')' || self.rest.starts_with(b"}}") || self.rest.starts_with(b"-}}");
-            if let Some(filter) = filter.take_if(|_| ends || next == b'|') {
+            if (ends || next == b'|')
+                && let Some(filter) = filter.take()
+            {
                 output.extend(format!(" | {filter} ").bytes());
             }
             if ends {
@@ -95,7 +97,9 @@ impl<'a> Parser<'a> {
             }
             if next.is_ascii_whitespace() || b"|,:=".contains(&next) {
                 output.extend(self.take(1));
-                after_tpl &= next != b'|';
+                if next == b'|' {
+                    after_tpl = false;
+                }
                 continue;
             }
             let operand = self.operand(depth)?;
@@ -152,7 +156,10 @@ impl<'a> Parser<'a> {
             .rest
             .iter()
             .position(|byte| byte.is_ascii_whitespace() || b"()|,:=\"'`}".contains(byte))?;
-        (length > 0).then(|| self.take(length))
+        if length == 0 {
+            return None;
+        }
+        Some(self.take(length))
     }
 
     fn literal(&mut self, quote: u8) -> Option<&'a [u8]> {

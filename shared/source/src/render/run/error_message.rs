@@ -1,8 +1,9 @@
-//! Makes a program's complaint fit for status: short, and without the input that it quotes.
+//! Turns Helm's or Kustomize's error output into a message for a status: short, and without the
+//! input that it quotes.
 //!
-//! The forms in which the programs dump whole documents are cut out. Then the values that the
-//! inputs hold under a secret-looking key are redacted, except where the complaint names a key or a
-//! file. Inputs are read by line, as they may be broken YAML.
+//! First, the forms in which the programs dump whole documents are removed. Then the values that
+//! the inputs have under a secret-looking key are redacted, except where the message names a key or
+//! a file. Inputs are scanned line by line, because they may be invalid YAML.
 
 use std::{collections::BTreeSet, ops::Range, sync::LazyLock};
 
@@ -11,8 +12,8 @@ use tandem_manifest::redact::{Redactor, Values};
 
 const MAX_CHARS: usize = 1500;
 
-/// The forms in which the programs quote their input. A dump's end cannot be told, so it takes the
-/// rest with it.
+/// The forms in which the programs quote their input. The end of a dump cannot be detected, so the
+/// rest of the message is removed with it.
 const DUMPS: [&str; 6] = [
     r"(?<tag>!!\w+ )?(?:(?<name>`[\w./-]+`)|`[^`]*`)",
     r"map\[[^\]]*:.*",
@@ -32,11 +33,12 @@ static ASSIGNMENT: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[\w.-]+="));
 static CONTENT_KEY: LazyLock<Regex> = LazyLock::new(|| pattern(r"^(?:data|stringData|literals)$"));
 static SECRET_KEY: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?i)pass|pwd|secret|token|credential|auth|cert|private|keys?$|dsn"));
-/// Keys whose values name something, though they may look secret or stand below a key that does.
+/// Keys whose values are names, although they may look secret or be nested under a key that does.
 static NAMING_KEY: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
-        r"^(?:name|namespace|kind|type|enabled|user|username|database|host|port|path|image|author|secretGenerator",
-        r"|secretKeys|existing.*|.*(?:Name|Ref|Path|[pP]asswordKey|[uU]ser(?:name)?Key))$"
+        r"^(?:name|namespace|kind|type|enabled|user|username|database|host|port|path|image",
+        r"|author|secretGenerator|secretKeys|existing.*",
+        r"|.*(?:Name|Ref|Path|[pP]asswordKey|[uU]ser(?:name)?Key))$"
     ))
 });
 
@@ -44,7 +46,7 @@ fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("the literal is a pattern")
 }
 
-/// One word in backticks is a key or a file, unless a YAML tag before it tells that it is a value.
+/// One word in backticks is a key or a file, unless a YAML tag before it shows that it is a value.
 fn without_dump(dump: &Captures<'_>) -> String {
     match (dump.name("tag"), dump.name("name")) {
         (Some(tag), _) => format!("{}…", tag.as_str()),
@@ -55,7 +57,7 @@ fn without_dump(dump: &Captures<'_>) -> String {
 
 /// What the values at and below a key are.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Holds {
+enum ValueClass {
     Settings,
     Names,
     Secrets,
@@ -63,7 +65,7 @@ enum Holds {
     Content,
 }
 
-impl Holds {
+impl ValueClass {
     fn below(self, key: &str) -> Self {
         match self {
             Self::Content => Self::Content,
@@ -81,19 +83,21 @@ impl Holds {
     }
 }
 
-/// A complaint on its way to being shown.
-pub(super) struct Complaint {
+/// An error message that is being redacted.
+pub(super) struct ErrorMessage {
     text: String,
     /// The inputs' secret values that it holds.
     secrets: BTreeSet<String>,
-    /// The inputs' keys that it holds. A value that is also a key is no secret.
+    /// The inputs' keys that it contains. A value that is also a key is not a secret.
     keys: BTreeSet<String>,
 }
 
-impl Complaint {
+impl ErrorMessage {
     /// Keeps the error, without the warnings before it.
-    pub fn new(said: &str) -> Self {
-        let error = said.split_once("Error: ").map_or(said, |(_, error)| error);
+    pub fn new(stderr: &str) -> Self {
+        let error = stderr
+            .split_once("Error: ")
+            .map_or(stderr, |(_, error)| error);
         let error = error.split("Use --debug flag").next().unwrap_or_default();
         let error = match error.split_once("literal sources [") {
             Some((before, _)) => format!("{before}a generator's literal is not KEY=VALUE"),
@@ -106,18 +110,18 @@ impl Complaint {
         }
     }
 
-    /// Notes the secret-looking values of one input. A template's expressions are what an error has
-    /// to name.
-    pub fn learn(&mut self, input: &str) {
+    /// Records the secret-looking values of one input. Template expressions are skipped, because an
+    /// error has to be able to name them.
+    pub fn scan_input(&mut self, input: &str) {
         let input = EXPRESSION.replace_all(input, "");
-        self.learn_lines(&input);
+        self.scan_lines(&input);
         // A quoted text may hold a whole document, as an inline patch does.
         if input.contains("\\n") {
-            self.learn_lines(&input.replace("\\n", "\n"));
+            self.scan_lines(&input.replace("\\n", "\n"));
         }
     }
 
-    fn learn_lines(&mut self, input: &str) {
+    fn scan_lines(&mut self, input: &str) {
         let lines = || {
             input
                 .lines()
@@ -125,26 +129,26 @@ impl Complaint {
         };
         let is_environment = lines().next().is_some_and(|line| ASSIGNMENT.is_match(line));
         let top = if is_environment {
-            Holds::Content
+            ValueClass::Content
         } else {
-            Holds::Settings
+            ValueClass::Settings
         };
-        let mut parents: Vec<(usize, Holds)> = Vec::new();
+        let mut parents: Vec<(usize, ValueClass)> = Vec::new();
         for line in lines() {
             let item = line.trim_start_matches([' ', '\t', '-']);
             let indent = line.len() - item.len();
             parents.truncate(parents.partition_point(|(parent, _)| *parent < indent));
-            let holds = self.learn_entry(item, parents.last().map_or(top, |(_, holds)| *holds));
-            parents.push((indent, holds));
-            let mut enclosing = vec![holds];
+            let class = self.scan_entry(item, parents.last().map_or(top, |(_, class)| *class));
+            parents.push((indent, class));
+            let mut enclosing = vec![class];
             for piece in item
                 .split_inclusive([',', '{', '}', '[', ']'])
                 .filter(|piece| piece.len() < item.len())
             {
                 let entry = piece.trim_end_matches([',', '{', '}', '[', ']']);
-                let holds = self.learn_entry(entry, enclosing.last().copied().unwrap_or(holds));
+                let class = self.scan_entry(entry, enclosing.last().copied().unwrap_or(class));
                 if piece.ends_with(['{', '[']) {
-                    enclosing.push(holds);
+                    enclosing.push(class);
                 } else if piece.ends_with(['}', ']']) {
                     enclosing.pop();
                 }
@@ -153,10 +157,10 @@ impl Complaint {
     }
 
     /// Reads `key: value`, `key=value` or a bare value.
-    fn learn_entry(&mut self, entry: &str, parent: Holds) -> Holds {
+    fn scan_entry(&mut self, entry: &str, parent: ValueClass) -> ValueClass {
         let (key, value) = entry.split_once([':', '=']).unwrap_or(("", entry));
         let key = key.trim().trim_matches(['"', '\'']);
-        let holds = parent.below(key);
+        let class = parent.below(key);
         if key.bytes().all(|byte| byte.is_ascii_alphabetic()) && self.text.contains(key) {
             self.keys.insert(key.into());
         }
@@ -166,13 +170,13 @@ impl Complaint {
             .unwrap_or_default()
             .trim()
             .trim_matches(['"', '\'', '*']);
-        if holds.is_secret() && !Values::from_iter([value]).find(&self.text).is_empty() {
+        if class.is_secret() && !Values::from_iter([value]).find(&self.text).is_empty() {
             self.secrets.insert(value.into());
         }
-        holds
+        class
     }
 
-    /// The complaint as one line.
+    /// The redacted message, as one line.
     pub fn finish(self) -> String {
         let secrets = Values::from_iter(self.secrets.difference(&self.keys));
         let paths: Vec<_> = PATH
@@ -200,10 +204,10 @@ impl Complaint {
 mod tests {
     use super::*;
 
-    fn shown(said: &str, input: &str) -> String {
-        let mut complaint = Complaint::new(said);
-        complaint.learn(input);
-        complaint.finish()
+    fn shown(stderr: &str, input: &str) -> String {
+        let mut message = ErrorMessage::new(stderr);
+        message.scan_input(input);
+        message.finish()
     }
 
     #[test]
@@ -219,10 +223,10 @@ mod tests {
             r#"patch: "kind: Secret\nstringData: {a: marker}""#,
         ];
         for input in inputs {
-            let said =
+            let stderr =
                 "Warning: old\nError: bad \"marker\" (bWFya2Vy)\n for nginx\nUse --debug flag to";
             assert_eq!(
-                shown(said, input),
+                shown(stderr, input),
                 "bad \"********\" (********) for nginx",
                 "{input}"
             );
@@ -245,12 +249,12 @@ env:
       key: api-token
   secret: {{ required \"is required\" .Values.auth.password }}
 ";
-        for said in [
+        for stderr in [
             "postgres/templates/a.yaml:3 at <.Values.postgres.password>: nil pointer",
             "auth.password is required for shop in postgresql",
             "the Secret db-login has no key `admin-password` or api-token",
         ] {
-            assert_eq!(shown(said, input), said);
+            assert_eq!(shown(stderr, input), stderr);
         }
         assert_eq!(
             shown("cannot decode !!str `other` for postgres", input),

@@ -1,19 +1,33 @@
-//! Credentials that can be told by their form. No form fits an object's name, a commit id or an
-//! image.
+//! Finds credentials by pattern. No pattern matches an object's name, a commit ID or an image.
 
 use super::{MESSAGES, Span, url};
 
 /// The fields whose whole text is a repository's address.
 pub(super) const ADDRESSES: [&str; 3] = ["repoURL", "repo", "sourceRepos"];
 /// How the tokens of GitHub, GitLab, Slack, Google, Atlassian, Docker Hub and Vault begin.
-#[rustfmt::skip]
 const TOKEN_PREFIXES: [&str; 18] = [
-    "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_", "glpat-", "gldt-", "glrt-", "glptt-", "xoxb-", "xoxp-",
-    "xapp-", "ya29.", "ATBB", "ATATT", "dckr_pat_", "hvs.",
+    "ghp_",
+    "gho_",
+    "ghu_",
+    "ghs_",
+    "ghr_",
+    "github_pat_",
+    "glpat-",
+    "gldt-",
+    "glrt-",
+    "glptt-",
+    "xoxb-",
+    "xoxp-",
+    "xapp-",
+    "ya29.",
+    "ATBB",
+    "ATATT",
+    "dckr_pat_",
+    "hvs.",
 ];
 /// A project's token, a console session's cookie, and its token for the command line.
 const OWN_TOKEN_PREFIXES: [&str; 3] = ["tdm1.", "tds1.", "tdc1."];
-const SHORTEST_TOKEN: usize = 24;
+const MIN_TOKEN_BYTES: usize = 24;
 const CREDENTIAL_ENDINGS: [&str; 11] = [
     "token",
     "secret",
@@ -59,7 +73,7 @@ pub(super) fn names_a_credential(name: &str) -> bool {
         .any(|ending| letters.ends_with(ending))
 }
 
-/// Whether a text only stands for a value, as a variable or a word of a manual does.
+/// Whether a text is only a placeholder for a value, such as a variable or a word from a manual.
 pub(super) fn is_placeholder(text: &str) -> bool {
     let is_between = |open: &str, close: &str| text.starts_with(open) && text.ends_with(close);
     let is_name = |name: &str| {
@@ -75,30 +89,36 @@ pub(super) fn is_placeholder(text: &str) -> bool {
         || ["%s", "USER", "PASSWORD", "TOKEN", "PORT"].contains(&text)
 }
 
-/// A stored message may name the key that `{password:VALUE}` makes in a Secret.
+/// A stored message may quote the Secret key that YAML makes of `{password:VALUE}`.
 fn values_in_keys(text: &str, spans: &mut Vec<Span>) {
-    let mut start = 0;
-    for (index, part) in text.split(" data[").enumerate() {
-        let key = part
-            .split(']')
-            .next()
-            .filter(|_| index > 0)
-            .unwrap_or_default();
-        spans.extend(
-            key.find(':')
-                .map(|colon| start + colon + 1..start + key.len()),
-        );
-        start += part.len() + " data[".len();
+    const OPENING: &str = " data[";
+    for (start, part) in parts_after(text, OPENING) {
+        let key = part.split(']').next().unwrap_or_default();
+        if let Some(colon) = key.find(':') {
+            spans.push(start + colon + 1..start + key.len());
+        }
     }
 }
 
-/// The body of each key in PEM or OpenPGP armour, also of one that has been cut short.
+/// The text from each occurrence of `separator` to the next, with the offset at which it starts.
+fn parts_after<'t>(text: &'t str, separator: &str) -> Vec<(usize, &'t str)> {
+    let mut parts = Vec::new();
+    let mut start = 0;
+    for (index, part) in text.split(separator).enumerate() {
+        if index > 0 {
+            parts.push((start, part));
+        }
+        start += part.len() + separator.len();
+    }
+    parts
+}
+
+/// Finds the body of each private key in PEM or OpenPGP armour, even a truncated one.
 fn private_keys(text: &str, spans: &mut Vec<Span>) {
     const BEGIN: &str = "-----BEGIN ";
     let is_encoded = |c: char| c.is_ascii_alphanumeric() || matches!(c, '+' | '/' | '=' | '\\');
-    let mut start = 0;
-    for (index, part) in text.split(BEGIN).enumerate() {
-        if let Some((label, rest)) = part.split_once("-----").filter(|_| index > 0)
+    for (start, part) in parts_after(text, BEGIN) {
+        if let Some((label, rest)) = part.split_once("-----")
             && label.contains("PRIVATE KEY")
         {
             let rest = rest.trim_start();
@@ -113,7 +133,6 @@ fn private_keys(text: &str, spans: &mut Vec<Span>) {
             let body_start = start + part.len() - rest.len();
             spans.push(body_start..body_start + body.trim_end().len());
         }
-        start += part.len() + BEGIN.len();
     }
 }
 
@@ -128,7 +147,7 @@ fn tokens(field: &str, text: &str, spans: &mut Vec<Span>) {
         {
             end += 1;
         }
-        // The letter of an escape such as `\n` is no part of the word.
+        // The letter of an escape such as `\n` is not part of the word.
         if end > start
             && start > 0
             && bytes[start - 1] == b'\\'
@@ -137,10 +156,13 @@ fn tokens(field: &str, text: &str, spans: &mut Vec<Span>) {
             start += 1;
         }
         match end - start {
-            SHORTEST_TOKEN.. => {
+            MIN_TOKEN_BYTES.. => {
                 let word = text[start..end].trim_end_matches('.');
-                spans.extend(is_token(word).then_some(start..start + word.len()));
+                if is_token(word) {
+                    spans.push(start..start + word.len());
+                }
             }
+            // The lengths of `Basic`, `token` and `Bearer`.
             5 | 6 => spans.extend(after_scheme(field, text, start..end)),
             _ => {}
         }
@@ -150,14 +172,15 @@ fn tokens(field: &str, text: &str, spans: &mut Vec<Span>) {
 
 fn is_token(word: &str) -> bool {
     let is_jwt = word.starts_with("eyJ") && word.matches('.').count() >= 2;
-    let is_no_name = || word.contains(|c: char| c.is_ascii_uppercase() || c == '_');
+    let cannot_be_object_name = || word.contains(|c: char| c.is_ascii_uppercase() || c == '_');
     is_jwt
         || OWN_TOKEN_PREFIXES
             .iter()
             .any(|prefix| word.starts_with(prefix))
-        || (TOKEN_PREFIXES.iter().any(|prefix| word.starts_with(prefix)) && is_no_name())
+        || (TOKEN_PREFIXES.iter().any(|prefix| word.starts_with(prefix)) && cannot_be_object_name())
 }
 
+/// The credential that follows `word`, if that is an HTTP authentication scheme.
 fn after_scheme(field: &str, text: &str, word: Span) -> Option<Span> {
     let is_scheme = |scheme: &str| text[word.clone()].eq_ignore_ascii_case(scheme);
     let rest = text[word.end..].strip_prefix(' ')?;
@@ -179,5 +202,6 @@ fn after_scheme(field: &str, text: &str, word: Span) -> Option<Span> {
         let is_random = has(u8::is_ascii_digit) && (is_mixed || is_scheme("bearer"));
         !is_scheme("token") && credential.len() >= 12 && (is_random || credential.ends_with('='))
     };
-    is_secret.then(|| word.end + 1..word.end + 1 + credential.len())
+    let start = word.end + 1;
+    is_secret.then_some(start..start + credential.len())
 }
