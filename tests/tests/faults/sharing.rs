@@ -277,7 +277,7 @@ async fn the_flag_can_be_turned_on_and_off_in_a_rolling_update() -> Result<()> {
     });
     sharing.engine.terminate().await?;
     new.engine
-        .wait_log("waiting for the seats to be vacant")
+        .wait_log("waiting for the shard leases to be released")
         .await?;
     assert_eq!(new.writes_since(began), []);
     other.proxy.heal();

@@ -206,7 +206,7 @@ async fn a_redirect_is_followed_on_the_same_server_and_never_to_another() {
     assert_eq!(elsewhere.polls(), 0);
     old.redirect(&old.url());
     client
-        .refused(&remote, code::BAD_REPOSITORY_URL, "in a circle")
+        .refused(&remote, code::BAD_REPOSITORY_URL, "in a loop")
         .await;
 }
 
@@ -237,7 +237,7 @@ async fn an_answer_that_is_not_gits_is_named_and_never_quoted() {
         (
             Reply::status(302).header("location", "/login"),
             code::REPOSITORY_DENIED,
-            "sign in",
+            "log in",
         ),
         (
             git.clone().body("private page"),
