@@ -17,14 +17,15 @@ pub mod rollout;
 pub mod set;
 
 mod forecast;
+mod generator;
+mod steps;
 mod template;
-
-#[cfg(test)]
-mod fixture;
 
 pub use self::{
     forecast::{Removal, Turn},
-    generate::{Generation, Generator, World, generate},
+    generate::{Generation, World, generate},
+    generator::Generator,
     set::Set,
+    steps::Steps,
     template::normalize,
 };

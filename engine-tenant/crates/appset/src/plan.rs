@@ -421,7 +421,7 @@ fn updated(set: &Set, wanted: &Object, live: &Object) -> Result<Object, String> 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fixture::set;
+    use crate::set::fixture::set;
 
     fn app(name: &str, patch: Value) -> Object {
         let mut app = json!({"metadata": {"name": name}, "spec": {"project": "shop", "source": {"path": name}}});

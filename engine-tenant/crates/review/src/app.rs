@@ -26,7 +26,10 @@ use tenant_model::{
 };
 use tenant_state::{source, source::Reader};
 
-use crate::{expansion::Round, platform, platform::Platform};
+use crate::{
+    platform::{self, Platform},
+    round::Round,
+};
 
 /// A repository's files. `url` is `None` for a checkout on this machine.
 #[derive(Clone)]
@@ -179,7 +182,7 @@ impl Footing {
 
 impl App {
     /// Looks up its project and cluster, and admits it as a whole.
-    pub fn new(entry: Entry, round: &Round, engine_namespace: &str) -> Self {
+    pub(crate) fn new(entry: Entry, round: &Round, engine_namespace: &str) -> Self {
         let owner = AppKey::of(&entry.manifest.object).owner(engine_namespace);
         let mut cluster = None;
         let footing = Settings::of(&entry.manifest.object).and_then(|settings| {

@@ -12,9 +12,8 @@ use tenant_model::{
 
 use crate::{
     app::App,
-    expansion::Expansion,
+    expansion::{Expansion, is_unread},
     fate::{Fate, Staying, fates},
-    sets::is_unread,
 };
 
 const HELD: &str =

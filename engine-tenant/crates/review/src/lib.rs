@@ -18,4 +18,4 @@ pub mod platform;
 pub mod vet;
 
 mod fate;
-mod sets;
+mod round;

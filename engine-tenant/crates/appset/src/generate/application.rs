@@ -37,34 +37,6 @@ struct Metadata {
     finalizers: Vec<String>,
 }
 
-/// Lays a generator's template over the set's. As in Argo CD, an empty string or list overrides
-/// nothing, and a `valuesObject` takes the place of the other as a whole.
-pub fn overlay(base: &mut Value, over: &Value) {
-    match (base, over) {
-        (_, Value::Null) => {}
-        (Value::Object(fields), Value::Object(overrides)) => {
-            let is_empty = |value: &Value| value.is_null() || value == "" || *value == json!([]);
-            for (key, value) in overrides.iter().filter(|(_, value)| !is_empty(value)) {
-                let field = fields.entry(key).or_insert(Value::Null);
-                match (key.as_str(), &mut *field, value) {
-                    ("valuesObject", ..) | ("labels" | "annotations", Value::Null, _) => {
-                        *field = value.clone()
-                    }
-                    ("labels" | "annotations", Value::Object(present), Value::Object(added)) => {
-                        for (name, text) in added {
-                            if !is_empty(text) || !present.contains_key(name) {
-                                present.insert(name.clone(), text.clone());
-                            }
-                        }
-                    }
-                    _ => overlay(field, value),
-                }
-            }
-        }
-        (base, over) => *base = over.clone(),
-    }
-}
-
 /// Fills the template, applies the patch, and checks the result as the engine will.
 pub fn build(set: &Set, template: &Value, scope: &Scope) -> Result<Object, String> {
     let mut filled = scope

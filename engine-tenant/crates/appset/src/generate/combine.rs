@@ -8,9 +8,11 @@ use tandem_manifest::{Problem, code};
 use super::{
     bad_element,
     elements::{Element, Elements, Run},
-    generator::{Generator, Kind},
 };
-use crate::template::Parameters;
+use crate::{
+    generator::{Generator, Kind},
+    template::Parameters,
+};
 
 impl Run<'_> {
     /// Every combination of the children's elements. Each child may use the parameters of those

@@ -8,13 +8,11 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use tandem_manifest::{Problem, yaml};
 
-use super::{
-    Inputs, bad_element,
-    combine::merge_into,
+use super::{Inputs, bad_element, combine::merge_into, missing};
+use crate::{
     generator::{Clusters, Generator, Kind, List},
-    missing,
+    template::{Parameters, Renderer, can_flatten, flatten, normalize, string_map},
 };
-use crate::template::{Parameters, Renderer, can_flatten, flatten, normalize, string_map};
 
 /// The most elements of one generator, before its selector picks among them.
 const MAX_ELEMENTS: usize = 20_000;

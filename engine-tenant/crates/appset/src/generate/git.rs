@@ -9,10 +9,12 @@ use tandem_source::{EntryKind, render::Paths};
 use super::{
     bad_element,
     elements::{Element, Elements, Run},
-    generator::{Git, PathPattern},
     glob::Glob,
 };
-use crate::template::{can_flatten, flatten, normalize};
+use crate::{
+    generator::{Git, PathPattern},
+    template::{can_flatten, flatten, normalize},
+};
 
 impl Run<'_> {
     pub fn git(&mut self, git: &Git) -> Elements {

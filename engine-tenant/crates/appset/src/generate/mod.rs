@@ -7,7 +7,6 @@
 mod application;
 mod combine;
 mod elements;
-mod generator;
 mod git;
 mod glob;
 mod missing;
@@ -25,11 +24,7 @@ use tandem_source::Tree;
 use tenant_model::cluster::Registration;
 
 use self::elements::Run;
-pub use self::{
-    application::overlay,
-    generator::Generator,
-    world::{World, generate},
-};
+pub use self::world::{World, generate};
 use crate::{Set, template::Renderer};
 
 /// A rollout's status has an entry for each, and must fit in one object.
@@ -62,7 +57,8 @@ pub struct Generation {
     /// The Application that each of `problems` keeps from being written, by index, where its name
     /// is known.
     pub affected: BTreeMap<usize, String>,
-    pub reads: Vec<world::Read>,
+    /// The repositories that the generators read.
+    pub(crate) reads: Vec<world::Read>,
 }
 
 impl Generation {

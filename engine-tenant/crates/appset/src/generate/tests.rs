@@ -4,7 +4,10 @@ use tempfile::TempDir;
 use tenant_model::cluster::registered;
 
 use super::*;
-use crate::fixture::set;
+use crate::{
+    generator::{Generator, overlay},
+    set::fixture::set,
+};
 
 const REPO: &str = "https://git.example.com/fleet.git";
 

@@ -4,7 +4,6 @@
 //! The stored status can only keep a sync from being repeated; it never lets a step pass.
 
 mod member;
-mod steps;
 #[cfg(test)]
 mod tests;
 
@@ -19,11 +18,8 @@ use tenant_model::{
 };
 
 use self::member::Standing;
-pub use self::{
-    member::{Aim, Member},
-    steps::Steps,
-};
-use crate::Set;
+pub use self::member::{Aim, Member};
+use crate::{Set, Steps};
 
 /// How many Applications a status names as blocking, or as unselected.
 const NAMED: usize = 20;

@@ -2,7 +2,7 @@ use serde_json::{Value, json};
 use tenant_model::application;
 
 use super::*;
-use crate::fixture::set;
+use crate::set::fixture::set;
 
 fn now() -> Timestamp {
     "2026-03-01T12:00:00Z".parse().unwrap()

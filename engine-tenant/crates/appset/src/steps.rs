@@ -8,9 +8,11 @@ use serde::Deserialize;
 use tandem_manifest::Object;
 use tenant_model::applicationset::spec::{Step, Strategy};
 
+/// The steps of a `RollingSync` strategy.
 #[derive(Clone, Debug)]
 pub struct Steps {
     steps: Vec<(Selector, Limit)>,
+    /// Whether the last step's Applications are deleted first.
     pub deletes_in_reverse: bool,
 }
 
@@ -22,7 +24,7 @@ enum Limit {
 
 impl Steps {
     /// `None` unless the strategy is `RollingSync`.
-    pub fn parse(strategy: &Strategy) -> Result<Option<Self>, Vec<String>> {
+    pub(crate) fn parse(strategy: &Strategy) -> Result<Option<Self>, Vec<String>> {
         let deletes_in_reverse = strategy.deletion_order.eq_ignore_ascii_case("Reverse");
         let is_default = |text: &str| matches!(text, "" | "AllAtOnce");
         let written = &strategy.rolling_sync.steps;
@@ -51,7 +53,7 @@ impl Steps {
         Err(vec![format!("spec.strategy.{fault}")])
     }
 
-    pub fn count(&self) -> usize {
+    pub(crate) fn count(&self) -> usize {
         self.steps.len()
     }
 

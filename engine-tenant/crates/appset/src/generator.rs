@@ -8,8 +8,6 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value, json};
 use tenant_model::schema;
 
-use super::overlay;
-
 const KINDS: &str = "list, git, clusters, matrix or merge";
 const MAX_DEPTH: usize = 5;
 
@@ -17,16 +15,16 @@ const MAX_DEPTH: usize = 5;
 #[derive(Clone, Debug)]
 pub struct Generator {
     /// Its place in the set, such as `spec.generators[0].git`.
-    pub(super) field: String,
-    pub(super) kind: Kind,
+    pub(crate) field: String,
+    pub(crate) kind: Kind,
     /// Picks among its elements, by their parameters.
-    pub(super) selector: LabelSelector,
+    pub(crate) selector: LabelSelector,
     /// Templates for more parameters, under `values`.
-    pub(super) values: BTreeMap<String, String>,
+    pub(crate) values: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug)]
-pub(super) enum Kind {
+pub(crate) enum Kind {
     List(List),
     Git(Git),
     Clusters(Clusters),
@@ -36,14 +34,14 @@ pub(super) enum Kind {
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct List {
+pub(crate) struct List {
     pub elements: Option<Vec<Value>>,
     pub elements_yaml: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Git {
+pub(crate) struct Git {
     #[serde(rename = "repoURL")]
     pub repo_url: String,
     #[serde(default)]
@@ -58,7 +56,7 @@ pub(super) struct Git {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub(super) struct PathPattern {
+pub(crate) struct PathPattern {
     pub path: String,
     #[serde(default)]
     pub exclude: bool,
@@ -66,7 +64,7 @@ pub(super) struct PathPattern {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct Clusters {
+pub(crate) struct Clusters {
     pub selector: LabelSelector,
     pub flat_list: bool,
 }
@@ -80,7 +78,10 @@ struct Combination {
 
 impl Generator {
     /// Reads an entry of `spec.generators`, and gives the template that it lays over the set's.
-    pub fn parse(index: usize, entry: &Map<String, Value>) -> Result<(Self, Value), Vec<String>> {
+    pub(crate) fn parse(
+        index: usize,
+        entry: &Map<String, Value>,
+    ) -> Result<(Self, Value), Vec<String>> {
         Self::parse_at(&format!("spec.generators[{index}]"), entry, 0)
     }
 
@@ -225,7 +226,7 @@ impl Generator {
     }
 
     /// Whether files' content becomes parameters.
-    pub fn reads_files(&self) -> bool {
+    pub(crate) fn reads_files(&self) -> bool {
         self.repositories().any(|git| !git.files.is_empty())
     }
 
@@ -245,7 +246,7 @@ impl Generator {
     }
 
     /// Whether its elements could depend on an earlier generator's.
-    pub(super) fn has_templates(&self) -> bool {
+    pub(crate) fn has_templates(&self) -> bool {
         format!("{self:?}").contains("{{")
     }
 }
@@ -260,4 +261,32 @@ fn read<T: DeserializeOwned + JsonSchema>(field: &str, value: &Value) -> Result<
             value.clone()
         },
     )
+}
+
+/// Lays a generator's template over the set's. As in Argo CD, an empty string or list overrides
+/// nothing, and a `valuesObject` takes the place of the other as a whole.
+pub fn overlay(base: &mut Value, over: &Value) {
+    match (base, over) {
+        (_, Value::Null) => {}
+        (Value::Object(fields), Value::Object(overrides)) => {
+            let is_empty = |value: &Value| value.is_null() || value == "" || *value == json!([]);
+            for (key, value) in overrides.iter().filter(|(_, value)| !is_empty(value)) {
+                let field = fields.entry(key).or_insert(Value::Null);
+                match (key.as_str(), &mut *field, value) {
+                    ("valuesObject", ..) | ("labels" | "annotations", Value::Null, _) => {
+                        *field = value.clone()
+                    }
+                    ("labels" | "annotations", Value::Object(present), Value::Object(added)) => {
+                        for (name, text) in added {
+                            if !is_empty(text) || !present.contains_key(name) {
+                                present.insert(name.clone(), text.clone());
+                            }
+                        }
+                    }
+                    _ => overlay(field, value),
+                }
+            }
+        }
+        (base, over) => *base = over.clone(),
+    }
 }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use tandem_manifest::Object;
 
-use crate::Set;
+use super::Set;
 
 /// A valid set of one Application, with a merge patch on its spec.
 pub fn object(patch: Value) -> Object {

@@ -3,6 +3,8 @@
 //! It goes in rounds, because an Application may deliver further Applications, sets, projects and
 //! clusters.
 
+mod sets;
+
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
@@ -18,9 +20,7 @@ use tandem_source::{
 };
 use tenant_model::{
     cluster,
-    cluster::Registration,
-    configuration,
-    configuration::Configuration,
+    configuration::{self, Configuration},
     project::{Project, Written},
     schema::GROUP,
 };
@@ -29,12 +29,15 @@ use tenant_state::{
     source::{Reader, Repositories},
 };
 
+use self::sets::Generated;
 use crate::{
     app::{App, Entry},
     checkout::Checkout,
     platform::Platform,
-    sets::Generated,
+    round::Round,
 };
+
+pub(crate) use self::sets::is_unread;
 
 const CONCURRENCY: usize = 8;
 /// Applications nest two or three deep. A chart can go on naming new ones for ever.
@@ -93,7 +96,7 @@ pub struct Expansion {
     /// The chosen Applications, by identity.
     pub apps: BTreeMap<ObjectId, App>,
     /// The valid sets, each with what it calls for.
-    pub sets: BTreeMap<ObjectId, Generated>,
+    pub(crate) sets: BTreeMap<ObjectId, Generated>,
     /// Those about projects, sets and Secrets.
     pub findings: Vec<Finding>,
     /// What was left unchecked.
@@ -102,25 +105,6 @@ pub struct Expansion {
     pub incomplete: BTreeSet<ObjectId>,
     /// The engine's own kinds and settings, and the CRDs.
     pub entries: BTreeMap<ObjectId, Entry>,
-}
-
-/// The engine's settings, as one round has them.
-pub struct Round {
-    pub configuration: Arc<Configuration>,
-    pub reader: Reader,
-    pub clusters: Vec<Arc<Registration>>,
-    pub projects: BTreeMap<String, Result<Arc<Project>, Vec<Problem>>>,
-}
-
-impl Round {
-    pub fn project(&self, name: &str) -> Result<Arc<Project>, Vec<Problem>> {
-        self.projects.get(name).cloned().unwrap_or_else(|| {
-            let message = format!(
-                "spec.project: the platform has no project {name}; ask the platform team for it"
-            );
-            Err(vec![Problem::new(code::UNKNOWN_PROJECT, message)])
-        })
-    }
 }
 
 impl Expansion {

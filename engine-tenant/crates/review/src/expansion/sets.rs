@@ -6,10 +6,8 @@ use tandem_manifest::{ObjectId, Problem, code};
 use tandem_review::{Finding, Place, count, is_obstacle, stream::VIEW};
 use tenant_appset::{Generation, Set, World};
 
-use crate::{
-    app::Entry,
-    expansion::{Expansion, Means, Round},
-};
+use super::{Expansion, Means};
+use crate::{app::Entry, round::Round};
 
 /// A valid set, and what it calls for.
 pub struct Generated {
@@ -27,7 +25,7 @@ pub fn is_unread(problem: &Problem) -> bool {
 impl Expansion {
     /// Every set's Applications. One that exists in `earlier` stays as it is there if its set's
     /// policy says so.
-    pub async fn generate(
+    pub(super) async fn generate(
         &mut self,
         round: &Round,
         means: &Means,

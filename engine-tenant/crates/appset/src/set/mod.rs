@@ -1,5 +1,8 @@
 //! An ApplicationSet that has been read and found valid.
 
+#[cfg(test)]
+pub(crate) mod fixture;
+
 use std::time::Duration;
 
 use gotmpl::MissingKey;
@@ -17,8 +20,8 @@ use tenant_model::{
 };
 
 use crate::{
-    generate::{Generator, overlay},
-    rollout::Steps,
+    generator::{Generator, overlay},
+    steps::Steps,
     template::{Renderer, Style},
 };
 
@@ -288,8 +291,10 @@ fn template_faults(template: &Value, patch: &str, style: Style) -> Vec<String> {
 mod tests {
     use serde_json::json;
 
-    use super::*;
-    use crate::fixture::{object, set};
+    use super::{
+        fixture::{object, set},
+        *,
+    };
 
     #[test]
     fn a_bad_set_names_each_field() {
