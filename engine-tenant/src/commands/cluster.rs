@@ -409,7 +409,7 @@ async fn row<'a>(cluster: &'a Registration, hub: &Cluster) -> Row<'a> {
         labels: labels
             .filter(|label| Some(*label) != SELECTOR.split_once('='))
             .collect(),
-        auth: access.map_or("", |access| access.method()),
+        auth: access.map_or("", |access| access.method().name()),
         status,
         version,
         message,

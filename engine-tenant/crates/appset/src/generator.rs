@@ -12,7 +12,7 @@ const KINDS: &str = "list, git, clusters, matrix or merge";
 const MAX_DEPTH: usize = 5;
 
 /// One entry of `generators`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Generator {
     /// Its place in the set, such as `spec.generators[0].git`.
     pub(crate) field: String,
@@ -23,7 +23,7 @@ pub struct Generator {
     pub(crate) values: BTreeMap<String, String>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub(crate) enum Kind {
     List(List),
     Git(Git),
@@ -132,7 +132,19 @@ impl Generator {
             "matrix" | "merge" if depth == MAX_DEPTH => {
                 return Err(vec![format!("{field} is nested too deeply")]);
             }
-            "matrix" | "merge" => Self::combination(&field, read(&field, &body)?, depth)?,
+            "matrix" | "merge" => {
+                let (merge_keys, children) =
+                    Self::combination(&field, read(&field, &body)?, depth)?;
+                match (name.as_str(), merge_keys.is_empty()) {
+                    ("merge", false) => Kind::Merge(merge_keys, children),
+                    ("matrix", true) => Kind::Matrix(children),
+                    _ => {
+                        return Err(vec![format!(
+                            "{field}: a merge needs mergeKeys, and a matrix takes none"
+                        )]);
+                    }
+                }
+            }
             _ => return Err(vec![format!("{field} is not supported; use {KINDS}")]),
         };
         let mut substance = json!({"metadata": {}, "spec": {"destination": {}}});
@@ -175,6 +187,7 @@ impl Generator {
         Err(vec![format!("{field} {fault}")])
     }
 
+    /// The merge keys and the generators of a matrix or a merge.
     fn combination(
         field: &str,
         Combination {
@@ -182,7 +195,7 @@ impl Generator {
             merge_keys,
         }: Combination,
         depth: usize,
-    ) -> Result<Kind, Vec<String>> {
+    ) -> Result<(Vec<String>, Vec<Self>), Vec<String>> {
         let child = |(index, entry)| {
             Self::parse_at(&format!("{field}.generators[{index}]"), entry, depth + 1)
         };
@@ -192,14 +205,10 @@ impl Generator {
             .map(child)
             .map(|child| child.map(|(generator, _)| generator));
         let children = children.collect::<Result<Vec<_>, _>>()?;
-        match (field.ends_with("merge"), merge_keys.is_empty()) {
-            _ if children.len() < 2 => Err(vec![format!("{field}.generators needs two or more")]),
-            (true, false) => Ok(Kind::Merge(merge_keys, children)),
-            (false, true) => Ok(Kind::Matrix(children)),
-            _ => Err(vec![format!(
-                "{field}: a merge needs mergeKeys, and a matrix takes none"
-            )]),
+        if children.len() < 2 {
+            return Err(vec![format!("{field}.generators needs two or more")]);
         }
+        Ok((merge_keys, children))
     }
 
     /// This generator and all that it combines.
@@ -247,7 +256,8 @@ impl Generator {
 
     /// Whether its elements could depend on an earlier generator's.
     pub(crate) fn has_templates(&self) -> bool {
-        format!("{self:?}").contains("{{")
+        // JSON has two opening braces in a row only inside a string.
+        json!(self).to_string().contains("{{")
     }
 }
 

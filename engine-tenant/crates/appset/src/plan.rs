@@ -39,8 +39,11 @@ const KEPT_FINALIZERS: [&str; 2] = [
 /// it rests on.
 #[derive(Default)]
 pub struct Plan {
+    /// The Applications to create.
     pub create: Vec<Object>,
+    /// The Applications to replace, as they are to be stored.
     pub update: Vec<Object>,
+    /// The Applications to delete.
     pub delete: Vec<Arc<Object>>,
     /// The deletion planner's permits. Of `delete`, only those go that have one.
     pub permits: BTreeMap<ObjectId, Permit>,

@@ -33,14 +33,14 @@ use crate::{
 
 /// A repository's files. `url` is `None` for a checkout on this machine.
 #[derive(Clone)]
-pub struct Files {
+pub(crate) struct Files {
     pub url: Option<String>,
     pub tree: Arc<dyn Tree>,
 }
 
 /// An object in the engine's own cluster, and what brought it there.
 #[derive(Clone)]
-pub struct Entry {
+pub(crate) struct Entry {
     pub manifest: Manifest,
     /// The sources that hold its file; none for the platform's.
     pub files: Vec<Files>,
@@ -50,7 +50,8 @@ pub struct Entry {
 
 /// An Application's destination, and its project's consent to it.
 pub struct Footing {
-    pub settings: Settings,
+    pub(crate) settings: Settings,
+    /// The destination cluster.
     pub cluster: Arc<Registration>,
     project: Arc<Project>,
     account: Option<(String, String)>,
@@ -59,24 +60,26 @@ pub struct Footing {
 
 /// An Application, as far as it got.
 pub struct App {
-    pub entry: Entry,
+    pub(crate) entry: Entry,
+    /// The owner that its objects' ownership markers name.
     pub owner: Owner,
     /// Its destination, if that is registered, even where its project refuses it.
     pub cluster: Option<Arc<Registration>>,
+    /// `None` if it is invalid, or its project does not permit it.
     pub footing: Option<Footing>,
     /// Its sources.
-    pub files: Vec<Files>,
+    pub(crate) files: Vec<Files>,
     /// Its objects, if a sync would go ahead.
     pub declaration: Option<Declaration>,
     /// Its objects, if some of them are refused.
     pub refused: Option<Declaration>,
-    pub findings: Vec<Finding>,
+    pub(crate) findings: Vec<Finding>,
     /// Whether a chart of its sources uses `lookup`.
     pub uses_lookup: bool,
 }
 
 /// Points each finding at its field's line, in the first of `files` that holds its file.
-pub fn locate(files: &[Files], findings: impl Iterator<Item = Finding>) -> Vec<Finding> {
+pub(crate) fn locate(files: &[Files], findings: impl Iterator<Item = Finding>) -> Vec<Finding> {
     let mut pinpointer = Pinpointer::new(|file: &str| match files {
         [] => Path::new(file).is_file().then(|| fs::read(file).ok())?,
         _ => files.iter().find_map(|files| files.tree.read(file).ok()),
@@ -125,7 +128,7 @@ impl Entry {
 }
 
 impl Footing {
-    pub fn bounds(&self) -> Bounds<'_> {
+    pub(crate) fn bounds(&self) -> Bounds<'_> {
         let server = &self.cluster.server;
         let cluster = &self.cluster.name;
         let place = project::Place {
@@ -217,7 +220,7 @@ impl App {
         app
     }
 
-    pub fn id(&self) -> ObjectId {
+    pub(crate) fn id(&self) -> ObjectId {
         self.entry.manifest.object.id()
     }
 
@@ -247,6 +250,7 @@ impl App {
             .collect()
     }
 
+    /// Its name and cluster, as reports show them.
     pub fn place(&self) -> Place {
         let (cluster, server) = self
             .cluster

@@ -1,6 +1,7 @@
 //! A folder on this machine that stands in for a repository.
 
 use std::{
+    collections::BTreeSet,
     path::PathBuf,
     str::FromStr,
     sync::{
@@ -9,7 +10,6 @@ use std::{
     },
 };
 
-use anyhow::bail;
 use tandem_manifest::Problem;
 use tandem_review::listed;
 use tandem_source::{Entry, Tree, git::Snapshot, render::Folder};
@@ -17,6 +17,23 @@ use tenant_model::repo_url::RepoUrl;
 use tenant_state::source::Reader;
 
 use crate::platform::Platform;
+
+/// Why a `--checkout` cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// Its URL is malformed.
+    #[error("{}", .0.message)]
+    Url(Problem),
+    /// Its folder does not exist.
+    #[error("{} is no folder", .0.display())]
+    NoFolder(PathBuf),
+    /// It names no URL, and the platform has none.
+    #[error("write --checkout URL=DIR, since the platform spells out no Git repository")]
+    NoRepository,
+    /// It names no URL, and the platform has these.
+    #[error("write --checkout URL=DIR, with one of {}", listed(.0.clone()))]
+    SeveralRepositories(BTreeSet<String>),
+}
 
 /// The value of `--checkout`.
 #[derive(Clone)]
@@ -27,9 +44,9 @@ pub struct Local {
 }
 
 impl FromStr for Local {
-    type Err = String;
+    type Err = Error;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, Error> {
         let (name, folder) = text.split_once('=').unwrap_or(("", text));
         let (url, revision) = name
             .split_once('#')
@@ -37,7 +54,7 @@ impl FromStr for Local {
         let url = (!url.is_empty())
             .then(|| RepoUrl::parse(url))
             .transpose()
-            .map_err(|problem| problem.message)?;
+            .map_err(Error::Url)?;
         let folder = PathBuf::from(folder);
         if folder.is_dir() {
             Ok(Self {
@@ -46,13 +63,14 @@ impl FromStr for Local {
                 folder,
             })
         } else {
-            Err(format!("{} is no folder", folder.display()))
+            Err(Error::NoFolder(folder))
         }
     }
 }
 
 /// The files below one folder of a tree.
 pub struct Checkout {
+    /// The repository that it stands in for.
     pub url: RepoUrl,
     /// The only revision that it stands for, if not for all.
     pub revision: Option<String>,
@@ -64,17 +82,13 @@ pub struct Checkout {
 
 impl Local {
     /// The files as they are on disk.
-    pub fn on_disk(&self, platform: &Platform) -> anyhow::Result<Arc<Checkout>> {
+    pub fn on_disk(&self, platform: &Platform) -> Result<Arc<Checkout>, Error> {
         let url = match (&self.url, &platform.repositories()[..]) {
             (Some(url), _) | (None, [url]) => url.clone(),
-            (None, []) => {
-                bail!("write --checkout URL=DIR, since the platform spells out no Git repository")
-            }
+            (None, []) => return Err(Error::NoRepository),
             (None, all) => {
-                bail!(
-                    "write --checkout URL=DIR, with one of {}",
-                    listed(all.iter().map(ToString::to_string).collect())
-                )
+                let urls = all.iter().map(ToString::to_string).collect();
+                return Err(Error::SeveralRepositories(urls));
             }
         };
         let revision = self.revision.clone();
@@ -117,6 +131,7 @@ impl Checkout {
         }
     }
 
+    /// Whether it is read in place of this revision of a repository.
     pub fn stands_for(&self, url: &RepoUrl, revision: &str) -> bool {
         self.url.is(url) && self.revision.as_ref().is_none_or(|own| own == revision)
     }

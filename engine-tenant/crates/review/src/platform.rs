@@ -6,7 +6,6 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, anyhow};
 use tandem_manifest::{
     Manifest, Object, ObjectId, Owner, Problem, claims::Claims, kinds, marks, mask,
 };
@@ -19,6 +18,31 @@ use tenant_model::{configuration::CONFIG_MAP, repo_url::RepoUrl, schema::GROUP};
 /// The owner of an object that no claim names.
 const DEFAULT_SYNC: &str = "root-sync";
 
+/// Why a file with the platform's objects cannot be used. Each variant has the file's name.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// It is a folder.
+    #[error("{0} is a folder; give a file with the output of `engine-root render {0}`")]
+    Folder(String),
+    /// It cannot be read.
+    #[error("cannot read {0}")]
+    Read(String, #[source] io::Error),
+    /// It is no stream of manifests.
+    #[error("{} is not the output of `engine-root render`:\n{}", .0, lines(.1))]
+    Malformed(String, Vec<Problem>),
+    /// It holds a Tenant, so it has not been rendered.
+    #[error(
+        "{0} holds a Tenant, which only the root engine expands; give the output of `engine-root \
+         render`"
+    )]
+    HasTenant(String),
+}
+
+fn lines(problems: &[Problem]) -> String {
+    let lines: Vec<_> = problems.iter().map(Problem::to_string).collect();
+    lines.join("\n")
+}
+
 /// One cluster's share of the platform repository.
 #[derive(Default)]
 pub struct Platform {
@@ -30,17 +54,14 @@ pub struct Platform {
 impl Platform {
     /// An object in a later file replaces the one in an earlier. The engine's own kinds go to
     /// `namespace` if they name none.
-    pub fn read(files: &[PathBuf], namespace: &str) -> anyhow::Result<Self> {
+    pub fn read(files: &[PathBuf], namespace: &str) -> Result<Self, Error> {
         let mut manifests = BTreeMap::new();
         for file in files {
             for mut manifest in read_file(file)? {
                 let object = &mut manifest.object;
-                anyhow::ensure!(
-                    (object.group(), object.kind()) != ("tandem.gitops", "Tenant"),
-                    "{} holds a Tenant, which only the root engine expands; give the output of \
-                     `engine-root render`",
-                    file.display()
-                );
+                if (object.group(), object.kind()) == ("tandem.gitops", "Tenant") {
+                    return Err(Error::HasTenant(file.display().to_string()));
+                }
                 match kinds::known(object.group(), object.kind()) {
                     Some(scope) if !scope.namespaced => object.set_namespace(""),
                     Some(_) if object.group() == GROUP && object.namespace().is_empty() => {
@@ -152,25 +173,18 @@ pub fn lacking_verb(roles: &[&Object], id: &ObjectId, resource: &str) -> Option<
         .find(|verb| !roles.iter().any(|role| right(verb).is_in(role)))
 }
 
-fn read_file(file: &Path) -> anyhow::Result<Vec<Manifest>> {
+fn read_file(file: &Path) -> Result<Vec<Manifest>, Error> {
     let name = file.to_string_lossy();
-    anyhow::ensure!(
-        !file.is_dir(),
-        "{name} is a folder; give a file with the output of `engine-root render {name}`"
-    );
+    if file.is_dir() {
+        return Err(Error::Folder(name.into()));
+    }
     let mut bytes = Vec::new();
     let read = match &*name {
         "-" => io::copy(&mut io::stdin(), &mut bytes).map(drop),
         _ => fs::read(file).map(|content| bytes = content),
     };
-    read.with_context(|| format!("cannot read {name}"))?;
-    stream::read(&name, &bytes).map_err(|problems| {
-        let lines: Vec<_> = problems.iter().map(Problem::to_string).collect();
-        anyhow!(
-            "{name} is not the output of `engine-root render`:\n{}",
-            lines.join("\n")
-        )
-    })
+    read.map_err(|error| Error::Read(name.to_string(), error))?;
+    stream::read(&name, &bytes).map_err(|problems| Error::Malformed(name.to_string(), problems))
 }
 
 /// A mask is no password, and must not be sent as one.

@@ -352,9 +352,11 @@ impl Shelves {
                 .zip(join_all(reflectors.iter().map(Reflector::ready)).await)
             {
                 match state {
-                    Ok(()) => drop(listed.insert(name)),
-                    Err(error) if !listed.contains(name) => {
-                        drop(unlisted.get_or_insert((name, error)))
+                    Ok(()) => {
+                        listed.insert(name);
+                    }
+                    Err(error) if unlisted.is_none() && !listed.contains(name) => {
+                        unlisted = Some((name, error))
                     }
                     Err(_) => {}
                 }

@@ -75,7 +75,7 @@ impl Input {
     }
 
     pub fn read(&self, files: &[PathBuf]) -> anyhow::Result<Platform> {
-        Platform::read(files, &self.namespace)
+        Ok(Platform::read(files, &self.namespace)?)
     }
 
     /// An empty file is what a failed `engine-root render > FILE` leaves.
@@ -91,7 +91,7 @@ impl Input {
     pub fn checkouts(&self, platform: &Platform) -> anyhow::Result<Vec<Arc<Checkout>>> {
         self.checkout
             .iter()
-            .map(|local| local.on_disk(platform))
+            .map(|local| Ok(local.on_disk(platform)?))
             .collect()
     }
 

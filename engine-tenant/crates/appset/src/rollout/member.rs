@@ -3,14 +3,14 @@
 use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::jiff::Timestamp;
-use tandem_manifest::{Digest, Object};
+use tandem_manifest::{Digest, Object, Problem};
 use tandem_sync::health::Status as Health;
 use tenant_model::{
-    application,
     application::{
+        self,
         operation::{Initiator, Operation, SyncRequest},
         spec::{Info, Retry, Spec},
-        status::{Cause, OperationState, Phase, Status, SyncStatus},
+        status::{Cause, OperationState, Phase, Status, SyncStatus, summarise},
     },
     rules::{progress::after, retry},
 };
@@ -25,19 +25,43 @@ pub struct Member {
     /// As it is stored, or as it will be if it does not exist yet.
     pub app: Arc<Object>,
     /// What it should reach, or why that is not known.
-    pub target: Result<Aim, String>,
+    pub target: Result<Aim, NoTarget>,
     /// Why a sync window forbids a sync now.
     pub closed: Option<String>,
 }
 
+/// Why it is not known what an Application should reach. Each message follows its name.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum NoTarget {
+    /// The set has yet to create or update it.
+    #[error("has yet to be written")]
+    NotWritten,
+    /// Another Application has its name.
+    #[error("its name is taken")]
+    NameTaken,
+    /// Its deletion has begun.
+    #[error("is being deleted")]
+    Terminating,
+    /// The set cannot generate it now.
+    #[error("is left as it is, because of the set's errors")]
+    NotGenerated,
+    /// It is invalid or not permitted, or its revisions cannot be resolved.
+    #[error("{}", summarise(.0))]
+    Unresolved(Vec<Problem>),
+    /// Its cluster cannot be used.
+    #[error("{0}")]
+    Cluster(Problem),
+}
+
 /// A spec, at the revisions that the rollout itself has resolved.
 pub struct Aim {
-    pub spec: Spec,
-    pub revisions: Vec<String>,
-    pub digest: String,
+    spec: Spec,
+    pub(super) revisions: Vec<String>,
+    pub(super) digest: String,
 }
 
 impl Aim {
+    /// The target of an Application whose valid `spec` has been resolved to `revisions`.
     pub fn new(app: &Object, spec: Spec, revisions: Vec<String>) -> Self {
         Self {
             digest: Digest::of(&(&app.0["spec"], &revisions)).to_string()[..12].into(),
@@ -118,17 +142,17 @@ pub enum Standing {
 }
 
 impl Member {
-    pub fn is_healthy(&self) -> bool {
+    pub(super) fn is_healthy(&self) -> bool {
         matches!(
             self.app.text("/status/health/status"),
             "Healthy" | "Missing" | ""
         )
     }
 
-    pub fn standing(&self, now: Timestamp) -> Standing {
+    pub(super) fn standing(&self, now: Timestamp) -> Standing {
         let target = match &self.target {
             Ok(target) => target,
-            Err(why) => return Standing::Unknown(why.clone()),
+            Err(why) => return Standing::Unknown(why.to_string()),
         };
         let status = application::status(&self.app);
         let running = status

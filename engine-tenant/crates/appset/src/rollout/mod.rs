@@ -18,7 +18,7 @@ use tenant_model::{
 };
 
 use self::member::Standing;
-pub use self::member::{Aim, Member};
+pub use self::member::{Aim, Member, NoTarget};
 use crate::{Set, Steps};
 
 /// How many Applications a status names as blocking, or as unselected.
@@ -34,7 +34,9 @@ pub struct Decision {
     /// Applications whose status is about something else than their target, with that target's
     /// digest.
     pub refresh: Vec<(Arc<Object>, String)>,
+    /// The set's `status.applicationStatus`.
     pub applications: Vec<Progress>,
+    /// The set's `status.rollout`.
     pub rollout: Rollout,
     /// Whether the present step has failed, or is past its deadline.
     pub is_stalled: bool,
@@ -97,6 +99,7 @@ impl Row<'_> {
 pub struct Halt<'a> {
     /// From 0.
     pub from_step: usize,
+    /// The reason, as each waiting Application reports it.
     pub why: &'a str,
 }
 

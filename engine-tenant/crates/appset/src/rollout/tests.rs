@@ -1,4 +1,5 @@
 use serde_json::{Value, json};
+use tandem_manifest::{Problem, code};
 use tenant_model::application;
 
 use super::*;
@@ -129,7 +130,10 @@ fn a_later_step_starts_only_when_the_earlier_is_synced_and_healthy_at_the_target
         ),
         (
             Member {
-                target: Err("Git is down".into()),
+                target: Err(NoTarget::Unresolved(vec![Problem::new(
+                    code::UNREACHABLE,
+                    "Git is down",
+                )])),
                 ..plain("dev", DONE)
             },
             &[],

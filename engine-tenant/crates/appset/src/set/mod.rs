@@ -15,7 +15,7 @@ use tenant_model::{
         spec::{SCHEMA, Spec},
     },
     configuration::Sets,
-    ignore::Expressions,
+    ignore::{self, Expressions},
     schema,
 };
 
@@ -30,11 +30,13 @@ const DEFAULT_STEP_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 /// A valid ApplicationSet.
 #[derive(Clone)]
 pub struct Set {
-    pub name: String,
-    pub namespace: String,
+    pub(crate) name: String,
+    pub(crate) namespace: String,
+    /// The set's UID, which its Applications' owner references name.
     pub uid: String,
+    /// The spec as written.
     pub spec: Spec,
-    pub style: Style,
+    pub(crate) style: Style,
     /// Each with the template that its elements fill.
     pub generators: Vec<(Generator, Value)>,
     /// `None` unless the strategy is `RollingSync`.
@@ -43,9 +45,10 @@ pub struct Set {
     pub ignored: Vec<(String, Pattern)>,
     /// Its Applications leave their objects behind, even those that it made before it said so.
     pub preserves: bool,
-    pub is_paused: bool,
-    pub approval: String,
-    pub step_timeout: Duration,
+    pub(crate) is_paused: bool,
+    /// The id of the held deletion that someone has approved, `always`, or nothing.
+    pub(crate) approval: String,
+    pub(crate) step_timeout: Duration,
     /// What the engine's configuration says of every set.
     pub configured: Sets,
 }
@@ -230,18 +233,17 @@ fn ignored(spec: &Spec) -> Result<Vec<(String, Pattern)>, Vec<String>> {
     let mut all = Vec::new();
     let mut expressions = Expressions::default();
     for (index, entry) in spec.ignore_application_differences.iter().enumerate() {
-        let pointers = entry.json_pointers.iter().map(|pointer| pointer.parse());
-        for pattern in pointers.chain(
-            entry
-                .jq_path_expressions
-                .iter()
-                .map(|text| expressions.read(text)),
-        ) {
-            let pattern = pattern.map_err(|fault| {
-                vec![format!(
-                    "spec.ignoreApplicationDifferences[{index}]: {fault}"
-                )]
-            })?;
+        let patterns = ignore::patterns(
+            &entry.json_pointers,
+            &entry.jq_path_expressions,
+            &mut expressions,
+        )
+        .map_err(|error| {
+            vec![format!(
+                "spec.ignoreApplicationDifferences[{index}]: {error}"
+            )]
+        })?;
+        for pattern in patterns {
             all.push((entry.name.clone(), pattern));
         }
     }

@@ -11,21 +11,17 @@ use tandem_manifest::Object;
 use tenant_appset::{
     Set, World,
     generate::Generation,
-    plan,
-    plan::Plan,
-    rollout::{Aim, Member},
+    plan::{self, Plan},
+    rollout::{Aim, Member, NoTarget},
 };
-use tenant_model::{
-    application::status::summarise,
-    cluster::Error::{NotRegistered, Unavailable},
-};
+use tenant_model::cluster::Error::{NotRegistered, Unavailable};
 use tenant_state::{scope, scope::Scope, source};
 
 use crate::context::Context;
 
 /// The revisions of each project's distinct sources, so that all who follow one branch aim at one
 /// commit.
-type Resolved = HashMap<Value, Result<Vec<String>, String>>;
+type Resolved = HashMap<Value, Result<Vec<String>, NoTarget>>;
 
 /// The rollout's members by name, and the next time at which a window opens or closes.
 pub async fn gather(
@@ -44,9 +40,9 @@ pub async fn gather(
         .chain(&plan.update)
         .map(Object::name)
         .collect();
-    let blocked = |app: Arc<Object>, why: &str| Member {
+    let blocked = |app: Arc<Object>, why: NoTarget| Member {
         app,
-        target: Err(why.into()),
+        target: Err(why),
         closed: None,
     };
     let mut members = Vec::new();
@@ -55,17 +51,17 @@ pub async fn gather(
     for wanted in &generation.applications {
         members.push(match owned.remove(wanted.name()) {
             _ if changing.contains(wanted.name()) => {
-                blocked(wanted.clone().into(), "has yet to be written")
+                blocked(wanted.clone().into(), NoTarget::NotWritten)
             }
-            None => blocked(wanted.clone().into(), "its name is taken"),
-            Some(app) if app.is_terminating() => blocked(app.clone(), "is being deleted"),
+            None => blocked(wanted.clone().into(), NoTarget::NameTaken),
+            Some(app) if app.is_terminating() => blocked(app.clone(), NoTarget::Terminating),
             Some(app) => {
                 match Scope::of(app, &context.store, &context.clusters, &context.namespace) {
                     Err(scope::Error::Invalid(problems)) => {
-                        blocked(app.clone(), &summarise(&problems))
+                        blocked(app.clone(), NoTarget::Unresolved(problems))
                     }
                     Err(scope::Error::Cluster(NotRegistered(why) | Unavailable(why))) => {
-                        blocked(app.clone(), &why.to_string())
+                        blocked(app.clone(), NoTarget::Cluster(why))
                     }
                     Ok(scope) => {
                         let gate =
@@ -91,9 +87,7 @@ pub async fn gather(
     let left = owned
         .into_values()
         .filter(|app| generation.is_incomplete || generation.withheld.contains(app.name()));
-    members.extend(
-        left.map(|app| blocked(app.clone(), "is left as it is, because of the set's errors")),
-    );
+    members.extend(left.map(|app| blocked(app.clone(), NoTarget::NotGenerated)));
     members.sort_by(|a, b| a.app.name().cmp(b.app.name()));
     (members, edges.into_iter().min())
 }
@@ -102,7 +96,7 @@ async fn revisions(
     scope: &Scope,
     world: &World,
     resolved: &mut Resolved,
-) -> Result<Vec<String>, String> {
+) -> Result<Vec<String>, NoTarget> {
     let from = &scope.settings.spec.from;
     let followed = from.list().iter().map(|source| {
         ["repoURL", "targetRevision", "chart", "tagPrefix"].map(|key| source.get(key))
@@ -111,13 +105,13 @@ async fn revisions(
     if let Some(known) = resolved.get(&key) {
         return known.clone();
     }
-    let parsed = source::parse(from, &scope.project).map_err(|problems| summarise(&problems))?;
+    let parsed = source::parse(from, &scope.project).map_err(NoTarget::Unresolved)?;
     let found = world
         .reader
         .resolve(&parsed, &scope.project, &[], world.max_age())
         .await;
     let found = found
         .map(|found| found.revisions())
-        .map_err(|problems| summarise(&problems));
+        .map_err(NoTarget::Unresolved);
     resolved.entry(key).or_insert(found).clone()
 }

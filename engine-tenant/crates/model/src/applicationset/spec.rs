@@ -74,10 +74,12 @@ pub enum Policy {
 }
 
 impl Policy {
+    /// Whether the set may update its Applications.
     pub fn updates(self) -> bool {
         matches!(self, Self::Sync | Self::CreateUpdate)
     }
 
+    /// Whether the set may delete its Applications.
     pub fn deletes(self) -> bool {
         matches!(self, Self::Sync | Self::CreateDelete)
     }

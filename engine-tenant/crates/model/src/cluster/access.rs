@@ -1,22 +1,66 @@
 //! A cluster Secret's `config`: how to reach the cluster and prove who is calling. No error quotes
 //! a value.
 
-use std::{collections::BTreeMap, sync::LazyLock};
+use std::collections::BTreeMap;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tandem_manifest::yaml;
 
-use crate::schema;
-
 const EXEC_API_VERSION: &str = "client.authentication.k8s.io/v1beta1";
 
-static SCHEMA: LazyLock<Value> = LazyLock::new(schema::of::<Access>);
+/// Why a cluster Secret's `config` cannot be used.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    /// It cannot be parsed, from this line on.
+    #[error("`config` is not JSON, at line {0}")]
+    Syntax(u32),
+    /// The field at this path does not fit.
+    #[error("{0} is unknown, incomplete or of the wrong type; see docs/reference/clusters.md")]
+    Field(String),
+    /// It has a client certificate without a key, or the reverse.
+    #[error("config.tlsClientConfig needs both certData and keyData")]
+    IncompleteKeyPair,
+    /// This field of `tlsClientConfig` holds no PEM file.
+    #[error("config.tlsClientConfig.{0} must be a PEM file in base64")]
+    NotPem(&'static str),
+}
 
-#[derive(Clone, Default, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
+/// The kind of credential that a cluster Secret holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Method {
+    /// `awsAuthConfig`.
+    Aws,
+    /// `execProviderConfig`.
+    Exec,
+    /// A bearer token.
+    Token,
+    /// A user name and a password.
+    Password,
+    /// A client certificate.
+    Certificate,
+    /// No credential.
+    None,
+}
+
+impl Method {
+    /// The name that `cluster list` shows.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Aws => "aws",
+            Self::Exec => "exec",
+            Self::Token => "token",
+            Self::Password => "password",
+            Self::Certificate => "certificate",
+            Self::None => "none",
+        }
+    }
+}
+
+/// How to reach a cluster and authenticate to it. It has no `Debug`, so that it cannot be logged.
+#[derive(Clone, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct Access {
     username: String,
     password: String,
@@ -29,8 +73,8 @@ pub struct Access {
 }
 
 /// The data are PEM files in base64.
-#[derive(Clone, Default, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
+#[derive(Clone, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 struct Tls {
     insecure: bool,
     server_name: String,
@@ -39,8 +83,8 @@ struct Tls {
     key_data: String,
 }
 
-#[derive(Clone, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct Aws {
     cluster_name: String,
     #[serde(default, rename = "roleARN")]
@@ -50,23 +94,21 @@ struct Aws {
 }
 
 impl Access {
-    pub fn read(config: &str) -> Result<Self, String> {
-        let value = yaml::parse("config", config.as_bytes()).map_err(|problem| {
-            format!(
-                "`config` is not JSON, at line {}",
-                problem.origin.map_or(1, |origin| origin.line)
-            )
-        })?;
-        let value = if value.is_null() { json!({}) } else { value };
-        let mut access: Self = schema::read(&SCHEMA, "config", &value).map_err(|faults| {
-            // What follows the path may quote the value.
-            let field = faults.first().and_then(|fault| fault.split([' ', ':']).next()).unwrap_or("config");
-            format!("{field} is unknown, incomplete or of the wrong type; see docs/reference/clusters.md")
-        })?;
+    /// Parses a cluster Secret's `config`, which may be empty.
+    pub fn read(config: &str) -> Result<Self, Error> {
+        let mut value = yaml::parse("config", config.as_bytes())
+            .map_err(|problem| Error::Syntax(problem.origin.map_or(1, |origin| origin.line)))?;
+        if value.is_null() {
+            value = json!({});
+        }
+        drop_null_fields(&mut value);
+        // The parser's own message is left out, because it may quote the value.
+        let mut access: Self = serde_path_to_error::deserialize(value)
+            .map_err(|error| Error::Field(field_name(error.path())))?;
         access.bearer_token = access.bearer_token.trim().into();
         let tls = &mut access.tls_client_config;
         if tls.cert_data.is_empty() != tls.key_data.is_empty() {
-            return Err("config.tlsClientConfig needs both certData and keyData".into());
+            return Err(Error::IncompleteKeyPair);
         }
         for (field, data) in [
             ("caData", &mut tls.ca_data),
@@ -76,32 +118,31 @@ impl Access {
             data.retain(|c| !c.is_ascii_whitespace());
             let is_pem = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).contains("-----BEGIN ");
             if !data.is_empty() && !BASE64_STANDARD.decode(&data).is_ok_and(is_pem) {
-                return Err(format!(
-                    "config.tlsClientConfig.{field} must be a PEM file in base64"
-                ));
+                return Err(Error::NotPem(field));
             }
         }
         Ok(access)
     }
 
-    /// The kind of credential, for people to read.
-    pub fn method(&self) -> &'static str {
+    /// The kind of credential.
+    pub fn method(&self) -> Method {
         match self {
             Self {
                 aws_auth_config: Some(_),
                 ..
-            } => "aws",
+            } => Method::Aws,
             Self {
                 exec_provider_config: Some(_),
                 ..
-            } => "exec",
-            _ if !self.bearer_token.is_empty() => "token",
-            _ if !self.username.is_empty() => "password",
-            _ if !self.tls_client_config.cert_data.is_empty() => "certificate",
-            _ => "none",
+            } => Method::Exec,
+            _ if !self.bearer_token.is_empty() => Method::Token,
+            _ if !self.username.is_empty() => Method::Password,
+            _ if !self.tls_client_config.cert_data.is_empty() => Method::Certificate,
+            _ => Method::None,
         }
     }
 
+    /// Whether the credential comes from a credential plugin.
     pub fn runs_program(&self) -> bool {
         self.plugin().is_some()
     }
@@ -179,20 +220,48 @@ impl Access {
     }
 }
 
+/// A null stands for an absent field, at the top of `config` and in each of its sections.
+fn drop_null_fields(config: &mut Value) {
+    let Some(fields) = config.as_object_mut() else {
+        return;
+    };
+    fields.retain(|_, value| !value.is_null());
+    for section in fields.values_mut().filter_map(Value::as_object_mut) {
+        section.retain(|_, value| !value.is_null());
+    }
+}
+
+/// The path of a field for an error message. It ends at a blank or a colon, because YAML reads a
+/// mistyped `{bearerToken:VALUE}` as one key that includes the value.
+fn field_name(path: &serde_path_to_error::Path) -> String {
+    if path.iter().len() == 0 {
+        return "config".into();
+    }
+    let mut name = format!("config.{path}");
+    if let Some(end) = name.find([' ', ':']) {
+        name.truncate(end);
+    }
+    name
+}
+
 fn given(text: &str) -> Option<&str> {
     Some(text).filter(|text| !text.is_empty())
 }
 
 /// `execProviderConfig`.
-#[derive(Clone, Default, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Plugin {
+    /// The program to run.
     pub command: String,
+    /// Its arguments.
     #[serde(default)]
     pub args: Vec<String>,
+    /// Environment variables that it gets besides the engine's own.
     #[serde(default)]
     pub env: BTreeMap<String, String>,
-    pub api_version: Option<String>,
+    api_version: Option<String>,
+    /// What to tell people if it cannot be started.
     pub install_hint: Option<String>,
     /// Tell the plugin which cluster the credential is for.
     #[serde(default)]

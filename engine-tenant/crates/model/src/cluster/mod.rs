@@ -1,6 +1,5 @@
 //! What a cluster Secret says, and who may use its cluster.
 
-use crate::application::spec::LOCAL_SERVER;
 pub mod access;
 
 #[cfg(test)]
@@ -13,8 +12,11 @@ use serde::Deserialize;
 use tandem_manifest::{Code, Object, ObjectId, Owner, Problem, code};
 
 use crate::{
-    application::{SKIP_RECONCILE, spec::Destination},
-    cluster::access::Access,
+    application::{
+        SKIP_RECONCILE,
+        spec::{Destination, LOCAL_SERVER},
+    },
+    cluster::access::{Access, Method},
     configuration::skips_reconcile,
     project::Project,
 };
@@ -135,6 +137,7 @@ pub fn find(
 }
 
 impl Registration {
+    /// Parses a cluster Secret. What is wrong with it becomes its [fault](Self::fault).
     pub fn read(secret: &Object) -> Self {
         let text = |key: &str| {
             let stored = || BASE64_STANDARD.decode(secret.0["data"][key].as_str()?).ok();
@@ -176,27 +179,36 @@ impl Registration {
             notices: unread_parts(secret),
             access: Ok(None),
         };
-        let access = Access::read(&text("config")).and_then(|access| match cluster.server.as_str() {
-            "" => Err("`server` must be an address such as https://10.0.0.1:6443, with no user or password".into()),
-            LOCAL_SERVER if access.method() == "none" => Ok(None),
+        cluster.access = match Access::read(&text("config")) {
+            Ok(access) => cluster.admit_access(access, secret),
+            Err(error) => Err(cluster.blame(code::INVALID_CLUSTER, &error.to_string())),
+        };
+        cluster
+    }
+
+    /// The credentials that the engine may use for this cluster; none for its own.
+    fn admit_access(&mut self, access: Access, secret: &Object) -> Result<Option<Access>, Problem> {
+        if self.server.is_empty() {
+            let cause = "`server` must be an address such as https://10.0.0.1:6443, with no user \
+                     or password";
+            return Err(self.blame(code::INVALID_CLUSTER, cause));
+        }
+        if self.server == LOCAL_SERVER {
             // `argocd cluster add --in-cluster` stores a cluster admin's token, with which tenants
             // would pass the guard.
-            LOCAL_SERVER => {
-                cluster
-                    .notices
-                    .push("its credentials are not used: the engine has its own account in its cluster".into());
-                Ok(None)
+            if access.method() != Method::None {
+                let notice =
+                    "its credentials are not used: the engine has its own account in its cluster";
+                self.notices.push(notice.into());
             }
-            _ if access.runs_program() && matches!(Owner::of(secret), Some(Owner::App(_))) => {
-                Err("an Application delivers it, and only the platform may name a program for the \
-                 engine to run; move the Secret to the platform repository"
-                    .into())
-            }
-            _ => Ok(Some(access)),
-        });
-        cluster.access =
-            access.map_err(|cause: String| cluster.blame(code::INVALID_CLUSTER, &cause));
-        cluster
+            return Ok(None);
+        }
+        if access.runs_program() && matches!(Owner::of(secret), Some(Owner::App(_))) {
+            let cause = "an Application delivers it, and only the platform may name a program for \
+                     the engine to run; move the Secret to the platform repository";
+            return Err(self.blame(code::INVALID_CLUSTER, cause));
+        }
+        Ok(Some(access))
     }
 
     /// What is wrong with the Secret.
@@ -214,6 +226,7 @@ impl Registration {
         is_paused.then(|| self.blame(code::CLUSTER_NOT_PERMITTED, &cause))
     }
 
+    /// A problem that names this cluster and its Secret.
     pub fn blame(&self, code: Code, cause: &str) -> Problem {
         let secret = if self.secret.is_empty() {
             String::new()

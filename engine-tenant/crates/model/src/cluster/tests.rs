@@ -245,3 +245,29 @@ fn a_plugin_is_told_of_its_cluster_only_if_it_asks() {
     );
     assert_eq!(told(false), Value::Null);
 }
+
+#[test]
+fn a_bad_config_names_the_field_and_never_its_value() {
+    for (config, field) in [
+        (r#"{"bearerTokn": "secret"}"#, "config.bearerTokn"),
+        ("{bearerToken:secret}", "config.bearerToken"),
+        ("{bearerToken secret}", "config.bearerToken"),
+        ("secret", "config"),
+        (
+            r#"{"tlsClientConfig": {"insecure": "secret"}}"#,
+            "config.tlsClientConfig.insecure",
+        ),
+        (
+            r#"{"execProviderConfig": {"args": ["secret"]}}"#,
+            "config.execProviderConfig",
+        ),
+    ] {
+        assert_eq!(
+            Access::read(config).err(),
+            Some(access::Error::Field(field.into())),
+            "{config}"
+        );
+    }
+    let nulls = r#"{"unknown": null, "tlsClientConfig": {"caData": null}}"#;
+    assert_eq!(Access::read(nulls).unwrap().method(), Method::None);
+}

@@ -55,9 +55,12 @@ pub(super) fn read(settings: &mut Entries) -> Ignored {
     let mut ignored = Ignored::default();
     let mut expressions = Expressions::default();
     for (kind, (key, fields)) in by_kind {
-        if let Err(cause) =
-            entry(&kind, fields).and_then(|entry| ignored.add(&entry, &mut expressions))
-        {
+        let added = entry(&kind, fields).and_then(|entry| {
+            ignored
+                .add(&entry, &mut expressions)
+                .map_err(|error| error.to_string())
+        });
+        if let Err(cause) = added {
             settings.refuse(&key, &cause);
         }
     }

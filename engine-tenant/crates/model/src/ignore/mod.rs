@@ -4,11 +4,44 @@ mod jq;
 
 use std::collections::BTreeSet;
 
-pub use jq::Expressions;
+pub use jq::{ExpressionError, Expressions};
 use tandem_manifest::{Problem, code};
 use tandem_sync::drift::{Pattern, Rule};
 
-use crate::{application::spec::IgnoredDifference, pattern::Glob};
+use crate::{
+    application::spec::IgnoredDifference,
+    pattern::{BadPattern, Glob},
+};
+
+/// Why an entry of `ignoreDifferences` cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// Its group or kind is no valid glob.
+    #[error(transparent)]
+    Glob(#[from] BadPattern),
+    /// One of its `jsonPointers` is malformed, for this reason.
+    #[error("{0}")]
+    Pointer(String),
+    /// One of its `jqPathExpressions` is refused.
+    #[error(transparent)]
+    Expression(#[from] ExpressionError),
+}
+
+/// Parses an entry's `jsonPointers` and `jqPathExpressions`.
+pub fn patterns(
+    json_pointers: &[String],
+    jq_path_expressions: &[String],
+    expressions: &mut Expressions,
+) -> Result<Vec<Pattern>, Error> {
+    let mut patterns = Vec::new();
+    for pointer in json_pointers {
+        patterns.push(pointer.parse().map_err(Error::Pointer)?);
+    }
+    for text in jq_path_expressions {
+        patterns.push(expressions.read(text)?);
+    }
+    Ok(patterns)
+}
 
 /// Entries of `ignoreDifferences`, read.
 #[derive(Clone, Debug, Default)]
@@ -33,22 +66,18 @@ impl Ignored {
     }
 
     /// Reads one more entry.
-    pub fn add(
+    pub(crate) fn add(
         &mut self,
         entry: &IgnoredDifference,
         expressions: &mut Expressions,
-    ) -> Result<(), String> {
-        let glob = |text: &String| Glob::try_from(text.clone()).map_err(|error| error.to_string());
-        let group = glob(&entry.group)?;
-        let kind = glob(&entry.kind)?;
-        let pointers = entry.json_pointers.iter().map(|pointer| pointer.parse());
-        let paths = pointers.chain(
-            entry
-                .jq_path_expressions
-                .iter()
-                .map(|text| expressions.read(text)),
-        );
-        let paths: Vec<Pattern> = paths.collect::<Result<_, _>>()?;
+    ) -> Result<(), Error> {
+        let group = Glob::try_from(entry.group.clone())?;
+        let kind = Glob::try_from(entry.kind.clone())?;
+        let paths = patterns(
+            &entry.json_pointers,
+            &entry.jq_path_expressions,
+            expressions,
+        )?;
         let given = |text: &String| (!text.is_empty()).then(|| text.clone());
         let rule = Rule {
             namespace: given(&entry.namespace),

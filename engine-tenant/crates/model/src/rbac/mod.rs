@@ -85,8 +85,10 @@ pub struct Permission<'a> {
 /// `policy.matchMode`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum MatchMode {
+    /// Patterns are globs.
     #[default]
     Glob,
+    /// Patterns are regular expressions.
     Regex,
 }
 

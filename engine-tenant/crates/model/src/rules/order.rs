@@ -45,13 +45,22 @@ pub fn is_webhook(id: &ObjectId) -> bool {
 /// One part of an operation. The next starts when this one is done.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Step {
-    /// Apply objects and run hooks, given by their places among the declared. With `wait`, the
-    /// objects must then become healthy. Hooks are always waited for.
-    Apply { items: Vec<usize>, wait: bool },
+    /// Apply objects and run hooks.
+    Apply {
+        /// The indices of the objects and hooks among the declared.
+        items: Vec<usize>,
+        /// Whether the objects must then become healthy. Hooks are always waited for.
+        wait: bool,
+    },
     /// Wait for objects that an earlier step applied to become healthy.
     Settle(Vec<usize>),
-    /// Delete objects. With `wait`, they must then be gone.
-    Delete { ids: Vec<ObjectId>, wait: bool },
+    /// Delete objects.
+    Delete {
+        /// The objects.
+        ids: Vec<ObjectId>,
+        /// Whether they must then be gone.
+        wait: bool,
+    },
 }
 
 /// An operation's steps, in their order.

@@ -6,6 +6,14 @@ use tandem_service::time::duration;
 
 use crate::application::spec::{Backoff, Retry};
 
+/// A duration in `retry.backoff` is malformed.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("retry.backoff.{field}: {cause}")]
+pub struct BadDuration {
+    field: &'static str,
+    cause: String,
+}
+
 /// The retries of an automated sync whose Application names none.
 pub fn automated_default() -> Retry {
     Retry {
@@ -16,16 +24,15 @@ pub fn automated_default() -> Retry {
 
 /// The wait before retry number `count`, from 1. As in Argo CD, the first wait is already
 /// `duration` times `factor`.
-pub fn delay(retry: &Retry, count: u32) -> Result<Duration, String> {
+pub fn delay(retry: &Retry, count: u32) -> Result<Duration, BadDuration> {
     let Backoff {
         duration: first,
         factor,
         max_duration,
     } = retry.backoff.clone().unwrap_or_default();
-    let read = |field: &str, written: Option<String>, default: &str| {
+    let read = |field: &'static str, written: Option<String>, default: &str| {
         let text = written.filter(|text| !text.is_empty());
-        duration(text.as_deref().unwrap_or(default))
-            .map_err(|fault| format!("retry.backoff.{field}: {fault}"))
+        duration(text.as_deref().unwrap_or(default)).map_err(|cause| BadDuration { field, cause })
     };
     let first = read("duration", first, "5s")?;
     let longest = read("maxDuration", max_duration, "3m")?;
@@ -47,7 +54,7 @@ mod tests {
 
     use super::*;
 
-    fn waits(backoff: serde_json::Value) -> Result<Vec<u64>, String> {
+    fn waits(backoff: serde_json::Value) -> Result<Vec<u64>, BadDuration> {
         let retry = serde_json::from_value(json!({"backoff": backoff})).unwrap();
         [1, 2, 3, 4, 5, u32::MAX]
             .into_iter()
@@ -73,6 +80,7 @@ mod tests {
             assert!(
                 waits(json!({"maxDuration": text}))
                     .unwrap_err()
+                    .to_string()
                     .contains("retry.backoff.maxDuration")
             );
         }

@@ -178,7 +178,7 @@ impl Settings {
     }
 }
 
-fn check_retry(policy: Option<&Retry>) -> Result<(), String> {
+fn check_retry(policy: Option<&Retry>) -> Result<(), retry::BadDuration> {
     policy.map_or(Ok(()), |policy| retry::delay(policy, 1).map(drop))
 }
 

@@ -44,17 +44,29 @@ const CONCURRENCY: usize = 8;
 const MAX_ROUNDS: usize = 16;
 const SECRET_TYPE: &str = "argocd.argoproj.io/secret-type";
 
+/// Applications go on declaring further Applications.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "Applications declare further Applications more than {MAX_ROUNDS} levels deep; look for a loop"
+)]
+pub struct TooDeep;
+
 /// What the expansions of one command share, so that each repository is fetched once and both sides
 /// of a diff see the same commits.
 pub struct Means {
+    /// Fetches repositories.
     pub mirrors: Mirrors,
+    /// Renders sources.
     pub renderer: Renderer,
+    /// When the command started. A fetch made since then is new enough.
     pub started: Instant,
     /// The engine's namespace.
     pub namespace: String,
+    /// What charts are told of the cluster.
     pub capabilities: Capabilities,
     /// What root has on other clusters, by their names.
     pub others: BTreeMap<String, Platform>,
+    /// Which Applications to expand.
     pub choice: Choice,
 }
 
@@ -74,6 +86,7 @@ pub struct Choice {
 }
 
 impl Choice {
+    /// Whether no flag narrows the choice.
     pub fn is_all(&self) -> bool {
         self.app.is_empty() && self.project.is_empty() && self.cluster.is_empty()
     }
@@ -104,7 +117,7 @@ pub struct Expansion {
     /// The sets and Applications of whose offspring some may be missing.
     pub incomplete: BTreeSet<ObjectId>,
     /// The engine's own kinds and settings, and the CRDs.
-    pub entries: BTreeMap<ObjectId, Entry>,
+    pub(crate) entries: BTreeMap<ObjectId, Entry>,
 }
 
 impl Expansion {
@@ -114,7 +127,7 @@ impl Expansion {
         checkouts: &[Arc<Checkout>],
         means: &Means,
         earlier: Option<&Self>,
-    ) -> anyhow::Result<Self> {
+    ) -> Result<Self, TooDeep> {
         let mut expansion = Self::default();
         for manifest in platform
             .manifests()
@@ -148,13 +161,10 @@ impl Expansion {
                 return Ok(expansion);
             }
         }
-        anyhow::bail!(
-            "Applications declare further Applications more than {MAX_ROUNDS} levels deep; look \
-             for a loop"
-        )
+        Err(TooDeep)
     }
 
-    pub fn of_kind(&self, kind: &'static str) -> impl Iterator<Item = &Entry> {
+    pub(crate) fn of_kind(&self, kind: &'static str) -> impl Iterator<Item = &Entry> {
         self.entries
             .iter()
             .filter(move |(id, _)| id.kind == kind)

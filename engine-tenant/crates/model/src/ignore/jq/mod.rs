@@ -44,6 +44,23 @@ const NOT_A_PATH: &[u8] = b"invalid path expression";
 /// An Application is read at each look, and compiling takes far longer than the rest of that.
 static IN_USE: LazyLock<Mutex<HashMap<String, Weak<Program>>>> = LazyLock::new(Mutex::default);
 
+/// Why a jq expression is refused.
+#[derive(Debug, thiserror::Error)]
+pub enum ExpressionError {
+    /// Too many have been read before it.
+    #[error("there are over {MAX_EXPRESSIONS} jqPathExpressions; join some with commas")]
+    TooMany,
+    /// It is too long.
+    #[error("one of its jqPathExpressions has over {MAX_BYTES} bytes; split it")]
+    TooLong,
+    /// It does not compile, for this reason.
+    #[error("{0}")]
+    Compile(String),
+    /// It fails on an empty object, for this reason.
+    #[error("{0}")]
+    Run(String),
+}
+
 /// Reads the expressions of one Application, set or ConfigMap.
 #[derive(Default)]
 pub struct Expressions {
@@ -53,29 +70,27 @@ pub struct Expressions {
 
 impl Expressions {
     /// Compiles an expression, and tries it on an empty object.
-    pub fn read(&mut self, text: &str) -> Result<Pattern, String> {
+    pub fn read(&mut self, text: &str) -> Result<Pattern, ExpressionError> {
         self.count += 1;
         if self.count > MAX_EXPRESSIONS {
-            return Err(format!(
-                "there are over {MAX_EXPRESSIONS} jqPathExpressions; join some with commas"
-            ));
+            return Err(ExpressionError::TooMany);
         }
         if text.len() > MAX_BYTES {
-            return Err(format!(
-                "one of its jqPathExpressions has over {MAX_BYTES} bytes; split it"
-            ));
+            return Err(ExpressionError::TooLong);
         }
         let known = IN_USE.lock().get(text).and_then(Weak::upgrade);
         let program = match known {
             Some(program) => program,
             None => {
-                let filter =
-                    budget::with_stack(|| compile(text)).map_err(|cause| blame(text, &cause))?;
+                let filter = budget::with_stack(|| compile(text))
+                    .map_err(|cause| ExpressionError::Compile(blame(text, &cause)))?;
                 let program = Arc::new(Program {
                     text: text.into(),
                     filter,
                 });
-                program.places(&json!({}), &mut self.spent)?;
+                program
+                    .places(&json!({}), &mut self.spent)
+                    .map_err(ExpressionError::Run)?;
                 let mut in_use = IN_USE.lock();
                 in_use.retain(|_, program| program.strong_count() > 0);
                 in_use.insert(text.into(), Arc::downgrade(&program));

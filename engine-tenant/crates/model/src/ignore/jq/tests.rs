@@ -12,7 +12,9 @@ fn pod() -> Value {
 }
 
 fn places(expression: &str) -> Result<String, String> {
-    let Pattern(steps) = Expressions::default().read(expression)?;
+    let Pattern(steps) = Expressions::default()
+        .read(expression)
+        .map_err(|error| error.to_string())?;
     let [Step::Query(Query(program))] = &steps[..] else {
         panic!("{steps:?}")
     };
