@@ -3,17 +3,16 @@
 use anyhow::{Context, Result, ensure};
 use axum::http::Method;
 use serde_json::{Value, json};
-use tandem_manifest::{Object, ObjectId, printable};
+use tandem_manifest::{ObjectId, printable};
 use tandem_service::cli::{self, Connection, Outcome, Output};
-use tenant_model::{
-    application,
-    application::{
-        operation::{Selection, Strategy, Way},
-        spec::Retry,
-    },
+use tenant_model::application::{
+    self, Application,
+    operation::{Selection, Strategy, Way},
+    spec::Retry,
 };
 use tenant_server::api::{
     Error,
+    actions::RolloutAction,
     operations::{Items, Rollback, Sync},
 };
 
@@ -124,7 +123,7 @@ impl Names {
             selector.contains(char::is_alphanumeric),
             "the selector names no label"
         );
-        let apps: Vec<Object> = client
+        let apps: Vec<Application> = client
             .list(&Path::new(&["applications"]).with("selector", selector))
             .await?;
         ensure!(!apps.is_empty(), "no application has the labels {selector}");
@@ -148,7 +147,7 @@ pub struct Refresh {
 
 impl Refresh {
     /// Reads an Application.
-    pub async fn read(&self, client: &Client, name: &Name) -> Result<Object> {
+    pub async fn read(&self, client: &Client, name: &Name) -> Result<Application> {
         let depth = [(self.hard_refresh, "hard"), (self.refresh, "normal")]
             .into_iter()
             .find(|(is_on, _)| *is_on);
@@ -325,13 +324,17 @@ impl Command {
             Action::Promote(Promote {
                 rollout,
                 full: false,
-            }) => rollout.act(client, "resume", "promoted").await,
+            }) => rollout.act(client, RolloutAction::Resume, "promoted").await,
             Action::Promote(Promote {
                 rollout,
                 full: true,
-            }) => rollout.act(client, "promote-full", "fully promoted").await,
-            Action::Abort(rollout) => rollout.act(client, "abort", "aborted").await,
-            Action::Retry(rollout) => rollout.act(client, "retry", "retried").await,
+            }) => {
+                rollout
+                    .act(client, RolloutAction::PromoteFull, "fully promoted")
+                    .await
+            }
+            Action::Abort(rollout) => rollout.act(client, RolloutAction::Abort, "aborted").await,
+            Action::Retry(rollout) => rollout.act(client, RolloutAction::Retry, "retried").await,
             Action::Delete(delete) => delete.run(client).await,
             Action::Retained(retained) => retained.run(client).await,
         }
@@ -360,7 +363,7 @@ impl List {
 impl Manner {
     /// Follows the operation that an Application has just been `asked` for. Gives whether it has
     /// failed.
-    async fn follow(&self, client: &Client, app: &Path, asked: &Object) -> Result<bool> {
+    async fn follow(&self, client: &Client, app: &Path, asked: &Application) -> Result<bool> {
         if self.detach {
             show::app(asked, false, self.patience.output)?;
             return Ok(false);
@@ -424,8 +427,8 @@ impl RollbackArgs {
         let id = match self.id {
             Some(id) => id,
             None => {
-                let status = application::status(&client.get(&self.name.path()).await?);
-                status
+                let app: Application = client.get(&self.name.path()).await?;
+                app.status()
                     .rollback_targets()
                     .next()
                     .context("the application has no earlier sync to return to")?
@@ -457,7 +460,7 @@ impl RollbackArgs {
 }
 
 impl Rollout {
-    async fn act(self, client: &Client, action: &str, past: &str) -> Result<Outcome> {
+    async fn act(self, client: &Client, action: RolloutAction, past: &str) -> Result<Outcome> {
         let path = self
             .name
             .path()
@@ -467,7 +470,7 @@ impl Rollout {
             .with("kind", "Rollout");
         let path = path.with("resourceName", self.rollout.unwrap_or_default());
         let rollout: ObjectId = client
-            .send(Method::POST, &path, Some(action.into()))
+            .send(Method::POST, &path, Some(action.name().into()))
             .await?;
         done(&format!("{rollout} {past}"))
     }

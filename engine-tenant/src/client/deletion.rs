@@ -13,8 +13,8 @@ use tandem_prune::{DELETION, allows};
 use tandem_review::count;
 use tandem_service::cli::{self, Outcome, Output, Table};
 use tenant_model::{
-    application,
-    application::{operation::Selection, status::HeldDeletions},
+    application::{self, Application, operation::Selection, status::HeldDeletions},
+    metadata::Metadata,
 };
 use tenant_server::api::retained::{Deletion, Listed};
 use tokio::time::{sleep, timeout};
@@ -112,7 +112,11 @@ impl Confirm {
     pub async fn run(self, client: &Client) -> Result<Outcome> {
         let name = &self.name.app;
         let path = self.name.path();
-        let held = application::status(&client.get(&path).await?).held_deletions;
+        let held = client
+            .get::<Application>(&path)
+            .await?
+            .to_status()
+            .held_deletions;
         let held = held.with_context(|| format!("no deletion of '{name}' waits for approval"))?;
         let id = self.id.as_ref().unwrap_or(&held.approval);
         ensure!(
@@ -151,7 +155,8 @@ impl Confirm {
 /// gone.
 async fn answer(client: &Client, path: &Path, approval: &str) -> Option<HeldDeletions> {
     loop {
-        let held = application::status(&client.get(path).await.ok()?).held_deletions?;
+        let app: Application = client.get(path).await.ok()?;
+        let held = app.to_status().held_deletions?;
         if held.approval != approval {
             return Some(held);
         }
@@ -168,7 +173,7 @@ impl Delete {
         );
         let name = &self.name.app;
         let path = self.name.path();
-        let app: Object = client.get(&path).await?;
+        let app: Application = client.get(&path).await?;
         if self.cascade {
             self.name_data(client, &app).await;
         }
@@ -193,8 +198,11 @@ impl Delete {
         if self.delete_data {
             let is_left_now = |it: &Listed| {
                 let record = &it.content;
-                let created = app.text("/metadata/creationTimestamp");
-                record.app() == application::AppKey::of(&app) && record.since.as_str() >= created
+                let created = app
+                    .created_at()
+                    .map(|time| time.to_string())
+                    .unwrap_or_default();
+                record.app() == application::AppKey::of(&app) && record.since >= created
             };
             let left = client
                 .list(&Path::new(&["retained"]))

@@ -6,15 +6,12 @@ use std::{collections::HashMap, time::Duration};
 use anyhow::Result;
 use axum::http::StatusCode;
 use k8s_openapi::jiff::Timestamp;
-use tandem_manifest::{Object, printable};
+use tandem_manifest::printable;
 use tandem_service::cli::{self, Outcome, Output};
 use tandem_sync::health::Status as Health;
-use tenant_model::{
-    application,
-    application::{
-        REFRESH,
-        status::{ConditionKind, Phase, Status, SyncStatus},
-    },
+use tenant_model::application::{
+    Application, REFRESH,
+    status::{ConditionKind, Phase, SyncStatus},
 };
 use tokio::time::{Instant, sleep, timeout};
 
@@ -82,23 +79,36 @@ pub enum Goal {
     Gone,
 }
 
+/// Why a wait has ended without its goal.
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    #[error("the operation was withdrawn before it started")]
+    Withdrawn,
+    #[error("another operation has taken this one's place; see `app history`")]
+    Replaced,
+    #[error("{0}")]
+    OperationFailed(String),
+    #[error("it has become Degraded: {0}")]
+    Degraded(String),
+    #[error("{0}")]
+    Invalid(String),
+    #[error("timed out after {} s; the engine carries on", .0.as_secs())]
+    TimedOut(Duration),
+}
+
 impl Goal {
     /// The end of the operation that has just been written to an Application.
-    pub fn end_of(app: &Object) -> Self {
+    pub fn end_of(app: &Application) -> Self {
         Self::End {
-            after: app.text("/status/operationState/id").into(),
-            by: app.text("/operation/initiatedBy/username").into(),
+            after: app.overview().operation.id.clone().unwrap_or_default(),
+            by: app.operation_requester().into(),
         }
     }
 
     /// `None` while it is worth waiting; then success, or the reason for failure.
-    fn judge(
-        &self,
-        app: &Object,
-        status: &Status,
-        was_degraded: bool,
-    ) -> Option<Result<(), String>> {
-        let is_asked = !app.0["operation"].is_null();
+    fn judge(&self, app: &Application, was_degraded: bool) -> Option<Result<(), Failure>> {
+        let status = app.status();
+        let is_asked = app.has_operation();
         let state = status.operation_state.as_ref();
         let is_busy = is_asked || state.is_some_and(|state| !state.phase.has_ended());
         let wanted = match self {
@@ -107,19 +117,21 @@ impl Goal {
             Self::End { after, by } => {
                 return match state.filter(|state| state.id != *after) {
                     None if is_asked => None,
-                    None => Some(Err("the operation was withdrawn before it started".into())),
+                    None => Some(Err(Failure::Withdrawn)),
                     Some(state) if state.operation.initiated_by.username != *by => {
                         // An automated sync that began at the same moment gives way to the request.
-                        let is_waiting = app.text("/operation/initiatedBy/username") == by;
-                        (!is_waiting).then(|| {
-                            Err(
-                                "another operation has taken this one's place; see `app history`"
-                                    .into(),
-                            )
-                        })
+                        let is_waiting = app.operation_requester() == by;
+                        if is_waiting {
+                            None
+                        } else {
+                            Some(Err(Failure::Replaced))
+                        }
                     }
                     Some(state) if state.phase == Phase::Succeeded => Some(Ok(())),
-                    Some(state) => state.phase.has_ended().then(|| Err(state.message.clone())),
+                    Some(state) => state
+                        .phase
+                        .has_ended()
+                        .then(|| Err(Failure::OperationFailed(state.message.clone()))),
                 };
             }
         };
@@ -143,12 +155,10 @@ impl Goal {
         } else if has_health && is_synced {
             Some(Ok(()))
         } else if !has_health && health == Health::Degraded && !was_degraded {
-            Some(Err(format!(
-                "it has become Degraded: {}",
-                status.health.as_ref().map_or("", |health| &health.message)
-            )))
+            let message = status.health.as_ref().map_or("", |health| &health.message);
+            Some(Err(Failure::Degraded(message.into())))
         } else {
-            invalid.map(|condition| Err(condition.message.clone()))
+            invalid.map(|condition| Err(Failure::Invalid(condition.message.clone())))
         }
     }
 }
@@ -158,7 +168,8 @@ impl Goal {
 struct Progress(HashMap<String, String>);
 
 impl Progress {
-    fn show(&mut self, app: &Object, status: &Status, goal: &Goal) {
+    fn show(&mut self, app: &Application, goal: &Goal) {
+        let status = app.status();
         let state = status
             .deletion_state
             .as_ref()
@@ -178,7 +189,7 @@ impl Progress {
         if let Some(state) = state {
             self.line(
                 format!("Operation on {}", app.name()),
-                format!("{:?} {}", state.phase, state.message),
+                format!("{} {}", state.phase, state.message),
             );
         }
     }
@@ -204,16 +215,15 @@ impl Patience {
             .unwrap_or(Duration::MAX);
         let verdict = match timeout(limit, poll(client, path, goal, &mut last)).await {
             Ok(verdict) => verdict?,
-            Err(_) => Err(format!(
-                "timed out after {} s; the engine carries on",
-                limit.as_secs()
-            )),
+            Err(_) => Err(Failure::TimedOut(limit)),
         };
         if let Some(app) = &last {
             show::app(app, true, self.output)?;
         }
         Ok(verdict
-            .inspect_err(|reason| cli::print_note(format_args!("failed: {}", printable(reason))))
+            .inspect_err(|reason| {
+                cli::print_note(format_args!("failed: {}", printable(&reason.to_string())))
+            })
             .is_err())
     }
 }
@@ -222,19 +232,18 @@ async fn poll(
     client: &Client,
     path: &Path,
     goal: &Goal,
-    last: &mut Option<Object>,
-) -> Result<Result<(), String>> {
+    last: &mut Option<Application>,
+) -> Result<Result<(), Failure>> {
     let start = Instant::now();
     let mut answered = Instant::now();
     let mut progress = Progress::default();
     loop {
-        match client.get::<Object>(path).await {
+        match client.get::<Application>(path).await {
             Ok(app) => {
-                let status = application::status(&app);
-                progress.show(&app, &status, goal);
+                progress.show(&app, goal);
                 let was_degraded =
-                    last.as_ref().unwrap_or(&app).text("/status/health/status") == "Degraded";
-                let verdict = goal.judge(&app, &status, was_degraded);
+                    last.as_ref().unwrap_or(&app).overview().health == Some(Health::Degraded);
+                let verdict = goal.judge(&app, was_degraded);
                 (*last, answered) = (Some(app), Instant::now());
                 if let Some(verdict) = verdict {
                     return Ok(verdict);
@@ -288,12 +297,12 @@ impl Wait {
 #[cfg(test)]
 mod tests {
     use serde_json::{Value, json};
+    use tandem_manifest::Object;
 
     use super::*;
 
     fn judge(goal: &Goal, app: Value, was_degraded: bool) -> Option<bool> {
-        let app = Object(app);
-        goal.judge(&app, &application::status(&app), was_degraded)
+        goal.judge(&Application::new(Object(app)), was_degraded)
             .map(|verdict| verdict.is_ok())
     }
 

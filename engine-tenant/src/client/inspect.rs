@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, bail};
 use axum::http::Method;
 use futures::TryStreamExt;
+use serde::Deserialize;
 use serde_json::Value;
 use tandem_manifest::{Object, printable};
 use tandem_service::cli::{self, Outcome, Output, Table};
@@ -10,6 +11,7 @@ use tenant_model::rules::plan::Action;
 use tenant_server::api::{diff, diff::Difference, logs::Lines, tree::Pick};
 
 use super::{
+    answers::{self, LogEntry, ResourceTree, TreeNode},
     app::{Name, Refresh},
     last_diff::LastDiff,
     show,
@@ -133,7 +135,7 @@ impl Manifests {
                 .path()
                 .join("manifests")
                 .with("revision", self.revision.unwrap_or_default());
-            serde_json::from_value(client.get::<Value>(&path).await?["manifests"].take())?
+            client.get::<answers::Manifests>(&path).await?.manifests
         };
         let objects = texts
             .iter()
@@ -160,15 +162,16 @@ pub struct Resources {
 impl Resources {
     /// Runs the command.
     pub async fn run(self, client: &Client) -> Result<Outcome> {
-        let tree: Object = client.get(&self.name.path().join("resource-tree")).await?;
-        let warnings = tree.list("/warnings").iter().filter_map(Value::as_str);
-        warnings
-            .for_each(|warning| cli::print_note(format_args!("warning: {}", printable(warning))));
+        let answer: Value = client.get(&self.name.path().join("resource-tree")).await?;
+        let tree = ResourceTree::deserialize(&answer).context("the answer is not the engine's")?;
+        for warning in &tree.warnings {
+            cli::print_note(format_args!("warning: {}", printable(warning)));
+        }
         match self.output.format {
-            Some(format) => format.print(&tree)?,
+            Some(format) => format.print(&answer)?,
             None => {
                 let mut table = Table::new(["KIND/NAME", "NAMESPACE", "HEALTH", "MESSAGE"]);
-                branch(&mut table, tree.list("/nodes"), &Value::Null, 0);
+                branch(&mut table, &tree.nodes, None, 0);
                 cli::print(table)?;
             }
         }
@@ -176,28 +179,23 @@ impl Resources {
     }
 }
 
-fn branch(table: &mut Table, nodes: &[Value], owner: &Value, depth: usize) {
+/// Adds the rows of the objects that have this `owner`, each followed by what it owns.
+fn branch(table: &mut Table, nodes: &[TreeNode], owner: Option<&str>, depth: usize) {
     for node in nodes
         .iter()
-        .filter(|node| node["parentRefs"][0]["uid"] == *owner && node["uid"].is_string())
+        .filter(|node| node.parent() == owner && node.uid.is_some())
     {
-        let text = |pointer| {
-            node.pointer(pointer)
-                .and_then(Value::as_str)
-                .unwrap_or_default()
-        };
         let indent = depth
             .checked_sub(1)
             .map(|depth| "  ".repeat(depth) + "└─")
             .unwrap_or_default();
-        let name = format!("{indent}{}/{}", text("/kind"), text("/name"));
-        table.row([
-            &name,
-            text("/namespace"),
-            text("/health/status"),
-            text("/health/message"),
-        ]);
-        branch(table, nodes, &node["uid"], depth + 1);
+        let name = format!("{indent}{}/{}", node.kind, node.name);
+        let (health, message) = match &node.health {
+            Some(health) => (health.status.to_string(), health.message.clone()),
+            None => Default::default(),
+        };
+        table.row([name, node.namespace.clone(), health, message]);
+        branch(table, nodes, node.uid.as_deref(), depth + 1);
     }
 }
 
@@ -289,10 +287,10 @@ impl Logs {
                 .rposition(|byte| *byte == b'\n')
                 .map_or(0, |end| end + 1);
             for line in serde_json::Deserializer::from_slice(pending.drain(..whole).as_slice())
-                .into_iter::<Object>()
+                .into_iter::<LogEntry>()
             {
                 let entry = line.context("the answer is not the engine's")?;
-                if entry.0["result"]["last"] == true {
+                if entry.result.last {
                     return Ok(Outcome::Success);
                 }
                 print_entry(&entry, self.prefix)?;
@@ -303,22 +301,20 @@ impl Logs {
 }
 
 /// Tabs stay, as stack traces need them; whatever else could steer the terminal is spelt out.
-fn print_entry(entry: &Object, with_pod: bool) -> std::io::Result<()> {
-    if entry.0["error"].is_object() {
-        cli::print_note(format_args!(
-            "warning: {}",
-            printable(entry.text("/error/message"))
-        ));
+fn print_entry(entry: &LogEntry, with_pod: bool) -> std::io::Result<()> {
+    if let Some(error) = &entry.error {
+        cli::print_note(format_args!("warning: {}", printable(&error.message)));
         return Ok(());
     }
     let pod = if with_pod {
-        format!("[{}] ", printable(entry.text("/result/podName")))
+        format!("[{}] ", printable(&entry.result.pod_name))
     } else {
         String::new()
     };
     cli::print_line(
         pod + &entry
-            .text("/result/content")
+            .result
+            .content
             .split('\t')
             .map(printable)
             .collect::<Vec<_>>()

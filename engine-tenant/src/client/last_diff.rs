@@ -5,9 +5,9 @@ use std::{fs, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
-use tandem_manifest::{Digest, Object};
+use tandem_manifest::Digest;
 use tandem_service::run::cache_dir;
-use tenant_model::{application, application::shown};
+use tenant_model::application::{Application, shown};
 use tenant_server::api::{
     diff::Diff,
     operations::Sync,
@@ -30,13 +30,13 @@ pub struct LastDiff {
     hold: Digest,
 }
 
-fn file(app: &Object) -> Result<PathBuf> {
+fn file(app: &Application) -> Result<PathBuf> {
     Ok(cache_dir("diffs", None)?.join(Digest::of(&app.uid()).to_string()))
 }
 
 /// Stands for what is declared and where it goes, as far as a diff shows it. Of a Secret it shows
 /// only which keys would change.
-fn manifests(app: &Object, diff: &Diff) -> Digest {
+fn manifests(app: &Application, diff: &Diff) -> Digest {
     let items = diff.items.iter();
     let shown = items.map(|it| {
         (
@@ -45,7 +45,7 @@ fn manifests(app: &Object, diff: &Diff) -> Digest {
             it.id.is_secret().then_some(&it.predicted_live_state),
         )
     });
-    let spec = &app.0["spec"];
+    let spec = app.raw_spec();
     Digest::of(&(
         shown.collect::<Vec<_>>(),
         &spec["destination"],
@@ -55,7 +55,7 @@ fn manifests(app: &Object, diff: &Diff) -> Digest {
 
 impl LastDiff {
     /// Remembers a diff.
-    pub fn store(app: &Object, diff: &Diff) -> Result<()> {
+    pub fn store(app: &Application, diff: &Diff) -> Result<()> {
         let record = Self {
             format: FORMAT,
             revisions: diff.revisions.clone(),
@@ -69,7 +69,7 @@ impl LastDiff {
     }
 
     /// An Application's recent diff, if there is one.
-    pub fn load(app: &Object) -> Option<Self> {
+    pub fn load(app: &Application) -> Option<Self> {
         let file = file(app).ok()?;
         let age = fs::metadata(&file)
             .ok()?
@@ -82,7 +82,7 @@ impl LastDiff {
     }
 
     /// Forgets an Application's diff, once all of it has been synced.
-    pub fn forget(app: &Object) {
+    pub fn forget(app: &Application) {
         if let Ok(file) = file(app) {
             fs::remove_file(file).ok();
         }
@@ -91,10 +91,10 @@ impl LastDiff {
     /// Makes `request` sync what was shown, or fails. Commits since then may come along only if
     /// they change none of the Application's manifests.
     pub async fn bind(self, client: &Client, path: &Path, request: &mut Sync) -> Result<()> {
-        let app: Object = client.get(&path.clone().with("refresh", "normal")).await?;
+        let app: Application = client.get(&path.clone().with("refresh", "normal")).await?;
         let name = app.name();
         ensure!(
-            shown::hold(&app) == self.hold || application::status(&app).hold.is_none(),
+            shown::hold(&app) == self.hold || app.status().hold.is_none(),
             "'{name}' has been rolled back since `app diff`, so nothing was synced; run `app \
              diff` again, and then sync"
         );

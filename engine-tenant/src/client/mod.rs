@@ -1,6 +1,7 @@
 //! The developers' commands. Each is written against the API, which [`transport`] reaches by either
 //! of two ways.
 
+mod answers;
 mod app;
 mod deletion;
 mod follow;

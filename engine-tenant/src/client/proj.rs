@@ -5,14 +5,19 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use axum::http::Method;
 use k8s_openapi::jiff::Timestamp;
+use serde::Deserialize;
 use serde_json::{Value, json};
-use tandem_manifest::{Object, printable};
+use tandem_manifest::printable;
 use tandem_service::cli::{self, Connection, Outcome, Output, Table};
-use tenant_model::rbac::Policy;
+use tenant_model::{
+    appproject::{AppProject, DestinationOutline, KindOutline, WindowOutline},
+    rbac::Policy,
+};
 use tenant_server::api::projects::TokenRequest;
 
 use super::{
-    show::{fields, joined},
+    answers::IssuedToken,
+    show::fields,
     transport::{Client, Path, Route},
 };
 
@@ -121,11 +126,15 @@ impl Command {
                     expires_in: expires_in.as_secs().into()
                 });
                 let path = Path::new(&["projects", &project.project, "roles", &role, "token"]);
-                let answer: Object = client.send(Method::POST, &path, Some(body)).await?;
+                let answer: Value = client.send(Method::POST, &path, Some(body)).await?;
                 cli::reveal_credentials();
                 match project.output.format {
                     Some(format) => format.print(&answer)?,
-                    None => cli::print_line(printable(answer.text("/token")))?,
+                    None => {
+                        let IssuedToken { token } = IssuedToken::deserialize(&answer)
+                            .context("the answer is not the engine's")?;
+                        cli::print_line(printable(&token))?;
+                    }
                 }
             }
             Action::Role(RoleAction::DeleteToken { project, role, id }) => {
@@ -138,13 +147,9 @@ impl Command {
 }
 
 impl Project {
-    async fn read(&self, client: &Client) -> Result<Object> {
+    async fn read(&self, client: &Client) -> Result<AppProject> {
         client.get(&Path::new(&["projects", &self.project])).await
     }
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
 }
 
 fn or_none(text: String) -> String {
@@ -155,154 +160,145 @@ fn or_none(text: String) -> String {
     }
 }
 
-/// Each entry of one of the spec's lists, as the values of some of its fields.
-fn entries(project: &Object, list: &str, keys: &[&str], between: &str) -> String {
-    let entry = |entry: &Value| {
-        Vec::from_iter(keys.iter().filter_map(|key| entry[key].as_str())).join(between)
+/// Each entry of one of the spec's lists, as those of its `fields` that are given.
+fn entries<T>(list: &[T], fields: fn(&T) -> [&Option<String>; 3], between: &str) -> String {
+    let describe = |entry| {
+        let given = fields(entry).into_iter().filter_map(Option::as_deref);
+        Vec::from_iter(given).join(between)
     };
-    or_none(Vec::from_iter(project.list(&format!("/spec/{list}")).iter().map(entry)).join("; "))
+    or_none(Vec::from_iter(list.iter().map(describe)).join("; "))
 }
 
-fn destinations(project: &Object) -> String {
+fn destinations(list: &[DestinationOutline]) -> String {
     entries(
-        project,
-        "destinations",
-        &["server", "name", "namespace"],
+        list,
+        |entry| [&entry.server, &entry.name, &entry.namespace],
         ",",
     )
 }
 
-fn list(projects: &[Object], output: Output) -> Result<()> {
+fn kinds(list: &[KindOutline]) -> String {
+    entries(list, |entry| [&entry.group, &entry.kind, &entry.name], "/")
+}
+
+fn windows(list: &[WindowOutline]) -> String {
+    entries(
+        list,
+        |entry| [&entry.kind, &entry.schedule, &entry.duration],
+        " ",
+    )
+}
+
+fn role_names(project: &AppProject) -> String {
+    let names = project
+        .outline()
+        .roles
+        .iter()
+        .map(|role| role.name.as_str());
+    or_none(Vec::from_iter(names).join("; "))
+}
+
+fn list(projects: &[AppProject], output: Output) -> Result<()> {
     if let Some(format) = output.format {
-        return Ok(format.print_objects(projects)?);
+        return Ok(format.print_objects(projects.iter().map(AppProject::object))?);
     }
     let mut table = Table::new(["NAME", "DESCRIPTION", "DESTINATIONS", "SOURCES", "ROLES"]);
-    for it in projects {
-        let sources = or_none(joined(it.list("/spec/sourceRepos")));
-        let roles = entries(it, "roles", &["name"], "");
+    for project in projects {
+        let spec = project.outline();
         table.row([
-            it.name(),
-            it.text("/spec/description"),
-            &destinations(it),
-            &sources,
-            &roles,
+            project.name(),
+            &spec.description,
+            &destinations(&spec.destinations),
+            &or_none(spec.source_repos.join(", ")),
+            &role_names(project),
         ]);
     }
     Ok(cli::print(table)?)
 }
 
-fn get(project: &Object, output: Output) -> Result<()> {
+fn get(project: &AppProject, output: Output) -> Result<()> {
     if let Some(format) = output.format {
         return Ok(format.print(project)?);
     }
-    let kinds = |list| entries(project, list, &["group", "kind", "name"], "/");
-    let allows_all = project.0["spec"]["namespaceResourceWhitelist"].is_null();
+    let spec = project.outline();
+    let namespaced_allowed = match &spec.namespace_resource_whitelist {
+        Some(list) => kinds(list),
+        None => "*/*".into(),
+    };
     Ok(fields(&[
         ("Name", project.name()),
-        ("Description", project.text("/spec/description")),
-        ("Destinations", &destinations(project)),
+        ("Description", &spec.description),
+        ("Destinations", &destinations(&spec.destinations)),
+        ("Repositories", &or_none(spec.source_repos.join(", "))),
+        ("Cluster Allowed", &kinds(&spec.cluster_resource_whitelist)),
+        ("Cluster Denied", &kinds(&spec.cluster_resource_blacklist)),
+        ("Namespaced Allowed", &namespaced_allowed),
         (
-            "Repositories",
-            &or_none(joined(project.list("/spec/sourceRepos"))),
+            "Namespaced Denied",
+            &kinds(&spec.namespace_resource_blacklist),
         ),
-        ("Cluster Allowed", &kinds("clusterResourceWhitelist")),
-        ("Cluster Denied", &kinds("clusterResourceBlacklist")),
-        (
-            "Namespaced Allowed",
-            &if allows_all {
-                "*/*".into()
-            } else {
-                kinds("namespaceResourceWhitelist")
-            },
-        ),
-        ("Namespaced Denied", &kinds("namespaceResourceBlacklist")),
-        (
-            "Sync Windows",
-            &entries(
-                project,
-                "syncWindows",
-                &["kind", "schedule", "duration"],
-                " ",
-            ),
-        ),
-        ("Roles", &entries(project, "roles", &["name"], "")),
+        ("Sync Windows", &windows(&spec.sync_windows)),
+        ("Roles", &role_names(project)),
     ])?)
 }
 
-fn roles(project: &Object, output: Output) -> Result<()> {
+fn roles(project: &AppProject, output: Output) -> Result<()> {
     if let Some(format) = output.format {
-        return Ok(format.print(&project.list("/spec/roles"))?);
+        return Ok(format.print(&project.raw_roles())?);
     }
     let mut table = Table::new(["ROLE-NAME", "GROUPS", "DESCRIPTION"]);
-    for role in project.list("/spec/roles").iter().cloned().map(Object) {
-        table.row([
-            role.text("/name"),
-            &joined(role.list("/groups")),
-            role.text("/description"),
-        ]);
+    for role in &project.outline().roles {
+        table.row([&role.name, &role.groups.join(", "), &role.description]);
     }
     Ok(cli::print(table)?)
 }
 
-fn role(project: &Object, name: &str, output: Output) -> Result<()> {
-    let found = project
-        .list("/spec/roles")
-        .iter()
-        .find(|role| role["name"] == name);
-    let role = Object(
-        found
-            .with_context(|| format!("project {} has no role {name}", project.name()))?
-            .clone(),
-    );
+fn role(project: &AppProject, name: &str, output: Output) -> Result<()> {
+    let role = project
+        .role(name)
+        .with_context(|| format!("project {} has no role {name}", project.name()))?;
     let subject = format!("proj:{}:{name}", project.name());
     let mut policies = vec![format!(
         "p, {subject}, projects, get, {}, allow",
         project.name()
     )];
-    policies.extend(
-        role.list("/policies")
-            .iter()
-            .map(|line| text(line).to_owned()),
-    );
-    let tokens = &project.0["status"]["jwtTokensByRole"][name]["items"];
+    policies.extend_from_slice(&role.policies);
+    let tokens = project.tokens(name);
     for fault in Policy::faults_of_project(project) {
         cli::print_note(printable(&format!("warning: {fault}")));
     }
     if let Some(format) = output.format {
-        let description = role.text("/description");
-        let groups = role.list("/groups");
+        let description = &role.description;
+        let groups = &role.groups;
         let shown = json!({"name": name, "description": description, "policies": policies, "groups": groups, "jwtTokens": tokens});
         return Ok(format.print(&shown)?);
     }
-    fields(&[
-        ("Role Name", name),
-        ("Description", role.text("/description")),
-    ])?;
+    fields(&[("Role Name", name), ("Description", &role.description)])?;
     cli::print_line("Policies:")?;
     let bindings = role
-        .list("/groups")
+        .groups
         .iter()
-        .map(|group| format!("g, {}, {subject}", text(group)));
+        .map(|group| format!("g, {group}, {subject}"));
     policies
         .into_iter()
         .chain(bindings)
         .try_for_each(|line| cli::print_line(printable(&line)))?;
-    let Some(tokens) = tokens.as_array() else {
+    let Some(tokens) = tokens else {
         return Ok(());
     };
-    let time = |seconds: &Value| {
-        Timestamp::from_second(seconds.as_i64().unwrap_or(0))
+    let time = |seconds: Option<i64>| {
+        Timestamp::from_second(seconds.unwrap_or(0))
             .unwrap_or_default()
             .to_string()
     };
     let mut table = Table::new(["ID", "ISSUED-AT", "EXPIRES-AT", "ISSUED-BY"]);
-    tokens.iter().for_each(|it| {
+    for token in tokens {
         table.row([
-            text(&it["id"]),
-            &time(&it["iat"]),
-            &time(&it["exp"]),
-            text(&it["issuedBy"]),
-        ])
-    });
+            token.id.unwrap_or_default(),
+            time(token.issued_at),
+            time(token.expires_at),
+            token.issued_by.unwrap_or_default(),
+        ]);
+    }
     Ok(cli::print(format_args!("Tokens:\n{table}"))?)
 }

@@ -2,13 +2,11 @@
 
 use std::{collections::BTreeMap, io};
 
-use serde_json::Value;
-use tandem_manifest::{Object, ObjectId, printable};
+use tandem_manifest::{ObjectId, printable};
 use tandem_service::cli::{self, Format, Output, Table};
 use tenant_model::{
-    application,
     application::{
-        AppKey,
+        AppKey, Application,
         status::{Commit, OperationState, Outcome, Status, SyncStatus},
     },
     rules::history::Entry,
@@ -64,7 +62,7 @@ pub fn rows(status: &Status, state: Option<&OperationState>) -> Vec<Row> {
         };
         let row = Row {
             id: resource.id.clone(),
-            sync: format!("{:?}", resource.status),
+            sync: resource.status.to_string(),
             health,
             wave: resource.sync_wave,
             hook: String::new(),
@@ -76,14 +74,12 @@ pub fn rows(status: &Status, state: Option<&OperationState>) -> Vec<Row> {
         let outcome = result.status.filter(|_| result.hook_type.is_none());
         let row = rows.entry(&result.id).or_insert_with(|| Row {
             id: result.id.clone(),
-            sync: outcome.map_or(format!("{:?}", result.hook_phase), |outcome| {
-                format!("{outcome:?}")
-            }),
+            sync: outcome.map_or(result.hook_phase.to_string(), |outcome| outcome.to_string()),
             health: String::new(),
             wave: None,
             hook: result
                 .hook_type
-                .map(|phase| format!("{phase:?}"))
+                .map(|phase| phase.to_string())
                 .unwrap_or_default(),
             message: String::new(),
         });
@@ -135,18 +131,18 @@ pub enum Listing {
 }
 
 /// `app list`.
-pub fn apps(apps: &[Object], listing: Listing) -> io::Result<()> {
+pub fn apps(apps: &[Application], listing: Listing) -> io::Result<()> {
     match listing {
         Listing::Wide => cli::print(table(apps)),
         Listing::Name => apps
             .iter()
             .try_for_each(|app| cli::print_line(printable(&AppKey::of(app).to_string()))),
-        Listing::Json => Format::Json.print_objects(apps),
-        Listing::Yaml => Format::Yaml.print_objects(apps),
+        Listing::Json => Format::Json.print_objects(apps.iter().map(Application::object)),
+        Listing::Yaml => Format::Yaml.print_objects(apps.iter().map(Application::object)),
     }
 }
 
-fn table(apps: &[Object]) -> Table {
+fn table(apps: &[Application]) -> Table {
     let mut table = Table::new([
         "NAME",
         "CLUSTER",
@@ -162,15 +158,11 @@ fn table(apps: &[Object]) -> Table {
         "RUNNING",
     ]);
     for app in apps {
-        let (it, conditions) = (
-            Summary(app),
-            app.list("/status/conditions")
-                .iter()
-                .filter_map(|it| it["type"].as_str()),
-        );
-        let conditions = Some(Vec::from_iter(conditions).join(","))
-            .filter(|text| !text.is_empty())
-            .unwrap_or("<none>".into());
+        let it = Summary(app);
+        let conditions = match &app.overview().conditions[..] {
+            [] => "<none>".into(),
+            kinds => Vec::from_iter(kinds.iter().map(ToString::to_string)).join(","),
+        };
         let source = it.sources().into_iter().next().unwrap_or_default();
         let name = format!("{}/{}", app.namespace(), app.name());
         table.row([
@@ -178,8 +170,8 @@ fn table(apps: &[Object]) -> Table {
             it.cluster(),
             it.namespace(),
             it.project(),
-            it.sync(),
-            it.health(),
+            &it.sync().to_string(),
+            &it.health().to_string(),
             it.policy(),
             &conditions,
             &source.repo,
@@ -192,12 +184,12 @@ fn table(apps: &[Object]) -> Table {
 }
 
 /// `app get`.
-pub fn app(app: &Object, with_operation: bool, output: Output) -> io::Result<()> {
+pub fn app(app: &Application, with_operation: bool, output: Output) -> io::Result<()> {
     if let Some(format) = output.format {
         return format.print(app);
     }
     let it = Summary(app);
-    let status = application::status(app);
+    let status = app.status();
     let name = format!("{}/{}", app.namespace(), app.name());
     fields(&[
         ("Name", &name),
@@ -225,7 +217,7 @@ pub fn app(app: &Object, with_operation: bool, output: Output) -> io::Result<()>
     fields(&[
         ("Sync Policy", it.policy()),
         ("Sync Status", &sync),
-        ("Health Status", it.health()),
+        ("Health Status", &it.health().to_string()),
     ])?;
     if let Some(running) = status.running() {
         let extent = if running.partial { ", in part" } else { "" };
@@ -251,7 +243,7 @@ pub fn app(app: &Object, with_operation: bool, output: Output) -> io::Result<()>
         status
             .conditions
             .iter()
-            .for_each(|it| table.row([format!("{:?}", it.kind), it.message.clone()]));
+            .for_each(|it| table.row([it.kind.to_string(), it.message.clone()]));
         cli::print(format_args!("\n{table}"))?;
     }
     let mut table = Table::new([
@@ -272,7 +264,7 @@ pub fn app(app: &Object, with_operation: bool, output: Output) -> io::Result<()>
         message,
         ..
     } in rows(
-        &status,
+        status,
         status.operation_state.as_ref().filter(|_| with_operation),
     ) {
         table.row([
@@ -298,7 +290,7 @@ pub fn app(app: &Object, with_operation: bool, output: Output) -> io::Result<()>
         )))?;
         super::deletion::show_held(held)?;
     }
-    kept_fields(&status)
+    kept_fields(status)
 }
 
 /// The fields that controllers have added, if there are any.
@@ -335,7 +327,7 @@ fn operation(state: &OperationState) -> io::Result<()> {
         ),
         ("Initiated By", state.operation.initiated_by.name()),
         ("Sync Revision", &state.sync_result.at.list().join(", ")),
-        ("Phase", &format!("{:?}", state.phase)),
+        ("Phase", &state.phase.to_string()),
         ("Start", &state.started_at.0.to_string()),
         (
             "Finished",
@@ -350,9 +342,9 @@ fn operation(state: &OperationState) -> io::Result<()> {
 }
 
 /// `app history`.
-pub fn history(app: &Object, output: Output) -> io::Result<()> {
+pub fn history(app: &Application, output: Output) -> io::Result<()> {
     if let Some(format) = output.format {
-        return format.print(&app.list("/status/history"));
+        return format.print(&app.raw_history());
     }
     let mut table = Table::new([
         "ID",
@@ -364,7 +356,7 @@ pub fn history(app: &Object, output: Output) -> io::Result<()> {
         "SUBJECT",
         "SOURCE CHANGES",
     ]);
-    let status = application::status(app);
+    let status = app.status();
     for entry in status.timeline() {
         let (id, time, at, commits, by, outcome, is_rollback) = match entry {
             Entry::Deployment(it) => (
@@ -373,7 +365,7 @@ pub fn history(app: &Object, output: Output) -> io::Result<()> {
                 &it.at,
                 &it.commits,
                 &it.initiated_by,
-                "Succeeded",
+                "Succeeded".to_owned(),
                 it.rollback,
             ),
             Entry::Incomplete(it) => (
@@ -382,14 +374,14 @@ pub fn history(app: &Object, output: Output) -> io::Result<()> {
                 &it.at,
                 &it.commits,
                 &it.initiated_by,
-                it.outcome(),
+                it.outcome().to_string(),
                 it.rollback,
             ),
         };
         let result = if is_rollback {
             format!("{outcome} (rollback)")
         } else {
-            outcome.into()
+            outcome
         };
         let changes = match entry {
             Entry::Deployment(deployment) => source_changes::describe(app, deployment.id),
@@ -435,14 +427,6 @@ pub fn commits(revisions: &[String], commits: &[Commit]) -> String {
         .iter()
         .enumerate()
         .map(describe)
-        .collect::<Vec<_>>()
-        .join(", ")
-}
-
-/// The texts of a list, joined.
-pub fn joined(list: &[Value]) -> String {
-    list.iter()
-        .filter_map(Value::as_str)
         .collect::<Vec<_>>()
         .join(", ")
 }

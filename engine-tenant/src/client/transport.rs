@@ -23,6 +23,8 @@ use tenant_server::{
 use tower::ServiceExt;
 use url::{Url, form_urlencoded};
 
+use super::answers::ErrorBody;
+
 const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 const CONNECT_LIMIT: Duration = Duration::from_secs(15);
 /// Longer than the engine waits for a refresh.
@@ -275,11 +277,11 @@ impl Client {
         if status.is_success() {
             return Ok(chunks);
         }
-        let answer: Value = serde_json::from_slice(&collect(chunks).await?).unwrap_or_default();
-        let mut message = answer["message"]
-            .as_str()
-            .map_or(format!("the server answered {status}"), Into::into);
-        if matches!(self, Self::Local(_)) && message.contains("is forbidden") {
+        let mut message = match serde_json::from_slice(&collect(chunks).await?) {
+            Ok(ErrorBody { message }) => message,
+            Err(_) => format!("the server answered {status}"),
+        };
+        if matches!(self, Self::Local(_)) && quotes_api_server_denial(&message) {
             message += "\na project's members can do more through the engine's API: pass --server and \
              --auth-token";
         }
@@ -315,4 +317,9 @@ impl Client {
 
 async fn collect(chunks: Chunks) -> Result<Vec<u8>> {
     chunks.map_ok(Vec::from).try_concat().await
+}
+
+/// Whether a message quotes the Kubernetes API server's own words for a request that it forbids.
+fn quotes_api_server_denial(message: &str) -> bool {
+    message.contains("is forbidden")
 }

@@ -2,23 +2,24 @@
 
 use std::{collections::BTreeMap, mem, sync::Arc};
 
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 use tandem_manifest::{Object, ObjectId, Owner, Problem, code, marks::CASCADE};
 use tandem_prune::{Batch, Entry, Node, Permit, Request, Verdict, World};
 use tenant_model::{
     application::{
-        APPROVED, DELETION_APPROVED, REFRESH, finalizers, finalizers::cascades, spec::Destination,
+        APPROVED, Application, DELETION_APPROVED, REFRESH,
+        finalizers::{self, cascades},
+        status::WaitStep,
     },
     applicationset::{
         API_VERSION, KIND,
         spec::Policy,
         status::{Deletion, Status},
     },
-    cluster,
-    cluster::Registration,
+    cluster::{self, Registration},
+    metadata::Metadata,
     project::Project,
-    rules::rename::{RENAME_STEP, SETS_STEP, waiting_step},
+    rules::rename::waiting_step,
 };
 
 use crate::{Set, generate::Generation};
@@ -40,11 +41,11 @@ const KEPT_FINALIZERS: [&str; 2] = [
 #[derive(Default)]
 pub struct Plan {
     /// The Applications to create.
-    pub create: Vec<Object>,
+    pub create: Vec<Application>,
     /// The Applications to replace, as they are to be stored.
     pub update: Vec<Object>,
     /// The Applications to delete.
-    pub delete: Vec<Arc<Object>>,
+    pub delete: Vec<Arc<Application>>,
     /// The deletion planner's permits. Of `delete`, only those go that have one.
     pub permits: BTreeMap<ObjectId, Permit>,
     /// Generated names that the set cannot have, and deletions that must wait.
@@ -60,7 +61,7 @@ pub struct Plan {
 
 impl Plan {
     /// The plan of a set that is being deleted, and takes these Applications along.
-    pub fn to_delete(apps: Vec<Arc<Object>>) -> Self {
+    pub fn to_delete(apps: Vec<Arc<Application>>) -> Self {
         let (permits, _) = judge(&apps, tandem_prune::Policy::OwnerDeleted, false);
         Self {
             delete: apps,
@@ -80,7 +81,7 @@ impl Plan {
         for app in mem::take(&mut self.create) {
             let project = projects
                 .iter()
-                .find(|project| project.name() == app.text("/spec/project"));
+                .find(|project| project.name() == app.project());
             match project.map_or(Ok(()), |project| project.permits_joining(&app)) {
                 Ok(()) => self.create.push(app),
                 Err(problem) => {
@@ -91,10 +92,9 @@ impl Plan {
             }
         }
         for app in mem::take(&mut self.delete) {
-            let project = app.text("/spec/project");
-            let destination = &app.0["spec"]["destination"];
-            let destination = Destination::deserialize(destination).unwrap_or_default();
-            let found = clusters.map(|list| cluster::find(list, &destination, project));
+            let project = app.project();
+            let found =
+                clusters.map(|list| cluster::find(list, &app.outline().destination, project));
             let wait = |code, cause: &str| {
                 Problem::new(code, format!("it is not deleted yet: {cause}")).on(app.id())
             };
@@ -129,7 +129,7 @@ impl Plan {
 
 /// Asks the deletion planner. Each Application looks after its own data when it goes.
 fn judge(
-    apps: &[Arc<Object>],
+    apps: &[Arc<Application>],
     policy: tandem_prune::Policy,
     is_approved: bool,
 ) -> (BTreeMap<ObjectId, Permit>, Option<Request>) {
@@ -160,43 +160,38 @@ fn judge(
 /// An Application whose deletion waits for a rename or a move, without the finalizers that would
 /// delete its objects or run its hooks. The Application that the set makes in its place adopts the
 /// objects.
-fn handed_over(set: &Set, wanted: &Object, live: &Object) -> Option<Object> {
-    // Whoever deletes one of the set's own by hand wants its objects made anew.
-    let is_waiting = waiting_step(live) == RENAME_STEP
-        || (waiting_step(live) == SETS_STEP && !is_owned(live, &set.uid));
-    let mut app = live.clone();
-    let mut finalizers = finalizers::finalizers(live);
+fn handed_over(set: &Set, wanted: &Application, live: &Application) -> Option<Object> {
+    let is_waiting = match waiting_step(live) {
+        Some(WaitStep::Rename) => true,
+        // Whoever deletes one of the set's own by hand wants its objects made anew.
+        Some(WaitStep::OtherSets) => !is_owned(live, &set.uid),
+        _ => false,
+    };
+    if !is_waiting || !cascades(live) || live.project() != wanted.project() {
+        return None;
+    }
+    let mut finalizers = live.finalizers();
     finalizers.retain(|name| !finalizers::is_ours(name));
-    app.metadata_mut()
-        .insert("finalizers".into(), finalizers.into());
-    (is_waiting && cascades(live) && live.text("/spec/project") == wanted.text("/spec/project"))
-        .then_some(app)
+    let mut app = live.object().clone();
+    app.set_finalizers(finalizers);
+    Some(app)
 }
 
 /// Whether the set with this UID controls an Application.
 pub fn is_owned(app: &Object, uid: &str) -> bool {
-    controller(app).is_some_and(|owner| owner["uid"] == uid)
-}
-
-fn controller(app: &Object) -> Option<&Value> {
-    app.list("/metadata/ownerReferences")
-        .iter()
-        .find(|owner| owner["controller"] == true)
+    app.controller().is_some_and(|owner| owner.uid == uid)
 }
 
 /// The Application without the finalizer that takes its objects along, if it has that.
 pub fn without_cascade(app: &Object) -> Option<Object> {
-    let all = app.list("/metadata/finalizers");
-    let others = Vec::from_iter(
-        all.iter()
-            .filter(|name| !name.as_str().is_some_and(|it| it.starts_with(CASCADE))),
-    );
-    (others.len() < all.len()).then(|| {
-        let mut app = app.clone();
-        app.metadata_mut()
-            .insert("finalizers".into(), json!(others));
-        app
-    })
+    if !cascades(app) {
+        return None;
+    }
+    let mut finalizers = app.finalizers();
+    finalizers.retain(|name| !name.starts_with(CASCADE));
+    let mut app = app.clone();
+    app.set_finalizers(finalizers);
+    Some(app)
 }
 
 /// `live` is every Application in the set's namespace, and `before` the set's stored status.
@@ -204,7 +199,7 @@ pub fn plan(
     set: &Set,
     policy: Policy,
     wanted: &Generation,
-    live: &[Arc<Object>],
+    live: &[Arc<Application>],
     before: &Status,
 ) -> Plan {
     let mut plan = Plan::default();
@@ -212,7 +207,9 @@ pub fn plan(
     let mut is_reviving = false;
     for app in &wanted.applications {
         match unclaimed.remove(app.name()) {
-            None => plan.create.push(owned(set, app.clone())),
+            None => plan
+                .create
+                .push(Application::new(owned(set, app.object().clone()))),
             // A rename may have been reverted. The Application of the other name keeps the objects
             // until this one is back.
             Some(live) if live.is_terminating() => {
@@ -221,7 +218,8 @@ pub fn plan(
             }
             Some(live) => match may_have(set, policy, app, live) {
                 Ok(()) if policy.updates() => match updated(set, app, live) {
-                    Ok(new) => plan.update.extend(Some(new).filter(|new| *new != **live)),
+                    Ok(new) if new == *live.object() => {}
+                    Ok(new) => plan.update.push(new),
                     Err(cause) => {
                         let message = format!("spec.ignoreApplicationDifferences: {cause}");
                         plan.problems
@@ -247,7 +245,7 @@ pub fn plan(
             .extend(left.filter_map(|app| without_cascade(app)));
     }
     let is_surplus =
-        |app: &&Arc<Object>| is_owned(app, &set.uid) && !wanted.withheld.contains(app.name());
+        |app: &&Arc<Application>| is_owned(app, &set.uid) && !wanted.withheld.contains(app.name());
     let surplus: Vec<_> = unclaimed
         .into_values()
         .filter(is_surplus)
@@ -310,9 +308,9 @@ pub fn plan(
 
 /// Those of `apps` whose deletion may begin now. In reverse order a step waits until the later ones
 /// are gone.
-pub fn next_to_go(set: &Set, mut apps: Vec<Arc<Object>>) -> Vec<Arc<Object>> {
+pub fn next_to_go(set: &Set, mut apps: Vec<Arc<Application>>) -> Vec<Arc<Application>> {
     if let Some(steps) = set.steps.as_ref().filter(|steps| steps.deletes_in_reverse) {
-        let rank = |app: &Arc<Object>| steps.of(app).unwrap_or(usize::MAX);
+        let rank = |app: &Arc<Application>| steps.of(app).unwrap_or(usize::MAX);
         let last = apps.iter().map(rank).max();
         apps.retain(|app| Some(rank(app)) == last);
     }
@@ -321,18 +319,18 @@ pub fn next_to_go(set: &Set, mut apps: Vec<Arc<Object>>) -> Vec<Arc<Object>> {
 }
 
 /// A name in a tenant's file must not be enough to take over someone else's Application.
-fn may_have(set: &Set, policy: Policy, wanted: &Object, live: &Object) -> Result<(), String> {
-    let project = live.text("/spec/project");
-    let holder = match (controller(live), Owner::of(live)) {
+fn may_have(
+    set: &Set,
+    policy: Policy,
+    wanted: &Application,
+    live: &Application,
+) -> Result<(), String> {
+    let project = live.project();
+    let holder = match (live.controller(), Owner::of(live)) {
         _ if is_owned(live, &set.uid) => return Ok(()),
-        (Some(owner), _) => Vec::from_iter(
-            ["kind", "name"]
-                .iter()
-                .filter_map(|key| owner[key].as_str()),
-        )
-        .join(" "),
+        (Some(owner), _) => format!("{} {}", owner.kind, owner.name),
         (_, Some(owner)) => owner.to_string(),
-        _ if project != wanted.text("/spec/project") => format!("the project {project}"),
+        _ if project != wanted.project() => format!("the project {project}"),
         _ if !policy.updates() => {
             return Err(
                 "it exists, and the set's policy forbids the update that would adopt it".into(),
@@ -346,18 +344,12 @@ fn may_have(set: &Set, policy: Policy, wanted: &Object, live: &Object) -> Result
 }
 
 fn owned(set: &Set, mut app: Object) -> Object {
-    if controller(&app).is_none() {
+    if app.controller().is_none() {
         let owner = json!({
             "apiVersion": API_VERSION, "kind": KIND, "name": set.name, "uid": set.uid,
             "controller": true, "blockOwnerDeletion": true,
         });
-        let owners = app
-            .list("/metadata/ownerReferences")
-            .iter()
-            .cloned()
-            .chain([owner])
-            .collect();
-        app.metadata_mut().insert("ownerReferences".into(), owners);
+        app.add_owner_reference(owner);
     }
     app
 }
@@ -385,19 +377,14 @@ fn updated(set: &Set, wanted: &Object, live: &Object) -> Result<Object, String> 
             .into_iter()
             .for_each(|value| wanted.set_label(key, value));
     }
-    let asked = wanted.list("/metadata/finalizers");
-    let present = live.list("/metadata/finalizers");
+    let asked = wanted.finalizers();
+    let present = live.finalizers();
     let is_engines = |name: &str| KEPT_FINALIZERS.iter().any(|kept| name.starts_with(kept));
     let kept = present
         .iter()
-        .filter(|name| asked.contains(name) || name.as_str().is_some_and(is_engines));
-    let finalizers = kept
-        .chain(asked.iter().filter(|name| !present.contains(name)))
-        .cloned()
-        .collect();
-    wanted
-        .metadata_mut()
-        .insert("finalizers".into(), finalizers);
+        .filter(|name| asked.contains(name) || is_engines(name));
+    let added = asked.iter().filter(|name| !present.contains(name));
+    wanted.set_finalizers(kept.chain(added).cloned().collect());
     let mut spent = 0;
     for (_, pattern) in set
         .ignored
@@ -423,6 +410,9 @@ fn updated(set: &Set, wanted: &Object, live: &Object) -> Result<Object, String> 
 
 #[cfg(test)]
 mod tests {
+    use serde_json::Value;
+    use tenant_model::appproject::AppProject;
+
     use super::*;
     use crate::set::fixture::set;
 
@@ -432,21 +422,31 @@ mod tests {
         Object(app)
     }
 
+    fn shared(app: Object) -> Arc<Application> {
+        Arc::new(Application::new(app))
+    }
+
+    fn edit(app: &mut Arc<Application>, patch: Value) {
+        let mut object = app.object().clone();
+        json_patch::merge(&mut object.0, &patch);
+        *app = shared(object);
+    }
+
     fn wanted(names: &str) -> Generation {
         Generation {
             applications: names
                 .split_whitespace()
-                .map(|name| app(name, json!({})))
+                .map(|name| shared(app(name, json!({}))))
                 .collect(),
             ..Generation::default()
         }
     }
 
-    fn stored(set: &Set, names: &str) -> Vec<Arc<Object>> {
+    fn stored(set: &Set, names: &str) -> Vec<Arc<Application>> {
         let metadata = |name| json!({"metadata": {"uid": format!("uid-{name}")}});
         names
             .split_whitespace()
-            .map(|name| owned(set, app(name, metadata(name))).into())
+            .map(|name| shared(owned(set, app(name, metadata(name)))))
             .collect()
     }
 
@@ -473,8 +473,11 @@ mod tests {
     fn the_policy_decides_what_is_done_besides_creating() {
         let set = set(json!({}));
         let mut live = stored(&set, "a b c");
-        Arc::make_mut(&mut live[1]).0["spec"]["source"]["path"] = "edited".into();
-        live.push(app("strangers", json!({})).into());
+        edit(
+            &mut live[1],
+            json!({"spec": {"source": {"path": "edited"}}}),
+        );
+        live.push(shared(app("strangers", json!({}))));
         for (policy, expected) in [
             (Policy::Sync, "+d ~b -c"),
             (Policy::CreateOnly, "+d"),
@@ -526,7 +529,7 @@ mod tests {
     fn nothing_is_deleted_while_a_new_name_cannot_be_had() {
         let set = set(json!({}));
         let mut live = stored(&set, "a b c");
-        live.push(app("taken", json!({"spec": {"project": "bank"}})).into());
+        live.push(shared(app("taken", json!({"spec": {"project": "bank"}}))));
         for wanted in [
             Generation {
                 withheld: ["c2".into()].into(),
@@ -551,8 +554,10 @@ mod tests {
     fn nothing_is_deleted_while_a_wanted_application_is_still_going() {
         let set = set(json!({}));
         let mut live = stored(&set, "a b c c2");
-        Arc::make_mut(&mut live[2]).0["metadata"]["deletionTimestamp"] =
-            "2026-01-01T00:00:00Z".into();
+        edit(
+            &mut live[2],
+            json!({"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}}),
+        );
         assert_eq!(
             summary(&plan(
                 &set,
@@ -582,7 +587,7 @@ mod tests {
             let spec = json!({"destinations": [{"server": server, "namespace": "*"}]});
             Arc::new(
                 Project::parse(
-                    &Object(json!({"metadata": {"name": name}, "spec": spec})),
+                    &AppProject::new(Object(json!({"metadata": {"name": name}, "spec": spec}))),
                     "argocd",
                 )
                 .unwrap(),
@@ -607,7 +612,7 @@ mod tests {
                 json!({"metadata": {"finalizers": finalizers}, "spec": spec}),
             );
             let mut plan = Plan {
-                delete: vec![app.into()],
+                delete: vec![shared(app)],
                 ..Plan::default()
             };
             plan.spare(
@@ -620,11 +625,7 @@ mod tests {
             );
             assert_eq!(plan.problems.len(), usize::from(expected.is_empty()));
             assert_eq!(summary(&plan), expected, "{project} on {cluster}");
-            assert!(
-                plan.update
-                    .iter()
-                    .all(|app| app.list("/metadata/finalizers").is_empty())
-            );
+            assert!(plan.update.iter().all(|app| app.finalizers().is_empty()));
         }
     }
 
@@ -642,14 +643,16 @@ mod tests {
                 json!({"syncPolicy": {"preserveResourcesOnDeletion": true}, "template": template}),
             );
             let mut live = stored(&set, "a b c");
-            Arc::make_mut(&mut live[2]).0["metadata"]["finalizers"] =
-                json!([way, KEPT_FINALIZERS[0]]);
+            edit(
+                &mut live[2],
+                json!({"metadata": {"finalizers": [way, KEPT_FINALIZERS[0]]}}),
+            );
             let plan = plan(&set, policy, &wanted("a b"), &live, &Status::default());
             assert_eq!(summary(&plan), expected);
             assert!(
                 plan.update
                     .iter()
-                    .all(|app| app.list("/metadata/finalizers") == [KEPT_FINALIZERS[0]])
+                    .all(|app| app.finalizers() == [KEPT_FINALIZERS[0]])
             );
         }
     }
@@ -722,7 +725,7 @@ mod tests {
             json!({"strategy": {"type": "RollingSync", "deletionOrder": "Reverse", "rollingSync": steps}}),
         );
         let of = |env: &str, going: Value| {
-            Arc::new(app(
+            shared(app(
                 env,
                 json!({"metadata": {"labels": {"env": env}, "deletionTimestamp": going}}),
             ))
@@ -768,7 +771,7 @@ mod tests {
                 &set,
                 Policy::Sync,
                 &wanted("a"),
-                &[live.into()],
+                &[shared(live)],
                 &Status::default(),
             );
             assert!(
@@ -781,7 +784,7 @@ mod tests {
             &set,
             Policy::Sync,
             &wanted("a"),
-            &[app("a", json!({})).into()],
+            &[shared(app("a", json!({})))],
             &Status::default(),
         );
         assert!(is_owned(&plan.update[0], &set.uid));
@@ -794,14 +797,14 @@ mod tests {
             let set =
                 set(json!({"ignoreApplicationDifferences": [{"jqPathExpressions": [expression]}]}));
             let wanted = Generation {
-                applications: vec![app("a", sources("git"))],
+                applications: vec![shared(app("a", sources("git")))],
                 ..Generation::default()
             };
             plan(
                 &set,
                 Policy::Sync,
                 &wanted,
-                &[owned(&set, app("a", sources("edited"))).into()],
+                &[shared(owned(&set, app("a", sources("edited"))))],
                 &Status::default(),
             )
         };
@@ -817,8 +820,11 @@ mod tests {
     #[test]
     fn nothing_is_made_in_a_project_that_is_being_deleted() {
         let metadata = json!({"name": "shop", "deletionTimestamp": "2026-01-01T00:00:00Z"});
-        let project =
-            Project::parse(&Object(json!({"metadata": metadata, "spec": {}})), "argocd").unwrap();
+        let project = Project::parse(
+            &AppProject::new(Object(json!({"metadata": metadata, "spec": {}}))),
+            "argocd",
+        )
+        .unwrap();
         let set = set(json!({}));
         let projects = [Arc::new(project)];
         for (names, expected, problems) in [("a b", "-c", 0), ("a b renamed", "", 1)] {

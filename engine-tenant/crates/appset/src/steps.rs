@@ -1,12 +1,12 @@
 //! A rollout's steps, read.
 
-use std::collections::BTreeMap;
-
 use k8s_openapi::apimachinery::pkg::{apis::meta::v1::LabelSelector, util::intstr::IntOrString};
 use kube::core::{Selector, SelectorExt};
-use serde::Deserialize;
 use tandem_manifest::Object;
-use tenant_model::applicationset::spec::{Step, Strategy};
+use tenant_model::{
+    applicationset::spec::{Step, Strategy},
+    metadata::Metadata,
+};
 
 /// The steps of a `RollingSync` strategy.
 #[derive(Clone, Debug)]
@@ -59,7 +59,7 @@ impl Steps {
 
     /// The index of the first step that selects an Application.
     pub fn of(&self, app: &Object) -> Option<usize> {
-        let labels = BTreeMap::deserialize(&app.0["metadata"]["labels"]).unwrap_or_default();
+        let labels = app.labels();
         self.steps
             .iter()
             .position(|(selector, _)| selector.matches(&labels))

@@ -144,7 +144,7 @@ impl AppMetrics {
     }
 
     fn ending(&self, phase: Phase) -> Labels {
-        self.labels([("phase", format!("{phase:?}"))])
+        self.labels([("phase", phase.to_string())])
     }
 
     /// Shows a status in place of the last.
@@ -154,7 +154,7 @@ impl AppMetrics {
             .as_ref()
             .map_or("Unknown".into(), |health| health.status.to_string());
         let project = label_value(project);
-        let sync = format!("{:?}", status.sync.status);
+        let sync = status.sync.status.to_string();
         let info = self.labels([
             ("project", project),
             ("sync_status", sync),
@@ -163,7 +163,7 @@ impl AppMetrics {
         let conditions = status
             .conditions
             .iter()
-            .map(|condition| self.labels([("type", format!("{:?}", condition.kind))]));
+            .map(|condition| self.labels([("type", condition.kind.to_string())]));
         let series: Vec<_> = [info].into_iter().chain(conditions).collect();
         self.all.info.get_or_create(&series[0]).set(1);
         for condition in &series[1..] {

@@ -4,13 +4,12 @@
 use std::{convert::Infallible, time::Duration};
 
 use serde_json::json;
-use tandem_manifest::{
-    Object,
-    marks::{CASCADE, Engine},
-};
+use tandem_manifest::marks::{CASCADE, Engine};
 use tandem_sync::{Error, Patch, Write, backoff};
 use tenant_model::{
-    application::finalizers::finalizers,
+    application::Application,
+    appproject::AppProject,
+    metadata::Metadata,
     schema::{application_kind, project_kind},
 };
 use tokio::time::{sleep, timeout};
@@ -28,10 +27,8 @@ pub async fn run(context: &Context) -> Infallible {
     let mut failures = 0;
     loop {
         while changes.try_recv().is_ok() {}
-        let mut deleted = context.store.project_objects();
-        deleted.retain(|project| {
-            project.is_terminating() && finalizers(project).iter().any(|name| name == CASCADE)
-        });
+        let mut deleted = context.store.app_projects();
+        deleted.retain(|project| project.is_terminating() && project.has_finalizer(CASCADE));
         let mut has_failed = false;
         for project in deleted {
             if let Err(error) = release_if_empty(context, &project).await {
@@ -50,7 +47,7 @@ pub async fn run(context: &Context) -> Infallible {
     }
 }
 
-async fn release_if_empty(context: &Context, project: &Object) -> Result<(), Error> {
+async fn release_if_empty(context: &Context, project: &AppProject) -> Result<(), Error> {
     let Context { store, hub, .. } = context;
     // An Application that the project does not admit cannot hold it. An invalid project may admit
     // any.
@@ -60,8 +57,7 @@ async fn release_if_empty(context: &Context, project: &Object) -> Result<(), Err
             .as_ref()
             .map_or(true, |it| it.permits_app_namespace(namespace).is_ok())
     };
-    let is_member =
-        |app: &Object| app.text("/spec/project") == project.name() && admits(app.namespace());
+    let is_member = |app: &Application| app.project() == project.name() && admits(app.namespace());
     if store.applications().iter().any(|app| is_member(app)) {
         return Ok(());
     }
@@ -73,14 +69,14 @@ async fn release_if_empty(context: &Context, project: &Object) -> Result<(), Err
     {
         let mut has_member = false;
         hub.list_each(&application_kind(), namespace, &[], |app| {
-            has_member |= is_member(&app)
+            has_member |= is_member(&Application::new(app))
         })
         .await?;
         if has_member {
             return Ok(());
         }
     }
-    let mut others = finalizers(project);
+    let mut others = project.finalizers();
     others.retain(|name| name != CASCADE);
     let patch =
         json!({"metadata": {"resourceVersion": project.resource_version(), "finalizers": others}});

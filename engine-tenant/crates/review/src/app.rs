@@ -11,15 +11,15 @@ use tandem_review::{Finding, Pinpointer, Place, is_waived};
 use tandem_source::{Tree, render::Capabilities};
 use tandem_sync::{Error, Kind};
 use tenant_model::{
-    application::{AppKey, finalizers::cascades, spec::LOCAL_SERVER},
-    cluster,
-    cluster::Registration,
-    project,
-    project::Project,
+    application::{
+        AppKey, Application, finalizers::cascades, outline::SourceOutline, spec::LOCAL_SERVER,
+        status::SourceType,
+    },
+    cluster::{self, Registration},
+    project::{self, Project},
     repo_url::RepoUrl,
     rules::{
-        admit,
-        admit::{Bounds, Declaration, Declared},
+        admit::{self, Bounds, Declaration, Declared},
         options::Consent,
         settings::Settings,
     },
@@ -61,6 +61,8 @@ pub struct Footing {
 /// An Application, as far as it got.
 pub struct App {
     pub(crate) entry: Entry,
+    /// The entry's object.
+    pub(crate) application: Application,
     /// The owner that its objects' ownership markers name.
     pub owner: Owner,
     /// Its destination, if that is registered, even where its project refuses it.
@@ -186,9 +188,10 @@ impl Footing {
 impl App {
     /// Looks up its project and cluster, and admits it as a whole.
     pub(crate) fn new(entry: Entry, round: &Round, engine_namespace: &str) -> Self {
-        let owner = AppKey::of(&entry.manifest.object).owner(engine_namespace);
+        let application = Application::new(entry.manifest.object.clone());
+        let owner = AppKey::of(&application).owner(engine_namespace);
         let mut cluster = None;
-        let footing = Settings::of(&entry.manifest.object).and_then(|settings| {
+        let footing = Settings::of(&application).and_then(|settings| {
             let project = round.project(&settings.spec.project)?;
             let found = cluster::find(&round.clusters, &settings.spec.destination, project.name());
             let found = found.map_err(
@@ -204,6 +207,7 @@ impl App {
         });
         let mut app = Self {
             entry,
+            application,
             owner,
             cluster,
             footing: None,
@@ -226,26 +230,25 @@ impl App {
 
     /// Whether its objects are deleted with it.
     pub fn cascades(&self) -> bool {
-        cascades(&self.entry.manifest.object)
+        cascades(&self.application)
     }
 
     /// Each source's repository and revision, as written.
     pub fn revisions(&self) -> Vec<(RepoUrl, String)> {
-        let read = |source: &Map<String, Value>| {
-            let text = |key: &str| {
-                source
-                    .get(key)
-                    .and_then(Value::as_str)
-                    .filter(|text| !text.is_empty())
+        if self.footing.is_none() {
+            return Vec::new();
+        }
+        let read = |source: &SourceOutline| {
+            let revision = match source.target_revision.as_str() {
+                "" => "HEAD",
+                named => named,
             };
-            Some((
-                RepoUrl::parse(text("repoURL")?).ok()?,
-                text("targetRevision").unwrap_or("HEAD").to_owned(),
-            ))
+            Some((RepoUrl::parse(&source.repo_url).ok()?, revision.to_owned()))
         };
-        self.footing
+        self.application
+            .outline()
+            .sources()
             .iter()
-            .flat_map(|footing| footing.settings.spec.from.list())
             .filter_map(read)
             .collect()
     }
@@ -323,13 +326,15 @@ impl App {
     }
 
     /// `types` tells what rendered each source.
-    fn overlooked(&self, types: &[String]) -> Vec<Problem> {
+    fn overlooked(&self, types: &[SourceType]) -> Vec<Problem> {
         let sources = self
             .footing
             .iter()
             .flat_map(|footing| footing.settings.spec.from.list())
             .zip(&self.files);
-        let plain = sources.zip(types).filter(|(_, tool)| *tool == "Directory");
+        let plain = sources
+            .zip(types)
+            .filter(|(_, tool)| **tool == SourceType::Directory);
         let find = |((source, files), _): ((&Map<String, Value>, &Files), _)| {
             let steps = source
                 .get("path")

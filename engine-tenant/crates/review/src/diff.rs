@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tandem_manifest::{Object, ObjectId, Problem};
+use tandem_manifest::{ObjectId, Problem};
 use tandem_review::{Action, Change, Changes, Finding, Findings, Place, Severity};
 use tenant_appset::{Removal, Turn};
 use tenant_model::{
@@ -257,7 +257,7 @@ fn removals(base: &Expansion, head: &Expansion) -> BTreeMap<ObjectId, Removal> {
         let gone = before
             .applications
             .iter()
-            .map(Object::id)
+            .map(|app| app.id())
             .filter(|app| !head.apps.contains_key(app));
         removals.extend(gone.map(|app| (app, removal)));
     }

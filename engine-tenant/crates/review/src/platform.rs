@@ -13,7 +13,13 @@ use tandem_review::{
     rbac::{self, Right},
     stream,
 };
-use tenant_model::{configuration::CONFIG_MAP, repo_url::RepoUrl, schema::GROUP};
+use tenant_model::{
+    application::{Application, outline::SourceOutline},
+    applicationset::ApplicationSet,
+    configuration::CONFIG_MAP,
+    repo_url::RepoUrl,
+    schema::GROUP,
+};
 
 /// The owner of an object that no claim names.
 const DEFAULT_SYNC: &str = "root-sync";
@@ -91,27 +97,13 @@ impl Platform {
 
     /// The Git repositories that its Applications and its sets' templates spell out.
     pub fn repositories(&self) -> Vec<RepoUrl> {
-        let own = self
+        let sources = self
             .manifests()
-            .map(|it| &it.object)
-            .filter(|object| object.group() == GROUP);
-        let specs =
-            own.flat_map(|object| [&object.0["spec"], &object.0["spec"]["template"]["spec"]]);
-        let sources = specs.flat_map(|spec| {
-            spec["sources"]
-                .as_array()
-                .into_iter()
-                .flatten()
-                .chain([&spec["source"]])
-        });
-        let written = sources
-            .filter(|source| source["chart"].is_null())
-            .filter_map(|source| source["repoURL"].as_str());
+            .flat_map(|manifest| sources_of(&manifest.object));
+        let written =
+            sources.filter(|source| source.chart.is_empty() && !source.repo_url.contains("{{"));
         let mut urls = Vec::<RepoUrl>::new();
-        for url in written
-            .filter(|url| !url.contains("{{"))
-            .flat_map(RepoUrl::parse)
-        {
+        for url in written.flat_map(|source| RepoUrl::parse(&source.repo_url)) {
             if !urls.iter().any(|known| known.is(&url)) {
                 urls.push(url);
             }
@@ -157,6 +149,24 @@ impl Platform {
         };
         let roles: Option<Vec<_>> = ids.collect::<BTreeSet<_>>().into_iter().map(role).collect();
         roles.filter(|roles| !roles.is_empty())
+    }
+}
+
+/// The sources of an Application, or of a set's template; none for any other kind.
+fn sources_of(object: &Object) -> Vec<SourceOutline> {
+    match (object.group(), object.kind()) {
+        (GROUP, "Application") => Application::new(object.clone())
+            .outline()
+            .all_sources()
+            .cloned()
+            .collect(),
+        (GROUP, "ApplicationSet") => ApplicationSet::new(object.clone())
+            .outline()
+            .template
+            .all_sources()
+            .cloned()
+            .collect(),
+        _ => Vec::new(),
     }
 }
 

@@ -7,7 +7,9 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 use tandem_manifest::{Object, fuzz};
 use tenant_model::{
-    application, cluster, ignore,
+    application::Application,
+    appproject::AppProject,
+    cluster, ignore,
     project::{Place, Project},
     repo_url::RepoUrl,
     rules::{directives::Directives, options::Options, retry, settings::Settings},
@@ -37,8 +39,10 @@ fn fuzzed_projects_are_read_or_refused() {
         "roles": [{"name": "ci", "policies": ["p, proj:shop:ci, applications, sync, shop/*, allow"], "groups": ["user:ada"]}],
     });
     fuzz::values(&[spec, json!({"syncWindows": [window]})], |spec| {
-        let Ok(project) = Project::parse(&object("AppProject", "shop", "spec", spec), "argocd")
-        else {
+        let Ok(project) = Project::parse(
+            &AppProject::new(object("AppProject", "shop", "spec", spec)),
+            "argocd",
+        ) else {
             return false;
         };
         let now = Timestamp::from_second(1_772_452_800).unwrap();
@@ -57,7 +61,7 @@ fn fuzzed_projects_are_read_or_refused() {
 #[test]
 fn fuzzed_applications_are_read_or_refused() {
     let project = object("AppProject", "shop", "spec", &json!({"sourceRepos": ["*"]}));
-    let project = Project::parse(&project, "argocd").unwrap();
+    let project = Project::parse(&AppProject::new(project), "argocd").unwrap();
     let helm = json!({"valueFiles": ["$values/a.yaml"], "values": "a: 1", "parameters": [{"name": "a.b[0]", "value": "1"}]});
     let spec = json!({
         "project": "shop",
@@ -72,7 +76,9 @@ fn fuzzed_applications_are_read_or_refused() {
         "ignoreDifferences": [{"group": "*", "kind": "Deployment", "jsonPointers": ["/spec/a~1b/0"], "jqPathExpressions": [".spec.a[]"]}],
     });
     fuzz::values(&[spec], |spec| {
-        let Ok(settings) = Settings::of(&object("Application", "web", "spec", spec)) else {
+        let app = Application::new(object("Application", "web", "spec", spec));
+        app.outline();
+        let Ok(settings) = Settings::of(&app) else {
             return false;
         };
         settings.ignored.rules([("apps", "Deployment")]);
@@ -86,7 +92,8 @@ fn fuzzed_applications_are_read_or_refused() {
     let resources = json!([{"group": "apps", "kind": "Deployment", "name": "web"}]);
     let operation = json!({"sync": {"revision": "main", "prune": true, "resources": resources}, "initiatedBy": {"username": "ada"}});
     fuzz::values(&[operation], |operation| {
-        application::operation(operation).is_ok()
+        let app = Application::new(object("Application", "web", "operation", operation));
+        app.operation().is_some_and(|operation| operation.is_ok())
     });
 }
 

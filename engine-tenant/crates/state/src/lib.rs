@@ -10,6 +10,7 @@ pub mod capabilities;
 pub mod clusters;
 pub mod desired;
 pub mod health;
+pub mod informer;
 pub mod namespace;
 pub mod retained;
 pub mod scope;

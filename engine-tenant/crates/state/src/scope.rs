@@ -2,14 +2,16 @@
 
 use std::sync::Arc;
 
-use tandem_manifest::{Object, Problem, code};
+use tandem_manifest::{Problem, code};
 use tandem_sync::Cluster;
 use tenant_model::{
-    application::finalizers,
-    cluster,
-    cluster::Registration,
+    application::{Application, finalizers},
+    cluster::{self, Registration},
     project::{Place, Project},
-    rules::{admit, admit::Bounds, settings::Settings},
+    rules::{
+        admit::{self, Bounds},
+        settings::Settings,
+    },
 };
 
 use crate::{
@@ -49,7 +51,7 @@ pub struct Scope {
 impl Scope {
     /// Looks an Application up, or says why it can do nothing. Makes no request.
     pub fn of(
-        app: &Object,
+        app: &Application,
         store: &Store,
         clusters: &Clusters,
         engine_namespace: &str,

@@ -19,9 +19,9 @@ use tandem_sync::{
     watch::{Query, Reflector},
 };
 use tenant_model::{
-    application::AppKey,
-    configuration,
-    configuration::{CONFIG_MAP, Configuration, PARAMETERS},
+    application::{AppKey, Application},
+    appproject::AppProject,
+    configuration::{self, CONFIG_MAP, Configuration, PARAMETERS},
     project::{Project, Written},
     schema::{API_VERSION, project_kind},
 };
@@ -32,7 +32,7 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{error, warn};
 
-use crate::setting;
+use crate::{informer::Informer, setting};
 
 /// How long the watch on projects is given to bring a change.
 const WATCH_DELAY: Duration = Duration::from_secs(30);
@@ -50,7 +50,7 @@ pub enum Change {
 #[derive(Clone)]
 pub struct Store {
     shelves: Arc<Shelves>,
-    projects: Reflector,
+    projects: Informer<AppProject>,
     /// Whether the API server has listed the ConfigMaps, or failed to.
     is_configured: watch::Receiver<bool>,
     _configuring: Arc<AbortOnDropHandle<()>>,
@@ -59,7 +59,7 @@ pub struct Store {
 /// The AppProjects, by name, and what they come to under the configuration.
 struct Projects {
     configuration: Arc<Configuration>,
-    stored: HashMap<String, Arc<Object>>,
+    stored: HashMap<String, Arc<AppProject>>,
     written: Written,
     effective: BTreeMap<String, Result<Arc<Project>, Vec<Problem>>>,
 }
@@ -67,7 +67,7 @@ struct Projects {
 struct Shelves {
     hub: Cluster,
     namespace: String,
-    applications: Mutex<BTreeMap<String, Reflector>>,
+    applications: Mutex<BTreeMap<String, Informer<Application>>>,
     projects: Mutex<Projects>,
     subscribers: Mutex<Vec<mpsc::UnboundedSender<Change>>>,
 }
@@ -95,12 +95,12 @@ impl Store {
             .chain([namespace])
             .for_each(|namespace| shelves.watch(namespace));
         let weak = Arc::downgrade(&shelves);
-        let projects = Reflector::start(
+        let projects = Informer::start(
             hub,
             Query::new(API_VERSION, "AppProject", namespace),
-            move |before, after| {
-                if let (Some(shelves), Some(either)) = (weak.upgrade(), after.or(before)) {
-                    shelves.shelve(either.name(), after);
+            move |object, project| {
+                if let Some(shelves) = weak.upgrade() {
+                    shelves.shelve(object.name(), project);
                 }
             },
         );
@@ -131,8 +131,8 @@ impl Store {
 
     /// Whether the Applications of a namespace are known; `None` if it is not watched.
     pub async fn is_current(&self, namespace: &str) -> Option<Result<(), Error>> {
-        let reflector = self.shelves.applications.lock().get(namespace).cloned()?;
-        Some(reflector.ready().await)
+        let informer = self.shelves.applications.lock().get(namespace).cloned()?;
+        Some(informer.ready().await)
     }
 
     /// Every change from now on. The receiver must keep reading.
@@ -143,7 +143,7 @@ impl Store {
     }
 
     /// One Application.
-    pub fn application(&self, key: &AppKey) -> Option<Arc<Object>> {
+    pub fn application(&self, key: &AppKey) -> Option<Arc<Application>> {
         self.shelves
             .applications
             .lock()
@@ -152,12 +152,12 @@ impl Store {
     }
 
     /// All Applications, by namespace and name.
-    pub fn applications(&self) -> Vec<Arc<Object>> {
+    pub fn applications(&self) -> Vec<Arc<Application>> {
         self.shelves
             .applications
             .lock()
             .values()
-            .flat_map(Reflector::all)
+            .flat_map(Informer::all)
             .collect()
     }
 
@@ -184,12 +184,12 @@ impl Store {
     }
 
     /// All AppProjects as they are stored.
-    pub fn project_objects(&self) -> Vec<Arc<Object>> {
+    pub fn app_projects(&self) -> Vec<Arc<AppProject>> {
         self.projects.all()
     }
 
     /// One AppProject as it is stored.
-    pub fn project_object(&self, name: &str) -> Option<Arc<Object>> {
+    pub fn app_project(&self, name: &str) -> Option<Arc<AppProject>> {
         self.projects.get(&self.shelves.namespace, name)
     }
 
@@ -245,25 +245,25 @@ impl Shelves {
             .lock()
             .entry(namespace.into())
             .or_insert_with(|| {
-                Reflector::start(
+                Informer::start(
                     &self.hub,
                     Query::new(API_VERSION, "Application", namespace),
-                    move |before, after| {
-                        if let (Some(shelves), Some(either)) = (weak.upgrade(), after.or(before)) {
-                            shelves.tell(&Change::Application(AppKey::of(either)));
+                    move |object, _| {
+                        if let Some(shelves) = weak.upgrade() {
+                            shelves.tell(&Change::Application(AppKey::of(object)));
                         }
                     },
                 )
             });
     }
 
-    fn shelve(self: &Arc<Self>, name: &str, object: Option<&Arc<Object>>) {
+    fn shelve(self: &Arc<Self>, name: &str, object: Option<Arc<AppProject>>) {
         let mut projects = self.projects.lock();
         if let Some(object) = object {
             projects
                 .written
-                .insert(name.into(), Project::parse(object, &self.namespace));
-            projects.stored.insert(name.into(), object.clone());
+                .insert(name.into(), Project::parse(&object, &self.namespace));
+            projects.stored.insert(name.into(), object);
         } else {
             projects.written.remove(name);
             projects.stored.remove(name);
@@ -300,17 +300,16 @@ impl Shelves {
         if let Some((object, own)) = stored.get(name).zip(written.get(name)) {
             // Its Applications are watched while the configuration stops them too, so that they can
             // say so.
-            let destinations = object
-                .list("/spec/destinations")
+            let outline = object.outline();
+            let destinations = outline
+                .destinations
                 .iter()
-                .map(|entry| &entry["namespace"]);
-            let spelt = object
-                .list("/spec/sourceNamespaces")
+                .filter_map(|entry| entry.namespace.as_ref());
+            let spelt = outline
+                .source_namespaces
                 .iter()
                 .chain(destinations)
-                .filter_map(|it| it.as_str());
-            let spelt = spelt
-                .map(String::from)
+                .cloned()
                 .chain(configuration.app_namespaces());
             let admitted = |name: &String| {
                 own.as_ref()

@@ -9,8 +9,8 @@ use tandem_manifest::{Object, printable};
 use tandem_service::cli::{self, Connection, Outcome, Output, Table};
 use tandem_sync::{Cluster, Patch, Write};
 use tenant_model::applicationset::{
-    APPROVED_DELETION, PAUSED, kind,
-    status::{Deletion, Status},
+    APPROVED_DELETION, ApplicationSet, PAUSED, kind,
+    status::{ConditionKind, Deletion, ListedApplication, Status},
 };
 
 use crate::client::{Path, Route};
@@ -79,25 +79,27 @@ impl Command {
                      list`"
                 )
             };
-            anyhow::Ok((hub, set.with_context(missing)?))
+            anyhow::Ok((hub, ApplicationSet::new(set.with_context(missing)?)))
         };
         match &self.action {
             Action::Generate(preview) => {
                 return preview.run(connection, &self.route.namespace).await;
             }
-            Action::List(output) => list(
-                &hub()
+            Action::List(output) => {
+                let sets = hub()
                     .await?
                     .list(&kind(), &self.route.namespace, "")
-                    .await?,
-                *output,
-            )?,
+                    .await?;
+                list(
+                    &Vec::from_iter(sets.into_iter().map(ApplicationSet::new)),
+                    *output,
+                )?;
+            }
             Action::Get { name, output } => show(&find(name).await?.1, *output)?,
             Action::Pause { name } => {
                 let (hub, set) = find(name).await?;
-                let is_rolling = set.text("/spec/strategy/type") == "RollingSync";
                 ensure!(
-                    is_rolling,
+                    set.outline().is_rolling_sync,
                     "{name} has no rollout to pause: its spec.strategy.type is not RollingSync"
                 );
                 annotate(
@@ -115,7 +117,7 @@ impl Command {
             }
             Action::Approve { name, id } => {
                 let (hub, set) = find(name).await?;
-                let Some(held) = Status::of(&set).deletion else {
+                let Some(held) = set.status().deletion.clone() else {
                     bail!("{name} holds no deletion")
                 };
                 ensure!(
@@ -190,9 +192,9 @@ async fn annotate(
 /// The state in a word.
 fn state(status: &Status) -> &'static str {
     let words = [
-        ("ErrorOccurred", "Error"),
-        ("DeletionHeld", "DeletionHeld"),
-        ("RolloutStalled", "Stalled"),
+        (ConditionKind::ErrorOccurred, "Error"),
+        (ConditionKind::DeletionHeld, "DeletionHeld"),
+        (ConditionKind::RolloutStalled, "Stalled"),
     ];
     match (
         words.iter().find(|(kind, _)| status.holds(kind).is_some()),
@@ -214,41 +216,41 @@ fn step(status: &Status) -> String {
         .unwrap_or_default()
 }
 
-fn list(sets: &[Object], output: Output) -> anyhow::Result<()> {
+fn list(sets: &[ApplicationSet], output: Output) -> anyhow::Result<()> {
     if let Some(format) = output.format {
-        return Ok(format.print_objects(sets)?);
+        return Ok(format.print_objects(sets.iter().map(ApplicationSet::object))?);
     }
     let mut table = Table::new(["NAME", "PROJECT", "APPLICATIONS", "STATE", "STEP"]);
     for set in sets {
-        let status = Status::of(set);
-        let project = set.text("/spec/template/spec/project");
+        let status = set.status();
+        let project = set.project();
         table.row([
             set.name(),
             project,
             &status.resources_count.to_string(),
-            state(&status),
-            &step(&status),
+            state(status),
+            &step(status),
         ]);
     }
     Ok(cli::print(table)?)
 }
 
-fn show(set: &Object, output: Output) -> anyhow::Result<()> {
+fn show(set: &ApplicationSet, output: Output) -> anyhow::Result<()> {
     if let Some(format) = output.format {
         return Ok(format.print(set)?);
     }
-    let status = Status::of(set);
+    let status = set.status();
     let mut facts = Table::new(["Name:", &format!("{}/{}", set.namespace(), set.name())]);
-    facts.row(["Project:", set.text("/spec/template/spec/project")]);
-    facts.row(["State:", state(&status)]);
+    facts.row(["Project:", set.project()]);
+    facts.row(["State:", state(status)]);
     for kind in [
-        "ErrorOccurred",
-        "DeletionHeld",
-        "RolloutProgressing",
-        "InvalidRolloutConfig",
+        ConditionKind::ErrorOccurred,
+        ConditionKind::DeletionHeld,
+        ConditionKind::RolloutProgressing,
+        ConditionKind::InvalidRolloutConfig,
     ] {
         status
-            .holds(kind)
+            .holds(&kind)
             .into_iter()
             .for_each(|condition| facts.row([&format!("{kind}:"), &condition.message]));
     }
@@ -264,16 +266,16 @@ fn show(set: &Object, output: Output) -> anyhow::Result<()> {
         .into_iter()
         .filter(|_| status.rollout.is_some());
     let mut table = Table::new(["APPLICATION", "SYNC", "HEALTH"].into_iter().chain(rolling));
-    let part = |app: &Object| {
+    let part = |app: &ListedApplication| {
         status
             .application_status
             .iter()
-            .find(|entry| entry.application == app.text("/name"))
+            .find(|entry| entry.application == app.name)
     };
-    let mut apps: Vec<_> = status.resources.iter().cloned().map(Object).collect();
+    let mut apps: Vec<_> = status.resources.iter().collect();
     apps.sort_by_key(|app| {
         part(app)
-            .and_then(|entry| entry.step.parse().ok())
+            .and_then(|entry| entry.step.0)
             .unwrap_or(usize::MAX)
     });
     for app in &apps {
@@ -285,18 +287,20 @@ fn show(set: &Object, output: Output) -> anyhow::Result<()> {
                     .map(|it| it.get(..7).filter(|_| it.len() >= 40).unwrap_or(it)),
             );
             [
-                entry.step.clone(),
-                format!("{:?}", entry.status),
+                entry.step.to_string(),
+                entry.status.to_string(),
                 short.join(","),
                 entry.message.clone(),
             ]
         });
-        table.row(
-            ["/name", "/status", "/health/status"]
-                .map(|at| app.text(at).to_owned())
-                .into_iter()
-                .chain(rolling),
-        );
+        let sync = app.status.map(|status| status.to_string());
+        let health = app.health.as_ref().map(|health| health.status.to_string());
+        let facts = [
+            app.name.clone(),
+            sync.unwrap_or_default(),
+            health.unwrap_or_default(),
+        ];
+        table.row(facts.into_iter().chain(rolling));
     }
     cli::print(format_args!("{facts}\n{table}"))?;
     if status.resources_count > apps.len() {

@@ -21,9 +21,9 @@ use tandem_source::{
 use tandem_sync::{Cluster, Kind};
 use tenant_appset::{Set, World, generate};
 use tenant_model::{
-    applicationset::{API_VERSION, KIND},
-    cluster,
-    cluster::registered,
+    applicationset::{API_VERSION, ApplicationSet, KIND},
+    appproject::AppProject,
+    cluster::{self, registered},
     configuration::{CONFIG_MAP, Configuration, PARAMETERS},
     project::{Project, Written},
     repo_url::RepoUrl,
@@ -106,7 +106,7 @@ impl Preview {
         );
         let sets: Vec<_> = found
             .iter()
-            .map(|manifest| Set::parse(&manifest.object, namespace))
+            .map(|manifest| Set::parse(&ApplicationSet::new(manifest.object.clone()), namespace))
             .collect();
         let looks_outside = sets
             .iter()
@@ -144,7 +144,7 @@ impl Preview {
         self.output
             .format
             .unwrap_or_default()
-            .print_objects(&applications)?;
+            .print_objects(applications.iter().map(|app| app.object()))?;
         Ok(findings(&problems))
     }
 
@@ -196,7 +196,8 @@ impl Preview {
         }
         let written: Written = projects
             .iter()
-            .map(|it| (it.name().into(), Project::parse(it, namespace)))
+            .map(|object| AppProject::from(object.clone()))
+            .map(|project| (project.name().into(), Project::parse(&project, namespace)))
             .collect();
         let projects = written
             .values()

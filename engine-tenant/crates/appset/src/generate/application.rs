@@ -1,13 +1,19 @@
 //! One element's Application.
 
-use std::{collections::BTreeMap, sync::LazyLock};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, LazyLock},
+};
 
 use regex::Regex;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use tandem_manifest::{Object, marks, marks::CASCADE};
-use tenant_model::{applicationset::API_VERSION, rules::settings::Settings, schema};
+use tenant_model::{
+    application::Application, applicationset::API_VERSION, metadata::Metadata,
+    rules::settings::Settings, schema,
+};
 
 use super::missing;
 use crate::{Set, template::Scope};
@@ -24,13 +30,13 @@ static NAME: LazyLock<Regex> = LazyLock::new(|| {
 /// All that a template may set.
 #[derive(Deserialize, JsonSchema)]
 struct Filled {
-    metadata: Metadata,
+    metadata: FilledMetadata,
     spec: Map<String, Value>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
-struct Metadata {
+struct FilledMetadata {
     name: String,
     labels: BTreeMap<String, String>,
     annotations: BTreeMap<String, String>,
@@ -38,7 +44,7 @@ struct Metadata {
 }
 
 /// Fills the template, applies the patch, and checks the result as the engine will.
-pub fn build(set: &Set, template: &Value, scope: &Scope) -> Result<Object, String> {
+pub fn build(set: &Set, template: &Value, scope: &Scope) -> Result<Application, String> {
     let mut filled = scope
         .value("spec.template", template)
         .map_err(|error| error.to_string())?;
@@ -56,7 +62,7 @@ pub fn build(set: &Set, template: &Value, scope: &Scope) -> Result<Object, Strin
     missing::check("spec.template", &filled, template)?;
     let Filled { metadata, spec } =
         schema::read(&SCHEMA, "spec.template", &filled).map_err(|faults| faults.join("; "))?;
-    let Metadata {
+    let FilledMetadata {
         name,
         labels,
         annotations,
@@ -82,8 +88,9 @@ pub fn build(set: &Set, template: &Value, scope: &Scope) -> Result<Object, Strin
     if finalizers.is_empty() && !set.spec.sync_policy.preserve_resources_on_deletion {
         finalizers.push(CASCADE.into());
     }
-    app.metadata_mut()
-        .extend((!finalizers.is_empty()).then(|| ("finalizers".into(), json!(finalizers))));
+    if !finalizers.is_empty() {
+        app.set_finalizers(finalizers);
+    }
     // Turned off rather than removed, so that the rollout's syncs still know whether to prune.
     if let Some(Value::Object(automated)) = app
         .0
@@ -92,10 +99,13 @@ pub fn build(set: &Set, template: &Value, scope: &Scope) -> Result<Object, Strin
     {
         automated.insert("enabled".into(), false.into());
     }
-    check(&app).map(|()| app)
+    // A generation is kept for long, so what only the check parses is not kept with it.
+    let app = Arc::new(app);
+    check(&Application::from(app.clone()))?;
+    Ok(Application::from(app))
 }
 
-fn check(app: &Object) -> Result<(), String> {
+fn check(app: &Application) -> Result<(), String> {
     if let Some(mark) = marks::root_mark(app) {
         return Err(format!(
             "its Application carries {mark}, which only the root engine may set; remove that"

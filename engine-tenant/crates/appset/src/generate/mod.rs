@@ -19,9 +19,9 @@ use std::{
     sync::Arc,
 };
 
-use tandem_manifest::{Object, Problem, code, cut};
+use tandem_manifest::{Problem, code, cut};
 use tandem_source::Tree;
-use tenant_model::cluster::Registration;
+use tenant_model::{application::Application, cluster::Registration};
 
 use self::elements::Run;
 pub use self::world::{World, generate};
@@ -47,7 +47,7 @@ trait Inputs {
 #[derive(Clone, Debug, Default)]
 pub struct Generation {
     /// The Applications, by name.
-    pub applications: Vec<Object>,
+    pub applications: Vec<Arc<Application>>,
     /// The generators that failed and the elements that are bad.
     pub problems: Vec<Problem>,
     /// Applications that the set calls for, but may not write.
@@ -110,7 +110,7 @@ fn expand(set: &Set, inputs: &dyn Inputs) -> Generation {
         has_new_globbing: set.configured.has_new_globbing,
         bad: Vec::new(),
     };
-    let mut made = BTreeMap::<String, Vec<(String, Object)>>::new();
+    let mut made = BTreeMap::<String, Vec<(String, Application)>>::new();
     let (mut count, mut affected) = (0, BTreeMap::<usize, String>::new());
     for (generator, template) in &set.generators {
         let elements = run.elements(generator, None).unwrap_or_else(|cause| {
@@ -164,7 +164,7 @@ fn expand(set: &Set, inputs: &dyn Inputs) -> Generation {
                 &source,
                 format!("{other} gives the name {name} too; make them differ"),
             ));
-        } else if let Err(refusal) = inputs.admit(app.text("/spec/project")) {
+        } else if let Err(refusal) = inputs.admit(app.project()) {
             result.affected.insert(result.problems.len(), name.clone());
             result.problems.push(Problem {
                 message: format!("{source}: {}", refusal.message),
@@ -172,7 +172,7 @@ fn expand(set: &Set, inputs: &dyn Inputs) -> Generation {
             });
             result.withheld.insert(name);
         } else {
-            result.applications.push(app);
+            result.applications.push(Arc::new(app));
         }
     }
     result

@@ -1,4 +1,5 @@
 use serde_json::{Value, json};
+use tandem_manifest::Object;
 use tandem_source::render::Folder;
 use tempfile::TempDir;
 use tenant_model::cluster::registered;
@@ -341,7 +342,7 @@ fn a_generators_template_and_then_the_patch_override_the_sets() {
         }),
         &[],
     );
-    let app = &made.applications[0].0;
+    let app = &made.applications[0].object().0;
     let finalizers = ["example.com/b", "example.com/a"];
     assert_eq!(
         app["metadata"],

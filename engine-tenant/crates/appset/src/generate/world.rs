@@ -13,7 +13,9 @@ use std::{
 use serde_json::json;
 use tandem_manifest::{Object, Problem, code};
 use tandem_source::Tree;
-use tenant_model::{cluster::Registration, project::Project, repo_url::RepoUrl};
+use tenant_model::{
+    appproject::AppProject, cluster::Registration, project::Project, repo_url::RepoUrl,
+};
 use tenant_state::source::{Contents, Reader};
 use tokio::{runtime::Handle, task::spawn_blocking};
 
@@ -128,9 +130,11 @@ impl World {
         match named {
             Some(Err(_)) | None if self.is_preview => {
                 let stand_in = json!({"metadata": {"name": named_project(set)}, "spec": {"sourceRepos": [written]}});
-                Ok(Project::parse(&Object(stand_in), &self.engine_namespace)
-                    .ok()
-                    .map(Arc::new))
+                Ok(
+                    Project::parse(&AppProject::new(Object(stand_in)), &self.engine_namespace)
+                        .ok()
+                        .map(Arc::new),
+                )
             }
             Some(named) => {
                 let project = named?;

@@ -3,11 +3,11 @@
 use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::jiff::Timestamp;
-use tandem_manifest::{Digest, Object, Problem};
+use tandem_manifest::{Digest, Problem};
 use tandem_sync::health::Status as Health;
 use tenant_model::{
     application::{
-        self,
+        Application,
         operation::{Initiator, Operation, SyncRequest},
         spec::{Info, Retry, Spec},
         status::{Cause, OperationState, Phase, Status, SyncStatus, summarise},
@@ -23,7 +23,7 @@ const RETRY_PAUSE: Duration = Duration::from_secs(30);
 /// One of the set's Applications.
 pub struct Member {
     /// As it is stored, or as it will be if it does not exist yet.
-    pub app: Arc<Object>,
+    pub app: Arc<Application>,
     /// What it should reach, or why that is not known.
     pub target: Result<Aim, NoTarget>,
     /// Why a sync window forbids a sync now.
@@ -62,9 +62,9 @@ pub struct Aim {
 
 impl Aim {
     /// The target of an Application whose valid `spec` has been resolved to `revisions`.
-    pub fn new(app: &Object, spec: Spec, revisions: Vec<String>) -> Self {
+    pub fn new(app: &Application, spec: Spec, revisions: Vec<String>) -> Self {
         Self {
-            digest: Digest::of(&(&app.0["spec"], &revisions)).to_string()[..12].into(),
+            digest: Digest::of(&(app.raw_spec(), &revisions)).to_string()[..12].into(),
             spec,
             revisions,
         }
@@ -144,8 +144,8 @@ pub enum Standing {
 impl Member {
     pub(super) fn is_healthy(&self) -> bool {
         matches!(
-            self.app.text("/status/health/status"),
-            "Healthy" | "Missing" | ""
+            self.app.overview().health,
+            None | Some(Health::Healthy | Health::Missing)
         )
     }
 
@@ -154,7 +154,7 @@ impl Member {
             Ok(target) => target,
             Err(why) => return Standing::Unknown(why.to_string()),
         };
-        let status = application::status(&self.app);
+        let status = self.app.status();
         let running = status
             .operation_state
             .as_ref()
@@ -164,7 +164,7 @@ impl Member {
             && (&compared.from, &compared.destination)
                 == (&target.spec.from, &target.spec.destination)
             && compared.ignore_differences == target.spec.ignore_differences;
-        let is_asked = !self.app.0["operation"].is_null();
+        let is_asked = self.app.has_operation();
         match running {
             Some(state)
                 if state.operation.initiated_by.automated
@@ -189,7 +189,7 @@ impl Member {
             None if status.sync.status == SyncStatus::Unknown => {
                 Standing::Unknown("cannot be compared".into())
             }
-            None => at_rest(target, &status, now),
+            None => at_rest(target, status, now),
         }
     }
 }
@@ -197,7 +197,7 @@ impl Member {
 /// Whether the sync that is asked for is already the target's, while the status still shows the one
 /// before it.
 fn is_new(member: &Member, target: &Aim) -> bool {
-    application::operation(&member.app.0["operation"]).is_ok_and(|asked| target.is_aim_of(&asked))
+    matches!(member.app.operation(), Some(Ok(asked)) if target.is_aim_of(asked))
 }
 
 /// For an Application that has been compared at the target, and runs no operation.
@@ -277,11 +277,13 @@ fn at_rest(target: &Aim, status: &Status, now: Timestamp) -> Standing {
         };
     }
     match (&status.health, surplus.first().filter(|_| only_surplus)) {
-        (Some(health), _) if health.status != Health::Healthy => Standing::Working(
-            format!("is {}: {}", health.status, health.message)
-                .trim_end_matches(": ")
-                .into(),
-        ),
+        (Some(health), _) if health.status != Health::Healthy => {
+            let mut why = format!("is {}", health.status);
+            if !health.message.is_empty() {
+                why += &format!(": {}", health.message);
+            }
+            Standing::Working(why)
+        }
         (None, _) => Standing::Stale,
         (_, None) => Standing::Passed(String::new()),
         (_, Some(first)) => Standing::Passed(format!(

@@ -10,10 +10,14 @@ mod tests;
 use std::{collections::HashMap, sync::Arc};
 
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
-use tandem_manifest::{Digest, Object};
+use tandem_manifest::Digest;
 use tenant_model::{
-    application::{operation::Operation, status::shorten},
-    applicationset::status::{Progress, Rollout, Stage, Status},
+    application::{
+        Application,
+        operation::Operation,
+        status::{Phase, shorten},
+    },
+    applicationset::status::{Blocker, Progress, Rollout, Stage, Status, StepNumber},
     rules::progress::after,
 };
 
@@ -30,10 +34,10 @@ const BRIEF: usize = 60;
 #[derive(Default)]
 pub struct Decision {
     /// Syncs to ask for.
-    pub sync: Vec<(Arc<Object>, Operation)>,
+    pub sync: Vec<(Arc<Application>, Operation)>,
     /// Applications whose status is about something else than their target, with that target's
     /// digest.
-    pub refresh: Vec<(Arc<Object>, String)>,
+    pub refresh: Vec<(Arc<Application>, String)>,
     /// The set's `status.applicationStatus`.
     pub applications: Vec<Progress>,
     /// The set's `status.rollout`.
@@ -85,7 +89,7 @@ impl Row<'_> {
             Standing::Asked | Standing::Outdated | Standing::Held(_) => true,
             Standing::Working(_) | Standing::Failed(..) => !self.was_healthy(),
             Standing::Unknown(_) | Standing::Stale => {
-                !self.member.app.0["operation"].is_null()
+                self.member.app.has_operation()
                     || self.before.is_some_and(|before| {
                         matches!(before.status, Stage::Pending | Stage::Progressing)
                     })
@@ -216,7 +220,7 @@ fn choose<'a>(step: &[&Row<'a>], limit: usize) -> Vec<&'a str> {
     due.sort_by_key(|row| {
         (
             row.member.is_healthy()
-                && row.member.app.text("/status/operationState/phase") != "Failed",
+                && row.member.app.overview().operation.phase != Some(Phase::Failed),
             row.member.app.name(),
         )
     });
@@ -234,7 +238,7 @@ fn choose<'a>(step: &[&Row<'a>], limit: usize) -> Vec<&'a str> {
 fn progress(row: &Row, starts: bool, wait: String, now: Timestamp) -> Progress {
     let mut entry = row.before.cloned().unwrap_or_default();
     entry.application = row.member.app.name().into();
-    entry.step = row.step.map_or("-1".into(), |step| (step + 1).to_string());
+    entry.step = StepNumber(row.step.map(|step| step + 1));
     let (stage, message) = match &row.standing {
         _ if starts => (Stage::Pending, "its sync has been asked for".into()),
         Standing::Passed(note) => (Stage::Healthy, note.clone()),
@@ -293,7 +297,10 @@ impl Decision {
             .iter()
             .take(NAMED)
             .filter_map(entry)
-            .map(|it| format!("{}: {}", it.application, it.message));
+            .map(|entry| Blocker {
+                application: entry.application.clone(),
+                message: entry.message.clone(),
+            });
         let rollout = &mut self.rollout;
         rollout.blocked_by = named.collect();
         rollout.step = step.first().and_then(|row| row.step).map(|step| step + 1);

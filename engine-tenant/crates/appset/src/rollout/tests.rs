@@ -1,6 +1,5 @@
 use serde_json::{Value, json};
-use tandem_manifest::{Problem, code};
-use tenant_model::application;
+use tandem_manifest::{Object, Problem, code};
 
 use super::*;
 use crate::set::fixture::set;
@@ -26,8 +25,8 @@ fn member(name: &str, state: &str, patch: Value) -> Member {
     let mut app = json!({"metadata": {"name": name, "labels": {"env": name.split('-').next()}}, "spec": place, "status": status});
     app["spec"]["project"] = "shop".into();
     json_patch::merge(&mut app, &patch);
-    let app = Object(app);
-    let target = Aim::new(&app, application::spec(&app).unwrap(), vec!["2".into()]);
+    let app = Application::new(Object(app));
+    let target = Aim::new(&app, app.spec().unwrap().clone(), vec!["2".into()]);
     Member {
         app: app.into(),
         target: Ok(target),
@@ -148,7 +147,9 @@ fn a_later_step_starts_only_when_the_earlier_is_synced_and_healthy_at_the_target
         );
         assert_eq!(starts(&decision), expected, "{blocked_by}");
         assert!(
-            decision.rollout.blocked_by[0].starts_with(blocked_by),
+            decision.rollout.blocked_by[0]
+                .to_string()
+                .starts_with(blocked_by),
             "{:?}",
             decision.rollout.blocked_by
         );
@@ -184,7 +185,12 @@ fn a_stored_verdict_opens_no_gate_and_drift_is_not_repaired() {
         &before,
         now(),
     );
-    assert!(blocked.sync.is_empty() && blocked.rollout.blocked_by[0].contains("has drifted"));
+    assert!(
+        blocked.sync.is_empty()
+            && blocked.rollout.blocked_by[0]
+                .to_string()
+                .contains("has drifted")
+    );
 }
 
 #[test]
@@ -209,6 +215,7 @@ fn a_rollback_is_not_undone_and_keeps_the_change_from_spreading() {
             assert!(decision.sync.is_empty(), "{name}");
             assert!(
                 decision.rollout.blocked_by[0]
+                    .to_string()
                     .starts_with(&format!("{name}: was rolled back to 1 by ada"))
             );
         }
@@ -223,7 +230,9 @@ fn a_dry_run_does_not_hide_a_failed_sync() {
         json!({"operation": {"sync": {"dryRun": true}, "info": []}}),
     );
     let failed = json!({"revision": "2", "finishedAt": Time(now()), "failure": {"cause": "Rejected", "message": "no"}});
-    Arc::make_mut(&mut dev.app).0["status"]["incompleteSyncs"] = json!([failed]);
+    let mut object = dev.app.object().clone();
+    object.0["status"]["incompleteSyncs"] = json!([failed]);
+    dev.app = Arc::new(Application::new(object));
     let decision = judge(
         &rolling(Value::Null),
         &[dev, plain("prod", DUE)],
@@ -364,7 +373,7 @@ fn a_step_stalls_at_its_deadline_unless_a_pause_or_a_window_holds_it() {
     assert!(
         closed.sync.is_empty()
             && !closed.is_stalled
-            && closed.rollout.blocked_by == ["dev: waits: a deny window"]
+            && closed.rollout.blocked_by == [Blocker::from("dev: waits: a deny window".to_owned())]
     );
     set.is_paused = true;
     let paused = judge(&set, &[plain("dev", DUE)], &before, deadline);
@@ -399,7 +408,7 @@ fn an_application_that_no_step_selects_is_named_and_never_synced() {
     assert!(decision.sync.is_empty() && decision.rollout.step.is_none());
     assert_eq!(
         (
-            &*decision.applications[0].step,
+            &*decision.applications[0].step.to_string(),
             &*decision.rollout.unselected[0]
         ),
         ("-1", "qa")

@@ -2,11 +2,12 @@
 
 use serde_json::{Value, json};
 use tandem_manifest::Object;
+use tenant_model::applicationset::ApplicationSet;
 
 use super::Set;
 
 /// A valid set of one Application, with a merge patch on its spec.
-pub fn object(patch: Value) -> Object {
+pub fn object(patch: Value) -> ApplicationSet {
     let mut spec = json!({
         "goTemplate": true,
         "goTemplateOptions": ["missingkey=error"],
@@ -22,9 +23,9 @@ pub fn object(patch: Value) -> Object {
         },
     });
     json_patch::merge(&mut spec, &patch);
-    Object(
+    ApplicationSet::new(Object(
         json!({"metadata": {"name": "fleet", "namespace": "argocd", "uid": "set-1"}, "spec": spec}),
-    )
+    ))
 }
 
 pub fn set(patch: Value) -> Set {

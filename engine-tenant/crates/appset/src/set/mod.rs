@@ -7,16 +7,12 @@ use std::time::Duration;
 
 use gotmpl::MissingKey;
 use serde_json::Value;
-use tandem_manifest::{Object, Problem, code, marks::CASCADE};
+use tandem_manifest::{Problem, code};
 use tandem_sync::drift::Pattern;
 use tenant_model::{
-    applicationset::{
-        APPROVED_DELETION, PAUSED, STEP_TIMEOUT,
-        spec::{SCHEMA, Spec},
-    },
+    applicationset::{APPROVED_DELETION, ApplicationSet, PAUSED, STEP_TIMEOUT, spec::Spec},
     configuration::Sets,
     ignore::{self, Expressions},
-    schema,
 };
 
 use crate::{
@@ -56,8 +52,9 @@ pub struct Set {
 impl Set {
     /// Reads a set, or names all that is wrong with it. One that names no namespace is taken to be
     /// in the engine's.
-    pub fn parse(object: &Object, engine_namespace: &str) -> Result<Self, Vec<Problem>> {
-        Self::read(object, engine_namespace).map_err(|mut faults| {
+    pub fn parse(object: &ApplicationSet, engine_namespace: &str) -> Result<Self, Vec<Problem>> {
+        let spec = object.spec().map_err(<[Problem]>::to_vec)?;
+        Self::read(object, spec.clone(), engine_namespace).map_err(|mut faults| {
             faults.dedup();
             faults
                 .into_iter()
@@ -66,8 +63,11 @@ impl Set {
         })
     }
 
-    fn read(object: &Object, engine_namespace: &str) -> Result<Self, Vec<String>> {
-        let spec: Spec = schema::read(&SCHEMA, "spec", &object.0["spec"])?;
+    fn read(
+        object: &ApplicationSet,
+        spec: Spec,
+        engine_namespace: &str,
+    ) -> Result<Self, Vec<String>> {
         let mut faults = Vec::new();
         let style = gather(style(&spec), &mut faults).unwrap_or(Style::Plain);
         let mut generators = Vec::new();
@@ -102,7 +102,7 @@ impl Set {
             uid: object.uid().into(),
             steps: gather(Steps::parse(&spec.strategy), &mut faults).flatten(),
             ignored: gather(ignored(&spec), &mut faults).unwrap_or_default(),
-            preserves: preserves(object),
+            preserves: object.outline().preserves,
             // A pause that is misspelt must still hold.
             is_paused: object
                 .annotation(PAUSED)
@@ -196,13 +196,6 @@ impl Set {
             .map(|(_, message)| Problem::new(code::APPLICATION_SET_NOTICE, message))
             .collect()
     }
-}
-
-/// Whether a set, even an invalid one, asks to keep objects, and does not itself name the finalizer
-/// that deletes them.
-pub fn preserves(set: &Object) -> bool {
-    let spec = &set.0["spec"];
-    spec["syncPolicy"]["preserveResourcesOnDeletion"] == true && !spec.to_string().contains(CASCADE)
 }
 
 fn gather<T>(result: Result<T, Vec<String>>, faults: &mut Vec<String>) -> Option<T> {

@@ -14,16 +14,14 @@ use tandem_sync::{
 use tenant_model::{
     application::{
         AppKey,
-        status::{Cause, Failure, Outcome, Phase, Position, Stage},
+        status::{Cause, Failure, Outcome, Phase, Position, Stage, WaitStep},
     },
-    rules,
     rules::{
-        admit,
-        admit::Declared,
+        self,
+        admit::{self, Declared},
         automation,
         directives::Directives,
-        order,
-        order::Removal,
+        order::{self, Removal},
         plan::{Action, Plan},
         progress::after,
     },
@@ -56,7 +54,7 @@ impl Run<'_> {
             && !self.site.has_claims_for(desired)
             && let Err(error) = self.site.refresh_claims(self.scope, desired).await
         {
-            return self.halt("claims", Halt::Blocked(vec![error.problem()]));
+            return self.halt(WaitStep::Claims, Halt::Blocked(vec![error.problem()]));
         }
         let claims = if is_resumed {
             self.site.claims()
@@ -79,7 +77,7 @@ impl Run<'_> {
                 return Err(Failure::new(Cause::Refused, &[closed]));
             }
             if let Err(halt) = self.check(desired).await {
-                return self.halt("checks", halt);
+                return self.halt(WaitStep::Checks, halt);
             }
             self.state.step = Some(Position::start_of(Stage::PreSync));
         }
@@ -295,7 +293,7 @@ impl Run<'_> {
         match pause {
             Pause::Handover(other) => {
                 self.halt(
-                    "handover",
+                    WaitStep::Handover,
                     Halt::Waiting(format!(
                         "{other} to read its sources, which may move objects to it"
                     )),
@@ -305,7 +303,7 @@ impl Run<'_> {
                     Duration::from_millis(250),
                 )))
             }
-            Pause::Approval(what) => self.halt("approval", Halt::Waiting(what)),
+            Pause::Approval(what) => self.halt(WaitStep::Approval, Halt::Waiting(what)),
         }
     }
 }

@@ -16,19 +16,21 @@ use tandem_sync::{
 };
 use tenant_model::{
     application::{
-        AppKey,
+        AppKey, Application,
         finalizers::{HOOKS, is_ours},
         operation::Operation,
+        overview::OperationKind,
         spec::Retry,
-        status,
         status::{
-            Cause, ConditionKind, Failure, OperationState, Phase, Position, Stage, SyncPhase,
+            self, Cause, ConditionKind, Failure, OperationState, Phase, Position, Stage, SyncPhase,
+            WaitStep,
         },
     },
-    applicationset, rules,
+    applicationset::{self, ApplicationSet},
+    metadata::Metadata,
     rules::{
-        admit,
-        admit::Declaration,
+        self,
+        admit::{self, Declaration},
         directives::Role,
         options::{Cascade, Options},
         order,
@@ -58,10 +60,7 @@ const RIGHTS_WAIT: Duration = Duration::from_secs(30);
 /// The commit that removes an Application often removes its namespace from the project, or its
 /// account's binding, for good.
 pub fn rights_deadline(app: &Object, settings: &Settings, wait_timeout: Duration) -> Timestamp {
-    let start = app
-        .text("/metadata/deletionTimestamp")
-        .parse()
-        .unwrap_or_default();
+    let start = app.deleted_at().unwrap_or_default();
     after(
         start,
         settings
@@ -112,7 +111,11 @@ impl Worker {
         while !state.phase.has_ended() {
             let flow = if state.step.is_some_and(|step| step.stage == Stage::Cleanup) {
                 Ok(self
-                    .end_attempt(Some((site, Some(scope))), &mut state, "deletionState")
+                    .end_attempt(
+                        Some((site, Some(scope))),
+                        &mut state,
+                        OperationKind::Deletion,
+                    )
                     .await)
             } else {
                 Box::pin(self.dismantle(site, scope, &mut state)).await
@@ -254,11 +257,8 @@ impl Worker {
                 cascade: cascade.unwrap_or_default(),
                 ..scope.settings.options
             },
-            stored: self.stored_step(state, "deletionState"),
-            approval: approval(
-                &self.app,
-                self.app.text("/metadata/deletionTimestamp").parse().ok(),
-            ),
+            stored: self.stored_step(state, OperationKind::Deletion),
+            approval: approval(&self.app, self.app.deleted_at()),
             held: &mut held,
             stop: None,
             blocked: &mut blocked,
@@ -310,7 +310,7 @@ impl Run<'_> {
     async fn dismantle(
         &mut self,
         phases: &[SyncPhase],
-        cascade: Option<&Object>,
+        cascade: Option<&Application>,
         forbidden: &mut Vec<ObjectId>,
     ) -> Result<Flow, Failure> {
         let results = self.state.sync_result.resources.iter();
@@ -319,7 +319,7 @@ impl Run<'_> {
             .map(|it| it.id.clone())
             .collect();
         // It may be one of its own objects.
-        spared.extend(cascade.map(Object::id));
+        spared.extend(cascade.map(|app| app.id()));
         let deadline =
             cascade.map(|app| rights_deadline(app, &self.scope.settings, self.shared.wait_timeout));
         if deadline.is_some_and(|deadline| deadline <= self.now) {
@@ -352,7 +352,7 @@ impl Run<'_> {
                 .filter_map(|it| Some(it.error.as_ref()?.problem().on(it.tracked.id.clone())))
                 .collect();
             if !unread.is_empty() {
-                return self.halt("checks", Halt::Blocked(unread));
+                return self.halt(WaitStep::Checks, Halt::Blocked(unread));
             }
             removals.extend(
                 judgement
@@ -367,7 +367,9 @@ impl Run<'_> {
                 match Box::pin(self.rename_wait(app, &judgement.candidates)).await {
                     Ok(None) => {}
                     Ok(Some(wait)) => return self.wait_for_rename(wait),
-                    Err(error) => return self.halt("checks", Halt::Blocked(vec![error.problem()])),
+                    Err(error) => {
+                        return self.halt(WaitStep::Checks, Halt::Blocked(vec![error.problem()]));
+                    }
                 }
             }
         }
@@ -381,7 +383,7 @@ impl Run<'_> {
     /// The wait that an Application with data or children has yet to sit out.
     async fn rename_wait(
         &self,
-        app: &Object,
+        app: &Application,
         candidates: &[Judged],
     ) -> Result<Option<rename::Wait>, Error> {
         let shared = self.shared;
@@ -406,7 +408,7 @@ impl Run<'_> {
             // The engine may serve a namespace's Applications with no right to its sets, and then
             // runs none there.
             Err(error) if matches!(error.status(), Some(403 | 404)) => Vec::new(),
-            listed => listed?,
+            listed => listed?.into_iter().map(ApplicationSet::new).collect(),
         };
         let long = self
             .scope

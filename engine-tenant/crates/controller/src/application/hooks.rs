@@ -18,9 +18,9 @@ use tenant_model::{
     application::status::{
         Cause, Failure, OperationState, Outcome, Phase, Stage, SyncPhase, TaskResult, shorten,
     },
+    metadata::Metadata,
     rules::{
-        admit,
-        admit::Declared,
+        admit::{self, Declared},
         directives::{Directives, Role, is_hook},
         hooks::{generated_name, progress},
         options::Options,
@@ -100,7 +100,7 @@ impl Run<'_> {
     /// the step at once.
     pub async fn hook(&mut self, stage: Stage, item: &Declared) -> Result<Option<Halt>, Halt> {
         let phase = SyncPhase::from(stage);
-        let mark = format!("{}-{phase:?}", self.state.attempt());
+        let mark = format!("{}-{phase}", self.state.attempt());
         let target = self
             .instance(item, phase, &mark)
             .map_err(|problem| Halt::Failed(Failure::new(Cause::Refused, &[problem])))?;
@@ -115,7 +115,7 @@ impl Run<'_> {
         let failed = |why: &str| {
             let problem = target.blame(Problem::new(
                 code::HOOK_FAILED,
-                format!("the {phase:?} hook failed: {why}"),
+                format!("the {phase} hook failed: {why}"),
             ));
             Some(Halt::Failed(Failure::new(Cause::Rejected, &[problem])))
         };
@@ -238,15 +238,9 @@ impl Run<'_> {
         }
         object.set_annotation(RUN, mark);
         if runs_to_an_end(&item.target.id) {
-            let finalizers = object
-                .list("/metadata/finalizers")
-                .iter()
-                .cloned()
-                .chain([FINALIZER.into()])
-                .collect();
-            object
-                .metadata_mut()
-                .insert("finalizers".into(), finalizers);
+            let mut finalizers = object.finalizers();
+            finalizers.push(FINALIZER.into());
+            object.set_finalizers(finalizers);
         }
         let namespaced = !object.namespace().is_empty();
         let manifest = Manifest {
@@ -346,11 +340,7 @@ impl Run<'_> {
 
 /// Takes the finalizer off a hook, and gives the hook as it then is.
 async fn release(site: &Site, kind: &Kind, live: &Object) -> Result<Object, Error> {
-    let Some(index) = live
-        .list("/metadata/finalizers")
-        .iter()
-        .position(|name| name == FINALIZER)
-    else {
+    let Some(index) = live.finalizers().iter().position(|name| name == FINALIZER) else {
         return Ok(live.clone());
     };
     let path = format!("/metadata/finalizers/{index}");

@@ -11,12 +11,12 @@ use std::{
 
 use futures::{FutureExt, future::join};
 use k8s_openapi::jiff::Timestamp;
-use tandem_manifest::{Object, ObjectId, Problem, code};
+use tandem_manifest::{ObjectId, Problem, code};
 use tandem_service::events::{self, Event};
 use tenant_model::{
     application::{
-        APPROVED, finalizers, status,
-        status::{Cause, ConditionKind, Failure, Phase, Rendered},
+        APPROVED, Application, finalizers,
+        status::{self, Cause, ConditionKind, Failure, Phase, Rendered, WaitStep},
     },
     cluster::Error::{NotRegistered, Unavailable},
     rules::{admit, settings::Settings},
@@ -62,7 +62,7 @@ impl Worker {
             }
         }
         std::mem::take(&mut self.notes).publish(&mut self.status, status::now());
-        (self.app.text("/spec/project").into(), scope.is_ok())
+        (self.app.project().into(), scope.is_ok())
     }
 
     /// A refusal that is new, or that would fail a sync, must not come from an outdated project.
@@ -77,7 +77,7 @@ impl Worker {
             )
         };
         let scope = look_up();
-        let project = self.app.text("/spec/project");
+        let project = self.app.project();
         let is_reported = self
             .status
             .conditions
@@ -117,7 +117,7 @@ impl Worker {
         }
         if let (Ok(settings), Ok(_)) = (
             Settings::of(&self.app),
-            self.shared.store.project(self.app.text("/spec/project")),
+            self.shared.store.project(self.app.project()),
         ) {
             let deadline =
                 deletion::rights_deadline(&self.app, &settings, self.shared.wait_timeout);
@@ -149,7 +149,8 @@ impl Worker {
             return;
         };
         if state.phase == Phase::Running {
-            let Err(failure) = state.wait_for("cluster", &what, limit, status::now()) else {
+            let Err(failure) = state.wait_for(WaitStep::Cluster, &what, limit, status::now())
+            else {
                 return;
             };
             state.fail(Failure {
@@ -226,7 +227,7 @@ impl Worker {
     fn is_still(&self, scope: &Scope) -> bool {
         let store = &self.shared.store;
         let is_same =
-            |app: Arc<Object>| app.0["spec"] == self.app.0["spec"] && !app.is_terminating();
+            |app: Arc<Application>| app.raw_spec() == self.app.raw_spec() && !app.is_terminating();
         store.application(&self.key).is_some_and(is_same)
             && store
                 .project(scope.project.name())

@@ -40,10 +40,10 @@ use std::{
 };
 
 use futures::FutureExt;
-use tandem_manifest::{Object, Owner, marks::Engine};
+use tandem_manifest::{Owner, marks::Engine};
 use tandem_service::election::Seat;
 use tandem_sync::watch::{Assess, Live};
-use tenant_model::application::AppKey;
+use tenant_model::application::{AppKey, Application};
 use tenant_state::{capabilities::Capabilities, store::Change};
 use tokio::{sync::mpsc, task::JoinSet, time::sleep};
 use tracing::{error, warn};
@@ -152,7 +152,7 @@ pub async fn run(context: Context, seat: Option<Seat>) -> Infallible {
         tokio::select! {
             Some(change) = changes.recv() => match change {
                 Change::Application(key) => crew.attend(key, Instant::now()),
-                Change::Project(name) => crew.wake(None, |app| app.text("/spec/project") == name),
+                Change::Project(name) => crew.wake(None, |app| app.project() == name),
             },
             never = &mut dealer => match never {},
             Some(key) = dealt.recv() => crew.attend(key, Instant::now()),
@@ -204,7 +204,7 @@ impl Crew {
         });
     }
 
-    fn wake(&self, poll: Option<Instant>, chosen: impl Fn(&Object) -> bool) {
+    fn wake(&self, poll: Option<Instant>, chosen: impl Fn(&Application) -> bool) {
         let apps = self
             .shared
             .store

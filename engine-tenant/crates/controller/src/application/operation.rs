@@ -7,21 +7,25 @@ use std::{
 };
 
 use k8s_openapi::jiff::Timestamp;
-use serde_json::{Value, json};
+use serde_json::json;
 use tandem_manifest::{Object, Problem};
 use tenant_model::{
-    application,
     application::{
-        APPROVED, DELETION_APPROVED,
+        APPROVED, Application, DELETION_APPROVED,
         operation::{Initiator, Operation, SyncRequest},
+        overview::OperationKind,
         spec::Revisions,
-        status,
         status::{
-            Cause, ConditionKind, Failure, Goal, Hold, OperationState, Phase, Position, Stage,
-            SyncedHooks,
+            self, Cause, ConditionKind, Failure, Goal, Hold, OperationState, Phase, Position,
+            Stage, SyncedHooks, WaitStep,
         },
     },
-    rules::{admit, automation, automation::Decision, progress::after, retry},
+    rules::{
+        admit,
+        automation::{self, Decision},
+        progress::after,
+        retry,
+    },
 };
 use tenant_state::{desired::Desired, scope::Scope};
 
@@ -56,16 +60,14 @@ impl Worker {
     /// Starts the operation that the Application asks for, or tells the running one that it is no
     /// longer asked for.
     pub fn take_request(&mut self) {
-        let asked = self.app.0["operation"].clone();
+        let asked = self.app.raw_operation().clone();
         if let Some(state) = self
             .status
             .operation_state
             .as_mut()
             .filter(|state| !state.phase.has_ended())
         {
-            let stored = &self.app.0["status"]["operationState"];
-            let is_terminating = stored["phase"] == "Terminating"
-                && stored["id"].as_str().is_none_or(|id| id == state.id);
+            let is_terminating = self.app.overview().operation.asks_to_terminate(state);
             let failure = match &self.field {
                 _ if is_terminating || self.app.is_terminating() => {
                     stopped(Cause::Terminated, "Operation terminated")
@@ -86,8 +88,11 @@ impl Worker {
                 state.phase = Phase::Terminating;
                 state.fail(failure);
             }
-        } else if self.field == Field::Clear && !asked.is_null() && !self.app.is_terminating() {
-            let read = application::operation(&asked);
+        } else if self.field == Field::Clear
+            && !self.app.is_terminating()
+            && let Some(read) = self.app.operation()
+        {
+            let read = read.cloned().map_err(<[Problem]>::to_vec);
             let state = self.begin(read.clone().unwrap_or_default(), Field::Stored(asked));
             if let Err(problems) = read {
                 state.fail(Failure::new(Cause::Permanent, &problems));
@@ -272,7 +277,7 @@ impl Worker {
         let flow = loop {
             if state.step.is_some_and(|step| step.stage == Stage::Cleanup) {
                 break self
-                    .end_attempt(Some((site, Some(scope))), &mut state, "operationState")
+                    .end_attempt(Some((site, Some(scope))), &mut state, OperationKind::Sync)
                     .await;
             }
             match Box::pin(self.attempt(site, scope, &mut state)).await {
@@ -318,7 +323,9 @@ impl Worker {
     pub fn record_operation(&mut self, state: &mut OperationState) {
         self.status.note_progress(state);
         if state.phase.has_ended() {
-            let limit = application::spec(&self.app)
+            let limit = self
+                .app
+                .spec()
                 .ok()
                 .and_then(|spec| spec.revision_history_limit);
             self.status.remember(state, limit);
@@ -340,19 +347,23 @@ impl Worker {
             state.operation.retry = None;
         }
         let flow = self
-            .end_attempt(site.map(|site| (site, None)), &mut state, "operationState")
+            .end_attempt(
+                site.map(|site| (site, None)),
+                &mut state,
+                OperationKind::Sync,
+            )
             .await;
         self.follow_flow(flow);
         self.record_operation(&mut state);
         self.status.operation_state = Some(state);
     }
 
-    /// Tidies the attempt's hooks and concludes it. `field` is where the status keeps `state`.
+    /// Tidies the attempt's hooks and concludes it. `kind` tells where the status keeps `state`.
     pub async fn end_attempt(
         &self,
         site: Option<(&Site, Option<&Scope>)>,
         state: &mut OperationState,
-        field: &str,
+        kind: OperationKind,
     ) -> Flow {
         let has_hooks = !state.operation.sync.dry_run
             && state
@@ -362,13 +373,13 @@ impl Worker {
                 .any(|it| it.hook_type.is_some());
         if let Some((site, scope)) = site.filter(|_| has_hooks) {
             // Once a hook is gone, only the stored result keeps a restart from running it again.
-            if self.stored_step(state, field) != state.step {
+            if self.stored_step(state, kind) != state.step {
                 return Flow::Again;
             }
             if let Err(problem) = hooks::tidy(site, scope, state).await
                 && state
                     .wait_for(
-                        "tidy",
+                        WaitStep::HookCleanup,
                         &format!("this to be mended: {problem}"),
                         TIDY_LIMIT,
                         status::now(),
@@ -386,12 +397,8 @@ impl Worker {
     }
 
     /// The step of `state`'s attempt that the stored status shows.
-    pub fn stored_step(&self, state: &OperationState, field: &str) -> Option<Position> {
-        let stored = &self.app.0["status"][field];
-        let is_same = stored["id"] == *state.id && stored["retryCount"] == json!(state.retry_count);
-        serde_json::from_value(stored["step"].clone())
-            .ok()
-            .filter(|_| is_same)
+    pub fn stored_step(&self, state: &OperationState, kind: OperationKind) -> Option<Position> {
+        self.app.overview().state(kind).step_of(state)
     }
 
     async fn attempt(
@@ -449,7 +456,7 @@ impl Worker {
                 .as_ref()
                 .map_or(&[], |desired| &desired.declaration.items),
             options,
-            stored: self.stored_step(state, "operationState"),
+            stored: self.stored_step(state, OperationKind::Sync),
             approval: approval(&self.app, Some(state.started_at.0)),
             held: &mut held,
             stop: overtaker.or(shut),
@@ -621,10 +628,10 @@ impl Run<'_> {
             .state
             .wait
             .as_ref()
-            .filter(|wait| wait.step != "sources" && wait.deadline.0 > self.now)
+            .filter(|wait| wait.step != WaitStep::Sources && wait.deadline.0 > self.now)
         else {
             return self.halt(
-                "sources",
+                WaitStep::Sources,
                 Halt::Waiting("the sources to be fetched and rendered".into()),
             );
         };
@@ -649,9 +656,11 @@ pub fn new_id() -> String {
 }
 
 /// What the `operation` field is to an operation that was running when the engine started.
-pub fn resumed_field(asked: &Value, state: &OperationState) -> Field {
-    match application::operation(asked) {
-        Ok(operation) if operation == state.operation => Field::Stored(asked.clone()),
+pub fn resumed_field(app: &Application, state: &OperationState) -> Field {
+    match app.operation() {
+        Some(Ok(operation)) if *operation == state.operation => {
+            Field::Stored(app.raw_operation().clone())
+        }
         _ => Field::Stored(json!(state.operation)),
     }
 }

@@ -13,6 +13,7 @@ use tandem_sync::{
     Cluster,
     watch::{Event, Query, follow},
 };
+use tenant_model::metadata::Metadata;
 use tokio::sync::{Notify, watch};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -118,10 +119,10 @@ async fn count(
     publish: &watch::Sender<Vec<Option<Owners>>>,
 ) {
     let entry = |object: &Object| {
-        object
-            .list("/metadata/ownerReferences")
-            .is_empty()
-            .then(|| (object.id(), Owner::of(object)))
+        if object.owner_references().next().is_some() {
+            return None;
+        }
+        Some((object.id(), Owner::of(object)))
     };
     loop {
         let forbidden = Notify::new();

@@ -8,8 +8,10 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tandem_manifest::Object;
-use tenant_model::{application::PUSH, repo_url::RepoUrl};
+use tenant_model::{
+    application::{Application, PUSH},
+    repo_url::RepoUrl,
+};
 use tokio::time::{Interval, MissedTickBehavior, interval_at};
 
 /// Into how many parts a period is cut.
@@ -42,13 +44,11 @@ impl Schedule {
     }
 
     /// Whether the present slot is that of an Application's first repository.
-    pub fn is_due(&self, app: &Object) -> bool {
-        let mut urls = ["/spec/sources/0/repoURL", "/spec/source/repoURL"]
-            .into_iter()
-            .map(|field| app.text(field));
-        let url = urls
-            .find(|url| !url.is_empty())
-            .and_then(|url| RepoUrl::parse(url).ok());
+    pub fn is_due(&self, app: &Application) -> bool {
+        let mut sources = app.outline().all_sources();
+        let url = sources
+            .find(|source| !source.repo_url.is_empty())
+            .and_then(|source| RepoUrl::parse(&source.repo_url).ok());
         self.dice.hash_one(url.as_ref().map(RepoUrl::normal)) % u64::from(SLOTS) == self.slot
     }
 }
@@ -75,12 +75,14 @@ impl Pushes {
 #[cfg(test)]
 mod tests {
     use serde_json::json;
+    use tandem_manifest::Object;
 
     use super::*;
 
     #[tokio::test]
     async fn each_repository_is_due_once_in_a_period_and_not_all_at_once() {
-        let app = |url: String| Object(json!({"spec": {"source": {"repoURL": url}}}));
+        let app =
+            |url: String| Application::new(Object(json!({"spec": {"source": {"repoURL": url}}})));
         let mut schedule = Schedule::new(Duration::ZERO);
         let mut polls = [0; 200];
         for _ in 0..SLOTS {

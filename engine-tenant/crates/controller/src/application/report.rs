@@ -200,7 +200,7 @@ pub fn compared(
     (status.sync.at, status.sync.commits) = (desired.at.clone(), desired.commits.clone());
     status.sync.compared_to = compared_to(spec);
     (status.source_type, status.source_types) = if desired.from.sources.is_empty() {
-        (desired.types.first().cloned(), Vec::new())
+        (desired.types.first().copied(), Vec::new())
     } else {
         (None, desired.types.clone())
     };
@@ -292,14 +292,12 @@ fn list(status: &mut Status, rows: Vec<Row>, now: Timestamp) {
             health: Some(worst),
             ..
         }) if worst.status != Health::Healthy => {
-            set_health(
-                status,
-                worst.status,
+            let message = if worst.message.is_empty() {
+                id.to_string()
+            } else {
                 format!("{id}: {}", worst.message)
-                    .trim_end_matches(": ")
-                    .into(),
-                now,
-            );
+            };
+            set_health(status, worst.status, message, now);
         }
         _ => set_health(status, Health::Healthy, String::new(), now),
     }

@@ -16,16 +16,14 @@ use tandem_sync::{
 use tenant_model::{
     application::status::{
         Cause, Failure, HeldDeletions, OperationState, Outcome, Phase, Position, Stage, TaskResult,
-        shorten, summarise,
+        WaitStep, shorten, summarise,
     },
-    rules,
     rules::{
-        admit,
-        admit::Declared,
+        self,
+        admit::{self, Declared},
         directives::Directives,
         options::{Cascade, Options},
-        order,
-        order::{Step, Steps},
+        order::{self, Step, Steps},
         plan::Action,
         progress::after,
         prune::NO_PRUNE,
@@ -205,18 +203,15 @@ impl<'a> Run<'a> {
                 Step::Delete { ids, wait } => Box::pin(self.delete(candidates, ids, *wait)).await,
             };
             if let Err(halt) = done {
-                return self.halt(
-                    &format!("{:?} {} {}", position.stage, position.wave, position.turn),
-                    halt,
-                );
+                return self.halt(WaitStep::At(*position), halt);
             }
         }
         Ok(Flow::Done)
     }
 
-    /// Turns a halt of the step called `step` into a wait with a deadline, or into the attempt's
+    /// Turns a halt of `step` into a wait with a deadline, or into the attempt's
     /// failure.
-    pub fn halt(&mut self, step: &str, halt: Halt) -> Result<Flow, Failure> {
+    pub fn halt(&mut self, step: WaitStep, halt: Halt) -> Result<Flow, Failure> {
         let limit = self
             .scope
             .settings
@@ -249,7 +244,7 @@ impl<'a> Run<'a> {
                 *self.blocked = problems;
                 let deadline =
                     self.state
-                        .wait_for(&format!("{step} blocked"), &what, limit, self.now);
+                        .wait_for(WaitStep::Blocked(Box::new(step)), &what, limit, self.now);
                 deadline
                     .map_err(|failure| Failure {
                         cause: Cause::Unavailable,
@@ -384,9 +379,9 @@ impl<'a> Run<'a> {
         let Err(Halt::Waiting(what)) = self.healthy(backends) else {
             return Ok(());
         };
-        let step = format!("backends of {}", webhook.target.id);
+        let step = WaitStep::backends_of(&webhook.target.id);
         let wait = self.state.wait_for(
-            &step,
+            step,
             &format!("{what}, before {}", webhook.target.id),
             BACKEND_START,
             self.now,
@@ -487,9 +482,12 @@ impl<'a> Run<'a> {
                     code::WAVE_DEGRADED,
                     format!("it is Degraded: {why}"),
                 ))),
-                (status, why) => awaited.push(
-                    format!("healthy state of {} ({status}: {why})", target.id).replace(": )", ")"),
-                ),
+                (status, why) if why.is_empty() => {
+                    awaited.push(format!("healthy state of {} ({status})", target.id))
+                }
+                (status, why) => {
+                    awaited.push(format!("healthy state of {} ({status}: {why})", target.id))
+                }
             }
         }
         if !degraded.is_empty() {

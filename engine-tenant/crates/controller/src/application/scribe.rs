@@ -13,11 +13,11 @@ use tandem_manifest::{
 use tandem_service::events::{self, Event};
 use tandem_sync::{Error, Patch, Write, health::Status as Health};
 use tenant_model::{
-    application,
     application::{
-        APPROVED, REFRESH, finalizers, status,
-        status::{ConditionKind, Phase, Status},
+        APPROVED, Application, REFRESH,
+        status::{self, ConditionKind, Phase, Status},
     },
+    metadata::Metadata,
     schema::application_kind,
 };
 use tracing::info;
@@ -43,7 +43,7 @@ impl Worker {
         let app = self.app.clone();
         let is_running = self.is_running();
         let mut changes = Vec::new();
-        let asked = &app.0["operation"];
+        let asked = app.raw_operation();
         match &self.field {
             Field::Unstored(value) if is_running && asked.is_null() => {
                 changes.push(json!({"op": "add", "path": "/operation", "value": value}))
@@ -53,7 +53,7 @@ impl Worker {
             }
             _ => {}
         }
-        if self.finalizers != finalizers::finalizers(&app) {
+        if self.finalizers != app.finalizers() {
             changes.push(
                 json!({"op": "add", "path": "/metadata/finalizers", "value": self.finalizers}),
             );
@@ -75,11 +75,10 @@ impl Worker {
                     ..Status::default()
                 }
         };
-        let redactor =
-            known::for_project(app.text("/spec/project")).with(Values::in_spec(&app.0["spec"]));
+        let redactor = known::for_project(app.project()).with(Values::in_spec(app.raw_spec()));
         if refreshed
-            || (self.redacted_status(&redactor) != app.0["status"]
-                && !(app.0["status"].is_null() && is_blank()))
+            || (self.redacted_status(&redactor) != *app.raw_status()
+                && !(app.raw_status().is_null() && is_blank()))
         {
             self.status.reconciled_at = Some(Time(status::now()));
             changes.push(
@@ -103,19 +102,21 @@ impl Worker {
                 )
                 .await?;
             answer.metadata_mut().remove("managedFields");
-            self.app = Arc::new(answer);
-            self.announce(&app, &application::status(&app), &redactor);
+            self.app = Arc::new(Application::new(answer));
+            self.announce(&app, &app.to_status(), &redactor);
         }
         self.field = match std::mem::replace(&mut self.field, Field::Clear) {
             _ if !is_running => Field::Clear,
-            Field::Unstored(_) if asked.is_null() => Field::Stored(self.app.0["operation"].clone()),
+            Field::Unstored(_) if asked.is_null() => {
+                Field::Stored(self.app.raw_operation().clone())
+            }
             Field::Unstored(value) if value == *asked => Field::Stored(value),
             unchanged => unchanged,
         };
         Ok(())
     }
 
-    /// The status as it is stored. [`application::status`] gives its copies of the sources their
+    /// The status as it is stored. [`Application::status`] gives its copies of the sources their
     /// credentials back.
     fn redacted_status(&self, redactor: &Redactor) -> Value {
         let mut status = json!(self.status);
@@ -151,7 +152,7 @@ impl Worker {
             }
             if state.phase.has_ended() && earlier.is_none_or(|earlier| !earlier.phase.has_ended()) {
                 let revisions = state.sync_result.at.list().join(", ");
-                let phase = format!("{:?}", state.phase).to_lowercase();
+                let phase = state.phase.to_string().to_lowercase();
                 let note = format!(
                     "Sync operation to {revisions} by {} {phase}: {}",
                     state.operation.initiated_by.name(),
@@ -189,11 +190,7 @@ impl Worker {
             .iter()
             .filter(|condition| is_new(condition.kind))
         {
-            tell(
-                true,
-                &format!("{:?}", condition.kind),
-                condition.message.clone(),
-            );
+            tell(true, &condition.kind.to_string(), condition.message.clone());
         }
     }
 }

@@ -17,7 +17,11 @@ use serde_json::json;
 use tandem_manifest::{Object, marks::Engine};
 use tandem_service::election::{Attendance, Seat};
 use tandem_sync::{Error, Patch, Write, backoff};
-use tenant_model::{application, application::AppKey, cluster, schema::application_kind};
+use tenant_model::{
+    application::{AppKey, Application, spec::Destination},
+    cluster,
+    schema::application_kind,
+};
 use tenant_state::{clusters::Clusters, scope::Scope, store::Change};
 use tokio::{sync::mpsc, time::sleep};
 use tracing::{info, warn};
@@ -25,7 +29,6 @@ use tracing::{info, warn};
 use super::{Shared, ledger::Notice, worker, worker::Mailbox};
 use crate::sharding::{affinity, affinity::Ties};
 
-const FIELD: &str = "/status/replica";
 /// Lets a burst of new Applications be dealt together.
 const BURST: Duration = Duration::from_millis(50);
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
@@ -52,8 +55,8 @@ impl Hand {
     }
 
     /// Whether an Application's worker may go on. One whose status was wiped does, and restores it.
-    pub fn keeps(&self, key: &AppKey, app: &Object) -> bool {
-        self.dealt.lock().contains_key(key) && ["", &self.tenure].contains(&app.text(FIELD))
+    pub fn keeps(&self, key: &AppKey, app: &Application) -> bool {
+        self.dealt.lock().contains_key(key) && ["", &self.tenure].contains(&holder(app))
     }
 
     /// The Application, if it now names this replica and falls to it.
@@ -61,12 +64,12 @@ impl Hand {
         &self,
         shared: &Shared,
         key: &AppKey,
-        seen: &Object,
-    ) -> Result<Option<(Object, Instant)>, Error> {
+        seen: &Application,
+    ) -> Result<Option<(Application, Instant)>, Error> {
         let dealt = self.dealt.lock().get(key).copied();
-        let holder = seen.text(FIELD);
-        if holder != self.tenure {
-            let is_free = holder.is_empty() || self.ended.lock().contains(holder);
+        let tenure = holder(seen);
+        if tenure != self.tenure {
+            let is_free = tenure.is_empty() || self.ended.lock().contains(tenure);
             let Some(since) = dealt.filter(|_| is_free) else {
                 return Ok(None);
             };
@@ -77,7 +80,8 @@ impl Hand {
             .hub
             .get(&application_kind(), &key.namespace, &key.name)
             .await?;
-        let Some(app) = app.filter(|app| app.uid() == seen.uid() && app.text(FIELD) == self.tenure)
+        let app = app.map(without_managed_fields);
+        let Some(app) = app.filter(|app| app.uid() == seen.uid() && holder(app) == self.tenure)
         else {
             return Ok(None);
         };
@@ -89,7 +93,16 @@ impl Hand {
     }
 }
 
-async fn mark(shared: &Shared, app: &Object, tenure: Option<&str>) -> Result<Object, Error> {
+/// The tenure of the replica that reconciles an Application, or nothing.
+fn holder(app: &Application) -> &str {
+    &app.overview().replica
+}
+
+async fn mark(
+    shared: &Shared,
+    app: &Application,
+    tenure: Option<&str>,
+) -> Result<Application, Error> {
     let patch = json!({"metadata": {"resourceVersion": app.resource_version()}, "status": {"replica": tenure}});
     let write = Write::by(Engine::Tenant.field_manager());
     shared
@@ -102,10 +115,16 @@ async fn mark(shared: &Shared, app: &Object, tenure: Option<&str>) -> Result<Obj
             write,
         )
         .await
+        .map(without_managed_fields)
+}
+
+fn without_managed_fields(mut app: Object) -> Application {
+    app.metadata_mut().remove("managedFields");
+    Application::new(app)
 }
 
 /// Looks after an Application whenever it is this replica's to look after, until it is gone.
-pub async fn attend(shared: Arc<Shared>, app: Arc<Object>, mailbox: Mailbox, since: Instant) {
+pub async fn attend(shared: Arc<Shared>, app: Arc<Application>, mailbox: Mailbox, since: Instant) {
     let Some(hand) = &shared.hand else {
         return worker::run(shared, app, mailbox, since).await;
     };
@@ -114,8 +133,7 @@ pub async fn attend(shared: Arc<Shared>, app: Arc<Object>, mailbox: Mailbox, sin
     drop(app);
     while let Some(seen) = shared.store.application(&key) {
         match hand.settle(&shared, &key, &seen).await {
-            Ok(Some((mut app, dealt))) => {
-                app.metadata_mut().remove("managedFields");
+            Ok(Some((app, dealt))) => {
                 drop(seen);
                 Box::pin(worker::run(
                     shared.clone(),
@@ -246,7 +264,7 @@ impl Dealer<'_> {
         if registered.is_err() && self.ties.contains_key(&key) {
             return false;
         }
-        let cluster = application::spec(&app).ok().zip(registered.ok());
+        let cluster = app.spec().ok().zip(registered.ok());
         let cluster = cluster
             .and_then(|(spec, list)| cluster::find(&list, &spec.destination, &spec.project).ok());
         let server = cluster.map_or_else(
@@ -257,10 +275,10 @@ impl Dealer<'_> {
         self.ties.insert(key, ties.clone()) != Some(ties)
     }
 
-    fn notice(&mut self, app: &Object) {
-        if !["", &self.hand.tenure].contains(&app.text(FIELD)) {
+    fn notice(&mut self, app: &Application) {
+        if !["", &self.hand.tenure].contains(&holder(app)) {
             self.strangers
-                .entry(app.text(FIELD).into())
+                .entry(holder(app).into())
                 .or_insert_with(tokio::time::Instant::now);
         }
     }
@@ -282,7 +300,7 @@ impl Dealer<'_> {
     /// Finds the tenures that have ended, and forgets the Applications that have left.
     fn review(&mut self, attendance: &Attendance) {
         let apps = self.shared.store.applications();
-        let named: HashSet<_> = apps.iter().map(|app| app.text(FIELD)).collect();
+        let named: HashSet<_> = apps.iter().map(|app| holder(app)).collect();
         self.strangers
             .retain(|tenure, _| named.contains(tenure.as_str()));
         apps.iter().for_each(|app| self.notice(app));
@@ -295,14 +313,14 @@ impl Dealer<'_> {
         let known = std::mem::replace(&mut *self.hand.ended.lock(), ended.clone());
         let freed = apps
             .iter()
-            .filter(|app| ended.contains(app.text(FIELD)) && !known.contains(app.text(FIELD)));
+            .filter(|app| ended.contains(holder(app)) && !known.contains(holder(app)));
         freed.for_each(|app| drop(self.wake.send(AppKey::of(app))));
         // A worker that is finishing its last look must still see its neighbours.
         let is_held = |key| {
             self.shared
                 .store
                 .application(key)
-                .is_some_and(|app| app.text(FIELD) == self.hand.tenure)
+                .is_some_and(|app| holder(&app) == self.hand.tenure)
         };
         if !self.leaving.iter().any(is_held) {
             self.leaving.drain().for_each(|key| {
@@ -316,20 +334,16 @@ impl Dealer<'_> {
 
 /// The cluster of an Application whose spec may be invalid, or nothing. The fault may be in the
 /// destination, so the last one that was compared comes first.
-fn last_server(app: &Object, clusters: &Clusters) -> String {
+fn last_server(app: &Application, clusters: &Clusters) -> String {
     let registered = clusters.list().unwrap_or_default();
-    let server_of = |path: &str| {
-        let [server, name] =
-            ["server", "name"].map(|field| app.text(&format!("{path}/destination/{field}")));
-        match server {
-            "" => registered
-                .iter()
-                .find(|it| it.name == name)
-                .map(|it| it.server.clone()),
-            server => Some(server.trim_end_matches('/').to_owned()),
-        }
+    let server_of = |destination: &Destination| match destination.server.as_str() {
+        "" => registered
+            .iter()
+            .find(|cluster| cluster.name == destination.name)
+            .map(|cluster| cluster.server.clone()),
+        server => Some(server.trim_end_matches('/').to_owned()),
     };
-    server_of("/status/sync/comparedTo")
-        .or_else(|| server_of("/spec"))
+    server_of(&app.overview().compared_destination)
+        .or_else(|| server_of(&app.outline().destination))
         .unwrap_or_default()
 }

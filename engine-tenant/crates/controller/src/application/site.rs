@@ -14,7 +14,7 @@ use futures::future::join_all;
 use parking_lot::Mutex;
 use serde_json::json;
 use tandem_manifest::{
-    Object, ObjectId, Owner,
+    ObjectId, Owner,
     claims::{self, Claims},
 };
 use tandem_sync::{
@@ -23,10 +23,16 @@ use tandem_sync::{
     watch::ObservedState,
 };
 use tenant_model::{
-    application,
-    application::status::{Goal, ResourceStatus, SyncStatus},
+    application::{
+        Application,
+        status::{Goal, ResourceStatus, SyncStatus},
+    },
     configuration::Exclusions,
-    rules::{admit, admit::Declared, settings::manner},
+    metadata::Metadata,
+    rules::{
+        admit::{self, Declared},
+        settings::manner,
+    },
 };
 use tenant_state::{BATCH, desired::Desired, retained::Origin, scope::Scope};
 
@@ -73,18 +79,20 @@ impl Site {
     /// Loads the inventory.
     pub async fn open(
         shared: &Arc<Shared>,
-        app: &Object,
+        app: &Application,
         owner: &Owner,
         scope: &Scope,
     ) -> Result<Self, Error> {
         let origin = scope.origin();
         // Argo CD's operations have no goal, and it keeps no inventory.
-        let has_applied = !app.list("/status/history").is_empty()
-            && app.0["status"]["operationState"]["goal"].is_object();
+        let has_applied = app.overview().has_history && app.overview().operation.has_goal;
         let ownership = Ownership {
             index: shared.inventories.clone(),
             uid: app.uid().into(),
-            created_at: app.text("/metadata/creationTimestamp").into(),
+            created_at: app
+                .created_at()
+                .map(|time| time.to_string())
+                .unwrap_or_default(),
             has_applied,
             note: json!(origin).to_string(),
         };
@@ -105,7 +113,7 @@ impl Site {
         let is_missing = |it: &ResourceStatus| {
             it.status == SyncStatus::Synced && applier.tracked(&it.id).is_none()
         };
-        if has_applied && application::status(app).resources.iter().any(is_missing) {
+        if has_applied && app.to_status().resources.iter().any(is_missing) {
             applier.search_again_for_strays();
         }
         Ok(Self {

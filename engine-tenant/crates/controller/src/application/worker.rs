@@ -16,12 +16,12 @@ use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
 use tandem_manifest::{Object, Owner};
 use tenant_model::{
-    application,
     application::{
-        AppKey, REFRESH, finalizers,
+        AppKey, Application, REFRESH,
         spec::Revisions,
         status::{Goal, Status},
     },
+    metadata::Metadata,
 };
 use tenant_state::desired::Desired;
 use tokio::{sync::Notify, time::sleep_until};
@@ -72,7 +72,7 @@ pub struct Worker {
     pub wake: Arc<Notify>,
     pub metrics: AppMetrics,
     /// The Application as last read or written.
-    pub app: Arc<Object>,
+    pub app: Arc<Application>,
     pub status: Status,
     pub field: Field,
     /// The finalizers that the Application is to have.
@@ -113,7 +113,7 @@ pub struct Worker {
 
 /// Looks after an Application until it is gone or falls to another replica. Sources that were
 /// fetched `since` are new enough to begin with.
-pub async fn run(shared: Arc<Shared>, app: Arc<Object>, mailbox: Mailbox, since: Instant) {
+pub async fn run(shared: Arc<Shared>, app: Arc<Application>, mailbox: Mailbox, since: Instant) {
     let mut worker = Worker::new(shared, app, mailbox.wake, since);
     let mut paced = Instant::now();
     while worker.observe() {
@@ -147,18 +147,16 @@ pub async fn run(shared: Arc<Shared>, app: Arc<Object>, mailbox: Mailbox, since:
 }
 
 impl Worker {
-    fn new(shared: Arc<Shared>, app: Arc<Object>, wake: Arc<Notify>, since: Instant) -> Self {
+    fn new(shared: Arc<Shared>, app: Arc<Application>, wake: Arc<Notify>, since: Instant) -> Self {
         let key = AppKey::of(&app);
-        let status = application::status(&app);
+        let status = app.to_status();
         let owner = key.owner(&shared.namespace);
         let running = status
             .operation_state
             .as_ref()
             .filter(|state| !state.phase.has_ended());
         Self {
-            field: running.map_or(Field::Clear, |state| {
-                resumed_field(&app.0["operation"], state)
-            }),
+            field: running.map_or(Field::Clear, |state| resumed_field(&app, state)),
             last_goal: status
                 .operation_state
                 .as_ref()
@@ -213,7 +211,7 @@ impl Worker {
         if has_gone_back || version(&seen) >= version(&self.app) {
             self.app = seen;
         }
-        self.finalizers = finalizers::finalizers(&self.app);
+        self.finalizers = self.app.finalizers();
         true
     }
 
@@ -280,7 +278,7 @@ impl Worker {
                 .await
             && app.uid() == self.app.uid()
         {
-            self.app = Arc::new(app);
+            self.app = Arc::new(Application::new(app));
             return self.wake.notify_one();
         }
         if !error.is_not_found() {

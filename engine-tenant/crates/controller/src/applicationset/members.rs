@@ -14,7 +14,10 @@ use tenant_appset::{
     plan::{self, Plan},
     rollout::{Aim, Member, NoTarget},
 };
-use tenant_model::cluster::Error::{NotRegistered, Unavailable};
+use tenant_model::{
+    application::Application,
+    cluster::Error::{NotRegistered, Unavailable},
+};
 use tenant_state::{scope, scope::Scope, source};
 
 use crate::context::Context;
@@ -30,17 +33,15 @@ pub async fn gather(
     world: &World,
     generation: &Generation,
     plan: &Plan,
-    live: &[Arc<Object>],
+    live: &[Arc<Application>],
 ) -> (Vec<Member>, Option<Timestamp>) {
     let owned = live.iter().filter(|app| plan::is_owned(app, &set.uid));
     let mut owned: BTreeMap<_, _> = owned.map(|app| (app.name(), app)).collect();
-    let changing: BTreeSet<_> = plan
-        .create
-        .iter()
-        .chain(&plan.update)
-        .map(Object::name)
+    let created = plan.create.iter().map(|app| app.name());
+    let changing: BTreeSet<_> = created
+        .chain(plan.update.iter().map(Object::name))
         .collect();
-    let blocked = |app: Arc<Object>, why: NoTarget| Member {
+    let blocked = |app: Arc<Application>, why: NoTarget| Member {
         app,
         target: Err(why),
         closed: None,
@@ -50,10 +51,8 @@ pub async fn gather(
     let mut resolved = Resolved::new();
     for wanted in &generation.applications {
         members.push(match owned.remove(wanted.name()) {
-            _ if changing.contains(wanted.name()) => {
-                blocked(wanted.clone().into(), NoTarget::NotWritten)
-            }
-            None => blocked(wanted.clone().into(), NoTarget::NameTaken),
+            _ if changing.contains(wanted.name()) => blocked(wanted.clone(), NoTarget::NotWritten),
+            None => blocked(wanted.clone(), NoTarget::NameTaken),
             Some(app) if app.is_terminating() => blocked(app.clone(), NoTarget::Terminating),
             Some(app) => {
                 match Scope::of(app, &context.store, &context.clusters, &context.namespace) {

@@ -14,12 +14,12 @@ use std::{
 };
 
 use futures::FutureExt;
-use tandem_sync::watch::{Query, Reflector};
+use tandem_sync::watch::Query;
 use tenant_model::{
-    applicationset::{API_VERSION, KIND, spec::Policy},
+    applicationset::{API_VERSION, ApplicationSet, KIND, spec::Policy},
     configuration::Sets,
 };
-use tenant_state::store::Change;
+use tenant_state::{informer::Informer, store::Change};
 use tokio::{
     sync::{Notify, mpsc},
     task::JoinSet,
@@ -76,7 +76,7 @@ pub async fn run(context: Context, args: Args) -> Infallible {
         context,
         args,
         tell,
-        reflectors: BTreeMap::new(),
+        informers: BTreeMap::new(),
         bells: HashMap::new(),
         tasks: JoinSet::new(),
     };
@@ -106,7 +106,7 @@ struct Crew {
     args: Args,
     tell: mpsc::UnboundedSender<Key>,
     /// The sets of each namespace whose Applications the engine serves.
-    reflectors: BTreeMap<String, Reflector>,
+    informers: BTreeMap<String, Informer<ApplicationSet>>,
     bells: HashMap<Key, Arc<Notify>>,
     tasks: JoinSet<Key>,
 }
@@ -116,11 +116,9 @@ impl Crew {
         for namespace in self.context.store.namespaces() {
             let query = Query::new(API_VERSION, KIND, &namespace);
             let tell = self.tell.clone();
-            self.reflectors.entry(namespace).or_insert_with(|| {
-                Reflector::start(&self.context.hub, query, move |before, after| {
-                    after
-                        .or(before)
-                        .map(|set| tell.send((set.namespace().into(), set.name().into())));
+            self.informers.entry(namespace).or_insert_with(|| {
+                Informer::start(&self.context.hub, query, move |set, _| {
+                    tell.send((set.namespace().into(), set.name().into())).ok();
                 })
             });
         }
@@ -139,16 +137,16 @@ impl Crew {
         if let Some(bell) = self.bells.get(&key) {
             return bell.notify_one();
         }
-        let Some(reflector) = self
-            .reflectors
+        let Some(informer) = self
+            .informers
             .get(&key.0)
-            .filter(|reflector| reflector.get(&key.0, &key.1).is_some())
+            .filter(|informer| informer.get(&key.0, &key.1).is_some())
         else {
             return;
         };
         let bell = self.bells.entry(key.clone()).or_default().clone();
         let work =
-            Worker::new(self.context.clone(), self.args).run(reflector.clone(), key.clone(), bell);
+            Worker::new(self.context.clone(), self.args).run(informer.clone(), key.clone(), bell);
         self.tasks.spawn(async move {
             if AssertUnwindSafe(work).catch_unwind().await.is_err() {
                 error!(set = key.1, "the worker has crashed, and starts again");

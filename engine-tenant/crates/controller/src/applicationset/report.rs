@@ -3,13 +3,20 @@
 use std::sync::Arc;
 
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
-use serde_json::{Value, json};
 use tandem_manifest::{Object, Problem, code};
 use tandem_service::events::{Event, Events, reference};
+use tandem_sync::health::Status as Health;
 use tenant_appset::{generate::Generation, plan::Plan, rollout::Decision};
 use tenant_model::{
-    application::status::summarise,
-    applicationset::status::{Condition, Deletion, Status},
+    application::{
+        Application,
+        status::{HealthState, summarise},
+    },
+    applicationset::{
+        ApplicationSet,
+        status::{Condition, ConditionKind, ConditionStatus, Deletion, ListedApplication, Status},
+    },
+    metadata::Metadata,
     schema::{GROUP, VERSION},
 };
 
@@ -18,10 +25,14 @@ use crate::metrics::Metrics;
 /// How many Applications `resources` lists.
 const RESOURCES: usize = 500;
 /// The conditions that call for a person.
-const ALARMS: [&str; 3] = ["ErrorOccurred", "DeletionHeld", "RolloutStalled"];
+const ALARMS: [ConditionKind; 3] = [
+    ConditionKind::ErrorOccurred,
+    ConditionKind::DeletionHeld,
+    ConditionKind::RolloutStalled,
+];
 
 /// A type, whether it holds, a reason and a message.
-type Verdict = (&'static str, bool, &'static str, String);
+type Verdict = (ConditionKind, bool, &'static str, String);
 
 #[derive(Default)]
 pub struct Findings {
@@ -38,12 +49,12 @@ impl Findings {
     pub fn status(
         &self,
         set: &Object,
-        owned: &[Arc<Object>],
+        owned: &[Arc<Application>],
         before: &Status,
         now: Timestamp,
     ) -> Status {
         let mut status = Status {
-            observed_generation: set.0["metadata"]["generation"].as_i64().unwrap_or_default(),
+            observed_generation: set.generation(),
             resources: owned
                 .iter()
                 .take(RESOURCES)
@@ -64,7 +75,11 @@ impl Findings {
             verdicts.extend(decision.iter().flat_map(rollout_verdicts));
         }
         let condition = |(kind, holds, reason, message): Verdict| {
-            let status = if holds { "True" } else { "False" };
+            let status = if holds {
+                ConditionStatus::True
+            } else {
+                ConditionStatus::False
+            };
             let same = before
                 .conditions
                 .iter()
@@ -73,8 +88,8 @@ impl Findings {
                 .and_then(|old| old.last_transition_time.clone())
                 .or(Some(Time(now)));
             Condition {
-                kind: kind.into(),
-                status: status.into(),
+                kind,
+                status,
                 reason: reason.into(),
                 message,
                 last_transition_time: since,
@@ -122,12 +137,12 @@ impl Findings {
         let is_generated = generation.is_some() && ungenerated.is_empty();
         let mut verdicts = vec![
             verdict(
-                "ErrorOccurred",
+                ConditionKind::ErrorOccurred,
                 fault.is_some(),
                 fault.clone().unwrap_or(well.clone()),
             ),
             verdict(
-                "ParametersGenerated",
+                ConditionKind::ParametersGenerated,
                 is_generated,
                 fault
                     .clone()
@@ -135,12 +150,12 @@ impl Findings {
                     .unwrap_or(well.clone()),
             ),
             verdict(
-                "ResourcesUpToDate",
+                ConditionKind::ResourcesUpToDate,
                 fault.is_none() && held.is_none(),
                 fault.or(held.clone()).unwrap_or(well),
             ),
         ];
-        verdicts.extend(held.map(|held| verdict("DeletionHeld", true, held)));
+        verdicts.extend(held.map(|held| verdict(ConditionKind::DeletionHeld, true, held)));
         verdicts
     }
 }
@@ -177,22 +192,32 @@ fn rollout_verdicts(
     let mut verdicts = Vec::new();
     match rollout.step {
         None => verdicts.push((
-            "RolloutProgressing",
+            ConditionKind::RolloutProgressing,
             false,
             "ApplicationSetRolloutComplete",
             "the rollout is complete".into(),
         )),
         Some(step) => {
-            let first =
-                Vec::from_iter(rollout.blocked_by.iter().take(3).map(String::as_str)).join("; ");
+            let first = Vec::from_iter(rollout.blocked_by.iter().take(3).map(ToString::to_string))
+                .join("; ");
             let message = format!("step {step} of {}: {first}", rollout.steps);
             let reason = if rollout.paused {
                 "Paused"
             } else {
                 "ApplicationSetModified"
             };
-            verdicts.push(("RolloutProgressing", true, reason, message.clone()));
-            verdicts.extend(is_stalled.then_some(("RolloutStalled", true, "StepBlocked", message)));
+            verdicts.push((
+                ConditionKind::RolloutProgressing,
+                true,
+                reason,
+                message.clone(),
+            ));
+            verdicts.extend(is_stalled.then_some((
+                ConditionKind::RolloutStalled,
+                true,
+                "StepBlocked",
+                message,
+            )));
         }
     }
     if !rollout.unselected.is_empty() {
@@ -201,7 +226,7 @@ fn rollout_verdicts(
             rollout.unselected.join(", ")
         );
         verdicts.push((
-            "InvalidRolloutConfig",
+            ConditionKind::InvalidRolloutConfig,
             true,
             "UnselectedApplications",
             message,
@@ -210,21 +235,21 @@ fn rollout_verdicts(
     verdicts
 }
 
-fn resource(app: &Object) -> Value {
-    let known = |pointer| {
-        Some(app.text(pointer))
-            .filter(|text| !text.is_empty())
-            .unwrap_or("Unknown")
-    };
-    json!({
-        "group": GROUP,
-        "version": VERSION,
-        "kind": app.kind(),
-        "namespace": app.namespace(),
-        "name": app.name(),
-        "status": known("/status/sync/status"),
-        "health": {"status": known("/status/health/status")},
-    })
+fn resource(app: &Application) -> ListedApplication {
+    let overview = app.overview();
+    ListedApplication {
+        group: GROUP.into(),
+        version: VERSION.into(),
+        kind: app.kind().into(),
+        namespace: app.namespace().into(),
+        name: app.name().into(),
+        status: Some(overview.sync),
+        health: Some(HealthState {
+            status: overview.health.unwrap_or(Health::Unknown),
+            message: String::new(),
+            last_transition_time: None,
+        }),
+    }
 }
 
 /// One set's series, which go when this is dropped.
@@ -235,11 +260,11 @@ pub struct Alarms {
 
 impl Alarms {
     pub fn new(metrics: &Metrics, namespace: &str, name: &str) -> Self {
-        let labels = |kind: &str| {
+        let labels = |kind: ConditionKind| {
             vec![
                 ("namespace", namespace.into()),
                 ("name", name.into()),
-                ("type", kind.into()),
+                ("type", kind.to_string()),
             ]
         };
         Self {
@@ -248,12 +273,9 @@ impl Alarms {
         }
     }
 
-    pub fn show(&self, set: &Object) {
-        let conditions = set.list("/status/conditions");
+    pub fn show(&self, set: &ApplicationSet) {
         for (kind, labels) in ALARMS.iter().zip(&self.series) {
-            let holds = conditions
-                .iter()
-                .any(|it| it["type"] == *kind && it["status"] == "True");
+            let holds = set.has_condition(kind);
             self.metrics
                 .set_conditions
                 .get_or_create(labels)
@@ -277,13 +299,17 @@ pub fn announce(events: &Events, set: &Object, before: &Status, after: &Status) 
         .filter(|kind| before.holds(kind).is_none())
         .filter_map(|kind| after.holds(kind))
     {
-        events.publish(Event::warning(reference(set), &alarm.kind, &alarm.message));
+        events.publish(Event::warning(
+            reference(set),
+            alarm.kind.to_string(),
+            &alarm.message,
+        ));
     }
     let is_complete = after
         .rollout
         .as_ref()
         .is_some_and(|rollout| rollout.step.is_none());
-    if is_complete && before.holds("RolloutProgressing").is_some() {
+    if is_complete && before.holds(&ConditionKind::RolloutProgressing).is_some() {
         events.publish(Event::normal(
             reference(set),
             "RolloutComplete",

@@ -9,25 +9,26 @@ use std::{
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 use tandem_manifest::{Object, Problem, marks::CASCADE};
-use tandem_sync::{backoff, watch::Reflector};
+use tandem_sync::backoff;
 use tenant_appset::{
-    Set, World, generate,
-    generate::Generation,
-    plan,
-    plan::Plan,
-    rollout,
-    rollout::{Decision, Halt},
-    set::preserves,
+    Generation, Set, World, generate,
+    plan::{self, Plan},
+    rollout::{self, Decision, Halt},
 };
 use tenant_model::{
-    application,
-    application::{finalizers::cascades, status::now},
+    application::{
+        self, Application,
+        finalizers::cascades,
+        status::{WaitStep, now},
+    },
     applicationset::{
-        FINALIZER, REFRESH,
+        ApplicationSet, FINALIZER, REFRESH,
         status::{MISSING_APPLICATION, Status},
     },
-    rules::rename::{SETS_STEP, waiting_step},
+    metadata::Metadata,
+    rules::rename::waiting_step,
 };
+use tenant_state::informer::Informer;
 use tokio::{
     sync::Notify,
     time::{sleep, timeout},
@@ -36,7 +37,7 @@ use tokio::{
 use super::{
     Args, Key, members,
     report::{Alarms, Findings},
-    writes::Writes,
+    writes::{ApplicationPatch, Writes},
 };
 use crate::context::Context;
 
@@ -81,7 +82,12 @@ impl Worker {
     }
 
     /// Returns when the set is gone.
-    pub async fn run(mut self, sets: Reflector, (namespace, name): Key, bell: Arc<Notify>) {
+    pub async fn run(
+        mut self,
+        sets: Informer<ApplicationSet>,
+        (namespace, name): Key,
+        bell: Arc<Notify>,
+    ) {
         let alarms = Alarms::new(&self.context.metrics, &namespace, &name);
         while let Some(object) = sets.get(&namespace, &name) {
             alarms.show(&object);
@@ -121,28 +127,32 @@ impl Worker {
         }
     }
 
-    async fn round(&mut self, object: &Object, live: &[Arc<Object>], unreadable: Option<Problem>) {
-        let before = Status::of(object);
+    async fn round(
+        &mut self,
+        object: &ApplicationSet,
+        live: &[Arc<Application>],
+        unreadable: Option<Problem>,
+    ) {
+        let before = object.status();
         let configuration = self.context.store.configuration();
         let unreadable = unreadable
             .or_else(|| configuration.hold_on_sets(object.namespace(), &self.context.namespace));
         let set =
             Set::parse(object, &self.context.namespace).map(|set| set.under(&configuration.sets));
-        let policy = self.args.policy(
-            &configuration.sets,
-            serde_json::from_value(object.0["spec"]["syncPolicy"]["applicationsSync"].clone()).ok(),
-        );
+        let policy = self
+            .args
+            .policy(&configuration.sets, object.outline().policy);
         let owned: Vec<_> = live
             .iter()
             .filter(|app| plan::is_owned(app, object.uid()))
             .cloned()
             .collect();
         let mut findings = Findings::default();
-        let mut finalizers = object.list("/metadata/finalizers").to_vec();
+        let mut finalizers = object.finalizers();
         match (&set, unreadable) {
             (_, Some(problem)) => findings.failed.push(problem),
             (set, None) if object.is_terminating() => {
-                let is_ours = |name: &Value| name == FINALIZER || name == CASCADE;
+                let is_ours = |name: &String| name == FINALIZER || name == CASCADE;
                 if finalizers.iter().any(is_ours)
                     && self
                         .wind_up(object, set.as_ref().ok(), policy.deletes(), &owned)
@@ -166,17 +176,17 @@ impl Worker {
                     finalizers.retain(|name| name != FINALIZER);
                     finalizers.extend(needed.then(|| FINALIZER.into()));
                 }
-                self.reconcile(object, set, live, &before, &mut findings)
+                self.reconcile(object, set, live, before, &mut findings)
                     .await;
             }
         }
         findings.failed.extend(self.writes.take_problems());
-        let mut stored = Some(object.clone());
+        let mut stored = Some(object.object().clone());
         if !object.is_terminating() || !findings.failed.is_empty() {
-            let status = findings.status(object, &owned, &before, now());
+            let status = findings.status(object, &owned, before, now());
             stored = self.writes.status(object, &status).await;
             stored.iter().for_each(|_| {
-                super::report::announce(&self.context.events, object, &before, &status)
+                super::report::announce(&self.context.events, object, before, &status)
             });
         }
         if let Some(stored) = stored {
@@ -199,9 +209,9 @@ impl Worker {
 
     async fn reconcile(
         &mut self,
-        object: &Object,
+        object: &ApplicationSet,
         set: &Set,
-        live: &[Arc<Object>],
+        live: &[Arc<Application>],
         before: &Status,
         findings: &mut Findings,
     ) {
@@ -214,10 +224,9 @@ impl Worker {
             Duration::from_secs(seconds.into())
         });
         // The commit that deletes another set's Application may have moved it to this one.
-        if live
-            .iter()
-            .any(|app| waiting_step(app) == SETS_STEP && !plan::is_owned(app, &set.uid))
-        {
+        if live.iter().any(|app| {
+            waiting_step(app) == Some(&WaitStep::OtherSets) && !plan::is_owned(app, &set.uid)
+        }) {
             poll = poll.min(MOVE_POLL);
         }
         let mut is_fresh = self.since.elapsed() >= poll || object.annotation(REFRESH).is_some();
@@ -259,8 +268,13 @@ impl Worker {
     }
 
     /// Generates again only if something that the last generation read has changed.
-    async fn generation(&mut self, object: &Object, set: &Set, world: &World) -> Arc<Generation> {
-        let key = json!([object.uid(), object.0["spec"]]);
+    async fn generation(
+        &mut self,
+        object: &ApplicationSet,
+        set: &Set,
+        world: &World,
+    ) -> Arc<Generation> {
+        let key = json!([object.uid(), object.raw_spec()]);
         if let Some((old_key, old, generation)) = &self.generated
             && (old_key, &old.clusters) == (&key, &world.clusters)
             && old
@@ -283,7 +297,7 @@ impl Worker {
         set: &Set,
         world: &World,
         (generation, plan): (&Generation, &Plan),
-        live: &[Arc<Object>],
+        live: &[Arc<Application>],
         before: &Status,
     ) -> Option<Decision> {
         let steps = set.steps.as_ref()?;
@@ -311,10 +325,11 @@ impl Worker {
 
     /// Whether to have an Application compared at a target. One that has never been compared, or
     /// whose spec has just changed, is about to look by itself.
-    fn must_ask(&self, app: &Object, target: &str) -> bool {
-        let spec = &app.0["spec"];
-        let compared = json!(application::status(app).sync.compared_to);
-        let is_behind = spec["sources"].is_array() || compared["source"] == spec["source"];
+    fn must_ask(&self, app: &Application, target: &str) -> bool {
+        let compared = &app.status().sync.compared_to.from;
+        let is_behind = app
+            .spec()
+            .is_ok_and(|spec| !spec.from.sources.is_empty() || compared.source == spec.from.source);
         let asked = self.refreshed.get(app.name());
         let is_asked =
             asked.is_some_and(|(asked, time)| asked == target && time.elapsed() < REFRESH_PAUSE);
@@ -327,7 +342,7 @@ impl Worker {
         let mut patches: Vec<_> = decision
             .sync
             .iter()
-            .map(|(app, operation)| (app, json!({"operation": operation})))
+            .map(|(app, operation)| (app, ApplicationPatch::Operation(operation)))
             .collect();
         for (app, target) in &decision.refresh {
             self.look_within(REFRESH_PAUSE);
@@ -336,7 +351,9 @@ impl Worker {
                     .insert(app.name().into(), (target.clone(), Instant::now()));
                 patches.push((
                     app,
-                    json!({"metadata": {"annotations": {application::REFRESH: "normal"}}}),
+                    ApplicationPatch::Merge(
+                        json!({"metadata": {"annotations": {application::REFRESH: "normal"}}}),
+                    ),
                 ));
             }
         }
@@ -349,20 +366,19 @@ impl Worker {
     /// done.
     async fn wind_up(
         &mut self,
-        object: &Object,
+        object: &ApplicationSet,
         set: Option<&Set>,
         deletes: bool,
-        owned: &[Arc<Object>],
+        owned: &[Arc<Application>],
     ) -> bool {
         // Whoever deletes a set with --cascade=orphan wants its Applications kept, and Kubernetes
         // sees to that.
-        if object
-            .list("/metadata/finalizers")
-            .contains(&"orphan".into())
-        {
+        if object.has_finalizer("orphan") {
             return false;
         }
-        let cascading = owned.iter().filter(|_| deletes && preserves(object));
+        let cascading = owned
+            .iter()
+            .filter(|_| deletes && object.outline().preserves);
         let update: Vec<_> = cascading
             .filter_map(|app| plan::without_cascade(app))
             .collect();
@@ -383,26 +399,21 @@ impl Worker {
             );
             self.writes.carry_out(&plan).await;
         } else {
-            let release = |app| {
-                let others = Object::list(Arc::as_ref(app), "/metadata/ownerReferences")
-                    .iter()
-                    .filter(|it| it["uid"] != object.uid());
-                (
-                    app,
-                    json!({"metadata": {"ownerReferences": Vec::from_iter(others)}}),
-                )
-            };
-            self.writes
-                .patch_applications(owned.iter().map(release).collect())
-                .await;
+            let mut patches = Vec::new();
+            for app in owned {
+                let others = app.owner_references_except(object.uid());
+                let patch = json!({"metadata": {"ownerReferences": others}});
+                patches.push((app, ApplicationPatch::Merge(patch)));
+            }
+            self.writes.patch_applications(patches).await;
         }
         owned.is_empty()
     }
 
     /// Sets the finalizers, and answers the refresh annotation.
-    async fn tidy(&mut self, stored: &Object, finalizers: Vec<Value>) {
+    async fn tidy(&mut self, stored: &Object, finalizers: Vec<String>) {
         let was_asked = stored.annotation(REFRESH).is_some();
-        if was_asked || finalizers != stored.list("/metadata/finalizers") {
+        if was_asked || finalizers != stored.finalizers() {
             self.writes
                 .patch_set(
                     stored,

@@ -19,7 +19,8 @@ use tandem_manifest::{
 use tandem_sync::{Cluster, Error, Patch, Propagation, Write, prune};
 use tenant_appset::plan::Plan;
 use tenant_model::{
-    applicationset::{kind, status::Status},
+    application::{Application, operation::Operation},
+    applicationset::{ApplicationSet, kind, status::Status},
     schema::application_kind,
 };
 use tracing::{info, warn};
@@ -28,6 +29,30 @@ use tracing::{info, warn};
 const BATCH: usize = 8;
 /// An Application that is deleted as soon as it is made may never be seen.
 const PATIENCE: Duration = Duration::from_secs(10);
+
+/// A change to a part of an Application.
+pub enum ApplicationPatch<'a> {
+    /// A JSON merge patch.
+    Merge(Value),
+    /// A new `operation`, in place of any that it has.
+    Operation(&'a Operation),
+}
+
+/// How a whole Application is written.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Verb {
+    Create,
+    Update,
+}
+
+impl Verb {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Create => "create",
+            Self::Update => "update",
+        }
+    }
+}
 
 pub struct Writes {
     hub: Cluster,
@@ -57,9 +82,9 @@ impl Writes {
     }
 
     /// Whether these objects show every write so far.
-    pub fn are_seen(&mut self, set: &Object, apps: &[Arc<Object>]) -> bool {
+    pub fn are_seen(&mut self, set: &Object, apps: &[Arc<Application>]) -> bool {
         if !self.superseded.is_empty() {
-            let all = apps.iter().map(Arc::as_ref).chain([set]);
+            let all = apps.iter().map(|app| app.object()).chain([set]);
             let seen: HashSet<_> = all
                 .map(|object| (object.id(), object.resource_version().to_owned()))
                 .collect();
@@ -117,10 +142,13 @@ impl Writes {
     /// Deletes last, and only if every creation has worked, since a new Application may be an old
     /// one renamed.
     pub async fn carry_out(&mut self, plan: &Plan) {
-        let mut all: Vec<(&'static str, &Object)> =
-            plan.create.iter().map(|app| ("create", app)).collect();
-        all.extend(plan.update.iter().map(|app| ("update", app)));
-        if self.send(&all).await.contains(&"create") {
+        let mut all: Vec<_> = plan
+            .create
+            .iter()
+            .map(|app| (Verb::Create, app.object()))
+            .collect();
+        all.extend(plan.update.iter().map(|app| (Verb::Update, app)));
+        if self.send(&all).await.contains(&Verb::Create) {
             return;
         }
         let permitted: Vec<_> = plan
@@ -141,20 +169,20 @@ impl Writes {
     }
 
     /// Gives the verbs of the writes that failed.
-    async fn send(&mut self, all: &[(&'static str, &Object)]) -> Vec<&'static str> {
+    async fn send(&mut self, all: &[(Verb, &Object)]) -> Vec<Verb> {
         let hub = &self.hub.clone();
         let kind = &application_kind();
         let mut failed = Vec::new();
         for batch in all.chunks(BATCH) {
             let results = join_all(batch.iter().map(|(verb, app)| async move {
                 match *verb {
-                    "create" => hub.create(kind, app, write()).await.map(Some),
-                    _ => hub.replace(kind, app, write()).await.map(Some),
+                    Verb::Create => hub.create(kind, app, write()).await.map(Some),
+                    Verb::Update => hub.replace(kind, app, write()).await.map(Some),
                 }
             }));
             for ((verb, app), result) in batch.iter().zip(results.await) {
-                if self.note(verb, app, result).is_some() {
-                    info!(app = %app.id(), "{verb}d a set's Application");
+                if self.note(verb.name(), app, result).is_some() {
+                    info!(app = %app.id(), "{}d a set's Application", verb.name());
                 } else {
                     failed.push(*verb);
                 }
@@ -163,29 +191,34 @@ impl Writes {
         failed
     }
 
-    /// Sends merge patches, and gives the names of the Applications that did not take theirs.
-    pub async fn patch_applications(&mut self, patches: Vec<(&Arc<Object>, Value)>) -> Vec<String> {
+    /// Sends patches, and gives the names of the Applications that did not take theirs.
+    pub async fn patch_applications(
+        &mut self,
+        patches: Vec<(&Arc<Application>, ApplicationPatch<'_>)>,
+    ) -> Vec<String> {
         let hub = &self.hub.clone();
         let kind = &application_kind();
         let mut missed = Vec::new();
         for batch in patches.chunks(BATCH) {
             let results = join_all(batch.iter().map(|(app, patch)| async move {
-                // A merge would leave parts of an operation that is being replaced.
-                let Some(operation) = patch.get("operation") else {
-                    let patch = conditional(patch.clone(), app);
-                    return hub
-                        .patch(
+                match patch {
+                    ApplicationPatch::Merge(patch) => {
+                        let patch = conditional(patch.clone(), app);
+                        hub.patch(
                             kind,
                             app.namespace(),
                             app.name(),
                             Patch::Merge(&patch),
                             write(),
                         )
-                        .await;
-                };
-                let mut app = Object::clone(app);
-                app.0["operation"] = operation.clone();
-                hub.replace(kind, &app, write()).await
+                        .await
+                    }
+                    // A merge would leave parts of an operation that is being replaced.
+                    ApplicationPatch::Operation(operation) => {
+                        hub.replace(kind, &app.with_operation(operation), write())
+                            .await
+                    }
+                }
             }));
             for ((app, _), result) in batch.iter().zip(results.await) {
                 missed.extend(
@@ -214,15 +247,15 @@ impl Writes {
     }
 
     /// Stores a status if it differs, and gives the set as it then is.
-    pub async fn status(&mut self, set: &Object, status: &Status) -> Option<Object> {
-        let mut updated = set.clone();
-        updated.0["status"] = json!(status);
+    pub async fn status(&mut self, set: &ApplicationSet, status: &Status) -> Option<Object> {
+        let mut status = json!(status);
         known::for_viewers()
-            .with(Values::in_spec(&set.0["spec"]))
-            .status(&mut updated.0["status"]);
-        if updated == *set {
-            return Some(updated);
+            .with(Values::in_spec(set.raw_spec()))
+            .status(&mut status);
+        if status == *set.raw_status() {
+            return Some(set.object().clone());
         }
+        let updated = set.with_raw_status(status);
         let result = self
             .hub
             .replace(

@@ -2,10 +2,10 @@
 //! link or format.
 
 use serde_json::{Value, json};
-use tandem_manifest::{Object, printable};
+use tandem_manifest::printable;
 use tandem_service::notify::Webhook;
 use tandem_sync::health;
-use tenant_model::application::status::Status;
+use tenant_model::application::{Application, status::Status};
 
 use super::{config::Service, subscription::Subscription, trigger::Trigger};
 
@@ -17,7 +17,7 @@ const MAX_DETAIL_BYTES: usize = 1000;
 pub(super) fn compose(
     service: &Service,
     to: &Subscription,
-    app: &Object,
+    app: &Application,
     status: &Status,
 ) -> (Webhook, Value) {
     let revisions = match (to.trigger, &status.operation_state) {
@@ -66,7 +66,7 @@ pub(super) fn compose(
         Service::Webhook(webhook) => {
             let body = json!({
                 "version": VERSION, "trigger": to.trigger.name(), "recipient": to.recipient,
-                "application": app.name(), "namespace": app.namespace(), "project": app.text("/spec/project"),
+                "application": app.name(), "namespace": app.namespace(), "project": app.project(),
                 "revisions": revisions, "sync": status.sync.status,
                 "health": status.health.as_ref().map(|health| health.status),
                 "message": detail,
@@ -121,6 +121,8 @@ fn detail(trigger: Trigger, status: &Status) -> String {
 
 #[cfg(test)]
 mod tests {
+    use tandem_manifest::Object;
+
     use super::{super::config::tests::config, *};
 
     #[test]
@@ -132,7 +134,7 @@ mod tests {
             service: "slack".into(),
             recipient: "alerts".into(),
         };
-        let app = Object(json!({"metadata": {"name": "web"}}));
+        let app = Application::new(Object(json!({"metadata": {"name": "web"}})));
         let service = config.services["slack"].as_ref().unwrap();
         let (_, body) = compose(service, &to, &app, &serde_json::from_value(status).unwrap());
         let text = "Application web cannot be compared with its sources\n&lt;!channel&gt; \

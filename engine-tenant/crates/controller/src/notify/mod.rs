@@ -16,7 +16,12 @@ use serde_json::{Value, json};
 use tandem_manifest::{Object, Problem};
 use tandem_service::notify::{Notifier, Webhook};
 use tandem_sync::{Cluster, Error, Patch, Write, backoff};
-use tenant_model::{application, application::AppKey, project::Project, schema::application_kind};
+use tenant_model::{
+    application::{AppKey, Application},
+    appproject::AppProject,
+    project::Project,
+    schema::application_kind,
+};
 use tenant_state::{
     setting,
     setting::Setting,
@@ -72,9 +77,14 @@ impl Notifications {
     }
 
     /// Why some of an Application's subscriptions are not served.
-    pub fn faults(&self, app: &Object) -> Vec<Problem> {
-        let project = self.store.project_object(app.text("/spec/project"));
-        subscription::of(&self.config.get(), app, project.as_deref()).1
+    pub fn faults(&self, app: &Application) -> Vec<Problem> {
+        let project = self.store.app_project(app.project());
+        subscription::of(
+            &self.config.get(),
+            app,
+            project.as_deref().map(AppProject::object),
+        )
+        .1
     }
 
     /// Sends until it is dropped. Only the leader runs it.
@@ -119,13 +129,14 @@ impl Notifications {
         let known = records.remove(&key);
         let app = self.store.application(&key)?;
         let config = self.config.get();
-        let project = self.store.project_object(app.text("/spec/project"));
-        let (subscriptions, _) = subscription::of(&config, &app, project.as_deref());
+        let project = self.store.app_project(app.project());
+        let (subscriptions, _) =
+            subscription::of(&config, &app, project.as_deref().map(AppProject::object));
         if subscriptions.is_empty() {
             return None;
         }
         let uid = app.uid().to_owned();
-        let status = application::status(&app);
+        let status = app.to_status();
         let known = known
             .filter(|(owner, _)| *owner == uid)
             .map(|(_, record)| record);
@@ -147,13 +158,7 @@ impl Notifications {
         records.insert(key.clone(), (uid.clone(), record.clone()));
         (record != before).then_some(News {
             app: key,
-            sender: sender(
-                &app,
-                self.store
-                    .project(app.text("/spec/project"))
-                    .ok()
-                    .as_deref(),
-            ),
+            sender: sender(&app, self.store.project(app.project()).ok().as_deref()),
             uid,
             record,
             messages,
@@ -222,13 +227,14 @@ fn sender(app: &Object, project: Option<&Project>) -> String {
 
 #[cfg(test)]
 mod tests {
+
     use super::*;
 
     #[test]
     fn an_application_takes_its_projects_queue_only_if_the_project_admits_it() {
         let project =
             json!({"metadata": {"name": "bank"}, "spec": {"sourceNamespaces": ["vault"]}});
-        let project = Project::parse(&Object(project), "argocd").unwrap();
+        let project = Project::parse(&AppProject::new(Object(project)), "argocd").unwrap();
         for (namespace, project, expected) in [
             ("argocd", Some(&project), "bank"),
             ("vault", Some(&project), "bank"),

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use tandem_manifest::{Object, Problem, code};
+use tenant_model::metadata::Metadata;
 
 use super::{
     config::{CONFIG_MAP, Config, Service},
@@ -70,11 +71,7 @@ pub(super) fn of(
     }
     let bearers = || project.into_iter().chain([app]);
     for bearer in bearers() {
-        for (key, value) in bearer.0["metadata"]["annotations"]
-            .as_object()
-            .into_iter()
-            .flatten()
-        {
+        for (key, value) in bearer.annotations() {
             let Some(rest) = key.strip_prefix(SUBSCRIBE) else {
                 continue;
             };
@@ -82,8 +79,6 @@ pub(super) fn of(
                 .split_once('.')
                 .map_or((vec![], rest), |(one, rest)| (vec![one.into()], rest));
             let listed = value
-                .as_str()
-                .unwrap_or_default()
                 .split(';')
                 .map(str::trim)
                 .filter(|name| !name.is_empty());

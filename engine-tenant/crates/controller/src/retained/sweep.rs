@@ -9,11 +9,10 @@ use std::{
 };
 
 use futures::{StreamExt, stream::FuturesUnordered};
-use serde::Deserialize;
-use tandem_manifest::{Object, Owner, marks::Engine};
+use tandem_manifest::{Owner, marks::Engine};
 use tandem_sync::{Applier, Error, Stored, applier::Setup, backoff, watch::Live};
 use tenant_model::{
-    application::{AppKey, spec::Destination},
+    application::{AppKey, Application},
     cluster,
     schema::application_kind,
 };
@@ -108,12 +107,11 @@ async fn sweep(context: &Context, owner: &Owner) -> Result<(), Error> {
 
 /// Whether an Application now deploys to another cluster than an inventory is for. A destination
 /// that is mistyped or not permitted is no move.
-fn has_left(context: &Context, app: &Object, owner: &Owner, stored: &Stored) -> bool {
-    let destination = Destination::deserialize(&app.0["spec"]["destination"]).unwrap_or_default();
+fn has_left(context: &Context, app: &Application, owner: &Owner, stored: &Stored) -> bool {
     let Ok(registered) = context.clusters.list() else {
         return false;
     };
-    let cluster = cluster::find(&registered, &destination, app.text("/spec/project"));
+    let cluster = cluster::find(&registered, &app.outline().destination, app.project());
     cluster.is_ok_and(|cluster| !stored.is_for(owner, &cluster.server))
         && Scope::of(app, &context.store, &context.clusters, &context.namespace).is_ok()
 }

@@ -6,8 +6,8 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use tandem_manifest::{Digest, Object};
-use tenant_model::application::AppKey;
+use tandem_manifest::{Digest, ObjectId};
+use tenant_model::application::{AppKey, Application};
 
 /// What two Applications on one cluster may have in common.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]
@@ -31,24 +31,27 @@ pub struct Ties {
 
 impl Ties {
     /// Reads the spec, and the objects that the status lists.
-    pub fn of(app: &Object, server: &str) -> Self {
-        let mut ties = BTreeSet::from([Tie::Project(app.text("/spec/project").into())]);
-        let destination =
-            Some(app.text("/spec/destination/namespace")).filter(|name| !name.is_empty());
-        ties.extend(destination.map(|name| Tie::Namespace(name.into())));
+    pub fn of(app: &Application, server: &str) -> Self {
+        let mut ties = BTreeSet::from([Tie::Project(app.project().into())]);
+        let destination = &app.outline().destination.namespace;
+        if !destination.is_empty() {
+            ties.insert(Tie::Namespace(destination.clone()));
+        }
         let mut uses = BTreeSet::new();
-        for resource in app.list("/status/resources") {
-            let text = |field: &str| resource[field].as_str().unwrap_or_default().to_owned();
-            let kind = text("kind");
-            let namespace = text("namespace");
-            let name = text("name");
+        for ObjectId {
+            group,
+            kind,
+            namespace,
+            name,
+        } in app.listed_objects()
+        {
             ties.insert(match (kind.as_str(), name.split_once('.')) {
                 _ if !namespace.is_empty() => Tie::Namespace(namespace),
                 ("Namespace", _) => Tie::Namespace(name),
                 ("CustomResourceDefinition", Some((_, group))) => Tie::Group(group.into()),
                 _ => Tie::Object(kind, name),
             });
-            uses.insert(Tie::Group(text("group")));
+            uses.insert(Tie::Group(group));
         }
         Self {
             server: server.into(),
@@ -113,6 +116,7 @@ fn head(heads: &mut [usize], mut place: usize) -> usize {
 #[cfg(test)]
 mod tests {
     use serde_json::{Value, json};
+    use tandem_manifest::Object;
 
     use super::*;
 
@@ -127,7 +131,7 @@ mod tests {
         let app = Object(
             json!({"metadata": {"name": name}, "spec": spec, "status": {"resources": resources}}),
         );
-        (AppKey::of(&app), Ties::of(&app, server))
+        (AppKey::of(&app), Ties::of(&Application::new(app), server))
     }
 
     /// Each Application's seat. It fails unless each has exactly one.

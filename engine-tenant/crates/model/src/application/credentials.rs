@@ -4,14 +4,14 @@
 use std::borrow::Cow;
 
 use serde_json::{Value, json};
-use tandem_manifest::{Object, Problem, code, mask::HIDDEN, redact::restore};
+use tandem_manifest::{Problem, code, mask::HIDDEN, redact::restore};
 
-use super::spec::Sources;
+use super::{Application, spec::Sources};
 
 /// An Application's status, with the credentials that its spec and its `operation` have for the
 /// same places.
-pub(super) fn restored(app: &Object) -> Cow<'_, Value> {
-    let stored = &app.0["status"];
+pub(super) fn restored(app: &Application) -> Cow<'_, Value> {
+    let stored = app.raw_status();
     let state = &stored["operationState"];
     let copies = [
         &stored["sync"],
@@ -23,8 +23,8 @@ pub(super) fn restored(app: &Object) -> Cow<'_, Value> {
         return Cow::Borrowed(stored);
     }
     let mut status = stored.clone();
-    let spec = &app.0["spec"];
-    let asked = &app.0["operation"];
+    let spec = app.raw_spec();
+    let asked = app.raw_operation();
     let names_sources = !asked["sync"]["source"].is_null() || !asked["sync"]["sources"].is_null();
     let synced = if names_sources { &asked["sync"] } else { spec };
     for (place, original) in [
@@ -50,12 +50,12 @@ pub(super) fn restored(app: &Object) -> Cow<'_, Value> {
 
 /// What to tell whoever rolls back to the history's entry `id`, if it is stored without a
 /// credential.
-pub fn notice_for_rollback(app: &Object, id: u64) -> Option<&'static str> {
+pub fn notice_for_rollback(app: &Application, id: u64) -> Option<&'static str> {
     let entry = app
-        .list("/status/history")
+        .stored_sources()
         .iter()
-        .find(|entry| entry["id"] == id)?;
-    [&entry["source"], &entry["sources"]].into_iter().any(is_redacted).then_some(
+        .find(|entry| entry.id == Some(id))?;
+    is_redacted(&json!(entry.from)).then_some(
         "The history keeps no credentials, so those in this revision's sources are taken from the \
          present spec.",
     )
@@ -98,6 +98,8 @@ pub fn require_whole(sources: &Sources, in_spec: &Sources) -> Result<(), Vec<Pro
 
 #[cfg(test)]
 mod tests {
+    use tandem_manifest::Object;
+
     use super::*;
 
     fn sources(token: &str) -> Value {
@@ -114,7 +116,10 @@ mod tests {
         };
         let stored = status("token=********", "token=********");
         let app = json!({"spec": sources("token=a"), "operation": {"sync": sources("token=b")}, "status": stored});
-        assert_eq!(*restored(&Object(app)), status("token=a", "token=b"));
+        assert_eq!(
+            *restored(&Application::new(Object(app))),
+            status("token=a", "token=b")
+        );
     }
 
     #[test]

@@ -3,6 +3,7 @@
 use tandem_manifest::{Object, marks::CASCADE};
 
 use super::status::SyncPhase;
+use crate::metadata::Metadata;
 
 /// The finalizer that stands for each phase of deletion hooks.
 pub const HOOKS: [(SyncPhase, &str); 2] = [
@@ -16,22 +17,16 @@ pub const HOOKS: [(SyncPhase, &str); 2] = [
     ),
 ];
 
-/// An Application's finalizers.
-pub fn finalizers(app: &Object) -> Vec<String> {
-    app.list("/metadata/finalizers")
-        .iter()
-        .filter_map(|name| name.as_str().map(Into::into))
-        .collect()
-}
-
 /// Whether an Application's objects are deleted with it.
 pub fn cascades(app: &Object) -> bool {
-    finalizers(app).iter().any(|name| name.starts_with(CASCADE))
+    app.finalizers()
+        .iter()
+        .any(|name| name.starts_with(CASCADE))
 }
 
 /// Whether an Application's deletion has hooks to run.
 pub fn has_hooks(app: &Object) -> bool {
-    finalizers(app)
+    app.finalizers()
         .iter()
         .any(|finalizer| HOOKS.iter().any(|(_, name)| finalizer == name))
 }

@@ -9,6 +9,7 @@ use super::{
     spec::{Revisions, Sources},
     state::{Cause, Failure, Goal},
 };
+use crate::display::display_as_stored;
 
 /// What a person would know a revision by. Both fields are empty for a chart.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -79,15 +80,39 @@ pub struct IncompleteSync {
     pub failure: Failure,
 }
 
+/// How an [`IncompleteSync`] ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum Ending {
+    /// Someone stopped it.
+    Stopped,
+    /// A newer commit or operation took its place.
+    Overtaken,
+    /// It failed.
+    Failed,
+}
+
+display_as_stored!(Ending);
+
 impl IncompleteSync {
-    /// How it ended, in one word.
-    pub fn outcome(&self) -> &'static str {
+    /// How it ended.
+    pub fn outcome(&self) -> Ending {
         match self.failure.cause {
-            Cause::Terminated => "Stopped",
-            Cause::Overtaken => "Overtaken",
-            Cause::Unavailable | Cause::Rejected | Cause::Permanent | Cause::Refused => "Failed",
+            Cause::Terminated => Ending::Stopped,
+            Cause::Overtaken => Ending::Overtaken,
+            Cause::Unavailable | Cause::Rejected | Cause::Permanent | Cause::Refused => {
+                Ending::Failed
+            }
         }
     }
+}
+
+/// The sources of one entry of the history as they are stored, which is without credentials.
+#[derive(Clone, Debug, PartialEq)]
+pub struct StoredSources {
+    /// The entry's id, unless that is unreadable.
+    pub id: Option<u64>,
+    /// The sources.
+    pub from: Sources,
 }
 
 /// The revisions whose manifests the cluster has.

@@ -4,23 +4,39 @@
 pub mod credentials;
 pub mod finalizers;
 pub mod operation;
+pub mod outline;
+pub mod overview;
 pub mod request;
 pub mod shown;
 pub mod spec;
 pub mod status;
 
 mod history;
+mod parse;
 mod state;
+mod wait;
 
-use std::{fmt, sync::LazyLock};
+#[cfg(test)]
+mod tests;
+
+use std::{
+    fmt,
+    sync::{Arc, OnceLock},
+};
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use serde::Deserialize;
 use serde_json::{Value, json};
-use tandem_manifest::{Object, Owner, Problem, code};
+use tandem_manifest::{Object, ObjectId, Owner, Problem};
 
-use self::{operation::Operation, spec::Spec, status::Status};
-use crate::schema;
+use self::{
+    operation::Operation,
+    outline::Outline,
+    overview::Overview,
+    parse::{OPERATION, SPEC},
+    spec::Spec,
+    status::{Status, StoredSources},
+};
+use crate::{lenient, resource::impl_resource, schema};
 
 /// Annotation: `normal` or `hard` asks the engine to look at the sources now. It is removed once
 /// that is done.
@@ -37,8 +53,148 @@ pub const SKIP_RECONCILE: &str = "argocd.argoproj.io/skip-reconcile";
 /// Annotation: how long each wait of an operation may last, in place of `--wait-timeout`.
 pub const WAIT_TIMEOUT: &str = "tandem.gitops/wait-timeout";
 
-static SPEC: LazyLock<Value> = LazyLock::new(schema::of::<Spec>);
-static OPERATION: LazyLock<Value> = LazyLock::new(schema::of::<Operation>);
+/// One version of an Application. Each part is parsed when it is first asked for, and only once.
+///
+/// The `raw_` accessors give a part as JSON. They are for digests, for telling whether the part has
+/// changed, and for printing it.
+#[derive(Clone)]
+pub struct Application {
+    object: Arc<Object>,
+    parsed: Parsed,
+}
+
+/// The parts are boxed, so that one that is never read takes no room.
+#[derive(Clone, Default)]
+struct Parsed {
+    outline: OnceLock<Box<Outline>>,
+    spec: OnceLock<Result<Box<Spec>, Vec<Problem>>>,
+    operation: OnceLock<Result<Box<Operation>, Vec<Problem>>>,
+    overview: OnceLock<Box<Overview>>,
+    status: OnceLock<Box<Status>>,
+    stored_sources: OnceLock<Vec<StoredSources>>,
+}
+
+impl_resource!(Application);
+
+impl Application {
+    /// What is known of the spec even if it is invalid.
+    pub fn outline(&self) -> &Outline {
+        self.parsed
+            .outline
+            .get_or_init(|| Box::new(Outline::read(self.raw_spec())))
+    }
+
+    /// The name of its project, even if the rest of the spec is invalid.
+    pub fn project(&self) -> &str {
+        &self.outline().project
+    }
+
+    /// The spec, or everything in it that is malformed, unknown or unsupported.
+    pub fn spec(&self) -> Result<&Spec, &[Problem]> {
+        let spec = self
+            .parsed
+            .spec
+            .get_or_init(|| parse::spec(self.raw_spec()).map(Box::new));
+        spec.as_deref().map_err(Vec::as_slice)
+    }
+
+    /// Whether an operation is requested, valid or not.
+    pub fn has_operation(&self) -> bool {
+        !self.raw_operation().is_null()
+    }
+
+    /// The requested operation, if there is one, or what is wrong with it.
+    pub fn operation(&self) -> Option<Result<&Operation, &[Problem]>> {
+        if !self.has_operation() {
+            return None;
+        }
+        let parse = || parse::operation(self.raw_operation()).map(Box::new);
+        Some(
+            self.parsed
+                .operation
+                .get_or_init(parse)
+                .as_deref()
+                .map_err(Vec::as_slice),
+        )
+    }
+
+    /// The user who requested the operation, even if it is invalid; empty if it names none.
+    pub fn operation_requester(&self) -> &str {
+        self.raw_operation()["initiatedBy"]["username"]
+            .as_str()
+            .unwrap_or_default()
+    }
+
+    /// The few facts of the status that lists need. Prefer it when reading every Application.
+    pub fn overview(&self) -> &Overview {
+        self.parsed
+            .overview
+            .get_or_init(|| Box::new(Overview::read(self.raw_status())))
+    }
+
+    /// The whole status. Anyone who may patch the Application can write there, so a field that
+    /// cannot be read is dropped and the others are kept.
+    pub fn status(&self) -> &Status {
+        self.parsed
+            .status
+            .get_or_init(|| Box::new(parse::status(self)))
+    }
+
+    /// The status for a caller that keeps a copy of its own. This leaves no second copy in memory.
+    pub fn to_status(&self) -> Status {
+        match self.parsed.status.get() {
+            Some(status) => Status::clone(status),
+            None => parse::status(self),
+        }
+    }
+
+    /// The objects that the status lists, even those whose entries are otherwise unreadable. They
+    /// are not kept in memory.
+    pub fn listed_objects(&self) -> impl Iterator<Item = ObjectId> {
+        lenient::items(&self.raw_status()["resources"])
+            .iter()
+            .map(parse::object_id)
+    }
+
+    /// The sources of each entry of the history, oldest first. Unlike [`Self::status`], this puts
+    /// no credentials back.
+    pub fn stored_sources(&self) -> &[StoredSources] {
+        let parse = || {
+            self.raw_history()
+                .iter()
+                .map(parse::stored_sources)
+                .collect()
+        };
+        self.parsed.stored_sources.get_or_init(parse)
+    }
+
+    /// The object with another `operation`, to replace the stored one.
+    pub fn with_operation(&self, operation: &Operation) -> Object {
+        let mut object = self.object().clone();
+        object.0["operation"] = json!(operation);
+        object
+    }
+
+    /// `spec` as JSON.
+    pub fn raw_spec(&self) -> &Value {
+        &self.object.0["spec"]
+    }
+
+    /// `operation` as JSON; null if there is none.
+    pub fn raw_operation(&self) -> &Value {
+        &self.object.0["operation"]
+    }
+
+    /// `status` as JSON; null if there is none.
+    pub fn raw_status(&self) -> &Value {
+        &self.object.0["status"]
+    }
+
+    /// The entries of `status.history` as JSON.
+    pub fn raw_history(&self) -> &[Value] {
+        lenient::items(&self.raw_status()["history"])
+    }
+}
 
 /// Names an Application.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -93,79 +249,6 @@ impl fmt::Display for AppKey {
     }
 }
 
-/// Reads an Application's spec, or names everything in it that is malformed, unknown or
-/// unsupported.
-pub fn spec(app: &Object) -> Result<Spec, Vec<Problem>> {
-    let invalid = |faults: Vec<String>| -> Vec<Problem> {
-        faults
-            .into_iter()
-            .map(|fault| Problem::new(code::INVALID_APPLICATION, fault))
-            .collect()
-    };
-    let spec: Spec = schema::read(&SPEC, "spec", &app.0["spec"]).map_err(invalid)?;
-    let server = &spec.destination.server;
-    let name = &spec.destination.name;
-    let rules = [
-        (
-            spec.project.is_empty(),
-            "spec.project is empty; name an AppProject",
-        ),
-        (
-            spec.source_hydrator.is_some(),
-            "spec.sourceHydrator is not supported; use spec.source",
-        ),
-        (
-            spec.source_hydrator.is_none() && spec.from.list().is_empty(),
-            "spec needs a source or sources",
-        ),
-        (
-            server.is_empty() && name.is_empty(),
-            "spec.destination needs a server or a name",
-        ),
-        (
-            !server.is_empty() && !name.is_empty(),
-            "spec.destination has both a server and a name; keep one",
-        ),
-    ];
-    let faults: Vec<_> = rules
-        .into_iter()
-        .filter(|(broken, _)| *broken)
-        .map(|(_, fault)| fault.to_owned())
-        .collect();
-    if faults.is_empty() {
-        Ok(spec)
-    } else {
-        Err(invalid(faults))
-    }
-}
-
-/// Reads the value of an Application's `operation` field.
-pub fn operation(value: &Value) -> Result<Operation, Vec<Problem>> {
-    let invalid = |fault: String| Problem::new(code::INVALID_OPERATION, fault);
-    let operation: Operation = schema::read(&OPERATION, "operation", value)
-        .map_err(|faults| faults.into_iter().map(invalid).collect::<Vec<_>>())?;
-    let fault = if !value["sync"].is_object() {
-        "operation.sync is missing; write `sync: {}` to sync everything"
-    } else if !operation.sync.manifests.is_empty() {
-        "operation.sync.manifests is refused, because it would bypass the project's sourceRepos; \
-         commit the manifests"
-    } else {
-        return Ok(operation);
-    };
-    Err(vec![invalid(fault.into())])
-}
-
-/// Reads an Application's status. Anyone who may patch the Application can write there, so a field
-/// that cannot be read is dropped and the others are kept.
-pub fn status(app: &Object) -> Status {
-    let stored = &*credentials::restored(app);
-    Status::deserialize(stored).unwrap_or_else(|_| {
-        let mut fields = stored.as_object().cloned().unwrap_or_default();
-        fields.retain(|name, value| Status::deserialize(json!({name: value})).is_ok());
-        Status::deserialize(Value::Object(fields)).unwrap_or_default()
-    })
-}
-
 /// The Application CRD. As in Argo CD it has no status subresource, and `operation` stands beside
 /// `spec`.
 pub fn crd() -> CustomResourceDefinition {
@@ -186,126 +269,4 @@ pub fn crd() -> CustomResourceDefinition {
         json!({"spec": *SPEC, "operation": *OPERATION, "status": status}),
         columns,
     )
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn app(patch: Value) -> Object {
-        let mut spec = json!({
-            "project": "shop",
-            "source": {"repoURL": "https://git.example.com/shop.git", "helm": {"valuesObject": {"limits": null}}},
-            "destination": {"name": "in-cluster", "namespace": "shop"},
-        });
-        spec.as_object_mut()
-            .unwrap()
-            .extend(patch.as_object().unwrap().clone());
-        Object(json!({"spec": spec}))
-    }
-
-    #[test]
-    fn a_bad_spec_names_the_field() {
-        for (patch, expected) in [
-            (
-                json!({"syncPolicy": {"automated": {"prun": true}}}),
-                "spec.syncPolicy.automated.prun is not a field",
-            ),
-            (
-                json!({"ignoreDifferences": [{"kind": "A", "paths": []}]}),
-                "spec.ignoreDifferences[0].paths is not",
-            ),
-            (
-                json!({"syncPolicy": {"automated": {"prune": "yes"}}}),
-                "spec.syncPolicy.automated.prune: invalid type",
-            ),
-            (json!({"project": null}), "missing field `project`"),
-            (json!({"source": null}), "needs a source"),
-            (
-                json!({"sourceHydrator": {}}),
-                "spec.sourceHydrator is not supported",
-            ),
-            (
-                json!({"destination": {"name": "a", "server": "b"}}),
-                "both a server and a name",
-            ),
-            (
-                json!({"destination": {"namespace": "a"}}),
-                "needs a server or a name",
-            ),
-        ] {
-            let problems = spec(&app(patch)).unwrap_err();
-            assert!(problems[0].message.contains(expected), "{problems:?}");
-        }
-    }
-
-    #[test]
-    fn a_null_is_an_absent_field_except_in_a_source() {
-        let spec = spec(&app(
-            json!({"syncPolicy": {"automated": null, "syncOptions": null}, "info": null}),
-        ))
-        .unwrap();
-        assert_eq!(spec.sync_policy, spec::SyncPolicy::default());
-        assert_eq!(
-            spec.from.list()[0]["helm"],
-            json!({"valuesObject": {"limits": null}})
-        );
-    }
-
-    #[test]
-    fn an_operation_cannot_carry_manifests() {
-        assert!(operation(&json!({"sync": {}})).is_ok());
-        for (value, expected) in [
-            (
-                json!({"sync": {"manifests": ["{}"]}}),
-                "operation.sync.manifests is refused",
-            ),
-            (
-                json!({"sync": {"dryrun": true}}),
-                "operation.sync.dryrun is not a field",
-            ),
-            (json!({}), "operation.sync is missing"),
-        ] {
-            assert!(operation(&value).unwrap_err()[0].message.contains(expected));
-        }
-    }
-
-    #[test]
-    fn an_unreadable_status_field_does_not_cost_the_history() {
-        let history = json!([{"id": 3, "revision": "abc", "deployedAt": "2026-01-02T03:04:05Z"}]);
-        let read = status(&Object(
-            json!({"status": {"history": history, "operationState": 7}}),
-        ));
-        assert_eq!((read.history[0].id, read.operation_state), (3, None));
-    }
-
-    #[test]
-    fn a_hold_and_a_history_as_first_released_open_and_tell_what_runs() {
-        let entry = json!({"id": 3, "revision": "abc", "deployedAt": "2026-01-02T03:04:05Z", "initiatedBy": {}});
-        let hold = json!({"goal": {"sources": "1", "settings": "2"}, "revision": "abc"});
-        let read = status(&Object(
-            json!({"status": {"history": [entry], "hold": hold}}),
-        ));
-        assert_eq!(read.running().unwrap().at.list(), ["abc"]);
-        assert!(read.hold.is_some_and(|hold| hold.blocks()
-            && hold.goal.sources == "1"
-            && hold.at.list() == ["abc"]));
-    }
-
-    #[test]
-    fn the_crd_keeps_unknown_fields_and_sets_no_defaults() {
-        let crd = serde_json::to_value(crd()).unwrap();
-        let version = &crd["spec"]["versions"][0];
-        let policy =
-            &version["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"]["syncPolicy"];
-        assert_eq!(
-            policy["properties"]["automated"]["x-kubernetes-preserve-unknown-fields"],
-            true
-        );
-        assert_eq!(
-            policy["properties"]["automated"]["properties"]["prune"]["type"],
-            "boolean"
-        );
-        assert!(version["subresources"].is_null() && !version.to_string().contains("\"default\":"));
-    }
 }

@@ -2,9 +2,9 @@
 //! only while the Application is as it was read; after a conflict, read it again and ask again.
 
 use serde_json::{Value, json};
-use tandem_manifest::Object;
 
 use super::{
+    Application,
     operation::{Initiator, Operation, Strategy, SyncRequest, Way},
     status::Phase,
 };
@@ -27,11 +27,11 @@ pub enum Error {
 }
 
 /// Asks for a sync.
-pub fn sync(app: &Object, operation: &Operation) -> Result<Value, Error> {
+pub fn sync(app: &Application, operation: &Operation) -> Result<Value, Error> {
     if app.is_terminating() {
         return Err(Error::Deleting);
     }
-    if !app.0["operation"].is_null() {
+    if app.has_operation() {
         return Err(Error::Busy);
     }
     Ok(json!({"metadata": {"resourceVersion": app.resource_version()}, "operation": operation}))
@@ -39,23 +39,20 @@ pub fn sync(app: &Object, operation: &Operation) -> Result<Value, Error> {
 
 /// The operation that returns to an entry of the history, for [`sync`]. It runs no hooks.
 pub fn rollback(
-    app: &Object,
+    app: &Application,
     id: u64,
     prune: bool,
     initiated_by: Initiator,
 ) -> Result<Operation, Error> {
-    let entry = super::status(app)
-        .history
-        .into_iter()
-        .find(|entry| entry.id == id);
+    let entry = app.status().history.iter().find(|entry| entry.id == id);
     let entry = entry.ok_or(Error::UnknownDeployment(id))?;
     let sync_strategy = Some(Strategy {
         apply: Some(Way::default()),
         hook: None,
     });
     let sync = SyncRequest {
-        from: entry.from,
-        at: entry.at,
+        from: entry.from.clone(),
+        at: entry.at.clone(),
         prune,
         sync_strategy,
         ..SyncRequest::default()
@@ -68,29 +65,34 @@ pub fn rollback(
 }
 
 /// Asks the running operation to stop.
-pub fn terminate(app: &Object) -> Result<Value, Error> {
+pub fn terminate(app: &Application) -> Result<Value, Error> {
     let metadata = json!({"resourceVersion": app.resource_version()});
-    match super::status(app)
+    match app
+        .status()
         .operation_state
+        .as_ref()
         .filter(|state| !state.phase.has_ended())
     {
         Some(_) => Ok(
             json!({"metadata": metadata, "status": {"operationState": {"phase": Phase::Terminating}}}),
         ),
-        None if app.0["operation"].is_null() => Err(Error::Idle),
+        None if !app.has_operation() => Err(Error::Idle),
         None => Ok(json!({"metadata": metadata, "operation": null})),
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use tandem_manifest::Object;
+
     use super::*;
 
     #[test]
     fn a_rollback_names_the_recorded_source_and_waits_for_no_other_operation() {
         let entry = json!({"id": 4, "revision": "abc", "source": {"path": "old"}, "deployedAt": "2026-01-02T03:04:05Z"});
-        let mut app =
-            Object(json!({"metadata": {"resourceVersion": "7"}, "status": {"history": [entry]}}));
+        let mut stored =
+            json!({"metadata": {"resourceVersion": "7"}, "status": {"history": [entry]}});
+        let app = Application::new(Object(stored.clone()));
         assert_eq!(
             rollback(&app, 3, false, Initiator::default()),
             Err(Error::UnknownDeployment(3))
@@ -106,7 +108,8 @@ mod tests {
             ),
             (&expected, &json!("7"))
         );
-        json_patch::merge(&mut app.0, &patch);
+        json_patch::merge(&mut stored, &patch);
+        let app = Application::new(Object(stored));
         assert_eq!(sync(&app, &operation), Err(Error::Busy));
         assert!(terminate(&app).unwrap().get("operation").is_some());
     }

@@ -4,9 +4,10 @@
 //! refused once the id has changed. Otherwise it becomes an operation that names the compared
 //! revisions, so that no later commit rides along.
 
-use tandem_manifest::{Digest, Object};
+use tandem_manifest::Digest;
 
 use super::{
+    Application,
     operation::Operation,
     spec::{Info, Revisions},
 };
@@ -15,28 +16,33 @@ use super::{
 const NOTE: &str = "Shown";
 
 /// The revisions at which the Application's present sources were last compared, if they have been.
-pub fn revisions(app: &Object) -> Option<Revisions> {
-    let spec = super::spec(app).ok()?;
-    let compared = super::status(app).sync;
+pub fn revisions(app: &Application) -> Option<Revisions> {
+    let spec = app.spec().ok()?;
+    let compared = &app.status().sync;
     let is_current = compared.compared_to.from == spec.from && !compared.at.list().is_empty();
-    is_current.then_some(compared.at)
+    is_current.then(|| compared.at.clone())
 }
 
 /// Stands for the rollback in force, which a sync ends.
-pub fn hold(app: &Object) -> Digest {
-    Digest::of(&super::status(app).hold.map(|hold| (hold.at, hold.since)))
+pub fn hold(app: &Application) -> Digest {
+    Digest::of(
+        &app.status()
+            .hold
+            .as_ref()
+            .map(|hold| (&hold.at, &hold.since)),
+    )
 }
 
 /// Stands for the spec, those revisions and that rollback.
-pub fn id(app: &Object) -> Option<String> {
-    Some(Digest::of(&(&app.0["spec"], revisions(app)?, hold(app))).to_string())
+pub fn id(app: &Application) -> Option<String> {
+    Some(Digest::of(&(app.raw_spec(), revisions(app)?, hold(app))).to_string())
 }
 
 /// The note that marks an operation as a sync of what was shown.
-pub fn note(app: &Object) -> Info {
+pub fn note(app: &Application) -> Info {
     Info {
         name: NOTE.into(),
-        value: Digest::of(&app.0["spec"]).to_string(),
+        value: Digest::of(app.raw_spec()).to_string(),
     }
 }
 
@@ -47,7 +53,7 @@ impl Operation {
     }
 
     /// Whether the Application has another spec now than the one that was shown.
-    pub fn was_shown_another_spec(&self, app: &Object) -> bool {
+    pub fn was_shown_another_spec(&self, app: &Application) -> bool {
         self.is_of_what_was_shown() && !self.info.contains(&note(app))
     }
 }
@@ -55,15 +61,16 @@ impl Operation {
 #[cfg(test)]
 mod tests {
     use serde_json::{Value, json};
+    use tandem_manifest::Object;
 
     use super::*;
 
-    fn app(patch: Value) -> Object {
+    fn app(patch: Value) -> Application {
         let spec = json!({"project": "a", "source": {"path": "web"}, "destination": {"name": "in-cluster"}});
         let mut app =
             json!({"spec": spec, "status": {"sync": {"revision": "1", "comparedTo": spec}}});
         json_patch::merge(&mut app, &patch);
-        Object(app)
+        Application::new(Object(app))
     }
 
     #[test]

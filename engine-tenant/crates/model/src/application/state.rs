@@ -8,7 +8,11 @@ use super::{
     history::{Commit, Hold},
     operation::Operation,
     spec::{Revisions, Sources},
+    wait::Wait,
 };
+use crate::display::display_as_stored;
+
+display_as_stored!(Outcome, Phase, Stage, SyncPhase);
 
 /// An operation's progress.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -88,15 +92,6 @@ pub struct Goal {
     pub sources: String,
     /// A digest of the rest of the spec, as far as it bears on a sync.
     pub settings: String,
-}
-
-/// A wait with its deadline.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Wait {
-    /// The step that waits. The deadline holds for as long as this stays the same.
-    pub step: String,
-    /// When the wait becomes a failure.
-    pub deadline: Time,
 }
 
 /// Why an attempt failed.

@@ -6,10 +6,14 @@ use serde::{Deserialize, Serialize};
 use tandem_manifest::{ObjectId, Problem};
 use tandem_prune::Request;
 pub use tandem_service::time::now;
+use tandem_source::render;
 use tandem_sync::{drift::KeptFields, health};
 
 use super::spec::{Destination, IgnoredDifference, Revisions, Sources};
-pub use super::{history::*, state::*};
+pub use super::{history::*, state::*, wait::*};
+use crate::display::display_as_stored;
+
+display_as_stored!(ConditionKind, SourceType, SyncStatus);
 
 /// Problems as one message of bounded length.
 pub fn summarise(problems: &[Problem]) -> String {
@@ -92,17 +96,43 @@ pub struct Status {
     /// When the status last changed or a refresh was last asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reconciled_at: Option<Time>,
-    /// `Directory`, `Kustomize` or `Helm`, for the one source.
+    /// What rendered the one source.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub source_type: Option<String>,
+    pub source_type: Option<SourceType>,
     /// The same for each of several sources.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub source_types: Vec<String>,
+    pub source_types: Vec<SourceType>,
     /// What the manifests hold.
     pub summary: Summary,
     /// The engine's namespace.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub controller_namespace: String,
+}
+
+/// What rendered a source.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum SourceType {
+    /// Plain files.
+    Directory,
+    /// Kustomize.
+    Kustomize,
+    /// Helm.
+    Helm,
+    /// A config management plugin, which only Argo CD runs.
+    Plugin,
+    /// Nothing: the source only lends its files to another, by its `ref`.
+    #[serde(rename = "")]
+    Reference,
+}
+
+impl From<render::SourceType> for SourceType {
+    fn from(rendered: render::SourceType) -> Self {
+        match rendered {
+            render::SourceType::Directory => Self::Directory,
+            render::SourceType::Kustomize => Self::Kustomize,
+            render::SourceType::Helm => Self::Helm,
+        }
+    }
 }
 
 /// Whether the cluster equals the sources.
@@ -296,6 +326,20 @@ pub enum ConditionKind {
     /// A type that only Argo CD writes.
     #[serde(other)]
     UnknownError,
+}
+
+impl ConditionKind {
+    /// Whether it is an error rather than a warning.
+    pub fn is_error(self) -> bool {
+        matches!(
+            self,
+            Self::InvalidSpecError
+                | Self::ComparisonError
+                | Self::SyncError
+                | Self::DeletionError
+                | Self::UnknownError
+        )
+    }
 }
 
 /// The most objects that one goal has declared. A remote base or a chart can yield fewer with no

@@ -1,17 +1,26 @@
 //! The ApplicationSet resource.
 
+pub mod outline;
 pub mod spec;
 pub mod status;
+
+use std::sync::{Arc, OnceLock};
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     CustomResourceDefinition, CustomResourceSubresourceStatus, CustomResourceSubresources,
 };
-use serde_json::json;
+use serde_json::{Value, json};
+use tandem_manifest::{Object, Problem, code};
 use tandem_prune::Node;
 use tandem_sync::Kind;
 
-use crate::schema;
+use self::{
+    outline::Outline,
+    spec::Spec,
+    status::{Condition, ConditionKind, Status},
+};
 pub use crate::schema::API_VERSION;
+use crate::{lenient, resource::impl_resource, schema};
 
 /// Annotation: asks the engine to fetch the set's repositories now. It is removed once that is
 /// done.
@@ -27,6 +36,96 @@ pub const FINALIZER: &str = "tandem.gitops/applications";
 
 /// The kind's name.
 pub const KIND: &str = "ApplicationSet";
+
+/// One version of an ApplicationSet. Each part is parsed when it is first asked for, and only once.
+#[derive(Clone)]
+pub struct ApplicationSet {
+    object: Arc<Object>,
+    parsed: Parsed,
+}
+
+#[derive(Clone, Default)]
+struct Parsed {
+    outline: OnceLock<Outline>,
+    spec: OnceLock<Result<Spec, Vec<Problem>>>,
+    status: OnceLock<Status>,
+    conditions: OnceLock<Vec<Condition>>,
+}
+
+impl_resource!(ApplicationSet);
+
+impl ApplicationSet {
+    /// What is known of the spec even if it is invalid.
+    pub fn outline(&self) -> &Outline {
+        self.parsed
+            .outline
+            .get_or_init(|| Outline::read(self.raw_spec()))
+    }
+
+    /// The project that its template names, which may itself be a template.
+    pub fn project(&self) -> &str {
+        &self.outline().template.project
+    }
+
+    /// The spec, or every field in it that is malformed or unknown. Its generators, templates and
+    /// steps are not checked here.
+    pub fn spec(&self) -> Result<&Spec, &[Problem]> {
+        let parse = || {
+            schema::read(&spec::SCHEMA, "spec", self.raw_spec()).map_err(|faults| {
+                let problem = |fault| Problem::new(code::INVALID_APPLICATION_SET, fault);
+                faults.into_iter().map(problem).collect()
+            })
+        };
+        self.parsed
+            .spec
+            .get_or_init(parse)
+            .as_ref()
+            .map_err(Vec::as_slice)
+    }
+
+    /// The stored status. One that cannot be read counts as empty, which opens no gate.
+    pub fn status(&self) -> &Status {
+        self.parsed
+            .status
+            .get_or_init(|| lenient::read(self.raw_status()))
+    }
+
+    /// Whether a condition is `True`, even if the rest of the status cannot be read.
+    pub fn has_condition(&self, kind: &ConditionKind) -> bool {
+        let parse = || lenient::list(&self.raw_status()["conditions"]);
+        let conditions = self.parsed.conditions.get_or_init(parse);
+        conditions.iter().any(|condition| condition.affirms(kind))
+    }
+
+    /// The object with another `status`, to replace the stored one.
+    pub fn with_raw_status(&self, status: Value) -> Object {
+        let mut object = self.object().clone();
+        object.0["status"] = status;
+        object
+    }
+
+    /// A set with only this one's identity, strategy and project, and with `status`.
+    pub fn reduced_to(&self, status: &Status) -> Self {
+        let template = json!({"spec": {"project": self.project()}});
+        Self::new(Object(json!({
+            "apiVersion": self.api_version(),
+            "kind": self.kind(),
+            "metadata": {"namespace": self.namespace(), "name": self.name(), "uid": self.uid()},
+            "spec": {"strategy": self.raw_spec()["strategy"], "template": template},
+            "status": status,
+        })))
+    }
+
+    /// `spec` as JSON, for telling whether it has changed and for finding credentials in it.
+    pub fn raw_spec(&self) -> &Value {
+        &self.object.0["spec"]
+    }
+
+    /// `status` as JSON, for telling whether it has changed.
+    pub fn raw_status(&self) -> &Value {
+        &self.object.0["status"]
+    }
+}
 
 /// The ApplicationSet kind.
 pub fn kind() -> Kind {
@@ -64,4 +163,34 @@ pub fn crd() -> CustomResourceDefinition {
         scale: None,
     });
     crd
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{spec::Policy, *};
+
+    #[test]
+    fn an_invalid_set_still_has_its_project_and_its_policy_on_deletion() {
+        let set = ApplicationSet::new(Object(json!({"spec": {
+            "generators": 7,
+            "template": {"spec": {"project": "shop"}},
+            "syncPolicy": {"applicationsSync": "create-only", "preserveResourcesOnDeletion": true},
+        }})));
+        assert!(set.spec().is_err());
+        assert_eq!(set.project(), "shop");
+        assert_eq!(set.outline().policy, Some(Policy::CreateOnly));
+        assert!(set.outline().preserves);
+    }
+
+    #[test]
+    fn an_unreadable_status_approves_nothing_and_keeps_its_conditions() {
+        let set = ApplicationSet::new(Object(json!({"status": {
+            "conditions": [{"type": "ParametersGenerated", "status": "True"}],
+            "deletion": {"approved": true},
+            "baseline": "many",
+        }})));
+        assert_eq!(*set.status(), Status::default());
+        assert!(set.has_condition(&ConditionKind::ParametersGenerated));
+        assert!(!set.has_condition(&ConditionKind::ErrorOccurred));
+    }
 }

@@ -11,7 +11,7 @@ use serde_json::{Map, Value};
 
 use crate::schema;
 
-pub static SCHEMA: LazyLock<Value> = LazyLock::new(schema::of::<Spec>);
+pub(super) static SCHEMA: LazyLock<Value> = LazyLock::new(schema::of::<Spec>);
 
 /// Which Applications to make, and how to change them.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]

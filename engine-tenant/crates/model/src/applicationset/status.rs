@@ -1,10 +1,16 @@
 //! An ApplicationSet's `status`: Argo CD's fields, and Tandem's own `rollout`, `deletion`,
 //! `baseline` and `notices`.
 
+use std::fmt;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
-use tandem_manifest::Object;
+
+use crate::{
+    application::status::{HealthState, SyncStatus},
+    display::display_as_stored,
+    lenient,
+};
 
 /// Why later steps wait while an element is bad. The element's error follows it in a message.
 pub const MISSING_APPLICATION: &str = "an earlier step may lack an Application";
@@ -15,16 +21,20 @@ pub const MISSING_APPLICATION: &str = "an earlier step may lack an Application";
 pub struct Status {
     /// The version of the spec that this is about.
     pub observed_generation: i64,
+    /// What is wrong, and whether the set is up to date.
     pub conditions: Vec<Condition>,
-    /// The set's Applications, up to a limit, and their number.
+    /// The set's Applications, up to a limit.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub resources: Vec<Value>,
+    pub resources: Vec<ListedApplication>,
+    /// How many Applications the set has.
     pub resources_count: usize,
     /// Each Application's part in the rollout.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub application_status: Vec<Progress>,
+    /// The rollout's progress, if the strategy is `RollingSync`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rollout: Option<Rollout>,
+    /// A large deletion that is held or approved.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deletion: Option<Deletion>,
     /// How many Applications the set had when it last had none to delete.
@@ -36,46 +46,156 @@ pub struct Status {
 }
 
 impl Status {
-    /// A set's stored status. One that cannot be read counts as empty, which opens no gate.
-    pub fn of(set: &Object) -> Self {
-        Self::deserialize(&set.0["status"]).unwrap_or_default()
-    }
-
     /// The condition of a type, if it is `True`.
-    pub fn holds(&self, kind: &str) -> Option<&Condition> {
+    pub fn holds(&self, kind: &ConditionKind) -> Option<&Condition> {
         self.conditions
             .iter()
-            .find(|condition| condition.kind == kind && condition.status == "True")
+            .find(|condition| condition.affirms(kind))
     }
 }
 
+/// One of a set's Applications, as its status lists it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ListedApplication {
+    /// The API group.
+    pub group: String,
+    /// The API version, without the group.
+    pub version: String,
+    /// The kind.
+    pub kind: String,
+    /// Its namespace.
+    pub namespace: String,
+    /// Its name.
+    pub name: String,
+    /// Its sync status.
+    #[serde(
+        deserialize_with = "lenient::field",
+        skip_serializing_if = "Option::is_none"
+    )]
+    pub status: Option<SyncStatus>,
+    /// Its health.
+    #[serde(
+        deserialize_with = "lenient::field",
+        skip_serializing_if = "Option::is_none"
+    )]
+    pub health: Option<HealthState>,
+}
+
+/// One aspect of a set's state.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Condition {
+    /// Which aspect.
     #[serde(rename = "type")]
-    pub kind: String,
-    /// `True` or `False`.
-    pub status: String,
+    pub kind: ConditionKind,
+    /// Whether it applies.
+    pub status: ConditionStatus,
+    /// The cause in one word, for other programs.
     pub reason: String,
+    /// The cause and the remedy.
     pub message: String,
+    /// When `status` last changed.
     pub last_transition_time: Option<Time>,
 }
+
+impl Condition {
+    /// Whether it has this type and is `True`.
+    pub(super) fn affirms(&self, kind: &ConditionKind) -> bool {
+        self.kind == *kind && self.status == ConditionStatus::True
+    }
+}
+
+/// The types of [`Condition`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ConditionKind {
+    /// The set is invalid, or generating or writing has failed.
+    ErrorOccurred,
+    /// Every generator and every element has worked.
+    ParametersGenerated,
+    /// The Applications are as the set calls for.
+    ResourcesUpToDate,
+    /// A large deletion waits for approval.
+    DeletionHeld,
+    /// A step of the rollout has yet to pass.
+    RolloutProgressing,
+    /// That step has failed, or is past its deadline.
+    RolloutStalled,
+    /// No step selects some of the Applications.
+    InvalidRolloutConfig,
+    /// A type that only another program writes.
+    #[serde(untagged)]
+    Other(String),
+}
+
+impl Default for ConditionKind {
+    fn default() -> Self {
+        Self::Other(String::new())
+    }
+}
+
+/// Whether a [`Condition`] applies.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ConditionStatus {
+    /// It does.
+    True,
+    /// It does not.
+    False,
+    /// Only another program writes this.
+    #[default]
+    #[serde(other)]
+    Unknown,
+}
+
+display_as_stored!(ConditionKind, Stage);
 
 /// One Application's part in a rollout.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Progress {
+    /// The Application's name.
     pub application: String,
+    /// How far it has come.
     pub status: Stage,
-    /// From 1, or `-1` if no step selects the Application.
-    pub step: String,
+    /// The step that selects it.
+    pub step: StepNumber,
+    /// The revisions that it is to reach.
     pub target_revisions: Vec<String>,
     /// A digest of those revisions and the Application's spec.
     pub target: String,
+    /// What it waits for, or what has become of it.
     pub message: String,
+    /// When `status` last changed.
     pub last_transition_time: Option<Time>,
 }
 
+/// A step of a rollout, from 1, or none. It is stored as text, with `-1` for none.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "String", into = "String")]
+pub struct StepNumber(pub Option<usize>);
+
+impl fmt::Display for StepNumber {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            Some(number) => write!(f, "{number}"),
+            None => f.write_str("-1"),
+        }
+    }
+}
+
+impl From<String> for StepNumber {
+    fn from(text: String) -> Self {
+        Self(text.parse().ok())
+    }
+}
+
+impl From<StepNumber> for String {
+    fn from(step: StepNumber) -> Self {
+        step.to_string()
+    }
+}
+
+/// How far an Application has come in a rollout.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Stage {
     /// Its turn has not come.
@@ -96,6 +216,7 @@ pub struct Rollout {
     /// The first step that has not passed, from 1; absent when the rollout is complete.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub step: Option<usize>,
+    /// How many steps the rollout has.
     pub steps: usize,
     /// Since when that step has been free to move towards `target`.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -103,13 +224,51 @@ pub struct Rollout {
     /// A digest of its Applications' targets.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub target: String,
-    /// What keeps the step from passing: an Application and the reason, up to a limit.
+    /// What keeps the step from passing, up to a limit.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub blocked_by: Vec<String>,
+    pub blocked_by: Vec<Blocker>,
     /// The Applications that no step selects, up to a limit.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unselected: Vec<String>,
+    /// Whether someone has paused the rollout.
     pub paused: bool,
+}
+
+/// An Application that keeps a step from passing. It is stored as `APPLICATION: MESSAGE`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "String", into = "String")]
+pub struct Blocker {
+    /// The Application's name; empty in a line that stands for several.
+    pub application: String,
+    /// The reason.
+    pub message: String,
+}
+
+impl fmt::Display for Blocker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.application.is_empty() {
+            f.write_str(&self.message)
+        } else {
+            write!(f, "{}: {}", self.application, self.message)
+        }
+    }
+}
+
+impl From<String> for Blocker {
+    fn from(line: String) -> Self {
+        // No object's name has a blank in it.
+        let (application, message) = line.split_once(": ").unwrap_or(("", &line));
+        Self {
+            application: application.into(),
+            message: message.into(),
+        }
+    }
+}
+
+impl From<Blocker> for String {
+    fn from(blocker: Blocker) -> Self {
+        blocker.to_string()
+    }
 }
 
 /// A deletion of most of a set's Applications.
@@ -118,6 +277,45 @@ pub struct Rollout {
 pub struct Deletion {
     /// Stands for exactly these Applications.
     pub id: String,
+    /// The Applications' names.
     pub applications: Vec<String>,
+    /// Whether someone has approved it.
     pub approved: bool,
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_stored_status_is_read_into_typed_values_and_keeps_its_spelling() {
+        let time = "2026-01-02T03:04:05Z";
+        let condition = |kind| json!({"type": kind, "status": "True", "reason": "A", "message": "b", "lastTransitionTime": time});
+        let progress = |step| {
+            json!({
+                "application": "web", "status": "Healthy", "step": step, "targetRevisions": [],
+                "target": "1", "message": "", "lastTransitionTime": time,
+            })
+        };
+        let stored = json!({
+            "observedGeneration": 1,
+            "conditions": [condition("RolloutStalled"), condition("Foreign")],
+            "resources": [{
+                "group": "argoproj.io", "version": "v1alpha1", "kind": "Application", "namespace": "argocd",
+                "name": "web", "status": "Synced", "health": {"status": "Healthy"},
+            }],
+            "resourcesCount": 1,
+            "applicationStatus": [progress("2"), progress("-1")],
+            "rollout": {"steps": 2, "paused": false, "blockedBy": ["web: waits: a window", "2 others"]},
+        });
+        let status = Status::deserialize(&stored).unwrap();
+        assert_eq!(json!(status), stored);
+        assert!(status.holds(&ConditionKind::RolloutStalled).is_some());
+        assert_eq!(status.conditions[1].kind.to_string(), "Foreign");
+        assert_eq!(status.application_status[0].step, StepNumber(Some(2)));
+        assert_eq!(status.application_status[1].step, StepNumber(None));
+        assert_eq!(status.rollout.unwrap().blocked_by[0].application, "web");
+    }
 }

@@ -8,7 +8,6 @@ mod tests;
 use std::{collections::BTreeMap, sync::Arc};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use serde::Deserialize;
 use tandem_manifest::{Code, Object, ObjectId, Owner, Problem, code};
 
 use crate::{
@@ -18,6 +17,7 @@ use crate::{
     },
     cluster::access::{Access, Method},
     configuration::skips_reconcile,
+    metadata::Metadata,
     project::Project,
 };
 
@@ -150,10 +150,7 @@ impl Registration {
                 .trim()
                 .to_owned()
         };
-        let strings = |field| {
-            BTreeMap::<String, String>::deserialize(&secret.0["metadata"][field])
-                .unwrap_or_default()
-        };
+
         let server = Some(text("server").trim_end_matches('/').to_owned())
             .filter(|server| is_address(server));
         let name = Some(text("name"))
@@ -164,10 +161,11 @@ impl Registration {
             name: name.unwrap_or(secret.name().into()),
             server: server.unwrap_or_default(),
             project: text("project"),
-            labels: strings("labels"),
-            annotations: strings("annotations")
-                .into_iter()
-                .filter(|(key, _)| !COPIES.contains(&&**key))
+            labels: secret.labels(),
+            annotations: secret
+                .annotations()
+                .filter(|(key, _)| !COPIES.contains(key))
+                .map(|(key, value)| (key.to_owned(), value.to_owned()))
                 .collect(),
             namespaces: text("namespaces")
                 .split(',')

@@ -2,7 +2,7 @@ use serde_json::{Value, json};
 use tandem_manifest::{Object, ObjectId, Owner};
 
 use super::{access::Access, *};
-use crate::project::Project;
+use crate::{appproject::AppProject, project::Project};
 
 fn secret(name: &str, data: Value) -> Object {
     Object(
@@ -162,7 +162,7 @@ fn a_destination_means_one_cluster_or_none() {
 fn a_secret_can_keep_its_cluster_for_one_project_and_some_namespaces() {
     let project = |name, only_own| {
         let project = json!({"metadata": {"name": name}, "spec": {"permitOnlyProjectScopedClusters": only_own}});
-        Project::parse(&Object(project), "argocd").unwrap()
+        Project::parse(&AppProject::new(Object(project)), "argocd").unwrap()
     };
     let shared = Registration::read(&with_config("{}"));
     let data =

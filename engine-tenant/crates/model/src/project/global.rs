@@ -87,12 +87,14 @@ mod tests {
     use tandem_manifest::{Object, ObjectId};
 
     use super::{super::tests::at, *};
-    use crate::{configuration::tests::configuration, repo_url::RepoUrl};
+    use crate::{appproject::AppProject, configuration::tests::configuration, repo_url::RepoUrl};
 
     fn effective(labels: Value, global: Option<Value>) -> Result<Project, Vec<Problem>> {
         let parse = |name: &str, spec| {
             Project::parse(
-                &Object(json!({"metadata": {"name": name, "labels": labels}, "spec": spec})),
+                &AppProject::new(Object(
+                    json!({"metadata": {"name": name, "labels": labels}, "spec": spec}),
+                )),
                 "argocd",
             )
         };

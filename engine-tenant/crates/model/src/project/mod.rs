@@ -25,11 +25,12 @@ use k8s_openapi::{
     jiff::Timestamp,
 };
 pub use rules::Place;
-use serde::Deserialize;
 use serde_json::{Value, json};
-use tandem_manifest::{Object, Problem, code};
+use tandem_manifest::{Problem, code};
 
-use crate::{configuration::Configuration, rbac::Policy, schema};
+use crate::{
+    appproject::AppProject, configuration::Configuration, metadata::Metadata, rbac::Policy, schema,
+};
 
 static SPEC: LazyLock<Value> = LazyLock::new(schema::of::<spec::ProjectSpec>);
 
@@ -61,9 +62,9 @@ pub struct Project {
 impl Project {
     /// Reads an AppProject for the engine that runs in `engine_namespace`. It takes effect
     /// [under](Self::under) a configuration.
-    pub fn parse(object: &Object, engine_namespace: &str) -> Result<Self, Vec<Problem>> {
+    pub fn parse(object: &AppProject, engine_namespace: &str) -> Result<Self, Vec<Problem>> {
         let invalid = |message| Problem::new(code::INVALID_PROJECT, message).on(object.id());
-        let spec: spec::ProjectSpec = schema::read(&SPEC, "spec", &object.0["spec"])
+        let spec: spec::ProjectSpec = schema::read(&SPEC, "spec", object.raw_spec())
             .map_err(|faults| faults.into_iter().map(invalid).collect::<Vec<_>>())?;
         let mut faults = validate::faults(&spec);
         let mut windows = Vec::new();
@@ -84,8 +85,8 @@ impl Project {
             spec,
             windows,
             role_faults,
-            labels: BTreeMap::deserialize(&object.0["metadata"]["labels"]).unwrap_or_default(),
-            deleted_at: object.text("/metadata/deletionTimestamp").parse().ok(),
+            labels: object.labels(),
+            deleted_at: object.deleted_at(),
             configuration: Arc::default(),
         })
     }

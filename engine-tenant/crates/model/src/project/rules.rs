@@ -2,13 +2,13 @@
 //! the remedy.
 
 use k8s_openapi::jiff::Timestamp;
-use tandem_manifest::{Object, ObjectId, Problem, code};
+use tandem_manifest::{ObjectId, Problem, code};
 
 use super::{
     Project,
     spec::{Destination, KindPattern},
 };
-use crate::repo_url::RepoUrl;
+use crate::{application::Application, metadata::Metadata, repo_url::RepoUrl};
 
 /// A namespace on a cluster. Give both of the cluster's names, as a project may use either.
 #[derive(Clone, Copy, Debug)]
@@ -178,12 +178,9 @@ impl Project {
 
     /// Whether an Application, which may not be stored yet, was in the project before its deletion,
     /// if that has begun.
-    pub fn permits_joining(&self, app: &Object) -> Result<(), Problem> {
-        let created_at = app
-            .text("/metadata/creationTimestamp")
-            .parse()
-            .unwrap_or(Timestamp::MAX);
-        let has_moved = !["", &self.name].contains(&app.text("/status/sync/comparedTo/project"));
+    pub fn permits_joining(&self, app: &Application) -> Result<(), Problem> {
+        let created_at = app.created_at().unwrap_or(Timestamp::MAX);
+        let has_moved = !["", &self.name].contains(&app.overview().compared_project.as_str());
         if self
             .deleted_at
             .is_none_or(|deleted_at| created_at < deleted_at && !has_moved)

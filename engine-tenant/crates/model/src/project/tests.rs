@@ -1,7 +1,7 @@
 //! The project's rules, as tables.
 
 use serde_json::{Value, json};
-use tandem_manifest::ObjectId;
+use tandem_manifest::{Object, ObjectId};
 
 use super::*;
 use crate::repo_url::RepoUrl;
@@ -10,7 +10,9 @@ const SERVER: &str = "https://kubernetes.default.svc";
 
 fn parse(spec: Value) -> Result<Project, Vec<Problem>> {
     Project::parse(
-        &Object(json!({"kind": "AppProject", "metadata": {"name": "shop"}, "spec": spec})),
+        &AppProject::new(Object(
+            json!({"kind": "AppProject", "metadata": {"name": "shop"}, "spec": spec}),
+        )),
         "argocd",
     )
 }

@@ -4,15 +4,16 @@
 //! meant to.
 
 mod line;
+mod permission;
 
 use std::{collections::BTreeSet, sync::Arc};
 
 use regex::Regex;
-use serde_json::Value;
 use tandem_manifest::{Object, Problem, code};
 
 use self::line::{Doubt, Line};
-use crate::{entries::entries_of, pattern::Glob};
+pub use self::permission::{Action, Permission, Resource};
+use crate::{appproject::AppProject, entries::entries_of, pattern::Glob};
 
 /// The ConfigMap with the platform-wide policy.
 pub const CONFIG_MAP: &str = "argocd-rbac-cm";
@@ -69,17 +70,6 @@ impl Subject {
             Self::Role(name.into()),
         ]
     }
-}
-
-/// What someone wants to do, in the words of a policy line.
-#[derive(Clone, Copy, Debug)]
-pub struct Permission<'a> {
-    /// Such as `applications`.
-    pub resource: &'a str,
-    /// Such as `sync`.
-    pub action: &'a str,
-    /// Such as `bookstore/api`.
-    pub object: &'a str,
 }
 
 /// `policy.matchMode`.
@@ -161,21 +151,14 @@ pub struct Policy {
     match_mode: MatchMode,
 }
 
-fn texts(list: &Value) -> impl Iterator<Item = &str> {
-    list.as_array()
-        .into_iter()
-        .flatten()
-        .map(|item| item.as_str().unwrap_or_default())
-}
-
 impl Policy {
     /// What is wrong with an AppProject's roles, each with what holds until it is mended.
-    pub fn faults_of_project(project: &Object) -> Vec<String> {
+    pub fn faults_of_project(project: &AppProject) -> Vec<String> {
         Self::of_project(project, MatchMode::Glob).1
     }
 
     /// An AppProject's roles, and what is wrong with them. Every role may get its own project.
-    pub fn of_project(project: &Object, mode: MatchMode) -> (Self, Vec<String>) {
+    pub fn of_project(project: &AppProject, mode: MatchMode) -> (Self, Vec<String>) {
         let name = project.name();
         let mut policy = Self::default();
         let mut faults = Vec::new();
@@ -184,9 +167,9 @@ impl Policy {
         } else {
             Syntax::Glob
         };
-        for (index, entry) in project.list("/spec/roles").iter().enumerate() {
-            let role = entry["name"].as_str().unwrap_or_default();
-            for (number, text) in texts(&entry["policies"]).enumerate() {
+        for (index, entry) in project.outline().roles.iter().enumerate() {
+            let role = &entry.name;
+            for (number, text) in entry.policies.iter().enumerate() {
                 let found = text
                     .lines()
                     .filter_map(|line| policy.add_to_role(name, role, line, syntax).err());
@@ -201,7 +184,7 @@ impl Policy {
                     .add_rule(vec![role.clone()], &patterns, true, Syntax::Glob)
                     .err(),
             );
-            for member in texts(&entry["groups"]) {
+            for member in &entry.groups {
                 let members = match member.strip_prefix("user:") {
                     Some(user) => vec![Subject::User(user.into())],
                     None => vec![Subject::Group(member.into()), Subject::Role(member.into())],
@@ -486,17 +469,35 @@ pub fn decide(
     default_role: Option<&Subject>,
     permission: Permission,
 ) -> Verdict {
+    let resource = permission.resource.to_string();
+    let action = permission.action.to_string();
+    decide_as_spelt(
+        policies,
+        subjects,
+        default_role,
+        [&resource, &action, permission.object],
+    )
+}
+
+/// The same for a resource, an action and an object in the words of a policy line.
+fn decide_as_spelt(
+    policies: &[&Policy],
+    subjects: &[Subject],
+    default_role: Option<&Subject>,
+    words: [&str; 3],
+) -> Verdict {
     let says = |held: &BTreeSet<&Subject>, allows: bool| {
         policies
             .iter()
             .flat_map(|policy| &policy.rules)
             .any(|rule| {
-                let [resource, action, object] = &rule.patterns;
                 rule.allows == allows
                     && rule.subjects.iter().any(|subject| held.contains(subject))
-                    && resource.matches(permission.resource)
-                    && action.matches(permission.action)
-                    && object.matches(permission.object)
+                    && rule
+                        .patterns
+                        .iter()
+                        .zip(words)
+                        .all(|(pattern, word)| pattern.matches(word))
             })
     };
     let held = holdings(policies, subjects);

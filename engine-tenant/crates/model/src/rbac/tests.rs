@@ -1,4 +1,5 @@
-use serde_json::json;
+use serde_json::{Value, json};
+use tandem_manifest::ObjectId;
 
 use super::*;
 
@@ -9,7 +10,9 @@ fn project(lines: &[&str]) -> (Policy, Vec<String>) {
 fn project_in(mode: MatchMode, lines: &[&str]) -> (Policy, Vec<String>) {
     let role = json!({"name": "dev", "policies": lines, "groups": ["devs", "user:ada"]});
     Policy::of_project(
-        &Object(json!({"metadata": {"name": "shop"}, "spec": {"roles": [role]}})),
+        &AppProject::new(Object(
+            json!({"metadata": {"name": "shop"}, "spec": {"roles": [role]}}),
+        )),
         mode,
     )
 }
@@ -23,16 +26,11 @@ fn may(policies: &[&Policy], subject: &Subject, permission: &str) -> bool {
     let [resource, action, object] = permission.split(' ').collect::<Vec<_>>()[..] else {
         panic!("{permission}")
     };
-    let permission = Permission {
-        resource,
-        action,
-        object,
-    };
-    decide(
+    decide_as_spelt(
         policies,
         std::slice::from_ref(subject),
         policies[0].default_role(),
-        permission,
+        [resource, action, object],
     ) == Verdict::Allowed
 }
 
@@ -301,4 +299,62 @@ fn a_key_that_is_not_read_is_named() {
             && messages[0].contains("matchMode")
             && messages[1].contains("policy.cvs")
     );
+}
+
+#[test]
+fn each_permission_is_spelt_as_in_argo_cd() {
+    let claim = ObjectId::new("", "PersistentVolumeClaim", "shop", "data");
+    for (resource, action, words) in [
+        (Resource::Applications, Action::Sync, "applications, sync"),
+        (
+            Resource::Applications,
+            Action::Rollback,
+            "applications, rollback",
+        ),
+        (
+            Resource::Applications,
+            Action::Override,
+            "applications, override",
+        ),
+        (
+            Resource::Applications,
+            Action::Delete,
+            "applications, delete",
+        ),
+        (
+            Resource::Applications,
+            Action::DeleteObject(&claim),
+            "applications, delete//PersistentVolumeClaim/shop/data",
+        ),
+        (
+            Resource::Applications,
+            Action::OnRollout("abort"),
+            "applications, action/argoproj.io/Rollout/abort",
+        ),
+        (
+            Resource::ApplicationSets,
+            Action::Get,
+            "applicationsets, get",
+        ),
+        (Resource::Logs, Action::Get, "logs, get"),
+        (Resource::Projects, Action::Update, "projects, update"),
+        (
+            Resource::Repositories,
+            Action::Create,
+            "repositories, create",
+        ),
+    ] {
+        let (policy, _) =
+            platform(json!({"policy.csv": format!("p, devs, {words}, shop/web, allow")}));
+        let permission = Permission {
+            resource,
+            action,
+            object: "shop/web",
+        };
+        assert_eq!(
+            decide(&[&policy], &[group("devs")], None, permission),
+            Verdict::Allowed,
+            "{words}"
+        );
+    }
 }

@@ -457,6 +457,7 @@ mod tests {
     use tandem_manifest::{Code, Origin, claims::Claim};
 
     use super::*;
+    use crate::appproject::AppProject;
 
     const SERVER: &str = "https://kubernetes.default.svc";
 
@@ -491,7 +492,7 @@ mod tests {
             .collect();
         let project =
             Object(json!({"metadata": {"name": "shop"}, "spec": {"destinations": destinations}}));
-        let project = Project::parse(&project, "argocd").unwrap();
+        let project = Project::parse(&AppProject::new(project), "argocd").unwrap();
         let place = Place {
             server: SERVER,
             cluster: "in-cluster",

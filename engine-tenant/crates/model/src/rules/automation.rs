@@ -189,6 +189,7 @@ mod tests {
     use tandem_manifest::Object;
 
     use super::{Decision::*, *};
+    use crate::application::Application;
 
     const ALL: Automated = Automated {
         enabled: None,
@@ -347,7 +348,7 @@ mod tests {
                 "destination": {"name": "in-cluster"},
                 "syncPolicy": {"automated": {"prune": true, "allowEmpty": allow_empty}},
             });
-            let settings = Settings::of(&Object(json!({"spec": spec}))).unwrap();
+            let settings = Settings::of(&Application::new(Object(json!({"spec": spec})))).unwrap();
             let must_keep = must_keep_everything(&settings, &Declaration::default());
             let found = Findings {
                 prunable: 2,

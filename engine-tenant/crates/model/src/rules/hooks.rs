@@ -31,7 +31,7 @@ pub fn generated_name(
         .filter(char::is_ascii_alphanumeric)
         .take(7)
         .collect();
-    let mut suffix = format!("{revision}-{phase:?}-{started}").to_lowercase();
+    let mut suffix = format!("{revision}-{phase}-{started}").to_lowercase();
     if earlier > 0 {
         suffix += &format!("-{}", earlier + 1);
     }

@@ -10,7 +10,7 @@ use crate::application::{
     operation::Operation,
     status::{
         Cause, Failure, OperationState, Phase, Position, Stage, SyncResult, TaskResult, Wait,
-        summarise,
+        WaitStep, summarise,
     },
 };
 
@@ -64,7 +64,7 @@ impl OperationState {
     /// passed.
     pub fn wait_for(
         &mut self,
-        step: &str,
+        step: WaitStep,
         what: &str,
         limit: Duration,
         now: Timestamp,
@@ -80,7 +80,7 @@ impl OperationState {
             ));
         }
         self.wait = Some(Wait {
-            step: step.into(),
+            step,
             deadline: Time(deadline),
         });
         self.message = format!("waiting until {deadline} for {what}");
@@ -260,12 +260,21 @@ mod tests {
     fn a_deadline_belongs_to_its_step() {
         let mut state = started(json!({}));
         let limit = Duration::from_secs(60);
-        assert_eq!(state.wait_for("one", "a Job", limit, at(0)), Ok(at(60)));
-        assert_eq!(state.wait_for("one", "a Pod", limit, at(59)), Ok(at(60)));
-        assert_eq!(state.wait_for("two", "a Job", limit, at(60)), Ok(at(120)));
+        assert_eq!(
+            state.wait_for(WaitStep::Sources, "a Job", limit, at(0)),
+            Ok(at(60))
+        );
+        assert_eq!(
+            state.wait_for(WaitStep::Sources, "a Pod", limit, at(59)),
+            Ok(at(60))
+        );
+        assert_eq!(
+            state.wait_for(WaitStep::Checks, "a Job", limit, at(60)),
+            Ok(at(120))
+        );
         assert!(
             state
-                .wait_for("two", "a Job", limit, at(120))
+                .wait_for(WaitStep::Checks, "a Job", limit, at(120))
                 .unwrap_err()
                 .message
                 .contains("waiting for a Job")

@@ -6,13 +6,14 @@
 
 use std::{sync::Arc, time::Duration};
 
-use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use k8s_openapi::jiff::SignedDuration;
 use tandem_manifest::{Object, Owner};
 
-/// The step of a deletion that waits for the other sets to look at their repositories.
-pub const SETS_STEP: &str = "other sets";
-/// The step of a deletion that waits for a new Application or set to work.
-pub const RENAME_STEP: &str = "rename";
+use crate::{
+    application::{Application, status::WaitStep},
+    applicationset::{ApplicationSet, status::ConditionKind},
+    metadata::Metadata,
+};
 
 /// An Application or set that was created up to this long before the deletion began may be from the
 /// same commit.
@@ -21,8 +22,8 @@ const SAME_COMMIT: SignedDuration = SignedDuration::from_secs(60);
 /// What a deletion waits for.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Wait {
-    /// One of the two steps.
-    pub step: &'static str,
+    /// [`WaitStep::OtherSets`] or [`WaitStep::Rename`].
+    pub step: WaitStep,
     /// Completes "waiting for".
     pub what: String,
     /// For how long at most.
@@ -32,55 +33,50 @@ pub struct Wait {
 /// `short` is for a set to call for the Application's name, and `long` for a person to correct a
 /// typo.
 pub fn wait(
-    app: &Object,
-    apps: &[Arc<Object>],
-    sets: &[Object],
+    app: &Application,
+    apps: &[Arc<Application>],
+    sets: &[ApplicationSet],
     short: Duration,
     long: Duration,
 ) -> Option<Wait> {
-    let time = |object: &Object, field: &str| {
-        object.0["metadata"][field]
-            .as_str()?
-            .parse::<Timestamp>()
-            .ok()
-    };
-    let began = time(app, "deletionTimestamp")?;
+    let began = app.deleted_at()?;
     let is_new = |other: &Object| {
-        time(other, "creationTimestamp").is_some_and(|it| began.duration_since(it) <= SAME_COMMIT)
+        other
+            .created_at()
+            .is_some_and(|created| began.duration_since(created) <= SAME_COMMIT)
     };
-    let may_be_for_it = |set: &&Object| {
-        let project = set.text("/spec/template/spec/project");
+    let may_be_for_it = |set: &&ApplicationSet| {
+        let project = set.project();
         let is_its_own = set_of(app) == Some(set.uid()) || is_declared_by(set, app);
-        !set.is_terminating()
-            && !is_its_own
-            && (project == app.text("/spec/project") || project.contains("{{"))
+        !set.is_terminating() && !is_its_own && (project == app.project() || project.contains("{{"))
     };
-    let is_broken_sibling = |other: &&Object| {
-        let has_rendered = other.0["status"].get("rendered").is_some()
-            || !other.list("/status/history").is_empty();
+    let is_broken_sibling = |other: &&Arc<Application>| {
+        let has_rendered = other.overview().has_rendered || other.overview().has_history;
         are_siblings(app, other) && is_new(other) && !has_rendered && !other.is_terminating()
     };
-    let is_broken_set = |set: &&Object| {
-        let mut conditions = set.list("/status/conditions").iter();
-        is_new(set)
-            && !conditions.any(|it| it["type"] == "ParametersGenerated" && it["status"] == "True")
+    let is_broken_set = |set: &&ApplicationSet| {
+        is_new(set) && !set.has_condition(&ConditionKind::ParametersGenerated)
     };
-    let broken = apps.iter().map(Arc::as_ref).find(is_broken_sibling);
-    if let Some(other) = broken.or_else(|| sets.iter().filter(may_be_for_it).find(is_broken_set)) {
+    let broken_app = apps.iter().find(is_broken_sibling);
+    let broken_set = sets.iter().filter(may_be_for_it).find(is_broken_set);
+    if let Some(other) = broken_app
+        .map(|app| app.object())
+        .or(broken_set.map(ApplicationSet::object))
+    {
         let what = format!(
             "the new {} {} to work, as it may be a new name",
             other.kind(),
             other.name()
         );
         return Some(Wait {
-            step: RENAME_STEP,
+            step: WaitStep::Rename,
             what,
             limit: long,
         });
     }
     let set = sets.iter().find(may_be_for_it)?;
     Some(Wait {
-        step: SETS_STEP,
+        step: WaitStep::OtherSets,
         what: format!(
             "ApplicationSet {}, which may call for this name",
             set.name()
@@ -89,20 +85,17 @@ pub fn wait(
     })
 }
 
-/// The step at which an Application's deletion waits, or the empty string.
-pub fn waiting_step(app: &Object) -> &str {
+/// The step at which an Application's deletion waits, if it does.
+pub fn waiting_step(app: &Application) -> Option<&WaitStep> {
     if app.is_terminating() {
-        app.text("/status/deletionState/wait/step")
+        app.overview().deletion.waits_at.as_ref()
     } else {
-        ""
+        None
     }
 }
 
 fn set_of(app: &Object) -> Option<&str> {
-    app.list("/metadata/ownerReferences")
-        .iter()
-        .find(|owner| owner["controller"] == true)?["uid"]
-        .as_str()
+    app.controller().map(|owner| owner.uid)
 }
 
 fn is_declared_by(set: &Object, app: &Object) -> bool {
@@ -114,11 +107,9 @@ fn is_declared_by(set: &Object, app: &Object) -> bool {
 }
 
 /// Whether one set, parent or RootSync has made both for one project.
-fn are_siblings(a: &Object, b: &Object) -> bool {
+fn are_siblings(a: &Application, b: &Application) -> bool {
     let maker = |app| (set_of(app), Owner::of(app));
-    a.text("/spec/project") == b.text("/spec/project")
-        && maker(a) == maker(b)
-        && maker(a) != (None, None)
+    a.project() == b.project() && maker(a) == maker(b) && maker(a) != (None, None)
 }
 
 #[cfg(test)]
@@ -144,16 +135,16 @@ mod tests {
 
     #[test]
     fn only_what_the_same_commit_may_have_brought_is_waited_for_long() {
-        let app = object(
+        let app = Application::new(object(
             "Application",
             "db",
             json!({"metadata": {"deletionTimestamp": "2026-01-01T12:00:00Z"}}),
-        );
+        ));
         let old = json!({"metadata": {"creationTimestamp": "2026-01-01T11:00:00Z"}});
         let generated =
             json!({"status": {"conditions": [{"type": "ParametersGenerated", "status": "True"}]}});
         for (kind, name, patch, expected) in [
-            ("Application", "db2", json!({}), Some(RENAME_STEP)),
+            ("Application", "db2", json!({}), Some(WaitStep::Rename)),
             (
                 "Application",
                 "db2",
@@ -173,9 +164,14 @@ mod tests {
                 None,
             ),
             ("Application", "db2", old.clone(), None),
-            ("ApplicationSet", "other", json!({}), Some(RENAME_STEP)),
-            ("ApplicationSet", "other", generated, Some(SETS_STEP)),
-            ("ApplicationSet", "other", old, Some(SETS_STEP)),
+            ("ApplicationSet", "other", json!({}), Some(WaitStep::Rename)),
+            (
+                "ApplicationSet",
+                "other",
+                generated,
+                Some(WaitStep::OtherSets),
+            ),
+            ("ApplicationSet", "other", old, Some(WaitStep::OtherSets)),
             (
                 "ApplicationSet",
                 "other",
@@ -186,9 +182,9 @@ mod tests {
         ] {
             let other = object(kind, name, patch.clone());
             let (apps, sets) = if kind == "Application" {
-                (vec![other.into()], vec![])
+                (vec![Arc::new(Application::new(other))], vec![])
             } else {
-                (vec![], vec![other])
+                (vec![], vec![ApplicationSet::new(other)])
             };
             let step =
                 wait(&app, &apps, &sets, Duration::ZERO, Duration::ZERO).map(|wait| wait.step);

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tandem_manifest::{Digest, Object, Problem, code};
+use tandem_manifest::{Digest, Problem, code};
 use tandem_prune::{DELETION, allows};
 use tandem_sync::{
     Target, applier,
@@ -14,9 +14,8 @@ use super::{
     retry,
 };
 use crate::{
-    application,
     application::{
-        SKIP_RECONCILE, WAIT_TIMEOUT,
+        Application, SKIP_RECONCILE, WAIT_TIMEOUT,
         operation::Operation,
         spec::{Automated, Retry, Spec},
     },
@@ -47,8 +46,8 @@ pub struct Settings {
 
 impl Settings {
     /// Reads an Application.
-    pub fn of(app: &Object) -> Result<Self, Vec<Problem>> {
-        let spec = application::spec(app)?;
+    pub fn of(app: &Application) -> Result<Self, Vec<Problem>> {
+        let spec = app.spec().map_err(<[Problem]>::to_vec)?.clone();
         let policy = &spec.sync_policy;
         let invalid = |fault: String| vec![Problem::new(code::INVALID_APPLICATION, fault)];
         if skips_reconcile(app.annotation(SKIP_RECONCILE)) {
@@ -205,15 +204,16 @@ pub fn manner(target: &Target, options: Options, revision: &Arc<str>) -> applier
 #[cfg(test)]
 mod tests {
     use serde_json::{Value, json};
+    use tandem_manifest::Object;
     use tandem_manifest::{Manifest, Owner};
 
     use super::*;
 
     fn read(annotations: Value, policy: Value) -> Result<Settings, Vec<Problem>> {
         let spec = json!({"project": "a", "source": {}, "destination": {"name": "a"}, "syncPolicy": policy});
-        Settings::of(&Object(
+        Settings::of(&Application::new(Object(
             json!({"metadata": {"annotations": annotations}, "spec": spec}),
-        ))
+        )))
     }
 
     #[test]

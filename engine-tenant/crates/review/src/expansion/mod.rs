@@ -19,6 +19,7 @@ use tandem_source::{
     render::{Capabilities, Renderer},
 };
 use tenant_model::{
+    appproject::AppProject,
     cluster,
     configuration::{self, Configuration},
     project::{Project, Written},
@@ -94,11 +95,11 @@ impl Choice {
     fn includes(&self, app: &App) -> bool {
         let lists =
             |list: &[String], name: &str| list.is_empty() || list.iter().any(|entry| entry == name);
-        let object = &app.entry.manifest.object;
+
         let place = app.place();
         // One that was refused before its cluster was found may well be meant.
-        lists(&self.app, object.name())
-            && lists(&self.project, object.text("/spec/project"))
+        lists(&self.app, app.application.name())
+            && lists(&self.project, app.application.project())
             && (place.cluster.is_empty() || lists(&self.cluster, &place.cluster))
     }
 }
@@ -195,7 +196,12 @@ impl Expansion {
         let stored: BTreeMap<_, _> = stored
             .map(|entry| (entry.manifest.object.name(), entry))
             .collect();
-        let parse = |entry: &Entry| Project::parse(&entry.manifest.object, &means.namespace);
+        let parse = |entry: &Entry| {
+            Project::parse(
+                &AppProject::new(entry.manifest.object.clone()),
+                &means.namespace,
+            )
+        };
         let written: Written = stored
             .iter()
             .map(|(name, entry)| (name.to_string(), parse(entry)))

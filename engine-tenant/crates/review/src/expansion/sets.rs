@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use tandem_manifest::{ObjectId, Problem, code};
 use tandem_review::{Finding, Place, count, is_obstacle, stream::VIEW};
 use tenant_appset::{Generation, Set, World};
+use tenant_model::applicationset::ApplicationSet;
 
 use super::{Expansion, Means};
 use crate::{app::Entry, round::Round};
@@ -48,8 +49,8 @@ impl Expansion {
             let id = entry.manifest.object.id();
             let mut errors = Vec::new();
             let is_partial = entry.manifest.object.annotation(VIEW).is_some();
-            if let Ok(set) = Set::parse(&entry.manifest.object, &means.namespace)
-                .map_err(|faults| errors = faults)
+            let stored = ApplicationSet::new(entry.manifest.object.clone());
+            if let Ok(set) = Set::parse(&stored, &means.namespace).map_err(|faults| errors = faults)
             {
                 let set = set.under(&round.configuration.sets);
                 let hold = round
@@ -63,8 +64,10 @@ impl Expansion {
                     let kept = earlier
                         .filter(|_| !set.updates())
                         .and_then(|earlier| earlier.apps.get(&app.id()));
-                    let child =
-                        entry.child(kept.map_or(app, |kept| &kept.entry.manifest.object).clone());
+                    let child = entry.child(
+                        kept.map_or(app.object(), |kept| &kept.entry.manifest.object)
+                            .clone(),
+                    );
                     if self.entries.contains_key(&app.id()) || generated.contains_key(&app.id()) {
                         let message = format!(
                             "the name {} is taken; have the set give another",

@@ -1,27 +1,70 @@
 //! Steering an Argo Rollout that an Application deploys, with the patches that Argo Rollouts' own
 //! plugin sends.
 
+use std::str::FromStr;
+
 use serde_json::{Value, json};
 use tandem_manifest::Object;
 use tandem_sync::{Kind, Patch, Write};
+use tenant_model::rbac::{Action, Resource};
 
 use super::{Error, Result, Session, apps::App, tree::Pick};
 
-/// The actions, by Argo CD's names.
-const ACTIONS: [&str; 4] = ["resume", "promote-full", "abort", "retry"];
+/// What can be done to a Rollout.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RolloutAction {
+    /// End its pause.
+    Resume,
+    /// Skip every remaining step, pause and analysis.
+    PromoteFull,
+    /// Stop the update, and return to the stable version.
+    Abort,
+    /// Start an aborted update again.
+    Retry,
+}
+
+impl RolloutAction {
+    const ALL: [Self; 4] = [Self::Resume, Self::PromoteFull, Self::Abort, Self::Retry];
+
+    /// Argo CD's name for it, which requests and policy lines use.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Resume => "resume",
+            Self::PromoteFull => "promote-full",
+            Self::Abort => "abort",
+            Self::Retry => "retry",
+        }
+    }
+}
+
+impl FromStr for RolloutAction {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let found = Self::ALL.into_iter().find(|action| action.name() == name);
+        found.ok_or_else(|| {
+            Error::bad(format!(
+                "the action must be one of {}",
+                Self::ALL.map(Self::name).join(", ")
+            ))
+        })
+    }
+}
 
 /// The patch that does `action` to a Rollout's status, if the action fits its state.
-fn status_patch(rollout: &Object, action: &str) -> Option<Value> {
+fn status_patch(rollout: &Object, action: RolloutAction) -> Option<Value> {
     let status = &rollout.0["status"];
     let is_aborted = status["abort"] == true;
     let is_paused =
         !rollout.list("/status/pauseConditions").is_empty() || rollout.0["spec"]["paused"] == true;
     let is_under_way = status["currentPodHash"] != status["stableRS"];
     match action {
-        "resume" if is_paused && !is_aborted => Some(json!({"pauseConditions": null})),
-        "promote-full" if is_under_way => Some(json!({"promoteFull": true, "abort": null})),
-        "abort" if is_under_way && !is_aborted => Some(json!({"abort": true})),
-        "retry" if is_aborted => Some(json!({"abort": null})),
+        RolloutAction::Resume if is_paused && !is_aborted => Some(json!({"pauseConditions": null})),
+        RolloutAction::PromoteFull if is_under_way => {
+            Some(json!({"promoteFull": true, "abort": null}))
+        }
+        RolloutAction::Abort if is_under_way && !is_aborted => Some(json!({"abort": true})),
+        RolloutAction::Retry if is_aborted => Some(json!({"abort": null})),
         _ => None,
     }
 }
@@ -40,20 +83,20 @@ fn is_rollout(object: &Object) -> bool {
 }
 
 impl Session {
-    fn check_action(&self, app: &App, action: &str) -> Result<()> {
+    fn check_action(&self, app: &App, action: RolloutAction) -> Result<()> {
         self.check(
             app,
-            "applications",
-            &format!("action/argoproj.io/Rollout/{action}"),
+            Resource::Applications,
+            Action::OnRollout(action.name()),
         )
     }
 
     /// The actions that an object has, each with whether the caller can run it now.
-    pub fn actions(&self, app: &App, object: &Object) -> Vec<(&'static str, bool)> {
+    pub fn actions(&self, app: &App, object: &Object) -> Vec<(RolloutAction, bool)> {
         let can_run = |action| {
             status_patch(object, action).is_some() && self.check_action(app, action).is_ok()
         };
-        ACTIONS
+        RolloutAction::ALL
             .into_iter()
             .filter(|_| is_rollout(object))
             .map(|action| (action, can_run(action)))
@@ -63,12 +106,7 @@ impl Session {
     /// Runs an action on the Rollout that is picked, as the Application's account, if it is at the
     /// [`stage`] `shown` or that is empty.
     pub async fn act(&self, app: &App, pick: &Pick, action: &str, shown: &str) -> Result<Object> {
-        if !ACTIONS.contains(&action) {
-            return Err(Error::bad(format!(
-                "the action must be one of {}",
-                ACTIONS.join(", ")
-            )));
-        }
+        let action: RolloutAction = action.parse()?;
         self.check_action(app, action)?;
         let tree = self.tree(app).await?;
         let rollout = &tree.one(pick)?.object;
@@ -91,7 +129,8 @@ impl Session {
         .join(" ");
         let untimely = || {
             Error::untimely(format!(
-                "{action} does not apply to {} now: {}",
+                "{} does not apply to {} now: {}",
+                action.name(),
                 rollout.id(),
                 state.trim()
             ))
@@ -117,7 +156,9 @@ impl Session {
                 },
             )
             .await?;
-        if matches!(action, "resume" | "promote-full") && rollout.0["spec"]["paused"] == true {
+        if matches!(action, RolloutAction::Resume | RolloutAction::PromoteFull)
+            && rollout.0["spec"]["paused"] == true
+        {
             tree.cluster
                 .patch(
                     &kind,
@@ -131,7 +172,7 @@ impl Session {
         self.record(
             app,
             "ResourceActionRan",
-            &format!("ran {action} on {}", rollout.id()),
+            &format!("ran {} on {}", action.name(), rollout.id()),
         );
         Ok(rollout.clone())
     }
@@ -161,9 +202,10 @@ mod tests {
             let rollout = Object(json!({"status": status}));
             assert_eq!(
                 Vec::from_iter(
-                    ACTIONS
+                    RolloutAction::ALL
                         .into_iter()
-                        .filter(|it| status_patch(&rollout, it).is_some())
+                        .filter(|it| status_patch(&rollout, *it).is_some())
+                        .map(RolloutAction::name)
                 ),
                 expected
             );

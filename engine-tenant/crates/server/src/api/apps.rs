@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use tandem_manifest::Object;
 use tandem_sync::Patch;
 use tenant_model::{
-    application::{AppKey, REFRESH},
-    rbac::Permission,
+    application::{AppKey, Application, REFRESH},
+    rbac::{Action, Permission, Resource},
     schema::application_kind,
 };
 use tenant_state::store::{Change, is_literal};
@@ -21,12 +21,12 @@ pub(super) const ATTEMPTS: usize = 10;
 
 /// An Application that the caller may see. Only [`Session::app`] makes one.
 #[derive(Clone)]
-pub struct App(Object);
+pub struct App(Application);
 
 impl std::ops::Deref for App {
-    type Target = Object;
+    type Target = Application;
 
-    fn deref(&self) -> &Object {
+    fn deref(&self) -> &Application {
         &self.0
     }
 }
@@ -55,8 +55,8 @@ impl Session {
 
     /// The project whose roles speak for an Application. One that its project does not admit
     /// belongs to none.
-    pub(super) fn project_of<'a>(&self, app: &'a Object) -> &'a str {
-        let name = app.text("/spec/project");
+    pub(super) fn project_of<'a>(&self, app: &'a Application) -> &'a str {
+        let name = app.project();
         let Some(principal) = self
             .principal()
             .filter(|_| app.namespace() != self.namespace)
@@ -71,9 +71,8 @@ impl Session {
         }
     }
 
-    /// Fails unless the caller may do `action` to an Application's `resource`, which is
-    /// `applications` or `logs`.
-    pub fn check(&self, app: &Object, resource: &str, action: &str) -> Result<()> {
+    /// Fails unless the caller may do `action` to an Application's `resource`: itself or its logs.
+    pub fn check(&self, app: &Application, resource: Resource, action: Action) -> Result<()> {
         let project = self.project_of(app);
         self.require(
             project,
@@ -85,13 +84,13 @@ impl Session {
         )
     }
 
-    fn sees(&self, app: &Object) -> bool {
+    fn sees(&self, app: &Application) -> bool {
         let project = self.project_of(app);
         self.may(
             project,
             Permission {
-                resource: "applications",
-                action: "get",
+                resource: Resource::Applications,
+                action: Action::Get,
                 object: &self.policy_name(project, app),
             },
         )
@@ -111,13 +110,18 @@ impl Session {
     }
 
     /// The Applications that the caller may see, by namespace and name. `namespace` may be empty.
-    pub async fn apps(&self, namespace: &str) -> Result<Vec<Arc<Object>>> {
+    pub async fn apps(&self, namespace: &str) -> Result<Vec<Arc<Application>>> {
         let Some(principal) = self.principal() else {
             let listed = self
                 .hub
                 .list(&application_kind(), &self.key(namespace, "").namespace, "")
                 .await?;
-            return Ok(listed.into_iter().map(tidy).map(Arc::new).collect());
+            return Ok(listed
+                .into_iter()
+                .map(tidy)
+                .map(Application::new)
+                .map(Arc::new)
+                .collect());
         };
         let mut apps = principal.api.workshop.store.applications();
         apps.retain(|app| (namespace.is_empty() || app.namespace() == namespace) && self.sees(app));
@@ -142,12 +146,16 @@ impl Session {
         } else {
             None
         };
-        let found = found.filter(|app| self.sees(app)).map(tidy).map(App);
+        let found = found
+            .map(tidy)
+            .map(Application::new)
+            .filter(|app| self.sees(app))
+            .map(App);
         found.ok_or_else(|| Error::absent(format_args!("applications.argoproj.io {:?}", key.name)))
     }
 
     /// Whether the engine's latest copy of an Application still lets the caller do something.
-    pub(super) fn still_may(&self, key: &AppKey, resource: &str, action: &str) -> bool {
+    pub(super) fn still_may(&self, key: &AppKey, resource: Resource, action: Action) -> bool {
         let app = self
             .principal()
             .and_then(|principal| principal.api.workshop.store.application(key));
@@ -175,7 +183,7 @@ impl Session {
                 .await
             {
                 Err(error) if error.is_conflict() => {}
-                answer => return Ok(App(tidy(answer?))),
+                answer => return Ok(App(Application::new(tidy(answer?)))),
             }
         }
         Err(Error::untimely("the application keeps changing; try again"))

@@ -15,8 +15,7 @@ use tandem_source::{
 use tandem_sync::{Applier, Cluster, applier::Setup, watch::Live};
 use tempfile::TempDir;
 use tenant_model::{
-    application,
-    application::{AppKey, shown},
+    application::{AppKey, Application, shown},
     cluster,
 };
 use tenant_state::{
@@ -85,12 +84,12 @@ impl Workshop {
     }
 }
 
-fn is_local(app: &Object) -> bool {
-    app.text("/spec/destination/server").trim_end_matches('/') == LOCAL_SERVER
-        || app.text("/spec/destination/name") == "in-cluster"
+fn is_local(app: &Application) -> bool {
+    let destination = &app.outline().destination;
+    destination.server.trim_end_matches('/') == LOCAL_SERVER || destination.name == "in-cluster"
 }
 
-fn require_local(app: &Object) -> Result<()> {
+fn require_local(app: &Application) -> Result<()> {
     let message = "the application deploys to another cluster, which only the engine reaches; pass --server and \
      --auth-token";
     is_local(app)
@@ -105,7 +104,8 @@ fn has_given_up(store: &Store, engine_namespace: &str, owner: &Owner, id: &Objec
         return false;
     };
     match store.application(&key) {
-        Some(app) => application::status(&app)
+        Some(app) => app
+            .status()
             .resources
             .iter()
             .any(|it| it.id == *id && it.requires_pruning),

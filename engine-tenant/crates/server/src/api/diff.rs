@@ -15,16 +15,14 @@ use tandem_sync::{
     drift::declarable,
 };
 use tenant_model::{
-    application,
     application::{
         operation::SyncRequest,
         shown,
         status::{Commit, Position, Stage, SyncPhase, SyncedHooks},
     },
-    rules,
     rules::{
-        admit,
-        admit::Declared,
+        self,
+        admit::{self, Declared},
         automation,
         directives::Role,
         order::Step,
@@ -196,7 +194,7 @@ fn step_name(position: Position) -> String {
     match position.stage {
         Stage::Sync => format!("Wave {}", position.wave),
         Stage::Prune | Stage::PruneLast => "Prune".into(),
-        stage => format!("{:?}", SyncPhase::from(stage)),
+        stage => SyncPhase::from(stage).to_string(),
     }
 }
 
@@ -229,8 +227,7 @@ impl Session {
         let mut tasks = tasks(&plan, &declaration.items, &candidates);
         tasks.retain(|(task, _)| pick.matches(task.id()));
         let hooks = SyncedHooks::of(&desired.goal, declaration);
-        let has_new_hooks =
-            automation::has_new_hooks(&hooks, declaration, &application::status(app));
+        let has_new_hooks = automation::has_new_hooks(&hooks, declaration, app.status());
         let comparison = Comparison {
             applier: &applier,
             scope: &scope,

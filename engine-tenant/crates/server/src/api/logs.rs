@@ -11,7 +11,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tandem_manifest::Object;
 use tandem_sync::{Cluster, Kind};
-use tenant_model::application::AppKey;
+use tenant_model::{
+    application::AppKey,
+    metadata::Metadata,
+    rbac::{Action, Resource},
+};
 use url::form_urlencoded;
 
 use super::{Error, Result, Session, apps::App, tree::Pick};
@@ -65,12 +69,7 @@ pub fn limit_pods(pods: &mut Vec<&Object>) -> Option<String> {
             .iter()
             .all(|state| state["ready"] == true)
     };
-    pods.sort_by_key(|pod| {
-        (
-            is_ready(pod),
-            Reverse(pod.text("/metadata/creationTimestamp")),
-        )
-    });
+    pods.sort_by_key(|pod| (is_ready(pod), Reverse(pod.created_at())));
     pods.truncate(PODS);
     Some(format!(
         "Showing {PODS} of {total} Pods: those that are not ready, then the newest. Pick a Pod to \
@@ -147,7 +146,7 @@ impl Session {
         pick: &Pick,
         lines: &Lines,
     ) -> Result<BoxStream<'static, Value>> {
-        self.check(app, "logs", "get")?;
+        self.check(app, Resource::Logs, Action::Get)?;
         let tree = self.tree(app).await?;
         let mut pods = tree.pods(pick);
         pods.retain(|pod| lines.pod_name.is_empty() || pod.name() == lines.pod_name);
@@ -162,7 +161,8 @@ impl Session {
         }
         let omission = limit_pods(&mut pods).map(|message| json!({"error": {"message": message}}));
         let key = AppKey::of(app);
-        let lease = self.lease(move |session| session.still_may(&key, "logs", "get"))?;
+        let lease =
+            self.lease(move |session| session.still_may(&key, Resource::Logs, Action::Get))?;
         let opened = join_all(pods.iter().map(|pod| open(&tree.cluster, pod, lines))).await;
         if let [Err(error), ..] = &opened[..]
             && opened.iter().all(Result::is_err)

@@ -35,7 +35,10 @@ use serde_json::json;
 use tandem_manifest::{Object, marks::Engine, printable};
 use tandem_service::events::{self, Event, Events};
 use tandem_sync::{Cluster, Kind, Write};
-use tenant_model::rbac::Permission;
+use tenant_model::{
+    application::Application,
+    rbac::{Action, Permission, Resource},
+};
 use tenant_state::{
     clusters::Clusters, health::Checks, setting::Setting, source::Reader, store::Store,
 };
@@ -225,7 +228,7 @@ impl Session {
     }
 
     /// Whether the caller may delete one object of an Application. `permission` has the action
-    /// `delete/GROUP/KIND/…`.
+    /// [`Action::DeleteObject`].
     fn may_delete_object(&self, project: &str, permission: Permission) -> bool {
         self.principal().is_none_or(|principal| {
             principal
@@ -236,11 +239,11 @@ impl Session {
     }
 
     /// Fails unless the caller may roll an Application back.
-    pub fn check_rollback(&self, app: &Object) -> Result<()> {
-        let action = self.principal().map_or("sync", |principal| {
+    pub fn check_rollback(&self, app: &Application) -> Result<()> {
+        let action = self.principal().map_or(Action::Sync, |principal| {
             principal.api.authorizer.restrictions().rollback_action
         });
-        self.check(app, "applications", action)
+        self.check(app, Resource::Applications, action)
     }
 
     /// Fails unless callers may ask for a sync that has `Replace=true`.

@@ -6,21 +6,21 @@ use serde_json::{Value, json};
 use tandem_manifest::{Object, Owner, marks::CASCADE};
 use tandem_sync::{Patch, Propagation};
 use tenant_model::{
-    application,
     application::{
-        APPROVED, AppKey, finalizers,
+        APPROVED, AppKey, Application,
         operation::{Initiator, Operation, Selection, Strategy, SyncRequest},
         request, shown,
         spec::{Info, Retry, Revisions},
         status::HeldDeletions,
     },
-    applicationset,
-    applicationset::{APPROVED_DELETION, status::Deletion},
+    applicationset::{self, APPROVED_DELETION, status::Deletion},
+    metadata::Metadata,
+    rbac::{Action, Resource},
     rules::settings::Settings,
     schema::application_kind,
 };
 
-use super::{Error, Result, Session, apps::App, retained::delete_action, summary::short_list};
+use super::{Error, Result, Session, apps::App, summary::short_list};
 
 /// The body of a request to sync.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -116,7 +116,7 @@ impl Sync {
 }
 
 /// The revisions that were compared, if `id` still stands for them.
-fn shown_revisions(app: &Object, id: &str) -> Result<Revisions> {
+fn shown_revisions(app: &Application, id: &str) -> Result<Revisions> {
     let Some(revisions) = shown::revisions(app) else {
         return Err(Error::untimely(
             "the sources have not been compared, so nothing was synced; refresh, and look again",
@@ -141,7 +141,7 @@ impl Session {
         settings: &Settings,
         pins: &[String],
     ) -> Result<()> {
-        let compared = application::status(app).sync.at;
+        let compared = &app.status().sync.at;
         let is_own =
             |(index, (pin, source)): (usize, (&String, &serde_json::Map<String, Value>))| {
                 let target = source
@@ -159,7 +159,7 @@ impl Session {
         {
             return Ok(());
         }
-        self.check(app, "applications", "override")
+        self.check(app, Resource::Applications, Action::Override)
     }
 
     /// Asks for a sync.
@@ -169,7 +169,7 @@ impl Session {
             automated: false,
         };
         let amended = self.amend(key, |app| {
-            self.check(app, "applications", "sync")?;
+            self.check(app, Resource::Applications, Action::Sync)?;
             if asked.manifests.iter().flatten().next().is_some()
                 || asked.source.is_some()
                 || asked.sources.is_some()
@@ -221,7 +221,7 @@ impl Session {
                 self.check_replace()?;
             }
             if settings.is_loosened_by(options) {
-                self.check(app, "applications", "override")?;
+                self.check(app, Resource::Applications, Action::Override)?;
             }
             Ok(request::sync(app, &operation)?)
         });
@@ -263,7 +263,7 @@ impl Session {
                     .from
                     .equals_but_for_revisions(&settings.spec.from)
             {
-                self.check(app, "applications", "override")?;
+                self.check(app, Resource::Applications, Action::Override)?;
             }
             operation.sync.dry_run = asked.dry_run;
             Ok(request::sync(app, &operation)?)
@@ -280,10 +280,12 @@ impl Session {
     /// Asks the running operation to stop, if it has the id `shown` or that is empty.
     pub async fn terminate(&self, key: &AppKey, shown: &str) -> Result<()> {
         let decide = |app: &App| {
-            self.check(app, "applications", "sync")?;
+            self.check(app, Resource::Applications, Action::Sync)?;
             let patch = request::terminate(app)?;
-            let running = application::status(app)
+            let running = app
+                .status()
                 .operation_state
+                .as_ref()
                 .filter(|state| !state.phase.has_ended());
             if !shown.is_empty() && running.is_none_or(|state| state.id != shown) {
                 return Err(Error::untimely(
@@ -302,17 +304,20 @@ impl Session {
     }
 
     /// Fails unless the caller may approve an Application's held deletions.
-    pub fn check_approval(&self, app: &Object, held: &HeldDeletions) -> Result<()> {
+    pub fn check_approval(&self, app: &Application, held: &HeldDeletions) -> Result<()> {
         if !app.is_terminating() {
-            return self.check(app, "applications", "sync");
+            return self.check(app, Resource::Applications, Action::Sync);
         }
-        let may_delete = |id| self.check(app, "applications", &delete_action(id)).is_ok();
+        let may_delete = |id| {
+            self.check(app, Resource::Applications, Action::DeleteObject(id))
+                .is_ok()
+        };
         let may_delete_each =
             held.total == held.objects.len() && held.objects.iter().all(|it| may_delete(&it.id));
         if held.total > 0 && may_delete_each {
             Ok(())
         } else {
-            self.check(app, "applications", "delete")
+            self.check(app, Resource::Applications, Action::Delete)
         }
     }
 
@@ -320,7 +325,7 @@ impl Session {
     /// them.
     pub async fn confirm_deletion(&self, key: &AppKey, id: Option<&str>) -> Result<HeldDeletions> {
         let amended = self.amend(key, |app| {
-            let held = application::status(app).held_deletions.unwrap_or_default();
+            let held = app.status().held_deletions.clone().unwrap_or_default();
             self.check_approval(app, &held)?;
             if held.total == 0 {
                 return Err(Error::untimely("no deletion waits for approval"));
@@ -333,7 +338,7 @@ impl Session {
             Ok(json!({"metadata": {"resourceVersion": app.resource_version(), "annotations": annotations}}))
         });
         let app = amended.await?;
-        let held = application::status(&app).held_deletions.unwrap_or_default();
+        let held = app.status().held_deletions.clone().unwrap_or_default();
         self.record(
             &app,
             "DeletionConfirmed",
@@ -353,10 +358,10 @@ impl Session {
             let app = app
                 .ok_or_else(|| Error::absent(format_args!("applications.argoproj.io {name:?}")))?;
             if self
-                .check(app, "applications", &delete_action(&app.id()))
+                .check(app, Resource::Applications, Action::DeleteObject(&app.id()))
                 .is_err()
             {
-                self.check(app, "applications", "delete")?;
+                self.check(app, Resource::Applications, Action::Delete)?;
             }
         }
         Ok(())
@@ -365,9 +370,7 @@ impl Session {
     /// Lets a set delete the Applications that `id` stands for, and gives them.
     pub async fn approve_set(&self, name: &str, id: &str) -> Result<Deletion> {
         let set = self.set(name).await?;
-        let held = applicationset::status::Status::of(&set)
-            .deletion
-            .filter(|held| held.id == id);
+        let held = set.status().deletion.clone().filter(|held| held.id == id);
         let held = held.ok_or_else(|| {
             Error::untimely(format!(
                 "the set holds no deletion {id:?}; look at it again"
@@ -398,7 +401,7 @@ impl Session {
     /// Deletes an Application. `cascade` is how its objects go, or `None` to leave them.
     pub async fn delete(&self, key: &AppKey, cascade: Option<Propagation>) -> Result<()> {
         let set_finalizers = |app: &App| {
-            self.check(app, "applications", "delete")?;
+            self.check(app, Resource::Applications, Action::Delete)?;
             // Refused before its finalizers change, which would alter what a later deletion from
             // Git does.
             if let Some(owner @ Owner::Root(_)) = Owner::of(app) {
@@ -406,7 +409,7 @@ impl Session {
                     "{owner} owns this application; remove it from the platform repository"
                 )));
             }
-            let mut finalizers = finalizers::finalizers(app);
+            let mut finalizers = app.finalizers();
             if !app.is_terminating() || cascade.is_none() {
                 finalizers.retain(|name| !name.starts_with(CASCADE));
                 finalizers.extend(cascade.map(|how| match how {

@@ -1,10 +1,16 @@
 //! Projects, and their roles' tokens.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 use tandem_manifest::Object;
 use tandem_sync::{Kind, Propagation};
-use tenant_model::{rbac::Permission, schema::project_kind};
+use tenant_model::{
+    appproject::{AppProject, ListedToken},
+    rbac::{Action, Permission, Resource},
+    schema::project_kind,
+};
 
 use super::{Error, Result, Session, apps::tidy};
 use crate::{
@@ -45,30 +51,40 @@ pub(super) fn secret_kind() -> Kind {
     Kind::namespaced("v1", "Secret", "secrets")
 }
 
-fn permission<'a>(action: &'a str, project: &'a str) -> Permission<'a> {
+fn permission<'a>(action: Action<'a>, project: &'a str) -> Permission<'a> {
     Permission {
-        resource: "projects",
+        resource: Resource::Projects,
         action,
         object: project,
     }
 }
 
+fn listed_token(record: &Record) -> ListedToken {
+    ListedToken {
+        id: Some(record.id.clone()),
+        issued_at: Some(record.issued_at),
+        expires_at: Some(record.expires_at),
+        issued_by: Some(record.issued_by.clone()),
+    }
+}
+
 impl Session {
     /// The projects that the caller may see.
-    pub async fn projects(&self) -> Result<Vec<Object>> {
+    pub async fn projects(&self) -> Result<Vec<AppProject>> {
         let listed = self
             .hub
             .list(&project_kind(), &self.namespace, "")
             .await?
             .into_iter();
         Ok(listed
-            .filter(|project| self.may(project.name(), permission("get", project.name())))
+            .filter(|project| self.may(project.name(), permission(Action::Get, project.name())))
             .map(tidy)
+            .map(AppProject::new)
             .collect())
     }
 
-    async fn find_project(&self, name: &str) -> Result<Object> {
-        let is_visible = self.may(name, permission("get", name));
+    async fn find_project(&self, name: &str) -> Result<AppProject> {
+        let is_visible = self.may(name, permission(Action::Get, name));
         let found = if is_visible {
             self.hub.get(&project_kind(), &self.namespace, name).await?
         } else {
@@ -76,29 +92,25 @@ impl Session {
         };
         found
             .map(tidy)
+            .map(AppProject::new)
             .ok_or_else(|| Error::absent(format_args!("appprojects.argoproj.io {name:?}")))
     }
 
     /// One project, with its tokens in `status.jwtTokensByRole` unless a kubeconfig's user may not
     /// read them.
-    pub async fn project(&self, name: &str) -> Result<Object> {
-        let mut project = self.find_project(name).await?;
+    pub async fn project(&self, name: &str) -> Result<AppProject> {
+        let project = self.find_project(name).await?;
         let tokens = match self.tokens(&project).await {
             Err(error) if error.status == 403 => return Ok(project),
             tokens => tokens?,
         };
-        let of_role = |role: &Value| {
-            let name = role["name"].as_str().unwrap_or_default();
-            let records = tokens
-                .iter()
-                .map(|(_, record)| record)
-                .filter(|record| record.role == name);
-            let items = records
-                .map(|it| json!({"id": it.id, "iat": it.issued_at, "exp": it.expires_at, "issuedBy": it.issued_by}));
-            (name.to_owned(), json!({"items": items.collect::<Value>()}))
-        };
-        project.0["status"] = json!({"jwtTokensByRole": project.list("/spec/roles").iter().map(of_role).collect::<Value>()});
-        Ok(project)
+        let mut by_role = BTreeMap::new();
+        for role in &project.outline().roles {
+            let records = tokens.iter().map(|(_, record)| record);
+            let own = records.filter(|record| record.role == role.name);
+            by_role.insert(role.name.as_str(), own.map(listed_token).collect());
+        }
+        Ok(project.with_tokens(by_role))
     }
 
     async fn tokens(&self, project: &Object) -> Result<Vec<(Object, Record)>> {
@@ -124,17 +136,13 @@ impl Session {
         asked: &TokenRequest,
     ) -> Result<(String, Record)> {
         let project = self.find_project(name).await?;
-        self.require(name, permission("update", name))?;
+        self.require(name, permission(Action::Update, name))?;
         if project.is_terminating() {
             return Err(Error::untimely(format!(
                 "the project {name} is being deleted, so it issues no more tokens"
             )));
         }
-        if !project
-            .list("/spec/roles")
-            .iter()
-            .any(|known| known["name"] == role)
-        {
+        if project.role(role).is_none() {
             return Err(Error::absent(format_args!(
                 "the role {role:?} of project {name}"
             )));
@@ -189,7 +197,7 @@ impl Session {
     /// Revokes the tokens that have this id, or else were issued at this time.
     pub async fn delete_token(&self, name: &str, role: &str, id: &str) -> Result<()> {
         let project = self.find_project(name).await?;
-        self.require(name, permission("update", name))?;
+        self.require(name, permission(Action::Update, name))?;
         let mut tokens = self.tokens(&project).await?;
         tokens.retain(|(_, record)| record.role == role);
         let is_id = tokens.iter().any(|(_, record)| record.id == id);

@@ -5,7 +5,11 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tandem_manifest::{Digest, Object};
-use tenant_model::{entries::entries, rbac::Permission, repo_url::RepoUrl};
+use tenant_model::{
+    entries::entries,
+    rbac::{Action, Permission, Resource},
+    repo_url::RepoUrl,
+};
 
 use super::{Error, Result, Session, projects::secret_kind};
 
@@ -167,8 +171,8 @@ impl Session {
             self.may(
                 &it.project,
                 Permission {
-                    resource: "repositories",
-                    action: "get",
+                    resource: Resource::Repositories,
+                    action: Action::Get,
                     object: &it.policy_name(),
                 },
             )
@@ -186,13 +190,13 @@ impl Session {
             self.require(
                 &new.project,
                 Permission {
-                    resource: "repositories",
+                    resource: Resource::Repositories,
                     action,
                     object: &new.policy_name(),
                 },
             )
         };
-        require("create")?;
+        require(Action::Create)?;
         let is_same = |old: &Object| {
             Repository::read(old).is_some_and(|(old, at)| at.is(&url) && old.project == new.project)
         };
@@ -208,7 +212,7 @@ impl Session {
                 ));
             }
             Some(mut old) => {
-                require("update")?;
+                require(Action::Update)?;
                 secret.0["metadata"] = old.0["metadata"].take();
                 self.hub
                     .replace(&secret_kind(), &secret, self.write())

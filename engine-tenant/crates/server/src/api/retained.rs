@@ -11,7 +11,7 @@ use tandem_sync::{
 };
 use tenant_model::{
     application::{AppKey, status::HeldDeletions},
-    rbac::Permission,
+    rbac::{Action, Permission, Resource},
 };
 use tenant_state::{retained, retained::Record};
 use tracing::info;
@@ -48,14 +48,6 @@ impl From<Record> for Listed {
     }
 }
 
-/// The action in a policy line that covers deleting one object, as in Argo CD.
-pub fn delete_action(id: &ObjectId) -> String {
-    format!(
-        "delete/{}/{}/{}/{}",
-        id.group, id.kind, id.namespace, id.name
-    )
-}
-
 impl Session {
     /// The objects of an Application that hold data, and so would outlive it unless they allow
     /// their deletion.
@@ -69,13 +61,13 @@ impl Session {
         Ok(records.into_iter().map(Listed::from).collect())
     }
 
-    fn may_for(&self, record: &Record, action: &str) -> bool {
+    fn may_for(&self, record: &Record, action: Action) -> bool {
         let project = &record.origin.project;
         let object = self.policy_name_of(project, &record.app_namespace, &record.application);
         self.may(
             project,
             Permission {
-                resource: "applications",
+                resource: Resource::Applications,
                 action,
                 object: &object,
             },
@@ -86,12 +78,12 @@ impl Session {
     pub fn may_delete_retained(&self, record: &Record) -> bool {
         let project = &record.origin.project;
         let object = self.policy_name_of(project, &record.app_namespace, &record.application);
-        let action = delete_action(&record.id);
+        let action = Action::DeleteObject(&record.id);
         self.may_delete_object(
             project,
             Permission {
-                resource: "applications",
-                action: &action,
+                resource: Resource::Applications,
+                action,
                 object: &object,
             },
         )
@@ -102,7 +94,7 @@ impl Session {
         let records = Record::list(&self.hub, &self.namespace).await?;
         Ok(records
             .into_iter()
-            .filter(|record| self.may_for(record, "get"))
+            .filter(|record| self.may_for(record, Action::Get))
             .map(Listed::from)
             .collect())
     }
@@ -178,7 +170,7 @@ impl Session {
                 found.ok_or_else(|| Error::absent(format_args!("retained object {name:?}")))?;
             if !self.may_delete_retained(&record) {
                 let app = record.app();
-                let action = delete_action(&record.id);
+                let action = Action::DeleteObject(&record.id);
                 return Err(Error::denied(format!(
                     "applications, {action}, {app}; ask the platform team for that right"
                 )));

@@ -211,7 +211,7 @@ impl Subject {
             .await?;
         match [project, &self.query.project]
             .into_iter()
-            .find(|it| !it.is_empty() && *it != app.text("/spec/project"))
+            .find(|it| !it.is_empty() && *it != app.project())
         {
             Some(other) => Err(Error::absent(format_args!(
                 "applications.argoproj.io {:?} of project {other:?}",
@@ -222,7 +222,7 @@ impl Subject {
     }
 
     async fn key(&self) -> Result<AppKey> {
-        Ok(AppKey::of(&*self.app().await?))
+        Ok(AppKey::of(&**self.app().await?))
     }
 }
 
@@ -250,13 +250,10 @@ async fn list(Extension(session): Caller, RawQuery(query): RawQuery) -> Answer {
         .apps(all(&["appNamespace"]).first().unwrap_or(&""))
         .await?;
     apps.retain(|app| {
-        let mut sources = app
-            .list("/spec/sources")
-            .iter()
-            .chain([&app.0["spec"]["source"]]);
-        among(&projects, app.text("/spec/project"))
+        let mut sources = app.outline().all_sources();
+        among(&projects, app.project())
             && among(&names, app.name())
-            && sources.any(|source| among(&repos, source["repoURL"].as_str().unwrap_or_default()))
+            && (repos.is_empty() || sources.any(|source| among(&repos, &source.repo_url)))
             && selector.matches(app)
     });
     items(apps)
@@ -302,13 +299,13 @@ async fn remove(subject: Subject) -> Answer {
 
 async fn sync(subject: Subject, bytes: Bytes) -> Answer {
     let asked: Sync = body(&bytes)?;
-    let key = AppKey::of(&*subject.app_in(&asked.app_namespace, &asked.project).await?);
+    let key = AppKey::of(&**subject.app_in(&asked.app_namespace, &asked.project).await?);
     Ok(Json(json!(*subject.session.sync(&key, &asked).await?)))
 }
 
 async fn rollback(subject: Subject, bytes: Bytes) -> Answer {
     let asked: Rollback = body(&bytes)?;
-    let key = AppKey::of(&*subject.app_in(&asked.app_namespace, &asked.project).await?);
+    let key = AppKey::of(&**subject.app_in(&asked.app_namespace, &asked.project).await?);
     Ok(Json(json!(*subject.session.rollback(&key, &asked).await?)))
 }
 
@@ -382,7 +379,7 @@ async fn actions(subject: Subject, Params(pick): Params<Pick>) -> Answer {
         .session
         .actions(&app, &subject.session.tree(&app).await?.one(&pick)?.object);
     Ok(Json(
-        json!({"actions": actions.iter().map(|(name, can)| json!({"name": name, "disabled": !can})).collect::<Value>()}),
+        json!({"actions": actions.iter().map(|(action, can)| json!({"name": action.name(), "disabled": !can})).collect::<Value>()}),
     ))
 }
 
@@ -438,7 +435,7 @@ async fn sets(Extension(session): Caller) -> Answer {
 }
 
 async fn set(Extension(session): Caller, Path(name): Path<String>) -> Answer {
-    Ok(Json(session.set(&name).await?.0))
+    Ok(Json(json!(session.set(&name).await?)))
 }
 
 async fn approve_set(
@@ -454,7 +451,7 @@ async fn projects(Extension(session): Caller) -> Answer {
 }
 
 async fn project(Extension(session): Caller, Path(name): Path<String>) -> Answer {
-    Ok(Json(session.project(&name).await?.0))
+    Ok(Json(json!(session.project(&name).await?)))
 }
 
 async fn create_token(

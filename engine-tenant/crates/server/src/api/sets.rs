@@ -2,13 +2,16 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use serde_json::json;
 use tandem_manifest::Object;
 use tandem_review::count;
 use tenant_model::{
-    application, applicationset,
-    applicationset::status::{Stage, Status},
-    rbac::Permission,
+    application::Application,
+    applicationset::{
+        self, ApplicationSet,
+        status::{Blocker, Stage},
+    },
+    metadata::Metadata,
+    rbac::{Action, Permission, Resource},
 };
 
 use super::{
@@ -23,46 +26,47 @@ pub struct RolloutWait {
     /// What the set says of the Application.
     pub message: String,
     /// What keeps the present step from passing.
-    pub blocked_by: Vec<String>,
+    pub blocked_by: Vec<Blocker>,
 }
 
 /// Whether a set owns an Application.
 pub fn owns(set: &Object, app: &Object) -> bool {
-    app.list("/metadata/ownerReferences")
-        .iter()
-        .any(|owner| owner["uid"] == set.uid())
+    app.owner_references().any(|owner| owner.uid == set.uid())
 }
 
-/// The Application that a line of `blockedBy` is about.
-fn blocker(line: &str) -> &str {
-    line.split_once(": ").map_or(line, |(name, _)| name)
+/// The name of the set that owns an Application, if one does.
+pub fn set_name(app: &Application) -> Option<&str> {
+    let mut owners = app.owner_references();
+    owners
+        .find(|owner| owner.kind == applicationset::KIND)
+        .map(|owner| owner.name)
 }
 
-/// The lines of `blockedBy` about the Applications that are `visible`, and then a count of the
-/// others.
-fn visible_blockers(blocked_by: &[String], visible: &BTreeSet<&str>) -> Vec<String> {
-    let (mut lines, hidden): (Vec<_>, Vec<_>) = blocked_by
+/// The blockers that are `visible`, and then a count of the others.
+fn visible_blockers(blocked_by: &[Blocker], visible: &BTreeSet<&str>) -> Vec<Blocker> {
+    let (mut shown, hidden): (Vec<_>, Vec<_>) = blocked_by
         .iter()
         .cloned()
-        .partition(|line| visible.contains(blocker(line)));
-    lines.extend((!hidden.is_empty()).then(|| {
-        format!(
-            "{} that you may not see",
-            count(hidden.len(), "application")
-        )
-    }));
-    lines
+        .partition(|blocker| visible.contains(&*blocker.application));
+    if !hidden.is_empty() {
+        shown.push(Blocker {
+            application: String::new(),
+            message: format!(
+                "{} that you may not see",
+                count(hidden.len(), "application")
+            ),
+        });
+    }
+    shown
 }
 
 /// A set as those see it who may see only the Applications that are `visible`. Its generators,
 /// template, annotations and messages can all speak of the others.
-fn part_of(set: &Object, visible: &BTreeSet<&str>) -> Object {
-    let mut status = Status::of(set);
-    status.resources.retain(|resource| {
-        resource["name"]
-            .as_str()
-            .is_some_and(|name| visible.contains(name))
-    });
+fn part_of(set: &ApplicationSet, visible: &BTreeSet<&str>) -> ApplicationSet {
+    let mut status = set.status().clone();
+    status
+        .resources
+        .retain(|resource| visible.contains(&*resource.name));
     status
         .application_status
         .retain(|entry| visible.contains(&*entry.application));
@@ -79,22 +83,16 @@ fn part_of(set: &Object, visible: &BTreeSet<&str>) -> Object {
     }
     if let Some(rollout) = &mut status.rollout {
         rollout.blocked_by = visible_blockers(&rollout.blocked_by, visible);
-        rollout
-            .blocked_by
-            .iter_mut()
-            .for_each(|line| *line = without_cause_from_the_set(line).into());
+        for blocker in &mut rollout.blocked_by {
+            blocker.message = without_cause_from_the_set(&blocker.message).into();
+        }
         rollout.unselected.retain(|name| visible.contains(&**name));
     }
     for condition in &mut status.conditions {
         condition.message =
             "the details may concern other projects; the set's owner can see them".into();
     }
-    let metadata = json!({"namespace": set.namespace(), "name": set.name(), "uid": set.uid()});
-    let template = json!({"spec": {"project": set.text("/spec/template/spec/project")}});
-    let spec = json!({"strategy": set.0["spec"]["strategy"], "template": template});
-    Object(
-        json!({"apiVersion": set.api_version(), "kind": set.kind(), "metadata": metadata, "spec": spec, "status": status}),
-    )
+    set.reduced_to(&status)
 }
 
 /// A message of the rollout, without the error in another element that it may quote.
@@ -111,17 +109,17 @@ impl Session {
         self.may(
             project,
             Permission {
-                resource: "applicationsets",
-                action: "get",
+                resource: Resource::ApplicationSets,
+                action: Action::Get,
                 object: &self.policy_name(project, set),
             },
         )
     }
 
     /// As much of a set as the caller may see. `apps` are the Applications that they see.
-    fn view_of(&self, set: Object, apps: &[Arc<Object>]) -> Option<Object> {
-        if self.sees_set(&set, set.text("/spec/template/spec/project")) {
-            return Some(tidy(set));
+    fn view_of(&self, set: ApplicationSet, apps: &[Arc<Application>]) -> Option<ApplicationSet> {
+        if self.sees_set(&set, set.project()) {
+            return Some(set);
         }
         let members = apps
             .iter()
@@ -132,7 +130,7 @@ impl Session {
 
     /// The ApplicationSets that the caller may see. A set belongs to the project that its template
     /// names. If that is itself a template, each project sees its own Applications' part.
-    pub async fn sets(&self) -> Result<Vec<Object>> {
+    pub async fn sets(&self) -> Result<Vec<ApplicationSet>> {
         let listed = match self
             .hub
             .list(&applicationset::kind(), &self.namespace, "")
@@ -149,12 +147,12 @@ impl Session {
         };
         Ok(listed
             .into_iter()
-            .filter_map(|set| self.view_of(set, &apps))
+            .filter_map(|set| self.view_of(ApplicationSet::new(tidy(set)), &apps))
             .collect())
     }
 
     /// One of them.
-    pub async fn set(&self, name: &str) -> Result<Object> {
+    pub async fn set(&self, name: &str) -> Result<ApplicationSet> {
         let found = self
             .sets()
             .await?
@@ -166,11 +164,7 @@ impl Session {
     /// What an Application's rollout waits for before it syncs it, if it does wait. Whoever sees
     /// the Application may know this much of its set.
     pub async fn rollout_wait(&self, app: &App) -> Result<Option<RolloutWait>> {
-        let owner = app
-            .list("/metadata/ownerReferences")
-            .iter()
-            .find(|owner| owner["kind"] == "ApplicationSet");
-        let Some(name) = owner.and_then(|owner| owner["name"].as_str()) else {
+        let Some(name) = set_name(app) else {
             return Ok(None);
         };
         let set = match self
@@ -180,7 +174,7 @@ impl Session {
         {
             // The engine runs no rollout of a set that it may not read.
             Err(error) if error.status() == Some(403) => None,
-            read => read?,
+            read => read?.map(ApplicationSet::new),
         };
         let Some(set) = set.filter(|set| owns(set, app)) else {
             return Ok(None);
@@ -191,28 +185,22 @@ impl Session {
             .filter(|app| owns(&set, app))
             .map(|app| app.name())
             .collect();
-        let status = Status::of(&part_of(&set, &visible));
+        let status = part_of(&set, &visible).status().clone();
         let entry = status
             .application_status
             .into_iter()
             .find(|entry| entry.application == app.name());
-        let waiting = entry.filter(|entry| entry.status == Stage::Waiting && entry.step != "-1");
+        let waiting =
+            entry.filter(|entry| entry.status == Stage::Waiting && entry.step.0.is_some());
         let Some((entry, mut rollout)) = waiting.zip(status.rollout) else {
             return Ok(None);
         };
         rollout
             .blocked_by
-            .retain(|line| blocker(line) != app.name());
+            .retain(|blocker| blocker.application != app.name());
         // What waits only because of its own rollback is ahead of nothing.
-        let is_first = rollout
-            .step
-            .is_some_and(|step| step.to_string() == entry.step)
-            && !rollout.paused;
-        if is_first
-            && application::status(app)
-                .hold
-                .is_some_and(|hold| hold.blocks())
-        {
+        let is_first = rollout.step == entry.step.0 && !rollout.paused;
+        if is_first && app.status().hold.as_ref().is_some_and(|hold| hold.blocks()) {
             return Ok(None);
         }
         Ok(Some(RolloutWait {
@@ -225,6 +213,8 @@ impl Session {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     #[test]
@@ -245,7 +235,9 @@ mod tests {
         let set = Object(
             json!({"metadata": {"annotations": {"a": "bank"}}, "spec": spec, "status": status}),
         );
-        let part = part_of(&set, &["shop"].into());
+        let part = part_of(&ApplicationSet::new(set), &["shop"].into())
+            .object()
+            .clone();
         assert!(!part.0.to_string().contains("bank"), "{}", part.0);
         assert_eq!(part.text("/status/applicationStatus/0/application"), "shop");
         assert_eq!(

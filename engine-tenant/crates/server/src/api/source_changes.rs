@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde_json::Value;
-use tandem_manifest::Object;
+use serde_json::{Value, json};
+use tenant_model::application::{Application, spec::Sources};
 
 /// How many changes are named.
 const NAMED: usize = 3;
@@ -12,16 +12,16 @@ const LONGEST_VALUE: usize = 60;
 
 /// How the sources of the history's entry `id` differ from those of the entry before it; empty if
 /// they do not.
-pub fn describe(app: &Object, id: u64) -> String {
+pub fn describe(app: &Application, id: u64) -> String {
     let Some([before, entry]) = app
-        .list("/status/history")
+        .stored_sources()
         .windows(2)
-        .find(|pair| pair[1]["id"] == id)
+        .find(|pair| pair[1].id == Some(id))
     else {
         return String::new();
     };
-    let before = settings(before);
-    let after = settings(entry);
+    let before = settings(&before.from);
+    let after = settings(&entry.from);
     let paths: BTreeSet<_> = before.keys().chain(after.keys()).collect();
     let changed: Vec<_> = paths
         .into_iter()
@@ -42,11 +42,12 @@ pub fn describe(app: &Object, id: u64) -> String {
 }
 
 /// Each value in an entry's sources, by its path.
-fn settings(entry: &Value) -> BTreeMap<String, String> {
+fn settings(from: &Sources) -> BTreeMap<String, String> {
     let mut settings = BTreeMap::new();
-    match entry.get("sources") {
-        Some(sources) => flatten("sources", sources, &mut settings),
-        None => flatten("", &entry["source"], &mut settings),
+    if from.sources.is_empty() {
+        flatten("", &json!(from.source), &mut settings);
+    } else {
+        flatten("sources", &json!(from.sources), &mut settings);
     }
     settings
 }
@@ -80,7 +81,7 @@ fn flatten(path: &str, value: &Value, settings: &mut BTreeMap<String, String>) {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use tandem_manifest::Object;
 
     use super::*;
 
@@ -103,6 +104,7 @@ mod tests {
             let app = Object(
                 json!({"status": {"history": [{"id": 4, "source": tag("1")}, {"id": 5, "source": after}]}}),
             );
+            let app = Application::new(app);
             assert_eq!((&*describe(&app, 4), &*describe(&app, 5)), ("", expected));
         }
     }

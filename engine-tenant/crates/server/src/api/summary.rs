@@ -1,13 +1,15 @@
-//! The facts about an Application that lists show. They are read in place, so a thousand cost
-//! little, and a malformed Application still has a row.
+//! The facts about an Application that lists show. They come from its outline and its overview, so a
+//! thousand cost little, and a malformed Application still has a row.
 
-use serde_json::Value;
-use tandem_manifest::Object;
-use tenant_model::repo_url::RepoUrl;
+use tandem_sync::health::Status as Health;
+use tenant_model::{
+    application::{Application, outline::SourceOutline, status::SyncStatus},
+    repo_url::RepoUrl,
+};
 
 /// An Application.
 #[derive(Clone, Copy)]
-pub struct Summary<'a>(pub &'a Object);
+pub struct Summary<'a>(pub &'a Application);
 
 /// One of its sources.
 #[derive(Default)]
@@ -38,20 +40,6 @@ pub fn short_list(revisions: &[impl AsRef<str>]) -> String {
         .join(", ")
 }
 
-/// The `revision` or `revisions` in a part of a status, each cut short.
-fn revisions(part: &Value) -> String {
-    let all = part["revisions"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .chain([&part["revision"]])
-        .filter_map(Value::as_str);
-    short_list(
-        &all.filter(|revision| !revision.is_empty())
-            .collect::<Vec<_>>(),
-    )
-}
-
 fn or<'a>(text: &'a str, other: &'a str) -> &'a str {
     if text.is_empty() { other } else { text }
 }
@@ -59,15 +47,13 @@ fn or<'a>(text: &'a str, other: &'a str) -> &'a str {
 impl<'a> Summary<'a> {
     /// Its project.
     pub fn project(self) -> &'a str {
-        self.0.text("/spec/project")
+        self.0.project()
     }
 
     /// Its destination's name or server.
     pub fn cluster(self) -> &'a str {
-        or(
-            self.0.text("/spec/destination/name"),
-            self.0.text("/spec/destination/server"),
-        )
+        let destination = &self.0.outline().destination;
+        or(&destination.name, &destination.server)
     }
 
     /// The same, short enough for a page.
@@ -80,99 +66,68 @@ impl<'a> Summary<'a> {
 
     /// Its destination's namespace.
     pub fn namespace(self) -> &'a str {
-        self.0.text("/spec/destination/namespace")
+        &self.0.outline().destination.namespace
     }
 
-    /// `Synced`, `OutOfSync` or `Unknown`.
-    pub fn sync(self) -> &'a str {
-        or(self.0.text("/status/sync/status"), "Unknown")
+    /// Whether the cluster equals its sources.
+    pub fn sync(self) -> SyncStatus {
+        self.0.overview().sync
     }
 
     /// Its health.
-    pub fn health(self) -> &'a str {
-        or(self.0.text("/status/health/status"), "Unknown")
+    pub fn health(self) -> Health {
+        self.0.overview().health.unwrap_or(Health::Unknown)
     }
 
     /// Whether an operation is running or about to.
     pub fn is_busy(self) -> bool {
-        !self.0.0["operation"].is_null()
-            || matches!(
-                self.0.text("/status/operationState/phase"),
-                "Running" | "Terminating"
-            )
-    }
-
-    /// Its sync status, unless it is `Syncing` or `Deleting` now.
-    pub fn activity(self) -> &'a str {
-        match (self.0.is_terminating(), self.is_busy()) {
-            (true, _) => "Deleting",
-            (_, true) => "Syncing",
-            _ => self.sync(),
-        }
+        let phase = self.0.overview().operation.phase;
+        self.0.has_operation() || phase.is_some_and(|phase| !phase.has_ended())
     }
 
     /// Whether its latest operation changed nothing by design.
     pub fn was_dry_run(self) -> bool {
-        self.0.0["status"]["operationState"]["operation"]["sync"]["dryRun"] == true
+        self.0.overview().operation.is_dry_run
     }
 
     /// `Manual`, `Auto` or `Auto-Prune`.
     pub fn policy(self) -> &'static str {
-        match &self.0.0["spec"]["syncPolicy"]["automated"] {
-            automated if automated.is_null() || automated["enabled"] == false => "Manual",
-            automated if automated["prune"] == true => "Auto-Prune",
-            _ => "Auto",
+        match self.0.outline().automated {
+            None => "Manual",
+            Some(automated) if automated.enabled == Some(false) => "Manual",
+            Some(automated) if automated.prune => "Auto-Prune",
+            Some(_) => "Auto",
         }
     }
 
     /// The revisions that were last compared.
     pub fn compared_revision(self) -> String {
-        revisions(&self.0.0["status"]["sync"])
+        short_list(&self.0.overview().compared_revisions)
     }
 
     /// The revisions that run; empty if it has never been synced.
     pub fn running_revision(self) -> String {
-        let deployed = self.0.0["status"]
-            .get("deployed")
-            .or(self.0.list("/status/history").last());
-        let is_partial = deployed.is_some_and(|deployed| deployed["partial"] == true);
-        format!(
-            "{}{}",
-            deployed.map(revisions).unwrap_or_default(),
-            if is_partial { " (in part)" } else { "" }
-        )
-    }
-
-    /// `Rolled back` or `Pinned`, if a person has synced another revision than Git calls for.
-    pub fn hold(self) -> Option<&'static str> {
-        let hold = self.0.0["status"].get("hold")?;
-        Some(if hold["pinned"] == true {
-            "Pinned"
+        let overview = self.0.overview();
+        let extent = if overview.is_partly_deployed {
+            " (in part)"
         } else {
-            "Rolled back"
-        })
+            ""
+        };
+        short_list(&overview.running_revisions) + extent
     }
 
     /// Its sources.
     pub fn sources(self) -> Vec<Source<'a>> {
-        let listed = match self.0.list("/spec/sources") {
-            [] => self.0.0["spec"]
-                .get("source")
-                .map(std::slice::from_ref)
-                .unwrap_or_default(),
-            several => several,
-        };
-        let read = |source: &'a Value| {
-            let text = |field: &str| source[field].as_str().unwrap_or_default();
-            let repo = RepoUrl::parse(text("repoURL"))
+        let read = |source: &'a SourceOutline| {
+            let repo = RepoUrl::parse(&source.repo_url)
                 .map(|url| tandem_source::git::redact(&url.to_string()))
                 .unwrap_or_default();
             Source {
                 repo,
-                path: or(text("path"), text("chart")),
-                target: or(text("targetRevision"), "HEAD"),
+                path: or(source.path.as_deref().unwrap_or_default(), &source.chart),
+                target: or(&source.target_revision, "HEAD"),
             }
         };
-        listed.iter().map(read).collect()
+        self.0.outline().sources().iter().map(read).collect()
     }
 }

@@ -14,7 +14,7 @@ use tandem_sync::{
     Cluster, Kind,
     health::{self, Health},
 };
-use tenant_model::{application, application::AppKey};
+use tenant_model::{application::AppKey, metadata::Metadata};
 use url::form_urlencoded;
 
 use super::{
@@ -38,6 +38,9 @@ const EVENTS: usize = 500;
 /// How many objects that others own are shown, and how far down. A namespace can hold any number.
 const MOST_DEPENDANTS: usize = 2000;
 const DEEPEST: usize = 10;
+
+/// The name of the fact in [`Node::info`] that counts a Pod's restarts.
+pub const RESTART_COUNT: &str = "Restart Count";
 
 /// One live object.
 pub struct Node {
@@ -141,7 +144,7 @@ impl Node {
                         format!("{ready}/{}", object.list("/spec/containers").len()),
                     ),
                 ];
-                info.extend((restarts > 0).then(|| ("Restart Count", restarts.to_string())));
+                info.extend((restarts > 0).then(|| (RESTART_COUNT, restarts.to_string())));
                 info
             }
             "Deployment" | "ReplicaSet" | "StatefulSet" | "Rollout" => {
@@ -208,7 +211,7 @@ impl Tree {
                 .map(|container| container["image"].clone());
             let more = json!({
                 "resourceVersion": node.object.resource_version(),
-                "createdAt": node.object.text("/metadata/creationTimestamp"),
+                "createdAt": node.object.created_at().map(|time| time.to_string()).unwrap_or_default(),
                 "health": node.health,
                 "parentRefs": node.parent.map(|index| [self.nodes[index].reference()]),
                 "info": node.info().iter().map(|(name, value)| json!({"name": name, "value": value})).collect::<Value>(),
@@ -326,16 +329,21 @@ impl Session {
     /// Reads an Application's objects and hooks, then what they own.
     pub async fn tree(&self, app: &App) -> Result<Tree> {
         let (cluster, scope) = self.destination(app).await?;
-        let status = application::status(app);
+        let status = app.status();
         let results = status
             .operation_state
-            .into_iter()
-            .flat_map(|state| state.sync_result.resources);
+            .iter()
+            .flat_map(|state| &state.sync_result.resources);
         let hooks = results
             .filter(|result| result.hook_type.is_some())
-            .map(|hook| (hook.id, hook.version));
+            .map(|hook| (hook.id.clone(), hook.version.clone()));
         let named: BTreeMap<_, _> = hooks
-            .chain(status.resources.into_iter().map(|it| (it.id, it.version)))
+            .chain(
+                status
+                    .resources
+                    .iter()
+                    .map(|resource| (resource.id.clone(), resource.version.clone())),
+            )
             .collect();
         let mut groups = BTreeMap::<_, Vec<_>>::new();
         for (id, version) in named {
@@ -416,11 +424,9 @@ impl Session {
         let mut room = [MOST_DEPENDANTS; DEPENDANTS.len()];
         for (index, namespace) in wanted {
             let keep = |object: Object| {
-                let mut owners = object
-                    .list("/metadata/ownerReferences")
-                    .iter()
-                    .filter_map(|it| it["uid"].as_str());
-                let parent = owners.find_map(|uid| indices.get(&place(&object, uid)).copied());
+                let parent = object
+                    .owner_references()
+                    .find_map(|owner| indices.get(&place(&object, owner.uid)).copied());
                 let Some(parent) = parent.filter(|_| {
                     !is_excluded(&object.id())
                         && !indices.contains_key(&place(&object, object.uid()))

@@ -17,12 +17,15 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tandem_manifest::Object;
 use tandem_sync::{
     Cluster,
     watch::{Query, Reflector},
 };
-use tenant_model::rbac::{self, MatchMode, Permission, Policy, Subject, Verdict};
+use tenant_model::{
+    application::Application,
+    appproject::AppProject,
+    rbac::{self, Action, MatchMode, Permission, Policy, Subject, Verdict},
+};
 use tenant_state::{setting, setting::Setting, store::Store};
 use tokio::time::{sleep, timeout};
 
@@ -129,7 +132,7 @@ impl Caller {
 
 /// An AppProject's roles, and what they were read from.
 struct Roles {
-    project: Arc<Object>,
+    project: Arc<AppProject>,
     mode: MatchMode,
     policy: Arc<Policy>,
 }
@@ -342,10 +345,10 @@ impl Authorizer {
 
     /// A project whose roles count. One that is being deleted keeps them only to see its last
     /// Applications go.
-    fn granting_project(&self, name: &str) -> Option<Arc<Object>> {
+    fn granting_project(&self, name: &str) -> Option<Arc<AppProject>> {
         let has_applications = || {
             let project = self.store.project(name);
-            let is_admitted = |app: &Object| {
+            let is_admitted = |app: &Application| {
                 app.namespace() == self.namespace
                     || project
                         .as_ref()
@@ -354,10 +357,10 @@ impl Authorizer {
             self.store
                 .applications()
                 .iter()
-                .any(|app| app.text("/spec/project") == name && is_admitted(app))
+                .any(|app| app.project() == name && is_admitted(app))
         };
         self.store
-            .project_object(name)
+            .app_project(name)
             .filter(|project| !project.is_terminating() || has_applications())
     }
 
@@ -365,12 +368,7 @@ impl Authorizer {
         let project = self
             .granting_project(&record.project)
             .filter(|project| project.uid() == record.project_uid);
-        project.is_some_and(|project| {
-            project
-                .list("/spec/roles")
-                .iter()
-                .any(|role| role["name"] == record.role)
-        })
+        project.is_some_and(|project| project.role(&record.role).is_some())
     }
 
     /// Whether a caller may do something to what belongs to `project`. No other project's roles
@@ -380,7 +378,7 @@ impl Authorizer {
     }
 
     /// Whether a caller may delete one object of an Application. `permission` has the action
-    /// `delete/GROUP/KIND/…`.
+    /// [`Action::DeleteObject`].
     pub fn allows_deleting_object(
         &self,
         caller: &Caller,
@@ -391,7 +389,7 @@ impl Authorizer {
             caller,
             project,
             Permission {
-                action: "delete",
+                action: Action::Delete,
                 ..permission
             },
         );

@@ -7,10 +7,9 @@ use tandem_manifest::{Object, Problem, code};
 use tandem_service::time;
 use tandem_sync::watch::Query;
 use tenant_model::{
-    configuration,
-    configuration::{CONFIG_MAP, PARAMETERS, REPLACE},
+    configuration::{self, CONFIG_MAP, PARAMETERS, REPLACE},
     entries::entries_of,
-    rbac::Verdict,
+    rbac::{Action, Verdict},
 };
 use tenant_state::setting;
 
@@ -47,7 +46,7 @@ impl Inheritance {
 #[derive(Debug, PartialEq, Eq)]
 pub struct Restrictions {
     /// The action that a rollback needs: `sync`, or else `rollback`.
-    pub rollback_action: &'static str,
+    pub rollback_action: Action<'static>,
     /// Whether a caller may ask for a sync that has `Replace=true`.
     pub allows_replace: bool,
     pub(super) inheritance: Inheritance,
@@ -83,9 +82,9 @@ impl Restrictions {
             Some(read.unwrap_or(stricter))
         };
         let rollback_action = if switch(CONFIG_MAP, ROLLBACK, true) == Some(true) {
-            "rollback"
+            Action::Rollback
         } else {
-            "sync"
+            Action::Sync
         };
         let allows_replace = switch(PARAMETERS, REPLACE, false).unwrap_or(true);
         let inheritance = match switch(CONFIG_MAP, NO_INHERITANCE, true) {
@@ -149,7 +148,7 @@ mod tests {
                 ROLLBACK,
                 "true",
                 Restrictions {
-                    rollback_action: "rollback",
+                    rollback_action: Action::Rollback,
                     ..usual()
                 },
                 false,
@@ -159,7 +158,7 @@ mod tests {
                 ROLLBACK,
                 "yes",
                 Restrictions {
-                    rollback_action: "rollback",
+                    rollback_action: Action::Rollback,
                     ..usual()
                 },
                 true,

@@ -10,19 +10,26 @@ use serde::Deserialize;
 use tandem_manifest::printable;
 use tandem_review::count;
 use tenant_model::{
-    application,
     application::{
         AppKey, REFRESH, shown,
         status::{Commit, Status},
     },
+    rbac::{Action, Resource},
 };
 
 use super::{
     gate::Visitor,
-    layout::{Failure, Page, ago, app_path, badge, commits, link, path},
-    progress, refusal, retained, tree,
+    layout::{Failure, Page, ago, app_path, commits, link, path},
+    progress, refusal, retained,
+    state::{State, badge},
+    tree,
 };
-use crate::api::{Error, Session, apps::App, sets::RolloutWait, summary::Summary};
+use crate::api::{
+    Error, Session,
+    apps::App,
+    sets::{RolloutWait, set_name},
+    summary::Summary,
+};
 
 /// The end of each tab's path, and its name.
 pub const TABS: [(&str, &str); 5] = [
@@ -38,7 +45,6 @@ pub struct View {
     pub visitor: Visitor,
     pub key: AppKey,
     pub app: App,
-    pub status: Status,
     pub rollout_wait: Option<RolloutWait>,
 }
 
@@ -65,7 +71,6 @@ impl<S: Send + Sync> FromRequestParts<S> for View {
         let app = visitor.session.app(&key).await?;
         let rollout_wait = visitor.session.rollout_wait(&app).await?;
         Ok(Self {
-            status: application::status(&app),
             visitor,
             key,
             app,
@@ -86,7 +91,7 @@ impl View {
 
     pub fn may_sync(&self) -> bool {
         self.session()
-            .check(&self.app, "applications", "sync")
+            .check(&self.app, Resource::Applications, Action::Sync)
             .is_ok()
     }
 
@@ -119,7 +124,7 @@ impl View {
     /// The whole page, with `content` under the tab `current`.
     pub fn page(&self, current: &str, content: Markup) -> Html<String> {
         let body = html! {
-            div #head data-live { (self.title(current)) (self.facts()) (self.notices()) (refusal::conditions(&self.status, Summary(&self.app).project())) }
+            div #head data-live { (self.title(current)) (self.facts()) (self.notices()) (refusal::conditions(self.app.status(), Summary(&self.app).project())) }
             nav.tabs aria-label="Views" {
                 @for (index, (tab, name)) in TABS.into_iter().enumerate() {
                     a href=(self.path(tab)) aria-keyshortcuts=(index + 1) aria-current=[(tab == current).then_some("page")] { (name) }
@@ -134,24 +139,20 @@ impl View {
 
     fn title(&self, tab: &str) -> Markup {
         let it = Summary(&self.app);
-        let set = self
-            .app
-            .list("/metadata/ownerReferences")
-            .iter()
-            .find(|owner| owner["kind"] == "ApplicationSet");
+
         html! {
             nav.crumbs aria-label="Breadcrumbs" {
                 a href="/applications" { "Applications" }
                 a href=(link("/applications", &[("project", it.project())])) { (it.project()) }
-                @if let Some(name) = set.and_then(|set| set["name"].as_str()) { a href=(path(&["applicationsets", name])) { (name) } }
+                @if let Some(name) = set_name(&self.app) { a href=(path(&["applicationsets", name])) { (name) } }
             }
             header.title {
                 h1 { (self.key.name) }
-                span #health { (badge(it.health())) }
-                span #activity { (badge(it.activity())) }
+                span #health { (badge(State::Health(it.health()))) }
+                span #activity { (badge(State::activity(it))) }
                 div.buttons { (self.buttons(tab)) }
             }
-            @if let Some(health) = self.status.health.as_ref().filter(|it| !it.message.is_empty()) { p.cause { (health.message) } }
+            @if let Some(health) = self.app.status().health.as_ref().filter(|it| !it.message.is_empty()) { p.cause { (health.message) } }
         }
     }
 
@@ -159,12 +160,14 @@ impl View {
         let is_busy = Summary(&self.app).is_busy();
         let is_refreshing = self.app.annotation(REFRESH).is_some();
         let held = self
-            .status
+            .app
+            .status()
             .held_deletions
             .as_ref()
             .filter(|it| self.session().check_approval(&self.app, it).is_ok());
         let running = self
-            .status
+            .app
+            .status()
             .operation_state
             .as_ref()
             .filter(|state| !state.phase.has_ended());
@@ -185,12 +188,12 @@ impl View {
     }
 
     fn sync_fields(&self, shown: &str) -> Markup {
-        let compared = &self.status.sync;
+        let compared = &self.app.status().sync;
         html! {
             p { (commits(compared.at.list(), &compared.commits)) }
             p.muted { "Applies this revision wave by wave, and runs the hooks. Newer commits are left out." }
             input type="hidden" name="shown" value=(shown);
-            @if let Some(hold) = &self.status.hold { p.notice.warn { "This ends the " @if hold.pinned { "pin" } @else { "rollback" } " by " (hold.initiated_by.name()) "." } }
+            @if let Some(hold) = &self.app.status().hold { p.notice.warn { "This ends the " @if hold.pinned { "pin" } @else { "rollback" } " by " (hold.initiated_by.name()) "." } }
             label.check { input type="checkbox" name="prune" value="true"; "Prune: delete objects that are no longer declared" }
             label.check { input type="checkbox" name="dryRun" value="true"; "Dry run: check each write, and make none" }
             @if let Some(wait) = &self.rollout_wait {
@@ -204,12 +207,12 @@ impl View {
     /// so.
     fn notices(&self) -> Markup {
         html! {
-            @if let Some(hold) = &self.status.hold {
+            @if let Some(hold) = &self.app.status().hold {
                 section #hold.notice.held {
                     h2 {
                         @if hold.pinned { "Pinned to " } @else { "Rolled back to " }
                         (commits(hold.at.list(), &[])) " by " (hold.initiated_by.name())
-                        @if let Some(since) = &hold.since { ", " (ago(&since.0.to_string())) }
+                        @if let Some(since) = &hold.since { ", " (ago(since.0)) }
                     }
                     @if hold.superseded { p { "Its manifests have changed in Git since, and the next sync deploys them." } }
                     @else { p { "It stays there until this application’s manifests change in Git, or someone \
@@ -227,29 +230,37 @@ impl View {
                 div { dt { "Source" } @for source in it.sources() { dd { (source.path) small { (source.repo) } } } }
                 div {
                     dt { "Running" }
-                    @match self.status.running() {
+                    @match self.app.status().running() {
                         Some(running) => dd { code #running { (it.running_revision()) } (subjects(&running.commits)) },
                         None => dd #running { "Nothing yet" },
                     }
                 }
                 div {
                     dt { "In Git, at " (Vec::from_iter(it.sources().iter().map(|source| source.target)).join(", ")) }
-                    dd { code #revision { (it.compared_revision()) } (subjects(&self.status.sync.commits)) }
+                    dd { code #revision { (it.compared_revision()) } (subjects(&self.app.status().sync.commits)) }
                 }
                 div { dt { "Destination" } dd { (it.namespace()) small { (it.place()) } } }
-                div { dt { "Sync policy" } dd { (it.policy()) small { (self.status.source_type.clone().unwrap_or_else(|| self.status.source_types.join(" "))) } } }
+                div { dt { "Sync policy" } dd { (it.policy()) small { (source_types(self.app.status())) } } }
                 div {
                     dt { @if it.was_dry_run() { "Last dry run" } @else { "Last sync" } }
-                    @if let Some(state) = &self.status.operation_state {
-                        dd { (format!("{:?} ", state.phase)) (ago(&state.finished_at.as_ref().unwrap_or(&state.started_at).0.to_string()))
+                    @if let Some(state) = &self.app.status().operation_state {
+                        dd { (state.phase) " " (ago(state.finished_at.as_ref().unwrap_or(&state.started_at).0))
                             small { "by " (state.operation.initiated_by.name()) } }
                     } @else { dd { "Never" } }
                 }
-                @for note in self.app.list("/spec/info") {
-                    div { dt { (note["name"].as_str().unwrap_or_default()) } dd { (note["value"].as_str().unwrap_or_default()) } }
+                @for note in &self.app.outline().info {
+                    div { dt { (note.name) } dd { (note.value) } }
                 }
             }
         }
+    }
+}
+
+/// What rendered each source.
+fn source_types(status: &Status) -> String {
+    match status.source_type {
+        Some(only) => only.to_string(),
+        None => Vec::from_iter(status.source_types.iter().map(ToString::to_string)).join(" "),
     }
 }
 
@@ -274,7 +285,7 @@ fn rollout_notice(wait: &RolloutWait) -> Markup {
 pub async fn overview(view: View) -> Html<String> {
     let live = view.session().tree(&view.app).await;
     let content = html! {
-        div #overview data-live { (progress::section(&view.status, Summary(&view.app).project())) (tree::section(&view, live.as_ref())) }
+        div #overview data-live { (progress::section(view.app.status(), Summary(&view.app).project())) (tree::section(&view, live.as_ref())) }
     };
     view.page("", content)
 }

@@ -2,6 +2,7 @@
 
 use axum::response::Redirect;
 use serde::Deserialize;
+use tenant_model::rbac::{Action, Resource};
 
 use super::{
     app::{TABS, View},
@@ -54,7 +55,8 @@ pub async fn sync(
         ..
     }): Form<Fields>,
 ) -> Done {
-    view.session().check(&view.app, "applications", "sync")?;
+    view.session()
+        .check(&view.app, Resource::Applications, Action::Sync)?;
     if let Some(wait) = view.rollout_wait.as_ref().filter(|_| !ahead && !dry_run) {
         let message = format!(
             "the rollout of {} has not reached this application, so nothing was synced",

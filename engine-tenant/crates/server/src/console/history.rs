@@ -6,19 +6,20 @@ use tandem_manifest::printable;
 use tenant_model::{
     application::{
         credentials,
-        status::{Deployment, IncompleteSync},
+        status::{Deployment, IncompleteSync, Phase},
     },
     rules::history::Entry,
 };
 
 use super::{
     app::View,
-    layout::{ago, badge, clock, commits},
+    layout::{ago, clock, commits},
+    state::{State, badge},
 };
 use crate::api::{source_changes, summary::Summary};
 
 pub async fn page(view: View) -> Html<String> {
-    let entries = view.status.timeline();
+    let entries = view.app.status().timeline();
     let content = html! {
         section #history.card data-live {
             @if entries.is_empty() { p.empty { "The application has never been synced in full." } }
@@ -46,25 +47,28 @@ fn release(view: &View, entry: &Deployment) -> Markup {
 
 fn deployment_row(view: &View, entry: &Deployment) -> Markup {
     let is_target = view
-        .status
+        .app
+        .status()
         .rollback_targets()
         .any(|target| target.id == entry.id);
     let is_latest = view
-        .status
+        .app
+        .status()
         .history
         .last()
         .is_some_and(|last| last.id == entry.id);
     let is_running = is_latest
         && view
-            .status
+            .app
+            .status()
             .running()
             .is_some_and(|it| it.at == entry.at && !it.partial);
     html! {
         tr {
             td.tight { (entry.id) }
             td.prose.wide { (release(view, entry)) }
-            td.tight { (badge("Succeeded")) @if entry.rollback { " " span.chip.held { "rollback" } } }
-            td.tight { (ago(&entry.deployed_at.0.to_string())) small { (clock(entry.deployed_at.0)) } }
+            td.tight { (badge(State::Phase(Phase::Succeeded))) @if entry.rollback { " " span.chip.held { "rollback" } } }
+            td.tight { (ago(entry.deployed_at.0)) small { (clock(entry.deployed_at.0)) } }
             td { (entry.initiated_by.name()) }
             td.end {
                 @if is_running { span.chip.good { "running" } " " } @else if !is_target { span.chip { "latest" } }
@@ -79,8 +83,8 @@ fn incomplete_row(sync: &IncompleteSync) -> Markup {
         tr.incomplete {
             td.tight {}
             td.prose.wide { (commits(sync.at.list(), &sync.commits)) small { (sync.failure.message) } }
-            td.tight { (badge(sync.outcome())) @if sync.rollback { " " span.chip.held { "rollback" } } }
-            td.tight { (ago(&sync.finished_at.0.to_string())) small { (clock(sync.finished_at.0)) } }
+            td.tight { (badge(State::Ended(sync.outcome()))) @if sync.rollback { " " span.chip.held { "rollback" } } }
+            td.tight { (ago(sync.finished_at.0)) small { (clock(sync.finished_at.0)) } }
             td { (sync.initiated_by.name()) }
             td {}
         }

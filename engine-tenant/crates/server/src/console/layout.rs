@@ -180,32 +180,6 @@ pub fn app_path(key: &AppKey) -> String {
     path(&["applications", &key.namespace, &key.name])
 }
 
-/// A state's class in the stylesheet, and the sign that says the same without colour.
-pub fn tone(state: &str) -> (&'static str, &'static str) {
-    match state {
-        "Healthy" | "Synced" | "Succeeded" | "Pruned" => ("good", "✓"),
-        "Progressing" | "Running" | "Syncing" | "Terminating" | "Deleting" => ("busy", ""),
-        "OutOfSync" => ("warn", "↑"),
-        "Missing" | "Warning" | "Stalled" | "Held" => ("warn", "!"),
-        "Suspended" | "Paused" | "Stopped" | "Rolled back" | "Pinned" => ("held", "‖"),
-        "Degraded" | "Failed" | "Error" | "SyncFailed" => ("bad", "✕"),
-        "Waiting" | "Pending" | "Not run" | "Overtaken" => ("idle ahead", ""),
-        _ => ("idle", "?"),
-    }
-}
-
-/// A state as a sign alone.
-pub fn sign(state: &str) -> Markup {
-    let (class, sign) = tone(state);
-    html! { span.sign.(class) role="img" aria-label=(state) title=(state) { (sign) } }
-}
-
-/// A state as a sign and a word.
-pub fn badge(state: &str) -> Markup {
-    let (class, sign) = tone(state);
-    html! { span.badge.(class) { span.sign aria-hidden="true" { (sign) } (state) } }
-}
-
 /// Revisions, each with its commit's subject and author.
 pub fn commits(revisions: &[String], commits: &[Commit]) -> Markup {
     html! {
@@ -233,11 +207,8 @@ pub fn clock(time: Timestamp) -> Markup {
     html! { time datetime=(time) { (time.strftime("%Y-%m-%d %H:%M:%S UTC")) } }
 }
 
-/// How long ago a moment was; nothing if `text` is none.
-pub fn ago(text: &str) -> Markup {
-    let Ok(time) = text.parse::<Timestamp>() else {
-        return Markup::default();
-    };
+/// How long ago a moment was.
+pub fn ago(time: Timestamp) -> Markup {
     let words = match Timestamp::now().as_second() - time.as_second() {
         ..60 => "just now".into(),
         seconds @ ..3600 => format!("{} min ago", seconds / 60),

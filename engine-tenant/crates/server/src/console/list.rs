@@ -6,27 +6,32 @@ use std::{collections::BTreeSet, sync::Arc};
 use axum::{Extension, response::Html};
 use maud::{Markup, html};
 use serde::Deserialize;
-use tandem_manifest::Object;
 use tandem_review::count;
-use tenant_model::application::AppKey;
+use tandem_sync::health::Status as Health;
+use tenant_model::application::{AppKey, Application, status::SyncStatus};
 
 use super::{
     extract::Query,
     gate::Visitor,
-    layout::{Failure, Page, ago, app_path, badge, link, tone},
+    layout::{Failure, Page, ago, app_path, link},
+    state::{State, badge},
 };
 use crate::api::{apps::Selector, summary::Summary};
 
 const PAGE: usize = 100;
-const HEALTHS: [&str; 6] = [
-    "Healthy",
-    "Progressing",
-    "Suspended",
-    "Missing",
-    "Degraded",
-    "Unknown",
+const HEALTHS: [Health; 6] = [
+    Health::Healthy,
+    Health::Progressing,
+    Health::Suspended,
+    Health::Missing,
+    Health::Degraded,
+    Health::Unknown,
 ];
-const SYNCS: [&str; 3] = ["Synced", "OutOfSync", "Unknown"];
+const SYNCS: [SyncStatus; 3] = [
+    SyncStatus::Synced,
+    SyncStatus::OutOfSync,
+    SyncStatus::Unknown,
+];
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
@@ -61,7 +66,7 @@ impl Filter {
     }
 
     /// Keeps those in the project that fit each word, which is a label if it has a `=`.
-    fn search(&self, apps: &mut Vec<Arc<Object>>) {
+    fn search(&self, apps: &mut Vec<Arc<Application>>) {
         apps.retain(|app| self.project.is_empty() || Summary(app).project() == self.project);
         for word in self.q.split_whitespace().take(20) {
             let labels = Selector::parse(word).ok().filter(|_| word.contains('='));
@@ -76,8 +81,8 @@ impl Filter {
     }
 
     fn admits(&self, app: Summary) -> bool {
-        (self.health.is_empty() || self.health == app.health())
-            && (self.sync.is_empty() || self.sync == app.sync())
+        (self.health.is_empty() || self.health == app.health().to_string())
+            && (self.sync.is_empty() || self.sync == app.sync().to_string())
     }
 }
 
@@ -98,11 +103,11 @@ pub async fn page(
         .map(|app| Summary(app))
         .filter(|app| filter.admits(*app))
         .collect();
-    let choice = |name: &str, any: &str, options: &[&str], chosen: &str| {
+    let choice = |name: &str, any: &str, options: &[String], chosen: &str| {
         html! {
             select name=(name) aria-label=(name) {
                 option value="" { (any) }
-                @for option in options { option selected[*option == chosen] { (option) } }
+                @for option in options { option selected[option == chosen] { (option) } }
             }
         }
     };
@@ -112,9 +117,9 @@ pub async fn page(
         form #filters.filters method="get" action="/applications" role="search" {
             input #search type="search" name="q" value=(filter.q) aria-label="Search" aria-keyshortcuts="/" autocomplete="off"
                 placeholder="Search by name, namespace, cluster or label=value";
-            (choice("project", "All projects", &Vec::from_iter(projects), &filter.project))
-            (choice("health", "Any health", &HEALTHS, &filter.health))
-            (choice("sync", "Any sync status", &SYNCS, &filter.sync))
+            (choice("project", "All projects", &Vec::from_iter(projects.into_iter().map(String::from)), &filter.project))
+            (choice("health", "Any health", &HEALTHS.map(|health| health.to_string()), &filter.health))
+            (choice("sync", "Any sync status", &SYNCS.map(|sync| sync.to_string()), &filter.sync))
             noscript { button { "Filter" } }
         }
         section #results.card data-live {
@@ -129,29 +134,36 @@ pub async fn page(
         .render(Some(&visitor)))
 }
 
-fn tiles(apps: &[Arc<Object>], current: &Filter) -> Markup {
-    let tile = |label: &str, health: &str, sync: &str| {
-        let filter = Filter {
-            health: health.into(),
-            sync: sync.into(),
+fn tiles(apps: &[Arc<Application>], current: &Filter) -> Markup {
+    let tile = |label: &str, state: Option<State>| {
+        let mut filter = Filter {
+            health: String::new(),
+            sync: String::new(),
             page: String::new(),
             ..current.clone()
         };
+        match state {
+            Some(State::Health(health)) => filter.health = health.to_string(),
+            Some(State::Sync(sync)) => filter.sync = sync.to_string(),
+            _ => {}
+        }
         let number = apps
             .iter()
             .filter(|app| filter.admits(Summary(app)))
             .count();
-        let is_current = (health, sync) == (&current.health, &current.sync);
-        let class = if number == 0 {
-            "idle"
-        } else {
-            tone(&format!("{health}{sync}")).0
+        let is_current = filter.health == current.health && filter.sync == current.sync;
+        let class = match state {
+            Some(state) if number > 0 => state.class(),
+            _ => "idle",
         };
         html! { a.tile.(class) href=(filter.link()) aria-current=[is_current.then_some("true")] { strong { (number) } span { (label) } } }
     };
     html! {
-        (tile("All", "", "")) (tile("Healthy", "Healthy", "")) (tile("Progressing", "Progressing", ""))
-        (tile("Degraded", "Degraded", "")) (tile("Out of sync", "", "OutOfSync"))
+        (tile("All", None))
+        (tile("Healthy", Some(State::Health(Health::Healthy))))
+        (tile("Progressing", Some(State::Health(Health::Progressing))))
+        (tile("Degraded", Some(State::Health(Health::Degraded))))
+        (tile("Out of sync", Some(State::Sync(SyncStatus::OutOfSync))))
     }
 }
 
@@ -181,24 +193,28 @@ fn table(apps: &[Summary], filter: &Filter) -> Markup {
 fn row(app: Summary) -> Markup {
     let object = app.0;
     let source = app.sources().into_iter().next().unwrap_or_default();
-    let errors = object
-        .list("/status/conditions")
+    let overview = object.overview();
+    let errors = overview
+        .conditions
         .iter()
-        .filter(|it| it["type"].as_str().is_some_and(|it| it.ends_with("Error")));
-    let errors = errors.count();
+        .filter(|kind| kind.is_error())
+        .count();
     html! {
         tr {
             td { a.row-link href=(app_path(&AppKey::of(object))) { (object.name()) } small { (app.project()) } }
-            td { (badge(app.health())) }
-            td { (badge(app.activity())) @if errors > 0 { " " span.chip.bad { (count(errors, "error")) } } }
+            td { (badge(State::Health(app.health()))) }
+            td { (badge(State::activity(app))) @if errors > 0 { " " span.chip.bad { (count(errors, "error")) } } }
             td { (app.policy()) }
             td { (app.namespace()) small { (app.place()) } }
             td { (source.path) small { (source.target) } }
-            td { code.running { (app.running_revision()) } @if let Some(hold) = app.hold() { " " span.chip.held { (hold) } } }
+            td { code.running { (app.running_revision()) } @if let Some(hold) = overview.hold { " " span.chip.held { (State::Hold(hold)) } } }
             td {
-                @match object.text("/status/operationState/phase") {
-                    "" => span.muted { "Never" },
-                    phase => { (ago(object.text("/status/operationState/finishedAt"))) small { @if app.was_dry_run() { "Dry run · " } (phase) } }
+                @match overview.operation.phase {
+                    None => span.muted { "Never" },
+                    Some(phase) => {
+                        @if let Some(time) = overview.operation.finished_at { (ago(time)) }
+                        small { @if app.was_dry_run() { "Dry run · " } (phase) }
+                    }
                 }
             }
         }

@@ -18,6 +18,7 @@ mod refusal;
 mod retained;
 mod sets;
 mod sign_in;
+mod state;
 mod tabs;
 mod tree;
 

@@ -10,8 +10,8 @@ use tenant_model::{
 };
 
 use super::{
-    layout::{badge, sign},
     refusal,
+    state::{State, badge, sign},
 };
 use crate::api::summary::short;
 
@@ -21,10 +21,16 @@ const NAMED: usize = 4;
 /// A stage, and the wave if it is the objects' own.
 type Step = (Stage, Option<i32>);
 /// An object or hook, and how it stands.
-type Task<'a> = (&'a ObjectId, &'static str);
+type Task<'a> = (&'a ObjectId, State);
 
 /// From the state that most needs attention.
-const STATES: [&str; 5] = ["Failed", "Running", "Waiting", "Not run", "Succeeded"];
+const STATES: [State; 5] = [
+    State::Phase(Phase::Failed),
+    State::Phase(Phase::Running),
+    State::Waiting,
+    State::NotRun,
+    State::Phase(Phase::Succeeded),
+];
 
 fn steps<'a>(status: &'a Status, state: &'a OperationState) -> BTreeMap<Step, Vec<Task<'a>>> {
     let mut unreached: HashMap<_, _> = status
@@ -48,10 +54,10 @@ fn steps<'a>(status: &'a Status, state: &'a OperationState) -> BTreeMap<Step, Ve
             ),
         };
         let stands = match result.hook_phase {
-            Phase::Succeeded => "Succeeded",
-            Phase::Failed | Phase::Error => "Failed",
-            _ if state.phase.has_ended() => "Not run",
-            _ => "Running",
+            Phase::Succeeded => State::Phase(Phase::Succeeded),
+            Phase::Failed | Phase::Error => State::Phase(Phase::Failed),
+            _ if state.phase.has_ended() => State::NotRun,
+            _ => State::Phase(Phase::Running),
         };
         steps.entry(step).or_default().push((&result.id, stands));
     }
@@ -61,9 +67,9 @@ fn steps<'a>(status: &'a Status, state: &'a OperationState) -> BTreeMap<Step, Ve
             .filter(|(id, it)| !it.requires_pruning && state.operation.sync.selects(id))
         {
             let stands = if state.phase.has_ended() {
-                "Not run"
+                State::NotRun
             } else {
-                "Waiting"
+                State::Waiting
             };
             steps
                 .entry((Stage::Sync, Some(resource.sync_wave.unwrap_or(0))))
@@ -81,7 +87,7 @@ fn title(step: Step) -> String {
     match step {
         (_, Some(wave)) => format!("Wave {wave}"),
         (Stage::Prune, _) => "Prune".into(),
-        (stage, _) => format!("{stage:?} hooks"),
+        (stage, _) => format!("{stage} hooks"),
     }
 }
 
@@ -114,7 +120,7 @@ pub fn section(status: &Status, project: &str) -> Markup {
         section #progress.card {
             h2 {
                 (name) @for revision in state.sync_result.at.list() { code { (short(revision)) } }
-                span #phase { (badge(&format!("{:?}", state.phase))) }
+                span #phase { (badge(State::Phase(state.phase))) }
                 @if let Some(retries) = state.retry_count { span.chip { "retry " (retries) } }
                 @if !has_failed { span.muted.aside { (state.message) } }
             }
@@ -150,8 +156,8 @@ fn dry_run_results(state: &OperationState) -> Markup {
             table.stacked {
                 thead { tr { @for name in ["Object", "Result"] { th scope="col" { (name) } } } }
                 tbody { @for result in &results { tr {
-                    td { (result.id) @if let Some(phase) = result.hook_type { " " span.chip { (format!("{phase:?} hook")) } } }
-                    td.prose { @if result.hook_phase == Phase::Failed { (sign("Failed")) " " } (result.message.replace(" (dry run)", "")) }
+                    td { (result.id) @if let Some(phase) = result.hook_type { " " span.chip { (phase) " hook" } } }
+                    td.prose { @if result.hook_phase == Phase::Failed { (sign(State::Phase(Phase::Failed))) " " } (result.message.replace(" (dry run)", "")) }
                 } } }
             }
             @if results.len() >= RESULTS { p.empty { "These are the first results. The Diff page has them all." } }

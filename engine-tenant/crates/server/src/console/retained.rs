@@ -66,7 +66,7 @@ pub async fn page(Extension(visitor): Extension<Visitor>) -> Result<Html<String>
                             td { (content.id) small { (content.reason) } }
                             td { (content.application) small { (content.origin.project) } }
                             td { (content.origin.server) }
-                            td { (ago(&content.since)) }
+                            td { @if let Ok(time) = content.since.parse() { (ago(time)) } }
                             td { @if visitor.session.may_delete_retained(content) { (delete_form(&visitor, record, "", "Delete…")) } }
                         }
                     } }

@@ -7,49 +7,65 @@ use axum::{
     extract::Path,
     response::{Html, Redirect},
 };
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use maud::{Markup, html};
 use serde::Deserialize;
-use serde_json::Value;
-use tandem_manifest::Object;
 use tandem_review::count;
+use tandem_sync::health::Status as Health;
 use tenant_model::{
-    application::AppKey,
-    applicationset::status::{Deletion, Stage, Status},
+    application::{AppKey, Application, overview::HoldKind, status::SyncStatus},
+    applicationset::{
+        ApplicationSet,
+        spec::Step,
+        status::{Blocker, ConditionKind, Deletion, Stage, Status},
+    },
 };
 
 use super::{
     extract::Form,
     gate::Visitor,
-    layout::{Failure, Page, app_path, badge, long_name, path, sign, tone},
+    layout::{Failure, Page, app_path, long_name, path},
     refusal,
+    state::{State, badge, sign},
 };
 use crate::api::{sets::owns, summary::Summary};
 
 /// Applications drawn in each step. Those that are not done come first.
 const DRAWN: usize = 100;
 /// From the state that most needs attention.
-const STATES: [&str; 10] = [
-    "Degraded",
-    "Rolled back",
-    "Pinned",
-    "Progressing",
-    "Pending",
-    "Unknown",
-    "Missing",
-    "Suspended",
-    "Waiting",
-    "Healthy",
+const STATES: [State; 10] = [
+    State::Health(Health::Degraded),
+    State::Hold(HoldKind::Rollback),
+    State::Hold(HoldKind::Pin),
+    State::Health(Health::Progressing),
+    State::Pending,
+    State::Health(Health::Unknown),
+    State::Health(Health::Missing),
+    State::Health(Health::Suspended),
+    State::Waiting,
+    State::Health(Health::Healthy),
 ];
-/// The conditions that call for a person: each one's type, its heading, and the set's state in a
-/// word.
-const ALARMS: [(&str, &str, &str); 4] = [
-    ("ErrorOccurred", "The set has an error", "Error"),
-    ("DeletionHeld", "A deletion waits for approval", "Held"),
-    ("RolloutStalled", "The rollout has stalled", "Stalled"),
+/// The conditions that call for a person: each one's type, its heading, and the set's state.
+const ALARMS: [(ConditionKind, &str, State); 4] = [
     (
-        "InvalidRolloutConfig",
+        ConditionKind::ErrorOccurred,
+        "The set has an error",
+        State::Error,
+    ),
+    (
+        ConditionKind::DeletionHeld,
+        "A deletion waits for approval",
+        State::Held,
+    ),
+    (
+        ConditionKind::RolloutStalled,
+        "The rollout has stalled",
+        State::Stalled,
+    ),
+    (
+        ConditionKind::InvalidRolloutConfig,
         "The rollout leaves applications out",
-        "Warning",
+        State::Warning,
     ),
 ];
 
@@ -59,46 +75,36 @@ struct Member<'a> {
     /// Its step, from 1; 0 if it is in none.
     step: usize,
     /// How far the rollout has brought it, or with no rollout its health.
-    state: &'a str,
+    state: State,
     message: &'a str,
 }
 
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-fn rollout_steps(set: &Object) -> &[Value] {
-    if set.text("/spec/strategy/type") == "RollingSync" {
-        set.list("/spec/strategy/rollingSync/steps")
-    } else {
-        &[]
-    }
-}
-
 /// Those among `apps` that a set owns, with the most troubled first.
-fn members<'a>(set: &Object, status: &'a Status, apps: &'a [Arc<Object>]) -> Vec<Member<'a>> {
+fn members<'a>(
+    set: &ApplicationSet,
+    status: &'a Status,
+    apps: &'a [Arc<Application>],
+) -> Vec<Member<'a>> {
     let entries: BTreeMap<_, _> = status
         .application_status
         .iter()
         .map(|it| (&*it.application, it))
         .collect();
     let owned = apps.iter().filter(|app| owns(set, app));
-    let member = |object: &'a Arc<Object>| {
+    let member = |object: &'a Arc<Application>| {
         let app = Summary(object);
         let entry = entries.get(object.name()).copied();
-        let state = match entry
-            .filter(|_| app.health() != "Degraded")
-            .map(|entry| entry.status)
-        {
-            None => app.health(),
-            Some(Stage::Waiting) => app.hold().unwrap_or("Waiting"),
-            Some(Stage::Pending) => "Pending",
-            Some(Stage::Progressing) => "Progressing",
-            Some(Stage::Healthy) => "Healthy",
+        let state = match entry.map(|entry| entry.status) {
+            None => State::Health(app.health()),
+            Some(_) if app.health() == Health::Degraded => State::Health(Health::Degraded),
+            Some(Stage::Waiting) => object.overview().hold.map_or(State::Waiting, State::Hold),
+            Some(Stage::Pending) => State::Pending,
+            Some(Stage::Progressing) => State::Health(Health::Progressing),
+            Some(Stage::Healthy) => State::Health(Health::Healthy),
         };
         let step = entry
-            .and_then(|it| it.step.parse().ok())
-            .filter(|step| *step <= rollout_steps(set).len());
+            .and_then(|it| it.step.0)
+            .filter(|step| *step <= set.outline().steps.len());
         Member {
             app,
             step: step.unwrap_or(0),
@@ -113,12 +119,13 @@ fn members<'a>(set: &Object, status: &'a Status, apps: &'a [Arc<Object>]) -> Vec
 
 fn meter(members: &[&Member]) -> Markup {
     let is_done = |member: &Member| {
-        member.state == "Healthy" && (member.step > 0 || member.app.sync() == "Synced")
+        member.state == State::Health(Health::Healthy)
+            && (member.step > 0 || member.app.sync() == SyncStatus::Synced)
     };
     let done = members.iter().filter(|member| is_done(member)).count();
     let healthy = members
         .iter()
-        .filter(|member| member.app.health() == "Healthy")
+        .filter(|member| member.app.health() == Health::Healthy)
         .count();
     html! {
         span.meter {
@@ -128,19 +135,21 @@ fn meter(members: &[&Member]) -> Markup {
     }
 }
 
-fn state<'a>(status: &Status, members: &[Member<'a>]) -> &'a str {
+fn state(status: &Status, members: &[Member]) -> State {
     let alarm = ALARMS
         .into_iter()
         .find(|(kind, ..)| status.holds(kind).is_some())
-        .map(|(.., word)| word);
+        .map(|(.., state)| state);
     let pause = status
         .rollout
         .as_ref()
         .filter(|rollout| rollout.paused)
-        .map(|_| "Paused");
-    alarm
-        .or(pause)
-        .unwrap_or(members.first().map_or("Healthy", |member| member.state))
+        .map(|_| State::Paused);
+    alarm.or(pause).unwrap_or(
+        members
+            .first()
+            .map_or(State::Health(Health::Healthy), |member| member.state),
+    )
 }
 
 /// How far the rollout has come; nothing if the set has none.
@@ -163,13 +172,13 @@ pub async fn list(Extension(visitor): Extension<Visitor>) -> Result<Html<String>
                 table.stacked {
                     thead { tr { @for name in ["Set", "State", "Applications", "Rollout"] { th scope="col" { (name) } } } }
                     tbody { @for set in &sets {
-                        @let status = Status::of(set);
-                        @let members = members(set, &status, &apps);
+                        @let status = set.status();
+                        @let members = members(set, status, &apps);
                         tr {
-                            td { a.row-link href=(path(&["applicationsets", set.name()])) { (set.name()) } small { (set.text("/spec/template/spec/project")) } }
-                            td { (badge(state(&status, &members))) }
+                            td { a.row-link href=(path(&["applicationsets", set.name()])) { (set.name()) } small { (set.project()) } }
+                            td { (badge(state(status, &members))) }
                             td { (meter(&Vec::from_iter(&members))) }
-                            td { @match rollout_steps(set).len() { 0 => "All at once", steps => (count(steps, "step")) } small { (position(&status)) } }
+                            td { @match set.outline().steps.len() { 0 => "All at once", steps => (count(steps, "step")) } small { (position(status)) } }
                         }
                     } }
                 }
@@ -187,10 +196,10 @@ pub async fn page(
 ) -> Result<Html<String>, Failure> {
     let set = visitor.session.set(&name).await?;
     let apps = visitor.session.apps("").await?;
-    let status = Status::of(&set);
-    let members = members(&set, &status, &apps);
-    let steps = rollout_steps(&set);
-    let project = set.text("/spec/template/spec/project");
+    let status = set.status();
+    let members = members(&set, status, &apps);
+    let steps = &set.outline().steps;
+    let project = set.project();
     let of_step = |step| Vec::from_iter(members.iter().filter(|member| member.step == step));
     let blockers = |step| {
         status
@@ -215,9 +224,9 @@ pub async fn page(
     let body = html! {
         div #set data-live {
             nav.crumbs aria-label="Breadcrumbs" { a href="/applicationsets" { "Application sets" } }
-            header.title { h1 { (name) } (badge(state(&status, &members))) span.muted { (position(&status)) } }
-            @for (kind, heading, word) in ALARMS {
-                @if let Some(it) = status.holds(kind) { (refusal::explain(heading, word == "Error", &it.message, project)) }
+            header.title { h1 { (name) } (badge(state(status, &members))) span.muted { (position(status)) } }
+            @for (kind, heading, state) in ALARMS {
+                @if let Some(it) = status.holds(&kind) { (refusal::explain(heading, state == State::Error, &it.message, project)) }
             }
             @if let Some(held) = held { (approval(&visitor, &name, held, &apps)) }
             @for notice in &status.notices { (refusal::explain("Warning", false, notice, project)) }
@@ -234,7 +243,7 @@ pub async fn page(
 }
 
 /// The Applications whose deletion is held, with their objects, and the form that lets them go.
-fn approval(visitor: &Visitor, name: &str, held: &Deletion, apps: &[Arc<Object>]) -> Markup {
+fn approval(visitor: &Visitor, name: &str, held: &Deletion, apps: &[Arc<Application>]) -> Markup {
     let doomed = apps
         .iter()
         .filter(|app| held.applications.iter().any(|name| name == app.name()));
@@ -246,7 +255,7 @@ fn approval(visitor: &Visitor, name: &str, held: &Deletion, apps: &[Arc<Object>]
                 input type="hidden" name="id" value=(held.id);
                 p.muted { "Their objects go with them. Data is retained, unless it allows deletion." }
                 ul.held-list { @for app in doomed {
-                    li { a href=(app_path(&AppKey::of(app))) { (app.name()) } " " span.muted { (count(app.list("/status/resources").len(), "object")) } }
+                    li { a href=(app_path(&AppKey::of(app))) { (app.name()) } " " span.muted { (count(app.overview().object_count, "object")) } }
                 } }
                 button.danger { "Delete" }
             }
@@ -269,43 +278,30 @@ pub async fn approve(
 }
 
 /// A step's rule in words.
-fn describe(step: &Value) -> String {
-    let rule = |rule: &Value| {
-        let values =
-            Vec::from_iter(rule["values"].as_array().into_iter().flatten().map(text)).join(" or ");
-        format!(
-            "{} is {}{values}",
-            text(&rule["key"]),
-            if rule["operator"] == "NotIn" {
-                "not "
-            } else {
-                ""
-            }
-        )
-    };
-    let limit = step
-        .get("maxUpdate")
-        .map(|limit| format!("{} at a time", limit.to_string().trim_matches('"')));
-    Vec::from_iter(
-        step["matchExpressions"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .map(rule)
-            .chain(limit),
-    )
-    .join(", ")
+fn describe(step: &Step) -> String {
+    let mut parts = Vec::new();
+    for rule in &step.match_expressions {
+        let negation = if rule.operator == "NotIn" { "not " } else { "" };
+        let values = rule.values.as_deref().unwrap_or_default().join(" or ");
+        parts.push(format!("{} is {negation}{values}", rule.key));
+    }
+    match &step.max_update {
+        Some(IntOrString::Int(limit)) => parts.push(format!("{limit} at a time")),
+        Some(IntOrString::String(limit)) => parts.push(format!("{limit} at a time")),
+        None => {}
+    }
+    parts.join(", ")
 }
 
-fn stage(title: &str, rule: &str, members: &[&Member], blockers: &[String]) -> Markup {
+fn stage(title: &str, rule: &str, members: &[&Member], blockers: &[Blocker]) -> Markup {
     html! {
         li.card.current[!blockers.is_empty()] {
-            h2 { (sign(members.first().map_or("Waiting", |member| member.state))) (title) span.muted.aside { (rule) } }
+            h2 { (sign(members.first().map_or(State::Waiting, |member| member.state))) (title) span.muted.aside { (rule) } }
             div.padded {
                 (meter(members))
                 ul.members {
                     @for member in members.iter().take(DRAWN) {
-                        li { a.node.row-link.(tone(member.state).0) href=(app_path(&AppKey::of(member.app.0))) title=(member.message) {
+                        li { a.node.row-link.(member.state.class()) href=(app_path(&AppKey::of(member.app.0))) title=(member.message) {
                             span.label {
                                 (long_name(member.app.0.name()))
                                 @let running = member.app.running_revision();

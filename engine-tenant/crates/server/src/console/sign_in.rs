@@ -293,7 +293,7 @@ async fn account_with(api: &Api, visitor: &Visitor, token: Markup) -> Result<Res
                     tbody { @for project in &projects { tr {
                         td { a href=(link("/applications", &[("project", project.name())])) { (project.name()) } }
                         td { @for role in api.authorizer.roles(caller, project.name()) { span.chip { (role) } " " } }
-                        td.muted { (project.text("/spec/description")) }
+                        td.muted { (project.outline().description) }
                     } } }
                 }
             }

@@ -9,18 +9,24 @@ use axum::{
 use maud::{Markup, html};
 use tandem_manifest::{Object, printable, yaml};
 use tandem_review::count;
-use tenant_model::application::status::SyncStatus;
+use tandem_sync::health::Status as Health;
+use tenant_model::{
+    application::status::SyncStatus,
+    rbac::{Action, Resource},
+};
 
 use super::{
     app::View,
     extract::Query,
-    layout::{Failure, ago, badge, link},
+    layout::{Failure, ago, link},
     refusal,
+    state::{State, badge},
     tree::pick,
 };
 use crate::{
     api::{
-        Error, actions,
+        Error,
+        actions::{self, RolloutAction},
         logs::{Lines, limit_pods},
         routes::{Params, json_lines},
         summary::Summary,
@@ -57,7 +63,7 @@ fn event_table(events: &[Object], with_objects: bool) -> Markup {
             table.stacked {
                 thead { tr { @for name in ["When", "Reason", "Object", "Message"] { @if with_objects || name != "Object" { th scope="col" { (name) } } } } }
                 tbody { @for event in events.iter().rev() { tr {
-                    td.tight { (ago(time_of(event))) }
+                    td.tight { @if let Ok(time) = time_of(event).parse() { (ago(time)) } }
                     td.tight { span.chip.warn[event.text("/type") == "Warning"] { (event.text("/reason")) } }
                     @if with_objects { td { (event.text("/involvedObject/name")) small { (event.text("/involvedObject/kind")) } } }
                     td.prose.wide[!with_objects] { (event.text("/message")) }
@@ -90,7 +96,8 @@ pub async fn logs(
     Query(only): Query<Pick>,
     Query(lines): Query<Lines>,
 ) -> Result<Html<String>, Failure> {
-    view.session().check(&view.app, "logs", "get")?;
+    view.session()
+        .check(&view.app, Resource::Logs, Action::Get)?;
     let tree = view.session().tree(&view.app).await?;
     let pods = tree.pods(&only);
     let declared = pods.iter().flat_map(|pod| {
@@ -171,20 +178,20 @@ fn rollout_actions(view: &View, rollout: &Object) -> Markup {
     html! {
         @for (action, _) in actions {
             @let (label, effect) = match action {
-                "resume" => ("Promote", "Ends its pause, and goes on to the next step."),
-                "promote-full" => ("Promote fully", "Skips every remaining step, pause and analysis, and gives the new version all \
+                RolloutAction::Resume => ("Promote", "Ends its pause, and goes on to the next step."),
+                RolloutAction::PromoteFull => ("Promote fully", "Skips every remaining step, pause and analysis, and gives the new version all \
                  traffic."),
-                "abort" => ("Abort", "Stops the update, and returns all traffic to the stable version."),
-                _ => ("Retry", "Starts the aborted update again from its first step."),
+                RolloutAction::Abort => ("Abort", "Stops the update, and returns all traffic to the stable version."),
+                RolloutAction::Retry => ("Retry", "Starts the aborted update again from its first step."),
             };
             @let fields = html! {
                 p.muted { (effect) }
                 @if !message.is_empty() { p { "Now: " (message) } }
-                input type="hidden" name="action" value=(action);
+                input type="hidden" name="action" value=(action.name());
                 input type="hidden" name="shown" value=(actions::stage(rollout));
             };
-            @let dialog = format!("{action}-dialog");
-            button.danger[action == "abort"] id=(action) popovertarget=(dialog) { (label) }
+            @let dialog = format!("{}-dialog", action.name());
+            button.danger[action == RolloutAction::Abort] id=(action.name()) popovertarget=(dialog) { (label) }
             (view.dialog(&dialog, &format!("{label} {}?", id.name), &pick("/action", &id), label, fields))
         }
     }
@@ -198,7 +205,7 @@ pub async fn resource(view: View, Query(only): Query<Pick>) -> Result<Html<Strin
         Err(error) if error.status == StatusCode::NOT_FOUND => match tree.faults.first() {
             Some(why) => fault(&view, "It cannot be read", why),
             None => html! {
-                header.title { h2 { (only.kind) " " (only.resource_name) } (badge("Missing")) }
+                header.title { h2 { (only.kind) " " (only.resource_name) } (badge(State::Health(Health::Missing))) }
                 section.card { p.empty {
                     "The application has no such object now. It may have been deleted or \
                      replaced. "
@@ -216,14 +223,15 @@ async fn live_object(view: &View, tree: &Tree, node: &Node, only: &Pick) -> Mark
     let events = tree.events(only).await;
     let manifest = view.session().live_manifest(&view.app, &node.object).await;
     let is_different = view
-        .status
+        .app
+        .status()
         .resources
         .iter()
         .any(|it| it.id == id && it.status == SyncStatus::OutOfSync);
     html! {
         header.title {
             h2 { (id) }
-            @if let Some(health) = &node.health { (badge(&health.status.to_string())) span.muted { (health.message) } }
+            @if let Some(health) = &node.health { (badge(State::Health(health.status))) span.muted { (health.message) } }
             div.buttons {
                 @if is_different { a.button href=(pick(&view.path("/diff"), &id)) { "Diff" } }
                 @if !tree.pods(only).is_empty() { a.button href=(pick(&view.path("/logs"), &id)) { "Logs" } }

@@ -6,16 +6,18 @@ use std::{cmp::Reverse, collections::HashMap};
 use maud::{Markup, html};
 use tandem_manifest::ObjectId;
 use tandem_review::count;
+use tandem_sync::health::Status as Health;
 use tenant_model::application::status::{ResourceStatus, SyncStatus};
 
 use super::{
     app::View,
-    layout::{link, long_name, sign, tone},
+    layout::{link, long_name},
+    state::{State, sign},
 };
 use crate::api::{
     Error,
     summary::Summary,
-    tree::{Node, Tree},
+    tree::{Node, RESTART_COUNT, Tree},
 };
 
 /// Branches drawn from the Application, and from any other object. Those that need attention come
@@ -44,7 +46,7 @@ struct Branch<'a> {
 }
 
 impl Branch<'_> {
-    fn health(&self) -> Option<(tandem_sync::health::Status, &str)> {
+    fn health(&self) -> Option<(Health, &str)> {
         let live = self
             .live
             .and_then(|(_, node)| node.health.as_ref())
@@ -65,7 +67,7 @@ impl Branch<'_> {
             (Some(declared), _) if declared.requires_pruning => "no longer in Git".into(),
             (_, Some((_, node))) => {
                 let short = |(name, value): (&str, String)| {
-                    if name == "Restart Count" {
+                    if name == RESTART_COUNT {
                         format!("↻{value}")
                     } else {
                         value
@@ -98,7 +100,7 @@ impl Picture<'_> {
             branch
                 .health()
                 .map(|(status, _)| status)
-                .filter(|status| status.to_string() != "Healthy")
+                .filter(|status| *status != Health::Healthy)
         };
         if branches.len() > limit {
             branches.sort_by_key(|branch| Reverse((trouble(branch), branch.is_out_of_sync())));
@@ -147,10 +149,9 @@ impl Picture<'_> {
     }
 
     fn node(&self, branch: &Branch) -> Markup {
-        let (health, message) = branch
-            .health()
-            .map(|(status, message)| (status.to_string(), message))
-            .unwrap_or_default();
+        let (health, message) = branch.health().unzip();
+        let message = message.unwrap_or_default();
+        let class = State::Health(health.unwrap_or(Health::Unknown)).class();
         let target = pick(
             &self.view.path(if branch.live.is_some() {
                 "/resource"
@@ -160,11 +161,11 @@ impl Picture<'_> {
             &branch.id,
         );
         html! {
-            a.node.(tone(&health).0).absent[branch.live.is_none()] href=(target) title=(format!("{}\n{message}", branch.id).trim_end()) {
+            a.node.(class).absent[branch.live.is_none()] href=(target) title=(format!("{}\n{message}", branch.id).trim_end()) {
                 (emblem(&branch.id.kind))
                 span.label { (long_name(&branch.id.name)) small { (branch.id.kind) " " span.note { (branch.note()) } } }
-                @if branch.is_out_of_sync() { (sign("OutOfSync")) }
-                @if !health.is_empty() { (sign(&health)) }
+                @if branch.is_out_of_sync() { (sign(State::Sync(SyncStatus::OutOfSync))) }
+                @if let Some(health) = health { (sign(State::Health(health))) }
             }
         }
     }
@@ -202,7 +203,7 @@ pub fn section(view: &View, live: Result<&Tree, &Error>) -> Markup {
             None => drop(tops.insert(node.object.id(), (index, node))),
         }
     }
-    let declared = view.status.resources.iter();
+    let declared = view.app.status().resources.iter();
     let mut roots: Vec<_> = declared
         .map(|it| Branch {
             id: it.id.clone(),
@@ -220,19 +221,21 @@ pub fn section(view: &View, live: Result<&Tree, &Error>) -> Markup {
         |tree| tree.faults.iter().collect(),
     );
     let is_told = |fault: &&String| {
-        view.status
+        view.app
+            .status()
             .conditions
             .iter()
             .any(|condition| condition.message == **fault)
     };
-    let total = view.status.resources.len() + view.status.resources_omitted.unwrap_or(0);
-    let health = Summary(&view.app).health();
+    let total =
+        view.app.status().resources.len() + view.app.status().resources_omitted.unwrap_or(0);
+    let health = State::Health(Summary(&view.app).health());
     html! {
         section #resources.card {
             h2 { "Resources" span.muted.aside { (count(total, "object")) } }
             @for fault in faults.into_iter().filter(|fault| !is_told(fault)) { div.padded { p.notice.warn { "Some live objects cannot be read: " (fault) } } }
             div #canvas.tree {
-                span.node.root.(tone(health).0) {
+                span.node.root.(health.class()) {
                     (emblem("Application")) span.label { (long_name(&view.key.name)) small { "Application" } } (sign(health))
                 }
                 (picture.branches(roots, ROOTS))

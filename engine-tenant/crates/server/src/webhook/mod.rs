@@ -6,7 +6,7 @@
 mod push;
 mod sender;
 
-use std::{sync::Arc, time::Duration};
+use std::{ops::Deref, sync::Arc, time::Duration};
 
 use axum::{
     Router,
@@ -21,7 +21,7 @@ use serde_json::json;
 use tandem_manifest::Object;
 use tandem_source::git::Mirrors;
 use tandem_sync::{Cluster, Error, Kind, Patch, Write};
-use tenant_model::{application, schema::application_kind};
+use tenant_model::{application, applicationset::ApplicationSet, schema::application_kind};
 use tenant_state::{setting, setting::Setting, store::Store};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tracing::{info, warn};
@@ -210,6 +210,7 @@ impl Receiver {
                 Ok(sets) => {
                     let sets = sets
                         .into_iter()
+                        .map(ApplicationSet::new)
                         .filter(|set| push.concerns_set(set))
                         .map(Arc::new)
                         .collect();
@@ -226,10 +227,15 @@ impl Receiver {
         errors.is_empty()
     }
 
-    async fn annotate(&self, kind: &Kind, objects: Vec<Arc<Object>>, key: &str) -> Vec<Error> {
+    async fn annotate<T: Deref<Target = Object>>(
+        &self,
+        kind: &Kind,
+        objects: Vec<Arc<T>>,
+        key: &str,
+    ) -> Vec<Error> {
         // A new value each time, so that a refresh which is under way starts again.
         let request = &format!("{}{}", application::PUSH, Timestamp::now().as_microsecond());
-        let write = |object: Arc<Object>| async move {
+        let write = |object: Arc<T>| async move {
             let namespace = object.namespace();
             let name = object.name();
             info!(kind = kind.kind, namespace, name, "refreshing after a push");

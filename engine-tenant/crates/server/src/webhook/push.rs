@@ -4,9 +4,8 @@
 use std::path::Path;
 
 use serde::Deserialize;
-use serde_json::Value;
-use tandem_manifest::Object;
 use tandem_source::git::same_repository;
+use tenant_model::{application::Application, applicationset::ApplicationSet};
 
 const MAX_FILES: usize = 200;
 
@@ -83,13 +82,18 @@ impl Push {
     }
 
     /// Whether an Application follows what was pushed.
-    pub fn concerns_app(&self, app: &Object) -> bool {
-        sources(app).any(|source| self.moves(&source["repoURL"], &source["targetRevision"]))
+    pub fn concerns_app(&self, app: &Application) -> bool {
+        app.outline()
+            .all_sources()
+            .any(|source| self.moves(&source.repo_url, &source.target_revision))
     }
 
     /// Whether a file is known to have changed in a folder of an Application's.
-    pub fn touches(&self, app: &Object) -> bool {
-        let mut folders = sources(app).filter_map(|source| source["path"].as_str());
+    pub fn touches(&self, app: &Application) -> bool {
+        let mut folders = app
+            .outline()
+            .all_sources()
+            .filter_map(|source| source.path.as_deref());
         folders.any(|folder| {
             let folder = Path::new(folder.trim_start_matches('/'));
             let folder = folder.strip_prefix(".").unwrap_or(folder);
@@ -100,28 +104,19 @@ impl Push {
     }
 
     /// Whether one of an ApplicationSet's generators, at any depth, follows what was pushed.
-    pub fn concerns_set(&self, set: &Object) -> bool {
-        set.list("/spec/generators")
+    pub fn concerns_set(&self, set: &ApplicationSet) -> bool {
+        set.outline()
+            .git_generators
             .iter()
-            .any(|generator| self.concerns_generator(generator))
+            .any(|git| self.moves(&git.repo_url, &git.revision))
     }
 
-    fn concerns_generator(&self, generator: &Value) -> bool {
-        let children = ["matrix", "merge"].map(|kind| generator[kind]["generators"].as_array());
-        self.moves(&generator["git"]["repoURL"], &generator["git"]["revision"])
-            || children
-                .into_iter()
-                .flatten()
-                .flatten()
-                .any(|child| self.concerns_generator(child))
-    }
-
-    fn moves(&self, url: &Value, revision: &Value) -> bool {
+    fn moves(&self, url: &str, revision: &str) -> bool {
         let is_template = |text: &str| text.contains("{{");
         let is_ours = |url: &str| self.urls.iter().any(|ours| same_repository(ours, url));
-        let revision = revision.as_str().unwrap_or_default().trim();
-        url.as_str()
-            .is_some_and(|url| is_template(url) || is_ours(url))
+        let revision = revision.trim();
+        !url.is_empty()
+            && (is_template(url) || is_ours(url))
             && (is_template(revision) || self.moves_revision(revision))
     }
 
@@ -143,15 +138,10 @@ impl Push {
     }
 }
 
-fn sources(app: &Object) -> impl Iterator<Item = &Value> {
-    app.list("/spec/sources")
-        .iter()
-        .chain([&app.0["spec"]["source"]])
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
+    use tandem_manifest::Object;
 
     use super::*;
 
@@ -197,7 +187,7 @@ mod tests {
             let source = json!({"repoURL": url, "targetRevision": revision});
             for spec in [json!({"source": source}), json!({"sources": [{}, source]})] {
                 assert_eq!(
-                    push(reference).concerns_app(&Object(json!({"spec": spec}))),
+                    push(reference).concerns_app(&Application::new(Object(json!({"spec": spec})))),
                     expected,
                     "{spec} {reference}"
                 );
@@ -221,7 +211,9 @@ mod tests {
             ("b", false),
         ] {
             assert_eq!(
-                push.touches(&Object(json!({"spec": {"source": {"path": path}}}))),
+                push.touches(&Application::new(Object(
+                    json!({"spec": {"source": {"path": path}}})
+                ))),
                 expected,
                 "{path}"
             );
@@ -237,7 +229,7 @@ mod tests {
         ] {
             let git = json!({"git": {"repoURL": url, "revision": revision}});
             let generators = json!([{"list": {}}, {"merge": {"generators": [{"matrix": {"generators": [git]}}]}}]);
-            let set = Object(json!({"spec": {"generators": generators}}));
+            let set = ApplicationSet::new(Object(json!({"spec": {"generators": generators}})));
             assert_eq!(
                 push("refs/heads/trunk").concerns_set(&set),
                 expected,
@@ -250,7 +242,7 @@ mod tests {
     fn fuzzed_pushes_are_read_or_refused() {
         let source =
             serde_json::json!({"repoURL": "https://example.com/a/b.git", "targetRevision": "1.*"});
-        let app = Object(serde_json::json!({"spec": {"source": source}}));
+        let app = Application::new(Object(serde_json::json!({"spec": {"source": source}})));
         let repository = serde_json::json!({"html_url": "https://example.com/a/b", "ssh_url": "git@example.com:a/b.git"});
         let push = serde_json::json!({"ref": "refs/tags/v1.2.0", "repository": repository});
         tandem_manifest::fuzz::values(&[push], |body| {

@@ -13,7 +13,7 @@ use tandem_sync::{Cluster, Error, Target};
 use tenant_model::{
     application::{
         spec::{Revisions, Sources},
-        status::{Commit, Goal, Status},
+        status::{Commit, Goal, SourceType, Status},
     },
     rules::admit::Declaration,
 };
@@ -42,7 +42,7 @@ pub struct Desired {
     /// The objects.
     pub declaration: Declaration,
     /// How each source was rendered.
-    pub types: Vec<String>,
+    pub types: Vec<SourceType>,
     /// The API groups that did not answer when a chart was rendered, so that it may have left their
     /// objects out.
     pub unread: Vec<String>,
@@ -244,7 +244,7 @@ pub async fn load_after(
     }
     declaration.repeats.extend(rendered.warnings);
     declaration.exclude(scope.bounds());
-    let unread = if rendered.types.iter().any(|tool| tool == "Helm") {
+    let unread = if rendered.types.contains(&SourceType::Helm) {
         offer.unread.clone()
     } else {
         Vec::new()

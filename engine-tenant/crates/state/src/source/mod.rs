@@ -23,7 +23,10 @@ use tandem_source::{
     render::{self, Caller, Capabilities, ChartName, Charts, Lookups, Release, Renderer, Request},
 };
 use tenant_model::{
-    application::status::Commit, configuration::Sets, project::Project, repo_url::RepoUrl,
+    application::status::{Commit, SourceType},
+    configuration::Sets,
+    project::Project,
+    repo_url::RepoUrl,
 };
 use tokio::sync::OnceCell;
 
@@ -114,7 +117,7 @@ pub struct Rendered {
     /// The objects, each declared once.
     pub manifests: Vec<Manifest>,
     /// What rendered each source; empty for one that only lends its files.
-    pub types: Vec<String>,
+    pub types: Vec<SourceType>,
     /// One for each object that was declared more than once.
     pub warnings: Vec<Problem>,
     /// What is known of all the sources' charts, if there are any.
@@ -386,7 +389,7 @@ impl Reader {
                 Content::Folder(path) => path.clone(),
                 Content::Chart(_) => String::new(),
                 Content::Files => {
-                    types.push(String::new());
+                    types.push(SourceType::Reference);
                     continue;
                 }
             };
@@ -416,7 +419,7 @@ impl Reader {
                 Ok(rendered) => {
                     manifests.extend(rendered.manifests);
                     charts.extend(rendered.charts);
-                    types.push(format!("{:?}", rendered.source_type));
+                    types.push(rendered.source_type.into());
                 }
                 Err(more) => problems.extend(more.into_iter().map(|problem| source.blame(problem))),
             }

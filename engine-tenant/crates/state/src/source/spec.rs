@@ -230,6 +230,7 @@ fn faults(source: &Written, project: &Project) -> impl Iterator<Item = &'static 
 mod tests {
     use serde_json::json;
     use tandem_manifest::Object;
+    use tenant_model::appproject::AppProject;
 
     use super::*;
 
@@ -239,7 +240,7 @@ mod tests {
         spec["sourceRepos"] = json!(["https://example.com/shop/*", "example.com/charts"]);
         let project =
             Object(json!({"kind": "AppProject", "metadata": {"name": "shop"}, "spec": spec}));
-        let project = Project::parse(&project, "argocd").unwrap();
+        let project = Project::parse(&AppProject::new(project), "argocd").unwrap();
         let parsed = parse(&serde_json::from_value(from).unwrap(), &project);
         parsed
             .map(drop)
