@@ -144,7 +144,8 @@ impl OperationOverview {
 
     /// The stored step, if this is the same attempt of the same operation as `state`.
     pub fn step_of(&self, state: &OperationState) -> Option<Position> {
-        let is_same_operation = self.id.as_ref() == Some(&state.id);
+        // An operation that Argo CD began has an empty id, which is stored as none.
+        let is_same_operation = self.id.as_deref().unwrap_or_default() == state.id;
         if is_same_operation && self.retry_count == state.retry_count {
             self.step
         } else {

@@ -3,7 +3,7 @@ use tandem_sync::health;
 use super::{
     overview::HoldKind,
     parse::operation,
-    status::{ConditionKind, Phase, SourceType, SyncStatus},
+    status::{ConditionKind, OperationState, Phase, Position, SourceType, Stage, SyncStatus},
     *,
 };
 
@@ -213,4 +213,23 @@ fn a_part_is_parsed_once_and_a_copy_of_the_status_is_not_kept() {
     assert!(std::ptr::eq(app.spec().unwrap(), app.spec().unwrap()));
     assert_eq!(app.to_status(), Status::default());
     assert!(app.parsed.status.get().is_none());
+}
+
+#[test]
+fn the_stored_step_counts_for_its_own_attempt_even_if_argo_cd_began_the_operation() {
+    let step = Position::at(Stage::PreSync, 0);
+    for id in ["", "1f"] {
+        let mut state = OperationState::start(Operation::default(), id.into(), status::now());
+        state.step = Some(step);
+        let app = with_status(json!({"operationState": state}));
+        let stored = &app.overview().operation;
+        assert_eq!(stored.step_of(&state), Some(step), "{id:?}");
+        let other = OperationState {
+            id: "2e".into(),
+            ..state.clone()
+        };
+        assert_eq!(stored.step_of(&other), None);
+        state.retry_count = Some(1);
+        assert_eq!(stored.step_of(&state), None);
+    }
 }
