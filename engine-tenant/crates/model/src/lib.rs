@@ -6,9 +6,10 @@
 //!                                  └─deploys to─▶ cluster
 //! ```
 //!
-//! [`Application`](application::Application), [`ApplicationSet`](applicationset::ApplicationSet) and
-//! [`AppProject`](appproject::AppProject) each hold a stored object and parse its parts on first use.
-//! Each has an *outline*, which is read field by field and so exists even if the spec is invalid.
+//! [`Application`](application::Application), [`ApplicationSet`](applicationset::ApplicationSet)
+//! and [`AppProject`](appproject::AppProject) each hold a stored object and parse its parts on
+//! first use. Each has an *outline*, which is read field by field and so exists even if the spec is
+//! invalid.
 //!
 //! Internal to Tandem. The engines' commands and resources are stable; this crate's items are not.
 
@@ -26,6 +27,7 @@ pub mod rbac;
 pub mod repo_url;
 pub mod rules;
 pub mod schema;
+pub mod stored_status;
 
 mod display;
 mod lenient;

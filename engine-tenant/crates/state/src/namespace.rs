@@ -10,8 +10,9 @@ use crate::scope::Scope;
 /// Why the destination Namespace cannot be created or updated.
 #[derive(Clone, Debug)]
 pub enum Error {
-    /// The project, or the Namespace's owner, does not permit its metadata.
-    Refused(Problem),
+    /// The project, or the Namespace's owner, does not permit its metadata. With that owner, if it
+    /// has one.
+    Refused(Problem, Option<Owner>),
     /// It is missing, and the Application may not create it. The platform may yet do so.
     Unavailable(Problem),
     /// A request about this Namespace has failed.
@@ -27,13 +28,8 @@ pub fn is_managed(scope: &Scope, options: Options, declaration: &Declaration) ->
 }
 
 /// What a sync would make of it, if it would write it, or why that would fail or wait.
-pub async fn preview(scope: &Scope) -> Result<Option<Preview>, Problem> {
-    ensure(scope, true, true)
-        .await
-        .map_err(|error| match error {
-            Error::Refused(problem) | Error::Unavailable(problem) => problem,
-            Error::Request(id, error) => error.problem().on(id),
-        })
+pub async fn preview(scope: &Scope) -> Result<Option<Preview>, Error> {
+    ensure(scope, true, true).await
 }
 
 /// Sees to the destination Namespace. It is not tracked, and so never pruned. `is_in_reach` tells
@@ -50,7 +46,7 @@ pub async fn ensure(
         namespaced: false,
         ..Kind::namespaced("v1", "Namespace", "namespaces")
     };
-    let refused = |problem: Problem| Error::Refused(problem.on(id.clone()));
+
     let (live, is_readable) = match scope.cluster.get(&kind, "", name).await {
         Err(error) if error.status() == Some(403) => (None, false),
         read => (
@@ -76,8 +72,9 @@ pub async fn ensure(
         .sync_policy
         .managed_namespace_metadata
         .as_ref();
-    let mut wanted = admit::namespace(scope.bounds(), metadata, live.as_ref().and_then(Owner::of))
-        .map_err(refused)?;
+    let owner = live.as_ref().and_then(Owner::of);
+    let mut wanted = admit::namespace(scope.bounds(), metadata, owner.clone())
+        .map_err(|problem| Error::Refused(problem.on(id.clone()), owner))?;
     if let Some(live) = &live {
         if metadata.is_none() {
             return Ok(None);

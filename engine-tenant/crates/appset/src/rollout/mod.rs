@@ -10,14 +10,16 @@ mod tests;
 use std::{collections::HashMap, sync::Arc};
 
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
-use tandem_manifest::Digest;
+use tandem_manifest::{Digest, Problem};
 use tenant_model::{
     application::{
         Application,
         operation::Operation,
         status::{Phase, shorten},
     },
-    applicationset::status::{Blocker, Progress, Rollout, Stage, Status, StepNumber},
+    applicationset::status::{
+        Blocker, MISSING_APPLICATION, Progress, Rollout, Stage, Status, StepNumber,
+    },
     rules::progress::after,
 };
 
@@ -99,12 +101,54 @@ impl Row<'_> {
     }
 }
 
-/// Why no sync may start in a step or those after it, a pause aside.
-pub struct Halt<'a> {
-    /// From 0.
-    pub from_step: usize,
-    /// The reason, as each waiting Application reports it.
-    pub why: &'a str,
+/// Why no sync may start in a step or those after it.
+#[derive(Clone, Copy)]
+pub enum Halt<'a> {
+    /// Someone has paused the rollout. [`decide`] finds that out by itself.
+    Paused,
+    /// A whole generator has failed.
+    GeneratorFailed,
+    /// An element is bad, and it is not known which step its Application belongs to.
+    MissingApplication(&'a Problem),
+}
+
+impl Halt<'_> {
+    /// The index of the first step that it halts.
+    fn first_step(self) -> usize {
+        match self {
+            Self::Paused | Self::GeneratorFailed => 0,
+            Self::MissingApplication(_) => 1,
+        }
+    }
+
+    fn wait(self) -> Wait {
+        match self {
+            Self::Paused => Wait::plain("waits: the rollout is paused".into()),
+            Self::GeneratorFailed => Wait::plain(
+                "waits: a generator has failed, so an earlier step may be missing".into(),
+            ),
+            Self::MissingApplication(bad) => Wait {
+                message: format!("waits: {MISSING_APPLICATION}: {}", bad.message),
+                quotes_set_error: true,
+            },
+        }
+    }
+}
+
+/// What an Application reports while its turn has not come.
+struct Wait {
+    message: String,
+    /// See [`Progress::quotes_set_error`].
+    quotes_set_error: bool,
+}
+
+impl Wait {
+    fn plain(message: String) -> Self {
+        Self {
+            message,
+            quotes_set_error: false,
+        }
+    }
 }
 
 /// What to do now.
@@ -135,10 +179,11 @@ pub fn decide(
         .filter(|row| !row.has_passed())
         .filter_map(|row| row.step)
         .min();
-    let halt = halt
-        .filter(|halt| open >= Some(halt.from_step))
-        .map(|halt| halt.why);
-    let halt = set.is_paused.then_some("the rollout is paused").or(halt);
+    let halt = if set.is_paused {
+        Some(Halt::Paused)
+    } else {
+        halt.filter(|halt| open >= Some(halt.first_step()))
+    };
     let current: Vec<_> = rows
         .iter()
         .filter(|row| row.step.is_some() && row.step == open)
@@ -157,11 +202,16 @@ pub fn decide(
             closed,
         } = row.member;
         let starts = starting.contains(&app.name());
-        let wait = match (row.step, halt.or(closed.as_deref())) {
-            (None, _) => "no step selects it, so the rollout never syncs it".into(),
-            (step, _) if step != open => format!("waits for step {}", open.unwrap_or_default() + 1),
-            (_, Some(why)) => format!("waits: {why}"),
-            (_, None) => format!("waits its turn: maxUpdate allows {limit} at a time"),
+        let wait = match (row.step, halt, closed) {
+            (None, ..) => Wait::plain("no step selects it, so the rollout never syncs it".into()),
+            (step, ..) if step != open => {
+                Wait::plain(format!("waits for step {}", open.unwrap_or_default() + 1))
+            }
+            (_, Some(halt), _) => halt.wait(),
+            (_, None, Some(why)) => Wait::plain(format!("waits: {why}")),
+            (_, None, None) => Wait::plain(format!(
+                "waits its turn: maxUpdate allows {limit} at a time"
+            )),
         };
         decision.applications.push(progress(row, starts, wait, now));
         match (target, &row.standing) {
@@ -235,10 +285,11 @@ fn choose<'a>(step: &[&Row<'a>], limit: usize) -> Vec<&'a str> {
         .collect()
 }
 
-fn progress(row: &Row, starts: bool, wait: String, now: Timestamp) -> Progress {
+fn progress(row: &Row, starts: bool, wait: Wait, now: Timestamp) -> Progress {
     let mut entry = row.before.cloned().unwrap_or_default();
     entry.application = row.member.app.name().into();
     entry.step = StepNumber(row.step.map(|step| step + 1));
+    let mut quotes_set_error = false;
     let (stage, message) = match &row.standing {
         _ if starts => (Stage::Pending, "its sync has been asked for".into()),
         Standing::Passed(note) => (Stage::Healthy, note.clone()),
@@ -258,7 +309,10 @@ fn progress(row: &Row, starts: bool, wait: String, now: Timestamp) -> Progress {
         ),
         Standing::Asked => (Stage::Pending, "its sync has been asked for".into()),
         Standing::Working(why) | Standing::Failed(why, _) => (Stage::Progressing, why.clone()),
-        Standing::Stale | Standing::Due | Standing::Outdated => (Stage::Waiting, wait),
+        Standing::Stale | Standing::Due | Standing::Outdated => {
+            quotes_set_error = wait.quotes_set_error;
+            (Stage::Waiting, wait.message)
+        }
     };
     if let Ok(target) = &row.member.target
         && !matches!(row.standing, Standing::Unknown(_) | Standing::Stale)
@@ -271,6 +325,7 @@ fn progress(row: &Row, starts: bool, wait: String, now: Timestamp) -> Progress {
     Progress {
         status: stage,
         message: shorten(message),
+        quotes_set_error: (stage == Stage::Waiting).then_some(quotes_set_error),
         ..entry
     }
 }

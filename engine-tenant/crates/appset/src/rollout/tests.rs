@@ -414,3 +414,25 @@ fn an_application_that_no_step_selects_is_named_and_never_synced() {
         ("-1", "qa")
     );
 }
+
+#[test]
+fn only_the_entries_that_quote_a_bad_element_are_marked() {
+    let set = rolling(Value::Null);
+    let bad = Problem::new(code::INVALID_ELEMENT, "file bank/app.json");
+    let members = [plain("dev", DONE), plain("prod", DUE), plain("qa", DUE)];
+    let halt = Some(Halt::MissingApplication(&bad));
+    let steps = set.steps.as_ref().unwrap();
+    let halted = decide(&set, steps, &members, halt, &Status::default(), now());
+    let marks = |decision: &Decision| {
+        Vec::from_iter(
+            decision
+                .applications
+                .iter()
+                .map(|entry| entry.quotes_set_error),
+        )
+    };
+    assert!(halted.sync.is_empty() && halted.applications[1].message.contains("bank"));
+    assert_eq!(marks(&halted), [None, Some(true), Some(false)]);
+    let resumed = judge(&set, &members, &stored(halted), now());
+    assert_eq!(marks(&resumed), [None, None, Some(false)]);
+}

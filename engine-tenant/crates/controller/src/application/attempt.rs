@@ -126,7 +126,11 @@ impl Run<'_> {
             .map_err(|error| Halt::Blocked(vec![error.problem()]))?;
         let survey = Survey::take(site, scope, desired, self.approval).await;
         if !survey.refusals.is_empty() {
-            return Err(Halt::Failed(Failure::new(Cause::Refused, &survey.refusals)));
+            let explanation = survey.explain(&survey.refusals);
+            return Err(Halt::Failed(Failure::explained(
+                Cause::Refused,
+                explanation,
+            )));
         }
         self.check_hooks().await?;
         let request = &self.state.operation.sync;

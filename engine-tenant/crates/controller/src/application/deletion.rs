@@ -137,7 +137,7 @@ impl Worker {
         }
         if let Some(failure) = &state.failure {
             self.notes
-                .say(ConditionKind::DeletionError, failure.message.clone());
+                .say(ConditionKind::DeletionError, failure.explanation());
         }
         if state.phase == Phase::Succeeded {
             state.message = "deleted".into();

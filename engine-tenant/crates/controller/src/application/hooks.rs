@@ -86,14 +86,12 @@ impl Run<'_> {
                 .filter(|other| other != applier.owner())
                 && let Found::Owned(other) = self.site.contest(&other, &target.id).await
             {
-                refusals.push(refusal(target, &Error::Owned(other)));
+                let error = Error::Owned(other);
+                let problem = refusal(target, &error);
+                refusals.push((error, problem));
             }
         }
-        if refusals.is_empty() {
-            Ok(())
-        } else {
-            Err(Halt::Failed(Failure::new(Cause::Refused, &refusals)))
-        }
+        Halt::of(refusals)
     }
 
     /// Starts a hook or looks at it. Gives what it still waits for, or its failure; an error stops
@@ -129,7 +127,7 @@ impl Run<'_> {
                 &target,
                 phase,
                 Phase::Succeeded,
-                Action::Run.dry_run_result().into(),
+                Action::Run.dry_run_result(),
             );
             return Ok(None);
         }

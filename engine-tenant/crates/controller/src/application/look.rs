@@ -16,7 +16,9 @@ use tandem_service::events::{self, Event};
 use tenant_model::{
     application::{
         APPROVED, Application, finalizers,
-        status::{self, Cause, ConditionKind, Failure, Phase, Rendered, WaitStep},
+        status::{
+            self, Cause, ConditionKind, Explanation, Failure, Phase, Rendered, Topic, WaitStep,
+        },
     },
     cluster::Error::{NotRegistered, Unavailable},
     rules::{admit, settings::Settings},
@@ -36,8 +38,6 @@ use super::{
 };
 
 const ORPHANS_NAMED: usize = 10;
-/// How the condition of a failed sync begins.
-const FAILED_SYNC: &str = "Failed sync attempt to";
 
 /// How long a new worker waits to hear from the sources before it enforces the inventory alone.
 const FIRST_READING: Duration = Duration::from_secs(10);
@@ -129,13 +129,16 @@ impl Worker {
         }
         let message = "its objects cannot be deleted until the spec is valid and permitted; to leave them, \
          remove the finalizers";
-        self.notes.say(ConditionKind::DeletionError, message.into());
+        self.notes
+            .say(ConditionKind::DeletionError, message.to_owned());
     }
 
     /// An Application whose cluster or inventory is out of reach for now keeps everything as it is.
     fn stall(&mut self, problem: &Problem) {
-        self.notes
-            .say(ConditionKind::ComparisonError, problem.to_string());
+        self.notes.add(
+            ConditionKind::ComparisonError,
+            std::slice::from_ref(problem),
+        );
         report::blind(&mut self.status, status::now());
         self.look_soon();
         let what = format!("this to be mended: {problem}");
@@ -488,9 +491,14 @@ impl Worker {
                 let unknowns = survey.unknowns();
                 let declaration = &survey.desired.declaration;
                 self.notes.add(ConditionKind::ComparisonError, &unknowns);
-                self.notes.add(ConditionKind::SyncError, &survey.refusals);
-                self.notes
-                    .add(ConditionKind::SharedResourceWarning, &survey.conflicts());
+                for (kind, problems) in [
+                    (ConditionKind::SyncError, &survey.refusals),
+                    (ConditionKind::SharedResourceWarning, &survey.conflicts()),
+                ] {
+                    if !problems.is_empty() {
+                        self.notes.say(kind, survey.explain(problems));
+                    }
+                }
                 self.notes
                     .add(ConditionKind::RepeatedResourceWarning, &declaration.repeats);
                 self.notes.add(
@@ -527,9 +535,9 @@ impl Worker {
                 self.status.held_deletions = None;
             }
             // The first reading is under way, and until it ends the last comparison stands.
-            (None, _) => self
-                .notes
-                .carry_over(&self.status, |kind| kind != ConditionKind::InvalidSpecError),
+            (None, _) => self.notes.carry_over(&self.status, |condition| {
+                condition.kind != ConditionKind::InvalidSpecError
+            }),
         }
         self.report_failure(scope);
         self.warn_of_held_deletions(scope);
@@ -590,32 +598,22 @@ impl Worker {
                 return;
             }
         }
-        let message = match &state.failure {
-            Some(failure) if failure.cause <= worst && state.goal.is_some() => {
+        match state.failure.as_ref().zip(state.explain_failure()) {
+            Some((failure, why)) if failure.cause <= worst && state.goal.is_some() => {
                 let revisions = state.sync_result.at.list().join(", ");
-                let message = if state.phase == Phase::Running {
-                    &failure.message
-                } else {
-                    &state.message
-                };
-                format!("{FAILED_SYNC} {revisions}: {message}")
+                let opening = Explanation::from(format!("Failed sync attempt to {revisions}"));
+                self.notes.say_about(
+                    ConditionKind::SyncError,
+                    Topic::FailedSync,
+                    opening.followed_by(": ", why),
+                );
             }
-            Some(failure) if failure.cause != Cause::Overtaken => return,
-            None if state.phase.has_ended() => return,
-            _ => {
-                let mut messages = self
-                    .status
-                    .conditions
-                    .iter()
-                    .map(|condition| &condition.message);
-                let Some(earlier) = messages.find(|message| message.starts_with(FAILED_SYNC))
-                else {
-                    return;
-                };
-                earlier.clone()
-            }
-        };
-        self.notes.say(ConditionKind::SyncError, message);
+            Some((failure, _)) if failure.cause != Cause::Overtaken => {}
+            None if state.phase.has_ended() => {}
+            _ => self.notes.carry_over(&self.status, |condition| {
+                condition.about == Some(Topic::FailedSync)
+            }),
+        }
     }
 
     async fn warn_of_orphans(&mut self, scope: &Scope) {
@@ -627,8 +625,8 @@ impl Worker {
         let objects = census.objects();
         self.census = Some((census, changes));
         let Some(objects) = objects else {
-            return self.notes.carry_over(&self.status, |kind| {
-                kind == ConditionKind::OrphanedResourceWarning
+            return self.notes.carry_over(&self.status, |condition| {
+                condition.kind == ConditionKind::OrphanedResourceWarning
             });
         };
         let mut orphans = Vec::new();

@@ -17,7 +17,7 @@ use tenant_model::{
         spec::Revisions,
         status::{
             self, Cause, ConditionKind, Failure, Goal, Hold, OperationState, Phase, Position,
-            Stage, SyncedHooks, WaitStep,
+            Stage, SyncedHooks, Topic, WaitStep,
         },
     },
     rules::{
@@ -50,10 +50,7 @@ const LONGEST_AGAIN_PAUSE: Duration = Duration::from_secs(180);
 const TIDY_LIMIT: Duration = Duration::from_secs(20);
 
 fn stopped(cause: Cause, why: &str) -> Failure {
-    Failure {
-        cause,
-        message: why.into(),
-    }
+    Failure::explained(cause, why.to_owned().into())
 }
 
 impl Worker {
@@ -215,7 +212,15 @@ impl Worker {
         let resources =
             match automation::decide(policy, goal, findings, &self.status, gate.closed.as_ref()) {
                 Decision::Rest => return self.repeats = 0,
-                Decision::Held(why) => return self.notes.say(ConditionKind::SyncHeldWarning, why),
+                Decision::RolledBack(why) => {
+                    self.notes
+                        .say_about(ConditionKind::SyncHeldWarning, Topic::Hold, why);
+                    return;
+                }
+                Decision::WindowClosed(problem) => {
+                    self.notes.add(ConditionKind::SyncHeldWarning, &[problem]);
+                    return;
+                }
                 Decision::Blocked(problem) => {
                     return self.notes.add(ConditionKind::SyncError, &[problem]);
                 }

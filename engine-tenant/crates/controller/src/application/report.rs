@@ -9,12 +9,12 @@ use tenant_model::{
     application::{
         spec::Spec,
         status::{
-            ComparedTo, Condition, ConditionKind, HealthState, ResourceStatus, Status, SyncStatus,
-            shorten, summarise,
+            ComparedTo, Condition, ConditionKind, Explanation, HealthState, ResourceStatus, Status,
+            SyncStatus, Topic, shorten,
         },
     },
-    rules,
     rules::{
+        self,
         directives::{Directives, is_hook},
         options::Options,
     },
@@ -32,19 +32,39 @@ const EXPLAINED: usize = 100;
 
 /// The conditions that one look has found.
 #[derive(Default)]
-pub struct Notes(BTreeMap<ConditionKind, String>);
+pub struct Notes(BTreeMap<ConditionKind, Condition>);
 
 impl Notes {
     /// Notes problems, if there are any. The first word on each sort of condition stands.
     pub fn add(&mut self, kind: ConditionKind, problems: &[Problem]) {
         if !problems.is_empty() {
-            self.say(kind, summarise(problems));
+            self.say(kind, Explanation::of(problems));
         }
     }
 
     /// The same for a message.
-    pub fn say(&mut self, kind: ConditionKind, message: String) {
-        self.0.entry(kind).or_insert(message);
+    pub fn say(&mut self, kind: ConditionKind, explanation: impl Into<Explanation>) {
+        self.note(kind, None, explanation.into());
+    }
+
+    /// The same for a message that readers must tell apart from others of its sort.
+    pub fn say_about(
+        &mut self,
+        kind: ConditionKind,
+        topic: Topic,
+        explanation: impl Into<Explanation>,
+    ) {
+        self.note(kind, Some(topic), explanation.into());
+    }
+
+    fn note(&mut self, kind: ConditionKind, about: Option<Topic>, explanation: Explanation) {
+        self.0.entry(kind).or_insert(Condition {
+            kind,
+            message: explanation.message,
+            details: explanation.details,
+            about,
+            last_transition_time: None,
+        });
     }
 
     /// Notes what there is to tell about the objects that have been applied.
@@ -68,28 +88,26 @@ impl Notes {
     }
 
     /// Keeps those of the present conditions that this look could not judge.
-    pub fn carry_over(&mut self, status: &Status, keep: impl Fn(ConditionKind) -> bool) {
-        for condition in status
-            .conditions
-            .iter()
-            .filter(|condition| keep(condition.kind))
-        {
-            self.say(condition.kind, condition.message.clone());
+    pub fn carry_over(&mut self, status: &Status, keep: impl Fn(&Condition) -> bool) {
+        for condition in status.conditions.iter().filter(|condition| keep(condition)) {
+            self.0
+                .entry(condition.kind)
+                .or_insert_with(|| condition.clone());
         }
     }
 
     /// Makes them the status's conditions.
     pub fn publish(self, status: &mut Status, now: Timestamp) {
         let before = std::mem::take(&mut status.conditions);
-        for (kind, message) in self.0 {
+        for mut condition in self.0.into_values() {
             let same = before
                 .iter()
-                .find(|old| old.kind == kind && old.message == message);
-            status.conditions.push(same.cloned().unwrap_or(Condition {
-                kind,
-                message,
-                last_transition_time: Some(Time(now)),
-            }));
+                .find(|old| old.kind == condition.kind && old.message == condition.message);
+            condition.last_transition_time = match same {
+                Some(old) => old.last_transition_time.clone(),
+                None => Some(Time(now)),
+            };
+            status.conditions.push(condition);
         }
     }
 }
@@ -342,4 +360,28 @@ fn set_health(status: &mut Status, verdict: Health, message: String, now: Timest
         message,
         last_transition_time: since.or(Some(Time(now))),
     });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_condition_that_is_carried_over_keeps_its_details_its_topic_and_its_time() {
+        let mut status = Status::default();
+        let mut notes = Notes::default();
+        let explanation = Explanation::of(&[Problem::new(code::HOOK_FAILED, "no")]);
+        notes.say_about(ConditionKind::SyncError, Topic::FailedSync, explanation);
+        notes.say(ConditionKind::SettingWarning, "odd".to_owned());
+        notes.publish(&mut status, Timestamp::UNIX_EPOCH);
+        let failed = status.conditions[0].clone();
+        assert_eq!(failed.details.len(), 1);
+
+        let mut notes = Notes::default();
+        notes.carry_over(&status, |condition| {
+            condition.about == Some(Topic::FailedSync)
+        });
+        notes.publish(&mut status, Timestamp::MAX);
+        assert_eq!(status.conditions, [failed]);
+    }
 }

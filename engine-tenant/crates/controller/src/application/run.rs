@@ -1,11 +1,15 @@
 //! Carries an operation's steps out. A call does what can be done now and says what it waits for;
 //! all that a later call needs is in the operation's state, so another process can make it.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use futures::future::join_all;
 use k8s_openapi::jiff::Timestamp;
-use tandem_manifest::{ObjectId, Problem, code};
+use tandem_manifest::{ObjectId, Owner, Problem, code};
 use tandem_prune::{Node, Verdict};
 use tandem_sync::{
     Error, Need, Propagation, Target, Tracked,
@@ -15,8 +19,8 @@ use tandem_sync::{
 };
 use tenant_model::{
     application::status::{
-        Cause, Failure, HeldDeletions, OperationState, Outcome, Phase, Position, Stage, TaskResult,
-        WaitStep, shorten, summarise,
+        Cause, Explanation, Failure, HeldDeletions, OperationState, Outcome, Phase, Position,
+        Stage, TaskResult, WaitStep, shorten, summarise,
     },
     rules::{
         self,
@@ -24,9 +28,8 @@ use tenant_model::{
         directives::Directives,
         options::{Cascade, Options},
         order::{self, Step, Steps},
-        plan::Action,
+        plan::{Action, DRY_RUN_NOTE},
         progress::after,
-        prune::NO_PRUNE,
         settings::manner,
     },
 };
@@ -89,12 +92,19 @@ impl Halt {
                 .unwrap_or_default();
             return Err(Self::Waiting(format!("the old {id} to be gone")));
         }
-        let problems: Vec<_> = errors.into_iter().map(|(_, problem)| problem).collect();
-        Err(if worst == Cause::Unavailable {
-            Self::Blocked(problems)
-        } else {
-            Self::Failed(Failure::new(worst, &problems))
-        })
+        let mut owners = HashMap::new();
+        let mut problems = Vec::new();
+        for (error, problem) in errors {
+            if let (Error::Owned(owner), Some(id)) = (error, problem.object.as_deref()) {
+                owners.insert(id.clone(), owner);
+            }
+            problems.push(problem);
+        }
+        if worst == Cause::Unavailable {
+            return Err(Self::Blocked(problems));
+        }
+        let explanation = Explanation::with_owners(&problems, |id| owners.get(id).cloned());
+        Err(Self::Failed(Failure::explained(worst, explanation)))
     }
 
     /// The same for one request about one object.
@@ -109,8 +119,9 @@ impl Halt {
 impl From<namespace::Error> for Halt {
     fn from(error: namespace::Error) -> Self {
         match error {
-            namespace::Error::Refused(problem) => {
-                Self::Failed(Failure::new(Cause::Refused, &[problem]))
+            namespace::Error::Refused(problem, owner) => {
+                let explanation = Explanation::with_owners(&[problem], |_| owner.clone());
+                Self::Failed(Failure::explained(Cause::Refused, explanation))
             }
             namespace::Error::Unavailable(problem) => Self::Blocked(vec![problem]),
             namespace::Error::Request(id, error) => Self::at(&id, error),
@@ -124,22 +135,32 @@ fn cause(error: &Error) -> Cause {
         Error::Immutable { .. } | Error::NotRecreated { .. } | Error::BadName(_) => {
             Cause::Permanent
         }
-        // Quotas and admission policies answer 403 too, and waiting does not move those.
         Error::Refused {
             status: 403,
             message,
-        } if message.contains("is forbidden: User \"") => Cause::Unavailable,
+        } if is_rbac_denial(message) => Cause::Unavailable,
         Error::Refused {
             status: 400 | 403 | 405 | 413 | 422,
             ..
         } => Cause::Rejected,
-        // A value of the wrong type is reported as the server's own fault.
         Error::Refused {
             status: 500,
             message,
-        } if message.contains("typed patch object") => Cause::Rejected,
+        } if is_type_mismatch(message) => Cause::Rejected,
         _ => Cause::Unavailable,
     }
+}
+
+/// Whether the API server's message with a 403 is RBAC's. Quotas and admission policies answer 403
+/// too, and waiting does not move those.
+fn is_rbac_denial(message: &str) -> bool {
+    message.contains("is forbidden: User \"")
+}
+
+/// Whether the API server's message with a 500 is about a value of the wrong type, which it reports
+/// as its own fault.
+fn is_type_mismatch(message: &str) -> bool {
+    message.contains("typed patch object")
 }
 
 /// One call's view of an operation.
@@ -344,7 +365,8 @@ impl<'a> Run<'a> {
         for Declared { target, kind, .. } in unknown {
             match kind {
                 Err(Error::UnknownKind { .. }) if self.state.operation.sync.dry_run => {
-                    let message = "not checked, as the cluster lacks its kind (dry run)";
+                    let message =
+                        format!("not checked, as the cluster lacks its kind{DRY_RUN_NOTE}");
                     self.record(
                         &target.id,
                         &target.api_version,
@@ -509,7 +531,11 @@ impl<'a> Run<'a> {
             // Argo CD's words, which people search for.
             format!(
                 "ignored ({})",
-                if why == NO_PRUNE { "no prune" } else { why }
+                if rules::prune::is_kept_by_option(&candidate.verdict) {
+                    "no prune"
+                } else {
+                    why
+                }
             )
         };
         let id = &candidate.tracked.id;
@@ -630,7 +656,7 @@ async fn write(
     target: &Arc<Target>,
     manner: tandem_sync::applier::Options,
     dry_run: bool,
-) -> Result<&'static str, Error> {
+) -> Result<String, Error> {
     if dry_run {
         let action = Action::of_preview(&site.applier.preview(target, &manner).await?);
         // A preview of a new object is its manifest, which the server has yet to check.
@@ -642,13 +668,13 @@ async fn write(
     site.applier
         .apply(target, &manner)
         .await
-        .map(|applied| applied.action.as_str())
+        .map(|applied| applied.action.as_str().into())
 }
 
 /// A failed write, with the remedy that an Application has for it.
 pub fn refusal(target: &Target, error: &Error) -> Problem {
     let mut problem = match error {
-        Error::Owned(root @ tandem_manifest::Owner::Root(_)) => admit::root_owned(root),
+        Error::Owned(root @ Owner::Root(_)) => admit::root_owned(root),
         _ => error.problem(),
     };
     if matches!(error, Error::Immutable { .. }) {

@@ -19,6 +19,7 @@ use tenant_model::{
     },
     metadata::Metadata,
     schema::application_kind,
+    stored_status,
 };
 use tracing::info;
 
@@ -77,7 +78,7 @@ impl Worker {
         };
         let redactor = known::for_project(app.project()).with(Values::in_spec(app.raw_spec()));
         if refreshed
-            || (self.redacted_status(&redactor) != *app.raw_status()
+            || (stored_status::needs_write(&self.redacted_status(&redactor), app.raw_status())
                 && !(app.raw_status().is_null() && is_blank()))
         {
             self.status.reconciled_at = Some(Time(status::now()));
@@ -119,9 +120,7 @@ impl Worker {
     /// The status as it is stored. [`Application::status`] gives its copies of the sources their
     /// credentials back.
     fn redacted_status(&self, redactor: &Redactor) -> Value {
-        let mut status = json!(self.status);
-        redactor.status(&mut status);
-        status
+        stored_status::redacted(&self.status, redactor)
     }
 
     /// Emits Events and counts for what is new in the status.

@@ -9,11 +9,10 @@ use tandem_sync::{
     applier::{Judged, Judgement, Purpose},
 };
 use tenant_model::{
-    application::operation::Selection,
-    rules,
+    application::{operation::Selection, status::Explanation},
     rules::{
-        admit,
-        admit::Declared,
+        self,
+        admit::{self, Declared},
         automation::{Findings, must_keep_everything},
         settings::Settings,
     },
@@ -90,6 +89,14 @@ impl Survey {
         self.rivals()
             .map(|(item, owner)| refusal(&item.target, &Error::Owned(owner.clone())))
             .collect()
+    }
+
+    /// Some of its problems as a status stores them, with the other owners that they are about.
+    pub fn explain(&self, problems: &[Problem]) -> Explanation {
+        Explanation::with_owners(problems, |id| {
+            let (_, owner) = self.rivals().find(|(item, _)| item.target.id == *id)?;
+            Some(owner.clone())
+        })
     }
 
     /// Why some objects cannot be read. One cause is named once.

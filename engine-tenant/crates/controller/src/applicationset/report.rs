@@ -10,7 +10,7 @@ use tenant_appset::{generate::Generation, plan::Plan, rollout::Decision};
 use tenant_model::{
     application::{
         Application,
-        status::{HealthState, summarise},
+        status::{Detail, Explanation, HealthState},
     },
     applicationset::{
         ApplicationSet,
@@ -32,7 +32,7 @@ const ALARMS: [ConditionKind; 3] = [
 ];
 
 /// A type, whether it holds, a reason and a message.
-type Verdict = (ConditionKind, bool, &'static str, String);
+type Verdict = (ConditionKind, bool, &'static str, Explanation);
 
 #[derive(Default)]
 pub struct Findings {
@@ -74,7 +74,7 @@ impl Findings {
             status.rollout = decision.as_ref().map(|decision| decision.rollout.clone());
             verdicts.extend(decision.iter().flat_map(rollout_verdicts));
         }
-        let condition = |(kind, holds, reason, message): Verdict| {
+        let condition = |(kind, holds, reason, explanation): Verdict| {
             let status = if holds {
                 ConditionStatus::True
             } else {
@@ -87,11 +87,18 @@ impl Findings {
             let since = same
                 .and_then(|old| old.last_transition_time.clone())
                 .or(Some(Time(now)));
+            // The other conditions repeat the alarms' messages.
+            let details = if ALARMS.contains(&kind) {
+                explanation.details
+            } else {
+                Vec::new()
+            };
             Condition {
                 kind,
                 status,
                 reason: reason.into(),
-                message,
+                message: explanation.message,
+                details,
                 last_transition_time: since,
             }
         };
@@ -117,21 +124,21 @@ impl Findings {
             _ if problems.len() == self.failed.len() => "UpdateApplicationError",
             _ => "ApplicationValidationError",
         };
-        let suffix = if generation.is_some_and(|it| it.is_incomplete)
-            || plan.is_some_and(|it| it.is_short)
+        let mut explanation = Explanation::of(&problems);
+        if generation.is_some_and(|generation| generation.is_incomplete)
+            || plan.is_some_and(|plan| plan.is_short)
         {
-            "; nothing is deleted until this is mended"
-        } else {
-            ""
-        };
-        let fault = (!problems.is_empty()).then(|| (reason, summarise(&problems) + suffix));
+            let consequence = "nothing is deleted until this is mended".to_owned();
+            explanation = explanation.followed_by("; ", consequence.into());
+        }
+        let fault = (!problems.is_empty()).then_some((reason, explanation));
         let held = plan
             .and_then(|plan| plan.deletion.as_ref())
             .filter(|deletion| !deletion.approved);
-        let held = held.map(|deletion| ("ApprovalRequired", hold(set, deletion).to_string()));
+        let held = held.map(|deletion| ("ApprovalRequired", hold(set, deletion)));
         let well = (
             "ApplicationSetUpToDate",
-            "All applications have been generated successfully".to_owned(),
+            Explanation::from("All applications have been generated successfully".to_owned()),
         );
         let verdict = |kind, holds, (reason, message)| (kind, holds, reason, message);
         let is_generated = generation.is_some() && ungenerated.is_empty();
@@ -165,7 +172,7 @@ fn hold(
     Deletion {
         id, applications, ..
     }: &Deletion,
-) -> Problem {
+) -> Explanation {
     let shown = applications
         .iter()
         .take(10)
@@ -179,7 +186,12 @@ fn hold(
         set.namespace(),
         set.name()
     );
-    Problem::new(code::APPLICATION_DELETION_HELD, message)
+    let problem = Problem::new(code::APPLICATION_DELETION_HELD, message);
+    // The message is not shortened, as it ends with the command to run.
+    Explanation {
+        message: problem.to_string(),
+        details: vec![Detail::of(&problem, None)],
+    }
 }
 
 fn rollout_verdicts(
@@ -195,12 +207,12 @@ fn rollout_verdicts(
             ConditionKind::RolloutProgressing,
             false,
             "ApplicationSetRolloutComplete",
-            "the rollout is complete".into(),
+            "the rollout is complete".to_owned().into(),
         )),
         Some(step) => {
             let first = Vec::from_iter(rollout.blocked_by.iter().take(3).map(ToString::to_string))
                 .join("; ");
-            let message = format!("step {step} of {}: {first}", rollout.steps);
+            let message = Explanation::from(format!("step {step} of {}: {first}", rollout.steps));
             let reason = if rollout.paused {
                 "Paused"
             } else {
@@ -229,7 +241,7 @@ fn rollout_verdicts(
             ConditionKind::InvalidRolloutConfig,
             true,
             "UnselectedApplications",
-            message,
+            message.into(),
         ));
     }
     verdicts

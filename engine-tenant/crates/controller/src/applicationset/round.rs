@@ -21,10 +21,7 @@ use tenant_model::{
         finalizers::cascades,
         status::{WaitStep, now},
     },
-    applicationset::{
-        ApplicationSet, FINALIZER, REFRESH,
-        status::{MISSING_APPLICATION, Status},
-    },
+    applicationset::{ApplicationSet, FINALIZER, REFRESH, status::Status},
     metadata::Metadata,
     rules::rename::waiting_step,
 };
@@ -307,15 +304,10 @@ impl Worker {
             live.iter()
                 .any(|app| app.name() == name && plan::is_owned(app, &set.uid))
         };
-        let gap = generation
-            .gap(exists)
-            .map(|bad| format!("{MISSING_APPLICATION}: {}", bad.message));
-        let halt = match generation.has_failed() {
-            true => Some(Halt {
-                from_step: 0,
-                why: "a generator has failed, so an earlier step may be missing",
-            }),
-            false => gap.as_deref().map(|why| Halt { from_step: 1, why }),
+        let halt = if generation.has_failed() {
+            Some(Halt::GeneratorFailed)
+        } else {
+            generation.gap(exists).map(Halt::MissingApplication)
         };
         let decision = rollout::decide(set, steps, &members, halt, before, now());
         self.look_at(decision.rollout.step.and(next_edge));

@@ -10,7 +10,7 @@ use std::{
 };
 
 use futures::future::join_all;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tandem_manifest::{
     Object, ObjectId, Problem,
     marks::Engine,
@@ -22,6 +22,7 @@ use tenant_model::{
     application::{Application, operation::Operation},
     applicationset::{ApplicationSet, kind, status::Status},
     schema::application_kind,
+    stored_status,
 };
 use tracing::{info, warn};
 
@@ -248,11 +249,9 @@ impl Writes {
 
     /// Stores a status if it differs, and gives the set as it then is.
     pub async fn status(&mut self, set: &ApplicationSet, status: &Status) -> Option<Object> {
-        let mut status = json!(status);
-        known::for_viewers()
-            .with(Values::in_spec(set.raw_spec()))
-            .status(&mut status);
-        if status == *set.raw_status() {
+        let redactor = known::for_viewers().with(Values::in_spec(set.raw_spec()));
+        let status = stored_status::redacted(status, &redactor);
+        if !stored_status::needs_write(&status, set.raw_status()) {
             return Some(set.object().clone());
         }
         let updated = set.with_raw_status(status);

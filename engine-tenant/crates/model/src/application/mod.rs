@@ -11,6 +11,7 @@ pub mod shown;
 pub mod spec;
 pub mod status;
 
+mod explanation;
 mod history;
 mod parse;
 mod state;

@@ -1,7 +1,8 @@
 //! The few facts of a stored status that are read for every Application, as lists and sharding do.
 //!
 //! They take a fraction of the memory of a whole [`Status`](super::status::Status). Each is read by
-//! itself, so it is known even where Argo CD or a person has written something unreadable beside it.
+//! itself, so it is known even where Argo CD or a person has written something unreadable beside
+//! it.
 
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use serde::Deserialize;

@@ -5,12 +5,13 @@ use serde::{Deserialize, Serialize};
 use tandem_manifest::ObjectId;
 
 use super::{
+    explanation::Detail,
     history::{Commit, Hold},
     operation::Operation,
     spec::{Revisions, Sources},
     wait::Wait,
 };
-use crate::display::display_as_stored;
+use crate::{display::display_as_stored, lenient};
 
 display_as_stored!(Outcome, Phase, Stage, SyncPhase);
 
@@ -101,6 +102,13 @@ pub struct Failure {
     pub cause: Cause,
     /// The object, the reason and the remedy.
     pub message: String,
+    /// The same, problem by problem. Without these, readers show the message whole.
+    #[serde(
+        default,
+        deserialize_with = "lenient::field",
+        skip_serializing_if = "Vec::is_empty"
+    )]
+    pub details: Vec<Detail>,
 }
 
 /// What stands between a failed attempt and success, from the most hopeful to the least.

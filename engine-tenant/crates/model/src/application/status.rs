@@ -3,43 +3,17 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::{Deserialize, Serialize};
-use tandem_manifest::{ObjectId, Problem};
+use tandem_manifest::ObjectId;
 use tandem_prune::Request;
 pub use tandem_service::time::now;
 use tandem_source::render;
 use tandem_sync::{drift::KeptFields, health};
 
 use super::spec::{Destination, IgnoredDifference, Revisions, Sources};
-pub use super::{history::*, state::*, wait::*};
-use crate::display::display_as_stored;
+pub use super::{explanation::*, history::*, state::*, wait::*};
+use crate::{display::display_as_stored, lenient};
 
 display_as_stored!(ConditionKind, SourceType, SyncStatus);
-
-/// Problems as one message of bounded length.
-pub fn summarise(problems: &[Problem]) -> String {
-    const SHOWN: usize = 10;
-    let mut parts: Vec<_> = problems
-        .iter()
-        .take(SHOWN)
-        .map(|problem| shorten(problem.to_string()))
-        .collect();
-    if problems.len() > SHOWN {
-        parts.push(format!("and {} more", problems.len() - SHOWN));
-    }
-    parts.join("; ")
-}
-
-/// Cuts the middle out of a long message, so that both its subject and its code remain.
-pub fn shorten(mut text: String) -> String {
-    const KEPT: usize = 400;
-    if text.len() > 3 * KEPT {
-        text.replace_range(
-            text.floor_char_boundary(KEPT)..text.ceil_char_boundary(text.len() - KEPT),
-            " … ",
-        );
-    }
-    text
-}
 
 /// What the engine last found and did.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -289,9 +263,39 @@ pub struct Condition {
     pub kind: ConditionKind,
     /// The cause and the remedy.
     pub message: String,
+    /// The same, problem by problem. Without these, readers show the message whole.
+    #[serde(
+        default,
+        deserialize_with = "lenient::field",
+        skip_serializing_if = "Vec::is_empty"
+    )]
+    pub details: Vec<Detail>,
+    /// What it reports, where readers must tell that apart from other conditions of its type.
+    #[serde(
+        default,
+        deserialize_with = "lenient::field",
+        skip_serializing_if = "Option::is_none"
+    )]
+    pub about: Option<Topic>,
     /// Since when.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_transition_time: Option<Time>,
+}
+
+impl Condition {
+    /// Whether showing `message` beside this condition would only repeat it.
+    pub fn includes(&self, message: &str) -> bool {
+        self.message.contains(message)
+    }
+}
+
+/// What a [`Condition`] reports.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Topic {
+    /// A sync that has failed.
+    FailedSync,
+    /// The rollback in [`Status::hold`].
+    Hold,
 }
 
 /// The sorts of [`Condition`].

@@ -7,12 +7,12 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    application::status::{HealthState, SyncStatus},
+    application::status::{Detail, HealthState, SyncStatus},
     display::display_as_stored,
     lenient,
 };
 
-/// Why later steps wait while an element is bad. The element's error follows it in a message.
+/// Why later steps wait while an element is bad.
 pub const MISSING_APPLICATION: &str = "an earlier step may lack an Application";
 
 /// What the engine last found and did.
@@ -95,6 +95,12 @@ pub struct Condition {
     pub reason: String,
     /// The cause and the remedy.
     pub message: String,
+    /// The same, problem by problem. Without these, readers show the message whole.
+    #[serde(
+        deserialize_with = "lenient::field",
+        skip_serializing_if = "Vec::is_empty"
+    )]
+    pub details: Vec<Detail>,
     /// When `status` last changed.
     pub last_transition_time: Option<Time>,
 }
@@ -165,6 +171,13 @@ pub struct Progress {
     pub target: String,
     /// What it waits for, or what has become of it.
     pub message: String,
+    /// Whether the message quotes an error of the set, which may be about another project's
+    /// element. It is set while the Application is waiting, except by earlier releases.
+    #[serde(
+        deserialize_with = "lenient::field",
+        skip_serializing_if = "Option::is_none"
+    )]
+    pub quotes_set_error: Option<bool>,
     /// When `status` last changed.
     pub last_transition_time: Option<Time>,
 }

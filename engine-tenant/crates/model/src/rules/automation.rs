@@ -37,8 +37,10 @@ pub enum Decision {
     /// Apply what differs, with no hooks and no history, and then prune: this commit has been
     /// synced already, perhaps by Argo CD.
     Reapply,
-    /// There is work, and it waits for this.
-    Held(String),
+    /// There is work, and a rollback holds it back, as this message says.
+    RolledBack(String),
+    /// There is work, and it waits for a sync window.
+    WindowClosed(Problem),
     /// There is work, and only a person may do it.
     Blocked(Problem),
 }
@@ -80,14 +82,14 @@ pub fn decide(
     };
     if let Some(hold) = status.hold.as_ref().filter(|hold| hold.blocks()) {
         let done = hold.describe();
-        return Decision::Held(format!(
+        return Decision::RolledBack(format!(
             "{done}; automated sync resumes when its manifests change, or after a sync"
         ));
     }
     if prunes && found.must_keep {
         return Decision::Blocked(would_empty(found.prunable));
     }
-    window.map_or(wanted, |closed| Decision::Held(closed.to_string()))
+    window.map_or(wanted, |closed| Decision::WindowClosed(closed.clone()))
 }
 
 /// Whether the `declared` hooks have yet to run. With no record of any, that holds only for an
@@ -411,7 +413,7 @@ mod tests {
         };
         assert!(matches!(
             decided(ALL, changed, json!({"hold": {"goal": {"sources": "new"}}})),
-            Held(_)
+            RolledBack(_)
         ));
         assert_eq!(
             decided(ALL, changed, json!({"hold": {"superseded": true}})),
@@ -421,7 +423,7 @@ mod tests {
         let held = |found| decide(ALL, &goal(), found, &Status::default(), Some(&closed));
         assert!(matches!(
             (held(changed), held(Findings::default())),
-            (Held(_), Rest)
+            (WindowClosed(_), Rest)
         ));
     }
 }

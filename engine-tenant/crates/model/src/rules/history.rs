@@ -85,10 +85,10 @@ impl Status {
                     initiated_by: operation.initiated_by.clone(),
                     rollback: operation.is_rollback(),
                     goal: state.attempted_goal().cloned(),
-                    failure: Failure {
-                        cause: failure.cause,
-                        message: shorten(failure.message.clone()),
-                    },
+                    failure: Failure::explained(
+                        failure.cause,
+                        shorten(failure.message.clone()).into(),
+                    ),
                 };
                 // Automated sync tries some failures again and again.
                 self.incomplete_syncs.pop_if(|last| {
@@ -179,6 +179,7 @@ mod tests {
             serde_json::from_value(json!({"revision": revision, "resources": [task]})).unwrap();
         state.failure = cause.map(|cause| Failure {
             cause,
+            details: Vec::new(),
             message: "no".into(),
         });
         state.conclude(Timestamp::UNIX_EPOCH);

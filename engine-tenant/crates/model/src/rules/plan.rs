@@ -16,6 +16,9 @@ use crate::{
     },
 };
 
+/// Marks each result of a dry run. A page that is headed as a dry run leaves it out.
+pub const DRY_RUN_NOTE: &str = " (dry run)";
+
 /// The work of one sync.
 pub struct Plan<'a> {
     /// The hooks, writes and deletions.
@@ -126,16 +129,17 @@ impl Action {
     }
 
     /// The result that a dry run records.
-    pub fn dry_run_result(self) -> &'static str {
-        match self {
-            Self::None => "unchanged (dry run)",
-            Self::Create => "would be created (dry run)",
-            Self::Update => "would be updated (dry run)",
-            Self::Recreate => "would be deleted and created again (dry run)",
-            Self::Run => "would run (dry run)",
-            Self::Prune => "would be pruned (dry run)",
-            Self::Hold => "would wait for approval of its deletion (dry run)",
-            Self::Keep => "would be kept (dry run)",
-        }
+    pub fn dry_run_result(self) -> String {
+        let result = match self {
+            Self::None => "unchanged",
+            Self::Create => "would be created",
+            Self::Update => "would be updated",
+            Self::Recreate => "would be deleted and created again",
+            Self::Run => "would run",
+            Self::Prune => "would be pruned",
+            Self::Hold => "would wait for approval of its deletion",
+            Self::Keep => "would be kept",
+        };
+        format!("{result}{DRY_RUN_NOTE}")
     }
 }

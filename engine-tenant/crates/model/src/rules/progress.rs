@@ -9,8 +9,8 @@ use super::retry;
 use crate::application::{
     operation::Operation,
     status::{
-        Cause, Failure, OperationState, Phase, Position, Stage, SyncResult, TaskResult, Wait,
-        WaitStep, summarise,
+        Cause, Explanation, Failure, OperationState, Phase, Position, Stage, SyncResult,
+        TaskResult, Wait, WaitStep,
     },
 };
 
@@ -26,9 +26,23 @@ pub fn after(time: Timestamp, wait: Duration) -> Timestamp {
 impl Failure {
     /// A failure that names its problems.
     pub fn new(cause: Cause, problems: &[Problem]) -> Self {
+        Self::explained(cause, Explanation::of(problems))
+    }
+
+    /// A failure with any explanation.
+    pub fn explained(cause: Cause, explanation: Explanation) -> Self {
         Self {
             cause,
-            message: summarise(problems),
+            message: explanation.message,
+            details: explanation.details,
+        }
+    }
+
+    /// Its message and details.
+    pub fn explanation(&self) -> Explanation {
+        Explanation {
+            message: self.message.clone(),
+            details: self.details.clone(),
         }
     }
 }
@@ -129,10 +143,12 @@ impl OperationState {
         (self.wait, self.retry_at) = (None, None);
         self.failure = Some(match self.failure.take() {
             None => failure,
-            Some(first) => Failure {
-                cause: if stopped { failure.cause } else { first.cause },
-                message: format!("{}; then {}", first.message, failure.message),
-            },
+            Some(first) => Failure::explained(
+                if stopped { failure.cause } else { first.cause },
+                first
+                    .explanation()
+                    .followed_by("; then ", failure.explanation()),
+            ),
         });
     }
 
@@ -175,13 +191,28 @@ impl OperationState {
             {
                 (Phase::Error, failure.message.clone())
             }
-            (Some(failure), _) if retries == 0 => (Phase::Failed, failure.message.clone()),
-            (Some(failure), _) => (
-                Phase::Failed,
-                format!("{} (retried {retries} times)", failure.message),
-            ),
+            (Some(failure), _) => (Phase::Failed, self.explain_final(failure).message),
         };
         self.finished_at = Some(Time(now));
+    }
+
+    /// Why the operation has failed, with how often it was retried if it has ended in that way.
+    pub fn explain_failure(&self) -> Option<Explanation> {
+        let failure = self.failure.as_ref()?;
+        Some(if self.phase == Phase::Failed {
+            self.explain_final(failure)
+        } else {
+            failure.explanation()
+        })
+    }
+
+    fn explain_final(&self, failure: &Failure) -> Explanation {
+        match self.retry_count {
+            None | Some(0) => failure.explanation(),
+            Some(retries) => failure
+                .explanation()
+                .followed_by(" ", format!("(retried {retries} times)").into()),
+        }
     }
 
     /// Starts the next attempt.
@@ -213,10 +244,7 @@ mod tests {
     }
 
     fn failure(cause: Cause) -> Failure {
-        Failure {
-            cause,
-            message: "no".into(),
-        }
+        Failure::explained(cause, "no".to_owned().into())
     }
 
     #[test]

@@ -15,7 +15,13 @@ use super::{
 };
 
 /// Why an object with `Prune=false` stays.
-pub const NO_PRUNE: &str = "it has Prune=false";
+const NO_PRUNE: &str = "it has Prune=false";
+
+/// Whether an object stays because it has `Prune=false`. The planner hands back the reason that
+/// [`Rules`] gave it.
+pub fn is_kept_by_option(verdict: &Verdict) -> bool {
+    matches!(verdict, Verdict::Retain(Reason::Kept(reason)) if reason == NO_PRUNE)
+}
 
 /// Gives the other Applications' declared objects for which a test is true.
 pub type Others<'a> = &'a (dyn Fn(&dyn Fn(&ObjectId) -> bool) -> BTreeMap<ObjectId, Owner> + Sync);

@@ -7,7 +7,7 @@ use futures::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use similar::TextDiff;
-use tandem_manifest::{Object, ObjectId, mask, yaml};
+use tandem_manifest::{Object, ObjectId, Owner, Problem, mask, yaml};
 use tandem_prune::{Reason, Verdict};
 use tandem_sync::{
     Applier,
@@ -18,7 +18,7 @@ use tenant_model::{
     application::{
         operation::SyncRequest,
         shown,
-        status::{Commit, Position, Stage, SyncPhase, SyncedHooks},
+        status::{Commit, Detail, Position, Stage, SyncPhase, SyncedHooks},
     },
     rules::{
         self,
@@ -85,6 +85,9 @@ pub struct Difference {
     /// Why it cannot be compared.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
+    /// The same for the console.
+    #[serde(skip)]
+    pub error_details: Vec<Detail>,
 }
 
 impl Difference {
@@ -115,12 +118,20 @@ impl Difference {
             step: String::new(),
             kept: None,
             error: None,
+            error_details: Vec::new(),
         }
     }
 
-    fn failed(id: &ObjectId, target: Option<Object>, error: impl ToString) -> Self {
+    /// `owner` is the object's, if that is someone else.
+    fn failed(
+        id: &ObjectId,
+        target: Option<Object>,
+        problem: &Problem,
+        owner: Option<&Owner>,
+    ) -> Self {
         Self {
-            error: Some(error.to_string()),
+            error: Some(problem.to_string()),
+            error_details: vec![Detail::of(problem, owner)],
             ..Self::new(id, Action::None, target, None, None)
         }
     }
@@ -307,7 +318,15 @@ impl Comparison<'_> {
                 preview.live,
                 Some(preview.predicted),
             ),
-            Err(error) => Difference::failed(&id, None, error),
+            Err(namespace::Error::Refused(problem, owner)) => {
+                Difference::failed(&id, None, &problem, owner.as_ref())
+            }
+            Err(namespace::Error::Unavailable(problem)) => {
+                Difference::failed(&id, None, &problem, None)
+            }
+            Err(namespace::Error::Request(id, error)) => {
+                Difference::failed(&id, None, &error.problem().on(id.clone()), None)
+            }
         };
         Some(Difference {
             step: "Namespace".into(),
@@ -326,7 +345,7 @@ impl Comparison<'_> {
             .as_ref()
             .or(forgery)
         {
-            return Difference::failed(&target.id, manifest, refusal);
+            return Difference::failed(&target.id, manifest, refusal, None);
         }
         if item.is_hook() {
             let mut id = target.id.clone();
@@ -355,7 +374,13 @@ impl Comparison<'_> {
             Err(tandem_sync::Error::UnknownKind { .. }) if item.kind.is_ok() => {
                 Difference::new(&target.id, Action::Create, manifest.clone(), None, manifest)
             }
-            Err(error) => Difference::failed(&target.id, manifest, target.problem(&error)),
+            Err(error) => {
+                let owner = match &error {
+                    tandem_sync::Error::Owned(owner) => Some(owner),
+                    _ => None,
+                };
+                Difference::failed(&target.id, manifest, &target.problem(&error), owner)
+            }
         }
     }
 
@@ -363,7 +388,7 @@ impl Comparison<'_> {
         let id = &candidate.tracked.id;
         let cluster = self.applier.cluster();
         if let Some(error) = &candidate.error {
-            return Some(Difference::failed(id, None, error.problem()));
+            return Some(Difference::failed(id, None, &error.problem(), None));
         }
         let is_hook =
             rules::prune::directives(candidate, self.scope.settings.options).role != Role::Resource;
@@ -380,7 +405,7 @@ impl Comparison<'_> {
         };
         let live = match read.await {
             Ok(live) => declarable(&live?),
-            Err(error) => return Some(Difference::failed(id, None, error.problem())),
+            Err(error) => return Some(Difference::failed(id, None, &error.problem(), None)),
         };
         let action = Action::of_verdict(&candidate.verdict);
         let predicted = (action == Action::Keep).then(|| live.clone());

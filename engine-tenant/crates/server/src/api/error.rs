@@ -7,7 +7,10 @@ use axum::{
 };
 use serde_json::{Value, json};
 use tandem_manifest::{Code, Problem, code};
-use tenant_model::application::{request, status::summarise};
+use tenant_model::application::{
+    request,
+    status::{Detail, Explanation},
+};
 
 use crate::auth;
 
@@ -19,6 +22,8 @@ pub struct Error {
     pub status: StatusCode,
     /// The cause and the remedy.
     pub message: String,
+    /// The same, problem by problem, for the console. They are not in the answer's body.
+    pub details: Vec<Detail>,
 }
 
 /// The outcome of a request.
@@ -31,9 +36,11 @@ impl Error {
 
     /// Problems that were found elsewhere.
     pub fn of(status: StatusCode, problems: &[Problem]) -> Self {
+        let Explanation { message, details } = Explanation::of(problems);
         Self {
             status,
-            message: summarise(problems),
+            message,
+            details,
         }
     }
 

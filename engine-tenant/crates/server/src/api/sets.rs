@@ -1,6 +1,9 @@
 //! Finding ApplicationSets, and hiding the parts of them that belong to other projects.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use tandem_manifest::Object;
 use tandem_review::count;
@@ -8,7 +11,7 @@ use tenant_model::{
     application::Application,
     applicationset::{
         self, ApplicationSet,
-        status::{Blocker, Stage},
+        status::{Blocker, ConditionKind, MISSING_APPLICATION, Progress, Stage},
     },
     metadata::Metadata,
     rbac::{Action, Permission, Resource},
@@ -18,6 +21,9 @@ use super::{
     Error, Result, Session,
     apps::{App, tidy},
 };
+
+/// Stands in for a message that may be about other projects.
+const WITHHELD: &str = "the details may concern other projects; the set's owner can see them";
 
 /// Why a set's rollout has not synced an Application yet.
 pub struct RolloutWait {
@@ -78,30 +84,43 @@ fn part_of(set: &ApplicationSet, visible: &BTreeSet<&str>) -> ApplicationSet {
     });
     (status.resources_count, status.baseline) = (visible.len(), None);
     status.notices.clear();
+    let has_errors = status.holds(&ConditionKind::ParametersGenerated).is_none();
+    let mut public_messages = BTreeMap::new();
     for entry in &mut status.application_status {
-        entry.message = without_cause_from_the_set(&entry.message).into();
+        let public = public_message(entry, has_errors);
+        if let Some(message) = &public {
+            entry.message.clone_from(message);
+        }
+        public_messages.insert(entry.application.as_str(), public);
     }
     if let Some(rollout) = &mut status.rollout {
-        rollout.blocked_by = visible_blockers(&rollout.blocked_by, visible);
+        // A blocker repeats the message of its Application's entry.
         for blocker in &mut rollout.blocked_by {
-            blocker.message = without_cause_from_the_set(&blocker.message).into();
+            match public_messages.get(blocker.application.as_str()) {
+                Some(None) => {}
+                Some(Some(message)) => blocker.message.clone_from(message),
+                None => blocker.message = WITHHELD.into(),
+            }
         }
+        rollout.blocked_by = visible_blockers(&rollout.blocked_by, visible);
         rollout.unselected.retain(|name| visible.contains(&**name));
     }
     for condition in &mut status.conditions {
-        condition.message =
-            "the details may concern other projects; the set's owner can see them".into();
+        condition.message = WITHHELD.into();
+        condition.details.clear();
     }
     set.reduced_to(&status)
 }
 
-/// A message of the rollout, without the error in another element that it may quote.
-fn without_cause_from_the_set(message: &str) -> &str {
-    message
-        .find(applicationset::status::MISSING_APPLICATION)
-        .map_or(message, |start| {
-            &message[..start + applicationset::status::MISSING_APPLICATION.len()]
-        })
+/// What to show in place of an entry's message, if that may quote the error in another project's
+/// element. `has_errors` tells whether the set may have such an error.
+fn public_message(entry: &Progress, has_errors: bool) -> Option<String> {
+    match entry.quotes_set_error {
+        Some(true) => Some(format!("waits: {MISSING_APPLICATION}")),
+        // An earlier release did not say which of the waiting entries quote the error.
+        None if has_errors && entry.status == Stage::Waiting => Some(format!("waits: {WITHHELD}")),
+        Some(false) | None => None,
+    }
 }
 
 impl Session {
@@ -219,12 +238,9 @@ mod tests {
 
     #[test]
     fn a_project_s_part_of_a_set_says_nothing_of_the_others() {
-        let gap = format!(
-            "waits: {}: file bank/app.json",
-            applicationset::status::MISSING_APPLICATION
-        );
+        let gap = format!("waits: {}: file bank/app.json", MISSING_APPLICATION);
         let status = json!({
-            "conditions": [{"type": "RolloutStalled", "status": "True", "message": "bank: failed"}],
+            "conditions": [{"type": "RolloutStalled", "status": "True", "message": "bank: failed", "details": [{"message": "bank"}]}],
             "resources": [{"name": "bank"}, {"name": "shop"}],
             "applicationStatus": [{"application": "bank"}, {"application": "shop", "message": gap}],
             "rollout": {"step": 1, "blockedBy": ["bank: failed", format!("shop: {gap}")], "unselected": ["bank"]},
@@ -244,5 +260,32 @@ mod tests {
             part.text("/status/rollout/blockedBy/1"),
             "1 application that you may not see"
         );
+    }
+
+    #[test]
+    fn only_a_message_that_may_quote_another_element_is_replaced() {
+        let cut = format!("waits: {MISSING_APPLICATION}");
+        let withheld = format!("waits: {WITHHELD}");
+        for (stage, quotes, is_generated, expected) in [
+            ("Waiting", Some(true), "False", cut.as_str()),
+            ("Waiting", Some(false), "False", "stored"),
+            ("Waiting", None, "False", &withheld),
+            ("Waiting", None, "True", "stored"),
+            ("Progressing", None, "False", "stored"),
+        ] {
+            let entry = json!({"application": "shop", "status": stage, "message": "stored", "quotesSetError": quotes});
+            let set = ApplicationSet::new(Object(json!({"status": {
+                "conditions": [{"type": "ParametersGenerated", "status": is_generated}],
+                "applicationStatus": [entry],
+                "rollout": {"blockedBy": ["shop: stored"]},
+            }})));
+            let part = part_of(&set, &["shop"].into());
+            let status = part.status();
+            assert_eq!(status.application_status[0].message, expected);
+            assert_eq!(
+                status.rollout.as_ref().unwrap().blocked_by[0].message,
+                expected
+            );
+        }
     }
 }

@@ -1,5 +1,5 @@
-//! The facts about an Application that lists show. They come from its outline and its overview, so a
-//! thousand cost little, and a malformed Application still has a row.
+//! The facts about an Application that lists show. They come from its outline and its overview, so
+//! a thousand cost little, and a malformed Application still has a row.
 
 use tandem_sync::health::Status as Health;
 use tenant_model::{

@@ -23,7 +23,7 @@ const DIFFS: usize = 100;
 
 pub async fn page(view: View, Query(only): Query<Pick>) -> Html<String> {
     let content = match view.session().diff(&view.app, "", &only).await {
-        Err(error) => fault(&view, "Cannot compare", &error.message),
+        Err(error) => fault(&view, "Cannot compare", &error.message, &error.details),
         Ok(diff) => {
             let changes: Vec<_> = diff
                 .items
@@ -31,7 +31,10 @@ pub async fn page(view: View, Query(only): Query<Pick>) -> Html<String> {
                 .filter(|difference| difference.modified)
                 .collect();
             html! {
-                @for error in diff.items.iter().filter_map(|it| it.error.as_ref()).take(DIFFS) { (fault(&view, "Cannot compare", error)) }
+                @for item in diff.items.iter().filter(|item| item.error.is_some()).take(DIFFS) {
+                    @let message = item.error.as_deref().unwrap_or_default();
+                    (fault(&view, "Cannot compare", message, &item.error_details))
+                }
                 (plan(&view, &diff, &only))
                 @for difference in changes.iter().take(DIFFS) {
                     section.card { h2 { (difference.id) (action(difference)) } (code(&difference.unified(), true)) }

@@ -6,11 +6,11 @@ use maud::{Markup, html};
 use tandem_manifest::ObjectId;
 use tenant_model::{
     application::status::{OperationState, Outcome, Phase, Stage, Status, SyncPhase},
-    rules::progress::RESULTS,
+    rules::{plan::DRY_RUN_NOTE, progress::RESULTS},
 };
 
 use super::{
-    refusal,
+    refusal::{self, Heading},
     state::{State, badge, sign},
 };
 use crate::api::summary::short;
@@ -108,14 +108,14 @@ pub fn section(status: &Status, project: &str) -> Markup {
         (None, false) => "Sync",
     };
     let has_failed = matches!(state.phase, Phase::Failed | Phase::Error);
-    let cause = state
-        .failure
-        .as_ref()
-        .map_or(&state.message, |failure| &failure.message);
+    let (cause, details) = match &state.failure {
+        Some(failure) => (&failure.message, &failure.details[..]),
+        None => (&state.message, &[][..]),
+    };
     let is_told = status
         .conditions
         .iter()
-        .any(|condition| condition.message.contains(cause));
+        .any(|condition| condition.includes(cause));
     html! {
         section #progress.card {
             h2 {
@@ -124,7 +124,7 @@ pub fn section(status: &Status, project: &str) -> Markup {
                 @if let Some(retries) = state.retry_count { span.chip { "retry " (retries) } }
                 @if !has_failed { span.muted.aside { (state.message) } }
             }
-            @if has_failed && !is_told { div.padded { (refusal::explain("It has failed", true, cause, project)) } }
+            @if has_failed && !is_told { div.padded { (refusal::explain(Heading::Error("It has failed"), cause, details, project)) } }
             @if state.operation.sync.dry_run { (dry_run_results(state)) }
             @else { ol.steps {
                 @for (step, tasks) in steps(status, state) {
@@ -157,7 +157,7 @@ fn dry_run_results(state: &OperationState) -> Markup {
                 thead { tr { @for name in ["Object", "Result"] { th scope="col" { (name) } } } }
                 tbody { @for result in &results { tr {
                     td { (result.id) @if let Some(phase) = result.hook_type { " " span.chip { (phase) " hook" } } }
-                    td.prose { @if result.hook_phase == Phase::Failed { (sign(State::Phase(Phase::Failed))) " " } (result.message.replace(" (dry run)", "")) }
+                    td.prose { @if result.hook_phase == Phase::Failed { (sign(State::Phase(Phase::Failed))) " " } (result.message.replace(DRY_RUN_NOTE, "")) }
                 } } }
             }
             @if results.len() >= RESULTS { p.empty { "These are the first results. The Diff page has them all." } }

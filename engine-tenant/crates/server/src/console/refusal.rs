@@ -1,17 +1,8 @@
 //! Conditions and failures, taken apart into what is refused, why, and who can change that.
 
-use std::sync::LazyLock;
-
 use maud::{Markup, html};
-use regex::Regex;
-use tandem_manifest::{Code, code};
-use tenant_model::application::status::{ConditionKind, Hold, Status};
-
-/// How a `Problem` prints: a place, an object, a message and a code.
-static PROBLEM: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"(?s)^(?:(\S*[./]\S*): )?(?:([A-Z]\w+ \S+): )?(.+?)(?: \[(TDM\d+)\])?$")
-        .expect("the expression is valid")
-});
+use tandem_manifest::{Code, Owner, code};
+use tenant_model::application::status::{Condition, ConditionKind, Detail, Status, Topic};
 
 const PROJECT_RULES: [Code; 8] = [
     code::REPO_NOT_PERMITTED,
@@ -32,66 +23,63 @@ const PLATFORM_RULES: [Code; 6] = [
     code::CLUSTER_NOT_PERMITTED,
 ];
 
-#[derive(Debug, PartialEq, Eq)]
-struct Part<'a> {
-    place: &'a str,
-    object: &'a str,
-    why: &'a str,
-    code: &'a str,
+/// Whose rule or object stands in the way, if anyone's.
+fn owner(detail: &Detail, project: &str) -> Option<String> {
+    let is_among = |codes: &[Code]| codes.iter().any(|code| detail.has_code(*code));
+    match detail.owner() {
+        Some(owner @ Owner::Root(_)) => Some(format!("The platform team, through {owner}")),
+        Some(owner @ Owner::App(_)) => Some(owner.to_string()),
+        None if is_among(&PROJECT_RULES) => {
+            Some(format!("The platform team, in the project {project}"))
+        }
+        None if is_among(&PLATFORM_RULES) => {
+            Some("The platform team, in the platform repository".into())
+        }
+        None => None,
+    }
 }
 
-/// The problems that a status message was joined from.
-fn parts(message: &str) -> impl Iterator<Item = Part<'_>> {
-    message.split_inclusive("]; ").filter_map(|text| {
-        let found = PROBLEM.captures(text.trim_end_matches("; "))?;
-        let group = |index| found.get(index).map_or("", |group| group.as_str());
-        Some(Part {
-            place: group(1),
-            object: group(2),
-            why: group(3),
-            code: group(4),
-        })
-    })
+/// A heading, and how grave what follows it is.
+#[derive(Clone, Copy)]
+pub enum Heading<'a> {
+    Error(&'a str),
+    Warning(&'a str),
 }
 
-impl Part<'_> {
-    /// Whose rule or object stands in the way, if anyone's.
-    fn owner(&self, project: &str) -> Option<String> {
-        let is_among = |codes: &[Code]| codes.iter().any(|code| code.to_string() == self.code);
-        let named = self
-            .why
-            .split_once("belongs to ")
-            .and_then(|(_, rest)| rest.split([';', ',']).next());
-        match named.filter(|_| is_among(&[code::OTHER_OWNER])) {
-            Some(owner) if owner.starts_with("RootSync") => {
-                Some(format!("The platform team, through {owner}"))
-            }
-            Some(owner) => Some(owner.into()),
-            None if is_among(&PROJECT_RULES) => {
-                Some(format!("The platform team, in the project {project}"))
-            }
-            None => is_among(&PLATFORM_RULES)
-                .then(|| "The platform team, in the platform repository".into()),
+/// One message, under a heading unless someone's rule makes it a refusal. A message that has no
+/// details is shown whole.
+pub fn explain(heading: Heading, message: &str, details: &[Detail], project: &str) -> Markup {
+    let (title, is_error) = match heading {
+        Heading::Error(title) => (title, true),
+        Heading::Warning(title) => (title, false),
+    };
+    let is_refusal = is_error
+        && details
+            .iter()
+            .any(|detail| owner(detail, project).is_some());
+    html! {
+        section.notice.bad[is_error].warn[!is_error] {
+            h2 { @if is_refusal { "Refused" } @else { (title) } }
+            @if details.is_empty() { p { (message) } }
+            @for detail in details { (explain_detail(detail, project)) }
         }
     }
 }
 
-/// One message, under a heading unless someone's rule makes it a refusal.
-pub fn explain(heading: &str, is_error: bool, message: &str, project: &str) -> Markup {
-    let parts: Vec<_> = parts(message).collect();
-    let is_refusal = is_error && parts.iter().any(|part| part.owner(project).is_some());
+fn explain_detail(detail: &Detail, project: &str) -> Markup {
+    let has_subject = !detail.object.is_empty() || !detail.file.is_empty();
+    let owner = owner(detail, project);
+    let why = html! { (detail.message) " " span.muted { (detail.code) } };
+    if !has_subject && owner.is_none() {
+        return html! { p { (why) } };
+    }
     html! {
-        section.notice.bad[is_error].warn[!is_error] {
-            h2 { @if is_refusal { "Refused" } @else { (heading) } }
-            @for part in &parts {
-                @if part.object.is_empty() && part.place.is_empty() && part.owner(project).is_none() {
-                    p { (part.why) " " span.muted { (part.code) } }
-                } @else { dl.reason {
-                    @if !part.object.is_empty() || !part.place.is_empty() { dt { "What" } dd { strong { (part.object) } " " code { (part.place) } } }
-                    dt { "Why" } dd { (part.why) " " span.muted { (part.code) } }
-                    @if let Some(owner) = part.owner(project) { dt { "Owner" } dd { (owner) } }
-                } }
+        dl.reason {
+            @if has_subject {
+                dt { "What" } dd { strong { (detail.object) } " " code { (detail.file) } }
             }
+            dt { "Why" } dd { (why) }
+            @if let Some(owner) = owner { dt { "Owner" } dd { (owner) } }
         }
     }
 }
@@ -99,66 +87,70 @@ pub fn explain(heading: &str, is_error: bool, message: &str, project: &str) -> M
 /// An Application's conditions. One that repeats another, or the notice of a rollback, is left out.
 pub fn conditions(status: &Status, project: &str) -> Markup {
     let all = &status.conditions;
-    let hold = status.hold.as_ref().map(Hold::describe);
-    let distinct = all
-        .iter()
-        .enumerate()
-        .filter(|(_, it)| {
-            hold.as_ref()
-                .is_none_or(|hold| !it.message.starts_with(hold))
-        })
-        .filter(|(index, it)| {
-            !all[..*index]
+    let is_repeat = |index: usize, condition: &Condition| {
+        (status.hold.is_some() && condition.about == Some(Topic::Hold))
+            || all[..index]
                 .iter()
-                .any(|earlier| earlier.message.contains(&it.message))
-        });
+                .any(|earlier| earlier.includes(&condition.message))
+    };
     html! {
-        @for (_, condition) in distinct {
-            @let (heading, is_error) = match condition.kind {
-                ConditionKind::InvalidSpecError => ("The application is invalid", true),
-                ConditionKind::ComparisonError => ("Cannot compare with Git", true),
-                ConditionKind::SyncError => ("Cannot sync", true),
-                ConditionKind::DeletionError => ("Cannot delete", true),
-                ConditionKind::UnknownError => ("Error", true),
-                ConditionKind::SyncHeldWarning => ("A sync or a deletion is on hold", false),
-                _ => ("Warning", false),
-            };
-            (explain(heading, is_error, &condition.message, project))
+        @for (index, condition) in all.iter().enumerate() {
+            @if !is_repeat(index, condition) {
+                (explain(heading(condition.kind), &condition.message, &condition.details, project))
+            }
         }
+    }
+}
+
+fn heading(kind: ConditionKind) -> Heading<'static> {
+    match kind {
+        ConditionKind::InvalidSpecError => Heading::Error("The application is invalid"),
+        ConditionKind::ComparisonError => Heading::Error("Cannot compare with Git"),
+        ConditionKind::SyncError => Heading::Error("Cannot sync"),
+        ConditionKind::DeletionError => Heading::Error("Cannot delete"),
+        ConditionKind::UnknownError => Heading::Error("Error"),
+        ConditionKind::SyncHeldWarning => Heading::Warning("A sync or a deletion is on hold"),
+        _ => Heading::Warning("Warning"),
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use tandem_manifest::{ObjectId, Origin, Owner, Problem};
-    use tenant_model::application::status::summarise;
+    use serde_json::{Value, json};
+    use tandem_manifest::{ObjectId, Origin, Problem};
+    use tenant_model::application::status::Explanation;
 
     use super::*;
+
+    fn page(status: Value) -> String {
+        conditions(&serde_json::from_value(status).unwrap(), "shop").into_string()
+    }
 
     #[test]
     fn a_status_message_comes_apart_into_the_problems_that_it_was_made_of() {
         let quota = ObjectId::new("", "ResourceQuota", "shop", "tenant");
-        let message = summarise(&[
+        let web = Owner::App("web".into());
+        let problems = [
             Problem::new(code::KIND_NOT_PERMITTED, "not permitted: a; b")
                 .at(Origin::new("apps/a.yaml", 3))
                 .on(quota.clone()),
-            tandem_sync::Error::Owned(Owner::App("web".into()))
-                .problem()
-                .on(quota),
+            tandem_sync::Error::Owned(web.clone()).problem().on(quota),
             Problem::new(code::HOOK_FAILED, "it failed: see the log"),
-        ]);
-        let parts: Vec<_> = parts(&message).collect();
-        let first = Part {
-            place: "apps/a.yaml:3",
-            object: "ResourceQuota shop/tenant",
-            why: "not permitted: a; b",
-            code: "TDM5312",
-        };
+        ];
+        let details = Explanation::with_owners(&problems, |_| Some(web.clone())).details;
+        let first = &details[0];
         assert_eq!(
-            (&parts[0], parts[1].object, parts[2].why),
-            (&first, first.object, "it failed: see the log")
+            [&first.file, &first.object, &first.message, &first.code],
+            [
+                "apps/a.yaml:3",
+                "ResourceQuota shop/tenant",
+                "not permitted: a; b",
+                "TDM5312"
+            ]
         );
-        let owners: Vec<_> = parts.iter().map(|part| part.owner("shop")).collect();
+        assert_eq!(details[1].object, first.object);
+        assert_eq!(details[2].message, "it failed: see the log");
+        let owners: Vec<_> = details.iter().map(|detail| owner(detail, "shop")).collect();
         assert_eq!(
             owners,
             [
@@ -167,5 +159,32 @@ mod tests {
                 None
             ]
         );
+        let condition = json!({"type": "SyncError", "message": "", "details": details});
+        let page = page(json!({"conditions": [condition]}));
+        assert!(page.contains("<h2>Refused</h2>"), "{page}");
+        assert!(
+            page.contains("<dt>Owner</dt><dd>Application web</dd>"),
+            "{page}"
+        );
+    }
+
+    #[test]
+    fn a_condition_from_an_earlier_release_is_shown_whole() {
+        let message = "a.yaml:3: Job shop/a: it failed [TDM5312]; and 2 more";
+        let page = page(json!({"conditions": [{"type": "SyncError", "message": message}]}));
+        assert!(
+            page.contains(&format!("<h2>Cannot sync</h2><p>{message}</p>")),
+            "{page}"
+        );
+    }
+
+    #[test]
+    fn the_condition_that_repeats_a_rollback_is_left_out() {
+        let held = |about| {
+            let condition = json!({"type": "SyncHeldWarning", "message": "held", "about": about});
+            page(json!({"hold": {}, "conditions": [condition]}))
+        };
+        assert_eq!(held(Some("Hold")), "");
+        assert!(held(None).contains("held"));
     }
 }

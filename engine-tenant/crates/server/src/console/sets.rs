@@ -25,7 +25,7 @@ use super::{
     extract::Form,
     gate::Visitor,
     layout::{Failure, Page, app_path, long_name, path},
-    refusal,
+    refusal::{self, Heading},
     state::{State, badge, sign},
 };
 use crate::api::{sets::owns, summary::Summary};
@@ -46,25 +46,25 @@ const STATES: [State; 10] = [
     State::Health(Health::Healthy),
 ];
 /// The conditions that call for a person: each one's type, its heading, and the set's state.
-const ALARMS: [(ConditionKind, &str, State); 4] = [
+const ALARMS: [(ConditionKind, Heading, State); 4] = [
     (
         ConditionKind::ErrorOccurred,
-        "The set has an error",
+        Heading::Error("The set has an error"),
         State::Error,
     ),
     (
         ConditionKind::DeletionHeld,
-        "A deletion waits for approval",
+        Heading::Warning("A deletion waits for approval"),
         State::Held,
     ),
     (
         ConditionKind::RolloutStalled,
-        "The rollout has stalled",
+        Heading::Warning("The rollout has stalled"),
         State::Stalled,
     ),
     (
         ConditionKind::InvalidRolloutConfig,
-        "The rollout leaves applications out",
+        Heading::Warning("The rollout leaves applications out"),
         State::Warning,
     ),
 ];
@@ -225,11 +225,11 @@ pub async fn page(
         div #set data-live {
             nav.crumbs aria-label="Breadcrumbs" { a href="/applicationsets" { "Application sets" } }
             header.title { h1 { (name) } (badge(state(status, &members))) span.muted { (position(status)) } }
-            @for (kind, heading, state) in ALARMS {
-                @if let Some(it) = status.holds(&kind) { (refusal::explain(heading, state == State::Error, &it.message, project)) }
+            @for (kind, heading, _) in ALARMS {
+                @if let Some(it) = status.holds(&kind) { (refusal::explain(heading, &it.message, &it.details, project)) }
             }
             @if let Some(held) = held { (approval(&visitor, &name, held, &apps)) }
-            @for notice in &status.notices { (refusal::explain("Warning", false, notice, project)) }
+            @for notice in &status.notices { (refusal::explain(Heading::Warning("Warning"), notice, &[], project)) }
             ol.stages {
                 @for (index, step) in steps.iter().enumerate() { (stage(&format!("Step {}", index + 1), &describe(step), &of_step(index + 1), blockers(index + 1))) }
                 @if steps.is_empty() { (stage("Applications", "All are updated at once", &of_step(0), &[])) }

@@ -11,7 +11,7 @@ use tandem_manifest::{Object, printable, yaml};
 use tandem_review::count;
 use tandem_sync::health::Status as Health;
 use tenant_model::{
-    application::status::SyncStatus,
+    application::status::{Detail, SyncStatus},
     rbac::{Action, Resource},
 };
 
@@ -19,7 +19,7 @@ use super::{
     app::View,
     extract::Query,
     layout::{Failure, ago, link},
-    refusal,
+    refusal::{self, Heading},
     state::{State, badge},
     tree::pick,
 };
@@ -38,8 +38,13 @@ use crate::{
 /// Lines of one diff or manifest that a page shows.
 const LINES: usize = 2000;
 
-pub fn fault(view: &View, heading: &str, message: &str) -> Markup {
-    refusal::explain(heading, true, message, Summary(&view.app).project())
+pub fn fault(view: &View, heading: &str, message: &str, details: &[Detail]) -> Markup {
+    refusal::explain(
+        Heading::Error(heading),
+        message,
+        details,
+        Summary(&view.app).project(),
+    )
 }
 
 /// Text from a repository, with whatever could reorder or hide it spelt out.
@@ -84,7 +89,7 @@ pub async fn events(view: View) -> Result<Html<String>, Failure> {
     let (own, others) = tokio::join!(view.session().own_events(&view.app), others);
     let content = html! {
         div #events data-live {
-            @if let Err(error) = &others { (fault(&view, "The objects’ events cannot be read", &error.message)) }
+            @if let Err(error) = &others { (fault(&view, "The objects’ events cannot be read", &error.message, &error.details)) }
             section.card { (event_table(&latest([own?, others.unwrap_or_default()].concat()), true)) }
         }
     };
@@ -203,7 +208,7 @@ pub async fn resource(view: View, Query(only): Query<Pick>) -> Result<Html<Strin
         Ok(node) => live_object(&view, &tree, node, &only).await,
         // A Pod's page stays open while the Pod goes, and one of the same name may come back.
         Err(error) if error.status == StatusCode::NOT_FOUND => match tree.faults.first() {
-            Some(why) => fault(&view, "It cannot be read", why),
+            Some(why) => fault(&view, "It cannot be read", why, &[]),
             None => html! {
                 header.title { h2 { (only.kind) " " (only.resource_name) } (badge(State::Health(Health::Missing))) }
                 section.card { p.empty {
@@ -241,7 +246,7 @@ async fn live_object(view: &View, tree: &Tree, node: &Node, only: &Pick) -> Mark
         @match &events {
             Ok(events) if events.is_empty() => {}
             Ok(events) => section.card { (event_table(events, false)) },
-            Err(error) => (fault(view, "Its events cannot be read", &error.message)),
+            Err(error) => (fault(view, "Its events cannot be read", &error.message, &error.details)),
         }
         section.card { h2 { "Live manifest" } (code(&yaml::to_string(&manifest.0), false)) }
     }

@@ -14,11 +14,18 @@ const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, mil
 const all = (selector, within = document) =>
   [...within.querySelectorAll(selector)].filter((element) => element instanceof HTMLElement);
 
-/** @param {"Live" | "Paused" | "Reconnecting…"} state */
+/** What the page says of its connection to the server, and the class that it says it in. */
+const CONNECTION = {
+  live: { label: "Live", className: "good" },
+  paused: { label: "Paused", className: "warn" },
+  lost: { label: "Reconnecting…", className: "warn" },
+};
+
+/** @param {{label: string, className: string}} state */
 function showConnection(state) {
   for (const element of all("#connection")) {
-    if (element.textContent !== state) element.textContent = state;
-    element.className = state === "Live" ? "good" : "warn";
+    if (element.textContent !== state.label) element.textContent = state.label;
+    element.className = state.className;
   }
 }
 
@@ -55,17 +62,17 @@ async function load() {
   const answer = await fetch(address);
   // The sign-in page, or one that says why this one is gone, takes the place of what is no longer true.
   if (answer.redirected || [403, 404].includes(answer.status)) return location.reload();
-  if (!answer.ok) return showConnection("Reconnecting…");
+  if (!answer.ok) return showConnection(CONNECTION.lost);
   const page = new DOMParser().parseFromString(await answer.text(), "text/html");
   if (address !== location.href) return;
   followLog(page);
   // All parts change together, so that a button never stands for another revision than the diff beside it.
-  if (all("[data-live]").some(isInUse)) return showConnection("Paused");
+  if (all("[data-live]").some(isInUse)) return showConnection(CONNECTION.paused);
   for (const part of all("[data-live]")) {
     const fresh = page.getElementById(part.id);
     if (fresh) swap(part, fresh);
   }
-  showConnection("Live");
+  showConnection(CONNECTION.live);
 }
 
 let isLoading = false;
@@ -82,7 +89,7 @@ async function redraw(pause = PAUSE) {
   isLoading = true;
   while (isStale) {
     isStale = false;
-    await load().catch(() => showConnection("Reconnecting…"));
+    await load().catch(() => showConnection(CONNECTION.lost));
     await sleep(pause);
   }
   isLoading = false;

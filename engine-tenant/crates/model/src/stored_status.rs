@@ -1,0 +1,155 @@
+//! The status of an Application or an ApplicationSet as it is written to the API server.
+//!
+//! Some optional fields only restate a message in a form that programs can read. Earlier releases
+//! did not write them, and they are never by themselves a reason for a write.
+
+use serde::Serialize;
+use serde_json::{Value, json};
+use tandem_manifest::redact::Redactor;
+
+/// The fields that restate the message beside them.
+const RESTATING: [&str; 3] = ["details", "about", "quotesSetError"];
+/// The lists whose entries have such fields.
+const LISTS: [&str; 2] = ["/conditions", "/applicationStatus"];
+/// The other places that have them.
+const FAILURES: [&str; 2] = ["/operationState/failure", "/deletionState/failure"];
+
+/// A status as JSON, without credentials.
+pub fn redacted(status: &impl Serialize, redactor: &Redactor) -> Value {
+    let mut status = json!(status);
+    redactor.status(&mut status);
+    // Each field of a detail is a part of a message, so each is searched for values.
+    for_each_message(&mut status, |holder| {
+        if let Some(details) = holder.get_mut("details") {
+            redactor.value(details);
+        }
+    });
+    status
+}
+
+/// Whether the [`redacted`] status `new` says anything that the `stored` one does not.
+pub fn needs_write(new: &Value, stored: &Value) -> bool {
+    if new == stored {
+        return false;
+    }
+    let mut without_restating = new.clone();
+    for_each_message(&mut without_restating, |holder| {
+        if let Some(fields) = holder.as_object_mut() {
+            fields.retain(|name, _| !RESTATING.contains(&name.as_str()));
+        }
+    });
+    without_restating != *stored
+}
+
+/// Calls `visit` on each part of a status that may have [`RESTATING`] fields.
+fn for_each_message(status: &mut Value, mut visit: impl FnMut(&mut Value)) {
+    for list in LISTS {
+        if let Some(Value::Array(entries)) = status.pointer_mut(list) {
+            for entry in entries {
+                visit(entry);
+            }
+        }
+    }
+    for place in FAILURES {
+        if let Some(failure) = status.pointer_mut(place) {
+            visit(failure);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde::Deserialize;
+    use tandem_manifest::{ObjectId, Origin, Problem, code, redact::Values};
+
+    use super::*;
+    use crate::{
+        application::{
+            operation::Operation,
+            status::{
+                Cause, Condition, ConditionKind, Failure, OperationState, Status, Topic, now,
+            },
+        },
+        applicationset::{self, status::Progress},
+    };
+
+    fn failed(problem: Problem) -> Status {
+        let failure = Failure::new(Cause::Rejected, &[problem]);
+        let condition = Condition {
+            kind: ConditionKind::SyncError,
+            message: failure.message.clone(),
+            details: failure.details.clone(),
+            about: Some(Topic::FailedSync),
+            last_transition_time: None,
+        };
+        let mut state = OperationState::start(Operation::default(), "1".into(), now());
+        state.fail(failure);
+        Status {
+            conditions: vec![condition],
+            operation_state: Some(state.clone()),
+            deletion_state: Some(state),
+            ..Status::default()
+        }
+    }
+
+    #[test]
+    fn a_credential_is_hidden_in_every_field_of_a_detail() {
+        let secret = "s3cr3t-Pa55word-9000".to_owned();
+        let problem = Problem::new(code::HOOK_FAILED, format!("it printed {secret}"))
+            .at(Origin::new(format!("{secret}.yaml"), 1))
+            .on(ObjectId::new("", "ConfigMap", "shop", &secret));
+        let redactor = Redactor::default().with(Values::from_iter([&secret]));
+        let stored = redacted(&failed(problem), &redactor);
+        assert!(!stored.to_string().contains(&secret), "{stored}");
+        assert_eq!(
+            stored["conditions"][0]["details"][0]["code"],
+            code::HOOK_FAILED.to_string()
+        );
+    }
+
+    #[test]
+    fn a_status_from_an_earlier_release_is_written_only_when_its_message_changes() {
+        let status = failed(Problem::new(code::HOOK_FAILED, "no"));
+        let mut old = status.clone();
+        old.conditions[0].details.clear();
+        old.conditions[0].about = None;
+        for state in [&mut old.operation_state, &mut old.deletion_state] {
+            state
+                .as_mut()
+                .unwrap()
+                .failure
+                .as_mut()
+                .unwrap()
+                .details
+                .clear();
+        }
+        let new = redacted(&status, &Redactor::default());
+        assert_eq!(Status::deserialize(&new).unwrap(), status);
+        assert!(!needs_write(&new, &new) && !needs_write(&new, &json!(old)));
+        old.conditions[0].message = "other".into();
+        assert!(needs_write(&new, &json!(old)));
+    }
+
+    #[test]
+    fn the_same_holds_for_a_set() {
+        let status = |quotes_set_error| {
+            let application_status = vec![Progress {
+                quotes_set_error,
+                ..Progress::default()
+            }];
+            json!(applicationset::status::Status {
+                application_status,
+                ..Default::default()
+            })
+        };
+        assert!(!needs_write(&status(Some(true)), &status(None)));
+        assert!(needs_write(&status(Some(true)), &status(Some(false))));
+    }
+
+    #[test]
+    fn unreadable_details_do_not_cost_the_condition() {
+        let stored = json!({"type": "SyncError", "message": "no", "details": 7, "about": "New"});
+        let condition = Condition::deserialize(stored).unwrap();
+        assert_eq!((condition.details.len(), condition.about), (0, None));
+    }
+}
