@@ -231,8 +231,8 @@ fn drop_null_fields(config: &mut Value) {
     }
 }
 
-/// The path of a field for an error message. It ends at a blank or a colon, because YAML reads a
-/// mistyped `{bearerToken:VALUE}` as one key that includes the value.
+/// The path of a field for an error message. It ends at a blank or a colon, because a
+/// misplaced quote can make a value part of a key.
 fn field_name(path: &serde_path_to_error::Path) -> String {
     if path.iter().len() == 0 {
         return "config".into();

@@ -250,8 +250,8 @@ fn a_plugin_is_told_of_its_cluster_only_if_it_asks() {
 fn a_bad_config_names_the_field_and_never_its_value() {
     for (config, field) in [
         (r#"{"bearerTokn": "secret"}"#, "config.bearerTokn"),
-        ("{bearerToken:secret}", "config.bearerToken"),
-        ("{bearerToken secret}", "config.bearerToken"),
+        (r#"{"bearerToken:secret": "a"}"#, "config.bearerToken"),
+        (r#"{"bearerToken secret": "a"}"#, "config.bearerToken"),
         ("secret", "config"),
         (
             r#"{"tlsClientConfig": {"insecure": "secret"}}"#,
