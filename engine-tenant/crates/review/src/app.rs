@@ -11,33 +11,36 @@ use tandem_review::{Finding, Pinpointer, Place, is_waived};
 use tandem_source::{Tree, render::Capabilities};
 use tandem_sync::{Error, Kind};
 use tenant_model::{
-    application::{AppKey, finalizers::cascades, spec::LOCAL_SERVER},
-    cluster,
-    cluster::Registration,
-    project,
-    project::Project,
+    application::{
+        AppKey, Application, finalizers::cascades, outline::SourceOutline, spec::LOCAL_SERVER,
+        status::SourceType,
+    },
+    cluster::{self, Registration},
+    project::{self, Project},
     repo_url::RepoUrl,
     rules::{
-        admit,
-        admit::{Bounds, Declaration, Declared},
+        admit::{self, Bounds, Declaration, Declared},
         options::Consent,
         settings::Settings,
     },
 };
 use tenant_state::{source, source::Reader};
 
-use crate::{expansion::Round, platform, platform::Platform};
+use crate::{
+    platform::{self, Platform},
+    round::Round,
+};
 
 /// A repository's files. `url` is `None` for a checkout on this machine.
 #[derive(Clone)]
-pub struct Files {
+pub(crate) struct Files {
     pub url: Option<String>,
     pub tree: Arc<dyn Tree>,
 }
 
 /// An object in the engine's own cluster, and what brought it there.
 #[derive(Clone)]
-pub struct Entry {
+pub(crate) struct Entry {
     pub manifest: Manifest,
     /// The sources that hold its file; none for the platform's.
     pub files: Vec<Files>,
@@ -47,7 +50,8 @@ pub struct Entry {
 
 /// An Application's destination, and its project's consent to it.
 pub struct Footing {
-    pub settings: Settings,
+    pub(crate) settings: Settings,
+    /// The destination cluster.
     pub cluster: Arc<Registration>,
     project: Arc<Project>,
     account: Option<(String, String)>,
@@ -56,24 +60,28 @@ pub struct Footing {
 
 /// An Application, as far as it got.
 pub struct App {
-    pub entry: Entry,
+    pub(crate) entry: Entry,
+    /// The entry's object.
+    pub(crate) application: Application,
+    /// The owner that its objects' ownership markers name.
     pub owner: Owner,
     /// Its destination, if that is registered, even where its project refuses it.
     pub cluster: Option<Arc<Registration>>,
+    /// `None` if it is invalid, or its project does not permit it.
     pub footing: Option<Footing>,
     /// Its sources.
-    pub files: Vec<Files>,
+    pub(crate) files: Vec<Files>,
     /// Its objects, if a sync would go ahead.
     pub declaration: Option<Declaration>,
     /// Its objects, if some of them are refused.
     pub refused: Option<Declaration>,
-    pub findings: Vec<Finding>,
+    pub(crate) findings: Vec<Finding>,
     /// Whether a chart of its sources uses `lookup`.
     pub uses_lookup: bool,
 }
 
 /// Points each finding at its field's line, in the first of `files` that holds its file.
-pub fn locate(files: &[Files], findings: impl Iterator<Item = Finding>) -> Vec<Finding> {
+pub(crate) fn locate(files: &[Files], findings: impl Iterator<Item = Finding>) -> Vec<Finding> {
     let mut pinpointer = Pinpointer::new(|file: &str| match files {
         [] => Path::new(file).is_file().then(|| fs::read(file).ok())?,
         _ => files.iter().find_map(|files| files.tree.read(file).ok()),
@@ -122,7 +130,7 @@ impl Entry {
 }
 
 impl Footing {
-    pub fn bounds(&self) -> Bounds<'_> {
+    pub(crate) fn bounds(&self) -> Bounds<'_> {
         let server = &self.cluster.server;
         let cluster = &self.cluster.name;
         let place = project::Place {
@@ -179,10 +187,11 @@ impl Footing {
 
 impl App {
     /// Looks up its project and cluster, and admits it as a whole.
-    pub fn new(entry: Entry, round: &Round, engine_namespace: &str) -> Self {
-        let owner = AppKey::of(&entry.manifest.object).owner(engine_namespace);
+    pub(crate) fn new(entry: Entry, round: &Round, engine_namespace: &str) -> Self {
+        let application = Application::new(entry.manifest.object.clone());
+        let owner = AppKey::of(&application).owner(engine_namespace);
         let mut cluster = None;
-        let footing = Settings::of(&entry.manifest.object).and_then(|settings| {
+        let footing = Settings::of(&application).and_then(|settings| {
             let project = round.project(&settings.spec.project)?;
             let found = cluster::find(&round.clusters, &settings.spec.destination, project.name());
             let found = found.map_err(
@@ -198,6 +207,7 @@ impl App {
         });
         let mut app = Self {
             entry,
+            application,
             owner,
             cluster,
             footing: None,
@@ -214,36 +224,36 @@ impl App {
         app
     }
 
-    pub fn id(&self) -> ObjectId {
+    pub(crate) fn id(&self) -> ObjectId {
         self.entry.manifest.object.id()
     }
 
     /// Whether its objects are deleted with it.
     pub fn cascades(&self) -> bool {
-        cascades(&self.entry.manifest.object)
+        cascades(&self.application)
     }
 
     /// Each source's repository and revision, as written.
     pub fn revisions(&self) -> Vec<(RepoUrl, String)> {
-        let read = |source: &Map<String, Value>| {
-            let text = |key: &str| {
-                source
-                    .get(key)
-                    .and_then(Value::as_str)
-                    .filter(|text| !text.is_empty())
+        if self.footing.is_none() {
+            return Vec::new();
+        }
+        let read = |source: &SourceOutline| {
+            let revision = match source.target_revision.as_str() {
+                "" => "HEAD",
+                named => named,
             };
-            Some((
-                RepoUrl::parse(text("repoURL")?).ok()?,
-                text("targetRevision").unwrap_or("HEAD").to_owned(),
-            ))
+            Some((RepoUrl::parse(&source.repo_url).ok()?, revision.to_owned()))
         };
-        self.footing
+        self.application
+            .outline()
+            .sources()
             .iter()
-            .flat_map(|footing| footing.settings.spec.from.list())
             .filter_map(read)
             .collect()
     }
 
+    /// Its name and cluster, as reports show them.
     pub fn place(&self) -> Place {
         let (cluster, server) = self
             .cluster
@@ -316,13 +326,15 @@ impl App {
     }
 
     /// `types` tells what rendered each source.
-    fn overlooked(&self, types: &[String]) -> Vec<Problem> {
+    fn overlooked(&self, types: &[SourceType]) -> Vec<Problem> {
         let sources = self
             .footing
             .iter()
             .flat_map(|footing| footing.settings.spec.from.list())
             .zip(&self.files);
-        let plain = sources.zip(types).filter(|(_, tool)| *tool == "Directory");
+        let plain = sources
+            .zip(types)
+            .filter(|(_, tool)| **tool == SourceType::Directory);
         let find = |((source, files), _): ((&Map<String, Value>, &Files), _)| {
             let steps = source
                 .get("path")

@@ -6,7 +6,6 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, anyhow};
 use tandem_manifest::{
     Manifest, Object, ObjectId, Owner, Problem, claims::Claims, kinds, marks, mask,
 };
@@ -14,10 +13,41 @@ use tandem_review::{
     rbac::{self, Right},
     stream,
 };
-use tenant_model::{configuration::CONFIG_MAP, repo_url::RepoUrl, schema::GROUP};
+use tenant_model::{
+    application::{Application, outline::SourceOutline},
+    applicationset::ApplicationSet,
+    configuration::CONFIG_MAP,
+    repo_url::RepoUrl,
+    schema::GROUP,
+};
 
 /// The owner of an object that no claim names.
 const DEFAULT_SYNC: &str = "root-sync";
+
+/// Why a file with the platform's objects cannot be used. Each variant has the file's name.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// It is a folder.
+    #[error("{0} is a folder; give a file with the output of `engine-root render {0}`")]
+    Folder(String),
+    /// It cannot be read.
+    #[error("cannot read {0}")]
+    Read(String, #[source] io::Error),
+    /// It is no stream of manifests.
+    #[error("{} is not the output of `engine-root render`:\n{}", .0, lines(.1))]
+    Malformed(String, Vec<Problem>),
+    /// It holds a Tenant, so it has not been rendered.
+    #[error(
+        "{0} holds a Tenant, which only the root engine expands; give the output of `engine-root \
+         render`"
+    )]
+    HasTenant(String),
+}
+
+fn lines(problems: &[Problem]) -> String {
+    let lines: Vec<_> = problems.iter().map(Problem::to_string).collect();
+    lines.join("\n")
+}
 
 /// One cluster's share of the platform repository.
 #[derive(Default)]
@@ -30,17 +60,14 @@ pub struct Platform {
 impl Platform {
     /// An object in a later file replaces the one in an earlier. The engine's own kinds go to
     /// `namespace` if they name none.
-    pub fn read(files: &[PathBuf], namespace: &str) -> anyhow::Result<Self> {
+    pub fn read(files: &[PathBuf], namespace: &str) -> Result<Self, Error> {
         let mut manifests = BTreeMap::new();
         for file in files {
             for mut manifest in read_file(file)? {
                 let object = &mut manifest.object;
-                anyhow::ensure!(
-                    (object.group(), object.kind()) != ("tandem.gitops", "Tenant"),
-                    "{} holds a Tenant, which only the root engine expands; give the output of \
-                     `engine-root render`",
-                    file.display()
-                );
+                if (object.group(), object.kind()) == ("tandem.gitops", "Tenant") {
+                    return Err(Error::HasTenant(file.display().to_string()));
+                }
                 match kinds::known(object.group(), object.kind()) {
                     Some(scope) if !scope.namespaced => object.set_namespace(""),
                     Some(_) if object.group() == GROUP && object.namespace().is_empty() => {
@@ -70,27 +97,13 @@ impl Platform {
 
     /// The Git repositories that its Applications and its sets' templates spell out.
     pub fn repositories(&self) -> Vec<RepoUrl> {
-        let own = self
+        let sources = self
             .manifests()
-            .map(|it| &it.object)
-            .filter(|object| object.group() == GROUP);
-        let specs =
-            own.flat_map(|object| [&object.0["spec"], &object.0["spec"]["template"]["spec"]]);
-        let sources = specs.flat_map(|spec| {
-            spec["sources"]
-                .as_array()
-                .into_iter()
-                .flatten()
-                .chain([&spec["source"]])
-        });
-        let written = sources
-            .filter(|source| source["chart"].is_null())
-            .filter_map(|source| source["repoURL"].as_str());
+            .flat_map(|manifest| sources_of(&manifest.object));
+        let written =
+            sources.filter(|source| source.chart.is_empty() && !source.repo_url.contains("{{"));
         let mut urls = Vec::<RepoUrl>::new();
-        for url in written
-            .filter(|url| !url.contains("{{"))
-            .flat_map(RepoUrl::parse)
-        {
+        for url in written.flat_map(|source| RepoUrl::parse(&source.repo_url)) {
             if !urls.iter().any(|known| known.is(&url)) {
                 urls.push(url);
             }
@@ -139,6 +152,24 @@ impl Platform {
     }
 }
 
+/// The sources of an Application, or of a set's template; none for any other kind.
+fn sources_of(object: &Object) -> Vec<SourceOutline> {
+    match (object.group(), object.kind()) {
+        (GROUP, "Application") => Application::new(object.clone())
+            .outline()
+            .all_sources()
+            .cloned()
+            .collect(),
+        (GROUP, "ApplicationSet") => ApplicationSet::new(object.clone())
+            .outline()
+            .template
+            .all_sources()
+            .cloned()
+            .collect(),
+        _ => Vec::new(),
+    }
+}
+
 /// The first verb that syncing an object needs and that none of the roles allows.
 pub fn lacking_verb(roles: &[&Object], id: &ObjectId, resource: &str) -> Option<&'static str> {
     let right = |verb| Right {
@@ -152,25 +183,18 @@ pub fn lacking_verb(roles: &[&Object], id: &ObjectId, resource: &str) -> Option<
         .find(|verb| !roles.iter().any(|role| right(verb).is_in(role)))
 }
 
-fn read_file(file: &Path) -> anyhow::Result<Vec<Manifest>> {
+fn read_file(file: &Path) -> Result<Vec<Manifest>, Error> {
     let name = file.to_string_lossy();
-    anyhow::ensure!(
-        !file.is_dir(),
-        "{name} is a folder; give a file with the output of `engine-root render {name}`"
-    );
+    if file.is_dir() {
+        return Err(Error::Folder(name.into()));
+    }
     let mut bytes = Vec::new();
     let read = match &*name {
         "-" => io::copy(&mut io::stdin(), &mut bytes).map(drop),
         _ => fs::read(file).map(|content| bytes = content),
     };
-    read.with_context(|| format!("cannot read {name}"))?;
-    stream::read(&name, &bytes).map_err(|problems| {
-        let lines: Vec<_> = problems.iter().map(Problem::to_string).collect();
-        anyhow!(
-            "{name} is not the output of `engine-root render`:\n{}",
-            lines.join("\n")
-        )
-    })
+    read.map_err(|error| Error::Read(name.to_string(), error))?;
+    stream::read(&name, &bytes).map_err(|problems| Error::Malformed(name.to_string(), problems))
 }
 
 /// A mask is no password, and must not be sent as one.

@@ -1,13 +1,19 @@
 //! One element's Application.
 
-use std::{collections::BTreeMap, sync::LazyLock};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, LazyLock},
+};
 
 use regex::Regex;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use tandem_manifest::{Object, marks, marks::CASCADE};
-use tenant_model::{applicationset::API_VERSION, rules::settings::Settings, schema};
+use tenant_model::{
+    application::Application, applicationset::API_VERSION, metadata::Metadata,
+    rules::settings::Settings, schema,
+};
 
 use super::missing;
 use crate::{Set, template::Scope};
@@ -24,49 +30,21 @@ static NAME: LazyLock<Regex> = LazyLock::new(|| {
 /// All that a template may set.
 #[derive(Deserialize, JsonSchema)]
 struct Filled {
-    metadata: Metadata,
+    metadata: FilledMetadata,
     spec: Map<String, Value>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
-struct Metadata {
+struct FilledMetadata {
     name: String,
     labels: BTreeMap<String, String>,
     annotations: BTreeMap<String, String>,
     finalizers: Vec<String>,
 }
 
-/// Lays a generator's template over the set's. As in Argo CD, an empty string or list overrides
-/// nothing, and a `valuesObject` takes the place of the other as a whole.
-pub fn overlay(base: &mut Value, over: &Value) {
-    match (base, over) {
-        (_, Value::Null) => {}
-        (Value::Object(fields), Value::Object(overrides)) => {
-            let is_empty = |value: &Value| value.is_null() || value == "" || *value == json!([]);
-            for (key, value) in overrides.iter().filter(|(_, value)| !is_empty(value)) {
-                let field = fields.entry(key).or_insert(Value::Null);
-                match (key.as_str(), &mut *field, value) {
-                    ("valuesObject", ..) | ("labels" | "annotations", Value::Null, _) => {
-                        *field = value.clone()
-                    }
-                    ("labels" | "annotations", Value::Object(present), Value::Object(added)) => {
-                        for (name, text) in added {
-                            if !is_empty(text) || !present.contains_key(name) {
-                                present.insert(name.clone(), text.clone());
-                            }
-                        }
-                    }
-                    _ => overlay(field, value),
-                }
-            }
-        }
-        (base, over) => *base = over.clone(),
-    }
-}
-
 /// Fills the template, applies the patch, and checks the result as the engine will.
-pub fn build(set: &Set, template: &Value, scope: &Scope) -> Result<Object, String> {
+pub fn build(set: &Set, template: &Value, scope: &Scope) -> Result<Application, String> {
     let mut filled = scope
         .value("spec.template", template)
         .map_err(|error| error.to_string())?;
@@ -84,7 +62,7 @@ pub fn build(set: &Set, template: &Value, scope: &Scope) -> Result<Object, Strin
     missing::check("spec.template", &filled, template)?;
     let Filled { metadata, spec } =
         schema::read(&SCHEMA, "spec.template", &filled).map_err(|faults| faults.join("; "))?;
-    let Metadata {
+    let FilledMetadata {
         name,
         labels,
         annotations,
@@ -110,8 +88,9 @@ pub fn build(set: &Set, template: &Value, scope: &Scope) -> Result<Object, Strin
     if finalizers.is_empty() && !set.spec.sync_policy.preserve_resources_on_deletion {
         finalizers.push(CASCADE.into());
     }
-    app.metadata_mut()
-        .extend((!finalizers.is_empty()).then(|| ("finalizers".into(), json!(finalizers))));
+    if !finalizers.is_empty() {
+        app.set_finalizers(finalizers);
+    }
     // Turned off rather than removed, so that the rollout's syncs still know whether to prune.
     if let Some(Value::Object(automated)) = app
         .0
@@ -120,10 +99,13 @@ pub fn build(set: &Set, template: &Value, scope: &Scope) -> Result<Object, Strin
     {
         automated.insert("enabled".into(), false.into());
     }
-    check(&app).map(|()| app)
+    // A generation is kept for long, so what only the check parses is not kept with it.
+    let app = Arc::new(app);
+    check(&Application::from(app.clone()))?;
+    Ok(Application::from(app))
 }
 
-fn check(app: &Object) -> Result<(), String> {
+fn check(app: &Application) -> Result<(), String> {
     if let Some(mark) = marks::root_mark(app) {
         return Err(format!(
             "its Application carries {mark}, which only the root engine may set; remove that"

@@ -3,14 +3,14 @@
 use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::jiff::Timestamp;
-use tandem_manifest::{Digest, Object};
+use tandem_manifest::{Digest, Problem};
 use tandem_sync::health::Status as Health;
 use tenant_model::{
-    application,
     application::{
+        Application,
         operation::{Initiator, Operation, SyncRequest},
         spec::{Info, Retry, Spec},
-        status::{Cause, OperationState, Phase, Status, SyncStatus},
+        status::{Cause, OperationState, Phase, Status, SyncStatus, summarise},
     },
     rules::{progress::after, retry},
 };
@@ -23,24 +23,48 @@ const RETRY_PAUSE: Duration = Duration::from_secs(30);
 /// One of the set's Applications.
 pub struct Member {
     /// As it is stored, or as it will be if it does not exist yet.
-    pub app: Arc<Object>,
+    pub app: Arc<Application>,
     /// What it should reach, or why that is not known.
-    pub target: Result<Aim, String>,
+    pub target: Result<Aim, NoTarget>,
     /// Why a sync window forbids a sync now.
     pub closed: Option<String>,
 }
 
+/// Why it is not known what an Application should reach. Each message follows its name.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum NoTarget {
+    /// The set has yet to create or update it.
+    #[error("has yet to be written")]
+    NotWritten,
+    /// Another Application has its name.
+    #[error("its name is taken")]
+    NameTaken,
+    /// Its deletion has begun.
+    #[error("is being deleted")]
+    Terminating,
+    /// The set cannot generate it now.
+    #[error("is left as it is, because of the set's errors")]
+    NotGenerated,
+    /// It is invalid or not permitted, or its revisions cannot be resolved.
+    #[error("{}", summarise(.0))]
+    Unresolved(Vec<Problem>),
+    /// Its cluster cannot be used.
+    #[error("{0}")]
+    Cluster(Problem),
+}
+
 /// A spec, at the revisions that the rollout itself has resolved.
 pub struct Aim {
-    pub spec: Spec,
-    pub revisions: Vec<String>,
-    pub digest: String,
+    spec: Spec,
+    pub(super) revisions: Vec<String>,
+    pub(super) digest: String,
 }
 
 impl Aim {
-    pub fn new(app: &Object, spec: Spec, revisions: Vec<String>) -> Self {
+    /// The target of an Application whose valid `spec` has been resolved to `revisions`.
+    pub fn new(app: &Application, spec: Spec, revisions: Vec<String>) -> Self {
         Self {
-            digest: Digest::of(&(&app.0["spec"], &revisions)).to_string()[..12].into(),
+            digest: Digest::of(&(app.raw_spec(), &revisions)).to_string()[..12].into(),
             spec,
             revisions,
         }
@@ -118,19 +142,19 @@ pub enum Standing {
 }
 
 impl Member {
-    pub fn is_healthy(&self) -> bool {
+    pub(super) fn is_healthy(&self) -> bool {
         matches!(
-            self.app.text("/status/health/status"),
-            "Healthy" | "Missing" | ""
+            self.app.overview().health,
+            None | Some(Health::Healthy | Health::Missing)
         )
     }
 
-    pub fn standing(&self, now: Timestamp) -> Standing {
+    pub(super) fn standing(&self, now: Timestamp) -> Standing {
         let target = match &self.target {
             Ok(target) => target,
-            Err(why) => return Standing::Unknown(why.clone()),
+            Err(why) => return Standing::Unknown(why.to_string()),
         };
-        let status = application::status(&self.app);
+        let status = self.app.status();
         let running = status
             .operation_state
             .as_ref()
@@ -140,7 +164,7 @@ impl Member {
             && (&compared.from, &compared.destination)
                 == (&target.spec.from, &target.spec.destination)
             && compared.ignore_differences == target.spec.ignore_differences;
-        let is_asked = !self.app.0["operation"].is_null();
+        let is_asked = self.app.has_operation();
         match running {
             Some(state)
                 if state.operation.initiated_by.automated
@@ -165,7 +189,7 @@ impl Member {
             None if status.sync.status == SyncStatus::Unknown => {
                 Standing::Unknown("cannot be compared".into())
             }
-            None => at_rest(target, &status, now),
+            None => at_rest(target, status, now),
         }
     }
 }
@@ -173,7 +197,7 @@ impl Member {
 /// Whether the sync that is asked for is already the target's, while the status still shows the one
 /// before it.
 fn is_new(member: &Member, target: &Aim) -> bool {
-    application::operation(&member.app.0["operation"]).is_ok_and(|asked| target.is_aim_of(&asked))
+    matches!(member.app.operation(), Some(Ok(asked)) if target.is_aim_of(asked))
 }
 
 /// For an Application that has been compared at the target, and runs no operation.
@@ -253,11 +277,13 @@ fn at_rest(target: &Aim, status: &Status, now: Timestamp) -> Standing {
         };
     }
     match (&status.health, surplus.first().filter(|_| only_surplus)) {
-        (Some(health), _) if health.status != Health::Healthy => Standing::Working(
-            format!("is {}: {}", health.status, health.message)
-                .trim_end_matches(": ")
-                .into(),
-        ),
+        (Some(health), _) if health.status != Health::Healthy => {
+            let mut why = format!("is {}", health.status);
+            if !health.message.is_empty() {
+                why += &format!(": {}", health.message);
+            }
+            Standing::Working(why)
+        }
         (None, _) => Standing::Stale,
         (_, None) => Standing::Passed(String::new()),
         (_, Some(first)) => Standing::Passed(format!(

@@ -18,9 +18,9 @@ use tenant_model::{
     application::status::{
         Cause, Failure, OperationState, Outcome, Phase, Stage, SyncPhase, TaskResult, shorten,
     },
+    metadata::Metadata,
     rules::{
-        admit,
-        admit::Declared,
+        admit::{self, Declared},
         directives::{Directives, Role, is_hook},
         hooks::{generated_name, progress},
         options::Options,
@@ -86,21 +86,19 @@ impl Run<'_> {
                 .filter(|other| other != applier.owner())
                 && let Found::Owned(other) = self.site.contest(&other, &target.id).await
             {
-                refusals.push(refusal(target, &Error::Owned(other)));
+                let error = Error::Owned(other);
+                let problem = refusal(target, &error);
+                refusals.push((error, problem));
             }
         }
-        if refusals.is_empty() {
-            Ok(())
-        } else {
-            Err(Halt::Failed(Failure::new(Cause::Refused, &refusals)))
-        }
+        Halt::of(refusals)
     }
 
     /// Starts a hook or looks at it. Gives what it still waits for, or its failure; an error stops
     /// the step at once.
     pub async fn hook(&mut self, stage: Stage, item: &Declared) -> Result<Option<Halt>, Halt> {
         let phase = SyncPhase::from(stage);
-        let mark = format!("{}-{phase:?}", self.state.attempt());
+        let mark = format!("{}-{phase}", self.state.attempt());
         let target = self
             .instance(item, phase, &mark)
             .map_err(|problem| Halt::Failed(Failure::new(Cause::Refused, &[problem])))?;
@@ -115,7 +113,7 @@ impl Run<'_> {
         let failed = |why: &str| {
             let problem = target.blame(Problem::new(
                 code::HOOK_FAILED,
-                format!("the {phase:?} hook failed: {why}"),
+                format!("the {phase} hook failed: {why}"),
             ));
             Some(Halt::Failed(Failure::new(Cause::Rejected, &[problem])))
         };
@@ -129,7 +127,7 @@ impl Run<'_> {
                 &target,
                 phase,
                 Phase::Succeeded,
-                Action::Run.dry_run_result().into(),
+                Action::Run.dry_run_result(),
             );
             return Ok(None);
         }
@@ -238,15 +236,9 @@ impl Run<'_> {
         }
         object.set_annotation(RUN, mark);
         if runs_to_an_end(&item.target.id) {
-            let finalizers = object
-                .list("/metadata/finalizers")
-                .iter()
-                .cloned()
-                .chain([FINALIZER.into()])
-                .collect();
-            object
-                .metadata_mut()
-                .insert("finalizers".into(), finalizers);
+            let mut finalizers = object.finalizers();
+            finalizers.push(FINALIZER.into());
+            object.set_finalizers(finalizers);
         }
         let namespaced = !object.namespace().is_empty();
         let manifest = Manifest {
@@ -346,11 +338,7 @@ impl Run<'_> {
 
 /// Takes the finalizer off a hook, and gives the hook as it then is.
 async fn release(site: &Site, kind: &Kind, live: &Object) -> Result<Object, Error> {
-    let Some(index) = live
-        .list("/metadata/finalizers")
-        .iter()
-        .position(|name| name == FINALIZER)
-    else {
+    let Some(index) = live.finalizers().iter().position(|name| name == FINALIZER) else {
         return Ok(live.clone());
     };
     let path = format!("/metadata/finalizers/{index}");

@@ -5,10 +5,15 @@ use serde::{Deserialize, Serialize};
 use tandem_manifest::ObjectId;
 
 use super::{
+    explanation::Detail,
     history::{Commit, Hold},
     operation::Operation,
     spec::{Revisions, Sources},
+    wait::Wait,
 };
+use crate::{display::display_as_stored, lenient};
+
+display_as_stored!(Outcome, Phase, Stage, SyncPhase);
 
 /// An operation's progress.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -90,15 +95,6 @@ pub struct Goal {
     pub settings: String,
 }
 
-/// A wait with its deadline.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Wait {
-    /// The step that waits. The deadline holds for as long as this stays the same.
-    pub step: String,
-    /// When the wait becomes a failure.
-    pub deadline: Time,
-}
-
 /// Why an attempt failed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Failure {
@@ -106,6 +102,13 @@ pub struct Failure {
     pub cause: Cause,
     /// The object, the reason and the remedy.
     pub message: String,
+    /// The same, problem by problem. Without these, readers show the message whole.
+    #[serde(
+        default,
+        deserialize_with = "lenient::field",
+        skip_serializing_if = "Vec::is_empty"
+    )]
+    pub details: Vec<Detail>,
 }
 
 /// What stands between a failed attempt and success, from the most hopeful to the least.

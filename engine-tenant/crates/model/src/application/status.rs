@@ -3,39 +3,17 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::{Deserialize, Serialize};
-use tandem_manifest::{ObjectId, Problem};
+use tandem_manifest::ObjectId;
 use tandem_prune::Request;
 pub use tandem_service::time::now;
+use tandem_source::render;
 use tandem_sync::{drift::KeptFields, health};
 
 use super::spec::{Destination, IgnoredDifference, Revisions, Sources};
-pub use super::{history::*, state::*};
+pub use super::{explanation::*, history::*, state::*, wait::*};
+use crate::{display::display_as_stored, lenient};
 
-/// Problems as one message of bounded length.
-pub fn summarise(problems: &[Problem]) -> String {
-    const SHOWN: usize = 10;
-    let mut parts: Vec<_> = problems
-        .iter()
-        .take(SHOWN)
-        .map(|problem| shorten(problem.to_string()))
-        .collect();
-    if problems.len() > SHOWN {
-        parts.push(format!("and {} more", problems.len() - SHOWN));
-    }
-    parts.join("; ")
-}
-
-/// Cuts the middle out of a long message, so that both its subject and its code remain.
-pub fn shorten(mut text: String) -> String {
-    const KEPT: usize = 400;
-    if text.len() > 3 * KEPT {
-        text.replace_range(
-            text.floor_char_boundary(KEPT)..text.ceil_char_boundary(text.len() - KEPT),
-            " … ",
-        );
-    }
-    text
-}
+display_as_stored!(ConditionKind, SourceType, SyncStatus);
 
 /// What the engine last found and did.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -92,17 +70,43 @@ pub struct Status {
     /// When the status last changed or a refresh was last asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reconciled_at: Option<Time>,
-    /// `Directory`, `Kustomize` or `Helm`, for the one source.
+    /// What rendered the one source.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub source_type: Option<String>,
+    pub source_type: Option<SourceType>,
     /// The same for each of several sources.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub source_types: Vec<String>,
+    pub source_types: Vec<SourceType>,
     /// What the manifests hold.
     pub summary: Summary,
     /// The engine's namespace.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub controller_namespace: String,
+}
+
+/// What rendered a source.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum SourceType {
+    /// Plain files.
+    Directory,
+    /// Kustomize.
+    Kustomize,
+    /// Helm.
+    Helm,
+    /// A config management plugin, which only Argo CD runs.
+    Plugin,
+    /// Nothing: the source only lends its files to another, by its `ref`.
+    #[serde(rename = "")]
+    Reference,
+}
+
+impl From<render::SourceType> for SourceType {
+    fn from(rendered: render::SourceType) -> Self {
+        match rendered {
+            render::SourceType::Directory => Self::Directory,
+            render::SourceType::Kustomize => Self::Kustomize,
+            render::SourceType::Helm => Self::Helm,
+        }
+    }
 }
 
 /// Whether the cluster equals the sources.
@@ -259,9 +263,39 @@ pub struct Condition {
     pub kind: ConditionKind,
     /// The cause and the remedy.
     pub message: String,
+    /// The same, problem by problem. Without these, readers show the message whole.
+    #[serde(
+        default,
+        deserialize_with = "lenient::field",
+        skip_serializing_if = "Vec::is_empty"
+    )]
+    pub details: Vec<Detail>,
+    /// What it reports, where readers must tell that apart from other conditions of its type.
+    #[serde(
+        default,
+        deserialize_with = "lenient::field",
+        skip_serializing_if = "Option::is_none"
+    )]
+    pub about: Option<Topic>,
     /// Since when.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_transition_time: Option<Time>,
+}
+
+impl Condition {
+    /// Whether showing `message` beside this condition would only repeat it.
+    pub fn includes(&self, message: &str) -> bool {
+        self.message.contains(message)
+    }
+}
+
+/// What a [`Condition`] reports.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Topic {
+    /// A sync that has failed.
+    FailedSync,
+    /// The rollback in [`Status::hold`].
+    Hold,
 }
 
 /// The sorts of [`Condition`].
@@ -296,6 +330,20 @@ pub enum ConditionKind {
     /// A type that only Argo CD writes.
     #[serde(other)]
     UnknownError,
+}
+
+impl ConditionKind {
+    /// Whether it is an error rather than a warning.
+    pub fn is_error(self) -> bool {
+        matches!(
+            self,
+            Self::InvalidSpecError
+                | Self::ComparisonError
+                | Self::SyncError
+                | Self::DeletionError
+                | Self::UnknownError
+        )
+    }
 }
 
 /// The most objects that one goal has declared. A remote base or a chart can yield fewer with no

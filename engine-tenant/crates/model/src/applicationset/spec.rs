@@ -11,7 +11,7 @@ use serde_json::{Map, Value};
 
 use crate::schema;
 
-pub static SCHEMA: LazyLock<Value> = LazyLock::new(schema::of::<Spec>);
+pub(super) static SCHEMA: LazyLock<Value> = LazyLock::new(schema::of::<Spec>);
 
 /// Which Applications to make, and how to change them.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -74,10 +74,12 @@ pub enum Policy {
 }
 
 impl Policy {
+    /// Whether the set may update its Applications.
     pub fn updates(self) -> bool {
         matches!(self, Self::Sync | Self::CreateUpdate)
     }
 
+    /// Whether the set may delete its Applications.
     pub fn deletes(self) -> bool {
         matches!(self, Self::Sync | Self::CreateDelete)
     }

@@ -2,7 +2,7 @@ use serde_json::{Value, json};
 use tandem_manifest::{Object, ObjectId, Owner};
 
 use super::{access::Access, *};
-use crate::project::Project;
+use crate::{appproject::AppProject, project::Project};
 
 fn secret(name: &str, data: Value) -> Object {
     Object(
@@ -162,7 +162,7 @@ fn a_destination_means_one_cluster_or_none() {
 fn a_secret_can_keep_its_cluster_for_one_project_and_some_namespaces() {
     let project = |name, only_own| {
         let project = json!({"metadata": {"name": name}, "spec": {"permitOnlyProjectScopedClusters": only_own}});
-        Project::parse(&Object(project), "argocd").unwrap()
+        Project::parse(&AppProject::new(Object(project)), "argocd").unwrap()
     };
     let shared = Registration::read(&with_config("{}"));
     let data =
@@ -244,4 +244,30 @@ fn a_plugin_is_told_of_its_cluster_only_if_it_asks() {
         json!({"server": "https://edge", "tls-server-name": "edge", "config": {"audience": "edge"}})
     );
     assert_eq!(told(false), Value::Null);
+}
+
+#[test]
+fn a_bad_config_names_the_field_and_never_its_value() {
+    for (config, field) in [
+        (r#"{"bearerTokn": "secret"}"#, "config.bearerTokn"),
+        (r#"{"bearerToken:secret": "a"}"#, "config.bearerToken"),
+        (r#"{"bearerToken secret": "a"}"#, "config.bearerToken"),
+        ("secret", "config"),
+        (
+            r#"{"tlsClientConfig": {"insecure": "secret"}}"#,
+            "config.tlsClientConfig.insecure",
+        ),
+        (
+            r#"{"execProviderConfig": {"args": ["secret"]}}"#,
+            "config.execProviderConfig",
+        ),
+    ] {
+        assert_eq!(
+            Access::read(config).err(),
+            Some(access::Error::Field(field.into())),
+            "{config}"
+        );
+    }
+    let nulls = r#"{"unknown": null, "tlsClientConfig": {"caData": null}}"#;
+    assert_eq!(Access::read(nulls).unwrap().method(), Method::None);
 }

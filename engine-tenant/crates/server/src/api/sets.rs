@@ -1,20 +1,29 @@
 //! Finding ApplicationSets, and hiding the parts of them that belong to other projects.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
-use serde_json::json;
 use tandem_manifest::Object;
 use tandem_review::count;
 use tenant_model::{
-    application, applicationset,
-    applicationset::status::{Stage, Status},
-    rbac::Permission,
+    application::Application,
+    applicationset::{
+        self, ApplicationSet,
+        status::{Blocker, ConditionKind, MISSING_APPLICATION, Progress, Stage},
+    },
+    metadata::Metadata,
+    rbac::{Action, Permission, Resource},
 };
 
 use super::{
     Error, Result, Session,
     apps::{App, tidy},
 };
+
+/// Stands in for a message that may be about other projects.
+const WITHHELD: &str = "the details may concern other projects; the set's owner can see them";
 
 /// Why a set's rollout has not synced an Application yet.
 pub struct RolloutWait {
@@ -23,46 +32,47 @@ pub struct RolloutWait {
     /// What the set says of the Application.
     pub message: String,
     /// What keeps the present step from passing.
-    pub blocked_by: Vec<String>,
+    pub blocked_by: Vec<Blocker>,
 }
 
 /// Whether a set owns an Application.
 pub fn owns(set: &Object, app: &Object) -> bool {
-    app.list("/metadata/ownerReferences")
-        .iter()
-        .any(|owner| owner["uid"] == set.uid())
+    app.owner_references().any(|owner| owner.uid == set.uid())
 }
 
-/// The Application that a line of `blockedBy` is about.
-fn blocker(line: &str) -> &str {
-    line.split_once(": ").map_or(line, |(name, _)| name)
+/// The name of the set that owns an Application, if one does.
+pub fn set_name(app: &Application) -> Option<&str> {
+    let mut owners = app.owner_references();
+    owners
+        .find(|owner| owner.kind == applicationset::KIND)
+        .map(|owner| owner.name)
 }
 
-/// The lines of `blockedBy` about the Applications that are `visible`, and then a count of the
-/// others.
-fn visible_blockers(blocked_by: &[String], visible: &BTreeSet<&str>) -> Vec<String> {
-    let (mut lines, hidden): (Vec<_>, Vec<_>) = blocked_by
+/// The blockers that are `visible`, and then a count of the others.
+fn visible_blockers(blocked_by: &[Blocker], visible: &BTreeSet<&str>) -> Vec<Blocker> {
+    let (mut shown, hidden): (Vec<_>, Vec<_>) = blocked_by
         .iter()
         .cloned()
-        .partition(|line| visible.contains(blocker(line)));
-    lines.extend((!hidden.is_empty()).then(|| {
-        format!(
-            "{} that you may not see",
-            count(hidden.len(), "application")
-        )
-    }));
-    lines
+        .partition(|blocker| visible.contains(&*blocker.application));
+    if !hidden.is_empty() {
+        shown.push(Blocker {
+            application: String::new(),
+            message: format!(
+                "{} that you may not see",
+                count(hidden.len(), "application")
+            ),
+        });
+    }
+    shown
 }
 
 /// A set as those see it who may see only the Applications that are `visible`. Its generators,
 /// template, annotations and messages can all speak of the others.
-fn part_of(set: &Object, visible: &BTreeSet<&str>) -> Object {
-    let mut status = Status::of(set);
-    status.resources.retain(|resource| {
-        resource["name"]
-            .as_str()
-            .is_some_and(|name| visible.contains(name))
-    });
+fn part_of(set: &ApplicationSet, visible: &BTreeSet<&str>) -> ApplicationSet {
+    let mut status = set.status().clone();
+    status
+        .resources
+        .retain(|resource| visible.contains(&*resource.name));
     status
         .application_status
         .retain(|entry| visible.contains(&*entry.application));
@@ -74,36 +84,43 @@ fn part_of(set: &Object, visible: &BTreeSet<&str>) -> Object {
     });
     (status.resources_count, status.baseline) = (visible.len(), None);
     status.notices.clear();
+    let has_errors = status.holds(&ConditionKind::ParametersGenerated).is_none();
+    let mut public_messages = BTreeMap::new();
     for entry in &mut status.application_status {
-        entry.message = without_cause_from_the_set(&entry.message).into();
+        let public = public_message(entry, has_errors);
+        if let Some(message) = &public {
+            entry.message.clone_from(message);
+        }
+        public_messages.insert(entry.application.as_str(), public);
     }
     if let Some(rollout) = &mut status.rollout {
+        // A blocker repeats the message of its Application's entry.
+        for blocker in &mut rollout.blocked_by {
+            match public_messages.get(blocker.application.as_str()) {
+                Some(None) => {}
+                Some(Some(message)) => blocker.message.clone_from(message),
+                None => blocker.message = WITHHELD.into(),
+            }
+        }
         rollout.blocked_by = visible_blockers(&rollout.blocked_by, visible);
-        rollout
-            .blocked_by
-            .iter_mut()
-            .for_each(|line| *line = without_cause_from_the_set(line).into());
         rollout.unselected.retain(|name| visible.contains(&**name));
     }
     for condition in &mut status.conditions {
-        condition.message =
-            "the details may concern other projects; the set's owner can see them".into();
+        condition.message = WITHHELD.into();
+        condition.details.clear();
     }
-    let metadata = json!({"namespace": set.namespace(), "name": set.name(), "uid": set.uid()});
-    let template = json!({"spec": {"project": set.text("/spec/template/spec/project")}});
-    let spec = json!({"strategy": set.0["spec"]["strategy"], "template": template});
-    Object(
-        json!({"apiVersion": set.api_version(), "kind": set.kind(), "metadata": metadata, "spec": spec, "status": status}),
-    )
+    set.reduced_to(&status)
 }
 
-/// A message of the rollout, without the error in another element that it may quote.
-fn without_cause_from_the_set(message: &str) -> &str {
-    message
-        .find(applicationset::status::MISSING_APPLICATION)
-        .map_or(message, |start| {
-            &message[..start + applicationset::status::MISSING_APPLICATION.len()]
-        })
+/// What to show in place of an entry's message, if that may quote the error in another project's
+/// element. `has_errors` tells whether the set may have such an error.
+fn public_message(entry: &Progress, has_errors: bool) -> Option<String> {
+    match entry.quotes_set_error {
+        Some(true) => Some(format!("waits: {MISSING_APPLICATION}")),
+        // An earlier release did not say which of the waiting entries quote the error.
+        None if has_errors && entry.status == Stage::Waiting => Some(format!("waits: {WITHHELD}")),
+        Some(false) | None => None,
+    }
 }
 
 impl Session {
@@ -111,17 +128,17 @@ impl Session {
         self.may(
             project,
             Permission {
-                resource: "applicationsets",
-                action: "get",
+                resource: Resource::ApplicationSets,
+                action: Action::Get,
                 object: &self.policy_name(project, set),
             },
         )
     }
 
     /// As much of a set as the caller may see. `apps` are the Applications that they see.
-    fn view_of(&self, set: Object, apps: &[Arc<Object>]) -> Option<Object> {
-        if self.sees_set(&set, set.text("/spec/template/spec/project")) {
-            return Some(tidy(set));
+    fn view_of(&self, set: ApplicationSet, apps: &[Arc<Application>]) -> Option<ApplicationSet> {
+        if self.sees_set(&set, set.project()) {
+            return Some(set);
         }
         let members = apps
             .iter()
@@ -132,7 +149,7 @@ impl Session {
 
     /// The ApplicationSets that the caller may see. A set belongs to the project that its template
     /// names. If that is itself a template, each project sees its own Applications' part.
-    pub async fn sets(&self) -> Result<Vec<Object>> {
+    pub async fn sets(&self) -> Result<Vec<ApplicationSet>> {
         let listed = match self
             .hub
             .list(&applicationset::kind(), &self.namespace, "")
@@ -149,12 +166,12 @@ impl Session {
         };
         Ok(listed
             .into_iter()
-            .filter_map(|set| self.view_of(set, &apps))
+            .filter_map(|set| self.view_of(ApplicationSet::new(tidy(set)), &apps))
             .collect())
     }
 
     /// One of them.
-    pub async fn set(&self, name: &str) -> Result<Object> {
+    pub async fn set(&self, name: &str) -> Result<ApplicationSet> {
         let found = self
             .sets()
             .await?
@@ -166,11 +183,7 @@ impl Session {
     /// What an Application's rollout waits for before it syncs it, if it does wait. Whoever sees
     /// the Application may know this much of its set.
     pub async fn rollout_wait(&self, app: &App) -> Result<Option<RolloutWait>> {
-        let owner = app
-            .list("/metadata/ownerReferences")
-            .iter()
-            .find(|owner| owner["kind"] == "ApplicationSet");
-        let Some(name) = owner.and_then(|owner| owner["name"].as_str()) else {
+        let Some(name) = set_name(app) else {
             return Ok(None);
         };
         let set = match self
@@ -180,7 +193,7 @@ impl Session {
         {
             // The engine runs no rollout of a set that it may not read.
             Err(error) if error.status() == Some(403) => None,
-            read => read?,
+            read => read?.map(ApplicationSet::new),
         };
         let Some(set) = set.filter(|set| owns(set, app)) else {
             return Ok(None);
@@ -191,28 +204,22 @@ impl Session {
             .filter(|app| owns(&set, app))
             .map(|app| app.name())
             .collect();
-        let status = Status::of(&part_of(&set, &visible));
+        let status = part_of(&set, &visible).status().clone();
         let entry = status
             .application_status
             .into_iter()
             .find(|entry| entry.application == app.name());
-        let waiting = entry.filter(|entry| entry.status == Stage::Waiting && entry.step != "-1");
+        let waiting =
+            entry.filter(|entry| entry.status == Stage::Waiting && entry.step.0.is_some());
         let Some((entry, mut rollout)) = waiting.zip(status.rollout) else {
             return Ok(None);
         };
         rollout
             .blocked_by
-            .retain(|line| blocker(line) != app.name());
+            .retain(|blocker| blocker.application != app.name());
         // What waits only because of its own rollback is ahead of nothing.
-        let is_first = rollout
-            .step
-            .is_some_and(|step| step.to_string() == entry.step)
-            && !rollout.paused;
-        if is_first
-            && application::status(app)
-                .hold
-                .is_some_and(|hold| hold.blocks())
-        {
+        let is_first = rollout.step == entry.step.0 && !rollout.paused;
+        if is_first && app.status().hold.as_ref().is_some_and(|hold| hold.blocks()) {
             return Ok(None);
         }
         Ok(Some(RolloutWait {
@@ -225,16 +232,15 @@ impl Session {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     #[test]
     fn a_project_s_part_of_a_set_says_nothing_of_the_others() {
-        let gap = format!(
-            "waits: {}: file bank/app.json",
-            applicationset::status::MISSING_APPLICATION
-        );
+        let gap = format!("waits: {}: file bank/app.json", MISSING_APPLICATION);
         let status = json!({
-            "conditions": [{"type": "RolloutStalled", "status": "True", "message": "bank: failed"}],
+            "conditions": [{"type": "RolloutStalled", "status": "True", "message": "bank: failed", "details": [{"message": "bank"}]}],
             "resources": [{"name": "bank"}, {"name": "shop"}],
             "applicationStatus": [{"application": "bank"}, {"application": "shop", "message": gap}],
             "rollout": {"step": 1, "blockedBy": ["bank: failed", format!("shop: {gap}")], "unselected": ["bank"]},
@@ -245,12 +251,41 @@ mod tests {
         let set = Object(
             json!({"metadata": {"annotations": {"a": "bank"}}, "spec": spec, "status": status}),
         );
-        let part = part_of(&set, &["shop"].into());
+        let part = part_of(&ApplicationSet::new(set), &["shop"].into())
+            .object()
+            .clone();
         assert!(!part.0.to_string().contains("bank"), "{}", part.0);
         assert_eq!(part.text("/status/applicationStatus/0/application"), "shop");
         assert_eq!(
             part.text("/status/rollout/blockedBy/1"),
             "1 application that you may not see"
         );
+    }
+
+    #[test]
+    fn only_a_message_that_may_quote_another_element_is_replaced() {
+        let cut = format!("waits: {MISSING_APPLICATION}");
+        let withheld = format!("waits: {WITHHELD}");
+        for (stage, quotes, is_generated, expected) in [
+            ("Waiting", Some(true), "False", cut.as_str()),
+            ("Waiting", Some(false), "False", "stored"),
+            ("Waiting", None, "False", &withheld),
+            ("Waiting", None, "True", "stored"),
+            ("Progressing", None, "False", "stored"),
+        ] {
+            let entry = json!({"application": "shop", "status": stage, "message": "stored", "quotesSetError": quotes});
+            let set = ApplicationSet::new(Object(json!({"status": {
+                "conditions": [{"type": "ParametersGenerated", "status": is_generated}],
+                "applicationStatus": [entry],
+                "rollout": {"blockedBy": ["shop: stored"]},
+            }})));
+            let part = part_of(&set, &["shop"].into());
+            let status = part.status();
+            assert_eq!(status.application_status[0].message, expected);
+            assert_eq!(
+                status.rollout.as_ref().unwrap().blocked_by[0].message,
+                expected
+            );
+        }
     }
 }

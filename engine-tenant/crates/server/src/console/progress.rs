@@ -6,12 +6,12 @@ use maud::{Markup, html};
 use tandem_manifest::ObjectId;
 use tenant_model::{
     application::status::{OperationState, Outcome, Phase, Stage, Status, SyncPhase},
-    rules::progress::RESULTS,
+    rules::{plan::DRY_RUN_NOTE, progress::RESULTS},
 };
 
 use super::{
-    layout::{badge, sign},
-    refusal,
+    refusal::{self, Heading},
+    state::{State, badge, sign},
 };
 use crate::api::summary::short;
 
@@ -21,10 +21,16 @@ const NAMED: usize = 4;
 /// A stage, and the wave if it is the objects' own.
 type Step = (Stage, Option<i32>);
 /// An object or hook, and how it stands.
-type Task<'a> = (&'a ObjectId, &'static str);
+type Task<'a> = (&'a ObjectId, State);
 
 /// From the state that most needs attention.
-const STATES: [&str; 5] = ["Failed", "Running", "Waiting", "Not run", "Succeeded"];
+const STATES: [State; 5] = [
+    State::Phase(Phase::Failed),
+    State::Phase(Phase::Running),
+    State::Waiting,
+    State::NotRun,
+    State::Phase(Phase::Succeeded),
+];
 
 fn steps<'a>(status: &'a Status, state: &'a OperationState) -> BTreeMap<Step, Vec<Task<'a>>> {
     let mut unreached: HashMap<_, _> = status
@@ -48,10 +54,10 @@ fn steps<'a>(status: &'a Status, state: &'a OperationState) -> BTreeMap<Step, Ve
             ),
         };
         let stands = match result.hook_phase {
-            Phase::Succeeded => "Succeeded",
-            Phase::Failed | Phase::Error => "Failed",
-            _ if state.phase.has_ended() => "Not run",
-            _ => "Running",
+            Phase::Succeeded => State::Phase(Phase::Succeeded),
+            Phase::Failed | Phase::Error => State::Phase(Phase::Failed),
+            _ if state.phase.has_ended() => State::NotRun,
+            _ => State::Phase(Phase::Running),
         };
         steps.entry(step).or_default().push((&result.id, stands));
     }
@@ -61,9 +67,9 @@ fn steps<'a>(status: &'a Status, state: &'a OperationState) -> BTreeMap<Step, Ve
             .filter(|(id, it)| !it.requires_pruning && state.operation.sync.selects(id))
         {
             let stands = if state.phase.has_ended() {
-                "Not run"
+                State::NotRun
             } else {
-                "Waiting"
+                State::Waiting
             };
             steps
                 .entry((Stage::Sync, Some(resource.sync_wave.unwrap_or(0))))
@@ -81,7 +87,7 @@ fn title(step: Step) -> String {
     match step {
         (_, Some(wave)) => format!("Wave {wave}"),
         (Stage::Prune, _) => "Prune".into(),
-        (stage, _) => format!("{stage:?} hooks"),
+        (stage, _) => format!("{stage} hooks"),
     }
 }
 
@@ -102,23 +108,23 @@ pub fn section(status: &Status, project: &str) -> Markup {
         (None, false) => "Sync",
     };
     let has_failed = matches!(state.phase, Phase::Failed | Phase::Error);
-    let cause = state
-        .failure
-        .as_ref()
-        .map_or(&state.message, |failure| &failure.message);
+    let (cause, details) = match &state.failure {
+        Some(failure) => (&failure.message, &failure.details[..]),
+        None => (&state.message, &[][..]),
+    };
     let is_told = status
         .conditions
         .iter()
-        .any(|condition| condition.message.contains(cause));
+        .any(|condition| condition.includes(cause));
     html! {
         section #progress.card {
             h2 {
                 (name) @for revision in state.sync_result.at.list() { code { (short(revision)) } }
-                span #phase { (badge(&format!("{:?}", state.phase))) }
+                span #phase { (badge(State::Phase(state.phase))) }
                 @if let Some(retries) = state.retry_count { span.chip { "retry " (retries) } }
                 @if !has_failed { span.muted.aside { (state.message) } }
             }
-            @if has_failed && !is_told { div.padded { (refusal::explain("It has failed", true, cause, project)) } }
+            @if has_failed && !is_told { div.padded { (refusal::explain(Heading::Error("It has failed"), cause, details, project)) } }
             @if state.operation.sync.dry_run { (dry_run_results(state)) }
             @else { ol.steps {
                 @for (step, tasks) in steps(status, state) {
@@ -150,8 +156,8 @@ fn dry_run_results(state: &OperationState) -> Markup {
             table.stacked {
                 thead { tr { @for name in ["Object", "Result"] { th scope="col" { (name) } } } }
                 tbody { @for result in &results { tr {
-                    td { (result.id) @if let Some(phase) = result.hook_type { " " span.chip { (format!("{phase:?} hook")) } } }
-                    td.prose { @if result.hook_phase == Phase::Failed { (sign("Failed")) " " } (result.message.replace(" (dry run)", "")) }
+                    td { (result.id) @if let Some(phase) = result.hook_type { " " span.chip { (phase) " hook" } } }
+                    td.prose { @if result.hook_phase == Phase::Failed { (sign(State::Phase(Phase::Failed))) " " } (result.message.replace(DRY_RUN_NOTE, "")) }
                 } } }
             }
             @if results.len() >= RESULTS { p.empty { "These are the first results. The Diff page has them all." } }

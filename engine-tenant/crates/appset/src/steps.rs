@@ -1,16 +1,18 @@
 //! A rollout's steps, read.
 
-use std::collections::BTreeMap;
-
 use k8s_openapi::apimachinery::pkg::{apis::meta::v1::LabelSelector, util::intstr::IntOrString};
 use kube::core::{Selector, SelectorExt};
-use serde::Deserialize;
 use tandem_manifest::Object;
-use tenant_model::applicationset::spec::{Step, Strategy};
+use tenant_model::{
+    applicationset::spec::{Step, Strategy},
+    metadata::Metadata,
+};
 
+/// The steps of a `RollingSync` strategy.
 #[derive(Clone, Debug)]
 pub struct Steps {
     steps: Vec<(Selector, Limit)>,
+    /// Whether the last step's Applications are deleted first.
     pub deletes_in_reverse: bool,
 }
 
@@ -22,7 +24,7 @@ enum Limit {
 
 impl Steps {
     /// `None` unless the strategy is `RollingSync`.
-    pub fn parse(strategy: &Strategy) -> Result<Option<Self>, Vec<String>> {
+    pub(crate) fn parse(strategy: &Strategy) -> Result<Option<Self>, Vec<String>> {
         let deletes_in_reverse = strategy.deletion_order.eq_ignore_ascii_case("Reverse");
         let is_default = |text: &str| matches!(text, "" | "AllAtOnce");
         let written = &strategy.rolling_sync.steps;
@@ -51,13 +53,13 @@ impl Steps {
         Err(vec![format!("spec.strategy.{fault}")])
     }
 
-    pub fn count(&self) -> usize {
+    pub(crate) fn count(&self) -> usize {
         self.steps.len()
     }
 
     /// The index of the first step that selects an Application.
     pub fn of(&self, app: &Object) -> Option<usize> {
-        let labels = BTreeMap::deserialize(&app.0["metadata"]["labels"]).unwrap_or_default();
+        let labels = app.labels();
         self.steps
             .iter()
             .position(|(selector, _)| selector.matches(&labels))

@@ -3,6 +3,8 @@
 //! It goes in rounds, because an Application may deliver further Applications, sets, projects and
 //! clusters.
 
+mod sets;
+
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
@@ -17,10 +19,9 @@ use tandem_source::{
     render::{Capabilities, Renderer},
 };
 use tenant_model::{
+    appproject::AppProject,
     cluster,
-    cluster::Registration,
-    configuration,
-    configuration::Configuration,
+    configuration::{self, Configuration},
     project::{Project, Written},
     schema::GROUP,
 };
@@ -29,29 +30,44 @@ use tenant_state::{
     source::{Reader, Repositories},
 };
 
+use self::sets::Generated;
 use crate::{
     app::{App, Entry},
     checkout::Checkout,
     platform::Platform,
-    sets::Generated,
+    round::Round,
 };
+
+pub(crate) use self::sets::is_unread;
 
 const CONCURRENCY: usize = 8;
 /// Applications nest two or three deep. A chart can go on naming new ones for ever.
 const MAX_ROUNDS: usize = 16;
 const SECRET_TYPE: &str = "argocd.argoproj.io/secret-type";
 
+/// Applications go on declaring further Applications.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "Applications declare further Applications more than {MAX_ROUNDS} levels deep; look for a loop"
+)]
+pub struct TooDeep;
+
 /// What the expansions of one command share, so that each repository is fetched once and both sides
 /// of a diff see the same commits.
 pub struct Means {
+    /// Fetches repositories.
     pub mirrors: Mirrors,
+    /// Renders sources.
     pub renderer: Renderer,
+    /// When the command started. A fetch made since then is new enough.
     pub started: Instant,
     /// The engine's namespace.
     pub namespace: String,
+    /// What charts are told of the cluster.
     pub capabilities: Capabilities,
     /// What root has on other clusters, by their names.
     pub others: BTreeMap<String, Platform>,
+    /// Which Applications to expand.
     pub choice: Choice,
 }
 
@@ -71,6 +87,7 @@ pub struct Choice {
 }
 
 impl Choice {
+    /// Whether no flag narrows the choice.
     pub fn is_all(&self) -> bool {
         self.app.is_empty() && self.project.is_empty() && self.cluster.is_empty()
     }
@@ -78,11 +95,11 @@ impl Choice {
     fn includes(&self, app: &App) -> bool {
         let lists =
             |list: &[String], name: &str| list.is_empty() || list.iter().any(|entry| entry == name);
-        let object = &app.entry.manifest.object;
+
         let place = app.place();
         // One that was refused before its cluster was found may well be meant.
-        lists(&self.app, object.name())
-            && lists(&self.project, object.text("/spec/project"))
+        lists(&self.app, app.application.name())
+            && lists(&self.project, app.application.project())
             && (place.cluster.is_empty() || lists(&self.cluster, &place.cluster))
     }
 }
@@ -93,7 +110,7 @@ pub struct Expansion {
     /// The chosen Applications, by identity.
     pub apps: BTreeMap<ObjectId, App>,
     /// The valid sets, each with what it calls for.
-    pub sets: BTreeMap<ObjectId, Generated>,
+    pub(crate) sets: BTreeMap<ObjectId, Generated>,
     /// Those about projects, sets and Secrets.
     pub findings: Vec<Finding>,
     /// What was left unchecked.
@@ -101,26 +118,7 @@ pub struct Expansion {
     /// The sets and Applications of whose offspring some may be missing.
     pub incomplete: BTreeSet<ObjectId>,
     /// The engine's own kinds and settings, and the CRDs.
-    pub entries: BTreeMap<ObjectId, Entry>,
-}
-
-/// The engine's settings, as one round has them.
-pub struct Round {
-    pub configuration: Arc<Configuration>,
-    pub reader: Reader,
-    pub clusters: Vec<Arc<Registration>>,
-    pub projects: BTreeMap<String, Result<Arc<Project>, Vec<Problem>>>,
-}
-
-impl Round {
-    pub fn project(&self, name: &str) -> Result<Arc<Project>, Vec<Problem>> {
-        self.projects.get(name).cloned().unwrap_or_else(|| {
-            let message = format!(
-                "spec.project: the platform has no project {name}; ask the platform team for it"
-            );
-            Err(vec![Problem::new(code::UNKNOWN_PROJECT, message)])
-        })
-    }
+    pub(crate) entries: BTreeMap<ObjectId, Entry>,
 }
 
 impl Expansion {
@@ -130,7 +128,7 @@ impl Expansion {
         checkouts: &[Arc<Checkout>],
         means: &Means,
         earlier: Option<&Self>,
-    ) -> anyhow::Result<Self> {
+    ) -> Result<Self, TooDeep> {
         let mut expansion = Self::default();
         for manifest in platform
             .manifests()
@@ -164,13 +162,10 @@ impl Expansion {
                 return Ok(expansion);
             }
         }
-        anyhow::bail!(
-            "Applications declare further Applications more than {MAX_ROUNDS} levels deep; look \
-             for a loop"
-        )
+        Err(TooDeep)
     }
 
-    pub fn of_kind(&self, kind: &'static str) -> impl Iterator<Item = &Entry> {
+    pub(crate) fn of_kind(&self, kind: &'static str) -> impl Iterator<Item = &Entry> {
         self.entries
             .iter()
             .filter(move |(id, _)| id.kind == kind)
@@ -201,7 +196,12 @@ impl Expansion {
         let stored: BTreeMap<_, _> = stored
             .map(|entry| (entry.manifest.object.name(), entry))
             .collect();
-        let parse = |entry: &Entry| Project::parse(&entry.manifest.object, &means.namespace);
+        let parse = |entry: &Entry| {
+            Project::parse(
+                &AppProject::new(entry.manifest.object.clone()),
+                &means.namespace,
+            )
+        };
         let written: Written = stored
             .iter()
             .map(|(name, entry)| (name.to_string(), parse(entry)))

@@ -1,24 +1,23 @@
 //! An ApplicationSet that has been read and found valid.
 
+#[cfg(test)]
+pub(crate) mod fixture;
+
 use std::time::Duration;
 
 use gotmpl::MissingKey;
 use serde_json::Value;
-use tandem_manifest::{Object, Problem, code, marks::CASCADE};
+use tandem_manifest::{Problem, code};
 use tandem_sync::drift::Pattern;
 use tenant_model::{
-    applicationset::{
-        APPROVED_DELETION, PAUSED, STEP_TIMEOUT,
-        spec::{SCHEMA, Spec},
-    },
+    applicationset::{APPROVED_DELETION, ApplicationSet, PAUSED, STEP_TIMEOUT, spec::Spec},
     configuration::Sets,
-    ignore::Expressions,
-    schema,
+    ignore::{self, Expressions},
 };
 
 use crate::{
-    generate::{Generator, overlay},
-    rollout::Steps,
+    generator::{Generator, overlay},
+    steps::Steps,
     template::{Renderer, Style},
 };
 
@@ -27,11 +26,13 @@ const DEFAULT_STEP_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 /// A valid ApplicationSet.
 #[derive(Clone)]
 pub struct Set {
-    pub name: String,
-    pub namespace: String,
+    pub(crate) name: String,
+    pub(crate) namespace: String,
+    /// The set's UID, which its Applications' owner references name.
     pub uid: String,
+    /// The spec as written.
     pub spec: Spec,
-    pub style: Style,
+    pub(crate) style: Style,
     /// Each with the template that its elements fill.
     pub generators: Vec<(Generator, Value)>,
     /// `None` unless the strategy is `RollingSync`.
@@ -40,9 +41,10 @@ pub struct Set {
     pub ignored: Vec<(String, Pattern)>,
     /// Its Applications leave their objects behind, even those that it made before it said so.
     pub preserves: bool,
-    pub is_paused: bool,
-    pub approval: String,
-    pub step_timeout: Duration,
+    pub(crate) is_paused: bool,
+    /// The id of the held deletion that someone has approved, `always`, or nothing.
+    pub(crate) approval: String,
+    pub(crate) step_timeout: Duration,
     /// What the engine's configuration says of every set.
     pub configured: Sets,
 }
@@ -50,8 +52,9 @@ pub struct Set {
 impl Set {
     /// Reads a set, or names all that is wrong with it. One that names no namespace is taken to be
     /// in the engine's.
-    pub fn parse(object: &Object, engine_namespace: &str) -> Result<Self, Vec<Problem>> {
-        Self::read(object, engine_namespace).map_err(|mut faults| {
+    pub fn parse(object: &ApplicationSet, engine_namespace: &str) -> Result<Self, Vec<Problem>> {
+        let spec = object.spec().map_err(<[Problem]>::to_vec)?;
+        Self::read(object, spec.clone(), engine_namespace).map_err(|mut faults| {
             faults.dedup();
             faults
                 .into_iter()
@@ -60,8 +63,11 @@ impl Set {
         })
     }
 
-    fn read(object: &Object, engine_namespace: &str) -> Result<Self, Vec<String>> {
-        let spec: Spec = schema::read(&SCHEMA, "spec", &object.0["spec"])?;
+    fn read(
+        object: &ApplicationSet,
+        spec: Spec,
+        engine_namespace: &str,
+    ) -> Result<Self, Vec<String>> {
         let mut faults = Vec::new();
         let style = gather(style(&spec), &mut faults).unwrap_or(Style::Plain);
         let mut generators = Vec::new();
@@ -96,7 +102,7 @@ impl Set {
             uid: object.uid().into(),
             steps: gather(Steps::parse(&spec.strategy), &mut faults).flatten(),
             ignored: gather(ignored(&spec), &mut faults).unwrap_or_default(),
-            preserves: preserves(object),
+            preserves: object.outline().preserves,
             // A pause that is misspelt must still hold.
             is_paused: object
                 .annotation(PAUSED)
@@ -192,13 +198,6 @@ impl Set {
     }
 }
 
-/// Whether a set, even an invalid one, asks to keep objects, and does not itself name the finalizer
-/// that deletes them.
-pub fn preserves(set: &Object) -> bool {
-    let spec = &set.0["spec"];
-    spec["syncPolicy"]["preserveResourcesOnDeletion"] == true && !spec.to_string().contains(CASCADE)
-}
-
 fn gather<T>(result: Result<T, Vec<String>>, faults: &mut Vec<String>) -> Option<T> {
     result.map_err(|more| faults.extend(more)).ok()
 }
@@ -227,18 +226,17 @@ fn ignored(spec: &Spec) -> Result<Vec<(String, Pattern)>, Vec<String>> {
     let mut all = Vec::new();
     let mut expressions = Expressions::default();
     for (index, entry) in spec.ignore_application_differences.iter().enumerate() {
-        let pointers = entry.json_pointers.iter().map(|pointer| pointer.parse());
-        for pattern in pointers.chain(
-            entry
-                .jq_path_expressions
-                .iter()
-                .map(|text| expressions.read(text)),
-        ) {
-            let pattern = pattern.map_err(|fault| {
-                vec![format!(
-                    "spec.ignoreApplicationDifferences[{index}]: {fault}"
-                )]
-            })?;
+        let patterns = ignore::patterns(
+            &entry.json_pointers,
+            &entry.jq_path_expressions,
+            &mut expressions,
+        )
+        .map_err(|error| {
+            vec![format!(
+                "spec.ignoreApplicationDifferences[{index}]: {error}"
+            )]
+        })?;
+        for pattern in patterns {
             all.push((entry.name.clone(), pattern));
         }
     }
@@ -288,8 +286,10 @@ fn template_faults(template: &Value, patch: &str, style: Style) -> Vec<String> {
 mod tests {
     use serde_json::json;
 
-    use super::*;
-    use crate::fixture::{object, set};
+    use super::{
+        fixture::{object, set},
+        *,
+    };
 
     #[test]
     fn a_bad_set_names_each_field() {
