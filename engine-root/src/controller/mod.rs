@@ -7,20 +7,17 @@
 //!        watches ─▶ drift
 //! ```
 
-mod apply;
+pub mod deletion;
 mod drift;
-mod farewell;
-mod memory;
+mod finalize;
 mod metrics;
-mod peers;
-mod prune;
-pub mod remote;
-mod report;
-mod session;
-mod source;
+mod orphaned_inventories;
+mod registry;
+mod reporter;
+pub mod source;
 mod status;
-mod sweep;
 mod sync;
+mod worker;
 
 use std::{collections::HashMap, convert::Infallible, path::PathBuf, sync::Arc};
 
@@ -41,8 +38,8 @@ use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, info_span, warn};
 
-pub use self::{farewell::POLICY as DELETION_POLICY, session::options, sync::discover};
-use self::{metrics::Metrics, peers::Peers, session::Settings};
+pub use self::{finalize::POLICY as DELETION_POLICY, sync::discover, worker::options};
+use self::{metrics::Metrics, registry::Peers, worker::Settings};
 use crate::rootsync;
 
 /// The program's name, which is also its Lease's.
@@ -149,7 +146,7 @@ impl Controller {
         );
         let syncs = Reflector::start(&self.cluster, query, |_, _| {});
         tokio::select! {
-            never = sweep::run(&self, syncs.clone()) => never,
+            never = orphaned_inventories::run(&self, syncs.clone()) => never,
             never = self.clone().run_sessions(syncs.clone()) => never,
         }
     }
@@ -183,7 +180,7 @@ impl Controller {
                     });
                 } else {
                     let (settings, receiver) = watch::channel(now);
-                    let work = session::run(self.clone(), sync.clone(), receiver);
+                    let work = worker::run(self.clone(), sync.clone(), receiver);
                     let task =
                         tokio::spawn(work.instrument(info_span!("sync", name = sync.name())));
                     sessions.insert(

@@ -1,6 +1,7 @@
 //! The RootSync resource: what people write, what the engine reports, and the requests that the
 //! commands leave on it.
 
+pub mod git;
 mod requests;
 mod spec;
 mod status;

@@ -12,7 +12,7 @@ use tandem_sync::{
     drift::{AdditionPolicy, Additions, Rule, Tolerance},
 };
 
-use crate::controller::remote::GitSpec;
+use crate::rootsync::git::GitSpec;
 
 const RECONCILE_TIMEOUT: Duration = Duration::from_secs(300);
 /// These size and tune Config Sync's Pods. Ignoring them changes nothing that is deployed.

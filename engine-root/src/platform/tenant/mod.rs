@@ -10,7 +10,7 @@
 
 mod access;
 mod delivery;
-mod fence;
+mod namespace;
 mod overlap;
 mod spec;
 mod validate;
@@ -100,14 +100,14 @@ fn objects(tenant: &Tenant) -> Vec<Object> {
     let mut objects = Vec::new();
     let mut rights = access::in_engine_namespace(tenant);
     for namespace in &tenant.spec.namespaces {
-        let mut fence = fence::policies(tenant, namespace);
+        let mut fence = namespace::policies(tenant, namespace);
         fence.push(access::confinement(tenant, namespace));
         rights.extend(
             access::in_namespace(tenant, namespace)
                 .into_iter()
                 .map(|right| after(right, &fence)),
         );
-        objects.push(fence::namespace(tenant, namespace));
+        objects.push(namespace::namespace(tenant, namespace));
         objects.extend(fence);
     }
     let needed: Vec<_> = rights

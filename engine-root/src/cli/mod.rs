@@ -1,0 +1,109 @@
+//! The command line.
+
+mod explain;
+mod install;
+mod requests;
+mod review;
+mod run;
+mod selection;
+mod status;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use tandem_service::cli::{self, Connection, Outcome, Output};
+
+use self::{
+    explain::Explain,
+    requests::{Approve, Pause, Resume, Sync},
+    run::Run,
+    status::Status,
+};
+pub use self::{
+    requests::has_answered,
+    selection::MANAGER,
+    status::{describe, needs_attention},
+};
+use crate::rootsync;
+
+/// Keeps a cluster equal to its platform repository
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "Exit codes: 0 success, 1 findings or differences, 2 could not run"
+)]
+struct Cli {
+    #[command(flatten)]
+    connection: Connection,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Write a new platform repository
+    Init(install::Init),
+    /// Install a platform repository on a cluster; safe to repeat
+    Bootstrap(install::Bootstrap),
+    /// Remove the root engine, and leave what it manages running
+    Uninstall(install::Uninstall),
+    /// Print the objects that a platform repository stands for
+    Render(review::Render),
+    /// Check a platform repository for each of its clusters, with no cluster at hand
+    Vet(review::Vet),
+    /// Show what syncing a folder would do, against the cluster or another revision
+    Diff(review::Diff),
+    /// Print a kind's JSON Schema, for editors
+    Schema(review::Schema),
+    /// Show each RootSync's commit, errors, health and held deletions
+    Status(Status),
+    /// Say who owns an object, from which file and commit, and how it has drifted lately
+    Explain(Explain),
+    /// Fetch now, retry what has failed, and wait for the outcome
+    Sync(Sync),
+    /// Let the deletions that are held at a commit go ahead
+    Approve(Approve),
+    /// Stop applying and repairing for a while
+    Pause(Pause),
+    /// End a pause
+    Resume(Resume),
+    /// Run the controller
+    Run(Run),
+    /// Print the CustomResourceDefinitions that the controller needs
+    Crds(Output),
+    Completions(cli::Completions),
+}
+
+/// Runs the command that the arguments name.
+pub fn main() -> ExitCode {
+    let Cli {
+        connection,
+        command,
+    } = Cli::parse();
+    cli::main(async move {
+        match command {
+            Command::Completions(command) => Ok(command.run::<Cli>()?),
+            Command::Init(command) => command.run(),
+            Command::Bootstrap(command) => command.run(&connection).await,
+            Command::Uninstall(command) => command.run(&connection).await,
+            Command::Render(command) => command.run().await,
+            Command::Vet(command) => command.run().await,
+            Command::Diff(command) => command.run(&connection).await,
+            Command::Schema(command) => command.run(),
+            Command::Status(command) => command.run(&connection).await,
+            Command::Explain(command) => command.run(&connection).await,
+            Command::Sync(command) => command.run(&connection).await,
+            Command::Approve(command) => command.run(&connection).await,
+            Command::Pause(command) => command.run(&connection).await,
+            Command::Resume(command) => command.run(&connection).await,
+            Command::Run(command) => command.run(&connection).await,
+            Command::Crds(output) => {
+                output
+                    .format
+                    .unwrap_or_default()
+                    .print_objects(&rootsync::crds())?;
+                Ok(Outcome::Success)
+            }
+        }
+    })
+}
