@@ -83,8 +83,10 @@ pub struct DriftSpec {
     /// `revert` undoes drift; `report` only reports it.
     #[serde(default)]
     pub mode: DriftMode,
-    /// `keep` leaves the fields that controllers add; `revert` removes every field that Git does
-    /// not declare.
+    #[schemars(
+        description = "`keep` leaves the fields that controllers add; `revert` removes \
+                              every field that Git does not declare."
+    )]
     #[serde(default)]
     additions: AdditionsSpec,
     /// More field managers whose additions are removed as a person's. A name may end with `*`.

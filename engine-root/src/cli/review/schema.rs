@@ -1,6 +1,6 @@
 //! `engine-root schema`.
 
-use serde_json::json;
+use serde_json::{Value, json};
 use tandem_review::schema::editor;
 use tandem_service::cli::{Format, Outcome};
 
@@ -22,14 +22,39 @@ enum Kind {
 
 impl Schema {
     pub fn run(self) -> anyhow::Result<Outcome> {
-        Format::Json.print(&match self.kind {
-            Kind::Tenant => editor::of(
-                "tandem.gitops/v1alpha1",
-                "Tenant",
-                json!({"spec": platform::tenant_schema()}),
-            ),
-            Kind::RootSync => editor::of_crd(&rootsync::crds()[0]),
-        })?;
+        Format::Json.print(&self.kind.schema())?;
         Ok(Outcome::Success)
+    }
+}
+
+impl Kind {
+    fn schema(self) -> Value {
+        match self {
+            Self::Tenant => {
+                let fields = json!({"spec": platform::tenant_schema()});
+                editor::of("tandem.gitops/v1alpha1", "Tenant", fields)
+            }
+            Self::RootSync => editor::of_crd(&rootsync::crds()[0]),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Doc comments become descriptions, line breaks included, so refilling one changes a schema.
+    #[test]
+    fn the_schemas_equal_the_published_files() {
+        for (kind, file) in [
+            (Kind::Tenant, include_str!("../../../schemas/tenant.json")),
+            (
+                Kind::RootSync,
+                include_str!("../../../schemas/rootsync.json"),
+            ),
+        ] {
+            let published: Value = serde_json::from_str(file).unwrap();
+            assert_eq!(kind.schema(), published);
+        }
     }
 }
