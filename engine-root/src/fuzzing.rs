@@ -5,11 +5,18 @@ use std::collections::HashSet;
 use serde_json::json;
 use tandem_manifest::{Object, fuzz, read};
 
-use crate::{desired::Draft, rootsync::Reading};
+use crate::{desired::Draft, rootsync::Config};
 
 #[test]
 fn a_fuzzed_repository_is_refused_or_declares_each_object_once() {
-    let object = |api_version: &str, kind: &str, metadata, spec| json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec});
+    let object = |api_version: &str, kind: &str, metadata, spec| {
+        json!({
+            "apiVersion": api_version,
+            "kind": kind,
+            "metadata": metadata,
+            "spec": spec,
+        })
+    };
     let tenant = json!({
         "namespaces": ["shop"],
         "repos": ["https://example.com/shop.git"],
@@ -17,7 +24,8 @@ fn a_fuzzed_repository_is_refused_or_declares_each_object_once() {
         "members": [{"group": "devs", "role": "edit"}],
         "apps": [{"name": "web", "path": "apps/web"}],
     });
-    let selector = json!({"selector": {"matchExpressions": [{"key": "tier", "operator": "In", "values": ["a"]}]}});
+    let expression = json!({"key": "tier", "operator": "In", "values": ["a"]});
+    let selector = json!({"selector": {"matchExpressions": [expression]}});
     let annotations = json!({
         "configmanagement.gke.io/namespace-selector": "tiers",
         "configsync.gke.io/cluster-name-selector": "edge, hub",
@@ -53,7 +61,7 @@ fn a_fuzzed_repository_is_refused_or_declares_each_object_once() {
         let list = json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string();
         let declared = Draft::new("root-sync", read::file("all.json", list.as_bytes()))
             .expand("root-sync", Some("hub"));
-        let Ok(desired) = declared.and_then(|declared| declared.settle(&declared.known_scopes()))
+        let Ok(desired) = declared.and_then(|declared| declared.resolve(&declared.known_scopes()))
         else {
             return false;
         };
@@ -65,10 +73,16 @@ fn a_fuzzed_repository_is_refused_or_declares_each_object_once() {
 
 #[test]
 fn fuzzed_root_syncs_are_read_or_refused() {
-    let git = json!({"repo": "https://example.com/a.git", "dir": "a/b", "period": "1m30.5s", "auth": "token", "secretRef": {"name": "a"}});
+    let git = json!({
+        "repo": "https://example.com/a.git",
+        "dir": "a/b",
+        "period": "1m30.5s",
+        "auth": "token",
+        "secretRef": {"name": "a"},
+    });
     let spec =
         json!({"sourceFormat": "unstructured", "git": git, "override": {"reconcileTimeout": "5m"}});
     fuzz::values(&[spec], |spec| {
-        Reading::of(&Object(json!({"spec": spec}))).git.is_ok()
+        Config::of(&Object(json!({"spec": spec}))).git.is_ok()
     });
 }

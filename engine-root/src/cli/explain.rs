@@ -5,11 +5,15 @@ use std::sync::Arc;
 use anyhow::{Context, bail};
 use futures::future::join_all;
 use serde::Serialize;
+use serde_json::Value;
 use tandem_manifest::{Object, ObjectId, Owner, api_group, printable};
 use tandem_service::cli::{Connection, Outcome, Output, print};
 use tandem_sync::{Cluster, Kind, Tracked, drift::KeptFields};
 
-use crate::{controller, rootsync};
+use crate::{
+    controller::{applier, reporter},
+    rootsync::{self, RootSync},
+};
 
 const DRIFTS_SHOWN: usize = 10;
 
@@ -44,13 +48,64 @@ struct Explanation {
     /// What others have added, and the engine leaves in place.
     kept_fields: Vec<KeptFields>,
     /// Newest first, for as long as the cluster keeps Events.
-    drift: Vec<Incident>,
+    drift: Vec<DriftEvent>,
 }
 
 #[derive(Serialize, PartialEq, Eq, PartialOrd, Ord)]
-struct Incident {
+struct DriftEvent {
     time: String,
     message: String,
+}
+
+impl Explanation {
+    /// Adds what a RootSync's status and inventory say about the object.
+    fn add_entry(&mut self, sync: RootSync, tracked: Tracked) {
+        if self.owner.is_none() {
+            self.owner = Some(Owner::Root(sync.name().into()).to_string());
+        }
+        self.repo = sync.status.sync.git_status.map(|git| git.repo);
+        self.source = tracked.target.map(|target| target.origin.to_string());
+        if !tracked.revision.is_empty() {
+            self.commit = Some(tracked.revision.to_string());
+        }
+        self.deletion_held = tracked.removal.held;
+        self.kept_fields = [tracked.remarks.kept, tracked.remarks.added_by_hand].concat();
+    }
+
+    fn text(&self) -> String {
+        let mut lines = vec![self.object.to_string()];
+        let mut add = |name: &str, value: &str| lines.push(format!("  {name:<12}{value}"));
+        let owner = self.owner.as_deref();
+        add(
+            "owner",
+            owner.unwrap_or("nobody: it is not managed from Git"),
+        );
+        if !self.exists {
+            add("state", "missing from the cluster");
+        }
+        for (name, value) in [
+            ("repository", &self.repo),
+            ("file", &self.source),
+            ("changed in", &self.commit),
+        ] {
+            if let Some(value) = value {
+                add(name, value);
+            }
+        }
+        if let Some(reason) = &self.deletion_held {
+            add("deletion", &format!("held, because {reason}"));
+        }
+        for kept in &self.kept_fields {
+            add(
+                "kept",
+                &format!("{}, added by {}", kept.summary(), kept.manager),
+            );
+        }
+        for DriftEvent { time, message } in &self.drift {
+            add("drift", &format!("{time} {message}"));
+        }
+        lines.iter().map(|line| printable(line) + "\n").collect()
+    }
 }
 
 impl Explain {
@@ -60,49 +115,37 @@ impl Explain {
             .split_once('/')
             .context("name the object as KIND/NAME, such as netpol/deny-all")?;
         let config = connection.config().await?;
-        let namespace = self
-            .namespace
-            .clone()
-            .unwrap_or(config.default_namespace.clone());
+        let default_namespace = config.default_namespace.clone();
         let cluster = Cluster::new(config)?;
         let kind = find_kind(&cluster, kind).await?;
-        let group = api_group(&kind.api_version);
-        let id = ObjectId::new(
-            group,
-            &kind.kind,
-            if kind.namespaced { &namespace } else { "" },
-            name,
-        );
-        let live = cluster.get(&kind, &id.namespace, name).await?;
+        let namespace = if kind.namespaced {
+            self.namespace.as_deref().unwrap_or(&default_namespace)
+        } else {
+            ""
+        };
+        let id = ObjectId::new(api_group(&kind.api_version), &kind.kind, namespace, name);
+        let live = cluster.get(&kind, namespace, name).await?;
         let entry = self.find_entry(&cluster, &id).await?;
         if live.is_none() && entry.is_none() {
             bail!("{id} does not exist, and no RootSync has it; is it in another namespace (-n)?");
         }
-        let (sync, tracked) = entry.unzip();
-        let owner = live
-            .as_ref()
-            .and_then(Owner::of)
-            .or(sync.as_ref().map(|sync| Owner::Root(sync.name().into())));
-        let remarks = tracked
-            .as_ref()
-            .map(|tracked| tracked.remarks.clone())
-            .unwrap_or_default();
-        let explanation = Explanation {
+        let mut explanation = Explanation {
             exists: live.is_some(),
-            owner: owner.map(|owner| owner.to_string()),
-            repo: sync.and_then(|sync| Some(rootsync::Status::of(&sync).sync.git_status?.repo)),
-            source: tracked
+            owner: live
                 .as_ref()
-                .and_then(|tracked| Some(tracked.target.as_ref()?.origin.to_string())),
-            commit: tracked
-                .as_ref()
-                .map(|tracked| tracked.revision.to_string())
-                .filter(|commit| !commit.is_empty()),
-            deletion_held: tracked.and_then(|tracked| tracked.removal.held),
-            kept_fields: [remarks.kept, remarks.added_by_hand].concat(),
+                .and_then(Owner::of)
+                .map(|owner| owner.to_string()),
+            repo: None,
+            source: None,
+            commit: None,
+            deletion_held: None,
+            kept_fields: Vec::new(),
             drift: self.recent_drift(&cluster, &id).await?,
             object: id,
         };
+        if let Some((sync, tracked)) = entry {
+            explanation.add_entry(sync, tracked);
+        }
         match self.output.format {
             Some(format) => format.print(&explanation)?,
             None => print(explanation.text())?,
@@ -115,16 +158,16 @@ impl Explain {
         &self,
         cluster: &Cluster,
         id: &ObjectId,
-    ) -> anyhow::Result<Option<(Object, Tracked)>> {
-        for sync in cluster
-            .list(&rootsync::kind(), &self.engine_namespace, "")
+    ) -> anyhow::Result<Option<(RootSync, Tracked)>> {
+        let namespace = &self.engine_namespace;
+        let syncs = cluster
+            .list(&rootsync::kind(), namespace, "")
             .await
-            .context("cannot list RootSyncs")?
-        {
-            let applier =
-                controller::read_only_applier(cluster, &self.engine_namespace, sync.name()).await?;
+            .context("cannot list RootSyncs")?;
+        for sync in syncs {
+            let applier = applier::open_read_only(cluster, namespace, sync.name()).await?;
             if let Some(tracked) = applier.tracked(id).filter(Tracked::was_applied) {
-                return Ok(Some((sync, tracked)));
+                return Ok(Some((RootSync::of(&sync), tracked)));
             }
         }
         Ok(None)
@@ -134,28 +177,29 @@ impl Explain {
         &self,
         cluster: &Cluster,
         id: &ObjectId,
-    ) -> anyhow::Result<Vec<Incident>> {
+    ) -> anyhow::Result<Vec<DriftEvent>> {
         let kind = Kind::namespaced("events.k8s.io/v1", "Event", "events");
         let events = cluster
             .list(&kind, &self.engine_namespace, "")
             .await
             .context("cannot list Events")?;
-        let prefix = format!("{id}: ");
-        let incident = |event: &Object| {
-            let message = event.text("/note").strip_prefix(&prefix)?.into();
-            Some(Incident {
-                time: event.text("/eventTime").into(),
-                message,
-            })
-        };
-        let mut incidents: Vec<_> = events
-            .iter()
-            .filter(|it| it.text("/reason").starts_with("Drift"))
-            .filter_map(incident)
-            .collect();
-        incidents.sort_by(|a, b| b.cmp(a));
-        incidents.truncate(DRIFTS_SHOWN);
-        Ok(incidents)
+        let prefix = reporter::note_prefix(id);
+        let mut drift = Vec::new();
+        for event in events {
+            let is_drift = matches!(
+                event.text("/reason"),
+                reporter::DRIFT_REVERTED | reporter::DRIFT_DETECTED
+            );
+            if is_drift && let Some(message) = event.text("/note").strip_prefix(&prefix) {
+                drift.push(DriftEvent {
+                    time: event.text("/eventTime").into(),
+                    message: message.into(),
+                });
+            }
+        }
+        drift.sort_by(|a, b| b.cmp(a));
+        drift.truncate(DRIFTS_SHOWN);
+        Ok(drift)
     }
 }
 
@@ -163,94 +207,53 @@ impl Explain {
 /// order breaks ties.
 async fn find_kind(cluster: &Cluster, text: &str) -> anyhow::Result<Arc<Kind>> {
     let text = text.to_lowercase();
-    let (name, group) = text
-        .split_once('.')
-        .map_or((text.as_str(), None), |(name, group)| (name, Some(group)));
-    let groups = Object(cluster.get_path("/apis").await?);
-    let preferred = groups
-        .list("/groups")
-        .iter()
-        .filter(|found| group.is_none_or(|group| found["name"] == group));
-    let preferred =
-        preferred.filter_map(|found| found["preferredVersion"]["groupVersion"].as_str());
-    let versions: Vec<_> = group
-        .is_none()
-        .then_some("v1")
-        .into_iter()
-        .chain(preferred)
-        .collect();
-    let paths = versions.iter().map(|version| {
-        format!(
-            "/{}/{version}",
-            if *version == "v1" { "api" } else { "apis" }
-        )
+    let (name, group) = match text.split_once('.') {
+        Some((name, group)) => (name, Some(group)),
+        None => (text.as_str(), None),
+    };
+    let versions = preferred_versions(cluster, group).await?;
+    let paths = versions.iter().map(|version| match version.as_str() {
+        "v1" => "/api/v1".to_owned(),
+        version => format!("/apis/{version}"),
     });
     let lists = join_all(paths.map(async |path| cluster.get_path(&path).await)).await;
     for (version, list) in versions.iter().zip(lists) {
         let list = Object(list.unwrap_or_default());
-        let found = list
-            .list("/resources")
-            .iter()
-            .filter(|it| it["name"].as_str().is_some_and(|name| !name.contains('/')))
-            .find(|it| {
-                let is_short = it["shortNames"]
-                    .as_array()
-                    .is_some_and(|names| names.iter().any(|short| short == name));
-                is_short
-                    || it["name"] == name
-                    || it["kind"]
-                        .as_str()
-                        .is_some_and(|kind| kind.eq_ignore_ascii_case(name))
-            });
-        if let Some(kind) = found.and_then(|found| found["kind"].as_str()) {
+        let mut resources = list.list("/resources").iter();
+        if let Some(resource) = resources.find(|resource| is_named(resource, name))
+            && let Some(kind) = resource["kind"].as_str()
+        {
             return Ok(cluster.kind(version, kind).await?);
         }
     }
     bail!("the cluster has no kind {text:?}; `kubectl api-resources` lists them")
 }
 
-impl Explanation {
-    fn text(&self) -> String {
-        let owner = self
-            .owner
-            .clone()
-            .unwrap_or("nobody: it is not managed from Git".into());
-        let facts = [
-            ("owner", Some(owner)),
-            (
-                "state",
-                (!self.exists).then(|| "missing from the cluster".into()),
-            ),
-            ("repository", self.repo.clone()),
-            ("file", self.source.clone()),
-            ("changed in", self.commit.clone()),
-            (
-                "deletion",
-                self.deletion_held
-                    .as_ref()
-                    .map(|why| format!("held, because {why}")),
-            ),
-        ];
-        let facts = facts
-            .into_iter()
-            .filter_map(|(name, value)| Some(format!("  {name:<12}{}", value?)));
-        let kept = self.kept_fields.iter().map(|kept| {
-            format!(
-                "  kept        {}, added by {}",
-                kept.summary(),
-                kept.manager
-            )
-        });
-        let drift = self
-            .drift
-            .iter()
-            .map(|Incident { time, message }| format!("  drift       {time} {message}"));
-        [self.object.to_string()]
-            .into_iter()
-            .chain(facts)
-            .chain(kept)
-            .chain(drift)
-            .map(|line| printable(&line).into_owned() + "\n")
-            .collect()
+/// The preferred API version of one group, or of every group with the core group first.
+async fn preferred_versions(cluster: &Cluster, group: Option<&str>) -> anyhow::Result<Vec<String>> {
+    let mut versions = Vec::new();
+    if group.is_none() {
+        versions.push("v1".to_owned());
     }
+    let groups = Object(cluster.get_path("/apis").await?);
+    for served in groups.list("/groups") {
+        if group.is_none_or(|group| served["name"] == group)
+            && let Some(version) = served["preferredVersion"]["groupVersion"].as_str()
+        {
+            versions.push(version.into());
+        }
+    }
+    Ok(versions)
+}
+
+/// Whether an entry of API discovery has this plural, short name or kind. A subresource never has.
+fn is_named(resource: &Value, name: &str) -> bool {
+    let Some(plural) = resource["name"].as_str() else {
+        return false;
+    };
+    let mut short_names = resource["shortNames"].as_array().into_iter().flatten();
+    let is_kind = resource["kind"]
+        .as_str()
+        .is_some_and(|kind| kind.eq_ignore_ascii_case(name));
+    !plural.contains('/') && (plural == name || is_kind || short_names.any(|short| short == name))
 }

@@ -1,12 +1,15 @@
-//! The command line.
+//! The command line. Each command has a file, and those that belong together have a folder:
+//! [`install`] puts Tandem on a cluster, and [`review`] checks a change before it is merged.
 
+mod approve;
 mod explain;
 mod install;
-mod requests;
+mod pause;
 mod review;
 mod run;
 mod selection;
 mod status;
+mod sync;
 
 use std::process::ExitCode;
 
@@ -14,17 +17,18 @@ use clap::{Parser, Subcommand};
 use tandem_service::cli::{self, Connection, Outcome, Output};
 
 use self::{
+    approve::Approve,
     explain::Explain,
-    requests::{Approve, Pause, Resume, Sync},
+    pause::{Pause, Resume},
     run::Run,
     status::Status,
-};
-pub use self::{
-    requests::has_answered,
-    selection::MANAGER,
-    status::{describe, needs_attention},
+    sync::Sync,
 };
 use crate::rootsync;
+
+/// The field manager of the annotations that commands write. It is not `kubectl`'s, whose
+/// annotations count as drift, and not the controller's.
+const FIELD_MANAGER: &str = "tandem-cli";
 
 /// Keeps a cluster equal to its platform repository
 #[derive(Parser)]
@@ -47,9 +51,9 @@ enum Command {
     Bootstrap(install::Bootstrap),
     /// Remove the root engine, and leave what it manages running
     Uninstall(install::Uninstall),
-    /// Print the objects that a platform repository stands for
+    /// Print the objects that a platform repository expands to
     Render(review::Render),
-    /// Check a platform repository for each of its clusters, with no cluster at hand
+    /// Check a platform repository for each of its clusters, without connecting to one
     Vet(review::Vet),
     /// Show what syncing a folder would do, against the cluster or another revision
     Diff(review::Diff),
@@ -57,11 +61,11 @@ enum Command {
     Schema(review::Schema),
     /// Show each RootSync's commit, errors, health and held deletions
     Status(Status),
-    /// Say who owns an object, from which file and commit, and how it has drifted lately
+    /// Show who owns an object, from which file and commit, and how it has drifted lately
     Explain(Explain),
     /// Fetch now, retry what has failed, and wait for the outcome
     Sync(Sync),
-    /// Let the deletions that are held at a commit go ahead
+    /// Approve the deletions that are held at a commit
     Approve(Approve),
     /// Stop applying and repairing for a while
     Pause(Pause),
@@ -98,10 +102,8 @@ pub fn main() -> ExitCode {
             Command::Resume(command) => command.run(&connection).await,
             Command::Run(command) => command.run(&connection).await,
             Command::Crds(output) => {
-                output
-                    .format
-                    .unwrap_or_default()
-                    .print_objects(&rootsync::crds())?;
+                let format = output.format.unwrap_or_default();
+                format.print_objects(&rootsync::crds())?;
                 Ok(Outcome::Success)
             }
         }

@@ -1,80 +1,101 @@
-//! Which RootSyncs a command is about.
+//! The flags that select the RootSyncs that a command acts on.
 
-use anyhow::{Context, bail};
-use serde_json::{Value, json};
+use anyhow::{Context, bail, ensure};
+use serde_json::json;
 use tandem_manifest::Object;
 use tandem_service::cli::Connection;
-use tandem_sync::{Cluster, Patch, Write};
+use tandem_sync::{
+    Cluster, Patch, Write,
+    watch::{Query, Reflector},
+};
 
-use crate::rootsync;
-
-/// Not `kubectl`'s, whose annotations count as drift, and not the controller's.
-pub const MANAGER: &str = "tandem-cli";
+use super::FIELD_MANAGER;
+use crate::rootsync::{self, RootSync};
 
 #[derive(clap::Args)]
-pub struct Choice {
+pub struct Selection {
     /// Only the RootSync of this name [default: all]
     #[arg(long, value_name = "NAME")]
-    pub name: Option<String>,
+    name: Option<String>,
     /// The root engine's namespace
     #[arg(long, short, value_name = "NAME", default_value = rootsync::NAMESPACE)]
-    pub namespace: String,
+    namespace: String,
 }
 
 /// At least one RootSync, as it was when the command began.
-pub struct Syncs {
-    pub cluster: Cluster,
-    pub all: Vec<Object>,
+pub struct Selected {
+    cluster: Cluster,
+    namespace: String,
+    pub objects: Vec<Object>,
 }
 
-impl Choice {
-    pub async fn find(&self, connection: &Connection) -> anyhow::Result<Syncs> {
+impl Selection {
+    pub async fn find(&self, connection: &Connection) -> anyhow::Result<Selected> {
         let cluster = Cluster::new(connection.config().await?)?;
-        let all = match cluster.list(&rootsync::kind(), &self.namespace, "").await {
+        let mut objects = match cluster.list(&rootsync::kind(), &self.namespace, "").await {
             Err(error) if error.is_not_found() => {
                 bail!("this cluster has no RootSync kind; run `engine-root bootstrap`")
             }
             other => other.context("cannot list RootSyncs")?,
         };
-        let names: Vec<_> = all.iter().map(|sync| sync.name().to_owned()).collect();
-        let all: Vec<_> = all
-            .into_iter()
-            .filter(|sync| self.name.as_ref().is_none_or(|name| name == sync.name()))
-            .collect();
-        match &self.name {
-            _ if names.is_empty() => bail!(
-                "there is no RootSync in {}; run `engine-root bootstrap`",
-                self.namespace
-            ),
-            Some(name) if all.is_empty() => bail!(
+        ensure!(
+            !objects.is_empty(),
+            "there is no RootSync in {}; run `engine-root bootstrap`",
+            self.namespace
+        );
+        if let Some(name) = &self.name {
+            let names: Vec<_> = objects.iter().map(Object::name).collect();
+            ensure!(
+                names.contains(&name.as_str()),
                 "there is no RootSync {name}; there are: {}",
                 names.join(", ")
-            ),
-            _ => Ok(Syncs { cluster, all }),
+            );
+            objects.retain(|object| object.name() == name);
         }
+        Ok(Selected {
+            cluster,
+            namespace: self.namespace.clone(),
+            objects,
+        })
     }
 }
 
-impl Syncs {
-    /// Sets an annotation, or removes it if the value is null.
+impl Selected {
+    pub fn syncs(&self) -> Vec<RootSync> {
+        self.objects.iter().map(RootSync::of).collect()
+    }
+
+    /// Starts a watch on the RootSyncs in their namespace.
+    pub fn watch(&self) -> Reflector {
+        let query = Query::new(rootsync::API_VERSION, rootsync::KIND, &self.namespace);
+        Reflector::start(&self.cluster, query, |_, _| {})
+    }
+
+    /// Sets an annotation, or removes it if `value` is `None`.
     pub async fn annotate(
         &self,
-        sync: &Object,
+        sync: &RootSync,
         key: &str,
-        value: impl Into<Value>,
+        value: Option<&str>,
     ) -> anyhow::Result<()> {
-        let patch = json!({"metadata": {"annotations": {key: value.into()}}});
-        let kind = rootsync::kind();
-        let patched = self.cluster.patch(
-            &kind,
-            sync.namespace(),
-            sync.name(),
-            Patch::Merge(&patch),
-            Write::by(MANAGER),
-        );
-        patched
+        let patch = json!({"metadata": {"annotations": {key: value}}});
+        let write = Write::by(FIELD_MANAGER);
+        self.cluster
+            .patch(
+                &rootsync::kind(),
+                &sync.id.namespace,
+                sync.name(),
+                Patch::Merge(&patch),
+                write,
+            )
             .await
-            .with_context(|| format!("cannot change RootSync {}", sync.name()))
-            .map(drop)
+            .with_context(|| format!("cannot change RootSync {}", sync.name()))?;
+        Ok(())
     }
+}
+
+/// A RootSync as a watch has it now. `None` if it has been deleted, or is yet to be listed.
+pub fn latest(watch: &Reflector, sync: &RootSync) -> Option<RootSync> {
+    let object = watch.get(&sync.id.namespace, sync.name())?;
+    Some(RootSync::of(&object))
 }

@@ -1,108 +1,127 @@
-//! `engine-root status`.
+//! `engine-root status`, and the description of a RootSync that other commands print too.
 
-use tandem_manifest::{Object, printable};
+use tandem_manifest::printable;
 use tandem_service::cli::{Connection, Outcome, Output, print};
 
-use super::selection::Choice;
-use crate::rootsync::{self, Notes, conditions};
+use super::selection::Selection;
+use crate::rootsync::{self, GitStatus, Notes, RootSync, conditions};
+
+/// The conditions that make a command exit with 1.
+const NEEDING_ATTENTION: [&str; 4] = [
+    conditions::STALLED,
+    conditions::DELETIONS_HELD,
+    conditions::DRIFTED,
+    conditions::FIGHTING,
+];
+/// The conditions whose messages are printed as notes.
+const NOTED: [&str; 4] = [
+    conditions::PAUSED,
+    conditions::FIELDS_IGNORED,
+    conditions::MANIFEST_WARNING,
+    conditions::FINALIZING,
+];
 
 #[derive(clap::Args)]
 pub struct Status {
     #[command(flatten)]
-    choice: Choice,
+    selection: Selection,
     #[command(flatten)]
     output: Output,
 }
 
 impl Status {
     pub async fn run(self, connection: &Connection) -> anyhow::Result<Outcome> {
-        let mut syncs = self.choice.find(connection).await?.all;
-        syncs
-            .iter_mut()
-            .for_each(|sync| drop(sync.metadata_mut().remove("managedFields")));
+        let mut selected = self.selection.find(connection).await?;
+        let syncs = selected.syncs();
         match self.output.format {
-            Some(format) => format.print_objects(&syncs)?,
+            Some(format) => {
+                for object in &mut selected.objects {
+                    object.metadata_mut().remove("managedFields");
+                }
+                format.print_objects(&selected.objects)?;
+            }
             None => print(syncs.iter().map(describe).collect::<Vec<_>>().join("\n"))?,
         }
         Ok(Outcome::findings_if(syncs.iter().any(needs_attention)))
     }
 }
 
-pub fn needs_attention(sync: &Object) -> bool {
-    let status = rootsync::Status::of(sync);
-    let troubles = [
-        conditions::STALLED,
-        conditions::DELETIONS_HELD,
-        conditions::DRIFTED,
-        conditions::FIGHTING,
-    ];
+pub fn needs_attention(sync: &RootSync) -> bool {
+    let status = &sync.status;
     status.conditions.is_empty()
-        || troubles
+        || NEEDING_ATTENTION
             .iter()
-            .any(|trouble| status.holding(trouble).is_some())
+            .any(|condition| status.is(condition))
 }
 
-/// One RootSync for people. The text ends with a line end.
-pub fn describe(sync: &Object) -> String {
-    let status = rootsync::Status::of(sync);
-    let is = |condition| status.holding(condition).is_some();
-    let state = match () {
-        () if sync.is_terminating() => "Deleting",
-        () if sync.0["metadata"]["generation"] != status.observed_generation => {
-            "Pending; is the engine running?"
-        }
-        () if is(conditions::PAUSED) => "Paused",
-        () if is(conditions::STALLED) => "Stalled",
-        () if is(conditions::SYNCING) => "Syncing",
-        () if is(conditions::HEALTHY) => "Synced, healthy",
-        () => "Synced, not healthy",
-    };
-    let mut lines = vec![format!("{}: {state}", sync.name())];
-    if let Some(git) = status
-        .source
-        .git_status
-        .as_ref()
-        .filter(|git| !git.repo.is_empty())
-    {
-        let revision = if git.revision == "HEAD" && !git.branch.is_empty() {
-            &git.branch
-        } else {
-            &git.revision
-        };
-        let folder = if git.dir.is_empty() {
-            String::new()
-        } else {
-            format!(", folder {}", git.dir)
-        };
-        lines.push(format!("  repository  {} at {revision}{folder}", git.repo));
-    }
-    let synced = if status.last_synced_commit.is_empty() {
-        "nothing yet"
+/// One RootSync for people. The text ends with a newline.
+pub fn describe(sync: &RootSync) -> String {
+    let mut lines = vec![format!("{}: {}", sync.name(), state(sync))];
+    lines.extend(overview(&sync.status));
+    lines.extend(sections(&sync.status));
+    lines.iter().map(|line| printable(line) + "\n").collect()
+}
+
+fn state(sync: &RootSync) -> &'static str {
+    let status = &sync.status;
+    if sync.settings.is_deleting() {
+        "Deleting"
+    } else if sync.settings.generation != status.observed_generation {
+        "Pending; is the engine running?"
+    } else if status.is(conditions::PAUSED) {
+        "Paused"
+    } else if status.is(conditions::STALLED) {
+        "Stalled"
+    } else if status.is(conditions::SYNCING) {
+        "Syncing"
+    } else if status.is(conditions::HEALTHY) {
+        "Synced, healthy"
     } else {
-        &status.last_synced_commit
+        "Synced, not healthy"
+    }
+}
+
+fn overview(status: &rootsync::Status) -> Vec<String> {
+    let mut lines = Vec::new();
+    if let Some(git) = &status.source.git_status
+        && !git.repo.is_empty()
+    {
+        lines.push(format!("  repository  {}", location(git)));
+    }
+    let synced = match status.last_synced_commit.as_str() {
+        "" => "nothing yet",
+        commit => commit,
     };
     lines.push(format!("  synced      {synced}"));
-    if ![synced, ""].contains(&status.source.commit.as_str()) {
-        lines.push(format!("  newest      {}", status.source.commit));
+    let newest = &status.source.commit;
+    if !newest.is_empty() && newest != synced {
+        lines.push(format!("  newest      {newest}"));
     }
     lines.push(format!("  objects     {}", status.objects));
-    let notices = [
-        conditions::PAUSED,
-        conditions::FIELDS_IGNORED,
-        conditions::MANIFEST_WARNING,
-        conditions::FINALIZING,
-    ];
-    lines.extend(
-        notices
-            .iter()
-            .filter_map(|kind| status.holding(kind))
-            .map(|it| format!("  note        {}", it.message)),
-    );
-    let errors: Vec<_> = status
-        .errors()
-        .map(|error| error.error_message.clone())
-        .collect();
-    section(&mut lines, "Errors", status.error_count(), errors);
+    for condition in NOTED {
+        if let Some(condition) = status.true_condition(condition) {
+            lines.push(format!("  note        {}", condition.message));
+        }
+    }
+    lines
+}
+
+fn location(git: &GitStatus) -> String {
+    let revision = if git.revision == "HEAD" && !git.branch.is_empty() {
+        &git.branch
+    } else {
+        &git.revision
+    };
+    let mut text = format!("{} at {revision}", git.repo);
+    if !git.dir.is_empty() {
+        text += &format!(", folder {}", git.dir);
+    }
+    text
+}
+
+fn sections(status: &rootsync::Status) -> Vec<String> {
+    let errors = status.errors().map(|error| error.error_message.clone());
+    let mut lines = section("Errors", status.error_count(), errors.collect());
     for (title, notes) in [
         ("Waiting", &status.waiting),
         ("Not healthy", &status.unhealthy),
@@ -111,34 +130,33 @@ pub fn describe(sync: &Object) -> String {
         ("Drift left in place", &status.drifted),
         ("Fights", &status.fights),
     ] {
-        section(&mut lines, title, notes.total, entries(notes));
+        lines.extend(section(title, notes.total, note_lines(notes)));
     }
     if let Some(deletions) = &status.held_deletions {
-        section(
-            &mut lines,
-            "Deletions held",
-            deletions.held.total,
-            entries(&deletions.held),
-        );
+        let held = &deletions.held;
+        lines.extend(section("Deletions held", held.total, note_lines(held)));
         lines.push(format!("  To delete them: {}", deletions.command()));
     }
-    lines.iter().map(|line| printable(line) + "\n").collect()
+    lines
 }
 
-pub fn entries(notes: &Notes) -> Vec<String> {
+/// `entries` are the first of `total`. An empty section has no lines.
+fn section(title: &str, total: usize, entries: Vec<String>) -> Vec<String> {
+    if total == 0 {
+        return Vec::new();
+    }
+    let mut lines = vec![format!("  {title} ({total}):")];
+    lines.extend(entries.iter().map(|entry| format!("    {entry}")));
+    if total > entries.len() {
+        lines.push(format!("    and {} more", total - entries.len()));
+    }
+    lines
+}
+
+pub fn note_lines(notes: &Notes) -> Vec<String> {
     notes
         .objects
         .iter()
         .map(|note| format!("{}: {}", note.id, note.message))
         .collect()
-}
-
-fn section(lines: &mut Vec<String>, title: &str, total: usize, entries: Vec<String>) {
-    if total > 0 {
-        lines.push(format!("  {title} ({total}):"));
-        lines.extend(entries.iter().map(|entry| format!("    {entry}")));
-        lines.extend(
-            (total > entries.len()).then(|| format!("    and {} more", total - entries.len())),
-        );
-    }
 }

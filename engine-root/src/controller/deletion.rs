@@ -3,16 +3,18 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use tandem_manifest::{ObjectId, Owner, claims};
+use tandem_manifest::{Object, ObjectId, Owner, claims};
 use tandem_prune::{Batch, Entry, Node, Policy, Reason, Role};
 use tandem_sync::{Target, drift, prune};
 
+use super::ENGINE;
 use crate::{
-    controller::ENGINE,
     desired::{Desired, directives, order},
+    rootsync,
 };
 
-/// The RoleBinding that grants nothing, and keeps a namespace's Pods under the guard.
+pub(super) const RBAC: &str = "rbac.authorization.k8s.io";
+/// The RoleBinding that grants nothing, and makes the guard apply to a namespace's Pods.
 const CONFINEMENT: &str = "tandem:tenant-confined";
 const SYSTEM_NAMESPACES: [&str; 5] = [
     "default",
@@ -22,16 +24,17 @@ const SYSTEM_NAMESPACES: [&str; 5] = [
     "gatekeeper-system",
 ];
 
-/// What the engine needs in order to go on working. It is never pruned or recreated.
+/// The objects that the engine or Kubernetes needs in order to work. They are never pruned or
+/// recreated.
 #[derive(Clone, Debug)]
-pub struct Footing {
+pub struct ProtectedObjects {
     /// The engine's namespace.
     pub namespace: String,
     /// The RootSync's name.
     pub sync: String,
 }
 
-impl Footing {
+impl ProtectedObjects {
     /// `target` is the object as it was last applied, or is about to be.
     pub fn includes(&self, id: &ObjectId, target: Option<&Target>) -> bool {
         let is_own = |name: &str| id.namespace == self.namespace && id.name == name;
@@ -40,61 +43,60 @@ impl Footing {
                 id.name == self.namespace || SYSTEM_NAMESPACES.contains(&&*id.name)
             }
             ("", "ServiceAccount") => is_own(ENGINE),
-            ("configsync.gke.io", "RootSync") => is_own(&self.sync),
-            ("rbac.authorization.k8s.io", "ClusterRoleBinding") => match target.map(Target::object)
-            {
-                Some(binding) => binding
-                    .list("/subjects")
-                    .iter()
-                    .any(|it| it["name"] == ENGINE && it["namespace"] == *self.namespace),
+            (rootsync::GROUP, rootsync::KIND) => is_own(&self.sync),
+            (RBAC, "ClusterRoleBinding") => match target {
+                Some(binding) => self.binds_engine(&binding.object()),
                 None => id.name.ends_with(ENGINE),
             },
             _ => id.is_crd() && id.name == "rootsyncs.configsync.gke.io",
         }
     }
+
+    fn binds_engine(&self, binding: &Object) -> bool {
+        binding
+            .list("/subjects")
+            .iter()
+            .any(|subject| subject["name"] == ENGINE && subject["namespace"] == *self.namespace)
+    }
+
+    fn engine_deployment(&self) -> ObjectId {
+        ObjectId::new("apps", "Deployment", &self.namespace, ENGINE)
+    }
 }
 
-/// One RootSync's rules at one commit.
+/// One RootSync's deletion rules at one commit.
 pub struct Rules<'a> {
-    pub footing: &'a Footing,
+    pub protected: &'a ProtectedObjects,
     /// `None` if the RootSync is being deleted.
     pub desired: Option<&'a Desired>,
     /// What the other RootSyncs declare, by their names.
     pub others: Vec<(String, Arc<Desired>)>,
-    /// The objects that another RootSync wanted when it last read its repository, and has yet to
-    /// read it again.
-    pub awaited: BTreeMap<ObjectId, String>,
+    /// The objects in the inventory of a RootSync that has yet to read its repository, each with
+    /// that RootSync's name.
+    pub tracked_by_starting: BTreeMap<ObjectId, String>,
 }
 
 impl<'a> Rules<'a> {
     /// The rules of a RootSync that knows of no other.
-    pub fn alone(footing: &'a Footing, desired: &'a Desired) -> Self {
+    pub fn alone(protected: &'a ProtectedObjects, desired: &'a Desired) -> Self {
         Self {
-            footing,
+            protected,
             desired: Some(desired),
             others: Vec::new(),
-            awaited: BTreeMap::new(),
+            tracked_by_starting: BTreeMap::new(),
         }
     }
 
     fn reason_to_wait(&self, id: &ObjectId) -> Option<String> {
-        if let Some(other) = self.awaited.get(id) {
+        if let Some(other) = self.tracked_by_starting.get(id) {
             return Some(format!(
                 "RootSync {other} may want it, and has yet to read its repository"
             ));
         }
-        let desired = self
-            .desired
-            .filter(|desired| !desired.unsettled.is_empty())?;
-        // A typo in a kind or group must not read as a deletion.
-        let may_be_it = |other: &ObjectId| {
-            let is_namesake = other.name == id.name
-                && (other.namespace == id.namespace || other.namespace.is_empty());
-            is_namesake && desired.unsettled.contains(&other.group_kind())
-        };
-        let is_unsettled = desired.unsettled.contains(&id.group_kind())
-            || desired.targets.iter().any(|it| may_be_it(&it.id));
-        is_unsettled.then(|| "it may be a declared object whose kind the cluster lacks".into())
+        if may_be_declared_under_unknown_kind(id, self.desired?) {
+            return Some("it may be a declared object whose kind the cluster lacks".into());
+        }
+        None
     }
 
     fn reason_to_keep(
@@ -108,12 +110,12 @@ impl<'a> Rules<'a> {
             .is_some_and(|desired| desired.unmanaged.contains(id))
         {
             Some("it is declared as not managed")
-        } else if self.footing.includes(id, manifest) {
+        } else if self.protected.includes(id, manifest) {
             Some("the root engine or Kubernetes needs it")
         } else if directives::detaches(|key| manifest?.directive(key))
             || directives::detaches(|key| live?.annotation(key))
         {
-            Some("it asks to be detached")
+            Some("it is annotated to be detached")
         } else {
             None
         }
@@ -122,19 +124,21 @@ impl<'a> Rules<'a> {
 
 impl prune::Rules for Rules<'_> {
     fn policy(&self) -> Policy {
-        self.desired.map_or(Policy::OwnerDeleted, |desired| {
-            Policy::Prune(Batch::RootSync(desired.targets.len()))
-        })
+        match self.desired {
+            Some(desired) => Policy::Prune(Batch::RootSync(desired.targets.len())),
+            None => Policy::OwnerDeleted,
+        }
     }
 
     /// Only a reviewed manifest can allow a deletion, but anyone can protect a live object.
     fn describe(&self, entry: &mut Entry, manifest: Option<&Target>, live: Option<&Node>) {
         let id = &entry.id;
+        let is_owner_deleted = self.desired.is_none();
         entry.wait = self.reason_to_wait(id);
         entry.keep = self.reason_to_keep(id, manifest, live).map(Into::into);
         entry.is_allowed = manifest.is_some_and(directives::allows_deletion);
-        if *id == ObjectId::new("apps", "Deployment", &self.footing.namespace, ENGINE) {
-            if self.desired.is_none() {
+        if *id == self.protected.engine_deployment() {
+            if is_owner_deleted {
                 entry.keep = Some(
                     "it runs the root engine, which has to finish the RootSync's deletion".into(),
                 );
@@ -144,41 +148,61 @@ impl prune::Rules for Rules<'_> {
             }
         }
         entry.depends_on = dependencies(manifest);
-        entry.role = match id.group.as_str() {
-            "rbac.authorization.k8s.io" if !is_claim(manifest) && id.name != CONFINEMENT => {
-                Role::Grant
-            }
-            _ if drift::is_policy(id) => Role::Limit,
-            _ => Role::Other,
+        entry.role = if id.group == RBAC && !is_claim(manifest) && id.name != CONFINEMENT {
+            Role::Grant
+        } else if drift::is_policy(id) {
+            Role::Limit
+        } else {
+            Role::Other
         };
         // Claims that outlived their RootSync would lock tenants out of names that nobody owns.
-        if self.desired.is_none() && is_claim(manifest) {
-            (entry.is_allowed, entry.is_stray) = (true, false);
+        if is_owner_deleted && is_claim(manifest) {
+            entry.is_allowed = true;
+            entry.is_stray = false;
         }
     }
 
     fn declared(&self, concerns: &dyn Fn(&ObjectId) -> bool) -> BTreeMap<ObjectId, Owner> {
         let mut declared = BTreeMap::new();
-        let others = self.others.iter().map(|(name, desired)| (name, &**desired));
-        for (name, desired) in others.chain(self.desired.map(|own| (&self.footing.sync, own))) {
-            let unmanaged = desired
-                .unmanaged
-                .iter()
-                .filter(|_| *name == self.footing.sync);
-            let ids = desired
-                .targets
-                .iter()
-                .map(|target| &target.id)
-                .chain(unmanaged)
-                .filter(|id| concerns(id));
-            declared.extend(ids.map(|id| (id.clone(), Owner::Root(name.clone()))));
+        let mut add = |id: &ObjectId, sync: &str| {
+            if concerns(id) {
+                declared.insert(id.clone(), Owner::Root(sync.into()));
+            }
+        };
+        for (sync, desired) in &self.others {
+            for target in &desired.targets {
+                add(&target.id, sync);
+            }
+        }
+        if let Some(desired) = self.desired {
+            let managed = desired.targets.iter().map(|target| &target.id);
+            for id in managed.chain(&desired.unmanaged) {
+                add(id, &self.protected.sync);
+            }
         }
         declared
     }
 }
 
-/// Whether an object that is retained for this reason loses its marks, and is no longer managed.
-/// One that an Application uses is asked about again once that has gone.
+/// A typo in a kind or group must not read as a deletion.
+fn may_be_declared_under_unknown_kind(id: &ObjectId, desired: &Desired) -> bool {
+    if desired.unknown_kinds.is_empty() {
+        return false;
+    }
+
+    let has_same_name = |other: &ObjectId| {
+        other.name == id.name && (other.namespace == id.namespace || other.namespace.is_empty())
+    };
+    desired.has_unknown_kind(id)
+        || desired
+            .targets
+            .iter()
+            .any(|target| has_same_name(&target.id) && desired.has_unknown_kind(&target.id))
+}
+
+/// Whether an object that is retained for this reason is released: it loses its ownership labels
+/// and annotations, and is no longer managed. One that an Application uses stays managed, so that
+/// it can be pruned once that Application has been deleted.
 pub fn releases(reason: &Reason) -> bool {
     !matches!(
         reason,
@@ -195,7 +219,5 @@ pub fn dependencies(manifest: Option<&Target>) -> Vec<ObjectId> {
 
 /// Whether it is one of the Roles or RoleBindings that publish claims.
 pub fn is_claim(manifest: Option<&Target>) -> bool {
-    manifest.is_some_and(|it| {
-        it.id.group == "rbac.authorization.k8s.io" && claims::holds_claims(&it.object())
-    })
+    manifest.is_some_and(|target| target.id.group == RBAC && claims::holds_claims(&target.object()))
 }

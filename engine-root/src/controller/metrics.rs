@@ -8,58 +8,78 @@ use prometheus_client::{
 use crate::rootsync::{Status, conditions};
 
 type Labels = Vec<(&'static str, String)>;
-type Reading = fn(&Status) -> usize;
+/// A gauge whose value is read from a RootSync's status.
+struct StatusGauge {
+    name: &'static str,
+    help: &'static str,
+    read: fn(&Status) -> usize,
+}
 
-const GAUGES: [(&str, &str, Reading); 9] = [
-    ("objects", "Objects in the inventory", |status| {
-        status.objects
-    }),
-    (
-        "stalled",
-        "Whether the newest commit cannot be synced",
-        |status| holds(status, conditions::STALLED),
-    ),
-    (
-        "paused",
-        "Whether syncing and repair are paused",
-        |status| holds(status, conditions::PAUSED),
-    ),
-    ("errors", "Errors in the status", Status::error_count),
-    (
-        "waiting_objects",
-        "Objects that wait for others",
-        |status| status.waiting.total,
-    ),
-    (
-        "unhealthy_objects",
-        "Declared objects that are not healthy",
-        |status| status.unhealthy.total,
-    ),
-    (
-        "drifted_objects",
-        "Objects whose drift is reported and not reverted",
-        |status| status.drifted.total,
-    ),
-    (
-        "fights",
-        "Objects that another writer keeps changing",
-        |status| status.fights.total,
-    ),
-    (
-        "held_deletions",
-        "Deletions that wait for approval",
-        |status| {
-            status
-                .held_deletions
-                .as_ref()
-                .map_or(0, |deletions| deletions.held.total)
+const GAUGES: [StatusGauge; 9] = [
+    StatusGauge {
+        name: "objects",
+        help: "Objects in the inventory",
+        read: |status| status.objects,
+    },
+    StatusGauge {
+        name: "stalled",
+        help: "Whether the newest commit cannot be synced",
+        read: |status| status.is(conditions::STALLED).into(),
+    },
+    StatusGauge {
+        name: "paused",
+        help: "Whether syncing and repair are paused",
+        read: |status| status.is(conditions::PAUSED).into(),
+    },
+    StatusGauge {
+        name: "errors",
+        help: "Errors in the status",
+        read: Status::error_count,
+    },
+    StatusGauge {
+        name: "waiting_objects",
+        help: "Objects that wait for others",
+        read: |status| status.waiting.total,
+    },
+    StatusGauge {
+        name: "unhealthy_objects",
+        help: "Declared objects that are not healthy",
+        read: |status| status.unhealthy.total,
+    },
+    StatusGauge {
+        name: "drifted_objects",
+        help: "Objects whose drift is reported and not reverted",
+        read: |status| status.drifted.total,
+    },
+    StatusGauge {
+        name: "fights",
+        help: "Objects that another writer keeps changing",
+        read: |status| status.fights.total,
+    },
+    StatusGauge {
+        name: "held_deletions",
+        help: "Deletions that wait for approval",
+        read: |status| match &status.held_deletions {
+            Some(deletions) => deletions.held.total,
+            None => 0,
         },
-    ),
+    },
 ];
-const DRIFT_ACTIONS: [&str; 2] = ["reverted", "reported"];
 
-fn holds(status: &Status, condition: &str) -> usize {
-    status.holding(condition).is_some().into()
+/// What was done about drift.
+#[derive(Clone, Copy)]
+pub enum DriftAction {
+    Reverted,
+    Reported,
+}
+
+impl DriftAction {
+    fn label(self) -> &'static str {
+        match self {
+            Self::Reverted => "reverted",
+            Self::Reported => "reported",
+        }
+    }
 }
 
 #[derive(Clone, Default)]
@@ -69,7 +89,8 @@ pub struct Metrics {
     drift: Family<Labels, Counter>,
 }
 
-/// One RootSync's series. Its gauges go when it does, or when this process stops leading.
+/// One RootSync's series. Its gauges are removed when it is deleted, or when this process stops
+/// leading.
 pub struct Series {
     metrics: Metrics,
     sync: String,
@@ -78,8 +99,8 @@ pub struct Series {
 impl Metrics {
     pub fn register(&self, registry: &mut Registry) {
         let registry = registry.sub_registry_with_prefix("root");
-        for ((name, help, _), family) in GAUGES.iter().zip(&self.gauges) {
-            registry.register(*name, *help, family.clone());
+        for (gauge, family) in GAUGES.iter().zip(&self.gauges) {
+            registry.register(gauge.name, gauge.help, family.clone());
         }
         registry.register(
             "operations",
@@ -99,40 +120,42 @@ impl Metrics {
             sync: sync.into(),
         };
         // A series that starts at zero lets `increase()` see the first drift.
-        DRIFT_ACTIONS
-            .iter()
-            .for_each(|action| drop(self.drift.get_or_create(&series.labels(Some(action)))));
+        for action in [DriftAction::Reverted, DriftAction::Reported] {
+            self.drift
+                .get_or_create(&series.labels_with(action.label()))
+                .inc_by(0);
+        }
         series
     }
 }
 
 impl Series {
-    fn labels(&self, action: Option<&str>) -> Labels {
-        [("sync", self.sync.clone())]
-            .into_iter()
-            .chain(action.map(|action| ("action", action.into())))
-            .collect()
+    fn labels(&self) -> Labels {
+        vec![("sync", self.sync.clone())]
+    }
+
+    fn labels_with(&self, action: &str) -> Labels {
+        vec![("sync", self.sync.clone()), ("action", action.into())]
     }
 
     pub fn count_operation(&self, action: &str) {
         self.metrics
             .operations
-            .get_or_create(&self.labels(Some(action)))
+            .get_or_create(&self.labels_with(action))
             .inc();
     }
 
-    pub fn count_drift(&self, action: &str) {
+    pub fn count_drift(&self, action: DriftAction) {
         self.metrics
             .drift
-            .get_or_create(&self.labels(Some(action)))
+            .get_or_create(&self.labels_with(action.label()))
             .inc();
     }
 
-    pub fn show(&self, status: &Status) {
-        for ((.., read), family) in GAUGES.iter().zip(&self.metrics.gauges) {
-            family
-                .get_or_create(&self.labels(None))
-                .set(read(status).try_into().unwrap_or(i64::MAX));
+    pub fn set_gauges(&self, status: &Status) {
+        for (gauge, family) in GAUGES.iter().zip(&self.metrics.gauges) {
+            let value = (gauge.read)(status).try_into().unwrap_or(i64::MAX);
+            family.get_or_create(&self.labels()).set(value);
         }
     }
 }
@@ -140,7 +163,7 @@ impl Series {
 impl Drop for Series {
     fn drop(&mut self) {
         for family in &self.metrics.gauges {
-            family.remove(&self.labels(None));
+            family.remove(&self.labels());
         }
     }
 }

@@ -1,7 +1,7 @@
-//! Deletes the inventory of a RootSync that went without the engine's help, as when its finalizer
-//! was removed by hand.
+//! Deletes the inventory of a RootSync that was deleted without being finalized, as when its
+//! finalizer was removed by hand.
 
-use std::{convert::Infallible, time::Duration};
+use std::{collections::BTreeSet, convert::Infallible, time::Duration};
 
 use tandem_manifest::Owner;
 use tandem_sync::{Error, watch::Reflector};
@@ -14,51 +14,53 @@ use crate::rootsync;
 const RETRY: Duration = Duration::from_secs(10);
 
 pub async fn run(controller: &Controller, mut syncs: Reflector) -> Infallible {
-    let mut changes = controller.inventories.subscribe();
-    let mut names = std::collections::BTreeSet::new();
-    let mut has_failed = false;
+    let mut changed_inventories = controller.inventories.subscribe();
+    // The RootSyncs that may have an inventory.
+    let mut names = BTreeSet::new();
+    let mut must_retry = false;
     loop {
-        let next = async {
+        let next_change = async {
             tokio::select! {
-                Some(owner) = changes.recv() => names.extend(if let Owner::Root(name) = owner { Some(name) } else { None }),
+                Some(owner) = changed_inventories.recv() => {
+                    if let Owner::Root(name) = owner {
+                        names.insert(name);
+                    }
+                }
                 () = syncs.changed() => {}
             }
         };
-        timeout(if has_failed { RETRY } else { Duration::MAX }, next)
-            .await
-            .ok();
+        let longest_wait = if must_retry { RETRY } else { Duration::MAX };
+        timeout(longest_wait, next_change).await.ok();
         names.extend(syncs.all().iter().map(|sync| sync.name().to_owned()));
-        has_failed = syncs.ready().await.is_err();
-        for name in names
-            .clone()
-            .iter()
-            .filter(|name| syncs.get(&controller.options.namespace, name).is_none())
-        {
-            match sweep(controller, name).await {
-                Ok(()) => drop(names.remove(name)),
+        must_retry = syncs.ready().await.is_err();
+        for name in names.clone() {
+            if syncs.get(&controller.options.namespace, &name).is_some() {
+                continue;
+            }
+            match delete_inventory(controller, &name).await {
+                Ok(()) => {
+                    names.remove(&name);
+                }
                 Err(error) => {
-                    has_failed = true;
-                    warn!(sync = name, %error, "cannot delete the inventory of a RootSync that is gone");
+                    must_retry = true;
+                    warn!(sync = name, %error, "cannot delete the inventory of a deleted RootSync");
                 }
             }
         }
     }
 }
 
-async fn sweep(controller: &Controller, name: &str) -> Result<(), Error> {
+async fn delete_inventory(controller: &Controller, name: &str) -> Result<(), Error> {
+    let namespace = &controller.options.namespace;
     for stored in controller.inventories.of(&Owner::Root(name.into())) {
         // The watch may be behind.
-        if controller
+        let sync = controller
             .cluster
-            .get(&rootsync::kind(), &controller.options.namespace, name)
-            .await?
-            .is_none()
-        {
+            .get(&rootsync::kind(), namespace, name)
+            .await?;
+        if sync.is_none() {
             controller.inventories.delete(&stored).await?;
-            info!(
-                sync = name,
-                "deleted the inventory of a RootSync that is gone"
-            );
+            info!(sync = name, "deleted the inventory of a deleted RootSync");
         }
     }
     Ok(())

@@ -1,5 +1,5 @@
-//! What RootSyncs know of each other, so that two never fight over an object and one can hand it to
-//! another.
+//! Lets each RootSync's worker see the others, so that two never fight over an object, and an
+//! object can move between them without being deleted.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -11,113 +11,120 @@ use parking_lot::Mutex;
 use tandem_manifest::{ObjectId, Owner};
 use tandem_sync::Applier;
 
-use super::{read_only_applier, worker::Session};
+use super::{applier, worker::Worker};
 use crate::desired::Desired;
 
-/// Every RootSync that exists, with its session once that has its inventory.
+/// Every RootSync that exists, by name, with its worker once that has read its inventory.
 #[derive(Clone, Default)]
-pub struct Peers(Arc<Mutex<HashMap<String, Weak<Session>>>>);
+pub struct WorkerRegistry(Arc<Mutex<HashMap<String, Weak<Worker>>>>);
 
-impl Peers {
+impl WorkerRegistry {
+    /// Records which RootSyncs exist.
     pub fn set_names<'a>(&self, names: impl Iterator<Item = &'a str>) {
-        let mut peers = self.0.lock();
-        let staying = names
-            .map(|name| (name.into(), peers.remove(name).unwrap_or_default()))
-            .collect();
-        if !mem::replace(&mut *peers, staying).is_empty() {
-            // One may be waiting for a RootSync that is now gone.
-            peers
-                .values()
-                .filter_map(Weak::upgrade)
-                .for_each(|peer| peer.wake.notify_one());
+        let mut workers = self.0.lock();
+        let mut removed = mem::take(&mut *workers);
+        for name in names {
+            workers.insert(name.into(), removed.remove(name).unwrap_or_default());
+        }
+        if !removed.is_empty() {
+            // One may be waiting for a RootSync that no longer exists.
+            for worker in workers.values().filter_map(Weak::upgrade) {
+                worker.requeue();
+            }
         }
     }
 
-    pub fn join(&self, session: &Arc<Session>) {
+    pub fn register(&self, worker: &Arc<Worker>) {
         self.0
             .lock()
-            .insert(session.name().into(), Arc::downgrade(session));
+            .insert(worker.name().into(), Arc::downgrade(worker));
     }
 
-    /// Asks each RootSync but `asking` for another pass.
-    pub fn wake_others(&self, asking: &str) {
-        self.others(asking)
-            .into_iter()
-            .filter_map(|(_, peer)| peer)
-            .for_each(|peer| peer.wake.notify_one());
+    /// Requeues each RootSync but `caller`.
+    pub fn requeue_others(&self, caller: &str) {
+        for (_, worker) in self.others(caller) {
+            if let Some(worker) = worker {
+                worker.requeue();
+            }
+        }
     }
 
-    /// Root takes from any Application, and from a RootSync that is gone or has let go. A RootSync
-    /// that keeps the object is woken, in case it only keeps it for want of a successor.
-    pub fn may_take(&self, from: &Owner, id: &ObjectId) -> bool {
-        let Owner::Root(name) = from else { return true };
-        let Some(peer) = self.0.lock().get(name).cloned() else {
+    /// Returns whether a RootSync may take an object over from its present owner: from any
+    /// Application, and from a RootSync that no longer exists or no longer tracks it.
+    ///
+    /// Requeues that RootSync, which may be keeping the object only until another declares it.
+    pub fn request_takeover(&self, from: &Owner, id: &ObjectId) -> bool {
+        let Owner::Root(name) = from else {
             return true;
         };
-        peer.upgrade().is_some_and(|peer| {
-            peer.wake.notify_one();
-            peer.applier.tracked(id).is_none()
-        })
+        let Some(worker) = self.0.lock().get(name).cloned() else {
+            return true;
+        };
+        let Some(worker) = worker.upgrade() else {
+            return false;
+        };
+        worker.requeue();
+        worker.applier.tracked(id).is_none()
     }
 
-    /// Whether a RootSync other than `asking` declares the object.
-    pub fn is_wanted(&self, asking: &str, id: &ObjectId) -> bool {
-        self.declarations(asking)
+    /// Whether a RootSync other than `caller` declares the object.
+    pub fn is_declared_by_other(&self, caller: &str, id: &ObjectId) -> bool {
+        self.desired_by_others(caller)
             .iter()
             .any(|(_, desired)| desired.find(id).is_some())
     }
 
     /// What each other RootSync declares, by its name, if it has read its repository.
-    pub fn declarations(&self, asking: &str) -> Vec<(String, Arc<Desired>)> {
-        self.others(asking)
+    pub fn desired_by_others(&self, caller: &str) -> Vec<(String, Arc<Desired>)> {
+        self.others(caller)
             .into_iter()
-            .filter_map(|(name, peer)| Some((name, peer?.desired()?)))
+            .filter_map(|(name, worker)| Some((name, worker?.desired()?)))
             .collect()
     }
 
-    /// Those of `surplus` that another RootSync wanted when it last read its repository, and has
-    /// yet to read it again. Reads the inventory of each that has no session, as during a start or
-    /// a `bootstrap`.
-    pub async fn awaited(
+    /// The prune candidates that are in the inventory of a RootSync that has yet to read its
+    /// repository, each with that RootSync's name. Reads the inventory of each that has no worker,
+    /// as during a start or a `bootstrap`.
+    pub async fn tracked_by_starting(
         &self,
-        asking: &Session,
-        surplus: &[ObjectId],
+        caller: &Worker,
+        candidates: &[ObjectId],
     ) -> BTreeMap<ObjectId, String> {
-        let mut awaited = BTreeMap::new();
-        for (name, peer) in self
-            .others(asking.name())
-            .into_iter()
-            .filter(|_| !surplus.is_empty())
-        {
-            let mut add = |applier: &Applier| {
-                awaited.extend(
-                    surplus
-                        .iter()
-                        .filter(|id| applier.tracked(id).is_some())
-                        .map(|id| (id.clone(), name.clone())),
-                );
+        let mut found = BTreeMap::new();
+        if candidates.is_empty() {
+            return found;
+        }
+        for (name, worker) in self.others(caller.name()) {
+            let mut add_tracked = |applier: &Applier| {
+                for id in candidates {
+                    if applier.tracked(id).is_some() {
+                        found.insert(id.clone(), name.clone());
+                    }
+                }
             };
-            match peer {
-                Some(peer) if peer.desired().is_some() || peer.settings().farewell.is_some() => {}
-                Some(peer) => add(&peer.applier),
-                // One whose inventory cannot be read holds nothing up. Data is held in any case.
+            match worker {
+                Some(worker) if worker.desired().is_some() || worker.settings().is_deleting() => {}
+                Some(worker) => add_tracked(&worker.applier),
                 None => {
-                    read_only_applier(&asking.controller.cluster, &asking.footing.namespace, &name)
-                        .await
-                        .iter()
-                        .for_each(add)
+                    let cluster = &caller.controller.cluster;
+                    // An inventory that cannot be read delays nothing. Data is held in any case.
+                    if let Ok(applier) =
+                        applier::open_read_only(cluster, caller.namespace(), &name).await
+                    {
+                        add_tracked(&applier);
+                    }
                 }
             }
         }
-        awaited
+        found
     }
 
-    fn others(&self, asking: &str) -> Vec<(String, Option<Arc<Session>>)> {
-        let peers = self.0.lock();
-        peers
+    fn others(&self, caller: &str) -> Vec<(String, Option<Arc<Worker>>)> {
+        let workers = self.0.lock();
+        workers
             .iter()
-            .filter(|(name, _)| *name != asking)
-            .map(|(name, peer)| (name.clone(), peer.upgrade()))
+            .filter(|(name, _)| *name != caller)
+            .map(|(name, worker)| (name.clone(), worker.upgrade()))
             .collect()
     }
 }

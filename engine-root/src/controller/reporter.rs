@@ -6,21 +6,37 @@ use base64::{Engine as _, prelude::BASE64_STANDARD};
 use k8s_openapi::api::core::v1::ObjectReference;
 use parking_lot::Mutex;
 use serde_json::json;
-use tandem_manifest::{ObjectId, printable};
-use tandem_service::{events::Event, notify::Webhook};
+use tandem_manifest::{Object, ObjectId, printable};
+use tandem_service::{
+    events::Event,
+    notify::{self, Webhook},
+};
 use tandem_sync::{Kind, drift::Drift};
 use tokio::{sync::watch, time::Instant};
 use tracing::{Instrument, info, warn};
 
-use super::{Controller, metrics::Series, worker::Settings};
-use crate::rootsync::{self, Recipient, Status, conditions};
+use super::{
+    Controller,
+    metrics::{DriftAction, Series},
+};
+use crate::rootsync::{self, Recipient, Settings, Status, conditions};
 
+/// The reason of the Event for drift that was reverted.
+pub const DRIFT_REVERTED: &str = "DriftReverted";
+/// The reason of the Event for drift that was left in place.
+pub const DRIFT_DETECTED: &str = "DriftDetected";
 /// The version of a notification's body.
-const FORMAT: u32 = 1;
-/// Most faults that pass by themselves have done so by then.
+const NOTIFICATION_VERSION: u32 = 1;
+/// Most transient errors have ended by then.
 const STALL_ANNOUNCED_AFTER: Duration = Duration::from_secs(10);
 
-pub struct Reporter {
+/// How the note of an Event about one object begins. `explain` finds an object's Events by it.
+pub fn note_prefix(id: &ObjectId) -> String {
+    format!("{id}: ")
+}
+
+/// Reports for one RootSync.
+pub(super) struct Reporter {
     controller: Arc<Controller>,
     name: String,
     settings: watch::Receiver<Arc<Settings>>,
@@ -31,8 +47,26 @@ pub struct Reporter {
 #[derive(Clone, Copy)]
 enum Stall {
     None,
+    /// It is announced if it lasts until this time.
     Due(Instant),
     Announced,
+}
+
+struct Warning<'a> {
+    reason: &'static str,
+    object: Option<&'a ObjectId>,
+    message: String,
+}
+
+impl<'a> Warning<'a> {
+    fn new(reason: &'static str, object: Option<&'a ObjectId>, text: &str) -> Self {
+        let message = object.map(note_prefix).unwrap_or_default() + text;
+        Self {
+            reason,
+            object,
+            message: printable(&message).into_owned(),
+        }
+    }
 }
 
 impl Reporter {
@@ -41,53 +75,47 @@ impl Reporter {
         name: &str,
         settings: watch::Receiver<Arc<Settings>>,
     ) -> Self {
-        let series = controller.metrics.series(name);
         Self {
             controller: controller.clone(),
             name: name.into(),
             settings,
-            series,
-            stall: Stall::None.into(),
+            series: controller.metrics.series(name),
+            stall: Mutex::new(Stall::None),
         }
     }
 
+    /// An object was applied, pruned or released.
     pub fn changed(&self, id: &ObjectId, action: &'static str) {
         info!(object = %printable(&id.to_string()), action);
         self.series.count_operation(action);
     }
 
     pub fn drift_reverted(&self, id: &ObjectId, drift: &Drift, is_fight: bool) {
-        self.series.count_drift("reverted");
-        // A fight is announced once, not at each round.
-        self.warn(
-            "DriftReverted",
-            Some(id),
-            format!("{id}: {drift}; reverted"),
-            !is_fight,
-        );
+        self.series.count_drift(DriftAction::Reverted);
+        let warning = Warning::new(DRIFT_REVERTED, Some(id), &format!("{drift}; reverted"));
+        self.record(&warning);
+        // A fight gets one notification, not one for each repair.
+        if !is_fight {
+            self.notify(&warning);
+        }
     }
 
-    pub fn drift_left(&self, id: &ObjectId, drift: &Drift) {
-        self.series.count_drift("reported");
-        self.warn(
-            "DriftDetected",
-            Some(id),
-            format!("{id}: {drift}; not reverted"),
-            true,
-        );
+    pub fn drift_not_reverted(&self, id: &ObjectId, drift: &Drift) {
+        self.series.count_drift(DriftAction::Reported);
+        self.announce(DRIFT_DETECTED, Some(id), &format!("{drift}; not reverted"));
     }
 
     pub fn inventory_rewritten(&self, message: &str) {
-        self.warn("InventoryRewritten", None, message.into(), true);
+        self.announce("InventoryRewritten", None, message);
     }
 
     pub fn fight(&self, id: &ObjectId, advice: &str) {
-        self.warn("FightDetected", Some(id), format!("{id}: {advice}"), true);
+        self.announce("FightDetected", Some(id), advice);
     }
 
-    /// Gives the time at which it must be called again, to announce a stall that lasts.
+    /// Returns the time at which it must be called again, to announce a stall that lasts.
     pub fn status_changed(&self, before: &Status, after: &Status) -> Option<Instant> {
-        self.series.show(after);
+        self.series.set_gauges(after);
         if after.last_synced_commit != before.last_synced_commit {
             info!(
                 commit = after.last_synced_commit,
@@ -95,57 +123,75 @@ impl Reporter {
                 "synced"
             );
             let note = format!("synced commit {}", after.last_synced_commit);
-            self.controller.events.publish(Event::normal(
-                self.settings.borrow().reference.clone(),
-                "Synced",
-                note,
-            ));
+            let rootsync = self.settings.borrow().reference.clone();
+            self.controller
+                .events
+                .publish(Event::normal(rootsync, "Synced", note));
         }
-        let held = |status: &Status| status.held_deletions.as_ref().map(|held| held.held.clone());
-        if let Some(condition) = after
-            .holding(conditions::DELETIONS_HELD)
-            .filter(|_| held(before) != held(after))
+        let held_before = before
+            .held_deletions
+            .as_ref()
+            .map(|deletions| &deletions.held);
+        let held_after = after
+            .held_deletions
+            .as_ref()
+            .map(|deletions| &deletions.held);
+        if held_before != held_after
+            && let Some(condition) = after.true_condition(conditions::DELETIONS_HELD)
         {
-            self.warn("DeletionsHeld", None, condition.message.clone(), true);
+            self.announce("DeletionsHeld", None, &condition.message);
         }
+        self.track_stall(after)
+    }
+
+    fn track_stall(&self, status: &Status) -> Option<Instant> {
         let mut stall = self.stall.lock();
-        *stall = match (after.holding(conditions::STALLED), *stall) {
+        *stall = match (status.true_condition(conditions::STALLED), *stall) {
             (None, _) => Stall::None,
             (Some(_), Stall::None) => Stall::Due(Instant::now() + STALL_ANNOUNCED_AFTER),
             (Some(condition), Stall::Due(due)) if due <= Instant::now() => {
-                self.warn("SyncStalled", None, condition.message.clone(), true);
+                self.announce("SyncStalled", None, &condition.message);
                 Stall::Announced
             }
             (Some(_), unchanged) => unchanged,
         };
-        if let Stall::Due(due) = *stall {
-            Some(due)
-        } else {
-            None
+        match *stall {
+            Stall::Due(due) => Some(due),
+            Stall::None | Stall::Announced => None,
         }
     }
 
-    fn warn(&self, reason: &'static str, id: Option<&ObjectId>, message: String, notify: bool) {
-        let message = printable(&message).into_owned();
-        warn!(reason, "{message}");
-        let settings = self.settings.borrow().clone();
-        let event = Event::warning(settings.reference.clone(), reason, &message);
-        self.controller.events.publish(
-            id.into_iter()
-                .fold(event, |event, id| event.related(reference(id))),
-        );
+    fn announce(&self, reason: &'static str, object: Option<&ObjectId>, text: &str) {
+        let warning = Warning::new(reason, object, text);
+        self.record(&warning);
+        self.notify(&warning);
+    }
+
+    /// Writes a log line and an Event.
+    fn record(&self, warning: &Warning) {
+        warn!(reason = warning.reason, "{}", warning.message);
+        let rootsync = self.settings.borrow().reference.clone();
+        let mut event = Event::warning(rootsync, warning.reason, &warning.message);
+        if let Some(id) = warning.object {
+            event = event.related(reference(id));
+        }
+        self.controller.events.publish(event);
+    }
+
+    /// Posts to each webhook in `spec.notify`, in the background.
+    fn notify(&self, warning: &Warning) {
         let body = json!({
-            "version": FORMAT,
-            "reason": reason,
+            "version": NOTIFICATION_VERSION,
+            "reason": warning.reason,
             "cluster": self.controller.options.cluster_name,
             "rootSync": self.name,
-            "object": id,
-            "message": message,
+            "object": warning.object,
+            "message": warning.message,
             "time": rootsync::now().to_string(),
         });
-        for recipient in settings.spec.notify.iter().filter(|_| notify) {
+        let recipients = self.settings.borrow().config.notify.clone();
+        for recipient in recipients {
             let controller = self.controller.clone();
-            let recipient = recipient.clone();
             let body = body.clone();
             let name = self.name.clone();
             let send = async move {
@@ -160,47 +206,48 @@ impl Reporter {
 }
 
 fn reference(id: &ObjectId) -> ObjectReference {
-    let given = |text: &str| (!text.is_empty()).then(|| text.to_owned());
+    let non_empty = |text: &str| (!text.is_empty()).then(|| text.to_owned());
     ObjectReference {
-        kind: given(&id.kind),
-        namespace: given(&id.namespace),
-        name: given(&id.name),
+        kind: non_empty(&id.kind),
+        namespace: non_empty(&id.namespace),
+        name: non_empty(&id.name),
         ..ObjectReference::default()
     }
 }
 
-async fn webhook(controller: &Controller, recipient: &Recipient) -> anyhow::Result<Webhook> {
-    let Some(name) = recipient.secret_ref.as_ref().map(|secret| &secret.name) else {
-        return Ok(Webhook::new(
-            "spec.notify",
-            recipient.url.as_deref().unwrap_or_default(),
-        )?);
+#[derive(Debug, thiserror::Error)]
+enum WebhookError {
+    #[error(transparent)]
+    ReadSecret(#[from] tandem_sync::Error),
+    #[error("the Secret {0} that spec.notify names does not exist")]
+    NoSecret(String),
+    #[error(transparent)]
+    Invalid(#[from] notify::Error),
+}
+
+async fn webhook(controller: &Controller, recipient: &Recipient) -> Result<Webhook, WebhookError> {
+    let plain_url = recipient.url.as_deref().unwrap_or_default();
+    let Some(secret_ref) = &recipient.secret_ref else {
+        return Ok(Webhook::new("spec.notify", plain_url)?);
     };
+    let name = &secret_ref.name;
     let secrets = Kind::namespaced("v1", "Secret", "secrets");
     let secret = controller
         .cluster
         .get(&secrets, &controller.options.namespace, name)
-        .await?;
-    let secret = secret.ok_or_else(|| {
-        anyhow::anyhow!("the Secret {name} that spec.notify names does not exist")
-    })?;
-    let value = |key: &str| {
-        String::from_utf8(
-            BASE64_STANDARD
-                .decode(secret.0["data"][key].as_str()?)
-                .ok()?,
-        )
-        .ok()
-    };
-    let webhook = Webhook::new(
-        name,
-        value("url")
-            .or(recipient.url.clone())
-            .unwrap_or_default()
-            .trim(),
-    )?;
-    Ok(match value("authorization") {
-        Some(authorization) => webhook.header("Authorization", &authorization)?,
-        None => webhook,
-    })
+        .await?
+        .ok_or_else(|| WebhookError::NoSecret(name.clone()))?;
+    let url = secret_value(&secret, "url").unwrap_or_else(|| plain_url.into());
+    let mut webhook = Webhook::new(name, url.trim())?;
+    if let Some(authorization) = secret_value(&secret, "authorization") {
+        webhook = webhook.header("Authorization", &authorization)?;
+    }
+    Ok(webhook)
+}
+
+fn secret_value(secret: &Object, key: &str) -> Option<String> {
+    let bytes = BASE64_STANDARD
+        .decode(secret.0["data"][key].as_str()?)
+        .ok()?;
+    String::from_utf8(bytes).ok()
 }

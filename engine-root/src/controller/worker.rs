@@ -1,17 +1,11 @@
-//! One RootSync's life in the controller, and what its tasks share.
+//! One RootSync's worker: it starts the tasks, and holds what they share.
 
 use std::{sync::Arc, time::Duration};
 
-use k8s_openapi::api::core::v1::ObjectReference;
 use parking_lot::Mutex;
 use serde_json::json;
-use tandem_manifest::{Object, ObjectId};
-use tandem_service::events;
-use tandem_sync::{
-    Applier, Error, Target, Write,
-    applier::{Applied, Options, Ownership, Recreate, Setup, Takes},
-    backoff,
-};
+use tandem_manifest::{Object, ObjectId, marks::Engine};
+use tandem_sync::{Applier, Error, Patch, Target, Write, applier::Applied, backoff};
 use tokio::{
     sync::{Notify, watch},
     task::JoinSet,
@@ -19,214 +13,195 @@ use tokio::{
 };
 use tracing::{Instrument, info, warn};
 
-use super::{Controller, drift, finalize, reporter::Reporter, source, status, sync};
+use super::{
+    Controller, applier,
+    deletion::ProtectedObjects,
+    drift::{self, DriftState},
+    finalize,
+    reporter::Reporter,
+    source,
+    status::{self, StatusPublisher},
+    sync,
+};
 use crate::{
-    controller::deletion::Footing, desired::Desired, desired::directives, rootsync::Reading,
-    rootsync::Requests, rootsync::Status,
+    desired::Desired,
+    rootsync::{self, RootSync, Settings},
 };
 
-/// All that the controller reads from a RootSync, which its status is no part of.
-#[derive(PartialEq)]
-pub struct Settings {
-    pub reference: ObjectReference,
-    pub generation: i64,
-    pub spec: Reading,
-    pub requests: Requests,
-    pub has_finalizer: bool,
-    /// Set once the RootSync's deletion has begun.
-    pub farewell: Option<finalize::Policy>,
-}
+const FIRST_RETRY: Duration = Duration::from_millis(500);
+const LONGEST_RETRY: Duration = Duration::from_secs(30);
 
-impl Settings {
-    pub fn of(sync: &Object) -> Self {
-        Self {
-            reference: events::reference(sync),
-            generation: sync.0["metadata"]["generation"]
-                .as_i64()
-                .unwrap_or_default(),
-            spec: Reading::of(sync),
-            requests: Requests::of(sync),
-            has_finalizer: finalize::has_finalizer(sync),
-            farewell: finalize::Policy::of(sync),
-        }
-    }
-}
-
-pub struct Session {
+/// What the tasks of one RootSync share.
+pub struct Worker {
     pub controller: Arc<Controller>,
     pub applier: Applier,
-    pub footing: Footing,
-    pub settings: watch::Receiver<Arc<Settings>>,
+    pub protected: ProtectedObjects,
     pub reporter: Reporter,
-    /// Asks the sync task for another pass.
-    pub wake: Notify,
-    pub drift: drift::Board,
+    pub drift: DriftState,
+    settings: watch::Receiver<Arc<Settings>>,
+    requeued: Notify,
     /// The last good commit's objects, once one has been read.
-    pub desired: Mutex<Option<Arc<Desired>>>,
+    desired: Mutex<Option<Arc<Desired>>>,
 }
 
+/// Syncs a RootSync until its deletion begins, and then finalizes it.
 pub async fn run(
     controller: Arc<Controller>,
-    sync: Arc<Object>,
+    sync: RootSync,
     mut settings: watch::Receiver<Arc<Settings>>,
 ) {
-    let status = watch::Sender::new(Status::of(&sync));
-    let mut writer = JoinSet::new();
-    writer.spawn(
-        status::write(controller.cluster.clone(), sync.id(), status.subscribe()).in_current_span(),
-    );
-    let applier = open(&controller, &sync, &settings, &status).await;
-    let session = Arc::new(Session {
+    let status = StatusPublisher::start(&controller.cluster, &sync);
+    let applier = open_applier(&controller, &sync, &settings, &status).await;
+    let worker = Arc::new(Worker {
         applier,
-        footing: Footing {
+        protected: ProtectedObjects {
             namespace: controller.options.namespace.clone(),
             sync: sync.name().into(),
         },
-        settings: settings.clone(),
         reporter: Reporter::new(&controller, sync.name(), settings.clone()),
-        wake: Notify::new(),
-        drift: drift::Board::default(),
+        drift: DriftState::default(),
+        settings: settings.clone(),
+        requeued: Notify::new(),
         desired: Mutex::default(),
         controller,
     });
-    session.controller.peers.join(&session);
-    let (commits, fetched) = watch::channel(None);
+    worker.controller.workers.register(&worker);
+
+    let (commit_sender, commits) = watch::channel(None);
     let mut tasks = JoinSet::new();
-    if settings.borrow().farewell.is_none() {
-        tasks.spawn(source::run(session.clone(), commits).in_current_span());
-        tasks.spawn(sync::run(session.clone(), fetched, status.clone()).in_current_span());
-        tasks.spawn(drift::run(session.clone()).in_current_span());
+    if !settings.borrow().is_deleting() {
+        tasks.spawn(source::run(worker.clone(), commit_sender).in_current_span());
+        tasks.spawn(sync::run(worker.clone(), commits, status.clone()).in_current_span());
+        tasks.spawn(drift::run(worker.clone()).in_current_span());
     }
+    let deletion_begins = async {
+        settings
+            .wait_for(|settings| settings.is_deleting())
+            .await
+            .ok();
+    };
     tokio::select! {
-        _ = async { settings.wait_for(|settings| settings.farewell.is_some()).await.map(drop) } => {}
-        // An engine that only seems to enforce is worse than one that restarts.
+        () = deletion_begins => {}
+        // An engine that only seems to repair drift is worse than one that restarts.
         Some(Err(panic)) = tasks.join_next() => {
             tracing::error!(%panic, "a task has failed");
             std::process::exit(2);
         }
     }
     tasks.shutdown().await;
-    *session.desired.lock() = None;
-    finalize::run(&session, &status).await;
+    *worker.desired.lock() = None;
+    finalize::run(&worker, &status).await;
 }
 
-async fn open(
+/// Retries until the inventory can be read, and reports each failure in the status.
+async fn open_applier(
     controller: &Controller,
-    sync: &Object,
+    sync: &RootSync,
     settings: &watch::Receiver<Arc<Settings>>,
-    status: &watch::Sender<Status>,
+    status: &StatusPublisher,
 ) -> Applier {
     let mut failures = 0;
     loop {
-        let peers = controller.peers.clone();
-        let takes: Takes = Arc::new(move |owner, id| peers.may_take(owner, id));
-        let ownership = Ownership {
-            index: controller.inventories.clone(),
-            uid: sync.uid().into(),
-            created_at: sync.text("/metadata/creationTimestamp").into(),
-            has_applied: Status::of(sync).objects > 0,
-            note: String::new(),
+        let error = match applier::open(controller, sync).await {
+            Ok(applier) => return applier,
+            Err(error) => error,
         };
-        let namespace = &controller.options.namespace;
-        let live = controller.live.clone();
-        let setup = super::setup(&controller.cluster, namespace, sync.name(), live, takes);
-        match Applier::open(Setup {
-            ownership: Some(ownership),
-            ..setup
-        })
-        .await
-        {
-            Ok(applier) => {
-                // An older inventory may have been put back while the engine was down.
-                if !applier.select(|_| Some(())).is_empty() {
-                    applier.search_again_for_strays();
-                }
-                return applier;
-            }
-            Err(error) => {
-                warn!(%error, "cannot start");
-                let next = status::halted(
-                    &status.borrow(),
-                    settings.borrow().generation,
-                    &error.problem(),
-                );
-                status::publish(status, next);
-            }
-        }
-        sleep(backoff(
-            failures,
-            Duration::from_millis(500),
-            Duration::from_secs(30),
-        ))
-        .await;
+        warn!(%error, "cannot start");
+        let generation = settings.borrow().generation;
+        let next = status::without_inventory(&status.current(), generation, &error.problem());
+        status.publish(next);
+        sleep(backoff(failures, FIRST_RETRY, LONGEST_RETRY)).await;
         failures += 1;
     }
 }
 
-/// How the root engine applies an object.
-pub fn options(footing: &Footing, target: &Target, revision: Arc<str>) -> Options {
-    let recreate = if footing.includes(&target.id, Some(target)) {
-        Recreate::NotEvenBinding
-    } else if directives::allows_recreation(target) {
-        Recreate::IfImmutable
-    } else {
-        Recreate::Never
-    };
-    Options {
-        revision,
-        recreate,
-        create_only: directives::is_create_only(target),
-        ..Options::default()
-    }
-}
-
-impl Session {
+impl Worker {
+    /// The RootSync's name.
     pub fn name(&self) -> &str {
-        &self.footing.sync
+        &self.protected.sync
+    }
+
+    /// The RootSync's namespace, which is the engine's.
+    pub fn namespace(&self) -> &str {
+        &self.protected.namespace
     }
 
     pub fn settings(&self) -> Arc<Settings> {
         self.settings.borrow().clone()
     }
 
+    pub fn watch_settings(&self) -> watch::Receiver<Arc<Settings>> {
+        self.settings.clone()
+    }
+
+    /// The last good commit's objects, once one has been read.
     pub fn desired(&self) -> Option<Arc<Desired>> {
         self.desired.lock().clone()
     }
 
+    pub fn set_desired(&self, desired: Arc<Desired>) {
+        let previous = self.desired.lock().replace(desired);
+        if previous.is_none() {
+            // Their pruning may have waited to learn what this RootSync declares.
+            self.controller.workers.requeue_others(self.name());
+        }
+    }
+
+    /// Makes the sync task reconcile again.
+    pub fn requeue(&self) {
+        self.requeued.notify_one();
+    }
+
+    /// Waits for [`Worker::requeue`].
+    pub async fn requeued(&self) {
+        self.requeued.notified().await;
+    }
+
+    /// Patches the RootSync itself.
+    pub async fn patch_rootsync(&self, patch: Patch<'_>) -> Result<(), Error> {
+        let cluster = &self.controller.cluster;
+        let write = Write::by(Engine::Root.field_manager());
+        cluster
+            .patch(
+                &rootsync::kind(),
+                self.namespace(),
+                self.name(),
+                patch,
+                write,
+            )
+            .await?;
+        Ok(())
+    }
+
+    /// Applies an object from the commit `revision`.
     pub async fn apply(&self, target: &Arc<Target>, revision: &Arc<str>) -> Result<Applied, Error> {
-        let options = options(&self.footing, target, revision.clone());
-        match self.applier.apply(target, &options).await {
-            Err(error) if self.supply_namespace(&error).await => {
-                self.applier.apply(target, &options).await
-            }
-            other => other,
+        let options = applier::options(&self.protected, target, revision.clone());
+        let result = self.applier.apply(target, &options).await;
+        if let Err(Error::NoNamespace(name)) = &result
+            && self.create_implicit_namespace(name).await
+        {
+            return self.applier.apply(target, &options).await;
         }
+        result
     }
 
+    /// Reverts an object to what was last applied.
     pub async fn repair(&self, id: &ObjectId) -> Result<Applied, Error> {
-        let repair = || {
-            self.applier
-                .repair(id, |target| options(&self.footing, target, Arc::default()))
-        };
-        match repair().await {
-            Err(error) if self.supply_namespace(&error).await => repair().await,
-            other => other,
+        let options = |target: &Target| applier::options(&self.protected, target, Arc::default());
+        let result = self.applier.repair(id, options).await;
+        if let Err(Error::NoNamespace(name)) = &result
+            && self.create_implicit_namespace(name).await
+        {
+            return self.applier.repair(id, options).await;
         }
+        result
     }
 
-    /// Creates the namespace that `error` found missing, if nobody declares it. It is not managed,
-    /// so never deleted.
-    async fn supply_namespace(&self, error: &Error) -> bool {
-        let Error::NoNamespace(name) = error else {
-            return false;
-        };
+    /// Creates a missing namespace if nobody declares it, and returns whether it now exists. It is
+    /// not managed, so it is never deleted.
+    async fn create_implicit_namespace(&self, name: &str) -> bool {
         let id = ObjectId::of_namespace(name);
-        let is_declared = self.applier.tracked(&id).is_some()
-            || self.desired().is_some_and(|desired| {
-                desired.find(&id).is_some() || desired.unmanaged.contains(&id)
-            })
-            || self.controller.peers.is_wanted(self.name(), &id);
-        if is_declared || !self.settings().spec.implicit_namespaces {
+        if self.is_declared_anywhere(&id) || !self.settings().config.implicit_namespaces {
             return false;
         }
         let cluster = &self.controller.cluster;
@@ -235,15 +210,25 @@ impl Session {
         };
         let namespace =
             Object(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}));
-        let created = cluster
-            .create(
-                &kind,
-                &namespace,
-                Write::by(self.applier.owner().engine().field_manager()),
-            )
-            .await;
-        created
-            .map(|_| info!(namespace = name, "created an implicit namespace"))
-            .map_or_else(|it| it.is_conflict(), |()| true)
+        let write = Write::by(Engine::Root.field_manager());
+        match cluster.create(&kind, &namespace, write).await {
+            Ok(_) => {
+                info!(namespace = name, "created an implicit namespace");
+                true
+            }
+            Err(error) => error.is_conflict(),
+        }
+    }
+
+    /// Whether the inventory has the object, or any RootSync declares it.
+    fn is_declared_anywhere(&self, id: &ObjectId) -> bool {
+        let declares =
+            |desired: Arc<Desired>| desired.find(id).is_some() || desired.unmanaged.contains(id);
+        self.applier.tracked(id).is_some()
+            || self.desired().is_some_and(declares)
+            || self
+                .controller
+                .workers
+                .is_declared_by_other(self.name(), id)
     }
 }

@@ -1,4 +1,4 @@
-//! The annotations with which a manifest steers the root engine.
+//! The annotations that tell the root engine how to treat a manifest's object.
 
 use tandem_manifest::{Manifest, Object, Problem, code, marks::MANAGED};
 use tandem_prune::DELETION;
@@ -12,9 +12,8 @@ const ON_REMOVE: &str = "cli-utils.sigs.k8s.io/on-remove";
 const MUTATION: &str = "client.lifecycle.config.k8s.io/mutation";
 const APPLY_TIME_MUTATION: &str = "config.kubernetes.io/apply-time-mutation";
 
-/// The marks and a value of each, either of which leaves an object in the cluster when it leaves
-/// Git.
-pub const DETACH: [(&str, &str); 2] = [(LIFECYCLE_DELETION, "detach"), (ON_REMOVE, "keep")];
+/// Either annotation, with this value, leaves an object in the cluster when it leaves Git.
+const DETACH: [(&str, &str); 2] = [(LIFECYCLE_DELETION, "detach"), (ON_REMOVE, "keep")];
 
 /// A misspelt value must not read as no value: `detach` guards against deletion.
 const VALUES: [(&str, &[&str]); 7] = [
@@ -62,7 +61,7 @@ pub fn check(manifest: &Manifest) -> Vec<Problem> {
         .collect()
 }
 
-/// Whether the engine is to let go of the object and never touch it.
+/// Whether the engine is to release the object and never write it.
 pub fn is_unmanaged(object: &Object) -> bool {
     object.annotation(MANAGED) == Some("disabled")
 }

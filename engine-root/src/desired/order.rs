@@ -1,7 +1,7 @@
-//! What goes before what.
+//! The order in which objects are applied and pruned.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap, btree_map::Entry},
     sync::Arc,
 };
 
@@ -16,12 +16,12 @@ use super::directives::DEPENDS_ON;
 pub enum Tier {
     /// Namespaces and CRDs, which hold others.
     Foundation,
-    /// Rights, limits and configuration, which must be there before anything runs.
+    /// Permissions, limits and configuration, which must be there before anything runs.
     Configuration,
     Workload,
     /// Custom resources, which workloads act on.
     Custom,
-    /// Applications and their sets, which need their project until they are gone.
+    /// Applications and their sets, which need their project until they have been deleted.
     Application,
     /// Webhooks and aggregated APIs, which the API server starts calling at once.
     Hook,
@@ -77,46 +77,52 @@ pub fn dependencies(target: &Target) -> Result<Vec<ObjectId>, Problem> {
 /// behind them.
 pub fn backends(targets: &[Arc<Target>]) -> HashMap<ObjectId, Vec<ObjectId>> {
     let mut backends = HashMap::<_, Vec<_>>::new();
-    for webhook in targets.iter().filter(|target| is_webhook(&target.id)) {
-        for entry in webhook
-            .object()
-            .list("/webhooks")
-            .iter()
-            .filter(|entry| entry["failurePolicy"] != "Ignore")
-        {
-            let field = |name: &str| {
-                entry["clientConfig"]["service"][name]
-                    .as_str()
-                    .unwrap_or_default()
-            };
-            let id = ObjectId::new("", "Service", field("namespace"), field("name"));
-            let Some(service) = targets.iter().find(|target| target.id == id) else {
+    for configuration in targets.iter().filter(|target| is_webhook(&target.id)) {
+        for webhook in configuration.object().list("/webhooks") {
+            if webhook["failurePolicy"] == "Ignore" {
                 continue;
-            };
-            let selector = service.object().0["spec"]["selector"].take();
-            let serving = targets
-                .iter()
-                .filter(|target| serves(target, &id.namespace, &selector))
-                .chain([service]);
-            let waits_for_it =
-                |target: &Target| dependencies(target).is_ok_and(|ids| ids.contains(&webhook.id));
-            let ids = serving
-                .filter(|target| !waits_for_it(target))
-                .map(|target| target.id.clone());
-            backends.entry(webhook.id.clone()).or_default().extend(ids);
+            }
+            for backend in service_and_workloads(targets, &webhook["clientConfig"]["service"]) {
+                let depends_on_configuration =
+                    dependencies(backend).is_ok_and(|ids| ids.contains(&configuration.id));
+                if !depends_on_configuration {
+                    let ids = backends.entry(configuration.id.clone()).or_default();
+                    ids.push(backend.id.clone());
+                }
+            }
         }
     }
     backends
 }
 
-fn serves(target: &Target, namespace: &str, selector: &Value) -> bool {
-    let Some(selector) = selector.as_object().filter(|selector| !selector.is_empty()) else {
+/// The workloads behind a webhook's Service, and then the Service. Empty if that is not declared.
+fn service_and_workloads<'a>(
+    targets: &'a [Arc<Target>],
+    reference: &Value,
+) -> Vec<&'a Arc<Target>> {
+    let namespace = reference["namespace"].as_str().unwrap_or_default();
+    let name = reference["name"].as_str().unwrap_or_default();
+    let id = ObjectId::new("", "Service", namespace, name);
+    let Some(service) = targets.iter().find(|target| target.id == id) else {
+        return Vec::new();
+    };
+    let selector = service.object().0["spec"]["selector"].take();
+    let workloads = targets
+        .iter()
+        .filter(|target| is_selected(target, namespace, &selector));
+    workloads.chain([service]).collect()
+}
+
+/// Whether a Service's selector matches a workload's Pods.
+fn is_selected(target: &Target, namespace: &str, selector: &Value) -> bool {
+    let Some(selector) = selector.as_object() else {
         return false;
     };
-    target.id.group == "apps" && target.id.namespace == namespace && {
-        let labels = target.object().0["spec"]["template"]["metadata"]["labels"].take();
-        selector.iter().all(|(key, value)| labels[key] == *value)
+    if selector.is_empty() || target.id.group != "apps" || target.id.namespace != namespace {
+        return false;
     }
+    let labels = target.object().0["spec"]["template"]["metadata"]["labels"].take();
+    selector.iter().all(|(key, value)| labels[key] == *value)
 }
 
 /// The objects that are on a cycle, among those that `starts` lead to.
@@ -127,11 +133,11 @@ pub fn cycles<'a>(
     let mut graph = BTreeMap::new();
     let mut unvisited: Vec<ObjectId> = starts.into_iter().cloned().collect();
     while let Some(id) = unvisited.pop() {
-        graph.entry(id).or_insert_with_key(|id| {
-            let next = edges(id);
-            unvisited.extend(next.iter().cloned());
-            next
-        });
+        if let Entry::Vacant(entry) = graph.entry(id) {
+            let next = edges(entry.key());
+            unvisited.extend_from_slice(&next);
+            entry.insert(next);
+        }
     }
     // What needs nothing that is left, or is needed by nothing that is left, is on no cycle.
     let mut left: BTreeSet<&ObjectId> = graph.keys().collect();

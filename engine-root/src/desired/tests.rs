@@ -1,4 +1,4 @@
-use tandem_manifest::Code;
+use tandem_manifest::{Code, read};
 
 use super::*;
 
@@ -10,7 +10,7 @@ fn desired(lines: &[&str]) -> Result<Desired, Vec<Problem>> {
         .collect();
     let declared =
         Draft::new("root-sync", read::file("a.yaml", text.as_bytes())).expand("root-sync", None)?;
-    declared.settle(&declared.known_scopes())
+    declared.resolve(&declared.known_scopes())
 }
 
 fn config_map(name: &str, annotations: &str) -> String {
@@ -24,7 +24,7 @@ fn depending(name: &str, on: &str) -> String {
     config_map(name, &format!("config.kubernetes.io/depends-on: '{on}'"))
 }
 
-fn faults(lines: &[&str]) -> Vec<(Code, String)> {
+fn errors(lines: &[&str]) -> Vec<(Code, String)> {
     let problems = desired(lines).err().unwrap_or_default();
     problems
         .into_iter()
@@ -33,7 +33,7 @@ fn faults(lines: &[&str]) -> Vec<(Code, String)> {
 }
 
 #[test]
-fn namespaces_are_settled_by_scope_and_never_by_guess() {
+fn namespaces_are_resolved_by_scope_and_never_by_guess() {
     let desired = desired(&[
         "apiVersion: example.com/v1, kind: Later, metadata: {name: c}",
         "apiVersion: example.com/v1, kind: Widget, metadata: {name: d}",
@@ -62,7 +62,7 @@ fn namespaces_are_settled_by_scope_and_never_by_guess() {
         ]
     );
     assert_eq!(
-        desired.unsettled,
+        desired.unknown_kinds,
         [GroupKind::new("example.com", "Later")].into()
     );
     assert_eq!(
@@ -76,11 +76,11 @@ fn namespaces_are_settled_by_scope_and_never_by_guess() {
 }
 
 #[test]
-fn a_duplicate_is_found_after_namespaces_are_settled() {
+fn a_duplicate_is_found_after_namespaces_are_resolved() {
     let implied = "apiVersion: v1, kind: ConfigMap, metadata: {name: a}";
     let named = "apiVersion: v1, kind: ConfigMap, metadata: {name: a, namespace: default}";
     assert_eq!(
-        faults(&[implied, named]),
+        errors(&[implied, named]),
         [(code::DECLARED_TWICE, "a".into())]
     );
 }
@@ -89,7 +89,7 @@ fn a_duplicate_is_found_after_namespaces_are_settled() {
 fn a_misspelt_safeguard_is_an_error() {
     let misspelt = config_map("a", "client.lifecycle.config.k8s.io/deletion: detatch");
     assert_eq!(
-        faults(&[&misspelt]),
+        errors(&[&misspelt]),
         [(code::INVALID_DIRECTIVE, "a".into())]
     );
 }
@@ -99,7 +99,7 @@ fn only_the_objects_on_a_cycle_are_blamed_for_it() {
     let on = |name: &str| format!("/namespaces/shop/ConfigMap/{name}");
     let a = depending("a", &on("b"));
     let b = depending("b", &format!("{}, {}", on("a"), on("leaf")));
-    let found = faults(&[
+    let found = errors(&[
         &a,
         &b,
         &depending("outside", &on("a")),
@@ -118,14 +118,14 @@ fn only_the_objects_on_a_cycle_are_blamed_for_it() {
          {{config.kubernetes.io/depends-on: {}}}}}",
         on("a")
     );
-    assert_eq!(faults(&[&namespace, &config_map("a", "")]).len(), 2);
+    assert_eq!(errors(&[&namespace, &config_map("a", "")]).len(), 2);
 }
 
 #[test]
 fn a_dependency_must_be_well_formed_and_declared() {
     for on in ["ConfigMap/b", "/namespaces/shop/ConfigMap/absent"] {
         assert_eq!(
-            faults(&[&depending("a", on)]),
+            errors(&[&depending("a", on)]),
             [(code::INVALID_DEPENDENCY, "a".into())]
         );
     }

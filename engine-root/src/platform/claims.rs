@@ -7,29 +7,36 @@ use tandem_manifest::{
     claims::{Claim, publish},
 };
 
-use super::tenant::ROLE_PREFIX;
+use super::{argo::AppProject, tenant::ROLE_PREFIX};
 
 /// Annotation: with the value `enabled`, the object's namespace counts as one that a tenant can
 /// reach. A RootSync sees only its own repository, so one that adds objects to another's tenants
 /// has no other way to know.
 const CLAIM: &str = "tandem.gitops/claim";
 
-/// The objects that publish one RootSync's claims. Each identity comes with its kind's plural name,
-/// and has a namespace if and only if its kind is namespaced. A claim's origin is that of the first
-/// object in its namespace.
+/// One of root's objects.
+pub struct Claimable<'a> {
+    /// It has a namespace if and only if its kind is namespaced.
+    pub id: &'a ObjectId,
+    /// Its kind's plural name.
+    pub plural: &'a str,
+    pub origin: &'a Origin,
+}
+
+/// The objects that publish one RootSync's claims. A claim's origin is that of the first object in
+/// its namespace.
 pub fn claims<'a>(
     sync: &str,
-    reach: &Reach,
-    declared: impl IntoIterator<Item = (&'a ObjectId, &'a str, &'a Origin)>,
+    tenant_namespaces: &TenantNamespaces,
+    declared: impl IntoIterator<Item = Claimable<'a>>,
 ) -> Vec<Manifest> {
     let mut origins = BTreeMap::new();
     let mut claims = Vec::new();
-    for (id, resource, origin) in declared
-        .into_iter()
-        .filter(|(id, ..)| reach.covers(&id.namespace))
-    {
-        origins.entry(id.namespace.as_str()).or_insert(origin);
-        claims.push(Claim::new(&id.namespace, &id.group, resource, &id.name));
+    for Claimable { id, plural, origin } in declared {
+        if tenant_namespaces.contains(&id.namespace) {
+            origins.entry(id.namespace.as_str()).or_insert(origin);
+            claims.push(Claim::new(&id.namespace, &id.group, plural, &id.name));
+        }
     }
     let with_origin = |object: Object| Manifest {
         origin: origins[object.namespace()].clone(),
@@ -39,49 +46,40 @@ pub fn claims<'a>(
 }
 
 /// Whether an object shows that a tenant can reach its namespace.
-pub fn widens_reach(object: &Object) -> bool {
+pub fn gives_tenants_access(object: &Object) -> bool {
     let binds_tenants =
         object.kind() == "RoleBinding" && object.text("/roleRef/name").starts_with(ROLE_PREFIX);
-    is_project(object) || binds_tenants || object.annotation(CLAIM) == Some("enabled")
-}
-
-fn is_project(object: &Object) -> bool {
-    (object.group(), object.kind()) == ("argoproj.io", "AppProject")
+    AppProject::of(object).is_some() || binds_tenants || object.annotation(CLAIM) == Some("enabled")
 }
 
 /// The namespaces that tenants can reach. It errs on the side of more: a needless claim harms
 /// nobody.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Reach {
+pub struct TenantNamespaces {
     names: BTreeSet<String>,
     prefixes: BTreeSet<String>,
 }
 
-impl Reach {
-    /// Where the projects and tenants' bindings among `objects` lead.
+impl TenantNamespaces {
+    /// Those that the projects and the tenants' RoleBindings among `objects` give access to.
     pub fn of<'a>(objects: impl Iterator<Item = &'a Object>) -> Self {
-        let mut reach = Self::default();
-        for object in objects.filter(|object| widens_reach(object)) {
-            reach.add(if object.namespace().is_empty() {
-                "default"
-            } else {
-                object.namespace()
-            });
-            if is_project(object) {
-                let destinations = object
-                    .list("/spec/destinations")
-                    .iter()
-                    .map(|entry| &entry["namespace"]);
-                let patterns = destinations.chain(object.list("/spec/sourceNamespaces"));
-                patterns
-                    .filter_map(|pattern| pattern.as_str())
-                    .for_each(|pattern| reach.add(pattern));
+        let mut namespaces = Self::default();
+        for object in objects.filter(|object| gives_tenants_access(object)) {
+            match object.namespace() {
+                "" => namespaces.add("default"),
+                namespace => namespaces.add(namespace),
+            }
+            if let Some(project) = AppProject::of(object) {
+                let sources = project.source_namespaces.iter().copied().flatten();
+                for pattern in project.destination_namespaces().chain(sources) {
+                    namespaces.add(pattern);
+                }
             }
         }
-        reach
+        namespaces
     }
 
-    /// A glob stands for all that starts with its literal beginning; a negation or a regular
+    /// A glob counts as all that starts with its literal beginning; a negation or a regular
     /// expression has none.
     fn add(&mut self, pattern: &str) {
         match pattern.split_once(['*', '?', '[', '{', '!', '/', '\\']) {
@@ -90,7 +88,7 @@ impl Reach {
         };
     }
 
-    pub fn covers(&self, namespace: &str) -> bool {
+    pub fn contains(&self, namespace: &str) -> bool {
         !namespace.is_empty()
             && (self.names.contains(namespace)
                 || self
@@ -117,21 +115,18 @@ mod tests {
             )
         });
         let expansion = expansion(&format!("{text}\n{}", config_maps.concat()), None).unwrap();
-        let describe = |it: &Manifest| {
-            (
-                it.object.id(),
-                it.object.kind().to_lowercase() + "s",
-                it.origin.clone(),
-            )
-        };
-        let declared: Vec<_> = expansion.manifests.iter().map(describe).collect();
-        claims(
-            "platform",
-            &expansion.reach,
-            declared
-                .iter()
-                .map(|(id, plural, origin)| (id, plural.as_str(), origin)),
-        )
+        let ids: Vec<_> = expansion
+            .manifests
+            .iter()
+            .map(|manifest| manifest.object.id())
+            .collect();
+        let plurals: Vec<_> = ids.iter().map(|id| id.kind.to_lowercase() + "s").collect();
+        let declared = (0..ids.len()).map(|index| Claimable {
+            id: &ids[index],
+            plural: &plurals[index],
+            origin: &expansion.manifests[index].origin,
+        });
+        claims("platform", &expansion.tenant_namespaces, declared)
     }
 
     #[test]
@@ -162,14 +157,17 @@ mod tests {
     fn hand_written_projects_bindings_and_annotations_bring_claims_too() {
         let project = |pattern: &str| {
             format!(
-                "apiVersion: argoproj.io/v1alpha1\nkind: AppProject\nmetadata: {{name: p, namespace: argocd}}\n\
+                "apiVersion: argoproj.io/v1alpha1\nkind: AppProject\n\
+                 metadata: {{name: p, namespace: argocd}}\n\
                  spec: {{destinations: [{{namespace: '{pattern}'}}]}}"
             )
         };
         let binding = "apiVersion: rbac.authorization.k8s.io/v1\nkind: RoleBinding\n\
-                       metadata: {name: b, namespace: tools}\nroleRef: {name: 'tandem:tenant-edit'}";
+                       metadata: {name: b, namespace: tools}\n\
+                       roleRef: {name: 'tandem:tenant-edit'}";
         let annotated = "apiVersion: v1\nkind: Secret\n\
-                         metadata: {name: s, namespace: shop-b, annotations: {tandem.gitops/claim: enabled}}";
+                         metadata: {name: s, namespace: shop-b, \
+                         annotations: {tandem.gitops/claim: enabled}}";
         for (text, expected) in [
             ("", ""),
             (&project("shop-a"), "argocd shop-a"),

@@ -12,34 +12,33 @@ const BY_NAME: &str = "configsync.gke.io/cluster-name-selector";
 const BY_LABELS: &str = "configmanagement.gke.io/cluster-selector";
 
 /// Whether an object describes a cluster, or is for some clusters only.
-pub fn takes_part(object: &Object) -> bool {
+pub fn needs_expansion(object: &Object) -> bool {
     is_cluster(object)
-        || object
-            .annotation(BY_NAME)
-            .or(object.annotation(BY_LABELS))
-            .is_some()
+        || object.annotation(BY_NAME).is_some()
+        || object.annotation(BY_LABELS).is_some()
 }
 
-/// The clusters that a repository tells apart. `None` stands for any other, unless it declares its
-/// Clusters.
+/// The clusters that a repository tells apart. `None` means any other cluster, and is left out if
+/// the repository declares its Clusters.
 pub fn cluster_names(manifests: &[Manifest]) -> Vec<Option<String>> {
-    let objects = || manifests.iter().map(|manifest| &manifest.object);
-    let declared: Vec<_> = objects()
-        .filter(|object| is_cluster(object))
-        .map(Object::name)
-        .collect();
-    let listed = objects()
-        .filter_map(|object| object.annotation(BY_NAME))
-        .flat_map(|list| list.split(','));
-    let names = listed
-        .chain(declared.iter().copied())
-        .map(|name| name.trim().to_ascii_lowercase());
-    let names: BTreeSet<_> = names.filter(|name| !name.is_empty()).collect();
-    names
-        .into_iter()
-        .map(Some)
-        .chain(declared.is_empty().then_some(None))
-        .collect()
+    let normalize = |name: &str| name.trim().to_ascii_lowercase();
+    let mut names = BTreeSet::new();
+    let mut declares_clusters = false;
+    for Manifest { object, .. } in manifests {
+        if is_cluster(object) {
+            declares_clusters = true;
+            names.insert(normalize(object.name()));
+        }
+        if let Some(list) = object.annotation(BY_NAME) {
+            names.extend(list.split(',').map(normalize));
+        }
+    }
+    names.remove("");
+    let mut clusters: Vec<_> = names.into_iter().map(Some).collect();
+    if !declares_clusters {
+        clusters.push(None);
+    }
+    clusters
 }
 
 fn is_cluster(object: &Object) -> bool {
@@ -55,32 +54,36 @@ pub fn select(
 ) -> (Vec<Manifest>, BTreeSet<String>) {
     let cluster = take_cluster(&mut manifests, name, problems);
     let selectors = Selectors::take("ClusterSelector", &mut manifests, problems);
-    let (mut selected, others): (Vec<_>, Vec<_>) =
-        manifests.into_iter().partition(|manifest| {
-            match (
-                manifest.object.annotation(BY_NAME),
-                manifest.object.annotation(BY_LABELS),
-            ) {
-                (None, None) => true,
-                (Some(list), None) => name.is_some_and(|name| lists(list, name)),
-                (None, Some(selector)) => selectors
-                    .get(selector, manifest, problems)
-                    .is_some_and(|selector| selector.matches(cluster.as_ref())),
-                (Some(_), Some(_)) => {
-                    let message = format!("it has both {BY_NAME} and {BY_LABELS}; keep one");
-                    problems
-                        .push(Problem::new(code::UNUSABLE_SELECTOR, message).in_manifest(manifest));
-                    false
-                }
+    let mut selected = Vec::new();
+    let mut others = Vec::new();
+    for manifest in manifests {
+        let object = &manifest.object;
+        let is_selected = match (object.annotation(BY_NAME), object.annotation(BY_LABELS)) {
+            (None, None) => true,
+            (Some(list), None) => name.is_some_and(|name| is_listed(list, name)),
+            (None, Some(selector)) => selectors
+                .resolve(selector, &manifest, problems)
+                .is_some_and(|selector| selector.matches(cluster.as_ref())),
+            (Some(_), Some(_)) => {
+                let message = format!("it has both {BY_NAME} and {BY_LABELS}; keep one");
+                problems
+                    .push(Problem::new(code::UNUSABLE_SELECTOR, message).in_manifest(&manifest));
+                false
             }
-        });
+        };
+        if is_selected {
+            selected.push(manifest);
+        } else {
+            others.push(manifest);
+        }
+    }
     // A Namespace may be declared once for each group of clusters.
     let absent = &declared_namespaces(&others) - &declared_namespaces(&selected);
     selected.retain(|manifest| !absent.contains(manifest.object.namespace()));
     (selected, absent)
 }
 
-fn lists(list: &str, name: &str) -> bool {
+fn is_listed(list: &str, name: &str) -> bool {
     !name.is_empty()
         && list
             .split(',')
@@ -113,12 +116,7 @@ fn declared_namespaces(manifests: &[Manifest]) -> BTreeSet<String> {
         if object.id().is_namespace() {
             names.insert(object.name().to_owned());
         } else if tenant::is_tenant(object) {
-            names.extend(
-                object
-                    .list("/spec/namespaces")
-                    .iter()
-                    .filter_map(|name| name.as_str().map(str::to_owned)),
-            );
+            names.extend(tenant::listed_namespaces(object).map(str::to_owned));
         }
     }
     names.remove("");
@@ -157,9 +155,13 @@ mod tests {
     fn a_cluster_selector_matches_the_labels_of_the_declared_cluster_and_neither_is_applied() {
         let text = object("ConfigMap", "name: a", &format!("{BY_LABELS}: prod"))
             + "---
-{apiVersion: clusterregistry.k8s.io/v1alpha1, kind: Cluster, metadata: {name: east, labels: {env: prod}}}
+apiVersion: clusterregistry.k8s.io/v1alpha1
+kind: Cluster
+metadata: {name: east, labels: {env: prod}}
 ---
-{apiVersion: clusterregistry.k8s.io/v1alpha1, kind: Cluster, metadata: {name: lab, labels: {env: dev}}}
+apiVersion: clusterregistry.k8s.io/v1alpha1
+kind: Cluster
+metadata: {name: lab, labels: {env: dev}}
 ---
 apiVersion: configmanagement.gke.io/v1
 kind: ClusterSelector

@@ -2,23 +2,20 @@
 
 use tandem_manifest::{Manifest, Object, Problem, read};
 
-use super::{Expansion, expand, takes_part};
+use super::{Expansion, expand, needs_expansion};
 
 pub fn manifests(text: &str) -> Vec<Manifest> {
     read::file("repo.yaml", text.as_bytes()).unwrap()
 }
 
-/// Keeps back what takes no part, so that every test also checks that predicate.
+/// Passes on only what [`needs_expansion`], so that every test also checks that predicate.
 pub fn expansion(text: &str, cluster: Option<&str>) -> Result<Expansion, Vec<Problem>> {
-    let (active, plain): (_, Vec<_>) = manifests(text)
+    let (to_expand, mut plain): (_, Vec<_>) = manifests(text)
         .into_iter()
-        .partition(|it| takes_part(&it.object));
-    let mut expansion = expand(active, cluster)?;
-    expansion.manifests.extend(
-        plain
-            .into_iter()
-            .filter(|it| !expansion.deselected.contains(it.object.namespace())),
-    );
+        .partition(|manifest| needs_expansion(&manifest.object));
+    let mut expansion = expand(to_expand, cluster)?;
+    plain.retain(|manifest| !expansion.deselected.contains(manifest.object.namespace()));
+    expansion.manifests.extend(plain);
     Ok(expansion)
 }
 

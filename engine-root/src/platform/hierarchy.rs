@@ -17,10 +17,10 @@ pub fn refuse(manifests: &[Manifest]) -> Result<(), Problem> {
     else {
         return Ok(());
     };
-    let message = "this repository is in the hierarchy format, which Tandem does not read. To convert it, set \
-     metadata.namespace on each object under namespaces/, give each inherited object a \
-     NamespaceSelector (or commit the output of `nomos hydrate`), delete system/, and set the \
-     RootSync's sourceFormat to unstructured";
+    let message = "this repository is in the hierarchy format, which Tandem does not read. To \
+                   convert it, set metadata.namespace on each object under namespaces/, give each \
+                   inherited object a NamespaceSelector (or commit the output of `nomos hydrate`), \
+                   delete system/, and set the RootSync's sourceFormat to unstructured";
     Err(Problem::new(code::HIERARCHY_FORMAT, message).in_manifest(marker))
 }
 

@@ -1,12 +1,13 @@
 //! What a platform repository means beyond its plain objects. Everything here is pure.
 //!
 //! ```text
-//! manifests ─▶ local-config ─▶ cluster selectors ─▶ Tenants ─▶ namespace selectors ─▶ objects ─▶ claims
+//! manifests ─▶ local-config ─▶ cluster selectors ─▶ Tenants ─▶ namespace selectors ─▶ claims
 //! ```
 //!
 //! Selectors come on both sides of Tenants so that a Tenant can be for some clusters only, and so
 //! that a NamespaceSelector sees the Namespaces that Tenants yield.
 
+pub mod argo;
 mod claims;
 mod clusters;
 mod hierarchy;
@@ -16,7 +17,7 @@ mod tenant;
 
 use std::collections::BTreeSet;
 
-pub use claims::{Reach, claims};
+pub use claims::{Claimable, TenantNamespaces, claims};
 pub use clusters::cluster_names;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -26,28 +27,28 @@ pub use tenant::{ROLE_PREFIX, TENANT_LABEL, tenant_schema};
 /// Annotation: the object is input to a tool, and not for the cluster, unless the value is `false`.
 pub const LOCAL_CONFIG: &str = "config.kubernetes.io/local-config";
 
-/// What a repository's manifests stand for on one cluster.
+/// What a repository's manifests expand to on one cluster.
 #[derive(Debug)]
 pub struct Expansion {
     /// The objects to apply.
     pub manifests: Vec<Manifest>,
     /// The namespaces that are declared for other clusters only. Their contents are not in
-    /// `manifests`, and the caller drops those that it kept back from [`expand`].
+    /// `manifests`, and the caller drops those that it did not pass to [`expand`].
     pub deselected: BTreeSet<String>,
     /// Where root's objects need [`claims`].
-    pub reach: Reach,
+    pub tenant_namespaces: TenantNamespaces,
 }
 
-/// Whether [`expand`] needs to see an object, as input or as context. Any other would pass through
-/// it unchanged, unless its namespace is deselected, and so may be kept back.
-pub fn takes_part(object: &Object) -> bool {
+/// Whether [`expand`] needs to see an object, as input or as context. Any other would be returned
+/// unchanged, unless its namespace is deselected, so the caller need not pass it.
+pub fn needs_expansion(object: &Object) -> bool {
     object.annotation(LOCAL_CONFIG).is_some()
         || hierarchy::is_marker(object)
         || selector::is_selector(object)
-        || clusters::takes_part(object)
-        || tenant::takes_part(object)
-        || namespaces::takes_part(object)
-        || claims::widens_reach(object)
+        || clusters::needs_expansion(object)
+        || tenant::needs_expansion(object)
+        || namespaces::needs_expansion(object)
+        || claims::gives_tenants_access(object)
 }
 
 /// Whether an object is input to a tool, and not for the cluster.
@@ -57,7 +58,7 @@ pub fn is_local_config(object: &Object) -> bool {
         .is_some_and(|value| value != "false")
 }
 
-/// Expands a repository's manifests for one cluster, or says all that is wrong with them.
+/// Expands a repository's manifests for one cluster, or returns all that is wrong with them.
 pub fn expand(
     mut manifests: Vec<Manifest>,
     cluster_name: Option<&str>,
@@ -67,25 +68,26 @@ pub fn expand(
     let mut problems = Vec::new();
     let (manifests, deselected) = clusters::select(manifests, cluster_name, &mut problems);
     let manifests = tenant::expand(manifests, &mut problems);
-    let manifests = namespaces::spread(manifests, &mut problems);
+    let manifests = namespaces::copy_to_selected(manifests, &mut problems);
     problems.sort();
     problems.dedup();
-    let reach = Reach::of(manifests.iter().map(|manifest| &manifest.object));
-    if problems.is_empty() {
-        Ok(Expansion {
-            manifests,
-            deselected,
-            reach,
-        })
-    } else {
-        Err(problems)
+    if !problems.is_empty() {
+        return Err(problems);
     }
+    let objects = manifests.iter().map(|manifest| &manifest.object);
+    let tenant_namespaces = TenantNamespaces::of(objects);
+    Ok(Expansion {
+        manifests,
+        deselected,
+        tenant_namespaces,
+    })
 }
 
-/// Reads a manifest into a type, naming the field at fault.
-fn parse<T: DeserializeOwned>(manifest: &Manifest) -> Result<T, String> {
+/// Why a manifest does not fit its type. The message names the field.
+type ParseError = serde_path_to_error::Error<serde_json::Error>;
+
+fn parse<T: DeserializeOwned>(manifest: &Manifest) -> Result<T, ParseError> {
     serde_path_to_error::deserialize::<&Value, T>(&manifest.object.0)
-        .map_err(|error| error.to_string())
 }
 
 #[cfg(test)]

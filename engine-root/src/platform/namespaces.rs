@@ -8,22 +8,25 @@ use super::selector::Selectors;
 pub const BY_LABELS: &str = "configmanagement.gke.io/namespace-selector";
 
 /// Whether an object can be selected, or names a selector.
-pub fn takes_part(object: &Object) -> bool {
+pub fn needs_expansion(object: &Object) -> bool {
     (object.group(), object.kind()) == ("", "Namespace") || object.annotation(BY_LABELS).is_some()
 }
 
 /// Drops NamespaceSelectors, and replaces each object that names one with its copies.
-pub fn spread(mut manifests: Vec<Manifest>, problems: &mut Vec<Problem>) -> Vec<Manifest> {
+pub fn copy_to_selected(
+    mut manifests: Vec<Manifest>,
+    problems: &mut Vec<Problem>,
+) -> Vec<Manifest> {
     let selectors = Selectors::take("NamespaceSelector", &mut manifests, problems);
     let objects = manifests.iter().map(|manifest| &manifest.object);
     let namespaces: Vec<Object> = objects
         .filter(|object| object.id().is_namespace())
         .map(as_stored)
         .collect();
-    let mut spread = Vec::with_capacity(manifests.len());
+    let mut expanded = Vec::with_capacity(manifests.len());
     for manifest in manifests {
         let Some(name) = manifest.object.annotation(BY_LABELS) else {
-            spread.push(manifest);
+            expanded.push(manifest);
             continue;
         };
         if manifest.object.id().is_namespace() || !manifest.object.namespace().is_empty() {
@@ -31,20 +34,17 @@ pub fn spread(mut manifests: Vec<Manifest>, problems: &mut Vec<Problem>) -> Vec<
                 "{BY_LABELS} is for namespaced objects without metadata.namespace; remove one"
             );
             problems.push(Problem::new(code::UNUSABLE_SELECTOR, message).in_manifest(&manifest));
-        } else if let Some(selector) = selectors.get(name, &manifest, problems) {
-            spread.extend(
-                namespaces
-                    .iter()
-                    .filter(|namespace| selector.matches(Some(namespace)))
-                    .map(|namespace| {
-                        let mut copy = manifest.clone();
-                        copy.object.set_namespace(namespace.name());
-                        copy
-                    }),
-            );
+        } else if let Some(selector) = selectors.resolve(name, &manifest, problems) {
+            for namespace in &namespaces {
+                if selector.matches(Some(namespace)) {
+                    let mut copy = manifest.clone();
+                    copy.object.set_namespace(namespace.name());
+                    expanded.push(copy);
+                }
+            }
         }
     }
-    spread
+    expanded
 }
 
 /// Adds the label that the API server adds, which is the usual way to select a Namespace by name.

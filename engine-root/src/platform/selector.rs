@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use tandem_manifest::{Manifest, Object, Problem, code};
 
+use super::ParseError;
+
 const GROUP: &str = "configmanagement.gke.io";
 
 /// Whether an object is a selector of either kind.
@@ -29,24 +31,28 @@ impl Selectors {
         for manifest in manifests.extract_if(.., |manifest| {
             manifest.object.id().kind_key() == (GROUP, kind)
         }) {
-            let mut report = |message| {
-                problems.push(Problem::new(code::INVALID_SELECTOR, message).in_manifest(&manifest));
+            let mut report = |error: SelectorError| {
+                let problem = Problem::new(code::INVALID_SELECTOR, error.to_string());
+                problems.push(problem.in_manifest(&manifest));
             };
-            let selector = read(&manifest).map_err(&mut report).ok();
-            if by_name
-                .insert(manifest.object.name().to_owned(), selector)
-                .is_some()
-            {
-                report(format!(
-                    "another {kind} has this name; rename or remove one"
-                ));
+            let selector = match read(&manifest) {
+                Ok(selector) => Some(selector),
+                Err(error) => {
+                    report(error);
+                    None
+                }
+            };
+            let name = manifest.object.name().to_owned();
+            if by_name.insert(name, selector).is_some() {
+                report(SelectorError::Duplicate { kind });
             }
         }
         Self { kind, by_name }
     }
 
-    /// The valid selector that `user`'s annotation names.
-    pub fn get(
+    /// Returns the valid selector that `user`'s annotation names, and reports a name that no
+    /// selector has.
+    pub fn resolve(
         &self,
         name: &str,
         user: &Manifest,
@@ -54,7 +60,7 @@ impl Selectors {
     ) -> Option<&Selector> {
         let Some(selector) = self.by_name.get(name) else {
             let message = format!(
-                "no {} is named {name:?}; declare it, or mend the annotation",
+                "no {} is named {name:?}; declare it, or fix the annotation",
                 self.kind
             );
             problems.push(Problem::new(code::UNUSABLE_SELECTOR, message).in_manifest(user));
@@ -83,25 +89,36 @@ enum Mode {
     Dynamic,
 }
 
-fn read(manifest: &Manifest) -> Result<Selector, String> {
+#[derive(Debug, thiserror::Error)]
+enum SelectorError {
+    #[error(transparent)]
+    Malformed(#[from] ParseError),
+    #[error("another {kind} has this name; rename or remove one")]
+    Duplicate { kind: &'static str },
+    #[error("spec.mode: dynamic is not supported; declare the Namespaces in Git and use static")]
+    Dynamic,
+    #[error("spec.selector is empty; give it matchLabels or matchExpressions")]
+    Empty,
+    #[error(
+        "spec.selector.matchExpressions[{index}]: In and NotIn need values; Exists and \
+         DoesNotExist take none"
+    )]
+    Values { index: usize },
+}
+
+fn read(manifest: &Manifest) -> Result<Selector, SelectorError> {
     let Spec { selector, mode } = super::parse::<Document>(manifest)?.spec;
     if mode == Some(Mode::Dynamic) {
-        return Err(
-            "spec.mode: dynamic is not supported; declare the Namespaces in Git and use static"
-                .into(),
-        );
+        return Err(SelectorError::Dynamic);
     }
     if selector.match_labels.is_empty() && selector.match_expressions.is_empty() {
-        return Err("spec.selector is empty; give it matchLabels or matchExpressions".into());
+        return Err(SelectorError::Empty);
     }
     for (index, expression) in selector.match_expressions.iter().enumerate() {
-        if matches!(expression.operator, Operator::In | Operator::NotIn)
-            == expression.values.is_empty()
-        {
-            return Err(format!(
-                "spec.selector.matchExpressions[{index}]: In and NotIn need values; Exists and \
-                 DoesNotExist take none"
-            ));
+        let needs_values = matches!(expression.operator, Operator::In | Operator::NotIn);
+        let has_values = !expression.values.is_empty();
+        if needs_values != has_values {
+            return Err(SelectorError::Values { index });
         }
     }
     Ok(selector)
@@ -142,22 +159,23 @@ impl Selector {
         self.match_labels
             .iter()
             .all(|(key, value)| label(key) == Some(value))
-            && self.match_expressions.iter().all(
-                |Expression {
-                     key,
-                     operator,
-                     values,
-                 }| {
-                    let listed =
-                        label(key).is_some_and(|label| values.iter().any(|value| value == label));
-                    match operator {
-                        Operator::In => listed,
-                        Operator::NotIn => !listed,
-                        Operator::Exists => label(key).is_some(),
-                        Operator::DoesNotExist => label(key).is_none(),
-                    }
-                },
-            )
+            && self
+                .match_expressions
+                .iter()
+                .all(|expression| expression.matches(label(&expression.key)))
+    }
+}
+
+impl Expression {
+    /// `label` is the value of the label that it names.
+    fn matches(&self, label: Option<&str>) -> bool {
+        let is_listed = label.is_some_and(|label| self.values.iter().any(|value| value == label));
+        match self.operator {
+            Operator::In => is_listed,
+            Operator::NotIn => !is_listed,
+            Operator::Exists => label.is_some(),
+            Operator::DoesNotExist => label.is_none(),
+        }
     }
 }
 

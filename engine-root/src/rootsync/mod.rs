@@ -1,14 +1,18 @@
 //! The RootSync resource: what people write, what the engine reports, and the requests that the
 //! commands leave on it.
 
+mod config;
 pub mod git;
 mod requests;
+mod resource;
 mod spec;
 mod status;
 
+pub use config::Config;
 pub use requests::{APPROVED, PAUSED_UNTIL, Requests, SYNC_REQUESTED};
+pub use resource::{DELETION_POLICY, DeletionPolicy, FINALIZER, RootSync, Settings};
 use serde_json::json;
-pub use spec::{DriftMode, Reading, Recipient, Spec};
+pub use spec::{DriftMode, Recipient};
 pub use status::{Condition, GitStatus, HeldDeletions, Notes, Stage, Status, conditions, now};
 use tandem_manifest::Object;
 use tandem_service::schema;
@@ -16,6 +20,8 @@ use tandem_sync::Kind;
 
 /// Where RootSyncs are, unless the engine is told otherwise.
 pub const NAMESPACE: &str = "config-management-system";
+/// The API group.
+pub const GROUP: &str = "configsync.gke.io";
 /// The version that is served.
 pub const API_VERSION: &str = "configsync.gke.io/v1beta1";
 /// The kind's name.
@@ -23,7 +29,12 @@ pub const KIND: &str = "RootSync";
 /// The RootSync of a cluster that has only one.
 pub const DEFAULT_NAME: &str = "root-sync";
 
-/// The kind, for requests.
+/// Whether an object is a RootSync, of any version and in any namespace.
+pub fn is_rootsync(object: &Object) -> bool {
+    object.group() == GROUP && object.kind() == KIND
+}
+
+/// The kind, for API requests.
 pub fn kind() -> Kind {
     Kind::namespaced(API_VERSION, KIND, "rootsyncs")
 }
@@ -45,7 +56,7 @@ pub fn crds() -> Vec<Object> {
         {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
     ]);
     let fields = json!({
-        "spec": schema::of::<Spec>(),
+        "spec": schema::of::<spec::Spec>(),
         "status": {"type": "object", "x-kubernetes-preserve-unknown-fields": true},
     });
     let mut definition = json!(schema::crd(API_VERSION, KIND, &[], fields, columns));

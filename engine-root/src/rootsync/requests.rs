@@ -1,9 +1,10 @@
-//! What the operating commands ask of the engine, through annotations on the RootSync.
+//! What `sync`, `approve`, `pause` and `resume` request of the engine, through annotations on the
+//! RootSync.
 
 use k8s_openapi::jiff::Timestamp;
 use tandem_manifest::Object;
 
-/// Annotation: the `approval` of the held deletions that may go ahead.
+/// Annotation: the `approval` of the held deletions that a person has approved.
 pub const APPROVED: &str = "tandem.gitops/approved";
 /// Annotation: the time until which nothing is applied, pruned or repaired.
 pub const PAUSED_UNTIL: &str = "tandem.gitops/paused-until";
@@ -14,20 +15,23 @@ pub const SYNC_REQUESTED: &str = "tandem.gitops/sync-requested";
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Requests {
     pub approved: String,
-    /// A value that is no time pauses nothing, so that a typo cannot switch enforcement off for
-    /// good.
+    /// A value that is not a time pauses nothing, so that a typo cannot stop drift repair forever.
     pub paused_until: Option<Timestamp>,
     pub sync: String,
 }
 
 impl Requests {
-    pub fn of(sync: &Object) -> Self {
+    pub(super) fn of(sync: &Object) -> Self {
         let value = |key| sync.annotation(key).unwrap_or_default();
         Self {
             approved: value(APPROVED).into(),
             paused_until: value(PAUSED_UNTIL).parse().ok(),
             sync: value(SYNC_REQUESTED).into(),
         }
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.pause_left().is_some()
     }
 
     /// How long the pause still lasts, if there is one.

@@ -156,7 +156,7 @@ pub struct Note {
 #[serde(default)]
 pub struct HeldDeletions {
     pub commit: String,
-    /// The value of the annotation that releases exactly these.
+    /// The value of the annotation that approves exactly these.
     pub approval: String,
     #[serde(flatten)]
     pub held: Notes,
@@ -171,15 +171,15 @@ fn cut(text: String) -> String {
 }
 
 impl HeldDeletions {
-    pub fn new(commit: &str, Request { id, items, .. }: Request) -> Self {
-        let total = items.len();
-        let objects = items.into_iter().take(HELD_LISTED).map(|item| Note {
-            id: item.id,
-            message: cut(item.message),
+    pub fn new(commit: &str, request: &Request) -> Self {
+        let total = request.items.len();
+        let objects = request.items.iter().take(HELD_LISTED).map(|item| Note {
+            id: item.id.clone(),
+            message: cut(item.message.clone()),
         });
         Self {
             commit: commit.into(),
-            approval: id,
+            approval: request.id.clone(),
             held: Notes {
                 total,
                 objects: objects.collect(),
@@ -241,30 +241,22 @@ impl Stage {
 
 impl ErrorEntry {
     fn of(problem: &Problem) -> Self {
-        let source_path = problem
-            .origin
-            .as_ref()
-            .map(|origin| origin.file.to_string())
-            .unwrap_or_default();
-        let id = problem
-            .object
-            .as_deref()
-            .cloned()
-            .unwrap_or(ObjectId::new("", "", "", ""));
-        let ObjectId {
-            group,
-            kind,
-            namespace,
-            name,
-        } = id;
-        let resource = ErrorResource {
-            source_path,
-            name: cut(name),
-            namespace: cut(namespace),
-            gvk: Gvk { group, kind },
-        };
-        let error_resources =
-            Vec::from_iter(Some(resource).filter(|resource| *resource != ErrorResource::default()));
+        let mut resource = ErrorResource::default();
+        if let Some(origin) = &problem.origin {
+            resource.source_path = origin.file.to_string();
+        }
+        if let Some(id) = &problem.object {
+            resource.name = cut(id.name.clone());
+            resource.namespace = cut(id.namespace.clone());
+            resource.gvk = Gvk {
+                group: id.group.clone(),
+                kind: id.kind.clone(),
+            };
+        }
+        let mut error_resources = Vec::new();
+        if resource != ErrorResource::default() {
+            error_resources.push(resource);
+        }
         Self {
             code: problem.code.to_string(),
             error_message: cut(problem.to_string()),
@@ -274,8 +266,8 @@ impl ErrorEntry {
 }
 
 impl Condition {
-    pub fn new(r#type: &str, holds: bool, reason: &str, message: impl Into<String>) -> Self {
-        let status = if holds { "True" } else { "False" }.into();
+    pub fn new(r#type: &str, is_true: bool, reason: &str, message: impl Into<String>) -> Self {
+        let status = if is_true { "True" } else { "False" }.into();
         Self {
             r#type: r#type.into(),
             status,
@@ -288,12 +280,17 @@ impl Condition {
 
 impl Status {
     /// The status that a RootSync has. One that cannot be read counts as none.
-    pub fn of(sync: &Object) -> Self {
+    pub(super) fn of(sync: &Object) -> Self {
         Self::deserialize(&sync.0["status"]).unwrap_or_default()
     }
 
+    /// Whether the condition of this type is true.
+    pub fn is(&self, r#type: &str) -> bool {
+        self.true_condition(r#type).is_some()
+    }
+
     /// The condition of this type, if it is true.
-    pub fn holding(&self, r#type: &str) -> Option<&Condition> {
+    pub fn true_condition(&self, r#type: &str) -> Option<&Condition> {
         self.conditions
             .iter()
             .find(|condition| condition.r#type == r#type && condition.status == "True")
@@ -361,7 +358,7 @@ mod tests {
     }
 
     #[test]
-    fn any_number_of_faults_gives_a_small_status_that_reads_back() {
+    fn any_number_of_errors_gives_a_small_status_that_reads_back() {
         let status = status("");
         let sync = Object(serde_json::json!({"status": status}));
         assert!(sync.0.to_string().len() < 200_000);

@@ -2,7 +2,7 @@
 
 use std::{
     fs,
-    io::ErrorKind,
+    io::{self, ErrorKind},
     path::{Path, PathBuf},
 };
 
@@ -18,19 +18,34 @@ pub struct Init {
     /// The folder to write it in; created if absent
     dir: PathBuf,
     /// The image that holds both engines, in a registry that the cluster can pull from
-    #[arg(long, value_name = "REF", value_parser = image)]
+    #[arg(long, value_name = "REF", value_parser = parse_image)]
     image: Option<String>,
 }
 
-fn image(text: &str) -> Result<String, &'static str> {
-    let is_word = |c: char| c.is_ascii_alphanumeric();
-    let is_reference = text.starts_with(is_word)
-        && text.ends_with(is_word)
+#[derive(Debug, thiserror::Error)]
+#[error("expected an image reference, such as registry.example.com/tandem:1.0")]
+struct InvalidImage;
+
+fn parse_image(text: &str) -> Result<String, InvalidImage> {
+    let is_alphanumeric = |c: char| c.is_ascii_alphanumeric();
+    let is_reference = text.starts_with(is_alphanumeric)
+        && text.ends_with(is_alphanumeric)
         && !text.contains("//")
-        && text.chars().all(|c| is_word(c) || "._-/:@".contains(c));
-    is_reference
-        .then(|| text.into())
-        .ok_or("expected an image reference, such as registry.example.com/tandem:1.0")
+        && text
+            .chars()
+            .all(|c| is_alphanumeric(c) || "._-/:@".contains(c));
+    if is_reference {
+        Ok(text.into())
+    } else {
+        Err(InvalidImage)
+    }
+}
+
+fn write_file(path: &Path, text: &str) -> io::Result<()> {
+    if let Some(folder) = path.parent() {
+        fs::create_dir_all(folder)?;
+    }
+    fs::write(path, text)
 }
 
 impl Init {
@@ -38,11 +53,7 @@ impl Init {
     pub fn run(self) -> Result<Outcome> {
         let missing = self.missing_files()?;
         for (path, text) in &missing {
-            let written = path
-                .parent()
-                .map_or(Ok(()), fs::create_dir_all)
-                .and_then(|()| fs::write(path, text));
-            written.with_context(|| format!("cannot write {}", path.display()))?;
+            write_file(path, text).with_context(|| format!("cannot write {}", path.display()))?;
         }
         print_line(format!(
             "Wrote {} files in {}\nNext:",
@@ -61,11 +72,11 @@ impl Init {
         Ok(Outcome::Success)
     }
 
-    /// The files still to write, unless one of the user's is in the way.
+    /// The files still to write, unless one would overwrite a file of the user's.
     fn missing_files(&self) -> Result<Vec<(PathBuf, String)>> {
         let image = yaml::to_string(&self.image.as_deref().unwrap_or(PLACEHOLDER_IMAGE).into());
         let mut missing = Vec::new();
-        let mut in_the_way = Vec::new();
+        let mut conflicts = Vec::new();
         for (name, text) in template::files() {
             let path = self.dir.join(name);
             let text = text.replace(PLACEHOLDER_IMAGE, image.trim_end());
@@ -76,14 +87,14 @@ impl Init {
                 }
                 // Git hosts start a new repository with a README.
                 Ok(existing) if existing == text.as_bytes() || name == Path::new("README.md") => {}
-                Ok(_) => in_the_way.push(name.display().to_string()),
+                Ok(_) => conflicts.push(name.display().to_string()),
             }
         }
         ensure!(
-            in_the_way.is_empty(),
+            conflicts.is_empty(),
             "{} already has its own {}, so nothing was written; choose an empty folder",
             self.dir.display(),
-            in_the_way.join(", ")
+            conflicts.join(", ")
         );
         Ok(missing)
     }

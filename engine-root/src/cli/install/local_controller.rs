@@ -20,23 +20,23 @@ use crate::{
     rootsync::NAMESPACE,
 };
 
-/// How a stand-in's name in the Lease begins.
-const PURPOSE: &str = "bootstrap";
-/// The time between two looks at something that a command waits for.
-pub const LOOK_AGAIN: Duration = Duration::from_millis(200);
+/// How a local controller's name in the Lease begins.
+const HOLDER_PREFIX: &str = "bootstrap";
+/// How often a command polls for what it waits for.
+pub const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 fn election(cluster: &Cluster) -> Election {
     Election::new(
         cluster.client(),
         NAMESPACE,
         ENGINE,
-        Identity::unique(PURPOSE),
+        Identity::unique(HOLDER_PREFIX),
     )
 }
 
 /// Waits for `goal`, and meanwhile runs the controller whenever no other process leads. Leaves the
 /// Lease free.
-pub async fn until<T>(
+pub async fn run_until<T>(
     cluster: &Cluster,
     options: Options,
     goal: impl Future<Output = Result<T>>,
@@ -61,21 +61,24 @@ pub async fn until<T>(
         .release()
         .await
         .context("cannot release the Lease; it expires by itself");
-    result.and_then(|value| released.map(|()| value))
+    let value = result?;
+    released?;
+    Ok(value)
 }
 
-/// Waits until an engine holds the Lease, and gives its name. Call it after [`until`], which
+/// Waits until an engine holds the Lease, and returns its name. Call it after [`run_until`], which
 /// replaces a dead holder.
-pub async fn successor(cluster: &Cluster) -> Result<String> {
+pub async fn wait_for_leader(cluster: &Cluster) -> Result<String> {
     let election = election(cluster);
     let interrupt = shutdown_on_signal()?;
     loop {
         let holder = election.holder().await?;
-        if let Some(engine) = holder.filter(|name| !name.starts_with(&format!("{PURPOSE}_"))) {
+        if let Some(engine) = holder.filter(|name| !name.starts_with(&format!("{HOLDER_PREFIX}_")))
+        {
             return Ok(engine);
         }
         interrupt
-            .run_until_cancelled(sleep(LOOK_AGAIN))
+            .run_until_cancelled(sleep(POLL_INTERVAL))
             .await
             .context("interrupted")?;
     }

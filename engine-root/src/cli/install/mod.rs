@@ -6,7 +6,7 @@ mod local_controller;
 pub mod template;
 mod uninstall;
 
-pub use bootstrap::{Bootstrap, IDENTITY};
+pub use bootstrap::{Bootstrap, read_cluster_name};
 pub use init::Init;
 pub use uninstall::Uninstall;
 

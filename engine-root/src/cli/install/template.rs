@@ -22,7 +22,9 @@ pub fn files() -> Vec<(&'static Path, &'static str)> {
             match entry {
                 DirEntry::Dir(folder) => folders.push(folder),
                 DirEntry::File(file) => {
-                    files.extend(file.contents_utf8().map(|text| (file.path(), text)))
+                    if let Some(text) = file.contents_utf8() {
+                        files.push((file.path(), text));
+                    }
                 }
             }
         }

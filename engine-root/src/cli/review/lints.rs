@@ -1,279 +1,266 @@
-//! Settings that a cluster accepts, and that confine tenants less than they seem to. Everything
-//! here is pure.
+//! `vet`'s warnings about settings that a cluster accepts, and that confine tenants less than they
+//! seem to. Everything here is pure.
 
 use std::collections::BTreeSet;
 
-use serde_json::Value;
-use tandem_manifest::{Code, GroupKind, Manifest, Object, Problem, code};
+use tandem_manifest::{GroupKind, Manifest, Object, Problem, code};
 use tandem_review::rbac;
 
-use super::{ARGO, LOCAL_SERVER, application_set, destinations, is, may_match};
-use crate::{platform::TENANT_LABEL, rootsync};
+use super::{is_kind, may_match, template_inputs};
+use crate::{
+    platform::{
+        TENANT_LABEL,
+        argo::{AppProject, ApplicationSet, Destination, ProjectList, Resource},
+    },
+    rootsync,
+};
 
-/// The tenant engine's namespace and account, unless the projects say otherwise.
-const ENGINE: (&str, &str) = ("argocd", "engine-tenant");
+/// The tenant engine's namespace, unless the projects are in another.
+const ENGINE_NAMESPACE: &str = "argocd";
+const ENGINE_ACCOUNT: &str = "engine-tenant";
+const LOCAL_SERVER: &str = "https://kubernetes.default.svc";
 
-/// The traps in what a cluster gets. `all` is the repository as written, whose RootSyncs tell its
-/// address.
-pub fn find(
-    written: &[Manifest],
-    all: &[Manifest],
-    is_namespaced: &dyn Fn(&GroupKind) -> Option<bool>,
-) -> Vec<Problem> {
-    let syncs = all
+/// Whether a kind is namespaced, if that is known.
+pub type IsNamespaced<'a> = &'a dyn Fn(&GroupKind) -> Option<bool>;
+
+/// The warnings about the projects, sets and bindings that a cluster gets. `all` is the repository
+/// as written, whose RootSyncs give its address.
+pub fn check(expanded: &[Manifest], all: &[Manifest], is_namespaced: IsNamespaced) -> Vec<Problem> {
+    let platform_repos: Vec<_> = all
         .iter()
-        .filter(|it| is(&it.object, "configsync.gke.io", rootsync::KIND));
-    let trusted: Vec<_> = syncs
-        .map(|sync| sync.object.text("/spec/git/repo"))
+        .filter(|manifest| rootsync::is_rootsync(&manifest.object))
+        .map(|manifest| rootsync::git::repo_of(&manifest.object))
         .collect();
-    let accounts = engine_accounts(written);
+    let accounts = engine_accounts(expanded);
     let mut problems = Vec::new();
-    for manifest @ Manifest { object, .. } in written {
-        let found = match (object.group(), object.kind()) {
-            (ARGO, "AppProject") => [
-                open(object),
-                negations(object),
-                wrong_lists(object, is_namespaced),
-            ]
-            .concat(),
-            (ARGO, "ApplicationSet") => application_set::by_tenants(object, &trusted),
-            (rbac::GROUP, "ClusterRoleBinding") => cluster_wide(object, &accounts),
-            _ => Vec::new(),
-        };
+    for manifest in expanded {
+        let object = &manifest.object;
+        let mut found = Vec::new();
+        match Resource::of(object) {
+            Some(Resource::AppProject(project)) => {
+                found.extend(wildcards(&project));
+                found.extend(negations(&project));
+                found.extend(kinds_in_wrong_list(&project, is_namespaced));
+            }
+            Some(Resource::ApplicationSet(set)) => {
+                found.extend(template_inputs::check(&set, &platform_repos));
+            }
+            _ if is_kind(object, rbac::GROUP, "ClusterRoleBinding") => {
+                found.extend(cluster_wide_engine(object, &accounts));
+            }
+            _ => {}
+        }
         problems.extend(
             found
                 .into_iter()
-                .map(|(code, message)| Problem::new(code, message).in_manifest(manifest)),
+                .map(|problem| problem.in_manifest(manifest)),
         );
     }
     problems
 }
 
-type Traps = Vec<(Code, String)>;
-
-fn open(project: &Object) -> Traps {
-    let position = |list: &str, is_open: fn(&Value) -> bool| {
-        project
-            .list(&format!("/spec/{list}"))
-            .iter()
-            .position(is_open)
-            .map(|index| format!("spec.{list}[{index}]"))
-    };
-    let openings = [
-        (position("sourceRepos", |entry| entry == "*"), "repository"),
-        (
-            position("destinations", |entry| entry["namespace"] == "*"),
-            "namespace",
-        ),
-        (
-            position("clusterResourceWhitelist", |it| {
-                it["group"] == "*" && it["kind"] == "*"
-            }),
-            "cluster-scoped kind",
-        ),
-    ];
-    let trap = |(path, what): (Option<String>, &str)| {
-        Some((
-            code::OPEN_PROJECT,
-            format!(
-                "{} opens the project to every {what}; list those that it needs",
-                path?
-            ),
-        ))
-    };
-    openings.into_iter().filter_map(trap).collect()
-}
-
-/// Beside a `*`, a negation is an exception, and the `*` has its own warning.
-fn negations(project: &Object) -> Traps {
-    let repos = project.list("/spec/sourceRepos").iter().enumerate();
-    let mut lists = vec![
-        repos
-            .map(|(index, entry)| (format!("spec.sourceRepos[{index}]"), entry))
-            .collect::<Vec<_>>(),
-    ];
-    for field in ["namespace", "server", "name"] {
-        let entries = project.list("/spec/destinations").iter().enumerate();
-        lists.push(
-            entries
-                .map(|(index, it)| (format!("spec.destinations[{index}].{field}"), &it[field]))
-                .collect(),
+/// The first entry of each list that allows everything.
+fn wildcards(project: &AppProject) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    let mut report = |list: ProjectList, index: usize, what: &str| {
+        let message = format!(
+            "spec.{}[{index}] opens the project to every {what}; list those that it needs",
+            list.key()
         );
-    }
-    let entries = lists
-        .into_iter()
-        .filter(|list| !list.iter().any(|(_, pattern)| *pattern == "*"))
-        .flatten();
-    let trap = |(path, pattern): (String, &Value)| {
-        let excepted = pattern.as_str()?.strip_prefix('!')?;
-        Some((
-            code::LONE_NEGATION,
-            format!("{path} is a negation, which allows all but {excepted}; list what is allowed"),
-        ))
+        problems.push(Problem::new(code::OPEN_PROJECT, message));
     };
-    entries.filter_map(trap).collect()
+    let mut repos = project.source_repos.iter();
+    if let Some(index) = repos.position(|repo| *repo == Some("*")) {
+        report(ProjectList::SourceRepos, index, "repository");
+    }
+    let mut destinations = project.destinations.iter();
+    if let Some(index) = destinations.position(|destination| destination.namespace == Some("*")) {
+        report(ProjectList::Destinations, index, "namespace");
+    }
+    let list = ProjectList::ClusterResourceWhitelist;
+    let mut kinds = project.kinds(list).into_iter();
+    if let Some(index) = kinds.position(|kind| kind.group == "*" && kind.kind == "*") {
+        report(list, index, "cluster-scoped kind");
+    }
+    problems
 }
 
-fn wrong_lists(project: &Object, is_namespaced: &dyn Fn(&GroupKind) -> Option<bool>) -> Traps {
-    let mut traps = Vec::new();
-    for (own, other, scope) in [
-        ("cluster", "namespace", "namespaced"),
-        ("namespace", "cluster", "cluster-scoped"),
-    ] {
-        for (list, effect) in [
-            ("Whitelist", "the entry does nothing"),
-            ("Blacklist", "only Tandem heeds the entry"),
-        ] {
-            for (index, entry) in project
-                .list(&format!("/spec/{own}Resource{list}"))
-                .iter()
-                .enumerate()
-            {
-                let field = |name: &str| entry[name].as_str().unwrap_or_default();
-                let kind = GroupKind::new(field("group"), field("kind"));
-                if is_namespaced(&kind) == Some(own == "cluster") {
-                    let message = format!(
-                        "spec.{own}Resource{list}[{index}] names {kind}, which is {scope}, so \
-                         {effect}; move it to {other}Resource{list}"
-                    );
-                    traps.push((code::KIND_IN_WRONG_LIST, message));
-                }
+fn negations<'a>(project: &AppProject<'a>) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    // `suffix` leads from an entry of the list to its pattern.
+    let mut check = |list: ProjectList, suffix: &str, patterns: &[Option<&str>]| {
+        // Beside a `*`, a negation is an exception, and the `*` has its own warning.
+        if patterns.contains(&Some("*")) {
+            return;
+        }
+        for (index, pattern) in patterns.iter().enumerate() {
+            if let Some(excepted) = pattern.and_then(|pattern| pattern.strip_prefix('!')) {
+                let message = format!(
+                    "spec.{}[{index}]{suffix} is a negation, which allows all but {excepted}; list \
+                     what is allowed",
+                    list.key()
+                );
+                problems.push(Problem::new(code::LONE_NEGATION, message));
             }
         }
-    }
-    traps
+    };
+    let patterns = |field: fn(&Destination<'a>) -> Option<&'a str>| -> Vec<_> {
+        project.destinations.iter().map(field).collect()
+    };
+    check(ProjectList::SourceRepos, "", &project.source_repos);
+    let list = ProjectList::Destinations;
+    check(list, ".namespace", &patterns(|entry| entry.namespace));
+    check(list, ".server", &patterns(|entry| entry.server));
+    check(list, ".name", &patterns(|entry| entry.name));
+    problems
 }
 
-/// Every generator, at any depth, with its type.
-fn generators(list: &Value) -> Vec<(&str, &Value)> {
-    let own = list
-        .as_array()
-        .into_iter()
-        .flatten()
-        .filter_map(Value::as_object)
-        .flatten();
-    own.flat_map(|(kind, body)| {
-        [vec![(kind.as_str(), body)], generators(&body["generators"])].concat()
-    })
-    .collect()
-}
+fn kinds_in_wrong_list(project: &AppProject, is_namespaced: IsNamespaced) -> Vec<Problem> {
+    use ProjectList::{
+        ClusterResourceBlacklist, ClusterResourceWhitelist, NamespaceResourceBlacklist,
+        NamespaceResourceWhitelist,
+    };
 
-/// A schema cannot require a set's project, since a generator's template may give it.
-pub fn projectless(manifest @ Manifest { object, .. }: &Manifest) -> Option<Problem> {
-    let spec = &object.0["spec"];
-    let mut holders = generators(&spec["generators"])
-        .into_iter()
-        .map(|(_, body)| body)
-        .chain([spec]);
-    (is(object, ARGO, "ApplicationSet")
-        && holders.all(|it| it["template"]["spec"]["project"].is_null()))
-    .then(|| {
-        Problem::new(
-            code::MISSING_FIELD,
-            "spec.template.spec.project is missing; add it",
-        )
-        .in_manifest(manifest)
-    })
-}
-
-/// The tenant engine's account and those that it acts as, each with its namespace.
-fn engine_accounts(written: &[Manifest]) -> BTreeSet<(&str, &str)> {
-    let mut accounts = BTreeSet::from([ENGINE]);
-    for project in written
-        .iter()
-        .map(|it| &it.object)
-        .filter(|object| is(object, ARGO, "AppProject"))
-    {
-        accounts.insert((project.namespace(), ENGINE.1));
-        for entry in project.list("/spec/destinationServiceAccounts") {
-            let account = entry["defaultServiceAccount"].as_str();
-            let namespace = entry["namespace"].as_str();
-            accounts.extend(
-                account.and_then(|account| account.split_once(':').or(Some((namespace?, account)))),
+    let mut problems = Vec::new();
+    for (list, counterpart) in [
+        (ClusterResourceWhitelist, NamespaceResourceWhitelist),
+        (ClusterResourceBlacklist, NamespaceResourceBlacklist),
+        (NamespaceResourceWhitelist, ClusterResourceWhitelist),
+        (NamespaceResourceBlacklist, ClusterResourceBlacklist),
+    ] {
+        let is_for_cluster_scope =
+            matches!(list, ClusterResourceWhitelist | ClusterResourceBlacklist);
+        let effect = match list {
+            ClusterResourceWhitelist | NamespaceResourceWhitelist => "the entry does nothing",
+            _ => "only Tandem enforces the entry",
+        };
+        for (index, kind) in project.kinds(list).iter().enumerate() {
+            let scope = match is_namespaced(kind) {
+                Some(true) if is_for_cluster_scope => "namespaced",
+                Some(false) if !is_for_cluster_scope => "cluster-scoped",
+                _ => continue,
+            };
+            let message = format!(
+                "spec.{}[{index}] names {kind}, which is {scope}, so {effect}; move it to {}",
+                list.key(),
+                counterpart.key()
             );
+            problems.push(Problem::new(code::KIND_IN_WRONG_LIST, message));
+        }
+    }
+    problems
+}
+
+/// An error for a set with no project. A schema cannot require one, since a generator's template
+/// may give it.
+pub fn missing_project(manifest: &Manifest) -> Option<Problem> {
+    if ApplicationSet::of(&manifest.object)?.has_project {
+        return None;
+    }
+    let message = "spec.template.spec.project is missing; add it";
+    Some(Problem::new(code::MISSING_FIELD, message).in_manifest(manifest))
+}
+
+/// The tenant engine's account and those that it impersonates, as namespace and name.
+fn engine_accounts(expanded: &[Manifest]) -> BTreeSet<(&str, &str)> {
+    let mut accounts = BTreeSet::from([(ENGINE_NAMESPACE, ENGINE_ACCOUNT)]);
+    for manifest in expanded {
+        if let Some(project) = AppProject::of(&manifest.object) {
+            accounts.insert((project.namespace, ENGINE_ACCOUNT));
+            accounts.extend(project.service_accounts);
         }
     }
     accounts
 }
 
-fn cluster_wide(binding: &Object, accounts: &BTreeSet<(&str, &str)>) -> Traps {
+fn cluster_wide_engine(binding: &Object, accounts: &BTreeSet<(&str, &str)>) -> Option<Problem> {
     let role = binding.text("/roleRef/name");
     // Every account has these already.
     if matches!(
         role,
         "system:basic-user" | "system:discovery" | "system:public-info-viewer"
     ) {
-        return Vec::new();
+        return None;
     }
-    let bound = accounts
+    let (namespace, name) = accounts
         .iter()
-        .find(|(namespace, name)| rbac::binds_account(binding, namespace, name));
-    let trap = |(namespace, name): &(&str, &str)| {
-        let message = format!(
-            "subjects give the tenant engine's account {namespace}/{name} the role {role} across \
-             the cluster; bind it with a RoleBinding in each tenant's namespace"
-        );
-        (code::CLUSTER_WIDE_ENGINE, message)
-    };
-    bound.map(trap).into_iter().collect()
+        .find(|(namespace, name)| rbac::binds_account(binding, namespace, name))?;
+    let message = format!(
+        "subjects give the tenant engine's account {namespace}/{name} the role {role} across the \
+         cluster; bind it with a RoleBinding in each tenant's namespace"
+    );
+    Some(Problem::new(code::CLUSTER_WIDE_ENGINE, message))
 }
 
-/// The namespaces that projects lead to, and that lack a quota or a network policy.
-pub fn unfenced(written: &[Manifest]) -> Vec<Problem> {
-    let of_kind = |group, kind| {
-        written
-            .iter()
-            .filter(move |manifest| is(&manifest.object, group, kind))
-    };
-    let fenced = |group, kind| {
-        of_kind(group, kind)
-            .map(|it| it.object.namespace())
-            .collect::<BTreeSet<_>>()
-    };
-    let fences = [
-        ("", "ResourceQuota"),
-        ("networking.k8s.io", "NetworkPolicy"),
-    ]
-    .map(|it| (it.1, fenced(it.0, it.1)));
+/// One warning for each namespace that a project deploys to, and that lacks a ResourceQuota or a
+/// NetworkPolicy.
+pub fn missing_namespace_policies(expanded: &[Manifest]) -> Vec<Problem> {
+    let with_quota = namespaces_with(expanded, "", "ResourceQuota");
+    let with_network_policy = namespaces_with(expanded, "networking.k8s.io", "NetworkPolicy");
     let mut seen = BTreeSet::new();
     let mut problems = Vec::new();
-    for project in of_kind(ARGO, "AppProject") {
-        let patterns: Vec<_> = destinations(&project.object)
-            .filter(|pattern| *pattern != "*")
-            .collect();
-        let declared =
-            of_kind("", "Namespace").map(|namespace| (namespace.object.name(), namespace));
-        let declared =
-            declared.filter(|(name, _)| patterns.iter().any(|pattern| may_match(pattern, name)));
-        let local = project
-            .object
-            .list("/spec/destinations")
-            .iter()
-            .filter(|entry| entry["server"] == LOCAL_SERVER);
-        let named = local
-            .filter_map(|entry| entry["namespace"].as_str())
-            .filter(|name| is_literal(name));
-        for (name, blamed) in declared.chain(named.map(|name| (name, project))) {
-            let lacking: Vec<_> = fences
-                .iter()
-                .filter(|(_, fenced)| !fenced.contains(name))
-                .map(|it| it.0)
-                .collect();
-            if name != project.object.namespace() && seen.insert(name) && !lacking.is_empty() {
-                let remedy = if blamed.object.label(TENANT_LABEL).is_some() {
-                    "set spec.quota"
-                } else {
-                    "declare one"
-                };
-                let message = format!(
-                    "the tenant's namespace {name} has no {}; {remedy}",
-                    lacking.join(" and no ")
-                );
-                problems.push(Problem::new(code::UNFENCED_NAMESPACE, message).in_manifest(blamed));
+    for manifest in expanded {
+        let Some(project) = AppProject::of(&manifest.object) else {
+            continue;
+        };
+        for (name, blamed) in destination_namespaces(&project, manifest, expanded) {
+            if name == project.namespace || !seen.insert(name) {
+                continue;
             }
+            let missing = match (
+                with_quota.contains(name),
+                with_network_policy.contains(name),
+            ) {
+                (true, true) => continue,
+                (false, true) => "ResourceQuota",
+                (true, false) => "NetworkPolicy",
+                (false, false) => "ResourceQuota and no NetworkPolicy",
+            };
+            let remedy = match blamed.object.label(TENANT_LABEL) {
+                Some(_) => "set spec.quota",
+                None => "declare one",
+            };
+            let message = format!("the tenant's namespace {name} has no {missing}; {remedy}");
+            problems.push(Problem::new(code::UNFENCED_NAMESPACE, message).in_manifest(blamed));
         }
     }
     problems
+}
+
+fn namespaces_with<'a>(manifests: &'a [Manifest], group: &str, kind: &str) -> BTreeSet<&'a str> {
+    manifests
+        .iter()
+        .filter(|manifest| is_kind(&manifest.object, group, kind))
+        .map(|manifest| manifest.object.namespace())
+        .collect()
+}
+
+/// The namespaces of this cluster that a project deploys to, each with the manifest to blame: first
+/// the declared Namespaces that it matches, and then the names in the project itself.
+fn destination_namespaces<'a>(
+    project: &AppProject<'a>,
+    project_manifest: &'a Manifest,
+    expanded: &'a [Manifest],
+) -> Vec<(&'a str, &'a Manifest)> {
+    let mut namespaces = Vec::new();
+    for manifest in expanded {
+        let name = manifest.object.name();
+        let matches = |pattern: &str| pattern != "*" && may_match(pattern, name);
+        if is_kind(&manifest.object, "", "Namespace")
+            && project.destination_namespaces().any(matches)
+        {
+            namespaces.push((name, manifest));
+        }
+    }
+    for destination in &project.destinations {
+        if destination.server == Some(LOCAL_SERVER)
+            && let Some(name) = destination.namespace
+            && is_literal(name)
+        {
+            namespaces.push((name, project_manifest));
+        }
+    }
+    namespaces
 }
 
 fn is_literal(pattern: &str) -> bool {

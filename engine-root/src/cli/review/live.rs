@@ -6,31 +6,34 @@ use anyhow::{Context, bail};
 use futures::{StreamExt, stream};
 use serde_json::json;
 use tandem_manifest::{Object, ObjectId, Problem, code};
-use tandem_prune::{Reason, Verdict};
-use tandem_review::{Action, Change, Place};
 use tandem_service::cli::Connection;
 use tandem_sync::{
-    Applier, Cluster, Error, Kind, Need, Target, Tracked,
+    Applier, Cluster, Error, Need, Target, Tracked,
     applier::{Preview, Purpose},
     drift,
 };
 
-use super::{diff::Forecast, repository::Repository};
+use super::{forecast::Forecast, repository::Repository};
 use crate::{
-    cli::install::IDENTITY, controller, controller::deletion::Footing, controller::deletion::Rules,
-    desired::Desired, rootsync, rootsync::DriftMode, rootsync::Reading,
+    cli::install::read_cluster_name,
+    controller::{
+        self, applier,
+        deletion::{ProtectedObjects, Rules},
+    },
+    desired::Desired,
+    rootsync::{self, Config, DriftMode},
 };
 
 const CONCURRENCY: usize = 16;
 
-/// A RootSync's objects in its cluster.
-pub struct Site {
-    pub footing: Footing,
-    spec: Reading,
+/// A RootSync and its objects in a live cluster.
+pub struct LiveSync {
+    protected: ProtectedObjects,
+    config: Config,
     applier: Applier,
 }
 
-impl Site {
+impl LiveSync {
     /// With no `name`, it is the cluster's only RootSync. A cluster that has none yet is compared
     /// as `bootstrap` finds it.
     pub async fn open(
@@ -38,12 +41,11 @@ impl Site {
         namespace: &str,
         name: Option<&str>,
     ) -> anyhow::Result<Self> {
-        let cluster = Cluster::new(
-            connection
-                .config()
-                .await
-                .context("give --base REV to compare with no cluster")?,
-        )?;
+        let kubeconfig = connection
+            .config()
+            .await
+            .context("give --base REV to compare with no cluster")?;
+        let cluster = Cluster::new(kubeconfig)?;
         let syncs = match cluster.list(&rootsync::kind(), namespace, "").await {
             Err(error) if error.is_not_found() => Vec::new(),
             listed => listed.context("cannot list RootSyncs")?,
@@ -57,111 +59,115 @@ impl Site {
                 names.join(", ")
             ),
         };
-        let absent = Object(json!({"spec": {}}));
+        let config = match syncs.iter().find(|sync| sync.name() == name) {
+            Some(sync) => Config::of(sync),
+            None => Config::of(&Object(json!({"spec": {}}))),
+        };
         Ok(Self {
-            footing: Footing {
+            protected: ProtectedObjects {
                 namespace: namespace.into(),
                 sync: name.into(),
             },
-            spec: Reading::of(
-                syncs
-                    .iter()
-                    .find(|sync| sync.name() == name)
-                    .unwrap_or(&absent),
-            ),
-            applier: controller::read_only_applier(&cluster, namespace, name).await?,
+            config,
+            applier: applier::open_read_only(&cluster, namespace, name).await?,
         })
     }
 
+    /// The RootSync's name.
+    pub fn name(&self) -> &str {
+        &self.protected.sync
+    }
+
+    /// `cluster_name` overrides the name that the cluster has stored.
     pub async fn forecast(
         &self,
         head: &Repository,
         cluster_name: Option<String>,
     ) -> anyhow::Result<Forecast> {
         let applier = &self.applier;
-        let cluster = self.applier.cluster();
-        let config_maps = Kind::namespaced("v1", "ConfigMap", "configmaps");
-        let identity = cluster.get(&config_maps, &self.footing.namespace, IDENTITY);
-        let cluster_name = cluster_name.or(identity
-            .await?
-            .map(|identity| identity.text("/data/name").into()));
-        let settled = match head
-            .declared_in(
-                applier,
-                cluster_name.as_deref().filter(|name| !name.is_empty()),
-            )
-            .await
-        {
-            Ok(declared) => declared.settle(&controller::discover(cluster, &declared).await.0),
-            Err(problems) => Err(problems),
-        };
-        let desired = match settled {
+        let stored_name = read_cluster_name(applier.cluster(), &self.protected.namespace).await?;
+        let cluster_name = cluster_name.or(stored_name).filter(|name| !name.is_empty());
+        let desired = match self.desired(head, cluster_name.as_deref()).await {
             Ok(desired) => desired,
-            Err(errors) => {
-                return Ok(Forecast {
-                    errors,
-                    ..Forecast::default()
-                });
-            }
+            Err(errors) => return Ok(Forecast::refused(errors)),
         };
-        let mut forecast =
-            Forecast::between(&applier.select(|tracked| tracked.target.clone()), &desired);
-        applier.tolerate(self.spec.tolerance(&desired.targets));
+        let applied = applier.select(|tracked| tracked.target.clone());
+        let mut forecast = Forecast::new(&applied, &desired);
+        applier.tolerate(self.config.drift.tolerance(&desired.targets));
         applier.watch(&desired.targets).await;
         let plan = applier.plan(&desired.targets);
-
-        let foresee = async |(target, need): (Arc<Target>, Need)| {
-            (self.foresee(&target, &desired).await, target, need)
-        };
-        let mut previews = stream::iter(plan.steps).map(foresee).buffered(CONCURRENCY);
-        let mut implicit = BTreeSet::new();
-        while let Some((preview, target, need)) = previews.next().await {
-            match preview {
-                Ok(Preview {
-                    live, predicted, ..
-                }) if live.as_ref() == Some(&predicted) => {}
-                Ok(Preview {
-                    live,
-                    predicted,
-                    recreates,
-                }) => {
-                    let reason = if recreates {
-                        "it is deleted and created again"
-                    } else {
-                        self.reason(&need)
-                    };
-                    forecast.write(&target, live, predicted, reason);
-                }
-                Err(Error::NoNamespace(name)) if self.spec.implicit_namespaces => {
-                    forecast.write(&target, None, drift::declarable(&target.object()), "");
-                    implicit.insert(name);
-                }
-                Err(error) if is_obstacle(&error) => return Err(target.problem(&error).into()),
-                Err(error) => forecast.errors.push(target.problem(&error)),
-            }
-        }
-        forecast
-            .changes
-            .extend(implicit.iter().map(|name| implicit_namespace(name)));
-        self.remove(plan.surplus, &desired, &mut forecast).await?;
+        self.add_writes(plan.steps, &desired, &mut forecast).await?;
+        self.add_removals(plan.surplus, &desired, &mut forecast)
+            .await?;
         Ok(forecast)
     }
 
-    fn reason(&self, need: &Need) -> &'static str {
-        match (need, self.spec.drift_mode) {
+    async fn desired(
+        &self,
+        head: &Repository,
+        cluster_name: Option<&str>,
+    ) -> Result<Desired, Vec<Problem>> {
+        let declared = head.declared_in(&self.applier, cluster_name).await?;
+        let discovery = controller::discover(self.applier.cluster(), &declared).await;
+        declared.resolve(&discovery.scopes)
+    }
+
+    async fn add_writes(
+        &self,
+        steps: Vec<(Arc<Target>, Need)>,
+        desired: &Desired,
+        forecast: &mut Forecast,
+    ) -> Result<(), Problem> {
+        let dry_run = async |(target, need): (Arc<Target>, Need)| {
+            (self.dry_run(&target, desired).await, target, need)
+        };
+        let mut previews = stream::iter(steps).map(dry_run).buffered(CONCURRENCY);
+        let mut implicit_namespaces = BTreeSet::new();
+        while let Some((preview, target, need)) = previews.next().await {
+            match preview {
+                Ok(preview) if preview.live.as_ref() == Some(&preview.predicted) => {}
+                Ok(preview) => {
+                    let reason = self.reason_to_write(&preview, &need);
+                    forecast.add_write(&target, preview.live, preview.predicted, reason);
+                }
+                Err(Error::NoNamespace(name)) if self.config.implicit_namespaces => {
+                    forecast.add_write(&target, None, drift::declarable(&target.object()), "");
+                    implicit_namespaces.insert(name);
+                }
+                Err(error) if prevents_comparison(&error) => return Err(target.problem(&error)),
+                Err(error) => forecast.add_error(target.problem(&error)),
+            }
+        }
+        for name in implicit_namespaces {
+            let namespace =
+                json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
+            forecast.add_undeclared(
+                Object(namespace),
+                "objects name it, and nothing declares it",
+            );
+        }
+        Ok(())
+    }
+
+    /// Empty if it is only that the manifest has changed.
+    fn reason_to_write(&self, preview: &Preview, need: &Need) -> &'static str {
+        if preview.recreates {
+            return "it is deleted and created again";
+        }
+        match (need, self.config.drift.mode) {
             (Need::Look, DriftMode::Revert) => "it has drifted",
             (Need::Look, DriftMode::Report) => "it has drifted, which this RootSync only reports",
             _ => "",
         }
     }
 
-    /// The server can judge a new object only if its Namespace and CRD are there already.
-    async fn foresee(&self, target: &Arc<Target>, desired: &Desired) -> Result<Preview, Error> {
-        let options = controller::options(&self.footing, target, Arc::default());
+    /// The server can validate a new object only if its Namespace and CRD are there already.
+    async fn dry_run(&self, target: &Arc<Target>, desired: &Desired) -> Result<Preview, Error> {
+        let options = applier::options(&self.protected, target, Arc::default());
         let is_pending = |id: &ObjectId| {
             desired
                 .find(id)
-                .is_some_and(|it| self.applier.need(it) != Need::Nothing)
+                .is_some_and(|needed| self.applier.need(needed) != Need::Nothing)
         };
         let prerequisites = desired.prerequisites(&target.id);
         let awaits_crd = prerequisites.iter().any(|id| id.is_crd() && is_pending(id));
@@ -172,16 +178,17 @@ impl Site {
         };
         match self.applier.preview(target, &options).await {
             Err(Error::UnknownKind { .. }) if awaits_crd => Ok(as_written(None)),
-            // The new CRD may well take what the old one refuses.
-            Err(error) if awaits_crd && error.code() == code::REJECTED => Ok(as_written(
-                self.applier
-                    .enforced(&target.id)
-                    .map(|applied| drift::declarable(&applied.object())),
-            )),
+            // The new CRD may well accept what the old one refuses.
+            Err(error) if awaits_crd && error.code() == code::REJECTED => {
+                let applied = self.applier.enforced(&target.id);
+                Ok(as_written(
+                    applied.map(|applied| drift::declarable(&applied.object())),
+                ))
+            }
             Ok(preview) if preview.live.is_none() && !prerequisites.iter().any(is_pending) => {
                 match self.applier.validate(target, &options).await {
-                    // Admission may refuse it for want of something that the same sync brings, such
-                    // as its account.
+                    // Admission may refuse it for lack of something that the same sync creates,
+                    // such as its account.
                     Err(error) if error.status() != Some(403) => Err(error),
                     _ => Ok(preview),
                 }
@@ -190,73 +197,60 @@ impl Site {
         }
     }
 
-    async fn remove(
+    async fn add_removals(
         &self,
-        surplus: Vec<Tracked>,
+        candidates: Vec<Tracked>,
         desired: &Desired,
         forecast: &mut Forecast,
     ) -> Result<(), Problem> {
         let applier = &self.applier;
-        applier.note_removals(&surplus, || {
+        let count_applied = || {
             desired
                 .targets
                 .iter()
                 .filter(|target| applier.holds(&target.id))
                 .count()
-        });
-        let ids: Vec<_> = surplus
+        };
+        applier.note_removals(&candidates, count_applied);
+        let ids: Vec<_> = candidates
             .into_iter()
             .filter(|tracked| !tracked.deleting)
             .map(|tracked| tracked.id)
             .collect();
-        let judgement = applier
-            .judge(
-                &ids,
-                &Rules::alone(&self.footing, desired),
-                "",
-                Purpose::Report,
-            )
-            .await;
-        for judged in &judgement.candidates {
-            let Tracked { id, target, .. } = &judged.tracked;
-            match &judged.error {
-                Some(error) if is_obstacle(error) => return Err(error.problem().on(id.clone())),
+        let rules = Rules::alone(&self.protected, desired);
+        let verdicts = applier.judge(&ids, &rules, "", Purpose::Report).await;
+        for candidate in &verdicts.candidates {
+            let Tracked { id, target, .. } = &candidate.tracked;
+            match &candidate.error {
+                Some(error) if prevents_comparison(error) => {
+                    return Err(error.problem().on(id.clone()));
+                }
                 Some(Error::UnknownKind { .. }) => {}
-                _ => forecast.remove(id, target.as_ref(), &judged.verdict),
+                _ => forecast.add_removal(id, target.as_deref(), &candidate.verdict, ""),
             }
         }
-        let taken_along = judgement
-            .request
-            .into_iter()
-            .flat_map(|request| request.items);
-        for item in taken_along.filter(|item| ids.binary_search(&item.id).is_err()) {
-            forecast.remove(
-                &item.id,
-                None,
-                &Verdict::NeedsApproval(Reason::Held(item.message)),
-            );
+        if let Some(request) = &verdicts.request {
+            for item in &request.items {
+                let is_candidate = ids.binary_search(&item.id).is_ok();
+                if !is_candidate {
+                    forecast.add_cascaded(item);
+                }
+            }
         }
         Ok(())
     }
 }
 
-/// Whether the fault is in reaching the cluster, or in the rights of whoever runs the command, and
-/// not in the change.
-fn is_obstacle(error: &Error) -> bool {
-    let lacks_rights = error.status() == Some(403) && error.to_string().contains(" cannot ");
-    lacks_rights || error.status() == Some(401) || error.code() == code::UNREACHABLE
-}
-
-fn implicit_namespace(name: &str) -> Change {
-    let namespace =
-        Object(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}));
-    Change {
-        action: Action::Create,
-        reason: "objects name it, and nothing declares it".into(),
-        id: namespace.id(),
-        origin: None,
-        place: Place::default(),
-        before: None,
-        after: Some(namespace),
+/// Whether the error is in reaching the cluster, or in the permissions of whoever runs the command,
+/// and not in the change.
+fn prevents_comparison(error: &Error) -> bool {
+    match error {
+        // Admission answers 403 too. Only the API server's words tell RBAC's refusal from that:
+        // `User "ci" cannot patch resource ...`.
+        Error::Refused {
+            status: 403,
+            message,
+        } => message.contains(" cannot "),
+        _ => error.status() == Some(401) || error.code() == code::UNREACHABLE,
     }
 }

@@ -1,47 +1,37 @@
-//! What a change to the platform repository would do, told before it is merged.
+//! The commands that show what a change to the platform repository would do, before it is merged:
+//! [`render`], [`vet`], [`diff`] and [`schema`].
 //!
-//! The verdicts come from the controller's own code: `desired` expands and settles, `deletion`
+//! Their results come from the controller's own code: `desired` expands and resolves, `deletion`
 //! describes what has left Git, and the `Applier` plans. Only the schema checks and the warnings
 //! are a review's own.
 
-mod application_set;
 mod diff;
+mod forecast;
 mod lints;
 mod live;
+mod masking;
 mod render;
 mod repository;
 mod schema;
+mod team_view;
+mod template_inputs;
 mod vet;
-pub mod view;
 mod widening;
 
 pub use diff::Diff;
 pub use render::Render;
-pub use repository::Location;
 pub use schema::Schema;
 use tandem_manifest::Object;
 pub use vet::Vet;
 
-const ARGO: &str = "argoproj.io";
-const LOCAL_SERVER: &str = "https://kubernetes.default.svc";
-
-fn is(object: &Object, group: &str, kind: &str) -> bool {
-    (object.group(), object.kind()) == (group, kind)
+fn is_kind(object: &Object, group: &str, kind: &str) -> bool {
+    object.group() == group && object.kind() == kind
 }
 
-/// Whether a project's pattern may stand for a namespace. A glob stands for all that starts as it
-/// does.
-fn may_match(pattern: &str, namespace: &str) -> bool {
+/// Whether a project's pattern may match a name. A glob counts as all that starts as it does.
+fn may_match(pattern: &str, name: &str) -> bool {
     match pattern.split_once(['*', '?', '[', '{']) {
-        Some((prefix, _)) => namespace.starts_with(prefix),
-        None => pattern == namespace,
+        Some((prefix, _)) => name.starts_with(prefix),
+        None => pattern == name,
     }
-}
-
-/// The namespace patterns in a project's destinations.
-fn destinations(project: &Object) -> impl Iterator<Item = &str> {
-    project
-        .list("/spec/destinations")
-        .iter()
-        .filter_map(|entry| entry["namespace"].as_str())
 }

@@ -1,10 +1,11 @@
 //! `engine-root render`.
 
 use anyhow::Context;
+use tandem_manifest::Manifest;
 use tandem_review::stream;
 use tandem_service::cli::{self, Format, Outcome, Output, print_note};
 
-use crate::{cli::review::Location, cli::review::view};
+use super::{masking, repository::Location, team_view};
 
 #[derive(clap::Args)]
 pub struct Render {
@@ -16,7 +17,7 @@ pub struct Render {
     /// Render this revision of the checkout, such as origin/main, in place of the files on disk
     #[arg(long, value_name = "REV")]
     revision: Option<String>,
-    /// Print only what bears on this Tenant or AppProject, for its team's
+    /// Print only what concerns this Tenant or AppProject, for its team's
     /// `engine-tenant vet --platform`
     #[arg(long, value_name = "NAME")]
     tenant: Option<String>,
@@ -33,37 +34,44 @@ impl Render {
             Some(revision) => self.location.read_at(revision).await?,
             None => self.location.read().await?,
         };
-        repository.lookup_note().into_iter().for_each(print_note);
+        if let Some(note) = repository.lookup_note() {
+            print_note(note);
+        }
         let mut manifests = match repository.for_cluster(self.cluster_name.as_deref()) {
-            Ok(rendition) => rendition.with_claims(),
+            Ok(objects) => objects.with_claims(),
             Err(problems) => {
-                problems.iter().for_each(print_note);
+                for problem in problems {
+                    print_note(problem);
+                }
                 return Ok(Outcome::Findings);
             }
         };
         if let Some(name) = &self.tenant {
-            let known = view::teams(&manifests).join(", ");
-            manifests = view::of_team(manifests, name).with_context(|| {
+            let known = team_view::teams(&manifests).join(", ");
+            manifests = team_view::of_team(&manifests, name).with_context(|| {
                 format!("there is no Tenant or AppProject {name}; there are: {known}")
             })?;
         }
-        manifests
-            .iter_mut()
-            .filter(|_| !self.show_secrets)
-            .for_each(|manifest| view::mask(&mut manifest.object));
         if self.show_secrets {
             cli::reveal_credentials();
-        }
-        match self.output.format.unwrap_or_default() {
-            Format::Yaml => cli::print_masked(&stream::write(
-                manifests
-                    .iter()
-                    .map(|it| (stream::source(&it.origin), &it.object)),
-            )),
-            Format::Json => {
-                Format::Json.print_objects(manifests.iter().map(|manifest| &manifest.object))
+        } else {
+            for manifest in &mut manifests {
+                masking::mask_secret(&mut manifest.object);
             }
-        }?;
+        }
+        print(&manifests, self.output.format.unwrap_or_default())?;
         Ok(Outcome::Success)
+    }
+}
+
+fn print(manifests: &[Manifest], format: Format) -> std::io::Result<()> {
+    match format {
+        Format::Yaml => {
+            let documents = manifests
+                .iter()
+                .map(|manifest| (stream::source(&manifest.origin), &manifest.object));
+            cli::print_masked(&stream::write(documents))
+        }
+        Format::Json => format.print_objects(manifests.iter().map(|manifest| &manifest.object)),
     }
 }

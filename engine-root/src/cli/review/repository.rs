@@ -1,4 +1,4 @@
-//! A platform repository on this machine, and what it stands for on each cluster.
+//! A platform repository on this machine, and what it expands to on each cluster.
 
 use std::{
     collections::BTreeMap,
@@ -7,10 +7,10 @@ use std::{
 };
 
 use tandem_manifest::{
-    GroupKind, Manifest, Problem, claims, code,
+    GroupKind, Manifest, Problem, code,
     kinds::{self, Scope},
 };
-use tandem_review::{Finding, Findings, Pinpointer, Place, rbac};
+use tandem_review::{Finding, Findings, Pinpointer, Place};
 use tandem_source::{
     Tree,
     git::{self, Mirrors, Remote, Snapshot},
@@ -19,9 +19,15 @@ use tandem_source::{
 use tandem_sync::Applier;
 
 use crate::{
-    controller::ENGINE, controller::source::generated::Rendering,
-    controller::source::generated::Source, controller::source::remotes::Anywhere,
-    desired::Declared, desired::Desired, desired::Draft, platform, rootsync,
+    controller::{
+        ENGINE, deletion,
+        source::{
+            generated::{Rendering, Source},
+            remotes::AnyRemote,
+        },
+    },
+    desired::{Declared, Desired, Draft},
+    platform, rootsync,
 };
 
 /// The arguments that name a platform repository.
@@ -30,7 +36,7 @@ use crate::{
 pub struct Location {
     /// The folder that the RootSync names, or one file
     path: PathBuf,
-    /// The RootSync's name, which its marks and claims carry [default: root-sync]
+    /// The RootSync's name, which its ownership annotations and claims carry [default: root-sync]
     #[arg(long, value_name = "NAME")]
     pub(super) name: Option<String>,
     /// A file or folder with the CRDs of kinds that the repository uses but does not define; may be
@@ -52,9 +58,9 @@ pub struct Repository {
 }
 
 /// What one cluster gets.
-pub struct Rendition {
-    /// The objects as written and expanded, without marks or claims.
-    pub written: Vec<Manifest>,
+pub struct ClusterObjects {
+    /// The manifests after expansion, without ownership markers or claims.
+    pub expanded: Vec<Manifest>,
     /// The objects as they are applied.
     pub desired: Desired,
 }
@@ -91,7 +97,7 @@ impl Location {
     async fn render(&self, tree: Arc<dyn Tree>, path: &str) -> anyhow::Result<Repository> {
         let sync = self.name.as_deref().unwrap_or(rootsync::DEFAULT_NAME);
         let cache = tandem_service::run::cache_dir(ENGINE, None)?;
-        let remotes = Anywhere {
+        let remotes = AnyRemote {
             mirrors: Mirrors::new(git::Settings::new(cache.join("git"))),
             platform: Remote::new(""),
         };
@@ -104,14 +110,12 @@ impl Location {
         let rendered = renderer.root_source(tree.clone(), path, &caller).await;
         let charts = rendered.as_ref().ok().and_then(|rendered| rendered.charts);
         let manifests = rendered.map(|rendered| rendered.manifests);
-        if let Some(obstacle) = manifests
-            .as_ref()
-            .err()
-            .into_iter()
-            .flatten()
-            .find(|it| tandem_review::is_obstacle(it))
+        if let Err(problems) = &manifests
+            && let Some(problem) = problems
+                .iter()
+                .find(|problem| tandem_review::is_obstacle(problem))
         {
-            return Err(obstacle.clone().into());
+            return Err(problem.clone().into());
         }
         let source = Source {
             renderer,
@@ -135,19 +139,13 @@ async fn read_crds(
     caller: &Caller,
 ) -> anyhow::Result<Vec<Manifest>> {
     let (folder, inner) = Folder::around(path)?;
-    let mut manifests = renderer
-        .root(Arc::new(folder), &inner, caller)
-        .await
-        .map_err(|problems| {
-            anyhow::anyhow!(
-                "cannot read --crds:\n{}",
-                problems
-                    .iter()
-                    .map(Problem::to_string)
-                    .collect::<Vec<_>>()
-                    .join("\n")
-            )
-        })?;
+    let mut manifests = match renderer.root(Arc::new(folder), &inner, caller).await {
+        Ok(manifests) => manifests,
+        Err(problems) => {
+            let lines: Vec<_> = problems.iter().map(Problem::to_string).collect();
+            anyhow::bail!("cannot read --crds:\n{}", lines.join("\n"));
+        }
+    };
     manifests.retain(|manifest| manifest.object.id().is_crd());
     anyhow::ensure!(
         !manifests.is_empty(),
@@ -174,13 +172,14 @@ impl Repository {
         cluster_name: Option<&str>,
     ) -> Result<Declared, Vec<Problem>> {
         let mut declared = self.declared(cluster_name)?;
-        Rendering {
+        let rendering = Rendering {
             source: &self.source,
             applier,
             cluster_name,
-        }
-        .keep_generated(&mut declared, self.charts, None)
-        .await?;
+        };
+        rendering
+            .keep_generated(&mut declared, self.charts, None)
+            .await?;
         Ok(declared)
     }
 
@@ -188,35 +187,38 @@ impl Repository {
     pub fn lookup_note(&self) -> Option<String> {
         let note =
             "a chart uses lookup, and nothing was looked up; in a RootSync it finds nothing either";
-        self.charts
-            .is_some_and(|charts| charts.use_lookup)
-            .then(|| note.into())
+        if self.charts?.use_lookup {
+            Some(note.into())
+        } else {
+            None
+        }
     }
 
-    pub fn for_cluster(&self, cluster: Option<&str>) -> Result<Rendition, Vec<Problem>> {
+    pub fn for_cluster(&self, cluster: Option<&str>) -> Result<ClusterObjects, Vec<Problem>> {
         let declared = self.declared(cluster)?;
-        let written = platform::expand(self.manifests.clone()?, cluster)?.manifests;
-        let mut scopes = self.guessed_scopes(&written);
+        let expanded = platform::expand(self.manifests.clone()?, cluster)?.manifests;
+        let mut scopes = self.guessed_scopes(&expanded);
         scopes.extend(declared.known_scopes());
-        Ok(Rendition {
-            desired: declared.settle(&scopes)?,
-            written,
+        Ok(ClusterObjects {
+            desired: declared.resolve(&scopes)?,
+            expanded,
         })
     }
 
-    /// The controller would ask the cluster. Here a kind with no CRD is namespaced if any of its
+    /// The controller would use API discovery. Here a kind with no CRD is namespaced if any of its
     /// objects says so.
-    fn guessed_scopes(&self, written: &[Manifest]) -> BTreeMap<GroupKind, Scope> {
+    fn guessed_scopes(&self, expanded: &[Manifest]) -> BTreeMap<GroupKind, Scope> {
         let mut scopes = BTreeMap::new();
-        for Manifest { object, .. } in written {
-            let guess = || Scope {
-                plural: kinds::plural(object.kind()),
-                namespaced: false,
-            };
-            scopes
+        for Manifest { object, .. } in expanded {
+            let scope = scopes
                 .entry(object.id().group_kind())
-                .or_insert_with(guess)
-                .namespaced |= !object.namespace().is_empty();
+                .or_insert_with(|| Scope {
+                    plural: kinds::plural(object.kind()),
+                    namespaced: false,
+                });
+            if !object.namespace().is_empty() {
+                scope.namespaced = true;
+            }
         }
         scopes.extend(self.crds.iter().map(|crd| kinds::defined_by(&crd.object)));
         scopes
@@ -226,7 +228,8 @@ impl Repository {
         matches!(self.source.tree.entries(&self.source.path), Ok(None))
     }
 
-    /// A kustomization names its files, whatever they are called.
+    /// The files that look like manifests and are not read. A kustomization has none, since it
+    /// names its files, whatever they are called.
     pub fn overlooked(&self) -> Vec<Problem> {
         match render::root_layout(self.source.tree.clone(), &self.source.path) {
             Ok(Layout::Plain(_)) => {
@@ -237,33 +240,30 @@ impl Repository {
     }
 
     /// The findings, each at the line of its field.
-    pub fn pinpoint(&self, findings: Vec<Finding>) -> Findings {
+    pub fn pinpoint(&self, mut findings: Vec<Finding>) -> Findings {
         let mut pinpointer = Pinpointer::new(|file| self.source.tree.read(file).ok());
-        let mut refined = Findings::default();
-        refined.extend(findings.into_iter().map(|mut finding| {
+        for finding in &mut findings {
             pinpointer.refine(&mut finding.problem);
-            finding
-        }));
-        refined
+        }
+        let mut sorted = Findings::default();
+        sorted.extend(findings);
+        sorted
     }
 }
 
-impl Rendition {
-    /// The objects as written and expanded, and then the claims.
+impl ClusterObjects {
+    /// The expanded manifests, and then the claims.
     pub fn with_claims(self) -> Vec<Manifest> {
-        let roles = self
-            .desired
-            .targets
-            .iter()
-            .filter(|target| target.id.group == rbac::GROUP);
-        let roles = roles.map(|target| Manifest {
-            object: target.object(),
-            origin: target.origin.clone(),
-        });
-        self.written
-            .into_iter()
-            .chain(roles.filter(|role| claims::holds_claims(&role.object)))
-            .collect()
+        let mut manifests = self.expanded;
+        for target in &self.desired.targets {
+            if deletion::is_claim(Some(target)) {
+                manifests.push(Manifest {
+                    object: target.object(),
+                    origin: target.origin.clone(),
+                });
+            }
+        }
+        manifests
     }
 }
 

@@ -11,17 +11,17 @@ use tandem_review::{
 use tandem_service::cli::Outcome;
 
 use super::{
-    is, lints,
+    lints::{self, IsNamespaced},
     repository::{self, Location, Repository},
 };
 use crate::{
     desired::directives,
     platform,
-    rootsync::{self, Reading},
+    rootsync::{self, Config},
 };
 
 /// The namespaces that exist without being declared.
-const GIVEN: [&str; 5] = [
+const EXISTING_NAMESPACES: [&str; 5] = [
     "default",
     "kube-node-lease",
     "kube-public",
@@ -50,209 +50,197 @@ pub struct Vet {
 impl Vet {
     pub async fn run(self) -> anyhow::Result<Outcome> {
         let repository = self.location.read().await?;
-        let clusters = match self.cluster_name.is_empty() {
-            true => repository.clusters(),
-            false => self.cluster_name.into_iter().map(Some).collect(),
+        let clusters = if self.cluster_name.is_empty() {
+            repository.clusters()
+        } else {
+            self.cluster_name.into_iter().map(Some).collect()
         };
-        let manifests = repository.manifests.as_deref().unwrap_or_default();
-        let mut report = Report {
-            title: "engine-root vet",
-            ..Report::default()
-        };
-        let mut findings: Vec<_> = manifests
-            .iter()
-            .filter(|it| is_root_sync(it))
-            .flat_map(root_sync)
-            .collect();
-        findings.extend(
-            repository
-                .overlooked()
-                .into_iter()
-                .map(|it| Finding::warning(it, &Place::default())),
-        );
-        report.notes.extend(repository.lookup_note());
-        let own: Vec<Value> = TENANT_SCHEMAS
-            .into_iter()
-            .map(serde_json::from_str)
-            .collect::<Result<_, _>>()?;
+        let mut findings = check_files(&repository);
+        let mut notes = BTreeSet::from_iter(repository.lookup_note());
+        let own_schemas = own_schemas()?;
         for (cluster, place) in repository::places(&clusters) {
             let mut schemas = Schemas::default();
-            schemas.define_own(
-                own.iter()
-                    .cloned()
-                    .chain(rootsync::crds().iter().map(editor::of_crd)),
-            );
-            findings.extend(check(&repository, cluster, &place, &mut schemas));
-            report.notes.extend(
-                schemas
-                    .note()
-                    .map(|note| note + "; give theirs with --crds"),
-            );
+            schemas.define_own(own_schemas.iter().cloned());
+            findings.extend(check_cluster(&repository, cluster, &place, &mut schemas));
+            if let Some(note) = schemas.note() {
+                notes.insert(note + "; give theirs with --crds");
+            }
         }
         if repository.manifests.as_ref().is_ok_and(Vec::is_empty) {
-            report.notes.insert(
+            notes.insert(
                 "the path holds no manifests; only .yaml, .yml and .json files are read".into(),
             );
         }
-        report.scope = match repository.manifests {
-            Ok(_) => format!(
+        let scope = match &repository.manifests {
+            Ok(manifests) => format!(
                 "Checked {} for {}",
                 count(manifests.len(), "manifest"),
                 count(clusters.len(), "cluster")
             ),
             Err(_) => "Could not read every file, so checked no further".into(),
         };
-        report.findings = repository.pinpoint(findings);
-        Ok(self.reporting.finish(report)?)
+        Ok(self.reporting.finish(Report {
+            title: "engine-root vet",
+            scope,
+            findings: repository.pinpoint(findings),
+            changes: None,
+            notes,
+        })?)
     }
 }
 
-fn is_root_sync(manifest: &Manifest) -> bool {
-    is(&manifest.object, "configsync.gke.io", rootsync::KIND)
+/// The schemas of both engines' kinds.
+fn own_schemas() -> serde_json::Result<Vec<Value>> {
+    let mut schemas = Vec::new();
+    for text in TENANT_SCHEMAS {
+        schemas.push(serde_json::from_str(text)?);
+    }
+    schemas.extend(rootsync::crds().iter().map(editor::of_crd));
+    Ok(schemas)
 }
 
-/// The controller's verdict on a RootSync, short of what is in its Secrets.
-fn root_sync(manifest: &Manifest) -> Vec<Finding> {
-    let problems = match Reading::of(&manifest.object).git {
+/// The checks that do not depend on the cluster.
+fn check_files(repository: &Repository) -> Vec<Finding> {
+    let place = Place::default();
+    let mut findings = Vec::new();
+    for manifest in repository.manifests.as_deref().unwrap_or_default() {
+        if rootsync::is_rootsync(&manifest.object) {
+            for problem in check_rootsync(manifest) {
+                findings.push(Finding::error(problem.in_manifest(manifest), &place));
+            }
+        }
+    }
+    for problem in repository.overlooked() {
+        findings.push(Finding::warning(problem, &place));
+    }
+    findings
+}
+
+/// The controller's checks of a RootSync, except those that need its Secrets.
+fn check_rootsync(manifest: &Manifest) -> Vec<Problem> {
+    match Config::of(&manifest.object).git {
         Ok(git) if git.secret_names().next().is_none() => {
             git.upstream(&[]).err().into_iter().collect()
         }
         Ok(_) => Vec::new(),
         Err(problems) => problems,
-    };
-    problems
-        .into_iter()
-        .map(|problem| Finding::error(problem.in_manifest(manifest), &Place::default()))
-        .collect()
+    }
 }
 
-fn check(
+fn check_cluster(
     repository: &Repository,
     cluster: Option<&str>,
     place: &Place,
     schemas: &mut Schemas,
 ) -> Vec<Finding> {
     let all = repository.manifests.as_deref().unwrap_or_default();
-    let (mut written, mut errors) = match repository.for_cluster(cluster) {
-        Ok(rendition) => (rendition.written, Vec::new()),
-        // The other checks still run on what there is, so that one round of mending is enough.
-        Err(problems) => (
-            platform::expand(all.to_vec(), cluster).map_or_else(|_| plain(all), |it| it.manifests),
-            problems,
-        ),
+    let (mut expanded, mut errors) = match repository.for_cluster(cluster) {
+        Ok(objects) => (objects.expanded, Vec::new()),
+        // The other checks still run on what there is, so that one run shows all there is to fix.
+        Err(problems) => (expand_what_is_valid(all, cluster), problems),
     };
-    written.retain(|manifest| !directives::is_unmanaged(&manifest.object));
-    let crds = || {
-        repository
-            .crds
-            .iter()
-            .chain(&written)
-            .map(|it| &it.object)
-            .filter(|object| object.id().is_crd())
-    };
-    schemas.define(crds());
-    let defined: BTreeMap<_, _> = crds()
-        .map(kinds::defined_by)
-        .map(|(kind, it)| (kind, it.namespaced))
-        .collect();
-    let is_namespaced = |kind: &GroupKind| {
-        defined
-            .get(kind)
-            .copied()
-            .or_else(|| kinds::known(&kind.group, &kind.kind).map(|scope| scope.namespaced))
-    };
-    let mut warnings: Vec<_> = written
+    expanded.retain(|manifest| !directives::is_unmanaged(&manifest.object));
+    let crds: Vec<_> = repository
+        .crds
         .iter()
-        .filter_map(|it| doubtful_scope(it, &is_namespaced))
+        .chain(&expanded)
+        .map(|manifest| &manifest.object)
+        .filter(|object| object.id().is_crd())
         .collect();
+    schemas.define(crds.iter().copied());
+    let defined: BTreeMap<_, _> = crds.into_iter().map(kinds::defined_by).collect();
+    let is_namespaced = |kind: &GroupKind| match defined.get(kind) {
+        Some(scope) => Some(scope.namespaced),
+        None => kinds::known(&kind.group, &kind.kind).map(|scope| scope.namespaced),
+    };
+
+    let mut warnings = lints::check(&expanded, all, &is_namespaced);
     // What a broken Tenant would have yielded is missing, and would be reported as such.
     if errors.is_empty() {
         // One file is seldom a whole repository.
         if !repository.is_one_file() {
-            warnings.extend(undeclared_namespaces(&written, &is_namespaced));
+            warnings.extend(undeclared_namespaces(&expanded, &is_namespaced));
         }
-        warnings.extend(lints::unfenced(&written));
+        warnings.extend(lints::missing_namespace_policies(&expanded));
     }
-    warnings.extend(lints::find(&written, all, &is_namespaced));
-    errors.extend(
-        written
-            .iter()
-            .filter(|it| !is_root_sync(it))
-            .flat_map(|manifest| schemas.check(manifest)),
-    );
-    errors.extend(written.iter().filter_map(lints::projectless));
-
-    let objects: BTreeMap<_, _> = written
-        .iter()
-        .map(|manifest| (manifest.object.id(), &manifest.object))
-        .collect();
-    let is_waived = |finding: &Finding| {
-        finding
-            .problem
-            .object
-            .as_ref()
-            .and_then(|id| objects.get(id))
-            .is_some_and(|it| tandem_review::is_waived(&finding.problem, it))
-    };
+    for manifest in &expanded {
+        warnings.extend(doubtful_scope(manifest, &is_namespaced));
+        if !rootsync::is_rootsync(&manifest.object) {
+            errors.extend(schemas.check(manifest));
+        }
+        errors.extend(lints::missing_project(manifest));
+    }
     let errors = errors
         .into_iter()
         .map(|problem| Finding::error(problem, place));
     let warnings = warnings
         .into_iter()
         .map(|problem| Finding::warning(problem, place));
-    errors
-        .chain(warnings)
-        .filter(|finding| !is_waived(finding))
-        .collect()
+    without_waived(errors.chain(warnings).collect(), &expanded)
 }
 
-/// The manifests that expansion would have passed on as they are, and the projects.
-fn plain(all: &[Manifest]) -> Vec<Manifest> {
-    let is_plain =
-        |it: &&Manifest| !platform::takes_part(&it.object) || it.object.kind() == "AppProject";
-    all.iter().filter(is_plain).cloned().collect()
+/// Drops the findings that their object's annotation silences.
+fn without_waived(mut findings: Vec<Finding>, manifests: &[Manifest]) -> Vec<Finding> {
+    let objects: BTreeMap<_, _> = manifests
+        .iter()
+        .map(|manifest| (manifest.object.id(), &manifest.object))
+        .collect();
+    findings.retain(|Finding { problem, .. }| {
+        let object = problem.object.as_ref().and_then(|id| objects.get(id));
+        !object.is_some_and(|object| tandem_review::is_waived(problem, object))
+    });
+    findings
 }
 
-fn doubtful_scope(
-    manifest: &Manifest,
-    is_namespaced: &dyn Fn(&GroupKind) -> Option<bool>,
-) -> Option<Problem> {
-    let message = match (
-        is_namespaced(&manifest.object.id().group_kind())?,
-        manifest.object.namespace(),
-    ) {
-        (true, "") => {
-            "metadata.namespace is missing, so the object goes to default; name its namespace"
+/// If expansion fails, returns the manifests that it would have left unchanged, and the projects.
+fn expand_what_is_valid(all: &[Manifest], cluster: Option<&str>) -> Vec<Manifest> {
+    if let Ok(expansion) = platform::expand(all.to_vec(), cluster) {
+        return expansion.manifests;
+    }
+    let mut manifests = all.to_vec();
+    manifests.retain(|Manifest { object, .. }| {
+        !platform::needs_expansion(object) || object.kind() == "AppProject"
+    });
+    manifests
+}
+
+fn doubtful_scope(manifest: &Manifest, is_namespaced: IsNamespaced) -> Option<Problem> {
+    let object = &manifest.object;
+    let needs_namespace = is_namespaced(&object.id().group_kind())?;
+    let has_namespace = !object.namespace().is_empty();
+    let message = match (needs_namespace, has_namespace) {
+        (true, false) => {
+            "metadata.namespace is missing, so the object is put in default; name its namespace"
         }
-        (true, _) | (false, "") => return None,
-        (false, _) => "metadata.namespace is ignored, since the kind is cluster-scoped; remove it",
+        (false, true) => {
+            "metadata.namespace is ignored, since the kind is cluster-scoped; remove it"
+        }
+        _ => return None,
     };
     Some(Problem::new(code::DOUBTFUL_SCOPE, message).in_manifest(manifest))
 }
 
 /// One warning for each, on its first object.
-fn undeclared_namespaces(
-    written: &[Manifest],
-    is_namespaced: &dyn Fn(&GroupKind) -> Option<bool>,
-) -> Vec<Problem> {
-    let declared = written
-        .iter()
-        .filter(|it| it.object.id().is_namespace())
-        .map(|it| it.object.name());
-    let mut seen: BTreeSet<_> = declared.chain(GIVEN).chain([""]).collect();
-    let namespaced = written
-        .iter()
-        .filter(|it| is_namespaced(&it.object.id().group_kind()) != Some(false));
-    let warning = |manifest: &Manifest| {
+fn undeclared_namespaces(expanded: &[Manifest], is_namespaced: IsNamespaced) -> Vec<Problem> {
+    let mut known = BTreeSet::from(EXISTING_NAMESPACES);
+    for Manifest { object, .. } in expanded {
+        if object.id().is_namespace() {
+            known.insert(object.name());
+        }
+    }
+    let mut problems = Vec::new();
+    for manifest in expanded {
+        let namespace = manifest.object.namespace();
+        let is_cluster_scoped = is_namespaced(&manifest.object.id().group_kind()) == Some(false);
+        if namespace.is_empty() || is_cluster_scoped || known.contains(namespace) {
+            continue;
+        }
+        known.insert(namespace);
         let message = format!(
-            "metadata.namespace is {}, which this repository does not declare; declare it, or \
-             mend the name",
-            manifest.object.namespace()
+            "metadata.namespace is {namespace}, which this repository does not declare; declare \
+             it, or fix the name"
         );
-        Problem::new(code::UNDECLARED_NAMESPACE, message).in_manifest(manifest)
-    };
-    namespaced
-        .filter(|manifest| seen.insert(manifest.object.namespace()))
-        .map(warning)
-        .collect()
+        problems.push(Problem::new(code::UNDECLARED_NAMESPACE, message).in_manifest(manifest));
+    }
+    problems
 }

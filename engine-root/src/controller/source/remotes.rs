@@ -1,4 +1,4 @@
-//! What a platform repository's kustomizations may draw on.
+//! Which other repositories a platform repository's kustomizations may fetch.
 
 use std::{sync::Arc, time::Duration};
 
@@ -10,14 +10,14 @@ use tandem_source::{
     render::{Access, Remotes},
 };
 
-/// The platform repository is reviewed, so it may draw on any other. Its credentials go to its own
-/// server only.
-pub struct Anywhere {
+/// The platform repository is reviewed, so it may fetch any other. Its credentials are sent only to
+/// its own server.
+pub struct AnyRemote {
     pub mirrors: Mirrors,
     pub platform: Remote,
 }
 
-impl Remotes for Anywhere {
+impl Remotes for AnyRemote {
     fn access(&self, _: &str) -> Result<Access, Problem> {
         Ok(Access::default())
     }

@@ -1,212 +1,225 @@
-//! From what a pass found to a RootSync's status, and the task that writes it.
+//! Builds a RootSync's status from what a reconcile found. Only [`writer`] does I/O.
 
-use std::time::Duration;
+mod writer;
 
-use serde_json::json;
-use tandem_manifest::{Code, ObjectId, Problem, code, marks::Engine, redact::known};
-use tandem_sync::{Cluster, Patch, Write, backoff};
-use tokio::{sync::watch, time::sleep};
-use tracing::warn;
+use tandem_manifest::{ObjectId, Problem};
 
+pub use self::writer::StatusPublisher;
 use super::{
     ENGINE,
-    source::{Fault, Fetched},
-    sync::retries::Outstanding,
-    worker::Settings,
+    source::{Failure, Fetched, Format},
+    sync::Outcome,
 };
 use crate::rootsync::{
-    self, Condition, GitStatus, HeldDeletions, Notes, Stage, Status, conditions::*,
+    Condition, GitStatus, HeldDeletions, Notes, Settings, Stage, Status, conditions::*,
 };
 
-/// All that a status is made from.
-pub struct Facts<'a> {
+/// All that a status is built from.
+pub struct StatusInput<'a> {
     pub settings: &'a Settings,
     pub fetched: &'a Fetched,
     /// `None` if no good commit has been read since the engine started.
-    pub progress: Option<Progress<'a>>,
-    /// `None` while a pass is applying.
-    pub outstanding: Option<Outstanding>,
+    pub last_good: Option<LastGoodCommit<'a>>,
+    pub phase: Phase,
+    /// How many objects the inventory has.
     pub objects: usize,
     pub drifted: Notes,
     pub fights: Notes,
-    /// What is odd about manifests that were applied all the same.
+    /// Warnings about manifests that were applied all the same.
     pub warnings: Notes,
 }
 
-/// The last good commit.
-pub struct Progress<'a> {
+/// The commit that is being applied, which may be older than the one fetched.
+pub struct LastGoodCommit<'a> {
     pub commit: &'a str,
-    pub place: &'a GitStatus,
+    pub location: &'a GitStatus,
     pub unhealthy: Vec<(ObjectId, String)>,
 }
 
-/// Whether a fault can end without any event that would start a pass.
-pub fn is_setback(code: Code) -> bool {
-    [
-        code::UNREACHABLE,
-        code::UNKNOWN_KIND,
-        code::INVENTORY,
-        code::FORBIDDEN,
-        code::REJECTED,
-    ]
-    .contains(&code)
+/// How far the reconcile is.
+pub enum Phase {
+    /// A long one is about to apply.
+    Applying,
+    Finished(Outcome),
 }
 
-impl Facts<'_> {
-    pub fn status(mut self, before: &Status) -> Status {
-        let Fetched {
-            answers,
-            place,
-            commit,
-            kustomized,
-            outcome,
-        } = self.fetched;
-        let (source, rendering): (&[Problem], &[Problem]) = match outcome {
-            Ok(_) => (&[], &[]),
-            Err(Fault::Spec(problems) | Fault::Source(problems)) => (problems, &[]),
-            Err(Fault::Rendering(problems)) => (&[], problems),
-        };
+impl StatusInput<'_> {
+    pub fn build(&self, before: &Status) -> Status {
         let mut status = Status {
-            observed_generation: answers.0,
+            observed_generation: self.fetched.trigger.generation,
             reconciler: ENGINE.into(),
-            source: Stage::new(commit, place, source),
+            source: source_stage(self.fetched),
             objects: self.objects,
+            drifted: self.drifted.clone(),
+            fights: self.fights.clone(),
             ..before.clone()
         };
-        if !commit.is_empty() {
-            let message = match (kustomized, rendering) {
-                (false, _) => "Rendering skipped",
-                (true, []) => "Rendering succeeded",
-                (true, _) => "Rendering failed",
-            };
-            status.rendering = Stage {
-                message: message.into(),
-                ..Stage::new(commit, place, rendering)
-            };
+        if !self.fetched.commit.is_empty() {
+            status.rendering = rendering_stage(self.fetched);
         }
-        let is_applying = self.outstanding.is_none();
-        if self
-            .outstanding
-            .as_ref()
-            .is_some_and(|outstanding| !outstanding.awaits_repair)
+        if let Phase::Finished(outcome) = &self.phase
+            && !outcome.awaits_repair
         {
-            status.last_handled_request.clone_from(&answers.1);
+            status.last_handled_request = self.fetched.trigger.sync_request.clone();
         }
-        let Outstanding {
-            problems,
-            waiting,
-            terminating,
-            retained,
-            held,
-            ..
-        } = self.outstanding.take().unwrap_or_default();
-        let knows_health = self.progress.is_some();
-        if let Some(Progress {
-            commit,
-            place,
-            unhealthy,
-        }) = self.progress.take()
-        {
-            if !is_applying && problems.is_empty() && waiting.is_empty() {
-                status.last_synced_commit = commit.into();
-            }
-            status.sync = Stage::new(commit, place, &problems);
-            status.waiting = waiting.into_iter().collect();
-            status.terminating = terminating.into_iter().collect();
-            status.unhealthy = unhealthy.into_iter().collect();
-            status.retained = retained.into_iter().collect();
-            status.held_deletions = held.map(|request| HeldDeletions::new(commit, request));
+        if let Some(last_good) = &self.last_good {
+            self.add_progress(&mut status, last_good);
         }
-        status.conditions = self.conditions(&status, is_applying, knows_health);
-        (status.drifted, status.fights) = (self.drifted, self.fights);
+        status.conditions = self.permanent_conditions(&status);
+        status
+            .conditions
+            .extend(self.occasional_conditions(&status));
         status
     }
 
-    fn conditions(&self, status: &Status, is_applying: bool, knows_health: bool) -> Vec<Condition> {
+    fn add_progress(&self, status: &mut Status, last_good: &LastGoodCommit) {
+        let commit = last_good.commit;
+        let outcome = match &self.phase {
+            Phase::Applying => &Outcome::default(),
+            Phase::Finished(outcome) => {
+                if outcome.problems.is_empty() && outcome.waiting.is_empty() {
+                    status.last_synced_commit = commit.into();
+                }
+                outcome
+            }
+        };
+        status.sync = Stage::new(commit, last_good.location, &outcome.problems);
+        status.waiting = outcome.waiting.iter().cloned().collect();
+        status.terminating = outcome.terminating.iter().cloned().collect();
+        status.unhealthy = last_good.unhealthy.iter().cloned().collect();
+        status.retained = outcome.retained.iter().cloned().collect();
+        status.held_deletions = outcome
+            .held
+            .as_ref()
+            .map(|request| HeldDeletions::new(commit, request));
+    }
+
+    /// The conditions that are always listed, whether true or not.
+    fn permanent_conditions(&self, status: &Status) -> Vec<Condition> {
         let first_error = status
             .errors()
             .next()
             .map(|error| error.error_message.as_str());
-        let stage = match &self.fetched.outcome {
-            Err(Fault::Spec(_)) => "Validation",
-            Err(Fault::Source(_)) => "Source",
-            Err(Fault::Rendering(_)) => "Rendering",
+        let stage = match &self.fetched.declared {
+            Err(Failure::Spec(_)) => "Validation",
+            Err(Failure::Source(_)) => "Source",
+            Err(Failure::Rendering(_)) => "Rendering",
             Ok(_) => "Sync",
         };
-        let is_syncing = first_error.is_none() && (is_applying || !status.waiting.is_empty());
-        let progress = match (is_syncing, first_error) {
-            (true, _) => "Syncing",
-            (false, None) => "Sync Completed",
-            (false, Some(_)) => "Sync Failed",
+        let has_work_left = matches!(self.phase, Phase::Applying) || !status.waiting.is_empty();
+        let mut syncing = if first_error.is_some() {
+            Condition::new(SYNCING, false, stage, "Sync Failed")
+        } else if has_work_left {
+            Condition::new(SYNCING, true, stage, "Syncing")
+        } else {
+            Condition::new(SYNCING, false, stage, "Sync Completed")
         };
-        let healthy = match summary(&status.unhealthy) {
-            _ if !knows_health => Condition {
+        syncing.commit = status.source.commit.clone();
+        let stalled = match first_error {
+            Some(message) => Condition::new(STALLED, true, stage, message),
+            None => Condition::new(STALLED, false, stage, ""),
+        };
+        let healthy = if self.last_good.is_none() {
+            Condition {
                 status: "Unknown".into(),
                 ..Condition::new(HEALTHY, false, "NoCommit", "")
-            },
-            Some(summary) => Condition::new(HEALTHY, false, "Unhealthy", summary),
-            None => Condition::new(HEALTHY, true, "Healthy", ""),
+            }
+        } else if let Some(summary) = summary(&status.unhealthy) {
+            Condition::new(HEALTHY, false, "Unhealthy", summary)
+        } else {
+            Condition::new(HEALTHY, true, "Healthy", "")
         };
-        let always = [
-            Condition::new(RECONCILING, false, "Running", ""),
-            Condition {
-                commit: status.source.commit.clone(),
-                ..Condition::new(SYNCING, is_syncing, stage, progress)
-            },
-            Condition::new(
-                STALLED,
-                first_error.is_some(),
-                stage,
-                first_error.unwrap_or_default(),
-            ),
-            healthy,
-        ];
-        let Settings { requests, spec, .. } = self.settings;
-        let pause = requests.pause_left().and(requests.paused_until);
-        let held = status.held_deletions.as_ref().map(|deletions| {
-            format!(
+        let reconciling = Condition::new(RECONCILING, false, "Running", "");
+        vec![reconciling, syncing, stalled, healthy]
+    }
+
+    /// The conditions that are listed only while they are true.
+    fn occasional_conditions(&self, status: &Status) -> Vec<Condition> {
+        let Settings {
+            requests, config, ..
+        } = self.settings;
+        let mut conditions = Vec::new();
+        let mut add = |r#type, reason, message: String| {
+            conditions.push(Condition::new(r#type, true, reason, message));
+        };
+        if requests.is_paused()
+            && let Some(until) = requests.paused_until
+        {
+            add(
+                PAUSED,
+                "Requested",
+                format!("nothing is applied or repaired until {until}"),
+            );
+        }
+        if let Some(deletions) = &status.held_deletions {
+            let message = format!(
                 "{} object(s) would be deleted; to go ahead, run: {}",
                 deletions.held.total,
                 deletions.command()
-            )
-        });
-        let ignored = (!spec.ignored.is_empty())
-            .then(|| format!("{} has no effect in Tandem", spec.ignored.join(", ")));
-        let occasional = [
-            (
-                PAUSED,
-                "Requested",
-                pause.map(|until| format!("nothing is applied or repaired until {until}")),
-            ),
-            (DELETIONS_HELD, "AwaitingApproval", held),
-            (DRIFTED, "NotReverted", summary(&self.drifted)),
-            (FIGHTING, "AnotherWriter", summary(&self.fights)),
-            (FIELDS_IGNORED, "NoEffect", ignored),
-            (MANIFEST_WARNING, "RepeatedKey", summary(&self.warnings)),
-        ];
-        let occasional = occasional
-            .into_iter()
-            .filter_map(|(kind, why, text)| Some(Condition::new(kind, true, why, text?)));
-        always.into_iter().chain(occasional).collect()
+            );
+            add(DELETIONS_HELD, "AwaitingApproval", message);
+        }
+        if let Some(message) = summary(&self.drifted) {
+            add(DRIFTED, "NotReverted", message);
+        }
+        if let Some(message) = summary(&self.fights) {
+            add(FIGHTING, "AnotherWriter", message);
+        }
+        if !config.ignored.is_empty() {
+            let message = format!("{} has no effect in Tandem", config.ignored.join(", "));
+            add(FIELDS_IGNORED, "NoEffect", message);
+        }
+        if let Some(message) = summary(&self.warnings) {
+            add(MANIFEST_WARNING, "RepeatedKey", message);
+        }
+        conditions
     }
 }
 
-fn summary(notes: &Notes) -> Option<String> {
-    let first = notes.objects.first()?;
-    let more = if notes.total > 1 {
-        format!(" (and {} more)", notes.total - 1)
-    } else {
-        String::new()
+fn source_stage(fetched: &Fetched) -> Stage {
+    let problems: &[Problem] = match &fetched.declared {
+        Err(Failure::Spec(problems) | Failure::Source(problems)) => problems,
+        Ok(_) | Err(Failure::Rendering(_)) => &[],
     };
-    Some(format!("{}: {}{more}", first.id, first.message))
+    Stage::new(&fetched.commit, &fetched.location, problems)
 }
 
-/// The status of a RootSync that can do nothing at all.
-pub fn halted(before: &Status, generation: i64, problem: &Problem) -> Status {
-    let place = before.sync.git_status.clone().unwrap_or_default();
+fn rendering_stage(fetched: &Fetched) -> Stage {
+    let problems: &[Problem] = match &fetched.declared {
+        Err(Failure::Rendering(problems)) => problems,
+        Ok(_) | Err(Failure::Spec(_) | Failure::Source(_)) => &[],
+    };
+    let message = match fetched.format {
+        Format::Plain => "Rendering skipped",
+        Format::Kustomize if problems.is_empty() => "Rendering succeeded",
+        Format::Kustomize => "Rendering failed",
+    };
+    Stage {
+        message: message.into(),
+        ..Stage::new(&fetched.commit, &fetched.location, problems)
+    }
+}
+
+/// The first note, and how many more there are.
+fn summary(notes: &Notes) -> Option<String> {
+    let first = notes.objects.first()?;
+    let mut summary = format!("{}: {}", first.id, first.message);
+    if notes.total > 1 {
+        summary += &format!(" (and {} more)", notes.total - 1);
+    }
+    Some(summary)
+}
+
+/// The status of a RootSync whose inventory cannot be read, so that it can do nothing at all.
+pub fn without_inventory(before: &Status, generation: i64, problem: &Problem) -> Status {
+    let location = before.sync.git_status.clone().unwrap_or_default();
     Status {
         observed_generation: generation,
-        sync: Stage::new(&before.sync.commit, &place, std::slice::from_ref(problem)),
+        sync: Stage::new(
+            &before.sync.commit,
+            &location,
+            std::slice::from_ref(problem),
+        ),
         conditions: vec![Condition::new(
             STALLED,
             true,
@@ -217,47 +230,21 @@ pub fn halted(before: &Status, generation: i64, problem: &Problem) -> Status {
     }
 }
 
-/// Hands a status to the writer if it differs from the last one, and gives it back with its times.
-pub fn publish(channel: &watch::Sender<Status>, mut status: Status) -> Status {
-    channel.send_if_modified(|last| {
-        status.stamp(last, rootsync::now());
-        *last != status && {
-            last.clone_from(&status);
-            true
-        }
-    });
-    status
-}
-
-/// Writes each published status, or only the latest if the API server is slow.
-pub async fn write(cluster: Cluster, id: ObjectId, mut statuses: watch::Receiver<Status>) {
-    let kind = rootsync::kind();
-    let write = Write {
-        subresource: "status",
-        ..Write::by(Engine::Root.field_manager())
+/// The status of a RootSync that is being deleted.
+pub fn finalizing(before: &Status, outcome: Outcome) -> Status {
+    let message = match outcome.problems.first() {
+        Some(problem) => problem.to_string(),
+        None => "releasing or deleting the managed objects".into(),
     };
-    let mut failures = 0;
-    while failures > 0 || statuses.changed().await.is_ok() {
-        let mut status = json!(*statuses.borrow_and_update());
-        known::for_viewers().status(&mut status);
-        let patch = json!([{"op": "add", "path": "/status", "value": status}]);
-        match cluster
-            .patch(&kind, &id.namespace, &id.name, Patch::Json(&patch), write)
-            .await
-        {
-            Err(error) if !error.is_not_found() => {
-                if failures == 0 {
-                    warn!(%error, "cannot write the status");
-                }
-                sleep(backoff(
-                    failures,
-                    Duration::from_millis(250),
-                    Duration::from_secs(10),
-                ))
-                .await;
-                failures += 1;
-            }
-            _ => failures = 0,
-        }
+    Status {
+        conditions: vec![Condition::new(
+            FINALIZING,
+            true,
+            "ResourcesDeleting",
+            message,
+        )],
+        waiting: outcome.waiting.into_iter().collect(),
+        terminating: outcome.terminating.into_iter().collect(),
+        ..before.clone()
     }
 }

@@ -1,460 +1,309 @@
-//! Brings the cluster to the last good commit, in passes. A pass never waits: it does what can be
-//! done now, says what is outstanding, and runs again when something changes or a retry is due.
+//! The sync task: brings the cluster to the last good commit.
+//!
+//! A reconcile never waits. It does what can be done now, reports what is left, and runs again
+//! when something changes or a retry is due. So a new commit can always overtake a stuck one.
 
 mod apply;
+mod goal;
 mod prune;
-pub mod retries;
+mod reconcile;
+mod retries;
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use futures::future::join_all;
-use serde_json::json;
-use tandem_manifest::{GroupKind, ObjectId, Problem, kinds::Scope, marks::Engine};
-use tandem_prune::Verdict;
-use tandem_sync::{
-    Cluster, Error, Need, Patch, Target, Write,
-    applier::{Judgement, Purpose},
-    backoff, health,
-};
+use tandem_manifest::{ObjectId, Problem, code};
+use tandem_sync::{Applier, Target, backoff, health};
 use tokio::{
     sync::watch,
     time::{Instant, sleep, sleep_until},
 };
 
-use self::retries::{Memory, Outstanding};
+use self::goal::Goal;
+pub use self::{
+    goal::discover,
+    reconcile::{Outcome, Reconcile},
+    retries::Retries,
+};
 use super::{
-    drift, finalize,
-    source::{Fault, Fetched},
-    status::{self, Facts, Progress},
-    worker::{Session, Settings},
+    finalize,
+    source::{Failure, Fetched},
+    status::{LastGoodCommit, Phase, StatusInput, StatusPublisher},
+    worker::Worker,
 };
-use crate::{
-    controller::deletion, desired::Declared, desired::Desired, rootsync, rootsync::GitStatus,
-    rootsync::Status,
-};
+use crate::{desired::Desired, rootsync::Settings};
 
 /// Writes in flight for one RootSync. It leaves half of the client's limit to drift repair.
-pub const CONCURRENCY: usize = 32;
-/// A rollout sends a burst of events, which one pass can answer.
-const BURST: Duration = Duration::from_millis(50);
+const CONCURRENCY: usize = 32;
+/// A rollout sends a burst of events, which one reconcile can handle.
+const DEBOUNCE: Duration = Duration::from_millis(50);
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(10);
 
-/// One pass's surroundings. Its halves are in `apply` and `prune`.
-pub struct Pass<'a> {
-    pub session: &'a Session,
-    pub settings: &'a Settings,
-    pub desired: &'a Desired,
-    pub commit: &'a Arc<str>,
-    /// Why each unsettled kind is unknown.
-    pub undiscovered: &'a BTreeMap<GroupKind, Error>,
-    pub memory: &'a mut Memory,
-    pub outstanding: Outstanding,
-}
-
-impl Pass<'_> {
-    pub fn wait(&mut self, id: &ObjectId, reason: &str) {
-        self.outstanding.wait(
-            self.memory,
-            self.settings.spec.reconcile_timeout,
-            id,
-            reason,
-        );
-    }
-
-    async fn withdraw_spent_approval(&mut self, judgement: &Judgement) {
-        let approval = &self.settings.requests.approved;
-        let is_spent = !approval.is_empty() && judgement.is_complete();
-        if is_spent && let Err(error) = withdraw_approval(self.session, approval).await {
-            self.outstanding.problems.push(error.problem());
-        }
-    }
-}
-
-/// The last good commit.
-struct Goal {
-    commit: Arc<str>,
-    place: GitStatus,
-    declared: Arc<Declared>,
-    desired: Arc<Desired>,
-    undiscovered: BTreeMap<GroupKind, Error>,
-}
-
-struct Syncer {
-    session: Arc<Session>,
-    status: watch::Sender<Status>,
-    goal: Option<Goal>,
-    memory: Memory,
-    /// Passes in a row that met a fault which no event will announce the end of.
-    setbacks: u32,
-    /// The last `engine-root sync` that has set off a search for strays.
-    searched_for: String,
-}
-
+/// Reconciles on each new commit, change of settings, requeue and deadline.
 pub async fn run(
-    session: Arc<Session>,
+    worker: Arc<Worker>,
     mut commits: watch::Receiver<Option<Fetched>>,
-    status: watch::Sender<Status>,
+    status: StatusPublisher,
 ) {
-    let mut changes = session.settings.clone();
-    let searched_for = status.borrow().last_handled_request.clone();
+    let mut settings_changes = worker.watch_settings();
     let mut syncer = Syncer {
-        session: session.clone(),
+        worker: worker.clone(),
+        last_searched_request: status.read(|status| status.last_handled_request.clone()),
         status,
         goal: None,
-        memory: Memory::default(),
-        setbacks: 0,
-        searched_for,
+        retries: Retries::default(),
+        failures: 0,
     };
     loop {
-        let settings = changes.borrow_and_update().clone();
+        let settings = settings_changes.borrow_and_update().clone();
         let fetched = commits.borrow_and_update().clone();
-        let next = syncer.pass(&settings, fetched).await;
+        let deadline = syncer.reconcile(&settings, fetched).await;
         tokio::select! {
             Ok(()) = commits.changed() => {}
-            Ok(()) = changes.changed() => {}
-            () = session.wake.notified() => sleep(BURST).await,
-            () = sleep_until(next.unwrap_or_else(Instant::now)), if next.is_some() => {}
+            Ok(()) = settings_changes.changed() => {}
+            () = worker.requeued() => sleep(DEBOUNCE).await,
+            () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {}
         }
     }
 }
 
-/// The scopes of the kinds that the cluster has, and why each of the others is unknown.
-pub async fn discover(
-    cluster: &Cluster,
-    declared: &Declared,
-) -> (BTreeMap<GroupKind, Scope>, BTreeMap<GroupKind, Error>) {
-    let ask = |(kind, version): (GroupKind, &str)| {
-        let version = version.to_owned();
-        async move {
-            (
-                cluster.kind_in_any_version(&version, &kind.kind).await,
-                kind,
-            )
-        }
-    };
-    let asks: Vec<_> = declared.foreign_kinds().into_iter().map(ask).collect();
-    let mut scopes = BTreeMap::new();
-    let mut errors = BTreeMap::new();
-    for (result, kind) in join_all(asks).await {
-        match result {
-            Ok(found) => drop(scopes.insert(
-                kind,
-                Scope {
-                    plural: found.plural.clone(),
-                    namespaced: found.namespaced,
-                },
-            )),
-            Err(error) => drop(errors.insert(kind, error)),
-        }
-    }
-    (scopes, errors)
+/// What lasts from one reconcile to the next.
+struct Syncer {
+    worker: Arc<Worker>,
+    status: StatusPublisher,
+    goal: Option<Goal>,
+    retries: Retries,
+    /// How many reconciles in a row have met an error that [`needs_timed_retry`].
+    failures: u32,
+    /// The last `engine-root sync` that has started a search for untracked objects.
+    last_searched_request: String,
 }
 
 impl Syncer {
-    /// Gives the time of the next pass, if one is due without any event.
-    async fn pass(&mut self, settings: &Settings, mut fetched: Option<Fetched>) -> Option<Instant> {
-        let session = self.session.clone();
+    /// Returns the time of the next reconcile, if one is due without any event.
+    async fn reconcile(
+        &mut self,
+        settings: &Settings,
+        mut fetched: Option<Fetched>,
+    ) -> Option<Instant> {
+        let worker = self.worker.clone();
         if let Some(fetched) = &mut fetched {
-            if fetched.answers.1 != self.status.borrow().last_handled_request {
-                self.memory.forget_failures();
-                session.applier.look_again_at_candidates();
-            }
-            if fetched.answers.1 != self.searched_for {
-                self.searched_for.clone_from(&fetched.answers.1);
-                session.applier.search_again_for_strays();
-            }
-            if let Err(problems) = self.aim(fetched).await {
-                fetched.outcome = Err(Fault::Source(problems));
+            self.handle_sync_request(&fetched.trigger.sync_request);
+            if let Err(problems) = self.update_goal(fetched).await {
+                fetched.declared = Err(Failure::Source(problems));
             }
         }
-        self.memory.begin_pass();
-        let mut setback =
-            !settings.has_finalizer && finalize::set_finalizer(&session, true).await.is_err();
-        let pause = settings.requests.pause_left();
-        let mut outstanding = self.work(settings, fetched.as_ref(), pause.is_some()).await;
-        session.drift.reexamine();
-        if let Err(error) = session.applier.save().await {
-            outstanding.problems.push(error.problem());
-        }
-        if let Some(warning) = session.applier.take_inventory_warning() {
-            session.reporter.inventory_rewritten(warning);
-            // A restore has put the stored status back too.
-            self.status.send_modify(|_| {});
-        }
-        outstanding.problems.extend(session.drift.failures());
-        outstanding.problems.sort();
-        outstanding.problems.dedup();
-        let again_now = outstanding.made_progress;
-        if fetched.is_some() && !again_now {
-            session.drift.note_caught_up();
-        }
-        setback |= outstanding
-            .problems
-            .iter()
-            .any(|problem| status::is_setback(problem.code));
-        // A pass that changed something is followed at once by one that sees the outcome, and that
-        // one reports.
-        let stall_due = match (&fetched, again_now) {
-            (Some(fetched), false) => self.report(settings, fetched, Some(outstanding)),
-            _ => None,
+        self.retries.begin_reconcile();
+        let lacks_finalizer =
+            !settings.has_finalizer && finalize::add_finalizer(&worker).await.is_err();
+        let pause_left = settings.requests.pause_left();
+        let mode = if pause_left.is_some() {
+            Mode::Paused
+        } else {
+            Mode::Active
         };
-        self.setbacks = if setback { self.setbacks + 1 } else { 0 };
-        let retry = setback.then(|| backoff(self.setbacks, FIRST_RETRY, LONGEST_RETRY));
-        let after = [again_now.then_some(Duration::ZERO), pause, retry]
-            .into_iter()
-            .flatten();
-        after
-            .map(|wait| Instant::now() + wait)
-            .chain(self.memory.next_pass())
-            .chain(stall_due)
-            .min()
+        let mut outcome = self.converge(settings, fetched.as_ref(), mode).await;
+        worker.drift.recheck_not_reverted();
+        self.save_inventory(&mut outcome).await;
+        outcome.problems.extend(worker.drift.failures());
+        outcome.problems.sort();
+        outcome.problems.dedup();
+        let has_failed = lacks_finalizer || outcome.problems.iter().any(needs_timed_retry);
+
+        let mut deadlines = Vec::new();
+        if outcome.made_progress {
+            // The next reconcile sees the result of these writes, and that one reports.
+            deadlines.push(Instant::now());
+        } else if let Some(fetched) = &fetched {
+            worker.drift.mark_first_sync_done();
+            deadlines.extend(self.publish_status(settings, fetched, Phase::Finished(outcome)));
+        }
+        if has_failed {
+            self.failures += 1;
+            deadlines.push(Instant::now() + backoff(self.failures, FIRST_RETRY, LONGEST_RETRY));
+        } else {
+            self.failures = 0;
+        }
+        if let Some(pause_left) = pause_left {
+            deadlines.push(Instant::now() + pause_left);
+        }
+        deadlines.extend(self.retries.next_deadline());
+        deadlines.into_iter().min()
     }
 
-    /// Makes a sound commit the goal, and looks again for the kinds that the goal still lacks.
-    async fn aim(&mut self, fetched: &Fetched) -> Result<(), Vec<Problem>> {
-        let is_goal = |declared: &Arc<Declared>| {
+    /// `engine-root sync` retries everything at once, and searches for untracked objects again.
+    fn handle_sync_request(&mut self, request: &str) {
+        let is_handled = self
+            .status
+            .read(|status| status.last_handled_request == request);
+        if !is_handled {
+            self.retries.forget_failures();
+            self.worker.applier.look_again_at_candidates();
+        }
+        if request != self.last_searched_request {
+            self.last_searched_request = request.into();
+            self.worker.applier.search_again_for_strays();
+        }
+    }
+
+    /// Makes a new valid commit the goal, or repeats discovery for a goal that has unknown kinds.
+    async fn update_goal(&mut self, fetched: &Fetched) -> Result<(), Vec<Problem>> {
+        let is_goal = |declared| {
             self.goal
                 .as_ref()
                 .is_some_and(|goal| Arc::ptr_eq(&goal.declared, declared))
         };
-        let new = fetched
-            .outcome
-            .as_ref()
-            .ok()
-            .filter(|declared| !is_goal(declared));
-        let (commit, place, declared) = match (new, &self.goal) {
-            (Some(declared), _) => (&fetched.commit, &fetched.place, declared),
-            (None, Some(goal)) if !goal.undiscovered.is_empty() => {
-                (&goal.commit, &goal.place, &goal.declared)
+        let cluster = &self.worker.controller.cluster;
+        let goal = match (&fetched.declared, &self.goal) {
+            (Ok(declared), _) if !is_goal(declared) => {
+                Goal::resolve(cluster, &fetched.commit, &fetched.location, declared).await?
             }
-            (None, _) => return Ok(()),
+            (_, Some(goal)) if !goal.discovery_errors.is_empty() => {
+                Goal::resolve(cluster, &goal.commit, &goal.location, &goal.declared).await?
+            }
+            _ => return Ok(()),
         };
-        let (scopes, undiscovered) = discover(&self.session.controller.cluster, declared).await;
-        let desired = Arc::new(declared.settle(&scopes)?);
-        if self
-            .session
-            .desired
-            .lock()
-            .replace(desired.clone())
-            .is_none()
-        {
-            self.session
-                .controller
-                .peers
-                .wake_others(self.session.name());
-        }
-        self.goal = Some(Goal {
-            commit: commit.clone(),
-            place: place.clone(),
-            declared: declared.clone(),
-            desired,
-            undiscovered,
-        });
+        self.worker.set_desired(goal.desired.clone());
+        self.goal = Some(goal);
         Ok(())
     }
 
-    async fn work(
+    /// Plans, applies and prunes.
+    async fn converge(
         &mut self,
         settings: &Settings,
         fetched: Option<&Fetched>,
-        paused: bool,
-    ) -> Outstanding {
-        let session = &*self.session;
-        let applier = &self.session.applier;
-        let targets = self
-            .goal
-            .as_ref()
-            .map(|goal| goal.desired.targets.as_slice())
-            .unwrap_or_default();
-        let applied = if self.goal.is_none() {
-            applier.select(|tracked| tracked.target.clone())
-        } else {
-            Vec::new()
-        };
-        applier.tolerate(settings.spec.tolerance(targets.iter().chain(&applied)));
-        applier.watch(targets).await;
+        mode: Mode,
+    ) -> Outcome {
+        let worker = &*self.worker;
         let Some(goal) = &self.goal else {
-            session
-                .drift
-                .examine(applied.iter().map(|target| target.id.clone()));
-            return Outstanding::default();
+            enforce_inventory(worker, settings).await;
+            return Outcome::default();
         };
-        let is_wanted = |id: &ObjectId| {
-            goal.desired.find(id).is_some()
-                || session.controller.peers.is_wanted(session.name(), id)
-        };
-        applier.find_strays(|| [""].into(), is_wanted).await;
-        let plan = applier.plan(targets);
-        applier.note_removals(&plan.surplus, || {
-            targets
-                .iter()
-                .filter(|target| applier.holds(&target.id))
-                .count()
-        });
-        session.drift.examine(
-            plan.steps
-                .iter()
-                .map(|(target, _)| &target.id)
-                .filter(|id| applier.holds(id))
-                .cloned(),
-        );
-        let surplus: Vec<_> = plan
+        let plan = reconcile::plan(worker, settings, &goal.desired).await;
+        let candidates = plan
             .surplus
             .iter()
             .map(|tracked| tracked.id.clone())
             .collect();
-        session.drift.keep_successors(&goal.desired);
 
-        let is_pending = |need: &Need| matches!(need, Need::Create | Need::Update);
-        let is_new = self.status.borrow().sync.commit != *goal.commit;
-        if let Some(fetched) =
-            fetched.filter(|_| is_new && !paused && plan.steps.len() > CONCURRENCY)
+        let is_new_commit = self
+            .status
+            .read(|status| status.sync.commit != *goal.commit);
+        let takes_long = mode == Mode::Active && plan.steps.len() > CONCURRENCY;
+        if is_new_commit
+            && takes_long
+            && let Some(fetched) = fetched
         {
-            self.report(settings, fetched, None);
+            self.publish_status(settings, fetched, Phase::Applying);
         }
-        let desired = &*goal.desired;
-        let commit = &goal.commit;
-        let undiscovered = &goal.undiscovered;
-        let awaits_repair = plan.steps.iter().any(|(target, need)| {
-            drift::is_left_to_repair(session, &target.id, need)
-                && !session.drift.reports(&target.id)
-        });
-        let memory = &mut self.memory;
-        let outstanding = Outstanding {
-            awaits_repair,
-            ..Outstanding::default()
-        };
-        let mut pass = Pass {
-            session,
+        let reconcile = Reconcile {
+            worker,
             settings,
-            desired,
-            commit,
-            undiscovered,
-            memory,
-            outstanding,
+            desired: &goal.desired,
+            commit: &goal.commit,
+            discovery_errors: &goal.discovery_errors,
+            retries: &mut self.retries,
+            outcome: Outcome {
+                awaits_repair: reconcile::awaits_repair(worker, &plan),
+                ..Outcome::default()
+            },
         };
-        if paused {
-            let judgement = pass.judge(plan.surplus, Purpose::Report).await;
-            pass.withdraw_spent_approval(&judgement).await;
-            let pending = plan
-                .steps
-                .iter()
-                .filter(|(_, need)| is_pending(need))
-                .map(|(target, _)| &target.id);
-            let going = judgement.candidates.iter().filter(|it| match &it.verdict {
-                Verdict::Delete(_) => !it.tracked.deleting,
-                Verdict::Retain(why) => deletion::releases(why),
-                Verdict::Wait(_) | Verdict::NeedsApproval(_) => false,
-            });
-            let ids = pending.chain(going.map(|it| &it.tracked.id));
-            pass.outstanding
-                .waiting
-                .extend(ids.map(|id| (id.clone(), "waits for the pause to end".into())));
-            session.drift.examine(surplus.into_iter());
-            return pass.outstanding;
-        }
-        let is_settled =
-            |target: &&Arc<Target>| !desired.unsettled.contains(&target.id.group_kind());
-        let new = plan
-            .steps
-            .iter()
-            .filter(|(_, need)| *need == Need::Create)
-            .map(|(target, _)| target);
-        let intended = applier
-            .intend(new.filter(is_settled).collect::<Vec<_>>())
-            .await;
-        if intended.is_ok() {
-            pass.apply(&plan.steps).await;
-        }
-        let judgement = pass.judge(plan.surplus, Purpose::Delete).await;
-        pass.withdraw_spent_approval(&judgement).await;
-        match intended {
-            Ok(()) => pass.prune(judgement).await,
-            Err(error) => pass.outstanding.problems.push(error.problem()),
-        }
+        let outcome = match mode {
+            Mode::Active => reconcile.execute(plan).await,
+            Mode::Paused => reconcile.report_pending(plan).await,
+        };
         // Only now, so that nothing is repaired just to be deleted.
-        session.drift.examine(surplus.into_iter());
-        pass.outstanding
+        worker.drift.request_checks(candidates);
+        outcome
     }
 
-    /// Publishes the status. `outstanding` is `None` at the start of a long pass. Gives the time at
-    /// which a stall is to be announced.
-    fn report(
+    async fn save_inventory(&self, outcome: &mut Outcome) {
+        let applier = &self.worker.applier;
+        if let Err(error) = applier.save().await {
+            outcome.problems.push(error.problem());
+        }
+        if let Some(warning) = applier.take_inventory_warning() {
+            self.worker.reporter.inventory_rewritten(warning);
+            // A restore has replaced the stored status too.
+            self.status.rewrite();
+        }
+    }
+
+    /// Returns the time at which a stall is to be announced.
+    fn publish_status(
         &self,
         settings: &Settings,
         fetched: &Fetched,
-        outstanding: Option<Outstanding>,
+        phase: Phase,
     ) -> Option<Instant> {
-        let session = &self.session;
-        let progress = self.goal.as_ref().map(|goal| Progress {
+        let worker = &self.worker;
+        let applier = &worker.applier;
+        let last_good = self.goal.as_ref().map(|goal| LastGoodCommit {
             commit: &goal.commit,
-            place: &goal.place,
-            unhealthy: unhealthy(session, &goal.desired),
+            location: &goal.location,
+            unhealthy: unhealthy(applier, &goal.desired),
         });
-        let facts = Facts {
+        let applied = applier.select(|tracked| tracked.was_applied().then_some(()));
+        let warnings =
+            applier.select(|tracked| Some((tracked.id.clone(), tracked.remarks.warning()?)));
+        let input = StatusInput {
             settings,
             fetched,
-            progress,
-            outstanding,
-            objects: session
-                .applier
-                .select(|tracked| tracked.was_applied().then_some(()))
-                .len(),
-            drifted: session.drift.drifted(&session.applier),
-            warnings: session
-                .applier
-                .select(|it| Some((it.id.clone(), it.remarks.warning()?)))
-                .into_iter()
-                .collect(),
-            fights: session.drift.fights(),
+            last_good,
+            phase,
+            objects: applied.len(),
+            drifted: worker.drift.drifted(applier),
+            fights: worker.drift.fights(),
+            warnings: warnings.into_iter().collect(),
         };
-        let before = self.status.borrow().clone();
-        let after = status::publish(&self.status, facts.status(&before));
-        session.reporter.status_changed(&before, &after)
+        let before = self.status.current();
+        let after = self.status.publish(input.build(&before));
+        worker.reporter.status_changed(&before, &after)
     }
 }
 
-fn unhealthy(session: &Session, desired: &Desired) -> Vec<(ObjectId, String)> {
-    let judge = |target: &Arc<Target>| {
-        let health = session
-            .applier
-            .health(&target.id)
-            .filter(|health| health.status != health::Status::Healthy)?;
-        let separator = if health.message.is_empty() { "" } else { ": " };
-        Some((
-            target.id.clone(),
-            format!("{}{separator}{}", health.status, health.message),
-        ))
-    };
-    desired.targets.iter().filter_map(judge).collect()
+#[derive(Clone, Copy, PartialEq)]
+enum Mode {
+    Active,
+    /// Nothing is applied or pruned, and what would be is reported.
+    Paused,
 }
 
-/// An approval that stayed would cover the same objects if they left Git again. What it grants is
-/// stored first.
-async fn withdraw_approval(session: &Session, approval: &str) -> Result<(), Error> {
-    session.applier.save().await?;
-    let path = format!(
-        "/metadata/annotations/{}",
-        rootsync::APPROVED.replace('/', "~1")
-    );
-    let patch =
-        json!([{"op": "test", "path": path, "value": approval}, {"op": "remove", "path": path}]);
-    let cluster = &session.controller.cluster;
-    let namespace = &session.footing.namespace;
-    let write = Write::by(Engine::Root.field_manager());
-    match cluster
-        .patch(
-            &rootsync::kind(),
-            namespace,
-            session.name(),
-            Patch::Json(&patch),
-            write,
-        )
-        .await
-    {
-        // The test failed: it has been withdrawn or replaced already.
-        Err(error) if error.status() == Some(422) => Ok(()),
-        other => other.map(drop),
+/// Until a good commit has been read, drift is repaired from the manifests in the inventory.
+async fn enforce_inventory(worker: &Worker, settings: &Settings) {
+    let applied: Vec<Arc<Target>> = worker.applier.select(|tracked| tracked.target.clone());
+    worker
+        .applier
+        .tolerate(settings.config.drift.tolerance(&applied));
+    worker.applier.watch(&[]).await;
+    worker
+        .drift
+        .request_checks(applied.iter().map(|target| target.id.clone()).collect());
+}
+
+/// Whether a problem can end without any event that would start a reconcile.
+fn needs_timed_retry(problem: &Problem) -> bool {
+    [
+        code::UNREACHABLE,
+        code::UNKNOWN_KIND,
+        code::INVENTORY,
+        code::FORBIDDEN,
+        code::REJECTED,
+    ]
+    .contains(&problem.code)
+}
+
+fn unhealthy(applier: &Applier, desired: &Desired) -> Vec<(ObjectId, String)> {
+    let mut unhealthy = Vec::new();
+    for target in &desired.targets {
+        if let Some(health) = applier.health(&target.id)
+            && health.status != health::Status::Healthy
+        {
+            let separator = if health.message.is_empty() { "" } else { ": " };
+            let message = format!("{}{separator}{}", health.status, health.message);
+            unhealthy.push((target.id.clone(), message));
+        }
     }
+    unhealthy
 }

@@ -1,11 +1,11 @@
-//! The half of a pass that removes: in the opposite order to applying, and each object after what
-//! depends on it.
+//! The half of a reconcile that removes what has left Git: in the opposite order to applying, and
+//! each object after what depends on it. The deletion planner decides what may be deleted.
 
-use std::collections::HashMap;
+use std::{cmp::Reverse, collections::HashMap};
 
 use futures::{StreamExt, stream};
 use tandem_manifest::ObjectId;
-use tandem_prune::{Reason, Verdict};
+use tandem_prune::{Permit, Reason, Verdict};
 use tandem_sync::{
     Error, Propagation, Tracked,
     applier::{Judged, Judgement, Pruned, Purpose},
@@ -14,245 +14,324 @@ use tandem_sync::{
 };
 use tracing::warn;
 
-use super::{CONCURRENCY, Pass};
-use crate::{controller::deletion, controller::deletion::Rules, desired::order::Tier};
+use super::{
+    CONCURRENCY, Reconcile,
+    retries::{Operation, Wait},
+};
+use crate::{
+    controller::deletion::{self, RBAC, Rules},
+    desired::order::Tier,
+};
 
-/// A kind that stays unserved for this many tries, about ten minutes, has gone for good and taken
-/// its objects along.
+/// A kind that stays unserved for this many tries, about ten minutes, has been removed for good,
+/// and its objects with it.
 const UNSERVED_TRIES: u32 = 70;
 const TENANT_ENGINE: &str = "engine-tenant";
 
-impl Pass<'_> {
-    /// Asks the planner about the surplus, stores its holds, and reports what stays.
-    pub async fn judge(&mut self, surplus: Vec<Tracked>, purpose: Purpose) -> Judgement {
-        let session = self.session;
-        let applier = &self.session.applier;
-        let ids: Vec<_> = surplus
-            .into_iter()
-            .filter(|it| self.is_served(it))
-            .map(|tracked| tracked.id)
-            .collect();
-        let peers = &session.controller.peers;
-        let rules = Rules {
-            footing: &session.footing,
-            desired: Some(self.desired).filter(|_| self.settings.farewell.is_none()),
-            others: peers.declarations(session.name()),
-            awaited: peers.awaited(session, &ids).await,
-        };
-        let judgement = applier
-            .judge(&ids, &rules, &self.settings.requests.approved, purpose)
-            .await;
-        applier.hold(&judgement);
-        for Judged {
-            tracked: Tracked { id, removal, .. },
-            verdict,
-            error,
-            ..
-        } in &judgement.candidates
-        {
-            match (verdict, error) {
-                (Verdict::Wait(_), Some(error)) => self
-                    .outstanding
-                    .problems
-                    .push(error.problem().on(id.clone())),
-                (Verdict::Wait(why), None) => {
-                    self.wait(id, &format!("its deletion to be decided: {why}"))
-                }
-                // What is held stays enforced, so drift repair puts it back.
-                (Verdict::Retain(Reason::NotOurs), _)
-                    if removal.held.is_some() && applier.enforced(id).is_some() => {}
-                // Its marks stay on until the other RootSync writes its own, so it is never
-                // unguarded.
-                (Verdict::Retain(Reason::NotOurs | Reason::DeclaredBy(_)), _) => applier.forget(id),
-                (Verdict::Retain(why), _) if !deletion::releases(why) => {
-                    self.outstanding
-                        .retained
-                        .push((id.clone(), why.to_string()));
-                }
-                _ => {}
+/// An object that the planner has permitted to delete.
+struct Deletion {
+    tracked: Tracked,
+    permit: Permit,
+}
+
+impl Deletion {
+    fn tier(&self) -> Tier {
+        Tier::of(&self.tracked.id)
+    }
+}
+
+/// What deletions must wait for. It grows as the tiers are pruned.
+struct Blockers {
+    /// For each object, the objects to be deleted that depend on it.
+    dependants: HashMap<ObjectId, Vec<ObjectId>>,
+    deletes_tenant_engine: bool,
+    /// The first custom resource that waits for its finalizers. Those need its operator, so it
+    /// blocks every tier that is pruned later.
+    finalizing: Option<ObjectId>,
+    /// The first object whose deletion was put off. It blocks Namespaces and CRDs.
+    postponed: Option<ObjectId>,
+}
+
+impl Blockers {
+    fn new(deletions: &[Deletion]) -> Self {
+        let mut dependants = HashMap::<_, Vec<_>>::new();
+        let mut deletes_tenant_engine = false;
+        for Deletion { tracked, .. } in deletions {
+            let id = &tracked.id;
+            for needed in deletion::dependencies(tracked.target.as_deref()) {
+                dependants.entry(needed).or_default().push(id.clone());
+            }
+            if id.kind_key() == ("apps", "Deployment") && id.name == TENANT_ENGINE {
+                deletes_tenant_engine = true;
             }
         }
-        self.outstanding.held = judgement.request.clone();
-        judgement
-    }
-
-    /// An entry whose kind the cluster lacks is kept for a while, in case that comes back.
-    fn is_served(&mut self, tracked: &Tracked) -> bool {
-        let id = &tracked.id;
-        let applier = &self.session.applier;
-        let ObservedState::Unknown(error @ Error::UnknownKind { .. }) = applier.observed(id) else {
-            return true;
-        };
-        let is_given_up = self.memory.resting(id, None).is_none()
-            && self.memory.fail(id, None, &error) >= UNSERVED_TRIES;
-        if is_given_up || !tracked.was_applied() {
-            applier.forget(id);
-        } else {
-            self.outstanding
-                .terminating
-                .push((id.clone(), "its kind is no longer served".into()));
+        Self {
+            dependants,
+            deletes_tenant_engine,
+            finalizing: None,
+            postponed: None,
         }
-        false
     }
 
-    /// Releases and deletes what the planner has said.
-    pub async fn prune(&mut self, judgement: Judgement) {
-        let mut released = Vec::new();
-        let mut doomed = Vec::new();
+    /// The object of an earlier tier that all of `tier` must wait for.
+    fn of_tier(&self, tier: Tier) -> Option<ObjectId> {
+        if self.finalizing.is_none() && tier == Tier::Foundation {
+            self.postponed.clone()
+        } else {
+            self.finalizing.clone()
+        }
+    }
+
+    /// Whether later tiers wait for a terminating object. An Application that depends on its
+    /// project has said what must wait for it, apart from the engine that serves it.
+    fn blocks_later_tiers(&self, terminating: &Tracked) -> bool {
+        let dependencies = deletion::dependencies(terminating.target.as_deref());
+        let depends_on_project = dependencies.iter().any(|id| id.kind == "AppProject");
+        Tier::of(&terminating.id) >= Tier::Custom
+            && (self.deletes_tenant_engine || !depends_on_project)
+    }
+}
+
+impl Reconcile<'_> {
+    /// Gets the planner's verdict on each prune candidate, stores the holds, and reports what is
+    /// not deleted.
+    pub async fn plan_deletions(
+        &mut self,
+        candidates: Vec<Tracked>,
+        purpose: Purpose,
+    ) -> Judgement {
+        let worker = self.worker;
+        let mut ids = Vec::new();
+        for tracked in candidates {
+            match worker.applier.observed(&tracked.id) {
+                ObservedState::Unknown(error @ Error::UnknownKind { .. }) => {
+                    self.handle_unserved_kind(&tracked, &error);
+                }
+                _ => ids.push(tracked.id),
+            }
+        }
+        let workers = &worker.controller.workers;
+        let rules = Rules {
+            protected: &worker.protected,
+            desired: if self.settings.is_deleting() {
+                None
+            } else {
+                Some(self.desired)
+            },
+            others: workers.desired_by_others(worker.name()),
+            tracked_by_starting: workers.tracked_by_starting(worker, &ids).await,
+        };
+        let approval = &self.settings.requests.approved;
+        let verdicts = worker.applier.judge(&ids, &rules, approval, purpose).await;
+        worker.applier.hold(&verdicts);
+        for candidate in &verdicts.candidates {
+            self.record_verdict(candidate);
+        }
+        self.outcome.held = verdicts.request.clone();
+        verdicts
+    }
+
+    /// An entry whose kind the cluster lacks is kept for a while, in case the kind comes back.
+    fn handle_unserved_kind(&mut self, tracked: &Tracked, error: &Error) {
+        let id = &tracked.id;
+        let mut is_given_up = false;
+        if self
+            .retries
+            .carry_over_backoff(id, &Operation::Remove)
+            .is_none()
+        {
+            let tries = self.retries.record_failure(id, Operation::Remove, error);
+            is_given_up = tries >= UNSERVED_TRIES;
+        }
+        if is_given_up || !tracked.was_applied() {
+            self.worker.applier.forget(id);
+        } else {
+            let message = "its kind is no longer served".into();
+            self.outcome.terminating.push((id.clone(), message));
+        }
+    }
+
+    /// Acts on the verdicts that need no write to the object.
+    fn record_verdict(&mut self, candidate: &Judged) {
+        let applier = &self.worker.applier;
+        let Tracked { id, removal, .. } = &candidate.tracked;
+        match &candidate.verdict {
+            Verdict::Wait(reason) => match &candidate.error {
+                Some(error) => self.report_error(id, error),
+                None => self.report_waiting(id, &format!("its deletion to be decided: {reason}")),
+            },
+            // Drift repair still covers an object whose deletion is held, and restores it.
+            Verdict::Retain(Reason::NotOurs)
+                if removal.held.is_some() && applier.enforced(id).is_some() => {}
+            // Its ownership markers stay until the other RootSync writes its own, so the guard
+            // never stops protecting it.
+            Verdict::Retain(Reason::NotOurs | Reason::DeclaredBy(_)) => applier.forget(id),
+            Verdict::Retain(reason) if !deletion::releases(reason) => {
+                self.outcome.retained.push((id.clone(), reason.to_string()));
+            }
+            Verdict::Retain(_) | Verdict::NeedsApproval(_) | Verdict::Delete(_) => {}
+        }
+    }
+
+    /// Releases and deletes objects as the planner has decided.
+    pub async fn prune(&mut self, verdicts: Judgement) {
+        let mut to_release = Vec::new();
+        let mut deletions = Vec::new();
         for Judged {
             tracked, verdict, ..
-        } in judgement.candidates
+        } in verdicts.candidates
         {
             match verdict {
-                Verdict::Delete(permit) => doomed.push((tracked, permit)),
-                Verdict::Retain(Reason::InUseBy(..)) if self.settings.farewell.is_some() => {
-                    released.push(tracked.id)
+                Verdict::Delete(permit) => deletions.push(Deletion { tracked, permit }),
+                Verdict::Retain(Reason::InUseBy(..)) if self.settings.is_deleting() => {
+                    to_release.push(tracked.id);
                 }
-                Verdict::Retain(why) if deletion::releases(&why) => released.push(tracked.id),
+                Verdict::Retain(reason) if deletion::releases(&reason) => {
+                    to_release.push(tracked.id)
+                }
                 _ => {}
             }
         }
-        self.release(released).await;
-        doomed.sort_by_key(|(tracked, _)| std::cmp::Reverse(Tier::of(&tracked.id)));
-        let mut dependants = HashMap::<_, Vec<_>>::new();
-        for (tracked, _) in &doomed {
-            for needed in deletion::dependencies(tracked.target.as_deref()) {
-                dependants.entry(needed).or_default().push(&tracked.id);
-            }
-        }
-        let applier = &self.session.applier;
-        let removes_tenant_engine = doomed.iter().any(|(it, _)| {
-            it.id.kind_key() == ("apps", "Deployment") && it.id.name == TENANT_ENGINE
-        });
-        // A custom resource's finalizer needs its operator, which is in a later tier.
-        let mut finalizing = None;
-        let mut first_waiting = None;
-        for tier in doomed.chunk_by(|(a, _), (b, _)| Tier::of(&a.id) == Tier::of(&b.id)) {
-            let rank = Tier::of(&tier[0].0.id);
-            let barrier = finalizing
-                .clone()
-                .or(first_waiting.clone().filter(|_| rank == Tier::Foundation));
-            let mut due = Vec::new();
-            for (tracked @ Tracked { id, .. }, permit) in tier {
-                let dependant = dependants
-                    .get(id)
-                    .and_then(|ids| ids.iter().find(|id| applier.tracked(id).is_some()));
-                let reason = dependant
-                    .copied()
-                    .or(barrier.as_ref())
-                    .map(|other| format!("{other} to be deleted first"));
-                match reason
-                    .or_else(|| self.failed_successor(id))
-                    .filter(|_| !tracked.deleting)
-                {
-                    Some(reason) => {
-                        self.wait(id, &reason);
-                        first_waiting.get_or_insert_with(|| id.clone());
-                    }
-                    None if self.is_resting(id) => {}
-                    None => due.push(async move {
-                        (
-                            tracked,
-                            applier.prune(permit, Propagation::Background).await,
-                        )
-                    }),
-                }
-            }
-            let mut results: Vec<_> = stream::iter(due)
-                .buffer_unordered(CONCURRENCY)
-                .collect()
-                .await;
-            results.sort_by_key(|(tracked, _)| &tracked.id);
-            for (tracked @ Tracked { id, .. }, result) in results {
-                if matches!(result, Ok(Pruned::Deleted | Pruned::Deleting)) && !tracked.deleting {
-                    self.session.reporter.changed(id, "pruned");
-                }
-                match result {
-                    Ok(Pruned::Deleted) => self.outstanding.made_progress = true,
-                    Ok(Pruned::Changed) => {
-                        self.outstanding.made_progress = true;
-                        first_waiting.get_or_insert_with(|| id.clone());
-                    }
-                    Ok(Pruned::Deleting) => {
-                        if self.holds_up_lower_tiers(tracked, removes_tenant_engine) {
-                            finalizing.get_or_insert_with(|| id.clone());
-                        }
-                        self.outstanding
-                            .terminating
-                            .push((id.clone(), "waits for its finalizers".into()));
-                    }
-                    Err(error) => self.report_unpruned(id, &error),
-                }
-            }
+        self.release(to_release).await;
+        deletions.sort_by_key(|deletion| Reverse(deletion.tier()));
+        let mut blockers = Blockers::new(&deletions);
+        for tier in deletions.chunk_by(|a, b| a.tier() == b.tier()) {
+            self.prune_tier(tier, &mut blockers).await;
         }
     }
 
-    /// Takes the marks off objects.
-    pub async fn release(&mut self, mut ids: Vec<ObjectId>) {
-        let session = self.session;
-        ids.retain(|id| !self.is_resting(id));
-        let release = |id: ObjectId| async move { (session.applier.release(&id).await, id) };
-        let mut results = stream::iter(ids).map(release).buffer_unordered(CONCURRENCY);
-        while let Some((result, id)) = results.next().await {
+    async fn prune_tier(&mut self, tier: &[Deletion], blockers: &mut Blockers) {
+        let applier = &self.worker.applier;
+        let tier_blocker = blockers.of_tier(tier[0].tier());
+        let mut requests = Vec::new();
+        for Deletion { tracked, permit } in tier {
+            let id = &tracked.id;
+            if let Some(reason) = self.reason_to_postpone(tracked, blockers, tier_blocker.as_ref())
+            {
+                self.report_waiting(id, &reason);
+                blockers.postponed.get_or_insert_with(|| id.clone());
+            } else if let Some(error) = self.retries.carry_over_backoff(id, &Operation::Remove) {
+                self.report_error(id, &error);
+            } else {
+                requests.push(async move {
+                    (
+                        tracked,
+                        applier.prune(permit, Propagation::Background).await,
+                    )
+                });
+            }
+        }
+        let mut results: Vec<_> = stream::iter(requests)
+            .buffer_unordered(CONCURRENCY)
+            .collect()
+            .await;
+        results.sort_by_key(|(tracked, _)| &tracked.id);
+        for (tracked, result) in results {
             match result {
-                Ok(true) => {
-                    self.outstanding.made_progress = true;
-                    session.reporter.changed(&id, "released");
-                }
-                Ok(false) | Err(Error::UnknownKind { .. }) => session.applier.forget(&id),
-                Err(error) => self.report_unpruned(&id, &error),
+                Ok(pruned) => self.record_pruned(tracked, pruned, blockers),
+                Err(error) => self.record_failed_removal(&tracked.id, &error),
             }
         }
     }
 
-    /// An Application that names its project has said what must wait for it, apart from the engine
-    /// that serves it.
-    fn holds_up_lower_tiers(&mut self, terminating: &Tracked, removes_tenant_engine: bool) -> bool {
-        let names_project = deletion::dependencies(terminating.target.as_deref())
-            .iter()
-            .any(|id| id.kind == "AppProject");
-        Tier::of(&terminating.id) >= Tier::Custom
-            && (removes_tenant_engine || !names_project)
-            && !self
-                .memory
-                .is_overdue(&terminating.id, self.settings.spec.reconcile_timeout)
+    /// The text completes "it waits for".
+    fn reason_to_postpone(
+        &self,
+        tracked: &Tracked,
+        blockers: &Blockers,
+        tier_blocker: Option<&ObjectId>,
+    ) -> Option<String> {
+        if tracked.deleting {
+            return None;
+        }
+        let mut dependants = blockers.dependants.get(&tracked.id).into_iter().flatten();
+        let dependant = dependants.find(|id| self.worker.applier.tracked(id).is_some());
+        if let Some(other) = dependant.or(tier_blocker) {
+            return Some(format!("{other} to be deleted first"));
+        }
+        let replacement = self.failed_replacement(&tracked.id)?;
+        Some(format!(
+            "{replacement}, which may replace it, to be applied"
+        ))
     }
 
-    /// A policy that was renamed in a commit with a typo must not leave its namespace without one.
-    fn failed_successor(&self, id: &ObjectId) -> Option<String> {
-        let grants = id.group == "rbac.authorization.k8s.io";
-        let failed = self
-            .outstanding
+    /// A new policy of the same kind and namespace that could not be applied. A policy that was
+    /// renamed in a commit with a typo must not leave its namespace without one.
+    fn failed_replacement(&self, id: &ObjectId) -> Option<&ObjectId> {
+        if !drift::is_policy(id) || id.group == RBAC {
+            return None;
+        }
+        let mut failed = self
+            .outcome
             .problems
             .iter()
             .filter_map(|problem| problem.object.as_deref());
-        let mut alike = failed
-            .filter(|other| (other.kind_key(), &other.namespace) == (id.kind_key(), &id.namespace));
-        let is_new = |other: &&ObjectId| {
-            self.desired.find(other).is_some() && !self.session.applier.holds(other)
-        };
-        let successor = (drift::is_policy(id) && !grants).then(|| alike.find(is_new))??;
-        Some(format!("{successor}, which may replace it, to be applied"))
+        failed.find(|other| {
+            other.kind_key() == id.kind_key()
+                && other.namespace == id.namespace
+                && self.desired.find(other).is_some()
+                && !self.worker.applier.holds(other)
+        })
     }
 
-    /// Whether it is too early to try again. If so, the last failure is reported once more.
-    fn is_resting(&mut self, id: &ObjectId) -> bool {
-        let error = self.memory.resting(id, None);
-        error
-            .inspect(|error| {
-                self.outstanding
-                    .problems
-                    .push(error.problem().on(id.clone()))
-            })
-            .is_some()
+    fn record_pruned(&mut self, tracked: &Tracked, pruned: Pruned, blockers: &mut Blockers) {
+        let id = &tracked.id;
+        if matches!(pruned, Pruned::Deleted | Pruned::Deleting) && !tracked.deleting {
+            self.worker.reporter.changed(id, "pruned");
+        }
+        match pruned {
+            Pruned::Deleted => self.outcome.made_progress = true,
+            Pruned::Changed => {
+                self.outcome.made_progress = true;
+                blockers.postponed.get_or_insert_with(|| id.clone());
+            }
+            Pruned::Deleting => {
+                if blockers.blocks_later_tiers(tracked) {
+                    let timeout = self.settings.config.reconcile_timeout;
+                    if self.retries.record_wait(id, timeout) == Wait::InTime {
+                        blockers.finalizing.get_or_insert_with(|| id.clone());
+                    }
+                }
+                let message = "waits for its finalizers".into();
+                self.outcome.terminating.push((id.clone(), message));
+            }
+        }
     }
 
-    fn report_unpruned(&mut self, id: &ObjectId, error: &Error) {
-        if self.memory.fail(id, None, error) == 1 {
+    /// Stops managing objects: removes their ownership labels and annotations, and leaves them in
+    /// the cluster.
+    pub async fn release(&mut self, ids: Vec<ObjectId>) {
+        let worker = self.worker;
+        let mut due = Vec::new();
+        for id in ids {
+            match self.retries.carry_over_backoff(&id, &Operation::Remove) {
+                Some(error) => self.report_error(&id, &error),
+                None => due.push(id),
+            }
+        }
+        let release = |id: ObjectId| async move { (worker.applier.release(&id).await, id) };
+        let mut results = stream::iter(due).map(release).buffer_unordered(CONCURRENCY);
+        while let Some((result, id)) = results.next().await {
+            match result {
+                Ok(true) => {
+                    self.outcome.made_progress = true;
+                    worker.reporter.changed(&id, "released");
+                }
+                Ok(false) | Err(Error::UnknownKind { .. }) => worker.applier.forget(&id),
+                Err(error) => self.record_failed_removal(&id, &error),
+            }
+        }
+    }
+
+    fn record_failed_removal(&mut self, id: &ObjectId, error: &Error) {
+        let failures = self.retries.record_failure(id, Operation::Remove, error);
+        if failures == 1 {
             warn!(object = %id, %error, "cannot prune");
         }
-        self.outstanding
-            .problems
-            .push(error.problem().on(id.clone()));
+        self.report_error(id, error);
+    }
+
+    fn report_error(&mut self, id: &ObjectId, error: &Error) {
+        self.outcome.problems.push(error.problem().on(id.clone()));
     }
 }

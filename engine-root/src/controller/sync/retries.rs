@@ -1,9 +1,9 @@
-//! What one pass leaves for the next: what has failed, and since when an object has been waiting.
+//! What one reconcile leaves for the next about single objects: the backoff of each that has
+//! failed, and since when each has been waiting.
 
 use std::{collections::HashMap, mem, sync::Arc, time::Duration};
 
-use tandem_manifest::{ObjectId, Problem, code};
-use tandem_prune::Request;
+use tandem_manifest::ObjectId;
 use tandem_sync::{Error, Target, backoff};
 use tokio::time::Instant;
 
@@ -12,62 +12,91 @@ const LONGEST_RETRY: Duration = Duration::from_secs(10);
 /// An invalid object can become valid with no commit, when a CRD or an admission policy changes.
 const LONGEST_RETRY_IF_INVALID: Duration = Duration::from_secs(300);
 
-struct Failure {
-    /// What was being applied; `None` for a deletion.
-    target: Option<Arc<Target>>,
-    error: Error,
-    count: u32,
-    /// `None` if trying again is pointless.
-    retry: Option<Instant>,
-}
-
-/// Whatever a pass does not mention again is forgotten.
+/// A failure or a wait is forgotten unless each reconcile records it again or carries it over.
 #[derive(Default)]
-pub struct Memory {
-    failures: HashMap<ObjectId, Failure>,
-    waits: HashMap<ObjectId, Instant>,
-    earlier_failures: HashMap<ObjectId, Failure>,
-    earlier_waits: HashMap<ObjectId, Instant>,
-    /// The deadlines that this pass has met and that are yet to come.
-    deadlines: Vec<Instant>,
+pub struct Retries {
+    previous: Records,
+    current: Records,
+    /// When each of the current waits will time out.
+    timeouts: Vec<Instant>,
 }
 
-impl Memory {
-    pub fn begin_pass(&mut self) {
-        self.earlier_failures = mem::take(&mut self.failures);
-        self.earlier_waits = mem::take(&mut self.waits);
-        self.deadlines.clear();
-    }
+/// What one reconcile recorded.
+#[derive(Default)]
+struct Records {
+    failures: HashMap<ObjectId, Failure>,
+    waiting_since: HashMap<ObjectId, Instant>,
+}
 
-    pub fn forget_failures(&mut self) {
-        self.failures.clear();
-    }
+struct Failure {
+    operation: Operation,
+    error: Error,
+    /// How many attempts in a row have failed.
+    count: u32,
+    /// `None` if the same operation can never succeed.
+    retry_at: Option<Instant>,
+}
 
-    /// The last error, if it is too early to try the same thing again.
-    pub fn resting(&mut self, id: &ObjectId, target: Option<&Arc<Target>>) -> Option<Error> {
-        let failure = self.earlier_failures.remove(id)?;
-        match (&failure.target, target) {
-            (Some(old), Some(new)) if old.is_same_as(new) => {}
-            (None, None) => {}
-            _ => return None,
+/// What was attempted on an object. A backoff applies only to the same operation.
+pub enum Operation {
+    Apply(Arc<Target>),
+    /// Pruning or releasing.
+    Remove,
+}
+
+impl Operation {
+    fn is_same_as(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Apply(one), Self::Apply(other)) => one.is_same_as(other),
+            (Self::Remove, Self::Remove) => true,
+            _ => false,
         }
-        let error = failure
-            .retry
-            .is_none_or(|retry| retry > Instant::now())
-            .then(|| failure.error.clone());
-        let failures = if error.is_some() {
-            &mut self.failures
-        } else {
-            &mut self.earlier_failures
-        };
-        failures.insert(id.clone(), failure);
-        error
+    }
+}
+
+/// How long an object has been waiting.
+#[derive(PartialEq)]
+pub enum Wait {
+    InTime,
+    TimedOut,
+}
+
+impl Retries {
+    pub fn begin_reconcile(&mut self) {
+        self.previous = mem::take(&mut self.current);
+        self.timeouts.clear();
     }
 
-    /// Gives the number of failures in a row.
-    pub fn fail(&mut self, id: &ObjectId, target: Option<&Arc<Target>>, error: &Error) -> u32 {
-        let count = self
-            .earlier_failures
+    /// Ends every backoff. Call it between two reconciles.
+    pub fn forget_failures(&mut self) {
+        self.current.failures.clear();
+    }
+
+    /// If it is too early to retry the operation, carries its failure over to this reconcile and
+    /// returns the error. Call it once, before each attempt.
+    pub fn carry_over_backoff(&mut self, id: &ObjectId, operation: &Operation) -> Option<Error> {
+        let failure = self.previous.failures.remove(id)?;
+        if !failure.operation.is_same_as(operation) {
+            return None;
+        }
+        if failure
+            .retry_at
+            .is_some_and(|retry_at| retry_at <= Instant::now())
+        {
+            // Kept so that another failure adds to the count.
+            self.previous.failures.insert(id.clone(), failure);
+            return None;
+        }
+        let error = failure.error.clone();
+        self.current.failures.insert(id.clone(), failure);
+        Some(error)
+    }
+
+    /// Returns how many attempts in a row have now failed.
+    pub fn record_failure(&mut self, id: &ObjectId, operation: Operation, error: &Error) -> u32 {
+        let earlier = self
+            .previous
+            .failures
             .get(id)
             .map_or(0, |failure| failure.count);
         let longest = if error.is_transient() {
@@ -75,68 +104,72 @@ impl Memory {
         } else {
             LONGEST_RETRY_IF_INVALID
         };
-        let is_hopeless = matches!(error, Error::Immutable { .. } | Error::BadName(_));
-        let retry = (!is_hopeless).then(|| Instant::now() + backoff(count, FIRST_RETRY, longest));
-        let count = count.saturating_add(1);
-        self.failures.insert(
-            id.clone(),
-            Failure {
-                target: target.cloned(),
-                error: error.clone(),
-                count,
-                retry,
-            },
-        );
+        let retry_at = match error {
+            Error::Immutable { .. } | Error::BadName(_) => None,
+            _ => Some(Instant::now() + backoff(earlier, FIRST_RETRY, longest)),
+        };
+        let count = earlier.saturating_add(1);
+        let failure = Failure {
+            operation,
+            error: error.clone(),
+            count,
+            retry_at,
+        };
+        self.current.failures.insert(id.clone(), failure);
         count
     }
 
-    /// Notes that an object waits, and tells whether it has done so for longer than `patience`.
-    pub fn is_overdue(&mut self, id: &ObjectId, patience: Duration) -> bool {
+    /// Records that an object waits, or still does.
+    pub fn record_wait(&mut self, id: &ObjectId, timeout: Duration) -> Wait {
         let since = self
-            .earlier_waits
+            .previous
+            .waiting_since
             .get(id)
             .copied()
             .unwrap_or_else(Instant::now);
-        let deadline = *self.waits.entry(id.clone()).or_insert(since) + patience;
-        let is_overdue = deadline <= Instant::now();
-        self.deadlines.extend((!is_overdue).then_some(deadline));
-        is_overdue
-    }
-
-    /// When another pass is due, if nothing else happens.
-    pub fn next_pass(&self) -> Option<Instant> {
-        self.failures
-            .values()
-            .filter_map(|failure| failure.retry)
-            .chain(self.deadlines.iter().copied())
-            .min()
-    }
-}
-
-/// What a pass could not finish.
-#[derive(Default)]
-pub struct Outstanding {
-    pub problems: Vec<Problem>,
-    pub waiting: Vec<(ObjectId, String)>,
-    pub terminating: Vec<(ObjectId, String)>,
-    /// What has left Git, and stays managed because an Application uses it.
-    pub retained: Vec<(ObjectId, String)>,
-    pub held: Option<Request>,
-    /// Whether it changed anything, so that what waits may now go ahead.
-    pub made_progress: bool,
-    /// Whether an object has changed, and the drift task has yet to repair or report it.
-    pub awaits_repair: bool,
-}
-
-impl Outstanding {
-    /// `reason` completes "it waits for".
-    pub fn wait(&mut self, memory: &mut Memory, patience: Duration, id: &ObjectId, reason: &str) {
-        if memory.is_overdue(id, patience) {
-            let message = format!("it has waited over {} s for {reason}", patience.as_secs());
-            self.problems
-                .push(Problem::new(code::WAITED_TOO_LONG, message).on(id.clone()));
+        let since = *self
+            .current
+            .waiting_since
+            .entry(id.clone())
+            .or_insert(since);
+        let deadline = since + timeout;
+        if deadline <= Instant::now() {
+            return Wait::TimedOut;
         }
-        self.waiting
-            .push((id.clone(), format!("waits for {reason}")));
+        self.timeouts.push(deadline);
+        Wait::InTime
+    }
+
+    /// When the next backoff ends or the next wait times out.
+    pub fn next_deadline(&self) -> Option<Instant> {
+        let retries = self
+            .current
+            .failures
+            .values()
+            .filter_map(|failure| failure.retry_at);
+        retries.chain(self.timeouts.iter().copied()).min()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failure_lasts_only_while_each_reconcile_carries_it_over() {
+        let id = ObjectId::of_namespace("shop");
+        let error = Error::BadName("a/b".into());
+        let mut retries = Retries::default();
+        assert_eq!(retries.record_failure(&id, Operation::Remove, &error), 1);
+        for _ in 0..2 {
+            retries.begin_reconcile();
+            assert_eq!(
+                retries.carry_over_backoff(&id, &Operation::Remove),
+                Some(error.clone())
+            );
+        }
+        retries.begin_reconcile();
+        retries.begin_reconcile();
+        assert_eq!(retries.carry_over_backoff(&id, &Operation::Remove), None);
     }
 }

@@ -18,29 +18,19 @@ const WRITE: &[&str] = &[
     "get", "list", "watch", "create", "update", "patch", "delete",
 ];
 
-/// The tenant's account, the engine's right to act as it, and the members' view of their own
-/// Applications.
+/// The tenant's account, the engine's permission to impersonate it, and the members' permission to
+/// read their own Applications.
 pub fn in_engine_namespace(tenant: &Tenant) -> Vec<Object> {
     let namespace = &tenant.spec.engine_namespace;
     let account = tenant.account();
-    let mut objects = vec![object(
-        "v1",
-        "ServiceAccount",
-        namespace,
-        &account,
-        json!({"automountServiceAccountToken": false}),
-    )];
-    objects.extend(grant(
-        namespace,
-        &format!("tandem:impersonate:{}", tenant.name()),
-        vec![named_rule(
-            "",
-            "serviceaccounts",
-            &[&account],
-            &["impersonate"],
-        )],
-        vec![service_account(namespace, ENGINE)],
-    ));
+    let fields = json!({"automountServiceAccountToken": false});
+    let mut objects = vec![object("v1", "ServiceAccount", namespace, &account, fields)];
+
+    let name = format!("tandem:impersonate:{}", tenant.name());
+    let rule = named_rule("", "serviceaccounts", &[&account], &["impersonate"]);
+    let engine = service_account(namespace, ENGINE);
+    objects.extend(grant(namespace, &name, vec![rule], vec![engine]));
+
     let apps: Vec<_> = tenant
         .spec
         .apps
@@ -58,25 +48,20 @@ pub fn in_engine_namespace(tenant: &Tenant) -> Vec<Object> {
         rules.push(named_rule("argoproj.io", "applications", &apps, READ));
     }
     let members = tenant.spec.members.iter().map(subject).collect();
-    objects.extend(grant(
-        namespace,
-        &format!("tandem:members:{}", tenant.name()),
-        rules,
-        members,
-    ));
+    let name = format!("tandem:members:{}", tenant.name());
+    objects.extend(grant(namespace, &name, rules, members));
     objects
 }
 
-/// Puts everyone who acts for the tenant under the guard, its workloads too.
+/// Makes the guard apply to everyone who acts for the tenant, including its workloads.
 pub fn confinement(tenant: &Tenant, namespace: &str) -> Object {
-    let workloads = json!({"apiGroup": RBAC, "kind": "Group", "name": format!("system:serviceaccounts:{namespace}")});
-    let subjects = [deployer(tenant), workloads]
-        .into_iter()
-        .chain(tenant.spec.members.iter().map(subject));
-    bind_tenant_role(namespace, "confined", subjects.collect())
+    let workloads = group(&format!("system:serviceaccounts:{namespace}"));
+    let mut subjects = vec![deployer(tenant), workloads];
+    subjects.extend(tenant.spec.members.iter().map(subject));
+    bind_tenant_role(namespace, "confined", subjects)
 }
 
-/// The rights of the tenant's account and members in one of its namespaces.
+/// The permissions of the tenant's account and members in one of its namespaces.
 pub fn in_namespace(tenant: &Tenant, namespace: &str) -> Vec<Object> {
     let mut objects = vec![bind_tenant_role(
         namespace,
@@ -88,29 +73,40 @@ pub fn in_namespace(tenant: &Tenant, namespace: &str) -> Vec<Object> {
         if !subjects.is_empty() {
             objects.push(bind_tenant_role(namespace, role.name(), subjects.clone()));
         }
-        let verbs = if role == Role::Edit { WRITE } else { READ };
-        subjects.extend((role == Role::Edit).then(|| deployer(tenant)));
-        let extra_kinds = tenant.spec.extra_kinds.iter();
-        let rules =
-            extra_kinds.map(|extra| json!({"apiGroups": [extra.group], "resources": [extra.resource], "verbs": verbs}));
-        // Rights and confinement travel together, so that nobody has the first without the second.
-        let confined =
-            json!({"apiGroups": ["tandem.gitops"], "resources": ["guard"], "verbs": ["confined"]});
-        let rules = rules.chain((!tenant.spec.extra_kinds.is_empty()).then_some(confined));
+        if role == Role::Edit {
+            subjects.push(deployer(tenant));
+        }
+        let name = format!("tandem:extra-kinds:{}", role.name());
         objects.extend(grant(
             namespace,
-            &format!("tandem:extra-kinds:{}", role.name()),
-            rules.collect(),
+            &name,
+            extra_kind_rules(tenant, role),
             subjects,
         ));
     }
     objects
 }
 
+fn extra_kind_rules(tenant: &Tenant, role: Role) -> Vec<Value> {
+    let verbs = match role {
+        Role::View => READ,
+        Role::Edit => WRITE,
+    };
+    let mut rules = Vec::new();
+    for extra in &tenant.spec.extra_kinds {
+        rules.push(rule(&extra.group, &extra.resource, verbs));
+    }
+    // One Role both permits and confines, so that nobody has these permissions outside the guard.
+    if !rules.is_empty() {
+        rules.push(rule("tandem.gitops", "guard", &["confined"]));
+    }
+    rules
+}
+
 /// Whether it is a binding that no Application needs.
-pub fn is_for_members(right: &Object) -> bool {
-    right.kind() == "RoleBinding"
-        && right
+pub fn is_for_members(object: &Object) -> bool {
+    object.kind() == "RoleBinding"
+        && object
             .list("/subjects")
             .iter()
             .all(|subject| subject["kind"] != "ServiceAccount")
@@ -148,6 +144,10 @@ fn binding(namespace: &str, kind: &str, name: &str, subjects: Vec<Value>) -> Obj
     object(API_VERSION, "RoleBinding", namespace, name, fields)
 }
 
+fn rule(group: &str, resource: &str, verbs: &[&str]) -> Value {
+    json!({"apiGroups": [group], "resources": [resource], "verbs": verbs})
+}
+
 fn named_rule(group: &str, resource: &str, names: &[&str], verbs: &[&str]) -> Value {
     json!({"apiGroups": [group], "resources": [resource], "resourceNames": names, "verbs": verbs})
 }
@@ -160,9 +160,13 @@ fn service_account(namespace: &str, name: &str) -> Value {
     json!({"kind": "ServiceAccount", "namespace": namespace, "name": name})
 }
 
+fn group(name: &str) -> Value {
+    json!({"apiGroup": RBAC, "kind": "Group", "name": name})
+}
+
 fn subject(member: &Member) -> Value {
     match &member.group {
-        Some(group) => json!({"apiGroup": RBAC, "kind": "Group", "name": group}),
+        Some(name) => group(name),
         None => json!({"apiGroup": RBAC, "kind": "User", "name": member.user}),
     }
 }

@@ -11,14 +11,16 @@ use super::{
 const API_VERSION: &str = "argoproj.io/v1alpha1";
 const SERVER: &str = "https://kubernetes.default.svc";
 
-const SEE: &[&str] = &["applications, get", "applicationsets, get", "logs, get"];
-const STEER: &[&str] = &[
+/// What every member may do, as the resource and action of a project role's policy.
+const VIEW: &[&str] = &["applications, get", "applicationsets, get", "logs, get"];
+/// What a member with the role `edit` may do as well.
+const OPERATE: &[&str] = &[
     "applications, sync",
     "applications, delete/*",
     "applications, action/argoproj.io/Rollout/*",
 ];
 
-/// Kinds that would let a tenant widen its own bounds. RBAC withholds them too; the project gives
+/// Kinds that would let a tenant raise its own limits. RBAC withholds them too; the project gives
 /// the clearer refusal.
 const WITHHELD: [(&str, &str); 7] = [
     ("", "LimitRange"),
@@ -33,23 +35,32 @@ const WITHHELD: [(&str, &str); 7] = [
 pub fn project(tenant: &Tenant) -> Object {
     let spec = &tenant.spec;
     let account = format!("{}:{}", spec.engine_namespace, tenant.account());
-    let destination = |namespace| json!({"server": SERVER, "namespace": namespace});
-    let identity = |namespace| json!({"server": SERVER, "namespace": namespace, "defaultServiceAccount": account});
-    let is_extra = |group, kind| {
-        spec.extra_kinds
+    let mut destinations = Vec::new();
+    let mut accounts = Vec::new();
+    for namespace in &spec.namespaces {
+        destinations.push(json!({"server": SERVER, "namespace": namespace}));
+        accounts.push(json!({
+            "server": SERVER,
+            "namespace": namespace,
+            "defaultServiceAccount": account,
+        }));
+    }
+    let mut withheld = Vec::new();
+    for (group, kind) in WITHHELD {
+        let is_extra = spec
+            .extra_kinds
             .iter()
-            .any(|extra| extra.group == group && extra.kind == kind)
-    };
-    let withheld = WITHHELD
-        .into_iter()
-        .filter(|&(group, kind)| !is_extra(group, kind));
+            .any(|extra| extra.group == group && extra.kind == kind);
+        if !is_extra {
+            withheld.push(json!({"group": group, "kind": kind}));
+        }
+    }
     let fields = json!({"spec": {
         "sourceRepos": spec.repos,
-        "destinations": spec.namespaces.iter().map(destination).collect::<Value>(),
-        "destinationServiceAccounts": spec.namespaces.iter().map(identity).collect::<Value>(),
+        "destinations": destinations,
+        "destinationServiceAccounts": accounts,
         "clusterResourceWhitelist": [],
-        "namespaceResourceBlacklist":
-            withheld.map(|(group, kind)| json!({"group": group, "kind": kind})).collect::<Value>(),
+        "namespaceResourceBlacklist": withheld,
         "roles": Role::ALL.map(|role| project_role(tenant, role)),
     }});
     object(
@@ -66,21 +77,27 @@ pub fn project(tenant: &Tenant) -> Object {
 fn project_role(tenant: &Tenant, role: Role) -> Value {
     let project = tenant.name();
     let name = role.name();
-    let rights = SEE
+    let permissions = match role {
+        Role::View => VIEW.to_vec(),
+        Role::Edit => [VIEW, OPERATE].concat(),
+    };
+    let policies: Vec<_> = permissions
         .iter()
-        .chain(if role == Role::Edit { STEER } else { &[] });
-    let policies =
-        rights.map(|right| format!("p, proj:{project}:{name}, {right}, {project}/*, allow"));
-    let members = tenant.members(role).filter_map(|it| {
-        it.group
-            .clone()
-            .or(it.user.as_ref().map(|user| format!("user:{user}")))
-    });
-    json!({"name": name, "policies": policies.collect::<Value>(), "groups": members.collect::<Value>()})
+        .map(|permission| format!("p, proj:{project}:{name}, {permission}, {project}/*, allow"))
+        .collect();
+    let mut groups = Vec::new();
+    for member in tenant.members(role) {
+        if let Some(group) = &member.group {
+            groups.push(group.clone());
+        } else if let Some(user) = &member.user {
+            groups.push(format!("user:{user}"));
+        }
+    }
+    json!({"name": name, "policies": policies, "groups": groups})
 }
 
 pub fn application(tenant: &Tenant, app: &App) -> Object {
-    let source = present(json!({
+    let source = without_nulls(json!({
         "repoURL": app.repo.as_ref().or(tenant.spec.repos.first()),
         "targetRevision": app.revision.as_deref().unwrap_or("HEAD"),
         "path": app.path,
@@ -91,11 +108,12 @@ pub fn application(tenant: &Tenant, app: &App) -> Object {
     }));
     let automated =
         (app.sync == SyncMode::Automated).then(|| json!({"prune": true, "selfHeal": true}));
-    let spec = present(json!({
+    let namespace = app.namespace.as_ref().or(tenant.spec.namespaces.first());
+    let spec = without_nulls(json!({
         "project": tenant.name(),
         "source": source,
-        "destination": {"server": SERVER, "namespace": app.namespace.as_ref().or(tenant.spec.namespaces.first())},
-        "syncPolicy": present(json!({"automated": automated, "syncOptions": app.sync_options})),
+        "destination": {"server": SERVER, "namespace": namespace},
+        "syncPolicy": without_nulls(json!({"automated": automated, "syncOptions": app.sync_options})),
         "ignoreDifferences": app.ignore_differences,
     }));
     let mut application = object(
@@ -118,7 +136,7 @@ pub fn application(tenant: &Tenant, app: &App) -> Object {
 
 /// Drops the null fields at the top of a map. Deeper down, as in Helm's values, a null has a
 /// meaning.
-fn present(mut fields: Value) -> Value {
+fn without_nulls(mut fields: Value) -> Value {
     if let Value::Object(map) = &mut fields {
         map.retain(|_, value| !value.is_null());
     }

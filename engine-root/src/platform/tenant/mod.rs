@@ -1,8 +1,9 @@
 //! The Tenant: one file that onboards a team. It exists only in Git; the cluster gets the objects
 //! that it yields.
 //!
-//! `depends-on` makes one chain of them, so that a tenant has no rights before it is fenced in,
-//! and, in reverse, keeps its account's rights until its Applications have cleaned up:
+//! `depends-on` makes one chain of them. So a tenant has no permissions before its namespace
+//! policies exist and, in reverse, its account keeps its permissions until its Applications have
+//! been finalized:
 //!
 //! ```text
 //! quota, limits, network policies, confinement ◀─ RoleBindings ◀─ AppProject ◀─ Applications
@@ -16,8 +17,9 @@ mod spec;
 mod validate;
 
 use serde_json::{Value, json};
-use spec::Tenant;
 use tandem_manifest::{Manifest, Object, Problem, code};
+
+use self::{spec::Tenant, validate::TenantError};
 
 /// Label on each object that a Tenant yields, with the Tenant's name as its value.
 pub const TENANT_LABEL: &str = "tandem.gitops/tenant";
@@ -31,8 +33,17 @@ pub fn is_tenant(object: &Object) -> bool {
     (object.group(), object.kind()) == ("tandem.gitops", "Tenant")
 }
 
-/// Taken for a kind that the cluster lacks, it would offboard the team. Other projects have Tenants
-/// too.
+/// The names in a Tenant's `spec.namespaces`, even if the Tenant is invalid. One that is for other
+/// clusters is never validated on this one.
+pub fn listed_namespaces(tenant: &Object) -> impl Iterator<Item = &str> {
+    tenant
+        .list("/spec/namespaces")
+        .iter()
+        .filter_map(Value::as_str)
+}
+
+/// Whether an object was probably meant as a Tenant. Treating it as a kind that the cluster lacks
+/// would offboard the team. Other projects have a kind named Tenant too.
 fn is_misspelt(object: &Object) -> bool {
     let group = object.group();
     let is_near =
@@ -41,15 +52,16 @@ fn is_misspelt(object: &Object) -> bool {
         && (group == "tandem.gitops" || (is_near && object.kind().eq_ignore_ascii_case("Tenant")))
 }
 
-/// Whether an object is a Tenant, or bears on which namespaces a Tenant may have.
-pub fn takes_part(object: &Object) -> bool {
-    is_tenant(object) || is_misspelt(object) || !overlap::empowered_by(object).is_empty()
+/// Whether an object is a Tenant, or affects which namespaces a Tenant may have.
+pub fn needs_expansion(object: &Object) -> bool {
+    is_tenant(object) || is_misspelt(object) || !overlap::privileged_by(object).is_empty()
 }
 
 /// The JSON Schema of a Tenant's `spec`.
 pub fn tenant_schema() -> Value {
     let settings = schemars::generate::SchemaSettings::draft07().with(|settings| {
-        (settings.inline_subschemas, settings.meta_schema) = (true, None);
+        settings.inline_subschemas = true;
+        settings.meta_schema = None;
     });
     settings
         .into_generator()
@@ -59,73 +71,70 @@ pub fn tenant_schema() -> Value {
 
 /// Replaces each Tenant with its objects.
 pub fn expand(mut manifests: Vec<Manifest>, problems: &mut Vec<Problem>) -> Vec<Manifest> {
-    let advice =
-        "this is no kind of Tandem's; write apiVersion: tandem.gitops/v1alpha1 and kind: Tenant";
-    let misspelt = manifests.extract_if(.., |manifest| is_misspelt(&manifest.object));
-    problems.extend(
-        misspelt.map(|manifest| Problem::new(code::INVALID_TENANT, advice).in_manifest(&manifest)),
-    );
+    let mut report = |error: TenantError, manifest: &Manifest| {
+        let problem = Problem::new(code::INVALID_TENANT, error.to_string());
+        problems.push(problem.in_manifest(manifest));
+    };
+    for manifest in manifests.extract_if(.., |manifest| is_misspelt(&manifest.object)) {
+        report(TenantError::MisspeltKind, &manifest);
+    }
     let mut tenants = Vec::new();
     for manifest in manifests.extract_if(.., |manifest| is_tenant(&manifest.object)) {
         match read(&manifest) {
             Ok(tenant) => tenants.push((tenant, manifest)),
-            Err(faults) => problems.extend(
-                faults
-                    .into_iter()
-                    .map(|fault| Problem::new(code::INVALID_TENANT, fault).in_manifest(&manifest)),
-            ),
+            Err(errors) => {
+                for error in errors {
+                    report(error, &manifest);
+                }
+            }
         }
     }
     problems.extend(overlap::problems(&tenants, &manifests));
     for (tenant, Manifest { origin, .. }) in &tenants {
-        manifests.extend(objects(tenant).into_iter().map(|object| Manifest {
-            object,
-            origin: origin.clone(),
-        }));
+        for object in objects(tenant) {
+            manifests.push(Manifest {
+                object,
+                origin: origin.clone(),
+            });
+        }
     }
     manifests
 }
 
-fn read(manifest: &Manifest) -> Result<Tenant, Vec<String>> {
-    let tenant = super::parse(manifest).map_err(|fault| vec![fault])?;
-    let faults = validate::faults(&tenant);
-    if faults.is_empty() {
+fn read(manifest: &Manifest) -> Result<Tenant, Vec<TenantError>> {
+    let tenant = super::parse(manifest).map_err(|error| vec![TenantError::Malformed(error)])?;
+    let errors = validate::errors(&tenant);
+    if errors.is_empty() {
         Ok(tenant)
     } else {
-        Err(faults)
+        Err(errors)
     }
 }
 
 fn objects(tenant: &Tenant) -> Vec<Object> {
     let mut objects = Vec::new();
-    let mut rights = access::in_engine_namespace(tenant);
-    for namespace in &tenant.spec.namespaces {
-        let mut fence = namespace::policies(tenant, namespace);
-        fence.push(access::confinement(tenant, namespace));
-        rights.extend(
-            access::in_namespace(tenant, namespace)
-                .into_iter()
-                .map(|right| after(right, &fence)),
-        );
-        objects.push(namespace::namespace(tenant, namespace));
-        objects.extend(fence);
+    let mut permissions = access::in_engine_namespace(tenant);
+    for name in &tenant.spec.namespaces {
+        let mut policies = namespace::policies(tenant, name);
+        policies.push(access::confinement(tenant, name));
+        for permission in access::in_namespace(tenant, name) {
+            permissions.push(depending_on(permission, &policies));
+        }
+        objects.push(namespace::namespace(tenant, name));
+        objects.extend(policies);
     }
-    let needed: Vec<_> = rights
+    let needed_to_deploy = permissions
         .iter()
-        .filter(|right| !access::is_for_members(right))
-        .cloned()
-        .collect();
-    let project = [after(delivery::project(tenant), &needed)];
-    let apps: Vec<_> = tenant
-        .spec
-        .apps
-        .iter()
-        .map(|app| after(delivery::application(tenant, app), &project))
-        .collect();
-    objects.extend(rights.into_iter().chain(project).chain(apps));
-    objects
-        .iter_mut()
-        .for_each(|object| inherit(object, tenant));
+        .filter(|permission| !access::is_for_members(permission));
+    let project = depending_on(delivery::project(tenant), needed_to_deploy);
+    objects.extend(permissions);
+    objects.push(project.clone());
+    for app in &tenant.spec.apps {
+        objects.push(depending_on(delivery::application(tenant, app), [&project]));
+    }
+    for object in &mut objects {
+        inherit_metadata(object, tenant);
+    }
     objects
 }
 
@@ -140,30 +149,32 @@ fn object(api_version: &str, kind: &str, namespace: &str, name: &str, mut fields
 }
 
 /// Makes `object` depend on namespaced objects.
-fn after(mut object: Object, dependencies: &[Object]) -> Object {
+fn depending_on<'a>(
+    mut object: Object,
+    dependencies: impl IntoIterator<Item = &'a Object>,
+) -> Object {
     for dependency in dependencies {
         let id = dependency.id();
-        depend(
-            &mut object,
-            &format!(
-                "{}/namespaces/{}/{}/{}",
-                id.group, id.namespace, id.kind, id.name
-            ),
+        let reference = format!(
+            "{}/namespaces/{}/{}/{}",
+            id.group, id.namespace, id.kind, id.name
         );
+        add_dependencies(&mut object, &reference);
     }
     object
 }
 
-fn depend(object: &mut Object, references: &str) {
-    let list = object
-        .annotation(DEPENDS_ON)
-        .map_or_else(|| references.into(), |list| format!("{list},{references}"));
+fn add_dependencies(object: &mut Object, references: &str) {
+    let list = match object.annotation(DEPENDS_ON) {
+        Some(list) => format!("{list},{references}"),
+        None => references.into(),
+    };
     object.set_annotation(DEPENDS_ON, &list);
 }
 
 /// Passes the Tenant's labels and annotations on, so that each means on a Tenant what it means on
 /// any object.
-fn inherit(object: &mut Object, tenant: &Tenant) {
+fn inherit_metadata(object: &mut Object, tenant: &Tenant) {
     for (key, value) in &tenant.metadata.labels {
         if object.label(key).is_none() {
             object.set_label(key, value);
@@ -171,7 +182,7 @@ fn inherit(object: &mut Object, tenant: &Tenant) {
     }
     for (key, value) in &tenant.metadata.annotations {
         if key == DEPENDS_ON {
-            depend(object, value);
+            add_dependencies(object, value);
         } else if object.annotation(key).is_none() {
             object.set_annotation(key, value);
         }

@@ -1,4 +1,4 @@
-//! A tenant's Namespaces, and the policies that bound what runs in them.
+//! A tenant's Namespaces, and the policies that limit what runs in them.
 
 use serde_json::{Value, json};
 use tandem_manifest::Object;
@@ -10,68 +10,78 @@ use super::{
 
 /// The name of the ResourceQuota and of the LimitRange.
 const NAME: &str = "tenant";
-/// For each resource, the request and the limit of a container that states none.
-const DEFAULTS: [(&str, &str, &str); 2] = [("cpu", "100m", "500m"), ("memory", "128Mi", "512Mi")];
+/// The request and the limit of a container that states none.
+const DEFAULTS: [ContainerDefault; 2] = [
+    ContainerDefault {
+        resource: "cpu",
+        request: "100m",
+        limit: "500m",
+    },
+    ContainerDefault {
+        resource: "memory",
+        request: "128Mi",
+        limit: "512Mi",
+    },
+];
+
+struct ContainerDefault {
+    resource: &'static str,
+    request: &'static str,
+    limit: &'static str,
+}
 
 pub fn namespace(tenant: &Tenant, name: &str) -> Object {
-    let mut namespace = object("v1", "Namespace", "", name, json!({}));
-    namespace.0["metadata"]["labels"] = json!(tenant.spec.namespace_labels);
+    let mut labels = json!(tenant.spec.namespace_labels);
     for mode in ["enforce", "warn", "audit"] {
-        namespace.0["metadata"]["labels"][format!("pod-security.kubernetes.io/{mode}")] =
-            json!(tenant.spec.pod_security);
+        labels[format!("pod-security.kubernetes.io/{mode}")] = json!(tenant.spec.pod_security);
     }
+    let mut namespace = object("v1", "Namespace", "", name, json!({}));
+    namespace.metadata_mut().insert("labels".into(), labels);
     namespace
 }
 
 /// The quota, limits and network policies of one namespace.
 pub fn policies(tenant: &Tenant, namespace: &str) -> Vec<Object> {
     let mut objects = Vec::new();
-    if !tenant.spec.quota.is_empty() {
-        let hard = as_text(json!(tenant.spec.quota));
+    let mut add = |api_version, kind, name, spec: Value| {
         objects.push(object(
-            "v1",
-            "ResourceQuota",
-            namespace,
-            NAME,
-            json!({"spec": {"hard": hard}}),
-        ));
-    }
-    let mut limits = as_text(json!(limits(&tenant.spec)));
-    limits["type"] = "Container".into();
-    objects.push(object(
-        "v1",
-        "LimitRange",
-        namespace,
-        NAME,
-        json!({"spec": {"limits": [limits]}}),
-    ));
-    objects.extend(network_policies().map(|(name, mut spec)| {
-        spec["podSelector"] = json!({});
-        object(
-            "networking.k8s.io/v1",
-            "NetworkPolicy",
+            api_version,
+            kind,
             namespace,
             name,
             json!({"spec": spec}),
-        )
-    }));
+        ));
+    };
+    if !tenant.spec.quota.is_empty() {
+        let hard = as_text(json!(tenant.spec.quota));
+        add("v1", "ResourceQuota", NAME, json!({"hard": hard}));
+    }
+    let mut limits = as_text(json!(limits(&tenant.spec)));
+    limits["type"] = "Container".into();
+    add("v1", "LimitRange", NAME, json!({"limits": [limits]}));
+    for (name, mut spec) in network_policies() {
+        spec["podSelector"] = json!({});
+        add("networking.k8s.io/v1", "NetworkPolicy", name, spec);
+    }
     objects
 }
 
 /// Fills in the defaults of each resource that the Tenant's `limits` do not mention.
 fn limits(spec: &Spec) -> Limits {
     let mut limits = spec.limits.clone();
-    for (resource, request, limit) in DEFAULTS {
-        let Limits {
-            default_request,
-            default,
-            min,
-            max,
-        } = &spec.limits;
-        if [default_request, default, min, max]
-            .iter()
-            .any(|amounts| amounts.contains_key(resource))
-        {
+    let given = [
+        &spec.limits.default_request,
+        &spec.limits.default,
+        &spec.limits.min,
+        &spec.limits.max,
+    ];
+    for ContainerDefault {
+        resource,
+        request,
+        limit,
+    } in DEFAULTS
+    {
+        if given.iter().any(|amounts| amounts.contains_key(resource)) {
             continue;
         }
         limits
@@ -98,22 +108,25 @@ fn as_text(amounts: Value) -> Value {
     }
 }
 
+/// Each policy's name and `spec`, apart from its `podSelector`.
 fn network_policies() -> [(&'static str, Value); 3] {
-    let neighbours = json!([{"podSelector": {}}]);
-    let dns = json!({
-        "to": [{"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "kube-system"}}}],
-        "ports": [{"protocol": "UDP", "port": 53}, {"protocol": "TCP", "port": 53}],
+    let deny = json!({"policyTypes": ["Ingress", "Egress"]});
+    let same_namespace = json!({
+        "policyTypes": ["Ingress", "Egress"],
+        "ingress": [{"from": [{"podSelector": {}}]}],
+        "egress": [{"to": [{"podSelector": {}}]}],
     });
-    let both = json!(["Ingress", "Egress"]);
+    let kube_system = json!({"matchLabels": {"kubernetes.io/metadata.name": "kube-system"}});
+    let dns = json!({
+        "policyTypes": ["Egress"],
+        "egress": [{
+            "to": [{"namespaceSelector": kube_system}],
+            "ports": [{"protocol": "UDP", "port": 53}, {"protocol": "TCP", "port": 53}],
+        }],
+    });
     [
-        ("default-deny", json!({"policyTypes": both})),
-        (
-            "allow-same-namespace",
-            json!({"policyTypes": both, "ingress": [{"from": neighbours}], "egress": [{"to": neighbours}]}),
-        ),
-        (
-            "allow-dns",
-            json!({"policyTypes": ["Egress"], "egress": [dns]}),
-        ),
+        ("default-deny", deny),
+        ("allow-same-namespace", same_namespace),
+        ("allow-dns", dns),
     ]
 }

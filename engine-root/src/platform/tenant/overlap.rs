@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use tandem_manifest::{Manifest, Object, Problem, code};
 
 use super::spec::{Tenant, default_engine_namespace};
+use crate::platform::argo;
 
-const ENGINE: &str = "is the tenant engine's namespace";
 const SYSTEM_NAMESPACES: [&str; 5] = [
     "default",
     "config-management-system",
@@ -16,27 +16,24 @@ const SYSTEM_NAMESPACES: [&str; 5] = [
     "gatekeeper-system",
 ];
 
+/// Why no tenant may have a namespace. The text follows the namespace's name.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub enum Reserved {
+    #[error("is a system namespace")]
+    System,
+    #[error("is the tenant engine's namespace")]
+    TenantEngine,
+    #[error("holds an account that is bound to cluster-admin")]
+    ClusterAdmin,
+}
+
 /// Each name that two Tenants want, and each namespace that no tenant may have.
 pub fn problems(tenants: &[(Tenant, Manifest)], others: &[Manifest]) -> Vec<Problem> {
     let privileged = privileged_namespaces(tenants, others);
     let mut holders = BTreeMap::<(&str, &str), &Manifest>::new();
     let mut problems = Vec::new();
     for (tenant, manifest) in tenants {
-        let namespaces = tenant
-            .spec
-            .namespaces
-            .iter()
-            .map(|name| ("namespace", name.as_str()));
-        let apps = tenant
-            .spec
-            .apps
-            .iter()
-            .map(|app| ("app", app.name.as_str()));
-        for (what, name) in [("name", tenant.name())]
-            .into_iter()
-            .chain(namespaces)
-            .chain(apps)
-        {
+        for (what, name) in exclusive_names(tenant) {
             if let Some(Manifest { object, origin }) = holders.insert((what, name), manifest) {
                 let message = format!(
                     "Tenant {} ({origin}) already has the {what} {name}; rename one",
@@ -46,52 +43,63 @@ pub fn problems(tenants: &[(Tenant, Manifest)], others: &[Manifest]) -> Vec<Prob
             }
         }
         for name in &tenant.spec.namespaces {
-            let is_system = name.starts_with("kube-") || SYSTEM_NAMESPACES.contains(&name.as_str());
-            if let Some(reason) = privileged
-                .get(name)
-                .copied()
-                .or(is_system.then_some("is a system namespace"))
-            {
-                let message = format!("spec.namespaces: {name} {reason}; choose another");
-                problems
-                    .push(Problem::new(code::RESERVED_NAMESPACE, message).in_manifest(manifest));
-            }
+            let reason = match privileged.get(name) {
+                Some(reason) => *reason,
+                None if is_system(name) => Reserved::System,
+                None => continue,
+            };
+            let message = format!("spec.namespaces: {name} {reason}; choose another");
+            problems.push(Problem::new(code::RESERVED_NAMESPACE, message).in_manifest(manifest));
         }
     }
     problems
 }
 
-/// The namespaces whose accounts or objects give power over other tenants, each with the reason.
+/// The names that no other Tenant may use, each after the word for what it names.
+fn exclusive_names(tenant: &Tenant) -> Vec<(&'static str, &str)> {
+    let mut names = vec![("name", tenant.name())];
+    for namespace in &tenant.spec.namespaces {
+        names.push(("namespace", namespace));
+    }
+    for app in &tenant.spec.apps {
+        names.push(("app", &app.name));
+    }
+    names
+}
+
+fn is_system(namespace: &str) -> bool {
+    namespace.starts_with("kube-") || SYSTEM_NAMESPACES.contains(&namespace)
+}
+
+/// The namespaces whose accounts or objects give power over other tenants.
 fn privileged_namespaces(
     tenants: &[(Tenant, Manifest)],
     others: &[Manifest],
-) -> BTreeMap<String, &'static str> {
-    let mut reasons = BTreeMap::from([(default_engine_namespace(), ENGINE)]);
-    reasons.extend(
-        tenants
-            .iter()
-            .map(|(tenant, _)| (tenant.spec.engine_namespace.clone(), ENGINE)),
-    );
-    let empowered = others
-        .iter()
-        .flat_map(|manifest| empowered_by(&manifest.object));
-    reasons.extend(empowered.map(|(namespace, reason)| (namespace.into(), reason)));
+) -> BTreeMap<String, Reserved> {
+    let mut reasons = BTreeMap::from([(default_engine_namespace(), Reserved::TenantEngine)]);
+    for (tenant, _) in tenants {
+        reasons.insert(tenant.spec.engine_namespace.clone(), Reserved::TenantEngine);
+    }
+    for manifest in others {
+        for (namespace, reason) in privileged_by(&manifest.object) {
+            reasons.insert(namespace.into(), reason);
+        }
+    }
     reasons
 }
 
-/// The namespaces that an object gives such power, each with the reason.
-pub fn empowered_by(object: &Object) -> Vec<(&str, &'static str)> {
+/// The namespaces that an object gives power over other tenants.
+pub fn privileged_by(object: &Object) -> Vec<(&str, Reserved)> {
     match (object.group(), object.kind()) {
-        ("argoproj.io", "AppProject") => vec![(object.namespace(), ENGINE)],
+        (argo::GROUP, "AppProject") => vec![(object.namespace(), Reserved::TenantEngine)],
         ("rbac.authorization.k8s.io", "ClusterRoleBinding")
             if object.text("/roleRef/name") == "cluster-admin" =>
         {
-            let homes = object
+            object
                 .list("/subjects")
                 .iter()
-                .filter_map(|subject| subject["namespace"].as_str());
-            homes
-                .map(|name| (name, "holds an account that is bound to cluster-admin"))
+                .filter_map(|subject| subject["namespace"].as_str())
+                .map(|namespace| (namespace, Reserved::ClusterAdmin))
                 .collect()
         }
         _ => Vec::new(),
@@ -124,7 +132,7 @@ mod tests {
     }
 
     #[test]
-    fn no_tenant_gets_a_namespace_that_holds_power() {
+    fn no_tenant_gets_a_privileged_namespace() {
         let others = tenant("other", "namespaces: [other], engineNamespace: delivery")
             + "---
 apiVersion: rbac.authorization.k8s.io/v1

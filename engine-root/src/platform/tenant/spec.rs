@@ -1,5 +1,8 @@
 //! The Tenant as it is written. An unknown field is refused, since a typo could otherwise drop a
 //! quota.
+//!
+//! The doc comments on types that derive `JsonSchema`, and on their fields, are the descriptions in
+//! the published schema, line breaks included.
 
 use std::collections::BTreeMap;
 

@@ -15,7 +15,7 @@ fn shop(fields: &str) -> Vec<Manifest> {
 }
 
 #[test]
-fn one_file_yields_a_fenced_tenant_that_points_back_at_the_file() {
+fn one_file_yields_a_tenants_objects_and_each_points_back_at_the_file() {
     let text = tenant("payments", PAYMENTS);
     let objects = expanded(&text, None);
     assert_eq!(names(&objects, "Namespace"), ["pay", "pay-jobs"]);
@@ -43,21 +43,22 @@ fn one_file_yields_a_fenced_tenant_that_points_back_at_the_file() {
     );
     let app = json!({
         "project": "payments",
-        "source": {"repoURL": "https://git.example.com/pay.git", "targetRevision": "HEAD", "path": "apps/api"},
+        "source": {
+            "repoURL": "https://git.example.com/pay.git",
+            "targetRevision": "HEAD",
+            "path": "apps/api",
+        },
         "destination": {"server": "https://kubernetes.default.svc", "namespace": "pay"},
         "syncPolicy": {"automated": {"prune": true, "selfHeal": true}},
     });
     assert_eq!(find(&objects, "Application", "api").0["spec"], app);
     let origin = manifests(&text).remove(0).origin;
-    assert!(
-        objects
-            .iter()
-            .all(|it| it.origin == origin && it.object.label(TENANT_LABEL) == Some("payments"))
-    );
+    assert!(objects.iter().all(|manifest| manifest.origin == origin
+        && manifest.object.label(TENANT_LABEL) == Some("payments")));
     assert_eq!(
         objects
             .iter()
-            .map(|it| it.object.id())
+            .map(|manifest| manifest.object.id())
             .collect::<BTreeSet<_>>()
             .len(),
         objects.len()
@@ -65,15 +66,15 @@ fn one_file_yields_a_fenced_tenant_that_points_back_at_the_file() {
 }
 
 #[test]
-fn an_application_depends_on_everything_that_fences_or_serves_it() {
+fn an_application_depends_on_its_namespace_policies_and_its_permissions() {
     let objects = expanded(&tenant("payments", PAYMENTS), None);
-    let reference = |it: &Object| {
+    let reference = |object: &Object| {
         format!(
             "{}/namespaces/{}/{}/{}",
-            it.group(),
-            it.namespace(),
-            it.kind(),
-            it.name()
+            object.group(),
+            object.namespace(),
+            object.kind(),
+            object.name()
         )
     };
     let mut reached = BTreeSet::new();
@@ -88,15 +89,15 @@ fn an_application_depends_on_everything_that_fences_or_serves_it() {
             queue.push(
                 objects
                     .iter()
-                    .map(|it| &it.object)
-                    .find(|it| reference(it) == dependency)
+                    .map(|manifest| &manifest.object)
+                    .find(|object| reference(object) == dependency)
                     .expect(dependency),
             );
         }
     }
     let others = objects
         .iter()
-        .map(|it| it.object.id())
+        .map(|manifest| manifest.object.id())
         .filter(|id| !id.is_namespace() && !reached.contains(id));
     let others: Vec<_> = others
         .map(|id| format!("{} {}", id.kind, id.name))
@@ -108,7 +109,7 @@ fn an_application_depends_on_everything_that_fences_or_serves_it() {
             "tandem:tenant-edit",
             "tandem:tenant-edit"
         ]
-        .map(|it| format!("RoleBinding {it}"))
+        .map(|name| format!("RoleBinding {name}"))
     );
 }
 
@@ -134,8 +135,8 @@ fn no_rule_in_the_engines_namespace_covers_other_tenants_names() {
         let objects = shop(fields);
         let roles = objects
             .iter()
-            .map(|it| &it.object)
-            .filter(|it| it.kind() == "Role");
+            .map(|manifest| &manifest.object)
+            .filter(|object| object.kind() == "Role");
         let names: Vec<_> = roles
             .flat_map(|role| role.list("/rules"))
             .map(|rule| &rule["resourceNames"])

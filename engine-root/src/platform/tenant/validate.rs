@@ -5,89 +5,148 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::spec::{App, Member, Quantities, Spec, Tenant};
-use crate::platform::namespaces;
+use crate::platform::{ParseError, namespaces};
 
 const API_VERSION: &str = "tandem.gitops/v1alpha1";
-const NAME_RULE: &str = "up to 63 lower-case letters, digits and inner hyphens";
 
-/// Everything that is wrong with a Tenant, each as `field: cause`.
-pub fn faults(tenant: &Tenant) -> Vec<String> {
-    let mut faults = Faults::default();
-    faults.require(
-        tenant.api_version == API_VERSION,
-        "apiVersion",
-        &format!("must be {API_VERSION}"),
-    );
-    faults.name("metadata.name", tenant.name());
-    faults.require(
-        !tenant
-            .metadata
-            .annotations
-            .contains_key(namespaces::BY_LABELS),
-        "metadata.annotations",
-        "a Tenant cannot have a namespace selector; list its namespaces",
-    );
-    faults.namespaces(&tenant.spec);
-    faults.amounts(&tenant.spec);
-    faults.repos(&tenant.spec);
-    faults.extra_kinds(&tenant.spec);
-    for (index, member) in tenant.spec.members.iter().enumerate() {
-        faults.member(&format!("spec.members[{index}]"), member);
+#[derive(Debug, thiserror::Error)]
+pub enum TenantError {
+    #[error("this is not a kind of Tandem's; write apiVersion: {API_VERSION} and kind: Tenant")]
+    MisspeltKind,
+    #[error(transparent)]
+    Malformed(ParseError),
+    #[error("{field}: {violation}")]
+    Invalid { field: String, violation: Violation },
+}
+
+/// A rule that one field breaks.
+#[derive(Debug, thiserror::Error)]
+pub enum Violation {
+    #[error("must be {API_VERSION}")]
+    ApiVersion,
+    #[error("{0:?} is not a name of up to 63 lower-case letters, digits and inner hyphens")]
+    Name(String),
+    #[error("a Tenant cannot have a namespace selector; list its namespaces")]
+    NamespaceSelector,
+    #[error("list at least one")]
+    NoNamespaces,
+    #[error("{0} is listed twice")]
+    Duplicate(String),
+    #[error("use spec.podSecurity instead")]
+    PodSecurityLabel,
+    #[error("this label is reserved; remove it")]
+    ReservedLabel,
+    #[error("{0} is not a quantity, such as 4, 500m or 16Gi")]
+    Quantity(Value),
+    #[error("is empty")]
+    EmptyRepo,
+    #[error("a negation would permit every other repository")]
+    NegatedRepo,
+    #[error("holds a password; register it with `engine-tenant repo add`")]
+    RepoPassword,
+    #[error(
+        "name one kind, as in {{group: cert-manager.io, kind: Certificate, resource: \
+         certificates}}"
+    )]
+    ExtraKind,
+    #[error("give either a group or a user")]
+    GroupOrUser,
+    #[error("{0} belongs to Kubernetes; name the team's own group or user")]
+    SystemMember(String),
+    #[error("give either a path or a chart")]
+    PathOrChart,
+    #[error("give the chart's version as revision")]
+    NoChartVersion,
+    #[error("give at most one of helm, kustomize and directory")]
+    SeveralTools,
+    #[error("{0} is not in spec.namespaces")]
+    UnlistedNamespace(String),
+    #[error("list a repository in spec.repos")]
+    NoAppRepo,
+    #[error("name one repository, not a pattern")]
+    AppRepoPattern,
+    #[error("is not in spec.repos")]
+    UnlistedAppRepo,
+    #[error("holds a password; remove it")]
+    AppRepoPassword,
+}
+
+/// Everything that is wrong with a Tenant.
+pub fn errors(tenant: &Tenant) -> Vec<TenantError> {
+    let spec = &tenant.spec;
+    let mut validator = Validator::default();
+    validator.check_metadata(tenant);
+    validator.check_namespaces(spec);
+    validator.check_quantities(spec);
+    validator.check_repos(spec);
+    validator.check_extra_kinds(spec);
+    for (index, member) in spec.members.iter().enumerate() {
+        validator.check_member(&format!("spec.members[{index}]"), member);
     }
-    for (index, app) in tenant.spec.apps.iter().enumerate() {
-        faults.app(&format!("spec.apps[{index}]"), app, &tenant.spec);
+    for (index, app) in spec.apps.iter().enumerate() {
+        let field = format!("spec.apps[{index}]");
+        validator.check_app(&field, app, spec);
+        validator.check_app_repo(&format!("{field}.repo"), app, spec);
     }
-    faults.0
+    validator.errors
 }
 
 #[derive(Default)]
-struct Faults(Vec<String>);
+struct Validator {
+    errors: Vec<TenantError>,
+}
 
-impl Faults {
-    fn require(&mut self, holds: bool, field: &str, cause: &str) {
-        if !holds {
-            self.0.push(format!("{field}: {cause}"));
+impl Validator {
+    fn report(&mut self, field: &str, violation: Violation) {
+        self.errors.push(TenantError::Invalid {
+            field: field.into(),
+            violation,
+        });
+    }
+
+    fn check_name(&mut self, field: &str, name: &str) {
+        if !is_dns_label(name) {
+            self.report(field, Violation::Name(name.into()));
         }
     }
 
-    fn name(&mut self, field: &str, name: &str) {
-        self.require(
-            is_dns_label(name),
-            field,
-            &format!("{name:?} is not a name of {NAME_RULE}"),
-        );
+    fn check_metadata(&mut self, tenant: &Tenant) {
+        if tenant.api_version != API_VERSION {
+            self.report("apiVersion", Violation::ApiVersion);
+        }
+        self.check_name("metadata.name", tenant.name());
+        if tenant
+            .metadata
+            .annotations
+            .contains_key(namespaces::BY_LABELS)
+        {
+            self.report("metadata.annotations", Violation::NamespaceSelector);
+        }
     }
 
-    fn namespaces(&mut self, spec: &Spec) {
-        self.require(
-            !spec.namespaces.is_empty(),
-            "spec.namespaces",
-            "list at least one",
-        );
+    fn check_namespaces(&mut self, spec: &Spec) {
+        if spec.namespaces.is_empty() {
+            self.report("spec.namespaces", Violation::NoNamespaces);
+        }
         let mut seen = BTreeSet::new();
         for namespace in &spec.namespaces {
-            self.name("spec.namespaces", namespace);
-            self.require(
-                seen.insert(namespace),
-                "spec.namespaces",
-                &format!("{namespace} is listed twice"),
-            );
+            self.check_name("spec.namespaces", namespace);
+            if !seen.insert(namespace) {
+                self.report("spec.namespaces", Violation::Duplicate(namespace.clone()));
+            }
         }
-        self.name("spec.engineNamespace", &spec.engine_namespace);
+        self.check_name("spec.engineNamespace", &spec.engine_namespace);
         for key in spec.namespace_labels.keys() {
             let field = format!("spec.namespaceLabels.{key}");
-            self.require(
-                !key.starts_with("pod-security.kubernetes.io/"),
-                &field,
-                "use spec.podSecurity instead",
-            );
-            let is_reserved =
-                key.starts_with("tandem.gitops/") || key == "kubernetes.io/metadata.name";
-            self.require(!is_reserved, &field, "this label is reserved; remove it");
+            if key.starts_with("pod-security.kubernetes.io/") {
+                self.report(&field, Violation::PodSecurityLabel);
+            } else if key.starts_with("tandem.gitops/") || key == "kubernetes.io/metadata.name" {
+                self.report(&field, Violation::ReservedLabel);
+            }
         }
     }
 
-    fn amounts(&mut self, Spec { quota, limits, .. }: &Spec) {
+    fn check_quantities(&mut self, Spec { quota, limits, .. }: &Spec) {
         let groups: [(&str, &Quantities); 5] = [
             ("quota", quota),
             ("limits.defaultRequest", &limits.default_request),
@@ -97,105 +156,93 @@ impl Faults {
         ];
         for (group, amounts) in groups {
             for (resource, amount) in amounts {
-                let cause = format!("{amount} is not a quantity, such as 4, 500m or 16Gi");
-                self.require(
-                    is_quantity(amount),
-                    &format!("spec.{group}.{resource}"),
-                    &cause,
-                );
+                if !is_quantity(amount) {
+                    let field = format!("spec.{group}.{resource}");
+                    self.report(&field, Violation::Quantity(amount.clone()));
+                }
             }
         }
     }
 
-    fn repos(&mut self, spec: &Spec) {
+    fn check_repos(&mut self, spec: &Spec) {
         for (index, repo) in spec.repos.iter().enumerate() {
             let field = format!("spec.repos[{index}]");
-            self.require(!repo.is_empty(), &field, "is empty");
-            self.require(
-                !repo.starts_with('!'),
-                &field,
-                "a negation would permit every other repository",
-            );
-            self.require(
-                !has_password(repo),
-                &field,
-                "holds a password; register it with `engine-tenant repo add`",
-            );
+            if repo.is_empty() {
+                self.report(&field, Violation::EmptyRepo);
+            }
+            if repo.starts_with('!') {
+                self.report(&field, Violation::NegatedRepo);
+            }
+            if has_password(repo) {
+                self.report(&field, Violation::RepoPassword);
+            }
         }
     }
 
-    fn extra_kinds(&mut self, spec: &Spec) {
+    fn check_extra_kinds(&mut self, spec: &Spec) {
         for (index, extra) in spec.extra_kinds.iter().enumerate() {
             let is_exact = (extra.group.is_empty() || extra.group.split('.').all(is_dns_label))
                 && extra.kind.starts_with(|c: char| c.is_ascii_uppercase())
                 && extra.kind.chars().all(|c| c.is_ascii_alphanumeric())
                 && is_dns_label(&extra.resource);
-            let cause = "name one kind, as in {group: cert-manager.io, kind: Certificate, resource: \
-             certificates}";
-            self.require(is_exact, &format!("spec.extraKinds[{index}]"), cause);
+            if !is_exact {
+                self.report(&format!("spec.extraKinds[{index}]"), Violation::ExtraKind);
+            }
         }
     }
 
-    fn member(&mut self, field: &str, member: &Member) {
-        let name = match (&member.group, &member.user) {
-            (Some(name), None) | (None, Some(name)) if !name.is_empty() => name,
-            _ => return self.require(false, field, "give either a group or a user"),
-        };
-        // A group such as `system:authenticated` would confine the control plane, and admit every
-        // other tenant.
-        let is_system = name.starts_with("system:") && !name.starts_with("system:serviceaccount:");
-        self.require(
-            !is_system,
-            field,
-            &format!("{name} belongs to Kubernetes; name the team's own group or user"),
-        );
+    fn check_member(&mut self, field: &str, member: &Member) {
+        match (&member.group, &member.user) {
+            (Some(name), None) | (None, Some(name)) if !name.is_empty() => {
+                // A group such as `system:authenticated` would confine the control plane, and admit
+                // every other tenant.
+                if name.starts_with("system:") && !name.starts_with("system:serviceaccount:") {
+                    self.report(field, Violation::SystemMember(name.clone()));
+                }
+            }
+            _ => self.report(field, Violation::GroupOrUser),
+        }
     }
 
-    fn app(&mut self, field: &str, app: &App, spec: &Spec) {
-        self.name(&format!("{field}.name"), &app.name);
-        self.require(
-            app.path.is_some() != app.chart.is_some(),
-            field,
-            "give either a path or a chart",
-        );
-        self.require(
-            app.chart.is_none() || app.revision.is_some(),
-            field,
-            "give the chart's version as revision",
-        );
-        let tools = [&app.helm, &app.kustomize, &app.directory]
-            .into_iter()
-            .flatten()
-            .count();
-        self.require(
-            tools <= 1,
-            field,
-            "give at most one of helm, kustomize and directory",
-        );
-        if let Some(namespace) = &app.namespace {
-            let cause = format!("{namespace} is not in spec.namespaces");
-            self.require(
-                spec.namespaces.contains(namespace),
-                &format!("{field}.namespace"),
-                &cause,
-            );
+    fn check_app(&mut self, field: &str, app: &App, spec: &Spec) {
+        self.check_name(&format!("{field}.name"), &app.name);
+        if app.path.is_some() == app.chart.is_some() {
+            self.report(field, Violation::PathOrChart);
         }
-        let field = format!("{field}.repo");
+        if app.chart.is_some() && app.revision.is_none() {
+            self.report(field, Violation::NoChartVersion);
+        }
+        let tools = [&app.helm, &app.kustomize, &app.directory];
+        if tools.into_iter().flatten().count() > 1 {
+            self.report(field, Violation::SeveralTools);
+        }
+        if let Some(namespace) = &app.namespace
+            && !spec.namespaces.contains(namespace)
+        {
+            let violation = Violation::UnlistedNamespace(namespace.clone());
+            self.report(&format!("{field}.namespace"), violation);
+        }
+    }
+
+    fn check_app_repo(&mut self, field: &str, app: &App, spec: &Spec) {
         let Some(repo) = app.repo.as_ref().or(spec.repos.first()) else {
-            return self.require(false, &field, "list a repository in spec.repos");
+            self.report(field, Violation::NoAppRepo);
+            return;
         };
-        self.require(!is_glob(repo), &field, "name one repository, not a pattern");
-        // Whether a pattern matches is for the tenant engine to say.
+        if is_glob(repo) {
+            self.report(field, Violation::AppRepoPattern);
+        }
+        // Whether a pattern matches is for the tenant engine to decide.
         let may_be_listed = spec
             .repos
             .iter()
             .any(|listed| listed == repo || is_glob(listed));
-        self.require(may_be_listed, &field, "is not in spec.repos");
-        self.require(
-            app.repo.is_none() || !has_password(repo),
-            &field,
-            "holds a password; remove it",
-        );
+        if !may_be_listed {
+            self.report(field, Violation::UnlistedAppRepo);
+        }
+        if app.repo.is_some() && has_password(repo) {
+            self.report(field, Violation::AppRepoPassword);
+        }
     }
 }
 
@@ -240,7 +287,7 @@ mod tests {
     use crate::platform::fixture::{refusal, tenant};
 
     #[test]
-    fn each_fault_names_its_field_and_file() {
+    fn each_error_names_its_field_and_file() {
         let repo = "repos: ['https://git.example.com/a.git']";
         for (fields, expected) in [
             ("qouta: {pods: 1}", "unknown field `qouta`"),

@@ -26,7 +26,7 @@ pub struct Flags {
     /// A file that holds an access token or password
     #[arg(long, value_name = "FILE", conflicts_with = "ssh_key_file")]
     token_file: Option<PathBuf>,
-    /// The user that goes with the token
+    /// The user name for the token
     #[arg(
         long,
         value_name = "NAME",
@@ -57,64 +57,83 @@ pub struct Flags {
     gcp_service_account: Option<String>,
 }
 
-type Data = Vec<(&'static str, String)>;
-
 /// What the flags say, with their files read.
 #[derive(Default)]
 pub struct Credentials {
-    /// The kind of `auth`, and its Secret's keys.
-    login: Option<(&'static str, Data)>,
+    /// From a token or an SSH key.
+    secret_login: Option<SecretLogin>,
+    /// From `--auth`.
+    keyless_login: Option<KeylessLogin>,
     ca: Option<String>,
-    /// The kind of `auth`, and the Google service account.
-    keyless: Option<(String, String)>,
+}
+
+struct SecretLogin {
+    /// The value of `spec.git.auth`.
+    auth: &'static str,
+    /// The Secret's keys and values.
+    data: Vec<(&'static str, String)>,
+}
+
+struct KeylessLogin {
+    /// The value of `spec.git.auth`.
+    auth: String,
+    /// Empty unless `auth` is `gcpserviceaccount`.
+    gcp_service_account: String,
 }
 
 impl Flags {
     pub fn read(&self) -> Result<Credentials> {
-        let login = match (&self.token_file, &self.ssh_key_file, &self.known_hosts_file) {
-            (Some(token), ..) => {
-                let token = text("--token-file", token)?.trim().to_owned();
-                ensure!(
-                    !token.contains('\n'),
-                    "--token-file has several lines; leave only the token in it"
-                );
-                Some((
-                    "token",
-                    vec![("username", self.username.clone()), ("token", token)],
-                ))
-            }
-            (_, Some(key), Some(hosts)) => {
-                let key = text("--ssh-key-file", key)?;
-                let hosts = text("--known-hosts-file", hosts)?;
-                Some(("ssh", vec![("ssh", key), ("known_hosts", hosts)]))
-            }
-            _ => None,
+        let secret_login = self.read_secret_login()?;
+        let ca = match &self.ca_file {
+            Some(path) => Some(read_text("--ca-file", path)?),
+            None => None,
         };
-        let ca = self
-            .ca_file
-            .as_ref()
-            .map(|path| text("--ca-file", path))
-            .transpose()?;
         if self.gcp_service_account.is_some() && self.auth.as_deref() != Some("gcpserviceaccount") {
-            bail!("--gcp-service-account goes with --auth gcpserviceaccount");
+            bail!("--gcp-service-account needs --auth gcpserviceaccount");
         }
-        let keyless = self
-            .auth
-            .clone()
-            .map(|auth| (auth, self.gcp_service_account.clone().unwrap_or_default()));
-        Ok(Credentials { login, ca, keyless })
+        let keyless_login = self.auth.clone().map(|auth| KeylessLogin {
+            auth,
+            gcp_service_account: self.gcp_service_account.clone().unwrap_or_default(),
+        });
+        Ok(Credentials {
+            secret_login,
+            keyless_login,
+            ca,
+        })
+    }
+
+    fn read_secret_login(&self) -> Result<Option<SecretLogin>> {
+        if let Some(path) = &self.token_file {
+            let token = read_text("--token-file", path)?.trim().to_owned();
+            ensure!(
+                !token.contains('\n'),
+                "--token-file has several lines; leave only the token in it"
+            );
+            return Ok(Some(SecretLogin {
+                auth: "token",
+                data: vec![("username", self.username.clone()), ("token", token)],
+            }));
+        }
+        if let (Some(key), Some(hosts)) = (&self.ssh_key_file, &self.known_hosts_file) {
+            let key = read_text("--ssh-key-file", key)?;
+            let hosts = read_text("--known-hosts-file", hosts)?;
+            return Ok(Some(SecretLogin {
+                auth: "ssh",
+                data: vec![("ssh", key), ("known_hosts", hosts)],
+            }));
+        }
+        Ok(None)
     }
 }
 
 /// An error names the flag and not the path, which is the token itself if the user mistook the
 /// flag.
-fn text(flag: &str, path: &Path) -> Result<String> {
+fn read_text(flag: &str, path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(LARGEST_FILE).read_to_end(&mut bytes));
-    ensure!(
-        (read.with_context(|| format!("cannot read {flag}"))? as u64) < LARGEST_FILE,
-        "{flag} is over 1 MiB"
-    );
+    let length = File::open(path)
+        .and_then(|file| file.take(LARGEST_FILE).read_to_end(&mut bytes))
+        .with_context(|| format!("cannot read {flag}"))?;
+    ensure!((length as u64) < LARGEST_FILE, "{flag} is over 1 MiB");
     let text =
         yaml::decode(flag, &bytes).map_err(|_| anyhow!("{flag} is not text; save it as UTF-8"))?;
     ensure!(!text.trim().is_empty(), "{flag} is empty");
@@ -122,49 +141,48 @@ fn text(flag: &str, path: &Path) -> Result<String> {
 }
 
 impl Credentials {
-    /// Sets how this machine logs in, and gives the Secrets that `git` then names.
+    /// Sets how this machine logs in, and returns the Secrets that `git` then names. It prefers a
+    /// token or key to `--auth`.
     pub fn for_this_machine(&self, git: &mut GitSpec) -> Vec<Object> {
-        self.set(git, self.login.is_none())
+        match self.secret_login {
+            Some(_) => self.configure(git, None),
+            None => self.configure(git, self.keyless_login.as_ref()),
+        }
     }
 
-    /// Sets how the engine in the cluster logs in, and gives the Secrets that `git` then names.
+    /// Sets how the engine in the cluster logs in, and returns the Secrets that `git` then names.
+    /// It prefers `--auth` to a token or key.
     pub fn for_the_cluster(&self, git: &mut GitSpec) -> Vec<Object> {
-        self.set(git, true)
+        self.configure(git, self.keyless_login.as_ref())
     }
 
-    /// What no flag speaks of stays as it is.
-    fn set(&self, git: &mut GitSpec, may_be_keyless: bool) -> Vec<Object> {
-        // Under one name, two RootSyncs would overwrite each other's, and a switch of repository
-        // would show each server the other's token for a moment.
-        let mut secrets = Vec::new();
+    /// Leaves each field that no flag sets as it is.
+    fn configure(&self, git: &mut GitSpec, keyless: Option<&KeylessLogin>) -> Vec<Object> {
+        // Under one name, two RootSyncs would overwrite each other's Secret, and a switch of
+        // repository would show each server the other's token for a moment.
         let suffix = Digest::of(&git.repo).to_string();
-        if let Some((auth, account)) = self.keyless.clone().filter(|_| may_be_keyless) {
-            (git.auth, git.gcp_service_account_email, git.secret_ref) = (auth, account, None);
-        } else if let Some((auth, data)) = &self.login {
-            (git.auth, git.gcp_service_account_email) = ((*auth).into(), String::new());
-            secrets.push(secret(
-                &mut git.secret_ref,
-                &format!("git-creds-{suffix:.8}"),
-                data,
-            ));
+        let mut secrets = Vec::new();
+        if let Some(login) = keyless {
+            git.auth = login.auth.clone();
+            git.gcp_service_account_email = login.gcp_service_account.clone();
+            git.secret_ref = None;
+        } else if let Some(login) = &self.secret_login {
+            git.auth = login.auth.into();
+            git.gcp_service_account_email.clear();
+            let name = format!("git-creds-{suffix:.8}");
+            let reference = git.secret_ref.get_or_insert(SecretRef { name });
+            secrets.push(secret(&reference.name, &login.data));
         }
         if let Some(ca) = &self.ca {
-            secrets.push(secret(
-                &mut git.ca_cert_secret_ref,
-                &format!("git-ca-{suffix:.8}"),
-                &vec![("cert", ca.clone())],
-            ));
+            let name = format!("git-ca-{suffix:.8}");
+            let reference = git.ca_cert_secret_ref.get_or_insert(SecretRef { name });
+            secrets.push(secret(&reference.name, &[("cert", ca.clone())]));
         }
         secrets
     }
 }
 
-fn secret(reference: &mut Option<SecretRef>, default_name: &str, data: &Data) -> Object {
-    let name = &reference
-        .get_or_insert_with(|| SecretRef {
-            name: default_name.into(),
-        })
-        .name;
+fn secret(name: &str, data: &[(&str, String)]) -> Object {
     let data: Map<_, _> = data
         .iter()
         .map(|(key, value)| ((*key).into(), BASE64_STANDARD.encode(value).into()))

@@ -1,36 +1,40 @@
 //! `bootstrap`: from an empty cluster to a synced platform.
 //!
-//! It reads the cluster and the repository, and writes nothing until both are found sound. Then it
+//! It reads the cluster and the repository, and writes nothing until both are found valid. Then it
 //! applies the little that a controller needs in order to start, and lets the controller do the
 //! rest.
 
 mod credentials;
 mod plan;
 mod prerequisites;
+mod progress;
 mod repository;
 
-use std::time::Duration;
+use std::{path::Path, time::Duration};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use k8s_openapi::jiff::Timestamp;
-use tandem_manifest::{Object, Problem, printable};
-use tandem_service::cli::{Connection, Outcome, print, print_line, print_note};
+use tandem_manifest::{Problem, printable};
+use tandem_service::{
+    cli::{Connection, Outcome, print, print_line, print_note},
+    time::period,
+};
 use tandem_source::git::{normalize, redact};
 use tandem_sync::Cluster;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, timeout_at};
 
-pub use self::prerequisites::IDENTITY;
-use self::prerequisites::{Installed, stored_secrets};
-use super::local_controller::{self, LOOK_AGAIN};
-use crate::{
-    cli::describe, cli::has_answered, cli::needs_attention, controller::Options, rootsync,
-    rootsync::DEFAULT_NAME, rootsync::NAMESPACE, rootsync::Reading, rootsync::Status,
-    rootsync::conditions, rootsync::git::GitSpec,
+pub use self::prerequisites::read_cluster_name;
+use self::{
+    credentials::Credentials,
+    plan::Installation,
+    prerequisites::{IDENTITY, Installed, stored_secrets},
 };
-
-/// A first sync can fail for a moment, as when a webhook is not yet served, and the controller
-/// tries again.
-const GRACE: Duration = Duration::from_secs(10);
+use super::local_controller;
+use crate::{
+    cli::status::{describe, needs_attention},
+    controller::Options,
+    rootsync::{Config, DEFAULT_NAME, NAMESPACE, conditions, git::GitSpec},
+};
 
 #[derive(clap::Args)]
 pub struct Bootstrap {
@@ -49,17 +53,38 @@ pub struct Bootstrap {
     /// The RootSync's name
     #[arg(long, value_name = "NAME", default_value = DEFAULT_NAME)]
     name: String,
-    /// Go ahead even though the cluster syncs from another repository
+    /// Continue even though the cluster syncs from another repository
     #[arg(long)]
     switch_repo: bool,
     /// Also wait until the engine in the cluster leads
     #[arg(long)]
     wait: bool,
     /// How long to wait in all
-    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = tandem_service::time::period)]
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = period)]
     timeout: Duration,
     #[command(flatten)]
     credentials: credentials::Flags,
+}
+
+/// What `bootstrap` has read and checked before its first write.
+struct Prepared {
+    installation: Installation,
+    /// For the local controller.
+    options: Options,
+}
+
+/// Why `bootstrap` leaves the cluster unchanged.
+enum Stop {
+    /// The repository's files have these problems. The exit code is 1.
+    Invalid(Vec<Problem>),
+    /// Anything else. The exit code is 2.
+    Failed(anyhow::Error),
+}
+
+impl<E: Into<anyhow::Error>> From<E> for Stop {
+    fn from(error: E) -> Self {
+        Self::Failed(error.into())
+    }
 }
 
 impl Bootstrap {
@@ -76,87 +101,104 @@ impl Bootstrap {
             config.cluster_url
         ));
         let cluster = Cluster::new(config)?;
-        let installed = Installed::read(&cluster, &self.name)
+        let cache = tempfile::tempdir().context("cannot make a temporary folder")?;
+        match self.prepare(&cluster, &credentials, cache.path()).await {
+            Ok(prepared) => self.install(&cluster, prepared, deadline).await,
+            Err(Stop::Failed(error)) => Err(error),
+            Err(Stop::Invalid(problems)) => {
+                for problem in &problems {
+                    print_note(problem);
+                }
+                print_note(
+                    "The cluster is unchanged. Fix the repository, push, and run this again.",
+                );
+                Ok(Outcome::Findings)
+            }
+        }
+    }
+
+    /// Reads the cluster and the repository, and writes nothing.
+    async fn prepare(
+        &self,
+        cluster: &Cluster,
+        credentials: &Credentials,
+        cache_dir: &Path,
+    ) -> Result<Prepared, Stop> {
+        let installed = Installed::read(cluster, &self.name)
             .await
             .context("cannot read the cluster")?;
-        let mut place = self.place(&installed)?;
+        let mut source = self.source(&installed)?;
         let cluster_name = self.cluster_name(&installed)?;
 
         print_note(format_args!("Reading {}", printable(&self.repo)));
-        let mut local = place.clone();
-        let secrets = [
-            credentials.for_this_machine(&mut local),
-            stored_secrets(&cluster, &place).await?,
-        ]
-        .concat();
-        let upstream = local.upstream(&secrets)?;
-        let cache = tempfile::tempdir().context("cannot make a temporary folder")?;
-        let auth = upstream.remote.auth.clone();
-        let cluster_name = Some(cluster_name).filter(|name| !name.is_empty());
-        let namespace = NAMESPACE.into();
-        let only = Some(self.name.clone());
+        let mut local_source = source.clone();
+        let mut secrets = credentials.for_this_machine(&mut local_source);
+        secrets.extend(stored_secrets(cluster, &source).await?);
+        let upstream = local_source.upstream(&secrets)?;
         let options = Options {
-            namespace,
+            namespace: NAMESPACE.into(),
             cluster_name,
-            cache_dir: cache.path().into(),
-            only,
-            auth: Some(auth),
+            cache_dir: cache_dir.into(),
+            only: Some(self.name.clone()),
+            auth: Some(upstream.remote.auth.clone()),
         };
-        let found = match repository::read(upstream, &mut place, &options).await? {
-            Ok(found) => found,
-            Err(problems) => return Ok(refuse(&problems)),
-        };
-        let (sync, secrets) = found.choose(&self.name, &place, &credentials)?;
-        match Reading::of(&sync).git {
-            Ok(git) => {
-                git.upstream(&[secrets.clone(), stored_secrets(&cluster, &git).await?].concat())?
-            }
-            Err(problems) => return Ok(refuse(&problems)),
-        };
+        let syncs = repository::read(upstream, &mut source, &options).await?;
+        let installation = syncs.choose(&self.name, &source, credentials)?;
 
+        // The engine in the cluster must be able to use the spec too.
+        let git = Config::of(&installation.sync).git.map_err(Stop::Invalid)?;
+        let mut secrets = installation.secrets.clone();
+        secrets.extend(stored_secrets(cluster, &git).await?);
+        git.upstream(&secrets)?;
+        Ok(Prepared {
+            installation,
+            options,
+        })
+    }
+
+    /// Applies the RootSync, and runs a local controller until it is synced.
+    async fn install(
+        &self,
+        cluster: &Cluster,
+        prepared: Prepared,
+        deadline: Instant,
+    ) -> Result<Outcome> {
+        let Prepared {
+            installation,
+            options,
+        } = prepared;
         print_note(format_args!("Applying RootSync {NAMESPACE}/{}", self.name));
-        let asked = Timestamp::now();
-        let applied = prerequisites::apply(
-            &cluster,
-            options.cluster_name.as_deref(),
-            secrets,
-            sync,
-            asked,
-        );
+        let requested_at = Timestamp::now();
+        let cluster_name = options.cluster_name.as_deref();
+        let applied = prerequisites::apply(cluster, cluster_name, &installation, requested_at);
         timeout_at(deadline, applied)
             .await
             .context("the cluster did not answer in time")??;
-        let sync =
-            local_controller::until(&cluster, options, self.follow(&cluster, asked, deadline))
-                .await?;
+
+        let synced = progress::follow(cluster, &self.name, requested_at, deadline);
+        let sync = local_controller::run_until(cluster, options, synced).await?;
         print(describe(&sync))?;
-        if self.wait && Status::of(&sync).holding(conditions::STALLED).is_none() {
+        if self.wait && !sync.status.is(conditions::STALLED) {
             print_note("Waiting for the engine in the cluster to lead");
-            let engine = timeout_at(deadline, local_controller::successor(&cluster))
-                .await
-                .map_err(|_| {
-                    anyhow!(
-                        "the platform is synced, but no engine leads; see `kubectl -n {NAMESPACE} \
-                 describe pods`"
-                    )
-                })??;
-            print_line(format_args!("{} leads", printable(&engine)))?;
+            let Ok(leader) = timeout_at(deadline, local_controller::wait_for_leader(cluster)).await
+            else {
+                bail!(
+                    "the platform is synced, but no engine leads; see `kubectl -n {NAMESPACE} \
+                     describe pods`"
+                );
+            };
+            print_line(format_args!("{} leads", printable(&leader?)))?;
         }
         Ok(Outcome::findings_if(
-            needs_attention(&sync) || Status::of(&sync).holding(conditions::PAUSED).is_some(),
+            needs_attention(&sync) || sync.status.is(conditions::PAUSED),
         ))
     }
 
     /// Where to sync from. A flag that is left out keeps the cluster's setting, so a shorter
     /// command changes nothing.
-    fn place(&self, installed: &Installed) -> Result<GitSpec> {
+    fn source(&self, installed: &Installed) -> Result<GitSpec> {
         let mut git = match installed.sync.as_ref().map(plan::git_of).transpose()? {
-            Some(git)
-                if git.repo == self.repo
-                    || normalize(&git.repo).is_some_and(|it| Some(it) == normalize(&self.repo)) =>
-            {
-                git
-            }
+            Some(git) if is_same_address(&git.repo, &self.repo) => git,
             Some(git) if !self.switch_repo => bail!(
                 "this cluster syncs from {}; check --context, or pass --switch-repo to prune what \
                  only that declares",
@@ -169,88 +211,30 @@ impl Bootstrap {
         };
         git.repo.clone_from(&self.repo);
         if let Some(branch) = &self.branch {
-            (git.branch, git.revision) = (branch.clone(), String::new());
+            git.branch.clone_from(branch);
+            git.revision.clear();
         }
-        git.dir = self.dir.clone().unwrap_or(git.dir);
+        if let Some(dir) = &self.dir {
+            git.dir.clone_from(dir);
+        }
         Ok(git)
     }
 
-    /// An engine that still ran under the old name would prune what the new one selects.
-    fn cluster_name(&self, installed: &Installed) -> Result<String> {
-        match (&installed.cluster_name, &self.cluster_name) {
+    /// Refuses a new name: an engine that still ran under the old one would prune what the new one
+    /// selects.
+    fn cluster_name(&self, installed: &Installed) -> Result<Option<String>> {
+        let name = match (&installed.cluster_name, &self.cluster_name) {
             (Some(stored), Some(given)) if stored != given => bail!(
                 "this cluster is named {stored:?}; check --context. To rename it, edit the \
-                 ConfigMap {} in {NAMESPACE} and restart the Deployment engine-root",
-                prerequisites::IDENTITY
+                 ConfigMap {IDENTITY} in {NAMESPACE} and restart the Deployment engine-root"
             ),
-            (stored, given) => Ok(stored
-                .as_ref()
-                .or(given.as_ref())
-                .cloned()
-                .unwrap_or_default()),
-        }
-    }
-
-    /// Reports progress until the request made at `asked` has its answer.
-    async fn follow(
-        &self,
-        cluster: &Cluster,
-        asked: Timestamp,
-        deadline: Instant,
-    ) -> Result<Object> {
-        let mut said = String::new();
-        let mut well_at = Instant::now();
-        loop {
-            let sync = match cluster.get(&rootsync::kind(), NAMESPACE, &self.name).await {
-                Err(error) if error.is_transient() && Instant::now() < deadline => None,
-                answer => Some(answer?.context("the RootSync has been deleted")?),
-            };
-            if let Some(sync) = sync {
-                let status = Status::of(&sync);
-                let is_stalled = status.holding(conditions::STALLED).is_some();
-                if !is_stalled {
-                    well_at = Instant::now();
-                }
-                let is_late = Instant::now() >= deadline;
-                if has_answered(&sync, asked)
-                    && (!is_stalled || is_late || well_at.elapsed() > GRACE)
-                {
-                    return Ok(sync);
-                }
-                ensure!(
-                    !is_late,
-                    "the sync has not finished in time\n{}",
-                    describe(&sync)
-                );
-                if let Some(news) = progress(&status).filter(|news| *news != said) {
-                    print_note(printable(&news));
-                    said = news;
-                }
-            }
-            sleep(LOOK_AGAIN).await;
-        }
+            (Some(stored), _) => Some(stored),
+            (None, given) => given.as_ref(),
+        };
+        Ok(name.filter(|name| !name.is_empty()).cloned())
     }
 }
 
-fn progress(status: &Status) -> Option<String> {
-    if let Some(error) = status.errors().next() {
-        return Some(format!("Trying again: {}", error.error_message));
-    }
-    let commit = &status.holding(conditions::SYNCING)?.commit;
-    let waiting = status.waiting.objects.first().map(|first| {
-        format!(
-            ": {} objects are applied and {} wait; {} {}",
-            status.objects, status.waiting.total, first.id, first.message
-        )
-    });
-    Some(format!(
-        "Syncing {commit:.7}{}",
-        waiting.unwrap_or_default()
-    ))
-}
-
-fn refuse(problems: &[Problem]) -> Outcome {
-    problems.iter().for_each(print_note);
-    print_note("The cluster is unchanged. Mend the repository, push, and run this again.");
-    Outcome::Findings
+fn is_same_address(a: &str, b: &str) -> bool {
+    a == b || (normalize(a).is_some() && normalize(a) == normalize(b))
 }

@@ -1,12 +1,12 @@
 //! Decides which RootSync `bootstrap` applies. Everything here is pure.
 //!
 //! A repository cannot know its own address when `init` writes it, so its RootSync starts as
-//! `local-config`: a pattern that `bootstrap` completes. Without that annotation it is the
+//! `local-config`: a template that `bootstrap` completes. Without that annotation it is the
 //! repository's to manage, and is applied as written.
 
-use anyhow::{Context, Result, ensure};
-use serde::Deserialize;
-use serde_json::json;
+use anyhow::{Context, Result, bail, ensure};
+
+use serde_json::{Value, json};
 use tandem_manifest::{Manifest, Object, Owner};
 use tandem_source::git::{redact, same_repository};
 
@@ -18,151 +18,133 @@ use crate::{
 
 /// A RootSync's `spec.git`.
 pub fn git_of(sync: &Object) -> Result<GitSpec> {
-    let git = sync.0["spec"]
-        .get("git")
-        .map_or(Ok(GitSpec::default()), GitSpec::deserialize);
-    git.with_context(|| format!("cannot read spec.git of RootSync {}", sync.name()))
+    GitSpec::of(sync).with_context(|| format!("cannot read spec.git of RootSync {}", sync.name()))
 }
 
-/// Whether an object is one of the engine's RootSyncs.
-pub fn is_rootsync(object: &Object) -> bool {
-    object.id().kind_key() == ("configsync.gke.io", KIND) && object.namespace() == NAMESPACE
-}
-
-/// The RootSyncs that a repository holds.
-pub struct Found {
+/// The RootSyncs that a repository holds in the engine's namespace.
+pub struct RepositorySyncs {
     /// Those that it manages on this cluster.
     pub declared: Vec<Manifest>,
     /// Those that are `local-config`.
-    pub patterns: Vec<Manifest>,
+    pub templates: Vec<Manifest>,
 }
 
-impl Found {
-    /// The RootSync `name` for the repository that was read at `place`, and the Secrets to store
-    /// with it.
+/// The RootSync to apply, and the Secrets to store with it.
+pub struct Installation {
+    pub sync: Object,
+    pub secrets: Vec<Object>,
+}
+
+impl RepositorySyncs {
+    /// The RootSync `name`, for the repository that was read from `source`.
     pub fn choose(
         &self,
         name: &str,
-        place: &GitSpec,
+        source: &GitSpec,
         credentials: &Credentials,
-    ) -> Result<(Object, Vec<Object>)> {
-        let is_named = |manifest: &&Manifest| manifest.object.name() == name;
-        for Manifest { object, origin } in
-            self.declared.iter().filter(|manifest| !is_named(manifest))
-        {
+    ) -> Result<Installation> {
+        for Manifest { object, origin } in &self.declared {
             let other = object.name();
-            let is_twin = git_of(object).is_ok_and(|git| is_same_folder(&git, place));
-            ensure!(
-                !is_twin,
-                "{origin}: RootSync {other} syncs this very folder; pass --name {other}"
-            );
+            if other != name && GitSpec::of(object).is_ok_and(|git| is_same_folder(&git, source)) {
+                bail!("{origin}: RootSync {other} syncs this very folder; pass --name {other}");
+            }
         }
-        match self.declared.iter().find(is_named) {
-            Some(declared) => as_declared(declared, place, credentials),
-            None => completed(
-                name,
-                self.patterns.iter().find(is_named),
-                place,
-                credentials,
-            ),
+        let is_named = |manifest: &&Manifest| manifest.object.name() == name;
+        if let Some(declared) = self.declared.iter().find(is_named) {
+            return as_declared(declared, source, credentials);
         }
+        let template = match self.templates.iter().find(is_named) {
+            Some(template) => template.object.clone(),
+            None => default_template(name),
+        };
+        from_template(template, source, credentials)
     }
 }
 
 fn is_same_folder(a: &GitSpec, b: &GitSpec) -> bool {
-    let steps = |git: &GitSpec| {
-        git.dir
-            .split('/')
-            .filter(|step| !["", "."].contains(step))
-            .collect::<Vec<_>>()
-            .join("/")
-    };
-    (a.repo == b.repo || same_repository(&a.repo, &b.repo)) && steps(a) == steps(b)
+    (a.repo == b.repo || same_repository(&a.repo, &b.repo)) && segments(&a.dir) == segments(&b.dir)
 }
 
-/// The first sync would undo any flag that disagrees with the repository.
+fn segments(path: &str) -> Vec<&str> {
+    path.split('/')
+        .filter(|segment| !matches!(*segment, "" | "."))
+        .collect()
+}
+
+/// Refuses any flag that disagrees with the repository, since the first sync would undo it.
 fn as_declared(
     declared: &Manifest,
-    place: &GitSpec,
+    source: &GitSpec,
     credentials: &Credentials,
-) -> Result<(Object, Vec<Object>)> {
+) -> Result<Installation> {
     let origin = &declared.origin;
     let git = git_of(&declared.object)?;
     ensure!(
-        is_same_folder(&git, place) && (git.branch.is_empty() || git.branch == place.branch),
+        is_same_folder(&git, source) && (git.branch.is_empty() || git.branch == source.branch),
         "{origin}: the RootSync is for {} (branch {:?}, dir {:?}); make it and the flags agree",
         redact(&git.repo),
         git.branch,
         git.dir,
     );
-    let mut flagged = git.clone();
-    let secrets = credentials.for_the_cluster(&mut flagged);
+    let mut with_flags = git.clone();
+    let secrets = credentials.for_the_cluster(&mut with_flags);
     ensure!(
-        flagged == git,
+        with_flags == git,
         "{origin}: the RootSync's auth ({}), secretRef or caCertSecretRef does not fit the flags; \
          make them agree",
         git.auth
     );
     let mut sync = declared.object.clone();
     Owner::Root(sync.name().into()).mark(&mut sync, NAMESPACE);
-    Ok((sync, secrets))
+    Ok(Installation { sync, secrets })
 }
 
-fn completed(
-    name: &str,
-    pattern: Option<&Manifest>,
-    place: &GitSpec,
+fn default_template(name: &str) -> Object {
+    Object(json!({
+        "apiVersion": API_VERSION,
+        "kind": KIND,
+        "metadata": {"name": name, "namespace": NAMESPACE},
+        "spec": {"sourceFormat": "unstructured"},
+    }))
+}
+
+/// Takes the address and the login from `source`, and the other settings from the template.
+fn from_template(
+    mut sync: Object,
+    source: &GitSpec,
     credentials: &Credentials,
-) -> Result<(Object, Vec<Object>)> {
-    let plain = || {
-        let metadata = json!({"name": name, "namespace": NAMESPACE});
-        Object(
-            json!({"apiVersion": API_VERSION, "kind": KIND, "metadata": metadata, "spec": {"sourceFormat": "unstructured"}}),
-        )
-    };
-    let mut sync = pattern.map_or_else(plain, |pattern| pattern.object.clone());
-    if let Some(annotations) = sync.0["metadata"]
-        .get_mut("annotations")
-        .and_then(|it| it.as_object_mut())
-    {
+) -> Result<Installation> {
+    if let Some(Value::Object(annotations)) = sync.metadata_mut().get_mut("annotations") {
         annotations.remove(LOCAL_CONFIG);
     }
-    let GitSpec {
-        repo,
-        branch,
-        dir,
-        auth,
-        secret_ref,
-        ca_cert_secret_ref,
-        gcp_service_account_email,
-        ..
-    } = place.clone();
+    let source = source.clone();
     let mut git = GitSpec {
-        repo,
-        branch,
-        dir,
-        auth,
-        secret_ref,
-        ca_cert_secret_ref,
-        gcp_service_account_email,
+        repo: source.repo,
+        branch: source.branch,
+        dir: source.dir,
+        auth: source.auth,
+        secret_ref: source.secret_ref,
+        ca_cert_secret_ref: source.ca_cert_secret_ref,
+        gcp_service_account_email: source.gcp_service_account_email,
         ..git_of(&sync)?
     };
-    // A pin or a demand for signatures that was set in the cluster must not lapse because the
-    // command is repeated.
+    // A pinned revision or required signatures that were set in the cluster must not be lost
+    // because the command is repeated.
     if git.revision.is_empty() {
-        git.revision.clone_from(&place.revision);
+        git.revision = source.revision;
     }
     if git.proxy.is_empty() {
-        git.proxy.clone_from(&place.proxy);
+        git.proxy = source.proxy;
     }
-    git.signing_keys = git.signing_keys.or_else(|| place.signing_keys.clone());
+    if git.signing_keys.is_none() {
+        git.signing_keys = source.signing_keys;
+    }
     let secrets = credentials.for_the_cluster(&mut git);
-    ensure!(
-        sync.0["spec"].is_object(),
-        "RootSync {name} has no spec; give it one"
-    );
-    sync.0["spec"]["git"] = json!(git);
-    Ok((sync, secrets))
+    let Some(Value::Object(spec)) = sync.0.get_mut("spec") else {
+        bail!("RootSync {} has no spec; give it one", sync.name());
+    };
+    spec.insert("git".into(), json!(git));
+    Ok(Installation { sync, secrets })
 }
 
 #[cfg(test)]
@@ -181,32 +163,39 @@ mod tests {
         read::file("sync.yaml", text.as_bytes()).unwrap()
     }
 
-    fn choose(declared: Vec<Manifest>, patterns: Vec<Manifest>) -> Result<Object> {
-        let repo = REPO.into();
-        let branch = "main".into();
-        let dir = "prod".into();
-        let auth = "none".into();
-        let place = GitSpec {
-            repo,
-            branch,
-            dir,
-            auth,
+    fn choose(declared: Vec<Manifest>, templates: Vec<Manifest>) -> Result<Object> {
+        let source = GitSpec {
+            repo: REPO.into(),
+            branch: "main".into(),
+            dir: "prod".into(),
+            auth: "none".into(),
             signing_keys: Some(vec!["key".into()]),
             ..GitSpec::default()
         };
-        Found { declared, patterns }
-            .choose("root-sync", &place, &Credentials::default())
-            .map(|(sync, _)| sync)
+        let syncs = RepositorySyncs {
+            declared,
+            templates,
+        };
+        Ok(syncs
+            .choose("root-sync", &source, &Credentials::default())?
+            .sync)
     }
 
     #[test]
-    fn a_pattern_gives_its_settings_but_not_its_address_and_cannot_drop_signatures() {
+    fn a_template_gives_its_settings_but_not_its_address_and_cannot_drop_signatures() {
         let sync = choose(
             vec![],
             syncs("root-sync", "repo: elsewhere, auth: ssh, period: 1m"),
         )
         .unwrap();
-        let git = json!({"repo": REPO, "branch": "main", "dir": "prod", "auth": "none", "period": "1m", "signingKeys": ["key"]});
+        let git = json!({
+            "repo": REPO,
+            "branch": "main",
+            "dir": "prod",
+            "auth": "none",
+            "period": "1m",
+            "signingKeys": ["key"],
+        });
         assert_eq!((&sync.0["spec"]["git"], Owner::of(&sync)), (&git, None));
     }
 

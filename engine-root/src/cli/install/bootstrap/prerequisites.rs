@@ -1,15 +1,19 @@
-//! The few objects that must exist before a controller can run: reading them, and applying them.
+//! Reads and applies the few objects that must exist before a controller can run.
 
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
 use tandem_manifest::{Object, marks::Engine};
-use tandem_sync::{Cluster, Kind, Patch, Write};
+use tandem_sync::{Cluster, Error, Kind, Patch, Write};
 use tokio::time::sleep;
 
+use super::plan::Installation;
 use crate::{
-    cli::install::WRITTEN_BY_BOOTSTRAP, cli::install::local_controller::LOOK_AGAIN, rootsync,
-    rootsync::NAMESPACE, rootsync::SYNC_REQUESTED, rootsync::git::GitSpec,
+    cli::{
+        FIELD_MANAGER,
+        install::{WRITTEN_BY_BOOTSTRAP, local_controller::POLL_INTERVAL},
+    },
+    rootsync::{self, NAMESPACE, SYNC_REQUESTED, git::GitSpec},
 };
 
 /// The ConfigMap that gives the engine's Pods the cluster's name.
@@ -18,111 +22,106 @@ pub const IDENTITY: &str = "cluster-identity";
 /// What an earlier run has left.
 pub struct Installed {
     pub sync: Option<Object>,
-    /// Empty for a cluster that was given no name.
+    /// See [`read_cluster_name`].
     pub cluster_name: Option<String>,
 }
 
 impl Installed {
     pub async fn read(cluster: &Cluster, name: &str) -> Result<Self> {
         let sync = cluster.get(&rootsync::kind(), NAMESPACE, name).await?;
-        let is_going = sync.as_ref().is_some_and(Object::is_terminating);
         ensure!(
-            !is_going,
+            !sync.as_ref().is_some_and(Object::is_terminating),
             "RootSync {name} is being deleted; finish that with `engine-root uninstall`"
         );
-        let identity = cluster
-            .get(
-                &Kind::namespaced("v1", "ConfigMap", "configmaps"),
-                NAMESPACE,
-                IDENTITY,
-            )
-            .await?;
         Ok(Self {
             sync,
-            cluster_name: identity.map(|identity| identity.text("/data/name").into()),
+            cluster_name: read_cluster_name(cluster, NAMESPACE).await?,
         })
     }
 }
 
-/// Those of the Secrets that `git` names that the cluster has.
+/// The name that `bootstrap` stored, which is empty if it was given none. `None` if it never ran.
+pub async fn read_cluster_name(
+    cluster: &Cluster,
+    namespace: &str,
+) -> Result<Option<String>, Error> {
+    let kind = Kind::namespaced("v1", "ConfigMap", "configmaps");
+    let identity = cluster.get(&kind, namespace, IDENTITY).await?;
+    Ok(identity.map(|identity| identity.text("/data/name").into()))
+}
+
+/// The Secrets that `git` names, as far as the cluster has them.
 pub async fn stored_secrets(cluster: &Cluster, git: &GitSpec) -> Result<Vec<Object>> {
+    let kind = Kind::namespaced("v1", "Secret", "secrets");
     let mut secrets = Vec::new();
     for name in git.secret_names() {
-        secrets.extend(
-            cluster
-                .get(
-                    &Kind::namespaced("v1", "Secret", "secrets"),
-                    NAMESPACE,
-                    name,
-                )
-                .await?,
-        );
+        secrets.extend(cluster.get(&kind, NAMESPACE, name).await?);
     }
     Ok(secrets)
 }
 
-/// Applies the RootSync and what it needs, and asks for a sync. An old status may call a broken
-/// cluster synced; the answer to a request cannot.
+/// Applies the RootSync and what it needs, and requests a sync. An old status may call a broken
+/// cluster synced; the result of a new request cannot.
 pub async fn apply(
     cluster: &Cluster,
     cluster_name: Option<&str>,
-    secrets: Vec<Object>,
-    sync: Object,
-    asked: Timestamp,
+    installation: &Installation,
+    requested_at: Timestamp,
 ) -> Result<()> {
-    // The repository declares these more fully, and applying less would take fields away.
+    // The repository declares these more fully, and applying less would remove fields.
     let namespace =
         Object(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}}));
     for object in rootsync::crds().into_iter().chain([namespace]) {
         let kind = cluster.kind(object.api_version(), object.kind()).await?;
         if cluster.get(&kind, "", object.name()).await?.is_none() {
-            put(cluster, &kind, &object).await?;
+            apply_object(cluster, &kind, &object).await?;
         }
     }
-    let identity = Object(json!({
-        "apiVersion": "v1",
-        "kind": "ConfigMap",
-        "metadata": {"name": IDENTITY, "namespace": NAMESPACE, "labels": {WRITTEN_BY_BOOTSTRAP: "true"}},
-        "data": {"name": cluster_name.unwrap_or_default()},
-    }));
-    for object in secrets.into_iter().chain([identity]) {
-        put(
-            cluster,
-            &*cluster.kind(object.api_version(), object.kind()).await?,
-            &object,
-        )
-        .await?;
+    let identity = identity(cluster_name.unwrap_or_default());
+    for object in installation.secrets.iter().chain([&identity]) {
+        let kind = cluster.kind(object.api_version(), object.kind()).await?;
+        apply_object(cluster, &kind, object).await?;
     }
     let kind = rootsync::kind();
-    while cluster
-        .list(&kind, NAMESPACE, "")
-        .await
-        .is_err_and(|error| error.is_not_found())
-    {
-        sleep(LOOK_AGAIN).await;
-    }
-    put(cluster, &kind, &sync).await?;
-    let request = json!({"metadata": {"annotations": {SYNC_REQUESTED: asked.to_string()}}});
+    wait_until_served(cluster, &kind).await;
+    let sync = &installation.sync;
+    apply_object(cluster, &kind, sync).await?;
+    let request = json!({"metadata": {"annotations": {SYNC_REQUESTED: requested_at.to_string()}}});
+    let write = Write::by(FIELD_MANAGER);
     cluster
-        .patch(
-            &kind,
-            NAMESPACE,
-            sync.name(),
-            Patch::Merge(&request),
-            Write::by(crate::cli::MANAGER),
-        )
+        .patch(&kind, NAMESPACE, sync.name(), Patch::Merge(&request), write)
         .await?;
     Ok(())
 }
 
-/// Under any other manager's name, these fields would be ones that Git could never remove.
-async fn put(cluster: &Cluster, kind: &Kind, object: &Object) -> Result<()> {
+fn identity(cluster_name: &str) -> Object {
+    Object(json!({
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": {
+            "name": IDENTITY,
+            "namespace": NAMESPACE,
+            "labels": {WRITTEN_BY_BOOTSTRAP: "true"},
+        },
+        "data": {"name": cluster_name},
+    }))
+}
+
+async fn wait_until_served(cluster: &Cluster, kind: &Kind) {
+    while let Err(error) = cluster.list(kind, NAMESPACE, "").await
+        && error.is_not_found()
+    {
+        sleep(POLL_INTERVAL).await;
+    }
+}
+
+/// Uses the controller's field manager. Under any other, Git could never remove these fields.
+async fn apply_object(cluster: &Cluster, kind: &Kind, object: &Object) -> Result<()> {
     let patch = Patch::Apply(&object.0);
     let write = Write::by(Engine::Root.field_manager());
-    let applied = cluster
+    cluster
         .patch(kind, object.namespace(), object.name(), patch, write)
-        .await;
-    applied
-        .map(drop)
-        .with_context(|| format!("cannot apply {}", object.id()))
+        .await
+        .with_context(|| format!("cannot apply {}", object.id()))?;
+    Ok(())
 }

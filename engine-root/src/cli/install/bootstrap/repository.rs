@@ -1,97 +1,118 @@
-//! Reads the platform repository once before the cluster is touched, so that a wrong address or a
+//! Reads the platform repository once before the cluster is changed, so that a wrong address or a
 //! broken commit leaves nothing behind.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use anyhow::{Result, ensure};
-use tandem_manifest::{Manifest, Problem};
+use anyhow::anyhow;
+use tandem_manifest::{Manifest, Object, ObjectId, Problem};
 use tandem_service::cli::print_note;
 use tandem_source::{
     git::{self, Mirrors},
     render::{self, Caller, Renderer},
 };
 
-use super::plan::{Found, is_rootsync};
+use super::{Stop, plan::RepositorySyncs};
 use crate::{
-    cli::install::template::PLACEHOLDER_IMAGE, controller::ENGINE, controller::Options,
-    controller::source::remotes::Anywhere, desired::Draft, platform, rootsync::DEFAULT_NAME,
-    rootsync::NAMESPACE, rootsync::git::GitSpec, rootsync::git::Upstream,
+    cli::install::template::PLACEHOLDER_IMAGE,
+    controller::{
+        ENGINE, Options,
+        source::{fetch_commit, remotes::AnyRemote},
+    },
+    desired::Draft,
+    platform,
+    rootsync::{
+        self, DEFAULT_NAME, NAMESPACE,
+        git::{GitSpec, Upstream},
+    },
 };
 
-/// Gives the repository's RootSyncs, or what is wrong with its files. A `place` that names no
-/// branch gets the default one's name, since a RootSync would prefer `master`.
+/// Returns the repository's RootSyncs. A `source` that names no branch gets the default one's name,
+/// since a RootSync would prefer `master`.
 pub async fn read(
     mut upstream: Upstream,
-    place: &mut GitSpec,
+    source: &mut GitSpec,
     options: &Options,
-) -> Result<Result<Found, Vec<Problem>>> {
+) -> Result<RepositorySyncs, Stop> {
     let mirrors = Mirrors::new(git::Settings::new(options.cache_dir.join("git")));
     let follows_default = upstream.revision.is_none();
-    upstream.revision.get_or_insert_with(|| "HEAD".into());
-    let snapshot = upstream.fetch(&mirrors, Duration::ZERO).await?;
+    if follows_default {
+        upstream.revision = Some("HEAD".into());
+    }
+    let snapshot = fetch_commit(&mirrors, &upstream).await?;
     if follows_default {
         let reference = snapshot.commit().reference.as_deref().unwrap_or("HEAD");
-        place.branch = reference
+        source.branch = reference
             .strip_prefix("refs/heads/")
             .unwrap_or(reference)
             .into();
     }
     let name = options.only.as_deref().unwrap_or(DEFAULT_NAME);
-    let caller = Caller::new(
-        name,
-        Arc::new(Anywhere {
-            mirrors,
-            platform: upstream.remote,
-        }),
-    );
+    let remotes = AnyRemote {
+        mirrors,
+        platform: upstream.remote,
+    };
+    let caller = Caller::new(name, Arc::new(remotes));
     let renderer = Renderer::new(render::Settings {
         scratch: options.cache_dir.join("render"),
         ..Default::default()
     });
     let manifests = renderer
-        .root(Arc::new(snapshot), place.dir.trim_matches('/'), &caller)
-        .await;
+        .root(Arc::new(snapshot), source.dir.trim_matches('/'), &caller)
+        .await
+        .map_err(Stop::Invalid)?;
+
     let cluster_name = options.cluster_name.as_deref();
-    let checked = manifests.and_then(|manifests| {
-        let declared = Draft::new(name, Ok(manifests.clone())).expand(name, cluster_name)?;
-        declared.settle(&declared.known_scopes())?;
-        let is_pattern =
-            |it: &&Manifest| is_rootsync(&it.object) && platform::is_local_config(&it.object);
-        let patterns = manifests.iter().filter(is_pattern).cloned().collect();
-        Ok((
-            patterns,
-            platform::expand(manifests, cluster_name)?.manifests,
-        ))
-    });
-    let (patterns, mut declared) = match checked {
-        Ok(checked) => checked,
-        Err(problems) => return Ok(Err(problems)),
-    };
-    ensure!(
-        !declared.is_empty(),
-        "the folder declares no objects; check --dir, or write some with `engine-root init`"
-    );
-    warn_of_an_engine_that_cannot_start(&declared);
-    declared.retain(|manifest| is_rootsync(&manifest.object));
-    Ok(Ok(Found { declared, patterns }))
+    let expanded = check_and_expand(name, &manifests, cluster_name).map_err(Stop::Invalid)?;
+    if expanded.is_empty() {
+        return Err(Stop::Failed(anyhow!(
+            "the folder declares no objects; check --dir, or write some with `engine-root init`"
+        )));
+    }
+    warn_if_engine_cannot_start(&expanded);
+    let is_template =
+        |object: &Object| is_own_rootsync(object) && platform::is_local_config(object);
+    Ok(RepositorySyncs {
+        declared: expanded
+            .into_iter()
+            .filter(|manifest| is_own_rootsync(&manifest.object))
+            .collect(),
+        templates: manifests
+            .into_iter()
+            .filter(|manifest| is_template(&manifest.object))
+            .collect(),
+    })
 }
 
-fn warn_of_an_engine_that_cannot_start(declared: &[Manifest]) {
-    let is_engine = |it: &&Manifest| {
-        (it.object.kind(), it.object.namespace(), it.object.name())
-            == ("Deployment", NAMESPACE, ENGINE)
-    };
-    match declared.iter().find(is_engine) {
-        None => print_note(format_args!(
+/// Runs the controller's checks, as far as they need no cluster.
+fn check_and_expand(
+    sync: &str,
+    manifests: &[Manifest],
+    cluster_name: Option<&str>,
+) -> Result<Vec<Manifest>, Vec<Problem>> {
+    let declared = Draft::new(sync, Ok(manifests.to_vec())).expand(sync, cluster_name)?;
+    declared.resolve(&declared.known_scopes())?;
+    Ok(platform::expand(manifests.to_vec(), cluster_name)?.manifests)
+}
+
+fn is_own_rootsync(object: &Object) -> bool {
+    rootsync::is_rootsync(object) && object.namespace() == NAMESPACE
+}
+
+fn warn_if_engine_cannot_start(declared: &[Manifest]) {
+    let is_engine =
+        |id: ObjectId| id.kind == "Deployment" && id.namespace == NAMESPACE && id.name == ENGINE;
+    let Some(engine) = declared
+        .iter()
+        .find(|manifest| is_engine(manifest.object.id()))
+    else {
+        print_note(format_args!(
             "warning: the repository has no Deployment {NAMESPACE}/{ENGINE} to take over"
-        )),
-        Some(Manifest { object, .. })
-            if object.text("/spec/template/spec/containers/0/image") == PLACEHOLDER_IMAGE =>
-        {
-            print_note(format_args!(
-                "warning: the engines cannot start until you replace the image {PLACEHOLDER_IMAGE}"
-            ));
-        }
-        Some(_) => {}
+        ));
+        return;
+    };
+    if engine.object.text("/spec/template/spec/containers/0/image") == PLACEHOLDER_IMAGE {
+        print_note(format_args!(
+            "warning: the engines cannot start until you replace the image {PLACEHOLDER_IMAGE}"
+        ));
     }
 }

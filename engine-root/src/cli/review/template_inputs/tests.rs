@@ -1,6 +1,8 @@
 use serde_json::{Value, json};
 use tandem_manifest::Object;
 
+use crate::platform::argo::ApplicationSet;
+
 fn files() -> Value {
     json!({"git": {"repoURL": "https://git.example.com/teams", "files": [{"path": "*"}]}})
 }
@@ -14,23 +16,31 @@ fn matrix(children: &[Value]) -> Value {
 }
 
 /// The fields that are warned of.
-fn chosen(generator: Value, spec: Value, patch: &str) -> Vec<String> {
-    let spec = json!({"goTemplate": true, "generators": [generator], "template": {"spec": spec}, "templatePatch": patch});
-    let found = super::by_tenants(&Object(json!({"spec": spec})), &[]);
-    found
+fn warned_fields(generator: Value, spec: Value, patch: &str) -> Vec<String> {
+    let object = Object(json!({
+        "apiVersion": "argoproj.io/v1alpha1",
+        "kind": "ApplicationSet",
+        "spec": {
+            "goTemplate": true,
+            "generators": [generator],
+            "template": {"spec": spec},
+            "templatePatch": patch,
+        },
+    }));
+    super::check(&ApplicationSet::of(&object).unwrap(), &[])
         .iter()
-        .map(|(_, message)| message.split(" is chosen").next().unwrap().into())
+        .map(|problem| problem.message.split(" is chosen").next().unwrap().into())
         .collect()
 }
 
 #[test]
-fn a_parameter_is_the_platforms_only_if_it_defines_it_and_wins_the_clash() {
+fn a_parameter_is_the_platforms_only_if_it_defines_it_and_wins_any_conflict() {
     let list = |elements: Value| json!({"list": {"elements": elements}});
     let values = |template: &str| json!({"clusters": {"values": {"ns": template}}});
     let merge =
         |children: &[Value]| json!({"merge": {"mergeKeys": ["server"], "generators": children}});
     let computed = json!({"list": {"elementsYaml": "{{toJson .apps}}"}});
-    for (generator, namespace, is_chosen) in [
+    for (generator, namespace, is_warned_of) in [
         (matrix(&[files(), clusters()]), "{{.name}}", true),
         (matrix(&[clusters(), files()]), "{{.name}}", false),
         (
@@ -69,14 +79,14 @@ fn a_parameter_is_the_platforms_only_if_it_defines_it_and_wins_the_clash() {
         (merge(&[files(), clusters()]), "{{.name}}", true),
         (clusters(), "{{.ns}}", false),
     ] {
-        let found = chosen(
+        let found = warned_fields(
             generator.clone(),
             json!({"destination": {"namespace": namespace}}),
             "",
         );
         assert_eq!(
             found.len(),
-            usize::from(is_chosen),
+            usize::from(is_warned_of),
             "{namespace} from {generator}"
         );
     }
@@ -89,14 +99,14 @@ fn every_source_and_a_generators_own_template_count() {
     let project = "spec.template.spec.project";
     let source = "spec.template.spec.sources[1].repoURL";
     assert_eq!(
-        chosen(matrix(&[files(), clusters()]), spec.clone(), ""),
+        warned_fields(matrix(&[files(), clusters()]), spec.clone(), ""),
         [project, source]
     );
     let mut own = files();
     own["git"]["template"] =
         json!({"spec": {"project": "a", "destination": {"namespace": "{{.ns}}"}}});
     assert_eq!(
-        chosen(own, spec, ""),
+        warned_fields(own, spec, ""),
         [
             "spec.generators[0].git.template.spec.destination.namespace",
             source
@@ -105,7 +115,7 @@ fn every_source_and_a_generators_own_template_count() {
 }
 
 #[test]
-fn a_patch_counts_where_it_prints_a_bound() {
+fn a_patch_counts_where_it_prints_a_sensitive_field() {
     let namespace = Some("spec.destination.namespace");
     for (patch, expected) in [
         (
@@ -152,7 +162,7 @@ fn a_patch_counts_where_it_prints_a_bound() {
     ] {
         let expected = Vec::from_iter(expected.map(|path| format!("spec.templatePatch {path}")));
         assert_eq!(
-            chosen(matrix(&[clusters(), files()]), json!({}), patch),
+            warned_fields(matrix(&[clusters(), files()]), json!({}), patch),
             expected,
             "{patch}"
         );
