@@ -6,7 +6,7 @@
 //! |---|---|
 //! | [`rootsync`] | the RootSync resource: its spec, status and annotations |
 //! | [`platform`] | Tenants, selectors and claims, expanded into plain objects |
-//! | [`desired`] | the objects that a commit asks for, checked and in order |
+//! | [`desired`] | the objects that a commit declares, checked and in order |
 //! | [`controller`] | fetching, applying, pruning, drift repair and status |
 //! | [`cli`] | every command, including `run`, which starts the controller |
 

@@ -106,14 +106,17 @@ pub fn application(tenant: &Tenant, app: &App) -> Object {
         "kustomize": app.kustomize,
         "directory": app.directory,
     }));
-    let automated =
-        (app.sync == SyncMode::Automated).then(|| json!({"prune": true, "selfHeal": true}));
+    let automated = match app.sync {
+        SyncMode::Automated => json!({"prune": true, "selfHeal": true}),
+        SyncMode::Manual => Value::Null,
+    };
+    let sync_policy = json!({"automated": automated, "syncOptions": app.sync_options});
     let namespace = app.namespace.as_ref().or(tenant.spec.namespaces.first());
     let spec = without_nulls(json!({
         "project": tenant.name(),
         "source": source,
         "destination": {"server": SERVER, "namespace": namespace},
-        "syncPolicy": without_nulls(json!({"automated": automated, "syncOptions": app.sync_options})),
+        "syncPolicy": without_nulls(sync_policy),
         "ignoreDifferences": app.ignore_differences,
     }));
     let mut application = object(

@@ -1,4 +1,4 @@
-//! Which parameters a template reads, as far as its text alone shows. An *action* is what stands
+//! Which parameters a template reads, as far as its text alone shows. An *action* is the text
 //! between `{{` and `}}`.
 
 /// Takes the place of an action that prints.
