@@ -1,6 +1,7 @@
 # `engine-root bootstrap` applies this RootSync, with spec.git filled in from its flags.
 #
-# To change it by pull request instead, write spec.git out in full and remove the local-config annotation.
+# To change it by pull request instead, write spec.git out in full and remove the local-config
+# annotation.
 apiVersion: configsync.gke.io/v1beta1
 kind: RootSync
 metadata:

@@ -1,5 +1,5 @@
-# A tenant could escape the guard by granting its rights to someone who is not confined. So it may grant them only to
-# the ServiceAccounts of the same namespace, which are.
+# A tenant could escape the guard by granting its permissions to someone who is not confined. So it
+# may grant them only to the ServiceAccounts of the same namespace, which are confined.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -13,8 +13,9 @@ spec:
         operations: [CREATE, UPDATE]
         resources: [rolebindings]
   matchConditions:
-    # An account in the tenant engine's namespace also counts wherever the Pods are confined, whatever its rights. This
-    # takes two conditions, as each may ask the authorizer only twice.
+    # An account in the tenant engine's namespace also counts as confined wherever the Pods are,
+    # whatever its permissions. This takes two conditions, as each may call the authorizer only
+    # twice.
     - name: confined
       expression: >-
         request.userInfo.username != 'system:serviceaccount:config-management-system:engine-root' && (

@@ -1,7 +1,9 @@
-# The API server keeps confined identities away from what the root engine owns, whatever RBAC lets them do.
+# The guard: the API server stops confined identities from changing what the root engine owns,
+# whatever RBAC allows.
 #
-# The policy takes no parameter and no namespace selector: either would make it depend on a cache that is empty after
-# a restart. It asks the authorizer instead, about three verbs that mean nothing to Kubernetes:
+# The policy takes no parameter and no namespace selector: either would make it depend on a cache
+# that is empty after a restart. It calls the authorizer instead, to check three verbs that mean
+# nothing to Kubernetes:
 #   confined  the caller is a tenant in this namespace
 #   bypass    the caller is a cluster admin, who has every verb
 #   own       the root engine claims this name
@@ -18,7 +20,8 @@ spec:
         operations: [CREATE, UPDATE, DELETE]
         resources: ["*/*"]
   matchConditions:
-    # Every account in the tenant engine's namespace is confined everywhere, even if it is made an admin by mistake.
+    # Every account in the tenant engine's namespace is confined everywhere, even if it is made an
+    # admin by mistake.
     - name: confined
       expression: >-
         request.userInfo.username != 'system:serviceaccount:config-management-system:engine-root' && (
@@ -35,7 +38,7 @@ spec:
       expression: variables.old.?annotations.orValue({})
     - name: newAnnotations
       expression: variables.new.?annotations.orValue({})
-    # A request to delete a collection has no name; each of its objects comes here in turn.
+    # A request to delete a collection has no name; each of its objects is admitted in turn.
     - name: name
       expression: >-
         request.?name.orValue('') != '' ? request.name
@@ -45,7 +48,8 @@ spec:
         authorizer.serviceAccount('config-management-system', 'claims')
           .group(request.resource.group).resource(request.resource.resource)
           .namespace(request.?namespace.orValue('')).name(variables.name).check('own').allowed()
-    # Marks count only where they name their bearer: a ReplicaSet inherits its Deployment's annotations.
+    # Ownership annotations count only on the object that they name, because a ReplicaSet inherits
+    # its Deployment's annotations.
     - name: marked
       expression: >-
         variables.oldAnnotations[?'configmanagement.gke.io/managed'].orValue('') == 'enabled'
@@ -56,8 +60,8 @@ spec:
       expression: >-
         ['argocd.argoproj.io/refresh', 'argocd.argoproj.io/application-set-refresh',
          'argocd.argoproj.io/deletion-approved', 'notified.notifications.argoproj.io']
-    # The tenant engine reports on root's Applications: it may change status, operation, finalizers and its own
-    # annotations.
+    # The tenant engine reports on root's Applications: it may change status, operation, finalizers
+    # and its own annotations.
     - name: bookkeeping
       expression: >-
         request.userInfo.username == 'system:serviceaccount:argocd:engine-tenant'
@@ -94,8 +98,8 @@ spec:
             .check('own').allowed())
       reason: Forbidden
       message: the platform repository owns this autoscaler's target; declare the autoscaler there
-    # Nor is Argo Rollouts, which scales the referenced Deployment down and rewrites the Services' selectors. One
-    # expression may ask the authorizer only twice.
+    # Argo Rollouts is not confined either, and it scales the referenced Deployment down and
+    # rewrites the Services' selectors. One expression may call the authorizer only twice.
     - expression: >-
         !has(variables.rollout.workloadRef)
         || !authorizer.serviceAccount('config-management-system', 'claims').group('apps').resource('deployments')

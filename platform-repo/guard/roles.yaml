@@ -1,10 +1,10 @@
-# The roles that each Tenant binds in its own namespaces; none is bound across the cluster. They stand in for the
-# built-in `edit`, which can write NetworkPolicies and impersonate ServiceAccounts.
-# Each also has the verb `confined`, so that nobody holds its rights outside the guard.
+# The roles that each Tenant binds in its own namespaces; none is bound across the cluster. They
+# replace the built-in `edit`, which can write NetworkPolicies and impersonate ServiceAccounts. Each
+# also has the verb `confined`, so that nobody holds its permissions outside the guard.
 #
 # A kind added here is open to every tenant. For one tenant, use its spec.extraKinds.
 ---
-# Grants nothing: it puts its holders under the guard.
+# Grants nothing: it makes the guard apply to its holders.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -100,7 +100,8 @@ rules:
   - apiGroups: [argoproj.io]
     resources: [analysisruns, analysistemplates, experiments, rollouts, rollouts/scale, rollouts/status]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
-  # Kubernetes lets it grant only the rights that it holds, so it holds those that workloads commonly ask for.
+  # Kubernetes lets it grant only the permissions that it holds, so it holds those that workloads
+  # commonly need.
   - apiGroups: [rbac.authorization.k8s.io, coordination.k8s.io]
     resources: [leases, rolebindings, roles]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]

@@ -1,5 +1,6 @@
-# Every node sends traffic for a Service's external and load balancer addresses to that Service, whoever the addresses
-# belong to. So a tenant may not choose them, nor add endpoints to a Service of the platform's.
+# Every node sends traffic for a Service's external and load balancer addresses to that Service,
+# whoever the addresses belong to. So a tenant may not choose them, nor add endpoints to a Service
+# of the platform's.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -26,7 +27,8 @@ spec:
         request.userInfo.username != 'system:serviceaccount:config-management-system:engine-root' && (
           request.userInfo.username.startsWith('system:serviceaccount:argocd:')
           || authorizer.group('tandem.gitops').resource('guard').namespace(request.namespace).check('confined').allowed())
-    # An admin's account in the tenant engine's namespace may install add-ons, but not where the Pods are confined.
+    # An admin's account in the tenant engine's namespace may install add-ons, but not where the
+    # Pods are confined.
     - name: not-exempt
       expression: >-
         !authorizer.group('tandem.gitops').resource('guard').check('bypass').allowed()
@@ -43,7 +45,7 @@ spec:
           request.resource.resource == 'endpoints' ? it.metadata.?name.orValue('')
             : it.metadata.?labels[?'kubernetes.io/service-name'].orValue(''))
   validations:
-    # Addresses that a Service has already may stay, on the same ports, or go.
+    # Addresses that a Service has already may be kept, on the same ports, or removed.
     - expression: >-
         !variables.isService || object.spec.?externalIPs.orValue([]).all(address,
           oldObject != null && address in oldObject.spec.?externalIPs.orValue([])

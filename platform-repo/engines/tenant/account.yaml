@@ -1,5 +1,5 @@
-# The tenant engine has no rights outside this namespace. It deploys by impersonating each tenant's account, and each
-# Tenant grants it that.
+# The tenant engine has no permissions outside this namespace. It deploys by impersonating each
+# tenant's ServiceAccount, and each Tenant grants it that permission.
 apiVersion: v1
 kind: Namespace
 metadata:

@@ -1,4 +1,4 @@
-# One replica leads; the other takes over when it stops.
+# High availability by leader election: one replica leads, and the other takes over when it stops.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -47,8 +47,8 @@ spec:
           command: [engine-tenant]
           args: [run, --namespace=argocd, --listen=:8080, --log-format=json, --cache-dir=/cache]
           env:
-            # Metrics need no token, so no Service publishes their port. An image that predates this variable ignores
-            # it, where a flag would keep it from starting.
+            # Metrics need no token, so no Service publishes their port. An image that predates this
+            # variable ignores it, where a flag would keep it from starting.
             - {name: TANDEM_METRICS_LISTEN, value: ":9090"}
           ports:
             - {name: http, containerPort: 8080}
