@@ -16,13 +16,13 @@ use crate::Place;
 
 const CONTEXT_LINES: usize = 3;
 
-/// What an engine would do to an object, the gravest first.
+/// What an engine would do to an object, the most serious first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Action {
     /// It is deleted.
     Delete,
-    /// It is deleted once someone says so.
+    /// It is deleted once someone approves.
     Hold,
     /// It stays in the cluster, and is no longer synced.
     Release,
@@ -70,7 +70,7 @@ pub struct Change {
     pub after: Option<Object>,
 }
 
-/// One of the objects that a group stands for.
+/// One of the objects in a group.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub(crate) struct Subject {
     #[serde(flatten)]
@@ -93,9 +93,19 @@ pub(crate) struct Group {
     pub diff: String,
 }
 
+/// What the changes in one group have in common.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct GroupKey {
+    action: Action,
+    kind: GroupKind,
+    reason: String,
+    /// A digest of what changes, apart from where.
+    content: Digest,
+}
+
 /// All the changes of a review.
 #[derive(Default)]
-pub struct Changes(BTreeMap<(Action, GroupKind, String, Digest), Group>);
+pub struct Changes(BTreeMap<GroupKey, Group>);
 
 impl Changes {
     /// Adds one change. The order of the calls makes no difference.
@@ -109,24 +119,28 @@ impl Changes {
             before,
             after,
         } = change;
-        let (before, after) = shown(before, after);
-        let diff = unified(before.as_ref(), after.as_ref());
-        let likeness = match (before, after) {
+        let (before, after) = for_display(before, after);
+        let diff = unified_diff(before.as_ref(), after.as_ref());
+        let content = match (before, after) {
             (Some(before), Some(after)) => Digest::of(&(
                 changed_fields(&before.0, &after.0, ""),
                 changed_lines(&diff),
             )),
             (before, after) => Digest::of(&(&id.name, before.or(after).map(without_namespace))),
         };
-        let key = (action, id.group_kind(), reason.clone(), likeness);
-        let empty = || Group {
+        let key = GroupKey {
+            action,
+            kind: id.group_kind(),
+            reason: reason.clone(),
+            content,
+        };
+        let group = self.0.entry(key).or_insert_with(|| Group {
             action,
             reason,
             count: 0,
             objects: BTreeSet::new(),
             diff: String::new(),
-        };
-        let group = self.0.entry(key).or_insert_with(empty);
+        });
         let subject = Subject { place, id, origin };
         if group.objects.first().is_none_or(|first| subject < *first) {
             group.diff = diff;
@@ -152,37 +166,36 @@ impl Changes {
     }
 }
 
-/// Masks Secrets, and leaves out the engines' marks unless they are all that changes.
-fn shown(
+/// Masks Secrets, and leaves out the ownership markers unless they are all that changes.
+fn for_display(
     mut before: Option<Object>,
     mut after: Option<Object>,
 ) -> (Option<Object>, Option<Object>) {
     match (&mut before, &mut after) {
         (Some(before), Some(after)) => mask::pair(before, after),
-        (before, after) => before.iter_mut().chain(after).for_each(mask::object),
+        (Some(only), None) | (None, Some(only)) => mask::object(only),
+        (None, None) => {}
     }
-    let bare = (
-        before.clone().map(without_marks),
-        after.clone().map(without_marks),
-    );
-    if bare.0 == bare.1 {
+    let bare_before = before.clone().map(without_ownership_markers);
+    let bare_after = after.clone().map(without_ownership_markers);
+    if bare_before == bare_after {
         (before, after)
     } else {
-        bare
+        (bare_before, bare_after)
     }
 }
 
-fn without_marks(mut object: Object) -> Object {
+fn without_ownership_markers(mut object: Object) -> Object {
     let annotations = [Engine::Root.annotations(), Engine::Tenant.annotations()].concat();
     let metadata = object.metadata_mut();
-    for (field, marks) in [
+    for (field, markers) in [
         ("labels", &[ENGINE_LABEL][..]),
         ("annotations", &annotations),
     ] {
         let Some(Value::Object(entries)) = metadata.get_mut(field) else {
             continue;
         };
-        entries.retain(|key, _| !marks.contains(&key.as_str()));
+        entries.retain(|key, _| !markers.contains(&key.as_str()));
         if entries.is_empty() {
             metadata.remove(field);
         }
@@ -195,7 +208,7 @@ fn without_namespace(mut object: Object) -> Object {
     object
 }
 
-fn unified(before: Option<&Object>, after: Option<&Object>) -> String {
+fn unified_diff(before: Option<&Object>, after: Option<&Object>) -> String {
     let text = |object: Option<&Object>| {
         object
             .map(|object| yaml::to_string(&object.0))
@@ -207,7 +220,7 @@ fn unified(before: Option<&Object>, after: Option<&Object>) -> String {
         .unified_diff()
         .context_radius(CONTEXT_LINES)
         .to_string();
-    // A tab steers nothing, and is common in embedded files.
+    // A tab cannot control a terminal, and is common in embedded files.
     diff.lines()
         .map(|line| printable(&line.replace('\t', "    ")).into_owned() + "\n")
         .collect()
@@ -250,7 +263,12 @@ mod tests {
 
     fn update(cluster: &str, field: &str) -> Change {
         let object = |value: u32| {
-            let mut object = json!({"kind": "A", "metadata": {"name": cluster}, "x": {"size": 1}, "z": {"size": 1}});
+            let mut object = json!({
+                "kind": "A",
+                "metadata": {"name": cluster},
+                "x": {"size": 1},
+                "z": {"size": 1},
+            });
             object[field]["size"] = value.into();
             Some(Object(object))
         };
@@ -268,12 +286,12 @@ mod tests {
     }
 
     #[test]
-    fn changes_are_alike_if_their_fields_and_values_are_and_their_order_is_of_no_account() {
+    fn changes_are_alike_if_their_fields_and_values_are_in_any_order() {
         let groups = |order: [(&str, &str); 3]| {
             let mut changes = Changes::default();
-            order
-                .into_iter()
-                .for_each(|(cluster, field)| changes.add(update(cluster, field)));
+            for (cluster, field) in order {
+                changes.add(update(cluster, field));
+            }
             changes
                 .groups()
                 .iter()

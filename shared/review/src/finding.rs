@@ -3,22 +3,22 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
-use tandem_manifest::{Code, Object, Problem, code};
+use tandem_manifest::{Code, Object, Origin, Problem, code};
 
 /// Annotation: a comma-separated list of the codes that `vet` is not to report for the object.
 const IGNORE: &str = "tandem.gitops/vet-ignore";
 
-/// How much a finding weighs.
+/// How serious a finding is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
     /// The cluster would refuse it.
     Error,
-    /// The cluster would take it, but it is probably not meant.
+    /// The cluster would accept it, but it is probably not meant.
     Warning,
 }
 
-/// The cluster and the Application that something bears on. Either may be empty.
+/// The cluster and the Application that something concerns. Either may be empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Place {
     /// The cluster's name.
@@ -41,22 +41,23 @@ impl Place {
         }
     }
 
-    /// The words that follow an object's name; empty if there is nothing to say.
-    pub(crate) fn words(&self) -> String {
-        let parts = [("in", &self.application), ("on", &self.cluster)]
-            .into_iter()
-            .filter(|(_, name)| !name.is_empty());
-        parts
-            .map(|(word, name)| format!("{word} {name}"))
-            .collect::<Vec<_>>()
-            .join(" ")
+    /// The text that follows an object's name, such as `in web on east`. It may be empty.
+    pub(crate) fn describe(&self) -> String {
+        let mut parts = Vec::new();
+        if !self.application.is_empty() {
+            parts.push(format!("in {}", self.application));
+        }
+        if !self.cluster.is_empty() {
+            parts.push(format!("on {}", self.cluster));
+        }
+        parts.join(" ")
     }
 }
 
 /// One problem in one place.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Finding {
-    /// Its weight.
+    /// How serious it is.
     pub severity: Severity,
     /// The repository of its file, unless that is a checkout on this machine.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -98,12 +99,12 @@ pub fn is_waived(problem: &Problem, object: &Object) -> bool {
             .any(|entry| entry.trim() == problem.code.to_string())
 }
 
-/// Only a review's own checks can be silenced. A controller would not go along with any other.
+/// Only a review's own checks can be silenced. A controller would still report any other.
 pub(crate) fn may_be_ignored(code: Code) -> bool {
     (code::UNKNOWN_FIELD..=code::BROKEN_BASE).contains(&code)
 }
 
-/// Whether a problem says nothing about the change, only that this machine cannot judge it now.
+/// Whether a problem says nothing about the change, only that this machine cannot check it now.
 pub fn is_obstacle(problem: &Problem) -> bool {
     [
         code::RENDERER_UNAVAILABLE,
@@ -126,6 +127,46 @@ pub(crate) struct Group<'a> {
     pub places: BTreeSet<&'a Place>,
 }
 
+/// What the findings in one group have in common.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct GroupKey<'a> {
+    severity: Severity,
+    repository: Option<&'a str>,
+    origin: Option<&'a Origin>,
+    object: Option<ObjectKey<'a>>,
+    code: Code,
+    message: String,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct ObjectKey<'a> {
+    kind: (&'a str, &'a str),
+    /// Outside an Application, two namespaces are two findings, which the message would not tell
+    /// apart. Within one it is `None`.
+    namespace: Option<&'a str>,
+    /// Without the Application's name, after which charts and sets name their objects.
+    name: String,
+}
+
+impl<'a> GroupKey<'a> {
+    fn of(finding: &'a Finding) -> Self {
+        let Finding { problem, place, .. } = finding;
+        let object = problem.object.as_ref().map(|id| ObjectKey {
+            kind: id.kind_key(),
+            namespace: place.application.is_empty().then_some(&id.namespace),
+            name: id.name.replace(&place.application, ""),
+        });
+        Self {
+            severity: finding.severity,
+            repository: finding.repository.as_deref(),
+            origin: problem.origin.as_ref(),
+            object,
+            code: problem.code,
+            message: problem.message.replace(&place.server, ""),
+        }
+    }
+}
+
 impl Findings {
     /// Whether the cluster would refuse anything.
     pub fn has_errors(&self) -> bool {
@@ -146,38 +187,15 @@ impl Findings {
     pub(crate) fn groups(&self) -> Vec<Group<'_>> {
         let mut groups = BTreeMap::new();
         for finding in self.iter() {
-            let Problem {
-                origin,
-                object,
-                code,
-                message,
-            } = &finding.problem;
-            // Within one place, two namespaces are two findings, which the message would not tell
-            // apart.
-            let namespace = object
-                .as_ref()
-                .filter(|_| finding.place.application.is_empty())
-                .map(|id| &id.namespace);
-            // Charts and sets name an object after its Application.
-            let stem = |name: &str| name.replace(&finding.place.application, "");
-            let object = object
-                .as_ref()
-                .map(|id| (id.kind_key(), namespace, stem(&id.name)));
-            let key = (
-                finding.severity,
-                &finding.repository,
-                origin,
-                object,
-                code,
-                message.replace(&finding.place.server, ""),
-            );
-            let group = groups.entry(key).or_insert_with(|| Group {
-                first: finding,
-                places: BTreeSet::new(),
-            });
-            group
-                .places
-                .extend(Some(&finding.place).filter(|place| **place != Place::default()));
+            let group = groups
+                .entry(GroupKey::of(finding))
+                .or_insert_with(|| Group {
+                    first: finding,
+                    places: BTreeSet::new(),
+                });
+            if finding.place != Place::default() {
+                group.places.insert(&finding.place);
+            }
         }
         groups.into_values().collect()
     }

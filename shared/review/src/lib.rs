@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! manifests ─Schemas, an engine's rules─▶ Findings ─┐
-//! objects before and after ─────────────▶ Changes ──┴─▶ Report ─▶ text, JSON, Markdown, annotations
+//! objects before and after ─────────────▶ Changes ──┴─▶ Report ─▶ text, JSON, Markdown, GitHub
 //! ```
 //!
 //! Internal to Tandem. The engines' commands and resources are stable; this crate's items are not.

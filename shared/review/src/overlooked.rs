@@ -5,28 +5,25 @@ use tandem_source::{EntryKind, Tree};
 
 const EXTENSIONS: [&str; 3] = [".yaml", ".yml", ".json"];
 
-/// A warning for each such file in a folder. Hidden files are meant to be passed over. Blocks.
+/// A warning for each such file in a folder. Hidden files are meant to be skipped. It blocks.
 pub fn overlooked(tree: &dyn Tree, folder: &str, recurse: bool) -> Vec<Problem> {
+    let Ok(Some(entries)) = tree.entries(folder) else {
+        return Vec::new();
+    };
     let mut problems = Vec::new();
-    for entry in tree
-        .entries(folder)
-        .ok()
-        .flatten()
-        .into_iter()
-        .flatten()
-        .filter(|it| !it.name.starts_with('.'))
-    {
+    for entry in entries {
+        if entry.name.starts_with('.') {
+            continue;
+        }
         let path = if folder.is_empty() {
             entry.name
         } else {
             format!("{folder}/{}", entry.name)
         };
         if entry.kind == EntryKind::Folder {
-            problems.extend(if recurse {
-                overlooked(tree, &path, true)
-            } else {
-                Vec::new()
-            });
+            if recurse {
+                problems.extend(overlooked(tree, &path, true));
+            }
         } else if is_misnamed(&path) {
             let message =
                 "the file is not read; end its name with .yaml, .yml or .json, in lower case";

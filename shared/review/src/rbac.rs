@@ -14,7 +14,7 @@ pub fn texts(list: &Value) -> impl Iterator<Item = &str> + Clone {
         .filter_map(Value::as_str)
 }
 
-/// One verb on one resource.
+/// One permission: a verb on a resource.
 #[derive(Clone, Copy, Debug)]
 pub struct Right<'a> {
     /// The API group.
@@ -28,9 +28,9 @@ pub struct Right<'a> {
 }
 
 impl<'a> Right<'a> {
-    /// Every right on resources that a Role or ClusterRole spells out.
+    /// Every permission on resources that a Role or ClusterRole spells out.
     pub fn all_in(role: &'a Object) -> Vec<Self> {
-        let mut rights = Vec::new();
+        let mut permissions = Vec::new();
         for rule in role.list("/rules") {
             let mut names: Vec<_> = texts(&rule["resourceNames"]).map(Some).collect();
             if names.is_empty() {
@@ -39,7 +39,7 @@ impl<'a> Right<'a> {
             for group in texts(&rule["apiGroups"]) {
                 for resource in texts(&rule["resources"]) {
                     for verb in texts(&rule["verbs"]) {
-                        rights.extend(names.iter().map(|&name| Self {
+                        permissions.extend(names.iter().map(|&name| Self {
                             group,
                             resource,
                             verb,
@@ -49,7 +49,7 @@ impl<'a> Right<'a> {
                 }
             }
         }
-        rights
+        permissions
     }
 
     /// Whether a Role or ClusterRole has it.

@@ -16,7 +16,7 @@ pub fn write<'a>(documents: impl Iterator<Item = (String, &'a Object)>) -> Strin
     documents.map(document).collect::<Vec<_>>().join("---\n")
 }
 
-/// The comment that [`read()`] takes for an object's origin.
+/// The comment from which [`read()`] gets an object's origin.
 pub fn source(origin: &Origin) -> String {
     format!("{SOURCE}{}:{}", origin.file, origin.line)
 }

@@ -14,7 +14,7 @@ const LISTS: [&str; 5] = [
     "bases",
 ];
 
-/// The kustomization in `folder`, then the files that it draws on, those that override first. Empty
+/// The kustomization in `folder`, then the files that it lists, those that override first. Empty
 /// if there is none.
 pub fn files(folder: &str, parse: &mut dyn FnMut(&str) -> Arc<[Document]>) -> Vec<String> {
     let mut found = Vec::new();
@@ -22,33 +22,39 @@ pub fn files(folder: &str, parse: &mut dyn FnMut(&str) -> Arc<[Document]>) -> Ve
     found
 }
 
-/// Tells whether `folder` holds a kustomization.
+/// Adds the files to `found`, and returns whether `folder` holds a kustomization.
 fn gather(
     folder: &str,
     parse: &mut dyn FnMut(&str) -> Arc<[Document]>,
     found: &mut Vec<String>,
 ) -> bool {
-    let mut paths = NAMES.iter().filter_map(|name| join(folder, name));
-    let Some((documents, path)) =
-        paths.find_map(|path| Some((Some(parse(&path)).filter(|it| !it.is_empty())?, path)))
-    else {
-        return false;
-    };
-    if !found.contains(&path) {
-        found.push(path);
-        let entries = LISTS
-            .iter()
-            .filter_map(|list| documents[0].value[list].as_array())
-            .flatten();
-        let named = entries
-            .filter_map(|entry| entry.as_str().or(entry.get("path").and_then(Value::as_str)));
-        for path in named.filter_map(|path| join(folder, path)) {
-            if !gather(&path, parse, found) {
-                found.push(path);
+    for path in NAMES.iter().filter_map(|name| join(folder, name)) {
+        let documents = parse(&path);
+        let Some(kustomization) = documents.first() else {
+            continue;
+        };
+        if !found.contains(&path) {
+            found.push(path);
+            for path in listed_paths(&kustomization.value, folder) {
+                let is_kustomization = gather(&path, parse, found);
+                if !is_kustomization {
+                    found.push(path);
+                }
             }
         }
+        return true;
     }
-    true
+    false
+}
+
+fn listed_paths(kustomization: &Value, folder: &str) -> Vec<String> {
+    LISTS
+        .iter()
+        .filter_map(|list| kustomization[list].as_array())
+        .flatten()
+        .filter_map(|entry| entry.as_str().or(entry["path"].as_str()))
+        .filter_map(|path| join(folder, path))
+        .collect()
 }
 
 /// `None` if the path leaves the repository.
@@ -57,7 +63,9 @@ pub fn join(folder: &str, path: &str) -> Option<String> {
     for step in folder.split('/').chain(path.split('/')) {
         match step {
             "" | "." => {}
-            ".." => drop(steps.pop()?),
+            ".." => {
+                steps.pop()?;
+            }
             step => steps.push(step),
         }
     }

@@ -3,8 +3,10 @@
 
 mod kustomization;
 mod template;
+#[cfg(test)]
+mod tests;
 
-use std::{cmp::Reverse, collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc};
 
 use serde_json::Value;
 use tandem_manifest::{
@@ -27,42 +29,44 @@ impl<F: Fn(&str) -> Option<Vec<u8>>> Pinpointer<F> {
         }
     }
 
-    /// What Helm or Kustomize made has no line, and gets the likeliest one in the files that it was
-    /// made from.
+    /// Sets a problem's file and line. What Helm or Kustomize made has no line, and gets the
+    /// likeliest one in the files that it was made from.
     pub fn refine(&mut self, problem: &mut Problem) {
-        let (Some(origin), message) = (&mut problem.origin, &problem.message) else {
+        let Some(origin) = self.locate(problem) else {
             return;
         };
-        let found = match (&problem.object, origin.line) {
-            (Some(id), 0) => self
+        let file = origin.file.clone();
+        problem.origin = Some(origin);
+        let name = file.rsplit('/').next().unwrap_or_default();
+        if problem.code == code::RENDER_FAILED
+            && problem.message.contains(name)
+            && let Some(cause) = self.encoding_or_syntax_error(&file)
+        {
+            problem.message += &format!("; {}", cause.message);
+            problem.origin = cause.origin;
+        }
+    }
+
+    fn locate(&mut self, problem: &Problem) -> Option<Origin> {
+        let origin = problem.origin.as_ref()?;
+        let message = &problem.message;
+        let is_rendered = origin.line == 0;
+        match &problem.object {
+            Some(id) if is_rendered => self
                 .in_kustomization(&origin.file, id, message)
                 .or_else(|| self.in_template(&origin.file, id, message)),
-            (Some(id), _) => self.as_written(origin, id, message),
-            (None, 0) => self.in_complaint(&origin.file, message),
-            (None, _) => None,
-        };
-        if let Some(found) = found {
-            *origin = found;
-            let name = origin.file.rsplit('/').next().unwrap_or_default();
-            let is_blamed = problem.code == code::RENDER_FAILED && problem.message.contains(name);
-            if let Some(cause) = is_blamed.then(|| self.flaw(&origin.file)).flatten() {
-                problem.message += &format!("; {}", cause.message);
-                problem.origin = cause.origin;
-            }
+            Some(id) => self.in_plain_file(origin, id, message),
+            None if is_rendered => self.in_tool_error(&origin.file, message),
+            None => None,
         }
     }
 
     /// What is wrong with the way a file is saved, which Helm and Kustomize seldom name.
-    fn flaw(&self, file: &str) -> Option<Problem> {
+    fn encoding_or_syntax_error(&self, file: &str) -> Option<Problem> {
         let bytes = (self.read)(file)?;
         if str::from_utf8(&bytes).is_err() {
-            return Some(
-                Problem::new(
-                    code::ENCODING,
-                    "the file is not UTF-8 text; save it as UTF-8",
-                )
-                .at(Origin::new(file, 1)),
-            );
+            let message = "the file is not UTF-8 text; save it as UTF-8";
+            return Some(Problem::new(code::ENCODING, message).at(Origin::new(file, 1)));
         }
         if file.contains("templates/") || ![".yaml", ".yml"].iter().any(|end| file.ends_with(end)) {
             return None;
@@ -70,7 +74,8 @@ impl<F: Fn(&str) -> Option<Vec<u8>>> Pinpointer<F> {
         yaml::documents(file, &bytes).err()?.into_iter().next()
     }
 
-    fn documents(&mut self, file: &str) -> Arc<[Document]> {
+    /// Parses a file, unless it has been parsed before. One that cannot be has no documents.
+    fn parse(&mut self, file: &str) -> Arc<[Document]> {
         let parse = || {
             (self.read)(file)
                 .and_then(|bytes| yaml::documents(file, &bytes).ok())
@@ -82,268 +87,149 @@ impl<F: Fn(&str) -> Option<Vec<u8>>> Pinpointer<F> {
             .clone()
     }
 
-    fn as_written(&mut self, origin: &Origin, id: &ObjectId, message: &str) -> Option<Origin> {
-        let documents = self.documents(&origin.file);
-        let mut here = documents
-            .iter()
-            .flat_map(objects)
-            .filter(|(_, lines)| lines.line() == origin.line);
-        let (_, line) = here.find_map(|(value, lines)| match value["kind"].as_str()? {
-            "ApplicationSet" if id.kind == "Application" => {
-                Some(field(value, lines, &format!("spec.template.{message}")))
+    fn in_plain_file(&mut self, origin: &Origin, id: &ObjectId, message: &str) -> Option<Origin> {
+        let documents = self.parse(&origin.file);
+        for (value, lines) in documents.iter().flat_map(objects) {
+            if lines.line() != origin.line {
+                continue;
             }
-            kind => (kind == id.kind).then(|| field(value, lines, message)),
-        })?;
-        Some(Origin {
-            line,
-            ..origin.clone()
-        })
+            let field = match value["kind"].as_str() {
+                Some("ApplicationSet") if id.kind == "Application" => {
+                    find_field(value, lines, &format!("spec.template.{message}"))
+                }
+                Some(kind) if kind == id.kind => find_field(value, lines, message),
+                _ => continue,
+            };
+            return Some(Origin::new(origin.file.clone(), field.line));
+        }
+        None
     }
 
     /// The file that has most of the field. A kustomization may put a prefix and a suffix on each
     /// name.
     fn in_kustomization(&mut self, folder: &str, id: &ObjectId, message: &str) -> Option<Origin> {
-        let files = kustomization::files(folder, &mut |file| self.documents(file));
-        let mut candidates = Vec::new();
+        let files = kustomization::files(folder, &mut |file| self.parse(file));
+        let mut best = Origin::new(files.first()?.as_str(), 1);
+        let mut best_score = None;
         for file in &files {
-            for (value, lines) in self.documents(file).iter().flat_map(objects) {
-                let name = value["metadata"]["name"]
-                    .as_str()
-                    .filter(|name| id.name.contains(name));
-                if let Some(name) = name.filter(|_| value["kind"] == *id.kind) {
-                    let (depth, line) = field(value, lines, message);
-                    candidates.push((
-                        Reverse((name.len(), depth)),
-                        Origin::new(file.as_str(), line),
-                    ));
+            for (value, lines) in self.parse(file).iter().flat_map(objects) {
+                if let Some(name) = value["metadata"]["name"].as_str()
+                    && id.name.contains(name)
+                    && value["kind"] == *id.kind
+                {
+                    let field = find_field(value, lines, message);
+                    let score = Some((name.len(), field.depth));
+                    if score > best_score {
+                        best_score = score;
+                        best = Origin::new(file.as_str(), field.line);
+                    }
                 }
             }
         }
-        let best = candidates
-            .into_iter()
-            .min_by_key(|(rank, _)| *rank)
-            .map(|(_, origin)| origin);
-        best.or_else(|| Some(Origin::new(files.first()?.as_str(), 1)))
+        Some(best)
     }
 
     /// The file that Helm or Kustomize names as it fails, or else the one that makes `path` a chart
     /// or an overlay.
-    fn in_complaint(&self, path: &str, message: &str) -> Option<Origin> {
-        let within =
-            |file: &str| kustomization::join(path, file).filter(|file| (self.read)(file).is_some());
-        let named = message.split([' ', '(', ')', '"', '\'']).find_map(|word| {
-            let mut parts = word.split(':');
-            let file = parts
-                .next()
-                .filter(|file| file.trim_end_matches('.').contains('.'))?;
+    fn in_tool_error(&self, path: &str, message: &str) -> Option<Origin> {
+        let mut words = message.split([' ', '(', ')', '"', '\'']);
+        if let Some(origin) = words.find_map(|word| self.file_and_line(path, word)) {
+            return Some(origin);
+        }
+        let mut entry_points = ["", "Chart.yaml"].into_iter().chain(kustomization::NAMES);
+        let file = entry_points.find_map(|file| self.existing_file(path, file))?;
+        Some(Origin::new(file, 1))
+    }
+
+    /// Reads a word such as `templates/a.yaml:10:7`, if it names a file.
+    fn file_and_line(&self, folder: &str, word: &str) -> Option<Origin> {
+        let mut parts = word.split(':');
+        let name = parts.next()?;
+        if !name.trim_end_matches('.').contains('.') {
+            return None;
+        }
+        let file = match self.existing_file(folder, name) {
+            Some(file) => file,
             // Helm puts the chart's name first.
-            let file = within(file).or_else(|| within(file.split_once('/')?.1))?;
-            Some(Origin::new(
-                file,
-                parts.next().and_then(|line| line.parse().ok()).unwrap_or(1),
-            ))
-        });
-        let mut tops = ["", "Chart.yaml"].into_iter().chain(kustomization::NAMES);
-        named.or_else(|| Some(Origin::new(tops.find_map(within)?, 1)))
+            None => self.existing_file(folder, name.split_once('/')?.1)?,
+        };
+        let line = parts.next().and_then(|line| line.parse().ok());
+        Some(Origin::new(file, line.unwrap_or(1)))
+    }
+
+    fn existing_file(&self, folder: &str, path: &str) -> Option<String> {
+        kustomization::join(folder, path).filter(|file| (self.read)(file).is_some())
     }
 
     fn in_template(&self, file: &str, id: &ObjectId, message: &str) -> Option<Origin> {
         let bytes = (self.read)(file)?;
-        Some(Origin::new(
-            file,
-            template::line(&yaml::decode(file, &bytes).ok()?, &id.kind, message),
-        ))
+        let text = yaml::decode(file, &bytes).ok()?;
+        Some(Origin::new(file, template::line(&text, &id.kind, message)))
     }
 }
 
-/// How many steps of the message's path the object has, and the line of the last.
-fn field(value: &Value, lines: &Lines, message: &str) -> (usize, u32) {
-    let steps = steps(value, message);
-    (
-        steps.len(),
-        lines
-            .find(&steps.iter().map(String::as_str).collect::<Vec<_>>())
-            .line(),
-    )
+/// The deepest field of a message's opening path that an object has.
+struct Field {
+    /// How many steps of the path lead to it.
+    depth: usize,
+    line: u32,
 }
 
-fn objects(document: &Document) -> impl Iterator<Item = (&Value, &Lines)> {
-    let items = document.value["items"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .enumerate();
-    let items =
-        items.map(|(index, item)| (item, document.lines.find(&["items", &index.to_string()])));
-    [(&document.value, &document.lines)]
-        .into_iter()
-        .chain(items)
+fn find_field(value: &Value, lines: &Lines, message: &str) -> Field {
+    let steps = steps(value, message);
+
+    Field {
+        depth: steps.len(),
+        line: lines.find(&steps).line(),
+    }
+}
+
+/// A document's object and, if that is a List, each of its items.
+fn objects(document: &Document) -> Vec<(&Value, &Lines)> {
+    let mut objects = vec![(&document.value, &document.lines)];
+    if let Some(items) = document.value["items"].as_array() {
+        for (index, item) in items.iter().enumerate() {
+            objects.push((item, document.lines.find(&["items", &index.to_string()])));
+        }
+    }
+    objects
 }
 
 /// Follows a path such as `spec.ports[0].name` as far as the value has it. A key may itself hold
 /// dots.
-fn steps(mut value: &Value, mut text: &str) -> Vec<String> {
+fn steps<'a>(mut value: &'a Value, mut text: &'a str) -> Vec<&'a str> {
     let mut steps = Vec::new();
-    loop {
-        let next = match value {
-            Value::Array(items) => text.strip_prefix('[').and_then(|text| {
-                let (index, rest) = text.split_once(']')?;
-                Some((
-                    index.to_owned(),
-                    items.get(index.parse::<usize>().ok()?)?,
-                    rest,
-                ))
-            }),
-            Value::Object(fields) => {
-                let ends = |rest: &&str| rest.is_empty() || rest.starts_with(['.', '[', ' ', ':']);
-                let named = fields.iter().filter_map(|(key, field)| {
-                    Some((
-                        key.clone(),
-                        field,
-                        text.strip_prefix(key.as_str()).filter(ends)?,
-                    ))
-                });
-                named.max_by_key(|(key, ..)| key.len())
-            }
-            _ => None,
-        };
-        let Some((step, inner, rest)) = next else {
-            return steps;
-        };
-        steps.push(step);
-        (value, text) = (inner, rest.strip_prefix('.').unwrap_or(rest));
+    while let Some(step) = first_step(value, text) {
+        steps.push(step.key);
+        value = step.value;
+        text = step.rest.strip_prefix('.').unwrap_or(step.rest);
     }
+    steps
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+struct Step<'a> {
+    /// A key or an index.
+    key: &'a str,
+    value: &'a Value,
+    /// The text after it.
+    rest: &'a str,
+}
 
-    #[test]
-    fn a_problem_moves_to_the_field_that_its_message_opens_with() {
-        let text = "# note\nkind: A\nmetadata: {name: a}\nspec:\n  a: 1\n  a.b: 2\n  list:\n  - x: 1\n  - x: \
-         2\n    z: 3\n";
-        let mut pinpointer = Pinpointer::new(|_| Some(text.into()));
-        for (message, kind, line) in [
-            ("spec.a is wrong", "A", 5),
-            ("spec.a.b: wrong", "A", 6),
-            ("spec.list[1].z is wrong", "A", 10),
-            ("spec.list[1].missing is missing", "A", 9),
-            ("special words", "A", 2),
-            ("spec.a of an object that this one only yields", "B", 2),
-        ] {
-            let problem = Problem::new(code::WRONG_VALUE, message).at(Origin::new("a.yaml", 2));
-            let mut problem = problem.on(ObjectId::new("", kind, "", "a"));
-            pinpointer.refine(&mut problem);
-            assert_eq!(problem.origin.unwrap().line, line, "{message}");
+fn first_step<'a>(value: &'a Value, text: &'a str) -> Option<Step<'a>> {
+    match value {
+        Value::Array(items) => {
+            let (key, rest) = text.strip_prefix('[')?.split_once(']')?;
+            let value = items.get(key.parse::<usize>().ok()?)?;
+            Some(Step { key, value, rest })
         }
-    }
-
-    fn refined(
-        files: &[(&str, &str)],
-        file: &str,
-        (kind, name): (&str, &str),
-        message: &str,
-    ) -> String {
-        let read = |path: &str| {
-            files
-                .iter()
-                .find(|(name, _)| *name == path)
-                .map(|(_, text)| Vec::from(*text))
-        };
-        let problem = Problem::new(code::WRONG_VALUE, message).at(Origin::new(file, 0));
-        let mut problem = problem.on(ObjectId::new("", kind, "", name));
-        Pinpointer::new(read).refine(&mut problem);
-        problem.origin.unwrap().to_string()
-    }
-
-    #[test]
-    fn a_kustomized_object_is_found_in_the_patch_or_base_that_has_the_field() {
-        let files = [
-            (
-                "prod/kustomization.yaml",
-                "resources: [../base, ../../outside, .]\npatches: [{path: more.yaml}]",
-            ),
-            (
-                "prod/more.yaml",
-                "kind: A\nmetadata: {name: web}\nspec:\n  b: 1\n",
-            ),
-            ("base/kustomization.yml", "resources: [./all.yaml]"),
-            (
-                "base/all.yaml",
-                "{kind: A, metadata: {name: w}}\n---\nkind: A\nmetadata: {name: web}\nspec:\n  a: \
-                 1\n",
-            ),
-        ];
-        for (kind, message, expected) in [
-            ("A", "spec.a is wrong", "base/all.yaml:6"),
-            ("A", "spec.b is wrong", "prod/more.yaml:4"),
-            ("Generated", "data is wrong", "prod/kustomization.yaml:1"),
-        ] {
-            assert_eq!(
-                refined(&files, "prod", (kind, "prod-web"), message),
-                expected
-            );
-        }
-    }
-
-    #[test]
-    fn a_charts_object_is_found_as_far_as_its_template_spells_the_field_out() {
-        let text = "kind: B\nspec: {}\n---\nkind: A\nspec:\n  {{- if .Values.on }}\n  inner:\n    size: 1\n  {{- end }}\n  \
-                    size: {{ .Values.size }}\n  list:\n  - x: 1\n    z: 2\n  rest:\n    {{- toYaml .Values.rest }}\nz: 1\n";
-        for (message, line) in [
-            ("spec.size is wrong", 10),
-            ("spec.list[0].z: wrong", 13),
-            ("spec.rest.z is wrong", 14),
-            ("it is taken", 4),
-        ] {
-            assert_eq!(
-                refined(&[("t.yaml", text)], "t.yaml", ("A", "a"), message),
-                format!("t.yaml:{line}"),
-                "{message}"
-            );
-        }
-    }
-
-    #[test]
-    fn a_tools_failure_moves_to_the_file_that_it_names() {
-        let files = [
-            "web/Chart.yaml",
-            "web/templates/a.yaml",
-            "prod/kustomization.yaml",
-            "base/a.yaml",
-        ];
-        for (folder, message, expected) in [
-            (
-                "web",
-                "helm failed: shop/templates/a.yaml:10:7 executing it",
-                "web/templates/a.yaml:10",
-            ),
-            (
-                "web",
-                "helm failed: execution error at (shop/templates/a.yaml:3:4): no",
-                "web/templates/a.yaml:3",
-            ),
-            (
-                "web",
-                "helm failed: see https://example.com/a.html",
-                "web/Chart.yaml:1",
-            ),
-            (
-                "prod",
-                "kustomize failed: accumulating resources from '../base/a.yaml': no",
-                "base/a.yaml:1",
-            ),
-            (
-                "prod",
-                "kustomize failed: unknown field",
-                "prod/kustomization.yaml:1",
-            ),
-            ("gone", "the path does not exist", "gone"),
-        ] {
-            let mut problem = Problem::new(code::RENDER_FAILED, message).at(Origin::new(folder, 0));
-            Pinpointer::new(|file: &str| files.contains(&file).then(Vec::new)).refine(&mut problem);
-            assert_eq!(problem.origin.unwrap().to_string(), expected);
-        }
+        Value::Object(fields) => fields
+            .iter()
+            .filter_map(|(key, value)| {
+                let rest = text.strip_prefix(key.as_str())?;
+                Some(Step { key, value, rest })
+            })
+            .filter(|step| step.rest.is_empty() || step.rest.starts_with(['.', '[', ' ', ':']))
+            .max_by_key(|step| step.key.len()),
+        _ => None,
     }
 }

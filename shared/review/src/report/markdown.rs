@@ -1,7 +1,7 @@
 //! A report that fits in one comment on a pull request.
 //!
-//! Users' text stands only in code, where it can neither mention people, nor run a quick action,
-//! nor draw anything.
+//! Users' text appears only in code blocks, where it can neither mention people, nor run a quick
+//! action, nor draw anything.
 
 use tandem_manifest::printable;
 
@@ -25,41 +25,50 @@ pub fn write(report: &Report) -> String {
         report.title,
         escaped(&cut(&report.summary()))
     );
-    let findings = report.findings.groups().into_iter().map(|group| {
-        let whereabouts = Some(group.whereabouts())
-            .filter(|it| !it.is_empty())
-            .map(|it| format!("\n  {}", cut(&it)));
-        cut(&format!("{}: {}", group.severity(), group.first.problem))
-            + &whereabouts.unwrap_or_default()
-            + "\n"
-    });
-    let notes = report
-        .notes
-        .iter()
-        .map(|note| cut(&format!("note: {}", printable(note))) + "\n");
-    let (findings, left_out) = fill(findings.chain(notes).collect(), FINDINGS_LIMIT);
-    if !findings.is_empty() {
-        page += &fenced("text", &findings);
-    }
-    page += &omission(left_out, "findings");
+    page += &findings(report);
+    page += &changes(report, LIMIT.saturating_sub(page.len()));
+    page
+}
 
+/// The findings and the notes.
+fn findings(report: &Report) -> String {
+    let mut entries = Vec::new();
+    for group in report.findings.groups() {
+        let mut entry = cut(&format!("{}: {}", group.severity(), group.first.problem));
+        let location = group.location();
+        if !location.is_empty() {
+            entry += &format!("\n  {}", cut(&location));
+        }
+        entries.push(entry + "\n");
+    }
+    for note in &report.notes {
+        entries.push(cut(&format!("note: {}", printable(note))) + "\n");
+    }
+    let (mut text, left_out) = fill(entries, FINDINGS_LIMIT);
+    if !text.is_empty() {
+        text = fenced("text", &text);
+    }
+    text + &omission(left_out, "findings")
+}
+
+/// The changes, with the longest diffs that let all of them fit in `room` bytes.
+fn changes(report: &Report, room: usize) -> String {
     let groups = report.change_groups();
-    let room = LIMIT.saturating_sub(page.len());
-    let attempt = |lines| {
-        fill(
-            groups
-                .iter()
-                .map(|group| section(group, lines, groups.len() <= UNFOLDED))
-                .collect(),
-            room,
-        )
+    let attributes = if groups.len() <= UNFOLDED {
+        " open"
+    } else {
+        ""
     };
-    let (sections, left_out) = DIFF_LIMITS
-        .into_iter()
-        .map(attempt)
-        .find(|(_, left_out)| *left_out == 0)
-        .unwrap_or_else(|| attempt(0));
-    page + &sections + &omission(left_out, "changes")
+    let mut text = String::new();
+    let mut left_out = 0;
+    for limit in DIFF_LIMITS {
+        let sections = groups.iter().map(|group| section(group, limit, attributes));
+        (text, left_out) = fill(sections.collect(), room);
+        if left_out == 0 {
+            break;
+        }
+    }
+    text + &omission(left_out, "changes")
 }
 
 /// As many of the first parts as fit, and how many do not.
@@ -83,7 +92,8 @@ fn omission(left_out: usize, what: &str) -> String {
     }
 }
 
-fn section(group: &Group, limit: usize, open: bool) -> String {
+/// `limit` is the most lines to show, and `attributes` are those of the `<details>` element.
+fn section(group: &Group, limit: usize, attributes: &str) -> String {
     let heading = format!("<code>{}</code>", escaped(&cut(&group.heading())));
     let members = group
         .members()
@@ -101,9 +111,9 @@ fn section(group: &Group, limit: usize, open: bool) -> String {
     if lines.len() > limit {
         body += &format!("# and {} more lines\n", lines.len() - limit);
     }
-    let open = if open { " open" } else { "" };
+
     format!(
-        "<details{open}><summary>{heading}</summary>\n\n{}</details>\n\n",
+        "<details{attributes}><summary>{heading}</summary>\n\n{}</details>\n\n",
         fenced("diff", &body)
     )
 }

@@ -28,7 +28,7 @@ const NAMED: usize = 8;
 pub struct Report {
     /// The command, such as `engine-root vet`.
     pub title: &'static str,
-    /// What was looked at, such as `Checked 12 objects`.
+    /// What was checked, such as `Checked 12 objects`.
     pub scope: String,
     /// Errors and warnings.
     pub findings: Findings,
@@ -55,7 +55,7 @@ pub struct Reporting {
     #[arg(long)]
     strict: bool,
     /// Leave out the findings with these codes, which must start with TDM59
-    #[arg(long, value_name = "CODE", value_delimiter = ',', value_parser = ignorable)]
+    #[arg(long, value_name = "CODE", value_delimiter = ',', value_parser = parse_ignorable_code)]
     ignore: Vec<Code>,
     /// Exit with 0 if there are only differences
     #[arg(long)]
@@ -76,20 +76,28 @@ enum Format {
     Github,
 }
 
-fn ignorable(text: &str) -> Result<Code, &'static str> {
+#[derive(Debug, thiserror::Error)]
+enum IgnoreError {
+    #[error("the controller reports this too, so it cannot be ignored")]
+    NotIgnorable,
+    #[error("expected a code such as TDM5914")]
+    UnknownCode,
+}
+
+fn parse_ignorable_code(text: &str) -> Result<Code, IgnoreError> {
     let mut codes = code::AREAS
         .iter()
         .flat_map(|area| area.codes)
         .map(|(code, _)| *code);
     match codes.find(|code| code.to_string().eq_ignore_ascii_case(text.trim())) {
         Some(code) if finding::may_be_ignored(code) => Ok(code),
-        Some(_) => Err("the controller reports this too, so it cannot be ignored"),
-        None => Err("expected a code such as TDM5914"),
+        Some(_) => Err(IgnoreError::NotIgnorable),
+        None => Err(IgnoreError::UnknownCode),
     }
 }
 
 impl Reporting {
-    /// Prints the report, and tells how the command ends.
+    /// Prints the report, and returns the command's outcome.
     pub fn finish(&self, mut report: Report) -> io::Result<Outcome> {
         report.findings.ignore(&self.ignore);
         let colour = io::stdout().is_terminal()
@@ -103,9 +111,9 @@ impl Reporting {
         }?;
         let differs =
             !self.allow_changes && report.changes.is_some_and(|changes| !changes.is_empty());
-        let is_faulted = report.findings.has_errors()
+        let has_findings = report.findings.has_errors()
             || (self.strict && report.findings.iter().next().is_some());
-        Ok(Outcome::findings_if(differs || is_faulted))
+        Ok(Outcome::findings_if(differs || has_findings))
     }
 }
 
@@ -145,22 +153,21 @@ impl Report {
 
     /// One sentence with all the totals.
     fn summary(&self) -> String {
-        let actions = self
-            .action_counts()
-            .into_iter()
-            .filter(|(_, total)| *total > 0);
-        let mut parts: Vec<_> = actions
-            .map(|(word, total)| format!("{total} to {word}"))
-            .collect();
+        let mut parts = Vec::new();
+        for (action, total) in self.action_counts() {
+            if total > 0 {
+                parts.push(format!("{total} to {action}"));
+            }
+        }
         // What has an error was not compared.
         if parts.is_empty() && self.changes.is_some() && !self.findings.has_errors() {
             parts.push("no changes".into());
         }
-        let faults = self
-            .severity_counts()
-            .into_iter()
-            .filter(|(_, total)| *total > 0);
-        parts.extend(faults.map(|(word, total)| count(total, word)));
+        for (severity, total) in self.severity_counts() {
+            if total > 0 {
+                parts.push(count(total, severity));
+            }
+        }
         if parts.is_empty() {
             parts.push("no findings".into());
         }
@@ -168,17 +175,16 @@ impl Report {
     }
 
     fn data(&self) -> Value {
-        let faults = self
-            .severity_counts()
-            .map(|(word, total)| (format!("{word}s"), total));
-        let mut summary = BTreeMap::from(faults);
+        let mut summary = BTreeMap::new();
+        for (severity, total) in self.severity_counts() {
+            summary.insert(format!("{severity}s"), total);
+        }
         let mut data =
             json!({"version": VERSION, "findings": self.findings.groups(), "notes": self.notes});
         if self.changes.is_some() {
-            summary.extend(
-                self.action_counts()
-                    .map(|(word, total)| (word.into(), total)),
-            );
+            for (action, total) in self.action_counts() {
+                summary.insert(action.into(), total);
+            }
             data["changes"] = json!(self.change_groups());
         }
         data["summary"] = json!(summary);
@@ -197,11 +203,15 @@ pub fn listed(names: BTreeSet<String>) -> String {
 }
 
 fn abridged(all: impl ExactSizeIterator<Item = String>) -> Vec<String> {
-    let more = (all.len() > NAMED).then(|| format!("and {} more", all.len() - NAMED));
-    all.take(NAMED)
-        .chain(more)
+    let total = all.len();
+    let mut lines: Vec<_> = all
+        .take(NAMED)
         .map(|line| printable(&line).into_owned())
-        .collect()
+        .collect();
+    if total > NAMED {
+        lines.push(format!("and {} more", total - NAMED));
+    }
+    lines
 }
 
 impl finding::Group<'_> {
@@ -213,30 +223,25 @@ impl finding::Group<'_> {
     }
 
     /// The repository and the places; empty if there is nothing to say.
-    fn whereabouts(&self) -> String {
-        let places = abridged(self.places.iter().map(|place| place.words())).join(", ");
-        let times = if self.places.len() > 1 {
-            format!("{} times: ", self.places.len())
-        } else {
-            String::new()
-        };
-        let repository = self
-            .first
-            .repository
-            .as_ref()
-            .map(|url| format!("from {}", printable(url)));
-        let parts = repository
-            .into_iter()
-            .chain([times + &places])
-            .filter(|part| !part.is_empty());
-        parts.collect::<Vec<_>>().join("; ")
+    fn location(&self) -> String {
+        let mut parts = Vec::new();
+        if let Some(url) = &self.first.repository {
+            parts.push(format!("from {}", printable(url)));
+        }
+        let places = abridged(self.places.iter().map(|place| place.describe())).join(", ");
+        if self.places.len() > 1 {
+            parts.push(format!("{} times: {places}", self.places.len()));
+        } else if !places.is_empty() {
+            parts.push(places);
+        }
+        parts.join("; ")
     }
 }
 
 impl change::Group {
     fn heading(&self) -> String {
         let subject = match (self.objects.first(), self.count) {
-            (Some(only), 1) => only.words(),
+            (Some(only), 1) => only.describe(),
             (Some(first), total) if self.objects.iter().all(|other| other.id == first.id) => {
                 format!("{}, {total} times", first.id)
             }
@@ -256,23 +261,18 @@ impl change::Group {
         if self.count == 1 {
             Vec::new()
         } else {
-            abridged(self.objects.iter().map(change::Subject::words))
+            abridged(self.objects.iter().map(change::Subject::describe))
         }
     }
 }
 
 impl change::Subject {
-    fn words(&self) -> String {
-        let origin = self
-            .origin
-            .as_ref()
-            .map(|origin| format!("({origin})"))
-            .unwrap_or_default();
-        let parts = [self.id.to_string(), self.place.words(), origin];
-        parts
-            .into_iter()
-            .filter(|part| !part.is_empty())
-            .collect::<Vec<_>>()
-            .join(" ")
+    fn describe(&self) -> String {
+        let mut parts = vec![self.id.to_string(), self.place.describe()];
+        if let Some(origin) = &self.origin {
+            parts.push(format!("({origin})"));
+        }
+        parts.retain(|part| !part.is_empty());
+        parts.join(" ")
     }
 }

@@ -1,4 +1,4 @@
-//! A report for a terminal. The findings come last, where the eye lands.
+//! A report for a terminal. The findings come last, so that they are still on screen.
 
 use tandem_manifest::printable;
 
@@ -13,9 +13,12 @@ const YELLOW: &str = "33";
 const CYAN: &str = "36";
 
 pub fn write(report: &Report, colour: bool) -> String {
-    let paint = |style: &str, text: &str| match colour && !style.is_empty() {
-        true => format!("\u{1b}[{style}m{text}\u{1b}[0m"),
-        false => text.to_owned(),
+    let paint = |style: &str, text: &str| {
+        if colour && !style.is_empty() {
+            format!("\u{1b}[{style}m{text}\u{1b}[0m")
+        } else {
+            text.to_owned()
+        }
     };
     let mut lines = Vec::new();
     for group in report.change_groups() {
@@ -25,12 +28,9 @@ pub fn write(report: &Report, colour: bool) -> String {
             Action::Create => GREEN,
         };
         lines.push(paint(&format!("{BOLD};{hue}"), &group.heading()));
-        lines.extend(
-            group
-                .members()
-                .iter()
-                .map(|member| paint(DIM, &format!("  {member}"))),
-        );
+        for member in group.members() {
+            lines.push(paint(DIM, &format!("  {member}")));
+        }
         lines.extend(group.diff.lines().map(|line| paint(style_of(line), line)));
         lines.push(String::new());
     }
@@ -45,18 +45,14 @@ pub fn write(report: &Report, colour: bool) -> String {
             paint(&format!("{BOLD};{hue}"), group.severity()),
             group.first.problem
         ));
-        lines.extend(
-            Some(group.whereabouts())
-                .filter(|it| !it.is_empty())
-                .map(|it| paint(DIM, &format!("  {it}"))),
-        );
+        let location = group.location();
+        if !location.is_empty() {
+            lines.push(paint(DIM, &format!("  {location}")));
+        }
     }
-    lines.extend(
-        report
-            .notes
-            .iter()
-            .map(|note| format!("{}: {}", paint(CYAN, "note"), printable(note))),
-    );
+    for note in &report.notes {
+        lines.push(format!("{}: {}", paint(CYAN, "note"), printable(note)));
+    }
     lines.push(paint(BOLD, &report.summary()));
     lines.join("\n") + "\n"
 }

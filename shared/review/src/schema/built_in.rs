@@ -18,17 +18,22 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde_json::{Map, Value};
 use tandem_manifest::{Object, kinds};
 
-use super::nearest;
+use super::{KindError, nearest};
 
-/// An API version, a kind, and what builds its schema.
-type Entry = (
-    &'static str,
-    &'static str,
-    fn(&mut SchemaGenerator) -> Schema,
-);
+struct Entry {
+    api_version: &'static str,
+    kind: &'static str,
+    build_schema: fn(&mut SchemaGenerator) -> Schema,
+}
 
 macro_rules! entries {
-    ($($kind:ty),* $(,)?) => { &[$((<$kind>::API_VERSION, <$kind>::KIND, <$kind>::json_schema)),*] };
+    ($($kind:ty),* $(,)?) => {
+        &[$(Entry {
+            api_version: <$kind>::API_VERSION,
+            kind: <$kind>::KIND,
+            build_schema: <$kind>::json_schema,
+        }),*]
+    };
 }
 
 const KINDS: &[Entry] = entries![
@@ -79,8 +84,8 @@ const KINDS: &[Entry] = entries![
     storage::StorageClass,
 ];
 
-/// The schemas are those of Kubernetes 1.33. These fields came later, up to 1.37, and pass
-/// unchecked.
+/// The schemas are those of Kubernetes 1.33. These fields came later, up to 1.37, and are accepted
+/// unchecked. Each entry is a type and its new fields.
 const NEWER: [(&str, &str); 18] = [
     (
         "CSIDriverSpec",
@@ -123,20 +128,21 @@ pub struct Shared<'a> {
 }
 
 impl BuiltIn {
-    pub fn of(&mut self, api_version: &str, kind: &str) -> Option<Arc<Value>> {
-        let (api_version, kind, build) = KINDS
+    /// Builds a kind's schema, unless it has been built before.
+    pub fn load(&mut self, api_version: &str, kind: &str) -> Option<Arc<Value>> {
+        let entry = KINDS
             .iter()
-            .find(|entry| (entry.0, entry.1) == (api_version, kind))?;
-        let build = || build(&mut self.generator).to_value().into();
-        Some(
-            self.built
-                .entry((api_version, kind))
-                .or_insert_with(build)
-                .clone(),
-        )
+            .find(|entry| entry.api_version == api_version && entry.kind == kind)?;
+        let build = || (entry.build_schema)(&mut self.generator).to_value().into();
+        let schema = self
+            .built
+            .entry((entry.api_version, entry.kind))
+            .or_insert_with(build);
+        Some(schema.clone())
     }
 
-    pub fn metadata(&mut self) -> Shared<'_> {
+    /// Builds the schema of `metadata`. Call it after [`BuiltIn::load`], which adds definitions.
+    pub fn load_shared(&mut self) -> Shared<'_> {
         let metadata = self.generator.subschema_for::<ObjectMeta>().to_value();
         Shared {
             metadata,
@@ -154,30 +160,35 @@ pub fn is_newer(type_name: &str, field: &str) -> bool {
 
 /// Why no cluster serves an object that has no schema here. `None` if one may: it is a custom or a
 /// recent kind.
-pub fn mistake(object: &Object) -> Option<String> {
-    let api_version = object.api_version();
+pub fn kind_error(object: &Object) -> Option<KindError> {
+    let api_version = object.api_version().to_owned();
     let group = object.group();
-    let kind = object.kind();
+    let kind = object.kind().to_owned();
     if !kinds::is_built_in_group(group) {
         return None;
     }
-    if let Some((served, ..)) = KINDS.iter().find(|entry| entry.1 == kind) {
-        return Some(format!(
-            "apiVersion {api_version} has no {kind}; write {served}"
-        ));
+    if let Some(entry) = KINDS.iter().find(|entry| entry.kind == kind) {
+        let served = entry.api_version;
+        return Some(KindError::WrongApiVersion {
+            api_version,
+            kind,
+            served,
+        });
     }
-    let neighbours = KINDS
+    if kinds::known(group, &kind).is_some() {
+        return None;
+    }
+    let same_version = KINDS
         .iter()
-        .filter(|entry| entry.0 == api_version)
-        .map(|entry| entry.1);
-    match nearest(kind, neighbours) {
-        _ if kinds::known(group, kind).is_some() => None,
-        Some(meant) => Some(format!(
-            "kind {kind} is not in {api_version}; did you mean {meant}?"
-        )),
+        .filter(|entry| entry.api_version == api_version)
+        .map(|entry| entry.kind);
+    match nearest(&kind, same_version) {
+        Some(meant) => Some(KindError::Misspelt {
+            kind,
+            api: api_version,
+            meant: meant.into(),
+        }),
         None if group.contains('.') => None,
-        None => Some(format!(
-            "kind {kind} is not in {api_version}; check both, and whether Kubernetes still has it"
-        )),
+        None => Some(KindError::NotServed { kind, api_version }),
     }
 }

@@ -20,11 +20,11 @@ pub fn of_crd(crd: &Object) -> Value {
 
 /// The schema of a kind. `fields` maps its top-level fields to their schemas.
 pub fn of(api_version: &str, kind: &str, mut fields: Value) -> Value {
-    fields
-        .as_object_mut()
-        .into_iter()
-        .flat_map(|fields| fields.values_mut())
-        .for_each(close);
+    if let Some(fields) = fields.as_object_mut() {
+        for field in fields.values_mut() {
+            forbid_unknown_fields(field);
+        }
+    }
     fields["apiVersion"] = json!({"const": api_version});
     fields["kind"] = json!({"const": kind});
     fields["metadata"] =
@@ -40,18 +40,22 @@ pub fn of(api_version: &str, kind: &str, mut fields: Value) -> Value {
 }
 
 /// Has the editor mark the unknown fields that the engines refuse.
-fn close(schema: &mut Value) {
+fn forbid_unknown_fields(schema: &mut Value) {
     let Some(keywords) = schema.as_object_mut() else {
         return;
     };
     keywords.remove("x-kubernetes-preserve-unknown-fields");
     if let Some(Value::Object(fields)) = keywords.get_mut("properties") {
-        fields.values_mut().for_each(close);
+        for field in fields.values_mut() {
+            forbid_unknown_fields(field);
+        }
         keywords
             .entry("additionalProperties")
             .or_insert(false.into());
     }
     for keyword in ["items", "additionalProperties"] {
-        keywords.get_mut(keyword).into_iter().for_each(close);
+        if let Some(nested) = keywords.get_mut(keyword) {
+            forbid_unknown_fields(nested);
+        }
     }
 }

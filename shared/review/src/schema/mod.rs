@@ -37,33 +37,46 @@ struct Definition {
     dialect: Dialect,
 }
 
+/// Why no cluster serves an object's `apiVersion` and `kind`.
+#[derive(Debug, thiserror::Error)]
+enum KindError {
+    #[error("apiVersion {api_version} has no {kind}; write {served}")]
+    WrongApiVersion {
+        api_version: String,
+        kind: String,
+        served: &'static str,
+    },
+    #[error("apiVersion has a version that {kind} lacks; write one of: {}", served.join(", "))]
+    UnknownVersion {
+        kind: GroupKind,
+        served: Vec<String>,
+    },
+    /// `api` is a group or an API version.
+    #[error("kind {kind} is not in {api}; did you mean {meant}?")]
+    Misspelt {
+        kind: String,
+        api: String,
+        meant: String,
+    },
+    #[error("kind {kind} is not in {api_version}; check both, and whether Kubernetes still has it")]
+    NotServed { kind: String, api_version: String },
+}
+
 impl Schemas {
     /// Learns the kinds of the CustomResourceDefinitions among `objects`.
     pub fn define<'a>(&mut self, objects: impl IntoIterator<Item = &'a Object>) {
         for crd in objects.into_iter().filter(|object| object.id().is_crd()) {
-            let served = crd
-                .list("/spec/versions")
-                .iter()
-                .filter(|version| version["served"] != false);
-            let versions = served.filter_map(|it| {
-                Some((
-                    it["name"].as_str()?.into(),
-                    it["schema"]["openAPIV3Schema"].clone(),
-                ))
-            });
-            let kind = kinds::defined_by(crd).0;
-            if self
+            let (kind, _) = kinds::defined_by(crd);
+            let is_own = self
                 .defined
                 .get(&kind)
-                .is_none_or(|known| known.dialect != Dialect::Own)
-            {
-                self.defined.insert(
-                    kind,
-                    Definition {
-                        versions: versions.collect(),
-                        dialect: Dialect::Custom,
-                    },
-                );
+                .is_some_and(|known| known.dialect == Dialect::Own);
+            if !is_own {
+                let definition = Definition {
+                    versions: served_versions(crd),
+                    dialect: Dialect::Custom,
+                };
+                self.defined.insert(kind, definition);
             }
         }
     }
@@ -90,41 +103,44 @@ impl Schemas {
     }
 
     /// What the API server would refuse, or silently drop. Each message opens with its field's
-    /// path.
+    /// path. A kind that has no schema is recorded for [`Schemas::note`].
     pub fn check(&mut self, manifest: &Manifest) -> Vec<Problem> {
-        let object = &manifest.object;
-        let kind = object.id().group_kind();
-        let version = object.api_version().rsplit('/').next().unwrap_or_default();
-        let problems = if let Some(Definition { versions, dialect }) = self.defined.get(&kind) {
-            match versions.get(version) {
-                Some(schema) => Walk::object(object, schema, *dialect, self.built_in.metadata()),
-                None => {
-                    let served = versions.keys().cloned().collect::<Vec<_>>().join(", ");
-                    let message = format!(
-                        "apiVersion has a version that {kind} lacks; write one of: {served}"
-                    );
-                    vec![Problem::new(code::UNKNOWN_KIND, message)]
-                }
-            }
-        } else if let Some(schema) = self.built_in.of(object.api_version(), object.kind()) {
-            Walk::object(object, &schema, Dialect::BuiltIn, self.built_in.metadata())
-        } else if let Some(message) = built_in::mistake(object).or_else(|| self.misspelling(&kind))
-        {
-            vec![Problem::new(code::UNKNOWN_KIND, message)]
-        } else {
-            self.unchecked.insert(kind);
-            Vec::new()
+        let mut problems = match self.check_fields(&manifest.object) {
+            Ok(problems) => problems,
+            Err(error) => vec![Problem::new(code::UNKNOWN_KIND, error.to_string())],
         };
+        problems.extend(names::check(&manifest.object));
         problems
             .into_iter()
-            .chain(names::check(object))
             .map(|problem| problem.in_manifest(manifest))
             .collect()
     }
 
+    fn check_fields(&mut self, object: &Object) -> Result<Vec<Problem>, KindError> {
+        let kind = object.id().group_kind();
+        if let Some(Definition { versions, dialect }) = self.defined.get(&kind) {
+            let version = object.api_version().rsplit('/').next().unwrap_or_default();
+            let Some(schema) = versions.get(version) else {
+                let served = versions.keys().cloned().collect();
+                return Err(KindError::UnknownVersion { kind, served });
+            };
+            let shared = self.built_in.load_shared();
+            return Ok(Walk::object(object, schema, *dialect, shared));
+        }
+        if let Some(schema) = self.built_in.load(object.api_version(), object.kind()) {
+            let shared = self.built_in.load_shared();
+            return Ok(Walk::object(object, &schema, Dialect::BuiltIn, shared));
+        }
+        if let Some(error) = built_in::kind_error(object).or_else(|| self.misspelling(&kind)) {
+            return Err(error);
+        }
+        self.unchecked.insert(kind);
+        Ok(Vec::new())
+    }
+
     /// Another project's group may hold kinds with like names, of which only some have their CRD
     /// here.
-    fn misspelling(&self, GroupKind { group, kind }: &GroupKind) -> Option<String> {
+    fn misspelling(&self, GroupKind { group, kind }: &GroupKind) -> Option<KindError> {
         let is_meant = |(known, definition): &(&GroupKind, &Definition)| match definition.dialect {
             Dialect::Own => nearest(kind, [known.kind.as_str()].into_iter()).is_some(),
             _ => known.kind.eq_ignore_ascii_case(kind),
@@ -134,36 +150,59 @@ impl Schemas {
             .iter()
             .filter(|(known, _)| known.group == *group)
             .find(is_meant);
-        let meant = known
-            .map(|(known, _)| known.kind.as_str())
-            .or((group == "tandem.gitops").then_some("Tenant"))?;
-        (meant != kind).then(|| format!("kind {kind} is not in {group}; did you mean {meant}?"))
+        let meant = match known {
+            Some((known, _)) => known.kind.as_str(),
+            None if group == "tandem.gitops" => "Tenant",
+            None => return None,
+        };
+        if meant == kind {
+            return None;
+        }
+        Some(KindError::Misspelt {
+            kind: kind.clone(),
+            api: group.clone(),
+            meant: meant.into(),
+        })
     }
 
     /// Names the kinds that were met and have no schema.
     pub fn note(&self) -> Option<String> {
+        if self.unchecked.is_empty() {
+            return None;
+        }
         let mut names: Vec<_> = self
             .unchecked
             .iter()
             .take(NAMED)
             .map(ToString::to_string)
             .collect();
-        names.extend(
-            (self.unchecked.len() > NAMED)
-                .then(|| format!("{} more", self.unchecked.len() - NAMED)),
-        );
-        (!names.is_empty()).then(|| {
-            format!(
-                "no CRD is at hand to check the fields of {}",
-                names.join(", ")
-            )
-        })
+        if self.unchecked.len() > NAMED {
+            names.push(format!("{} more", self.unchecked.len() - NAMED));
+        }
+        Some(format!(
+            "no CRD is available to check the fields of {}",
+            names.join(", ")
+        ))
     }
+}
+
+/// The schema of each version that a CRD serves.
+fn served_versions(crd: &Object) -> BTreeMap<String, Value> {
+    let mut versions = BTreeMap::new();
+    for version in crd.list("/spec/versions") {
+        if version["served"] != false
+            && let Some(name) = version["name"].as_str()
+        {
+            versions.insert(name.into(), version["schema"]["openAPIV3Schema"].clone());
+        }
+    }
+    versions
 }
 
 /// The candidate that `word` is probably a misspelling of.
 fn nearest<'a>(word: &str, candidates: impl Iterator<Item = &'a str>) -> Option<&'a str> {
-    let (word, allowed) = (word.to_lowercase(), (word.len() / 4).clamp(1, 3));
+    let allowed = (word.len() / 4).clamp(1, 3);
+    let word = word.to_lowercase();
     let alike = candidates.filter(|candidate| candidate.len().abs_diff(word.len()) <= allowed);
     let distances = alike.map(|candidate| {
         (

@@ -10,74 +10,84 @@ const LENIENT: [&str; 4] = [
     "storage.k8s.io",
 ];
 
+const LABEL_RULE: &str = "up to 63 letters and digits, with - _ or . between them";
+
+#[derive(Debug, thiserror::Error)]
+enum MetadataError<'a> {
+    #[error("metadata.name must be up to 63 lower-case letters, digits and inner hyphens")]
+    NotDnsLabel,
+    #[error(
+        "metadata.name must be up to 253 lower-case letters, digits, and inner hyphens and dots"
+    )]
+    NotDnsSubdomain,
+    #[error(
+        "metadata.labels.{0} is not a valid label key; write {LABEL_RULE}, after any domain and /"
+    )]
+    LabelKey(&'a str),
+    #[error("metadata.labels.{0} must be {LABEL_RULE}; an annotation takes any text")]
+    LabelValue(&'a str),
+}
+
 pub fn check(object: &Object) -> Vec<Problem> {
-    let name = object.name();
-    let mut faults = Vec::new();
-    let is_label = object.group().is_empty() && matches!(object.kind(), "Namespace" | "Service");
-    match is_label {
-        _ if name.is_empty() || LENIENT.contains(&object.group()) => {}
-        true if !is_dns(name, 63) || name.contains('.') => {
-            faults.push(
-                "metadata.name must be up to 63 lower-case letters, digits and inner hyphens"
-                    .into(),
-            );
-        }
-        false if !is_dns(name, 253) => {
-            faults.push(
-                "metadata.name must be up to 253 lower-case letters, digits, and inner hyphens \
-                 and dots"
-                    .into(),
-            );
-        }
-        _ => {}
-    }
-    for (key, value) in object.0["metadata"]["labels"]
-        .as_object()
-        .into_iter()
-        .flatten()
-    {
-        const RULE: &str = "up to 63 letters and digits, with - _ or . between them";
-        let is_key = key.split_once('/').map_or(is_word(key), |(prefix, name)| {
-            is_dns(prefix, 253) && is_word(name)
-        });
-        if !is_key {
-            faults.push(format!(
-                "metadata.labels.{key} is no label's name; write {RULE}, after any domain and /"
-            ));
-        } else if value
-            .as_str()
-            .is_some_and(|value| !value.is_empty() && !is_word(value))
-        {
-            faults.push(format!(
-                "metadata.labels.{key} must be {RULE}; an annotation takes any text"
-            ));
+    let mut errors = Vec::from_iter(name_error(object));
+    if let Some(labels) = object.0["metadata"]["labels"].as_object() {
+        for (key, value) in labels {
+            let value = value.as_str().unwrap_or_default();
+            if !is_label_key(key) {
+                errors.push(MetadataError::LabelKey(key));
+            } else if !value.is_empty() && !is_word(value) {
+                errors.push(MetadataError::LabelValue(key));
+            }
         }
     }
-    faults
+    errors
         .into_iter()
-        .map(|fault: String| Problem::new(code::WRONG_VALUE, fault))
+        .map(|error| Problem::new(code::WRONG_VALUE, error.to_string()))
         .collect()
+}
+
+fn name_error(object: &Object) -> Option<MetadataError<'_>> {
+    let name = object.name();
+    if name.is_empty() || LENIENT.contains(&object.group()) {
+        return None;
+    }
+    let needs_dns_label =
+        object.group().is_empty() && matches!(object.kind(), "Namespace" | "Service");
+    if needs_dns_label && (!is_dns(name, 63) || name.contains('.')) {
+        Some(MetadataError::NotDnsLabel)
+    } else if !is_dns(name, 253) {
+        Some(MetadataError::NotDnsSubdomain)
+    } else {
+        None
+    }
+}
+
+fn is_label_key(key: &str) -> bool {
+    match key.split_once('/') {
+        Some((prefix, name)) => is_dns(prefix, 253) && is_word(name),
+        None => is_word(key),
+    }
 }
 
 fn is_dns(name: &str, limit: usize) -> bool {
     let is_part = |part: &str| {
-        has_sound_ends(part)
+        has_alphanumeric_ends(part)
             && part
                 .bytes()
-                .all(|it| matches!(it, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+                .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
     };
     name.len() <= limit && name.split('.').all(is_part)
 }
 
 fn is_word(text: &str) -> bool {
     text.len() <= 63
-        && has_sound_ends(text)
+        && has_alphanumeric_ends(text)
         && text
             .chars()
             .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
 }
 
-fn has_sound_ends(text: &str) -> bool {
+fn has_alphanumeric_ends(text: &str) -> bool {
     text.starts_with(|c: char| c.is_ascii_alphanumeric())
         && text.ends_with(|c: char| c.is_ascii_alphanumeric())
 }

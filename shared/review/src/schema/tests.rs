@@ -25,7 +25,10 @@ spec:
               colour: {type: string, enum: [red, blue]}
               size: {type: integer, default: 1}
               port: {x-kubernetes-int-or-string: true}
-              free: {type: object, x-kubernetes-preserve-unknown-fields: true, properties: {a: {type: string}}}
+              free:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                properties: {a: {type: string}}
 ";
 
 fn messages(api_version: &str, kind: &str, body: &str) -> Vec<String> {
@@ -43,7 +46,7 @@ fn messages(api_version: &str, kind: &str, body: &str) -> Vec<String> {
 }
 
 #[test]
-fn what_the_server_takes_passes() {
+fn what_the_server_accepts_has_no_finding() {
     for (api_version, kind, body) in [
         (
             "v1",
@@ -97,7 +100,7 @@ fn names_and_labels_follow_the_servers_rules() {
 }
 
 #[test]
-fn each_fault_is_named_once_with_its_path_and_a_remedy() {
+fn each_error_is_named_once_with_its_path_and_a_remedy() {
     for (api_version, kind, body, expected) in [
         (
             "apps/v1",

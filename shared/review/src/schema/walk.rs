@@ -9,8 +9,8 @@ use super::{
 };
 use crate::{amount, rbac::texts};
 
-/// More faults than this in one object have one cause, such as a wrong indentation.
-const MAX_FAULTS: usize = 20;
+/// More problems than this in one object have one cause, such as a wrong indentation.
+const MAX_PROBLEMS: usize = 20;
 
 /// Whose schema it is, which decides how far it can be trusted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,8 +66,9 @@ impl Walk<'_> {
         if value.is_null() || type_name == "JSON" {
             return;
         }
-        if let Some(fault) = misfit(value, schema, type_name) {
-            return self.report(code::WRONG_VALUE, format!("{path} {fault}"));
+        if let Err(mismatch) = check_value(value, schema, type_name) {
+            self.report(code::WRONG_VALUE, format!("{path} {mismatch}"));
+            return;
         }
         match value {
             Value::Object(fields) => self.fields(fields, schema, type_name, path),
@@ -81,111 +82,178 @@ impl Walk<'_> {
     }
 
     fn fields(&mut self, fields: &Map<String, Value>, schema: &Value, type_name: &str, path: &str) {
-        let within = |name: &str| {
-            if path.is_empty() {
-                name.to_owned()
-            } else {
-                format!("{path}.{name}")
-            }
-        };
         let is_resource = path.is_empty() || schema["x-kubernetes-embedded-resource"] == true;
-        let known = schema["properties"].as_object();
-        let others = &schema["additionalProperties"];
-        let keeps_unknown = schema["x-kubernetes-preserve-unknown-fields"] == true;
-        let mut meant = Vec::new();
+        let properties = schema["properties"].as_object();
+        let additional = &schema["additionalProperties"];
+        let allows_unknown =
+            schema["x-kubernetes-preserve-unknown-fields"] == true || *additional == true;
+        // The known fields that unknown ones are probably misspellings of.
+        let mut misspelt = Vec::new();
         for (name, value) in fields {
-            match (known, known.and_then(|known| known.get(name))) {
-                _ if is_resource
-                    && matches!(name.as_str(), "apiVersion" | "kind" | "metadata" | "status") => {}
-                (_, Some(field)) => self.value(value, field, &within(name)),
-                _ if others.is_object() => self.value(value, others, &within(name)),
-                _ if value.is_null()
-                    || keeps_unknown
-                    || *others == true
-                    || built_in::is_newer(type_name, name) => {}
-                (None, _) => {}
-                (Some(known), None) => {
-                    let near = nearest(name, known.keys().map(String::as_str));
-                    let remedy = near.map_or("check its spelling and indentation".into(), |it| {
-                        format!("did you mean {it}?")
-                    });
-                    let shown = if self.is_secret {
-                        within(&mask::key(name))
-                    } else {
-                        within(name)
-                    };
-                    self.report(
-                        code::UNKNOWN_FIELD,
-                        format!("{shown} is not a known field; {remedy}"),
-                    );
-                    meant.extend(near);
-                }
+            if is_resource && matches!(name.as_str(), "apiVersion" | "kind" | "metadata" | "status")
+            {
+                continue;
+            }
+            if let Some(field) = properties.and_then(|properties| properties.get(name)) {
+                self.value(value, field, &child_path(path, name));
+            } else if additional.is_object() {
+                self.value(value, additional, &child_path(path, name));
+            } else if let Some(properties) = properties
+                && !allows_unknown
+                && !value.is_null()
+                && !built_in::is_newer(type_name, name)
+            {
+                let meant = nearest(name, properties.keys().map(String::as_str));
+                self.report_unknown(path, name, meant);
+                misspelt.extend(meant);
             }
         }
+        if self.dialect == Dialect::BuiltIn {
+            return;
+        }
         for name in texts(&schema["required"]) {
-            let is_given =
-                fields.contains_key(name) || schema["properties"][name].get("default").is_some();
-            if self.dialect != Dialect::BuiltIn && !is_given && !meant.contains(&name) {
-                self.report(
-                    code::MISSING_FIELD,
-                    format!("{} is missing; add it", within(name)),
-                );
+            let has_default = schema["properties"][name].get("default").is_some();
+            if !fields.contains_key(name) && !has_default && !misspelt.contains(&name) {
+                let message = format!("{} is missing; add it", child_path(path, name));
+                self.report(code::MISSING_FIELD, message);
             }
         }
     }
 
+    fn report_unknown(&mut self, path: &str, name: &str, meant: Option<&str>) {
+        let field = if self.is_secret {
+            child_path(path, &mask::key(name))
+        } else {
+            child_path(path, name)
+        };
+        let remedy = match meant {
+            Some(meant) => format!("did you mean {meant}?"),
+            None => "check its spelling and indentation".into(),
+        };
+        let message = format!("{field} is not a known field; {remedy}");
+        self.report(code::UNKNOWN_FIELD, message);
+    }
+
     fn report(&mut self, code: Code, message: String) {
-        if self.problems.len() < MAX_FAULTS {
+        if self.problems.len() < MAX_PROBLEMS {
             self.problems.push(Problem::new(code, message));
         }
     }
 }
 
-/// How a value fails its schema, as the end of a sentence.
-fn misfit(value: &Value, schema: &Value, type_name: &str) -> Option<String> {
-    let is_whole = value.is_i64() || value.is_u64();
-    let (fits, wanted) = match schema["type"].as_str() {
-        _ if type_name == "Quantity" => {
-            return amount(value)
-                .is_none()
-                .then(|| "must be a quantity, such as 500m, 2 or 512Mi".into());
-        }
-        _ if schema["x-kubernetes-int-or-string"] == true => {
-            (is_whole || value.is_string(), "a whole number or text")
-        }
-        Some("string") => (value.is_string(), "text"),
-        Some("integer") => (is_whole, "a whole number"),
-        Some("number") => (value.is_number(), "a number"),
-        Some("boolean") => (value.is_boolean(), "true or false"),
-        Some("array") => (value.is_array(), "a list"),
-        Some("object") => (value.is_object(), "a mapping"),
-        _ => (true, ""),
-    };
-    if fits {
-        let allowed = schema["enum"]
-            .as_array()
-            .filter(|allowed| !allowed.contains(value))?;
-        return Some(format!(
-            "must be one of {}",
-            allowed
-                .iter()
-                .map(Value::to_string)
-                .collect::<Vec<_>>()
-                .join(", ")
-        ));
+/// `path` is empty at an object's top.
+fn child_path(path: &str, name: &str) -> String {
+    if path.is_empty() {
+        name.to_owned()
+    } else {
+        format!("{path}.{name}")
     }
-    let found = match value {
-        Value::Bool(_) if wanted == "text" => "a boolean; put it in quotes",
-        Value::Number(_) if wanted == "text" => "a number; put it in quotes",
+}
+
+/// How a value fails its schema. The text follows the field's path.
+#[derive(Debug, thiserror::Error)]
+enum Mismatch {
+    #[error("must be a quantity, such as 500m, 2 or 512Mi")]
+    Quantity,
+    #[error("must be {}, not {found}", wanted.describe())]
+    Type { wanted: Type, found: &'static str },
+    #[error("must be one of {}", allowed.join(", "))]
+    Enum { allowed: Vec<String> },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Type {
+    IntOrString,
+    String,
+    Integer,
+    Number,
+    Boolean,
+    Array,
+    Object,
+}
+
+impl Type {
+    /// `None` if the schema allows any.
+    fn of(schema: &Value) -> Option<Self> {
+        if schema["x-kubernetes-int-or-string"] == true {
+            return Some(Self::IntOrString);
+        }
+        match schema["type"].as_str()? {
+            "string" => Some(Self::String),
+            "integer" => Some(Self::Integer),
+            "number" => Some(Self::Number),
+            "boolean" => Some(Self::Boolean),
+            "array" => Some(Self::Array),
+            "object" => Some(Self::Object),
+            _ => None,
+        }
+    }
+
+    fn accepts(self, value: &Value) -> bool {
+        match self {
+            Self::IntOrString => is_whole(value) || value.is_string(),
+            Self::String => value.is_string(),
+            Self::Integer => is_whole(value),
+            Self::Number => value.is_number(),
+            Self::Boolean => value.is_boolean(),
+            Self::Array => value.is_array(),
+            Self::Object => value.is_object(),
+        }
+    }
+
+    fn describe(self) -> &'static str {
+        match self {
+            Self::IntOrString => "a whole number or text",
+            Self::String => "text",
+            Self::Integer => "a whole number",
+            Self::Number => "a number",
+            Self::Boolean => "true or false",
+            Self::Array => "a list",
+            Self::Object => "a mapping",
+        }
+    }
+}
+
+/// Checks a value itself, and not what it contains.
+fn check_value(value: &Value, schema: &Value, type_name: &str) -> Result<(), Mismatch> {
+    if type_name == "Quantity" {
+        return match amount(value) {
+            Some(_) => Ok(()),
+            None => Err(Mismatch::Quantity),
+        };
+    }
+    if let Some(wanted) = Type::of(schema)
+        && !wanted.accepts(value)
+    {
+        let found = describe_found(value, wanted);
+        return Err(Mismatch::Type { wanted, found });
+    }
+    if let Some(allowed) = schema["enum"].as_array()
+        && !allowed.contains(value)
+    {
+        let allowed = allowed.iter().map(Value::to_string).collect();
+        return Err(Mismatch::Enum { allowed });
+    }
+    Ok(())
+}
+
+/// A value's type, with the remedy if only its quotes are wrong.
+fn describe_found(value: &Value, wanted: Type) -> &'static str {
+    match value {
+        Value::Bool(_) if wanted == Type::String => "a boolean; put it in quotes",
+        Value::Number(_) if wanted == Type::String => "a number; put it in quotes",
         Value::String(text) if text.parse::<f64>().is_ok() || text.parse::<bool>().is_ok() => {
             "text; remove its quotes"
         }
         Value::Bool(_) => "a boolean",
-        Value::Number(_) if is_whole => "a number",
+        Value::Number(_) if is_whole(value) => "a number",
         Value::Number(_) => "a fraction",
         Value::String(_) => "text",
         Value::Array(_) => "a list",
         Value::Object(_) | Value::Null => "a mapping",
-    };
-    Some(format!("must be {wanted}, not {found}"))
+    }
+}
+
+fn is_whole(value: &Value) -> bool {
+    value.is_i64() || value.is_u64()
 }
