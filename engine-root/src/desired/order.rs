@@ -106,10 +106,11 @@ fn service_and_workloads<'a>(
     let Some(service) = targets.iter().find(|target| target.id == id) else {
         return Vec::new();
     };
-    let selector = service.object().0["spec"]["selector"].take();
+    let service_object = service.object();
+    let selector = &service_object.0["spec"]["selector"];
     let workloads = targets
         .iter()
-        .filter(|target| is_selected(target, namespace, &selector));
+        .filter(|target| is_selected(target, namespace, selector));
     workloads.chain([service]).collect()
 }
 
@@ -121,7 +122,8 @@ fn is_selected(target: &Target, namespace: &str, selector: &Value) -> bool {
     if selector.is_empty() || target.id.group != "apps" || target.id.namespace != namespace {
         return false;
     }
-    let labels = target.object().0["spec"]["template"]["metadata"]["labels"].take();
+    let workload = target.object();
+    let labels = &workload.0["spec"]["template"]["metadata"]["labels"];
     selector.iter().all(|(key, value)| labels[key] == *value)
 }
 

@@ -130,3 +130,23 @@ fn a_dependency_must_be_well_formed_and_declared() {
         );
     }
 }
+
+#[test]
+fn a_malformed_backend_of_a_webhook_is_left_for_the_api_server_to_refuse() {
+    let webhook = "apiVersion: admissionregistration.k8s.io/v1, \
+                   kind: ValidatingWebhookConfiguration, metadata: {name: check}, \
+                   webhooks: [{clientConfig: {service: {namespace: shop, name: check}}}]";
+    let metadata = "metadata: {name: check, namespace: shop}";
+    for (service_spec, deployment_spec) in [("[]", "{}"), ("{selector: {a: b}}", "{template: []}")]
+    {
+        let service = format!("apiVersion: v1, kind: Service, {metadata}, spec: {service_spec}");
+        let deployment =
+            format!("apiVersion: apps/v1, kind: Deployment, {metadata}, spec: {deployment_spec}");
+        let desired = desired(&[webhook, &service, &deployment]).unwrap();
+        let configuration = desired.targets.last().unwrap();
+        assert_eq!(
+            desired.backends(&configuration.id),
+            [ObjectId::new("", "Service", "shop", "check")]
+        );
+    }
+}
