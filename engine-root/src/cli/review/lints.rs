@@ -266,3 +266,30 @@ fn destination_namespaces<'a>(
 fn is_literal(pattern: &str) -> bool {
     !pattern.is_empty() && !pattern.contains(['*', '?', '[', '{', '!'])
 }
+
+#[cfg(test)]
+mod tests {
+    use tandem_manifest::read;
+
+    use super::*;
+
+    #[test]
+    fn an_impersonated_account_counts_even_if_its_entry_names_no_destination_namespace() {
+        let text = "
+apiVersion: argoproj.io/v1alpha1
+kind: AppProject
+metadata: {name: shop, namespace: argocd}
+spec: {destinationServiceAccounts: [{defaultServiceAccount: 'argocd:deployer'}]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: deployer}
+roleRef: {kind: ClusterRole, name: edit}
+subjects: [{kind: ServiceAccount, namespace: argocd, name: deployer}]
+";
+        let manifests = read::file("a.yaml", text.as_bytes()).unwrap();
+        let problems = check(&manifests, &manifests, &|_| None);
+        let codes: Vec<_> = problems.iter().map(|problem| problem.code).collect();
+        assert_eq!(codes, [code::CLUSTER_WIDE_ENGINE]);
+    }
+}

@@ -144,6 +144,8 @@ impl<'a> ProjectRole<'a> {
 /// An account is `NAMESPACE:NAME`, or a name in the destination's namespace.
 fn service_account(entry: &Value) -> Option<(&str, &str)> {
     let account = entry["defaultServiceAccount"].as_str()?;
-    let namespace = entry["namespace"].as_str()?;
-    Some(account.split_once(':').unwrap_or((namespace, account)))
+    match account.split_once(':') {
+        Some(qualified) => Some(qualified),
+        None => Some((entry["namespace"].as_str()?, account)),
+    }
 }
