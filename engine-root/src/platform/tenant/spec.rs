@@ -1,5 +1,8 @@
 //! The Tenant as it is written. An unknown field is refused, since a typo could otherwise drop a
 //! quota.
+//!
+//! The doc comments on types that derive `JsonSchema`, and on their fields, are the descriptions in
+//! the published schema, line breaks included.
 
 use std::collections::BTreeMap;
 
@@ -121,9 +124,12 @@ impl Role {
     }
 }
 
-/// A kind that the tenant may write beyond those in the tenant roles. RBAC knows it by `resource`,
-/// the AppProject by `kind`, and only a cluster could derive one from the other.
 #[derive(Deserialize, JsonSchema)]
+#[schemars(
+    description = "A kind that the tenant may write beyond those in the tenant roles. \
+                          RBAC knows it by `resource`, the AppProject by\n`kind`, and only a \
+                          cluster could derive one from the other."
+)]
 #[serde(deny_unknown_fields)]
 pub struct ExtraKind {
     #[serde(default)]

@@ -1,0 +1,37 @@
+//! The commands that show what a change to the platform repository would do, before it is merged:
+//! [`render`], [`vet`], [`diff`] and [`schema`].
+//!
+//! Their results come from the controller's own code: `desired` expands and resolves, `deletion`
+//! describes what has left Git, and the `Applier` plans. Only the schema checks and the warnings
+//! are a review's own.
+
+mod diff;
+mod forecast;
+mod lints;
+mod live;
+mod masking;
+mod render;
+mod repository;
+mod schema;
+mod team_view;
+mod template_inputs;
+mod vet;
+mod widening;
+
+pub use diff::Diff;
+pub use render::Render;
+pub use schema::Schema;
+use tandem_manifest::Object;
+pub use vet::Vet;
+
+fn is_kind(object: &Object, group: &str, kind: &str) -> bool {
+    object.group() == group && object.kind() == kind
+}
+
+/// Whether a project's pattern may match a name. A glob counts as all that starts as it does.
+fn may_match(pattern: &str, name: &str) -> bool {
+    match pattern.split_once(['*', '?', '[', '{']) {
+        Some((prefix, _)) => name.starts_with(prefix),
+        None => pattern == name,
+    }
+}

@@ -1,0 +1,128 @@
+//! Releases or deletes the objects of a deleted RootSync, and manages the finalizer that keeps
+//! the RootSync until then.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use serde_json::json;
+use tandem_sync::{Error, Patch, applier::Purpose};
+use tokio::time::timeout;
+use tracing::info;
+
+use super::{
+    deletion,
+    status::{self, StatusPublisher},
+    sync::{Outcome, Reconcile, Retries},
+    worker::Worker,
+};
+use crate::{
+    desired::Desired,
+    rootsync::{self, DeletionPolicy, FINALIZER, RootSync},
+};
+
+const RETRY: Duration = Duration::from_secs(2);
+
+/// Runs until the inventory is empty and the finalizer has been removed.
+pub async fn run(worker: &Worker, status: &StatusPublisher) {
+    let mut retries = Retries::default();
+    loop {
+        retries.begin_reconcile();
+        let mut outcome = release_and_prune(worker, &mut retries).await;
+        if is_finished(worker, &outcome) {
+            match finish(worker).await {
+                Ok(()) => {
+                    info!("deleted");
+                    return;
+                }
+                Err(error) => outcome.problems.push(error.problem()),
+            }
+        } else if let Err(error) = worker.applier.save().await {
+            outcome.problems.push(error.problem());
+        }
+        let made_progress = outcome.made_progress;
+        status.publish(status::finalizing(&status.current(), outcome));
+        if !made_progress {
+            timeout(RETRY, worker.applier.changes()).await.ok();
+        }
+    }
+}
+
+/// One reconcile in which nothing is desired.
+async fn release_and_prune(worker: &Worker, retries: &mut Retries) -> Outcome {
+    let settings = worker.settings();
+    worker.applier.watch(&[]).await;
+    let mut to_release = Vec::new();
+    let mut candidates = Vec::new();
+    for tracked in worker.applier.plan(&[]).surplus {
+        if settings.deletion == Some(DeletionPolicy::Foreground)
+            || deletion::is_claim(tracked.target.as_deref())
+        {
+            candidates.push(tracked);
+        } else {
+            to_release.push(tracked.id);
+        }
+    }
+    let mut reconcile = Reconcile {
+        worker,
+        settings: &settings,
+        desired: &Desired::default(),
+        commit: &Arc::default(),
+        discovery_errors: &BTreeMap::new(),
+        retries,
+        outcome: Outcome::default(),
+    };
+    reconcile.release(to_release).await;
+    let verdicts = reconcile.plan_deletions(candidates, Purpose::Delete).await;
+    reconcile.prune(verdicts).await;
+    reconcile.outcome
+}
+
+fn is_finished(worker: &Worker, outcome: &Outcome) -> bool {
+    outcome.problems.is_empty()
+        && outcome.waiting.is_empty()
+        && !outcome.made_progress
+        && worker
+            .applier
+            .select(|tracked| tracked.deleting.then_some(()))
+            .is_empty()
+}
+
+async fn finish(worker: &Worker) -> Result<(), Error> {
+    worker.applier.discard().await?;
+    remove_finalizer(worker).await
+}
+
+pub async fn add_finalizer(worker: &Worker) -> Result<(), Error> {
+    match get_rootsync(worker).await? {
+        Some(mut sync) if !sync.settings.has_finalizer => {
+            sync.finalizers.push(FINALIZER.into());
+            write_finalizers(worker, &sync).await
+        }
+        _ => Ok(()),
+    }
+}
+
+async fn remove_finalizer(worker: &Worker) -> Result<(), Error> {
+    match get_rootsync(worker).await? {
+        Some(mut sync) if sync.settings.has_finalizer => {
+            sync.finalizers.retain(|finalizer| finalizer != FINALIZER);
+            write_finalizers(worker, &sync).await
+        }
+        _ => Ok(()),
+    }
+}
+
+async fn get_rootsync(worker: &Worker) -> Result<Option<RootSync>, Error> {
+    let cluster = &worker.controller.cluster;
+    let object = cluster
+        .get(&rootsync::kind(), worker.namespace(), worker.name())
+        .await?;
+    Ok(object.as_ref().map(RootSync::of))
+}
+
+/// Fails with a conflict if the RootSync has changed since it was read.
+async fn write_finalizers(worker: &Worker, sync: &RootSync) -> Result<(), Error> {
+    let patch = json!({
+        "metadata": {"resourceVersion": sync.resource_version, "finalizers": sync.finalizers},
+    });
+    worker.patch_rootsync(Patch::Merge(&patch)).await
+}

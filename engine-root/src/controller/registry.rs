@@ -1,0 +1,130 @@
+//! Lets each RootSync's worker see the others, so that two never fight over an object, and an
+//! object can move between them without being deleted.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    mem,
+    sync::{Arc, Weak},
+};
+
+use parking_lot::Mutex;
+use tandem_manifest::{ObjectId, Owner};
+use tandem_sync::Applier;
+
+use super::{applier, worker::Worker};
+use crate::desired::Desired;
+
+/// Every RootSync that exists, by name, with its worker once that has read its inventory.
+#[derive(Clone, Default)]
+pub struct WorkerRegistry(Arc<Mutex<HashMap<String, Weak<Worker>>>>);
+
+impl WorkerRegistry {
+    /// Records which RootSyncs exist.
+    pub fn set_names<'a>(&self, names: impl Iterator<Item = &'a str>) {
+        let mut workers = self.0.lock();
+        let mut removed = mem::take(&mut *workers);
+        for name in names {
+            workers.insert(name.into(), removed.remove(name).unwrap_or_default());
+        }
+        if !removed.is_empty() {
+            // One may be waiting for a RootSync that no longer exists.
+            for worker in workers.values().filter_map(Weak::upgrade) {
+                worker.requeue();
+            }
+        }
+    }
+
+    pub fn register(&self, worker: &Arc<Worker>) {
+        self.0
+            .lock()
+            .insert(worker.name().into(), Arc::downgrade(worker));
+    }
+
+    /// Requeues each RootSync but `caller`.
+    pub fn requeue_others(&self, caller: &str) {
+        for (_, worker) in self.others(caller) {
+            if let Some(worker) = worker {
+                worker.requeue();
+            }
+        }
+    }
+
+    /// Returns whether a RootSync may take an object over from its present owner: from any
+    /// Application, and from a RootSync that no longer exists or no longer tracks it.
+    ///
+    /// Requeues that RootSync, which may be keeping the object only until another declares it.
+    pub fn request_takeover(&self, from: &Owner, id: &ObjectId) -> bool {
+        let Owner::Root(name) = from else {
+            return true;
+        };
+        let Some(worker) = self.0.lock().get(name).cloned() else {
+            return true;
+        };
+        let Some(worker) = worker.upgrade() else {
+            return false;
+        };
+        worker.requeue();
+        worker.applier.tracked(id).is_none()
+    }
+
+    /// Whether a RootSync other than `caller` declares the object.
+    pub fn is_declared_by_other(&self, caller: &str, id: &ObjectId) -> bool {
+        self.desired_by_others(caller)
+            .iter()
+            .any(|(_, desired)| desired.find(id).is_some())
+    }
+
+    /// What each other RootSync declares, by its name, if it has read its repository.
+    pub fn desired_by_others(&self, caller: &str) -> Vec<(String, Arc<Desired>)> {
+        self.others(caller)
+            .into_iter()
+            .filter_map(|(name, worker)| Some((name, worker?.desired()?)))
+            .collect()
+    }
+
+    /// The prune candidates that are in the inventory of a RootSync that has yet to read its
+    /// repository, each with that RootSync's name. Reads the inventory of each that has no worker,
+    /// as during a start or a `bootstrap`.
+    pub async fn tracked_by_starting(
+        &self,
+        caller: &Worker,
+        candidates: &[ObjectId],
+    ) -> BTreeMap<ObjectId, String> {
+        let mut found = BTreeMap::new();
+        if candidates.is_empty() {
+            return found;
+        }
+        for (name, worker) in self.others(caller.name()) {
+            let mut add_tracked = |applier: &Applier| {
+                for id in candidates {
+                    if applier.tracked(id).is_some() {
+                        found.insert(id.clone(), name.clone());
+                    }
+                }
+            };
+            match worker {
+                Some(worker) if worker.desired().is_some() || worker.settings().is_deleting() => {}
+                Some(worker) => add_tracked(&worker.applier),
+                None => {
+                    let cluster = &caller.controller.cluster;
+                    // An inventory that cannot be read delays nothing. Data is held in any case.
+                    if let Ok(applier) =
+                        applier::open_read_only(cluster, caller.namespace(), &name).await
+                    {
+                        add_tracked(&applier);
+                    }
+                }
+            }
+        }
+        found
+    }
+
+    fn others(&self, caller: &str) -> Vec<(String, Option<Arc<Worker>>)> {
+        let workers = self.0.lock();
+        workers
+            .iter()
+            .filter(|(name, _)| *name != caller)
+            .map(|(name, worker)| (name.clone(), worker.upgrade()))
+            .collect()
+    }
+}
