@@ -10,7 +10,7 @@ use tandem_service::{
     time::period,
 };
 use tandem_source::git::{self, Mirrors};
-use tandem_sync::{Cluster, Index};
+use tandem_sync::{Cluster, InventoryIndex};
 use tenant_controller::{
     application, applicationset, context::Context, delivery::Delivery, metrics::Metrics, project,
     retained,
@@ -79,7 +79,7 @@ pub async fn run(connection: &Connection, args: Args) -> anyhow::Result<Outcome>
         clusters: Clusters::start(&hub, &namespace),
         delivery: Delivery::start(&hub, &namespace, &store, mirrors, &mut service),
         metrics: Metrics::register(service.registry()),
-        inventories: Index::start(&hub, &namespace),
+        inventories: InventoryIndex::start(&hub, &namespace),
         retained: Retained::start(&hub, &namespace),
         hub: hub.clone(),
         store,
@@ -102,9 +102,9 @@ pub async fn run(connection: &Connection, args: Args) -> anyhow::Result<Outcome>
         &namespace,
     ));
     let leading = context.fenced(&service.leading());
-    let seated = context.fenced(&service.seated());
+    let holding_shard = context.fenced(&service.holding_shard());
     let all_applications = || async {
-        election::wait_vacant(hub.client(), &namespace, ENGINE).await;
+        election::wait_for_shard_leases_released(hub.client(), &namespace, ENGINE).await;
         application::run(leading.clone(), None).await
     };
     let lead = || async {
@@ -117,7 +117,7 @@ pub async fn run(connection: &Connection, args: Args) -> anyhow::Result<Outcome>
             () = context.delivery.notifications.run() => anyhow::Ok(()),
         }
     };
-    let own_share = |seat| application::run(seated.clone(), Some(seat));
+    let own_share = |seat| application::run(holding_shard.clone(), Some(seat));
     service
         .lead_and_share(hub.client(), &namespace, lead, share.then_some(own_share))
         .await?;

@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_json::Value;
 use tandem_manifest::{Object, ObjectId, Owner, api_group, printable};
 use tandem_service::cli::{Connection, Outcome, Output, print};
-use tandem_sync::{Cluster, Kind, Tracked, drift::KeptFields};
+use tandem_sync::{Cluster, InventoryEntry, Kind, drift::KeptFields};
 
 use crate::{
     controller::{applier, reporter},
@@ -59,7 +59,7 @@ struct DriftEvent {
 
 impl Explanation {
     /// Adds what a RootSync's status and inventory say about the object.
-    fn add_entry(&mut self, sync: RootSync, tracked: Tracked) {
+    fn add_entry(&mut self, sync: RootSync, tracked: InventoryEntry) {
         if self.owner.is_none() {
             self.owner = Some(Owner::Root(sync.name().into()).to_string());
         }
@@ -68,8 +68,12 @@ impl Explanation {
         if !tracked.revision.is_empty() {
             self.commit = Some(tracked.revision.to_string());
         }
-        self.deletion_held = tracked.removal.held;
-        self.kept_fields = [tracked.remarks.kept, tracked.remarks.added_by_hand].concat();
+        self.deletion_held = tracked.prune_state.held;
+        self.kept_fields = [
+            tracked.field_report.kept,
+            tracked.field_report.added_by_hand,
+        ]
+        .concat();
     }
 
     fn text(&self) -> String {
@@ -158,7 +162,7 @@ impl Explain {
         &self,
         cluster: &Cluster,
         id: &ObjectId,
-    ) -> anyhow::Result<Option<(RootSync, Tracked)>> {
+    ) -> anyhow::Result<Option<(RootSync, InventoryEntry)>> {
         let namespace = &self.engine_namespace;
         let syncs = cluster
             .list(&rootsync::kind(), namespace, "")
@@ -166,7 +170,10 @@ impl Explain {
             .context("cannot list RootSyncs")?;
         for sync in syncs {
             let applier = applier::open_read_only(cluster, namespace, sync.name()).await?;
-            if let Some(tracked) = applier.tracked(id).filter(Tracked::was_applied) {
+            if let Some(tracked) = applier
+                .inventory_entry(id)
+                .filter(InventoryEntry::was_applied)
+            {
                 return Ok(Some((RootSync::of(&sync), tracked)));
             }
         }

@@ -6,7 +6,7 @@ use tandem_manifest::Object;
 use tandem_service::cli::Connection;
 use tandem_sync::{
     Cluster, Patch, Write,
-    watch::{Query, Reflector},
+    watch::{Reflector, WatchQuery},
 };
 
 use super::FIELD_MANAGER;
@@ -67,7 +67,7 @@ impl Selected {
 
     /// Starts a watch on the RootSyncs in their namespace.
     pub fn watch(&self) -> Reflector {
-        let query = Query::new(rootsync::API_VERSION, rootsync::KIND, &self.namespace);
+        let query = WatchQuery::new(rootsync::API_VERSION, rootsync::KIND, &self.namespace);
         Reflector::start(&self.cluster, query, |_, _| {})
     }
 

@@ -3,12 +3,12 @@
 
 use std::sync::Arc;
 
-use tandem_manifest::{Owner, marks::Engine};
+use tandem_manifest::{Owner, ownership::Engine};
 use tandem_sync::{
     Applier, Cluster, Error, Target,
-    applier::{Options, Ownership, Recreate, Setup, Takes},
+    applier::{ApplierConfig, ApplyOptions, InventoryOwner, MayAdopt, Recreate},
     health,
-    watch::Live,
+    watch::SharedInformers,
 };
 
 use super::{Controller, deletion::ProtectedObjects};
@@ -17,11 +17,11 @@ use crate::{desired::directives, rootsync::RootSync};
 /// The applier of a RootSync's worker.
 pub(super) async fn open(controller: &Controller, sync: &RootSync) -> Result<Applier, Error> {
     let workers = controller.workers.clone();
-    let takes: Takes = Arc::new(move |owner, id| workers.request_takeover(owner, id));
+    let takes: MayAdopt = Arc::new(move |owner, id| workers.request_takeover(owner, id));
     let namespace = &controller.options.namespace;
     let live = controller.live.clone();
     let mut setup = setup(&controller.cluster, namespace, sync.name(), live, takes);
-    setup.ownership = Some(Ownership {
+    setup.ownership = Some(InventoryOwner {
         index: controller.inventories.clone(),
         uid: sync.uid.clone(),
         created_at: sync.created_at.clone(),
@@ -32,7 +32,7 @@ pub(super) async fn open(controller: &Controller, sync: &RootSync) -> Result<App
     // An older inventory may have been restored while the engine was down.
     let has_entries = !applier.select(|_| Some(())).is_empty();
     if has_entries {
-        applier.search_again_for_strays();
+        applier.schedule_untracked_search();
     }
     Ok(applier)
 }
@@ -43,26 +43,32 @@ pub async fn open_read_only(
     namespace: &str,
     sync: &str,
 ) -> Result<Applier, Error> {
-    let live = Live::new(Engine::Root, Arc::new(health::assess));
-    let takes: Takes = Arc::new(|owner, _| owner.engine() == Engine::Tenant);
+    let live = SharedInformers::new(Engine::Root, Arc::new(health::assess));
+    let takes: MayAdopt = Arc::new(|owner, _| owner.engine() == Engine::Tenant);
     Applier::open(setup(cluster, namespace, sync, live, takes)).await
 }
 
-fn setup(cluster: &Cluster, namespace: &str, sync: &str, live: Live, takes: Takes) -> Setup {
-    Setup {
+fn setup(
+    cluster: &Cluster,
+    namespace: &str,
+    sync: &str,
+    live: SharedInformers,
+    takes: MayAdopt,
+) -> ApplierConfig {
+    ApplierConfig {
         owner: Owner::Root(sync.into()),
         cluster: cluster.clone(),
         destination: String::new(),
-        home: cluster.clone(),
+        inventory_cluster: cluster.clone(),
         namespace: namespace.into(),
-        live,
-        takes,
+        informers: live,
+        may_adopt: takes,
         ownership: None,
     }
 }
 
 /// How one object is applied.
-pub fn options(protected: &ProtectedObjects, target: &Target, revision: Arc<str>) -> Options {
+pub fn options(protected: &ProtectedObjects, target: &Target, revision: Arc<str>) -> ApplyOptions {
     let recreate = if protected.includes(&target.id, Some(target)) {
         Recreate::NotEvenBinding
     } else if directives::allows_recreation(target) {
@@ -70,10 +76,10 @@ pub fn options(protected: &ProtectedObjects, target: &Target, revision: Arc<str>
     } else {
         Recreate::Never
     };
-    Options {
+    ApplyOptions {
         revision,
         recreate,
         create_only: directives::is_create_only(target),
-        ..Options::default()
+        ..ApplyOptions::default()
     }
 }

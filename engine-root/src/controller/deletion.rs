@@ -122,7 +122,7 @@ impl<'a> Rules<'a> {
     }
 }
 
-impl prune::Rules for Rules<'_> {
+impl prune::EngineRules for Rules<'_> {
     fn policy(&self) -> Policy {
         match self.desired {
             Some(desired) => Policy::Prune(Batch::RootSync(desired.targets.len())),
@@ -136,13 +136,13 @@ impl prune::Rules for Rules<'_> {
         let is_owner_deleted = self.desired.is_none();
         entry.wait = self.reason_to_wait(id);
         entry.keep = self.reason_to_keep(id, manifest, live).map(Into::into);
-        entry.is_allowed = manifest.is_some_and(directives::allows_deletion);
+        entry.allows_deletion = manifest.is_some_and(directives::allows_deletion);
         if *id == self.protected.engine_deployment() {
             if is_owner_deleted {
                 entry.keep = Some(
                     "it runs the root engine, which has to finish the RootSync's deletion".into(),
                 );
-            } else if !entry.is_allowed {
+            } else if !entry.allows_deletion {
                 entry.confirm =
                     Some("it runs the root engine, and no commit could bring it back".into());
             }
@@ -157,8 +157,8 @@ impl prune::Rules for Rules<'_> {
         };
         // Claims that outlived their RootSync would lock tenants out of names that nobody owns.
         if is_owner_deleted && is_claim(manifest) {
-            entry.is_allowed = true;
-            entry.is_stray = false;
+            entry.allows_deletion = true;
+            entry.is_untracked = false;
         }
     }
 

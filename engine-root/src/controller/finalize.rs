@@ -4,7 +4,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use serde_json::json;
-use tandem_sync::{Error, Patch, applier::Purpose};
+use tandem_sync::{Error, Patch, applier::PrunePurpose};
 use tokio::time::timeout;
 use tracing::info;
 
@@ -52,7 +52,7 @@ async fn release_and_prune(worker: &Worker, retries: &mut Retries) -> Outcome {
     worker.applier.watch(&[]).await;
     let mut to_release = Vec::new();
     let mut candidates = Vec::new();
-    for tracked in worker.applier.plan(&[]).surplus {
+    for tracked in worker.applier.plan(&[]).prune_candidates {
         if settings.deletion == Some(DeletionPolicy::Foreground)
             || deletion::is_claim(tracked.target.as_deref())
         {
@@ -71,7 +71,9 @@ async fn release_and_prune(worker: &Worker, retries: &mut Retries) -> Outcome {
         outcome: Outcome::default(),
     };
     reconcile.release(to_release).await;
-    let verdicts = reconcile.plan_deletions(candidates, Purpose::Delete).await;
+    let verdicts = reconcile
+        .plan_deletions(candidates, PrunePurpose::Delete)
+        .await;
     reconcile.prune(verdicts).await;
     reconcile.outcome
 }

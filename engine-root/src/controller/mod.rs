@@ -28,15 +28,15 @@ mod worker;
 use std::{convert::Infallible, path::PathBuf, sync::Arc};
 
 use prometheus_client::registry::Registry;
-use tandem_manifest::marks::Engine;
+use tandem_manifest::ownership::Engine;
 use tandem_service::{events::Events, notify::Notifier};
 use tandem_source::{
     git::{self, Auth, Mirrors},
     render::{self, Renderer},
 };
 use tandem_sync::{
-    Cluster, Index, health,
-    watch::{Live, Query, Reflector},
+    Cluster, InventoryIndex, health,
+    watch::{Reflector, SharedInformers, WatchQuery},
 };
 
 pub use self::sync::discover;
@@ -65,8 +65,8 @@ pub struct Controller {
     cluster: Cluster,
     mirrors: Mirrors,
     renderer: Renderer,
-    live: Live,
-    inventories: Index,
+    live: SharedInformers,
+    inventories: InventoryIndex,
     events: Events,
     notifier: Notifier,
     metrics: Metrics,
@@ -83,8 +83,8 @@ impl Controller {
         Arc::new(Self {
             mirrors: Mirrors::new(git::Settings::new(options.cache_dir.join("git"))),
             renderer: Renderer::new(rendering),
-            live: Live::new(Engine::Root, Arc::new(health::assess)),
-            inventories: Index::start(&cluster, &options.namespace),
+            live: SharedInformers::new(Engine::Root, Arc::new(health::assess)),
+            inventories: InventoryIndex::start(&cluster, &options.namespace),
             events: Events::new(cluster.client(), ENGINE),
             notifier: Notifier::default(),
             metrics: Metrics::default(),
@@ -102,7 +102,7 @@ impl Controller {
 
     /// Runs until it is dropped, which stops all of its writes. The caller must hold the Lease.
     pub async fn run(self: Arc<Self>) -> Infallible {
-        let query = Query::new(
+        let query = WatchQuery::new(
             rootsync::API_VERSION,
             rootsync::KIND,
             &self.options.namespace,

@@ -64,7 +64,7 @@ impl WorkerRegistry {
             return false;
         };
         worker.requeue();
-        worker.applier.tracked(id).is_none()
+        worker.applier.inventory_entry(id).is_none()
     }
 
     /// Whether a RootSync other than `caller` declares the object.
@@ -97,7 +97,7 @@ impl WorkerRegistry {
         for (name, worker) in self.others(caller.name()) {
             let mut add_tracked = |applier: &Applier| {
                 for id in candidates {
-                    if applier.tracked(id).is_some() {
+                    if applier.inventory_entry(id).is_some() {
                         found.insert(id.clone(), name.clone());
                     }
                 }

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use serde_json::json;
-use tandem_manifest::{Object, ObjectId, marks::Engine};
+use tandem_manifest::{Object, ObjectId, ownership::Engine};
 use tandem_sync::{Applier, Error, Patch, Target, Write, applier::Applied, backoff};
 use tokio::{
     sync::{Notify, watch},
@@ -224,7 +224,7 @@ impl Worker {
     fn is_declared_anywhere(&self, id: &ObjectId) -> bool {
         let declares =
             |desired: Arc<Desired>| desired.find(id).is_some() || desired.unmanaged.contains(id);
-        self.applier.tracked(id).is_some()
+        self.applier.inventory_entry(id).is_some()
             || self.desired().is_some_and(declares)
             || self
                 .controller

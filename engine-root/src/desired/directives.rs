@@ -1,6 +1,6 @@
 //! The annotations that tell the root engine how to treat a manifest's object.
 
-use tandem_manifest::{Manifest, Object, Problem, code, marks::MANAGED};
+use tandem_manifest::{Manifest, Object, Problem, code, ownership::MANAGED};
 use tandem_prune::DELETION;
 use tandem_sync::{Target, drift::ADDITIONS};
 

@@ -86,7 +86,7 @@ impl Desired {
                 "it is also declared at {}; remove or rename one of the two",
                 first.origin
             );
-            problems.push(second.blame(Problem::new(code::DECLARED_TWICE, message)));
+            problems.push(second.locate(Problem::new(code::DECLARED_TWICE, message)));
         };
         for pair in self.targets.windows(2) {
             if pair[0].id == pair[1].id {
@@ -121,7 +121,7 @@ impl Desired {
                         "it depends on {id}, which this repository does not manage; declare that, \
                          or drop it"
                     );
-                    problems.push(target.blame(Problem::new(code::INVALID_DEPENDENCY, message)));
+                    problems.push(target.locate(Problem::new(code::INVALID_DEPENDENCY, message)));
                 }
             }
             dependencies.insert(target.id.clone(), ids);
@@ -139,7 +139,7 @@ impl Desired {
                 let message = format!(
                     "it must come after {next}, which in turn waits for it; break the cycle"
                 );
-                problems.push(target.blame(Problem::new(code::DEPENDENCY_CYCLE, message)));
+                problems.push(target.locate(Problem::new(code::DEPENDENCY_CYCLE, message)));
             }
         }
     }

@@ -30,7 +30,7 @@ pub enum Tier {
 impl Tier {
     pub fn of(id: &ObjectId) -> Self {
         match id.kind_key() {
-            _ if id.is_container() => Self::Foundation,
+            _ if id.is_namespace_or_crd() => Self::Foundation,
             _ if is_webhook(id) => Self::Hook,
             ("apiregistration.k8s.io", _) => Self::Hook,
             ("argoproj.io", "Application" | "ApplicationSet") => Self::Application,
@@ -64,7 +64,7 @@ pub fn dependencies(target: &Target) -> Result<Vec<ObjectId>, Problem> {
                 "{DEPENDS_ON} has {entry:?}; write group/kind/name or \
                  group/namespaces/namespace/kind/name, with an empty group for the core kinds"
             );
-            Err(target.blame(Problem::new(code::INVALID_DEPENDENCY, message)))
+            Err(target.locate(Problem::new(code::INVALID_DEPENDENCY, message)))
         }
     };
     entries

@@ -7,7 +7,7 @@ use tandem_manifest::{Object, Problem, code};
 use tandem_service::{schema, time::duration};
 use tandem_sync::{
     Target,
-    drift::{AdditionPolicy, Additions, Rule, Tolerance},
+    drift::{AdditionPolicy, Additions, Tolerance, ToleranceRule},
 };
 
 use super::{
@@ -61,7 +61,7 @@ pub struct Config {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct DriftConfig {
     pub mode: DriftMode,
-    tolerated: Vec<Rule>,
+    tolerated: Vec<ToleranceRule>,
     additions: AdditionPolicy,
 }
 
@@ -208,7 +208,7 @@ fn validate(spec: &Spec) -> Vec<SpecError> {
     errors
 }
 
-fn tolerance_rule(index: usize, entry: Tolerated) -> Result<Rule, SpecError> {
+fn tolerance_rule(index: usize, entry: Tolerated) -> Result<ToleranceRule, SpecError> {
     if entry.managers.is_empty() && entry.paths.is_empty() {
         return Err(SpecError::EmptyTolerance { index });
     }
@@ -218,7 +218,7 @@ fn tolerance_rule(index: usize, entry: Tolerated) -> Result<Rule, SpecError> {
         .map(|path| path.parse())
         .collect::<Result<_, _>>()
         .map_err(|cause| SpecError::TolerancePath { index, cause })?;
-    Ok(Rule {
+    Ok(ToleranceRule {
         group: entry.group,
         kind: entry.kind,
         namespace: entry.namespace,

@@ -167,7 +167,7 @@ fn is_zero(count: &usize) -> bool {
 }
 
 fn cut(text: String) -> String {
-    tandem_manifest::cut(text, MESSAGE_LIMIT)
+    tandem_manifest::truncate(text, MESSAGE_LIMIT)
 }
 
 impl HeldDeletions {

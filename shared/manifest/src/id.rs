@@ -124,7 +124,7 @@ impl ObjectId {
     }
 
     /// Whether this is a Namespace or a CRD, whose deletion deletes other objects.
-    pub fn is_container(&self) -> bool {
+    pub fn is_namespace_or_crd(&self) -> bool {
         self.is_namespace() || self.is_crd()
     }
 
@@ -137,7 +137,7 @@ impl ObjectId {
     }
 
     /// Whether this is an Application or an ApplicationSet.
-    pub fn is_delivery(&self) -> bool {
+    pub fn is_application_or_set(&self) -> bool {
         matches!(
             self.kind_key(),
             ("argoproj.io", "Application" | "ApplicationSet")
@@ -150,7 +150,7 @@ impl ObjectId {
     }
 
     /// Whether this is a Secret or a ConfigMap.
-    pub fn is_configuration(&self) -> bool {
+    pub fn is_secret_or_config_map(&self) -> bool {
         matches!(self.kind_key(), ("", "Secret" | "ConfigMap"))
     }
 }

@@ -97,8 +97,8 @@ pub fn is_built_in_group(group: &str) -> bool {
 impl ObjectId {
     /// Whether an operator may act on this object: its kind is neither built into Kubernetes nor
     /// one that the engines read.
-    pub fn is_for_an_operator(&self) -> bool {
-        let is_read_by_engines = self.is_delivery()
+    pub fn is_operator_resource(&self) -> bool {
+        let is_read_by_engines = self.is_application_or_set()
             || matches!(
                 self.kind_key(),
                 ("argoproj.io", "AppProject") | ("configsync.gke.io", "RootSync")

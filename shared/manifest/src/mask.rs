@@ -130,7 +130,7 @@ pub fn secret(object: &mut Object) {
 
 /// Masks the values that `owner`'s charts have looked up in Secrets. This also works on an object
 /// without ownership markers, such as a Pod.
-pub fn copies(object: &mut Object, owner: &Owner) {
+pub fn copied_values(object: &mut Object, owner: &Owner) {
     if is_secret(object) {
         return;
     }
@@ -194,7 +194,7 @@ fn hide(object: &mut Object, before: &Value) {
             .hide(object, before);
         hide_secret_values(object, before);
     } else if let Some(owner) = Owner::of(object) {
-        copies(object, &owner);
+        copied_values(object, &owner);
     }
     known::for_viewers().value(&mut object.0);
 }
@@ -421,7 +421,7 @@ mod tests {
     fn a_looked_up_value_and_the_one_it_replaces_are_hidden_only_in_their_application() {
         let ours = Owner::App("ours".into());
         let theirs = Owner::App("theirs".into());
-        known::looked_up(&ours, "shop", &secret(json!({"pin": "bWFya2Vy"})));
+        known::record_lookup(&ours, "shop", &secret(json!({"pin": "bWFya2Vy"})));
         let with = |owner: &Owner, pin: &str, url: &str| {
             let spec =
                 json!({"name": "marker", "env": [{"name": "PIN", "value": pin}], "url": url});
@@ -429,7 +429,7 @@ mod tests {
             let mut object = Object(
                 json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}),
             );
-            owner.mark(&mut object, "shop");
+            owner.set_ownership_markers(&mut object, "shop");
             object
         };
         let mut before = with(&ours, "older", "pg://a:1@db");

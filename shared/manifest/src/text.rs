@@ -25,7 +25,7 @@ pub fn printable(text: &str) -> Cow<'_, str> {
 }
 
 /// Truncates a text to at most `limit` bytes. A truncated text ends with an ellipsis.
-pub fn cut(mut text: String, limit: usize) -> String {
+pub fn truncate(mut text: String, limit: usize) -> String {
     if text.len() > limit {
         text.truncate(text.floor_char_boundary(limit.saturating_sub('…'.len_utf8())));
         text.push('…');
@@ -40,7 +40,7 @@ mod tests {
 
     #[test]
     fn a_long_text_is_truncated_at_a_character_boundary() {
-        assert_eq!(cut("x".repeat(8), 8), "x".repeat(8));
-        assert_eq!(cut("é".repeat(8), 8), "éé…");
+        assert_eq!(truncate("x".repeat(8), 8), "x".repeat(8));
+        assert_eq!(truncate("é".repeat(8), 8), "éé…");
     }
 }

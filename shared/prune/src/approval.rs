@@ -38,10 +38,11 @@ pub struct Request {
 /// The objects in a candidate's cascade that an approval has to list.
 fn needing_approval<'w>(cascade: &[&'w Node], world: &World) -> Vec<&'w Node> {
     let is_lease = |node: &Node| {
-        node.id.kind_key() == ("coordination.k8s.io", "Lease") && node.marks.is_none()
+        node.id.kind_key() == ("coordination.k8s.io", "Lease") && node.marked_owner.is_none()
     };
-    let needs_approval =
-        |node: &&Node| (node.owners.is_empty() && !is_lease(node)) || world.data_in(node).is_some();
+    let needs_approval = |node: &&Node| {
+        (node.owners.is_empty() && !is_lease(node)) || world.data_reason(node).is_some()
+    };
     cascade.iter().copied().filter(needs_approval).collect()
 }
 
@@ -63,7 +64,7 @@ impl Item {
             id: node.id.clone(),
             uid: node.uid.clone(),
             message,
-            is_data: world.data_in(node).is_some(),
+            is_data: world.data_reason(node).is_some(),
         }
     }
 }
@@ -84,7 +85,7 @@ impl Request {
         }
         let mut items = BTreeMap::new();
         let mut grants = BTreeMap::new();
-        let cascades = world.reaches(held.iter().map(|(node, _)| &node.id));
+        let cascades = world.cascades(held.iter().map(|(node, _)| &node.id));
         for ((node, _), cascade) in held.iter().zip(cascades) {
             for dependant in needing_approval(&cascade, world) {
                 let message = format!("it goes with {}", node.id);

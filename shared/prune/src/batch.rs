@@ -63,7 +63,7 @@ fn is_from_earlier_commit(entry: &Entry, world: &World) -> bool {
         .objects
         .get(&entry.id)
         .is_some_and(|node| node.is_terminating);
-    entry.held.is_some() || entry.is_stray || !entry.approved.is_empty() || is_terminating
+    entry.held.is_some() || entry.is_untracked || !entry.approved.is_empty() || is_terminating
 }
 
 /// The size of one commit's change.

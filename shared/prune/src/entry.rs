@@ -13,7 +13,7 @@ pub struct Entry {
     /// intent to create the object, in which case the ownership markers alone decide.
     pub uid: Option<String>,
     /// The owner that the live object's ownership markers must name.
-    pub marks: Option<Owner>,
+    pub marked_owner: Option<Owner>,
     /// Why the engine cannot tell yet whether it is wanted.
     pub wait: Option<String>,
     /// Why the engine never deletes it, such as `Prune=false`.
@@ -21,10 +21,10 @@ pub struct Entry {
     /// Why it needs approval whatever it holds, such as `Prune=confirm`.
     pub confirm: Option<String>,
     /// It or its Application has `tandem.gitops/deletion: allowed`.
-    pub is_allowed: bool,
+    pub allows_deletion: bool,
     /// It is untracked: it has the owner's ownership markers, but the inventory has no record that
     /// this owner applied it.
-    pub is_stray: bool,
+    pub is_untracked: bool,
     /// Why an earlier plan held it. A hold persists, because a batch's share of the objects would
     /// shrink as later commits add more.
     pub held: Option<String>,
@@ -56,12 +56,12 @@ impl Entry {
         Self {
             id,
             uid,
-            marks,
+            marked_owner: marks,
             wait: None,
             keep: None,
             confirm: None,
-            is_allowed: false,
-            is_stray: false,
+            allows_deletion: false,
+            is_untracked: false,
             held: None,
             approved: Vec::new(),
             survivors: 0,
@@ -72,6 +72,10 @@ impl Entry {
 
     /// Like [`Entry::new`], for a live object that the caller has found to be its own.
     pub fn of(node: &Node) -> Self {
-        Self::new(node.id.clone(), Some(node.uid.clone()), node.marks.clone())
+        Self::new(
+            node.id.clone(),
+            Some(node.uid.clone()),
+            node.marked_owner.clone(),
+        )
     }
 }

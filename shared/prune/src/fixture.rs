@@ -60,7 +60,7 @@ pub fn owned_by(owner: &Object, mut object: Object) -> Object {
 }
 
 pub fn managed_by(owner: &Owner, mut object: Object) -> Object {
-    owner.mark(&mut object, "shop");
+    owner.set_ownership_markers(&mut object, "shop");
     object
 }
 
@@ -105,7 +105,7 @@ impl Scenario {
                 _ => Role::Other,
             };
             scenario.entries.push(Entry {
-                is_allowed: node.allows_deletion(),
+                allows_deletion: node.allows_deletion(),
                 role,
                 ..Entry::of(&node)
             });

@@ -18,7 +18,7 @@ pub(crate) struct Family<'a> {
 
 /// The family of a ConfigMap or Secret, if its name ends in a hash.
 pub(crate) fn family(id: &ObjectId) -> Option<Family<'_>> {
-    if !id.is_configuration() {
+    if !id.is_secret_or_config_map() {
         return None;
     }
     let (stem, suffix) = id.name.rsplit_once('-')?;

@@ -47,7 +47,7 @@ pub struct Node {
     /// Its resource version.
     pub version: String,
     /// The owner that its ownership markers name.
-    pub marks: Option<Owner>,
+    pub marked_owner: Option<Owner>,
     /// Its owner references. The garbage collector deletes it along with these objects.
     pub owners: Vec<OwnerReference>,
     /// Its finalizers.
@@ -75,7 +75,7 @@ impl Node {
             api_version: live.api_version().into(),
             uid: live.uid().into(),
             version: live.resource_version().into(),
-            marks: Owner::of(live),
+            marked_owner: Owner::of(live),
             finalizers: finalizers.map(Into::into).collect(),
             is_terminating: live.is_terminating(),
             defines: defined_kind(live, &id),

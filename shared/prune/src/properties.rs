@@ -69,7 +69,7 @@ fn random_scenario(random: &mut Rng) -> (Scenario, Vec<Object>) {
         match random.u8(..40) {
             0 => entry.keep = Some("kept".into()),
             1 => entry.confirm = Some("confirm".into()),
-            2 => entry.is_stray = true,
+            2 => entry.is_untracked = true,
             3 => entry.uid = Some("older".into()),
             4 => entry.held = Some("held".into()),
             5 => {
@@ -199,7 +199,7 @@ fn making_an_input_unknown_never_adds_a_deletion() {
                 return;
             };
             let world = &scenario.world;
-            let cascade = scenario.world.reaches([&id]).remove(0);
+            let cascade = scenario.world.cascades([&id]).remove(0);
             // What only this candidate's search had found is not seen any more.
             let others = scenario
                 .entries
@@ -207,7 +207,7 @@ fn making_an_input_unknown_never_adds_a_deletion() {
                 .map(|entry| &entry.id)
                 .filter(|other| **other != id);
             let seen: BTreeSet<_> = world
-                .reaches(others.clone())
+                .cascades(others.clone())
                 .into_iter()
                 .flatten()
                 .map(|node| &node.id)

@@ -171,7 +171,7 @@ fn an_object_is_ours_only_if_its_uid_and_ownership_markers_match() {
     );
     assert_eq!(
         scenario()
-            .entry("a", |entry| entry.marks = Some(them()))
+            .entry("a", |entry| entry.marked_owner = Some(them()))
             .outcome(),
         "forget"
     );
@@ -188,7 +188,7 @@ fn an_object_is_ours_only_if_its_uid_and_ownership_markers_match() {
 #[test]
 fn an_untracked_object_needs_approval_even_if_it_allows_deletion() {
     let mut scenario =
-        Scenario::new([allowed(map("a"))], []).entry("a", |entry| entry.is_stray = true);
+        Scenario::new([allowed(map("a"))], []).entry("a", |entry| entry.is_untracked = true);
     assert_eq!(
         [
             scenario.outcome(),
@@ -455,7 +455,7 @@ fn a_hold_outlasts_later_commits_and_does_not_spread_to_their_deletions() {
     scenario.world.objects.extend(later.world.objects);
     assert_eq!(scenario.outcome(), "hold ".repeat(12) + "delete");
     for entry in &mut scenario.entries {
-        entry.is_allowed = true;
+        entry.allows_deletion = true;
     }
     assert_eq!(scenario.request(), None);
 }

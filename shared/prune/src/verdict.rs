@@ -74,12 +74,12 @@ pub enum Reason {
     /// See [`Entry::confirm`](crate::Entry::confirm).
     #[error("{0}")]
     Confirm(String),
-    /// See [`Entry::is_stray`](crate::Entry::is_stray).
+    /// See [`Entry::is_untracked`](crate::Entry::is_stray).
     #[error(
         "it has this owner's ownership markers but is not in its inventory, as after a restore or \
          when a name is reused"
     )]
-    Stray,
+    Untracked,
     /// It is part of a large batch, was held before, or is held along with another candidate.
     #[error("{0}")]
     Held(String),

@@ -28,8 +28,14 @@ pub struct World {
 
 impl World {
     /// Returns a predicate for whether declaring an object can affect the candidates' verdicts.
-    pub fn concerns<'a>(&'a self, candidates: &'a [&ObjectId]) -> impl Fn(&ObjectId) -> bool + 'a {
-        let containers: Vec<_> = candidates.iter().filter(|id| id.is_container()).collect();
+    pub fn relevance_filter<'a>(
+        &'a self,
+        candidates: &'a [&ObjectId],
+    ) -> impl Fn(&ObjectId) -> bool + 'a {
+        let containers: Vec<_> = candidates
+            .iter()
+            .filter(|id| id.is_namespace_or_crd())
+            .collect();
         let families: HashSet<_> = candidates.iter().filter_map(|id| family(id)).collect();
         move |id| {
             self.objects.contains_key(id)
@@ -65,13 +71,13 @@ impl World {
     /// The cascade of each of `ids`: a Namespace's contents, a CRD's objects, whatever has an owner
     /// reference to it, and their cascades in turn. Objects that are already terminating are left
     /// out.
-    pub fn reaches<'a>(&self, ids: impl IntoIterator<Item = &'a ObjectId>) -> Vec<Vec<&Node>> {
+    pub fn cascades<'a>(&self, ids: impl IntoIterator<Item = &'a ObjectId>) -> Vec<Vec<&Node>> {
         let index = CascadeIndex::new(self);
         ids.into_iter().map(|id| index.cascade(id)).collect()
     }
 
     /// Why an object is data, if it is.
-    pub fn data_in(&self, node: &Node) -> Option<&'static str> {
+    pub fn data_reason(&self, node: &Node) -> Option<&'static str> {
         self.data_kinds.reason(node)
     }
 }

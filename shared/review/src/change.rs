@@ -7,9 +7,9 @@ use serde::Serialize;
 use serde_json::Value;
 use similar::TextDiff;
 use tandem_manifest::{
-    Digest, GroupKind, Object, ObjectId, Origin,
-    marks::{ENGINE_LABEL, Engine},
-    mask, printable, yaml,
+    Digest, GroupKind, Object, ObjectId, Origin, mask,
+    ownership::{ENGINE_LABEL, Engine},
+    printable, yaml,
 };
 
 use crate::Place;

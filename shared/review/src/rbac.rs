@@ -16,7 +16,7 @@ pub fn texts(list: &Value) -> impl Iterator<Item = &str> + Clone {
 
 /// One permission: a verb on a resource.
 #[derive(Clone, Copy, Debug)]
-pub struct Right<'a> {
+pub struct Permission<'a> {
     /// The API group.
     pub group: &'a str,
     /// The kind's plural name, with any subresource.
@@ -27,7 +27,7 @@ pub struct Right<'a> {
     pub name: Option<&'a str>,
 }
 
-impl<'a> Right<'a> {
+impl<'a> Permission<'a> {
     /// Every permission on resources that a Role or ClusterRole spells out.
     pub fn all_in(role: &'a Object) -> Vec<Self> {
         let mut permissions = Vec::new();

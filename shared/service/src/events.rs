@@ -14,7 +14,7 @@ use kube::{
     api::{ObjectMeta, PostParams},
 };
 use prometheus_client::registry::Registry;
-use tandem_manifest::{Object, cut, redact::known};
+use tandem_manifest::{Object, redact::known, truncate};
 use tokio::{sync::mpsc, time::timeout};
 use tracing::warn;
 
@@ -47,7 +47,7 @@ impl Event {
         reason: impl Into<String>,
         note: impl Into<String>,
     ) -> Self {
-        let note = cut(known::for_viewers().text(&note.into()).into(), NOTE_LIMIT);
+        let note = truncate(known::for_viewers().text(&note.into()).into(), NOTE_LIMIT);
         Self {
             severity: "Normal",
             regarding,

@@ -10,7 +10,7 @@ use crate::health::{Health, Status};
 
 /// How a run ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outcome {
+pub enum RunResult {
     /// It did what it was for.
     Succeeded,
     /// It ended in any other way.
@@ -115,12 +115,12 @@ fn rule(group: &str, kind: &str) -> Option<Rule> {
 }
 
 /// Whether the kind is known to run once, so that its status describes that one run.
-pub fn runs_to_an_end(id: &ObjectId) -> bool {
+pub fn runs_to_completion(id: &ObjectId) -> bool {
     rule(&id.group, &id.kind).is_some()
 }
 
-/// How an object of a kind that [`runs_to_an_end`] has ended, if it has.
-pub fn outcome(object: &Object) -> Option<Outcome> {
+/// How an object of a kind that [`runs_to_completion`] has ended, if it has.
+pub fn outcome(object: &Object) -> Option<RunResult> {
     let has = |kind: &str, status: &str| {
         object
             .list("/status/conditions")
@@ -134,16 +134,16 @@ pub fn outcome(object: &Object) -> Option<Outcome> {
         ReportedIn::Condition(kind) => (has(kind, "True"), has(kind, "False")),
     };
     if failed {
-        Some(Outcome::Failed)
+        Some(RunResult::Failed)
     } else if succeeded {
-        Some(Outcome::Succeeded)
+        Some(RunResult::Succeeded)
     } else {
         None
     }
 }
 
 /// Whether an object of any kind reports when it ended, and so will do no more.
-pub fn has_an_end_time(object: &Object) -> bool {
+pub fn has_end_time(object: &Object) -> bool {
     let fields = [
         "completedAt",
         "completionTime",
@@ -228,10 +228,10 @@ impl RunState {
     }
 }
 
-fn status(outcome: Outcome) -> Status {
+fn status(outcome: RunResult) -> Status {
     match outcome {
-        Outcome::Succeeded => Status::Healthy,
-        Outcome::Failed => Status::Degraded,
+        RunResult::Succeeded => Status::Healthy,
+        RunResult::Failed => Status::Degraded,
     }
 }
 
@@ -239,7 +239,7 @@ fn status(outcome: Outcome) -> Status {
 mod tests {
     use serde_json::{Value, json};
 
-    use super::{Outcome::*, *};
+    use super::{RunResult::*, *};
     use crate::health;
 
     const ARGO: &str = "argoproj.io/v1alpha1";

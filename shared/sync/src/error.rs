@@ -2,8 +2,9 @@
 
 use serde_json::Value;
 use tandem_manifest::{
-    Code, Owner, Problem, code, cut,
+    Code, Owner, Problem, code,
     redact::{Redactor, known},
+    truncate,
 };
 
 /// Servers and webhooks echo whole objects in their messages.
@@ -141,7 +142,7 @@ impl Error {
         }
         Self::Refused {
             status,
-            message: cut(sent.redactor().text(&message).into(), MESSAGE_LIMIT),
+            message: truncate(sent.redactor().text(&message).into(), MESSAGE_LIMIT),
         }
     }
 

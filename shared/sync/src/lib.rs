@@ -32,6 +32,6 @@ pub use applier::Applier;
 pub use backoff::backoff;
 pub use cluster::{Cluster, Kind, Patch, Propagation, Write, stored::AGGREGATED_DISCOVERY};
 pub use error::Error;
-pub use inventory::{Index, Removal, Stored, Tracked};
+pub use inventory::{InventoryEntry, InventoryIndex, PruneState, StoredInventory};
 pub use plan::{Need, Plan};
 pub use target::Target;

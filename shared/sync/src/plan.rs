@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tandem_manifest::{Digest, Owner};
 
-use crate::{Error, Target, Tracked, completion::RunState, watch::ObservedState};
+use crate::{Error, InventoryEntry, Target, completion::RunState, watch::ObservedState};
 
 /// What a desired object needs.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,7 +17,7 @@ pub enum Need {
     /// The desired object has changed.
     Update,
     /// The live object has changed or been deleted. Only a comparison shows whether that is drift.
-    Look,
+    Compare,
     /// The live object is being deleted.
     Wait,
     /// The desired object is as it was, and the live one is not known.
@@ -30,7 +30,7 @@ pub struct Plan {
     /// The objects that need something, in the order given.
     pub steps: Vec<(Arc<Target>, Need)>,
     /// The prune candidates: the inventory's objects that are not desired, sorted by identity.
-    pub surplus: Vec<Tracked>,
+    pub prune_candidates: Vec<InventoryEntry>,
 }
 
 /// `rules` is the digest of the tolerances that apply to this object.
@@ -38,7 +38,7 @@ pub(crate) fn need(
     owner: &Owner,
     target: &Target,
     rules: Option<Digest>,
-    entry: Option<&Tracked>,
+    entry: Option<&InventoryEntry>,
     observed: ObservedState,
 ) -> Need {
     let has_expired = match &observed {
@@ -74,7 +74,7 @@ pub(crate) fn need(
         {
             Need::Nothing
         }
-        ObservedState::Present(_) | ObservedState::Absent => Need::Look,
+        ObservedState::Present(_) | ObservedState::Absent => Need::Compare,
     }
 }
 
@@ -101,13 +101,13 @@ mod tests {
             enforced_digest: same,
             kept_has_metadata: true,
         };
-        let intent = Tracked::intent(&target);
-        let applied = Tracked {
+        let intent = InventoryEntry::intent(&target);
+        let applied = InventoryEntry {
             uid: Some("1".into()),
             verified: Some(verified),
             ..intent.clone()
         };
-        let outdated = Tracked {
+        let outdated = InventoryEntry {
             verified: Some(Verified {
                 desired: other,
                 ..verified
@@ -125,7 +125,7 @@ mod tests {
             fingerprint: same,
         };
         let ended = Some(RunState::Ended(Status::Degraded.into()));
-        let with_run = |entry: &Tracked, run: Option<RunState>| Tracked {
+        let with_run = |entry: &InventoryEntry, run: Option<RunState>| InventoryEntry {
             run,
             ..entry.clone()
         };
@@ -140,8 +140,8 @@ mod tests {
             (None, ObservedState::Absent, None, Need::Create),
             (Some(&intent), present.clone(), None, Need::Create),
             (Some(&outdated), present.clone(), None, Need::Update),
-            (Some(&applied), present, Some(other), Need::Look),
-            (Some(&applied), ObservedState::Absent, None, Need::Look),
+            (Some(&applied), present, Some(other), Need::Compare),
+            (Some(&applied), ObservedState::Absent, None, Need::Compare),
             (
                 Some(&applied),
                 ObservedState::Present(ObjectSummary {
@@ -149,7 +149,7 @@ mod tests {
                     ..summary.clone()
                 }),
                 None,
-                Need::Look,
+                Need::Compare,
             ),
             (
                 Some(&applied),
@@ -158,7 +158,7 @@ mod tests {
                     ..summary.clone()
                 }),
                 None,
-                Need::Look,
+                Need::Compare,
             ),
             (
                 Some(&applied),
@@ -197,7 +197,7 @@ mod tests {
                 Some(&with_run(&applied, Some(RunState::Interrupted))),
                 ObservedState::Absent,
                 None,
-                Need::Look,
+                Need::Compare,
             ),
             (
                 Some(&with_run(&outdated, ended.clone())),

@@ -5,7 +5,9 @@ use std::{collections::BTreeMap, iter, ops::Range};
 use base64::{Engine as _, prelude::BASE64_STANDARD};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, value::RawValue};
-use tandem_manifest::{Digest, Manifest, Object, ObjectId, Origin, Owner, Problem, code, marks};
+use tandem_manifest::{
+    Digest, Manifest, Object, ObjectId, Origin, Owner, Problem, code, ownership,
+};
 
 use crate::{Error, autoscaler::scaled_by};
 
@@ -128,7 +130,7 @@ impl Target {
                 .at(origin)
                 .on(object.id()));
         }
-        owner.mark(&mut object, default_namespace);
+        owner.set_ownership_markers(&mut object, default_namespace);
         Ok(Self::of_marked(&object, origin))
     }
 
@@ -139,7 +141,7 @@ impl Target {
             .into_iter()
             .flatten();
         let directives = annotations
-            .filter(|(key, _)| *key != marks::TRACKING_ID)
+            .filter(|(key, _)| *key != ownership::TRACKING_ID)
             .filter(|(key, _)| {
                 DIRECTIVE_DOMAINS
                     .iter()
@@ -200,11 +202,11 @@ impl Target {
 
     /// A failure of this object, with its file and line.
     pub fn problem(&self, error: &Error) -> Problem {
-        self.blame(error.problem())
+        self.locate(error.problem())
     }
 
     /// Puts this object's name, file and line on a problem.
-    pub fn blame(&self, problem: Problem) -> Problem {
+    pub fn locate(&self, problem: Problem) -> Problem {
         problem.at(self.origin.clone()).on(self.id.clone())
     }
 }

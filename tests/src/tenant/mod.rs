@@ -11,7 +11,7 @@ pub use manifests::{
     annotated, claim, config_map, database, deletable, deployment, job, stateful_set,
 };
 use serde_json::{Value, json};
-use tandem_manifest::{Object, marks::CASCADE};
+use tandem_manifest::{Object, ownership::CASCADE};
 use tokio::sync::OnceCell;
 
 use crate::{

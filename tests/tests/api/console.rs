@@ -506,7 +506,7 @@ async fn a_refusal_names_the_object_its_file_and_its_owner() -> Result<()> {
     let team = Team::start().await?;
     let mut theirs = Object(config_map("limits", "strict"));
     theirs.0["metadata"]["namespace"] = json!(team.namespace);
-    Owner::Root("root-sync".into()).mark(&mut theirs, "");
+    Owner::Root("root-sync".into()).set_ownership_markers(&mut theirs, "");
     team.cluster.apply_object(&theirs).await?;
     team.push("web", &[config_map("limits", "lax")]);
     team.app("web", json!({})).await?;

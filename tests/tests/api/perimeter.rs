@@ -76,7 +76,7 @@ async fn a_caller_chooses_when_to_sync_but_not_what_or_in_whose_name() -> Result
     .await;
 
     let mut owned = team.application("platform", manual());
-    Owner::Root("root-sync".into()).mark(&mut owned, "");
+    Owner::Root("root-sync".into()).set_ownership_markers(&mut owned, "");
     team.cluster.apply_object(&owned).await?;
     team.call(&owner, "DELETE /applications/platform")
         .await?

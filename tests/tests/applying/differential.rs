@@ -8,7 +8,7 @@ use fastrand::Rng;
 use serde_json::Value;
 use tandem_manifest::{
     Object,
-    marks::{ENGINE_LABEL, Engine},
+    ownership::{ENGINE_LABEL, Engine},
     yaml,
 };
 use tandem_sync::drift::declarable;

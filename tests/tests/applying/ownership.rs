@@ -71,7 +71,7 @@ async fn no_fallback_writes_over_an_object_that_root_has_taken_meanwhile() -> Re
     proxy.wait_injected(2).await?;
     let as_roots = |mut object: Object| {
         object.set_namespace(ns);
-        Owner::Root("root-sync".into()).mark(&mut object, ns);
+        Owner::Root("root-sync".into()).set_ownership_markers(&mut object, ns);
         object
     };
     let map = cluster

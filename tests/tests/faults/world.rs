@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
 use serde_json::{Value, json};
-use tandem_manifest::{Object, Owner, marks::ENGINE_LABEL};
+use tandem_manifest::{Object, Owner, ownership::ENGINE_LABEL};
 use tandem_tests::{
     root::Root,
     sandbox::{Audit, Engine, FaultProxy, PATIENCE, Request, Sandbox, within},

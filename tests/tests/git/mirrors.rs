@@ -208,7 +208,8 @@ async fn those_who_wait_for_a_silent_server_share_one_time_out() {
     let (repo, remote) = served("app");
     repo.hang();
     let client = Client::with(|settings| settings.idle_timeout = Duration::from_millis(300));
-    join_all((0..20).map(|_| client.refused(&remote, code::FETCH_FAILED, "with no response"))).await;
+    join_all((0..20).map(|_| client.refused(&remote, code::FETCH_FAILED, "with no response")))
+        .await;
     assert!(repo.polls() <= 1);
     let client = Client::with(|settings| settings.transfer_timeout = Duration::from_millis(100));
     client

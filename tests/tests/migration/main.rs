@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use predecessors::{Synced, plain, write};
 use serde_json::{Value, json};
-use tandem_manifest::{Object, Owner, marks::ENGINE_LABEL};
+use tandem_manifest::{Object, Owner, ownership::ENGINE_LABEL};
 use tandem_tests::{
     manual::Reader,
     platform::{TENANT_NAMESPACE, start_when_deployed, wait_delivered},

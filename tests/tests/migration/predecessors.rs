@@ -3,7 +3,7 @@
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use tandem_manifest::{Object, marks::resource_id, yaml};
+use tandem_manifest::{Object, ownership::resource_id, yaml};
 use tandem_tests::{
     git::{GitServer, Repo},
     platform::{ROOT_NAMESPACE, TENANT_NAMESPACE},

@@ -7,7 +7,7 @@ use anyhow::Result;
 use base64::{Engine as _, prelude::BASE64_STANDARD};
 use flate2::{Compression, write::GzEncoder};
 use serde_json::{Value, json};
-use tandem_manifest::{Object, marks};
+use tandem_manifest::{Object, ownership};
 use tandem_tests::{
     git::GitServer,
     platform::{ROOT_NAMESPACE, TENANT_NAMESPACE},
@@ -19,7 +19,7 @@ use tandem_tests::{
 /// server picks those.
 async fn restore(
     cluster: &Sandbox,
-    engine: marks::Engine,
+    engine: ownership::Engine,
     secret: &str,
     inventory: &str,
 ) -> Result<()> {
@@ -112,10 +112,10 @@ subjects: [{{kind: ServiceAccount, namespace: {TENANT_NAMESPACE}, name: engine-t
     cluster.apply(&owners).await?;
     let secret = include_str!("released/root-secret.json");
     let inventory = include_str!("released/root-inventory.json");
-    restore(&cluster, marks::Engine::Root, secret, inventory).await?;
+    restore(&cluster, ownership::Engine::Root, secret, inventory).await?;
     let secret = include_str!("released/tenant-secret.json");
     let inventory = include_str!("released/tenant-inventory.json");
-    restore(&cluster, marks::Engine::Tenant, secret, inventory).await?;
+    restore(&cluster, ownership::Engine::Tenant, secret, inventory).await?;
 
     let account = cluster
         .service_account(TENANT_NAMESPACE, "engine-tenant")
@@ -162,7 +162,7 @@ subjects: [{{kind: ServiceAccount, namespace: {TENANT_NAMESPACE}, name: engine-t
         .await?;
     cluster
         .wait("PersistentVolumeClaim", "shop", "root-data", |it| {
-            it.label(marks::ENGINE_LABEL).is_some()
+            it.label(ownership::ENGINE_LABEL).is_some()
         })
         .await
         .map(drop)

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use futures::future::BoxFuture;
 use serde_json::{Value, json};
 use tandem_manifest::{Object, Problem, code};
-use tandem_source::render::{Capabilities, Found, Lookups, Query};
+use tandem_source::render::{Capabilities, LookupResult, Lookups, Query};
 
 use crate::{
     fixture::{Site, config_map, object, refused},
@@ -19,7 +19,7 @@ struct OneOfEach {
 }
 
 impl Lookups for OneOfEach {
-    fn look_up<'a>(&'a self, query: &'a Query) -> BoxFuture<'a, Result<Found, Problem>> {
+    fn look_up<'a>(&'a self, query: &'a Query) -> BoxFuture<'a, Result<LookupResult, Problem>> {
         Box::pin(async move {
             if query.namespace == "bank" {
                 return Err(Problem::new(
@@ -33,9 +33,9 @@ impl Lookups for OneOfEach {
             let mut object = json!({"apiVersion": query.api_version, "kind": query.kind, "metadata": {"name": "db"}});
             json_patch::merge(&mut object, &self.fields);
             Ok(match &*query.name {
-                "db" => Found::Object(Object(object)),
-                "" => Found::List(vec![Object(object)]),
-                _ => Found::Nothing,
+                "db" => LookupResult::Object(Object(object)),
+                "" => LookupResult::List(vec![Object(object)]),
+                _ => LookupResult::Nothing,
             })
         })
     }

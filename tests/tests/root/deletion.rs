@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use serde_json::json;
-use tandem_manifest::{Object, Owner, marks::CASCADE};
+use tandem_manifest::{Object, Owner, ownership::CASCADE};
 use tandem_tests::{
     root::Root,
     sandbox::{Fault, Sandbox},

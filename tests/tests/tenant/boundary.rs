@@ -21,7 +21,7 @@ async fn give_to_root(t: &Tenant, name: &str) -> Result<Object> {
         "namespace",
         json!(t.namespace),
     ));
-    Owner::Root("platform".into()).mark(&mut object, "");
+    Owner::Root("platform".into()).set_ownership_markers(&mut object, "");
     Ok(t.cluster
         .manager("tandem-root")
         .apply_object(&object)

@@ -181,7 +181,7 @@ fn forecast(old: &Desired, new: &Desired, protected: &ProtectedObjects) -> Forec
     let verdicts = prune::forecast(&dropped, &[], survivors, data_kinds, &rules);
     for (target, (id, verdict)) in dropped.iter().zip(verdicts) {
         let caveat = match &verdict {
-            Verdict::Delete(permit) => prune::unseen_dependants(permit, false),
+            Verdict::Delete(permit) => prune::forecast_caveat(permit, false),
             _ => "",
         };
         forecast.add_removal(&id, Some(target), &verdict, caveat);
@@ -196,5 +196,5 @@ fn data_kinds(desired: &Desired, namespace: &str) -> Result<DataKinds, Problem> 
         return Ok(DataKinds::default());
     };
     DataKinds::of(&config_map.object())
-        .map_err(|error| config_map.blame(Problem::new(code::INVALID_DATA_KINDS, error)))
+        .map_err(|error| config_map.locate(Problem::new(code::INVALID_DATA_KINDS, error)))
 }

@@ -136,7 +136,11 @@ impl Forecast {
 
     /// One warning for each reason to hold deletions, on the first object that has it.
     fn approval_warnings(&self) -> Vec<Problem> {
-        let held_containers: Vec<_> = self.holds.keys().filter(|id| id.is_container()).collect();
+        let held_containers: Vec<_> = self
+            .holds
+            .keys()
+            .filter(|id| id.is_namespace_or_crd())
+            .collect();
         let mut by_reason = BTreeMap::<_, Vec<_>>::new();
         for change in &self.changes {
             let Some(reason) = self.holds.get(&change.id) else {
@@ -173,7 +177,10 @@ impl Forecast {
                 &self.tenancies,
             ) {
                 let message = format!("{how}; this widens a tenant's permissions");
-                warnings.push(blame(change, Problem::new(code::WIDENS_RIGHTS, message)));
+                warnings.push(blame(
+                    change,
+                    Problem::new(code::WIDENS_PERMISSIONS, message),
+                ));
             }
         }
         warnings

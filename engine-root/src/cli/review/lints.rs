@@ -221,7 +221,8 @@ pub fn missing_namespace_policies(expanded: &[Manifest]) -> Vec<Problem> {
                 None => "declare one",
             };
             let message = format!("the tenant's namespace {name} has no {missing}; {remedy}");
-            problems.push(Problem::new(code::UNFENCED_NAMESPACE, message).in_manifest(blamed));
+            problems
+                .push(Problem::new(code::MISSING_NAMESPACE_POLICY, message).in_manifest(blamed));
         }
     }
     problems

@@ -8,8 +8,8 @@ use serde_json::json;
 use tandem_manifest::{Object, ObjectId, Problem, code};
 use tandem_service::cli::Connection;
 use tandem_sync::{
-    Applier, Cluster, Error, Need, Target, Tracked,
-    applier::{Preview, Purpose},
+    Applier, Cluster, Error, InventoryEntry, Need, Target,
+    applier::{Preview, PrunePurpose},
     drift,
 };
 
@@ -97,7 +97,7 @@ impl LiveSync {
         applier.watch(&desired.targets).await;
         let plan = applier.plan(&desired.targets);
         self.add_writes(plan.steps, &desired, &mut forecast).await?;
-        self.add_removals(plan.surplus, &desired, &mut forecast)
+        self.add_removals(plan.prune_candidates, &desired, &mut forecast)
             .await?;
         Ok(forecast)
     }
@@ -155,8 +155,10 @@ impl LiveSync {
             return "it is deleted and created again";
         }
         match (need, self.config.drift.mode) {
-            (Need::Look, DriftMode::Revert) => "it has drifted",
-            (Need::Look, DriftMode::Report) => "it has drifted, which this RootSync only reports",
+            (Need::Compare, DriftMode::Revert) => "it has drifted",
+            (Need::Compare, DriftMode::Report) => {
+                "it has drifted, which this RootSync only reports"
+            }
             _ => "",
         }
     }
@@ -199,7 +201,7 @@ impl LiveSync {
 
     async fn add_removals(
         &self,
-        candidates: Vec<Tracked>,
+        candidates: Vec<InventoryEntry>,
         desired: &Desired,
         forecast: &mut Forecast,
     ) -> Result<(), Problem> {
@@ -208,19 +210,21 @@ impl LiveSync {
             desired
                 .targets
                 .iter()
-                .filter(|target| applier.holds(&target.id))
+                .filter(|target| applier.manages(&target.id))
                 .count()
         };
-        applier.note_removals(&candidates, count_applied);
+        applier.record_removals(&candidates, count_applied);
         let ids: Vec<_> = candidates
             .into_iter()
             .filter(|tracked| !tracked.deleting)
             .map(|tracked| tracked.id)
             .collect();
         let rules = Rules::alone(&self.protected, desired);
-        let verdicts = applier.judge(&ids, &rules, "", Purpose::Report).await;
+        let verdicts = applier
+            .plan_prune(&ids, &rules, "", PrunePurpose::Report)
+            .await;
         for candidate in &verdicts.candidates {
-            let Tracked { id, target, .. } = &candidate.tracked;
+            let InventoryEntry { id, target, .. } = &candidate.entry;
             match &candidate.error {
                 Some(error) if prevents_comparison(error) => {
                     return Err(error.problem().on(id.clone()));

@@ -14,7 +14,7 @@ use tandem_review::{Finding, Findings, Pinpointer, Place};
 use tandem_source::{
     Tree,
     git::{self, Mirrors, Remote, Snapshot},
-    render::{self, Caller, Charts, Folder, Layout, Renderer},
+    render::{self, Caller, ChartInfo, Folder, Layout, Renderer},
 };
 use tandem_sync::Applier;
 
@@ -54,7 +54,7 @@ pub struct Repository {
     /// Those of `--crds`.
     pub crds: Vec<Manifest>,
     source: Source,
-    charts: Option<Charts>,
+    charts: Option<ChartInfo>,
 }
 
 /// What one cluster gets.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tandem_manifest::ObjectId;
-use tandem_sync::{Error, Target, applier::Verdict, drift::Drift, watch::ObservedState};
+use tandem_sync::{Error, Target, applier::Comparison, drift::Drift, watch::ObservedState};
 
 use crate::{
     controller::{applier, worker::Worker},
@@ -19,7 +19,7 @@ pub enum Checked {
 
 pub async fn check(worker: &Worker, id: &ObjectId) -> Result<Checked, Error> {
     let settings = worker.settings();
-    let remarks_before = worker.applier.remarks(id);
+    let remarks_before = worker.applier.field_report(id);
     let only_reports =
         settings.config.drift.mode == DriftMode::Report || settings.requests.is_paused();
     let checked = if only_reports {
@@ -27,9 +27,9 @@ pub async fn check(worker: &Worker, id: &ObjectId) -> Result<Checked, Error> {
     } else {
         revert(worker, id).await
     };
-    let remarks = worker.applier.remarks(id);
-    if let Some(drift) = remarks.lasting_drift()
-        && remarks_before.lasting_drift().as_ref() != Some(&drift)
+    let remarks = worker.applier.field_report(id);
+    if let Some(drift) = remarks.unreverted_drift()
+        && remarks_before.unreverted_drift().as_ref() != Some(&drift)
     {
         worker.reporter.drift_not_reverted(id, &drift);
     }
@@ -43,12 +43,12 @@ pub async fn check(worker: &Worker, id: &ObjectId) -> Result<Checked, Error> {
 async fn compare(worker: &Worker, id: &ObjectId) -> Result<Checked, Error> {
     let options = |target: &Target| applier::options(&worker.protected, target, Arc::default());
     Ok(match worker.applier.inspect(id, options).await? {
-        Verdict::InSync => Checked::InSync,
-        Verdict::Missing => Checked::NotReverted(Drift {
+        Comparison::InSync => Checked::InSync,
+        Comparison::Missing => Checked::NotReverted(Drift {
             deleted: true,
             ..Drift::default()
         }),
-        Verdict::Differs(drift) => Checked::NotReverted(drift),
+        Comparison::Differs(drift) => Checked::NotReverted(drift),
     })
 }
 

@@ -16,5 +16,5 @@ use super::worker::Worker;
 
 /// Whether this step of a plan is the drift task's work rather than the sync task's.
 pub fn is_left_to_repair(worker: &Worker, id: &ObjectId, need: &Need) -> bool {
-    *need == Need::Look && worker.applier.enforced(id).is_some()
+    *need == Need::Compare && worker.applier.enforced(id).is_some()
 }

@@ -83,7 +83,7 @@ impl Remediator<'_> {
     fn enqueue(&mut self, id: ObjectId) {
         let applier = &self.worker.applier;
         match applier.enforced(&id).map(|target| applier.need(&target)) {
-            Some(Need::Look) => {
+            Some(Need::Compare) => {
                 let due = self.fights.next_repair(&id).unwrap_or_else(Instant::now);
                 self.queue.entry(id).or_insert(due);
             }
@@ -174,7 +174,7 @@ impl Remediator<'_> {
 
     /// Reports a repair. If repairs have become a fight, reports that and slows them down.
     fn count_repair(&mut self, id: &ObjectId, drift: &Drift) {
-        let is_fight = self.fights.count(id, Instant::now());
+        let is_fight = self.fights.record_repair(id, Instant::now());
         self.worker.reporter.drift_reverted(id, drift, is_fight);
         let (Some(ends), Some(next_repair)) = (self.fights.ends(id), self.fights.next_repair(id))
         else {

@@ -101,8 +101,8 @@ impl DriftState {
 
     /// The drift that is left in place for now, and the drift that is never reverted.
     pub fn drifted(&self, applier: &Applier) -> Notes {
-        let lasting =
-            applier.select(|tracked| Some((tracked.id.clone(), tracked.remarks.lasting_drift()?)));
+        let lasting = applier
+            .select(|tracked| Some((tracked.id.clone(), tracked.field_report.unreverted_drift()?)));
         let mut drifted = BTreeMap::from_iter(lasting);
         drifted.extend(self.inner.lock().not_reverted.clone());
         drifted

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use tandem_manifest::{Object, Problem, code};
 use tandem_source::git::{Mirrors, Snapshot};
-use tandem_sync::watch::{Query, Reflector};
+use tandem_sync::watch::{Reflector, WatchQuery};
 use tokio::sync::Notify;
 
 use crate::{
@@ -52,7 +52,8 @@ impl SecretWatches {
             .retain(|name, _| names.contains(&name.as_str()));
         for name in names {
             let watch = self.by_name.entry(name.into()).or_insert_with(|| {
-                let query = Query::new("v1", "Secret", &controller.options.namespace).named(name);
+                let query =
+                    WatchQuery::new("v1", "Secret", &controller.options.namespace).named(name);
                 let changed = self.changed.clone();
                 Reflector::start(&controller.cluster, query, move |_, _| changed.notify_one())
             });

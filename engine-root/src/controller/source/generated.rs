@@ -6,11 +6,11 @@ use futures::future::BoxFuture;
 use tandem_manifest::Problem;
 use tandem_source::{
     Tree, blocking,
-    render::{Caller, Charts, Renderer},
+    render::{Caller, ChartInfo, Renderer},
 };
 use tandem_sync::{
     Applier,
-    generated::{Compare, Keeper, Run, Targets},
+    generated::{Keeper, RenderKind, Rerender, Targets},
 };
 
 use crate::desired::{DEFAULT_NAMESPACE, Declared, Draft};
@@ -37,7 +37,7 @@ impl Rendering<'_> {
     pub async fn keep_generated(
         &self,
         declared: &mut Declared,
-        charts: Option<Charts>,
+        charts: Option<ChartInfo>,
         rendered: Option<&Declared>,
     ) -> Result<(), Vec<Problem>> {
         let Some(charts) = charts.filter(|charts| charts.may_generate) else {
@@ -60,8 +60,8 @@ impl Rendering<'_> {
     }
 }
 
-impl Compare for Rendering<'_> {
-    fn render(&self, run: Run) -> BoxFuture<'_, Result<Targets, Vec<Problem>>> {
+impl Rerender for Rendering<'_> {
+    fn render(&self, run: RenderKind) -> BoxFuture<'_, Result<Targets, Vec<Problem>>> {
         Box::pin(async move {
             let Source {
                 renderer,
@@ -70,8 +70,8 @@ impl Compare for Rendering<'_> {
                 caller,
             } = self.source;
             let caller = Caller {
-                comparison: run != Run::Private,
-                rerun: run != Run::Comparison,
+                comparison: run != RenderKind::Private,
+                rerun: run != RenderKind::Comparison,
                 ..caller.clone()
             };
             let manifests = renderer.root(tree.clone(), path, &caller).await?;

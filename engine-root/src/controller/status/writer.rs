@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use serde_json::json;
-use tandem_manifest::{ObjectId, marks::Engine, redact::known};
+use tandem_manifest::{ObjectId, ownership::Engine, redact::known};
 use tandem_sync::{Cluster, Patch, Write, backoff};
 use tokio::{sync::watch, time::sleep};
 use tokio_util::task::AbortOnDropHandle;

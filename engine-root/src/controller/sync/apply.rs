@@ -101,7 +101,7 @@ impl Reconcile<'_> {
             Need::Update if id.kind == "RoleBinding" && id.name.starts_with("tandem:") => {
                 Vec::new()
             }
-            Need::Update | Need::Look => self.desired.prerequisites(id),
+            Need::Update | Need::Compare => self.desired.prerequisites(id),
             Need::Create => [&self.desired.prerequisites(id), self.desired.backends(id)].concat(),
         };
         if let Some(reason) = prerequisites

@@ -138,11 +138,11 @@ impl Syncer {
             .read(|status| status.last_handled_request == request);
         if !is_handled {
             self.retries.forget_failures();
-            self.worker.applier.look_again_at_candidates();
+            self.worker.applier.invalidate_prune_cache();
         }
         if request != self.last_searched_request {
             self.last_searched_request = request.into();
-            self.worker.applier.search_again_for_strays();
+            self.worker.applier.schedule_untracked_search();
         }
     }
 
@@ -182,7 +182,7 @@ impl Syncer {
         };
         let plan = reconcile::plan(worker, settings, &goal.desired).await;
         let candidates = plan
-            .surplus
+            .prune_candidates
             .iter()
             .map(|tracked| tracked.id.clone())
             .collect();
@@ -246,7 +246,7 @@ impl Syncer {
         });
         let applied = applier.select(|tracked| tracked.was_applied().then_some(()));
         let warnings =
-            applier.select(|tracked| Some((tracked.id.clone(), tracked.remarks.warning()?)));
+            applier.select(|tracked| Some((tracked.id.clone(), tracked.field_report.warning()?)));
         let input = StatusInput {
             settings,
             fetched,

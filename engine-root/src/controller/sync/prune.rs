@@ -7,8 +7,8 @@ use futures::{StreamExt, stream};
 use tandem_manifest::ObjectId;
 use tandem_prune::{Permit, Reason, Verdict};
 use tandem_sync::{
-    Error, Propagation, Tracked,
-    applier::{Judged, Judgement, Pruned, Purpose},
+    Error, InventoryEntry, Propagation,
+    applier::{PruneCandidate, PrunePlan, PrunePurpose, Pruned},
     drift,
     watch::ObservedState,
 };
@@ -30,7 +30,7 @@ const TENANT_ENGINE: &str = "engine-tenant";
 
 /// An object that the planner has permitted to delete.
 struct Deletion {
-    tracked: Tracked,
+    tracked: InventoryEntry,
     permit: Permit,
 }
 
@@ -84,7 +84,7 @@ impl Blockers {
 
     /// Whether later tiers wait for a terminating object. An Application that depends on its
     /// project has said what must wait for it, apart from the engine that serves it.
-    fn blocks_later_tiers(&self, terminating: &Tracked) -> bool {
+    fn blocks_later_tiers(&self, terminating: &InventoryEntry) -> bool {
         let dependencies = deletion::dependencies(terminating.target.as_deref());
         let depends_on_project = dependencies.iter().any(|id| id.kind == "AppProject");
         Tier::of(&terminating.id) >= Tier::Custom
@@ -97,9 +97,9 @@ impl Reconcile<'_> {
     /// not deleted.
     pub async fn plan_deletions(
         &mut self,
-        candidates: Vec<Tracked>,
-        purpose: Purpose,
-    ) -> Judgement {
+        candidates: Vec<InventoryEntry>,
+        purpose: PrunePurpose,
+    ) -> PrunePlan {
         let worker = self.worker;
         let mut ids = Vec::new();
         for tracked in candidates {
@@ -122,8 +122,11 @@ impl Reconcile<'_> {
             tracked_by_starting: workers.tracked_by_starting(worker, &ids).await,
         };
         let approval = &self.settings.requests.approved;
-        let verdicts = worker.applier.judge(&ids, &rules, approval, purpose).await;
-        worker.applier.hold(&verdicts);
+        let verdicts = worker
+            .applier
+            .plan_prune(&ids, &rules, approval, purpose)
+            .await;
+        worker.applier.record_holds(&verdicts);
         for candidate in &verdicts.candidates {
             self.record_verdict(candidate);
         }
@@ -132,7 +135,7 @@ impl Reconcile<'_> {
     }
 
     /// An entry whose kind the cluster lacks is kept for a while, in case the kind comes back.
-    fn handle_unserved_kind(&mut self, tracked: &Tracked, error: &Error) {
+    fn handle_unserved_kind(&mut self, tracked: &InventoryEntry, error: &Error) {
         let id = &tracked.id;
         let mut is_given_up = false;
         if self
@@ -152,9 +155,13 @@ impl Reconcile<'_> {
     }
 
     /// Acts on the verdicts that need no write to the object.
-    fn record_verdict(&mut self, candidate: &Judged) {
+    fn record_verdict(&mut self, candidate: &PruneCandidate) {
         let applier = &self.worker.applier;
-        let Tracked { id, removal, .. } = &candidate.tracked;
+        let InventoryEntry {
+            id,
+            prune_state: removal,
+            ..
+        } = &candidate.entry;
         match &candidate.verdict {
             Verdict::Wait(reason) => match &candidate.error {
                 Some(error) => self.report_error(id, error),
@@ -174,11 +181,13 @@ impl Reconcile<'_> {
     }
 
     /// Releases and deletes objects as the planner has decided.
-    pub async fn prune(&mut self, verdicts: Judgement) {
+    pub async fn prune(&mut self, verdicts: PrunePlan) {
         let mut to_release = Vec::new();
         let mut deletions = Vec::new();
-        for Judged {
-            tracked, verdict, ..
+        for PruneCandidate {
+            entry: tracked,
+            verdict,
+            ..
         } in verdicts.candidates
         {
             match verdict {
@@ -237,7 +246,7 @@ impl Reconcile<'_> {
     /// The text completes "it waits for".
     fn reason_to_postpone(
         &self,
-        tracked: &Tracked,
+        tracked: &InventoryEntry,
         blockers: &Blockers,
         tier_blocker: Option<&ObjectId>,
     ) -> Option<String> {
@@ -245,7 +254,7 @@ impl Reconcile<'_> {
             return None;
         }
         let mut dependants = blockers.dependants.get(&tracked.id).into_iter().flatten();
-        let dependant = dependants.find(|id| self.worker.applier.tracked(id).is_some());
+        let dependant = dependants.find(|id| self.worker.applier.inventory_entry(id).is_some());
         if let Some(other) = dependant.or(tier_blocker) {
             return Some(format!("{other} to be deleted first"));
         }
@@ -270,11 +279,11 @@ impl Reconcile<'_> {
             other.kind_key() == id.kind_key()
                 && other.namespace == id.namespace
                 && self.desired.find(other).is_some()
-                && !self.worker.applier.holds(other)
+                && !self.worker.applier.manages(other)
         })
     }
 
-    fn record_pruned(&mut self, tracked: &Tracked, pruned: Pruned, blockers: &mut Blockers) {
+    fn record_pruned(&mut self, tracked: &InventoryEntry, pruned: Pruned, blockers: &mut Blockers) {
         let id = &tracked.id;
         if matches!(pruned, Pruned::Deleted | Pruned::Deleting) && !tracked.deleting {
             self.worker.reporter.changed(id, "pruned");

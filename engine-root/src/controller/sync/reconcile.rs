@@ -7,7 +7,7 @@ use tandem_manifest::{GroupKind, ObjectId, Problem, code};
 use tandem_prune::{Request, Verdict};
 use tandem_sync::{
     Error, Need, Patch, Plan,
-    applier::{Judgement, Purpose},
+    applier::{PrunePlan, PrunePurpose},
 };
 
 use super::retries::{Retries, Wait};
@@ -60,21 +60,21 @@ pub async fn plan(worker: &Worker, settings: &Settings, desired: &Desired) -> Pl
                 .is_declared_by_other(worker.name(), id)
     };
     let all_namespaces = || [""].into();
-    applier.find_strays(all_namespaces, is_declared).await;
+    applier.find_untracked(all_namespaces, is_declared).await;
 
     let plan = applier.plan(&desired.targets);
     let count_applied = || {
         desired
             .targets
             .iter()
-            .filter(|target| applier.holds(&target.id))
+            .filter(|target| applier.manages(&target.id))
             .count()
     };
-    applier.note_removals(&plan.surplus, count_applied);
+    applier.record_removals(&plan.prune_candidates, count_applied);
     let changed = plan.steps.iter().map(|(target, _)| &target.id);
     worker
         .drift
-        .request_checks(changed.filter(|id| applier.holds(id)).cloned().collect());
+        .request_checks(changed.filter(|id| applier.manages(id)).cloned().collect());
     worker.drift.retain_replacements(desired);
     plan
 }
@@ -100,7 +100,9 @@ impl Reconcile<'_> {
         if recorded.is_ok() {
             self.apply(&plan.steps).await;
         }
-        let verdicts = self.plan_deletions(plan.surplus, Purpose::Delete).await;
+        let verdicts = self
+            .plan_deletions(plan.prune_candidates, PrunePurpose::Delete)
+            .await;
         self.remove_used_approval(&verdicts).await;
         match recorded {
             Ok(()) => self.prune(verdicts).await,
@@ -111,7 +113,9 @@ impl Reconcile<'_> {
 
     /// During a pause: lists what would be applied, pruned or released as waiting.
     pub async fn report_pending(mut self, plan: Plan) -> Outcome {
-        let verdicts = self.plan_deletions(plan.surplus, Purpose::Report).await;
+        let verdicts = self
+            .plan_deletions(plan.prune_candidates, PrunePurpose::Report)
+            .await;
         self.remove_used_approval(&verdicts).await;
         let mut pending = Vec::new();
         for (target, need) in &plan.steps {
@@ -121,12 +125,12 @@ impl Reconcile<'_> {
         }
         for candidate in verdicts.candidates {
             let is_pending = match &candidate.verdict {
-                Verdict::Delete(_) => !candidate.tracked.deleting,
+                Verdict::Delete(_) => !candidate.entry.deleting,
                 Verdict::Retain(reason) => deletion::releases(reason),
                 Verdict::Wait(_) | Verdict::NeedsApproval(_) => false,
             };
             if is_pending {
-                pending.push(candidate.tracked.id);
+                pending.push(candidate.entry.id);
             }
         }
         for id in pending {
@@ -152,7 +156,7 @@ impl Reconcile<'_> {
     }
 
     /// An approval that stayed would cover the same objects if they left Git again.
-    async fn remove_used_approval(&mut self, verdicts: &Judgement) {
+    async fn remove_used_approval(&mut self, verdicts: &PrunePlan) {
         let approval = &self.settings.requests.approved;
         if approval.is_empty() || !verdicts.is_complete() {
             return;

@@ -1,7 +1,7 @@
 //! A tenant's AppProject and Applications.
 
 use serde_json::{Value, json};
-use tandem_manifest::{Object, marks::CASCADE};
+use tandem_manifest::{Object, ownership::CASCADE};
 
 use super::{
     object,

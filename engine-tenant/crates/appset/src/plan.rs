@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, mem, sync::Arc};
 
 use serde_json::json;
-use tandem_manifest::{Object, ObjectId, Owner, Problem, code, marks::CASCADE};
+use tandem_manifest::{Object, ObjectId, Owner, Problem, code, ownership::CASCADE};
 use tandem_prune::{Batch, Entry, Node, Permit, Request, Verdict, World};
 use tenant_model::{
     application::{
@@ -246,12 +246,12 @@ pub fn plan(
     }
     let is_surplus =
         |app: &&Arc<Application>| is_owned(app, &set.uid) && !wanted.withheld.contains(app.name());
-    let surplus: Vec<_> = unclaimed
+    let prune_candidates: Vec<_> = unclaimed
         .into_values()
         .filter(is_surplus)
         .cloned()
         .collect();
-    let doomed: Vec<_> = surplus
+    let doomed: Vec<_> = prune_candidates
         .iter()
         .filter(|app| !app.is_terminating())
         .cloned()
@@ -298,7 +298,7 @@ pub fn plan(
             .is_some_and(|deletion| deletion.approved),
     );
     if !is_reviving {
-        plan.delete = next_to_go(set, surplus);
+        plan.delete = next_to_go(set, prune_candidates);
         plan.delete.retain(|app| {
             plan.permits.contains_key(&app.id()) && (!set.preserves || !cascades(app))
         });
@@ -755,7 +755,7 @@ mod tests {
         let set = set(json!({}));
         let others = json!([{"kind": "ApplicationSet", "name": "other", "uid": "set-2", "controller": true}]);
         let mut roots = app("a", json!({}));
-        Owner::Root("root-sync".into()).mark(&mut roots, "");
+        Owner::Root("root-sync".into()).set_ownership_markers(&mut roots, "");
         for (live, expected) in [
             (
                 app("a", json!({"metadata": {"ownerReferences": others}})),

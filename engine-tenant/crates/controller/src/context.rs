@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tandem_service::{election::Fence, events::Events};
-use tandem_sync::{Cluster, Index};
+use tandem_sync::{Cluster, InventoryIndex};
 use tenant_state::{clusters::Clusters, retained::Retained, store::Store};
 
 use crate::{delivery::Delivery, metrics::Metrics};
@@ -22,7 +22,7 @@ pub struct Context {
     /// Sources, health checks and notifications.
     pub delivery: Delivery,
     /// The stored inventories.
-    pub inventories: Index,
+    pub inventories: InventoryIndex,
     /// The data that has outlived its Applications.
     pub retained: Retained,
     /// Where Events go.

@@ -4,7 +4,7 @@
 use std::{convert::Infallible, time::Duration};
 
 use serde_json::json;
-use tandem_manifest::marks::{CASCADE, Engine};
+use tandem_manifest::ownership::{CASCADE, Engine};
 use tandem_sync::{Error, Patch, Write, backoff};
 use tenant_model::{
     application::Application,

@@ -405,7 +405,7 @@ impl App {
             refusals.extend(
                 platform
                     .owner(id)
-                    .map(|owner| item.target.blame(admit::root_owned(&owner))),
+                    .map(|owner| item.target.locate(admit::root_owned(&owner))),
             );
             let resource = item
                 .kind
@@ -419,7 +419,7 @@ impl App {
                 .into_iter()
                 .flatten()
                 .filter(|doubt| !is_waived(doubt, &item.target.object()));
-            warnings.extend(doubts.map(|problem| item.target.blame(problem)));
+            warnings.extend(doubts.map(|problem| item.target.locate(problem)));
         }
         match own_namespace(footing, &declaration, platform) {
             Ok(doubt) => warnings

@@ -170,9 +170,12 @@ fn dropped<'a>(then: &Objects<'a>, now: &Objects<'a>, head: &Expansion) -> Vec<D
             .extend(excluded);
     }
     let mut all = Vec::new();
-    let (with_containers, plain): (Vec<_>, Vec<_>) = by_app
-        .into_iter()
-        .partition(|(_, (_, items))| items.iter().any(|item| item.target.id.is_container()));
+    let (with_containers, plain): (Vec<_>, Vec<_>) =
+        by_app.into_iter().partition(|(_, (_, items))| {
+            items
+                .iter()
+                .any(|item| item.target.id.is_namespace_or_crd())
+        });
     for ((server, _), (app, items)) in plain.into_iter().chain(with_containers) {
         let staying = staying.entry(server).or_default();
         for (item, fate) in items.iter().zip(fates(app, &items, staying, head)) {

@@ -117,7 +117,7 @@ pub fn fates(app: &App, dropped: &[&Declared], staying: &[Staying], head: &Expan
         }
         Some(Verdict::Delete(permit)) => (
             Action::Delete,
-            prune::unseen_dependants(permit, now.settings.options.allows_deletion).into(),
+            prune::forecast_caveat(permit, now.settings.options.allows_deletion).into(),
         ),
     };
     dropped.iter().map(fate).collect()

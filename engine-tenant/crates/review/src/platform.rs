@@ -7,10 +7,10 @@ use std::{
 };
 
 use tandem_manifest::{
-    Manifest, Object, ObjectId, Owner, Problem, claims::Claims, kinds, marks, mask,
+    Manifest, Object, ObjectId, Owner, Problem, claims::Claims, kinds, mask, ownership,
 };
 use tandem_review::{
-    rbac::{self, Right},
+    rbac::{self, Permission},
     stream,
 };
 use tenant_model::{
@@ -114,7 +114,7 @@ impl Platform {
     /// The RootSync whose marks the live object would carry.
     pub fn owner(&self, id: &ObjectId) -> Option<Owner> {
         let object = &self.manifests.get(id)?.object;
-        let is_managed = object.annotation(marks::MANAGED) != Some("disabled");
+        let is_managed = object.annotation(ownership::MANAGED) != Some("disabled");
         is_managed.then(|| Owner::Root(DEFAULT_SYNC.into()))
     }
 
@@ -172,7 +172,7 @@ fn sources_of(object: &Object) -> Vec<SourceOutline> {
 
 /// The first verb that syncing an object needs and that none of the roles allows.
 pub fn lacking_verb(roles: &[&Object], id: &ObjectId, resource: &str) -> Option<&'static str> {
-    let right = |verb| Right {
+    let right = |verb| Permission {
         group: &id.group,
         resource,
         verb,

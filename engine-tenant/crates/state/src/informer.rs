@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use tandem_manifest::Object;
 use tandem_sync::{
     Cluster, Error,
-    watch::{Query, Reflector},
+    watch::{Reflector, WatchQuery},
 };
 
 /// The objects that match a query, each as a `T`. Every reader gets the same `T` until its object
@@ -34,7 +34,7 @@ where
     /// typed value; it must not block.
     pub fn start(
         cluster: &Cluster,
-        query: Query,
+        query: WatchQuery,
         mut changed: impl FnMut(&Object, Option<Arc<T>>) + Send + 'static,
     ) -> Self {
         let typed = Arc::new(Mutex::new(Cache(HashMap::new())));

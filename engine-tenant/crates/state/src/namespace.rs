@@ -1,7 +1,7 @@
 //! `CreateNamespace=true`. A Namespace that exists meets it; creating one takes both the project's
 //! leave and a right.
 
-use tandem_manifest::{Object, ObjectId, Owner, Problem, code, marks::Engine};
+use tandem_manifest::{Object, ObjectId, Owner, Problem, code, ownership::Engine};
 use tandem_sync::{Kind, Patch, Write, applier::Preview, drift::declarable};
 use tenant_model::rules::{admit, admit::Declaration, options::Options};
 

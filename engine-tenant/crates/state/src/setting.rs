@@ -6,7 +6,7 @@ use futures::future::{join_all, select_all};
 use tandem_manifest::{Object, Problem};
 use tandem_sync::{
     Cluster,
-    watch::{Query, Reflector},
+    watch::{Reflector, WatchQuery},
 };
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
@@ -36,7 +36,7 @@ impl<T: Default + Send + Sync + 'static> Setting<T> {
     /// count.
     pub fn follow(
         cluster: &Cluster,
-        queries: impl IntoIterator<Item = Query>,
+        queries: impl IntoIterator<Item = WatchQuery>,
         parse: Parse<T>,
     ) -> Self {
         let reflectors = queries
@@ -120,11 +120,11 @@ async fn keep_current<T>(
 }
 
 /// One ConfigMap.
-pub fn config_map(namespace: &str, name: &str) -> Query {
-    Query::new("v1", "ConfigMap", namespace).named(name)
+pub fn config_map(namespace: &str, name: &str) -> WatchQuery {
+    WatchQuery::new("v1", "ConfigMap", namespace).named(name)
 }
 
 /// One Secret.
-pub fn secret(namespace: &str, name: &str) -> Query {
-    Query::new("v1", "Secret", namespace).named(name)
+pub fn secret(namespace: &str, name: &str) -> WatchQuery {
+    WatchQuery::new("v1", "Secret", namespace).named(name)
 }

@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use tandem_manifest::{Object, Problem, code};
 use tandem_sync::{
     Cluster, Error,
-    watch::{Query, Reflector},
+    watch::{Reflector, WatchQuery},
 };
 use tenant_model::{
     application::{AppKey, Application},
@@ -97,7 +97,7 @@ impl Store {
         let weak = Arc::downgrade(&shelves);
         let projects = Informer::start(
             hub,
-            Query::new(API_VERSION, "AppProject", namespace),
+            WatchQuery::new(API_VERSION, "AppProject", namespace),
             move |object, project| {
                 if let Some(shelves) = weak.upgrade() {
                     shelves.shelve(object.name(), project);
@@ -247,7 +247,7 @@ impl Shelves {
             .or_insert_with(|| {
                 Informer::start(
                     &self.hub,
-                    Query::new(API_VERSION, "Application", namespace),
+                    WatchQuery::new(API_VERSION, "Application", namespace),
                     move |object, _| {
                         if let Some(shelves) = weak.upgrade() {
                             shelves.tell(&Change::Application(AppKey::of(object)));

@@ -2,13 +2,13 @@
 
 use std::collections::HashSet;
 
-use tandem_sync::{Applier, Tracked};
+use tandem_sync::{Applier, InventoryEntry};
 use tenant_model::rules::directives::is_hook;
 
 use crate::desired::Desired;
 
 /// The objects of the inventory that `desired` no longer declares, hooks aside.
-pub fn undeclared(applier: &Applier, desired: &Desired) -> Vec<Tracked> {
+pub fn undeclared(applier: &Applier, desired: &Desired) -> Vec<InventoryEntry> {
     // An object whose kind is not known has no settled identity, so anything of that kind may be
     // it.
     let unsettled = desired
@@ -25,13 +25,13 @@ pub fn undeclared(applier: &Applier, desired: &Desired) -> Vec<Tracked> {
 }
 
 /// Tells the inventory which of its objects `desired` has dropped or brought back.
-pub fn note_removals(applier: &Applier, desired: &Desired) {
+pub fn record_removals(applier: &Applier, desired: &Desired) {
     let survivors = || {
         desired
             .declaration
             .resources()
-            .filter(|item| applier.holds(&item.target.id))
+            .filter(|item| applier.manages(&item.target.id))
             .count()
     };
-    applier.note_removals(&undeclared(applier, desired), survivors);
+    applier.record_removals(&undeclared(applier, desired), survivors);
 }

@@ -1,7 +1,7 @@
 codes! { "API and console";
     /// The request has no token, or its token is unknown, expired or revoked. Log in again, or
     /// request a new token.
-    NOT_SIGNED_IN = 5701;
+    NOT_LOGGED_IN = 5701;
     /// None of the caller's roles allows the action, or one of them denies it. Ask the platform
     /// team to change the project's roles.
     PERMISSION_DENIED = 5702;

@@ -19,7 +19,7 @@ codes! { "Applications";
     INVALID_IGNORE_RULE = 5006;
     /// A tenant's manifest has one of the root engine's ownership labels or annotations. Remove the
     /// label or annotation that the message names.
-    FORGED_MARK = 5010;
+    FORGED_OWNERSHIP_MARKER = 5010;
     /// The root engine owns the object, or has claimed its name. Remove or rename the object, or
     /// ask the platform team.
     ROOT_CLAIM = 5011;

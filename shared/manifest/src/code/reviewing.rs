@@ -28,7 +28,7 @@ codes! { "Reviewing a change";
     /// kind to the other list.
     KIND_IN_WRONG_LIST = 5913;
     /// A tenant's namespace has no ResourceQuota or no NetworkPolicy. Declare the missing one.
-    UNFENCED_NAMESPACE = 5914;
+    MISSING_NAMESPACE_POLICY = 5914;
     /// A ClusterRoleBinding gives the tenant engine, or a ServiceAccount that it impersonates,
     /// permissions in every namespace. Use a RoleBinding in each tenant's namespace instead.
     CLUSTER_WIDE_ENGINE = 5915;
@@ -37,7 +37,7 @@ codes! { "Reviewing a change";
     UNPRUNED_BUT_DELETED = 5916;
     /// The change gives a tenant more permissions than before. Have the platform's owners confirm
     /// that this is intended.
-    WIDENS_RIGHTS = 5920;
+    WIDENS_PERMISSIONS = 5920;
     /// The change removes an object whose deletion needs approval. The object is only deleted after
     /// you run `engine-root approve`.
     NEEDS_APPROVAL = 5921;

@@ -62,18 +62,18 @@ pub fn for_log() -> Redactor {
 
 /// Records a change to an object that the engine reads as its input. Anything but a Secret is
 /// ignored.
-pub fn follow(before: Option<&Object>, after: Option<&Object>) {
+pub fn record_change(before: Option<&Object>, after: Option<&Object>) {
     if before
         .or(after)
         .is_some_and(|object| object.kind() == "Secret")
     {
-        known().follow(before, after);
+        known().record_change(before, after);
     }
 }
 
 /// Records that an Application is being rendered. If an Application of the same name looked up
 /// values while in another project, they are forgotten.
-pub fn rendering(owner: &Owner, project: &str) {
+pub fn record_render(owner: &Owner, project: &str) {
     let mut known = known();
     if known
         .copied
@@ -86,9 +86,9 @@ pub fn rendering(owner: &Owner, project: &str) {
 }
 
 /// Records a Secret that an Application's chart has looked up, and so may copy into any object.
-pub fn looked_up(owner: &Owner, project: &str, secret: &Object) {
+pub fn record_lookup(owner: &Owner, project: &str, secret: &Object) {
     let values = entries(secret).map(|(_, value)| value).collect();
-    known().looked_up(owner, project, values);
+    known().record_lookup(owner, project, values);
 }
 
 /// The values of the Secrets that an Application's charts have looked up, if there are any.
@@ -169,7 +169,7 @@ struct Copied {
 }
 
 impl Known {
-    pub fn follow(&mut self, before: Option<&Object>, after: Option<&Object>) {
+    pub fn record_change(&mut self, before: Option<&Object>, after: Option<&Object>) {
         let mut values = Vec::new();
         if let Some(before) = before {
             self.remove(before);
@@ -227,7 +227,7 @@ impl Known {
         }
     }
 
-    pub fn looked_up(&mut self, owner: &Owner, project: &str, values: Vec<String>) {
+    pub fn record_lookup(&mut self, owner: &Owner, project: &str, values: Vec<String>) {
         self.clock += 1;
         let copied = self.copied.entry(owner.clone()).or_default();
         copied.project = project.into();

@@ -203,25 +203,25 @@ fn a_password_can_only_change_the_message_of_a_status() {
 fn a_tenant_can_neither_corrupt_others_output_nor_test_a_guess() {
     let mut known = Known::default();
     let config = json!({"bearerToken": RANDOM}).to_string();
-    known.follow(
+    known.record_change(
         None,
         Some(&secret(
             "edge",
             &[("config", &config), ("name", "Edge-cluster-0123456789")],
         )),
     );
-    known.follow(
+    known.record_change(
         None,
         Some(&secret(
             "shared",
             &[("password", "Summer2031"), ("url", "https://example.com")],
         )),
     );
-    known.follow(
+    known.record_change(
         None,
         Some(&secret("a", &[("project", "shop"), ("password", COMMIT)])),
     );
-    known.follow(
+    known.record_change(
         None,
         Some(&secret(
             "b",
@@ -253,7 +253,7 @@ fn what_is_remembered_is_bounded() {
     let mut last = None;
     for version in 0..3 {
         let next = secret("a", &[("token", &format!("{RANDOM}{version}"))]);
-        known.follow(last.replace(next.clone()).as_ref(), Some(&next));
+        known.record_change(last.replace(next.clone()).as_ref(), Some(&next));
     }
     assert_eq!(
         known
@@ -261,7 +261,7 @@ fn what_is_remembered_is_bounded() {
             .text(&format!("{RANDOM}0 {RANDOM}1 {RANDOM}2")),
         format!("{RANDOM}0 {HIDDEN} {HIDDEN}")
     );
-    known.follow(last.as_ref(), None);
+    known.record_change(last.as_ref(), None);
     assert_eq!(
         known.for_log().text(&format!("{RANDOM}2")),
         format!("{RANDOM}2")
@@ -269,14 +269,14 @@ fn what_is_remembered_is_bounded() {
 
     let app = |number: usize| Owner::App(number.to_string());
     for number in 0..100 {
-        known.looked_up(
+        known.record_lookup(
             &app(number / 5),
             "shop",
             vec![format!("{number}{}", "x".repeat(1 << 20))],
         );
     }
     assert!(known.copied_bytes() <= 32 << 20 && known.copied_by(&app(0)).is_none());
-    known.looked_up(&app(0), "shop", vec!["marker".into()]);
+    known.record_lookup(&app(0), "shop", vec!["marker".into()]);
     assert_eq!(
         known.copied_by(&app(0)).unwrap().hide("a marker"),
         format!("a {HIDDEN}")

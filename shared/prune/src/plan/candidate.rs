@@ -16,7 +16,8 @@ impl<'a> Candidate<'a> {
     /// Finds the live object, and applies the rules that do not depend on its cascade.
     pub fn new(entry: &'a Entry, cascade: Vec<&'a Node>, world: &'a World) -> Self {
         let is_ours = |node: &&Node| {
-            entry.uid.as_ref().is_none_or(|uid| *uid == node.uid) && entry.marks == node.marks
+            entry.uid.as_ref().is_none_or(|uid| *uid == node.uid)
+                && entry.marked_owner == node.marked_owner
         };
         let node = world.objects.get(&entry.id).filter(is_ours);
         Self {
@@ -84,7 +85,7 @@ fn own_blocker(entry: &Entry, node: Option<&Node>, world: &World) -> Option<Verd
         return Some(Verdict::Retain(Reason::NotOurs));
     };
     if let Some(owner) = world.declared.get(&entry.id)
-        && Some(owner) != entry.marks.as_ref()
+        && Some(owner) != entry.marked_owner.as_ref()
     {
         return Some(Verdict::Retain(Reason::DeclaredBy(owner.clone())));
     }

@@ -13,7 +13,7 @@ use crate::{Entry, Policy, Verdict, World};
 /// Decides what happens to each candidate. The verdicts are in the same order as the candidates.
 pub fn plan(candidates: &[Entry], world: &World, policy: &Policy) -> Vec<(ObjectId, Verdict)> {
     let entries = candidates;
-    let cascades = world.reaches(entries.iter().map(|entry| &entry.id));
+    let cascades = world.cascades(entries.iter().map(|entry| &entry.id));
     let mut candidates: Vec<_> = entries
         .iter()
         .zip(cascades)

@@ -55,7 +55,7 @@ impl<'a> Relations<'a> {
                     parents[child].push(index);
                 }
             }
-            if candidate.entry.id.is_container() {
+            if candidate.entry.id.is_namespace_or_crd() {
                 containers.push(index);
             }
         }
@@ -90,11 +90,11 @@ impl<'a> Relations<'a> {
         for id in &entry.depends_on {
             if let Some(&dependency) = self.by_id.get(id) {
                 let why = format!("{} depends on it", entry.id);
-                let may_be_held = !candidates[dependency].entry.is_allowed;
+                let may_be_held = !candidates[dependency].entry.allows_deletion;
                 implied.push((dependency, while_undecided(blocker, why, may_be_held)));
             }
         }
-        if entry.id.is_container() && self.policy != Policy::OwnerDeleted {
+        if entry.id.is_namespace_or_crd() && self.policy != Policy::OwnerDeleted {
             for (content, candidate) in candidates.iter().enumerate() {
                 if self.world.contains(&entry.id, &candidate.entry.id) {
                     implied.push((content, for_content(blocker, &entry.id, candidate.entry)));
@@ -132,7 +132,7 @@ fn for_content(blocker: &Verdict, container: &ObjectId, content: &Entry) -> Opti
             Some(Verdict::NeedsApproval(Reason::Held(why)))
         }
         (role, _) => {
-            let may_be_held = !content.is_allowed || role == Role::Limit;
+            let may_be_held = !content.allows_deletion || role == Role::Limit;
             while_undecided(blocker, format!("it goes with {container}"), may_be_held)
         }
     }

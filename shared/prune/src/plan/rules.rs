@@ -29,9 +29,9 @@ impl<'a> Rules<'a> {
             .filter(|candidate| candidate.node.is_some())
             .map(|candidate| &candidate.entry.id)
             .collect();
-        let removes_applications = candidates
-            .iter()
-            .any(|candidate| candidate.entry.id.is_delivery() && !candidate.is_retained());
+        let removes_applications = candidates.iter().any(|candidate| {
+            candidate.entry.id.is_application_or_set() && !candidate.is_retained()
+        });
         Self {
             world,
             policy,
@@ -51,10 +51,10 @@ impl<'a> Rules<'a> {
 
     /// The owner whose stored inventory has `node`, unless that is the candidate's own owner.
     fn other_owner(&self, candidate: &Candidate, node: &'a Node) -> Option<&'a Owner> {
-        if node.marks == candidate.entry.marks {
+        if node.marked_owner == candidate.entry.marked_owner {
             return None;
         }
-        let owner = node.marks.as_ref()?;
+        let owner = node.marked_owner.as_ref()?;
         self.world.inventories.contains(owner).then_some(owner)
     }
 
@@ -75,7 +75,7 @@ impl<'a> Rules<'a> {
             // Controllers copy annotations to what they create, as a Deployment does to its
             // ReplicaSets. So on an object with an owner reference, only data is protected.
             if node.has_keep_annotation()
-                && (node.owners.is_empty() || self.world.data_in(node).is_some())
+                && (node.owners.is_empty() || self.world.data_reason(node).is_some())
             {
                 return Some(Reason::InUse(node.id.clone()));
             }
@@ -86,7 +86,7 @@ impl<'a> Rules<'a> {
     /// A declared object counts even if it does not exist yet.
     fn declared_in_cascade(&self, candidate: &Candidate<'a>) -> Option<Reason> {
         let entry = candidate.entry;
-        if candidate.cascade.is_empty() && !entry.id.is_container() {
+        if candidate.cascade.is_empty() && !entry.id.is_namespace_or_crd() {
             return None;
         }
         let cascade: HashSet<_> = candidate.cascade.iter().map(|node| &node.id).collect();
@@ -94,7 +94,7 @@ impl<'a> Rules<'a> {
             if !cascade.contains(id) && !self.world.contains(&entry.id, id) {
                 continue;
             }
-            if Some(owner) == entry.marks.as_ref() {
+            if Some(owner) == entry.marked_owner.as_ref() {
                 return Some(Reason::InUse(id.clone()));
             }
             if !self.may_be_deleted(owner) {
@@ -135,8 +135,8 @@ impl<'a> Rules<'a> {
     /// For a candidate that no stored approval fully covers.
     fn why_approval_is_needed(&self, candidate: &Candidate<'a>) -> Option<Reason> {
         let entry = candidate.entry;
-        if entry.is_stray {
-            return Some(Reason::Stray);
+        if entry.is_untracked {
+            return Some(Reason::Untracked);
         }
         if let Some(why) = self.data_at_risk(candidate) {
             return Some(Reason::Data(why));
@@ -145,7 +145,7 @@ impl<'a> Rules<'a> {
             let why = "it, or what would be deleted with it, has changed since the approval";
             return Some(Reason::Held(why.into()));
         }
-        if entry.is_allowed {
+        if entry.allows_deletion {
             return None;
         }
         entry.held.clone().map(Reason::Held)
@@ -154,8 +154,8 @@ impl<'a> Rules<'a> {
     /// Why deleting the candidate could destroy data that no annotation allows it to.
     fn data_at_risk(&self, candidate: &Candidate<'a>) -> Option<String> {
         let entry = candidate.entry;
-        if let Some(why) = self.world.data_in(candidate.node?)
-            && !entry.is_allowed
+        if let Some(why) = self.world.data_reason(candidate.node?)
+            && !entry.allows_deletion
         {
             return Some(why.into());
         }
@@ -183,10 +183,10 @@ impl<'a> Rules<'a> {
         if node.allows_deletion() {
             return false;
         }
-        let is_data = || self.world.data_in(node).is_some();
-        match &node.marks {
-            None => !candidate.entry.is_allowed && is_data(),
-            Some(_) if node.marks == candidate.entry.marks => is_data(),
+        let is_data = || self.world.data_reason(node).is_some();
+        match &node.marked_owner {
+            None => !candidate.entry.allows_deletion && is_data(),
+            Some(_) if node.marked_owner == candidate.entry.marked_owner => is_data(),
             // An Application that is being deleted decides about its own objects first. What an
             // already deleted one left behind has no owner who could consent to losing it.
             Some(_) => self.other_owner(candidate, node).is_none(),
@@ -202,8 +202,8 @@ impl<'a> Rules<'a> {
         let mut counted = Vec::new();
         for candidate in candidates.iter() {
             let entry = candidate.entry;
-            let is_decided = entry.is_allowed
-                || entry.is_stray
+            let is_decided = entry.allows_deletion
+                || entry.is_untracked
                 || entry.held.is_some()
                 || !entry.approved.is_empty();
             if !is_decided && !candidate.is_retained() && !candidate.is_terminating() {

@@ -119,7 +119,7 @@ fn section(group: &Group, limit: usize, attributes: &str) -> String {
 }
 
 fn cut(line: &str) -> String {
-    tandem_manifest::cut(line.into(), LINE_LIMIT)
+    tandem_manifest::truncate(line.into(), LINE_LIMIT)
 }
 
 fn fenced(language: &str, body: &str) -> String {

@@ -16,16 +16,16 @@ use crate::describe;
 
 /// The replicas that held a shard lease at one time.
 #[derive(Clone, Debug)]
-pub struct Attendance {
+pub struct Membership {
     /// A term that began before this time and is not listed has ended.
     pub as_of: Instant,
     /// The term ID of each shard lease that is held, by the shard's number.
-    pub seats: BTreeMap<u32, String>,
+    pub shards: BTreeMap<u32, String>,
 }
 
 /// What one list of the Leases has shown.
 pub(super) struct Observation {
-    pub membership: Attendance,
+    pub membership: Membership,
     /// The leader, if it does not share the work.
     pub exclusive_leader: Option<String>,
 }
@@ -92,10 +92,7 @@ impl Monitor {
             .map(|(number, held)| (*number, term_id(&held.lease)))
             .collect();
         Ok(Observation {
-            membership: Attendance {
-                as_of,
-                seats: shards,
-            },
+            membership: Membership { as_of, shards },
             exclusive_leader,
         })
     }
@@ -167,12 +164,12 @@ pub(super) fn term_id(lease: &Lease) -> String {
 
 /// Waits until no replica holds a shard lease beside the Lease `name`. A leader that does not share
 /// calls it before it works.
-pub async fn wait_vacant(client: Client, namespace: &str, name: &str) {
+pub async fn wait_for_shard_leases_released(client: Client, namespace: &str, name: &str) {
     let mut monitor = Monitor::new(Api::namespaced(client, namespace), name);
     let mut logged = None;
     loop {
         let reason = match monitor.refresh().await {
-            Ok(observation) if observation.membership.seats.is_empty() => return,
+            Ok(observation) if observation.membership.shards.is_empty() => return,
             // Sharding needs this permission, so an account without it has no shard leases.
             Err(error) if error.status() == Some(403) => return,
             Ok(_) => "replicas that share the work have yet to stop".into(),

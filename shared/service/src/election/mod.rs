@@ -29,10 +29,10 @@ use k8s_openapi::{
     api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp,
 };
 use kube::{Api, Client, ResourceExt, api::PostParams};
-pub use membership::{Attendance, wait_vacant};
+pub use membership::{Membership, wait_for_shard_leases_released};
 use parking_lot::Mutex;
-pub use shard_lease::Seat;
 pub(crate) use shard_lease::ShardElection;
+pub use shard_lease::ShardLease;
 pub use term::{Lost, Term};
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{info, warn};

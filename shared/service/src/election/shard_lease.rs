@@ -15,17 +15,17 @@ use tokio::{sync::watch, time::sleep};
 use tracing::{info, warn};
 
 use super::{
-    Attempt, Attendance, Election, Error, Fence, Mode, RETRY, Term,
+    Attempt, Election, Error, Fence, Membership, Mode, RETRY, Term,
     membership::{Monitor, term_id},
 };
 use crate::describe;
 
 /// What a replica knows while it holds a shard lease.
-pub struct Seat {
+pub struct ShardLease {
     /// Its own term ID.
-    pub tenure: String,
+    pub term_id: String,
     /// The replicas that hold a shard lease, updated about every second. It always lists this one.
-    pub attendance: watch::Receiver<Attendance>,
+    pub membership: watch::Receiver<Membership>,
 }
 
 /// Why this replica cannot get a shard lease, or must stop using the one that it has.
@@ -63,7 +63,7 @@ impl ShardElection {
     /// another replica can release that lease.
     pub(crate) async fn run<F: Future<Output = Infallible>>(
         &self,
-        mut work: impl FnMut(Seat) -> F,
+        mut work: impl FnMut(ShardLease) -> F,
     ) -> Infallible {
         let candidate = &self.leadership.0;
         let mut monitor = Monitor::new(candidate.api.clone(), &candidate.name);
@@ -137,7 +137,7 @@ impl ShardElection {
 async fn work_while_member<F: Future<Output = Infallible>>(
     monitor: &mut Monitor,
     id: String,
-    work: impl FnOnce(Seat) -> F,
+    work: impl FnOnce(ShardLease) -> F,
 ) -> NoShard {
     let (publish, membership) = match confirm(monitor, &id).await {
         Ok(first) => watch::channel(first),
@@ -152,9 +152,9 @@ async fn work_while_member<F: Future<Output = Infallible>>(
             };
         }
     };
-    let shard = Seat {
-        tenure: id.clone(),
-        attendance: membership,
+    let shard = ShardLease {
+        term_id: id.clone(),
+        membership,
     };
     tokio::select! {
         reason = keep_confirming => reason,
@@ -163,14 +163,19 @@ async fn work_while_member<F: Future<Output = Infallible>>(
 }
 
 /// The next membership that can be read, or why the term `id` must end.
-async fn confirm(monitor: &mut Monitor, id: &str) -> Result<Attendance, NoShard> {
+async fn confirm(monitor: &mut Monitor, id: &str) -> Result<Membership, NoShard> {
     loop {
         match monitor.refresh().await {
             Ok(observation) => {
                 if let Some(leader) = observation.exclusive_leader {
                     return Err(NoShard::ExclusiveLeader(leader));
                 }
-                if !observation.membership.seats.values().any(|held| held == id) {
+                if !observation
+                    .membership
+                    .shards
+                    .values()
+                    .any(|held| held == id)
+                {
                     return Err(NoShard::LeaseChanged);
                 }
                 return Ok(observation.membership);

@@ -37,7 +37,7 @@ use tracing::{info, warn};
 use self::ports::Ports;
 use crate::{
     describe,
-    election::{Election, Fence, Identity, Mode, Seat, ShardElection},
+    election::{Election, Fence, Identity, Mode, ShardElection, ShardLease},
 };
 
 /// Why a controller could not start.
@@ -161,7 +161,7 @@ impl Service {
     }
 
     /// Open while this process holds a shard lease; see [`Service::lead_and_share`].
-    pub fn seated(&self) -> Fence {
+    pub fn holding_shard(&self) -> Fence {
         self.shard_fence.clone()
     }
 
@@ -194,7 +194,7 @@ impl Service {
             client,
             namespace,
             work,
-            None::<fn(Seat) -> Pending<Infallible>>,
+            None::<fn(ShardLease) -> Pending<Infallible>>,
         )
         .await
     }
@@ -206,7 +206,7 @@ impl Service {
         client: kube::Client,
         namespace: &str,
         work: impl FnMut() -> F,
-        share: Option<impl FnMut(Seat) -> S>,
+        share: Option<impl FnMut(ShardLease) -> S>,
     ) -> Result<(), E>
     where
         F: Future<Output = Result<(), E>>,

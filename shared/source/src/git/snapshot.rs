@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fmt, path::Path, sync::Arc};
 
 use git2::{ErrorCode, Repository};
-use tandem_manifest::{Problem, code, cut};
+use tandem_manifest::{Problem, code, truncate};
 
 use super::{
     Remote, Revision, Signers,
@@ -30,7 +30,7 @@ pub struct Commit {
 impl Commit {
     fn of(commit: &git2::Commit<'_>, reference: Option<String>) -> Self {
         const MAX_BYTES: usize = 160;
-        let text = |bytes: &[u8]| cut(String::from_utf8_lossy(bytes).into_owned(), MAX_BYTES);
+        let text = |bytes: &[u8]| truncate(String::from_utf8_lossy(bytes).into_owned(), MAX_BYTES);
         let author = text(commit.author().name_bytes());
         let subject = text(commit.summary_bytes().unwrap_or_default());
         Self {

@@ -30,7 +30,7 @@ impl fmt::Display for Query {
 
 /// The result of a query.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Found {
+pub enum LookupResult {
     /// No object has the name.
     Nothing,
     /// The object of that name.
@@ -39,7 +39,7 @@ pub enum Found {
     List(Vec<Object>),
 }
 
-impl Found {
+impl LookupResult {
     /// Every object in it.
     pub fn objects(&self) -> &[Object] {
         match self {
@@ -64,7 +64,7 @@ impl Found {
 /// long as it lives.
 pub trait Lookups: Send + Sync {
     /// Allows and answers a query. An error fails the render.
-    fn look_up<'a>(&'a self, query: &'a Query) -> BoxFuture<'a, Result<Found, Problem>>;
+    fn look_up<'a>(&'a self, query: &'a Query) -> BoxFuture<'a, Result<LookupResult, Problem>>;
 
     /// The queries that it has answered. A render starts with their answers, which saves a run of
     /// Helm for each.

@@ -34,7 +34,7 @@ pub use self::{
     directory::{Layout, Listing, SourceFile, root_layout},
     folder::Folder,
     gather::MAX_FETCHES,
-    lookup::{Found, Lookups, Query},
+    lookup::{LookupResult, Lookups, Query},
     options::{
         DirectoryOptions, FileParameter, HelmOptions, KustomizeOptions, Options, Parameter,
         Replicas,
@@ -43,7 +43,7 @@ pub use self::{
     remote::{ChartName, MAX_CHART_BYTES, MAX_INDEX_BYTES, Release},
     request::{Access, App, Caller, Capabilities, NoRemotes, Remotes, Request},
     run::{MAX_INPUT_BYTES, MAX_INPUT_FILES, MAX_OUTPUT_BYTES},
-    templates::{Charts, MAX_LOOKUPS},
+    templates::{ChartInfo, MAX_LOOKUPS},
     turns::Turns,
 };
 use self::{
@@ -110,7 +110,7 @@ pub struct Rendered {
     /// What rendered them.
     pub source_type: SourceType,
     /// What is known of its charts, if it has any.
-    pub charts: Option<Charts>,
+    pub charts: Option<ChartInfo>,
 }
 
 /// Renders sources. Clones share the caches and the limit on concurrency, so make one for each

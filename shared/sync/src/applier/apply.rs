@@ -31,7 +31,7 @@ pub enum Recreate {
 
 /// How one object is applied.
 #[derive(Clone, Debug, Default)]
-pub struct Options {
+pub struct ApplyOptions {
     /// The commit, for the inventory.
     pub revision: Arc<str>,
     /// When it may be recreated.
@@ -95,7 +95,11 @@ const UNCHANGED: Applied = Applied {
 impl Applier {
     /// Applies a desired object and removes the additions that may not stay. Makes no request if it
     /// needs nothing, and otherwise changes the object at most once.
-    pub async fn apply(&self, target: &Arc<Target>, options: &Options) -> Result<Applied, Error> {
+    pub async fn apply(
+        &self,
+        target: &Arc<Target>,
+        options: &ApplyOptions,
+    ) -> Result<Applied, Error> {
         let _guard = self.locks.lock(&target.id).await;
         let applied = self.apply_locked(target, options).await?;
         // A Job can expire before a long sync ends, and after a crash nothing would show that it
@@ -110,7 +114,7 @@ impl Applier {
     pub async fn repair(
         &self,
         id: &ObjectId,
-        options: impl FnOnce(&Target) -> Options,
+        options: impl FnOnce(&Target) -> ApplyOptions,
     ) -> Result<Applied, Error> {
         let _guard = self.locks.lock(id).await;
         match self.enforced(id) {
@@ -133,7 +137,7 @@ impl Applier {
     async fn apply_locked(
         &self,
         target: &Arc<Target>,
-        options: &Options,
+        options: &ApplyOptions,
     ) -> Result<Applied, Error> {
         let need = self.need(target);
         match need {

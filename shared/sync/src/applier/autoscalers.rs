@@ -15,7 +15,7 @@ use crate::{
     Error,
     autoscaler::{AUTOSCALER_KINDS, AutoscalerKind, scaled_by},
     drift,
-    watch::{Event, Query, follow},
+    watch::{WatchEvent, WatchQuery, follow},
 };
 
 /// The workloads that such an autoscaler names.
@@ -126,7 +126,7 @@ impl Applier {
     }
 
     fn watch_autoscaler(&self, autoscaler: &Object, workload: ObjectId) {
-        let query = Query::new(
+        let query = WatchQuery::new(
             autoscaler.api_version(),
             autoscaler.kind(),
             autoscaler.namespace(),
@@ -141,15 +141,17 @@ impl Applier {
             async move {
                 let mut is_listed = false;
                 let report = |event| match event {
-                    Event::Listing => is_listed = false,
-                    Event::Listed(autoscaler) => is_listed = scales(&autoscaler, &workload),
-                    Event::Ready(_) if is_listed => {}
-                    Event::Changed(autoscaler) if scales(&autoscaler, &workload) => {}
+                    WatchEvent::Listing => is_listed = false,
+                    WatchEvent::Listed(autoscaler) => is_listed = scales(&autoscaler, &workload),
+                    WatchEvent::Ready(_) if is_listed => {}
+                    WatchEvent::Changed(autoscaler) if scales(&autoscaler, &workload) => {}
                     // Its CRD has been deleted. Any other failure says nothing about the
                     // autoscaler.
-                    Event::Failed(Error::UnknownKind { .. }) => expired.cancel(),
-                    Event::Failed(_) => {}
-                    Event::Ready(_) | Event::Changed(_) | Event::Gone(_) => expired.cancel(),
+                    WatchEvent::Failed(Error::UnknownKind { .. }) => expired.cancel(),
+                    WatchEvent::Failed(_) => {}
+                    WatchEvent::Ready(_) | WatchEvent::Changed(_) | WatchEvent::Deleted(_) => {
+                        expired.cancel()
+                    }
                 };
                 expired
                     .run_until_cancelled(follow(&cluster, &query, report))

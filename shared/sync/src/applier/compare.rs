@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Instant};
 use tandem_manifest::{Digest, Object, ObjectId, Owner};
 
 use super::{
-    Applier, Options,
+    Applier, ApplyOptions,
     apply::ATTEMPTS,
     object_sync::{Examined, ObjectSync},
 };
@@ -17,7 +17,7 @@ use crate::{
 
 /// How a live object compares with the desired one.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum Comparison {
     /// An apply would change nothing.
     InSync,
     /// It does not exist.
@@ -62,14 +62,14 @@ impl Applier {
     /// Compares without changing any object. An object that is in sync and has this owner's
     /// ownership markers enters the inventory. It makes no request for an object that needs
     /// nothing, or that is known to differ. No watch shows one that lacks the engine's label, so
-    /// [`Verdict::Missing`] for a new object holds for some time after `since`. Fails with
+    /// [`Comparison::Missing`] for a new object holds for some time after `since`. Fails with
     /// [`Error::Owned`] if the object is another owner's to keep.
     pub async fn compare(
         &self,
         target: &Arc<Target>,
-        options: &Options,
+        options: &ApplyOptions,
         since: Instant,
-    ) -> Result<Verdict, Error> {
+    ) -> Result<Comparison, Error> {
         let _guard = self.locks.lock(&target.id).await;
         self.compare_locked(target, options, since).await
     }
@@ -78,24 +78,24 @@ impl Applier {
     pub async fn inspect(
         &self,
         id: &ObjectId,
-        options: impl FnOnce(&Target) -> Options,
-    ) -> Result<Verdict, Error> {
+        options: impl FnOnce(&Target) -> ApplyOptions,
+    ) -> Result<Comparison, Error> {
         let _guard = self.locks.lock(id).await;
         match self.enforced(id) {
             Some(target) => {
                 self.compare_locked(&target, &options(&target), Instant::now())
                     .await
             }
-            None => Ok(Verdict::InSync),
+            None => Ok(Comparison::InSync),
         }
     }
 
     async fn compare_locked(
         &self,
         target: &Arc<Target>,
-        options: &Options,
+        options: &ApplyOptions,
         since: Instant,
-    ) -> Result<Verdict, Error> {
+    ) -> Result<Comparison, Error> {
         let id = &target.id;
         let key = |fingerprint| ComparisonKey {
             desired: target.digest,
@@ -103,8 +103,8 @@ impl Applier {
             live: fingerprint,
         };
         match (self.need(target), self.observed(id)) {
-            (Need::Nothing, _) => return Ok(Verdict::InSync),
-            (Need::Wait, _) => return Ok(Verdict::Differs(Drift::deletion())),
+            (Need::Nothing, _) => return Ok(Comparison::InSync),
+            (Need::Wait, _) => return Ok(Comparison::Differs(Drift::deletion())),
             (Need::Unknown(error), _) => return Err(error),
             (_, ObservedState::Present(summary))
                 if summary.owner.as_ref() == Some(self.owner()) =>
@@ -112,24 +112,25 @@ impl Applier {
                 if let Some(known) = self.differences.lock().get(id)
                     && known.key == key(summary.fingerprint)
                 {
-                    return Ok(Verdict::Differs(known.drift.clone()));
+                    return Ok(Comparison::Differs(known.drift.clone()));
                 }
             }
             _ => {}
         }
         let sync = ObjectSync::new(self, target, options).await?;
         // A stale result does no harm: the create that it leads to fails if the object exists.
-        let is_new = self.observed(id) == ObservedState::Absent && self.tracked(id).is_none();
+        let is_new =
+            self.observed(id) == ObservedState::Absent && self.inventory_entry(id).is_none();
         if is_new
             && self
                 .informer(id)?
                 .confirm_no_unlabelled(&self.cluster, &sync.kind, self.live.scope(id), id, since)
                 .await
         {
-            return Ok(Verdict::Missing);
+            return Ok(Comparison::Missing);
         }
         let Some(Prediction { examined, result }) = sync.predict().await? else {
-            return Ok(Verdict::Missing);
+            return Ok(Comparison::Missing);
         };
         let live = &examined.live;
         let drift = match result {
@@ -138,7 +139,7 @@ impl Applier {
         };
         let Some(drift) = drift else {
             sync.record(live, &examined);
-            return Ok(Verdict::InSync);
+            return Ok(Comparison::InSync);
         };
         if Owner::of(live).as_ref() == Some(self.owner()) {
             self.differences.lock().insert(
@@ -149,12 +150,16 @@ impl Applier {
                 },
             );
         }
-        Ok(Verdict::Differs(drift))
+        Ok(Comparison::Differs(drift))
     }
 
     /// Both sides of a diff. It changes neither an object nor the inventory, and needs no
     /// [`Applier::watch`].
-    pub async fn preview(&self, target: &Arc<Target>, options: &Options) -> Result<Preview, Error> {
+    pub async fn preview(
+        &self,
+        target: &Arc<Target>,
+        options: &ApplyOptions,
+    ) -> Result<Preview, Error> {
         let sync = ObjectSync::new(self, target, options).await?;
         let (live, predicted, recreates) = match sync.predict().await? {
             None => (None, sync.desired.clone(), false),
@@ -178,7 +183,11 @@ impl Applier {
     }
 
     /// Checks with a dry run that the server would accept the object, without storing it.
-    pub async fn validate(&self, target: &Arc<Target>, options: &Options) -> Result<(), Error> {
+    pub async fn validate(
+        &self,
+        target: &Arc<Target>,
+        options: &ApplyOptions,
+    ) -> Result<(), Error> {
         let sync = ObjectSync::new(self, target, options).await?;
         match sync.predict().await? {
             None => {

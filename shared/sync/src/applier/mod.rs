@@ -33,11 +33,11 @@ use std::{
     },
 };
 
-pub use apply::{Action, Applied, Options, Recreate};
-pub use compare::{Preview, Verdict};
+pub use apply::{Action, Applied, ApplyOptions, Recreate};
+pub use compare::{Comparison, Preview};
 use parking_lot::{Mutex, RwLock};
 pub use prune::Pruned;
-pub use prune_plan::{Judged, Judgement, Purpose};
+pub use prune_plan::{PruneCandidate, PrunePlan, PrunePurpose};
 use tandem_manifest::{Object, ObjectId, Owner};
 use tokio::time::Instant;
 
@@ -49,21 +49,21 @@ use self::{
     untracked::UntrackedSearch,
     watches::{InformerKey, observed_in},
 };
-pub use crate::inventory::Ownership;
+pub use crate::inventory::InventoryOwner;
 use crate::{
-    Cluster, Error, Need, Plan, Target, Tracked, completion,
-    drift::{Remarks, Tolerance},
+    Cluster, Error, InventoryEntry, Need, Plan, Target, completion,
+    drift::{FieldReport, Tolerance},
     inventory::{Inventory, Storage},
     plan,
-    watch::{ChangeQueue, Informer, Live, ObservedState},
+    watch::{ChangeQueue, Informer, ObservedState, SharedInformers},
 };
 
 /// Decides whether an object whose ownership markers name another owner may be taken from it. It
 /// must not block.
-pub type Takes = Arc<dyn Fn(&Owner, &ObjectId) -> bool + Send + Sync>;
+pub type MayAdopt = Arc<dyn Fn(&Owner, &ObjectId) -> bool + Send + Sync>;
 
 /// What an applier is made from.
-pub struct Setup {
+pub struct ApplierConfig {
     /// The RootSync or Application.
     pub owner: Owner,
     /// Where the objects are, as the account that reads and writes them.
@@ -71,22 +71,22 @@ pub struct Setup {
     /// A stable name for that cluster, such as its URL. An owner has a separate inventory for each.
     pub destination: String,
     /// Where the inventory is, as the engine's own account.
-    pub home: Cluster,
+    pub inventory_cluster: Cluster,
     /// The engine's namespace.
     pub namespace: String,
     /// The engine's watches.
-    pub live: Live,
+    pub informers: SharedInformers,
     /// An Application never takes root's objects, whatever this says.
-    pub takes: Takes,
+    pub may_adopt: MayAdopt,
     /// `None` for a command that only reads, and never saves.
-    pub ownership: Option<Ownership>,
+    pub ownership: Option<InventoryOwner>,
 }
 
 /// See the module's description. At most one may be in use for an owner and destination.
 pub struct Applier {
     cluster: Cluster,
-    live: Live,
-    takes: Takes,
+    live: SharedInformers,
+    may_adopt: MayAdopt,
     inventory: Inventory,
     tolerance: RwLock<Arc<Tolerance>>,
     autoscalers: Autoscalers,
@@ -113,15 +113,15 @@ impl Drop for Applier {
 
 impl Applier {
     /// Loads the inventory. Nothing is watched yet.
-    pub async fn open(setup: Setup) -> Result<Self, Error> {
-        let Setup {
+    pub async fn open(setup: ApplierConfig) -> Result<Self, Error> {
+        let ApplierConfig {
             owner,
             cluster,
             destination,
-            home,
+            inventory_cluster: home,
             namespace,
-            live,
-            takes,
+            informers: live,
+            may_adopt: takes,
             ownership,
         } = setup;
         let inventory = Inventory::load(Storage {
@@ -145,7 +145,7 @@ impl Applier {
         Ok(Self {
             cluster,
             live,
-            takes,
+            may_adopt: takes,
             inventory,
             tolerance: RwLock::default(),
             autoscalers: Autoscalers::default(),
@@ -211,7 +211,7 @@ impl Applier {
         }
         self.differences.lock().retain(|id, _| desired.contains(id));
         self.autoscalers
-            .retain(|id| desired.contains(id) || self.holds(id));
+            .retain(|id| desired.contains(id) || self.manages(id));
         let prune_candidates = self.inventory.select(|entry| {
             if desired.contains(&entry.id) {
                 None
@@ -221,31 +221,33 @@ impl Applier {
         });
         Plan {
             steps,
-            surplus: prune_candidates,
+            prune_candidates,
         }
     }
 
     /// One entry of the inventory.
-    pub fn tracked(&self, id: &ObjectId) -> Option<Tracked> {
+    pub fn inventory_entry(&self, id: &ObjectId) -> Option<InventoryEntry> {
         self.inventory.with(id, |entry| entry.cloned())
     }
 
     /// What there was to report about an object's fields when it was last found in sync.
-    pub fn remarks(&self, id: &ObjectId) -> Remarks {
+    pub fn field_report(&self, id: &ObjectId) -> FieldReport {
         self.inventory.with(id, |entry| {
-            entry.map(|entry| entry.remarks.clone()).unwrap_or_default()
+            entry
+                .map(|entry| entry.field_report.clone())
+                .unwrap_or_default()
         })
     }
 
     /// What `pick` makes of each entry of the inventory, by identity. It must not call the applier.
-    pub fn select<T>(&self, pick: impl FnMut(&Tracked) -> Option<T>) -> Vec<T> {
+    pub fn select<T>(&self, pick: impl FnMut(&InventoryEntry) -> Option<T>) -> Vec<T> {
         self.inventory.select(pick)
     }
 
     /// Whether this owner has applied the object and still manages it.
-    pub fn holds(&self, id: &ObjectId) -> bool {
+    pub fn manages(&self, id: &ObjectId) -> bool {
         self.inventory
-            .with(id, |entry| entry.is_some_and(Tracked::was_applied))
+            .with(id, |entry| entry.is_some_and(InventoryEntry::was_applied))
     }
 
     /// Records in one write the objects that are about to be created, which [`Applier::apply`]
@@ -268,7 +270,7 @@ impl Applier {
         self.record_runs();
         if Box::pin(self.inventory.merge_foreign_changes()).await? {
             self.was_inventory_changed.store(true, Ordering::Relaxed);
-            self.look_again_at_candidates();
+            self.invalidate_prune_cache();
             self.queue.wake([]);
         }
         self.inventory.save().await
@@ -302,10 +304,10 @@ impl Applier {
             return Ok(());
         };
         let outranks = matches!((&other, self.owner()), (Owner::Root(_), Owner::App(_)));
-        if !outranks && (self.takes)(&other, &id) {
+        if !outranks && (self.may_adopt)(&other, &id) {
             return Ok(());
         }
-        if self.holds(&id) {
+        if self.manages(&id) {
             self.inventory.update(&id, |entry| {
                 entry.uid = None;
                 entry.verified = None;

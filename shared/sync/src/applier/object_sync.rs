@@ -3,24 +3,24 @@
 
 use std::sync::Arc;
 
-use tandem_manifest::{Object, Owner, marks::ENGINE_LABEL};
+use tandem_manifest::{Object, Owner, ownership::ENGINE_LABEL};
 
-use super::{Applier, Options, Recreate, autoscalers::Autoscaler};
+use super::{Applier, ApplyOptions, Recreate, autoscalers::Autoscaler};
 use crate::{
-    Error, Kind, Target, Tracked, Write,
-    drift::{self, Adoption, DiffInput, FieldPath, Remarks, ThreeWayDiff, Tolerance},
+    Error, InventoryEntry, Kind, Target, Write,
+    drift::{self, Adoption, DiffInput, FieldPath, FieldReport, ThreeWayDiff, Tolerance},
     inventory::Verified,
 };
 
 pub(super) struct ObjectSync<'a> {
     pub applier: &'a Applier,
     pub target: &'a Arc<Target>,
-    pub options: &'a Options,
+    pub options: &'a ApplyOptions,
     /// It outranks the one in `options`.
     pub recreate: Recreate,
     pub kind: Arc<Kind>,
     pub desired: Object,
-    pub entry: Option<Tracked>,
+    pub entry: Option<InventoryEntry>,
     tolerance: Arc<Tolerance>,
 }
 
@@ -38,7 +38,7 @@ impl<'a> ObjectSync<'a> {
     pub async fn new(
         applier: &'a Applier,
         target: &'a Arc<Target>,
-        options: &'a Options,
+        options: &'a ApplyOptions,
     ) -> Result<Self, Error> {
         let kind = applier
             .cluster
@@ -55,7 +55,7 @@ impl<'a> ObjectSync<'a> {
             });
         }
         let tolerance = applier.tolerance.read().clone();
-        let entry = applier.tracked(&target.id);
+        let entry = applier.inventory_entry(&target.id);
         let recreate = if applier.is_outdated_run(target) {
             Recreate::Always
         } else {
@@ -90,7 +90,7 @@ impl<'a> ObjectSync<'a> {
 
     /// An object that someone deleted and made anew is not adopted: it is drift.
     pub fn is_adoption(&self) -> bool {
-        !self.entry.as_ref().is_some_and(Tracked::was_applied)
+        !self.entry.as_ref().is_some_and(InventoryEntry::was_applied)
     }
 
     /// It makes no request, unless `managedFields` is empty or the replicas differ.
@@ -152,12 +152,12 @@ impl<'a> ObjectSync<'a> {
             examined.previous.as_ref()
         };
         let adoption = match &self.entry {
-            Some(Tracked {
+            Some(InventoryEntry {
                 verified: Some(verified),
                 kept,
                 ..
             }) if verified.kept_has_metadata => Adoption::Earlier(kept),
-            Some(Tracked {
+            Some(InventoryEntry {
                 verified: Some(_),
                 kept,
                 ..
@@ -243,20 +243,22 @@ impl<'a> ObjectSync<'a> {
             kept_has_metadata: true,
         };
         let inventory = &self.applier.inventory;
-        inventory.put(Tracked {
+        inventory.put(InventoryEntry {
             uid: Some(live.uid().into()),
             revision,
-            removal: inventory.with(&self.target.id, |entry| {
-                entry.map(|entry| entry.removal.clone()).unwrap_or_default()
+            prune_state: inventory.with(&self.target.id, |entry| {
+                entry
+                    .map(|entry| entry.prune_state.clone())
+                    .unwrap_or_default()
             }),
             verified: Some(verified),
             kept: diff.adopted(),
-            remarks: if self.options.create_only {
-                Remarks::default()
+            field_report: if self.options.create_only {
+                FieldReport::default()
             } else {
-                diff.remarks()
+                diff.field_report()
             },
-            ..Tracked::intent(self.target)
+            ..InventoryEntry::intent(self.target)
         });
         self.applier.record_response(live);
     }

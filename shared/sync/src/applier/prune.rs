@@ -1,7 +1,7 @@
 //! Deleting an object that is no longer desired, or releasing it.
 
 use serde_json::{Map, Value, json};
-use tandem_manifest::{ObjectId, marks::ENGINE_LABEL};
+use tandem_manifest::{ObjectId, ownership::ENGINE_LABEL};
 use tandem_prune::{Node, Permit};
 
 use super::{Applier, apply::ATTEMPTS};
@@ -32,7 +32,7 @@ impl Applier {
                 Err(error) if error.is_conflict() && attempt < ATTEMPTS => {}
                 other => break other?,
             }
-            let Some(entry) = self.tracked(id) else {
+            let Some(entry) = self.inventory_entry(id) else {
                 break Pruned::Changed;
             };
             let Some(now) = self.read_node(&entry).await? else {
@@ -46,7 +46,7 @@ impl Applier {
         match pruned {
             Pruned::Deleted => self.inventory.forget(id),
             Pruned::Deleting => self.inventory.update(id, |entry| entry.deleting = true),
-            Pruned::Changed => self.look_again_at_candidates(),
+            Pruned::Changed => self.invalidate_prune_cache(),
         }
         Ok(pruned)
     }
@@ -73,7 +73,7 @@ impl Applier {
             Err(Error::Refused {
                 status: 400..500, ..
             }) => self.inventory.set_may_be_deleted(id, false),
-            Err(_) => self.look_again_at_candidates(),
+            Err(_) => self.invalidate_prune_cache(),
             Ok(_) => {}
         }
         Ok(match response? {
@@ -92,7 +92,7 @@ impl Applier {
     /// Returns whether it had them.
     pub async fn release(&self, id: &ObjectId) -> Result<bool, Error> {
         let _guard = self.locks.lock(id).await;
-        let Some(entry) = self.tracked(id) else {
+        let Some(entry) = self.inventory_entry(id) else {
             return Ok(false);
         };
         let mut attempt = 0;
@@ -101,7 +101,7 @@ impl Applier {
             let live = self
                 .read_node(&entry)
                 .await?
-                .filter(|live| live.marks.as_ref() == Some(self.owner()));
+                .filter(|live| live.marked_owner.as_ref() == Some(self.owner()));
             let Some(live) = live else { break false };
             match self.remove_markers(&live).await {
                 Err(error) if error.is_conflict() && attempt < ATTEMPTS => {}

@@ -15,8 +15,8 @@ use tokio::time::Instant;
 
 use super::Applier;
 use crate::{
-    Error, Removal, Target, Tracked, backoff,
-    prune::{self, Access, Rules, Surroundings},
+    Error, InventoryEntry, PruneState, Target, backoff,
+    prune::{self, Access, CascadeView, EngineRules},
     watch::ObservedState,
 };
 
@@ -31,7 +31,7 @@ const REQUESTS_KEPT: usize = 8;
 
 /// What the verdicts are wanted for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Purpose {
+pub enum PrunePurpose {
     /// Their permits are not used.
     Report,
     /// Their permits are used at once.
@@ -40,9 +40,9 @@ pub enum Purpose {
 
 /// One candidate and its verdict.
 #[derive(Clone, Debug)]
-pub struct Judged {
+pub struct PruneCandidate {
     /// Its entry in the inventory.
-    pub tracked: Tracked,
+    pub entry: InventoryEntry,
     /// The live object, if it exists and could be read.
     pub live: Option<Node>,
     /// What is to happen to it.
@@ -53,16 +53,16 @@ pub struct Judged {
 
 /// The planner's verdicts on all of an owner's candidates.
 #[derive(Default)]
-pub struct Judgement {
+pub struct PrunePlan {
     /// In the order given.
-    pub candidates: Vec<Judged>,
+    pub candidates: Vec<PruneCandidate>,
     /// What waits for approval.
     pub request: Option<Request>,
     /// What the verdicts are based on.
     pub world: World,
 }
 
-impl Judgement {
+impl PrunePlan {
     /// Whether everything could be read, so that an approval which has not matched never will.
     pub fn is_complete(&self) -> bool {
         self.candidates
@@ -82,7 +82,7 @@ pub(super) struct PruneCache {
 /// The last read of what would be deleted with the candidates.
 struct CachedCascade {
     candidates: Vec<Node>,
-    surroundings: Surroundings,
+    surroundings: CascadeView,
     read_at: Instant,
     /// How often the same candidates were read before.
     repeats: u32,
@@ -95,23 +95,24 @@ type NodeRead = Result<Option<Node>, Error>;
 impl Applier {
     /// Records which of the inventory's objects have left Git, and that any others are back.
     /// `survivors` counts the declared objects that have been applied.
-    pub fn note_removals(&self, removed: &[Tracked], survivors: impl FnOnce() -> usize) {
+    pub fn record_removals(&self, removed: &[InventoryEntry], survivors: impl FnOnce() -> usize) {
         let ids: HashSet<_> = removed.iter().map(|entry| &entry.id).collect();
-        let is_back =
-            |entry: &Tracked| entry.removal != Removal::default() && !ids.contains(&entry.id);
+        let is_back = |entry: &InventoryEntry| {
+            entry.prune_state != PruneState::default() && !ids.contains(&entry.id)
+        };
         for id in self.inventory.ids(is_back) {
             self.inventory
-                .update(&id, |entry| entry.removal = Removal::default());
+                .update(&id, |entry| entry.prune_state = PruneState::default());
         }
         let new: Vec<_> = removed
             .iter()
-            .filter(|entry| entry.removal.survivors.is_none())
+            .filter(|entry| entry.prune_state.survivors.is_none())
             .collect();
         if !new.is_empty() {
             let survivors = survivors();
             for entry in new {
                 self.inventory.update(&entry.id, |stored| {
-                    stored.removal.survivors = Some(survivors)
+                    stored.prune_state.survivors = Some(survivors)
                 });
             }
         }
@@ -120,16 +121,16 @@ impl Applier {
     /// Plans what is to happen to some of the inventory's objects, and changes none of them. If
     /// `approval` is the id of the request for those that are held, the inventory records that
     /// their deletion is approved.
-    pub async fn judge(
+    pub async fn plan_prune(
         &self,
         ids: &[ObjectId],
-        rules: &dyn Rules,
+        rules: &dyn EngineRules,
         approval: &str,
-        purpose: Purpose,
-    ) -> Judgement {
+        purpose: PrunePurpose,
+    ) -> PrunePlan {
         if ids.is_empty() {
-            self.look_again_at_candidates();
-            return Judgement::default();
+            self.invalidate_prune_cache();
+            return PrunePlan::default();
         }
         let started = Instant::now();
         let reads = ids
@@ -152,11 +153,11 @@ impl Applier {
             self.record_approval(request);
             plan = self.run_planner(&reads, rules, Some(started)).await;
         }
-        let needs_deleting = |candidate: &Judged| match &candidate.verdict {
+        let needs_deleting = |candidate: &PruneCandidate| match &candidate.verdict {
             Verdict::Delete(permit) => !permit.object().is_terminating,
             _ => false,
         };
-        if purpose == Purpose::Delete && plan.candidates.iter().any(needs_deleting) {
+        if purpose == PrunePurpose::Delete && plan.candidates.iter().any(needs_deleting) {
             plan = self.run_planner(&reads, rules, Some(started)).await;
         }
         if let Some(request) = &plan.request {
@@ -168,8 +169,8 @@ impl Applier {
     fn record_approval(&self, request: &Request) {
         for (id, approved) in request.grants.clone() {
             self.inventory.update(&id, |entry| {
-                entry.removal.held = None;
-                entry.removal.approved = approved;
+                entry.prune_state.held = None;
+                entry.prune_state.approved = approved;
             });
         }
     }
@@ -184,19 +185,14 @@ impl Applier {
 
     /// Stores the holds, which then last until an approval or until the object is declared again. A
     /// confirmation is not stored: it is needed only while the object's own annotation requests it.
-    pub fn hold(&self, plan: &Judgement) {
-        for Judged {
-            tracked: entry,
-            verdict,
-            ..
-        } in &plan.candidates
-        {
+    pub fn record_holds(&self, plan: &PrunePlan) {
+        for PruneCandidate { entry, verdict, .. } in &plan.candidates {
             if let Verdict::NeedsApproval(reason) = verdict
                 && !matches!(reason, Reason::Confirm(_))
             {
                 self.inventory.update(&entry.id, |stored| {
-                    stored.removal.held = Some(reason.to_string());
-                    stored.removal.approved.clear();
+                    stored.prune_state.held = Some(reason.to_string());
+                    stored.prune_state.approved.clear();
                 });
             }
         }
@@ -205,14 +201,14 @@ impl Applier {
     /// The verdict on a live object of this owner's that has just been read, and that is to be
     /// replaced by the manifest `next`, as a hook does. A Secret loses nothing if each of its
     /// values is in that manifest, or came from Git.
-    pub async fn judge_replaced(
+    pub async fn plan_replacement(
         &self,
         live: &Object,
         next: Option<&Target>,
         is_allowed: bool,
     ) -> Result<Verdict, Error> {
         let last = self
-            .tracked(&live.id())
+            .inventory_entry(&live.id())
             .and_then(|entry| prune::secret_from_git(&*entry.target?));
         let manifests: Vec<_> = last.into_iter().chain(next.map(Target::object)).collect();
         Box::pin(prune::judge_one(
@@ -224,7 +220,7 @@ impl Applier {
     }
 
     /// Drops what is cached about the candidates, so that the next plan reads them again.
-    pub fn look_again_at_candidates(&self) {
+    pub fn invalidate_prune_cache(&self) {
         let mut cache = self.prune_cache.lock();
         cache.nodes = HashMap::new();
         cache.cascade = None;
@@ -235,7 +231,7 @@ impl Applier {
         Access {
             engine: self.owner().engine(),
             cluster: &self.cluster,
-            home: &storage.cluster,
+            inventory_cluster: &storage.cluster,
             namespace: &storage.namespace,
         }
     }
@@ -253,7 +249,7 @@ impl Applier {
     /// Reads a candidate, from the cache if the watch shows no change. If another object has
     /// replaced it, the inventory records that one as untracked.
     async fn read_candidate(&self, id: &ObjectId) -> NodeRead {
-        let Some(entry) = self.tracked(id) else {
+        let Some(entry) = self.inventory_entry(id) else {
             return Ok(None);
         };
         let observed = self.observed(id);
@@ -279,10 +275,10 @@ impl Applier {
         };
         // Another object has taken its place and has its ownership markers, as after a restore.
         if let Some(node) = &node
-            && node.marks.as_ref() == Some(self.owner())
+            && node.marked_owner.as_ref() == Some(self.owner())
             && entry.uid.as_ref().is_some_and(|uid| *uid != node.uid)
         {
-            self.inventory.put(Tracked {
+            self.inventory.put(InventoryEntry {
                 uid: Some(node.uid.clone()),
                 ..entry.disowned()
             });
@@ -290,7 +286,7 @@ impl Applier {
         Ok(node)
     }
 
-    pub(super) async fn read_node(&self, entry: &Tracked) -> NodeRead {
+    pub(super) async fn read_node(&self, entry: &InventoryEntry) -> NodeRead {
         let kind = self
             .cluster
             .kind_in_any_version(&entry.api_version, &entry.id.kind)
@@ -306,27 +302,29 @@ impl Applier {
     async fn run_planner(
         &self,
         reads: &[(NodeRead, ObjectId)],
-        rules: &dyn Rules,
+        rules: &dyn EngineRules,
         read_since: Option<Instant>,
-    ) -> Judgement {
+    ) -> PrunePlan {
         let mut inputs = Vec::new();
         let mut known = Vec::new();
         let mut searched = Vec::new();
         for (read, id) in reads {
-            let Some(entry) = self.tracked(id) else {
+            let Some(entry) = self.inventory_entry(id) else {
                 continue;
             };
             let live = read.as_ref().ok().and_then(Option::as_ref);
             let mut input = Entry {
-                is_stray: entry.is_stray(),
-                held: entry.removal.held.clone(),
-                approved: entry.removal.approved.clone(),
-                survivors: entry.removal.survivors.unwrap_or_default(),
+                is_untracked: entry.is_untracked(),
+                held: entry.prune_state.held.clone(),
+                approved: entry.prune_state.approved.clone(),
+                survivors: entry.prune_state.survivors.unwrap_or_default(),
                 ..Entry::new(id.clone(), entry.uid.clone(), Some(self.owner().clone()))
             };
             rules.describe(&mut input, entry.target.as_deref(), live);
             let may_be_deleted = |node: &&Node| {
-                node.marks == input.marks && !node.is_terminating && input.keep.is_none()
+                node.marked_owner == input.marked_owner
+                    && !node.is_terminating
+                    && input.keep.is_none()
             };
             searched.extend(live.filter(may_be_deleted).cloned());
             known.push((entry, live.cloned()));
@@ -342,19 +340,19 @@ impl Applier {
                 Err(error) => surroundings.fail(id, error),
             }
         }
-        let Surroundings {
+        let CascadeView {
             mut world,
             mut errors,
         } = surroundings;
         let verdicts = prune::decide(&inputs, &mut world, rules);
         let request = Request::of(&verdicts, &world);
-        let candidate = |((entry, live), (id, verdict))| Judged {
-            tracked: entry,
+        let candidate = |((entry, live), (id, verdict))| PruneCandidate {
+            entry,
             live,
             verdict,
             error: errors.remove(&id),
         };
-        Judgement {
+        PrunePlan {
             candidates: known.into_iter().zip(verdicts).map(candidate).collect(),
             request,
             world,
@@ -367,7 +365,7 @@ impl Applier {
         &self,
         candidates: Vec<Node>,
         read_since: Option<Instant>,
-    ) -> Surroundings {
+    ) -> CascadeView {
         let mut repeats = 0;
         if let Some(last) = &self.prune_cache.lock().cascade
             && last.is_for(&candidates)
@@ -382,7 +380,7 @@ impl Applier {
             repeats = last.repeats.saturating_add(1);
         }
         let read_at = Instant::now();
-        let surroundings = Box::pin(Surroundings::read(self.access(), &candidates)).await;
+        let surroundings = Box::pin(CascadeView::read(self.access(), &candidates)).await;
         let longest_pause = if !surroundings.errors.is_empty() {
             Some(LONGEST_PAUSE_AFTER_ERROR)
         } else if !surroundings.world.inventories.is_empty() {

@@ -4,7 +4,7 @@ use tandem_manifest::{Object, Owner};
 use tandem_prune::{DELETION, Permit, Reason, Verdict, allows};
 
 use super::{Recreate, object_sync::ObjectSync};
-use crate::{Error, Propagation, Tracked, drift, prune};
+use crate::{Error, InventoryEntry, Propagation, drift, prune};
 
 impl ObjectSync<'_> {
     /// The permit to replace `live` without trying a change first, if the options request that and
@@ -19,7 +19,7 @@ impl ObjectSync<'_> {
         }
         match self
             .applier
-            .judge_replaced(live, Some(self.target), false)
+            .plan_replacement(live, Some(self.target), false)
             .await?
         {
             Verdict::Delete(permit) => Ok(Some(permit)),
@@ -53,7 +53,7 @@ impl ObjectSync<'_> {
         let is_allowed = allows(self.target.directive(DELETION));
         let reason = match self
             .applier
-            .judge_replaced(live, Some(self.target), is_allowed)
+            .plan_replacement(live, Some(self.target), is_allowed)
             .await?
         {
             Verdict::Delete(permit) => return Ok(permit),
@@ -80,7 +80,9 @@ impl ObjectSync<'_> {
             self.applier.record_response(&terminating);
             // Or drift repair would bring the old manifest back once the finalizers have run.
             if self.last_verified().is_none() {
-                self.applier.inventory.put(Tracked::intent(self.target));
+                self.applier
+                    .inventory
+                    .put(InventoryEntry::intent(self.target));
             }
             return Err(Error::Terminating);
         }

@@ -45,7 +45,7 @@ impl Applier {
         self.has_ended(&target.id)
             && !self.has_run(target)
             && self
-                .tracked(&target.id)
+                .inventory_entry(&target.id)
                 .is_some_and(|entry| entry.uid.is_some())
     }
 
@@ -121,7 +121,7 @@ impl Applier {
             if self.observed(&id) != ObservedState::Absent || !self.is_running(&id) {
                 continue;
             }
-            let Some(uid) = self.tracked(&id).and_then(|entry| entry.uid) else {
+            let Some(uid) = self.inventory_entry(&id).and_then(|entry| entry.uid) else {
                 continue;
             };
             let Ok(events) = Box::pin(self.events_about(&id, &uid)).await else {

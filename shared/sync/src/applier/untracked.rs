@@ -8,14 +8,14 @@
 use std::{collections::BTreeSet, mem, sync::Arc, time::Duration};
 
 use futures::future::join_all;
-use tandem_manifest::{ObjectId, Owner, marks::ENGINE_LABEL};
+use tandem_manifest::{ObjectId, Owner, ownership::ENGINE_LABEL};
 use tandem_prune::Node;
 use tokio::time::Instant;
 use tracing::warn;
 
 use super::Applier;
 use crate::{
-    Error, Kind, Tracked,
+    Error, InventoryEntry, Kind,
     cluster::stored::{StoredKind, StoredKinds},
     watch::ObservedState,
 };
@@ -35,15 +35,15 @@ pub(super) enum UntrackedSearch {
 }
 
 impl Applier {
-    /// Makes the next [`Applier::find_strays`] search all kinds.
-    pub fn search_again_for_strays(&self) {
+    /// Makes the next [`Applier::find_untracked`] search all kinds.
+    pub fn schedule_untracked_search(&self) {
         *self.untracked_search.lock() = UntrackedSearch::Due(Instant::now());
     }
 
     /// Adds the untracked objects to the inventory, other than those that `is_wanted`. A search of
     /// all kinds covers `namespaces`, where the empty string stands for all. Between searches, it
     /// makes no request unless there are untracked objects.
-    pub async fn find_strays<'a>(
+    pub async fn find_untracked<'a>(
         &self,
         namespaces: impl FnOnce() -> BTreeSet<&'a str>,
         is_wanted: impl Fn(&ObjectId) -> bool,
@@ -69,9 +69,9 @@ impl Applier {
         }
         self.queue.newly_marked.lock().extend(undecided);
         for node in found {
-            let is_own = node.marks.as_ref() == Some(self.owner()) && !node.is_terminating;
+            let is_own = node.marked_owner.as_ref() == Some(self.owner()) && !node.is_terminating;
             if is_own && !is_wanted(&node.id) && !self.inventory.contains(&node.id) {
-                self.inventory.put(Tracked::untracked(node));
+                self.inventory.put(InventoryEntry::untracked(node));
                 self.queue.wake([]);
             }
         }

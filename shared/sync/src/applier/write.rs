@@ -8,7 +8,7 @@
 use std::{collections::BTreeSet, ops::Range};
 
 use serde_json::json;
-use tandem_manifest::{Object, marks::ENGINE_LABEL};
+use tandem_manifest::{Object, ownership::ENGINE_LABEL};
 use tandem_prune::{DELETION, allows, lost_by_update, update_can_lose_data};
 
 use super::object_sync::{Examined, ObjectSync};

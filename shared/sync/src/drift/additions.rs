@@ -5,7 +5,7 @@ use std::str::FromStr;
 use serde::Serialize;
 use tandem_manifest::{
     Object, ObjectId,
-    marks::{CASCADE, ENGINE_LABEL, Engine, TRACKING_ID},
+    ownership::{CASCADE, ENGINE_LABEL, Engine, TRACKING_ID},
 };
 
 use super::{
@@ -264,7 +264,9 @@ impl<'a> AdditionRules<'a> {
             Role::Controller if is_project && in_body && !self.reverts => Treatment::Adopted,
             Role::ControlPlane => Treatment::System,
             // The engines keep labels and annotations on their own kinds.
-            Role::Own | Role::Tenant if !writer.is_apply && !in_body && self.id.is_delivery() => {
+            Role::Own | Role::Tenant
+                if !writer.is_apply && !in_body && self.id.is_application_or_set() =>
+            {
                 Treatment::Ignore
             }
             _ if self.reverts => Treatment::Remove,

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{
     pattern::{Pattern, Step},
-    tolerance::{REPLICAS, Rule, RuleScope},
+    tolerance::{REPLICAS, RuleScope, ToleranceRule},
 };
 
 /// Group and kind (`*` for any), and the places that the server or a controller fills in.
@@ -86,7 +86,7 @@ const FILLED_IN: &[(&str, &str, &[&str])] = &[
 ];
 
 /// Each built-in rule, and when it applies.
-pub(super) static BUILT_IN: LazyLock<Vec<(Rule, RuleScope)>> = LazyLock::new(|| {
+pub(super) static BUILT_IN: LazyLock<Vec<(ToleranceRule, RuleScope)>> = LazyLock::new(|| {
     let filled_in = FILLED_IN
         .iter()
         .map(|(group, kind, paths)| (rule(group, kind, paths), RuleScope::Undeclared));
@@ -106,7 +106,7 @@ pub(super) static BUILT_IN: LazyLock<Vec<(Rule, RuleScope)>> = LazyLock::new(|| 
 
 /// AKS keeps every webhook away from its own namespaces by adding these expressions, and adds them
 /// again if they are removed.
-fn aks_exemptions() -> Rule {
+fn aks_exemptions() -> ToleranceRule {
     let expressions = [
         json!({"key": "control-plane", "operator": "NotIn", "values": ["true"]}),
         json!({"key": "kubernetes.azure.com/managedby", "operator": "NotIn", "values": ["aks"]}),
@@ -119,25 +119,25 @@ fn aks_exemptions() -> Rule {
     );
     let Pattern(list) = rule.paths.remove(0);
     let path = |expression| Pattern([list.clone(), vec![Step::Item(expression)]].concat());
-    Rule {
+    ToleranceRule {
         paths: expressions.map(path).into(),
         ..rule
     }
 }
 
 /// `*` stands for any group or kind.
-pub(super) fn rule(group: &str, kind: &str, paths: &[&str]) -> Rule {
+pub(super) fn rule(group: &str, kind: &str, paths: &[&str]) -> ToleranceRule {
     let given = |text: &str| match text {
         "*" => None,
         name => Some(name.to_owned()),
     };
-    Rule {
+    ToleranceRule {
         group: given(group),
         kind: given(kind),
         paths: paths
             .iter()
             .map(|path| path.parse().expect("a built-in path is a pointer"))
             .collect(),
-        ..Rule::default()
+        ..ToleranceRule::default()
     }
 }

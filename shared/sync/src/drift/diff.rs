@@ -6,11 +6,11 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 use tandem_manifest::{
     Digest, Object,
-    marks::{ENGINE_LABEL, Engine},
+    ownership::{ENGINE_LABEL, Engine},
 };
 
 use super::{
-    Remarks, Tolerance,
+    FieldReport, Tolerance,
     additions::{AdditionRules, Adoption, Treatment, as_default},
     body, is_body, is_policy,
     managers::{FieldPath, ManagedFields},
@@ -100,8 +100,8 @@ impl<'a> ThreeWayDiff<'a> {
     }
 
     /// What users should be told about an object that is in this state.
-    pub fn remarks(&self) -> Remarks {
-        Remarks::of(&self.undeclared)
+    pub fn field_report(&self) -> FieldReport {
+        FieldReport::of(&self.undeclared)
     }
 
     /// Whether a server-side apply would remove all that is to be removed, and nothing else.

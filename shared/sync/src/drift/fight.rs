@@ -29,7 +29,7 @@ struct Repairs {
 
 impl Fights {
     /// Records a repair, and returns whether the object is being fought over.
-    pub fn count(&mut self, id: &ObjectId, now: Instant) -> bool {
+    pub fn record_repair(&mut self, id: &ObjectId, now: Instant) -> bool {
         self.0
             .retain(|_, repairs| now < repairs.last + QUIET_PERIOD);
         let repairs = self.0.entry(id.clone()).or_insert(Repairs {
@@ -76,11 +76,11 @@ mod tests {
         ] {
             let id = ObjectId::new("", kind, "shop", "a");
             let mut fights = Fights::default();
-            assert!((1..FIGHT_THRESHOLD).all(|_| !fights.count(&id, start)));
+            assert!((1..FIGHT_THRESHOLD).all(|_| !fights.record_repair(&id, start)));
             assert_eq!(fights.next_repair(&id), None);
-            assert!((0..40).all(|_| fights.count(&id, start)));
+            assert!((0..40).all(|_| fights.record_repair(&id, start)));
             assert_eq!(fights.next_repair(&id), Some(start + longest));
-            assert!(!fights.count(&id, start + QUIET_PERIOD));
+            assert!(!fights.record_repair(&id, start + QUIET_PERIOD));
         }
     }
 }

@@ -82,7 +82,7 @@ impl ConflictingFields {
         let mut found = Vec::new();
         // A ConfigMap's or a Secret's keys never exclude each other, and none may be lost to make
         // room for another.
-        if !desired.id().is_configuration() {
+        if !desired.id().is_secret_or_config_map() {
             for (name, value) in body(merged) {
                 let here = Pointer(vec![Token::Key(name.clone())]);
                 collect(

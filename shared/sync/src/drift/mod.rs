@@ -30,12 +30,12 @@ pub(crate) use managers::{FieldPath, has_managed_fields, replicas_are_set_by};
 pub(crate) use merge::{ConflictingFields, SearchScope};
 use path::Pointer;
 pub use pattern::{Expression, Pattern, Query, Step};
-pub use report::{KeptFields, Remarks};
+pub use report::{FieldReport, KeptFields};
 use serde::Serialize;
 use serde_json::Value;
 use tandem_manifest::{Digest, Object, ObjectId, printable};
 pub(crate) use tolerance::REPLICAS;
-pub use tolerance::{Rule, Tolerance};
+pub use tolerance::{Tolerance, ToleranceRule};
 pub(crate) use value::without_nulls;
 
 /// How many fields a report names.

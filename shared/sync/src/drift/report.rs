@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tandem_manifest::cut;
+use tandem_manifest::truncate;
 
 use super::{
     Drift, FIELDS_NAMED, additions::Treatment, managers::Identity, undeclared::Undeclared,
@@ -17,7 +17,7 @@ const LONGEST_TEXT: usize = 300;
 /// and never values.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Remarks {
+pub struct FieldReport {
     /// What controllers have added.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub kept: Vec<KeptFields>,
@@ -42,7 +42,7 @@ pub struct KeptFields {
     pub omitted: Option<usize>,
 }
 
-impl Remarks {
+impl FieldReport {
     pub(super) fn of(undeclared: &Undeclared) -> Self {
         let mut kept = BTreeMap::new();
         let mut added_by_hand = BTreeMap::new();
@@ -52,7 +52,7 @@ impl Remarks {
                 Treatment::Report(manager) => added_by_hand.entry(manager).or_default(),
                 _ => continue,
             };
-            fields.push(cut(field.pointer.to_string(), LONGEST_TEXT));
+            fields.push(truncate(field.pointer.to_string(), LONGEST_TEXT));
         }
         let repeated_keys =
             undeclared
@@ -64,7 +64,7 @@ impl Remarks {
                         Identity::Keys(keys) => Value::from(keys.clone()),
                         Identity::Value(value) => value.clone(),
                     };
-                    cut(format!("{pointer} repeats {key}"), LONGEST_TEXT)
+                    truncate(format!("{pointer} repeats {key}"), LONGEST_TEXT)
                 });
         Self {
             kept: by_manager(kept),
@@ -79,7 +79,7 @@ impl Remarks {
     }
 
     /// The drift that is never reverted, if there is any.
-    pub fn lasting_drift(&self) -> Option<Drift> {
+    pub fn unreverted_drift(&self) -> Option<Drift> {
         let fields: Vec<_> = self
             .added_by_hand
             .iter()
@@ -120,7 +120,7 @@ fn by_manager(fields: BTreeMap<&str, Vec<String>>) -> Vec<KeptFields> {
             .filter(|omitted| *omitted > 0);
         fields.truncate(FIELDS_NAMED);
         KeptFields {
-            manager: cut(manager.to_owned(), LONGEST_TEXT),
+            manager: truncate(manager.to_owned(), LONGEST_TEXT),
             fields,
             omitted,
         }

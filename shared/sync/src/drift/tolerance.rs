@@ -21,7 +21,7 @@ use crate::Target;
 ///
 /// On policy kinds a rule with `managers` does nothing, because a writer can borrow any name.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct Rule {
+pub struct ToleranceRule {
     /// The API group, empty for the core group; `None` for any.
     pub group: Option<String>,
     /// The kind; `None` for any.
@@ -39,7 +39,7 @@ pub struct Rule {
 /// The users' rules, on top of the built-in ones.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Tolerance {
-    rules: Vec<Rule>,
+    rules: Vec<ToleranceRule>,
     policy: AdditionPolicy,
     autoscaled: BTreeSet<ObjectId>,
 }
@@ -76,7 +76,7 @@ pub(super) enum RuleScope {
 
 pub(crate) const REPLICAS: &str = "/spec/replicas";
 
-impl Rule {
+impl ToleranceRule {
     fn covers(&self, id: &ObjectId) -> bool {
         let pairs = [
             (&self.group, &id.group),
@@ -123,7 +123,10 @@ pub(super) fn is_placeholder(value: &Value) -> bool {
 
 impl Tolerance {
     /// `rules`, and the replicas of each workload that an autoscaler among `targets` names.
-    pub fn new<'a>(rules: Vec<Rule>, targets: impl IntoIterator<Item = &'a Arc<Target>>) -> Self {
+    pub fn new<'a>(
+        rules: Vec<ToleranceRule>,
+        targets: impl IntoIterator<Item = &'a Arc<Target>>,
+    ) -> Self {
         let autoscaled = targets
             .into_iter()
             .filter_map(|target| target.scales.as_deref().cloned())
@@ -229,7 +232,7 @@ impl Tolerance {
 
 /// The rules that follow from the object itself: an autoscaled workload's replicas, and an
 /// aggregated ClusterRole's rules.
-fn implied_rules(input: &DiffInput, live: &Object) -> Vec<Rule> {
+fn implied_rules(input: &DiffInput, live: &Object) -> Vec<ToleranceRule> {
     let desired = input.desired;
     let mut implied = Vec::new();
     // A HorizontalPodAutoscaler leaves a workload at zero alone, so only Git can start one again.

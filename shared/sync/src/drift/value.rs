@@ -56,7 +56,7 @@ pub(crate) fn without_nulls(mut object: Object) -> Object {
             _ => {}
         }
     }
-    let has_helm_values = object.id().is_delivery();
+    let has_helm_values = object.id().is_application_or_set();
     strip(&mut object.0, has_helm_values);
     object
 }

@@ -62,7 +62,7 @@ pub type Targets = Vec<Arc<Target>>;
 
 /// A further render of the same inputs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Run {
+pub enum RenderKind {
     /// Only for comparison. It is another run than the first, but may be cached.
     Comparison,
     /// Only for comparison, and another run than any.
@@ -72,9 +72,9 @@ pub enum Run {
 }
 
 /// Renders an owner's sources again.
-pub trait Compare: Sync {
+pub trait Rerender: Sync {
     /// The objects of such a run.
-    fn render(&self, run: Run) -> BoxFuture<'_, Result<Targets, Vec<Problem>>>;
+    fn render(&self, run: RenderKind) -> BoxFuture<'_, Result<Targets, Vec<Problem>>>;
 }
 
 /// Where an owner's generated values may be found.
@@ -145,10 +145,10 @@ impl Keeper<'_> {
         &self,
         targets: Targets,
         inputs: Digest,
-        compare: &dyn Compare,
+        compare: &dyn Rerender,
         without_own: Option<WithoutOwn>,
     ) -> Result<Targets, Vec<Problem>> {
-        let seconds = counterparts(&targets, compare.render(Run::Comparison).await?);
+        let seconds = counterparts(&targets, compare.render(RenderKind::Comparison).await?);
         let has_salt = |(first, second): (&Arc<Target>, &Option<Arc<Target>>)| {
             let second = second.as_ref().filter(|second| !first.is_same_as(second));
             second.is_some_and(|second| {
@@ -162,7 +162,7 @@ impl Keeper<'_> {
             None => {
                 let mut thirds = Vec::new();
                 if targets.iter().zip(&seconds).any(has_salt) {
-                    thirds = compare.render(Run::UncachedComparison).await?;
+                    thirds = compare.render(RenderKind::UncachedComparison).await?;
                 }
                 WithoutOwn {
                     targets: thirds,
@@ -185,7 +185,7 @@ impl Keeper<'_> {
         }
         // The first render may be a cached one, whose passwords another owner has, or this one had
         // before.
-        let private = counterparts(&targets, compare.render(Run::Private).await?);
+        let private = counterparts(&targets, compare.render(RenderKind::Private).await?);
         let targets = private
             .into_iter()
             .zip(targets)
@@ -272,7 +272,8 @@ impl Keeper<'_> {
         for (index, (mut object, record)) in indices.into_iter().zip(kept.objects) {
             if !record.places.is_empty() || object != targets[index].object() {
                 // The ownership markers hold the name, which may be generated.
-                self.owner.mark(&mut object, self.namespace);
+                self.owner
+                    .set_ownership_markers(&mut object, self.namespace);
                 let mut target = Target::of_marked(&object, targets[index].origin.clone());
                 if !record.places.is_empty() {
                     target.generated = Some(record.into());

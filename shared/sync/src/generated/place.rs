@@ -2,7 +2,7 @@
 
 use base64::{Engine as _, prelude::BASE64_STANDARD};
 use serde_json::Value;
-use tandem_manifest::{Object, marks::Engine};
+use tandem_manifest::{Object, ownership::Engine};
 
 use super::{
     encoded,

@@ -22,7 +22,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tandem_manifest::{Object, cut, kinds};
+use tandem_manifest::{Object, kinds, truncate};
 
 /// Keeps a finished hook in the API until its result is recorded, so such an object is still
 /// assessed by its status.
@@ -105,7 +105,11 @@ pub fn assess(object: &Object) -> Option<Health> {
     } else {
         conventions::assess(object)?
     };
-    Some(health.status.because(cut(health.message, MESSAGE_LIMIT)))
+    Some(
+        health
+            .status
+            .because(truncate(health.message, MESSAGE_LIMIT)),
+    )
 }
 
 /// Whether a new object of this kind may be waited for until it has a status. False for the kinds

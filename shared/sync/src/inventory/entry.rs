@@ -9,12 +9,12 @@ use tandem_prune::Node;
 use crate::{
     Target,
     completion::RunState,
-    drift::{FieldPath, Remarks},
+    drift::{FieldPath, FieldReport},
 };
 
 /// One managed object.
 #[derive(Clone, Debug)]
-pub struct Tracked {
+pub struct InventoryEntry {
     /// Its identity.
     pub id: ObjectId,
     /// The version at which it was applied.
@@ -29,9 +29,9 @@ pub struct Tracked {
     /// Its deletion has been requested, so it is no longer enforced.
     pub deleting: bool,
     /// What has been decided since it left Git.
-    pub removal: Removal,
+    pub prune_state: PruneState,
     /// What there was to report about its fields when it was last found in sync.
-    pub remarks: Remarks,
+    pub field_report: FieldReport,
     pub(crate) verified: Option<Verified>,
     /// What people and earlier appliers had set when it was adopted, and the defaults that the
     /// server attributes to the engine.
@@ -46,7 +46,7 @@ pub struct Tracked {
 /// What the deletion planner must remember about an object. It lasts until the object is declared
 /// again.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Removal {
+pub struct PruneState {
     /// See [`tandem_prune::Entry::held`].
     pub held: Option<String>,
     /// See [`tandem_prune::Entry::approved`].
@@ -66,7 +66,7 @@ pub(crate) struct Verified {
     /// The digest of the live body without what is tolerated or kept.
     #[serde(rename = "guarded")]
     pub enforced_digest: Digest,
-    /// Whether [`Tracked::kept`] lists every tool's labels and annotations. Without it, only
+    /// Whether [`InventoryEntry::kept`] lists every tool's labels and annotations. Without it, only
     /// kubectl's are listed.
     #[serde(
         default,
@@ -76,7 +76,7 @@ pub(crate) struct Verified {
     pub kept_has_metadata: bool,
 }
 
-impl Tracked {
+impl InventoryEntry {
     pub(crate) fn intent(target: &Arc<Target>) -> Self {
         Self {
             target: Some(target.clone()),
@@ -113,8 +113,8 @@ impl Tracked {
             target: None,
             revision: Arc::default(),
             deleting: false,
-            removal: Removal::default(),
-            remarks: Remarks::default(),
+            prune_state: PruneState::default(),
+            field_report: FieldReport::default(),
             verified: None,
             kept: Vec::new(),
             run: None,
@@ -138,9 +138,9 @@ impl Tracked {
             && self.deleting == other.deleting
             && self.verified == other.verified
             && self.kept == other.kept
-            && self.removal == other.removal
+            && self.prune_state == other.prune_state
             && self.run == other.run
-            && self.remarks == other.remarks
+            && self.field_report == other.field_report
     }
 
     /// Whether it has been applied, rather than only intended.
@@ -150,7 +150,7 @@ impl Tracked {
 
     /// Whether the object exists with the owner's ownership markers, though nothing shows that this
     /// owner applied it.
-    pub fn is_stray(&self) -> bool {
+    pub fn is_untracked(&self) -> bool {
         self.uid.is_some() && !self.was_applied()
     }
 

@@ -12,11 +12,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{json, value::RawValue};
 use tandem_manifest::{ObjectId, Origin};
 
-use super::{Removal, Tracked, Verified};
+use super::{InventoryEntry, PruneState, Verified};
 use crate::{
     Target,
     completion::RunState,
-    drift::{FieldPath, Remarks},
+    drift::{FieldPath, FieldReport},
     target::Generated,
 };
 
@@ -56,7 +56,7 @@ struct EncodedEntry<'a> {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     run: Option<RunState>,
     #[serde(default, rename = "remarks", skip_serializing_if = "is_default")]
-    remarks: Remarks,
+    field_report: FieldReport,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     generated: Option<Box<Generated>>,
     origin: Option<Origin>,
@@ -68,7 +68,7 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
-fn manifest(entry: &Tracked) -> Option<&RawValue> {
+fn manifest(entry: &InventoryEntry) -> Option<&RawValue> {
     entry
         .target
         .as_ref()
@@ -77,41 +77,46 @@ fn manifest(entry: &Tracked) -> Option<&RawValue> {
 }
 
 /// Roughly the length of an entry's text.
-pub(super) fn size(entry: &Tracked) -> usize {
+pub(super) fn size(entry: &InventoryEntry) -> usize {
     let kept: usize = entry.kept.iter().flatten().map(|step| step.len() + 8).sum();
-    let remarks = if entry.remarks.is_empty() {
+    let field_report = if entry.field_report.is_empty() {
         0
     } else {
-        json!(entry.remarks).to_string().len()
+        json!(entry.field_report).to_string().len()
     };
     let generated = entry
         .target
         .as_ref()
         .and_then(|target| target.generated.as_ref());
     let generated = generated.map_or(0, |generated| json!(generated).to_string().len());
-    let approved: usize = entry.removal.approved.iter().map(|uid| uid.len() + 3).sum();
+    let approved: usize = entry
+        .prune_state
+        .approved
+        .iter()
+        .map(|uid| uid.len() + 3)
+        .sum();
     500 + entry.id.name.len()
         + generated
         + kept
-        + remarks
+        + field_report
         + approved
         + manifest(entry).map_or(0, |json| json.get().len())
 }
 
-pub(super) fn encode(entries: &[Tracked]) -> std::io::Result<Vec<u8>> {
+pub(super) fn encode(entries: &[InventoryEntry]) -> std::io::Result<Vec<u8>> {
     let objects = entries.iter().map(|entry| EncodedEntry {
         id: Cow::Borrowed(&entry.id),
         api_version: entry.api_version.as_str().into(),
         uid: entry.uid.as_deref().map(Into::into),
         revision: (&*entry.revision).into(),
         deleting: entry.deleting,
-        held: entry.removal.held.as_deref().map(Into::into),
-        approved: entry.removal.approved.as_slice().into(),
-        survivors: entry.removal.survivors,
+        held: entry.prune_state.held.as_deref().map(Into::into),
+        approved: entry.prune_state.approved.as_slice().into(),
+        survivors: entry.prune_state.survivors,
         verified: entry.verified,
         kept: entry.kept.as_slice().into(),
         run: entry.run.clone(),
-        remarks: entry.remarks.clone(),
+        field_report: entry.field_report.clone(),
         generated: entry
             .target
             .as_ref()
@@ -136,7 +141,7 @@ pub(super) enum DecodeError {
     LaterFormat(u32),
 }
 
-pub(super) fn decode(gzipped: &[u8]) -> Result<Vec<Tracked>, DecodeError> {
+pub(super) fn decode(gzipped: &[u8]) -> Result<Vec<InventoryEntry>, DecodeError> {
     #[derive(Deserialize)]
     struct Header {
         format: u32,
@@ -154,7 +159,7 @@ pub(super) fn decode(gzipped: &[u8]) -> Result<Vec<Tracked>, DecodeError> {
     stored.objects.into_iter().map(decode_entry).collect()
 }
 
-fn decode_entry(stored: EncodedEntry) -> Result<Tracked, DecodeError> {
+fn decode_entry(stored: EncodedEntry) -> Result<InventoryEntry, DecodeError> {
     let target = match stored.manifest {
         Some(json) => {
             let object = serde_json::from_str(json.get()).map_err(|_| DecodeError::Damaged)?;
@@ -164,14 +169,14 @@ fn decode_entry(stored: EncodedEntry) -> Result<Tracked, DecodeError> {
         }
         None => None,
     };
-    Ok(Tracked {
+    Ok(InventoryEntry {
         id: stored.id.into_owned(),
         api_version: stored.api_version.into(),
         uid: stored.uid.map(Into::into),
         target,
         revision: stored.revision.into(),
         deleting: stored.deleting,
-        removal: Removal {
+        prune_state: PruneState {
             held: stored.held.map(Into::into),
             approved: stored.approved.into(),
             survivors: stored.survivors,
@@ -180,7 +185,7 @@ fn decode_entry(stored: EncodedEntry) -> Result<Tracked, DecodeError> {
         kept: stored.kept.into(),
         run: stored.run,
         may_be_deleted: false,
-        remarks: stored.remarks,
+        field_report: stored.field_report,
     })
 }
 
@@ -231,11 +236,11 @@ mod tests {
 
     #[test]
     fn the_fields_that_others_added_are_stored_in_format_1() {
-        let remarks =
+        let field_report =
             r#""remarks":{"kept":[{"manager":"operator","fields":["/data/key"]}]},"origin""#;
-        let text = FORMAT_1.replace(r#""origin""#, remarks);
+        let text = FORMAT_1.replace(r#""origin""#, field_report);
         let entries = decode(&gzipped(&text)).unwrap();
-        assert_eq!(entries[0].remarks.kept[0].fields, ["/data/key"]);
+        assert_eq!(entries[0].field_report.kept[0].fields, ["/data/key"]);
         assert_eq!(encode(&entries).unwrap(), gzipped(&text));
     }
 
@@ -248,8 +253,8 @@ mod tests {
         let entries = decode(&gzipped(&text)).unwrap();
         assert_eq!(
             (
-                entries[0].removal.approved.len(),
-                entries[0].removal.survivors
+                entries[0].prune_state.approved.len(),
+                entries[0].prune_state.survivors
             ),
             (2, Some(7))
         );

@@ -18,20 +18,20 @@ use tokio_util::task::AbortOnDropHandle;
 use super::storage::{self, INVENTORY_LABEL, ShardMetadata};
 use crate::{
     Cluster, Error,
-    watch::{ChangeQueue, Event, Query, follow},
+    watch::{ChangeQueue, WatchEvent, WatchQuery, follow},
 };
 
 /// One owner's inventory for one cluster.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Stored {
+pub struct StoredInventory {
     key: String,
-    /// What the engine noted on it; see [`Ownership::note`](super::Ownership::note).
+    /// What the engine noted on it; see [`InventoryOwner::note`](super::Ownership::note).
     pub note: String,
     /// Each Secret's resource version, by its number.
     versions: BTreeMap<usize, String>,
 }
 
-impl Stored {
+impl StoredInventory {
     /// Whether it is `owner`'s inventory for this destination.
     pub fn is_for(&self, owner: &Owner, destination: &str) -> bool {
         self.key == storage::key(owner, destination)
@@ -40,14 +40,14 @@ impl Stored {
 
 /// Clones share the watch, which ends with the last of them.
 #[derive(Clone)]
-pub struct Index {
+pub struct InventoryIndex {
     cluster: Cluster,
     namespace: String,
     state: Arc<Mutex<State>>,
     _task: Arc<AbortOnDropHandle<()>>,
 }
 
-type ByOwner = HashMap<Owner, Vec<Stored>>;
+type ByOwner = HashMap<Owner, Vec<StoredInventory>>;
 
 #[derive(Default)]
 struct State {
@@ -79,30 +79,30 @@ pub(crate) async fn stored_owners(
     Ok(owners)
 }
 
-impl Index {
+impl InventoryIndex {
     /// Starts watching.
     pub fn start(cluster: &Cluster, namespace: &str) -> Self {
         let state = Arc::new(Mutex::new(State::default()));
-        let query = Query {
+        let query = WatchQuery {
             is_metadata_only: true,
-            ..Query::new("v1", "Secret", namespace).labelled(INVENTORY_LABEL)
+            ..WatchQuery::new("v1", "Secret", namespace).labelled(INVENTORY_LABEL)
         };
         let shared = state.clone();
         let watched = cluster.clone();
         let mut listed = ByOwner::new();
         let report = move |event| match event {
-            Event::Listing => listed.clear(),
-            Event::Listed(secret) => {
+            WatchEvent::Listing => listed.clear(),
+            WatchEvent::Listed(secret) => {
                 put(&mut listed, &secret);
             }
-            Event::Ready(_) => shared.lock().replace(mem::take(&mut listed)),
-            Event::Changed(secret) => {
+            WatchEvent::Ready(_) => shared.lock().replace(mem::take(&mut listed)),
+            WatchEvent::Changed(secret) => {
                 let mut state = shared.lock();
                 if let Some(owner) = put(&mut state.stored, &secret) {
                     state.notify(&owner);
                 }
             }
-            Event::Gone(secret) => {
+            WatchEvent::Deleted(secret) => {
                 let Some(ShardMetadata {
                     owner, key, number, ..
                 }) = ShardMetadata::of(&secret)
@@ -114,7 +114,7 @@ impl Index {
                     state.notify(&owner);
                 }
             }
-            Event::Failed(_) => shared.lock().is_current = false,
+            WatchEvent::Failed(_) => shared.lock().is_current = false,
         };
         let task = tokio::spawn(async move { match follow(&watched, &query, report).await {} });
         Self {
@@ -138,7 +138,7 @@ impl Index {
     }
 
     /// An owner's inventories.
-    pub fn of(&self, owner: &Owner) -> Vec<Stored> {
+    pub fn of(&self, owner: &Owner) -> Vec<StoredInventory> {
         self.state
             .lock()
             .stored
@@ -148,7 +148,7 @@ impl Index {
     }
 
     /// Deletes an inventory. It fails if that has been written since.
-    pub async fn delete(&self, stored: &Stored) -> Result<(), Error> {
+    pub async fn delete(&self, stored: &StoredInventory) -> Result<(), Error> {
         // Loading stops at a gap, so the last one is deleted first.
         for (number, version) in stored.versions.iter().rev() {
             storage::delete(
@@ -255,7 +255,7 @@ fn put(all: &mut ByOwner, secret: &Object) -> Option<Owner> {
     let position = match inventories.iter().position(|stored| stored.key == key) {
         Some(position) => position,
         None => {
-            inventories.push(Stored {
+            inventories.push(StoredInventory {
                 key,
                 note: String::new(),
                 versions: BTreeMap::new(),

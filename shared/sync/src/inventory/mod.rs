@@ -20,9 +20,9 @@ use tracing::warn;
 use self::state::{Shard, Slot, State};
 pub(crate) use self::{entry::Verified, index::stored_owners, storage::Storage};
 pub use self::{
-    entry::{Removal, Tracked},
-    index::{Index, Stored},
-    storage::Ownership,
+    entry::{InventoryEntry, PruneState},
+    index::{InventoryIndex, StoredInventory},
+    storage::InventoryOwner,
 };
 use crate::{Error, Target};
 
@@ -67,12 +67,16 @@ impl Inventory {
         &self.storage
     }
 
-    pub(crate) fn with<T>(&self, id: &ObjectId, read: impl FnOnce(Option<&Tracked>) -> T) -> T {
+    pub(crate) fn with<T>(
+        &self,
+        id: &ObjectId,
+        read: impl FnOnce(Option<&InventoryEntry>) -> T,
+    ) -> T {
         read(self.state.lock().entries.get(id).map(|slot| &slot.entry))
     }
 
     /// What `pick` makes of each entry, by identity.
-    pub(crate) fn select<T>(&self, mut pick: impl FnMut(&Tracked) -> Option<T>) -> Vec<T> {
+    pub(crate) fn select<T>(&self, mut pick: impl FnMut(&InventoryEntry) -> Option<T>) -> Vec<T> {
         self.state
             .lock()
             .entries
@@ -82,7 +86,7 @@ impl Inventory {
     }
 
     /// The entries' identities for which `is_wanted` is true, in order.
-    pub(crate) fn ids(&self, is_wanted: impl Fn(&Tracked) -> bool) -> Vec<ObjectId> {
+    pub(crate) fn ids(&self, is_wanted: impl Fn(&InventoryEntry) -> bool) -> Vec<ObjectId> {
         self.select(|entry| {
             if is_wanted(entry) {
                 Some(entry.id.clone())
@@ -101,7 +105,7 @@ impl Inventory {
     }
 
     /// What is known of a run stays for as long as the UID does.
-    pub(crate) fn put(&self, mut entry: Tracked) {
+    pub(crate) fn put(&self, mut entry: InventoryEntry) {
         let mut state = self.state.lock();
         if let Some(old) = state
             .entries
@@ -113,7 +117,7 @@ impl Inventory {
         state.put(entry);
     }
 
-    pub(crate) fn update(&self, id: &ObjectId, change: impl FnOnce(&mut Tracked)) {
+    pub(crate) fn update(&self, id: &ObjectId, change: impl FnOnce(&mut InventoryEntry)) {
         let mut state = self.state.lock();
         if let Some(mut entry) = state.entries.get(id).map(|slot| slot.entry.clone()) {
             change(&mut entry);
@@ -138,7 +142,7 @@ impl Inventory {
                 .as_ref()
                 .is_none_or(|old| old.origin != target.origin || old.generated != target.generated);
         if has_moved {
-            let changed = Tracked {
+            let changed = InventoryEntry {
                 target: Some(target.clone()),
                 ..entry.clone()
             };
@@ -166,12 +170,12 @@ impl Inventory {
             Some(slot) if slot.entry.uid.is_none() && !slot.entry.deleting => {
                 return slot.changed <= state.saved;
             }
-            Some(slot) => Tracked {
+            Some(slot) => InventoryEntry {
                 uid: None,
                 deleting: false,
                 ..slot.entry.clone()
             },
-            None => Tracked::intent(target),
+            None => InventoryEntry::intent(target),
         };
         state.put(intent);
         false
@@ -264,7 +268,7 @@ impl Inventory {
         Ok(())
     }
 
-    async fn write(&self, index: usize, mut entries: Vec<Tracked>) -> Result<(), Error> {
+    async fn write(&self, index: usize, mut entries: Vec<InventoryEntry>) -> Result<(), Error> {
         let mut attempts = 0;
         loop {
             let version = self.state.lock().shards[index].version.clone();
@@ -285,7 +289,7 @@ impl Inventory {
     /// Adds, and returns, the entries that only an earlier leader knew. The stored shard may as
     /// well be an older one of this process, whose write was cancelled or got no response, so what
     /// has been forgotten since is left out.
-    async fn merge(&self, index: usize) -> Result<Vec<Tracked>, Error> {
+    async fn merge(&self, index: usize) -> Result<Vec<InventoryEntry>, Error> {
         let (version, entries) = match self.storage.read(index).await? {
             Some(read) => (Some(read.version), read.entries),
             None => (None, Vec::new()),

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use tandem_manifest::ObjectId;
 
-use super::{Tracked, format};
+use super::{InventoryEntry, format};
 
 /// New entries are added to a shard until its text is this long. Small shards keep a one-object
 /// change cheap.
@@ -28,7 +28,7 @@ pub(super) struct State {
 
 /// An entry, with the number of its shard and the change that last touched it.
 pub(super) struct Slot {
-    pub entry: Tracked,
+    pub entry: InventoryEntry,
     pub shard: usize,
     pub changed: u64,
 }
@@ -43,7 +43,7 @@ pub(super) struct Shard {
 }
 
 impl State {
-    pub(super) fn put(&mut self, entry: Tracked) {
+    pub(super) fn put(&mut self, entry: InventoryEntry) {
         if self
             .entries
             .get(&entry.id)
@@ -74,7 +74,7 @@ impl State {
         self.place(entry, index, self.clock);
     }
 
-    pub(super) fn place(&mut self, entry: Tracked, shard: usize, changed: u64) {
+    pub(super) fn place(&mut self, entry: InventoryEntry, shard: usize, changed: u64) {
         self.shards[shard].size += format::size(&entry);
         self.shards[shard].members.insert(entry.id.clone());
         self.entries.insert(
@@ -113,7 +113,7 @@ impl State {
     }
 
     /// A copy of each entry in `shard`.
-    pub(super) fn entries_of(&self, shard: &Shard) -> Vec<Tracked> {
+    pub(super) fn entries_of(&self, shard: &Shard) -> Vec<InventoryEntry> {
         shard
             .members
             .iter()
@@ -122,8 +122,8 @@ impl State {
     }
 
     /// Whether a shard has exactly these entries.
-    pub(super) fn shard_is(&self, index: usize, entries: &[Tracked]) -> bool {
-        let is_there = |stored: &Tracked| {
+    pub(super) fn shard_is(&self, index: usize, entries: &[InventoryEntry]) -> bool {
+        let is_there = |stored: &InventoryEntry| {
             self.entries
                 .get(&stored.id)
                 .is_some_and(|own| own.shard == index && own.entry.is_same_as(stored))
@@ -144,13 +144,13 @@ impl State {
         &mut self,
         index: usize,
         version: Option<String>,
-        mut entries: Vec<Tracked>,
-    ) -> Vec<Tracked> {
+        mut entries: Vec<InventoryEntry>,
+    ) -> Vec<InventoryEntry> {
         self.shards[index].version = version;
         entries.retain(|entry| !self.knows(&entry.id));
         for entry in &entries {
             self.place(
-                Tracked {
+                InventoryEntry {
                     may_be_deleted: true,
                     ..entry.clone()
                 },
@@ -191,7 +191,7 @@ mod tests {
     use super::*;
     use crate::Target;
 
-    fn new_entry(name: usize, bytes: usize) -> Tracked {
+    fn new_entry(name: usize, bytes: usize) -> InventoryEntry {
         let metadata = json!({"name": name.to_string()});
         let object = json!({
             "apiVersion": "v1",
@@ -199,7 +199,7 @@ mod tests {
             "metadata": metadata,
             "data": "x".repeat(bytes),
         });
-        Tracked::intent(&Arc::new(Target::of_marked(
+        InventoryEntry::intent(&Arc::new(Target::of_marked(
             &Object(object),
             Origin::default(),
         )))

@@ -8,7 +8,7 @@ use serde_json::json;
 use tandem_manifest::{Digest, Object, Owner};
 
 use super::{
-    Index, Tracked,
+    InventoryEntry, InventoryIndex,
     format::{decode, encode},
 };
 use crate::{Cluster, Error, Kind, Propagation, Write, completion::RunState};
@@ -28,13 +28,13 @@ pub(crate) struct Storage {
     /// Distinguishes one owner's inventories for different clusters.
     pub destination: String,
     /// `None` for a reader.
-    pub ownership: Option<Ownership>,
+    pub ownership: Option<InventoryOwner>,
 }
 
 /// What ties an inventory to one RootSync or Application, and to no later one of the same name.
-pub struct Ownership {
+pub struct InventoryOwner {
     /// The engine's watch on its inventories.
-    pub index: Index,
+    pub index: InventoryIndex,
     /// The owner's UID.
     pub uid: String,
     /// Its `creationTimestamp`.
@@ -48,7 +48,7 @@ pub struct Ownership {
 /// One Secret's content.
 pub(super) struct ShardContent {
     pub version: String,
-    pub entries: Vec<Tracked>,
+    pub entries: Vec<InventoryEntry>,
     /// Its annotations are not those that would be written now.
     pub is_outdated: bool,
 }
@@ -128,7 +128,7 @@ pub(super) async fn delete(
 
 /// Whether a Secret was written for another RootSync or Application of the same name. One that
 /// names no UID counts as such if it is older than its owner.
-fn belongs_to_earlier_owner(secret: &Object, ownership: &Ownership) -> bool {
+fn belongs_to_earlier_owner(secret: &Object, ownership: &InventoryOwner) -> bool {
     match secret.annotation(OWNER_UID) {
         Some(uid) => uid != ownership.uid,
         None => secret.text("/metadata/creationTimestamp") < ownership.created_at.as_str(),
@@ -176,7 +176,7 @@ impl Storage {
         if let Some(ownership) = &self.ownership
             && belongs_to_earlier_owner(&secret, ownership)
         {
-            let disown = |entry: Tracked| match entry.run {
+            let disown = |entry: InventoryEntry| match entry.run {
                 Some(RunState::Ended(_)) => entry,
                 _ => entry.disowned(),
             };
@@ -207,7 +207,7 @@ impl Storage {
         &self,
         index: usize,
         version: Option<String>,
-        entries: &[Tracked],
+        entries: &[InventoryEntry],
     ) -> Result<String, Error> {
         let packed = encode(entries).map_err(|error| Error::Inventory(error.to_string()))?;
         let mut secret = secret(

@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use futures::future::try_join;
-use tandem_manifest::{ObjectId, Owner, marks::Engine};
+use tandem_manifest::{ObjectId, Owner, ownership::Engine};
 use tandem_prune::{DataKinds, Node, World};
 
 use super::{
@@ -22,14 +22,14 @@ const FEW_NAMESPACES: usize = 8;
 
 /// The prune candidates and what would be deleted with them. What is declared is not filled in.
 #[derive(Clone, Default)]
-pub struct Surroundings {
+pub struct CascadeView {
     /// What was found.
     pub world: World,
     /// The cause of each entry of [`World::unknown`].
     pub errors: BTreeMap<ObjectId, Error>,
 }
 
-impl Surroundings {
+impl CascadeView {
     /// Reads what would be deleted with the live `candidates`.
     pub async fn read(access: Access<'_>, candidates: &[Node]) -> Self {
         let mut all = Self::default();
@@ -114,12 +114,12 @@ impl Surroundings {
             let mut due = Vec::new();
             for (candidate, reach) in candidates
                 .iter()
-                .zip(self.world.reaches(candidates.iter().map(|node| &node.id)))
+                .zip(self.world.cascades(candidates.iter().map(|node| &node.id)))
             {
                 let containers = reach
                     .into_iter()
                     .chain([candidate])
-                    .filter(|node| node.id.is_container());
+                    .filter(|node| node.id.is_namespace_or_crd());
                 let new = containers.filter(|node| opened.insert((&candidate.id, node.id.clone())));
                 due.extend(new.map(|container| (candidate, container.clone())));
             }
@@ -139,7 +139,7 @@ impl Surroundings {
     fn drop_unreached(&mut self, candidates: &[Node]) {
         let reached = self
             .world
-            .reaches(candidates.iter().map(|node| &node.id))
+            .cascades(candidates.iter().map(|node| &node.id))
             .into_iter()
             .flatten();
         let reached: HashSet<_> = reached
@@ -155,12 +155,12 @@ impl Surroundings {
         let mut concerned = Vec::new();
         for (candidate, reach) in candidates
             .iter()
-            .zip(self.world.reaches(candidates.iter().map(|node| &node.id)))
+            .zip(self.world.cascades(candidates.iter().map(|node| &node.id)))
         {
             let foreign = reach
                 .iter()
-                .filter(|node| node.marks != candidate.marks)
-                .filter_map(|node| node.marks.clone());
+                .filter(|node| node.marked_owner != candidate.marked_owner)
+                .filter_map(|node| node.marked_owner.clone());
             let foreign: Vec<_> = foreign.collect();
             if !foreign.is_empty() {
                 concerned.push(&candidate.id);
@@ -172,7 +172,7 @@ impl Surroundings {
         }
         let is_tenant = access.engine == Engine::Tenant;
         let namespace = if is_tenant { access.namespace } else { "" };
-        match inventory::stored_owners(access.home, namespace).await {
+        match inventory::stored_owners(access.inventory_cluster, namespace).await {
             Ok(stored) => {
                 others.retain(|owner| {
                     stored.contains(owner) || (is_tenant && matches!(owner, Owner::Root(_)))
@@ -191,7 +191,7 @@ impl Surroundings {
 async fn data_kinds(access: Access<'_>) -> Result<DataKinds, Error> {
     let config_maps = Kind::namespaced("v1", "ConfigMap", "configmaps");
     match access
-        .home
+        .inventory_cluster
         .get(&config_maps, access.namespace, DataKinds::CONFIG_MAP)
         .await?
     {

@@ -9,14 +9,14 @@ mod tests;
 use std::{collections::BTreeMap, sync::Arc};
 
 use serde_json::json;
-use tandem_manifest::{Object, ObjectId, Owner, marks::Engine};
+use tandem_manifest::{Object, ObjectId, Owner, ownership::Engine};
 use tandem_prune::{DataKinds, Entry, Node, Permit, Policy, Verdict, World, plan};
 
-pub use self::cascade::Surroundings;
+pub use self::cascade::CascadeView;
 use crate::{Cluster, Error, Propagation, Target};
 
 /// What an engine adds to the planner's rules. A controller and its `diff` use the same one.
-pub trait Rules: Sync {
+pub trait EngineRules: Sync {
     /// Why the candidates are to be deleted.
     fn policy(&self) -> Policy;
 
@@ -36,7 +36,7 @@ pub struct Access<'a> {
     /// Where the objects are.
     pub cluster: &'a Cluster,
     /// Where the inventories and the engine's settings are.
-    pub home: &'a Cluster,
+    pub inventory_cluster: &'a Cluster,
     /// The engine's namespace there.
     pub namespace: &'a str,
 }
@@ -63,10 +63,10 @@ pub(crate) fn secret_from_git(manifest: &Target) -> Option<Object> {
 pub(crate) fn decide(
     entries: &[Entry],
     world: &mut World,
-    rules: &dyn Rules,
+    rules: &dyn EngineRules,
 ) -> Vec<(ObjectId, Verdict)> {
     let ids: Vec<_> = entries.iter().map(|entry| &entry.id).collect();
-    let declared = rules.declared(&world.concerns(&ids));
+    let declared = rules.declared(&world.relevance_filter(&ids));
     world.declared = declared;
     plan(entries, world, &rules.policy())
 }
@@ -79,7 +79,7 @@ pub fn forecast(
     others: &[Arc<Target>],
     survivors: usize,
     data_kinds: DataKinds,
-    rules: &dyn Rules,
+    rules: &dyn EngineRules,
 ) -> Vec<(ObjectId, Verdict)> {
     let mut world = World {
         data_kinds,
@@ -103,7 +103,7 @@ pub fn forecast(
     }
     let ids: Vec<_> = dropped.iter().map(|target| &target.id).collect();
     let around: Vec<_> = {
-        let concerns = world.concerns(&ids);
+        let concerns = world.relevance_filter(&ids);
         others
             .iter()
             .filter(|target| concerns(&target.id))
@@ -111,7 +111,7 @@ pub fn forecast(
             .collect()
     };
     for node in around {
-        world.inventories.extend(node.marks.clone());
+        world.inventories.extend(node.marked_owner.clone());
         world.objects.entry(node.id.clone()).or_insert(node);
     }
     decide(&entries, &mut world, rules)
@@ -119,9 +119,9 @@ pub fn forecast(
 
 /// What to add to a forecast's permit, since the volumes and Secrets that an operator has made show
 /// only in the cluster.
-pub fn unseen_dependants(permit: &Permit, is_allowed: bool) -> &'static str {
+pub fn forecast_caveat(permit: &Permit, is_allowed: bool) -> &'static str {
     let node = permit.object();
-    if node.id.is_for_an_operator() && !is_allowed && !node.allows_deletion() {
+    if node.id.is_operator_resource() && !is_allowed && !node.allows_deletion() {
         "it is held instead if it owns data in the cluster"
     } else {
         ""
@@ -135,10 +135,10 @@ pub(crate) async fn judge_one(
     is_allowed: bool,
 ) -> Result<Verdict, Error> {
     let entries = [Entry {
-        is_allowed,
+        allows_deletion: is_allowed,
         ..Entry::of(&node)
     }];
-    let Surroundings { world, mut errors } = Surroundings::read(access, &[node]).await;
+    let CascadeView { world, mut errors } = CascadeView::read(access, &[node]).await;
     if let Some((_, error)) = errors.pop_first() {
         return Err(error);
     }

@@ -52,7 +52,7 @@ impl<'a> Search<'a> {
     pub fn of(node: &'a Node) -> Self {
         let id = &node.id;
         let must_see_claims =
-            id.is_crd() || id.is_for_an_operator() || id.kind_key() == ("apps", "StatefulSet");
+            id.is_crd() || id.is_operator_resource() || id.kind_key() == ("apps", "StatefulSet");
         Self {
             namespace: &id.namespace,
             must_see_claims,

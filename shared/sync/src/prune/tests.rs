@@ -24,13 +24,13 @@ struct Commit {
     declared: Vec<Arc<Target>>,
 }
 
-impl Rules for Commit {
+impl EngineRules for Commit {
     fn policy(&self) -> Policy {
         self.policy
     }
 
     fn describe(&self, entry: &mut Entry, _: Option<&Target>, live: Option<&Node>) {
-        entry.is_allowed = live.is_some_and(Node::allows_deletion);
+        entry.allows_deletion = live.is_some_and(Node::allows_deletion);
         entry.keep = live
             .and_then(|live| live.annotation("helm.sh/resource-policy"))
             .map(Into::into);
@@ -130,7 +130,7 @@ fn diff_equals_the_controller() {
         let mut entries = Vec::new();
         for target in dropped.iter().chain(&others).chain(&commit.declared) {
             for node in with_dependants(target, random) {
-                world.inventories.extend(node.marks.clone());
+                world.inventories.extend(node.marked_owner.clone());
                 world.objects.entry(node.id.clone()).or_insert(node);
             }
         }

@@ -8,13 +8,13 @@ use std::{
 use parking_lot::Mutex;
 use tandem_manifest::{
     Object, ObjectId, Owner,
-    marks::{ENGINE_LABEL, Engine},
+    ownership::{ENGINE_LABEL, Engine},
 };
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    Assess, ChangeQueue, Event, ObjectSummary, Query, WatchState,
+    Assess, ChangeQueue, ObjectSummary, WatchEvent, WatchQuery, WatchState,
     cache::{Cache, Source, parse_version},
     follow,
     unlabelled::Unlabelled,
@@ -48,7 +48,7 @@ impl Informer {
     pub(super) fn start(
         cluster: &Cluster,
         kind: &Kind,
-        query: Query,
+        query: WatchQuery,
         engine: Engine,
         assess: Assess,
         relist: watch::Receiver<()>,
@@ -147,23 +147,23 @@ impl Informer {
         ObjectSummary::of(object, self.has_status, &self.assess)
     }
 
-    fn handle(&self, event: Event) {
+    fn handle(&self, event: WatchEvent) {
         match event {
-            Event::Listing => self.cache.lock().begin_list(),
-            Event::Listed(object) => self.observe(object, Source::List),
-            Event::Changed(object) => self.observe(object, Source::Change),
-            Event::Gone(object) => {
+            WatchEvent::Listing => self.cache.lock().begin_list(),
+            WatchEvent::Listed(object) => self.observe(object, Source::List),
+            WatchEvent::Changed(object) => self.observe(object, Source::Change),
+            WatchEvent::Deleted(object) => {
                 self.unlabelled.invalidate();
                 let last_run =
                     RunState::of(&object, &*self.assess).map(|_| self.summarise(&object));
                 self.cache.lock().observe_deletion(&object, last_run);
             }
-            Event::Ready(position) => {
+            WatchEvent::Ready(position) => {
                 self.unlabelled.invalidate();
                 self.cache.lock().end_list(parse_version(&position));
                 self.set_state(WatchState::Current);
             }
-            Event::Failed(error) => self.set_state(WatchState::Failed(error)),
+            WatchEvent::Failed(error) => self.set_state(WatchState::Failed(error)),
         }
     }
 
@@ -183,7 +183,7 @@ impl Informer {
 async fn run(
     informer: Weak<Informer>,
     cluster: Cluster,
-    query: Query,
+    query: WatchQuery,
     mut relist: watch::Receiver<()>,
 ) {
     let report = |event| {

@@ -11,11 +11,11 @@ use std::{
 use parking_lot::Mutex;
 use tandem_manifest::{
     Object, ObjectId,
-    marks::{ENGINE_LABEL, Engine},
+    ownership::{ENGINE_LABEL, Engine},
 };
 use tokio::sync::watch;
 
-use super::{Informer, ObjectSummary, PodWatch, Query};
+use super::{Informer, ObjectSummary, PodWatch, WatchQuery};
 use crate::{Cluster, Kind, health::Health};
 
 /// Assesses a live object's health. It runs on each event, so it must be quick.
@@ -23,7 +23,7 @@ pub type Assess = Arc<dyn Fn(&Object) -> Option<Health> + Send + Sync>;
 
 /// The informers of one engine. Clones share them.
 #[derive(Clone)]
-pub struct Live {
+pub struct SharedInformers {
     engine: Engine,
     assess: Assess,
     informers: Arc<Mutex<HashMap<InformerKey, Weak<Informer>>>>,
@@ -31,11 +31,11 @@ pub struct Live {
     relist: watch::Sender<()>,
 }
 
-type InformerKey = ((usize, usize), Query);
+type InformerKey = ((usize, usize), WatchQuery);
 /// An account, and a namespace.
 type PodsKey = ((usize, usize), String);
 
-impl Live {
+impl SharedInformers {
     /// The root engine watches a kind in all namespaces at once; the tenant engine may only do so
     /// one by one.
     pub fn new(engine: Engine, assess: Assess) -> Self {
@@ -82,7 +82,7 @@ impl Live {
         let selector = format!("{ENGINE_LABEL}={}", self.engine.label());
         let key = (
             cluster.key(),
-            Query::new(&kind.api_version, &id.kind, self.scope(id)).labelled(&selector),
+            WatchQuery::new(&kind.api_version, &id.kind, self.scope(id)).labelled(&selector),
         );
         let mut informers = self.informers.lock();
         if let Some(informer) = informers.get(&key).and_then(Weak::upgrade) {

@@ -1,7 +1,7 @@
 //! Watching objects. Nothing in Tandem polls the cluster.
 //!
 //! [`follow`] is the list-and-watch loop. A [`Reflector`] keeps the whole objects of one query.
-//! [`Live`] shares informers, which keep only a summary of each managed object.
+//! [`SharedInformers`] shares informers, which keep only a summary of each managed object.
 
 mod cache;
 mod change_queue;
@@ -19,7 +19,7 @@ pub(crate) use change_queue::ChangeQueue;
 use futures::{AsyncBufReadExt, StreamExt};
 pub(crate) use informer::Informer;
 pub use informer::ObservedState;
-pub use informers::{Assess, Live};
+pub use informers::{Assess, SharedInformers};
 pub(crate) use pod_failure::is_workload;
 pub(crate) use pods::PodWatch;
 pub use reflector::Reflector;
@@ -45,7 +45,7 @@ const ONLY_METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8
 
 /// Which objects to follow.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Query {
+pub struct WatchQuery {
     /// Such as `apps/v1`.
     pub api_version: String,
     /// Such as `Deployment`.
@@ -60,7 +60,7 @@ pub struct Query {
     pub is_metadata_only: bool,
 }
 
-impl Query {
+impl WatchQuery {
     /// All objects of a kind in a namespace.
     pub fn new(api_version: &str, kind: &str, namespace: &str) -> Self {
         Self {
@@ -98,7 +98,7 @@ impl Query {
 }
 
 /// What [`follow`] reports.
-pub enum Event {
+pub enum WatchEvent {
     /// A list begins.
     Listing,
     /// An item of the list.
@@ -108,8 +108,8 @@ pub enum Event {
     /// An object was added or changed.
     Changed(Object),
     /// An object was deleted, or no longer matches the selectors.
-    Gone(Object),
-    /// Nothing is known from now until the next [`Event::Ready`].
+    Deleted(Object),
+    /// Nothing is known from now until the next [`WatchEvent::Ready`].
     Failed(Error),
 }
 
@@ -133,8 +133,8 @@ struct WatchLine {
 /// Lists and watches until dropped, starting over after any failure. The kind need not exist yet.
 pub async fn follow(
     cluster: &Cluster,
-    query: &Query,
-    mut report: impl FnMut(Event) + Send,
+    query: &WatchQuery,
+    mut report: impl FnMut(WatchEvent) + Send,
 ) -> Infallible {
     let mut failures = 0;
     loop {
@@ -148,7 +148,7 @@ pub async fn follow(
         }
         // An expired position is routine, and the list that follows misses nothing.
         if error.status() != Some(410) {
-            report(Event::Failed(error));
+            report(WatchEvent::Failed(error));
         }
         sleep(backoff(failures, FIRST_PAUSE, LONGEST_PAUSE)).await;
         failures += 1;
@@ -157,12 +157,12 @@ pub async fn follow(
 
 async fn list_and_watch(
     cluster: &Cluster,
-    query: &Query,
-    report: &mut (impl FnMut(Event) + Send),
+    query: &WatchQuery,
+    report: &mut (impl FnMut(WatchEvent) + Send),
 ) -> Result<Infallible, Error> {
     let kind = cluster.kind(&query.api_version, &query.kind).await?;
-    report(Event::Listing);
-    let each = |object| report(Event::Listed(object));
+    report(WatchEvent::Listing);
+    let each = |object| report(WatchEvent::Listed(object));
     let mut position = if query.is_metadata_only {
         cluster
             .list_metadata(&kind, &query.namespace, &query.selectors(), each)
@@ -172,7 +172,7 @@ async fn list_and_watch(
             .list_each(&kind, &query.namespace, &query.selectors(), each)
             .await?
     };
-    report(Event::Ready(position.clone()));
+    report(WatchEvent::Ready(position.clone()));
     loop {
         let started = Instant::now();
         watch(cluster, &kind, query, &mut position, report).await?;
@@ -189,7 +189,7 @@ async fn list_and_watch(
 async fn check_position(
     cluster: &Cluster,
     kind: &Kind,
-    query: &Query,
+    query: &WatchQuery,
     position: &str,
 ) -> Result<(), Error> {
     let current = cluster
@@ -207,9 +207,9 @@ async fn check_position(
 async fn watch(
     cluster: &Cluster,
     kind: &Kind,
-    query: &Query,
+    query: &WatchQuery,
     position: &mut String,
-    report: &mut (impl FnMut(Event) + Send),
+    report: &mut (impl FnMut(WatchEvent) + Send),
 ) -> Result<(), Error> {
     let seconds = fastrand::u64(TIMEOUT_SECONDS);
     let deadline = Instant::now() + Duration::from_secs(seconds) + GRACE;
@@ -262,8 +262,8 @@ async fn watch(
         }
         object.resource_version().clone_into(position);
         match r#type.as_str() {
-            "ADDED" | "MODIFIED" => report(Event::Changed(object)),
-            "DELETED" => report(Event::Gone(object)),
+            "ADDED" | "MODIFIED" => report(WatchEvent::Changed(object)),
+            "DELETED" => report(WatchEvent::Deleted(object)),
             _ => {}
         }
     }

@@ -5,7 +5,7 @@
 //! Passing those on would cost a status write for each.
 
 use serde_json::Value;
-use tandem_manifest::{Object, ObjectId, cut};
+use tandem_manifest::{Object, ObjectId, truncate};
 
 use crate::health::{Health, Status};
 
@@ -61,7 +61,10 @@ impl PodFailure {
         let (reason, detail) = containers
             .find_map(container_fault)
             .or_else(|| pod_fault(pod))?;
-        let message = format!("A Pod fails with {reason}: {}", cut(detail, LONGEST_DETAIL));
+        let message = format!(
+            "A Pod fails with {reason}: {}",
+            truncate(detail, LONGEST_DETAIL)
+        );
         let created = pod.text("/metadata/creationTimestamp").into();
         Some(Self {
             workload,

@@ -19,7 +19,7 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{ChangeQueue, Event, Query, follow, pod_failure::PodFailure};
+use super::{ChangeQueue, WatchEvent, WatchQuery, follow, pod_failure::PodFailure};
 use crate::Cluster;
 
 /// How long to wait before trying again with an account that may not read Pods.
@@ -49,9 +49,9 @@ impl PodWatch {
             first_list_ended: watch::Sender::new(false),
             task: OnceLock::new(),
         });
-        let query = Query {
+        let query = WatchQuery {
             fields: "status.phase!=Succeeded".into(),
-            ..Query::new("v1", "Pod", namespace)
+            ..WatchQuery::new("v1", "Pod", namespace)
         };
         let work = run(Arc::downgrade(&pods), cluster.clone(), query);
         pods.task
@@ -99,26 +99,26 @@ impl PodWatch {
         newest.map(|failure| failure.message.clone())
     }
 
-    fn handle(&self, event: Event) {
+    fn handle(&self, event: WatchEvent) {
         let mut state = self.state.lock();
         match event {
-            Event::Listing => state.listed.clear(),
-            Event::Listed(pod) => {
+            WatchEvent::Listing => state.listed.clear(),
+            WatchEvent::Listed(pod) => {
                 if let Some(failure) = state.failure_of(&pod) {
                     state.listed.insert(pod.name().to_owned(), failure);
                 }
             }
-            Event::Changed(pod) => {
+            WatchEvent::Changed(pod) => {
                 let failure = state.failure_of(&pod);
                 state.set(pod.name(), failure);
             }
-            Event::Gone(pod) => state.set(pod.name(), None),
-            Event::Ready(_) => {
+            WatchEvent::Deleted(pod) => state.set(pod.name(), None),
+            WatchEvent::Ready(_) => {
                 let listed = mem::take(&mut state.listed);
                 state.replace(listed);
                 self.first_list_ended.send_replace(true);
             }
-            Event::Failed(_) => {
+            WatchEvent::Failed(_) => {
                 state.replace(HashMap::new());
                 self.first_list_ended.send_replace(true);
             }
@@ -166,10 +166,10 @@ impl State {
     }
 }
 
-async fn run(pods: Weak<PodWatch>, cluster: Cluster, query: Query) {
+async fn run(pods: Weak<PodWatch>, cluster: Cluster, query: WatchQuery) {
     let forbidden = Notify::new();
     let report = |event| {
-        if matches!(&event, Event::Failed(error) if error.status() == Some(403)) {
+        if matches!(&event, WatchEvent::Failed(error) if error.status() == Some(403)) {
             forbidden.notify_one();
         }
         if let Some(pods) = pods.upgrade() {

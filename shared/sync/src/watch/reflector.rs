@@ -7,7 +7,7 @@ use tandem_manifest::{Object, redact::known};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Event, Query, WatchState, follow};
+use super::{WatchEvent, WatchQuery, WatchState, follow};
 use crate::{Cluster, Error};
 
 type Objects = BTreeMap<(String, String), Arc<Object>>;
@@ -26,11 +26,11 @@ impl Reflector {
     /// shows it; it must not block.
     pub fn start(
         cluster: &Cluster,
-        query: Query,
+        query: WatchQuery,
         mut changed: impl FnMut(Option<&Arc<Object>>, Option<&Arc<Object>>) + Send + 'static,
     ) -> Self {
         let mut changed = move |before: Option<&Arc<Object>>, after: Option<&Arc<Object>>| {
-            known::follow(before.map(Arc::as_ref), after.map(Arc::as_ref));
+            known::record_change(before.map(Arc::as_ref), after.map(Arc::as_ref));
             changed(before, after);
         };
         let objects = Arc::new(RwLock::new(Objects::new()));
@@ -39,30 +39,30 @@ impl Reflector {
         let shared = objects.clone();
         let mut listed = Objects::new();
         let report = move |event| match event {
-            Event::Listing => listed.clear(),
-            Event::Listed(object) => {
+            WatchEvent::Listing => listed.clear(),
+            WatchEvent::Listed(object) => {
                 let (key, object) = entry(object);
                 listed.insert(key, object);
             }
-            Event::Ready(_) => {
+            WatchEvent::Ready(_) => {
                 let now = mem::take(&mut listed);
                 let before = mem::replace(&mut *shared.write(), now.clone());
                 report_differences(before, &now, &mut changed);
                 publish.send_replace(WatchState::Current);
             }
-            Event::Changed(object) => {
+            WatchEvent::Changed(object) => {
                 let (key, object) = entry(object);
                 let old = shared.write().insert(key, object.clone());
                 changed(old.as_ref(), Some(&object));
                 publish.send_replace(WatchState::Current);
             }
-            Event::Gone(object) => {
+            WatchEvent::Deleted(object) => {
                 let (key, object) = entry(object);
                 shared.write().remove(&key);
                 changed(Some(&object), None);
                 publish.send_replace(WatchState::Current);
             }
-            Event::Failed(error) => {
+            WatchEvent::Failed(error) => {
                 publish.send_replace(WatchState::Failed(error));
             }
         };

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use serde_json::json;
 use tandem_manifest::Object;
-use tandem_sync::watch::Query;
+use tandem_sync::watch::WatchQuery;
 use tandem_tests::sandbox::Sandbox;
 use tokio::time::sleep;
 
@@ -19,7 +19,7 @@ const REPAIRS: usize = 30;
 const GAP: Duration = Duration::from_millis(30);
 
 pub async fn observe(cluster: &Sandbox, config_map: &Object) -> Result<Observer> {
-    let query = Query::new("v1", "ConfigMap", config_map.namespace()).named(config_map.name());
+    let query = WatchQuery::new("v1", "ConfigMap", config_map.namespace()).named(config_map.name());
     let observer = Observer::start(cluster, query).await;
     // The watch opens after the list.
     sleep(GAP).await;

@@ -12,7 +12,7 @@ use base64::{Engine as _, engine::general_purpose::STANDARD};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 use tandem_manifest::{Object, yaml};
-use tandem_sync::watch::Query;
+use tandem_sync::watch::WatchQuery;
 use tandem_tests::{
     git::{GitServer, Repo},
     sandbox::{Engine, Program, Sandbox},
@@ -288,7 +288,7 @@ impl Hub<'_> {
         apply(self.cluster, &["small", "large"].map(objects::namespace)).await?;
         team::onboard(self.cluster, &["small", "large"]).await?;
         let mut observer =
-            Observer::start(self.cluster, Query::new("v1", "ConfigMap", "small")).await?;
+            Observer::start(self.cluster, WatchQuery::new("v1", "ConfigMap", "small")).await?;
         self.cluster
             .apply_object(&team::application("small", "web", &small))
             .await?;
@@ -343,7 +343,7 @@ impl Hub<'_> {
         repo: &Repo,
         release: &Release,
     ) -> Result<()> {
-        let query = Query::new("v1", "ConfigMap", &release.namespace).named(&release.chart);
+        let query = WatchQuery::new("v1", "ConfigMap", &release.namespace).named(&release.chart);
         let mut observer = Observer::start(self.cluster, query).await?;
         let mut times = Vec::new();
         for new in ["a", "b"] {

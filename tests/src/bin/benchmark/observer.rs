@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use tandem_manifest::Object;
 use tandem_sync::{
     Cluster,
-    watch::{Event, Query, follow},
+    watch::{WatchEvent, WatchQuery, follow},
 };
 use tandem_tests::sandbox::Sandbox;
 use tokio::{sync::mpsc, time::timeout};
@@ -15,13 +15,13 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::meter::LIMIT;
 
 pub struct Observer {
-    events: mpsc::UnboundedReceiver<(Instant, Event)>,
+    events: mpsc::UnboundedReceiver<(Instant, WatchEvent)>,
     _watch: AbortOnDropHandle<()>,
 }
 
 impl Observer {
     /// Sees the changes from now on.
-    pub async fn start(cluster: &Sandbox, query: Query) -> Result<Self> {
+    pub async fn start(cluster: &Sandbox, query: WatchQuery) -> Result<Self> {
         let cluster = Cluster::new(cluster.admin().config())?;
         let (sender, events) = mpsc::unbounded_channel();
         let watch = async move {
@@ -34,11 +34,11 @@ impl Observer {
             events,
             _watch: AbortOnDropHandle::new(tokio::spawn(watch)),
         };
-        while !matches!(observer.next().await?.1, Event::Ready(_)) {}
+        while !matches!(observer.next().await?.1, WatchEvent::Ready(_)) {}
         Ok(observer)
     }
 
-    async fn next(&mut self) -> Result<(Instant, Event)> {
+    async fn next(&mut self) -> Result<(Instant, WatchEvent)> {
         timeout(LIMIT, self.events.recv())
             .await
             .ok()
@@ -63,7 +63,7 @@ impl Observer {
                 .next()
                 .await
                 .with_context(|| format!("{} of {count} are done", done.len()))?;
-            if let Event::Changed(object) | Event::Listed(object) = event
+            if let WatchEvent::Changed(object) | WatchEvent::Listed(object) = event
                 && condition(&object)
                 && done.insert(object.id())
                 && done.len() == count

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use tandem_manifest::Object;
-use tandem_sync::watch::Query;
+use tandem_sync::watch::WatchQuery;
 use tandem_tests::{
     git::{GitServer, Repo},
     sandbox::{Access, Engine, Parts, Program, Sandbox, unique},
@@ -126,7 +126,8 @@ pub async fn start(cluster: &Sandbox, repo: &Repo) -> Result<(Access, Engine, Co
             json!({"spec": spec}),
         ))
         .await?;
-    let mut syncs = Observer::start(cluster, Query::new(API_VERSION, "RootSync", HOME)).await?;
+    let mut syncs =
+        Observer::start(cluster, WatchQuery::new(API_VERSION, "RootSync", HOME)).await?;
     settle(None).await?;
     let meter = Meter::start([cluster], access.user());
     let engine = Engine::root(&access, &["--namespace", HOME]).await?;
@@ -290,7 +291,7 @@ impl Platform {
             write(&self.repo, file);
         }
         let mut namespaces =
-            Observer::start(&self.cluster, Query::new("v1", "Namespace", "")).await?;
+            Observer::start(&self.cluster, WatchQuery::new("v1", "Namespace", "")).await?;
         let commit = self.repo.commit("Relabel the tenants");
         self.ask_for_a_sync().await?;
         if spared < self.files.len() {

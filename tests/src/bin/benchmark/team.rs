@@ -5,7 +5,7 @@ use std::fs;
 use anyhow::Result;
 use serde_json::{Value, json};
 use tandem_manifest::Object;
-use tandem_sync::watch::Query;
+use tandem_sync::watch::WatchQuery;
 use tandem_tests::{
     git::Repo,
     platform::checkout,
@@ -79,7 +79,7 @@ pub fn application(team: &str, name: &str, repo: &Repo) -> Object {
 }
 
 pub async fn observe(cluster: &Sandbox) -> Result<Observer> {
-    Observer::start(cluster, Query::new(API_VERSION, "Application", HOME)).await
+    Observer::start(cluster, WatchQuery::new(API_VERSION, "Application", HOME)).await
 }
 
 pub fn is_synced(app: &Object) -> bool {

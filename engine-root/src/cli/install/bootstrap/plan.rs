@@ -95,7 +95,7 @@ fn as_declared(
         git.auth
     );
     let mut sync = declared.object.clone();
-    Owner::Root(sync.name().into()).mark(&mut sync, NAMESPACE);
+    Owner::Root(sync.name().into()).set_ownership_markers(&mut sync, NAMESPACE);
     Ok(Installation { sync, secrets })
 }
 

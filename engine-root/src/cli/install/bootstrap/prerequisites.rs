@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
-use tandem_manifest::{Object, marks::Engine};
+use tandem_manifest::{Object, ownership::Engine};
 use tandem_sync::{Cluster, Error, Kind, Patch, Write};
 use tokio::time::sleep;
 

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use tandem_manifest::Object;
-use tandem_review::rbac::Right;
+use tandem_review::rbac::Permission;
 
 use super::message_listing;
 use crate::platform::ROLE_PREFIX;
@@ -14,7 +14,7 @@ const CONFINED: &str = "confined";
 
 pub fn role(old: &Object, new: &Object) -> Vec<String> {
     let mut gained_verbs = BTreeMap::<_, BTreeSet<_>>::new();
-    for permission in Right::all_in(new) {
+    for permission in Permission::all_in(new) {
         if !permission.is_in(old) {
             let verbs = gained_verbs
                 .entry((permission.resource, permission.name))
@@ -30,7 +30,7 @@ pub fn role(old: &Object, new: &Object) -> Vec<String> {
         }
     });
     let mut found = Vec::from_iter(message_listing("rules gain", gained));
-    let loses_confinement = Right::all_in(old)
+    let loses_confinement = Permission::all_in(old)
         .iter()
         .any(|permission| permission.verb == CONFINED && !permission.is_in(new));
     if loses_confinement {

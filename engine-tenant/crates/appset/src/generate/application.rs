@@ -9,7 +9,7 @@ use regex::Regex;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
-use tandem_manifest::{Object, marks, marks::CASCADE};
+use tandem_manifest::{Object, ownership, ownership::CASCADE};
 use tenant_model::{
     application::Application, applicationset::API_VERSION, metadata::Metadata,
     rules::settings::Settings, schema,
@@ -106,7 +106,7 @@ pub fn build(set: &Set, template: &Value, scope: &Scope) -> Result<Application, 
 }
 
 fn check(app: &Application) -> Result<(), String> {
-    if let Some(mark) = marks::root_mark(app) {
+    if let Some(mark) = ownership::root_marker(app) {
         return Err(format!(
             "its Application carries {mark}, which only the root engine may set; remove that"
         ));

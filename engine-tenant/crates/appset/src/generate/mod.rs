@@ -19,7 +19,7 @@ use std::{
     sync::Arc,
 };
 
-use tandem_manifest::{Problem, code, cut};
+use tandem_manifest::{Problem, code, truncate};
 use tandem_source::Tree;
 use tenant_model::{application::Application, cluster::Registration};
 
@@ -98,7 +98,7 @@ impl Generation {
 fn bad_element(source: &str, cause: impl std::fmt::Display) -> Problem {
     Problem::new(
         code::INVALID_ELEMENT,
-        cut(format!("{source}: {cause}"), LONGEST_CAUSE),
+        truncate(format!("{source}: {cause}"), LONGEST_CAUSE),
     )
 }
 
@@ -141,7 +141,10 @@ fn expand(set: &Set, inputs: &dyn Inputs) -> Generation {
                         .with(&element.parameters)
                         .value("name", &template["metadata"]["name"]);
                     affected.extend(name.ok().and_then(|name| {
-                        Some((run.bad.len(), cut(name.as_str()?.to_owned(), LONGEST_CAUSE)))
+                        Some((
+                            run.bad.len(),
+                            truncate(name.as_str()?.to_owned(), LONGEST_CAUSE),
+                        ))
                     }));
                     run.bad.push(bad_element(&element.source, cause));
                 }

@@ -252,14 +252,15 @@ fn at_rest(target: &Aim, status: &Status, now: Timestamp) -> Standing {
             due => Standing::Failed(format!("failed to sync: {}", state.message), due),
         };
     }
-    let (surplus, differing): (Vec<_>, Vec<_>) = status
+    let (prune_candidates, differing): (Vec<_>, Vec<_>) = status
         .resources
         .iter()
         .filter(|it| it.status != SyncStatus::Synced)
         .partition(|it| it.requires_pruning);
-    let sees_all = status.resources_omitted.is_none() || surplus.len() < status.resources.len();
+    let sees_all =
+        status.resources_omitted.is_none() || prune_candidates.len() < status.resources.len();
     let only_surplus = differing.is_empty()
-        && !surplus.is_empty()
+        && !prune_candidates.is_empty()
         && sees_all
         && (own.is_some() || !target.prunes());
     if is_unfinished || (status.sync.status != SyncStatus::Synced && !only_surplus) {
@@ -276,7 +277,10 @@ fn at_rest(target: &Aim, status: &Status, now: Timestamp) -> Standing {
             Standing::Due
         };
     }
-    match (&status.health, surplus.first().filter(|_| only_surplus)) {
+    match (
+        &status.health,
+        prune_candidates.first().filter(|_| only_surplus),
+    ) {
         (Some(health), _) if health.status != Health::Healthy => {
             let mut why = format!("is {}", health.status);
             if !health.message.is_empty() {
@@ -289,7 +293,7 @@ fn at_rest(target: &Aim, status: &Status, now: Timestamp) -> Standing {
         (_, Some(first)) => Standing::Passed(format!(
             "{} is no longer declared, and was not pruned ({} in all); {}",
             first.id,
-            surplus.len(),
+            prune_candidates.len(),
             if target.prunes() {
                 "see the Application"
             } else {

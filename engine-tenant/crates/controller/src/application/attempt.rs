@@ -9,7 +9,7 @@ use k8s_openapi::jiff::Timestamp;
 use tandem_manifest::{ObjectId, Problem, code};
 use tandem_sync::{
     Error,
-    applier::{Judgement, Purpose},
+    applier::{PrunePlan, PrunePurpose},
 };
 use tenant_model::{
     application::{
@@ -71,7 +71,7 @@ impl Run<'_> {
                 .advance(&order::after_failure(self.declared, &request), candidates)
                 .await;
         }
-        undeclared::note_removals(&self.site.applier, desired);
+        undeclared::record_removals(&self.site.applier, desired);
         if !is_resumed {
             if let Some(closed) = closed {
                 return Err(Failure::new(Cause::Refused, &[closed]));
@@ -81,11 +81,11 @@ impl Run<'_> {
             }
             self.state.step = Some(Position::start_of(Stage::PreSync));
         }
-        let surplus = self.pruning(candidates).judge(Purpose::Report).await;
-        *self.held = surplus.request.clone().map(Into::into);
+        let prune_candidates = self.pruning(candidates).judge(PrunePurpose::Report).await;
+        *self.held = prune_candidates.request.clone().map(Into::into);
         let postponed = match shortfall {
             None if !request.prune => Some("requires pruning".into()),
-            None if !surplus.candidates.is_empty() => self.passed_over(desired).await,
+            None if !prune_candidates.candidates.is_empty() => self.passed_over(desired).await,
             shortfall => shortfall,
         };
         let Plan {
@@ -94,7 +94,7 @@ impl Run<'_> {
             skipped,
         } = Plan::new(
             self.declared,
-            &surplus.candidates,
+            &prune_candidates.candidates,
             &request,
             self.options,
             postponed.as_deref(),
@@ -103,7 +103,7 @@ impl Run<'_> {
             self.record_skipped(candidate, &why);
         }
         self.keep_something(desired, &removals)?;
-        let Some(pause) = self.before_deleting(Some(desired), &removals, &surplus) else {
+        let Some(pause) = self.before_deleting(Some(desired), &removals, &prune_candidates) else {
             return self.advance(&steps, candidates).await;
         };
         let first = steps
@@ -135,10 +135,13 @@ impl Run<'_> {
         self.check_hooks().await?;
         let request = &self.state.operation.sync;
         let unknown = request.resources.iter().find(|selection| {
-            let ids = survey
-                .objects()
-                .map(|(item, _)| &item.target.id)
-                .chain(survey.surplus.candidates.iter().map(|it| &it.tracked.id));
+            let ids = survey.objects().map(|(item, _)| &item.target.id).chain(
+                survey
+                    .prune_candidates
+                    .candidates
+                    .iter()
+                    .map(|it| &it.entry.id),
+            );
             !ids.into_iter().any(|id| selection.matches(id))
         });
         if let Some(selection) = unknown.filter(|_| !self.state.operation.initiated_by.automated) {
@@ -255,7 +258,7 @@ impl Run<'_> {
         &self,
         desired: Option<&Desired>,
         removals: &[Removal],
-        judged: &Judgement,
+        judged: &PrunePlan,
     ) -> Option<Pause> {
         if removals.is_empty() || self.state.operation.sync.dry_run {
             return None;
@@ -277,7 +280,7 @@ impl Run<'_> {
             .filter(|candidate| rules::prune::asks_for_confirmation(candidate));
         let must_wait = unconfirmed.any(|it| {
             removals
-                .binary_search_by(|removal| removal.id.cmp(&it.tracked.id))
+                .binary_search_by(|removal| removal.id.cmp(&it.entry.id))
                 .is_ok()
         });
         let name = AppKey::of_owner(owner, &self.shared.namespace)?.short(&self.shared.namespace);

@@ -7,12 +7,12 @@ use std::{
 };
 
 use k8s_openapi::jiff::Timestamp;
-use tandem_manifest::{Object, ObjectId, marks::CASCADE};
+use tandem_manifest::{Object, ObjectId, ownership::CASCADE};
 use tandem_prune::{Reason, Verdict};
 use tandem_service::events::{self, Event};
 use tandem_sync::{
     Error,
-    applier::{Judged, Purpose},
+    applier::{PruneCandidate, PrunePurpose},
 };
 use tenant_model::{
     application::{
@@ -101,7 +101,7 @@ impl Worker {
             };
             OperationState::start(operation, new_id(), status::now())
         };
-        Box::pin(site.find_strays(scope, &Declaration::default(), &self.status)).await;
+        Box::pin(site.find_untracked(scope, &Declaration::default(), &self.status)).await;
         let kept = self
             .status
             .deletion_state
@@ -325,9 +325,9 @@ impl Run<'_> {
         if deadline.is_some_and(|deadline| deadline <= self.now) {
             let judgement = self
                 .pruning(Candidates::AllBut(&spared))
-                .judge(Purpose::Report)
+                .judge(PrunePurpose::Report)
                 .await;
-            let is_forbidden = |it: &Judged| {
+            let is_forbidden = |it: &PruneCandidate| {
                 it.error
                     .as_ref()
                     .is_some_and(|error| error.status() == Some(403))
@@ -337,19 +337,20 @@ impl Run<'_> {
                     .candidates
                     .into_iter()
                     .filter(is_forbidden)
-                    .map(|it| it.tracked.id),
+                    .map(|it| it.entry.id),
             );
             spared.extend(forbidden.iter().cloned());
         }
         let candidates = Candidates::AllBut(&spared);
         let mut removals = Vec::new();
         if let Some(app) = cascade {
-            let judgement = self.pruning(candidates).judge(Purpose::Report).await;
+            let judgement = self.pruning(candidates).judge(PrunePurpose::Report).await;
             *self.held = judgement.request.clone().map(Into::into);
-            let is_permitted = |it: &&Judged| self.scope.bounds().permits(&it.tracked.id).is_ok();
+            let is_permitted =
+                |it: &&PruneCandidate| self.scope.bounds().permits(&it.entry.id).is_ok();
             let permitted = judgement.candidates.iter().filter(is_permitted);
             let unread: Vec<_> = permitted
-                .filter_map(|it| Some(it.error.as_ref()?.problem().on(it.tracked.id.clone())))
+                .filter_map(|it| Some(it.error.as_ref()?.problem().on(it.entry.id.clone())))
                 .collect();
             if !unread.is_empty() {
                 return self.halt(WaitStep::Checks, Halt::Blocked(unread));
@@ -384,18 +385,18 @@ impl Run<'_> {
     async fn rename_wait(
         &self,
         app: &Application,
-        candidates: &[Judged],
+        candidates: &[PruneCandidate],
     ) -> Result<Option<rename::Wait>, Error> {
         let shared = self.shared;
         let site = self.site;
         let claims =
             retained::claims_of_stateful_sets(&site.applier, &AppKey::of(app), &site.origin)
                 .await?;
-        let is_worth_a_wait = |it: &Judged| match &it.verdict {
-            Verdict::Delete(_) => it.tracked.id.is_delivery(),
+        let is_worth_a_wait = |it: &PruneCandidate| match &it.verdict {
+            Verdict::Delete(_) => it.entry.id.is_application_or_set(),
             Verdict::Retain(Reason::DeclaredBy(_)) => false,
             Verdict::Retain(Reason::Data(_)) => true,
-            _ => it.tracked.id.is_volume() || it.tracked.id.is_namespace(),
+            _ => it.entry.id.is_volume() || it.entry.id.is_namespace(),
         };
         if claims.is_empty() && !candidates.iter().any(is_worth_a_wait) {
             return Ok(None);

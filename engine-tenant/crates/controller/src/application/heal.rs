@@ -47,7 +47,7 @@ impl Healer {
             .filter_map(|id| applier.enforced(id))
             .collect();
         changed.retain(|target| {
-            applier.need(target) == Need::Look
+            applier.need(target) == Need::Compare
                 && wanted(&target.id)
                 && admit::target(target, scope.bounds()).is_ok()
         });
@@ -90,14 +90,14 @@ impl Healer {
     }
 
     fn count(&mut self, target: &Target, drift: &Drift) {
-        if self.fights.count(&target.id, Instant::now()) {
+        if self.fights.record_repair(&target.id, Instant::now()) {
             let message = format!(
                 "self-heal keeps undoing this: {drift}; stop that writer, or name it under \
                  managedFieldsManagers or its fields under jsonPointers in spec.ignoreDifferences"
             );
             self.fought.insert(
                 target.id.clone(),
-                target.blame(Problem::new(code::FIGHT, message)),
+                target.locate(Problem::new(code::FIGHT, message)),
             );
         }
     }
@@ -162,7 +162,7 @@ async fn repair(
         } else {
             manner.recreate
         };
-        applier::Options { recreate, ..manner }
+        applier::ApplyOptions { recreate, ..manner }
     };
     match applier.repair(id, options).await {
         Ok(applied) => Ok(applied.drift),

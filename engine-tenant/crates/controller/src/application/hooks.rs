@@ -6,12 +6,12 @@
 use std::sync::Arc;
 
 use serde_json::json;
-use tandem_manifest::{Manifest, Object, ObjectId, Owner, Problem, code, marks::Engine};
+use tandem_manifest::{Manifest, Object, ObjectId, Owner, Problem, code, ownership::Engine};
 use tandem_prune::{DELETION, Permit, Verdict, allows};
 use tandem_sync::{
     Error, Kind, Patch, Propagation, Target, Write,
     applier::{self, Pruned},
-    completion::{self, runs_to_an_end},
+    completion::{self, runs_to_completion},
     watch::ObservedState,
 };
 use tenant_model::{
@@ -51,7 +51,11 @@ async fn permit(
     is_allowed: bool,
 ) -> Result<Result<Permit, String>, Error> {
     Ok(
-        match site.applier.judge_replaced(live, next, is_allowed).await? {
+        match site
+            .applier
+            .plan_replacement(live, next, is_allowed)
+            .await?
+        {
             Verdict::Delete(permit) => Ok(permit),
             Verdict::Retain(why) | Verdict::Wait(why) | Verdict::NeedsApproval(why) => {
                 Err(why.to_string())
@@ -111,7 +115,7 @@ impl Run<'_> {
             .iter()
             .find(|it| it.id == *id && it.hook_type == Some(phase));
         let failed = |why: &str| {
-            let problem = target.blame(Problem::new(
+            let problem = target.locate(Problem::new(
                 code::HOOK_FAILED,
                 format!("the {phase} hook failed: {why}"),
             ));
@@ -235,7 +239,7 @@ impl Run<'_> {
             object.metadata_mut().insert("name".into(), name.into());
         }
         object.set_annotation(RUN, mark);
-        if runs_to_an_end(&item.target.id) {
+        if runs_to_completion(&item.target.id) {
             let mut finalizers = object.finalizers();
             finalizers.push(FINALIZER.into());
             object.set_finalizers(finalizers);
@@ -271,8 +275,8 @@ impl Run<'_> {
         };
         // The status of one that runs to an end tells of that run alone, and a generated name asks
         // for a new object.
-        let replaces = runs_to_an_end(id)
-            || old.as_ref().is_some_and(completion::has_an_end_time)
+        let replaces = runs_to_completion(id)
+            || old.as_ref().is_some_and(completion::has_end_time)
             || item.target.id.name.is_empty()
             || matches!(item.directives.role, Role::Hook(_, cleanup) if cleanup.before_creation);
         match old.as_ref().map(|old| (old, Owner::of(old))) {
@@ -281,7 +285,7 @@ impl Run<'_> {
                     return Err(halt(Error::Owned(other)));
                 }
                 // Only its owner may delete the old hook, so the marks change hands first.
-                let marks = applier::Options {
+                let marks = applier::ApplyOptions {
                     create_only: true,
                     ..self.manner(target)
                 };
@@ -307,23 +311,23 @@ impl Run<'_> {
                         Pruned::Changed => return Err(Halt::Again),
                     },
                     // Applied in place, it would pass for the new run.
-                    Err(why) if runs_to_an_end(id) => {
+                    Err(why) if runs_to_completion(id) => {
                         let message = format!(
                             "the last run is not deleted, because {why}; annotate it {DELETION}: \
                              allowed"
                         );
-                        let problem = target.blame(Problem::new(code::HOOK_FAILED, message));
+                        let problem = target.locate(Problem::new(code::HOOK_FAILED, message));
                         return Err(Halt::Failed(Failure::new(Cause::Rejected, &[problem])));
                     }
                     Err(_) => {}
                 }
             }
-            Some((_, None)) if runs_to_an_end(id) => {
+            Some((_, None)) if runs_to_completion(id) => {
                 let message = "one of this name exists that no Application manages; delete it, or rename the \
                  hook";
                 return Err(Halt::Failed(Failure::new(
                     Cause::Rejected,
-                    &[target.blame(Problem::new(code::HOOK_FAILED, message))],
+                    &[target.locate(Problem::new(code::HOOK_FAILED, message))],
                 )));
             }
             _ => {}
@@ -366,7 +370,7 @@ async fn release(site: &Site, kind: &Kind, live: &Object) -> Result<Object, Erro
 async fn let_go(site: &Site, id: &ObjectId) -> Result<Option<Object>, Error> {
     let applier = &site.applier;
     let cluster = site.applier.cluster();
-    let Some(tracked) = applier.tracked(id) else {
+    let Some(tracked) = applier.inventory_entry(id) else {
         return Ok(None);
     };
     let kind = cluster.kind(&tracked.api_version, &id.kind).await?;
@@ -436,7 +440,9 @@ pub async fn sweep(site: &Site, all: bool) {
             // Its manifest may be the only copy of a generated password.
             ObservedState::Absent if id.is_secret() && !all => {}
             ObservedState::Absent => site.applier.forget(&id),
-            ObservedState::Present(seen) if runs_to_an_end(&id) && (all || seen.terminating) => {
+            ObservedState::Present(seen)
+                if runs_to_completion(&id) && (all || seen.terminating) =>
+            {
                 if let Err(error) = let_go(site, &id).await {
                     tracing::warn!(%id, %error, "cannot release a hook");
                 }

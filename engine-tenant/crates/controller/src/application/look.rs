@@ -449,13 +449,13 @@ impl Worker {
             &desired.goal,
             objects,
         ));
-        site.find_strays(scope, &desired.declaration, &self.status)
+        site.find_untracked(scope, &desired.declaration, &self.status)
             .await;
         // An operation may be at another revision, and then its deletions are the ones that count.
         let app = self.app.clone();
         let mut approval = Approval::default();
         if !self.is_running() {
-            undeclared::note_removals(&site.applier, &desired);
+            undeclared::record_removals(&site.applier, &desired);
             approval.id = app
                 .annotation(APPROVED)
                 .filter(|_| self.status.hold.is_none())
@@ -516,7 +516,7 @@ impl Worker {
                     // What Git no longer declares may be in use by the revision that was rolled
                     // back to.
                     self.status.held_deletions = survey
-                        .surplus
+                        .prune_candidates
                         .request
                         .clone()
                         .filter(|_| !was_held)

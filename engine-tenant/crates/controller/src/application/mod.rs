@@ -40,9 +40,9 @@ use std::{
 };
 
 use futures::FutureExt;
-use tandem_manifest::{Owner, marks::Engine};
-use tandem_service::election::Seat;
-use tandem_sync::watch::{Assess, Live};
+use tandem_manifest::{Owner, ownership::Engine};
+use tandem_service::election::ShardLease;
+use tandem_sync::watch::{Assess, SharedInformers};
 use tenant_model::application::{AppKey, Application};
 use tenant_state::{capabilities::Capabilities, store::Change};
 use tokio::{sync::mpsc, task::JoinSet, time::sleep};
@@ -63,7 +63,7 @@ const PAUSE: Duration = Duration::from_secs(2);
 /// What the workers of one term share.
 struct Shared {
     context: Context,
-    live: Live,
+    live: SharedInformers,
     ledger: Ledger,
     turns: Turns,
     /// For the repairs of Applications that are waiting for one of `turns`.
@@ -85,11 +85,11 @@ impl std::ops::Deref for Shared {
 
 impl Shared {
     /// Starts nothing.
-    pub fn new(context: Context, seat: Option<&Seat>) -> Arc<Self> {
+    pub fn new(context: Context, seat: Option<&ShardLease>) -> Arc<Self> {
         let checks = context.delivery.checks.clone();
         let assess: Assess = Arc::new(move |object| checks.get().assess(object));
         Arc::new(Self {
-            live: Live::new(Engine::Tenant, assess),
+            live: SharedInformers::new(Engine::Tenant, assess),
             ledger: Ledger::default(),
             turns: Turns::default(),
             repair_turns: Turns::default(),
@@ -113,7 +113,7 @@ impl Shared {
 
 /// Runs until dropped, which stops every worker. With a seat, it works on its share of the
 /// Applications only.
-pub async fn run(context: Context, seat: Option<Seat>) -> Infallible {
+pub async fn run(context: Context, seat: Option<ShardLease>) -> Infallible {
     let mut delivery = context.delivery.clone();
     let mut clusters = context.clusters.subscribe();
     let store = context.store.clone();

@@ -125,7 +125,7 @@ impl Worker {
     pub fn hold_deletions(&mut self, site: &Site, survey: &Survey) {
         let desired = &survey.desired;
         let ledger = &self.shared.ledger;
-        if survey.surplus.request.is_none() || self.status.hold.is_some() {
+        if survey.prune_candidates.request.is_none() || self.status.hold.is_some() {
             return;
         }
         if desired.resolved_at.elapsed() < HANDOVER
@@ -135,7 +135,7 @@ impl Worker {
         {
             return self.look_at(Some(Instant::now() + Duration::from_secs(1)));
         }
-        site.applier.hold(&survey.surplus);
+        site.applier.record_holds(&survey.prune_candidates);
     }
 
     /// Answers an approval with a sync that prunes just what it covers, so that it needs no
@@ -143,7 +143,7 @@ impl Worker {
     pub fn prune_approved(&mut self, survey: &Survey) {
         if self.app.annotation(APPROVED).is_none()
             || self.field != Field::Clear
-            || !survey.surplus.is_complete()
+            || !survey.prune_candidates.is_complete()
         {
             return;
         }

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tandem_manifest::{Object, ObjectId, Owner};
 use tandem_sync::{
     Cluster,
-    watch::{Event, Query, follow},
+    watch::{WatchEvent, WatchQuery, follow},
 };
 use tenant_model::metadata::Metadata;
 use tokio::sync::{Notify, watch};
@@ -76,7 +76,7 @@ impl Census {
         let queries = KINDS.iter().flat_map(|(version, kinds)| {
             kinds
                 .iter()
-                .map(|kind| Query::new(version, kind, namespace))
+                .map(|kind| WatchQuery::new(version, kind, namespace))
         });
         let queries: Vec<_> = queries.collect();
         let (publish, kinds) = watch::channel(vec![None; queries.len()]);
@@ -114,7 +114,7 @@ impl Census {
 
 async fn count(
     cluster: &Cluster,
-    query: &Query,
+    query: &WatchQuery,
     index: usize,
     publish: &watch::Sender<Vec<Option<Owners>>>,
 ) {
@@ -129,15 +129,15 @@ async fn count(
         let mut known = Owners::new();
         let report = |event| {
             match event {
-                Event::Listing => return known.clear(),
-                Event::Listed(object) => return known.extend(entry(&object)),
-                Event::Changed(object) => {
+                WatchEvent::Listing => return known.clear(),
+                WatchEvent::Listed(object) => return known.extend(entry(&object)),
+                WatchEvent::Changed(object) => {
                     known.remove(&object.id());
                     known.extend(entry(&object));
                 }
-                Event::Gone(object) => drop(known.remove(&object.id())),
-                Event::Failed(error) if error.status() == Some(403) => forbidden.notify_one(),
-                Event::Failed(_) | Event::Ready(_) => {}
+                WatchEvent::Deleted(object) => drop(known.remove(&object.id())),
+                WatchEvent::Failed(error) if error.status() == Some(403) => forbidden.notify_one(),
+                WatchEvent::Failed(_) | WatchEvent::Ready(_) => {}
             }
             publish.send_if_modified(|kinds| {
                 kinds[index].replace(known.clone()).as_ref() != Some(&known)

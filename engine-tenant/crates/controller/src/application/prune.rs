@@ -7,7 +7,7 @@ use tandem_manifest::ObjectId;
 use tandem_prune::{Node, Reason, Verdict};
 use tandem_sync::{
     Error,
-    applier::{Judgement, Purpose},
+    applier::{PrunePlan, PrunePurpose},
     watch::ObservedState,
 };
 use tenant_model::{
@@ -57,7 +57,7 @@ impl Site {
     /// Adds to the inventory what has the Application's marks, and is neither in it, nor
     /// `declared`, nor listed as retained. Anyone may have written the `status`, so it only
     /// suggests namespaces to search.
-    pub async fn find_strays(&self, scope: &Scope, declared: &Declaration, status: &Status) {
+    pub async fn find_untracked(&self, scope: &Scope, declared: &Declaration, status: &Status) {
         let namespaces = || {
             let reported = status.resources.iter().map(|resource| &resource.id);
             let known = declared
@@ -79,7 +79,7 @@ impl Site {
                 || scope.bounds().permits(id).is_err()
                 || self.shared.retained.lists(&self.origin.server, id)
         };
-        self.applier.find_strays(namespaces, is_wanted).await;
+        self.applier.find_untracked(namespaces, is_wanted).await;
     }
 
     /// Lists as retained the claims of those StatefulSets that are about to be deleted. Nothing
@@ -106,7 +106,7 @@ impl Site {
 impl Pruning<'_> {
     /// The verdicts on those candidates that still exist and are this Application's. The others
     /// leave the inventory.
-    pub async fn judge(&self, purpose: Purpose) -> Judgement {
+    pub async fn judge(&self, purpose: PrunePurpose) -> PrunePlan {
         let site = self.site;
         let scope = self.scope;
         let applier = &self.site.applier;
@@ -144,15 +144,16 @@ impl Pruning<'_> {
                     .declared_by_others(applier.owner(), concerns)
             },
         };
-        let mut judgement = Box::pin(applier.judge(&ids, &rules, self.approval.id, purpose)).await;
+        let mut judgement =
+            Box::pin(applier.plan_prune(&ids, &rules, self.approval.id, purpose)).await;
         for gone in judgement
             .candidates
             .extract_if(.., |it| it.verdict == Verdict::Retain(Reason::NotOurs))
         {
-            applier.forget(&gone.tracked.id);
+            applier.forget(&gone.entry.id);
         }
         judgement.candidates.retain(|it| {
-            !it.tracked.is_stray() || directives(it, self.options).role == Role::Resource
+            !it.entry.is_untracked() || directives(it, self.options).role == Role::Resource
         });
         judgement
     }

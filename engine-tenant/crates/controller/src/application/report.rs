@@ -70,19 +70,17 @@ impl Notes {
     /// Notes what there is to tell about the objects that have been applied.
     pub fn add_remarks(&mut self, site: &Site) {
         let drifted = site.applier.select(|tracked| {
-            let drift = tracked.remarks.lasting_drift()?;
+            let drift = tracked.field_report.unreverted_drift()?;
             let message =
                 format!("{drift}; a Secret's keys are never removed, so delete or declare them");
             Some(Problem::new(code::KEY_ADDED_BY_HAND, message).on(tracked.id.clone()))
         });
         self.add(ConditionKind::DriftWarning, &drifted);
         let odd = site.applier.select(|tracked| {
-            Some(
-                tracked
-                    .target
-                    .as_ref()?
-                    .blame(Problem::new(code::REPEATED_KEY, tracked.remarks.warning()?)),
-            )
+            Some(tracked.target.as_ref()?.locate(Problem::new(
+                code::REPEATED_KEY,
+                tracked.field_report.warning()?,
+            )))
         });
         self.add(ConditionKind::ManifestWarning, &odd);
     }
@@ -141,7 +139,7 @@ fn row(
         health: health.map(|health| state(health.status, shorten(health.message))),
         requires_pruning: false,
         sync_wave: Some(directives.wave).filter(|wave| *wave != 0),
-        kept_fields: site.applier.remarks(id).kept,
+        kept_fields: site.applier.field_report(id).kept,
     };
     Row {
         resource,
@@ -186,7 +184,7 @@ pub fn compared(
         }
         rows.push(row);
     }
-    for candidate in &survey.surplus.candidates {
+    for candidate in &survey.prune_candidates.candidates {
         let directives = rules::prune::directives(candidate, options);
         let verdict = if candidate.live.is_some() {
             SyncStatus::OutOfSync
@@ -195,8 +193,8 @@ pub fn compared(
         };
         let mut row = row(
             site,
-            &candidate.tracked.id,
-            &candidate.tracked.api_version,
+            &candidate.entry.id,
+            &candidate.entry.api_version,
             verdict,
             &directives,
         );

@@ -12,8 +12,8 @@ use k8s_openapi::jiff::Timestamp;
 use tandem_manifest::{ObjectId, Owner, Problem, code};
 use tandem_prune::{Node, Verdict};
 use tandem_sync::{
-    Error, Need, Propagation, Target, Tracked,
-    applier::{Judged, Pruned, Purpose},
+    Error, InventoryEntry, Need, Propagation, Target,
+    applier::{PruneCandidate, PrunePurpose, Pruned},
     health::Status as Health,
     watch::ObservedState,
 };
@@ -299,7 +299,7 @@ impl<'a> Run<'a> {
     }
 
     /// How an object is written in this operation.
-    pub fn manner(&self, target: &Target) -> tandem_sync::applier::Options {
+    pub fn manner(&self, target: &Target) -> tandem_sync::applier::ApplyOptions {
         let options = Directives::of(target, self.options)
             .map_or(self.options, |directives| directives.options);
         manner(
@@ -500,7 +500,7 @@ impl<'a> Run<'a> {
                 .unwrap_or(Health::Healthy.into());
             match (health.status, shorten(health.message)) {
                 (Health::Healthy, _) => {}
-                (Health::Degraded, why) => degraded.push(target.blame(Problem::new(
+                (Health::Degraded, why) => degraded.push(target.locate(Problem::new(
                     code::WAVE_DEGRADED,
                     format!("it is Degraded: {why}"),
                 ))),
@@ -519,7 +519,7 @@ impl<'a> Run<'a> {
     }
 
     /// Notes why a candidate is not deleted.
-    pub fn record_skipped(&mut self, candidate: &Judged, why: &str) {
+    pub fn record_skipped(&mut self, candidate: &PruneCandidate, why: &str) {
         let message = if self.state.operation.sync.dry_run {
             let is_held = self.state.operation.sync.prune
                 && Action::of_verdict(&candidate.verdict) == Action::Hold;
@@ -538,8 +538,8 @@ impl<'a> Run<'a> {
                 }
             )
         };
-        let id = &candidate.tracked.id;
-        let api_version = &candidate.tracked.api_version;
+        let id = &candidate.entry.id;
+        let api_version = &candidate.entry.api_version;
         self.record(
             id,
             api_version,
@@ -559,18 +559,18 @@ impl<'a> Run<'a> {
         let applier = &self.site.applier;
         let options = self.options;
         let dry_run = self.state.operation.sync.dry_run;
-        let judgement = self.pruning(candidates).judge(Purpose::Delete).await;
+        let judgement = self.pruning(candidates).judge(PrunePurpose::Delete).await;
         let mut permitted = Vec::new();
         let mut errors = Vec::new();
         let ids: HashSet<_> = ids.iter().collect();
         for candidate in judgement
             .candidates
             .iter()
-            .filter(|candidate| ids.contains(&candidate.tracked.id))
+            .filter(|candidate| ids.contains(&candidate.entry.id))
         {
-            let Tracked {
+            let InventoryEntry {
                 id, api_version, ..
-            } = &candidate.tracked;
+            } = &candidate.entry;
             match (&candidate.verdict, &candidate.error) {
                 (_, Some(error)) => errors.push((error.clone(), error.problem().on(id.clone()))),
                 (Verdict::Delete(_), _) if dry_run => {
@@ -585,7 +585,7 @@ impl<'a> Run<'a> {
                 (Verdict::Delete(permit), _) => {
                     let cascade = rules::prune::directives(candidate, options).options.cascade;
                     permitted.push((
-                        &candidate.tracked,
+                        &candidate.entry,
                         permit,
                         propagation(cascade, permit.object()),
                     ));
@@ -613,7 +613,7 @@ impl<'a> Run<'a> {
             .await;
             for (
                 (
-                    Tracked {
+                    InventoryEntry {
                         id, api_version, ..
                     },
                     ..,
@@ -654,7 +654,7 @@ impl<'a> Run<'a> {
 async fn write(
     site: &Site,
     target: &Arc<Target>,
-    manner: tandem_sync::applier::Options,
+    manner: tandem_sync::applier::ApplyOptions,
     dry_run: bool,
 ) -> Result<String, Error> {
     if dry_run {
@@ -680,7 +680,7 @@ pub fn refusal(target: &Target, error: &Error) -> Problem {
     if matches!(error, Error::Immutable { .. }) {
         problem.message += "; to delete and recreate it, give it the sync option Force=true";
     }
-    target.blame(problem)
+    target.locate(problem)
 }
 
 fn propagation(cascade: Cascade, live: &Node) -> Propagation {

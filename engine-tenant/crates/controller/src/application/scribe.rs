@@ -7,7 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::{Value, json};
 use tandem_manifest::{
     Object,
-    marks::Engine,
+    ownership::Engine,
     redact::{Redactor, Values, known},
 };
 use tandem_service::events::{self, Event};

@@ -14,8 +14,8 @@ use std::{
 
 use parking_lot::Mutex;
 use serde_json::json;
-use tandem_manifest::{Object, marks::Engine};
-use tandem_service::election::{Attendance, Seat};
+use tandem_manifest::{Object, ownership::Engine};
+use tandem_service::election::{Membership, ShardLease};
 use tandem_sync::{Error, Patch, Write, backoff};
 use tenant_model::{
     application::{AppKey, Application, spec::Destination},
@@ -37,7 +37,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 /// One replica's share, for one tenure.
 pub struct Hand {
     /// What it writes in `status.replica`.
-    pub tenure: String,
+    pub term_id: String,
     /// The Applications that fall to it, and since when.
     dealt: Mutex<HashMap<AppKey, Instant>>,
     /// The tenures that have ended and that Applications still name.
@@ -46,9 +46,9 @@ pub struct Hand {
 
 impl Hand {
     /// A hand with nothing in it yet.
-    pub fn new(seat: &Seat) -> Self {
+    pub fn new(seat: &ShardLease) -> Self {
         Self {
-            tenure: seat.tenure.clone(),
+            term_id: seat.term_id.clone(),
             dealt: Mutex::default(),
             ended: Mutex::default(),
         }
@@ -56,7 +56,7 @@ impl Hand {
 
     /// Whether an Application's worker may go on. One whose status was wiped does, and restores it.
     pub fn keeps(&self, key: &AppKey, app: &Application) -> bool {
-        self.dealt.lock().contains_key(key) && ["", &self.tenure].contains(&holder(app))
+        self.dealt.lock().contains_key(key) && ["", &self.term_id].contains(&holder(app))
     }
 
     /// The Application, if it now names this replica and falls to it.
@@ -67,13 +67,16 @@ impl Hand {
         seen: &Application,
     ) -> Result<Option<(Application, Instant)>, Error> {
         let dealt = self.dealt.lock().get(key).copied();
-        let tenure = holder(seen);
-        if tenure != self.tenure {
-            let is_free = tenure.is_empty() || self.ended.lock().contains(tenure);
+        let term_id = holder(seen);
+        if term_id != self.term_id {
+            let is_free = term_id.is_empty() || self.ended.lock().contains(term_id);
             let Some(since) = dealt.filter(|_| is_free) else {
                 return Ok(None);
             };
-            return Ok(Some((mark(shared, seen, Some(&self.tenure)).await?, since)));
+            return Ok(Some((
+                mark(shared, seen, Some(&self.term_id)).await?,
+                since,
+            )));
         }
         // The watch may not show yet that this replica has let go of it.
         let app = shared
@@ -81,7 +84,7 @@ impl Hand {
             .get(&application_kind(), &key.namespace, &key.name)
             .await?;
         let app = app.map(without_managed_fields);
-        let Some(app) = app.filter(|app| app.uid() == seen.uid() && holder(app) == self.tenure)
+        let Some(app) = app.filter(|app| app.uid() == seen.uid() && holder(app) == self.term_id)
         else {
             return Ok(None);
         };
@@ -101,9 +104,9 @@ fn holder(app: &Application) -> &str {
 async fn mark(
     shared: &Shared,
     app: &Application,
-    tenure: Option<&str>,
+    term_id: Option<&str>,
 ) -> Result<Application, Error> {
-    let patch = json!({"metadata": {"resourceVersion": app.resource_version()}, "status": {"replica": tenure}});
+    let patch = json!({"metadata": {"resourceVersion": app.resource_version()}, "status": {"replica": term_id}});
     let write = Write::by(Engine::Tenant.field_manager());
     shared
         .hub
@@ -160,7 +163,7 @@ pub async fn attend(shared: Arc<Shared>, app: Arc<Application>, mailbox: Mailbox
 pub async fn deal(
     shared: &Shared,
     hand: &Hand,
-    mut seat: Seat,
+    mut seat: ShardLease,
     wake: mpsc::UnboundedSender<AppKey>,
 ) -> Infallible {
     let mut changes = shared.store.subscribe();
@@ -185,10 +188,10 @@ pub async fn deal(
     };
     let mut keys: HashSet<AppKey> = everything();
     loop {
-        let attendance = seat.attendance.borrow().clone();
-        dealer.update(keys.drain(), &attendance);
+        let membership = seat.membership.borrow().clone();
+        dealer.update(keys.drain(), &membership);
         tokio::select! {
-            Ok(()) = seat.attendance.changed() => dealer.review(&seat.attendance.borrow()),
+            Ok(()) = seat.membership.changed() => dealer.review(&seat.membership.borrow()),
             Ok(()) = clusters.changed() => keys = everything(),
             Some(first) = changes.recv() => {
                 sleep(BURST).await;
@@ -216,16 +219,16 @@ struct Dealer<'a> {
 
 impl Dealer<'_> {
     /// Deals again if these Applications' ties or the seats have changed.
-    fn update(&mut self, keys: impl Iterator<Item = AppKey>, attendance: &Attendance) {
-        let seats: Vec<_> = attendance.seats.keys().copied().collect();
+    fn update(&mut self, keys: impl Iterator<Item = AppKey>, membership: &Membership) {
+        let seats: Vec<_> = membership.shards.keys().copied().collect();
         let mut changed = std::mem::replace(&mut self.seats, seats) != self.seats;
         for key in keys {
             changed |= self.tie(key);
         }
-        let own = attendance
-            .seats
+        let own = membership
+            .shards
             .iter()
-            .find(|(_, tenure)| **tenure == self.hand.tenure);
+            .find(|(_, term_id)| **term_id == self.hand.term_id);
         let Some((own, _)) = own.filter(|_| changed) else {
             return;
         };
@@ -276,7 +279,7 @@ impl Dealer<'_> {
     }
 
     fn notice(&mut self, app: &Application) {
-        if !["", &self.hand.tenure].contains(&holder(app)) {
+        if !["", &self.hand.term_id].contains(&holder(app)) {
             self.strangers
                 .entry(holder(app).into())
                 .or_insert_with(tokio::time::Instant::now);
@@ -298,18 +301,23 @@ impl Dealer<'_> {
     }
 
     /// Finds the tenures that have ended, and forgets the Applications that have left.
-    fn review(&mut self, attendance: &Attendance) {
+    fn review(&mut self, membership: &Membership) {
         let apps = self.shared.store.applications();
         let named: HashSet<_> = apps.iter().map(|app| holder(app)).collect();
         self.strangers
-            .retain(|tenure, _| named.contains(tenure.as_str()));
+            .retain(|term_id, _| named.contains(term_id.as_str()));
         apps.iter().for_each(|app| self.notice(app));
-        let is_seated = |tenure: &String| attendance.seats.values().any(|seated| seated == tenure);
+        let is_seated = |term_id: &String| {
+            membership
+                .shards
+                .values()
+                .any(|holding_shard| holding_shard == term_id)
+        };
         let ended = self
             .strangers
             .iter()
-            .filter(|(tenure, seen)| **seen < attendance.as_of && !is_seated(tenure));
-        let ended: HashSet<_> = ended.map(|(tenure, _)| tenure.clone()).collect();
+            .filter(|(term_id, seen)| **seen < membership.as_of && !is_seated(term_id));
+        let ended: HashSet<_> = ended.map(|(term_id, _)| term_id.clone()).collect();
         let known = std::mem::replace(&mut *self.hand.ended.lock(), ended.clone());
         let freed = apps
             .iter()
@@ -320,7 +328,7 @@ impl Dealer<'_> {
             self.shared
                 .store
                 .application(key)
-                .is_some_and(|app| holder(&app) == self.hand.tenure)
+                .is_some_and(|app| holder(&app) == self.hand.term_id)
         };
         if !self.leaving.iter().any(is_held) {
             self.leaving.drain().for_each(|key| {

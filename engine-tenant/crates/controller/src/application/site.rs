@@ -19,7 +19,7 @@ use tandem_manifest::{
 };
 use tandem_sync::{
     Applier, Error, Kind, Need, Target,
-    applier::{Ownership, Setup, Verdict},
+    applier::{ApplierConfig, Comparison, InventoryOwner},
     watch::ObservedState,
 };
 use tenant_model::{
@@ -86,7 +86,7 @@ impl Site {
         let origin = scope.origin();
         // Argo CD's operations have no goal, and it keeps no inventory.
         let has_applied = app.overview().has_history && app.overview().operation.has_goal;
-        let ownership = Ownership {
+        let ownership = InventoryOwner {
             index: shared.inventories.clone(),
             uid: app.uid().into(),
             created_at: app
@@ -98,23 +98,23 @@ impl Site {
         };
         let abandoned = Arc::new(Mutex::new(HashMap::new()));
         let offered = abandoned.clone();
-        let applier = Applier::open(Setup {
+        let applier = Applier::open(ApplierConfig {
             owner: owner.clone(),
             cluster: scope.cluster.clone(),
             destination: scope.server.clone(),
-            home: shared.hub.clone(),
+            inventory_cluster: shared.hub.clone(),
             namespace: shared.namespace.clone(),
-            live: shared.live.clone(),
-            takes: Arc::new(move |other, id| offered.lock().get(id) == Some(other)),
+            informers: shared.live.clone(),
+            may_adopt: Arc::new(move |other, id| offered.lock().get(id) == Some(other)),
             ownership: Some(ownership),
         });
         let applier = applier.await?;
         // An older inventory has been put back while the engine was down.
         let is_missing = |it: &ResourceStatus| {
-            it.status == SyncStatus::Synced && applier.tracked(&it.id).is_none()
+            it.status == SyncStatus::Synced && applier.inventory_entry(&it.id).is_none()
         };
         if has_applied && app.to_status().resources.iter().any(is_missing) {
-            applier.search_again_for_strays();
+            applier.schedule_untracked_search();
         }
         Ok(Self {
             applier,
@@ -166,7 +166,7 @@ impl Site {
     pub fn look_again(&self) {
         *self.forgot.lock() = Instant::now();
         self.findings.lock().clear();
-        self.applier.look_again_at_candidates();
+        self.applier.invalidate_prune_cache();
     }
 
     /// Forgets which objects were other owners'.
@@ -289,12 +289,12 @@ impl Site {
         ))
         .await
         {
-            Ok(Verdict::InSync) => return Found::InSync,
-            Ok(Verdict::Differs(_)) if owner == Some(self.applier.owner()) => {
+            Ok(Comparison::InSync) => return Found::InSync,
+            Ok(Comparison::Differs(_)) if owner == Some(self.applier.owner()) => {
                 return Found::Differs;
             }
-            Ok(Verdict::Differs(_)) => Found::Differs,
-            Ok(Verdict::Missing) => Found::Missing,
+            Ok(Comparison::Differs(_)) => Found::Differs,
+            Ok(Comparison::Missing) => Found::Missing,
             Err(Error::Owned(other)) => Found::Owned(other),
             Err(error) => return Found::Unknown(error),
         };

@@ -6,7 +6,7 @@ use tandem_manifest::{Owner, Problem};
 use tandem_prune::Verdict;
 use tandem_sync::{
     Error,
-    applier::{Judged, Judgement, Purpose},
+    applier::{PruneCandidate, PrunePlan, PrunePurpose},
 };
 use tenant_model::{
     application::{operation::Selection, status::Explanation},
@@ -30,7 +30,7 @@ pub struct Survey {
     /// What was compared.
     pub desired: Arc<Desired>,
     /// The objects that are no longer declared.
-    pub surplus: Judgement,
+    pub prune_candidates: PrunePlan,
     /// Why a sync would be refused.
     pub refusals: Vec<Problem>,
     found: Vec<Found>,
@@ -54,11 +54,11 @@ impl Survey {
             approval,
         };
         let found = site.compare(scope, desired).await;
-        let surplus = pruning.judge(Purpose::Report).await;
+        let prune_candidates = pruning.judge(PrunePurpose::Report).await;
         let refusals = admit::objects(&desired.declaration, scope.bounds(), &site.claims());
         let mut survey = Self {
             desired: desired.clone(),
-            surplus,
+            prune_candidates,
             refusals,
             found,
         };
@@ -105,18 +105,18 @@ impl Survey {
             Found::Unknown(error) => Some(item.target.problem(error)),
             _ => None,
         });
-        let surplus = self
-            .surplus
+        let prune_candidates = self
+            .prune_candidates
             .candidates
             .iter()
-            .filter_map(|it| Some(it.error.as_ref()?.problem().on(it.tracked.id.clone())));
-        let mut problems: Vec<_> = declared.chain(surplus).collect();
+            .filter_map(|it| Some(it.error.as_ref()?.problem().on(it.entry.id.clone())));
+        let mut problems: Vec<_> = declared.chain(prune_candidates).collect();
         problems.dedup_by(|later, first| later.message == first.message);
         problems
     }
 
-    fn prunable(&self) -> impl Iterator<Item = &Judged> {
-        self.surplus
+    fn prunable(&self) -> impl Iterator<Item = &PruneCandidate> {
+        self.prune_candidates
             .candidates
             .iter()
             .filter(|candidate| match &candidate.verdict {
@@ -129,8 +129,8 @@ impl Survey {
     pub fn approved(&self) -> Vec<Selection> {
         let approved = self
             .prunable()
-            .filter(|it| !it.tracked.removal.approved.is_empty());
-        approved.map(|it| it.tracked.id.clone().into()).collect()
+            .filter(|it| !it.entry.prune_state.approved.is_empty());
+        approved.map(|it| it.entry.id.clone().into()).collect()
     }
 
     /// What automated sync needs to know.
@@ -158,7 +158,7 @@ impl Survey {
             .filter(|(item, found)| **found != Found::InSync && site.is_unapplied(&item.target));
         let ids = differing
             .map(|(item, _)| &item.target.id)
-            .chain(self.prunable().map(|it| &it.tracked.id));
+            .chain(self.prunable().map(|it| &it.entry.id));
         ids.cloned().map(Selection::from).collect()
     }
 }

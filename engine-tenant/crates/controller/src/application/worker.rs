@@ -165,7 +165,7 @@ impl Worker {
             metrics: shared.metrics.of(&key),
             status: Status {
                 controller_namespace: shared.namespace.clone(),
-                replica: shared.hand.as_ref().map(|hand| hand.tenure.clone()),
+                replica: shared.hand.as_ref().map(|hand| hand.term_id.clone()),
                 ..status
             },
             finalizers: Vec::new(),
@@ -236,7 +236,7 @@ impl Worker {
                 self.latest.render_afresh();
                 self.site
                     .iter()
-                    .for_each(|site| site.applier.search_again_for_strays());
+                    .for_each(|site| site.applier.schedule_untracked_search());
             }
             (self.refreshing, self.look_again) = (Some((now, kind.into())), true);
         }

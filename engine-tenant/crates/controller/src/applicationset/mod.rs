@@ -14,7 +14,7 @@ use std::{
 };
 
 use futures::FutureExt;
-use tandem_sync::watch::Query;
+use tandem_sync::watch::WatchQuery;
 use tenant_model::{
     applicationset::{API_VERSION, ApplicationSet, KIND, spec::Policy},
     configuration::Sets,
@@ -114,7 +114,7 @@ struct Crew {
 impl Crew {
     fn watch_namespaces(&mut self) {
         for namespace in self.context.store.namespaces() {
-            let query = Query::new(API_VERSION, KIND, &namespace);
+            let query = WatchQuery::new(API_VERSION, KIND, &namespace);
             let tell = self.tell.clone();
             self.informers.entry(namespace).or_insert_with(|| {
                 Informer::start(&self.context.hub, query, move |set, _| {

@@ -8,7 +8,7 @@ use std::{
 
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
-use tandem_manifest::{Object, Problem, marks::CASCADE};
+use tandem_manifest::{Object, Problem, ownership::CASCADE};
 use tandem_sync::backoff;
 use tenant_appset::{
     Generation, Set, World, generate,

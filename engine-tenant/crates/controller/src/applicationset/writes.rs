@@ -13,7 +13,7 @@ use futures::future::join_all;
 use serde_json::Value;
 use tandem_manifest::{
     Object, ObjectId, Problem,
-    marks::Engine,
+    ownership::Engine,
     redact::{Values, known},
 };
 use tandem_sync::{Cluster, Error, Patch, Propagation, Write, prune};

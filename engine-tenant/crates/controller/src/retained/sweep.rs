@@ -9,8 +9,10 @@ use std::{
 };
 
 use futures::{StreamExt, stream::FuturesUnordered};
-use tandem_manifest::{Owner, marks::Engine};
-use tandem_sync::{Applier, Error, Stored, applier::Setup, backoff, watch::Live};
+use tandem_manifest::{Owner, ownership::Engine};
+use tandem_sync::{
+    Applier, Error, StoredInventory, applier::ApplierConfig, backoff, watch::SharedInformers,
+};
 use tenant_model::{
     application::{AppKey, Application},
     cluster,
@@ -107,7 +109,7 @@ async fn sweep(context: &Context, owner: &Owner) -> Result<(), Error> {
 
 /// Whether an Application now deploys to another cluster than an inventory is for. A destination
 /// that is mistyped or not permitted is no move.
-fn has_left(context: &Context, app: &Application, owner: &Owner, stored: &Stored) -> bool {
+fn has_left(context: &Context, app: &Application, owner: &Owner, stored: &StoredInventory) -> bool {
     let Ok(registered) = context.clusters.list() else {
         return false;
     };
@@ -120,7 +122,7 @@ async fn find_data(
     context: &Context,
     key: &AppKey,
     owner: &Owner,
-    stored: &Stored,
+    stored: &StoredInventory,
 ) -> Result<Vec<Record>, Error> {
     let mut origin: Origin = serde_json::from_str(&stored.note).unwrap_or_default();
     // The first release noted nothing on an inventory.
@@ -146,14 +148,14 @@ async fn find_data(
         )
         .ok();
     let can_read = cluster.is_some();
-    let applier = Applier::open(Setup {
+    let applier = Applier::open(ApplierConfig {
         owner: owner.clone(),
         cluster: cluster.unwrap_or_else(|| context.hub.clone()),
         destination: origin.server.clone(),
-        home: context.hub.clone(),
+        inventory_cluster: context.hub.clone(),
         namespace: context.namespace.clone(),
-        live: Live::new(Engine::Tenant, Arc::new(|_| None)),
-        takes: Arc::new(|_, _| false),
+        informers: SharedInformers::new(Engine::Tenant, Arc::new(|_| None)),
+        may_adopt: Arc::new(|_, _| false),
         ownership: None,
     });
     let applier = applier.await?;

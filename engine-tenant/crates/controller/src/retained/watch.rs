@@ -11,7 +11,7 @@ use std::{
 use tandem_manifest::{Object, Owner};
 use tandem_sync::{
     Cluster, Error,
-    watch::{Event, Query, follow},
+    watch::{WatchEvent, WatchQuery, follow},
 };
 use tenant_state::retained::Record;
 use tokio::{sync::mpsc, time::sleep};
@@ -88,9 +88,9 @@ async fn wait_until_outdated(
     record: &Record,
     marks: Option<&Owner>,
 ) -> Result<(), Error> {
-    let query = Query::new(&record.api_version, &record.id.kind, &record.id.namespace)
+    let query = WatchQuery::new(&record.api_version, &record.id.kind, &record.id.namespace)
         .named(&record.id.name);
-    let query = Query {
+    let query = WatchQuery {
         is_metadata_only: true,
         ..query
     };
@@ -98,17 +98,19 @@ async fn wait_until_outdated(
     let mut is_listed = false;
     let is_unchanged = |object: &Object| Owner::of(object).as_ref() == marks;
     let report = |event| match event {
-        Event::Listing => is_listed = false,
-        Event::Listed(object) => is_listed = is_unchanged(&object),
-        Event::Ready(_) if is_listed => {}
-        Event::Changed(object) if is_unchanged(&object) => {}
-        Event::Ready(_) | Event::Changed(_) | Event::Gone(_) => drop(end.send(Ok(()))),
-        Event::Failed(error)
+        WatchEvent::Listing => is_listed = false,
+        WatchEvent::Listed(object) => is_listed = is_unchanged(&object),
+        WatchEvent::Ready(_) if is_listed => {}
+        WatchEvent::Changed(object) if is_unchanged(&object) => {}
+        WatchEvent::Ready(_) | WatchEvent::Changed(_) | WatchEvent::Deleted(_) => {
+            drop(end.send(Ok(())))
+        }
+        WatchEvent::Failed(error)
             if error.status() == Some(403) || matches!(error, Error::UnknownKind { .. }) =>
         {
             drop(end.send(Err(error)));
         }
-        Event::Failed(_) => {}
+        WatchEvent::Failed(_) => {}
     };
     tokio::select! {
         never = follow(cluster, &query, report) => match never {},

@@ -1,6 +1,6 @@
 //! The finalizers that say what an Application's deletion involves.
 
-use tandem_manifest::{Object, marks::CASCADE};
+use tandem_manifest::{Object, ownership::CASCADE};
 
 use super::status::SyncPhase;
 use crate::metadata::Metadata;

@@ -1,7 +1,7 @@
 //! The parts of an ApplicationSet's spec that are known even if the spec is invalid.
 
 use serde_json::Value;
-use tandem_manifest::marks::CASCADE;
+use tandem_manifest::ownership::CASCADE;
 
 use super::spec::{Policy, Step};
 use crate::{application, lenient};

@@ -83,7 +83,7 @@ fn an_application_cannot_deliver_a_program_to_run() {
         r#"{"awsAuthConfig": {"clusterName": "a"}}"#,
     ] {
         let mut secret = with_config(config);
-        Owner::App("web".into()).mark(&mut secret, "argocd");
+        Owner::App("web".into()).set_ownership_markers(&mut secret, "argocd");
         assert!(
             Registration::read(&secret)
                 .fault()
@@ -91,7 +91,7 @@ fn an_application_cannot_deliver_a_program_to_run() {
                 .message
                 .contains("only the platform")
         );
-        Owner::Root("root-sync".into()).mark(&mut secret, "argocd");
+        Owner::Root("root-sync".into()).set_ownership_markers(&mut secret, "argocd");
         assert_eq!(Registration::read(&secret).fault(), None);
     }
 }

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 
 pub use jq::{ExpressionError, Expressions};
 use tandem_manifest::{Problem, code};
-use tandem_sync::drift::{Pattern, Rule};
+use tandem_sync::drift::{Pattern, ToleranceRule};
 
 use crate::{
     application::spec::IgnoredDifference,
@@ -45,7 +45,7 @@ pub fn patterns(
 
 /// Entries of `ignoreDifferences`, read.
 #[derive(Clone, Debug, Default)]
-pub struct Ignored(Vec<(Glob, Glob, Rule)>);
+pub struct Ignored(Vec<(Glob, Glob, ToleranceRule)>);
 
 impl Ignored {
     /// Reads an Application's entries. One that is not understood is an error, as passing over it
@@ -79,17 +79,17 @@ impl Ignored {
             expressions,
         )?;
         let given = |text: &String| (!text.is_empty()).then(|| text.clone());
-        let rule = Rule {
+        let rule = ToleranceRule {
             namespace: given(&entry.namespace),
             name: given(&entry.name),
-            ..Rule::default()
+            ..ToleranceRule::default()
         };
         // One rule with both would cover only the fields that both name.
-        let by_manager = Rule {
+        let by_manager = ToleranceRule {
             managers: entry.managed_fields_managers.clone(),
             ..rule.clone()
         };
-        let both = [Rule { paths, ..rule }, by_manager].into_iter();
+        let both = [ToleranceRule { paths, ..rule }, by_manager].into_iter();
         let used = both.filter(|rule| !rule.paths.is_empty() || !rule.managers.is_empty());
         self.0
             .extend(used.map(|rule| (group.clone(), kind.clone(), rule)));
@@ -102,14 +102,17 @@ impl Ignored {
     }
 
     /// The rules for objects of these groups and kinds.
-    pub fn rules<'a>(&self, kinds: impl IntoIterator<Item = (&'a str, &'a str)>) -> Vec<Rule> {
+    pub fn rules<'a>(
+        &self,
+        kinds: impl IntoIterator<Item = (&'a str, &'a str)>,
+    ) -> Vec<ToleranceRule> {
         let mut rules = Vec::new();
         for (group, kind) in BTreeSet::from_iter(kinds) {
             let matching = self
                 .0
                 .iter()
                 .filter(|(groups, kinds, _)| groups.matches(group) && kinds.matches(kind));
-            rules.extend(matching.map(|(_, _, rule)| Rule {
+            rules.extend(matching.map(|(_, _, rule)| ToleranceRule {
                 group: Some(group.into()),
                 kind: Some(kind.into()),
                 ..rule.clone()

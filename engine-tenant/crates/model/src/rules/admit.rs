@@ -7,7 +7,8 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use serde_json::{Value, json};
 use tandem_manifest::{
-    Digest, Manifest, Object, ObjectId, Owner, Problem, claims, claims::Claims, code, marks, mask,
+    Digest, Manifest, Object, ObjectId, Owner, Problem, claims, claims::Claims, code, mask,
+    ownership,
 };
 use tandem_sync::{Error, Kind, Target};
 
@@ -71,7 +72,7 @@ impl Declaration {
             match exclusions.permit(server, &item.target.id) {
                 Ok(()) => self.items.push(item),
                 Err(problem) => {
-                    let warning = item.target.blame(problem);
+                    let warning = item.target.locate(problem);
                     self.excluded.push((item, warning));
                 }
             }
@@ -218,9 +219,9 @@ pub fn namespace(
         .annotations
         .iter()
         .for_each(|(key, value)| wanted.set_annotation(key, value));
-    if let Some(mark) = marks::root_mark(&wanted) {
+    if let Some(mark) = ownership::root_marker(&wanted) {
         return Err(Problem::new(
-            code::FORGED_MARK,
+            code::FORGED_OWNERSHIP_MARKER,
             format!("managedNamespaceMetadata may not set {mark}"),
         ));
     }
@@ -277,7 +278,7 @@ pub fn declare(
             Ok(Some(item)) => {
                 declaration
                     .forgeries
-                    .extend(forgery.map(|problem| item.target.blame(problem)));
+                    .extend(forgery.map(|problem| item.target.locate(problem)));
                 // Charts use one name for a hook and for the object that replaces it, and for hooks
                 // of several phases.
                 let distinct = if item.is_hook() { index + 1 } else { 0 };
@@ -287,7 +288,7 @@ pub fn declare(
                     declaration.repeats.push(
                         earlier
                             .target
-                            .blame(Problem::new(code::REPEATED_RESOURCE, message)),
+                            .locate(Problem::new(code::REPEATED_RESOURCE, message)),
                     );
                 }
             }
@@ -320,7 +321,7 @@ fn run_each_name_once(items: &mut [Declared]) -> Vec<Problem> {
                  of them";
                 repeats.push(
                     item.target
-                        .blame(Problem::new(code::REPEATED_RESOURCE, message)),
+                        .locate(Problem::new(code::REPEATED_RESOURCE, message)),
                 );
                 phases.retain(|phase| !taken.contains(phase));
             }
@@ -389,10 +390,10 @@ fn defined_by(object: &Object) -> Vec<Arc<Kind>> {
 }
 
 fn forgery(object: &Object) -> Option<Problem> {
-    let mark =
-        marks::root_mark(object).or(claims::holds_claims(object).then_some(claims::SELECTOR))?;
+    let mark = ownership::root_marker(object)
+        .or(claims::holds_claims(object).then_some(claims::SELECTOR))?;
     Some(Problem::new(
-        code::FORGED_MARK,
+        code::FORGED_OWNERSHIP_MARKER,
         format!("it carries {mark}, which only the root engine may set; remove that"),
     ))
 }
@@ -404,7 +405,7 @@ pub fn objects(declaration: &Declaration, bounds: Bounds, claims: &Claims) -> Ve
             Ok(kind) => unclaimed(&item.target.id, kind, claims),
             Err(_) => Ok(()),
         });
-        refusal.err().map(|problem| item.target.blame(problem))
+        refusal.err().map(|problem| item.target.locate(problem))
     };
     declaration
         .forgeries
@@ -529,16 +530,16 @@ mod tests {
             ),
             (map(json!({"name": "taken"})), Some(code::ROOT_CLAIM)),
             (
-                map(json!({"name": "a", "annotations": {marks::MANAGED: "enabled"}})),
-                Some(code::FORGED_MARK),
+                map(json!({"name": "a", "annotations": {ownership::MANAGED: "enabled"}})),
+                Some(code::FORGED_OWNERSHIP_MARKER),
             ),
             (
-                map(json!({"name": "a", "labels": {marks::ENGINE_LABEL: "root"}})),
-                Some(code::FORGED_MARK),
+                map(json!({"name": "a", "labels": {ownership::ENGINE_LABEL: "root"}})),
+                Some(code::FORGED_OWNERSHIP_MARKER),
             ),
             (
                 map(json!({"name": "a", "labels": {"tandem.gitops/claims": "v1"}})),
-                Some(code::FORGED_MARK),
+                Some(code::FORGED_OWNERSHIP_MARKER),
             ),
             (role, Some(code::KIND_NOT_PERMITTED)),
         ] {

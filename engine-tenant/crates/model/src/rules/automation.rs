@@ -371,16 +371,19 @@ mod tests {
 
     #[test]
     fn pruning_needs_consent_and_pruning_everything_needs_more() {
-        let surplus = Findings {
+        let prune_candidates = Findings {
             prunable: 2,
             ..Findings::default()
         };
         let empty = Findings {
             must_keep: true,
-            ..surplus
+            ..prune_candidates
         };
-        assert_eq!(decided(Automated::default(), surplus, json!({})), Rest);
-        assert_eq!(decided(ALL, surplus, json!({})), Sync);
+        assert_eq!(
+            decided(Automated::default(), prune_candidates, json!({})),
+            Rest
+        );
+        assert_eq!(decided(ALL, prune_candidates, json!({})), Sync);
         assert!(
             matches!(decided(ALL, empty, json!({})), Blocked(problem) if problem.message.contains("all 2"))
         );

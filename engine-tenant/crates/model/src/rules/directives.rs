@@ -3,7 +3,7 @@
 use tandem_manifest::{Object, Problem, code};
 use tandem_prune::Node;
 use tandem_sync::{
-    Target, Tracked,
+    InventoryEntry, Target,
     drift::{ADDITIONS, Additions},
 };
 
@@ -206,7 +206,7 @@ fn cleanup(object: &dyn Annotated) -> Result<Cleanup, Problem> {
 }
 
 /// Whether an entry of the inventory was applied as a hook.
-pub fn is_hook(tracked: &Tracked) -> bool {
+pub fn is_hook(tracked: &InventoryEntry) -> bool {
     let directives = tracked
         .target
         .as_ref()

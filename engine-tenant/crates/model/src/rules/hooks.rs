@@ -3,7 +3,7 @@
 
 use tandem_manifest::Object;
 use tandem_sync::{
-    completion::{self, Outcome},
+    completion::{self, RunResult},
     health::{Health, Status},
 };
 
@@ -46,9 +46,9 @@ pub fn progress(live: &Object, health: Option<Health>) -> (Phase, String) {
         (Some(Status::Healthy), _) => Phase::Succeeded,
         (Some(Status::Degraded), _) => Phase::Failed,
         // An inconclusive analysis is neither healthy nor degraded, and will do no more.
-        (_, Some(Outcome::Failed)) => Phase::Failed,
-        (_, Some(Outcome::Succeeded)) => Phase::Succeeded,
-        (None, None) if !completion::runs_to_an_end(&live.id()) => {
+        (_, Some(RunResult::Failed)) => Phase::Failed,
+        (_, Some(RunResult::Succeeded)) => Phase::Succeeded,
+        (None, None) if !completion::runs_to_completion(&live.id()) => {
             return (Phase::Succeeded, "created".into());
         }
         (_, None) => Phase::Running,

@@ -169,7 +169,7 @@ fn hoist(declared: &[Declared], placed: &mut [(Position, usize)]) {
     for at in 0..placed.len() {
         let own = placed[at].0;
         let base = &declared[placed[at].1];
-        if base.is_hook() || !base.target.id.is_container() {
+        if base.is_hook() || !base.target.id.is_namespace_or_crd() {
             continue;
         }
         let object = base.target.object();
@@ -219,7 +219,7 @@ fn deletions<'a>(
         let turn = match &removal.id {
             // Deleting one of these deletes all that it holds, so it waits for the rest to go in
             // their own order.
-            id if id.is_container() => i32::MAX,
+            id if id.is_namespace_or_crd() => i32::MAX,
             // Without their project, Applications could not delete their objects.
             id if id.kind == "AppProject" => i32::MAX,
             // A webhook that outlives its backend refuses every request that it matches.

@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 use tandem_prune::Verdict;
-use tandem_sync::applier::{Judged, Preview};
+use tandem_sync::applier::{Preview, PruneCandidate};
 
 use super::prune;
 use crate::{
@@ -26,7 +26,7 @@ pub struct Plan<'a> {
     /// The objects that those steps delete.
     pub removals: Vec<Removal>,
     /// The objects that are no longer declared and stay, each with the reason.
-    pub skipped: Vec<(&'a Judged, String)>,
+    pub skipped: Vec<(&'a PruneCandidate, String)>,
 }
 
 impl<'a> Plan<'a> {
@@ -34,17 +34,14 @@ impl<'a> Plan<'a> {
     /// is why it prunes nothing, if it does not.
     pub fn new(
         declared: &[Declared],
-        candidates: &'a [Judged],
+        candidates: &'a [PruneCandidate],
         request: &SyncRequest,
         options: Options,
         postponed: Option<&str>,
     ) -> Self {
         let mut removals = Vec::new();
         let mut skipped = Vec::new();
-        for candidate in candidates
-            .iter()
-            .filter(|it| request.selects(&it.tracked.id))
-        {
+        for candidate in candidates.iter().filter(|it| request.selects(&it.entry.id)) {
             let is_going = request.prune
                 && candidate
                     .live

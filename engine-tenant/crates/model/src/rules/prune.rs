@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use tandem_manifest::{ObjectId, Owner};
 use tandem_prune::{Batch, Entry, Node, Policy, Reason, Verdict};
-use tandem_sync::{Target, applier::Judged, drift, prune};
+use tandem_sync::{Target, applier::PruneCandidate, drift, prune};
 
 use super::{
     admit::{Bounds, Declaration},
@@ -54,7 +54,7 @@ impl Rules<'_> {
         let Directives { options, role, .. } =
             Directives::of(live, self.options).map_err(|problem| problem.message)?;
         match (self.declaration, options) {
-            _ if entry.is_stray && role != Role::Resource => {
+            _ if entry.is_untracked && role != Role::Resource => {
                 Err("it is a hook of an earlier sync".into())
             }
             (
@@ -78,7 +78,7 @@ impl Rules<'_> {
     }
 }
 
-impl prune::Rules for Rules<'_> {
+impl prune::EngineRules for Rules<'_> {
     fn policy(&self) -> Policy {
         self.declaration.map_or(Policy::OwnerDeleted, |it| {
             Policy::Prune(Batch::Application(it.resources().count()))
@@ -101,11 +101,11 @@ impl prune::Rules for Rules<'_> {
             entry.held = None;
         }
         let Some(live) = live else { return };
-        entry.is_allowed = self.options.allows_deletion || live.allows_deletion();
+        entry.allows_deletion = self.options.allows_deletion || live.allows_deletion();
         match self.consent(entry, live) {
             Err(why) => entry.keep = Some(why),
-            Ok(Consent::Confirm) if self.is_confirmed => entry.is_allowed = true,
-            Ok(Consent::Confirm) if !entry.is_stray => {
+            Ok(Consent::Confirm) if self.is_confirmed => entry.allows_deletion = true,
+            Ok(Consent::Confirm) if !entry.is_untracked => {
                 let option = if self.declaration.is_some() {
                     "Prune"
                 } else {
@@ -134,7 +134,7 @@ impl prune::Rules for Rules<'_> {
 
 /// What a candidate's live annotations ask. The defaults if they cannot be read, which keeps it
 /// from being deleted.
-pub fn directives(candidate: &Judged, options: Options) -> Directives {
+pub fn directives(candidate: &PruneCandidate, options: Options) -> Directives {
     candidate
         .live
         .as_ref()
@@ -144,7 +144,7 @@ pub fn directives(candidate: &Judged, options: Options) -> Directives {
 
 /// Whether a sync or a deletion waits for a person to confirm that it may go, rather than going on
 /// without it.
-pub fn asks_for_confirmation(candidate: &Judged) -> bool {
+pub fn asks_for_confirmation(candidate: &PruneCandidate) -> bool {
     matches!(
         candidate.verdict,
         Verdict::NeedsApproval(Reason::Confirm(_))
@@ -152,11 +152,11 @@ pub fn asks_for_confirmation(candidate: &Judged) -> bool {
 }
 
 /// A candidate's place in the order of deletions, if an operation is to delete it.
-pub fn removal(candidate: &Judged, options: Options) -> Option<Removal> {
+pub fn removal(candidate: &PruneCandidate, options: Options) -> Option<Removal> {
     let Directives { wave, options, .. } = directives(candidate, options);
     let goes = matches!(candidate.verdict, Verdict::Delete(_)) || asks_for_confirmation(candidate);
     goes.then(|| Removal {
-        id: candidate.tracked.id.clone(),
+        id: candidate.entry.id.clone(),
         wave,
         last: options.prune_last,
     })

@@ -183,14 +183,14 @@ fn check_retry(policy: Option<&Retry>) -> Result<(), retry::BadDuration> {
 
 /// How an object with these options is written. An Application or a set would take its workloads
 /// along, so it is recreated only if its own annotation allows that.
-pub fn manner(target: &Target, options: Options, revision: &Arc<str>) -> applier::Options {
-    let cascades = target.id.is_delivery();
+pub fn manner(target: &Target, options: Options, revision: &Arc<str>) -> applier::ApplyOptions {
+    let cascades = target.id.is_application_or_set();
     let recreate = match options.force && (!cascades || allows(target.directive(DELETION))) {
         true if options.replace && !cascades => applier::Recreate::Always,
         true => applier::Recreate::IfImmutable,
         false => applier::Recreate::Never,
     };
-    applier::Options {
+    applier::ApplyOptions {
         revision: revision.clone(),
         recreate,
         replace: options.replace,

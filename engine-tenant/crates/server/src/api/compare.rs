@@ -7,12 +7,12 @@ use std::{
 };
 
 use axum::http::StatusCode;
-use tandem_manifest::{Object, ObjectId, Owner, marks::Engine, mask};
+use tandem_manifest::{Object, ObjectId, Owner, mask, ownership::Engine};
 use tandem_source::{
     git::{self, Mirrors},
     render::{self, Renderer, Turns},
 };
-use tandem_sync::{Applier, Cluster, applier::Setup, watch::Live};
+use tandem_sync::{Applier, Cluster, applier::ApplierConfig, watch::SharedInformers};
 use tempfile::TempDir;
 use tenant_model::{
     application::{AppKey, Application, shown},
@@ -203,14 +203,14 @@ impl Session {
     pub(super) async fn read_only_applier(&self, app: &App, scope: &Scope) -> Result<Applier> {
         let store = self.workshop().await?.store.clone();
         let namespace = self.namespace.clone();
-        let setup = Setup {
+        let setup = ApplierConfig {
             owner: AppKey::of(app).owner(&self.namespace),
             cluster: scope.cluster.clone(),
             destination: scope.server.clone(),
-            home: self.hub.clone(),
+            inventory_cluster: self.hub.clone(),
             namespace: self.namespace.clone(),
-            live: Live::new(Engine::Tenant, Arc::new(|_| None)),
-            takes: Arc::new(move |other, id| has_given_up(&store, &namespace, other, id)),
+            informers: SharedInformers::new(Engine::Tenant, Arc::new(|_| None)),
+            may_adopt: Arc::new(move |other, id| has_given_up(&store, &namespace, other, id)),
             ownership: None,
         };
         Ok(Applier::open(setup).await?)

@@ -11,7 +11,7 @@ use tandem_manifest::{Object, ObjectId, Owner, Problem, mask, yaml};
 use tandem_prune::{Reason, Verdict};
 use tandem_sync::{
     Applier,
-    applier::{Judged, Purpose},
+    applier::{PruneCandidate, PrunePurpose},
     drift::declarable,
 };
 use tenant_model::{
@@ -159,14 +159,14 @@ impl Difference {
 #[derive(Clone, Copy)]
 enum Task<'a> {
     Declared(&'a Declared),
-    Undeclared(&'a Judged),
+    Undeclared(&'a PruneCandidate),
 }
 
 impl<'a> Task<'a> {
     fn id(self) -> &'a ObjectId {
         match self {
             Self::Declared(item) => &item.target.id,
-            Self::Undeclared(candidate) => &candidate.tracked.id,
+            Self::Undeclared(candidate) => &candidate.entry.id,
         }
     }
 }
@@ -175,9 +175,9 @@ impl<'a> Task<'a> {
 fn tasks<'a>(
     plan: &Plan<'a>,
     declared: &'a [Declared],
-    candidates: &'a [Judged],
+    candidates: &'a [PruneCandidate],
 ) -> Vec<(Task<'a>, String)> {
-    let candidates: BTreeMap<_, _> = candidates.iter().map(|it| (&it.tracked.id, it)).collect();
+    let candidates: BTreeMap<_, _> = candidates.iter().map(|it| (&it.entry.id, it)).collect();
     let mut tasks = Vec::new();
     for (position, step) in &plan.steps {
         let named = |task| (task, step_name(*position));
@@ -262,8 +262,12 @@ impl Session {
 
 /// What other Applications are about to take over is known only to their workers, and is shown as
 /// pruned.
-async fn judge_undeclared(applier: &Applier, scope: &Scope, desired: &Desired) -> Vec<Judged> {
-    undeclared::note_removals(applier, desired);
+async fn judge_undeclared(
+    applier: &Applier,
+    scope: &Scope,
+    desired: &Desired,
+) -> Vec<PruneCandidate> {
+    undeclared::record_removals(applier, desired);
     let undeclared = undeclared::undeclared(applier, desired)
         .into_iter()
         .map(|tracked| tracked.id);
@@ -279,7 +283,7 @@ async fn judge_undeclared(applier: &Applier, scope: &Scope, desired: &Desired) -
         is_confirmed: false,
         others: &|_| BTreeMap::new(),
     };
-    Box::pin(applier.judge(&ids, &rules, "", Purpose::Report))
+    Box::pin(applier.plan_prune(&ids, &rules, "", PrunePurpose::Report))
         .await
         .candidates
 }
@@ -384,8 +388,8 @@ impl Comparison<'_> {
         }
     }
 
-    async fn undeclared(&self, candidate: &Judged) -> Option<Difference> {
-        let id = &candidate.tracked.id;
+    async fn undeclared(&self, candidate: &PruneCandidate) -> Option<Difference> {
+        let id = &candidate.entry.id;
         let cluster = self.applier.cluster();
         if let Some(error) = &candidate.error {
             return Some(Difference::failed(id, None, &error.problem(), None));

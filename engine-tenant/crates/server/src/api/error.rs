@@ -124,7 +124,7 @@ impl From<auth::Error> for Error {
     fn from(error: auth::Error) -> Self {
         match error {
             auth::Error::Unproven(why) => {
-                Self::new(StatusCode::UNAUTHORIZED, code::NOT_SIGNED_IN, why)
+                Self::new(StatusCode::UNAUTHORIZED, code::NOT_LOGGED_IN, why)
             }
             auth::Error::Unavailable(why) => Self::unavailable(why),
         }

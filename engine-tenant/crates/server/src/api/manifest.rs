@@ -20,7 +20,7 @@ impl Session {
             self.manifests(app, "").await.ok();
         }
         let mut object = object.clone();
-        mask::copies(&mut object, &AppKey::of(app).owner(&self.namespace));
+        mask::copied_values(&mut object, &AppKey::of(app).owner(&self.namespace));
         object
     }
 }

@@ -32,7 +32,7 @@ use std::{sync::Arc, time::Duration};
 
 pub use error::{Error, Result};
 use serde_json::json;
-use tandem_manifest::{Object, marks::Engine, printable};
+use tandem_manifest::{Object, ownership::Engine, printable};
 use tandem_service::events::{self, Event, Events};
 use tandem_sync::{Cluster, Kind, Write};
 use tenant_model::{

@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use tandem_manifest::{Object, Owner, marks::CASCADE};
+use tandem_manifest::{Object, Owner, ownership::CASCADE};
 use tandem_sync::{Patch, Propagation};
 use tenant_model::{
     application::{

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use tandem_manifest::{ObjectId, marks::Engine};
+use tandem_manifest::{ObjectId, ownership::Engine};
 use tandem_prune::{Batch, Entry, Node, Policy, Request, Verdict, plan};
 use tandem_sync::{
     Cluster, Propagation, generated,
-    prune::{self, Access, Surroundings},
+    prune::{self, Access, CascadeView},
 };
 use tenant_model::{
     application::{AppKey, status::HeldDeletions},
@@ -108,10 +108,10 @@ impl Session {
         let access = Access {
             engine: Engine::Tenant,
             cluster: &cluster,
-            home: &self.hub,
+            inventory_cluster: &self.hub,
             namespace: &self.namespace,
         };
-        let world = Surroundings::read(access, &nodes).await.world;
+        let world = CascadeView::read(access, &nodes).await.world;
         let reasons: BTreeMap<_, _> = records
             .iter()
             .map(|record| (&record.id, &record.reason))
@@ -238,7 +238,7 @@ impl Session {
                 continue;
             };
             let node = Node::of(&live);
-            if node.marks != record.marks(&self.namespace)
+            if node.marked_owner != record.marks(&self.namespace)
                 || applied.iter().any(|target| target.id == *id)
             {
                 return Err(Error::untimely(format!(

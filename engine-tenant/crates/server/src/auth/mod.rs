@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tandem_sync::{
     Cluster,
-    watch::{Query, Reflector},
+    watch::{Reflector, WatchQuery},
 };
 use tenant_model::{
     application::Application,
@@ -157,7 +157,7 @@ impl Authorizer {
             store: store.clone(),
             tokens: Reflector::start(
                 hub,
-                Query::new("v1", "Secret", namespace).labelled(token::SELECTOR),
+                WatchQuery::new("v1", "Secret", namespace).labelled(token::SELECTOR),
                 |_, _| {},
             ),
             sessions: Sessions::start(hub, namespace),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tandem_manifest::{Object, Problem, code};
 use tandem_service::time;
-use tandem_sync::watch::Query;
+use tandem_sync::watch::WatchQuery;
 use tenant_model::{
     configuration::{self, CONFIG_MAP, PARAMETERS, REPLACE},
     entries::entries_of,
@@ -61,7 +61,7 @@ impl Default for Restrictions {
 }
 
 impl Restrictions {
-    pub(super) fn queries(namespace: &str) -> [Query; 2] {
+    pub(super) fn queries(namespace: &str) -> [WatchQuery; 2] {
         [CONFIG_MAP, PARAMETERS].map(|name| setting::config_map(namespace, name))
     }
 

@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tandem_manifest::{Object, Problem, code, yaml};
-use tandem_sync::watch::Query;
+use tandem_sync::watch::WatchQuery;
 use tenant_model::{configuration::CONFIG_MAP, entries::entries_of, rbac};
 use tenant_state::setting;
 use url::Url;
@@ -135,9 +135,9 @@ pub fn is_private(url: &Url) -> bool {
 
 impl Config {
     /// The objects that [`Config::read`] needs.
-    pub fn queries(namespace: &str) -> [Query; 4] {
+    pub fn queries(namespace: &str) -> [WatchQuery; 4] {
         let others =
-            Query::new("v1", "Secret", namespace).labelled("app.kubernetes.io/part-of=argocd");
+            WatchQuery::new("v1", "Secret", namespace).labelled("app.kubernetes.io/part-of=argocd");
         [
             setting::config_map(namespace, CONFIG_MAP),
             setting::config_map(namespace, rbac::CONFIG_MAP),

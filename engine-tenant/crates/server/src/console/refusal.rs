@@ -16,7 +16,7 @@ const PROJECT_RULES: [Code; 8] = [
 ];
 const PLATFORM_RULES: [Code; 6] = [
     code::ROOT_CLAIM,
-    code::FORGED_MARK,
+    code::FORGED_OWNERSHIP_MARKER,
     code::FORBIDDEN,
     code::NAMESPACE_UNAVAILABLE,
     code::UNKNOWN_PROJECT,

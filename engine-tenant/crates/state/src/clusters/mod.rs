@@ -22,7 +22,7 @@ use tandem_manifest::{Problem, code};
 use tandem_service::election::Fence;
 use tandem_sync::{
     Cluster, backoff,
-    watch::{Query, Reflector},
+    watch::{Reflector, WatchQuery},
 };
 use tenant_model::{
     application::spec::Destination,
@@ -83,9 +83,9 @@ impl Clusters {
             links: Mutex::default(),
             changes: watch::Sender::new(()),
         });
-        let query = Query {
+        let query = WatchQuery {
             labels: SELECTOR.into(),
-            ..Query::new("v1", "Secret", namespace)
+            ..WatchQuery::new("v1", "Secret", namespace)
         };
         let task = tokio::spawn(
             shared

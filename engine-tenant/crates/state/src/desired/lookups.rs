@@ -9,7 +9,7 @@ use std::{
 use futures::future::{BoxFuture, join_all};
 use parking_lot::Mutex;
 use tandem_manifest::{Digest, Object, ObjectId, Owner, Problem, api_group, code, redact::known};
-use tandem_source::render::{Found, Lookups, Query};
+use tandem_source::render::{LookupResult, Lookups, Query};
 use tandem_sync::{Kind, generated::GitValues};
 
 use crate::scope::Scope;
@@ -23,12 +23,12 @@ pub type Answered = BTreeMap<Query, Digest>;
 pub struct ClusterLookups {
     owner: Owner,
     scope: Scope,
-    answers: Mutex<BTreeMap<Query, Result<Found, Problem>>>,
+    answers: Mutex<BTreeMap<Query, Result<LookupResult, Problem>>>,
 }
 
 impl ClusterLookups {
     pub fn new(owner: &Owner, scope: &Scope) -> Arc<Self> {
-        known::rendering(owner, scope.project.name());
+        known::record_render(owner, scope.project.name());
         Arc::new(Self {
             owner: owner.clone(),
             scope: scope.clone(),
@@ -58,13 +58,13 @@ impl ClusterLookups {
         answers
             .values()
             .flatten()
-            .flat_map(Found::objects)
+            .flat_map(LookupResult::objects)
             .filter(|object| wanted(object))
             .map(Object::id)
             .collect()
     }
 
-    async fn read(&self, query: &Query) -> Result<Found, Problem> {
+    async fn read(&self, query: &Query) -> Result<LookupResult, Problem> {
         let cluster = &self.scope.cluster;
         let bounds = self.scope.bounds();
         let kind = cluster
@@ -83,7 +83,7 @@ impl ClusterLookups {
         let group = api_group(&query.api_version);
         bounds.permits(&ObjectId::new(group, &query.kind, namespace, &query.name))?;
         let found = if query.name.is_empty() {
-            Found::List(self.list(&kind, namespace).await?)
+            LookupResult::List(self.list(&kind, namespace).await?)
         } else {
             let object = cluster
                 .get(&kind, namespace, &query.name)
@@ -91,7 +91,7 @@ impl ClusterLookups {
                 .map_err(|error| error.problem())?;
             object
                 .map(without_managers)
-                .map_or(Found::Nothing, Found::Object)
+                .map_or(LookupResult::Nothing, LookupResult::Object)
         };
         // A project may refuse objects by name.
         found
@@ -103,7 +103,7 @@ impl ClusterLookups {
             .iter()
             .filter(|object| object.id().is_secret())
         {
-            known::looked_up(&self.owner, self.scope.project.name(), secret);
+            known::record_lookup(&self.owner, self.scope.project.name(), secret);
         }
         Ok(found)
     }
@@ -139,7 +139,7 @@ fn without_managers(mut object: Object) -> Object {
 }
 
 impl Lookups for ClusterLookups {
-    fn look_up<'a>(&'a self, query: &'a Query) -> BoxFuture<'a, Result<Found, Problem>> {
+    fn look_up<'a>(&'a self, query: &'a Query) -> BoxFuture<'a, Result<LookupResult, Problem>> {
         Box::pin(async move {
             if let Some(answer) = self.answers.lock().get(query) {
                 return answer.clone();
@@ -173,7 +173,7 @@ pub struct WithGitValues {
 }
 
 impl Lookups for WithGitValues {
-    fn look_up<'a>(&'a self, query: &'a Query) -> BoxFuture<'a, Result<Found, Problem>> {
+    fn look_up<'a>(&'a self, query: &'a Query) -> BoxFuture<'a, Result<LookupResult, Problem>> {
         Box::pin(async move {
             Ok(self.cluster.look_up(query).await?.filter_map(|mut object| {
                 self.values.replace_in(&mut object);
@@ -194,7 +194,7 @@ pub struct Without {
 }
 
 impl Lookups for Without {
-    fn look_up<'a>(&'a self, query: &'a Query) -> BoxFuture<'a, Result<Found, Problem>> {
+    fn look_up<'a>(&'a self, query: &'a Query) -> BoxFuture<'a, Result<LookupResult, Problem>> {
         Box::pin(async move {
             let found = self.cluster.look_up(query).await?;
             Ok(found.filter_map(|object| (!self.hidden.contains(&object.id())).then_some(object)))

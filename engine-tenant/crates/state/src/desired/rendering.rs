@@ -8,10 +8,10 @@ use std::{
 
 use futures::future::{BoxFuture, join_all};
 use tandem_manifest::{Manifest, Object, ObjectId, Owner, Problem, code};
-use tandem_source::render::{Capabilities, Charts, Lookups};
+use tandem_source::render::{Capabilities, ChartInfo, Lookups};
 use tandem_sync::{
     Target,
-    generated::{self, Compare, GitValues, Keeper, Run, Targets, WithoutOwn},
+    generated::{self, GitValues, Keeper, RenderKind, Rerender, Targets, WithoutOwn},
 };
 use tenant_model::rules::{
     admit,
@@ -83,7 +83,7 @@ impl Rendering<'_> {
     pub async fn keep_generated(
         &self,
         declaration: &mut Declaration,
-        charts: Charts,
+        charts: ChartInfo,
         rendered: Option<&Declaration>,
     ) -> Result<(), Vec<Problem>> {
         let scope = self.scope;
@@ -113,8 +113,8 @@ impl Rendering<'_> {
         // One lookup may stand before several objects, of which those count that hold data or
         // configuration.
         let may_be_wanted = |target: &Target| {
-            let is_needed = target.id.is_configuration()
-                || target.id.is_container()
+            let is_needed = target.id.is_secret_or_config_map()
+                || target.id.is_namespace_or_crd()
                 || target.id.is_volume()
                 || !target.generated().is_empty();
             own.contains(&target.id) || (!own.is_empty() && is_needed)
@@ -154,16 +154,16 @@ impl Rendering<'_> {
                     cluster: self.lookups.clone(),
                     values: from_git.clone(),
                 });
-                *declaration = again.declaration(Run::Private).await?;
+                *declaration = again.declaration(RenderKind::Private).await?;
             }
             let wanted: BTreeSet<_> = wanted.iter().map(|target| &target.id).collect();
             let is_wanted = |id: &ObjectId| wanted.contains(id) && !declaration.declares(id);
             let existing = left_out.iter().map(|target| &target.id).chain(&own);
             configuration = existing
-                .filter(|id| id.is_configuration() && is_wanted(id))
+                .filter(|id| id.is_secret_or_config_map() && is_wanted(id))
                 .cloned()
                 .collect();
-            left_out.retain(|target| !target.id.is_configuration() && is_wanted(&target.id));
+            left_out.retain(|target| !target.id.is_secret_or_config_map() && is_wanted(&target.id));
             left_out_ids.clone_from(&configuration);
         } else {
             left_out.retain(|target| own.contains(&target.id));
@@ -174,7 +174,11 @@ impl Rendering<'_> {
             ids: configuration,
         };
         let declared = declaration.items.len();
-        let firsts = [targets(declaration), renders.left_out(Run::Private).await?].concat();
+        let firsts = [
+            targets(declaration),
+            renders.left_out(RenderKind::Private).await?,
+        ]
+        .concat();
         let mut kept = keeper
             .keep(firsts, charts.inputs, &renders, without_own)
             .await?;
@@ -229,9 +233,9 @@ async fn without_own(
     hides_a_secret: bool,
 ) -> Result<Option<WithoutOwn>, Vec<Problem>> {
     let rendered = async {
-        let targets = unseen.targets(Run::Comparison).await?;
+        let targets = unseen.targets(RenderKind::Comparison).await?;
         let others = if hides_a_secret {
-            unseen.targets(Run::Private).await?
+            unseen.targets(RenderKind::Private).await?
         } else {
             Vec::new()
         };
@@ -262,18 +266,18 @@ struct Again<'a> {
 }
 
 impl Again<'_> {
-    async fn declaration(&self, run: Run) -> Result<Declaration, Vec<Problem>> {
+    async fn declaration(&self, run: RenderKind) -> Result<Declaration, Vec<Problem>> {
         let resolved = self.rendering.resolved.clone().repeated();
         let resolved = match run {
-            Run::Comparison => resolved.for_comparison(),
-            Run::UncachedComparison => resolved.for_comparison().rerun(),
-            Run::Private => resolved.rerun(),
+            RenderKind::Comparison => resolved.for_comparison(),
+            RenderKind::UncachedComparison => resolved.for_comparison().rerun(),
+            RenderKind::Private => resolved.rerun(),
         };
         let rendered = self.rendering.run(resolved, self.lookups.clone()).await?;
         self.rendering.declare(rendered.manifests).await
     }
 
-    async fn targets(&self, run: Run) -> Result<Targets, Vec<Problem>> {
+    async fn targets(&self, run: RenderKind) -> Result<Targets, Vec<Problem>> {
         Ok(targets(&self.declaration(run).await?))
     }
 }
@@ -288,13 +292,13 @@ struct WithLeftOut<'a> {
 }
 
 impl WithLeftOut<'_> {
-    async fn left_out(&self, run: Run) -> Result<Targets, Vec<Problem>> {
+    async fn left_out(&self, run: RenderKind) -> Result<Targets, Vec<Problem>> {
         if self.ids.is_empty() {
             return Ok(Vec::new());
         }
         // The cached comparison is the one in `WithoutOwn`, from which this must differ.
-        let run = if run == Run::Comparison {
-            Run::UncachedComparison
+        let run = if run == RenderKind::Comparison {
+            RenderKind::UncachedComparison
         } else {
             run
         };
@@ -304,8 +308,8 @@ impl WithLeftOut<'_> {
     }
 }
 
-impl Compare for WithLeftOut<'_> {
-    fn render(&self, run: Run) -> BoxFuture<'_, Result<Targets, Vec<Problem>>> {
+impl Rerender for WithLeftOut<'_> {
+    fn render(&self, run: RenderKind) -> BoxFuture<'_, Result<Targets, Vec<Problem>>> {
         Box::pin(
             async move { Ok([self.again.targets(run).await?, self.left_out(run).await?].concat()) },
         )

@@ -5,9 +5,9 @@ use std::{collections::BTreeMap, sync::Arc};
 use tandem_manifest::{ObjectId, Owner};
 use tandem_prune::{Entry, Node, Policy, Reason, Verdict};
 use tandem_sync::{
-    Applier, Error, Kind, Target, Tracked,
-    applier::{Judged, Purpose},
-    prune::Rules,
+    Applier, Error, InventoryEntry, Kind, Target,
+    applier::{PruneCandidate, PrunePurpose},
+    prune::EngineRules,
 };
 use tenant_model::application::{AppKey, status::now};
 
@@ -18,13 +18,17 @@ const UNCHECKED: &str = "it may hold data, and could not be read";
 /// Under these, whatever holds data is retained, and nothing else is.
 struct OnlyData;
 
-impl Rules for OnlyData {
+impl EngineRules for OnlyData {
     fn policy(&self) -> Policy {
         Policy::OwnerDeleted
     }
 
     fn describe(&self, entry: &mut Entry, _: Option<&Target>, _: Option<&Node>) {
-        *entry = Entry::new(entry.id.clone(), entry.uid.clone(), entry.marks.clone());
+        *entry = Entry::new(
+            entry.id.clone(),
+            entry.uid.clone(),
+            entry.marked_owner.clone(),
+        );
     }
 
     fn declared(&self, _: &dyn Fn(&ObjectId) -> bool) -> BTreeMap<ObjectId, Owner> {
@@ -52,17 +56,17 @@ fn record(
 }
 
 /// All that the inventory alone can say.
-fn may_hold_data(tracked: &Tracked) -> bool {
+fn may_hold_data(tracked: &InventoryEntry) -> bool {
     let id = &tracked.id;
     let is_generated = tracked
         .target
         .as_ref()
         .is_some_and(|target| !target.generated().is_empty());
     let has_other_keys =
-        !tracked.remarks.kept.is_empty() || !tracked.remarks.added_by_hand.is_empty();
-    let is_data = id.is_container()
+        !tracked.field_report.kept.is_empty() || !tracked.field_report.added_by_hand.is_empty();
+    let is_data = id.is_namespace_or_crd()
         || id.is_volume()
-        || id.is_for_an_operator()
+        || id.is_operator_resource()
         || (id.is_secret() && (is_generated || has_other_keys));
     is_data && tracked.uid.is_some() && !tracked.deleting
 }
@@ -75,29 +79,32 @@ pub async fn data_of(
     app: &AppKey,
     origin: &Origin,
 ) -> Vec<Record> {
-    let of =
-        |tracked: &Tracked, reason| record(app, origin, &tracked.id, &tracked.api_version, reason);
+    let of = |tracked: &InventoryEntry, reason| {
+        record(app, origin, &tracked.id, &tracked.api_version, reason)
+    };
     if !can_read {
         return applier
             .select(|tracked| may_hold_data(tracked).then(|| of(tracked, UNCHECKED.into())));
     }
     let ids = applier.select(|tracked| Some(tracked.id.clone()));
-    let judgement = Box::pin(applier.judge(&ids, &OnlyData, "", Purpose::Report)).await;
+    let judgement = Box::pin(applier.plan_prune(&ids, &OnlyData, "", PrunePurpose::Report)).await;
     let data = judgement.candidates.iter().filter_map(
-        |Judged {
-             tracked,
+        |PruneCandidate {
+             entry: tracked,
              live,
              verdict,
              error,
          }| {
-            let own_reason = live.as_ref().and_then(|live| judgement.world.data_in(live));
+            let own_reason = live
+                .as_ref()
+                .and_then(|live| judgement.world.data_reason(live));
             let reason = match verdict {
                 Verdict::Retain(Reason::NotOurs) => None,
                 // No deletion takes it along, and nothing else would report it.
                 Verdict::Delete(permit)
-                    if tracked.is_stray() && !permit.object().is_terminating =>
+                    if tracked.is_untracked() && !permit.object().is_terminating =>
                 {
-                    Some(Reason::Stray.to_string())
+                    Some(Reason::Untracked.to_string())
                 }
                 Verdict::Delete(_) => None,
                 _ if matches!(error, Some(Error::UnknownKind { .. })) => None,
@@ -148,7 +155,7 @@ pub async fn claims_of_stateful_sets(
             let claim = Node::of(&claim);
             if is_its_name(&claim.id.name)
                 && claim.owners.is_empty()
-                && claim.marks.is_none()
+                && claim.marked_owner.is_none()
                 && !claim.is_terminating
             {
                 let reason = format!("it holds a volume of {}", set.id());

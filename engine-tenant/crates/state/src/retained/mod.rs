@@ -12,8 +12,8 @@ use std::{collections::BTreeMap, sync::Arc};
 use parking_lot::Mutex;
 use tandem_manifest::ObjectId;
 use tandem_sync::{
-    Applier, Cluster, Error, Removal, Tracked,
-    watch::{Query, Reflector},
+    Applier, Cluster, Error, InventoryEntry, PruneState,
+    watch::{Reflector, WatchQuery},
 };
 
 pub use self::{
@@ -33,7 +33,7 @@ impl Retained {
     /// Starts watching the engine's namespace.
     pub fn start(hub: &Cluster, namespace: &str) -> Self {
         let records = Arc::new(Mutex::new(BTreeMap::new()));
-        let query = Query::new("v1", "ConfigMap", namespace).labelled(record::LABEL);
+        let query = WatchQuery::new("v1", "ConfigMap", namespace).labelled(record::LABEL);
         let shared = records.clone();
         let reflector = Reflector::start(hub, query, move |before, after| {
             let mut records = shared.lock();
@@ -75,12 +75,13 @@ impl Retained {
         server: &str,
         applier: &Applier,
     ) -> Result<(), Error> {
-        let is_wanted =
-            |it: Tracked| it.was_applied() && !it.deleting && it.removal == Removal::default();
+        let is_wanted = |it: InventoryEntry| {
+            it.was_applied() && !it.deleting && it.prune_state == PruneState::default()
+        };
         let is_adopted = |it: &&Arc<Record>| {
             it.origin.server == server
                 && applier
-                    .tracked(it.made_by.as_ref().unwrap_or(&it.id))
+                    .inventory_entry(it.made_by.as_ref().unwrap_or(&it.id))
                     .is_some_and(is_wanted)
         };
         let adopted: Vec<_> = self

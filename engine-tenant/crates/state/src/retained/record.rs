@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use tandem_manifest::{Digest, Object, ObjectId, Owner, Problem, marks::Engine};
+use tandem_manifest::{Digest, Object, ObjectId, Owner, Problem, ownership::Engine};
 use tandem_sync::{Cluster, Error, Kind, Patch, Propagation, Write};
 use tenant_model::{
     application::{AppKey, spec::Destination},

@@ -20,7 +20,9 @@ use tandem_manifest::{Digest, Manifest, Problem, code};
 use tandem_source::{
     Tree,
     git::Mirrors,
-    render::{self, Caller, Capabilities, ChartName, Charts, Lookups, Release, Renderer, Request},
+    render::{
+        self, Caller, Capabilities, ChartInfo, ChartName, Lookups, Release, Renderer, Request,
+    },
 };
 use tenant_model::{
     application::status::{Commit, SourceType},
@@ -121,7 +123,7 @@ pub struct Rendered {
     /// One for each object that was declared more than once.
     pub warnings: Vec<Problem>,
     /// What is known of all the sources' charts, if there are any.
-    pub charts: Option<Charts>,
+    pub charts: Option<ChartInfo>,
 }
 
 impl Resolved {
@@ -437,8 +439,8 @@ impl Reader {
     }
 }
 
-fn both(a: Charts, b: Charts) -> Charts {
-    Charts {
+fn both(a: ChartInfo, b: ChartInfo) -> ChartInfo {
+    ChartInfo {
         inputs: Digest::of(&(a.inputs, b.inputs)),
         use_lookup: a.use_lookup || b.use_lookup,
         use_api_versions: a.use_api_versions || b.use_api_versions,

@@ -8,7 +8,7 @@ use tandem_source::{
     git::{Auth, HostKeys, Identity, Remote, Signers, Tls},
     render::Access,
 };
-use tandem_sync::watch::Query;
+use tandem_sync::watch::WatchQuery;
 use tenant_model::{
     configuration,
     entries::{entries, entries_of},
@@ -160,8 +160,8 @@ impl Applying<'_> {
 
 impl Repositories {
     /// The objects in the engine's namespace that [`Repositories::parse`] reads.
-    pub fn queries(namespace: &str) -> impl Iterator<Item = Query> {
-        let secrets = Query::new("v1", "Secret", namespace)
+    pub fn queries(namespace: &str) -> impl Iterator<Item = WatchQuery> {
+        let secrets = WatchQuery::new("v1", "Secret", namespace)
             .labelled(&format!("{TYPE_LABEL} in ({REPOSITORY},{TEMPLATE})"));
         [KNOWN_HOSTS, CERTIFICATES, GPG_KEYS]
             .map(|name| setting::config_map(namespace, name))

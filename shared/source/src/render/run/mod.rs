@@ -32,7 +32,7 @@ pub use self::{
 };
 use self::{process::Failure, programs::run_step, workspace::Workspace};
 use super::{
-    Caller, Charts, Lookups, Query, Rendered, Settings, blocking,
+    Caller, ChartInfo, Lookups, Query, Rendered, Settings, blocking,
     cache::Cache,
     paths::with_default_origin,
     templates::{Answers, Mode, Question},
@@ -46,7 +46,7 @@ pub const REPOSITORY: &str = "repository";
 #[derive(Clone)]
 struct Output {
     bytes: Arc<[u8]>,
-    charts: Option<Charts>,
+    charts: Option<ChartInfo>,
 }
 
 impl AsRef<[u8]> for Output {

@@ -10,7 +10,7 @@ use crate::{
     blocking,
     render::{
         paths::join,
-        templates::{Answers, Charts, HELPER_FILE, Mode, Templates},
+        templates::{Answers, ChartInfo, HELPER_FILE, Mode, Templates},
     },
 };
 
@@ -60,7 +60,7 @@ impl Workspace {
         self.folder.path()
     }
 
-    pub fn charts(&self) -> Option<Charts> {
+    pub fn charts(&self) -> Option<ChartInfo> {
         self.templates.as_ref().map(|templates| templates.charts)
     }
 

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tandem_manifest::{Problem, code};
 
 use super::rewrite::{LOOKUP, Rewrites, TPL};
-use crate::render::{Found, Query};
+use crate::render::{LookupResult, Query};
 
 /// The maximum number of questions in one render. Each new one needs a run of Helm.
 pub const MAX_LOOKUPS: usize = 100;
@@ -70,7 +70,7 @@ pub struct Answers {
 
 impl Answers {
     /// Records the answer to a `lookup`, and returns whether the question is new.
-    pub fn add_lookup(&mut self, query: &Query, found: &Found) -> bool {
+    pub fn add_lookup(&mut self, query: &Query, found: &LookupResult) -> bool {
         let Query {
             api_version,
             kind,
@@ -78,9 +78,9 @@ impl Answers {
             name,
         } = query;
         let answer = match found {
-            Found::Nothing => json!({}),
-            Found::Object(object) => object.0.clone(),
-            Found::List(items) => json!({
+            LookupResult::Nothing => json!({}),
+            LookupResult::Object(object) => object.0.clone(),
+            LookupResult::List(items) => json!({
                 "apiVersion": api_version,
                 "kind": format!("{kind}List"),
                 "metadata": {},

@@ -29,7 +29,7 @@ const MAX_ARCHIVE_DEPTH: usize = 10;
 
 /// What is known of a source's charts from their text. A word in a comment counts too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Charts {
+pub struct ChartInfo {
     /// Covers the files and options, and nothing that comes from the cluster.
     pub inputs: Digest,
     /// Whether they have a call of `lookup`.
@@ -79,7 +79,7 @@ pub(super) struct Mode {
 /// How one job's templates are rewritten.
 #[derive(Clone)]
 pub(super) struct Templates {
-    pub charts: Charts,
+    pub charts: ChartInfo,
     rewrites: Rewrites,
     chart_folders: Arc<BTreeSet<String>>,
 }
@@ -117,7 +117,7 @@ impl Templates {
         }
         let has = |word: Word| found.contains(&(word as usize));
         let served = has(Word::ApiVersions).then_some(job.served_apis);
-        let charts = Charts {
+        let charts = ChartInfo {
             inputs: Digest::of(&digests),
             use_lookup: has(Word::LookupCall),
             use_api_versions: mode.has_cluster && served.is_some(),

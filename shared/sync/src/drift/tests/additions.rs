@@ -165,7 +165,7 @@ fn an_item_that_leaves_out_a_key_with_a_default_is_not_taken_for_its_neighbour()
         let expected =
             json!([{"port": 53, key: default, "name": "a"}, {"port": 53, key: other, "name": "b"}]);
         assert_eq!(diff.merged().0["spec"]["ports"], expected);
-        assert_eq!(diff.remarks().warning(), None);
+        assert_eq!(diff.field_report().warning(), None);
     }
 }
 

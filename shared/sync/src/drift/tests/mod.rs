@@ -4,7 +4,7 @@ mod additions;
 mod tolerance;
 
 use serde_json::{Value, json};
-use tandem_manifest::{Object, marks::Engine};
+use tandem_manifest::{Object, ownership::Engine};
 
 use super::*;
 

@@ -22,9 +22,9 @@ fn only_git_can_start_an_autoscaled_workload_that_it_has_stopped() {
 
 #[test]
 fn a_tolerated_field_takes_each_change_that_git_makes_once() {
-    let rule = Rule {
+    let rule = ToleranceRule {
         paths: vec!["/spec".parse().unwrap()],
-        ..Rule::default()
+        ..ToleranceRule::default()
     };
     let tolerance = Tolerance::new(vec![rule], []);
     let previous = deployment(

@@ -119,8 +119,8 @@ fn add_parts(
     depth: usize,
     indicators: &mut Vec<Indicator>,
 ) {
-    let is_container = value.is_object() || value.is_array();
-    if !is_container
+    let is_namespace_or_crd = value.is_object() || value.is_array();
+    if !is_namespace_or_crd
         || depth > MAX_DEPTH
         || name == "conditions"
         || Words::of(name).include(NOT_THE_PRESENT)

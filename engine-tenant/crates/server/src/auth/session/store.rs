@@ -3,10 +3,10 @@
 use std::{cmp::Reverse, collections::HashMap, time::Duration};
 
 use serde_json::json;
-use tandem_manifest::{Object, marks::Engine};
+use tandem_manifest::{Object, ownership::Engine};
 use tandem_sync::{
     Cluster, Kind, Patch, Propagation, Write,
-    watch::{Query, Reflector},
+    watch::{Reflector, WatchQuery},
 };
 use tenant_model::entries::entries;
 use tokio::time::{sleep, timeout};
@@ -60,8 +60,8 @@ fn read(secret: &Object) -> Option<Stored> {
 impl Sessions {
     /// Starts watching and sweeping. Every replica sweeps, as a second deletion does no harm.
     pub fn start(hub: &Cluster, namespace: &str) -> Self {
-        let query =
-            Query::new("v1", "Secret", namespace).labelled(&format!("{}={}", LABEL.0, LABEL.1));
+        let query = WatchQuery::new("v1", "Secret", namespace)
+            .labelled(&format!("{}={}", LABEL.0, LABEL.1));
         let reflector = Reflector::start(hub, query, |_, _| {});
         let secrets = Secrets {
             hub: hub.clone(),
@@ -199,7 +199,7 @@ impl Secrets {
         let mut secrets = self.reflector.all();
         secrets.sort_by_key(|secret| Some(secret.name()) != newest);
         let sessions: Vec<_> = secrets.iter().map(|secret| read(secret)).collect();
-        for index in surplus(&sessions, now()) {
+        for index in prune_candidates(&sessions, now()) {
             if let Err(error) = self
                 .hub
                 .delete(&kind(), &secrets[index], Propagation::Background)
@@ -213,12 +213,12 @@ impl Secrets {
 
 /// The positions of the sessions that are unreadable, have expired, or are too many. Among equals,
 /// the first stays.
-fn surplus(sessions: &[Option<Stored>], now: i64) -> Vec<usize> {
+fn prune_candidates(sessions: &[Option<Stored>], now: i64) -> Vec<usize> {
     let mut order: Vec<_> = (0..sessions.len()).collect();
     order.sort_by_key(|&index| Reverse(sessions[index].as_ref().map(|session| session.started_at)));
     let mut kept = 0;
     let mut kept_by_holder = HashMap::new();
-    let mut surplus = Vec::new();
+    let mut prune_candidates = Vec::new();
     for index in order {
         let running = sessions[index]
             .as_ref()
@@ -228,10 +228,10 @@ fn surplus(sessions: &[Option<Stored>], now: i64) -> Vec<usize> {
                 *own += 1;
                 kept += 1;
             }
-            _ => surplus.push(index),
+            _ => prune_candidates.push(index),
         }
     }
-    surplus
+    prune_candidates
 }
 
 #[cfg(test)]
@@ -253,17 +253,17 @@ mod tests {
 
     #[test]
     fn expired_and_unreadable_sessions_go_and_then_the_oldest() {
-        assert_eq!(surplus(&[session(1, 1), None], 8999), [1]);
-        assert_eq!(surplus(&[session(1, 1)], 9000), [0]);
+        assert_eq!(prune_candidates(&[session(1, 1), None], 8999), [1]);
+        assert_eq!(prune_candidates(&[session(1, 1)], 9000), [0]);
         let mut flood = vec![session(1, 0)];
         flood.extend((1..=MOST_FOR_ONE_HOLDER + 2).map(|start| session(2, start)));
         assert_eq!(
-            surplus(&flood, 0),
+            prune_candidates(&flood, 0),
             [2, 1],
             "one holder's sign-ins end only their own sessions"
         );
         let crowd: Vec<_> = (0..=MOST).map(|number| session(number, number)).collect();
-        assert_eq!(surplus(&crowd, 0), [0]);
+        assert_eq!(prune_candidates(&crowd, 0), [0]);
     }
 
     #[test]

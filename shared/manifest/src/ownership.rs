@@ -114,7 +114,7 @@ impl Owner {
     /// Sets this owner's ownership markers on an object. As in Argo CD, a cluster-scoped object's
     /// tracking annotation contains the Application's destination namespace, given as
     /// `default_namespace`.
-    pub fn mark(&self, object: &mut Object, default_namespace: &str) {
+    pub fn set_ownership_markers(&self, object: &mut Object, default_namespace: &str) {
         let id = object.id();
         object.set_label(ENGINE_LABEL, self.engine().label());
         match self {
@@ -176,7 +176,7 @@ pub fn resource_id(id: &ObjectId) -> String {
 
 /// The key of the first root ownership marker on a manifest, whichever owner it names. A tenant's
 /// manifest must have none.
-pub fn root_mark(object: &Object) -> Option<&'static str> {
+pub fn root_marker(object: &Object) -> Option<&'static str> {
     for key in Engine::Root.annotations() {
         if object.annotation(key).is_some() {
             return Some(key);
@@ -202,14 +202,14 @@ mod tests {
     #[test]
     fn markers_have_the_upstream_format() {
         let mut quota = object("v1", "ResourceQuota", "shop", "quota");
-        Owner::Root("platform".into()).mark(&mut quota, "default");
+        Owner::Root("platform".into()).set_ownership_markers(&mut quota, "default");
         assert_eq!(
             quota.annotation(RESOURCE_ID),
             Some("_resourcequota_shop_quota")
         );
         assert_eq!(quota.annotation(MANAGER), Some(":root_platform"));
         let mut role = object("rbac.authorization.k8s.io/v1", "ClusterRole", "", "a:b");
-        Owner::App("web".into()).mark(&mut role, "shop");
+        Owner::App("web".into()).set_ownership_markers(&mut role, "shop");
         assert_eq!(
             role.annotation(TRACKING_ID),
             Some("web:rbac.authorization.k8s.io/ClusterRole:shop/a:b")
@@ -225,7 +225,7 @@ mod tests {
             Owner::App("web".into()),
         ] {
             let mut deployment = object("apps/v1", "Deployment", "shop", "web");
-            owner.mark(&mut deployment, "shop");
+            owner.set_ownership_markers(&mut deployment, "shop");
             assert_eq!(Owner::of(&deployment), Some(owner));
             for (kind, namespace, name) in [
                 ("ReplicaSet", "shop", "web"),
@@ -242,10 +242,10 @@ mod tests {
     #[test]
     fn root_takes_precedence_over_an_application() {
         let mut service = object("v1", "Service", "shop", "web");
-        Owner::App("web".into()).mark(&mut service, "shop");
-        assert_eq!(root_mark(&service), None);
-        Owner::Root("platform".into()).mark(&mut service, "default");
+        Owner::App("web".into()).set_ownership_markers(&mut service, "shop");
+        assert_eq!(root_marker(&service), None);
+        Owner::Root("platform".into()).set_ownership_markers(&mut service, "default");
         assert_eq!(Owner::of(&service), Some(Owner::Root("platform".into())));
-        assert_eq!(root_mark(&service), Some(MANAGED));
+        assert_eq!(root_marker(&service), Some(MANAGED));
     }
 }
