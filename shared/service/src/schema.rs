@@ -23,10 +23,14 @@ pub fn of<T: JsonSchema>() -> Value {
 
 fn structural(schema: &Value) -> Value {
     let mut kept = Map::new();
-    for key in ["type", "description", "required", "minimum"] {
+    for key in ["type", "required", "minimum"] {
         if let Some(value) = schema.get(key) {
             kept.insert(key.into(), value.clone());
         }
+    }
+    if let Some(description) = schema["description"].as_str() {
+        // It is a doc comment, whose line breaks belong to the source's layout.
+        kept.insert("description".into(), description.replace('\n', " ").into());
     }
     if let Some(items) = schema.get("items") {
         kept.insert("items".into(), structural(items));
