@@ -59,9 +59,13 @@ impl<'a> Root<'a> {
 
     /// Starts an engine that has no RootSync yet.
     pub async fn idle(cluster: &'a Sandbox, access: Access) -> Result<Self> {
-        cluster
-            .apply(&Program::root().arg("crds").succeeds().await)
-            .await?;
+        let install = async {
+            cluster
+                .apply(&Program::root().arg("crds").succeeds().await)
+                .await?;
+            Ok(())
+        };
+        cluster.once("root engine's kinds", install).await?;
         let home = cluster.namespace("root").await?;
         let engine = Engine::root(&access, &["--namespace", &home]).await?;
         let git = GitServer::start();

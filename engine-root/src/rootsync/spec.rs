@@ -52,10 +52,8 @@ pub struct DriftSpec {
     /// `revert` undoes drift; `report` only reports it.
     #[serde(default)]
     pub mode: DriftMode,
-    #[schemars(
-        description = "`keep` leaves the fields that controllers add; `revert` removes \
-                              every field that Git does not declare."
-    )]
+    /// `keep` leaves the fields that controllers add; `revert` removes every field that Git does
+    /// not declare.
     #[serde(default)]
     pub additions: AdditionsSpec,
     /// More field managers whose additions are removed as a person's. A name may end with `*`.

@@ -39,9 +39,7 @@ spec:
                 description: What counts as drift, and what is done about it.
                 properties:
                   additions:
-                    description: |-
-                      `keep` leaves the fields that controllers add; `revert` removes every field that Git does
-                      not declare.
+                    description: "`keep` leaves the fields that controllers add; `revert` removes every field that Git does not declare."
                     type: string
                   manualManagers:
                     description: More field managers whose additions are removed as a person's. A name may end with `*`.
@@ -89,9 +87,7 @@ spec:
                     description: "How to log in: none, token, ssh, gcenode or gcpserviceaccount."
                     type: string
                   branch:
-                    description: |-
-                      The branch to follow. The default is master, or the repository's default branch if it has no
-                      master.
+                    description: The branch to follow. The default is master, or the repository's default branch if it has no master.
                     type: string
                   caCertSecretRef:
                     description: The Secret whose key cert holds the server's CA certificate.

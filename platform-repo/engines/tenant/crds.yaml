@@ -34,9 +34,7 @@ spec:
       openAPIV3Schema:
         properties:
           operation:
-            description: |-
-              A request to sync. The engine reports on it in `status.operationState` and removes it when it
-              has ended.
+            description: A request to sync. The engine reports on it in `status.operationState` and removes it when it has ended.
             properties:
               info:
                 description: Notes for the operation's readers.
@@ -102,9 +100,7 @@ spec:
                     description: Have the API server check each write, and make none.
                     type: boolean
                   manifests:
-                    description: |-
-                      Not supported: manifests come from sources that the project permits. An operation that sets
-                      it fails.
+                    description: "Not supported: manifests come from sources that the project permits. An operation that sets it fails."
                     items:
                       type: string
                     type: array
@@ -547,9 +543,7 @@ spec:
                       description: The role's name.
                       type: string
                     policies:
-                      description: |-
-                        Lines of the form `p, proj:<project>:<role>, <resource>, <action>, <project>/<glob>,
-                        allow|deny`.
+                      description: Lines of the form `p, proj:<project>:<role>, <resource>, <action>, <project>/<glob>, allow|deny`.
                       items:
                         type: string
                       type: array
@@ -675,9 +669,7 @@ spec:
                 description: "Has no effect: the selectors of nested generators always apply."
                 type: boolean
               generators:
-                description: |-
-                  Each gives elements, and each element one Application: `list`, `git`, `clusters`, `matrix`
-                  or `merge`.
+                description: "Each gives elements, and each element one Application: `list`, `git`, `clusters`, `matrix` or `merge`."
                 items:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true

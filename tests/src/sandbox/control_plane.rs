@@ -161,6 +161,12 @@ impl ControlPlane {
         self.admin.site.path("audit.log")
     }
 
+    pub(super) fn stop(&self) {
+        self.controllers.lock().take();
+        self.stop_api_server();
+        self.etcd.lock().take();
+    }
+
     pub(super) fn stop_api_server(&self) {
         self.api_server.lock().take();
     }

@@ -19,7 +19,7 @@ mod program;
 mod proxy;
 mod wait;
 
-use std::{ops::Deref, sync::Arc};
+use std::{collections::BTreeSet, ops::Deref, sync::Arc};
 
 pub use access::Access;
 use anyhow::Result;
@@ -35,7 +35,7 @@ pub use process::{command, scratch};
 pub use program::{Output, Program, cargo};
 pub use proxy::{Call, Fault, FaultProxy};
 use serde_json::json;
-use tokio::sync::OnceCell;
+use tokio::sync::{Mutex, OnceCell};
 pub use wait::{PATIENCE, eventually, eventually_eq, throughout, within};
 
 /// The address of the Service `kubernetes` under [`Parts::ControlPlane`].
@@ -60,6 +60,8 @@ pub struct Sandbox {
     client: Client,
     node: Option<Node>,
     plane: Arc<ControlPlane>,
+    /// The setups that [`Sandbox::once`] has completed.
+    setups: Mutex<BTreeSet<&'static str>>,
 }
 
 impl Sandbox {
@@ -96,7 +98,23 @@ impl Sandbox {
             client: plane.tester.client(),
             node,
             plane,
+            setups: Mutex::default(),
         })
+    }
+
+    /// Runs `setup` unless one of this name has succeeded on this cluster. Other callers wait for
+    /// it.
+    pub async fn once(
+        &self,
+        name: &'static str,
+        setup: impl Future<Output = Result<()>>,
+    ) -> Result<()> {
+        let mut completed = self.setups.lock().await;
+        if !completed.contains(name) {
+            setup.await?;
+            completed.insert(name);
+        }
+        Ok(())
     }
 
     /// The user `admin`, who is in `system:masters`. On a shared cluster,
@@ -177,6 +195,11 @@ impl Sandbox {
             .as_ref()
             .expect("a bare cluster has no node")
             .steer(namespace, prefix, behaviour);
+    }
+
+    /// Kills all of its processes, for a cluster that is never dropped.
+    pub fn stop(&self) {
+        self.plane.stop();
     }
 
     /// Kills the API server. Its port stays reserved, and refuses connections.

@@ -12,7 +12,6 @@ pub use manifests::{
 };
 use serde_json::{Value, json};
 use tandem_manifest::{Object, ownership::CASCADE};
-use tokio::sync::OnceCell;
 
 use crate::{
     git::{GitServer, Repo},
@@ -90,6 +89,18 @@ pub async fn install(cluster: &Sandbox) -> Result<()> {
     Ok(())
 }
 
+/// [`Sandbox::shared`], after one [`install`].
+pub async fn shared_cluster() -> Result<&'static Sandbox> {
+    let cluster = Sandbox::shared().await;
+    let setup = async {
+        install(cluster).await?;
+        // The garbage collector must know Applications before one can be deleted in the foreground.
+        cluster.restart_controllers()
+    };
+    cluster.once("tenant engine's kinds", setup).await?;
+    Ok(cluster)
+}
+
 /// Gives a new namespace the engine's account and Role, and gives the namespace and that account.
 pub async fn home(cluster: &Sandbox) -> Result<(String, Access)> {
     let home = cluster.namespace("engine").await?;
@@ -109,16 +120,7 @@ impl Tenant {
 
     /// Starts an engine with these flags besides `--namespace`.
     pub async fn start_with(flags: &[&str]) -> Result<Self> {
-        static INSTALLED: OnceCell<()> = OnceCell::const_new();
-        let cluster = Sandbox::shared().await;
-        // The garbage collector must know Applications before one can be deleted in the foreground.
-        INSTALLED
-            .get_or_try_init(async || {
-                install(cluster)
-                    .await
-                    .and_then(|()| cluster.restart_controllers())
-            })
-            .await?;
+        let cluster = shared_cluster().await?;
         let (home, access) = home(cluster).await?;
         let engine = Engine::tenant(&access, &[&["--namespace", &home], flags].concat()).await?;
         let git = GitServer::start();

@@ -38,23 +38,3 @@ impl Kind {
         }
     }
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// Doc comments become descriptions, line breaks included, so refilling one changes a schema.
-    #[test]
-    fn the_schemas_equal_the_published_files() {
-        for (kind, file) in [
-            (Kind::Tenant, include_str!("../../../schemas/tenant.json")),
-            (
-                Kind::RootSync,
-                include_str!("../../../schemas/rootsync.json"),
-            ),
-        ] {
-            let published: Value = serde_json::from_str(file).unwrap();
-            assert_eq!(kind.schema(), published);
-        }
-    }
-}

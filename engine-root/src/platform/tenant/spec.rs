@@ -125,11 +125,8 @@ impl Role {
 }
 
 #[derive(Deserialize, JsonSchema)]
-#[schemars(
-    description = "A kind that the tenant may write beyond those in the tenant roles. \
-                          RBAC knows it by `resource`, the AppProject by\n`kind`, and only a \
-                          cluster could derive one from the other."
-)]
+/// A kind that the tenant may write beyond those in the tenant roles. RBAC knows it by `resource`,
+/// the AppProject by `kind`, and only a cluster could derive one from the other.
 #[serde(deny_unknown_fields)]
 pub struct ExtraKind {
     #[serde(default)]

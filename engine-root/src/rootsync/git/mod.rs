@@ -29,10 +29,8 @@ pub struct GitSpec {
     pub repo: String,
     /// How to log in: none, token, ssh, gcenode or gcpserviceaccount.
     pub auth: String,
-    #[schemars(
-        description = "The branch to follow. The default is master, or the repository's \
-                              default branch if it has no master."
-    )]
+    /// The branch to follow. The default is master, or the repository's default branch if it has no
+    /// master.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub branch: String,
     /// A tag, commit, ref or version range. Any value but HEAD overrides the branch.

@@ -13,8 +13,11 @@ use serde_json::{Map, json};
 use tandem_manifest::{Digest, Object, yaml};
 
 use crate::{
-    cli::install::WRITTEN_BY_BOOTSTRAP, rootsync::NAMESPACE, rootsync::git::GitSpec,
-    rootsync::git::SecretRef,
+    cli::install::WRITTEN_BY_BOOTSTRAP,
+    rootsync::{
+        NAMESPACE,
+        git::{GitSpec, SecretRef},
+    },
 };
 
 /// No Secret holds more.

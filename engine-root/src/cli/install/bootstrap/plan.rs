@@ -5,15 +5,14 @@
 //! repository's to manage, and is applied as written.
 
 use anyhow::{Context, Result, bail, ensure};
-
 use serde_json::{Value, json};
 use tandem_manifest::{Manifest, Object, Owner};
 use tandem_source::git::{redact, same_repository};
 
 use super::credentials::Credentials;
 use crate::{
-    platform::LOCAL_CONFIG, rootsync::API_VERSION, rootsync::KIND, rootsync::NAMESPACE,
-    rootsync::git::GitSpec,
+    platform::LOCAL_CONFIG,
+    rootsync::{API_VERSION, KIND, NAMESPACE, git::GitSpec},
 };
 
 /// A RootSync's `spec.git`.

@@ -204,8 +204,7 @@ pub fn manner(target: &Target, options: Options, revision: &Arc<str>) -> applier
 #[cfg(test)]
 mod tests {
     use serde_json::{Value, json};
-    use tandem_manifest::Object;
-    use tandem_manifest::{Manifest, Owner};
+    use tandem_manifest::{Manifest, Object, Owner};
 
     use super::*;
 

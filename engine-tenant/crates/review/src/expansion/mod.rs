@@ -31,14 +31,13 @@ use tenant_state::{
 };
 
 use self::sets::Generated;
+pub(crate) use self::sets::is_unread;
 use crate::{
     app::{App, Entry},
     checkout::Checkout,
     platform::Platform,
     round::Round,
 };
-
-pub(crate) use self::sets::is_unread;
 
 const CONCURRENCY: usize = 8;
 /// Applications nest two or three deep. A chart can go on naming new ones for ever.

@@ -1,0 +1,17 @@
+//! The end-to-end tests of the default suite. They are one program so that they share one control
+//! plane, and so that no area waits for the slowest test of another.
+
+mod api;
+mod applying;
+mod delivery;
+mod faults;
+mod fleet;
+mod git;
+mod guides;
+mod migration;
+mod platform;
+mod render;
+mod review;
+mod root;
+mod sandbox;
+mod tenant;

@@ -1,0 +1,363 @@
+//! Plain files, under the root engine's rules and an Application's.
+
+use std::{fs::File, sync::Arc};
+
+use serde_json::json;
+use tandem_manifest::{code, yaml::MAX_FILE_BYTES};
+use tandem_source::render::{Folder, Layout, SourceFile, root_layout};
+use tandem_tests::git::{GitServer, Repo};
+
+use crate::render::fixture::{Site, config_map, names, refused, snapshot};
+
+#[tokio::test]
+async fn root_reads_every_visible_manifest_below_its_folder() {
+    let site = Site::new();
+    site.write("p/b.yml", config_map("b"))
+        .write("p/a/deep/a.yaml", config_map("a"));
+    site.write(
+        "p/c.json",
+        r#"{"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "c"}}"#,
+    );
+    site.write("p/.github/ci.yaml", "on: push")
+        .write("p/.lint.yaml", "[")
+        .write("p/README.md", "# [");
+    site.write("shared/d.txt", config_map("d"))
+        .link("p/d.yaml", "../shared/d.txt")
+        .link("p/again", "a");
+    for path in ["p", "/p/", "./p/a/.."] {
+        assert_eq!(names(site.root(path).await), ["a", "b", "c", "d"], "{path}");
+    }
+    assert_eq!(names(site.root("shared/d.txt").await), ["d"]);
+}
+
+#[tokio::test]
+async fn root_reports_all_of_a_commits_faults_together_with_file_and_line() {
+    let site = Site::new();
+    site.write("good.yaml", config_map("a")).write(
+        "a.yaml",
+        config_map("a") + "---\nkind: Role\nmetadata: {name: r}\n",
+    );
+    site.write("b.yaml", "a: b\nc: d: e\n")
+        .write("c/kustomization.yaml", "")
+        .write("c/patch.yaml", "- op: add");
+    site.chart("d", "")
+        .write("e.yaml", "replicas: 2")
+        .link("f.yaml", "gone.yaml");
+    let problems = site.root("").await.unwrap_err();
+    let found: Vec<_> = problems
+        .into_iter()
+        .map(|problem| (problem.origin.unwrap().to_string(), problem.code))
+        .collect();
+    let expected = [
+        ("a.yaml:6", code::INCOMPLETE_OBJECT),
+        ("b.yaml:2", code::SYNTAX),
+        ("c/kustomization.yaml", code::NESTED_SOURCE),
+        ("d/Chart.yaml", code::NESTED_SOURCE),
+        ("e.yaml:1", code::NOT_AN_OBJECT),
+        ("f.yaml", code::PATH_NOT_FOUND),
+    ];
+    assert_eq!(
+        found,
+        expected.map(|(place, code)| (place.to_owned(), code))
+    );
+}
+
+#[tokio::test]
+async fn a_missing_path_is_an_error_and_never_empty() {
+    let site = Site::new();
+    site.write("apps/a.yaml", config_map("a"));
+    for path in ["Apps", "apps/gone", "apps/a.yaml/below"] {
+        refused(site.root(path).await, code::PATH_NOT_FOUND, path);
+        refused(site.app(path, json!({})).await, code::PATH_NOT_FOUND, path);
+    }
+    refused(
+        site.app("apps/a.yaml", json!({})).await,
+        code::INVALID_RENDER_OPTION,
+        "is a file",
+    );
+}
+
+#[tokio::test]
+async fn no_path_or_link_leads_out_of_the_repository() {
+    let site = Site::new();
+    site.write("../beside/a.yaml", config_map("a"));
+    site.link("up/a.yaml", "../../beside/a.yaml")
+        .link("absolute/a.yaml", site.outside().join("beside/a.yaml"));
+    site.link("folder/out", "../../beside")
+        .link("loop/a.yaml", "a.yaml")
+        .link("itself", "../beside");
+    site.link("x/top", "..")
+        .link("chained/a.yaml", "../x/top/../beside/a.yaml");
+    for path in ["../beside", "up", "absolute", "loop", "itself", "chained"] {
+        refused(site.root(path).await, code::PATH_ESCAPES, "");
+        refused(site.app(path, json!({})).await, code::PATH_ESCAPES, "");
+    }
+
+    // A link that would not be read is no error.
+    site.write("folder/b.yaml", config_map("b"))
+        .link("folder/notes", "/notes")
+        .link("folder/deep/self", "self");
+    assert_eq!(names(site.root("folder").await), ["b"]);
+    site.link("folder/excluded.yaml", "../../beside/a.yaml");
+    let options = json!({"directory": {"recurse": true, "exclude": "excluded.yaml"}});
+    assert_eq!(names(site.app("folder", options).await), ["b"]);
+}
+
+#[tokio::test]
+async fn an_application_chooses_files_as_argo_cd_does() {
+    let site = Site::new();
+    for path in ["a", "b", "sub/c", "sub/deep/d", ".hidden/e"] {
+        site.write(
+            &format!("app/{path}.yaml"),
+            config_map(&path[path.len() - 1..]),
+        );
+    }
+    site.write("app/values.yaml", "replicas: 2")
+        .write("app/t.yaml", "# +argocd:skip-file-rendering\n{{ broken");
+    let cases = [
+        (json!({}), "a b"),
+        (json!({"recurse": true}), "e a b c d"),
+        (json!({"recurse": true, "include": "sub/*"}), "c d"),
+        (
+            json!({"recurse": true, "include": "{a.yaml,sub/*}", "exclude": "*/d.yaml"}),
+            "a c",
+        ),
+        (json!({"exclude": "a.*", "jsonnet": {}}), "b"),
+    ];
+    for (directory, expected) in cases {
+        assert_eq!(
+            names(site.app("app", json!({"directory": directory})).await).join(" "),
+            expected,
+            "{directory}"
+        );
+    }
+    // These results are those of gobwas/glob 0.2.3, which Argo CD uses.
+    for (include, expected) in [
+        ("**/*.yaml", "e c d"),
+        ("sub/**/*.yaml", "d"),
+        ("sub/**", "c d"),
+        ("**/a.yaml", ""),
+        ("sub?c.yaml", "c"),
+        ("[^a].yaml", "a"),
+        ("[!a].yaml", "b"),
+        ("[a-b].yaml", "a b"),
+        ("{,sub/}[ac].yaml", "a c"),
+        ("{a,{b,sub/c}}.yaml", "a b c"),
+        ("{a.yaml, b.yaml}", "a"),
+        ("./a.yaml", ""),
+    ] {
+        let options = json!({"directory": {"recurse": true, "include": include}});
+        assert_eq!(
+            names(site.app("app", options).await).join(" "),
+            expected,
+            "{include}"
+        );
+    }
+    refused(
+        site.app("app", json!({"directory": {"include": "{a"}}))
+            .await,
+        code::INVALID_RENDER_OPTION,
+        "include",
+    );
+}
+
+#[tokio::test]
+async fn without_the_extension_filter_any_file_may_hold_objects() {
+    let site = Site::new();
+    site.write("app/a.yaml", config_map("a"))
+        .write("app/b.yaml.sealed", config_map("b"))
+        .write("app/c", config_map("c"));
+    site.write("app/README.md", "# Web\n\n* one: [two\n")
+        .write("app/logo.png", b"\x89PNG\0\xff");
+    for (directory, expected) in [
+        (json!({"include": "*.sealed"}), ""),
+        (
+            json!({"disableExtensionFilter": true, "include": "*.sealed"}),
+            "b",
+        ),
+        (
+            json!({"disableExtensionFilter": true, "exclude": "c"}),
+            "a b",
+        ),
+        (json!({"disableExtensionFilter": true}), "a b c"),
+    ] {
+        assert_eq!(
+            names(site.app("app", json!({"directory": directory})).await).join(" "),
+            expected,
+            "{directory}"
+        );
+    }
+    for (content, code) in [
+        (
+            [config_map("d").as_bytes(), b"# caf\xe9"].concat(),
+            code::ENCODING,
+        ),
+        (
+            config_map("d").replace("apiVersion", "apiVerson").into(),
+            code::INCOMPLETE_OBJECT,
+        ),
+        (
+            b"version https://git-lfs.github.com/spec/v1".into(),
+            code::LFS_POINTER,
+        ),
+    ] {
+        site.write("app/d.sealed", content);
+        refused(
+            site.app(
+                "app",
+                json!({"directory": {"disableExtensionFilter": true}}),
+            )
+            .await,
+            code,
+            "d.sealed",
+        );
+    }
+}
+
+#[tokio::test]
+async fn what_is_not_rendered_is_refused_by_name() {
+    let site = Site::new();
+    site.write("a/main.jsonnet", "{}")
+        .write("a/a.yaml", config_map("a"))
+        .write("b/b.yaml", config_map("b"));
+    site.write(
+        "b/sub/kustomization.yaml",
+        "apiVersion: kustomize.config.k8s.io/v1beta1\nkind: Kustomization",
+    );
+    refused(
+        site.app("a", json!({})).await,
+        code::UNSUPPORTED_SOURCE,
+        "a/main.jsonnet: Jsonnet",
+    );
+    assert_eq!(
+        names(
+            site.app("a", json!({"directory": {"exclude": "*.jsonnet"}}))
+                .await
+        ),
+        ["a"]
+    );
+    let cases = [
+        (
+            json!({"directory": {"jsonnet": {"libs": ["x"]}}}),
+            code::UNSUPPORTED_SOURCE,
+            "Jsonnet",
+        ),
+        (json!({"plugin": {}}), code::UNSUPPORTED_SOURCE, "plugins"),
+        (
+            json!({"directory": {"recurse": true}}),
+            code::NESTED_SOURCE,
+            "b/sub/kustomization.yaml",
+        ),
+        (
+            json!({"directory": {"recurse": true}, "helm": {"skipCrds": true}}),
+            code::INVALID_RENDER_OPTION,
+            "only one",
+        ),
+    ];
+    for (options, code, words) in cases {
+        refused(site.app("b", options).await, code, words);
+    }
+}
+
+fn files(repo: &Repo) -> Vec<SourceFile> {
+    match root_layout(snapshot(repo, &repo.commit("change")), "").unwrap() {
+        Layout::Plain(listing) if listing.problems.is_empty() => listing.files,
+        other => panic!("{other:?}"),
+    }
+}
+
+#[test]
+fn a_files_version_changes_with_its_content_alone_even_behind_a_link() {
+    let repo = GitServer::start().repo("platform");
+    repo.write("a.yaml", config_map("a"))
+        .write("b.yaml", config_map("b"))
+        .write(".shared/c", config_map("c"));
+    std::os::unix::fs::symlink(".shared/c", repo.path().join("c.yaml")).unwrap();
+    let before = files(&repo);
+    let after = files(
+        repo.write("b.yaml", config_map("b2"))
+            .write(".shared/c", config_map("c2")),
+    );
+    assert_eq!(
+        before
+            .iter()
+            .zip(&after)
+            .map(|(a, b)| a.version == b.version)
+            .collect::<Vec<_>>(),
+        [true, false, false]
+    );
+    assert_eq!(names(after[2].read(&*snapshot(&repo, "HEAD"))), ["c2"]);
+}
+
+#[tokio::test]
+async fn a_folder_on_disk_is_seen_from_the_top_of_its_checkout() {
+    let site = Site::new();
+    site.write(".git/HEAD", "")
+        .write("base/a.yaml", config_map("a"))
+        .link("prod/a.yaml", "../base/a.yaml");
+    let (folder, path) = Folder::around(&site.outside().join("top/prod")).unwrap();
+    let manifests = site
+        .renderer
+        .root(Arc::new(folder), &path, &site.caller)
+        .await
+        .unwrap();
+    assert_eq!(manifests[0].origin.to_string(), "prod/a.yaml:1");
+    assert_eq!(
+        Folder::around(&site.outside().join("gone"))
+            .unwrap_err()
+            .code,
+        code::PATH_NOT_FOUND
+    );
+}
+
+#[tokio::test]
+async fn a_huge_file_is_refused_unread() {
+    let site = Site::new();
+    File::create(site.outside().join("top/a.yaml"))
+        .unwrap()
+        .set_len(1024 * MAX_FILE_BYTES as u64)
+        .unwrap();
+    refused(
+        site.root("").await,
+        code::TOO_LARGE,
+        "a.yaml: the file is larger than 32 MiB",
+    );
+}
+
+#[tokio::test]
+async fn a_small_commit_that_names_countless_paths_is_refused() {
+    let site = Site::new();
+    let repo = GitServer::start().repo("wide");
+    let mut tree = repo
+        .write("a.txt", "")
+        .git(&["rev-parse", &format!("{}^{{tree}}", repo.commit("leaf"))]);
+    for _ in 0..4 {
+        let id = hex::decode(&tree).unwrap();
+        let entries: Vec<u8> = (100..600)
+            .flat_map(|name| [format!("40000 {name}\0").as_bytes(), &id].concat())
+            .collect();
+        tree = repo
+            .write("entries", entries)
+            .git(&["hash-object", "-w", "-t", "tree", "entries"]);
+    }
+    let tree = snapshot(&repo, &repo.git(&["commit-tree", "-m", "wide", &tree]));
+    refused(
+        site.renderer.root(tree, "", &site.caller).await,
+        code::TOO_LARGE,
+        "over 200000 files",
+    );
+}
+
+#[tokio::test]
+async fn an_applications_files_cannot_add_up_to_a_bomb() {
+    let site = Site::new();
+    let aliases = format!("a: &a {}\nb: [{}]", "x".repeat(10_000), "*a,".repeat(3000));
+    for name in 0..9 {
+        site.write(&format!("{name}.yaml"), config_map("a") + &aliases);
+    }
+    refused(
+        site.app("", json!({})).await,
+        code::TOO_LARGE,
+        "4.yaml:6: the manifests need over 128 MiB",
+    );
+}
