@@ -4,6 +4,7 @@ use std::{
     fs,
     path::{Path, PathBuf},
     process::Command,
+    sync::LazyLock,
 };
 
 use tokio::sync::watch;
@@ -23,9 +24,19 @@ pub struct Repo {
     _server: GitServer,
 }
 
+/// Given a bare name and another `PATH`, the standard library forks this whole process to search
+/// for the program. That would happen at every poll.
+static GIT: LazyLock<PathBuf> = LazyLock::new(|| {
+    let folders = std::env::var_os("PATH").unwrap_or_default();
+    std::env::split_paths(&folders)
+        .map(|folder| folder.join("git"))
+        .find(|file| file.is_file())
+        .expect("git is on the PATH")
+});
+
 /// `git`, deaf to the user's settings and to the variables that a Git hook would pass down.
 pub(super) fn git_command(folder: &Path) -> Command {
-    let mut command = Command::new("git");
+    let mut command = Command::new(&*GIT);
     command
         .current_dir(folder)
         .env_clear()

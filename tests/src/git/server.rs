@@ -25,7 +25,7 @@ use tempfile::TempDir;
 use tokio::{io::AsyncWriteExt, sync::watch};
 
 use super::{Repo, repo::git_command, serving::Serving};
-use crate::sandbox::scratch;
+use crate::sandbox::{generate_key, scratch};
 
 /// Serves repositories for fetching and pushing. It stops when it, its clones and its repositories
 /// are dropped.
@@ -176,12 +176,12 @@ fn authority(names: &[&str]) -> Authority {
         .distinguished_name
         .push(DnType::CommonName, "Test CA");
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    CertifiedIssuer::self_signed(params, KeyPair::generate().expect("a key")).expect("a CA")
+    CertifiedIssuer::self_signed(params, generate_key().expect("a key")).expect("a CA")
 }
 
 fn issue(ca: &Authority) -> (rcgen::Certificate, KeyPair) {
     let params = CertificateParams::new(["127.0.0.1".to_owned()]);
-    let key = KeyPair::generate().expect("a key");
+    let key = generate_key().expect("a key");
     (
         params
             .and_then(|params| params.signed_by(&key, ca))

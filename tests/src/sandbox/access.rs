@@ -15,6 +15,12 @@ use tempfile::TempDir;
 
 use super::{Client, Program, SERVICE_ADDRESS, background::RUNTIME, scratch, unique};
 
+/// A key for a certificate or for signing tokens. Every watch has a connection of its own, and a
+/// handshake on P-256 costs a tenth of one on `rcgen`'s default curve.
+pub(crate) fn generate_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
+}
+
 /// A cluster's folder and its self-signed certificate, with which its API server, node and proxies
 /// all serve.
 pub(super) struct Site {
@@ -27,22 +33,22 @@ pub(super) struct Site {
 
 impl Site {
     pub(super) fn new() -> Result<Self> {
-        let made = rcgen::generate_simple_self_signed(
-            ["127.0.0.1", "localhost", SERVICE_ADDRESS].map(String::from),
-        )?;
+        let key = generate_key()?;
+        let names = ["127.0.0.1", "localhost", SERVICE_ADDRESS].map(String::from);
+        let certificate = CertificateParams::new(names)?.self_signed(&key)?;
         let mut authority = named("clients");
         authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        let clients = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
+        let clients = CertifiedIssuer::self_signed(authority, generate_key()?)?;
         Ok(Self {
             folder: scratch("cluster"),
-            certificate: made.cert,
-            key: made.signing_key.serialize_pem(),
+            certificate,
+            key: key.serialize_pem(),
             clients,
         })
     }
 
     pub(super) fn client_certificate(&self, user: &str) -> Result<[String; 2]> {
-        let key = KeyPair::generate()?;
+        let key = generate_key()?;
         Ok([
             named(user).signed_by(&key, &self.clients)?.pem(),
             key.serialize_pem(),

@@ -11,7 +11,7 @@ use tokio::net::TcpSocket;
 
 use super::{
     Access, PATIENCE, Parts,
-    access::Site,
+    access::{Site, generate_key},
     command,
     process::{Daemon, tail},
     within,
@@ -129,7 +129,7 @@ impl ControlPlane {
         fs::write(site.path("serving.crt"), site.certificate.pem())?;
         fs::write(site.path("serving.key"), &site.key)?;
         fs::write(site.path("clients.crt"), site.clients.pem())?;
-        let signer = rcgen::KeyPair::generate()?;
+        let signer = generate_key()?;
         fs::write(site.path("accounts.key"), signer.serialize_pem())?;
         fs::write(site.path("accounts.pub"), signer.public_key_pem())?;
         fs::write(site.path("audit.yaml"), AUDIT_POLICY)?;
@@ -305,9 +305,7 @@ impl ControlPlane {
 /// Other users of the machine can reach the port, so a token comes from a key's randomness and not
 /// from `fastrand`.
 fn token() -> Result<String, rcgen::Error> {
-    Ok(hex::encode(Sha256::digest(
-        rcgen::KeyPair::generate()?.serialize_der(),
-    )))
+    Ok(hex::encode(Sha256::digest(generate_key()?.serialize_der())))
 }
 
 fn launch(site: &Site, name: &str, flags: &[&str], more: &[String]) -> Result<Daemon> {

@@ -22,6 +22,7 @@ mod wait;
 use std::{collections::BTreeSet, ops::Deref, sync::Arc};
 
 pub use access::Access;
+pub(crate) use access::generate_key;
 use anyhow::Result;
 pub use audit::{Audit, Request};
 pub use client::{ApiError, Client, unique};
