@@ -1,4 +1,4 @@
-//! Masks the Secrets that `render` prints. Everything here is pure.
+//! Masks the credentials in what `render` prints. Everything here is pure.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use tandem_manifest::{Object, mask};
@@ -26,10 +26,11 @@ const PUBLIC_REPOSITORY_KEYS: [&str; 8] = [
     "url",
 ];
 
-/// Hides a Secret's values, except those that the tenant engine's commands need in order to expand
-/// anything. Leaves any other kind as it is.
-pub fn mask_secret(object: &mut Object) {
+/// Hides the credentials in any object. A Secret keeps only those values that the tenant engine's
+/// commands need in order to expand anything.
+pub fn mask_credentials(object: &mut Object) {
     if !object.id().is_secret() {
+        mask::object(object);
         return;
     }
     let public_keys: &[&str] = match object.label(SECRET_TYPE) {

@@ -21,7 +21,7 @@ pub struct Render {
     /// `engine-tenant vet --platform`
     #[arg(long, value_name = "NAME")]
     tenant: Option<String>,
-    /// Print Secrets' values rather than mask them
+    /// Print Secrets' values and other credentials rather than mask them
     #[arg(long)]
     show_secrets: bool,
     #[command(flatten)]
@@ -56,7 +56,7 @@ impl Render {
             cli::reveal_credentials();
         } else {
             for manifest in &mut manifests {
-                masking::mask_secret(&mut manifest.object);
+                masking::mask_credentials(&mut manifest.object);
             }
         }
         print(&manifests, self.output.format.unwrap_or_default())?;

@@ -92,3 +92,19 @@ async fn a_teams_view_holds_its_own_objects_and_claims_and_no_credential() {
             .contains("there are: bank, shop")
     );
 }
+
+#[tokio::test]
+async fn a_credential_in_any_kind_is_masked_in_both_formats_unless_it_is_asked_for() {
+    let data = "data: {url: 'postgres://app:hunter2@db/shop'}";
+    let settings = object("v1", "ConfigMap", "name: database, namespace: argocd", data);
+    let platform = Platform::with(&[("settings.yaml", &settings)]);
+    for (command, expected) in [
+        ("render .", "********@db/shop"),
+        ("render . -o json", "********@db/shop"),
+        ("render . --show-secrets", "app:hunter2@db/shop"),
+    ] {
+        let printed = platform.run(command).await.exits(0).stdout;
+        assert!(printed.contains(expected), "{command}: {printed}");
+        assert_eq!(printed.contains("hunter2"), expected.contains("hunter2"));
+    }
+}
