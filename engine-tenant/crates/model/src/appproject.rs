@@ -1,8 +1,8 @@
 //! The AppProject resource as it is stored, valid or not. [`Project`](crate::project::Project) is a
 //! valid one, with its rules.
 //!
-//! An invalid project allows no sync, but its roles still count, so that its members can sign in
-//! and see why.
+//! An invalid project allows no sync, but its roles still apply, so that its members can log in and
+//! see why.
 
 use std::{
     collections::BTreeMap,
@@ -15,7 +15,7 @@ use tandem_manifest::Object;
 
 use crate::{lenient, resource::impl_resource};
 
-/// One version of an AppProject. Its outline is parsed when it is first asked for, and only once.
+/// One version of an AppProject. Its outline is parsed when it is first used, and only once.
 #[derive(Clone)]
 pub struct AppProject {
     object: Arc<Object>,
@@ -92,7 +92,7 @@ pub struct RoleOutline {
     pub description: String,
     /// Its policy lines.
     pub policies: Vec<String>,
-    /// The groups that hold it.
+    /// The groups that have the role.
     pub groups: Vec<String>,
 }
 
@@ -115,7 +115,7 @@ pub struct ListedToken {
 }
 
 impl AppProject {
-    /// What is known of the spec even if it is invalid.
+    /// The parts of the spec that can be read even if it is invalid.
     pub fn outline(&self) -> &Outline {
         self.parsed.get_or_init(|| Outline::read(self.raw_spec()))
     }
@@ -131,7 +131,11 @@ impl AppProject {
     /// A role's tokens, if the status lists them.
     pub fn tokens(&self, role: &str) -> Option<Vec<ListedToken>> {
         let items = &self.object.0["status"]["jwtTokensByRole"][role]["items"];
-        items.is_array().then(|| lenient::list(items))
+        if items.is_array() {
+            Some(lenient::list(items))
+        } else {
+            None
+        }
     }
 
     /// The project with a status that lists these tokens, by role.
@@ -157,7 +161,10 @@ impl AppProject {
 
 impl Outline {
     fn read(spec: &Value) -> Self {
-        let whitelist = &spec["namespaceResourceWhitelist"];
+        let namespace_resource_whitelist = match &spec["namespaceResourceWhitelist"] {
+            Value::Null => None,
+            entries => Some(lenient::list(entries)),
+        };
         Self {
             description: lenient::read(&spec["description"]),
             source_repos: lenient::list(&spec["sourceRepos"]),
@@ -165,7 +172,7 @@ impl Outline {
             destinations: lenient::list(&spec["destinations"]),
             cluster_resource_whitelist: lenient::list(&spec["clusterResourceWhitelist"]),
             cluster_resource_blacklist: lenient::list(&spec["clusterResourceBlacklist"]),
-            namespace_resource_whitelist: (!whitelist.is_null()).then(|| lenient::list(whitelist)),
+            namespace_resource_whitelist,
             namespace_resource_blacklist: lenient::list(&spec["namespaceResourceBlacklist"]),
             sync_windows: lenient::list(&spec["syncWindows"]),
             roles: lenient::items(&spec["roles"])
@@ -177,7 +184,7 @@ impl Outline {
 }
 
 impl RoleOutline {
-    /// Each field is read by itself, so that a mistake beside a denial does not lift it.
+    /// Each field is read separately, so that a malformed field cannot disable a `deny` line.
     fn read(role: &Value) -> Self {
         Self {
             name: lenient::read(&role["name"]),

@@ -1,4 +1,4 @@
-//! Reads parts of an object so that a malformed part costs only itself.
+//! Reads parts of an object so that a malformed part does not affect the others.
 
 use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 use serde_json::Value;
@@ -8,7 +8,7 @@ pub fn read<T: DeserializeOwned + Default>(value: &Value) -> T {
     T::deserialize(value).unwrap_or_default()
 }
 
-/// The items of a list; none if the value is no list.
+/// The items of a list; none if the value is not a list.
 pub fn items(value: &Value) -> &[Value] {
     value.as_array().map(Vec::as_slice).unwrap_or_default()
 }

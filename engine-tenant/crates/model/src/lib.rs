@@ -1,8 +1,8 @@
-//! The tenant engine's resources as typed values, and the rules that decide about them. Nothing
-//! here does I/O.
+//! The tenant engine's resources as typed values, and the rules that apply to them. Nothing here
+//! does I/O.
 //!
 //! ```text
-//! ApplicationSet ─generates─▶ Application ─belongs to─▶ AppProject ─is restricted by─▶ configuration
+//! ApplicationSet ─generates─▶ Application ─belongs to─▶ AppProject ─restricted by─▶ configuration
 //!                                  └─deploys to─▶ cluster
 //! ```
 //!

@@ -148,7 +148,7 @@ mod tests {
     }
 
     #[test]
-    fn a_malformed_field_costs_only_itself() {
+    fn a_malformed_field_does_not_affect_the_others() {
         let object = Object(json!({"metadata": {
             "finalizers": [7, "a/b"],
             "creationTimestamp": "2026-01-02T03:04:05Z",

@@ -1,6 +1,6 @@
 //! Argo CD's patterns: globs with `*`, `?`, `[a-z]` and `{a,b}`, and in some lists a leading `!`.
 //!
-//! They are no path globs. `**` may stand anywhere, and `a/**/b` does not match `a/b`.
+//! These are not path globs: `**` may appear anywhere, and `a/**/b` does not match `a/b`.
 
 use std::{borrow::Cow, fmt};
 
@@ -25,12 +25,12 @@ pub struct Glob {
 }
 
 impl Glob {
-    /// `one` is the expression for a character that `*` and `?` may match.
-    fn compile(text: String, one: &str) -> Result<Self, BadPattern> {
+    /// `any_char` is the expression for a character that `*` and `?` may match.
+    fn compile(text: String, any_char: &str) -> Result<Self, BadPattern> {
         if !text.contains(['*', '?', '[', '{', '\\']) {
             return Ok(Self { text, regex: None });
         }
-        match translate(&text, one).and_then(|expression| Regex::new(&expression).ok()) {
+        match translate(&text, any_char).and_then(|expression| Regex::new(&expression).ok()) {
             Some(regex) => Ok(Self {
                 text,
                 regex: Some(regex),
@@ -41,12 +41,13 @@ impl Glob {
 
     /// Whether the whole of `value` matches.
     pub fn matches(&self, value: &str) -> bool {
-        self.regex
-            .as_ref()
-            .map_or(self.text == value, |regex| regex.is_match(value))
+        match &self.regex {
+            Some(regex) => regex.is_match(value),
+            None => self.text == value,
+        }
     }
 
-    /// Whether this is `value` outright, with no wildcard.
+    /// Whether this is exactly `value`, with no wildcard.
     pub fn names(&self, value: &str) -> bool {
         self.regex.is_none() && self.text == value
     }
@@ -57,7 +58,8 @@ impl Glob {
     }
 }
 
-fn translate(glob: &str, one: &str) -> Option<String> {
+/// Converts a glob to a regular expression; `None` if a bracket or an escape is unfinished.
+fn translate(glob: &str, any_char: &str) -> Option<String> {
     let literal = |c: char| regex::escape(c.encode_utf8(&mut [0; 4]));
     let mut expression = String::from("(?s)^");
     let mut open_braces = 0;
@@ -65,8 +67,8 @@ fn translate(glob: &str, one: &str) -> Option<String> {
     while let Some(c) = chars.next() {
         match c {
             '*' if chars.next_if_eq(&'*').is_some() => expression += ".*",
-            '*' => expression += &format!("{one}*"),
-            '?' => expression += one,
+            '*' => expression += &format!("{any_char}*"),
+            '?' => expression += any_char,
             '\\' => expression += &literal(chars.next()?),
             '[' => {
                 expression += if chars.next_if_eq(&'!').is_some() {
@@ -118,7 +120,8 @@ impl Negatable {
         self.text.starts_with('!')
     }
 
-    /// A negated pattern admits all that it does not match.
+    /// Whether the pattern allows `value`. A negated pattern allows everything that it does not
+    /// match.
     pub fn admits(&self, value: &str) -> bool {
         self.glob.matches(value) != self.is_negated()
     }
@@ -128,7 +131,7 @@ impl Negatable {
         self.is_negated() && self.glob.matches(value)
     }
 
-    /// Whether this admits `value` outright, with no wildcard and no negation.
+    /// Whether this is exactly `value`, with no wildcard and no negation.
     pub fn names(&self, value: &str) -> bool {
         !self.is_negated() && self.glob.names(value)
     }
@@ -147,8 +150,8 @@ impl TryFrom<String> for Negatable {
     }
 }
 
-/// An entry of `sourceRepos`, for matching normalised URLs. `*` stops at `/`, unless it stands
-/// alone.
+/// An entry of `sourceRepos`, for matching normalised URLs. `*` stops at `/`, unless it is the
+/// whole pattern.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "String")]
 pub struct RepoPattern(pub Negatable);
@@ -158,9 +161,9 @@ impl TryFrom<String> for RepoPattern {
 
     fn try_from(text: String) -> Result<Self, BadPattern> {
         let body = normalise(text.strip_prefix('!').unwrap_or(&text));
-        let one = if body == "*" { "." } else { "[^/]" };
+        let any_char = if body == "*" { "." } else { "[^/]" };
         Ok(Self(Negatable {
-            glob: Glob::compile(body, one)?,
+            glob: Glob::compile(body, any_char)?,
             text,
         }))
     }
@@ -175,23 +178,24 @@ impl TryFrom<String> for GlobOrRegex {
     type Error = BadPattern;
 
     fn try_from(text: String) -> Result<Self, BadPattern> {
-        match text
+        let Some(expression) = text
             .strip_prefix('/')
             .and_then(|rest| rest.strip_suffix('/'))
-            .map(Regex::new)
-        {
-            None => text.try_into().map(Self),
-            Some(Ok(regex)) => Ok(Self(Glob {
+        else {
+            return Glob::try_from(text).map(Self);
+        };
+        match Regex::new(expression) {
+            Ok(regex) => Ok(Self(Glob {
                 text,
                 regex: Some(regex),
             })),
-            Some(Err(_)) => Err(BadPattern(text)),
+            Err(_) => Err(BadPattern(text)),
         }
     }
 }
 
 /// Each pattern is shown and declared in the schema as the string that it was read from.
-macro_rules! written_as_text {
+macro_rules! impl_display_and_schema {
     ($($pattern:ident: $($text:tt).+;)*) => {$(
         impl fmt::Display for $pattern {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -211,7 +215,7 @@ macro_rules! written_as_text {
     )*};
 }
 
-written_as_text! {
+impl_display_and_schema! {
     Glob: text;
     Negatable: text;
     RepoPattern: 0 .text;

@@ -1,21 +1,21 @@
-//! One spelling for each repository, so that a rule or a credential cannot be dodged or borrowed
-//! with another.
+//! Normalises repository URLs, so that another spelling of a URL can neither bypass a project rule
+//! nor obtain another repository's credential.
 //!
-//! Globs and chart registries get that spelling too, and no URL parser reads those. So it is made
-//! from the text, and an address is refused unless the parser that fetches would read the same host
-//! and path from it.
+//! Globs and chart registries are normalised too, and no URL parser accepts those. So normalising
+//! works on the text, and a URL is refused unless the parser that fetches it would read the same
+//! host and path.
 
 use std::fmt;
 
 use tandem_manifest::{Problem, code};
 
-/// A repository's address, fit for comparing. It shows no user or password.
+/// A repository's URL that can be compared with others. It is displayed without a user or password.
 #[derive(Clone, PartialEq, Eq)]
 pub struct RepoUrl {
     written: String,
     normal: String,
-    shown: String,
-    local: bool,
+    display: String,
+    is_local: bool,
 }
 
 impl RepoUrl {
@@ -23,43 +23,25 @@ impl RepoUrl {
     /// engine's own disk.
     pub fn parse(url: &str) -> Result<Self, Problem> {
         let url = url.trim();
-        let parts = split(url).filter(|parts| !parts.scheme.eq_ignore_ascii_case("file"));
-        let Some(Parts {
-            scheme,
-            user,
-            host,
-            path,
-        }) = parts
-        else {
-            return Ok(Self {
-                written: url.into(),
-                normal: normalise(url),
-                shown: url.into(),
-                local: true,
-            });
+        let parts = match split(url) {
+            Some(parts) if !parts.scheme.eq_ignore_ascii_case("file") => parts,
+            _ => {
+                return Ok(Self {
+                    written: url.into(),
+                    normal: normalise(url),
+                    display: url.into(),
+                    is_local: true,
+                });
+            }
         };
-        // With these, a client or server would reach another place than the one that a pattern
-        // sees.
-        let lower = format!("{host}/{path}").to_lowercase();
-        let misleads = url.contains(|c: char| matches!(c, '?' | '#' | '\\') || c.is_control())
-            || lower.contains([';', '@'])
-            || !is_plain(host)
-            || lower.split('%').skip(1).any(|escape| {
-                !escape.starts_with("20")
-                    && !escape.starts_with(['8', '9', 'a', 'b', 'c', 'd', 'e', 'f'])
-            })
-            || lower
-                .trim_end_matches('/')
-                .split('/')
-                .any(|part| matches!(part, "" | "." | ".."));
-        if misleads {
-            let message = "a repository's URL has a query, a fragment, an escaped character, an unusual \
-             spelling of its host or an empty, `.` or `..` part, which could lead to another \
-             repository; write its plain URL";
+        if is_ambiguous(url, &parts) {
+            let message = "a repository's URL has a query, a fragment, an escaped character, an \
+                           unusual spelling of its host or an empty, `.` or `..` part, which \
+                           could lead to another repository; write its plain URL";
             return Err(Problem::new(code::INVALID_SOURCE, message));
         }
-        let shown = match user {
-            Some(user) if user.contains(':') || scheme != "ssh" => {
+        let display = match parts.user {
+            Some(user) if user.contains(':') || parts.scheme != "ssh" => {
                 url.replacen(&format!("{user}@"), "", 1)
             }
             _ => url.into(),
@@ -67,8 +49,8 @@ impl RepoUrl {
         Ok(Self {
             written: url.into(),
             normal: normalise(url),
-            shown,
-            local: false,
+            display,
+            is_local: false,
         })
     }
 
@@ -88,10 +70,10 @@ impl RepoUrl {
 
     /// Whether this is a path on the engine's own disk.
     pub fn is_local(&self) -> bool {
-        self.local
+        self.is_local
     }
 
-    /// The spelling that patterns are matched against.
+    /// The normalised URL, which patterns are matched against.
     pub fn normal(&self) -> &str {
         &self.normal
     }
@@ -101,14 +83,14 @@ impl RepoUrl {
         self.normal == other.normal
     }
 
-    /// Whether this URL starts with `prefix`, with its final `/` if it has one, and is on the very
-    /// same host.
+    /// Whether this URL starts with `prefix`, with its final `/` if it has one, and is on the same
+    /// host.
     pub fn is_under(&self, prefix: &Self) -> bool {
         let Some(rest) = self.normal.strip_prefix(&prefix.normal) else {
             return false;
         };
         let ends_part = rest.is_empty() || rest.starts_with('/') || !prefix.written.ends_with('/');
-        !self.local && ends_part && self.location().0 == prefix.location().0
+        !self.is_local && ends_part && self.location().0 == prefix.location().0
     }
 
     /// The host with its port, and the path.
@@ -123,19 +105,40 @@ impl RepoUrl {
 
 impl fmt::Display for RepoUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.shown)
+        f.write_str(&self.display)
     }
 }
 
 impl fmt::Debug for RepoUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.shown)
+        f.write_str(&self.display)
     }
+}
+
+/// Whether a client or server could resolve the URL to another repository than the one that a
+/// pattern matches.
+fn is_ambiguous(url: &str, parts: &Parts) -> bool {
+    let location = format!("{}/{}", parts.host, parts.path).to_lowercase();
+    let has_special_character = url
+        .contains(|c: char| matches!(c, '?' | '#' | '\\') || c.is_control())
+        || location.contains([';', '@']);
+    // Only a space and the bytes of non-ASCII characters may be percent-encoded.
+    let has_escaped_ascii = location.split('%').skip(1).any(|escape| {
+        !escape.starts_with("20") && !escape.starts_with(['8', '9', 'a', 'b', 'c', 'd', 'e', 'f'])
+    });
+    let has_empty_or_dot_segment = location
+        .trim_end_matches('/')
+        .split('/')
+        .any(|segment| matches!(segment, "" | "." | ".."));
+    has_special_character
+        || !is_canonical_host(parts.host)
+        || has_escaped_ascii
+        || has_empty_or_dot_segment
 }
 
 /// Whether a host and port are written as a URL parser would write them, which rules out `0x7f.1`
 /// and `host:0443`.
-fn is_plain(host: &str) -> bool {
+fn is_canonical_host(host: &str) -> bool {
     let Ok(parsed) = url::Url::parse(&format!("http://{host}")) else {
         return false;
     };
@@ -151,30 +154,43 @@ struct Parts<'a> {
     path: &'a str,
 }
 
-fn split(url: &str) -> Option<Parts<'_>> {
-    let (scheme, (authority, path)) = match url.split_once("://") {
-        Some((scheme, _)) if scheme.contains('/') => return None,
-        Some((scheme, rest)) => (scheme, rest.split_once('/').unwrap_or((rest, ""))),
-        None => {
-            let (authority, path) = url
-                .split_once(':')
-                .filter(|(at, _)| at.contains('@') && !at.contains('/'))?;
-            ("ssh", (authority, path.strip_prefix('/').unwrap_or(path)))
+impl<'a> Parts<'a> {
+    fn new(scheme: &'a str, authority: &'a str, path: &'a str) -> Self {
+        let (user, host) = match authority.rsplit_once('@') {
+            Some((user, host)) => (Some(user), host),
+            None => (None, authority),
+        };
+        Self {
+            scheme,
+            user,
+            host,
+            path,
         }
-    };
-    let (user, host) = authority
-        .rsplit_once('@')
-        .map_or((None, authority), |(user, host)| (Some(user), host));
-    Some(Parts {
-        scheme,
-        user,
-        host,
-        path,
-    })
+    }
 }
 
-/// Brings a URL, or a pattern for URLs, to the one spelling: lower case, and with no user, default
-/// port or `.git`. A path on disk keeps its case and its ending, which matter there.
+/// Splits `scheme://user@host/path` or `user@host:path`; `None` for anything else.
+fn split(url: &str) -> Option<Parts<'_>> {
+    if let Some((scheme, rest)) = url.split_once("://") {
+        if scheme.contains('/') {
+            return None;
+        }
+        let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
+        return Some(Parts::new(scheme, authority, path));
+    }
+    let (authority, path) = url.split_once(':')?;
+    if !authority.contains('@') || authority.contains('/') {
+        return None;
+    }
+    Some(Parts::new(
+        "ssh",
+        authority,
+        path.strip_prefix('/').unwrap_or(path),
+    ))
+}
+
+/// Normalises a URL, or a pattern for URLs: lower case, and with no user, default port or `.git`. A
+/// path on disk keeps its case and its ending, which matter there.
 pub(super) fn normalise(url: &str) -> String {
     let url = url.trim();
     let path = url.strip_prefix("file://").unwrap_or(url);
@@ -193,12 +209,8 @@ pub(super) fn normalise(url: &str) -> String {
                 "ssh" | "git+ssh" => ("ssh://".into(), ":22"),
                 other => (format!("{other}://"), ":443"),
             };
-            format!(
-                "{prefix}{}/{path}",
-                host.strip_suffix(default_port)
-                    .unwrap_or(host)
-                    .trim_end_matches('.')
-            )
+            let host = host.strip_suffix(default_port).unwrap_or(host);
+            format!("{prefix}{}/{path}", host.trim_end_matches('.'))
         }
         None => url,
     };

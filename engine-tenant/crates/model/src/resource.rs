@@ -1,15 +1,15 @@
 //! What the types of Application, ApplicationSet and AppProject have in common.
 //!
-//! Each holds one version of its object, which never changes, and parses a part of it when that is
-//! first asked for. Creating one therefore never fails, and a part that nobody reads takes no
-//! memory. Each dereferences to its object for names, labels, annotations and other
-//! [metadata](crate::metadata), and serialises as that object.
+//! Each holds one version of its object, which never changes, and parses a part of it on first use.
+//! Creating one therefore never fails, and a part that nobody reads takes no memory. Each
+//! dereferences to its object for names, labels, annotations and other [metadata](crate::metadata),
+//! and serialises as that object.
 
 /// Implements the above for a struct with the fields `object: Arc<Object>` and `parsed`.
 macro_rules! impl_resource {
     ($name:ident) => {
         impl $name {
-            /// Takes an object of this kind, whatever it holds.
+            /// Wraps an object of this kind, valid or not.
             pub fn new(object: tandem_manifest::Object) -> Self {
                 std::sync::Arc::new(object).into()
             }

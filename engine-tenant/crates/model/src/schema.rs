@@ -1,4 +1,4 @@
-//! What Argo CD's kinds have in common.
+//! The API group, version and CRD builder that Argo CD's three kinds share.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use serde_json::Value;
@@ -12,7 +12,7 @@ pub const API_VERSION: &str = "argoproj.io/v1alpha1";
 /// Their one version.
 pub const VERSION: &str = "v1alpha1";
 
-/// A kind of [`GROUP`]; see [`tandem_service::schema::crd`].
+/// The CRD of a kind in [`GROUP`]; see [`tandem_service::schema::crd`].
 pub fn crd(
     kind: &str,
     short_names: &[&str],

@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 use tandem_manifest::redact::Redactor;
 
 /// The fields that restate the message beside them.
-const RESTATING: [&str; 3] = ["details", "about", "quotesSetError"];
+const DERIVED_FIELDS: [&str; 3] = ["details", "about", "quotesSetError"];
 /// The lists whose entries have such fields.
-const LISTS: [&str; 2] = ["/conditions", "/applicationStatus"];
+const MESSAGE_LISTS: [&str; 2] = ["/conditions", "/applicationStatus"];
 /// The other places that have them.
 const FAILURES: [&str; 2] = ["/operationState/failure", "/deletionState/failure"];
 
@@ -19,39 +19,39 @@ pub fn redacted(status: &impl Serialize, redactor: &Redactor) -> Value {
     let mut status = json!(status);
     redactor.status(&mut status);
     // Each field of a detail is a part of a message, so each is searched for values.
-    for_each_message(&mut status, |holder| {
-        if let Some(details) = holder.get_mut("details") {
+    for_each_message(&mut status, |parent| {
+        if let Some(details) = parent.get_mut("details") {
             redactor.value(details);
         }
     });
     status
 }
 
-/// Whether the [`redacted`] status `new` says anything that the `stored` one does not.
+/// Whether the [`redacted`] status `new` has any information that the `stored` one does not.
 pub fn needs_write(new: &Value, stored: &Value) -> bool {
     if new == stored {
         return false;
     }
-    let mut without_restating = new.clone();
-    for_each_message(&mut without_restating, |holder| {
-        if let Some(fields) = holder.as_object_mut() {
-            fields.retain(|name, _| !RESTATING.contains(&name.as_str()));
+    let mut without_derived = new.clone();
+    for_each_message(&mut without_derived, |parent| {
+        if let Some(fields) = parent.as_object_mut() {
+            fields.retain(|name, _| !DERIVED_FIELDS.contains(&name.as_str()));
         }
     });
-    without_restating != *stored
+    without_derived != *stored
 }
 
-/// Calls `visit` on each part of a status that may have [`RESTATING`] fields.
+/// Calls `visit` on each part of a status that may have [`DERIVED_FIELDS`] fields.
 fn for_each_message(status: &mut Value, mut visit: impl FnMut(&mut Value)) {
-    for list in LISTS {
+    for list in MESSAGE_LISTS {
         if let Some(Value::Array(entries)) = status.pointer_mut(list) {
             for entry in entries {
                 visit(entry);
             }
         }
     }
-    for place in FAILURES {
-        if let Some(failure) = status.pointer_mut(place) {
+    for pointer in FAILURES {
+        if let Some(failure) = status.pointer_mut(pointer) {
             visit(failure);
         }
     }
@@ -114,14 +114,8 @@ mod tests {
         old.conditions[0].details.clear();
         old.conditions[0].about = None;
         for state in [&mut old.operation_state, &mut old.deletion_state] {
-            state
-                .as_mut()
-                .unwrap()
-                .failure
-                .as_mut()
-                .unwrap()
-                .details
-                .clear();
+            let failure = state.as_mut().unwrap().failure.as_mut().unwrap();
+            failure.details.clear();
         }
         let new = redacted(&status, &Redactor::default());
         assert_eq!(Status::deserialize(&new).unwrap(), status);
@@ -131,7 +125,7 @@ mod tests {
     }
 
     #[test]
-    fn the_same_holds_for_a_set() {
+    fn a_sets_status_is_not_written_only_to_add_a_derived_field() {
         let status = |quotes_set_error| {
             let application_status = vec![Progress {
                 quotes_set_error,
@@ -147,7 +141,7 @@ mod tests {
     }
 
     #[test]
-    fn unreadable_details_do_not_cost_the_condition() {
+    fn a_condition_is_read_even_if_its_details_are_malformed() {
         let stored = json!({"type": "SyncError", "message": "no", "details": 7, "about": "New"});
         let condition = Condition::deserialize(stored).unwrap();
         assert_eq!((condition.details.len(), condition.about), (0, None));

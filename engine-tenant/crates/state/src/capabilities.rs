@@ -1,4 +1,4 @@
-//! A cluster's version and APIs, which charts ask about.
+//! Caches each cluster's version and APIs, which charts read through `.Capabilities`.
 
 use std::{
     collections::HashMap,
@@ -14,38 +14,42 @@ use tandem_source::render::Capabilities as Served;
 use tandem_sync::{AGGREGATED_DISCOVERY, Cluster, Error};
 use tokio::time::timeout;
 
-/// They are read again only for a render, and only when older than this.
-const KEPT: Duration = Duration::from_secs(60);
+/// A cluster's APIs are read again only for a render, and only when older than this.
+const MAX_AGE: Duration = Duration::from_secs(60);
 /// A failure is shared by the Applications that were waiting for the same answer.
-const FAILURE_KEPT: Duration = Duration::from_secs(2);
-const PATIENCE: Duration = Duration::from_secs(5);
+const MAX_FAILURE_AGE: Duration = Duration::from_secs(2);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// What is known of one cluster.
+/// One cluster's discovered version and APIs.
 #[derive(Default)]
 pub struct Offer {
-    /// What charts are told.
+    /// What charts see as `.Capabilities`.
     pub served: Arc<Served>,
     /// The API groups whose kinds are missing from that only because they have never answered.
     pub unread: Vec<String>,
 }
 
 #[derive(Default)]
-struct Known {
-    offer: Arc<Offer>,
-    last: Option<(Instant, Result<(), Error>)>,
-    /// The entity tag of the discovery document that the offer matches, and when that was last
+struct CacheEntry {
+    apis: Arc<Offer>,
+    last_refresh: Option<(Instant, Result<(), Error>)>,
+    /// The entity tag of the discovery document that `apis` matches, and when that was last
     /// confirmed.
-    tag: Option<(HeaderValue, Instant)>,
+    etag: Option<(HeaderValue, Instant)>,
 }
 
-/// By server.
+/// The cache, by the cluster's URL.
 #[derive(Default)]
-pub struct Capabilities(Mutex<HashMap<String, Arc<tokio::sync::Mutex<Known>>>>);
+pub struct Capabilities(Mutex<HashMap<String, Arc<tokio::sync::Mutex<CacheEntry>>>>);
 
 impl Capabilities {
     /// What a cluster serves, or served within the last minute.
     pub async fn of(&self, server: &str, cluster: &Cluster) -> Result<Arc<Offer>, Error> {
-        self.slot(server).lock().await.recent(cluster).await
+        self.entry_of(server)
+            .lock()
+            .await
+            .refresh_if_stale(cluster)
+            .await
     }
 
     /// What a cluster has served at some time `since`. While nothing changes that costs one
@@ -56,64 +60,68 @@ impl Capabilities {
         server: &str,
         cluster: &Cluster,
     ) -> Result<Arc<Offer>, Error> {
-        let slot = self.slot(server);
-        let mut known = slot.lock().await;
-        if known
-            .tag
-            .as_ref()
-            .is_some_and(|(_, confirmed)| *confirmed >= since)
+        let entry = self.entry_of(server);
+        let mut entry = entry.lock().await;
+        if let Some((_, confirmed_at)) = &entry.etag
+            && *confirmed_at >= since
         {
-            return Ok(known.offer.clone());
+            return Ok(entry.apis.clone());
         }
         let now = Instant::now();
-        let old = known.tag.take().map(|(tag, _)| tag);
-        let Some(tag) = discovery_tag(cluster, old.as_ref()).await else {
-            return known.recent(cluster).await;
+        let old = entry.etag.take().map(|(etag, _)| etag);
+        let Some(etag) = discovery_etag(cluster, old.as_ref()).await else {
+            return entry.refresh_if_stale(cluster).await;
         };
-        if old.as_ref() != Some(&tag) {
-            known.read_again(cluster).await?;
+        if old.as_ref() != Some(&etag) {
+            entry.refresh(cluster).await?;
         }
-        known.tag = Some((tag, now));
-        Ok(known.offer.clone())
+        entry.etag = Some((etag, now));
+        Ok(entry.apis.clone())
     }
 
-    fn slot(&self, server: &str) -> Arc<tokio::sync::Mutex<Known>> {
+    fn entry_of(&self, server: &str) -> Arc<tokio::sync::Mutex<CacheEntry>> {
         self.0.lock().entry(server.into()).or_default().clone()
     }
 }
 
-impl Known {
-    async fn recent(&mut self, cluster: &Cluster) -> Result<Arc<Offer>, Error> {
-        match &self.last {
-            Some((at, Ok(()))) if at.elapsed() < KEPT => {}
-            Some((at, Err(error))) if at.elapsed() < FAILURE_KEPT => return Err(error.clone()),
-            _ => self.read_again(cluster).await?,
+impl CacheEntry {
+    async fn refresh_if_stale(&mut self, cluster: &Cluster) -> Result<Arc<Offer>, Error> {
+        match &self.last_refresh {
+            Some((at, Ok(()))) if at.elapsed() < MAX_AGE => {}
+            Some((at, Err(error))) if at.elapsed() < MAX_FAILURE_AGE => return Err(error.clone()),
+            _ => self.refresh(cluster).await?,
         }
-        Ok(self.offer.clone())
+        Ok(self.apis.clone())
     }
 
-    async fn read_again(&mut self, cluster: &Cluster) -> Result<(), Error> {
-        let result = read(cluster, &self.offer.served).await.map(|offer| {
-            if offer.served != self.offer.served {
-                self.tag = None;
+    async fn refresh(&mut self, cluster: &Cluster) -> Result<(), Error> {
+        let result = match discover(cluster, &self.apis.served).await {
+            Ok(apis) => {
+                if apis.served != self.apis.served {
+                    self.etag = None;
+                }
+                self.apis = Arc::new(apis);
+                Ok(())
             }
-            self.offer = Arc::new(offer);
-        });
-        self.last = Some((Instant::now(), result.clone()));
+            Err(error) => Err(error),
+        };
+        self.last_refresh = Some((Instant::now(), result.clone()));
         result
     }
 }
 
-/// `None` if the server gives none, as one with no aggregated discovery does.
-async fn discovery_tag(cluster: &Cluster, old: Option<&HeaderValue>) -> Option<HeaderValue> {
+/// The discovery document's entity tag. A server without aggregated discovery has none.
+async fn discovery_etag(cluster: &Cluster, old: Option<&HeaderValue>) -> Option<HeaderValue> {
     let mut request = Request::get("/apis")
         .header(header::ACCEPT, AGGREGATED_DISCOVERY)
         .body(Vec::new().into())
         .ok()?;
-    request
-        .headers_mut()
-        .extend(old.map(|old| (header::IF_NONE_MATCH, old.clone())));
-    let answer = timeout(PATIENCE, cluster.client().send(request))
+    if let Some(old) = old {
+        request
+            .headers_mut()
+            .insert(header::IF_NONE_MATCH, old.clone());
+    }
+    let answer = timeout(REQUEST_TIMEOUT, cluster.client().send(request))
         .await
         .ok()?
         .ok()?;
@@ -124,53 +132,56 @@ async fn discovery_tag(cluster: &Cluster, old: Option<&HeaderValue>) -> Option<H
     }
 }
 
-async fn read(cluster: &Cluster, before: &Served) -> Result<Offer, Error> {
+/// Reads a cluster's version and APIs. A group that does not answer keeps the kinds that it had
+/// `before`.
+async fn discover(cluster: &Cluster, before: &Served) -> Result<Offer, Error> {
     let (version, groups) =
         tokio::try_join!(cluster.get_path("/version"), cluster.get_path("/apis"))?;
-    let listed = |value: &serde_json::Value| value.as_array().cloned().unwrap_or_default();
-    let versions = listed(&groups["groups"])
-        .into_iter()
-        .flat_map(|group| listed(&group["versions"]));
-    let mut api_versions: Vec<String> = versions
-        .filter_map(|it| it["groupVersion"].as_str().map(Into::into))
-        .collect();
-    api_versions.push("v1".into());
-    let answers = join_all(
-        api_versions
-            .iter()
-            .map(|version| timeout(PATIENCE, cluster.kinds(version))),
-    )
-    .await;
+    let group_versions = group_versions(&groups);
+    let requests = group_versions
+        .iter()
+        .map(|group_version| timeout(REQUEST_TIMEOUT, cluster.kinds(group_version)));
+    let answers = join_all(requests).await;
+    let mut api_versions = group_versions.clone();
     let mut unread = Vec::new();
-    for (version, answer) in api_versions.clone().into_iter().zip(answers) {
-        let prefix = format!("{version}/");
-        match answer {
-            Ok(Ok(kinds)) => {
-                api_versions.extend(kinds.iter().map(|kind| format!("{prefix}{}", kind.kind)))
-            }
-            // An aggregated API that is down must not stop other renders, or make a chart drop its
-            // objects.
-            _ => {
-                let mut earlier = before
-                    .api_versions
-                    .iter()
-                    .filter(|old| old.starts_with(&prefix))
-                    .peekable();
-                if earlier.peek().is_none() {
-                    unread.push(api_group(&version).into());
-                }
-                api_versions.extend(earlier.cloned());
-            }
+    for (group_version, answer) in group_versions.iter().zip(answers) {
+        let prefix = format!("{group_version}/");
+        if let Ok(Ok(kinds)) = answer {
+            api_versions.extend(kinds.iter().map(|kind| format!("{prefix}{}", kind.kind)));
+            continue;
         }
+        // An aggregated API that is down must not stop other renders, or make a chart drop its
+        // objects.
+        let earlier: Vec<_> = before
+            .api_versions
+            .iter()
+            .filter(|old| old.starts_with(&prefix))
+            .cloned()
+            .collect();
+        if earlier.is_empty() {
+            unread.push(api_group(group_version).into());
+        }
+        api_versions.extend(earlier);
     }
     api_versions.sort();
     let kube_version = version["gitVersion"].as_str().unwrap_or_default().into();
-    Ok(Offer {
-        served: Served {
-            kube_version,
-            api_versions,
+    let served = Arc::new(Served {
+        kube_version,
+        api_versions,
+    });
+    Ok(Offer { served, unread })
+}
+
+/// Every `group/version` in the answer from `/apis`, and the core group's `v1`.
+fn group_versions(apis: &serde_json::Value) -> Vec<String> {
+    let mut found = Vec::new();
+    for group in apis["groups"].as_array().into_iter().flatten() {
+        for version in group["versions"].as_array().into_iter().flatten() {
+            if let Some(group_version) = version["groupVersion"].as_str() {
+                found.push(group_version.into());
+            }
         }
-        .into(),
-        unread,
-    })
+    }
+    found.push("v1".into());
+    found
 }

@@ -29,14 +29,26 @@ fn object(kind: &str, name: &str, field: &str, value: &Value) -> Object {
 
 #[test]
 fn fuzzed_projects_are_read_or_refused() {
-    let window = json!({"kind": "deny", "schedule": "*/15 1-5 * JAN,dec MON-FRI", "duration": "1h30m", "timeZone": "UTC", "applications": ["w*"]});
+    let window = json!({
+        "kind": "deny",
+        "schedule": "*/15 1-5 * JAN,dec MON-FRI",
+        "duration": "1h30m",
+        "timeZone": "UTC",
+        "applications": ["w*"],
+    });
     let spec = json!({
         "sourceRepos": ["https://example.com/{shop,web}/**", "!git@example.com:shop/[a-c]?.git"],
         "destinations": [{"server": "https://*", "namespace": "!kube-*"}],
         "sourceNamespaces": ["/^team-(a|b)+$/"],
         "clusterResourceWhitelist": [{"group": "*.k8s.io", "kind": "*"}],
         "syncWindows": [window],
-        "roles": [{"name": "ci", "policies": ["p, proj:shop:ci, applications, sync, shop/*, allow"], "groups": ["user:ada"]}],
+        "roles": [
+            {
+                "name": "ci",
+                "policies": ["p, proj:shop:ci, applications, sync, shop/*, allow"],
+                "groups": ["user:ada"],
+            },
+        ],
     });
     fuzz::values(&[spec, json!({"syncWindows": [window]})], |spec| {
         let Ok(project) = Project::parse(
@@ -62,18 +74,45 @@ fn fuzzed_projects_are_read_or_refused() {
 fn fuzzed_applications_are_read_or_refused() {
     let project = object("AppProject", "shop", "spec", &json!({"sourceRepos": ["*"]}));
     let project = Project::parse(&AppProject::new(project), "argocd").unwrap();
-    let helm = json!({"valueFiles": ["$values/a.yaml"], "values": "a: 1", "parameters": [{"name": "a.b[0]", "value": "1"}]});
+    let helm = json!({
+        "valueFiles": ["$values/a.yaml"],
+        "values": "a: 1",
+        "parameters": [{"name": "a.b[0]", "value": "1"}],
+    });
     let spec = json!({
         "project": "shop",
         "destination": {"name": "in-cluster", "namespace": "shop"},
         "sources": [
-            {"repoURL": "https://charts.example.com", "chart": "web", "targetRevision": "^1.2", "helm": helm},
+            {
+                "repoURL": "https://charts.example.com",
+                "chart": "web",
+                "targetRevision": "^1.2",
+                "helm": helm,
+            },
             {"repoURL": "git@example.com:shop/web.git", "ref": "values"},
-            {"repoURL": "https://example.com/a", "path": "a/b", "directory": {"include": "{*.yaml,a/*}"}},
-            {"repoURL": "https://example.com/a", "path": "c", "kustomize": {"images": ["a=b:1@sha256:00"]}},
+            {
+                "repoURL": "https://example.com/a",
+                "path": "a/b",
+                "directory": {"include": "{*.yaml,a/*}"},
+            },
+            {
+                "repoURL": "https://example.com/a",
+                "path": "c",
+                "kustomize": {"images": ["a=b:1@sha256:00"]},
+            },
         ],
-        "syncPolicy": {"syncOptions": ["Prune=confirm"], "retry": {"limit": 3, "backoff": {"duration": "5s", "factor": 2, "maxDuration": "3m"}}},
-        "ignoreDifferences": [{"group": "*", "kind": "Deployment", "jsonPointers": ["/spec/a~1b/0"], "jqPathExpressions": [".spec.a[]"]}],
+        "syncPolicy": {
+            "syncOptions": ["Prune=confirm"],
+            "retry": {"limit": 3, "backoff": {"duration": "5s", "factor": 2, "maxDuration": "3m"}},
+        },
+        "ignoreDifferences": [
+            {
+                "group": "*",
+                "kind": "Deployment",
+                "jsonPointers": ["/spec/a~1b/0"],
+                "jqPathExpressions": [".spec.a[]"],
+            },
+        ],
     });
     fuzz::values(&[spec], |spec| {
         let app = Application::new(object("Application", "web", "spec", spec));
@@ -90,7 +129,10 @@ fn fuzzed_applications_are_read_or_refused() {
         source::parse(&settings.spec.from, &project).is_ok()
     });
     let resources = json!([{"group": "apps", "kind": "Deployment", "name": "web"}]);
-    let operation = json!({"sync": {"revision": "main", "prune": true, "resources": resources}, "initiatedBy": {"username": "ada"}});
+    let operation = json!({
+        "sync": {"revision": "main", "prune": true, "resources": resources},
+        "initiatedBy": {"username": "ada"},
+    });
     fuzz::values(&[operation], |operation| {
         let app = Application::new(object("Application", "web", "operation", operation));
         app.operation().is_some_and(|operation| operation.is_ok())
@@ -156,21 +198,32 @@ fn a_fuzzed_repository_url_hides_no_user_in_its_host() {
 #[test]
 fn fuzzed_settings_are_read_or_refused() {
     let config = r#"{"bearerToken": "hush", "tlsClientConfig": {"insecure": true}}"#;
-    let cluster = json!({"name": "edge", "server": "https://edge.example.com:6443/", "namespaces": "a, b", "config": config});
+    let cluster = json!({
+        "name": "edge",
+        "server": "https://edge.example.com:6443/",
+        "namespaces": "a, b",
+        "config": config,
+    });
     fuzz::values(&[cluster], |data| {
         let list = cluster::registered([&object("Secret", "edge", "stringData", data)]);
         list.iter().any(|cluster| cluster.server.contains("edge"))
     });
     let checks = json!({
-        "resource.customizations.health.example.com_Widget": "return {status = 'Healthy', message = obj.kind}",
-        "resource.customizations": "'*.example.com/*':\n  health.lua: |\n    return {status = 'Degraded'}\n",
+        "resource.customizations.health.example.com_Widget":
+            "return {status = 'Healthy', message = obj.kind}",
+        "resource.customizations":
+            "'*.example.com/*':\n  health.lua: |\n    return {status = 'Degraded'}\n",
     });
     fuzz::values(&[checks], |data| {
         Checks::parse(&object("ConfigMap", "argocd-cm", "data", data))
             .1
             .is_empty()
     });
-    let policy = json!({"policy.csv": "# note\np, role:dev, applications, \"get\", shop/*, allow\ng, devs, role:dev\n", "policy.default": "role:dev"});
+    let policy = json!({
+        "policy.csv":
+            "# note\np, role:dev, applications, \"get\", shop/*, allow\ng, devs, role:dev\n",
+        "policy.default": "role:dev",
+    });
     fuzz::values(&[policy], |data| {
         tenant_model::rbac::Policy::of_platform(&[Arc::new(object(
             "ConfigMap",

@@ -1,4 +1,4 @@
-//! A watch on one of our own kinds, which hands its objects out as typed values.
+//! A watch on one of our own kinds, which provides its objects as typed values.
 
 use std::{collections::HashMap, ops::Deref, sync::Arc};
 
@@ -10,7 +10,7 @@ use tandem_sync::{
 };
 
 /// The objects that match a query, each as a `T`. Every reader gets the same `T` until its object
-/// changes, so what one has parsed serves all. Clones share the watch.
+/// changes, so each part is parsed only once. Clones share the watch.
 pub struct Informer<T> {
     reflector: Reflector,
     /// Locked before the reflector is read, so that an object that is gone is never put back.
@@ -41,7 +41,7 @@ where
         let cache = typed.clone();
         let reflector = Reflector::start(cluster, query, move |before, after| {
             if let Some(object) = after {
-                let value = cache.lock().get(object);
+                let value = cache.lock().get_or_insert(object);
                 changed(object, Some(value));
             } else if let Some(object) = before {
                 cache.lock().remove(object);
@@ -51,7 +51,7 @@ where
         Self { reflector, typed }
     }
 
-    /// Waits for the first list, and tells whether the objects are up to date now.
+    /// Waits for the first list, and returns whether the objects are up to date now.
     pub async fn ready(&self) -> Result<(), Error> {
         self.reflector.ready().await
     }
@@ -59,7 +59,7 @@ where
     /// One object.
     pub fn get(&self, namespace: &str, name: &str) -> Option<Arc<T>> {
         let mut cache = self.typed.lock();
-        Some(cache.get(&self.reflector.get(namespace, name)?))
+        Some(cache.get_or_insert(&self.reflector.get(namespace, name)?))
     }
 
     /// All objects, by namespace and name.
@@ -68,7 +68,7 @@ where
         self.reflector
             .all()
             .iter()
-            .map(|object| cache.get(object))
+            .map(|object| cache.get_or_insert(object))
             .collect()
     }
 }
@@ -77,9 +77,9 @@ where
 struct Cache<T>(HashMap<(String, String), Arc<T>>);
 
 impl<T: From<Arc<Object>> + Deref<Target = Object>> Cache<T> {
-    /// The typed value of this very allocation. A new list replaces even the objects that have not
-    /// changed, and a value for the old allocation would keep both in memory.
-    fn get(&mut self, object: &Arc<Object>) -> Arc<T> {
+    /// The typed value of exactly this allocation. A new list replaces even the objects that have
+    /// not changed, and a value for the old allocation would keep both in memory.
+    fn get_or_insert(&mut self, object: &Arc<Object>) -> Arc<T> {
         let key = key(object);
         if let Some(known) = self.0.get(&key)
             && std::ptr::eq::<Object>(&***known, &**object)
@@ -112,9 +112,12 @@ mod tests {
         let object = || Arc::new(Object(json!({"metadata": {"name": "web"}})));
         let mut cache = Cache::<Application>(HashMap::new());
         let first = object();
-        assert!(Arc::ptr_eq(&cache.get(&first), &cache.get(&first)));
+        assert!(Arc::ptr_eq(
+            &cache.get_or_insert(&first),
+            &cache.get_or_insert(&first)
+        ));
         let listed_again = object();
-        cache.get(&listed_again);
+        cache.get_or_insert(&listed_again);
         assert_eq!(Arc::strong_count(&first), 1);
         cache.remove(&listed_again);
         assert_eq!(Arc::strong_count(&listed_again), 1);

@@ -1,5 +1,5 @@
-//! What the tenant engine knows about the outside: its watches, cluster clients, settings, sources
-//! and health checks.
+//! What the tenant engine knows about clusters and repositories: its watches, cluster clients,
+//! settings, sources and health checks.
 //!
 //! The controller, the API server and offline review all read an Application through this crate, so
 //! they agree.

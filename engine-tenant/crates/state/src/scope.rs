@@ -26,7 +26,7 @@ use crate::{
 pub enum Error {
     /// Its spec is malformed, or its project does not permit it.
     Invalid(Vec<Problem>),
-    /// Its cluster cannot be used, or the settings that govern it cannot be read.
+    /// Its cluster cannot be used, or the settings that apply to it cannot be read.
     Cluster(cluster::Error),
 }
 
@@ -48,6 +48,16 @@ pub struct Scope {
     registration: Arc<Registration>,
 }
 
+fn project_error(problems: Vec<Problem>) -> Error {
+    match problems.first() {
+        // The error is not the Application's, so its sync or deletion waits rather than fails.
+        Some(problem) if problem.code == code::UNREADABLE_SETTING => {
+            Error::Cluster(cluster::Error::Unavailable(problem.clone()))
+        }
+        _ => Error::Invalid(problems),
+    }
+}
+
 impl Scope {
     /// Looks an Application up, or says why it can do nothing. Makes no request.
     pub fn of(
@@ -57,17 +67,9 @@ impl Scope {
         engine_namespace: &str,
     ) -> Result<Self, Error> {
         let settings = Settings::of(app).map_err(Error::Invalid)?;
-        let project =
-            store
-                .project(&settings.spec.project)
-                .map_err(|problems| match problems.first() {
-                    // The fault is not the Application's, so its sync or deletion waits rather than
-                    // ends.
-                    Some(fault) if fault.code == code::UNREADABLE_SETTING => {
-                        Error::Cluster(cluster::Error::Unavailable(fault.clone()))
-                    }
-                    _ => Error::Invalid(problems),
-                })?;
+        let project = store
+            .project(&settings.spec.project)
+            .map_err(project_error)?;
         project
             .permits_joining(app)
             .map_err(|problem| Error::Invalid(vec![problem]))?;
@@ -92,7 +94,7 @@ impl Scope {
         };
         let account = admit::application(scope.bounds(), app.namespace())
             .map_err(|problem| Error::Invalid(vec![problem]))?;
-        // The commit that deletes an Application may take its repository out of the project too.
+        // The commit that deletes an Application may remove its repository from the project too.
         if !app.is_terminating() || finalizers::has_hooks(app) {
             source::parse(&scope.settings.spec.from, &scope.project).map_err(Error::Invalid)?;
         }

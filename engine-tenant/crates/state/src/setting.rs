@@ -12,15 +12,15 @@ use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::warn;
 
-/// The present value. Clones share the watches, which end with the last of them.
+/// The current value. Clones share the watches, which end with the last of them.
 pub struct Setting<T> {
     /// `None` until the objects have been listed.
     current: watch::Receiver<Option<Arc<T>>>,
     _task: Option<Arc<AbortOnDropHandle<()>>>,
 }
 
-/// Makes a value of the objects that exist. The problems are logged, and the value is used all the
-/// same.
+/// Builds a value from the objects that exist. The problems are logged, and the value is still
+/// used.
 pub type Parse<T> = fn(&[Arc<Object>]) -> (T, Vec<Problem>);
 
 impl<T: Default + Send + Sync + 'static> Setting<T> {
@@ -32,8 +32,8 @@ impl<T: Default + Send + Sync + 'static> Setting<T> {
         }
     }
 
-    /// Follows the objects that the queries match. While a watch fails, its last known objects
-    /// count.
+    /// Watches the objects that the queries match. While a watch fails, its last known objects are
+    /// used.
     pub fn follow(
         cluster: &Cluster,
         queries: impl IntoIterator<Item = WatchQuery>,
@@ -51,7 +51,7 @@ impl<T: Default + Send + Sync + 'static> Setting<T> {
         }
     }
 
-    /// The present value; the default before [`Setting::ready`].
+    /// The current value; the default before [`Setting::ready`].
     pub fn get(&self) -> Arc<T> {
         self.current.borrow().clone().unwrap_or_default()
     }
@@ -92,21 +92,21 @@ async fn keep_current<T>(
             .filter_map(Result::err)
             .collect();
         if errors != reported {
-            errors
-                .iter()
-                .for_each(|error| warn!(%error, "cannot read the engine's settings"));
+            for error in &errors {
+                warn!(%error, "cannot read the engine's settings");
+            }
             reported = errors;
         }
         // An engine that may not read its settings runs without them. One that cannot read them yet
         // waits.
-        let is_settled =
+        let can_publish =
             known.is_some() || reported.iter().all(|error| error.status() == Some(403));
         let objects: Vec<_> = reflectors.iter().flat_map(Reflector::all).collect();
-        if is_settled && known.as_ref() != Some(&objects) {
+        if can_publish && known.as_ref() != Some(&objects) {
             let (value, problems) = parse(&objects);
-            problems
-                .iter()
-                .for_each(|problem| warn!(%problem, "a setting has no effect"));
+            for problem in &problems {
+                warn!(%problem, "a setting has no effect");
+            }
             publish.send_replace(Some(Arc::new(value)));
             known = Some(objects);
         }

@@ -1,5 +1,5 @@
-//! The credentials in a status's copies of the sources. The stored status has none, and the spec
-//! has the present ones.
+//! Restores the credentials in a status's copies of the sources. The stored status is redacted, so
+//! they are taken from the current spec.
 
 use std::borrow::Cow;
 
@@ -8,8 +8,8 @@ use tandem_manifest::{Problem, code, mask::HIDDEN, redact::restore};
 
 use super::{Application, spec::Sources};
 
-/// An Application's status, with the credentials that its spec and its `operation` have for the
-/// same places.
+/// An Application's status, with the credentials that its spec and its `operation` have in the same
+/// fields.
 pub(super) fn restored(app: &Application) -> Cow<'_, Value> {
     let stored = app.raw_status();
     let state = &stored["operationState"];
@@ -24,44 +24,48 @@ pub(super) fn restored(app: &Application) -> Cow<'_, Value> {
     }
     let mut status = stored.clone();
     let spec = app.raw_spec();
-    let asked = app.raw_operation();
-    let names_sources = !asked["sync"]["source"].is_null() || !asked["sync"]["sources"].is_null();
-    let synced = if names_sources { &asked["sync"] } else { spec };
-    for (place, original) in [
+    let operation = app.raw_operation();
+    let has_own_sources =
+        !operation["sync"]["source"].is_null() || !operation["sync"]["sources"].is_null();
+    let synced = if has_own_sources {
+        &operation["sync"]
+    } else {
+        spec
+    };
+    for (pointer, original) in [
         ("/sync/comparedTo", spec),
-        ("/operationState/operation/info", &asked["info"]),
+        ("/operationState/operation/info", &operation["info"]),
         ("/operationState/operation/sync", synced),
         ("/operationState/syncResult", synced),
     ] {
-        if let Some(copy) = status.pointer_mut(place) {
+        if let Some(copy) = status.pointer_mut(pointer) {
             restore(copy, original);
         }
     }
-    for entry in status
-        .get_mut("history")
-        .and_then(Value::as_array_mut)
-        .into_iter()
-        .flatten()
-    {
-        restore(entry, spec);
+    if let Some(Value::Array(history)) = status.get_mut("history") {
+        for entry in history {
+            restore(entry, spec);
+        }
     }
     Cow::Owned(status)
 }
 
-/// What to tell whoever rolls back to the history's entry `id`, if it is stored without a
-/// credential.
+/// The warning for a rollback to the history entry `id`, if that entry's sources are redacted.
 pub fn notice_for_rollback(app: &Application, id: u64) -> Option<&'static str> {
     let entry = app
         .stored_sources()
         .iter()
         .find(|entry| entry.id == Some(id))?;
-    is_redacted(&json!(entry.from)).then_some(
+    if !is_redacted(&json!(entry.from)) {
+        return None;
+    }
+    Some(
         "The history keeps no credentials, so those in this revision's sources are taken from the \
          present spec.",
     )
 }
 
-/// A message is not restored, so it does not count.
+/// Whether a value contains the mask. Messages are never restored, so they are not checked.
 fn is_redacted(value: &Value) -> bool {
     match value {
         Value::String(text) => text.contains(HIDDEN),
@@ -73,8 +77,9 @@ fn is_redacted(value: &Value) -> bool {
     }
 }
 
-/// Refuses sources that are still redacted, as the mask would be deployed in a credential's place.
-pub fn require_whole(sources: &Sources, in_spec: &Sources) -> Result<(), Vec<Problem>> {
+/// Refuses sources that are still redacted, because the mask would be deployed instead of the
+/// credential.
+pub fn require_unredacted(sources: &Sources, in_spec: &Sources) -> Result<(), Vec<Problem>> {
     let given = json!(sources);
     if sources == in_spec || !is_redacted(&given) {
         return Ok(());
@@ -109,13 +114,23 @@ mod tests {
 
     #[test]
     fn a_running_operation_gets_its_own_credentials_and_the_rest_the_specs() {
-        let status = |spec: &str, asked: &str| {
-            let state =
-                json!({"operation": {"sync": sources(asked)}, "syncResult": sources(asked)});
-            json!({"sync": {"comparedTo": sources(spec)}, "history": [sources(spec)], "operationState": state})
+        let status = |spec: &str, operation: &str| {
+            let state = json!({
+                "operation": {"sync": sources(operation)},
+                "syncResult": sources(operation),
+            });
+            json!({
+                "sync": {"comparedTo": sources(spec)},
+                "history": [sources(spec)],
+                "operationState": state,
+            })
         };
         let stored = status("token=********", "token=********");
-        let app = json!({"spec": sources("token=a"), "operation": {"sync": sources("token=b")}, "status": stored});
+        let app = json!({
+            "spec": sources("token=a"),
+            "operation": {"sync": sources("token=b")},
+            "status": stored,
+        });
         assert_eq!(
             *restored(&Application::new(Object(app))),
             status("token=a", "token=b")
@@ -127,7 +142,7 @@ mod tests {
         let check = |given: &str, spec: &str| {
             let [given, spec] =
                 [given, spec].map(|token| serde_json::from_value(sources(token)).unwrap());
-            require_whole(&given, &spec).map_err(|problems| problems[0].message.clone())
+            require_unredacted(&given, &spec).map_err(|problems| problems[0].message.clone())
         };
         assert!(
             check("token=********", "v=2")

@@ -3,10 +3,10 @@
 use serde::{Deserialize, Serialize};
 use tandem_manifest::{Code, ObjectId, Owner, Problem, code, printable};
 
-/// How many problems a message names.
-const SHOWN: usize = 10;
+/// How many problems a message lists.
+const MAX_PROBLEMS: usize = 10;
 /// A message with more parts than this has no details.
-const MOST_DETAILS: usize = 24;
+const MAX_DETAILS: usize = 24;
 
 /// A message with its details.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -21,10 +21,10 @@ pub struct Explanation {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Detail {
-    /// The file and line, where one is to blame.
+    /// The file and line, if the problem has one.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub file: String,
-    /// The object's kind and name, where one is to blame.
+    /// The object's kind and name, if the problem has one.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub object: String,
     /// The cause and the remedy.
@@ -38,7 +38,7 @@ pub struct Detail {
 }
 
 impl Detail {
-    /// Text that is no problem of its own.
+    /// Plain text between problems.
     pub fn text(text: &str) -> Self {
         Self {
             message: bounded(text),
@@ -82,22 +82,22 @@ fn bounded(text: &str) -> String {
 }
 
 impl Explanation {
-    /// Names the first few problems, and counts the rest.
+    /// Lists the first few problems, and counts the rest.
     pub fn of(problems: &[Problem]) -> Self {
         Self::with_owners(problems, |_| None)
     }
 
-    /// The same where some objects may have another owner, whom `owner_of` gives.
+    /// Like [`Self::of`], and records the other owner that `owner_of` returns for an object.
     pub fn with_owners(
         problems: &[Problem],
         owner_of: impl Fn(&ObjectId) -> Option<Owner>,
     ) -> Self {
         let mut details = Vec::new();
-        for problem in problems.iter().take(SHOWN) {
+        for problem in problems.iter().take(MAX_PROBLEMS) {
             let owner = problem.object.as_deref().and_then(&owner_of);
             details.push(Detail::of(problem, owner.as_ref()));
         }
-        if let Some(more) = count_of_unnamed(problems) {
+        if let Some(more) = omitted_count(problems) {
             details.push(Detail::text(&more));
         }
         Self {
@@ -114,7 +114,7 @@ impl Explanation {
             return message.into();
         }
         let details = [self.into_parts(), next.into_parts()].concat();
-        if details.len() > MOST_DETAILS {
+        if details.len() > MAX_DETAILS {
             message.into()
         } else {
             Self { message, details }
@@ -139,17 +139,22 @@ impl From<String> for Explanation {
     }
 }
 
-fn count_of_unnamed(problems: &[Problem]) -> Option<String> {
-    (problems.len() > SHOWN).then(|| format!("and {} more", problems.len() - SHOWN))
+fn omitted_count(problems: &[Problem]) -> Option<String> {
+    if problems.len() > MAX_PROBLEMS {
+        Some(format!("and {} more", problems.len() - MAX_PROBLEMS))
+    } else {
+        None
+    }
 }
 
 /// Problems as one message of bounded length.
 pub fn summarise(problems: &[Problem]) -> String {
-    let named = problems
-        .iter()
-        .take(SHOWN)
-        .map(|problem| shorten(problem.to_string()));
-    Vec::from_iter(named.chain(count_of_unnamed(problems))).join("; ")
+    let mut parts = Vec::new();
+    for problem in problems.iter().take(MAX_PROBLEMS) {
+        parts.push(shorten(problem.to_string()));
+    }
+    parts.extend(omitted_count(problems));
+    parts.join("; ")
 }
 
 /// Cuts the middle out of a long message, so that both its subject and its code remain.
@@ -175,11 +180,11 @@ mod tests {
         let long = "a ".repeat(5000);
         let problem = Problem::new(code::HOOK_FAILED, &long).on(ObjectId::new("", "A", "", &long));
         let many = Explanation::of(&vec![problem; 30]);
-        assert_eq!(many.details.len(), SHOWN + 1);
-        assert_eq!(many.details[SHOWN], Detail::text("and 20 more"));
+        assert_eq!(many.details.len(), MAX_PROBLEMS + 1);
+        assert_eq!(many.details[MAX_PROBLEMS], Detail::text("and 20 more"));
         assert!(json!(many.details).to_string().len() < 20_000);
         let twice = many.clone().followed_by("; ", many.clone());
-        assert_eq!(twice.details.len(), 2 * SHOWN + 2);
+        assert_eq!(twice.details.len(), 2 * MAX_PROBLEMS + 2);
         assert_eq!(twice.followed_by("; ", many).details, []);
     }
 

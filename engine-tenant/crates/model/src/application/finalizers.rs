@@ -5,7 +5,7 @@ use tandem_manifest::{Object, ownership::CASCADE};
 use super::status::SyncPhase;
 use crate::metadata::Metadata;
 
-/// The finalizer that stands for each phase of deletion hooks.
+/// The finalizer for each phase of deletion hooks.
 pub const HOOKS: [(SyncPhase, &str); 2] = [
     (
         SyncPhase::PreDelete,
@@ -31,7 +31,7 @@ pub fn has_hooks(app: &Object) -> bool {
         .any(|finalizer| HOOKS.iter().any(|(_, name)| finalizer == name))
 }
 
-/// Whether a finalizer is the engine's to remove.
+/// Whether the engine is responsible for removing this finalizer.
 pub fn is_ours(finalizer: &str) -> bool {
     let stem = finalizer.split('/').next().unwrap_or_default();
     stem == CASCADE || HOOKS.iter().any(|(_, name)| stem == *name)

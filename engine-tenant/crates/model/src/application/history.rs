@@ -1,5 +1,5 @@
-//! The parts of a status that tell what has been deployed, what runs now, and why that is not what
-//! Git calls for.
+//! The parts of a status that record past syncs, the deployed revisions, and a rollback that keeps
+//! those from following Git.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::{Deserialize, Serialize};
@@ -11,7 +11,7 @@ use super::{
 };
 use crate::display::display_as_stored;
 
-/// What a person would know a revision by. Both fields are empty for a chart.
+/// A revision's author and subject. Both fields are empty for a chart.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Commit {
@@ -23,7 +23,7 @@ pub struct Commit {
     pub subject: String,
 }
 
-/// One past sync of everything, which succeeded.
+/// A history entry: a full sync that succeeded.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Deployment {
@@ -43,7 +43,7 @@ pub struct Deployment {
     pub deploy_started_at: Option<Time>,
     /// When it ended.
     pub deployed_at: Time,
-    /// Who asked for it.
+    /// Who requested it.
     #[serde(default)]
     pub initiated_by: Initiator,
     /// Whether it was a rollback.
@@ -51,8 +51,8 @@ pub struct Deployment {
     pub rollback: bool,
 }
 
-/// A sync of everything that was stopped, or failed after it had begun its work. These are kept
-/// apart from the history, whose readers take each entry for a release to return to.
+/// A full sync that was stopped, or that failed after it had started work. These are stored apart
+/// from the history, because Argo CD's clients treat every history entry as a rollback target.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct IncompleteSync {
@@ -67,13 +67,13 @@ pub struct IncompleteSync {
     pub commits: Vec<Commit>,
     /// When it ended.
     pub finished_at: Time,
-    /// Who asked for it.
+    /// Who requested it.
     #[serde(default)]
     pub initiated_by: Initiator,
     /// Whether it was a rollback.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub rollback: bool,
-    /// What the Application called for, if this sync was an attempt at that.
+    /// The goal, if this sync tried to reach it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub goal: Option<Goal>,
     /// Why it ended.
@@ -85,7 +85,7 @@ pub struct IncompleteSync {
 pub enum Ending {
     /// Someone stopped it.
     Stopped,
-    /// A newer commit or operation took its place.
+    /// A newer commit or operation replaced it.
     Overtaken,
     /// It failed.
     Failed,
@@ -130,9 +130,9 @@ pub struct Deployed {
     pub partial: bool,
 }
 
-/// Someone has synced another revision than the sources call for. Neither automated sync nor a
-/// rollout undoes that while the sources declare the manifests that were left. It lasts until the
-/// Application has other manifests.
+/// A rollback hold: someone has synced a revision other than the one that the sources point to.
+/// Neither automated sync nor a rollout undoes that while the sources still declare the manifests
+/// that were rolled back from. The hold ends once the Application has other manifests.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Hold {
@@ -141,8 +141,8 @@ pub struct Hold {
     /// A digest of those manifests without Secrets' values, once they have been rendered.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub manifests: Option<String>,
-    /// Such digests of the objects that were running, without hooks, if the sources did not call
-    /// for those.
+    /// The same kind of digest of the objects that were running, without hooks, if the sources
+    /// declared something else.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub replaced: Vec<String>,
     /// The sources now declare other manifests, which may be synced. A revert before that sync is
@@ -152,9 +152,9 @@ pub struct Hold {
     /// The revisions that were synced.
     #[serde(flatten)]
     pub at: Revisions,
-    /// Who asked.
+    /// Who requested the sync.
     pub initiated_by: Initiator,
-    /// When.
+    /// When the sync ran.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub since: Option<Time>,
     /// It was an ordinary sync that named a revision, and no rollback.
@@ -163,7 +163,7 @@ pub struct Hold {
 }
 
 impl Hold {
-    /// Whether it keeps what the sources now declare from being synced.
+    /// Whether it blocks a sync of what the sources now declare.
     pub fn blocks(&self) -> bool {
         !self.superseded
     }

@@ -1,5 +1,5 @@
-//! The Application resource. Each one is read by itself, part by part, so a malformed one disturbs
-//! no other and can still be given a status.
+//! The Application resource. Each Application is parsed separately and part by part, so a malformed
+//! one affects no other and can still be given a status.
 
 pub mod credentials;
 pub mod finalizers;
@@ -39,22 +39,22 @@ use self::{
 };
 use crate::{lenient, resource::impl_resource, schema};
 
-/// Annotation: `normal` or `hard` asks the engine to look at the sources now. It is removed once
-/// that is done.
+/// Annotation: `normal` or `hard` requests a refresh of the sources. It is removed once that is
+/// done.
 pub const REFRESH: &str = "argocd.argoproj.io/refresh";
-/// How the value of a refresh that a webhook asks for begins. No two pushes have the same.
+/// The prefix of a [`REFRESH`] value that a webhook sets. Each push has a unique value.
 pub const PUSH: &str = "push-";
-/// Annotation: the time at which someone approved the deletions that ask for confirmation.
+/// Annotation: the time at which someone approved the deletions that require confirmation.
 pub const DELETION_APPROVED: &str = "argocd.argoproj.io/deletion-approved";
 /// Annotation: the `approval` of the held deletions that may go ahead. It is removed once it has
 /// been read. The guard lets the engine write this domain on an Application that root owns.
 pub const APPROVED: &str = "tenant.tandem.gitops/approved-deletion";
-/// Annotation: whoever sets it expects nothing to be deployed, so it cannot be passed over.
+/// Annotation: whoever sets it expects nothing to be deployed, so it must not be ignored.
 pub const SKIP_RECONCILE: &str = "argocd.argoproj.io/skip-reconcile";
 /// Annotation: how long each wait of an operation may last, in place of `--wait-timeout`.
 pub const WAIT_TIMEOUT: &str = "tandem.gitops/wait-timeout";
 
-/// One version of an Application. Each part is parsed when it is first asked for, and only once.
+/// One version of an Application. Each part is parsed on first use, and only once.
 ///
 /// The `raw_` accessors give a part as JSON. They are for digests, for telling whether the part has
 /// changed, and for printing it.
@@ -78,7 +78,7 @@ struct Parsed {
 impl_resource!(Application);
 
 impl Application {
-    /// What is known of the spec even if it is invalid.
+    /// The parts of the spec that can be read even if it is invalid.
     pub fn outline(&self) -> &Outline {
         self.parsed
             .outline
@@ -109,14 +109,11 @@ impl Application {
         if !self.has_operation() {
             return None;
         }
-        let parse = || parse::operation(self.raw_operation()).map(Box::new);
-        Some(
-            self.parsed
-                .operation
-                .get_or_init(parse)
-                .as_deref()
-                .map_err(Vec::as_slice),
-        )
+        let operation = self
+            .parsed
+            .operation
+            .get_or_init(|| parse::operation(self.raw_operation()).map(Box::new));
+        Some(operation.as_deref().map_err(Vec::as_slice))
     }
 
     /// The user who requested the operation, even if it is invalid; empty if it names none.
@@ -126,7 +123,7 @@ impl Application {
             .unwrap_or_default()
     }
 
-    /// The few facts of the status that lists need. Prefer it when reading every Application.
+    /// The few status fields that lists need. Prefer it when reading every Application.
     pub fn overview(&self) -> &Overview {
         self.parsed
             .overview
@@ -197,7 +194,7 @@ impl Application {
     }
 }
 
-/// Names an Application.
+/// An Application's namespace and name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct AppKey {
     /// The Application's own namespace.
@@ -215,7 +212,7 @@ impl AppKey {
         }
     }
 
-    /// The Application that is this owner, if one is.
+    /// The key of `owner`, if that is an Application.
     pub fn of_owner(owner: &Owner, engine_namespace: &str) -> Option<Self> {
         let Owner::App(name) = owner else { return None };
         let (namespace, name) = name.split_once('_').unwrap_or((engine_namespace, name));
@@ -225,7 +222,7 @@ impl AppKey {
         })
     }
 
-    /// What commands call it: its name, with its namespace unless that is the engine's.
+    /// The name that commands use: its name, with its namespace unless that is the engine's.
     pub fn short(&self, engine_namespace: &str) -> String {
         if self.namespace == engine_namespace {
             self.name.clone()
@@ -250,12 +247,12 @@ impl fmt::Display for AppKey {
     }
 }
 
-/// The Application CRD. As in Argo CD it has no status subresource, and `operation` stands beside
-/// `spec`.
+/// The Application CRD. As in Argo CD it has no status subresource, and `operation` is a top-level
+/// field beside `spec`.
 pub fn crd() -> CustomResourceDefinition {
     let status = json!({
         "type": "object",
-        "description": "What the engine last found and did.",
+        "description": "The observed state and the result of the last operation.",
         "x-kubernetes-preserve-unknown-fields": true,
     });
     let columns = json!([

@@ -13,25 +13,24 @@ use super::spec::{Info, Retry, Revisions, Sources};
 pub struct Operation {
     /// What to sync.
     pub sync: SyncRequest,
-    /// Who asked.
+    /// Who requested the operation.
     pub initiated_by: Initiator,
-    /// How to retry after a failure; never by default.
+    /// How to retry after a failure. By default it is not retried.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retry: Option<Retry>,
-    /// Notes for the operation's readers.
+    /// Free-form information about the operation.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub info: Vec<Info>,
 }
 
 impl Operation {
-    /// Whether it asks for sources or revisions of its own choice, which need not be those that the
-    /// spec calls for.
+    /// Whether it specifies its own sources or revisions, which may differ from the spec's.
     pub fn names_another_revision(&self) -> bool {
         !self.sync.from.list().is_empty()
             || (!self.sync.at.list().is_empty() && !self.is_of_what_was_shown())
     }
 
-    /// Whether a person asks for all of such a revision with no hooks, as a rollback does.
+    /// Whether it is a rollback: a manual, full sync of its own revision that runs no hooks.
     pub fn is_rollback(&self) -> bool {
         !self.initiated_by.automated
             && self.names_another_revision()
@@ -44,7 +43,7 @@ impl Operation {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct SyncRequest {
-    /// Sources to use in place of the spec's. They meet the project's rules like any other.
+    /// Sources to use in place of the spec's. The project's rules apply to them too.
     #[serde(flatten)]
     pub from: Sources,
     /// Revisions to use in place of the sources' own.
@@ -53,13 +52,13 @@ pub struct SyncRequest {
     /// Delete objects that are no longer declared.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub prune: bool,
-    /// Have the API server check each write, and make none.
+    /// Validate each write with a server-side dry run, and change nothing.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub dry_run: bool,
     /// Sync only these objects, and run no hooks.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub resources: Vec<Selection>,
-    /// Options that outrank the spec's.
+    /// Sync options that override those in the spec.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub sync_options: Vec<String>,
     /// Whether to run hooks.
@@ -100,7 +99,7 @@ impl SyncRequest {
             .iter()
             .flat_map(|strategy| [strategy.apply, strategy.hook])
             .flatten()
-            .any(|way| way.force)
+            .any(|options| options.force)
     }
 }
 
@@ -120,19 +119,12 @@ pub struct Selection {
 }
 
 impl From<ObjectId> for Selection {
-    fn from(
-        ObjectId {
-            group,
-            kind,
-            namespace,
-            name,
-        }: ObjectId,
-    ) -> Self {
+    fn from(id: ObjectId) -> Self {
         Self {
-            group,
-            kind,
-            namespace,
-            name,
+            group: id.group,
+            kind: id.kind,
+            namespace: id.namespace,
+            name: id.name,
         }
     }
 }
@@ -166,20 +158,20 @@ pub struct Way {
     pub force: bool,
 }
 
-/// Who asked for an operation.
+/// Who requested an operation.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Initiator {
     /// The user's name.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub username: String,
-    /// Whether a controller asked. Sync windows treat it as automated.
+    /// Whether a controller requested it. Sync windows treat it as automated.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub automated: bool,
 }
 
 impl Initiator {
-    /// Who asked, for a person to read.
+    /// The name to display.
     pub fn name(&self) -> &str {
         match self.username.as_str() {
             "" if self.automated => "automated sync",

@@ -1,7 +1,7 @@
 //! The parts of an Application's spec that are known even if the spec is invalid.
 //!
-//! Authorization, lists, webhooks and deletion must go on working for an Application with a typo in
-//! its spec, so each field is read by itself. Nothing is ever synced from an outline.
+//! Authorization, lists, webhooks and deletion must keep working for an Application with a typo in
+//! its spec, so each field is read separately. Nothing is ever synced from an outline.
 
 use serde_json::Value;
 
@@ -17,7 +17,7 @@ pub struct Outline {
     pub destination: Destination,
     /// `syncPolicy.automated`, even if that is not enabled.
     pub automated: Option<Automated>,
-    /// The notes for its readers.
+    /// The entries of `spec.info`.
     pub info: Vec<Info>,
     source: Option<SourceOutline>,
     sources: Vec<SourceOutline>,
@@ -30,7 +30,7 @@ pub struct SourceOutline {
     pub repo_url: String,
     /// The revision that is followed.
     pub target_revision: String,
-    /// The folder, if it names one. The empty string is the repository's top.
+    /// The folder, if it names one. The empty string is the repository's root.
     pub path: Option<String>,
     /// The chart.
     pub chart: String,
@@ -52,7 +52,7 @@ impl Outline {
         }
     }
 
-    /// The sources in force: `sources` if that lists any, or else `source`.
+    /// The effective sources: `sources` if that lists any, or else `source`.
     pub fn sources(&self) -> &[SourceOutline] {
         if self.sources.is_empty() {
             self.source.as_slice()

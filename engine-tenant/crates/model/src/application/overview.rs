@@ -1,7 +1,7 @@
-//! The few facts of a stored status that are read for every Application, as lists and sharding do.
+//! The few status fields that are read for every Application, as lists and sharding do.
 //!
-//! They take a fraction of the memory of a whole [`Status`](super::status::Status). Each is read by
-//! itself, so it is known even where Argo CD or a person has written something unreadable beside
+//! They take a fraction of the memory of a whole [`Status`](super::status::Status). Each is read
+//! separately, so it is available even if Argo CD or a person has written a malformed field beside
 //! it.
 
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
@@ -21,7 +21,7 @@ use crate::lenient;
 pub struct Overview {
     /// Whether the cluster equals the sources.
     pub sync: SyncStatus,
-    /// Its health, once it has been judged.
+    /// Its health, once it has been assessed.
     pub health: Option<health::Status>,
     /// The project at the last comparison.
     pub compared_project: String,
@@ -33,7 +33,7 @@ pub struct Overview {
     pub running_revisions: Vec<String>,
     /// Whether some objects may still be as an earlier revision declared them.
     pub is_partly_deployed: bool,
-    /// Set if a person has synced another revision than Git calls for.
+    /// Set if a person has synced a revision other than the one in the spec.
     pub hold: Option<HoldKind>,
     /// The type of each condition.
     pub conditions: Vec<ConditionKind>,
@@ -51,7 +51,7 @@ pub struct Overview {
     pub deletion: OperationOverview,
 }
 
-/// How a person has synced another revision than Git calls for.
+/// How a person has synced a revision other than the one in the spec.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum HoldKind {
     /// With a rollback.
@@ -74,7 +74,7 @@ pub enum OperationKind {
 pub struct OperationOverview {
     /// Its id. Argo CD's operations have none.
     pub id: Option<String>,
-    /// Where it stands.
+    /// Its phase.
     pub phase: Option<Phase>,
     /// When it ended.
     pub finished_at: Option<Timestamp>,
@@ -154,13 +154,13 @@ impl OperationOverview {
         }
     }
 
-    /// Whether someone has asked the operation of `state` to stop.
+    /// Whether someone has requested termination of the operation of `state`.
     pub fn asks_to_terminate(&self, state: &OperationState) -> bool {
         self.phase == Some(Phase::Terminating) && self.id.as_ref().is_none_or(|id| *id == state.id)
     }
 }
 
-/// A spelling that is not known must not pass for "not judged yet".
+/// An unrecognised value is `Unknown`, so that it is not mistaken for "not assessed yet".
 fn health(value: &Value) -> Option<health::Status> {
     match value.as_str() {
         None | Some("") => None,

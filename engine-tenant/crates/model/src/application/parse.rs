@@ -17,49 +17,41 @@ use crate::{lenient, schema};
 pub static SPEC: LazyLock<Value> = LazyLock::new(schema::of::<Spec>);
 pub static OPERATION: LazyLock<Value> = LazyLock::new(schema::of::<Operation>);
 
-/// Reads an Application's spec, or names everything in it that is malformed, unknown or
+/// Reads an Application's spec, or reports everything in it that is malformed, unknown or
 /// unsupported.
 pub fn spec(value: &Value) -> Result<Spec, Vec<Problem>> {
-    let invalid = |faults: Vec<String>| -> Vec<Problem> {
+    let invalid = |fault: &str| Problem::new(code::INVALID_APPLICATION, fault);
+    let spec: Spec = schema::read(&SPEC, "spec", value).map_err(|faults| {
         faults
-            .into_iter()
-            .map(|fault| Problem::new(code::INVALID_APPLICATION, fault))
-            .collect()
-    };
-    let spec: Spec = schema::read(&SPEC, "spec", value).map_err(invalid)?;
-    let server = &spec.destination.server;
-    let name = &spec.destination.name;
-    let rules = [
-        (
-            spec.project.is_empty(),
-            "spec.project is empty; name an AppProject",
-        ),
-        (
-            spec.source_hydrator.is_some(),
+            .iter()
+            .map(|fault| invalid(fault))
+            .collect::<Vec<_>>()
+    })?;
+    let mut problems = Vec::new();
+    if spec.project.is_empty() {
+        problems.push(invalid("spec.project is empty; name an AppProject"));
+    }
+    if spec.source_hydrator.is_some() {
+        problems.push(invalid(
             "spec.sourceHydrator is not supported; use spec.source",
-        ),
-        (
-            spec.source_hydrator.is_none() && spec.from.list().is_empty(),
-            "spec needs a source or sources",
-        ),
-        (
-            server.is_empty() && name.is_empty(),
-            "spec.destination needs a server or a name",
-        ),
-        (
-            !server.is_empty() && !name.is_empty(),
+        ));
+    } else if spec.from.list().is_empty() {
+        problems.push(invalid("spec needs a source or sources"));
+    }
+    let has_server = !spec.destination.server.is_empty();
+    let has_name = !spec.destination.name.is_empty();
+    if !has_server && !has_name {
+        problems.push(invalid("spec.destination needs a server or a name"));
+    }
+    if has_server && has_name {
+        problems.push(invalid(
             "spec.destination has both a server and a name; keep one",
-        ),
-    ];
-    let faults: Vec<_> = rules
-        .into_iter()
-        .filter(|(broken, _)| *broken)
-        .map(|(_, fault)| fault.to_owned())
-        .collect();
-    if faults.is_empty() {
+        ));
+    }
+    if problems.is_empty() {
         Ok(spec)
     } else {
-        Err(invalid(faults))
+        Err(problems)
     }
 }
 

@@ -1,5 +1,5 @@
-//! What people and controllers ask of an Application. Each request is a JSON merge patch that holds
-//! only while the Application is as it was read; after a conflict, read it again and ask again.
+//! Requests to sync, roll back or terminate. Each is a JSON merge patch with a `resourceVersion`
+//! precondition; after a conflict, read the Application again and retry.
 
 use serde_json::{Value, json};
 
@@ -26,7 +26,7 @@ pub enum Error {
     UnknownDeployment(u64),
 }
 
-/// Asks for a sync.
+/// The patch that requests a sync.
 pub fn sync(app: &Application, operation: &Operation) -> Result<Value, Error> {
     if app.is_terminating() {
         return Err(Error::Deleting);
@@ -64,20 +64,17 @@ pub fn rollback(
     })
 }
 
-/// Asks the running operation to stop.
+/// The patch that terminates the running operation, or withdraws one that has not started.
 pub fn terminate(app: &Application) -> Result<Value, Error> {
     let metadata = json!({"resourceVersion": app.resource_version()});
-    match app
-        .status()
-        .operation_state
-        .as_ref()
-        .filter(|state| !state.phase.has_ended())
-    {
-        Some(_) => Ok(
-            json!({"metadata": metadata, "status": {"operationState": {"phase": Phase::Terminating}}}),
-        ),
-        None if !app.has_operation() => Err(Error::Idle),
-        None => Ok(json!({"metadata": metadata, "operation": null})),
+    let state = app.status().operation_state.as_ref();
+    if state.is_some_and(|state| !state.phase.has_ended()) {
+        let status = json!({"operationState": {"phase": Phase::Terminating}});
+        Ok(json!({"metadata": metadata, "status": status}))
+    } else if app.has_operation() {
+        Ok(json!({"metadata": metadata, "operation": null}))
+    } else {
+        Err(Error::Idle)
     }
 }
 
@@ -89,7 +86,12 @@ mod tests {
 
     #[test]
     fn a_rollback_names_the_recorded_source_and_waits_for_no_other_operation() {
-        let entry = json!({"id": 4, "revision": "abc", "source": {"path": "old"}, "deployedAt": "2026-01-02T03:04:05Z"});
+        let entry = json!({
+            "id": 4,
+            "revision": "abc",
+            "source": {"path": "old"},
+            "deployedAt": "2026-01-02T03:04:05Z",
+        });
         let mut stored =
             json!({"metadata": {"resourceVersion": "7"}, "status": {"history": [entry]}});
         let app = Application::new(Object(stored.clone()));
@@ -100,14 +102,14 @@ mod tests {
         assert_eq!(terminate(&app), Err(Error::Idle));
         let operation = rollback(&app, 4, true, Initiator::default()).unwrap();
         let patch = sync(&app, &operation).unwrap();
-        let expected = json!({"revision": "abc", "source": {"path": "old"}, "prune": true, "syncStrategy": {"apply": {}}});
-        assert_eq!(
-            (
-                &patch["operation"]["sync"],
-                &patch["metadata"]["resourceVersion"]
-            ),
-            (&expected, &json!("7"))
-        );
+        let expected = json!({
+            "revision": "abc",
+            "source": {"path": "old"},
+            "prune": true,
+            "syncStrategy": {"apply": {}},
+        });
+        assert_eq!(patch["operation"]["sync"], expected);
+        assert_eq!(patch["metadata"]["resourceVersion"], "7");
         json_patch::merge(&mut stored, &patch);
         let app = Application::new(Object(stored));
         assert_eq!(sync(&app, &operation), Err(Error::Busy));

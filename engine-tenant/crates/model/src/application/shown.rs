@@ -1,8 +1,8 @@
-//! Binds a sync to what a person was shown.
+//! Binds a sync to the comparison that a person reviewed.
 //!
-//! A page or a diff gives the [`id`] of the comparison that it shows. A request with that id is
+//! A page or a diff returns the [`id`] of the comparison that it shows. A request with that id is
 //! refused once the id has changed. Otherwise it becomes an operation that names the compared
-//! revisions, so that no later commit rides along.
+//! revisions, so that no later commit is synced with it.
 
 use tandem_manifest::Digest;
 
@@ -12,47 +12,47 @@ use super::{
     spec::{Info, Revisions},
 };
 
-/// The name of the operation's note that holds a digest of the spec that was shown.
-const NOTE: &str = "Shown";
+/// The name of the `operation.info` entry that holds a digest of the reviewed spec.
+const INFO_NAME: &str = "Shown";
 
-/// The revisions at which the Application's present sources were last compared, if they have been.
+/// The revisions at which the Application's current sources were last compared, if they have been.
 pub fn revisions(app: &Application) -> Option<Revisions> {
     let spec = app.spec().ok()?;
     let compared = &app.status().sync;
     let is_current = compared.compared_to.from == spec.from && !compared.at.list().is_empty();
-    is_current.then(|| compared.at.clone())
+    if is_current {
+        Some(compared.at.clone())
+    } else {
+        None
+    }
 }
 
-/// Stands for the rollback in force, which a sync ends.
+/// A digest of the current rollback hold, which a sync ends.
 pub fn hold(app: &Application) -> Digest {
-    Digest::of(
-        &app.status()
-            .hold
-            .as_ref()
-            .map(|hold| (&hold.at, &hold.since)),
-    )
+    let hold = app.status().hold.as_ref();
+    Digest::of(&hold.map(|hold| (&hold.at, &hold.since)))
 }
 
-/// Stands for the spec, those revisions and that rollback.
+/// A digest of the spec, the compared [`revisions`] and the rollback [`hold`].
 pub fn id(app: &Application) -> Option<String> {
     Some(Digest::of(&(app.raw_spec(), revisions(app)?, hold(app))).to_string())
 }
 
-/// The note that marks an operation as a sync of what was shown.
+/// The `operation.info` entry that marks an operation as a sync of what was reviewed.
 pub fn note(app: &Application) -> Info {
     Info {
-        name: NOTE.into(),
+        name: INFO_NAME.into(),
         value: Digest::of(app.raw_spec()).to_string(),
     }
 }
 
 impl Operation {
-    /// Whether it names its revisions only because they are the ones that were shown.
+    /// Whether it names its revisions only because they are the ones that were reviewed.
     pub fn is_of_what_was_shown(&self) -> bool {
-        self.info.iter().any(|info| info.name == NOTE)
+        self.info.iter().any(|info| info.name == INFO_NAME)
     }
 
-    /// Whether the Application has another spec now than the one that was shown.
+    /// Whether the Application's spec has changed since it was reviewed.
     pub fn was_shown_another_spec(&self, app: &Application) -> bool {
         self.is_of_what_was_shown() && !self.info.contains(&note(app))
     }
@@ -66,7 +66,11 @@ mod tests {
     use super::*;
 
     fn app(patch: Value) -> Application {
-        let spec = json!({"project": "a", "source": {"path": "web"}, "destination": {"name": "in-cluster"}});
+        let spec = json!({
+            "project": "a",
+            "source": {"path": "web"},
+            "destination": {"name": "in-cluster"},
+        });
         let mut app =
             json!({"spec": spec, "status": {"sync": {"revision": "1", "comparedTo": spec}}});
         json_patch::merge(&mut app, &patch);
@@ -75,11 +79,11 @@ mod tests {
 
     #[test]
     fn the_id_changes_with_the_revision_the_spec_and_a_rollback_and_is_absent_until_a_comparison() {
-        let shown = id(&app(json!({})));
-        assert!(shown.is_some());
+        let reviewed = id(&app(json!({})));
+        assert!(reviewed.is_some());
         assert_eq!(
             id(&app(json!({"status": {"health": {"status": "Degraded"}}}))),
-            shown
+            reviewed
         );
         for patch in [
             json!({"status": {"sync": {"revision": "2"}}}),
@@ -87,7 +91,7 @@ mod tests {
             json!({"spec": {"destination": {"name": "b"}}}),
         ] {
             assert!(
-                id(&app(patch.clone())).is_some_and(|id| Some(id) != shown),
+                id(&app(patch.clone())).is_some_and(|id| Some(id) != reviewed),
                 "{patch}"
             );
         }
@@ -100,7 +104,7 @@ mod tests {
     }
 
     #[test]
-    fn an_operation_knows_that_the_spec_has_changed_since_it_was_shown() {
+    fn an_operation_detects_that_the_spec_has_changed_since_it_was_reviewed() {
         let operation = Operation {
             info: vec![note(&app(json!({})))],
             ..Operation::default()

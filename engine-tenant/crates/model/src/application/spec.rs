@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-/// The address that stands for the engine's own cluster.
+/// The address of the engine's own cluster.
 pub const LOCAL_SERVER: &str = "https://kubernetes.default.svc";
 
 /// What to deploy, where to, and when.
@@ -26,7 +26,7 @@ pub struct Spec {
     /// Fields that others may change. They are neither compared nor overwritten.
     #[serde(default)]
     pub ignore_differences: Vec<IgnoredDifference>,
-    /// Notes for the Application's readers.
+    /// Free-form information about the Application.
     #[serde(default)]
     pub info: Vec<Info>,
     /// How many past syncs to keep in `status.history`; 10 by default and at most 100.
@@ -35,14 +35,14 @@ pub struct Spec {
     pub source_hydrator: Option<Map<String, Value>>,
 }
 
-/// One source as written. The `source` module gives it meaning; here it is only compared and
+/// One source as written. The state crate's `source` module parses it; here it is only compared and
 /// recorded.
 pub type RawSource = Map<String, Value>;
 
-/// One source or several. Every place that names sources has both spellings.
+/// One source or several. Wherever sources are named, both `source` and `sources` are accepted.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Sources {
-    /// The one source: a repository, a revision, and a path or chart.
+    /// A single source: a repository, a revision, and a path or chart.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub source: Option<RawSource>,
     /// Several sources. If any is listed, `source` is not used.
@@ -51,7 +51,7 @@ pub struct Sources {
 }
 
 impl Sources {
-    /// The sources in force.
+    /// The effective sources.
     pub fn list(&self) -> &[RawSource] {
         if self.sources.is_empty() {
             self.source.as_slice()
@@ -60,18 +60,20 @@ impl Sources {
         }
     }
 
-    /// Whether the sources in force differ from `other`'s in nothing but `targetRevision`.
+    /// Whether the effective sources differ from `other`'s in nothing but `targetRevision`.
     pub fn equals_but_for_revisions(&self, other: &Self) -> bool {
         let unpinned = |sources: &Self| {
             let mut list = sources.list().to_vec();
-            list.iter_mut()
-                .for_each(|source| drop(source.remove("targetRevision")));
+            for source in &mut list {
+                source.remove("targetRevision");
+            }
             list
         };
         unpinned(self) == unpinned(other)
     }
 
-    /// Spells one revision for each source in the way that the sources are spelt.
+    /// Wraps one revision for each source: as `revision` for a `source`, and as `revisions` for
+    /// `sources`.
     pub fn at(&self, mut revisions: Vec<String>) -> Revisions {
         if self.sources.is_empty() {
             Revisions {
@@ -90,7 +92,7 @@ impl Sources {
 /// One revision or several.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Revisions {
-    /// The revision of the one source.
+    /// The revision of a single source.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub revision: Option<String>,
     /// One revision for each of several sources.
@@ -99,7 +101,7 @@ pub struct Revisions {
 }
 
 impl Revisions {
-    /// The revisions in force; none if only an empty one is given.
+    /// The effective revisions; none if only an empty one is given.
     pub fn list(&self) -> &[String] {
         match &self.revision {
             Some(revision) if self.revisions.is_empty() && !revision.is_empty() => {
@@ -120,7 +122,7 @@ pub struct Destination {
     /// The cluster's name; `in-cluster` for the engine's own.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub name: String,
-    /// The namespace of objects that name none.
+    /// The default namespace for objects that do not set one.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub namespace: String,
 }
@@ -129,7 +131,7 @@ pub struct Destination {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct SyncPolicy {
-    /// Sync without being asked.
+    /// Sync automatically.
     pub automated: Option<Automated>,
     /// Options such as `CreateNamespace=true`.
     pub sync_options: Vec<String>,
@@ -159,7 +161,7 @@ pub struct Automated {
 pub struct Retry {
     /// The number of retries; a negative number means no limit.
     pub limit: i64,
-    /// The waits between them.
+    /// The backoff between retries.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backoff: Option<Backoff>,
     /// Retry with the newest revision.
@@ -207,22 +209,22 @@ pub struct IgnoredDifference {
     /// Only objects in this namespace.
     #[serde(default)]
     pub namespace: String,
-    /// Fields, such as `/spec/replicas`.
+    /// JSON pointers, such as `/spec/replicas`.
     #[serde(default)]
     pub json_pointers: Vec<String>,
-    /// Fields, such as `.spec.containers[] | select(.name == "proxy")`.
+    /// jq path expressions, such as `.spec.containers[] | select(.name == "proxy")`.
     #[serde(default)]
     pub jq_path_expressions: Vec<String>,
-    /// Whatever these field managers wrote.
+    /// Field managers whose fields are ignored.
     #[serde(default)]
     pub managed_fields_managers: Vec<String>,
 }
 
-/// A named note.
+/// A name and a value, for information only.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Info {
-    /// What the note is about.
+    /// The name.
     pub name: String,
-    /// The note.
+    /// The value.
     pub value: String,
 }

@@ -1,4 +1,4 @@
-//! `status.operationState`: enough about an operation for another process to carry it on.
+//! `status.operationState`: enough about an operation for another process to resume it.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::{Deserialize, Serialize};
@@ -21,7 +21,7 @@ display_as_stored!(Outcome, Phase, Stage, SyncPhase);
 pub struct OperationState {
     /// The request.
     pub operation: Operation,
-    /// Where it stands.
+    /// Its phase.
     pub phase: Phase,
     /// What it waits for, or how it ended.
     #[serde(default)]
@@ -34,38 +34,38 @@ pub struct OperationState {
     /// How many retries have been scheduled.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retry_count: Option<u32>,
-    /// What the present attempt has done.
+    /// What the current attempt has done.
     #[serde(default)]
     pub sync_result: SyncResult,
     /// Tells this operation's hooks from those of any other.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub id: String,
-    /// What the Application called for when the operation started.
+    /// The Application's goal when the operation started.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub goal: Option<Goal>,
-    /// The step that the present attempt has reached. Earlier steps are done.
+    /// The step that the current attempt has reached. Earlier steps are done.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub step: Option<Position>,
     /// When the next attempt starts.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retry_at: Option<Time>,
-    /// The present wait.
+    /// The current wait.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wait: Option<Wait>,
-    /// Why the present attempt failed.
+    /// Why the current attempt failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure: Option<Failure>,
-    /// A digest of the manifests that failed, without Secrets' values. It tells a commit that may
-    /// mend them from any other.
+    /// A digest of the manifests that failed, without Secrets' values. It shows whether a later
+    /// commit changes them, and so may fix the failure.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failed_manifests: Option<String>,
-    /// The hold that it will leave, while it runs.
+    /// The rollback hold that it will record. It is set only while the operation runs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hold: Option<Hold>,
 }
 
 impl OperationState {
-    /// Whether the present attempt has applied an object that is no hook.
+    /// Whether the current attempt has applied an object that is not a hook.
     pub fn has_applied(&self) -> bool {
         let tasks = &self.sync_result.resources;
         tasks
@@ -73,32 +73,35 @@ impl OperationState {
             .any(|task| task.hook_type.is_none() && task.status == Some(Outcome::Synced))
     }
 
-    /// The goal, if the operation is a try at all that it calls for.
+    /// The goal, if the operation tries to sync all of it and is not a dry run.
     pub fn attempted_goal(&self) -> Option<&Goal> {
         let operation = &self.operation;
-        let request = &self.operation.sync;
-        let is_whole = operation.initiated_by.automated
+        let request = &operation.sync;
+        let is_full_sync = operation.initiated_by.automated
             || (!request.is_partial() && !operation.names_another_revision());
-        self.goal
-            .as_ref()
-            .filter(|_| is_whole && request.from.list().is_empty() && !request.dry_run)
+        if is_full_sync && request.from.list().is_empty() && !request.dry_run {
+            self.goal.as_ref()
+        } else {
+            None
+        }
     }
 }
 
-/// What an Application calls for. It covers no manifest, so it tells nothing of a Secret's values.
+/// Identifies the state that an Application should be synced to: its sources, their revisions and
+/// its settings. It covers no manifest, so it reveals nothing about a Secret's values.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Goal {
     /// A digest of the sources and their revisions.
     pub sources: String,
-    /// A digest of the rest of the spec, as far as it bears on a sync.
+    /// A digest of the rest of the spec, as far as it affects a sync.
     pub settings: String,
 }
 
 /// Why an attempt failed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Failure {
-    /// What would let another attempt succeed.
+    /// The category of the failure.
     pub cause: Cause,
     /// The object, the reason and the remedy.
     pub message: String,
@@ -111,10 +114,10 @@ pub struct Failure {
     pub details: Vec<Detail>,
 }
 
-/// What stands between a failed attempt and success, from the most hopeful to the least.
+/// The category of a failure, ordered from the most to the least likely to succeed on a retry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Cause {
-    /// A right, a Namespace, a kind or a server is missing for now.
+    /// A permission, a Namespace, a kind or a server is missing for now.
     Unavailable,
     /// A hook failed, an object is unhealthy, or the API server rejected a write.
     Rejected,
@@ -122,18 +125,18 @@ pub enum Cause {
     Permanent,
     /// A project's rule, a window or another owner forbids the sync.
     Refused,
-    /// Someone asked the operation to stop.
+    /// Someone terminated the operation.
     Terminated,
-    /// A newer commit or operation took its place.
+    /// A newer commit or operation replaced it.
     Overtaken,
 }
 
-/// Where an operation or one of its tasks stands.
+/// The phase of an operation or of one of its tasks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Phase {
-    /// At work or waiting.
+    /// Working or waiting.
     Running,
-    /// Asked to stop.
+    /// Termination has been requested.
     Terminating,
     /// Done.
     Succeeded,
@@ -150,7 +153,7 @@ impl Phase {
     }
 }
 
-/// What an attempt syncs, and what became of each object.
+/// What an attempt syncs, and the result for each object.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SyncResult {
@@ -168,7 +171,7 @@ pub struct SyncResult {
     pub resources: Vec<TaskResult>,
 }
 
-/// What became of one object or hook.
+/// The result for one object or hook.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct TaskResult {
@@ -187,7 +190,7 @@ pub struct TaskResult {
     /// Set on a hook.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hook_type: Option<SyncPhase>,
-    /// Where the task stands, hook or not.
+    /// The task's phase, whether or not it is a hook.
     pub hook_phase: Phase,
     /// The phase that the task belongs to.
     pub sync_phase: SyncPhase,
@@ -223,12 +226,12 @@ pub enum SyncPhase {
     SyncFail,
 }
 
-/// Where a step stands among an operation's steps.
+/// A step's position among an operation's steps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Position {
     /// The stage.
     pub stage: Stage,
-    /// The wave; negated in a stage that deletes, where the highest goes first.
+    /// The wave; negated in a stage that deletes, where the highest wave is deleted first.
     pub wave: i32,
     /// Negative for the Namespaces and CRDs that the wave needs.
     #[serde(default)]
@@ -271,7 +274,7 @@ pub enum Stage {
     Prune,
     /// Waiting for the last wave to be healthy.
     Settle,
-    /// Deleting what asked to go last.
+    /// Deleting the objects with `PruneLast=true`.
     PruneLast,
     /// PostSync hooks.
     PostSync,

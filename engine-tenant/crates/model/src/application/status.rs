@@ -15,7 +15,7 @@ use crate::{display::display_as_stored, lenient};
 
 display_as_stored!(ConditionKind, SourceType, SyncStatus);
 
-/// What the engine last found and did.
+/// The observed state and the result of the last operation.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Status {
@@ -51,32 +51,32 @@ pub struct Status {
     /// The revisions that run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deployed: Option<Deployed>,
-    /// The digest of the settings of the last sync that was no dry run, while a dry run stands in
-    /// its place.
+    /// The digest of the settings of the last sync that was not a dry run, while `operation_state`
+    /// holds a dry run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub settings_before_dry_run: Option<String>,
-    /// The rollback in force.
+    /// The current rollback hold.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hold: Option<Hold>,
-    /// The replica that looks after it, if replicas share the Applications.
+    /// The replica that reconciles it, if replicas share the Applications.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replica: Option<String>,
-    /// How much the present revisions and settings have declared.
+    /// How many objects the current revisions and settings have declared.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rendered: Option<Rendered>,
-    /// The hooks that automated sync has no need to run again.
+    /// The hooks that automated sync does not need to run again.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub synced_hooks: Option<SyncedHooks>,
-    /// When the status last changed or a refresh was last asked for.
+    /// When the status last changed or a refresh was last requested.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reconciled_at: Option<Time>,
-    /// What rendered the one source.
+    /// What rendered a single source.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub source_type: Option<SourceType>,
     /// The same for each of several sources.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub source_types: Vec<SourceType>,
-    /// What the manifests hold.
+    /// A summary of the manifests.
     pub summary: Summary,
     /// The engine's namespace.
     #[serde(skip_serializing_if = "String::is_empty")]
@@ -94,7 +94,7 @@ pub enum SourceType {
     Helm,
     /// A config management plugin, which only Argo CD runs.
     Plugin,
-    /// Nothing: the source only lends its files to another, by its `ref`.
+    /// Nothing: the source only provides files to another source, through its `ref`.
     #[serde(rename = "")]
     Reference,
 }
@@ -113,7 +113,7 @@ impl From<render::SourceType> for SourceType {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Comparison {
-    /// The verdict.
+    /// The result.
     pub status: SyncStatus,
     /// The revisions compared.
     #[serde(flatten)]
@@ -158,12 +158,12 @@ pub enum SyncStatus {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct HealthState {
-    /// The verdict.
+    /// The health status.
     pub status: health::Status,
     /// The reason.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub message: String,
-    /// When an Application's verdict last changed.
+    /// When an Application's health status last changed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_transition_time: Option<Time>,
 }
@@ -190,7 +190,7 @@ pub struct ResourceStatus {
     /// Its wave, unless that is 0.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sync_wave: Option<i32>,
-    /// The fields that controllers have added, which are no drift.
+    /// The fields that controllers have added, which are not drift.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub kept_fields: Vec<KeptFields>,
 }
@@ -199,7 +199,7 @@ pub struct ResourceStatus {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct HeldDeletions {
-    /// Stands for exactly these objects.
+    /// An id for exactly this set of objects.
     pub approval: String,
     /// How many there are.
     pub total: usize,
@@ -213,16 +213,16 @@ pub struct HeldObject {
     /// The object.
     #[serde(flatten)]
     pub id: ObjectId,
-    /// Why it is held, or what it goes with.
+    /// Why it is held, or which object's deletion would cascade to it.
     #[serde(default)]
     pub message: String,
 }
 
 impl From<Request> for HeldDeletions {
     fn from(Request { id, items, .. }: Request) -> Self {
-        const LISTED: usize = 1000;
+        const MAX_LISTED: usize = 1000;
         let total = items.len();
-        let objects = items.into_iter().take(LISTED).map(|item| HeldObject {
+        let objects = items.into_iter().take(MAX_LISTED).map(|item| HeldObject {
             id: item.id,
             message: shorten(item.message),
         });
@@ -240,7 +240,7 @@ impl HeldDeletions {
         let first = self
             .objects
             .first()
-            .map(|it| format!("{} ({})", it.id, it.message))
+            .map(|object| format!("{} ({})", object.id, object.message))
             .unwrap_or_default();
         let more = if self.total > 1 {
             format!(" and {} more", self.total - 1)
@@ -254,11 +254,11 @@ impl HeldDeletions {
     }
 }
 
-/// Something that is wrong now. A condition is removed when it no longer holds.
+/// Something that is wrong now. A condition is removed when it no longer applies.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Condition {
-    /// What sort of thing.
+    /// The condition's type.
     #[serde(rename = "type")]
     pub kind: ConditionKind,
     /// The cause and the remedy.
@@ -298,16 +298,16 @@ pub enum Topic {
     Hold,
 }
 
-/// The sorts of [`Condition`].
+/// The types of [`Condition`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum ConditionKind {
     /// The spec is malformed, or its project does not permit it.
     InvalidSpecError,
     /// The sources or the cluster could not be read.
     ComparisonError,
-    /// A sync is refused, or has failed for good.
+    /// A sync is refused, or has failed permanently.
     SyncError,
-    /// Deletion cannot go on.
+    /// Deletion cannot continue.
     DeletionError,
     /// Root or another Application owns a declared object.
     SharedResourceWarning,
@@ -346,17 +346,18 @@ impl ConditionKind {
     }
 }
 
-/// The most objects that one goal has declared. A remote base or a chart can yield fewer with no
-/// commit to show for it.
+/// The most objects that one goal has declared. A remote base or a chart can yield fewer without
+/// any new commit.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rendered {
     /// The goal.
     pub goal: Goal,
-    /// How many objects, hooks aside.
+    /// How many objects, not counting hooks.
     pub objects: usize,
 }
 
-/// Stands for a sync's hooks, which no comparison with the cluster shows a change of.
+/// Identifies the hooks that were last synced, because a comparison with the cluster cannot show
+/// that hooks have changed.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SyncedHooks {
@@ -367,7 +368,7 @@ pub struct SyncedHooks {
     pub digest: Option<String>,
 }
 
-/// What the manifests hold.
+/// A summary of the manifests.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Summary {

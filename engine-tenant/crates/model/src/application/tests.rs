@@ -10,7 +10,10 @@ use super::{
 fn app(patch: Value) -> Application {
     let mut spec = json!({
         "project": "shop",
-        "source": {"repoURL": "https://git.example.com/shop.git", "helm": {"valuesObject": {"limits": null}}},
+        "source": {
+            "repoURL": "https://git.example.com/shop.git",
+            "helm": {"valuesObject": {"limits": null}},
+        },
         "destination": {"name": "in-cluster", "namespace": "shop"},
     });
     spec.as_object_mut()
@@ -88,21 +91,27 @@ fn an_operation_cannot_carry_manifests() {
 }
 
 #[test]
-fn an_unreadable_status_field_does_not_cost_the_history() {
+fn the_history_is_read_even_if_another_status_field_is_malformed() {
     let history = json!([{"id": 3, "revision": "abc", "deployedAt": "2026-01-02T03:04:05Z"}]);
     let read = with_status(json!({"history": history, "operationState": 7})).to_status();
     assert_eq!((read.history[0].id, read.operation_state), (3, None));
 }
 
 #[test]
-fn a_hold_and_a_history_as_first_released_open_and_tell_what_runs() {
-    let entry = json!({"id": 3, "revision": "abc", "deployedAt": "2026-01-02T03:04:05Z", "initiatedBy": {}});
+fn a_hold_and_a_history_from_the_first_release_are_read() {
+    let entry = json!({
+        "id": 3,
+        "revision": "abc",
+        "deployedAt": "2026-01-02T03:04:05Z",
+        "initiatedBy": {},
+    });
     let hold = json!({"goal": {"sources": "1", "settings": "2"}, "revision": "abc"});
     let read = with_status(json!({"history": [entry], "hold": hold})).to_status();
     assert_eq!(read.running().unwrap().at.list(), ["abc"]);
-    assert!(read.hold.is_some_and(|hold| hold.blocks()
-        && hold.goal.sources == "1"
-        && hold.at.list() == ["abc"]));
+    let hold = read.hold.unwrap();
+    assert!(hold.blocks());
+    assert_eq!(hold.goal.sources, "1");
+    assert_eq!(hold.at.list(), ["abc"]);
 }
 
 #[test]
@@ -185,8 +194,15 @@ fn a_status_that_argo_cd_wrote_is_read() {
     let app = with_status(json!({
         "sync": {"status": "Synced", "revisions": ["a", "b"]},
         "health": {"status": "Healthy", "lastTransitionTime": time},
-        "history": [{"id": 0, "revisions": ["a", "b"], "deployedAt": time, "source": {"repoURL": ""}}],
-        "operationState": {"operation": {"sync": {}}, "phase": "Succeeded", "startedAt": time, "finishedAt": time},
+        "history": [
+            {"id": 0, "revisions": ["a", "b"], "deployedAt": time, "source": {"repoURL": ""}},
+        ],
+        "operationState": {
+            "operation": {"sync": {}},
+            "phase": "Succeeded",
+            "startedAt": time,
+            "finishedAt": time,
+        },
         "sourceTypes": ["Plugin", ""],
         "sourceHydrator": {},
     }));

@@ -1,4 +1,4 @@
-//! What an operation waits at, and until when.
+//! What an operation waits for, and until when.
 
 use std::fmt;
 
@@ -11,18 +11,18 @@ use super::state::Position;
 /// A wait with its deadline.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Wait {
-    /// The step that waits. The deadline holds for as long as this stays the same.
+    /// The step that waits. The deadline applies for as long as this stays the same.
     pub step: WaitStep,
     /// When the wait becomes a failure.
     pub deadline: Time,
 }
 
 /// The part of an operation that waits. It is stored as one string, whose spelling must stay the
-/// same so that a deadline outlasts an upgrade.
+/// same so that a deadline survives an upgrade.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "String", into = "String")]
 pub enum WaitStep {
-    /// The cluster or the inventory is out of reach.
+    /// The cluster or the inventory is unreachable.
     Cluster,
     /// The sources are being fetched and rendered.
     Sources,

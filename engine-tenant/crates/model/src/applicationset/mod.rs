@@ -22,8 +22,7 @@ use self::{
 pub use crate::schema::API_VERSION;
 use crate::{lenient, resource::impl_resource, schema};
 
-/// Annotation: asks the engine to fetch the set's repositories now. It is removed once that is
-/// done.
+/// Annotation: makes the engine fetch the set's repositories now. It is removed once that is done.
 pub const REFRESH: &str = "argocd.argoproj.io/application-set-refresh";
 /// Annotation: `true` keeps the rollout from starting any sync.
 pub const PAUSED: &str = "tandem.gitops/paused";
@@ -31,13 +30,13 @@ pub const PAUSED: &str = "tandem.gitops/paused";
 pub const APPROVED_DELETION: &str = "tandem.gitops/approved-deletion";
 /// Annotation: how long a step may take before the rollout is reported as stalled.
 pub const STEP_TIMEOUT: &str = "tandem.gitops/step-timeout";
-/// On a set whose Applications need more than garbage collection when it goes.
+/// The finalizer on a set whose Applications need more than garbage collection when it is deleted.
 pub const FINALIZER: &str = "tandem.gitops/applications";
 
 /// The kind's name.
 pub const KIND: &str = "ApplicationSet";
 
-/// One version of an ApplicationSet. Each part is parsed when it is first asked for, and only once.
+/// One version of an ApplicationSet. Each part is parsed on first use, and only once.
 #[derive(Clone)]
 pub struct ApplicationSet {
     object: Arc<Object>,
@@ -55,7 +54,7 @@ struct Parsed {
 impl_resource!(ApplicationSet);
 
 impl ApplicationSet {
-    /// What is known of the spec even if it is invalid.
+    /// The parts of the spec that can be read even if it is invalid.
     pub fn outline(&self) -> &Outline {
         self.parsed
             .outline
@@ -83,7 +82,8 @@ impl ApplicationSet {
             .map_err(Vec::as_slice)
     }
 
-    /// The stored status. One that cannot be read counts as empty, which opens no gate.
+    /// The stored status. One that cannot be read counts as empty, which approves nothing and
+    /// advances no rollout.
     pub fn status(&self) -> &Status {
         self.parsed
             .status
@@ -94,7 +94,7 @@ impl ApplicationSet {
     pub fn has_condition(&self, kind: &ConditionKind) -> bool {
         let parse = || lenient::list(&self.raw_status()["conditions"]);
         let conditions = self.parsed.conditions.get_or_init(parse);
-        conditions.iter().any(|condition| condition.affirms(kind))
+        conditions.iter().any(|condition| condition.is_true(kind))
     }
 
     /// The object with another `status`, to replace the stored one.
@@ -132,8 +132,9 @@ pub fn kind() -> Kind {
     Kind::namespaced(API_VERSION, KIND, "applicationsets")
 }
 
-/// Whether this is a set that sees to its Applications itself when it goes. A deletion in the
-/// foreground would have Kubernetes delete them all at once, whatever the set's policy and order.
+/// Whether this is a set that finalizes its Applications itself when it is deleted. A deletion in
+/// the foreground would have Kubernetes delete them all at once, whatever the set's policy and
+/// order.
 pub fn winds_itself_up(object: &Node) -> bool {
     object.finalizers.iter().any(|name| name == FINALIZER)
 }
@@ -142,12 +143,16 @@ pub fn winds_itself_up(object: &Node) -> bool {
 pub fn crd() -> CustomResourceDefinition {
     let status = json!({
         "type": "object",
-        "description": "What the engine last found and did.",
+        "description": "The observed state of the set's Applications and of its rollout.",
         "x-kubernetes-preserve-unknown-fields": true,
     });
     let columns = json!([
         {"name": "Applications", "type": "integer", "jsonPath": ".status.resourcesCount"},
-        {"name": "Up To Date", "type": "string", "jsonPath": ".status.conditions[?(@.type==\"ResourcesUpToDate\")].status"},
+        {
+            "name": "Up To Date",
+            "type": "string",
+            "jsonPath": ".status.conditions[?(@.type==\"ResourcesUpToDate\")].status",
+        },
         {"name": "Step", "type": "integer", "jsonPath": ".status.rollout.step"},
         {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
     ]);

@@ -13,8 +13,8 @@ pub struct Outline {
     pub template: application::outline::Outline,
     /// `syncPolicy.applicationsSync`.
     pub policy: Option<Policy>,
-    /// Whether it asks to keep its Applications' objects, and does not itself name the finalizer
-    /// that deletes them.
+    /// Whether it sets `preserveResourcesOnDeletion`, and does not itself name the finalizer that
+    /// deletes them.
     pub preserves: bool,
     /// Whether the strategy is `RollingSync`.
     pub is_rolling_sync: bool,

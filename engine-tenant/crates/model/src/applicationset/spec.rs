@@ -13,12 +13,12 @@ use crate::schema;
 
 pub(super) static SCHEMA: LazyLock<Value> = LazyLock::new(schema::of::<Spec>);
 
-/// Which Applications to make, and how to change them.
+/// Which Applications to generate, and how to update them.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Spec {
-    /// Each gives elements, and each element one Application: `list`, `git`, `clusters`, `matrix`
-    /// or `merge`.
+    /// The generators. Each produces elements, and each element becomes one Application. The types
+    /// are `list`, `git`, `clusters`, `matrix` and `merge`.
     pub generators: Vec<Map<String, Value>>,
     /// An Application's `metadata` and `spec`, in which every string is a template.
     pub template: Map<String, Value>,
@@ -84,23 +84,23 @@ impl Policy {
         matches!(self, Self::Sync | Self::CreateDelete)
     }
 
-    /// The policy in force for a set that asks for `own`, where the engine is told `general`.
+    /// The effective policy for a set that specifies `own`, where the engine is configured with
+    /// `general`.
     pub fn choose(own: Option<Self>, general: Option<Self>, allows_override: bool) -> Self {
-        if allows_override {
+        let chosen = if allows_override {
             own.or(general)
         } else {
             general.or(own)
-        }
-        .unwrap_or_default()
+        };
+        chosen.unwrap_or_default()
     }
 
     /// What both allow.
     #[must_use]
     pub fn and(self, other: Self) -> Self {
-        match (
-            self.updates() && other.updates(),
-            self.deletes() && other.deletes(),
-        ) {
+        let updates = self.updates() && other.updates();
+        let deletes = self.deletes() && other.deletes();
+        match (updates, deletes) {
             (true, true) => Self::Sync,
             (true, false) => Self::CreateUpdate,
             (false, true) => Self::CreateDelete,
@@ -118,7 +118,8 @@ pub struct Strategy {
     pub kind: String,
     /// The steps of `RollingSync`.
     pub rolling_sync: RollingSync,
-    /// `AllAtOnce`, which is the default, or `Reverse`: the last step's Applications go first.
+    /// `AllAtOnce`, which is the default, or `Reverse`: the last step's Applications are deleted
+    /// first.
     pub deletion_order: String,
 }
 
@@ -136,7 +137,8 @@ pub struct RollingSync {
 pub struct Step {
     /// Selects Applications by their labels.
     pub match_expressions: Vec<LabelSelectorRequirement>,
-    /// How many of them change at one time: a number, or a share such as `25%`. All by default.
+    /// How many of them change at one time: a number, or a percentage such as `25%`. All by
+    /// default.
     #[schemars(with = "Option<Value>")]
     pub max_update: Option<IntOrString>,
 }
@@ -157,8 +159,8 @@ pub struct PreservedFields {
 pub struct IgnoredDifference {
     /// Only in the Application of this name.
     pub name: String,
-    /// Fields, such as `/spec/source/targetRevision`.
+    /// JSON pointers, such as `/spec/source/targetRevision`.
     pub json_pointers: Vec<String>,
-    /// Fields, such as `.spec.sources[] | select(.ref == "values").targetRevision`.
+    /// jq path expressions, such as `.spec.sources[] | select(.ref == "values").targetRevision`.
     pub jq_path_expressions: Vec<String>,
 }

@@ -12,10 +12,10 @@ use crate::{
     lenient,
 };
 
-/// Why later steps wait while an element is bad.
+/// Why later steps wait while an element is invalid.
 pub const MISSING_APPLICATION: &str = "an earlier step may lack an Application";
 
-/// What the engine last found and did.
+/// The observed state of the set's Applications and of its rollout.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Status {
@@ -40,7 +40,7 @@ pub struct Status {
     /// How many Applications the set had when it last had none to delete.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub baseline: Option<usize>,
-    /// What is allowed, but probably not meant.
+    /// Warnings about settings that are valid but probably unintended.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub notices: Vec<String>,
 }
@@ -50,7 +50,7 @@ impl Status {
     pub fn holds(&self, kind: &ConditionKind) -> Option<&Condition> {
         self.conditions
             .iter()
-            .find(|condition| condition.affirms(kind))
+            .find(|condition| condition.is_true(kind))
     }
 }
 
@@ -107,7 +107,7 @@ pub struct Condition {
 
 impl Condition {
     /// Whether it has this type and is `True`.
-    pub(super) fn affirms(&self, kind: &ConditionKind) -> bool {
+    pub(super) fn is_true(&self, kind: &ConditionKind) -> bool {
         self.kind == *kind && self.status == ConditionStatus::True
     }
 }
@@ -119,7 +119,7 @@ pub enum ConditionKind {
     ErrorOccurred,
     /// Every generator and every element has worked.
     ParametersGenerated,
-    /// The Applications are as the set calls for.
+    /// The Applications match what the set generates.
     ResourcesUpToDate,
     /// A large deletion waits for approval.
     DeletionHeld,
@@ -169,7 +169,7 @@ pub struct Progress {
     pub target_revisions: Vec<String>,
     /// A digest of those revisions and the Application's spec.
     pub target: String,
-    /// What it waits for, or what has become of it.
+    /// What it waits for, or its result.
     pub message: String,
     /// Whether the message quotes an error of the set, which may be about another project's
     /// element. It is set while the Application is waiting, except by earlier releases.
@@ -211,10 +211,10 @@ impl From<StepNumber> for String {
 /// How far an Application has come in a rollout.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Stage {
-    /// Its turn has not come.
+    /// Its sync may not start yet.
     #[default]
     Waiting,
-    /// Its sync has been asked for.
+    /// Its sync has been requested.
     Pending,
     /// It is syncing, has failed to, or is not yet healthy.
     Progressing,
@@ -222,7 +222,7 @@ pub enum Stage {
     Healthy,
 }
 
-/// Where a rollout stands.
+/// A rollout's progress.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Rollout {
@@ -251,7 +251,7 @@ pub struct Rollout {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "String", into = "String")]
 pub struct Blocker {
-    /// The Application's name; empty in a line that stands for several.
+    /// The Application's name; empty in a line that summarises several.
     pub application: String,
     /// The reason.
     pub message: String,
@@ -269,7 +269,7 @@ impl fmt::Display for Blocker {
 
 impl From<String> for Blocker {
     fn from(line: String) -> Self {
-        // No object's name has a blank in it.
+        // No object's name contains a space.
         let (application, message) = line.split_once(": ").unwrap_or(("", &line));
         Self {
             application: application.into(),
@@ -288,7 +288,7 @@ impl From<Blocker> for String {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Deletion {
-    /// Stands for exactly these Applications.
+    /// An id for exactly this set of Applications.
     pub id: String,
     /// The Applications' names.
     pub applications: Vec<String>,
@@ -305,7 +305,15 @@ mod tests {
     #[test]
     fn a_stored_status_is_read_into_typed_values_and_keeps_its_spelling() {
         let time = "2026-01-02T03:04:05Z";
-        let condition = |kind| json!({"type": kind, "status": "True", "reason": "A", "message": "b", "lastTransitionTime": time});
+        let condition = |kind| {
+            json!({
+                "type": kind,
+                "status": "True",
+                "reason": "A",
+                "message": "b",
+                "lastTransitionTime": time,
+            })
+        };
         let progress = |step| {
             json!({
                 "application": "web", "status": "Healthy", "step": step, "targetRevisions": [],
@@ -316,12 +324,17 @@ mod tests {
             "observedGeneration": 1,
             "conditions": [condition("RolloutStalled"), condition("Foreign")],
             "resources": [{
-                "group": "argoproj.io", "version": "v1alpha1", "kind": "Application", "namespace": "argocd",
-                "name": "web", "status": "Synced", "health": {"status": "Healthy"},
+                "group": "argoproj.io", "version": "v1alpha1", "kind": "Application",
+                "namespace": "argocd", "name": "web", "status": "Synced",
+                "health": {"status": "Healthy"},
             }],
             "resourcesCount": 1,
             "applicationStatus": [progress("2"), progress("-1")],
-            "rollout": {"steps": 2, "paused": false, "blockedBy": ["web: waits: a window", "2 others"]},
+            "rollout": {
+                "steps": 2,
+                "paused": false,
+                "blockedBy": ["web: waits: a window", "2 others"],
+            },
         });
         let status = Status::deserialize(&stored).unwrap();
         assert_eq!(json!(status), stored);

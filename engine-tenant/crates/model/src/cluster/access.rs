@@ -1,5 +1,5 @@
-//! A cluster Secret's `config`: how to reach the cluster and prove who is calling. No error quotes
-//! a value.
+//! A cluster Secret's `config`: how to connect and authenticate to the cluster. No error quotes a
+//! value.
 
 use std::collections::BTreeMap;
 
@@ -16,7 +16,7 @@ pub enum Error {
     /// It cannot be parsed, from this line on.
     #[error("`config` is not JSON, at line {0}")]
     Syntax(u32),
-    /// The field at this path does not fit.
+    /// The field at this path is unknown, incomplete or of the wrong type.
     #[error("{0} is unknown, incomplete or of the wrong type; see docs/reference/clusters.md")]
     Field(String),
     /// It has a client certificate without a key, or the reverse.
@@ -126,19 +126,18 @@ impl Access {
 
     /// The kind of credential.
     pub fn method(&self) -> Method {
-        match self {
-            Self {
-                aws_auth_config: Some(_),
-                ..
-            } => Method::Aws,
-            Self {
-                exec_provider_config: Some(_),
-                ..
-            } => Method::Exec,
-            _ if !self.bearer_token.is_empty() => Method::Token,
-            _ if !self.username.is_empty() => Method::Password,
-            _ if !self.tls_client_config.cert_data.is_empty() => Method::Certificate,
-            _ => Method::None,
+        if self.aws_auth_config.is_some() {
+            Method::Aws
+        } else if self.exec_provider_config.is_some() {
+            Method::Exec
+        } else if !self.bearer_token.is_empty() {
+            Method::Token
+        } else if !self.username.is_empty() {
+            Method::Password
+        } else if !self.tls_client_config.cert_data.is_empty() {
+            Method::Certificate
+        } else {
+            Method::None
         }
     }
 
@@ -152,24 +151,19 @@ impl Access {
         let Some(aws) = &self.aws_auth_config else {
             return self.exec_provider_config.clone();
         };
-        let flags = [
+        let mut args = Vec::from(["eks", "get-token", "--output=json"].map(String::from));
+        for (flag, value) in [
             ("cluster-name", &aws.cluster_name),
             ("role-arn", &aws.role_arn),
             ("profile", &aws.profile),
-        ];
-        let flags = flags
-            .into_iter()
-            .filter(|(_, value)| !value.is_empty())
-            .map(|(flag, value)| format!("--{flag}={value}"));
-        let args = ["eks", "get-token", "--output=json"]
-            .map(String::from)
-            .into_iter()
-            .chain(flags)
-            .collect();
+        ] {
+            if !value.is_empty() {
+                args.push(format!("--{flag}={value}"));
+            }
+        }
         Some(Plugin {
             command: "aws".into(),
             args,
-            env: BTreeMap::new(),
             ..Plugin::default()
         })
     }
@@ -180,9 +174,9 @@ impl Access {
         json!({
             "server": server,
             "insecure-skip-tls-verify": tls.insecure,
-            "certificate-authority-data": given(&tls.ca_data),
-            "tls-server-name": given(&tls.server_name),
-            "proxy-url": given(&self.proxy_url),
+            "certificate-authority-data": non_empty(&tls.ca_data),
+            "tls-server-name": non_empty(&tls.server_name),
+            "proxy-url": non_empty(&self.proxy_url),
             "disable-compression": self.disable_compression,
         })
     }
@@ -205,11 +199,11 @@ impl Access {
         let tls = &self.tls_client_config;
         let cluster = self.cluster(server);
         let user = json!({
-            "token": given(&self.bearer_token),
-            "username": given(&self.username),
-            "password": given(&self.password),
-            "client-certificate-data": given(&tls.cert_data),
-            "client-key-data": given(&tls.key_data),
+            "token": non_empty(&self.bearer_token),
+            "username": non_empty(&self.username),
+            "password": non_empty(&self.password),
+            "client-certificate-data": non_empty(&tls.cert_data),
+            "client-key-data": non_empty(&tls.key_data),
         });
         json!({
             "clusters": [{"name": "spoke", "cluster": cluster}],
@@ -220,7 +214,7 @@ impl Access {
     }
 }
 
-/// A null stands for an absent field, at the top of `config` and in each of its sections.
+/// A null means an absent field, at the top of `config` and in each of its sections.
 fn drop_null_fields(config: &mut Value) {
     let Some(fields) = config.as_object_mut() else {
         return;
@@ -231,8 +225,8 @@ fn drop_null_fields(config: &mut Value) {
     }
 }
 
-/// The path of a field for an error message. It ends at a blank or a colon, because a
-/// misplaced quote can make a value part of a key.
+/// The path of a field for an error message. It ends at a space or a colon, because a misplaced
+/// quote can make a value part of a key.
 fn field_name(path: &serde_path_to_error::Path) -> String {
     if path.iter().len() == 0 {
         return "config".into();
@@ -244,8 +238,8 @@ fn field_name(path: &serde_path_to_error::Path) -> String {
     name
 }
 
-fn given(text: &str) -> Option<&str> {
-    Some(text).filter(|text| !text.is_empty())
+fn non_empty(text: &str) -> Option<&str> {
+    if text.is_empty() { None } else { Some(text) }
 }
 
 /// `execProviderConfig`.
@@ -266,7 +260,7 @@ pub struct Plugin {
     /// Tell the plugin which cluster the credential is for.
     #[serde(default)]
     pub provide_cluster_info: bool,
-    /// What it is told besides.
+    /// Extra data to pass to the plugin with the cluster's details.
     pub config: Option<Value>,
 }
 
@@ -275,7 +269,11 @@ impl Plugin {
     /// kubeconfig.
     pub fn request(&self, mut cluster: Value) -> Value {
         let version = self.api_version.as_deref().unwrap_or(EXEC_API_VERSION);
-        let mut request = json!({"apiVersion": version, "kind": "ExecCredential", "spec": {"interactive": false}});
+        let mut request = json!({
+            "apiVersion": version,
+            "kind": "ExecCredential",
+            "spec": {"interactive": false},
+        });
         if self.provide_cluster_info {
             cluster["config"] = json!(self.config);
             if let Some(fields) = cluster.as_object_mut() {

@@ -1,4 +1,5 @@
-//! What a cluster Secret says, and who may use its cluster.
+//! Cluster Secrets: parsing them, finding the cluster that a destination names, and which projects
+//! may use it.
 
 pub mod access;
 
@@ -17,6 +18,7 @@ use crate::{
     },
     cluster::access::{Access, Method},
     configuration::skips_reconcile,
+    entries::trim,
     metadata::Metadata,
     project::Project,
 };
@@ -26,7 +28,7 @@ pub const SELECTOR: &str = "argocd.argoproj.io/secret-type=cluster";
 const LOCAL_NAME: &str = "in-cluster";
 /// `kubectl apply` copies a whole Secret, credentials included, into this annotation; kapp into the
 /// other.
-const COPIES: [&str; 2] = [
+const DATA_COPY_ANNOTATIONS: [&str; 2] = [
     "kubectl.kubernetes.io/last-applied-configuration",
     "kapp.k14s.io/original",
 ];
@@ -47,8 +49,8 @@ const AUTO_LABEL: &str = "argocd.argoproj.io/auto-label-cluster-info";
 pub enum Error {
     /// The Secrets are known, and none registers it.
     NotRegistered(Problem),
-    /// It may well exist: its Secret is unread, invalid or pauses it, or its credentials are not at
-    /// hand.
+    /// It may exist: its Secret is unread, invalid or pauses it, or its credentials are not
+    /// available yet.
     Unavailable(Problem),
 }
 
@@ -70,14 +72,14 @@ pub struct Registration {
     /// The only namespaces that may be used, or empty.
     pub namespaces: Vec<String>,
     cluster_resources: bool,
-    /// What the Secret says to no effect.
+    /// Warnings about settings in the Secret that have no effect.
     pub notices: Vec<String>,
     /// `None` for the engine's own cluster.
     pub access: Result<Option<Access>, Problem>,
 }
 
-/// The clusters of these Secrets and the engine's own, by name. A malformed Secret still gives an
-/// entry, so that it is never taken for a cluster that has gone.
+/// The clusters of these Secrets and the engine's own, by name. A malformed Secret still produces
+/// an entry, so that its cluster is never mistaken for one that was removed.
 pub fn registered<'a>(secrets: impl IntoIterator<Item = &'a Object>) -> Vec<Arc<Registration>> {
     let mut list: Vec<_> = secrets.into_iter().map(Registration::read).collect();
     if !list.iter().any(|cluster| cluster.server == LOCAL_SERVER) {
@@ -89,121 +91,119 @@ pub fn registered<'a>(secrets: impl IntoIterator<Item = &'a Object>) -> Vec<Arc<
     list.into_iter().map(Arc::new).collect()
 }
 
-/// The one cluster that a destination means to `project`, whose own Secret outranks a shared one.
+/// The cluster that a destination names for `project`. The project's own Secret takes precedence
+/// over a shared one.
 pub fn find(
     list: &[Arc<Registration>],
     destination: &Destination,
     project: &str,
 ) -> Result<Arc<Registration>, Error> {
-    let (wanted, by_name) = match destination.server.trim_end_matches('/') {
-        "" => (destination.name.as_str(), true),
-        server => (server, false),
-    };
-    let rank = |cluster: &Registration| (cluster.project != project, !cluster.project.is_empty());
-    let mut found: Vec<_> = list
-        .iter()
-        .filter(|c| wanted == if by_name { &c.name } else { &c.server })
-        .collect();
-    found.sort_by_key(|cluster| rank(cluster));
-    match found[..] {
-        [first, second, ..] if rank(first) == rank(second) => {
-            let cause = format!(
-                "the Secret {} registers {wanted} too; remove one of them",
-                second.secret
-            );
-            Err(Error::Unavailable(
-                first.blame(code::INVALID_CLUSTER, &cause),
-            ))
+    let server = destination.server.trim_end_matches('/');
+    let by_name = server.is_empty();
+    let wanted = if by_name { &destination.name } else { server };
+    let mut matching = Vec::new();
+    for cluster in list {
+        let value = if by_name {
+            &cluster.name
+        } else {
+            &cluster.server
+        };
+        if value == wanted {
+            matching.push(cluster);
         }
-        [first, ..] => Ok(first.clone()),
-        [] => Err(
-            match list
-                .iter()
-                .filter(|cluster| cluster.server.is_empty())
-                .find_map(|cluster| cluster.fault())
-            {
-                // The Secret whose address cannot be read may be the one that is meant.
-                Some(problem) if !by_name => Error::Unavailable(problem.clone()),
-                _ => {
-                    let message = format!(
-                        "cluster {wanted:?} not found; see `engine-tenant cluster list`, or \
-                         register it"
-                    );
-                    Error::NotRegistered(Problem::new(code::UNKNOWN_DESTINATION, message))
-                }
-            },
-        ),
     }
+    // The project's own Secrets sort first, then shared ones, then those of other projects.
+    let rank = |cluster: &Registration| (cluster.project != project, !cluster.project.is_empty());
+    matching.sort_by_key(|cluster| rank(cluster));
+    if let [first, second, ..] = matching[..]
+        && rank(first) == rank(second)
+    {
+        let cause = format!(
+            "the Secret {} registers {wanted} too; remove one of them",
+            second.secret
+        );
+        return Err(Error::Unavailable(
+            first.blame(code::INVALID_CLUSTER, &cause),
+        ));
+    }
+    if let Some(&first) = matching.first() {
+        return Ok(first.clone());
+    }
+    // A Secret whose address cannot be read may be the one that is meant.
+    let mut without_address = list.iter().filter(|cluster| cluster.server.is_empty());
+    if !by_name && let Some(problem) = without_address.find_map(|cluster| cluster.fault()) {
+        return Err(Error::Unavailable(problem.clone()));
+    }
+    let message =
+        format!("cluster {wanted:?} not found; see `engine-tenant cluster list`, or register it");
+    Err(Error::NotRegistered(Problem::new(
+        code::UNKNOWN_DESTINATION,
+        message,
+    )))
 }
 
 impl Registration {
     /// Parses a cluster Secret. What is wrong with it becomes its [fault](Self::fault).
     pub fn read(secret: &Object) -> Self {
-        let text = |key: &str| {
-            let stored = || BASE64_STANDARD.decode(secret.0["data"][key].as_str()?).ok();
-            let bytes = secret.0["stringData"][key]
-                .as_str()
-                .map(|text| text.as_bytes().to_vec())
-                .or_else(stored);
-            String::from_utf8_lossy(&bytes.unwrap_or_default())
-                .trim_start_matches('\u{feff}')
-                .trim()
-                .to_owned()
-        };
+        let text = |key| secret_value(secret, key);
 
-        let server = Some(text("server").trim_end_matches('/').to_owned())
-            .filter(|server| is_address(server));
-        let name = Some(text("name"))
-            .filter(|name| !name.is_empty())
-            .or(server.clone());
+        let mut server = text("server").trim_end_matches('/').to_owned();
+        if !is_address(&server) {
+            server.clear();
+        }
+        let name = match text("name") {
+            name if !name.is_empty() => name,
+            _ if !server.is_empty() => server.clone(),
+            _ => secret.name().into(),
+        };
         let mut cluster = Self {
             secret: secret.name().into(),
-            name: name.unwrap_or(secret.name().into()),
-            server: server.unwrap_or_default(),
+            name,
+            server,
             project: text("project"),
             labels: secret.labels(),
             annotations: secret
                 .annotations()
-                .filter(|(key, _)| !COPIES.contains(key))
+                .filter(|(key, _)| !DATA_COPY_ANNOTATIONS.contains(key))
                 .map(|(key, value)| (key.to_owned(), value.to_owned()))
                 .collect(),
             namespaces: text("namespaces")
                 .split(',')
                 .map(str::trim)
-                .filter(|n| !n.is_empty())
+                .filter(|namespace| !namespace.is_empty())
                 .map(Into::into)
                 .collect(),
             cluster_resources: text("clusterResources") == "true",
-            notices: unread_parts(secret),
+            notices: ignored_settings(secret),
             access: Ok(None),
         };
         cluster.access = match Access::read(&text("config")) {
-            Ok(access) => cluster.admit_access(access, secret),
+            Ok(access) => cluster.check_access(access, secret),
             Err(error) => Err(cluster.blame(code::INVALID_CLUSTER, &error.to_string())),
         };
         cluster
     }
 
     /// The credentials that the engine may use for this cluster; none for its own.
-    fn admit_access(&mut self, access: Access, secret: &Object) -> Result<Option<Access>, Problem> {
+    fn check_access(&mut self, access: Access, secret: &Object) -> Result<Option<Access>, Problem> {
         if self.server.is_empty() {
             let cause = "`server` must be an address such as https://10.0.0.1:6443, with no user \
-                     or password";
+                         or password";
             return Err(self.blame(code::INVALID_CLUSTER, cause));
         }
         if self.server == LOCAL_SERVER {
             // `argocd cluster add --in-cluster` stores a cluster admin's token, with which tenants
-            // would pass the guard.
+            // would bypass the guard.
             if access.method() != Method::None {
-                let notice =
+                let warning =
                     "its credentials are not used: the engine has its own account in its cluster";
-                self.notices.push(notice.into());
+                self.notices.push(warning.into());
             }
             return Ok(None);
         }
         if access.runs_program() && matches!(Owner::of(secret), Some(Owner::App(_))) {
-            let cause = "an Application delivers it, and only the platform may name a program for \
-                     the engine to run; move the Secret to the platform repository";
+            let cause = "an Application delivers it, and only the platform may name a program \
+                         for the engine to run; move the Secret to the platform repository";
             return Err(self.blame(code::INVALID_CLUSTER, cause));
         }
         Ok(Some(access))
@@ -214,14 +214,17 @@ impl Registration {
         self.access.as_ref().err()
     }
 
-    /// Why nothing may be done on the cluster for now, if the Secret says so.
+    /// Why the cluster is paused, if its Secret has the `skip-reconcile` annotation.
     pub fn pause(&self) -> Option<Problem> {
+        let annotation = self.annotations.get(SKIP_RECONCILE);
+        if !skips_reconcile(annotation.map(String::as_str)) {
+            return None;
+        }
         let cause = format!(
             "it has the annotation {SKIP_RECONCILE}, so nothing there is synced or deleted until \
-             that goes"
+             the annotation is removed"
         );
-        let is_paused = skips_reconcile(self.annotations.get(SKIP_RECONCILE).map(String::as_str));
-        is_paused.then(|| self.blame(code::CLUSTER_NOT_PERMITTED, &cause))
+        Some(self.blame(code::CLUSTER_NOT_PERMITTED, &cause))
     }
 
     /// A problem that names this cluster and its Secret.
@@ -237,65 +240,74 @@ impl Registration {
     /// Whether a project may use the cluster at all. The project's own `destinations` apply as
     /// well.
     pub fn permits(&self, project: &Project) -> Result<(), Problem> {
-        let cause = match self.project.as_str() {
-            owner if owner == project.name() => return Ok(()),
-            "" if !project.keeps_to_own_clusters() => return Ok(()),
-            "" => format!(
-                "it is shared, and project '{}' sets permitOnlyProjectScopedClusters",
-                project.name()
-            ),
-            _ => format!("it is kept for another project than '{}'", project.name()),
+        let name = project.name();
+        let is_shared = self.project.is_empty();
+        if self.project == name || (is_shared && !project.requires_scoped_clusters()) {
+            return Ok(());
+        }
+        let cause = if is_shared {
+            format!("it is shared, and project '{name}' sets permitOnlyProjectScopedClusters")
+        } else {
+            format!("it is kept for another project than '{name}'")
         };
-        Err(self.blame(
-            code::CLUSTER_NOT_PERMITTED,
-            &format!("{cause}; choose another, or ask the platform team"),
-        ))
+        let cause = format!("{cause}; choose another, or ask the platform team");
+        Err(self.blame(code::CLUSTER_NOT_PERMITTED, &cause))
     }
 
     /// Whether both the Secret and the project's destinations let the project use it. One whose
-    /// address cannot be read may be the project's, and must not look like one that has gone.
+    /// address cannot be read may be the project's, and must not look like one that was removed.
     pub fn is_open_to(&self, project: &Project) -> bool {
         self.permits(project).is_ok()
-            && (self.server.is_empty() || project.reaches_cluster(&self.server, &self.name))
+            && (self.server.is_empty() || project.permits_cluster(&self.server, &self.name))
     }
 
     /// Whether the Secret's `namespaces` and `clusterResources` allow an object, whose scope must
-    /// be settled.
+    /// already be resolved.
     pub fn permits_object(&self, id: &ObjectId) -> Result<(), Problem> {
-        let cause = match id.namespace.as_str() {
-            _ if self.namespaces.is_empty() || self.namespaces.contains(&id.namespace) => {
-                return Ok(());
-            }
-            "" if self.cluster_resources => return Ok(()),
-            "" => "its Secret lists `namespaces` and does not set `clusterResources`".into(),
-            namespace => format!("its Secret's `namespaces` leave out {namespace}"),
+        if self.namespaces.is_empty() || self.namespaces.contains(&id.namespace) {
+            return Ok(());
+        }
+        let is_cluster_scoped = id.namespace.is_empty();
+        if is_cluster_scoped && self.cluster_resources {
+            return Ok(());
+        }
+        let cause = if is_cluster_scoped {
+            "its Secret lists `namespaces` and does not set `clusterResources`".into()
+        } else {
+            format!("its Secret's `namespaces` leave out {}", id.namespace)
         };
+        let cause = format!("{cause}; ask the platform team");
         Err(self
-            .blame(
-                code::CLUSTER_NOT_PERMITTED,
-                &format!("{cause}; ask the platform team"),
-            )
+            .blame(code::CLUSTER_NOT_PERMITTED, &cause)
             .on(id.clone()))
     }
 }
 
-fn unread_parts(secret: &Object) -> Vec<String> {
-    let keys = |field: &str| {
-        secret.0[field]
-            .as_object()
-            .into_iter()
-            .flat_map(|fields| fields.keys())
-    };
-    let unread = keys("data")
-        .chain(keys("stringData"))
-        .filter(|key| !KEYS.contains(&key.as_str()));
-    let label = secret
-        .label(AUTO_LABEL)
-        .map(|_| format!("the label {AUTO_LABEL} is not read"));
-    unread
-        .map(|key| format!("the key {key} is not read"))
-        .chain(label)
-        .collect()
+/// One value of a Secret, from `stringData` or else from `data`. It is empty if it is absent or
+/// malformed.
+fn secret_value(secret: &Object, key: &str) -> String {
+    if let Some(text) = secret.0["stringData"][key].as_str() {
+        return trim(text);
+    }
+    let encoded = secret.0["data"][key].as_str().unwrap_or_default();
+    let bytes = BASE64_STANDARD.decode(encoded).unwrap_or_default();
+    trim(&String::from_utf8_lossy(&bytes))
+}
+
+/// A warning for each key or label of a cluster Secret that Tandem ignores.
+fn ignored_settings(secret: &Object) -> Vec<String> {
+    let mut warnings = Vec::new();
+    for field in ["data", "stringData"] {
+        for (key, _) in secret.0[field].as_object().into_iter().flatten() {
+            if !KEYS.contains(&key.as_str()) {
+                warnings.push(format!("the key {key} is not read"));
+            }
+        }
+    }
+    if secret.label(AUTO_LABEL).is_some() {
+        warnings.push(format!("the label {AUTO_LABEL} is not read"));
+    }
+    warnings
 }
 
 fn is_address(server: &str) -> bool {

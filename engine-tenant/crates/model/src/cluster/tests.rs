@@ -5,9 +5,12 @@ use super::{access::Access, *};
 use crate::{appproject::AppProject, project::Project};
 
 fn secret(name: &str, data: Value) -> Object {
-    Object(
-        json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": data}),
-    )
+    Object(json!({
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {"name": name},
+        "stringData": data,
+    }))
 }
 
 fn with_config(config: &str) -> Object {
@@ -64,10 +67,14 @@ fn a_bad_secret_names_the_field_and_quotes_no_value() {
 }
 
 #[test]
-fn a_secret_reads_the_same_with_stray_line_ends_and_hides_kubectls_copy_of_itself() {
+fn trailing_newlines_and_kubectls_copy_of_the_secret_are_dropped() {
     let mut typed = secret(
         "s",
-        json!({"name": "edge\r\n", "server": "https://edge.example.com/\n", "config": "\u{feff}{}\n"}),
+        json!({
+            "name": "edge\r\n",
+            "server": "https://edge.example.com/\n",
+            "config": "\u{feff}{}\n",
+        }),
     );
     typed.set_annotation(
         "kubectl.kubernetes.io/last-applied-configuration",
@@ -159,18 +166,21 @@ fn a_destination_means_one_cluster_or_none() {
 }
 
 #[test]
-fn a_secret_can_keep_its_cluster_for_one_project_and_some_namespaces() {
+fn a_secret_can_restrict_its_cluster_to_one_project_and_some_namespaces() {
     let project = |name, only_own| {
-        let project = json!({"metadata": {"name": name}, "spec": {"permitOnlyProjectScopedClusters": only_own}});
+        let project = json!({
+            "metadata": {"name": name},
+            "spec": {"permitOnlyProjectScopedClusters": only_own},
+        });
         Project::parse(&AppProject::new(Object(project)), "argocd").unwrap()
     };
     let shared = Registration::read(&with_config("{}"));
     let data =
         json!({"server": "https://a.example.com", "project": "shop", "namespaces": "web, api"});
-    let kept = Registration::read(&secret("s", data));
+    let scoped = Registration::read(&secret("s", data));
     assert!(
-        kept.permits(&project("shop", true)).is_ok()
-            && kept.permits(&project("bank", false)).is_err()
+        scoped.permits(&project("shop", true)).is_ok()
+            && scoped.permits(&project("bank", false)).is_err()
     );
     assert!(
         shared.permits(&project("shop", false)).is_ok()
@@ -182,16 +192,22 @@ fn a_secret_can_keep_its_cluster_for_one_project_and_some_namespaces() {
             .is_ok()
     };
     assert_eq!(
-        ["api", "db", ""].map(|namespace| allows(&kept, namespace)),
+        ["api", "db", ""].map(|namespace| allows(&scoped, namespace)),
         [true, false, false]
     );
     assert!(allows(&shared, "db") && allows(&shared, ""));
 }
 
 #[test]
-fn a_secret_for_the_engines_own_cluster_keeps_its_limits_and_lends_no_credentials() {
+fn a_secret_for_the_engines_own_cluster_restricts_it_and_its_credentials_are_unused() {
     let config = r#"{"bearerToken": "hunter2", "tlsClientConfig": {"insecure": false}}"#;
-    let data = json!({"name": "kind-dev", "server": LOCAL_SERVER, "config": config, "namespaces": "web", "shard": "1"});
+    let data = json!({
+        "name": "kind-dev",
+        "server": LOCAL_SERVER,
+        "config": config,
+        "namespaces": "web",
+        "shard": "1",
+    });
     let cluster = Registration::read(&secret("s", data));
     assert!(matches!(cluster.access, Ok(None)));
     assert!(
@@ -206,7 +222,7 @@ fn a_secret_for_the_engines_own_cluster_keeps_its_limits_and_lends_no_credential
 }
 
 #[test]
-fn only_a_clear_no_lifts_skip_reconcile() {
+fn only_an_explicit_false_turns_skip_reconcile_off() {
     for (value, pauses) in [
         ("true", true),
         ("True", true),
@@ -226,10 +242,13 @@ fn only_a_clear_no_lifts_skip_reconcile() {
 }
 
 #[test]
-fn a_plugin_is_told_of_its_cluster_only_if_it_asks() {
-    let told = |asks: bool| {
-        let plugin =
-            json!({"command": "login", "provideClusterInfo": asks, "config": {"audience": "edge"}});
+fn a_plugin_gets_its_cluster_only_with_provide_cluster_info() {
+    let cluster_info = |provide: bool| {
+        let plugin = json!({
+            "command": "login",
+            "provideClusterInfo": provide,
+            "config": {"audience": "edge"},
+        });
         let config =
             json!({"execProviderConfig": plugin, "tlsClientConfig": {"serverName": "edge"}});
         let access = Access::read(&config.to_string()).unwrap();
@@ -240,10 +259,10 @@ fn a_plugin_is_told_of_its_cluster_only_if_it_asks() {
             .take()
     };
     assert_eq!(
-        told(true),
+        cluster_info(true),
         json!({"server": "https://edge", "tls-server-name": "edge", "config": {"audience": "edge"}})
     );
-    assert_eq!(told(false), Value::Null);
+    assert_eq!(cluster_info(false), Value::Null);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! The `ignoreDifferences` that hold for every Application.
+//! The `ignoreDifferences` that apply to every Application.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use tandem_manifest::yaml;
 
 use super::{
     CONFIG_MAP,
-    entries::{Entries, document},
+    entries::{Entries, Error, document},
     keys,
 };
 use crate::{
@@ -18,8 +18,8 @@ use crate::{
 };
 
 /// The older key, which holds a map from `group/Kind` to its customizations.
-const MANY_KINDS: &str = "resource.customizations";
-const ONE_KIND: &str = "resource.customizations.ignoreDifferences.";
+const LEGACY_KEY: &str = "resource.customizations";
+const KIND_KEY_PREFIX: &str = "resource.customizations.ignoreDifferences.";
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
@@ -30,14 +30,14 @@ struct Fields {
 }
 
 pub(super) fn read(settings: &mut Entries) -> Ignored {
-    // By `group/Kind`, with the key that gave it. A kind's own key replaces its entry in the older
-    // one.
+    // By `group/Kind`, with the key that it came from. A kind's own key replaces its entry in the
+    // older one.
     let mut by_kind = BTreeMap::new();
-    for (kind, fields) in settings.read(MANY_KINDS, many_kinds).unwrap_or_default() {
-        by_kind.insert(kind, (MANY_KINDS.to_owned(), fields));
+    for (kind, fields) in settings.read(LEGACY_KEY, parse_legacy).unwrap_or_default() {
+        by_kind.insert(kind, (LEGACY_KEY.to_owned(), fields));
     }
     for key in settings.keys() {
-        if let Some(kind) = key.strip_prefix(ONE_KIND) {
+        if let Some(kind) = key.strip_prefix(KIND_KEY_PREFIX) {
             let kind = if kind == "all" {
                 "*/*".into()
             } else {
@@ -45,65 +45,57 @@ pub(super) fn read(settings: &mut Entries) -> Ignored {
             };
             let fields = settings.read(&key, document).unwrap_or_default();
             by_kind.insert(kind, (key, fields));
-        } else if key.starts_with(MANY_KINDS) && keys::class(CONFIG_MAP, &key).is_none() {
-            settings.refuse(
-                &key,
-                "write it as resource.customizations.TYPE.GROUP_KIND, with a type that Argo CD has",
-            );
+        } else if key.starts_with(LEGACY_KEY) && keys::support(CONFIG_MAP, &key).is_none() {
+            settings.record_fault(&key, &Error::UnknownCustomization);
         }
     }
     let mut ignored = Ignored::default();
     let mut expressions = Expressions::default();
     for (kind, (key, fields)) in by_kind {
-        let added = entry(&kind, fields).and_then(|entry| {
-            ignored
-                .add(&entry, &mut expressions)
-                .map_err(|error| error.to_string())
-        });
+        let added = match entry(&kind, fields) {
+            Ok(entry) => ignored.add(&entry, &mut expressions).map_err(Error::Ignore),
+            Err(error) => Err(error),
+        };
         if let Err(cause) = added {
-            settings.refuse(&key, &cause);
+            settings.record_fault(&key, &cause);
         }
     }
     ignored
 }
 
-fn many_kinds(text: &str) -> Result<Vec<(String, Fields)>, String> {
-    let kinds = match yaml::parse(MANY_KINDS, text.as_bytes()).map_err(|problem| problem.message)? {
+fn parse_legacy(text: &str) -> Result<Vec<(String, Fields)>, Error> {
+    let kinds = match yaml::parse(LEGACY_KEY, text.as_bytes()).map_err(Error::Yaml)? {
         Value::Null => return Ok(Vec::new()),
         Value::Object(kinds) => kinds,
-        _ => return Err("write a map from `group/Kind` to its customizations".into()),
+        _ => return Err(Error::NotAMap),
     };
     let mut all = Vec::new();
     for (kind, customizations) in kinds {
         let fields = match &customizations["ignoreDifferences"] {
             Value::Null => continue,
             Value::String(text) => document(text),
-            written_out => document(&written_out.to_string()),
+            inline => document(&inline.to_string()),
         };
-        let fields = fields.map_err(|cause| format!("ignoreDifferences of {kind}: {cause}"))?;
+        let fields = fields.map_err(|cause| Error::InKind {
+            kind: kind.clone(),
+            cause: Box::new(cause),
+        })?;
         all.push((kind, fields));
     }
     Ok(all)
 }
 
-fn entry(written: &str, fields: Fields) -> Result<IgnoredDifference, String> {
-    let (group, kind) = written.split_once('/').unwrap_or(("", written));
+fn entry(group_kind: &str, fields: Fields) -> Result<IgnoredDifference, Error> {
+    let (group, kind) = group_kind.split_once('/').unwrap_or(("", group_kind));
     if kind.is_empty() || kind.contains('/') {
-        return Err(format!(
-            "{written:?} is no kind; write a group and a kind, or a kind of the core group"
-        ));
+        return Err(Error::NotAKind(group_kind.into()));
     }
-    let Fields {
-        json_pointers,
-        jq_path_expressions,
-        managed_fields_managers,
-    } = fields;
     Ok(IgnoredDifference {
         group: group.into(),
         kind: kind.into(),
-        json_pointers,
-        jq_path_expressions,
-        managed_fields_managers,
+        json_pointers: fields.json_pointers,
+        jq_path_expressions: fields.jq_path_expressions,
+        managed_fields_managers: fields.managed_fields_managers,
         ..IgnoredDifference::default()
     })
 }

@@ -1,4 +1,4 @@
-//! `resource.exclusions` and `resource.inclusions`: the kinds that Applications leave alone.
+//! `resource.exclusions` and `resource.inclusions`: the kinds that Applications do not manage.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -32,7 +32,7 @@ struct Entry {
 }
 
 impl Entry {
-    fn is_for(&self, server: &str) -> bool {
+    fn matches_cluster(&self, server: &str) -> bool {
         let with_slash = format!("{server}/");
         self.clusters.is_empty()
             || self
@@ -42,14 +42,14 @@ impl Entry {
     }
 
     fn matches(&self, server: &str, id: &ObjectId) -> bool {
-        (self.kinds.is_empty()
+        let matches_kind = self.kinds.is_empty()
             || self
                 .kinds
                 .iter()
-                .any(|kind| kind == "*" || *kind == id.kind))
-            && (self.api_groups.is_empty()
-                || self.api_groups.iter().any(|glob| glob.matches(&id.group)))
-            && self.is_for(server)
+                .any(|kind| kind == "*" || *kind == id.kind);
+        let matches_group = self.api_groups.is_empty()
+            || self.api_groups.iter().any(|glob| glob.matches(&id.group));
+        matches_kind && matches_group && self.matches_cluster(server)
     }
 }
 
@@ -66,7 +66,10 @@ impl Exclusions {
         let matches = |entry: &Entry| entry.matches(server, id);
         let cause = if self.excluded.iter().any(matches) {
             format!("{EXCLUSIONS} in {CONFIG_MAP} lists its kind")
-        } else if self.included.iter().any(|entry| entry.is_for(server))
+        } else if self
+            .included
+            .iter()
+            .any(|entry| entry.matches_cluster(server))
             && !self.included.iter().any(matches)
         {
             format!("{INCLUSIONS} in {CONFIG_MAP} leaves its kind out")

@@ -1,9 +1,9 @@
 //! The settings in `argocd-cm` and `argocd-cmd-params-cm` that restrict what Applications and sets
 //! do.
 //!
-//! Everything here is pure. A setting that cannot be read is never passed over: it stops all that
-//! it could restrict. Each project carries the configuration, so whatever has a project applies the
-//! same settings.
+//! Everything here is pure. A setting that cannot be read is never ignored: it pauses everything
+//! that it could restrict. Each project carries the configuration, so whatever has a project
+//! applies the same settings.
 
 mod differences;
 mod entries;
@@ -22,7 +22,7 @@ use serde::Deserialize;
 use tandem_manifest::{Object, Problem, code};
 use tandem_source::render::SourceType;
 
-use self::entries::{Entries, document, list};
+use self::entries::{Entries, Error, document, list};
 pub use self::{entries::switch, exclusions::Exclusions, sets::Sets};
 use crate::{application::spec::LOCAL_SERVER, ignore::Ignored, pattern::GlobOrRegex};
 
@@ -49,13 +49,13 @@ pub const REPLACE: &str = "server.sync.replace.allowed";
 pub struct Configuration {
     /// The `ignoreDifferences` of every Application.
     pub ignored: Ignored,
-    /// The kinds that are left alone.
+    /// The kinds that Applications do not manage.
     pub exclusions: Arc<Exclusions>,
     /// Each global project's name, with what selects the projects that inherit from it.
     pub global_projects: Vec<(String, Selector)>,
-    /// What holds for every set.
+    /// The settings for all sets.
     pub sets: Sets,
-    /// Applications look at their sources only when they are asked to.
+    /// Applications do not poll their sources, and refresh only on request.
     pub is_polling_off: bool,
     /// An Application may not read submodules.
     pub refuses_submodules: bool,
@@ -75,16 +75,19 @@ struct GlobalProject {
     label_selector: LabelSelector,
 }
 
-fn global_projects(text: &str) -> Result<Vec<(String, Selector)>, String> {
-    let read = |GlobalProject {
-                    project_name,
-                    label_selector,
-                }| match Selector::try_from(label_selector) {
-        _ if project_name.is_empty() => Err("an entry has no projectName".to_owned()),
-        Ok(selector) => Ok((project_name, selector)),
-        Err(error) => Err(format!("the labelSelector for {project_name}: {error}")),
-    };
-    document::<Vec<_>>(text)?.into_iter().map(read).collect()
+fn global_projects(text: &str) -> Result<Vec<(String, Selector)>, Error> {
+    let mut projects = Vec::new();
+    for entry in document::<Vec<GlobalProject>>(text)? {
+        let project = entry.project_name;
+        if project.is_empty() {
+            return Err(Error::MissingProjectName);
+        }
+        match Selector::try_from(entry.label_selector) {
+            Ok(selector) => projects.push((project, selector)),
+            Err(cause) => return Err(Error::Selector { project, cause }),
+        }
+    }
+    Ok(projects)
 }
 
 /// The refusal of something that a setting forbids.
@@ -95,18 +98,15 @@ pub fn forbidden(cause: &str) -> Problem {
     )
 }
 
-/// One line for each key of the two ConfigMaps that is not honoured in full. None quotes a value.
+/// A warning for each key of the two ConfigMaps that is not fully supported. None quotes a value.
 pub fn notices(objects: &[Arc<Object>]) -> Vec<String> {
-    let of = |name| {
-        Entries::of(objects, name)
-            .keys()
-            .into_iter()
-            .filter_map(move |key| keys::notice(name, &key))
-    };
-    keys::TABLE
-        .into_iter()
-        .flat_map(|(name, _)| of(name))
-        .collect()
+    let mut warnings = Vec::new();
+    for (config_map, _) in keys::TABLE {
+        for key in Entries::of(objects, config_map).keys() {
+            warnings.extend(keys::warning(config_map, &key));
+        }
+    }
+    warnings
 }
 
 impl Configuration {
@@ -117,7 +117,8 @@ impl Configuration {
         let is_zero = |text: &str| {
             tandem_service::time::duration(text.trim()).is_ok_and(|period| period.is_zero())
         };
-        let is_enforced = settings.switch("application.sync.impersonation.enforced") != Some(false);
+        let is_enforced =
+            settings.read_bool("application.sync.impersonation.enforced") != Some(false);
         Self {
             // First, so that it takes only its own faults.
             sets: Sets::read(&mut parameters),
@@ -127,16 +128,17 @@ impl Configuration {
                 .read(GLOBAL_PROJECTS, global_projects)
                 .unwrap_or_default(),
             is_polling_off: settings.text("timeout.reconciliation").is_some_and(is_zero),
-            refuses_local_cluster: settings.switch(IN_CLUSTER) == Some(false),
-            requires_account: settings.switch(IMPERSONATION) == Some(true) && is_enforced,
+            refuses_local_cluster: settings.read_bool(IN_CLUSTER) == Some(false),
+            requires_account: settings.read_bool(IMPERSONATION) == Some(true) && is_enforced,
             disabled_tools: TOOLS
                 .into_iter()
-                .filter(|(_, key)| settings.switch(key) == Some(false))
+                .filter(|(_, key)| settings.read_bool(key) == Some(false))
                 .collect(),
             value_file_schemes: settings.text(VALUE_FILE_SCHEMES).map(list),
-            refuses_submodules: parameters.switch("reposerver.enable.git.submodule") == Some(false),
-            refuses_replace: parameters.switch(REPLACE) == Some(false),
-            app_namespaces: parameters.namespaces(APP_NAMESPACES),
+            refuses_submodules: parameters.read_bool("reposerver.enable.git.submodule")
+                == Some(false),
+            refuses_replace: parameters.read_bool(REPLACE) == Some(false),
+            app_namespaces: parameters.read_namespaces(APP_NAMESPACES),
             faults: [settings.take_faults(), parameters.take_faults()].concat(),
         }
     }
@@ -144,8 +146,8 @@ impl Configuration {
     /// The configuration while a ConfigMap has never been listed, for this `cause`.
     pub fn unknown(config_map: &str, cause: &str) -> Self {
         let message = format!(
-            "the ConfigMap {config_map} has not been read, so all that it could restrict waits: \
-             {cause}"
+            "the ConfigMap {config_map} has not been read, so everything that it could restrict \
+             is paused: {cause}"
         );
         Self {
             faults: vec![Problem::new(code::UNREADABLE_SETTING, message)],
@@ -153,22 +155,22 @@ impl Configuration {
         }
     }
 
-    /// Why no Application may do anything.
+    /// The errors that pause all Applications.
     pub fn faults(&self) -> &[Problem] {
         &self.faults
     }
 
-    /// Those, and the faults that stop only sets.
+    /// Those errors, and the ones that pause only sets.
     pub fn all_faults(&self) -> impl Iterator<Item = &Problem> {
         self.faults.iter().chain(&self.sets.faults)
     }
 
     /// Why a set in `namespace` may not create, change or delete any Application.
     pub fn hold_on_sets(&self, namespace: &str, engine_namespace: &str) -> Option<Problem> {
-        self.faults
-            .first()
-            .cloned()
-            .or_else(|| self.sets.hold(namespace, engine_namespace))
+        match self.faults.first() {
+            Some(fault) => Some(fault.clone()),
+            None => self.sets.pause_reason(namespace, engine_namespace),
+        }
     }
 
     /// Whether Applications may deploy to the cluster at `server`.
@@ -183,16 +185,14 @@ impl Configuration {
 
     /// Whether Applications may be stored in a namespace that is not the engine's.
     pub fn permits_app_namespace(&self, namespace: &str) -> Result<(), Problem> {
-        if self
-            .app_namespaces
-            .as_ref()
-            .is_none_or(|list| list.iter().any(|pattern| pattern.0.matches(namespace)))
+        if let Some(patterns) = &self.app_namespaces
+            && !patterns.iter().any(|pattern| pattern.0.matches(namespace))
         {
-            return Ok(());
+            return Err(forbidden(&format!(
+                "{APP_NAMESPACES} in {PARAMETERS} leaves out the namespace {namespace}"
+            )));
         }
-        Err(forbidden(&format!(
-            "{APP_NAMESPACES} in {PARAMETERS} leaves out the namespace {namespace}"
-        )))
+        Ok(())
     }
 
     /// The entries of `application.namespaces`.
@@ -206,10 +206,9 @@ impl Configuration {
     /// Whether a project that names no ServiceAccount may use the engine's own.
     pub fn permits_own_account(&self, project: &str) -> Result<(), Problem> {
         if self.requires_account {
-            let cause =
-                format!("{IMPERSONATION} in {CONFIG_MAP} is on, and project '{project}' has no");
             return Err(forbidden(&format!(
-                "{cause} spec.destinationServiceAccounts"
+                "{IMPERSONATION} in {CONFIG_MAP} is on, and project '{project}' has no \
+                 spec.destinationServiceAccounts"
             )));
         }
         Ok(())
@@ -217,31 +216,29 @@ impl Configuration {
 
     /// Whether a source may be rendered with a tool.
     pub fn permits_tool(&self, tool: SourceType) -> Result<(), Problem> {
-        match self
-            .disabled_tools
-            .iter()
-            .find(|(disabled, _)| *disabled == tool)
-        {
-            Some((_, key)) => Err(forbidden(&format!(
-                "the source needs {tool:?}, and {key} in {CONFIG_MAP} is off"
-            ))),
-            None => Ok(()),
+        for (disabled, key) in &self.disabled_tools {
+            if *disabled == tool {
+                return Err(forbidden(&format!(
+                    "the source needs {tool:?}, and {key} in {CONFIG_MAP} is off"
+                )));
+            }
         }
+        Ok(())
     }
 
     /// Whether a Helm value file may come from a URL.
     pub fn permits_value_file(&self, url: &str) -> Result<(), Problem> {
         let scheme = url.split("://").next().unwrap_or_default();
-        if self
-            .value_file_schemes
-            .as_ref()
-            .is_none_or(|list| list.iter().any(|it| it.eq_ignore_ascii_case(scheme)))
+        if let Some(schemes) = &self.value_file_schemes
+            && !schemes
+                .iter()
+                .any(|allowed| allowed.eq_ignore_ascii_case(scheme))
         {
-            return Ok(());
+            return Err(forbidden(&format!(
+                "{VALUE_FILE_SCHEMES} in {CONFIG_MAP} allows no value file from {scheme}://"
+            )));
         }
-        Err(forbidden(&format!(
-            "{VALUE_FILE_SCHEMES} in {CONFIG_MAP} allows no value file from {scheme}://"
-        )))
+        Ok(())
     }
 
     /// Whether a request to sync may add `Replace=true`.
@@ -255,8 +252,7 @@ impl Configuration {
     }
 }
 
-/// Whether the value of the `skip-reconcile` annotation asks for that. One that is misspelt must
-/// still hold.
+/// Whether the `skip-reconcile` annotation is on. A misspelt value counts as on.
 pub fn skips_reconcile(annotation: Option<&str>) -> bool {
     annotation.is_some_and(|value| switch(value) != Some(false))
 }

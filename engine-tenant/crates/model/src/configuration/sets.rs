@@ -1,11 +1,11 @@
-//! The keys of `argocd-cmd-params-cm` that govern ApplicationSets.
+//! The keys of `argocd-cmd-params-cm` that apply to ApplicationSets.
 
 use clap::ValueEnum;
 use tandem_manifest::Problem;
 
 use super::{
     PARAMETERS,
-    entries::{Entries, list},
+    entries::{Entries, Error, list},
     forbidden,
 };
 use crate::{applicationset::spec::Policy, pattern::GlobOrRegex};
@@ -13,12 +13,12 @@ use crate::{applicationset::spec::Policy, pattern::GlobOrRegex};
 const DRY_RUN: &str = "applicationsetcontroller.dryrun";
 const NAMESPACES: &str = "applicationsetcontroller.namespaces";
 
-/// What holds for every set.
+/// The settings for all sets.
 #[derive(Clone, Debug, Default)]
 pub struct Sets {
     /// What each may do besides creating Applications.
     pub policy: Option<Policy>,
-    /// Whether a set's own policy outranks that.
+    /// Whether a set's own policy overrides that.
     pub allows_override: bool,
     /// Annotations that others may set on the Applications.
     pub preserved_annotations: Vec<String>,
@@ -35,49 +35,49 @@ pub struct Sets {
 
 impl Sets {
     pub(super) fn read(parameters: &mut Entries) -> Self {
-        let policy = |text: &str| {
-            Policy::from_str(text.trim(), false)
-                .map_err(|_| "write sync, create-only, create-update or create-delete".into())
-        };
-        let preserved = |parameters: &Entries, what: &str| {
-            list(
-                parameters
-                    .text(&format!("applicationsetcontroller.global.preserved.{what}"))
-                    .unwrap_or_default(),
-            )
+        let policy =
+            |text: &str| Policy::from_str(text.trim(), false).map_err(|_| Error::UnknownPolicy);
+        let preserved = |parameters: &Entries, field: &str| {
+            let key = format!("applicationsetcontroller.global.preserved.{field}");
+            list(parameters.text(&key).unwrap_or_default())
         };
         Self {
             policy: parameters.read("applicationsetcontroller.policy", policy),
-            allows_override: parameters.switch("applicationsetcontroller.enable.policy.override")
+            allows_override: parameters
+                .read_bool("applicationsetcontroller.enable.policy.override")
                 == Some(true),
             preserved_annotations: preserved(parameters, "annotations"),
             preserved_labels: preserved(parameters, "labels"),
             has_new_globbing: parameters
-                .switch("applicationsetcontroller.enable.new.git.file.globbing")
+                .read_bool("applicationsetcontroller.enable.new.git.file.globbing")
                 == Some(true),
-            refuses_submodules: parameters.switch("applicationsetcontroller.enable.git.submodule")
+            refuses_submodules: parameters
+                .read_bool("applicationsetcontroller.enable.git.submodule")
                 == Some(false),
-            is_dry_run: parameters.switch(DRY_RUN) == Some(true),
-            namespaces: parameters.namespaces(NAMESPACES),
+            is_dry_run: parameters.read_bool(DRY_RUN) == Some(true),
+            namespaces: parameters.read_namespaces(NAMESPACES),
             faults: parameters.take_faults(),
         }
     }
 
-    pub(super) fn hold(&self, namespace: &str, engine_namespace: &str) -> Option<Problem> {
-        let is_listed =
-            |list: &Vec<GlobOrRegex>| list.iter().any(|pattern| pattern.0.matches(namespace));
+    /// Why a set in `namespace` may not change any Application.
+    pub(super) fn pause_reason(&self, namespace: &str, engine_namespace: &str) -> Option<Problem> {
         if let Some(fault) = self.faults.first() {
-            Some(fault.clone())
-        } else if self.is_dry_run {
-            Some(forbidden(&format!(
-                "{DRY_RUN} in {PARAMETERS} is on, so the set changes no Application"
-            )))
-        } else if namespace != engine_namespace && !self.namespaces.as_ref().is_none_or(is_listed) {
-            Some(forbidden(&format!(
-                "{NAMESPACES} in {PARAMETERS} leaves out the namespace {namespace}"
-            )))
-        } else {
-            None
+            return Some(fault.clone());
         }
+        if self.is_dry_run {
+            return Some(forbidden(&format!(
+                "{DRY_RUN} in {PARAMETERS} is on, so the set changes no Application"
+            )));
+        }
+        if namespace != engine_namespace
+            && let Some(patterns) = &self.namespaces
+            && !patterns.iter().any(|pattern| pattern.0.matches(namespace))
+        {
+            return Some(forbidden(&format!(
+                "{NAMESPACES} in {PARAMETERS} leaves out the namespace {namespace}"
+            )));
+        }
+        None
     }
 }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use tandem_manifest::ObjectId;
 
-use super::{keys::Class, *};
+use super::{keys::Support, *};
 
 const EDGE: &str = "https://edge.example.com";
 
@@ -73,8 +73,8 @@ fn a_restriction_that_cannot_be_read_stops_everything_and_is_named() {
 }
 
 #[test]
-fn a_setting_for_sets_holds_only_sets() {
-    for (key, value, namespace, holds) in [
+fn a_setting_for_sets_pauses_only_sets() {
+    for (key, value, namespace, pauses) in [
         ("policy", "create", "argocd", true),
         ("policy", "", "argocd", false),
         ("enable.policy.override", "maybe", "argocd", true),
@@ -86,10 +86,10 @@ fn a_setting_for_sets_holds_only_sets() {
     ] {
         let key = format!("applicationsetcontroller.{key}");
         let read = configuration(json!({}), json!({&key: value}));
-        let hold = read.hold_on_sets(namespace, "argocd");
+        let reason = read.hold_on_sets(namespace, "argocd");
         assert_eq!(
-            hold.map(|hold| hold.message.contains(&key)),
-            holds.then_some(true),
+            reason.map(|reason| reason.message.contains(&key)),
+            pauses.then_some(true),
             "{key}: {value}"
         );
         assert_eq!(read.faults(), []);
@@ -97,13 +97,17 @@ fn a_setting_for_sets_holds_only_sets() {
 }
 
 #[test]
-fn exclusions_outrank_inclusions_which_bind_only_their_clusters() {
+fn exclusions_override_inclusions_which_apply_only_to_their_clusters() {
+    let exclusions = concat!(
+        "  ### Noise\n",
+        "  - apiGroups: ['', '*.k8s.io']\n",
+        "    kinds: [Endpoints, Lease]\n",
+        "  - {apiGroups: [velero.io], clusters: ['https://*.example.com/']}",
+    );
+    let inclusions =
+        "- {apiGroups: ['', velero.io], kinds: ['*'], clusters: [https://edge.example.com]}";
     let read = configuration(
-        json!({
-            "resource.exclusions": "  ### Noise\n  - apiGroups: ['', '*.k8s.io']\n    kinds: [Endpoints, Lease]\n  - \
-             {apiGroups: [velero.io], clusters: ['https://*.example.com/']}",
-            "resource.inclusions": "- {apiGroups: ['', velero.io], kinds: ['*'], clusters: [https://edge.example.com]}",
-        }),
+        json!({"resource.exclusions": exclusions, "resource.inclusions": inclusions}),
         json!({}),
     );
     for (server, group, kind, permitted) in [
@@ -135,7 +139,8 @@ fn ignored_differences_come_from_each_form_and_a_kinds_own_key_replaces_the_olde
         json!({
             "resource.customizations": older.to_string(),
             "resource.customizations.ignoreDifferences.all": "jsonPointers: [/all]",
-            "resource.customizations.ignoreDifferences.apps_Deployment": "jqPathExpressions: [.own]",
+            "resource.customizations.ignoreDifferences.apps_Deployment":
+                "jqPathExpressions: [.own]",
             "resource.customizations.ignoreDifferences.Service": "managedFieldsManagers: [mesh]",
             "resource.customizations.ignoreResourceUpdates.all": "jsonPointers: [/updates]",
         }),
@@ -190,12 +195,13 @@ fn each_switch_forbids_what_it_names_and_nothing_else() {
             ("polling", read.is_polling_off),
             ("submodules", read.refuses_submodules),
         ];
-        Vec::from_iter(
-            all.into_iter()
-                .filter(|(_, is_refused)| *is_refused)
-                .map(|(name, _)| name),
-        )
-        .join(" ")
+        let mut refused = Vec::new();
+        for (name, is_refused) in all {
+            if is_refused {
+                refused.push(name);
+            }
+        }
+        refused.join(" ")
     };
     for (data, expected) in [
         (json!({}), ""),
@@ -234,13 +240,18 @@ fn each_switch_forbids_what_it_names_and_nothing_else() {
 }
 
 #[test]
-fn every_key_that_is_not_honoured_is_named_without_its_value() {
-    let settings = json!({"dex.config": "hunter2", "url": "hunter2", "exclusions": "hunter2", "project.links": ""});
+fn every_unsupported_key_is_named_without_its_value() {
+    let settings = json!({
+        "dex.config": "hunter2",
+        "url": "hunter2",
+        "exclusions": "hunter2",
+        "project.links": "",
+    });
     let parameters = json!({"applicationsetcontroller.policy": "sync", "redis.server": "hunter2"});
     let notices = notices(&objects(settings, parameters));
     let named: Vec<_> = notices
         .iter()
-        .filter_map(|notice| notice.split(' ').next())
+        .filter_map(|warning| warning.split(' ').next())
         .collect();
     assert_eq!(
         named,
@@ -269,14 +280,14 @@ fn a_restriction_that_is_misspelt_or_misplaced_is_named_with_the_right_key() {
         ),
     ] {
         assert!(
-            keys::notice(config_map, key)
+            keys::warning(config_map, key)
                 .unwrap()
                 .contains(&format!("if you meant {meant},")),
             "{key}"
         );
     }
     assert!(
-        keys::notice(PARAMETERS, "applicationsetcontroller.debug")
+        keys::warning(PARAMETERS, "applicationsetcontroller.debug")
             .unwrap()
             .contains("it tunes")
     );
@@ -289,13 +300,15 @@ fn the_manual_has_each_row_of_the_table() {
         "/../../../docs/reference/settings.md"
     ))
     .unwrap();
-    for (patterns, class) in keys::TABLE.iter().flat_map(|(_, rows)| *rows) {
+    for (patterns, support) in keys::TABLE.iter().flat_map(|(_, rows)| *rows) {
         let keys: Vec<_> = patterns.split(' ').map(|key| format!("`{key}`")).collect();
-        match class {
-            Class::Honoured => keys
-                .iter()
-                .for_each(|key| assert!(page.contains(key), "{key}")),
-            Class::Partly(note) | Class::Always(note) | Class::Unread(note) => {
+        match support {
+            Support::Supported => {
+                for key in &keys {
+                    assert!(page.contains(key), "{key}");
+                }
+            }
+            Support::Partial(note) | Support::Strictest(note) | Support::Ignored(note) => {
                 let row = format!("| {} | {note} |", keys.join(", "));
                 assert!(page.contains(&row), "{row}");
             }
@@ -307,8 +320,8 @@ fn the_manual_has_each_row_of_the_table() {
 fn a_fuzzed_configuration_is_read_or_refused() {
     let data = json!({
         "resource.exclusions": "- {apiGroups: ['*.io'], kinds: [A], clusters: ['https://*']}",
-        "globalProjects": "- {projectName: a, labelSelector: {matchExpressions: [{key: a, operator: In, values: \
-         [b]}]}}",
+        "globalProjects": "- {projectName: a, labelSelector: \
+            {matchExpressions: [{key: a, operator: In, values: [b]}]}}",
         "resource.customizations": "a/B: {ignoreDifferences: 'jsonPointers: [/a]'}",
         "applicationsetcontroller.namespaces": "a-*, /b/",
     });

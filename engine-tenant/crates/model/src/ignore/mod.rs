@@ -1,4 +1,4 @@
-//! `ignoreDifferences` as rules of tolerance, which govern comparing and applying alike.
+//! Converts `ignoreDifferences` to tolerance rules, which apply both to comparing and to applying.
 
 mod jq;
 
@@ -43,12 +43,20 @@ pub fn patterns(
     Ok(patterns)
 }
 
-/// Entries of `ignoreDifferences`, read.
+/// Parsed entries of `ignoreDifferences`.
 #[derive(Clone, Debug, Default)]
-pub struct Ignored(Vec<(Glob, Glob, ToleranceRule)>);
+pub struct Ignored(Vec<KindRule>);
+
+/// A rule for the kinds that two globs match.
+#[derive(Clone, Debug)]
+struct KindRule {
+    group: Glob,
+    kind: Glob,
+    rule: ToleranceRule,
+}
 
 impl Ignored {
-    /// Reads an Application's entries. One that is not understood is an error, as passing over it
+    /// Reads an Application's entries. One that is not understood is an error, because skipping it
     /// would overwrite its fields.
     pub fn parse(entries: &[IgnoredDifference]) -> Result<Self, Problem> {
         let mut ignored = Self::default();
@@ -78,10 +86,16 @@ impl Ignored {
             &entry.jq_path_expressions,
             expressions,
         )?;
-        let given = |text: &String| (!text.is_empty()).then(|| text.clone());
+        let non_empty = |text: &String| {
+            if text.is_empty() {
+                None
+            } else {
+                Some(text.clone())
+            }
+        };
         let rule = ToleranceRule {
-            namespace: given(&entry.namespace),
-            name: given(&entry.name),
+            namespace: non_empty(&entry.namespace),
+            name: non_empty(&entry.name),
             ..ToleranceRule::default()
         };
         // One rule with both would cover only the fields that both name.
@@ -89,10 +103,16 @@ impl Ignored {
             managers: entry.managed_fields_managers.clone(),
             ..rule.clone()
         };
-        let both = [ToleranceRule { paths, ..rule }, by_manager].into_iter();
-        let used = both.filter(|rule| !rule.paths.is_empty() || !rule.managers.is_empty());
-        self.0
-            .extend(used.map(|rule| (group.clone(), kind.clone(), rule)));
+        let by_path = ToleranceRule { paths, ..rule };
+        for rule in [by_path, by_manager] {
+            if !rule.paths.is_empty() || !rule.managers.is_empty() {
+                self.0.push(KindRule {
+                    group: group.clone(),
+                    kind: kind.clone(),
+                    rule,
+                });
+            }
+        }
         Ok(())
     }
 
@@ -108,15 +128,15 @@ impl Ignored {
     ) -> Vec<ToleranceRule> {
         let mut rules = Vec::new();
         for (group, kind) in BTreeSet::from_iter(kinds) {
-            let matching = self
-                .0
-                .iter()
-                .filter(|(groups, kinds, _)| groups.matches(group) && kinds.matches(kind));
-            rules.extend(matching.map(|(_, _, rule)| ToleranceRule {
-                group: Some(group.into()),
-                kind: Some(kind.into()),
-                ..rule.clone()
-            }));
+            for entry in &self.0 {
+                if entry.group.matches(group) && entry.kind.matches(kind) {
+                    rules.push(ToleranceRule {
+                        group: Some(group.into()),
+                        kind: Some(kind.into()),
+                        ..entry.rule.clone()
+                    });
+                }
+            }
         }
         rules
     }
@@ -130,7 +150,9 @@ mod tests {
 
     #[test]
     fn an_entry_covers_the_kinds_that_its_globs_match() {
-        let entries = json!([{"group": "*", "kind": "*Set", "jsonPointers": ["/a"], "managedFieldsManagers": ["m"]}]);
+        let entries = json!([
+            {"group": "*", "kind": "*Set", "jsonPointers": ["/a"], "managedFieldsManagers": ["m"]},
+        ]);
         let ignored = Ignored::parse(&serde_json::from_value::<Vec<_>>(entries).unwrap()).unwrap();
         let rules = ignored.rules([
             ("apps", "StatefulSet"),

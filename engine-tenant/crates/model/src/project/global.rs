@@ -1,5 +1,5 @@
-//! A project as it takes effect: with the engine's configuration, and with what it inherits from
-//! global projects.
+//! The effective project: an AppProject combined with the engine's configuration and with what it
+//! inherits from global projects.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -9,16 +9,16 @@ use tandem_manifest::{Problem, code};
 use super::Project;
 use crate::configuration::{CONFIG_MAP, Configuration, GLOBAL_PROJECTS};
 
-/// Each AppProject as it is written, or why it is invalid, by name.
+/// Each parsed AppProject before inheritance, or why it is invalid, by name.
 pub type Written = BTreeMap<String, Result<Project, Vec<Problem>>>;
 
 impl Project {
-    /// This project under a configuration. It allows nothing if that has a fault, or if a global
-    /// project that selects it is missing or invalid, since either may hold a restriction.
+    /// The effective project under a configuration. It allows nothing if that has a fault, or if a
+    /// global project that selects it is missing or invalid, since either may hold a restriction.
     pub fn under(
         &self,
         configuration: &Arc<Configuration>,
-        written: &Written,
+        parsed: &Written,
     ) -> Result<Self, Vec<Problem>> {
         if !configuration.faults().is_empty() {
             return Err(configuration.faults().to_vec());
@@ -27,11 +27,11 @@ impl Project {
             configuration: configuration.clone(),
             ..self.clone()
         };
-        let globals = configuration.global_projects.iter();
-        for (name, _) in
-            globals.filter(|(name, selector)| *name != self.name && selector.matches(&self.labels))
-        {
-            let fault = match written.get(name) {
+        for (name, selector) in &configuration.global_projects {
+            if *name == self.name || !selector.matches(&self.labels) {
+                continue;
+            }
+            let fault = match parsed.get(name) {
                 Some(Ok(global)) => {
                     project.inherit(global);
                     continue;
@@ -49,35 +49,30 @@ impl Project {
         Ok(project)
     }
 
-    /// Appends the lists that Argo CD does.
+    /// Appends the global project's entries to the same lists as Argo CD does.
     fn inherit(&mut self, global: &Self) {
         let own = Arc::make_mut(&mut self.spec);
-        let more = &global.spec;
-        own.source_repos.extend_from_slice(&more.source_repos);
-        own.destinations.extend_from_slice(&more.destinations);
+        let inherited = &global.spec;
+        own.source_repos.extend_from_slice(&inherited.source_repos);
+        own.destinations.extend_from_slice(&inherited.destinations);
         own.destination_service_accounts
-            .extend_from_slice(&more.destination_service_accounts);
+            .extend_from_slice(&inherited.destination_service_accounts);
         own.cluster_resource_whitelist
-            .extend_from_slice(&more.cluster_resource_whitelist);
+            .extend_from_slice(&inherited.cluster_resource_whitelist);
         own.cluster_resource_blacklist
-            .extend_from_slice(&more.cluster_resource_blacklist);
+            .extend_from_slice(&inherited.cluster_resource_blacklist);
         own.namespace_resource_blacklist
-            .extend_from_slice(&more.namespace_resource_blacklist);
-        if let Some(kinds) = more
-            .namespace_resource_whitelist
-            .as_ref()
-            .filter(|kinds| !kinds.is_empty())
+            .extend_from_slice(&inherited.namespace_resource_blacklist);
+        if let Some(kinds) = &inherited.namespace_resource_whitelist
+            && !kinds.is_empty()
         {
             own.namespace_resource_whitelist
                 .get_or_insert_default()
                 .extend_from_slice(kinds);
         }
-        self.windows.extend(
-            global
-                .windows
-                .iter()
-                .map(|window| window.inherited_from(&global.name)),
-        );
+        for window in &global.windows {
+            self.windows.push(window.inherited_from(&global.name));
+        }
     }
 }
 
@@ -98,7 +93,7 @@ mod tests {
                 "argocd",
             )
         };
-        let written = Written::from_iter(global.map(|spec| ("base".into(), parse("base", spec))));
+        let parsed = Written::from_iter(global.map(|spec| ("base".into(), parse("base", spec))));
         let entries = "- {projectName: base, labelSelector: {matchLabels: {tier: prod}}}";
         let own = parse(
             "shop",
@@ -106,7 +101,7 @@ mod tests {
         )?;
         own.under(
             &configuration(json!({GLOBAL_PROJECTS: entries}), json!({})),
-            &written,
+            &parsed,
         )
     }
 
@@ -119,8 +114,12 @@ mod tests {
             "namespaceResourceBlacklist": [{"group": "", "kind": "Secret"}],
             "clusterResourceWhitelist": [{"group": "*", "kind": "*"}],
             "clusterResourceBlacklist": [{"group": "*", "kind": "Node"}],
-            "destinationServiceAccounts": [{"server": "*", "namespace": "*", "defaultServiceAccount": "deployer"}],
-            "syncWindows": [{"kind": "deny", "schedule": "* * * * *", "duration": "1h", "applications": ["*"]}],
+            "destinationServiceAccounts": [
+                {"server": "*", "namespace": "*", "defaultServiceAccount": "deployer"},
+            ],
+            "syncWindows": [
+                {"kind": "deny", "schedule": "* * * * *", "duration": "1h", "applications": ["*"]},
+            ],
         });
         for (tier, inherits) in [("prod", true), ("dev", false)] {
             let project = effective(json!({"tier": tier}), Some(global.clone())).unwrap();

@@ -34,7 +34,7 @@ use crate::{
 
 static SPEC: LazyLock<Value> = LazyLock::new(schema::of::<spec::ProjectSpec>);
 
-/// The definition of the AppProject kind.
+/// The AppProject CRD.
 pub fn crd() -> CustomResourceDefinition {
     let status = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
     schema::crd(
@@ -50,7 +50,7 @@ pub fn crd() -> CustomResourceDefinition {
 pub struct Project {
     name: String,
     engine_namespace: String,
-    /// Shared, because each reading of an Application's sources has a clone of the project.
+    /// Shared, because each load of an Application's sources has a clone of the project.
     spec: Arc<spec::ProjectSpec>,
     windows: Vec<window::Window>,
     role_faults: Vec<String>,
@@ -71,7 +71,7 @@ impl Project {
         for (index, window) in spec.sync_windows.iter().enumerate() {
             match window::Window::new(index, window) {
                 Ok(window) => windows.push(window),
-                Err(fault) => faults.push(fault),
+                Err(fault) => faults.push(fault.to_string()),
             }
         }
         if !faults.is_empty() {
@@ -96,25 +96,22 @@ impl Project {
         &self.name
     }
 
-    /// The engine's settings, which bind every project.
+    /// The engine's settings, which apply to every project.
     pub fn configuration(&self) -> &Arc<Configuration> {
         &self.configuration
     }
 
-    /// Settings that have no effect. They stop nothing.
+    /// Warnings about settings that have no effect. They block nothing.
     pub fn notices(&self) -> Vec<Problem> {
-        let notice = |message| {
-            Problem::new(
-                code::PROJECT_NOTICE,
-                format!("project '{}': {message}", self.name),
-            )
-        };
-        let roles = self.role_faults.iter().cloned();
-        validate::notices(&self.spec)
-            .into_iter()
-            .chain(roles)
-            .map(notice)
-            .collect()
+        let mut warnings = Vec::new();
+        for warning in validate::warnings(&self.spec)
+            .iter()
+            .chain(&self.role_faults)
+        {
+            let message = format!("project '{}': {warning}", self.name);
+            warnings.push(Problem::new(code::PROJECT_NOTICE, message));
+        }
+        warnings
     }
 
     /// The IDs of the keys of which one must have signed each commit. Empty if commits need no

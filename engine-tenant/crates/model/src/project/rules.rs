@@ -1,7 +1,6 @@
 //! What a project allows. A refusal opens with Argo CD's words, which people search for, then gives
 //! the remedy.
 
-use k8s_openapi::jiff::Timestamp;
 use tandem_manifest::{ObjectId, Problem, code};
 
 use super::{
@@ -10,7 +9,8 @@ use super::{
 };
 use crate::{application::Application, metadata::Metadata, repo_url::RepoUrl};
 
-/// A namespace on a cluster. Give both of the cluster's names, as a project may use either.
+/// A destination: a namespace on a cluster. Set both the cluster's URL and its name, because a
+/// project may use either.
 #[derive(Clone, Copy, Debug)]
 pub struct Place<'a> {
     /// The cluster's URL.
@@ -21,22 +21,30 @@ pub struct Place<'a> {
     pub namespace: &'a str,
 }
 
+/// A project's two lists of kinds for one scope.
+struct KindLists<'a> {
+    /// How the names of both fields start.
+    prefix: &'static str,
+    /// `None` allows every kind.
+    whitelist: Option<&'a [KindPattern]>,
+    blacklist: &'a [KindPattern],
+}
+
 impl Project {
     /// Whether the project's Applications may read a repository.
     pub fn permits_repo(&self, url: &RepoUrl) -> Result<(), Problem> {
+        let normalised = url.normal();
         let patterns = || self.spec.source_repos.iter().map(|pattern| &pattern.0);
-        let remedy = if let Some(veto) = patterns().find(|pattern| pattern.vetoes(url.normal())) {
-            format!("its spec.sourceRepos entry '{veto}' refuses it")
+        let remedy = if let Some(negation) = patterns().find(|pattern| pattern.vetoes(normalised)) {
+            format!("its spec.sourceRepos entry '{negation}' refuses it")
         } else if url.is_local() {
-            if url.normal().starts_with('/')
-                && patterns().any(|pattern| pattern.names(url.normal()))
-            {
+            if normalised.starts_with('/') && patterns().any(|pattern| pattern.names(normalised)) {
                 return Ok(());
             }
             "a path on the engine's disk must be absolute, and named in spec.sourceRepos with no \
              wildcard"
                 .into()
-        } else if patterns().any(|pattern| pattern.admits(url.normal())) {
+        } else if patterns().any(|pattern| pattern.admits(normalised)) {
             return Ok(());
         } else {
             "ask the platform team to add it to spec.sourceRepos".into()
@@ -48,19 +56,22 @@ impl Project {
         Err(Problem::new(code::REPO_NOT_PERMITTED, message))
     }
 
-    /// Whether the project's Applications may write to a place.
-    pub fn permits_destination(&self, place: Place) -> Result<(), Problem> {
+    /// Whether the project's Applications may write to a destination.
+    pub fn permits_destination(&self, destination: Place) -> Result<(), Problem> {
         let entries = &self.spec.destinations;
-        let mut admitting = entries
+        let allowing: Vec<_> = entries
             .iter()
-            .filter(|entry| entry.admits(place))
-            .peekable();
-        let remedy = if let Some(index) = entries.iter().position(|entry| entry.vetoes(place)) {
+            .filter(|entry| entry.admits(destination))
+            .collect();
+        let remedy = if let Some(index) = entries.iter().position(|entry| entry.vetoes(destination))
+        {
             format!("the negation in its spec.destinations[{index}] refuses them")
-        } else if admitting.peek().is_none() {
+        } else if allowing.is_empty() {
             "choose another, or ask the platform team to add them to spec.destinations".into()
-        } else if place.namespace == self.engine_namespace
-            && !admitting.any(|e| e.namespace.names(place.namespace))
+        } else if destination.namespace == self.engine_namespace
+            && !allowing
+                .iter()
+                .any(|entry| entry.namespace.names(destination.namespace))
         {
             // Whoever writes there can rewrite projects and read every tenant's credentials.
             "this is the engine's own namespace, which spec.destinations must name with no \
@@ -72,28 +83,31 @@ impl Project {
         let message = format!(
             "application destination server '{}' and namespace '{}' do not match any of the \
              allowed destinations in project '{}': {remedy}",
-            place.server, place.namespace, self.name
+            destination.server, destination.namespace, self.name
         );
         Err(Problem::new(code::DESTINATION_NOT_PERMITTED, message))
     }
 
-    /// Whether an Application bound for `destination` may manage an object: its kind, and its own
-    /// namespace. The scope must be settled, so that `id.namespace` is empty exactly if the kind is
-    /// cluster-scoped.
+    /// Whether an Application that deploys to `destination` may manage an object: its kind, and its
+    /// own namespace. The object's scope must already be resolved, so that `id.namespace` is empty
+    /// exactly if the kind is cluster-scoped.
     pub fn permits_object(&self, destination: Place, id: &ObjectId) -> Result<(), Problem> {
         self.permits_kind(id)?;
-        // A Namespace's labels govern its pods, and deleting it deletes them. So it counts as a
-        // write to that namespace, unless the whitelist picks Namespaces by name.
-        let picked = |entry: &KindPattern| !entry.name.is_empty() && entry.matches(id);
-        let namespace = match id.namespace.as_str() {
-            "" if !id.is_namespace() => return Ok(()),
-            "" if id.name != self.engine_namespace
-                && self.spec.cluster_resource_whitelist.iter().any(picked) =>
-            {
+        let namespace = if !id.namespace.is_empty() {
+            &id.namespace
+        } else if id.is_namespace() {
+            // A Namespace's labels control its pods, and deleting it deletes them. So it counts as
+            // a write to that namespace, unless the whitelist selects Namespaces by name.
+            let whitelist = &self.spec.cluster_resource_whitelist;
+            let is_whitelisted_by_name = whitelist
+                .iter()
+                .any(|entry| !entry.name.is_empty() && entry.matches(id));
+            if is_whitelisted_by_name && id.name != self.engine_namespace {
                 return Ok(());
             }
-            "" => &id.name,
-            namespace => namespace,
+            &id.name
+        } else {
+            return Ok(());
         };
         self.permits_destination(Place {
             namespace,
@@ -103,53 +117,60 @@ impl Project {
     }
 
     fn permits_kind(&self, id: &ObjectId) -> Result<(), Problem> {
-        let spec = &self.spec;
-        let cluster = ("clusterResource", &spec.cluster_resource_blacklist);
-        let namespaced = ("namespaceResource", &spec.namespace_resource_blacklist);
-        let (own, other, whitelist) = match id.namespace.as_str() {
-            "" => (cluster, namespaced, Some(&spec.cluster_resource_whitelist)),
-            _ => (
-                namespaced,
-                cluster,
-                spec.namespace_resource_whitelist.as_ref(),
-            ),
+        let cluster_scoped = KindLists {
+            prefix: "clusterResource",
+            whitelist: Some(&self.spec.cluster_resource_whitelist),
+            blacklist: &self.spec.cluster_resource_blacklist,
         };
-        let remedy = if own.1.iter().any(|entry| entry.matches(id)) {
-            format!("its spec.{}Blacklist refuses it", own.0)
-        } else if other
-            .1
-            .iter()
-            .any(|entry| entry.matches(id) && entry.kind.names(&id.kind))
-        {
+        let namespaced = KindLists {
+            prefix: "namespaceResource",
+            whitelist: self.spec.namespace_resource_whitelist.as_deref(),
+            blacklist: &self.spec.namespace_resource_blacklist,
+        };
+        let (own_scope, other_scope) = if id.namespace.is_empty() {
+            (cluster_scoped, namespaced)
+        } else {
+            (namespaced, cluster_scoped)
+        };
+        let matches = |entry: &KindPattern| entry.matches(id);
+        let matches_literally =
+            |entry: &KindPattern| entry.matches(id) && entry.kind.names(&id.kind);
+        let remedy = if own_scope.blacklist.iter().any(matches) {
+            format!("its spec.{}Blacklist refuses it", own_scope.prefix)
+        } else if other_scope.blacklist.iter().any(matches_literally) {
             // Whoever lists a kind by name means to block it, even if they mistake its scope.
-            format!("its spec.{}Blacklist refuses it", other.0)
-        } else if whitelist.is_some_and(|entries| !entries.iter().any(|entry| entry.matches(id))) {
-            format!("it is not in spec.{}Whitelist", own.0)
+            format!("its spec.{}Blacklist refuses it", other_scope.prefix)
+        } else if let Some(whitelist) = own_scope.whitelist
+            && !whitelist.iter().any(matches)
+        {
+            format!("it is not in spec.{}Whitelist", own_scope.prefix)
         } else {
             return Ok(());
         };
         let message = format!(
             "resource {}:{} is not permitted in project {}: {remedy}; remove the object, or ask \
-             the platform team for it",
+         the platform team for it",
             id.group, id.kind, self.name
         );
         Err(Problem::new(code::KIND_NOT_PERMITTED, message).on(id.clone()))
     }
 
     /// Whether the project may use only the clusters whose Secrets name it.
-    pub fn keeps_to_own_clusters(&self) -> bool {
+    pub fn requires_scoped_clusters(&self) -> bool {
         self.spec.permit_only_project_scoped_clusters
     }
 
-    /// Whether some entry of `destinations` admits a cluster, and none refuses it outright.
-    pub fn reaches_cluster(&self, server: &str, cluster: &str) -> bool {
-        let place = Place {
+    /// Whether some entry of `destinations` allows a cluster, and none denies it with a negation.
+    pub fn permits_cluster(&self, server: &str, cluster: &str) -> bool {
+        let destination = Place {
             server,
             cluster,
             namespace: "",
         };
         let entries = &self.spec.destinations;
-        entries.iter().any(|entry| entry.admits_cluster(place))
+        entries
+            .iter()
+            .any(|entry| entry.admits_cluster(destination))
             && !entries
                 .iter()
                 .any(|entry| entry.name.vetoes(cluster) || entry.server.vetoes(server))
@@ -176,15 +197,18 @@ impl Project {
         Err(Problem::new(code::APP_NAMESPACE_NOT_PERMITTED, message))
     }
 
-    /// Whether an Application, which may not be stored yet, was in the project before its deletion,
-    /// if that has begun.
+    /// Whether an Application, which may not be stored yet, may be in this project. A project that
+    /// is being deleted accepts only the Applications that it had before.
     pub fn permits_joining(&self, app: &Application) -> Result<(), Problem> {
-        let created_at = app.created_at().unwrap_or(Timestamp::MAX);
-        let has_moved = !["", &self.name].contains(&app.overview().compared_project.as_str());
-        if self
-            .deleted_at
-            .is_none_or(|deleted_at| created_at < deleted_at && !has_moved)
-        {
+        let Some(deleted_at) = self.deleted_at else {
+            return Ok(());
+        };
+        let existed_before = app
+            .created_at()
+            .is_some_and(|created_at| created_at < deleted_at);
+        let last_project = &app.overview().compared_project;
+        let has_moved = !last_project.is_empty() && *last_project != self.name;
+        if existed_before && !has_moved {
             return Ok(());
         }
         let message = format!(
@@ -194,41 +218,40 @@ impl Project {
         Err(Problem::new(code::PROJECT_DELETED, message))
     }
 
-    /// The namespace and name of the ServiceAccount to act as. `None` only if the project names no
-    /// account at all.
-    pub fn service_account(&self, place: Place) -> Result<Option<(String, String)>, Problem> {
+    /// The namespace and name of the ServiceAccount to impersonate. `None` only if the project
+    /// names no account at all.
+    pub fn service_account(&self, destination: Place) -> Result<Option<(String, String)>, Problem> {
         let entries = &self.spec.destination_service_accounts;
         if entries.is_empty() {
-            return self
-                .configuration
-                .permits_own_account(&self.name)
-                .map(|()| None);
+            self.configuration.permits_own_account(&self.name)?;
+            return Ok(None);
         }
-        let entry = entries
-            .iter()
-            .find(|e| e.server.matches(place.server) && e.namespace.matches(place.namespace));
-        let remedy = match entry.map(|entry| &entry.default_service_account) {
+        let entry = entries.iter().find(|entry| {
+            entry.server.matches(destination.server)
+                && entry.namespace.matches(destination.namespace)
+        });
+        let remedy = match entry {
             None => "ask the platform team to add one to spec.destinationServiceAccounts",
-            Some(account) => match account
-                .split_once(':')
-                .unwrap_or((place.namespace, account))
-            {
-                ("", _) => {
-                    "its account has no namespace, so the Application needs a destination \
-                     namespace"
+            Some(entry) => {
+                let account = &entry.default_service_account;
+                let (namespace, name) = account
+                    .split_once(':')
+                    .unwrap_or((destination.namespace, account));
+                if !namespace.is_empty() {
+                    return Ok(Some((namespace.into(), name.into())));
                 }
-                (namespace, name) => return Ok(Some((namespace.into(), name.into()))),
-            },
+                "its account has no namespace, so the Application needs a destination namespace"
+            }
         };
         let message = format!(
             "no matching service account found for destination server {} and namespace '{}' in \
              project '{}': {remedy}",
-            place.server, place.namespace, self.name
+            destination.server, destination.namespace, self.name
         );
         Err(Problem::new(code::NO_DESTINATION_ACCOUNT, message))
     }
 
-    /// Whether an unmanaged, namespaced object goes unreported.
+    /// Whether an unmanaged, namespaced object is left out of the orphaned resources warning.
     pub fn exempts_orphan(&self, id: &ObjectId) -> bool {
         let made_by_kubernetes = id.group.is_empty()
             && matches!(
@@ -249,19 +272,20 @@ impl Project {
 }
 
 impl Destination {
-    fn admits_cluster(&self, place: Place) -> bool {
-        (!place.server.is_empty() && self.server.admits(place.server))
-            || (!place.cluster.is_empty() && self.name.admits(place.cluster))
+    fn admits_cluster(&self, destination: Place) -> bool {
+        (!destination.server.is_empty() && self.server.admits(destination.server))
+            || (!destination.cluster.is_empty() && self.name.admits(destination.cluster))
     }
 
-    fn admits(&self, place: Place) -> bool {
-        self.admits_cluster(place) && self.namespace.admits(place.namespace)
+    fn admits(&self, destination: Place) -> bool {
+        self.admits_cluster(destination) && self.namespace.admits(destination.namespace)
     }
 
-    fn vetoes(&self, place: Place) -> bool {
-        self.name.vetoes(place.cluster)
-            || (self.server.vetoes(place.server) && self.namespace.admits(place.namespace))
-            || (self.namespace.vetoes(place.namespace) && self.admits_cluster(place))
+    fn vetoes(&self, destination: Place) -> bool {
+        self.name.vetoes(destination.cluster)
+            || (self.server.vetoes(destination.server)
+                && self.namespace.admits(destination.namespace))
+            || (self.namespace.vetoes(destination.namespace) && self.admits_cluster(destination))
     }
 }
 

@@ -17,15 +17,17 @@ pub struct ProjectSpec {
     pub destinations: Vec<Destination>,
     /// The cluster-scoped kinds that are allowed. Absent or empty allows none.
     pub cluster_resource_whitelist: Vec<KindPattern>,
-    /// Cluster-scoped kinds that are refused. A kind named outright is refused whatever its scope.
+    /// Cluster-scoped kinds that are refused. A kind that is named without a wildcard is refused
+    /// whatever its scope.
     pub cluster_resource_blacklist: Vec<KindPattern>,
     /// The namespaced kinds that are allowed. Absent allows all; empty allows none.
     pub namespace_resource_whitelist: Option<Vec<KindPattern>>,
-    /// Namespaced kinds that are refused. A kind named outright is refused whatever its scope.
+    /// Namespaced kinds that are refused. A kind that is named without a wildcard is refused
+    /// whatever its scope.
     pub namespace_resource_blacklist: Vec<KindPattern>,
     /// Namespaces, besides the engine's own, whose Applications may use this project.
     pub source_namespaces: Vec<GlobOrRegex>,
-    /// The ServiceAccount to act as in each destination. The first match counts.
+    /// The ServiceAccount to impersonate in each destination. The first matching entry is used.
     pub destination_service_accounts: Vec<DestinationAccount>,
     /// When Applications may sync.
     pub sync_windows: Vec<SyncWindow>,
@@ -33,7 +35,7 @@ pub struct ProjectSpec {
     pub signature_keys: Vec<SignatureKey>,
     /// Reports objects in a destination namespace that no Application manages.
     pub orphaned_resources: Option<Orphans>,
-    /// Who may do what through the API.
+    /// RBAC roles for the API, the CLI and the console.
     pub roles: Vec<Role>,
     /// Allow only the clusters whose Secrets name this project.
     pub permit_only_project_scoped_clusters: bool,
@@ -64,7 +66,7 @@ pub struct KindPattern {
     pub name: Glob,
 }
 
-/// The account for some destinations.
+/// The ServiceAccount to impersonate in the matching destinations.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct DestinationAccount {
@@ -89,16 +91,16 @@ pub struct SyncWindow {
     pub duration: String,
     /// The schedule's time zone, such as `Europe/Rome`. UTC if absent.
     pub time_zone: String,
-    /// Globs for the names of the Applications that it governs.
+    /// Globs for the names of the Applications that it applies to.
     pub applications: Vec<Glob>,
-    /// Globs for the destination namespaces that it governs.
+    /// Globs for the destination namespaces that it applies to.
     pub namespaces: Vec<Glob>,
-    /// Globs for the URLs or names of the clusters that it governs.
+    /// Globs for the URLs or names of the clusters that it applies to.
     #[serde(deserialize_with = "addresses")]
     pub clusters: Vec<Glob>,
     /// Whether an Application must match every list that is given, rather than one.
     pub and_operator: bool,
-    /// Whether a manual sync may pass.
+    /// Whether a manual sync is allowed while this window blocks syncs.
     pub manual_sync: bool,
     /// Whether a sync that has started may finish.
     pub sync_overrun: bool,
@@ -125,7 +127,7 @@ pub struct Orphans {
     pub ignore: Vec<KindPattern>,
 }
 
-/// A set of rights on the project's Applications.
+/// A set of permissions on the project's Applications.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Role {
@@ -136,7 +138,7 @@ pub struct Role {
     /// Lines of the form `p, proj:<project>:<role>, <resource>, <action>, <project>/<glob>,
     /// allow|deny`.
     pub policies: Vec<String>,
-    /// The groups that hold the role.
+    /// The groups that have the role.
     pub groups: Vec<String>,
     /// Argo CD's record of the role's tokens. Those tokens are not accepted.
     pub jwt_tokens: Vec<Token>,

@@ -181,7 +181,7 @@ fn destinations_follow_globs_and_negations() {
 }
 
 #[test]
-fn the_engines_namespace_must_be_named_outright() {
+fn the_engines_namespace_must_be_named_without_a_wildcard() {
     for (pattern, expected) in [
         ("*", false),
         ("argo*", false),
@@ -190,7 +190,10 @@ fn the_engines_namespace_must_be_named_outright() {
         ("argocd", true),
     ] {
         let project = project(json!({
-            "destinations": [{"server": "*", "namespace": pattern}, {"name": "other", "namespace": "argocd"}],
+            "destinations": [
+                {"server": "*", "namespace": pattern},
+                {"name": "other", "namespace": "argocd"},
+            ],
             "clusterResourceWhitelist": [{"group": "*", "kind": "*", "name": "*"}],
         }));
         assert_eq!(
@@ -271,7 +274,10 @@ fn the_four_kind_lists_decide_by_scope() {
 fn an_object_or_a_namespace_outside_the_destinations_is_refused() {
     let project = project(json!({
         "destinations": [{"server": "*", "namespace": "shop-*"}],
-        "clusterResourceWhitelist": [{"kind": "Namespace"}, {"kind": "Namespace", "name": "preview-*"}],
+        "clusterResourceWhitelist": [
+            {"kind": "Namespace"},
+            {"kind": "Namespace", "name": "preview-*"},
+        ],
     }));
     let refusal = |id: ObjectId| {
         project
@@ -344,7 +350,7 @@ fn orphans_that_are_ignored_refused_or_made_by_kubernetes_are_exempt() {
         ("ServiceAccount", "default", true),
         ("ConfigMap", "kube-root-ca.crt", true),
         ("Service", "kubernetes", false),
-        ("ConfigMap", "stray", false),
+        ("ConfigMap", "unmanaged", false),
     ] {
         assert_eq!(
             project.exempts_orphan(&ObjectId::new("", kind, "shop", name)),
@@ -426,7 +432,7 @@ fn settings_without_effect_are_named_and_stop_nothing() {
 }
 
 #[test]
-fn the_definition_keeps_unknown_fields_and_adds_no_defaults() {
+fn the_crd_keeps_unknown_fields_and_adds_no_defaults() {
     let version = &serde_json::to_value(crd()).unwrap()["spec"]["versions"][0];
     let root = &version["schema"]["openAPIV3Schema"];
     let spec = &root["properties"]["spec"];

@@ -1,5 +1,5 @@
-//! What a project's types cannot express: the faults that make it invalid, and settings that merely
-//! do nothing.
+//! Checks that a project's types cannot express: errors that make it invalid, and warnings about
+//! settings that have no effect.
 
 use std::collections::BTreeSet;
 
@@ -15,24 +15,20 @@ pub(super) fn faults(spec: &ProjectSpec) -> Vec<String> {
         }
     }
     for (index, entry) in spec.destinations.iter().enumerate() {
-        if [&entry.server, &entry.name, &entry.namespace]
-            .iter()
-            .any(|pattern| pattern.to_string() == "!*")
-        {
+        let patterns = [&entry.server, &entry.name, &entry.namespace];
+        if patterns.iter().any(|pattern| pattern.to_string() == "!*") {
             faults.push(format!(
                 "spec.destinations[{index}] has `!*`, which refuses everything; remove it"
             ));
         }
     }
     for (list, entries) in kind_lists(spec) {
-        for (index, _) in entries
-            .iter()
-            .enumerate()
-            .filter(|(_, entry)| entry.kind.is_empty())
-        {
-            faults.push(format!(
-                "spec.{list}[{index}] has no kind; name one, or write '*'"
-            ));
+        for (index, entry) in entries.iter().enumerate() {
+            if entry.kind.is_empty() {
+                faults.push(format!(
+                    "spec.{list}[{index}] has no kind; name one, or write '*'"
+                ));
+            }
         }
     }
     for (index, entry) in spec.destination_service_accounts.iter().enumerate() {
@@ -51,31 +47,31 @@ pub(super) fn faults(spec: &ProjectSpec) -> Vec<String> {
         if !matches!(key.key_id.len(), 16 | 40 | 64)
             || !key.key_id.bytes().all(|byte| byte.is_ascii_hexdigit())
         {
-            faults.push(format!("spec.signatureKeys[{index}].keyID must be a key's 16 hex digits, or its fingerprint"));
+            faults.push(format!(
+                "spec.signatureKeys[{index}].keyID must be a key's 16 hex digits, or its \
+                 fingerprint"
+            ));
         }
     }
     faults
 }
 
-pub(super) fn notices(spec: &ProjectSpec) -> Vec<String> {
-    let mut notices = Vec::new();
-    for (index, _) in spec
-        .roles
-        .iter()
-        .enumerate()
-        .filter(|(_, role)| !role.jwt_tokens.is_empty())
-    {
-        notices.push(format!(
-            "spec.roles[{index}].jwtTokens are not accepted; use `proj role create-token`"
-        ));
+pub(super) fn warnings(spec: &ProjectSpec) -> Vec<String> {
+    let mut warnings = Vec::new();
+    for (index, role) in spec.roles.iter().enumerate() {
+        if !role.jwt_tokens.is_empty() {
+            warnings.push(format!(
+                "spec.roles[{index}].jwtTokens are not accepted; use `proj role create-token`"
+            ));
+        }
     }
     for (index, window) in spec.sync_windows.iter().enumerate() {
         if window.applications.is_empty()
             && window.namespaces.is_empty()
             && window.clusters.is_empty()
         {
-            notices.push(format!(
-                "spec.syncWindows[{index}] governs nothing; add applications, namespaces or \
+            warnings.push(format!(
+                "spec.syncWindows[{index}] matches no Application; add applications, namespaces or \
                  clusters"
             ));
         }
@@ -83,13 +79,13 @@ pub(super) fn notices(spec: &ProjectSpec) -> Vec<String> {
     let mut accounts = BTreeSet::new();
     for (index, entry) in spec.destination_service_accounts.iter().enumerate() {
         if !accounts.insert((entry.server.to_string(), entry.namespace.to_string())) {
-            notices.push(format!(
+            warnings.push(format!(
                 "spec.destinationServiceAccounts[{index}] repeats an earlier destination; remove \
                  it"
             ));
         }
     }
-    notices
+    warnings
 }
 
 fn is_object_name(name: &str) -> bool {

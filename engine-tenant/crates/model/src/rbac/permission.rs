@@ -1,4 +1,4 @@
-//! What a caller asks to do, and how policy lines spell it.
+//! What a caller wants to do, and how policy lines spell it.
 
 use std::fmt;
 
@@ -7,11 +7,11 @@ use tandem_manifest::ObjectId;
 /// What someone wants to do.
 #[derive(Clone, Copy, Debug)]
 pub struct Permission<'a> {
-    /// To which sort of thing.
+    /// The type of resource.
     pub resource: Resource,
-    /// What.
+    /// The action.
     pub action: Action<'a>,
-    /// To which one, such as `bookstore/api`.
+    /// The resource's name, such as `bookstore/api`.
     pub object: &'a str,
 }
 

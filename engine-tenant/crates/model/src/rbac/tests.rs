@@ -1,7 +1,10 @@
-use serde_json::{Value, json};
-use tandem_manifest::ObjectId;
+use std::sync::Arc;
 
-use super::*;
+use serde_json::{Value, json};
+use tandem_manifest::{Object, ObjectId, Problem};
+
+use super::{decision::decide_fields, *};
+use crate::appproject::AppProject;
 
 fn project(lines: &[&str]) -> (Policy, Vec<String>) {
     project_in(MatchMode::Glob, lines)
@@ -26,7 +29,7 @@ fn may(policies: &[&Policy], subject: &Subject, permission: &str) -> bool {
     let [resource, action, object] = permission.split(' ').collect::<Vec<_>>()[..] else {
         panic!("{permission}")
     };
-    decide_as_spelt(
+    decide_fields(
         policies,
         std::slice::from_ref(subject),
         policies[0].default_role(),
@@ -39,7 +42,7 @@ fn group(name: &str) -> Subject {
 }
 
 #[test]
-fn a_deny_wins_wherever_it_stands() {
+fn a_deny_wins_in_any_position() {
     let allow = "p, proj:shop:dev, applications, *, shop/*, allow";
     let deny = "p, proj:shop:dev, applications, sync, shop/prod-*, deny";
     let admins = platform(json!({"policy.csv": "g, devs, role:admin"})).0;
@@ -64,7 +67,7 @@ fn a_deny_wins_wherever_it_stands() {
 }
 
 #[test]
-fn a_name_from_the_provider_never_stands_for_a_role_or_another_sort_of_member() {
+fn a_name_from_the_provider_never_matches_a_role_or_another_type_of_member() {
     let policies = [
         &platform(json!({})).0,
         &project(&["p, proj:shop:dev, logs, get, shop/*, allow"]).0,
@@ -92,7 +95,7 @@ fn a_name_from_the_provider_never_stands_for_a_role_or_another_sort_of_member() 
 }
 
 #[test]
-fn a_role_needs_no_prefix_and_may_hold_roles() {
+fn a_role_needs_no_prefix_and_may_have_other_roles() {
     let csv =
         "# On call\n\ng, devs, role:admin\ng, devs, careful\ng, careful, frozen\ng, frozen, careful
                p, frozen, applications, sync, shop/prod-*, deny\ng, bob, devs";
@@ -134,7 +137,7 @@ fn the_default_role_gives_its_allows_and_takes_nothing_away() {
 }
 
 #[test]
-fn a_faulty_line_is_named_and_takes_away_only_what_it_may_have_denied() {
+fn a_malformed_line_is_reported_and_denies_only_what_it_may_have_meant_to() {
     let csv =
         "g, devs, role:admin\ng, ops, role:admin\np, role:frozen, applications, sync, */*, deny";
     let own = project(&["p, proj:shop:dev, applications, *, shop/*, allow"]).0;
@@ -173,7 +176,7 @@ fn a_faulty_line_is_named_and_takes_away_only_what_it_may_have_denied() {
 }
 
 #[test]
-fn a_faulty_line_of_a_project_still_denies_what_the_platform_allows() {
+fn a_malformed_line_of_a_project_still_denies_what_the_platform_allows() {
     let admins = platform(json!({"policy.csv": "g, devs, role:admin\ng, ops, role:admin"})).0;
     for (line, fault, syncs) in [
         (
@@ -288,7 +291,12 @@ fn patterns_may_be_regular_expressions_which_leave_a_tenant_s_globs_alone() {
 
 #[test]
 fn a_key_that_is_not_read_is_named() {
-    let data = json!({"policy.cvs": "", "policy.matchMode": "exact", "scopes": "[groups]", "policy.default": ""});
+    let data = json!({
+        "policy.cvs": "",
+        "policy.matchMode": "exact",
+        "scopes": "[groups]",
+        "policy.default": "",
+    });
     let messages: Vec<_> = platform(data)
         .1
         .into_iter()

@@ -1,4 +1,4 @@
-//! What an object's annotations ask of a sync: its wave, whether it is a hook, and its options.
+//! An object's sync annotations: its wave, whether it is a hook, and its sync options.
 
 use tandem_manifest::{Object, Problem, code};
 use tandem_prune::Node;
@@ -21,10 +21,10 @@ const HELM_HOOK: &str = "helm.sh/hook";
 const HELM_DELETE_POLICY: &str = "helm.sh/hook-delete-policy";
 const HELM_RESOURCE_POLICY: &str = "helm.sh/resource-policy";
 
-/// One object's annotations, read.
+/// One object's parsed annotations.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Directives {
-    /// Lower waves go first.
+    /// Lower waves are applied first.
     pub wave: i32,
     /// What the object is to a sync.
     pub role: Role,
@@ -90,9 +90,8 @@ impl Directives {
         if object.annotation(HELM_RESOURCE_POLICY) == Some("keep") {
             options.delete = Consent::Withheld;
         }
-        if let Some(value) = object
-            .annotation(ADDITIONS)
-            .filter(|value| value.parse::<Additions>().is_err())
+        if let Some(value) = object.annotation(ADDITIONS)
+            && value.parse::<Additions>().is_err()
         {
             return Err(invalid(ADDITIONS, value, "keep or revert"));
         }
@@ -124,16 +123,15 @@ fn invalid(key: &str, value: &str, expected: &str) -> Problem {
 }
 
 fn wave(object: &dyn Annotated) -> Result<i32, Problem> {
-    let written = [WAVE, HELM_WEIGHT]
-        .into_iter()
-        .find_map(|key| Some((key, object.annotation(key)?)));
-    let Some((key, value)) = written else {
-        return Ok(0);
-    };
-    value
-        .trim()
-        .parse::<i32>()
-        .map_err(|_| invalid(key, value, "a whole number"))
+    for key in [WAVE, HELM_WEIGHT] {
+        if let Some(value) = object.annotation(key) {
+            return value
+                .trim()
+                .parse()
+                .map_err(|_| invalid(key, value, "a whole number"));
+        }
+    }
+    Ok(0)
 }
 
 fn role(object: &dyn Annotated) -> Result<Role, Problem> {
@@ -160,7 +158,7 @@ fn role(object: &dyn Annotated) -> Result<Role, Problem> {
         if items(object, HELM_HOOK).all(|name| name == "crd-install") {
             return Ok(Role::Resource);
         }
-        // Helm's test and rollback hooks have no moment here.
+        // Helm's test and rollback hooks have no matching phase.
         phases.extend(items(object, HELM_HOOK).filter_map(|name| match name {
             "pre-install" | "pre-upgrade" => Some(SyncPhase::PreSync),
             "post-install" | "post-upgrade" => Some(SyncPhase::PostSync),
@@ -180,38 +178,39 @@ fn role(object: &dyn Annotated) -> Result<Role, Problem> {
 
 fn cleanup(object: &dyn Annotated) -> Result<Cleanup, Problem> {
     let mut cleanup = Cleanup::default();
-    for (key, names) in [
-        (
-            DELETE_POLICY,
-            ["BeforeHookCreation", "HookSucceeded", "HookFailed"],
-        ),
-        (
-            HELM_DELETE_POLICY,
-            ["before-hook-creation", "hook-succeeded", "hook-failed"],
-        ),
-    ] {
-        for name in items(object, key) {
-            match names.iter().position(|known| *known == name) {
-                Some(0) => cleanup.before_creation = true,
-                Some(1) => cleanup.on_success = true,
-                Some(_) => cleanup.on_failure = true,
-                // Helm passes over names that it does not know, and published charts rely on that.
-                None if key == HELM_DELETE_POLICY => {}
-                None => return Err(invalid(key, name, &names.join(", "))),
+    for name in items(object, DELETE_POLICY) {
+        match name {
+            "BeforeHookCreation" => cleanup.before_creation = true,
+            "HookSucceeded" => cleanup.on_success = true,
+            "HookFailed" => cleanup.on_failure = true,
+            _ => {
+                let expected = "BeforeHookCreation, HookSucceeded, HookFailed";
+                return Err(invalid(DELETE_POLICY, name, expected));
             }
         }
     }
-    cleanup.before_creation |= cleanup == Cleanup::default();
+    for name in items(object, HELM_DELETE_POLICY) {
+        match name {
+            "before-hook-creation" => cleanup.before_creation = true,
+            "hook-succeeded" => cleanup.on_success = true,
+            "hook-failed" => cleanup.on_failure = true,
+            // Helm ignores names that it does not know, and published charts rely on that.
+            _ => {}
+        }
+    }
+    if cleanup == Cleanup::default() {
+        cleanup.before_creation = true;
+    }
     Ok(cleanup)
 }
 
 /// Whether an entry of the inventory was applied as a hook.
-pub fn is_hook(tracked: &InventoryEntry) -> bool {
-    let directives = tracked
-        .target
-        .as_ref()
-        .and_then(|target| Directives::of(&**target, Options::default()).ok());
-    directives.is_some_and(|directives| directives.role != Role::Resource)
+pub fn is_hook(entry: &InventoryEntry) -> bool {
+    let Some(target) = &entry.target else {
+        return false;
+    };
+    Directives::of(&**target, Options::default())
+        .is_ok_and(|directives| directives.role != Role::Resource)
 }
 
 #[cfg(test)]
@@ -233,7 +232,7 @@ mod tests {
             before_creation: true,
             ..Cleanup::default()
         };
-        let tidy = Cleanup {
+        let after_run = Cleanup {
             before_creation: false,
             on_success: true,
             on_failure: true,
@@ -263,8 +262,12 @@ mod tests {
             (json!({HELM_HOOK: "test"}), Role::Skipped),
             (json!({HELM_HOOK: "crd-install"}), Role::Resource),
             (
-                json!({HOOK: "Sync", DELETE_POLICY: "HookFailed", HELM_DELETE_POLICY: "hook-succeeded"}),
-                Role::Hook(vec![Sync], tidy),
+                json!({
+                    HOOK: "Sync",
+                    DELETE_POLICY: "HookFailed",
+                    HELM_DELETE_POLICY: "hook-succeeded",
+                }),
+                Role::Hook(vec![Sync], after_run),
             ),
         ] {
             assert_eq!(
@@ -276,7 +279,7 @@ mod tests {
     }
 
     #[test]
-    fn a_wave_outranks_a_helm_weight() {
+    fn a_wave_overrides_a_helm_weight() {
         assert_eq!(
             read(json!({WAVE: "-2", HELM_WEIGHT: "5"})).unwrap().wave,
             -2

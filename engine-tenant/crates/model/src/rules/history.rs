@@ -1,12 +1,14 @@
 //! What operations and comparisons add to the history, and which revisions run.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
 use crate::application::status::{
     Cause, Deployed, Deployment, Failure, IncompleteSync, OperationState, Phase, Status,
     SyncStatus, shorten,
 };
 
 const DEFAULT_LIMIT: u32 = 10;
-const HIGHEST_LIMIT: u32 = 100;
+const MAX_LIMIT: u32 = 100;
 const INCOMPLETE_LIMIT: usize = 10;
 
 /// One row of an Application's history.
@@ -18,8 +20,13 @@ pub enum Entry<'a> {
     Incomplete(&'a IncompleteSync),
 }
 
+/// Drops all but the last `limit` entries.
+fn keep_newest<T>(entries: &mut Vec<T>, limit: usize) {
+    entries.drain(..entries.len().saturating_sub(limit));
+}
+
 impl Status {
-    /// Notes the revisions that an operation has applied so far.
+    /// Records the revisions that an operation has applied so far.
     pub fn note_progress(&mut self, state: &OperationState) {
         let request = &state.operation.sync;
         let result = &state.sync_result;
@@ -34,10 +41,12 @@ impl Status {
         }
     }
 
-    /// Notes what the comparison in `sync` proves, while no operation runs. `is_applied` tells
+    /// Records what the comparison in `sync` proves, while no operation runs. `is_applied` tells
     /// whether every object has been applied as it is declared there.
     pub fn note_comparison(&mut self, is_applied: bool) {
-        self.hold.take_if(|hold| hold.superseded && is_applied);
+        if is_applied && self.hold.as_ref().is_some_and(|hold| hold.superseded) {
+            self.hold = None;
+        }
         let was_begun = self
             .deployed
             .as_ref()
@@ -53,75 +62,95 @@ impl Status {
         }
     }
 
-    /// Adds an operation that has ended, if it was a sync of everything, and drops the oldest
-    /// entries beyond `limit`.
+    /// Adds an operation that has ended, if it was a full sync, and drops the oldest entries beyond
+    /// `limit`.
     pub fn remember(&mut self, state: &OperationState, limit: Option<u32>) {
         let operation = &state.operation;
         let result = &state.sync_result;
-        let Some(finished) = state.finished_at.clone() else {
+        let Some(finished_at) = state.finished_at.clone() else {
             return;
         };
         if operation.sync.dry_run || operation.sync.is_partial() || result.at.list().is_empty() {
             return;
         }
-        let last_id = self.history.last().map(|last| last.id);
         match &state.failure {
-            None => self.history.push(Deployment {
-                id: last_id.map_or(0, |id| id.saturating_add(1)),
-                from: result.from.clone(),
-                at: result.at.clone(),
-                commits: result.commits.clone(),
-                deploy_started_at: Some(state.started_at.clone()),
-                deployed_at: finished,
-                initiated_by: operation.initiated_by.clone(),
-                rollback: operation.is_rollback(),
-            }),
+            None => self.add_deployment(state, finished_at),
             Some(failure) if failure.cause == Cause::Terminated || !result.resources.is_empty() => {
-                let entry = IncompleteSync {
-                    after: last_id,
-                    at: result.at.clone(),
-                    commits: result.commits.clone(),
-                    finished_at: finished,
-                    initiated_by: operation.initiated_by.clone(),
-                    rollback: operation.is_rollback(),
-                    goal: state.attempted_goal().cloned(),
-                    failure: Failure::explained(
-                        failure.cause,
-                        shorten(failure.message.clone()).into(),
-                    ),
-                };
-                // Automated sync tries some failures again and again.
-                self.incomplete_syncs.pop_if(|last| {
-                    (last.after, &last.at, &last.initiated_by)
-                        == (entry.after, &entry.at, &entry.initiated_by)
-                        && last.outcome() == entry.outcome()
-                });
-                self.incomplete_syncs.push(entry);
+                self.add_incomplete_sync(state, failure, finished_at);
             }
             Some(_) => {}
         }
-        let limit = limit.unwrap_or(DEFAULT_LIMIT).min(HIGHEST_LIMIT) as usize;
-        self.history
-            .drain(..self.history.len().saturating_sub(limit));
+        let limit = limit.unwrap_or(DEFAULT_LIMIT).min(MAX_LIMIT) as usize;
+        keep_newest(&mut self.history, limit);
         if state.failure.is_none() {
-            let oldest = self.history.first().map(|oldest| oldest.id);
-            self.incomplete_syncs
-                .retain(|it| oldest.is_some_and(|oldest| it.after >= oldest.checked_sub(1)));
+            // Drop the incomplete syncs that led up to an entry that is no longer in the history.
+            match self.history.first() {
+                Some(oldest) => {
+                    let previous_id = oldest.id.checked_sub(1);
+                    self.incomplete_syncs
+                        .retain(|sync| sync.after >= previous_id);
+                }
+                None => self.incomplete_syncs.clear(),
+            }
         }
-        self.incomplete_syncs
-            .drain(..self.incomplete_syncs.len().saturating_sub(INCOMPLETE_LIMIT));
+        keep_newest(&mut self.incomplete_syncs, INCOMPLETE_LIMIT);
+    }
+
+    fn add_deployment(&mut self, state: &OperationState, finished_at: Time) {
+        let result = &state.sync_result;
+        self.history.push(Deployment {
+            id: self.last_history_id().map_or(0, |id| id.saturating_add(1)),
+            from: result.from.clone(),
+            at: result.at.clone(),
+            commits: result.commits.clone(),
+            deploy_started_at: Some(state.started_at.clone()),
+            deployed_at: finished_at,
+            initiated_by: state.operation.initiated_by.clone(),
+            rollback: state.operation.is_rollback(),
+        });
+    }
+
+    fn add_incomplete_sync(
+        &mut self,
+        state: &OperationState,
+        failure: &Failure,
+        finished_at: Time,
+    ) {
+        let entry = IncompleteSync {
+            after: self.last_history_id(),
+            at: state.sync_result.at.clone(),
+            commits: state.sync_result.commits.clone(),
+            finished_at,
+            initiated_by: state.operation.initiated_by.clone(),
+            rollback: state.operation.is_rollback(),
+            goal: state.attempted_goal().cloned(),
+            failure: Failure::explained(failure.cause, shorten(failure.message.clone()).into()),
+        };
+        // Automated sync retries some failures indefinitely, so a repeat replaces the last entry.
+        self.incomplete_syncs.pop_if(|last| {
+            last.after == entry.after
+                && last.at == entry.at
+                && last.initiated_by == entry.initiated_by
+                && last.outcome() == entry.outcome()
+        });
+        self.incomplete_syncs.push(entry);
+    }
+
+    fn last_history_id(&self) -> Option<u64> {
+        self.history.last().map(|last| last.id)
     }
 
     /// The revisions that run. A status that another program wrote has only its history to tell.
     pub fn running(&self) -> Option<Deployed> {
-        let last = || {
-            self.history.last().map(|it| Deployed {
-                at: it.at.clone(),
-                commits: it.commits.clone(),
-                partial: false,
-            })
-        };
-        self.deployed.clone().or_else(last)
+        if let Some(deployed) = &self.deployed {
+            return Some(deployed.clone());
+        }
+        let last = self.history.last()?;
+        Some(Deployed {
+            at: last.at.clone(),
+            commits: last.commits.clone(),
+            partial: false,
+        })
     }
 
     /// The digest of the settings that the last sync ran under. A dry run does not count.
@@ -133,22 +162,26 @@ impl Status {
         last.goal.as_ref().map(|goal| &goal.settings)
     }
 
-    /// The latest sync of everything, if it did not succeed.
+    /// The latest full sync, if it did not succeed.
     pub fn incomplete_sync(&self) -> Option<&IncompleteSync> {
         self.incomplete_syncs
             .last()
-            .filter(|it| it.after == self.history.last().map(|last| last.id))
+            .filter(|sync| sync.after == self.last_history_id())
     }
 
     /// The entries that a rollback can return to, newest first: all but the latest, and that too
     /// once something has followed it.
     pub fn rollback_targets(&self) -> impl Iterator<Item = &Deployment> {
-        let is_followed =
-            self.incomplete_sync().is_some() || self.deployed.as_ref().is_some_and(|it| it.partial);
-        self.history.iter().rev().skip(usize::from(!is_followed))
+        let is_followed = self.incomplete_sync().is_some()
+            || self
+                .deployed
+                .as_ref()
+                .is_some_and(|deployed| deployed.partial);
+        let skipped = if is_followed { 0 } else { 1 };
+        self.history.iter().rev().skip(skipped)
     }
 
-    /// Every sync that is remembered, oldest first.
+    /// Every sync that is recorded, oldest first.
     pub fn timeline(&self) -> Vec<Entry<'_>> {
         let deployments = self.history.iter().map(Entry::Deployment);
         let mut entries: Vec<_> = deployments
@@ -174,7 +207,13 @@ mod tests {
     fn sync(status: &mut Status, revision: &str, request: Value, cause: Option<Cause>) {
         let operation = serde_json::from_value(json!({"sync": request})).unwrap();
         let mut state = OperationState::start(operation, "a".into(), Timestamp::UNIX_EPOCH);
-        let task = json!({"kind": "A", "name": "a", "status": "Synced", "hookPhase": "Succeeded", "syncPhase": "Sync"});
+        let task = json!({
+            "kind": "A",
+            "name": "a",
+            "status": "Synced",
+            "hookPhase": "Succeeded",
+            "syncPhase": "Sync",
+        });
         state.sync_result =
             serde_json::from_value(json!({"revision": revision, "resources": [task]})).unwrap();
         state.failure = cause.map(|cause| Failure {
@@ -189,13 +228,13 @@ mod tests {
 
     fn timeline(status: &Status) -> String {
         let row = |entry| match entry {
-            Entry::Deployment(it) => format!(
+            Entry::Deployment(sync) => format!(
                 "{}:{}{}",
-                it.id,
-                it.at.list()[0],
-                if it.rollback { " back" } else { "" }
+                sync.id,
+                sync.at.list()[0],
+                if sync.rollback { " back" } else { "" }
             ),
-            Entry::Incomplete(it) => format!("{} {}", it.at.list()[0], it.outcome()),
+            Entry::Incomplete(sync) => format!("{} {}", sync.at.list()[0], sync.outcome()),
         };
         status
             .timeline()
@@ -215,7 +254,7 @@ mod tests {
     }
 
     #[test]
-    fn each_sync_leaves_its_row_the_running_revision_and_where_a_rollback_goes() {
+    fn each_sync_updates_the_history_the_running_revision_and_the_rollback_target() {
         let whole = json!({});
         let mut status = Status::default();
         let partial = json!({"resources": [{"kind": "A", "name": "a"}]});
@@ -287,7 +326,8 @@ mod tests {
         ] {
             let mut status = Status::default();
             sync(&mut status, "b", json!({}), Some(Cause::Terminated));
-            (status.sync.at.revision, status.sync.status) = (Some(compared.into()), verdict);
+            status.sync.at.revision = Some(compared.into());
+            status.sync.status = verdict;
             status.hold = is_held.then(Default::default);
             status.note_comparison(is_applied);
             assert_eq!(running(&status), expected, "{compared} {verdict:?}");

@@ -14,7 +14,7 @@ use super::{
 use crate::application::status::{Goal, Phase, SyncPhase, SyncedHooks};
 
 /// A Job's name becomes a label's value.
-const LONGEST_NAME: usize = 63;
+const MAX_NAME_LENGTH: usize = 63;
 
 /// The name of a hook that has a `generateName`. `earlier` counts the hooks of its kind and
 /// namespace that have one and are declared before it, since their prefixes may be the same or be
@@ -35,11 +35,11 @@ pub fn generated_name(
     if earlier > 0 {
         suffix += &format!("-{}", earlier + 1);
     }
-    let room = LONGEST_NAME.saturating_sub(suffix.len());
+    let room = MAX_NAME_LENGTH.saturating_sub(suffix.len());
     format!("{}{suffix}", &prefix[..prefix.floor_char_boundary(room)])
 }
 
-/// Where a live hook of this `health` stands, and why.
+/// The phase of a live hook with this `health`, and a message.
 pub fn progress(live: &Object, health: Option<Health>) -> (Phase, String) {
     let status = health.as_ref().map(|health| health.status);
     let phase = match (status, completion::outcome(live)) {
@@ -53,13 +53,11 @@ pub fn progress(live: &Object, health: Option<Health>) -> (Phase, String) {
         }
         (_, None) => Phase::Running,
     };
-    let message = health
-        .map(|health| health.message)
-        .filter(|message| !message.is_empty());
-    match message {
-        None if phase == Phase::Failed => (phase, live.text("/status/phase").into()),
-        message => (phase, message.unwrap_or_default()),
+    let message = health.map(|health| health.message).unwrap_or_default();
+    if message.is_empty() && phase == Phase::Failed {
+        return (phase, live.text("/status/phase").into());
     }
+    (phase, message)
 }
 
 impl SyncedHooks {
@@ -74,17 +72,18 @@ impl SyncedHooks {
             };
             matches!(&item.directives.role, Role::Hook(phases, _) if phases.iter().any(in_a_sync))
         };
+        let digest = if declaration.items.iter().any(runs) {
+            Some(declaration.public_digest(runs))
+        } else {
+            None
+        };
         Self {
             goal: goal.clone(),
-            digest: declaration
-                .items
-                .iter()
-                .any(runs)
-                .then(|| declaration.public_digest(runs)),
+            digest,
         }
     }
 
-    /// Whether these hooks call for a sync, given those that were `synced`. The same goal never
+    /// Whether these hooks require a sync, given those that were `synced`. The same goal never
     /// does, however it renders.
     pub fn differ_from(&self, synced: &Self) -> bool {
         self.digest.is_some() && self.digest != synced.digest && self.goal != synced.goal
@@ -106,14 +105,14 @@ mod tests {
         assert_eq!(name("smoke-", 1), "smoke-4f2a9c1-postsync-1700000000-2");
         let long = [0, 1, 11].map(|earlier| name(&"x".repeat(70), earlier));
         assert!(
-            long.iter().all(|name| name.len() == LONGEST_NAME)
+            long.iter().all(|name| name.len() == MAX_NAME_LENGTH)
                 && long[0] != long[1]
                 && long[1] != long[2]
         );
     }
 
     #[test]
-    fn a_hook_that_runs_to_an_end_passes_only_with_a_result() {
+    fn a_hook_that_runs_to_completion_succeeds_only_with_a_result() {
         for (kind, phase, health, expected) in [
             ("AnalysisRun", "", None, Phase::Running),
             (
@@ -133,9 +132,11 @@ mod tests {
             ("AnalysisTemplate", "", None, Phase::Succeeded),
             ("Rollout", "Paused", Some(Status::Suspended), Phase::Running),
         ] {
-            let live = Object(
-                json!({"apiVersion": "argoproj.io/v1alpha1", "kind": kind, "status": {"phase": phase}}),
-            );
+            let live = Object(json!({
+                "apiVersion": "argoproj.io/v1alpha1",
+                "kind": kind,
+                "status": {"phase": phase},
+            }));
             assert_eq!(
                 progress(&live, health.map(Into::into)).0,
                 expected,
@@ -145,7 +146,7 @@ mod tests {
     }
 
     #[test]
-    fn only_other_hooks_from_other_sources_call_for_a_sync() {
+    fn only_changed_hooks_from_changed_sources_require_a_sync() {
         let hooks = |sources: &str, digest: Option<&str>| SyncedHooks {
             goal: Goal {
                 sources: sources.into(),

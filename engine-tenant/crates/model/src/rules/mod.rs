@@ -20,5 +20,4 @@ pub mod rename;
 pub mod retry;
 pub mod settings;
 
-mod hold;
 mod nested;

@@ -6,14 +6,14 @@ use tandem_manifest::{Object, Problem, code};
 use crate::schema::GROUP;
 
 /// Refuses an object through which an Application of `project` could act as another project.
-pub fn keeps_project(object: &Object, project: &str) -> Result<(), Problem> {
+pub fn require_same_project(object: &Object, project: &str) -> Result<(), Problem> {
     let spec = &object.0["spec"];
-    let mut named = Vec::new();
+    let mut projects = Vec::new();
     match (object.group(), object.kind()) {
-        (GROUP, "Application") => named.push(&spec["project"]),
+        (GROUP, "Application") => projects.push(&spec["project"]),
         (GROUP, "ApplicationSet") => {
-            named.push(&spec["template"]["spec"]["project"]);
-            overrides(&spec["generators"], &mut named);
+            projects.push(&spec["template"]["spec"]["project"]);
+            collect_generator_projects(&spec["generators"], &mut projects);
         }
         (GROUP, "AppProject") => {
             let message = format!(
@@ -23,19 +23,19 @@ pub fn keeps_project(object: &Object, project: &str) -> Result<(), Problem> {
         }
         _ => {}
     }
-    match named.into_iter().find(|name| *name != project) {
-        None => Ok(()),
-        Some(other) => {
+    for other in projects {
+        if other != project {
             let message = format!(
                 "it names the project {other}, but must keep its parent's project '{project}'"
             );
-            Err(Problem::new(code::NESTED_PROJECT, message))
+            return Err(Problem::new(code::NESTED_PROJECT, message));
         }
     }
+    Ok(())
 }
 
-/// The projects that generators' own templates name, at any depth.
-fn overrides<'a>(generators: &'a Value, named: &mut Vec<&'a Value>) {
+/// Appends the projects that generators' own templates name, at any depth.
+fn collect_generator_projects<'a>(generators: &'a Value, projects: &mut Vec<&'a Value>) {
     let entries = generators
         .as_array()
         .into_iter()
@@ -44,9 +44,9 @@ fn overrides<'a>(generators: &'a Value, named: &mut Vec<&'a Value>) {
     for generator in entries.flat_map(|entry| entry.values()) {
         let project = &generator["template"]["spec"]["project"];
         if !project.is_null() && project != "" {
-            named.push(project);
+            projects.push(project);
         }
-        overrides(&generator["generators"], named);
+        collect_generator_projects(&generator["generators"], projects);
     }
 }
 
@@ -59,8 +59,12 @@ mod tests {
     #[test]
     fn a_child_names_its_parents_project_and_no_other() {
         let template = |project| json!({"spec": {"project": project}});
-        let matrix = |project| json!([{"matrix": {"generators": [{"list": {"template": template(project)}}]}}]);
-        for (kind, spec, kept) in [
+        let matrix = |project| {
+            json!([
+                {"matrix": {"generators": [{"list": {"template": template(project)}}]}},
+            ])
+        };
+        for (kind, spec, is_allowed) in [
             ("Application", json!({"project": "shop"}), true),
             ("Application", json!({"project": "bank"}), false),
             ("Application", json!({}), false),
@@ -85,8 +89,8 @@ mod tests {
             let object =
                 Object(json!({"apiVersion": "argoproj.io/v1alpha1", "kind": kind, "spec": spec}));
             assert_eq!(
-                keeps_project(&object, "shop").is_ok(),
-                kept,
+                require_same_project(&object, "shop").is_ok(),
+                is_allowed,
                 "{kind} {spec}"
             );
         }

@@ -17,10 +17,10 @@ pub enum Consent {
 /// What happens to a deleted object's dependents.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Cascade {
-    /// They go first.
+    /// They are deleted first.
     #[default]
     Foreground,
-    /// They go afterwards.
+    /// They are deleted afterwards.
     Background,
     /// They stay.
     Orphan,
@@ -35,7 +35,7 @@ pub enum Level {
     Object,
 }
 
-/// The options in force. A later level overrides an earlier one.
+/// The effective sync options. A later level overrides an earlier one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Options {
     /// `Prune`: deletion once no longer declared.
@@ -54,8 +54,8 @@ pub struct Options {
     pub force: bool,
     /// `Validate=false`: drop fields that the API server does not know, in place of failing.
     pub lenient: bool,
-    /// `SkipDryRunOnMissingResource`: wait for an unknown kind when its turn comes, in place of
-    /// failing at the start.
+    /// `SkipDryRunOnMissingResource`: wait for an unknown kind when its wave is reached, in place
+    /// of failing at the start.
     pub await_kind: bool,
     /// `RespectIgnoreDifferences`: an ignored field keeps its live value even when Git changes it.
     pub respect_ignored: bool,
@@ -63,9 +63,9 @@ pub struct Options {
     pub allows_deletion: bool,
 }
 
-/// Options that change nothing, because the engine always applies on the server, writes only what
+/// Options that change nothing, because the engine always uses server-side apply, writes only what
 /// differs and refuses another owner's objects.
-const ALWAYS_IN_FORCE: [&str; 4] = [
+const ALWAYS_ON: [&str; 4] = [
     "ServerSideApply",
     "ClientSideApplyMigration",
     "ApplyOutOfSyncOnly",
@@ -73,14 +73,14 @@ const ALWAYS_IN_FORCE: [&str; 4] = [
 ];
 
 impl Options {
-    /// These options, overridden by `written`. A misspelt `Prune=false` must not pass for consent,
-    /// so anything unknown is an error.
+    /// These options, overridden by `overrides`. A misspelt `Prune=false` must not be taken as
+    /// consent, so anything unknown is an error.
     pub fn with(
         mut self,
         level: Level,
-        written: impl IntoIterator<Item = impl AsRef<str>>,
+        overrides: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> Result<Self, Problem> {
-        for option in written {
+        for option in overrides {
             let option = option.as_ref().trim();
             if !option.is_empty() {
                 self.set(level, option).map_err(|fault| {
@@ -114,7 +114,9 @@ impl Options {
             "RespectIgnoreDifferences" => self.respect_ignored = flag()?,
             "CreateNamespace" if level == Level::Application => self.create_namespace = flag()?,
             // Charts carry it on objects, where Argo CD does not read it either.
-            "CreateNamespace" => _ = flag()?,
+            "CreateNamespace" => {
+                flag()?;
+            }
             "PrunePropagationPolicy" => {
                 self.cascade = match value {
                     "foreground" => Cascade::Foreground,
@@ -123,8 +125,10 @@ impl Options {
                     _ => return Err("takes foreground, background or orphan"),
                 }
             }
-            _ if ALWAYS_IN_FORCE.contains(&name) => _ = flag()?,
-            _ => return Err("is not one that Tandem knows; mend or remove it"),
+            _ if ALWAYS_ON.contains(&name) => {
+                flag()?;
+            }
+            _ => return Err("is not one that Tandem knows; fix or remove it"),
         }
         Ok(())
     }

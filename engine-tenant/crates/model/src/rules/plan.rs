@@ -5,16 +5,13 @@ use serde::{Deserialize, Serialize};
 use tandem_prune::Verdict;
 use tandem_sync::applier::{Preview, PruneCandidate};
 
-use super::prune;
-use crate::{
-    application::operation::SyncRequest,
-    rules::{
-        admit::Declared,
-        options::Options,
-        order,
-        order::{Removal, Steps},
-    },
+use super::{
+    admit::Declared,
+    options::Options,
+    order::{self, Removal, Steps},
+    prune,
 };
+use crate::application::operation::SyncRequest;
 
 /// Marks each result of a dry run. A page that is headed as a dry run leaves it out.
 pub const DRY_RUN_NOTE: &str = " (dry run)";
@@ -41,23 +38,23 @@ impl<'a> Plan<'a> {
     ) -> Self {
         let mut removals = Vec::new();
         let mut skipped = Vec::new();
-        for candidate in candidates.iter().filter(|it| request.selects(&it.entry.id)) {
-            let is_going = request.prune
+        for candidate in candidates {
+            if !request.selects(&candidate.entry.id) {
+                continue;
+            }
+            let Some(removal) = prune::removal(candidate, options) else {
+                let reason = candidate.verdict.reason().map(ToString::to_string);
+                skipped.push((candidate, reason.unwrap_or_default()));
+                continue;
+            };
+            let is_being_pruned = request.prune
                 && candidate
                     .live
                     .as_ref()
                     .is_some_and(|live| live.is_terminating);
-            match (prune::removal(candidate, options), postponed) {
-                (Some(_), Some(why)) if !is_going => skipped.push((candidate, why.to_owned())),
-                (Some(removal), _) => removals.push(removal),
-                (None, _) => skipped.push((
-                    candidate,
-                    candidate
-                        .verdict
-                        .reason()
-                        .map(ToString::to_string)
-                        .unwrap_or_default(),
-                )),
+            match postponed {
+                Some(reason) if !is_being_pruned => skipped.push((candidate, reason.to_owned())),
+                _ => removals.push(removal),
             }
         }
         Self {

@@ -69,12 +69,12 @@ impl OperationState {
         }
     }
 
-    /// Names the present attempt. A hook carries it, and so is recognised after a restart.
+    /// Identifies the current attempt. A hook carries it, and so is recognised after a restart.
     pub fn attempt(&self) -> String {
         format!("{}-{}", self.id, self.retry_count.unwrap_or(0))
     }
 
-    /// Notes that `step` waits for `what`, and gives the deadline, or the failure once that has
+    /// Records that `step` waits for `what`, and returns the deadline, or the failure once that has
     /// passed.
     pub fn wait_for(
         &mut self,
@@ -84,8 +84,10 @@ impl OperationState {
         now: Timestamp,
     ) -> Result<Timestamp, Failure> {
         let latest = after(now, limit);
-        let earlier = self.wait.as_ref().filter(|wait| wait.step == step);
-        let deadline = earlier.map_or(latest, |wait| wait.deadline.0.min(latest));
+        let deadline = match &self.wait {
+            Some(wait) if wait.step == step => wait.deadline.0.min(latest),
+            _ => latest,
+        };
         if now >= deadline {
             let message = format!("gave up after {}s of waiting for {what}", limit.as_secs());
             return Err(Failure::new(
@@ -101,7 +103,7 @@ impl OperationState {
         Ok(deadline)
     }
 
-    /// What has become of an object that is no hook.
+    /// The result for an object that is not a hook.
     pub fn result(&self, id: &ObjectId) -> Option<&TaskResult> {
         self.sync_result
             .resources
@@ -109,10 +111,10 @@ impl OperationState {
             .find(|result| result.id == *id && result.hook_type.is_none())
     }
 
-    /// Records what became of a task, in place of what was known of it.
+    /// Records a task's result, replacing any earlier one.
     pub fn record(&mut self, result: TaskResult) {
         let results = &mut self.sync_result.resources;
-        let room = if result.hook_phase == Phase::Failed {
+        let limit = if result.hook_phase == Phase::Failed {
             2 * RESULTS
         } else {
             RESULTS
@@ -122,78 +124,89 @@ impl OperationState {
             .position(|known| known.id == result.id && known.hook_type == result.hook_type)
         {
             Some(index) => results[index] = result,
-            None if result.hook_type.is_some() || results.len() < room => results.push(result),
+            None if result.hook_type.is_some() || results.len() < limit => results.push(result),
             None => {}
         }
     }
 
-    /// Ends the attempt's work. What is left is its SyncFail hooks, if they are due, and tidying
-    /// up.
+    /// Ends the attempt's work. What is left is its SyncFail hooks, if they are due, and cleanup.
     pub fn fail(&mut self, failure: Failure) {
-        let stopped = failure.cause >= Cause::Terminated;
+        let was_stopped = matches!(failure.cause, Cause::Terminated | Cause::Overtaken);
         let hooks_are_due = self.failure.is_none()
             && self.step.is_some()
-            && !stopped
+            && !was_stopped
             && failure.cause != Cause::Refused;
-        self.step = Some(Position::start_of(if hooks_are_due {
+        let next_stage = if hooks_are_due {
             Stage::SyncFail
         } else {
             Stage::Cleanup
-        }));
-        (self.wait, self.retry_at) = (None, None);
-        self.failure = Some(match self.failure.take() {
-            None => failure,
-            Some(first) => Failure::explained(
-                if stopped { failure.cause } else { first.cause },
-                first
+        };
+        self.step = Some(Position::start_of(next_stage));
+        self.wait = None;
+        self.retry_at = None;
+        self.failure = match self.failure.take() {
+            None => Some(failure),
+            Some(first) => {
+                let cause = if was_stopped {
+                    failure.cause
+                } else {
+                    first.cause
+                };
+                let both = first
                     .explanation()
-                    .followed_by("; then ", failure.explanation()),
-            ),
-        });
+                    .followed_by("; then ", failure.explanation());
+                Some(Failure::explained(cause, both))
+            }
+        };
     }
 
-    /// Ends an attempt that is tidied up: with success, with a time for the next attempt, or with
+    /// Ends an attempt after its cleanup: with success, with a time for the next attempt, or with
     /// failure.
     pub fn conclude(&mut self, now: Timestamp) {
-        (self.step, self.wait) = (None, None);
-        for result in self
-            .sync_result
-            .resources
-            .iter_mut()
-            .filter(|result| !result.hook_phase.has_ended())
-        {
-            result.hook_phase = Phase::Failed;
+        self.step = None;
+        self.wait = None;
+        for result in &mut self.sync_result.resources {
+            if !result.hook_phase.has_ended() {
+                result.hook_phase = Phase::Failed;
+            }
         }
-        let retries = self.retry_count.unwrap_or(0);
-        let next = retries.saturating_add(1);
-        let policy = self
-            .operation
-            .retry
-            .as_ref()
-            .filter(|policy| retry::allows(policy, next));
-        let delay = policy.and_then(|policy| retry::delay(policy, next).ok());
-        (self.phase, self.message) = match (&self.failure, delay) {
-            (None, _) if self.operation.sync.dry_run => {
-                (Phase::Succeeded, "successfully synced (dry run)".into())
-            }
-            (None, _) => (
-                Phase::Succeeded,
-                "successfully synced (all tasks run)".into(),
-            ),
-            (Some(failure), Some(delay)) if failure.cause <= Cause::Rejected => {
-                let at = after(now, delay);
-                (self.retry_count, self.retry_at) = (Some(next), Some(Time(at)));
-                self.message = format!("{}. Retrying attempt #{next} at {at}.", failure.message);
-                return;
-            }
-            (Some(failure), _)
-                if self.sync_result.at.list().is_empty() && failure.cause < Cause::Refused =>
-            {
-                (Phase::Error, failure.message.clone())
-            }
-            (Some(failure), _) => (Phase::Failed, self.explain_final(failure).message),
+        let Some(failure) = &self.failure else {
+            self.phase = Phase::Succeeded;
+            self.message = if self.operation.sync.dry_run {
+                "successfully synced (dry run)".into()
+            } else {
+                "successfully synced (all tasks run)".into()
+            };
+            self.finished_at = Some(Time(now));
+            return;
         };
+        let next = self.retry_count.unwrap_or(0).saturating_add(1);
+        let is_retryable = matches!(failure.cause, Cause::Unavailable | Cause::Rejected);
+        if is_retryable && let Some(delay) = self.retry_delay(next) {
+            let at = after(now, delay);
+            self.retry_count = Some(next);
+            self.retry_at = Some(Time(at));
+            self.message = format!("{}. Retrying attempt #{next} at {at}.", failure.message);
+            return;
+        }
+        let has_no_revision = self.sync_result.at.list().is_empty();
+        if has_no_revision && (is_retryable || failure.cause == Cause::Permanent) {
+            self.phase = Phase::Error;
+            self.message = failure.message.clone();
+        } else {
+            self.phase = Phase::Failed;
+            self.message = self.explain_final(failure).message;
+        }
         self.finished_at = Some(Time(now));
+    }
+
+    /// The backoff before retry number `count`, if the operation allows that retry.
+    fn retry_delay(&self, count: u32) -> Option<Duration> {
+        let policy = self.operation.retry.as_ref()?;
+        if !retry::allows(policy, count) {
+            return None;
+        }
+        retry::delay(policy, count).ok()
     }
 
     /// Why the operation has failed, with how often it was retried if it has ended in that way.
@@ -217,7 +230,9 @@ impl OperationState {
 
     /// Starts the next attempt.
     pub fn retry(&mut self) {
-        (self.retry_at, self.failure, self.failed_manifests) = (None, None, None);
+        self.retry_at = None;
+        self.failure = None;
+        self.failed_manifests = None;
         self.sync_result.resources.clear();
     }
 }
@@ -249,9 +264,12 @@ mod tests {
 
     #[test]
     fn five_retries_wait_as_long_as_the_backoff_says_and_then_the_sync_fails() {
-        let mut state = started(
-            json!({"retry": {"limit": 5, "backoff": {"duration": "10s", "factor": 2, "maxDuration": "3m"}}}),
-        );
+        let mut state = started(json!({
+            "retry": {
+                "limit": 5,
+                "backoff": {"duration": "10s", "factor": 2, "maxDuration": "3m"},
+            },
+        }));
         let mut waits = Vec::new();
         while !state.phase.has_ended() {
             state.retry();

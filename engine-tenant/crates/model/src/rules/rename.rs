@@ -1,8 +1,8 @@
 //! Whether an Application's deletion may be half of a rename or a move, and so waits a little for
 //! the other half.
 //!
-//! Its data is retained in any case. The wait only spares its other objects a deletion and a new
-//! creation.
+//! Its data is retained in any case. The wait only avoids deleting and recreating its other
+//! objects.
 
 use std::{sync::Arc, time::Duration};
 
@@ -30,8 +30,8 @@ pub struct Wait {
     pub limit: Duration,
 }
 
-/// `short` is for a set to call for the Application's name, and `long` for a person to correct a
-/// typo.
+/// What the deletion of `app` waits for, if anything. `short` is the time for a set to generate the
+/// Application's name, and `long` the time for a person to fix a typo.
 pub fn wait(
     app: &Application,
     apps: &[Arc<Application>],
@@ -45,10 +45,10 @@ pub fn wait(
             .created_at()
             .is_some_and(|created| began.duration_since(created) <= SAME_COMMIT)
     };
-    let may_be_for_it = |set: &&ApplicationSet| {
+    let may_generate_app = |set: &&ApplicationSet| {
         let project = set.project();
-        let is_its_own = set_of(app) == Some(set.uid()) || is_declared_by(set, app);
-        !set.is_terminating() && !is_its_own && (project == app.project() || project.contains("{{"))
+        let is_related = controller_uid(app) == Some(set.uid()) || is_declared_by(set, app);
+        !set.is_terminating() && !is_related && (project == app.project() || project.contains("{{"))
     };
     let is_broken_sibling = |other: &&Arc<Application>| {
         let has_rendered = other.overview().has_rendered || other.overview().has_history;
@@ -57,12 +57,13 @@ pub fn wait(
     let is_broken_set = |set: &&ApplicationSet| {
         is_new(set) && !set.has_condition(&ConditionKind::ParametersGenerated)
     };
-    let broken_app = apps.iter().find(is_broken_sibling);
-    let broken_set = sets.iter().filter(may_be_for_it).find(is_broken_set);
-    if let Some(other) = broken_app
-        .map(|app| app.object())
-        .or(broken_set.map(ApplicationSet::object))
-    {
+    let broken_app = apps.iter().find(is_broken_sibling).map(|app| app.object());
+    let broken_set = sets
+        .iter()
+        .filter(may_generate_app)
+        .find(is_broken_set)
+        .map(ApplicationSet::object);
+    if let Some(other) = broken_app.or(broken_set) {
         let what = format!(
             "the new {} {} to work, as it may be a new name",
             other.kind(),
@@ -74,11 +75,11 @@ pub fn wait(
             limit: long,
         });
     }
-    let set = sets.iter().find(may_be_for_it)?;
+    let set = sets.iter().find(may_generate_app)?;
     Some(Wait {
         step: WaitStep::OtherSets,
         what: format!(
-            "ApplicationSet {}, which may call for this name",
+            "ApplicationSet {}, which may generate an Application of this name",
             set.name()
         ),
         limit: short,
@@ -94,7 +95,7 @@ pub fn waiting_step(app: &Application) -> Option<&WaitStep> {
     }
 }
 
-fn set_of(app: &Object) -> Option<&str> {
+fn controller_uid(app: &Object) -> Option<&str> {
     app.controller().map(|owner| owner.uid)
 }
 
@@ -106,10 +107,10 @@ fn is_declared_by(set: &Object, app: &Object) -> bool {
     matches!(Owner::of(set), Some(Owner::App(parent)) if names.contains(&parent))
 }
 
-/// Whether one set, parent or RootSync has made both for one project.
+/// Whether one set, parent or RootSync has created both for one project.
 fn are_siblings(a: &Application, b: &Application) -> bool {
-    let maker = |app| (set_of(app), Owner::of(app));
-    a.project() == b.project() && maker(a) == maker(b) && maker(a) != (None, None)
+    let creator = |app| (controller_uid(app), Owner::of(app));
+    a.project() == b.project() && creator(a) == creator(b) && creator(a) != (None, None)
 }
 
 #[cfg(test)]

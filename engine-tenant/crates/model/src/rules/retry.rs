@@ -1,4 +1,4 @@
-//! The waits between a sync's retries.
+//! The backoff between a sync's retries.
 
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ pub struct BadDuration {
     cause: String,
 }
 
-/// The retries of an automated sync whose Application names none.
+/// The retries of an automated sync whose Application sets none.
 pub fn automated_default() -> Retry {
     Retry {
         limit: 5,

@@ -6,7 +6,7 @@ use tandem_manifest::{Digest, Problem, code};
 use tandem_prune::{DELETION, allows};
 use tandem_sync::{
     Target, applier,
-    drift::{ADDITIONS, AdditionPolicy, Tolerance},
+    drift::{ADDITIONS, AdditionPolicy, Additions, Tolerance},
 };
 
 use super::{
@@ -26,7 +26,7 @@ use crate::{
 /// Annotation: more field managers whose additions are removed as a person's, separated by commas.
 const MANUAL_MANAGERS: &str = "tandem.gitops/manual-managers";
 
-/// A valid spec.
+/// An Application's validated spec and annotations.
 #[derive(Clone, Debug)]
 pub struct Settings {
     /// The spec as written.
@@ -39,7 +39,7 @@ pub struct Settings {
     pub additions: AdditionPolicy,
     /// How long each wait may last, if the Application says.
     pub wait_timeout: Option<Duration>,
-    /// Covers all that bears on a sync, besides the sources.
+    /// A digest of everything that affects a sync, except the sources.
     pub digest: Digest,
     configuration: Arc<Configuration>,
 }
@@ -47,65 +47,32 @@ pub struct Settings {
 impl Settings {
     /// Reads an Application.
     pub fn of(app: &Application) -> Result<Self, Vec<Problem>> {
-        let spec = app.spec().map_err(<[Problem]>::to_vec)?.clone();
-        let policy = &spec.sync_policy;
-        let invalid = |fault: String| vec![Problem::new(code::INVALID_APPLICATION, fault)];
+        let spec = app.spec().map_err(<[Problem]>::to_vec)?;
+        Self::validate(app, spec).map_err(|problem| vec![problem])
+    }
+
+    fn validate(app: &Application, spec: &Spec) -> Result<Self, Problem> {
         if skips_reconcile(app.annotation(SKIP_RECONCILE)) {
             let remedy = "set spec.syncPolicy.automated.enabled to false instead";
             return Err(invalid(format!(
                 "the annotation {SKIP_RECONCILE} is not supported; {remedy}"
             )));
         }
-        let options = Options::default()
-            .with(Level::Application, &policy.sync_options)
-            .map_err(|problem| vec![problem])?;
-        let ignored = Ignored::parse(&spec.ignore_differences).map_err(|problem| vec![problem])?;
+        let policy = &spec.sync_policy;
+        let mut options = Options::default().with(Level::Application, &policy.sync_options)?;
+        options.allows_deletion = allows(app.annotation(DELETION));
+        let ignored = Ignored::parse(&spec.ignore_differences)?;
         check_retry(policy.retry.as_ref())
-            .map_err(|fault| invalid(format!("spec.syncPolicy.{fault}")))?;
-        let wait_timeout = app
-            .annotation(WAIT_TIMEOUT)
-            .map(tandem_service::time::duration)
-            .transpose();
-        let wait_timeout = wait_timeout
-            .map_err(|fault| invalid(format!("the annotation {WAIT_TIMEOUT}: {fault}")))?;
-        let additions = app.annotation(ADDITIONS).map(str::parse).transpose();
-        let additions =
-            additions.map_err(|fault| invalid(format!("the annotation {ADDITIONS}: {fault}")))?;
-        let managers = app
-            .annotation(MANUAL_MANAGERS)
-            .unwrap_or_default()
-            .split(',')
-            .map(str::trim);
-        let manual_managers = managers
-            .filter(|name| !name.is_empty())
-            .map(String::from)
-            .collect();
-        let additions = AdditionPolicy {
-            additions: additions.unwrap_or_default(),
-            manual_managers,
-        };
-        let metadata = policy
-            .managed_namespace_metadata
-            .as_ref()
-            .map(|metadata| (&metadata.labels, &metadata.annotations));
-        let digest = Digest::of(&(
-            &spec.project,
-            &spec.destination,
-            &policy.sync_options,
-            &spec.ignore_differences,
-            metadata,
-        ));
-        let options = Options {
-            allows_deletion: allows(app.annotation(DELETION)),
-            ..options
-        };
+            .map_err(|error| invalid(format!("spec.syncPolicy.{error}")))?;
+        let wait_timeout = wait_timeout(app)?;
+        let additions = addition_policy(app)?;
         Ok(Self {
-            spec,
+            spec: spec.clone(),
             options,
             ignored,
             additions,
             wait_timeout,
-            digest,
+            digest: digest(spec),
             configuration: Arc::default(),
         })
     }
@@ -138,7 +105,7 @@ impl Settings {
             .filter(|automated| automated.enabled != Some(false))
     }
 
-    /// The options in force for an operation.
+    /// The effective options for an operation.
     pub fn options_for(&self, operation: &Operation) -> Result<Options, Problem> {
         check_retry(operation.retry.as_ref())
             .map_err(|fault| Problem::new(code::INVALID_OPERATION, format!("operation.{fault}")))?;
@@ -154,41 +121,98 @@ impl Settings {
         })
     }
 
-    /// Whether an operation's options lift a protection that the spec writes out. A default is no
-    /// such protection.
-    pub fn is_loosened_by(&self, asked: Options) -> bool {
+    /// Whether an operation's options remove a protection that the spec sets explicitly. A default
+    /// does not count as one.
+    pub fn is_loosened_by(&self, requested: Options) -> bool {
         let loosest = Options {
             replace: true,
             force: true,
             lenient: true,
             ..Options::default()
         };
-        let bound = loosest
+        let in_spec = loosest
             .with(Level::Application, &self.spec.sync_policy.sync_options)
             .unwrap_or(self.options);
-        asked.prune < bound.prune
-            || asked.delete < bound.delete
-            || (bound.respect_ignored && !asked.respect_ignored)
-            || (bound.prune_last && !asked.prune_last)
-            || (bound.cascade == Cascade::Orphan && asked.cascade != Cascade::Orphan)
-            || (asked.replace && !bound.replace)
-            || (asked.force && !bound.force)
-            || (asked.lenient && !bound.lenient)
+        requested.prune < in_spec.prune
+            || requested.delete < in_spec.delete
+            || (in_spec.respect_ignored && !requested.respect_ignored)
+            || (in_spec.prune_last && !requested.prune_last)
+            || (in_spec.cascade == Cascade::Orphan && requested.cascade != Cascade::Orphan)
+            || (requested.replace && !in_spec.replace)
+            || (requested.force && !in_spec.force)
+            || (requested.lenient && !in_spec.lenient)
     }
 }
 
-fn check_retry(policy: Option<&Retry>) -> Result<(), retry::BadDuration> {
-    policy.map_or(Ok(()), |policy| retry::delay(policy, 1).map(drop))
+fn invalid(message: String) -> Problem {
+    Problem::new(code::INVALID_APPLICATION, message)
 }
 
-/// How an object with these options is written. An Application or a set would take its workloads
-/// along, so it is recreated only if its own annotation allows that.
+fn wait_timeout(app: &Application) -> Result<Option<Duration>, Problem> {
+    let Some(text) = app.annotation(WAIT_TIMEOUT) else {
+        return Ok(None);
+    };
+    match tandem_service::time::duration(text) {
+        Ok(timeout) => Ok(Some(timeout)),
+        Err(error) => Err(invalid(format!("the annotation {WAIT_TIMEOUT}: {error}"))),
+    }
+}
+
+fn addition_policy(app: &Application) -> Result<AdditionPolicy, Problem> {
+    let additions = match app.annotation(ADDITIONS) {
+        Some(text) => text
+            .parse()
+            .map_err(|error| invalid(format!("the annotation {ADDITIONS}: {error}")))?,
+        None => Additions::default(),
+    };
+    let manual_managers = app
+        .annotation(MANUAL_MANAGERS)
+        .unwrap_or_default()
+        .split(',')
+        .map(str::trim)
+        .filter(|name| !name.is_empty())
+        .map(String::from)
+        .collect();
+    Ok(AdditionPolicy {
+        additions,
+        manual_managers,
+    })
+}
+
+/// The digest is stored in the status, so what it covers must not change.
+fn digest(spec: &Spec) -> Digest {
+    let policy = &spec.sync_policy;
+    let metadata = policy
+        .managed_namespace_metadata
+        .as_ref()
+        .map(|metadata| (&metadata.labels, &metadata.annotations));
+    Digest::of(&(
+        &spec.project,
+        &spec.destination,
+        &policy.sync_options,
+        &spec.ignore_differences,
+        metadata,
+    ))
+}
+
+fn check_retry(policy: Option<&Retry>) -> Result<(), retry::BadDuration> {
+    if let Some(policy) = policy {
+        retry::delay(policy, 1)?;
+    }
+    Ok(())
+}
+
+/// How an object with these sync options is applied. Deleting an Application or a set would cascade
+/// to its workloads, so it is recreated only if its own annotation allows that.
 pub fn manner(target: &Target, options: Options, revision: &Arc<str>) -> applier::ApplyOptions {
     let cascades = target.id.is_application_or_set();
-    let recreate = match options.force && (!cascades || allows(target.directive(DELETION))) {
-        true if options.replace && !cascades => applier::Recreate::Always,
-        true => applier::Recreate::IfImmutable,
-        false => applier::Recreate::Never,
+    let may_recreate = options.force && (!cascades || allows(target.directive(DELETION)));
+    let recreate = if !may_recreate {
+        applier::Recreate::Never
+    } else if options.replace && !cascades {
+        applier::Recreate::Always
+    } else {
+        applier::Recreate::IfImmutable
     };
     applier::ApplyOptions {
         revision: revision.clone(),
@@ -204,20 +228,24 @@ pub fn manner(target: &Target, options: Options, revision: &Arc<str>) -> applier
 #[cfg(test)]
 mod tests {
     use serde_json::{Value, json};
-    use tandem_manifest::Object;
-    use tandem_manifest::{Manifest, Owner};
+    use tandem_manifest::{Manifest, Object, Owner};
 
     use super::*;
 
     fn read(annotations: Value, policy: Value) -> Result<Settings, Vec<Problem>> {
-        let spec = json!({"project": "a", "source": {}, "destination": {"name": "a"}, "syncPolicy": policy});
+        let spec = json!({
+            "project": "a",
+            "source": {},
+            "destination": {"name": "a"},
+            "syncPolicy": policy,
+        });
         Settings::of(&Application::new(Object(
             json!({"metadata": {"annotations": annotations}, "spec": spec}),
         )))
     }
 
     #[test]
-    fn a_setting_that_cannot_be_honoured_is_named() {
+    fn an_invalid_or_unsupported_setting_is_named() {
         for (annotations, policy, expected) in [
             (json!({SKIP_RECONCILE: "true"}), json!({}), SKIP_RECONCILE),
             (json!({SKIP_RECONCILE: "True"}), json!({}), SKIP_RECONCILE),
@@ -239,8 +267,8 @@ mod tests {
     }
 
     #[test]
-    fn only_what_the_spec_writes_out_can_be_loosened() {
-        for (written, asked, loosens) in [
+    fn only_what_the_spec_sets_explicitly_can_be_loosened() {
+        for (written, requested, loosens) in [
             ("Prune=false", "Prune=true", true),
             ("Prune=false", "Prune=confirm", true),
             ("Prune=confirm", "Prune=true", true),
@@ -265,11 +293,14 @@ mod tests {
             ("", "Force=true", false),
         ] {
             let settings = read(json!({}), json!({"syncOptions": [written]})).unwrap();
-            let options = settings.options.with(Level::Application, [asked]).unwrap();
+            let options = settings
+                .options
+                .with(Level::Application, [requested])
+                .unwrap();
             assert_eq!(
                 settings.is_loosened_by(options),
                 loosens,
-                "{written}, then {asked}"
+                "{written}, then {requested}"
             );
         }
     }

@@ -7,16 +7,18 @@ use tenant_model::cluster::access::Access;
 
 use super::plugin;
 
-/// A client's configuration, and how long it lasts if a plugin gave the credentials.
+/// A client's configuration, and how long it lasts if the credentials came from a plugin.
 pub async fn client_config(
     access: &Access,
     server: &str,
 ) -> Result<(kube::Config, Option<Duration>), String> {
     let mut access = access.clone();
-    let mut life = None;
+    let mut lifetime = None;
     if let Some(plugin) = access.plugin() {
-        let credential = plugin::run(&plugin, access.cluster(server)).await?;
-        life = Some(credential.life());
+        let credential = plugin::run(&plugin, access.cluster(server))
+            .await
+            .map_err(|error| error.to_string())?;
+        lifetime = Some(credential.lifetime());
         access = access.with_credential(
             &credential.token,
             &credential.client_certificate_data,
@@ -30,5 +32,5 @@ pub async fn client_config(
         kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await;
     let mut config = config.map_err(|_| unusable)?;
     config.connect_timeout = Some(Duration::from_secs(10));
-    Ok((config, life))
+    Ok((config, lifetime))
 }

@@ -1,7 +1,11 @@
 //! Runs a credential plugin, as `kubectl` would, but with a deadline. What the plugin prints is
 //! never shown.
 
-use std::{process::Stdio, time::Duration};
+use std::{
+    io,
+    process::{ExitStatus, Stdio},
+    time::Duration,
+};
 
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use serde::Deserialize;
@@ -11,11 +15,33 @@ use tokio::{io::AsyncReadExt, process::Command, time::timeout};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_OUTPUT: u64 = 1 << 20;
-/// How long a credential that names no expiry is trusted to last.
-const DEFAULT_LIFE: Duration = Duration::from_secs(20 * 60);
+/// How long a credential that names no expiry is assumed to last.
+const DEFAULT_LIFETIME: Duration = Duration::from_secs(20 * 60);
+
+/// A credential plugin has returned no credential.
+#[derive(Debug, thiserror::Error)]
+#[error("its credential plugin `{command}` {failure}")]
+pub struct Error {
+    command: String,
+    failure: Failure,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    #[error("cannot start: {cause}; {hint}")]
+    Start { cause: io::Error, hint: String },
+    #[error("gave no answer within {} s", TIMEOUT.as_secs())]
+    Timeout,
+    #[error("was interrupted: {0}")]
+    Io(io::Error),
+    #[error("ended with {0}; run it in the engine's Pod to see why")]
+    Exit(ExitStatus),
+    #[error("printed no ExecCredential with a token or a certificate")]
+    NoCredential,
+}
 
 #[derive(Deserialize)]
-struct Answer {
+struct ExecCredential {
     status: Credential,
 }
 
@@ -29,36 +55,37 @@ pub struct Credential {
 }
 
 impl Credential {
-    /// The time that is left.
-    pub fn life(&self) -> Duration {
-        let left = |expiry: &Time| {
-            expiry
-                .0
-                .duration_since(Timestamp::now())
-                .try_into()
-                .unwrap_or_default()
+    /// The time until it expires.
+    pub fn lifetime(&self) -> Duration {
+        let Some(expiry) = &self.expiration_timestamp else {
+            return DEFAULT_LIFETIME;
         };
-        self.expiration_timestamp
-            .as_ref()
-            .map_or(DEFAULT_LIFE, left)
+        let remaining = expiry.0.duration_since(Timestamp::now());
+        remaining.try_into().unwrap_or_default()
+    }
+
+    fn is_empty(&self) -> bool {
+        self.token.is_empty() && self.client_certificate_data.is_empty()
     }
 }
 
 /// `cluster` is the cluster's entry as in a kubeconfig.
-pub async fn run(plugin: &Plugin, cluster: Value) -> Result<Credential, String> {
-    let outcome = timeout(TIMEOUT, ask(plugin, plugin.request(cluster))).await;
-    let outcome =
-        outcome.unwrap_or_else(|_| Err(format!("gave no answer within {} s", TIMEOUT.as_secs())));
-    outcome.map_err(|cause| format!("its credential plugin `{}` {cause}", plugin.command))
+pub async fn run(plugin: &Plugin, cluster: Value) -> Result<Credential, Error> {
+    let outcome = timeout(TIMEOUT, execute(plugin, plugin.request(cluster))).await;
+    outcome
+        .unwrap_or(Err(Failure::Timeout))
+        .map_err(|failure| Error {
+            command: plugin.command.clone(),
+            failure,
+        })
 }
 
-async fn ask(plugin: &Plugin, request: Value) -> Result<Credential, String> {
+async fn execute(plugin: &Plugin, request: Value) -> Result<Credential, Failure> {
     let mut command = Command::new(&plugin.command);
     command
         .args(&plugin.args)
         .envs(&plugin.env)
-        .env("KUBERNETES_EXEC_INFO", request.to_string());
-    command
+        .env("KUBERNETES_EXEC_INFO", request.to_string())
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
         .stderr(Stdio::null())
@@ -67,32 +94,24 @@ async fn ask(plugin: &Plugin, request: Value) -> Result<Credential, String> {
         .install_hint
         .as_deref()
         .unwrap_or("add it to the engine's image");
-    let mut child = command
-        .spawn()
-        .map_err(|error| format!("cannot start: {error}; {hint}"))?;
+    let mut child = command.spawn().map_err(|cause| Failure::Start {
+        cause,
+        hint: hint.into(),
+    })?;
     let mut output = Vec::new();
     if let Some(stdout) = child.stdout.take() {
         stdout
             .take(MAX_OUTPUT)
             .read_to_end(&mut output)
             .await
-            .map_err(|error| format!("broke off: {error}"))?;
+            .map_err(Failure::Io)?;
     }
-    let status = child
-        .wait()
-        .await
-        .map_err(|error| format!("broke off: {error}"))?;
+    let status = child.wait().await.map_err(Failure::Io)?;
     if !status.success() {
-        return Err(format!(
-            "ended with {status}; run it in the engine's Pod to see why"
-        ));
+        return Err(Failure::Exit(status));
     }
-    let credential = serde_json::from_slice(&output)
-        .ok()
-        .map(|answer: Answer| answer.status);
-    let is_complete =
-        |given: &Credential| !given.token.is_empty() || !given.client_certificate_data.is_empty();
-    credential
-        .filter(is_complete)
-        .ok_or("printed no ExecCredential with a token or a certificate".into())
+    match serde_json::from_slice::<ExecCredential>(&output) {
+        Ok(answer) if !answer.status.is_empty() => Ok(answer.status),
+        _ => Err(Failure::NoCredential),
+    }
 }

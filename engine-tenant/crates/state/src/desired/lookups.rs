@@ -17,9 +17,9 @@ use crate::scope::Scope;
 const MAX_LIST_BYTES: usize = 3 << 20;
 
 /// A digest of each answer that a render used. It may cover a Secret, and so stays in memory.
-pub type Answered = BTreeMap<Query, Digest>;
+pub type AnswerDigests = BTreeMap<Query, Digest>;
 
-/// The cluster as one reading of the sources sees it. Each query is asked once.
+/// The cluster as one load of the sources sees it. Each query is run once.
 pub struct ClusterLookups {
     owner: Owner,
     scope: Scope,
@@ -27,7 +27,8 @@ pub struct ClusterLookups {
 }
 
 impl ClusterLookups {
-    pub fn new(owner: &Owner, scope: &Scope) -> Arc<Self> {
+    /// Starts a render, and tells the redactor that `owner` is being rendered.
+    pub fn start(owner: &Owner, scope: &Scope) -> Arc<Self> {
         known::record_render(owner, scope.project.name());
         Arc::new(Self {
             owner: owner.clone(),
@@ -36,20 +37,20 @@ impl ClusterLookups {
         })
     }
 
-    /// Asks an earlier render's queries again, and tells whether they all have the same answers.
-    pub async fn confirm(&self, earlier: &Answered) -> bool {
+    /// Runs an earlier render's queries again, and returns whether they all have the same answers.
+    pub async fn requery_unchanged(&self, earlier: &AnswerDigests) -> bool {
         join_all(earlier.keys().map(|query| self.look_up(query))).await;
         self.digests() == *earlier
     }
 
-    pub fn digests(&self) -> Answered {
-        let answers = self.answers.lock();
-        let found = answers
-            .iter()
-            .filter_map(|(query, answer)| Some((query, answer.as_ref().ok()?)));
-        found
-            .map(|(query, found)| (query.clone(), Digest::of(&found.objects())))
-            .collect()
+    pub fn digests(&self) -> AnswerDigests {
+        let mut digests = AnswerDigests::new();
+        for (query, answer) in self.answers.lock().iter() {
+            if let Ok(found) = answer {
+                digests.insert(query.clone(), Digest::of(&found.objects()));
+            }
+        }
+        digests
     }
 
     /// The objects that were found and are `wanted`.
@@ -77,7 +78,7 @@ impl ClusterLookups {
             ""
         };
         if kind.namespaced && namespace.is_empty() {
-            let message = "it reaches into every namespace; name one of the project's destinations";
+            let message = "it searches every namespace; name one of the project's destinations";
             return Err(Problem::new(code::DESTINATION_NOT_PERMITTED, message));
         }
         let group = api_group(&query.api_version);
@@ -90,20 +91,17 @@ impl ClusterLookups {
                 .await
                 .map_err(|error| error.problem())?;
             object
-                .map(without_managers)
+                .map(without_managed_fields)
                 .map_or(LookupResult::Nothing, LookupResult::Object)
         };
         // A project may refuse objects by name.
-        found
-            .objects()
-            .iter()
-            .try_for_each(|object| bounds.permits(&object.id()))?;
-        for secret in found
-            .objects()
-            .iter()
-            .filter(|object| object.id().is_secret())
-        {
-            known::record_lookup(&self.owner, self.scope.project.name(), secret);
+        for object in found.objects() {
+            bounds.permits(&object.id())?;
+        }
+        for object in found.objects() {
+            if object.id().is_secret() {
+                known::record_lookup(&self.owner, self.scope.project.name(), object);
+            }
         }
         Ok(found)
     }
@@ -115,7 +113,7 @@ impl ClusterLookups {
             .scope
             .cluster
             .list_each(kind, namespace, &[], |object| {
-                let object = without_managers(object);
+                let object = without_managed_fields(object);
                 bytes += object.0.to_string().len();
                 if bytes <= MAX_LIST_BYTES {
                     objects.push(object);
@@ -133,7 +131,7 @@ impl ClusterLookups {
     }
 }
 
-fn without_managers(mut object: Object) -> Object {
+fn without_managed_fields(mut object: Object) -> Object {
     object.metadata_mut().remove("managedFields");
     object
 }
@@ -188,16 +186,22 @@ impl Lookups for WithGitValues {
 }
 
 /// The same cluster before some of its objects existed.
-pub struct Without {
+pub struct WithoutObjects {
     pub cluster: Arc<ClusterLookups>,
     pub hidden: BTreeSet<ObjectId>,
 }
 
-impl Lookups for Without {
+impl Lookups for WithoutObjects {
     fn look_up<'a>(&'a self, query: &'a Query) -> BoxFuture<'a, Result<LookupResult, Problem>> {
         Box::pin(async move {
             let found = self.cluster.look_up(query).await?;
-            Ok(found.filter_map(|object| (!self.hidden.contains(&object.id())).then_some(object)))
+            Ok(found.filter_map(|object| {
+                if self.hidden.contains(&object.id()) {
+                    None
+                } else {
+                    Some(object)
+                }
+            }))
         })
     }
 

@@ -1,15 +1,15 @@
 //! From an Application's sources to the objects that they declare.
 
+mod generated;
+mod load;
 mod lookups;
 mod rendering;
 
 use std::{collections::BTreeSet, sync::Arc, time::Instant};
 
 use futures::future::join_all;
-use serde_json::Value;
-use tandem_manifest::{Digest, Manifest, Owner, Problem};
 use tandem_source::render::Capabilities as Served;
-use tandem_sync::{Cluster, Error, Target};
+use tandem_sync::{Cluster, Target};
 use tenant_model::{
     application::{
         spec::{Revisions, Sources},
@@ -18,14 +18,8 @@ use tenant_model::{
     rules::admit::Declaration,
 };
 
-use self::{
-    lookups::{Answered, ClusterLookups},
-    rendering::Rendering,
-};
-use crate::{capabilities::Capabilities, scope::Scope, source};
-
-/// How many images a status names.
-const IMAGES: usize = 100;
+pub use self::load::{Order, load, load_after};
+use self::lookups::AnswerDigests;
 
 /// What some sources declare at some revisions.
 pub struct Desired {
@@ -35,9 +29,9 @@ pub struct Desired {
     pub at: Revisions,
     /// One for each of those; none if no source is in Git.
     pub commits: Vec<Commit>,
-    /// Stands for the sources, revisions and settings.
+    /// Identifies the sources, revisions and settings.
     pub goal: Goal,
-    /// When the revisions were found.
+    /// When the revisions were resolved.
     pub resolved_at: Instant,
     /// The objects.
     pub declaration: Declaration,
@@ -48,10 +42,10 @@ pub struct Desired {
     pub unread: Vec<String>,
     /// The containers' images.
     pub images: Vec<String>,
-    /// What the cluster served, if a chart asks about that.
+    /// What the cluster served, if a chart uses `.Capabilities.APIVersions`.
     served: Option<Arc<Served>>,
     /// What the charts looked up.
-    answered: Answered,
+    answered: AnswerDigests,
 }
 
 /// Leaves out the answers to `lookup`, whose digests may cover a Secret.
@@ -90,7 +84,7 @@ impl Desired {
         self.declaration.items.iter().all(|item| item.kind.is_ok())
     }
 
-    /// The objects that are no hooks.
+    /// The objects that are not hooks.
     pub fn targets(&self) -> Vec<Arc<Target>> {
         self.declaration
             .resources()
@@ -106,185 +100,17 @@ impl Desired {
             .shortfall(&self.goal, self.declaration.yielded())
     }
 
+    /// Whether the cluster now serves a kind that was unknown when this was loaded.
     async fn has_gained_a_kind(&self, cluster: &Cluster) -> bool {
-        let unknown = self
-            .declaration
-            .items
-            .iter()
-            .filter(|item| item.kind.is_err());
-        let unknown: BTreeSet<_> = unknown
-            .map(|item| (&item.target.api_version, &item.target.id.kind))
-            .collect();
-        join_all(
-            unknown
-                .into_iter()
-                .map(|(version, kind)| cluster.kind(version, kind)),
-        )
-        .await
-        .iter()
-        .any(Result::is_ok)
-    }
-}
-
-/// What to read.
-pub struct Order {
-    /// The Application's owner name, which charts and overlays can use.
-    pub owner: Owner,
-    /// The Application.
-    pub scope: Scope,
-    /// The sources, which need not be the spec's. They meet the project's rules all the same.
-    pub from: Sources,
-    /// Revisions in place of the sources' own, or none.
-    pub pins: Vec<String>,
-    /// A fetch that is older than this does not do.
-    pub since: Instant,
-    /// The last result, which stands if the revisions and the cluster's answers are the same. A
-    /// restart or a hard refresh renders anew, and may get other objects: see
-    /// [`Desired::shortfall`].
-    pub previous: Option<Arc<Desired>>,
-    /// Run Helm or Kustomize even if their result is cached.
-    pub uncached: bool,
-}
-
-/// Fetches, renders and declares. Asks the cluster only about its kinds, and what charts look up or
-/// have generated.
-pub async fn load(
-    reader: &source::Reader,
-    capabilities: &Capabilities,
-    order: Order,
-) -> Result<Arc<Desired>, Vec<Problem>> {
-    load_after(reader, capabilities, order, None).await
-}
-
-/// As [`load`], with the generated values of `last_good`, which a sync may be applying, where none
-/// exist yet.
-pub async fn load_after(
-    reader: &source::Reader,
-    capabilities: &Capabilities,
-    order: Order,
-    last_good: Option<Arc<Desired>>,
-) -> Result<Arc<Desired>, Vec<Problem>> {
-    let Order {
-        owner,
-        scope,
-        from,
-        pins,
-        since,
-        previous,
-        uncached,
-    } = order;
-    tenant_model::application::credentials::require_whole(&from, &scope.settings.spec.from)?;
-    let parsed = source::parse(&from, &scope.project)?;
-    let resolved = reader
-        .resolve(&parsed, &scope.project, &pins, since.elapsed())
-        .await?;
-    let at = from.at(resolved.revisions());
-    let resolved_at = Instant::now();
-    let goal = Goal {
-        sources: Digest::of(&(&from, &at)).to_string(),
-        settings: scope.settings.digest.to_string(),
-    };
-    let failed = |error: Error| vec![error.problem()];
-    let recent_offer = async || {
-        capabilities
-            .of(&scope.server, &scope.cluster)
-            .await
-            .map_err(failed)
-    };
-    let current_offer = async || {
-        capabilities
-            .since(since, &scope.server, &scope.cluster)
-            .await
-            .map_err(failed)
-    };
-    let lookups = ClusterLookups::new(&owner, &scope);
-    if let Some(previous) = previous.filter(|previous| previous.goal == goal)
-        && !previous.has_gained_a_kind(&scope.cluster).await
-        && (previous.unread.is_empty() || recent_offer().await?.unread == previous.unread)
-        && (previous.served.is_none()
-            || previous.served.as_ref() == Some(&current_offer().await?.served))
-        && lookups.confirm(&previous.answered).await
-    {
-        return Ok(previous);
-    }
-    let resolved = if uncached {
-        resolved.uncached()
-    } else {
-        resolved
-    };
-    let mut offer = recent_offer().await?;
-    let mut rendering = Rendering {
-        reader,
-        resolved: &resolved,
-        owner: &owner,
-        scope: &scope,
-        capabilities: offer.served.clone(),
-        lookups: &lookups,
-    };
-    let mut rendered = rendering.first().await?;
-    // A chart that asks about APIs may need one that is only moments old.
-    let asks_about_apis = |rendered: &source::Rendered| {
-        rendered
-            .charts
-            .is_some_and(|charts| charts.use_api_versions)
-    };
-    if asks_about_apis(&rendered) {
-        offer = current_offer().await?;
-        if offer.served != rendering.capabilities {
-            rendering.capabilities = offer.served.clone();
-            rendered = rendering.first().await?;
+        let mut unknown = BTreeSet::new();
+        for item in &self.declaration.items {
+            if item.kind.is_err() {
+                unknown.insert((&item.target.api_version, &item.target.id.kind));
+            }
         }
+        let requests = unknown
+            .into_iter()
+            .map(|(api_version, kind)| cluster.kind(api_version, kind));
+        join_all(requests).await.iter().any(Result::is_ok)
     }
-    let served = asks_about_apis(&rendered).then(|| offer.served.clone());
-    let images = images(&rendered.manifests);
-    let mut declaration = rendering.declare(rendered.manifests).await?;
-    if let Some(charts) = rendered.charts {
-        let last_good = last_good.as_ref().map(|desired| &desired.declaration);
-        Box::pin(rendering.keep_generated(&mut declaration, charts, last_good)).await?;
-    }
-    declaration.repeats.extend(rendered.warnings);
-    declaration.exclude(scope.bounds());
-    let unread = if rendered.types.contains(&SourceType::Helm) {
-        offer.unread.clone()
-    } else {
-        Vec::new()
-    };
-    let commits = resolved.commits();
-    let types = rendered.types;
-    let answered = lookups.digests();
-    Ok(Arc::new(Desired {
-        from,
-        at,
-        commits,
-        goal,
-        resolved_at,
-        declaration,
-        types,
-        unread,
-        images,
-        served,
-        answered,
-    }))
-}
-
-fn images(manifests: &[Manifest]) -> Vec<String> {
-    let specs = [
-        "/spec",
-        "/spec/template/spec",
-        "/spec/jobTemplate/spec/template/spec",
-    ];
-    let pods = manifests.iter().flat_map(|manifest| {
-        specs
-            .iter()
-            .filter_map(|spec| manifest.object.0.pointer(spec))
-    });
-    let containers = pods
-        .flat_map(|pod| [&pod["initContainers"], &pod["containers"]])
-        .filter_map(Value::as_array)
-        .flatten();
-    let images: BTreeSet<_> = containers
-        .filter_map(|it| it["image"].as_str())
-        .filter(|image| image.len() < 1000)
-        .collect();
-    images.into_iter().take(IMAGES).map(Into::into).collect()
 }

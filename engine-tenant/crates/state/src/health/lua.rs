@@ -33,7 +33,8 @@ for _, name in ipairs{"find", "match", "gmatch", "gsub"} do
   string[name] = function(text, pattern, start, plain)
     local literal = name == "find" and plain
     if not literal and (#tostring(text) > 8192 or #tostring(pattern) > 512) then
-      error("a pattern of up to 512 bytes can search a text of up to 8192; shorten it with string.sub", 2)
+      error("a pattern of up to 512 bytes can search a text of up to 8192; " ..
+            "shorten it with string.sub", 2)
     end
     return checked(search(text, pattern, start, plain))
   end
@@ -45,21 +46,25 @@ local libraries = {
   os = {time = os.time, date = os.date, difftime = os.difftime},
 }
 local globals = {
-  require = function(name) return libraries[name] or error("there is no library called " .. tostring(name), 2) end,
+  require = function(name)
+    return libraries[name] or error("there is no library called " .. tostring(name), 2)
+  end,
   -- A script must not outlive a limit by catching its error.
   pcall = function(...) return checked(pcall(...)) end,
   print = function() end,
 }
 for name, library in pairs(libraries) do globals[name] = library end
-for _, name in ipairs{"assert", "error", "getmetatable", "ipairs", "next", "pairs", "rawequal", "rawget", "rawset",
-                      "select", "setmetatable", "tonumber", "tostring", "type", "unpack"} do
+for _, name in ipairs{"assert", "error", "getmetatable", "ipairs", "next", "pairs", "rawequal",
+                      "rawget", "rawset", "select", "setmetatable", "tonumber", "tostring",
+                      "type", "unpack"} do
   globals[name] = _G[name]
 end
 globals._G = globals
 return globals
 "#;
 
-/// The script's verdict. A script that fails gives Unknown, with `name` and the reason.
+/// The health that the script returns. A script that fails gives Unknown, with `name` and the
+/// reason.
 pub(super) fn assess(name: &str, script: &str, object: &Object) -> Health {
     let mut health = run(script, object).unwrap_or_else(|error| {
         Status::Unknown.because(format!(
@@ -67,13 +72,9 @@ pub(super) fn assess(name: &str, script: &str, object: &Object) -> Health {
             reason(&error)
         ))
     });
-    health.message.truncate(
-        health
-            .message
-            .char_indices()
-            .nth(MAX_MESSAGE_CHARS)
-            .map_or(usize::MAX, |(end, _)| end),
-    );
+    if let Some((end, _)) = health.message.char_indices().nth(MAX_MESSAGE_CHARS) {
+        health.message.truncate(end);
+    }
     health
 }
 
@@ -108,25 +109,26 @@ fn run(script: &str, object: &Object) -> mlua::Result<Health> {
         HookTriggers::new().every_nth_instruction(STEPS_PER_CHECK),
         move |_, _| check_limits(STEPS_PER_CHECK).map(|()| VmState::Continue),
     )?;
-    // Lua takes a chunk for compiled code by its first byte, and compiled code can corrupt memory.
+    // Lua recognises compiled code by its first byte, and compiled code can corrupt memory. The
+    // leading space rules that out.
     let chunk = lua.load(format!(" {}", script.trim_start_matches('\u{feff}')));
-    verdict(chunk.set_name("=line").set_environment(globals).call(())?)
+    parse_result(chunk.set_name("=line").set_environment(globals).call(())?)
 }
 
-fn verdict(answer: Value) -> mlua::Result<Health> {
-    let wrong = || {
+fn parse_result(answer: Value) -> mlua::Result<Health> {
+    let invalid = || {
         let wanted = "Healthy, Progressing, Suspended, Degraded, Missing or Unknown";
         mlua::Error::runtime(format!("it must return a table whose status is {wanted}"))
     };
     let Value::Table(answer) = answer else {
-        return Err(wrong());
+        return Err(invalid());
     };
     let text = |field| {
         answer
             .raw_get::<Option<mlua::LuaString>>(field)
             .map(|text| text.map(|text| text.to_string_lossy()))
     };
-    let status = serde_json::from_value::<Status>(text("status")?.into()).map_err(|_| wrong())?;
+    let status = serde_json::from_value::<Status>(text("status")?.into()).map_err(|_| invalid())?;
     Ok(status.because(text("message")?.unwrap_or_default()))
 }
 
@@ -151,8 +153,12 @@ mod tests {
 
     use super::*;
 
-    fn judge(script: &str) -> Health {
-        let status = json!({"gone": null, "conditions": [{"type": "Ready", "reason": "Issued"}], "count": 3});
+    fn assess_widget(script: &str) -> Health {
+        let status = json!({
+            "gone": null,
+            "conditions": [{"type": "Ready", "reason": "Issued"}],
+            "count": 3,
+        });
         assess(
             "example.com/Widget",
             script,
@@ -165,13 +171,15 @@ mod tests {
         let script = "\u{feff}local os = require('os')\r\n
             assert(obj.status.gone == nil and os.time() > 0 and not pcall(error))
             for _, c in ipairs(obj.status.conditions) do
-              if c.reason:match('^Iss') then return {status = 'Suspended', message = c.type .. obj.status.count} end
+              if c.reason:match('^Iss') then
+                return {status = 'Suspended', message = c.type .. obj.status.count}
+              end
             end";
-        assert_eq!(judge(script), Status::Suspended.because("Ready3"));
+        assert_eq!(assess_widget(script), Status::Suspended.because("Ready3"));
     }
 
     #[test]
-    fn a_script_has_no_way_to_files_processes_or_other_code() {
+    fn a_script_cannot_reach_files_processes_or_other_code() {
         for name in [
             "io",
             "dofile",
@@ -185,7 +193,7 @@ mod tests {
             "os.getenv",
         ] {
             assert_eq!(
-                judge(&format!(
+                assess_widget(&format!(
                     "return {{status = 'Healthy', message = type({name})}}"
                 ))
                 .message,
@@ -219,7 +227,7 @@ mod tests {
             ),
             ("string.rep('a', 9000):find('.*b')", "8192"),
         ] {
-            let health = judge(script);
+            let health = assess_widget(script);
             assert!(
                 health.status == Status::Unknown && health.message.contains(reason),
                 "{script}: {health:?}"
@@ -229,7 +237,7 @@ mod tests {
 
     #[test]
     fn a_long_message_is_cut() {
-        let health = judge("return {status = 'Healthy', message = string.rep('é', 5000)}");
+        let health = assess_widget("return {status = 'Healthy', message = string.rep('é', 5000)}");
         assert_eq!(health.message, "é".repeat(MAX_MESSAGE_CHARS));
     }
 }

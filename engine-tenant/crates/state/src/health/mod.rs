@@ -9,8 +9,8 @@ use tandem_manifest::{Object, Problem, code, mask, yaml};
 use tandem_sync::health::{self, Health};
 use tenant_model::pattern::Glob;
 
-const ONE_KIND: &str = "resource.customizations.health.";
-const MANY_KINDS: &str = "resource.customizations";
+const KIND_KEY_PREFIX: &str = "resource.customizations.health.";
+const LEGACY_KEY: &str = "resource.customizations";
 
 /// The Lua checks of one version of `argocd-cm`. A kind is written `group/Kind`, or `Kind` in the
 /// core group.
@@ -22,20 +22,21 @@ pub struct Checks {
 }
 
 impl Checks {
-    /// Reads `argocd-cm`. The problems name the keys that could not be read; the others are in
-    /// force.
+    /// Reads `argocd-cm`. The problems name the keys that could not be read; the other keys still
+    /// apply.
     pub fn parse(config: &Object) -> (Self, Vec<Problem>) {
         let mut checks = Self::default();
         let mut problems = Vec::new();
         let data = &config.0["data"];
-        if let Err(fault) = checks.add_many(data[MANY_KINDS].as_str().unwrap_or_default()) {
+        if let Err(fault) = checks.add_legacy(data[LEGACY_KEY].as_str().unwrap_or_default()) {
             problems.push(
-                Problem::new(code::INVALID_HEALTH_CHECK, format!("{MANY_KINDS}: {fault}"))
+                Problem::new(code::INVALID_HEALTH_CHECK, format!("{LEGACY_KEY}: {fault}"))
                     .on(config.id()),
             );
         }
         for (key, script) in data.as_object().into_iter().flatten() {
-            if let (Some(kind), Some(script)) = (key.strip_prefix(ONE_KIND), script.as_str()) {
+            if let (Some(kind), Some(script)) = (key.strip_prefix(KIND_KEY_PREFIX), script.as_str())
+            {
                 checks.by_kind.insert(
                     kind.trim_start_matches('_').replacen('_', "/", 1),
                     script.into(),
@@ -48,9 +49,9 @@ impl Checks {
         (checks, problems)
     }
 
-    fn add_many(&mut self, text: &str) -> Result<(), String> {
+    fn add_legacy(&mut self, text: &str) -> Result<(), String> {
         let kinds =
-            match yaml::parse(MANY_KINDS, text.as_bytes()).map_err(|problem| problem.message)? {
+            match yaml::parse(LEGACY_KEY, text.as_bytes()).map_err(|problem| problem.message)? {
                 serde_json::Value::Null => return Ok(()),
                 serde_json::Value::Object(kinds) => kinds,
                 _ => return Err("write a map from `group/Kind` to its `health.lua`".into()),
@@ -59,15 +60,17 @@ impl Checks {
             let Some(script) = settings["health.lua"].as_str() else {
                 continue;
             };
-            match Glob::try_from(kind.clone()).map_err(|error| error.to_string())? {
-                pattern if pattern.names(&kind) => drop(self.by_kind.insert(kind, script.into())),
-                pattern => self.by_pattern.push((pattern, script.into())),
+            let pattern = Glob::try_from(kind.clone()).map_err(|error| error.to_string())?;
+            if pattern.names(&kind) {
+                self.by_kind.insert(kind, script.into());
+            } else {
+                self.by_pattern.push((pattern, script.into()));
             }
         }
         Ok(())
     }
 
-    /// Judges a live object. `None` means that there is nothing to judge it by.
+    /// A live object's health; `None` if its kind has neither a check nor a built-in rule.
     pub fn assess(&self, object: &Object) -> Option<Health> {
         let kind = match object.group() {
             "" => object.kind().to_owned(),
@@ -95,7 +98,7 @@ mod tests {
 
     use super::*;
 
-    fn says(message: &str) -> String {
+    fn script(message: &str) -> String {
         format!("return {{status = 'Healthy', message = {message}}}")
     }
 
@@ -104,16 +107,16 @@ mod tests {
     }
 
     #[test]
-    fn the_most_specific_check_counts_and_outranks_the_built_in_rule() {
+    fn the_most_specific_check_is_used_and_overrides_the_built_in_rule() {
         let many = json!({
-            "*.example.com/*": {"health.lua": says("'wide'")},
-            "db.example.com/*Set": {"health.lua": says("'narrow'")},
-            "db.example.com/Table": {"health.lua": says("'old'")},
+            "*.example.com/*": {"health.lua": script("'wide'")},
+            "db.example.com/*Set": {"health.lua": script("'narrow'")},
+            "db.example.com/Table": {"health.lua": script("'old'")},
         });
         let (checks, problems) = checks(json!({
-            MANY_KINDS: many.to_string(),
-            "resource.customizations.health.db.example.com_Table": says("'exact'"),
-            "resource.customizations.health.Pod": says("'core'"),
+            LEGACY_KEY: many.to_string(),
+            "resource.customizations.health.db.example.com_Table": script("'exact'"),
+            "resource.customizations.health.Pod": script("'core'"),
         }));
         assert_eq!(problems, []);
         for (version, kind, expected) in [
@@ -133,16 +136,17 @@ mod tests {
     }
 
     #[test]
-    fn an_unreadable_key_is_named_and_costs_no_other() {
+    fn an_unreadable_key_is_named_and_the_others_are_read() {
         let (checks, problems) =
-            checks(json!({MANY_KINDS: "[", "resource.customizations.health.Pod": says("''")}));
-        assert!(problems[0].message.starts_with(MANY_KINDS) && checks.by_kind.contains_key("Pod"));
+            checks(json!({LEGACY_KEY: "[", "resource.customizations.health.Pod": script("''")}));
+        assert!(problems[0].message.starts_with(LEGACY_KEY) && checks.by_kind.contains_key("Pod"));
     }
 
     #[test]
     fn a_check_cannot_show_a_secrets_value() {
-        let (checks, _) =
-            checks(json!({"resource.customizations.health.Secret": says("'is ' .. obj.data.key")}));
+        let (checks, _) = checks(
+            json!({"resource.customizations.health.Secret": script("'is ' .. obj.data.key")}),
+        );
         let health = checks.assess(&Object(
             json!({"apiVersion": "v1", "kind": "Secret", "data": {"key": "marker"}}),
         ));

@@ -1,9 +1,9 @@
 //! Which of an Application's objects hold data.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
-use tandem_manifest::{ObjectId, Owner};
-use tandem_prune::{Entry, Node, Policy, Reason, Verdict};
+use tandem_manifest::{Object, ObjectId, Owner};
+use tandem_prune::{Entry, Node, Policy, Reason, Verdict, World};
 use tandem_sync::{
     Applier, Error, InventoryEntry, Kind, Target,
     applier::{PruneCandidate, PrunePurpose},
@@ -15,7 +15,7 @@ use super::{Origin, Record};
 
 const UNCHECKED: &str = "it may hold data, and could not be read";
 
-/// Under these, whatever holds data is retained, and nothing else is.
+/// Deletion rules that retain everything that holds data, and nothing else.
 struct OnlyData;
 
 impl EngineRules for OnlyData {
@@ -55,109 +55,96 @@ fn record(
     }
 }
 
-/// All that the inventory alone can say.
-fn may_hold_data(tracked: &InventoryEntry) -> bool {
-    let id = &tracked.id;
-    let is_generated = tracked
+/// Whether an object may hold data, judging by its inventory entry alone.
+fn may_hold_data(entry: &InventoryEntry) -> bool {
+    let id = &entry.id;
+    let is_generated = entry
         .target
         .as_ref()
         .is_some_and(|target| !target.generated().is_empty());
     let has_other_keys =
-        !tracked.field_report.kept.is_empty() || !tracked.field_report.added_by_hand.is_empty();
+        !entry.field_report.kept.is_empty() || !entry.field_report.added_by_hand.is_empty();
     let is_data = id.is_namespace_or_crd()
         || id.is_volume()
         || id.is_operator_resource()
         || (id.is_secret() && (is_generated || has_other_keys));
-    is_data && tracked.uid.is_some() && !tracked.deleting
+    is_data && entry.uid.is_some() && !entry.deleting
 }
 
-/// The objects of an inventory that hold data or are strays. Unless `can_read`, it makes no request
-/// and goes by their kinds.
+/// The objects of an inventory that hold data or are untracked. Unless `can_read`, it makes no
+/// request and decides by their kinds.
 pub async fn data_of(
     applier: &Applier,
     can_read: bool,
     app: &AppKey,
     origin: &Origin,
 ) -> Vec<Record> {
-    let of = |tracked: &InventoryEntry, reason| {
-        record(app, origin, &tracked.id, &tracked.api_version, reason)
-    };
+    let record_of =
+        |entry: &InventoryEntry, reason| record(app, origin, &entry.id, &entry.api_version, reason);
     if !can_read {
-        return applier
-            .select(|tracked| may_hold_data(tracked).then(|| of(tracked, UNCHECKED.into())));
+        return applier.select(|entry| {
+            if may_hold_data(entry) {
+                Some(record_of(entry, UNCHECKED.into()))
+            } else {
+                None
+            }
+        });
     }
-    let ids = applier.select(|tracked| Some(tracked.id.clone()));
-    let judgement = Box::pin(applier.plan_prune(&ids, &OnlyData, "", PrunePurpose::Report)).await;
-    let data = judgement.candidates.iter().filter_map(
-        |PruneCandidate {
-             entry: tracked,
-             live,
-             verdict,
-             error,
-         }| {
-            let own_reason = live
-                .as_ref()
-                .and_then(|live| judgement.world.data_reason(live));
-            let reason = match verdict {
-                Verdict::Retain(Reason::NotOurs) => None,
-                // No deletion takes it along, and nothing else would report it.
-                Verdict::Delete(permit)
-                    if tracked.is_untracked() && !permit.object().is_terminating =>
-                {
-                    Some(Reason::Untracked.to_string())
-                }
-                Verdict::Delete(_) => None,
-                _ if matches!(error, Some(Error::UnknownKind { .. })) => None,
-                _ if own_reason.is_some() => own_reason.map(Into::into),
-                Verdict::Wait(_) => may_hold_data(tracked).then(|| UNCHECKED.into()),
-                Verdict::Retain(why) | Verdict::NeedsApproval(why) => Some(why.to_string()),
-            };
-            Some(of(tracked, reason?))
-        },
-    );
-    data.collect()
+    let ids = applier.select(|entry| Some(entry.id.clone()));
+    let plan = Box::pin(applier.plan_prune(&ids, &OnlyData, "", PrunePurpose::Report)).await;
+    let mut records = Vec::new();
+    for candidate in &plan.candidates {
+        if let Some(reason) = retention_reason(candidate, &plan.world) {
+            records.push(record_of(&candidate.entry, reason));
+        }
+    }
+    records
 }
 
-/// The claims that the inventory's StatefulSets have made, and that Kubernetes leaves when those
-/// are deleted.
+/// Why a prune candidate needs a record, if it does.
+fn retention_reason(candidate: &PruneCandidate, world: &World) -> Option<String> {
+    let entry = &candidate.entry;
+    let data_reason = candidate
+        .live
+        .as_ref()
+        .and_then(|live| world.data_reason(live));
+    match &candidate.verdict {
+        Verdict::Retain(Reason::NotOurs) => None,
+        // No deletion cascades to it, and nothing else would report it.
+        Verdict::Delete(permit) if entry.is_untracked() && !permit.object().is_terminating => {
+            Some(Reason::Untracked.to_string())
+        }
+        Verdict::Delete(_) => None,
+        _ if matches!(candidate.error, Some(Error::UnknownKind { .. })) => None,
+        _ if data_reason.is_some() => data_reason.map(Into::into),
+        Verdict::Wait(_) if may_hold_data(entry) => Some(UNCHECKED.into()),
+        Verdict::Wait(_) => None,
+        Verdict::Retain(reason) | Verdict::NeedsApproval(reason) => Some(reason.to_string()),
+    }
+}
+
+/// The PersistentVolumeClaims that the inventory's StatefulSets have created, and that Kubernetes
+/// leaves when those are deleted.
 pub async fn claims_of_stateful_sets(
     applier: &Applier,
     app: &AppKey,
     origin: &Origin,
 ) -> Result<Vec<Record>, Error> {
-    let is_set = |target: &&Arc<Target>| target.id.kind_key() == ("apps", "StatefulSet");
+    let stateful_sets = applier.select(|entry| match &entry.target {
+        Some(target) if target.id.kind_key() == ("apps", "StatefulSet") => Some(target.object()),
+        _ => None,
+    });
     let kind = Kind::namespaced("v1", "PersistentVolumeClaim", "persistentvolumeclaims");
     let mut records = Vec::new();
-    for set in applier.select(|tracked| {
-        tracked
-            .target
-            .as_ref()
-            .filter(is_set)
-            .map(|target| target.object())
-    }) {
-        let templates = set
-            .list("/spec/volumeClaimTemplates")
-            .iter()
-            .filter_map(|it| it["metadata"]["name"].as_str());
-        let prefixes: Vec<_> = templates
-            .map(|template| format!("{template}-{}-", set.name()))
-            .collect();
+    for set in stateful_sets {
+        let prefixes = claim_prefixes(&set);
         if prefixes.is_empty() {
             continue;
         }
-        let is_its_name = |name: &str| {
-            prefixes
-                .iter()
-                .filter_map(|prefix| name.strip_prefix(prefix))
-                .any(|ordinal| ordinal.parse::<u32>().is_ok())
-        };
-        let keep = |claim| {
+        let add_if_unowned = |claim| {
             let claim = Node::of(&claim);
-            if is_its_name(&claim.id.name)
-                && claim.owners.is_empty()
-                && claim.marked_owner.is_none()
-                && !claim.is_terminating
-            {
+            let is_unowned = claim.owners.is_empty() && claim.marked_owner.is_none();
+            if is_claim_name(&claim.id.name, &prefixes) && is_unowned && !claim.is_terminating {
                 let reason = format!("it holds a volume of {}", set.id());
                 records.push(Record {
                     made_by: Some(set.id()),
@@ -165,14 +152,34 @@ pub async fn claims_of_stateful_sets(
                 });
             }
         };
-        match applier
+        let listed = applier
             .cluster()
-            .list_metadata(&kind, set.namespace(), &[], keep)
-            .await
+            .list_metadata(&kind, set.namespace(), &[], add_if_unowned)
+            .await;
+        if let Err(error) = listed
+            && error.status() != Some(403)
         {
-            Err(error) if error.status() != Some(403) => return Err(error),
-            _ => {}
+            return Err(error);
         }
     }
     Ok(records)
+}
+
+/// How the names of a StatefulSet's claims start: one prefix for each `volumeClaimTemplates` entry.
+fn claim_prefixes(set: &Object) -> Vec<String> {
+    let mut prefixes = Vec::new();
+    for template in set.list("/spec/volumeClaimTemplates") {
+        if let Some(name) = template["metadata"]["name"].as_str() {
+            prefixes.push(format!("{name}-{}-", set.name()));
+        }
+    }
+    prefixes
+}
+
+/// Whether `name` is one of the `prefixes` followed by an ordinal.
+fn is_claim_name(name: &str, prefixes: &[String]) -> bool {
+    prefixes
+        .iter()
+        .filter_map(|prefix| name.strip_prefix(prefix))
+        .any(|ordinal| ordinal.parse::<u32>().is_ok())
 }

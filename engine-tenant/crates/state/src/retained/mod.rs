@@ -1,8 +1,8 @@
 //! Data that has outlived its Application or its StatefulSet. Each object has a record until it is
 //! adopted or gone.
 //!
-//! A record is a ConfigMap in the engine's namespace. It holds no manifest, and gives no
-//! Application a right to delete.
+//! A record is a ConfigMap in the engine's namespace. It holds no manifest, and allows no
+//! Application to delete anything.
 
 mod find;
 mod record;
@@ -37,12 +37,14 @@ impl Retained {
         let shared = records.clone();
         let reflector = Reflector::start(hub, query, move |before, after| {
             let mut records = shared.lock();
-            before.and_then(|old| records.remove(old.name()));
-            records.extend(
-                after
-                    .and_then(|new| Record::read(new))
-                    .map(|record| (record.name(), Arc::new(record))),
-            );
+            if let Some(old) = before {
+                records.remove(old.name());
+            }
+            if let Some(new) = after
+                && let Some(record) = Record::read(new)
+            {
+                records.insert(record.name(), Arc::new(record));
+            }
         });
         Self { records, reflector }
     }
@@ -75,14 +77,14 @@ impl Retained {
         server: &str,
         applier: &Applier,
     ) -> Result<(), Error> {
-        let is_wanted = |it: InventoryEntry| {
-            it.was_applied() && !it.deleting && it.prune_state == PruneState::default()
+        let is_managed = |entry: InventoryEntry| {
+            entry.was_applied() && !entry.deleting && entry.prune_state == PruneState::default()
         };
-        let is_adopted = |it: &&Arc<Record>| {
-            it.origin.server == server
+        let is_adopted = |record: &&Arc<Record>| {
+            record.origin.server == server
                 && applier
-                    .inventory_entry(it.made_by.as_ref().unwrap_or(&it.id))
-                    .is_some_and(is_wanted)
+                    .inventory_entry(record.made_by.as_ref().unwrap_or(&record.id))
+                    .is_some_and(is_managed)
         };
         let adopted: Vec<_> = self
             .records

@@ -8,7 +8,7 @@ use tenant_model::{
     application::{AppKey, spec::Destination},
     cluster,
     project::Place,
-    rules::{admit, admit::Bounds},
+    rules::admit::{self, Bounds},
 };
 
 use crate::{
@@ -44,7 +44,7 @@ pub struct Record {
     pub api_version: String,
     /// Why it counts as data.
     pub reason: String,
-    /// The StatefulSet that made it, if no manifest did.
+    /// The StatefulSet that created it, if no manifest did.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub made_by: Option<ObjectId>,
     /// The Application's name.
@@ -54,7 +54,7 @@ pub struct Record {
     /// Where it deployed.
     #[serde(flatten)]
     pub origin: Origin,
-    /// When the Application went.
+    /// When the Application was deleted.
     pub since: String,
 }
 
@@ -92,14 +92,12 @@ impl Origin {
         let Connected {
             registration,
             cluster,
-        } =
-            clusters
-                .connect(&destination, project.name())
-                .map_err(|error| {
-                    let (cluster::Error::NotRegistered(problem)
-                    | cluster::Error::Unavailable(problem)) = error;
-                    vec![problem]
-                })?;
+        } = match clusters.connect(&destination, project.name()) {
+            Ok(connected) => connected,
+            Err(cluster::Error::NotRegistered(problem) | cluster::Error::Unavailable(problem)) => {
+                return Err(vec![problem]);
+            }
+        };
         let place = Place {
             server: &self.server,
             cluster: &registration.name,
@@ -111,24 +109,28 @@ impl Origin {
             cluster: Some(&registration),
             engine_namespace,
         };
-        ids.into_iter()
-            .try_for_each(|id| bounds.permits(id))
-            .map_err(|problem| vec![problem])?;
-        Ok(
-            match admit::application(bounds, &app.namespace).map_err(|problem| vec![problem])? {
-                Some((namespace, name)) => cluster.as_account(&namespace, &name),
-                None => cluster,
-            },
-        )
+        for id in ids {
+            bounds.permits(id).map_err(|problem| vec![problem])?;
+        }
+        let account =
+            admit::application(bounds, &app.namespace).map_err(|problem| vec![problem])?;
+        Ok(match account {
+            Some((namespace, name)) => cluster.as_account(&namespace, &name),
+            None => cluster,
+        })
     }
 }
 
 impl Record {
-    /// `None` for a ConfigMap that is no record, or that a later release wrote.
+    /// `None` for a ConfigMap that is not a record, or that a later release wrote.
     pub(super) fn read(config_map: &Object) -> Option<Self> {
         let Stored { format, record } =
             serde_json::from_str(config_map.0["data"][KEY].as_str()?).ok()?;
-        (format == FORMAT && record.name() == config_map.name()).then_some(record)
+        if format == FORMAT && record.name() == config_map.name() {
+            Some(record)
+        } else {
+            None
+        }
     }
 
     /// All that are stored, by Application and identity.
@@ -143,7 +145,7 @@ impl Record {
         Ok(records)
     }
 
-    /// Its ConfigMap's name, which stands for the cluster and the object.
+    /// Its ConfigMap's name, which is a digest of the cluster and the object.
     pub fn name(&self) -> String {
         name(&self.origin.server, &self.id)
     }
@@ -156,11 +158,12 @@ impl Record {
         }
     }
 
-    /// Whom the object's marks name until someone adopts it.
+    /// The owner that the object's ownership markers name until someone adopts it.
     pub fn marks(&self, engine_namespace: &str) -> Option<Owner> {
-        self.made_by
-            .is_none()
-            .then(|| self.app().owner(engine_namespace))
+        match self.made_by {
+            Some(_) => None,
+            None => Some(self.app().owner(engine_namespace)),
+        }
     }
 
     fn config_map(&self, namespace: &str) -> Object {
@@ -171,9 +174,12 @@ impl Record {
             record: self.clone()
         })
         .to_string();
-        Object(
-            json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {KEY: text}}),
-        )
+        Object(json!({
+            "apiVersion": "v1",
+            "kind": "ConfigMap",
+            "metadata": metadata,
+            "data": {KEY: text},
+        }))
     }
 
     /// Stores each record, in place of an earlier one for the same object.
@@ -200,8 +206,8 @@ impl Record {
             &self.config_map(namespace),
             Propagation::Background,
         )
-        .await
-        .map(drop)
+        .await?;
+        Ok(())
     }
 }
 
@@ -211,14 +217,15 @@ mod tests {
 
     /// Users have this stored. Every later release must read it.
     const FORMAT_1: &str = concat!(
-        r#"{"format":1,"record":{"apiVersion":"v1","appNamespace":"argocd","application":"db","destinationNamespace":"shop","#,
-        r#""kind":"PersistentVolumeClaim","madeBy":{"group":"apps","kind":"StatefulSet","name":"db","namespace":"shop"},"#,
-        r#""name":"data-db-0","namespace":"shop","project":"shop","reason":"why","server":"https://edge","#,
-        r#""since":"2026-01-02T03:04:05Z"}}"#
+        r#"{"format":1,"record":{"apiVersion":"v1","appNamespace":"argocd","application":"db","#,
+        r#""destinationNamespace":"shop","kind":"PersistentVolumeClaim","#,
+        r#""madeBy":{"group":"apps","kind":"StatefulSet","name":"db","namespace":"shop"},"#,
+        r#""name":"data-db-0","namespace":"shop","project":"shop","reason":"why","#,
+        r#""server":"https://edge","since":"2026-01-02T03:04:05Z"}}"#
     );
 
     #[test]
-    fn format_1_opens_whole_and_a_later_one_is_left_alone() {
+    fn format_1_is_read_in_full_and_a_later_format_is_ignored() {
         let name = name(
             "https://edge",
             &ObjectId::new("", "PersistentVolumeClaim", "shop", "data-db-0"),

@@ -7,34 +7,34 @@
 //! Resolving is cheap, pulls no chart, and tells whether anything has changed. Nothing here needs a
 //! cluster: only the credentials and the answers to `lookup` may come from one.
 
-mod entitlement;
+mod remotes;
 mod repeats;
 mod repositories;
+mod resolved;
 mod spec;
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-pub use repositories::Repositories;
-pub use spec::{Parsed, fields, parse};
 use tandem_manifest::{Digest, Manifest, Problem, code};
 use tandem_source::{
     Tree,
-    git::Mirrors,
-    render::{
-        self, Caller, Capabilities, ChartInfo, ChartName, Lookups, Release, Renderer, Request,
-    },
+    git::{Mirrors, Revision},
+    render::{self, Caller, Capabilities, ChartInfo, ChartName, Renderer, Request},
 };
 use tenant_model::{
-    application::status::{Commit, SourceType},
-    configuration::Sets,
-    project::Project,
-    repo_url::RepoUrl,
+    application::status::SourceType, configuration::Sets, project::Project, repo_url::RepoUrl,
 };
 use tokio::sync::OnceCell;
 
 use self::{
-    entitlement::Entitlement,
+    remotes::ProjectRemotes,
+    resolved::{Found, FoundChart},
     spec::{Content, Source},
+};
+pub use self::{
+    repositories::Repositories,
+    resolved::{Contents, Resolved},
+    spec::{Parsed, fields, parse},
 };
 use crate::setting::Setting;
 
@@ -44,63 +44,28 @@ pub struct Reader {
     mirrors: Mirrors,
     renderer: Renderer,
     repositories: Setting<Repositories>,
-    checkouts: Vec<StandIn>,
-    /// Outranks what the configuration says for Applications.
+    checkouts: Vec<Checkout>,
+    /// Overrides what the configuration says for Applications.
     refuses_submodules: Option<bool>,
 }
 
-/// A repository, the one revision of it that is replaced or `None` for all, and the files to read
-/// instead.
-type StandIn = (RepoUrl, Option<String>, Arc<dyn Tree>);
-
-/// A Git repository at one revision.
+/// Local files that are read instead of a repository.
 #[derive(Clone)]
-pub struct Contents {
-    /// The commit's full id.
-    pub revision: String,
-    /// The commit's author and subject.
-    pub commit: Commit,
-    /// The files.
-    pub tree: Arc<dyn Tree>,
+struct Checkout {
+    url: RepoUrl,
+    /// The one revision that is replaced, or `None` for all.
+    revision: Option<String>,
+    tree: Arc<dyn Tree>,
 }
 
-/// Sources, each at an exact revision.
-#[derive(Clone)]
-pub struct Resolved {
-    sources: Vec<(Source, Found)>,
-    caller: Caller,
-}
-
-/// What one source resolved to.
-#[derive(Clone)]
-enum Found {
-    Commit(Contents),
-    Chart(Arc<FoundChart>),
-}
-
-struct FoundChart {
-    name: String,
-    /// The version or range that was asked for.
-    range: String,
-    release: Release,
-    /// The first render pulls it, and further renders get the same files.
-    tree: OnceCell<Arc<dyn Tree>>,
-}
-
-impl Found {
-    fn revision(&self) -> &str {
-        match self {
-            Self::Commit(contents) => &contents.revision,
-            Self::Chart(chart) => &chart.release.version,
-        }
-    }
-
-    /// The files, unless they are a chart's that has not been pulled.
-    fn tree(&self) -> Option<Arc<dyn Tree>> {
-        match self {
-            Self::Commit(contents) => Some(contents.tree.clone()),
-            Self::Chart(chart) => chart.tree.get().cloned(),
-        }
+impl Checkout {
+    fn replaces(&self, url: &RepoUrl, revision: &Revision) -> bool {
+        let name = if revision.name.is_empty() {
+            "HEAD"
+        } else {
+            &revision.name
+        };
+        self.url.is(url) && self.revision.as_ref().is_none_or(|only| only == name)
     }
 }
 
@@ -118,114 +83,12 @@ pub struct App<'a> {
 pub struct Rendered {
     /// The objects, each declared once.
     pub manifests: Vec<Manifest>,
-    /// What rendered each source; empty for one that only lends its files.
+    /// What rendered each source; `Reference` for one that only provides files to others.
     pub types: Vec<SourceType>,
     /// One for each object that was declared more than once.
     pub warnings: Vec<Problem>,
     /// What is known of all the sources' charts, if there are any.
     pub charts: Option<ChartInfo>,
-}
-
-impl Resolved {
-    /// One for each source.
-    pub fn revisions(&self) -> Vec<String> {
-        self.sources
-            .iter()
-            .map(|(_, found)| found.revision().into())
-            .collect()
-    }
-
-    /// One for each source; none if no source is in Git.
-    pub fn commits(&self) -> Vec<Commit> {
-        let commit = |found: &Found| match found {
-            Found::Commit(contents) => contents.commit.clone(),
-            Found::Chart(_) => Commit::default(),
-        };
-        let commits: Vec<_> = self
-            .sources
-            .iter()
-            .map(|(_, found)| commit(found))
-            .collect();
-        if commits.iter().all(|commit| *commit == Commit::default()) {
-            Vec::new()
-        } else {
-            commits
-        }
-    }
-
-    /// Each source's files, with its address unless a local checkout stands in for it. A chart has
-    /// none before it is rendered.
-    pub fn trees(&self) -> impl Iterator<Item = (Option<&RepoUrl>, Arc<dyn Tree>)> {
-        self.sources.iter().filter_map(|(source, found)| {
-            Some((
-                Some(&source.url).filter(|_| found.revision() != entitlement::LOCAL),
-                found.tree()?,
-            ))
-        })
-    }
-
-    /// Has rendering ask again for charts at exact versions, and run Helm or Kustomize again, as a
-    /// hard refresh does.
-    #[must_use]
-    pub fn uncached(self) -> Self {
-        Self {
-            caller: Caller {
-                recheck: true,
-                rerun: true,
-                ..self.caller
-            },
-            ..self
-        }
-    }
-
-    /// Has rendering use the downloads of the render before it.
-    #[must_use]
-    pub fn repeated(self) -> Self {
-        Self {
-            caller: Caller {
-                recheck: false,
-                max_age: Duration::MAX,
-                ..self.caller
-            },
-            ..self
-        }
-    }
-
-    /// Has rendering run Helm or Kustomize again even if the result is cached.
-    #[must_use]
-    pub fn rerun(self) -> Self {
-        Self {
-            caller: Caller {
-                rerun: true,
-                ..self.caller
-            },
-            ..self
-        }
-    }
-
-    /// Has charts' `lookup` read a cluster. Without this it finds nothing.
-    #[must_use]
-    pub fn looking_up(self, cluster: Arc<dyn Lookups>) -> Self {
-        Self {
-            caller: Caller {
-                cluster: Some(cluster),
-                ..self.caller
-            },
-            ..self
-        }
-    }
-
-    /// Has rendering give what [`Caller::comparison`] describes.
-    #[must_use]
-    pub fn for_comparison(self) -> Self {
-        Self {
-            caller: Caller {
-                comparison: true,
-                ..self.caller
-            },
-            ..self
-        }
-    }
 }
 
 impl Reader {
@@ -250,17 +113,28 @@ impl Reader {
     }
 
     /// Reads `tree` in place of every revision of a repository. Projects must still permit `url`,
-    /// and ask no signature.
+    /// but require no signature.
     #[must_use]
     pub fn with_checkout(mut self, url: RepoUrl, tree: Arc<dyn Tree>) -> Self {
-        self.checkouts.push((url, None, tree));
+        self.checkouts.push(Checkout {
+            url,
+            revision: None,
+            tree,
+        });
         self
     }
 
     /// As [`Reader::with_checkout`], for the sources that name `revision` only.
     #[must_use]
     pub fn with_checkout_of(mut self, url: RepoUrl, revision: String, tree: Arc<dyn Tree>) -> Self {
-        self.checkouts.insert(0, (url, Some(revision), tree));
+        self.checkouts.insert(
+            0,
+            Checkout {
+                url,
+                revision: Some(revision),
+                tree,
+            },
+        );
         self
     }
 
@@ -273,12 +147,12 @@ impl Reader {
         project: Option<&Project>,
         max_age: Duration,
     ) -> Result<Contents, Problem> {
-        Entitlement::new(self, project, max_age)
+        ProjectRemotes::new(self, project, max_age)
             .snapshot(&RepoUrl::parse(url)?, &revision.into(), None)
             .await
     }
 
-    /// Finds the revisions that the sources stood for at most `max_age` ago. `pins` is empty, or
+    /// Finds the revisions that the sources pointed to at most `max_age` ago. `pins` is empty, or
     /// has a revision to use in place of each source's own; an empty one pins nothing.
     pub async fn resolve(
         &self,
@@ -295,10 +169,10 @@ impl Reader {
             );
             return Err(vec![Problem::new(code::INVALID_SOURCE, message)]);
         }
-        let entitlement = Arc::new(Entitlement::new(self, Some(project), max_age));
+        let remotes = Arc::new(ProjectRemotes::new(self, Some(project), max_age));
         let caller = Caller {
             max_age,
-            ..Caller::new(project.name(), entitlement.clone())
+            ..Caller::new(project.name(), remotes.clone())
         };
         let pin = |index: usize| {
             pins.get(index)
@@ -308,22 +182,20 @@ impl Reader {
         let mut found: Vec<(Source, Found)> = Vec::new();
         for (index, source) in sources.iter().enumerate() {
             // Sources that follow one branch get one commit, even if a push lands between them.
-            let twin = (0..index)
+            let same_ref = (0..index)
                 .find(|&other| pin(other) == pin(index) && sources[other].follows_same_ref(source));
-            let snapshot = match (&source.content, twin) {
-                (_, Some(twin)) => Ok(found[twin].1.clone()),
+            let resolved = match (&source.content, same_ref) {
+                (_, Some(same_ref)) => Ok(found[same_ref].1.clone()),
                 (Content::Chart(name), None) => {
                     Box::pin(self.find_chart(source, name, pin(index), &caller)).await
                 }
-                (_, None) => entitlement
+                (_, None) => remotes
                     .snapshot(&source.url, &source.revision, pin(index))
                     .await
                     .map(Found::Commit),
             };
-            found.push((
-                source.clone(),
-                snapshot.map_err(|problem| vec![source.blame(problem)])?,
-            ));
+            let resolved = resolved.map_err(|problem| vec![source.label_problem(problem)])?;
+            found.push((source.clone(), resolved));
         }
         Ok(Resolved {
             sources: found,
@@ -379,9 +251,7 @@ impl Reader {
         resolved: &Resolved,
         app: &App<'_>,
     ) -> Result<Rendered, Vec<Problem>> {
-        let lent =
-            |(source, found): &(Source, Found)| Some((source.reference.clone()?, found.tree()?));
-        let refs: BTreeMap<_, _> = resolved.sources.iter().filter_map(lent).collect();
+        let refs = resolved.trees_by_ref();
         let mut manifests = Vec::new();
         let mut types = Vec::new();
         let mut problems = Vec::new();
@@ -398,7 +268,7 @@ impl Reader {
             let tree = match Box::pin(self.files(source, found, &resolved.caller)).await {
                 Ok(tree) => tree,
                 Err(problem) => {
-                    problems.push(source.blame(problem));
+                    problems.push(source.label_problem(problem));
                     continue;
                 }
             };
@@ -423,7 +293,10 @@ impl Reader {
                     charts.extend(rendered.charts);
                     types.push(rendered.source_type.into());
                 }
-                Err(more) => problems.extend(more.into_iter().map(|problem| source.blame(problem))),
+                Err(more) => problems.extend(
+                    more.into_iter()
+                        .map(|problem| source.label_problem(problem)),
+                ),
             }
         }
         if !problems.is_empty() {
@@ -434,12 +307,12 @@ impl Reader {
             manifests,
             types,
             warnings,
-            charts: charts.into_iter().reduce(both),
+            charts: charts.into_iter().reduce(merge_chart_info),
         })
     }
 }
 
-fn both(a: ChartInfo, b: ChartInfo) -> ChartInfo {
+fn merge_chart_info(a: ChartInfo, b: ChartInfo) -> ChartInfo {
     ChartInfo {
         inputs: Digest::of(&(a.inputs, b.inputs)),
         use_lookup: a.use_lookup || b.use_lookup,
@@ -468,7 +341,8 @@ impl Source {
         is_git(self) && is_git(other) && self.url.is(&other.url) && self.revision == other.revision
     }
 
-    fn blame(&self, mut problem: Problem) -> Problem {
+    /// Adds the source's label to a problem, if the Application has several sources.
+    fn label_problem(&self, mut problem: Problem) -> Problem {
         if let Some(label) = &self.label {
             problem.message = format!("{} (in {label})", problem.message);
         }

@@ -1,33 +1,32 @@
-//! An object that is declared more than once. The last declaration counts, which lets a later
+//! An object that is declared more than once. The last declaration is used, which lets a later
 //! source override a chart.
 
 use std::collections::BTreeMap;
 
-use tandem_manifest::{Manifest, ObjectId, Problem, code};
+use tandem_manifest::{Manifest, Problem, code};
 
-/// The manifests that count, in their order, and a warning for each that does not.
+/// The manifests that are used, in their order, and a warning for each of the others.
 pub(super) fn keep_last(
     manifests: Vec<Manifest>,
     namespace: &str,
 ) -> (Vec<Manifest>, Vec<Problem>) {
     let identity = |manifest: &Manifest| {
-        let id = manifest.object.id();
+        let mut id = manifest.object.id();
         // Hooks that have only a `generateName` never collide.
-        (!id.name.is_empty()).then(|| {
-            if id.namespace.is_empty() {
-                ObjectId {
-                    namespace: namespace.into(),
-                    ..id
-                }
-            } else {
-                id
-            }
-        })
+        if id.name.is_empty() {
+            return None;
+        }
+        if id.namespace.is_empty() {
+            id.namespace = namespace.into();
+        }
+        Some(id)
     };
-    let placed = manifests.iter().enumerate();
-    let last: BTreeMap<_, _> = placed
-        .filter_map(|(at, one)| Some((identity(one)?, (at, one.origin.clone()))))
-        .collect();
+    let mut last = BTreeMap::new();
+    for (index, manifest) in manifests.iter().enumerate() {
+        if let Some(id) = identity(manifest) {
+            last.insert(id, (index, manifest.origin.clone()));
+        }
+    }
     let mut kept = Vec::new();
     let mut warnings = Vec::new();
     for (index, manifest) in manifests.into_iter().enumerate() {

@@ -1,4 +1,4 @@
-//! An Application's sources, checked as far as can be without fetching them.
+//! An Application's sources, checked as far as possible without fetching them.
 
 use std::{collections::BTreeSet, sync::LazyLock};
 
@@ -11,12 +11,12 @@ use tenant_model::{application::spec::Sources, project::Project, repo_url::RepoU
 
 const MAX_SOURCES: usize = 32;
 
-static SCHEMA: LazyLock<Value> = LazyLock::new(schema::of::<Written>);
+static SCHEMA: LazyLock<Value> = LazyLock::new(schema::of::<SourceSpec>);
 
 /// One source, field for field as in Argo CD.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-struct Written {
+struct SourceSpec {
     #[serde(rename = "repoURL")]
     repo_url: String,
     target_revision: String,
@@ -54,11 +54,11 @@ pub(super) enum Content {
     Folder(String),
     /// A chart of a chart repository.
     Chart(String),
-    /// A Git repository that only lends its files to other sources.
+    /// A Git repository that only provides files to other sources.
     Files,
 }
 
-/// Reads sources, or names everything in them that is malformed, unsupported or not permitted.
+/// Reads sources, or reports everything in them that is malformed, unsupported or not permitted.
 pub fn parse(from: &Sources, project: &Project) -> Result<Parsed, Vec<Problem>> {
     if from.list().len() > MAX_SOURCES {
         return Err(vec![invalid(format!(
@@ -69,7 +69,11 @@ pub fn parse(from: &Sources, project: &Project) -> Result<Parsed, Vec<Problem>> 
     let mut problems = Vec::new();
     let mut references = BTreeSet::new();
     for (index, written) in from.list().iter().enumerate() {
-        let index = (!from.sources.is_empty()).then_some(index);
+        let index = if from.sources.is_empty() {
+            None
+        } else {
+            Some(index)
+        };
         match read(&Value::Object(written.clone()), index, project) {
             Ok(Source {
                 reference: Some(name),
@@ -110,10 +114,11 @@ fn invalid(message: String) -> Problem {
 }
 
 fn read(value: &Value, index: Option<usize>, project: &Project) -> Result<Source, Vec<Problem>> {
-    let field = index.map_or("spec.source".into(), |index| {
-        format!("spec.sources[{index}]")
-    });
-    let written: Written = schema::read(&SCHEMA, &field, value)
+    let field = match index {
+        Some(index) => format!("spec.sources[{index}]"),
+        None => "spec.source".into(),
+    };
+    let written: SourceSpec = schema::read(&SCHEMA, &field, value)
         .map_err(|all| all.into_iter().map(invalid).collect::<Vec<_>>())?;
     let faults: Vec<_> = faults(&written, project)
         .map(|fault| invalid(format!("{field}{fault}")))
@@ -121,7 +126,7 @@ fn read(value: &Value, index: Option<usize>, project: &Project) -> Result<Source
     if !faults.is_empty() {
         return Err(faults);
     }
-    let Written {
+    let SourceSpec {
         repo_url,
         target_revision,
         tag_prefix,
@@ -139,24 +144,26 @@ fn read(value: &Value, index: Option<usize>, project: &Project) -> Result<Source
         (false, true) => (RepoUrl::parse(&repo_url), Content::Folder(path)),
         (true, true) => (RepoUrl::parse(&repo_url), Content::Files),
     };
-    let url = url
-        .and_then(|url| project.permits_repo(&url).map(|()| url))
+    let url = url.map_err(|problem| vec![problem])?;
+    project
+        .permits_repo(&url)
         .map_err(|problem| vec![problem])?;
+    let label = if index.is_none() {
+        None
+    } else if name.is_empty() {
+        Some(field)
+    } else {
+        Some(format!("source {name}"))
+    };
     Ok(Source {
-        label: index.map(|_| {
-            if name.is_empty() {
-                field
-            } else {
-                format!("source {name}")
-            }
-        }),
+        label,
         url,
         revision: Revision {
             name: target_revision.trim().into(),
             tag_prefix,
         },
         content,
-        reference: Some(r#ref).filter(|name| !name.is_empty()),
+        reference: if r#ref.is_empty() { None } else { Some(r#ref) },
         options: Options {
             directory,
             kustomize,
@@ -166,8 +173,8 @@ fn read(value: &Value, index: Option<usize>, project: &Project) -> Result<Source
     })
 }
 
-/// Each continues the source's path.
-fn faults(source: &Written, project: &Project) -> impl Iterator<Item = &'static str> {
+/// What is wrong with a source. Each text is appended to the path of the source's field.
+fn faults(source: &SourceSpec, project: &Project) -> impl Iterator<Item = &'static str> {
     let is_chart = !source.chart.is_empty();
     let is_word = |text: &str| {
         text.chars()
@@ -223,7 +230,8 @@ fn faults(source: &Written, project: &Project) -> impl Iterator<Item = &'static 
     ];
     rules
         .into_iter()
-        .filter_map(|(broken, fault)| broken.then_some(fault))
+        .filter(|(is_broken, _)| *is_broken)
+        .map(|(_, fault)| fault)
 }
 
 #[cfg(test)]
@@ -242,9 +250,10 @@ mod tests {
             Object(json!({"kind": "AppProject", "metadata": {"name": "shop"}, "spec": spec}));
         let project = Project::parse(&AppProject::new(project), "argocd").unwrap();
         let parsed = parse(&serde_json::from_value(from).unwrap(), &project);
-        parsed
-            .map(drop)
-            .map_err(|problems| problems.iter().map(Problem::to_string).collect())
+        match parsed {
+            Ok(_) => Ok(()),
+            Err(problems) => Err(problems.iter().map(Problem::to_string).collect()),
+        }
     }
 
     #[test]
@@ -296,7 +305,12 @@ mod tests {
 
     #[test]
     fn each_of_several_sources_meets_the_projects_rules() {
-        let chart = json!({"repoURL": "example.com/charts", "chart": "web", "targetRevision": "1.*", "helm": null});
+        let chart = json!({
+            "repoURL": "example.com/charts",
+            "chart": "web",
+            "targetRevision": "1.*",
+            "helm": null,
+        });
         let values = json!({"repoURL": URL, "ref": "values"});
         assert_eq!(
             outcome(json!({"sources": [chart, values]}), json!({})),

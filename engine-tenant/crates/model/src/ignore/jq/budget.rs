@@ -1,7 +1,7 @@
 //! The limit on what jq expressions may do.
 //!
 //! jaq has no way to stop a filter. So each step, copy and new value is charged to a counter on
-//! this thread, and the charge that overdraws it unwinds out of the interpreter.
+//! this thread, and the charge that exceeds the limit unwinds out of the interpreter.
 
 use std::{
     cell::Cell,
@@ -44,7 +44,7 @@ pub fn within<T>(
     result.map_err(|_| Exhausted)
 }
 
-/// Pays for work that is about to be done, or does not return.
+/// Charges for work that is about to be done. Unwinds if the budget is exhausted.
 pub fn charge(steps: usize) {
     match STEPS_LEFT.get().checked_sub(steps) {
         Some(left) => STEPS_LEFT.set(left),
@@ -52,7 +52,7 @@ pub fn charge(steps: usize) {
     }
 }
 
-/// Pays for one step of the interpreter.
+/// Charges for one step of the interpreter.
 pub fn step() {
     if stacker::remaining_stack().is_some_and(|left| left < STACK_RESERVE) {
         stop();
@@ -60,14 +60,14 @@ pub fn step() {
     charge(1);
 }
 
-/// Pays for a value as if none of its parts were shared, and gives the price.
-pub fn weigh(value: &Val) -> usize {
+/// Charges for a value as if none of its parts were shared, and returns the cost.
+pub fn charge_for(value: &Val) -> usize {
     let before = STEPS_LEFT.get();
-    weigh_at(value, 0);
+    charge_at_depth(value, 0);
     before - STEPS_LEFT.get()
 }
 
-fn weigh_at(value: &Val, depth: usize) {
+fn charge_at_depth(value: &Val, depth: usize) {
     if depth > MAX_DEPTH {
         stop();
     }
@@ -75,11 +75,17 @@ fn weigh_at(value: &Val, depth: usize) {
     match value {
         Val::BStr(text) | Val::TStr(text) => charge(text.len() / BYTES_PER_STEP),
         Val::Num(Num::BigInt(number)) => charge((number.bits() as usize / 64).saturating_pow(2)),
-        Val::Arr(items) => items.iter().for_each(|item| weigh_at(item, depth + 1)),
-        Val::Obj(fields) => fields
-            .iter()
-            .flat_map(|(key, field)| [key, field])
-            .for_each(|it| weigh_at(it, depth + 1)),
+        Val::Arr(items) => {
+            for item in items.iter() {
+                charge_at_depth(item, depth + 1);
+            }
+        }
+        Val::Obj(fields) => {
+            for (key, field) in fields.iter() {
+                charge_at_depth(key, depth + 1);
+                charge_at_depth(field, depth + 1);
+            }
+        }
         Val::Null | Val::Bool(_) | Val::Num(_) => {}
     }
 }

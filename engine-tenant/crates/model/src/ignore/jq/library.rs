@@ -16,14 +16,15 @@ use serde_json::{Value, json};
 
 use super::{
     budget,
-    budget::{charge, weigh},
+    budget::{charge, charge_for},
     value::{Metered, from_json, size, wrong_type},
 };
 
-/// The definitions that need what is left out: output, exit, mathematics, time, encodings and
+/// The definitions that depend on excluded features: output, exit, mathematics, time, encodings and
 /// regular expressions.
-const LEFT_OUT: &str = "stderr debug halt halt_error logb significand pow10 drem nexttoward scalb gamma todate fromdate \
- @html @htmld @uri @urid @base64 @base64d scan_ scan match capture splits sub gsub";
+const EXCLUDED: &str = "stderr debug halt halt_error logb significand pow10 drem nexttoward scalb \
+                        gamma todate fromdate @html @htmld @uri @urid @base64 @base64d scan_ scan \
+                        match capture splits sub gsub";
 /// What jq has and jaq lacks, or has in a form whose work cannot be charged.
 const OWN_DEFINITIONS: &str = r#"
     def IN(values): . as $it | any(values; . == $it);
@@ -31,7 +32,8 @@ const OWN_DEFINITIONS: &str = r#"
     def match($pattern; $flags): matches($pattern; $flags)[];
     def match($pattern): match($pattern; "");
     def capture($pattern; $flags):
-        match($pattern; $flags) | reduce (.captures[] | select(.name)) as $it ({}; . + {($it.name): $it.string});
+        match($pattern; $flags)
+        | reduce (.captures[] | select(.name)) as $it ({}; . + {($it.name): $it.string});
     def capture($pattern): capture($pattern; "");
 "#;
 /// A small compiled expression bounds the work for each byte of the text.
@@ -42,7 +44,7 @@ const REGEX_STEPS: usize = 200;
 /// The types that expressions run on.
 pub struct Language;
 
-/// The compiled terms. jaq asks for them at each step, which is how steps are counted.
+/// The compiled terms. jaq fetches them at each step, which is how steps are counted.
 #[derive(Clone)]
 pub struct Terms<'a>(pub &'a Lut<Language>);
 
@@ -61,8 +63,8 @@ impl<'a> HasLut<'a, Language> for Terms<'a> {
 /// The functions that are written in jq.
 pub fn definitions<'a>() -> Vec<Def<&'a str>> {
     static DEFINITIONS: LazyLock<Vec<Def>> = LazyLock::new(|| {
-        let is_left_out = |def: &Def| {
-            LEFT_OUT.split(' ').any(|name| name == def.name)
+        let is_excluded = |def: &Def| {
+            EXCLUDED.split(' ').any(|name| name == def.name)
                 || matches!((def.name, def.args.len()), ("test" | "split", 2))
         };
         let own = load::parse(OWN_DEFINITIONS, |parser| parser.defs())
@@ -70,7 +72,7 @@ pub fn definitions<'a>() -> Vec<Def<&'a str>> {
         let jaq = jaq_core::defs()
             .chain(jaq_std::defs())
             .chain(jaq_json::defs());
-        jaq.filter(|def| !is_left_out(def)).chain(own).collect()
+        jaq.filter(|def| !is_excluded(def)).chain(own).collect()
     });
     DEFINITIONS.clone()
 }
@@ -79,10 +81,10 @@ pub fn definitions<'a>() -> Vec<Def<&'a str>> {
 pub fn natives() -> impl Iterator<Item = Fun<Language>> {
     let own: [native::Filter<RunPtr<Language>>; 8] = [
         ("length", v(0), |cv| {
-            bome(plain("length", cv.1, Metered(Val::Null)))
+            bome(call_builtin("length", cv.1, Metered(Val::Null)))
         }),
         ("has", v(1), |cv| {
-            unary(cv, |whole, key| plain("has", whole, key))
+            unary(cv, |whole, key| call_builtin("has", whole, key))
         }),
         ("contains", v(1), |cv| {
             unary(cv, |whole, part| search("contains", whole, part))
@@ -110,10 +112,12 @@ pub fn natives() -> impl Iterator<Item = Fun<Language>> {
 }
 
 /// Calls one of the functions that jaq has only for its plain values.
-fn plain(name: &str, input: Metered, argument: Metered) -> ValR<Metered> {
+fn call_builtin(name: &str, input: Metered, argument: Metered) -> ValR<Metered> {
     static CALL: LazyLock<Filter<JustLut<Val>>> = LazyLock::new(|| {
-        let code = r#"if $name == "length" then length elif $name == "has" then has($argument)
-                      elif $name == "contains" then contains($argument) else indices($argument) end"#;
+        let code = r#"if $name == "length" then length
+                      elif $name == "has" then has($argument)
+                      elif $name == "contains" then contains($argument)
+                      else indices($argument) end"#;
         let arena = Arena::default();
         let modules = Loader::new([])
             .load(&arena, File { code, path: () })
@@ -125,10 +129,10 @@ fn plain(name: &str, input: Metered, argument: Metered) -> ValR<Metered> {
             .compile(modules)
             .expect("the filter's functions exist")
     });
-    if input.is_utf8_str() || size(&argument.0) > 0 && !argument.is_utf8_str() {
-        charge(weigh(&input.0).saturating_mul(weigh(&argument.0)));
+    if input.is_utf8_str() || (size(&argument.0) > 0 && !argument.is_utf8_str()) {
+        charge(charge_for(&input.0).saturating_mul(charge_for(&argument.0)));
     }
-    weigh(&argument.0);
+    charge_for(&argument.0);
     let context =
         Ctx::<JustLut<Val>>::new(&CALL.lut, Vars::new([name.to_owned().into(), argument.0]));
     let output = CALL.id.run((context, input.0)).next();
@@ -138,11 +142,11 @@ fn plain(name: &str, input: Metered, argument: Metered) -> ValR<Metered> {
         .ok_or_else(wrong_type)
 }
 
-/// A search compares each place of `whole` with `part`, and may find it at each.
+/// A search compares each position in `whole` with `part`, and may find it at each.
 fn search(name: &str, whole: Metered, part: Metered) -> ValR<Metered> {
     charge(size(&whole.0));
-    charge(weigh(&whole.0).saturating_mul(weigh(&part.0)));
-    plain(name, whole, part)
+    charge(charge_for(&whole.0).saturating_mul(charge_for(&part.0)));
+    call_builtin(name, whole, part)
 }
 
 /// serde_json limits the depth, and jaq's own reader does not.
@@ -172,46 +176,45 @@ fn regex(pattern: &Metered, flags: &Metered) -> Option<Regex> {
 }
 
 fn test(text: &Metered, pattern: &Metered, flags: &Metered) -> ValR<Metered> {
-    let (text, regex) = text
-        .as_bytes()
-        .zip(regex(pattern, flags))
-        .ok_or_else(wrong_type)?;
+    let text = text.as_bytes();
+    let regex = regex(pattern, flags);
+    let (Some(text), Some(regex)) = (text, regex) else {
+        return Err(wrong_type());
+    };
     charge(text.len());
     Ok(regex.is_match(text).into())
 }
 
 /// The first match, or with the flag `g` all, each as jq's `match` gives it. Offsets count bytes.
 fn matches(text: &Metered, pattern: &Metered, flags: &Metered) -> ValR<Metered> {
-    let (text, regex) = text
-        .as_bytes()
-        .zip(regex(pattern, flags))
-        .ok_or_else(wrong_type)?;
+    let text = text.as_bytes();
+    let regex = regex(pattern, flags);
+    let (Some(text), Some(regex)) = (text, regex) else {
+        return Err(wrong_type());
+    };
     let describe = |found: Option<Match>| match found {
-        Some(it) => {
-            json!({"offset": it.start(), "length": it.len(), "string": String::from_utf8_lossy(it.as_bytes())})
-        }
+        Some(found) => json!({
+            "offset": found.start(),
+            "length": found.len(),
+            "string": String::from_utf8_lossy(found.as_bytes()),
+        }),
         None => json!({"offset": -1, "length": 0, "string": null}),
     };
     // Each search may read the whole text, and each group may copy it.
     let cost = (text.len() + 1).saturating_mul(regex.captures_len());
     charge(cost);
     let mut all = Vec::new();
-    for groups in regex
-        .captures_iter(text)
-        .take(if has_flag(flags, b'g') { usize::MAX } else { 1 })
-    {
+    let limit = if has_flag(flags, b'g') { usize::MAX } else { 1 };
+    for groups in regex.captures_iter(text).take(limit) {
         charge(cost);
+        let mut captures = Vec::new();
+        for (group, name) in groups.iter().zip(regex.capture_names()).skip(1) {
+            let mut capture = describe(group);
+            capture["name"] = name.into();
+            captures.push(capture);
+        }
         let mut whole = describe(groups.get(0));
-        let captures = groups
-            .iter()
-            .zip(regex.capture_names())
-            .skip(1)
-            .map(|(group, name)| {
-                let mut capture = describe(group);
-                capture["name"] = name.into();
-                capture
-            });
-        whole["captures"] = captures.collect();
+        whole["captures"] = captures.into();
         all.push(whole);
     }
     Ok(Metered::new(from_json(&Value::Array(all))))

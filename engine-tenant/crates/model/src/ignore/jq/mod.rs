@@ -33,15 +33,16 @@ use self::{
 const MAX_BYTES: usize = 2000;
 /// How many expressions one Application, set or ConfigMap may have.
 const MAX_EXPRESSIONS: usize = 200;
-/// All expressions together may take these steps on one object, and more for each of its values, up
-/// to the most.
+/// All expressions together may take `BASE_STEPS` on one object, plus `STEPS_PER_VALUE` for each of
+/// its values, up to `MAX_STEPS`.
 const BASE_STEPS: usize = 50_000;
 const STEPS_PER_VALUE: usize = 500;
-const MOST_STEPS: usize = 1_000_000;
+const MAX_STEPS: usize = 1_000_000;
 /// How jaq's error for a filter such as `1` or `length` begins.
 const NOT_A_PATH: &[u8] = b"invalid path expression";
 
-/// An Application is read at each look, and compiling takes far longer than the rest of that.
+/// The compiled expressions, by their text. An Application is parsed at each reconcile, and
+/// compiling takes far longer than the rest of that.
 static IN_USE: LazyLock<Mutex<HashMap<String, Weak<Program>>>> = LazyLock::new(Mutex::default);
 
 /// Why a jq expression is refused.
@@ -53,12 +54,29 @@ pub enum ExpressionError {
     /// It is too long.
     #[error("one of its jqPathExpressions has over {MAX_BYTES} bytes; split it")]
     TooLong,
-    /// It does not compile, for this reason.
-    #[error("{0}")]
-    Compile(String),
-    /// It fails on an empty object, for this reason.
-    #[error("{0}")]
-    Run(String),
+    /// It is not valid jq.
+    #[error("the jq expression {0:?} is malformed; check it with `jq 'path(EXPRESSION)'`")]
+    Malformed(String),
+    /// It uses `def`.
+    #[error("the jq expression {0:?} defines a function; write it without `def`")]
+    DefinesFunction(String),
+    /// It uses a function or variable that is not provided.
+    #[error(
+        "the jq expression {expression:?} uses `{name}`, which is not available; see \
+         docs/reference/drift.md"
+    )]
+    Unavailable {
+        /// The expression.
+        expression: String,
+        /// The function or variable.
+        name: String,
+    },
+    /// It is not a path expression.
+    #[error("the jq expression {0:?} gives a value in place of a path; make it name fields")]
+    NotAPath(String),
+    /// It exceeds the budget.
+    #[error("the jq expression {0:?} takes too many steps or too much memory; simplify it")]
+    TooCostly(String),
 }
 
 /// Reads the expressions of one Application, set or ConfigMap.
@@ -78,40 +96,35 @@ impl Expressions {
         if text.len() > MAX_BYTES {
             return Err(ExpressionError::TooLong);
         }
-        let known = IN_USE.lock().get(text).and_then(Weak::upgrade);
-        let program = match known {
+        let cached = IN_USE.lock().get(text).and_then(Weak::upgrade);
+        let program = match cached {
             Some(program) => program,
-            None => {
-                let filter = budget::with_stack(|| compile(text))
-                    .map_err(|cause| ExpressionError::Compile(blame(text, &cause)))?;
-                let program = Arc::new(Program {
-                    text: text.into(),
-                    filter,
-                });
-                program
-                    .places(&json!({}), &mut self.spent)
-                    .map_err(ExpressionError::Run)?;
-                let mut in_use = IN_USE.lock();
-                in_use.retain(|_, program| program.strong_count() > 0);
-                in_use.insert(text.into(), Arc::downgrade(&program));
-                program
-            }
+            None => self.compile_and_cache(text)?,
         };
         Ok(Pattern(vec![Step::Query(Query(program))]))
     }
+
+    fn compile_and_cache(&mut self, text: &str) -> Result<Arc<Program>, ExpressionError> {
+        let filter = budget::with_stack(|| compile(text))?;
+        let program = Arc::new(Program {
+            text: text.into(),
+            filter,
+        });
+        program.paths(&json!({}), &mut self.spent)?;
+        let mut in_use = IN_USE.lock();
+        in_use.retain(|_, program| program.strong_count() > 0);
+        in_use.insert(text.into(), Arc::downgrade(&program));
+        Ok(program)
+    }
 }
 
-fn blame(text: &str, cause: &str) -> String {
-    format!("the jq expression {text:?} {cause}")
-}
-
-fn compile(text: &str) -> Result<Filter<Language>, String> {
-    let malformed = || "is malformed; check it with `jq 'path(EXPRESSION)'`".to_owned();
+fn compile(text: &str) -> Result<Filter<Language>, ExpressionError> {
+    let malformed = || ExpressionError::Malformed(text.into());
     // On its own it must be balanced, or it could close the parenthesis that is put around it.
     let tokens = Lexer::new(text).lex().map_err(|_| malformed())?;
     // Recursion through a function's arguments builds chains that are too deep to drop.
-    if tokens.iter().any(defines) {
-        return Err("defines a function; write it without `def`".into());
+    if tokens.iter().any(defines_function) {
+        return Err(ExpressionError::DefinesFunction(text.into()));
     }
     let code = format!("path({text}\n)");
     let arena = Arena::default();
@@ -132,17 +145,20 @@ fn compile(text: &str) -> Result<Filter<Language>, String> {
             .map(|(name, _)| *name)
             .next()
             .unwrap_or_default();
-        format!("uses `{unknown}`, which is not available; see docs/reference/drift.md")
+        ExpressionError::Unavailable {
+            expression: text.into(),
+            name: unknown.into(),
+        }
     })
 }
 
-fn defines(Token(text, token): &Token<&str>) -> bool {
+fn defines_function(Token(text, token): &Token<&str>) -> bool {
     match token {
         Tok::Word => *text == "def",
-        Tok::Block(tokens) => tokens.iter().any(defines),
+        Tok::Block(tokens) => tokens.iter().any(defines_function),
         Tok::Str(parts) => parts
             .iter()
-            .any(|part| matches!(part, StrPart::Term(token) if defines(token))),
+            .any(|part| matches!(part, StrPart::Term(token) if defines_function(token))),
         Tok::Var | Tok::Fmt | Tok::Num | Tok::Sym => false,
     }
 }
@@ -153,15 +169,25 @@ struct Program {
 }
 
 impl Program {
-    /// `None` if it is no path expression. A branch that fails, as `.a[]` does where there is no
+    /// The paths that the expression selects in `root`, within the budget.
+    fn paths(&self, root: &Value, spent: &mut usize) -> Result<Vec<Vec<Value>>, ExpressionError> {
+        let limit = (BASE_STEPS + STEPS_PER_VALUE * count_values(root)).min(MAX_STEPS);
+        match budget::within(limit, spent, || self.run(from_json(root))) {
+            Ok(Some(paths)) => Ok(paths),
+            Ok(None) => Err(ExpressionError::NotAPath(self.text.clone())),
+            Err(budget::Exhausted) => Err(ExpressionError::TooCostly(self.text.clone())),
+        }
+    }
+
+    /// `None` if it is not a path expression. A branch that fails, as `.a[]` does where there is no
     /// `a`, names nothing.
     fn run(&self, root: Val) -> Option<Vec<Vec<Value>>> {
         let context = Ctx::<Language>::new(Terms(&self.filter.lut), Vars::new([]));
-        let mut places = Vec::new();
+        let mut paths = Vec::new();
         for output in self.filter.id.run((context, Metered(root.clone()))) {
             budget::charge(1);
             match output.map_err(|exception| exception.get_err().map(|error| error.into_val())) {
-                Ok(Metered(Val::Arr(path))) => places.extend(resolve(&root, &path)),
+                Ok(Metered(Val::Arr(path))) => paths.extend(resolve(&root, &path)),
                 Err(Ok(message))
                     if message
                         .as_bytes()
@@ -172,7 +198,7 @@ impl Program {
                 Ok(_) | Err(_) => {}
             }
         }
-        Some(places)
+        Some(paths)
     }
 }
 
@@ -182,18 +208,7 @@ impl Expression for Program {
     }
 
     fn places(&self, root: &Value, spent: &mut usize) -> Result<Vec<Vec<Value>>, String> {
-        let limit = (BASE_STEPS + STEPS_PER_VALUE * count_values(root)).min(MOST_STEPS);
-        match budget::within(limit, spent, || self.run(from_json(root))) {
-            Ok(Some(places)) => Ok(places),
-            Ok(None) => Err(blame(
-                &self.text,
-                "gives a value in place of a path; make it name fields",
-            )),
-            Err(budget::Exhausted) => Err(blame(
-                &self.text,
-                "takes too many steps or too much memory; simplify it",
-            )),
-        }
+        self.paths(root, spent).map_err(|error| error.to_string())
     }
 }
 
@@ -206,12 +221,12 @@ fn count_values(value: &Value) -> usize {
     }
 }
 
-/// The places that a path stands for and that exist, with each index counted from the start of its
-/// whole list.
+/// Expands a jq path into the concrete paths that exist in `root`, with each index counted from the
+/// start of its whole list.
 fn resolve(root: &Val, path: &[Val]) -> Vec<Vec<Value>> {
     let mut value = root;
     let mut steps = Vec::new();
-    // The items that the slices so far have left of the present list.
+    // The items that the slices so far have left of the current list.
     let mut slice: Option<std::ops::Range<usize>> = None;
     for step in path {
         let items = slice.take().unwrap_or(0..size(value));
@@ -248,11 +263,11 @@ fn resolve(root: &Val, path: &[Val]) -> Vec<Vec<Value>> {
     let Some(items) = slice else {
         return vec![steps];
     };
-    budget::charge(
-        items
-            .len()
-            .saturating_mul(path.iter().map(budget::weigh).sum()),
-    );
+    let mut path_cost = 0;
+    for step in path {
+        path_cost += budget::charge_for(step);
+    }
+    budget::charge(items.len().saturating_mul(path_cost));
     items
         .map(|index| [steps.as_slice(), &[json!(index)]].concat())
         .collect()

@@ -5,13 +5,17 @@ fn pod() -> Value {
         "metadata": {"annotations": {"a.b/c": "1", "sidecar.io/status": "{\"on\": true}"}},
         "spec": {"replicas": 2, "containers": [
             {"name": "app", "image": "app:1"},
-            {"name": "istio-proxy", "image": "proxy:2", "env": [{"name": "A"}, {"name": "B", "value": "hunter2"}]},
+            {
+                "name": "istio-proxy",
+                "image": "proxy:2",
+                "env": [{"name": "A"}, {"name": "B", "value": "hunter2"}],
+            },
             {"name": "log", "image": "log:3", "env": [{"name": "A"}]},
         ]},
     })
 }
 
-fn places(expression: &str) -> Result<String, String> {
+fn paths(expression: &str) -> Result<String, String> {
     let Pattern(steps) = Expressions::default()
         .read(expression)
         .map_err(|error| error.to_string())?;
@@ -19,17 +23,16 @@ fn places(expression: &str) -> Result<String, String> {
         panic!("{steps:?}")
     };
     let text = |step: &Value| step.as_str().map_or_else(|| step.to_string(), String::from);
-    let places = program.places(&pod(), &mut 0)?;
-    Ok(Vec::from_iter(
-        places
-            .iter()
-            .map(|place| Vec::from_iter(place.iter().map(text)).join(">")),
-    )
-    .join(" "))
+    let mut paths = Vec::new();
+    for path in program.places(&pod(), &mut 0)? {
+        let steps: Vec<_> = path.iter().map(text).collect();
+        paths.push(steps.join(">"));
+    }
+    Ok(paths.join(" "))
 }
 
 #[test]
-fn an_expression_names_the_places_that_jq_would_delete() {
+fn an_expression_selects_the_paths_that_jq_would_delete() {
     for (expression, expected) in [
         (".spec.replicas", "spec>replicas"),
         (".spec.absent.deeper", ""),
@@ -119,12 +122,12 @@ fn an_expression_names_the_places_that_jq_would_delete() {
             "spec>containers>1>name",
         ),
     ] {
-        assert_eq!(places(expression).as_deref(), Ok(expected), "{expression}");
+        assert_eq!(paths(expression).as_deref(), Ok(expected), "{expression}");
     }
 }
 
 #[test]
-fn what_names_no_place_or_reaches_outside_the_object_is_refused() {
+fn an_expression_that_is_not_a_path_or_reads_outside_the_object_is_refused() {
     for (expression, expected) in [
         ("", "is malformed"),
         (".a[", "is malformed"),
@@ -144,7 +147,7 @@ fn what_names_no_place_or_reaches_outside_the_object_is_refused() {
             "gives a value",
         ),
     ] {
-        let fault = places(expression).unwrap_err();
+        let fault = paths(expression).unwrap_err();
         assert!(
             fault.contains(expected) && !fault.to_lowercase().contains("hunter2"),
             "{expression}: {fault}"
@@ -185,7 +188,7 @@ fn no_expression_hangs_or_exhausts_the_engine() {
             format!(".spec | values | select([{work}] | false)"),
             format!("select([{work}] | false)"),
         ] {
-            let fault = places(&expression).expect_err(&expression);
+            let fault = paths(&expression).expect_err(&expression);
             assert!(fault.contains("too many steps"), "{fault}");
         }
     }
@@ -195,7 +198,7 @@ fn no_expression_hangs_or_exhausts_the_engine() {
 fn the_deepest_expressions_that_fit_do_not_overflow_the_stack() {
     let half = MAX_BYTES / 2 - 1;
     assert_eq!(
-        places(&format!("{}.{}", "(".repeat(half), ")".repeat(half))).as_deref(),
+        paths(&format!("{}.{}", "(".repeat(half), ")".repeat(half))).as_deref(),
         Ok("")
     );
     for deep in [
@@ -203,10 +206,10 @@ fn the_deepest_expressions_that_fit_do_not_overflow_the_stack() {
         "[".repeat(half) + &"]".repeat(half),
         "(".repeat(MAX_BYTES),
     ] {
-        assert!(places(&deep).is_err());
+        assert!(paths(&deep).is_err());
     }
     assert!(
-        places(&".|".repeat(MAX_BYTES))
+        paths(&".|".repeat(MAX_BYTES))
             .unwrap_err()
             .contains("over 2000 bytes")
     );
@@ -226,5 +229,5 @@ fn expressions_share_one_budget_for_an_object_and_are_limited_in_number() {
     let read: Vec<_> = (0..MAX_EXPRESSIONS)
         .map(|_| expressions.read(".a"))
         .collect();
-    assert_eq!(read.iter().filter(|it| it.is_err()).count(), 1);
+    assert_eq!(read.iter().filter(|result| result.is_err()).count(), 1);
 }

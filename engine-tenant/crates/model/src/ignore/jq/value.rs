@@ -1,6 +1,7 @@
 //! jaq's JSON value, with each operation charged to the [budget](super::budget).
 //!
-//! Every value that is built is weighed, so none is larger or deeper than the budget allows.
+//! Every value that is built is charged by its size, so none is larger or deeper than the budget
+//! allows.
 
 use std::{
     cell::Cell,
@@ -14,11 +15,11 @@ use jaq_json::{Num, Val};
 use jaq_std::ValT as StdValT;
 use serde_json::Value;
 
-use super::budget::{BYTES_PER_STEP, charge, weigh};
+use super::budget::{BYTES_PER_STEP, charge, charge_for};
 
-/// A step into null, or into a slice, can be repeated for ever. Its price keeps paths short enough
+/// A step into null, or into a slice, can be repeated for ever. Its cost keeps paths short enough
 /// to drop.
-const ENDLESS_STEP: usize = 32;
+const REPEATABLE_STEP_COST: usize = 32;
 
 /// A value in an expression.
 #[derive(Debug)]
@@ -60,9 +61,9 @@ pub fn size(value: &Val) -> usize {
 }
 
 impl Metered {
-    /// Pays for a value that has just been built.
+    /// Charges for a value that has just been built.
     pub fn new(value: Val) -> Self {
-        weigh(&value);
+        charge_for(&value);
         Self(value)
     }
 
@@ -71,14 +72,14 @@ impl Metered {
     }
 
     fn combine(self, other: Self, operation: fn(Val, Val) -> ValR<Val>) -> ValR<Self> {
-        weigh(&self.0);
-        weigh(&other.0);
+        charge_for(&self.0);
+        charge_for(&other.0);
         Self::built(operation(self.0, other.0))
     }
 
-    fn pay_to_compare(&self, other: &Self) {
+    fn charge_to_compare(&self, other: &Self) {
         if size(&self.0) > 0 && size(&other.0) > 0 {
-            weigh(if size(&self.0) < size(&other.0) {
+            charge_for(if size(&self.0) < size(&other.0) {
                 &self.0
             } else {
                 &other.0
@@ -87,13 +88,15 @@ impl Metered {
     }
 
     /// A text times a number is that text repeated.
-    fn pay_to_repeat(&self, times: &Self) {
-        if let Some(times) = times.as_f64().filter(|_| self.is_utf8_str()) {
+    fn charge_to_repeat(&self, times: &Self) {
+        if self.is_utf8_str()
+            && let Some(times) = times.as_f64()
+        {
             charge(size(&self.0).max(1).saturating_mul(times as usize) / BYTES_PER_STEP);
         }
     }
 
-    fn pay_to_iterate(&self) {
+    fn charge_to_iterate(&self) {
         charge(if self.0.is_utf8_str() {
             1
         } else {
@@ -101,28 +104,28 @@ impl Metered {
         });
     }
 
-    fn pay_to_index(&self, index: &Self) {
-        let price = weigh(&index.0);
+    fn charge_to_index(&self, index: &Self) {
+        let cost = charge_for(&index.0);
         match (&self.0, &index.0) {
             (Val::Obj(_), _) | (Val::Arr(_), Val::Num(_)) => {}
             // A search for a part, or a slice.
             (whole, Val::Arr(_) | Val::Obj(_)) => charge(
-                weigh(whole)
-                    .saturating_mul(price)
-                    .saturating_add(ENDLESS_STEP),
+                charge_for(whole)
+                    .saturating_mul(cost)
+                    .saturating_add(REPEATABLE_STEP_COST),
             ),
-            _ => charge(ENDLESS_STEP),
+            _ => charge(REPEATABLE_STEP_COST),
         }
     }
 
     /// Runs one of jaq's updates with `change`, whose exceptions are of another type than jaq's and
-    /// so go around it.
+    /// so are passed back separately.
     fn update<'a, I: Iterator<Item = ValX<'a, Self>>>(
         self,
         change: impl Fn(Self) -> I,
         run: impl FnOnce(Val, &dyn Fn(Val) -> std::vec::IntoIter<ValX<'a, Val>>) -> ValX<'a, Val>,
     ) -> ValX<'a, Self> {
-        weigh(&self.0);
+        charge_for(&self.0);
         let raised = Cell::new(None);
         let unwrap = |output: ValX<'a, Self>| {
             output
@@ -158,7 +161,7 @@ impl ValT for Metered {
     }
 
     fn key_values(self) -> BoxIter<'static, ValR<(Self, Self), Self>> {
-        self.pay_to_iterate();
+        self.charge_to_iterate();
         let fields = self.0.key_values();
         Box::new(fields.map(|field| {
             field
@@ -168,7 +171,7 @@ impl ValT for Metered {
     }
 
     fn values(self) -> Box<dyn Iterator<Item = ValR<Self>>> {
-        self.pay_to_iterate();
+        self.charge_to_iterate();
         Box::new(
             self.0
                 .values()
@@ -177,13 +180,13 @@ impl ValT for Metered {
     }
 
     fn index(self, index: &Self) -> ValR<Self> {
-        self.pay_to_index(index);
+        self.charge_to_index(index);
         self.0.index(&index.0).map(Self).map_err(|_| wrong_type())
     }
 
     fn range(self, range: Range<&Self>) -> ValR<Self> {
-        weigh(&self.0);
-        charge(ENDLESS_STEP);
+        charge_for(&self.0);
+        charge(REPEATABLE_STEP_COST);
         Self::built(self.0.range(plain_range(range)))
     }
 
@@ -201,7 +204,7 @@ impl ValT for Metered {
         opt: Opt,
         f: impl Fn(Self) -> I,
     ) -> ValX<'a, Self> {
-        self.pay_to_index(index);
+        self.charge_to_index(index);
         self.update(f, |value, change| value.map_index(&index.0, opt, change))
     }
 
@@ -221,14 +224,14 @@ impl ValT for Metered {
     }
 
     fn into_string(self) -> Self {
-        weigh(&self.0);
+        charge_for(&self.0);
         Self::new(self.0.into_string())
     }
 }
 
 impl StdValT for Metered {
     fn into_seq<S: FromIterator<Self>>(self) -> Result<S, Self> {
-        self.pay_to_iterate();
+        self.charge_to_iterate();
         self.0
             .into_seq::<Vec<_>>()
             .map(|items| items.into_iter().map(Self).collect())
@@ -273,7 +276,7 @@ impl Clone for Metered {
 
 impl fmt::Display for Metered {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        weigh(&self.0);
+        charge_for(&self.0);
         self.0.fmt(f)
     }
 }
@@ -312,7 +315,7 @@ impl FromIterator<Self> for Metered {
 
 impl PartialEq for Metered {
     fn eq(&self, other: &Self) -> bool {
-        self.pay_to_compare(other);
+        self.charge_to_compare(other);
         self.0 == other.0
     }
 }
@@ -329,8 +332,8 @@ impl Ord for Metered {
     fn cmp(&self, other: &Self) -> Ordering {
         // Maps are sorted by their keys first, so both count in full.
         if size(&self.0) > 0 && size(&other.0) > 0 {
-            weigh(&self.0);
-            weigh(&other.0);
+            charge_for(&self.0);
+            charge_for(&other.0);
         }
         self.0.cmp(&other.0)
     }
@@ -356,8 +359,8 @@ impl Mul for Metered {
     type Output = ValR<Self>;
 
     fn mul(self, other: Self) -> ValR<Self> {
-        self.pay_to_repeat(&other);
-        other.pay_to_repeat(&self);
+        self.charge_to_repeat(&other);
+        other.charge_to_repeat(&self);
         self.combine(other, Val::mul)
     }
 }

@@ -1,5 +1,5 @@
-//! The one door to repositories. A source, a submodule, a chart's dependency and a remote base all
-//! pass the project's rules here, before any mirror or cache is asked.
+//! The only way to reach a repository. A source, a submodule, a chart's dependency and a remote
+//! base are all checked against the project's rules here, before any mirror or cache is used.
 
 use std::{sync::Arc, time::Duration};
 
@@ -19,18 +19,18 @@ use tenant_model::{
 
 use super::{Contents, Reader, repositories::Repositories};
 
-/// The revision of a local checkout that stands in for a repository.
-pub const LOCAL: &str = "local";
+/// The revision of a local checkout that replaces a repository.
+pub const LOCAL_REVISION: &str = "local";
 
 /// What one project, or else the platform itself, may fetch.
-pub(super) struct Entitlement {
+pub(super) struct ProjectRemotes {
     reader: Reader,
     repositories: Arc<Repositories>,
     project: Option<Project>,
     max_age: Duration,
 }
 
-impl Entitlement {
+impl ProjectRemotes {
     pub fn new(reader: &Reader, project: Option<&Project>, max_age: Duration) -> Self {
         Self {
             reader: reader.clone(),
@@ -44,14 +44,15 @@ impl Entitlement {
         self.project.as_ref().map(Project::name)
     }
 
-    fn permit(&self, url: &RepoUrl) -> Result<(), Problem> {
-        self.project
-            .as_ref()
-            .map_or(Ok(()), |project| project.permits_repo(url))
+    fn check_repo(&self, url: &RepoUrl) -> Result<(), Problem> {
+        match &self.project {
+            Some(project) => project.permits_repo(url),
+            None => Ok(()),
+        }
     }
 
     fn remote(&self, url: &RepoUrl) -> Result<Remote, Problem> {
-        self.permit(url)?;
+        self.check_repo(url)?;
         // Only a project can name a path on the engine's disk, where other projects' mirrors are.
         Ok(Remote {
             allow_local: self.project.is_some(),
@@ -80,23 +81,16 @@ impl Entitlement {
         pin: Option<&str>,
     ) -> Result<Contents, Problem> {
         let remote = self.remote(url)?;
-        let name = if revision.name.is_empty() {
-            "HEAD"
-        } else {
-            &revision.name
-        };
-        let mut checkouts = self
+        if let Some(checkout) = self
             .reader
             .checkouts
             .iter()
-            .filter(|(replaced, ..)| replaced.is(url));
-        if let Some((.., tree)) =
-            checkouts.find(|(_, only, _)| only.as_ref().is_none_or(|only| only == name))
+            .find(|checkout| checkout.replaces(url, revision))
         {
             return Ok(Contents {
-                revision: LOCAL.into(),
+                revision: LOCAL_REVISION.into(),
                 commit: Commit::default(),
-                tree: tree.clone(),
+                tree: checkout.tree.clone(),
             });
         }
         let wanted = Revision {
@@ -108,7 +102,8 @@ impl Entitlement {
             .mirrors
             .snapshot(&remote, wanted, self.max_age)
             .await?;
-        Box::pin(self.verify(&found, &remote, pin.map(|_| revision))).await?;
+        let followed = if pin.is_some() { Some(revision) } else { None };
+        Box::pin(self.verify(&found, &remote, followed)).await?;
         let found = self
             .reader
             .mirrors
@@ -127,8 +122,9 @@ impl Entitlement {
         })
     }
 
-    /// A pinned commit has lost the tag that named it, so the signature of the revision that is
-    /// `followed` counts too.
+    /// Checks the commit's signature, if the project requires one. A pinned commit is fetched
+    /// without its tag, so a signature on the `followed` revision is accepted too if that is the
+    /// same commit.
     async fn verify(
         &self,
         found: &git::Snapshot,
@@ -154,19 +150,21 @@ impl Entitlement {
             .await
         {
             Ok(tagged) if tagged.commit().id == found.commit().id => {
-                tagged.verify(&signers).map(drop)
+                tagged.verify(&signers)?;
+                Ok(())
             }
             _ => Err(refusal),
         }
     }
 }
 
-impl Remotes for Entitlement {
+impl Remotes for ProjectRemotes {
     fn access(&self, url: &str) -> Result<Access, Problem> {
         let url = RepoUrl::of_charts(url)?;
-        self.permit(&url)?;
-        self.repositories
-            .access(&url, self.project_name(), &|url| self.permit(url).is_ok())
+        self.check_repo(&url)?;
+        self.repositories.access(&url, self.project_name(), &|url| {
+            self.check_repo(url).is_ok()
+        })
     }
 
     fn git<'a>(
@@ -183,15 +181,17 @@ impl Remotes for Entitlement {
     }
 
     fn allow_tool(&self, tool: SourceType) -> Result<(), Problem> {
-        self.project
-            .as_ref()
-            .map_or(Ok(()), |project| project.configuration().permits_tool(tool))
+        match &self.project {
+            Some(project) => project.configuration().permits_tool(tool),
+            None => Ok(()),
+        }
     }
 
     fn allow_value_file(&self, url: &str) -> Result<(), Problem> {
-        self.project.as_ref().map_or(Ok(()), |project| {
-            project.configuration().permits_value_file(url)
-        })
+        match &self.project {
+            Some(project) => project.configuration().permits_value_file(url),
+            None => Ok(()),
+        }
     }
 
     fn named(&self, name: &str) -> Option<String> {
