@@ -1,5 +1,6 @@
 // @ts-check
-// Live updates, streaming logs and keyboard shortcuts. The server draws every page; this only swaps in its new parts.
+// Live updates, streaming logs and keyboard shortcuts. The server renders every page; this only
+// swaps in its new parts.
 
 /** The least time between two loads of a page, in milliseconds. */
 const PAUSE = 700;
@@ -37,12 +38,16 @@ function showConnection(state) {
 function swap(part, fresh) {
   if (part.innerHTML === fresh.innerHTML) return;
   /** @param {Element | null} element @returns {string | null | undefined} */
-  const identity = (element) => element?.id || element?.getAttribute("href") || element?.textContent?.slice(0, 40);
+  const identity = (element) =>
+    element?.id || element?.getAttribute("href") || element?.textContent?.slice(0, 40);
   const focused = part.contains(document.activeElement) && identity(document.activeElement);
   const offsets = all(".tree, .steps, pre", part).map((element) => element.scrollLeft);
   part.replaceChildren(...fresh.childNodes);
-  all(".tree, .steps, pre", part).forEach((element, index) => (element.scrollLeft = offsets[index] ?? 0));
-  all("a, button, [tabindex]", part).find((element) => identity(element) === focused)?.focus({ preventScroll: true });
+  for (const [index, element] of all(".tree, .steps, pre", part).entries()) {
+    element.scrollLeft = offsets[index] ?? 0;
+  }
+  const focusable = all("a, button, [tabindex]", part);
+  focusable.find((element) => identity(element) === focused)?.focus({ preventScroll: true });
 }
 
 /**
@@ -52,21 +57,23 @@ function swap(part, fresh) {
  */
 function isInUse(part) {
   const selection = getSelection();
-  const isSelecting = selection !== null && !selection.isCollapsed && selection.containsNode(part, true);
+  const isSelecting =
+    selection !== null && !selection.isCollapsed && selection.containsNode(part, true);
   return isSelecting || part.querySelector(":popover-open") !== null;
 }
 
 /** @returns {Promise<void>} */
 async function load() {
   const address = location.href;
-  const answer = await fetch(address);
-  // The sign-in page, or one that says why this one is gone, takes the place of what is no longer true.
-  if (answer.redirected || [403, 404].includes(answer.status)) return location.reload();
-  if (!answer.ok) return showConnection(CONNECTION.lost);
-  const page = new DOMParser().parseFromString(await answer.text(), "text/html");
+  const response = await fetch(address);
+  // The login page, or one that says why this one is gone, replaces what is no longer true.
+  if (response.redirected || [403, 404].includes(response.status)) return location.reload();
+  if (!response.ok) return showConnection(CONNECTION.lost);
+  const page = new DOMParser().parseFromString(await response.text(), "text/html");
   if (address !== location.href) return;
   followLog(page);
-  // All parts change together, so that a button never stands for another revision than the diff beside it.
+  // All parts change together, so that a button never syncs another revision than the diff beside
+  // it shows.
   if (all("[data-live]").some(isInUse)) return showConnection(CONNECTION.paused);
   for (const part of all("[data-live]")) {
     const fresh = page.getElementById(part.id);
@@ -112,7 +119,11 @@ function followChanges(address) {
   addEventListener("pagehide", () => source?.close());
   addEventListener("pageshow", (event) => event.persisted && connect());
   document.addEventListener("toggle", () => redraw(), true);
-  setInterval(() => !document.hidden && (source?.readyState === EventSource.CLOSED ? connect() : redraw()), IDLE);
+  setInterval(() => {
+    if (document.hidden) return;
+    if (source?.readyState === EventSource.CLOSED) connect();
+    else redraw();
+  }, IDLE);
   connect();
 }
 
@@ -123,19 +134,29 @@ function followChanges(address) {
  * @property {string} [message] Why the whole request was refused.
  */
 
-/** The time of each Pod's latest line, so that a new stream repeats none. @type {Map<string, string>} */
+/**
+ * The time of each Pod's latest line, so that a new stream repeats none.
+ * @type {Map<string, string>}
+ */
 const logTimes = new Map();
-/** The stream that is open or has run to its end; none once it has broken. @type {AbortController | undefined} */
+/**
+ * The stream that is open or has run to its end; none once it has failed.
+ * @type {AbortController | undefined}
+ */
 let logStream;
 
 /** @param {HTMLElement} log @param {LogEntry[]} entries */
 function appendLog(log, entries) {
   const isAtEnd = log.scrollTop + log.clientHeight >= log.scrollHeight - 24;
   for (const { result, error, message } of entries) {
-    const [line, pod] = [document.createElement("div"), document.createElement("span")];
+    const line = document.createElement("div");
+    const pod = document.createElement("span");
     const note = error?.message ?? message ?? (result?.last ? "End of the log." : undefined);
     if (note && note === log.lastElementChild?.textContent) continue;
-    if (result?.timeStamp) logTimes.set(result.podName, (line.title = result.timeStamp));
+    if (result?.timeStamp) {
+      line.title = result.timeStamp;
+      logTimes.set(result.podName, result.timeStamp);
+    }
     pod.textContent = result?.podName ?? "";
     line.className = note ? "note" : "";
     line.append(pod, note ?? result?.content.replace(/\x1b\[[\d;]*m/g, "") ?? "");
@@ -148,12 +169,14 @@ function appendLog(log, entries) {
 /** @param {HTMLElement} log @param {AbortSignal} signal @returns {Promise<void>} */
 async function readLog(log, signal) {
   if (!log.dataset.runs) return appendLog(log, [{ message: "The application has no Pods." }]);
-  const answer = await fetch(log.dataset.stream ?? "", { signal });
-  if (answer.status >= 500 || !answer.body) throw new Error((await answer.json()).message);
-  if (!answer.ok) return appendLog(log, [await answer.json()]);
-  const [reader, shown] = [answer.body.pipeThrough(new TextDecoderStream()).getReader(), new Map(logTimes)];
+  const response = await fetch(log.dataset.stream ?? "", { signal });
+  if (response.status >= 500 || !response.body) throw new Error((await response.json()).message);
+  if (!response.ok) return appendLog(log, [await response.json()]);
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  const shown = new Map(logTimes);
   /** @param {LogEntry} entry */
-  const isNew = ({ result }) => !result?.timeStamp || result.timeStamp > (shown.get(result.podName) ?? "");
+  const isNew = ({ result }) =>
+    !result?.timeStamp || result.timeStamp > (shown.get(result.podName) ?? "");
   let pending = "";
   for (let read = await reader.read(); !read.done; read = await reader.read()) {
     const lines = (pending + read.value).split("\n");
@@ -167,14 +190,17 @@ async function readLog(log, signal) {
 }
 
 /**
- * Follows the page's log, if it has one. It starts again when the stream has broken or the Pods have changed.
- * @param {Document} page The page as the server draws it now.
+ * Follows the page's log, if it has one. It starts again when the stream has failed or the Pods
+ * have changed.
+ * @param {Document} page The page as the server renders it now.
  */
 function followLog(page) {
-  const [log, runs] = [document.getElementById("log"), page.getElementById("log")?.dataset.runs ?? ""];
+  const log = document.getElementById("log");
+  const runs = page.getElementById("log")?.dataset.runs ?? "";
   if (!log || (logStream && runs === log.dataset.runs)) return;
   logStream?.abort();
-  const { signal } = (logStream = new AbortController());
+  logStream = new AbortController();
+  const { signal } = logStream;
   log.dataset.runs = runs;
   readLog(log, signal).catch((error) => {
     if (signal.aborted) return;
@@ -185,21 +211,29 @@ function followLog(page) {
 
 /** @param {KeyboardEvent} event */
 function onKey(event) {
-  if (event.key === "Escape" && event.target instanceof HTMLInputElement && event.target.id === "search") {
+  if (
+    event.key === "Escape" &&
+    event.target instanceof HTMLInputElement &&
+    event.target.id === "search"
+  ) {
     event.preventDefault();
     return event.target.blur();
   }
-  const isTyping = event.target instanceof Element && event.target.closest("input, select, [popover]");
+  const isTyping =
+    event.target instanceof Element && event.target.closest("input, select, [popover]");
   if (isTyping || event.ctrlKey || event.metaKey || event.altKey) return;
   if (event.key === "j" || event.key === "k") {
     const rows = all("a.row-link, a.node");
-    const index = rows.findIndex((row) => row === document.activeElement) + (event.key === "j" ? 1 : -1);
+    const step = event.key === "j" ? 1 : -1;
+    const index = rows.findIndex((row) => row === document.activeElement) + step;
     return rows[Math.max(index, 0)]?.focus();
   }
-  const target = all("[aria-keyshortcuts]").find((element) => element.ariaKeyShortcuts === event.key);
+  const shortcuts = all("[aria-keyshortcuts]");
+  const target = shortcuts.find((element) => element.ariaKeyShortcuts === event.key);
   if (!target) return;
   event.preventDefault();
-  target instanceof HTMLInputElement ? target.focus() : target.click();
+  if (target instanceof HTMLInputElement) target.focus();
+  else target.click();
 }
 
 document.addEventListener("keydown", onKey);
@@ -213,13 +247,16 @@ if (filters instanceof HTMLFormElement) {
     load().then(() => all("a.row-link")[0]?.focus());
   });
   filters.addEventListener("input", () => {
-    const given = [...new FormData(filters)].filter(([, value]) => value).map(([name, value]) => [name, `${value}`]);
+    const given = [...new FormData(filters)]
+      .filter(([, value]) => value)
+      .map(([name, value]) => [name, `${value}`]);
     history.replaceState(null, "", `?${new URLSearchParams(given)}`);
     redraw(50);
   });
 }
 
-// A link can fill the token in, which stays out of servers' logs. Signing in is still the visitor's own act.
+// A link's fragment can fill the token in, which keeps it out of servers' logs. The user still has
+// to submit the form.
 const token = document.getElementById("token");
 if (token instanceof HTMLInputElement && location.hash.startsWith("#token=")) {
   token.value = location.hash.slice("#token=".length);
