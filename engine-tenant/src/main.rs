@@ -1,4 +1,4 @@
-//! Tandem's application engine: syncs tenants' repositories with namespace rights only.
+//! Tandem's application engine: syncs tenants' repositories with namespace permissions only.
 
 mod client;
 mod commands;
@@ -14,7 +14,7 @@ use tandem_manifest::Object;
 use tandem_service::cli::{self, Connection, Outcome, Output};
 use tenant_model::{application, applicationset, project};
 
-/// Syncs tenants' repositories to Kubernetes, with namespace rights only
+/// Syncs tenants' repositories to Kubernetes, with namespace permissions only
 #[derive(Parser)]
 #[command(version)]
 struct Cli {
@@ -36,10 +36,10 @@ enum Command {
     /// Run the controllers
     Run(run::Args),
     Health(commands::health::Command),
-    /// Check every Application of a platform against its project and root's claims, with no cluster
-    /// at hand
+    /// Check every Application of a platform against its project and root's claims, without a
+    /// cluster
     Vet(commands::review::Vet),
-    /// Print the objects that a platform's Applications and ApplicationSets stand for
+    /// Print the objects that a platform's Applications and ApplicationSets declare
     Render(commands::review::Render),
     /// Show what a change to the platform or to a tenant's repository would do to the Applications
     Diff(commands::review::Diff),
@@ -73,9 +73,10 @@ fn main() -> ExitCode {
 }
 
 fn crds(output: Output) -> anyhow::Result<Outcome> {
-    let crds = [application::crd(), project::crd(), applicationset::crd()]
-        .map(|crd| serde_json::to_value(crd).map(Object));
-    let crds = crds.into_iter().collect::<Result<Vec<_>, _>>()?;
+    let mut crds = Vec::new();
+    for crd in [application::crd(), project::crd(), applicationset::crd()] {
+        crds.push(Object(serde_json::to_value(crd)?));
+    }
     output.format.unwrap_or_default().print_objects(&crds)?;
     Ok(Outcome::Success)
 }

@@ -1,19 +1,17 @@
-//! The `app` commands that read manifests, live objects and logs.
+//! The `app` commands that read manifests and live objects: `diff`, `manifests` and `resources`.
 
 use anyhow::{Context, Result, bail};
-use axum::http::Method;
-use futures::TryStreamExt;
 use serde::Deserialize;
 use serde_json::Value;
-use tandem_manifest::{Object, printable};
+use tandem_manifest::Object;
 use tandem_service::cli::{self, Outcome, Output, Table};
 use tenant_model::rules::plan::Action;
-use tenant_server::api::{diff, diff::Difference, logs::Lines, tree::Pick};
+use tenant_server::api::diff::{self, Difference};
 
 use super::{
-    answers::{self, LogEntry, ResourceTree, TreeNode},
-    app::{Name, Refresh},
+    args::{Name, Refresh},
     last_diff::LastDiff,
+    responses::{self, ResourceTree, TreeNode},
     show,
     transport::Client,
 };
@@ -36,22 +34,15 @@ impl Diff {
     /// Runs the command.
     pub async fn run(self, client: &Client) -> Result<Outcome> {
         let app = self.refresh.read(client, &self.name).await?;
-        let asked = self.revision.unwrap_or_default();
-        let diff: diff::Diff = client
-            .get(
-                &self
-                    .name
-                    .path()
-                    .join("managed-resources")
-                    .with("revision", &asked),
-            )
-            .await?;
+        let revision = self.revision.unwrap_or_default();
+        let path = self.name.path().join("managed-resources");
+        let diff: diff::Diff = client.get(&path.with("revision", revision)).await?;
         if let Err(error) = LastDiff::store(&app, &diff) {
-            cli::print_note(printable(&format!(
+            show::note(format_args!(
                 "warning: `app sync` will not be bound to this diff: {error:#}"
-            )));
+            ));
         }
-        let (differences, others): (Vec<_>, Vec<_>) = diff
+        let (differences, unchanged): (Vec<_>, Vec<_>) = diff
             .items
             .into_iter()
             .partition(|difference| difference.modified || difference.error.is_some());
@@ -64,17 +55,16 @@ impl Diff {
                     heading(difference),
                     difference.unified()
                 );
-                text.lines()
-                    .try_for_each(|line| cli::print_line(printable(line)))?;
+                for line in text.lines() {
+                    show::line(line)?;
+                }
             }
         }
-        for other in others.iter().filter(|other| other.action != Action::None) {
-            cli::print_note(printable(&format!("Also in a sync: {}", heading(other))));
+        for item in unchanged.iter().filter(|item| item.action != Action::None) {
+            show::note(format_args!("Also in a sync: {}", heading(item)));
         }
-        cli::print_note(printable(&format!(
-            "Compared with {}",
-            show::commits(&diff.revisions, &diff.commits)
-        )));
+        let commits = show::commits(&diff.revisions, &diff.commits);
+        show::note(format_args!("Compared with {commits}"));
         fail_on_errors(&differences, "cannot be compared")?;
         Ok(Outcome::findings_if(!differences.is_empty()))
     }
@@ -110,43 +100,54 @@ pub struct Manifests {
     #[arg(long, conflicts_with = "source")]
     revision: Option<String>,
     /// Print what is declared, or what is live
-    #[arg(long, default_value = "git", value_parser = ["git", "live"])]
-    source: String,
+    #[arg(long, value_enum, default_value = "git")]
+    source: Source,
     #[command(flatten)]
     output: Output,
+}
+
+/// The values of `--source`.
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Source {
+    Git,
+    Live,
 }
 
 impl Manifests {
     /// Runs the command.
     pub async fn run(self, client: &Client) -> Result<Outcome> {
-        let mut differences: Vec<Difference> = Vec::new();
-        let texts: Vec<String> = if self.source == "live" {
-            differences = client
-                .list(&self.name.path().join("managed-resources"))
-                .await?;
-            differences
-                .iter()
-                .map(|difference| difference.live_state.clone())
-                .filter(|state| state != "null")
-                .collect()
-        } else {
-            let path = self
-                .name
-                .path()
-                .join("manifests")
-                .with("revision", self.revision.unwrap_or_default());
-            client.get::<answers::Manifests>(&path).await?.manifests
-        };
-        let objects = texts
-            .iter()
-            .map(|text| serde_json::from_str(text))
-            .collect::<Result<Vec<Object>, _>>()?;
-        self.output
-            .format
-            .unwrap_or_default()
-            .print_objects(&objects)?;
-        fail_on_errors(&differences, "are left out")?;
+        match self.source {
+            Source::Git => {
+                let revision = self.revision.as_deref().unwrap_or_default();
+                let path = self.name.path().join("manifests");
+                let response: responses::Manifests =
+                    client.get(&path.with("revision", revision)).await?;
+                self.print(&response.manifests)?;
+            }
+            Source::Live => {
+                let path = self.name.path().join("managed-resources");
+                let differences: Vec<Difference> = client.list(&path).await?;
+                self.print(
+                    differences
+                        .iter()
+                        .map(|difference| &difference.live_state)
+                        .filter(|state| *state != "null"),
+                )?;
+                fail_on_errors(&differences, "are left out")?;
+            }
+        }
         Ok(Outcome::Success)
+    }
+
+    /// Prints objects that are given as JSON text.
+    fn print<'a>(&self, texts: impl IntoIterator<Item = &'a String>) -> Result<()> {
+        let mut objects: Vec<Object> = Vec::new();
+        for text in texts {
+            objects.push(serde_json::from_str(text)?);
+        }
+        let format = self.output.format.unwrap_or_default();
+        format.print_objects(&objects)?;
+        Ok(())
     }
 }
 
@@ -162,16 +163,17 @@ pub struct Resources {
 impl Resources {
     /// Runs the command.
     pub async fn run(self, client: &Client) -> Result<Outcome> {
-        let answer: Value = client.get(&self.name.path().join("resource-tree")).await?;
-        let tree = ResourceTree::deserialize(&answer).context("the answer is not the engine's")?;
+        let response: Value = client.get(&self.name.path().join("resource-tree")).await?;
+        let tree =
+            ResourceTree::deserialize(&response).context("the response is not from the engine")?;
         for warning in &tree.warnings {
-            cli::print_note(format_args!("warning: {}", printable(warning)));
+            show::note(format_args!("warning: {warning}"));
         }
         match self.output.format {
-            Some(format) => format.print(&answer)?,
+            Some(format) => format.print(&response)?,
             None => {
                 let mut table = Table::new(["KIND/NAME", "NAMESPACE", "HEALTH", "MESSAGE"]);
-                branch(&mut table, &tree.nodes, None, 0);
+                add_rows(&mut table, &tree.nodes, None, 0);
                 cli::print(table)?;
             }
         }
@@ -180,144 +182,21 @@ impl Resources {
 }
 
 /// Adds the rows of the objects that have this `owner`, each followed by what it owns.
-fn branch(table: &mut Table, nodes: &[TreeNode], owner: Option<&str>, depth: usize) {
+fn add_rows(table: &mut Table, nodes: &[TreeNode], owner: Option<&str>, depth: usize) {
     for node in nodes
         .iter()
         .filter(|node| node.parent() == owner && node.uid.is_some())
     {
-        let indent = depth
-            .checked_sub(1)
-            .map(|depth| "  ".repeat(depth) + "└─")
-            .unwrap_or_default();
+        let indent = match depth {
+            0 => String::new(),
+            _ => "  ".repeat(depth - 1) + "└─",
+        };
         let name = format!("{indent}{}/{}", node.kind, node.name);
         let (health, message) = match &node.health {
             Some(health) => (health.status.to_string(), health.message.clone()),
             None => Default::default(),
         };
         table.row([name, node.namespace.clone(), health, message]);
-        branch(table, nodes, node.uid.as_deref(), depth + 1);
+        add_rows(table, nodes, node.uid.as_deref(), depth + 1);
     }
-}
-
-/// `app logs`.
-#[derive(clap::Args)]
-pub struct Logs {
-    #[command(flatten)]
-    app: Name,
-    /// Only the Pods of objects in this API group
-    #[arg(long, default_value = "", hide_default_value = true)]
-    group: String,
-    /// Only the Pods of objects of this kind
-    #[arg(long, default_value = "", hide_default_value = true)]
-    kind: String,
-    /// Only the Pods of objects with this name
-    #[arg(long, default_value = "", hide_default_value = true)]
-    name: String,
-    /// This container [default: each Pod's default one]
-    #[arg(long, short, default_value = "", hide_default_value = true)]
-    container: String,
-    /// Only lines that hold this text
-    #[arg(
-        long,
-        value_name = "TEXT",
-        default_value = "",
-        hide_default_value = true
-    )]
-    filter: String,
-    /// Only the last N lines of each Pod
-    #[arg(long, value_name = "N")]
-    tail: Option<u64>,
-    /// Only the lines of the last N seconds
-    #[arg(long, value_name = "N")]
-    since_seconds: Option<u64>,
-    /// Keep printing new lines
-    #[arg(long, short)]
-    follow: bool,
-    /// The lines of the container's previous run
-    #[arg(long, short)]
-    previous: bool,
-    /// Start each line with its Pod's name
-    #[arg(long)]
-    prefix: bool,
-}
-
-impl Logs {
-    /// Runs the command.
-    pub async fn run(self, client: &Client) -> Result<Outcome> {
-        let Self {
-            app,
-            group,
-            kind,
-            name,
-            container,
-            filter,
-            follow,
-            previous,
-            ..
-        } = self;
-        let pick = Pick {
-            group,
-            kind,
-            resource_name: name,
-            ..Pick::default()
-        };
-        let tail_lines = self.tail.unwrap_or(0);
-        let since_seconds = self.since_seconds.unwrap_or(0);
-        let lines = Lines {
-            container,
-            filter,
-            follow,
-            previous,
-            tail_lines,
-            since_seconds,
-            ..Lines::default()
-        };
-        let mut chunks = client
-            .open(
-                Method::GET,
-                &app.path().join("logs").with_all(&pick).with_all(&lines),
-                None,
-            )
-            .await?;
-        let mut pending = Vec::new();
-        while let Some(chunk) = chunks.try_next().await? {
-            pending.extend(chunk);
-            let whole = pending
-                .iter()
-                .rposition(|byte| *byte == b'\n')
-                .map_or(0, |end| end + 1);
-            for line in serde_json::Deserializer::from_slice(pending.drain(..whole).as_slice())
-                .into_iter::<LogEntry>()
-            {
-                let entry = line.context("the answer is not the engine's")?;
-                if entry.result.last {
-                    return Ok(Outcome::Success);
-                }
-                print_entry(&entry, self.prefix)?;
-            }
-        }
-        bail!("the stream has ended early; the token may have expired, or the engine restarted")
-    }
-}
-
-/// Tabs stay, as stack traces need them; whatever else could steer the terminal is spelt out.
-fn print_entry(entry: &LogEntry, with_pod: bool) -> std::io::Result<()> {
-    if let Some(error) = &entry.error {
-        cli::print_note(format_args!("warning: {}", printable(&error.message)));
-        return Ok(());
-    }
-    let pod = if with_pod {
-        format!("[{}] ", printable(&entry.result.pod_name))
-    } else {
-        String::new()
-    };
-    cli::print_line(
-        pod + &entry
-            .result
-            .content
-            .split('\t')
-            .map(printable)
-            .collect::<Vec<_>>()
-            .join("\t"),
-    )
 }

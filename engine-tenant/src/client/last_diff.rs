@@ -10,7 +10,7 @@ use tandem_service::run::cache_dir;
 use tenant_model::application::{Application, shown};
 use tenant_server::api::{
     diff::Diff,
-    operations::Sync,
+    operations::SyncBody,
     summary::{Summary, short_list},
 };
 
@@ -34,20 +34,17 @@ fn file(app: &Application) -> Result<PathBuf> {
     Ok(cache_dir("diffs", None)?.join(Digest::of(&app.uid()).to_string()))
 }
 
-/// Stands for what is declared and where it goes, as far as a diff shows it. Of a Secret it shows
-/// only which keys would change.
+/// The digest of what is declared and of its destination, as far as a diff shows it. Of a Secret it
+/// shows only which keys would change.
 fn manifests(app: &Application, diff: &Diff) -> Digest {
-    let items = diff.items.iter();
-    let shown = items.map(|it| {
-        (
-            &it.id,
-            &it.target_state,
-            it.id.is_secret().then_some(&it.predicted_live_state),
-        )
-    });
+    let mut shown = Vec::new();
+    for item in &diff.items {
+        let secret_changes = item.id.is_secret().then_some(&item.predicted_live_state);
+        shown.push((&item.id, &item.target_state, secret_changes));
+    }
     let spec = app.raw_spec();
     Digest::of(&(
-        shown.collect::<Vec<_>>(),
+        shown,
         &spec["destination"],
         &spec["syncPolicy"]["managedNamespaceMetadata"],
     ))
@@ -71,12 +68,8 @@ impl LastDiff {
     /// An Application's recent diff, if there is one.
     pub fn load(app: &Application) -> Option<Self> {
         let file = file(app).ok()?;
-        let age = fs::metadata(&file)
-            .ok()?
-            .modified()
-            .ok()?
-            .elapsed()
-            .unwrap_or_default();
+        let modified = fs::metadata(&file).ok()?.modified().ok()?;
+        let age = modified.elapsed().unwrap_or_default();
         let record: Self = serde_json::from_slice(&fs::read(&file).ok()?).ok()?;
         (record.format == FORMAT && age < LIFETIME).then_some(record)
     }
@@ -88,9 +81,9 @@ impl LastDiff {
         }
     }
 
-    /// Makes `request` sync what was shown, or fails. Commits since then may come along only if
+    /// Makes `request` sync what was shown, or fails. Newer commits are included only if
     /// they change none of the Application's manifests.
-    pub async fn bind(self, client: &Client, path: &Path, request: &mut Sync) -> Result<()> {
+    pub async fn bind(self, client: &Client, path: &Path, request: &mut SyncBody) -> Result<()> {
         let app: Application = client.get(&path.clone().with("refresh", "normal")).await?;
         let name = app.name();
         ensure!(
@@ -98,20 +91,17 @@ impl LastDiff {
             "'{name}' has been rolled back since `app diff`, so nothing was synced; run `app \
              diff` again, and then sync"
         );
-        if Summary(&app)
-            .sources()
+        let sources = Summary(&app).sources();
+        if sources
             .iter()
             .all(|source| source.target == request.revision)
         {
             request.revision.clear();
         }
-        let now: Diff = client
-            .get(
-                &path
-                    .join("managed-resources")
-                    .with("revision", &request.revision),
-            )
-            .await?;
+        let diff_path = path
+            .join("managed-resources")
+            .with("revision", &request.revision);
+        let now: Diff = client.get(&diff_path).await?;
         ensure!(
             (now.shown.is_some() && now.shown == self.shown)
                 || manifests(&app, &now) == self.manifests,

@@ -7,21 +7,21 @@ use axum::http::Method;
 use k8s_openapi::jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tandem_manifest::printable;
+
 use tandem_service::cli::{self, Connection, Outcome, Output, Table};
 use tenant_model::{
-    appproject::{AppProject, DestinationOutline, KindOutline, WindowOutline},
+    appproject::{AppProject, DestinationOutline, KindOutline, ListedToken, WindowOutline},
     rbac::Policy,
 };
 use tenant_server::api::projects::TokenRequest;
 
 use super::{
-    answers::IssuedToken,
-    show::fields,
+    responses::IssuedToken,
+    show::{self, fields},
     transport::{Client, Path, Route},
 };
 
-/// See projects, and manage their roles' tokens
+/// View projects, and manage their roles' tokens
 #[derive(clap::Args)]
 pub struct Command {
     #[command(subcommand)]
@@ -36,7 +36,7 @@ enum Action {
     List(Output),
     /// Show what a project permits
     Get(Project),
-    /// See roles, and manage their tokens
+    /// View roles, and manage their tokens
     #[command(subcommand)]
     Role(RoleAction),
 }
@@ -68,7 +68,8 @@ enum RoleAction {
         #[command(flatten)]
         role: Role,
         /// How long it lasts, such as 12h or 30d
-        #[arg(long, short, value_name = "DURATION", default_value = "90d", value_parser = life)]
+        #[arg(long, short, value_name = "DURATION")]
+        #[arg(default_value = "90d", value_parser = parse_lifetime)]
         expires_in: Duration,
         /// A name for it [default: random]
         #[arg(long, short)]
@@ -88,17 +89,16 @@ enum RoleAction {
     },
 }
 
-fn life(text: &str) -> Result<Duration, String> {
-    let days = text
-        .strip_suffix('d')
-        .and_then(|days| days.parse::<u32>().ok());
-    let life = days.map_or_else(
-        || tandem_service::time::duration(text),
-        |days| Ok(Duration::from_hours(24) * days),
-    )?;
-    Some(life)
-        .filter(|life| life.as_secs() > 0)
-        .ok_or("every token expires; give at least one second".into())
+/// Parses a duration, which may also be in days.
+fn parse_lifetime(text: &str) -> Result<Duration, String> {
+    let lifetime = match text.strip_suffix('d').map(str::parse::<u32>) {
+        Some(Ok(days)) => Duration::from_hours(24) * days,
+        _ => tandem_service::time::duration(text)?,
+    };
+    if lifetime.as_secs() == 0 {
+        return Err("every token expires; give at least one second".into());
+    }
+    Ok(lifetime)
 }
 
 impl Command {
@@ -106,43 +106,62 @@ impl Command {
     pub async fn run(self, connection: &Connection) -> Result<Outcome> {
         let client = &self.route.connect(connection).await?;
         match self.action {
-            Action::List(output) => list(&client.list(&Path::new(&["projects"])).await?, output)?,
-            Action::Get(project) => get(&project.read(client).await?, project.output)?,
-            Action::Role(RoleAction::List(project)) => {
-                roles(&project.read(client).await?, project.output)?
+            Action::List(output) => {
+                let projects = client.list(&Path::new(&["projects"])).await?;
+                show_projects(&projects, output)?;
             }
-            Action::Role(RoleAction::Get(Role {
-                project,
-                role: name,
-            })) => role(&project.read(client).await?, &name, project.output)?,
-            Action::Role(RoleAction::CreateToken {
-                role: Role { project, role },
+            Action::Get(project) => show_project(&project.read(client).await?, project.output)?,
+            Action::Role(action) => action.run(client).await?,
+        }
+        Ok(Outcome::Success)
+    }
+}
+
+impl RoleAction {
+    async fn run(self, client: &Client) -> Result<()> {
+        match self {
+            Self::List(project) => show_roles(&project.read(client).await?, project.output),
+            Self::Get(Role { project, role }) => {
+                show_role(&project.read(client).await?, &role, project.output)
+            }
+            Self::CreateToken {
+                role,
                 expires_in,
                 id,
                 ..
-            }) => {
-                let body = json!(TokenRequest {
+            } => {
+                let request = TokenRequest {
                     id: id.unwrap_or_default(),
-                    expires_in: expires_in.as_secs().into()
-                });
-                let path = Path::new(&["projects", &project.project, "roles", &role, "token"]);
-                let answer: Value = client.send(Method::POST, &path, Some(body)).await?;
-                cli::reveal_credentials();
-                match project.output.format {
-                    Some(format) => format.print(&answer)?,
-                    None => {
-                        let IssuedToken { token } = IssuedToken::deserialize(&answer)
-                            .context("the answer is not the engine's")?;
-                        cli::print_line(printable(&token))?;
-                    }
-                }
+                    expires_in: expires_in.as_secs().into(),
+                };
+                role.create_token(client, &request).await
             }
-            Action::Role(RoleAction::DeleteToken { project, role, id }) => {
+            Self::DeleteToken { project, role, id } => {
                 let path = Path::new(&["projects", &project, "roles", &role, "token", &id]);
                 client.send::<Value>(Method::DELETE, &path, None).await?;
+                Ok(())
             }
         }
-        Ok(Outcome::Success)
+    }
+}
+
+impl Role {
+    async fn create_token(&self, client: &Client, request: &TokenRequest) -> Result<()> {
+        let Project { project, output } = &self.project;
+        let path = Path::new(&["projects", project, "roles", &self.role, "token"]);
+        let response: Value = client
+            .send(Method::POST, &path, Some(json!(request)))
+            .await?;
+        cli::reveal_credentials();
+        match output.format {
+            Some(format) => format.print(&response)?,
+            None => {
+                let issued = IssuedToken::deserialize(&response)
+                    .context("the response is not from the engine")?;
+                show::line(issued.token)?;
+            }
+        }
+        Ok(())
     }
 }
 
@@ -163,10 +182,14 @@ fn or_none(text: String) -> String {
 /// Each entry of one of the spec's lists, as those of its `fields` that are given.
 fn entries<T>(list: &[T], fields: fn(&T) -> [&Option<String>; 3], between: &str) -> String {
     let describe = |entry| {
-        let given = fields(entry).into_iter().filter_map(Option::as_deref);
-        Vec::from_iter(given).join(between)
+        let given: Vec<_> = fields(entry)
+            .into_iter()
+            .filter_map(Option::as_deref)
+            .collect();
+        given.join(between)
     };
-    or_none(Vec::from_iter(list.iter().map(describe)).join("; "))
+    let descriptions: Vec<_> = list.iter().map(describe).collect();
+    or_none(descriptions.join("; "))
 }
 
 fn destinations(list: &[DestinationOutline]) -> String {
@@ -190,15 +213,12 @@ fn windows(list: &[WindowOutline]) -> String {
 }
 
 fn role_names(project: &AppProject) -> String {
-    let names = project
-        .outline()
-        .roles
-        .iter()
-        .map(|role| role.name.as_str());
-    or_none(Vec::from_iter(names).join("; "))
+    let roles = &project.outline().roles;
+    let names: Vec<_> = roles.iter().map(|role| role.name.as_str()).collect();
+    or_none(names.join("; "))
 }
 
-fn list(projects: &[AppProject], output: Output) -> Result<()> {
+fn show_projects(projects: &[AppProject], output: Output) -> Result<()> {
     if let Some(format) = output.format {
         return Ok(format.print_objects(projects.iter().map(AppProject::object))?);
     }
@@ -216,7 +236,7 @@ fn list(projects: &[AppProject], output: Output) -> Result<()> {
     Ok(cli::print(table)?)
 }
 
-fn get(project: &AppProject, output: Output) -> Result<()> {
+fn show_project(project: &AppProject, output: Output) -> Result<()> {
     if let Some(format) = output.format {
         return Ok(format.print(project)?);
     }
@@ -242,7 +262,7 @@ fn get(project: &AppProject, output: Output) -> Result<()> {
     ])?)
 }
 
-fn roles(project: &AppProject, output: Output) -> Result<()> {
+fn show_roles(project: &AppProject, output: Output) -> Result<()> {
     if let Some(format) = output.format {
         return Ok(format.print(&project.raw_roles())?);
     }
@@ -253,7 +273,7 @@ fn roles(project: &AppProject, output: Output) -> Result<()> {
     Ok(cli::print(table)?)
 }
 
-fn role(project: &AppProject, name: &str, output: Output) -> Result<()> {
+fn show_role(project: &AppProject, name: &str, output: Output) -> Result<()> {
     let role = project
         .role(name)
         .with_context(|| format!("project {} has no role {name}", project.name()))?;
@@ -264,28 +284,34 @@ fn role(project: &AppProject, name: &str, output: Output) -> Result<()> {
     )];
     policies.extend_from_slice(&role.policies);
     let tokens = project.tokens(name);
-    for fault in Policy::faults_of_project(project) {
-        cli::print_note(printable(&format!("warning: {fault}")));
+    for problem in Policy::faults_of_project(project) {
+        show::note(format_args!("warning: {problem}"));
     }
     if let Some(format) = output.format {
-        let description = &role.description;
-        let groups = &role.groups;
-        let shown = json!({"name": name, "description": description, "policies": policies, "groups": groups, "jwtTokens": tokens});
+        let shown = json!({
+            "name": name,
+            "description": role.description,
+            "policies": policies,
+            "groups": role.groups,
+            "jwtTokens": tokens,
+        });
         return Ok(format.print(&shown)?);
     }
     fields(&[("Role Name", name), ("Description", &role.description)])?;
     cli::print_line("Policies:")?;
-    let bindings = role
-        .groups
-        .iter()
-        .map(|group| format!("g, {group}, {subject}"));
-    policies
-        .into_iter()
-        .chain(bindings)
-        .try_for_each(|line| cli::print_line(printable(&line)))?;
-    let Some(tokens) = tokens else {
-        return Ok(());
-    };
+    for policy in policies {
+        show::line(policy)?;
+    }
+    for group in &role.groups {
+        show::line(format_args!("g, {group}, {subject}"))?;
+    }
+    if let Some(tokens) = tokens {
+        cli::print(format_args!("Tokens:\n{}", token_table(tokens)))?;
+    }
+    Ok(())
+}
+
+fn token_table(tokens: Vec<ListedToken>) -> Table {
     let time = |seconds: Option<i64>| {
         Timestamp::from_second(seconds.unwrap_or(0))
             .unwrap_or_default()
@@ -300,5 +326,5 @@ fn role(project: &AppProject, name: &str, output: Output) -> Result<()> {
             token.issued_by.unwrap_or_default(),
         ]);
     }
-    Ok(cli::print(format_args!("Tokens:\n{table}"))?)
+    table
 }

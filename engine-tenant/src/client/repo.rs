@@ -9,11 +9,14 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use axum::http::Method;
 use serde_json::json;
-use tandem_manifest::{printable, yaml};
+use tandem_manifest::yaml;
 use tandem_service::cli::{self, Connection, Outcome, Output, Table};
 use tenant_server::api::repos::{Registration, Repository};
 
-use super::transport::{Client, Path, Route};
+use super::{
+    show,
+    transport::{Client, Path, Route},
+};
 
 /// Register and list repositories' credentials
 #[derive(clap::Args)]
@@ -38,7 +41,8 @@ struct Add {
     /// The repository's address
     url: String,
     /// What it serves
-    #[arg(long = "type", default_value = "git", value_parser = ["git", "helm"], value_name = "TYPE")]
+    #[arg(long = "type", value_name = "TYPE")]
+    #[arg(default_value = "git", value_parser = ["git", "helm"])]
     kind: String,
     /// What charts' dependencies call it
     #[arg(long)]
@@ -96,10 +100,8 @@ fn credential(name: &str, bytes: &[u8]) -> Result<String> {
 
 fn private_key(path: &PathBuf) -> Result<String> {
     let name = path.display().to_string();
-    let key = credential(
-        &name,
-        &fs::read(path).with_context(|| format!("cannot read {name}"))?,
-    )?;
+    let bytes = fs::read(path).with_context(|| format!("cannot read {name}"))?;
+    let key = credential(&name, &bytes)?;
     ensure!(
         key.contains("PRIVATE KEY-----"),
         "{name} holds no private key; name the file that has no .pub at its end"
@@ -115,6 +117,10 @@ impl Add {
             io::stdin().read_to_end(&mut bytes)?;
             password = credential("standard input", &bytes)?;
         }
+        let ssh_private_key = match &self.ssh_private_key_path {
+            Some(path) => private_key(path)?,
+            None => String::new(),
+        };
         let registration = Registration {
             repo: self.url,
             r#type: self.kind,
@@ -124,22 +130,15 @@ impl Add {
             username: self.username.unwrap_or_default(),
             password,
             bearer_token: self.bearer_token.unwrap_or_default(),
-            ssh_private_key: self
-                .ssh_private_key_path
-                .as_ref()
-                .map(private_key)
-                .transpose()?
-                .unwrap_or_default(),
+            ssh_private_key,
             insecure: self.insecure_skip_server_verification,
         };
         let path = Path::new(&["repositories"]).with("upsert", self.upsert);
         let added: Repository = client
             .send(Method::POST, &path, Some(json!(registration)))
             .await?;
-        Ok(cli::print_line(printable(&format!(
-            "Repository '{}' added",
-            added.repo
-        )))?)
+        show::line(format_args!("Repository '{}' added", added.repo))?;
+        Ok(())
     }
 }
 
@@ -148,18 +147,18 @@ fn list(repositories: &[Repository], output: Output) -> io::Result<()> {
         return format.print(&repositories);
     }
     let mut table = Table::new(["TYPE", "NAME", "REPO", "INSECURE", "AUTH", "PROJECT"]);
-    for it in repositories {
-        let project = if it.project.is_empty() {
+    for repository in repositories {
+        let project = if repository.project.is_empty() {
             "(all)"
         } else {
-            &it.project
+            &repository.project
         };
         table.row([
-            &it.r#type,
-            &it.name,
-            &it.repo,
-            &it.insecure.to_string(),
-            &it.auth,
+            &repository.r#type,
+            &repository.name,
+            &repository.repo,
+            &repository.insecure.to_string(),
+            &repository.auth,
             project,
         ]);
     }

@@ -18,19 +18,19 @@ use tandem_service::cli::Connection;
 use tandem_sync::Cluster;
 use tenant_server::{
     api::{Session, routes},
-    auth::is_private,
+    auth::is_https_or_loopback,
 };
 use tower::ServiceExt;
 use url::{Url, form_urlencoded};
 
-use super::answers::ErrorBody;
+use super::responses::ErrorBody;
 
 const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
-const CONNECT_LIMIT: Duration = Duration::from_secs(15);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 /// Longer than the engine waits for a refresh.
-const ANSWER_LIMIT: Duration = Duration::from_secs(180);
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(180);
 
-/// The flags that choose the way to the engine.
+/// The flags that say how to reach the engine.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
 pub struct Route {
@@ -69,23 +69,28 @@ pub struct Route {
     pub namespace: String,
 }
 
-/// The engine has answered with an error.
+/// The engine has responded with an error.
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
-pub struct Refusal {
+pub struct ApiError {
     /// The HTTP status.
     pub status: StatusCode,
     message: String,
 }
 
-/// The API, by either way.
+/// A client of the API.
 pub enum Client {
     /// In this process.
     Local(Router),
-    /// Over HTTP, with the base URL and the token.
-    Remote(reqwest::Client, String, String),
+    /// Over HTTP.
+    Remote {
+        http: reqwest::Client,
+        base_url: String,
+        token: String,
+    },
 }
 
+/// A flag's trimmed value. An empty one, as from an empty variable, counts as absent.
 fn given(text: &Option<String>) -> Option<String> {
     text.as_deref()
         .map(str::trim)
@@ -99,7 +104,7 @@ impl Route {
         given(&self.server).is_some()
     }
 
-    /// Makes no request.
+    /// A client for `--server`, or else for the kubeconfig's cluster.
     pub async fn connect(&self, connection: &Connection) -> Result<Client> {
         let Some(server) = given(&self.server) else {
             ensure!(
@@ -108,10 +113,8 @@ impl Route {
             );
             let hub = Cluster::new(connection.config().await?)?;
             tenant_server::redaction::in_command(&hub, &self.namespace).await;
-            return Ok(Client::Local(routes::local(Session::by_kubeconfig(
-                hub,
-                &self.namespace,
-            ))));
+            let session = Session::by_kubeconfig(hub, &self.namespace);
+            return Ok(Client::Local(routes::local(session)));
         };
         ensure!(
             connection.kubeconfig.is_none() && connection.context.is_none(),
@@ -122,31 +125,35 @@ impl Route {
             given(&self.auth_token).context("--server needs --auth-token, or ARGOCD_AUTH_TOKEN")?;
         ensure!(
             token.bytes().all(|byte| byte.is_ascii_graphic()),
-            "the token has a blank or a stray character in it"
+            "the token contains whitespace or an invalid character"
         );
         let url = self.url(&server)?;
+        Ok(Client::Remote {
+            http: self.http_client(&url)?,
+            base_url: url.as_str().trim_end_matches('/').into(),
+            token,
+        })
+    }
+
+    fn http_client(&self, url: &Url) -> Result<reqwest::Client> {
         let mut builder = reqwest::Client::builder()
-            .connect_timeout(CONNECT_LIMIT)
+            .connect_timeout(CONNECT_TIMEOUT)
             .redirect(redirect::Policy::none());
         if let Some(path) = &self.server_crt {
             let pem = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-            let roots = Certificate::from_pem_bundle(&pem)
-                .ok()
-                .filter(|roots| !roots.is_empty());
-            builder = builder.tls_certs_only(
-                roots.with_context(|| format!("{} holds no PEM certificate", path.display()))?,
+            let roots = Certificate::from_pem_bundle(&pem).unwrap_or_default();
+            ensure!(
+                !roots.is_empty(),
+                "{} holds no PEM certificate",
+                path.display()
             );
+            builder = builder.tls_certs_only(roots);
         } else if url.scheme() == "http" {
             builder = builder.tls_certs_only([]);
         }
-        let client = builder
+        Ok(builder
             .tls_danger_accept_invalid_certs(self.insecure)
-            .build()?;
-        Ok(Client::Remote(
-            client,
-            url.as_str().trim_end_matches('/').into(),
-            token,
-        ))
+            .build()?)
     }
 
     /// A bare address means HTTPS, except on this machine.
@@ -157,10 +164,14 @@ impl Route {
                 .filter(|url| matches!(url.scheme(), "http" | "https"))
         };
         let wants_tls = self.insecure || self.server_crt.is_some();
-        let url = match parse(&format!("http://{server}")) {
-            _ if server.contains("://") => parse(server),
-            Some(plain) if self.plaintext || (is_private(&plain) && !wants_tls) => Some(plain),
-            _ => parse(&format!("https://{server}")),
+        let url = if server.contains("://") {
+            parse(server)
+        } else if let Some(plain) = parse(&format!("http://{server}"))
+            && (self.plaintext || (is_https_or_loopback(&plain) && !wants_tls))
+        {
+            Some(plain)
+        } else {
+            parse(&format!("https://{server}"))
         };
         url.context("--server must be an http:// or https:// URL, or HOST:PORT")
     }
@@ -168,16 +179,22 @@ impl Route {
 
 /// A path under `/api/v1`, and its query.
 #[derive(Clone)]
-pub struct Path(String, Vec<(String, String)>);
+pub struct Path {
+    path: String,
+    query: Vec<(String, String)>,
+}
 
 impl Path {
     /// Each part stays one segment, whatever it holds.
     pub fn new(parts: &[&str]) -> Self {
-        parts
-            .iter()
-            .fold(Self("/api/v1".into(), Vec::new()), |path, part| {
-                path.join(part)
-            })
+        let mut path = Self {
+            path: "/api/v1".into(),
+            query: Vec::new(),
+        };
+        for part in parts {
+            path = path.join(part);
+        }
+        path
     }
 
     /// Adds a segment.
@@ -189,40 +206,42 @@ impl Path {
         } else {
             part
         };
-        Self(
-            format!("{}/{}", self.0, utf8_percent_encode(part, SEGMENT)),
-            self.1.clone(),
-        )
+        Self {
+            path: format!("{}/{}", self.path, utf8_percent_encode(part, SEGMENT)),
+            query: self.query.clone(),
+        }
     }
 
     /// Adds a parameter, unless its value is empty.
     #[must_use]
     pub fn with(mut self, key: &str, value: impl ToString) -> Self {
-        self.1
-            .extend(Some((key.into(), value.to_string())).filter(|(_, value)| !value.is_empty()));
+        let value = value.to_string();
+        if !value.is_empty() {
+            self.query.push((key.into(), value));
+        }
         self
     }
 
     /// Adds each field of a struct as a parameter.
     #[must_use]
-    pub fn with_all(self, fields: &impl serde::Serialize) -> Self {
-        let fields = serde_json::json!(fields)
-            .as_object()
-            .cloned()
-            .unwrap_or_default();
-        fields.iter().fold(self, |path, (key, value)| {
-            path.with(key, value.as_str().map_or(value.to_string(), Into::into))
-        })
+    pub fn with_all(mut self, fields: &impl serde::Serialize) -> Self {
+        let Value::Object(fields) = serde_json::json!(fields) else {
+            return self;
+        };
+        for (key, value) in fields {
+            self = match value {
+                Value::String(text) => self.with(&key, text),
+                other => self.with(&key, other),
+            };
+        }
+        self
     }
 
     fn text(&self) -> String {
-        format!(
-            "{}?{}",
-            self.0,
-            form_urlencoded::Serializer::new(String::new())
-                .extend_pairs(&self.1)
-                .finish()
-        )
+        let query = form_urlencoded::Serializer::new(String::new())
+            .extend_pairs(&self.query)
+            .finish();
+        format!("{}?{query}", self.path)
     }
 }
 
@@ -242,36 +261,36 @@ impl Client {
                     .method(method)
                     .uri(path.text())
                     .body(Body::from(body))?;
-                let answer = routes.clone().oneshot(request).await?;
-                Ok((
-                    answer.status(),
-                    answer.into_body().into_data_stream().err_into().boxed(),
-                ))
+                let response = routes.clone().oneshot(request).await?;
+                let status = response.status();
+                let chunks = response.into_body().into_data_stream().err_into();
+                Ok((status, chunks.boxed()))
             }
-            Self::Remote(client, base, token) => {
-                let request = client
-                    .request(method, format!("{base}{}", path.text()))
-                    .bearer_auth(token);
-                let sent = request
+            Self::Remote {
+                http,
+                base_url,
+                token,
+            } => {
+                let request = http
+                    .request(method, format!("{base_url}{}", path.text()))
+                    .bearer_auth(token)
                     .header(CONTENT_TYPE, "application/json")
-                    .body(body)
-                    .send();
-                let answer = tokio::time::timeout(ANSWER_LIMIT, sent)
+                    .body(body);
+                let response = tokio::time::timeout(RESPONSE_TIMEOUT, request.send())
                     .await
-                    .with_context(|| format!("{base} does not answer"))?;
-                let answer = answer
+                    .with_context(|| format!("{base_url} does not answer"))?
                     .map_err(reqwest::Error::without_url)
-                    .with_context(|| format!("cannot reach {base}"))?;
-                let status = answer.status();
-                let chunks = stream::try_unfold(answer, async |mut answer| {
-                    Ok(answer.chunk().await?.map(|chunk| (chunk, answer)))
+                    .with_context(|| format!("cannot reach {base_url}"))?;
+                let status = response.status();
+                let chunks = stream::try_unfold(response, async |mut response| {
+                    Ok(response.chunk().await?.map(|chunk| (chunk, response)))
                 });
                 Ok((status, chunks.boxed()))
             }
         }
     }
 
-    /// The pieces of an answer, or the engine's [`Refusal`].
+    /// Makes a request, and returns the chunks of its response, or an [`ApiError`].
     pub async fn open(&self, method: Method, path: &Path, body: Option<Value>) -> Result<Chunks> {
         let (status, chunks) = self.exchange(method, path, body).await?;
         if status.is_success() {
@@ -282,25 +301,25 @@ impl Client {
             Err(_) => format!("the server answered {status}"),
         };
         if matches!(self, Self::Local(_)) && quotes_api_server_denial(&message) {
-            message += "\na project's members can do more through the engine's API: pass --server and \
-             --auth-token";
+            message += "\na project's members can do more through the engine's API: pass --server \
+                        and --auth-token";
         }
-        bail!(Refusal { status, message })
+        bail!(ApiError { status, message })
     }
 
-    /// Makes a request, and reads its answer.
+    /// Makes a request, and parses its response.
     pub async fn send<T: DeserializeOwned>(
         &self,
         method: Method,
         path: &Path,
         body: Option<Value>,
     ) -> Result<T> {
-        let answer = collect(self.open(method, path, body).await?).await?;
-        serde_json::from_slice(&answer)
-            .map_err(|_| anyhow!("the answer is not the engine's; check --server"))
+        let response = collect(self.open(method, path, body).await?).await?;
+        serde_json::from_slice(&response)
+            .map_err(|_| anyhow!("the response is not from the engine; check --server"))
     }
 
-    /// The same for a GET.
+    /// [`Client::send`] for a GET.
     pub async fn get<T: DeserializeOwned>(&self, path: &Path) -> Result<T> {
         self.send(Method::GET, path, None).await
     }

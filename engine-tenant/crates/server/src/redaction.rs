@@ -1,4 +1,4 @@
-//! The layer through which every answer of the API and the console leaves, so that no route can
+//! The middleware that redacts every response of the API and the console, so that no route can
 //! show a credential.
 
 use std::sync::Arc;
@@ -18,11 +18,11 @@ use futures::{StreamExt, stream};
 use tandem_manifest::{Object, Problem, mask::Annotations, redact::known};
 use tandem_sync::Cluster;
 use tenant_model::configuration::CONFIG_MAP;
-use tenant_state::{setting, setting::Setting};
+use tenant_state::setting::{self, Setting};
 
 use crate::api;
 
-/// Redacts whatever `routes` answer. `namespace` is the engine's.
+/// Redacts every response of `routes`. `namespace` is the engine's.
 pub fn around(routes: Router, hub: &Cluster, namespace: &str) -> Router {
     let annotations = Setting::follow(
         hub,
@@ -32,27 +32,21 @@ pub fn around(routes: Router, hub: &Cluster, namespace: &str) -> Router {
     routes.layer(middleware::from_fn_with_state(annotations, redact))
 }
 
-/// Hides the same annotations in a command that reads the cluster itself. Whoever may not read the
-/// setting sees none.
+/// Hides the same annotations in a command that reads the cluster itself. A user who may not read
+/// the setting sees no annotation values.
 pub async fn in_command(hub: &Cluster, namespace: &str) {
-    match hub
-        .get_path(&format!(
-            "/api/v1/namespaces/{namespace}/configmaps/{CONFIG_MAP}"
-        ))
-        .await
-    {
+    let path = format!("/api/v1/namespaces/{namespace}/configmaps/{CONFIG_MAP}");
+    let annotations = match hub.get_path(&path).await {
         Ok(config) => Annotations::of(Some(&Object(config))),
         Err(error) if error.is_not_found() => Annotations::of(None),
         Err(_) => Annotations::All,
-    }
-    .install();
+    };
+    annotations.install();
 }
 
 fn sensitive_annotations(objects: &[Arc<Object>]) -> (Annotations, Vec<Problem>) {
-    (
-        Annotations::of(objects.first().map(Arc::as_ref)),
-        Vec::new(),
-    )
+    let config = objects.first().map(Arc::as_ref);
+    (Annotations::of(config), Vec::new())
 }
 
 async fn redact(
@@ -61,7 +55,7 @@ async fn redact(
     next: Next,
 ) -> Response {
     annotations.get().install();
-    let gives_token = gives_callers_token(request.method(), request.uri().path());
+    let returns_token = is_token_request(request.method(), request.uri().path());
     let response = next.run(request).await;
     let content_type = response
         .headers()
@@ -70,24 +64,23 @@ async fn redact(
     let Some(format) = Format::of(content_type.unwrap_or_default()) else {
         return response;
     };
-    if gives_token && response.status().is_success() {
+    if returns_token && response.status().is_success() {
         return response;
     }
     let (mut head, body) = response.into_parts();
     head.headers.remove(CONTENT_LENGTH);
     if body.size_hint().exact().is_none() {
-        return Response::from_parts(head, by_line(format, body));
+        return Response::from_parts(head, redact_stream(format, body));
     }
     match axum::body::to_bytes(body, usize::MAX).await {
         Ok(whole) => Response::from_parts(head, format.redact(whole).into()),
-        Err(error) => {
-            api::Error::unavailable(format!("the answer broke off: {error}")).into_response()
-        }
+        Err(error) => api::Error::unavailable(format!("the response was interrupted: {error}"))
+            .into_response(),
     }
 }
 
-/// The requests whose purpose is to hand the caller a token.
-fn gives_callers_token(method: &Method, path: &str) -> bool {
+/// Whether the purpose of a request is to return a token to the caller.
+fn is_token_request(method: &Method, path: &str) -> bool {
     let parts: Vec<_> = path.split('/').collect();
     method == Method::POST
         && matches!(
@@ -130,23 +123,27 @@ impl Format {
     }
 }
 
-/// Passes on each line as soon as it is whole, since a chunk may end within a credential.
-fn by_line(format: Format, body: Body) -> Body {
+/// Redacts a stream in complete lines, since a chunk may end within a credential.
+fn redact_stream(format: Format, body: Body) -> Body {
     let mut pending = Vec::new();
+    // `None` marks the end of the stream, where an incomplete line is flushed too.
     let chunks = body
         .into_data_stream()
         .map(Some)
         .chain(stream::iter([None]));
     Body::from_stream(chunks.map(move |chunk| {
-        let whole = match chunk.transpose()? {
+        let complete = match chunk.transpose()? {
             Some(chunk) => {
+                let start = pending.len();
                 pending.extend_from_slice(&chunk);
-                let rest = chunk.iter().rev().position(|byte| *byte == b'\n');
-                rest.map_or(0, |rest| pending.len() - rest)
+                match chunk.iter().rposition(|byte| *byte == b'\n') {
+                    Some(newline) => start + newline + 1,
+                    None => 0,
+                }
             }
             None => pending.len(),
         };
-        Ok::<_, axum::Error>(format.redact(pending.drain(..whole).collect()))
+        Ok::<_, axum::Error>(format.redact(pending.drain(..complete).collect()))
     }))
 }
 
@@ -167,7 +164,7 @@ mod tests {
                 .collect();
             let body = Body::from_stream(stream::iter(chunks).map(Ok::<_, axum::Error>));
             assert_eq!(
-                axum::body::to_bytes(by_line(Format::Json, body), 1000)
+                axum::body::to_bytes(redact_stream(Format::Json, body), 1000)
                     .await
                     .unwrap(),
                 lines("********")

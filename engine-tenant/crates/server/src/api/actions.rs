@@ -1,14 +1,18 @@
-//! Steering an Argo Rollout that an Application deploys, with the patches that Argo Rollouts' own
-//! plugin sends.
+//! Promotes, aborts and retries an Argo Rollout that an Application deploys, with the patches that
+//! Argo Rollouts' own plugin sends.
 
 use std::str::FromStr;
 
 use serde_json::{Value, json};
 use tandem_manifest::Object;
-use tandem_sync::{Kind, Patch, Write};
+use tandem_sync::{Cluster, Kind, Patch, Write};
 use tenant_model::rbac::{Action, Resource};
 
-use super::{Error, Result, Session, apps::App, tree::Pick};
+use super::{Error, Result, Session, apps::App, filter::ObjectFilter};
+
+/// Not the engine's field manager, or the next sync would take the patched fields for ones that it
+/// once applied.
+const FIELD_MANAGER: &str = "tandem-api";
 
 /// What can be done to a Rollout.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,7 +47,7 @@ impl FromStr for RolloutAction {
     fn from_str(name: &str) -> Result<Self> {
         let found = Self::ALL.into_iter().find(|action| action.name() == name);
         found.ok_or_else(|| {
-            Error::bad(format!(
+            Error::bad_request(format!(
                 "the action must be one of {}",
                 Self::ALL.map(Self::name).join(", ")
             ))
@@ -51,7 +55,15 @@ impl FromStr for RolloutAction {
     }
 }
 
-/// The patch that does `action` to a Rollout's status, if the action fits its state.
+/// An action that an object has.
+pub struct OfferedAction {
+    /// Which one.
+    pub action: RolloutAction,
+    /// Whether it applies to the object's state, and the caller has the permission for it.
+    pub is_enabled: bool,
+}
+
+/// The status patch that runs `action`, if the action applies to the Rollout's state.
 fn status_patch(rollout: &Object, action: RolloutAction) -> Option<Value> {
     let status = &rollout.0["status"];
     let is_aborted = status["abort"] == true;
@@ -69,8 +81,8 @@ fn status_patch(rollout: &Object, action: RolloutAction) -> Option<Value> {
     }
 }
 
-/// Stands for the version that a Rollout is moving to, and the step that it has reached.
-pub fn stage(rollout: &Object) -> String {
+/// Identifies the version that a Rollout is moving to, and the step that it has reached.
+pub fn rollout_position(rollout: &Object) -> String {
     format!(
         "{}/{}",
         rollout.text("/status/currentPodHash"),
@@ -82,6 +94,46 @@ fn is_rollout(object: &Object) -> bool {
     object.id().kind_key() == ("argoproj.io", "Rollout")
 }
 
+fn not_applicable(rollout: &Object, action: RolloutAction) -> Error {
+    let phase = rollout.text("/status/phase");
+    let message = rollout.text("/status/message");
+    let state = format!("{phase} {message}");
+    Error::conflict(format!(
+        "{} does not apply to {} now: {}",
+        action.name(),
+        rollout.id(),
+        state.trim()
+    ))
+}
+
+/// Patches a Rollout's status, and unpauses its spec if the action promotes it.
+async fn patch_rollout(cluster: &Cluster, rollout: &Object, action: RolloutAction) -> Result<()> {
+    let status = status_patch(rollout, action).ok_or_else(|| not_applicable(rollout, action))?;
+    let kind = Kind::namespaced(rollout.api_version(), "Rollout", "rollouts");
+    let namespace = rollout.namespace();
+    let name = rollout.name();
+    let write = Write::by(FIELD_MANAGER);
+    let write_status = Write {
+        subresource: "status",
+        ..write
+    };
+    let patch = json!({
+        "metadata": {"resourceVersion": rollout.resource_version()},
+        "status": status,
+    });
+    cluster
+        .patch(&kind, namespace, name, Patch::Merge(&patch), write_status)
+        .await?;
+    let promotes = matches!(action, RolloutAction::Resume | RolloutAction::PromoteFull);
+    if promotes && rollout.0["spec"]["paused"] == true {
+        let patch = json!({"spec": {"paused": null}});
+        cluster
+            .patch(&kind, namespace, name, Patch::Merge(&patch), write)
+            .await?;
+    }
+    Ok(())
+}
+
 impl Session {
     fn check_action(&self, app: &App, action: RolloutAction) -> Result<()> {
         self.check(
@@ -91,89 +143,46 @@ impl Session {
         )
     }
 
-    /// The actions that an object has, each with whether the caller can run it now.
-    pub fn actions(&self, app: &App, object: &Object) -> Vec<(RolloutAction, bool)> {
-        let can_run = |action| {
-            status_patch(object, action).is_some() && self.check_action(app, action).is_ok()
+    /// The actions that an object has. Only a Rollout has any.
+    pub fn actions(&self, app: &App, object: &Object) -> Vec<OfferedAction> {
+        if !is_rollout(object) {
+            return Vec::new();
+        }
+        let offer = |action| OfferedAction {
+            action,
+            is_enabled: status_patch(object, action).is_some()
+                && self.check_action(app, action).is_ok(),
         };
-        RolloutAction::ALL
-            .into_iter()
-            .filter(|_| is_rollout(object))
-            .map(|action| (action, can_run(action)))
-            .collect()
+        RolloutAction::ALL.map(offer).into()
     }
 
-    /// Runs an action on the Rollout that is picked, as the Application's account, if it is at the
-    /// [`stage`] `shown` or that is empty.
-    pub async fn act(&self, app: &App, pick: &Pick, action: &str, shown: &str) -> Result<Object> {
+    /// Runs an action on the Rollout that `filter` selects, as the Application's account. Unless
+    /// `shown` is empty, it must still be the Rollout's [`rollout_position`].
+    pub async fn run_action(
+        &self,
+        app: &App,
+        filter: &ObjectFilter,
+        action: &str,
+        shown: &str,
+    ) -> Result<Object> {
         let action: RolloutAction = action.parse()?;
         self.check_action(app, action)?;
         let tree = self.tree(app).await?;
-        let rollout = &tree.one(pick)?.object;
+        let rollout = &tree.one(filter)?.object;
+        let id = rollout.id();
         if !is_rollout(rollout) {
-            return Err(Error::bad(format!(
-                "{} has no actions; only a Rollout has",
-                rollout.id()
+            return Err(Error::bad_request(format!(
+                "{id} has no actions; only a Rollout has"
             )));
         }
-        if !shown.is_empty() && shown != stage(rollout) {
-            return Err(Error::untimely(format!(
-                "{} has moved on since it was shown; look at it again",
-                rollout.id()
+        if !shown.is_empty() && shown != rollout_position(rollout) {
+            return Err(Error::conflict(format!(
+                "{id} has moved on since it was shown; look at it again"
             )));
         }
-        let state = [
-            rollout.text("/status/phase"),
-            rollout.text("/status/message"),
-        ]
-        .join(" ");
-        let untimely = || {
-            Error::untimely(format!(
-                "{} does not apply to {} now: {}",
-                action.name(),
-                rollout.id(),
-                state.trim()
-            ))
-        };
-        let status = status_patch(rollout, action).ok_or_else(untimely)?;
-        let kind = Kind::namespaced(rollout.api_version(), "Rollout", "rollouts");
-        let namespace = rollout.namespace();
-        let name = rollout.name();
-        // Under a name of its own, so that the next sync does not take these fields for ones that
-        // it once applied.
-        let write = Write::by("tandem-api");
-        let patch =
-            json!({"metadata": {"resourceVersion": rollout.resource_version()}, "status": status});
-        tree.cluster
-            .patch(
-                &kind,
-                namespace,
-                name,
-                Patch::Merge(&patch),
-                Write {
-                    subresource: "status",
-                    ..write
-                },
-            )
-            .await?;
-        if matches!(action, RolloutAction::Resume | RolloutAction::PromoteFull)
-            && rollout.0["spec"]["paused"] == true
-        {
-            tree.cluster
-                .patch(
-                    &kind,
-                    namespace,
-                    name,
-                    Patch::Merge(&json!({"spec": {"paused": null}})),
-                    write,
-                )
-                .await?;
-        }
-        self.record(
-            app,
-            "ResourceActionRan",
-            &format!("ran {} on {}", action.name(), rollout.id()),
-        );
+        patch_rollout(&tree.cluster, rollout, action).await?;
+        let description = format!("ran {} on {id}", action.name());
+        self.audit(app, "ResourceActionRan", &description);
         Ok(rollout.clone())
     }
 }
@@ -200,15 +209,12 @@ mod tests {
             ),
         ] {
             let rollout = Object(json!({"status": status}));
-            assert_eq!(
-                Vec::from_iter(
-                    RolloutAction::ALL
-                        .into_iter()
-                        .filter(|it| status_patch(&rollout, *it).is_some())
-                        .map(RolloutAction::name)
-                ),
-                expected
-            );
+            let offered: Vec<_> = RolloutAction::ALL
+                .into_iter()
+                .filter(|action| status_patch(&rollout, *action).is_some())
+                .map(RolloutAction::name)
+                .collect();
+            assert_eq!(offered, expected);
         }
     }
 }

@@ -1,6 +1,6 @@
-//! Finding Applications and ApplicationSets, and hiding those that the caller may not see.
+//! Finds and refreshes Applications, and hides those that the caller may not see.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use futures::{Stream, StreamExt, stream};
 use serde_json::{Value, json};
@@ -16,8 +16,18 @@ use tokio::time::{Instant, sleep};
 
 use super::{Error, Result, Session};
 
-const REFRESH_LIMIT: Duration = Duration::from_secs(90);
+const REFRESH_TIMEOUT: Duration = Duration::from_secs(90);
+/// How often a write is tried before a conflict is reported.
 pub(super) const ATTEMPTS: usize = 10;
+
+/// How much a refresh does again.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum RefreshKind {
+    /// Fetch the sources.
+    Normal,
+    /// Also render them, even if they have not changed.
+    Hard,
+}
 
 /// An Application that the caller may see. Only [`Session::app`] makes one.
 #[derive(Clone)]
@@ -31,8 +41,8 @@ impl std::ops::Deref for App {
     }
 }
 
-/// Drops the bookkeeping that no reader wants.
-pub fn tidy(mut object: Object) -> Object {
+/// Drops `managedFields`, which no reader wants.
+pub fn without_managed_fields(mut object: Object) -> Object {
     object.metadata_mut().remove("managedFields");
     object
 }
@@ -44,7 +54,7 @@ impl Session {
         self.policy_name_of(project, object.namespace(), object.name())
     }
 
-    /// The same for one that may be gone.
+    /// [`Session::policy_name`] for an Application that may no longer exist.
     pub(super) fn policy_name_of(&self, project: &str, namespace: &str, name: &str) -> String {
         if namespace == self.namespace {
             format!("{project}/{name}")
@@ -53,280 +63,185 @@ impl Session {
         }
     }
 
-    /// The project whose roles speak for an Application. One that its project does not admit
-    /// belongs to none.
+    /// The project whose roles apply to an Application. One in a namespace that its project does
+    /// not permit belongs to no project, and gets an empty name.
     pub(super) fn project_of<'a>(&self, app: &'a Application) -> &'a str {
         let name = app.project();
-        let Some(principal) = self
-            .principal()
-            .filter(|_| app.namespace() != self.namespace)
-        else {
+        let Some(store) = self.store() else {
             return name;
         };
-        let project = principal.api.workshop.store.project(name);
-        if project.is_ok_and(|project| project.permits_app_namespace(app.namespace()).is_ok()) {
-            name
-        } else {
-            ""
-        }
+        let is_permitted = app.namespace() == self.namespace
+            || store
+                .project(name)
+                .is_ok_and(|project| project.permits_app_namespace(app.namespace()).is_ok());
+        if is_permitted { name } else { "" }
     }
 
     /// Fails unless the caller may do `action` to an Application's `resource`: itself or its logs.
     pub fn check(&self, app: &Application, resource: Resource, action: Action) -> Result<()> {
         let project = self.project_of(app);
-        self.require(
-            project,
-            Permission {
-                resource,
-                action,
-                object: &self.policy_name(project, app),
-            },
-        )
+        let permission = Permission {
+            resource,
+            action,
+            object: &self.policy_name(project, app),
+        };
+        self.require(project, permission)
     }
 
-    fn sees(&self, app: &Application) -> bool {
+    fn may_see(&self, app: &Application) -> bool {
         let project = self.project_of(app);
-        self.may(
-            project,
-            Permission {
-                resource: Resource::Applications,
-                action: Action::Get,
-                object: &self.policy_name(project, app),
-            },
-        )
+        let permission = Permission {
+            resource: Resource::Applications,
+            action: Action::Get,
+            object: &self.policy_name(project, app),
+        };
+        self.may(project, permission)
     }
 
     /// The key of an Application; an empty namespace is the engine's.
     pub fn key(&self, namespace: &str, name: &str) -> AppKey {
         AppKey {
-            namespace: if namespace.is_empty() {
-                &self.namespace
-            } else {
-                namespace
-            }
-            .into(),
+            namespace: self.namespace_or_default(namespace).into(),
             name: name.into(),
         }
     }
 
-    /// The Applications that the caller may see, by namespace and name. `namespace` may be empty.
+    fn namespace_or_default<'a>(&'a self, namespace: &'a str) -> &'a str {
+        if namespace.is_empty() {
+            &self.namespace
+        } else {
+            namespace
+        }
+    }
+
+    /// The Applications that the caller may see, by namespace and name. An empty `namespace` means
+    /// all namespaces in the engine, and the engine's own with a kubeconfig.
     pub async fn apps(&self, namespace: &str) -> Result<Vec<Arc<Application>>> {
-        let Some(principal) = self.principal() else {
-            let listed = self
-                .hub
-                .list(&application_kind(), &self.key(namespace, "").namespace, "")
-                .await?;
-            return Ok(listed
+        let Some(store) = self.store() else {
+            let namespace = self.namespace_or_default(namespace);
+            let listed = self.hub.list(&application_kind(), namespace, "").await?;
+            let apps = listed
                 .into_iter()
-                .map(tidy)
-                .map(Application::new)
-                .map(Arc::new)
-                .collect());
+                .map(|object| Arc::new(Application::new(without_managed_fields(object))));
+            return Ok(apps.collect());
         };
-        let mut apps = principal.api.workshop.store.applications();
-        apps.retain(|app| (namespace.is_empty() || app.namespace() == namespace) && self.sees(app));
+        let mut apps = store.applications();
+        apps.retain(|app| {
+            (namespace.is_empty() || app.namespace() == namespace) && self.may_see(app)
+        });
         Ok(apps)
     }
 
-    /// One Application as it is now, so that a caller reads its own writes on any replica.
+    /// Reads one Application from the API server, so that a caller sees its own writes on any
+    /// replica.
     pub async fn app(&self, key: &AppKey) -> Result<App> {
-        let is_served = |principal: &super::Principal| {
-            principal
-                .api
-                .workshop
-                .store
-                .namespaces()
-                .contains(&key.namespace)
-        };
-        let found = if key.name.split('.').all(is_literal) && self.principal().is_none_or(is_served)
-        {
-            self.hub
-                .get(&application_kind(), &key.namespace, &key.name)
-                .await?
-        } else {
-            None
-        };
-        let found = found
-            .map(tidy)
-            .map(Application::new)
-            .filter(|app| self.sees(app))
-            .map(App);
-        found.ok_or_else(|| Error::absent(format_args!("applications.argoproj.io {:?}", key.name)))
+        let not_found = || Error::no_such(format_args!("applications.argoproj.io {:?}", key.name));
+        let is_valid_name = key.name.split('.').all(is_literal);
+        let is_watched = self
+            .store()
+            .is_none_or(|store| store.namespaces().contains(&key.namespace));
+        if !is_valid_name || !is_watched {
+            return Err(not_found());
+        }
+        let found = self
+            .hub
+            .get(&application_kind(), &key.namespace, &key.name)
+            .await?;
+        let app = Application::new(without_managed_fields(found.ok_or_else(not_found)?));
+        if !self.may_see(&app) {
+            return Err(not_found());
+        }
+        Ok(App(app))
     }
 
     /// Whether the engine's latest copy of an Application still lets the caller do something.
     pub(super) fn still_may(&self, key: &AppKey, resource: Resource, action: Action) -> bool {
-        let app = self
-            .principal()
-            .and_then(|principal| principal.api.workshop.store.application(key));
-        app.is_some_and(|app| self.sees(&app) && self.check(&app, resource, action).is_ok())
+        let app = self.store().and_then(|store| store.application(key));
+        app.is_some_and(|app| self.may_see(&app) && self.check(&app, resource, action).is_ok())
     }
 
-    /// Sends the merge patch that `decide` makes of an Application, which must hold its resource
-    /// version. After a conflict it reads, checks the caller's rights and decides again.
-    pub(super) async fn amend(
+    /// Sends the merge patch that `build_patch` returns, which must contain the Application's
+    /// resource version. After a conflict it reads the Application and calls `build_patch` again,
+    /// so the permission checks in there always see the version that is patched.
+    pub(super) async fn patch_app(
         &self,
         key: &AppKey,
-        decide: impl Fn(&App) -> Result<Value>,
+        build_patch: impl Fn(&App) -> Result<Value>,
     ) -> Result<App> {
+        let kind = application_kind();
+        let AppKey { namespace, name } = key;
         for _ in 0..ATTEMPTS {
-            let patch = decide(&self.app(key).await?)?;
-            match self
+            let patch = build_patch(&self.app(key).await?)?;
+            let patched = self
                 .hub
-                .patch(
-                    &application_kind(),
-                    &key.namespace,
-                    &key.name,
-                    Patch::Merge(&patch),
-                    self.write(),
-                )
-                .await
-            {
+                .patch(&kind, namespace, name, Patch::Merge(&patch), self.write())
+                .await;
+            match patched {
+                Ok(object) => return Ok(App(Application::new(without_managed_fields(object)))),
                 Err(error) if error.is_conflict() => {}
-                answer => return Ok(App(Application::new(tidy(answer?)))),
+                Err(error) => return Err(error.into()),
             }
         }
-        Err(Error::untimely("the application keeps changing; try again"))
+        Err(Error::conflict("the application keeps changing; try again"))
     }
 
-    /// Asks the engine to look at an Application's sources now.
-    pub async fn ask_refresh(&self, key: &AppKey, hard: bool) -> Result<App> {
-        self.amend(key, |app| {
-            let depth = if hard || app.annotation(REFRESH) == Some("hard") { "hard" } else { "normal" };
-            Ok(json!({"metadata": {"resourceVersion": app.resource_version(), "annotations": {REFRESH: depth}}}))
-        })
-        .await
+    /// Requests that the controller fetch an Application's sources now.
+    pub async fn request_refresh(&self, key: &AppKey, kind: RefreshKind) -> Result<App> {
+        let build_patch = |app: &App| {
+            // A hard refresh that is waiting stays one.
+            let is_hard = kind == RefreshKind::Hard || app.annotation(REFRESH) == Some("hard");
+            let value = if is_hard { "hard" } else { "normal" };
+            Ok(json!({"metadata": {
+                "resourceVersion": app.resource_version(),
+                "annotations": {REFRESH: value},
+            }}))
+        };
+        self.patch_app(key, build_patch).await
     }
 
-    /// The same, and waits until it has.
-    pub async fn refresh(&self, key: &AppKey, hard: bool) -> Result<App> {
-        let mut app = self.ask_refresh(key, hard).await?;
+    /// Requests a refresh, and waits until the controller has done it.
+    pub async fn refresh(&self, key: &AppKey, kind: RefreshKind) -> Result<App> {
+        let mut app = self.request_refresh(key, kind).await?;
         let start = Instant::now();
         while app.annotation(REFRESH).is_some() {
-            if start.elapsed() > REFRESH_LIMIT {
+            if start.elapsed() > REFRESH_TIMEOUT {
                 return Err(Error::unavailable(
                     "the engine has not answered the refresh; is it running?",
                 ));
             }
-            sleep((start.elapsed() / 4).clamp(Duration::from_millis(100), Duration::from_secs(2)))
-                .await;
+            let delay =
+                (start.elapsed() / 4).clamp(Duration::from_millis(100), Duration::from_secs(2));
+            sleep(delay).await;
             app = self.app(key).await?;
         }
         Ok(app)
     }
 
-    /// The Applications that change from now on, of those that the caller sees or saw.
+    /// The keys of the Applications that change from now on, of those that the caller may see. One
+    /// that the caller can no longer see is reported once more.
     pub async fn changes(&self) -> Result<impl Stream<Item = AppKey> + Send + use<>> {
-        let store = self
-            .principal()
-            .ok_or_else(|| Error::bad("only the engine streams changes"))?
-            .api
-            .workshop
-            .store
-            .clone();
-        let mut receiver = store.subscribe();
-        let mut seen: std::collections::HashSet<_> = self
-            .apps("")
-            .await?
-            .iter()
-            .map(|app| AppKey::of(app))
-            .collect();
-        let session = self.clone();
-        let changes =
-            stream::poll_fn(move |context| receiver.poll_recv(context)).filter_map(move |change| {
-                let Change::Application(key) = change else {
-                    return std::future::ready(None);
-                };
-                let is_visible = store
-                    .application(&key)
-                    .is_some_and(|app| session.sees(&app));
-                let was_visible = if is_visible {
-                    !seen.insert(key.clone())
-                } else {
-                    seen.remove(&key)
-                };
-                std::future::ready((is_visible || was_visible).then_some(key))
-            });
-        Ok(changes)
-    }
-}
-
-/// A Kubernetes label selector, without the `in` and `notin` forms.
-pub struct Selector(Vec<(String, Option<String>, bool)>);
-
-impl Selector {
-    /// Reads `a=b,c!=d,e,!f`.
-    pub fn parse(text: &str) -> Result<Self> {
-        let term = |term: &str| {
-            let (key, value, wanted) = match (
-                term.split_once("!="),
-                term.split_once('='),
-                term.strip_prefix('!'),
-            ) {
-                (Some((key, value)), ..) => (key, Some(value), false),
-                (_, Some((key, value)), _) => {
-                    (key, Some(value.strip_prefix('=').unwrap_or(value)), true)
-                }
-                (.., absent) => (absent.unwrap_or(term), None, absent.is_none()),
-            };
-            let is_plain = |text: &str| {
-                text.trim()
-                    .chars()
-                    .all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c))
-            };
-            if key.trim().is_empty() || !is_plain(key) || !value.is_none_or(is_plain) {
-                return Err(Error::bad(format!(
-                    "the selector {term:?} must be KEY=VALUE, KEY!=VALUE, KEY or !KEY"
-                )));
-            }
-            Ok((
-                key.trim().into(),
-                value.map(|value| value.trim().into()),
-                wanted,
-            ))
+        let Some(store) = self.store().cloned() else {
+            return Err(Error::bad_request("only the engine streams changes"));
         };
-        text.split(',')
-            .map(str::trim)
-            .filter(|part| !part.is_empty())
-            .map(term)
-            .collect::<Result<_>>()
-            .map(Self)
-    }
-
-    /// Whether an object's labels meet every term.
-    pub fn matches(&self, object: &Object) -> bool {
-        self.0.iter().all(|(key, value, wanted)| {
-            object
-                .label(key)
-                .is_some_and(|found| value.as_ref().is_none_or(|value| value == found))
-                == *wanted
-        })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_selector_reads_as_kubectl_s_or_is_refused() {
-        let app = Object(json!({"metadata": {"labels": {"env": "prod"}}}));
-        for (text, expected) in [
-            ("", Some(true)),
-            ("env=prod, !team", Some(true)),
-            ("env==prod,team!=a,env", Some(true)),
-            ("env!=prod", Some(false)),
-            ("env=prod,team", Some(false)),
-            ("env in (prod)", None),
-            ("=prod", None),
-        ] {
-            assert_eq!(
-                Selector::parse(text)
-                    .ok()
-                    .map(|selector| selector.matches(&app)),
-                expected,
-                "{text}"
-            );
-        }
+        let mut receiver = store.subscribe();
+        let apps = self.apps("").await?;
+        let mut visible: HashSet<_> = apps.iter().map(|app| AppKey::of(app)).collect();
+        let session = self.clone();
+        let mut key_to_report = move |change| {
+            let Change::Application(key) = change else {
+                return None;
+            };
+            if store
+                .application(&key)
+                .is_some_and(|app| session.may_see(&app))
+            {
+                visible.insert(key.clone());
+                return Some(key);
+            }
+            let was_visible = visible.remove(&key);
+            was_visible.then_some(key)
+        };
+        let changes = stream::poll_fn(move |context| receiver.poll_recv(context));
+        Ok(changes.filter_map(move |change| std::future::ready(key_to_report(change))))
     }
 }

@@ -21,26 +21,24 @@ use tenant_model::{
 use tenant_state::{
     capabilities::Capabilities,
     clusters::Clusters,
-    desired,
-    desired::{Desired, Order},
-    scope,
-    scope::Scope,
+    desired::{self, Desired, Order},
+    scope::{self, Scope},
     setting::Setting,
     source::{Reader, Repositories},
     store::Store,
 };
 
-use super::{Error, Result, Seat, Session, apps::App};
+use super::{Error, Result, Session, apps::App, session::Mode};
 
 /// The engine's own cluster.
 pub(super) const LOCAL_SERVER: &str = "https://kubernetes.default.svc";
 /// Comparisons at one time, so that callers cannot crowd out the controller.
 const TURNS: usize = 4;
 /// A page that reloads itself does not fetch each time.
-const FETCH_KEPT: Duration = Duration::from_secs(10);
+const MAX_FETCH_AGE: Duration = Duration::from_secs(10);
 
-/// What it takes to render an Application as the controller does.
-pub struct Workshop {
+/// Everything that is needed to render an Application as the controller does.
+pub struct RenderContext {
     pub(super) store: Store,
     pub(super) clusters: Clusters,
     reader: Reader,
@@ -49,7 +47,7 @@ pub struct Workshop {
     _scratch: Option<TempDir>,
 }
 
-impl Workshop {
+impl RenderContext {
     pub(super) fn new(store: Store, clusters: Clusters, reader: Reader) -> Self {
         Self {
             store,
@@ -61,8 +59,8 @@ impl Workshop {
         }
     }
 
-    /// On a person's machine, where no cluster Secret's credential plugin may run and no private
-    /// mirror may stay.
+    /// The context for a command on a user's machine. There no cluster Secret's credential plugin
+    /// may run, and no mirror of a private repository may be left behind.
     async fn for_command(hub: &Cluster, namespace: &str) -> Result<Self> {
         let store = Store::start(hub, namespace, &[]);
         let mut repositories =
@@ -84,17 +82,27 @@ impl Workshop {
     }
 }
 
+/// What an Application declares.
+pub struct Manifests {
+    /// The objects and hooks, with Secrets' values hidden.
+    pub objects: Vec<Object>,
+    /// The revisions that were rendered.
+    pub revisions: Vec<String>,
+}
+
 fn is_local(app: &Application) -> bool {
     let destination = &app.outline().destination;
     destination.server.trim_end_matches('/') == LOCAL_SERVER || destination.name == "in-cluster"
 }
 
 fn require_local(app: &Application) -> Result<()> {
-    let message = "the application deploys to another cluster, which only the engine reaches; pass --server and \
-     --auth-token";
-    is_local(app)
-        .then_some(())
-        .ok_or_else(|| Error::bad(message))
+    if is_local(app) {
+        return Ok(());
+    }
+    Err(Error::bad_request(
+        "the application deploys to another cluster, which only the engine reaches; pass --server \
+         and --auth-token",
+    ))
 }
 
 /// Whether an object's owner is an Application that is gone or no longer declares it, so that a
@@ -108,29 +116,30 @@ fn has_given_up(store: &Store, engine_namespace: &str, owner: &Owner, id: &Objec
             .status()
             .resources
             .iter()
-            .any(|it| it.id == *id && it.requires_pruning),
+            .any(|resource| resource.id == *id && resource.requires_pruning),
         None => store.namespaces().contains(&key.namespace),
     }
 }
 
 impl Session {
-    pub(super) async fn workshop(&self) -> Result<&Workshop> {
-        match &*self.seat {
-            Seat::Engine(principal) => Ok(&principal.api.workshop),
-            Seat::Command(cell) => {
-                cell.get_or_try_init(|| Workshop::for_command(&self.hub, &self.namespace))
+    pub(super) async fn render_context(&self) -> Result<&RenderContext> {
+        match &*self.mode {
+            Mode::Engine(principal) => Ok(&principal.api.render_context),
+            Mode::Kubeconfig(cell) => {
+                cell.get_or_try_init(|| RenderContext::for_command(&self.hub, &self.namespace))
                     .await
             }
         }
     }
 
+    /// An Application's project, destination and settings. A command may only use its own cluster.
     pub(super) async fn scope(&self, app: &App) -> Result<Scope> {
         if self.principal().is_none() {
             require_local(app)?;
         }
-        let Workshop {
+        let RenderContext {
             store, clusters, ..
-        } = self.workshop().await?;
+        } = self.render_context().await?;
         Scope::of(app, store, clusters, &self.namespace).map_err(|error| match error {
             scope::Error::Invalid(problems) => problems.into(),
             scope::Error::Cluster(cluster::Error::NotRegistered(problem)) => vec![problem].into(),
@@ -144,14 +153,14 @@ impl Session {
     /// within its project; a command reads as its user.
     pub(super) async fn destination(&self, app: &App) -> Result<(Cluster, Option<Scope>)> {
         if self.principal().is_none() {
-            return require_local(app).map(|()| (self.hub.clone(), None));
+            require_local(app)?;
+            return Ok((self.hub.clone(), None));
         }
-        self.scope(app)
-            .await
-            .map(|scope| (scope.cluster.clone(), Some(scope)))
+        let scope = self.scope(app).await?;
+        Ok((scope.cluster.clone(), Some(scope)))
     }
 
-    /// Renders at `revision`, or else at the revisions that the status speaks of.
+    /// Renders at `revision`, or else at the revisions that the controller last compared.
     pub(super) async fn render(
         &self,
         app: &App,
@@ -165,7 +174,7 @@ impl Session {
         };
         self.check_revisions(app, &scope.settings, &pins)?;
         let age = if revision.is_empty() {
-            FETCH_KEPT
+            MAX_FETCH_AGE
         } else {
             Duration::ZERO
         };
@@ -180,30 +189,32 @@ impl Session {
             previous: None,
             uncached: false,
         };
-        let workshop = self.workshop().await?;
-        let _turn = workshop.turns.take(scope.project.name()).await;
-        Ok(desired::load(&workshop.reader, &workshop.capabilities, order).await?)
+        let render_context = self.render_context().await?;
+        let _turn = render_context.turns.take(scope.project.name()).await;
+        Ok(desired::load(&render_context.reader, &render_context.capabilities, order).await?)
     }
 
-    /// The objects and hooks that an Application declares, with Secrets' values hidden, and the
-    /// revisions.
-    pub async fn manifests(&self, app: &App, revision: &str) -> Result<(Vec<Object>, Vec<String>)> {
-        let desired = self.render(app, &self.scope(app).await?, revision).await?;
-        let mut objects: Vec<_> = desired
-            .declaration
-            .items
-            .iter()
-            .map(|item| item.target.object())
-            .collect();
-        objects.iter_mut().for_each(mask::object);
-        Ok((objects, desired.at.list().to_vec()))
+    /// Renders an Application at `revision`; if that is empty, at the revisions last compared.
+    pub async fn manifests(&self, app: &App, revision: &str) -> Result<Manifests> {
+        let scope = self.scope(app).await?;
+        let desired = self.render(app, &scope, revision).await?;
+        let mut objects = Vec::new();
+        for item in &desired.declaration.items {
+            let mut object = item.target.object();
+            mask::object(&mut object);
+            objects.push(object);
+        }
+        Ok(Manifests {
+            objects,
+            revisions: desired.at.list().to_vec(),
+        })
     }
 
     /// An Application's objects as its stored inventory has them.
     pub(super) async fn read_only_applier(&self, app: &App, scope: &Scope) -> Result<Applier> {
-        let store = self.workshop().await?.store.clone();
+        let store = self.render_context().await?.store.clone();
         let namespace = self.namespace.clone();
-        let setup = ApplierConfig {
+        let config = ApplierConfig {
             owner: AppKey::of(app).owner(&self.namespace),
             cluster: scope.cluster.clone(),
             destination: scope.server.clone(),
@@ -213,6 +224,6 @@ impl Session {
             may_adopt: Arc::new(move |other, id| has_given_up(&store, &namespace, other, id)),
             ownership: None,
         };
-        Ok(Applier::open(setup).await?)
+        Ok(Applier::open(config).await?)
     }
 }

@@ -1,4 +1,4 @@
-//! A refusal, in the shape that Argo CD's clients read.
+//! A failed request, in the format that Argo CD's clients read.
 
 use axum::{
     Json,
@@ -22,7 +22,7 @@ pub struct Error {
     pub status: StatusCode,
     /// The cause and the remedy.
     pub message: String,
-    /// The same, problem by problem, for the console. They are not in the answer's body.
+    /// The same, problem by problem, for the console. They are not in the response's body.
     pub details: Vec<Detail>,
 }
 
@@ -44,17 +44,17 @@ impl Error {
         }
     }
 
-    /// The same for what does not exist and what the caller may not see.
-    pub fn absent(what: impl std::fmt::Display) -> Self {
-        Self::missing(format!("{what} not found"))
+    /// `what` does not exist, or the caller may not see it. The two look the same on purpose.
+    pub fn no_such(what: impl std::fmt::Display) -> Self {
+        Self::not_found(format!("{what} not found"))
     }
 
-    /// The same in the caller's own words.
-    pub fn missing(message: impl Into<String>) -> Self {
+    /// Like [`Error::no_such`], with a complete message.
+    pub fn not_found(message: impl Into<String>) -> Self {
         Self::new(StatusCode::NOT_FOUND, code::NOT_FOUND, message)
     }
 
-    /// The caller may not.
+    /// The caller lacks a permission.
     pub fn denied(message: impl Into<String>) -> Self {
         Self::new(
             StatusCode::FORBIDDEN,
@@ -63,7 +63,7 @@ impl Error {
         )
     }
 
-    /// Nobody may, except by a commit.
+    /// The change can only be made by a commit, whoever the caller is.
     pub fn only_through_git(message: impl Into<String>) -> Self {
         Self::new(
             StatusCode::FORBIDDEN,
@@ -72,7 +72,7 @@ impl Error {
         )
     }
 
-    /// The answer to whoever would create an Application or change its spec.
+    /// The refusal of a request to create an Application or change its spec.
     pub fn declared_in_git() -> Self {
         Self::only_through_git(
             "applications are created and changed by a commit to the repository that declares them",
@@ -80,12 +80,12 @@ impl Error {
     }
 
     /// The request is malformed.
-    pub fn bad(message: impl Into<String>) -> Self {
+    pub fn bad_request(message: impl Into<String>) -> Self {
         Self::new(StatusCode::BAD_REQUEST, code::BAD_REQUEST, message)
     }
 
-    /// The request does not fit the present state.
-    pub fn untimely(message: impl Into<String>) -> Self {
+    /// The request conflicts with the current state.
+    pub fn conflict(message: impl Into<String>) -> Self {
         Self::new(StatusCode::CONFLICT, code::WRONG_STATE, message)
     }
 
@@ -98,7 +98,7 @@ impl Error {
         )
     }
 
-    /// The answer's body, whose `code` is gRPC's.
+    /// The response's body, whose `code` is gRPC's.
     pub fn body(&self) -> Value {
         let code = match self.status.as_u16() {
             400 => 3,
@@ -122,12 +122,22 @@ impl IntoResponse for Error {
 
 impl From<auth::Error> for Error {
     fn from(error: auth::Error) -> Self {
+        let message = error.to_string();
         match error {
-            auth::Error::Unproven(why) => {
-                Self::new(StatusCode::UNAUTHORIZED, code::NOT_LOGGED_IN, why)
+            auth::Error::Unauthenticated(_) => {
+                Self::new(StatusCode::UNAUTHORIZED, code::NOT_LOGGED_IN, message)
             }
-            auth::Error::Unavailable(why) => Self::unavailable(why),
+            auth::Error::NotReady
+            | auth::Error::Provider(_)
+            | auth::Error::CreateSession(_)
+            | auth::Error::DeleteSession(_) => Self::unavailable(message),
         }
+    }
+}
+
+impl From<auth::Rejection> for Error {
+    fn from(rejection: auth::Rejection) -> Self {
+        auth::Error::from(rejection).into()
     }
 }
 
@@ -149,8 +159,8 @@ impl From<tandem_sync::Error> for Error {
 impl From<request::Error> for Error {
     fn from(error: request::Error) -> Self {
         match error {
-            request::Error::UnknownDeployment(_) => Self::bad(error.to_string()),
-            _ => Self::untimely(error.to_string()),
+            request::Error::UnknownDeployment(_) => Self::bad_request(error.to_string()),
+            _ => Self::conflict(error.to_string()),
         }
     }
 }

@@ -18,17 +18,17 @@ use tenant_model::{
 };
 use url::form_urlencoded;
 
-use super::{Error, Result, Session, apps::App, tree::Pick};
+use super::{Error, Result, Session, apps::App, filter::ObjectFilter};
 
-/// Pods whose logs one request reads.
-const PODS: usize = 20;
+/// The most Pods whose logs one request reads.
+const MAX_PODS: usize = 20;
 /// A longer line arrives in pieces.
-const LINE: u64 = 64 << 10;
+const MAX_LINE_BYTES: u64 = 64 << 10;
 
-/// Which lines.
+/// Which lines of the logs to return.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Lines {
+pub struct LogOptions {
     /// Only this Pod's.
     pub pod_name: String,
     /// This container's, in place of each Pod's default one.
@@ -41,7 +41,7 @@ pub struct Lines {
     pub follow: bool,
     /// Those of the container's previous run.
     pub previous: bool,
-    /// Only those that hold this text.
+    /// Only those that contain this text.
     pub filter: String,
 }
 
@@ -57,133 +57,165 @@ fn containers(pod: &Object) -> impl Iterator<Item = &str> {
         .chain(declared.filter_map(|container| container["name"].as_str()))
 }
 
-/// Keeps as many Pods as one request reads: those that are not ready first, then the newest. Says
-/// so if it drops any.
-pub fn limit_pods(pods: &mut Vec<&Object>) -> Option<String> {
-    let total = pods.len();
-    if total <= PODS {
+/// What to tell a reader who has selected `total` Pods, if that is more than one request reads.
+pub fn pod_limit_notice(total: usize) -> Option<String> {
+    if total <= MAX_PODS {
         return None;
     }
-    let is_ready = |pod: &Object| {
-        pod.list("/status/containerStatuses")
-            .iter()
-            .all(|state| state["ready"] == true)
-    };
-    pods.sort_by_key(|pod| (is_ready(pod), Reverse(pod.created_at())));
-    pods.truncate(PODS);
     Some(format!(
-        "Showing {PODS} of {total} Pods: those that are not ready, then the newest. Pick a Pod to \
-         see another."
+        "Showing {MAX_PODS} of {total} Pods: those that are not ready, then the newest. Pick a \
+         Pod to see another."
     ))
 }
 
-async fn open(cluster: &Cluster, pod: &Object, lines: &Lines) -> Result<BoxStream<'static, Value>> {
-    let container = Some(&*lines.container)
-        .filter(|name| !name.is_empty())
-        .or(containers(pod).next());
-    let numbers = [
-        ("tailLines", lines.tail_lines),
-        ("sinceSeconds", lines.since_seconds),
-    ];
-    let switches = [
-        ("timestamps", true),
-        ("follow", lines.follow),
-        ("previous", lines.previous),
-    ];
-    let query = form_urlencoded::Serializer::new(String::new())
-        .extend_pairs(container.map(|name| ("container", name)))
-        .extend_pairs(
-            numbers
-                .iter()
-                .filter(|(_, number)| *number > 0)
-                .map(|(key, number)| (key, number.to_string())),
-        )
-        .extend_pairs(switches.map(|(key, is_on)| (key, is_on.to_string())))
-        .finish();
+/// Keeps as many Pods as one request reads: those that are not ready first, then the newest.
+fn limit_pods(pods: &mut Vec<&Object>) {
+    if pods.len() <= MAX_PODS {
+        return;
+    }
+    let is_ready = |pod: &Object| {
+        let statuses = pod.list("/status/containerStatuses");
+        statuses.iter().all(|status| status["ready"] == true)
+    };
+    pods.sort_by_key(|pod| (is_ready(pod), Reverse(pod.created_at())));
+    pods.truncate(MAX_PODS);
+}
+
+/// The query of the request for a Pod's log.
+fn log_query(pod: &Object, options: &LogOptions) -> String {
+    let container = match options.container.as_str() {
+        "" => containers(pod).next(),
+        name => Some(name),
+    };
+    let mut query = form_urlencoded::Serializer::new(String::new());
+    if let Some(container) = container {
+        query.append_pair("container", container);
+    }
+    if options.tail_lines > 0 {
+        query.append_pair("tailLines", &options.tail_lines.to_string());
+    }
+    if options.since_seconds > 0 {
+        query.append_pair("sinceSeconds", &options.since_seconds.to_string());
+    }
+    query.append_pair("timestamps", "true");
+    query.append_pair("follow", &options.follow.to_string());
+    query.append_pair("previous", &options.previous.to_string());
+    query.finish()
+}
+
+/// Argo CD's entry for a line of a Pod's log, if the line contains `wanted`.
+fn line_entry(pod_name: &str, line: &str, wanted: &str) -> Option<Value> {
+    let (time, content) = match line.split_once(' ') {
+        Some((time, content)) if time.parse::<Timestamp>().is_ok() => (Some(time), content),
+        _ => (None, line),
+    };
+    if !content.contains(wanted) {
+        return None;
+    }
+    Some(json!({"result": {
+        "content": content,
+        "timeStamp": time,
+        "timeStampStr": time,
+        "podName": pod_name,
+        "last": false,
+    }}))
+}
+
+fn error_entry(error: &Error) -> Value {
+    json!({"error": error.body()})
+}
+
+async fn open_log(
+    cluster: &Cluster,
+    pod: &Object,
+    options: &LogOptions,
+) -> Result<BoxStream<'static, Value>> {
     let path = Kind::namespaced("v1", "Pod", "pods").object_path(pod.namespace(), pod.name())?;
+    let query = log_query(pod, options);
+    let reader = cluster.stream(format!("{path}/log?{query}")).await?;
     let name = pod.name().to_owned();
-    let filter = lines.filter.clone();
-    let entries = split(cluster.stream(format!("{path}/log?{query}")).await?).filter_map(move |line| {
-        std::future::ready(match line {
-            Err(error) => Some(json!({"error": Error::unavailable(format!("the log of {name} broke off: {error}")).body()})),
-            Ok(line) => {
-                let stamped = line.split_once(' ').filter(|(time, _)| time.parse::<Timestamp>().is_ok());
-                let (time, content) = stamped.map_or((None, &*line), |(time, content)| (Some(time), content));
-                let entry = json!({"content": content, "timeStamp": time, "timeStampStr": time, "podName": name, "last": false});
-                content.contains(&filter).then(|| json!({"result": entry}))
+    let wanted = options.filter.clone();
+    let entries = split_lines(reader).filter_map(move |line| {
+        let entry = match line {
+            Ok(line) => line_entry(&name, &line, &wanted),
+            Err(error) => {
+                let message = format!("the log of {name} was interrupted: {error}");
+                Some(error_entry(&Error::unavailable(message)))
             }
-        })
+        };
+        std::future::ready(entry)
     });
     Ok(entries.boxed())
 }
 
-fn split(
+fn split_lines(
     reader: impl AsyncBufRead + Send,
 ) -> impl futures::Stream<Item = std::io::Result<String>> + Send {
     stream::try_unfold(Box::pin(reader), async |mut reader| {
-        let mut line = Vec::new();
+        let mut bytes = Vec::new();
         let length = (&mut reader)
-            .take(LINE)
-            .read_until(b'\n', &mut line)
+            .take(MAX_LINE_BYTES)
+            .read_until(b'\n', &mut bytes)
             .await?;
-        Ok((length > 0).then(|| {
-            (
-                String::from_utf8_lossy(&line)
-                    .trim_end_matches(['\r', '\n'])
-                    .to_owned(),
-                reader,
-            )
-        }))
+        if length == 0 {
+            return Ok(None);
+        }
+        let line = String::from_utf8_lossy(&bytes)
+            .trim_end_matches(['\r', '\n'])
+            .to_owned();
+        Ok(Some((line, reader)))
     })
 }
 
 impl Session {
     /// Argo CD's log entries, each under `result`, and an `error` for each Pod that cannot be read.
-    /// The stream ends when the caller's right to it does.
+    /// The stream ends when the caller loses the permission to read it.
     pub async fn logs(
         &self,
         app: &App,
-        pick: &Pick,
-        lines: &Lines,
+        filter: &ObjectFilter,
+        options: &LogOptions,
     ) -> Result<BoxStream<'static, Value>> {
         self.check(app, Resource::Logs, Action::Get)?;
         let tree = self.tree(app).await?;
-        let mut pods = tree.pods(pick);
-        pods.retain(|pod| lines.pod_name.is_empty() || pod.name() == lines.pod_name);
-        pods.retain(|pod| {
-            lines.container.is_empty() || containers(pod).any(|name| name == lines.container)
-        });
-        if pods.is_empty() {
-            return Err(tree.faults.first().map_or_else(
-                || Error::missing("the application has no such Pod or container"),
-                Error::unavailable,
-            ));
+        let mut pods = tree.pods(filter);
+        if !options.pod_name.is_empty() {
+            pods.retain(|pod| pod.name() == options.pod_name);
         }
-        let omission = limit_pods(&mut pods).map(|message| json!({"error": {"message": message}}));
+        if !options.container.is_empty() {
+            pods.retain(|pod| containers(pod).any(|name| name == options.container));
+        }
+        if pods.is_empty() {
+            return Err(match tree.warnings.first() {
+                Some(warning) => Error::unavailable(warning),
+                None => Error::not_found("the application has no such Pod or container"),
+            });
+        }
+        let notice = pod_limit_notice(pods.len()).map(|text| json!({"error": {"message": text}}));
+        limit_pods(&mut pods);
         let key = AppKey::of(app);
-        let lease =
-            self.lease(move |session| session.still_may(&key, Resource::Logs, Action::Get))?;
-        let opened = join_all(pods.iter().map(|pod| open(&tree.cluster, pod, lines))).await;
+        let revoked = self
+            .reserve_stream(move |session| session.still_may(&key, Resource::Logs, Action::Get))?;
+        let opened = join_all(pods.iter().map(|pod| open_log(&tree.cluster, pod, options))).await;
         if let [Err(error), ..] = &opened[..]
             && opened.iter().all(Result::is_err)
         {
             return Err(error.clone());
         }
-        let refusal = |error: Error| stream::iter([json!({"error": error.body()})]).boxed();
         let streams: Vec<_> = opened
             .into_iter()
-            .map(|stream| stream.unwrap_or_else(refusal))
+            .map(|log| log.unwrap_or_else(|error| stream::iter([error_entry(&error)]).boxed()))
             .collect();
-        let merged = if lines.follow {
+        let merged = if options.follow {
             stream::select_all(streams).boxed()
         } else {
             stream::iter(streams).flatten().boxed()
         };
         let end = json!({"result": {"content": "", "podName": "", "last": true}});
-        Ok(stream::iter(omission)
+        Ok(stream::iter(notice)
             .chain(merged)
             .chain(stream::iter([end]))
-            .take_until(lease)
+            .take_until(revoked)
             .boxed())
     }
 }
@@ -196,8 +228,15 @@ mod tests {
 
     #[tokio::test]
     async fn an_endless_line_arrives_in_pieces_and_bytes_become_text() {
-        let log = [b"a\r\n\xff\n".as_slice(), &[b'x'; LINE as usize + 1]].concat();
-        let lines: Vec<_> = split(log.as_slice()).try_collect().await.unwrap();
-        assert_eq!(lines, ["a", "\u{fffd}", &"x".repeat(LINE as usize), "x"]);
+        let log = [
+            b"a\r\n\xff\n".as_slice(),
+            &[b'x'; MAX_LINE_BYTES as usize + 1],
+        ]
+        .concat();
+        let lines: Vec<_> = split_lines(log.as_slice()).try_collect().await.unwrap();
+        assert_eq!(
+            lines,
+            ["a", "\u{fffd}", &"x".repeat(MAX_LINE_BYTES as usize), "x"]
+        );
     }
 }

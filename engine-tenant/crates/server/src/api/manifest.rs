@@ -6,16 +6,15 @@ use tenant_model::application::{AppKey, status::SourceType};
 use super::{Session, apps::App};
 
 impl Session {
-    /// An object of an Application's tree, without what a chart has copied into it from a Secret.
-    /// Only a render tells which values those are, and another replica may have made the last one.
+    /// An object of an Application's tree, without the values that a chart has copied into it from
+    /// a Secret. This renders the Application, because only a render registers those values for
+    /// masking, and another replica may have made the last one.
     pub async fn live_manifest(&self, app: &App, object: &Object) -> Object {
         let status = app.status();
-        if status
-            .source_type
-            .iter()
-            .chain(&status.source_types)
-            .any(|tool| matches!(tool, SourceType::Helm | SourceType::Kustomize))
-        {
+        let mut tools = status.source_type.iter().chain(&status.source_types);
+        let may_use_charts =
+            tools.any(|tool| matches!(tool, SourceType::Helm | SourceType::Kustomize));
+        if may_use_charts {
             // Sources that cannot be read must not keep people from the live objects.
             self.manifests(app, "").await.ok();
         }

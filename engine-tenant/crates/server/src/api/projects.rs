@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use axum::http::StatusCode;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tandem_manifest::Object;
@@ -12,15 +13,15 @@ use tenant_model::{
     schema::project_kind,
 };
 
-use super::{Error, Result, Session, apps::tidy};
-use crate::{
-    auth,
-    auth::{token, token::Record},
+use super::{Error, Result, Session, apps::without_managed_fields};
+use crate::auth::{
+    self,
+    token::{self, Record},
 };
 
 const DAY: i64 = 24 * 60 * 60;
-const USUAL_LIFE: i64 = 90 * DAY;
-const LONGEST_LIFE: i64 = 3650 * DAY;
+const DEFAULT_LIFETIME: i64 = 90 * DAY;
+const MAX_LIFETIME: i64 = 3650 * DAY;
 
 /// The body of a request for a token.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -28,23 +29,46 @@ const LONGEST_LIFE: i64 = 3650 * DAY;
 pub struct TokenRequest {
     /// Names the token; random if empty.
     pub id: String,
-    /// Its life in seconds, as a number or as text; 90 days if absent or 0.
+    /// Its lifetime in seconds, as a number or as text; 90 days if absent or 0.
     pub expires_in: Value,
 }
 
 impl TokenRequest {
-    fn life(&self) -> Result<i64> {
-        let given = &self.expires_in;
-        match given
-            .as_i64()
-            .or_else(|| given.as_str()?.parse().ok())
-            .or(given.is_null().then_some(0))
-        {
-            Some(0) => Ok(USUAL_LIFE),
-            Some(seconds @ 1..=LONGEST_LIFE) => Ok(seconds),
-            _ => Err(Error::bad("a token lasts from one second to ten years")),
+    /// The requested id, or a random one.
+    fn id(&self) -> Result<String> {
+        if self.id.is_empty() {
+            return Ok(token::derive("id", &token::random())[..16].into());
+        }
+        let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+        if self.id.len() > 64 || !self.id.chars().all(is_allowed) {
+            return Err(Error::bad_request(
+                "a token's id is at most 64 letters, digits, dots, dashes and underscores",
+            ));
+        }
+        Ok(self.id.clone())
+    }
+
+    /// The requested lifetime, in seconds.
+    fn lifetime(&self) -> Result<i64> {
+        let seconds = match &self.expires_in {
+            Value::Null => Some(0),
+            Value::String(text) => text.parse().ok(),
+            other => other.as_i64(),
+        };
+        match seconds {
+            Some(0) => Ok(DEFAULT_LIFETIME),
+            Some(seconds @ 1..=MAX_LIFETIME) => Ok(seconds),
+            _ => Err(Error::bad_request(
+                "a token lasts from one second to ten years",
+            )),
         }
     }
+}
+
+/// A token's record, and the Secret that it was read from.
+struct StoredToken {
+    record: Record,
+    secret: Object,
 }
 
 pub(super) fn secret_kind() -> Kind {
@@ -69,31 +93,29 @@ fn listed_token(record: &Record) -> ListedToken {
 }
 
 impl Session {
+    fn may_see_project(&self, name: &str) -> bool {
+        self.may(name, permission(Action::Get, name))
+    }
+
     /// The projects that the caller may see.
     pub async fn projects(&self) -> Result<Vec<AppProject>> {
-        let listed = self
-            .hub
-            .list(&project_kind(), &self.namespace, "")
-            .await?
-            .into_iter();
+        let listed = self.hub.list(&project_kind(), &self.namespace, "").await?;
         Ok(listed
-            .filter(|project| self.may(project.name(), permission(Action::Get, project.name())))
-            .map(tidy)
-            .map(AppProject::new)
+            .into_iter()
+            .filter(|project| self.may_see_project(project.name()))
+            .map(|project| AppProject::new(without_managed_fields(project)))
             .collect())
     }
 
     async fn find_project(&self, name: &str) -> Result<AppProject> {
-        let is_visible = self.may(name, permission(Action::Get, name));
-        let found = if is_visible {
-            self.hub.get(&project_kind(), &self.namespace, name).await?
-        } else {
-            None
-        };
-        found
-            .map(tidy)
-            .map(AppProject::new)
-            .ok_or_else(|| Error::absent(format_args!("appprojects.argoproj.io {name:?}")))
+        let not_found = || Error::no_such(format_args!("appprojects.argoproj.io {name:?}"));
+        if !self.may_see_project(name) {
+            return Err(not_found());
+        }
+        let found = self.hub.get(&project_kind(), &self.namespace, name).await?;
+        Ok(AppProject::new(without_managed_fields(
+            found.ok_or_else(not_found)?,
+        )))
     }
 
     /// One project, with its tokens in `status.jwtTokensByRole` unless a kubeconfig's user may not
@@ -101,30 +123,35 @@ impl Session {
     pub async fn project(&self, name: &str) -> Result<AppProject> {
         let project = self.find_project(name).await?;
         let tokens = match self.tokens(&project).await {
-            Err(error) if error.status == 403 => return Ok(project),
-            tokens => tokens?,
+            Ok(tokens) => tokens,
+            Err(error) if error.status == StatusCode::FORBIDDEN => return Ok(project),
+            Err(error) => return Err(error),
         };
         let mut by_role = BTreeMap::new();
         for role in &project.outline().roles {
-            let records = tokens.iter().map(|(_, record)| record);
-            let own = records.filter(|record| record.role == role.name);
-            by_role.insert(role.name.as_str(), own.map(listed_token).collect());
+            let listed = tokens
+                .iter()
+                .filter(|token| token.record.role == role.name)
+                .map(|token| listed_token(&token.record));
+            by_role.insert(role.name.as_str(), listed.collect());
         }
         Ok(project.with_tokens(by_role))
     }
 
-    async fn tokens(&self, project: &Object) -> Result<Vec<(Object, Record)>> {
+    /// A project's tokens, oldest first.
+    async fn tokens(&self, project: &Object) -> Result<Vec<StoredToken>> {
         let secrets = self
             .hub
             .list(&secret_kind(), &self.namespace, token::SELECTOR)
-            .await?
-            .into_iter();
-        let mut tokens: Vec<_> = secrets
-            .map(|secret| (Record::read(&secret), secret))
-            .map(|(record, secret)| (secret, record))
-            .collect();
-        tokens.retain(|(_, record)| record.project_uid == project.uid());
-        tokens.sort_by_key(|(_, record)| record.issued_at);
+            .await?;
+        let mut tokens = Vec::new();
+        for secret in secrets {
+            let record = Record::read(&secret);
+            if record.project_uid == project.uid() {
+                tokens.push(StoredToken { record, secret });
+            }
+        }
+        tokens.sort_by_key(|token| token.record.issued_at);
         Ok(tokens)
     }
 
@@ -133,64 +160,37 @@ impl Session {
         &self,
         name: &str,
         role: &str,
-        asked: &TokenRequest,
+        request: &TokenRequest,
     ) -> Result<(String, Record)> {
         let project = self.find_project(name).await?;
         self.require(name, permission(Action::Update, name))?;
         if project.is_terminating() {
-            return Err(Error::untimely(format!(
+            return Err(Error::conflict(format!(
                 "the project {name} is being deleted, so it issues no more tokens"
             )));
         }
         if project.role(role).is_none() {
-            return Err(Error::absent(format_args!(
+            return Err(Error::no_such(format_args!(
                 "the role {role:?} of project {name}"
             )));
         }
-        let id = if asked.id.is_empty() {
-            token::derive("id", &token::random())[..16].into()
-        } else {
-            asked.id.clone()
-        };
-        if id.len() > 64
-            || !id
-                .chars()
-                .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
-        {
-            return Err(Error::bad(
-                "a token's id is at most 64 letters, digits, dots, dashes and underscores",
-            ));
-        }
+        let id = request.id()?;
         let now = auth::now();
-        let (token, record) = Record::issue(
-            &project,
-            role,
-            &id,
-            &self.initiator().await?,
-            now,
-            now + asked.life()?,
-        );
-        match self
-            .hub
-            .create(
-                &secret_kind(),
-                &record.secret(&self.namespace),
-                self.write(),
-            )
-            .await
-        {
+        let issued_by = self.initiator().await?;
+        let expires_at = now + request.lifetime()?;
+        let (token, record) = Record::issue(&project, role, &id, &issued_by, now, expires_at);
+        let secret = record.secret(&self.namespace);
+        match self.hub.create(&secret_kind(), &secret, self.write()).await {
+            Ok(_) => {}
             Err(error) if error.is_conflict() => {
-                return Err(Error::untimely(format!(
+                return Err(Error::conflict(format!(
                     "the role has a token {id} already"
                 )));
             }
-            created => created?,
-        };
-        self.record(
-            &project,
-            "TokenCreated",
-            &format!("created the token {id} of role {role}"),
-        );
+            Err(error) => return Err(error.into()),
+        }
+        let description = format!("created the token {id} of role {role}");
+        self.audit(&project, "TokenCreated", &description);
         Ok((token, record))
     }
 
@@ -199,29 +199,23 @@ impl Session {
         let project = self.find_project(name).await?;
         self.require(name, permission(Action::Update, name))?;
         let mut tokens = self.tokens(&project).await?;
-        tokens.retain(|(_, record)| record.role == role);
-        let is_id = tokens.iter().any(|(_, record)| record.id == id);
-        tokens.retain(|(_, record)| {
-            if is_id {
-                record.id == id
-            } else {
-                record.issued_at.to_string() == id
-            }
-        });
+        tokens.retain(|token| token.record.role == role);
+        if tokens.iter().any(|token| token.record.id == id) {
+            tokens.retain(|token| token.record.id == id);
+        } else {
+            tokens.retain(|token| token.record.issued_at.to_string() == id);
+        }
         if tokens.is_empty() {
-            return Err(Error::absent(format_args!(
+            return Err(Error::no_such(format_args!(
                 "the token {id:?} of role {role:?}"
             )));
         }
-        for (secret, record) in tokens {
+        for StoredToken { record, secret } in tokens {
             self.hub
                 .delete(&secret_kind(), &secret, Propagation::Background)
                 .await?;
-            self.record(
-                &project,
-                "TokenDeleted",
-                &format!("revoked the token {} of role {role}", record.id),
-            );
+            let description = format!("revoked the token {} of role {role}", record.id);
+            self.audit(&project, "TokenDeleted", &description);
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! Repository credentials, as Argo CD's Secrets. No answer holds a credential.
+//! Repository credentials, as Argo CD's Secrets. No response contains a credential.
 
 use std::collections::BTreeMap;
 
@@ -14,6 +14,23 @@ use tenant_model::{
 use super::{Error, Result, Session, projects::secret_kind};
 
 const TYPE_LABEL: &str = "argocd.argoproj.io/secret-type";
+
+/// Each key of a Secret that holds a credential, with its name in [`Repository::auth`].
+const AUTH_METHODS: [(&str, &str); 4] = [
+    ("sshPrivateKey", "ssh"),
+    ("bearerToken", "bearer"),
+    ("password", "password"),
+    ("tlsClientCertData", "certificate"),
+];
+
+/// What to do if a repository is registered for the same project already.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum IfExists {
+    /// Refuse the request.
+    Fail,
+    /// Replace the credentials.
+    Replace,
+}
 
 /// A repository to register.
 #[derive(Default, Serialize, Deserialize)]
@@ -64,7 +81,7 @@ fn address(url: &str, kind: &str) -> Result<RepoUrl> {
     } else {
         RepoUrl::parse(url)
     };
-    read.map_err(|problem| Error::bad(problem.message))
+    read.map_err(|problem| Error::bad_request(problem.message))
 }
 
 impl Repository {
@@ -73,22 +90,16 @@ impl Repository {
         let get = |key: &str| keys.get(key).filter(|value| !value.is_empty()).cloned();
         let kind = get("type").unwrap_or("git".into());
         let url = address(&get("url")?, &kind).ok()?;
-        let sorts = [
-            ("sshPrivateKey", "ssh"),
-            ("bearerToken", "bearer"),
-            ("password", "password"),
-            ("tlsClientCertData", "certificate"),
-        ];
+        let auth = AUTH_METHODS
+            .iter()
+            .find(|(key, _)| get(key).is_some())
+            .map_or("none", |(_, method)| method);
         let repository = Self {
             repo: url.to_string(),
             r#type: kind,
             name: get("name").unwrap_or_default(),
             project: get("project").unwrap_or_default(),
-            auth: sorts
-                .iter()
-                .find(|(key, _)| get(key).is_some())
-                .map_or("none", |(_, sort)| sort)
-                .into(),
+            auth: auth.into(),
             insecure: get("insecure").is_some_and(|value| value == "true"),
         };
         Some((repository, url))
@@ -108,17 +119,17 @@ impl Registration {
     fn secret(&self, namespace: &str) -> Result<Object> {
         let url = address(&self.repo, &self.r#type)?;
         if !matches!(self.r#type.as_str(), "" | "git" | "helm") {
-            return Err(Error::bad("the type must be git or helm"));
+            return Err(Error::bad_request("the type must be git or helm"));
         }
         if url.is_local() || url.to_string() != url.written() {
-            return Err(Error::bad(
+            return Err(Error::bad_request(
                 "the address must be an https://, ssh:// or oci:// URL with no password in it",
             ));
         }
-        // Blanks around a Secret's values are dropped when it is read.
+        // Spaces around a Secret's values are dropped when it is read.
         let project = self.project.trim();
         if project.is_empty() != self.all_projects {
-            return Err(Error::bad(
+            return Err(Error::bad_request(
                 "say who may use the credentials: set either project or allProjects",
             ));
         }
@@ -146,77 +157,68 @@ impl Registration {
     }
 }
 
+fn permission<'a>(action: Action<'a>, policy_name: &'a str) -> Permission<'a> {
+    Permission {
+        resource: Resource::Repositories,
+        action,
+        object: policy_name,
+    }
+}
+
 impl Session {
     async fn repository_secrets(&self) -> Result<Vec<Object>> {
+        let selector = format!("{TYPE_LABEL}=repository");
         Ok(self
             .hub
-            .list(
-                &secret_kind(),
-                &self.namespace,
-                &format!("{TYPE_LABEL}=repository"),
-            )
+            .list(&secret_kind(), &self.namespace, &selector)
             .await?)
     }
 
     /// The repositories that the caller may see.
     pub async fn repositories(&self) -> Result<Vec<Repository>> {
-        let mut all: Vec<_> = self
-            .repository_secrets()
-            .await?
-            .iter()
-            .filter_map(Repository::read)
-            .map(|it| it.0)
-            .collect();
-        all.retain(|it| {
-            self.may(
-                &it.project,
-                Permission {
-                    resource: Resource::Repositories,
-                    action: Action::Get,
-                    object: &it.policy_name(),
-                },
-            )
-        });
-        all.sort_by(|a, b| (&a.repo, &a.project).cmp(&(&b.repo, &b.project)));
-        Ok(all)
+        let mut visible = Vec::new();
+        for secret in self.repository_secrets().await? {
+            let Some((repository, _)) = Repository::read(&secret) else {
+                continue;
+            };
+            let policy_name = repository.policy_name();
+            if self.may(&repository.project, permission(Action::Get, &policy_name)) {
+                visible.push(repository);
+            }
+        }
+        visible.sort_by(|a, b| (&a.repo, &a.project).cmp(&(&b.repo, &b.project)));
+        Ok(visible)
     }
 
-    /// Stores credentials. With `upsert`, they replace those for the same repository and project.
-    pub async fn add_repository(&self, asked: &Registration, upsert: bool) -> Result<Repository> {
-        let mut secret = asked.secret(&self.namespace)?;
-        let (new, url) = Repository::read(&secret)
-            .ok_or_else(|| Error::bad("the repository needs an address"))?;
-        let require = |action| {
-            self.require(
-                &new.project,
-                Permission {
-                    resource: Resource::Repositories,
-                    action,
-                    object: &new.policy_name(),
-                },
-            )
+    /// Stores a repository's credentials.
+    pub async fn add_repository(
+        &self,
+        registration: &Registration,
+        if_exists: IfExists,
+    ) -> Result<Repository> {
+        let mut secret = registration.secret(&self.namespace)?;
+        let Some((new, url)) = Repository::read(&secret) else {
+            return Err(Error::bad_request("the repository needs an address"));
         };
-        require(Action::Create)?;
-        let is_same = |old: &Object| {
-            Repository::read(old).is_some_and(|(old, at)| at.is(&url) && old.project == new.project)
+        let policy_name = new.policy_name();
+        self.require(&new.project, permission(Action::Create, &policy_name))?;
+        let is_same = |secret: &Object| {
+            Repository::read(secret)
+                .is_some_and(|(old, old_url)| old_url.is(&url) && old.project == new.project)
         };
-        let stored = match self.repository_secrets().await?.into_iter().find(is_same) {
-            None => {
-                self.hub
-                    .create(&secret_kind(), &secret, self.write())
-                    .await?
-            }
-            Some(_) if !upsert => {
-                return Err(Error::untimely(
+        let existing = self.repository_secrets().await?.into_iter().find(is_same);
+        let kind = secret_kind();
+        let stored = match (existing, if_exists) {
+            (None, _) => self.hub.create(&kind, &secret, self.write()).await?,
+            (Some(_), IfExists::Fail) => {
+                return Err(Error::conflict(
                     "the repository is registered already; use upsert to replace it",
                 ));
             }
-            Some(mut old) => {
-                require(Action::Update)?;
+            (Some(mut old), IfExists::Replace) => {
+                self.require(&new.project, permission(Action::Update, &policy_name))?;
                 secret.0["metadata"] = old.0["metadata"].take();
-                self.hub
-                    .replace(&secret_kind(), &secret, self.write())
-                    .await?
+                self.hub.replace(&kind, &secret, self.write()).await?
             }
         };
         let users = if new.project.is_empty() {
@@ -224,11 +226,8 @@ impl Session {
         } else {
             format!("project {}", new.project)
         };
-        self.record(
-            &stored,
-            "RepositoryAdded",
-            &format!("stored credentials for {}, for {users}", new.repo),
-        );
+        let description = format!("stored credentials for {}, for {users}", new.repo);
+        self.audit(&stored, "RepositoryAdded", &description);
         Ok(new)
     }
 }
@@ -238,7 +237,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn credentials_are_shared_only_if_that_is_asked_for() {
+    fn credentials_are_shared_only_on_request() {
         for (project, all_projects, expected) in [
             ("shop", false, Some("shop")),
             ("", true, Some("")),
@@ -247,15 +246,17 @@ mod tests {
             ("shop", true, None),
         ] {
             let repo = "https://example.com/web".into();
-            let asked = Registration {
+            let registration = Registration {
                 repo,
                 project: project.into(),
                 all_projects,
                 ..Registration::default()
             };
-            let secret = asked.secret("argocd").ok();
+            let secret = registration.secret("argocd").ok();
             assert_eq!(
-                secret.as_ref().map(|it| it.text("/stringData/project")),
+                secret
+                    .as_ref()
+                    .map(|secret| secret.text("/stringData/project")),
                 expected,
                 "{project:?}"
             );

@@ -1,9 +1,10 @@
-//! Listing the data that an Application has or has left, and deleting what it has left.
+//! Lists an Application's data and the retained data of deleted Applications, and deletes the
+//! latter.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
-use tandem_manifest::{ObjectId, ownership::Engine};
+use tandem_manifest::{Object, ObjectId, ownership::Engine};
 use tandem_prune::{Batch, Entry, Node, Policy, Request, Verdict, plan};
 use tandem_sync::{
     Cluster, Propagation, generated,
@@ -13,7 +14,7 @@ use tenant_model::{
     application::{AppKey, status::HeldDeletions},
     rbac::{Action, Permission, Resource},
 };
-use tenant_state::{retained, retained::Record};
+use tenant_state::retained::{self, Record};
 use tracing::info;
 
 use super::{Error, Result, Session, apps::App, compare::LOCAL_SERVER};
@@ -22,7 +23,7 @@ use crate::auth::Caller;
 /// The body of a request to delete retained objects.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Deletion {
+pub struct DeleteRetainedBody {
     /// The `record` of each, as the list gives it. All must be of one Application.
     pub records: Vec<String>,
     /// The `approval` that the same request gave without one. With none, nothing is deleted.
@@ -31,15 +32,15 @@ pub struct Deletion {
 
 /// A record as the API shows it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Listed {
-    /// Names it in a [`Deletion`].
+pub struct ListedRecord {
+    /// Names it in a [`DeleteRetainedBody`].
     pub record: String,
-    /// What it says.
+    /// The object, and the Application that left it.
     #[serde(flatten)]
     pub content: Record,
 }
 
-impl From<Record> for Listed {
+impl From<Record> for ListedRecord {
     fn from(content: Record) -> Self {
         Self {
             record: content.name(),
@@ -48,63 +49,101 @@ impl From<Record> for Listed {
     }
 }
 
+/// Retained objects as they are now.
+struct LiveState<'a> {
+    /// Those that still exist.
+    nodes: Vec<Node>,
+    /// The records of those that do not.
+    outdated: Vec<&'a Record>,
+}
+
+/// The planner's entries for retained objects. Each needs an approval, for its record's reason.
+fn entries_to_approve(records: &[Record], nodes: &[Node]) -> Vec<Entry> {
+    let reasons: BTreeMap<_, _> = records
+        .iter()
+        .map(|record| (&record.id, record.reason.as_str()))
+        .collect();
+    let entry = |node: &Node| Entry {
+        confirm: reasons.get(&node.id).map(ToString::to_string),
+        ..Entry::of(node)
+    };
+    nodes.iter().map(entry).collect()
+}
+
+/// Fails if the planner keeps an object whether or not its deletion is approved.
+fn require_deletable(verdicts: &[(ObjectId, Verdict)]) -> Result<()> {
+    for (id, verdict) in verdicts {
+        if let Verdict::Retain(why) | Verdict::Wait(why) = verdict {
+            return Err(Error::conflict(format!("{id} cannot be deleted: {why}")));
+        }
+    }
+    Ok(())
+}
+
+/// `None` if the object does not exist, or its kind no longer does.
+async fn read_object(
+    cluster: &Cluster,
+    api_version: &str,
+    id: &ObjectId,
+) -> Result<Option<Object>> {
+    let kind = match cluster.kind_in_any_version(api_version, &id.kind).await {
+        Ok(kind) => kind,
+        Err(tandem_sync::Error::UnknownKind { .. }) => return Ok(None),
+        Err(error) => return Err(error.into()),
+    };
+    Ok(cluster.get(&kind, &id.namespace, &id.name).await?)
+}
+
 impl Session {
     /// The objects of an Application that hold data, and so would outlive it unless they allow
     /// their deletion.
-    pub async fn data(&self, app: &App) -> Result<Vec<Listed>> {
+    pub async fn data(&self, app: &App) -> Result<Vec<ListedRecord>> {
         let scope = self.scope(app).await?;
         let applier = self.read_only_applier(app, &scope).await?;
         let key = AppKey::of(app);
         let origin = scope.origin();
         let mut records = retained::data_of(&applier, true, &key, &origin).await;
         records.extend(retained::claims_of_stateful_sets(&applier, &key, &origin).await?);
-        Ok(records.into_iter().map(Listed::from).collect())
+        Ok(records.into_iter().map(ListedRecord::from).collect())
     }
 
-    fn may_for(&self, record: &Record, action: Action) -> bool {
+    fn may_see_retained(&self, record: &Record) -> bool {
         let project = &record.origin.project;
-        let object = self.policy_name_of(project, &record.app_namespace, &record.application);
-        self.may(
-            project,
-            Permission {
-                resource: Resource::Applications,
-                action,
-                object: &object,
-            },
-        )
+        let permission = Permission {
+            resource: Resource::Applications,
+            action: Action::Get,
+            object: &self.policy_name_of(project, &record.app_namespace, &record.application),
+        };
+        self.may(project, permission)
     }
 
     /// Whether the caller may delete a retained object.
     pub fn may_delete_retained(&self, record: &Record) -> bool {
         let project = &record.origin.project;
-        let object = self.policy_name_of(project, &record.app_namespace, &record.application);
-        let action = Action::DeleteObject(&record.id);
-        self.may_delete_object(
-            project,
-            Permission {
-                resource: Resource::Applications,
-                action,
-                object: &object,
-            },
-        )
+        let permission = Permission {
+            resource: Resource::Applications,
+            action: Action::DeleteObject(&record.id),
+            object: &self.policy_name_of(project, &record.app_namespace, &record.application),
+        };
+        self.may_delete_object(project, permission)
     }
 
     /// What has outlived the Applications that the caller could see.
-    pub async fn retained(&self) -> Result<Vec<Listed>> {
+    pub async fn retained(&self) -> Result<Vec<ListedRecord>> {
         let records = Record::list(&self.hub, &self.namespace).await?;
         Ok(records
             .into_iter()
-            .filter(|record| self.may_for(record, Action::Get))
-            .map(Listed::from)
+            .filter(|record| self.may_see_retained(record))
+            .map(ListedRecord::from)
             .collect())
     }
 
-    /// Gives all that would go with the objects, and deletes them if the request has the approval
-    /// for just that.
-    pub async fn delete_retained(&self, asked: &Deletion) -> Result<HeldDeletions> {
-        let records = self.chosen(&asked.records).await?;
+    /// Returns everything that deleting the objects would delete. It deletes them only if the
+    /// request has the approval for exactly that.
+    pub async fn delete_retained(&self, body: &DeleteRetainedBody) -> Result<HeldDeletions> {
+        let records = self.records_to_delete(&body.records).await?;
         let cluster = self.cluster_of(&records).await?;
-        let (nodes, outdated) = self.read_retained(&cluster, &records).await?;
+        let LiveState { nodes, outdated } = self.read_retained(&cluster, &records).await?;
         let access = Access {
             engine: Engine::Tenant,
             cluster: &cluster,
@@ -112,39 +151,29 @@ impl Session {
             namespace: &self.namespace,
         };
         let world = CascadeView::read(access, &nodes).await.world;
-        let reasons: BTreeMap<_, _> = records
-            .iter()
-            .map(|record| (&record.id, &record.reason))
-            .collect();
-        let asks = |node: &Node| Entry {
-            confirm: reasons.get(&node.id).map(|it| it.to_string()),
-            ..Entry::of(node)
-        };
-        let mut entries = Vec::from_iter(nodes.iter().map(asks));
+        let mut entries = entries_to_approve(&records, &nodes);
         let policy = Policy::Prune(Batch::Unlimited);
         let verdicts = plan(&entries, &world, &policy);
-        if let Some((id, Verdict::Retain(why) | Verdict::Wait(why))) = verdicts
-            .iter()
-            .find(|(_, verdict)| matches!(verdict, Verdict::Retain(_) | Verdict::Wait(_)))
-        {
-            return Err(Error::untimely(format!("{id} cannot be deleted: {why}")));
-        }
+        require_deletable(&verdicts)?;
         let request = Request::of(&verdicts, &world);
         let shown = request.clone().map(HeldDeletions::from).unwrap_or_default();
-        if !asked.approval.is_empty() && asked.approval != shown.approval {
-            return Err(Error::untimely(
+        if !body.approval.is_empty() && body.approval != shown.approval {
+            return Err(Error::conflict(
                 "what would be deleted has changed since it was shown; look at it again",
             ));
         }
         for record in outdated {
             record.delete(&self.hub, &self.namespace).await?;
         }
-        let Some(mut request) = request.filter(|_| !asked.approval.is_empty()) else {
+        if body.approval.is_empty() {
+            return Ok(shown);
+        }
+        let Some(mut request) = request else {
             return Ok(shown);
         };
-        entries.iter_mut().for_each(|entry| {
-            entry.approved = request.grants.remove(&entry.id).unwrap_or_default()
-        });
+        for entry in &mut entries {
+            entry.approved = request.grants.remove(&entry.id).unwrap_or_default();
+        }
         for (id, verdict) in plan(&entries, &world, &policy) {
             let Verdict::Delete(permit) = verdict else {
                 continue;
@@ -158,32 +187,31 @@ impl Session {
         Ok(shown)
     }
 
-    async fn chosen(&self, names: &[String]) -> Result<Vec<Record>> {
-        let listed = self.retained().await?;
-        let mut records = Vec::<Record>::new();
-        for name in std::collections::BTreeSet::from_iter(names) {
-            let found = listed
-                .iter()
-                .find(|it| it.record == *name)
-                .map(|it| it.content.clone());
-            let record =
-                found.ok_or_else(|| Error::absent(format_args!("retained object {name:?}")))?;
-            if !self.may_delete_retained(&record) {
+    /// The records with these names. Fails unless the caller may delete each, and all are of one
+    /// Application and cluster.
+    async fn records_to_delete(&self, names: &[String]) -> Result<Vec<Record>> {
+        let visible = self.retained().await?;
+        let mut records: Vec<Record> = Vec::new();
+        for name in BTreeSet::from_iter(names) {
+            let Some(listed) = visible.iter().find(|listed| listed.record == *name) else {
+                return Err(Error::no_such(format_args!("retained object {name:?}")));
+            };
+            let record = &listed.content;
+            if !self.may_delete_retained(record) {
                 let app = record.app();
                 let action = Action::DeleteObject(&record.id);
                 return Err(Error::denied(format!(
-                    "applications, {action}, {app}; ask the platform team for that right"
+                    "applications, {action}, {app}; ask the platform team for that permission"
                 )));
             }
-            if records
-                .first()
-                .is_some_and(|first| (first.app(), &first.origin) != (record.app(), &record.origin))
+            if let Some(first) = records.first()
+                && (first.app() != record.app() || first.origin != record.origin)
             {
-                return Err(Error::bad(
+                return Err(Error::bad_request(
                     "the objects are of several applications or clusters; delete them in turn",
                 ));
             }
-            records.push(record);
+            records.push(record.clone());
         }
         Ok(records)
     }
@@ -192,48 +220,42 @@ impl Session {
     async fn cluster_of(&self, records: &[Record]) -> Result<Cluster> {
         let first = records
             .first()
-            .ok_or_else(|| Error::bad("records must name at least one retained object"))?;
+            .ok_or_else(|| Error::bad_request("records must name at least one retained object"))?;
         if self.principal().is_none() {
-            let message = "it is on another cluster, which only the engine reaches; pass --server and \
-             --auth-token";
-            return (first.origin.server == LOCAL_SERVER)
-                .then(|| self.hub.clone())
-                .ok_or_else(|| Error::bad(message));
+            if first.origin.server != LOCAL_SERVER {
+                return Err(Error::bad_request(
+                    "it is on another cluster, which only the engine reaches; pass --server and \
+                     --auth-token",
+                ));
+            }
+            return Ok(self.hub.clone());
         }
-        let workshop = self.workshop().await?;
+        let render_context = self.render_context().await?;
         let ids = records.iter().map(|record| &record.id);
         Ok(first.origin.connect(
             &first.app(),
             ids,
-            (&workshop.store, &workshop.clusters),
+            (&render_context.store, &render_context.clusters),
             &self.namespace,
         )?)
     }
 
-    /// The live objects, and the records of those that are gone. It fails if one is in use again,
+    /// Reads the objects of some records. It fails if one is in use again,
     /// which its record may not show yet.
     async fn read_retained<'a>(
         &self,
         cluster: &Cluster,
         records: &'a [Record],
-    ) -> Result<(Vec<Node>, Vec<&'a Record>)> {
-        let read = async |api_version: &str, id: &ObjectId| match cluster
-            .kind_in_any_version(api_version, &id.kind)
-            .await
-        {
-            Err(tandem_sync::Error::UnknownKind { .. }) => Ok(None),
-            kind => cluster.get(&*kind?, &id.namespace, &id.name).await,
-        };
+    ) -> Result<LiveState<'a>> {
         let owner = records[0].app().owner(&self.namespace);
         let server = &records[0].origin.server;
         let applied = generated::last_applied(&self.hub, &self.namespace, &owner, server).await?;
         let mut nodes = Vec::new();
         let mut outdated = Vec::new();
-        for record @ Record { id, .. } in records {
-            let Some(live) = read(&record.api_version, id)
-                .await?
-                .filter(|live| !live.is_terminating())
-            else {
+        for record in records {
+            let id = &record.id;
+            let live = read_object(cluster, &record.api_version, id).await?;
+            let Some(live) = live.filter(|live| !live.is_terminating()) else {
                 outdated.push(record);
                 continue;
             };
@@ -241,19 +263,19 @@ impl Session {
             if node.marked_owner != record.marks(&self.namespace)
                 || applied.iter().any(|target| target.id == *id)
             {
-                return Err(Error::untimely(format!(
+                return Err(Error::conflict(format!(
                     "{id} is managed again, and so is not deleted"
                 )));
             }
             if let Some(set) = &record.made_by
-                && read("apps/v1", set).await?.is_some()
+                && read_object(cluster, "apps/v1", set).await?.is_some()
             {
-                return Err(Error::untimely(format!(
+                return Err(Error::conflict(format!(
                     "{id} is in use by {set}, and so is not deleted"
                 )));
             }
             nodes.push(node);
         }
-        Ok((nodes, outdated))
+        Ok(LiveState { nodes, outdated })
     }
 }

@@ -1,4 +1,4 @@
-//! Finding ApplicationSets, and hiding the parts of them that belong to other projects.
+//! Finds ApplicationSets, and hides the parts of them that belong to other projects.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -19,10 +19,10 @@ use tenant_model::{
 
 use super::{
     Error, Result, Session,
-    apps::{App, tidy},
+    apps::{App, without_managed_fields},
 };
 
-/// Stands in for a message that may be about other projects.
+/// Replaces a message that may be about other projects.
 const WITHHELD: &str = "the details may concern other projects; the set's owner can see them";
 
 /// Why a set's rollout has not synced an Application yet.
@@ -66,8 +66,8 @@ fn visible_blockers(blocked_by: &[Blocker], visible: &BTreeSet<&str>) -> Vec<Blo
     shown
 }
 
-/// A set as those see it who may see only the Applications that are `visible`. Its generators,
-/// template, annotations and messages can all speak of the others.
+/// The part of a set that is shown to a caller who may see only the `visible` Applications. The
+/// set's generators, template, annotations and messages can all mention the others.
 fn part_of(set: &ApplicationSet, visible: &BTreeSet<&str>) -> ApplicationSet {
     let mut status = set.status().clone();
     status
@@ -76,13 +76,16 @@ fn part_of(set: &ApplicationSet, visible: &BTreeSet<&str>) -> ApplicationSet {
     status
         .application_status
         .retain(|entry| visible.contains(&*entry.application));
-    status.deletion.take_if(|held| {
-        !held
+    if let Some(held) = &status.deletion
+        && !held
             .applications
             .iter()
-            .all(|name| visible.contains(&**name))
-    });
-    (status.resources_count, status.baseline) = (visible.len(), None);
+            .all(|name| visible.contains(name.as_str()))
+    {
+        status.deletion = None;
+    }
+    status.resources_count = visible.len();
+    status.baseline = None;
     status.notices.clear();
     let has_errors = status.holds(&ConditionKind::ParametersGenerated).is_none();
     let mut public_messages = BTreeMap::new();
@@ -97,8 +100,10 @@ fn part_of(set: &ApplicationSet, visible: &BTreeSet<&str>) -> ApplicationSet {
         // A blocker repeats the message of its Application's entry.
         for blocker in &mut rollout.blocked_by {
             match public_messages.get(blocker.application.as_str()) {
+                // The entry's message is shown as it is.
                 Some(None) => {}
                 Some(Some(message)) => blocker.message.clone_from(message),
+                // The Application has no entry that the caller may see.
                 None => blocker.message = WITHHELD.into(),
             }
         }
@@ -124,41 +129,39 @@ fn public_message(entry: &Progress, has_errors: bool) -> Option<String> {
 }
 
 impl Session {
-    fn sees_set(&self, set: &Object, project: &str) -> bool {
-        self.may(
-            project,
-            Permission {
-                resource: Resource::ApplicationSets,
-                action: Action::Get,
-                object: &self.policy_name(project, set),
-            },
-        )
+    fn may_see_set(&self, set: &Object, project: &str) -> bool {
+        let permission = Permission {
+            resource: Resource::ApplicationSets,
+            action: Action::Get,
+            object: &self.policy_name(project, set),
+        };
+        self.may(project, permission)
     }
 
     /// As much of a set as the caller may see. `apps` are the Applications that they see.
     fn view_of(&self, set: ApplicationSet, apps: &[Arc<Application>]) -> Option<ApplicationSet> {
-        if self.sees_set(&set, set.project()) {
+        if self.may_see_set(&set, set.project()) {
             return Some(set);
         }
         let members = apps
             .iter()
-            .filter(|app| owns(&set, app) && self.sees_set(&set, self.project_of(app)));
+            .filter(|app| owns(&set, app) && self.may_see_set(&set, self.project_of(app)));
         let visible: BTreeSet<_> = members.map(|app| app.name()).collect();
-        (!visible.is_empty()).then(|| part_of(&set, &visible))
+        if visible.is_empty() {
+            return None;
+        }
+        Some(part_of(&set, &visible))
     }
 
     /// The ApplicationSets that the caller may see. A set belongs to the project that its template
     /// names. If that is itself a template, each project sees its own Applications' part.
     pub async fn sets(&self) -> Result<Vec<ApplicationSet>> {
-        let listed = match self
-            .hub
-            .list(&applicationset::kind(), &self.namespace, "")
-            .await
-        {
+        let kind = applicationset::kind();
+        let listed = match self.hub.list(&kind, &self.namespace, "").await {
             Err(error) if error.is_not_found() => Vec::new(),
             listed => listed?,
         };
-        // By kubeconfig, whoever may list the sets sees all of each.
+        // With a kubeconfig, whoever may list the sets sees all of each.
         let apps = if self.principal().is_some() {
             self.apps(&self.namespace).await?
         } else {
@@ -166,18 +169,18 @@ impl Session {
         };
         Ok(listed
             .into_iter()
-            .filter_map(|set| self.view_of(ApplicationSet::new(tidy(set)), &apps))
+            .filter_map(|set| self.view_of(ApplicationSet::new(without_managed_fields(set)), &apps))
             .collect())
     }
 
-    /// One of them.
+    /// One of [`Session::sets`].
     pub async fn set(&self, name: &str) -> Result<ApplicationSet> {
         let found = self
             .sets()
             .await?
             .into_iter()
             .find(|set| set.name() == name);
-        found.ok_or_else(|| Error::absent(format_args!("applicationsets.argoproj.io {name:?}")))
+        found.ok_or_else(|| Error::no_such(format_args!("applicationsets.argoproj.io {name:?}")))
     }
 
     /// What an Application's rollout waits for before it syncs it, if it does wait. Whoever sees
@@ -186,11 +189,8 @@ impl Session {
         let Some(name) = set_name(app) else {
             return Ok(None);
         };
-        let set = match self
-            .hub
-            .get(&applicationset::kind(), app.namespace(), name)
-            .await
-        {
+        let kind = applicationset::kind();
+        let set = match self.hub.get(&kind, app.namespace(), name).await {
             // The engine runs no rollout of a set that it may not read.
             Err(error) if error.status() == Some(403) => None,
             read => read?.map(ApplicationSet::new),
@@ -209,15 +209,16 @@ impl Session {
             .application_status
             .into_iter()
             .find(|entry| entry.application == app.name());
-        let waiting =
-            entry.filter(|entry| entry.status == Stage::Waiting && entry.step.0.is_some());
-        let Some((entry, mut rollout)) = waiting.zip(status.rollout) else {
+        let (Some(entry), Some(mut rollout)) = (entry, status.rollout) else {
             return Ok(None);
         };
+        if entry.status != Stage::Waiting || entry.step.0.is_none() {
+            return Ok(None);
+        }
         rollout
             .blocked_by
             .retain(|blocker| blocker.application != app.name());
-        // What waits only because of its own rollback is ahead of nothing.
+        // An Application that waits only because of its own rollback does not wait for the rollout.
         let is_first = rollout.step == entry.step.0 && !rollout.paused;
         if is_first && app.status().hold.as_ref().is_some_and(|hold| hold.blocks()) {
             return Ok(None);
@@ -238,12 +239,21 @@ mod tests {
 
     #[test]
     fn a_project_s_part_of_a_set_says_nothing_of_the_others() {
-        let gap = format!("waits: {}: file bank/app.json", MISSING_APPLICATION);
+        let gap = format!("waits: {MISSING_APPLICATION}: file bank/app.json");
         let status = json!({
-            "conditions": [{"type": "RolloutStalled", "status": "True", "message": "bank: failed", "details": [{"message": "bank"}]}],
+            "conditions": [{
+                "type": "RolloutStalled",
+                "status": "True",
+                "message": "bank: failed",
+                "details": [{"message": "bank"}],
+            }],
             "resources": [{"name": "bank"}, {"name": "shop"}],
             "applicationStatus": [{"application": "bank"}, {"application": "shop", "message": gap}],
-            "rollout": {"step": 1, "blockedBy": ["bank: failed", format!("shop: {gap}")], "unselected": ["bank"]},
+            "rollout": {
+                "step": 1,
+                "blockedBy": ["bank: failed", format!("shop: {gap}")],
+                "unselected": ["bank"],
+            },
             "deletion": {"id": "1", "applications": ["bank", "shop"]},
             "notices": ["bank"],
         });
@@ -273,7 +283,12 @@ mod tests {
             ("Waiting", None, "True", "stored"),
             ("Progressing", None, "False", "stored"),
         ] {
-            let entry = json!({"application": "shop", "status": stage, "message": "stored", "quotesSetError": quotes});
+            let entry = json!({
+                "application": "shop",
+                "status": stage,
+                "message": "stored",
+                "quotesSetError": quotes,
+            });
             let set = ApplicationSet::new(Object(json!({"status": {
                 "conditions": [{"type": "ParametersGenerated", "status": is_generated}],
                 "applicationStatus": [entry],

@@ -1,4 +1,5 @@
-//! What tells two syncs of one commit apart: the changes to the Application's sources between them.
+//! What distinguishes two syncs of one commit: the changes to the Application's sources between
+//! them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,9 +7,9 @@ use serde_json::{Value, json};
 use tenant_model::application::{Application, spec::Sources};
 
 /// How many changes are named.
-const NAMED: usize = 3;
+const MAX_NAMED: usize = 3;
 /// A longer value is left out rather than cut, as half of a credential would not be recognised.
-const LONGEST_VALUE: usize = 60;
+const MAX_VALUE_BYTES: usize = 60;
 
 /// How the sources of the history's entry `id` differ from those of the entry before it; empty if
 /// they do not.
@@ -27,16 +28,20 @@ pub fn describe(app: &Application, id: u64) -> String {
         .into_iter()
         .filter(|path| before.get(*path) != after.get(*path))
         .collect();
-    let words = |path: &&String| match after.get(*path) {
+    let describe_change = |path: &&String| match after.get(*path) {
         None => format!("{path} removed"),
-        Some(value) if value.len() > LONGEST_VALUE || value.contains('\n') => {
+        Some(value) if value.len() > MAX_VALUE_BYTES || value.contains('\n') => {
             format!("{path} changed")
         }
         Some(value) => format!("{path}: {value}"),
     };
-    let mut parts: Vec<_> = changed.iter().take(NAMED).map(words).collect();
-    if changed.len() > NAMED {
-        parts.push(format!("and {} more", changed.len() - NAMED));
+    let mut parts: Vec<_> = changed
+        .iter()
+        .take(MAX_NAMED)
+        .map(describe_change)
+        .collect();
+    if changed.len() > MAX_NAMED {
+        parts.push(format!("and {} more", changed.len() - MAX_NAMED));
     }
     parts.join(", ")
 }
@@ -56,11 +61,8 @@ fn flatten(path: &str, value: &Value, settings: &mut BTreeMap<String, String>) {
     match value {
         Value::Object(fields) => {
             for (name, value) in fields {
-                flatten(
-                    format!("{path}.{name}").trim_start_matches('.'),
-                    value,
-                    settings,
-                );
+                let path = format!("{path}.{name}");
+                flatten(path.trim_start_matches('.'), value, settings);
             }
         }
         Value::Array(items) => {
@@ -73,9 +75,13 @@ fn flatten(path: &str, value: &Value, settings: &mut BTreeMap<String, String>) {
                 }
             }
         }
-        Value::String(text) => drop(settings.insert(path.into(), text.clone())),
+        Value::String(text) => {
+            settings.insert(path.into(), text.clone());
+        }
         Value::Null => {}
-        other => drop(settings.insert(path.into(), other.to_string())),
+        other => {
+            settings.insert(path.into(), other.to_string());
+        }
     }
 }
 
@@ -101,10 +107,8 @@ mod tests {
                 "a: 1, b: true, c: x, and 2 more",
             ),
         ] {
-            let app = Object(
-                json!({"status": {"history": [{"id": 4, "source": tag("1")}, {"id": 5, "source": after}]}}),
-            );
-            let app = Application::new(app);
+            let history = json!([{"id": 4, "source": tag("1")}, {"id": 5, "source": after}]);
+            let app = Application::new(Object(json!({"status": {"history": history}})));
             assert_eq!((&*describe(&app, 4), &*describe(&app, 5)), ("", expected));
         }
     }

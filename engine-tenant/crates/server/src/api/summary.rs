@@ -40,8 +40,8 @@ pub fn short_list(revisions: &[impl AsRef<str>]) -> String {
         .join(", ")
 }
 
-fn or<'a>(text: &'a str, other: &'a str) -> &'a str {
-    if text.is_empty() { other } else { text }
+fn non_empty_or<'a>(text: &'a str, fallback: &'a str) -> &'a str {
+    if text.is_empty() { fallback } else { text }
 }
 
 impl<'a> Summary<'a> {
@@ -53,11 +53,11 @@ impl<'a> Summary<'a> {
     /// Its destination's name or server.
     pub fn cluster(self) -> &'a str {
         let destination = &self.0.outline().destination;
-        or(&destination.name, &destination.server)
+        non_empty_or(&destination.name, &destination.server)
     }
 
-    /// The same, short enough for a page.
-    pub fn place(self) -> &'a str {
+    /// [`Summary::cluster`], short enough for a page.
+    pub fn short_cluster(self) -> &'a str {
         match self.cluster().trim_start_matches("https://") {
             "kubernetes.default.svc" => "in-cluster",
             other => other,
@@ -124,8 +124,8 @@ impl<'a> Summary<'a> {
                 .unwrap_or_default();
             Source {
                 repo,
-                path: or(source.path.as_deref().unwrap_or_default(), &source.chart),
-                target: or(&source.target_revision, "HEAD"),
+                path: non_empty_or(source.path.as_deref().unwrap_or_default(), &source.chart),
+                target: non_empty_or(&source.target_revision, "HEAD"),
             }
         };
         self.0.outline().sources().iter().map(read).collect()

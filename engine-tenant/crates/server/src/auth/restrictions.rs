@@ -17,8 +17,8 @@ const ROLLBACK: &str = "server.rbac.rollback.enforce.enable";
 const NO_INHERITANCE: &str = "server.rbac.disableApplicationFineGrainedRBACInheritance";
 const SESSION: &str = "users.session.duration";
 const HOUR: i64 = 60 * 60;
-const USUAL_SESSION: i64 = 12 * HOUR;
-const LONGEST_SESSION: i64 = 24 * HOUR;
+const DEFAULT_SESSION_SECONDS: i64 = 12 * HOUR;
+const MAX_SESSION_SECONDS: i64 = 24 * HOUR;
 
 /// Whether `delete` on an Application covers deleting one of its objects.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,9 +32,9 @@ pub enum Inheritance {
 }
 
 impl Inheritance {
-    /// `own` is the verdict on the object itself.
-    pub fn allows(self, own: Verdict, may_delete_application: bool) -> bool {
-        match (own, self) {
+    /// Whether the object may be deleted, given the policy's verdict on the object itself.
+    pub fn allows(self, object_verdict: Verdict, may_delete_application: bool) -> bool {
+        match (object_verdict, self) {
             (Verdict::Allowed, _) => true,
             (_, Self::Never) | (Verdict::Denied, Self::UnlessDenied) => false,
             (_, Self::Always | Self::UnlessDenied) => may_delete_application,
@@ -42,15 +42,15 @@ impl Inheritance {
     }
 }
 
-/// The settings.
+/// The settings that restrict every caller.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Restrictions {
     /// The action that a rollback needs: `sync`, or else `rollback`.
     pub rollback_action: Action<'static>,
-    /// Whether a caller may ask for a sync that has `Replace=true`.
+    /// Whether a caller may request a sync that has `Replace=true`.
     pub allows_replace: bool,
     pub(super) inheritance: Inheritance,
-    /// The longest life of a console session.
+    /// The maximum duration of a console session.
     pub(super) session_seconds: i64,
 }
 
@@ -66,64 +66,83 @@ impl Restrictions {
     }
 
     pub(super) fn parse(objects: &[Arc<Object>]) -> (Self, Vec<Problem>) {
-        let mut faults = Vec::new();
-        let value = |map, key| {
-            entries_of(objects, "ConfigMap", map)
-                .remove(key)
-                .filter(|it| !it.is_empty())
+        let mut parser = Parser {
+            objects,
+            problems: Vec::new(),
         };
-        let mut switch = |map, key, stricter: bool| {
-            let read = configuration::switch(&value(map, key)?.to_lowercase());
-            if read.is_none() {
-                faults.push(format!(
-                    "{map}: {key} must be true or false; until then it is {stricter}"
-                ));
-            }
-            Some(read.unwrap_or(stricter))
+        let rollback_action = match parser.switch(CONFIG_MAP, ROLLBACK, true) {
+            Some(true) => Action::Rollback,
+            Some(false) | None => Action::Sync,
         };
-        let rollback_action = if switch(CONFIG_MAP, ROLLBACK, true) == Some(true) {
-            Action::Rollback
-        } else {
-            Action::Sync
-        };
-        let allows_replace = switch(PARAMETERS, REPLACE, false).unwrap_or(true);
-        let inheritance = match switch(CONFIG_MAP, NO_INHERITANCE, true) {
+        let allows_replace = parser.switch(PARAMETERS, REPLACE, false).unwrap_or(true);
+        let inheritance = match parser.switch(CONFIG_MAP, NO_INHERITANCE, true) {
             Some(true) => Inheritance::Never,
             Some(false) => Inheritance::Always,
             None => Inheritance::UnlessDenied,
         };
-        let session_seconds = match value(CONFIG_MAP, SESSION).map(|text| seconds(&text)) {
-            None => USUAL_SESSION,
-            Some(Some(seconds @ 1..=LONGEST_SESSION)) => seconds,
-            Some(Some(1..)) => {
-                faults.push(format!(
-                    "{CONFIG_MAP}: {SESSION} is over 24h, which is as long as a session lasts"
-                ));
-                LONGEST_SESSION
-            }
-            Some(_) => {
-                faults.push(format!(
-                    "{CONFIG_MAP}: {SESSION} must be a duration such as 8h; until then it is 12h"
-                ));
-                USUAL_SESSION
-            }
+        let restrictions = Self {
+            rollback_action,
+            allows_replace,
+            inheritance,
+            session_seconds: parser.session_seconds(),
         };
-        let problems = faults
-            .into_iter()
-            .map(|fault| Problem::new(code::INVALID_POLICY, fault));
-        (
-            Self {
-                rollback_action,
-                allows_replace,
-                inheritance,
-                session_seconds,
-            },
-            problems.collect(),
-        )
+        (restrictions, parser.problems)
     }
 }
 
-/// Argo CD takes days here too.
+/// Reads keys of the ConfigMaps, and collects what is wrong with them.
+struct Parser<'a> {
+    objects: &'a [Arc<Object>],
+    problems: Vec<Problem>,
+}
+
+impl Parser<'_> {
+    fn value(&self, config_map: &str, key: &str) -> Option<String> {
+        entries_of(self.objects, "ConfigMap", config_map)
+            .remove(key)
+            .filter(|value| !value.is_empty())
+    }
+
+    fn report(&mut self, message: String) {
+        self.problems
+            .push(Problem::new(code::INVALID_POLICY, message));
+    }
+
+    /// `None` if the key is not set, and `stricter` if its value is invalid.
+    fn switch(&mut self, config_map: &str, key: &str, stricter: bool) -> Option<bool> {
+        let text = self.value(config_map, key)?;
+        let parsed = configuration::switch(&text.to_lowercase());
+        if parsed.is_none() {
+            self.report(format!(
+                "{config_map}: {key} must be true or false; until then it is {stricter}"
+            ));
+        }
+        Some(parsed.unwrap_or(stricter))
+    }
+
+    fn session_seconds(&mut self) -> i64 {
+        let Some(text) = self.value(CONFIG_MAP, SESSION) else {
+            return DEFAULT_SESSION_SECONDS;
+        };
+        match seconds(&text) {
+            Some(seconds @ 1..=MAX_SESSION_SECONDS) => seconds,
+            Some(1..) => {
+                self.report(format!(
+                    "{CONFIG_MAP}: {SESSION} is over 24h, which is as long as a session lasts"
+                ));
+                MAX_SESSION_SECONDS
+            }
+            _ => {
+                self.report(format!(
+                    "{CONFIG_MAP}: {SESSION} must be a duration such as 8h; until then it is 12h"
+                ));
+                DEFAULT_SESSION_SECONDS
+            }
+        }
+    }
+}
+
+/// Parses a duration. Argo CD accepts days here too.
 fn seconds(text: &str) -> Option<i64> {
     match text.strip_suffix('d') {
         Some(days) => Some(i64::from(days.parse::<u32>().ok()?) * 24 * HOUR),
@@ -139,92 +158,48 @@ mod tests {
 
     #[test]
     fn each_key_is_read_and_a_mistake_gives_the_stricter_value() {
-        let usual = Restrictions::default;
+        let default = Restrictions::default;
+        let rollback = || Restrictions {
+            rollback_action: Action::Rollback,
+            ..default()
+        };
+        let no_replace = || Restrictions {
+            allows_replace: false,
+            ..default()
+        };
+        let inherits = |inheritance| Restrictions {
+            inheritance,
+            ..default()
+        };
+        let session = |session_seconds| Restrictions {
+            session_seconds,
+            ..default()
+        };
         for (map, key, value, expected, is_named) in [
-            (CONFIG_MAP, ROLLBACK, "", usual(), false),
-            (CONFIG_MAP, ROLLBACK, "False", usual(), false),
-            (
-                CONFIG_MAP,
-                ROLLBACK,
-                "true",
-                Restrictions {
-                    rollback_action: Action::Rollback,
-                    ..usual()
-                },
-                false,
-            ),
-            (
-                CONFIG_MAP,
-                ROLLBACK,
-                "yes",
-                Restrictions {
-                    rollback_action: Action::Rollback,
-                    ..usual()
-                },
-                true,
-            ),
-            (
-                PARAMETERS,
-                REPLACE,
-                "false",
-                Restrictions {
-                    allows_replace: false,
-                    ..usual()
-                },
-                false,
-            ),
-            (
-                PARAMETERS,
-                REPLACE,
-                "no",
-                Restrictions {
-                    allows_replace: false,
-                    ..usual()
-                },
-                true,
-            ),
+            (CONFIG_MAP, ROLLBACK, "", default(), false),
+            (CONFIG_MAP, ROLLBACK, "False", default(), false),
+            (CONFIG_MAP, ROLLBACK, "true", rollback(), false),
+            (CONFIG_MAP, ROLLBACK, "yes", rollback(), true),
+            (PARAMETERS, REPLACE, "false", no_replace(), false),
+            (PARAMETERS, REPLACE, "no", no_replace(), true),
             (
                 CONFIG_MAP,
                 NO_INHERITANCE,
                 "true",
-                Restrictions {
-                    inheritance: Inheritance::Never,
-                    ..usual()
-                },
+                inherits(Inheritance::Never),
                 false,
             ),
             (
                 CONFIG_MAP,
                 NO_INHERITANCE,
                 "0",
-                Restrictions {
-                    inheritance: Inheritance::Always,
-                    ..usual()
-                },
+                inherits(Inheritance::Always),
                 false,
             ),
-            (
-                CONFIG_MAP,
-                SESSION,
-                "30m",
-                Restrictions {
-                    session_seconds: 1800,
-                    ..usual()
-                },
-                false,
-            ),
-            (
-                CONFIG_MAP,
-                SESSION,
-                "7d",
-                Restrictions {
-                    session_seconds: 24 * HOUR,
-                    ..usual()
-                },
-                true,
-            ),
-            (CONFIG_MAP, SESSION, "0", usual(), true),
-            (CONFIG_MAP, SESSION, "long", usual(), true),
+            (CONFIG_MAP, SESSION, "30m", session(1800), false),
+            (CONFIG_MAP, SESSION, "7d", session(24 * HOUR), true),
+            (CONFIG_MAP, SESSION, "0", default(), true),
+            (CONFIG_MAP, SESSION, "long", default(), true),
         ] {
             let config =
                 json!({"kind": "ConfigMap", "metadata": {"name": map}, "data": {key: value}});
@@ -239,7 +214,7 @@ mod tests {
     }
 
     #[test]
-    fn the_right_to_delete_an_application_covers_its_objects_as_the_setting_says() {
+    fn permission_to_delete_an_application_covers_its_objects_as_the_setting_says() {
         for (inheritance, expected) in [
             (Inheritance::Always, [true, true, true]),
             (Inheritance::UnlessDenied, [true, true, false]),

@@ -1,4 +1,4 @@
-//! Project-role tokens. A token is `tdm1.ID.SECRET`, and counts for as long as a Secret holds its
+//! Project-role tokens. A token is `tdm1.ID.SECRET`, and is valid for as long as a Secret holds its
 //! hash.
 //!
 //! So there is no signing key to keep, deleting the Secret revokes the token, and nothing is
@@ -11,7 +11,7 @@ use sha2::{Digest as _, Sha256};
 use tandem_manifest::Object;
 use tenant_model::entries::entries;
 
-/// Starts every token, and gives the version of its form.
+/// Starts every token, and gives the version of its format.
 pub const PREFIX: &str = "tdm1.";
 /// Selects the Secrets of this version's tokens.
 pub const SELECTOR: &str = "tandem.gitops/token=v1";
@@ -40,11 +40,11 @@ pub struct Record {
     pub role: String,
     /// Names the token within its role.
     pub id: String,
-    /// In seconds since 1970.
+    /// When it was issued, in seconds since 1970.
     pub issued_at: i64,
-    /// Likewise.
+    /// When it expires, in seconds since 1970.
     pub expires_at: i64,
-    /// Who asked for it.
+    /// Who requested it.
     pub issued_by: String,
     hash: String,
 }
@@ -56,16 +56,16 @@ impl Record {
         role: &str,
         id: &str,
         issued_by: &str,
-        from: i64,
-        until: i64,
+        issued_at: i64,
+        expires_at: i64,
     ) -> (String, Self) {
         let mut record = Self {
             project: project.name().into(),
             project_uid: project.uid().into(),
             role: role.into(),
             id: id.into(),
-            issued_at: from,
-            expires_at: until,
+            issued_at,
+            expires_at,
             issued_by: issued_by.into(),
             hash: String::new(),
         };
@@ -74,7 +74,7 @@ impl Record {
         (token, record)
     }
 
-    /// Reads a Secret. A field that is missing leaves a record that proves nothing.
+    /// Reads a Secret. A missing field is read as empty, which makes the token invalid.
     pub fn read(secret: &Object) -> Self {
         let mut entries = entries(secret);
         let mut take = |key: &str| entries.remove(key).unwrap_or_default();
@@ -90,15 +90,24 @@ impl Record {
         }
     }
 
-    /// The Secret to store. It goes when the project does.
+    /// The Secret to store. Kubernetes deletes it with the project.
     pub fn secret(&self, namespace: &str) -> Object {
-        let owner = json!({"apiVersion": "argoproj.io/v1alpha1", "kind": "AppProject", "name": self.project, "uid": self.project_uid});
+        let owner = json!({
+            "apiVersion": "argoproj.io/v1alpha1",
+            "kind": "AppProject",
+            "name": self.project,
+            "uid": self.project_uid,
+        });
         let mut secret = Object(json!({
             "apiVersion": "v1",
             "kind": "Secret",
             "type": "tandem.gitops/token",
             "immutable": true,
-            "metadata": {"namespace": namespace, "name": self.secret_name(), "ownerReferences": [owner]},
+            "metadata": {
+                "namespace": namespace,
+                "name": self.secret_name(),
+                "ownerReferences": [owner],
+            },
             "stringData": {
                 "project": self.project,
                 "projectUID": self.project_uid,
@@ -110,16 +119,15 @@ impl Record {
                 "hash": self.hash,
             },
         }));
-        SELECTOR
-            .split_once('=')
-            .into_iter()
-            .for_each(|(key, value)| secret.set_label(key, value));
+        if let Some((key, value)) = SELECTOR.split_once('=') {
+            secret.set_label(key, value);
+        }
         secret
     }
 
     /// Whether this is the record of `token`. Only hashes are compared, so the time taken tells
     /// nothing of the token.
-    pub fn proves(&self, token: &str) -> bool {
+    pub fn matches(&self, token: &str) -> bool {
         self.hash == derive("token", token)
     }
 
@@ -128,26 +136,22 @@ impl Record {
         format!("token-{}", self.locator())
     }
 
-    /// Tells this token from a later one with the same id.
+    /// Distinguishes this token from a later one with the same id.
     pub fn digest(&self) -> String {
         derive("record", &self.hash)
     }
 
+    /// The `ID` part of the token, which also names its Secret.
     fn locator(&self) -> String {
-        derive(
-            "locator",
-            &json!([self.project_uid, self.role, self.id]).to_string(),
-        )[..24]
-            .into()
+        let identity = json!([self.project_uid, self.role, self.id]).to_string();
+        derive("locator", &identity)[..24].into()
     }
 }
 
 /// The name of the Secret that would hold a token's record.
 pub fn secret_name(token: &str) -> Option<String> {
-    Some(format!(
-        "token-{}",
-        token.strip_prefix(PREFIX)?.split_once('.')?.0
-    ))
+    let (locator, _secret) = token.strip_prefix(PREFIX)?.split_once('.')?;
+    Some(format!("token-{locator}"))
 }
 
 #[cfg(test)]
@@ -155,16 +159,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_stored_record_proves_its_token_without_holding_it() {
+    fn the_stored_record_matches_its_token_without_containing_it() {
         let project = Object(json!({"metadata": {"name": "shop", "uid": "1"}}));
-        let [(token, record), (twin, _)] =
-            [(); 2].map(|()| Record::issue(&project, "ci", "a", "ada", 10, 20));
+        let issue = || Record::issue(&project, "ci", "a", "ada", 10, 20);
+        let (token, record) = issue();
+        let (twin, _) = issue();
         let secret = record.secret("argocd");
         assert_eq!(
             (Record::read(&secret), secret_name(&token)),
             (record.clone(), Some(secret.name().into()))
         );
-        assert!(record.proves(&token) && !record.proves(&twin) && !record.proves(&record.hash));
+        assert!(record.matches(&token) && !record.matches(&twin) && !record.matches(&record.hash));
         assert!(
             !secret
                 .0

@@ -6,47 +6,53 @@ use maud::{Markup, html};
 use tenant_model::rules::plan::Action;
 
 use super::{
-    app::View,
     extract::Query,
-    layout::commits,
-    tabs::{code, fault},
+    view::View,
+    widgets::{Syntax, code_block, commits, omitted, table_head},
 };
 use crate::api::{
     diff::{Diff, Difference},
-    tree::Pick,
+    filter::ObjectFilter,
 };
 
 /// Rows of the plan that one page shows.
-const ROWS: usize = 1000;
+const MAX_ROWS: usize = 1000;
 /// Objects whose diffs one page shows.
-const DIFFS: usize = 100;
+const MAX_DIFFS: usize = 100;
 
-pub async fn page(view: View, Query(only): Query<Pick>) -> Html<String> {
-    let content = match view.session().diff(&view.app, "", &only).await {
-        Err(error) => fault(&view, "Cannot compare", &error.message, &error.details),
-        Ok(diff) => {
-            let changes: Vec<_> = diff
-                .items
-                .iter()
-                .filter(|difference| difference.modified)
-                .collect();
-            html! {
-                @for item in diff.items.iter().filter(|item| item.error.is_some()).take(DIFFS) {
-                    @let message = item.error.as_deref().unwrap_or_default();
-                    (fault(&view, "Cannot compare", message, &item.error_details))
-                }
-                (plan(&view, &diff, &only))
-                @for difference in changes.iter().take(DIFFS) {
-                    section.card { h2 { (difference.id) (action(difference)) } (code(&difference.unified(), true)) }
-                }
-                (more(changes.len(), DIFFS))
-            }
-        }
+pub async fn page(view: View, Query(filter): Query<ObjectFilter>) -> Html<String> {
+    let content = match view.session().diff(&view.app, "", &filter).await {
+        Ok(diff) => html! { (errors(&view, &diff)) (plan(&view, &diff, &filter)) (changes(&diff)) },
+        Err(error) => view.error_notice("Cannot compare", &error.message, &error.details),
     };
     view.page("/diff", html! { div #diff data-live { (content) } })
 }
 
-fn plan(view: &View, diff: &Diff, only: &Pick) -> Markup {
+/// The objects that cannot be compared.
+fn errors(view: &View, diff: &Diff) -> Markup {
+    html! {
+        @for item in diff.items.iter().filter(|item| item.error.is_some()).take(MAX_DIFFS) {
+            @let message = item.error.as_deref().unwrap_or_default();
+            (view.error_notice("Cannot compare", message, &item.error_details))
+        }
+    }
+}
+
+/// The unified diff of each object that would change.
+fn changes(diff: &Diff) -> Markup {
+    let modified: Vec<_> = diff.items.iter().filter(|item| item.modified).collect();
+    html! {
+        @for difference in modified.iter().take(MAX_DIFFS) {
+            section.card {
+                h2 { (difference.id) (action(difference)) }
+                (code_block(&difference.unified(), Syntax::Diff))
+            }
+        }
+        (omitted(modified.len(), MAX_DIFFS))
+    }
+}
+
+fn plan(view: &View, diff: &Diff, filter: &ObjectFilter) -> Markup {
     let rows: Vec<_> = diff
         .items
         .iter()
@@ -59,23 +65,32 @@ fn plan(view: &View, diff: &Diff, only: &Pick) -> Markup {
     html! {
         section #plan.card {
             h2 { "A sync of " (commits(&diff.revisions, &diff.commits)) }
-            @if !only.is_empty() {
-                p.padded { span { "This is only a part of the sync. " a href=(view.path("/diff")) { "See all of it" } } }
+            @if !filter.is_empty() {
+                p.padded {
+                    span {
+                        "This is only a part of the sync. "
+                        a href=(view.path("/diff")) { "See all of it" }
+                    }
+                }
             }
             @if !rows.is_empty() {
                 table.stacked {
-                    thead { tr { @for name in ["Step", "Action", "Object", "Note"] { th scope="col" { (name) } } } }
-                    tbody { @for row in rows.iter().take(ROWS) { tr {
-                        td.tight { (row.step) }
-                        td.tight { (action(row)) }
-                        td { (row.id) }
-                        td.muted { (note(row)) }
-                    } } }
+                    (table_head(&["Step", "Action", "Object", "Note"]))
+                    tbody {
+                        @for row in rows.iter().take(MAX_ROWS) {
+                            tr {
+                                td.tight { (row.step) }
+                                td.tight { (action(row)) }
+                                td { (row.id) }
+                                td.muted { (note(row)) }
+                            }
+                        }
+                    }
                 }
-                (more(rows.len(), ROWS))
+                (omitted(rows.len(), MAX_ROWS))
             } @else if has_errors {
                 p.empty { "The objects that could be compared would not change." }
-            } @else if only.is_empty() {
+            } @else if filter.is_empty() {
                 p.empty { "The cluster equals this revision. A sync would change nothing." }
             } @else {
                 p.empty { "A sync would not change this object." }
@@ -105,8 +120,4 @@ fn note(difference: &Difference) -> String {
         Action::Keep => format!("no longer in Git, and stays: {why}"),
         Action::Create | Action::Update | Action::None => String::new(),
     }
-}
-
-fn more(total: usize, shown: usize) -> Markup {
-    html! { @if total > shown { p.empty { "and " (total - shown) " more; the command line shows them all" } } }
 }

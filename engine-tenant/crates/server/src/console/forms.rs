@@ -1,28 +1,31 @@
-//! What the buttons on an Application's pages do.
+//! The handlers of the forms on an Application's pages.
 
 use axum::response::Redirect;
 use serde::Deserialize;
 use tenant_model::rbac::{Action, Resource};
 
 use super::{
-    app::{TABS, View},
+    app::TABS,
+    error_page::ErrorPage,
     extract::{Form, Query},
-    layout::Failure,
+    view::View,
 };
 use crate::api::{
     Error,
-    operations::{Rollback, Sync},
-    tree::Pick,
+    apps::RefreshKind,
+    filter::ObjectFilter,
+    operations::{RollbackBody, SyncBody},
 };
 
-type Done = Result<Redirect, Failure>;
+type FormResult = Result<Redirect, ErrorPage>;
 
+/// The fields of all the forms. Each form sends only some.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Fields {
     prune: bool,
     dry_run: bool,
-    /// The person has read that a rollout waits.
+    /// The user has agreed to sync ahead of the set's rollout.
     ahead: bool,
     id: String,
     /// What the page showed, to which the request is bound.
@@ -31,95 +34,90 @@ pub struct Fields {
     tab: String,
 }
 
-fn back(view: &View) -> Done {
-    Ok(Redirect::to(&view.path("")))
+fn to_overview(view: &View) -> Redirect {
+    Redirect::to(&view.path(""))
 }
 
-/// A failure that leads back to one of the Application's tabs.
-fn failure(view: &View, tab: &str, label: &'static str) -> impl FnOnce(Error) -> Failure {
-    let path = view.path(tab);
-    move |error| Failure::leading_to(error, path, label)
+/// An error page whose button leads back to the overview.
+fn error_page(view: &View, error: Error) -> ErrorPage {
+    ErrorPage::new(error, view.path(""), "Back to the application")
 }
 
-fn failure_on_overview(view: &View) -> impl FnOnce(Error) -> Failure {
-    failure(view, "", "Back to the application")
-}
-
-pub async fn sync(
-    view: View,
-    Form(Fields {
-        prune,
-        dry_run,
-        ahead,
-        shown,
-        ..
-    }): Form<Fields>,
-) -> Done {
+pub async fn sync(view: View, Form(fields): Form<Fields>) -> FormResult {
     view.session()
         .check(&view.app, Resource::Applications, Action::Sync)?;
-    if let Some(wait) = view.rollout_wait.as_ref().filter(|_| !ahead && !dry_run) {
+    if let Some(wait) = &view.rollout_wait
+        && !fields.ahead
+        && !fields.dry_run
+    {
         let message = format!(
             "the rollout of {} has not reached this application, so nothing was synced",
             wait.set
         );
-        return Err(failure_on_overview(&view)(Error::untimely(message)));
+        return Err(error_page(&view, Error::conflict(message)));
     }
-    let request = Sync {
-        prune,
-        dry_run,
-        shown: Some(shown),
-        ..Sync::default()
+    let body = SyncBody {
+        prune: fields.prune,
+        dry_run: fields.dry_run,
+        shown: Some(fields.shown),
+        ..SyncBody::default()
     };
     view.session()
-        .sync(&view.key, &request)
+        .sync(&view.key, &body)
         .await
-        .map_err(failure(&view, "/diff", "See the diff"))?;
-    back(&view)
+        .map_err(|error| ErrorPage::new(error, view.path("/diff"), "See the diff"))?;
+    Ok(to_overview(&view))
 }
 
-pub async fn rollback(view: View, Form(Fields { prune, id, .. }): Form<Fields>) -> Done {
-    let request = Rollback {
-        id: id.into(),
-        prune,
-        ..Rollback::default()
+pub async fn rollback(view: View, Form(fields): Form<Fields>) -> FormResult {
+    let body = RollbackBody {
+        id: fields.id.into(),
+        prune: fields.prune,
+        ..RollbackBody::default()
     };
     view.session()
-        .rollback(&view.key, &request)
+        .rollback(&view.key, &body)
         .await
-        .map_err(failure(&view, "/history", "Back to the history"))?;
-    back(&view)
+        .map_err(|error| ErrorPage::new(error, view.path("/history"), "Back to the history"))?;
+    Ok(to_overview(&view))
 }
 
-pub async fn refresh(view: View, Form(fields): Form<Fields>) -> Done {
-    view.session().ask_refresh(&view.key, false).await?;
-    let tab = TABS
-        .into_iter()
-        .find(|(tab, _)| *tab == fields.tab)
-        .unwrap_or_default()
-        .0;
-    Ok(Redirect::to(&view.path(tab)))
+pub async fn refresh(view: View, Form(fields): Form<Fields>) -> FormResult {
+    view.session()
+        .request_refresh(&view.key, RefreshKind::Normal)
+        .await?;
+    let is_tab = TABS.iter().any(|(tab, _)| *tab == fields.tab);
+    if is_tab {
+        Ok(Redirect::to(&view.path(&fields.tab)))
+    } else {
+        Ok(to_overview(&view))
+    }
 }
 
-pub async fn terminate(view: View, Form(fields): Form<Fields>) -> Done {
+pub async fn terminate(view: View, Form(fields): Form<Fields>) -> FormResult {
     view.session()
         .terminate(&view.key, &fields.shown)
         .await
-        .map_err(failure_on_overview(&view))?;
-    back(&view)
+        .map_err(|error| error_page(&view, error))?;
+    Ok(to_overview(&view))
 }
 
-pub async fn confirm_deletion(view: View, Form(fields): Form<Fields>) -> Done {
+pub async fn confirm_deletion(view: View, Form(fields): Form<Fields>) -> FormResult {
     view.session()
         .confirm_deletion(&view.key, Some(&fields.id))
         .await
-        .map_err(failure_on_overview(&view))?;
-    back(&view)
+        .map_err(|error| error_page(&view, error))?;
+    Ok(to_overview(&view))
 }
 
-pub async fn action(view: View, Query(pick): Query<Pick>, Form(fields): Form<Fields>) -> Done {
+pub async fn action(
+    view: View,
+    Query(filter): Query<ObjectFilter>,
+    Form(fields): Form<Fields>,
+) -> FormResult {
     view.session()
-        .act(&view.app, &pick, &fields.action, &fields.shown)
+        .run_action(&view.app, &filter, &fields.action, &fields.shown)
         .await
-        .map_err(failure_on_overview(&view))?;
-    back(&view)
+        .map_err(|error| error_page(&view, error))?;
+    Ok(to_overview(&view))
 }

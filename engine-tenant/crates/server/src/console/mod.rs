@@ -5,44 +5,49 @@
 //! allows nothing inline. Every page but the logs works without the script, which adds live updates
 //! and keyboard shortcuts.
 
+mod account;
 mod app;
+mod cookies;
+mod csrf;
 mod diff;
+mod error_page;
+mod events;
 mod extract;
 mod forms;
-mod gate;
 mod history;
 mod layout;
+mod links;
 mod list;
+mod live;
+mod login;
+mod logs;
+mod problems;
 mod progress;
-mod refusal;
+mod resource;
 mod retained;
 mod sets;
-mod sign_in;
 mod state;
-mod tabs;
 mod tree;
+mod user;
+mod view;
+mod widgets;
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use axum::{
     Extension, Router,
     extract::{DefaultBodyLimit, Path},
     http::{HeaderValue, header::CONTENT_TYPE},
     middleware,
-    response::{
-        IntoResponse, Redirect, Response,
-        sse::{Event, KeepAlive, Sse},
-    },
+    response::{Redirect, Response},
     routing::{any, get, post},
 };
-use futures::StreamExt;
-use serde::Deserialize;
 
-use self::{gate::Visitor, layout::Failure};
-use crate::api::{Api, Error, routes::Params};
+use self::{error_page::ErrorPage, user::CurrentUser};
+use crate::api::{Api, Error};
 
-const LARGEST_FORM: usize = 32 << 10;
-const HEADERS: [(&str, &str); 6] = [
+const MAX_FORM_BYTES: usize = 32 << 10;
+const SECURITY_HEADERS: [(&str, &str); 6] = [
     (
         "content-security-policy",
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src \
@@ -57,19 +62,61 @@ const HEADERS: [(&str, &str); 6] = [
 
 /// The console's routes.
 pub fn routes(api: &Arc<Api>) -> Router {
-    let asset = |kind: &'static str, text: &'static str| {
-        get(move || async move { ([(CONTENT_TYPE, kind)], text) })
+    let require_login = middleware::from_fn_with_state(api.clone(), user::require_login);
+    public_routes()
+        .merge(user_routes().route_layer(require_login))
+        .route_layer(middleware::from_fn(csrf::require_same_origin))
+        .route_layer(middleware::map_response(add_security_headers))
+        .route_layer(DefaultBodyLimit::max(MAX_FORM_BYTES))
+        .with_state(api.clone())
+}
+
+/// The routes that need no login.
+fn public_routes() -> Router<Arc<Api>> {
+    let asset = |content_type: &'static str, text: &'static str| {
+        get(move || async move { ([(CONTENT_TYPE, content_type)], text) })
     };
-    let signed_in = Router::new()
+    Router::new()
+        .route("/", get(async || Redirect::to("/applications")))
+        .route("/login", get(login::page).post(login::with_token))
+        .route("/auth/login", get(login::to_provider))
+        .route("/auth/callback", get(login::from_provider))
+        .route(
+            "/assets/console.css",
+            asset(
+                "text/css; charset=utf-8",
+                include_str!("assets/console.css"),
+            ),
+        )
+        .route(
+            "/assets/console.js",
+            asset(
+                "text/javascript; charset=utf-8",
+                include_str!("assets/console.js"),
+            ),
+        )
+        .route(
+            "/assets/logo.svg",
+            asset("image/svg+xml", include_str!("assets/logo.svg")),
+        )
+        .route(
+            "/{*rest}",
+            any(async || ErrorPage::from(Error::not_found("the console has no such page"))),
+        )
+}
+
+/// The routes for a user who has logged in.
+fn user_routes() -> Router<Arc<Api>> {
+    Router::new()
         .route("/applications", get(list::page))
-        .route("/applications/{namespace}", get(by_name))
+        .route("/applications/{namespace}", get(redirect_by_name))
         .route("/applications/{namespace}/{name}", get(app::overview))
         .route("/applications/{namespace}/{name}/diff", get(diff::page))
-        .route("/applications/{namespace}/{name}/events", get(tabs::events))
-        .route("/applications/{namespace}/{name}/logs", get(tabs::logs))
+        .route("/applications/{namespace}/{name}/events", get(events::page))
+        .route("/applications/{namespace}/{name}/logs", get(logs::page))
         .route(
             "/applications/{namespace}/{name}/logs/stream",
-            get(tabs::log_stream),
+            get(logs::stream),
         )
         .route(
             "/applications/{namespace}/{name}/history",
@@ -77,7 +124,7 @@ pub fn routes(api: &Arc<Api>) -> Router {
         )
         .route(
             "/applications/{namespace}/{name}/resource",
-            get(tabs::resource),
+            get(resource::page),
         )
         .route("/applications/{namespace}/{name}/sync", post(forms::sync))
         .route(
@@ -105,49 +152,13 @@ pub fn routes(api: &Arc<Api>) -> Router {
         .route("/applicationsets/{name}/approve", post(sets::approve))
         .route("/retained", get(retained::page))
         .route("/retained/delete", post(retained::delete))
-        .route(
-            "/account",
-            get(sign_in::account).post(sign_in::reveal_token),
-        )
-        .route("/logout", post(sign_in::log_out))
-        .route("/live", get(live))
-        .route_layer(middleware::from_fn_with_state(api.clone(), gate::admit));
-    Router::new()
-        .route("/", get(async || Redirect::to("/applications")))
-        .route("/login", get(sign_in::page).post(sign_in::with_token))
-        .route("/auth/login", get(sign_in::to_provider))
-        .route("/auth/callback", get(sign_in::from_provider))
-        .route(
-            "/assets/console.css",
-            asset(
-                "text/css; charset=utf-8",
-                include_str!("assets/console.css"),
-            ),
-        )
-        .route(
-            "/assets/console.js",
-            asset(
-                "text/javascript; charset=utf-8",
-                include_str!("assets/console.js"),
-            ),
-        )
-        .route(
-            "/assets/logo.svg",
-            asset("image/svg+xml", include_str!("assets/logo.svg")),
-        )
-        .route(
-            "/{*rest}",
-            any(async || Failure::from(Error::missing("the console has no such page"))),
-        )
-        .merge(signed_in)
-        .route_layer(middleware::from_fn(gate::same_origin))
-        .route_layer(middleware::map_response(protect))
-        .route_layer(DefaultBodyLimit::max(LARGEST_FORM))
-        .with_state(api.clone())
+        .route("/account", get(account::page).post(account::reveal_token))
+        .route("/logout", post(login::log_out))
+        .route("/live", get(live::stream))
 }
 
-async fn protect(mut response: Response) -> Response {
-    for (name, value) in HEADERS {
+async fn add_security_headers(mut response: Response) -> Response {
+    for (name, value) in SECURITY_HEADERS {
         response
             .headers_mut()
             .insert(name, HeaderValue::from_static(value));
@@ -156,31 +167,10 @@ async fn protect(mut response: Response) -> Response {
 }
 
 /// Links that were written for Argo CD often leave the namespace out.
-async fn by_name(Extension(visitor): Extension<Visitor>, Path(name): Path<String>) -> Redirect {
-    Redirect::to(&layout::app_path(&visitor.session.key("", &name)))
-}
-
-#[derive(Deserialize)]
-struct Topic {
-    /// `namespace/name`; empty for every Application.
-    #[serde(default)]
-    app: String,
-}
-
-/// Tells a page to load itself again. It carries no data, so a page has one way to be drawn.
-async fn live(
-    Extension(visitor): Extension<Visitor>,
-    Params(topic): Params<Topic>,
-) -> Result<Response, Failure> {
-    let lease = visitor.session.lease(|_| true)?;
-    let changes = visitor.session.changes().await?;
-    let wanted = changes.filter(move |key| {
-        std::future::ready(topic.app.is_empty() || topic.app == key.to_string())
-    });
-    let events = futures::stream::iter([()])
-        .chain(wanted.ready_chunks(1024).map(drop))
-        .take_until(lease);
-    let events = events.map(|()| Ok::<_, Infallible>(Event::default().data("changed")));
-    let stream = Sse::new(events).keep_alive(KeepAlive::new().interval(Duration::from_secs(20)));
-    Ok(([("x-accel-buffering", "no")], stream).into_response())
+async fn redirect_by_name(
+    Extension(user): Extension<CurrentUser>,
+    Path(name): Path<String>,
+) -> Redirect {
+    let key = user.session.key("", &name);
+    Redirect::to(&links::app_path(&key))
 }

@@ -22,17 +22,20 @@ use tenant_model::{
 };
 
 use super::{
+    error_page::ErrorPage,
     extract::Form,
-    gate::Visitor,
-    layout::{Failure, Page, app_path, long_name, path},
-    refusal::{self, Heading},
-    state::{State, badge, sign},
+    layout::Page,
+    links::{app_path, path},
+    problems::{self, Heading},
+    state::{State, badge, icon},
+    user::CurrentUser,
+    widgets::{long_name, table_head},
 };
 use crate::api::{sets::owns, summary::Summary};
 
-/// Applications drawn in each step. Those that are not done come first.
-const DRAWN: usize = 100;
-/// From the state that most needs attention.
+/// The most Applications that a step shows. Those that are not done come first.
+const MAX_SHOWN: usize = 100;
+/// The states of a set's Application, from the one that most needs attention.
 const STATES: [State; 10] = [
     State::Health(Health::Degraded),
     State::Hold(HoldKind::Rollback),
@@ -45,7 +48,8 @@ const STATES: [State; 10] = [
     State::Waiting,
     State::Health(Health::Healthy),
 ];
-/// The conditions that call for a person: each one's type, its heading, and the set's state.
+/// The conditions that need a person's attention: each one's type, its heading, and the set's
+/// state.
 const ALARMS: [(ConditionKind, Heading, State); 4] = [
     (
         ConditionKind::ErrorOccurred,
@@ -72,23 +76,20 @@ const ALARMS: [(ConditionKind, Heading, State); 4] = [
 /// One of a set's Applications.
 struct Member<'a> {
     app: Summary<'a>,
-    /// Its step, from 1; 0 if it is in none.
-    step: usize,
+    /// Its step, from 1, if it is in one.
+    step: Option<usize>,
     /// How far the rollout has brought it, or with no rollout its health.
     state: State,
     message: &'a str,
 }
 
-/// Those among `apps` that a set owns, with the most troubled first.
-fn members<'a>(
-    set: &ApplicationSet,
-    status: &'a Status,
-    apps: &'a [Arc<Application>],
-) -> Vec<Member<'a>> {
+/// Those among `apps` that a set owns. Those that most need attention come first.
+fn members<'a>(set: &'a ApplicationSet, apps: &'a [Arc<Application>]) -> Vec<Member<'a>> {
+    let status = set.status();
     let entries: BTreeMap<_, _> = status
         .application_status
         .iter()
-        .map(|it| (&*it.application, it))
+        .map(|entry| (entry.application.as_str(), entry))
         .collect();
     let owned = apps.iter().filter(|app| owns(set, app));
     let member = |object: &'a Arc<Application>| {
@@ -103,11 +104,11 @@ fn members<'a>(
             Some(Stage::Healthy) => State::Health(Health::Healthy),
         };
         let step = entry
-            .and_then(|it| it.step.0)
-            .filter(|step| *step <= set.outline().steps.len());
+            .and_then(|entry| entry.step.0)
+            .filter(|step| (1..=set.outline().steps.len()).contains(step));
         Member {
             app,
-            step: step.unwrap_or(0),
+            step,
             state,
             message: entry.map_or("", |entry| &entry.message),
         }
@@ -120,7 +121,7 @@ fn members<'a>(
 fn meter(members: &[&Member]) -> Markup {
     let is_done = |member: &Member| {
         member.state == State::Health(Health::Healthy)
-            && (member.step > 0 || member.app.sync() == SyncStatus::Synced)
+            && (member.step.is_some() || member.app.sync() == SyncStatus::Synced)
     };
     let done = members.iter().filter(|member| is_done(member)).count();
     let healthy = members
@@ -129,134 +130,161 @@ fn meter(members: &[&Member]) -> Markup {
         .count();
     html! {
         span.meter {
-            progress value=(done) max=(members.len().max(1)) aria-label="Applications that are up to date" {}
+            progress value=(done) max=(members.len().max(1))
+                aria-label="Applications that are up to date" {}
             small { (done) " of " (members.len()) " up to date, " (healthy) " healthy" }
         }
     }
 }
 
-fn state(status: &Status, members: &[Member]) -> State {
-    let alarm = ALARMS
-        .into_iter()
-        .find(|(kind, ..)| status.holds(kind).is_some())
-        .map(|(.., state)| state);
-    let pause = status
+/// The state of a set as a whole.
+fn set_state(status: &Status, members: &[Member]) -> State {
+    for (kind, _, state) in ALARMS {
+        if status.holds(&kind).is_some() {
+            return state;
+        }
+    }
+    if status
         .rollout
         .as_ref()
-        .filter(|rollout| rollout.paused)
-        .map(|_| State::Paused);
-    alarm.or(pause).unwrap_or(
-        members
-            .first()
-            .map_or(State::Health(Health::Healthy), |member| member.state),
-    )
+        .is_some_and(|rollout| rollout.paused)
+    {
+        return State::Paused;
+    }
+    members
+        .first()
+        .map_or(State::Health(Health::Healthy), |member| member.state)
 }
 
-/// How far the rollout has come; nothing if the set has none.
+/// How far the rollout has come; empty if the set has none.
 fn position(status: &Status) -> String {
-    let words = status.rollout.as_ref().map(|rollout| match rollout.step {
+    let Some(rollout) = &status.rollout else {
+        return String::new();
+    };
+    match rollout.step {
         Some(step) => format!("at step {step} of {}", rollout.steps),
         None => "every step has passed".into(),
-    });
-    words.unwrap_or_default()
+    }
 }
 
-pub async fn list(Extension(visitor): Extension<Visitor>) -> Result<Html<String>, Failure> {
-    let sets = visitor.session.sets().await?;
-    let apps = visitor.session.apps("").await?;
+pub async fn list(Extension(user): Extension<CurrentUser>) -> Result<Html<String>, ErrorPage> {
+    let sets = user.session.sets().await?;
+    let apps = user.session.apps("").await?;
     let body = html! {
         header.title { h1 { "Application sets" } }
         section #sets.card data-live {
-            @if sets.is_empty() { p.empty { "No application set is yours to see." } }
-            @else {
+            @if sets.is_empty() {
+                p.empty { "You have access to no application set." }
+            } @else {
                 table.stacked {
-                    thead { tr { @for name in ["Set", "State", "Applications", "Rollout"] { th scope="col" { (name) } } } }
-                    tbody { @for set in &sets {
-                        @let status = set.status();
-                        @let members = members(set, status, &apps);
-                        tr {
-                            td { a.row-link href=(path(&["applicationsets", set.name()])) { (set.name()) } small { (set.project()) } }
-                            td { (badge(state(status, &members))) }
-                            td { (meter(&Vec::from_iter(&members))) }
-                            td { @match set.outline().steps.len() { 0 => "All at once", steps => (count(steps, "step")) } small { (position(status)) } }
-                        }
-                    } }
+                    (table_head(&["Set", "State", "Applications", "Rollout"]))
+                    tbody { @for set in &sets { (row(set, &apps)) } }
                 }
             }
         }
     };
     Ok(Page::new("Application sets", body)
         .live("/applicationsets", None)
-        .render(Some(&visitor)))
+        .render(Some(&user)))
+}
+
+fn row(set: &ApplicationSet, apps: &[Arc<Application>]) -> Markup {
+    let status = set.status();
+    let members = members(set, apps);
+    html! {
+        tr {
+            td {
+                a.row-link href=(path(&["applicationsets", set.name()])) { (set.name()) }
+                small { (set.project()) }
+            }
+            td { (badge(set_state(status, &members))) }
+            td { (meter(&members.iter().collect::<Vec<_>>())) }
+            td {
+                @match set.outline().steps.len() {
+                    0 => "All at once",
+                    steps => (count(steps, "step")),
+                }
+                small { (position(status)) }
+            }
+        }
+    }
 }
 
 pub async fn page(
-    Extension(visitor): Extension<Visitor>,
+    Extension(user): Extension<CurrentUser>,
     Path(name): Path<String>,
-) -> Result<Html<String>, Failure> {
-    let set = visitor.session.set(&name).await?;
-    let apps = visitor.session.apps("").await?;
+) -> Result<Html<String>, ErrorPage> {
+    let set = user.session.set(&name).await?;
+    let apps = user.session.apps("").await?;
     let status = set.status();
-    let members = members(&set, status, &apps);
-    let steps = &set.outline().steps;
+    let members = members(&set, &apps);
     let project = set.project();
-    let of_step = |step| Vec::from_iter(members.iter().filter(|member| member.step == step));
-    let blockers = |step| {
-        status
-            .rollout
-            .as_ref()
-            .filter(|it| it.step == Some(step))
-            .map_or(&[][..], |it| &it.blocked_by)
-    };
-    let mut held = status
-        .deletion
-        .as_ref()
-        .filter(|deletion| !deletion.approved);
-    if let Some(deletion) = held
-        && visitor
-            .session
-            .check_set_approval(&set, deletion)
-            .await
-            .is_err()
-    {
-        held = None;
-    }
+    let to_approve = deletion_to_approve(&user, &set).await;
     let body = html! {
         div #set data-live {
             nav.crumbs aria-label="Breadcrumbs" { a href="/applicationsets" { "Application sets" } }
-            header.title { h1 { (name) } (badge(state(status, &members))) span.muted { (position(status)) } }
+            header.title {
+                h1 { (name) }
+                (badge(set_state(status, &members)))
+                span.muted { (position(status)) }
+            }
             @for (kind, heading, _) in ALARMS {
-                @if let Some(it) = status.holds(&kind) { (refusal::explain(heading, &it.message, &it.details, project)) }
+                @if let Some(condition) = status.holds(&kind) {
+                    (problems::explain(heading, &condition.message, &condition.details, project))
+                }
             }
-            @if let Some(held) = held { (approval(&visitor, &name, held, &apps)) }
-            @for notice in &status.notices { (refusal::explain(Heading::Warning("Warning"), notice, &[], project)) }
-            ol.stages {
-                @for (index, step) in steps.iter().enumerate() { (stage(&format!("Step {}", index + 1), &describe(step), &of_step(index + 1), blockers(index + 1))) }
-                @if steps.is_empty() { (stage("Applications", "All are updated at once", &of_step(0), &[])) }
-                @else if !of_step(0).is_empty() { (stage("In no step", "The rollout never syncs these", &of_step(0), &[])) }
+            @if let Some(held) = to_approve { (approval_form(&user, &name, held, &apps)) }
+            @for notice in &status.notices {
+                (problems::explain(Heading::Warning("Warning"), notice, &[], project))
             }
+            (step_list(&set, &members))
         }
     };
     Ok(Page::new(&name, body)
         .live("/applicationsets", None)
-        .render(Some(&visitor)))
+        .render(Some(&user)))
 }
 
-/// The Applications whose deletion is held, with their objects, and the form that lets them go.
-fn approval(visitor: &Visitor, name: &str, held: &Deletion, apps: &[Arc<Application>]) -> Markup {
-    let doomed = apps
+/// The deletion that a set holds, if it is not approved yet and the user may approve it.
+async fn deletion_to_approve<'a>(
+    user: &CurrentUser,
+    set: &'a ApplicationSet,
+) -> Option<&'a Deletion> {
+    let held = set.status().deletion.as_ref()?;
+    if held.approved || user.session.check_set_approval(set, held).await.is_err() {
+        return None;
+    }
+    Some(held)
+}
+
+/// The Applications whose deletion is held, and the form that approves it.
+fn approval_form(
+    user: &CurrentUser,
+    name: &str,
+    held: &Deletion,
+    apps: &[Arc<Application>],
+) -> Markup {
+    let to_delete = apps
         .iter()
         .filter(|app| held.applications.iter().any(|name| name == app.name()));
     html! {
         section #approval.card {
             h2 { "Delete " (count(held.applications.len(), "application")) "?" }
             form.padded method="post" action=(path(&["applicationsets", name, "approve"])) {
-                (visitor.proof())
+                (user.csrf_field())
                 input type="hidden" name="id" value=(held.id);
-                p.muted { "Their objects go with them. Data is retained, unless it allows deletion." }
-                ul.held-list { @for app in doomed {
-                    li { a href=(app_path(&AppKey::of(app))) { (app.name()) } " " span.muted { (count(app.overview().object_count, "object")) } }
-                } }
+                p.muted {
+                    "Their objects are deleted with them. Data is retained, unless it allows \
+                     deletion."
+                }
+                ul.held-list {
+                    @for app in to_delete {
+                        li {
+                            a href=(app_path(&AppKey::of(app))) { (app.name()) } " "
+                            span.muted { (count(app.overview().object_count, "object")) }
+                        }
+                    }
+                }
                 button.danger { "Delete" }
             }
         }
@@ -269,11 +297,11 @@ pub struct Approval {
 }
 
 pub async fn approve(
-    Extension(visitor): Extension<Visitor>,
+    Extension(user): Extension<CurrentUser>,
     Path(name): Path<String>,
     Form(approval): Form<Approval>,
-) -> Result<Redirect, Failure> {
-    visitor.session.approve_set(&name, &approval.id).await?;
+) -> Result<Redirect, ErrorPage> {
+    user.session.approve_set(&name, &approval.id).await?;
     Ok(Redirect::to(&path(&["applicationsets", &name])))
 }
 
@@ -293,29 +321,80 @@ fn describe(step: &Step) -> String {
     parts.join(", ")
 }
 
-fn stage(title: &str, rule: &str, members: &[&Member], blockers: &[Blocker]) -> Markup {
+/// A card for each step of the rollout, and one for the Applications that are in no step.
+fn step_list(set: &ApplicationSet, members: &[Member]) -> Markup {
+    let steps = &set.outline().steps;
+    let members_of = |step: Option<usize>| -> Vec<_> {
+        members
+            .iter()
+            .filter(|member| member.step == step)
+            .collect()
+    };
+    let blockers_of = |step: usize| match &set.status().rollout {
+        Some(rollout) if rollout.step == Some(step) => rollout.blocked_by.as_slice(),
+        _ => &[],
+    };
+    let in_no_step = members_of(None);
+    html! {
+        ol.stages {
+            @for (index, step) in steps.iter().enumerate() {
+                @let number = index + 1;
+                @let title = format!("Step {number}");
+                (step_card(&title, &describe(step), &members_of(Some(number)), blockers_of(number)))
+            }
+            @if steps.is_empty() {
+                (step_card("Applications", "All are updated at once", &in_no_step, &[]))
+            } @else if !in_no_step.is_empty() {
+                (step_card("In no step", "The rollout never syncs these", &in_no_step, &[]))
+            }
+        }
+    }
+}
+
+fn step_card(title: &str, rule: &str, members: &[&Member], blockers: &[Blocker]) -> Markup {
+    let state = members
+        .first()
+        .map_or(State::Waiting, |member| member.state);
     html! {
         li.card.current[!blockers.is_empty()] {
-            h2 { (sign(members.first().map_or(State::Waiting, |member| member.state))) (title) span.muted.aside { (rule) } }
+            h2 { (icon(state)) (title) span.muted.aside { (rule) } }
             div.padded {
                 (meter(members))
                 ul.members {
-                    @for member in members.iter().take(DRAWN) {
-                        li { a.node.row-link.(member.state.class()) href=(app_path(&AppKey::of(member.app.0))) title=(member.message) {
-                            span.label {
-                                (long_name(member.app.0.name()))
-                                @let running = member.app.running_revision();
-                                small { (member.state) " · " @if running.is_empty() { "never synced" } @else { "runs " code.running { (running) } } }
-                            }
-                            (sign(member.state))
-                        } }
+                    @for member in members.iter().take(MAX_SHOWN) { li { (member_link(member)) } }
+                    @if members.len() > MAX_SHOWN {
+                        li.muted { "and " (members.len() - MAX_SHOWN) " more" }
                     }
-                    @if members.len() > DRAWN { li.muted { "and " (members.len() - DRAWN) " more" } }
                 }
                 @if !blockers.is_empty() {
-                    div.blockers { h3 { "Waiting for" } @for blocker in blockers { p { (blocker) } } }
+                    div.blockers {
+                        h3 { "Waiting for" }
+                        @for blocker in blockers { p { (blocker) } }
+                    }
                 }
             }
+        }
+    }
+}
+
+fn member_link(member: &Member) -> Markup {
+    let app = member.app.0;
+    let target = app_path(&AppKey::of(app));
+    let running = member.app.running_revision();
+    html! {
+        a.node.row-link.(member.state.class()) href=(target) title=(member.message) {
+            span.label {
+                (long_name(app.name()))
+                small {
+                    (member.state) " · "
+                    @if running.is_empty() {
+                        "never synced"
+                    } @else {
+                        "runs " code.running { (running) }
+                    }
+                }
+            }
+            (icon(member.state))
         }
     }
 }

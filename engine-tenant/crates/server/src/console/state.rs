@@ -1,4 +1,4 @@
-//! The states that pages show as a word and a sign.
+//! The states that pages show as a word and an icon.
 
 use std::fmt;
 
@@ -45,11 +45,11 @@ impl State {
 
     /// Its class in the stylesheet.
     pub fn class(self) -> &'static str {
-        self.class_and_sign().0
+        self.class_and_icon().0
     }
 
-    /// The sign says the same as the class, without colour.
-    fn class_and_sign(self) -> (&'static str, &'static str) {
+    /// The icon says the same as the class, without colour.
+    fn class_and_icon(self) -> (&'static str, &'static str) {
         match self {
             Self::Health(Health::Healthy)
             | Self::Sync(SyncStatus::Synced)
@@ -101,14 +101,14 @@ impl fmt::Display for State {
     }
 }
 
-/// A state as a sign alone.
-pub fn sign(state: State) -> Markup {
-    let (class, sign) = state.class_and_sign();
-    html! { span.sign.(class) role="img" aria-label=(state) title=(state) { (sign) } }
+/// A state as an icon alone.
+pub fn icon(state: State) -> Markup {
+    let (class, icon) = state.class_and_icon();
+    html! { span.sign.(class) role="img" aria-label=(state) title=(state) { (icon) } }
 }
 
-/// A state as a sign and a word.
+/// A state as an icon and a word.
 pub fn badge(state: State) -> Markup {
-    let (class, sign) = state.class_and_sign();
-    html! { span.badge.(class) { span.sign aria-hidden="true" { (sign) } (state) } }
+    let (class, icon) = state.class_and_icon();
+    html! { span.badge.(class) { span.sign aria-hidden="true" { (icon) } (state) } }
 }

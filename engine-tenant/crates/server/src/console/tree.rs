@@ -10,51 +10,53 @@ use tandem_sync::health::Status as Health;
 use tenant_model::application::status::{ResourceStatus, SyncStatus};
 
 use super::{
-    app::View,
-    layout::{link, long_name},
-    state::{State, sign},
+    links::object_link,
+    state::{State, icon},
+    view::View,
+    widgets::long_name,
 };
 use crate::api::{
     Error,
     summary::Summary,
-    tree::{Node, RESTART_COUNT, Tree},
+    tree::{InfoKind, Node, Tree},
 };
 
-/// Branches drawn from the Application, and from any other object. Those that need attention come
-/// first.
-const ROOTS: usize = 200;
-const CHILDREN: usize = 24;
+/// The most branches that are shown under the Application, and under any other object. Those that
+/// need attention come first.
+const MAX_ROOTS: usize = 200;
+const MAX_CHILDREN: usize = 24;
 
-/// The query that picks one object.
-pub fn pick(path: &str, id: &ObjectId) -> String {
-    link(
-        path,
-        &[
-            ("group", &id.group),
-            ("kind", &id.kind),
-            ("namespace", &id.namespace),
-            ("resourceName", &id.name),
-        ],
-    )
+/// A node of the [`Tree`], with its index there.
+#[derive(Clone, Copy)]
+struct Live<'a> {
+    index: usize,
+    node: &'a Node,
 }
 
 /// An object that is declared, live, or both.
 struct Branch<'a> {
     id: ObjectId,
     declared: Option<&'a ResourceStatus>,
-    live: Option<(usize, &'a Node)>,
+    live: Option<Live<'a>>,
 }
 
-impl Branch<'_> {
+impl<'a> Branch<'a> {
+    /// A live object that is not in the Application's status, such as a hook or a Pod.
+    fn undeclared(live: Live<'a>) -> Self {
+        Self {
+            id: live.node.object.id(),
+            declared: None,
+            live: Some(live),
+        }
+    }
+
+    /// Its health and the message: from the live object, or else from the Application's status.
     fn health(&self) -> Option<(Health, &str)> {
-        let live = self
-            .live
-            .and_then(|(_, node)| node.health.as_ref())
-            .map(|it| (it.status, &*it.message));
-        live.or(self
-            .declared
-            .and_then(|declared| declared.health.as_ref())
-            .map(|it| (it.status, &*it.message)))
+        if let Some(health) = self.live.and_then(|live| live.node.health.as_ref()) {
+            return Some((health.status, &health.message));
+        }
+        let health = self.declared?.health.as_ref()?;
+        Some((health.status, &health.message))
     }
 
     fn is_out_of_sync(&self) -> bool {
@@ -62,56 +64,62 @@ impl Branch<'_> {
             .is_some_and(|declared| declared.status == SyncStatus::OutOfSync)
     }
 
+    /// Greater for a branch that needs attention more.
+    fn urgency(&self) -> (Option<Health>, bool) {
+        let health = self.health().map(|(health, _)| health);
+        let unhealthy = health.filter(|health| *health != Health::Healthy);
+        (unhealthy, self.is_out_of_sync())
+    }
+
     fn note(&self) -> String {
-        match (self.declared, self.live) {
-            (Some(declared), _) if declared.requires_pruning => "no longer in Git".into(),
-            (_, Some((_, node))) => {
-                let short = |(name, value): (&str, String)| {
-                    if name == RESTART_COUNT {
-                        format!("↻{value}")
-                    } else {
-                        value
-                    }
-                };
-                node.info()
-                    .into_iter()
-                    .map(short)
-                    .collect::<Vec<_>>()
-                    .join(" ")
-            }
-            _ => String::new(),
+        if self
+            .declared
+            .is_some_and(|declared| declared.requires_pruning)
+        {
+            return "no longer in Git".into();
         }
+        let Some(live) = self.live else {
+            return String::new();
+        };
+        let mut parts = Vec::new();
+        for item in live.node.info() {
+            match item.kind {
+                InfoKind::RestartCount => parts.push(format!("↻{}", item.value)),
+                _ => parts.push(item.value),
+            }
+        }
+        parts.join(" ")
     }
 }
 
-struct Picture<'a> {
+struct Renderer<'a> {
     view: &'a View,
-    children: HashMap<usize, Vec<(usize, &'a Node)>>,
+    /// By the index of their owner.
+    children: HashMap<usize, Vec<Live<'a>>>,
 }
 
-impl Picture<'_> {
+impl Renderer<'_> {
+    fn has_children(&self, live: Live) -> bool {
+        self.children.contains_key(&live.index)
+    }
+
+    /// A Deployment keeps ten empty ReplicaSets, which say nothing about the present.
+    fn is_old_replica_set(&self, live: Live) -> bool {
+        let object = &live.node.object;
+        object.kind() == "ReplicaSet"
+            && object.0["spec"]["replicas"] == 0
+            && !self.has_children(live)
+    }
+
     fn branches(&self, mut branches: Vec<Branch>, limit: usize) -> Markup {
-        let has_children = |branch: &Branch| {
-            branch
-                .live
-                .is_some_and(|(index, _)| self.children.contains_key(&index))
-        };
-        let trouble = |branch: &Branch| {
-            branch
-                .health()
-                .map(|(status, _)| status)
-                .filter(|status| *status != Health::Healthy)
-        };
-        if branches.len() > limit {
-            branches.sort_by_key(|branch| Reverse((trouble(branch), branch.is_out_of_sync())));
+        let hidden = branches.len().saturating_sub(limit);
+        if hidden > 0 {
+            branches.sort_by_key(|branch| Reverse(branch.urgency()));
+            branches.truncate(limit);
         }
-        let hidden = branches.drain(limit.min(branches.len())..).count();
         branches.sort_by_cached_key(|branch| {
-            (
-                !has_children(branch),
-                branch.id.kind.clone(),
-                branch.id.name.clone(),
-            )
+            let is_leaf = !branch.live.is_some_and(|live| self.has_children(live));
+            (is_leaf, branch.id.kind.clone(), branch.id.name.clone())
         });
         html! {
             @if !branches.is_empty() {
@@ -124,55 +132,43 @@ impl Picture<'_> {
     }
 
     fn below(&self, branch: &Branch) -> Markup {
-        let children = branch
-            .live
-            .and_then(|(index, _)| self.children.get(&index))
-            .into_iter()
-            .flatten();
-        // A Deployment keeps ten empty ReplicaSets, which say nothing about the present.
-        let is_retired = |index, node: &Node| {
-            node.object.kind() == "ReplicaSet"
-                && node.object.0["spec"]["replicas"] == 0
-                && !self.children.contains_key(index)
+        let Some(children) = branch.live.and_then(|live| self.children.get(&live.index)) else {
+            return Markup::default();
         };
-        let current = children.filter(|(index, node)| !is_retired(index, node));
-        self.branches(
-            current
-                .map(|&live| Branch {
-                    id: live.1.object.id(),
-                    declared: None,
-                    live: Some(live),
-                })
-                .collect(),
-            CHILDREN,
-        )
+        let branches = children
+            .iter()
+            .copied()
+            .filter(|child| !self.is_old_replica_set(*child))
+            .map(Branch::undeclared)
+            .collect();
+        self.branches(branches, MAX_CHILDREN)
     }
 
     fn node(&self, branch: &Branch) -> Markup {
         let (health, message) = branch.health().unzip();
-        let message = message.unwrap_or_default();
+        let tooltip = format!("{}\n{}", branch.id, message.unwrap_or_default());
         let class = State::Health(health.unwrap_or(Health::Unknown)).class();
-        let target = pick(
-            &self.view.path(if branch.live.is_some() {
-                "/resource"
-            } else {
-                "/diff"
-            }),
-            &branch.id,
-        );
+        let page = match branch.live {
+            Some(_) => "/resource",
+            None => "/diff",
+        };
+        let target = object_link(&self.view.path(page), &branch.id);
         html! {
-            a.node.(class).absent[branch.live.is_none()] href=(target) title=(format!("{}\n{message}", branch.id).trim_end()) {
-                (emblem(&branch.id.kind))
-                span.label { (long_name(&branch.id.name)) small { (branch.id.kind) " " span.note { (branch.note()) } } }
-                @if branch.is_out_of_sync() { (sign(State::Sync(SyncStatus::OutOfSync))) }
-                @if let Some(health) = health { (sign(State::Health(health))) }
+            a.node.(class).absent[branch.live.is_none()] href=(target) title=(tooltip.trim_end()) {
+                (kind_icon(&branch.id.kind))
+                span.label {
+                    (long_name(&branch.id.name))
+                    small { (branch.id.kind) " " span.note { (branch.note()) } }
+                }
+                @if branch.is_out_of_sync() { (icon(State::Sync(SyncStatus::OutOfSync))) }
+                @if let Some(health) = health { (icon(State::Health(health))) }
             }
         }
     }
 }
 
 /// A kind in up to three letters.
-fn emblem(kind: &str) -> Markup {
+fn kind_icon(kind: &str) -> Markup {
     let capitals: String = kind
         .chars()
         .filter(char::is_ascii_uppercase)
@@ -186,59 +182,57 @@ fn emblem(kind: &str) -> Markup {
     html! { span.emblem aria-hidden="true" { (letters) } }
 }
 
-pub fn section(view: &View, live: Result<&Tree, &Error>) -> Markup {
-    let nodes = live.map_or(&[][..], |tree| &tree.nodes);
-    let mut picture = Picture {
-        view,
-        children: HashMap::new(),
-    };
-    let mut tops = HashMap::new();
+/// The branches under the Application: the objects in its status, and its other live objects.
+fn all_branches(view: &View, nodes: &[Node]) -> Markup {
+    let mut children: HashMap<usize, Vec<Live>> = HashMap::new();
+    let mut top_level = HashMap::new();
     for (index, node) in nodes.iter().enumerate() {
-        match node.parent {
-            Some(parent) => picture
-                .children
-                .entry(parent)
-                .or_default()
-                .push((index, node)),
-            None => drop(tops.insert(node.object.id(), (index, node))),
+        let live = Live { index, node };
+        if let Some(parent) = node.parent {
+            children.entry(parent).or_default().push(live);
+        } else {
+            top_level.insert(node.object.id(), live);
         }
     }
-    let declared = view.app.status().resources.iter();
-    let mut roots: Vec<_> = declared
-        .map(|it| Branch {
-            id: it.id.clone(),
-            declared: Some(it),
-            live: tops.remove(&it.id),
-        })
-        .collect();
-    roots.extend(tops.into_iter().map(|(id, live)| Branch {
-        id,
-        declared: None,
-        live: Some(live),
-    }));
-    let faults = live.map_or_else(
-        |error| vec![&error.message],
-        |tree| tree.faults.iter().collect(),
-    );
-    let is_told = |fault: &&String| {
-        view.app
-            .status()
-            .conditions
-            .iter()
-            .any(|condition| condition.message == **fault)
+    let mut roots = Vec::new();
+    for resource in &view.app.status().resources {
+        roots.push(Branch {
+            id: resource.id.clone(),
+            declared: Some(resource),
+            live: top_level.remove(&resource.id),
+        });
+    }
+    roots.extend(top_level.into_values().map(Branch::undeclared));
+    Renderer { view, children }.branches(roots, MAX_ROOTS)
+}
+
+pub fn section(view: &View, live: Result<&Tree, &Error>) -> Markup {
+    let status = view.app.status();
+    let nodes = live.map_or(&[][..], |tree| &tree.nodes);
+    let mut warnings = match live {
+        Ok(tree) => tree.warnings.iter().collect(),
+        Err(error) => vec![&error.message],
     };
-    let total =
-        view.app.status().resources.len() + view.app.status().resources_omitted.unwrap_or(0);
+    // The page's header shows the conditions already.
+    warnings.retain(|warning| {
+        let mut conditions = status.conditions.iter();
+        !conditions.any(|condition| condition.message == **warning)
+    });
+    let total = status.resources.len() + status.resources_omitted.unwrap_or(0);
     let health = State::Health(Summary(&view.app).health());
     html! {
         section #resources.card {
             h2 { "Resources" span.muted.aside { (count(total, "object")) } }
-            @for fault in faults.into_iter().filter(|fault| !is_told(fault)) { div.padded { p.notice.warn { "Some live objects cannot be read: " (fault) } } }
+            @for warning in warnings {
+                div.padded { p.notice.warn { "Some live objects cannot be read: " (warning) } }
+            }
             div #canvas.tree {
                 span.node.root.(health.class()) {
-                    (emblem("Application")) span.label { (long_name(&view.key.name)) small { "Application" } } (sign(health))
+                    (kind_icon("Application"))
+                    span.label { (long_name(&view.key.name)) small { "Application" } }
+                    (icon(health))
                 }
-                (picture.branches(roots, ROOTS))
+                (all_branches(view, nodes))
             }
         }
     }

@@ -1,8 +1,9 @@
-//! `POST /api/webhook`: a Git server tells of a push, and whatever follows that ref is refreshed.
+//! `POST /api/webhook`: a Git server reports a push, and whatever follows that ref is refreshed.
 //!
 //! The request is passed on as annotations, so the replica that receives it need not be the leader.
-//! It can only hasten a fetch: nothing in it is deployed.
+//! It can only make a fetch happen sooner: nothing in it is deployed.
 
+mod error;
 mod push;
 mod sender;
 
@@ -12,7 +13,7 @@ use axum::{
     Router,
     body::Body,
     extract::State,
-    http::{HeaderMap, StatusCode, header::CONTENT_LENGTH},
+    http::{HeaderMap, header::CONTENT_LENGTH},
     routing::post,
 };
 use futures::{StreamExt, stream};
@@ -20,13 +21,21 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
 use tandem_manifest::Object;
 use tandem_source::git::Mirrors;
-use tandem_sync::{Cluster, Error, Kind, Patch, Write};
-use tenant_model::{application, applicationset::ApplicationSet, schema::application_kind};
-use tenant_state::{setting, setting::Setting, store::Store};
+use tandem_sync::{Cluster, Kind, Patch, Write};
+use tenant_model::{
+    application,
+    applicationset::{self, ApplicationSet},
+    schema::application_kind,
+};
+use tenant_state::{
+    setting::{self, Setting},
+    store::Store,
+};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tracing::{info, warn};
 
 use self::{
+    error::Error,
     push::Push,
     sender::{SECRET, Secrets, Sender},
 };
@@ -39,18 +48,25 @@ const MAX_BODY_BYTES: usize = 25 << 20;
 const MAX_HELD_BYTES: usize = 4 * MAX_BODY_BYTES;
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
 const CONCURRENT_WRITES: usize = 8;
-/// For the Applications whose folders a push has changed, over the many that only share their
-/// repository.
+/// How much earlier the Applications whose folders a push has changed are refreshed, compared with
+/// the many that only share their repository.
 const HEAD_START: Duration = Duration::from_secs(1);
-
-type Refusal = (StatusCode, String);
+/// What the senders call the events that can be a push.
+const PUSH_EVENTS: [&str; 4] = ["push", "Push Hook", "Tag Push Hook", "System Hook"];
 
 struct Receiver {
     hub: Cluster,
     store: Store,
     mirrors: Mirrors,
     secrets: Setting<Secrets>,
-    room: Semaphore,
+    /// One permit for each byte of a request body that may be in memory.
+    memory: Semaphore,
+}
+
+/// A request's body, with the permits for the memory that it takes.
+struct BufferedBody<'a> {
+    bytes: Vec<u8>,
+    permits: Option<SemaphorePermit<'a>>,
 }
 
 /// The route, for the engine in `engine_namespace`.
@@ -60,153 +76,129 @@ pub fn routes(hub: &Cluster, engine_namespace: &str, store: &Store, mirrors: &Mi
         [setting::secret(engine_namespace, SECRET)],
         Secrets::parse,
     );
-    let room = Semaphore::new(MAX_HELD_BYTES);
+
     let receiver = Receiver {
         hub: hub.clone(),
         store: store.clone(),
         mirrors: mirrors.clone(),
         secrets,
-        room,
+        memory: Semaphore::new(MAX_HELD_BYTES),
     };
     Router::new()
         .route("/api/webhook", post(receive))
         .with_state(Arc::new(receiver))
 }
 
-fn refuse(status: StatusCode, reason: impl std::fmt::Display) -> Refusal {
-    (status, format!("{reason}\n"))
-}
-
 async fn receive(
     State(receiver): State<Arc<Receiver>>,
     headers: HeaderMap,
     body: Body,
-) -> Result<String, Refusal> {
-    let push = tokio::time::timeout(READ_TIMEOUT, receiver.verified(&headers, body)).await;
-    let Some(push) =
-        push.map_err(|_| refuse(StatusCode::REQUEST_TIMEOUT, "the request took too long"))??
-    else {
-        return Ok("ignored: not a push\n".into());
+) -> Result<&'static str, Error> {
+    let verified = tokio::time::timeout(READ_TIMEOUT, receiver.verify(&headers, body))
+        .await
+        .map_err(|_| Error::TimedOut)?;
+    let Some(push) = verified? else {
+        return Ok("ignored: not a push\n");
     };
-    push.urls
-        .iter()
-        .for_each(|url| receiver.mirrors.mark_stale(url));
-    // A task of its own, so that a sender that stops waiting does not leave the work half done.
-    match tokio::spawn(async move { receiver.refresh(&push).await }).await {
-        Ok(true) => Ok("accepted\n".into()),
-        _ => Err(refuse(
-            StatusCode::SERVICE_UNAVAILABLE,
-            "not everything could be refreshed; see the engine's log",
-        )),
+    for url in &push.urls {
+        receiver.mirrors.mark_stale(url);
     }
+    // A task of its own, so that a sender that stops waiting does not leave the work half done.
+    let refresh = tokio::spawn(async move { receiver.refresh(&push).await });
+    refresh.await.unwrap_or(Err(Error::RefreshFailed))?;
+    Ok("accepted\n")
 }
 
 impl Receiver {
-    /// The push that a request proves, or `None` for another event.
-    async fn verified(&self, headers: &HeaderMap, body: Body) -> Result<Option<Push>, Refusal> {
-        let Some((sender, event)) = Sender::of(headers) else {
-            return Err(refuse(
-                StatusCode::BAD_REQUEST,
-                "only GitHub's, GitLab's and Gitea's webhooks are supported",
-            ));
-        };
+    /// Authenticates a request, and returns its push, or `None` for another event.
+    async fn verify(&self, headers: &HeaderMap, body: Body) -> Result<Option<Push>, Error> {
+        let (sender, event) = Sender::of(headers).ok_or(Error::UnknownSender)?;
         self.secrets.clone().ready().await;
         let secrets = self.secrets.get();
         let Some(secret) = secrets.of(sender) else {
             let key = sender.keys()[0];
-            return Err(refuse(
-                StatusCode::FORBIDDEN,
-                format!("webhooks need a secret: set {key} in the Secret {SECRET}"),
-            ));
+            return Err(Error::NoSecret { key });
         };
-        let (body, _room) = self.read(headers, body).await?;
-        if !sender.is_proven(secret, headers, &body) {
-            return Err(refuse(
-                StatusCode::UNAUTHORIZED,
-                format!("the signature or token does not match {SECRET}"),
-            ));
+        let body = self.read_body(headers, body).await?;
+        if !sender.is_authentic(secret, headers, &body.bytes) {
+            return Err(Error::WrongSignature);
         }
-        if !matches!(
-            event,
-            "push" | "Push Hook" | "Tag Push Hook" | "System Hook"
-        ) {
+        if !PUSH_EVENTS.contains(&event) {
             return Ok(None);
         }
-        Push::parse(&body).map_err(|_| {
-            refuse(
-                StatusCode::BAD_REQUEST,
-                "the body is not a push event in JSON",
-            )
-        })
+        Push::parse(&body.bytes).map_err(|_| Error::InvalidPayload)
     }
 
-    async fn read(
-        &self,
-        headers: &HeaderMap,
-        body: Body,
-    ) -> Result<(Vec<u8>, Vec<SemaphorePermit<'_>>), Refusal> {
-        let too_large = || {
-            refuse(
-                StatusCode::PAYLOAD_TOO_LARGE,
-                format!("the limit is {} MiB", MAX_BODY_BYTES >> 20),
-            )
-        };
+    async fn read_body(&self, headers: &HeaderMap, body: Body) -> Result<BufferedBody<'_>, Error> {
         let announced = headers
             .get(CONTENT_LENGTH)
             .and_then(|length| length.to_str().ok()?.parse::<usize>().ok());
         if announced.is_some_and(|length| length > MAX_BODY_BYTES) {
-            return Err(too_large());
+            return Err(Error::TooLarge);
         }
-        let mut bytes = Vec::new();
-        let mut held = Vec::<SemaphorePermit>::new();
+        let mut buffered = BufferedBody {
+            bytes: Vec::new(),
+            permits: None,
+        };
         let mut chunks = body.into_data_stream();
         while let Some(chunk) = chunks.next().await {
-            let chunk =
-                chunk.map_err(|_| refuse(StatusCode::BAD_REQUEST, "the body was cut short"))?;
-            if bytes.len() + chunk.len() > MAX_BODY_BYTES {
-                return Err(too_large());
+            let chunk = chunk.map_err(|_| Error::Truncated)?;
+            if buffered.bytes.len() + chunk.len() > MAX_BODY_BYTES {
+                return Err(Error::TooLarge);
             }
-            let room = self.room.try_acquire_many(chunk.len() as u32);
-            let room = room.map_err(|_| {
-                refuse(StatusCode::SERVICE_UNAVAILABLE, "too many requests at once")
-            })?;
-            match held.first_mut() {
-                Some(held) => held.merge(room),
-                None => held.push(room),
+            let Ok(permits) = self.memory.try_acquire_many(chunk.len() as u32) else {
+                return Err(Error::Overloaded);
+            };
+            match &mut buffered.permits {
+                Some(held) => held.merge(permits),
+                None => buffered.permits = Some(permits),
             }
-            bytes.extend_from_slice(&chunk);
+            buffered.bytes.extend_from_slice(&chunk);
         }
-        Ok((bytes, held))
+        Ok(buffered)
     }
 
-    /// Goes on after a failure, and tells whether there was none.
-    async fn refresh(&self, push: &Push) -> bool {
-        let mut errors = Vec::from_iter(self.store.ready().await.err());
-        let apps = self
+    /// Requests a refresh of everything that follows the pushed ref. One failure does not stop the
+    /// other requests.
+    async fn refresh(&self, push: &Push) -> Result<(), Error> {
+        let mut errors = Vec::new();
+        if let Err(error) = self.store.ready().await {
+            errors.push(error);
+        }
+        errors.extend(self.refresh_applications(push).await);
+        errors.extend(self.refresh_sets(push).await);
+        for error in &errors {
+            warn!(%error, "cannot pass on a push");
+        }
+        if errors.is_empty() {
+            Ok(())
+        } else {
+            Err(Error::RefreshFailed)
+        }
+    }
+
+    async fn refresh_applications(&self, push: &Push) -> Vec<tandem_sync::Error> {
+        let (touched, others): (Vec<_>, Vec<_>) = self
             .store
             .applications()
             .into_iter()
-            .filter(|app| push.concerns_app(app));
-        let (touched, others): (Vec<_>, Vec<_>) = apps.partition(|app| push.touches(app));
-        let is_crowded = !touched.is_empty() && others.len() > CONCURRENT_WRITES;
-        errors.extend(
-            self.annotate(&application_kind(), touched, application::REFRESH)
-                .await,
-        );
-        if is_crowded {
+            .filter(|app| push.concerns_app(app))
+            .partition(|app| push.touches(app));
+        let needs_head_start = !touched.is_empty() && others.len() > CONCURRENT_WRITES;
+        let kind = application_kind();
+        let mut errors = self.annotate(&kind, touched, application::REFRESH).await;
+        if needs_head_start {
             tokio::time::sleep(HEAD_START).await;
         }
-        errors.extend(
-            self.annotate(&application_kind(), others, application::REFRESH)
-                .await,
-        );
-        let set_kind = Kind::namespaced(
-            &application_kind().api_version,
-            "ApplicationSet",
-            "applicationsets",
-        );
+        errors.extend(self.annotate(&kind, others, application::REFRESH).await);
+        errors
+    }
+
+    async fn refresh_sets(&self, push: &Push) -> Vec<tandem_sync::Error> {
+        let kind = applicationset::kind();
+        let mut errors = Vec::new();
         for namespace in self.store.namespaces() {
-            match self.hub.list(&set_kind, &namespace, "").await {
+            match self.hub.list(&kind, &namespace, "").await {
                 Ok(sets) => {
                     let sets = sets
                         .into_iter()
@@ -214,7 +206,7 @@ impl Receiver {
                         .filter(|set| push.concerns_set(set))
                         .map(Arc::new)
                         .collect();
-                    errors.extend(self.annotate(&set_kind, sets, SET_REFRESH).await);
+                    errors.extend(self.annotate(&kind, sets, SET_REFRESH).await);
                 }
                 // The engine serves no sets where it may not read them.
                 Err(error) if matches!(error.status(), Some(403 | 404)) => {}
@@ -222,17 +214,15 @@ impl Receiver {
             }
         }
         errors
-            .iter()
-            .for_each(|error| warn!(%error, "cannot pass on a push"));
-        errors.is_empty()
     }
 
+    /// Sets the refresh annotation `key` on each object, and returns the failures.
     async fn annotate<T: Deref<Target = Object>>(
         &self,
         kind: &Kind,
         objects: Vec<Arc<T>>,
         key: &str,
-    ) -> Vec<Error> {
+    ) -> Vec<tandem_sync::Error> {
         // A new value each time, so that a refresh which is under way starts again.
         let request = &format!("{}{}", application::PUSH, Timestamp::now().as_microsecond());
         let write = |object: Arc<T>| async move {
@@ -240,20 +230,15 @@ impl Receiver {
             let name = object.name();
             info!(kind = kind.kind, namespace, name, "refreshing after a push");
             // A hard refresh that is waiting stays one.
-            let value = object
-                .annotation(key)
-                .filter(|value| *value == "hard")
-                .unwrap_or(request);
+            let value = match object.annotation(key) {
+                Some("hard") => "hard",
+                _ => request,
+            };
             let patch = json!({"metadata": {"annotations": {key: value}}});
+            let patch = Patch::Merge(&patch);
             let written = self
                 .hub
-                .patch(
-                    kind,
-                    namespace,
-                    name,
-                    Patch::Merge(&patch),
-                    Write::by(MANAGER),
-                )
+                .patch(kind, namespace, name, patch, Write::by(MANAGER))
                 .await;
             written.err().filter(|error| !error.is_not_found())
         };

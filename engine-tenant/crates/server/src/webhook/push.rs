@@ -1,5 +1,5 @@
-//! A push as Git servers describe it, and whom it concerns. A needless refresh is harmless, so
-//! doubt counts as a match.
+//! A push as Git servers describe it, and whom it concerns. A needless refresh is harmless, so an
+//! uncertain match is treated as a match.
 
 use std::path::Path;
 
@@ -36,6 +36,14 @@ struct Commit {
     removed: Option<Vec<String>>,
 }
 
+impl Commit {
+    fn files(self) -> impl Iterator<Item = String> {
+        [self.added, self.modified, self.removed]
+            .into_iter()
+            .flat_map(Option::unwrap_or_default)
+    }
+}
+
 #[derive(Deserialize)]
 struct Repository {
     html_url: Option<String>,
@@ -47,14 +55,15 @@ struct Repository {
 }
 
 impl Push {
-    /// Reads JSON, or a form whose field `payload` holds it. `None` if it tells of no push.
+    /// Reads JSON, or a form whose field `payload` holds it. `None` if it describes no push.
     pub fn parse(body: &[u8]) -> serde_json::Result<Option<Self>> {
-        let form = body
-            .starts_with(b"payload=")
-            .then(|| url::form_urlencoded::parse(body).next())
-            .flatten();
-        let payload: Payload =
-            serde_json::from_slice(form.as_ref().map_or(body, |(_, json)| json.as_bytes()))?;
+        let payload: Payload = if body.starts_with(b"payload=")
+            && let Some((_, json)) = url::form_urlencoded::parse(body).next()
+        {
+            serde_json::from_str(&json)?
+        } else {
+            serde_json::from_slice(body)?
+        };
         let (Some(reference), Some(repo)) = (payload.r#ref, payload.project.or(payload.repository))
         else {
             return Ok(None);
@@ -67,12 +76,13 @@ impl Push {
             repo.git_ssh_url,
         ];
         let urls = urls.into_iter().flatten().collect();
-        let lists = payload
+        let files = payload
             .commits
+            .unwrap_or_default()
             .into_iter()
-            .flatten()
-            .flat_map(|it| [it.added, it.modified, it.removed]);
-        let files = lists.flatten().flatten().take(MAX_FILES).collect();
+            .flat_map(Commit::files)
+            .take(MAX_FILES)
+            .collect();
         Ok(Some(Self {
             urls,
             reference,
@@ -111,6 +121,7 @@ impl Push {
             .any(|git| self.moves(&git.repo_url, &git.revision))
     }
 
+    /// Whether the push may have changed what `revision` of the repository at `url` resolves to.
     fn moves(&self, url: &str, revision: &str) -> bool {
         let is_template = |text: &str| text.contains("{{");
         let is_ours = |url: &str| self.urls.iter().any(|ours| same_repository(ours, url));
@@ -228,7 +239,8 @@ mod tests {
             (URL, "old", false),
         ] {
             let git = json!({"git": {"repoURL": url, "revision": revision}});
-            let generators = json!([{"list": {}}, {"merge": {"generators": [{"matrix": {"generators": [git]}}]}}]);
+            let matrix = json!({"matrix": {"generators": [git]}});
+            let generators = json!([{"list": {}}, {"merge": {"generators": [matrix]}}]);
             let set = ApplicationSet::new(Object(json!({"spec": {"generators": generators}})));
             assert_eq!(
                 push("refs/heads/trunk").concerns_set(&set),
@@ -243,7 +255,8 @@ mod tests {
         let source =
             serde_json::json!({"repoURL": "https://example.com/a/b.git", "targetRevision": "1.*"});
         let app = Application::new(Object(serde_json::json!({"spec": {"source": source}})));
-        let repository = serde_json::json!({"html_url": "https://example.com/a/b", "ssh_url": "git@example.com:a/b.git"});
+        let repository =
+            json!({"html_url": "https://example.com/a/b", "ssh_url": "git@example.com:a/b.git"});
         let push = serde_json::json!({"ref": "refs/tags/v1.2.0", "repository": repository});
         tandem_manifest::fuzz::values(&[push], |body| {
             Push::parse(body.to_string().as_bytes())

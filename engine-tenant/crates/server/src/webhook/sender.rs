@@ -1,4 +1,4 @@
-//! Who sent a request, and whether it proves that.
+//! Which kind of Git server sent a request, and whether the request has that server's secret.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -24,22 +24,25 @@ pub(super) struct Secrets(BTreeMap<String, String>);
 
 impl Secrets {
     pub fn parse(objects: &[Arc<Object>]) -> (Self, Vec<Problem>) {
-        let given = entries_of(objects, "Secret", SECRET).into_iter();
-        let given = given.filter(|(key, value)| key.starts_with("webhook.") && !value.is_empty());
-        // Argo CD reads `$name:key` from another Secret. Taken as it stands, that text would be
-        // easy to guess.
-        let (references, usable): (BTreeMap<_, _>, _) =
-            given.partition(|(_, value)| value.starts_with('$'));
-        let refuse = |key| {
-            format!(
-                "{key} in {SECRET} starts with `$`, as a reference does; put the secret itself \
-                 there"
-            )
-        };
-        let problems = references
-            .keys()
-            .map(|key| Problem::new(code::INVALID_WEBHOOK_SECRET, refuse(key)));
-        (Self(usable), problems.collect())
+        let mut usable = BTreeMap::new();
+        let mut problems = Vec::new();
+        for (key, value) in entries_of(objects, "Secret", SECRET) {
+            if !key.starts_with("webhook.") || value.is_empty() {
+                continue;
+            }
+            // Argo CD reads `$name:key` from another Secret. Taken literally, that text would be
+            // easy to guess.
+            if value.starts_with('$') {
+                let message = format!(
+                    "{key} in {SECRET} starts with `$`, as a reference does; put the secret itself \
+                     there"
+                );
+                problems.push(Problem::new(code::INVALID_WEBHOOK_SECRET, message));
+            } else {
+                usable.insert(key, value);
+            }
+        }
+        (Self(usable), problems)
     }
 
     pub fn of(&self, sender: Sender) -> Option<&str> {
@@ -74,7 +77,7 @@ impl Sender {
     }
 
     /// Whether the request proves that its sender has the secret. Comparisons take constant time.
-    pub fn is_proven(self, secret: &str, headers: &HeaderMap, body: &[u8]) -> bool {
+    pub fn is_authentic(self, secret: &str, headers: &HeaderMap, body: &[u8]) -> bool {
         let header = |name| {
             headers
                 .get(name)
@@ -86,14 +89,14 @@ impl Sender {
                 .expect("HMAC takes a key of any length")
                 .chain_update(bytes)
         };
-        let signs = |text: &[u8]| {
+        let is_valid_signature = |text: &[u8]| {
             hex::decode(text).is_ok_and(|signature| mac(body).verify_slice(&signature).is_ok())
         };
         match self {
             Self::GitHub => header("x-hub-signature-256")
                 .strip_prefix(b"sha256=")
-                .is_some_and(signs),
-            Self::Gitea => signs(header("x-gitea-signature")),
+                .is_some_and(is_valid_signature),
+            Self::Gitea => is_valid_signature(header("x-gitea-signature")),
             Self::GitLab => mac(header("x-gitlab-token"))
                 .verify(&mac(secret.as_bytes()).finalize().into_bytes())
                 .is_ok(),
@@ -109,7 +112,11 @@ mod tests {
 
     #[test]
     fn an_empty_secret_or_a_reference_is_no_secret() {
-        let data = json!({"webhook.github.secret": "$hooks:github", "webhook.gitlab.secret": "\n", "webhook.gogs.secret": "s\r\n"});
+        let data = json!({
+            "webhook.github.secret": "$hooks:github",
+            "webhook.gitlab.secret": "\n",
+            "webhook.gogs.secret": "s\r\n",
+        });
         let secret =
             Object(json!({"kind": "Secret", "metadata": {"name": SECRET}, "stringData": data}));
         let (secrets, problems) = Secrets::parse(&[Arc::new(secret)]);

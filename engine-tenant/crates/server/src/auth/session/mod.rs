@@ -1,12 +1,16 @@
-//! Console sessions. A session counts for as long as a Secret holds its digest, so every replica
-//! sees it begin and end.
+//! Console sessions. A session is valid for as long as a Secret holds its digest, so every replica
+//! sees it start and end.
 //!
 //! ```text
-//! cookie  tds1.EXPIRY.RANDOM ─hash─▶ command line's token  tdc1.EXPIRY.HASH ─hash─▶ digest, in the Secret
+//! cookie               tds1.EXPIRY.RANDOM
+//!   │ hash
+//! command-line token   tdc1.EXPIRY.HASH
+//!   │ hash
+//! digest, in the Secret
 //! ```
 //!
-//! Neither arrow can be reversed, and the token that someone signed in with is in none of the
-//! three.
+//! Neither hash can be reversed, and none of the three contains the token that the user logged in
+//! with.
 
 mod store;
 
@@ -14,20 +18,20 @@ use serde::{Deserialize, Serialize};
 
 pub(super) use self::store::Sessions;
 use super::{
-    Error, Person,
+    Error, Person, Rejection,
     token::{derive, random},
 };
 
 const COOKIE_PREFIX: &str = "tds1.";
 const COMMAND_LINE_PREFIX: &str = "tdc1.";
 
-/// Why a session is over.
+/// Why a session has ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending {
-    /// Its time is up.
+pub enum EndReason {
+    /// It has reached its expiry.
     Expired,
-    /// This browser has signed out.
-    SignedOut,
+    /// This browser has logged out.
+    LoggedOut,
     /// Its record is gone.
     Ended,
     /// The token that it began with was revoked.
@@ -38,26 +42,26 @@ pub enum Ending {
     SettingsChanged,
 }
 
-impl Ending {
+impl EndReason {
     const ALL: [Self; 6] = [
         Self::Expired,
-        Self::SignedOut,
+        Self::LoggedOut,
         Self::Ended,
         Self::Revoked,
         Self::RoleRemoved,
         Self::SettingsChanged,
     ];
 
-    /// The one that has this [`Ending::word`].
-    pub fn named(word: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|ending| ending.word() == word)
+    /// The inverse of [`EndReason::as_str`].
+    pub fn parse(text: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|reason| reason.as_str() == text)
     }
 
-    /// A word for a URL or an annotation.
-    pub fn word(self) -> &'static str {
+    /// Its name in a URL or an annotation.
+    pub fn as_str(self) -> &'static str {
         match self {
             Self::Expired => "expired",
-            Self::SignedOut => "signed-out",
+            Self::LoggedOut => "signed-out",
             Self::Ended => "ended",
             Self::Revoked => "revoked",
             Self::RoleRemoved => "role-removed",
@@ -65,14 +69,13 @@ impl Ending {
         }
     }
 
-    /// What the sign-in page says.
+    /// What the login page says.
     pub fn explanation(self) -> &'static str {
         match self {
-            Self::Expired => "Your session has expired. Sign in again.",
-            Self::SignedOut => "You have signed out.",
+            Self::Expired => "Your session has expired. Log in again.",
+            Self::LoggedOut => "You have logged out.",
             Self::Ended => {
-                "Your session was ended by a sign-out, an administrator or too many newer \
-                 sign-ins."
+                "Your session was ended by a logout, an administrator or too many newer logins."
             }
             Self::Revoked => {
                 "Your session has ended because its token was revoked. Ask for a new token."
@@ -87,48 +90,41 @@ impl Ending {
     }
 }
 
-/// Why a session does not open.
+/// Why a session cannot be resumed.
 #[derive(Debug, thiserror::Error)]
-pub enum Refusal {
-    /// It is over.
+pub enum ResumeError {
+    /// It has ended.
     #[error("{}", .0.explanation())]
-    Ended(Ending),
+    Ended(EndReason),
     /// It cannot be checked now.
     #[error(transparent)]
-    Unchecked(#[from] Error),
+    Unavailable(#[from] Error),
 }
 
-impl From<Ending> for Refusal {
-    fn from(ending: Ending) -> Self {
-        Self::Ended(ending)
-    }
-}
-
-impl From<Refusal> for Error {
-    fn from(refusal: Refusal) -> Self {
-        match refusal {
-            Refusal::Ended(_) => {
-                Self::Unproven("the token's console session has ended; sign in for a new token")
-            }
-            Refusal::Unchecked(error) => error,
+impl From<ResumeError> for Error {
+    fn from(error: ResumeError) -> Self {
+        match error {
+            ResumeError::Ended(_) => Rejection::SessionEnded.into(),
+            ResumeError::Unavailable(error) => error,
         }
     }
 }
 
-/// What a browser keeps.
+/// The secret value that a browser keeps for its session.
 #[derive(Clone)]
-pub struct Cookie {
+pub struct SessionCookie {
     text: String,
     expires_at: i64,
 }
 
-/// The expiry is in the text so that a session can be told to have expired after its record is
-/// swept.
+/// The expiry in a cookie or token. It is there so that a session is still reported as expired
+/// after its Secret has been deleted.
 fn expiry(text: &str, prefix: &str) -> Option<i64> {
-    text.strip_prefix(prefix)?.split_once('.')?.0.parse().ok()
+    let (seconds, _rest) = text.strip_prefix(prefix)?.split_once('.')?;
+    seconds.parse().ok()
 }
 
-impl Cookie {
+impl SessionCookie {
     fn new(expires_at: i64) -> Self {
         Self {
             text: format!("{COOKIE_PREFIX}{expires_at}.{}", random()),
@@ -158,24 +154,24 @@ impl Cookie {
         )
     }
 
-    /// What finds its session.
-    pub fn key(&self) -> Key {
-        Key {
+    /// The key that its session is stored under.
+    pub fn key(&self) -> SessionKey {
+        SessionKey {
             digest: derive("session", &self.command_line_token()),
             expires_at: self.expires_at,
         }
     }
 }
 
-/// Finds a session, and cannot be turned into a credential for it.
+/// Identifies a session, and cannot be turned into a credential for it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Key {
+pub struct SessionKey {
     digest: String,
     expires_at: i64,
 }
 
-impl Key {
-    /// `None` unless the text has the form of [`Cookie::command_line_token`].
+impl SessionKey {
+    /// `None` unless the text has the form of [`SessionCookie::command_line_token`].
     pub(super) fn of_command_line(token: &str) -> Option<Self> {
         Some(Self {
             expires_at: expiry(token, COMMAND_LINE_PREFIX)?,
@@ -190,18 +186,25 @@ impl Key {
 pub(super) enum Holder {
     /// A project's token, by the name of its Secret and the digest of its record.
     Token { secret: String, digest: String },
-    /// A person, with the digest of the settings that they signed in under.
+    /// A person, with the digest of the settings that they logged in under.
     Person {
         person: Person,
         settings: Option<String>,
     },
 }
 
+/// What the sessions of one holder have in common.
+#[derive(PartialEq, Eq, Hash)]
+enum HolderId<'a> {
+    Token(&'a str),
+    Person(&'a str),
+}
+
 impl Holder {
-    fn id(&self) -> (bool, &str) {
+    fn id(&self) -> HolderId<'_> {
         match self {
-            Self::Token { secret, .. } => (false, secret),
-            Self::Person { person, .. } => (true, &person.name),
+            Self::Token { secret, .. } => HolderId::Token(secret),
+            Self::Person { person, .. } => HolderId::Person(&person.name),
         }
     }
 }
@@ -209,7 +212,7 @@ impl Holder {
 /// What is stored of a session, in format 1. Times are in seconds since 1970.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Stored {
+pub(super) struct StoredSession {
     digest: String,
     pub holder: Holder,
     pub started_at: i64,
@@ -222,20 +225,23 @@ mod tests {
 
     #[test]
     fn a_cookie_and_its_token_find_one_session_but_neither_passes_for_the_other() {
-        let cookie = Cookie::new(20);
+        let cookie = SessionCookie::new(20);
         let token = cookie.command_line_token();
-        assert_eq!(Key::of_command_line(&token), Some(cookie.key()));
+        assert_eq!(SessionKey::of_command_line(&token), Some(cookie.key()));
         assert_eq!(
-            Cookie::parse(cookie.text()).map(|read| read.key()),
+            SessionCookie::parse(cookie.text()).map(|read| read.key()),
             Some(cookie.key())
         );
-        assert!(Cookie::parse(&token).is_none() && Key::of_command_line(cookie.text()).is_none());
+        assert!(
+            SessionCookie::parse(&token).is_none()
+                && SessionKey::of_command_line(cookie.text()).is_none()
+        );
         for altered in [
             cookie.text().replace(".20.", ".30."),
             token.replace("tdc1", "tds1"),
         ] {
             assert_ne!(
-                Cookie::parse(&altered).unwrap().key().digest,
+                SessionCookie::parse(&altered).unwrap().key().digest,
                 cookie.key().digest
             );
         }

@@ -1,6 +1,6 @@
-//! Keeps each session in a Secret in the engine's namespace, and keeps their number down.
+//! Stores each session in a Secret in the engine's namespace, and limits their number.
 
-use std::{cmp::Reverse, collections::HashMap, time::Duration};
+use std::{cmp::Reverse, collections::HashMap, sync::Arc, time::Duration};
 
 use serde_json::json;
 use tandem_manifest::{Object, ownership::Engine};
@@ -13,20 +13,22 @@ use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::warn;
 
-use super::{Cookie, Ending, Holder, Key, Stored};
-use crate::auth::{Error, LAG, START, now};
+use super::{EndReason, Holder, SessionCookie, SessionKey, StoredSession};
+use crate::auth::{Error, Rejection, WATCH_LAG, WATCH_TIMEOUT, now};
 
-/// The label, whose value is the version of the format.
-const LABEL: (&str, &str) = ("tandem.gitops/session", "v1");
-/// The annotation of a session that was found to be over. Its value says why.
+/// The label of each session's Secret, and the Secret's type.
+const LABEL: &str = "tandem.gitops/session";
+/// The label's value: the version of the format.
+const FORMAT: &str = "v1";
+/// The annotation of a session that was found to be no longer valid. Its value says why.
 const ENDED: &str = "tandem.gitops/session-ended";
 const ENTRY: &str = "session.json";
 /// Beyond these numbers, the oldest sessions end.
-const MOST: usize = 2000;
-const MOST_FOR_ONE_HOLDER: usize = 50;
-/// In bytes; enough for about 1,500 groups.
-const LARGEST: usize = 64 << 10;
-const SWEEP: Duration = Duration::from_secs(60);
+const MAX_SESSIONS: usize = 2000;
+const MAX_SESSIONS_PER_HOLDER: usize = 50;
+/// Enough for about 1,500 groups.
+const MAX_SESSION_BYTES: usize = 64 << 10;
+const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 
 /// The sessions of all replicas.
 pub struct Sessions {
@@ -41,6 +43,13 @@ struct Secrets {
     reflector: Reflector,
 }
 
+/// What a watch is to show of a session's Secret.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Presence {
+    Present,
+    Absent,
+}
+
 fn kind() -> Kind {
     Kind::namespaced("v1", "Secret", "secrets")
 }
@@ -49,19 +58,19 @@ fn write() -> Write<'static> {
     Write::by(Engine::Tenant.field_manager())
 }
 
-fn name(key: &Key) -> String {
+fn secret_name(key: &SessionKey) -> String {
     format!("session-{}", &key.digest[..32])
 }
 
-fn read(secret: &Object) -> Option<Stored> {
+fn read(secret: &Object) -> Option<StoredSession> {
     serde_json::from_str(entries(secret).get(ENTRY)?).ok()
 }
 
 impl Sessions {
     /// Starts watching and sweeping. Every replica sweeps, as a second deletion does no harm.
     pub fn start(hub: &Cluster, namespace: &str) -> Self {
-        let query = WatchQuery::new("v1", "Secret", namespace)
-            .labelled(&format!("{}={}", LABEL.0, LABEL.1));
+        let query =
+            WatchQuery::new("v1", "Secret", namespace).labelled(&format!("{LABEL}={FORMAT}"));
         let reflector = Reflector::start(hub, query, |_, _| {});
         let secrets = Secrets {
             hub: hub.clone(),
@@ -71,7 +80,7 @@ impl Sessions {
         let swept = secrets.clone();
         let sweeper = tokio::spawn(async move {
             loop {
-                sleep(SWEEP).await;
+                sleep(SWEEP_INTERVAL).await;
                 swept.sweep(None).await;
             }
         });
@@ -81,7 +90,7 @@ impl Sessions {
         }
     }
 
-    /// Fails while a sign-out could have been missed.
+    /// Fails while a logout could have been missed.
     pub async fn ready(&self) -> Result<(), tandem_sync::Error> {
         self.secrets.reflector.ready().await
     }
@@ -91,121 +100,125 @@ impl Sessions {
         holder: Holder,
         started_at: i64,
         expires_at: i64,
-    ) -> Result<Cookie, Error> {
-        let cookie = Cookie::new(expires_at);
+    ) -> Result<SessionCookie, Error> {
+        let cookie = SessionCookie::new(expires_at);
         let key = cookie.key();
-        let text = json!(Stored {
+        let name = secret_name(&key);
+        let session = StoredSession {
             digest: key.digest.clone(),
             holder,
             started_at,
-            expires_at
-        })
-        .to_string();
-        if text.len() > LARGEST {
-            return Err(Error::Unproven(
-                "you have too many groups for a session; have the provider send fewer",
-            ));
+            expires_at,
+        };
+        let text = json!(session).to_string();
+        if text.len() > MAX_SESSION_BYTES {
+            return Err(Rejection::TooManyGroups.into());
         }
         let secret = Object(json!({
             "apiVersion": "v1",
             "kind": "Secret",
-            "type": LABEL.0,
+            "type": LABEL,
             "immutable": true,
-            "metadata": {"namespace": self.secrets.namespace, "name": name(&key), "labels": {LABEL.0: LABEL.1}},
+            "metadata": {
+                "namespace": self.secrets.namespace,
+                "name": name,
+                "labels": {LABEL: FORMAT},
+            },
             "stringData": {ENTRY: text},
         }));
         let created = self.secrets.hub.create(&kind(), &secret, write()).await;
-        created
-            .map_err(|error| Error::Unavailable(format!("cannot store the session: {error}")))?;
-        self.secrets.wait(&key, true, START).await;
-        self.secrets.sweep(Some(&name(&key))).await;
+        created.map_err(Error::CreateSession)?;
+        self.secrets
+            .wait_until(&key, Presence::Present, WATCH_TIMEOUT)
+            .await;
+        self.secrets.sweep(Some(&name)).await;
         Ok(cookie)
     }
 
-    pub async fn find(&self, key: &Key) -> Result<Stored, Ending> {
+    pub async fn find(&self, key: &SessionKey) -> Result<StoredSession, EndReason> {
         if key.expires_at <= now() {
-            return Err(Ending::Expired);
+            return Err(EndReason::Expired);
         }
-        self.secrets.wait(key, true, LAG).await;
-        let secret = self
-            .secrets
-            .reflector
-            .get(&self.secrets.namespace, &name(key))
-            .ok_or(Ending::Ended)?;
+        self.secrets
+            .wait_until(key, Presence::Present, WATCH_LAG)
+            .await;
+        let secret = self.secrets.get(key).ok_or(EndReason::Ended)?;
         let stored = read(&secret)
             .filter(|stored| stored.digest == key.digest)
-            .ok_or(Ending::Ended)?;
+            .ok_or(EndReason::Ended)?;
         match secret.annotation(ENDED) {
-            Some(word) => Err(Ending::named(word).unwrap_or(Ending::Ended)),
+            Some(reason) => Err(EndReason::parse(reason).unwrap_or(EndReason::Ended)),
             None => Ok(stored),
         }
     }
 
-    /// Keeps a session over even if the cause is undone, since its holder can no longer sign out of
+    /// Keeps a session ended even if the cause is undone, since its holder can no longer log out of
     /// it.
-    pub async fn end(&self, key: &Key, ending: Ending) {
+    pub async fn mark_ended(&self, key: &SessionKey, reason: EndReason) {
         let Secrets { hub, namespace, .. } = &self.secrets;
-        let patch = json!({"metadata": {"annotations": {ENDED: ending.word()}}});
-        if let Err(error) = hub
-            .patch(
-                &kind(),
-                namespace,
-                &name(key),
-                Patch::Merge(&patch),
-                write(),
-            )
-            .await
-        {
+        let name = secret_name(key);
+        let patch = json!({"metadata": {"annotations": {ENDED: reason.as_str()}}});
+        let patched = hub
+            .patch(&kind(), namespace, &name, Patch::Merge(&patch), write())
+            .await;
+        if let Err(error) = patched {
             warn!(%error, "cannot mark a console session as ended");
         }
     }
 
-    pub async fn delete(&self, key: &Key) -> Result<(), Error> {
-        let Some(secret) = self
-            .secrets
-            .reflector
-            .get(&self.secrets.namespace, &name(key))
-        else {
+    pub async fn delete(&self, key: &SessionKey) -> Result<(), Error> {
+        let Some(secret) = self.secrets.get(key) else {
             return Ok(());
         };
-        let deleted = self
-            .secrets
-            .hub
-            .delete(&kind(), &secret, Propagation::Background)
+        self.secrets
+            .delete(&secret)
+            .await
+            .map_err(Error::DeleteSession)?;
+        self.secrets
+            .wait_until(key, Presence::Absent, WATCH_TIMEOUT)
             .await;
-        deleted.map_err(|error| {
-            Error::Unavailable(format!("the session has not ended; try again: {error}"))
-        })?;
-        self.secrets.wait(key, false, START).await;
         Ok(())
     }
 }
 
 impl Secrets {
-    /// Gives the watch some time to show a session, or to drop it.
-    async fn wait(&self, key: &Key, exists: bool, limit: Duration) {
+    /// A session's Secret, as the watch has it.
+    fn get(&self, key: &SessionKey) -> Option<Arc<Object>> {
+        self.reflector.get(&self.namespace, &secret_name(key))
+    }
+
+    async fn delete(&self, secret: &Object) -> Result<(), tandem_sync::Error> {
+        self.hub
+            .delete(&kind(), secret, Propagation::Background)
+            .await?;
+        Ok(())
+    }
+
+    /// Waits for the watch to show a session or to drop it, and gives up silently after `limit`.
+    async fn wait_until(&self, key: &SessionKey, wanted: Presence, limit: Duration) {
         let mut reflector = self.reflector.clone();
-        let name = name(key);
-        let shown = async {
-            while reflector.get(&self.namespace, &name).is_some() != exists {
+        let presence = || match self.get(key) {
+            Some(_) => Presence::Present,
+            None => Presence::Absent,
+        };
+        let reached = async {
+            while presence() != wanted {
                 reflector.changed().await;
             }
         };
-        timeout(limit, shown).await.ok();
+        timeout(limit, reached).await.ok();
     }
 
-    /// The session `newest` stays, even if others began in the same second.
+    /// Deletes expired and surplus sessions. The Secret named `newest` is kept, even if other
+    /// sessions started in the same second.
     async fn sweep(&self, newest: Option<&str>) {
         let mut secrets = self.reflector.all();
         secrets.sort_by_key(|secret| Some(secret.name()) != newest);
         let sessions: Vec<_> = secrets.iter().map(|secret| read(secret)).collect();
-        for index in prune_candidates(&sessions, now()) {
-            if let Err(error) = self
-                .hub
-                .delete(&kind(), &secrets[index], Propagation::Background)
-                .await
-            {
-                return warn!(%error, "cannot delete an old console session");
+        for index in sessions_to_delete(&sessions, now()) {
+            if let Err(error) = self.delete(&secrets[index]).await {
+                warn!(%error, "cannot delete an old console session");
+                return;
             }
         }
     }
@@ -213,37 +226,41 @@ impl Secrets {
 
 /// The positions of the sessions that are unreadable, have expired, or are too many. Among equals,
 /// the first stays.
-fn prune_candidates(sessions: &[Option<Stored>], now: i64) -> Vec<usize> {
+fn sessions_to_delete(sessions: &[Option<StoredSession>], now: i64) -> Vec<usize> {
     let mut order: Vec<_> = (0..sessions.len()).collect();
     order.sort_by_key(|&index| Reverse(sessions[index].as_ref().map(|session| session.started_at)));
     let mut kept = 0;
     let mut kept_by_holder = HashMap::new();
-    let mut prune_candidates = Vec::new();
+    let mut to_delete = Vec::new();
     for index in order {
-        let running = sessions[index]
-            .as_ref()
-            .filter(|session| session.expires_at > now);
-        match running.map(|session| kept_by_holder.entry(session.holder.id()).or_insert(0)) {
-            Some(own) if *own < MOST_FOR_ONE_HOLDER && kept < MOST => {
-                *own += 1;
-                kept += 1;
+        let session = match &sessions[index] {
+            Some(session) if session.expires_at > now => session,
+            _ => {
+                to_delete.push(index);
+                continue;
             }
-            _ => prune_candidates.push(index),
+        };
+        let kept_of_holder = kept_by_holder.entry(session.holder.id()).or_insert(0);
+        if *kept_of_holder < MAX_SESSIONS_PER_HOLDER && kept < MAX_SESSIONS {
+            *kept_of_holder += 1;
+            kept += 1;
+        } else {
+            to_delete.push(index);
         }
     }
-    prune_candidates
+    to_delete
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn session(holder: usize, started_at: usize) -> Option<Stored> {
+    fn session(holder: usize, started_at: usize) -> Option<StoredSession> {
         let holder = Holder::Token {
             secret: holder.to_string(),
             digest: String::new(),
         };
-        Some(Stored {
+        Some(StoredSession {
             digest: String::new(),
             holder,
             started_at: started_at as i64,
@@ -252,25 +269,28 @@ mod tests {
     }
 
     #[test]
-    fn expired_and_unreadable_sessions_go_and_then_the_oldest() {
-        assert_eq!(prune_candidates(&[session(1, 1), None], 8999), [1]);
-        assert_eq!(prune_candidates(&[session(1, 1)], 9000), [0]);
+    fn expired_and_unreadable_sessions_are_deleted_and_then_the_oldest() {
+        assert_eq!(sessions_to_delete(&[session(1, 1), None], 8999), [1]);
+        assert_eq!(sessions_to_delete(&[session(1, 1)], 9000), [0]);
         let mut flood = vec![session(1, 0)];
-        flood.extend((1..=MOST_FOR_ONE_HOLDER + 2).map(|start| session(2, start)));
+        flood.extend((1..=MAX_SESSIONS_PER_HOLDER + 2).map(|start| session(2, start)));
         assert_eq!(
-            prune_candidates(&flood, 0),
+            sessions_to_delete(&flood, 0),
             [2, 1],
-            "one holder's sign-ins end only their own sessions"
+            "one holder's logins end only their own sessions"
         );
-        let crowd: Vec<_> = (0..=MOST).map(|number| session(number, number)).collect();
-        assert_eq!(prune_candidates(&crowd, 0), [0]);
+        let crowd: Vec<_> = (0..=MAX_SESSIONS)
+            .map(|number| session(number, number))
+            .collect();
+        assert_eq!(sessions_to_delete(&crowd, 0), [0]);
     }
 
     #[test]
-    fn format_1_opens() {
+    fn format_1_is_read() {
+        let person = json!({"name": "ada", "ids": ["7"], "groups": [], "expiresAt": 2});
         for holder in [
             json!({"token": {"secret": "token-1", "digest": "b"}}),
-            json!({"person": {"settings": "c", "person": {"name": "ada", "ids": ["7"], "groups": [], "expiresAt": 2}}}),
+            json!({"person": {"settings": "c", "person": person}}),
         ] {
             let text = json!({"digest": "a", "holder": holder, "startedAt": 1, "expiresAt": 2});
             let secret = Object(json!({"kind": "Secret", "stringData": {ENTRY: text.to_string()}}));

@@ -1,4 +1,5 @@
-//! Conditions and failures, taken apart into what is refused, why, and who can change that.
+//! Shows conditions and failures, problem by problem: what is refused, why, and who can change
+//! that.
 
 use maud::{Markup, html};
 use tandem_manifest::{Code, Owner, code};
@@ -23,7 +24,7 @@ const PLATFORM_RULES: [Code; 6] = [
     code::CLUSTER_NOT_PERMITTED,
 ];
 
-/// Whose rule or object stands in the way, if anyone's.
+/// Whose rule or object causes the problem, if anyone's.
 fn owner(detail: &Detail, project: &str) -> Option<String> {
     let is_among = |codes: &[Code]| codes.iter().any(|code| detail.has_code(*code));
     match detail.owner() {
@@ -39,7 +40,7 @@ fn owner(detail: &Detail, project: &str) -> Option<String> {
     }
 }
 
-/// A heading, and how grave what follows it is.
+/// A heading, and the severity of what follows it.
 #[derive(Clone, Copy)]
 pub enum Heading<'a> {
     Error(&'a str),
@@ -127,7 +128,7 @@ mod tests {
     }
 
     #[test]
-    fn a_status_message_comes_apart_into_the_problems_that_it_was_made_of() {
+    fn a_condition_is_shown_as_the_problems_that_it_was_made_of() {
         let quota = ObjectId::new("", "ResourceQuota", "shop", "tenant");
         let web = Owner::App("web".into());
         let problems = [

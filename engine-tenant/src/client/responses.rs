@@ -1,28 +1,28 @@
-//! The parts of the API's answers that commands read, where the server has no type for them.
+//! The parts of the API's responses that commands read, where the server has no type for them.
 
 use serde::Deserialize;
 use tandem_sync::health::Status as Health;
 
-/// The body of a refusal, and an `error` in a log stream.
+/// The body of an error, and an `error` in a log stream.
 #[derive(Deserialize)]
 pub struct ErrorBody {
     pub message: String,
 }
 
-/// The answer of `manifests`.
+/// The response of `manifests`.
 #[derive(Deserialize)]
 pub struct Manifests {
     /// Each object as JSON text.
     pub manifests: Vec<String>,
 }
 
-/// The answer to a request for a token.
+/// The response to a request for a token.
 #[derive(Deserialize)]
 pub struct IssuedToken {
     pub token: String,
 }
 
-/// The answer of `resource-tree`.
+/// The response of `resource-tree`.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct ResourceTree {

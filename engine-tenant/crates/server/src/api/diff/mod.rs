@@ -1,13 +1,12 @@
 //! What a sync with pruning would do to each object and hook, by the controller's own plan and the
 //! server's dry runs.
 
-use std::{collections::BTreeMap, time::Duration};
+mod difference;
+
+use std::collections::BTreeMap;
 
 use futures::{StreamExt, stream};
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
-use similar::TextDiff;
-use tandem_manifest::{Object, ObjectId, Owner, Problem, mask, yaml};
+use tandem_manifest::ObjectId;
 use tandem_prune::{Reason, Verdict};
 use tandem_sync::{
     Applier,
@@ -18,7 +17,7 @@ use tenant_model::{
     application::{
         operation::SyncRequest,
         shown,
-        status::{Commit, Detail, Position, Stage, SyncPhase, SyncedHooks},
+        status::{Position, Stage, SyncPhase, SyncedHooks},
     },
     rules::{
         self,
@@ -33,129 +32,10 @@ use tenant_model::{
 };
 use tenant_state::{BATCH, desired::Desired, namespace, scope::Scope, undeclared};
 
-use super::{Result, Session, apps::App, tree::Pick};
+pub use self::difference::{Diff, Difference};
+use super::{Result, Session, apps::App, filter::ObjectFilter};
 
-const DIFF_LIMIT: Duration = Duration::from_secs(1);
-
-/// All that a sync would do.
-#[derive(Serialize, Deserialize)]
-pub struct Diff {
-    /// The revisions that were rendered.
-    pub revisions: Vec<String>,
-    /// One for each of them, or none.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub commits: Vec<Commit>,
-    /// Binds a sync to those revisions, if they are the ones that the controller last compared.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub shown: Option<String>,
-    /// The objects and hooks in the order of the sync, and then the objects that it leaves.
-    pub items: Vec<Difference>,
-}
-
-/// Argo CD's `ResourceDiff`. Each state is an object as JSON text, or `null`; Secrets' values are
-/// hidden.
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Difference {
-    /// The object.
-    #[serde(flatten)]
-    pub id: ObjectId,
-    /// What is declared.
-    pub target_state: String,
-    /// What is live, without its status and bookkeeping. Hooks are not read.
-    pub live_state: String,
-    /// The same, under the name that Argo CD's clients compare.
-    pub normalized_live_state: String,
-    /// What a sync would make of it.
-    pub predicted_live_state: String,
-    /// Whether the last two differ. For a hook, whether the hooks have changed since they last ran.
-    pub modified: bool,
-    /// Whether it is a hook.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub hook: bool,
-    /// What the sync does to it.
-    #[serde(default)]
-    pub action: Action,
-    /// When, such as `PreSync` or `Wave 1`; empty if the sync leaves it.
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub step: String,
-    /// Why a sync does not prune it, or does so only after an approval.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub kept: Option<String>,
-    /// Why it cannot be compared.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub error: Option<String>,
-    /// The same for the console.
-    #[serde(skip)]
-    pub error_details: Vec<Detail>,
-}
-
-impl Difference {
-    fn new(
-        id: &ObjectId,
-        action: Action,
-        mut target: Option<Object>,
-        mut live: Option<Object>,
-        mut predicted: Option<Object>,
-    ) -> Self {
-        let modified = live != predicted;
-        match (&mut live, &mut predicted) {
-            (Some(live), Some(predicted)) => mask::pair(live, predicted),
-            (live, predicted) => live.iter_mut().chain(predicted).for_each(mask::object),
-        }
-        target.iter_mut().for_each(mask::object);
-        let [target_state, live_state, predicted_live_state] = [target, live, predicted]
-            .map(|object| object.map_or(Value::Null, |object| object.0).to_string());
-        Self {
-            id: id.clone(),
-            target_state,
-            normalized_live_state: live_state.clone(),
-            live_state,
-            predicted_live_state,
-            modified,
-            hook: action == Action::Run,
-            action,
-            step: String::new(),
-            kept: None,
-            error: None,
-            error_details: Vec::new(),
-        }
-    }
-
-    /// `owner` is the object's, if that is someone else.
-    fn failed(
-        id: &ObjectId,
-        target: Option<Object>,
-        problem: &Problem,
-        owner: Option<&Owner>,
-    ) -> Self {
-        Self {
-            error: Some(problem.to_string()),
-            error_details: vec![Detail::of(problem, owner)],
-            ..Self::new(id, Action::None, target, None, None)
-        }
-    }
-
-    /// From live to predicted, as the hunks of a unified diff of their YAML.
-    pub fn unified(&self) -> String {
-        let [before, after] =
-            [&self.normalized_live_state, &self.predicted_live_state].map(|state| {
-                let value = serde_json::from_str::<Value>(state)
-                    .ok()
-                    .filter(|value| !value.is_null());
-                value
-                    .map(|value| yaml::to_string(&value))
-                    .unwrap_or_default()
-            });
-        TextDiff::configure()
-            .timeout(DIFF_LIMIT)
-            .diff_lines(&before, &after)
-            .unified_diff()
-            .to_string()
-    }
-}
-
-/// One thing that the plan names.
+/// One object or hook in the plan.
 #[derive(Clone, Copy)]
 enum Task<'a> {
     Declared(&'a Declared),
@@ -177,27 +57,29 @@ fn tasks<'a>(
     declared: &'a [Declared],
     candidates: &'a [PruneCandidate],
 ) -> Vec<(Task<'a>, String)> {
-    let candidates: BTreeMap<_, _> = candidates.iter().map(|it| (&it.entry.id, it)).collect();
+    let candidates: BTreeMap<_, _> = candidates
+        .iter()
+        .map(|candidate| (&candidate.entry.id, candidate))
+        .collect();
     let mut tasks = Vec::new();
     for (position, step) in &plan.steps {
-        let named = |task| (task, step_name(*position));
         match step {
-            Step::Apply { items, .. } => tasks.extend(
-                items
-                    .iter()
-                    .map(|index| named(Task::Declared(&declared[*index]))),
-            ),
+            Step::Apply { items, .. } => {
+                for index in items {
+                    tasks.push((Task::Declared(&declared[*index]), step_name(*position)));
+                }
+            }
             Step::Delete { ids, .. } => {
-                tasks.extend(ids.iter().map(|id| named(Task::Undeclared(candidates[id]))))
+                for id in ids {
+                    tasks.push((Task::Undeclared(candidates[id]), step_name(*position)));
+                }
             }
             Step::Settle(_) => {}
         }
     }
-    tasks.extend(
-        plan.skipped
-            .iter()
-            .map(|(candidate, _)| (Task::Undeclared(candidate), String::new())),
-    );
+    for (candidate, _) in &plan.skipped {
+        tasks.push((Task::Undeclared(candidate), String::new()));
+    }
     tasks
 }
 
@@ -210,20 +92,17 @@ fn step_name(position: Position) -> String {
 }
 
 impl Session {
-    /// What a sync of `revision` would do to the objects that are picked; by default, of the
-    /// revisions last compared.
-    pub async fn diff(&self, app: &App, revision: &str, pick: &Pick) -> Result<Diff> {
+    /// What a sync of `revision` would do to the objects that match `filter`. An empty `revision`
+    /// means the revisions last compared.
+    pub async fn diff(&self, app: &App, revision: &str, filter: &ObjectFilter) -> Result<Diff> {
         let scope = self.scope(app).await?;
         let desired = self.render(app, &scope, revision).await?;
         let applier = self.read_only_applier(app, &scope).await?;
         let targets = desired.targets();
-        applier.tolerate(
-            scope
-                .settings
-                .tolerance(targets.iter().map(|target| target.id.kind_key()), &targets),
-        );
+        let kinds = targets.iter().map(|target| target.id.kind_key());
+        applier.tolerate(scope.settings.tolerance(kinds, &targets));
         let declaration = &desired.declaration;
-        let candidates = judge_undeclared(&applier, &scope, &desired).await;
+        let candidates = plan_undeclared(&applier, &scope, &desired).await;
         let request = SyncRequest {
             prune: true,
             ..SyncRequest::default()
@@ -236,7 +115,7 @@ impl Session {
             None,
         );
         let mut tasks = tasks(&plan, &declaration.items, &candidates);
-        tasks.retain(|(task, _)| pick.matches(task.id()));
+        tasks.retain(|(task, _)| filter.matches(task.id()));
         let hooks = SyncedHooks::of(&desired.goal, declaration);
         let has_new_hooks = automation::has_new_hooks(&hooks, declaration, app.status());
         let comparison = Comparison {
@@ -250,28 +129,32 @@ impl Session {
             .map(|(task, step)| comparison.of(task, step))
             .collect();
         let mut differences: Vec<_> = stream::iter(differences).buffered(BATCH).collect().await;
-        differences.insert(0, comparison.namespace(pick).await);
+        differences.insert(0, comparison.namespace(filter).await);
+        let shown = if revision.is_empty() {
+            shown::id(app)
+        } else {
+            None
+        };
         Ok(Diff {
             revisions: desired.at.list().to_vec(),
             commits: desired.commits.clone(),
-            shown: shown::id(app).filter(|_| revision.is_empty()),
+            shown,
             items: differences.into_iter().flatten().collect(),
         })
     }
 }
 
-/// What other Applications are about to take over is known only to their workers, and is shown as
-/// pruned.
-async fn judge_undeclared(
+/// The prune planner's verdicts on the objects that are no longer declared. Only the controller's
+/// workers know what another Application is about to adopt, so such an object is shown as pruned.
+async fn plan_undeclared(
     applier: &Applier,
     scope: &Scope,
     desired: &Desired,
 ) -> Vec<PruneCandidate> {
     undeclared::record_removals(applier, desired);
-    let undeclared = undeclared::undeclared(applier, desired)
+    let ids: Vec<_> = undeclared::undeclared(applier, desired)
         .into_iter()
-        .map(|tracked| tracked.id);
-    let ids: Vec<_> = undeclared
+        .map(|entry| entry.id)
         .filter(|id| scope.bounds().permits(id).is_ok())
         .collect();
     let rules = Rules {
@@ -288,6 +171,7 @@ async fn judge_undeclared(
         .candidates
 }
 
+/// Turns each task into a [`Difference`].
 struct Comparison<'a> {
     applier: &'a Applier,
     scope: &'a Scope,
@@ -306,11 +190,11 @@ impl Comparison<'_> {
     }
 
     /// The destination Namespace, if the sync would write it under `CreateNamespace=true`.
-    async fn namespace(&self, pick: &Pick) -> Option<Difference> {
+    async fn namespace(&self, filter: &ObjectFilter) -> Option<Difference> {
         let scope = self.scope;
         let id = ObjectId::of_namespace(self.scope.namespace());
         if !namespace::is_managed(scope, scope.settings.options, &self.desired.declaration)
-            || !pick.matches(&id)
+            || !filter.matches(&id)
         {
             return None;
         }
@@ -332,31 +216,37 @@ impl Comparison<'_> {
                 Difference::failed(&id, None, &error.problem().on(id.clone()), None)
             }
         };
+        if !difference.modified && difference.error.is_none() {
+            return None;
+        }
         Some(Difference {
             step: "Namespace".into(),
             ..difference
         })
-        .filter(|it| it.modified || it.error.is_some())
     }
 
     async fn declared(&self, item: &Declared) -> Difference {
         let target = &item.target;
         let manifest = Some(item.target.object());
+        if let Err(problem) = admit::target(target, self.scope.bounds()) {
+            return Difference::failed(&target.id, manifest, &problem, None);
+        }
         let mut forgeries = self.desired.declaration.forgeries.iter();
-        let forgery = forgeries.find(|problem| problem.object.as_deref() == Some(&target.id));
-        if let Some(refusal) = admit::target(target, self.scope.bounds())
-            .err()
-            .as_ref()
-            .or(forgery)
+        if let Some(problem) =
+            forgeries.find(|problem| problem.object.as_deref() == Some(&target.id))
         {
-            return Difference::failed(&target.id, manifest, refusal, None);
+            return Difference::failed(&target.id, manifest, problem, None);
         }
         if item.is_hook() {
             let mut id = target.id.clone();
             if id.name.is_empty() {
                 id.name = target.object().text("/metadata/generateName").into();
             }
-            let predicted = manifest.clone().filter(|_| self.has_new_hooks);
+            let predicted = if self.has_new_hooks {
+                manifest.clone()
+            } else {
+                None
+            };
             return Difference::new(&id, Action::Run, manifest, None, predicted);
         }
         let options = manner(target, item.directives.options, &"".into());
@@ -396,16 +286,13 @@ impl Comparison<'_> {
         }
         let is_hook =
             rules::prune::directives(candidate, self.scope.settings.options).role != Role::Resource;
-        let is_ours = candidate.verdict != Verdict::Retain(Reason::NotOurs);
-        let node = candidate.live.as_ref().filter(|_| is_ours && !is_hook)?;
+        if is_hook || candidate.verdict == Verdict::Retain(Reason::NotOurs) {
+            return None;
+        }
+        let node = candidate.live.as_ref()?;
         let read = async {
-            cluster
-                .get(
-                    &*cluster.kind(&node.api_version, &id.kind).await?,
-                    &id.namespace,
-                    &id.name,
-                )
-                .await
+            let kind = cluster.kind(&node.api_version, &id.kind).await?;
+            cluster.get(&kind, &id.namespace, &id.name).await
         };
         let live = match read.await {
             Ok(live) => declarable(&live?),
