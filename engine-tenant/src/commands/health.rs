@@ -1,4 +1,5 @@
-//! `engine-tenant health`: judges a saved object as the controller would, with no cluster.
+//! `engine-tenant health`: assesses a saved object's health as the controller would, with no
+//! cluster.
 
 use std::{
     fs::File,
@@ -26,15 +27,13 @@ pub struct Command {
 }
 
 impl Command {
-    /// Any verdict is a success: the exit code tells only whether the object could be judged.
+    /// Any health is a success: the exit code tells only whether the object could be assessed.
     pub fn run(self) -> anyhow::Result<Outcome> {
-        let checks = self
-            .config
-            .as_deref()
-            .map(checks)
-            .transpose()?
-            .unwrap_or_default();
-        let health = checks.assess(&object(&self.file)?);
+        let checks = match &self.config {
+            Some(path) => read_checks(path)?,
+            None => Checks::default(),
+        };
+        let health = checks.assess(&read_object(&self.file)?);
         match (self.output.format, health) {
             (Some(format), Some(health)) => format.print(&health)?,
             (Some(format), None) => format.print(&json!({}))?,
@@ -45,19 +44,21 @@ impl Command {
                 printable(&health.message)
             ))?,
             (None, None) => {
-                cli::print_line("None\nIt has no status that a rule or a convention can judge")?
+                cli::print_line("None\nIt has no status that a rule or a convention can assess")?
             }
         }
         Ok(Outcome::Success)
     }
 }
 
-/// A saved object need not be one that could be applied, so it is read with fewer demands than a
+/// A saved object need not be one that could be applied, so it is validated less strictly than a
 /// manifest.
-fn object(path: &Path) -> anyhow::Result<Object> {
+fn read_object(path: &Path) -> anyhow::Result<Object> {
     let name = path.display().to_string();
-    let mut value = yaml::parse(&name, &bytes(path)?)?;
-    if let (true, Some(items)) = (value["kind"] == "List", value["items"].as_array()) {
+    let mut value = yaml::parse(&name, &read_bytes(path)?)?;
+    if value["kind"] == "List"
+        && let Some(items) = value["items"].as_array()
+    {
         let [item] = &items[..] else {
             bail!("{name} lists {} objects; save exactly one", items.len())
         };
@@ -73,15 +74,15 @@ fn object(path: &Path) -> anyhow::Result<Object> {
     Ok(object)
 }
 
-fn checks(path: &Path) -> anyhow::Result<Checks> {
+fn read_checks(path: &Path) -> anyhow::Result<Checks> {
     let name = path.display().to_string();
-    let mut objects = read::file(&name, &bytes(path)?)
+    let mut objects = read::file(&name, &read_bytes(path)?)
         .map_err(failure)?
         .into_iter()
         .map(|manifest| manifest.object);
     let config = objects.find(|object| object.kind() == "ConfigMap" && object.name() == CONFIG_MAP);
-    let (checks, problems) =
-        Checks::parse(&config.with_context(|| format!("{name} has no ConfigMap {CONFIG_MAP}"))?);
+    let config = config.with_context(|| format!("{name} has no ConfigMap {CONFIG_MAP}"))?;
+    let (checks, problems) = Checks::parse(&config);
     if problems.is_empty() {
         Ok(checks)
     } else {
@@ -89,7 +90,7 @@ fn checks(path: &Path) -> anyhow::Result<Checks> {
     }
 }
 
-fn bytes(path: &Path) -> anyhow::Result<Vec<u8>> {
+fn read_bytes(path: &Path) -> anyhow::Result<Vec<u8>> {
     let read = || -> io::Result<_> {
         let input: Box<dyn Read> = if path == "-" {
             Box::new(io::stdin())
@@ -106,11 +107,6 @@ fn bytes(path: &Path) -> anyhow::Result<Vec<u8>> {
 }
 
 fn failure(problems: Vec<Problem>) -> anyhow::Error {
-    anyhow!(
-        problems
-            .iter()
-            .map(Problem::to_string)
-            .collect::<Vec<_>>()
-            .join("\n")
-    )
+    let lines: Vec<_> = problems.iter().map(Problem::to_string).collect();
+    anyhow!(lines.join("\n"))
 }

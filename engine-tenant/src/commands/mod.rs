@@ -1,4 +1,4 @@
-//! The commands that do not go through the API.
+//! The commands that work without the engine's API, on files or with a kubeconfig.
 
 pub mod appset;
 pub mod cluster;

@@ -45,7 +45,8 @@ fn fields(kind: Kind) -> serde_json::Result<Value> {
         Kind::ApplicationSet => applicationset::crd(),
         Kind::AppProject => project::crd(),
     };
-    let mut all = serde_json::to_value(crd)?["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"].take();
+    let mut crd = serde_json::to_value(crd)?;
+    let mut all = crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"].take();
     let spec = &mut all["spec"]["properties"];
     match kind {
         Kind::Application => {
@@ -62,11 +63,22 @@ fn fields(kind: Kind) -> serde_json::Result<Value> {
     Ok(all)
 }
 
-/// Nothing is required of it, since a generator's template or the patch may give the rest.
+/// The fields of a set's template. None is required, since a generator's template or the patch may
+/// give the rest.
 fn template(spec: Value) -> Value {
     let text = json!({"type": "string"});
     let texts = json!({"type": "object", "additionalProperties": text});
-    let finalizers = json!({"type": "array", "items": text});
-    let metadata = json!({"name": text, "namespace": text, "labels": texts, "annotations": texts, "finalizers": finalizers});
-    json!({"metadata": {"type": "object", "properties": metadata}, "spec": {"type": "object", "properties": spec}})
+    json!({
+        "metadata": {
+            "type": "object",
+            "properties": {
+                "name": text,
+                "namespace": text,
+                "labels": texts,
+                "annotations": texts,
+                "finalizers": {"type": "array", "items": text},
+            },
+        },
+        "spec": {"type": "object", "properties": spec},
+    })
 }

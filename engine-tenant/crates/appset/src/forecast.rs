@@ -1,51 +1,44 @@
-//! What a set would do to the Applications that it has, told with no cluster. The engine's flags
-//! count as unset.
+//! Predicts what a set would do to its Applications, with no cluster. The engine's command-line
+//! flags are taken to be unset.
 
 use std::sync::Arc;
 
-use tandem_manifest::{Object, Problem};
+use tandem_manifest::Object;
 use tenant_model::applicationset::{spec::Policy, status::Status};
 
 use crate::{Generation, Set, plan::plan};
 
-/// What becomes of the Applications that a set no longer calls for.
+/// What happens to the Applications that a set no longer generates.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Removal {
+pub enum DeletionForecast {
     /// They are deleted.
     Delete,
-    /// They are so many that someone must approve.
+    /// They are so many that someone must approve the deletion.
     Hold,
     /// The set's policy deletes none.
     Keep,
 }
 
-/// When a set has an Application synced.
+/// When a set's rollout syncs an Application.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Turn {
-    /// In the rollout's step of this index.
+pub enum RolloutPosition {
+    /// In the step of this index.
     Step(usize),
     /// Never, as no step selects it.
     Unselected,
 }
 
-impl Generation {
-    /// Why repositories that the generators name could not be read.
-    pub fn failed_reads(&self) -> impl Iterator<Item = &Problem> {
-        self.reads
-            .iter()
-            .filter_map(|read| read.commit.as_ref().err())
-    }
-}
-
 impl Set {
     /// `None` if the set has no rollout, and leaves syncing to the Application's own policy.
-    pub fn turn(&self, app: &Object) -> Option<Turn> {
-        self.steps
-            .as_ref()
-            .map(|steps| steps.of(app).map_or(Turn::Unselected, Turn::Step))
+    pub fn rollout_position(&self, app: &Object) -> Option<RolloutPosition> {
+        let steps = self.steps.as_ref()?;
+        match steps.index_of(app) {
+            Some(index) => Some(RolloutPosition::Step(index)),
+            None => Some(RolloutPosition::Unselected),
+        }
     }
 
-    fn own_policy(&self) -> Policy {
+    fn policy_without_flags(&self) -> Policy {
         Policy::choose(
             self.spec.sync_policy.applications_sync,
             self.configured.policy,
@@ -53,24 +46,31 @@ impl Set {
         )
     }
 
-    /// Whether the Applications that exist follow the template.
-    pub fn updates(&self) -> bool {
-        self.own_policy().updates()
+    /// Whether existing Applications are updated when the template changes.
+    pub fn updates_applications(&self) -> bool {
+        self.policy_without_flags().updates()
     }
 
-    /// `after` is `None` if the set itself is deleted.
-    pub fn removal(&self, before: &Generation, after: Option<&Generation>) -> Removal {
-        let policy = self.own_policy();
+    /// What happens to the Applications that are in `before` but not in `after`, which is `None` if
+    /// the set itself is deleted.
+    pub fn forecast_deletion(
+        &self,
+        before: &Generation,
+        after: Option<&Generation>,
+    ) -> DeletionForecast {
+        let policy = self.policy_without_flags();
+        if !policy.deletes() {
+            return DeletionForecast::Keep;
+        }
+        let Some(after) = after else {
+            return DeletionForecast::Delete;
+        };
         let status = Status::default();
-        let live: Vec<_> = plan(self, policy, before, &[], &status)
-            .create
-            .into_iter()
-            .map(Arc::new)
-            .collect();
-        match after.and_then(|after| plan(self, policy, after, &live, &status).deletion) {
-            _ if !policy.deletes() => Removal::Keep,
-            Some(deletion) if !deletion.approved => Removal::Hold,
-            _ => Removal::Delete,
+        let created = plan(self, policy, before, &[], &status).create;
+        let live: Vec<_> = created.into_iter().map(Arc::new).collect();
+        match plan(self, policy, after, &live, &status).deletion {
+            Some(deletion) if !deletion.approved => DeletionForecast::Hold,
+            _ => DeletionForecast::Delete,
         }
     }
 }

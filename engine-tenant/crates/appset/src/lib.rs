@@ -1,5 +1,5 @@
-//! The ApplicationSet: Applications made from folders, files, lists and clusters, and changed in
-//! order.
+//! The ApplicationSet: Applications generated from folders, files, lists and clusters, and
+//! rolled out in steps.
 //!
 //! ```text
 //! generators ─▶ elements ─template─▶ Applications ─plan─▶ creates, updates, deletes
@@ -22,7 +22,7 @@ mod steps;
 mod template;
 
 pub use self::{
-    forecast::{Removal, Turn},
+    forecast::{DeletionForecast, RolloutPosition},
     generate::{Generation, World, generate},
     generator::Generator,
     set::Set,

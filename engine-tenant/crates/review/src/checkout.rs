@@ -1,4 +1,4 @@
-//! A folder on this machine that stands in for a repository.
+//! A folder on this machine that is read in place of a repository.
 
 use std::{
     collections::BTreeSet,
@@ -28,7 +28,7 @@ pub enum Error {
     #[error("{} is no folder", .0.display())]
     NoFolder(PathBuf),
     /// It names no URL, and the platform has none.
-    #[error("write --checkout URL=DIR, since the platform spells out no Git repository")]
+    #[error("write --checkout URL=DIR, since the platform names no Git repository")]
     NoRepository,
     /// It names no URL, and the platform has these.
     #[error("write --checkout URL=DIR, with one of {}", listed(.0.clone()))]
@@ -37,24 +37,25 @@ pub enum Error {
 
 /// The value of `--checkout`.
 #[derive(Clone)]
-pub struct Local {
+pub struct CheckoutArg {
     url: Option<RepoUrl>,
     revision: Option<String>,
     folder: PathBuf,
 }
 
-impl FromStr for Local {
+impl FromStr for CheckoutArg {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
         let (name, folder) = text.split_once('=').unwrap_or(("", text));
-        let (url, revision) = name
-            .split_once('#')
-            .map_or((name, None), |(url, revision)| (url, Some(revision.into())));
-        let url = (!url.is_empty())
-            .then(|| RepoUrl::parse(url))
-            .transpose()
-            .map_err(Error::Url)?;
+        let (url, revision) = match name.split_once('#') {
+            Some((url, revision)) => (url, Some(revision.into())),
+            None => (name, None),
+        };
+        let url = match url {
+            "" => None,
+            url => Some(RepoUrl::parse(url).map_err(Error::Url)?),
+        };
         let folder = PathBuf::from(folder);
         if folder.is_dir() {
             Ok(Self {
@@ -70,17 +71,18 @@ impl FromStr for Local {
 
 /// The files below one folder of a tree.
 pub struct Checkout {
-    /// The repository that it stands in for.
+    /// The repository that it replaces.
     pub url: RepoUrl,
-    /// The only revision that it stands for, if not for all.
+    /// The only revision that it replaces. `None` if it replaces all.
     pub revision: Option<String>,
     folder: PathBuf,
     tree: Arc<dyn Tree>,
-    top: String,
+    /// The folder's path in `tree`.
+    prefix: String,
     was_read: AtomicBool,
 }
 
-impl Local {
+impl CheckoutArg {
     /// The files as they are on disk.
     pub fn on_disk(&self, platform: &Platform) -> Result<Arc<Checkout>, Error> {
         let url = match (&self.url, &platform.repositories()[..]) {
@@ -91,14 +93,12 @@ impl Local {
                 return Err(Error::SeveralRepositories(urls));
             }
         };
-        let revision = self.revision.clone();
-        let tree = Arc::new(Folder::new(&self.folder));
         Ok(Arc::new(Checkout {
             url,
-            revision,
+            revision: self.revision.clone(),
             folder: self.folder.clone(),
-            tree,
-            top: String::new(),
+            tree: Arc::new(Folder::new(&self.folder)),
+            prefix: String::new(),
             was_read: false.into(),
         }))
     }
@@ -107,22 +107,19 @@ impl Local {
 impl Checkout {
     /// The files as they are in a commit of the Git checkout that holds the folder.
     pub fn at(&self, commit: &str) -> Result<Arc<Self>, Problem> {
-        let (snapshot, top) = Snapshot::of_checkout(&self.folder, commit)?;
-        let url = self.url.clone();
-        let revision = self.revision.clone();
-        let folder = self.folder.clone();
+        let (snapshot, prefix) = Snapshot::of_checkout(&self.folder, commit)?;
         Ok(Arc::new(Self {
-            url,
-            revision,
-            folder,
+            url: self.url.clone(),
+            revision: self.revision.clone(),
+            folder: self.folder.clone(),
             tree: Arc::new(snapshot),
-            top,
+            prefix,
             was_read: false.into(),
         }))
     }
 
     /// Has `reader` read it in place of its repository.
-    pub fn stand_in(self: &Arc<Self>, reader: Reader) -> Reader {
+    pub(crate) fn add_to(self: &Arc<Self>, reader: Reader) -> Reader {
         match &self.revision {
             Some(revision) => {
                 reader.with_checkout_of(self.url.clone(), revision.clone(), self.clone())
@@ -132,31 +129,32 @@ impl Checkout {
     }
 
     /// Whether it is read in place of this revision of a repository.
-    pub fn stands_for(&self, url: &RepoUrl, revision: &str) -> bool {
+    pub fn replaces(&self, url: &RepoUrl, revision: &str) -> bool {
         self.url.is(url) && self.revision.as_ref().is_none_or(|own| own == revision)
     }
 
-    /// Whether anything has drawn on it. If not, a review that passes says nothing about it.
+    /// Whether anything has read it. If not, a review that passes says nothing about it.
     pub fn was_read(&self) -> bool {
         self.was_read.load(Ordering::Relaxed)
     }
 
-    fn within(&self, path: &str) -> String {
+    /// Records that the checkout is read, and returns the path in `tree`.
+    fn record_read(&self, path: &str) -> String {
         self.was_read.store(true, Ordering::Relaxed);
-        format!("{}/{path}", self.top).trim_matches('/').into()
+        format!("{}/{path}", self.prefix).trim_matches('/').into()
     }
 }
 
 impl Tree for Checkout {
     fn entries(&self, folder: &str) -> Result<Option<Vec<Entry>>, Problem> {
-        self.tree.entries(&self.within(folder))
+        self.tree.entries(&self.record_read(folder))
     }
 
     fn read(&self, path: &str) -> Result<Vec<u8>, Problem> {
-        self.tree.read(&self.within(path))
+        self.tree.read(&self.record_read(path))
     }
 
     fn version(&self, path: &str) -> Option<String> {
-        self.tree.version(&self.within(path))
+        self.tree.version(&self.record_read(path))
     }
 }

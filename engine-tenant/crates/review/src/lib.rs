@@ -1,9 +1,9 @@
-//! What a change would do to tenants' Applications, told before it is merged and with no cluster.
+//! Checks and previews tenants' Applications before a change is merged, with no cluster.
 //!
 //! ```text
-//! platform file ─▶ sets ─generate─▶ Applications ─admit, fetch, render, admit─▶ objects ─▶ vet, render, diff
-//!                   ▲                    ▲                                        │
-//!                   └────────────────────┴───────────── nested ones ──────────────┘
+//! platform file ─▶ sets ─generate─▶ Applications ─admit, render─▶ objects ─▶ vet, render, diff
+//!                   ▲                    ▲                           │
+//!                   └────────────────────┴─────── nested ones ───────┘
 //! ```
 //!
 //! Generating, rendering and admitting are the controllers' own functions.
@@ -17,5 +17,5 @@ pub mod expansion;
 pub mod platform;
 pub mod vet;
 
-mod fate;
-mod round;
+mod engine_config;
+mod entry;

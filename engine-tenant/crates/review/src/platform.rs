@@ -6,6 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use serde_json::Value;
 use tandem_manifest::{
     Manifest, Object, ObjectId, Owner, Problem, claims::Claims, kinds, mask, ownership,
 };
@@ -23,6 +24,7 @@ use tenant_model::{
 
 /// The owner of an object that no claim names.
 const DEFAULT_SYNC: &str = "root-sync";
+const SECRET_FIELDS: [&str; 2] = ["data", "stringData"];
 
 /// Why a file with the platform's objects cannot be used. Each variant has the file's name.
 #[derive(Debug, thiserror::Error)]
@@ -49,7 +51,7 @@ fn lines(problems: &[Problem]) -> String {
     lines.join("\n")
 }
 
-/// One cluster's share of the platform repository.
+/// The objects that the platform repository declares for one cluster.
 #[derive(Default)]
 pub struct Platform {
     manifests: BTreeMap<ObjectId, Manifest>,
@@ -58,8 +60,9 @@ pub struct Platform {
 }
 
 impl Platform {
-    /// An object in a later file replaces the one in an earlier. The engine's own kinds go to
-    /// `namespace` if they name none.
+    /// An object in a later file replaces the one in an earlier. The engine's own kinds get
+    /// `namespace` if they name none. Also installs the platform's list of annotations to mask, for
+    /// the whole process.
     pub fn read(files: &[PathBuf], namespace: &str) -> Result<Self, Error> {
         let mut manifests = BTreeMap::new();
         for file in files {
@@ -68,17 +71,8 @@ impl Platform {
                 if (object.group(), object.kind()) == ("tandem.gitops", "Tenant") {
                     return Err(Error::HasTenant(file.display().to_string()));
                 }
-                match kinds::known(object.group(), object.kind()) {
-                    Some(scope) if !scope.namespaced => object.set_namespace(""),
-                    Some(_) if object.group() == GROUP && object.namespace().is_empty() => {
-                        object.set_namespace(namespace)
-                    }
-                    _ => {}
-                }
-                // A repository's Secret whose very address is masked is of no use.
-                if !["data", "stringData"].iter().any(|field| {
-                    object.0[field]["url"] == mask::HIDDEN && object.namespace() == namespace
-                }) {
+                settle_namespace(object, namespace);
+                if !has_masked_url(object, namespace) {
                     drop_masked(object);
                     manifests.insert(object.id(), manifest);
                 }
@@ -95,7 +89,7 @@ impl Platform {
         self.manifests.values()
     }
 
-    /// The Git repositories that its Applications and its sets' templates spell out.
+    /// The Git repositories that its Applications and its sets' templates name literally.
     pub fn repositories(&self) -> Vec<RepoUrl> {
         let sources = self
             .manifests()
@@ -111,45 +105,77 @@ impl Platform {
         urls
     }
 
-    /// The RootSync whose marks the live object would carry.
+    /// The RootSync whose ownership markers the live object would carry.
     pub fn owner(&self, id: &ObjectId) -> Option<Owner> {
         let object = &self.manifests.get(id)?.object;
-        let is_managed = object.annotation(ownership::MANAGED) != Some("disabled");
-        is_managed.then(|| Owner::Root(DEFAULT_SYNC.into()))
+        if object.annotation(ownership::MANAGED) == Some("disabled") {
+            return None;
+        }
+        Some(Owner::Root(DEFAULT_SYNC.into()))
     }
 
     /// The roles that the platform binds to an account in a namespace. `None` if that cannot be all
-    /// of its rights: it has no binding here, or one of the roles is defined elsewhere.
-    pub fn roles(&self, (home, name): (&str, &str), namespace: &str) -> Option<Vec<&Object>> {
-        let bindings = |kind: &'static str, namespace: &str| {
-            let first = ObjectId::new(rbac::GROUP, kind, namespace, "");
-            let all = self.manifests.range(first.clone()..);
-            all.take_while(move |(id, _)| {
-                (id.kind_key(), &id.namespace) == (first.kind_key(), &first.namespace)
-            })
-        };
-        let all = bindings("RoleBinding", namespace).chain(bindings("ClusterRoleBinding", ""));
-        let own = all
-            .map(|(_, it)| &it.object)
-            .filter(|binding| rbac::binds_account(binding, home, name));
-        let ids = own.map(|binding| {
-            let kind = binding.text("/roleRef/kind");
-            ObjectId::new(
-                rbac::GROUP,
-                kind,
-                if kind == "Role" { namespace } else { "" },
-                binding.text("/roleRef/name"),
-            )
-        });
-        let role = |id| {
-            self.manifests
-                .get(&id)
-                .map(|it| &it.object)
-                .filter(|role| role.0["aggregationRule"].is_null())
-        };
-        let roles: Option<Vec<_>> = ids.collect::<BTreeSet<_>>().into_iter().map(role).collect();
-        roles.filter(|roles| !roles.is_empty())
+    /// of its permissions: it has no binding here, or one of the roles is defined elsewhere.
+    pub(crate) fn roles(
+        &self,
+        (account_namespace, account_name): (&str, &str),
+        namespace: &str,
+    ) -> Option<Vec<&Object>> {
+        let bindings = self
+            .rbac_objects("RoleBinding", namespace)
+            .chain(self.rbac_objects("ClusterRoleBinding", ""));
+        let mut ids = BTreeSet::new();
+        for binding in bindings {
+            if rbac::binds_account(binding, account_namespace, account_name) {
+                let kind = binding.text("/roleRef/kind");
+                let role_namespace = if kind == "Role" { namespace } else { "" };
+                let name = binding.text("/roleRef/name");
+                ids.insert(ObjectId::new(rbac::GROUP, kind, role_namespace, name));
+            }
+        }
+        if ids.is_empty() {
+            return None;
+        }
+        let mut roles = Vec::new();
+        for id in ids {
+            let role = &self.manifests.get(&id)?.object;
+            if !role.0["aggregationRule"].is_null() {
+                return None;
+            }
+            roles.push(role);
+        }
+        Some(roles)
     }
+
+    /// The objects of one RBAC kind in a namespace.
+    fn rbac_objects(&self, kind: &str, namespace: &str) -> impl Iterator<Item = &Object> {
+        let first = ObjectId::new(rbac::GROUP, kind, namespace, "");
+        self.manifests
+            .range(first.clone()..)
+            .take_while(move |(id, _)| {
+                id.kind_key() == first.kind_key() && id.namespace == first.namespace
+            })
+            .map(|(_, manifest)| &manifest.object)
+    }
+}
+
+fn settle_namespace(object: &mut Object, engine_namespace: &str) {
+    let Some(scope) = kinds::known(object.group(), object.kind()) else {
+        return;
+    };
+    if !scope.namespaced {
+        object.set_namespace("");
+    } else if object.group() == GROUP && object.namespace().is_empty() {
+        object.set_namespace(engine_namespace);
+    }
+}
+
+/// Whether an object is a repository's Secret whose URL is masked, which makes it useless.
+fn has_masked_url(object: &Object, engine_namespace: &str) -> bool {
+    object.namespace() == engine_namespace
+        && SECRET_FIELDS
+            .iter()
+            .any(|field| object.0[field]["url"] == mask::HIDDEN)
 }
 
 /// The sources of an Application, or of a set's template; none for any other kind.
@@ -171,8 +197,12 @@ fn sources_of(object: &Object) -> Vec<SourceOutline> {
 }
 
 /// The first verb that syncing an object needs and that none of the roles allows.
-pub fn lacking_verb(roles: &[&Object], id: &ObjectId, resource: &str) -> Option<&'static str> {
-    let right = |verb| Permission {
+pub(crate) fn missing_verb(
+    roles: &[&Object],
+    id: &ObjectId,
+    resource: &str,
+) -> Option<&'static str> {
+    let permission = |verb| Permission {
         group: &id.group,
         resource,
         verb,
@@ -180,7 +210,7 @@ pub fn lacking_verb(roles: &[&Object], id: &ObjectId, resource: &str) -> Option<
     };
     ["create", "patch"]
         .into_iter()
-        .find(|verb| !roles.iter().any(|role| right(verb).is_in(role)))
+        .find(|verb| !roles.iter().any(|role| permission(verb).is_in(role)))
 }
 
 fn read_file(file: &Path) -> Result<Vec<Manifest>, Error> {
@@ -188,26 +218,28 @@ fn read_file(file: &Path) -> Result<Vec<Manifest>, Error> {
     if file.is_dir() {
         return Err(Error::Folder(name.into()));
     }
-    let mut bytes = Vec::new();
-    let read = match &*name {
-        "-" => io::copy(&mut io::stdin(), &mut bytes).map(drop),
-        _ => fs::read(file).map(|content| bytes = content),
-    };
-    read.map_err(|error| Error::Read(name.to_string(), error))?;
+    let bytes = read_bytes(file).map_err(|error| Error::Read(name.to_string(), error))?;
     stream::read(&name, &bytes).map_err(|problems| Error::Malformed(name.to_string(), problems))
+}
+
+/// `-` is standard input.
+fn read_bytes(file: &Path) -> io::Result<Vec<u8>> {
+    if file.as_os_str() != "-" {
+        return fs::read(file);
+    }
+    let mut bytes = Vec::new();
+    io::copy(&mut io::stdin(), &mut bytes)?;
+    Ok(bytes)
 }
 
 /// A mask is no password, and must not be sent as one.
 fn drop_masked(object: &mut Object) {
-    if object.id().is_secret() {
-        for field in ["data", "stringData"] {
-            let values = object
-                .0
-                .get_mut(field)
-                .and_then(|values| values.as_object_mut());
-            values
-                .into_iter()
-                .for_each(|values| values.retain(|_, value| value != mask::HIDDEN));
+    if !object.id().is_secret() {
+        return;
+    }
+    for field in SECRET_FIELDS {
+        if let Some(Value::Object(values)) = object.0.get_mut(field) {
+            values.retain(|_, value| value != mask::HIDDEN);
         }
     }
 }

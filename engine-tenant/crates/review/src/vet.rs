@@ -1,75 +1,72 @@
-//! The checks that need all Applications' objects at once: schemas, and two Applications that want
-//! one object.
+//! The checks that need all Applications' objects at once: schemas, and two Applications that
+//! declare one object.
 
-use std::collections::{BTreeMap, BTreeSet, btree_map};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
-use tandem_manifest::{Manifest, Owner, code, kinds};
+use tandem_manifest::{Manifest, Object, ObjectId, code, kinds};
 use tandem_review::{Finding, is_waived, schema::Schemas};
-use tandem_sync::Error;
+use tandem_sync::{Error, Target};
 use tenant_model::schema::GROUP;
 
-use crate::{app::App, expansion::Expansion};
+use crate::{app::App, entry::Entry, expansion::Expansion};
 
-/// Adds to each Application's findings, and gives notes on what could not be checked.
+/// Adds to each Application's findings, and returns notes on what could not be checked.
 pub fn check(expansion: &mut Expansion) -> BTreeSet<String> {
     let mut by_cluster = BTreeMap::<_, Vec<_>>::new();
     for app in expansion.apps.values_mut() {
         by_cluster.entry(app.place().cluster).or_default().push(app);
     }
     let mut schemas = Schemas::default();
-    schemas.define(
-        expansion
-            .entries
-            .values()
-            .map(|entry| &entry.manifest.object),
-    );
+    schemas.define(expansion.entries.values().map(Entry::object));
     for apps in by_cluster.values_mut() {
         // Clusters may be at different releases of a CRD.
-        let items = apps
-            .iter()
-            .filter_map(|app| app.declaration.as_ref())
-            .flat_map(|declaration| &declaration.items);
-        schemas.define(
-            &items
-                .filter(|it| it.target.id.is_crd())
-                .map(|it| it.target.object())
-                .collect::<Vec<_>>(),
-        );
-        apps.iter_mut().for_each(|app| fields(app, &mut schemas));
-        collisions(apps);
+        schemas.define(&declared_crds(apps));
+        for app in apps.iter_mut() {
+            check_fields(app, &mut schemas);
+        }
+        check_collisions(apps);
     }
-    schemas
-        .note()
-        .into_iter()
-        .chain(expansion.notes.clone())
+    let mut notes = expansion.notes.clone();
+    notes.extend(schemas.note());
+    notes
+}
+
+fn declared_crds(apps: &[&mut App]) -> Vec<Object> {
+    apps.iter()
+        .filter_map(|app| app.declaration())
+        .flat_map(|declaration| &declaration.items)
+        .filter(|item| item.target.id.is_crd())
+        .map(|item| item.target.object())
         .collect()
 }
 
-fn fields(app: &mut App, schemas: &mut Schemas) {
+fn check_fields(app: &mut App, schemas: &mut Schemas) {
+    let Some(declaration) = app.declaration_with_refused() else {
+        return;
+    };
     let mut errors = Vec::new();
     let mut warnings = Vec::new();
-    let items = app
-        .declaration
-        .iter()
-        .chain(&app.refused)
-        .flat_map(|declaration| &declaration.items);
-    // The engine's own kinds have been read as the engine reads them.
-    for item in items.filter(|item| {
-        item.target.id.group != GROUP || kinds::known(GROUP, &item.target.id.kind).is_none()
-    }) {
+    for item in &declaration.items {
+        // These have been parsed already, as the engine parses them.
+        if is_engine_kind(&item.target.id) {
+            continue;
+        }
         let manifest = Manifest {
             object: item.target.object(),
             origin: item.target.origin.clone(),
         };
         for problem in schemas.check(&manifest) {
-            let is_dropped = item.directives.options.lenient && problem.code == code::UNKNOWN_FIELD;
-            if !is_waived(&problem, &manifest.object) {
-                if is_dropped {
-                    &mut warnings
-                } else {
-                    &mut errors
-                }
-                .push(problem);
+            if is_waived(&problem, &manifest.object) {
+                continue;
+            }
+            // Without validation, the API server drops an unknown field and accepts the object.
+            if item.directives.options.lenient && problem.code == code::UNKNOWN_FIELD {
+                warnings.push(problem);
+            } else {
+                errors.push(problem);
             }
         }
     }
@@ -77,29 +74,30 @@ fn fields(app: &mut App, schemas: &mut Schemas) {
     app.report(warnings, Finding::warning);
 }
 
-/// Which of the two has the object depends on the cluster's past, so both are told.
-fn collisions(apps: &mut [&mut App]) {
-    let mut first_owners = BTreeMap::new();
+fn is_engine_kind(id: &ObjectId) -> bool {
+    id.group == GROUP && kinds::known(GROUP, &id.kind).is_some()
+}
+
+/// Which of two Applications owns the object depends on the cluster's past, so both get the error.
+fn check_collisions(apps: &mut [&mut App]) {
+    let mut first_declared = BTreeMap::<_, (usize, &Arc<Target>)>::new();
     let mut problems = Vec::new();
     for (index, app) in apps.iter().enumerate() {
-        for target in app
-            .declaration
-            .iter()
-            .flat_map(|it| it.resources())
-            .map(|item| &item.target)
-        {
-            match first_owners.entry(&target.id) {
-                btree_map::Entry::Vacant(free) => drop(free.insert((index, target))),
-                btree_map::Entry::Occupied(taken) => {
-                    let (first, theirs) = *taken.get();
-                    let owned = |owner: &Owner| Error::Owned(owner.clone());
-                    problems.push((index, target.problem(&owned(&apps[first].owner))));
-                    problems.push((first, theirs.problem(&owned(&app.owner))));
-                }
-            }
+        let Some(declaration) = app.declaration() else {
+            continue;
+        };
+        for target in declaration.resources().map(|item| &item.target) {
+            let Some(&(first_index, first_target)) = first_declared.get(&target.id) else {
+                first_declared.insert(&target.id, (index, target));
+                continue;
+            };
+            let first: &App = apps[first_index];
+            let owned_by = |app: &App| Error::Owned(app.owner.clone());
+            problems.push((index, target.problem(&owned_by(first))));
+            problems.push((first_index, first_target.problem(&owned_by(app))));
         }
     }
-    problems
-        .into_iter()
-        .for_each(|(index, problem)| apps[index].report(vec![problem], Finding::error));
+    for (index, problem) in problems {
+        apps[index].report(vec![problem], Finding::error);
+    }
 }

@@ -36,193 +36,198 @@ use tenant_state::{
 };
 use tokio::time::timeout;
 
-const PATIENCE: Duration = Duration::from_secs(15);
+/// How long to wait for the engine's cluster.
+const CLUSTER_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(clap::Args)]
 pub struct Preview {
     /// A file with ApplicationSets, or - for standard input
     file: PathBuf,
-    /// Take the clusters from the cluster Secrets in this file, and ask no cluster for anything
+    /// Take the clusters from the cluster Secrets in this file, and contact no cluster
     #[arg(long, value_name = "FILE")]
     clusters: Option<PathBuf>,
     /// Read this folder in place of every revision of that repository; may be repeated
-    #[arg(long, value_name = "URL=DIR", value_parser = checkout)]
+    #[arg(long, value_name = "URL=DIR", value_parser = parse_checkout)]
     checkout: Vec<(RepoUrl, PathBuf)>,
     #[command(flatten)]
     output: Output,
 }
 
-fn checkout(text: &str) -> Result<(RepoUrl, PathBuf), String> {
-    let (url, folder) = text
-        .split_once('=')
-        .filter(|(_, folder)| Path::new(folder).is_dir())
-        .ok_or("expected URL=DIR, with a folder that exists")?;
-    Ok((
-        RepoUrl::parse(url).map_err(|problem| problem.message)?,
-        folder.into(),
-    ))
-}
-
-fn manifests(path: &Path) -> anyhow::Result<Result<Vec<Manifest>, Vec<Problem>>> {
-    let mut bytes = Vec::new();
-    let mut input: Box<dyn Read> = match path.to_str() {
-        Some("-") => Box::new(io::stdin()),
-        _ => Box::new(
-            fs::File::open(path).with_context(|| format!("cannot read {}", path.display()))?,
-        ),
-    };
-    input
-        .read_to_end(&mut bytes)
-        .with_context(|| format!("cannot read {}", path.display()))?;
-    Ok(read::file(&path.to_string_lossy(), &bytes))
-}
-
-fn findings(problems: &[Problem]) -> Outcome {
-    problems.iter().for_each(cli::print_note);
-    Outcome::findings_if(!problems.is_empty())
+fn parse_checkout(text: &str) -> Result<(RepoUrl, PathBuf), String> {
+    match text.split_once('=') {
+        Some((url, folder)) if Path::new(folder).is_dir() => {
+            let url = RepoUrl::parse(url).map_err(|problem| problem.message)?;
+            Ok((url, folder.into()))
+        }
+        _ => Err("expected URL=DIR, with a folder that exists".into()),
+    }
 }
 
 impl Preview {
     pub async fn run(&self, connection: &Connection, namespace: &str) -> anyhow::Result<Outcome> {
-        let (found, secrets) = match (
-            manifests(&self.file)?,
-            self.clusters
-                .as_deref()
-                .map(manifests)
-                .transpose()?
-                .transpose(),
-        ) {
-            (Ok(found), Ok(secrets)) => (found, secrets),
-            (Err(problems), _) | (_, Err(problems)) => return Ok(findings(&problems)),
+        let manifests = read_manifests(&self.file)?;
+        let secrets = match &self.clusters {
+            Some(file) => read_manifests(file)?.map(Some),
+            None => Ok(None),
         };
-        let found: Vec<_> = found
-            .iter()
-            .filter(|it| (it.object.api_version(), it.object.kind()) == (API_VERSION, KIND))
-            .collect();
+        let (mut manifests, secrets) = match (manifests, secrets) {
+            (Ok(manifests), Ok(secrets)) => (manifests, secrets),
+            (Err(problems), _) | (_, Err(problems)) => return Ok(report(&problems)),
+        };
+        manifests.retain(|Manifest { object, .. }| {
+            object.api_version() == API_VERSION && object.kind() == KIND
+        });
         ensure!(
-            !found.is_empty(),
+            !manifests.is_empty(),
             "{} holds no ApplicationSet",
             self.file.display()
         );
-        let sets: Vec<_> = found
+        let sets: Vec<_> = manifests
             .iter()
             .map(|manifest| Set::parse(&ApplicationSet::new(manifest.object.clone()), namespace))
             .collect();
-        let looks_outside = sets
+        let has_external_inputs = sets
             .iter()
             .flatten()
             .flat_map(|set| &set.generators)
-            .any(|(it, _)| it.looks_outside());
+            .any(|(generator, _)| generator.has_external_inputs());
         let stored = match secrets {
             Some(secrets) => Ok(secrets
                 .into_iter()
                 .map(|manifest| manifest.object)
                 .collect()),
-            None if looks_outside => stored(connection, namespace).await,
+            None if has_external_inputs => list_stored(connection, namespace).await,
             None => Ok(Vec::new()),
         };
-        let known = Vec::from_iter(stored.iter().flatten().cloned().map(Arc::new));
-        let configuration = Arc::new(Configuration::read(&known));
-        let world = self.world(namespace, stored, &configuration)?;
+        let (context, configuration) = self.context(namespace, stored)?;
+
         let mut applications = Vec::new();
-        let mut problems = Vec::from_iter(configuration.all_faults().cloned());
-        for (manifest, set) in found.into_iter().zip(sets) {
-            let place = |problem: Problem| problem.in_manifest(manifest);
-            match set {
-                Err(faults) => problems.extend(faults.into_iter().map(place)),
-                Ok(set) => {
-                    let set = set.under(&configuration.sets);
-                    let generation = generate(&set, &world).await;
-                    set.notices().into_iter().for_each(|notice| {
-                        cli::print_note(format_args!("note: {}", place(notice)))
-                    });
-                    applications.extend(generation.applications);
-                    problems.extend(generation.problems.into_iter().map(place));
+        let mut problems: Vec<_> = configuration.all_faults().cloned().collect();
+        for (manifest, set) in manifests.iter().zip(sets) {
+            let locate = |problem: Problem| problem.in_manifest(manifest);
+            let set = match set {
+                Ok(set) => set.under(&configuration.sets),
+                Err(errors) => {
+                    problems.extend(errors.into_iter().map(locate));
+                    continue;
                 }
+            };
+            let generation = generate(&set, &context).await;
+            for notice in set.notices() {
+                cli::print_note(format_args!("note: {}", locate(notice)));
             }
+            applications.extend(generation.applications);
+            problems.extend(generation.problems.into_iter().map(locate));
         }
-        self.output
-            .format
-            .unwrap_or_default()
-            .print_objects(applications.iter().map(|app| app.object()))?;
-        Ok(findings(&problems))
+        let format = self.output.format.unwrap_or_default();
+        format.print_objects(applications.iter().map(|app| app.object()))?;
+        Ok(report(&problems))
     }
 
-    /// A cluster that cannot be asked fails only the generators that need it.
-    fn world(
+    /// The generators' context and the engine's configuration, from the objects in the engine's
+    /// namespace. If those could not be listed, only the generators that need them fail.
+    fn context(
         &self,
         namespace: &str,
         stored: anyhow::Result<Vec<Object>>,
-        configuration: &Arc<Configuration>,
-    ) -> anyhow::Result<World> {
-        let unknown = stored.as_ref().err().map(|error| {
-            cli::print_note(
-                "note: the engine's cluster cannot be read, so repositories are fetched with no \
-                 credentials",
-            );
-            Problem::new(
-                code::CLUSTER_CREDENTIALS,
-                format!("cannot read the cluster Secrets: {error:#}; pass --clusters FILE"),
-            )
-        });
+    ) -> anyhow::Result<(World, Arc<Configuration>)> {
+        let clusters = match &stored {
+            Ok(stored) => Ok(registered(
+                stored.iter().filter(|object| is_cluster_secret(object)),
+            )),
+            Err(error) => {
+                cli::print_note(
+                    "note: the engine's cluster cannot be read, so repositories are fetched with \
+                     no credentials",
+                );
+                let message =
+                    format!("cannot read the cluster Secrets: {error:#}; pass --clusters FILE");
+                Err(Problem::new(code::CLUSTER_CREDENTIALS, message))
+            }
+        };
         let stored: Vec<_> = stored
             .unwrap_or_default()
             .into_iter()
             .map(Arc::new)
             .collect();
-        let is_cluster = |secret: &&Object| {
-            cluster::SELECTOR
-                .split_once('=')
-                .is_some_and(|(key, value)| secret.label(key) == Some(value))
-        };
-        let (projects, settings): (Vec<_>, Vec<_>) = stored
-            .iter()
-            .cloned()
-            .partition(|it| it.kind() == "AppProject");
-        let settings: Vec<_> = settings
+        let configuration = Arc::new(Configuration::read(&stored));
+        let (projects, mut settings): (Vec<_>, Vec<_>) = stored
             .into_iter()
-            .filter(|it| !is_cluster(&it.as_ref()))
-            .collect();
+            .partition(|object| object.kind() == "AppProject");
+        settings.retain(|object| !is_cluster_secret(object));
+        let context = World {
+            engine_namespace: namespace.into(),
+            reader: self.reader(&settings)?.for_generators(&configuration.sets),
+            clusters,
+            projects: valid_projects(projects, &configuration, namespace),
+            is_preview: true,
+            since: Instant::now(),
+        };
+        Ok((context, configuration))
+    }
+
+    /// A reader with the repository credentials among `settings`, and the checkouts.
+    fn reader(&self, settings: &[Arc<Object>]) -> anyhow::Result<Reader> {
         let cache = cache_dir("appset", None)?;
-        let renderer = Renderer::new(render::Settings::default());
-        let repositories = Setting::fixed(Repositories::parse(&settings).0);
+        let (repositories, _) = Repositories::parse(settings);
         let mut reader = Reader::new(
             Mirrors::new(git::Settings::new(cache.join("git"))),
-            renderer,
-            repositories,
+            Renderer::new(render::Settings::default()),
+            Setting::fixed(repositories),
         );
         for (url, folder) in &self.checkout {
             reader = reader.with_checkout(url.clone(), Arc::new(Folder::new(folder)));
         }
-        let written: Written = projects
-            .iter()
-            .map(|object| AppProject::from(object.clone()))
-            .map(|project| (project.name().into(), Project::parse(&project, namespace)))
-            .collect();
-        let projects = written
-            .values()
-            .flatten()
-            .filter_map(|project| project.under(configuration, &written).ok());
-        Ok(World {
-            engine_namespace: namespace.into(),
-            reader: reader.for_generators(&configuration.sets),
-            clusters: unknown.map_or_else(
-                || {
-                    Ok(registered(
-                        stored.iter().map(Arc::as_ref).filter(is_cluster),
-                    ))
-                },
-                Err,
-            ),
-            projects: projects.map(Arc::new).collect(),
-            is_preview: true,
-            since: Instant::now(),
-        })
+        Ok(reader)
     }
 }
 
+/// The outer error is for a file that cannot be read, and the inner one for invalid content.
+fn read_manifests(path: &Path) -> anyhow::Result<Result<Vec<Manifest>, Vec<Problem>>> {
+    let mut bytes = Vec::new();
+    let result = if path.as_os_str() == "-" {
+        io::stdin().read_to_end(&mut bytes)
+    } else {
+        fs::File::open(path).and_then(|mut file| file.read_to_end(&mut bytes))
+    };
+    result.with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(read::file(&path.to_string_lossy(), &bytes))
+}
+
+/// Prints the problems, and returns the exit status for them.
+fn report(problems: &[Problem]) -> Outcome {
+    for problem in problems {
+        cli::print_note(problem);
+    }
+    Outcome::findings_if(!problems.is_empty())
+}
+
+fn is_cluster_secret(object: &Object) -> bool {
+    cluster::SELECTOR
+        .split_once('=')
+        .is_some_and(|(key, value)| object.label(key) == Some(value))
+}
+
+fn valid_projects(
+    objects: Vec<Arc<Object>>,
+    configuration: &Arc<Configuration>,
+    namespace: &str,
+) -> Vec<Arc<Project>> {
+    let written: Written = objects
+        .into_iter()
+        .map(AppProject::from)
+        .map(|project| (project.name().into(), Project::parse(&project, namespace)))
+        .collect();
+    written
+        .values()
+        .flatten()
+        .filter_map(|project| project.under(configuration, &written).ok())
+        .map(Arc::new)
+        .collect()
+}
+
 /// The cluster Secrets, settings and projects of the engine's cluster, if one is configured.
-async fn stored(connection: &Connection, namespace: &str) -> anyhow::Result<Vec<Object>> {
+async fn list_stored(connection: &Connection, namespace: &str) -> anyhow::Result<Vec<Object>> {
     let hub = match connection.config().await {
         Err(ConnectionError::NotConfigured) => {
             cli::print_note(
@@ -232,30 +237,24 @@ async fn stored(connection: &Connection, namespace: &str) -> anyhow::Result<Vec<
         }
         config => Cluster::new(config?)?,
     };
-    let read = async {
-        let mut objects = hub
-            .list(
-                &Kind::namespaced("v1", "Secret", "secrets"),
-                namespace,
-                cluster::SELECTOR,
-            )
-            .await?;
-        objects.extend(hub.list(&project_kind(), namespace, "").await?);
-        let configuration =
-            [CONFIG_MAP, PARAMETERS].map(|name| setting::config_map(namespace, name));
-        for query in Repositories::queries(namespace).chain(configuration) {
-            let listed = hub
-                .list(
-                    &*hub.kind(&query.api_version, &query.kind).await?,
-                    namespace,
-                    &query.labels,
-                )
-                .await?;
-            objects.extend(listed.into_iter().filter(|it| {
-                query.fields.is_empty() || query.fields.ends_with(&format!("={}", it.name()))
-            }));
+    timeout(CLUSTER_TIMEOUT, list_from(&hub, namespace))
+        .await
+        .context("no answer")?
+}
+
+async fn list_from(hub: &Cluster, namespace: &str) -> anyhow::Result<Vec<Object>> {
+    let secrets = Kind::namespaced("v1", "Secret", "secrets");
+    let mut objects = hub.list(&secrets, namespace, cluster::SELECTOR).await?;
+    objects.extend(hub.list(&project_kind(), namespace, "").await?);
+    let config_maps = [CONFIG_MAP, PARAMETERS].map(|name| setting::config_map(namespace, name));
+    for query in Repositories::queries(namespace).chain(config_maps) {
+        let kind = hub.kind(&query.api_version, &query.kind).await?;
+        for object in hub.list(&kind, namespace, &query.labels).await? {
+            // A query's field selector, if it has one, is on the name.
+            if query.fields.is_empty() || query.fields.ends_with(&format!("={}", object.name())) {
+                objects.push(object);
+            }
         }
-        anyhow::Ok(objects)
-    };
-    timeout(PATIENCE, read).await.context("no answer")?
+    }
+    Ok(objects)
 }

@@ -1,6 +1,11 @@
 //! The arguments that `vet`, `render` and `diff` share.
 
-use std::{collections::BTreeSet, path::PathBuf, sync::Arc, time::Instant};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+    sync::Arc,
+    time::Instant,
+};
 
 use anyhow::{bail, ensure};
 use tandem_review::{Severity, listed};
@@ -10,8 +15,8 @@ use tandem_source::{
 };
 use tenant_review::{
     app::App,
-    checkout::{Checkout, Local},
-    expansion::{Choice, Expansion, Means},
+    checkout::{Checkout, CheckoutArg},
+    expansion::{AppFilter, Environment, Expansion},
     platform::Platform,
 };
 
@@ -26,13 +31,13 @@ pub struct Input {
     /// Read this folder in place of a repository, or of its revision REV; URL may be left out if
     /// the platform names only one; may be repeated
     #[arg(long, value_name = "[URL[#REV]=]DIR")]
-    checkout: Vec<Local>,
+    checkout: Vec<CheckoutArg>,
     /// What `engine-root render` gives for another cluster, whose claims then count too; may be
     /// repeated
-    #[arg(long, value_name = "CLUSTER=FILE", value_parser = cluster_file)]
+    #[arg(long, value_name = "CLUSTER=FILE", value_parser = parse_cluster_file)]
     claims: Vec<(String, PathBuf)>,
     #[command(flatten)]
-    choice: Choice,
+    filter: AppFilter,
     /// The tenant engine's namespace
     #[arg(long, short, value_name = "NAME", default_value = "argocd")]
     namespace: String,
@@ -44,33 +49,30 @@ pub struct Input {
     api_versions: Vec<String>,
 }
 
-fn cluster_file(text: &str) -> Result<(String, PathBuf), &'static str> {
-    text.split_once('=')
-        .map(|(name, file)| (name.into(), file.into()))
-        .ok_or("expected CLUSTER=FILE")
+fn parse_cluster_file(text: &str) -> Result<(String, PathBuf), &'static str> {
+    let (cluster, file) = text.split_once('=').ok_or("expected CLUSTER=FILE")?;
+    Ok((cluster.into(), file.into()))
 }
 
 impl Input {
-    pub fn means(&self) -> anyhow::Result<Means> {
+    pub fn environment(&self) -> anyhow::Result<Environment> {
         let cache = tandem_service::run::cache_dir("engine-tenant", None)?;
-        let read = |(name, file): &(String, PathBuf)| {
-            Ok((name.clone(), self.read(std::slice::from_ref(file))?))
-        };
-        Ok(Means {
+        let started = Instant::now();
+        let mut remote_platforms = BTreeMap::new();
+        for (cluster, file) in &self.claims {
+            remote_platforms.insert(cluster.clone(), self.read(std::slice::from_ref(file))?);
+        }
+        Ok(Environment {
             mirrors: Mirrors::new(git::Settings::new(cache.join("git"))),
             renderer: Renderer::new(render::Settings::default()),
-            started: Instant::now(),
+            started,
             namespace: self.namespace.clone(),
             capabilities: Capabilities {
                 kube_version: self.kube_version.clone().unwrap_or_default(),
                 api_versions: self.api_versions.clone(),
             },
-            others: self
-                .claims
-                .iter()
-                .map(read)
-                .collect::<anyhow::Result<_>>()?,
-            choice: self.choice.clone(),
+            remote_platforms,
+            filter: self.filter.clone(),
         })
     }
 
@@ -98,124 +100,147 @@ impl Input {
     pub async fn expand(&self) -> anyhow::Result<Expansion> {
         let platform = self.platform()?;
         let checkouts = self.checkouts(&platform)?;
-        let mut expansion = Expansion::of(&platform, &checkouts, &self.means()?, None).await?;
-        self.account(None, &mut expansion, &checkouts)?;
+        let mut expansion =
+            Expansion::of(&platform, &checkouts, &self.environment()?, None).await?;
+        self.check_arguments(None, &mut expansion, &checkouts)?;
         Ok(expansion)
     }
 
-    /// Notes what the arguments leave open. A mistyped one must not pass for a change with no
-    /// findings, but errors may be why an argument found no use, and then come first.
-    pub fn account(
+    /// Fails if an argument had no effect, since a mistyped one must not pass for a change with no
+    /// findings. If `head` has errors, those may be the cause, and it only gets a note. Also adds
+    /// notes on what the arguments leave unchecked.
+    pub fn check_arguments(
         &self,
         base: Option<&Expansion>,
         head: &mut Expansion,
         checkouts: &[Arc<Checkout>],
     ) -> anyhow::Result<()> {
-        let apps: Vec<_> = base
-            .into_iter()
-            .chain([&*head])
-            .flat_map(|it| it.apps.values())
-            .collect();
-        let unheeded = self.unheeded(&apps, checkouts);
-        let notes = self.notes(head, checkouts);
-        let has_errors = head
-            .all_findings()
-            .any(|finding| finding.severity == Severity::Error);
-        if let Some(fault) = unheeded.as_ref().filter(|_| !has_errors) {
-            bail!("{fault}");
+        let mut apps: Vec<&App> = Vec::new();
+        if let Some(base) = base {
+            apps.extend(base.apps.values());
         }
-        head.notes.extend(notes.into_iter().chain(unheeded));
+        apps.extend(head.apps.values());
+        if let Some(unused) = self.unused_argument(&apps, checkouts) {
+            if !head
+                .all_findings()
+                .any(|finding| finding.severity == Severity::Error)
+            {
+                bail!("{unused}");
+            }
+            head.notes.insert(unused);
+        }
+        head.notes.extend(self.missing_claims_note(head));
+        head.notes.extend(lookup_note(head));
+        head.notes.extend(ambiguous_checkout_notes(head, checkouts));
         Ok(())
     }
 
-    /// The first argument that nothing drew on.
-    fn unheeded(&self, apps: &[&App], checkouts: &[Arc<Checkout>]) -> Option<String> {
-        if !self.choice.is_all() && apps.is_empty() {
+    /// A message about the first argument that had no effect.
+    fn unused_argument(&self, apps: &[&App], checkouts: &[Arc<Checkout>]) -> Option<String> {
+        if !self.filter.is_empty() && apps.is_empty() {
             return Some("no Application matches --app, --project and --cluster".into());
         }
-        let named: Vec<_> = apps.iter().flat_map(|app| app.revisions()).collect();
-        let is_heeded = |it: &Checkout| {
-            it.was_read() || named.iter().any(|(url, name)| it.stands_for(url, name))
-        };
-        if let Some(unread) = checkouts.iter().find(|checkout| !is_heeded(checkout)) {
-            let used: BTreeSet<_> = named
-                .iter()
-                .map(|(url, name)| format!("{url}#{name}"))
-                .collect();
-            let revision = unread
-                .revision
-                .as_ref()
-                .map(|name| format!("#{name}"))
-                .unwrap_or_default();
-            let used = if used.is_empty() {
-                "nothing".into()
-            } else {
-                listed(used)
-            };
-            return Some(format!(
-                "no Application reads {}{revision}, which --checkout names; they read {used}",
-                unread.url
-            ));
+        if let Some(message) = unused_checkout(apps, checkouts) {
+            return Some(message);
         }
-        let known: BTreeSet<_> = apps.iter().map(|app| app.place().cluster).collect();
+        // A filter may leave out all the Applications of a cluster.
+        if !self.filter.is_empty() {
+            return None;
+        }
+        let clusters: BTreeSet<_> = apps.iter().map(|app| app.place().cluster).collect();
         let (name, _) = self
             .claims
             .iter()
-            .find(|(name, _)| self.choice.is_all() && !known.contains(name))?;
+            .find(|(name, _)| !clusters.contains(name))?;
         Some(format!(
-            "no Application goes to {name}, which --claims names; they go to {}",
-            listed(known)
+            "no Application deploys to {name}, which --claims names; they deploy to {}",
+            listed(clusters)
         ))
     }
 
-    fn notes(&self, expansion: &Expansion, checkouts: &[Arc<Checkout>]) -> Vec<String> {
-        let mut notes = Vec::new();
-        let remote = expansion
+    fn missing_claims_note(&self, expansion: &Expansion) -> Option<String> {
+        let mut clusters = BTreeSet::new();
+        for admission in expansion
             .apps
             .values()
-            .filter_map(|app| app.footing.as_ref())
-            .filter(|it| !it.is_local());
-        let unknown = remote
-            .map(|it| it.cluster.name.clone())
-            .filter(|it| self.claims.iter().all(|(name, _)| name != it));
-        let unknown: BTreeSet<_> = unknown.collect();
-        if !unknown.is_empty() {
-            notes.push(format!(
-                "what a root engine owns on {} is not known; give it with --claims",
-                listed(unknown)
-            ));
-        }
-        notes.extend(lookup_note(expansion));
-        let read: Vec<_> = expansion.apps.values().flat_map(App::revisions).collect();
-        for Checkout { url, .. } in checkouts
-            .iter()
-            .map(Arc::as_ref)
-            .filter(|it| it.revision.is_none())
+            .filter_map(|app| app.admission.as_ref())
         {
-            let names: BTreeSet<_> = read
-                .iter()
-                .filter(|(it, _)| it.is(url))
-                .map(|(_, name)| name.clone())
-                .collect();
-            if names.len() > 1 {
-                notes.push(format!(
-                    "the checkout stands for each of {}; for one, write {url}#REV=DIR",
-                    listed(names)
-                ));
+            let cluster = &admission.cluster.name;
+            if !admission.is_local() && !self.claims.iter().any(|(name, _)| name == cluster) {
+                clusters.insert(cluster.clone());
             }
         }
-        notes
+        if clusters.is_empty() {
+            return None;
+        }
+        Some(format!(
+            "what a root engine owns on {} is not known; give it with --claims",
+            listed(clusters)
+        ))
     }
+}
+
+/// A message about the first checkout that nothing has read, and that no Application names.
+fn unused_checkout(apps: &[&App], checkouts: &[Arc<Checkout>]) -> Option<String> {
+    let revisions: Vec<_> = apps.iter().flat_map(|app| app.revisions()).collect();
+    let is_used = |checkout: &Checkout| {
+        checkout.was_read()
+            || revisions
+                .iter()
+                .any(|(url, name)| checkout.replaces(url, name))
+    };
+    let unused = checkouts.iter().find(|checkout| !is_used(checkout))?;
+    let unused = match &unused.revision {
+        Some(revision) => format!("{}#{revision}", unused.url),
+        None => unused.url.to_string(),
+    };
+    let used: BTreeSet<_> = revisions
+        .iter()
+        .map(|(url, name)| format!("{url}#{name}"))
+        .collect();
+    let used = if used.is_empty() {
+        "nothing".into()
+    } else {
+        listed(used)
+    };
+    Some(format!(
+        "no Application reads {unused}, which --checkout names; they read {used}"
+    ))
+}
+
+/// A note for each checkout that is read in place of several revisions.
+fn ambiguous_checkout_notes(expansion: &Expansion, checkouts: &[Arc<Checkout>]) -> Vec<String> {
+    let revisions: Vec<_> = expansion.apps.values().flat_map(App::revisions).collect();
+    let mut notes = Vec::new();
+    for checkout in checkouts
+        .iter()
+        .filter(|checkout| checkout.revision.is_none())
+    {
+        let names: BTreeSet<_> = revisions
+            .iter()
+            .filter(|(url, _)| url.is(&checkout.url))
+            .map(|(_, name)| name.clone())
+            .collect();
+        if names.len() > 1 {
+            notes.push(format!(
+                "the checkout is read in place of each of {}; for one, write {}#REV=DIR",
+                listed(names),
+                checkout.url
+            ));
+        }
+    }
+    notes
 }
 
 /// Says that nothing was looked up, if a chart uses `lookup`.
 pub fn lookup_note(expansion: &Expansion) -> Option<String> {
     let apps = expansion.apps.values().filter(|app| app.uses_lookup);
     let names: BTreeSet<_> = apps.map(|app| app.owner.name().to_owned()).collect();
-    (!names.is_empty()).then(|| {
-        format!(
-            "nothing was looked up for the charts of {}, which use lookup; a sync may differ",
-            listed(names)
-        )
-    })
+    if names.is_empty() {
+        return None;
+    }
+    Some(format!(
+        "nothing was looked up for the charts of {}, which use lookup; a sync may differ",
+        listed(names)
+    ))
 }

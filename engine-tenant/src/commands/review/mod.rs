@@ -6,13 +6,16 @@ use std::{collections::BTreeSet, path::PathBuf};
 
 use anyhow::Context;
 use clap::ArgGroup;
-use tandem_manifest::mask;
-use tandem_review::{Finding, Findings, Report, Reporting, Severity, count, is_obstacle, stream};
+use tandem_manifest::{Object, Origin, mask};
+use tandem_review::{
+    Finding, Findings, Place, Report, Reporting, Severity, count, is_obstacle, stream,
+};
 use tandem_service::cli::{self, Format, Outcome, Output, print_note};
 use tenant_review::{diff, expansion::Expansion, vet};
 
-use super::review::input::{Input, lookup_note};
+use self::input::{Input, lookup_note};
 
+/// The report's first line, such as `Checked 3 Applications on 2 clusters`.
 fn scope(verb: &str, expansion: &Expansion) -> String {
     let clusters: BTreeSet<_> = expansion
         .apps
@@ -26,7 +29,8 @@ fn scope(verb: &str, expansion: &Expansion) -> String {
     )
 }
 
-/// What could be checked has been printed, but the verdict is open.
+/// Fails if something could not be fetched or rendered on this machine. What could be checked has
+/// been printed by then, but the result is not known.
 fn ensure_complete<'a>(mut findings: impl Iterator<Item = &'a Finding>) -> anyhow::Result<()> {
     match findings
         .find(|finding| finding.severity == Severity::Error && is_obstacle(&finding.problem))
@@ -60,7 +64,8 @@ impl Vet {
             notes,
         };
         let outcome = self.reporting.finish(report)?;
-        ensure_complete(expansion.all_findings()).map(|()| outcome)
+        ensure_complete(expansion.all_findings())?;
+        Ok(outcome)
     }
 }
 
@@ -78,64 +83,104 @@ pub struct Render {
 impl Render {
     pub async fn run(self) -> anyhow::Result<Outcome> {
         let expansion = self.input.expand().await?;
-        lookup_note(&expansion).into_iter().for_each(print_note);
-        let errors = expansion
+        print_incomplete_notes(&expansion);
+        let errors: BTreeSet<_> = expansion
             .all_findings()
-            .filter(|finding| finding.severity == Severity::Error);
-        let errors: BTreeSet<_> = errors.map(|finding| &finding.problem).collect();
-        // A set that serves several teams fails with a warning only, and the output then lacks its
-        // Applications.
-        let gaps = expansion.findings.iter().filter(|it| {
-            it.problem
-                .object
-                .as_ref()
-                .is_some_and(|id| expansion.incomplete.contains(id))
-        });
-        gaps.filter(|it| it.severity == Severity::Warning)
-            .for_each(|it| print_note(&it.problem));
+            .filter(|finding| finding.severity == Severity::Error)
+            .map(|finding| &finding.problem)
+            .collect();
         if !errors.is_empty() {
-            errors.into_iter().for_each(print_note);
-            return ensure_complete(expansion.all_findings()).map(|()| Outcome::Findings);
-        }
-        let mut documents = Vec::new();
-        for app in expansion.apps.values() {
-            for target in app
-                .declaration
-                .iter()
-                .flat_map(|it| &it.items)
-                .map(|item| &item.target)
-            {
-                let mut object = target.object();
-                if !self.show_secrets {
-                    mask::object(&mut object);
-                }
-                documents.push((app.place(), &target.origin, object));
+            for error in errors {
+                print_note(error);
             }
+            ensure_complete(expansion.all_findings())?;
+            return Ok(Outcome::Findings);
         }
-        documents.sort_by(|a, b| a.0.cmp(&b.0));
+        let mut documents = documents(&expansion);
         if self.show_secrets {
             cli::reveal_credentials();
+        } else {
+            for document in &mut documents {
+                mask::object(&mut document.object);
+            }
         }
         match self.output.format.unwrap_or_default() {
-            Format::Json => Format::Json.print_objects(documents.iter().map(|(.., object)| object)),
-            Format::Yaml => cli::print_masked(&stream::write(documents.iter().map(
-                |(place, origin, object)| {
-                    (
-                        format!(
-                            "# Cluster {}, Application {}, {origin}",
-                            place.cluster, place.application
-                        ),
-                        object,
-                    )
-                },
-            ))),
-        }?;
+            Format::Json => {
+                Format::Json.print_objects(documents.iter().map(|document| &document.object))?;
+            }
+            Format::Yaml => {
+                let commented = documents
+                    .iter()
+                    .map(|document| (document.comment(), &document.object));
+                cli::print_masked(&stream::write(commented))?;
+            }
+        }
         Ok(Outcome::Success)
     }
 }
 
+/// Says why the output may lack objects although there is no error.
+fn print_incomplete_notes(expansion: &Expansion) {
+    if let Some(note) = lookup_note(expansion) {
+        print_note(note);
+    }
+    // A set that serves several teams fails with a warning only, and the output then lacks its
+    // Applications.
+    for finding in &expansion.findings {
+        if finding.severity == Severity::Warning
+            && let Some(id) = &finding.problem.object
+            && expansion.incomplete.contains(id)
+        {
+            print_note(&finding.problem);
+        }
+    }
+}
+
+/// One object of `render`'s output.
+struct Document<'a> {
+    place: Place,
+    origin: &'a Origin,
+    object: Object,
+}
+
+impl Document<'_> {
+    fn comment(&self) -> String {
+        let Place {
+            cluster,
+            application,
+            ..
+        } = &self.place;
+        format!(
+            "# Cluster {cluster}, Application {application}, {}",
+            self.origin
+        )
+    }
+}
+
+/// Every Application's objects, by cluster and Application. They are not masked.
+fn documents(expansion: &Expansion) -> Vec<Document<'_>> {
+    let mut documents = Vec::new();
+    for app in expansion.apps.values() {
+        let Some(declaration) = app.declaration() else {
+            continue;
+        };
+        for item in &declaration.items {
+            documents.push(Document {
+                place: app.place(),
+                origin: &item.target.origin,
+                object: item.target.object(),
+            });
+        }
+    }
+    documents.sort_by(|a, b| a.place.cmp(&b.place));
+    documents
+}
+
 #[derive(clap::Args)]
-#[command(group = ArgGroup::new("change").args(["base_platform", "checkout"]).multiple(true).required(true))]
+#[command(group = ArgGroup::new("change")
+    .args(["base_platform", "checkout"])
+    .multiple(true)
+    .required(true))]
 pub struct Diff {
     #[command(flatten)]
     input: Input,
@@ -152,42 +197,36 @@ pub struct Diff {
 
 impl Diff {
     pub async fn run(self) -> anyhow::Result<Outcome> {
-        let Self {
-            input,
-            base_platform,
-            base,
-            reporting,
-        } = self;
-        let means = input.means()?;
+        let input = &self.input;
+        let env = input.environment()?;
         let platform = input.platform()?;
         let checkouts = input.checkouts(&platform)?;
-        let earlier = (!base_platform.is_empty())
-            .then(|| input.read(&base_platform))
-            .transpose()?;
-        let revisions = base
-            .iter()
-            .flat_map(|revision| checkouts.iter().map(|checkout| checkout.at(revision)));
-        let revisions = revisions.collect::<Result<Vec<_>, _>>()?;
-        let mut base = Expansion::of(
-            earlier.as_ref().unwrap_or(&platform),
-            &revisions,
-            &means,
-            None,
-        )
-        .await?;
-        let mut head = Expansion::of(&platform, &checkouts, &means, Some(&base)).await?;
-        input.account(Some(&base), &mut head, &checkouts)?;
+        let base_platform = if self.base_platform.is_empty() {
+            &platform
+        } else {
+            &input.read(&self.base_platform)?
+        };
+        let mut base_checkouts = Vec::new();
+        if let Some(revision) = &self.base {
+            for checkout in &checkouts {
+                base_checkouts.push(checkout.at(revision)?);
+            }
+        }
+        let mut base = Expansion::of(base_platform, &base_checkouts, &env, None).await?;
+        let mut head = Expansion::of(&platform, &checkouts, &env, Some(&base)).await?;
+        input.check_arguments(Some(&base), &mut head, &checkouts)?;
         vet::check(&mut base);
         let notes = vet::check(&mut head);
         let findings = diff::findings(&base, &head);
         let changes = Some(diff::changes(&base, &head));
-        let outcome = reporting.finish(Report {
+        let outcome = self.reporting.finish(Report {
             title: "engine-tenant diff",
             scope: scope("Compared", &head),
             findings,
             changes,
             notes,
         })?;
-        ensure_complete(base.all_findings().chain(head.all_findings())).map(|()| outcome)
+        ensure_complete(base.all_findings().chain(head.all_findings()))?;
+        Ok(outcome)
     }
 }

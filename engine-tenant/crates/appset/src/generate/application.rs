@@ -1,4 +1,4 @@
-//! One element's Application.
+//! Builds one element's Application from the template and the patch.
 
 use std::{
     collections::BTreeMap,
@@ -16,7 +16,10 @@ use tenant_model::{
 };
 
 use super::missing;
-use crate::{Set, template::Scope};
+use crate::{
+    Set,
+    template::{self, Scope},
+};
 
 /// Well below what the API server stores, which must hold the status too.
 const MAX_BYTES: usize = 512 << 10;
@@ -26,6 +29,30 @@ static NAME: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$")
         .expect("the literal is valid")
 });
+
+/// Why an element gives no valid Application.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Template(#[from] template::Error),
+    #[error(transparent)]
+    MissingValue(#[from] missing::Error),
+    #[error("spec.templatePatch must give a map, with `metadata` or `spec`")]
+    PatchNotAMap,
+    #[error("spec.templatePatch may not change spec.project; set it in the template")]
+    PatchChangesProject,
+    /// The filled template has unknown or mistyped fields.
+    #[error("{}", .0.join("; "))]
+    Schema(Vec<String>),
+    #[error("{0:?} is no valid name: it takes up to 253 of a-z, 0-9, `-` and `.`; try `normalize`")]
+    InvalidName(String),
+    #[error("its Application carries {0}, which only the root engine may set; remove that")]
+    RootMarker(String),
+    #[error("its Application is larger than {} KiB; move values into files", MAX_BYTES >> 10)]
+    TooLarge,
+    #[error("its Application is not valid: {}", .0.join("; "))]
+    InvalidSpec(Vec<String>),
+}
 
 /// All that a template may set.
 #[derive(Deserialize, JsonSchema)]
@@ -44,58 +71,33 @@ struct FilledMetadata {
 }
 
 /// Fills the template, applies the patch, and checks the result as the engine will.
-pub fn build(set: &Set, template: &Value, scope: &Scope) -> Result<Application, String> {
-    let mut filled = scope
-        .value("spec.template", template)
-        .map_err(|error| error.to_string())?;
-    patch(
-        &mut filled,
-        scope
-            .patch("spec.templatePatch", &set.spec.template_patch)
-            .map_err(|error| error.to_string())?,
-    )?;
-    drop_nulls(&mut filled);
-    filled
-        .pointer_mut("/metadata")
-        .and_then(Value::as_object_mut)
-        .map(|metadata| metadata.remove("namespace"));
-    missing::check("spec.template", &filled, template)?;
-    let Filled { metadata, spec } =
-        schema::read(&SCHEMA, "spec.template", &filled).map_err(|faults| faults.join("; "))?;
-    let FilledMetadata {
-        name,
-        labels,
-        annotations,
-        mut finalizers,
-    } = metadata;
-    if name.len() > 253 || !NAME.is_match(&name) {
-        let name: String = name.chars().take(260).collect();
-        return Err(format!(
-            "{name:?} is no valid name: it takes up to 253 of a-z, 0-9, `-` and `.`; try \
-             `normalize`"
+pub fn build(set: &Set, template: &Value, scope: &Scope) -> Result<Application, Error> {
+    let Filled { metadata, spec } = fill(set, template, scope)?;
+    if metadata.name.len() > 253 || !NAME.is_match(&metadata.name) {
+        return Err(Error::InvalidName(
+            metadata.name.chars().take(260).collect(),
         ));
     }
-    let metadata = json!({"name": name, "namespace": set.namespace});
-    let mut app = Object(
-        json!({"apiVersion": API_VERSION, "kind": "Application", "metadata": metadata, "spec": spec}),
-    );
-    labels
-        .iter()
-        .for_each(|(key, value)| app.set_label(key, value));
-    annotations
-        .iter()
-        .for_each(|(key, value)| app.set_annotation(key, value));
-    if finalizers.is_empty() && !set.spec.sync_policy.preserve_resources_on_deletion {
-        finalizers.push(CASCADE.into());
+    let mut app = Object(json!({
+        "apiVersion": API_VERSION,
+        "kind": "Application",
+        "metadata": {"name": metadata.name, "namespace": set.namespace},
+        "spec": spec,
+    }));
+    for (key, value) in &metadata.labels {
+        app.set_label(key, value);
     }
-    if !finalizers.is_empty() {
-        app.set_finalizers(finalizers);
+    for (key, value) in &metadata.annotations {
+        app.set_annotation(key, value);
+    }
+    if !metadata.finalizers.is_empty() {
+        app.set_finalizers(metadata.finalizers);
+    } else if !set.spec.sync_policy.preserve_resources_on_deletion {
+        app.set_finalizers(vec![CASCADE.into()]);
     }
     // Turned off rather than removed, so that the rollout's syncs still know whether to prune.
-    if let Some(Value::Object(automated)) = app
-        .0
-        .pointer_mut("/spec/syncPolicy/automated")
-        .filter(|_| set.steps.is_some())
+    if set.steps.is_some()
+        && let Some(Value::Object(automated)) = app.0.pointer_mut("/spec/syncPolicy/automated")
     {
         automated.insert("enabled".into(), false.into());
     }
@@ -105,72 +107,71 @@ pub fn build(set: &Set, template: &Value, scope: &Scope) -> Result<Application, 
     Ok(Application::from(app))
 }
 
-fn check(app: &Application) -> Result<(), String> {
-    if let Some(mark) = ownership::root_marker(app) {
-        return Err(format!(
-            "its Application carries {mark}, which only the root engine may set; remove that"
-        ));
+fn fill(set: &Set, template: &Value, scope: &Scope) -> Result<Filled, Error> {
+    let mut filled = scope.value("spec.template", template)?;
+    let patch = scope.patch("spec.templatePatch", &set.spec.template_patch)?;
+    apply_patch(&mut filled, patch)?;
+    drop_nulls(&mut filled);
+    if let Some(Value::Object(metadata)) = filled.get_mut("metadata") {
+        metadata.remove("namespace");
     }
-    if app.0.to_string().len() > MAX_BYTES {
-        return Err(format!(
-            "its Application is larger than {} KiB; move values into files",
-            MAX_BYTES >> 10
-        ));
-    }
-    Settings::of(app).map(drop).map_err(|problems| {
-        format!(
-            "its Application is not valid: {}",
-            Vec::from_iter(problems.into_iter().map(|p| p.message)).join("; ")
-        )
-    })
+    missing::check("spec.template", &filled, template)?;
+    schema::read(&SCHEMA, "spec.template", &filled).map_err(Error::Schema)
 }
 
-/// A strategic merge, which for an Application joins the finalizers and replaces every other list.
-fn patch(filled: &mut Value, mut patch: Value) -> Result<(), String> {
-    if patch.is_null() {
-        return Ok(());
+fn check(app: &Application) -> Result<(), Error> {
+    if let Some(marker) = ownership::root_marker(app) {
+        return Err(Error::RootMarker(marker.to_string()));
     }
-    if !patch.is_object() {
-        return Err("spec.templatePatch must give a map, with `metadata` or `spec`".into());
+    if app.0.to_string().len() > MAX_BYTES {
+        return Err(Error::TooLarge);
     }
-    // A heading whose entries were all conditional is null, and does not mean to remove the whole
-    // section.
-    patch
-        .as_object_mut()
-        .into_iter()
-        .for_each(|sections| sections.retain(|_, section| !section.is_null()));
-    if let Some(Value::Array(added)) = patch.pointer_mut("/metadata/finalizers") {
-        let present = filled["metadata"]["finalizers"]
-            .as_array()
-            .into_iter()
-            .flatten();
-        added.extend(Vec::from_iter(
-            present
-                .filter(|finalizer| !added.contains(finalizer))
-                .cloned(),
-        ));
-    }
-    let project = filled["spec"]["project"].clone();
-    json_patch::merge(filled, &patch);
-    if filled["spec"]["project"] != project {
-        return Err(
-            "spec.templatePatch may not change spec.project; set it in the template".into(),
-        );
+    if let Err(problems) = Settings::of(app) {
+        let messages = problems.into_iter().map(|problem| problem.message);
+        return Err(Error::InvalidSpec(messages.collect()));
     }
     Ok(())
 }
 
-/// The API server would drop them, and the set would never find its Application equal. Helm gives
-/// null a meaning.
+/// A strategic merge, which for an Application joins the finalizers and replaces every other list.
+fn apply_patch(filled: &mut Value, mut patch: Value) -> Result<(), Error> {
+    match &mut patch {
+        Value::Null => return Ok(()),
+        // A section whose entries were all conditional is null, which is not meant to remove it.
+        Value::Object(sections) => sections.retain(|_, section| !section.is_null()),
+        _ => return Err(Error::PatchNotAMap),
+    }
+    if let Some(Value::Array(added)) = patch.pointer_mut("/metadata/finalizers")
+        && let Some(present) = filled["metadata"]["finalizers"].as_array()
+    {
+        let mut kept = present.clone();
+        kept.retain(|finalizer| !added.contains(finalizer));
+        added.extend(kept);
+    }
+    let project = filled["spec"]["project"].clone();
+    json_patch::merge(filled, &patch);
+    if filled["spec"]["project"] != project {
+        return Err(Error::PatchChangesProject);
+    }
+    Ok(())
+}
+
+/// The API server would drop null fields, and the set would never find its Application equal. Those
+/// in a `valuesObject` are kept, because Helm gives null a meaning.
 fn drop_nulls(value: &mut Value) {
     match value {
-        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        Value::Array(items) => {
+            for item in items {
+                drop_nulls(item);
+            }
+        }
         Value::Object(fields) => {
             fields.retain(|_, field| !field.is_null());
-            fields
-                .iter_mut()
-                .filter(|(key, _)| *key != "valuesObject")
-                .for_each(|(_, field)| drop_nulls(field));
+            for (key, field) in fields {
+                if key != "valuesObject" {
+                    drop_nulls(field);
+                }
+            }
         }
         _ => {}
     }

@@ -2,16 +2,42 @@
 //! of `directories` to Go's `path.Match`. Neither gives `**` or braces a meaning. Its new globbing
 //! for `files`, which a setting turns on, does.
 //!
-//! A pattern that looks as if it matched something, but matches nothing there, is refused. An empty
-//! result deletes.
+//! A pattern that looks as if it matched something, but matches nothing there, is refused, because
+//! an empty result deletes the set's Applications.
 
 use globset::GlobBuilder;
 use regex::bytes::{Regex, RegexBuilder};
 
 const WILDCARDS: [char; 4] = ['*', '?', '[', '\\'];
 const MAX_BYTES: usize = 1024;
-const OUTSIDE: &str =
-    "must name something inside the repository, with no `..` and no `/` at its start";
+
+/// Why a pattern is refused. Each message follows the pattern.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("must name something inside the repository, with no `..` and no `/` at its start")]
+    OutsideRepository,
+    #[error("starts with `:`, and Git's pathspec magic is not supported; use `exclude`")]
+    PathspecMagic,
+    #[error("has a wildcard and ends in `/`, so it matches no file; end it with `*`")]
+    TrailingSlash,
+    #[error("matches no folder; write it with no `./`, and no `/` at either end")]
+    EmptySegment,
+    #[error("is longer than {MAX_BYTES} bytes")]
+    TooLong,
+    #[error("is no pattern: {}", .0.kind())]
+    Syntax(globset::Error),
+    #[error("has a `[...]` that is not valid")]
+    InvalidClass,
+    #[error("has a `[` with no `]`")]
+    UnclosedClass,
+    #[error(
+        "has a `{{`, which offers no choice here; write an entry for each path, or `\\{{` for a \
+         brace"
+    )]
+    Brace,
+    #[error("ends in a backslash")]
+    TrailingBackslash,
+}
 
 #[derive(Clone, Copy, PartialEq)]
 enum Notation {
@@ -30,56 +56,48 @@ pub struct Glob {
 }
 
 impl Glob {
-    pub fn for_files(written: &str) -> Result<Self, String> {
-        let parts = Vec::from_iter(written.split('/').filter(|part| !matches!(*part, "" | ".")));
+    pub fn for_files(written: &str) -> Result<Self, Error> {
+        let parts = segments(written);
         if written.is_empty() || written.starts_with('/') || parts.contains(&"..") {
-            return Err(OUTSIDE.into());
+            return Err(Error::OutsideRepository);
         }
         if written.starts_with(':') {
-            return Err(
-                "starts with `:`, and Git's pathspec magic is not supported; use `exclude`".into(),
-            );
+            return Err(Error::PathspecMagic);
         }
         if written.ends_with('/') && written.contains(WILDCARDS) {
-            return Err(
-                "has a wildcard and ends in `/`, so it matches no file; end it with `*`".into(),
-            );
+            return Err(Error::TrailingSlash);
         }
         Self::new(Notation::Git, parts.join("/"))
     }
 
-    pub fn for_files_with_new_globbing(written: &str) -> Result<Self, String> {
-        let parts = Vec::from_iter(written.split('/').filter(|part| !matches!(*part, "" | ".")));
+    pub fn for_files_with_new_globbing(written: &str) -> Result<Self, Error> {
+        let parts = segments(written);
         if parts.is_empty() || parts.contains(&"..") {
-            return Err(OUTSIDE.into());
+            return Err(Error::OutsideRepository);
         }
         Self::new(Notation::Shell, parts.join("/"))
     }
 
-    pub fn for_folders(written: &str) -> Result<Self, String> {
+    pub fn for_folders(written: &str) -> Result<Self, Error> {
         if written.split('/').any(|part| part == "..") {
-            return Err(OUTSIDE.into());
+            return Err(Error::OutsideRepository);
         }
         if written.split('/').any(|part| matches!(part, "" | ".")) {
-            return Err(
-                "matches no folder; write it with no `./`, and no `/` at either end".into(),
-            );
+            return Err(Error::EmptySegment);
         }
         Self::new(Notation::Go, written.into())
     }
 
-    fn new(notation: Notation, pattern: String) -> Result<Self, String> {
+    fn new(notation: Notation, pattern: String) -> Result<Self, Error> {
         if pattern.len() > MAX_BYTES {
-            return Err(format!("is longer than {MAX_BYTES} bytes"));
+            return Err(Error::TooLong);
         }
         let expression = if notation == Notation::Shell {
             let glob = GlobBuilder::new(&pattern)
                 .backslash_escape(true)
                 .literal_separator(true)
                 .build();
-            glob.map_err(|error| format!("is no pattern: {}", error.kind()))?
-                .regex()
-                .to_owned()
+            glob.map_err(Error::Syntax)?.regex().to_owned()
         } else {
             format!("^{}$", translate(notation, &pattern)?)
         };
@@ -87,7 +105,7 @@ impl Glob {
         let regex = builder
             .unicode(notation == Notation::Go)
             .build()
-            .map_err(|_| "has a `[...]` that is not valid")?;
+            .map_err(|_| Error::InvalidClass)?;
         Ok(Self {
             notation,
             pattern,
@@ -95,16 +113,16 @@ impl Glob {
         })
     }
 
-    /// Git also takes the pattern as a plain name, of a file or of a folder that stands for all
-    /// that it holds.
+    /// Git also takes the pattern as a plain name, of a file or of a folder. A folder's name
+    /// matches all that it holds.
     pub fn matches(&self, path: &str) -> bool {
         let is_named = self.pattern.is_empty() || is_within(path, &self.pattern);
         (self.notation == Notation::Git && is_named) || self.regex.is_match(path.as_bytes())
     }
 
     /// Whether something in a folder could match.
-    pub fn reaches_into(&self, folder: &str) -> bool {
-        let fixed = self
+    pub fn may_match_inside(&self, folder: &str) -> bool {
+        let literal_prefix = self
             .pattern
             .split(|c| WILDCARDS.contains(&c) || c == '{')
             .next()
@@ -112,8 +130,15 @@ impl Glob {
         // A class can match a `/` too.
         let is_shallow = folder.matches('/').count() < self.pattern.matches(['/', '[']).count();
         (self.notation != Notation::Go || is_shallow)
-            && (folder.starts_with(fixed) || is_within(fixed, folder))
+            && (folder.starts_with(literal_prefix) || is_within(literal_prefix, folder))
     }
+}
+
+/// A path's names, without the empty ones and `.`.
+fn segments(path: &str) -> Vec<&str> {
+    path.split('/')
+        .filter(|part| !matches!(*part, "" | "."))
+        .collect()
 }
 
 fn is_within(path: &str, folder: &str) -> bool {
@@ -121,7 +146,8 @@ fn is_within(path: &str, folder: &str) -> bool {
         .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 
-fn translate(notation: Notation, pattern: &str) -> Result<String, &'static str> {
+/// A pattern in Git's or Go's notation as a regular expression.
+fn translate(notation: Notation, pattern: &str) -> Result<String, Error> {
     let (any, units): (_, String) = if notation == Notation::Git {
         (".", pattern.bytes().map(char::from).collect())
     } else {
@@ -131,20 +157,17 @@ fn translate(notation: Notation, pattern: &str) -> Result<String, &'static str> 
     let mut rest = units.as_str();
     while let Some(first) = rest.chars().next() {
         if first == '{' {
-            return Err(
-                "has a `{`, which offers no choice here; write an entry for each path, or `\\{` \
-                 for a brace",
-            );
+            return Err(Error::Brace);
         }
         if !matches!(first, '*' | '?' | '[') {
-            regex.push_str(&take_literal(&mut rest).ok_or("ends in a backslash")?);
+            regex.push_str(&take_literal(&mut rest).ok_or(Error::TrailingBackslash)?);
             continue;
         }
         rest = &rest[1..];
         match first {
             '*' => regex.extend([any, "*"]),
             '?' => regex.push_str(any),
-            _ => regex.push_str(&take_class(notation, &mut rest).ok_or("has a `[` with no `]`")?),
+            _ => regex.push_str(&take_class(notation, &mut rest).ok_or(Error::UnclosedClass)?),
         }
     }
     Ok(regex)
@@ -211,7 +234,7 @@ mod tests {
         ] {
             let glob = Glob::for_files_with_new_globbing(pattern).unwrap();
             let is_found =
-                glob.reaches_into(path.rsplit_once('/').unwrap().0) && glob.matches(path);
+                glob.may_match_inside(path.rsplit_once('/').unwrap().0) && glob.matches(path);
             assert_eq!(is_found, expected, "{pattern} {path}");
         }
         assert!(

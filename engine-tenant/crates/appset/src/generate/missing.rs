@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 /// What an action prints and what functions print, also after `toJson`, `html` or `urlquery`.
-const TRACES: [&str; 6] = [
+const PLACEHOLDERS: [&str; 6] = [
     "<no value>",
     "<nil>",
     r"\u003cno value\u003e",
@@ -12,40 +12,59 @@ const TRACES: [&str; 6] = [
     "%3Cno+value%3E",
 ];
 
-/// Refuses a filled template that holds a trace of a missing value. A string that is just as its
-/// author wrote it, in `written`, is text like any other.
-pub fn check(field: &str, filled: &Value, written: &Value) -> Result<(), String> {
-    let check_text = |field: &str, text: &str| match TRACES
-        .iter()
-        .find(|trace| text.contains(*trace))
-    {
-        Some(trace) if !holds(written, text) => Err(format!(
-            "{field}: it holds {trace}, since a parameter is missing or null; add the parameter, \
-             or use `default`"
-        )),
-        _ => Ok(()),
-    };
+/// A field holds what Go prints for a missing value.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "{field}: it holds {placeholder}, since a parameter is missing or null; add the parameter, or \
+     use `default`"
+)]
+pub struct Error {
+    field: String,
+    placeholder: &'static str,
+}
+
+/// Refuses a filled template that holds the placeholder of a missing value. A string that is just
+/// as its author wrote it, in `written`, is text like any other.
+pub fn check(field: &str, filled: &Value, written: &Value) -> Result<(), Error> {
     match filled {
-        Value::String(text) => check_text(field, text),
-        Value::Array(items) => items
-            .iter()
-            .enumerate()
-            .try_for_each(|(index, item)| check(&format!("{field}[{index}]"), item, written)),
-        Value::Object(fields) => fields.iter().try_for_each(|(key, value)| {
-            let field = format!("{field}.{key}");
-            check_text(&field, key)?;
-            check(&field, value, written)
+        Value::String(text) => check_text(field, text, written)?,
+        Value::Array(items) => {
+            for (index, item) in items.iter().enumerate() {
+                check(&format!("{field}[{index}]"), item, written)?;
+            }
+        }
+        Value::Object(fields) => {
+            for (key, value) in fields {
+                let field = format!("{field}.{key}");
+                check_text(&field, key, written)?;
+                check(&field, value, written)?;
+            }
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+fn check_text(field: &str, text: &str, written: &Value) -> Result<(), Error> {
+    match PLACEHOLDERS
+        .into_iter()
+        .find(|placeholder| text.contains(placeholder))
+    {
+        Some(placeholder) if !has_string(written, text) => Err(Error {
+            field: field.into(),
+            placeholder,
         }),
         _ => Ok(()),
     }
 }
 
-fn holds(template: &Value, text: &str) -> bool {
+/// Whether `text` is a key or a string anywhere in `template`.
+fn has_string(template: &Value, text: &str) -> bool {
     match template {
-        Value::Array(items) => items.iter().any(|item| holds(item, text)),
+        Value::Array(items) => items.iter().any(|item| has_string(item, text)),
         Value::Object(fields) => fields
             .iter()
-            .any(|(key, value)| key == text || holds(value, text)),
+            .any(|(key, value)| key == text || has_string(value, text)),
         scalar => scalar == text,
     }
 }

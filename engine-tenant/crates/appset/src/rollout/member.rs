@@ -1,24 +1,23 @@
-//! Where one Application stands against the rollout's target, judged from its present state alone.
+//! How far one Application is from its rollout target, decided from its present state alone.
 
 use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::jiff::Timestamp;
-use tandem_manifest::{Digest, Problem};
+use tandem_manifest::ObjectId;
 use tandem_sync::health::Status as Health;
 use tenant_model::{
     application::{
         Application,
-        operation::{Initiator, Operation, SyncRequest},
-        spec::{Info, Retry, Spec},
-        status::{Cause, OperationState, Phase, Status, SyncStatus, summarise},
+        status::{Cause, OperationState, Phase, Status, SyncStatus},
     },
-    rules::{progress::after, retry},
+    rules::progress::after,
 };
 
-/// The name under which the rollout's syncs record their target.
-const TARGET_INFO: &str = "Rollout target";
-/// How long after a sync was refused, or lacked a right or a Namespace, the rollout asks again.
-const RETRY_PAUSE: Duration = Duration::from_secs(30);
+use super::{Aim, NoTarget};
+
+/// How long the rollout waits before it retries a sync that was refused, or that lacked a
+/// permission or a Namespace.
+const RETRY_DELAY: Duration = Duration::from_secs(30);
 
 /// One of the set's Applications.
 pub struct Member {
@@ -30,275 +29,206 @@ pub struct Member {
     pub closed: Option<String>,
 }
 
-/// Why it is not known what an Application should reach. Each message follows its name.
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum NoTarget {
-    /// The set has yet to create or update it.
-    #[error("has yet to be written")]
-    NotWritten,
-    /// Another Application has its name.
-    #[error("its name is taken")]
-    NameTaken,
-    /// Its deletion has begun.
-    #[error("is being deleted")]
-    Terminating,
-    /// The set cannot generate it now.
-    #[error("is left as it is, because of the set's errors")]
-    NotGenerated,
-    /// It is invalid or not permitted, or its revisions cannot be resolved.
-    #[error("{}", summarise(.0))]
-    Unresolved(Vec<Problem>),
-    /// Its cluster cannot be used.
-    #[error("{0}")]
-    Cluster(Problem),
-}
-
-/// A spec, at the revisions that the rollout itself has resolved.
-pub struct Aim {
-    spec: Spec,
-    pub(super) revisions: Vec<String>,
-    pub(super) digest: String,
-}
-
-impl Aim {
-    /// The target of an Application whose valid `spec` has been resolved to `revisions`.
-    pub fn new(app: &Application, spec: Spec, revisions: Vec<String>) -> Self {
-        Self {
-            digest: Digest::of(&(app.raw_spec(), &revisions)).to_string()[..12].into(),
-            spec,
-            revisions,
-        }
-    }
-
-    fn prunes(&self) -> bool {
-        self.spec
-            .sync_policy
-            .automated
-            .is_some_and(|automated| automated.prune)
-    }
-
-    /// The sync that reaches the target. It names its sources and revisions, so that no later
-    /// change can ride along.
-    pub fn operation(&self) -> Operation {
-        let Spec {
-            from, sync_policy, ..
-        } = &self.spec;
-        let retry = sync_policy
-            .retry
-            .clone()
-            .unwrap_or_else(retry::automated_default);
-        Operation {
-            sync: SyncRequest {
-                from: from.clone(),
-                at: from.at(self.revisions.clone()),
-                prune: self.prunes(),
-                sync_options: sync_policy.sync_options.clone(),
-                ..SyncRequest::default()
-            },
-            initiated_by: Initiator {
-                username: "applicationset-controller".into(),
-                automated: true,
-            },
-            retry: Some(Retry {
-                refresh: false,
-                ..retry
-            }),
-            info: vec![Info {
-                name: TARGET_INFO.into(),
-                value: self.digest.clone(),
-            }],
-        }
-    }
-
-    fn is_aim_of(&self, operation: &Operation) -> bool {
-        operation
-            .info
-            .iter()
-            .any(|info| info.name == TARGET_INFO && info.value == self.digest)
-    }
-}
-
-/// Only [`Standing::Passed`] lets a later step start.
+/// Only [`MemberState::Complete`] lets a later step start.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Standing {
-    /// Nothing can be said about it, for this reason.
+pub enum MemberState {
+    /// Its state is not known, for this reason.
     Unknown(String),
     /// Its status is about another revision or spec.
     Stale,
-    /// It needs a sync.
-    Due,
-    /// The rollout's sync for an earlier target is still running.
-    Outdated,
-    /// A sync has been asked for, and has not begun.
-    Asked,
+    /// It is not at the target.
+    NeedsSync,
+    /// The rollout's sync to an earlier target is still running.
+    SyncingOldTarget,
+    /// A sync has been requested, and has not begun.
+    SyncRequested,
     /// It is syncing, or not healthy.
-    Working(String),
-    /// Its sync has ended without reaching the target. With a time, the rollout tries again then.
-    Failed(String, Option<Timestamp>),
+    Progressing(String),
+    /// Its sync has ended without reaching the target.
+    Failed {
+        reason: String,
+        retry_at: Option<Timestamp>,
+    },
     /// A person has rolled it back from manifests that the target still declares.
-    Held(String),
+    RolledBack(String),
     /// It is synced and healthy at the target, but for the objects that the note names.
-    Passed(String),
+    Complete(String),
 }
 
 impl Member {
-    pub(super) fn is_healthy(&self) -> bool {
-        matches!(
-            self.app.overview().health,
+    /// Whether it is unhealthy, or its last sync has failed.
+    pub(super) fn is_broken(&self) -> bool {
+        let overview = self.app.overview();
+        let is_healthy = matches!(
+            overview.health,
             None | Some(Health::Healthy | Health::Missing)
-        )
+        );
+        !is_healthy || overview.operation.phase == Some(Phase::Failed)
     }
 
-    pub(super) fn standing(&self, now: Timestamp) -> Standing {
+    pub(super) fn state(&self, now: Timestamp) -> MemberState {
         let target = match &self.target {
             Ok(target) => target,
-            Err(why) => return Standing::Unknown(why.to_string()),
+            Err(reason) => return MemberState::Unknown(reason.to_string()),
         };
         let status = self.app.status();
-        let running = status
-            .operation_state
-            .as_ref()
-            .filter(|state| !state.phase.has_ended());
-        let compared = &status.sync.compared_to;
-        let is_current = status.sync.at.list() == target.revisions
-            && (&compared.from, &compared.destination)
-                == (&target.spec.from, &target.spec.destination)
-            && compared.ignore_differences == target.spec.ignore_differences;
-        let is_asked = self.app.has_operation();
-        match running {
-            Some(state)
-                if state.operation.initiated_by.automated
-                    && !target.is_aim_of(&state.operation)
-                    && !is_new(self, target) =>
-            {
-                if is_current {
-                    Standing::Outdated
-                } else {
-                    Standing::Stale
-                }
-            }
-            Some(state) => Standing::Working(format!("is syncing: {}", state.message)),
-            None if is_asked => Standing::Asked,
-            None if status.sync.status == SyncStatus::Unknown && !status.conditions.is_empty() => {
-                Standing::Unknown(format!(
-                    "cannot be compared: {}",
-                    status.conditions[0].message
-                ))
-            }
-            None if !is_current => Standing::Stale,
-            None if status.sync.status == SyncStatus::Unknown => {
-                Standing::Unknown("cannot be compared".into())
-            }
-            None => at_rest(target, status, now),
+        let is_current = target.was_compared_in(status);
+        if let Some(running) = &status.operation_state
+            && !running.phase.has_ended()
+        {
+            let is_for_old_target = running.operation.initiated_by.automated
+                && !target.is_target_of(&running.operation)
+                && !self.has_request_for(target);
+            return if !is_for_old_target {
+                MemberState::Progressing(format!("is syncing: {}", running.message))
+            } else if is_current {
+                MemberState::SyncingOldTarget
+            } else {
+                MemberState::Stale
+            };
         }
+        if self.app.has_operation() {
+            return MemberState::SyncRequested;
+        }
+        let is_unknown = status.sync.status == SyncStatus::Unknown;
+        if is_unknown && let Some(condition) = status.conditions.first() {
+            return MemberState::Unknown(format!("cannot be compared: {}", condition.message));
+        }
+        if !is_current {
+            return MemberState::Stale;
+        }
+        if is_unknown {
+            return MemberState::Unknown("cannot be compared".into());
+        }
+        idle_state(target, status, now)
+    }
+
+    /// Whether a sync to `target` has been requested. The status may still show the one before it.
+    fn has_request_for(&self, target: &Aim) -> bool {
+        matches!(self.app.operation(), Some(Ok(requested)) if target.is_target_of(requested))
     }
 }
 
-/// Whether the sync that is asked for is already the target's, while the status still shows the one
-/// before it.
-fn is_new(member: &Member, target: &Aim) -> bool {
-    matches!(member.app.operation(), Some(Ok(asked)) if target.is_aim_of(asked))
-}
-
-/// For an Application that has been compared at the target, and runs no operation.
-fn at_rest(target: &Aim, status: &Status, now: Timestamp) -> Standing {
-    if let Some(hold) = status.hold.as_ref().filter(|hold| hold.blocks()) {
-        return Standing::Held(format!(
+/// The state of an Application that has been compared at the target, and runs no operation.
+fn idle_state(target: &Aim, status: &Status, now: Timestamp) -> MemberState {
+    if let Some(hold) = &status.hold
+        && hold.blocks()
+    {
+        return MemberState::RolledBack(format!(
             "was {}; change its manifests, or sync it by hand",
             hold.describe()
         ));
     }
-    // A dry run has taken the failed sync's place in the status.
-    let was_dry_run = status
-        .operation_state
-        .as_ref()
-        .is_some_and(|state| state.operation.sync.dry_run);
-    if let Some(sync) = status
-        .incomplete_sync()
-        .filter(|sync| was_dry_run && sync.at.list() == target.revisions)
-    {
-        return Standing::Failed(
-            format!("failed to sync: {}; sync it by hand", sync.failure.message),
-            None,
-        );
-    }
-    let is_overtaken = |state: &OperationState| {
-        state
-            .failure
-            .as_ref()
-            .is_some_and(|it| it.cause == Cause::Overtaken)
-    };
     let last = status.operation_state.as_ref();
-    let own = last.filter(|state| target.is_aim_of(&state.operation) && !is_overtaken(state));
-    // A hook can fail, or be cut short, after every object has been applied.
-    let is_unfinished = last.is_some_and(|state| {
-        let sync = &state.operation.sync;
-        let was_at_target =
-            state.sync_result.at.list() == target.revisions && !sync.dry_run && !sync.is_partial();
-        state.phase != Phase::Succeeded && (state.operation.initiated_by.automated || was_at_target)
-    });
-    if let Some(state) = own.filter(|state| state.phase != Phase::Succeeded) {
-        let may_pass = state
-            .failure
-            .as_ref()
-            .is_some_and(|it| matches!(it.cause, Cause::Unavailable | Cause::Refused));
-        return match state
-            .finished_at
-            .as_ref()
-            .filter(|_| may_pass)
-            .map(|ended| after(ended.0, RETRY_PAUSE))
-        {
-            Some(due) if due <= now => Standing::Due,
-            due => Standing::Failed(format!("failed to sync: {}", state.message), due),
+    // A dry run has taken the failed sync's place in the status.
+    if last.is_some_and(|last| last.operation.sync.dry_run)
+        && let Some(sync) = status.incomplete_sync()
+        && sync.at.list() == target.revisions
+    {
+        return MemberState::Failed {
+            reason: format!("failed to sync: {}; sync it by hand", sync.failure.message),
+            retry_at: None,
         };
     }
+    let rollout_sync = last.filter(|last| is_rollout_sync(target, last));
+    if let Some(sync) = rollout_sync
+        && sync.phase != Phase::Succeeded
+    {
+        return failed_state(sync, now);
+    }
+
     let (prune_candidates, differing): (Vec<_>, Vec<_>) = status
         .resources
         .iter()
-        .filter(|it| it.status != SyncStatus::Synced)
-        .partition(|it| it.requires_pruning);
-    let sees_all =
+        .filter(|resource| resource.status != SyncStatus::Synced)
+        .partition(|resource| resource.requires_pruning);
+    let lists_all_differences =
         status.resources_omitted.is_none() || prune_candidates.len() < status.resources.len();
-    let only_surplus = differing.is_empty()
+    // Another sync would not delete these objects, so they do not block the rollout.
+    let only_unpruned_remain = differing.is_empty()
         && !prune_candidates.is_empty()
-        && sees_all
-        && (own.is_some() || !target.prunes());
-    if is_unfinished || (status.sync.status != SyncStatus::Synced && !only_surplus) {
+        && lists_all_differences
+        && (rollout_sync.is_some() || !target.prunes());
+    let is_synced = status.sync.status == SyncStatus::Synced || only_unpruned_remain;
+    if !is_synced || last.is_some_and(|last| is_unfinished(target, last)) {
+        if rollout_sync.is_none() {
+            return MemberState::NeedsSync;
+        }
         let first = differing
             .first()
-            .map_or("it".into(), |it| it.id.to_string());
-        let why = format!(
-            "has been synced, but {first} is out of sync; sync it by hand, or ignore the \
-             difference"
-        );
-        return if own.is_some() {
-            Standing::Failed(why, None)
-        } else {
-            Standing::Due
+            .map_or("it".into(), |resource| resource.id.to_string());
+        return MemberState::Failed {
+            reason: format!(
+                "has been synced, but {first} is out of sync; sync it by hand, or ignore the \
+                 difference"
+            ),
+            retry_at: None,
         };
     }
-    match (
-        &status.health,
-        prune_candidates.first().filter(|_| only_surplus),
-    ) {
-        (Some(health), _) if health.status != Health::Healthy => {
-            let mut why = format!("is {}", health.status);
-            if !health.message.is_empty() {
-                why += &format!(": {}", health.message);
-            }
-            Standing::Working(why)
-        }
-        (None, _) => Standing::Stale,
-        (_, None) => Standing::Passed(String::new()),
-        (_, Some(first)) => Standing::Passed(format!(
-            "{} is no longer declared, and was not pruned ({} in all); {}",
-            first.id,
-            prune_candidates.len(),
-            if target.prunes() {
-                "see the Application"
-            } else {
-                "sync with prune, or set automated.prune"
-            }
-        )),
+
+    let mut note = String::new();
+    if only_unpruned_remain {
+        note = unpruned_note(target, &prune_candidates[0].id, prune_candidates.len());
     }
+    synced_state(status, note)
+}
+
+/// Whether an operation is the rollout's sync to `target`, and was not superseded by another.
+fn is_rollout_sync(target: &Aim, state: &OperationState) -> bool {
+    target.is_target_of(&state.operation) && failure_cause(state) != Some(&Cause::Overtaken)
+}
+
+fn failure_cause(state: &OperationState) -> Option<&Cause> {
+    state.failure.as_ref().map(|failure| &failure.cause)
+}
+
+/// A hook can fail, or be terminated, after every object has been applied. Such a sync has to run
+/// again although nothing is out of sync.
+fn is_unfinished(target: &Aim, last: &OperationState) -> bool {
+    let sync = &last.operation.sync;
+    let was_at_target =
+        last.sync_result.at.list() == target.revisions && !sync.dry_run && !sync.is_partial();
+    last.phase != Phase::Succeeded && (last.operation.initiated_by.automated || was_at_target)
+}
+
+/// The state after the rollout's own sync has failed. Only a temporary failure is retried.
+fn failed_state(sync: &OperationState, now: Timestamp) -> MemberState {
+    let is_temporary = matches!(
+        failure_cause(sync),
+        Some(Cause::Unavailable | Cause::Refused)
+    );
+    let retry_at = match &sync.finished_at {
+        Some(finished) if is_temporary => Some(after(finished.0, RETRY_DELAY)),
+        _ => None,
+    };
+    if retry_at.is_some_and(|time| time <= now) {
+        return MemberState::NeedsSync;
+    }
+    MemberState::Failed {
+        reason: format!("failed to sync: {}", sync.message),
+        retry_at,
+    }
+}
+
+/// The state of an Application that needs no further sync, which depends on its health.
+fn synced_state(status: &Status, note: String) -> MemberState {
+    let Some(health) = &status.health else {
+        return MemberState::Stale;
+    };
+    if health.status == Health::Healthy {
+        MemberState::Complete(note)
+    } else if health.message.is_empty() {
+        MemberState::Progressing(format!("is {}", health.status))
+    } else {
+        MemberState::Progressing(format!("is {}: {}", health.status, health.message))
+    }
+}
+
+fn unpruned_note(target: &Aim, first: &ObjectId, count: usize) -> String {
+    let remedy = if target.prunes() {
+        "see the Application"
+    } else {
+        "sync with prune, or set automated.prune"
+    };
+    format!("{first} is no longer declared, and was not pruned ({count} in all); {remedy}")
 }

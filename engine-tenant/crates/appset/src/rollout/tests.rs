@@ -1,5 +1,6 @@
 use serde_json::{Value, json};
 use tandem_manifest::{Object, Problem, code};
+use tenant_model::applicationset::status::Stage;
 
 use super::*;
 use crate::set::fixture::set;
@@ -10,7 +11,10 @@ fn now() -> Timestamp {
 
 fn rolling(max_update: Value) -> Set {
     let select = |env| json!([{"key": "env", "operator": "In", "values": [env]}]);
-    let steps = json!([{"matchExpressions": select("dev")}, {"matchExpressions": select("prod"), "maxUpdate": max_update}]);
+    let steps = json!([
+        {"matchExpressions": select("dev")},
+        {"matchExpressions": select("prod"), "maxUpdate": max_update},
+    ]);
     set(json!({"strategy": {"type": "RollingSync", "rollingSync": {"steps": steps}}}))
 }
 
@@ -20,9 +24,15 @@ fn member(name: &str, state: &str, patch: Value) -> Member {
     let [revision, sync, health] = state.split(' ').collect::<Vec<_>>()[..] else {
         panic!("{state}")
     };
-    let place = json!({"source": {"path": name}, "destination": {"name": "in-cluster"}});
-    let status = json!({"sync": {"status": sync, "revision": revision, "comparedTo": place}, "health": {"status": health}});
-    let mut app = json!({"metadata": {"name": name, "labels": {"env": name.split('-').next()}}, "spec": place, "status": status});
+    let spec = json!({"source": {"path": name}, "destination": {"name": "in-cluster"}});
+    let mut app = json!({
+        "metadata": {"name": name, "labels": {"env": name.split('-').next()}},
+        "spec": spec,
+        "status": {
+            "sync": {"status": sync, "revision": revision, "comparedTo": spec},
+            "health": {"status": health},
+        },
+    });
     app["spec"]["project"] = "shop".into();
     json_patch::merge(&mut app, &patch);
     let app = Application::new(Object(app));
@@ -41,17 +51,31 @@ fn plain(name: &str, state: &str) -> Member {
 /// The same after the rollout's own sync, whose state is patched by `outcome`.
 fn synced(name: &str, state: &str, outcome: Value) -> Member {
     let operation = plain(name, state).target.ok().unwrap().operation();
-    let mut ended = json!({"operation": operation, "phase": "Succeeded", "startedAt": Time(now()), "finishedAt": Time(now())});
+    let mut ended = json!({
+        "operation": operation,
+        "phase": "Succeeded",
+        "startedAt": Time(now()),
+        "finishedAt": Time(now()),
+    });
     json_patch::merge(&mut ended, &outcome);
     member(name, state, json!({"status": {"operationState": ended}}))
 }
 
 fn failure(cause: &str) -> Value {
-    json!({"phase": "Failed", "message": "the hook failed", "failure": {"cause": cause, "message": ""}})
+    json!({
+        "phase": "Failed",
+        "message": "the hook failed",
+        "failure": {"cause": cause, "message": ""},
+    })
 }
 
-fn judge(set: &Set, members: &[Member], before: &Status, now: Timestamp) -> Decision {
+fn decide_at(set: &Set, members: &[Member], before: &Status, now: Timestamp) -> Decision {
     decide(set, set.steps.as_ref().unwrap(), members, None, before, now)
+}
+
+/// The decision for a set that has no status yet.
+fn first_decision(set: &Set, members: &[Member]) -> Decision {
+    decide_at(set, members, &Status::default(), now())
 }
 
 fn starts(decision: &Decision) -> Vec<&str> {
@@ -66,22 +90,22 @@ fn stored(decision: Decision) -> Status {
     }
 }
 
-const DUE: &str = "2 OutOfSync Healthy";
-const DONE: &str = "2 Synced Healthy";
+const OUT_OF_SYNC: &str = "2 OutOfSync Healthy";
+const SYNCED: &str = "2 Synced Healthy";
 
 #[test]
 fn a_later_step_starts_only_when_the_earlier_is_synced_and_healthy_at_the_target() {
     let old_spec = json!({"status": {"sync": {"comparedTo": {"source": {"path": "old"}}}}});
     for (dev, expected, blocked_by) in [
         (
-            plain("dev", DONE),
+            plain("dev", SYNCED),
             &["prod"][..],
-            "prod: its sync has been asked for",
+            "prod: its sync has been requested",
         ),
         (
-            plain("dev", DUE),
+            plain("dev", OUT_OF_SYNC),
             &["dev"],
-            "dev: its sync has been asked for",
+            "dev: its sync has been requested",
         ),
         (
             plain("dev", "1 Synced Healthy"),
@@ -89,7 +113,7 @@ fn a_later_step_starts_only_when_the_earlier_is_synced_and_healthy_at_the_target
             "dev: has not yet been compared",
         ),
         (
-            member("dev", DONE, old_spec),
+            member("dev", SYNCED, old_spec),
             &[],
             "dev: has not yet been compared",
         ),
@@ -104,26 +128,26 @@ fn a_later_step_starts_only_when_the_earlier_is_synced_and_healthy_at_the_target
             "dev: cannot be compared",
         ),
         (
-            member("dev", DONE, json!({"operation": {"sync": {}}})),
+            member("dev", SYNCED, json!({"operation": {"sync": {}}})),
             &[],
-            "dev: its sync has been asked for",
+            "dev: its sync has been requested",
         ),
         (
             synced(
                 "dev",
-                DONE,
+                SYNCED,
                 json!({"phase": "Running", "message": "a hook"}),
             ),
             &[],
             "dev: is syncing: a hook",
         ),
         (
-            synced("dev", DONE, failure("Rejected")),
+            synced("dev", SYNCED, failure("Rejected")),
             &[],
             "dev: failed to sync: the hook failed",
         ),
         (
-            synced("dev", DUE, json!({})),
+            synced("dev", OUT_OF_SYNC, json!({})),
             &[],
             "dev: has been synced, but it is out of sync",
         ),
@@ -133,18 +157,13 @@ fn a_later_step_starts_only_when_the_earlier_is_synced_and_healthy_at_the_target
                     code::UNREACHABLE,
                     "Git is down",
                 )])),
-                ..plain("dev", DONE)
+                ..plain("dev", SYNCED)
             },
             &[],
             "dev: Git is down",
         ),
     ] {
-        let decision = judge(
-            &rolling(Value::Null),
-            &[dev, plain("prod", DUE)],
-            &Status::default(),
-            now(),
-        );
+        let decision = first_decision(&rolling(Value::Null), &[dev, plain("prod", OUT_OF_SYNC)]);
         assert_eq!(starts(&decision), expected, "{blocked_by}");
         assert!(
             decision.rollout.blocked_by[0]
@@ -157,17 +176,15 @@ fn a_later_step_starts_only_when_the_earlier_is_synced_and_healthy_at_the_target
 }
 
 #[test]
-fn a_stored_verdict_opens_no_gate_and_drift_is_not_repaired() {
+fn the_stored_status_completes_no_step_and_drift_is_not_repaired() {
     let set = rolling(Value::Null);
-    let before = stored(judge(
+    let before = stored(first_decision(
         &set,
-        &[plain("dev", DONE), plain("prod", DONE)],
-        &Status::default(),
-        now(),
+        &[plain("dev", SYNCED), plain("prod", SYNCED)],
     ));
-    let drifted = judge(
+    let drifted = decide_at(
         &set,
-        &[plain("dev", DUE), plain("prod", DONE)],
+        &[plain("dev", OUT_OF_SYNC), plain("prod", SYNCED)],
         &before,
         now(),
     );
@@ -179,9 +196,9 @@ fn a_stored_verdict_opens_no_gate_and_drift_is_not_repaired() {
         ),
         (vec![], None, Stage::Healthy)
     );
-    let blocked = judge(
+    let blocked = decide_at(
         &set,
-        &[plain("dev", DUE), plain("prod-new", DUE)],
+        &[plain("dev", OUT_OF_SYNC), plain("prod-new", OUT_OF_SYNC)],
         &before,
         now(),
     );
@@ -196,22 +213,23 @@ fn a_stored_verdict_opens_no_gate_and_drift_is_not_repaired() {
 #[test]
 fn a_rollback_is_not_undone_and_keeps_the_change_from_spreading() {
     let set = rolling(json!(1));
-    let held = |name| {
+    let rolled_back = |name| {
         member(
             name,
-            DUE,
+            OUT_OF_SYNC,
             json!({"status": {"hold": {"revision": "1", "initiatedBy": {"username": "ada"}}}}),
         )
     };
-    let rolled_out = stored(judge(
+    let rolled_out = stored(first_decision(
         &set,
-        &[plain("dev", DONE), plain("prod-a", DONE)],
-        &Status::default(),
-        now(),
+        &[plain("dev", SYNCED), plain("prod-a", SYNCED)],
     ));
     for before in [Status::default(), rolled_out] {
-        for (first, name) in [(held("dev"), "dev"), (held("prod-a"), "prod-a")] {
-            let decision = judge(&set, &[first, plain("prod-b", DUE)], &before, now());
+        for (first, name) in [
+            (rolled_back("dev"), "dev"),
+            (rolled_back("prod-a"), "prod-a"),
+        ] {
+            let decision = decide_at(&set, &[first, plain("prod-b", OUT_OF_SYNC)], &before, now());
             assert!(decision.sync.is_empty(), "{name}");
             assert!(
                 decision.rollout.blocked_by[0]
@@ -226,47 +244,49 @@ fn a_rollback_is_not_undone_and_keeps_the_change_from_spreading() {
 fn a_dry_run_does_not_hide_a_failed_sync() {
     let mut dev = synced(
         "dev",
-        DONE,
+        SYNCED,
         json!({"operation": {"sync": {"dryRun": true}, "info": []}}),
     );
-    let failed = json!({"revision": "2", "finishedAt": Time(now()), "failure": {"cause": "Rejected", "message": "no"}});
+    let failed = json!({
+        "revision": "2",
+        "finishedAt": Time(now()),
+        "failure": {"cause": "Rejected", "message": "no"},
+    });
     let mut object = dev.app.object().clone();
     object.0["status"]["incompleteSyncs"] = json!([failed]);
     dev.app = Arc::new(Application::new(object));
-    let decision = judge(
-        &rolling(Value::Null),
-        &[dev, plain("prod", DUE)],
-        &Status::default(),
-        now(),
-    );
+    let decision = first_decision(&rolling(Value::Null), &[dev, plain("prod", OUT_OF_SYNC)]);
     assert!(decision.sync.is_empty() && decision.is_stalled);
 }
 
 #[test]
 fn max_update_counts_whatever_is_changing_or_has_failed() {
-    let others = || ["prod-b", "prod-c", "prod-d"].map(|name| plain(name, DUE));
+    let others = || ["prod-b", "prod-c", "prod-d"].map(|name| plain(name, OUT_OF_SYNC));
     for (limit, first, expected) in [
-        (json!(1), plain("prod-a", DUE), &["prod-a"][..]),
-        (json!(1), plain("prod-a", DONE), &["prod-b"]),
+        (json!(1), plain("prod-a", OUT_OF_SYNC), &["prod-a"][..]),
+        (json!(1), plain("prod-a", SYNCED), &["prod-b"]),
         (json!(1), plain("prod-a", "2 Synced Progressing"), &[]),
-        (json!(1), synced("prod-a", DUE, failure("Rejected")), &[]),
+        (
+            json!(1),
+            synced("prod-a", OUT_OF_SYNC, failure("Rejected")),
+            &[],
+        ),
         (
             json!(1),
             plain("prod-z", "2 OutOfSync Degraded"),
             &["prod-z"],
         ),
-        (json!("74%"), plain("prod-a", DUE), &["prod-a", "prod-b"]),
-        (json!("1%"), plain("prod-a", DUE), &["prod-a"]),
-        (json!(0), plain("prod-a", DUE), &[]),
+        (
+            json!("74%"),
+            plain("prod-a", OUT_OF_SYNC),
+            &["prod-a", "prod-b"],
+        ),
+        (json!("1%"), plain("prod-a", OUT_OF_SYNC), &["prod-a"]),
+        (json!(0), plain("prod-a", OUT_OF_SYNC), &[]),
     ] {
         let members = Vec::from_iter([first].into_iter().chain(others()));
         assert_eq!(
-            starts(&judge(
-                &rolling(limit.clone()),
-                &members,
-                &Status::default(),
-                now()
-            )),
+            starts(&first_decision(&rolling(limit.clone()), &members)),
             expected,
             "{limit}"
         );
@@ -274,18 +294,19 @@ fn max_update_counts_whatever_is_changing_or_has_failed() {
 }
 
 #[test]
-fn an_application_that_goes_out_of_sight_while_changing_keeps_its_place() {
+fn an_application_that_becomes_unknown_while_changing_still_counts_against_max_update() {
     let set = rolling(json!(1));
-    let before = stored(judge(
+    let before = stored(first_decision(
         &set,
-        &[plain("prod-a", DUE), plain("prod-b", DUE)],
-        &Status::default(),
-        now(),
+        &[plain("prod-a", OUT_OF_SYNC), plain("prod-b", OUT_OF_SYNC)],
     ));
     assert!(
-        judge(
+        decide_at(
             &set,
-            &[plain("prod-a", "2 Unknown Unknown"), plain("prod-b", DUE)],
+            &[
+                plain("prod-a", "2 Unknown Unknown"),
+                plain("prod-b", OUT_OF_SYNC)
+            ],
             &before,
             now()
         )
@@ -295,31 +316,31 @@ fn an_application_that_goes_out_of_sight_while_changing_keeps_its_place() {
 }
 
 #[test]
-fn a_newer_target_overtakes_the_rollouts_own_sync_and_finishes_one_that_failed() {
+fn a_newer_target_replaces_the_rollouts_running_or_failed_sync() {
     let older = json!({"operation": {"info": []}});
     for mut outcome in [json!({"phase": "Running"}), failure("Rejected")] {
         json_patch::merge(&mut outcome, &older);
-        let members = [synced("prod-b", DONE, outcome), plain("prod-a", DUE)];
+        let members = [
+            synced("prod-b", SYNCED, outcome),
+            plain("prod-a", OUT_OF_SYNC),
+        ];
         assert_eq!(
-            starts(&judge(
-                &rolling(json!(1)),
-                &members,
-                &Status::default(),
-                now()
-            )),
+            starts(&first_decision(&rolling(json!(1)), &members)),
             ["prod-b"]
         );
     }
 }
 
 #[test]
-fn objects_that_were_not_pruned_are_named_and_hold_nothing_up() {
-    let left = json!({"resources": [{"kind": "ConfigMap", "name": "old", "status": "OutOfSync", "requiresPruning": true}]});
+fn objects_that_were_not_pruned_are_named_and_block_nothing() {
+    let unpruned = json!({"resources": [
+        {"kind": "ConfigMap", "name": "old", "status": "OutOfSync", "requiresPruning": true},
+    ]});
     let members = [
-        member("dev", DUE, json!({"status": left})),
-        plain("prod", DUE),
+        member("dev", OUT_OF_SYNC, json!({"status": unpruned})),
+        plain("prod", OUT_OF_SYNC),
     ];
-    let decision = judge(&rolling(Value::Null), &members, &Status::default(), now());
+    let decision = first_decision(&rolling(Value::Null), &members);
     assert!(
         starts(&decision) == ["prod"]
             && decision.applications[0]
@@ -328,11 +349,11 @@ fn objects_that_were_not_pruned_are_named_and_hold_nothing_up() {
     );
     let pruning = member(
         "dev",
-        DUE,
-        json!({"status": left, "spec": {"syncPolicy": {"automated": {"prune": true}}}}),
+        OUT_OF_SYNC,
+        json!({"status": unpruned, "spec": {"syncPolicy": {"automated": {"prune": true}}}}),
     );
     assert!(
-        judge(&rolling(Value::Null), &[pruning], &Status::default(), now()).sync[0]
+        first_decision(&rolling(Value::Null), &[pruning]).sync[0]
             .1
             .sync
             .prune
@@ -342,18 +363,13 @@ fn objects_that_were_not_pruned_are_named_and_hold_nothing_up() {
 #[test]
 fn a_step_stalls_at_its_deadline_unless_a_pause_or_a_window_holds_it() {
     let mut set = rolling(Value::Null);
-    let first = judge(
-        &set,
-        &[plain("dev", "2 Synced Progressing")],
-        &Status::default(),
-        now(),
-    );
+    let first = first_decision(&set, &[plain("dev", "2 Synced Progressing")]);
     let deadline = first.next.unwrap();
     let was_stalled = first.is_stalled;
     let before = stored(first);
     assert!(
         !was_stalled
-            && judge(
+            && decide_at(
                 &set,
                 &[plain("dev", "2 Synced Progressing")],
                 &before,
@@ -361,11 +377,11 @@ fn a_step_stalls_at_its_deadline_unless_a_pause_or_a_window_holds_it() {
             )
             .is_stalled
     );
-    let closed = judge(
+    let closed = decide_at(
         &set,
         &[Member {
             closed: Some("a deny window".into()),
-            ..plain("dev", DUE)
+            ..plain("dev", OUT_OF_SYNC)
         }],
         &before,
         deadline,
@@ -376,18 +392,18 @@ fn a_step_stalls_at_its_deadline_unless_a_pause_or_a_window_holds_it() {
             && closed.rollout.blocked_by == [Blocker::from("dev: waits: a deny window".to_owned())]
     );
     set.is_paused = true;
-    let paused = judge(&set, &[plain("dev", DUE)], &before, deadline);
+    let paused = decide_at(&set, &[plain("dev", OUT_OF_SYNC)], &before, deadline);
     assert!(paused.sync.is_empty() && !paused.is_stalled);
 }
 
 #[test]
-fn a_sync_that_lacked_something_is_tried_again_later() {
+fn a_sync_that_failed_temporarily_is_retried_later() {
     let set = rolling(Value::Null);
-    let members = [synced("dev", DUE, failure("Unavailable"))];
-    let first = judge(&set, &members, &Status::default(), now());
+    let members = [synced("dev", OUT_OF_SYNC, failure("Unavailable"))];
+    let first = first_decision(&set, &members);
     assert!(first.sync.is_empty() && first.is_stalled);
     assert_eq!(
-        starts(&judge(
+        starts(&decide_at(
             &set,
             &members,
             &Status::default(),
@@ -399,12 +415,7 @@ fn a_sync_that_lacked_something_is_tried_again_later() {
 
 #[test]
 fn an_application_that_no_step_selects_is_named_and_never_synced() {
-    let decision = judge(
-        &rolling(Value::Null),
-        &[plain("qa", DUE)],
-        &Status::default(),
-        now(),
-    );
+    let decision = first_decision(&rolling(Value::Null), &[plain("qa", OUT_OF_SYNC)]);
     assert!(decision.sync.is_empty() && decision.rollout.step.is_none());
     assert_eq!(
         (
@@ -416,14 +427,18 @@ fn an_application_that_no_step_selects_is_named_and_never_synced() {
 }
 
 #[test]
-fn only_the_entries_that_quote_a_bad_element_are_marked() {
+fn only_the_entries_that_quote_an_invalid_element_are_marked() {
     let set = rolling(Value::Null);
-    let bad = Problem::new(code::INVALID_ELEMENT, "file bank/app.json");
-    let members = [plain("dev", DONE), plain("prod", DUE), plain("qa", DUE)];
-    let halt = Some(Halt::MissingApplication(&bad));
+    let invalid = Problem::new(code::INVALID_ELEMENT, "file bank/app.json");
+    let members = [
+        plain("dev", SYNCED),
+        plain("prod", OUT_OF_SYNC),
+        plain("qa", OUT_OF_SYNC),
+    ];
+    let halt = Some(Halt::MissingApplication(&invalid));
     let steps = set.steps.as_ref().unwrap();
     let halted = decide(&set, steps, &members, halt, &Status::default(), now());
-    let marks = |decision: &Decision| {
+    let quoting = |decision: &Decision| {
         Vec::from_iter(
             decision
                 .applications
@@ -432,7 +447,7 @@ fn only_the_entries_that_quote_a_bad_element_are_marked() {
         )
     };
     assert!(halted.sync.is_empty() && halted.applications[1].message.contains("bank"));
-    assert_eq!(marks(&halted), [None, Some(true), Some(false)]);
-    let resumed = judge(&set, &members, &stored(halted), now());
-    assert_eq!(marks(&resumed), [None, None, Some(false)]);
+    assert_eq!(quoting(&halted), [None, Some(true), Some(false)]);
+    let resumed = decide_at(&set, &members, &stored(halted), now());
+    assert_eq!(quoting(&resumed), [None, None, Some(false)]);
 }

@@ -23,9 +23,8 @@ pub fn object(patch: Value) -> ApplicationSet {
         },
     });
     json_patch::merge(&mut spec, &patch);
-    ApplicationSet::new(Object(
-        json!({"metadata": {"name": "fleet", "namespace": "argocd", "uid": "set-1"}, "spec": spec}),
-    ))
+    let metadata = json!({"name": "fleet", "namespace": "argocd", "uid": "set-1"});
+    ApplicationSet::new(Object(json!({"metadata": metadata, "spec": spec})))
 }
 
 pub fn set(patch: Value) -> Set {

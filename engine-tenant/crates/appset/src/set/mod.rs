@@ -1,7 +1,10 @@
-//! An ApplicationSet that has been read and found valid.
+//! An ApplicationSet, parsed and validated.
 
 #[cfg(test)]
 pub(crate) mod fixture;
+mod notices;
+#[cfg(test)]
+mod tests;
 
 use std::time::Duration;
 
@@ -16,12 +19,35 @@ use tenant_model::{
 };
 
 use crate::{
-    generator::{Generator, overlay},
-    steps::Steps,
-    template::{Renderer, Style},
+    generator::{self, Generator, overlay},
+    steps::{self, Steps},
+    template::{self, Renderer, Style},
 };
 
 const DEFAULT_STEP_TIMEOUT: Duration = Duration::from_secs(30 * 60);
+
+/// One reason why a set is invalid.
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    #[error("spec.goTemplateOptions: {0:?} is not missingkey=error, zero or default")]
+    TemplateOption(String),
+    #[error(
+        "spec.generators is empty; for a set with no Applications write `- list: {{elements: []}}`"
+    )]
+    NoGenerators,
+    #[error(transparent)]
+    Generator(generator::Error),
+    #[error("spec.template.{0} is missing; add it")]
+    MissingTemplateField(&'static str),
+    #[error(transparent)]
+    Template(template::Error),
+    #[error(transparent)]
+    Strategy(steps::Error),
+    #[error("spec.ignoreApplicationDifferences[{index}]: {cause}")]
+    IgnoreRule { index: usize, cause: String },
+    #[error("the annotation {STEP_TIMEOUT}: {0}")]
+    StepTimeout(String),
+}
 
 /// A valid ApplicationSet.
 #[derive(Clone)]
@@ -37,73 +63,72 @@ pub struct Set {
     pub generators: Vec<(Generator, Value)>,
     /// `None` unless the strategy is `RollingSync`.
     pub steps: Option<Steps>,
-    /// Each with the name of the Application that it is for, or an empty one.
-    pub ignored: Vec<(String, Pattern)>,
-    /// Its Applications leave their objects behind, even those that it made before it said so.
+    pub(crate) ignore_rules: Vec<IgnoreRule>,
+    /// Whether its Applications' objects are kept when the Applications are deleted. This includes
+    /// Applications that it created before it had that setting.
     pub preserves: bool,
     pub(crate) is_paused: bool,
     /// The id of the held deletion that someone has approved, `always`, or nothing.
     pub(crate) approval: String,
     pub(crate) step_timeout: Duration,
-    /// What the engine's configuration says of every set.
+    /// The engine's settings for all sets.
     pub configured: Sets,
 }
 
+/// One path of `spec.ignoreApplicationDifferences`.
+#[derive(Clone)]
+pub(crate) struct IgnoreRule {
+    /// The name of the Application that it is for, or empty if it is for all.
+    pub application: String,
+    pub pattern: Pattern,
+}
+
 impl Set {
-    /// Reads a set, or names all that is wrong with it. One that names no namespace is taken to be
-    /// in the engine's.
+    /// Parses a set, or returns all that is wrong with it. One that names no namespace is taken to
+    /// be in the engine's.
     pub fn parse(object: &ApplicationSet, engine_namespace: &str) -> Result<Self, Vec<Problem>> {
         let spec = object.spec().map_err(<[Problem]>::to_vec)?;
-        Self::read(object, spec.clone(), engine_namespace).map_err(|mut faults| {
-            faults.dedup();
-            faults
+        Self::validate(object, spec, engine_namespace).map_err(|errors| {
+            let mut messages: Vec<_> = errors.iter().map(Error::to_string).collect();
+            // Generators share the set's template, so each reports its errors.
+            messages.dedup();
+            messages
                 .into_iter()
-                .map(|fault| Problem::new(code::INVALID_APPLICATION_SET, fault))
+                .map(|message| Problem::new(code::INVALID_APPLICATION_SET, message))
                 .collect()
         })
     }
 
-    fn read(
+    fn validate(
         object: &ApplicationSet,
-        spec: Spec,
+        spec: &Spec,
         engine_namespace: &str,
-    ) -> Result<Self, Vec<String>> {
-        let mut faults = Vec::new();
-        let style = gather(style(&spec), &mut faults).unwrap_or(Style::Plain);
-        let mut generators = Vec::new();
-        for (index, entry) in spec.generators.iter().enumerate() {
-            if let Some((generator, own)) = gather(Generator::parse(index, entry), &mut faults) {
-                let mut template = Value::Object(spec.template.clone());
-                overlay(&mut template, &own);
-                faults.extend(template_faults(&template, &spec.template_patch, style));
-                generators.push((generator, template));
-            }
+    ) -> Result<Self, Vec<Error>> {
+        let mut errors = Vec::new();
+        let style = ok_or_record(style(spec), &mut errors).unwrap_or(Style::Plain);
+        let generators = generators(spec, style, &mut errors);
+        let steps = Steps::parse(&spec.strategy).map_err(Error::Strategy);
+        let steps = ok_or_record(steps, &mut errors).flatten();
+        let ignore_rules = ok_or_record(ignore_rules(spec), &mut errors).unwrap_or_default();
+        let step_timeout = ok_or_record(step_timeout(object), &mut errors).unwrap_or_default();
+        if !errors.is_empty() {
+            return Err(errors);
         }
-        if spec.generators.is_empty() {
-            faults.push(
-                "spec.generators is empty; for a set with no Applications write `- list: \
-                 {elements: []}`"
-                    .into(),
-            );
-        }
-        let timeout = object
-            .annotation(STEP_TIMEOUT)
-            .map_or(Ok(DEFAULT_STEP_TIMEOUT), tandem_service::time::duration);
-        let timeout =
-            timeout.map_err(|fault| vec![format!("the annotation {STEP_TIMEOUT}: {fault}")]);
-        let set = Self {
+        let namespace = match object.namespace() {
+            "" => engine_namespace,
+            namespace => namespace,
+        };
+        Ok(Self {
             name: object.name().into(),
-            namespace: if object.namespace().is_empty() {
-                engine_namespace
-            } else {
-                object.namespace()
-            }
-            .into(),
+            namespace: namespace.into(),
             uid: object.uid().into(),
-            steps: gather(Steps::parse(&spec.strategy), &mut faults).flatten(),
-            ignored: gather(ignored(&spec), &mut faults).unwrap_or_default(),
+            spec: spec.clone(),
+            style,
+            generators,
+            steps,
+            ignore_rules,
             preserves: object.outline().preserves,
-            // A pause that is misspelt must still hold.
+            // A misspelt value must still pause the rollout.
             is_paused: object
                 .annotation(PAUSED)
                 .is_some_and(|value| value != "false"),
@@ -111,20 +136,17 @@ impl Set {
                 .annotation(APPROVED_DELETION)
                 .unwrap_or_default()
                 .into(),
-            step_timeout: gather(timeout, &mut faults).unwrap_or_default(),
+            step_timeout,
             configured: Sets::default(),
-            spec,
-            style,
-            generators,
-        };
-        if faults.is_empty() {
-            Ok(set)
-        } else {
-            Err(faults)
-        }
+        })
     }
 
-    /// The same, under the engine's configuration.
+    /// Each generator's effective template.
+    pub(crate) fn templates(&self) -> impl Iterator<Item = &Value> {
+        self.generators.iter().map(|(_, template)| template)
+    }
+
+    /// The same set with the engine's settings.
     #[must_use]
     pub fn under(self, configured: &Sets) -> Self {
         Self {
@@ -132,98 +154,89 @@ impl Set {
             ..self
         }
     }
+}
 
-    /// What is allowed, but probably not meant. It stops nothing.
-    pub fn notices(&self) -> Vec<Problem> {
-        let any = |test: &dyn Fn(&Generator, &Value) -> bool| {
-            self.generators
-                .iter()
-                .any(|(g, template)| test(g, template))
-        };
-        let is_templated = |value: &Value| {
-            value
-                .as_str()
-                .is_some_and(|text| text.contains("{{") && !text.contains("path"))
-        };
-        let automated = |template: &Value| template["spec"]["syncPolicy"]["automated"].clone();
-        let is_rolling = self.steps.is_some();
-        let is_patched = !self.spec.template_patch.is_empty();
-        let rules = [
-            (
-                any(&|generator, template| {
-                    generator.reads_files() && is_templated(&template["spec"]["project"])
-                }),
-                "spec.template.spec.project may come from a file's content, so whoever writes one \
-                 can choose any project, and no signature is checked; take it from the file's \
-                 path, or make one set for each project",
-            ),
-            (
-                !is_rolling && !is_patched && any(&|_, template| automated(template).is_null()),
-                "nothing deploys until someone syncs each Application; add \
-                 spec.template.spec.syncPolicy.automated",
-            ),
-            (
-                is_rolling
-                    && !is_patched
-                    && any(&|_, template| automated(template)["prune"] != true),
-                "the rollout leaves removed manifests' objects in place; to delete them, set \
-                 spec.template.spec.syncPolicy.automated.prune",
-            ),
-            (
-                is_rolling && any(&|_, template| automated(template)["selfHeal"] == true),
-                "selfHeal has no effect under RollingSync, which turns automated sync off",
-            ),
-            (
-                !is_rolling && !self.spec.strategy.rolling_sync.steps.is_empty(),
-                "spec.strategy.rollingSync has no effect; set spec.strategy.type to RollingSync",
-            ),
-            (
-                any(&|_, template| {
-                    template["metadata"]["namespace"]
-                        .as_str()
-                        .is_some_and(|n| n != self.namespace)
-                }),
-                "spec.template.metadata.namespace has no effect: Applications are stored beside \
-                 their set",
-            ),
-            (
-                self.spec.apply_nested_selectors == Some(false),
-                "spec.applyNestedSelectors has no effect: nested selectors always apply",
-            ),
-        ];
-        let found = rules.into_iter().filter(|(applies, _)| *applies);
-        found
-            .map(|(_, message)| Problem::new(code::APPLICATION_SET_NOTICE, message))
-            .collect()
+fn ok_or_record<T>(result: Result<T, Error>, errors: &mut Vec<Error>) -> Option<T> {
+    match result {
+        Ok(value) => Some(value),
+        Err(error) => {
+            errors.push(error);
+            None
+        }
     }
 }
 
-fn gather<T>(result: Result<T, Vec<String>>, faults: &mut Vec<String>) -> Option<T> {
-    result.map_err(|more| faults.extend(more)).ok()
-}
-
-fn style(spec: &Spec) -> Result<Style, Vec<String>> {
+fn style(spec: &Spec) -> Result<Style, Error> {
     let mut missing_key = MissingKey::default();
     for option in &spec.go_template_options {
-        let unknown = || {
-            vec![format!(
-                "spec.goTemplateOptions: {option:?} is not missingkey=error, zero or default"
-            )]
-        };
         missing_key = option
             .strip_prefix("missingkey=")
             .and_then(|value| value.parse().ok())
-            .ok_or_else(unknown)?;
+            .ok_or_else(|| Error::TemplateOption(option.clone()))?;
     }
-    Ok(if spec.go_template {
-        Style::Go(missing_key)
+    if spec.go_template {
+        Ok(Style::Go(missing_key))
     } else {
-        Style::Plain
-    })
+        Ok(Style::Plain)
+    }
 }
 
-fn ignored(spec: &Spec) -> Result<Vec<(String, Pattern)>, Vec<String>> {
-    let mut all = Vec::new();
+/// The generators that parse, each with its effective template. Adds to `errors`.
+fn generators(spec: &Spec, style: Style, errors: &mut Vec<Error>) -> Vec<(Generator, Value)> {
+    if spec.generators.is_empty() {
+        errors.push(Error::NoGenerators);
+    }
+    let mut generators = Vec::new();
+    for (index, entry) in spec.generators.iter().enumerate() {
+        match Generator::parse(index, entry) {
+            Ok((generator, own_template)) => {
+                let mut template = Value::Object(spec.template.clone());
+                overlay(&mut template, &own_template);
+                errors.extend(template_errors(&template, &spec.template_patch, style));
+                generators.push((generator, template));
+            }
+            Err(invalid) => errors.extend(invalid.into_iter().map(Error::Generator)),
+        }
+    }
+    generators
+}
+
+/// What would be wrong with every Application, whatever the parameters.
+fn template_errors(template: &Value, patch: &str, style: Style) -> Vec<Error> {
+    let has = |pointer: &str| {
+        template
+            .pointer(pointer)
+            .is_some_and(|value| !value.is_null() && value != "")
+    };
+    // A patch may supply any field but the project.
+    let has_patch = !patch.is_empty();
+    let mut errors = Vec::new();
+    if !has_patch && !has("/metadata/name") {
+        errors.push(Error::MissingTemplateField("metadata.name"));
+    }
+    if !has("/spec/project") {
+        errors.push(Error::MissingTemplateField("spec.project"));
+    }
+    if !has_patch && !has("/spec/source") && !has("/spec/sources") {
+        errors.push(Error::MissingTemplateField("spec.source"));
+    }
+    if !has_patch && !has("/spec/destination/server") && !has("/spec/destination/name") {
+        errors.push(Error::MissingTemplateField(
+            "spec.destination.server (or spec.destination.name)",
+        ));
+    }
+    let renderer = Renderer::new(style);
+    if let Err(error) = renderer.check("spec.template", template) {
+        errors.push(Error::Template(error));
+    }
+    if let Err(error) = renderer.check("spec.templatePatch", &patch.into()) {
+        errors.push(Error::Template(error));
+    }
+    errors
+}
+
+fn ignore_rules(spec: &Spec) -> Result<Vec<IgnoreRule>, Error> {
+    let mut rules = Vec::new();
     let mut expressions = Expressions::default();
     for (index, entry) in spec.ignore_application_differences.iter().enumerate() {
         let patterns = ignore::patterns(
@@ -231,173 +244,24 @@ fn ignored(spec: &Spec) -> Result<Vec<(String, Pattern)>, Vec<String>> {
             &entry.jq_path_expressions,
             &mut expressions,
         )
-        .map_err(|error| {
-            vec![format!(
-                "spec.ignoreApplicationDifferences[{index}]: {error}"
-            )]
+        .map_err(|cause| Error::IgnoreRule {
+            index,
+            cause: cause.to_string(),
         })?;
         for pattern in patterns {
-            all.push((entry.name.clone(), pattern));
+            rules.push(IgnoreRule {
+                application: entry.name.clone(),
+                pattern,
+            });
         }
     }
-    Ok(all)
+    Ok(rules)
 }
 
-/// What would be wrong with every Application, whatever the parameters.
-fn template_faults(template: &Value, patch: &str, style: Style) -> Vec<String> {
-    let lacks = |pointers: &[&str]| {
-        !pointers
-            .iter()
-            .filter_map(|at| template.pointer(at))
-            .any(|v| !v.is_null() && v != "")
-    };
-    let required = [
-        (
-            lacks(&["/metadata/name"]) && patch.is_empty(),
-            "metadata.name",
-        ),
-        (lacks(&["/spec/project"]), "spec.project"),
-        (
-            lacks(&["/spec/source", "/spec/sources"]) && patch.is_empty(),
-            "spec.source",
-        ),
-        (
-            lacks(&["/spec/destination/server", "/spec/destination/name"]) && patch.is_empty(),
-            "spec.destination.server (or spec.destination.name)",
-        ),
-    ];
-    let missing = required.into_iter().filter(|(missing, _)| *missing);
-    let renderer = Renderer::new(style);
-    let checks = [
-        renderer.check("spec.template", template),
-        renderer.check("spec.templatePatch", &patch.into()),
-    ];
-    let broken = checks
-        .into_iter()
-        .filter_map(Result::err)
-        .map(|error| error.to_string());
-    missing
-        .map(|(_, field)| format!("spec.template.{field} is missing; add it"))
-        .chain(broken)
-        .collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::{
-        fixture::{object, set},
-        *,
-    };
-
-    #[test]
-    fn a_bad_set_names_each_field() {
-        let step =
-            |step| json!({"strategy": {"type": "RollingSync", "rollingSync": {"steps": [step]}}});
-        let generator = |generator| json!({"generators": [generator]});
-        for (patch, expected) in [
-            (
-                json!({"template": {"spec": {"project": null, "destination": null}}}),
-                "spec.project is missing",
-            ),
-            (
-                json!({"template": {"spec": {"project": null, "destination": null}}}),
-                "spec.destination.server (or",
-            ),
-            (
-                json!({"template": {"metadata": {"name": "{{.name | nope}}"}}}),
-                "metadata.name: function \"nope\"",
-            ),
-            (
-                json!({"goTemplateOptions": ["missingkey=fail"]}),
-                "spec.goTemplateOptions",
-            ),
-            (
-                json!({"syncPolicy": {"applicationsSync": "create"}}),
-                "spec.syncPolicy.applicationsSync",
-            ),
-            (
-                json!({"syncPolicy": {"preserveResources": true}}),
-                "spec.syncPolicy.preserveResources is not a field",
-            ),
-            (
-                json!({"ignoreApplicationDifferences": [{"jsonPointers": ["spec"]}]}),
-                "Differences[0]",
-            ),
-            (json!({"generators": []}), "spec.generators is empty"),
-            (
-                generator(json!({"pullRequest": {}})),
-                "spec.generators[0].pullRequest is not supported",
-            ),
-            (
-                generator(json!({"matrix": {"generators": [{"clusters": {}}, {"plugin": {}}]}})),
-                "[1].plugin is not",
-            ),
-            (
-                generator(json!({"matrix": {"generators": [{"clusters": {}}]}})),
-                "needs two or more",
-            ),
-            (
-                generator(json!({"merge": {"generators": [{"clusters": {}}, {"clusters": {}}]}})),
-                "mergeKeys",
-            ),
-            (
-                generator(json!({"list": {"elements": []}, "clusters": {}})),
-                "exactly one",
-            ),
-            (
-                generator(json!({"list": {}})),
-                "needs elements or elementsYaml",
-            ),
-            (
-                generator(json!({"clusters": {"selector": {"matchLabel": {}}}})),
-                "selector.matchLabel is not a field",
-            ),
-            (
-                generator(json!({"git": {"repoURL": "https://git.example.com/a"}})),
-                "either directories or files",
-            ),
-            (
-                json!({"strategy": {"type": "Rolling"}}),
-                "spec.strategy.type",
-            ),
-            (
-                json!({"strategy": {"type": "RollingSync"}}),
-                "steps is empty",
-            ),
-            (
-                json!({"strategy": {"deletionOrder": "Reverse"}}),
-                "Reverse needs",
-            ),
-            (step(json!({"maxUpdate": "half"})), "steps[0].maxUpdate"),
-            (step(json!({"maxUpdate": -1})), "steps[0].maxUpdate"),
-            (
-                step(json!({"matchExpressions": [{"key": "env", "operator": "Is"}]})),
-                "steps[0].matchExpressions",
-            ),
-        ] {
-            let problems = Set::parse(&object(patch), "argocd").err().unwrap();
-            assert!(
-                problems
-                    .iter()
-                    .any(|problem| problem.message.contains(expected)),
-                "{expected}: {problems:?}"
-            );
-        }
-    }
-
-    #[test]
-    fn a_project_that_a_file_may_choose_gets_a_notice() {
-        let files = json!([{"git": {"repoURL": "https://git.example.com/a", "files": [{"path": "*.json"}]}}]);
-        let notices = |project| {
-            set(json!({"generators": files, "template": {"spec": {"project": project}}})).notices()
-        };
-        assert!(
-            notices("{{.team}}")[0]
-                .message
-                .contains("can choose any project")
-        );
-        assert_eq!([notices("{{.path.basename}}"), notices("shop")], [[], []]);
+fn step_timeout(object: &ApplicationSet) -> Result<Duration, Error> {
+    match object.annotation(STEP_TIMEOUT) {
+        Some(text) => tandem_service::time::duration(text)
+            .map_err(|cause| Error::StepTimeout(cause.to_string())),
+        None => Ok(DEFAULT_STEP_TIMEOUT),
     }
 }

@@ -4,21 +4,30 @@
 //! the structure around it. `templatePatch`, which is YAML text, keeps that promise by other means;
 //! see [`patch`].
 
+mod budget;
+mod error;
+mod flatten;
 mod functions;
 mod go;
-mod meter;
 mod patch;
+mod rewrite;
 mod string_maps;
 #[cfg(test)]
 mod tests;
 
-use std::{cell::OnceCell, collections::BTreeMap, sync::Arc};
+use std::{cell::OnceCell, sync::Arc};
 
 use gotmpl::MissingKey;
 use serde_json::{Map, Value};
 
-pub use self::{functions::normalize, string_maps::string_map};
-use self::{go::Go, meter::Meter, string_maps::StringMaps};
+use self::{budget::Budget, error::Cause, go::GoRenderer, string_maps::StringMaps};
+pub use self::{
+    budget::LimitExceeded,
+    error::Error,
+    flatten::{can_flatten, flat_parameters, flatten},
+    functions::normalize,
+    string_maps::string_map,
+};
 
 /// An element's parameters: nested for Go templates, and otherwise flat, with dots in their names.
 pub type Parameters = Map<String, Value>;
@@ -32,55 +41,38 @@ pub enum Style {
     Go(MissingKey),
 }
 
-/// Why a template could not be filled.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{field}: {cause}")]
-pub struct Error {
-    field: String,
-    cause: String,
-}
-
-impl Error {
-    fn new(field: &str, cause: impl Into<String>) -> Self {
-        Self {
-            field: field.into(),
-            cause: cause.into(),
-        }
-    }
-}
-
 /// What a template's actions print.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Mode {
     /// Their values.
     Text,
-    /// Stand-ins for their values.
+    /// Placeholders for their values.
     Patch,
 }
 
-/// Renders one set's templates, within one allowance of time and memory.
+/// Renders one set's templates, within one budget of time and memory.
 pub struct Renderer {
-    go: Option<Go>,
+    go: Option<GoRenderer>,
     /// The same under `missingkey=error`, once it is needed.
-    strict: OnceCell<Go>,
+    strict: OnceCell<GoRenderer>,
     string_maps: Arc<StringMaps>,
-    meter: Arc<Meter>,
+    budget: Arc<Budget>,
 }
 
 impl Renderer {
     /// Starts the clock.
     pub fn new(style: Style) -> Self {
-        let meter = Arc::new(Meter::new());
+        let budget = Arc::new(Budget::new());
         let string_maps = Arc::default();
         let go = match style {
             Style::Plain => None,
-            Style::Go(missing_key) => Some(Go::new(missing_key, &meter, &string_maps)),
+            Style::Go(missing_key) => Some(GoRenderer::new(missing_key, &budget, &string_maps)),
         };
         Self {
             go,
             strict: OnceCell::new(),
             string_maps,
-            meter,
+            budget,
         }
     }
 
@@ -89,20 +81,19 @@ impl Renderer {
         self.go.is_none()
     }
 
-    /// Finds the faults that no parameters could mend.
+    /// Finds the errors that no parameters could fix.
     pub fn check(&self, field: &str, template: &Value) -> Result<(), Error> {
         let Some(go) = &self.go else { return Ok(()) };
-        let check = |field: &str, text: &str| {
-            go.check(text)
-                .map(|()| text.into())
-                .map_err(|cause| Error::new(field, cause))
-        };
-        map_strings(field, template, &check).map(drop)
+        map_strings(field, template, &|field, text| {
+            go.check(text).map_err(|cause| cause.in_field(field))?;
+            Ok(text.into())
+        })?;
+        Ok(())
     }
 
-    /// Starts work on one element, with a fresh share of the allowance.
-    pub fn with<'a>(&'a self, parameters: &'a Parameters) -> Scope<'a> {
-        self.meter.refill();
+    /// Starts work on one element, and resets the element's share of the budget.
+    pub fn start_element<'a>(&'a self, parameters: &'a Parameters) -> Scope<'a> {
+        self.budget.start_element();
         let data = if self.is_flat() {
             gotmpl::Value::Nil
         } else {
@@ -115,14 +106,14 @@ impl Renderer {
         }
     }
 
-    /// Counts data that the set holds on to, and says if it has taken too much memory or time.
-    pub fn keep(&self, data: &Parameters) -> Result<(), &'static str> {
-        self.meter.keep(data)
+    /// Charges the set for data that is retained until it is generated, and checks its limits.
+    pub fn charge_retained(&self, data: &Parameters) -> Result<(), LimitExceeded> {
+        self.budget.charge_retained(data)
     }
 
-    /// Whether the set as a whole is within its allowance.
-    pub fn has_room(&self) -> Result<(), &'static str> {
-        self.keep(&Parameters::new())
+    /// Succeeds if the set as a whole is within its limits of memory and time.
+    pub fn check_set_limits(&self) -> Result<(), LimitExceeded> {
+        self.budget.check_set()
     }
 }
 
@@ -137,18 +128,18 @@ impl Scope<'_> {
     /// Renders one string. `field` names it in errors.
     pub fn text(&self, field: &str, template: &str) -> Result<String, Error> {
         self.render(template, Mode::Text)
-            .map_err(|cause| Error::new(field, cause))
+            .map_err(|cause| cause.in_field(field))
     }
 
     /// Renders a Go template, unless it reads a parameter that is missing, or fails in another way.
     pub fn text_if_complete(&self, template: &str) -> Option<String> {
         let Renderer {
             strict,
-            meter,
+            budget,
             string_maps,
             ..
         } = self.renderer;
-        let strict = strict.get_or_init(|| Go::new(MissingKey::Error, meter, string_maps));
+        let strict = strict.get_or_init(|| GoRenderer::new(MissingKey::Error, budget, string_maps));
         strict.render(template, Mode::Text, &self.data).ok()
     }
 
@@ -160,33 +151,34 @@ impl Scope<'_> {
     /// Renders YAML text to a value whose structure is the text's own.
     pub fn patch(&self, field: &str, template: &str) -> Result<Value, Error> {
         self.render(template, Mode::Patch)
-            .and_then(|text| patch::read(&text, &self.renderer.meter))
-            .map_err(|cause| Error::new(field, cause))
+            .and_then(|text| patch::read(&text, &self.renderer.budget))
+            .map_err(|cause| cause.in_field(field))
     }
 
-    fn render(&self, template: &str, mode: Mode) -> Result<String, String> {
+    fn render(&self, template: &str, mode: Mode) -> Result<String, Cause> {
+        if !template.contains("{{") {
+            return Ok(template.into());
+        }
         match &self.renderer.go {
-            _ if !template.contains("{{") => Ok(template.into()),
             Some(go) => go.render(template, mode, &self.data),
             None => self.replace_tags(template, mode),
         }
     }
 
-    fn replace_tags(&self, template: &str, mode: Mode) -> Result<String, String> {
+    /// Renders a template in the plain style.
+    fn replace_tags(&self, template: &str, mode: Mode) -> Result<String, Cause> {
         let mut output = String::new();
         let mut rest = template;
         while let Some((before, after)) = rest.split_once("{{")
             && let Some((tag, after)) = after.split_once("}}")
         {
-            let filled = match (
-                self.parameters.get(tag.trim()).and_then(Value::as_str),
-                mode,
-            ) {
+            let value = self.parameters.get(tag.trim()).and_then(Value::as_str);
+            let filled = match (value, mode) {
                 (None, _) => format!("{{{{{tag}}}}}"),
                 (Some(value), Mode::Text) => value.into(),
-                (Some(value), Mode::Patch) => patch::Slot::text(value).mark(),
+                (Some(value), Mode::Patch) => patch::Slot::text(value).placeholder(),
             };
-            self.renderer.meter.spend(filled.len())?;
+            self.renderer.budget.charge(filled.len())?;
             output.extend([before, &filled]);
             rest = after;
         }
@@ -194,74 +186,33 @@ impl Scope<'_> {
     }
 }
 
+/// Replaces every string and key in a value. `replace` is given its path and its text.
 fn map_strings(
     field: &str,
     value: &Value,
-    f: &impl Fn(&str, &str) -> Result<String, Error>,
+    replace: &impl Fn(&str, &str) -> Result<String, Error>,
 ) -> Result<Value, Error> {
-    Ok(match value {
-        Value::String(text) => f(field, text)?.into(),
+    match value {
+        Value::String(text) => Ok(replace(field, text)?.into()),
         Value::Array(items) => {
-            let items = items
-                .iter()
-                .enumerate()
-                .map(|(index, item)| map_strings(&format!("{field}[{index}]"), item, f));
-            Value::Array(items.collect::<Result<_, _>>()?)
+            let mut mapped = Vec::new();
+            for (index, item) in items.iter().enumerate() {
+                mapped.push(map_strings(&format!("{field}[{index}]"), item, replace)?);
+            }
+            Ok(Value::Array(mapped))
         }
         Value::Object(fields) => {
             let mut mapped = Map::new();
             for (key, value) in fields {
                 let field = format!("{field}.{key}");
-                if mapped
-                    .insert(f(&field, key)?, map_strings(&field, value, f)?)
-                    .is_some()
-                {
-                    return Err(Error::new(
-                        &field,
-                        "two keys of one map have the same name once they are filled in",
-                    ));
+                let key = replace(&field, key)?;
+                let value = map_strings(&field, value, replace)?;
+                if mapped.insert(key, value).is_some() {
+                    return Err(Cause::DuplicateKey.in_field(&field));
                 }
             }
-            Value::Object(mapped)
+            Ok(Value::Object(mapped))
         }
-        scalar => scalar.clone(),
-    })
-}
-
-/// Every scalar as Go prints it, under its keys and indexes joined by dots.
-pub fn flatten(parameters: &Parameters) -> BTreeMap<String, String> {
-    let mut flat = BTreeMap::new();
-    let mut waiting: Vec<_> = parameters
-        .iter()
-        .map(|(key, value)| (key.clone(), value))
-        .collect();
-    while let Some((path, value)) = waiting.pop() {
-        match value {
-            Value::Object(fields) => waiting.extend(
-                fields
-                    .iter()
-                    .map(|(key, field)| (format!("{path}.{key}"), field)),
-            ),
-            Value::Array(items) => waiting.extend(
-                items
-                    .iter()
-                    .zip(0..)
-                    .map(|(item, n)| (format!("{path}.{n}"), item)),
-            ),
-            Value::String(text) => drop(flat.insert(path, text.clone())),
-            Value::Null => drop(flat.insert(path, "<nil>".into())),
-            Value::Number(number) => drop(flat.insert(
-                path,
-                functions::show_float(number.as_f64().unwrap_or_default()),
-            )),
-            scalar => drop(flat.insert(path, scalar.to_string())),
-        }
+        scalar => Ok(scalar.clone()),
     }
-    flat
-}
-
-/// Whether [`flatten`]'s result would be small enough to hold. It repeats a key for everything
-/// below that key.
-pub fn can_flatten(parameters: &Parameters) -> bool {
-    meter::weight(parameters, true) <= meter::ELEMENT_BYTES
 }

@@ -1,15 +1,15 @@
 //! Reads a rendered `templatePatch` so that no parameter's value is ever parsed as YAML.
 //!
-//! The template prints a mark wherever it would print a value. The text, which is then the author's
-//! alone, is parsed, and the values go into the parsed tree. A value becomes a map or a list only
-//! where the author asked for one, with `toYaml` or `toJson`, and then stays at the place that the
-//! author gave it.
+//! The template prints a placeholder wherever it would print a value. The text, which is then the
+//! author's alone, is parsed, and the values go into the parsed tree. A value becomes a map or a
+//! list only where the author asked for one, with `toYaml` or `toJson`, and then stays at the place
+//! that the author gave it.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use tandem_manifest::yaml;
 
-use super::meter::Meter;
+use super::{Cause, budget::Budget};
 
 /// Private-use characters, which mean nothing to YAML.
 const OPEN: char = '\u{e000}';
@@ -61,20 +61,19 @@ impl Slot {
         }
     }
 
-    /// The slot in characters that cannot end it early.
-    pub fn mark(&self) -> String {
-        format!(
-            "{OPEN}{}{CLOSE}",
-            hex::encode(serde_json::to_vec(self).unwrap_or_default())
-        )
+    /// The slot, encoded in characters that cannot end the placeholder early.
+    pub fn placeholder(&self) -> String {
+        let encoded = hex::encode(serde_json::to_vec(self).unwrap_or_default());
+        format!("{OPEN}{encoded}{CLOSE}")
     }
 
-    fn unmark(inner: &str) -> Option<Self> {
-        serde_json::from_slice(&hex::decode(inner).ok()?).ok()
+    /// The slot that the inside of a placeholder encodes.
+    fn decode(encoded: &str) -> Option<Self> {
+        serde_json::from_slice(&hex::decode(encoded).ok()?).ok()
     }
 
-    /// The value of the slot where it stands unquoted and alone.
-    fn value(&self) -> Result<Value, String> {
+    /// The slot's value where it is unquoted and a whole scalar.
+    fn value(&self) -> Result<Value, Cause> {
         let text = self.text.as_str();
         Ok(match self.encoding {
             Encoding::Text => match serde_json::from_str::<Value>(text) {
@@ -89,128 +88,135 @@ impl Slot {
                 _ => text.into(),
             },
             // Go's escapes are all YAML's too.
-            Encoding::DoubleQuoted => yaml::parse("", text.as_bytes())
-                .ok()
-                .filter(Value::is_string)
-                .unwrap_or_else(|| text.into()),
+            Encoding::DoubleQuoted => match yaml::parse("", text.as_bytes()) {
+                Ok(unquoted @ Value::String(_)) => unquoted,
+                _ => text.into(),
+            },
             Encoding::SingleQuoted => text
                 .strip_prefix('\'')
-                .and_then(|t| t.strip_suffix('\''))
+                .and_then(|rest| rest.strip_suffix('\''))
                 .unwrap_or(text)
                 .into(),
-            Encoding::Json => serde_json::from_str(text).map_err(|error| error.to_string())?,
+            Encoding::Json => {
+                serde_json::from_str(text).map_err(|error| Cause::Decode(error.to_string()))?
+            }
             Encoding::Yaml => yaml::parse("", format!("{text}\n").as_bytes())
-                .map_err(|problem| problem.message)?,
+                .map_err(|problem| Cause::Decode(problem.message))?,
         })
     }
 }
 
-/// What goes in place of a numbered mark: `value` if the mark is a whole scalar, and otherwise
-/// `text`.
-struct Filling {
+/// What replaces a numbered placeholder: `value` if the placeholder is a whole scalar, and
+/// otherwise `text`.
+struct Replacement {
     value: Value,
     text: String,
     indents: bool,
 }
 
+/// The author's text with a numbered placeholder for each value, which is what gets parsed.
 struct Skeleton<'a> {
-    /// Aliases and margins multiply what the template has paid for.
-    meter: &'a Meter,
+    /// Aliases and indentation multiply what the template has been charged for.
+    budget: &'a Budget,
     text: String,
-    fillings: Vec<Filling>,
+    replacements: Vec<Replacement>,
 }
 
-/// The value of a patch that was rendered with marks.
-pub fn read(rendered: &str, meter: &Meter) -> Result<Value, String> {
+/// The value of a patch that was rendered with placeholders.
+pub fn read(rendered: &str, budget: &Budget) -> Result<Value, Cause> {
     let mut skeleton = Skeleton {
-        meter,
+        budget,
         text: String::new(),
-        fillings: Vec::new(),
+        replacements: Vec::new(),
     };
     let mut rest = rendered;
-    while let Some((before, inner, after)) = next_mark(rest) {
+    while let Some((before, encoded, after)) = split_at_placeholder(rest) {
         skeleton.text.push_str(before);
-        skeleton.add(Slot::unmark(inner).ok_or("the character U+E000 is reserved; remove it")?)?;
+        skeleton.add(Slot::decode(encoded).ok_or(Cause::ReservedCharacter)?)?;
         rest = after;
     }
     skeleton.text.push_str(rest);
-    let parsed = yaml::parse("", skeleton.text.as_bytes()).map_err(|problem| {
-        let line = problem.origin.map_or(0, |origin| origin.line);
-        format!(
-            "line {line} of the result: {}; a value is one scalar unless it ends in toYaml",
-            problem.message
-        )
-    })?;
+    let parsed =
+        yaml::parse("", skeleton.text.as_bytes()).map_err(|problem| Cause::PatchSyntax {
+            line: problem.origin.map_or(0, |origin| origin.line),
+            message: problem.message,
+        })?;
     skeleton.fill(parsed)
 }
 
-fn next_mark(text: &str) -> Option<(&str, &str, &str)> {
+/// The text before the first placeholder, inside it, and after it.
+fn split_at_placeholder(text: &str) -> Option<(&str, &str, &str)> {
     let (before, rest) = text.split_once(OPEN)?;
-    rest.split_once(CLOSE)
-        .map(|(inner, after)| (before, inner, after))
+    let (inside, after) = rest.split_once(CLOSE)?;
+    Some((before, inside, after))
 }
 
 impl Skeleton<'_> {
-    fn add(&mut self, slot: Slot) -> Result<(), String> {
+    fn add(&mut self, slot: Slot) -> Result<(), Cause> {
         let is_quoted = self.text.ends_with(['"', '\''])
-            || ["|-", ">-"]
-                .iter()
-                .any(|h| self.text.trim_end().ends_with(h));
+            || self.text.trim_end().ends_with("|-")
+            || self.text.trim_end().ends_with(">-");
         let before = self.text.trim_end_matches(' ');
         let starts_line = before.is_empty() || before.ends_with('\n');
-        let margin = format!("\n{}", &self.text[before.len()..]);
+        let line_break = format!("\n{}", &self.text[before.len()..]);
         // One line for each entry lets `toYaml` add to the entries that the author wrote beside it.
-        let spreads = slot.encoding == Encoding::Yaml && starts_line && !is_quoted;
-        let lines: Vec<_> = match if is_quoted {
+        let has_line_per_entry = slot.encoding == Encoding::Yaml && starts_line && !is_quoted;
+        let value = if is_quoted {
             slot.text.as_str().into()
         } else {
             slot.value()?
-        } {
-            Value::Object(fields) if spreads && !fields.is_empty() => {
-                let line = |(key, value): (String, Value)| {
-                    format!("{}: {}", self.entry(key.into()), self.entry(value))
-                };
-                fields.into_iter().map(line).collect()
-            }
-            Value::Array(items) if spreads && !items.is_empty() => items
-                .into_iter()
-                .map(|item| format!("- {}", self.entry(item)))
-                .collect(),
-            value => vec![self.number(Filling {
-                value,
-                text: slot.text,
-                indents: slot.indents,
-            })],
         };
-        self.meter.spend(lines.len().saturating_mul(margin.len()))?;
-        self.text.push_str(&lines.join(&margin));
+        let mut lines = Vec::new();
+        match value {
+            Value::Object(fields) if has_line_per_entry && !fields.is_empty() => {
+                for (key, field) in fields {
+                    let key = self.register_value(key.into());
+                    let field = self.register_value(field);
+                    lines.push(format!("{key}: {field}"));
+                }
+            }
+            Value::Array(items) if has_line_per_entry && !items.is_empty() => {
+                for item in items {
+                    lines.push(format!("- {}", self.register_value(item)));
+                }
+            }
+            value => {
+                lines.push(self.register(Replacement {
+                    value,
+                    text: slot.text,
+                    indents: slot.indents,
+                }));
+            }
+        }
+        self.budget
+            .charge(lines.len().saturating_mul(line_break.len()))?;
+        self.text.push_str(&lines.join(&line_break));
         Ok(())
     }
 
-    fn entry(&mut self, value: Value) -> String {
-        self.number(Filling {
+    fn register_value(&mut self, value: Value) -> String {
+        self.register(Replacement {
             text: value.to_string(),
             value,
             indents: false,
         })
     }
 
-    fn number(&mut self, filling: Filling) -> String {
-        self.fillings.push(filling);
-        format!("{OPEN}{}{CLOSE}", self.fillings.len() - 1)
+    /// Stores a replacement, and returns its numbered placeholder.
+    fn register(&mut self, replacement: Replacement) -> String {
+        self.replacements.push(replacement);
+        format!("{OPEN}{}{CLOSE}", self.replacements.len() - 1)
     }
 
-    fn filling(&self, number: &str) -> Option<&Filling> {
-        self.fillings.get(number.parse::<usize>().ok()?)
+    fn replacement(&self, number: &str) -> Option<&Replacement> {
+        self.replacements.get(number.parse::<usize>().ok()?)
     }
 
-    fn fill(&self, parsed: Value) -> Result<Value, String> {
-        Ok(match parsed {
-            Value::String(text) => self.fill_scalar(&text)?,
-            Value::Array(items) => items
-                .into_iter()
-                .map(|item| self.fill(item))
-                .collect::<Result<_, _>>()?,
+    /// Replaces the placeholders in the parsed skeleton.
+    fn fill(&self, parsed: Value) -> Result<Value, Cause> {
+        match parsed {
+            Value::String(text) => self.fill_scalar(&text),
+            Value::Array(items) => items.into_iter().map(|item| self.fill(item)).collect(),
             Value::Object(fields) => {
                 let mut filled = Map::new();
                 for (key, value) in fields {
@@ -219,42 +225,37 @@ impl Skeleton<'_> {
                         other => other.to_string(),
                     };
                     if filled.insert(key.clone(), self.fill(value)?).is_some() {
-                        return Err(format!(
-                            "the key {key:?} appears twice in one map once it is filled in"
-                        ));
+                        return Err(Cause::DuplicatePatchKey(key));
                     }
                 }
-                Value::Object(filled)
+                Ok(Value::Object(filled))
             }
-            scalar => scalar,
-        })
+            scalar => Ok(scalar),
+        }
     }
 
-    fn fill_scalar(&self, scalar: &str) -> Result<Value, String> {
-        if let Some(("", number, "")) = next_mark(scalar)
-            && let Some(filling) = self.filling(number)
+    fn fill_scalar(&self, scalar: &str) -> Result<Value, Cause> {
+        if let Some(("", number, "")) = split_at_placeholder(scalar)
+            && let Some(replacement) = self.replacement(number)
         {
-            self.meter.spend(filling.text.len())?;
-            return Ok(filling.value.clone());
+            self.budget.charge(replacement.text.len())?;
+            return Ok(replacement.value.clone());
         }
         let mut text = String::new();
         let mut rest = scalar;
-        while let Some((before, number, after)) = next_mark(rest)
-            && let Some(filling) = self.filling(number)
+        while let Some((before, number, after)) = split_at_placeholder(rest)
+            && let Some(replacement) = self.replacement(number)
         {
-            let margin = before
-                .rsplit('\n')
-                .next()
-                .filter(|line| filling.indents && line.trim().is_empty());
-            self.meter.spend(
-                filling.text.len() + filling.text.lines().count() * margin.map_or(0, str::len),
-            )?;
-            text.extend([
-                before,
-                &filling
-                    .text
-                    .replace('\n', &format!("\n{}", margin.unwrap_or_default())),
-            ]);
+            let line = before.rsplit('\n').next().unwrap_or_default();
+            let margin = if replacement.indents && line.trim().is_empty() {
+                line
+            } else {
+                ""
+            };
+            let margin_bytes = replacement.text.lines().count() * margin.len();
+            self.budget.charge(replacement.text.len() + margin_bytes)?;
+            text.push_str(before);
+            text.push_str(&replacement.text.replace('\n', &format!("\n{margin}")));
             rest = after;
         }
         Ok((text + rest).into())

@@ -15,14 +15,14 @@ use super::Parameters;
 
 /// The key that marks such a map among parameters. Its value is an empty map, which flattens to
 /// nothing.
-const MARK: &str = "\0strings";
+const MARKER: &str = "\0strings";
 
 type Fields = BTreeMap<Arc<str>, Value>;
 
 /// A parameter that templates read as a map of strings.
 pub fn string_map(entries: &BTreeMap<String, String>) -> Json {
     let mut map = json!(entries);
-    map[MARK] = json!({});
+    map[MARKER] = json!({});
     map
 }
 
@@ -51,11 +51,11 @@ impl StringMaps {
     }
 
     fn read_map(&self, fields: &Map<String, Json>) -> Value {
-        let entries = fields.iter().filter(|(key, _)| *key != MARK);
+        let entries = fields.iter().filter(|(key, _)| *key != MARKER);
         let entries = entries
             .map(|(key, field)| (key.as_str().into(), self.read(field)))
             .collect();
-        if fields.contains_key(MARK) {
+        if fields.contains_key(MARKER) {
             self.create(entries)
         } else {
             Value::Map(Arc::new(entries))

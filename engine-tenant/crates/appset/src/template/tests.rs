@@ -11,7 +11,7 @@ fn with<T>(
     parameters: &Value,
     work: impl FnOnce(Scope) -> Result<T, Error>,
 ) -> Result<T, String> {
-    work(Renderer::new(style).with(parameters.as_object().unwrap()))
+    work(Renderer::new(style).start_element(parameters.as_object().unwrap()))
         .map_err(|error| error.to_string())
 }
 
@@ -35,7 +35,7 @@ fn plain_tags_are_trimmed_filled_once_and_left_alone_if_unknown() {
 }
 
 #[test]
-fn keys_are_filled_too_but_cannot_replace_a_neighbour() {
+fn keys_are_filled_too_but_cannot_replace_another_key() {
     let fill = |key: &str| {
         with(STRICT, &json!({"k": key}), |scope| {
             scope.value("t", &json!({"{{.k}}": [1], "b": 2}))
@@ -59,13 +59,16 @@ fn a_missing_key_is_an_error_only_when_asked() {
 }
 
 #[test]
-fn functions_answer_as_sprig_and_argo_cd_do() {
+fn functions_return_what_sprig_and_argo_cd_do() {
     for (template, expected) in [
         ("normalize .name", "feature-my-app"),
         (r#"normalize "..Ünï.c0de_""#, "n-.c0de"),
         (r#"slugify "feat/a.b--c""#, "feat-a-b-c"),
         (
-            r#"list (normalize "İx") (slugify 4 false "a--bc") (slugify 0 false "a") (slugify -1 "a_b")"#,
+            concat!(
+                r#"list (normalize "İx") (slugify 4 false "a--bc") "#,
+                r#"(slugify 0 false "a") (slugify -1 "a_b")"#,
+            ),
             "[ix a-b  a-b]",
         ),
         (
@@ -92,7 +95,10 @@ fn functions_answer_as_sprig_and_argo_cd_do() {
             "[a 5 -a a]",
         ),
         (
-            r#"list (trunc 2 "abc") (trunc -2 "abc") (trunc -9 "abc") (trunc 2 "éa") (substr 1 9 "abc")"#,
+            concat!(
+                r#"list (trunc 2 "abc") (trunc -2 "abc") "#,
+                r#"(trunc -9 "abc") (trunc 2 "éa") (substr 1 9 "abc")"#,
+            ),
             "[ab bc abc é bc]",
         ),
         (
@@ -119,7 +125,10 @@ fn functions_answer_as_sprig_and_argo_cd_do() {
             "Feature${1}",
         ),
         (
-            r#"list (regexMatch "^F" .name) (regexFind "[A-Z]y" .name) (regexFindAll "[A-Z]" .name 2)"#,
+            concat!(
+                r#"list (regexMatch "^F" .name) (regexFind "[A-Z]y" .name) "#,
+                r#"(regexFindAll "[A-Z]" .name 2)"#,
+            ),
             "[true My [F M]]",
         ),
         (r#"regexSplit "[/_]" .name -1"#, "[Feature My App]"),
@@ -141,7 +150,10 @@ fn functions_answer_as_sprig_and_argo_cd_do() {
             "[a 1 b]",
         ),
         (
-            r#"list (has "a" .tags) (hasKey .m "k") (get .m "no") (dig "m" "k" "x" "-" .) (dig "a" "b" "-" .)"#,
+            concat!(
+                r#"list (has "a" .tags) (hasKey .m "k") (get .m "no") "#,
+                r#"(dig "m" "k" "x" "-" .) (dig "a" "b" "-" .)"#,
+            ),
             "[true true  on -]",
         ),
         (
@@ -157,7 +169,10 @@ fn functions_answer_as_sprig_and_argo_cd_do() {
             r#"{"k":{"x":"on","y":2}}"#,
         ),
         (
-            r#"list (add .n "4") (add1 .n) (sub 1 .n) (mul .n 2) (div 7 2) (mod 7 2) (max 1 .n) (int "x")"#,
+            concat!(
+                r#"list (add .n "4") (add1 .n) (sub 1 .n) (mul .n 2) "#,
+                r#"(div 7 2) (mod 7 2) (max 1 .n) (int "x")"#,
+            ),
             "[7 4 -2 6 3 1 3 0]",
         ),
         (
@@ -185,14 +200,14 @@ fn functions_answer_as_sprig_and_argo_cd_do() {
 }
 
 #[test]
-fn the_manual_lists_each_function_that_is_offered() {
+fn the_manual_lists_every_function() {
     let manual = include_str!("../../../../../docs/reference/applicationset.md");
     let table = manual
         .lines()
         .skip_while(|line| *line != "| For | Functions |")
         .take_while(|line| !line.is_empty());
     let listed = BTreeSet::from_iter(table.flat_map(|line| line.split('`').skip(1).step_by(2)));
-    assert_eq!(listed, functions::offered().collect());
+    assert_eq!(listed, functions::names().collect());
 }
 
 #[test]
@@ -266,7 +281,10 @@ fn a_runaway_template_is_stopped() {
         "{{until -9999999999}}",
         "{{seq 9999999999}}",
         r#"{{define "a"}}{{template "a" .}}{{end}}{{template "a" .}}"#,
-        r#"{{define "a"}}{{if .}}{{template "a" sub . 1}}{{template "a" sub . 1}}{{end}}{{end}}{{template "a" 60}}"#,
+        concat!(
+            r#"{{define "a"}}{{if .}}{{template "a" sub . 1}}"#,
+            r#"{{template "a" sub . 1}}{{end}}{{end}}{{template "a" 60}}"#,
+        ),
         &chain,
         &chain.replace("else if", "else\nwith"),
     ] {
@@ -304,7 +322,8 @@ files:
 {{- if .auto }}
 prune: {{ .auto }}
 {{- end }}
-typed: [{{ .count }}, '{{ .count }}', {{ .count | quote }}, {{ .count | squote }}, {{ .version }}, v{{ .count }}]
+typed: [{{ .count }}, '{{ .count }}', {{ .count | quote }}, {{ .count | squote }}, \
+    {{ .version }}, v{{ .count }}]
 labels:
   fixed: x
   {{- toYaml .labels | nindent 2 }}
@@ -317,7 +336,8 @@ whole: |-
   {{- toYaml .labels | nindent 2 }}
 ";
     let parameters = json!({
-        "files": ["a", "b"], "auto": true, "count": "3", "version": "1.10", "labels": {"k": "v"}, "text": "a: 1\nb: 2",
+        "files": ["a", "b"], "auto": true, "count": "3", "version": "1.10",
+        "labels": {"k": "v"}, "text": "a: 1\nb: 2",
     });
     let expected = json!({
         "files": ["a", "b"], "prune": true, "typed": [3, "3", "3", "3", "1.10", "v3"],
@@ -333,8 +353,8 @@ fn no_value_can_alter_the_structure_of_a_patch() {
         "\n", "\r", "  ", "spec:", ": ", "- ", "\"", "'", "\\", "#", "{", "}", "[", ",", "&a",
         "*a", "|", "---", "null", "<<", "{{.v}}", "\u{e000}", "0", "\u{e001}", "\u{2028}",
     ];
-    let template = "a: {{.v}}\nb: '{{.v}}'\nc: [\"<{{.v}}>\"]\nd: {{quote .v}}\ne: {{squote .v}}\nf: {{toJson \
-     .v}}\n";
+    let template = "a: {{.v}}\nb: '{{.v}}'\nc: [\"<{{.v}}>\"]\n\
+                    d: {{quote .v}}\ne: {{squote .v}}\nf: {{toJson .v}}\n";
     let mut seed = 7_usize;
     let mut piece = || {
         seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
@@ -364,19 +384,34 @@ fn no_value_can_alter_the_structure_of_a_patch() {
 #[test]
 fn fuzzed_templates_are_filled_or_refused() {
     let templates = [
-        r#"{{range $i, $t := .tags}}{{if eq $i 0 | not}},{{end}}{{$t | upper | quote}}{{end}} {{index .m "k" | toJson}}"#,
-        r#"{{- printf "%s-%03d" (.name | trunc 5 | normalize) (int .n)}} {{substr 1 4 .name}} {{.name | slugify 9 false}}"#,
-        r#"{{define "a"}}{{.}}{{end}}{{template "a" .n}}{{with .m.k}}{{toYaml . | nindent 2}}{{else}}x{{end}}"#,
+        concat!(
+            r#"{{range $i, $t := .tags}}{{if eq $i 0 | not}},{{end}}"#,
+            r#"{{$t | upper | quote}}{{end}} {{index .m "k" | toJson}}"#,
+        ),
+        concat!(
+            r#"{{- printf "%s-%03d" (.name | trunc 5 | normalize) "#,
+            r#"(int .n)}} {{substr 1 4 .name}} {{.name | slugify 9 false}}"#,
+        ),
+        concat!(
+            r#"{{define "a"}}{{.}}{{end}}{{template "a" .n}}"#,
+            r#"{{with .m.k}}{{toYaml . | nindent 2}}{{else}}x{{end}}"#,
+        ),
     ];
     tandem_manifest::fuzz::text(&templates, |template| go(template).is_ok());
     let calls = [
-        r#"{{regexSplit `[^\w-]\Qé\E|\x{41}[[:alpha:]]{1,2}` .name 3}} {{regexReplaceAll `(F)` .name "${1}$é"}}"#,
-        r#"{{semverCompare "1.2 - 2 || ~1.x-0" "v1.2.3"}} {{int "0x_1f"}} {{seq 1 2 9}} {{kebabcase "aB2é" | camelcase}}"#,
+        concat!(
+            r#"{{regexSplit `[^\w-]\Qé\E|\x{41}[[:alpha:]]{1,2}` .name 3}} "#,
+            r#"{{regexReplaceAll `(F)` .name "${1}$é"}}"#,
+        ),
+        concat!(
+            r#"{{semverCompare "1.2 - 2 || ~1.x-0" "v1.2.3"}} "#,
+            r#"{{int "0x_1f"}} {{seq 1 2 9}} {{kebabcase "aB2é" | camelcase}}"#,
+        ),
     ];
     // The interpreter turns a function's panic into an error.
     tandem_manifest::fuzz::text(&calls, |template| {
         go(template)
-            .inspect_err(|it| assert!(!it.contains("panic")))
+            .inspect_err(|error| assert!(!error.contains("panic")))
             .is_ok()
     });
     tandem_manifest::fuzz::text(
@@ -404,7 +439,7 @@ fn a_fuzzed_parameter_cannot_add_a_field_to_a_patch() {
 }
 
 #[test]
-fn a_patch_pays_for_each_copy_that_an_alias_or_a_margin_makes() {
+fn a_patch_is_charged_for_each_copy_that_an_alias_or_a_margin_makes() {
     let aliases = ["*x"; 200].join(", ");
     let margin = " ".repeat(10_000);
     for template in [

@@ -1,4 +1,4 @@
-//! A platform's ApplicationSets, generated as their controller would.
+//! Generates an expansion's ApplicationSets, as their controller would.
 
 use std::collections::BTreeMap;
 
@@ -7,126 +7,148 @@ use tandem_review::{Finding, Place, count, is_obstacle, stream::VIEW};
 use tenant_appset::{Generation, Set, World};
 use tenant_model::applicationset::ApplicationSet;
 
-use super::{Expansion, Means};
-use crate::{app::Entry, round::Round};
+use super::{Environment, Expansion};
+use crate::{engine_config::EngineConfig, entry::Entry};
 
-/// A valid set, and what it calls for.
-pub struct Generated {
+/// A valid set, and what it generates.
+pub struct GeneratedSet {
     pub set: Set,
     pub generation: Generation,
-    /// It serves several teams, and only one's Applications are in view.
+    /// Whether it serves several teams, and the platform file shows only one team's projects.
     pub is_partial: bool,
 }
 
 /// Whether a repository could not be read from this machine, which says nothing about the engine.
-pub fn is_unread(problem: &Problem) -> bool {
+pub fn is_local_read_failure(problem: &Problem) -> bool {
     is_obstacle(problem) || problem.code == code::REPOSITORY_DENIED
 }
 
 impl Expansion {
-    /// Every set's Applications. One that exists in `earlier` stays as it is there if its set's
-    /// policy says so.
-    pub(super) async fn generate(
+    /// Generates every set, adds its findings, and returns all their Applications.
+    pub(super) async fn generate_sets(
         &mut self,
-        round: &Round,
-        means: &Means,
-        earlier: Option<&Self>,
+        config: &EngineConfig,
+        env: &Environment,
+        base: Option<&Self>,
     ) -> BTreeMap<ObjectId, Entry> {
-        let world = World {
-            engine_namespace: means.namespace.clone(),
-            reader: round
-                .reader
-                .clone()
-                .for_generators(&round.configuration.sets),
-            clusters: Ok(round.clusters.clone()),
-            projects: round.projects.values().flatten().cloned().collect(),
+        let set_settings = &config.configuration.sets;
+        let context = World {
+            engine_namespace: env.namespace.clone(),
+            reader: config.reader.clone().for_generators(set_settings),
+            clusters: Ok(config.clusters.clone()),
+            projects: config.projects.values().flatten().cloned().collect(),
             is_preview: false,
-            since: means.started,
+            since: env.started,
         };
-        let mut generated = BTreeMap::new();
-        let nowhere = Place::default();
-        for entry in self.of_kind("ApplicationSet").cloned().collect::<Vec<_>>() {
-            let id = entry.manifest.object.id();
-            let mut errors = Vec::new();
-            let is_partial = entry.manifest.object.annotation(VIEW).is_some();
-            let stored = ApplicationSet::new(entry.manifest.object.clone());
-            if let Ok(set) = Set::parse(&stored, &means.namespace).map_err(|faults| errors = faults)
-            {
-                let set = set.under(&round.configuration.sets);
-                let hold = round
-                    .configuration
-                    .hold_on_sets(entry.manifest.object.namespace(), &means.namespace);
-                self.findings
-                    .extend(entry.blame(hold.map(|hold| Finding::warning(hold, &nowhere))));
-                let generation = tenant_appset::generate(&set, &world).await;
-                errors = faults(&generation);
-                for app in &generation.applications {
-                    let kept = earlier
-                        .filter(|_| !set.updates())
-                        .and_then(|earlier| earlier.apps.get(&app.id()));
-                    let child = entry.child(
-                        kept.map_or(app.object(), |kept| &kept.entry.manifest.object)
-                            .clone(),
-                    );
-                    if self.entries.contains_key(&app.id()) || generated.contains_key(&app.id()) {
-                        let message = format!(
-                            "the name {} is taken; have the set give another",
-                            app.name()
-                        );
-                        errors.push(Problem::new(code::APPLICATION_NAME_TAKEN, message));
-                    } else {
-                        generated.insert(app.id(), child);
-                    }
+        let mut apps = BTreeMap::new();
+        let entries: Vec<_> = self.of_kind("ApplicationSet").cloned().collect();
+        for entry in entries {
+            let object = entry.object();
+            let set = match Set::parse(&ApplicationSet::new(object.clone()), &env.namespace) {
+                Ok(set) => set.under(set_settings),
+                Err(errors) => {
+                    self.report_set_errors(&entry, errors);
+                    continue;
                 }
-                let notices = set.notices().into_iter().filter(|_| !is_partial);
-                self.findings
-                    .extend(entry.blame(notices.map(|it| Finding::warning(it, &nowhere))));
-                self.sets.insert(
-                    id.clone(),
-                    Generated {
-                        set,
-                        generation,
-                        is_partial,
-                    },
-                );
-            }
-            if is_partial {
-                let others = errors
-                    .extract_if(.., |problem| problem.code == code::UNKNOWN_PROJECT)
-                    .count();
-                let note = || {
-                    format!(
-                        "{id} gives {} to projects outside this view",
-                        count(others, "Application")
-                    )
-                };
-                self.notes.extend((others > 0).then(note));
-            }
-            self.incomplete.extend((!errors.is_empty()).then_some(id));
-            // Another team's fault, or a catalogue that this team cannot read, must not block its
-            // change.
-            let weigh = if is_partial {
-                Finding::warning
-            } else {
-                Finding::error
             };
-            self.findings
-                .extend(entry.blame(errors.into_iter().map(|it| weigh(it, &nowhere))));
+            let hold = config
+                .configuration
+                .hold_on_sets(object.namespace(), &env.namespace);
+            self.report_at(&entry, hold, Finding::warning);
+            let generated = GeneratedSet {
+                generation: tenant_appset::generate(&set, &context).await,
+                set,
+                is_partial: is_partial(&entry),
+            };
+            let mut errors = generation_errors(&generated.generation);
+            for child in children(&entry, &generated, base) {
+                let id = child.object().id();
+                if self.entries.contains_key(&id) || apps.contains_key(&id) {
+                    let message =
+                        format!("the name {} is taken; have the set give another", id.name);
+                    errors.push(Problem::new(code::APPLICATION_NAME_TAKEN, message));
+                } else {
+                    apps.insert(id, child);
+                }
+            }
+            if !generated.is_partial {
+                self.report_at(&entry, generated.set.notices(), Finding::warning);
+            }
+            self.sets.insert(object.id(), generated);
+            self.report_set_errors(&entry, errors);
         }
-        generated
+        apps
+    }
+
+    fn report_set_errors(&mut self, entry: &Entry, mut errors: Vec<Problem>) {
+        let id = entry.object().id();
+        if is_partial(entry) {
+            let total = errors.len();
+            errors.retain(|problem| problem.code != code::UNKNOWN_PROJECT);
+            if errors.len() < total {
+                let others = count(total - errors.len(), "Application");
+                self.notes
+                    .insert(format!("{id} gives {others} to projects outside this view"));
+            }
+        }
+        if !errors.is_empty() {
+            self.incomplete.insert(id);
+        }
+        // Another team's error, or a repository that this team cannot read, must not block this
+        // team's change.
+        let to_finding = if is_partial(entry) {
+            Finding::warning
+        } else {
+            Finding::error
+        };
+        self.report_at(entry, errors, to_finding);
+    }
+
+    fn report_at(
+        &mut self,
+        entry: &Entry,
+        problems: impl IntoIterator<Item = Problem>,
+        to_finding: fn(Problem, &Place) -> Finding,
+    ) {
+        let findings = problems
+            .into_iter()
+            .map(|problem| to_finding(problem, &Place::default()));
+        self.findings.extend(entry.locate(findings));
     }
 }
 
-/// A generator that could not read its repository has that fault's code, so that it is not taken
-/// for a verdict.
-fn faults(generation: &Generation) -> Vec<Problem> {
-    let unread = generation.failed_reads().find(|problem| is_unread(problem));
-    let recode = |problem: &Problem| match unread {
-        Some(cause) if problem.code == code::GENERATOR_FAILED => Problem {
-            code: cause.code,
-            ..problem.clone()
-        },
-        _ => problem.clone(),
-    };
-    generation.problems.iter().map(recode).collect()
+/// See [`GeneratedSet::is_partial`].
+fn is_partial(set: &Entry) -> bool {
+    set.object().annotation(VIEW).is_some()
+}
+
+/// A set's Applications. If its policy forbids updates, one that exists in `base` is as it is
+/// there.
+fn children(entry: &Entry, generated: &GeneratedSet, base: Option<&Expansion>) -> Vec<Entry> {
+    let mut children = Vec::new();
+    for app in &generated.generation.applications {
+        let object = match base.and_then(|base| base.apps.get(&app.id())) {
+            Some(existing) if !generated.set.updates_applications() => existing.entry.object(),
+            _ => app.object(),
+        };
+        children.push(entry.generated_child(object.clone()));
+    }
+    children
+}
+
+/// A generator that could not read its repository from this machine gets that failure's code, so
+/// that it is not taken for an error in the set.
+fn generation_errors(generation: &Generation) -> Vec<Problem> {
+    let mut errors = generation.problems.clone();
+    if let Some(cause) = generation
+        .failed_reads()
+        .find(|problem| is_local_read_failure(problem))
+    {
+        for error in &mut errors {
+            if error.code == code::GENERATOR_FAILED {
+                error.code = cause.code;
+            }
+        }
+    }
+    errors
 }

@@ -10,7 +10,7 @@ use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use serde_json::{Map, Value as Json};
 use sha2::{Digest, Sha256, Sha512};
 
-use super::{Answer, Arguments, Arity::Is, Function, json, string, yaml};
+use super::{Arguments, Arity::Is, Function, json, string, yaml};
 
 const BASE64: GeneralPurpose = GeneralPurpose::new(
     &STANDARD,
@@ -18,50 +18,56 @@ const BASE64: GeneralPurpose = GeneralPurpose::new(
 );
 
 pub const FUNCTIONS: &[Function] = &[
-    ("kindOf", Is(1), |a| string(kind(&a.0[0]))),
-    ("kindIs", Is(2), |a| {
-        Ok(Value::Bool(kind(&a.0[1]) == a.text(0)?))
+    ("kindOf", Is(1), |args| string(kind(&args.values[0]))),
+    ("kindIs", Is(2), |args| {
+        Ok(Value::Bool(kind(&args.values[1]) == args.text(0)?))
     }),
-    ("b64enc", Is(1), |a| string(BASE64.encode(a.text(0)?))),
-    ("b64dec", Is(1), |a| {
+    ("b64enc", Is(1), |args| string(BASE64.encode(args.text(0)?))),
+    ("b64dec", Is(1), |args| {
         let bytes = BASE64
-            .decode(a.text(0)?.replace(['\r', '\n'], ""))
+            .decode(args.text(0)?.replace(['\r', '\n'], ""))
             .map_err(|_| "the text is not base64")?;
         string(String::from_utf8(bytes).map_err(|_| "the result is not UTF-8 text")?)
     }),
-    ("sha1sum", Is(1), |a| {
+    ("sha1sum", Is(1), |args| {
         string(hex::encode(digest(
             &SHA1_FOR_LEGACY_USE_ONLY,
-            a.text(0)?.as_bytes(),
+            args.text(0)?.as_bytes(),
         )))
     }),
-    ("sha256sum", Is(1), |a| {
-        string(hex::encode(Sha256::digest(a.text(0)?)))
+    ("sha256sum", Is(1), |args| {
+        string(hex::encode(Sha256::digest(args.text(0)?)))
     }),
-    ("sha512sum", Is(1), |a| {
-        string(hex::encode(Sha512::digest(a.text(0)?)))
+    ("sha512sum", Is(1), |args| {
+        string(hex::encode(Sha512::digest(args.text(0)?)))
     }),
-    ("toJson", Is(1), |a| {
-        string(json::escape_html(&to_json(a, None)?))
+    ("toJson", Is(1), |args| {
+        string(json::escape_html(&to_json(args, None)?))
     }),
-    ("toRawJson", Is(1), |a| string(to_json(a, None)?)),
-    ("toPrettyJson", Is(1), |a| {
-        string(json::escape_html(&to_json(a, Some(0))?))
+    ("toRawJson", Is(1), |args| string(to_json(args, None)?)),
+    ("toPrettyJson", Is(1), |args| {
+        string(json::escape_html(&to_json(args, Some(0))?))
     }),
-    ("fromJson", Is(1), |a| {
-        Ok(a.string_maps()
-            .read(&serde_json::from_str(a.text(0)?).unwrap_or_default()))
+    ("fromJson", Is(1), |args| {
+        let parsed = serde_json::from_str(args.text(0)?).unwrap_or_default();
+        Ok(args.string_maps.read(&parsed))
     }),
-    ("mustFromJson", Is(1), |a| {
-        Ok(a.string_maps()
-            .read(&serde_json::from_str(a.text(0)?).map_err(|error| error.to_string())?))
+    ("mustFromJson", Is(1), |args| {
+        let parsed = serde_json::from_str(args.text(0)?).map_err(|error| error.to_string())?;
+        Ok(args.string_maps.read(&parsed))
     }),
-    ("toYaml", Is(1), |a| string(yaml::write(&a.0[0])?)),
-    ("fromYaml", Is(1), |a| {
-        from_yaml(a, Json::Object(Map::new()), "a map")
+    ("toYaml", Is(1), |args| {
+        string(yaml::write(&args.values[0])?)
     }),
-    ("fromYamlArray", Is(1), |a| {
-        from_yaml(a, Json::Array(Vec::new()), "a list")
+    ("fromYaml", Is(1), |args| match parse_yaml(args)? {
+        Json::Null => Ok(args.string_maps.read(&Json::Object(Map::new()))),
+        parsed @ Json::Object(_) => Ok(args.string_maps.read(&parsed)),
+        _ => Err("the text is not a map".into()),
+    }),
+    ("fromYamlArray", Is(1), |args| match parse_yaml(args)? {
+        Json::Null => Ok(args.string_maps.read(&Json::Array(Vec::new()))),
+        parsed @ Json::Array(_) => Ok(args.string_maps.read(&parsed)),
+        _ => Err("the text is not a list".into()),
     }),
 ];
 
@@ -73,19 +79,12 @@ fn kind(value: &Value) -> &'static str {
     }
 }
 
-fn to_json(a: Arguments, margin: Option<usize>) -> Result<String, String> {
+fn to_json(args: Arguments, margin: Option<usize>) -> Result<String, String> {
     let mut text = String::new();
-    json::write(&a.0[0], margin, &mut text).map(|()| text)
+    json::write(&args.values[0], margin, &mut text)?;
+    Ok(text)
 }
 
-fn from_yaml(a: Arguments, empty: Json, wanted: &str) -> Answer {
-    match tandem_manifest::yaml::parse("", a.text(0)?.as_bytes())
-        .map_err(|problem| problem.message)?
-    {
-        Json::Null => Ok(a.string_maps().read(&empty)),
-        value if std::mem::discriminant(&value) == std::mem::discriminant(&empty) => {
-            Ok(a.string_maps().read(&value))
-        }
-        _ => Err(format!("the text is not {wanted}")),
-    }
+fn parse_yaml(args: Arguments) -> Result<Json, String> {
+    tandem_manifest::yaml::parse("", args.text(0)?.as_bytes()).map_err(|problem| problem.message)
 }

@@ -2,13 +2,13 @@
 
 use gotmpl::Value;
 
-use super::{afford, printing::scientific};
+use super::{check_size, printing::scientific};
 
 /// With `margin`, each entry has a line of its own.
 pub fn write(value: &Value, margin: Option<usize>, text: &mut String) -> Result<(), String> {
     let (brackets, entries): ([char; 2], Vec<(Option<&str>, &Value)>) = match value {
         Value::List(items) if !super::is_nil_list(value) => {
-            (['[', ']'], items.iter().map(|it| (None, it)).collect())
+            (['[', ']'], items.iter().map(|item| (None, item)).collect())
         }
         Value::Map(fields) => (
             ['{', '}'],
@@ -19,7 +19,7 @@ pub fn write(value: &Value, margin: Option<usize>, text: &mut String) -> Result<
         ),
         scalar => {
             text.push_str(&write_scalar(scalar)?);
-            return afford(1, text.len());
+            return check_size(1, text.len());
         }
     };
     let line = |margin: Option<usize>| {
@@ -30,12 +30,13 @@ pub fn write(value: &Value, margin: Option<usize>, text: &mut String) -> Result<
     let inner = margin.map(|width| width + 2);
     text.push(brackets[0]);
     for (index, (key, entry)) in entries.iter().enumerate() {
-        text.extend([if index > 0 { "," } else { "" }, &line(inner)]);
+        if index > 0 {
+            text.push(',');
+        }
+        text.push_str(&line(inner));
         if let Some(key) = key {
-            text.extend([
-                quote(key).as_str(),
-                if margin.is_some() { ": " } else { ":" },
-            ]);
+            text.push_str(&quote(key));
+            text.push_str(if margin.is_some() { ": " } else { ":" });
         }
         write(entry, inner, text)?;
     }
@@ -43,18 +44,21 @@ pub fn write(value: &Value, margin: Option<usize>, text: &mut String) -> Result<
         text.push_str(&line(margin));
     }
     text.push(brackets[1]);
-    afford(1, text.len())
+    check_size(1, text.len())
 }
 
 pub fn write_scalar(value: &Value) -> Result<String, String> {
     Ok(match value {
         Value::String(text) => quote(text),
-        Value::Float(number) => match scientific(*number)
-            .ok_or("JSON has no form for a number that is not finite")?
-        {
-            (digits, exponent) if !(-6..21).contains(&exponent) => format!("{digits}e{exponent:+}"),
-            _ => number.to_string(),
-        },
+        Value::Float(number) => {
+            let (digits, exponent) =
+                scientific(*number).ok_or("JSON has no form for a number that is not finite")?;
+            if (-6..21).contains(&exponent) {
+                number.to_string()
+            } else {
+                format!("{digits}e{exponent:+}")
+            }
+        }
         Value::Bool(_) | Value::Int(_) | Value::Uint(_) => value.to_string(),
         _ => "null".into(),
     })

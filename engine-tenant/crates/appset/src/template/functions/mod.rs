@@ -6,12 +6,14 @@
 //! A function gives the result that it gives in Argo CD, or an error. The `review` tests compare
 //! each with Helm's.
 
+mod arguments;
 mod collections;
 mod convert;
 mod json;
 mod names;
 mod numbers;
 mod patterns;
+mod printf;
 mod printing;
 mod text;
 mod unicode;
@@ -25,19 +27,21 @@ use std::{
 
 use gotmpl::{FuncMap, TemplateError, Value, ValueFunc};
 
+use self::arguments::Arguments;
 pub use self::{
     names::normalize,
     printing::{output, show_float},
 };
 use super::{
-    meter::{ELEMENT_BYTES, Meter},
+    budget::{Budget, ELEMENT_BYTES},
     string_maps::StringMaps,
 };
 
-type Answer = Result<Value, String>;
+/// The interpreter takes a function's error as a string.
+type CallResult = Result<Value, String>;
 type Fields = BTreeMap<Arc<str>, Value>;
 /// A name, a number of arguments, and a body.
-type Function = (&'static str, Arity, fn(Arguments) -> Answer);
+type Function = (&'static str, Arity, fn(Arguments) -> CallResult);
 
 #[derive(Clone, Copy)]
 enum Arity {
@@ -46,8 +50,26 @@ enum Arity {
     Between(usize, usize),
 }
 
-/// These only hand back a part of what they are given, which is often all of the parameters.
-const FREE: &[&str] = &[
+impl Arity {
+    fn check(self, given: usize) -> Result<(), String> {
+        match self {
+            Self::Is(wanted) if given != wanted => {
+                Err(format!("takes {wanted} arguments, not {given}"))
+            }
+            Self::AtLeast(wanted) if given < wanted => {
+                Err(format!("takes at least {wanted} arguments"))
+            }
+            Self::Between(least, most) if !(least..=most).contains(&given) => {
+                Err(format!("takes {least} to {most} arguments, not {given}"))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// These are not charged to the budget. They only return a part of what they are given, which is
+/// often all of the parameters.
+const UNCHARGED: &[&str] = &[
     "default", "dig", "empty", "get", "hasKey", "index", "kindIs", "kindOf", "ternary",
 ];
 
@@ -91,7 +113,6 @@ const BUILT_IN: &[&str] = &[
 /// Go's nil slice: an empty list, except that JSON and YAML write it as null. It is known by its
 /// address.
 static NIL_LIST: LazyLock<Arc<[Value]>> = LazyLock::new(|| Vec::new().into());
-static NO_FIELDS: Fields = Fields::new();
 
 fn all() -> impl Iterator<Item = &'static Function> {
     let tables = [
@@ -108,60 +129,57 @@ fn all() -> impl Iterator<Item = &'static Function> {
 }
 
 /// Every name that a template may call.
-pub fn offered() -> impl Iterator<Item = &'static str> {
+pub fn names() -> impl Iterator<Item = &'static str> {
     all()
         .map(|(name, ..)| *name)
         .chain(ALIASES.iter().map(|(alias, _)| *alias))
         .chain(BUILT_IN.iter().copied())
 }
 
-/// Every function, each paying for its arguments and its result.
-pub fn metered(meter: &Arc<Meter>, string_maps: &Arc<StringMaps>) -> FuncMap {
+/// Every function, each of which charges `budget` for its arguments and its result.
+pub fn with_budget(budget: &Arc<Budget>, string_maps: &Arc<StringMaps>) -> FuncMap {
     let mut functions = FuncMap::new();
-    for function in all() {
-        let name = function.0;
-        let meter = meter.clone();
+    for function @ (name, ..) in all() {
+        let budget = budget.clone();
         let string_maps = string_maps.clone();
         let body: ValueFunc = Arc::new(move |values| {
-            call(function, Arguments(values, &string_maps), &meter)
+            let arguments = Arguments {
+                values,
+                string_maps: &string_maps,
+            };
+            call(function, arguments, &budget)
                 .map_err(|cause| TemplateError::Exec(format!("{name}: {cause}")))
         });
-        let aliases = ALIASES
-            .iter()
-            .filter(|(_, target)| *target == name)
-            .map(|(alias, _)| *alias);
-        functions.extend(
-            aliases
-                .chain([name])
-                .map(|name| (name.into(), body.clone())),
-        );
+        for (alias, target) in ALIASES {
+            if target == name {
+                functions.insert((*alias).into(), body.clone());
+            }
+        }
+        functions.insert((*name).into(), body);
     }
     functions
 }
 
-fn call((name, arity, body): &Function, arguments: Arguments, meter: &Meter) -> Answer {
-    let values = arguments.0;
-    match (*arity, values.len()) {
-        (Arity::Is(wanted), given) if given != wanted => {
-            return Err(format!("takes {wanted} arguments, not {given}"));
-        }
-        (Arity::AtLeast(wanted), given) if given < wanted => {
-            return Err(format!("takes at least {wanted} arguments"));
-        }
-        (Arity::Between(least, most), given) if !(least..=most).contains(&given) => {
-            return Err(format!("takes {least} to {most} arguments, not {given}"));
-        }
-        _ if FREE.contains(name) => return body(arguments),
-        _ => {}
+fn call((name, arity, body): &Function, arguments: Arguments, budget: &Budget) -> CallResult {
+    arity.check(arguments.values.len())?;
+    if UNCHARGED.contains(name) {
+        return body(arguments);
     }
-    values.iter().try_for_each(|value| meter.spend_on(value))?;
+    let charge = |value: &Value| {
+        budget
+            .charge_value(value)
+            .map_err(|limit| limit.to_string())
+    };
+    for value in arguments.values {
+        charge(value)?;
+    }
     let result = body(arguments)?;
-    meter.spend_on(&result)?;
+    charge(&result)?;
     Ok(result)
 }
 
-/// Refuses, before it is built, a result that no allowance could pay for.
-fn afford(count: usize, each: usize) -> Result<(), String> {
+/// Refuses, before it is built, a result of `count` times `each` bytes that exceeds a whole budget.
+fn check_size(count: usize, each: usize) -> Result<(), String> {
     if count.saturating_mul(each) > ELEMENT_BYTES {
         Err("the result would be larger than 8 MiB".into())
     } else {
@@ -169,11 +187,11 @@ fn afford(count: usize, each: usize) -> Result<(), String> {
     }
 }
 
-fn string(text: impl Into<Arc<str>>) -> Answer {
+fn string(text: impl Into<Arc<str>>) -> CallResult {
     Ok(Value::String(text.into()))
 }
 
-fn list(items: impl IntoIterator<Item = Value>) -> Answer {
+fn list(items: impl IntoIterator<Item = Value>) -> CallResult {
     Ok(Value::List(items.into_iter().collect()))
 }
 
@@ -185,80 +203,15 @@ fn is_nil_list(value: &Value) -> bool {
     matches!(value, Value::List(items) if Arc::ptr_eq(items, &NIL_LIST))
 }
 
-fn list_or_nil(items: impl IntoIterator<Item = Value>) -> Answer {
-    list(items).map(|list| if list.is_truthy() { list } else { nil_list() })
+fn list_or_nil(items: impl IntoIterator<Item = Value>) -> CallResult {
+    let list = list(items)?;
+    Ok(if list.is_truthy() { list } else { nil_list() })
 }
 
-fn strings<S: Into<Arc<str>>>(items: impl IntoIterator<Item = S>) -> Answer {
+fn strings<S: Into<Arc<str>>>(items: impl IntoIterator<Item = S>) -> CallResult {
     list(items.into_iter().map(|item| Value::String(item.into())))
 }
 
-fn map(fields: impl IntoIterator<Item = (Arc<str>, Value)>) -> Answer {
+fn map(fields: impl IntoIterator<Item = (Arc<str>, Value)>) -> CallResult {
     Ok(Value::Map(Arc::new(fields.into_iter().collect())))
-}
-
-/// A call's arguments, whose number has been checked.
-#[derive(Clone, Copy)]
-struct Arguments<'a>(&'a [Value], &'a StringMaps);
-
-impl<'a> Arguments<'a> {
-    fn string_maps(self) -> &'a StringMaps {
-        self.1
-    }
-
-    fn mistyped<T>(self, index: usize, wanted: &str) -> Result<T, String> {
-        let given = if self.0[index] == Value::Nil {
-            "missing"
-        } else {
-            self.0[index].type_name()
-        };
-        Err(format!(
-            "argument {} is {given}, but must be {wanted}",
-            index + 1
-        ))
-    }
-
-    fn text(self, index: usize) -> Result<&'a str, String> {
-        self.0[index]
-            .as_str()
-            .map_or_else(|| self.mistyped(index, "a string"), Ok)
-    }
-
-    fn int(self, index: usize) -> Result<i64, String> {
-        match self.0[index] {
-            Value::Int(number) => Ok(number),
-            Value::Float(number) if number.fract() == 0.0 => numbers::integer(&self.0[index]),
-            _ => self.mistyped(index, "a whole number"),
-        }
-    }
-
-    fn count(self, index: usize) -> Result<usize, String> {
-        self.int(index)?
-            .try_into()
-            .or_else(|_| self.mistyped(index, "0 or more"))
-    }
-
-    fn list(self, index: usize) -> Result<&'a [Value], String> {
-        if let Value::List(items) = &self.0[index] {
-            Ok(items)
-        } else {
-            self.mistyped(index, "a list")
-        }
-    }
-
-    fn map(self, index: usize) -> Result<&'a Fields, String> {
-        match &self.0[index] {
-            Value::Map(fields) => Ok(fields),
-            Value::Nil => Ok(&NO_FIELDS),
-            _ => self.mistyped(index, "a map"),
-        }
-    }
-
-    /// The arguments that are present, as text.
-    fn printed(self) -> impl Iterator<Item = String> {
-        self.0
-            .iter()
-            .filter(|value| **value != Value::Nil)
-            .map(printing::show)
-    }
 }

@@ -3,36 +3,40 @@
 use gotmpl::Value;
 
 use super::{
-    Answer, Arguments,
+    Arguments,
     Arity::{AtLeast, Is},
-    Function, string, unicode,
+    CallResult, Function, string, unicode,
 };
 
 pub const FUNCTIONS: &[Function] = &[
-    ("normalize", Is(1), |a| string(normalize(a.text(0)?))),
+    ("normalize", Is(1), |args| string(normalize(args.text(0)?))),
     ("slugify", AtLeast(1), slugify),
-    ("lower", Is(1), |a| {
-        string(String::from_iter(a.text(0)?.chars().map(unicode::lower)))
+    ("lower", Is(1), |args| {
+        string(String::from_iter(args.text(0)?.chars().map(unicode::lower)))
     }),
-    ("upper", Is(1), |a| {
-        string(String::from_iter(a.text(0)?.chars().map(unicode::upper)))
+    ("upper", Is(1), |args| {
+        string(String::from_iter(args.text(0)?.chars().map(unicode::upper)))
     }),
-    ("title", Is(1), |a| {
-        string(map_initials(a.text(0)?, ends_title_word, unicode::title))
+    ("title", Is(1), |args| {
+        string(map_initials(args.text(0)?, ends_title_word, unicode::title))
     }),
-    ("untitle", Is(1), |a| {
+    ("untitle", Is(1), |args| {
         string(map_initials(
-            a.text(0)?,
+            args.text(0)?,
             char::is_whitespace,
             unicode::lower,
         ))
     }),
-    ("kebabcase", Is(1), |a| string(join_words(a.text(0)?, '-'))),
-    ("snakecase", Is(1), |a| string(join_words(a.text(0)?, '_'))),
-    ("camelcase", Is(1), |a| string(camel_case(a.text(0)?))),
+    ("kebabcase", Is(1), |args| {
+        string(join_words(args.text(0)?, '-'))
+    }),
+    ("snakecase", Is(1), |args| {
+        string(join_words(args.text(0)?, '_'))
+    }),
+    ("camelcase", Is(1), |args| string(camel_case(args.text(0)?))),
 ];
 
-/// Makes text fit to be an object's name.
+/// Turns text into a valid object name, as Argo CD's `normalize` does.
 pub fn normalize(text: &str) -> String {
     let allowed = |c: char| {
         if c.is_ascii_alphanumeric() || c == '.' {
@@ -51,23 +55,27 @@ pub fn normalize(text: &str) -> String {
 }
 
 /// `slugify [length [at a word's end]] text`.
-fn slugify(a: Arguments) -> Answer {
-    let last = a.0.len() - 1;
-    let mut name = normalize(a.text(last)?);
+fn slugify(args: Arguments) -> CallResult {
+    let last = args.values.len() - 1;
+    let mut name = normalize(args.text(last)?);
     let slug = |name: &str| {
-        Vec::from_iter(name.split(['-', '.']).filter(|word| !word.is_empty())).join("-")
+        let words: Vec<_> = name
+            .split(['-', '.'])
+            .filter(|word| !word.is_empty())
+            .collect();
+        words.join("-")
     };
-    match a.0[..last].get(1) {
+    match args.values[..last].get(1) {
         None | Some(Value::Bool(true)) => {}
         // This cut comes before runs of dashes are shortened.
         Some(Value::Bool(false)) => {
-            name.truncate(a.count(0)?);
+            name.truncate(args.count(0)?);
             return string(slug(&name));
         }
-        Some(_) => return a.mistyped(1, "true or false"),
+        Some(_) => return args.mistyped(1, "true or false"),
     }
     let length = if last > 0 {
-        usize::try_from(a.int(0)?).unwrap_or(0)
+        usize::try_from(args.int(0)?).unwrap_or(0)
     } else {
         50
     };
@@ -75,7 +83,8 @@ fn slugify(a: Arguments) -> Answer {
     if length == 0 || slug.len() <= length {
         return string(slug);
     }
-    string(&slug[..slug[..=length].rfind('-').unwrap_or(length)])
+    let word_end = slug[..=length].rfind('-').unwrap_or(length);
+    string(&slug[..word_end])
 }
 
 fn ends_title_word(c: char) -> bool {
@@ -132,8 +141,8 @@ fn camel_case(text: &str) -> String {
 enum Class {
     Connector,
     Punctuation,
-    Capital,
-    Small,
+    Upper,
+    Lower,
     Number,
     Other,
 }
@@ -144,8 +153,8 @@ fn class(c: char) -> Class {
     match c {
         _ if is_connector(c) => Class::Connector,
         _ if unicode::is_punctuation(c) => Class::Punctuation,
-        _ if unicode::is_capital(c) => Class::Capital,
-        _ if unicode::is_letter(c) && !is_ideograph => Class::Small,
+        _ if unicode::is_capital(c) => Class::Upper,
+        _ if unicode::is_letter(c) && !is_ideograph => Class::Lower,
         _ if c.is_numeric() => Class::Number,
         _ => Class::Other,
     }
@@ -160,9 +169,9 @@ fn run_length(rest: &[(char, Class)]) -> usize {
             .count()
     };
     match rest[0].1 {
-        Class::Capital => match span(0, Class::Capital) {
-            1 => span(1, Class::Small),
-            length if matches!(rest.get(length), Some((_, Class::Small))) => length - 1,
+        Class::Upper => match span(0, Class::Upper) {
+            1 => span(1, Class::Lower),
+            length if matches!(rest.get(length), Some((_, Class::Lower))) => length - 1,
             length => length,
         },
         Class::Punctuation => rest
@@ -173,10 +182,10 @@ fn run_length(rest: &[(char, Class)]) -> usize {
     }
 }
 
-/// Lower case with `connector` between words. A number stays with the word before it, unless small
-/// letters follow it: `http2` is one word, and `k8s` is `k` and `8s`.
+/// Lower case with `connector` between words. A number stays with the word before it, unless
+/// lower-case letters follow it: `http2` is one word, and `k8s` is `k` and `8s`.
 fn join_words(text: &str, connector: char) -> String {
-    let characters = Vec::from_iter(text.chars().map(|c| (c, class(c))));
+    let characters: Vec<_> = text.chars().map(|c| (c, class(c))).collect();
     let mut result = String::new();
     let mut rest = &characters[..];
     let mut previous = Class::Connector;
@@ -186,8 +195,8 @@ fn join_words(text: &str, connector: char) -> String {
         let is_apart = |class| matches!(class, Class::Connector | Class::Punctuation);
         let starts_word = match current {
             _ if is_apart(previous) || is_apart(current) => true,
-            Class::Small | Class::Number if word_starts_with_number => false,
-            Class::Number => matches!(after.first(), Some((_, Class::Small))),
+            Class::Lower | Class::Number if word_starts_with_number => false,
+            Class::Number => matches!(after.first(), Some((_, Class::Lower))),
             _ => true,
         };
         if starts_word {
@@ -198,10 +207,11 @@ fn join_words(text: &str, connector: char) -> String {
         }
         result.extend(run.iter().map(|&(c, _)| match current {
             Class::Connector => connector,
-            Class::Capital => unicode::lower(c),
+            Class::Upper => unicode::lower(c),
             _ => c,
         }));
-        (previous, rest) = (current, after);
+        previous = current;
+        rest = after;
     }
     result
 }

@@ -4,37 +4,37 @@ use gotmpl::Value;
 use regex::{Captures, Regex, RegexBuilder};
 
 use super::{
-    Answer, Arguments, Arity::Is, Function, afford, list_or_nil, nil_list, string, strings,
+    Arguments, Arity::Is, CallResult, Function, check_size, list_or_nil, nil_list, string, strings,
 };
 
 /// Finding every match can take time that grows with the square of the text's length.
 const MAX_TEXT: usize = 8 << 10;
 
 pub const FUNCTIONS: &[Function] = &[
-    ("regexMatch", Is(2), |a| {
-        Ok(Value::Bool(regex(a)?.is_match(a.text(1)?)))
+    ("regexMatch", Is(2), |args| {
+        Ok(Value::Bool(regex(args)?.is_match(args.text(1)?)))
     }),
-    ("regexFind", Is(2), |a| {
+    ("regexFind", Is(2), |args| {
         string(
-            regex(a)?
-                .find(a.text(1)?)
+            regex(args)?
+                .find(args.text(1)?)
                 .map_or("", |found| found.as_str()),
         )
     }),
-    ("regexFindAll", Is(3), |a| {
+    ("regexFindAll", Is(3), |args| {
         list_or_nil(
-            regex(a)?
-                .find_iter(a.text(1)?)
-                .take(most(a)?)
+            regex(args)?
+                .find_iter(args.text(1)?)
+                .take(max_matches(args)?)
                 .map(|found| found.as_str().into()),
         )
     }),
     ("regexSplit", Is(3), split),
-    ("regexReplaceAll", Is(3), |a| replace(a, expand)),
-    ("regexReplaceAllLiteral", Is(3), |a| {
-        replace(a, |_, replacement| replacement.into())
+    ("regexReplaceAll", Is(3), |args| replace(args, expand)),
+    ("regexReplaceAllLiteral", Is(3), |args| {
+        replace(args, |_, replacement| replacement.into())
     }),
-    ("regexQuoteMeta", Is(1), |a| {
+    ("regexQuoteMeta", Is(1), |args| {
         let quoted = |c: char| {
             if r"\.+*?()|[]{}^$".contains(c) {
                 format!("\\{c}")
@@ -42,15 +42,15 @@ pub const FUNCTIONS: &[Function] = &[
                 c.to_string()
             }
         };
-        string(String::from_iter(a.text(0)?.chars().map(quoted)))
+        string(String::from_iter(args.text(0)?.chars().map(quoted)))
     }),
 ];
 
-fn regex(a: Arguments) -> Result<Regex, String> {
-    if a.text(0)?.len().max(a.text(1)?.len()) > MAX_TEXT {
+fn regex(args: Arguments) -> Result<Regex, String> {
+    if args.text(0)?.len().max(args.text(1)?.len()) > MAX_TEXT {
         return Err("the expression or its text is longer than 8 KiB".into());
     }
-    RegexBuilder::new(&translate(a.text(0)?))
+    RegexBuilder::new(&translate(args.text(0)?))
         .size_limit(1 << 20)
         .build()
         .map_err(|error| {
@@ -164,26 +164,27 @@ fn translate_class(rest: &mut &str) -> String {
     class
 }
 
-fn most(a: Arguments) -> Result<usize, String> {
-    Ok(a.int(2)?.try_into().unwrap_or(usize::MAX))
+/// The third argument. A negative one sets no limit.
+fn max_matches(args: Arguments) -> Result<usize, String> {
+    Ok(args.int(2)?.try_into().unwrap_or(usize::MAX))
 }
 
 /// An empty match at either end of the text gives no empty part.
-fn split(a: Arguments) -> Answer {
-    let regex = regex(a)?;
-    let text = a.text(1)?;
-    let most = most(a)?;
-    if most == 0 {
+fn split(args: Arguments) -> CallResult {
+    let regex = regex(args)?;
+    let text = args.text(1)?;
+    let limit = max_matches(args)?;
+    if limit == 0 {
         return Ok(nil_list());
     }
-    if text.is_empty() && !a.text(0)?.is_empty() {
+    if text.is_empty() && !args.text(0)?.is_empty() {
         return strings([""]);
     }
     let mut parts = Vec::new();
     let mut start = 0;
     let mut end = 0;
-    for found in regex.find_iter(text).take(most) {
-        if parts.len() + 1 == most {
+    for found in regex.find_iter(text).take(limit) {
+        if parts.len() + 1 == limit {
             break;
         }
         end = found.start();
@@ -198,11 +199,11 @@ fn split(a: Arguments) -> Answer {
     strings(parts)
 }
 
-fn replace(a: Arguments, fill: fn(&Captures, &str) -> String) -> Answer {
-    let text = a.text(1)?;
-    let replacement = a.text(2)?;
-    afford(text.len() + 1, replacement.len())?;
-    string(regex(a)?.replace_all(text, |found: &Captures| fill(found, replacement)))
+fn replace(args: Arguments, fill: fn(&Captures, &str) -> String) -> CallResult {
+    let text = args.text(1)?;
+    let replacement = args.text(2)?;
+    check_size(text.len() + 1, replacement.len())?;
+    string(regex(args)?.replace_all(text, |found: &Captures| fill(found, replacement)))
 }
 
 /// Fills `$1`, `$name` and `${name}`. `$$`, and a `$` that starts none of them, is a dollar sign.
@@ -211,14 +212,12 @@ fn expand(found: &Captures, replacement: &str) -> String {
     let mut rest = replacement;
     while let Some((before, after)) = rest.split_once('$') {
         result.push_str(before);
-        let (inner, close) = after
-            .strip_prefix('{')
-            .map_or((after, ""), |inner| (inner, "}"));
-        let (name, tail) = inner.split_at(
-            inner
-                .find(|c: char| !c.is_alphanumeric() && c != '_')
-                .unwrap_or(inner.len()),
-        );
+        let (inner, close) = match after.strip_prefix('{') {
+            Some(inner) => (inner, "}"),
+            None => (after, ""),
+        };
+        let name_end = inner.find(|c: char| !c.is_alphanumeric() && c != '_');
+        let (name, tail) = inner.split_at(name_end.unwrap_or(inner.len()));
         rest = match tail.strip_prefix(close) {
             Some(tail) if !name.is_empty() => {
                 let group = match name.parse() {

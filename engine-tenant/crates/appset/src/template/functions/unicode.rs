@@ -1,4 +1,4 @@
-//! Characters as Go classifies them. Go maps case one character to one, and goes by general
+//! Characters as Go classifies them. Go maps case one character to one, and uses the general
 //! category alone.
 
 use std::sync::LazyLock;

@@ -6,26 +6,9 @@ use std::{cmp::Ordering, sync::LazyLock};
 use gotmpl::Value;
 use regex::Regex;
 
-use super::{Arity::Is, Function};
+use super::{Arguments, Arity::Is, CallResult, Function};
 
-pub const FUNCTIONS: &[Function] = &[("semverCompare", Is(2), |a| {
-    let choices = a
-        .text(0)?
-        .split("||")
-        .map(bounds)
-        .collect::<Option<Vec<_>>>();
-    let choices = choices.ok_or("argument 1 is no version range")?;
-    let version = Version::parse(a.text(1)?)
-        .filter(|it| !it.has_wildcard)
-        .ok_or("argument 2 is no version")?;
-    Ok(Value::Bool(choices.iter().any(|bounds| {
-        let admits_prereleases = bounds.iter().any(|(_, bound)| !bound.prerelease.is_empty());
-        (admits_prereleases || version.prerelease.is_empty())
-            && bounds
-                .iter()
-                .all(|(operator, bound)| holds(&version, operator, bound))
-    })))
-})];
+pub const FUNCTIONS: &[Function] = &[("semverCompare", Is(2), semver_compare)];
 
 const OPERATORS: [&str; 11] = [">=", "=>", "<=", "=<", "!=", "~>", ">", "<", "=", "~", "^"];
 
@@ -87,11 +70,35 @@ impl Version {
     }
 }
 
+/// `semverCompare range version`.
+fn semver_compare(args: Arguments) -> CallResult {
+    let alternatives: Option<Vec<_>> = args.text(0)?.split("||").map(bounds).collect();
+    let alternatives = alternatives.ok_or("argument 1 is no version range")?;
+    let version = match Version::parse(args.text(1)?) {
+        Some(version) if !version.has_wildcard => version,
+        _ => return Err("argument 2 is no version".into()),
+    };
+    Ok(Value::Bool(
+        alternatives
+            .iter()
+            .any(|bounds| is_within(&version, bounds)),
+    ))
+}
+
+/// A prerelease is within a range only if one of the bounds is a prerelease too.
+fn is_within(version: &Version, bounds: &[(&str, Version)]) -> bool {
+    let admits_prereleases = bounds.iter().any(|(_, bound)| !bound.prerelease.is_empty());
+    (admits_prereleases || version.prerelease.is_empty())
+        && bounds
+            .iter()
+            .all(|(operator, bound)| satisfies(version, operator, bound))
+}
+
 /// The bounds of a range that has no `||`.
 fn bounds(text: &str) -> Option<Vec<(&'static str, Version)>> {
     let mut words = text
         .split(|c: char| c == ',' || c.is_ascii_whitespace())
-        .filter(|it| !it.is_empty())
+        .filter(|word| !word.is_empty())
         .peekable();
     let mut bounds = Vec::new();
     while let Some(word) = words.next() {
@@ -110,10 +117,14 @@ fn bounds(text: &str) -> Option<Vec<(&'static str, Version)>> {
             bounds.push((operator, version));
         }
     }
-    (!bounds.is_empty()).then_some(bounds)
+    if bounds.is_empty() {
+        None
+    } else {
+        Some(bounds)
+    }
 }
 
-fn holds(version: &Version, operator: &str, bound: &Version) -> bool {
+fn satisfies(version: &Version, operator: &str, bound: &Version) -> bool {
     let order = version.rank().cmp(&bound.rank());
     let order_of = |count: usize| version.numbers[..count].cmp(&bound.numbers[..count]);
     let shares = |count: usize| order.is_ge() && order_of(count).is_eq();

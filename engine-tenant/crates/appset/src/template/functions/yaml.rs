@@ -6,11 +6,11 @@ use std::sync::LazyLock;
 use gotmpl::Value;
 use regex::Regex;
 
-use super::{afford, json, printing::show_float, unicode};
+use super::{Fields, check_size, json, printing::show_float, unicode};
 
 /// A line that is longer breaks at its next space.
 const WIDTH: usize = 80;
-/// A key that is longer goes after a `?`.
+/// A key that is longer is written after a `?`.
 const LONGEST_KEY: usize = 128;
 
 /// Text that other readers of YAML take for a time or a number in base 60.
@@ -61,7 +61,7 @@ impl Writer {
         }
         self.column = 0;
         self.push(&" ".repeat(margin));
-        afford(1, self.text.len())
+        check_size(1, self.text.len())
     }
 
     fn value(&mut self, value: &Value, place: Place) -> Result<(), String> {
@@ -87,12 +87,7 @@ impl Writer {
                 }
             }
             Value::Map(fields) if has_entries => {
-                // Go's order is not transitive, which `sort_by` does not allow.
-                let mut keys = Vec::<&str>::new();
-                for key in fields.keys() {
-                    keys.insert(keys.partition_point(|other| comes_before(other, key)), key);
-                }
-                for (index, key) in keys.into_iter().enumerate() {
+                for (index, key) in sorted_keys(fields).into_iter().enumerate() {
                     if index > 0 {
                         self.line(margin)?;
                     }
@@ -102,16 +97,7 @@ impl Writer {
             Value::List(_) if !super::is_nil_list(value) => self.push("[]"),
             Value::Map(_) => self.push("{}"),
             Value::String(text) => self.string(text, Some(margin.max(2)))?,
-            scalar => {
-                let text = json::write_scalar(scalar)?;
-                let is_integer = text.parse::<i64>().is_ok() || text.parse::<u64>().is_ok();
-                self.push(
-                    &scalar
-                        .as_float()
-                        .filter(|_| !is_integer)
-                        .map_or(text, show_float),
-                );
-            }
+            scalar => self.push(&scalar_text(scalar)?),
         }
         Ok(())
     }
@@ -132,8 +118,8 @@ impl Writer {
     /// With no `margin`, the text stays on one line.
     fn string(&mut self, text: &str, margin: Option<usize>) -> Result<(), String> {
         let is_block = text.contains('\n');
-        let blurs_lines = is_block && (text.ends_with(' ') || text.contains(" \n"));
-        if !text.chars().all(is_printable) || blurs_lines || reads_as_another_type(text) {
+        let has_trailing_space = is_block && (text.ends_with(' ') || text.contains(" \n"));
+        if !text.chars().all(is_printable) || has_trailing_space || reads_as_another_type(text) {
             self.folded(&String::from_iter(text.chars().map(escape)), "\"", margin)
         } else if is_block {
             self.block(text, margin.unwrap_or_default())
@@ -186,6 +172,26 @@ impl Writer {
     }
 }
 
+/// Null, a boolean or a number.
+fn scalar_text(scalar: &Value) -> Result<String, String> {
+    let text = json::write_scalar(scalar)?;
+    let is_integer = text.parse::<i64>().is_ok() || text.parse::<u64>().is_ok();
+    match scalar.as_float() {
+        Some(number) if !is_integer => Ok(show_float(number)),
+        _ => Ok(text),
+    }
+}
+
+/// An insertion sort, because Go's order is not transitive, which `sort_by` does not allow.
+fn sorted_keys(fields: &Fields) -> Vec<&str> {
+    let mut keys = Vec::<&str>::new();
+    for key in fields.keys() {
+        let position = keys.partition_point(|other| comes_before(other, key));
+        keys.insert(position, key);
+    }
+    keys
+}
+
 /// Unicode's own line breaks are left out, so that they are escaped and every reader keeps them.
 fn is_printable(c: char) -> bool {
     matches!(c, '\n' | ' '..='~' | '\u{a0}'..='\u{fffd}')
@@ -212,7 +218,8 @@ fn reads_as_another_type(text: &str) -> bool {
         && !needs_quotes(text);
     TIME.is_match(text)
         || (is_word
-            && !tandem_manifest::yaml::parse("", text.as_bytes()).is_ok_and(|it| it.is_string()))
+            && !tandem_manifest::yaml::parse("", text.as_bytes())
+                .is_ok_and(|value| value.is_string()))
 }
 
 fn needs_quotes(text: &str) -> bool {
@@ -226,7 +233,7 @@ fn needs_quotes(text: &str) -> bool {
         || text.contains(" #")
 }
 
-/// Numbers within keys go by their size, and letters come after all else.
+/// Numbers within keys sort by their value, and letters come after all else.
 fn comes_before(left: &str, right: &str) -> bool {
     let Some(((offset, l), r)) = left
         .char_indices()

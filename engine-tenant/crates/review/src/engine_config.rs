@@ -1,4 +1,4 @@
-//! The engine's settings, projects and clusters, as one round of an expansion has them.
+//! The engine's settings, projects and clusters, as far as an expansion has found them.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -6,15 +6,16 @@ use tandem_manifest::{Problem, code};
 use tenant_model::{cluster::Registration, configuration::Configuration, project::Project};
 use tenant_state::source::Reader;
 
-/// The engine's settings, as one round has them.
-pub struct Round {
+/// Each iteration of an expansion builds a new one, since Applications may add to it.
+pub struct EngineConfig {
     pub configuration: Arc<Configuration>,
     pub reader: Reader,
     pub clusters: Vec<Arc<Registration>>,
+    /// By name. An invalid project has the problems that its Applications report.
     pub projects: BTreeMap<String, Result<Arc<Project>, Vec<Problem>>>,
 }
 
-impl Round {
+impl EngineConfig {
     pub fn project(&self, name: &str) -> Result<Arc<Project>, Vec<Problem>> {
         self.projects.get(name).cloned().unwrap_or_else(|| {
             let message = format!(
