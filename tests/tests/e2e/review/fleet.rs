@@ -190,7 +190,7 @@ async fn a_label_enrols_a_cluster_and_a_claim_there_refuses_its_app() {
             .await
             .exits(2)
             .stderr
-            .contains("they go to east, north, south")
+            .contains("they deploy to east, north, south")
     );
     assert!(
         hub.run("vet --claims south=.git/south")

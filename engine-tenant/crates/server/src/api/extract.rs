@@ -77,7 +77,7 @@ impl<S: Send + Sync> FromRequestParts<S> for AppRequest {
             Some(value.to_owned())
         };
         let Some(session) = parts.extensions.get::<Session>().cloned() else {
-            return Err(Error::denied("nobody is logged in"));
+            return Err(Error::denied("nobody is signed in"));
         };
         let Params(query) = Params::from_request_parts(parts, state).await?;
         Ok(Self {

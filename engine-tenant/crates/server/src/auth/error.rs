@@ -44,7 +44,7 @@ pub enum Rejection {
     #[error("the token's role or project no longer exists")]
     RoleRemoved,
     /// A command-line token has outlived its console session.
-    #[error("the token's console session has ended; log in for a new token")]
+    #[error("the token's console session has ended; sign in for a new token")]
     SessionEnded,
     /// An ID token's `iss` is not the configured issuer.
     #[error("the token is from another issuer")]
@@ -53,7 +53,7 @@ pub enum Rejection {
     #[error("the token is meant for another client")]
     WrongAudience,
     /// An ID token's `exp` is in the past.
-    #[error("the token has expired; log in again")]
+    #[error("the token has expired; sign in again")]
     IdTokenExpired,
     /// An ID token's `nbf` is in the future.
     #[error("the token is not valid yet")]
@@ -63,7 +63,7 @@ pub enum Rejection {
     NoUsername,
     /// The groups can only be fetched with an access token, which a bearer request does not have.
     #[error(
-        "an ID token does not tell your groups; log in to the console, whose account page has a \
+        "an ID token does not tell your groups; sign in to the console, whose account page has a \
          token"
     )]
     GroupsNotInToken,

@@ -41,7 +41,7 @@ pub async fn reveal_token(
 /// The page, with `token` at the end of its section on the command line.
 async fn render(api: &Api, user: &CurrentUser, token: Markup) -> Result<Html<String>, ErrorPage> {
     let Some(caller) = user.session.caller() else {
-        return Err(Error::denied("nobody is logged in").into());
+        return Err(Error::denied("nobody is signed in").into());
     };
     let projects = user.session.projects().await?;
     let body = html! {
@@ -87,7 +87,7 @@ fn facts(caller: &Caller) -> Markup {
     html! {
         dl.facts.card {
             div {
-                dt { "Logged in with" }
+                dt { "Signed in with" }
                 dd {
                     @if let Caller::Token(record) = caller {
                         "The token " (record.id)

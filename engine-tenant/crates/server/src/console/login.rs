@@ -139,7 +139,7 @@ async fn start_session(
     }
     let cookie = api.authorizer.log_in(caller).await?;
     let set_cookie = cookies.set(SESSION, cookie.text(), SESSION_COOKIE_SECONDS);
-    info!(user = %printable(&caller.name()), "logged in to the console");
+    info!(user = %printable(&caller.name()), "signed in to the console");
     Ok((set_cookie, Redirect::to(safe_redirect(next))).into_response())
 }
 
@@ -236,7 +236,7 @@ pub async fn log_out(
         .log_out(&user.cookie.key())
         .await
         .map_err(Error::from)?;
-    info!(user = %printable(&user.name()), "logged out of the console");
+    info!(user = %printable(&user.name()), "signed out of the console");
     let set_cookie = cookies.set(SESSION, LOGGED_OUT, LOGGED_OUT_SECONDS);
     let page = link("/login", &[("reason", EndReason::LoggedOut.as_str())]);
     Ok((set_cookie, Redirect::to(&page)).into_response())

@@ -42,7 +42,7 @@ impl<S: Send + Sync> FromRequestParts<S> for View {
             .await
             .map_err(|error| Error::bad_request(error.body_text()))?;
         let Some(user) = parts.extensions.get::<CurrentUser>().cloned() else {
-            return Err(Error::denied("nobody is logged in").into());
+            return Err(Error::denied("nobody is signed in").into());
         };
         let key = AppKey { namespace, name };
         let app = user.session.app(&key).await?;

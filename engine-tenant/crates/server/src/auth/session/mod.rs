@@ -72,10 +72,10 @@ impl EndReason {
     /// What the login page says.
     pub fn explanation(self) -> &'static str {
         match self {
-            Self::Expired => "Your session has expired. Log in again.",
-            Self::LoggedOut => "You have logged out.",
+            Self::Expired => "Your session has expired. Sign in again.",
+            Self::LoggedOut => "You have signed out.",
             Self::Ended => {
-                "Your session was ended by a logout, an administrator or too many newer logins."
+                "Your session was ended by a sign-out, an administrator or too many newer sign-ins."
             }
             Self::Revoked => {
                 "Your session has ended because its token was revoked. Ask for a new token."
