@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use serde_json::json;
-use tandem_manifest::{Object, fuzz, read};
+use tandem_manifest::{Object, read};
 
 use crate::{desired::Draft, rootsync::Config};
 
@@ -57,7 +57,7 @@ fn a_fuzzed_repository_is_refused_or_declares_each_object_once() {
             json!({}),
         ),
     ];
-    fuzz::values(&[json!(items)], |items| {
+    tandem_fuzz::values(&[json!(items)], |items| {
         let list = json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string();
         let declared = Draft::new("root-sync", read::file("all.json", list.as_bytes()))
             .expand("root-sync", Some("hub"));
@@ -82,7 +82,7 @@ fn fuzzed_root_syncs_are_read_or_refused() {
     });
     let spec =
         json!({"sourceFormat": "unstructured", "git": git, "override": {"reconcileTimeout": "5m"}});
-    fuzz::values(&[spec], |spec| {
+    tandem_fuzz::values(&[spec], |spec| {
         Config::of(&Object(json!({"spec": spec}))).git.is_ok()
     });
 }

@@ -5,7 +5,6 @@
 
 pub mod claims;
 pub mod code;
-pub mod fuzz;
 pub mod kinds;
 pub mod mask;
 pub mod ownership;

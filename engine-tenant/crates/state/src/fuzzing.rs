@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
-use tandem_manifest::{Object, fuzz};
+use tandem_manifest::Object;
 use tenant_model::{
     application::Application,
     appproject::AppProject,
@@ -50,7 +50,7 @@ fn fuzzed_projects_are_read_or_refused() {
             },
         ],
     });
-    fuzz::values(&[spec, json!({"syncWindows": [window]})], |spec| {
+    tandem_fuzz::values(&[spec, json!({"syncWindows": [window]})], |spec| {
         let Ok(project) = Project::parse(
             &AppProject::new(object("AppProject", "shop", "spec", spec)),
             "argocd",
@@ -114,7 +114,7 @@ fn fuzzed_applications_are_read_or_refused() {
             },
         ],
     });
-    fuzz::values(&[spec], |spec| {
+    tandem_fuzz::values(&[spec], |spec| {
         let app = Application::new(object("Application", "web", "spec", spec));
         app.outline();
         let Ok(settings) = Settings::of(&app) else {
@@ -133,7 +133,7 @@ fn fuzzed_applications_are_read_or_refused() {
         "sync": {"revision": "main", "prune": true, "resources": resources},
         "initiatedBy": {"username": "ada"},
     });
-    fuzz::values(&[operation], |operation| {
+    tandem_fuzz::values(&[operation], |operation| {
         let app = Application::new(object("Application", "web", "operation", operation));
         app.operation().is_some_and(|operation| operation.is_ok())
     });
@@ -147,7 +147,7 @@ fn fuzzed_annotations_durations_and_paths_are_read_or_refused() {
         "argocd.argoproj.io/sync-wave": "-5",
         "argocd.argoproj.io/sync-options": "Prune=false, Replace=true",
     });
-    fuzz::values(
+    tandem_fuzz::values(
         &[
             annotations,
             json!({"helm.sh/hook": "pre-install", "helm.sh/hook-weight": "3"}),
@@ -160,7 +160,7 @@ fn fuzzed_annotations_durations_and_paths_are_read_or_refused() {
             .is_ok()
         },
     );
-    fuzz::text(&["1h30m", "1.5s", "250ms", "30"], |text| {
+    tandem_fuzz::text(&["1h30m", "1.5s", "250ms", "30"], |text| {
         tandem_service::time::duration(text).is_ok()
     });
     let expressions = [
@@ -168,14 +168,14 @@ fn fuzzed_annotations_durations_and_paths_are_read_or_refused() {
         r#".data["a.b"]"#,
         ".webhooks[]?.x[0]",
     ];
-    fuzz::text(&expressions, |text| {
+    tandem_fuzz::text(&expressions, |text| {
         ignore::Expressions::default().read(text).is_ok()
     });
 }
 
 #[test]
 fn a_fuzzed_repository_url_hides_no_user_in_its_host() {
-    fuzz::text(
+    tandem_fuzz::text(
         &[
             "https://Example.com:443/shop/web.git/",
             "git@example.com:shop/web",
@@ -204,7 +204,7 @@ fn fuzzed_settings_are_read_or_refused() {
         "namespaces": "a, b",
         "config": config,
     });
-    fuzz::values(&[cluster], |data| {
+    tandem_fuzz::values(&[cluster], |data| {
         let list = cluster::registered([&object("Secret", "edge", "stringData", data)]);
         list.iter().any(|cluster| cluster.server.contains("edge"))
     });
@@ -214,7 +214,7 @@ fn fuzzed_settings_are_read_or_refused() {
         "resource.customizations":
             "'*.example.com/*':\n  health.lua: |\n    return {status = 'Degraded'}\n",
     });
-    fuzz::values(&[checks], |data| {
+    tandem_fuzz::values(&[checks], |data| {
         Checks::parse(&object("ConfigMap", "argocd-cm", "data", data))
             .1
             .is_empty()
@@ -224,7 +224,7 @@ fn fuzzed_settings_are_read_or_refused() {
             "# note\np, role:dev, applications, \"get\", shop/*, allow\ng, devs, role:dev\n",
         "policy.default": "role:dev",
     });
-    fuzz::values(&[policy], |data| {
+    tandem_fuzz::values(&[policy], |data| {
         tenant_model::rbac::Policy::of_platform(&[Arc::new(object(
             "ConfigMap",
             "argocd-rbac-cm",

@@ -1,5 +1,5 @@
 codes! { "API and console";
-    /// The request has no token, or its token is unknown, expired or revoked. Log in again, or
+    /// The request has no token, or its token is unknown, expired or revoked. Sign in again, or
     /// request a new token.
     NOT_LOGGED_IN = 5701;
     /// None of the caller's roles allows the action, or one of them denies it. Ask the platform

@@ -1,6 +1,6 @@
 //! Mutated files.
 
-use crate::{fuzz, read, yaml};
+use crate::{read, yaml};
 
 const FILES: [&str; 4] = [
     "%YAML 1.1\n---\n# note\napiVersion: v1\nkind: Secret\n\
@@ -19,7 +19,7 @@ const FILES: [&str; 4] = [
 
 #[test]
 fn fuzzed_yaml_is_refused_with_a_line_or_survives_being_written_and_read_again() {
-    fuzz::bytes(&FILES.map(str::as_bytes), |bytes| {
+    tandem_fuzz::bytes(&FILES.map(str::as_bytes), |bytes| {
         match yaml::documents("f.yaml", bytes) {
             Ok(documents) => {
                 for document in documents {
@@ -53,7 +53,7 @@ fn fuzzed_yaml_is_refused_with_a_line_or_survives_being_written_and_read_again()
 
 #[test]
 fn fuzzed_manifests_are_refused_or_have_an_identity() {
-    fuzz::text(&FILES, |text| {
+    tandem_fuzz::text(&FILES, |text| {
         let Ok(manifests) = read::file("f.yaml", text.as_bytes()) else {
             return false;
         };

@@ -1,7 +1,5 @@
 //! Mutated responses, addresses and settings.
 
-use tandem_manifest::fuzz;
-
 use super::{
     Revision, Signers, VersionRange,
     address::{self, Address},
@@ -29,7 +27,7 @@ fn fuzzed_listings_and_packs_are_read_or_refused() {
     let head = named("HEAD\0shallow symref=HEAD:refs/heads/main");
     let main = named("refs/heads/main");
     let tag = named("refs/tags/v1.2.0");
-    fuzz::bytes(
+    tandem_fuzz::bytes(
         &[&packets(&[
             "# service=git-upload-pack\n",
             "",
@@ -57,7 +55,7 @@ fn fuzzed_listings_and_packs_are_read_or_refused() {
         "\u{1}cd",
         "",
     ]);
-    fuzz::bytes(&[&banded, b"0008NAK\nPACKabcd"], |bytes| {
+    tandem_fuzz::bytes(&[&banded, b"0008NAK\nPACKabcd"], |bytes| {
         let mut pack = Vec::new();
         let result = protocol::copy_pack(&mut &*bytes, &mut pack);
         assert!(pack.len() <= bytes.len());
@@ -72,7 +70,7 @@ fn fuzzed_addresses_compare_alike_from_either_side() {
         "ssh://git@[::1]:2222/~a/b",
         "git@example.com:a/b.git",
     ];
-    fuzz::text(&samples, |text| {
+    tandem_fuzz::text(&samples, |text| {
         super::redact(text);
         address::resolve(samples[0], text);
         address::resolve(text, "../other.git");
@@ -98,7 +96,7 @@ fn a_fuzzed_range_picks_the_same_tag_in_any_order() {
         "18446744073709551615.0.0",
         "main",
     ];
-    fuzz::text(
+    tandem_fuzz::text(
         &[
             "1.2.*",
             "~1.2",
@@ -122,12 +120,12 @@ fn fuzzed_host_keys_and_signers_accept_no_unknown_key() {
         "# note\n[example.com]:22,*.example.com,!bad.example.com {KEY}\n@revoked other \
          {KEY}\n|1|c2FsdA==|aGFzaA== {KEY}"
     );
-    fuzz::text(&[&hosts, &format!("git.example.com {KEY} note")], |text| {
+    tandem_fuzz::text(&[&hosts, &format!("git.example.com {KEY} note")], |text| {
         let keys = KnownKeys::of(text, "git.example.com", 22);
         assert!(!keys.accept(b"an unknown key"));
         !keys.algorithms().is_empty()
     });
-    fuzz::text(&[KEY, &format!("{KEY} ada@example.com")], |text| {
+    tandem_fuzz::text(&[KEY, &format!("{KEY} ada@example.com")], |text| {
         Signers::from_keys(&[text]).is_ok()
     });
 }

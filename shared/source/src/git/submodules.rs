@@ -163,7 +163,7 @@ mod tests {
     fn fuzzed_settings_give_nothing_but_submodules() {
         let sample = b"# note\n[core]\nbare\n[submodule \"a/b\"]\n\
                        \tpath = a/b\n\turl = \"../b\\\n.git\" ; note\n";
-        tandem_manifest::fuzz::bytes(&[sample], |text| {
+        tandem_fuzz::bytes(&[sample], |text| {
             let Ok(settings) = parse(text) else {
                 return false;
             };

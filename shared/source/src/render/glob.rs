@@ -181,7 +181,7 @@ mod tests {
 
     #[test]
     fn a_fuzzed_glob_is_refused_or_compiled() {
-        tandem_manifest::fuzz::text(&["{a,b/**}/[!a-c]?\\*.yaml", "[a\\]é-]*"], |text| {
+        tandem_fuzz::text(&["{a,b/**}/[!a-c]?\\*.yaml", "[a\\]é-]*"], |text| {
             [path(text), name(text)].iter().any(Result::is_ok)
         });
         for bad in [

@@ -119,7 +119,7 @@ mod tests {
     #[test]
     fn a_fuzzed_text_is_encoded_again_as_it_was() {
         let sample = "é Basic cm9vdDpBYTFBYTE= x\0é Basic cm9vdDpCYjJCYjI= x";
-        tandem_manifest::fuzz::text(&[sample], |text| {
+        tandem_fuzz::text(&[sample], |text| {
             let Some((first, second)) = text.split_once('\0') else {
                 return false;
             };

@@ -494,5 +494,5 @@ fn fuzzed_objects_are_assessed_without_a_panic() {
     ];
     let samples =
         kinds.map(|(version, kind)| object(version, kind, &json!({"replicas": 2}), &status).0);
-    tandem_manifest::fuzz::values(&samples, |value| assess(&Object(value.clone())).is_some());
+    tandem_fuzz::values(&samples, |value| assess(&Object(value.clone())).is_some());
 }

@@ -279,7 +279,7 @@ mod tests {
 
     #[test]
     fn a_fuzzed_shard_is_refused_or_survives_being_stored_again() {
-        tandem_manifest::fuzz::text(&[FORMAT_1], |text| {
+        tandem_fuzz::text(&[FORMAT_1], |text| {
             let Ok(entries) = decode(&gzipped(text)) else {
                 return false;
             };

@@ -397,7 +397,7 @@ fn fuzzed_templates_are_filled_or_refused() {
             r#"{{with .m.k}}{{toYaml . | nindent 2}}{{else}}x{{end}}"#,
         ),
     ];
-    tandem_manifest::fuzz::text(&templates, |template| go(template).is_ok());
+    tandem_fuzz::text(&templates, |template| go(template).is_ok());
     let calls = [
         concat!(
             r#"{{regexSplit `[^\w-]\Qé\E|\x{41}[[:alpha:]]{1,2}` .name 3}} "#,
@@ -409,12 +409,12 @@ fn fuzzed_templates_are_filled_or_refused() {
         ),
     ];
     // The interpreter turns a function's panic into an error.
-    tandem_manifest::fuzz::text(&calls, |template| {
+    tandem_fuzz::text(&calls, |template| {
         go(template)
             .inspect_err(|error| assert!(!error.contains("panic")))
             .is_ok()
     });
-    tandem_manifest::fuzz::text(
+    tandem_fuzz::text(
         &["spec:\n  a: '{{.v}}'\n  {{if .v}}b: [{{.v}}]{{end}}"],
         |template| patch(template, json!({"v": "x"})).is_ok(),
     );
@@ -422,7 +422,7 @@ fn fuzzed_templates_are_filled_or_refused() {
 
 #[test]
 fn a_fuzzed_parameter_cannot_add_a_field_to_a_patch() {
-    tandem_manifest::fuzz::values(
+    tandem_fuzz::values(
         &[json!({"v": "x'\nproject: \"other\" # {"})],
         |parameters| {
             let Ok(patched) = patch("spec:\n  a: '{{.v}}'\n  b: x-{{.v}}", parameters.clone())

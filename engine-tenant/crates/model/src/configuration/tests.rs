@@ -325,7 +325,7 @@ fn a_fuzzed_configuration_is_read_or_refused() {
         "resource.customizations": "a/B: {ignoreDifferences: 'jsonPointers: [/a]'}",
         "applicationsetcontroller.namespaces": "a-*, /b/",
     });
-    tandem_manifest::fuzz::values(&[data], |data| {
+    tandem_fuzz::values(&[data], |data| {
         configuration(data.clone(), data.clone())
             .all_faults()
             .count()

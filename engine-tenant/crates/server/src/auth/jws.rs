@@ -144,7 +144,7 @@ mod tests {
             "{message}.{}",
             encode(pair.sign(message.as_bytes()).as_ref())
         );
-        tandem_manifest::fuzz::text(&[&token], |text| {
+        tandem_fuzz::text(&[&token], |text| {
             let passes = Signed::parse(text).is_some_and(|signed| signed.claims(&keys).is_some());
             assert!(!passes || text.trim_end_matches('=') == token);
             passes

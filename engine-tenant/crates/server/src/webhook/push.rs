@@ -258,7 +258,7 @@ mod tests {
         let repository =
             json!({"html_url": "https://example.com/a/b", "ssh_url": "git@example.com:a/b.git"});
         let push = serde_json::json!({"ref": "refs/tags/v1.2.0", "repository": repository});
-        tandem_manifest::fuzz::values(&[push], |body| {
+        tandem_fuzz::values(&[push], |body| {
             Push::parse(body.to_string().as_bytes())
                 .is_ok_and(|push| push.is_some_and(|push| push.concerns_app(&app)))
         });

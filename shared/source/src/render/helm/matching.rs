@@ -290,7 +290,7 @@ mod tests {
 
     #[test]
     fn a_fuzzed_glob_is_refused_or_parsed() {
-        tandem_manifest::fuzz::text(&["envs/{a,b/{c,é}}/**/[!a-c{]?\\*.yaml"], |text| {
+        tandem_fuzz::text(&["envs/{a,b/{c,é}}/**/[!a-c{]?\\*.yaml"], |text| {
             parse(text).is_ok()
         });
         for bad in [

@@ -145,6 +145,6 @@ mod tests {
             "git@example.com:a/b.git/c",
             "github.com/a/b/c?version=x",
         ];
-        tandem_manifest::fuzz::text(&samples, |text| base(text).is_some());
+        tandem_fuzz::text(&samples, |text| base(text).is_some());
     }
 }

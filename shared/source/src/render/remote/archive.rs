@@ -131,7 +131,7 @@ mod tests {
 
     #[test]
     fn fuzzed_names_never_lead_out_of_a_chart() {
-        tandem_manifest::fuzz::text(
+        tandem_fuzz::text(
             &["db/templates/a.yaml", "./db/charts/b\\values.yaml"],
             |name| {
                 let mut tar = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::fast()));

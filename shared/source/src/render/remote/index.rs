@@ -164,7 +164,7 @@ entries:
     fn a_fuzzed_index_is_refused_or_stays_small() {
         let index = "entries:\n  web:\n  - &r {version: 1.0.0, digest: ab, urls: [web.tgz], \
                      more: {a: [1]}}\n  - *r\n";
-        tandem_manifest::fuzz::text(&[index], |text| {
+        tandem_fuzz::text(&[index], |text| {
             let Some(summary) = shorten(text) else {
                 return false;
             };

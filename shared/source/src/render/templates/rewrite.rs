@@ -290,7 +290,7 @@ mod tests {
             "a\n{{- if (lookup \"v1\" `x`\n.a 'b').c | tpl now.d -}}\n{{/* e */}}{{ \
              $.APIVersions.Has 1 }}",
         ];
-        tandem_manifest::fuzz::text(&samples, |template| {
+        tandem_fuzz::text(&samples, |template| {
             let without_copies = Rewrites {
                 api_versions: None,
                 ..ALL

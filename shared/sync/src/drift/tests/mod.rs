@@ -108,7 +108,7 @@ fn status_and_a_sync_request_leave_the_fingerprint_alone() {
 #[test]
 fn a_fuzzed_path_names_only_fields_that_exist() {
     let root = json!({"spec": {"a/b": [{"name": "x"}, 1], "replicas": 2}, "data": {"ca.crt": ""}});
-    tandem_manifest::fuzz::text(
+    tandem_fuzz::text(
         &["/spec/a~1b/0/name", "/spec/replicas", "/data/ca.crt"],
         |text| {
             let Ok(pattern) = text.parse::<Pattern>() else {

@@ -272,7 +272,7 @@ fn a_fuzzed_text_is_rebuilt_from_its_pattern_and_has_only_values_that_were_there
         "- n: é\n  p: {\"k\":\"a!bcdef\"}\n[x]\nq=abcdef\0- n: é\n  p: \
          {\"k\":\"ghijklm\"}\n[x]\nq=nopqrs\0q=tuvwxy;é\n- p: {\"k\":\"é\"}",
     ];
-    tandem_manifest::fuzz::text(&samples, |text| {
+    tandem_fuzz::text(&samples, |text| {
         let [first, second, old] = text.split('\0').collect::<Vec<_>>()[..] else {
             return false;
         };
