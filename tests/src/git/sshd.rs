@@ -5,7 +5,7 @@ use std::{
     io,
     net::TcpStream,
     os::fd::OwnedFd,
-    path::Path,
+    path::{Path, PathBuf},
     process::Command,
 };
 
@@ -27,6 +27,8 @@ pub struct SshServer {
     serving: Serving,
     host_keys: [SshKey; 3],
     user: String,
+    /// The lines of `sshd_config` that every test has.
+    config: String,
     folder: TempDir,
 }
 
@@ -71,9 +73,9 @@ impl SshServer {
             + "sshd:x:65534:65534::/var/empty:/bin/false\n";
         let allowed: String = allowed.iter().map(|key| key.public()).collect();
         for (name, text) in [
-            ("config", config),
-            ("allowed", allowed),
-            ("passwd", accounts),
+            ("config", &config),
+            ("allowed", &allowed),
+            ("passwd", &accounts),
         ] {
             fs::write(folder.path().join(name), text).expect("the temporary folder is writable");
         }
@@ -101,7 +103,20 @@ impl SshServer {
             serving,
             host_keys,
             user: String::from_utf8_lossy(&user).trim().into(),
+            config,
             folder,
+        }
+    }
+
+    /// Gives later connections these lines of `sshd_config`, in place of those from an earlier
+    /// call, and empties the log.
+    pub fn configure(&self, lines: &str) {
+        for (name, text) in [
+            ("config", format!("{lines}\n{}", self.config)),
+            ("log", String::new()),
+        ] {
+            fs::write(self.folder.path().join(name), text)
+                .expect("the temporary folder is writable");
         }
     }
 
@@ -134,6 +149,18 @@ impl SshServer {
             .output()
             .expect("ssh-keygen runs");
         fs::read_to_string(file).expect("it was just written")
+    }
+
+    /// Signs the Ed25519 host key with a new CA, and gives the certificate's file.
+    pub fn certify_host_key(&self) -> PathBuf {
+        let authority = SshKey::generate();
+        let host_key = self.host_keys[0].path();
+        command(tool("ssh-keygen"))
+            .args(["-h", "-I", "host", "-n", "127.0.0.1", "-s"])
+            .args([authority.path(), host_key.with_extension("pub")])
+            .output()
+            .expect("ssh-keygen runs");
+        host_key.with_file_name("key-cert.pub")
     }
 
     /// What sshd has logged.

@@ -116,8 +116,8 @@ fn metadata() -> Result<Value> {
     Ok(serde_json::from_slice(&output.stdout)?)
 }
 
-/// The ids of the engines and of all that they need outside tests. OpenSSL and Lua come as build
-/// dependencies.
+/// The ids of the engines and of all that they need outside tests. Lua comes as a build
+/// dependency.
 fn dependencies(metadata: &Value) -> BTreeSet<&str> {
     let nodes: BTreeMap<_, _> = items(&metadata["resolve"]["nodes"])
         .iter()
@@ -162,9 +162,7 @@ fn is_notice(file: &Path) -> bool {
         .unwrap_or_default()
         .to_string_lossy()
         .to_lowercase();
-    STEMS.iter().any(|stem| name.starts_with(stem))
-        && !name.ends_with(".rs")
-        && !name.ends_with(".pm")
+    STEMS.iter().any(|stem| name.starts_with(stem)) && !name.ends_with(".rs")
 }
 
 fn items(value: &Value) -> &[Value] {

@@ -14,6 +14,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use pins::{BUNDLES, Bundle, CHANNEL, Package};
+use ruzstd::decoding::StreamingDecoder;
 use sha2::{Digest, Sha256};
 use tandem_service::{
     cli::{install_tls_provider, print_note},
@@ -103,9 +104,9 @@ fn installed(bundle: &Bundle) -> Result<PathBuf> {
         // again.
         let [unpacked, partial] =
             ["unpacked", "partial"].map(|stage| cache.join(format!("{name}.{stage}")));
-        [&unpacked, &partial]
-            .into_iter()
-            .for_each(|stale| drop(fs::remove_dir_all(stale)));
+        for stale in [&unpacked, &partial] {
+            fs::remove_dir_all(stale).ok();
+        }
         fs::create_dir(&unpacked)?;
         for package in bundle.packages {
             unpack(package.0, &fetch(package)?, &unpacked)
@@ -185,9 +186,8 @@ fn unpack(file: &str, bytes: &[u8], folder: &Path) -> Result<()> {
         Some(stem) => {
             let mut zip = zip::ZipArchive::new(Cursor::new(bytes))?;
             for part in ["pkg", "info"] {
-                extract(&mut zstd::Decoder::new(
-                    zip.by_name(&format!("{part}-{stem}.tar.zst"))?,
-                )?)?;
+                let compressed = zip.by_name(&format!("{part}-{stem}.tar.zst"))?;
+                extract(&mut StreamingDecoder::new(compressed)?)?;
             }
         }
         None => extract(&mut bzip2::read::MultiBzDecoder::new(bytes))?,

@@ -113,14 +113,10 @@ async fn the_image_has_the_notices_of_all_that_is_in_it() -> Result<()> {
             .path()
             .join("rootfs/usr/share/doc/tandem/THIRD-PARTY-NOTICES"),
     )?;
-    let bundled = [
-        "libgit2/COPYING",
-        "libssh2/COPYING",
-        "openssl/LICENSE.txt",
-        "\nlua-src ",
-    ];
+    let bundled = ["libgit2/COPYING", "\nlua-src "];
     let beside = [
         "\nkube ",
+        "\nrussh ",
         "\nhelm: licenses/",
         "\nkustomize: licenses/",
         "\nlibc6: copyright",

@@ -125,7 +125,7 @@ fn fuzzed_host_keys_and_signers_accept_no_unknown_key() {
     fuzz::text(&[&hosts, &format!("git.example.com {KEY} note")], |text| {
         let keys = KnownKeys::of(text, "git.example.com", 22);
         assert!(!keys.accept(b"an unknown key"));
-        !keys.algorithms().is_empty()
+        !keys.types().is_empty()
     });
     fuzz::text(&[KEY, &format!("{KEY} ada@example.com")], |text| {
         Signers::from_keys(&[text]).is_ok()

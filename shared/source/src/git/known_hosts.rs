@@ -42,18 +42,10 @@ impl KnownKeys {
             && !self.revoked.iter().any(|revoked| revoked == key)
     }
 
-    /// The algorithms to request, so that a server with several keys presents one that is known.
-    pub fn algorithms(&self) -> Vec<&str> {
-        let usable = self.trusted.iter().filter(|(_, key)| self.accept(key));
-        usable
-            .map(|(kind, _)| {
-                if kind == "ssh-rsa" {
-                    "rsa-sha2-512,rsa-sha2-256"
-                } else {
-                    kind
-                }
-            })
-            .collect()
+    /// The type of each key that is accepted, such as `ssh-ed25519`.
+    pub fn types(&self) -> Vec<&str> {
+        let accepted = self.trusted.iter().filter(|(_, key)| self.accept(key));
+        accepted.map(|(key_type, _)| key_type.as_str()).collect()
     }
 }
 

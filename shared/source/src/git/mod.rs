@@ -5,7 +5,7 @@
 //! ```
 //!
 //! libgit2 stores, indexes and reads objects. The requests are made here, over `reqwest` and
-//! `libssh2`, because libgit2 has only one set of CA certificates, host keys and timeouts for the
+//! `russh`, because libgit2 has only one set of CA certificates, host keys and timeouts for the
 //! whole process, and tenants must not share those.
 
 mod address;

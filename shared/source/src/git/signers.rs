@@ -9,7 +9,7 @@ use pgp::{
     packet::{Signature, SignatureType},
     types::{KeyDetails, Tag},
 };
-use ssh_key::{HashAlg, PublicKey, SshSig};
+use ssh_key::{Algorithm, HashAlg, PublicKey, SshSig};
 use tandem_manifest::{Problem, code};
 
 const GPG_KEY: &str = "-----BEGIN PGP PUBLIC KEY BLOCK-----";
@@ -178,6 +178,10 @@ impl Signers {
             .iter()
             .find(|key| key.key_data() == signature.public_key());
         let key = key.ok_or_else(|| Error::SshKeyNotAllowed(name.clone()))?;
+        // `ssh-key` would verify a signature over SHA-1, because russh enables that for logging in.
+        if signature.algorithm() == (Algorithm::Rsa { hash: None }) {
+            return Err(Error::Mismatch);
+        }
         key.verify("git", &signed.content, &signature)
             .map_err(|_| Error::Mismatch)?;
         Ok(name)
@@ -327,4 +331,33 @@ fn is_valid_now(key: &impl KeyDetails, self_signatures: &[&Signature]) -> bool {
     let is_expired =
         lifetime.is_some_and(|lifetime| u64::from(key.created_at().as_secs()) + lifetime < now);
     !self_signatures.iter().any(revokes) && !is_expired
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// An `ssh-rsa` signature of the word `commit`, which `ssh-keygen` refuses to make.
+    const OVER_SHA1: &str = "-----BEGIN SSH SIGNATURE-----
+U1NIU0lHAAAAAQAAAJcAAAAHc3NoLXJzYQAAAAMBAAEAAACBAMtk/vvgJ172mfXPWHg/J5
+2wIowLxLvMhqiEvsce23eDd7XcDYJpz3R1L5oLQw4G+2zAlRVPnUZcfVMTu/e1FC0ZnNWr
+25gg96/d1RJuZjIBYM8fMC/6ImRqaXpNUINYTlxdjNi8wWbJJ6mdQazzXRyEOSK3cMX36k
+g1zJvEZK2DAAAAA2dpdAAAAAAAAAAGc2hhNTEyAAAAjwAAAAdzc2gtcnNhAAAAgBBduyec
+VSAtxkRarXsOPzxIfKEF78CylDNXM5cvflc6icnLWvHN32Gcc3NGuhDv66pWF2Np/T8+Kp
+SRN/zgX3vH6DoKhg74eh7DjFnkpKPPoADeIX9tB2waHZrjZldkHyAqlGOWivR9SQ51eXsU
+oUAdiB7hCg+VxqguOlwxaAFQ
+-----END SSH SIGNATURE-----";
+
+    #[test]
+    fn a_valid_ssh_signature_over_sha1_is_refused() {
+        let signature = SshSig::from_pem(OVER_SHA1).unwrap();
+        let key = PublicKey::from(signature.public_key().clone());
+        key.verify("git", b"commit", &signature).unwrap();
+        let signers = Signers::from_keys(&[key.to_openssh().unwrap()]).unwrap();
+        let signed = Signed {
+            signature: OVER_SHA1.into(),
+            content: b"commit".into(),
+        };
+        assert!(matches!(signers.verify_ssh(&signed), Err(Error::Mismatch)));
+    }
 }
