@@ -7,7 +7,7 @@ use std::{
     fmt, fs,
     path::{Path, PathBuf},
     process::{Command, Stdio},
-    sync::{Arc, LazyLock},
+    sync::{Arc, LazyLock, OnceLock},
 };
 
 use anyhow::{Context, Result, ensure};
@@ -27,8 +27,8 @@ const INHERITED: [&str; 4] = [
     "SSL_CERT_DIR",
 ];
 
-static ROOT: LazyLock<Result<PathBuf>> = LazyLock::new(|| build("--bin", "engine-root"));
-static TENANT: LazyLock<Result<PathBuf>> = LazyLock::new(|| build("--bin", "engine-tenant"));
+static ROOT: OnceLock<Result<PathBuf>> = OnceLock::new();
+static TENANT: OnceLock<Result<PathBuf>> = OnceLock::new();
 static PATH: LazyLock<OsString> = LazyLock::new(|| {
     let pinned = ["helm", "kustomize"].map(|name| tool(name).with_file_name(""));
     let own = env::var_os("PATH").unwrap_or_default();
@@ -53,33 +53,49 @@ pub fn cargo() -> Command {
 
 /// Cargo builds only the tested package's binaries for a test, so the engines are built here, in
 /// the caller's profile.
-fn build(kind: &str, binary: &str) -> Result<PathBuf> {
+fn cargo_build() -> Command {
     let mut cargo = cargo();
     // With `--workspace` the dependencies get the features that they already have, so none is built
     // again.
-    cargo.args([
-        "build",
-        "--workspace",
-        "--message-format=json-render-diagnostics",
-        kind,
-        binary,
-    ]);
     cargo
-        .args((!cfg!(debug_assertions)).then_some("--release"))
+        .args([
+            "build",
+            "--workspace",
+            "--message-format=json-render-diagnostics",
+        ])
         .current_dir(env!("CARGO_MANIFEST_DIR"));
-    let output = cargo.output().context("cannot run cargo")?;
+    if cfg!(debug_assertions) {
+        // `cargo test` turns this on for the unit tests. Without it, tokio and every crate that
+        // uses it would be built a second time.
+        cargo.args(["--features", "tokio/test-util"]);
+    } else {
+        cargo.arg("--release");
+    }
+    cargo
+}
+
+/// Builds one program without showing Cargo's progress. `kind` is `--bin` or `--example`.
+fn build(kind: &str, name: &str) -> Result<PathBuf> {
+    let output = cargo_build()
+        .args([kind, name])
+        .output()
+        .context("cannot run cargo")?;
     ensure!(
         output.status.success(),
-        "cannot build {binary}:\n{}",
+        "cannot build {name}:\n{}",
         String::from_utf8_lossy(&output.stderr)
     );
-    let messages = serde_json::Deserializer::from_slice(&output.stdout)
+    executable(&output.stdout, name)
+}
+
+/// Finds a program's file in Cargo's JSON messages.
+fn executable(messages: &[u8], name: &str) -> Result<PathBuf> {
+    serde_json::Deserializer::from_slice(messages)
         .into_iter::<Value>()
-        .flatten();
-    let built = messages
+        .flatten()
         .filter_map(|message| message["executable"].as_str().map(PathBuf::from))
-        .last();
-    built.with_context(|| format!("cargo did not say where {binary} is"))
+        .find(|path| path.ends_with(name))
+        .with_context(|| format!("cargo did not say where {name} is"))
 }
 
 /// A command line. It has an empty home folder, which clones share, and the pinned Helm and
@@ -95,14 +111,32 @@ pub struct Program {
 }
 
 impl Program {
+    /// Builds both engines now, with Cargo's progress on standard error.
+    pub fn build_engines() -> Result<()> {
+        let output = cargo_build()
+            .args(["--bin", "engine-root", "--bin", "engine-tenant"])
+            .stderr(Stdio::inherit())
+            .output()
+            .context("cannot run cargo")?;
+        ensure!(
+            output.status.success(),
+            "cannot build the engines; see Cargo's errors above"
+        );
+        ROOT.get_or_init(|| executable(&output.stdout, "engine-root"));
+        TENANT.get_or_init(|| executable(&output.stdout, "engine-tenant"));
+        Ok(())
+    }
+
     /// `engine-root`. The first call blocks while it is built.
     pub fn root() -> Self {
-        Self::at(ROOT.as_ref().unwrap_or_else(|error| panic!("{error:#}")))
+        let built = ROOT.get_or_init(|| build("--bin", "engine-root"));
+        Self::at(built.as_ref().unwrap_or_else(|error| panic!("{error:#}")))
     }
 
     /// `engine-tenant`. The first call blocks while it is built.
     pub fn tenant() -> Self {
-        Self::at(TENANT.as_ref().unwrap_or_else(|error| panic!("{error:#}")))
+        let built = TENANT.get_or_init(|| build("--bin", "engine-tenant"));
+        Self::at(built.as_ref().unwrap_or_else(|error| panic!("{error:#}")))
     }
 
     /// An engine, built on every call: for tests beside which another build replaces or removes its

@@ -8,11 +8,12 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
-use stage::Stage;
+use stage::{Stage, heading, say};
 use tandem_service::{
     cli::{self, Outcome, print_note},
     run::shutdown_on_signal,
 };
+use tandem_tests::sandbox::Program;
 
 /// Runs Tandem on a local Kubernetes control plane
 #[derive(Parser)]
@@ -28,6 +29,10 @@ fn main() -> ExitCode {
     // Its links to the console hold tokens for its own throwaway cluster.
     cli::reveal_credentials();
     cli::main(async move {
+        // Signals are not handled yet, so Ctrl-C stops the build at once.
+        heading("Building engine-root and engine-tenant")?;
+        say("the first build takes a minute or two; later runs reuse it")?;
+        Program::build_engines()?;
         let stop = shutdown_on_signal()?;
         let Some(stage) = stop.run_until_cancelled(Stage::set()).await.transpose()? else {
             return Ok(Outcome::Findings);

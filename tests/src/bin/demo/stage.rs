@@ -34,8 +34,7 @@ impl Stage {
     /// Goes from nothing to both engines running, by the steps that a real cluster takes.
     pub async fn set() -> Result<Self> {
         heading("Starting")?;
-        say("building the engines, and publishing the example repositories on a local Git server")?;
-        drop((Program::root(), Program::tenant()));
+        say("publishing the example repositories on a local Git server")?;
         let repos = Repos::publish().await?;
         let cluster = Sandbox::start(Parts::All).await?;
         say(format_args!(
