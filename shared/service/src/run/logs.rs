@@ -21,7 +21,8 @@ impl LogFormat {
     pub fn install(self) {
         let levels = std::env::var("RUST_LOG").unwrap_or_default();
         // kube logs the whole of a response that it cannot parse, and that may be a Secret.
-        let filter = EnvFilter::new(format!("info,{levels},kube_client=off"));
+        // russh logs text that a Git server chooses.
+        let filter = EnvFilter::new(format!("info,{levels},kube_client=off,russh=off"));
         let writer = move || Redacted {
             format: self,
             sink: io::stderr(),
