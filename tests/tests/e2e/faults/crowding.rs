@@ -1,4 +1,4 @@
-//! What the tenant engine still does while all of a project's turns are taken.
+//! What the tenant engine still does while all of a project's permits are taken.
 
 use anyhow::Result;
 use serde_json::json;
