@@ -1,18 +1,24 @@
 //! Keeps one worker running for each RootSync, and sends it each change to its settings.
+//!
+//! A worker returns when it has finalized its RootSync, which other finalizers may keep for longer,
+//! so it is never restarted.
 
-use std::{collections::HashMap, convert::Infallible, sync::Arc};
+use std::{convert::Infallible, sync::Arc};
 
+use tandem_service::supervisor::{Restart, Supervisor};
 use tandem_sync::watch::Reflector;
 use tokio::sync::watch;
-use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, info_span, warn};
 
 use super::{Controller, worker};
 use crate::rootsync::{RootSync, Settings};
 
+type Mailbox = watch::Sender<Arc<Settings>>;
+/// By UID, so that a RootSync that is created again under its name gets a new worker.
+type Workers = Supervisor<String, Mailbox>;
+
 pub async fn run(controller: Arc<Controller>, mut syncs: Reflector) -> Infallible {
-    // By UID, so that a RootSync that is created again under its name gets a new worker.
-    let mut workers = HashMap::<String, WorkerHandle>::new();
+    let mut workers = Workers::new(Restart::Never);
     let mut last_error = None;
     loop {
         syncs.changed().await;
@@ -28,48 +34,35 @@ pub async fn run(controller: Arc<Controller>, mut syncs: Reflector) -> Infallibl
         controller
             .workers
             .set_names(objects.iter().map(|object| object.name()));
-        workers.retain(|uid, _| objects.iter().any(|object| object.uid() == uid));
+        workers.retain(|uid| objects.iter().any(|object| object.uid() == uid));
         let only = controller.options.only.as_deref();
         for object in &objects {
             if only.is_some_and(|only| only != object.name()) {
                 continue;
             }
             let sync = RootSync::of(object);
-            match workers.get(&sync.uid) {
-                Some(worker) => worker.update(sync.settings),
-                None => {
-                    workers.insert(sync.uid.clone(), WorkerHandle::spawn(&controller, sync));
-                }
+            match workers.mailbox(&sync.uid) {
+                Some(mailbox) => send_if_changed(mailbox, sync.settings),
+                None => start(&mut workers, &controller, sync),
             }
         }
     }
 }
 
-/// A running worker. Dropping the handle stops it.
-struct WorkerHandle {
-    settings: watch::Sender<Arc<Settings>>,
-    _task: AbortOnDropHandle<()>,
+fn start(workers: &mut Workers, controller: &Arc<Controller>, sync: RootSync) {
+    let (mailbox, settings) = watch::channel(Arc::new(sync.settings.clone()));
+    let uid = sync.uid.clone();
+    let span = info_span!("sync", name = sync.name());
+    let work = worker::run(controller.clone(), sync, settings).instrument(span);
+    workers.start(uid, mailbox, work);
 }
 
-impl WorkerHandle {
-    fn spawn(controller: &Arc<Controller>, sync: RootSync) -> Self {
-        let (settings, receiver) = watch::channel(Arc::new(sync.settings.clone()));
-        let span = info_span!("sync", name = sync.name());
-        let task = tokio::spawn(worker::run(controller.clone(), sync, receiver).instrument(span));
-        Self {
-            settings,
-            _task: AbortOnDropHandle::new(task),
+fn send_if_changed(mailbox: &Mailbox, settings: Settings) {
+    mailbox.send_if_modified(|current| {
+        if **current == settings {
+            return false;
         }
-    }
-
-    /// Wakes the worker only if the settings have changed.
-    fn update(&self, settings: Settings) {
-        self.settings.send_if_modified(|current| {
-            if **current == settings {
-                return false;
-            }
-            *current = Arc::new(settings);
-            true
-        });
-    }
+        *current = Arc::new(settings);
+        true
+    });
 }

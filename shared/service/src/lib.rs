@@ -1,5 +1,5 @@
 //! What both engines need in order to be programs: the command line's conventions, the `run`
-//! harness, leader election, Events and notifications.
+//! harness, leader election, the supervisor of workers, Events and notifications.
 //!
 //! Internal to Tandem. The engines' commands and resources are stable; this crate's items are not.
 
@@ -9,6 +9,7 @@ pub mod events;
 pub mod notify;
 pub mod run;
 pub mod schema;
+pub mod supervisor;
 pub mod time;
 
 mod causes;

@@ -11,6 +11,8 @@ pub mod git;
 pub mod render;
 
 mod retry_after;
+mod semaphore;
 mod tree;
 
+pub use semaphore::{FairPermit, FairSemaphore};
 pub use tree::{Entry, EntryKind, Tree, blocking};

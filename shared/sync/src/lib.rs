@@ -9,6 +9,7 @@
 //!
 //! Start with [`applier`]. It decides with [`drift`] which fields to change, with [`prune`] what to
 //! delete, and reports [`health`]. [`generated`] runs before all of them, on a chart's render.
+//! [`poll`] decides when a source is read again, and [`repair`] when drift is reverted.
 //!
 //! Internal to Tandem. The engines' commands and resources are stable; this crate's items are not.
 
@@ -17,7 +18,9 @@ pub mod completion;
 pub mod drift;
 pub mod generated;
 pub mod health;
+pub mod poll;
 pub mod prune;
+pub mod repair;
 pub mod watch;
 
 mod autoscaler;

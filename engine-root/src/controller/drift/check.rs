@@ -3,26 +3,19 @@
 use std::sync::Arc;
 
 use tandem_manifest::ObjectId;
-use tandem_sync::{Error, Target, applier::Comparison, drift::Drift, watch::ObservedState};
+use tandem_sync::{Target, repair::Outcome, watch::ObservedState};
 
 use crate::{
     controller::{applier, worker::Worker},
     rootsync::DriftMode,
 };
 
-/// What a check found.
-pub enum Checked {
-    InSync,
-    Reverted(Drift),
-    NotReverted(Drift),
-}
-
-pub async fn check(worker: &Worker, id: &ObjectId) -> Result<Checked, Error> {
+pub async fn check(worker: &Worker, id: &ObjectId) -> Outcome {
     let settings = worker.settings();
     let remarks_before = worker.applier.field_report(id);
     let only_reports =
         settings.config.drift.mode == DriftMode::Report || settings.requests.is_paused();
-    let checked = if only_reports {
+    let outcome = if only_reports {
         compare(worker, id).await
     } else {
         revert(worker, id).await
@@ -37,30 +30,20 @@ pub async fn check(worker: &Worker, id: &ObjectId) -> Result<Checked, Error> {
     if remarks != remarks_before {
         worker.requeue();
     }
-    checked
+    outcome
 }
 
-async fn compare(worker: &Worker, id: &ObjectId) -> Result<Checked, Error> {
+async fn compare(worker: &Worker, id: &ObjectId) -> Outcome {
     let options = |target: &Target| applier::options(&worker.protected, target, Arc::default());
-    Ok(match worker.applier.inspect(id, options).await? {
-        Comparison::InSync => Checked::InSync,
-        Comparison::Missing => Checked::NotReverted(Drift {
-            deleted: true,
-            ..Drift::default()
-        }),
-        Comparison::Differs(drift) => Checked::NotReverted(drift),
-    })
+    Outcome::of_inspection(worker.applier.inspect(id, options).await)
 }
 
-async fn revert(worker: &Worker, id: &ObjectId) -> Result<Checked, Error> {
-    let applied = match worker.drift.replacement(id) {
+async fn revert(worker: &Worker, id: &ObjectId) -> Outcome {
+    let result = match worker.drift.replacement(id) {
         Some(replacement) if worker.applier.observed(id) == ObservedState::Absent => {
-            worker.apply(&replacement, &Arc::default()).await?
+            worker.apply(&replacement, &Arc::default()).await
         }
-        _ => worker.repair(id).await?,
+        _ => worker.repair(id).await,
     };
-    Ok(match applied.drift {
-        Some(drift) => Checked::Reverted(drift),
-        None => Checked::InSync,
-    })
+    Outcome::of_repair(result)
 }

@@ -4,21 +4,32 @@ use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     mem,
     sync::Arc,
+    time::Duration,
 };
 
-use parking_lot::Mutex;
-use tandem_manifest::{ObjectId, Problem};
-use tandem_sync::{Applier, Target, drift::Drift};
-use tokio::{sync::Notify, time::Instant};
+use parking_lot::{Mutex, MutexGuard};
+use serde_json::json;
+use tandem_manifest::{ObjectId, Problem, code};
+use tandem_sync::{
+    Applier, Target, backoff,
+    drift::Drift,
+    repair::{Remediator, RetryPolicy},
+};
+use tokio::sync::Notify;
 
 use crate::{desired::Desired, rootsync::Notes};
 
-/// A repair often fails once or twice while its namespace is being created again, which is not
-/// worth reporting.
-pub(super) const FAILURES_REPORTED: u32 = 4;
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+const LONGEST_RETRY: Duration = Duration::from_secs(5);
+const RETRY: RetryPolicy = RetryPolicy {
+    delay: |earlier_failures| backoff(earlier_failures, FIRST_RETRY, LONGEST_RETRY),
+    // A repair often fails once or twice while its namespace is being created again, which is not
+    // worth reporting.
+    reported_after: 4,
+};
 
-#[derive(Default)]
 pub struct DriftState {
+    remediator: Mutex<Remediator>,
     inner: Mutex<Inner>,
     check_requested: Notify,
 }
@@ -32,26 +43,15 @@ struct Inner {
     /// New versions that cannot be applied over the live object, and take its place if someone
     /// deletes it.
     replacements: HashMap<ObjectId, Arc<Target>>,
-    not_reverted: BTreeMap<ObjectId, Drift>,
-    fights: BTreeMap<ObjectId, Fight>,
-    failures: BTreeMap<ObjectId, RepairFailure>,
 }
 
-/// Another writer keeps changing an object.
-pub(super) struct Fight {
-    pub advice: String,
-    pub ends: Instant,
-}
-
-struct RepairFailure {
-    /// How many repairs in a row have failed.
-    count: u32,
-    problem: Problem,
-}
-
-impl RepairFailure {
-    fn is_reported(&self) -> bool {
-        self.count >= FAILURES_REPORTED
+impl Default for DriftState {
+    fn default() -> Self {
+        Self {
+            remediator: Mutex::new(Remediator::new(RETRY)),
+            inner: Mutex::default(),
+            check_requested: Notify::new(),
+        }
     }
 }
 
@@ -66,7 +66,7 @@ impl DriftState {
     /// Requests a check of the drift that was not reverted, since the reason for that may have
     /// ended.
     pub fn recheck_not_reverted(&self) {
-        let ids = self.inner.lock().not_reverted.keys().cloned().collect();
+        let ids = self.remediator().not_reverted().keys().cloned().collect();
         self.request_checks(ids);
     }
 
@@ -90,13 +90,7 @@ impl DriftState {
 
     /// Whether the status lists this object's drift.
     pub fn is_reported(&self, id: &ObjectId) -> bool {
-        let inner = self.inner.lock();
-        inner
-            .failures
-            .get(id)
-            .is_some_and(RepairFailure::is_reported)
-            || inner.not_reverted.contains_key(id)
-            || inner.fights.contains_key(id)
+        self.remediator().is_reported(id)
     }
 
     /// The drift that is left in place for now, and the drift that is never reverted.
@@ -104,7 +98,7 @@ impl DriftState {
         let lasting = applier
             .select(|tracked| Some((tracked.id.clone(), tracked.field_report.unreverted_drift()?)));
         let mut drifted = BTreeMap::from_iter(lasting);
-        drifted.extend(self.inner.lock().not_reverted.clone());
+        drifted.extend(self.remediator().not_reverted().clone());
         drifted
             .into_iter()
             .map(|(id, drift)| (id, drift.to_string()))
@@ -112,21 +106,21 @@ impl DriftState {
     }
 
     pub fn fights(&self) -> Notes {
-        let fights = &self.inner.lock().fights;
-        fights
-            .iter()
-            .map(|(id, fight)| (id.clone(), fight.advice.clone()))
+        self.remediator()
+            .fights()
+            .map(|(target, drift)| (target.id.clone(), fight_advice(&target.id, drift)))
             .collect()
     }
 
     /// The repairs that keep failing.
     pub fn failures(&self) -> Vec<Problem> {
-        let failures = &self.inner.lock().failures;
-        failures
-            .values()
-            .filter(|failure| failure.is_reported())
-            .map(|failure| failure.problem.clone())
-            .collect()
+        let mut problems = Vec::new();
+        for (target, error) in self.remediator().failures() {
+            let mut problem = error.problem().on(target.id.clone());
+            problem.message = format!("cannot revert a change: {}", problem.message);
+            problems.push(problem);
+        }
+        problems
     }
 }
 
@@ -146,52 +140,25 @@ impl DriftState {
         self.inner.lock().replacements.get(id).cloned()
     }
 
-    /// Forgets an object's drift and failed repairs. Returns whether it had any.
-    pub(super) fn clear(&self, id: &ObjectId) -> bool {
-        let mut inner = self.inner.lock();
-        let had_drift = inner.not_reverted.remove(id).is_some();
-        let had_failures = inner.failures.remove(id).is_some();
-        had_drift || had_failures
+    pub(super) fn remediator(&self) -> MutexGuard<'_, Remediator> {
+        self.remediator.lock()
     }
+}
 
-    /// Returns whether it differs from the drift recorded before.
-    pub(super) fn record_not_reverted(&self, id: &ObjectId, drift: &Drift) -> bool {
-        let previous = self
-            .inner
-            .lock()
-            .not_reverted
-            .insert(id.clone(), drift.clone());
-        previous.as_ref() != Some(drift)
+/// Names the other writer, and the tolerance that would end the fight.
+pub(super) fn fight_advice(id: &ObjectId, drift: &Drift) -> String {
+    if drift.deleted {
+        return format!(
+            "it keeps being deleted; stop whatever deletes it, or remove it from Git [{}]",
+            code::FIGHT
+        );
     }
-
-    /// Returns how many repairs in a row have now failed.
-    pub(super) fn record_failure(&self, id: &ObjectId, problem: Problem) -> u32 {
-        let failures = &mut self.inner.lock().failures;
-        let earlier = failures.get(id).map_or(0, |failure| failure.count);
-        let count = earlier.saturating_add(1);
-        failures.insert(id.clone(), RepairFailure { count, problem });
-        count
+    let mut rule = json!({"kind": id.kind, "name": id.name, "paths": drift.fields});
+    if !id.namespace.is_empty() {
+        rule["namespace"] = id.namespace.as_str().into();
     }
-
-    /// Returns whether the fight is new.
-    pub(super) fn record_fight(&self, id: &ObjectId, fight: Fight) -> bool {
-        self.inner.lock().fights.insert(id.clone(), fight).is_none()
-    }
-
-    pub(super) fn next_fight_end(&self) -> Option<Instant> {
-        self.inner
-            .lock()
-            .fights
-            .values()
-            .map(|fight| fight.ends)
-            .min()
-    }
-
-    /// Returns whether any had ended.
-    pub(super) fn remove_ended_fights(&self, now: Instant) -> bool {
-        let fights = &mut self.inner.lock().fights;
-        let before = fights.len();
-        fights.retain(|_, fight| fight.ends > now);
-        fights.len() < before
-    }
+    format!(
+        "{drift}, again and again; to allow that, add to spec.drift.tolerate: {rule} [{}]",
+        code::FIGHT
+    )
 }

@@ -1,18 +1,23 @@
 //! The source task: polls the repository, and hands each new commit's objects to the sync task.
 //!
-//! [`run`] decides when to poll, [`fetch`] gets a commit, and [`reader`] turns it into objects.
+//! [`run`] polls, [`fetch`] gets a commit, and [`reader`] turns it into objects. The timing is
+//! [`tandem_sync::poll`]'s, with root's policy: each RootSync has a period of its own, every poll
+//! fetches, and only a transient failure is retried sooner.
 
 mod fetch;
 pub mod generated;
 mod reader;
 pub mod remotes;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use tandem_manifest::{Problem, code};
 use tandem_source::git::{self, Remote, Snapshot};
-use tandem_sync::backoff;
-use tokio::{sync::watch, time::sleep};
+use tandem_sync::poll::{Freshness, PollTimer};
+use tokio::sync::watch;
 use tracing::{info, warn};
 
 pub use self::fetch::fetch_commit;
@@ -123,17 +128,18 @@ pub(super) async fn run(worker: Arc<Worker>, commits: watch::Sender<Option<Fetch
         period: DEFAULT_PERIOD,
         cached: None,
     };
-    let mut failures = 0;
+    let mut timer = PollTimer::new(Instant::now());
     loop {
         let settings = settings_changes.borrow_and_update().clone();
         let fetched = poller.poll(&settings).await;
-        let mut delay = poller.period;
-        if fetched.declared.as_ref().is_err_and(Failure::is_transient) {
-            delay = backoff(failures, FIRST_RETRY, poller.period);
-            failures += 1;
+        let delay = if fetched.declared.as_ref().is_err_and(Failure::is_transient) {
+            timer.record_failure();
+            timer.retry_delay(FIRST_RETRY, poller.period)
         } else {
-            failures = 0;
-        }
+            timer.reset_backoff();
+            poller.period
+        };
+        timer.schedule_in(delay, Freshness::NEW);
         let is_new = commits
             .borrow()
             .as_ref()
@@ -150,7 +156,7 @@ pub(super) async fn run(worker: Arc<Worker>, commits: watch::Sender<Option<Fetch
                 .is_ok()
         };
         tokio::select! {
-            () = sleep(delay) => {}
+            () = timer.wait_for_schedule() => {}
             () = poller.secrets.changed() => {}
             true = triggered => {}
         }

@@ -51,7 +51,7 @@ impl Gatherer {
         caller: &Caller,
         work: impl FnOnce(Self) -> Result<Job, Problem> + Send + 'static,
     ) -> Result<Job, Problem> {
-        let _turn = shared.gathering.take(&caller.scope).await;
+        let _permit = shared.gathering.acquire(&caller.scope).await;
         let cancelled = CancellationToken::new();
         let _on_drop = cancelled.clone().drop_guard();
         let gatherer = Self {

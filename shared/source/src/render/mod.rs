@@ -52,7 +52,7 @@ use self::{
     run::{Runner, Trust},
     source::{Source, Tool},
 };
-use crate::{Tree, blocking};
+use crate::{FairSemaphore, Tree, blocking};
 
 /// Each source that is being gathered holds a blocking thread.
 const GATHERERS: usize = 128;
@@ -119,8 +119,8 @@ pub struct Rendered {
 pub struct Renderer(Arc<Shared>);
 
 struct Shared {
-    reading: Turns,
-    gathering: Turns,
+    reading: FairSemaphore,
+    gathering: FairSemaphore,
     downloads: Downloads,
     runner: Runner,
 }
@@ -128,8 +128,8 @@ struct Shared {
 impl Renderer {
     /// A renderer with empty caches. It looks for a program only when a source needs it.
     pub fn new(settings: Settings) -> Self {
-        let gathering = Turns::new(GATHERERS, GATHERERS_PER_SCOPE);
-        let reading = Turns::among(settings.concurrency);
+        let gathering = FairSemaphore::new(GATHERERS, GATHERERS_PER_SCOPE);
+        let reading = FairSemaphore::reserving_one(settings.concurrency);
         Self(
             Shared {
                 reading,
@@ -202,7 +202,7 @@ impl Renderer {
         } = request;
         // Without this limit, the first sync of many Applications would start a thread for each of
         // them.
-        let turn = self.0.reading.take(&caller.scope).await;
+        let permit = self.0.reading.acquire(&caller.scope).await;
         let opened = blocking(move || {
             let source = Source::open(tree, path, app, capabilities)?;
             let app_name = &source.variables.app.name;
@@ -227,14 +227,14 @@ impl Renderer {
                 });
             }
             Tool::Kustomize(options) => {
-                drop(turn);
+                drop(permit);
                 Gatherer::run(&self.0, caller, move |gatherer| {
                     kustomize::job(gatherer, source, *options, Trust::Tenant)
                 })
                 .await
             }
             Tool::Helm(options) => {
-                drop(turn);
+                drop(permit);
                 Gatherer::run(&self.0, caller, move |gatherer| {
                     helm::job(gatherer, source, &options, &refs)
                 })

@@ -7,7 +7,6 @@
 mod additions;
 mod built_in;
 mod diff;
-mod fight;
 mod managers;
 mod merge;
 mod path;
@@ -25,7 +24,6 @@ use std::{collections::BTreeSet, fmt};
 pub(crate) use additions::Adoption;
 pub use additions::{ADDITIONS, AdditionPolicy, Additions};
 pub(crate) use diff::{DiffInput, ThreeWayDiff, applied_by_others};
-pub use fight::Fights;
 pub(crate) use managers::{FieldPath, has_managed_fields, replicas_are_set_by};
 pub(crate) use merge::{ConflictingFields, SearchScope};
 use path::Pointer;

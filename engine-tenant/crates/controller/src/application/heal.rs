@@ -1,14 +1,19 @@
 //! Self-heal: puts objects back to what was last applied. It needs no source and no operation, so
 //! it goes on while a sync runs, a commit is broken or a rollback holds.
+//!
+//! [`tandem_sync::repair`] decides when each object is due. What is left here is the tenant
+//! engine's policy: repairs run within a reconcile, so that they count towards the project's limit
+//! and meet its current rules, and an object whose name root has claimed is not created again.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use futures::future::join_all;
 use tandem_manifest::{ObjectId, Problem, code};
 use tandem_sync::{
-    Error, Need, Target,
+    Error, Target,
     applier::{self, Recreate},
-    drift::{Drift, Fights},
+    drift::Drift,
+    repair::{Candidate, Outcome, Remediator, Report, RetryPolicy},
     watch::ObservedState,
 };
 use tenant_model::rules::{
@@ -21,14 +26,18 @@ use tokio::time::Instant;
 
 use super::site::Site;
 
-const FAILURE_PAUSE: Duration = Duration::from_secs(5);
+const RETRY: RetryPolicy = RetryPolicy {
+    delay: |_| Duration::from_secs(5),
+    reported_after: 1,
+};
 
 /// What self-heal remembers between looks.
-#[derive(Default)]
-pub struct Healer {
-    fights: Fights,
-    fought: BTreeMap<ObjectId, Problem>,
-    failed: BTreeMap<ObjectId, (Instant, Problem)>,
+pub struct Healer(Remediator);
+
+impl Default for Healer {
+    fn default() -> Self {
+        Self(Remediator::new(RETRY))
+    }
 }
 
 impl Healer {
@@ -40,117 +49,83 @@ impl Healer {
         wanted: impl Fn(&ObjectId) -> bool,
     ) -> Vec<(Arc<Target>, Drift)> {
         let applier = &site.applier;
-        let now = Instant::now();
-        let applied = applier.select(|tracked| (!is_hook(tracked)).then(|| tracked.id.clone()));
-        let mut changed: Vec<_> = applied
-            .iter()
-            .filter_map(|id| applier.enforced(id))
-            .collect();
-        changed.retain(|target| {
-            applier.need(target) == Need::Compare
-                && wanted(&target.id)
-                && admit::target(target, scope.bounds()).is_ok()
-        });
-        self.failed
-            .retain(|id, _| changed.iter().any(|target| target.id == *id));
-        self.fought
-            .retain(|id, _| self.fights.ends(id).is_some_and(|end| end > now));
-        changed.retain(|target| self.due(&target.id).is_none_or(|due| due <= now));
+        let mut changed = Vec::new();
+        for id in applier.select(|entry| (!is_hook(entry)).then(|| entry.id.clone())) {
+            if let Candidate::Changed(target) = Candidate::of(applier, &id)
+                && wanted(&id)
+                && admit::target(&target, scope.bounds()).is_ok()
+            {
+                changed.push(target);
+            }
+        }
+        self.0.replace_queue(changed);
+        self.0.remove_ended_fights();
         let mut undone = Vec::new();
-        for batch in changed.chunks(BATCH) {
-            let results = join_all(
-                batch
-                    .iter()
-                    .map(|target| Box::pin(repair(site, scope, target))),
-            )
-            .await;
-            for (target, result) in batch.iter().zip(results) {
-                self.failed.remove(&target.id);
-                match result {
-                    Ok(None) => {}
-                    Ok(Some(drift)) => {
-                        self.count(target, &drift);
-                        undone.push((target.clone(), drift));
-                    }
-                    Err(problem) => drop(
-                        self.failed
-                            .insert(target.id.clone(), (Instant::now() + FAILURE_PAUSE, problem)),
-                    ),
+        for batch in self.0.take_due(usize::MAX).chunks(BATCH) {
+            let repairs = batch
+                .iter()
+                .map(|target| Box::pin(repair(site, scope, target)));
+            for (target, outcome) in batch.iter().zip(join_all(repairs).await) {
+                if let Report::Reverted(drift, _) = self.0.finish(target, outcome) {
+                    undone.push((target.clone(), drift));
                 }
             }
         }
         undone
     }
 
-    fn due(&self, id: &ObjectId) -> Option<Instant> {
-        self.failed
-            .get(id)
-            .map(|(at, _)| *at)
-            .max(self.fights.next_repair(id))
-    }
-
-    fn count(&mut self, target: &Target, drift: &Drift) {
-        if self.fights.record_repair(&target.id, Instant::now()) {
-            let message = format!(
-                "self-heal keeps undoing this: {drift}; stop that writer, or name it under \
-                 managedFieldsManagers or its fields under jsonPointers in spec.ignoreDifferences"
-            );
-            self.fought.insert(
-                target.id.clone(),
-                target.locate(Problem::new(code::FIGHT, message)),
-            );
-        }
-    }
-
     /// When a postponed repair is due, or a fight ends.
     pub fn next_look(&self) -> Option<std::time::Instant> {
-        let times = self
-            .fought
-            .keys()
-            .chain(self.failed.keys())
-            .flat_map(|id| [self.due(id), self.fights.ends(id)]);
-        times
-            .flatten()
-            .filter(|time| *time > Instant::now())
-            .min()
-            .map(Instant::into_std)
+        self.0.next_change().map(Instant::into_std)
     }
 
     /// The repairs that failed.
     pub fn failures(&self) -> Vec<Problem> {
-        self.failed
-            .values()
-            .map(|(_, problem)| problem.clone())
+        let failures = self.0.failures();
+        failures
+            .map(|(target, error)| target.problem(error))
             .collect()
     }
 
     /// The objects that someone keeps changing.
     pub fn fights(&self) -> Vec<Problem> {
-        self.fought.values().cloned().collect()
+        let fights = self.0.fights();
+        fights
+            .map(|(target, drift)| fight_problem(target, drift))
+            .collect()
     }
 }
 
-async fn repair(
-    site: &Site,
-    scope: &Scope,
-    target: &Arc<Target>,
-) -> Result<Option<Drift>, Problem> {
+fn fight_problem(target: &Target, drift: &Drift) -> Problem {
+    let message = format!(
+        "self-heal keeps undoing this: {drift}; stop that writer, or name it under \
+         managedFieldsManagers or its fields under jsonPointers in spec.ignoreDifferences"
+    );
+    target.locate(Problem::new(code::FIGHT, message))
+}
+
+async fn is_claimed_by_root(site: &Site, target: &Target) -> Result<bool, Error> {
+    let id = &target.id;
+    let kind = site
+        .applier
+        .cluster()
+        .kind(&target.api_version, &id.kind)
+        .await?;
+    let claims = site.read_claims([id.namespace.as_str()].into()).await?;
+    Ok(admit::unclaimed(id, &kind, &claims).is_err())
+}
+
+async fn repair(site: &Site, scope: &Scope, target: &Target) -> Outcome {
     let applier = &site.applier;
     let id = &target.id;
-    let failure = |error: Error| target.problem(&error);
     if applier.observed(id) == ObservedState::Absent {
-        let kind = applier
-            .cluster()
-            .kind(&target.api_version, &id.kind)
-            .await
-            .map_err(failure)?;
-        let claims = site
-            .read_claims([id.namespace.as_str()].into())
-            .await
-            .map_err(failure)?;
-        if admit::unclaimed(id, &kind, &claims).is_err() {
-            applier.forget(id);
-            return Ok(None);
+        match is_claimed_by_root(site, target).await {
+            Ok(false) => {}
+            Ok(true) => {
+                applier.forget(id);
+                return Outcome::NoDrift;
+            }
+            Err(error) => return Outcome::Failed(error),
         }
     }
     let options = |target: &Target| {
@@ -164,10 +139,5 @@ async fn repair(
         };
         applier::ApplyOptions { recreate, ..manner }
     };
-    match applier.repair(id, options).await {
-        Ok(applied) => Ok(applied.drift),
-        // The comparison reports a new owner, and the watch tells when a deletion has ended.
-        Err(Error::Owned(_) | Error::Terminating) => Ok(None),
-        Err(error) => Err(failure(error)),
-    }
+    Outcome::of_repair(applier.repair(id, options).await)
 }

@@ -1,5 +1,9 @@
 //! Reads an Application's sources in the background, so that a slow repository holds up neither
 //! repairs nor requests.
+//!
+//! The timing is [`tandem_sync::poll`]'s, with this policy: the controller requests the periodic
+//! polls, so that Applications share fetches; every failure is retried, because a read also depends
+//! on the destination cluster; and a result with an unknown kind is read again soon.
 
 use std::{
     sync::Arc,
@@ -7,7 +11,7 @@ use std::{
 };
 
 use tandem_manifest::{Digest, Owner, Problem};
-use tandem_sync::backoff;
+use tandem_sync::poll::{Freshness, PollTimer};
 use tenant_model::{application::spec::Sources, project::Project};
 use tenant_state::{
     desired,
@@ -35,16 +39,12 @@ pub struct Loader {
     /// The answer for the present subject.
     outcome: Option<Loaded>,
     good: Option<Arc<Desired>>,
-    /// A reading that has been asked for and not begun. It needs a fetch since this time.
-    asked: Option<Instant>,
+    timer: PollTimer,
     uncached: bool,
     /// The next reading finds out again which generated values exist.
     rereads_generated: bool,
-    since: Instant,
     reading: Option<Reading>,
     read_at: Option<Instant>,
-    failures: u32,
-    retry_at: Option<Instant>,
 }
 
 struct Subject {
@@ -69,14 +69,11 @@ impl Loader {
             subject: None,
             outcome: None,
             good: None,
-            asked: None,
+            timer: PollTimer::new(since),
             uncached: false,
             rereads_generated: false,
-            since,
             reading: None,
             read_at: None,
-            failures: 0,
-            retry_at: None,
         }
     }
 
@@ -87,7 +84,10 @@ impl Loader {
 
     /// Asks for another reading, from a fetch made `since`, or else from the last one.
     pub fn ask(&mut self, since: Option<Instant>) {
-        self.asked = self.asked.max(since).max(Some(self.since));
+        match since {
+            Some(cutoff) => self.timer.request_since(cutoff),
+            None => self.timer.request(),
+        }
     }
 
     /// Makes the next reading render even if the revisions are the same.
@@ -131,32 +131,37 @@ impl Loader {
             _ => {}
         }
         self.collect();
-        let now = Instant::now();
-        if self.retry_at.take_if(|at| *at <= now).is_some() {
-            self.ask(
-                now.checked_sub(FIRST_PAUSE / 2)
-                    .filter(|_| self.failures > 0),
-            );
-        }
         if self.reading.is_some() {
             return None;
         }
-        if let Some(since) = self.asked.take() {
-            self.begin(scope, from, pins, since);
+        if let Some(cutoff) = self.timer.begin_if_due() {
+            self.begin(scope, from, pins, cutoff);
             return None;
         }
-        if self.retry_at.is_none() {
-            self.retry_at = match &self.outcome {
-                Some(Err(_)) => Some(now + backoff(self.failures - 1, FIRST_PAUSE, LONGEST_PAUSE)),
-                Some(Ok(desired)) if !desired.is_complete() => Some(now + KIND_PAUSE),
-                _ => None,
-            };
+        if self.timer.scheduled_at().is_none() {
+            self.schedule_retry();
         }
-        self.retry_at
+        self.timer.scheduled_at()
+    }
+
+    fn schedule_retry(&mut self) {
+        match &self.outcome {
+            Some(Err(_)) => {
+                let delay = self.timer.retry_delay(FIRST_PAUSE, LONGEST_PAUSE);
+                self.timer
+                    .schedule_in(delay, Freshness::MaxAge(FIRST_PAUSE / 2));
+            }
+            Some(Ok(desired)) if !desired.is_complete() => {
+                self.timer.schedule_in(KIND_PAUSE, Freshness::Unchanged);
+            }
+            _ => {}
+        }
     }
 
     fn start_over(&mut self, since: Option<Instant>) {
-        (self.outcome, self.reading, self.failures) = (None, None, 0);
+        self.outcome = None;
+        self.reading = None;
+        self.timer.reset_backoff();
         self.ask(since);
     }
 
@@ -170,13 +175,12 @@ impl Loader {
             Err(oneshot::error::TryRecvError::Closed) => return self.reading = None,
         };
         self.read_at = Some(reading.began);
-        self.failures = if loaded.is_ok() {
-            0
-        } else {
-            self.failures.saturating_add(1)
-        };
-        if let Ok(desired) = &loaded {
-            self.good = Some(desired.clone());
+        match &loaded {
+            Ok(desired) => {
+                self.timer.reset_backoff();
+                self.good = Some(desired.clone());
+            }
+            Err(_) => self.timer.record_failure(),
         }
         (self.outcome, self.reading) = (Some(loaded), None);
     }
@@ -220,7 +224,6 @@ impl Loader {
             .ok();
             wake.notify_one();
         });
-        (self.since, self.retry_at) = (since, None);
         self.reading = Some(Reading {
             began: Instant::now(),
             answer,

@@ -13,6 +13,7 @@ use futures::{FutureExt, future::join};
 use k8s_openapi::jiff::Timestamp;
 use tandem_manifest::{ObjectId, Problem, code};
 use tandem_service::events::{self, Event};
+use tandem_sync::repair::{FIRST_COMMIT_TIMEOUT, may_be_half_synced};
 use tenant_model::{
     application::{
         APPROVED, Application, finalizers,
@@ -33,14 +34,11 @@ use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use super::{
-    deletion, hooks, ledger::Notice, prune::Approval, report, site::Site, survey::Survey,
-    turns::Turn, worker::Worker,
+    deletion, hooks, ledger::Notice, limiter::Permit, prune::Approval, report, site::Site,
+    survey::Survey, worker::Worker,
 };
 
 const ORPHANS_NAMED: usize = 10;
-
-/// How long a new worker waits to hear from the sources before it enforces the inventory alone.
-const FIRST_READING: Duration = Duration::from_secs(10);
 
 impl Worker {
     /// Brings the status in memory up to date. Gives the project's name, and whether the sources
@@ -195,19 +193,19 @@ impl Worker {
     }
 
     /// Goes on repairing meanwhile, because the queue is long while many Applications sync.
-    async fn wait_for_a_turn(&mut self, site: &Site, scope: &Scope) -> Turn {
+    async fn wait_for_a_turn(&mut self, site: &Site, scope: &Scope) -> Permit {
         let shared = self.shared.clone();
         let lane = scope.project.name();
         let waiting = CancellationToken::new();
         // It moves up in the queue during a repair too, so that one that hangs holds up nobody
         // behind it.
         let turn = shared
-            .turns
-            .take(lane, &scope.server)
+            .reconciles
+            .acquire(lane, &scope.server)
             .inspect(|_| waiting.cancel());
         let repairs = async {
             while let Some(early) = waiting
-                .run_until_cancelled(shared.repair_turns.take(lane, &scope.server))
+                .run_until_cancelled(shared.repairs.acquire(lane, &scope.server))
                 .await
             {
                 if self.is_still(scope) {
@@ -398,13 +396,14 @@ impl Worker {
         };
         // An engine that died during a sync has left changes that the inventory lacks, and a repair
         // would undo them.
-        let is_awaited = |since: Instant| since.elapsed() < FIRST_READING || self.latest.has_news();
+        let is_awaited =
+            |since: Instant| since.elapsed() < FIRST_COMMIT_TIMEOUT || self.latest.has_news();
         let is_unread = self.latest.outcome().is_none() && self.catching_up.is_some_and(is_awaited);
         let latest = declared.as_ref().filter(|_| self.catching_up.is_some());
         let latest: Option<HashMap<_, _>> = latest.map(|it| {
             it.declaration
                 .resources()
-                .map(|item| (&item.target.id, &item.target))
+                .map(|item| (&item.target.id, &*item.target))
                 .collect()
         });
         let postponed = AtomicBool::new(false);
@@ -412,7 +411,7 @@ impl Worker {
             let has_changed = latest
                 .as_ref()
                 .zip(site.applier.enforced(id))
-                .is_some_and(|(new, old)| new.get(id).is_none_or(|new| !new.is_same_as(&old)));
+                .is_some_and(|(new, old)| may_be_half_synced(&old, new.get(id).copied()));
             postponed.fetch_or(is_unread || has_changed, Ordering::Relaxed);
             !is_unread && !has_changed
         };

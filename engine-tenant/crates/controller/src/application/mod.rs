@@ -20,6 +20,7 @@ mod heal;
 mod hold;
 mod hooks;
 mod ledger;
+mod limiter;
 mod loader;
 mod look;
 mod operation;
@@ -29,11 +30,9 @@ mod report;
 mod run;
 mod scribe;
 mod sharing;
-mod turns;
 mod worker;
 
 use std::{
-    collections::HashMap,
     convert::Infallible,
     sync::Arc,
     time::{Duration, Instant},
@@ -41,33 +40,38 @@ use std::{
 
 use futures::FutureExt;
 use tandem_manifest::{Owner, ownership::Engine};
-use tandem_service::election::ShardLease;
-use tandem_sync::watch::{Assess, SharedInformers};
+use tandem_service::{
+    election::ShardLease,
+    supervisor::{Restart, Supervisor},
+};
+use tandem_sync::{
+    poll::PollSlots,
+    watch::{Assess, SharedInformers},
+};
 use tenant_model::application::{AppKey, Application};
 use tenant_state::{capabilities::Capabilities, store::Change};
-use tokio::{sync::mpsc, task::JoinSet, time::sleep};
-use tracing::{error, warn};
+use tokio::{sync::mpsc, time::sleep};
+use tracing::warn;
 
 use self::{
-    ledger::Ledger,
-    orphans::Censuses,
-    polls::{Pushes, Schedule},
-    sharing::Hand,
-    turns::Turns,
+    ledger::Ledger, limiter::Limiter, orphans::Censuses, polls::Pushes, sharing::Hand,
     worker::Mailbox,
 };
 use crate::{context::Context, delivery::Changed};
 
 const PAUSE: Duration = Duration::from_secs(2);
+const RESTART: Restart = Restart::Always {
+    delay_after_panic: Duration::from_secs(20),
+};
 
 /// What the workers of one term share.
 struct Shared {
     context: Context,
     live: SharedInformers,
     ledger: Ledger,
-    turns: Turns,
-    /// For the repairs of Applications that are waiting for one of `turns`.
-    repair_turns: Turns,
+    reconciles: Limiter,
+    /// For the repairs of Applications that are waiting for a permit of `reconciles`.
+    repairs: Limiter,
     pushes: Pushes,
     censuses: Censuses,
     capabilities: Capabilities,
@@ -91,8 +95,8 @@ impl Shared {
         Arc::new(Self {
             live: SharedInformers::new(Engine::Tenant, assess),
             ledger: Ledger::default(),
-            turns: Turns::default(),
-            repair_turns: Turns::default(),
+            reconciles: Limiter::default(),
+            repairs: Limiter::default(),
             pushes: Pushes::default(),
             censuses: Censuses::default(),
             capabilities: Capabilities::default(),
@@ -128,7 +132,7 @@ pub async fn run(context: Context, seat: Option<ShardLease>) -> Infallible {
         context.clusters.ready(),
         context.retained.ready()
     );
-    let mut schedule = Schedule::new(context.poll);
+    let mut slots = PollSlots::new(context.poll);
     let shared = Shared::new(context, seat.as_ref());
     let (wake, mut dealt) = mpsc::unbounded_channel();
     let mut dealer = std::pin::pin!(async {
@@ -139,85 +143,65 @@ pub async fn run(context: Context, seat: Option<ShardLease>) -> Infallible {
     });
     // The first deal needs no waiting. Before it, a worker would give its Application up.
     dealer.as_mut().now_or_never();
-    let mut crew = Crew {
+    let mut workers = Workers {
         shared: shared.clone(),
-        mailboxes: HashMap::new(),
-        tasks: JoinSet::new(),
+        supervisor: Supervisor::new(RESTART),
     };
-    store
-        .applications()
-        .iter()
-        .for_each(|app| crew.attend(AppKey::of(app), started));
+    for app in store.applications() {
+        workers.wake_or_start(AppKey::of(&app), started);
+    }
     loop {
         tokio::select! {
             Some(change) = changes.recv() => match change {
-                Change::Application(key) => crew.attend(key, Instant::now()),
-                Change::Project(name) => crew.wake(None, |app| app.project() == name),
+                Change::Application(key) => workers.wake_or_start(key, Instant::now()),
+                Change::Project(name) => workers.wake(None, |app| app.project() == name),
             },
             never = &mut dealer => match never {},
-            Some(key) = dealt.recv() => crew.attend(key, Instant::now()),
-            Some(Ok(key)) = crew.tasks.join_next() => {
-                crew.mailboxes.remove(&key);
-                crew.attend(key, Instant::now());
-            }
-            () = schedule.tick() => if !store.configuration().is_polling_off {
-                crew.wake(Some(Instant::now()), |app| schedule.is_due(app));
+            Some(key) = dealt.recv() => workers.wake_or_start(key, Instant::now()),
+            key = workers.supervisor.next_exit() => workers.wake_or_start(key, Instant::now()),
+            () = slots.tick() => if !store.configuration().is_polling_off {
+                workers.wake(Some(Instant::now()), |app| polls::is_due(&slots, app));
             },
-            Ok(()) = clusters.changed() => crew.wake_all(None),
+            Ok(()) = clusters.changed() => workers.wake_all(None),
             changed = delivery.changed() => match changed {
-                Changed::Repositories => crew.wake_all(Some(Instant::now())),
-                Changed::Checks => crew.shared.live.reassess(),
-                Changed::Notifications => crew.wake_all(None),
+                Changed::Repositories => workers.wake_all(Some(Instant::now())),
+                Changed::Checks => shared.live.reassess(),
+                Changed::Notifications => workers.wake_all(None),
             },
         }
     }
 }
 
-struct Crew {
+struct Workers {
     shared: Arc<Shared>,
-    mailboxes: HashMap<AppKey, Mailbox>,
-    tasks: JoinSet<AppKey>,
+    supervisor: Supervisor<AppKey, Mailbox>,
 }
 
-impl Crew {
-    /// Wakes an Application's worker, or starts one.
-    fn attend(&mut self, key: AppKey, since: Instant) {
-        if let Some(mailbox) = self.mailboxes.get(&key) {
-            return mailbox.wake.notify_one();
+impl Workers {
+    /// Wakes an Application's worker, or starts one that accepts sources fetched since `cutoff`.
+    fn wake_or_start(&mut self, key: AppKey, cutoff: Instant) {
+        if let Some(mailbox) = self.supervisor.mailbox(&key) {
+            mailbox.post(None);
+        } else if let Some(app) = self.shared.store.application(&key) {
+            let mailbox = Mailbox::default();
+            let work = sharing::attend(self.shared.clone(), app, mailbox.clone(), cutoff);
+            self.supervisor.start(key, mailbox, work);
         }
-        let Some(app) = self.shared.store.application(&key) else {
-            return;
-        };
-        let mailbox = self.mailboxes.entry(key.clone()).or_default().clone();
-        let work = std::panic::AssertUnwindSafe(Box::pin(sharing::attend(
-            self.shared.clone(),
-            app,
-            mailbox,
-            since,
-        )));
-        self.tasks.spawn(async move {
-            if work.catch_unwind().await.is_err() {
-                error!(app = %key, "the worker has crashed, and starts again");
-                sleep(PAUSE * 10).await;
-            }
-            key
-        });
     }
 
-    fn wake(&self, poll: Option<Instant>, chosen: impl Fn(&Application) -> bool) {
-        let apps = self
-            .shared
-            .store
-            .applications()
-            .into_iter()
-            .filter(|app| chosen(app));
-        apps.filter_map(|app| self.mailboxes.get(&AppKey::of(&app)))
-            .for_each(|mailbox| mailbox.post(poll));
+    fn wake(&self, poll: Option<Instant>, is_chosen: impl Fn(&Application) -> bool) {
+        for app in self.shared.store.applications() {
+            if is_chosen(&app)
+                && let Some(mailbox) = self.supervisor.mailbox(&AppKey::of(&app))
+            {
+                mailbox.post(poll);
+            }
+        }
     }
 
     fn wake_all(&self, poll: Option<Instant>) {
-        self.mailboxes
-            .values()
-            .for_each(|mailbox| mailbox.post(poll));
+        for (_, mailbox) in self.supervisor.mailboxes() {
+            mailbox.post(poll);
+        }
     }
 }

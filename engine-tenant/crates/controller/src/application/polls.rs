@@ -1,56 +1,24 @@
-//! When to ask Git for news, so that the Applications of one repository share a request and
-//! repositories do not all ask at once.
+//! Which Applications share a fetch: those of one repository at a poll, and those that one push
+//! refreshes.
 
-use std::{
-    collections::VecDeque,
-    hash::{BuildHasher, RandomState},
-    time::{Duration, Instant},
-};
+use std::{collections::VecDeque, time::Instant};
 
 use parking_lot::Mutex;
+use tandem_sync::poll::PollSlots;
 use tenant_model::{
     application::{Application, PUSH},
     repo_url::RepoUrl,
 };
-use tokio::time::{Interval, MissedTickBehavior, interval_at};
 
-/// Into how many parts a period is cut.
-const SLOTS: u32 = 16;
 const PUSHES_KEPT: usize = 64;
 
-/// Gives each repository a random slot in the period.
-pub struct Schedule {
-    ticks: Interval,
-    slot: u64,
-    dice: RandomState,
-}
-
-impl Schedule {
-    pub fn new(period: Duration) -> Self {
-        let part = (period / SLOTS).max(Duration::from_millis(1));
-        let mut ticks = interval_at((Instant::now() + part).into(), part);
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        Self {
-            ticks,
-            slot: 0,
-            dice: RandomState::new(),
-        }
-    }
-
-    /// Waits for the next slot.
-    pub async fn tick(&mut self) {
-        self.ticks.tick().await;
-        self.slot = (self.slot + 1) % u64::from(SLOTS);
-    }
-
-    /// Whether the present slot is that of an Application's first repository.
-    pub fn is_due(&self, app: &Application) -> bool {
-        let mut sources = app.outline().all_sources();
-        let url = sources
-            .find(|source| !source.repo_url.is_empty())
-            .and_then(|source| RepoUrl::parse(&source.repo_url).ok());
-        self.dice.hash_one(url.as_ref().map(RepoUrl::normal)) % u64::from(SLOTS) == self.slot
-    }
+/// Whether the current slot is that of an Application's first repository.
+pub fn is_due(slots: &PollSlots, app: &Application) -> bool {
+    let mut sources = app.outline().all_sources();
+    let url = sources
+        .find(|source| !source.repo_url.is_empty())
+        .and_then(|source| RepoUrl::parse(&source.repo_url).ok());
+    slots.is_due(url.as_ref().map(RepoUrl::normal))
 }
 
 /// The latest pushes, by the refresh annotation that all of a push's Applications get.
@@ -74,8 +42,11 @@ impl Pushes {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use serde_json::json;
     use tandem_manifest::Object;
+    use tandem_sync::poll::SLOTS;
 
     use super::*;
 
@@ -83,18 +54,20 @@ mod tests {
     async fn each_repository_is_due_once_in_a_period_and_not_all_at_once() {
         let app =
             |url: String| Application::new(Object(json!({"spec": {"source": {"repoURL": url}}})));
-        let mut schedule = Schedule::new(Duration::ZERO);
+        let mut slots = PollSlots::new(Duration::ZERO);
         let mut polls = [0; 200];
         for _ in 0..SLOTS {
-            schedule.tick().await;
+            slots.tick().await;
             let is_due = |index: usize, end: &str| {
-                schedule.is_due(&app(format!("https://example.com/{index}{end}")))
+                is_due(&slots, &app(format!("https://example.com/{index}{end}")))
             };
             let due: Vec<_> = (0..polls.len())
                 .filter(|index| is_due(*index, ""))
                 .collect();
             assert!(due.len() < polls.len() / 2 && due.iter().all(|index| is_due(*index, ".git")));
-            due.into_iter().for_each(|index| polls[index] += 1);
+            for index in due {
+                polls[index] += 1;
+            }
         }
         assert_eq!(polls, [1; 200]);
     }

@@ -5,15 +5,9 @@ mod report;
 mod round;
 mod writes;
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    convert::Infallible,
-    panic::AssertUnwindSafe,
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeMap, convert::Infallible, fmt, sync::Arc, time::Duration};
 
-use futures::FutureExt;
+use tandem_service::supervisor::{Restart, Supervisor};
 use tandem_sync::watch::WatchQuery;
 use tenant_model::{
     applicationset::{API_VERSION, ApplicationSet, KIND, spec::Policy},
@@ -22,15 +16,16 @@ use tenant_model::{
 use tenant_state::{informer::Informer, store::Change};
 use tokio::{
     sync::{Notify, mpsc},
-    task::JoinSet,
     time::sleep,
 };
-use tracing::error;
 
 use self::round::Worker;
 use crate::{context::Context, delivery::Changed};
 
-const PAUSE: Duration = Duration::from_secs(2);
+const STORE_RETRY: Duration = Duration::from_secs(2);
+const RESTART: Restart = Restart::Always {
+    delay_after_panic: Duration::from_secs(2),
+};
 
 /// The flags of `run` that govern sets.
 #[derive(Clone, Copy, Debug, clap::Args)]
@@ -59,8 +54,18 @@ impl Args {
     }
 }
 
-/// A set's namespace and name.
-type Key = (String, String);
+/// Identifies a set.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct SetKey {
+    namespace: String,
+    name: String,
+}
+
+impl fmt::Display for SetKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
 
 /// Runs until dropped, which stops every worker.
 pub async fn run(context: Context, args: Args) -> Infallible {
@@ -68,92 +73,87 @@ pub async fn run(context: Context, args: Args) -> Infallible {
     let mut clusters = context.clusters.subscribe();
     let mut changes = context.store.subscribe();
     while context.store.ready().await.is_err() {
-        sleep(PAUSE).await;
+        sleep(STORE_RETRY).await;
     }
     tokio::join!(delivery.ready(), context.clusters.ready());
-    let (tell, mut changed_sets) = mpsc::unbounded_channel();
-    let mut crew = Crew {
+    let (change_sender, mut changed_sets) = mpsc::unbounded_channel();
+    let mut workers = Workers {
         context,
         args,
-        tell,
+        change_sender,
         informers: BTreeMap::new(),
-        bells: HashMap::new(),
-        tasks: JoinSet::new(),
+        supervisor: Supervisor::new(RESTART),
     };
-    crew.watch_namespaces();
+    workers.watch_namespaces();
     loop {
         tokio::select! {
-            Some(key) = changed_sets.recv() => crew.attend(key),
+            Some(key) = changed_sets.recv() => workers.wake_or_start(key),
             Some(change) = changes.recv() => match change {
-                Change::Application(app) => crew.wake(|(namespace, _)| *namespace == app.namespace),
+                // Any Application may concern any set beside it, since a set may be waiting for its
+                // name.
+                Change::Application(app) => workers.wake(|key| key.namespace == app.namespace),
                 Change::Project(_) => {
-                    crew.watch_namespaces();
-                    crew.wake(|_| true);
+                    workers.watch_namespaces();
+                    workers.wake(|_| true);
                 }
             },
-            Some(Ok(key)) = crew.tasks.join_next() => {
-                crew.bells.remove(&key);
-                crew.attend(key);
-            }
-            Ok(()) = clusters.changed() => crew.wake(|_| true),
-            changed = delivery.changed() => crew.wake(|_| changed == Changed::Repositories),
+            key = workers.supervisor.next_exit() => workers.wake_or_start(key),
+            Ok(()) = clusters.changed() => workers.wake(|_| true),
+            changed = delivery.changed() => if changed == Changed::Repositories {
+                workers.wake(|_| true);
+            },
         }
     }
 }
 
-struct Crew {
+struct Workers {
     context: Context,
     args: Args,
-    tell: mpsc::UnboundedSender<Key>,
+    /// Where the informers send the sets that have changed.
+    change_sender: mpsc::UnboundedSender<SetKey>,
     /// The sets of each namespace whose Applications the engine serves.
     informers: BTreeMap<String, Informer<ApplicationSet>>,
-    bells: HashMap<Key, Arc<Notify>>,
-    tasks: JoinSet<Key>,
+    supervisor: Supervisor<SetKey, Arc<Notify>>,
 }
 
-impl Crew {
+impl Workers {
     fn watch_namespaces(&mut self) {
         for namespace in self.context.store.namespaces() {
-            let query = WatchQuery::new(API_VERSION, KIND, &namespace);
-            let tell = self.tell.clone();
-            self.informers.entry(namespace).or_insert_with(|| {
-                Informer::start(&self.context.hub, query, move |set, _| {
-                    tell.send((set.namespace().into(), set.name().into())).ok();
-                })
-            });
-        }
-    }
-
-    /// Any Application may bear on any set beside it, since a set may be waiting for its name.
-    fn wake(&self, concerns: impl Fn(&Key) -> bool) {
-        self.bells
-            .iter()
-            .filter(|(key, _)| concerns(key))
-            .for_each(|(_, bell)| bell.notify_one());
-    }
-
-    /// Wakes a set's worker, or starts one.
-    fn attend(&mut self, key: Key) {
-        if let Some(bell) = self.bells.get(&key) {
-            return bell.notify_one();
-        }
-        let Some(informer) = self
-            .informers
-            .get(&key.0)
-            .filter(|informer| informer.get(&key.0, &key.1).is_some())
-        else {
-            return;
-        };
-        let bell = self.bells.entry(key.clone()).or_default().clone();
-        let work =
-            Worker::new(self.context.clone(), self.args).run(informer.clone(), key.clone(), bell);
-        self.tasks.spawn(async move {
-            if AssertUnwindSafe(work).catch_unwind().await.is_err() {
-                error!(set = key.1, "the worker has crashed, and starts again");
-                sleep(PAUSE).await;
+            if self.informers.contains_key(&namespace) {
+                continue;
             }
-            key
-        });
+            let query = WatchQuery::new(API_VERSION, KIND, &namespace);
+            let sender = self.change_sender.clone();
+            let informer = Informer::start(&self.context.hub, query, move |set, _| {
+                let key = SetKey {
+                    namespace: set.namespace().into(),
+                    name: set.name().into(),
+                };
+                sender.send(key).ok();
+            });
+            self.informers.insert(namespace, informer);
+        }
+    }
+
+    fn wake(&self, is_chosen: impl Fn(&SetKey) -> bool) {
+        for (key, wake) in self.supervisor.mailboxes() {
+            if is_chosen(key) {
+                wake.notify_one();
+            }
+        }
+    }
+
+    fn wake_or_start(&mut self, key: SetKey) {
+        if let Some(wake) = self.supervisor.mailbox(&key) {
+            wake.notify_one();
+        } else if let Some(sets) = self.informers.get(&key.namespace)
+            && sets.get(&key.namespace, &key.name).is_some()
+        {
+            let wake = Arc::new(Notify::new());
+            let worker = Worker::new(self.context.clone(), self.args);
+            let work = worker.run(sets.clone(), key.clone(), wake.clone());
+            self.supervisor.start(key, wake, work);
+        }
     }
 }
 

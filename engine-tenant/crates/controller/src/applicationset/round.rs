@@ -1,4 +1,7 @@
 //! One set's worker. Each round starts from the present state and does what is due.
+//!
+//! Polls are timed by [`tandem_sync::poll`], with this policy: the generators set the period, and a
+//! rollout fetches anew before it acts.
 
 use std::{
     collections::HashMap,
@@ -9,7 +12,7 @@ use std::{
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 use tandem_manifest::{Object, Problem, ownership::CASCADE};
-use tandem_sync::backoff;
+use tandem_sync::poll::PollTimer;
 use tenant_appset::{
     Generation, Set, World, generate,
     plan::{self, Plan},
@@ -32,7 +35,7 @@ use tokio::{
 };
 
 use super::{
-    Args, Key, members,
+    Args, SetKey, members,
     report::{Alarms, Findings},
     writes::{ApplicationPatch, Writes},
 };
@@ -47,19 +50,21 @@ const REFRESH_PAUSE: Duration = Duration::from_secs(15);
 /// name.
 const MOVE_POLL: Duration = Duration::from_secs(4);
 
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+const LONGEST_RETRY: Duration = Duration::from_secs(60);
+
 pub struct Worker {
     context: Context,
     args: Args,
     writes: Writes,
-    /// Repositories are known as of this time.
-    since: Instant,
+    /// Repositories are known as of its cutoff.
+    polls: PollTimer,
     /// The last generation, with the set's UID and spec and the world that gave it.
     generated: Option<(Value, World, Arc<Generation>)>,
     /// The target that each Application was last asked to look at, and when.
     refreshed: HashMap<String, (String, Instant)>,
     /// How long until the next round if nothing happens.
     rest: Duration,
-    failures: u32,
 }
 
 impl Worker {
@@ -70,11 +75,10 @@ impl Worker {
             context,
             args,
             writes,
-            since: Instant::now(),
+            polls: PollTimer::new(Instant::now()),
             generated: None,
             refreshed: HashMap::new(),
             rest,
-            failures: 0,
         }
     }
 
@@ -82,7 +86,7 @@ impl Worker {
     pub async fn run(
         mut self,
         sets: Informer<ApplicationSet>,
-        (namespace, name): Key,
+        SetKey { namespace, name }: SetKey,
         bell: Arc<Notify>,
     ) {
         let alarms = Alarms::new(&self.context.metrics, &namespace, &name);
@@ -190,17 +194,11 @@ impl Worker {
             self.tidy(&stored, finalizers).await;
         }
         let has_failed = !findings.failed.is_empty() || !self.writes.take_problems().is_empty();
-        self.failures = if has_failed {
-            self.failures.saturating_add(1)
-        } else {
-            0
-        };
         if has_failed {
-            self.look_within(backoff(
-                self.failures,
-                Duration::from_millis(500),
-                Duration::from_secs(60),
-            ));
+            self.polls.record_failure();
+            self.look_within(self.polls.retry_delay(FIRST_RETRY, LONGEST_RETRY));
+        } else {
+            self.polls.reset_backoff();
         }
     }
 
@@ -226,15 +224,16 @@ impl Worker {
         }) {
             poll = poll.min(MOVE_POLL);
         }
-        let mut is_fresh = self.since.elapsed() >= poll || object.annotation(REFRESH).is_some();
+        self.polls.schedule_after_cutoff(poll);
+        if object.annotation(REFRESH).is_some() {
+            self.polls.request_since(Instant::now());
+        }
+        let mut is_fresh = self.polls.begin_if_due().is_some();
         let policy = self
             .args
             .policy(&set.configured, set.spec.sync_policy.applications_sync);
         let (generation, plan, decision) = loop {
-            if is_fresh {
-                self.since = Instant::now();
-            }
-            let world = world(&self.context, self.since);
+            let world = world(&self.context, self.polls.cutoff());
             let generation = self.generation(object, set, &world).await;
             let mut plan = plan::plan(set, policy, &generation, live, before);
             plan.spare(&world.projects, world.clusters.as_deref());
@@ -250,9 +249,10 @@ impl Worker {
             if is_fresh || !decision.as_ref().is_some_and(acts) {
                 break (generation, plan, decision);
             }
+            self.polls.begin_now();
             is_fresh = true;
         };
-        self.look_within(poll.saturating_sub(self.since.elapsed()));
+        self.look_within(poll.saturating_sub(self.polls.cutoff().elapsed()));
         if generation.has_failed() {
             self.look_within(REFRESH_PAUSE);
         }
@@ -416,7 +416,7 @@ impl Worker {
         // Whoever asked again during this round found the annotation set already, and so left no
         // trace.
         if was_asked {
-            self.since = Instant::now();
+            self.polls.begin_now();
         }
     }
 }

@@ -19,8 +19,8 @@ use url::Url;
 pub use self::charts::{ChartName, Release};
 use self::http::{Http, Login, body, display_url, download_failed};
 pub(super) use self::{archive::Archive, charts::Package, version::best};
-use super::{Access, Caller, Settings, cache::Cache, invalid_option, turns::Turns};
-use crate::retry_after::RetryAfter;
+use super::{Access, Caller, Settings, cache::Cache, invalid_option};
+use crate::{FairSemaphore, retry_after::RetryAfter};
 
 /// The maximum size of a packaged chart.
 pub const MAX_CHART_BYTES: usize = 20 << 20;
@@ -34,7 +34,7 @@ const RELEASES_BYTES: usize = 8 << 20;
 pub(super) struct Downloads {
     cache: Cache<Problem>,
     releases: Cache<Problem, Release>,
-    turns: Turns,
+    semaphore: FairSemaphore,
     /// By scope and host, so that one scope cannot get another rate limited.
     retry_afters: Mutex<HashMap<Digest, Arc<RetryAfter>>>,
     timeout: Duration,
@@ -60,7 +60,7 @@ impl Downloads {
         Self {
             cache: Cache::new(settings.cache_bytes),
             releases: Cache::new(RELEASES_BYTES),
-            turns: Turns::new(DOWNLOADS, DOWNLOADS_PER_SCOPE),
+            semaphore: FairSemaphore::new(DOWNLOADS, DOWNLOADS_PER_SCOPE),
             retry_afters: Mutex::default(),
             timeout: settings.timeout,
         }
@@ -157,12 +157,12 @@ impl AllowedUrl<'_> {
     ) -> Result<Arc<[u8]>, Problem> {
         let Downloads {
             cache,
-            turns,
+            semaphore,
             timeout,
             ..
         } = self.downloads;
         let limited = async {
-            let _turn = turns.take(&self.caller.scope).await;
+            let _permit = semaphore.acquire(&self.caller.scope).await;
             let timed_out = |_| download_failed(&self.url, &format!("it took over {timeout:?}"));
             tokio::time::timeout(*timeout, Box::pin(fetch))
                 .await

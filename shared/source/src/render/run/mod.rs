@@ -36,8 +36,8 @@ use super::{
     cache::Cache,
     paths::with_default_origin,
     templates::{Answers, Mode, Question},
-    turns::Turns,
 };
+use crate::FairSemaphore;
 
 /// The folder of a run's workspace that holds the source's own tree.
 pub const REPOSITORY: &str = "repository";
@@ -78,16 +78,16 @@ enum Secrets {
 
 pub struct Runner {
     settings: Settings,
-    turns: Turns,
+    semaphore: FairSemaphore,
     cache: Cache<Stop, Output>,
     runs: AtomicU64,
 }
 
 impl Runner {
     pub fn new(settings: Settings) -> Self {
-        let turns = Turns::among(settings.concurrency);
+        let semaphore = FairSemaphore::reserving_one(settings.concurrency);
         Self {
-            turns,
+            semaphore,
             cache: Cache::new(settings.cache_bytes),
             runs: AtomicU64::new(0),
             settings,
@@ -169,7 +169,7 @@ impl Runner {
         let key = Digest::of(&(&caller.scope, &job.steps, mode, job.files.digest()));
         let mut fresh = None;
         let run = async {
-            let _turn = self.turns.take(&caller.scope).await;
+            let _permit = self.semaphore.acquire(&caller.scope).await;
             let output = self
                 .run(&self.prepare(job, caller).await?, &mut Answers::default())
                 .await?;
@@ -223,7 +223,7 @@ impl Runner {
             }
             // A slow cluster must not delay other renders, so no permit is held while it is
             // queried.
-            let _turn = self.turns.take(&caller.scope).await;
+            let _permit = self.semaphore.acquire(&caller.scope).await;
             let workspace = match prepared.take() {
                 Some(workspace) => workspace,
                 None => self

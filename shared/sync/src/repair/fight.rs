@@ -6,7 +6,7 @@ use std::{collections::HashMap, time::Duration};
 use tandem_manifest::ObjectId;
 use tokio::time::Instant;
 
-use super::is_policy;
+use crate::drift::is_policy;
 
 /// This many repairs, each within [`QUIET_PERIOD`] of the one before, are a fight.
 const FIGHT_THRESHOLD: u32 = 5;
@@ -20,14 +20,14 @@ const LONGEST_POLICY_PAUSE: Duration = Duration::from_secs(2);
 
 /// The objects that were repaired lately.
 #[derive(Default)]
-pub struct Fights(HashMap<ObjectId, Repairs>);
+pub(super) struct RecentRepairs(HashMap<ObjectId, Repairs>);
 
 struct Repairs {
     count: u32,
     last: Instant,
 }
 
-impl Fights {
+impl RecentRepairs {
     /// Records a repair, and returns whether the object is being fought over.
     pub fn record_repair(&mut self, id: &ObjectId, now: Instant) -> bool {
         self.0
@@ -75,12 +75,12 @@ mod tests {
             ("ConfigMap", LONGEST_PAUSE),
         ] {
             let id = ObjectId::new("", kind, "shop", "a");
-            let mut fights = Fights::default();
-            assert!((1..FIGHT_THRESHOLD).all(|_| !fights.record_repair(&id, start)));
-            assert_eq!(fights.next_repair(&id), None);
-            assert!((0..40).all(|_| fights.record_repair(&id, start)));
-            assert_eq!(fights.next_repair(&id), Some(start + longest));
-            assert!(!fights.record_repair(&id, start + QUIET_PERIOD));
+            let mut repairs = RecentRepairs::default();
+            assert!((1..FIGHT_THRESHOLD).all(|_| !repairs.record_repair(&id, start)));
+            assert_eq!(repairs.next_repair(&id), None);
+            assert!((0..40).all(|_| repairs.record_repair(&id, start)));
+            assert_eq!(repairs.next_repair(&id), Some(start + longest));
+            assert!(!repairs.record_repair(&id, start + QUIET_PERIOD));
         }
     }
 }
