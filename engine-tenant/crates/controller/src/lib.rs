@@ -12,4 +12,5 @@ pub mod notify;
 pub mod project;
 pub mod retained;
 
+mod ownership;
 mod sharding;

@@ -28,7 +28,7 @@ pub struct Metrics {
     repairs: Family<Labels, Counter>,
     retained: Family<Labels, Gauge>,
     /// How long one look at an Application takes.
-    pub looks: Histogram,
+    pub reconcile_seconds: Histogram,
     /// The conditions of ApplicationSets that call for a person.
     pub set_conditions: Family<Labels, Gauge>,
 }
@@ -42,7 +42,7 @@ impl Metrics {
             syncs: Family::default(),
             repairs: Family::default(),
             retained: Family::default(),
-            looks: Histogram::new(exponential_buckets(0.001, 4.0, 9)),
+            reconcile_seconds: Histogram::new(exponential_buckets(0.001, 4.0, 9)),
             set_conditions: Family::default(),
         };
         registry.register(
@@ -68,7 +68,7 @@ impl Metrics {
         registry.register(
             "app_reconcile_seconds",
             "How long one look at an Application takes",
-            metrics.looks.clone(),
+            metrics.reconcile_seconds.clone(),
         );
         registry.register(
             "retained_objects",
@@ -182,12 +182,12 @@ impl AppMetrics {
     }
 
     /// Counts an operation that has ended.
-    pub fn ended(&self, phase: Phase) {
+    pub fn count_ended_operation(&self, phase: Phase) {
         self.all.syncs.get_or_create(&self.ending(phase)).inc();
     }
 
     /// Counts a repair.
-    pub fn repaired(&self) {
+    pub fn count_repair(&self) {
         self.all.repairs.get_or_create(&self.identity).inc();
     }
 }

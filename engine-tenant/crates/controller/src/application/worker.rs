@@ -1,343 +1,316 @@
-//! One task for each Application. It sleeps until something changes, takes one look, and never
-//! waits inside a look for anything but the API server.
+//! One task for each Application. It decides when to reconcile, and stores each result.
 //!
-//! The status in memory is the true one. The stored status is read once, at the start, and what it
-//! says then passes the same admission as any request; a later edit by someone else is overwritten,
-//! unless it asks to terminate.
+//! ```text
+//!            ┌── a sync can go on at once ──┐
+//!            ▼                              │
+//! start ─▶ reconcile ─▶ write the status ───┴─▶ sleep until a change, a poll or a deadline
+//!            ▲                                    │
+//!            └──────────── rate limit ────────────┘
+//! ```
+//!
+//! It exits before a reconcile if the Application is gone or is another replica's. Within a
+//! reconcile it never waits for anything but the API server.
 
 use std::{
     future::pending,
-    mem,
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
-use tandem_manifest::{Object, Owner};
-use tenant_model::{
-    application::{
-        AppKey, Application, REFRESH,
-        spec::Revisions,
-        status::{Goal, Status},
-    },
-    metadata::Metadata,
-};
-use tenant_state::desired::Desired;
-use tokio::{sync::Notify, time::sleep_until};
+use tenant_model::application::{AppKey, Application, REFRESH, spec::Revisions};
+use tokio::{sync::Notify, task::yield_now, time::sleep_until};
 use tracing::warn;
 
 use super::{
-    Shared,
-    heal::Healer,
-    hooks,
-    loader::Loader,
-    operation::resumed_field,
-    orphans::{Census, Changes},
-    report::Notes,
-    run::Flow,
-    scribe::Field,
-    site::Site,
+    reconcile::{Next, Requeue, WorkerContext},
+    reconciler::{Reconciler, Trigger},
+    shared::Shared,
+    status::StatusWriter,
 };
-use crate::metrics::AppMetrics;
 
-/// In the long run an Application gets one look in this time, however often its objects change.
-const PACE: Duration = Duration::from_millis(500);
-/// It may be this far ahead of its pace. A new commit starts the count again.
-const BURST: Duration = Duration::from_secs(15);
-const FAILURE_PAUSE: Duration = Duration::from_secs(5);
+/// In the long run an Application is reconciled once in this time, however often its objects
+/// change.
+const RATE_LIMIT_INTERVAL: Duration = Duration::from_millis(500);
+/// It may be this far ahead of that rate. A new commit starts the count again.
+const RATE_LIMIT_BURST: Duration = Duration::from_secs(15);
 
 /// How the controller reaches a worker.
 #[derive(Clone, Default)]
 pub struct Mailbox {
-    /// Asks for a look.
-    pub wake: Arc<Notify>,
-    /// Set to ask for a look at the sources too, with a fetch made since this time.
-    pub poll: Arc<Mutex<Option<Instant>>>,
+    wake: Arc<Notify>,
+    /// The cutoff of a requested poll.
+    poll: Arc<Mutex<Option<Instant>>>,
 }
 
 impl Mailbox {
-    /// Asks for a look, and with `poll` for one at the sources too.
-    pub fn post(&self, poll: Option<Instant>) {
-        let mut asked = self.poll.lock();
-        *asked = poll.max(*asked);
+    /// Requests a reconcile.
+    pub fn wake(&self) {
         self.wake.notify_one();
     }
-}
 
-pub struct Worker {
-    pub shared: Arc<Shared>,
-    pub key: AppKey,
-    pub owner: Owner,
-    pub wake: Arc<Notify>,
-    pub metrics: AppMetrics,
-    /// The Application as last read or written.
-    pub app: Arc<Application>,
-    pub status: Status,
-    pub field: Field,
-    /// The finalizers that the Application is to have.
-    pub finalizers: Vec<String>,
-    pub notes: Notes,
-    /// Follows the spec's sources.
-    pub latest: Loader,
-    /// Follows the running operation's.
-    pub pinned: Option<Box<Loader>>,
-    /// The running operation wants sources that were read since this time.
-    pub fresh_since: Option<Instant>,
-    /// The manifests that a rollback holds back.
-    pub held_back: Option<Arc<Desired>>,
-    /// What the sources called for before the engine started.
-    pub last_goal: Option<Goal>,
-    /// How many automated syncs in a row have followed one of the same commit that left work to do.
-    pub repeats: u32,
-    /// Whether to forget what no watch keeps current.
-    pub look_again: bool,
-    /// Whether this look follows a poll.
-    pub polled: bool,
-    pub site: Option<Arc<Site>>,
-    pub healer: Healer,
-    /// When the worker started, until it has read the sources and has no operation left to finish.
-    pub catching_up: Option<Instant>,
-    pub census: Option<(Arc<Census>, Changes)>,
-    /// Whether the next write of the status is to remove the approval's annotation.
-    pub is_approval_spent: bool,
-    /// The Applications that own objects which this one declares.
-    pub rivals: Vec<Owner>,
-    /// When the refresh in progress began, and the annotation's value that asked for it.
-    refreshing: Option<(Instant, String)>,
-    next_look: Option<Instant>,
-    hurry: bool,
-    /// The resource version that the watch last showed.
-    last_seen: u64,
-}
-
-/// Looks after an Application until it is gone or falls to another replica. Sources that were
-/// fetched `since` are new enough to begin with.
-pub async fn run(shared: Arc<Shared>, app: Arc<Application>, mailbox: Mailbox, since: Instant) {
-    let mut worker = Worker::new(shared, app, mailbox.wake, since);
-    let mut paced = Instant::now();
-    while worker.observe() {
-        if worker
-            .shared
-            .hand
-            .as_ref()
-            .is_some_and(|hand| !hand.keeps(&worker.key, &worker.app))
-        {
-            // A deletion takes it out of the hand too, and may have come since `observe`.
-            if worker.observe() {
-                return;
-            }
-            break;
-        }
-        worker.take_mail(mailbox.poll.lock().take());
-        let before = worker.revisions();
-        Box::pin(worker.step()).await;
-        if worker.revisions() != before {
-            paced = Instant::now();
-        }
-        if mem::take(&mut worker.hurry) {
-            tokio::task::yield_now().await;
-            continue;
-        }
-        worker.rest().await;
-        paced = paced.max(Instant::now()) + PACE;
-        sleep_until(paced.checked_sub(BURST).unwrap_or_else(Instant::now).into()).await;
+    /// Requests a reconcile that polls the sources, from a fetch made since `cutoff`.
+    pub fn request_poll(&self, cutoff: Instant) {
+        let mut requested = self.poll.lock();
+        *requested = Some(cutoff).max(*requested);
+        self.wake();
     }
-    Box::pin(worker.leave()).await;
+
+    fn take_poll(&self) -> Option<Instant> {
+        self.poll.lock().take()
+    }
+}
+
+/// Reconciles an Application whenever it is this replica's, until it is gone. Sources that were
+/// fetched since `cutoff` are new enough to begin with.
+pub async fn run(shared: Arc<Shared>, app: Arc<Application>, mailbox: Mailbox, cutoff: Instant) {
+    let Some(assignment) = &shared.assignment else {
+        Worker::new(shared, app, mailbox, cutoff).run().await;
+        return;
+    };
+    let key = AppKey::of(&app);
+    // This version would otherwise stay in memory for as long as the task.
+    drop(app);
+    while let Some(acquired) = assignment.acquire(&shared, &key, &mailbox.wake).await {
+        let app = Arc::new(acquired.app);
+        let cutoff = cutoff.max(acquired.assigned_at);
+        Worker::new(shared.clone(), app, mailbox.clone(), cutoff)
+            .run()
+            .await;
+    }
+}
+
+struct Worker {
+    context: WorkerContext,
+    mailbox: Mailbox,
+    writer: StatusWriter,
+    reconciler: Reconciler,
+    refresh: Refresh,
+}
+
+/// The state of the refresh annotation.
+enum Refresh {
+    Idle,
+    /// The annotation is removed once a read of the sources that began `since` has ended.
+    InProgress {
+        since: Instant,
+        annotation: String,
+    },
+}
+
+/// Why a worker stops.
+enum Exit {
+    Deleted,
+    /// Another replica is to reconcile the Application.
+    Reassigned,
 }
 
 impl Worker {
-    fn new(shared: Arc<Shared>, app: Arc<Application>, wake: Arc<Notify>, since: Instant) -> Self {
-        let key = AppKey::of(&app);
-        let status = app.to_status();
-        let owner = key.owner(&shared.namespace);
-        let running = status
-            .operation_state
-            .as_ref()
-            .filter(|state| !state.phase.has_ended());
+    fn new(shared: Arc<Shared>, app: Arc<Application>, mailbox: Mailbox, cutoff: Instant) -> Self {
+        let context = WorkerContext::new(shared, AppKey::of(&app), mailbox.wake.clone());
+        let writer = StatusWriter::new(&context, app);
         Self {
-            field: running.map_or(Field::Clear, |state| resumed_field(&app, state)),
-            last_goal: status
-                .operation_state
-                .as_ref()
-                .and_then(|state| state.goal.clone()),
-            latest: Loader::new(&shared, &owner, &wake, since),
-            metrics: shared.metrics.of(&key),
-            status: Status {
-                controller_namespace: shared.namespace.clone(),
-                replica: shared.hand.as_ref().map(|hand| hand.term_id.clone()),
-                ..status
-            },
-            finalizers: Vec::new(),
-            notes: Notes::default(),
-            pinned: None,
-            fresh_since: None,
-            held_back: None,
-            repeats: 0,
-            look_again: false,
-            polled: false,
-            site: None,
-            healer: Healer::default(),
-            catching_up: Some(Instant::now()),
-            census: None,
-            rivals: Vec::new(),
-            refreshing: None,
-            next_look: None,
-            hurry: false,
-            last_seen: 0,
-            is_approval_spent: false,
-            shared,
-            key,
-            owner,
-            wake,
-            app,
+            reconciler: Reconciler::new(&context, writer.status(), cutoff),
+            refresh: Refresh::Idle,
+            context,
+            mailbox,
+            writer,
         }
     }
 
-    /// Takes the Application from the watch, unless the worker's own last write is newer. False
-    /// once it is gone.
-    fn observe(&mut self) -> bool {
-        let version = |app: &Object| app.resource_version().parse::<u64>().unwrap_or(0);
-        let Some(seen) = self
-            .shared
-            .store
-            .application(&self.key)
-            .filter(|seen| seen.uid() == self.app.uid())
-        else {
-            return false;
+    async fn run(&mut self) {
+        let mut rate_limit = RateLimit::new();
+        let exit = loop {
+            if let Err(exit) = self.update_application() {
+                break exit;
+            }
+            let trigger = self.take_requests();
+            let before = self.revisions();
+            let next = Box::pin(self.reconcile(trigger)).await;
+            if self.revisions() != before {
+                rate_limit = RateLimit::new();
+            }
+            match next {
+                Next::Reconcile => yield_now().await,
+                Next::Sleep { at_most_until } => {
+                    self.sleep(at_most_until).await;
+                    rate_limit.wait().await;
+                }
+            }
         };
-        // A server that was restored from a backup counts from lower down.
-        let has_gone_back = version(&seen) < mem::replace(&mut self.last_seen, version(&seen));
-        if has_gone_back || version(&seen) >= version(&self.app) {
-            self.app = seen;
+        match exit {
+            Exit::Deleted => Box::pin(self.reconciler.close(&self.context)).await,
+            Exit::Reassigned => {}
         }
-        self.finalizers = self.app.finalizers();
-        true
+    }
+
+    /// Takes the Application's latest version from the watch.
+    fn update_application(&mut self) -> Result<(), Exit> {
+        if !self.writer.update_from_watch(&self.context) {
+            return Err(Exit::Deleted);
+        }
+        let assignment = self.context.shared.assignment.as_ref();
+        if assignment.is_none_or(|own| own.includes(&self.context.key, self.writer.app())) {
+            return Ok(());
+        }
+        // A deletion takes it out of the assignment too, and may have come just now.
+        if self.writer.update_from_watch(&self.context) {
+            Err(Exit::Reassigned)
+        } else {
+            Err(Exit::Deleted)
+        }
     }
 
     fn revisions(&self) -> Option<Revisions> {
-        self.latest.last_good().map(|desired| desired.at.clone())
+        let desired = self.reconciler.latest().last_good()?;
+        Some(desired.at.clone())
     }
 
-    fn take_mail(&mut self, poll: Option<Instant>) {
-        self.polled = poll.is_some();
-        if self.polled || self.shared.ledger.take_catch_up(&self.owner) {
-            self.latest.ask(poll);
-        }
-        let is_new = |kind: &&str| {
-            self.refreshing
-                .as_ref()
-                .is_none_or(|(_, known)| known != kind)
+    /// Passes on the requests to read the sources: the controller's, another Application's and the
+    /// refresh annotation.
+    fn take_requests(&mut self) -> Trigger {
+        let ownership = &self.context.shared.ownership;
+        let trigger = if let Some(cutoff) = self.mailbox.take_poll() {
+            self.reconciler.latest_mut().request_since(cutoff);
+            Trigger::Poll
+        } else {
+            if ownership.take_catch_up_request(&self.context.owner) {
+                self.reconciler.latest_mut().request();
+            }
+            Trigger::Change
         };
-        if let Some(kind) = self.app.annotation(REFRESH).filter(is_new) {
-            let now = Instant::now();
-            self.latest.ask(Some(self.shared.pushes.since(kind, now)));
-            if kind == "hard" {
-                self.latest.render_afresh();
-                self.site
-                    .iter()
-                    .for_each(|site| site.applier.schedule_untracked_search());
-            }
-            (self.refreshing, self.look_again) = (Some((now, kind.into())), true);
-        }
+        self.begin_refresh_if_requested();
+        trigger
     }
 
-    async fn step(&mut self) {
-        let began = Instant::now();
-        self.next_look = None;
-        let (project, could_read) = self.look().await;
-        let refreshed = self
-            .refreshing
-            .as_ref()
-            .is_some_and(|(since, _)| !could_read || self.latest.has_read_since(*since));
-        match self.write(refreshed).await {
-            Ok(()) if refreshed => {
-                // A push during a hard refresh leaves the annotation as it is, but has marked the
-                // mirror as stale.
-                self.latest.ask(None);
-                (self.refreshing, self.hurry) = (None, true);
-            }
-            Ok(()) => {}
-            Err(error) => self.recover(&error).await,
-        }
-        self.metrics.show(&project, &self.status);
-        self.shared
-            .metrics
-            .looks
-            .observe(began.elapsed().as_secs_f64());
-    }
-
-    async fn recover(&mut self, error: &tandem_sync::Error) {
-        self.hurry = false;
-        let kind = tenant_model::schema::application_kind();
-        if error.is_conflict()
-            && let Ok(Some(app)) = self
-                .shared
-                .hub
-                .get(&kind, &self.key.namespace, &self.key.name)
-                .await
-            && app.uid() == self.app.uid()
+    fn begin_refresh_if_requested(&mut self) {
+        let Some(requested) = self.writer.app().annotation(REFRESH) else {
+            return;
+        };
+        if let Refresh::InProgress { annotation, .. } = &self.refresh
+            && annotation == requested
         {
-            self.app = Arc::new(Application::new(app));
-            return self.wake.notify_one();
+            return;
+        }
+        let now = Instant::now();
+        let cutoff = self.context.shared.pushes.record(requested, now);
+        if requested == "hard" {
+            self.reconciler.hard_refresh(cutoff);
+        } else {
+            self.reconciler.refresh(cutoff);
+        }
+        self.refresh = Refresh::InProgress {
+            since: now,
+            annotation: requested.into(),
+        };
+    }
+
+    async fn reconcile(&mut self, trigger: Trigger) -> Next {
+        let began = Instant::now();
+        let project = self.writer.app().project().to_owned();
+        let mut reconcile = self.writer.begin_reconcile(&self.context);
+        let can_read_sources = self.reconciler.run(&mut reconcile, trigger).await;
+        let (mut metadata, mut requeue) = reconcile.finish();
+        metadata.removes_refresh = match self.refresh {
+            Refresh::Idle => false,
+            Refresh::InProgress { since, .. } => {
+                !can_read_sources || self.reconciler.latest().has_read_since(since)
+            }
+        };
+        let next = match self.writer.write(&self.context, &metadata).await {
+            Ok(()) => {
+                if metadata.removes_refresh {
+                    self.end_refresh(&mut requeue);
+                }
+                requeue.next()
+            }
+            Err(error) => {
+                self.recover_from_failed_write(&error, &mut requeue).await;
+                requeue.next_after_failed_write()
+            }
+        };
+        self.context.metrics.show(&project, self.writer.status());
+        let durations = &self.context.shared.metrics.reconcile_seconds;
+        durations.observe(began.elapsed().as_secs_f64());
+        next
+    }
+
+    fn end_refresh(&mut self, requeue: &mut Requeue) {
+        // A push during a hard refresh leaves the annotation as it is, but has marked the mirror as
+        // stale.
+        self.reconciler.latest_mut().request();
+        self.refresh = Refresh::Idle;
+        requeue.immediately();
+    }
+
+    async fn recover_from_failed_write(
+        &mut self,
+        error: &tandem_sync::Error,
+        requeue: &mut Requeue,
+    ) {
+        if error.is_conflict() && self.writer.update_from_server(&self.context).await {
+            self.mailbox.wake();
+            return;
         }
         if !error.is_not_found() {
-            warn!(app = %self.key, %error, "cannot write the status");
+            warn!(app = %self.context.key, %error, "cannot write the status");
         }
-        self.look_soon();
+        requeue.after_failure();
     }
 
-    /// Sleeps until there is a reason for another look.
-    async fn rest(&mut self) {
-        let site = &self.site;
-        let census = &mut self.census;
-        let due = self.next_look;
+    /// Waits for a reason to reconcile again.
+    async fn sleep(&mut self, deadline: Option<Instant>) {
+        let deadline = async {
+            match deadline {
+                Some(time) => sleep_until(time.into()).await,
+                None => pending().await,
+            }
+        };
         tokio::select! {
-            () = self.wake.notified() => {}
-            () = async { match site { Some(site) => drop(site.applier.changes().await), None => pending().await } } => {}
-            () = async { match census { Some((_, changes)) => drop(changes.changed().await), None => pending().await } } => {}
-            () = async { match due { Some(due) => sleep_until(due.into()).await, None => pending().await } } => {}
+            () = self.mailbox.wake.notified() => {}
+            () = self.reconciler.objects_changed() => {}
+            () = deadline => {}
+        }
+    }
+}
+
+/// See [`RATE_LIMIT_INTERVAL`] and [`RATE_LIMIT_BURST`].
+struct RateLimit {
+    /// When the next reconcile could start if no burst were allowed.
+    next_at_steady_rate: tokio::time::Instant,
+}
+
+impl RateLimit {
+    fn new() -> Self {
+        Self {
+            next_at_steady_rate: tokio::time::Instant::now(),
         }
     }
 
-    /// The Application is gone. Its objects stay and keep their marks, and its inventory is left to
-    /// the sweep.
-    async fn leave(self) {
-        self.shared.ledger.withdraw(&self.owner);
-        if let Some(site) = &self.site {
-            hooks::sweep(site, true).await;
+    /// Counts a reconcile, and waits until it may start.
+    async fn wait(&mut self) {
+        let now = tokio::time::Instant::now();
+        self.next_at_steady_rate = self.next_at_steady_rate.max(now) + RATE_LIMIT_INTERVAL;
+        let allowed = self.next_at_steady_rate.checked_sub(RATE_LIMIT_BURST);
+        sleep_until(allowed.unwrap_or(now)).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_burst_of_reconciles_is_not_delayed_and_later_ones_are_spaced() {
+        let start = tokio::time::Instant::now();
+        let mut limit = RateLimit::new();
+        for _ in 0..30 {
+            limit.wait().await;
         }
-    }
-
-    /// Whether a sync is in progress.
-    pub fn is_running(&self) -> bool {
-        self.status
-            .operation_state
-            .as_ref()
-            .is_some_and(|state| !state.phase.has_ended())
-    }
-
-    /// Has the next look come no later than `due`.
-    pub fn look_at(&mut self, due: Option<Instant>) {
-        self.next_look = self.next_look.into_iter().chain(due).min();
-    }
-
-    /// The same by the calendar.
-    pub fn look_at_time(&mut self, time: Timestamp) {
-        let wait = Duration::try_from(time.duration_since(Timestamp::now())).unwrap_or_default();
-        self.look_at(Instant::now().checked_add(wait));
-    }
-
-    /// Tries again after a failure that no watch will report the end of.
-    pub fn look_soon(&mut self) {
-        self.look_at(Some(Instant::now() + FAILURE_PAUSE));
-    }
-
-    /// Arranges the look that an operation asks for.
-    pub fn follow_flow(&mut self, flow: Flow) {
-        match flow {
-            Flow::Until(time) => self.look_at_time(time),
-            Flow::Again | Flow::Done => self.hurry = true,
+        assert_eq!(start.elapsed(), Duration::ZERO);
+        for _ in 0..4 {
+            limit.wait().await;
         }
+        assert_eq!(start.elapsed(), 4 * RATE_LIMIT_INTERVAL);
     }
 }

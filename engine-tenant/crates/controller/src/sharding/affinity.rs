@@ -1,8 +1,8 @@
-//! Which seat looks after which Application.
+//! Which shard reconciles which Application.
 //!
 //! Workers tell each other in memory of an object that moves between them, and of what each
-//! declares in a Namespace or CRD. Applications that are tied, directly or through others,
-//! therefore form a circle, and a circle goes to one seat.
+//! declares in a Namespace or CRD. Applications that have something in common, directly or through
+//! others, therefore form an affinity group, and a group is assigned to one shard.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -10,8 +10,11 @@ use tandem_manifest::{Digest, ObjectId};
 use tenant_model::application::{AppKey, Application};
 
 /// What two Applications on one cluster may have in common.
+///
+/// A group's shard depends on the order and the serialised form of these, so a change to either
+/// would make replicas of two releases disagree.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]
-enum Tie {
+enum Key {
     Project(String),
     Namespace(String),
     /// A cluster-scoped object's kind and name.
@@ -20,24 +23,27 @@ enum Tie {
     Group(String),
 }
 
-/// All that decides an Application's circle.
+/// A key, with the server that it applies to.
+type ServerKey<'a> = (&'a str, &'a Key);
+
+/// All that decides an Application's affinity group.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Ties {
+pub struct Affinity {
     server: String,
-    ties: BTreeSet<Tie>,
-    /// The groups of its objects. Each is a tie only if some Application defines it.
-    uses: BTreeSet<Tie>,
+    keys: BTreeSet<Key>,
+    /// The API groups of its objects. Each counts only if some Application defines it.
+    used_api_groups: BTreeSet<Key>,
 }
 
-impl Ties {
+impl Affinity {
     /// Reads the spec, and the objects that the status lists.
     pub fn of(app: &Application, server: &str) -> Self {
-        let mut ties = BTreeSet::from([Tie::Project(app.project().into())]);
+        let mut keys = BTreeSet::from([Key::Project(app.project().into())]);
         let destination = &app.outline().destination.namespace;
         if !destination.is_empty() {
-            ties.insert(Tie::Namespace(destination.clone()));
+            keys.insert(Key::Namespace(destination.clone()));
         }
-        let mut uses = BTreeSet::new();
+        let mut used_api_groups = BTreeSet::new();
         for ObjectId {
             group,
             kind,
@@ -45,72 +51,93 @@ impl Ties {
             name,
         } in app.listed_objects()
         {
-            ties.insert(match (kind.as_str(), name.split_once('.')) {
-                _ if !namespace.is_empty() => Tie::Namespace(namespace),
-                ("Namespace", _) => Tie::Namespace(name),
-                ("CustomResourceDefinition", Some((_, group))) => Tie::Group(group.into()),
-                _ => Tie::Object(kind, name),
+            keys.insert(match (kind.as_str(), name.split_once('.')) {
+                _ if !namespace.is_empty() => Key::Namespace(namespace),
+                ("Namespace", _) => Key::Namespace(name),
+                ("CustomResourceDefinition", Some((_, group))) => Key::Group(group.into()),
+                _ => Key::Object(kind, name),
             });
-            uses.insert(Tie::Group(group));
+            used_api_groups.insert(Key::Group(group));
         }
         Self {
             server: server.into(),
-            ties,
-            uses,
+            keys,
+            used_api_groups,
         }
     }
+
+    fn keys(&self) -> impl Iterator<Item = ServerKey<'_>> {
+        self.keys.iter().map(|key| (self.server.as_str(), key))
+    }
+
+    fn used_api_groups(&self) -> impl Iterator<Item = ServerKey<'_>> {
+        let groups = self.used_api_groups.iter();
+        groups.map(|key| (self.server.as_str(), key))
+    }
 }
 
-/// The Applications that fall to `own` among `seats`. When a seat comes or goes, only its own
-/// circles move.
-pub fn share<'a>(apps: &'a HashMap<AppKey, Ties>, seats: &[u32], own: u32) -> Vec<&'a AppKey> {
-    let named = |ties: &'a Ties| ties.ties.iter().map(|tie| (ties.server.as_str(), tie));
-    let names: Vec<_> = apps
-        .values()
-        .flat_map(named)
-        .collect::<BTreeSet<_>>()
-        .into_iter()
-        .collect();
-    let place = |name| names.partition_point(|other| *other < name);
-    // A circle's head is its first name, which is a project's.
-    let mut heads: Vec<_> = (0..names.len()).collect();
-    for ties in apps.values() {
-        let used = ties
-            .uses
-            .iter()
-            .map(|tie| (ties.server.as_str(), tie))
-            .filter(|it| names.binary_search(it).is_ok());
-        let joined: Vec<_> = named(ties)
-            .chain(used)
-            .map(|name| head(&mut heads, place(name)))
-            .collect();
-        let first = joined.iter().copied().min().unwrap_or_default();
-        joined.into_iter().for_each(|other| heads[other] = first);
-    }
-    let mut verdicts = HashMap::new();
-    let mut is_own = |name| {
-        let circle = head(&mut heads, place(name));
-        let winner = || {
-            seats
-                .iter()
-                .max_by_key(|seat| Digest::of(&(names[circle], seat)))
+/// The Applications that are assigned to `own` among `shards`. This is rendezvous hashing, so when
+/// a shard comes or goes, only its own groups move.
+pub fn assigned_to<'a>(
+    own: u32,
+    shards: &[u32],
+    apps: &'a HashMap<AppKey, Affinity>,
+) -> Vec<&'a AppKey> {
+    let mut groups = Groups::of(apps);
+    let mut shard_of_group = HashMap::new();
+    let mut assigned = Vec::new();
+    for (app, affinity) in apps {
+        let Some(group) = affinity.keys().next().and_then(|key| groups.find(key)) else {
+            continue;
         };
-        *verdicts
-            .entry(circle)
-            .or_insert_with(|| winner() == Some(&own))
-    };
-    apps.iter()
-        .filter(|(_, ties)| named(ties).next().is_some_and(&mut is_own))
-        .map(|(key, _)| key)
-        .collect()
+        let shard = shard_of_group.entry(group).or_insert_with(|| {
+            let name = groups.keys[group];
+            shards.iter().max_by_key(|shard| Digest::of(&(name, shard)))
+        });
+        if *shard == Some(&own) {
+            assigned.push(app);
+        }
+    }
+    assigned
 }
 
-fn head(heads: &mut [usize], mut place: usize) -> usize {
-    while heads[place] != place {
-        heads[place] = heads[heads[place]];
-        place = heads[place];
+/// The affinity groups, as a disjoint-set forest over the keys. A group's root is its first key,
+/// which is a project's.
+struct Groups<'a> {
+    /// Sorted.
+    keys: Vec<ServerKey<'a>>,
+    /// For each key, the index of its parent. A root is its own.
+    parents: Vec<usize>,
+}
+
+impl<'a> Groups<'a> {
+    fn of(apps: &'a HashMap<AppKey, Affinity>) -> Self {
+        let keys: BTreeSet<_> = apps.values().flat_map(Affinity::keys).collect();
+        let mut groups = Self {
+            parents: (0..keys.len()).collect(),
+            keys: keys.into_iter().collect(),
+        };
+        for affinity in apps.values() {
+            let keys = affinity.keys().chain(affinity.used_api_groups());
+            let roots: Vec<_> = keys.filter_map(|key| groups.find(key)).collect();
+            let first = roots.iter().copied().min().unwrap_or_default();
+            for root in roots {
+                groups.parents[root] = first;
+            }
+        }
+        groups
     }
-    place
+
+    /// The index of the root of a key's group, if any Application has that key. It shortens the
+    /// path on the way.
+    fn find(&mut self, key: ServerKey<'a>) -> Option<usize> {
+        let mut index = self.keys.binary_search(&key).ok()?;
+        while self.parents[index] != index {
+            self.parents[index] = self.parents[self.parents[index]];
+            index = self.parents[index];
+        }
+        Some(index)
+    }
 }
 
 #[cfg(test)]
@@ -126,25 +153,27 @@ mod tests {
         project: &str,
         namespace: &str,
         resources: Value,
-    ) -> (AppKey, Ties) {
+    ) -> (AppKey, Affinity) {
         let spec = json!({"project": project, "destination": {"namespace": namespace}});
         let app = Object(
             json!({"metadata": {"name": name}, "spec": spec, "status": {"resources": resources}}),
         );
-        (AppKey::of(&app), Ties::of(&Application::new(app), server))
+        (
+            AppKey::of(&app),
+            Affinity::of(&Application::new(app), server),
+        )
     }
 
-    /// Each Application's seat. It fails unless each has exactly one.
-    fn deal(apps: &HashMap<AppKey, Ties>, seats: &[u32]) -> HashMap<String, u32> {
-        let hand = |&seat: &u32| {
-            share(apps, seats, seat)
-                .into_iter()
-                .map(move |key| (key.name.clone(), seat))
-        };
-        let cards: Vec<_> = seats.iter().flat_map(hand).collect();
-        let dealt: HashMap<_, _> = cards.iter().cloned().collect();
-        assert_eq!((cards.len(), dealt.len()), (apps.len(), apps.len()));
-        dealt
+    /// Each Application's shard. It fails unless each has exactly one.
+    fn assign(apps: &HashMap<AppKey, Affinity>, shards: &[u32]) -> HashMap<String, u32> {
+        let mut assigned = HashMap::new();
+        for &shard in shards {
+            for key in assigned_to(shard, shards, apps) {
+                assert_eq!(assigned.insert(key.name.clone(), shard), None);
+            }
+        }
+        assert_eq!(assigned.len(), apps.len());
+        assigned
     }
 
     #[test]
@@ -186,17 +215,17 @@ mod tests {
             ),
             app("other-cluster", "edge", "a", "one", role),
         ]);
-        let dealt = deal(&apps, &Vec::from_iter(0..200));
-        let apart: BTreeSet<_> = dealt
+        let assigned = assign(&apps, &Vec::from_iter(0..200));
+        let apart: BTreeSet<_> = assigned
             .iter()
-            .filter(|(_, seat)| **seat != dealt["first"])
-            .map(|it| &**it.0)
+            .filter(|(_, shard)| **shard != assigned["first"])
+            .map(|(name, _)| name.as_str())
             .collect();
         assert_eq!(apart, ["other-cluster", "other-object"].into());
     }
 
     #[test]
-    fn shares_are_even_and_only_a_lost_seats_applications_move() {
+    fn shards_are_even_and_only_a_lost_shards_applications_move() {
         let team = |index: usize| format!("team-{}", index % 300);
         let apps = (0..900)
             .map(|index| {
@@ -209,15 +238,22 @@ mod tests {
                 )
             })
             .collect();
-        let before = deal(&apps, &[0, 1, 2]);
-        let after = deal(&apps, &[0, 2]);
-        for seat in 0..3 {
-            assert!((240..360).contains(&before.values().filter(|dealt| **dealt == seat).count()));
+        let before = assign(&apps, &[0, 1, 2]);
+        let after = assign(&apps, &[0, 2]);
+        for shard in 0..3 {
+            assert!(
+                (240..360).contains(
+                    &before
+                        .values()
+                        .filter(|assigned| **assigned == shard)
+                        .count()
+                )
+            );
         }
         assert!(
             before
                 .iter()
-                .all(|(name, seat)| *seat == 1 || after[name] == *seat)
+                .all(|(name, shard)| *shard == 1 || after[name] == *shard)
         );
     }
 }

@@ -26,8 +26,8 @@ pub fn is_due(slots: &PollSlots, app: &Application) -> bool {
 pub struct Pushes(Mutex<VecDeque<(String, Instant)>>);
 
 impl Pushes {
-    /// Since when a fetch must have been made to answer a refresh that is noticed `now`.
-    pub fn since(&self, refresh: &str, now: Instant) -> Instant {
+    /// Records a refresh that is noticed `now`, and returns the cutoff of a poll that answers it.
+    pub fn record(&self, refresh: &str, now: Instant) -> Instant {
         let mut pushes = self.0.lock();
         if let Some((_, first_seen)) = pushes.iter().find(|(known, _)| known == refresh) {
             return *first_seen;
@@ -78,9 +78,9 @@ mod tests {
         let first = Instant::now();
         let later = first + Duration::from_secs(1);
         for (refresh, expected) in [("push-1", first), ("normal", later), ("hard", later)] {
-            assert_eq!(pushes.since(refresh, first), first);
-            assert_eq!(pushes.since(refresh, later), expected, "{refresh}");
+            assert_eq!(pushes.record(refresh, first), first);
+            assert_eq!(pushes.record(refresh, later), expected, "{refresh}");
         }
-        assert_eq!(pushes.since("push-2", later), later);
+        assert_eq!(pushes.record("push-2", later), later);
     }
 }
