@@ -52,6 +52,10 @@ pub async fn plan(worker: &Worker, settings: &Settings, desired: &Desired) -> Pl
     let applier = &worker.applier;
     applier.tolerate(settings.config.drift.tolerance(&desired.targets));
     applier.watch(&desired.targets).await;
+    // An object that appears later in this reconcile causes another.
+    for target in &desired.targets {
+        applier.wake_at_status_timeout(&target.id);
+    }
     let is_declared = |id: &ObjectId| {
         desired.find(id).is_some()
             || worker

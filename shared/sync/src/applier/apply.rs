@@ -139,6 +139,8 @@ impl Applier {
         target: &Arc<Target>,
         options: &ApplyOptions,
     ) -> Result<Applied, Error> {
+        // The watch counts only for the UID in the inventory, which a write may clear.
+        self.record_run(&target.id);
         let need = self.need(target);
         match need {
             Need::Nothing => return Ok(UNCHANGED),

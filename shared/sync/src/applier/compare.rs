@@ -102,6 +102,7 @@ impl Applier {
             tolerances: self.rules_digest(id),
             live: fingerprint,
         };
+        self.record_run(id);
         match (self.need(target), self.observed(id)) {
             (Need::Nothing, _) => return Ok(Comparison::InSync),
             (Need::Wait, _) => return Ok(Comparison::Differs(Drift::deletion())),

@@ -10,7 +10,7 @@ use std::{
 
 use futures::future::join_all;
 use jiff::Timestamp;
-use tandem_manifest::{Object, ObjectId};
+use tandem_manifest::{Object, ObjectId, kinds};
 use tokio::time::{Instant, timeout};
 
 use super::{Applier, watches::FIRST_LIST_TIMEOUT};
@@ -44,10 +44,10 @@ struct OpenWatch {
 
 impl Applier {
     /// An object's health. It is `None` if no rule covers it, and Missing if it does not exist and
-    /// has left no result. [`Applier::changes`] returns when the result changes, even if only time
-    /// has passed.
+    /// has left no result. [`Applier::changes`] returns when the result changes, except at the end of
+    /// the wait for a first status: see [`Applier::wake_at_status_timeout`].
     pub fn health(&self, id: &ObjectId) -> Option<Health> {
-        match (self.observed(id), self.refresh_run(id)) {
+        match (self.observed(id), self.current_run(id)) {
             (ObservedState::Unknown(error), _) => Some(Status::Unknown.because(error.to_string())),
             (ObservedState::Absent, Some(RunState::Ended(result))) => Some(result),
             (ObservedState::Absent, Some(RunState::Started)) => {
@@ -70,12 +70,32 @@ impl Applier {
         self.health_of_summary(&live.id(), self.live.summarise(kind, live))
     }
 
-    /// While a first status is awaited, it also sets a timer for the end of that wait.
+    /// Has [`Applier::changes`] return when the wait for an object's first status ends, if it is in
+    /// one. No event reports that, so whoever shows or waits for [`Applier::health`] calls this
+    /// first.
+    pub fn wake_at_status_timeout(&self, id: &ObjectId) {
+        // Only a custom resource is waited for, and this saves the others a lookup.
+        if !kinds::is_built_in_group(&id.group)
+            && let ObservedState::Present(summary) = self.observed(id)
+        {
+            self.wake_after_status_wait(&summary);
+        }
+    }
+
+    /// The same for [`Applier::health_of`].
+    pub fn wake_at_status_timeout_of(&self, kind: &Kind, live: &Object) {
+        self.wake_after_status_wait(&self.live.summarise(kind, live));
+    }
+
+    fn wake_after_status_wait(&self, summary: &ObjectSummary) {
+        if let Some(left) = status_wait_left(summary) {
+            self.queue.wake_by(Instant::now() + left);
+        }
+    }
+
     fn health_of_summary(&self, id: &ObjectId, summary: ObjectSummary) -> Option<Health> {
         let Some(health) = summary.health else {
-            let left =
-                Duration::try_from(summary.status_due?.duration_since(Timestamp::now())).ok()?;
-            self.queue.wake_by(Instant::now() + left);
+            status_wait_left(&summary)?;
             return Some(
                 Status::Progressing.because("Waiting for its controller to report a status"),
             );
@@ -166,4 +186,9 @@ impl Applier {
             open.values().map(|watch| watch.pods.clone()).collect()
         }
     }
+}
+
+/// For how much longer an object's first status is waited for, if it is.
+fn status_wait_left(summary: &ObjectSummary) -> Option<Duration> {
+    Duration::try_from(summary.status_due?.duration_since(Timestamp::now())).ok()
 }

@@ -51,7 +51,7 @@ use self::{
 };
 pub use crate::inventory::InventoryOwner;
 use crate::{
-    Cluster, Error, InventoryEntry, Need, Plan, Target, completion,
+    Cluster, Error, InventoryEntry, Need, Plan, Target,
     drift::{FieldReport, Tolerance},
     inventory::{Inventory, Storage},
     plan,
@@ -95,7 +95,7 @@ pub struct Applier {
     locks: KeyedLock,
     /// The last difference that a comparison found for each object.
     differences: Mutex<HashMap<ObjectId, CachedDifference>>,
-    /// Held while a run's state is copied from the watch to the inventory.
+    /// Held while a run's state is copied from the watch to the inventory, or read from both.
     run_lock: Mutex<()>,
     pods: Mutex<PodWatches>,
     prune_cache: Mutex<prune_plan::PruneCache>,
@@ -176,23 +176,19 @@ impl Applier {
         *self.tolerance.write() = Arc::new(tolerance);
     }
 
-    /// What one object needs. Makes no request, but copies the state of a Job's run from the watch
-    /// to the inventory.
+    /// What one object needs. Makes no request.
     pub fn need(&self, target: &Target) -> Need {
         self.need_at(target, self.observed(&target.id))
     }
 
     fn need_at(&self, target: &Target, observed: ObservedState) -> Need {
-        if completion::may_expire(&target.id) {
-            self.record_run(&target.id);
-        }
         let rules = self.rules_digest(&target.id);
-        self.inventory.with(&target.id, |entry| {
+        self.with_current_entry(&target.id, |entry| {
             plan::need(self.owner(), target, rules, entry, observed)
         })
     }
 
-    /// What all of them need. Makes no request.
+    /// Records that exactly these objects are desired, and returns what they need. Makes no request.
     pub fn plan(&self, targets: &[Arc<Target>]) -> Plan {
         // All that concerns one object is done at one time, because with many most of the time is
         // spent on cache misses.
@@ -202,6 +198,7 @@ impl Applier {
             let informer = self.informer(&chunk[0].id);
             for target in chunk {
                 self.inventory.desire(target);
+                self.record_run(&target.id);
                 desired.insert(&target.id);
                 match self.need_at(target, observed_in(&informer, &target.id)) {
                     Need::Nothing => {}

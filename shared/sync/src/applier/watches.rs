@@ -37,6 +37,8 @@ impl Applier {
                     (key, self.open_informer(&id, &api_version).await)
                 });
         let informers = join_all(open).await.into_iter().collect();
+        // An informer that is dropped takes what it has observed along.
+        self.record_runs();
         *self.informers.lock() = informers;
         self.find_missed_results().await;
         self.watch_pods().await;

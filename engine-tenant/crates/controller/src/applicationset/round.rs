@@ -102,7 +102,11 @@ impl Worker {
                 .and_then(Result::err);
             let mut live = self.context.store.applications();
             live.retain(|app| app.namespace() == namespace);
-            if sets.ready().await.is_err() || !self.writes.are_seen(&object, &live) {
+            let is_watched = sets.ready().await.is_ok();
+            if is_watched {
+                self.writes.forget_observed(&object, &live);
+            }
+            if !is_watched || self.writes.has_unobserved() {
                 self.look_within(Duration::from_secs(1));
             } else {
                 Box::pin(self.round(&object, &live, unreadable.map(|error| error.problem()))).await;

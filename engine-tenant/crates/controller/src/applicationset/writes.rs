@@ -3,7 +3,7 @@
 //! has left behind.
 
 use std::{
-    collections::HashSet,
+    collections::{HashMap, HashSet},
     mem,
     sync::Arc,
     time::{Duration, Instant},
@@ -82,24 +82,28 @@ impl Writes {
         }
     }
 
-    /// Whether these objects show every write so far.
-    pub fn are_seen(&mut self, set: &Object, apps: &[Arc<Application>]) -> bool {
-        if !self.superseded.is_empty() {
-            let all = apps.iter().map(|app| app.object()).chain([set]);
-            let seen: HashSet<_> = all
-                .map(|object| (object.id(), object.resource_version().to_owned()))
-                .collect();
-            let exists: HashSet<_> = seen.iter().map(|(id, _)| id).collect();
-            let is_recent = self.written_at.elapsed() < PATIENCE;
-            self.superseded.retain(|old| {
-                if old.1.is_empty() {
-                    is_recent && !exists.contains(&old.0)
-                } else {
-                    seen.contains(old)
-                }
-            });
+    /// Forgets the writes that these objects from the watches show.
+    pub fn forget_observed(&mut self, set: &Object, apps: &[Arc<Application>]) {
+        if self.superseded.is_empty() {
+            return;
         }
-        self.superseded.is_empty()
+        let objects = apps.iter().map(|app| app.object()).chain([set]);
+        let observed: HashMap<_, _> = objects
+            .map(|object| (object.id(), object.resource_version()))
+            .collect();
+        let is_recent = self.written_at.elapsed() < PATIENCE;
+        self.superseded.retain(|(id, version)| {
+            if version.is_empty() {
+                is_recent && !observed.contains_key(id)
+            } else {
+                observed.get(id) == Some(&version.as_str())
+            }
+        });
+    }
+
+    /// Whether the watches have yet to show a write.
+    pub fn has_unobserved(&self) -> bool {
+        !self.superseded.is_empty()
     }
 
     /// The writes that have failed since the last call.

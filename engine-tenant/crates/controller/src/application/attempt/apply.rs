@@ -90,7 +90,7 @@ impl Attempt<'_> {
         }
         self.wait_for_kinds(&of_unknown_kind)?;
         if waits_for_health {
-            self.check_health(wave)?;
+            self.wait_for_health(wave)?;
         }
         Ok(())
     }
@@ -135,7 +135,8 @@ impl Attempt<'_> {
             return Ok(());
         };
         let workloads = wave.iter().filter(|item| item.target.id.group == "apps");
-        let Err(Unfinished::Waiting(what)) = self.check_health(workloads.copied().collect()) else {
+        let Err(Unfinished::Waiting(what)) = self.wait_for_health(workloads.copied().collect())
+        else {
             return Ok(());
         };
         let step = WaitStep::backends_of(webhook);
@@ -232,7 +233,7 @@ impl Attempt<'_> {
     }
 
     /// Waits until the objects are healthy, and fails if one is degraded.
-    pub(super) fn check_health(&self, items: Vec<&Declared>) -> Result<(), Unfinished> {
+    pub(super) fn wait_for_health(&self, items: Vec<&Declared>) -> Result<(), Unfinished> {
         if self.is_dry_run() {
             return Ok(());
         }
@@ -244,6 +245,7 @@ impl Attempt<'_> {
                 continue;
             }
             let id = &item.target.id;
+            applier.wake_at_status_timeout(id);
             let Some(health) = applier.health(id) else {
                 continue;
             };

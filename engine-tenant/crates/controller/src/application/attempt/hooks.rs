@@ -146,6 +146,7 @@ impl Attempt<'_> {
     ) -> Option<Unfinished> {
         if let Some(live) = live {
             let applier = &self.destination.applier;
+            applier.wake_at_status_timeout_of(kind, &live);
             let (result, message) = progress(&live, applier.health_of(kind, &live));
             let message = shorten(message);
             if result.has_ended() {

@@ -147,7 +147,7 @@ impl<'a> Attempt<'a> {
             self.state.step = Some(*position);
             let result = match step {
                 Step::Apply { items, wait } => self.apply(*position, items, *wait).await,
-                Step::Settle(items) => self.check_health(self.declared_at(items)),
+                Step::Settle(items) => self.wait_for_health(self.declared_at(items)),
                 Step::Delete { ids, wait } => Box::pin(self.delete(candidates, ids, *wait)).await,
             };
             if let Err(unfinished) = result {

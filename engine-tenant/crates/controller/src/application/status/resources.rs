@@ -137,9 +137,11 @@ pub fn set_compared(
     let applier = &destination.applier;
     let mut rows = Vec::new();
     for (item, state) in comparison.objects() {
+        applier.wake_at_status_timeout(&item.target.id);
         rows.push(Row::of_declared(applier, item, state));
     }
     for candidate in &comparison.prune_plan.candidates {
+        applier.wake_at_status_timeout(&candidate.entry.id);
         rows.push(Row::of_prune_candidate(
             applier,
             candidate,
@@ -176,11 +178,13 @@ pub fn set_uncompared(status: &mut Status, destination: &Destination, spec: &Spe
     let applier = &destination.applier;
     let applied =
         applier.select(|entry| (entry.was_applied() && !is_hook(entry)).then(|| entry.clone()));
-    let rows: Vec<_> = applied
-        .iter()
-        .filter(|entry| !destination.excludes(&entry.id))
-        .map(|entry| Row::of_uncompared(applier, entry, status))
-        .collect();
+    let mut rows = Vec::new();
+    for entry in &applied {
+        if !destination.excludes(&entry.id) {
+            applier.wake_at_status_timeout(&entry.id);
+            rows.push(Row::of_uncompared(applier, entry, status));
+        }
+    }
     status.sync.status = SyncStatus::Unknown;
     status.sync.at = Revisions::default();
     status.sync.commits = Vec::new();
