@@ -12,8 +12,8 @@ use tandem_service::{
 use tandem_source::git::{self, Mirrors};
 use tandem_sync::{Cluster, InventoryIndex};
 use tenant_controller::{
-    application, applicationset, context::Context, delivery::Delivery, metrics::Metrics, project,
-    retained,
+    application, applicationset, context::Context, integrations::Integrations, metrics::Metrics,
+    project, retained,
 };
 use tenant_server::{
     api::{self, Api, Dependencies},
@@ -50,10 +50,12 @@ pub struct Args {
     service: run::Args,
 }
 
-fn namespace(text: &str) -> Result<String, &'static str> {
-    store::is_literal(text)
-        .then(|| text.into())
-        .ok_or("expected a namespace's name, with no wildcard")
+fn namespace(text: &str) -> anyhow::Result<String> {
+    anyhow::ensure!(
+        store::is_literal(text),
+        "expected a namespace's name, with no wildcard"
+    );
+    Ok(text.into())
 }
 
 /// Runs until a signal arrives.
@@ -77,7 +79,7 @@ pub async fn run(connection: &Connection, args: Args) -> anyhow::Result<Outcome>
     let context = Context {
         namespace: namespace.clone(),
         clusters: Clusters::start(&hub, &namespace),
-        delivery: Delivery::start(&hub, &namespace, &store, mirrors, &mut service),
+        integrations: Integrations::start(&hub, &namespace, &store, mirrors, &mut service),
         metrics: Metrics::register(service.registry()),
         inventories: InventoryIndex::start(&hub, &namespace),
         retained: Retained::start(&hub, &namespace),
@@ -92,8 +94,8 @@ pub async fn run(connection: &Connection, args: Args) -> anyhow::Result<Outcome>
         namespace: &namespace,
         store: &context.store,
         clusters: &context.clusters,
-        reader: &context.delivery.reader,
-        checks: &context.delivery.checks,
+        reader: &context.integrations.reader,
+        checks: &context.integrations.checks,
         events: &context.events,
     });
     service.serve(redaction::around(
@@ -112,14 +114,19 @@ pub async fn run(connection: &Connection, args: Args) -> anyhow::Result<Outcome>
             never = all_applications(), if !share => match never {},
             never = applicationset::run(leading.clone(), sets) => match never {},
             never = project::run(&leading) => match never {},
-            never = retained::sweep::run(&leading) => match never {},
+            never = retained::delete_stale_inventories(&leading) => match never {},
             never = retained::drop_outdated_records(&leading) => match never {},
-            () = context.delivery.notifications.run() => anyhow::Ok(()),
+            () = context.integrations.notifications.run() => anyhow::Ok(()),
         }
     };
-    let own_share = |seat| application::run(holding_shard.clone(), Some(seat));
+    let assigned_applications = |lease| application::run(holding_shard.clone(), Some(lease));
     service
-        .lead_and_share(hub.client(), &namespace, lead, share.then_some(own_share))
+        .lead_and_share(
+            hub.client(),
+            &namespace,
+            lead,
+            share.then_some(assigned_applications),
+        )
         .await?;
     Ok(Outcome::Success)
 }

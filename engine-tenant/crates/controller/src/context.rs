@@ -6,7 +6,7 @@ use tandem_service::{election::Fence, events::Events};
 use tandem_sync::{Cluster, InventoryIndex};
 use tenant_state::{clusters::Clusters, retained::Retained, store::Store};
 
-use crate::{delivery::Delivery, metrics::Metrics};
+use crate::{integrations::Integrations, metrics::Metrics};
 
 /// What the controller takes from the process, which outlives any one term as leader.
 #[derive(Clone)]
@@ -20,16 +20,16 @@ pub struct Context {
     /// The destinations.
     pub clusters: Clusters,
     /// Sources, health checks and notifications.
-    pub delivery: Delivery,
+    pub integrations: Integrations,
     /// The stored inventories.
     pub inventories: InventoryIndex,
     /// The data that has outlived its Applications.
     pub retained: Retained,
-    /// Where Events go.
+    /// Publishes Events.
     pub events: Events,
-    /// Where counts go.
+    /// The controllers' metrics.
     pub metrics: Metrics,
-    /// How often sources are looked at.
+    /// How often sources are polled.
     pub poll: Duration,
     /// How long each wait of an operation may last, unless an Application says otherwise.
     pub wait_timeout: Duration,

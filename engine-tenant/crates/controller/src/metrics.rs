@@ -27,9 +27,9 @@ pub struct Metrics {
     syncs: Family<Labels, Counter>,
     repairs: Family<Labels, Counter>,
     retained: Family<Labels, Gauge>,
-    /// How long one look at an Application takes.
+    /// How long one reconcile of an Application takes.
     pub reconcile_seconds: Histogram,
-    /// The conditions of ApplicationSets that call for a person.
+    /// The conditions of ApplicationSets that need a person's attention.
     pub set_conditions: Family<Labels, Gauge>,
 }
 
@@ -67,7 +67,7 @@ impl Metrics {
         );
         registry.register(
             "app_reconcile_seconds",
-            "How long one look at an Application takes",
+            "How long one reconcile of an Application takes",
             metrics.reconcile_seconds.clone(),
         );
         registry.register(
@@ -77,7 +77,7 @@ impl Metrics {
         );
         registry.register(
             "appset_condition",
-            "Each ApplicationSet's alarms",
+            "Each ApplicationSet's conditions that need attention",
             metrics.set_conditions.clone(),
         );
         metrics
@@ -102,7 +102,7 @@ impl Metrics {
     }
 }
 
-/// The series of the retained objects, which go when this is dropped.
+/// The series of the retained objects, which are removed when this is dropped.
 pub struct RetainedMetrics(Family<Labels, Gauge>);
 
 impl RetainedMetrics {
@@ -131,7 +131,7 @@ fn label_value(text: &str) -> String {
     )
 }
 
-/// One Application's series, which go when this is dropped.
+/// One Application's series, which are removed when this is dropped.
 pub struct AppMetrics {
     all: Metrics,
     identity: Labels,
@@ -143,7 +143,7 @@ impl AppMetrics {
         self.identity.iter().cloned().chain(more).collect()
     }
 
-    fn ending(&self, phase: Phase) -> Labels {
+    fn phase_labels(&self, phase: Phase) -> Labels {
         self.labels([("phase", phase.to_string())])
     }
 
@@ -183,7 +183,10 @@ impl AppMetrics {
 
     /// Counts an operation that has ended.
     pub fn count_ended_operation(&self, phase: Phase) {
-        self.all.syncs.get_or_create(&self.ending(phase)).inc();
+        self.all
+            .syncs
+            .get_or_create(&self.phase_labels(phase))
+            .inc();
     }
 
     /// Counts a repair.
@@ -197,7 +200,7 @@ impl Drop for AppMetrics {
         self.keep_only(Vec::new());
         self.all.repairs.remove(&self.identity);
         for phase in [Phase::Succeeded, Phase::Failed, Phase::Error] {
-            self.all.syncs.remove(&self.ending(phase));
+            self.all.syncs.remove(&self.phase_labels(phase));
         }
     }
 }

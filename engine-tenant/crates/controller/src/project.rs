@@ -1,11 +1,11 @@
-//! Lets a deleted AppProject go once it has no Applications. Until then they need it, to delete
-//! their objects.
+//! Removes a deleted AppProject's finalizer once it has no Applications. Until then they need it,
+//! to delete their objects.
 
 use std::{convert::Infallible, time::Duration};
 
 use serde_json::json;
 use tandem_manifest::ownership::{CASCADE, Engine};
-use tandem_sync::{Error, Patch, Write, backoff};
+use tandem_sync::{Cluster, Error, Patch, Write, backoff};
 use tenant_model::{
     application::Application,
     appproject::AppProject,
@@ -17,7 +17,7 @@ use tracing::{info, warn};
 
 use crate::context::Context;
 
-/// The least time between rounds, in which changes gather.
+/// The least time between reconciles, in which changes gather.
 const PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
 
@@ -31,8 +31,8 @@ pub async fn run(context: &Context) -> Infallible {
         deleted.retain(|project| project.is_terminating() && project.has_finalizer(CASCADE));
         let mut has_failed = false;
         for project in deleted {
-            if let Err(error) = release_if_empty(context, &project).await {
-                warn!(project = project.name(), %error, "cannot let a deleted project go");
+            if let Err(error) = finalize_if_empty(context, &project).await {
+                warn!(project = project.name(), %error, "cannot finalize a deleted project");
                 has_failed = true;
             }
         }
@@ -47,19 +47,25 @@ pub async fn run(context: &Context) -> Infallible {
     }
 }
 
-async fn release_if_empty(context: &Context, project: &AppProject) -> Result<(), Error> {
+async fn finalize_if_empty(context: &Context, project: &AppProject) -> Result<(), Error> {
+    if has_applications(context, project).await? {
+        return Ok(());
+    }
+    remove_finalizer(&context.hub, project).await
+}
+
+async fn has_applications(context: &Context, project: &AppProject) -> Result<bool, Error> {
     let Context { store, hub, .. } = context;
     // An Application that the project does not admit cannot hold it. An invalid project may admit
     // any.
     let parsed = store.project(project.name());
-    let admits = |namespace: &str| {
-        parsed
-            .as_ref()
-            .map_or(true, |it| it.permits_app_namespace(namespace).is_ok())
+    let admits = |namespace: &str| match &parsed {
+        Ok(parsed) => parsed.permits_app_namespace(namespace).is_ok(),
+        Err(_) => true,
     };
     let is_member = |app: &Application| app.project() == project.name() && admits(app.namespace());
     if store.applications().iter().any(|app| is_member(app)) {
-        return Ok(());
+        return Ok(true);
     }
     // A watch may be behind, or failing.
     for namespace in store
@@ -68,14 +74,17 @@ async fn release_if_empty(context: &Context, project: &AppProject) -> Result<(),
         .filter(|namespace| admits(namespace))
     {
         let mut has_member = false;
-        hub.list_each(&application_kind(), namespace, &[], |app| {
-            has_member |= is_member(&Application::new(app))
-        })
-        .await?;
+        let check = |app| has_member |= is_member(&Application::new(app));
+        hub.list_each(&application_kind(), namespace, &[], check)
+            .await?;
         if has_member {
-            return Ok(());
+            return Ok(true);
         }
     }
+    Ok(false)
+}
+
+async fn remove_finalizer(hub: &Cluster, project: &AppProject) -> Result<(), Error> {
     let mut others = project.finalizers();
     others.retain(|name| name != CASCADE);
     let patch =
@@ -93,9 +102,9 @@ async fn release_if_empty(context: &Context, project: &AppProject) -> Result<(),
     {
         Ok(_) => info!(
             project = project.name(),
-            "let a deleted project go, as it has no Applications"
+            "finalized a deleted project, as it has no Applications"
         ),
-        // The change is on its way, and brings another round.
+        // The change is on its way, and brings another reconcile.
         Err(error) if error.is_conflict() || error.is_not_found() => {}
         Err(error) => return Err(error),
     }

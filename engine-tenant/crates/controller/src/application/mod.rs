@@ -51,7 +51,7 @@ use tokio::{sync::mpsc, time::sleep};
 use tracing::warn;
 
 use self::{shared::Shared, sources::polls, worker::Mailbox};
-use crate::{context::Context, delivery::Changed, sharding};
+use crate::{context::Context, integrations::ChangedSetting, sharding};
 
 const STORE_RETRY: Duration = Duration::from_secs(2);
 const RESTART: Restart = Restart::Always {
@@ -61,7 +61,7 @@ const RESTART: Restart = Restart::Always {
 /// Runs until dropped, which stops every worker. With a shard lease, it works only on the
 /// Applications that are assigned to that.
 pub async fn run(context: Context, lease: Option<ShardLease>) -> Infallible {
-    let mut delivery = context.delivery.clone();
+    let mut integrations = context.integrations.clone();
     let mut clusters = context.clusters.subscribe();
     let store = context.store.clone();
     let started = Instant::now();
@@ -75,7 +75,7 @@ pub async fn run(context: Context, lease: Option<ShardLease>) -> Infallible {
         sleep(STORE_RETRY).await;
     }
     tokio::join!(
-        delivery.ready(),
+        integrations.ready(),
         context.clusters.ready(),
         context.retained.ready()
     );
@@ -117,10 +117,10 @@ pub async fn run(context: Context, lease: Option<ShardLease>) -> Infallible {
                 workers.wake(poll_now(), |app| polls::is_due(&slots, app));
             },
             Ok(()) = clusters.changed() => workers.wake_all(Mailbox::wake),
-            changed = delivery.changed() => match changed {
-                Changed::Repositories => workers.wake_all(poll_now()),
-                Changed::Checks => shared.informers.reassess(),
-                Changed::Notifications => workers.wake_all(Mailbox::wake),
+            changed = integrations.changed() => match changed {
+                ChangedSetting::Repositories => workers.wake_all(poll_now()),
+                ChangedSetting::Checks => shared.informers.reassess(),
+                ChangedSetting::Notifications => workers.wake_all(Mailbox::wake),
             },
         }
     }

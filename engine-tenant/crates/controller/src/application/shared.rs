@@ -36,7 +36,7 @@ impl Deref for Shared {
 impl Shared {
     /// Starts nothing.
     pub fn new(context: Context, lease: Option<&ShardLease>) -> Self {
-        let checks = context.delivery.checks.clone();
+        let checks = context.integrations.checks.clone();
         let assess: Assess = Arc::new(move |object| checks.get().assess(object));
         Self {
             informers: SharedInformers::new(Engine::Tenant, assess),

@@ -1,8 +1,15 @@
 //! The ApplicationSet controller: one worker for each set, woken by watches, polls and deadlines.
+//!
+//! A [`worker`] runs the set's generators through [`generation`], makes a plan, and carries it out
+//! through [`writes`]. [`rollout`] then starts the syncs that are due, and [`status`] reports.
 
+mod alerts;
+mod finalize;
+mod generation;
 mod members;
-mod report;
-mod round;
+mod rollout;
+mod status;
+mod worker;
 mod writes;
 
 use std::{collections::BTreeMap, convert::Infallible, fmt, sync::Arc, time::Duration};
@@ -19,8 +26,8 @@ use tokio::{
     time::sleep,
 };
 
-use self::round::Worker;
-use crate::{context::Context, delivery::Changed};
+use self::worker::Worker;
+use crate::{context::Context, integrations::ChangedSetting};
 
 const STORE_RETRY: Duration = Duration::from_secs(2);
 const RESTART: Restart = Restart::Always {
@@ -47,10 +54,13 @@ impl Args {
             (self.appset_policy, self.appset_policy_override),
             (configured.policy, configured.allows_override),
         ];
-        let given = given.into_iter().filter(|(general, _)| general.is_some());
-        let each =
-            given.map(|(general, allows_override)| Policy::choose(own, general, allows_override));
-        each.reduce(Policy::and).or(own).unwrap_or_default()
+        given
+            .into_iter()
+            .filter(|(general, _)| general.is_some())
+            .map(|(general, allows_override)| Policy::choose(own, general, allows_override))
+            .reduce(Policy::and)
+            .or(own)
+            .unwrap_or_default()
     }
 }
 
@@ -69,13 +79,13 @@ impl fmt::Display for SetKey {
 
 /// Runs until dropped, which stops every worker.
 pub async fn run(context: Context, args: Args) -> Infallible {
-    let mut delivery = context.delivery.clone();
+    let mut integrations = context.integrations.clone();
     let mut clusters = context.clusters.subscribe();
     let mut changes = context.store.subscribe();
     while context.store.ready().await.is_err() {
         sleep(STORE_RETRY).await;
     }
-    tokio::join!(delivery.ready(), context.clusters.ready());
+    tokio::join!(integrations.ready(), context.clusters.ready());
     let (change_sender, mut changed_sets) = mpsc::unbounded_channel();
     let mut workers = Workers {
         context,
@@ -99,7 +109,7 @@ pub async fn run(context: Context, args: Args) -> Infallible {
             },
             key = workers.supervisor.next_exit() => workers.wake_or_start(key),
             Ok(()) = clusters.changed() => workers.wake(|_| true),
-            changed = delivery.changed() => if changed == Changed::Repositories {
+            changed = integrations.changed() => if changed == ChangedSetting::Repositories {
                 workers.wake(|_| true);
             },
         }
@@ -166,8 +176,7 @@ mod tests {
     use super::{Policy::*, *};
 
     #[test]
-    fn the_configured_policy_outranks_a_sets_own_unless_it_allows_that_and_the_flag_restricts_it_further()
-     {
+    fn the_configured_policy_outranks_a_sets_own_by_default_and_the_flag_restricts_it() {
         for (flag, configured, allows_override, own, expected) in [
             (None, "", "", Some(CreateUpdate), CreateUpdate),
             (None, "create-only", "", Some(Sync), CreateOnly),

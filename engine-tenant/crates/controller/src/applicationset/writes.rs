@@ -1,6 +1,6 @@
-//! A worker's writes. Each holds only if its object is still as it was read, and the next round
+//! A set's writes. Each succeeds only if its object is still as it was read, and the next reconcile
 //! waits until the watches show them all, so no decision rests on a state that the worker itself
-//! has left behind.
+//! has overwritten.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -28,8 +28,8 @@ use tracing::{info, warn};
 
 /// How many writes are in flight, which leaves room for the engine's other work.
 const BATCH: usize = 8;
-/// An Application that is deleted as soon as it is made may never be seen.
-const PATIENCE: Duration = Duration::from_secs(10);
+/// An Application that is deleted as soon as it is made may never be observed.
+const CREATION_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A change to a part of an Application.
 pub enum ApplicationPatch<'a> {
@@ -63,7 +63,7 @@ pub struct Writes {
     problems: Vec<Problem>,
 }
 
-fn write() -> Write<'static> {
+fn as_engine() -> Write<'static> {
     Write::by(Engine::Tenant.field_manager())
 }
 
@@ -91,7 +91,7 @@ impl Writes {
         let observed: HashMap<_, _> = objects
             .map(|object| (object.id(), object.resource_version()))
             .collect();
-        let is_recent = self.written_at.elapsed() < PATIENCE;
+        let is_recent = self.written_at.elapsed() < CREATION_TIMEOUT;
         self.superseded.retain(|(id, version)| {
             if version.is_empty() {
                 is_recent && !observed.contains_key(id)
@@ -111,37 +111,30 @@ impl Writes {
         mem::take(&mut self.problems)
     }
 
-    /// A conflict is no fault: the change that caused it is on its way, and brings another round.
-    fn note(
+    /// Records a write's result, and returns whether it has succeeded. The result is the object as
+    /// it then is, or `None` if it is gone. A conflict is no failure: the change that caused it is
+    /// on its way, and brings another reconcile.
+    fn record(
         &mut self,
         verb: &str,
         object: &Object,
-        result: Result<Option<Object>, Error>,
-    ) -> Option<Option<Object>> {
+        result: &Result<Option<Object>, Error>,
+    ) -> bool {
+        let version = object.resource_version();
         match result {
-            Ok(stored) => {
-                if stored
-                    .as_ref()
-                    .is_none_or(|stored| stored.resource_version() != object.resource_version())
-                {
-                    self.superseded
-                        .insert((object.id(), object.resource_version().into()));
-                    self.written_at = Instant::now();
-                }
-                return Some(stored);
+            Ok(Some(stored)) if stored.resource_version() == version => {}
+            Ok(_) => {
+                self.superseded.insert((object.id(), version.into()));
+                self.written_at = Instant::now();
             }
-            Err(error)
-                if error.is_conflict()
-                    || (error.is_not_found() && !object.resource_version().is_empty()) => {}
+            Err(error) if error.is_conflict() || (error.is_not_found() && !version.is_empty()) => {}
             Err(error) => {
                 warn!(object = %object.id(), %error, "cannot {verb}");
-                self.problems.push(
-                    Problem::new(error.code(), format!("cannot {verb} it: {error}"))
-                        .on(object.id()),
-                );
+                let problem = Problem::new(error.code(), format!("cannot {verb} it: {error}"));
+                self.problems.push(problem.on(object.id()));
             }
         }
-        None
+        result.is_ok()
     }
 
     /// Deletes last, and only if every creation has worked, since a new Application may be an old
@@ -166,14 +159,14 @@ impl Writes {
                 .iter()
                 .map(|(_, permit)| prune::delete(&self.hub, permit, Propagation::Background));
             for ((app, _), result) in batch.iter().zip(join_all(deletions).await) {
-                if self.note("delete", app, result).is_some() {
+                if self.record("delete", app, &result) {
                     info!(app = %app.id(), "deleted a set's Application");
                 }
             }
         }
     }
 
-    /// Gives the verbs of the writes that failed.
+    /// Returns the verbs of the writes that failed.
     async fn send(&mut self, all: &[(Verb, &Object)]) -> Vec<Verb> {
         let hub = &self.hub.clone();
         let kind = &application_kind();
@@ -181,12 +174,12 @@ impl Writes {
         for batch in all.chunks(BATCH) {
             let results = join_all(batch.iter().map(|(verb, app)| async move {
                 match *verb {
-                    Verb::Create => hub.create(kind, app, write()).await.map(Some),
-                    Verb::Update => hub.replace(kind, app, write()).await.map(Some),
+                    Verb::Create => hub.create(kind, app, as_engine()).await.map(Some),
+                    Verb::Update => hub.replace(kind, app, as_engine()).await.map(Some),
                 }
             }));
             for ((verb, app), result) in batch.iter().zip(results.await) {
-                if self.note(verb.name(), app, result).is_some() {
+                if self.record(verb.name(), app, &result) {
                     info!(app = %app.id(), "{}d a set's Application", verb.name());
                 } else {
                     failed.push(*verb);
@@ -196,14 +189,14 @@ impl Writes {
         failed
     }
 
-    /// Sends patches, and gives the names of the Applications that did not take theirs.
+    /// Sends patches, and returns the names of the Applications that were not patched.
     pub async fn patch_applications(
         &mut self,
         patches: Vec<(&Arc<Application>, ApplicationPatch<'_>)>,
     ) -> Vec<String> {
         let hub = &self.hub.clone();
         let kind = &application_kind();
-        let mut missed = Vec::new();
+        let mut not_patched = Vec::new();
         for batch in patches.chunks(BATCH) {
             let results = join_all(batch.iter().map(|(app, patch)| async move {
                 match patch {
@@ -214,26 +207,24 @@ impl Writes {
                             app.namespace(),
                             app.name(),
                             Patch::Merge(&patch),
-                            write(),
+                            as_engine(),
                         )
                         .await
                     }
                     // A merge would leave parts of an operation that is being replaced.
                     ApplicationPatch::Operation(operation) => {
-                        hub.replace(kind, &app.with_operation(operation), write())
+                        hub.replace(kind, &app.with_operation(operation), as_engine())
                             .await
                     }
                 }
             }));
             for ((app, _), result) in batch.iter().zip(results.await) {
-                missed.extend(
-                    self.note("update", app, result.map(Some))
-                        .is_none()
-                        .then(|| app.name().to_owned()),
-                );
+                if !self.record("update", app, &result.map(Some)) {
+                    not_patched.push(app.name().to_owned());
+                }
             }
         }
-        missed
+        not_patched
     }
 
     pub async fn patch_set(&mut self, set: &Object, patch: Value) {
@@ -245,14 +236,14 @@ impl Writes {
                 set.namespace(),
                 set.name(),
                 Patch::Merge(&patch),
-                write(),
+                as_engine(),
             )
             .await;
-        self.note("update", set, result.map(Some));
+        self.record("update", set, &result.map(Some));
     }
 
-    /// Stores a status if it differs, and gives the set as it then is.
-    pub async fn status(&mut self, set: &ApplicationSet, status: &Status) -> Option<Object> {
+    /// Stores a status if it differs, and returns the set as it then is.
+    pub async fn write_status(&mut self, set: &ApplicationSet, status: &Status) -> Option<Object> {
         let redactor = known::for_viewers().with(Values::in_spec(set.raw_spec()));
         let status = stored_status::redacted(status, &redactor);
         if !stored_status::needs_write(&status, set.raw_status()) {
@@ -266,10 +257,12 @@ impl Writes {
                 &updated,
                 Write {
                     subresource: "status",
-                    ..write()
+                    ..as_engine()
                 },
             )
             .await;
-        self.note("report on", set, result.map(Some)).flatten()
+        let result = result.map(Some);
+        self.record("report on", set, &result);
+        result.ok().flatten()
     }
 }

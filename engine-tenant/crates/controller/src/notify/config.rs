@@ -8,7 +8,7 @@ use regex::Regex;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 use tandem_manifest::{Object, Problem, code, yaml};
-use tandem_service::notify::Webhook;
+use tandem_service::notify::{self, Webhook};
 use tenant_model::entries::entries_of;
 
 pub const CONFIG_MAP: &str = "argocd-notifications-cm";
@@ -19,10 +19,44 @@ const SLACK_API: &str = "https://slack.com/api";
 #[derive(Default)]
 pub struct Config {
     /// Each service by name, or why it cannot be used.
-    pub(super) services: BTreeMap<String, Result<Service, String>>,
+    pub(super) services: BTreeMap<String, Result<Service, InvalidKey>>,
     /// The triggers of a subscription that names none.
     pub(super) default_triggers: Vec<String>,
-    pub(super) for_everyone: Vec<Standing>,
+    pub(super) global_subscriptions: Vec<GlobalSubscription>,
+}
+
+/// A key of the ConfigMap that cannot be used.
+#[derive(Debug, thiserror::Error)]
+#[error("{key} in {CONFIG_MAP}: {cause}")]
+pub(super) struct InvalidKey {
+    key: String,
+    cause: Error,
+}
+
+/// No message quotes a value, which may be a password.
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    #[error("it is not read, as Tandem's triggers and messages are built in")]
+    UnsupportedKey,
+    #[error("{}", .0.message)]
+    Yaml(Problem),
+    #[error("`{0}` is not supported, is incomplete or has the wrong type")]
+    Field(serde_path_to_error::Path),
+    #[error("only slack and webhook services are supported")]
+    UnsupportedService,
+    #[error("it has no token")]
+    NoToken,
+    /// The key is not named: it could be the tail of a password that was written in place.
+    #[error("a `$key` in it is not a key of the Secret {SECRET}")]
+    UnknownSecretKey,
+    #[error(transparent)]
+    Webhook(#[from] notify::Error),
+}
+
+impl InvalidKey {
+    fn problem(&self) -> Problem {
+        Problem::new(code::INVALID_NOTIFICATION, self.to_string())
+    }
 }
 
 /// Somewhere to send to.
@@ -39,7 +73,7 @@ pub(super) enum Service {
 /// An entry of `subscriptions`.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Standing {
+pub(super) struct GlobalSubscription {
     /// Each as `service:recipient`, or `service`.
     pub recipients: Vec<String>,
     #[serde(default)]
@@ -93,124 +127,103 @@ impl Config {
         let mut config = Self::default();
         let mut problems = Vec::new();
         for (key, text) in entries_of(objects, "ConfigMap", CONFIG_MAP) {
-            let explain = |fault: String| format!("{key} in {CONFIG_MAP}: {fault}");
-            let outcome = match key.split_once('.').unwrap_or((&key, "")) {
+            let invalid = |cause| InvalidKey {
+                key: key.clone(),
+                cause,
+            };
+            let result = match key.split_once('.').unwrap_or((&key, "")) {
                 ("service", rest) => {
                     let (kind, name) = rest.split_once('.').unwrap_or((rest, rest));
-                    let service = secrets.service(kind, name, &text);
-                    config
-                        .services
-                        .insert(name.into(), service.clone().map_err(explain));
-                    service.map(drop)
+                    let service = secrets.service(kind, name, &text).map_err(invalid);
+                    if let Err(error) = &service {
+                        problems.push(error.problem());
+                    }
+                    config.services.insert(name.into(), service);
+                    Ok(())
                 }
-                ("defaultTriggers", "") => {
-                    read(&text).map(|triggers| config.default_triggers = triggers)
-                }
-                ("subscriptions", "") => read(&text).map(|entries| config.for_everyone = entries),
-                _ => Err("it is not read, as Tandem's triggers and messages are built in".into()),
+                ("defaultTriggers", "") => read_into(&mut config.default_triggers, &text),
+                ("subscriptions", "") => read_into(&mut config.global_subscriptions, &text),
+                _ => Err(Error::UnsupportedKey),
             };
-            problems.extend(
-                outcome
-                    .err()
-                    .map(|fault| Problem::new(code::INVALID_NOTIFICATION, explain(fault))),
-            );
+            if let Err(cause) = result {
+                problems.push(invalid(cause).problem());
+            }
         }
         (config, problems)
     }
 }
 
-fn read<T: DeserializeOwned + Default>(text: &str) -> Result<T, String> {
-    match yaml::parse("", text.as_bytes()).map_err(|problem| problem.message)? {
+fn read<T: DeserializeOwned + Default>(text: &str) -> Result<T, Error> {
+    match yaml::parse("", text.as_bytes()).map_err(Error::Yaml)? {
         Value::Null => Ok(T::default()),
-        // Serde's own words would quote the value, which may be a password.
-        value => serde_path_to_error::deserialize(value).map_err(|error| {
-            format!(
-                "`{}` is not supported, is incomplete or has the wrong type",
-                error.path()
-            )
-        }),
+        // Serde's own words would quote the value.
+        value => serde_path_to_error::deserialize(value)
+            .map_err(|error| Error::Field(error.path().clone())),
     }
+}
+
+fn read_into<T: DeserializeOwned + Default>(setting: &mut T, text: &str) -> Result<(), Error> {
+    *setting = read(text)?;
+    Ok(())
 }
 
 struct Secrets(BTreeMap<String, String>);
 
 impl Secrets {
-    fn service(&self, kind: &str, name: &str, text: &str) -> Result<Service, String> {
-        let webhook = |url: &str| Webhook::new(name, url).map_err(|error| error.to_string());
-        let with = |webhook: Webhook, name: &str, value: &str| {
-            webhook.header(name, value).map_err(|e| e.to_string())
-        };
+    fn service(&self, kind: &str, name: &str, text: &str) -> Result<Service, Error> {
         match kind {
-            "slack" => {
-                let SlackSettings {
-                    token,
-                    api_url,
-                    username,
-                    icon,
-                    ..
-                } = read(text)?;
-                if token.is_empty() {
-                    return Err("it has no token".into());
-                }
-                let api = if api_url.is_empty() {
-                    SLACK_API.into()
-                } else {
-                    self.fill(&api_url)?
-                };
-                let webhook = webhook(&format!("{}/chat.postMessage", api.trim_end_matches('/')))?
-                    .answers_as_slack();
-                let webhook = with(
-                    webhook,
-                    "Authorization",
-                    &format!("Bearer {}", self.fill(&token)?),
-                )?;
-                Ok(Service::Slack {
-                    webhook,
-                    username,
-                    icon,
-                })
-            }
-            "webhook" => {
-                let settings: WebhookSettings = read(text)?;
-                let mut webhook = webhook(&self.fill(&settings.url)?)?;
-                // The body is always JSON, and is sent with its type.
-                for header in settings
-                    .headers
-                    .iter()
-                    .filter(|header| !header.name.eq_ignore_ascii_case("content-type"))
-                {
-                    webhook = with(webhook, &header.name, &self.fill(&header.value)?)?;
-                }
-                if let Some(Login { username, password }) = &settings.basic_auth {
-                    let login = BASE64_STANDARD.encode(format!(
-                        "{}:{}",
-                        self.fill(username)?,
-                        self.fill(password)?
-                    ));
-                    webhook = with(webhook, "Authorization", &format!("Basic {login}"))?;
-                }
-                Ok(Service::Webhook(webhook))
-            }
-            _ => Err("only slack and webhook services are supported".into()),
+            "slack" => self.slack(name, read(text)?),
+            "webhook" => self.webhook(name, read(text)?),
+            _ => Err(Error::UnsupportedService),
         }
+    }
+
+    fn slack(&self, name: &str, settings: SlackSettings) -> Result<Service, Error> {
+        if settings.token.is_empty() {
+            return Err(Error::NoToken);
+        }
+        let api = if settings.api_url.is_empty() {
+            SLACK_API.into()
+        } else {
+            self.substitute(&settings.api_url)?
+        };
+        let url = format!("{}/chat.postMessage", api.trim_end_matches('/'));
+        let webhook = Webhook::new(name, &url)?.answers_as_slack();
+        let token = self.substitute(&settings.token)?;
+        Ok(Service::Slack {
+            webhook: webhook.header("Authorization", &format!("Bearer {token}"))?,
+            username: settings.username,
+            icon: settings.icon,
+        })
+    }
+
+    fn webhook(&self, name: &str, settings: WebhookSettings) -> Result<Service, Error> {
+        let mut webhook = Webhook::new(name, &self.substitute(&settings.url)?)?;
+        for header in &settings.headers {
+            // The body is always JSON, and is sent with its type.
+            if !header.name.eq_ignore_ascii_case("content-type") {
+                webhook = webhook.header(&header.name, &self.substitute(&header.value)?)?;
+            }
+        }
+        if let Some(login) = &settings.basic_auth {
+            let username = self.substitute(&login.username)?;
+            let password = self.substitute(&login.password)?;
+            let encoded = BASE64_STANDARD.encode(format!("{username}:{password}"));
+            webhook = webhook.header("Authorization", &format!("Basic {encoded}"))?;
+        }
+        Ok(Service::Webhook(webhook))
     }
 
     /// Replaces each `$key` with the Secret's value. It is done after parsing, so no value can
     /// alter the structure.
-    fn fill(&self, text: &str) -> Result<String, String> {
+    fn substitute(&self, text: &str) -> Result<String, Error> {
         let reference = Regex::new(r"\$([A-Za-z0-9_-]+)").expect("the expression is valid");
-        // The key is not named: it could be the tail of a password that was written in place.
-        if reference
-            .captures_iter(text)
-            .any(|found| !self.0.contains_key(&found[1]))
-        {
-            return Err(format!(
-                "a `$key` in it is not a key of the Secret {SECRET}"
-            ));
+        let mut references = reference.captures_iter(text);
+        if references.any(|found| !self.0.contains_key(&found[1])) {
+            return Err(Error::UnknownSecretKey);
         }
-        Ok(reference
-            .replace_all(text, |found: &regex::Captures| self.0[&found[1]].clone())
-            .into())
+        let value = |found: &regex::Captures| self.0[&found[1]].clone();
+        Ok(reference.replace_all(text, value).into())
     }
 }
 
@@ -223,7 +236,11 @@ pub(super) mod tests {
     pub fn config(data: Value) -> (Config, Vec<Problem>) {
         let objects = [
             json!({"kind": "ConfigMap", "metadata": {"name": CONFIG_MAP}, "data": data}),
-            json!({"kind": "Secret", "metadata": {"name": SECRET}, "stringData": {"token": "marker\n"}}),
+            json!({
+                "kind": "Secret",
+                "metadata": {"name": SECRET},
+                "stringData": {"token": "marker\n"},
+            }),
         ];
         Config::parse(&objects.map(|object| Arc::new(Object(object))))
     }

@@ -79,7 +79,7 @@ pub(super) fn compose(
 }
 
 fn headline(trigger: Trigger, app: &str, revisions: &[String]) -> String {
-    let news = match trigger {
+    let event = match trigger {
         Trigger::SyncRunning => "is syncing",
         Trigger::SyncFailed => "failed to sync",
         Trigger::SyncSucceeded => "has synced",
@@ -92,8 +92,8 @@ fn headline(trigger: Trigger, app: &str, revisions: &[String]) -> String {
         _ => &revision[..revision.floor_char_boundary(80)],
     });
     match short.collect::<Vec<_>>().join(", ") {
-        none if none.is_empty() => format!("Application {app} {news}"),
-        revisions => format!("Application {app} {news} ({revisions})"),
+        none if none.is_empty() => format!("Application {app} {event}"),
+        revisions => format!("Application {app} {event} ({revisions})"),
     }
 }
 
@@ -109,7 +109,9 @@ fn detail(trigger: Trigger, status: &Status) -> String {
             .iter()
             .map(|condition| condition.message.clone())
             .collect(),
-        Trigger::Degraded => (status.resources.iter())
+        Trigger::Degraded => status
+            .resources
+            .iter()
             .filter_map(|resource| Some((&resource.id, resource.health.as_ref()?)))
             .filter(|(_, health)| health.status == health::Status::Degraded)
             .map(|(id, health)| format!("{id}: {}", health.message))
@@ -128,7 +130,9 @@ mod tests {
     #[test]
     fn a_tenants_text_cannot_mention_link_or_pass_for_another_line() {
         let (config, _) = config(json!({"service.slack": "token: $token\nicon: ':ship:'"}));
-        let status = json!({"conditions": [{"type": "ComparisonError", "message": "<!channel> &\n<http://x|y>"}]});
+        let status = json!({
+            "conditions": [{"type": "ComparisonError", "message": "<!channel> &\n<http://x|y>"}],
+        });
         let to = Subscription {
             trigger: Trigger::SyncUnknown,
             service: "slack".into(),

@@ -1,4 +1,4 @@
-//! Tells subscribers of an Application's events, once each.
+//! Notifies subscribers of an Application's events, once each.
 //!
 //! An event is recorded on the Application before its message is sent. A crash between the two
 //! loses that message. If the record cannot be written the message is sent all the same, and the
@@ -10,7 +10,10 @@ mod record;
 mod subscription;
 mod trigger;
 
-use std::{collections::HashMap, time::Duration};
+use std::{
+    collections::{BTreeSet, HashMap},
+    time::Duration,
+};
 
 use serde_json::{Value, json};
 use tandem_manifest::{Object, Problem};
@@ -23,8 +26,7 @@ use tenant_model::{
     schema::application_kind,
 };
 use tenant_state::{
-    setting,
-    setting::Setting,
+    setting::{self, Setting},
     store::{Change, Store},
 };
 use tokio::sync::mpsc;
@@ -33,12 +35,14 @@ use tracing::warn;
 use self::{config::Config, record::Record, subscription::Subscription};
 
 const MANAGER: &str = "tandem-notifications";
-const WRITE_TRIES: u32 = 5;
+const WRITE_ATTEMPTS: u32 = 5;
+const FIRST_RETRY: Duration = Duration::from_millis(250);
+const LONGEST_RETRY: Duration = Duration::from_secs(5);
 
 /// Sends notifications. Clones share the settings.
 #[derive(Clone)]
 pub struct Notifications {
-    /// The services and standing subscriptions.
+    /// The services and global subscriptions.
     pub config: Setting<Config>,
     hub: Cluster,
     store: Store,
@@ -50,7 +54,7 @@ pub struct Notifications {
 type Records = HashMap<AppKey, (String, Record)>;
 
 /// A changed record, and what to send once it is stored.
-struct News {
+struct Update {
     app: AppKey,
     /// Whose queue the messages take.
     sender: String,
@@ -77,24 +81,28 @@ impl Notifications {
     }
 
     /// Why some of an Application's subscriptions are not served.
-    pub fn faults(&self, app: &Application) -> Vec<Problem> {
+    pub fn problems(&self, app: &Application) -> Vec<Problem> {
+        let (_, problems) = self.subscriptions(&self.config.get(), app);
+        problems
+    }
+
+    fn subscriptions(
+        &self,
+        config: &Config,
+        app: &Application,
+    ) -> (BTreeSet<Subscription>, Vec<Problem>) {
         let project = self.store.app_project(app.project());
-        subscription::of(
-            &self.config.get(),
-            app,
-            project.as_deref().map(AppProject::object),
-        )
-        .1
+        subscription::of(config, app, project.as_deref().map(AppProject::object))
     }
 
     /// Sends until it is dropped. Only the leader runs it.
     pub async fn run(&self) {
-        let (news, queue) = mpsc::unbounded_channel();
-        tokio::join!(self.observe(news), self.publish(queue));
+        let (updates, queue) = mpsc::unbounded_channel();
+        tokio::join!(self.observe(updates), self.publish(queue));
     }
 
     /// Never waits for a write, so that it misses no state that passes quickly.
-    async fn observe(&self, news: mpsc::UnboundedSender<News>) {
+    async fn observe(&self, updates: mpsc::UnboundedSender<Update>) {
         let mut config = self.config.clone();
         let mut changes = self.store.subscribe();
         let mut records = Records::new();
@@ -109,11 +117,10 @@ impl Notifications {
         };
         let mut keys: Vec<AppKey> = everything();
         loop {
-            for found in keys
-                .into_iter()
-                .filter_map(|key| self.look(key, &mut records))
-            {
-                news.send(found).ok();
+            for key in keys {
+                if let Some(update) = self.advance_record(key, &mut records) {
+                    updates.send(update).ok();
+                }
             }
             keys = tokio::select! {
                 () = config.changed() => everything(),
@@ -125,38 +132,33 @@ impl Notifications {
         }
     }
 
-    fn look(&self, key: AppKey, records: &mut Records) -> Option<News> {
+    /// Returns what to store and send, if an Application's record has changed.
+    fn advance_record(&self, key: AppKey, records: &mut Records) -> Option<Update> {
         let known = records.remove(&key);
         let app = self.store.application(&key)?;
         let config = self.config.get();
-        let project = self.store.app_project(app.project());
-        let (subscriptions, _) =
-            subscription::of(&config, &app, project.as_deref().map(AppProject::object));
+        let (subscriptions, _) = self.subscriptions(&config, &app);
         if subscriptions.is_empty() {
             return None;
         }
         let uid = app.uid().to_owned();
         let status = app.to_status();
-        let known = known
-            .filter(|(owner, _)| *owner == uid)
-            .map(|(_, record)| record);
-        let before = known.unwrap_or_else(|| Record::stored(&app, &subscriptions, &status));
-        let mut record = before.clone();
-        let compose = |to: &Subscription| {
-            Some(message::compose(
-                config.services.get(&to.service)?.as_ref().ok()?,
-                to,
-                &app,
-                &status,
-            ))
+        let before = match known {
+            Some((known_uid, record)) if known_uid == uid => record,
+            _ => Record::stored(&app, &subscriptions, &status),
         };
-        let messages = record
-            .advance(&subscriptions, &status)
-            .into_iter()
-            .filter_map(compose)
-            .collect();
+        let mut record = before.clone();
+        let mut messages = Vec::new();
+        for subscription in record.advance(&subscriptions, &status) {
+            if let Some(Ok(service)) = config.services.get(&subscription.service) {
+                messages.push(message::compose(service, subscription, &app, &status));
+            }
+        }
         records.insert(key.clone(), (uid.clone(), record.clone()));
-        (record != before).then_some(News {
+        if record == before {
+            return None;
+        }
+        Some(Update {
             app: key,
             sender: sender(&app, self.store.project(app.project()).ok().as_deref()),
             uid,
@@ -165,49 +167,39 @@ impl Notifications {
         })
     }
 
-    async fn publish(&self, mut queue: mpsc::UnboundedReceiver<News>) {
-        while let Some(news) = queue.recv().await {
+    async fn publish(&self, mut queue: mpsc::UnboundedReceiver<Update>) {
+        while let Some(update) = queue.recv().await {
             // Silence about a failed sync would be worse than a repeat after a restart.
-            if let Err(error) = self.store(&news).await {
-                warn!(app = %news.app, %error, "cannot record a notification; a restart may repeat it");
+            if let Err(error) = self.store_record(&update).await {
+                warn!(
+                    app = %update.app,
+                    %error,
+                    "cannot record a notification; a restart may repeat it"
+                );
             }
-            news.messages
-                .into_iter()
-                .for_each(|(webhook, body)| self.notifier.send(&news.sender, &webhook, body));
+            for (webhook, body) in update.messages {
+                self.notifier.send(&update.sender, &webhook, body);
+            }
         }
     }
 
-    async fn store(
-        &self,
-        News {
-            app, uid, record, ..
-        }: &News,
-    ) -> Result<(), Error> {
-        let patch = json!({"metadata": {"uid": uid, "annotations": {record::ANNOTATION: json!(record).to_string()}}});
+    async fn store_record(&self, update: &Update) -> Result<(), Error> {
+        let annotations = json!({record::ANNOTATION: json!(update.record).to_string()});
+        let patch = json!({"metadata": {"uid": update.uid, "annotations": annotations}});
         let kind = application_kind();
-        let mut tries = 0;
+        let AppKey { namespace, name } = &update.app;
+        let mut attempts = 0;
         loop {
-            tries += 1;
-            match self
+            attempts += 1;
+            let write = Write::by(MANAGER);
+            let result = self
                 .hub
-                .patch(
-                    &kind,
-                    &app.namespace,
-                    &app.name,
-                    Patch::Merge(&patch),
-                    Write::by(MANAGER),
-                )
-                .await
-            {
-                Err(error)
-                    if error.status().is_none_or(|status| status >= 500) && tries < WRITE_TRIES =>
-                {
-                    tokio::time::sleep(backoff(
-                        tries,
-                        Duration::from_millis(250),
-                        Duration::from_secs(5),
-                    ))
-                    .await;
+                .patch(&kind, namespace, name, Patch::Merge(&patch), write)
+                .await;
+            let is_transient = |error: &Error| error.status().is_none_or(|status| status >= 500);
+            match result {
+                Err(error) if is_transient(&error) && attempts < WRITE_ATTEMPTS => {
+                    tokio::time::sleep(backoff(attempts, FIRST_RETRY, LONGEST_RETRY)).await;
                 }
                 Err(error) if !error.is_not_found() => return Err(error),
                 _ => return Ok(()),
@@ -227,7 +219,6 @@ fn sender(app: &Object, project: Option<&Project>) -> String {
 
 #[cfg(test)]
 mod tests {
-
     use super::*;
 
     #[test]

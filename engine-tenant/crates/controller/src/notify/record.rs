@@ -7,12 +7,12 @@ use serde::{Deserialize, Serialize};
 use tandem_manifest::{Digest, Object};
 use tenant_model::application::status::Status;
 
-use super::{subscription::Subscription, trigger::Reading};
+use super::{subscription::Subscription, trigger::TriggerState};
 
 pub(super) const ANNOTATION: &str = "notified.notifications.argoproj.io";
 const VERSION: u32 = 1;
 
-/// The last event that each subscription was told of.
+/// The last event that each subscription was notified of.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Record {
     version: u32,
@@ -29,13 +29,15 @@ impl Record {
         };
         match app.annotation(ANNOTATION).map(serde_json::from_str::<Self>) {
             Some(Ok(record)) if record.version == VERSION => return record,
-            Some(_) => drop(blank.advance(subscriptions, status)),
+            Some(_) => {
+                blank.advance(subscriptions, status);
+            }
             None => {}
         }
         blank
     }
 
-    /// Notes what the status shows, and gives the subscriptions to which that is news.
+    /// Records what the status shows, and returns the subscriptions to which that is new.
     pub fn advance<'a>(
         &mut self,
         subscriptions: &'a BTreeSet<Subscription>,
@@ -43,18 +45,21 @@ impl Record {
     ) -> Vec<&'a Subscription> {
         let mut due = Vec::new();
         for subscription in subscriptions {
-            match subscription.trigger.read(status) {
-                Reading::Shows(event)
-                    if self.sent.insert(subscription.key(), event) != Some(event) =>
-                {
-                    due.push(subscription);
+            match subscription.trigger.evaluate(status) {
+                TriggerState::Firing(event) => {
+                    let last = self.sent.insert(subscription.key(), event);
+                    if last != Some(event) {
+                        due.push(subscription);
+                    }
                 }
-                Reading::Over => drop(self.sent.remove(&subscription.key())),
-                _ => {}
+                TriggerState::Resolved => {
+                    self.sent.remove(&subscription.key());
+                }
+                TriggerState::Unchanged => {}
             }
         }
-        // Others are forgotten only with news, so a service that is broken for a while repeats
-        // nothing once mended.
+        // Others are forgotten only when something is sent, so a service that is broken for a
+        // while repeats nothing once it is fixed.
         if !due.is_empty() {
             let current: BTreeSet<_> = subscriptions.iter().map(Subscription::key).collect();
             self.sent.retain(|key, _| current.contains(key));
@@ -73,14 +78,18 @@ mod tests {
     fn status(step: &str, history: &mut Vec<Value>) -> Status {
         let words: Vec<_> = step.split(' ').chain([""]).collect();
         let time = "2026-03-02T12:00:00Z";
-        let operation = json!({"sync": {"dryRun": words[3] == "dry"}, "initiatedBy": {"automated": !step.contains("manual")}});
+        let operation = json!({
+            "sync": {"dryRun": words[3] == "dry"},
+            "initiatedBy": {"automated": !step.contains("manual")},
+        });
         if words[0] == "Succeeded" && words[3] != "dry" {
             history.push(json!({"id": 0, "revision": words[1], "deployedAt": time}));
         }
+        let overtaken = json!({"cause": "Overtaken", "message": ""});
         let state = json!({
             "operation": operation, "phase": words[0], "startedAt": time, "id": words[3],
             "syncResult": {"revision": words[1]},
-            "failure": (words[3] == "overtaken").then(|| json!({"cause": "Overtaken", "message": ""})),
+            "failure": (words[3] == "overtaken").then_some(overtaken),
         });
         serde_json::from_value(
             json!({"operationState": state, "health": {"status": words[2]}, "history": history}),
@@ -116,7 +125,7 @@ mod tests {
     }
 
     #[test]
-    fn a_failure_is_told_once_for_each_commit_and_each_request() {
+    fn a_failure_is_sent_once_for_each_commit_and_each_request() {
         check(
             Trigger::SyncFailed,
             &[
@@ -160,7 +169,7 @@ mod tests {
     }
 
     #[test]
-    fn degraded_is_told_again_only_after_recovery_or_a_new_commit() {
+    fn degraded_is_sent_again_only_after_recovery_or_a_new_commit() {
         check(
             Trigger::Degraded,
             &[
@@ -175,7 +184,7 @@ mod tests {
     }
 
     #[test]
-    fn deployed_waits_for_health_and_is_told_once_for_each_revision() {
+    fn deployed_waits_for_health_and_is_sent_once_for_each_revision() {
         check(
             Trigger::Deployed,
             &[
@@ -191,22 +200,24 @@ mod tests {
     }
 
     #[test]
-    fn an_unknown_status_is_told_only_once_it_has_a_cause() {
+    fn an_unknown_status_is_sent_only_once_it_has_a_cause() {
         let read =
-            |status: Value| Trigger::SyncUnknown.read(&serde_json::from_value(status).unwrap());
-        assert_eq!(read(json!({})), Reading::Silent);
+            |status: Value| Trigger::SyncUnknown.evaluate(&serde_json::from_value(status).unwrap());
+        assert_eq!(read(json!({})), TriggerState::Unchanged);
         assert!(matches!(
             read(json!({"conditions": [{"type": "ComparisonError", "message": ""}]})),
-            Reading::Shows(_)
+            TriggerState::Firing(_)
         ));
-        assert_eq!(read(json!({"sync": {"status": "Synced"}})), Reading::Over);
+        assert_eq!(
+            read(json!({"sync": {"status": "Synced"}})),
+            TriggerState::Resolved
+        );
     }
 
     #[test]
     fn taking_over_from_argo_cd_repeats_nothing() {
-        let app = Object(
-            json!({"metadata": {"annotations": {ANNOTATION: r#"{"on-deployed:[0].x:slack:alerts": 1}"#}}}),
-        );
+        let theirs = r#"{"on-deployed:[0].x:slack:alerts": 1}"#;
+        let app = Object(json!({"metadata": {"annotations": {ANNOTATION: theirs}}}));
         let subscriptions = only(Trigger::Deployed);
         let status = status("Succeeded a Healthy", &mut Vec::new());
         assert!(

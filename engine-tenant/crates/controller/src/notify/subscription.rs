@@ -1,4 +1,4 @@
-//! Who is told of what, by an Application's annotations, its project's and the settings.
+//! Who is notified of what, by an Application's annotations, its project's and the settings.
 
 use std::collections::BTreeSet;
 
@@ -6,7 +6,7 @@ use tandem_manifest::{Object, Problem, code};
 use tenant_model::metadata::Metadata;
 
 use super::{
-    config::{CONFIG_MAP, Config, Service},
+    config::{CONFIG_MAP, Config, InvalidKey, Service},
     trigger::Trigger,
 };
 
@@ -38,120 +38,143 @@ impl Subscription {
     }
 }
 
+/// Why one subscription cannot be served.
+#[derive(Debug, thiserror::Error)]
+enum Error<'a> {
+    #[error("there is no trigger {0}; use one of {all}", all = trigger_names())]
+    UnknownTrigger(&'a str),
+    #[error("there is no service {0}; ask the platform team to add it to {CONFIG_MAP}")]
+    UnknownService(&'a str),
+    #[error("{0}")]
+    InvalidService(&'a InvalidKey),
+    #[error("it names no channel")]
+    NoChannel,
+    #[error("a recipient has over {MAX_RECIPIENT_BYTES} bytes")]
+    LongRecipient,
+}
+
+fn trigger_names() -> String {
+    Trigger::ALL.map(Trigger::name).join(", ")
+}
+
 /// The subscriptions that can be served, and why the others cannot.
 pub(super) fn of(
     config: &Config,
     app: &Object,
     project: Option<&Object>,
 ) -> (BTreeSet<Subscription>, Vec<Problem>) {
-    let mut found = BTreeSet::new();
-    let mut faults = BTreeSet::new();
-    let mut add = |place: String, triggers: &[String], service: &str, recipient: &str| {
-        for trigger in if triggers.is_empty() {
-            default_triggers(config)
-        } else {
-            triggers.to_vec()
-        } {
-            match subscription(config, &trigger, service, recipient) {
-                Ok(subscription) => drop(found.insert(subscription)),
-                Err(fault) => drop(faults.insert(format!("{place}: {fault}"))),
-            }
-        }
+    let mut collector = Collector {
+        config,
+        found: BTreeSet::new(),
+        warnings: BTreeSet::new(),
     };
-    for entry in &config.for_everyone {
-        for address in &entry.recipients {
-            let (service, recipient) = address.split_once(':').unwrap_or((address, ""));
-            add(
-                format!("subscriptions in {CONFIG_MAP}"),
-                &entry.triggers,
-                service,
-                recipient,
-            );
-        }
+    collector.add_global();
+    for object in project.into_iter().chain([app]) {
+        collector.add_annotations(object);
     }
-    let bearers = || project.into_iter().chain([app]);
-    for bearer in bearers() {
-        for (key, value) in bearer.annotations() {
-            let Some(rest) = key.strip_prefix(SUBSCRIBE) else {
-                continue;
-            };
-            let (triggers, service) = rest
-                .split_once('.')
-                .map_or((vec![], rest), |(one, rest)| (vec![one.into()], rest));
-            let listed = value
-                .split(';')
-                .map(str::trim)
-                .filter(|name| !name.is_empty());
-            let recipients: Vec<_> = listed.collect();
-            for recipient in if recipients.is_empty() {
-                vec![""]
-            } else {
-                recipients
-            } {
-                add(
-                    format!("the {}'s annotation {key}", bearer.kind()),
-                    &triggers,
-                    service,
-                    recipient,
-                );
-            }
-        }
-    }
-    if bearers().any(|bearer| bearer.annotation(LIST).is_some()) {
-        faults.insert(format!(
-            "the annotation {LIST} is not supported; write {SUBSCRIBE}TRIGGER.SERVICE"
-        ));
-    }
+    let Collector {
+        found,
+        mut warnings,
+        ..
+    } = collector;
     if found.len() > MAX_SUBSCRIPTIONS {
-        faults.insert(format!(
+        warnings.insert(format!(
             "only {MAX_SUBSCRIPTIONS} of the {} subscriptions are served; remove some",
             found.len()
         ));
     }
-    let problems = faults
+    let problems = warnings
         .into_iter()
-        .map(|fault| Problem::new(code::INVALID_NOTIFICATION, fault));
+        .map(|warning| Problem::new(code::INVALID_NOTIFICATION, warning))
+        .collect();
     (
         found.into_iter().take(MAX_SUBSCRIPTIONS).collect(),
-        problems.collect(),
+        problems,
     )
 }
 
-fn default_triggers(config: &Config) -> Vec<String> {
-    match &config.default_triggers[..] {
-        [] => [Trigger::SyncFailed, Trigger::Degraded, Trigger::Deployed]
-            .map(|trigger| trigger.name().into())
-            .into(),
-        chosen => chosen.into(),
+struct Collector<'a> {
+    config: &'a Config,
+    found: BTreeSet<Subscription>,
+    warnings: BTreeSet<String>,
+}
+
+impl Collector<'_> {
+    fn add_global(&mut self) {
+        let place = format!("subscriptions in {CONFIG_MAP}");
+        for entry in &self.config.global_subscriptions {
+            for address in &entry.recipients {
+                let (service, recipient) = address.split_once(':').unwrap_or((address, ""));
+                self.add(&place, &entry.triggers, service, recipient);
+            }
+        }
+    }
+
+    fn add_annotations(&mut self, object: &Object) {
+        for (key, value) in object.annotations() {
+            let Some(rest) = key.strip_prefix(SUBSCRIBE) else {
+                continue;
+            };
+            let (triggers, service) = match rest.split_once('.') {
+                Some((trigger, service)) => (vec![trigger.into()], service),
+                None => (Vec::new(), rest),
+            };
+            let names = value.split(';').map(str::trim);
+            let mut recipients: Vec<_> = names.filter(|name| !name.is_empty()).collect();
+            if recipients.is_empty() {
+                recipients.push("");
+            }
+            let place = format!("the {}'s annotation {key}", object.kind());
+            for recipient in recipients {
+                self.add(&place, &triggers, service, recipient);
+            }
+        }
+        if object.annotation(LIST).is_some() {
+            self.warnings.insert(format!(
+                "the annotation {LIST} is not supported; write {SUBSCRIBE}TRIGGER.SERVICE"
+            ));
+        }
+    }
+
+    /// `place` is where the subscription is written. With no `triggers`, the default ones count.
+    fn add(&mut self, place: &str, triggers: &[String], service: &str, recipient: &str) {
+        let triggers = if triggers.is_empty() {
+            &default_triggers(self.config)
+        } else {
+            triggers
+        };
+        for trigger in triggers {
+            match validate(self.config, trigger, service, recipient) {
+                Ok(subscription) => self.found.insert(subscription),
+                Err(error) => self.warnings.insert(format!("{place}: {error}")),
+            };
+        }
     }
 }
 
-fn subscription(
-    config: &Config,
-    trigger: &str,
-    service: &str,
+fn default_triggers(config: &Config) -> Vec<String> {
+    if !config.default_triggers.is_empty() {
+        return config.default_triggers.clone();
+    }
+    let built_in = [Trigger::SyncFailed, Trigger::Degraded, Trigger::Deployed];
+    built_in.map(|trigger| trigger.name().into()).into()
+}
+
+fn validate<'a>(
+    config: &'a Config,
+    trigger: &'a str,
+    service: &'a str,
     recipient: &str,
-) -> Result<Subscription, String> {
-    let Some(trigger) = Trigger::ALL
+) -> Result<Subscription, Error<'a>> {
+    let trigger = Trigger::ALL
         .into_iter()
         .find(|known| known.name() == trigger)
-    else {
-        return Err(format!(
-            "there is no trigger {trigger}; use one of {}",
-            Trigger::ALL.map(Trigger::name).join(", ")
-        ));
-    };
+        .ok_or(Error::UnknownTrigger(trigger))?;
     match config.services.get(service) {
-        None => Err(format!(
-            "there is no service {service}; ask the platform team to add it to {CONFIG_MAP}"
-        )),
-        Some(Err(fault)) => Err(fault.clone()),
-        Some(Ok(Service::Slack { .. })) if recipient.is_empty() => {
-            Err("it names no channel".into())
-        }
-        Some(_) if recipient.len() > MAX_RECIPIENT_BYTES => {
-            Err(format!("a recipient has over {MAX_RECIPIENT_BYTES} bytes"))
-        }
+        None => Err(Error::UnknownService(service)),
+        Some(Err(invalid)) => Err(Error::InvalidService(invalid)),
+        Some(Ok(Service::Slack { .. })) if recipient.is_empty() => Err(Error::NoChannel),
+        Some(_) if recipient.len() > MAX_RECIPIENT_BYTES => Err(Error::LongRecipient),
         Some(_) => Ok(Subscription {
             trigger,
             service: service.into(),
@@ -166,10 +189,9 @@ mod tests {
 
     use super::{super::config::tests::config, *};
 
-    fn bearer(key: &str, value: &str) -> Object {
-        Object(
-            json!({"kind": "Application", "metadata": {"annotations": {format!("{SUBSCRIBE}{key}"): value}}}),
-        )
+    fn annotated(key: &str, value: &str) -> Object {
+        let annotations = json!({format!("{SUBSCRIBE}{key}"): value});
+        Object(json!({"kind": "Application", "metadata": {"annotations": annotations}}))
     }
 
     #[test]
@@ -182,8 +204,8 @@ mod tests {
         }));
         let (found, problems) = of(
             &config,
-            &bearer("on-deployed.slack", "a; b;"),
-            Some(&bearer("slack", "b;c")),
+            &annotated("on-deployed.slack", "a; b;"),
+            Some(&annotated("slack", "b;c")),
         );
         let keys: Vec<_> = found.iter().map(Subscription::key).collect();
         assert_eq!(
@@ -206,15 +228,17 @@ mod tests {
             "defaultTriggers": "[on-deployed]",
             "subscriptions": "[{recipients: [ci, 'slack:a'], triggers: [on-sync-failed]}]",
         });
-        tandem_manifest::fuzz::values(&[json!([sample, "on-deployed.slack", "a; b"])], |it| {
-            let (config, faults) = config(it[0].clone());
-            let text = |index: usize| it[index].as_str().unwrap_or("");
-            let (found, problems) = of(&config, &bearer(text(1), text(2)), None);
-            assert!(
-                found
-                    .iter()
-                    .all(|it| config.services.get(&it.service).is_some_and(Result::is_ok))
-            );
+        let seed = json!([sample, "on-deployed.slack", "a; b"]);
+        tandem_manifest::fuzz::values(&[seed], |input| {
+            let (config, faults) = config(input[0].clone());
+            let text = |index: usize| input[index].as_str().unwrap_or("");
+            let (found, problems) = of(&config, &annotated(text(1), text(2)), None);
+            assert!(found.iter().all(|found| {
+                config
+                    .services
+                    .get(&found.service)
+                    .is_some_and(Result::is_ok)
+            }));
             faults.is_empty() && problems.is_empty()
         });
     }
@@ -222,16 +246,16 @@ mod tests {
     #[test]
     fn a_subscription_that_cannot_be_served_is_named() {
         let (config, _) = config(json!({"service.slack": "token: $token"}));
-        let crowd = (0..=MAX_SUBSCRIPTIONS)
+        let too_many = (0..=MAX_SUBSCRIPTIONS)
             .map(|index| format!("c{index};"))
             .collect::<String>();
         for (key, value, cause) in [
             ("on-sync-faild.slack", "a", "no trigger on-sync-faild"),
             ("on-deployed.email", "a", "no service email"),
             ("on-deployed.slack", "", "no channel"),
-            ("on-deployed.slack", &crowd, "only 100 of the 101"),
+            ("on-deployed.slack", &too_many, "only 100 of the 101"),
         ] {
-            let (_, problems) = of(&config, &bearer(key, value), None);
+            let (_, problems) = of(&config, &annotated(key, value), None);
             assert!(
                 problems.len() == 1 && problems[0].message.contains(cause),
                 "{problems:?}"

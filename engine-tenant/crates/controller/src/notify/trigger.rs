@@ -21,13 +21,13 @@ pub(super) enum Trigger {
 
 /// What a status says of a trigger.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Reading {
-    /// It shows this event, which is news unless it was the last one sent.
-    Shows(Digest),
-    /// The last event is over, so the next one is news even if it looks the same.
-    Over,
+pub(super) enum TriggerState {
+    /// It shows this event, which is sent unless it was the last one sent.
+    Firing(Digest),
+    /// The last event is over, so the next one is sent even if it looks the same.
+    Resolved,
     /// Neither.
-    Silent,
+    Unchanged,
 }
 
 impl Trigger {
@@ -51,7 +51,7 @@ impl Trigger {
         }
     }
 
-    pub fn read(self, status: &Status) -> Reading {
+    pub fn evaluate(self, status: &Status) -> TriggerState {
         let health = status.health.as_ref().map(|health| health.status);
         let operation = status
             .operation_state
@@ -72,27 +72,33 @@ impl Trigger {
             (Self::SyncRunning, Some((Phase::Running, state)))
             | (Self::SyncFailed, Some((Phase::Failed | Phase::Error, state)))
             | (Self::SyncSucceeded, Some((Phase::Succeeded, state))) => {
-                Reading::Shows(identity(state))
+                TriggerState::Firing(identity(state))
             }
             (Self::SyncFailed, Some((Phase::Succeeded, _)))
-            | (Self::SyncSucceeded, Some((Phase::Failed | Phase::Error, _))) => Reading::Over,
-            (Self::SyncUnknown, _) if status.sync.status != SyncStatus::Unknown => Reading::Over,
+            | (Self::SyncSucceeded, Some((Phase::Failed | Phase::Error, _))) => {
+                TriggerState::Resolved
+            }
+            (Self::SyncUnknown, _) if status.sync.status != SyncStatus::Unknown => {
+                TriggerState::Resolved
+            }
             // A new Application is Unknown too, but has no condition.
             (Self::SyncUnknown, _) if !status.conditions.is_empty() => {
-                Reading::Shows(Digest::of(&()))
+                TriggerState::Firing(Digest::of(&()))
             }
             // A crashing pod swings between Degraded and Progressing, so only Healthy ends the
             // event.
-            (Self::Degraded, _) if health == Some(health::Status::Healthy) => Reading::Over,
+            (Self::Degraded, _) if health == Some(health::Status::Healthy) => {
+                TriggerState::Resolved
+            }
             (Self::Degraded, _) if health == Some(health::Status::Degraded) => {
-                Reading::Shows(synced())
+                TriggerState::Firing(synced())
             }
             (Self::Deployed, Some((Phase::Succeeded, _)))
                 if health == Some(health::Status::Healthy) && !status.history.is_empty() =>
             {
-                Reading::Shows(synced())
+                TriggerState::Firing(synced())
             }
-            _ => Reading::Silent,
+            _ => TriggerState::Unchanged,
         }
     }
 }
@@ -105,12 +111,16 @@ fn is_overtaken(state: &OperationState) -> bool {
         .is_some_and(|failure| failure.cause == Cause::Overtaken)
 }
 
-/// Each sync that someone asked for is an event. Automated ones count once for what they sync,
+/// Each sync that someone requested is an event. Automated ones count once for what they sync,
 /// however often self-heal repeats them.
 fn identity(state: &OperationState) -> Digest {
-    let asked = (!state.operation.initiated_by.automated).then_some((&state.id, &state.started_at));
+    let request = if state.operation.initiated_by.automated {
+        None
+    } else {
+        Some((&state.id, &state.started_at))
+    };
     Digest::of(&(
-        asked,
+        request,
         redacted(&state.sync_result.from),
         &state.sync_result.at,
     ))

@@ -1,7 +1,6 @@
 //! Keeps the records of retained data current.
 
-pub mod sweep;
-
+mod stale_inventories;
 mod watch;
 
-pub use watch::drop_outdated_records;
+pub use self::{stale_inventories::delete_stale_inventories, watch::drop_outdated_records};

@@ -21,43 +21,53 @@ use tracing::warn;
 use crate::context::Context;
 
 const RETRY: Duration = Duration::from_secs(5);
-/// How long an object that the account may not watch, or whose kind is not served, is left alone.
-const REFUSED_PAUSE: Duration = Duration::from_secs(600);
+/// How long to wait before trying again with an object that the account may not watch, or whose
+/// kind is not served.
+const REFUSED_RETRY: Duration = Duration::from_secs(600);
 
 /// Runs until dropped.
 pub async fn drop_outdated_records(context: &Context) -> Infallible {
     let mut retained = context.retained.clone();
-    let mut watches = HashMap::new();
+    let mut watches = HashMap::<_, RecordWatch>::new();
     let gauge = context.metrics.retained();
     loop {
         let records = retained.all();
-        watches.retain(|name, (record, _)| {
-            records
-                .get(name)
-                .is_some_and(|now| Arc::ptr_eq(now, record))
+        watches.retain(|name, watch| {
+            let current = records.get(name);
+            current.is_some_and(|current| Arc::ptr_eq(current, &watch.record))
         });
         let mut counts = BTreeMap::<_, i64>::new();
         for (name, record) in records {
             *counts.entry(record.origin.project.clone()).or_default() += 1;
-            watches.entry(name).or_insert_with(|| {
-                (
-                    record.clone(),
-                    AbortOnDropHandle::new(tokio::spawn(drop_when_outdated(
-                        context.clone(),
-                        record,
-                    ))),
-                )
-            });
+            watches
+                .entry(name)
+                .or_insert_with(|| RecordWatch::start(context, record));
         }
         gauge.show(counts);
         retained.changed().await;
     }
 }
 
+/// It ends when it is dropped.
+struct RecordWatch {
+    record: Arc<Record>,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl RecordWatch {
+    fn start(context: &Context, record: Arc<Record>) -> Self {
+        let task = tokio::spawn(drop_when_outdated(context.clone(), record.clone()));
+        Self {
+            record,
+            _task: AbortOnDropHandle::new(task),
+        }
+    }
+}
+
 /// While the project or the cluster is missing, the record stays, since the object may well do so.
 async fn drop_when_outdated(context: Context, record: Arc<Record>) {
     let app = record.app();
-    let marks = record.marks(&context.namespace);
+    let marked_owner = record.marks(&context.namespace);
     loop {
         let connected = record.origin.connect(
             &app,
@@ -65,16 +75,13 @@ async fn drop_when_outdated(context: Context, record: Arc<Record>) {
             (&context.store, &context.clusters),
             &context.namespace,
         );
-        match connected {
-            Err(_) => sleep(RETRY).await,
-            Ok(cluster)
-                if wait_until_outdated(&cluster, &record, marks.as_ref())
-                    .await
-                    .is_ok() =>
-            {
-                break;
-            }
-            Ok(_) => sleep(REFUSED_PAUSE).await,
+        let Ok(cluster) = connected else {
+            sleep(RETRY).await;
+            continue;
+        };
+        match wait_until_outdated(&cluster, &record, marked_owner.as_ref()).await {
+            Ok(()) => break,
+            Err(_) => sleep(REFUSED_RETRY).await,
         }
     }
     while let Err(error) = record.delete(&context.hub, &context.namespace).await {
@@ -86,7 +93,7 @@ async fn drop_when_outdated(context: Context, record: Arc<Record>) {
 async fn wait_until_outdated(
     cluster: &Cluster,
     record: &Record,
-    marks: Option<&Owner>,
+    marked_owner: Option<&Owner>,
 ) -> Result<(), Error> {
     let query = WatchQuery::new(&record.api_version, &record.id.kind, &record.id.namespace)
         .named(&record.id.name);
@@ -96,19 +103,19 @@ async fn wait_until_outdated(
     };
     let (end, mut ends) = mpsc::unbounded_channel();
     let mut is_listed = false;
-    let is_unchanged = |object: &Object| Owner::of(object).as_ref() == marks;
+    let is_unchanged = |object: &Object| Owner::of(object).as_ref() == marked_owner;
     let report = |event| match event {
         WatchEvent::Listing => is_listed = false,
         WatchEvent::Listed(object) => is_listed = is_unchanged(&object),
         WatchEvent::Ready(_) if is_listed => {}
         WatchEvent::Changed(object) if is_unchanged(&object) => {}
         WatchEvent::Ready(_) | WatchEvent::Changed(_) | WatchEvent::Deleted(_) => {
-            drop(end.send(Ok(())))
+            end.send(Ok(())).ok();
         }
         WatchEvent::Failed(error)
             if error.status() == Some(403) || matches!(error, Error::UnknownKind { .. }) =>
         {
-            drop(end.send(Err(error)));
+            end.send(Err(error)).ok();
         }
         WatchEvent::Failed(_) => {}
     };

@@ -98,7 +98,7 @@ impl Assignment {
                 Ok(None) => wake.notified().await,
                 Err(error) => {
                     if !error.is_conflict() && !error.is_not_found() {
-                        warn!(app = %key, %error, "cannot take or leave the Application");
+                        warn!(app = %key, %error, "cannot acquire or release the Application");
                     }
                     sleep(backoff(failures, FIRST_RETRY, LONGEST_RETRY)).await;
                     failures += 1;
@@ -135,7 +135,7 @@ impl Assignment {
             return Ok(Some(Acquired { app, assigned_at }));
         }
         set_holder(hub, &app, None).await?;
-        info!(app = %key, "left to another replica");
+        info!(app = %key, "released to another replica");
         Ok(None)
     }
 }

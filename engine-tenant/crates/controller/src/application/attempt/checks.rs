@@ -50,7 +50,7 @@ impl Attempt<'_> {
             .any(|problem| problem.code == code::FORBIDDEN)
         {
             let message = "a Namespace that does not exist answers in the same way; ask the \
-                           platform team for it or for the right";
+                           platform team for it or for the permission";
             unreadable.push(Problem::new(code::NAMESPACE_UNAVAILABLE, message));
         }
         Err(Unfinished::Blocked(unreadable))

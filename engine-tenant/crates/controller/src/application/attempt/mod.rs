@@ -244,7 +244,7 @@ impl<'a> Attempt<'a> {
 
 /// Completes "waiting for", for a problem that someone must fix.
 pub fn fix_for(problem: impl Display) -> String {
-    format!("this to be mended: {problem}")
+    format!("this to be fixed: {problem}")
 }
 
 /// Waits for all of `things`, if there are any. It names the first and counts the rest.

@@ -249,7 +249,7 @@ impl Loader {
         let wake = self.wake.clone();
         let (sender, receiver) = oneshot::channel();
         let task = tokio::spawn(async move {
-            let reader = &shared.delivery.reader;
+            let reader = &shared.integrations.reader;
             let result = desired::load_after(reader, &shared.capabilities, order, last_good).await;
             sender.send(result).ok();
             wake.notify_one();

@@ -56,8 +56,12 @@ pub fn report(
     report_failed_sync(reconcile, latest, scope);
     report_held_deletions(reconcile, scope);
     report_fields(&mut reconcile.conditions, destination);
-    let notifications = &reconcile.worker.shared.delivery.notifications;
-    let warnings = [scope.project.notices(), notifications.faults(reconcile.app)].concat();
+    let notifications = &reconcile.worker.shared.integrations.notifications;
+    let warnings = [
+        scope.project.notices(),
+        notifications.problems(reconcile.app),
+    ]
+    .concat();
     let conditions = &mut reconcile.conditions;
     conditions.add_problems(ConditionKind::SettingWarning, &warnings);
 }

@@ -33,35 +33,38 @@ const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_secs(600);
 
 /// Runs until dropped.
-pub async fn run(context: &Context) -> Infallible {
+pub async fn delete_stale_inventories(context: &Context) -> Infallible {
     let mut applications = context.store.subscribe();
     let mut inventories = context.inventories.subscribe();
     while context.store.ready().await.is_err() {
         sleep(FIRST_RETRY).await;
     }
     context.clusters.ready().await;
-    let (mut due, mut busy, mut failures) = (
-        BTreeSet::new(),
-        BTreeSet::new(),
-        BTreeMap::<Owner, u32>::new(),
-    );
-    let mut sweeps = FuturesUnordered::new();
+    let mut due = BTreeSet::new();
+    let mut busy = BTreeSet::new();
+    let mut failures = BTreeMap::<Owner, u32>::new();
+    let mut checks = FuturesUnordered::new();
     let mut retries = FuturesUnordered::new();
     loop {
-        let ready = due
+        let ready: Vec<Owner> = due
             .extract_if(.., |owner| !busy.contains(owner))
-            .take(CONCURRENCY - sweeps.len());
-        for owner in ready.collect::<Vec<Owner>>() {
+            .take(CONCURRENCY - checks.len())
+            .collect();
+        for owner in ready {
             busy.insert(owner.clone());
-            sweeps.push(async move { (sweep(context, &owner).await, owner) });
+            checks.push(async move { (delete_if_stale(context, &owner).await, owner) });
         }
         tokio::select! {
-            Some(owner) = inventories.recv() => drop(due.insert(owner)),
+            Some(owner) = inventories.recv() => {
+                due.insert(owner);
+            }
             Some(change) = applications.recv() => if let Change::Application(key) = change {
                 due.insert(key.owner(&context.namespace));
             },
-            Some(owner) = retries.next() => drop(due.insert(owner)),
-            Some((result, owner)) = sweeps.next() => {
+            Some(owner) = retries.next() => {
+                due.insert(owner);
+            }
+            Some((result, owner)) = checks.next() => {
                 busy.remove(&owner);
                 let count = failures.remove(&owner).unwrap_or(0);
                 if let Err(error) = result {
@@ -77,7 +80,7 @@ pub async fn run(context: &Context) -> Infallible {
     }
 }
 
-async fn sweep(context: &Context, owner: &Owner) -> Result<(), Error> {
+async fn delete_if_stale(context: &Context, owner: &Owner) -> Result<(), Error> {
     let Some(key) = AppKey::of_owner(owner, &context.namespace) else {
         return Ok(());
     };
@@ -86,7 +89,7 @@ async fn sweep(context: &Context, owner: &Owner) -> Result<(), Error> {
         return Ok(());
     }
     match context.store.application(&key) {
-        Some(app) => stale.retain(|stored| has_left(context, &app, owner, stored)),
+        Some(app) => stale.retain(|stored| has_moved(context, &app, owner, stored)),
         // The watch may be behind or failing, or may not cover that namespace.
         None if context
             .hub
@@ -109,7 +112,12 @@ async fn sweep(context: &Context, owner: &Owner) -> Result<(), Error> {
 
 /// Whether an Application now deploys to another cluster than an inventory is for. A destination
 /// that is mistyped or not permitted is no move.
-fn has_left(context: &Context, app: &Application, owner: &Owner, stored: &StoredInventory) -> bool {
+fn has_moved(
+    context: &Context,
+    app: &Application,
+    owner: &Owner,
+    stored: &StoredInventory,
+) -> bool {
     let Ok(registered) = context.clusters.list() else {
         return false;
     };
@@ -133,7 +141,7 @@ async fn find_data(
             .map_err(|problem| Error::Unreachable(problem.message))?;
         let Some(cluster) = registered
             .iter()
-            .find(|it| stored.is_for(owner, &it.server))
+            .find(|cluster| stored.is_for(owner, &cluster.server))
         else {
             return Ok(Vec::new());
         };
@@ -157,8 +165,8 @@ async fn find_data(
         informers: SharedInformers::new(Engine::Tenant, Arc::new(|_| None)),
         may_adopt: Arc::new(|_, _| false),
         ownership: None,
-    });
-    let applier = applier.await?;
+    })
+    .await?;
     let mut records = data_of(&applier, can_read, key, &origin).await;
     if can_read {
         records.extend(claims_of_stateful_sets(&applier, key, &origin).await?);

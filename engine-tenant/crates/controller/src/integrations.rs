@@ -1,5 +1,4 @@
-//! What the controllers take from outside the cluster and give back: sources, health checks, pushes
-//! and notifications.
+//! The sources, health checks and notifications that the controllers use, each with its settings.
 
 use tandem_service::{notify::Notifier, run::Service};
 use tandem_source::{
@@ -20,28 +19,28 @@ use crate::notify::Notifications;
 
 /// One for each process. Clones share everything.
 #[derive(Clone)]
-pub struct Delivery {
+pub struct Integrations {
     /// Fetches and renders sources.
     pub reader: Reader,
-    /// Judges objects' health.
+    /// Assesses objects' health.
     pub checks: Setting<Checks>,
-    /// Tells subscribers of events.
+    /// Notifies subscribers of events.
     pub notifications: Notifications,
     repositories: Setting<Repositories>,
 }
 
 /// Which settings have changed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Changed {
+pub enum ChangedSetting {
     /// Credentials, trusted servers or signing keys: sources must be resolved again.
     Repositories,
-    /// Lua checks: health must be judged again.
+    /// Lua checks: health must be assessed again.
     Checks,
-    /// Notification services: [`Notifications::faults`] may differ.
+    /// Notification services: [`Notifications::problems`] may differ.
     Notifications,
 }
 
-impl Delivery {
+impl Integrations {
     /// Follows the settings in the engine's `namespace`, and adds the metrics to `service`.
     pub fn start(
         hub: &Cluster,
@@ -92,11 +91,11 @@ impl Delivery {
     }
 
     /// Waits for a change that this handle has not yet waited for.
-    pub async fn changed(&mut self) -> Changed {
+    pub async fn changed(&mut self) -> ChangedSetting {
         tokio::select! {
-            () = self.repositories.changed() => Changed::Repositories,
-            () = self.checks.changed() => Changed::Checks,
-            () = self.notifications.config.changed() => Changed::Notifications,
+            () = self.repositories.changed() => ChangedSetting::Repositories,
+            () = self.checks.changed() => ChangedSetting::Checks,
+            () = self.notifications.config.changed() => ChangedSetting::Notifications,
         }
     }
 }
