@@ -1,223 +1,167 @@
 //! The Application controller: one worker for each Application, woken by watches, polls and
 //! deadlines.
 //!
+//! A [`worker`] decides when to reconcile, and its [`reconciler`] takes one reconcile through these
+//! modules:
+//!
 //! ```text
-//! scope ─▶ loader ─▶ desired ─┐
-//!                             ├─▶ survey ─▶ operation ─▶ attempt ─▶ run, hooks
-//! watches, inventory ─▶ site ─┘      └─▶ report ─▶ scribe
+//! Git ─▶ sources ──────────────────┐
+//!                                  ├─▶ comparison ─▶ operation ─▶ attempt ─▶ status
+//! watches, inventory ─▶ destination┘
+//!                           └─▶ self_heal
 //! ```
 //!
-//! [`scope`], [`desired`], [`site`] and [`survey`] change no object, and serve whoever wants to
-//! compare one Application.
-
-mod deletion;
-mod prune;
-mod site;
-mod survey;
+//! [`sources`], [`destination`] and [`comparison`] change no object. For an Application that is
+//! being deleted, [`finalize`] takes the place of the comparison and the operation.
 
 mod attempt;
-mod heal;
-mod hold;
-mod hooks;
-mod ledger;
-mod loader;
-mod look;
+mod comparison;
+mod destination;
+mod finalize;
+mod hook_cleanup;
+mod limiter;
 mod operation;
 mod orphans;
-mod polls;
-mod report;
-mod run;
-mod scribe;
-mod sharing;
-mod turns;
+mod prune;
+mod reconcile;
+mod reconciler;
+mod self_heal;
+mod shared;
+mod sources;
+mod status;
 mod worker;
 
 use std::{
-    collections::HashMap,
     convert::Infallible,
+    future::pending,
+    pin::pin,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use futures::FutureExt;
-use tandem_manifest::{Owner, ownership::Engine};
-use tandem_service::election::ShardLease;
-use tandem_sync::watch::{Assess, SharedInformers};
-use tenant_model::application::{AppKey, Application};
-use tenant_state::{capabilities::Capabilities, store::Change};
-use tokio::{sync::mpsc, task::JoinSet, time::sleep};
-use tracing::{error, warn};
-
-use self::{
-    ledger::Ledger,
-    orphans::Censuses,
-    polls::{Pushes, Schedule},
-    sharing::Hand,
-    turns::Turns,
-    worker::Mailbox,
+use tandem_service::{
+    election::ShardLease,
+    supervisor::{Restart, Supervisor},
 };
-use crate::{context::Context, delivery::Changed};
+use tandem_sync::poll::PollSlots;
+use tenant_model::application::{AppKey, Application};
+use tenant_state::store::Change;
+use tokio::{sync::mpsc, time::sleep};
+use tracing::warn;
 
-const PAUSE: Duration = Duration::from_secs(2);
+use self::{shared::Shared, sources::polls, worker::Mailbox};
+use crate::{context::Context, integrations::ChangedSetting, sharding};
 
-/// What the workers of one term share.
-struct Shared {
-    context: Context,
-    live: SharedInformers,
-    ledger: Ledger,
-    turns: Turns,
-    /// For the repairs of Applications that are waiting for one of `turns`.
-    repair_turns: Turns,
-    pushes: Pushes,
-    censuses: Censuses,
-    capabilities: Capabilities,
-    /// Set if replicas share the Applications.
-    hand: Option<Hand>,
-}
+const STORE_RETRY: Duration = Duration::from_secs(2);
+const RESTART: Restart = Restart::Always {
+    delay_after_panic: Duration::from_secs(20),
+};
 
-impl std::ops::Deref for Shared {
-    type Target = Context;
-
-    fn deref(&self) -> &Context {
-        &self.context
-    }
-}
-
-impl Shared {
-    /// Starts nothing.
-    pub fn new(context: Context, seat: Option<&ShardLease>) -> Arc<Self> {
-        let checks = context.delivery.checks.clone();
-        let assess: Assess = Arc::new(move |object| checks.get().assess(object));
-        Arc::new(Self {
-            live: SharedInformers::new(Engine::Tenant, assess),
-            ledger: Ledger::default(),
-            turns: Turns::default(),
-            repair_turns: Turns::default(),
-            pushes: Pushes::default(),
-            censuses: Censuses::default(),
-            capabilities: Capabilities::default(),
-            hand: seat.map(Hand::new),
-            context,
-        })
-    }
-
-    /// Whether an owner is an Application that is known not to exist.
-    async fn is_gone(&self, owner: &Owner) -> bool {
-        let Some(key) = AppKey::of_owner(owner, &self.namespace) else {
-            return false;
-        };
-        self.store.is_current(&key.namespace).await == Some(Ok(()))
-            && self.store.application(&key).is_none()
-    }
-}
-
-/// Runs until dropped, which stops every worker. With a seat, it works on its share of the
-/// Applications only.
-pub async fn run(context: Context, seat: Option<ShardLease>) -> Infallible {
-    let mut delivery = context.delivery.clone();
+/// Runs until dropped, which stops every worker. With a shard lease, it works only on the
+/// Applications that are assigned to that.
+pub async fn run(context: Context, lease: Option<ShardLease>) -> Infallible {
+    let mut integrations = context.integrations.clone();
     let mut clusters = context.clusters.subscribe();
     let store = context.store.clone();
     let started = Instant::now();
     let mut changes = store.subscribe();
     while let Err(error) = store.ready().await {
-        warn!(%error, "cannot read Applications and AppProjects; install the CRDs and grant the engine its Role");
-        sleep(PAUSE).await;
+        warn!(
+            %error,
+            "cannot read Applications and AppProjects; install the CRDs and grant the engine its \
+             Role"
+        );
+        sleep(STORE_RETRY).await;
     }
     tokio::join!(
-        delivery.ready(),
+        integrations.ready(),
         context.clusters.ready(),
         context.retained.ready()
     );
-    let mut schedule = Schedule::new(context.poll);
-    let shared = Shared::new(context, seat.as_ref());
-    let (wake, mut dealt) = mpsc::unbounded_channel();
-    let mut dealer = std::pin::pin!(async {
-        match shared.hand.as_ref().zip(seat) {
-            Some((hand, seat)) => sharing::deal(&shared, hand, seat, wake).await,
-            None => std::future::pending().await,
-        }
+    let mut slots = PollSlots::new(context.poll);
+    let shared = Arc::new(Shared::new(context, lease.as_ref()));
+    let (reassigned_sender, mut reassigned) = mpsc::unbounded_channel();
+    let mut assigner = pin!(async {
+        let Some((assignment, lease)) = shared.assignment.as_ref().zip(lease) else {
+            return pending().await;
+        };
+        sharding::assign(
+            &shared,
+            &shared.ownership,
+            assignment,
+            lease,
+            reassigned_sender,
+        )
+        .await
     });
-    // The first deal needs no waiting. Before it, a worker would give its Application up.
-    dealer.as_mut().now_or_never();
-    let mut crew = Crew {
+    // The first assignment needs no waiting. Before it, a worker would give its Application up.
+    assigner.as_mut().now_or_never();
+    let mut workers = Workers {
         shared: shared.clone(),
-        mailboxes: HashMap::new(),
-        tasks: JoinSet::new(),
+        supervisor: Supervisor::new(RESTART),
     };
-    store
-        .applications()
-        .iter()
-        .for_each(|app| crew.attend(AppKey::of(app), started));
+    for app in store.applications() {
+        workers.wake_or_start(AppKey::of(&app), started);
+    }
     loop {
         tokio::select! {
             Some(change) = changes.recv() => match change {
-                Change::Application(key) => crew.attend(key, Instant::now()),
-                Change::Project(name) => crew.wake(None, |app| app.project() == name),
+                Change::Application(key) => workers.wake_or_start(key, Instant::now()),
+                Change::Project(name) => workers.wake(Mailbox::wake, |app| app.project() == name),
             },
-            never = &mut dealer => match never {},
-            Some(key) = dealt.recv() => crew.attend(key, Instant::now()),
-            Some(Ok(key)) = crew.tasks.join_next() => {
-                crew.mailboxes.remove(&key);
-                crew.attend(key, Instant::now());
-            }
-            () = schedule.tick() => if !store.configuration().is_polling_off {
-                crew.wake(Some(Instant::now()), |app| schedule.is_due(app));
+            never = &mut assigner => match never {},
+            Some(key) = reassigned.recv() => workers.wake_or_start(key, Instant::now()),
+            key = workers.supervisor.next_exit() => workers.wake_or_start(key, Instant::now()),
+            () = slots.tick() => if !store.configuration().is_polling_off {
+                workers.wake(poll_now(), |app| polls::is_due(&slots, app));
             },
-            Ok(()) = clusters.changed() => crew.wake_all(None),
-            changed = delivery.changed() => match changed {
-                Changed::Repositories => crew.wake_all(Some(Instant::now())),
-                Changed::Checks => crew.shared.live.reassess(),
-                Changed::Notifications => crew.wake_all(None),
+            Ok(()) = clusters.changed() => workers.wake_all(Mailbox::wake),
+            changed = integrations.changed() => match changed {
+                ChangedSetting::Repositories => workers.wake_all(poll_now()),
+                ChangedSetting::Checks => shared.informers.reassess(),
+                ChangedSetting::Notifications => workers.wake_all(Mailbox::wake),
             },
         }
     }
 }
 
-struct Crew {
+/// Requests polls that all have the same cutoff, so that one fetch serves them.
+fn poll_now() -> impl Fn(&Mailbox) {
+    let cutoff = Instant::now();
+    move |mailbox| mailbox.request_poll(cutoff)
+}
+
+struct Workers {
     shared: Arc<Shared>,
-    mailboxes: HashMap<AppKey, Mailbox>,
-    tasks: JoinSet<AppKey>,
+    supervisor: Supervisor<AppKey, Mailbox>,
 }
 
-impl Crew {
-    /// Wakes an Application's worker, or starts one.
-    fn attend(&mut self, key: AppKey, since: Instant) {
-        if let Some(mailbox) = self.mailboxes.get(&key) {
-            return mailbox.wake.notify_one();
+impl Workers {
+    /// Wakes an Application's worker, or starts one that accepts sources fetched since `cutoff`.
+    fn wake_or_start(&mut self, key: AppKey, cutoff: Instant) {
+        if let Some(mailbox) = self.supervisor.mailbox(&key) {
+            mailbox.wake();
+        } else if let Some(app) = self.shared.store.application(&key) {
+            let mailbox = Mailbox::default();
+            let work = worker::run(self.shared.clone(), app, mailbox.clone(), cutoff);
+            self.supervisor.start(key, mailbox, work);
         }
-        let Some(app) = self.shared.store.application(&key) else {
-            return;
-        };
-        let mailbox = self.mailboxes.entry(key.clone()).or_default().clone();
-        let work = std::panic::AssertUnwindSafe(Box::pin(sharing::attend(
-            self.shared.clone(),
-            app,
-            mailbox,
-            since,
-        )));
-        self.tasks.spawn(async move {
-            if work.catch_unwind().await.is_err() {
-                error!(app = %key, "the worker has crashed, and starts again");
-                sleep(PAUSE * 10).await;
+    }
+
+    fn wake(&self, send: impl Fn(&Mailbox), is_chosen: impl Fn(&Application) -> bool) {
+        for app in self.shared.store.applications() {
+            if is_chosen(&app)
+                && let Some(mailbox) = self.supervisor.mailbox(&AppKey::of(&app))
+            {
+                send(mailbox);
             }
-            key
-        });
+        }
     }
 
-    fn wake(&self, poll: Option<Instant>, chosen: impl Fn(&Application) -> bool) {
-        let apps = self
-            .shared
-            .store
-            .applications()
-            .into_iter()
-            .filter(|app| chosen(app));
-        apps.filter_map(|app| self.mailboxes.get(&AppKey::of(&app)))
-            .for_each(|mailbox| mailbox.post(poll));
-    }
-
-    fn wake_all(&self, poll: Option<Instant>) {
-        self.mailboxes
-            .values()
-            .for_each(|mailbox| mailbox.post(poll));
+    fn wake_all(&self, send: impl Fn(&Mailbox)) {
+        for (_, mailbox) in self.supervisor.mailboxes() {
+            send(mailbox);
+        }
     }
 }
