@@ -23,7 +23,6 @@ mod request;
 mod run;
 mod source;
 mod templates;
-mod turns;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
@@ -44,7 +43,6 @@ pub use self::{
     request::{Access, App, Caller, Capabilities, NoRemotes, Remotes, Request},
     run::{MAX_INPUT_BYTES, MAX_INPUT_FILES, MAX_OUTPUT_BYTES},
     templates::{ChartInfo, MAX_LOOKUPS},
-    turns::Turns,
 };
 use self::{
     gather::Gatherer,

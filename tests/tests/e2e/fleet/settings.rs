@@ -521,7 +521,9 @@ async fn a_deleted_project_admits_nothing_new_and_goes_with_its_last_application
 
     t.cluster.delete("AppProject", &t.home, PROJECT).await?;
     t.cluster.delete("AppProject", &t.home, "blind").await?;
-    t.engine.wait_log("cannot finalize a deleted project").await?;
+    t.engine
+        .wait_log("cannot finalize a deleted project")
+        .await?;
     for name in ["late", "moved"] {
         t.app(name, json!({"source": {"path": "late"}})).await?;
         t.wait_condition(name, "InvalidSpecError", "is being deleted")

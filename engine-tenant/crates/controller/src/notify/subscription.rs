@@ -229,7 +229,7 @@ mod tests {
             "subscriptions": "[{recipients: [ci, 'slack:a'], triggers: [on-sync-failed]}]",
         });
         let seed = json!([sample, "on-deployed.slack", "a; b"]);
-        tandem_manifest::fuzz::values(&[seed], |input| {
+        tandem_fuzz::values(&[seed], |input| {
             let (config, faults) = config(input[0].clone());
             let text = |index: usize| input[index].as_str().unwrap_or("");
             let (found, problems) = of(&config, &annotated(text(1), text(2)), None);

@@ -9,8 +9,9 @@ use std::{
 use axum::http::StatusCode;
 use tandem_manifest::{Object, ObjectId, Owner, mask, ownership::Engine};
 use tandem_source::{
+    FairSemaphore,
     git::{self, Mirrors},
-    render::{self, Renderer, Turns},
+    render::{self, Renderer},
 };
 use tandem_sync::{Applier, Cluster, applier::ApplierConfig, watch::SharedInformers};
 use tempfile::TempDir;
@@ -33,7 +34,7 @@ use super::{Error, Result, Session, apps::App, session::Mode};
 /// The engine's own cluster.
 pub(super) const LOCAL_SERVER: &str = "https://kubernetes.default.svc";
 /// Comparisons at one time, so that callers cannot crowd out the controller.
-const TURNS: usize = 4;
+const MAX_COMPARISONS: usize = 4;
 /// A page that reloads itself does not fetch each time.
 const MAX_FETCH_AGE: Duration = Duration::from_secs(10);
 
@@ -43,7 +44,7 @@ pub struct RenderContext {
     pub(super) clusters: Clusters,
     reader: Reader,
     capabilities: Capabilities,
-    turns: Turns,
+    comparisons: FairSemaphore,
     _scratch: Option<TempDir>,
 }
 
@@ -54,7 +55,7 @@ impl RenderContext {
             clusters,
             reader,
             capabilities: Capabilities::default(),
-            turns: Turns::among(TURNS),
+            comparisons: FairSemaphore::reserving_one(MAX_COMPARISONS),
             _scratch: None,
         }
     }
@@ -190,7 +191,10 @@ impl Session {
             uncached: false,
         };
         let render_context = self.render_context().await?;
-        let _turn = render_context.turns.take(scope.project.name()).await;
+        let _permit = render_context
+            .comparisons
+            .acquire(scope.project.name())
+            .await;
         Ok(desired::load(&render_context.reader, &render_context.capabilities, order).await?)
     }
 
