@@ -98,8 +98,8 @@ pub async fn run(connection: &Connection, args: Args) -> anyhow::Result<Outcome>
         checks: &context.integrations.checks,
         events: &context.events,
     });
-    service.serve(redaction::around(
-        api::routes::served(&api).merge(console::routes(&api)),
+    service.serve(redaction::layer(
+        api::routes::authenticated(&api).merge(console::routes(&api)),
         &hub,
         &namespace,
     ));

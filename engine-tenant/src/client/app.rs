@@ -15,7 +15,7 @@ use super::{
     rollout::{Promote, Rollout},
     show::{self, Detail},
     sync::{RollbackArgs, SyncArgs},
-    transport::{Client, Path, Route},
+    transport::{Client, ConnectionFlags, Path},
     wait::Wait,
 };
 
@@ -25,7 +25,7 @@ pub struct Command {
     #[command(subcommand)]
     action: Action,
     #[command(flatten)]
-    route: Route,
+    route: ConnectionFlags,
 }
 
 #[derive(clap::Subcommand)]

@@ -5,9 +5,9 @@ use tandem_service::cli::{self, Outcome, Output, Table};
 use tenant_model::{
     application::{
         Application,
-        status::{Commit, Deployment, IncompleteSync},
+        status::{Commit, HistoryEntry, IncompleteSync},
     },
-    rules::history::Entry,
+    rules::history::TimelineEntry,
 };
 use tenant_server::api::source_changes;
 
@@ -49,14 +49,14 @@ fn table(app: &Application) -> Table {
     let mut table = Table::new(COLUMNS);
     for entry in app.status().timeline() {
         table.row(match entry {
-            Entry::Deployment(deployment) => deployment_row(app, deployment),
-            Entry::Incomplete(sync) => incomplete_row(sync),
+            TimelineEntry::Deployment(deployment) => deployment_row(app, deployment),
+            TimelineEntry::Incomplete(sync) => incomplete_row(sync),
         });
     }
     table
 }
 
-fn deployment_row(app: &Application, deployment: &Deployment) -> [String; COLUMNS.len()] {
+fn deployment_row(app: &Application, deployment: &HistoryEntry) -> [String; COLUMNS.len()] {
     let suffix = if deployment.rollback {
         " (rollback)"
     } else {

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use tandem_manifest::Object;
 use tandem_service::cli::{self, Outcome, Output, Table};
-use tenant_model::rules::plan::Action;
+use tenant_model::rules::plan::PlannedAction;
 use tenant_server::api::diff::{self, Difference};
 
 use super::{
@@ -60,7 +60,10 @@ impl Diff {
                 }
             }
         }
-        for item in unchanged.iter().filter(|item| item.action != Action::None) {
+        for item in unchanged
+            .iter()
+            .filter(|item| item.action != PlannedAction::None)
+        {
             show::note(format_args!("Also in a sync: {}", heading(item)));
         }
         let commits = show::commits(&diff.revisions, &diff.commits);

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use tandem_manifest::Digest;
 use tandem_service::run::cache_dir;
-use tenant_model::application::{Application, shown};
+use tenant_model::application::{Application, reviewed};
 use tenant_server::api::{
     diff::Diff,
     operations::SyncBody,
@@ -58,7 +58,7 @@ impl LastDiff {
             revisions: diff.revisions.clone(),
             shown: diff.shown.clone(),
             manifests: manifests(app, diff),
-            hold: shown::hold(app),
+            hold: reviewed::hold_digest(app),
         };
         let file = file(app)?;
         fs::write(&file, serde_json::to_vec(&record)?)
@@ -87,7 +87,7 @@ impl LastDiff {
         let app: Application = client.get(&path.clone().with("refresh", "normal")).await?;
         let name = app.name();
         ensure!(
-            shown::hold(&app) == self.hold || app.status().hold.is_none(),
+            reviewed::hold_digest(&app) == self.hold || app.status().hold.is_none(),
             "'{name}' has been rolled back since `app diff`, so nothing was synced; run `app \
              diff` again, and then sync"
         );

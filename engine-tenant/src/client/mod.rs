@@ -21,4 +21,4 @@ mod wait;
 pub use app::Command as App;
 pub use proj::Command as Proj;
 pub use repo::Command as Repo;
-pub use transport::{Path, Route};
+pub use transport::{ConnectionFlags, Path};

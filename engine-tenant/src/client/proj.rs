@@ -11,14 +11,14 @@ use serde_json::{Value, json};
 use tandem_service::cli::{self, Connection, Outcome, Output, Table};
 use tenant_model::{
     appproject::{AppProject, DestinationOutline, KindOutline, ListedToken, WindowOutline},
-    rbac::Policy,
+    rbac::RbacPolicy,
 };
 use tenant_server::api::projects::TokenRequest;
 
 use super::{
     responses::IssuedToken,
     show::{self, fields},
-    transport::{Client, Path, Route},
+    transport::{Client, ConnectionFlags, Path},
 };
 
 /// View projects, and manage their roles' tokens
@@ -27,7 +27,7 @@ pub struct Command {
     #[command(subcommand)]
     action: Action,
     #[command(flatten)]
-    route: Route,
+    route: ConnectionFlags,
 }
 
 #[derive(clap::Subcommand)]
@@ -284,7 +284,7 @@ fn show_role(project: &AppProject, name: &str, output: Output) -> Result<()> {
     )];
     policies.extend_from_slice(&role.policies);
     let tokens = project.tokens(name);
-    for problem in Policy::faults_of_project(project) {
+    for problem in RbacPolicy::faults_of_project(project) {
         show::note(format_args!("warning: {problem}"));
     }
     if let Some(format) = output.format {

@@ -15,7 +15,7 @@ use tenant_server::api::repos::{Registration, Repository};
 
 use super::{
     show,
-    transport::{Client, Path, Route},
+    transport::{Client, ConnectionFlags, Path},
 };
 
 /// Register and list repositories' credentials
@@ -24,7 +24,7 @@ pub struct Command {
     #[command(subcommand)]
     action: Action,
     #[command(flatten)]
-    route: Route,
+    route: ConnectionFlags,
 }
 
 #[derive(clap::Subcommand)]

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use tandem_manifest::ObjectId;
 use tenant_model::application::status::{
-    OperationState, Outcome, ResourceStatus, Status, TaskResult,
+    OperationState, ResourceStatus, Status, TaskOutcome, TaskResult,
 };
 
 /// What is known of one object or hook.
@@ -104,7 +104,7 @@ fn why_it_remains<'a>(
         .into_iter()
         .flat_map(|state| &state.sync_result.resources);
     let explains = |outcome| {
-        outcome == Outcome::PruneSkipped || (shown.is_some() && outcome != Outcome::Synced)
+        outcome == TaskOutcome::PruneSkipped || (shown.is_some() && outcome != TaskOutcome::Synced)
     };
     let result = results.find(|result| result.id == *id && result.status.is_some_and(explains));
     result.map_or("no longer declared; sync with --prune", |result| {

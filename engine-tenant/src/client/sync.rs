@@ -6,7 +6,7 @@ use serde_json::json;
 use tandem_service::cli::{self, Outcome};
 use tenant_model::application::{
     Application, credentials,
-    operation::{Selection, Strategy, Way},
+    operation::{Selection, Strategy, StrategyOptions},
     spec::Retry,
 };
 use tenant_server::api::operations::{RollbackBody, SyncBody, SyncOptionList};
@@ -124,7 +124,7 @@ impl SyncArgs {
     }
 
     fn body(&self) -> SyncBody {
-        let way = Some(Way { force: self.force });
+        let way = Some(StrategyOptions { force: self.force });
         let strategy = match self.strategy {
             StrategyName::Apply => Some(Strategy {
                 apply: way,
@@ -171,7 +171,7 @@ impl RollbackArgs {
         let requested = client
             .send(Method::POST, &path.join("rollback"), Some(json!(body)))
             .await?;
-        if let Some(notice) = credentials::notice_for_rollback(&requested, id) {
+        if let Some(notice) = credentials::rollback_warning(&requested, id) {
             cli::print_note(notice);
         }
         self.flags

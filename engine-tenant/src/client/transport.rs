@@ -33,7 +33,7 @@ const RESPONSE_TIMEOUT: Duration = Duration::from_secs(180);
 /// The flags that say how to reach the engine.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
-pub struct Route {
+pub struct ConnectionFlags {
     /// The engine's API, as a URL or HOST:PORT [default: use the kubeconfig]
     #[arg(long, global = true, env = "ARGOCD_SERVER", value_name = "URL")]
     server: Option<String>,
@@ -98,7 +98,7 @@ fn given(text: &Option<String>) -> Option<String> {
         .map(String::from)
 }
 
-impl Route {
+impl ConnectionFlags {
     /// Whether it leads to the engine's API, and not to the cluster.
     pub fn is_remote(&self) -> bool {
         given(&self.server).is_some()

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use tandem_manifest::Object;
-use tenant_model::applicationset::{spec::Policy, status::Status};
+use tenant_model::applicationset::{spec::ApplicationsSync, status::Status};
 
 use crate::{Generation, Set, plan::plan};
 
@@ -38,8 +38,8 @@ impl Set {
         }
     }
 
-    fn policy_without_flags(&self) -> Policy {
-        Policy::choose(
+    fn policy_without_flags(&self) -> ApplicationsSync {
+        ApplicationsSync::choose(
             self.spec.sync_policy.applications_sync,
             self.configured.policy,
             self.configured.allows_override,

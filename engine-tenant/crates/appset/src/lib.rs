@@ -23,7 +23,7 @@ mod template;
 
 pub use self::{
     forecast::{DeletionForecast, RolloutPosition},
-    generate::{Generation, World, generate},
+    generate::{Generation, GeneratorContext, generate},
     generator::Generator,
     set::Set,
     steps::Steps,

@@ -9,10 +9,10 @@ use tandem_sync::Cluster;
 use tenant_model::configuration::CONFIG_MAP;
 use tenant_state::{
     health::Checks,
-    setting,
-    setting::Setting,
-    source::{Reader, Repositories},
+    source::{Repositories, SourceReader},
     store::Store,
+    watched_config,
+    watched_config::WatchedConfig,
 };
 
 use crate::notify::Notifications;
@@ -21,12 +21,12 @@ use crate::notify::Notifications;
 #[derive(Clone)]
 pub struct Integrations {
     /// Fetches and renders sources.
-    pub reader: Reader,
+    pub reader: SourceReader,
     /// Assesses objects' health.
-    pub checks: Setting<Checks>,
+    pub checks: WatchedConfig<Checks>,
     /// Notifies subscribers of events.
     pub notifications: Notifications,
-    repositories: Setting<Repositories>,
+    repositories: WatchedConfig<Repositories>,
 }
 
 /// Which settings have changed.
@@ -54,10 +54,10 @@ impl Integrations {
             ..Default::default()
         });
         let repositories =
-            Setting::follow(hub, Repositories::queries(namespace), Repositories::parse);
-        let checks = Setting::follow(
+            WatchedConfig::watch(hub, Repositories::queries(namespace), Repositories::parse);
+        let checks = WatchedConfig::watch(
             hub,
-            [setting::config_map(namespace, CONFIG_MAP)],
+            [watched_config::config_map(namespace, CONFIG_MAP)],
             |objects| {
                 objects
                     .first()
@@ -68,7 +68,7 @@ impl Integrations {
         let notifier = Notifier::default();
         notifier.register(service.registry());
         Self {
-            reader: Reader::new(mirrors, renderer, repositories.clone()),
+            reader: SourceReader::new(mirrors, renderer, repositories.clone()),
             checks,
             notifications: Notifications::start(
                 &hub.fenced(service.leading().check()),

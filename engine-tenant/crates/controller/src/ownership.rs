@@ -14,7 +14,7 @@ use std::{
 use parking_lot::Mutex;
 use tandem_manifest::{ObjectId, Owner};
 use tenant_model::{application::spec::Revisions, repo_url::RepoUrl};
-use tenant_state::{desired::Desired, scope::Scope};
+use tenant_state::{desired::Desired, scope::AppScope};
 use tokio::sync::Notify;
 
 /// How long a deletion waits for neighbours to read the same commit.
@@ -49,7 +49,7 @@ pub struct AppDeclaration {
 
 impl AppDeclaration {
     /// That of an Application that has yet to read its sources.
-    pub fn unread(scope: &Scope) -> Self {
+    pub fn unread(scope: &AppScope) -> Self {
         let sources = scope.settings.spec.from.list().iter();
         let urls = sources.filter_map(|source| source.get("repoURL")?.as_str());
         Self {
@@ -106,7 +106,7 @@ impl AppDeclaration {
 /// One spelling for each Git repository, chart repository and registry.
 fn repository(url: &str) -> Option<String> {
     tandem_source::git::normalize(url)
-        .or_else(|| Some(RepoUrl::of_charts(url).ok()?.normal().into()))
+        .or_else(|| Some(RepoUrl::of_charts(url).ok()?.normalised().into()))
 }
 
 #[derive(Default)]

@@ -19,7 +19,7 @@ use crate::{lenient, resource::impl_resource};
 #[derive(Clone)]
 pub struct AppProject {
     object: Arc<Object>,
-    parsed: OnceLock<Outline>,
+    parsed: OnceLock<ProjectOutline>,
 }
 
 impl_resource!(AppProject);
@@ -27,7 +27,7 @@ impl_resource!(AppProject);
 /// A project's spec, read field by field with its patterns as written. A field that is absent or
 /// malformed is empty.
 #[derive(Clone, Debug)]
-pub struct Outline {
+pub struct ProjectOutline {
     /// Free text.
     pub description: String,
     /// The repositories that Applications may read.
@@ -116,8 +116,9 @@ pub struct ListedToken {
 
 impl AppProject {
     /// The parts of the spec that can be read even if it is invalid.
-    pub fn outline(&self) -> &Outline {
-        self.parsed.get_or_init(|| Outline::read(self.raw_spec()))
+    pub fn outline(&self) -> &ProjectOutline {
+        self.parsed
+            .get_or_init(|| ProjectOutline::read(self.raw_spec()))
     }
 
     /// The first role of this name. A role that lacks a name is never found.
@@ -159,7 +160,7 @@ impl AppProject {
     }
 }
 
-impl Outline {
+impl ProjectOutline {
     fn read(spec: &Value) -> Self {
         let namespace_resource_whitelist = match &spec["namespaceResourceWhitelist"] {
             Value::Null => None,

@@ -12,8 +12,8 @@ use tandem_manifest::{Problem, code};
 /// A repository's URL that can be compared with others. It is displayed without a user or password.
 #[derive(Clone, PartialEq, Eq)]
 pub struct RepoUrl {
-    written: String,
-    normal: String,
+    fetch_url: String,
+    normalised: String,
     display: String,
     is_local: bool,
 }
@@ -27,8 +27,8 @@ impl RepoUrl {
             Some(parts) if !parts.scheme.eq_ignore_ascii_case("file") => parts,
             _ => {
                 return Ok(Self {
-                    written: url.into(),
-                    normal: normalise(url),
+                    fetch_url: url.into(),
+                    normalised: normalise(url),
                     display: url.into(),
                     is_local: true,
                 });
@@ -47,8 +47,8 @@ impl RepoUrl {
             _ => url.into(),
         };
         Ok(Self {
-            written: url.into(),
-            normal: normalise(url),
+            fetch_url: url.into(),
+            normalised: normalise(url),
             display,
             is_local: false,
         })
@@ -64,8 +64,8 @@ impl RepoUrl {
     }
 
     /// The address to fetch from. It may hold a password, so it is never shown.
-    pub fn written(&self) -> &str {
-        &self.written
+    pub fn fetch_url(&self) -> &str {
+        &self.fetch_url
     }
 
     /// Whether this is a path on the engine's own disk.
@@ -74,31 +74,32 @@ impl RepoUrl {
     }
 
     /// The normalised URL, which patterns are matched against.
-    pub fn normal(&self) -> &str {
-        &self.normal
+    pub fn normalised(&self) -> &str {
+        &self.normalised
     }
 
     /// Whether both name one repository.
-    pub fn is(&self, other: &Self) -> bool {
-        self.normal == other.normal
+    pub fn is_same_repo(&self, other: &Self) -> bool {
+        self.normalised == other.normalised
     }
 
     /// Whether this URL starts with `prefix`, with its final `/` if it has one, and is on the same
     /// host.
     pub fn is_under(&self, prefix: &Self) -> bool {
-        let Some(rest) = self.normal.strip_prefix(&prefix.normal) else {
+        let Some(rest) = self.normalised.strip_prefix(&prefix.normalised) else {
             return false;
         };
-        let ends_part = rest.is_empty() || rest.starts_with('/') || !prefix.written.ends_with('/');
+        let ends_part =
+            rest.is_empty() || rest.starts_with('/') || !prefix.fetch_url.ends_with('/');
         !self.is_local && ends_part && self.location().0 == prefix.location().0
     }
 
     /// The host with its port, and the path.
     pub fn location(&self) -> (&str, &str) {
         let rest = self
-            .normal
+            .normalised
             .split_once("://")
-            .map_or(&*self.normal, |(_, rest)| rest);
+            .map_or(&*self.normalised, |(_, rest)| rest);
         rest.split_once('/').unwrap_or((rest, ""))
     }
 }
@@ -235,12 +236,18 @@ mod tests {
             "HTTPS://Git.Example.com/Shop/web.git/",
             "https://ci@git.example.com.:443/shop/web/.git",
         ] {
-            assert_eq!(url(spelling).normal(), "https://git.example.com/shop/web");
+            assert_eq!(
+                url(spelling).normalised(),
+                "https://git.example.com/shop/web"
+            );
         }
-        assert!(url("git@example.com:shop/web.git").is(&url("ssh://git@example.com:22/shop/web")));
-        assert!(url("file:///srv/web/").is(&url("/srv/web")));
-        assert!(!url("/srv/web.git").is(&url("/srv/web")));
-        assert!(!url("http://example.com/web").is(&url("https://example.com/web")));
+        assert!(
+            url("git@example.com:shop/web.git")
+                .is_same_repo(&url("ssh://git@example.com:22/shop/web"))
+        );
+        assert!(url("file:///srv/web/").is_same_repo(&url("/srv/web")));
+        assert!(!url("/srv/web.git").is_same_repo(&url("/srv/web")));
+        assert!(!url("http://example.com/web").is_same_repo(&url("https://example.com/web")));
     }
 
     #[test]

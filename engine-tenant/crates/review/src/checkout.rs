@@ -14,7 +14,7 @@ use tandem_manifest::Problem;
 use tandem_review::listed;
 use tandem_source::{Entry, Tree, git::Snapshot, render::Folder};
 use tenant_model::repo_url::RepoUrl;
-use tenant_state::source::Reader;
+use tenant_state::source::SourceReader;
 
 use crate::platform::Platform;
 
@@ -119,7 +119,7 @@ impl Checkout {
     }
 
     /// Has `reader` read it in place of its repository.
-    pub(crate) fn add_to(self: &Arc<Self>, reader: Reader) -> Reader {
+    pub(crate) fn add_to(self: &Arc<Self>, reader: SourceReader) -> SourceReader {
         match &self.revision {
             Some(revision) => {
                 reader.with_checkout_of(self.url.clone(), revision.clone(), self.clone())
@@ -130,7 +130,7 @@ impl Checkout {
 
     /// Whether it is read in place of this revision of a repository.
     pub fn replaces(&self, url: &RepoUrl, revision: &str) -> bool {
-        self.url.is(url) && self.revision.as_ref().is_none_or(|own| own == revision)
+        self.url.is_same_repo(url) && self.revision.as_ref().is_none_or(|own| own == revision)
     }
 
     /// Whether anything has read it. If not, a review that passes says nothing about it.

@@ -4,12 +4,12 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use tandem_manifest::{Problem, code};
 use tenant_model::{cluster::Registration, configuration::Configuration, project::Project};
-use tenant_state::source::Reader;
+use tenant_state::source::SourceReader;
 
 /// Each iteration of an expansion builds a new one, since Applications may add to it.
 pub struct EngineConfig {
     pub configuration: Arc<Configuration>,
-    pub reader: Reader,
+    pub reader: SourceReader,
     pub clusters: Vec<Arc<Registration>>,
     /// By name. An invalid project has the problems that its Applications report.
     pub projects: BTreeMap<String, Result<Arc<Project>, Vec<Problem>>>,

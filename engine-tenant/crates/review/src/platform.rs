@@ -98,7 +98,7 @@ impl Platform {
             sources.filter(|source| source.chart.is_empty() && !source.repo_url.contains("{{"));
         let mut urls = Vec::<RepoUrl>::new();
         for url in written.flat_map(|source| RepoUrl::parse(&source.repo_url)) {
-            if !urls.iter().any(|known| known.is(&url)) {
+            if !urls.iter().any(|known| known.is_same_repo(&url)) {
                 urls.push(url);
             }
         }

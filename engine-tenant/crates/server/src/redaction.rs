@@ -18,15 +18,15 @@ use futures::{StreamExt, stream};
 use tandem_manifest::{Object, Problem, mask::Annotations, redact::known};
 use tandem_sync::Cluster;
 use tenant_model::configuration::CONFIG_MAP;
-use tenant_state::setting::{self, Setting};
+use tenant_state::watched_config::{self, WatchedConfig};
 
 use crate::api;
 
 /// Redacts every response of `routes`. `namespace` is the engine's.
-pub fn around(routes: Router, hub: &Cluster, namespace: &str) -> Router {
-    let annotations = Setting::follow(
+pub fn layer(routes: Router, hub: &Cluster, namespace: &str) -> Router {
+    let annotations = WatchedConfig::watch(
         hub,
-        [setting::config_map(namespace, CONFIG_MAP)],
+        [watched_config::config_map(namespace, CONFIG_MAP)],
         sensitive_annotations,
     );
     routes.layer(middleware::from_fn_with_state(annotations, redact))
@@ -50,7 +50,7 @@ fn sensitive_annotations(objects: &[Arc<Object>]) -> (Annotations, Vec<Problem>)
 }
 
 async fn redact(
-    State(annotations): State<Setting<Annotations>>,
+    State(annotations): State<WatchedConfig<Annotations>>,
     request: Request,
     next: Next,
 ) -> Response {

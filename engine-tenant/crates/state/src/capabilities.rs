@@ -10,7 +10,7 @@ use futures::future::join_all;
 use http::{HeaderValue, Request, StatusCode, header};
 use parking_lot::Mutex;
 use tandem_manifest::api_group;
-use tandem_source::render::Capabilities as Served;
+use tandem_source::render::Capabilities;
 use tandem_sync::{AGGREGATED_DISCOVERY, Cluster, Error};
 use tokio::time::timeout;
 
@@ -22,16 +22,16 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// One cluster's discovered version and APIs.
 #[derive(Default)]
-pub struct Offer {
+pub struct DiscoveredApis {
     /// What charts see as `.Capabilities`.
-    pub served: Arc<Served>,
+    pub served: Arc<Capabilities>,
     /// The API groups whose kinds are missing from that only because they have never answered.
     pub unread: Vec<String>,
 }
 
 #[derive(Default)]
 struct CacheEntry {
-    apis: Arc<Offer>,
+    apis: Arc<DiscoveredApis>,
     last_refresh: Option<(Instant, Result<(), Error>)>,
     /// The entity tag of the discovery document that `apis` matches, and when that was last
     /// confirmed.
@@ -40,11 +40,15 @@ struct CacheEntry {
 
 /// The cache, by the cluster's URL.
 #[derive(Default)]
-pub struct Capabilities(Mutex<HashMap<String, Arc<tokio::sync::Mutex<CacheEntry>>>>);
+pub struct DiscoveryCache(Mutex<HashMap<String, Arc<tokio::sync::Mutex<CacheEntry>>>>);
 
-impl Capabilities {
+impl DiscoveryCache {
     /// What a cluster serves, or served within the last minute.
-    pub async fn of(&self, server: &str, cluster: &Cluster) -> Result<Arc<Offer>, Error> {
+    pub async fn get_or_refresh(
+        &self,
+        server: &str,
+        cluster: &Cluster,
+    ) -> Result<Arc<DiscoveredApis>, Error> {
         self.entry_of(server)
             .lock()
             .await
@@ -54,12 +58,12 @@ impl Capabilities {
 
     /// What a cluster has served at some time `since`. While nothing changes that costs one
     /// conditional request, which the Applications of one poll share.
-    pub async fn since(
+    pub async fn refresh_since(
         &self,
         since: Instant,
         server: &str,
         cluster: &Cluster,
-    ) -> Result<Arc<Offer>, Error> {
+    ) -> Result<Arc<DiscoveredApis>, Error> {
         let entry = self.entry_of(server);
         let mut entry = entry.lock().await;
         if let Some((_, confirmed_at)) = &entry.etag
@@ -85,7 +89,7 @@ impl Capabilities {
 }
 
 impl CacheEntry {
-    async fn refresh_if_stale(&mut self, cluster: &Cluster) -> Result<Arc<Offer>, Error> {
+    async fn refresh_if_stale(&mut self, cluster: &Cluster) -> Result<Arc<DiscoveredApis>, Error> {
         match &self.last_refresh {
             Some((at, Ok(()))) if at.elapsed() < MAX_AGE => {}
             Some((at, Err(error))) if at.elapsed() < MAX_FAILURE_AGE => return Err(error.clone()),
@@ -134,7 +138,7 @@ async fn discovery_etag(cluster: &Cluster, old: Option<&HeaderValue>) -> Option<
 
 /// Reads a cluster's version and APIs. A group that does not answer keeps the kinds that it had
 /// `before`.
-async fn discover(cluster: &Cluster, before: &Served) -> Result<Offer, Error> {
+async fn discover(cluster: &Cluster, before: &Capabilities) -> Result<DiscoveredApis, Error> {
     let (version, groups) =
         tokio::try_join!(cluster.get_path("/version"), cluster.get_path("/apis"))?;
     let group_versions = group_versions(&groups);
@@ -165,11 +169,11 @@ async fn discover(cluster: &Cluster, before: &Served) -> Result<Offer, Error> {
     }
     api_versions.sort();
     let kube_version = version["gitVersion"].as_str().unwrap_or_default().into();
-    let served = Arc::new(Served {
+    let served = Arc::new(Capabilities {
         kube_version,
         api_versions,
     });
-    Ok(Offer { served, unread })
+    Ok(DiscoveredApis { served, unread })
 }
 
 /// Every `group/version` in the answer from `/apis`, and the core group's `v1`.

@@ -10,14 +10,14 @@ use tenant_model::{
     application::Application,
     appproject::AppProject,
     cluster, ignore,
-    project::{Place, Project},
+    project::{DestinationRef, Project},
     repo_url::RepoUrl,
-    rules::{directives::Directives, options::Options, retry, settings::Settings},
+    rules::{directives::Directives, options::SyncOptions, retry, settings::AppSettings},
 };
 
 use crate::{health::Checks, source};
 
-const PLACE: Place = Place {
+const PLACE: DestinationRef = DestinationRef {
     server: "https://kubernetes.default.svc",
     cluster: "in-cluster",
     namespace: "shop",
@@ -60,12 +60,12 @@ fn fuzzed_projects_are_read_or_refused() {
         let now = Timestamp::from_second(1_772_452_800).unwrap();
         assert!(
             project
-                .gate("web", PLACE, false, now)
-                .next_edge
+                .check_sync_windows("web", PLACE, false, now)
+                .next_change
                 .is_none_or(|edge| edge > now)
         );
         project.permits_app_namespace("team-a").ok();
-        project.notices();
+        project.warnings();
         true
     });
 }
@@ -117,7 +117,7 @@ fn fuzzed_applications_are_read_or_refused() {
     tandem_fuzz::values(&[spec], |spec| {
         let app = Application::new(object("Application", "web", "spec", spec));
         app.outline();
-        let Ok(settings) = Settings::of(&app) else {
+        let Ok(settings) = AppSettings::of(&app) else {
             return false;
         };
         settings.ignored.rules([("apps", "Deployment")]);
@@ -155,7 +155,7 @@ fn fuzzed_annotations_durations_and_paths_are_read_or_refused() {
         |annotations| {
             Directives::of(
                 &Object(json!({"metadata": {"annotations": annotations}})),
-                Options::default(),
+                SyncOptions::default(),
             )
             .is_ok()
         },
@@ -225,7 +225,7 @@ fn fuzzed_settings_are_read_or_refused() {
         "policy.default": "role:dev",
     });
     tandem_fuzz::values(&[policy], |data| {
-        tenant_model::rbac::Policy::of_platform(&[Arc::new(object(
+        tenant_model::rbac::RbacPolicy::of_platform(&[Arc::new(object(
             "ConfigMap",
             "argocd-rbac-cm",
             "data",

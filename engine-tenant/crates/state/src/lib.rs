@@ -14,10 +14,10 @@ pub mod informer;
 pub mod namespace;
 pub mod retained;
 pub mod scope;
-pub mod setting;
 pub mod source;
 pub mod store;
 pub mod undeclared;
+pub mod watched_config;
 
 #[cfg(test)]
 mod fuzzing;

@@ -3,9 +3,9 @@
 
 use tandem_manifest::{Object, ObjectId, Owner, Problem, code, ownership::Engine};
 use tandem_sync::{Kind, Patch, Write, applier::Preview, drift::declarable};
-use tenant_model::rules::{admit, admit::Declaration, options::Options};
+use tenant_model::rules::{admit, admit::Declaration, options::SyncOptions};
 
-use crate::scope::Scope;
+use crate::scope::AppScope;
 
 /// Why the destination Namespace cannot be created or updated.
 #[derive(Clone, Debug)]
@@ -20,7 +20,7 @@ pub enum Error {
 }
 
 /// Whether a sync with these options creates or updates the destination Namespace.
-pub fn is_managed(scope: &Scope, options: Options, declaration: &Declaration) -> bool {
+pub fn is_managed(scope: &AppScope, options: SyncOptions, declaration: &Declaration) -> bool {
     let name = scope.namespace();
     options.create_namespace
         && !name.is_empty()
@@ -28,7 +28,7 @@ pub fn is_managed(scope: &Scope, options: Options, declaration: &Declaration) ->
 }
 
 /// A dry run of [`ensure`].
-pub async fn preview(scope: &Scope) -> Result<Option<Preview>, Error> {
+pub async fn preview(scope: &AppScope) -> Result<Option<Preview>, Error> {
     ensure(scope, true, true).await
 }
 
@@ -37,7 +37,7 @@ pub async fn preview(scope: &Scope) -> Result<Option<Preview>, Error> {
 ///
 /// If the account may not read the Namespace, `can_watch_objects` is taken as proof that it exists.
 pub async fn ensure(
-    scope: &Scope,
+    scope: &AppScope,
     can_watch_objects: bool,
     dry_run: bool,
 ) -> Result<Option<Preview>, Error> {
@@ -55,7 +55,7 @@ pub async fn ensure(
         .managed_namespace_metadata
         .as_ref();
     let owner = live.as_ref().and_then(Owner::of);
-    let wanted = admit::namespace(scope.bounds(), metadata, owner.clone())
+    let wanted = admit::namespace(scope.admission(), metadata, owner.clone())
         .map_err(|problem| Error::Refused(problem.on(id.clone()), owner))?;
     let write = Write {
         dry_run,
@@ -70,7 +70,7 @@ pub async fn ensure(
             .map_err(failed)?;
         return Ok(Some(change(Some(live), &written)));
     }
-    let obstacle = match scope.bounds().permits(&id) {
+    let obstacle = match scope.admission().permits(&id) {
         Err(refusal) => refusal.message,
         Ok(()) => match create(scope, wanted, write).await {
             Ok(created) => return Ok(Some(change(None, &created))),
@@ -107,7 +107,7 @@ fn change(live: Option<&Object>, written: &Object) -> Preview {
 
 /// Managed metadata is written with a server-side apply, so that a later apply can remove it.
 async fn create(
-    scope: &Scope,
+    scope: &AppScope,
     wanted: Object,
     write: Write<'_>,
 ) -> Result<Object, tandem_sync::Error> {
@@ -121,7 +121,7 @@ async fn create(
 
 /// A server-side apply with `resource_version` as its precondition.
 async fn apply(
-    scope: &Scope,
+    scope: &AppScope,
     mut wanted: Object,
     resource_version: &str,
     write: Write<'_>,

@@ -7,16 +7,16 @@ use tandem_sync::Cluster;
 use tenant_model::{
     application::{Application, finalizers},
     cluster::{self, Registration},
-    project::{Place, Project},
+    project::{DestinationRef, Project},
     rules::{
-        admit::{self, Bounds},
-        settings::Settings,
+        admit::{self, AdmissionContext},
+        settings::AppSettings,
     },
 };
 
 use crate::{
     clusters::{Clusters, Connected},
-    retained::Origin,
+    retained::AppOrigin,
     source,
     store::Store,
 };
@@ -32,9 +32,9 @@ pub enum Error {
 
 /// What an Application may do, where, and as whom.
 #[derive(Clone)]
-pub struct Scope {
+pub struct AppScope {
     /// Its spec.
-    pub settings: Settings,
+    pub settings: AppSettings,
     /// Its project.
     pub project: Arc<Project>,
     /// Its cluster's URL.
@@ -58,7 +58,7 @@ fn project_error(problems: Vec<Problem>) -> Error {
     }
 }
 
-impl Scope {
+impl AppScope {
     /// Looks an Application up, or says why it can do nothing. Makes no request.
     pub fn of(
         app: &Application,
@@ -66,7 +66,7 @@ impl Scope {
         clusters: &Clusters,
         engine_namespace: &str,
     ) -> Result<Self, Error> {
-        let settings = Settings::of(app).map_err(Error::Invalid)?;
+        let settings = AppSettings::of(app).map_err(Error::Invalid)?;
         let project = store
             .project(&settings.spec.project)
             .map_err(project_error)?;
@@ -92,7 +92,7 @@ impl Scope {
             engine_namespace,
             registration,
         };
-        let account = admit::application(scope.bounds(), app.namespace())
+        let account = admit::application(scope.admission(), app.namespace())
             .map_err(|problem| Error::Invalid(vec![problem]))?;
         // The commit that deletes an Application may remove its repository from the project too.
         if !app.is_terminating() || finalizers::has_hooks(app) {
@@ -110,8 +110,8 @@ impl Scope {
     }
 
     /// The destination.
-    pub fn place(&self) -> Place<'_> {
-        Place {
+    pub fn destination(&self) -> DestinationRef<'_> {
+        DestinationRef {
             server: &self.server,
             cluster: &self.registration.name,
             namespace: self.namespace(),
@@ -119,10 +119,10 @@ impl Scope {
     }
 
     /// What must be known about its objects once it is gone.
-    pub fn origin(&self) -> Origin {
+    pub fn origin(&self) -> AppOrigin {
         let project = self.project.name().into();
         let server = self.server.clone();
-        Origin {
+        AppOrigin {
             project,
             server,
             destination_namespace: self.namespace().into(),
@@ -130,10 +130,10 @@ impl Scope {
     }
 
     /// What admission needs.
-    pub fn bounds(&self) -> Bounds<'_> {
-        Bounds {
+    pub fn admission(&self) -> AdmissionContext<'_> {
+        AdmissionContext {
             project: &self.project,
-            place: self.place(),
+            destination: self.destination(),
             cluster: Some(&self.registration),
             engine_namespace: &self.engine_namespace,
         }

@@ -14,7 +14,7 @@ use tenant_model::applicationset::{
 };
 
 use self::show::{print_list, print_set};
-use crate::client::{Path, Route};
+use crate::client::{ConnectionFlags, Path};
 
 /// It is not one of kubectl's, so that the root engine leaves these annotations on a set that it
 /// owns.
@@ -26,7 +26,7 @@ pub struct Command {
     #[command(subcommand)]
     action: Action,
     #[command(flatten)]
-    route: Route,
+    route: ConnectionFlags,
 }
 
 #[derive(clap::Subcommand)]

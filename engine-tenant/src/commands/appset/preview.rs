@@ -19,20 +19,20 @@ use tandem_source::{
     render::{self, Folder, Renderer},
 };
 use tandem_sync::{Cluster, Kind};
-use tenant_appset::{Set, World, generate};
+use tenant_appset::{GeneratorContext, Set, generate};
 use tenant_model::{
     applicationset::{API_VERSION, ApplicationSet, KIND},
     appproject::AppProject,
     cluster::{self, registered},
     configuration::{CONFIG_MAP, Configuration, PARAMETERS},
-    project::{Project, Written},
+    project::{ParsedProjects, Project},
     repo_url::RepoUrl,
     schema::project_kind,
 };
 use tenant_state::{
-    setting,
-    setting::Setting,
-    source::{Reader, Repositories},
+    source::{Repositories, SourceReader},
+    watched_config,
+    watched_config::WatchedConfig,
 };
 use tokio::time::timeout;
 
@@ -106,7 +106,7 @@ impl Preview {
         for (manifest, set) in manifests.iter().zip(sets) {
             let locate = |problem: Problem| problem.in_manifest(manifest);
             let set = match set {
-                Ok(set) => set.under(&configuration.sets),
+                Ok(set) => set.with_engine_settings(&configuration.sets),
                 Err(errors) => {
                     problems.extend(errors.into_iter().map(locate));
                     continue;
@@ -130,7 +130,7 @@ impl Preview {
         &self,
         namespace: &str,
         stored: anyhow::Result<Vec<Object>>,
-    ) -> anyhow::Result<(World, Arc<Configuration>)> {
+    ) -> anyhow::Result<(GeneratorContext, Arc<Configuration>)> {
         let clusters = match &stored {
             Ok(stored) => Ok(registered(
                 stored.iter().filter(|object| is_cluster_secret(object)),
@@ -155,7 +155,7 @@ impl Preview {
             .into_iter()
             .partition(|object| object.kind() == "AppProject");
         settings.retain(|object| !is_cluster_secret(object));
-        let context = World {
+        let context = GeneratorContext {
             engine_namespace: namespace.into(),
             reader: self.reader(&settings)?.for_generators(&configuration.sets),
             clusters,
@@ -167,13 +167,13 @@ impl Preview {
     }
 
     /// A reader with the repository credentials among `settings`, and the checkouts.
-    fn reader(&self, settings: &[Arc<Object>]) -> anyhow::Result<Reader> {
+    fn reader(&self, settings: &[Arc<Object>]) -> anyhow::Result<SourceReader> {
         let cache = cache_dir("appset", None)?;
         let (repositories, _) = Repositories::parse(settings);
-        let mut reader = Reader::new(
+        let mut reader = SourceReader::new(
             Mirrors::new(git::Settings::new(cache.join("git"))),
             Renderer::new(render::Settings::default()),
-            Setting::fixed(repositories),
+            WatchedConfig::fixed(repositories),
         );
         for (url, folder) in &self.checkout {
             reader = reader.with_checkout(url.clone(), Arc::new(Folder::new(folder)));
@@ -213,7 +213,7 @@ fn valid_projects(
     configuration: &Arc<Configuration>,
     namespace: &str,
 ) -> Vec<Arc<Project>> {
-    let written: Written = objects
+    let written: ParsedProjects = objects
         .into_iter()
         .map(AppProject::from)
         .map(|project| (project.name().into(), Project::parse(&project, namespace)))
@@ -221,7 +221,7 @@ fn valid_projects(
     written
         .values()
         .flatten()
-        .filter_map(|project| project.under(configuration, &written).ok())
+        .filter_map(|project| project.with_configuration(configuration, &written).ok())
         .map(Arc::new)
         .collect()
 }
@@ -246,7 +246,8 @@ async fn list_from(hub: &Cluster, namespace: &str) -> anyhow::Result<Vec<Object>
     let secrets = Kind::namespaced("v1", "Secret", "secrets");
     let mut objects = hub.list(&secrets, namespace, cluster::SELECTOR).await?;
     objects.extend(hub.list(&project_kind(), namespace, "").await?);
-    let config_maps = [CONFIG_MAP, PARAMETERS].map(|name| setting::config_map(namespace, name));
+    let config_maps =
+        [CONFIG_MAP, PARAMETERS].map(|name| watched_config::config_map(namespace, name));
     for query in Repositories::queries(namespace).chain(config_maps) {
         let kind = hub.kind(&query.api_version, &query.kind).await?;
         for object in hub.list(&kind, namespace, &query.labels).await? {

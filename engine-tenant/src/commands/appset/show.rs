@@ -50,7 +50,7 @@ fn state(status: &Status) -> &'static str {
         (ConditionKind::DeletionHeld, "DeletionHeld"),
         (ConditionKind::RolloutStalled, "Stalled"),
     ] {
-        if status.holds(&kind).is_some() {
+        if status.true_condition(&kind).is_some() {
             return word;
         }
     }
@@ -84,7 +84,7 @@ fn summary(set: &ApplicationSet) -> Table {
         ConditionKind::RolloutProgressing,
         ConditionKind::InvalidRolloutConfig,
     ] {
-        if let Some(condition) = status.holds(&kind) {
+        if let Some(condition) = status.true_condition(&kind) {
             table.row([&format!("{kind}:"), &condition.message]);
         }
     }

@@ -218,7 +218,7 @@ fn ambiguous_checkout_notes(expansion: &Expansion, checkouts: &[Arc<Checkout>]) 
     {
         let names: BTreeSet<_> = revisions
             .iter()
-            .filter(|(url, _)| url.is(&checkout.url))
+            .filter(|(url, _)| url.is_same_repo(&checkout.url))
             .map(|(_, name)| name.clone())
             .collect();
         if names.len() > 1 {

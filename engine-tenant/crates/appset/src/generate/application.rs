@@ -12,7 +12,7 @@ use serde_json::{Map, Value, json};
 use tandem_manifest::{Object, ownership, ownership::CASCADE};
 use tenant_model::{
     application::Application, applicationset::API_VERSION, metadata::Metadata,
-    rules::settings::Settings, schema,
+    rules::settings::AppSettings, schema,
 };
 
 use super::missing;
@@ -126,7 +126,7 @@ fn check(app: &Application) -> Result<(), Error> {
     if app.0.to_string().len() > MAX_BYTES {
         return Err(Error::TooLarge);
     }
-    if let Err(problems) = Settings::of(app) {
+    if let Err(problems) = AppSettings::of(app) {
         let messages = problems.into_iter().map(|problem| problem.message);
         return Err(Error::InvalidSpec(messages.collect()));
     }

@@ -16,7 +16,7 @@ use tandem_source::Tree;
 use tenant_model::{
     appproject::AppProject, cluster::Registration, project::Project, repo_url::RepoUrl,
 };
-use tenant_state::source::{Contents, Reader};
+use tenant_state::source::{Contents, SourceReader};
 use tokio::{runtime::Handle, task::spawn_blocking};
 
 use super::{Generation, Inputs, error::Error, expand::expand};
@@ -24,11 +24,11 @@ use crate::Set;
 
 /// All that generators depend on besides the set: repositories, clusters and projects.
 #[derive(Clone)]
-pub struct World {
+pub struct GeneratorContext {
     /// The engine's namespace.
     pub engine_namespace: String,
     /// Reads repositories.
-    pub reader: Reader,
+    pub reader: SourceReader,
     /// The registered clusters, or why they are not known.
     pub clusters: Result<Vec<Arc<Registration>>, Problem>,
     /// The valid projects, by name.
@@ -49,7 +49,7 @@ pub struct RepositoryRead {
 }
 
 /// Runs a set's generators and templates, on a thread that may block.
-pub async fn generate(set: &Set, context: &World) -> Generation {
+pub async fn generate(set: &Set, context: &GeneratorContext) -> Generation {
     let inputs = SetInputs {
         set: set.clone(),
         context: context.clone(),
@@ -70,10 +70,10 @@ pub async fn generate(set: &Set, context: &World) -> Generation {
         .unwrap_or_else(|_| Generation::failed(&Error::Panicked))
 }
 
-impl World {
+impl GeneratorContext {
     /// Resolves the revisions that a generation read again, which may fetch them, and returns
     /// whether all are unchanged.
-    pub async fn confirms(&self, set: &Set, generation: &Generation) -> bool {
+    pub async fn revalidate_reads(&self, set: &Set, generation: &Generation) -> bool {
         for read in &generation.reads {
             let snapshot = self.snapshot(set, &read.url, &read.revision).await;
             if snapshot.map(|contents| contents.revision) != read.commit {
@@ -190,7 +190,7 @@ struct Fetched {
 /// see the same commit.
 struct SetInputs {
     set: Set,
-    context: World,
+    context: GeneratorContext,
     runtime: Handle,
     fetched: RefCell<Vec<Fetched>>,
 }
@@ -232,7 +232,7 @@ impl Inputs for SetInputs {
             );
             return Err(Problem::new(code::APP_NAMESPACE_NOT_PERMITTED, message));
         }
-        clusters.retain(|cluster| projects.iter().any(|project| cluster.is_open_to(project)));
+        clusters.retain(|cluster| projects.iter().any(|project| cluster.is_usable_by(project)));
         Ok(clusters)
     }
 

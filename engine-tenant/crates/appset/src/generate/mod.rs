@@ -26,7 +26,7 @@ use tandem_manifest::{Problem, code};
 use tandem_source::Tree;
 use tenant_model::{application::Application, cluster::Registration};
 
-pub use self::context::{World, generate};
+pub use self::context::{GeneratorContext, generate};
 
 /// What generators read. Calls may block.
 trait Inputs {
@@ -66,7 +66,7 @@ impl Generation {
 
     /// The first problem that is not known to be about an Application that `exists`. A rollout
     /// cannot tell which step lacks an Application because of it.
-    pub fn gap(&self, exists: impl Fn(&str) -> bool) -> Option<&Problem> {
+    pub fn missing_application_problem(&self, exists: impl Fn(&str) -> bool) -> Option<&Problem> {
         // If a valid element has the name too, the existing Application is that element's.
         let is_generated = |name: &str| self.applications.iter().any(|app| app.name() == name);
         for (index, problem) in self.problems.iter().enumerate() {

@@ -24,7 +24,7 @@ impl Plan {
     /// generators' result only because its project or its cluster is unavailable just now, and its
     /// cascading deletion would run as soon as that is back. Also drops the creation of an
     /// Application in a project that is being deleted.
-    pub fn spare(
+    pub fn defer_unsafe_writes(
         &mut self,
         projects: &[Arc<Project>],
         clusters: Result<&[Arc<Registration>], &Problem>,
@@ -34,7 +34,7 @@ impl Plan {
                 && let Err(problem) = project.permits_joining(&app)
             {
                 self.problems.push(problem.on(app.id()));
-                self.is_short = true;
+                self.lacks_applications = true;
                 self.delete.clear();
             } else {
                 self.create.push(app);
@@ -83,7 +83,7 @@ fn check_cascade(
         let cause = format!("its project is missing or invalid; {REMEDY}");
         return wait(code::INVALID_PROJECT, &cause);
     };
-    if !cluster.is_open_to(project) {
+    if !cluster.is_usable_by(project) {
         let cause = format!(
             "its project may not use the cluster {}; {REMEDY}",
             cluster.name

@@ -92,7 +92,7 @@ fn verdicts(world: &World, policy: Policy, approval: Approval) -> Vec<(ObjectId,
 
 /// Those of `apps` whose deletion may begin now. With `deletionOrder: Reverse`, a step waits until
 /// the later steps' Applications no longer exist.
-pub fn next_to_go(set: &Set, mut apps: Vec<Arc<Application>>) -> Vec<Arc<Application>> {
+pub fn next_to_delete(set: &Set, mut apps: Vec<Arc<Application>>) -> Vec<Arc<Application>> {
     if let Some(steps) = &set.steps
         && steps.deletes_in_reverse
     {

@@ -16,7 +16,7 @@ use tandem_prune::{Batch, Permit};
 use tenant_model::{
     application::{Application, finalizers::cascades},
     applicationset::{
-        spec::Policy,
+        spec::ApplicationsSync,
         status::{Deletion, Status},
     },
 };
@@ -26,7 +26,7 @@ use self::{
     update::{check_adoption, updated, with_owner},
 };
 pub use self::{
-    deletion::{next_to_go, without_cascade},
+    deletion::{next_to_delete, without_cascade},
     update::is_owned,
 };
 use crate::{Set, generate::Generation};
@@ -47,7 +47,7 @@ pub struct Plan {
     pub problems: Vec<Problem>,
     /// Whether the set generates an Application that it cannot write. That may be an existing one
     /// under a new name, so none is deleted.
-    pub is_short: bool,
+    pub lacks_applications: bool,
     /// A deletion of most of the set, held or approved.
     pub deletion: Option<Deletion>,
     /// How many Applications the set had when it last had none to delete.
@@ -56,7 +56,7 @@ pub struct Plan {
 
 impl Plan {
     /// The plan of a set that is being deleted, and deletes these Applications with it.
-    pub fn to_delete(apps: Vec<Arc<Application>>) -> Self {
+    pub fn for_deleted_set(apps: Vec<Arc<Application>>) -> Self {
         Self {
             permits: permits(&apps, tandem_prune::Policy::OwnerDeleted, Approval::Absent),
             delete: apps,
@@ -68,7 +68,7 @@ impl Plan {
     fn add_existing(
         &mut self,
         set: &Set,
-        policy: Policy,
+        policy: ApplicationsSync,
         wanted: &Application,
         live: &Application,
     ) {
@@ -94,7 +94,7 @@ impl Plan {
 /// `live` is every Application in the set's namespace, and `before` the set's stored status.
 pub fn plan(
     set: &Set,
-    policy: Policy,
+    policy: ApplicationsSync,
     wanted: &Generation,
     live: &[Arc<Application>],
     before: &Status,
@@ -123,8 +123,8 @@ pub fn plan(
         .withheld
         .iter()
         .all(|name| ungenerated.contains_key(name.as_str()));
-    plan.is_short = !plan.problems.is_empty() || !all_withheld_exist;
-    if set.preserves && (policy.updates() || policy.deletes()) {
+    plan.lacks_applications = !plan.problems.is_empty() || !all_withheld_exist;
+    if set.preserves_resources && (policy.updates() || policy.deletes()) {
         for app in ungenerated.values() {
             plan.update.extend(without_cascade(app));
         }
@@ -148,7 +148,7 @@ pub fn plan(
     // Applications that were created since do not count. Otherwise renaming them all would look
     // like deleting only half.
     plan.baseline = before.baseline.unwrap_or(owned_count).min(owned_count);
-    if wanted.is_incomplete || plan.is_short {
+    if wanted.is_incomplete || plan.lacks_applications {
         return plan;
     }
 
@@ -160,9 +160,9 @@ pub fn plan(
     };
     plan.permits = permits(&to_delete, prune_policy, approval);
     if !awaits_recreation {
-        for app in next_to_go(set, prune_candidates) {
+        for app in next_to_delete(set, prune_candidates) {
             // The update above has to remove the finalizer first.
-            let would_lose_objects = set.preserves && cascades(&app);
+            let would_lose_objects = set.preserves_resources && cascades(&app);
             if plan.permits.contains_key(&app.id()) && !would_lose_objects {
                 plan.delete.push(app);
             }

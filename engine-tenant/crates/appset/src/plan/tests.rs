@@ -56,7 +56,7 @@ fn summary(plan: &Plan) -> String {
 /// The plan of a set that has no status yet, under the default policy.
 fn first_plan(set: &Set, wanted: &Generation, live: &[Arc<Application>]) -> Plan {
     let status = Status::default();
-    plan(set, Policy::Sync, wanted, live, &status)
+    plan(set, ApplicationsSync::Sync, wanted, live, &status)
 }
 
 fn status_after(plan: Plan) -> Status {
@@ -77,10 +77,10 @@ fn the_policy_decides_what_is_done_besides_creating() {
     );
     live.push(shared(app("unrelated", json!({}))));
     for (policy, expected) in [
-        (Policy::Sync, "+d ~b -c"),
-        (Policy::CreateOnly, "+d"),
-        (Policy::CreateUpdate, "+d ~b"),
-        (Policy::CreateDelete, "+d -c"),
+        (ApplicationsSync::Sync, "+d ~b -c"),
+        (ApplicationsSync::CreateOnly, "+d"),
+        (ApplicationsSync::CreateUpdate, "+d ~b"),
+        (ApplicationsSync::CreateDelete, "+d -c"),
     ] {
         assert_eq!(
             summary(&plan(
@@ -181,7 +181,7 @@ fn no_cascade_is_left_waiting_for_a_project_or_cluster_to_come_back() {
             delete: vec![shared(app)],
             ..Plan::default()
         };
-        plan.spare(
+        plan.defer_unsafe_writes(
             &projects,
             if cluster == "unread" {
                 Err(&unread)
@@ -199,10 +199,10 @@ fn no_cascade_is_left_waiting_for_a_project_or_cluster_to_come_back() {
 fn a_preserving_set_removes_the_finalizer_before_deleting_unless_its_template_names_it() {
     let finalizer = format!("{CASCADE}/background");
     for (named, policy, expected) in [
-        (json!([]), Policy::Sync, "~c"),
-        (json!([]), Policy::CreateDelete, "~c"),
-        (json!([]), Policy::CreateOnly, ""),
-        (json!([finalizer]), Policy::Sync, "-c"),
+        (json!([]), ApplicationsSync::Sync, "~c"),
+        (json!([]), ApplicationsSync::CreateDelete, "~c"),
+        (json!([]), ApplicationsSync::CreateOnly, ""),
+        (json!([finalizer]), ApplicationsSync::Sync, "-c"),
     ] {
         let template = json!({"metadata": {"finalizers": named}});
         let set =
@@ -230,21 +230,33 @@ fn renaming_everything_stays_held_until_that_very_deletion_is_approved() {
     let status = status_after(first);
     let live = stored(&set, "a b x y");
     assert_eq!(
-        summary(&plan(&set, Policy::Sync, &wanted("x y"), &live, &status)),
+        summary(&plan(
+            &set,
+            ApplicationsSync::Sync,
+            &wanted("x y"),
+            &live,
+            &status
+        )),
         ""
     );
     set.approval = status.deletion.clone().unwrap().id;
     assert_eq!(
-        summary(&plan(&set, Policy::Sync, &wanted("x"), &live, &status)),
+        summary(&plan(
+            &set,
+            ApplicationsSync::Sync,
+            &wanted("x"),
+            &live,
+            &status
+        )),
         ""
     );
-    let approved = plan(&set, Policy::Sync, &wanted("x y"), &live, &status);
+    let approved = plan(&set, ApplicationsSync::Sync, &wanted("x y"), &live, &status);
     assert_eq!(summary(&approved), "-a -b");
     let status = status_after(approved);
     assert_eq!(
         summary(&plan(
             &set,
-            Policy::Sync,
+            ApplicationsSync::Sync,
             &wanted(""),
             &stored(&set, "b"),
             &status
@@ -260,7 +272,7 @@ fn applications_count_towards_the_baseline_from_the_reconcile_that_creates_them(
     assert_eq!(
         summary(&plan(
             &set,
-            Policy::Sync,
+            ApplicationsSync::Sync,
             &wanted("a"),
             &stored(&set, "a b"),
             &status
@@ -285,7 +297,7 @@ fn in_reverse_order_a_step_waits_until_the_later_ones_are_gone() {
     };
     let next = |apps| {
         Vec::from_iter(
-            next_to_go(&set, apps)
+            next_to_delete(&set, apps)
                 .iter()
                 .map(|app| app.name().to_owned()),
         )
@@ -373,7 +385,7 @@ fn nothing_is_created_in_a_project_that_is_being_deleted() {
     let projects = [Arc::new(project)];
     for (names, expected, problems) in [("a b", "-c", 0), ("a b renamed", "", 1)] {
         let mut plan = first_plan(&set, &wanted(names), &stored(&set, "a b c"));
-        plan.spare(&projects, Ok(&[]));
+        plan.defer_unsafe_writes(&projects, Ok(&[]));
         assert_eq!(
             (&*summary(&plan), plan.problems.len()),
             (expected, problems)

@@ -4,7 +4,7 @@ use serde_json::json;
 use tandem_manifest::{Object, Owner};
 use tenant_model::{
     application::{APPROVED, Application, DELETION_APPROVED, REFRESH},
-    applicationset::{API_VERSION, KIND, spec::Policy},
+    applicationset::{API_VERSION, KIND, spec::ApplicationsSync},
     metadata::Metadata,
 };
 
@@ -46,7 +46,7 @@ pub fn is_owned(app: &Object, uid: &str) -> bool {
 /// to take over someone else's Application.
 pub fn check_adoption(
     set: &Set,
-    policy: Policy,
+    policy: ApplicationsSync,
     wanted: &Application,
     live: &Application,
 ) -> Result<(), AdoptionError> {

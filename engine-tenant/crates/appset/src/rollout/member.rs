@@ -13,20 +13,20 @@ use tenant_model::{
     rules::progress::after,
 };
 
-use super::{Aim, NoTarget};
+use super::{NoTarget, RolloutTarget};
 
 /// How long the rollout waits before it retries a sync that was refused, or that lacked a
 /// permission or a Namespace.
 const RETRY_DELAY: Duration = Duration::from_secs(30);
 
 /// One of the set's Applications.
-pub struct Member {
+pub struct RolloutMember {
     /// As it is stored, or as it will be if it does not exist yet.
     pub app: Arc<Application>,
     /// What it should reach, or why that is not known.
-    pub target: Result<Aim, NoTarget>,
+    pub target: Result<RolloutTarget, NoTarget>,
     /// Why a sync window forbids a sync now.
-    pub closed: Option<String>,
+    pub closed_window: Option<String>,
 }
 
 /// Only [`MemberState::Complete`] lets a later step start.
@@ -55,7 +55,7 @@ pub enum MemberState {
     Complete(String),
 }
 
-impl Member {
+impl RolloutMember {
     /// Whether it is unhealthy, or its last sync has failed.
     pub(super) fn is_broken(&self) -> bool {
         let overview = self.app.overview();
@@ -104,13 +104,13 @@ impl Member {
     }
 
     /// Whether a sync to `target` has been requested. The status may still show the one before it.
-    fn has_request_for(&self, target: &Aim) -> bool {
+    fn has_request_for(&self, target: &RolloutTarget) -> bool {
         matches!(self.app.operation(), Some(Ok(requested)) if target.is_target_of(requested))
     }
 }
 
 /// The state of an Application that has been compared at the target, and runs no operation.
-fn idle_state(target: &Aim, status: &Status, now: Timestamp) -> MemberState {
+fn idle_state(target: &RolloutTarget, status: &Status, now: Timestamp) -> MemberState {
     if let Some(hold) = &status.hold
         && hold.blocks()
     {
@@ -174,7 +174,7 @@ fn idle_state(target: &Aim, status: &Status, now: Timestamp) -> MemberState {
 }
 
 /// Whether an operation is the rollout's sync to `target`, and was not superseded by another.
-fn is_rollout_sync(target: &Aim, state: &OperationState) -> bool {
+fn is_rollout_sync(target: &RolloutTarget, state: &OperationState) -> bool {
     target.is_target_of(&state.operation) && failure_cause(state) != Some(&Cause::Overtaken)
 }
 
@@ -184,7 +184,7 @@ fn failure_cause(state: &OperationState) -> Option<&Cause> {
 
 /// A hook can fail, or be terminated, after every object has been applied. Such a sync has to run
 /// again although nothing is out of sync.
-fn is_unfinished(target: &Aim, last: &OperationState) -> bool {
+fn is_unfinished(target: &RolloutTarget, last: &OperationState) -> bool {
     let sync = &last.operation.sync;
     let was_at_target =
         last.sync_result.at.list() == target.revisions && !sync.dry_run && !sync.is_partial();
@@ -224,7 +224,7 @@ fn synced_state(status: &Status, note: String) -> MemberState {
     }
 }
 
-fn unpruned_note(target: &Aim, first: &ObjectId, count: usize) -> String {
+fn unpruned_note(target: &RolloutTarget, first: &ObjectId, count: usize) -> String {
     let remedy = if target.prunes() {
         "see the Application"
     } else {

@@ -20,12 +20,12 @@ use tenant_model::{
     rules::progress::after,
 };
 
-pub use self::{
-    member::Member,
-    target::{Aim, NoTarget},
-    wait::Halt,
-};
 use self::{member::MemberState, row::Row, wait::Wait};
+pub use self::{
+    member::RolloutMember,
+    target::{NoTarget, RolloutTarget},
+    wait::HaltReason,
+};
 use crate::{Set, Steps};
 
 /// How many Applications a status names as blocking, or as unselected.
@@ -49,7 +49,7 @@ pub struct Decision {
     /// Whether the current step has failed, or is past its deadline.
     pub is_stalled: bool,
     /// When the decision changes even if nothing else does.
-    pub next: Option<Timestamp>,
+    pub requeue_at: Option<Timestamp>,
 }
 
 /// The first step that has an incomplete Application.
@@ -58,21 +58,21 @@ struct CurrentStep<'a> {
     index: Option<usize>,
     rows: Vec<&'a Row<'a>>,
     max_update: usize,
-    halt: Option<Halt<'a>>,
+    halt: Option<HaltReason<'a>>,
 }
 
 /// Decides what to do now. `before` is the set's stored status.
 pub fn decide(
     set: &Set,
     steps: &Steps,
-    members: &[Member],
-    halt: Option<Halt>,
+    members: &[RolloutMember],
+    halt: Option<HaltReason>,
     before: &Status,
     now: Timestamp,
 ) -> Decision {
     let rows = rows(steps, members, before, now);
     let halt = if set.is_paused {
-        Some(Halt::Paused)
+        Some(HaltReason::Paused)
     } else {
         halt
     };
@@ -112,7 +112,7 @@ pub fn decide(
 
 fn rows<'a>(
     steps: &Steps,
-    members: &'a [Member],
+    members: &'a [RolloutMember],
     before: &'a Status,
     now: Timestamp,
 ) -> Vec<Row<'a>> {
@@ -133,7 +133,7 @@ fn rows<'a>(
 }
 
 impl<'a> CurrentStep<'a> {
-    fn find(steps: &Steps, rows: &'a [Row<'a>], halt: Option<Halt<'a>>) -> Self {
+    fn find(steps: &Steps, rows: &'a [Row<'a>], halt: Option<HaltReason<'a>>) -> Self {
         let incomplete = rows.iter().filter(|row| !row.is_complete());
         let Some(index) = incomplete.filter_map(|row| row.step).min() else {
             return Self {
@@ -159,7 +159,7 @@ impl<'a> CurrentStep<'a> {
             return Vec::new();
         }
         let mut candidates = self.rows.clone();
-        candidates.retain(|row| row.needs_sync() && row.member.closed.is_none());
+        candidates.retain(|row| row.needs_sync() && row.member.closed_window.is_none());
         candidates.sort_by_key(|row| (!row.member.is_broken(), row.name()));
         // One that is syncing to an old target counts against the limit already.
         let (restarting, new): (Vec<&Row>, Vec<&Row>) =
@@ -183,7 +183,7 @@ impl<'a> CurrentStep<'a> {
             ))
         } else if let Some(halt) = self.halt {
             halt.wait()
-        } else if let Some(closed_window) = &row.member.closed {
+        } else if let Some(closed_window) = &row.member.closed_window {
             Wait::plain(format!("waits: {closed_window}"))
         } else {
             Wait::plain(format!(
@@ -200,7 +200,7 @@ impl<'a> CurrentStep<'a> {
             && self
                 .rows
                 .iter()
-                .any(|row| !row.is_complete() && row.member.closed.is_none())
+                .any(|row| !row.is_complete() && row.member.closed_window.is_none())
     }
 
     /// A digest of its Applications' targets.
@@ -241,7 +241,7 @@ impl Decision {
     }
 
     fn requeue_by(&mut self, time: Timestamp) {
-        self.next = Some(self.next.map_or(time, |earlier| earlier.min(time)));
+        self.requeue_at = Some(self.requeue_at.map_or(time, |earlier| earlier.min(time)));
     }
 
     /// Reports the current step, and the Applications that block it.

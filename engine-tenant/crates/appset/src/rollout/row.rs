@@ -4,15 +4,15 @@
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use tenant_model::{
     application::status::shorten,
-    applicationset::status::{Progress, Stage, StepNumber},
+    applicationset::status::{Progress, RolloutStage, StepNumber},
 };
 
-use super::{Member, member::MemberState, wait::Wait};
+use super::{RolloutMember, member::MemberState, wait::Wait};
 
 const SYNC_REQUESTED: &str = "its sync has been requested";
 
 pub struct Row<'a> {
-    pub member: &'a Member,
+    pub member: &'a RolloutMember,
     /// The index of its step. `None` if no step selects it.
     pub step: Option<usize>,
     pub state: MemberState,
@@ -40,7 +40,7 @@ impl<'a> Row<'a> {
             Err(_) => true,
         };
         let is_rolled_back = matches!(self.state, MemberState::RolledBack(_));
-        is_same_target && !is_rolled_back && before.status == Stage::Healthy
+        is_same_target && !is_rolled_back && before.status == RolloutStage::Healthy
     }
 
     pub fn needs_sync(&self) -> bool {
@@ -62,7 +62,10 @@ impl<'a> Row<'a> {
             MemberState::Unknown(_) | MemberState::Stale => {
                 self.member.app.has_operation()
                     || self.before.is_some_and(|before| {
-                        matches!(before.status, Stage::Pending | Stage::Progressing)
+                        matches!(
+                            before.status,
+                            RolloutStage::Pending | RolloutStage::Progressing
+                        )
                     })
             }
             MemberState::NeedsSync | MemberState::Complete(_) => false,
@@ -71,43 +74,44 @@ impl<'a> Row<'a> {
 
     /// Its status entry if its sync is requested now.
     pub fn starting_entry(&self, now: Timestamp) -> Progress {
-        self.entry_with(Stage::Pending, SYNC_REQUESTED.into(), now)
+        self.entry_with(RolloutStage::Pending, SYNC_REQUESTED.into(), now)
     }
 
     /// Its status entry if no sync is requested now. `wait` is shown if it needs one.
     pub fn entry(&self, wait: Wait, now: Timestamp) -> Progress {
         let stored_stage = self.before.map(|before| before.status).unwrap_or_default();
         let (stage, message) = match &self.state {
-            MemberState::Complete(note) => (Stage::Healthy, note.clone()),
-            MemberState::RolledBack(reason) => (Stage::Waiting, reason.clone()),
+            MemberState::Complete(note) => (RolloutStage::Healthy, note.clone()),
+            MemberState::RolledBack(reason) => (RolloutStage::Waiting, reason.clone()),
             // Until more is known, the entry keeps describing the last target that it knew.
             MemberState::Unknown(reason) => (stored_stage, reason.clone()),
             MemberState::Stale if self.step.is_some() => (
                 stored_stage,
                 "has not yet been compared at the rollout's revision".into(),
             ),
-            MemberState::Progressing(reason) if self.was_healthy() => {
-                (Stage::Healthy, format!("was rolled out, but now {reason}"))
-            }
+            MemberState::Progressing(reason) if self.was_healthy() => (
+                RolloutStage::Healthy,
+                format!("was rolled out, but now {reason}"),
+            ),
             _ if self.was_healthy() => (
-                Stage::Healthy,
+                RolloutStage::Healthy,
                 "was rolled out, but has drifted since; sync it by hand".into(),
             ),
-            MemberState::SyncRequested => (Stage::Pending, SYNC_REQUESTED.into()),
+            MemberState::SyncRequested => (RolloutStage::Pending, SYNC_REQUESTED.into()),
             MemberState::Progressing(reason) | MemberState::Failed { reason, .. } => {
-                (Stage::Progressing, reason.clone())
+                (RolloutStage::Progressing, reason.clone())
             }
             MemberState::Stale | MemberState::NeedsSync | MemberState::SyncingOldTarget => {
                 return Progress {
                     quotes_set_error: Some(wait.quotes_set_error),
-                    ..self.entry_with(Stage::Waiting, wait.message, now)
+                    ..self.entry_with(RolloutStage::Waiting, wait.message, now)
                 };
             }
         };
         self.entry_with(stage, message, now)
     }
 
-    fn entry_with(&self, stage: Stage, message: String, now: Timestamp) -> Progress {
+    fn entry_with(&self, stage: RolloutStage, message: String, now: Timestamp) -> Progress {
         let mut entry = self.before.cloned().unwrap_or_default();
         entry.application = self.name().into();
         entry.step = StepNumber(self.step.map(|index| index + 1));
@@ -122,7 +126,7 @@ impl<'a> Row<'a> {
         }
         entry.status = stage;
         entry.message = shorten(message);
-        entry.quotes_set_error = (stage == Stage::Waiting).then_some(false);
+        entry.quotes_set_error = (stage == RolloutStage::Waiting).then_some(false);
         entry
     }
 }

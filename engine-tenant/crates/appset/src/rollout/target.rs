@@ -38,13 +38,13 @@ pub enum NoTarget {
 }
 
 /// A spec, at the revisions that the rollout itself has resolved.
-pub struct Aim {
+pub struct RolloutTarget {
     spec: Spec,
     pub(super) revisions: Vec<String>,
     pub(super) digest: String,
 }
 
-impl Aim {
+impl RolloutTarget {
     /// The target of an Application whose valid `spec` has been resolved to `revisions`.
     pub fn new(app: &Application, spec: Spec, revisions: Vec<String>) -> Self {
         Self {

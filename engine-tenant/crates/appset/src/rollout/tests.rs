@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 use tandem_manifest::{Object, Problem, code};
-use tenant_model::applicationset::status::Stage;
+use tenant_model::applicationset::status::RolloutStage;
 
 use super::*;
 use crate::set::fixture::set;
@@ -20,7 +20,7 @@ fn rolling(max_update: Value) -> Set {
 
 /// An Application such as `prod-a`, whose target is commit 2 and whose status reads like
 /// `2 Synced Healthy`.
-fn member(name: &str, state: &str, patch: Value) -> Member {
+fn member(name: &str, state: &str, patch: Value) -> RolloutMember {
     let [revision, sync, health] = state.split(' ').collect::<Vec<_>>()[..] else {
         panic!("{state}")
     };
@@ -36,20 +36,20 @@ fn member(name: &str, state: &str, patch: Value) -> Member {
     app["spec"]["project"] = "shop".into();
     json_patch::merge(&mut app, &patch);
     let app = Application::new(Object(app));
-    let target = Aim::new(&app, app.spec().unwrap().clone(), vec!["2".into()]);
-    Member {
+    let target = RolloutTarget::new(&app, app.spec().unwrap().clone(), vec!["2".into()]);
+    RolloutMember {
         app: app.into(),
         target: Ok(target),
-        closed: None,
+        closed_window: None,
     }
 }
 
-fn plain(name: &str, state: &str) -> Member {
+fn plain(name: &str, state: &str) -> RolloutMember {
     member(name, state, json!({}))
 }
 
 /// The same after the rollout's own sync, whose state is patched by `outcome`.
-fn synced(name: &str, state: &str, outcome: Value) -> Member {
+fn synced(name: &str, state: &str, outcome: Value) -> RolloutMember {
     let operation = plain(name, state).target.ok().unwrap().operation();
     let mut ended = json!({
         "operation": operation,
@@ -69,12 +69,12 @@ fn failure(cause: &str) -> Value {
     })
 }
 
-fn decide_at(set: &Set, members: &[Member], before: &Status, now: Timestamp) -> Decision {
+fn decide_at(set: &Set, members: &[RolloutMember], before: &Status, now: Timestamp) -> Decision {
     decide(set, set.steps.as_ref().unwrap(), members, None, before, now)
 }
 
 /// The decision for a set that has no status yet.
-fn first_decision(set: &Set, members: &[Member]) -> Decision {
+fn first_decision(set: &Set, members: &[RolloutMember]) -> Decision {
     decide_at(set, members, &Status::default(), now())
 }
 
@@ -152,7 +152,7 @@ fn a_later_step_starts_only_when_the_earlier_is_synced_and_healthy_at_the_target
             "dev: has been synced, but it is out of sync",
         ),
         (
-            Member {
+            RolloutMember {
                 target: Err(NoTarget::Unresolved(vec![Problem::new(
                     code::UNREACHABLE,
                     "Git is down",
@@ -194,7 +194,7 @@ fn the_stored_status_completes_no_step_and_drift_is_not_repaired() {
             drifted.rollout.step,
             drifted.applications[0].status
         ),
-        (vec![], None, Stage::Healthy)
+        (vec![], None, RolloutStage::Healthy)
     );
     let blocked = decide_at(
         &set,
@@ -364,7 +364,7 @@ fn objects_that_were_not_pruned_are_named_and_block_nothing() {
 fn a_step_stalls_at_its_deadline_unless_a_pause_or_a_window_holds_it() {
     let mut set = rolling(Value::Null);
     let first = first_decision(&set, &[plain("dev", "2 Synced Progressing")]);
-    let deadline = first.next.unwrap();
+    let deadline = first.requeue_at.unwrap();
     let was_stalled = first.is_stalled;
     let before = stored(first);
     assert!(
@@ -379,8 +379,8 @@ fn a_step_stalls_at_its_deadline_unless_a_pause_or_a_window_holds_it() {
     );
     let closed = decide_at(
         &set,
-        &[Member {
-            closed: Some("a deny window".into()),
+        &[RolloutMember {
+            closed_window: Some("a deny window".into()),
             ..plain("dev", OUT_OF_SYNC)
         }],
         &before,
@@ -407,7 +407,7 @@ fn a_sync_that_failed_temporarily_is_retried_later() {
             &set,
             &members,
             &Status::default(),
-            first.next.unwrap()
+            first.requeue_at.unwrap()
         )),
         ["dev"]
     );
@@ -435,7 +435,7 @@ fn only_the_entries_that_quote_an_invalid_element_are_marked() {
         plain("prod", OUT_OF_SYNC),
         plain("qa", OUT_OF_SYNC),
     ];
-    let halt = Some(Halt::MissingApplication(&invalid));
+    let halt = Some(HaltReason::MissingApplication(&invalid));
     let steps = set.steps.as_ref().unwrap();
     let halted = decide(&set, steps, &members, halt, &Status::default(), now());
     let quoting = |decision: &Decision| {

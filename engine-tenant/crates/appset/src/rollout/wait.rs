@@ -5,7 +5,7 @@ use tenant_model::applicationset::status::MISSING_APPLICATION;
 
 /// Why no sync may start in a step or those after it.
 #[derive(Clone, Copy)]
-pub enum Halt<'a> {
+pub enum HaltReason<'a> {
     /// Someone has paused the rollout. [`decide`](super::decide) reads that from the set.
     Paused,
     /// A whole generator has failed.
@@ -14,7 +14,7 @@ pub enum Halt<'a> {
     MissingApplication(&'a Problem),
 }
 
-impl Halt<'_> {
+impl HaltReason<'_> {
     /// The index of the first step that it halts.
     pub(super) fn first_step(self) -> usize {
         match self {

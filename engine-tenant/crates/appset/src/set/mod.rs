@@ -14,7 +14,7 @@ use tandem_manifest::{Problem, code};
 use tandem_sync::drift::Pattern;
 use tenant_model::{
     applicationset::{APPROVED_DELETION, ApplicationSet, PAUSED, STEP_TIMEOUT, spec::Spec},
-    configuration::Sets,
+    configuration::SetSettings,
     ignore::{self, Expressions},
 };
 
@@ -66,13 +66,13 @@ pub struct Set {
     pub(crate) ignore_rules: Vec<IgnoreRule>,
     /// Whether its Applications' objects are kept when the Applications are deleted. This includes
     /// Applications that it created before it had that setting.
-    pub preserves: bool,
+    pub preserves_resources: bool,
     pub(crate) is_paused: bool,
     /// The id of the held deletion that someone has approved, `always`, or nothing.
     pub(crate) approval: String,
     pub(crate) step_timeout: Duration,
     /// The engine's settings for all sets.
-    pub configured: Sets,
+    pub configured: SetSettings,
 }
 
 /// One path of `spec.ignoreApplicationDifferences`.
@@ -127,7 +127,7 @@ impl Set {
             generators,
             steps,
             ignore_rules,
-            preserves: object.outline().preserves,
+            preserves_resources: object.outline().preserves_resources,
             // A misspelt value must still pause the rollout.
             is_paused: object
                 .annotation(PAUSED)
@@ -137,7 +137,7 @@ impl Set {
                 .unwrap_or_default()
                 .into(),
             step_timeout,
-            configured: Sets::default(),
+            configured: SetSettings::default(),
         })
     }
 
@@ -148,7 +148,7 @@ impl Set {
 
     /// The same set with the engine's settings.
     #[must_use]
-    pub fn under(self, configured: &Sets) -> Self {
+    pub fn with_engine_settings(self, configured: &SetSettings) -> Self {
         Self {
             configured: configured.clone(),
             ..self

@@ -13,11 +13,11 @@ use tenant_model::{
     rules::{
         self,
         admit::{self, Declared},
-        automation::{Findings, must_keep_everything},
-        settings::Settings,
+        automation::{ComparisonFindings, must_keep_everything},
+        settings::AppSettings,
     },
 };
-use tenant_state::{desired::Desired, scope::Scope};
+use tenant_state::{desired::Desired, scope::AppScope};
 
 use super::{
     destination::{Destination, SyncState},
@@ -40,7 +40,7 @@ impl Comparison {
     /// Changes no object. [`Destination::watch`] must have been given `desired`.
     pub async fn run(
         destination: &Destination,
-        scope: &Scope,
+        scope: &AppScope,
         desired: &Arc<Desired>,
         approval: Approval<'_>,
     ) -> Self {
@@ -53,7 +53,11 @@ impl Comparison {
             approval,
         };
         let prune_plan = pruning.plan(PrunePurpose::Report).await;
-        let refusals = admit::objects(&desired.declaration, scope.bounds(), &destination.claims());
+        let refusals = admit::objects(
+            &desired.declaration,
+            scope.admission(),
+            &destination.claims(),
+        );
         let mut comparison = Self {
             desired: desired.clone(),
             prune_plan,
@@ -123,7 +127,7 @@ impl Comparison {
         let candidates = self.prune_plan.candidates.iter();
         candidates.filter(|candidate| match &candidate.verdict {
             Verdict::Delete(permit) => !permit.object().is_terminating,
-            _ => rules::prune::asks_for_confirmation(candidate),
+            _ => rules::prune::needs_confirmation(candidate),
         })
     }
 
@@ -136,13 +140,17 @@ impl Comparison {
     }
 
     /// What automated sync needs to know.
-    pub fn findings(&self, destination: &Destination, settings: &Settings) -> Findings {
-        let mut findings = Findings {
+    pub fn findings(
+        &self,
+        destination: &Destination,
+        settings: &AppSettings,
+    ) -> ComparisonFindings {
+        let mut findings = ComparisonFindings {
             prunable: self.prunable().count(),
             must_keep: must_keep_everything(settings, &self.desired.declaration),
             refused: !self.refusals.is_empty(),
             recovered: self.read_problems().is_empty(),
-            ..Findings::default()
+            ..ComparisonFindings::default()
         };
         for (item, state) in self.not_in_sync() {
             if destination.is_unapplied(&item.target) {

@@ -15,21 +15,22 @@ use tenant_model::{
         overview::OperationKind,
         spec::Retry,
         status::{
-            self, Cause, ConditionKind, Failure, OperationState, Phase, Position, Stage, SyncPhase,
+            self, Cause, ConditionKind, Failure, OperationState, Phase, Position, SyncPhase,
+            SyncStage,
         },
     },
     metadata::Metadata,
     rules::{
         admit::{self, Declaration, Declared},
-        directives::Role,
-        options::{Cascade, Options},
-        settings::Settings,
+        directives::SyncRole,
+        options::{PrunePropagation, SyncOptions},
+        settings::AppSettings,
     },
 };
 use tenant_state::{
     desired::Desired,
-    retained::{self, Record},
-    scope::Scope,
+    retained::{self, RetainedRecord},
+    scope::AppScope,
 };
 
 use super::{
@@ -43,7 +44,7 @@ use super::{
 
 fn is_hook_in(item: &Declared, phases: &[SyncPhase]) -> bool {
     match &item.directives.role {
-        Role::Hook(own, _) => own.iter().any(|phase| phases.contains(phase)),
+        SyncRole::Hook(own, _) => own.iter().any(|phase| phases.contains(phase)),
         _ => false,
     }
 }
@@ -92,7 +93,7 @@ pub fn while_invalid(reconcile: &mut Reconcile, destination: Option<&Destination
     }
     let app = reconcile.app;
     let shared = &reconcile.worker.shared;
-    if let Ok(settings) = Settings::of(app)
+    if let Ok(settings) = AppSettings::of(app)
         && shared.store.project(app.project()).is_ok()
     {
         let deadline = permissions_deadline(app, &settings, shared.wait_timeout);
@@ -115,7 +116,7 @@ pub async fn advance(
     reconcile: &mut Reconcile<'_>,
     loaders: &mut Loaders,
     destination: &Destination,
-    scope: &Scope,
+    scope: &AppScope,
 ) {
     Box::pin(destination.find_untracked(scope, &Declaration::default(), reconcile.status)).await;
     let mut state = match reconcile.status.deletion_state.take() {
@@ -147,7 +148,7 @@ pub async fn advance(
                 ..failure
             }),
         }
-        state.step = Some(Position::start_of(Stage::Cleanup));
+        state.step = Some(Position::start_of(SyncStage::Cleanup));
     }
     if let Some(failure) = &state.failure {
         let conditions = &mut reconcile.conditions;
@@ -194,7 +195,7 @@ async fn close_inventory(
     let origin = &destination.origin;
     let mut records = retained::data_of(applier, true, key, origin).await;
     records.extend(retained::claims_of_stateful_sets(applier, key, origin).await?);
-    Record::store(&records, &shared.hub, &shared.namespace).await?;
+    RetainedRecord::store(&records, &shared.hub, &shared.namespace).await?;
     applier.discard().await
 }
 
@@ -210,7 +211,7 @@ fn warn_of_objects_left(reconcile: &Reconcile, cause: &str) {
 struct Requested {
     hook_phases: Vec<SyncPhase>,
     /// How its objects are deleted, if they are.
-    cascade: Option<Cascade>,
+    cascade: Option<PrunePropagation>,
 }
 
 impl Requested {
@@ -224,8 +225,8 @@ impl Requested {
             .iter()
             .find_map(|finalizer| finalizer.strip_prefix(CASCADE))
             .map(|suffix| match suffix {
-                "/background" => Cascade::Background,
-                _ => Cascade::Foreground,
+                "/background" => PrunePropagation::Background,
+                _ => PrunePropagation::Foreground,
             });
         Self {
             hook_phases,
@@ -238,7 +239,7 @@ async fn attempt(
     reconcile: &mut Reconcile<'_>,
     loaders: &mut Loaders,
     destination: &Destination,
-    scope: &Scope,
+    scope: &AppScope,
     state: &mut OperationState,
 ) -> Result<Progress, Failure> {
     let requested = Requested::by(&reconcile.metadata.finalizers);
@@ -272,7 +273,7 @@ async fn attempt(
             }
         }
     }
-    let refusals = admit::objects(&hooks, scope.bounds(), &destination.claims());
+    let refusals = admit::objects(&hooks, scope.admission(), &destination.claims());
     if !refusals.is_empty() {
         return Err(Failure::new(Cause::Refused, &refusals));
     }
@@ -283,7 +284,7 @@ async fn attempt(
         destination,
         scope,
         declared: &hooks.items,
-        options: Options {
+        options: SyncOptions {
             cascade: requested.cascade.unwrap_or_default(),
             ..scope.settings.options
         },
@@ -330,7 +331,9 @@ fn hooks_of(desired: &Desired, phases: &[SyncPhase]) -> Declaration {
     hooks
         .items
         .extend(items.filter(|item| is_hook_in(item, phases)).cloned());
-    hooks.forgeries.clone_from(&desired.declaration.forgeries);
+    hooks
+        .forged_markers
+        .clone_from(&desired.declaration.forged_markers);
     hooks
 }
 
@@ -339,7 +342,7 @@ fn hooks_of(desired: &Desired, phases: &[SyncPhase]) -> Declaration {
 fn load_hook_sources(
     reconcile: &mut Reconcile,
     loaders: &mut Loaders,
-    scope: &Scope,
+    scope: &AppScope,
 ) -> Result<Option<Arc<Desired>>, Failure> {
     let mut result = loaders.latest().result().cloned();
     if let Some(Err(_)) = result

@@ -12,11 +12,11 @@ use tenant_model::{
     application::status::{Cause, OperationState, TaskResult},
     metadata::Metadata,
     rules::{
-        directives::{Directives, Role, is_hook},
-        options::Options,
+        directives::{Directives, SyncRole, is_hook},
+        options::SyncOptions,
     },
 };
-use tenant_state::scope::Scope;
+use tenant_state::scope::AppScope;
 use tracing::warn;
 
 use super::destination::Destination;
@@ -37,7 +37,7 @@ pub enum Release {
 /// way. Without a `scope`, nothing is deleted.
 pub async fn after_attempt(
     destination: &Destination,
-    scope: Option<&Scope>,
+    scope: Option<&AppScope>,
     state: &OperationState,
 ) -> Result<(), Problem> {
     let cause = state.failure.as_ref().map(|failure| failure.cause);
@@ -53,7 +53,7 @@ pub async fn after_attempt(
 /// `cause` is why the attempt has failed, if it has.
 async fn clean_up(
     applier: &Applier,
-    scope: Option<&Scope>,
+    scope: Option<&AppScope>,
     hook: &TaskResult,
     cause: Option<Cause>,
 ) -> Result<(), Error> {
@@ -62,8 +62,8 @@ async fn clean_up(
     };
     // The live object says whether it is a hook, because anyone who can patch the status can call
     // it one.
-    let role = Directives::of(&live, Options::default()).map(|directives| directives.role);
-    let Ok(Role::Hook(_, policy)) = role else {
+    let role = Directives::of(&live, SyncOptions::default()).map(|directives| directives.role);
+    let Ok(SyncRole::Hook(_, policy)) = role else {
         return Ok(());
     };
     let was_interrupted = !hook.hook_phase.has_ended() && cause >= Some(Cause::Refused);
@@ -71,7 +71,7 @@ async fn clean_up(
         None => policy.on_success,
         Some(_) => policy.on_failure || was_interrupted,
     };
-    let is_permitted = scope.is_some_and(|scope| scope.bounds().permits(&hook.id).is_ok());
+    let is_permitted = scope.is_some_and(|scope| scope.admission().permits(&hook.id).is_ok());
     if !is_due || !is_permitted {
         return Ok(());
     }

@@ -15,15 +15,15 @@ use tenant_model::{
     application::{APPROVED, AppKey, DELETION_APPROVED, status::Status},
     rules::{
         admit::Declaration,
-        directives::Role,
-        options::Options,
-        prune::{Rules, directives},
+        directives::SyncRole,
+        options::SyncOptions,
+        prune::{AppPruneRules, directives},
     },
 };
 use tenant_state::{
     desired::Desired,
-    retained::{self, Record},
-    scope::Scope,
+    retained::{self, RetainedRecord},
+    scope::AppScope,
     undeclared::undeclared,
 };
 
@@ -64,9 +64,9 @@ impl<'a> Approval<'a> {
 #[derive(Clone, Copy)]
 pub struct Pruning<'a> {
     pub destination: &'a Destination,
-    pub scope: &'a Scope,
+    pub scope: &'a AppScope,
     pub candidates: Candidates<'a>,
-    pub options: Options,
+    pub options: SyncOptions,
     pub approval: Approval<'a>,
 }
 
@@ -81,12 +81,12 @@ impl Pruning<'_> {
             Candidates::Undeclared(desired) => Some(desired),
             Candidates::AllBut(_) => None,
         };
-        let rules = Rules {
+        let rules = AppPruneRules {
             owner: applier.owner(),
-            bounds: self.scope.bounds(),
+            bounds: self.scope.admission(),
             options: self.options,
             declaration: desired.map(|desired| &desired.declaration),
-            unread: desired.map_or(&[], |desired| &desired.unread),
+            unread: desired.map_or(&[], |desired| &desired.unavailable_groups),
             is_confirmed: self.approval.is_confirmed,
             others: &|concerns| ownership.declared_by_others(applier.owner(), concerns),
         };
@@ -99,7 +99,7 @@ impl Pruning<'_> {
         }
         plan.candidates.retain(|candidate| {
             !candidate.entry.is_untracked()
-                || directives(candidate, self.options).role == Role::Resource
+                || directives(candidate, self.options).role == SyncRole::Resource
         });
         plan
     }
@@ -134,13 +134,13 @@ impl Destination {
     /// Adds to the inventory what has the Application's ownership markers, and is neither in it,
     /// nor `declared`, nor listed as retained. Anyone may have written the `status`, so it only
     /// suggests namespaces to search.
-    pub async fn find_untracked(&self, scope: &Scope, declared: &Declaration, status: &Status) {
+    pub async fn find_untracked(&self, scope: &AppScope, declared: &Declaration, status: &Status) {
         let namespaces = || {
             let declared = declared.items.iter().map(|item| &item.target.id);
             let reported = status.resources.iter().map(|resource| &resource.id);
             let mut namespaces: BTreeSet<_> = declared
                 .chain(reported)
-                .filter(|id| scope.bounds().permits(id).is_ok())
+                .filter(|id| scope.admission().permits(id).is_ok())
                 .map(|id| id.namespace.as_str())
                 .collect();
             namespaces.insert(scope.namespace());
@@ -149,8 +149,8 @@ impl Destination {
         };
         let is_exempt = |id: &ObjectId| {
             declared.declares(id)
-                || scope.bounds().permits(id).is_err()
-                || self.shared.retained.lists(&self.origin.server, id)
+                || scope.admission().permits(id).is_err()
+                || self.shared.retained.has_record(&self.origin.server, id)
         };
         self.applier.find_untracked(namespaces, is_exempt).await;
     }
@@ -175,6 +175,6 @@ impl Destination {
             let creator = record.made_by.as_ref();
             creator.is_some_and(|creator| stateful_sets.contains(&creator))
         });
-        Record::store(&records, &self.shared.hub, &self.shared.namespace).await
+        RetainedRecord::store(&records, &self.shared.hub, &self.shared.namespace).await
     }
 }

@@ -11,13 +11,13 @@ use tandem_manifest::{Owner, Problem, code};
 use tenant_model::{
     application::{
         APPROVED, Application,
-        status::{ConditionKind, Rendered, Status},
+        status::{ConditionKind, RenderedCount, Status},
     },
     cluster::Error::{NotRegistered, Unavailable},
     rules::admit,
 };
 use tenant_state::{
-    scope::{Error, Scope},
+    scope::{AppScope, Error},
     undeclared,
 };
 use tokio::time::timeout_at;
@@ -30,7 +30,7 @@ use super::{
     finalize,
     hook_cleanup::{self, Release},
     limiter::Permit,
-    operation::{self, AutomatedSync, RollbackHold, Runner},
+    operation::{self, AutomatedSync, RollbackTracker, Runner},
     orphans::OrphanCheck,
     prune::Approval,
     reconcile::{Reconcile, WorkerContext},
@@ -55,7 +55,7 @@ pub struct Reconciler {
     destination: Option<Arc<Destination>>,
     self_heal: SelfHeal,
     automated_sync: AutomatedSync,
-    rollback: RollbackHold,
+    rollback: RollbackTracker,
     orphans: OrphanCheck,
     /// The other owners of objects that this Application declares.
     conflicting_owners: Vec<Owner>,
@@ -69,7 +69,7 @@ impl Reconciler {
             destination: None,
             self_heal: SelfHeal::new(),
             automated_sync: AutomatedSync::default(),
-            rollback: RollbackHold::default(),
+            rollback: RollbackTracker::default(),
             orphans: OrphanCheck::default(),
             conflicting_owners: Vec::new(),
         }
@@ -179,7 +179,7 @@ impl Reconciler {
     async fn run_admitted(
         &mut self,
         reconcile: &mut Reconcile<'_>,
-        scope: &Scope,
+        scope: &AppScope,
         trigger: Trigger,
     ) {
         self.loaders.poll_latest(scope, &mut reconcile.requeue);
@@ -203,7 +203,7 @@ impl Reconciler {
     async fn open_destination(
         &mut self,
         reconcile: &mut Reconcile<'_>,
-        scope: &Scope,
+        scope: &AppScope,
     ) -> Option<Arc<Destination>> {
         let worker = reconcile.worker;
         // Objects on a cluster that the Application has left stay there, and that inventory is left
@@ -228,7 +228,7 @@ impl Reconciler {
         &mut self,
         reconcile: &mut Reconcile<'_>,
         destination: &Destination,
-        scope: &Scope,
+        scope: &AppScope,
     ) -> Permit {
         let shared = &reconcile.worker.shared;
         let project = scope.project.name();
@@ -264,7 +264,7 @@ impl Reconciler {
         &mut self,
         reconcile: &mut Reconcile<'_>,
         destination: &Destination,
-        scope: &Scope,
+        scope: &AppScope,
         trigger: Trigger,
     ) {
         if !reconcile.is_syncing() && reconcile.status.deletion_state.is_none() {
@@ -287,7 +287,7 @@ impl Reconciler {
         &mut self,
         reconcile: &mut Reconcile<'_>,
         destination: &Destination,
-        scope: &Scope,
+        scope: &AppScope,
         trigger: Trigger,
     ) {
         let latest = self.loaders.latest();
@@ -336,7 +336,7 @@ impl Reconciler {
     }
 
     /// Tells the other Applications what this one declares.
-    fn update_ownership_index(&self, reconcile: &Reconcile, scope: &Scope) {
+    fn update_ownership_index(&self, reconcile: &Reconcile, scope: &AppScope) {
         let is_terminating = reconcile.app.is_terminating();
         let latest = if is_terminating {
             None
@@ -344,7 +344,7 @@ impl Reconciler {
             self.latest().current()
         };
         let admitted = latest.filter(|desired| {
-            admit::objects(&desired.declaration, scope.bounds(), &Default::default()).is_empty()
+            admit::objects(&desired.declaration, scope.admission(), &Default::default()).is_empty()
         });
         let syncs_another_revision = match (self.loaders.pinned_manifests(), latest) {
             (Some(running), Some(latest)) => running.at != latest.at,
@@ -369,10 +369,10 @@ fn declare(worker: &WorkerContext, declaration: AppDeclaration) {
 }
 
 /// A refusal that is new, or that would fail a sync, must not come from an outdated project.
-async fn look_up_scope(reconcile: &Reconcile<'_>) -> Result<Scope, Error> {
+async fn look_up_scope(reconcile: &Reconcile<'_>) -> Result<AppScope, Error> {
     let shared = &reconcile.worker.shared;
     let app = reconcile.app;
-    let look_up = || Scope::of(app, &shared.store, &shared.clusters, &shared.namespace);
+    let look_up = || AppScope::of(app, &shared.store, &shared.clusters, &shared.namespace);
     let scope = look_up();
     let mut conditions = reconcile.status.conditions.iter();
     let is_reported = conditions.any(|condition| condition.kind == ConditionKind::InvalidSpecError);
@@ -382,12 +382,12 @@ async fn look_up_scope(reconcile: &Reconcile<'_>) -> Result<Scope, Error> {
     if !needs_current_project {
         return scope;
     }
-    shared.store.catch_up(app.project()).await;
+    shared.store.wait_for_project(app.project()).await;
     look_up()
 }
 
 /// Whether the Application and its project are as they were when the reconcile began.
-fn is_scope_current(reconcile: &Reconcile, scope: &Scope) -> bool {
+fn is_scope_current(reconcile: &Reconcile, scope: &AppScope) -> bool {
     let store = &reconcile.worker.shared.store;
     let is_same =
         |app: Arc<Application>| app.raw_spec() == reconcile.app.raw_spec() && !app.is_terminating();
@@ -404,14 +404,14 @@ async fn compare(
     reconcile: &mut Reconcile<'_>,
     latest: &Loader,
     destination: &Destination,
-    scope: &Scope,
+    scope: &AppScope,
     trigger: Trigger,
 ) -> Option<Comparison> {
     let desired = latest.current()?;
-    reconcile.status.rendered = Some(Rendered::after(
+    reconcile.status.rendered = Some(RenderedCount::after(
         reconcile.status.rendered.as_ref(),
         &desired.goal,
-        desired.declaration.yielded(),
+        desired.declaration.object_count(),
     ));
     destination
         .find_untracked(scope, &desired.declaration, reconcile.status)
@@ -451,7 +451,7 @@ async fn save_inventory(reconcile: &mut Reconcile<'_>, destination: &Destination
 async fn delete_records_of_adopted_data(
     reconcile: &mut Reconcile<'_>,
     destination: &Destination,
-    scope: &Scope,
+    scope: &AppScope,
 ) {
     let shared = &reconcile.worker.shared;
     let result = shared

@@ -33,7 +33,7 @@ use tenant_model::{
         settings,
     },
 };
-use tenant_state::{BATCH, desired::Desired, scope::Scope};
+use tenant_state::{BATCH, desired::Desired, scope::AppScope};
 use tracing::info;
 
 use super::{
@@ -106,13 +106,14 @@ impl SelfHeal {
         reconcile: &mut Reconcile<'_>,
         latest: &Loader,
         destination: &Destination,
-        scope: &Scope,
+        scope: &AppScope,
     ) -> bool {
         let name = &reconcile.worker.key.name;
-        let gate = scope
-            .project
-            .gate(name, scope.place(), false, Timestamp::now());
-        if let Some(edge) = gate.next_edge {
+        let gate =
+            scope
+                .project
+                .check_sync_windows(name, scope.destination(), false, Timestamp::now());
+        if let Some(edge) = gate.next_change {
             reconcile.requeue.at_timestamp(edge);
         }
         let policy = scope.settings.automated();
@@ -141,7 +142,7 @@ impl SelfHeal {
         status: &Status,
         latest: &Loader,
         destination: &Destination,
-        scope: &Scope,
+        scope: &AppScope,
     ) -> bool {
         let declared = match status.hold {
             None => latest.last_good().map(Arc::as_ref),
@@ -164,7 +165,7 @@ impl SelfHeal {
             }
             if postponed.includes(&target) {
                 has_postponed = true;
-            } else if admit::target(&target, scope.bounds()).is_ok() {
+            } else if admit::target(&target, scope.admission()).is_ok() {
                 changed.push(target);
             }
         }
@@ -191,7 +192,7 @@ impl SelfHeal {
     async fn repair_due(
         &mut self,
         destination: &Destination,
-        scope: &Scope,
+        scope: &AppScope,
     ) -> Vec<(Arc<Target>, Drift)> {
         let mut reverted = Vec::new();
         for batch in self.remediator.take_due(usize::MAX).chunks(BATCH) {
@@ -258,7 +259,7 @@ async fn is_claimed_by_root(destination: &Destination, target: &Target) -> Resul
     Ok(admit::unclaimed(id, &kind, &claims).is_err())
 }
 
-async fn repair(destination: &Destination, scope: &Scope, target: &Target) -> Outcome {
+async fn repair(destination: &Destination, scope: &AppScope, target: &Target) -> Outcome {
     let applier = &destination.applier;
     let id = &target.id;
     if applier.observed(id) == ObservedState::Absent {
@@ -276,10 +277,11 @@ async fn repair(destination: &Destination, scope: &Scope, target: &Target) -> Ou
 }
 
 /// A sync's options, except that a repair recreates an object only if it must.
-fn repair_options(target: &Target, scope: &Scope) -> ApplyOptions {
+fn repair_options(target: &Target, scope: &AppScope) -> ApplyOptions {
     let directives = Directives::of(target, scope.settings.options);
     let sync_options = directives.map(|directives| directives.options);
-    let mut options = settings::manner(target, sync_options.unwrap_or_default(), &Arc::default());
+    let mut options =
+        settings::apply_options(target, sync_options.unwrap_or_default(), &Arc::default());
     if options.recreate == Recreate::Always {
         options.recreate = Recreate::IfImmutable;
     }

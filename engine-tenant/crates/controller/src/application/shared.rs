@@ -6,7 +6,7 @@ use tandem_manifest::{Owner, ownership::Engine};
 use tandem_service::election::ShardLease;
 use tandem_sync::watch::{Assess, SharedInformers};
 use tenant_model::application::AppKey;
-use tenant_state::capabilities::Capabilities;
+use tenant_state::capabilities::DiscoveryCache;
 
 use super::{limiter::Limiter, orphans::NamespaceWatches, sources::polls::Pushes};
 use crate::{context::Context, ownership::OwnershipIndex, sharding::Assignment};
@@ -20,7 +20,7 @@ pub struct Shared {
     pub repair_limiter: Limiter,
     pub pushes: Pushes,
     pub namespace_watches: NamespaceWatches,
-    pub capabilities: Capabilities,
+    pub capabilities: DiscoveryCache,
     /// Set if replicas share the Applications.
     pub assignment: Option<Assignment>,
 }
@@ -45,7 +45,7 @@ impl Shared {
             repair_limiter: Limiter::default(),
             pushes: Pushes::default(),
             namespace_watches: NamespaceWatches::default(),
-            capabilities: Capabilities::default(),
+            capabilities: DiscoveryCache::default(),
             assignment: lease.map(Assignment::new),
             context,
         }
@@ -56,7 +56,7 @@ impl Shared {
         let Some(key) = AppKey::of_owner(owner, &self.namespace) else {
             return false;
         };
-        self.store.is_current(&key.namespace).await == Some(Ok(()))
+        self.store.namespace_ready(&key.namespace).await == Some(Ok(()))
             && self.store.application(&key).is_none()
     }
 }

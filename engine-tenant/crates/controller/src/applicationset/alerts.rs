@@ -57,8 +57,8 @@ impl Drop for AlertMetrics {
 /// Publishes an Event for each alert that is new, and for the end of a rollout.
 pub fn announce(events: &Events, set: &Object, before: &Status, after: &Status) {
     for kind in &ALERTS {
-        if before.holds(kind).is_none()
-            && let Some(condition) = after.holds(kind)
+        if before.true_condition(kind).is_none()
+            && let Some(condition) = after.true_condition(kind)
         {
             events.publish(Event::warning(
                 reference(set),
@@ -69,7 +69,11 @@ pub fn announce(events: &Events, set: &Object, before: &Status, after: &Status) 
     }
     let rollout = after.rollout.as_ref();
     let is_complete = rollout.is_some_and(|rollout| rollout.step.is_none());
-    if is_complete && before.holds(&ConditionKind::RolloutProgressing).is_some() {
+    if is_complete
+        && before
+            .true_condition(&ConditionKind::RolloutProgressing)
+            .is_some()
+    {
         events.publish(Event::normal(
             reference(set),
             "RolloutComplete",

@@ -10,7 +10,7 @@ use tenant_appset::{
 };
 use tenant_model::{
     application::{Application, finalizers::cascades},
-    applicationset::{ApplicationSet, FINALIZER, spec::Policy},
+    applicationset::{ApplicationSet, FINALIZER, spec::ApplicationsSync},
     metadata::Metadata,
 };
 
@@ -25,14 +25,14 @@ pub fn is_ours(finalizer: &str) -> bool {
 pub fn update_finalizer(
     finalizers: &mut Vec<String>,
     set: &Set,
-    policy: Policy,
+    policy: ApplicationsSync,
     owned: &[Arc<Application>],
 ) {
     // Applications need their project while they delete their objects, and it may be deleted as
     // soon as the set is.
     let is_needed = !policy.deletes()
         || !set.spec.sync_policy.preserve_resources_on_deletion
-        || (set.preserves && owned.iter().any(|app| cascades(app)))
+        || (set.preserves_resources && owned.iter().any(|app| cascades(app)))
         || set
             .steps
             .as_ref()
@@ -50,7 +50,7 @@ pub async fn advance(
     writes: &mut Writes,
     object: &ApplicationSet,
     set: Option<&Set>,
-    policy: Policy,
+    policy: ApplicationsSync,
     owned: &[Arc<Application>],
 ) -> bool {
     // Whoever deletes a set with --cascade=orphan wants its Applications kept, and Kubernetes sees
@@ -75,7 +75,7 @@ pub async fn advance(
 /// If the set preserves its Applications' objects, their cascading finalizers are removed before
 /// any is deleted.
 fn deletion_plan(object: &ApplicationSet, set: Option<&Set>, owned: &[Arc<Application>]) -> Plan {
-    if object.outline().preserves {
+    if object.outline().preserves_resources {
         let update: Vec<_> = owned
             .iter()
             .filter_map(|app| plan::without_cascade(app))
@@ -88,9 +88,9 @@ fn deletion_plan(object: &ApplicationSet, set: Option<&Set>, owned: &[Arc<Applic
         }
     }
     let mut next = match set {
-        Some(set) => plan::next_to_go(set, owned.to_vec()),
+        Some(set) => plan::next_to_delete(set, owned.to_vec()),
         None => owned.to_vec(),
     };
     next.retain(|app| !app.is_terminating());
-    Plan::to_delete(next)
+    Plan::for_deleted_set(next)
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use tenant_appset::{Generation, Set, World, generate};
+use tenant_appset::{Generation, GeneratorContext, Set, generate};
 use tenant_model::applicationset::ApplicationSet;
 
 #[derive(Default)]
@@ -12,7 +12,7 @@ pub struct GenerationCache(Option<Cached>);
 struct Cached {
     /// The set's UID and spec.
     key: Value,
-    world: World,
+    world: GeneratorContext,
     generation: Arc<Generation>,
 }
 
@@ -22,13 +22,13 @@ impl GenerationCache {
         &mut self,
         object: &ApplicationSet,
         set: &Set,
-        world: &World,
+        world: &GeneratorContext,
     ) -> Arc<Generation> {
         let key = json!([object.uid(), object.raw_spec()]);
         if let Some(cached) = &self.0
             && cached.key == key
             && cached.fits(world)
-            && world.confirms(set, &cached.generation).await
+            && world.revalidate_reads(set, &cached.generation).await
         {
             return cached.generation.clone();
         }
@@ -44,7 +44,7 @@ impl GenerationCache {
 
 impl Cached {
     /// Whether the clusters and projects are the same. A failure is kept only until the next poll.
-    fn fits(&self, world: &World) -> bool {
+    fn fits(&self, world: &GeneratorContext) -> bool {
         let old_projects = self.world.projects.iter().map(Arc::as_ptr);
         self.world.clusters == world.clusters
             && old_projects.eq(world.projects.iter().map(Arc::as_ptr))

@@ -9,15 +9,15 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 use tandem_manifest::Object;
 use tenant_appset::{
-    World, plan,
-    rollout::{Aim, Member, NoTarget},
+    GeneratorContext, plan,
+    rollout::{NoTarget, RolloutMember, RolloutTarget},
 };
 use tenant_model::{
     application::Application,
     cluster::Error::{NotRegistered, Unavailable},
 };
 use tenant_state::{
-    scope::{self, Scope},
+    scope::{self, AppScope},
     source,
 };
 
@@ -25,7 +25,7 @@ use super::rollout::Inputs;
 use crate::context::Context;
 
 /// The rollout's members by name, and the next time at which a window opens or closes.
-pub async fn gather(inputs: Inputs<'_>) -> (Vec<Member>, Option<Timestamp>) {
+pub async fn gather(inputs: Inputs<'_>) -> (Vec<RolloutMember>, Option<Timestamp>) {
     let Inputs {
         set,
         generation,
@@ -65,26 +65,26 @@ pub async fn gather(inputs: Inputs<'_>) -> (Vec<Member>, Option<Timestamp>) {
     (members, resolver.window_edges.into_iter().min())
 }
 
-fn without_target(app: &Arc<Application>, why: NoTarget) -> Member {
-    Member {
+fn without_target(app: &Arc<Application>, why: NoTarget) -> RolloutMember {
+    RolloutMember {
         app: app.clone(),
         target: Err(why),
-        closed: None,
+        closed_window: None,
     }
 }
 
 struct Resolver<'a> {
     context: &'a Context,
-    world: &'a World,
+    world: &'a GeneratorContext,
     /// By project and sources, so that all members that follow one branch get one commit.
     revisions: HashMap<Value, Result<Vec<String>, NoTarget>>,
     window_edges: Vec<Timestamp>,
 }
 
 impl Resolver<'_> {
-    async fn resolve_member(&mut self, app: &Arc<Application>) -> Member {
+    async fn resolve_member(&mut self, app: &Arc<Application>) -> RolloutMember {
         let context = self.context;
-        let scope = match Scope::of(app, &context.store, &context.clusters, &context.namespace) {
+        let scope = match AppScope::of(app, &context.store, &context.clusters, &context.namespace) {
             Ok(scope) => scope,
             Err(scope::Error::Invalid(problems)) => {
                 return without_target(app, NoTarget::Unresolved(problems));
@@ -93,19 +93,23 @@ impl Resolver<'_> {
                 return without_target(app, NoTarget::Cluster(why));
             }
         };
-        let gate = scope
-            .project
-            .gate(app.name(), scope.place(), false, Timestamp::now());
-        self.window_edges.extend(gate.next_edge);
+        let gate = scope.project.check_sync_windows(
+            app.name(),
+            scope.destination(),
+            false,
+            Timestamp::now(),
+        );
+        self.window_edges.extend(gate.next_change);
         let revisions = self.resolve_revisions(&scope).await;
-        Member {
+        RolloutMember {
             app: app.clone(),
-            target: revisions.map(|revisions| Aim::new(app, scope.settings.spec, revisions)),
-            closed: gate.closed.map(|why| why.to_string()),
+            target: revisions
+                .map(|revisions| RolloutTarget::new(app, scope.settings.spec, revisions)),
+            closed_window: gate.closed.map(|why| why.to_string()),
         }
     }
 
-    async fn resolve_revisions(&mut self, scope: &Scope) -> Result<Vec<String>, NoTarget> {
+    async fn resolve_revisions(&mut self, scope: &AppScope) -> Result<Vec<String>, NoTarget> {
         let from = &scope.settings.spec.from;
         let followed = from.list().iter().map(|source| {
             ["repoURL", "targetRevision", "chart", "tagPrefix"].map(|key| source.get(key))

@@ -17,8 +17,8 @@ use std::{collections::BTreeMap, convert::Infallible, fmt, sync::Arc, time::Dura
 use tandem_service::supervisor::{Restart, Supervisor};
 use tandem_sync::watch::WatchQuery;
 use tenant_model::{
-    applicationset::{API_VERSION, ApplicationSet, KIND, spec::Policy},
-    configuration::Sets,
+    applicationset::{API_VERSION, ApplicationSet, KIND, spec::ApplicationsSync},
+    configuration::SetSettings,
 };
 use tenant_state::{informer::Informer, store::Change};
 use tokio::{
@@ -41,7 +41,7 @@ pub struct Args {
     /// What every ApplicationSet may do besides creating Applications [default: each set's
     /// applicationsSync]
     #[arg(long, value_name = "POLICY")]
-    appset_policy: Option<Policy>,
+    appset_policy: Option<ApplicationsSync>,
     /// Let a set's own applicationsSync outrank --appset-policy
     #[arg(long, requires = "appset_policy")]
     appset_policy_override: bool,
@@ -49,7 +49,7 @@ pub struct Args {
 
 impl Args {
     /// Where both the flag and the configuration give a policy, each restricts.
-    fn policy(self, configured: &Sets, own: Option<Policy>) -> Policy {
+    fn policy(self, configured: &SetSettings, own: Option<ApplicationsSync>) -> ApplicationsSync {
         let given = [
             (self.appset_policy, self.appset_policy_override),
             (configured.policy, configured.allows_override),
@@ -57,8 +57,10 @@ impl Args {
         given
             .into_iter()
             .filter(|(general, _)| general.is_some())
-            .map(|(general, allows_override)| Policy::choose(own, general, allows_override))
-            .reduce(Policy::and)
+            .map(|(general, allows_override)| {
+                ApplicationsSync::choose(own, general, allows_override)
+            })
+            .reduce(ApplicationsSync::and)
             .or(own)
             .unwrap_or_default()
     }
@@ -173,7 +175,7 @@ mod tests {
     use tandem_manifest::Object;
     use tenant_model::configuration::{Configuration, PARAMETERS};
 
-    use super::{Policy::*, *};
+    use super::{ApplicationsSync::*, *};
 
     #[test]
     fn the_configured_policy_outranks_a_sets_own_by_default_and_the_flag_restricts_it() {

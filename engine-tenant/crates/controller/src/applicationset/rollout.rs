@@ -9,9 +9,9 @@ use std::{
 use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
 use tenant_appset::{
-    Generation, Set, World,
+    Generation, GeneratorContext, Set,
     plan::{self, Plan},
-    rollout::{self, Decision, Halt},
+    rollout::{self, Decision, HaltReason},
 };
 use tenant_model::{
     application::{Application, REFRESH, status::now},
@@ -32,7 +32,7 @@ pub const REFRESH_RETRY: Duration = Duration::from_secs(15);
 pub struct Inputs<'a> {
     pub context: &'a Context,
     pub set: &'a Set,
-    pub world: &'a World,
+    pub world: &'a GeneratorContext,
     pub generation: &'a Generation,
     pub plan: &'a Plan,
     /// All Applications in the set's namespace.
@@ -60,12 +60,14 @@ pub async fn decide(inputs: Inputs<'_>, before: &Status) -> Option<Decided> {
             .any(|app| app.name() == name && plan::is_owned(app, &set.uid))
     };
     let halt = if generation.has_failed() {
-        Some(Halt::GeneratorFailed)
+        Some(HaltReason::GeneratorFailed)
     } else {
-        generation.gap(exists).map(Halt::MissingApplication)
+        generation
+            .missing_application_problem(exists)
+            .map(HaltReason::MissingApplication)
     };
     let decision = rollout::decide(set, steps, &members, halt, before, now());
-    let mut deadlines = Vec::from_iter(decision.next);
+    let mut deadlines = Vec::from_iter(decision.requeue_at);
     if decision.rollout.step.is_some() {
         deadlines.extend(next_window_edge);
     }

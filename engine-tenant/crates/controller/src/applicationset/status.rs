@@ -194,7 +194,7 @@ impl Findings {
         if let Some(Generated {
             generation, plan, ..
         }) = generated
-            && (generation.is_incomplete || plan.is_short)
+            && (generation.is_incomplete || plan.lacks_applications)
         {
             let consequence = "nothing is deleted until this is fixed".to_owned();
             explanation = explanation.followed_by("; ", consequence.into());

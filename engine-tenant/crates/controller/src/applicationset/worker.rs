@@ -12,7 +12,7 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
 use tandem_manifest::{Object, Problem};
 use tandem_sync::poll::PollTimer;
-use tenant_appset::{Set, World, plan};
+use tenant_appset::{GeneratorContext, Set, plan};
 use tenant_model::{
     application::{
         Application,
@@ -86,7 +86,10 @@ impl Worker {
             let started = Instant::now();
             self.requeue_delay = self.context.poll;
             let store = &self.context.store;
-            let watch_error = store.is_current(&key.namespace).await.and_then(Result::err);
+            let watch_error = store
+                .namespace_ready(&key.namespace)
+                .await
+                .and_then(Result::err);
             let mut apps = store.applications();
             apps.retain(|app| app.namespace() == key.namespace);
             let is_watched = sets.ready().await.is_ok();
@@ -124,8 +127,9 @@ impl Worker {
         let engine_namespace = &self.context.namespace;
         let configuration = self.context.store.configuration();
         let blocker = watch_problem
-            .or_else(|| configuration.hold_on_sets(object.namespace(), engine_namespace));
-        let set = Set::parse(object, engine_namespace).map(|set| set.under(&configuration.sets));
+            .or_else(|| configuration.set_pause_reason(object.namespace(), engine_namespace));
+        let set = Set::parse(object, engine_namespace)
+            .map(|set| set.with_engine_settings(&configuration.sets));
         let policy = self
             .args
             .policy(&configuration.sets, object.outline().policy);
@@ -234,7 +238,7 @@ impl Worker {
             .args
             .policy(&set.configured, set.spec.sync_policy.applications_sync);
         let mut plan = plan::plan(set, policy, &generation, apps, before);
-        plan.spare(&world.projects, world.clusters.as_deref());
+        plan.defer_unsafe_writes(&world.projects, world.clusters.as_deref());
         let inputs = rollout::Inputs {
             context: &self.context,
             set,
@@ -258,10 +262,10 @@ impl Worker {
     }
 
     /// What generators can read in a running engine.
-    fn world(&self) -> World {
+    fn world(&self) -> GeneratorContext {
         let context = &self.context;
         let reader = context.integrations.reader.clone();
-        World {
+        GeneratorContext {
             engine_namespace: context.namespace.clone(),
             reader: reader.for_generators(&context.store.configuration().sets),
             clusters: context.clusters.list(),

@@ -26,8 +26,8 @@ use tenant_model::{
     schema::application_kind,
 };
 use tenant_state::{
-    setting::{self, Setting},
     store::{Change, Store},
+    watched_config::{self, WatchedConfig},
 };
 use tokio::sync::mpsc;
 use tracing::warn;
@@ -43,7 +43,7 @@ const LONGEST_RETRY: Duration = Duration::from_secs(5);
 #[derive(Clone)]
 pub struct Notifications {
     /// The services and global subscriptions.
-    pub config: Setting<Config>,
+    pub config: WatchedConfig<Config>,
     hub: Cluster,
     store: Store,
     notifier: Notifier,
@@ -68,10 +68,10 @@ impl Notifications {
     /// [`Notifications::run`].
     pub fn start(hub: &Cluster, namespace: &str, store: &Store, notifier: Notifier) -> Self {
         let queries = [
-            setting::config_map(namespace, config::CONFIG_MAP),
-            setting::secret(namespace, config::SECRET),
+            watched_config::config_map(namespace, config::CONFIG_MAP),
+            watched_config::secret(namespace, config::SECRET),
         ];
-        let config = Setting::follow(hub, queries, Config::parse);
+        let config = WatchedConfig::watch(hub, queries, Config::parse);
         Self {
             config,
             hub: hub.clone(),

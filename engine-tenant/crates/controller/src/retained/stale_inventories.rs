@@ -19,8 +19,8 @@ use tenant_model::{
     schema::application_kind,
 };
 use tenant_state::{
-    retained::{Origin, Record, claims_of_stateful_sets, data_of},
-    scope::Scope,
+    retained::{AppOrigin, RetainedRecord, claims_of_stateful_sets, data_of},
+    scope::AppScope,
     store::Change,
 };
 use tokio::time::sleep;
@@ -103,7 +103,7 @@ async fn delete_if_stale(context: &Context, owner: &Owner) -> Result<(), Error> 
     }
     for stored in stale {
         let records = Box::pin(find_data(context, &key, owner, &stored)).await?;
-        Record::store(&records, &context.hub, &context.namespace).await?;
+        RetainedRecord::store(&records, &context.hub, &context.namespace).await?;
         context.inventories.delete(&stored).await?;
         info!(app = %key, retained = records.len(), "deleted an inventory that had no Application");
     }
@@ -123,7 +123,7 @@ fn has_moved(
     };
     let cluster = cluster::find(&registered, &app.outline().destination, app.project());
     cluster.is_ok_and(|cluster| !stored.is_for(owner, &cluster.server))
-        && Scope::of(app, &context.store, &context.clusters, &context.namespace).is_ok()
+        && AppScope::of(app, &context.store, &context.clusters, &context.namespace).is_ok()
 }
 
 async fn find_data(
@@ -131,8 +131,8 @@ async fn find_data(
     key: &AppKey,
     owner: &Owner,
     stored: &StoredInventory,
-) -> Result<Vec<Record>, Error> {
-    let mut origin: Origin = serde_json::from_str(&stored.note).unwrap_or_default();
+) -> Result<Vec<RetainedRecord>, Error> {
+    let mut origin: AppOrigin = serde_json::from_str(&stored.note).unwrap_or_default();
     // The first release noted nothing on an inventory.
     if origin.server.is_empty() {
         let registered = context

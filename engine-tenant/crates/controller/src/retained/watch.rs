@@ -13,7 +13,7 @@ use tandem_sync::{
     Cluster, Error,
     watch::{WatchEvent, WatchQuery, follow},
 };
-use tenant_state::retained::Record;
+use tenant_state::retained::RetainedRecord;
 use tokio::{sync::mpsc, time::sleep};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::warn;
@@ -50,12 +50,12 @@ pub async fn drop_outdated_records(context: &Context) -> Infallible {
 
 /// It ends when it is dropped.
 struct RecordWatch {
-    record: Arc<Record>,
+    record: Arc<RetainedRecord>,
     _task: AbortOnDropHandle<()>,
 }
 
 impl RecordWatch {
-    fn start(context: &Context, record: Arc<Record>) -> Self {
+    fn start(context: &Context, record: Arc<RetainedRecord>) -> Self {
         let task = tokio::spawn(drop_when_outdated(context.clone(), record.clone()));
         Self {
             record,
@@ -65,9 +65,9 @@ impl RecordWatch {
 }
 
 /// While the project or the cluster is missing, the record stays, since the object may well do so.
-async fn drop_when_outdated(context: Context, record: Arc<Record>) {
+async fn drop_when_outdated(context: Context, record: Arc<RetainedRecord>) {
     let app = record.app();
-    let marked_owner = record.marks(&context.namespace);
+    let marked_owner = record.marked_owner(&context.namespace);
     loop {
         let connected = record.origin.connect(
             &app,
@@ -92,7 +92,7 @@ async fn drop_when_outdated(context: Context, record: Arc<Record>) {
 
 async fn wait_until_outdated(
     cluster: &Cluster,
-    record: &Record,
+    record: &RetainedRecord,
     marked_owner: Option<&Owner>,
 ) -> Result<(), Error> {
     let query = WatchQuery::new(&record.api_version, &record.id.kind, &record.id.namespace)

@@ -12,7 +12,7 @@ use tenant_model::{
     application::{AppKey, Application, spec::Destination},
     cluster,
 };
-use tenant_state::{clusters::Clusters, scope::Scope, store::Change};
+use tenant_state::{clusters::Clusters, scope::AppScope, store::Change};
 use tokio::{sync::mpsc, time::sleep};
 
 use super::{
@@ -173,7 +173,7 @@ impl Assigner<'_> {
         let Some(app) = store.application(key) else {
             return;
         };
-        let declaration = match Scope::of(&app, store, clusters, namespace) {
+        let declaration = match AppScope::of(&app, store, clusters, namespace) {
             Ok(scope) => AppDeclaration::unread(&scope),
             Err(_) => AppDeclaration::inactive(),
         };

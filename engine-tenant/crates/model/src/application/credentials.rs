@@ -51,7 +51,7 @@ pub(super) fn restored(app: &Application) -> Cow<'_, Value> {
 }
 
 /// The warning for a rollback to the history entry `id`, if that entry's sources are redacted.
-pub fn notice_for_rollback(app: &Application, id: u64) -> Option<&'static str> {
+pub fn rollback_warning(app: &Application, id: u64) -> Option<&'static str> {
     let entry = app
         .stored_sources()
         .iter()

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     operation::Initiator,
     spec::{Revisions, Sources},
-    state::{Cause, Failure, Goal},
+    state::{Cause, Failure, SyncGoal},
 };
 use crate::display::display_as_stored;
 
@@ -26,7 +26,7 @@ pub struct Commit {
 /// A history entry: a full sync that succeeded.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Deployment {
+pub struct HistoryEntry {
     /// Counts up from 0.
     pub id: u64,
     /// The sources.
@@ -75,14 +75,14 @@ pub struct IncompleteSync {
     pub rollback: bool,
     /// The goal, if this sync tried to reach it.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub goal: Option<Goal>,
+    pub goal: Option<SyncGoal>,
     /// Why it ended.
     pub failure: Failure,
 }
 
 /// How an [`IncompleteSync`] ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub enum Ending {
+pub enum IncompleteOutcome {
     /// Someone stopped it.
     Stopped,
     /// A newer commit or operation replaced it.
@@ -91,16 +91,16 @@ pub enum Ending {
     Failed,
 }
 
-display_as_stored!(Ending);
+display_as_stored!(IncompleteOutcome);
 
 impl IncompleteSync {
     /// How it ended.
-    pub fn outcome(&self) -> Ending {
+    pub fn outcome(&self) -> IncompleteOutcome {
         match self.failure.cause {
-            Cause::Terminated => Ending::Stopped,
-            Cause::Overtaken => Ending::Overtaken,
+            Cause::Terminated => IncompleteOutcome::Stopped,
+            Cause::Overtaken => IncompleteOutcome::Overtaken,
             Cause::Unavailable | Cause::Rejected | Cause::Permanent | Cause::Refused => {
-                Ending::Failed
+                IncompleteOutcome::Failed
             }
         }
     }
@@ -135,9 +135,9 @@ pub struct Deployed {
 /// that were rolled back from. The hold ends once the Application has other manifests.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Hold {
+pub struct RollbackHold {
     /// The latest goal that is known to declare the manifests that were rolled back from.
-    pub goal: Goal,
+    pub goal: SyncGoal,
     /// A digest of those manifests without Secrets' values, once they have been rendered.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub manifests: Option<String>,
@@ -162,7 +162,7 @@ pub struct Hold {
     pub pinned: bool,
 }
 
-impl Hold {
+impl RollbackHold {
     /// Whether it blocks a sync of what the sources now declare.
     pub fn blocks(&self) -> bool {
         !self.superseded

@@ -7,7 +7,7 @@ pub mod operation;
 pub mod outline;
 pub mod overview;
 pub mod request;
-pub mod shown;
+pub mod reviewed;
 pub mod spec;
 pub mod status;
 
@@ -31,7 +31,7 @@ use tandem_manifest::{Object, ObjectId, Owner, Problem};
 
 use self::{
     operation::Operation,
-    outline::Outline,
+    outline::AppOutline,
     overview::Overview,
     parse::{OPERATION, SPEC},
     spec::Spec,
@@ -67,7 +67,7 @@ pub struct Application {
 /// The parts are boxed, so that one that is never read takes no room.
 #[derive(Clone, Default)]
 struct Parsed {
-    outline: OnceLock<Box<Outline>>,
+    outline: OnceLock<Box<AppOutline>>,
     spec: OnceLock<Result<Box<Spec>, Vec<Problem>>>,
     operation: OnceLock<Result<Box<Operation>, Vec<Problem>>>,
     overview: OnceLock<Box<Overview>>,
@@ -79,10 +79,10 @@ impl_resource!(Application);
 
 impl Application {
     /// The parts of the spec that can be read even if it is invalid.
-    pub fn outline(&self) -> &Outline {
+    pub fn outline(&self) -> &AppOutline {
         self.parsed
             .outline
-            .get_or_init(|| Box::new(Outline::read(self.raw_spec())))
+            .get_or_init(|| Box::new(AppOutline::read(self.raw_spec())))
     }
 
     /// The name of its project, even if the rest of the spec is invalid.

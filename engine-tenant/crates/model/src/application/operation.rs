@@ -27,7 +27,7 @@ impl Operation {
     /// Whether it specifies its own sources or revisions, which may differ from the spec's.
     pub fn names_another_revision(&self) -> bool {
         !self.sync.from.list().is_empty()
-            || (!self.sync.at.list().is_empty() && !self.is_of_what_was_shown())
+            || (!self.sync.at.list().is_empty() && !self.is_reviewed())
     }
 
     /// Whether it is a rollback: a manual, full sync of its own revision that runs no hooks.
@@ -143,16 +143,16 @@ impl Selection {
 pub struct Strategy {
     /// Apply the objects and run no hooks.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub apply: Option<Way>,
+    pub apply: Option<StrategyOptions>,
     /// Run hooks, which is the default.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub hook: Option<Way>,
+    pub hook: Option<StrategyOptions>,
 }
 
 /// A strategy's settings.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-pub struct Way {
+pub struct StrategyOptions {
     /// Delete and create again an object whose immutable fields changed.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub force: bool,

@@ -10,7 +10,7 @@ use crate::lenient;
 
 /// A spec, read field by field. A field that is absent or malformed is empty.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Outline {
+pub struct AppOutline {
     /// The name of the AppProject.
     pub project: String,
     /// The cluster and namespace.
@@ -36,7 +36,7 @@ pub struct SourceOutline {
     pub chart: String,
 }
 
-impl Outline {
+impl AppOutline {
     /// Reads an Application's spec, or the template for one.
     pub(crate) fn read(spec: &Value) -> Self {
         Self {

@@ -155,7 +155,7 @@ impl OperationOverview {
     }
 
     /// Whether someone has requested termination of the operation of `state`.
-    pub fn asks_to_terminate(&self, state: &OperationState) -> bool {
+    pub fn is_termination_requested(&self, state: &OperationState) -> bool {
         self.phase == Some(Phase::Terminating) && self.id.as_ref().is_none_or(|id| *id == state.id)
     }
 }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::{
     Application,
-    operation::{Initiator, Operation, Strategy, SyncRequest, Way},
+    operation::{Initiator, Operation, Strategy, StrategyOptions, SyncRequest},
     status::Phase,
 };
 
@@ -47,7 +47,7 @@ pub fn rollback(
     let entry = app.status().history.iter().find(|entry| entry.id == id);
     let entry = entry.ok_or(Error::UnknownDeployment(id))?;
     let sync_strategy = Some(Strategy {
-        apply: Some(Way::default()),
+        apply: Some(StrategyOptions::default()),
         hook: None,
     });
     let sync = SyncRequest {

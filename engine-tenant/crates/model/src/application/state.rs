@@ -6,14 +6,14 @@ use tandem_manifest::ObjectId;
 
 use super::{
     explanation::Detail,
-    history::{Commit, Hold},
+    history::{Commit, RollbackHold},
     operation::Operation,
     spec::{Revisions, Sources},
     wait::Wait,
 };
 use crate::{display::display_as_stored, lenient};
 
-display_as_stored!(Outcome, Phase, Stage, SyncPhase);
+display_as_stored!(TaskOutcome, Phase, SyncStage, SyncPhase);
 
 /// An operation's progress.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -42,7 +42,7 @@ pub struct OperationState {
     pub id: String,
     /// The Application's goal when the operation started.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub goal: Option<Goal>,
+    pub goal: Option<SyncGoal>,
     /// The step that the current attempt has reached. Earlier steps are done.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub step: Option<Position>,
@@ -61,7 +61,7 @@ pub struct OperationState {
     pub failed_manifests: Option<String>,
     /// The rollback hold that it will record. It is set only while the operation runs.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub hold: Option<Hold>,
+    pub hold: Option<RollbackHold>,
 }
 
 impl OperationState {
@@ -70,11 +70,11 @@ impl OperationState {
         let tasks = &self.sync_result.resources;
         tasks
             .iter()
-            .any(|task| task.hook_type.is_none() && task.status == Some(Outcome::Synced))
+            .any(|task| task.hook_type.is_none() && task.status == Some(TaskOutcome::Synced))
     }
 
     /// The goal, if the operation tries to sync all of it and is not a dry run.
-    pub fn attempted_goal(&self) -> Option<&Goal> {
+    pub fn attempted_goal(&self) -> Option<&SyncGoal> {
         let operation = &self.operation;
         let request = &operation.sync;
         let is_full_sync = operation.initiated_by.automated
@@ -91,7 +91,7 @@ impl OperationState {
 /// its settings. It covers no manifest, so it reveals nothing about a Secret's values.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Goal {
+pub struct SyncGoal {
     /// A digest of the sources and their revisions.
     pub sources: String,
     /// A digest of the rest of the spec, as far as it affects a sync.
@@ -183,7 +183,7 @@ pub struct TaskResult {
     pub version: String,
     /// What was done to it.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub status: Option<Outcome>,
+    pub status: Option<TaskOutcome>,
     /// The same in words.
     #[serde(default)]
     pub message: String,
@@ -198,7 +198,7 @@ pub struct TaskResult {
 
 /// What was done to an object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Outcome {
+pub enum TaskOutcome {
     /// It equals its manifest.
     Synced,
     /// The write failed or was refused.
@@ -230,7 +230,7 @@ pub enum SyncPhase {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Position {
     /// The stage.
-    pub stage: Stage,
+    pub stage: SyncStage,
     /// The wave; negated in a stage that deletes, where the highest wave is deleted first.
     pub wave: i32,
     /// Negative for the Namespaces and CRDs that the wave needs.
@@ -240,7 +240,7 @@ pub struct Position {
 
 impl Position {
     /// The position of a wave.
-    pub fn at(stage: Stage, wave: i32) -> Self {
+    pub fn at(stage: SyncStage, wave: i32) -> Self {
         Self {
             stage,
             wave,
@@ -249,7 +249,7 @@ impl Position {
     }
 
     /// Before every step of a stage.
-    pub fn start_of(stage: Stage) -> Self {
+    pub fn start_of(stage: SyncStage) -> Self {
         Self {
             stage,
             wave: i32::MIN,
@@ -265,7 +265,7 @@ impl Position {
 
 /// The stages of a sync and then those of a deletion, each in their order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Stage {
+pub enum SyncStage {
     /// PreSync hooks.
     PreSync,
     /// The objects, and Sync hooks.
@@ -290,7 +290,7 @@ pub enum Stage {
     Cleanup,
 }
 
-impl From<SyncPhase> for Stage {
+impl From<SyncPhase> for SyncStage {
     fn from(phase: SyncPhase) -> Self {
         match phase {
             SyncPhase::PreSync => Self::PreSync,
@@ -303,14 +303,14 @@ impl From<SyncPhase> for Stage {
     }
 }
 
-impl From<Stage> for SyncPhase {
-    fn from(stage: Stage) -> Self {
+impl From<SyncStage> for SyncPhase {
+    fn from(stage: SyncStage) -> Self {
         match stage {
-            Stage::PreSync => Self::PreSync,
-            Stage::PreDelete => Self::PreDelete,
-            Stage::PostSync => Self::PostSync,
-            Stage::PostDelete => Self::PostDelete,
-            Stage::SyncFail => Self::SyncFail,
+            SyncStage::PreSync => Self::PreSync,
+            SyncStage::PreDelete => Self::PreDelete,
+            SyncStage::PostSync => Self::PostSync,
+            SyncStage::PostDelete => Self::PostDelete,
+            SyncStage::SyncFail => Self::SyncFail,
             _ => Self::Sync,
         }
     }

@@ -20,7 +20,7 @@ display_as_stored!(ConditionKind, SourceType, SyncStatus);
 #[serde(default, rename_all = "camelCase")]
 pub struct Status {
     /// Whether the cluster equals the sources.
-    pub sync: Comparison,
+    pub sync: SyncComparison,
     /// The worst health among the objects.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub health: Option<HealthState>,
@@ -44,7 +44,7 @@ pub struct Status {
     pub held_deletions: Option<HeldDeletions>,
     /// Past syncs, oldest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub history: Vec<Deployment>,
+    pub history: Vec<HistoryEntry>,
     /// Past syncs that were stopped or failed, oldest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub incomplete_syncs: Vec<IncompleteSync>,
@@ -57,13 +57,13 @@ pub struct Status {
     pub settings_before_dry_run: Option<String>,
     /// The current rollback hold.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub hold: Option<Hold>,
+    pub hold: Option<RollbackHold>,
     /// The replica that reconciles it, if replicas share the Applications.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replica: Option<String>,
     /// How many objects the current revisions and settings have declared.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub rendered: Option<Rendered>,
+    pub rendered: Option<RenderedCount>,
     /// The hooks that automated sync does not need to run again.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub synced_hooks: Option<SyncedHooks>,
@@ -112,7 +112,7 @@ impl From<render::SourceType> for SourceType {
 /// Whether the cluster equals the sources.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Comparison {
+pub struct SyncComparison {
     /// The result.
     pub status: SyncStatus,
     /// The revisions compared.
@@ -349,9 +349,9 @@ impl ConditionKind {
 /// The most objects that one goal has declared. A remote base or a chart can yield fewer without
 /// any new commit.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Rendered {
+pub struct RenderedCount {
     /// The goal.
-    pub goal: Goal,
+    pub goal: SyncGoal,
     /// How many objects, not counting hooks.
     pub objects: usize,
 }
@@ -362,7 +362,7 @@ pub struct Rendered {
 #[serde(default)]
 pub struct SyncedHooks {
     /// The latest goal that declared them.
-    pub goal: Goal,
+    pub goal: SyncGoal,
     /// A digest of their manifests without Secrets' values, if there are any.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub digest: Option<String>,

@@ -3,7 +3,7 @@ use tandem_sync::health;
 use super::{
     overview::HoldKind,
     parse::operation,
-    status::{ConditionKind, OperationState, Phase, Position, SourceType, Stage, SyncStatus},
+    status::{ConditionKind, OperationState, Phase, Position, SourceType, SyncStage, SyncStatus},
     *,
 };
 
@@ -233,7 +233,7 @@ fn a_part_is_parsed_once_and_a_copy_of_the_status_is_not_kept() {
 
 #[test]
 fn the_stored_step_counts_for_its_own_attempt_even_if_argo_cd_began_the_operation() {
-    let step = Position::at(Stage::PreSync, 0);
+    let step = Position::at(SyncStage::PreSync, 0);
     for id in ["", "1f"] {
         let mut state = OperationState::start(Operation::default(), id.into(), status::now());
         state.step = Some(step);

@@ -132,11 +132,11 @@ impl From<WaitStep> for String {
 mod tests {
     use serde_json::json;
 
-    use super::{super::state::Stage, *};
+    use super::{super::state::SyncStage, *};
 
     #[test]
     fn each_step_keeps_its_stored_spelling() {
-        let wave = WaitStep::At(Position::at(Stage::Sync, -5).just_before());
+        let wave = WaitStep::At(Position::at(SyncStage::Sync, -5).just_before());
         let webhook = ObjectId::new("a", "ValidatingWebhookConfiguration", "", "web");
         let blocked = |step| WaitStep::Blocked(Box::new(step));
         for (step, stored) in [

@@ -15,7 +15,7 @@ use tandem_prune::Node;
 use tandem_sync::Kind;
 
 use self::{
-    outline::Outline,
+    outline::SetOutline,
     spec::Spec,
     status::{Condition, ConditionKind, Status},
 };
@@ -45,7 +45,7 @@ pub struct ApplicationSet {
 
 #[derive(Clone, Default)]
 struct Parsed {
-    outline: OnceLock<Outline>,
+    outline: OnceLock<SetOutline>,
     spec: OnceLock<Result<Spec, Vec<Problem>>>,
     status: OnceLock<Status>,
     conditions: OnceLock<Vec<Condition>>,
@@ -55,10 +55,10 @@ impl_resource!(ApplicationSet);
 
 impl ApplicationSet {
     /// The parts of the spec that can be read even if it is invalid.
-    pub fn outline(&self) -> &Outline {
+    pub fn outline(&self) -> &SetOutline {
         self.parsed
             .outline
-            .get_or_init(|| Outline::read(self.raw_spec()))
+            .get_or_init(|| SetOutline::read(self.raw_spec()))
     }
 
     /// The project that its template names, which may itself be a template.
@@ -135,7 +135,7 @@ pub fn kind() -> Kind {
 /// Whether this is a set that finalizes its Applications itself when it is deleted. A deletion in
 /// the foreground would have Kubernetes delete them all at once, whatever the set's policy and
 /// order.
-pub fn winds_itself_up(object: &Node) -> bool {
+pub fn finalizes_its_applications(object: &Node) -> bool {
     object.finalizers.iter().any(|name| name == FINALIZER)
 }
 
@@ -172,7 +172,7 @@ pub fn crd() -> CustomResourceDefinition {
 
 #[cfg(test)]
 mod tests {
-    use super::{spec::Policy, *};
+    use super::{spec::ApplicationsSync, *};
 
     #[test]
     fn an_invalid_set_still_has_its_project_and_its_policy_on_deletion() {
@@ -183,8 +183,8 @@ mod tests {
         }})));
         assert!(set.spec().is_err());
         assert_eq!(set.project(), "shop");
-        assert_eq!(set.outline().policy, Some(Policy::CreateOnly));
-        assert!(set.outline().preserves);
+        assert_eq!(set.outline().policy, Some(ApplicationsSync::CreateOnly));
+        assert!(set.outline().preserves_resources);
     }
 
     #[test]

@@ -3,19 +3,19 @@
 use serde_json::Value;
 use tandem_manifest::ownership::CASCADE;
 
-use super::spec::{Policy, Step};
+use super::spec::{ApplicationsSync, Step};
 use crate::{application, lenient};
 
 /// A set's spec, read field by field. A field that is absent or malformed is empty.
 #[derive(Clone, Debug)]
-pub struct Outline {
+pub struct SetOutline {
     /// The spec in its template, in which any string may still be a template.
-    pub template: application::outline::Outline,
+    pub template: application::outline::AppOutline,
     /// `syncPolicy.applicationsSync`.
-    pub policy: Option<Policy>,
+    pub policy: Option<ApplicationsSync>,
     /// Whether it sets `preserveResourcesOnDeletion`, and does not itself name the finalizer that
     /// deletes them.
-    pub preserves: bool,
+    pub preserves_resources: bool,
     /// Whether the strategy is `RollingSync`.
     pub is_rolling_sync: bool,
     /// The steps of the rollout; none under another strategy.
@@ -33,16 +33,16 @@ pub struct GitGenerator {
     pub revision: String,
 }
 
-impl Outline {
+impl SetOutline {
     pub(super) fn read(spec: &Value) -> Self {
         let policy = &spec["syncPolicy"];
         let strategy = &spec["strategy"];
         let is_rolling_sync = strategy["type"] == "RollingSync";
         Self {
-            template: application::outline::Outline::read(&spec["template"]["spec"]),
+            template: application::outline::AppOutline::read(&spec["template"]["spec"]),
             policy: lenient::read(&policy["applicationsSync"]),
             // The template, a generator's template or the patch may name the finalizer.
-            preserves: policy["preserveResourcesOnDeletion"] == true
+            preserves_resources: policy["preserveResourcesOnDeletion"] == true
                 && !spec.to_string().contains(CASCADE),
             is_rolling_sync,
             steps: if is_rolling_sync {

@@ -55,13 +55,13 @@ pub struct SyncPolicy {
     pub preserve_resources_on_deletion: bool,
     /// `sync`, which is the default, `create-only`, `create-update` or `create-delete`.
     #[schemars(with = "Option<String>")]
-    pub applications_sync: Option<Policy>,
+    pub applications_sync: Option<ApplicationsSync>,
 }
 
 /// What a set may do besides creating Applications.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "kebab-case")]
-pub enum Policy {
+pub enum ApplicationsSync {
     /// Update and delete
     #[default]
     Sync,
@@ -73,7 +73,7 @@ pub enum Policy {
     CreateDelete,
 }
 
-impl Policy {
+impl ApplicationsSync {
     /// Whether the set may update its Applications.
     pub fn updates(self) -> bool {
         matches!(self, Self::Sync | Self::CreateUpdate)

@@ -47,7 +47,7 @@ pub struct Status {
 
 impl Status {
     /// The condition of a type, if it is `True`.
-    pub fn holds(&self, kind: &ConditionKind) -> Option<&Condition> {
+    pub fn true_condition(&self, kind: &ConditionKind) -> Option<&Condition> {
         self.conditions
             .iter()
             .find(|condition| condition.is_true(kind))
@@ -153,7 +153,7 @@ pub enum ConditionStatus {
     Unknown,
 }
 
-display_as_stored!(ConditionKind, Stage);
+display_as_stored!(ConditionKind, RolloutStage);
 
 /// One Application's part in a rollout.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -162,7 +162,7 @@ pub struct Progress {
     /// The Application's name.
     pub application: String,
     /// How far it has come.
-    pub status: Stage,
+    pub status: RolloutStage,
     /// The step that selects it.
     pub step: StepNumber,
     /// The revisions that it is to reach.
@@ -210,7 +210,7 @@ impl From<StepNumber> for String {
 
 /// How far an Application has come in a rollout.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Stage {
+pub enum RolloutStage {
     /// Its sync may not start yet.
     #[default]
     Waiting,
@@ -338,7 +338,11 @@ mod tests {
         });
         let status = Status::deserialize(&stored).unwrap();
         assert_eq!(json!(status), stored);
-        assert!(status.holds(&ConditionKind::RolloutStalled).is_some());
+        assert!(
+            status
+                .true_condition(&ConditionKind::RolloutStalled)
+                .is_some()
+        );
         assert_eq!(status.conditions[1].kind.to_string(), "Foreign");
         assert_eq!(status.application_status[0].step, StepNumber(Some(2)));
         assert_eq!(status.application_status[1].step, StepNumber(None));

@@ -61,7 +61,7 @@ impl Method {
 /// How to reach a cluster and authenticate to it. It has no `Debug`, so that it cannot be logged.
 #[derive(Clone, Default, PartialEq, Eq, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
-pub struct Access {
+pub struct ClusterAccess {
     username: String,
     password: String,
     bearer_token: String,
@@ -93,7 +93,7 @@ struct Aws {
     profile: String,
 }
 
-impl Access {
+impl ClusterAccess {
     /// Parses a cluster Secret's `config`, which may be empty.
     pub fn read(config: &str) -> Result<Self, Error> {
         let mut value = yaml::parse("config", config.as_bytes())

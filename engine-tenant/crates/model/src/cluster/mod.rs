@@ -16,7 +16,7 @@ use crate::{
         SKIP_RECONCILE,
         spec::{Destination, LOCAL_SERVER},
     },
-    cluster::access::{Access, Method},
+    cluster::access::{ClusterAccess, Method},
     configuration::skips_reconcile,
     entries::trim,
     metadata::Metadata,
@@ -73,9 +73,9 @@ pub struct Registration {
     pub namespaces: Vec<String>,
     cluster_resources: bool,
     /// Warnings about settings in the Secret that have no effect.
-    pub notices: Vec<String>,
+    pub warnings: Vec<String>,
     /// `None` for the engine's own cluster.
-    pub access: Result<Option<Access>, Problem>,
+    pub access: Result<Option<ClusterAccess>, Problem>,
 }
 
 /// The clusters of these Secrets and the engine's own, by name. A malformed Secret still produces
@@ -123,7 +123,7 @@ pub fn find(
             second.secret
         );
         return Err(Error::Unavailable(
-            first.blame(code::INVALID_CLUSTER, &cause),
+            first.problem(code::INVALID_CLUSTER, &cause),
         ));
     }
     if let Some(&first) = matching.first() {
@@ -174,22 +174,26 @@ impl Registration {
                 .map(Into::into)
                 .collect(),
             cluster_resources: text("clusterResources") == "true",
-            notices: ignored_settings(secret),
+            warnings: ignored_settings(secret),
             access: Ok(None),
         };
-        cluster.access = match Access::read(&text("config")) {
+        cluster.access = match ClusterAccess::read(&text("config")) {
             Ok(access) => cluster.check_access(access, secret),
-            Err(error) => Err(cluster.blame(code::INVALID_CLUSTER, &error.to_string())),
+            Err(error) => Err(cluster.problem(code::INVALID_CLUSTER, &error.to_string())),
         };
         cluster
     }
 
     /// The credentials that the engine may use for this cluster; none for its own.
-    fn check_access(&mut self, access: Access, secret: &Object) -> Result<Option<Access>, Problem> {
+    fn check_access(
+        &mut self,
+        access: ClusterAccess,
+        secret: &Object,
+    ) -> Result<Option<ClusterAccess>, Problem> {
         if self.server.is_empty() {
             let cause = "`server` must be an address such as https://10.0.0.1:6443, with no user \
                          or password";
-            return Err(self.blame(code::INVALID_CLUSTER, cause));
+            return Err(self.problem(code::INVALID_CLUSTER, cause));
         }
         if self.server == LOCAL_SERVER {
             // `argocd cluster add --in-cluster` stores a cluster admin's token, with which tenants
@@ -197,14 +201,14 @@ impl Registration {
             if access.method() != Method::None {
                 let warning =
                     "its credentials are not used: the engine has its own account in its cluster";
-                self.notices.push(warning.into());
+                self.warnings.push(warning.into());
             }
             return Ok(None);
         }
         if access.runs_program() && matches!(Owner::of(secret), Some(Owner::App(_))) {
             let cause = "an Application delivers it, and only the platform may name a program \
                          for the engine to run; move the Secret to the platform repository";
-            return Err(self.blame(code::INVALID_CLUSTER, cause));
+            return Err(self.problem(code::INVALID_CLUSTER, cause));
         }
         Ok(Some(access))
     }
@@ -215,7 +219,7 @@ impl Registration {
     }
 
     /// Why the cluster is paused, if its Secret has the `skip-reconcile` annotation.
-    pub fn pause(&self) -> Option<Problem> {
+    pub fn pause_reason(&self) -> Option<Problem> {
         let annotation = self.annotations.get(SKIP_RECONCILE);
         if !skips_reconcile(annotation.map(String::as_str)) {
             return None;
@@ -224,11 +228,11 @@ impl Registration {
             "it has the annotation {SKIP_RECONCILE}, so nothing there is synced or deleted until \
              the annotation is removed"
         );
-        Some(self.blame(code::CLUSTER_NOT_PERMITTED, &cause))
+        Some(self.problem(code::CLUSTER_NOT_PERMITTED, &cause))
     }
 
     /// A problem that names this cluster and its Secret.
-    pub fn blame(&self, code: Code, cause: &str) -> Problem {
+    pub fn problem(&self, code: Code, cause: &str) -> Problem {
         let secret = if self.secret.is_empty() {
             String::new()
         } else {
@@ -251,12 +255,12 @@ impl Registration {
             format!("it is kept for another project than '{name}'")
         };
         let cause = format!("{cause}; choose another, or ask the platform team");
-        Err(self.blame(code::CLUSTER_NOT_PERMITTED, &cause))
+        Err(self.problem(code::CLUSTER_NOT_PERMITTED, &cause))
     }
 
     /// Whether both the Secret and the project's destinations let the project use it. One whose
     /// address cannot be read may be the project's, and must not look like one that was removed.
-    pub fn is_open_to(&self, project: &Project) -> bool {
+    pub fn is_usable_by(&self, project: &Project) -> bool {
         self.permits(project).is_ok()
             && (self.server.is_empty() || project.permits_cluster(&self.server, &self.name))
     }
@@ -278,7 +282,7 @@ impl Registration {
         };
         let cause = format!("{cause}; ask the platform team");
         Err(self
-            .blame(code::CLUSTER_NOT_PERMITTED, &cause)
+            .problem(code::CLUSTER_NOT_PERMITTED, &cause)
             .on(id.clone()))
     }
 }

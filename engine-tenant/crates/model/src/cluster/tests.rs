@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 use tandem_manifest::{Object, ObjectId, Owner};
 
-use super::{access::Access, *};
+use super::{access::ClusterAccess, *};
 use crate::{appproject::AppProject, project::Project};
 
 fn secret(name: &str, data: Value) -> Object {
@@ -106,7 +106,8 @@ fn an_application_cannot_deliver_a_program_to_run() {
 #[test]
 fn aws_settings_become_a_call_of_the_aws_program() {
     let access =
-        Access::read(r#"{"awsAuthConfig": {"clusterName": "edge", "roleARN": "arn:r"}}"#).unwrap();
+        ClusterAccess::read(r#"{"awsAuthConfig": {"clusterName": "edge", "roleARN": "arn:r"}}"#)
+            .unwrap();
     let plugin = access.plugin().unwrap();
     let line = format!("{} {}", plugin.command, plugin.args.join(" "));
     assert_eq!(
@@ -216,8 +217,8 @@ fn a_secret_for_the_engines_own_cluster_restricts_it_and_its_credentials_are_unu
             .is_err()
     );
     assert!(
-        cluster.notices[0].contains("shard")
-            && cluster.notices[1].contains("credentials are not used")
+        cluster.warnings[0].contains("shard")
+            && cluster.warnings[1].contains("credentials are not used")
     );
 }
 
@@ -234,7 +235,7 @@ fn only_an_explicit_false_turns_skip_reconcile_off() {
         let mut secret = with_config("{}");
         secret.set_annotation("argocd.argoproj.io/skip-reconcile", value);
         assert_eq!(
-            Registration::read(&secret).pause().is_some(),
+            Registration::read(&secret).pause_reason().is_some(),
             pauses,
             "{value}"
         );
@@ -251,7 +252,7 @@ fn a_plugin_gets_its_cluster_only_with_provide_cluster_info() {
         });
         let config =
             json!({"execProviderConfig": plugin, "tlsClientConfig": {"serverName": "edge"}});
-        let access = Access::read(&config.to_string()).unwrap();
+        let access = ClusterAccess::read(&config.to_string()).unwrap();
         access
             .plugin()
             .unwrap()
@@ -282,11 +283,11 @@ fn a_bad_config_names_the_field_and_never_its_value() {
         ),
     ] {
         assert_eq!(
-            Access::read(config).err(),
+            ClusterAccess::read(config).err(),
             Some(access::Error::Field(field.into())),
             "{config}"
         );
     }
     let nulls = r#"{"unknown": null, "tlsClientConfig": {"caData": null}}"#;
-    assert_eq!(Access::read(nulls).unwrap().method(), Method::None);
+    assert_eq!(ClusterAccess::read(nulls).unwrap().method(), Method::None);
 }

@@ -54,7 +54,7 @@ pub struct Entries {
 }
 
 /// Parses a boolean in any of Go's spellings.
-pub fn switch(text: &str) -> Option<bool> {
+pub fn parse_bool(text: &str) -> Option<bool> {
     match text.trim() {
         "1" | "t" | "T" | "true" | "TRUE" | "True" => Some(true),
         "0" | "f" | "F" | "false" | "FALSE" | "False" => Some(false),
@@ -133,7 +133,7 @@ impl Entries {
     }
 
     pub fn read_bool(&mut self, key: &str) -> Option<bool> {
-        self.read(key, |text| switch(text).ok_or(Error::NotBoolean))
+        self.read(key, |text| parse_bool(text).ok_or(Error::NotBoolean))
     }
 
     /// Reads a list of globs or `/regular expressions/`.

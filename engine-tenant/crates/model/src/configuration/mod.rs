@@ -23,7 +23,7 @@ use tandem_manifest::{Object, Problem, code};
 use tandem_source::render::SourceType;
 
 use self::entries::{Entries, Error, document, list};
-pub use self::{entries::switch, exclusions::Exclusions, sets::Sets};
+pub use self::{entries::parse_bool, exclusions::Exclusions, sets::SetSettings};
 use crate::{application::spec::LOCAL_SERVER, ignore::Ignored, pattern::GlobOrRegex};
 
 /// Argo CD's main ConfigMap.
@@ -54,7 +54,7 @@ pub struct Configuration {
     /// Each global project's name, with what selects the projects that inherit from it.
     pub global_projects: Vec<(String, Selector)>,
     /// The settings for all sets.
-    pub sets: Sets,
+    pub sets: SetSettings,
     /// Applications do not poll their sources, and refresh only on request.
     pub is_polling_off: bool,
     /// An Application may not read submodules.
@@ -99,7 +99,7 @@ pub fn forbidden(cause: &str) -> Problem {
 }
 
 /// A warning for each key of the two ConfigMaps that is not fully supported. None quotes a value.
-pub fn notices(objects: &[Arc<Object>]) -> Vec<String> {
+pub fn key_warnings(objects: &[Arc<Object>]) -> Vec<String> {
     let mut warnings = Vec::new();
     for (config_map, _) in keys::TABLE {
         for key in Entries::of(objects, config_map).keys() {
@@ -121,7 +121,7 @@ impl Configuration {
             settings.read_bool("application.sync.impersonation.enforced") != Some(false);
         Self {
             // First, so that it takes only its own faults.
-            sets: Sets::read(&mut parameters),
+            sets: SetSettings::read(&mut parameters),
             ignored: differences::read(&mut settings),
             exclusions: Arc::new(Exclusions::read(&mut settings)),
             global_projects: settings
@@ -166,7 +166,7 @@ impl Configuration {
     }
 
     /// Why a set in `namespace` may not create, change or delete any Application.
-    pub fn hold_on_sets(&self, namespace: &str, engine_namespace: &str) -> Option<Problem> {
+    pub fn set_pause_reason(&self, namespace: &str, engine_namespace: &str) -> Option<Problem> {
         match self.faults.first() {
             Some(fault) => Some(fault.clone()),
             None => self.sets.pause_reason(namespace, engine_namespace),
@@ -254,5 +254,5 @@ impl Configuration {
 
 /// Whether the `skip-reconcile` annotation is on. A misspelt value counts as on.
 pub fn skips_reconcile(annotation: Option<&str>) -> bool {
-    annotation.is_some_and(|value| switch(value) != Some(false))
+    annotation.is_some_and(|value| parse_bool(value) != Some(false))
 }

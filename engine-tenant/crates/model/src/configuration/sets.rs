@@ -8,16 +8,16 @@ use super::{
     entries::{Entries, Error, list},
     forbidden,
 };
-use crate::{applicationset::spec::Policy, pattern::GlobOrRegex};
+use crate::{applicationset::spec::ApplicationsSync, pattern::GlobOrRegex};
 
 const DRY_RUN: &str = "applicationsetcontroller.dryrun";
 const NAMESPACES: &str = "applicationsetcontroller.namespaces";
 
 /// The settings for all sets.
 #[derive(Clone, Debug, Default)]
-pub struct Sets {
+pub struct SetSettings {
     /// What each may do besides creating Applications.
-    pub policy: Option<Policy>,
+    pub policy: Option<ApplicationsSync>,
     /// Whether a set's own policy overrides that.
     pub allows_override: bool,
     /// Annotations that others may set on the Applications.
@@ -33,10 +33,11 @@ pub struct Sets {
     namespaces: Option<Vec<GlobOrRegex>>,
 }
 
-impl Sets {
+impl SetSettings {
     pub(super) fn read(parameters: &mut Entries) -> Self {
-        let policy =
-            |text: &str| Policy::from_str(text.trim(), false).map_err(|_| Error::UnknownPolicy);
+        let policy = |text: &str| {
+            ApplicationsSync::from_str(text.trim(), false).map_err(|_| Error::UnknownPolicy)
+        };
         let preserved = |parameters: &Entries, field: &str| {
             let key = format!("applicationsetcontroller.global.preserved.{field}");
             list(parameters.text(&key).unwrap_or_default())

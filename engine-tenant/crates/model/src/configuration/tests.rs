@@ -68,7 +68,10 @@ fn a_restriction_that_cannot_be_read_stops_everything_and_is_named() {
             panic!("{key}: {value}: {:?}", read.faults())
         };
         assert!(fault.message.starts_with(key), "{fault}");
-        assert_eq!(read.hold_on_sets("argocd", "argocd").as_ref(), Some(fault));
+        assert_eq!(
+            read.set_pause_reason("argocd", "argocd").as_ref(),
+            Some(fault)
+        );
     }
 }
 
@@ -86,7 +89,7 @@ fn a_setting_for_sets_pauses_only_sets() {
     ] {
         let key = format!("applicationsetcontroller.{key}");
         let read = configuration(json!({}), json!({&key: value}));
-        let reason = read.hold_on_sets(namespace, "argocd");
+        let reason = read.set_pause_reason(namespace, "argocd");
         assert_eq!(
             reason.map(|reason| reason.message.contains(&key)),
             pauses.then_some(true),
@@ -248,7 +251,7 @@ fn every_unsupported_key_is_named_without_its_value() {
         "project.links": "",
     });
     let parameters = json!({"applicationsetcontroller.policy": "sync", "redis.server": "hunter2"});
-    let notices = notices(&objects(settings, parameters));
+    let notices = key_warnings(&objects(settings, parameters));
     let named: Vec<_> = notices
         .iter()
         .filter_map(|warning| warning.split(' ').next())

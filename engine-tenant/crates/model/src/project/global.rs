@@ -10,15 +10,15 @@ use super::Project;
 use crate::configuration::{CONFIG_MAP, Configuration, GLOBAL_PROJECTS};
 
 /// Each parsed AppProject before inheritance, or why it is invalid, by name.
-pub type Written = BTreeMap<String, Result<Project, Vec<Problem>>>;
+pub type ParsedProjects = BTreeMap<String, Result<Project, Vec<Problem>>>;
 
 impl Project {
     /// The effective project under a configuration. It allows nothing if that has a fault, or if a
     /// global project that selects it is missing or invalid, since either may hold a restriction.
-    pub fn under(
+    pub fn with_configuration(
         &self,
         configuration: &Arc<Configuration>,
-        parsed: &Written,
+        parsed: &ParsedProjects,
     ) -> Result<Self, Vec<Problem>> {
         if !configuration.faults().is_empty() {
             return Err(configuration.faults().to_vec());
@@ -93,13 +93,14 @@ mod tests {
                 "argocd",
             )
         };
-        let parsed = Written::from_iter(global.map(|spec| ("base".into(), parse("base", spec))));
+        let parsed =
+            ParsedProjects::from_iter(global.map(|spec| ("base".into(), parse("base", spec))));
         let entries = "- {projectName: base, labelSelector: {matchLabels: {tier: prod}}}";
         let own = parse(
             "shop",
             json!({"destinations": [{"server": "*", "namespace": "*"}]}),
         )?;
-        own.under(
+        own.with_configuration(
             &configuration(json!({GLOBAL_PROJECTS: entries}), json!({})),
             &parsed,
         )
@@ -130,7 +131,7 @@ mod tests {
             };
             assert!(permits("", "ConfigMap", "shop") && !permits("", "Node", ""));
             let closed = project
-                .gate("web", at("shop"), false, Default::default())
+                .check_sync_windows("web", at("shop"), false, Default::default())
                 .closed;
             let inherited = [
                 project

@@ -19,17 +19,18 @@ use std::{
     sync::{Arc, LazyLock},
 };
 
-pub use global::Written;
+pub use global::ParsedProjects;
 use k8s_openapi::{
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
     jiff::Timestamp,
 };
-pub use rules::Place;
+pub use rules::DestinationRef;
 use serde_json::{Value, json};
 use tandem_manifest::{Problem, code};
 
 use crate::{
-    appproject::AppProject, configuration::Configuration, metadata::Metadata, rbac::Policy, schema,
+    appproject::AppProject, configuration::Configuration, metadata::Metadata, rbac::RbacPolicy,
+    schema,
 };
 
 static SPEC: LazyLock<Value> = LazyLock::new(schema::of::<spec::ProjectSpec>);
@@ -77,7 +78,7 @@ impl Project {
         if !faults.is_empty() {
             return Err(faults.into_iter().map(invalid).collect());
         }
-        let role_faults = Policy::faults_of_project(object);
+        let role_faults = RbacPolicy::faults_of_project(object);
         let spec = Arc::new(spec);
         Ok(Self {
             name: object.name().into(),
@@ -102,7 +103,7 @@ impl Project {
     }
 
     /// Warnings about settings that have no effect. They block nothing.
-    pub fn notices(&self) -> Vec<Problem> {
+    pub fn warnings(&self) -> Vec<Problem> {
         let mut warnings = Vec::new();
         for warning in validate::warnings(&self.spec)
             .iter()

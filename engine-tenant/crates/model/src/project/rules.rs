@@ -12,7 +12,7 @@ use crate::{application::Application, metadata::Metadata, repo_url::RepoUrl};
 /// A destination: a namespace on a cluster. Set both the cluster's URL and its name, because a
 /// project may use either.
 #[derive(Clone, Copy, Debug)]
-pub struct Place<'a> {
+pub struct DestinationRef<'a> {
     /// The cluster's URL.
     pub server: &'a str,
     /// The cluster's name, such as `in-cluster`.
@@ -33,7 +33,7 @@ struct KindLists<'a> {
 impl Project {
     /// Whether the project's Applications may read a repository.
     pub fn permits_repo(&self, url: &RepoUrl) -> Result<(), Problem> {
-        let normalised = url.normal();
+        let normalised = url.normalised();
         let patterns = || self.spec.source_repos.iter().map(|pattern| &pattern.0);
         let remedy = if let Some(negation) = patterns().find(|pattern| pattern.vetoes(normalised)) {
             format!("its spec.sourceRepos entry '{negation}' refuses it")
@@ -57,7 +57,7 @@ impl Project {
     }
 
     /// Whether the project's Applications may write to a destination.
-    pub fn permits_destination(&self, destination: Place) -> Result<(), Problem> {
+    pub fn permits_destination(&self, destination: DestinationRef) -> Result<(), Problem> {
         let entries = &self.spec.destinations;
         let allowing: Vec<_> = entries
             .iter()
@@ -91,7 +91,11 @@ impl Project {
     /// Whether an Application that deploys to `destination` may manage an object: its kind, and its
     /// own namespace. The object's scope must already be resolved, so that `id.namespace` is empty
     /// exactly if the kind is cluster-scoped.
-    pub fn permits_object(&self, destination: Place, id: &ObjectId) -> Result<(), Problem> {
+    pub fn permits_object(
+        &self,
+        destination: DestinationRef,
+        id: &ObjectId,
+    ) -> Result<(), Problem> {
         self.permits_kind(id)?;
         let namespace = if !id.namespace.is_empty() {
             &id.namespace
@@ -109,7 +113,7 @@ impl Project {
         } else {
             return Ok(());
         };
-        self.permits_destination(Place {
+        self.permits_destination(DestinationRef {
             namespace,
             ..destination
         })
@@ -162,7 +166,7 @@ impl Project {
 
     /// Whether some entry of `destinations` allows a cluster, and none denies it with a negation.
     pub fn permits_cluster(&self, server: &str, cluster: &str) -> bool {
-        let destination = Place {
+        let destination = DestinationRef {
             server,
             cluster,
             namespace: "",
@@ -220,7 +224,10 @@ impl Project {
 
     /// The namespace and name of the ServiceAccount to impersonate. `None` only if the project
     /// names no account at all.
-    pub fn service_account(&self, destination: Place) -> Result<Option<(String, String)>, Problem> {
+    pub fn service_account(
+        &self,
+        destination: DestinationRef,
+    ) -> Result<Option<(String, String)>, Problem> {
         let entries = &self.spec.destination_service_accounts;
         if entries.is_empty() {
             self.configuration.permits_own_account(&self.name)?;
@@ -272,16 +279,16 @@ impl Project {
 }
 
 impl Destination {
-    fn admits_cluster(&self, destination: Place) -> bool {
+    fn admits_cluster(&self, destination: DestinationRef) -> bool {
         (!destination.server.is_empty() && self.server.admits(destination.server))
             || (!destination.cluster.is_empty() && self.name.admits(destination.cluster))
     }
 
-    fn admits(&self, destination: Place) -> bool {
+    fn admits(&self, destination: DestinationRef) -> bool {
         self.admits_cluster(destination) && self.namespace.admits(destination.namespace)
     }
 
-    fn vetoes(&self, destination: Place) -> bool {
+    fn vetoes(&self, destination: DestinationRef) -> bool {
         self.name.vetoes(destination.cluster)
             || (self.server.vetoes(destination.server)
                 && self.namespace.admits(destination.namespace))

@@ -21,8 +21,8 @@ pub fn project(spec: Value) -> Project {
     parse(spec).unwrap()
 }
 
-pub(super) fn at(namespace: &str) -> Place<'_> {
-    Place {
+pub(super) fn at(namespace: &str) -> DestinationRef<'_> {
+    DestinationRef {
         server: SERVER,
         cluster: "in-cluster",
         namespace,
@@ -424,7 +424,7 @@ fn settings_without_effect_are_named_and_stop_nothing() {
         "roles": [{"name": "ci", "jwtTokens": [{"iat": 1}]}],
         "syncWindows": [{"kind": "deny", "schedule": "0 0 * * *", "duration": "1h"}],
     }))
-    .notices();
+    .warnings();
     assert!(
         notices[0].message.contains("spec.roles")
             && notices[1].message.contains("spec.syncWindows[0]")

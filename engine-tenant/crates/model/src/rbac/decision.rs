@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use super::{Permission, Policy, Rule, Subject, line::Effect};
+use super::{Permission, RbacPolicy, Rule, Subject, line::Effect};
 
 /// The `subjects` and every role that these policies give them, directly or through other roles.
-pub fn holdings<'a>(
-    policies: &[&'a Policy],
+pub fn with_roles<'a>(
+    policies: &[&'a RbacPolicy],
     subjects: impl IntoIterator<Item = &'a Subject>,
 ) -> BTreeSet<&'a Subject> {
     let mut all: BTreeSet<_> = subjects.into_iter().collect();
@@ -24,7 +24,7 @@ pub fn holdings<'a>(
 }
 
 /// The roles that malformed lines mention. Any caller may have been meant to have any of them.
-fn roles_in_malformed_bindings<'a>(policies: &[&'a Policy]) -> Vec<&'a Subject> {
+fn roles_in_malformed_bindings<'a>(policies: &[&'a RbacPolicy]) -> Vec<&'a Subject> {
     let mut roles = Vec::new();
     for line in policies
         .iter()
@@ -57,7 +57,7 @@ fn mentions(line: &str, name: &str) -> bool {
 
 /// Whether the policies grant a permission.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum AccessDecision {
     /// A line allows it, and none denies it.
     Allowed,
     /// A line denies it.
@@ -70,11 +70,11 @@ pub enum Verdict {
 /// to the caller wins. The default role only ever adds to the caller's permissions: its denials
 /// limit only its own allows.
 pub fn decide(
-    policies: &[&Policy],
+    policies: &[&RbacPolicy],
     subjects: &[Subject],
     default_role: Option<&Subject>,
     permission: Permission,
-) -> Verdict {
+) -> AccessDecision {
     let resource = permission.resource.to_string();
     let action = permission.action.to_string();
     decide_fields(
@@ -87,28 +87,28 @@ pub fn decide(
 
 /// Like [`decide`], for a resource, an action and an object as a policy line spells them.
 pub(super) fn decide_fields(
-    policies: &[&Policy],
+    policies: &[&RbacPolicy],
     subjects: &[Subject],
     default_role: Option<&Subject>,
     fields: [&str; 3],
-) -> Verdict {
+) -> AccessDecision {
     let has_rule = |subjects: &BTreeSet<&Subject>, effect: Effect| {
         let mut rules = policies.iter().flat_map(|policy| &policy.rules);
         rules.any(|rule| rule.effect == effect && rule.matches(subjects, fields))
     };
-    let caller = holdings(policies, subjects);
-    let mut possibly_caller = holdings(policies, roles_in_malformed_bindings(policies));
+    let caller = with_roles(policies, subjects);
+    let mut possibly_caller = with_roles(policies, roles_in_malformed_bindings(policies));
     possibly_caller.insert(&Subject::Everyone);
     if has_rule(&caller, Effect::Deny) || has_rule(&possibly_caller, Effect::Deny) {
-        return Verdict::Denied;
+        return AccessDecision::Denied;
     }
-    let default_roles = holdings(policies, default_role);
+    let default_roles = with_roles(policies, default_role);
     if has_rule(&caller, Effect::Allow)
         || (has_rule(&default_roles, Effect::Allow) && !has_rule(&default_roles, Effect::Deny))
     {
-        Verdict::Allowed
+        AccessDecision::Allowed
     } else {
-        Verdict::NotGranted
+        AccessDecision::NotGranted
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use tandem_manifest::{Object, Problem, code};
 
 use super::{
-    CONFIG_MAP, MatchMode, Policy, Rule, SCOPES, Subject,
+    CONFIG_MAP, MatchMode, RbacPolicy, Rule, SCOPES, Subject,
     line::{Effect, Line, PossibleMeaning},
     pattern::{self, Pattern, Syntax},
 };
@@ -68,7 +68,7 @@ enum Fallback {
     DenyToEveryone,
 }
 
-impl Policy {
+impl RbacPolicy {
     /// The errors in an AppProject's roles, each with what applies until it is fixed.
     pub fn faults_of_project(project: &AppProject) -> Vec<String> {
         Self::of_project(project, MatchMode::Glob).1

@@ -10,8 +10,8 @@ mod pattern;
 mod permission;
 
 pub use self::{
-    decision::{Verdict, decide, holdings},
-    permission::{Action, Permission, Resource},
+    decision::{AccessDecision, decide, with_roles},
+    permission::{Permission, RbacAction, RbacResource},
 };
 use self::{line::Effect, pattern::Pattern};
 
@@ -73,7 +73,7 @@ struct Rule {
 
 /// Rules and role bindings.
 #[derive(Debug, Default)]
-pub struct Policy {
+pub struct RbacPolicy {
     rules: Vec<Rule>,
     /// Each member, with a role that it has.
     bindings: Vec<(Subject, Subject)>,
@@ -84,7 +84,7 @@ pub struct Policy {
     match_mode: MatchMode,
 }
 
-impl Policy {
+impl RbacPolicy {
     /// How the platform's policy says that patterns are read.
     pub fn match_mode(&self) -> MatchMode {
         self.match_mode

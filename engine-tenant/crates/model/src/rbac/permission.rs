@@ -8,16 +8,16 @@ use tandem_manifest::ObjectId;
 #[derive(Clone, Copy, Debug)]
 pub struct Permission<'a> {
     /// The type of resource.
-    pub resource: Resource,
+    pub resource: RbacResource,
     /// The action.
-    pub action: Action<'a>,
+    pub action: RbacAction<'a>,
     /// The resource's name, such as `bookstore/api`.
     pub object: &'a str,
 }
 
 /// The resources that the API checks permissions on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Resource {
+pub enum RbacResource {
     /// Applications, and their objects.
     Applications,
     /// ApplicationSets.
@@ -32,7 +32,7 @@ pub enum Resource {
 
 /// The actions that the API checks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Action<'a> {
+pub enum RbacAction<'a> {
     /// See it.
     Get,
     /// Create it.
@@ -53,7 +53,7 @@ pub enum Action<'a> {
     OnRollout(&'a str),
 }
 
-impl fmt::Display for Resource {
+impl fmt::Display for RbacResource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Applications => "applications",
@@ -65,7 +65,7 @@ impl fmt::Display for Resource {
     }
 }
 
-impl fmt::Display for Action<'_> {
+impl fmt::Display for RbacAction<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Get => f.write_str("get"),

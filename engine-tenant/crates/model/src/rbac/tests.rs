@@ -6,13 +6,13 @@ use tandem_manifest::{Object, ObjectId, Problem};
 use super::{decision::decide_fields, *};
 use crate::appproject::AppProject;
 
-fn project(lines: &[&str]) -> (Policy, Vec<String>) {
+fn project(lines: &[&str]) -> (RbacPolicy, Vec<String>) {
     project_in(MatchMode::Glob, lines)
 }
 
-fn project_in(mode: MatchMode, lines: &[&str]) -> (Policy, Vec<String>) {
+fn project_in(mode: MatchMode, lines: &[&str]) -> (RbacPolicy, Vec<String>) {
     let role = json!({"name": "dev", "policies": lines, "groups": ["devs", "user:ada"]});
-    Policy::of_project(
+    RbacPolicy::of_project(
         &AppProject::new(Object(
             json!({"metadata": {"name": "shop"}, "spec": {"roles": [role]}}),
         )),
@@ -20,12 +20,12 @@ fn project_in(mode: MatchMode, lines: &[&str]) -> (Policy, Vec<String>) {
     )
 }
 
-fn platform(data: Value) -> (Policy, Vec<Problem>) {
+fn platform(data: Value) -> (RbacPolicy, Vec<Problem>) {
     let config = json!({"kind": "ConfigMap", "metadata": {"name": CONFIG_MAP}, "data": data});
-    Policy::of_platform(&[Arc::new(Object(config))])
+    RbacPolicy::of_platform(&[Arc::new(Object(config))])
 }
 
-fn may(policies: &[&Policy], subject: &Subject, permission: &str) -> bool {
+fn may(policies: &[&RbacPolicy], subject: &Subject, permission: &str) -> bool {
     let [resource, action, object] = permission.split(' ').collect::<Vec<_>>()[..] else {
         panic!("{permission}")
     };
@@ -34,7 +34,7 @@ fn may(policies: &[&Policy], subject: &Subject, permission: &str) -> bool {
         std::slice::from_ref(subject),
         policies[0].default_role(),
         [resource, action, object],
-    ) == Verdict::Allowed
+    ) == AccessDecision::Allowed
 }
 
 fn group(name: &str) -> Subject {
@@ -313,42 +313,50 @@ fn a_key_that_is_not_read_is_named() {
 fn each_permission_is_spelt_as_in_argo_cd() {
     let claim = ObjectId::new("", "PersistentVolumeClaim", "shop", "data");
     for (resource, action, words) in [
-        (Resource::Applications, Action::Sync, "applications, sync"),
         (
-            Resource::Applications,
-            Action::Rollback,
+            RbacResource::Applications,
+            RbacAction::Sync,
+            "applications, sync",
+        ),
+        (
+            RbacResource::Applications,
+            RbacAction::Rollback,
             "applications, rollback",
         ),
         (
-            Resource::Applications,
-            Action::Override,
+            RbacResource::Applications,
+            RbacAction::Override,
             "applications, override",
         ),
         (
-            Resource::Applications,
-            Action::Delete,
+            RbacResource::Applications,
+            RbacAction::Delete,
             "applications, delete",
         ),
         (
-            Resource::Applications,
-            Action::DeleteObject(&claim),
+            RbacResource::Applications,
+            RbacAction::DeleteObject(&claim),
             "applications, delete//PersistentVolumeClaim/shop/data",
         ),
         (
-            Resource::Applications,
-            Action::OnRollout("abort"),
+            RbacResource::Applications,
+            RbacAction::OnRollout("abort"),
             "applications, action/argoproj.io/Rollout/abort",
         ),
         (
-            Resource::ApplicationSets,
-            Action::Get,
+            RbacResource::ApplicationSets,
+            RbacAction::Get,
             "applicationsets, get",
         ),
-        (Resource::Logs, Action::Get, "logs, get"),
-        (Resource::Projects, Action::Update, "projects, update"),
+        (RbacResource::Logs, RbacAction::Get, "logs, get"),
         (
-            Resource::Repositories,
-            Action::Create,
+            RbacResource::Projects,
+            RbacAction::Update,
+            "projects, update",
+        ),
+        (
+            RbacResource::Repositories,
+            RbacAction::Create,
             "repositories, create",
         ),
     ] {
@@ -361,7 +369,7 @@ fn each_permission_is_spelt_as_in_argo_cd() {
         };
         assert_eq!(
             decide(&[&policy], &[group("devs")], None, permission),
-            Verdict::Allowed,
+            AccessDecision::Allowed,
             "{words}"
         );
     }

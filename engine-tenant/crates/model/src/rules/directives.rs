@@ -7,7 +7,7 @@ use tandem_sync::{
     drift::{ADDITIONS, Additions},
 };
 
-use super::options::{Consent, Level, Options};
+use super::options::{Consent, Level, SyncOptions};
 use crate::application::status::SyncPhase;
 
 const WAVE: &str = "argocd.argoproj.io/sync-wave";
@@ -27,9 +27,9 @@ pub struct Directives {
     /// Lower waves are applied first.
     pub wave: i32,
     /// What the object is to a sync.
-    pub role: Role,
+    pub role: SyncRole,
     /// The Application's options, overridden by the object's.
-    pub options: Options,
+    pub options: SyncOptions,
     /// Once no longer declared, the object does not make the Application OutOfSync.
     pub ignore_extraneous: bool,
     /// The object's health is not the Application's.
@@ -38,19 +38,19 @@ pub struct Directives {
 
 /// What an object is to a sync.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum Role {
+pub enum SyncRole {
     /// Part of the Application.
     #[default]
     Resource,
     /// Run in each of these phases, and no part of the Application's sync status or health.
-    Hook(Vec<SyncPhase>, Cleanup),
+    Hook(Vec<SyncPhase>, HookDeletePolicy),
     /// Never applied.
     Skipped,
 }
 
 /// When a hook is deleted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Cleanup {
+pub struct HookDeletePolicy {
     /// Before its next run.
     pub before_creation: bool,
     /// When the whole operation has succeeded.
@@ -85,7 +85,7 @@ impl Annotated for Target {
 
 impl Directives {
     /// Reads an object's annotations. `inherited` are the Application's options.
-    pub fn of(object: &dyn Annotated, inherited: Options) -> Result<Self, Problem> {
+    pub fn of(object: &dyn Annotated, inherited: SyncOptions) -> Result<Self, Problem> {
         let mut options = inherited.with(Level::Object, items(object, SYNC_OPTIONS))?;
         if object.annotation(HELM_RESOURCE_POLICY) == Some("keep") {
             options.delete = Consent::Withheld;
@@ -134,7 +134,7 @@ fn wave(object: &dyn Annotated) -> Result<i32, Problem> {
     Ok(0)
 }
 
-fn role(object: &dyn Annotated) -> Result<Role, Problem> {
+fn role(object: &dyn Annotated) -> Result<SyncRole, Problem> {
     let mut phases = Vec::new();
     for name in items(object, HOOK) {
         phases.push(match name {
@@ -144,7 +144,7 @@ fn role(object: &dyn Annotated) -> Result<Role, Problem> {
             "SyncFail" => SyncPhase::SyncFail,
             "PreDelete" => SyncPhase::PreDelete,
             "PostDelete" => SyncPhase::PostDelete,
-            "Skip" => return Ok(Role::Skipped),
+            "Skip" => return Ok(SyncRole::Skipped),
             _ => {
                 return Err(invalid(
                     HOOK,
@@ -156,7 +156,7 @@ fn role(object: &dyn Annotated) -> Result<Role, Problem> {
     }
     if phases.is_empty() {
         if items(object, HELM_HOOK).all(|name| name == "crd-install") {
-            return Ok(Role::Resource);
+            return Ok(SyncRole::Resource);
         }
         // Helm's test and rollback hooks have no matching phase.
         phases.extend(items(object, HELM_HOOK).filter_map(|name| match name {
@@ -170,14 +170,14 @@ fn role(object: &dyn Annotated) -> Result<Role, Problem> {
     phases.sort();
     phases.dedup();
     Ok(if phases.is_empty() {
-        Role::Skipped
+        SyncRole::Skipped
     } else {
-        Role::Hook(phases, cleanup(object)?)
+        SyncRole::Hook(phases, cleanup(object)?)
     })
 }
 
-fn cleanup(object: &dyn Annotated) -> Result<Cleanup, Problem> {
-    let mut cleanup = Cleanup::default();
+fn cleanup(object: &dyn Annotated) -> Result<HookDeletePolicy, Problem> {
+    let mut cleanup = HookDeletePolicy::default();
     for name in items(object, DELETE_POLICY) {
         match name {
             "BeforeHookCreation" => cleanup.before_creation = true,
@@ -198,7 +198,7 @@ fn cleanup(object: &dyn Annotated) -> Result<Cleanup, Problem> {
             _ => {}
         }
     }
-    if cleanup == Cleanup::default() {
+    if cleanup == HookDeletePolicy::default() {
         cleanup.before_creation = true;
     }
     Ok(cleanup)
@@ -209,8 +209,8 @@ pub fn is_hook(entry: &InventoryEntry) -> bool {
     let Some(target) = &entry.target else {
         return false;
     };
-    Directives::of(&**target, Options::default())
-        .is_ok_and(|directives| directives.role != Role::Resource)
+    Directives::of(&**target, SyncOptions::default())
+        .is_ok_and(|directives| directives.role != SyncRole::Resource)
 }
 
 #[cfg(test)]
@@ -222,52 +222,52 @@ mod tests {
     fn read(annotations: Value) -> Result<Directives, Problem> {
         Directives::of(
             &Object(json!({"metadata": {"annotations": annotations}})),
-            Options::default(),
+            SyncOptions::default(),
         )
     }
 
     #[test]
     fn hooks_follow_argo_cd_and_then_helm() {
-        let usual = Cleanup {
+        let usual = HookDeletePolicy {
             before_creation: true,
-            ..Cleanup::default()
+            ..HookDeletePolicy::default()
         };
-        let after_run = Cleanup {
+        let after_run = HookDeletePolicy {
             before_creation: false,
             on_success: true,
             on_failure: true,
         };
         for (annotations, role) in [
-            (json!({}), Role::Resource),
+            (json!({}), SyncRole::Resource),
             (
                 json!({HOOK: "PostSync, PreSync"}),
-                Role::Hook(vec![PreSync, PostSync], usual),
+                SyncRole::Hook(vec![PreSync, PostSync], usual),
             ),
             (
                 json!({HOOK: "Skip", HELM_HOOK: "pre-install"}),
-                Role::Skipped,
+                SyncRole::Skipped,
             ),
             (
                 json!({HOOK: "SyncFail", HELM_HOOK: "pre-install"}),
-                Role::Hook(vec![SyncFail], usual),
+                SyncRole::Hook(vec![SyncFail], usual),
             ),
             (
                 json!({HELM_HOOK: "pre-install,pre-upgrade,pre-rollback"}),
-                Role::Hook(vec![PreSync], usual),
+                SyncRole::Hook(vec![PreSync], usual),
             ),
             (
                 json!({HELM_HOOK: "post-delete,pre-delete"}),
-                Role::Hook(vec![PreDelete, PostDelete], usual),
+                SyncRole::Hook(vec![PreDelete, PostDelete], usual),
             ),
-            (json!({HELM_HOOK: "test"}), Role::Skipped),
-            (json!({HELM_HOOK: "crd-install"}), Role::Resource),
+            (json!({HELM_HOOK: "test"}), SyncRole::Skipped),
+            (json!({HELM_HOOK: "crd-install"}), SyncRole::Resource),
             (
                 json!({
                     HOOK: "Sync",
                     DELETE_POLICY: "HookFailed",
                     HELM_DELETE_POLICY: "hook-succeeded",
                 }),
-                Role::Hook(vec![Sync], after_run),
+                SyncRole::Hook(vec![Sync], after_run),
             ),
         ] {
             assert_eq!(

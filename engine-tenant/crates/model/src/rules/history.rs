@@ -3,7 +3,7 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use crate::application::status::{
-    Cause, Deployed, Deployment, Failure, IncompleteSync, OperationState, Phase, Status,
+    Cause, Deployed, Failure, HistoryEntry, IncompleteSync, OperationState, Phase, Status,
     SyncStatus, shorten,
 };
 
@@ -13,9 +13,9 @@ const INCOMPLETE_LIMIT: usize = 10;
 
 /// One row of an Application's history.
 #[derive(Clone, Copy, Debug)]
-pub enum Entry<'a> {
+pub enum TimelineEntry<'a> {
     /// A sync that succeeded.
-    Deployment(&'a Deployment),
+    Deployment(&'a HistoryEntry),
     /// One that did not.
     Incomplete(&'a IncompleteSync),
 }
@@ -27,7 +27,7 @@ fn keep_newest<T>(entries: &mut Vec<T>, limit: usize) {
 
 impl Status {
     /// Records the revisions that an operation has applied so far.
-    pub fn note_progress(&mut self, state: &OperationState) {
+    pub fn record_progress(&mut self, state: &OperationState) {
         let request = &state.operation.sync;
         let result = &state.sync_result;
         let is_complete = state.phase == Phase::Succeeded && !request.is_partial();
@@ -43,7 +43,7 @@ impl Status {
 
     /// Records what the comparison in `sync` proves, while no operation runs. `is_applied` tells
     /// whether every object has been applied as it is declared there.
-    pub fn note_comparison(&mut self, is_applied: bool) {
+    pub fn record_comparison(&mut self, is_applied: bool) {
         if is_applied && self.hold.as_ref().is_some_and(|hold| hold.superseded) {
             self.hold = None;
         }
@@ -64,7 +64,7 @@ impl Status {
 
     /// Adds an operation that has ended, if it was a full sync, and drops the oldest entries beyond
     /// `limit`.
-    pub fn remember(&mut self, state: &OperationState, limit: Option<u32>) {
+    pub fn record_sync(&mut self, state: &OperationState, limit: Option<u32>) {
         let operation = &state.operation;
         let result = &state.sync_result;
         let Some(finished_at) = state.finished_at.clone() else {
@@ -98,7 +98,7 @@ impl Status {
 
     fn add_deployment(&mut self, state: &OperationState, finished_at: Time) {
         let result = &state.sync_result;
-        self.history.push(Deployment {
+        self.history.push(HistoryEntry {
             id: self.last_history_id().map_or(0, |id| id.saturating_add(1)),
             from: result.from.clone(),
             at: result.at.clone(),
@@ -171,7 +171,7 @@ impl Status {
 
     /// The entries that a rollback can return to, newest first: all but the latest, and that too
     /// once something has followed it.
-    pub fn rollback_targets(&self) -> impl Iterator<Item = &Deployment> {
+    pub fn rollback_targets(&self) -> impl Iterator<Item = &HistoryEntry> {
         let is_followed = self.incomplete_sync().is_some()
             || self
                 .deployed
@@ -182,15 +182,15 @@ impl Status {
     }
 
     /// Every sync that is recorded, oldest first.
-    pub fn timeline(&self) -> Vec<Entry<'_>> {
-        let deployments = self.history.iter().map(Entry::Deployment);
+    pub fn timeline(&self) -> Vec<TimelineEntry<'_>> {
+        let deployments = self.history.iter().map(TimelineEntry::Deployment);
         let mut entries: Vec<_> = deployments
-            .chain(self.incomplete_syncs.iter().map(Entry::Incomplete))
+            .chain(self.incomplete_syncs.iter().map(TimelineEntry::Incomplete))
             .collect();
         // The sort is stable, so each deployment stays before the syncs that came after it.
         entries.sort_by_key(|entry| match entry {
-            Entry::Deployment(deployment) => Some(deployment.id),
-            Entry::Incomplete(sync) => sync.after,
+            TimelineEntry::Deployment(deployment) => Some(deployment.id),
+            TimelineEntry::Incomplete(sync) => sync.after,
         });
         entries
     }
@@ -222,19 +222,19 @@ mod tests {
             message: "no".into(),
         });
         state.conclude(Timestamp::UNIX_EPOCH);
-        status.note_progress(&state);
-        status.remember(&state, Some(2));
+        status.record_progress(&state);
+        status.record_sync(&state, Some(2));
     }
 
     fn timeline(status: &Status) -> String {
         let row = |entry| match entry {
-            Entry::Deployment(sync) => format!(
+            TimelineEntry::Deployment(sync) => format!(
                 "{}:{}{}",
                 sync.id,
                 sync.at.list()[0],
                 if sync.rollback { " back" } else { "" }
             ),
-            Entry::Incomplete(sync) => format!("{} {}", sync.at.list()[0], sync.outcome()),
+            TimelineEntry::Incomplete(sync) => format!("{} {}", sync.at.list()[0], sync.outcome()),
         };
         status
             .timeline()
@@ -329,7 +329,7 @@ mod tests {
             status.sync.at.revision = Some(compared.into());
             status.sync.status = verdict;
             status.hold = is_held.then(Default::default);
-            status.note_comparison(is_applied);
+            status.record_comparison(is_applied);
             assert_eq!(running(&status), expected, "{compared} {verdict:?}");
         }
     }

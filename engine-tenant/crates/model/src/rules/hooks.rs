@@ -9,9 +9,9 @@ use tandem_sync::{
 
 use super::{
     admit::{Declaration, Declared},
-    directives::Role,
+    directives::SyncRole,
 };
-use crate::application::status::{Goal, Phase, SyncPhase, SyncedHooks};
+use crate::application::status::{Phase, SyncGoal, SyncPhase, SyncedHooks};
 
 /// A Job's name becomes a label's value.
 const MAX_NAME_LENGTH: usize = 63;
@@ -62,7 +62,7 @@ pub fn progress(live: &Object, health: Option<Health>) -> (Phase, String) {
 
 impl SyncedHooks {
     /// The hooks that a sync of `declaration` runs if it succeeds.
-    pub fn of(goal: &Goal, declaration: &Declaration) -> Self {
+    pub fn of(goal: &SyncGoal, declaration: &Declaration) -> Self {
         let runs = |item: &Declared| {
             let in_a_sync = |phase: &SyncPhase| {
                 matches!(
@@ -70,7 +70,7 @@ impl SyncedHooks {
                     SyncPhase::PreSync | SyncPhase::Sync | SyncPhase::PostSync
                 )
             };
-            matches!(&item.directives.role, Role::Hook(phases, _) if phases.iter().any(in_a_sync))
+            matches!(&item.directives.role, SyncRole::Hook(phases, _) if phases.iter().any(in_a_sync))
         };
         let digest = if declaration.items.iter().any(runs) {
             Some(declaration.public_digest(runs))
@@ -148,9 +148,9 @@ mod tests {
     #[test]
     fn only_changed_hooks_from_changed_sources_require_a_sync() {
         let hooks = |sources: &str, digest: Option<&str>| SyncedHooks {
-            goal: Goal {
+            goal: SyncGoal {
                 sources: sources.into(),
-                ..Goal::default()
+                ..SyncGoal::default()
             },
             digest: digest.map(Into::into),
         };

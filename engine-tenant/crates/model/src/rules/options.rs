@@ -16,7 +16,7 @@ pub enum Consent {
 
 /// What happens to a deleted object's dependents.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Cascade {
+pub enum PrunePropagation {
     /// They are deleted first.
     #[default]
     Foreground,
@@ -37,7 +37,7 @@ pub enum Level {
 
 /// The effective sync options. A later level overrides an earlier one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Options {
+pub struct SyncOptions {
     /// `Prune`: deletion once no longer declared.
     pub prune: Consent,
     /// `Delete`: deletion with the Application.
@@ -45,7 +45,7 @@ pub struct Options {
     /// `PruneLast`: prune after the last wave.
     pub prune_last: bool,
     /// `PrunePropagationPolicy`.
-    pub cascade: Cascade,
+    pub cascade: PrunePropagation,
     /// `CreateNamespace`.
     pub create_namespace: bool,
     /// `Replace`: write the whole object in place of merging fields.
@@ -72,7 +72,7 @@ const ALWAYS_ON: [&str; 4] = [
     "FailOnSharedResource",
 ];
 
-impl Options {
+impl SyncOptions {
     /// These options, overridden by `overrides`. A misspelt `Prune=false` must not be taken as
     /// consent, so anything unknown is an error.
     pub fn with(
@@ -119,9 +119,9 @@ impl Options {
             }
             "PrunePropagationPolicy" => {
                 self.cascade = match value {
-                    "foreground" => Cascade::Foreground,
-                    "background" => Cascade::Background,
-                    "orphan" => Cascade::Orphan,
+                    "foreground" => PrunePropagation::Foreground,
+                    "background" => PrunePropagation::Background,
+                    "orphan" => PrunePropagation::Orphan,
                     _ => return Err("takes foreground, background or orphan"),
                 }
             }
@@ -146,21 +146,23 @@ mod tests {
             "CreateNamespace=true",
             "PrunePropagationPolicy=orphan",
         ];
-        let app = Options::default().with(Level::Application, app).unwrap();
+        let app = SyncOptions::default()
+            .with(Level::Application, app)
+            .unwrap();
         let object = app
             .with(
                 Level::Object,
                 "Prune=false, Replace=false,CreateNamespace=false,".split(','),
             )
             .unwrap();
-        let expected = Options {
+        let expected = SyncOptions {
             create_namespace: true,
-            cascade: Cascade::Orphan,
-            ..Options::default()
+            cascade: PrunePropagation::Orphan,
+            ..SyncOptions::default()
         };
         assert_eq!(
             app,
-            Options {
+            SyncOptions {
                 prune: Consent::Confirm,
                 replace: true,
                 ..expected
@@ -168,7 +170,7 @@ mod tests {
         );
         assert_eq!(
             object,
-            Options {
+            SyncOptions {
                 prune: Consent::Withheld,
                 ..expected
             }
@@ -184,7 +186,7 @@ mod tests {
             "ServerSideApply=1",
             "PrunePropagationPolicy=now",
         ] {
-            let problem = Options::default()
+            let problem = SyncOptions::default()
                 .with(Level::Application, [option])
                 .unwrap_err();
             assert!(problem.message.contains(option), "{problem}");

@@ -7,8 +7,8 @@ use tandem_sync::applier::{Preview, PruneCandidate};
 
 use super::{
     admit::Declared,
-    options::Options,
-    order::{self, Removal, Steps},
+    options::SyncOptions,
+    order::{self, PlannedDeletion, Steps},
     prune,
 };
 use crate::application::operation::SyncRequest;
@@ -17,23 +17,23 @@ use crate::application::operation::SyncRequest;
 pub const DRY_RUN_NOTE: &str = " (dry run)";
 
 /// The work of one sync.
-pub struct Plan<'a> {
+pub struct SyncPlan<'a> {
     /// The hooks, writes and deletions.
     pub steps: Steps,
     /// The objects that those steps delete.
-    pub removals: Vec<Removal>,
+    pub removals: Vec<PlannedDeletion>,
     /// The objects that are no longer declared and stay, each with the reason.
     pub skipped: Vec<(&'a PruneCandidate, String)>,
 }
 
-impl<'a> Plan<'a> {
+impl<'a> SyncPlan<'a> {
     /// Plans a sync of `declared`, given the verdicts on the `candidates` for pruning. `postponed`
     /// is why it prunes nothing, if it does not.
     pub fn new(
         declared: &[Declared],
         candidates: &'a [PruneCandidate],
         request: &SyncRequest,
-        options: Options,
+        options: SyncOptions,
         postponed: Option<&str>,
     ) -> Self {
         let mut removals = Vec::new();
@@ -68,7 +68,7 @@ impl<'a> Plan<'a> {
 /// What a sync does to one object.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Action {
+pub enum PlannedAction {
     /// Nothing: it equals its manifest, or cannot be compared.
     #[default]
     None,
@@ -88,7 +88,7 @@ pub enum Action {
     Keep,
 }
 
-impl Action {
+impl PlannedAction {
     /// For a declared object.
     pub fn of_preview(preview: &Preview) -> Self {
         match &preview.live {

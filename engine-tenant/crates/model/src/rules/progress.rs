@@ -9,14 +9,14 @@ use super::retry;
 use crate::application::{
     operation::Operation,
     status::{
-        Cause, Explanation, Failure, OperationState, Phase, Position, Stage, SyncResult,
+        Cause, Explanation, Failure, OperationState, Phase, Position, SyncResult, SyncStage,
         TaskResult, Wait, WaitStep,
     },
 };
 
 /// How many results of ordinary objects a state keeps. Hooks' results are all kept, as they prevent
 /// a second run.
-pub const RESULTS: usize = 500;
+pub const MAX_RESULTS: usize = 500;
 
 /// A time plus a wait.
 pub fn after(time: Timestamp, wait: Duration) -> Timestamp {
@@ -115,9 +115,9 @@ impl OperationState {
     pub fn record(&mut self, result: TaskResult) {
         let results = &mut self.sync_result.resources;
         let limit = if result.hook_phase == Phase::Failed {
-            2 * RESULTS
+            2 * MAX_RESULTS
         } else {
-            RESULTS
+            MAX_RESULTS
         };
         match results
             .iter()
@@ -137,9 +137,9 @@ impl OperationState {
             && !was_stopped
             && failure.cause != Cause::Refused;
         let next_stage = if hooks_are_due {
-            Stage::SyncFail
+            SyncStage::SyncFail
         } else {
-            Stage::Cleanup
+            SyncStage::Cleanup
         };
         self.step = Some(Position::start_of(next_stage));
         self.wait = None;
@@ -254,7 +254,7 @@ mod tests {
             at(0),
         );
         state.sync_result.at.revision = Some("abc".into());
-        state.step = Some(Position::at(Stage::Sync, 0));
+        state.step = Some(Position::at(SyncStage::Sync, 0));
         state
     }
 
@@ -287,12 +287,12 @@ mod tests {
     #[test]
     fn the_cause_decides_on_failure_hooks_and_retries() {
         for (cause, stage, retried) in [
-            (Cause::Unavailable, Stage::SyncFail, true),
-            (Cause::Rejected, Stage::SyncFail, true),
-            (Cause::Permanent, Stage::SyncFail, false),
-            (Cause::Refused, Stage::Cleanup, false),
-            (Cause::Terminated, Stage::Cleanup, false),
-            (Cause::Overtaken, Stage::Cleanup, false),
+            (Cause::Unavailable, SyncStage::SyncFail, true),
+            (Cause::Rejected, SyncStage::SyncFail, true),
+            (Cause::Permanent, SyncStage::SyncFail, false),
+            (Cause::Refused, SyncStage::Cleanup, false),
+            (Cause::Terminated, SyncStage::Cleanup, false),
+            (Cause::Overtaken, SyncStage::Cleanup, false),
         ] {
             let mut state = started(json!({"retry": {"limit": -1}}));
             state.fail(failure(cause));

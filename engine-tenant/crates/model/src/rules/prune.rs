@@ -8,10 +8,10 @@ use tandem_prune::{Batch, Entry, Node, Policy, Reason, Verdict};
 use tandem_sync::{Target, applier::PruneCandidate, drift, prune};
 
 use super::{
-    admit::{Bounds, Declaration},
-    directives::{Directives, Role},
-    options::{Consent, Options},
-    order::Removal,
+    admit::{AdmissionContext, Declaration},
+    directives::{Directives, SyncRole},
+    options::{Consent, SyncOptions},
+    order::PlannedDeletion,
 };
 
 /// Why an object with `Prune=false` stays.
@@ -27,13 +27,13 @@ pub fn is_kept_by_option(verdict: &Verdict) -> bool {
 pub type Others<'a> = &'a (dyn Fn(&dyn Fn(&ObjectId) -> bool) -> BTreeMap<ObjectId, Owner> + Sync);
 
 /// One Application's deletion rules.
-pub struct Rules<'a> {
+pub struct AppPruneRules<'a> {
     /// The Application.
     pub owner: &'a Owner,
     /// What its project permits.
-    pub bounds: Bounds<'a>,
+    pub bounds: AdmissionContext<'a>,
     /// The effective sync options.
-    pub options: Options,
+    pub options: SyncOptions,
     /// What it declares. `None` if it is being deleted.
     pub declaration: Option<&'a Declaration>,
     /// The API groups that did not answer when a chart was rendered.
@@ -44,7 +44,7 @@ pub struct Rules<'a> {
     pub others: Others<'a>,
 }
 
-impl Rules<'_> {
+impl AppPruneRules<'_> {
     /// Whether an object may be deleted according to its annotations and the project, or why it is
     /// kept.
     fn consent(&self, entry: &Entry, live: &Node) -> Result<Consent, String> {
@@ -53,7 +53,7 @@ impl Rules<'_> {
             .map_err(|refusal| refusal.message)?;
         let Directives { options, role, .. } =
             Directives::of(live, self.options).map_err(|problem| problem.message)?;
-        if entry.is_untracked && role != Role::Resource {
+        if entry.is_untracked && role != SyncRole::Resource {
             return Err("it is a hook of an earlier sync".into());
         }
         if self.declaration.is_some() {
@@ -73,7 +73,7 @@ impl Rules<'_> {
     }
 }
 
-impl prune::EngineRules for Rules<'_> {
+impl prune::EngineRules for AppPruneRules<'_> {
     fn policy(&self) -> Policy {
         match self.declaration {
             Some(declaration) => Policy::Prune(Batch::Application(declaration.resources().count())),
@@ -129,7 +129,7 @@ impl prune::EngineRules for Rules<'_> {
 
 /// A prune candidate's live annotations. The defaults if they cannot be read, which keeps it from
 /// being deleted.
-pub fn directives(candidate: &PruneCandidate, options: Options) -> Directives {
+pub fn directives(candidate: &PruneCandidate, options: SyncOptions) -> Directives {
     candidate
         .live
         .as_ref()
@@ -139,7 +139,7 @@ pub fn directives(candidate: &PruneCandidate, options: Options) -> Directives {
 
 /// Whether a sync or a deletion waits for a person to confirm the candidate's deletion, rather than
 /// continuing without it.
-pub fn asks_for_confirmation(candidate: &PruneCandidate) -> bool {
+pub fn needs_confirmation(candidate: &PruneCandidate) -> bool {
     matches!(
         candidate.verdict,
         Verdict::NeedsApproval(Reason::Confirm(_))
@@ -147,14 +147,14 @@ pub fn asks_for_confirmation(candidate: &PruneCandidate) -> bool {
 }
 
 /// A candidate's position in the order of deletions, if an operation is to delete it.
-pub fn removal(candidate: &PruneCandidate, options: Options) -> Option<Removal> {
+pub fn removal(candidate: &PruneCandidate, options: SyncOptions) -> Option<PlannedDeletion> {
     let Directives { wave, options, .. } = directives(candidate, options);
     let is_deleted =
-        matches!(candidate.verdict, Verdict::Delete(_)) || asks_for_confirmation(candidate);
+        matches!(candidate.verdict, Verdict::Delete(_)) || needs_confirmation(candidate);
     if !is_deleted {
         return None;
     }
-    Some(Removal {
+    Some(PlannedDeletion {
         id: candidate.entry.id.clone(),
         wave,
         last: options.prune_last,

@@ -21,7 +21,7 @@ const SAME_COMMIT: SignedDuration = SignedDuration::from_secs(60);
 
 /// What a deletion waits for.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Wait {
+pub struct RenameWait {
     /// [`WaitStep::OtherSets`] or [`WaitStep::Rename`].
     pub step: WaitStep,
     /// Completes "waiting for".
@@ -38,7 +38,7 @@ pub fn wait(
     sets: &[ApplicationSet],
     short: Duration,
     long: Duration,
-) -> Option<Wait> {
+) -> Option<RenameWait> {
     let began = app.deleted_at()?;
     let is_new = |other: &Object| {
         other
@@ -69,14 +69,14 @@ pub fn wait(
             other.kind(),
             other.name()
         );
-        return Some(Wait {
+        return Some(RenameWait {
             step: WaitStep::Rename,
             what,
             limit: long,
         });
     }
     let set = sets.iter().find(may_generate_app)?;
-    Some(Wait {
+    Some(RenameWait {
         step: WaitStep::OtherSets,
         what: format!(
             "ApplicationSet {}, which may generate an Application of this name",

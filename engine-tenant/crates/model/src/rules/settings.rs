@@ -10,7 +10,7 @@ use tandem_sync::{
 };
 
 use super::{
-    options::{Cascade, Level, Options},
+    options::{Level, PrunePropagation, SyncOptions},
     retry,
 };
 use crate::{
@@ -28,11 +28,11 @@ const MANUAL_MANAGERS: &str = "tandem.gitops/manual-managers";
 
 /// An Application's validated spec and annotations.
 #[derive(Clone, Debug)]
-pub struct Settings {
+pub struct AppSettings {
     /// The spec as written.
     pub spec: Spec,
     /// Its sync options.
-    pub options: Options,
+    pub options: SyncOptions,
     /// Its `ignoreDifferences`.
     pub ignored: Ignored,
     /// Which fields that others add are removed.
@@ -44,7 +44,7 @@ pub struct Settings {
     configuration: Arc<Configuration>,
 }
 
-impl Settings {
+impl AppSettings {
     /// Reads an Application.
     pub fn of(app: &Application) -> Result<Self, Vec<Problem>> {
         let spec = app.spec().map_err(<[Problem]>::to_vec)?;
@@ -59,7 +59,7 @@ impl Settings {
             )));
         }
         let policy = &spec.sync_policy;
-        let mut options = Options::default().with(Level::Application, &policy.sync_options)?;
+        let mut options = SyncOptions::default().with(Level::Application, &policy.sync_options)?;
         options.allows_deletion = allows(app.annotation(DELETION));
         let ignored = Ignored::parse(&spec.ignore_differences)?;
         check_retry(policy.retry.as_ref())
@@ -106,7 +106,7 @@ impl Settings {
     }
 
     /// The effective options for an operation.
-    pub fn options_for(&self, operation: &Operation) -> Result<Options, Problem> {
+    pub fn options_for(&self, operation: &Operation) -> Result<SyncOptions, Problem> {
         check_retry(operation.retry.as_ref())
             .map_err(|fault| Problem::new(code::INVALID_OPERATION, format!("operation.{fault}")))?;
         let options = self
@@ -115,7 +115,7 @@ impl Settings {
         if options.replace && !self.options.replace {
             self.configuration.permits_replace()?;
         }
-        Ok(Options {
+        Ok(SyncOptions {
             force: options.force || operation.sync.forces(),
             ..options
         })
@@ -123,12 +123,12 @@ impl Settings {
 
     /// Whether an operation's options remove a protection that the spec sets explicitly. A default
     /// does not count as one.
-    pub fn is_loosened_by(&self, requested: Options) -> bool {
-        let loosest = Options {
+    pub fn is_loosened_by(&self, requested: SyncOptions) -> bool {
+        let loosest = SyncOptions {
             replace: true,
             force: true,
             lenient: true,
-            ..Options::default()
+            ..SyncOptions::default()
         };
         let in_spec = loosest
             .with(Level::Application, &self.spec.sync_policy.sync_options)
@@ -137,7 +137,8 @@ impl Settings {
             || requested.delete < in_spec.delete
             || (in_spec.respect_ignored && !requested.respect_ignored)
             || (in_spec.prune_last && !requested.prune_last)
-            || (in_spec.cascade == Cascade::Orphan && requested.cascade != Cascade::Orphan)
+            || (in_spec.cascade == PrunePropagation::Orphan
+                && requested.cascade != PrunePropagation::Orphan)
             || (requested.replace && !in_spec.replace)
             || (requested.force && !in_spec.force)
             || (requested.lenient && !in_spec.lenient)
@@ -204,7 +205,11 @@ fn check_retry(policy: Option<&Retry>) -> Result<(), retry::BadDuration> {
 
 /// How an object with these sync options is applied. Deleting an Application or a set would cascade
 /// to its workloads, so it is recreated only if its own annotation allows that.
-pub fn manner(target: &Target, options: Options, revision: &Arc<str>) -> applier::ApplyOptions {
+pub fn apply_options(
+    target: &Target,
+    options: SyncOptions,
+    revision: &Arc<str>,
+) -> applier::ApplyOptions {
     let cascades = target.id.is_application_or_set();
     let may_recreate = options.force && (!cascades || allows(target.directive(DELETION)));
     let recreate = if !may_recreate {
@@ -232,14 +237,14 @@ mod tests {
 
     use super::*;
 
-    fn read(annotations: Value, policy: Value) -> Result<Settings, Vec<Problem>> {
+    fn read(annotations: Value, policy: Value) -> Result<AppSettings, Vec<Problem>> {
         let spec = json!({
             "project": "a",
             "source": {},
             "destination": {"name": "a"},
             "syncPolicy": policy,
         });
-        Settings::of(&Application::new(Object(
+        AppSettings::of(&Application::new(Object(
             json!({"metadata": {"annotations": annotations}, "spec": spec}),
         )))
     }
@@ -307,10 +312,10 @@ mod tests {
 
     #[test]
     fn force_and_replace_recreate_no_application_or_set() {
-        let options = Options {
+        let options = SyncOptions {
             force: true,
             replace: true,
-            ..Options::default()
+            ..SyncOptions::default()
         };
         for (api_version, kind, expected) in [
             ("batch/v1", "Job", applier::Recreate::Always),
@@ -333,7 +338,7 @@ mod tests {
             };
             let target = Target::new(manifest, true, "shop", &Owner::App("web".into())).unwrap();
             assert_eq!(
-                manner(&target, options, &Arc::default()).recreate,
+                apply_options(&target, options, &Arc::default()).recreate,
                 expected,
                 "{kind}"
             );

@@ -8,14 +8,14 @@ use tenant_model::{
     cluster::Registration,
     project::{self, Project},
     rules::{
-        admit::{self, Bounds},
-        settings::Settings,
+        admit::{self, AdmissionContext},
+        settings::AppSettings,
     },
 };
 
 /// An Application's settings and destination, which its project has admitted.
 pub struct Admission {
-    pub(crate) settings: Settings,
+    pub(crate) settings: AppSettings,
     /// The destination cluster.
     pub cluster: Arc<Registration>,
     pub(super) project: Arc<Project>,
@@ -28,7 +28,7 @@ impl Admission {
     /// Admits an Application that is stored in `app_namespace`.
     pub(super) fn new(
         app_namespace: &str,
-        settings: Settings,
+        settings: AppSettings,
         project: Arc<Project>,
         cluster: Arc<Registration>,
         engine_namespace: &str,
@@ -47,10 +47,10 @@ impl Admission {
         Ok(admission)
     }
 
-    pub(crate) fn bounds(&self) -> Bounds<'_> {
-        Bounds {
+    pub(crate) fn bounds(&self) -> AdmissionContext<'_> {
+        AdmissionContext {
             project: &self.project,
-            place: project::Place {
+            destination: project::DestinationRef {
                 server: &self.cluster.server,
                 cluster: &self.cluster.name,
                 namespace: &self.settings.spec.destination.namespace,
@@ -68,9 +68,9 @@ impl Admission {
     /// Whether the project may write in the engine's namespace, and so declare projects, clusters
     /// and further Applications.
     pub(crate) fn may_configure_engine(&self) -> bool {
-        let place = project::Place {
+        let place = project::DestinationRef {
             namespace: &self.engine_namespace,
-            ..self.bounds().place
+            ..self.bounds().destination
         };
         self.is_local() && self.project.permits_destination(place).is_ok()
     }

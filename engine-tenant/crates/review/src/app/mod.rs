@@ -13,7 +13,7 @@ use tenant_model::{
     application::{AppKey, Application, finalizers::cascades},
     cluster::{self, Registration},
     repo_url::RepoUrl,
-    rules::{admit::Declaration, settings::Settings},
+    rules::{admit::Declaration, settings::AppSettings},
 };
 
 pub use self::admission::Admission;
@@ -73,7 +73,7 @@ impl App {
 
     /// Sets `cluster` and `admission`, as far as it gets.
     fn admit(&mut self, config: &EngineConfig, engine_namespace: &str) -> Result<(), Vec<Problem>> {
-        let settings = Settings::of(&self.application)?;
+        let settings = AppSettings::of(&self.application)?;
         let project = config.project(&settings.spec.project)?;
         let cluster =
             match cluster::find(&config.clusters, &settings.spec.destination, project.name()) {

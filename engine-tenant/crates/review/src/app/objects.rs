@@ -35,7 +35,7 @@ impl App {
         let declared = admit::declare(
             manifests,
             &self.owner,
-            admission.bounds().place.namespace,
+            admission.bounds().destination.namespace,
             admission.settings.options,
             |api_version: &str, kind: &str| look_up_kind(api_version, kind, custom_kinds),
         );
@@ -66,7 +66,7 @@ impl App {
         let mut refusals = admit::objects(declaration, admission.bounds(), &platform.claims);
         let mut warnings = declaration.repeats.clone();
         warnings.extend(declaration.exclusion_warnings());
-        warnings.extend(admission.cluster.pause());
+        warnings.extend(admission.cluster.pause_reason());
         for item in &declaration.items {
             let target = &item.target;
             if refusals
@@ -167,7 +167,7 @@ fn check_create_namespace(
 ) -> Result<Option<Problem>, Problem> {
     let bounds = admission.bounds();
     let settings = &admission.settings;
-    let id = ObjectId::of_namespace(bounds.place.namespace);
+    let id = ObjectId::of_namespace(bounds.destination.namespace);
     if !settings.options.create_namespace || id.name.is_empty() || declaration.declares(&id) {
         return Ok(None);
     }

@@ -7,7 +7,7 @@ use tandem_manifest::{Manifest, Problem};
 use tandem_review::Finding;
 use tandem_source::render::Capabilities;
 use tenant_model::application::status::SourceType;
-use tenant_state::source::{self, Reader};
+use tenant_state::source::{self, SourceReader};
 
 use super::{Admission, App};
 use crate::entry::Files;
@@ -17,7 +17,7 @@ impl App {
     /// findings.
     pub(crate) async fn render(
         &mut self,
-        reader: &Reader,
+        reader: &SourceReader,
         capabilities: &Arc<Capabilities>,
         max_age: Duration,
     ) -> Option<Vec<Manifest>> {
@@ -32,7 +32,7 @@ impl App {
 
     async fn try_render(
         &mut self,
-        reader: &Reader,
+        reader: &SourceReader,
         capabilities: &Arc<Capabilities>,
         max_age: Duration,
     ) -> Result<Option<Vec<Manifest>>, Vec<Problem>> {

@@ -13,7 +13,7 @@ use tenant_model::{
     rules::{
         admit::{Declaration, Declared},
         automation::must_keep_everything,
-        prune::Rules,
+        prune::AppPruneRules,
     },
 };
 
@@ -124,7 +124,7 @@ impl Input<'_> {
             .entry
             .parent()
             .and_then(|id| self.head.sets.get(id));
-        if parent.is_some_and(|parent| parent.set.preserves) {
+        if parent.is_some_and(|parent| parent.set.preserves_resources) {
             return self.release_all("its Application is deleted, and its set preserves it");
         }
         let verdicts = self.verdicts(self.admission, None, self.dropped);
@@ -191,7 +191,7 @@ impl Input<'_> {
             .iter()
             .filter(|other| other.app.id() != self.app.id())
             .collect();
-        let rules = Rules {
+        let rules = AppPruneRules {
             owner: &self.app.owner,
             bounds: admission.bounds(),
             options: admission.settings.options,

@@ -13,7 +13,7 @@ use tandem_review::{Action, Change, Changes, Place};
 use tenant_appset::RolloutPosition;
 use tenant_model::{
     application::status::SyncPhase,
-    rules::{admit::Declared, directives::Role},
+    rules::{admit::Declared, directives::SyncRole},
 };
 
 pub use self::findings::findings;
@@ -163,7 +163,7 @@ fn when_applied(head: &Expansion, app: &App, item: &Declared) -> String {
 }
 
 fn runs_at_each_sync(item: &Declared) -> bool {
-    let Role::Hook(phases, _) = &item.directives.role else {
+    let SyncRole::Hook(phases, _) = &item.directives.role else {
         return false;
     };
     phases.iter().any(|phase| {

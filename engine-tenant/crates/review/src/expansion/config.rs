@@ -8,11 +8,11 @@ use tenant_model::{
     appproject::AppProject,
     cluster,
     configuration::{self, Configuration},
-    project::{Project, Written},
+    project::{ParsedProjects, Project},
 };
 use tenant_state::{
-    setting::Setting,
-    source::{Reader, Repositories},
+    source::{Repositories, SourceReader},
+    watched_config::WatchedConfig,
 };
 
 use super::{Environment, Expansion, SECRET_TYPE};
@@ -34,7 +34,7 @@ impl Expansion {
         for problem in configuration.all_faults() {
             self.report_on_entry(Finding::error(problem.clone(), &Place::default()));
         }
-        self.notes.extend(configuration::notices(&settings));
+        self.notes.extend(configuration::key_warnings(&settings));
         let projects = self.load_projects(&configuration, &env.namespace);
         let cluster_secrets = settings
             .iter()
@@ -54,7 +54,7 @@ impl Expansion {
         namespace: &str,
     ) -> BTreeMap<String, Result<Arc<Project>, Vec<Problem>>> {
         let no_place = Place::default();
-        let mut written = Written::new();
+        let mut written = ParsedProjects::new();
         let mut findings = Vec::new();
         for entry in self.of_kind("AppProject") {
             let object = entry.object();
@@ -64,7 +64,7 @@ impl Expansion {
             let parsed = Project::parse(&AppProject::new(object.clone()), namespace);
             let own: Vec<_> = match &parsed {
                 Ok(project) => project
-                    .notices()
+                    .warnings()
                     .into_iter()
                     .map(|notice| Finding::warning(notice, &no_place))
                     .collect(),
@@ -81,7 +81,9 @@ impl Expansion {
         let mut projects = BTreeMap::new();
         for (name, parsed) in &written {
             let project = match parsed {
-                Ok(project) => project.under(configuration, &written).map(Arc::new),
+                Ok(project) => project
+                    .with_configuration(configuration, &written)
+                    .map(Arc::new),
                 Err(_) => {
                     let message = format!("spec.project: {name} is invalid; fix it first");
                     Err(vec![Problem::new(code::INVALID_PROJECT, message)])
@@ -97,15 +99,15 @@ impl Expansion {
         settings: &[Arc<Object>],
         checkouts: &[Arc<Checkout>],
         env: &Environment,
-    ) -> Reader {
+    ) -> SourceReader {
         let (repositories, skipped) = Repositories::parse(settings);
         for problem in skipped {
             self.report_on_entry(Finding::warning(problem, &Place::default()));
         }
-        let mut reader = Reader::new(
+        let mut reader = SourceReader::new(
             env.mirrors.clone(),
             env.renderer.clone(),
-            Setting::fixed(repositories),
+            WatchedConfig::fixed(repositories),
         );
         for checkout in checkouts {
             reader = checkout.add_to(reader);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use tandem_manifest::{ObjectId, Problem, code};
 use tandem_review::{Finding, Place, count, is_obstacle, stream::VIEW};
-use tenant_appset::{Generation, Set, World};
+use tenant_appset::{Generation, GeneratorContext, Set};
 use tenant_model::applicationset::ApplicationSet;
 
 use super::{Environment, Expansion};
@@ -32,7 +32,7 @@ impl Expansion {
         base: Option<&Self>,
     ) -> BTreeMap<ObjectId, Entry> {
         let set_settings = &config.configuration.sets;
-        let context = World {
+        let context = GeneratorContext {
             engine_namespace: env.namespace.clone(),
             reader: config.reader.clone().for_generators(set_settings),
             clusters: Ok(config.clusters.clone()),
@@ -45,7 +45,7 @@ impl Expansion {
         for entry in entries {
             let object = entry.object();
             let set = match Set::parse(&ApplicationSet::new(object.clone()), &env.namespace) {
-                Ok(set) => set.under(set_settings),
+                Ok(set) => set.with_engine_settings(set_settings),
                 Err(errors) => {
                     self.report_set_errors(&entry, errors);
                     continue;
@@ -53,7 +53,7 @@ impl Expansion {
             };
             let hold = config
                 .configuration
-                .hold_on_sets(object.namespace(), &env.namespace);
+                .set_pause_reason(object.namespace(), &env.namespace);
             self.report_at(&entry, hold, Finding::warning);
             let generated = GeneratedSet {
                 generation: tenant_appset::generate(&set, &context).await,

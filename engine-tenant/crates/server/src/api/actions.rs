@@ -6,7 +6,7 @@ use std::str::FromStr;
 use serde_json::{Value, json};
 use tandem_manifest::Object;
 use tandem_sync::{Cluster, Kind, Patch, Write};
-use tenant_model::rbac::{Action, Resource};
+use tenant_model::rbac::{RbacAction, RbacResource};
 
 use super::{Error, Result, Session, apps::App, filter::ObjectFilter};
 
@@ -138,8 +138,8 @@ impl Session {
     fn check_action(&self, app: &App, action: RolloutAction) -> Result<()> {
         self.check(
             app,
-            Resource::Applications,
-            Action::OnRollout(action.name()),
+            RbacResource::Applications,
+            RbacAction::OnRollout(action.name()),
         )
     }
 

@@ -8,7 +8,7 @@ use tandem_manifest::Object;
 use tandem_sync::Patch;
 use tenant_model::{
     application::{AppKey, Application, REFRESH},
-    rbac::{Action, Permission, Resource},
+    rbac::{Permission, RbacAction, RbacResource},
     schema::application_kind,
 };
 use tenant_state::store::{Change, is_literal};
@@ -78,7 +78,12 @@ impl Session {
     }
 
     /// Fails unless the caller may do `action` to an Application's `resource`: itself or its logs.
-    pub fn check(&self, app: &Application, resource: Resource, action: Action) -> Result<()> {
+    pub fn check(
+        &self,
+        app: &Application,
+        resource: RbacResource,
+        action: RbacAction,
+    ) -> Result<()> {
         let project = self.project_of(app);
         let permission = Permission {
             resource,
@@ -91,8 +96,8 @@ impl Session {
     fn may_see(&self, app: &Application) -> bool {
         let project = self.project_of(app);
         let permission = Permission {
-            resource: Resource::Applications,
-            action: Action::Get,
+            resource: RbacResource::Applications,
+            action: RbacAction::Get,
             object: &self.policy_name(project, app),
         };
         self.may(project, permission)
@@ -155,7 +160,12 @@ impl Session {
     }
 
     /// Whether the engine's latest copy of an Application still lets the caller do something.
-    pub(super) fn still_may(&self, key: &AppKey, resource: Resource, action: Action) -> bool {
+    pub(super) fn still_may(
+        &self,
+        key: &AppKey,
+        resource: RbacResource,
+        action: RbacAction,
+    ) -> bool {
         let app = self.store().and_then(|store| store.application(key));
         app.is_some_and(|app| self.may_see(&app) && self.check(&app, resource, action).is_ok())
     }

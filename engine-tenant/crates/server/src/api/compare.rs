@@ -16,17 +16,17 @@ use tandem_source::{
 use tandem_sync::{Applier, Cluster, applier::ApplierConfig, watch::SharedInformers};
 use tempfile::TempDir;
 use tenant_model::{
-    application::{AppKey, Application, shown},
+    application::{AppKey, Application, reviewed},
     cluster,
 };
 use tenant_state::{
-    capabilities::Capabilities,
+    capabilities::DiscoveryCache,
     clusters::Clusters,
-    desired::{self, Desired, Order},
-    scope::{self, Scope},
-    setting::Setting,
-    source::{Reader, Repositories},
+    desired::{self, Desired, LoadRequest},
+    scope::{self, AppScope},
+    source::{Repositories, SourceReader},
     store::Store,
+    watched_config::WatchedConfig,
 };
 
 use super::{Error, Result, Session, apps::App, session::Mode};
@@ -42,19 +42,19 @@ const MAX_FETCH_AGE: Duration = Duration::from_secs(10);
 pub struct RenderContext {
     pub(super) store: Store,
     pub(super) clusters: Clusters,
-    reader: Reader,
-    capabilities: Capabilities,
+    reader: SourceReader,
+    capabilities: DiscoveryCache,
     comparisons: FairSemaphore,
     _scratch: Option<TempDir>,
 }
 
 impl RenderContext {
-    pub(super) fn new(store: Store, clusters: Clusters, reader: Reader) -> Self {
+    pub(super) fn new(store: Store, clusters: Clusters, reader: SourceReader) -> Self {
         Self {
             store,
             clusters,
             reader,
-            capabilities: Capabilities::default(),
+            capabilities: DiscoveryCache::default(),
             comparisons: FairSemaphore::reserving_one(MAX_COMPARISONS),
             _scratch: None,
         }
@@ -65,7 +65,7 @@ impl RenderContext {
     async fn for_command(hub: &Cluster, namespace: &str) -> Result<Self> {
         let store = Store::start(hub, namespace, &[]);
         let mut repositories =
-            Setting::follow(hub, Repositories::queries(namespace), Repositories::parse);
+            WatchedConfig::watch(hub, Repositories::queries(namespace), Repositories::parse);
         store.ready().await?;
         repositories.ready().await;
         let scratch = tempfile::tempdir()
@@ -75,7 +75,7 @@ impl RenderContext {
             scratch: scratch.path().join("render"),
             ..Default::default()
         });
-        let reader = Reader::new(mirrors, renderer, repositories);
+        let reader = SourceReader::new(mirrors, renderer, repositories);
         Ok(Self {
             _scratch: Some(scratch),
             ..Self::new(store, Clusters::only(hub), reader)
@@ -134,14 +134,14 @@ impl Session {
     }
 
     /// An Application's project, destination and settings. A command may only use its own cluster.
-    pub(super) async fn scope(&self, app: &App) -> Result<Scope> {
+    pub(super) async fn scope(&self, app: &App) -> Result<AppScope> {
         if self.principal().is_none() {
             require_local(app)?;
         }
         let RenderContext {
             store, clusters, ..
         } = self.render_context().await?;
-        Scope::of(app, store, clusters, &self.namespace).map_err(|error| match error {
+        AppScope::of(app, store, clusters, &self.namespace).map_err(|error| match error {
             scope::Error::Invalid(problems) => problems.into(),
             scope::Error::Cluster(cluster::Error::NotRegistered(problem)) => vec![problem].into(),
             scope::Error::Cluster(cluster::Error::Unavailable(problem)) => {
@@ -152,7 +152,7 @@ impl Session {
 
     /// Where an Application's objects are. The engine reads there as the Application's account and
     /// within its project; a command reads as its user.
-    pub(super) async fn destination(&self, app: &App) -> Result<(Cluster, Option<Scope>)> {
+    pub(super) async fn destination(&self, app: &App) -> Result<(Cluster, Option<AppScope>)> {
         if self.principal().is_none() {
             require_local(app)?;
             return Ok((self.hub.clone(), None));
@@ -165,12 +165,12 @@ impl Session {
     pub(super) async fn render(
         &self,
         app: &App,
-        scope: &Scope,
+        scope: &AppScope,
         revision: &str,
     ) -> Result<Arc<Desired>> {
         let from = scope.settings.spec.from.clone();
         let pins = match revision {
-            "" => shown::revisions(app).unwrap_or_default().list().to_vec(),
+            "" => reviewed::revisions(app).unwrap_or_default().list().to_vec(),
             _ => vec![revision.to_owned()],
         };
         self.check_revisions(app, &scope.settings, &pins)?;
@@ -181,7 +181,7 @@ impl Session {
         };
         let owner = AppKey::of(app).owner(&self.namespace);
         let since = Instant::now().checked_sub(age).unwrap_or(Instant::now());
-        let order = Order {
+        let order = LoadRequest {
             owner,
             scope: scope.clone(),
             from,
@@ -215,7 +215,7 @@ impl Session {
     }
 
     /// An Application's objects as its stored inventory has them.
-    pub(super) async fn read_only_applier(&self, app: &App, scope: &Scope) -> Result<Applier> {
+    pub(super) async fn read_only_applier(&self, app: &App, scope: &AppScope) -> Result<Applier> {
         let store = self.render_context().await?.store.clone();
         let namespace = self.namespace.clone();
         let config = ApplierConfig {

@@ -7,7 +7,7 @@ use tenant_model::{
     application::{APPROVED, AppKey, Application, status::HeldDeletions},
     applicationset::{self, APPROVED_DELETION, status::Deletion},
     metadata::Metadata,
-    rbac::{Action, Resource},
+    rbac::{RbacAction, RbacResource},
     schema::application_kind,
 };
 
@@ -34,19 +34,19 @@ fn finalizer_patch(app: &App, cascade: Option<Propagation>) -> Value {
 impl Session {
     /// Fails unless the caller may approve an Application's held deletions.
     pub fn check_approval(&self, app: &Application, held: &HeldDeletions) -> Result<()> {
-        let check = |action| self.check(app, Resource::Applications, action);
+        let check = |action| self.check(app, RbacResource::Applications, action);
         if !app.is_terminating() {
-            return check(Action::Sync);
+            return check(RbacAction::Sync);
         }
         let lists_every_object = held.total > 0 && held.total == held.objects.len();
         let may_delete_each = held
             .objects
             .iter()
-            .all(|object| check(Action::DeleteObject(&object.id)).is_ok());
+            .all(|object| check(RbacAction::DeleteObject(&object.id)).is_ok());
         if lists_every_object && may_delete_each {
             return Ok(());
         }
-        check(Action::Delete)
+        check(RbacAction::Delete)
     }
 
     /// Approves the held deletions, and returns them. If an `id` is given, it must be theirs.
@@ -86,10 +86,13 @@ impl Session {
                     "applications.argoproj.io {name:?}"
                 )));
             };
-            let as_object =
-                self.check(app, Resource::Applications, Action::DeleteObject(&app.id()));
+            let as_object = self.check(
+                app,
+                RbacResource::Applications,
+                RbacAction::DeleteObject(&app.id()),
+            );
             if as_object.is_err() {
-                self.check(app, Resource::Applications, Action::Delete)?;
+                self.check(app, RbacResource::Applications, RbacAction::Delete)?;
             }
         }
         Ok(())
@@ -119,7 +122,7 @@ impl Session {
     /// Deletes an Application. `cascade` is how its objects are deleted, or `None` to leave them.
     pub async fn delete(&self, key: &AppKey, cascade: Option<Propagation>) -> Result<()> {
         let set_finalizers = |app: &App| {
-            self.check(app, Resource::Applications, Action::Delete)?;
+            self.check(app, RbacResource::Applications, RbacAction::Delete)?;
             // Refused before its finalizers change, which would alter what a later deletion from
             // Git does.
             if let Some(owner @ Owner::Root(_)) = Owner::of(app) {

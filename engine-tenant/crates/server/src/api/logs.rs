@@ -14,7 +14,7 @@ use tandem_sync::{Cluster, Kind};
 use tenant_model::{
     application::AppKey,
     metadata::Metadata,
-    rbac::{Action, Resource},
+    rbac::{RbacAction, RbacResource},
 };
 use url::form_urlencoded;
 
@@ -176,7 +176,7 @@ impl Session {
         filter: &ObjectFilter,
         options: &LogOptions,
     ) -> Result<BoxStream<'static, Value>> {
-        self.check(app, Resource::Logs, Action::Get)?;
+        self.check(app, RbacResource::Logs, RbacAction::Get)?;
         let tree = self.tree(app).await?;
         let mut pods = tree.pods(filter);
         if !options.pod_name.is_empty() {
@@ -194,8 +194,9 @@ impl Session {
         let notice = pod_limit_notice(pods.len()).map(|text| json!({"error": {"message": text}}));
         limit_pods(&mut pods);
         let key = AppKey::of(app);
-        let revoked = self
-            .reserve_stream(move |session| session.still_may(&key, Resource::Logs, Action::Get))?;
+        let revoked = self.reserve_stream(move |session| {
+            session.still_may(&key, RbacResource::Logs, RbacAction::Get)
+        })?;
         let opened = join_all(pods.iter().map(|pod| open_log(&tree.cluster, pod, options))).await;
         if let [Err(error), ..] = &opened[..]
             && opened.iter().all(Result::is_err)

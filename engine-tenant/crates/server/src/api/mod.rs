@@ -41,7 +41,8 @@ use std::sync::Arc;
 use tandem_service::events::Events;
 use tandem_sync::Cluster;
 use tenant_state::{
-    clusters::Clusters, health::Checks, setting::Setting, source::Reader, store::Store,
+    clusters::Clusters, health::Checks, source::SourceReader, store::Store,
+    watched_config::WatchedConfig,
 };
 use tokio::sync::Semaphore;
 
@@ -73,9 +74,9 @@ pub struct Dependencies<'a> {
     /// The destinations.
     pub clusters: &'a Clusters,
     /// Fetches and renders sources.
-    pub reader: &'a Reader,
+    pub reader: &'a SourceReader,
     /// The custom health checks.
-    pub checks: &'a Setting<Checks>,
+    pub checks: &'a WatchedConfig<Checks>,
     /// Publishes Events.
     pub events: &'a Events,
 }
@@ -87,7 +88,7 @@ pub struct Api {
     hub: Cluster,
     namespace: String,
     render_context: RenderContext,
-    checks: Setting<Checks>,
+    checks: WatchedConfig<Checks>,
     events: Events,
     streams: Arc<Semaphore>,
 }

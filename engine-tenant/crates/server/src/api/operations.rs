@@ -7,11 +7,11 @@ use tenant_model::{
     application::{
         AppKey, Application,
         operation::{Initiator, Operation, Selection, Strategy, SyncRequest},
-        request, shown,
+        request, reviewed,
         spec::{Info, Retry, Revisions},
     },
-    rbac::{Action, Resource},
-    rules::settings::Settings,
+    rbac::{RbacAction, RbacResource},
+    rules::settings::AppSettings,
 };
 
 use super::{Error, Result, Session, apps::App, summary::short_list};
@@ -135,12 +135,12 @@ impl SyncBody {
 
 /// The revisions that were compared, if `id` is still the id of their diff.
 fn shown_revisions(app: &Application, id: &str) -> Result<Revisions> {
-    let Some(revisions) = shown::revisions(app) else {
+    let Some(revisions) = reviewed::revisions(app) else {
         return Err(Error::conflict(
             "the sources have not been compared, so nothing was synced; refresh, and look again",
         ));
     };
-    if shown::id(app).as_deref() != Some(id) {
+    if reviewed::id(app).as_deref() != Some(id) {
         let now = short_list(revisions.list());
         return Err(Error::conflict(format!(
             "Git has moved since it was shown, or someone has changed the spec or rolled back, so \
@@ -156,7 +156,7 @@ impl Session {
     pub(super) fn check_revisions(
         &self,
         app: &App,
-        settings: &Settings,
+        settings: &AppSettings,
         pins: &[String],
     ) -> Result<()> {
         let compared = app.status().sync.at.list();
@@ -168,7 +168,7 @@ impl Session {
             };
             let is_own = pin.is_empty() || pin == target || compared.get(index) == Some(pin);
             if !is_own {
-                return self.check(app, Resource::Applications, Action::Override);
+                return self.check(app, RbacResource::Applications, RbacAction::Override);
             }
         }
         Ok(())
@@ -198,13 +198,13 @@ impl Session {
 
     /// Checks a request to sync, and returns the patch that starts it.
     fn sync_patch(&self, app: &App, body: &SyncBody, initiator: &Initiator) -> Result<Value> {
-        self.check(app, Resource::Applications, Action::Sync)?;
+        self.check(app, RbacResource::Applications, RbacAction::Sync)?;
         if body.has_content() {
             return Err(Error::only_through_git(
                 "a sync takes no manifests and no source; commit the change",
             ));
         }
-        let settings = Settings::of(app)?;
+        let settings = AppSettings::of(app)?;
         let sources = &settings.spec.from;
         let pins = body.pins(sources.list().len())?;
         self.check_revisions(app, &settings, &pins)?;
@@ -220,7 +220,7 @@ impl Session {
         };
         let mut operation = body.to_operation(at, initiator.clone());
         if body.shown.is_some() {
-            operation.info.push(shown::note(app));
+            operation.info.push(reviewed::info_entry(app));
         }
         let options = settings
             .options_for(&operation)
@@ -229,7 +229,7 @@ impl Session {
             self.check_replace()?;
         }
         if settings.is_loosened_by(options) {
-            self.check(app, Resource::Applications, Action::Override)?;
+            self.check(app, RbacResource::Applications, RbacAction::Override)?;
         }
         Ok(request::sync(app, &operation)?)
     }
@@ -249,7 +249,7 @@ impl Session {
                 ));
             };
             let mut operation = request::rollback(app, id, body.prune, initiator.clone())?;
-            let settings = Settings::of(app)?;
+            let settings = AppSettings::of(app)?;
             let has_same_sources = operation
                 .sync
                 .from
@@ -257,7 +257,7 @@ impl Session {
             // It would bring back a source that the spec's owner has replaced, and hold automated
             // sync there.
             if settings.automated().is_some() && !has_same_sources {
-                self.check(app, Resource::Applications, Action::Override)?;
+                self.check(app, RbacResource::Applications, RbacAction::Override)?;
             }
             operation.sync.dry_run = body.dry_run;
             Ok(request::sync(app, &operation)?)
@@ -272,7 +272,7 @@ impl Session {
     /// operation's id.
     pub async fn terminate(&self, key: &AppKey, shown: &str) -> Result<()> {
         let build_patch = |app: &App| {
-            self.check(app, Resource::Applications, Action::Sync)?;
+            self.check(app, RbacResource::Applications, RbacAction::Sync)?;
             let patch = request::terminate(app)?;
             let state = app.status().operation_state.as_ref();
             let running = state.filter(|state| !state.phase.has_ended());

@@ -9,7 +9,7 @@ use tandem_manifest::Object;
 use tandem_sync::{Kind, Propagation};
 use tenant_model::{
     appproject::{AppProject, ListedToken},
-    rbac::{Action, Permission, Resource},
+    rbac::{Permission, RbacAction, RbacResource},
     schema::project_kind,
 };
 
@@ -75,9 +75,9 @@ pub(super) fn secret_kind() -> Kind {
     Kind::namespaced("v1", "Secret", "secrets")
 }
 
-fn permission<'a>(action: Action<'a>, project: &'a str) -> Permission<'a> {
+fn permission<'a>(action: RbacAction<'a>, project: &'a str) -> Permission<'a> {
     Permission {
-        resource: Resource::Projects,
+        resource: RbacResource::Projects,
         action,
         object: project,
     }
@@ -94,7 +94,7 @@ fn listed_token(record: &Record) -> ListedToken {
 
 impl Session {
     fn may_see_project(&self, name: &str) -> bool {
-        self.may(name, permission(Action::Get, name))
+        self.may(name, permission(RbacAction::Get, name))
     }
 
     /// The projects that the caller may see.
@@ -163,7 +163,7 @@ impl Session {
         request: &TokenRequest,
     ) -> Result<(String, Record)> {
         let project = self.find_project(name).await?;
-        self.require(name, permission(Action::Update, name))?;
+        self.require(name, permission(RbacAction::Update, name))?;
         if project.is_terminating() {
             return Err(Error::conflict(format!(
                 "the project {name} is being deleted, so it issues no more tokens"
@@ -197,7 +197,7 @@ impl Session {
     /// Revokes the tokens that have this id, or else were issued at this time.
     pub async fn delete_token(&self, name: &str, role: &str, id: &str) -> Result<()> {
         let project = self.find_project(name).await?;
-        self.require(name, permission(Action::Update, name))?;
+        self.require(name, permission(RbacAction::Update, name))?;
         let mut tokens = self.tokens(&project).await?;
         tokens.retain(|token| token.record.role == role);
         if tokens.iter().any(|token| token.record.id == id) {

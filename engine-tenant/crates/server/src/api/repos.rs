@@ -7,7 +7,7 @@ use serde_json::json;
 use tandem_manifest::{Digest, Object};
 use tenant_model::{
     entries::entries,
-    rbac::{Action, Permission, Resource},
+    rbac::{Permission, RbacAction, RbacResource},
     repo_url::RepoUrl,
 };
 
@@ -121,7 +121,7 @@ impl Registration {
         if !matches!(self.r#type.as_str(), "" | "git" | "helm") {
             return Err(Error::bad_request("the type must be git or helm"));
         }
-        if url.is_local() || url.to_string() != url.written() {
+        if url.is_local() || url.to_string() != url.fetch_url() {
             return Err(Error::bad_request(
                 "the address must be an https://, ssh:// or oci:// URL with no password in it",
             ));
@@ -134,7 +134,7 @@ impl Registration {
             ));
         }
         let mut data = BTreeMap::from([
-            ("url", url.written()),
+            ("url", url.fetch_url()),
             ("type", &self.r#type),
             ("name", &self.name),
             ("project", project),
@@ -147,7 +147,7 @@ impl Registration {
         data.retain(|_, value| !value.is_empty());
         let name = format!(
             "repo-{:.16}",
-            Digest::of(&(url.normal(), project)).to_string()
+            Digest::of(&(url.normalised(), project)).to_string()
         );
         let metadata =
             json!({"namespace": namespace, "name": name, "labels": {TYPE_LABEL: "repository"}});
@@ -157,9 +157,9 @@ impl Registration {
     }
 }
 
-fn permission<'a>(action: Action<'a>, policy_name: &'a str) -> Permission<'a> {
+fn permission<'a>(action: RbacAction<'a>, policy_name: &'a str) -> Permission<'a> {
     Permission {
-        resource: Resource::Repositories,
+        resource: RbacResource::Repositories,
         action,
         object: policy_name,
     }
@@ -182,7 +182,10 @@ impl Session {
                 continue;
             };
             let policy_name = repository.policy_name();
-            if self.may(&repository.project, permission(Action::Get, &policy_name)) {
+            if self.may(
+                &repository.project,
+                permission(RbacAction::Get, &policy_name),
+            ) {
                 visible.push(repository);
             }
         }
@@ -201,10 +204,11 @@ impl Session {
             return Err(Error::bad_request("the repository needs an address"));
         };
         let policy_name = new.policy_name();
-        self.require(&new.project, permission(Action::Create, &policy_name))?;
+        self.require(&new.project, permission(RbacAction::Create, &policy_name))?;
         let is_same = |secret: &Object| {
-            Repository::read(secret)
-                .is_some_and(|(old, old_url)| old_url.is(&url) && old.project == new.project)
+            Repository::read(secret).is_some_and(|(old, old_url)| {
+                old_url.is_same_repo(&url) && old.project == new.project
+            })
         };
         let existing = self.repository_secrets().await?.into_iter().find(is_same);
         let kind = secret_kind();
@@ -216,7 +220,7 @@ impl Session {
                 ));
             }
             (Some(mut old), IfExists::Replace) => {
-                self.require(&new.project, permission(Action::Update, &policy_name))?;
+                self.require(&new.project, permission(RbacAction::Update, &policy_name))?;
                 secret.0["metadata"] = old.0["metadata"].take();
                 self.hub.replace(&kind, &secret, self.write()).await?
             }

@@ -12,9 +12,9 @@ use tandem_sync::{
 };
 use tenant_model::{
     application::{AppKey, status::HeldDeletions},
-    rbac::{Action, Permission, Resource},
+    rbac::{Permission, RbacAction, RbacResource},
 };
-use tenant_state::retained::{self, Record};
+use tenant_state::retained::{self, RetainedRecord};
 use tracing::info;
 
 use super::{Error, Result, Session, apps::App, compare::LOCAL_SERVER};
@@ -37,11 +37,11 @@ pub struct ListedRecord {
     pub record: String,
     /// The object, and the Application that left it.
     #[serde(flatten)]
-    pub content: Record,
+    pub content: RetainedRecord,
 }
 
-impl From<Record> for ListedRecord {
-    fn from(content: Record) -> Self {
+impl From<RetainedRecord> for ListedRecord {
+    fn from(content: RetainedRecord) -> Self {
         Self {
             record: content.name(),
             content,
@@ -54,11 +54,11 @@ struct LiveState<'a> {
     /// Those that still exist.
     nodes: Vec<Node>,
     /// The records of those that do not.
-    outdated: Vec<&'a Record>,
+    outdated: Vec<&'a RetainedRecord>,
 }
 
 /// The planner's entries for retained objects. Each needs an approval, for its record's reason.
-fn entries_to_approve(records: &[Record], nodes: &[Node]) -> Vec<Entry> {
+fn entries_to_approve(records: &[RetainedRecord], nodes: &[Node]) -> Vec<Entry> {
     let reasons: BTreeMap<_, _> = records
         .iter()
         .map(|record| (&record.id, record.reason.as_str()))
@@ -107,22 +107,22 @@ impl Session {
         Ok(records.into_iter().map(ListedRecord::from).collect())
     }
 
-    fn may_see_retained(&self, record: &Record) -> bool {
+    fn may_see_retained(&self, record: &RetainedRecord) -> bool {
         let project = &record.origin.project;
         let permission = Permission {
-            resource: Resource::Applications,
-            action: Action::Get,
+            resource: RbacResource::Applications,
+            action: RbacAction::Get,
             object: &self.policy_name_of(project, &record.app_namespace, &record.application),
         };
         self.may(project, permission)
     }
 
     /// Whether the caller may delete a retained object.
-    pub fn may_delete_retained(&self, record: &Record) -> bool {
+    pub fn may_delete_retained(&self, record: &RetainedRecord) -> bool {
         let project = &record.origin.project;
         let permission = Permission {
-            resource: Resource::Applications,
-            action: Action::DeleteObject(&record.id),
+            resource: RbacResource::Applications,
+            action: RbacAction::DeleteObject(&record.id),
             object: &self.policy_name_of(project, &record.app_namespace, &record.application),
         };
         self.may_delete_object(project, permission)
@@ -130,7 +130,7 @@ impl Session {
 
     /// What has outlived the Applications that the caller could see.
     pub async fn retained(&self) -> Result<Vec<ListedRecord>> {
-        let records = Record::list(&self.hub, &self.namespace).await?;
+        let records = RetainedRecord::list(&self.hub, &self.namespace).await?;
         Ok(records
             .into_iter()
             .filter(|record| self.may_see_retained(record))
@@ -189,9 +189,9 @@ impl Session {
 
     /// The records with these names. Fails unless the caller may delete each, and all are of one
     /// Application and cluster.
-    async fn records_to_delete(&self, names: &[String]) -> Result<Vec<Record>> {
+    async fn records_to_delete(&self, names: &[String]) -> Result<Vec<RetainedRecord>> {
         let visible = self.retained().await?;
-        let mut records: Vec<Record> = Vec::new();
+        let mut records: Vec<RetainedRecord> = Vec::new();
         for name in BTreeSet::from_iter(names) {
             let Some(listed) = visible.iter().find(|listed| listed.record == *name) else {
                 return Err(Error::no_such(format_args!("retained object {name:?}")));
@@ -199,7 +199,7 @@ impl Session {
             let record = &listed.content;
             if !self.may_delete_retained(record) {
                 let app = record.app();
-                let action = Action::DeleteObject(&record.id);
+                let action = RbacAction::DeleteObject(&record.id);
                 return Err(Error::denied(format!(
                     "applications, {action}, {app}; ask the platform team for that permission"
                 )));
@@ -217,7 +217,7 @@ impl Session {
     }
 
     /// The engine deletes as the project's account, and a command as its user.
-    async fn cluster_of(&self, records: &[Record]) -> Result<Cluster> {
+    async fn cluster_of(&self, records: &[RetainedRecord]) -> Result<Cluster> {
         let first = records
             .first()
             .ok_or_else(|| Error::bad_request("records must name at least one retained object"))?;
@@ -245,7 +245,7 @@ impl Session {
     async fn read_retained<'a>(
         &self,
         cluster: &Cluster,
-        records: &'a [Record],
+        records: &'a [RetainedRecord],
     ) -> Result<LiveState<'a>> {
         let owner = records[0].app().owner(&self.namespace);
         let server = &records[0].origin.server;
@@ -260,7 +260,7 @@ impl Session {
                 continue;
             };
             let node = Node::of(&live);
-            if node.marked_owner != record.marks(&self.namespace)
+            if node.marked_owner != record.marked_owner(&self.namespace)
                 || applied.iter().any(|target| target.id == *id)
             {
                 return Err(Error::conflict(format!(

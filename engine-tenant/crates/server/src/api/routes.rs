@@ -18,7 +18,7 @@ use crate::auth::Rejection;
 const MAX_BODY_BYTES: usize = 256 << 10;
 
 /// The routes for the engine's port.
-pub fn served(api: &Arc<Api>) -> Router {
+pub fn authenticated(api: &Arc<Api>) -> Router {
     table().route_layer(middleware::from_fn_with_state(api.clone(), authenticate))
 }
 

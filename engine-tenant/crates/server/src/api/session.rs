@@ -11,7 +11,7 @@ use tandem_service::events::{self, Event};
 use tandem_sync::{Cluster, Kind, Write};
 use tenant_model::{
     application::Application,
-    rbac::{Action, Permission, Resource},
+    rbac::{Permission, RbacAction, RbacResource},
 };
 use tenant_state::store::Store;
 use tokio::{sync::OnceCell, time::sleep};
@@ -143,9 +143,9 @@ impl Session {
     pub fn check_rollback(&self, app: &Application) -> Result<()> {
         let action = match self.principal() {
             Some(principal) => principal.api.authorizer.restrictions().rollback_action,
-            None => Action::Sync,
+            None => RbacAction::Sync,
         };
-        self.check(app, Resource::Applications, action)
+        self.check(app, RbacResource::Applications, action)
     }
 
     /// Fails unless callers may request a sync that has `Replace=true`.

@@ -11,10 +11,10 @@ use tenant_model::{
     application::Application,
     applicationset::{
         self, ApplicationSet,
-        status::{Blocker, ConditionKind, MISSING_APPLICATION, Progress, Stage},
+        status::{Blocker, ConditionKind, MISSING_APPLICATION, Progress, RolloutStage},
     },
     metadata::Metadata,
-    rbac::{Action, Permission, Resource},
+    rbac::{Permission, RbacAction, RbacResource},
 };
 
 use super::{
@@ -87,7 +87,9 @@ fn part_of(set: &ApplicationSet, visible: &BTreeSet<&str>) -> ApplicationSet {
     status.resources_count = visible.len();
     status.baseline = None;
     status.notices.clear();
-    let has_errors = status.holds(&ConditionKind::ParametersGenerated).is_none();
+    let has_errors = status
+        .true_condition(&ConditionKind::ParametersGenerated)
+        .is_none();
     let mut public_messages = BTreeMap::new();
     for entry in &mut status.application_status {
         let public = public_message(entry, has_errors);
@@ -123,7 +125,9 @@ fn public_message(entry: &Progress, has_errors: bool) -> Option<String> {
     match entry.quotes_set_error {
         Some(true) => Some(format!("waits: {MISSING_APPLICATION}")),
         // An earlier release did not say which of the waiting entries quote the error.
-        None if has_errors && entry.status == Stage::Waiting => Some(format!("waits: {WITHHELD}")),
+        None if has_errors && entry.status == RolloutStage::Waiting => {
+            Some(format!("waits: {WITHHELD}"))
+        }
         Some(false) | None => None,
     }
 }
@@ -131,8 +135,8 @@ fn public_message(entry: &Progress, has_errors: bool) -> Option<String> {
 impl Session {
     fn may_see_set(&self, set: &Object, project: &str) -> bool {
         let permission = Permission {
-            resource: Resource::ApplicationSets,
-            action: Action::Get,
+            resource: RbacResource::ApplicationSets,
+            action: RbacAction::Get,
             object: &self.policy_name(project, set),
         };
         self.may(project, permission)
@@ -212,7 +216,7 @@ impl Session {
         let (Some(entry), Some(mut rollout)) = (entry, status.rollout) else {
             return Ok(None);
         };
-        if entry.status != Stage::Waiting || entry.step.0.is_none() {
+        if entry.status != RolloutStage::Waiting || entry.step.0.is_none() {
             return Ok(None);
         }
         rollout

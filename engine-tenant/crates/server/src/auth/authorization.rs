@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tenant_model::{
     application::Application,
     appproject::AppProject,
-    rbac::{self, Action, MatchMode, Permission, Policy, Subject, Verdict},
+    rbac::{self, AccessDecision, MatchMode, Permission, RbacAction, RbacPolicy, Subject},
 };
 
 use super::{Authorizer, Caller};
@@ -14,14 +14,14 @@ use super::{Authorizer, Caller};
 pub(super) struct CachedPolicy {
     project: Arc<AppProject>,
     mode: MatchMode,
-    policy: Arc<Policy>,
+    policy: Arc<RbacPolicy>,
 }
 
 impl Authorizer {
     /// Whether a caller has a permission on something that belongs to `project`. The roles of other
     /// projects are ignored.
     pub fn allows(&self, caller: &Caller, project: &str, permission: Permission) -> bool {
-        self.decide(caller, project, permission) == Verdict::Allowed
+        self.decide(caller, project, permission) == AccessDecision::Allowed
     }
 
     /// Whether a caller may delete one object of an Application. `permission` has the action
@@ -33,7 +33,7 @@ impl Authorizer {
         permission: Permission,
     ) -> bool {
         let delete_application = Permission {
-            action: Action::Delete,
+            action: RbacAction::Delete,
             ..permission
         };
         let may_delete_application = self.allows(caller, project, delete_application);
@@ -42,7 +42,7 @@ impl Authorizer {
         inheritance.allows(object_verdict, may_delete_application)
     }
 
-    fn decide(&self, caller: &Caller, project: &str, permission: Permission) -> Verdict {
+    fn decide(&self, caller: &Caller, project: &str, permission: Permission) -> AccessDecision {
         let platform = self.platform.get();
         let project_policy = self.project_policy(project, platform.match_mode());
         rbac::decide(
@@ -58,7 +58,7 @@ impl Authorizer {
         let platform = self.platform.get();
         let subjects = caller.subjects();
         let project_policy = self.project_policy(project, platform.match_mode());
-        let held = rbac::holdings(
+        let held = rbac::with_roles(
             &[&platform, &project_policy],
             subjects.iter().chain(caller.default_role(&platform)),
         );
@@ -96,7 +96,7 @@ impl Authorizer {
     }
 
     /// The policy of a project's roles. It is parsed again only when its inputs have changed.
-    fn project_policy(&self, name: &str, mode: MatchMode) -> Arc<Policy> {
+    fn project_policy(&self, name: &str, mode: MatchMode) -> Arc<RbacPolicy> {
         let project = self.granting_project(name);
         let mut cache = self.project_policies.lock();
         let Some(project) = project else {
@@ -109,7 +109,7 @@ impl Authorizer {
         {
             return cached.policy.clone();
         }
-        let (policy, _problems) = Policy::of_project(&project, mode);
+        let (policy, _problems) = RbacPolicy::of_project(&project, mode);
         let policy = Arc::new(policy);
         let cached = CachedPolicy {
             project,

@@ -1,7 +1,7 @@
 //! An authenticated caller, and the subjects that policy lines know them by.
 
 use serde::{Deserialize, Serialize};
-use tenant_model::rbac::{Policy, Subject};
+use tenant_model::rbac::{RbacPolicy, Subject};
 
 use super::token::Record;
 
@@ -54,7 +54,7 @@ impl Caller {
     }
 
     /// The role that every person has. A token has only its own role.
-    pub(super) fn default_role<'a>(&self, platform: &'a Policy) -> Option<&'a Subject> {
+    pub(super) fn default_role<'a>(&self, platform: &'a RbacPolicy) -> Option<&'a Subject> {
         match self {
             Self::Token(_) => None,
             Self::Person(_) => platform.default_role(),

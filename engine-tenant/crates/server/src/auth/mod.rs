@@ -24,10 +24,10 @@ use tandem_sync::{
     Cluster,
     watch::{Reflector, WatchQuery},
 };
-use tenant_model::rbac::{self, Policy};
+use tenant_model::rbac::{self, RbacPolicy};
 use tenant_state::{
-    setting::{self, Setting},
     store::Store,
+    watched_config::{self, WatchedConfig},
 };
 use tokio::time::timeout;
 
@@ -56,10 +56,10 @@ pub struct Authorizer {
     store: Store,
     tokens: Reflector,
     sessions: Sessions,
-    restrictions: Setting<Restrictions>,
+    restrictions: WatchedConfig<Restrictions>,
     /// The policy in `argocd-rbac-cm`.
-    platform: Setting<Policy>,
-    provider: Setting<Option<Provider>>,
+    platform: WatchedConfig<RbacPolicy>,
+    provider: WatchedConfig<Option<Provider>>,
     /// By the project's name.
     project_policies: Mutex<HashMap<String, CachedPolicy>>,
 }
@@ -76,17 +76,17 @@ impl Authorizer {
                 |_, _| {},
             ),
             sessions: Sessions::start(hub, namespace),
-            restrictions: Setting::follow(
+            restrictions: WatchedConfig::watch(
                 hub,
                 Restrictions::queries(namespace),
                 Restrictions::parse,
             ),
-            platform: Setting::follow(
+            platform: WatchedConfig::watch(
                 hub,
-                [setting::config_map(namespace, rbac::CONFIG_MAP)],
-                Policy::of_platform,
+                [watched_config::config_map(namespace, rbac::CONFIG_MAP)],
+                RbacPolicy::of_platform,
             ),
-            provider: Setting::follow(hub, sso::Config::queries(namespace), Provider::parse),
+            provider: WatchedConfig::watch(hub, sso::Config::queries(namespace), Provider::parse),
             project_policies: Mutex::default(),
         }
     }

@@ -9,9 +9,9 @@ use tandem_sync::watch::WatchQuery;
 use tenant_model::{
     configuration::{self, CONFIG_MAP, PARAMETERS, REPLACE},
     entries::entries_of,
-    rbac::{Action, Verdict},
+    rbac::{AccessDecision, RbacAction},
 };
-use tenant_state::setting;
+use tenant_state::watched_config;
 
 const ROLLBACK: &str = "server.rbac.rollback.enforce.enable";
 const NO_INHERITANCE: &str = "server.rbac.disableApplicationFineGrainedRBACInheritance";
@@ -33,10 +33,10 @@ pub enum Inheritance {
 
 impl Inheritance {
     /// Whether the object may be deleted, given the policy's verdict on the object itself.
-    pub fn allows(self, object_verdict: Verdict, may_delete_application: bool) -> bool {
+    pub fn allows(self, object_verdict: AccessDecision, may_delete_application: bool) -> bool {
         match (object_verdict, self) {
-            (Verdict::Allowed, _) => true,
-            (_, Self::Never) | (Verdict::Denied, Self::UnlessDenied) => false,
+            (AccessDecision::Allowed, _) => true,
+            (_, Self::Never) | (AccessDecision::Denied, Self::UnlessDenied) => false,
             (_, Self::Always | Self::UnlessDenied) => may_delete_application,
         }
     }
@@ -46,7 +46,7 @@ impl Inheritance {
 #[derive(Debug, PartialEq, Eq)]
 pub struct Restrictions {
     /// The action that a rollback needs: `sync`, or else `rollback`.
-    pub rollback_action: Action<'static>,
+    pub rollback_action: RbacAction<'static>,
     /// Whether a caller may request a sync that has `Replace=true`.
     pub allows_replace: bool,
     pub(super) inheritance: Inheritance,
@@ -62,7 +62,7 @@ impl Default for Restrictions {
 
 impl Restrictions {
     pub(super) fn queries(namespace: &str) -> [WatchQuery; 2] {
-        [CONFIG_MAP, PARAMETERS].map(|name| setting::config_map(namespace, name))
+        [CONFIG_MAP, PARAMETERS].map(|name| watched_config::config_map(namespace, name))
     }
 
     pub(super) fn parse(objects: &[Arc<Object>]) -> (Self, Vec<Problem>) {
@@ -71,8 +71,8 @@ impl Restrictions {
             problems: Vec::new(),
         };
         let rollback_action = match parser.switch(CONFIG_MAP, ROLLBACK, true) {
-            Some(true) => Action::Rollback,
-            Some(false) | None => Action::Sync,
+            Some(true) => RbacAction::Rollback,
+            Some(false) | None => RbacAction::Sync,
         };
         let allows_replace = parser.switch(PARAMETERS, REPLACE, false).unwrap_or(true);
         let inheritance = match parser.switch(CONFIG_MAP, NO_INHERITANCE, true) {
@@ -111,7 +111,7 @@ impl Parser<'_> {
     /// `None` if the key is not set, and `stricter` if its value is invalid.
     fn switch(&mut self, config_map: &str, key: &str, stricter: bool) -> Option<bool> {
         let text = self.value(config_map, key)?;
-        let parsed = configuration::switch(&text.to_lowercase());
+        let parsed = configuration::parse_bool(&text.to_lowercase());
         if parsed.is_none() {
             self.report(format!(
                 "{config_map}: {key} must be true or false; until then it is {stricter}"
@@ -160,7 +160,7 @@ mod tests {
     fn each_key_is_read_and_a_mistake_gives_the_stricter_value() {
         let default = Restrictions::default;
         let rollback = || Restrictions {
-            rollback_action: Action::Rollback,
+            rollback_action: RbacAction::Rollback,
             ..default()
         };
         let no_replace = || Restrictions {
@@ -220,7 +220,11 @@ mod tests {
             (Inheritance::UnlessDenied, [true, true, false]),
             (Inheritance::Never, [true, false, false]),
         ] {
-            let verdicts = [Verdict::Allowed, Verdict::NotGranted, Verdict::Denied];
+            let verdicts = [
+                AccessDecision::Allowed,
+                AccessDecision::NotGranted,
+                AccessDecision::Denied,
+            ];
             assert_eq!(
                 verdicts.map(|own| inheritance.allows(own, true)),
                 expected,

@@ -5,7 +5,7 @@ use maud::{Markup, html};
 use tandem_manifest::printable;
 use tandem_review::count;
 use tenant_model::application::{
-    REFRESH, shown,
+    REFRESH, reviewed,
     status::{Commit, Status},
 };
 
@@ -137,7 +137,7 @@ impl View {
         if Summary(&self.app).is_busy() {
             return self.stop_button();
         }
-        let Some(shown) = shown::id(&self.app) else {
+        let Some(shown) = reviewed::id(&self.app) else {
             return disabled("The sources have not been compared, so there is no revision to sync");
         };
         let dialog = Dialog {

@@ -3,7 +3,7 @@
 
 use axum::response::Html;
 use maud::{Markup, html};
-use tenant_model::rules::plan::Action;
+use tenant_model::rules::plan::PlannedAction;
 
 use super::{
     extract::Query,
@@ -56,7 +56,7 @@ fn plan(view: &View, diff: &Diff, filter: &ObjectFilter) -> Markup {
     let rows: Vec<_> = diff
         .items
         .iter()
-        .filter(|difference| difference.action != Action::None)
+        .filter(|difference| difference.action != PlannedAction::None)
         .collect();
     let has_errors = diff
         .items
@@ -101,11 +101,11 @@ fn plan(view: &View, diff: &Diff, filter: &ObjectFilter) -> Markup {
 
 fn action(difference: &Difference) -> Markup {
     let class = match difference.action {
-        Action::Create => "good",
-        Action::Update | Action::Run => "busy",
-        Action::Recreate | Action::Prune => "bad",
-        Action::Hold => "warn",
-        Action::Keep | Action::None => "idle",
+        PlannedAction::Create => "good",
+        PlannedAction::Update | PlannedAction::Run => "busy",
+        PlannedAction::Recreate | PlannedAction::Prune => "bad",
+        PlannedAction::Hold => "warn",
+        PlannedAction::Keep | PlannedAction::None => "idle",
     };
     html! { span.chip.(class) { (difference.action.verb()) } }
 }
@@ -113,11 +113,11 @@ fn action(difference: &Difference) -> Markup {
 fn note(difference: &Difference) -> String {
     let why = difference.kept.as_deref().unwrap_or_default();
     match difference.action {
-        Action::Run => "a hook".into(),
-        Action::Recreate => "deleted first, as it cannot be changed in place".into(),
-        Action::Prune => "deleted, if the sync prunes".into(),
-        Action::Hold => format!("deleted only after an approval: {why}"),
-        Action::Keep => format!("no longer in Git, and stays: {why}"),
-        Action::Create | Action::Update | Action::None => String::new(),
+        PlannedAction::Run => "a hook".into(),
+        PlannedAction::Recreate => "deleted first, as it cannot be changed in place".into(),
+        PlannedAction::Prune => "deleted, if the sync prunes".into(),
+        PlannedAction::Hold => format!("deleted only after an approval: {why}"),
+        PlannedAction::Keep => format!("no longer in Git, and stays: {why}"),
+        PlannedAction::Create | PlannedAction::Update | PlannedAction::None => String::new(),
     }
 }

@@ -2,7 +2,7 @@
 
 use axum::response::Redirect;
 use serde::Deserialize;
-use tenant_model::rbac::{Action, Resource};
+use tenant_model::rbac::{RbacAction, RbacResource};
 
 use super::{
     app::TABS,
@@ -45,7 +45,7 @@ fn error_page(view: &View, error: Error) -> ErrorPage {
 
 pub async fn sync(view: View, Form(fields): Form<Fields>) -> FormResult {
     view.session()
-        .check(&view.app, Resource::Applications, Action::Sync)?;
+        .check(&view.app, RbacResource::Applications, RbacAction::Sync)?;
     if let Some(wait) = &view.rollout_wait
         && !fields.ahead
         && !fields.dry_run

@@ -6,9 +6,9 @@ use tandem_manifest::printable;
 use tenant_model::{
     application::{
         credentials,
-        status::{Deployment, IncompleteSync, Phase},
+        status::{HistoryEntry, IncompleteSync, Phase},
     },
-    rules::history::Entry,
+    rules::history::TimelineEntry,
 };
 
 use super::{
@@ -30,8 +30,8 @@ pub async fn page(view: View) -> Html<String> {
                     tbody {
                         @for entry in entries.iter().rev() {
                             @match entry {
-                                Entry::Deployment(entry) => (deployment_row(&view, entry)),
-                                Entry::Incomplete(sync) => (incomplete_row(sync)),
+                                TimelineEntry::Deployment(entry) => (deployment_row(&view, entry)),
+                                TimelineEntry::Incomplete(sync) => (incomplete_row(sync)),
                             }
                         }
                     }
@@ -43,7 +43,7 @@ pub async fn page(view: View) -> Html<String> {
 }
 
 /// An entry's commits, and what had changed in the Application's sources.
-fn release(view: &View, entry: &Deployment) -> Markup {
+fn release(view: &View, entry: &HistoryEntry) -> Markup {
     let changes = source_changes::describe(&view.app, entry.id);
     html! {
         (commits(entry.at.list(), &entry.commits))
@@ -51,7 +51,7 @@ fn release(view: &View, entry: &Deployment) -> Markup {
     }
 }
 
-fn deployment_row(view: &View, entry: &Deployment) -> Markup {
+fn deployment_row(view: &View, entry: &HistoryEntry) -> Markup {
     let status = view.app.status();
     let is_target = status
         .rollback_targets()
@@ -105,7 +105,7 @@ fn incomplete_row(sync: &IncompleteSync) -> Markup {
     }
 }
 
-fn rollback_button(view: &View, entry: &Deployment) -> Markup {
+fn rollback_button(view: &View, entry: &HistoryEntry) -> Markup {
     let id = format!("rollback-{}", entry.id);
     let fields = html! {
         p { (release(view, entry)) }
@@ -113,7 +113,7 @@ fn rollback_button(view: &View, entry: &Deployment) -> Markup {
             "Applies this revision again, and runs no hooks. It stays until this application’s \
              manifests change in Git, or someone syncs it."
         }
-        @if let Some(notice) = credentials::notice_for_rollback(&view.app, entry.id) {
+        @if let Some(notice) = credentials::rollback_warning(&view.app, entry.id) {
             p.notice.warn { (notice) }
         }
         input type="hidden" name="id" value=(entry.id);

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use axum::response::{Html, Response};
 use maud::{Markup, html};
 use tandem_manifest::Object;
-use tenant_model::rbac::{Action, Resource};
+use tenant_model::rbac::{RbacAction, RbacResource};
 
 use super::{error_page::ErrorPage, extract::Query, links::link, view::View};
 use crate::{
@@ -28,7 +28,7 @@ pub async fn page(
     Query(options): Query<LogOptions>,
 ) -> Result<Html<String>, ErrorPage> {
     view.session()
-        .check(&view.app, Resource::Logs, Action::Get)?;
+        .check(&view.app, RbacResource::Logs, RbacAction::Get)?;
     let tree = view.session().tree(&view.app).await?;
     let pods = tree.pods(&owner);
     let content = html! {

@@ -5,8 +5,10 @@ use std::collections::{BTreeMap, HashMap};
 use maud::{Markup, html};
 use tandem_manifest::ObjectId;
 use tenant_model::{
-    application::status::{OperationState, Outcome, Phase, Stage, Status, SyncPhase, TaskResult},
-    rules::{plan::DRY_RUN_NOTE, progress::RESULTS},
+    application::status::{
+        OperationState, Phase, Status, SyncPhase, SyncStage, TaskOutcome, TaskResult,
+    },
+    rules::{plan::DRY_RUN_NOTE, progress::MAX_RESULTS},
 };
 
 use super::{
@@ -22,7 +24,7 @@ const MAX_LISTED: usize = 4;
 /// One column of the row. The fields' order is the order in which steps run.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Step {
-    stage: Stage,
+    stage: SyncStage,
     /// `None` for hooks and for pruning.
     wave: Option<i32>,
 }
@@ -46,9 +48,9 @@ const STATES: [State; 5] = [
 fn step_of(result: &TaskResult, wave: i32) -> Option<Step> {
     let is_in_wave = result.hook_type.is_none() && result.sync_phase == SyncPhase::Sync;
     match result.status {
-        Some(Outcome::PruneSkipped) => None,
-        Some(Outcome::Pruned) => Some(Step {
-            stage: Stage::Prune,
+        Some(TaskOutcome::PruneSkipped) => None,
+        Some(TaskOutcome::Pruned) => Some(Step {
+            stage: SyncStage::Prune,
             wave: None,
         }),
         _ => Some(Step {
@@ -91,7 +93,7 @@ fn steps<'a>(status: &'a Status, operation: &'a OperationState) -> BTreeMap<Step
                 continue;
             }
             let step = Step {
-                stage: Stage::Sync,
+                stage: SyncStage::Sync,
                 wave: Some(resource.sync_wave.unwrap_or(0)),
             };
             steps.entry(step).or_default().push(Task { id, state });
@@ -109,7 +111,7 @@ fn steps<'a>(status: &'a Status, operation: &'a OperationState) -> BTreeMap<Step
 fn title(step: Step) -> String {
     match (step.stage, step.wave) {
         (_, Some(wave)) => format!("Wave {wave}"),
-        (Stage::Prune, _) => "Prune".into(),
+        (SyncStage::Prune, _) => "Prune".into(),
         (stage, _) => format!("{stage} hooks"),
     }
 }
@@ -186,7 +188,7 @@ fn dry_run_results(state: &OperationState) -> Markup {
     let mut results: Vec<_> = state.sync_result.resources.iter().collect();
     results.sort_by_key(|result| {
         (
-            result.status == Some(Outcome::PruneSkipped),
+            result.status == Some(TaskOutcome::PruneSkipped),
             result.sync_phase,
         )
     });
@@ -196,7 +198,7 @@ fn dry_run_results(state: &OperationState) -> Markup {
                 (table_head(&["Object", "Result"]))
                 tbody { @for result in &results { (dry_run_row(result)) } }
             }
-            @if results.len() >= RESULTS {
+            @if results.len() >= MAX_RESULTS {
                 p.empty { "These are the first results. The Diff page has them all." }
             }
         } @else if state.phase == Phase::Succeeded {

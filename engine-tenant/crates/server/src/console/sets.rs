@@ -17,7 +17,7 @@ use tenant_model::{
     applicationset::{
         ApplicationSet,
         spec::Step,
-        status::{Blocker, ConditionKind, Deletion, Stage, Status},
+        status::{Blocker, ConditionKind, Deletion, RolloutStage, Status},
     },
 };
 
@@ -98,10 +98,12 @@ fn members<'a>(set: &'a ApplicationSet, apps: &'a [Arc<Application>]) -> Vec<Mem
         let state = match entry.map(|entry| entry.status) {
             None => State::Health(app.health()),
             Some(_) if app.health() == Health::Degraded => State::Health(Health::Degraded),
-            Some(Stage::Waiting) => object.overview().hold.map_or(State::Waiting, State::Hold),
-            Some(Stage::Pending) => State::Pending,
-            Some(Stage::Progressing) => State::Health(Health::Progressing),
-            Some(Stage::Healthy) => State::Health(Health::Healthy),
+            Some(RolloutStage::Waiting) => {
+                object.overview().hold.map_or(State::Waiting, State::Hold)
+            }
+            Some(RolloutStage::Pending) => State::Pending,
+            Some(RolloutStage::Progressing) => State::Health(Health::Progressing),
+            Some(RolloutStage::Healthy) => State::Health(Health::Healthy),
         };
         let step = entry
             .and_then(|entry| entry.step.0)
@@ -140,7 +142,7 @@ fn meter(members: &[&Member]) -> Markup {
 /// The state of a set as a whole.
 fn set_state(status: &Status, members: &[Member]) -> State {
     for (kind, _, state) in ALARMS {
-        if status.holds(&kind).is_some() {
+        if status.true_condition(&kind).is_some() {
             return state;
         }
     }
@@ -229,7 +231,7 @@ pub async fn page(
                 span.muted { (position(status)) }
             }
             @for (kind, heading, _) in ALARMS {
-                @if let Some(condition) = status.holds(&kind) {
+                @if let Some(condition) = status.true_condition(&kind) {
                     (problems::explain(heading, &condition.message, &condition.details, project))
                 }
             }

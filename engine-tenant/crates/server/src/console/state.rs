@@ -6,7 +6,7 @@ use maud::{Markup, html};
 use tandem_sync::health::Status as Health;
 use tenant_model::application::{
     overview::HoldKind,
-    status::{Ending, Phase, SyncStatus},
+    status::{IncompleteOutcome, Phase, SyncStatus},
 };
 
 use crate::api::summary::Summary;
@@ -18,7 +18,7 @@ pub enum State {
     Sync(SyncStatus),
     Phase(Phase),
     Hold(HoldKind),
-    Ended(Ending),
+    Ended(IncompleteOutcome),
     Syncing,
     Deleting,
     Waiting,
@@ -64,15 +64,16 @@ impl State {
             }
             Self::Health(Health::Suspended)
             | Self::Paused
-            | Self::Ended(Ending::Stopped)
+            | Self::Ended(IncompleteOutcome::Stopped)
             | Self::Hold(_) => ("held", "‖"),
             Self::Health(Health::Degraded)
             | Self::Phase(Phase::Failed | Phase::Error)
-            | Self::Ended(Ending::Failed)
+            | Self::Ended(IncompleteOutcome::Failed)
             | Self::Error => ("bad", "✕"),
-            Self::Waiting | Self::Pending | Self::NotRun | Self::Ended(Ending::Overtaken) => {
-                ("idle ahead", "")
-            }
+            Self::Waiting
+            | Self::Pending
+            | Self::NotRun
+            | Self::Ended(IncompleteOutcome::Overtaken) => ("idle ahead", ""),
             Self::Health(Health::Unknown) | Self::Sync(SyncStatus::Unknown) => ("idle", "?"),
         }
     }

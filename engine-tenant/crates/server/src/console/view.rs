@@ -8,7 +8,7 @@ use maud::{Markup, html};
 use serde::Deserialize;
 use tenant_model::{
     application::{AppKey, status::Detail},
-    rbac::{Action, Resource},
+    rbac::{RbacAction, RbacResource},
 };
 
 use super::{
@@ -79,7 +79,7 @@ impl View {
 
     pub fn may_sync(&self) -> bool {
         self.session()
-            .check(&self.app, Resource::Applications, Action::Sync)
+            .check(&self.app, RbacResource::Applications, RbacAction::Sync)
             .is_ok()
     }
 

@@ -28,8 +28,8 @@ use tenant_model::{
     schema::application_kind,
 };
 use tenant_state::{
-    setting::{self, Setting},
     store::Store,
+    watched_config::{self, WatchedConfig},
 };
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tracing::{info, warn};
@@ -58,7 +58,7 @@ struct Receiver {
     hub: Cluster,
     store: Store,
     mirrors: Mirrors,
-    secrets: Setting<Secrets>,
+    secrets: WatchedConfig<Secrets>,
     /// One permit for each byte of a request body that may be in memory.
     memory: Semaphore,
 }
@@ -71,9 +71,9 @@ struct BufferedBody<'a> {
 
 /// The route, for the engine in `engine_namespace`.
 pub fn routes(hub: &Cluster, engine_namespace: &str, store: &Store, mirrors: &Mirrors) -> Router {
-    let secrets = Setting::follow(
+    let secrets = WatchedConfig::watch(
         hub,
-        [setting::secret(engine_namespace, SECRET)],
+        [watched_config::secret(engine_namespace, SECRET)],
         Secrets::parse,
     );
 

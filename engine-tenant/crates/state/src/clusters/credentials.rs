@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use tenant_model::cluster::access::Access;
+use tenant_model::cluster::access::ClusterAccess;
 
 use super::plugin;
 
 /// A client's configuration, and how long it lasts if the credentials came from a plugin.
 pub async fn client_config(
-    access: &Access,
+    access: &ClusterAccess,
     server: &str,
 ) -> Result<(kube::Config, Option<Duration>), String> {
     let mut access = access.clone();

@@ -117,7 +117,7 @@ impl Clusters {
         // A pause applies to the cluster, through whichever Secret a project reaches it.
         for other in clusters {
             if other.server == registration.server
-                && let Some(pause) = other.pause()
+                && let Some(pause) = other.pause_reason()
             {
                 return Err(Error::Unavailable(pause));
             }

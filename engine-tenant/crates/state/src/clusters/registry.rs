@@ -9,7 +9,7 @@ use std::{
 use parking_lot::Mutex;
 use tandem_manifest::{Problem, code};
 use tandem_sync::{Cluster, backoff, watch::Reflector};
-use tenant_model::cluster::{Registration, access::Access, registered};
+use tenant_model::cluster::{Registration, access::ClusterAccess, registered};
 use tokio::{
     sync::watch,
     time::{Instant, sleep},
@@ -106,7 +106,7 @@ impl Registry {
                 return Ok(client.clone());
             }
         }
-        Err(registration.blame(
+        Err(registration.problem(
             code::CLUSTER_CREDENTIALS,
             "its credentials are still being fetched",
         ))
@@ -182,7 +182,11 @@ impl Registry {
     }
 
     /// Connects, then renews short-lived credentials well before they expire.
-    async fn renew_credentials(self: Arc<Self>, registration: Arc<Registration>, access: Access) {
+    async fn renew_credentials(
+        self: Arc<Self>,
+        registration: Arc<Registration>,
+        access: ClusterAccess,
+    ) {
         let mut failures = 0;
         let mut valid_until = Instant::now();
         loop {
@@ -216,9 +220,9 @@ impl Registry {
     async fn connect(
         &self,
         registration: &Registration,
-        access: &Access,
+        access: &ClusterAccess,
     ) -> Result<Option<Duration>, Problem> {
-        let problem = |cause: &str| registration.blame(code::CLUSTER_CREDENTIALS, cause);
+        let problem = |cause: &str| registration.problem(code::CLUSTER_CREDENTIALS, cause);
         let (config, lifetime) = credentials::client_config(access, &registration.server)
             .await
             .map_err(|cause| problem(&cause))?;
@@ -265,7 +269,7 @@ impl Registry {
 /// Logs each Secret's warnings once. `logged` holds the Secrets' names with their warnings.
 fn log_new_warnings(clusters: &[Arc<Registration>], logged: &mut BTreeSet<(String, String)>) {
     for cluster in clusters {
-        for warning in &cluster.notices {
+        for warning in &cluster.warnings {
             if logged.insert((cluster.secret.clone(), warning.clone())) {
                 info!("cluster Secret {}: {warning}", cluster.secret);
             }

@@ -14,7 +14,7 @@ use tandem_sync::{
 };
 use tenant_model::rules::{
     admit::Declaration,
-    directives::{Directives, Role},
+    directives::{Directives, SyncRole},
 };
 
 use super::{
@@ -51,7 +51,7 @@ impl Rendering<'_> {
             owner: self.owner,
             cluster: &scope.cluster,
             namespace: scope.namespace(),
-            permits: &|id| scope.bounds().permits(id).is_ok(),
+            permits: &|id| scope.admission().permits(id).is_ok(),
             applied: &applied,
             rendered: &last_good.map(targets).unwrap_or_default(),
         };
@@ -135,7 +135,7 @@ impl Rendering<'_> {
         let options = self.scope.settings.options;
         for target in left_out {
             let is_resource = Directives::of(&*target, options)
-                .is_ok_and(|directives| directives.role == Role::Resource);
+                .is_ok_and(|directives| directives.role == SyncRole::Resource);
             if !is_resource {
                 continue;
             }

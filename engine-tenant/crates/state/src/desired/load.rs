@@ -8,13 +8,13 @@ use tandem_manifest::{Digest, Manifest, Owner, Problem};
 use tenant_model::application::{
     credentials,
     spec::Sources,
-    status::{Goal, SourceType},
+    status::{SourceType, SyncGoal},
 };
 
 use super::{Desired, lookups::ClusterLookups, rendering::Rendering};
 use crate::{
-    capabilities::{Capabilities, Offer},
-    scope::Scope,
+    capabilities::{DiscoveredApis, DiscoveryCache},
+    scope::AppScope,
     source,
 };
 
@@ -22,11 +22,11 @@ use crate::{
 const MAX_IMAGES: usize = 100;
 
 /// What to load.
-pub struct Order {
+pub struct LoadRequest {
     /// The Application's owner name, which charts and overlays can use.
     pub owner: Owner,
     /// The Application.
-    pub scope: Scope,
+    pub scope: AppScope,
     /// The sources, which need not be the spec's. The project's rules apply to them too.
     pub from: Sources,
     /// Revisions in place of the sources' own, or none.
@@ -44,9 +44,9 @@ pub struct Order {
 /// Fetches, renders and declares. Queries the cluster only for its kinds, and for what charts look
 /// up or have generated.
 pub async fn load(
-    reader: &source::Reader,
-    capabilities: &Capabilities,
-    request: Order,
+    reader: &source::SourceReader,
+    capabilities: &DiscoveryCache,
+    request: LoadRequest,
 ) -> Result<Arc<Desired>, Vec<Problem>> {
     load_after(reader, capabilities, request, None).await
 }
@@ -54,9 +54,9 @@ pub async fn load(
 /// As [`load`], with the generated values of `last_good`, which a sync may be applying, where none
 /// exist yet.
 pub async fn load_after(
-    reader: &source::Reader,
-    capabilities: &Capabilities,
-    request: Order,
+    reader: &source::SourceReader,
+    capabilities: &DiscoveryCache,
+    request: LoadRequest,
     last_good: Option<Arc<Desired>>,
 ) -> Result<Arc<Desired>, Vec<Problem>> {
     let scope = &request.scope;
@@ -73,7 +73,7 @@ pub async fn load_after(
         .await?;
     let at = from.at(resolved.revisions());
     let resolved_at = Instant::now();
-    let goal = Goal {
+    let goal = SyncGoal {
         sources: Digest::of(&(&from, &at)).to_string(),
         settings: scope.settings.digest.to_string(),
     };
@@ -128,7 +128,7 @@ pub async fn load_after(
         Box::pin(rendering.keep_generated(&mut declaration, charts, last_good)).await?;
     }
     declaration.repeats.extend(rendered.warnings);
-    declaration.exclude(scope.bounds());
+    declaration.exclude(scope.admission());
     Ok(Arc::new(Desired {
         from,
         at,
@@ -137,7 +137,7 @@ pub async fn load_after(
         resolved_at,
         declaration,
         types: rendered.types,
-        unread,
+        unavailable_groups: unread,
         images,
         served,
         answered: lookups.digests(),
@@ -146,27 +146,30 @@ pub async fn load_after(
 
 /// Reads the APIs of one Application's cluster.
 struct Discovery<'a> {
-    capabilities: &'a Capabilities,
-    scope: &'a Scope,
+    capabilities: &'a DiscoveryCache,
+    scope: &'a AppScope,
     since: Instant,
 }
 
 impl Discovery<'_> {
     /// The APIs, which may come from the cache.
-    async fn recent(&self) -> Result<Arc<Offer>, Vec<Problem>> {
-        let Scope {
+    async fn recent(&self) -> Result<Arc<DiscoveredApis>, Vec<Problem>> {
+        let AppScope {
             server, cluster, ..
         } = self.scope;
-        let apis = self.capabilities.of(server, cluster).await;
+        let apis = self.capabilities.get_or_refresh(server, cluster).await;
         apis.map_err(|error| vec![error.problem()])
     }
 
     /// The APIs as they were no earlier than `since`.
-    async fn current(&self) -> Result<Arc<Offer>, Vec<Problem>> {
-        let Scope {
+    async fn current(&self) -> Result<Arc<DiscoveredApis>, Vec<Problem>> {
+        let AppScope {
             server, cluster, ..
         } = self.scope;
-        let apis = self.capabilities.since(self.since, server, cluster).await;
+        let apis = self
+            .capabilities
+            .refresh_since(self.since, server, cluster)
+            .await;
         apis.map_err(|error| vec![error.problem()])
     }
 }
@@ -180,7 +183,9 @@ async fn can_reuse(
     if previous.has_gained_a_kind(&discovery.scope.cluster).await {
         return Ok(false);
     }
-    if !previous.unread.is_empty() && discovery.recent().await?.unread != previous.unread {
+    if !previous.unavailable_groups.is_empty()
+        && discovery.recent().await?.unread != previous.unavailable_groups
+    {
         return Ok(false);
     }
     if let Some(served) = &previous.served
@@ -191,7 +196,7 @@ async fn can_reuse(
     Ok(lookups.requery_unchanged(&previous.answered).await)
 }
 
-fn uses_api_versions(rendered: &source::Rendered) -> bool {
+fn uses_api_versions(rendered: &source::RenderedSources) -> bool {
     rendered
         .charts
         .is_some_and(|charts| charts.use_api_versions)

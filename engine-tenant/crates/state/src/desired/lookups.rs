@@ -12,7 +12,7 @@ use tandem_manifest::{Digest, Object, ObjectId, Owner, Problem, api_group, code,
 use tandem_source::render::{LookupResult, Lookups, Query};
 use tandem_sync::{Kind, generated::GitValues};
 
-use crate::scope::Scope;
+use crate::scope::AppScope;
 
 const MAX_LIST_BYTES: usize = 3 << 20;
 
@@ -22,13 +22,13 @@ pub type AnswerDigests = BTreeMap<Query, Digest>;
 /// The cluster as one load of the sources sees it. Each query is run once.
 pub struct ClusterLookups {
     owner: Owner,
-    scope: Scope,
+    scope: AppScope,
     answers: Mutex<BTreeMap<Query, Result<LookupResult, Problem>>>,
 }
 
 impl ClusterLookups {
     /// Starts a render, and tells the redactor that `owner` is being rendered.
-    pub fn start(owner: &Owner, scope: &Scope) -> Arc<Self> {
+    pub fn start(owner: &Owner, scope: &AppScope) -> Arc<Self> {
         known::record_render(owner, scope.project.name());
         Arc::new(Self {
             owner: owner.clone(),
@@ -67,7 +67,7 @@ impl ClusterLookups {
 
     async fn read(&self, query: &Query) -> Result<LookupResult, Problem> {
         let cluster = &self.scope.cluster;
-        let bounds = self.scope.bounds();
+        let bounds = self.scope.admission();
         let kind = cluster
             .kind(&query.api_version, &query.kind)
             .await

@@ -8,17 +8,17 @@ mod rendering;
 use std::{collections::BTreeSet, sync::Arc, time::Instant};
 
 use futures::future::join_all;
-use tandem_source::render::Capabilities as Served;
+use tandem_source::render::Capabilities;
 use tandem_sync::{Cluster, Target};
 use tenant_model::{
     application::{
         spec::{Revisions, Sources},
-        status::{Commit, Goal, SourceType, Status},
+        status::{Commit, SourceType, Status, SyncGoal},
     },
     rules::admit::Declaration,
 };
 
-pub use self::load::{Order, load, load_after};
+pub use self::load::{LoadRequest, load, load_after};
 use self::lookups::AnswerDigests;
 
 /// What some sources declare at some revisions.
@@ -30,7 +30,7 @@ pub struct Desired {
     /// One for each of those; none if no source is in Git.
     pub commits: Vec<Commit>,
     /// Identifies the sources, revisions and settings.
-    pub goal: Goal,
+    pub goal: SyncGoal,
     /// When the revisions were resolved.
     pub resolved_at: Instant,
     /// The objects.
@@ -39,11 +39,11 @@ pub struct Desired {
     pub types: Vec<SourceType>,
     /// The API groups that did not answer when a chart was rendered, so that it may have left their
     /// objects out.
-    pub unread: Vec<String>,
+    pub unavailable_groups: Vec<String>,
     /// The containers' images.
     pub images: Vec<String>,
     /// What the cluster served, if a chart uses `.Capabilities.APIVersions`.
-    served: Option<Arc<Served>>,
+    served: Option<Arc<Capabilities>>,
     /// What the charts looked up.
     answered: AnswerDigests,
 }
@@ -97,7 +97,7 @@ impl Desired {
         status
             .rendered
             .as_ref()?
-            .shortfall(&self.goal, self.declaration.yielded())
+            .shortfall(&self.goal, self.declaration.object_count())
     }
 
     /// Whether the cluster now serves a kind that was unknown when this was loaded.

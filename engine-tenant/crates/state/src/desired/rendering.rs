@@ -12,23 +12,23 @@ use tenant_model::rules::admit::{self, Declaration};
 
 use super::lookups::ClusterLookups;
 use crate::{
-    scope::Scope,
-    source::{self, Reader, Rendered, Resolved},
+    scope::AppScope,
+    source::{self, RenderedSources, ResolvedSources, SourceReader},
 };
 
 /// Everything that one Application's renders have in common.
 pub struct Rendering<'a> {
-    pub reader: &'a Reader,
-    pub resolved: &'a Resolved,
+    pub reader: &'a SourceReader,
+    pub resolved: &'a ResolvedSources,
     pub owner: &'a Owner,
-    pub scope: &'a Scope,
+    pub scope: &'a AppScope,
     pub capabilities: Arc<Capabilities>,
     pub lookups: &'a Arc<ClusterLookups>,
 }
 
 impl Rendering<'_> {
     /// The render whose objects are applied.
-    pub async fn first(&self) -> Result<Rendered, Vec<Problem>> {
+    pub async fn first(&self) -> Result<RenderedSources, Vec<Problem>> {
         self.render(self.resolved.clone(), self.lookups.clone())
             .await
     }
@@ -36,9 +36,9 @@ impl Rendering<'_> {
     /// Renders the sources, with `lookups` answering the charts' `lookup`.
     pub async fn render(
         &self,
-        resolved: Resolved,
+        resolved: ResolvedSources,
         lookups: Arc<dyn Lookups>,
-    ) -> Result<Rendered, Vec<Problem>> {
+    ) -> Result<RenderedSources, Vec<Problem>> {
         let app = source::App {
             name: self.owner.name(),
             namespace: self.scope.namespace(),

@@ -11,7 +11,7 @@ use tandem_sync::{
 };
 use tenant_model::application::{AppKey, status::now};
 
-use super::{Origin, Record};
+use super::{AppOrigin, RetainedRecord};
 
 const UNCHECKED: &str = "it may hold data, and could not be read";
 
@@ -38,12 +38,12 @@ impl EngineRules for OnlyData {
 
 fn record(
     app: &AppKey,
-    origin: &Origin,
+    origin: &AppOrigin,
     id: &ObjectId,
     api_version: &str,
     reason: String,
-) -> Record {
-    Record {
+) -> RetainedRecord {
+    RetainedRecord {
         id: id.clone(),
         api_version: api_version.into(),
         reason,
@@ -77,8 +77,8 @@ pub async fn data_of(
     applier: &Applier,
     can_read: bool,
     app: &AppKey,
-    origin: &Origin,
-) -> Vec<Record> {
+    origin: &AppOrigin,
+) -> Vec<RetainedRecord> {
     let record_of =
         |entry: &InventoryEntry, reason| record(app, origin, &entry.id, &entry.api_version, reason);
     if !can_read {
@@ -128,8 +128,8 @@ fn retention_reason(candidate: &PruneCandidate, world: &World) -> Option<String>
 pub async fn claims_of_stateful_sets(
     applier: &Applier,
     app: &AppKey,
-    origin: &Origin,
-) -> Result<Vec<Record>, Error> {
+    origin: &AppOrigin,
+) -> Result<Vec<RetainedRecord>, Error> {
     let stateful_sets = applier.select(|entry| match &entry.target {
         Some(target) if target.id.kind_key() == ("apps", "StatefulSet") => Some(target.object()),
         _ => None,
@@ -146,7 +146,7 @@ pub async fn claims_of_stateful_sets(
             let is_unowned = claim.owners.is_empty() && claim.marked_owner.is_none();
             if is_claim_name(&claim.id.name, &prefixes) && is_unowned && !claim.is_terminating {
                 let reason = format!("it holds a volume of {}", set.id());
-                records.push(Record {
+                records.push(RetainedRecord {
                     made_by: Some(set.id()),
                     ..record(app, origin, &claim.id, "v1", reason)
                 });

@@ -18,14 +18,14 @@ use tandem_sync::{
 
 pub use self::{
     find::{claims_of_stateful_sets, data_of},
-    record::{Origin, Record},
+    record::{AppOrigin, RetainedRecord},
 };
 
 /// The records, kept current by a watch. Clones share it.
 #[derive(Clone)]
 pub struct Retained {
     /// By their ConfigMaps' names.
-    records: Arc<Mutex<BTreeMap<String, Arc<Record>>>>,
+    records: Arc<Mutex<BTreeMap<String, Arc<RetainedRecord>>>>,
     reflector: Reflector,
 }
 
@@ -41,7 +41,7 @@ impl Retained {
                 records.remove(old.name());
             }
             if let Some(new) = after
-                && let Some(record) = Record::read(new)
+                && let Some(record) = RetainedRecord::read(new)
             {
                 records.insert(record.name(), Arc::new(record));
             }
@@ -55,7 +55,7 @@ impl Retained {
     }
 
     /// All records, by their ConfigMaps' names.
-    pub fn all(&self) -> BTreeMap<String, Arc<Record>> {
+    pub fn all(&self) -> BTreeMap<String, Arc<RetainedRecord>> {
         self.records.lock().clone()
     }
 
@@ -65,7 +65,7 @@ impl Retained {
     }
 
     /// Whether an object has a record.
-    pub fn lists(&self, server: &str, id: &ObjectId) -> bool {
+    pub fn has_record(&self, server: &str, id: &ObjectId) -> bool {
         self.records.lock().contains_key(&record::name(server, id))
     }
 
@@ -80,7 +80,7 @@ impl Retained {
         let is_managed = |entry: InventoryEntry| {
             entry.was_applied() && !entry.deleting && entry.prune_state == PruneState::default()
         };
-        let is_adopted = |record: &&Arc<Record>| {
+        let is_adopted = |record: &&Arc<RetainedRecord>| {
             record.origin.server == server
                 && applier
                     .inventory_entry(record.made_by.as_ref().unwrap_or(&record.id))

@@ -7,8 +7,8 @@ use tandem_sync::{Cluster, Error, Kind, Patch, Propagation, Write};
 use tenant_model::{
     application::{AppKey, spec::Destination},
     cluster,
-    project::Place,
-    rules::admit::{self, Bounds},
+    project::DestinationRef,
+    rules::admit::{self, AdmissionContext},
 };
 
 use crate::{
@@ -24,7 +24,7 @@ const FORMAT: u32 = 1;
 /// Where an Application deployed, and for which project. Its inventory carries this too.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Origin {
+pub struct AppOrigin {
     /// Empty if it is not known.
     pub project: String,
     /// The cluster's URL.
@@ -36,7 +36,7 @@ pub struct Origin {
 /// One object that holds data and has no Application.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Record {
+pub struct RetainedRecord {
     /// The object.
     #[serde(flatten)]
     pub id: ObjectId,
@@ -53,7 +53,7 @@ pub struct Record {
     pub app_namespace: String,
     /// Where it deployed.
     #[serde(flatten)]
-    pub origin: Origin,
+    pub origin: AppOrigin,
     /// When the Application was deleted.
     pub since: String,
 }
@@ -61,7 +61,7 @@ pub struct Record {
 #[derive(Serialize, Deserialize)]
 struct Stored {
     format: u32,
-    record: Record,
+    record: RetainedRecord,
 }
 
 fn config_maps() -> Kind {
@@ -72,7 +72,7 @@ pub(super) fn name(server: &str, id: &ObjectId) -> String {
     format!("tandem-retained-{}", Digest::of(&(server, id)))
 }
 
-impl Origin {
+impl AppOrigin {
     /// The cluster, as the account that the project names, if the project still permits `ids`
     /// there.
     pub fn connect<'a>(
@@ -98,14 +98,14 @@ impl Origin {
                 return Err(vec![problem]);
             }
         };
-        let place = Place {
+        let place = DestinationRef {
             server: &self.server,
             cluster: &registration.name,
             namespace,
         };
-        let bounds = Bounds {
+        let bounds = AdmissionContext {
             project: &project,
-            place,
+            destination: place,
             cluster: Some(&registration),
             engine_namespace,
         };
@@ -121,7 +121,7 @@ impl Origin {
     }
 }
 
-impl Record {
+impl RetainedRecord {
     /// `None` for a ConfigMap that is not a record, or that a later release wrote.
     pub(super) fn read(config_map: &Object) -> Option<Self> {
         let Stored { format, record } =
@@ -159,7 +159,7 @@ impl Record {
     }
 
     /// The owner that the object's ownership markers name until someone adopts it.
-    pub fn marks(&self, engine_namespace: &str) -> Option<Owner> {
+    pub fn marked_owner(&self, engine_namespace: &str) -> Option<Owner> {
         match self.made_by {
             Some(_) => None,
             None => Some(self.app().owner(engine_namespace)),
@@ -231,7 +231,7 @@ mod tests {
             &ObjectId::new("", "PersistentVolumeClaim", "shop", "data-db-0"),
         );
         let read = |text: &str| {
-            Record::read(&Object(
+            RetainedRecord::read(&Object(
                 json!({"metadata": {"name": name}, "data": {KEY: text}}),
             ))
         };

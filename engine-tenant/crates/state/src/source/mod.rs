@@ -22,7 +22,8 @@ use tandem_source::{
     render::{self, Caller, Capabilities, ChartInfo, ChartName, Renderer, Request},
 };
 use tenant_model::{
-    application::status::SourceType, configuration::Sets, project::Project, repo_url::RepoUrl,
+    application::status::SourceType, configuration::SetSettings, project::Project,
+    repo_url::RepoUrl,
 };
 use tokio::sync::OnceCell;
 
@@ -33,17 +34,17 @@ use self::{
 };
 pub use self::{
     repositories::Repositories,
-    resolved::{Contents, Resolved},
-    spec::{Parsed, fields, parse},
+    resolved::{Contents, ResolvedSources},
+    spec::{ParsedSources, fields, parse},
 };
-use crate::setting::Setting;
+use crate::watched_config::WatchedConfig;
 
 /// Fetches and renders sources. Clones share their mirrors and caches.
 #[derive(Clone)]
-pub struct Reader {
+pub struct SourceReader {
     mirrors: Mirrors,
     renderer: Renderer,
-    repositories: Setting<Repositories>,
+    repositories: WatchedConfig<Repositories>,
     checkouts: Vec<Checkout>,
     /// Overrides what the configuration says for Applications.
     refuses_submodules: Option<bool>,
@@ -65,7 +66,7 @@ impl Checkout {
         } else {
             &revision.name
         };
-        self.url.is(url) && self.revision.as_ref().is_none_or(|only| only == name)
+        self.url.is_same_repo(url) && self.revision.as_ref().is_none_or(|only| only == name)
     }
 }
 
@@ -80,7 +81,7 @@ pub struct App<'a> {
 }
 
 /// What the sources declare.
-pub struct Rendered {
+pub struct RenderedSources {
     /// The objects, each declared once.
     pub manifests: Vec<Manifest>,
     /// What rendered each source; `Reference` for one that only provides files to others.
@@ -91,9 +92,13 @@ pub struct Rendered {
     pub charts: Option<ChartInfo>,
 }
 
-impl Reader {
+impl SourceReader {
     /// A reader that uses the credentials in `repositories` as they are at each call.
-    pub fn new(mirrors: Mirrors, renderer: Renderer, repositories: Setting<Repositories>) -> Self {
+    pub fn new(
+        mirrors: Mirrors,
+        renderer: Renderer,
+        repositories: WatchedConfig<Repositories>,
+    ) -> Self {
         Self {
             mirrors,
             renderer,
@@ -105,7 +110,7 @@ impl Reader {
 
     /// Reads repositories as the configuration says for generators.
     #[must_use]
-    pub fn for_generators(self, sets: &Sets) -> Self {
+    pub fn for_generators(self, sets: &SetSettings) -> Self {
         Self {
             refuses_submodules: Some(sets.refuses_submodules),
             ..self
@@ -156,11 +161,11 @@ impl Reader {
     /// has a revision to use in place of each source's own; an empty one pins nothing.
     pub async fn resolve(
         &self,
-        Parsed(sources): &Parsed,
+        ParsedSources(sources): &ParsedSources,
         project: &Project,
         pins: &[String],
         max_age: Duration,
-    ) -> Result<Resolved, Vec<Problem>> {
+    ) -> Result<ResolvedSources, Vec<Problem>> {
         if !pins.is_empty() && pins.len() != sources.len() {
             let message = format!(
                 "{} revisions are given for {} sources; give one for each",
@@ -197,7 +202,7 @@ impl Reader {
             let resolved = resolved.map_err(|problem| vec![source.label_problem(problem)])?;
             found.push((source.clone(), resolved));
         }
-        Ok(Resolved {
+        Ok(ResolvedSources {
             sources: found,
             caller,
         })
@@ -248,9 +253,9 @@ impl Reader {
     /// to sync.
     pub async fn render(
         &self,
-        resolved: &Resolved,
+        resolved: &ResolvedSources,
         app: &App<'_>,
-    ) -> Result<Rendered, Vec<Problem>> {
+    ) -> Result<RenderedSources, Vec<Problem>> {
         let refs = resolved.trees_by_ref();
         let mut manifests = Vec::new();
         let mut types = Vec::new();
@@ -303,7 +308,7 @@ impl Reader {
             return Err(problems);
         }
         let (manifests, warnings) = repeats::keep_last(manifests, app.namespace);
-        Ok(Rendered {
+        Ok(RenderedSources {
             manifests,
             types,
             warnings,
@@ -329,7 +334,7 @@ impl Source {
             .as_ref()
             .is_some_and(|helm| helm.pass_credentials);
         ChartName {
-            repository: self.url.written(),
+            repository: self.url.fetch_url(),
             name,
             version,
             pass_credentials,
@@ -338,7 +343,10 @@ impl Source {
 
     fn follows_same_ref(&self, other: &Self) -> bool {
         let is_git = |source: &Self| !matches!(source.content, Content::Chart(_));
-        is_git(self) && is_git(other) && self.url.is(&other.url) && self.revision == other.revision
+        is_git(self)
+            && is_git(other)
+            && self.url.is_same_repo(&other.url)
+            && self.revision == other.revision
     }
 
     /// Adds the source's label to a problem, if the Application has several sources.

@@ -17,21 +17,21 @@ use tenant_model::{
     repo_url::RepoUrl,
 };
 
-use super::{Contents, Reader, repositories::Repositories};
+use super::{Contents, SourceReader, repositories::Repositories};
 
 /// The revision of a local checkout that replaces a repository.
 pub const LOCAL_REVISION: &str = "local";
 
 /// What one project, or else the platform itself, may fetch.
 pub(super) struct ProjectRemotes {
-    reader: Reader,
+    reader: SourceReader,
     repositories: Arc<Repositories>,
     project: Option<Project>,
     max_age: Duration,
 }
 
 impl ProjectRemotes {
-    pub fn new(reader: &Reader, project: Option<&Project>, max_age: Duration) -> Self {
+    pub fn new(reader: &SourceReader, project: Option<&Project>, max_age: Duration) -> Self {
         Self {
             reader: reader.clone(),
             repositories: reader.repositories.get(),
@@ -197,6 +197,6 @@ impl Remotes for ProjectRemotes {
     fn named(&self, name: &str) -> Option<String> {
         self.repositories
             .named(name, self.project_name())
-            .map(|url| url.written().into())
+            .map(|url| url.fetch_url().into())
     }
 }

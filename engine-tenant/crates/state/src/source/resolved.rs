@@ -24,7 +24,7 @@ pub struct Contents {
 
 /// Sources, each at an exact revision.
 #[derive(Clone)]
-pub struct Resolved {
+pub struct ResolvedSources {
     pub(super) sources: Vec<(Source, Found)>,
     pub(super) caller: Caller,
 }
@@ -62,7 +62,7 @@ impl Found {
     }
 }
 
-impl Resolved {
+impl ResolvedSources {
     /// One for each source.
     pub fn revisions(&self) -> Vec<String> {
         self.sources

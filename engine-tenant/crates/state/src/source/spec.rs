@@ -34,7 +34,7 @@ struct SourceSpec {
 
 /// Sources that are well formed, and that their project permits.
 #[derive(Clone)]
-pub struct Parsed(pub(super) Vec<Source>);
+pub struct ParsedSources(pub(super) Vec<Source>);
 
 #[derive(Clone)]
 pub(super) struct Source {
@@ -59,7 +59,7 @@ pub(super) enum Content {
 }
 
 /// Reads sources, or reports everything in them that is malformed, unsupported or not permitted.
-pub fn parse(from: &Sources, project: &Project) -> Result<Parsed, Vec<Problem>> {
+pub fn parse(from: &Sources, project: &Project) -> Result<ParsedSources, Vec<Problem>> {
     if from.list().len() > MAX_SOURCES {
         return Err(vec![invalid(format!(
             "spec.sources has over {MAX_SOURCES} entries; split the Application"
@@ -98,7 +98,7 @@ pub fn parse(from: &Sources, project: &Project) -> Result<Parsed, Vec<Problem>> 
         ));
     }
     if problems.is_empty() {
-        Ok(Parsed(sources))
+        Ok(ParsedSources(sources))
     } else {
         Err(problems)
     }

@@ -16,14 +16,14 @@ use tenant_model::{
     application::{AppKey, Application},
     appproject::AppProject,
     configuration::{self, CONFIG_MAP, Configuration, PARAMETERS},
-    project::{Project, Written},
+    project::{ParsedProjects, Project},
     schema::API_VERSION,
 };
 use tokio::sync::{mpsc, watch};
 use tracing::{error, warn};
 
 use super::{Change, is_literal};
-use crate::{informer::Informer, setting};
+use crate::{informer::Informer, watched_config};
 
 /// The state that all clones of a store share.
 pub struct Cache {
@@ -40,7 +40,7 @@ pub struct Cache {
 pub struct Projects {
     pub configuration: Arc<Configuration>,
     pub stored: HashMap<String, Arc<AppProject>>,
-    parsed: Written,
+    parsed: ParsedProjects,
     pub effective: BTreeMap<String, Result<Arc<Project>, Vec<Problem>>>,
 }
 
@@ -54,7 +54,7 @@ impl Cache {
             projects: Mutex::new(Projects {
                 configuration: Arc::new(configuration),
                 stored: HashMap::new(),
-                parsed: Written::new(),
+                parsed: ParsedProjects::new(),
                 effective: BTreeMap::new(),
             }),
             subscribers: Mutex::default(),
@@ -119,7 +119,7 @@ impl Cache {
                     for namespace in app_namespaces(object, project, &projects.configuration) {
                         self.watch_applications(&namespace);
                     }
-                    project.under(&projects.configuration, &projects.parsed)
+                    project.with_configuration(&projects.configuration, &projects.parsed)
                 }
                 Err(problems) => Err(problems.clone()),
             };
@@ -137,7 +137,7 @@ impl Cache {
     pub async fn watch_configuration(self: Arc<Self>, configured: watch::Sender<bool>) {
         let names = [CONFIG_MAP, PARAMETERS];
         let mut reflectors = names.map(|name| {
-            let query = setting::config_map(&self.namespace, name);
+            let query = watched_config::config_map(&self.namespace, name);
             Reflector::start(&self.hub, query, |_, _| {})
         });
         let mut listed = BTreeSet::new();
@@ -196,7 +196,7 @@ fn read_and_log(
     for problem in configuration.all_faults() {
         error!(%problem, "a setting cannot be read");
     }
-    for warning in configuration::notices(objects) {
+    for warning in configuration::key_warnings(objects) {
         if logged.insert(warning.clone()) {
             warn!("{warning}");
         }

@@ -86,14 +86,14 @@ impl Store {
             .await
             .ok();
         self.projects.ready().await?;
-        self.is_current(&self.cache.namespace)
+        self.namespace_ready(&self.cache.namespace)
             .await
             .unwrap_or(Ok(()))
     }
 
     /// Waits for the first list of a namespace's Applications, and returns whether they are up to
     /// date; `None` if it is not watched.
-    pub async fn is_current(&self, namespace: &str) -> Option<Result<(), Error>> {
+    pub async fn namespace_ready(&self, namespace: &str) -> Option<Result<(), Error>> {
         let informer = self.cache.applications.lock().get(namespace).cloned()?;
         Some(informer.ready().await)
     }
@@ -159,7 +159,7 @@ impl Store {
     /// Waits, for a limited time, until [`Self::project`] returns what the API server has now. An
     /// Application may arrive before a project that was written earlier, since each kind has its
     /// own watch.
-    pub async fn catch_up(&self, name: &str) {
+    pub async fn wait_for_project(&self, name: &str) {
         let mut changes = self.subscribe();
         let known = self
             .cache

@@ -64,7 +64,10 @@ fn a_templated_repository_that_cannot_be_read_is_a_failed_generator() {
             &[],
         );
         assert_eq!(
-            (generation.has_failed(), generation.gap(|_| true).is_some()),
+            (
+                generation.has_failed(),
+                generation.missing_application_problem(|_| true).is_some()
+            ),
             (has_failed, true)
         );
     }

@@ -138,9 +138,14 @@ fn an_invalid_or_withheld_element_counts_as_missing_unless_its_application_exist
             json!({"generators": [list(json!([web, element]))], "template": template}),
             &[],
         );
-        assert!(generation.gap(|name| name == "web").is_some(), "{element}");
+        assert!(
+            generation
+                .missing_application_problem(|name| name == "web")
+                .is_some(),
+            "{element}"
+        );
         assert_eq!(
-            generation.gap(|_| true).is_some(),
+            generation.missing_application_problem(|_| true).is_some(),
             missing_if_all_exist,
             "{element}"
         );

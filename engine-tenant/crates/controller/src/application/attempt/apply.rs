@@ -9,12 +9,12 @@ use tandem_sync::{
     watch::ObservedState,
 };
 use tenant_model::{
-    application::status::{Cause, Failure, Outcome, Phase, Position, WaitStep, shorten},
+    application::status::{Cause, Failure, Phase, Position, TaskOutcome, WaitStep, shorten},
     rules::{
         admit::Declared,
         directives::Directives,
         order,
-        plan::{Action, DRY_RUN_NOTE},
+        plan::{DRY_RUN_NOTE, PlannedAction},
         settings,
     },
 };
@@ -43,7 +43,7 @@ impl Attempt<'_> {
             Err(_) => self.options,
         };
         let revision = self.state.sync_result.at.list().join(",");
-        settings::manner(target, options, &revision.into())
+        settings::apply_options(target, options, &revision.into())
     }
 
     pub(super) async fn apply(
@@ -96,7 +96,12 @@ impl Attempt<'_> {
     }
 
     fn record_synced(&mut self, target: &Target, message: impl Into<String>) {
-        self.record(&target.id, &target.api_version, Outcome::Synced, message);
+        self.record(
+            &target.id,
+            &target.api_version,
+            TaskOutcome::Synced,
+            message,
+        );
     }
 
     /// A dry run brings no kind, so it skips these objects.
@@ -209,7 +214,7 @@ impl Attempt<'_> {
             Err(Error::NoNamespace(name))
                 if dry_run && self.state.result(&ObjectId::of_namespace(&name)).is_some() =>
             {
-                let action = Action::Create.dry_run_result();
+                let action = PlannedAction::Create.dry_run_result();
                 let message = format!("{action}; not checked, as its namespace does not exist yet");
                 self.record_synced(target, message);
             }
@@ -223,7 +228,7 @@ impl Attempt<'_> {
                 self.record(
                     id,
                     &target.api_version,
-                    Outcome::SyncFailed,
+                    TaskOutcome::SyncFailed,
                     error.to_string(),
                 );
                 let problem = write_problem(target, &error);
@@ -288,9 +293,9 @@ async fn write(
         let applied = applier.apply(target, &options).await?;
         return Ok(applied.action.as_str().into());
     }
-    let action = Action::of_preview(&applier.preview(target, &options).await?);
+    let action = PlannedAction::of_preview(&applier.preview(target, &options).await?);
     // A preview of a new object is its manifest, which the server has yet to check.
-    if action == Action::Create {
+    if action == PlannedAction::Create {
         applier.validate(target, &options).await?;
     }
     Ok(action.dry_run_result())

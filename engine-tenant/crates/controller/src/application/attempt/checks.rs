@@ -5,8 +5,8 @@ use std::sync::Arc;
 use tandem_manifest::{ObjectId, Problem, code};
 use tandem_sync::Error;
 use tenant_model::{
-    application::status::{Cause, Failure, Outcome},
-    rules::{admit::Declared, directives::Directives, plan::Action},
+    application::status::{Cause, Failure, TaskOutcome},
+    rules::{admit::Declared, directives::Directives, plan::PlannedAction},
 };
 use tenant_state::{desired::Desired, namespace};
 
@@ -35,11 +35,11 @@ impl Attempt<'_> {
         if namespace::is_managed(scope, self.options, &desired.declaration) {
             let change = namespace::ensure(scope, unreadable.is_empty(), self.is_dry_run()).await?;
             if self.is_dry_run()
-                && let Some(action) = change.as_ref().map(Action::of_preview)
-                && action != Action::None
+                && let Some(action) = change.as_ref().map(PlannedAction::of_preview)
+                && action != PlannedAction::None
             {
                 let id = ObjectId::of_namespace(scope.namespace());
-                self.record(&id, "v1", Outcome::Synced, action.dry_run_result());
+                self.record(&id, "v1", TaskOutcome::Synced, action.dry_run_result());
             }
         }
         if unreadable.is_empty() {

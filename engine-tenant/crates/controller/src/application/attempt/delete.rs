@@ -16,10 +16,13 @@ use tandem_sync::{
 use tenant_model::{
     application::{
         AppKey,
-        status::{Failure, Outcome, WaitStep},
+        status::{Failure, TaskOutcome, WaitStep},
     },
     applicationset,
-    rules::{self, options::Cascade, order::Removal, plan::Action, progress::after},
+    rules::{
+        self, options::PrunePropagation, order::PlannedDeletion, plan::PlannedAction,
+        progress::after,
+    },
 };
 use tenant_state::{BATCH, desired::Desired};
 
@@ -49,7 +52,7 @@ impl Attempt<'_> {
     pub(super) fn prepare_deletions(
         &self,
         desired: Option<&Desired>,
-        removals: &[Removal],
+        removals: &[PlannedDeletion],
         plan: &PrunePlan,
     ) -> Option<DeletionWait> {
         if removals.is_empty() || self.is_dry_run() {
@@ -75,7 +78,7 @@ impl Attempt<'_> {
                 .is_ok()
         };
         let needs_confirmation = plan.candidates.iter().any(|candidate| {
-            rules::prune::asks_for_confirmation(candidate) && is_removed(&candidate.entry.id)
+            rules::prune::needs_confirmation(candidate) && is_removed(&candidate.entry.id)
         });
         if !needs_confirmation {
             return None;
@@ -108,7 +111,7 @@ impl Attempt<'_> {
     fn record_entry(
         &mut self,
         entry: &InventoryEntry,
-        outcome: Outcome,
+        outcome: TaskOutcome,
         message: impl Into<String>,
     ) {
         self.record(&entry.id, &entry.api_version, outcome, message);
@@ -118,8 +121,12 @@ impl Attempt<'_> {
     pub(super) fn record_skipped(&mut self, candidate: &PruneCandidate, why: &str) {
         let message = if self.is_dry_run() {
             let is_held = self.state.operation.sync.prune
-                && Action::of_verdict(&candidate.verdict) == Action::Hold;
-            let action = if is_held { Action::Hold } else { Action::Keep };
+                && PlannedAction::of_verdict(&candidate.verdict) == PlannedAction::Hold;
+            let action = if is_held {
+                PlannedAction::Hold
+            } else {
+                PlannedAction::Keep
+            };
             format!("{}: {why}", action.dry_run_result())
         } else if rules::prune::is_kept_by_option(&candidate.verdict) {
             // Argo CD's words, which people search for.
@@ -127,7 +134,7 @@ impl Attempt<'_> {
         } else {
             format!("ignored ({why})")
         };
-        self.record_entry(&candidate.entry, Outcome::PruneSkipped, message);
+        self.record_entry(&candidate.entry, TaskOutcome::PruneSkipped, message);
     }
 
     /// The planner is consulted again, since much may have happened after the steps were made.
@@ -163,13 +170,13 @@ impl Attempt<'_> {
                 match result {
                     Ok(Pruned::Changed) => has_changed = true,
                     Ok(pruned) => {
-                        self.record_entry(entry, Outcome::Pruned, "pruned");
+                        self.record_entry(entry, TaskOutcome::Pruned, "pruned");
                         if waits_until_gone && pruned == Pruned::Deleting {
                             awaited.push(format!("deletion of {}", entry.id));
                         }
                     }
                     Err(error) => {
-                        self.record_entry(entry, Outcome::SyncFailed, error.to_string());
+                        self.record_entry(entry, TaskOutcome::SyncFailed, error.to_string());
                         failed.push(FailedRequest::about(&entry.id, error));
                     }
                 }
@@ -203,7 +210,11 @@ impl Attempt<'_> {
             }
             match &candidate.verdict {
                 Verdict::Delete(_) if self.is_dry_run() => {
-                    self.record_entry(entry, Outcome::Pruned, Action::Prune.dry_run_result());
+                    self.record_entry(
+                        entry,
+                        TaskOutcome::Pruned,
+                        PlannedAction::Prune.dry_run_result(),
+                    );
                 }
                 Verdict::Delete(permit) => {
                     let options = rules::prune::directives(candidate, self.options).options;
@@ -222,11 +233,13 @@ impl Attempt<'_> {
     }
 }
 
-fn propagation(cascade: Cascade, live: &Node) -> Propagation {
+fn propagation(cascade: PrunePropagation, live: &Node) -> Propagation {
     match cascade {
-        Cascade::Foreground if applicationset::winds_itself_up(live) => Propagation::Background,
-        Cascade::Foreground => Propagation::Foreground,
-        Cascade::Background => Propagation::Background,
-        Cascade::Orphan => Propagation::Orphan,
+        PrunePropagation::Foreground if applicationset::finalizes_its_applications(live) => {
+            Propagation::Background
+        }
+        PrunePropagation::Foreground => Propagation::Foreground,
+        PrunePropagation::Background => Propagation::Background,
+        PrunePropagation::Orphan => Propagation::Orphan,
     }
 }

@@ -12,16 +12,16 @@ use tandem_sync::{
 use tenant_model::{
     application::{
         AppKey, Application,
-        status::{Failure, Stage, SyncPhase, WaitStep},
+        status::{Failure, SyncPhase, SyncStage, WaitStep},
     },
     applicationset::{self, ApplicationSet},
     metadata::Metadata,
     rules::{
         self,
-        order::{self, Removal},
+        order::{self, PlannedDeletion},
         progress::after,
         rename,
-        settings::Settings,
+        settings::AppSettings,
     },
 };
 use tenant_state::retained;
@@ -44,7 +44,7 @@ const PERMISSIONS_TIMEOUT: Duration = Duration::from_secs(30);
 /// its account's binding, for good.
 pub fn permissions_deadline(
     app: &Object,
-    settings: &Settings,
+    settings: &AppSettings,
     wait_timeout: Duration,
 ) -> Timestamp {
     let timeout = settings.wait_timeout.unwrap_or(wait_timeout);
@@ -125,7 +125,7 @@ impl Attempt<'_> {
     fn unreadable_candidates(&self, plan: &PrunePlan) -> Vec<Problem> {
         plan.candidates
             .iter()
-            .filter(|candidate| self.scope.bounds().permits(&candidate.entry.id).is_ok())
+            .filter(|candidate| self.scope.admission().permits(&candidate.entry.id).is_ok())
             .filter_map(read_problem)
             .collect()
     }
@@ -133,12 +133,12 @@ impl Attempt<'_> {
     async fn run_deletion_steps(
         &mut self,
         phases: &[SyncPhase],
-        removals: &[Removal],
+        removals: &[PlannedDeletion],
         spared: &[ObjectId],
     ) -> Result<Progress, Failure> {
         let mut steps = order::deletion(self.declared, removals);
         steps.retain(|position, _| {
-            position.stage == Stage::Delete || phases.contains(&position.stage.into())
+            position.stage == SyncStage::Delete || phases.contains(&position.stage.into())
         });
         self.run_steps(&steps, Candidates::AllBut(spared)).await
     }
@@ -149,7 +149,7 @@ impl Attempt<'_> {
         &self,
         app: &Application,
         candidates: &[PruneCandidate],
-    ) -> Result<Option<rename::Wait>, Error> {
+    ) -> Result<Option<rename::RenameWait>, Error> {
         let Destination {
             applier, origin, ..
         } = self.destination;
@@ -166,14 +166,14 @@ impl Attempt<'_> {
         };
         let apps = self.shared.store.applications();
         let wait = rename::wait(app, &apps, &sets, HANDOVER_TIMEOUT, self.wait_timeout());
-        let is_over = |wait: &rename::Wait| {
+        let is_over = |wait: &rename::RenameWait| {
             let last = self.state.wait.as_ref();
             last.is_some_and(|last| last.step == wait.step && last.deadline.0 <= self.now)
         };
         Ok(wait.filter(|wait| !is_over(wait)))
     }
 
-    fn wait_for_rename(&mut self, wait: rename::Wait) -> Progress {
+    fn wait_for_rename(&mut self, wait: rename::RenameWait) -> Progress {
         let deadline = self
             .state
             .wait_for(wait.step, &wait.what, wait.limit, self.now)

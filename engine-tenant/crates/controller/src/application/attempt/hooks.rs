@@ -14,13 +14,13 @@ use tandem_sync::{
     completion::{self, runs_to_completion},
 };
 use tenant_model::{
-    application::status::{Cause, Outcome, Phase, Stage, SyncPhase, TaskResult, shorten},
+    application::status::{Cause, Phase, SyncPhase, SyncStage, TaskOutcome, TaskResult, shorten},
     metadata::Metadata,
     rules::{
         admit::{self, Declared},
-        directives::Role,
+        directives::SyncRole,
         hooks::{generated_name, progress},
-        plan::Action,
+        plan::PlannedAction,
     },
 };
 
@@ -40,7 +40,7 @@ fn has_running_pods(live: &Object) -> bool {
 }
 
 fn runs_in_a_sync(item: &Declared) -> bool {
-    let Role::Hook(phases, _) = &item.directives.role else {
+    let SyncRole::Hook(phases, _) = &item.directives.role else {
         return false;
     };
     let mut phases = phases.iter();
@@ -95,7 +95,7 @@ impl Attempt<'_> {
     /// stops the step at once.
     pub(super) async fn run_hook(
         &mut self,
-        stage: Stage,
+        stage: SyncStage,
         item: &Declared,
     ) -> Result<Option<Unfinished>, Unfinished> {
         let phase = SyncPhase::from(stage);
@@ -116,7 +116,7 @@ impl Attempt<'_> {
                 &target,
                 phase,
                 Phase::Succeeded,
-                Action::Run.dry_run_result(),
+                PlannedAction::Run.dry_run_result(),
             );
             return Ok(None);
         }
@@ -175,7 +175,7 @@ impl Attempt<'_> {
         self.state.record(TaskResult {
             id: target.id.clone(),
             version: version_of(&target.api_version).into(),
-            status: Some(Outcome::Synced),
+            status: Some(TaskOutcome::Synced),
             message: shorten(message),
             hook_type: Some(phase),
             hook_phase: result,
@@ -208,7 +208,7 @@ impl Attempt<'_> {
         };
         let owner = self.destination.applier.owner();
         let target = Target::new(manifest, is_namespaced, self.scope.namespace(), owner)?;
-        admit::target(&target, self.scope.bounds())?;
+        admit::target(&target, self.scope.admission())?;
         Ok(Arc::new(target.derived_from(&item.target)))
     }
 
@@ -319,5 +319,5 @@ fn must_replace(item: &Declared, old: &Object) -> bool {
     runs_to_completion(&item.target.id)
         || completion::has_end_time(old)
         || item.target.id.name.is_empty()
-        || matches!(item.directives.role, Role::Hook(_, cleanup) if cleanup.before_creation)
+        || matches!(item.directives.role, SyncRole::Hook(_, cleanup) if cleanup.before_creation)
 }

@@ -19,17 +19,17 @@ use k8s_openapi::jiff::Timestamp;
 use tandem_manifest::{ObjectId, Problem, code};
 use tenant_model::{
     application::status::{
-        Cause, Failure, HeldDeletions, OperationState, Outcome, Phase, Position, Stage, TaskResult,
-        WaitStep, shorten, summarise,
+        Cause, Failure, HeldDeletions, OperationState, Phase, Position, SyncStage, TaskOutcome,
+        TaskResult, WaitStep, shorten, summarise,
     },
     rules::{
         admit::Declared,
-        options::Options,
+        options::SyncOptions,
         order::{Step, Steps},
         progress::after,
     },
 };
-use tenant_state::scope::Scope;
+use tenant_state::scope::AppScope;
 
 pub use self::finalize::permissions_deadline;
 use self::unfinished::Unfinished;
@@ -71,12 +71,12 @@ impl Progress {
 pub struct Attempt<'a> {
     pub shared: &'a Shared,
     pub destination: &'a Destination,
-    pub scope: &'a Scope,
+    pub scope: &'a AppScope,
     pub state: &'a mut OperationState,
     /// What the steps' numbers refer to.
     pub declared: &'a [Declared],
     /// The options in force for the operation.
-    pub options: Options,
+    pub options: SyncOptions,
     /// The step of this attempt that the stored status shows.
     pub stored_step: Option<Position>,
     /// What people have approved.
@@ -137,7 +137,7 @@ impl<'a> Attempt<'a> {
         steps: &Steps,
         candidates: Candidates<'_>,
     ) -> Result<Progress, Failure> {
-        let first = Position::start_of(Stage::PreSync);
+        let first = Position::start_of(SyncStage::PreSync);
         let reached = self.state.step.unwrap_or(first);
         for (position, step) in steps.range(reached..) {
             let has_begun = self.state.step == Some(*position);
@@ -222,17 +222,17 @@ impl<'a> Attempt<'a> {
         &mut self,
         id: &ObjectId,
         api_version: &str,
-        outcome: Outcome,
+        outcome: TaskOutcome,
         message: impl Into<String>,
     ) {
-        let stage = self.state.step.map_or(Stage::Sync, |step| step.stage);
+        let stage = self.state.step.map_or(SyncStage::Sync, |step| step.stage);
         self.state.record(TaskResult {
             id: id.clone(),
             version: version_of(api_version).into(),
             status: Some(outcome),
             message: shorten(message.into()),
             hook_type: None,
-            hook_phase: if outcome == Outcome::SyncFailed {
+            hook_phase: if outcome == TaskOutcome::SyncFailed {
                 Phase::Failed
             } else {
                 Phase::Succeeded

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use tandem_manifest::Problem;
 use tandem_sync::applier::PrunePurpose;
 use tenant_model::{
-    application::status::{Cause, Failure, Position, Stage, WaitStep},
+    application::status::{Cause, Failure, Position, SyncStage, WaitStep},
     rules::{
         admit::{self, Declared},
         automation,
-        order::{self, Removal, Step, Steps},
-        plan::Plan,
+        order::{self, PlannedDeletion, Step, Steps},
+        plan::SyncPlan,
     },
 };
 use tenant_state::{desired::Desired, undeclared};
@@ -41,7 +41,7 @@ impl Attempt<'_> {
         } else {
             Arc::default()
         };
-        let refusals = admit::objects(&desired.declaration, self.scope.bounds(), &claims);
+        let refusals = admit::objects(&desired.declaration, self.scope.admission(), &claims);
         if !refusals.is_empty() {
             return Err(Failure::new(Cause::Refused, &refusals));
         }
@@ -59,7 +59,7 @@ impl Attempt<'_> {
             if let Err(unfinished) = self.check(desired).await {
                 return self.wait_or_fail(WaitStep::Checks, unfinished);
             }
-            self.state.step = Some(Position::start_of(Stage::PreSync));
+            self.state.step = Some(Position::start_of(SyncStage::PreSync));
         }
         self.apply_and_prune(desired, shortfall).await
     }
@@ -78,11 +78,11 @@ impl Attempt<'_> {
             None if !prune_plan.candidates.is_empty() => self.find_missed_object(desired).await,
             shortfall => shortfall,
         };
-        let Plan {
+        let SyncPlan {
             mut steps,
             removals,
             skipped,
-        } = Plan::new(
+        } = SyncPlan::new(
             self.declared,
             &prune_plan.candidates,
             &request,
@@ -109,7 +109,7 @@ impl Attempt<'_> {
     async fn find_missed_object(&self, desired: &Desired) -> Option<String> {
         let is_missed = |item: &Declared| {
             let is_skipped = if self.state.operation.sync.selects(&item.target.id) {
-                self.state.step > Some(Position::at(Stage::Sync, item.directives.wave))
+                self.state.step > Some(Position::at(SyncStage::Sync, item.directives.wave))
             } else {
                 self.is_automated()
             };
@@ -126,7 +126,11 @@ impl Attempt<'_> {
     }
 
     /// Controllers write operations too, and none may empty an Application without its opt-in.
-    fn check_allow_empty(&self, desired: &Desired, removals: &[Removal]) -> Result<(), Failure> {
+    fn check_allow_empty(
+        &self,
+        desired: &Desired,
+        removals: &[PlannedDeletion],
+    ) -> Result<(), Failure> {
         let empties = automation::must_keep_everything(&self.scope.settings, &desired.declaration);
         if empties && !removals.is_empty() && self.is_automated() {
             let problem = automation::would_empty(removals.len());

@@ -13,7 +13,7 @@ use tenant_model::rules::{
     admit::{self, Declared},
     settings,
 };
-use tenant_state::{BATCH, desired::Desired, scope::Scope};
+use tenant_state::{BATCH, desired::Desired, scope::AppScope};
 
 use super::{Destination, Takeover};
 
@@ -100,7 +100,7 @@ impl Destination {
     }
 
     /// The state of each of `desired`'s resources, in their order.
-    pub async fn compare(&self, scope: &Scope, desired: &Desired) -> Vec<SyncState> {
+    pub async fn compare(&self, scope: &AppScope, desired: &Desired) -> Vec<SyncState> {
         self.applier.plan(&desired.targets());
         let since = {
             let mut cache = self.cache.lock();
@@ -123,14 +123,14 @@ impl Destination {
 
     async fn compare_object(
         &self,
-        scope: &Scope,
+        scope: &AppScope,
         item: &Declared,
         revision: &Arc<str>,
         since: Instant,
     ) -> SyncState {
         let target = &item.target;
         let id = &target.id;
-        if admit::target(target, scope.bounds()).is_err() {
+        if admit::target(target, scope.admission()).is_err() {
             return SyncState::Forbidden;
         }
         let need = self.applier.need(target);
@@ -162,7 +162,7 @@ impl Destination {
         if let Some(state) = self.cache.lock().get(target, &observed) {
             return state;
         }
-        let options = settings::manner(target, item.directives.options, revision);
+        let options = settings::apply_options(target, item.directives.options, revision);
         let state = match Box::pin(self.applier.compare(target, &options, since)).await {
             // The applier remembers these two itself.
             Ok(Comparison::InSync) => return SyncState::InSync,

@@ -21,12 +21,12 @@ use tandem_sync::{
 use tenant_model::{
     application::{
         Application,
-        status::{Goal, ResourceStatus, Status, SyncStatus},
+        status::{ResourceStatus, Status, SyncGoal, SyncStatus},
     },
     configuration::Exclusions,
     metadata::Metadata,
 };
-use tenant_state::{desired::Desired, retained::Origin, scope::Scope};
+use tenant_state::{desired::Desired, retained::AppOrigin, scope::AppScope};
 
 use self::compare::Cache;
 pub use self::compare::SyncState;
@@ -35,7 +35,7 @@ use super::{reconcile::WorkerContext, shared::Shared};
 pub struct Destination {
     pub applier: Applier,
     /// The project and destination that it was opened for.
-    pub origin: Origin,
+    pub origin: AppOrigin,
     pub shared: Arc<Shared>,
     /// The objects that the applier may adopt, each with the Application that has given it up.
     adoptable: Arc<Mutex<HashMap<ObjectId, Owner>>>,
@@ -49,7 +49,7 @@ pub struct Destination {
 struct ReadClaims {
     claims: Arc<Claims>,
     /// The goal whose namespaces they were read from.
-    goal: Option<Goal>,
+    goal: Option<SyncGoal>,
 }
 
 /// Whether an object may be taken from another owner.
@@ -64,7 +64,7 @@ impl Destination {
     pub async fn open(
         worker: &WorkerContext,
         app: &Application,
-        scope: &Scope,
+        scope: &AppScope,
     ) -> Result<Self, Error> {
         let shared = &worker.shared;
         let origin = scope.origin();
@@ -112,7 +112,7 @@ impl Destination {
     }
 
     /// Whether it was opened for this project, destination and account.
-    pub fn is_for(&self, scope: &Scope) -> bool {
+    pub fn is_for(&self, scope: &AppScope) -> bool {
         self.origin == scope.origin() && self.applier.cluster().key() == scope.cluster.key()
     }
 
@@ -120,7 +120,7 @@ impl Destination {
     /// objects and hooks, as far as the project permits them. Sets what others may change.
     pub async fn watch(
         &self,
-        scope: &Scope,
+        scope: &AppScope,
         status: &Status,
         latest: Option<&Arc<Desired>>,
         running: Option<&Arc<Desired>>,
@@ -135,7 +135,7 @@ impl Destination {
         }
         let targets: Vec<_> = wanted
             .into_iter()
-            .filter(|item| item.kind.is_ok() && scope.bounds().permits(&item.target.id).is_ok())
+            .filter(|item| item.kind.is_ok() && scope.admission().permits(&item.target.id).is_ok())
             .map(|item| item.target.clone())
             .collect();
         self.applier.watch(&targets).await;
@@ -200,9 +200,9 @@ impl Destination {
     }
 
     /// Reads and keeps the claims that concern `desired`.
-    pub async fn refresh_claims(&self, scope: &Scope, desired: &Desired) -> Result<(), Error> {
+    pub async fn refresh_claims(&self, scope: &AppScope, desired: &Desired) -> Result<(), Error> {
         let ids = desired.declaration.items.iter().map(|item| &item.target.id);
-        let permitted = ids.filter(|id| scope.bounds().permits(id).is_ok());
+        let permitted = ids.filter(|id| scope.admission().permits(id).is_ok());
         let namespaces = permitted.map(|id| id.namespace.as_str()).collect();
         let claims = self.read_claims(namespaces).await?;
         *self.claims.lock() = ReadClaims {

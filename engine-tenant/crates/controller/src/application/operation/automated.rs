@@ -7,15 +7,15 @@ use tenant_model::{
     application::{
         operation::{Initiator, Operation, SyncRequest},
         spec::Automated,
-        status::{ConditionKind, Goal, Status, SyncedHooks, Topic},
+        status::{ConditionKind, Status, SyncGoal, SyncedHooks, Topic},
     },
     rules::{
-        automation::{self, Decision, Findings},
+        automation::{self, ComparisonFindings, Decision},
         progress::after,
         retry,
     },
 };
-use tenant_state::scope::Scope;
+use tenant_state::scope::AppScope;
 
 use super::start_own;
 use crate::application::{
@@ -42,7 +42,7 @@ impl AutomatedSync {
         reconcile: &mut Reconcile,
         loaders: &mut Loaders,
         destination: &Destination,
-        scope: &Scope,
+        scope: &AppScope,
         comparison: &Comparison,
     ) {
         let Some(policy) = scope.settings.automated() else {
@@ -54,9 +54,10 @@ impl AutomatedSync {
         let goal = &comparison.desired.goal;
         let findings = gather_findings(reconcile, destination, scope, comparison, policy);
         let name = &reconcile.worker.key.name;
-        let gate = scope
-            .project
-            .gate(name, scope.place(), false, Timestamp::now());
+        let gate =
+            scope
+                .project
+                .check_sync_windows(name, scope.destination(), false, Timestamp::now());
         let decision = automation::decide(
             policy,
             goal,
@@ -68,7 +69,7 @@ impl AutomatedSync {
         let resources = match decision {
             Decision::Sync => Vec::new(),
             Decision::Reapply => comparison.pending(destination),
-            Decision::Rest => {
+            Decision::Idle => {
                 self.repeats = 0;
                 return;
             }
@@ -117,10 +118,10 @@ impl AutomatedSync {
 fn gather_findings(
     reconcile: &mut Reconcile,
     destination: &Destination,
-    scope: &Scope,
+    scope: &AppScope,
     comparison: &Comparison,
     policy: Automated,
-) -> Findings {
+) -> ComparisonFindings {
     let desired = &comparison.desired;
     let settings = &scope.settings;
     let status = &mut *reconcile.status;
@@ -152,7 +153,7 @@ fn gather_findings(
 }
 
 /// When the last operation ended, if it had this goal.
-fn last_sync_ended(status: &Status, goal: &Goal) -> Option<Timestamp> {
+fn last_sync_ended(status: &Status, goal: &SyncGoal) -> Option<Timestamp> {
     let last = status.operation_state.as_ref()?;
     if last.goal.as_ref() != Some(goal) {
         return None;
@@ -160,7 +161,7 @@ fn last_sync_ended(status: &Status, goal: &Goal) -> Option<Timestamp> {
     Some(last.finished_at.as_ref()?.0)
 }
 
-fn automated_operation(sync: SyncRequest, scope: &Scope) -> Operation {
+fn automated_operation(sync: SyncRequest, scope: &AppScope) -> Operation {
     let configured_retry = scope.settings.spec.sync_policy.retry.clone();
     Operation {
         sync,

@@ -21,16 +21,16 @@ use tenant_model::{
         Application,
         operation::Operation,
         overview::OperationKind,
-        status::{self, Cause, Failure, OperationState, Position, Stage, WaitStep},
+        status::{self, Cause, Failure, OperationState, Position, SyncStage, WaitStep},
     },
     rules::progress::after,
 };
-use tenant_state::scope::Scope;
+use tenant_state::scope::AppScope;
 
 pub use self::{
     automated::AutomatedSync,
     request::{start_approved_prune, store_held_deletions, take_request},
-    rollback::RollbackHold,
+    rollback::RollbackTracker,
     runner::Runner,
 };
 use super::{
@@ -78,7 +78,9 @@ fn failure(cause: Cause, message: impl Into<String>) -> Failure {
 
 /// Whether the attempt's work is over, and [`end_attempt`] is next.
 pub fn is_cleaning_up(state: &OperationState) -> bool {
-    state.step.is_some_and(|step| step.stage == Stage::Cleanup)
+    state
+        .step
+        .is_some_and(|step| step.stage == SyncStage::Cleanup)
 }
 
 /// The step of `state`'s attempt that the stored status shows. `kind` is where the status keeps
@@ -96,7 +98,7 @@ pub fn stored_step(
 pub async fn end_attempt(
     app: &Application,
     destination: Option<&Destination>,
-    scope: Option<&Scope>,
+    scope: Option<&AppScope>,
     state: &mut OperationState,
     kind: OperationKind,
 ) -> Progress {

@@ -69,7 +69,7 @@ fn reason_to_stop(
     field: &OperationField,
     state: &OperationState,
 ) -> Option<Failure> {
-    if app.overview().operation.asks_to_terminate(state) || app.is_terminating() {
+    if app.overview().operation.is_termination_requested(state) || app.is_terminating() {
         return Some(failure(Cause::Terminated, "Operation terminated"));
     }
     let requested = app.raw_operation();

@@ -7,11 +7,11 @@ use tandem_manifest::Problem;
 use tenant_model::{
     application::{
         spec::Revisions,
-        status::{Cause, Failure, Goal, Hold, OperationState},
+        status::{Cause, Failure, OperationState, RollbackHold, SyncGoal},
     },
     rules::admit,
 };
-use tenant_state::{desired::Desired, scope::Scope};
+use tenant_state::{desired::Desired, scope::AppScope};
 
 use super::failure;
 use crate::application::{
@@ -34,7 +34,7 @@ fn refreshes_on_retry(state: &OperationState) -> bool {
 pub fn choose(
     loaders: &Loaders,
     latest: &LoadResult,
-    scope: &Scope,
+    scope: &AppScope,
     state: &mut OperationState,
 ) -> Result<(), Failure> {
     let follows_sources = state.retry_count.is_some()
@@ -58,7 +58,7 @@ pub fn choose(
         result.at = latest.at.clone();
     }
     let known = loaders.last_known_goal();
-    state.goal = Some(Goal {
+    state.goal = Some(SyncGoal {
         sources: known.map(|goal| goal.sources.clone()).unwrap_or_default(),
         settings: scope.settings.digest.to_string(),
     });
@@ -69,7 +69,7 @@ pub fn choose(
 pub fn load(
     reconcile: &mut Reconcile,
     loaders: &mut Loaders,
-    scope: &Scope,
+    scope: &AppScope,
     state: &mut OperationState,
 ) -> Result<Option<Arc<Desired>>, Failure> {
     let result = &mut state.sync_result;
@@ -86,7 +86,7 @@ pub fn load(
         Some(Ok(desired)) => desired,
     };
     result.commits.clone_from(&desired.commits);
-    if state.operation.is_of_what_was_shown() {
+    if state.operation.is_reviewed() {
         // Git may have moved since, and this is no attempt at the newer commit.
         state.goal = Some(desired.goal.clone());
     }
@@ -114,8 +114,8 @@ pub fn prepare_retry(loaders: &mut Loaders, destination: &Destination, state: &m
 
 /// A newer commit takes the place of a sync, unless it changes nothing or would itself be refused.
 /// For a rollback, what counts is a change to the manifests that it returns from.
-pub fn overtaken(loaders: &Loaders, scope: &Scope, state: &OperationState) -> Option<Failure> {
-    let is_held = state.hold.as_ref().is_some_and(Hold::blocks);
+pub fn overtaken(loaders: &Loaders, scope: &AppScope, state: &OperationState) -> Option<Failure> {
+    let is_held = state.hold.as_ref().is_some_and(RollbackHold::blocks);
     if scope.settings.automated().is_none() || is_held {
         return None;
     }
@@ -125,7 +125,7 @@ pub fn overtaken(loaders: &Loaders, scope: &Scope, state: &OperationState) -> Op
         && !running
             .as_ref()
             .is_ok_and(|running| running.is_same_as(latest))
-        && admit::objects(&latest.declaration, scope.bounds(), &Default::default()).is_empty();
+        && admit::objects(&latest.declaration, scope.admission(), &Default::default()).is_empty();
     if !is_newer {
         return None;
     }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use tenant_model::{
-    application::status::{Hold, OperationState, Status},
+    application::status::{OperationState, RollbackHold, Status},
     rules::{admit::public_digest, directives::is_hook},
 };
 use tenant_state::desired::Desired;
@@ -22,12 +22,12 @@ use crate::application::{
 
 /// The part of a [`Hold`] that cannot be stored.
 #[derive(Default)]
-pub struct RollbackHold {
+pub struct RollbackTracker {
     /// The manifests that automated sync must not apply again.
     held_back: Option<Arc<Desired>>,
 }
 
-impl RollbackHold {
+impl RollbackTracker {
     /// The hold that an operation is to leave, if a person has requested another revision. It
     /// begins when the operation has found its goal, so that a commit meanwhile is treated like any
     /// later one.
@@ -37,7 +37,7 @@ impl RollbackHold {
         loaders: &Loaders,
         destination: &Destination,
         state: &OperationState,
-    ) -> Option<Hold> {
+    ) -> Option<RollbackHold> {
         let operation = &state.operation;
         if operation.initiated_by.automated
             || operation.sync.dry_run
@@ -45,13 +45,13 @@ impl RollbackHold {
         {
             return None;
         }
-        let mut hold = Hold {
+        let mut hold = RollbackHold {
             goal: state.goal.clone()?,
             initiated_by: operation.initiated_by.clone(),
             since: Some(Time(state.started_at.0)),
             replaced: applied_digests(status, destination),
             pinned: !operation.is_rollback(),
-            ..Hold::default()
+            ..RollbackHold::default()
         };
         if let Some(latest) = loaders.latest().last_good() {
             self.hold_back(&mut hold, latest);
@@ -68,7 +68,7 @@ impl RollbackHold {
     }
 
     /// Records in a hold whether the sources now declare other manifests than it holds back.
-    pub(super) fn update(&mut self, hold: &mut Option<Hold>, loaders: &Loaders) {
+    pub(super) fn update(&mut self, hold: &mut Option<RollbackHold>, loaders: &Loaders) {
         let (Some(hold), Some(latest)) = (hold, loaders.latest().current()) else {
             return;
         };
@@ -92,7 +92,7 @@ impl RollbackHold {
         }
     }
 
-    fn hold_back(&mut self, hold: &mut Hold, desired: &Arc<Desired>) {
+    fn hold_back(&mut self, hold: &mut RollbackHold, desired: &Arc<Desired>) {
         hold.goal = desired.goal.clone();
         hold.manifests = Some(manifests_digest(desired));
         // These are now compared in full, with their hooks and Secrets' values.

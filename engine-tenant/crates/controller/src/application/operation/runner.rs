@@ -8,15 +8,15 @@ use tenant_model::{
     application::{
         overview::OperationKind,
         status::{
-            self, Cause, ConditionKind, Failure, OperationState, Phase, Position, Stage,
+            self, Cause, ConditionKind, Failure, OperationState, Phase, Position, SyncStage,
             SyncedHooks, WaitStep,
         },
     },
-    rules::options::Options,
+    rules::options::SyncOptions,
 };
-use tenant_state::{desired::Desired, scope::Scope};
+use tenant_state::{desired::Desired, scope::AppScope};
 
-use super::{RollbackHold, end_attempt, failure, is_cleaning_up, revisions, stored_step};
+use super::{RollbackTracker, end_attempt, failure, is_cleaning_up, revisions, stored_step};
 use crate::application::{
     attempt::{Attempt, Progress, fix_for},
     destination::Destination,
@@ -28,7 +28,7 @@ use crate::application::{
 /// Each public method does nothing unless an operation is running.
 pub struct Runner<'a> {
     loaders: &'a mut Loaders,
-    rollback: &'a mut RollbackHold,
+    rollback: &'a mut RollbackTracker,
 }
 
 /// Takes the running operation's state out of the status. The caller must put it back.
@@ -38,7 +38,7 @@ fn take_running(reconcile: &mut Reconcile) -> Option<OperationState> {
 }
 
 impl<'a> Runner<'a> {
-    pub fn new(loaders: &'a mut Loaders, rollback: &'a mut RollbackHold) -> Self {
+    pub fn new(loaders: &'a mut Loaders, rollback: &'a mut RollbackTracker) -> Self {
         Self { loaders, rollback }
     }
 
@@ -47,7 +47,7 @@ impl<'a> Runner<'a> {
         &mut self,
         reconcile: &mut Reconcile<'_>,
         destination: &Destination,
-        scope: &Scope,
+        scope: &AppScope,
     ) {
         let Some(mut state) = take_running(reconcile) else {
             return;
@@ -65,7 +65,7 @@ impl<'a> Runner<'a> {
                 .await;
             }
             match Box::pin(self.attempt(reconcile, destination, scope, &mut state)).await {
-                Ok(Progress::Done) => state.step = Some(Position::start_of(Stage::Cleanup)),
+                Ok(Progress::Done) => state.step = Some(Position::start_of(SyncStage::Cleanup)),
                 Ok(progress) => break progress,
                 Err(failure) => state.fail(failure),
             }
@@ -127,11 +127,11 @@ impl<'a> Runner<'a> {
 
     /// Records in the status what an operation has deployed, and how it has ended if it has.
     fn record(&mut self, reconcile: &mut Reconcile, state: &mut OperationState) {
-        reconcile.status.note_progress(state);
+        reconcile.status.record_progress(state);
         if state.phase.has_ended() {
             let spec = reconcile.app.spec().ok();
             let history_limit = spec.and_then(|spec| spec.revision_history_limit);
-            reconcile.status.remember(state, history_limit);
+            reconcile.status.record_sync(state, history_limit);
             self.rollback
                 .after_operation(reconcile.status, self.loaders, state);
         }
@@ -168,7 +168,7 @@ impl<'a> Runner<'a> {
         &mut self,
         reconcile: &mut Reconcile<'_>,
         destination: &Destination,
-        scope: &Scope,
+        scope: &AppScope,
         state: &mut OperationState,
     ) -> Result<Progress, Failure> {
         let options = scope
@@ -177,7 +177,7 @@ impl<'a> Runner<'a> {
             .map_err(|problem| Failure::new(Cause::Permanent, &[problem]))?;
         let has_spec_changed = match &state.goal {
             Some(goal) => goal.settings != scope.settings.digest.to_string(),
-            None => state.operation.was_shown_another_spec(reconcile.app),
+            None => state.operation.is_spec_changed_since_review(reconcile.app),
         };
         if has_spec_changed {
             let message = "overtaken by a change to the Application's spec";
@@ -210,7 +210,7 @@ impl<'a> Runner<'a> {
         &mut self,
         reconcile: &mut Reconcile,
         destination: &Destination,
-        scope: &Scope,
+        scope: &AppScope,
         state: &mut OperationState,
     ) -> Result<Option<Arc<Desired>>, Failure> {
         let latest = self.loaders.latest().result();
@@ -236,7 +236,7 @@ impl<'a> Runner<'a> {
         &self,
         reconcile: &mut Reconcile<'_>,
         destination: &Destination,
-        scope: &Scope,
+        scope: &AppScope,
         state: &mut OperationState,
         plan: AttemptPlan,
     ) -> Result<Progress, Failure> {
@@ -245,9 +245,12 @@ impl<'a> Runner<'a> {
         let mut closed_window = None;
         if !state.operation.sync.dry_run {
             let name = &reconcile.worker.key.name;
-            let gate = scope
-                .project
-                .gate(name, scope.place(), is_manual, Timestamp::now());
+            let gate = scope.project.check_sync_windows(
+                name,
+                scope.destination(),
+                is_manual,
+                Timestamp::now(),
+            );
             if !gate.may_continue
                 && let Some(closed) = gate.closed.clone()
             {
@@ -295,7 +298,7 @@ impl<'a> Runner<'a> {
 struct AttemptPlan {
     /// `None` while the sources are being read.
     desired: Option<Arc<Desired>>,
-    options: Options,
+    options: SyncOptions,
     /// Set if a newer commit is to take the operation's place.
     overtaken: Option<Failure>,
 }

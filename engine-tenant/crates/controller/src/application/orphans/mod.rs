@@ -6,7 +6,7 @@ mod watch;
 use std::future::pending;
 
 use tenant_model::application::status::ConditionKind;
-use tenant_state::scope::Scope;
+use tenant_state::scope::AppScope;
 
 pub use self::watch::NamespaceWatches;
 use self::watch::Subscription;
@@ -21,7 +21,12 @@ pub struct OrphanCheck(Option<Subscription>);
 
 impl OrphanCheck {
     /// Starts or stops watching as the project says, and adds the condition if there are orphans.
-    pub async fn report(&mut self, reconcile: &mut Reconcile<'_>, latest: &Loader, scope: &Scope) {
+    pub async fn report(
+        &mut self,
+        reconcile: &mut Reconcile<'_>,
+        latest: &Loader,
+        scope: &AppScope,
+    ) {
         if !scope.project.warns_of_orphans() || scope.namespace().is_empty() {
             self.stop();
             return;

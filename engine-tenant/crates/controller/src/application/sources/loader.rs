@@ -15,8 +15,8 @@ use tandem_manifest::{Digest, Owner, Problem};
 use tandem_sync::poll::{Freshness, PollTimer};
 use tenant_model::{application::spec::Sources, project::Project};
 use tenant_state::{
-    desired::{self, Desired, Order},
-    scope::Scope,
+    desired::{self, Desired, LoadRequest},
+    scope::AppScope,
 };
 use tokio::sync::{
     Notify,
@@ -149,7 +149,13 @@ impl Loader {
 
     /// Takes in a finished read, and starts the next if one is due. `pins` are revisions in place
     /// of the sources' own, or none. The worker is woken when a read ends.
-    pub fn poll(&mut self, scope: &Scope, from: &Sources, pins: &[String], requeue: &mut Requeue) {
+    pub fn poll(
+        &mut self,
+        scope: &AppScope,
+        from: &Sources,
+        pins: &[String],
+        requeue: &mut Requeue,
+    ) {
         self.set_inputs(Inputs {
             sources: Digest::of(&(from, pins)),
             settings: scope.settings.digest,
@@ -228,14 +234,14 @@ impl Loader {
         self.in_progress = None;
     }
 
-    fn begin_read(&mut self, scope: &Scope, from: &Sources, pins: &[String], cutoff: Instant) {
+    fn begin_read(&mut self, scope: &AppScope, from: &Sources, pins: &[String], cutoff: Instant) {
         let reuse = mem::replace(&mut self.reuse, Reuse::Anything);
         let previous = self.current().filter(|desired| match reuse {
             Reuse::Anything => true,
             Reuse::AnythingButGeneratedValues => !desired.has_generated_values(),
             Reuse::Nothing => false,
         });
-        let order = Order {
+        let order = LoadRequest {
             owner: self.owner.clone(),
             scope: scope.clone(),
             from: from.clone(),

@@ -8,9 +8,9 @@ use std::{mem, sync::Arc, time::Instant};
 
 use tenant_model::application::{
     spec::{Revisions, Sources},
-    status::{Goal, Status},
+    status::{Status, SyncGoal},
 };
-use tenant_state::{desired::Desired, scope::Scope};
+use tenant_state::{desired::Desired, scope::AppScope};
 
 pub use self::loader::{LoadResult, Loader};
 use super::reconcile::{Reconcile, Requeue, WorkerContext};
@@ -20,7 +20,7 @@ pub struct Loaders {
     latest: Loader,
     operation: OperationSources,
     /// The goal of the last operation before the worker started.
-    goal_at_start: Option<Goal>,
+    goal_at_start: Option<SyncGoal>,
 }
 
 /// How far an operation has got with its sources.
@@ -53,13 +53,13 @@ impl Loaders {
     }
 
     /// Takes in a finished read of the spec's sources, and starts the next if one is due.
-    pub fn poll_latest(&mut self, scope: &Scope, requeue: &mut Requeue) {
+    pub fn poll_latest(&mut self, scope: &AppScope, requeue: &mut Requeue) {
         self.latest
             .poll(scope, &scope.settings.spec.from, &[], requeue);
     }
 
     /// What the sources were last known to call for, perhaps before a restart.
-    pub fn last_known_goal(&self) -> Option<&Goal> {
+    pub fn last_known_goal(&self) -> Option<&SyncGoal> {
         match self.latest.last_good() {
             Some(desired) => Some(&desired.goal),
             None => self.goal_at_start.as_ref(),
@@ -121,7 +121,7 @@ impl Loaders {
     pub fn poll_pinned(
         &mut self,
         reconcile: &mut Reconcile,
-        scope: &Scope,
+        scope: &AppScope,
         from: &Sources,
         at: &Revisions,
     ) -> Option<LoadResult> {

@@ -18,7 +18,7 @@ pub fn is_due(slots: &PollSlots, app: &Application) -> bool {
     let url = sources
         .find(|source| !source.repo_url.is_empty())
         .and_then(|source| RepoUrl::parse(&source.repo_url).ok());
-    slots.is_due(url.as_ref().map(RepoUrl::normal))
+    slots.is_due(url.as_ref().map(RepoUrl::normalised))
 }
 
 /// The latest pushes, by the refresh annotation that all of a push's Applications get.

@@ -11,7 +11,7 @@ mod writer;
 
 use tandem_manifest::{Problem, code};
 use tenant_model::application::status::{Cause, ConditionKind, Explanation, OperationState, Topic};
-use tenant_state::{desired::Desired, scope::Scope};
+use tenant_state::{desired::Desired, scope::AppScope};
 
 pub use self::{
     conditions::Conditions,
@@ -28,7 +28,7 @@ pub fn report(
     reconcile: &mut Reconcile,
     latest: &Loader,
     destination: &Destination,
-    scope: &Scope,
+    scope: &AppScope,
     comparison: Option<&Comparison>,
 ) {
     let settings = &scope.settings;
@@ -58,7 +58,7 @@ pub fn report(
     report_fields(&mut reconcile.conditions, destination);
     let notifications = &reconcile.worker.shared.integrations.notifications;
     let warnings = [
-        scope.project.notices(),
+        scope.project.warnings(),
         notifications.problems(reconcile.app),
     ]
     .concat();
@@ -94,12 +94,12 @@ fn report_comparison(reconcile: &mut Reconcile, comparison: &Comparison) {
 fn update_holds(
     reconcile: &mut Reconcile,
     destination: &Destination,
-    scope: &Scope,
+    scope: &AppScope,
     comparison: &Comparison,
 ) {
     let status = &mut *reconcile.status;
     let was_rolled_back = status.hold.is_some();
-    status.note_comparison(!comparison.findings(destination, &scope.settings).unapplied);
+    status.record_comparison(!comparison.findings(destination, &scope.settings).unapplied);
     if was_rolled_back {
         // What Git no longer declares may be in use by the revision that was rolled back to.
         status.held_deletions = None;
@@ -112,7 +112,7 @@ fn update_holds(
 }
 
 /// An Application that nobody prunes has its held deletions in the status, and needs no warning.
-fn report_held_deletions(reconcile: &mut Reconcile, scope: &Scope) {
+fn report_held_deletions(reconcile: &mut Reconcile, scope: &AppScope) {
     let policy = scope.settings.spec.sync_policy.automated;
     let last = reconcile.status.operation_state.as_ref();
     let prunes = policy.is_some_and(|policy| policy.prune)
@@ -131,7 +131,7 @@ fn report_held_deletions(reconcile: &mut Reconcile, scope: &Scope) {
 
 /// A sync that has failed gets a condition. It lasts through retries and later syncs until one ends
 /// in another way, or, where no sync follows by itself, until the manifests or settings change.
-fn report_failed_sync(reconcile: &mut Reconcile, latest: &Loader, scope: &Scope) {
+fn report_failed_sync(reconcile: &mut Reconcile, latest: &Loader, scope: &AppScope) {
     let Some(state) = &mut reconcile.status.operation_state else {
         return;
     };

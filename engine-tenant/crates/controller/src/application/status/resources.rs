@@ -15,8 +15,8 @@ use tenant_model::{
         self,
         admit::Declared,
         directives::{Directives, is_hook},
-        options::Options,
-        settings::Settings,
+        options::SyncOptions,
+        settings::AppSettings,
     },
 };
 
@@ -93,7 +93,11 @@ impl Row {
         row
     }
 
-    fn of_prune_candidate(applier: &Applier, candidate: &PruneCandidate, options: Options) -> Self {
+    fn of_prune_candidate(
+        applier: &Applier,
+        candidate: &PruneCandidate,
+        options: SyncOptions,
+    ) -> Self {
         let directives = rules::prune::directives(candidate, options);
         let status = if candidate.live.is_some() {
             SyncStatus::OutOfSync
@@ -110,7 +114,7 @@ impl Row {
     fn of_uncompared(applier: &Applier, entry: &InventoryEntry, last: &Status) -> Self {
         let target = entry.target.as_deref();
         let directives = target
-            .and_then(|target| Directives::of(target, Options::default()).ok())
+            .and_then(|target| Directives::of(target, SyncOptions::default()).ok())
             .unwrap_or_default();
         let status = SyncStatus::Unknown;
         let mut row = Self::new(applier, &entry.id, &entry.api_version, status, &directives);
@@ -131,7 +135,7 @@ fn health_state(status: Health, message: String) -> HealthState {
 pub fn set_compared(
     status: &mut Status,
     destination: &Destination,
-    settings: &Settings,
+    settings: &AppSettings,
     comparison: &Comparison,
 ) {
     let applier = &destination.applier;

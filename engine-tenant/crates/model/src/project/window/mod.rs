@@ -11,18 +11,18 @@ use jiff::{ZonedDateTime, tz::TimeZone};
 use k8s_openapi::jiff::Timestamp;
 use tandem_manifest::{Problem, code};
 
-use super::{Place, Project, spec::SyncWindow};
+use super::{DestinationRef, Project, spec::SyncWindow};
 use crate::pattern::Glob;
 
 /// Whether a project's sync windows allow one sync at one moment.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Gate {
+pub struct WindowDecision {
     /// Why the sync may not start, if it may not.
     pub closed: Option<Problem>,
     /// Whether a sync that has already started may continue.
     pub may_continue: bool,
     /// When to check again: the answer stays the same until then.
-    pub next_edge: Option<Timestamp>,
+    pub next_change: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug)]
@@ -126,7 +126,7 @@ impl Window {
     }
 
     /// Whether the window applies to an Application. An empty list of globs is not considered.
-    fn applies_to(&self, app: &str, destination: Place) -> bool {
+    fn applies_to(&self, app: &str, destination: DestinationRef) -> bool {
         let selectors: [(&[Glob], &[&str]); 3] = [
             (&self.spec.applications, &[app]),
             (&self.spec.namespaces, &[destination.namespace]),
@@ -194,7 +194,13 @@ impl Window {
 
 impl Project {
     /// Checks a sync of the Application called `app` against the project's windows.
-    pub fn gate(&self, app: &str, destination: Place, manual: bool, now: Timestamp) -> Gate {
+    pub fn check_sync_windows(
+        &self,
+        app: &str,
+        destination: DestinationRef,
+        manual: bool,
+        now: Timestamp,
+    ) -> WindowDecision {
         let mut open_deny_windows = Vec::new();
         let mut closed_allow_windows = Vec::new();
         let mut has_open_allow_window = false;
@@ -223,10 +229,10 @@ impl Project {
             blocking.clear();
         }
         let next_change = changes.into_iter().min();
-        Gate {
+        WindowDecision {
             closed: self.blocked_by(&blocking),
             may_continue: blocking.iter().all(|window| window.spec.sync_overrun),
-            next_edge: next_change.and_then(|second| Timestamp::from_second(second).ok()),
+            next_change: next_change.and_then(|second| Timestamp::from_second(second).ok()),
         }
     }
 

@@ -12,8 +12,13 @@ fn window(kind: &str, schedule: &str, duration: &str, more: Value) -> Value {
     window
 }
 
-fn gate(windows: &[Value], manual: bool, now: &str) -> Gate {
-    project(json!({"syncWindows": windows})).gate("web", at("shop"), manual, now.parse().unwrap())
+fn gate(windows: &[Value], manual: bool, now: &str) -> WindowDecision {
+    project(json!({"syncWindows": windows})).check_sync_windows(
+        "web",
+        at("shop"),
+        manual,
+        now.parse().unwrap(),
+    )
 }
 
 #[test]
@@ -32,7 +37,7 @@ fn deny_overrides_allow_and_each_answer_says_when_it_ends() {
         let gate = gate(&windows, false, &format!("2026-03-{now}Z"));
         assert_eq!(gate.closed.is_none(), open, "{now}");
         assert_eq!(
-            gate.next_edge,
+            gate.next_change,
             Some(format!("2026-03-{edge}Z").parse().unwrap()),
             "{now}"
         );
@@ -53,7 +58,10 @@ fn a_schedule_keeps_its_local_time_across_daylight_saving() {
             .is_some()
     );
     let eve = gate(&windows, false, "2026-03-28T20:00:00Z");
-    assert_eq!(eve.next_edge, Some("2026-03-29T07:00:00Z".parse().unwrap()));
+    assert_eq!(
+        eve.next_change,
+        Some("2026-03-29T07:00:00Z".parse().unwrap())
+    );
     assert!(
         gate(&windows, false, "2026-03-29T08:30:00Z")
             .closed
@@ -119,5 +127,5 @@ fn an_allow_window_that_never_opens_always_blocks() {
         false,
         "2026-03-02T12:00:00Z",
     );
-    assert!(gate.closed.is_some() && gate.next_edge.is_none());
+    assert!(gate.closed.is_some() && gate.next_change.is_none());
 }

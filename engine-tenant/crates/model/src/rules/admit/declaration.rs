@@ -6,10 +6,10 @@ use serde_json::Value;
 use tandem_manifest::{Digest, Object, ObjectId, Problem, mask};
 use tandem_sync::{Error, Kind, Target};
 
-use super::Bounds;
+use super::AdmissionContext;
 use crate::{
     configuration::Exclusions,
-    rules::directives::{Directives, Role},
+    rules::directives::{Directives, SyncRole},
 };
 
 /// One object of an Application's sources.
@@ -27,7 +27,7 @@ pub struct Declared {
 impl Declared {
     /// Whether it is a hook.
     pub fn is_hook(&self) -> bool {
-        matches!(self.directives.role, Role::Hook(..))
+        matches!(self.directives.role, SyncRole::Hook(..))
     }
 }
 
@@ -39,7 +39,7 @@ pub struct Declaration {
     /// Objects that are never applied, and so never pruned. Their namespaces are not resolved.
     pub skipped: Vec<ObjectId>,
     /// Objects with forged ownership markers, which are refused under any project.
-    pub forgeries: Vec<Problem>,
+    pub forged_markers: Vec<Problem>,
     /// Objects that turned out to be declared twice once their namespaces were resolved. The last
     /// one is used.
     pub repeats: Vec<Problem>,
@@ -52,9 +52,9 @@ pub struct Declaration {
 
 impl Declaration {
     /// Sets aside the objects of the kinds that the configuration excludes.
-    pub fn exclude(&mut self, bounds: Bounds) {
+    pub fn exclude(&mut self, bounds: AdmissionContext) {
         let exclusions = &bounds.project.configuration().exclusions;
-        let server = bounds.place.server;
+        let server = bounds.destination.server;
         for item in std::mem::take(&mut self.items) {
             match exclusions.permit(server, &item.target.id) {
                 Ok(()) => self.items.push(item),
@@ -86,7 +86,7 @@ impl Declaration {
     }
 
     /// How many objects the sources declare, counting excluded objects but not hooks.
-    pub fn yielded(&self) -> usize {
+    pub fn object_count(&self) -> usize {
         self.with_excluded().filter(|item| !item.is_hook()).count()
     }
 

@@ -7,8 +7,8 @@ use tandem_sync::{Error, Kind, Target};
 
 use super::{Declaration, Declared};
 use crate::rules::{
-    directives::{Directives, Role},
-    options::Options,
+    directives::{Directives, SyncRole},
+    options::SyncOptions,
 };
 
 /// Resolves each manifest's namespace, sets `owner`'s ownership markers on it and parses its
@@ -18,7 +18,7 @@ pub fn declare(
     manifests: Vec<Manifest>,
     owner: &Owner,
     namespace: &str,
-    options: Options,
+    options: SyncOptions,
     kinds: impl Fn(&str, &str) -> Result<Arc<Kind>, Error>,
 ) -> Result<Declaration, Vec<Problem>> {
     let custom_kinds = custom_kinds(&manifests, options);
@@ -41,7 +41,7 @@ pub fn declare(
             }
         };
         if let Some(problem) = forgery {
-            declaration.forgeries.push(item.target.locate(problem));
+            declaration.forged_markers.push(item.target.locate(problem));
         }
         // Charts use one name for a hook and for the object that replaces it, and for hooks of
         // several phases. So each hook gets a key of its own.
@@ -63,14 +63,14 @@ pub fn declare(
 }
 
 /// The kinds that the CRDs among the manifests define.
-fn custom_kinds(manifests: &[Manifest], options: Options) -> Vec<Arc<Kind>> {
+fn custom_kinds(manifests: &[Manifest], options: SyncOptions) -> Vec<Arc<Kind>> {
     let mut kinds = Vec::new();
     for Manifest { object, .. } in manifests {
         // A CRD that is never applied is not checked against the project, so it must not decide a
         // kind's scope.
         if object.id().is_crd()
             && Directives::of(object, options)
-                .is_ok_and(|directives| directives.role != Role::Skipped)
+                .is_ok_and(|directives| directives.role != SyncRole::Skipped)
         {
             kinds.extend(kinds_defined_by(object));
         }
@@ -105,7 +105,7 @@ fn run_each_name_once(items: &mut [Declared]) -> Vec<Problem> {
     {
         let mut taken = Vec::new();
         for item in same_name.iter_mut().rev() {
-            let Role::Hook(phases, _) = &mut item.directives.role else {
+            let SyncRole::Hook(phases, _) = &mut item.directives.role else {
                 continue;
             };
             if phases.iter().any(|phase| taken.contains(phase)) {
@@ -129,15 +129,15 @@ fn resolve(
     kind: Result<Arc<Kind>, Error>,
     owner: &Owner,
     namespace: &str,
-    options: Options,
+    options: SyncOptions,
 ) -> Result<Option<Declared>, Problem> {
     let object = &manifest.object;
     let directives =
         Directives::of(object, options).map_err(|problem| problem.in_manifest(&manifest))?;
-    if directives.role == Role::Skipped {
+    if directives.role == SyncRole::Skipped {
         return Ok(None);
     }
-    if directives.role == Role::Resource && object.name().is_empty() {
+    if directives.role == SyncRole::Resource && object.name().is_empty() {
         let message = "only a hook may have a generateName in place of a name";
         return Err(Problem::new(code::INVALID_SYNC_SETTING, message).in_manifest(&manifest));
     }

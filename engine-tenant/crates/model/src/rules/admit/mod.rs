@@ -18,31 +18,31 @@ use super::nested;
 use crate::{
     application::spec::NamespaceMetadata,
     cluster::Registration,
-    project::{Place, Project},
+    project::{DestinationRef, Project},
     schema::GROUP,
 };
 
 /// What admission checks an Application's objects against.
 #[derive(Clone, Copy)]
-pub struct Bounds<'a> {
+pub struct AdmissionContext<'a> {
     /// The project.
     pub project: &'a Project,
     /// The Application's destination.
-    pub place: Place<'a>,
+    pub destination: DestinationRef<'a>,
     /// The destination's cluster, if its registration is known.
     pub cluster: Option<&'a Registration>,
     /// The engine's namespace.
     pub engine_namespace: &'a str,
 }
 
-impl Bounds<'_> {
+impl AdmissionContext<'_> {
     /// Whether the Application may write or delete an object of this identity.
     pub fn permits(self, id: &ObjectId) -> Result<(), Problem> {
         self.project
             .configuration()
             .exclusions
-            .permit(self.place.server, id)?;
-        self.project.permits_object(self.place, id)?;
+            .permit(self.destination.server, id)?;
+        self.project.permits_object(self.destination, id)?;
         if let Some(cluster) = self.cluster {
             cluster.permits_object(id)?;
         }
@@ -52,27 +52,30 @@ impl Bounds<'_> {
 
 /// Admits an Application that is stored in `namespace`, and returns the namespace and name of the
 /// ServiceAccount to impersonate, if any.
-pub fn application(bounds: Bounds, namespace: &str) -> Result<Option<(String, String)>, Problem> {
+pub fn application(
+    bounds: AdmissionContext,
+    namespace: &str,
+) -> Result<Option<(String, String)>, Problem> {
     let project = bounds.project;
     project.permits_app_namespace(namespace)?;
     project
         .configuration()
-        .permits_cluster(bounds.place.server)?;
-    project.permits_destination(bounds.place)?;
+        .permits_cluster(bounds.destination.server)?;
+    project.permits_destination(bounds.destination)?;
     if let Some(cluster) = bounds.cluster {
         cluster.permits(project)?;
     }
-    project.service_account(bounds.place)
+    project.service_account(bounds.destination)
 }
 
 /// Admits the Namespace for `CreateNamespace=true`, and returns its manifest. `owner` is the live
 /// Namespace's owner.
 pub fn namespace(
-    bounds: Bounds,
+    bounds: AdmissionContext,
     metadata: Option<&NamespaceMetadata>,
     owner: Option<Owner>,
 ) -> Result<Object, Problem> {
-    let name = bounds.place.namespace;
+    let name = bounds.destination.namespace;
     let mut wanted =
         Object(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}));
     let Some(metadata) = metadata else {
@@ -101,8 +104,12 @@ pub fn namespace(
 }
 
 /// Why the project or root's claims refuse any of an Application's objects.
-pub fn objects(declaration: &Declaration, bounds: Bounds, claims: &Claims) -> Vec<Problem> {
-    let mut problems = declaration.forgeries.clone();
+pub fn objects(
+    declaration: &Declaration,
+    bounds: AdmissionContext,
+    claims: &Claims,
+) -> Vec<Problem> {
+    let mut problems = declaration.forged_markers.clone();
     for item in &declaration.items {
         if let Err(problem) = check_item(item, bounds, claims) {
             problems.push(item.target.locate(problem));
@@ -111,7 +118,7 @@ pub fn objects(declaration: &Declaration, bounds: Bounds, claims: &Claims) -> Ve
     problems
 }
 
-fn check_item(item: &Declared, bounds: Bounds, claims: &Claims) -> Result<(), Problem> {
+fn check_item(item: &Declared, bounds: AdmissionContext, claims: &Claims) -> Result<(), Problem> {
     target(&item.target, bounds)?;
     if let Ok(kind) = &item.kind {
         unclaimed(&item.target.id, kind, claims)?;
@@ -120,15 +127,15 @@ fn check_item(item: &Declared, bounds: Bounds, claims: &Claims) -> Result<(), Pr
 }
 
 /// Whether the project lets its Applications write an object.
-pub fn target(target: &Target, bounds: Bounds) -> Result<(), Problem> {
+pub fn target(target: &Target, bounds: AdmissionContext) -> Result<(), Problem> {
     bounds.permits(&target.id)?;
     if target.id.group != GROUP {
         return Ok(());
     }
     // A project that may write to the engine's namespace can rewrite every project anyway.
-    let engine_namespace = Place {
+    let engine_namespace = DestinationRef {
         namespace: bounds.engine_namespace,
-        ..bounds.place
+        ..bounds.destination
     };
     if bounds.project.permits_destination(engine_namespace).is_ok() {
         return Ok(());

@@ -8,7 +8,7 @@ use tandem_manifest::{
 use tandem_sync::Error;
 
 use super::*;
-use crate::{appproject::AppProject, rules::options::Options};
+use crate::{appproject::AppProject, rules::options::SyncOptions};
 
 const SERVER: &str = "https://kubernetes.default.svc";
 
@@ -31,7 +31,7 @@ fn declared(objects: &[Value]) -> Result<Declaration, Vec<Problem>> {
         objects.iter().map(manifest).collect(),
         &Owner::App("web".into()),
         "shop",
-        Options::default(),
+        SyncOptions::default(),
         kinds,
     )
 }
@@ -44,7 +44,7 @@ fn refusals(object: Value, namespaces: &[&str]) -> Vec<Code> {
     let project =
         Object(json!({"metadata": {"name": "shop"}, "spec": {"destinations": destinations}}));
     let project = Project::parse(&AppProject::new(project), "argocd").unwrap();
-    let destination = Place {
+    let destination = DestinationRef {
         server: SERVER,
         cluster: "in-cluster",
         namespace: "shop",
@@ -53,9 +53,9 @@ fn refusals(object: Value, namespaces: &[&str]) -> Vec<Code> {
         "platform",
         [Claim::new("shop", "", "configmaps", "taken")],
     ));
-    let bounds = Bounds {
+    let bounds = AdmissionContext {
         project: &project,
-        place: destination,
+        destination,
         cluster: None,
         engine_namespace: "argocd",
     };

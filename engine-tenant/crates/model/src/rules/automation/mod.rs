@@ -2,15 +2,15 @@
 
 use tandem_manifest::{Problem, code};
 
-use super::{admit::Declaration, settings::Settings};
+use super::{admit::Declaration, settings::AppSettings};
 use crate::application::{
     spec::Automated,
-    status::{Cause, Goal, Phase, Rendered, Status, SyncedHooks},
+    status::{Cause, Phase, RenderedCount, Status, SyncGoal, SyncedHooks},
 };
 
 /// What a comparison found.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Findings {
+pub struct ComparisonFindings {
     /// A declared object has not been applied as it is now declared.
     pub unapplied: bool,
     /// The hooks are not those that last ran.
@@ -31,7 +31,7 @@ pub struct Findings {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Decision {
     /// Nothing.
-    Rest,
+    Idle,
     /// Sync everything.
     Sync,
     /// Apply what differs, with no hooks and no history, and then prune: this commit has been
@@ -49,8 +49,8 @@ pub enum Decision {
 /// closed, if they are.
 pub fn decide(
     policy: Automated,
-    goal: &Goal,
-    found: Findings,
+    goal: &SyncGoal,
+    found: ComparisonFindings,
     status: &Status,
     window: Option<&Problem>,
 ) -> Decision {
@@ -60,7 +60,7 @@ pub fn decide(
     } else {
         decide_for_new_goal(policy, goal, found, failure, status)
     };
-    if wanted == Decision::Rest {
+    if wanted == Decision::Idle {
         return wanted;
     }
     if let Some(hold) = &status.hold
@@ -83,8 +83,8 @@ pub fn decide(
 /// The work to do if the last sync, which ended with `failure`, did not try to reach `goal`.
 fn decide_for_new_goal(
     policy: Automated,
-    goal: &Goal,
-    found: Findings,
+    goal: &SyncGoal,
+    found: ComparisonFindings,
     failure: Option<Cause>,
     status: &Status,
 ) -> Decision {
@@ -106,14 +106,14 @@ fn decide_for_new_goal(
     if has_changes || has_drift_at_new_revision {
         Decision::Sync
     } else {
-        Decision::Rest
+        Decision::Idle
     }
 }
 
 /// The work to do if the last sync, which ended with `failure`, already tried to reach the goal.
 fn decide_for_attempted_goal(
     policy: Automated,
-    found: Findings,
+    found: ComparisonFindings,
     failure: Option<Cause>,
 ) -> Decision {
     let needs_reapply = would_prune(policy, found) || (found.unapplied && policy.self_heal);
@@ -122,11 +122,11 @@ fn decide_for_attempted_goal(
         Some(Cause::Unavailable) if found.recovered => Decision::Sync,
         Some(Cause::Overtaken) => Decision::Sync,
         None if needs_reapply && !found.refused => Decision::Reapply,
-        _ => Decision::Rest,
+        _ => Decision::Idle,
     }
 }
 
-fn would_prune(policy: Automated, found: Findings) -> bool {
+fn would_prune(policy: Automated, found: ComparisonFindings) -> bool {
     policy.prune && found.prunable > 0
 }
 
@@ -146,7 +146,7 @@ pub fn has_new_hooks(declared: &SyncedHooks, declaration: &Declaration, status: 
 
 /// Whether automated sync prunes nothing, because that would empty the Application without the
 /// `allowEmpty` opt-in.
-pub fn must_keep_everything(settings: &Settings, declaration: &Declaration) -> bool {
+pub fn must_keep_everything(settings: &AppSettings, declaration: &Declaration) -> bool {
     let automated = settings.spec.sync_policy.automated;
     let allows_empty = automated.is_some_and(|automated| automated.allow_empty);
     declaration.resources().next().is_none() && !allows_empty
@@ -161,9 +161,9 @@ pub fn would_empty(count: usize) -> Problem {
     Problem::new(code::WOULD_EMPTY_APPLICATION, message)
 }
 
-impl Rendered {
+impl RenderedCount {
     /// The record once `goal` has declared this many `objects`.
-    pub fn after(before: Option<&Self>, goal: &Goal, objects: usize) -> Self {
+    pub fn after(before: Option<&Self>, goal: &SyncGoal, objects: usize) -> Self {
         let most = match before {
             Some(before) if before.goal == *goal => before.objects.max(objects),
             _ => objects,
@@ -175,7 +175,7 @@ impl Rendered {
     }
 
     /// Why automated sync prunes nothing, if `goal` now declares fewer objects than it did before.
-    pub fn shortfall(&self, goal: &Goal, objects: usize) -> Option<String> {
+    pub fn shortfall(&self, goal: &SyncGoal, objects: usize) -> Option<String> {
         if self.goal != *goal || objects >= self.objects {
             return None;
         }
@@ -189,7 +189,7 @@ impl Rendered {
 
 /// The goal that the last sync tried, and why it failed. A dry run replaces that sync in the
 /// status, and must not restart what a person has stopped.
-fn last_attempt(status: &Status) -> (Option<&Goal>, Option<Cause>) {
+fn last_attempt(status: &Status) -> (Option<&SyncGoal>, Option<Cause>) {
     match (&status.operation_state, status.incomplete_sync()) {
         (Some(last), Some(incomplete)) if last.operation.sync.dry_run => {
             (incomplete.goal.as_ref(), Some(incomplete.failure.cause))

@@ -11,10 +11,10 @@ const ALL: Automated = Automated {
     allow_empty: false,
 };
 
-fn goal() -> Goal {
-    Goal {
+fn goal() -> SyncGoal {
+    SyncGoal {
         sources: "new".into(),
-        ..Goal::default()
+        ..SyncGoal::default()
     }
 }
 
@@ -30,7 +30,7 @@ fn after(goal: &str, cause: Option<&str>) -> Value {
     json!({"operationState": state})
 }
 
-fn decided(policy: Automated, found: Findings, status: Value) -> Decision {
+fn decided(policy: Automated, found: ComparisonFindings, status: Value) -> Decision {
     decide(
         policy,
         &goal(),
@@ -42,17 +42,17 @@ fn decided(policy: Automated, found: Findings, status: Value) -> Decision {
 
 #[test]
 fn a_commit_is_tried_once_unless_what_stopped_it_is_resolved() {
-    let none = Findings::default();
-    let changed = Findings {
+    let none = ComparisonFindings::default();
+    let changed = ComparisonFindings {
         unapplied: true,
         ..none
     };
     for (found, status, expected) in [
-        (none, json!({}), Rest),
+        (none, json!({}), Idle),
         (changed, json!({}), Sync),
-        (none, after("old", None), Rest),
+        (none, after("old", None), Idle),
         (
-            Findings {
+            ComparisonFindings {
                 new_hooks: true,
                 ..none
             },
@@ -60,36 +60,36 @@ fn a_commit_is_tried_once_unless_what_stopped_it_is_resolved() {
             Sync,
         ),
         (
-            Findings {
+            ComparisonFindings {
                 new_hooks: true,
                 ..none
             },
             after("new", Some("Rejected")),
-            Rest,
+            Idle,
         ),
         (
-            Findings {
+            ComparisonFindings {
                 drifted: true,
                 ..none
             },
             after("old", None),
-            Rest,
+            Idle,
         ),
         (none, after("old", Some("Rejected")), Sync),
-        (changed, after("new", Some("Rejected")), Rest),
-        (changed, after("new", Some("Terminated")), Rest),
+        (changed, after("new", Some("Rejected")), Idle),
+        (changed, after("new", Some("Terminated")), Idle),
         (changed, after("new", Some("Refused")), Sync),
         (
-            Findings {
+            ComparisonFindings {
                 refused: true,
                 ..changed
             },
             after("new", Some("Refused")),
-            Rest,
+            Idle,
         ),
-        (changed, after("new", Some("Unavailable")), Rest),
+        (changed, after("new", Some("Unavailable")), Idle),
         (
-            Findings {
+            ComparisonFindings {
                 recovered: true,
                 ..changed
             },
@@ -98,12 +98,12 @@ fn a_commit_is_tried_once_unless_what_stopped_it_is_resolved() {
         ),
         (changed, after("new", None), Reapply),
         (
-            Findings {
+            ComparisonFindings {
                 refused: true,
                 ..changed
             },
             after("new", None),
-            Rest,
+            Idle,
         ),
     ] {
         assert_eq!(
@@ -118,16 +118,16 @@ fn a_commit_is_tried_once_unless_what_stopped_it_is_resolved() {
 fn a_dry_run_does_not_start_a_stopped_sync_again() {
     let mut status = after("new", None);
     status["operationState"]["operation"] = json!({"sync": {"dryRun": true}});
-    let changed = Findings {
+    let changed = ComparisonFindings {
         unapplied: true,
-        ..Findings::default()
+        ..ComparisonFindings::default()
     };
     assert_eq!(decided(ALL, changed, status.clone()), Sync);
     let failure = json!({"cause": "Terminated", "message": ""});
     status["incompleteSyncs"] = json!([
         {"finishedAt": "2026-01-01T00:00:00Z", "goal": {"sources": "new"}, "failure": failure},
     ]);
-    assert_eq!(decided(ALL, changed, status), Rest);
+    assert_eq!(decided(ALL, changed, status), Idle);
 }
 
 #[test]
@@ -150,9 +150,9 @@ fn only_what_argo_cd_has_already_deployed_is_adopted_without_hooks() {
         assert_eq!(
             decided(
                 ALL,
-                Findings {
+                ComparisonFindings {
                     unapplied: true,
-                    ..Findings::default()
+                    ..ComparisonFindings::default()
                 },
                 status
             ),
@@ -170,12 +170,12 @@ fn only_allow_empty_lets_automated_sync_empty_an_application() {
             "destination": {"name": "in-cluster"},
             "syncPolicy": {"automated": {"prune": true, "allowEmpty": allow_empty}},
         });
-        let settings = Settings::of(&Application::new(Object(json!({"spec": spec})))).unwrap();
+        let settings = AppSettings::of(&Application::new(Object(json!({"spec": spec})))).unwrap();
         let must_keep = must_keep_everything(&settings, &Declaration::default());
-        let found = Findings {
+        let found = ComparisonFindings {
             prunable: 2,
             must_keep,
-            ..Findings::default()
+            ..ComparisonFindings::default()
         };
         let decision = decided(Automated { allow_empty, ..ALL }, found, json!({}));
         assert!(
@@ -191,17 +191,17 @@ fn only_allow_empty_lets_automated_sync_empty_an_application() {
 
 #[test]
 fn pruning_needs_consent_and_pruning_everything_needs_more() {
-    let prune_candidates = Findings {
+    let prune_candidates = ComparisonFindings {
         prunable: 2,
-        ..Findings::default()
+        ..ComparisonFindings::default()
     };
-    let empty = Findings {
+    let empty = ComparisonFindings {
         must_keep: true,
         ..prune_candidates
     };
     assert_eq!(
         decided(Automated::default(), prune_candidates, json!({})),
-        Rest
+        Idle
     );
     assert_eq!(decided(ALL, prune_candidates, json!({})), Sync);
     assert!(matches!(decided(ALL, empty, json!({
@@ -210,15 +210,15 @@ fn pruning_needs_consent_and_pruning_everything_needs_more() {
 
 #[test]
 fn fewer_objects_block_pruning_only_for_the_same_goal() {
-    let three = Rendered::after(None, &goal(), 3);
-    let other = Goal::default();
+    let three = RenderedCount::after(None, &goal(), 3);
+    let other = SyncGoal::default();
     for (goal, objects, falls_short) in [
         (goal(), 2, true),
         (goal(), 3, false),
         (goal(), 4, false),
         (other, 2, false),
     ] {
-        let record = Rendered::after(Some(&three), &goal, objects);
+        let record = RenderedCount::after(Some(&three), &goal, objects);
         assert_eq!(
             record.shortfall(&goal, objects).is_some(),
             falls_short,
@@ -229,9 +229,9 @@ fn fewer_objects_block_pruning_only_for_the_same_goal() {
 
 #[test]
 fn a_rollback_and_a_closed_window_hold_the_work_back() {
-    let changed = Findings {
+    let changed = ComparisonFindings {
         unapplied: true,
-        ..Findings::default()
+        ..ComparisonFindings::default()
     };
     assert!(matches!(
         decided(ALL, changed, json!({"hold": {"goal": {"sources": "new"}}})),
@@ -244,7 +244,7 @@ fn a_rollback_and_a_closed_window_hold_the_work_back() {
     let closed = Problem::new(code::SYNC_WINDOW_CLOSED, "closed");
     let held = |found| decide(ALL, &goal(), found, &Status::default(), Some(&closed));
     assert!(matches!(
-        (held(changed), held(Findings::default())),
-        (WindowClosed(_), Rest)
+        (held(changed), held(ComparisonFindings::default())),
+        (WindowClosed(_), Idle)
     ));
 }

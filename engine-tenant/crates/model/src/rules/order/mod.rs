@@ -7,10 +7,10 @@ use std::collections::BTreeMap;
 
 use tandem_manifest::ObjectId;
 
-use super::{admit::Declared, directives::Role};
+use super::{admit::Declared, directives::SyncRole};
 use crate::application::{
     operation::SyncRequest,
-    status::{Position, Stage, SyncPhase},
+    status::{Position, SyncPhase, SyncStage},
 };
 
 /// Argo CD's order within a wave. Other kinds come last.
@@ -92,7 +92,7 @@ pub type Steps = BTreeMap<Position, Step>;
 
 /// An object that an operation is to delete.
 #[derive(Clone, Debug)]
-pub struct Removal {
+pub struct PlannedDeletion {
     /// The object.
     pub id: ObjectId,
     /// Its wave. The highest is deleted first.
@@ -109,7 +109,7 @@ struct Task {
 }
 
 /// The steps of a sync.
-pub fn sync(declared: &[Declared], removals: &[Removal], request: &SyncRequest) -> Steps {
+pub fn sync(declared: &[Declared], removals: &[PlannedDeletion], request: &SyncRequest) -> Steps {
     let mut tasks = Vec::new();
     if request.runs_hooks() {
         tasks = hook_tasks(
@@ -118,8 +118,8 @@ pub fn sync(declared: &[Declared], removals: &[Removal], request: &SyncRequest) 
         );
     }
     for (index, item) in declared.iter().enumerate() {
-        if item.directives.role == Role::Resource && request.selects(&item.target.id) {
-            let position = Position::at(Stage::Sync, item.directives.wave);
+        if item.directives.role == SyncRole::Resource && request.selects(&item.target.id) {
+            let position = Position::at(SyncStage::Sync, item.directives.wave);
             tasks.push(Task { position, index });
         }
     }
@@ -128,11 +128,11 @@ pub fn sync(declared: &[Declared], removals: &[Removal], request: &SyncRequest) 
     let selected = removals
         .iter()
         .filter(|removal| request.selects(&removal.id));
-    let stage = |removal: &Removal| {
+    let stage = |removal: &PlannedDeletion| {
         if removal.last {
-            Stage::PruneLast
+            SyncStage::PruneLast
         } else {
-            Stage::Prune
+            SyncStage::Prune
         }
     };
     steps.extend(delete_steps(selected, stage));
@@ -144,15 +144,17 @@ pub fn sync(declared: &[Declared], removals: &[Removal], request: &SyncRequest) 
 /// it waits for. Its health is awaited only before `PruneLast` deletions and PostSync hooks. A
 /// deletion in the last step is not awaited either.
 fn skip_final_waits(declared: &[Declared], steps: &mut Steps) {
-    let has_later_stage = steps.keys().any(|position| position.stage > Stage::Settle);
+    let has_later_stage = steps
+        .keys()
+        .any(|position| position.stage > SyncStage::Settle);
     let last_wave = steps
         .iter_mut()
-        .rfind(|(position, _)| position.stage == Stage::Sync);
+        .rfind(|(position, _)| position.stage == SyncStage::Sync);
     if let Some((_, Step::Apply { items, wait })) = last_wave {
         *wait = items.iter().any(|index| declared[*index].is_hook());
         if has_later_stage && !*wait {
             let items = items.clone();
-            steps.insert(Position::at(Stage::Settle, 0), Step::Settle(items));
+            steps.insert(Position::at(SyncStage::Settle, 0), Step::Settle(items));
         }
     }
     if let Some(Step::Delete { wait, .. }) = steps.values_mut().next_back() {
@@ -169,22 +171,22 @@ pub fn after_failure(declared: &[Declared], request: &SyncRequest) -> Steps {
 }
 
 /// The steps of an Application's deletion.
-pub fn deletion(declared: &[Declared], removals: &[Removal]) -> Steps {
+pub fn deletion(declared: &[Declared], removals: &[PlannedDeletion]) -> Steps {
     let hooks = hook_tasks(declared, &[SyncPhase::PreDelete, SyncPhase::PostDelete]);
     let mut steps = apply_steps(declared, hooks);
-    steps.extend(delete_steps(removals.iter(), |_| Stage::Delete));
+    steps.extend(delete_steps(removals.iter(), |_| SyncStage::Delete));
     steps
 }
 
 fn hook_tasks(declared: &[Declared], wanted: &[SyncPhase]) -> Vec<Task> {
     let mut tasks = Vec::new();
     for (index, item) in declared.iter().enumerate() {
-        let Role::Hook(phases, _) = &item.directives.role else {
+        let SyncRole::Hook(phases, _) = &item.directives.role else {
             continue;
         };
         for phase in phases {
             if wanted.contains(phase) {
-                let position = Position::at(Stage::from(*phase), item.directives.wave);
+                let position = Position::at(SyncStage::from(*phase), item.directives.wave);
                 tasks.push(Task { position, index });
             }
         }
@@ -239,8 +241,8 @@ fn apply_steps(declared: &[Declared], mut tasks: Vec<Task>) -> Steps {
 }
 
 fn delete_steps<'a>(
-    removals: impl Iterator<Item = &'a Removal>,
-    stage: impl Fn(&Removal) -> Stage,
+    removals: impl Iterator<Item = &'a PlannedDeletion>,
+    stage: impl Fn(&PlannedDeletion) -> SyncStage,
 ) -> Steps {
     let mut waves = BTreeMap::<Position, Vec<ObjectId>>::new();
     for removal in removals {

@@ -3,7 +3,7 @@ use tandem_manifest::{Manifest, Object, Origin, Owner};
 use tandem_sync::{Error, Target};
 
 use super::*;
-use crate::rules::{directives::Directives, options::Options};
+use crate::rules::{directives::Directives, options::SyncOptions};
 
 fn item(kind: &str, name: &str, wave: i32, hook: &str) -> Declared {
     let annotations =
@@ -19,7 +19,7 @@ fn item(kind: &str, name: &str, wave: i32, hook: &str) -> Declared {
         "metadata": {"name": name, "namespace": namespace, "annotations": annotations},
         "spec": {"group": "example.com", "names": {"kind": "Widget"}},
     }));
-    let directives = Directives::of(&object, Options::default()).unwrap();
+    let directives = Directives::of(&object, SyncOptions::default()).unwrap();
     let manifest = Manifest {
         object,
         origin: Origin::default(),
@@ -38,8 +38,8 @@ fn item(kind: &str, name: &str, wave: i32, hook: &str) -> Declared {
     }
 }
 
-fn removal(name: &str, wave: i32, last: bool) -> Removal {
-    Removal {
+fn removal(name: &str, wave: i32, last: bool) -> PlannedDeletion {
+    PlannedDeletion {
         id: ObjectId::new("", "ConfigMap", "shop", name),
         wave,
         last,
@@ -63,7 +63,7 @@ fn show(declared: &[Declared], steps: &Steps) -> String {
     steps.collect::<Vec<_>>().join(" | ")
 }
 
-fn synced(declared: &[Declared], removals: &[Removal], request: Value) -> String {
+fn synced(declared: &[Declared], removals: &[PlannedDeletion], request: Value) -> String {
     show(
         declared,
         &sync(

@@ -8,7 +8,7 @@ use similar::TextDiff;
 use tandem_manifest::{Object, ObjectId, Owner, Problem, mask, yaml};
 use tenant_model::{
     application::status::{Commit, Detail},
-    rules::plan::Action,
+    rules::plan::PlannedAction,
 };
 
 const DIFF_TIMEOUT: Duration = Duration::from_secs(1);
@@ -51,7 +51,7 @@ pub struct Difference {
     pub hook: bool,
     /// What the sync does to it.
     #[serde(default)]
-    pub action: Action,
+    pub action: PlannedAction,
     /// When, such as `PreSync` or `Wave 1`; empty if the sync leaves it.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub step: String,
@@ -69,7 +69,7 @@ pub struct Difference {
 impl Difference {
     pub(super) fn new(
         id: &ObjectId,
-        action: Action,
+        action: PlannedAction,
         mut target: Option<Object>,
         mut live: Option<Object>,
         mut predicted: Option<Object>,
@@ -91,7 +91,7 @@ impl Difference {
             live_state,
             predicted_live_state: to_json(predicted),
             modified,
-            hook: action == Action::Run,
+            hook: action == PlannedAction::Run,
             action,
             step: String::new(),
             kept: None,
@@ -110,7 +110,7 @@ impl Difference {
         Self {
             error: Some(problem.to_string()),
             error_details: vec![Detail::of(problem, owner)],
-            ..Self::new(id, Action::None, target, None, None)
+            ..Self::new(id, PlannedAction::None, target, None, None)
         }
     }
 

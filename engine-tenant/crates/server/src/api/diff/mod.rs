@@ -16,21 +16,21 @@ use tandem_sync::{
 use tenant_model::{
     application::{
         operation::SyncRequest,
-        shown,
-        status::{Position, Stage, SyncPhase, SyncedHooks},
+        reviewed,
+        status::{Position, SyncPhase, SyncStage, SyncedHooks},
     },
     rules::{
         self,
         admit::{self, Declared},
         automation,
-        directives::Role,
+        directives::SyncRole,
         order::Step,
-        plan::{Action, Plan},
-        prune::Rules,
-        settings::manner,
+        plan::{PlannedAction, SyncPlan},
+        prune::AppPruneRules,
+        settings::apply_options,
     },
 };
-use tenant_state::{BATCH, desired::Desired, namespace, scope::Scope, undeclared};
+use tenant_state::{BATCH, desired::Desired, namespace, scope::AppScope, undeclared};
 
 pub use self::difference::{Diff, Difference};
 use super::{Result, Session, apps::App, filter::ObjectFilter};
@@ -53,7 +53,7 @@ impl<'a> Task<'a> {
 
 /// The plan's tasks in their order, each with the name of its step.
 fn tasks<'a>(
-    plan: &Plan<'a>,
+    plan: &SyncPlan<'a>,
     declared: &'a [Declared],
     candidates: &'a [PruneCandidate],
 ) -> Vec<(Task<'a>, String)> {
@@ -85,8 +85,8 @@ fn tasks<'a>(
 
 fn step_name(position: Position) -> String {
     match position.stage {
-        Stage::Sync => format!("Wave {}", position.wave),
-        Stage::Prune | Stage::PruneLast => "Prune".into(),
+        SyncStage::Sync => format!("Wave {}", position.wave),
+        SyncStage::Prune | SyncStage::PruneLast => "Prune".into(),
         stage => SyncPhase::from(stage).to_string(),
     }
 }
@@ -107,7 +107,7 @@ impl Session {
             prune: true,
             ..SyncRequest::default()
         };
-        let plan = Plan::new(
+        let plan = SyncPlan::new(
             &declaration.items,
             &candidates,
             &request,
@@ -131,7 +131,7 @@ impl Session {
         let mut differences: Vec<_> = stream::iter(differences).buffered(BATCH).collect().await;
         differences.insert(0, comparison.namespace(filter).await);
         let shown = if revision.is_empty() {
-            shown::id(app)
+            reviewed::id(app)
         } else {
             None
         };
@@ -148,21 +148,21 @@ impl Session {
 /// workers know what another Application is about to adopt, so such an object is shown as pruned.
 async fn plan_undeclared(
     applier: &Applier,
-    scope: &Scope,
+    scope: &AppScope,
     desired: &Desired,
 ) -> Vec<PruneCandidate> {
     undeclared::record_removals(applier, desired);
     let ids: Vec<_> = undeclared::undeclared(applier, desired)
         .into_iter()
         .map(|entry| entry.id)
-        .filter(|id| scope.bounds().permits(id).is_ok())
+        .filter(|id| scope.admission().permits(id).is_ok())
         .collect();
-    let rules = Rules {
+    let rules = AppPruneRules {
         owner: applier.owner(),
-        bounds: scope.bounds(),
+        bounds: scope.admission(),
         options: scope.settings.options,
         declaration: Some(&desired.declaration),
-        unread: &desired.unread,
+        unread: &desired.unavailable_groups,
         is_confirmed: false,
         others: &|_| BTreeMap::new(),
     };
@@ -174,7 +174,7 @@ async fn plan_undeclared(
 /// Turns each task into a [`Difference`].
 struct Comparison<'a> {
     applier: &'a Applier,
-    scope: &'a Scope,
+    scope: &'a AppScope,
     desired: &'a Desired,
     has_new_hooks: bool,
 }
@@ -201,7 +201,7 @@ impl Comparison<'_> {
         let difference = match Box::pin(namespace::preview(scope)).await.transpose()? {
             Ok(preview) => Difference::new(
                 &id,
-                Action::of_preview(&preview),
+                PlannedAction::of_preview(&preview),
                 None,
                 preview.live,
                 Some(preview.predicted),
@@ -228,10 +228,10 @@ impl Comparison<'_> {
     async fn declared(&self, item: &Declared) -> Difference {
         let target = &item.target;
         let manifest = Some(item.target.object());
-        if let Err(problem) = admit::target(target, self.scope.bounds()) {
+        if let Err(problem) = admit::target(target, self.scope.admission()) {
             return Difference::failed(&target.id, manifest, &problem, None);
         }
-        let mut forgeries = self.desired.declaration.forgeries.iter();
+        let mut forgeries = self.desired.declaration.forged_markers.iter();
         if let Some(problem) =
             forgeries.find(|problem| problem.object.as_deref() == Some(&target.id))
         {
@@ -247,15 +247,15 @@ impl Comparison<'_> {
             } else {
                 None
             };
-            return Difference::new(&id, Action::Run, manifest, None, predicted);
+            return Difference::new(&id, PlannedAction::Run, manifest, None, predicted);
         }
-        let options = manner(target, item.directives.options, &"".into());
+        let options = apply_options(target, item.directives.options, &"".into());
         match Box::pin(self.applier.preview(target, &options)).await {
             Ok(preview) if preview.live.is_none() && self.applier.has_run(target) => {
-                Difference::new(&target.id, Action::None, manifest, None, None)
+                Difference::new(&target.id, PlannedAction::None, manifest, None, None)
             }
             Ok(preview) => {
-                let action = Action::of_preview(&preview);
+                let action = PlannedAction::of_preview(&preview);
                 Difference::new(
                     &target.id,
                     action,
@@ -265,9 +265,13 @@ impl Comparison<'_> {
                 )
             }
             // Its CRD may be in the same sync.
-            Err(tandem_sync::Error::UnknownKind { .. }) if item.kind.is_ok() => {
-                Difference::new(&target.id, Action::Create, manifest.clone(), None, manifest)
-            }
+            Err(tandem_sync::Error::UnknownKind { .. }) if item.kind.is_ok() => Difference::new(
+                &target.id,
+                PlannedAction::Create,
+                manifest.clone(),
+                None,
+                manifest,
+            ),
             Err(error) => {
                 let owner = match &error {
                     tandem_sync::Error::Owned(owner) => Some(owner),
@@ -284,8 +288,8 @@ impl Comparison<'_> {
         if let Some(error) = &candidate.error {
             return Some(Difference::failed(id, None, &error.problem(), None));
         }
-        let is_hook =
-            rules::prune::directives(candidate, self.scope.settings.options).role != Role::Resource;
+        let is_hook = rules::prune::directives(candidate, self.scope.settings.options).role
+            != SyncRole::Resource;
         if is_hook || candidate.verdict == Verdict::Retain(Reason::NotOurs) {
             return None;
         }
@@ -298,8 +302,8 @@ impl Comparison<'_> {
             Ok(live) => declarable(&live?),
             Err(error) => return Some(Difference::failed(id, None, &error.problem(), None)),
         };
-        let action = Action::of_verdict(&candidate.verdict);
-        let predicted = (action == Action::Keep).then(|| live.clone());
+        let action = PlannedAction::of_verdict(&candidate.verdict);
+        let predicted = (action == PlannedAction::Keep).then(|| live.clone());
         let kept = candidate.verdict.reason().map(ToString::to_string);
         Some(Difference {
             kept,

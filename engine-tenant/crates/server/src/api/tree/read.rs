@@ -13,7 +13,7 @@ use tenant_model::{
     application::{AppKey, status::Status},
     metadata::Metadata,
 };
-use tenant_state::scope::Scope;
+use tenant_state::scope::AppScope;
 
 use super::{Node, Tree, with_ancestors};
 use crate::api::{
@@ -87,7 +87,7 @@ struct Batch {
 }
 
 /// The objects and hooks that a status names, without those that the project does not permit.
-fn batches(status: &Status, scope: Option<&Scope>) -> Vec<Batch> {
+fn batches(status: &Status, scope: Option<&AppScope>) -> Vec<Batch> {
     let mut versions = BTreeMap::new();
     if let Some(state) = &status.operation_state {
         for result in &state.sync_result.resources {
@@ -101,7 +101,7 @@ fn batches(status: &Status, scope: Option<&Scope>) -> Vec<Batch> {
     }
     let mut batches = BTreeMap::new();
     for (id, version) in versions {
-        if scope.is_some_and(|scope| scope.bounds().permits(id).is_err()) {
+        if scope.is_some_and(|scope| scope.admission().permits(id).is_err()) {
             continue;
         }
         let key = (id.group_kind(), &id.namespace, version);
@@ -166,7 +166,7 @@ fn dependant_lists(nodes: &[Node]) -> BTreeSet<(DependantKind, String)> {
 }
 
 /// Whether the platform's settings exclude an object's kind.
-fn is_excluded(scope: Option<&Scope>, id: &ObjectId) -> bool {
+fn is_excluded(scope: Option<&AppScope>, id: &ObjectId) -> bool {
     scope.is_some_and(|scope| {
         let exclusions = &scope.project.configuration().exclusions;
         exclusions.permit(&scope.server, id).is_err()
@@ -203,7 +203,7 @@ impl Session {
         Ok(tree)
     }
 
-    async fn add_dependants(&self, tree: &mut Tree, scope: Option<&Scope>) {
+    async fn add_dependants(&self, tree: &mut Tree, scope: Option<&AppScope>) {
         let Tree {
             nodes,
             warnings,

@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 use tandem_manifest::{Object, Problem, code, yaml};
 use tandem_sync::watch::WatchQuery;
 use tenant_model::{configuration::CONFIG_MAP, entries::entries_of, rbac};
-use tenant_state::setting;
+use tenant_state::watched_config;
 use url::Url;
 
 use super::token::derive;
@@ -165,9 +165,9 @@ impl Config {
         let referable_secrets =
             WatchQuery::new("v1", "Secret", namespace).labelled("app.kubernetes.io/part-of=argocd");
         [
-            setting::config_map(namespace, CONFIG_MAP),
-            setting::config_map(namespace, rbac::CONFIG_MAP),
-            setting::secret(namespace, SECRET),
+            watched_config::config_map(namespace, CONFIG_MAP),
+            watched_config::config_map(namespace, rbac::CONFIG_MAP),
+            watched_config::secret(namespace, SECRET),
             referable_secrets,
         ]
     }

@@ -16,7 +16,7 @@ use tenant_model::{
     repo_url::RepoUrl,
 };
 
-use crate::setting;
+use crate::watched_config;
 
 const TYPE_LABEL: &str = "argocd.argoproj.io/secret-type";
 const REPOSITORY: &str = "repository";
@@ -74,7 +74,7 @@ impl RepoSecret {
     fn boolean(&self, key: &str) -> Option<bool> {
         match self.get(key) {
             "" => Some(false),
-            text => configuration::switch(&text.to_lowercase()),
+            text => configuration::parse_bool(&text.to_lowercase()),
         }
     }
 
@@ -86,11 +86,11 @@ impl RepoSecret {
     /// address has no scheme.
     fn is_registry_above(&self, url: &RepoUrl) -> bool {
         let is_registry =
-            !self.is_template && !self.url.is_local() && !self.url.normal().contains("://");
+            !self.is_template && !self.url.is_local() && !self.url.normalised().contains("://");
         is_registry
             && url
-                .normal()
-                .strip_prefix(self.url.normal())
+                .normalised()
+                .strip_prefix(self.url.normalised())
                 .is_some_and(|rest| rest.starts_with('/'))
     }
 
@@ -164,7 +164,7 @@ impl Repositories {
         let secrets = WatchQuery::new("v1", "Secret", namespace)
             .labelled(&format!("{TYPE_LABEL} in ({REPOSITORY},{TEMPLATE})"));
         [KNOWN_HOSTS, CERTIFICATES, GPG_KEYS]
-            .map(|name| setting::config_map(namespace, name))
+            .map(|name| watched_config::config_map(namespace, name))
             .into_iter()
             .chain([secrets])
     }
@@ -229,9 +229,9 @@ impl Repositories {
                 .filter(move |secret| secret.is_usable_by(project))
         };
         let own = usable()
-            .filter(|secret| !secret.is_template && secret.url.is(url))
+            .filter(|secret| !secret.is_template && secret.url.is_same_repo(url))
             .max_by_key(|secret| secret.is_scoped());
-        let closeness = |secret: &&RepoSecret| (secret.is_scoped(), secret.url.normal().len());
+        let closeness = |secret: &&RepoSecret| (secret.is_scoped(), secret.url.normalised().len());
         let mut broader = None;
         if own.is_none_or(|own| !own.has_credential()) {
             let templates =
@@ -275,7 +275,7 @@ impl Repositories {
             secrets.get("bearerToken"),
             secrets.get("password"),
         ) {
-            (Some(key), ..) if url.normal().starts_with("ssh://") => {
+            (Some(key), ..) if url.normalised().starts_with("ssh://") => {
                 let is_unchecked = insecure || secrets.is_on("insecureIgnoreHostKey");
                 let host_keys = if is_unchecked {
                     HostKeys::Unchecked
@@ -303,7 +303,7 @@ impl Repositories {
             auth,
             tls,
             proxy: secrets.get("proxy"),
-            ..Remote::new(url.written())
+            ..Remote::new(url.fetch_url())
         })
     }
 

@@ -178,7 +178,7 @@ fn a_registrys_secret_serves_what_is_below_it_for_those_who_may_use_it() {
     ] {
         let access = all
             .access(&url(address), Some(project), &|url| {
-                !url.normal().ends_with("closed")
+                !url.normalised().ends_with("closed")
             })
             .unwrap();
         assert_eq!(
@@ -228,7 +228,7 @@ fn host_keys_and_certificates_go_to_the_remotes_that_need_them() {
         "oci"
     );
     assert_eq!(
-        all.named("stable", Some("shop")).map(RepoUrl::written),
+        all.named("stable", Some("shop")).map(RepoUrl::fetch_url),
         Some("oci://example.com/charts")
     );
     assert_eq!(all.named("stable", Some("hr")), None);

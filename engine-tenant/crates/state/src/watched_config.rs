@@ -13,7 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::warn;
 
 /// The current value. Clones share the watches, which end with the last of them.
-pub struct Setting<T> {
+pub struct WatchedConfig<T> {
     /// `None` until the objects have been listed.
     current: watch::Receiver<Option<Arc<T>>>,
     _task: Option<Arc<AbortOnDropHandle<()>>>,
@@ -23,7 +23,7 @@ pub struct Setting<T> {
 /// used.
 pub type Parse<T> = fn(&[Arc<Object>]) -> (T, Vec<Problem>);
 
-impl<T: Default + Send + Sync + 'static> Setting<T> {
+impl<T: Default + Send + Sync + 'static> WatchedConfig<T> {
     /// A value that never changes.
     pub fn fixed(value: T) -> Self {
         Self {
@@ -34,7 +34,7 @@ impl<T: Default + Send + Sync + 'static> Setting<T> {
 
     /// Watches the objects that the queries match. While a watch fails, its last known objects are
     /// used.
-    pub fn follow(
+    pub fn watch(
         cluster: &Cluster,
         queries: impl IntoIterator<Item = WatchQuery>,
         parse: Parse<T>,
@@ -69,7 +69,7 @@ impl<T: Default + Send + Sync + 'static> Setting<T> {
     }
 }
 
-impl<T> Clone for Setting<T> {
+impl<T> Clone for WatchedConfig<T> {
     fn clone(&self) -> Self {
         Self {
             current: self.current.clone(),

@@ -28,18 +28,18 @@ pub fn revisions(app: &Application) -> Option<Revisions> {
 }
 
 /// A digest of the current rollback hold, which a sync ends.
-pub fn hold(app: &Application) -> Digest {
+pub fn hold_digest(app: &Application) -> Digest {
     let hold = app.status().hold.as_ref();
     Digest::of(&hold.map(|hold| (&hold.at, &hold.since)))
 }
 
 /// A digest of the spec, the compared [`revisions`] and the rollback [`hold`].
 pub fn id(app: &Application) -> Option<String> {
-    Some(Digest::of(&(app.raw_spec(), revisions(app)?, hold(app))).to_string())
+    Some(Digest::of(&(app.raw_spec(), revisions(app)?, hold_digest(app))).to_string())
 }
 
 /// The `operation.info` entry that marks an operation as a sync of what was reviewed.
-pub fn note(app: &Application) -> Info {
+pub fn info_entry(app: &Application) -> Info {
     Info {
         name: INFO_NAME.into(),
         value: Digest::of(app.raw_spec()).to_string(),
@@ -48,13 +48,13 @@ pub fn note(app: &Application) -> Info {
 
 impl Operation {
     /// Whether it names its revisions only because they are the ones that were reviewed.
-    pub fn is_of_what_was_shown(&self) -> bool {
+    pub fn is_reviewed(&self) -> bool {
         self.info.iter().any(|info| info.name == INFO_NAME)
     }
 
     /// Whether the Application's spec has changed since it was reviewed.
-    pub fn was_shown_another_spec(&self, app: &Application) -> bool {
-        self.is_of_what_was_shown() && !self.info.contains(&note(app))
+    pub fn is_spec_changed_since_review(&self, app: &Application) -> bool {
+        self.is_reviewed() && !self.info.contains(&info_entry(app))
     }
 }
 
@@ -106,12 +106,12 @@ mod tests {
     #[test]
     fn an_operation_detects_that_the_spec_has_changed_since_it_was_reviewed() {
         let operation = Operation {
-            info: vec![note(&app(json!({})))],
+            info: vec![info_entry(&app(json!({})))],
             ..Operation::default()
         };
         let changed = app(json!({"spec": {"project": "b"}}));
-        assert!(!operation.was_shown_another_spec(&app(json!({}))));
-        assert!(operation.was_shown_another_spec(&changed));
-        assert!(!Operation::default().was_shown_another_spec(&changed));
+        assert!(!operation.is_spec_changed_since_review(&app(json!({}))));
+        assert!(operation.is_spec_changed_since_review(&changed));
+        assert!(!Operation::default().is_spec_changed_since_review(&changed));
     }
 }
