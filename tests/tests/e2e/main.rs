@@ -8,6 +8,7 @@ mod faults;
 mod fleet;
 mod git;
 mod guides;
+mod layout;
 mod migration;
 mod platform;
 mod render;
