@@ -37,15 +37,15 @@ spec:
             description: A request to sync. The engine reports on it in `status.operationState` and removes it when it has ended.
             properties:
               info:
-                description: Notes for the operation's readers.
+                description: Free-form information about the operation.
                 items:
-                  description: A named note.
+                  description: A name and a value, for information only.
                   properties:
                     name:
-                      description: What the note is about.
+                      description: The name.
                       type: string
                     value:
-                      description: The note.
+                      description: The value.
                       type: string
                   required:
                   - name
@@ -54,10 +54,10 @@ spec:
                   x-kubernetes-preserve-unknown-fields: true
                 type: array
               initiatedBy:
-                description: Who asked.
+                description: Who requested the operation.
                 properties:
                   automated:
-                    description: Whether a controller asked. Sync windows treat it as automated.
+                    description: Whether a controller requested it. Sync windows treat it as automated.
                     type: boolean
                   username:
                     description: The user's name.
@@ -65,10 +65,10 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               retry:
-                description: How to retry after a failure; never by default.
+                description: How to retry after a failure. By default it is not retried.
                 properties:
                   backoff:
-                    description: The waits between them.
+                    description: The backoff between retries.
                     properties:
                       duration:
                         description: Seconds, or a duration such as `1m30s`; `5s` by default.
@@ -97,7 +97,7 @@ spec:
                     description: Written by Argo CD on its own operations. It has no effect.
                     type: integer
                   dryRun:
-                    description: Have the API server check each write, and make none.
+                    description: Validate each write with a server-side dry run, and change nothing.
                     type: boolean
                   manifests:
                     description: "Not supported: manifests come from sources that the project permits. An operation that sets it fails."
@@ -131,7 +131,7 @@ spec:
                       x-kubernetes-preserve-unknown-fields: true
                     type: array
                   revision:
-                    description: The revision of the one source.
+                    description: The revision of a single source.
                     type: string
                   revisions:
                     description: One revision for each of several sources.
@@ -139,7 +139,7 @@ spec:
                       type: string
                     type: array
                   source:
-                    description: "The one source: a repository, a revision, and a path or chart."
+                    description: "A single source: a repository, a revision, and a path or chart."
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   sources:
@@ -149,7 +149,7 @@ spec:
                       x-kubernetes-preserve-unknown-fields: true
                     type: array
                   syncOptions:
-                    description: Options that outrank the spec's.
+                    description: Sync options that override those in the spec.
                     items:
                       type: string
                     type: array
@@ -188,7 +188,7 @@ spec:
                     description: The cluster's name; `in-cluster` for the engine's own.
                     type: string
                   namespace:
-                    description: The namespace of objects that name none.
+                    description: The default namespace for objects that do not set one.
                     type: string
                   server:
                     description: The cluster's address; `https://kubernetes.default.svc` for the engine's own.
@@ -204,12 +204,12 @@ spec:
                       description: The objects' API group, as a glob; empty for the core group.
                       type: string
                     jqPathExpressions:
-                      description: Fields, such as `.spec.containers[] | select(.name == "proxy")`.
+                      description: jq path expressions, such as `.spec.containers[] | select(.name == "proxy")`.
                       items:
                         type: string
                       type: array
                     jsonPointers:
-                      description: Fields, such as `/spec/replicas`.
+                      description: JSON pointers, such as `/spec/replicas`.
                       items:
                         type: string
                       type: array
@@ -217,7 +217,7 @@ spec:
                       description: Their kind, as a glob.
                       type: string
                     managedFieldsManagers:
-                      description: Whatever these field managers wrote.
+                      description: Field managers whose fields are ignored.
                       items:
                         type: string
                       type: array
@@ -233,15 +233,15 @@ spec:
                   x-kubernetes-preserve-unknown-fields: true
                 type: array
               info:
-                description: Notes for the Application's readers.
+                description: Free-form information about the Application.
                 items:
-                  description: A named note.
+                  description: A name and a value, for information only.
                   properties:
                     name:
-                      description: What the note is about.
+                      description: The name.
                       type: string
                     value:
-                      description: The note.
+                      description: The value.
                       type: string
                   required:
                   - name
@@ -257,7 +257,7 @@ spec:
                 minimum: 0.0
                 type: integer
               source:
-                description: "The one source: a repository, a revision, and a path or chart."
+                description: "A single source: a repository, a revision, and a path or chart."
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               sourceHydrator:
@@ -274,7 +274,7 @@ spec:
                 description: When and how to sync.
                 properties:
                   automated:
-                    description: Sync without being asked.
+                    description: Sync automatically.
                     properties:
                       allowEmpty:
                         description: Prune even when nothing is declared.
@@ -309,7 +309,7 @@ spec:
                     description: How to retry an automated sync that failed; five times by default.
                     properties:
                       backoff:
-                        description: The waits between them.
+                        description: The backoff between retries.
                         properties:
                           duration:
                             description: Seconds, or a duration such as `1m30s`; `5s` by default.
@@ -344,7 +344,7 @@ spec:
             type: object
             x-kubernetes-preserve-unknown-fields: true
           status:
-            description: What the engine last found and did.
+            description: The observed state and the result of the last operation.
             type: object
             x-kubernetes-preserve-unknown-fields: true
         required:
@@ -377,7 +377,7 @@ spec:
             description: What a group of Applications may read, where and what they may write, and when.
             properties:
               clusterResourceBlacklist:
-                description: Cluster-scoped kinds that are refused. A kind named outright is refused whatever its scope.
+                description: Cluster-scoped kinds that are refused. A kind that is named without a wildcard is refused whatever its scope.
                 items:
                   description: Globs for a kind, and optionally for its objects' names.
                   properties:
@@ -414,9 +414,9 @@ spec:
                 description: Free text.
                 type: string
               destinationServiceAccounts:
-                description: The ServiceAccount to act as in each destination. The first match counts.
+                description: The ServiceAccount to impersonate in each destination. The first matching entry is used.
                 items:
-                  description: The account for some destinations.
+                  description: The ServiceAccount to impersonate in the matching destinations.
                   properties:
                     defaultServiceAccount:
                       description: "`namespace:name`, or a name in the destination namespace."
@@ -448,7 +448,7 @@ spec:
                   x-kubernetes-preserve-unknown-fields: true
                 type: array
               namespaceResourceBlacklist:
-                description: Namespaced kinds that are refused. A kind named outright is refused whatever its scope.
+                description: Namespaced kinds that are refused. A kind that is named without a wildcard is refused whatever its scope.
                 items:
                   description: Globs for a kind, and optionally for its objects' names.
                   properties:
@@ -510,15 +510,15 @@ spec:
                 description: Allow only the clusters whose Secrets name this project.
                 type: boolean
               roles:
-                description: Who may do what through the API.
+                description: RBAC roles for the API, the CLI and the console.
                 items:
-                  description: A set of rights on the project's Applications.
+                  description: A set of permissions on the project's Applications.
                   properties:
                     description:
                       description: Free text.
                       type: string
                     groups:
-                      description: The groups that hold the role.
+                      description: The groups that have the role.
                       items:
                         type: string
                       type: array
@@ -580,12 +580,12 @@ spec:
                       description: Whether an Application must match every list that is given, rather than one.
                       type: boolean
                     applications:
-                      description: Globs for the names of the Applications that it governs.
+                      description: Globs for the names of the Applications that it applies to.
                       items:
                         type: string
                       type: array
                     clusters:
-                      description: Globs for the URLs or names of the clusters that it governs.
+                      description: Globs for the URLs or names of the clusters that it applies to.
                       items:
                         type: string
                       type: array
@@ -599,10 +599,10 @@ spec:
                       description: "`allow` or `deny`."
                       type: string
                     manualSync:
-                      description: Whether a manual sync may pass.
+                      description: Whether a manual sync is allowed while this window blocks syncs.
                       type: boolean
                     namespaces:
-                      description: Globs for the destination namespaces that it governs.
+                      description: Globs for the destination namespaces that it applies to.
                       items:
                         type: string
                       type: array
@@ -663,13 +663,13 @@ spec:
       openAPIV3Schema:
         properties:
           spec:
-            description: Which Applications to make, and how to change them.
+            description: Which Applications to generate, and how to update them.
             properties:
               applyNestedSelectors:
                 description: "Has no effect: the selectors of nested generators always apply."
                 type: boolean
               generators:
-                description: "Each gives elements, and each element one Application: `list`, `git`, `clusters`, `matrix` or `merge`."
+                description: The generators. Each produces elements, and each element becomes one Application. The types are `list`, `git`, `clusters`, `matrix` and `merge`.
                 items:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
@@ -688,12 +688,12 @@ spec:
                   description: Fields that others may change.
                   properties:
                     jqPathExpressions:
-                      description: Fields, such as `.spec.sources[] | select(.ref == "values").targetRevision`.
+                      description: jq path expressions, such as `.spec.sources[] | select(.ref == "values").targetRevision`.
                       items:
                         type: string
                       type: array
                     jsonPointers:
-                      description: Fields, such as `/spec/source/targetRevision`.
+                      description: JSON pointers, such as `/spec/source/targetRevision`.
                       items:
                         type: string
                       type: array
@@ -722,7 +722,7 @@ spec:
                 description: The order in which Applications are synced and deleted.
                 properties:
                   deletionOrder:
-                    description: "`AllAtOnce`, which is the default, or `Reverse`: the last step's Applications go first."
+                    description: "`AllAtOnce`, which is the default, or `Reverse`: the last step's Applications are deleted first."
                     type: string
                   rollingSync:
                     description: The steps of `RollingSync`.
@@ -755,7 +755,7 @@ spec:
                                 x-kubernetes-preserve-unknown-fields: true
                               type: array
                             maxUpdate:
-                              description: "How many of them change at one time: a number, or a share such as `25%`. All by default."
+                              description: "How many of them change at one time: a number, or a percentage such as `25%`. All by default."
                               x-kubernetes-preserve-unknown-fields: true
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
@@ -791,7 +791,7 @@ spec:
             type: object
             x-kubernetes-preserve-unknown-fields: true
           status:
-            description: What the engine last found and did.
+            description: The observed state of the set's Applications and of its rollout.
             type: object
             x-kubernetes-preserve-unknown-fields: true
         required:
