@@ -11,7 +11,7 @@ use tokio::sync::watch;
 
 use super::{
     GitServer,
-    server::{Conduct, Mode},
+    server::{Mode, RepoState},
 };
 
 /// A checkout that its server also serves: a commit in it is published at once, and a push to it
@@ -20,7 +20,7 @@ use super::{
 pub struct Repo {
     path: PathBuf,
     url: String,
-    conduct: watch::Sender<Conduct>,
+    state: watch::Sender<RepoState>,
     _server: GitServer,
 }
 
@@ -67,12 +67,12 @@ impl Repo {
         server: GitServer,
         path: PathBuf,
         url: String,
-        conduct: watch::Sender<Conduct>,
+        state: watch::Sender<RepoState>,
     ) -> Self {
         let repo = Self {
             path,
             url,
-            conduct,
+            state,
             _server: server,
         };
         if !repo.path.join(".git").exists() {
@@ -213,52 +213,49 @@ impl Repo {
 
     /// Makes the server answer 503.
     pub fn fail(&self) {
-        self.conduct
-            .send_modify(|conduct| conduct.mode = Mode::Fail);
+        self.state.send_modify(|state| state.mode = Mode::Fail);
     }
 
     /// Makes the server take requests and leave them unanswered.
     pub fn hang(&self) {
-        self.conduct
-            .send_modify(|conduct| conduct.mode = Mode::Hang);
+        self.state.send_modify(|state| state.mode = Mode::Hang);
     }
 
     /// Makes the server send clients to another repository's address.
     pub fn redirect(&self, url: &str) {
-        self.conduct
-            .send_modify(|conduct| conduct.mode = Mode::Redirect(url.into()));
+        self.state
+            .send_modify(|state| state.mode = Mode::Redirect(url.into()));
     }
 
     /// Makes the server answer again, the requests that hang included.
     pub fn recover(&self) {
-        self.conduct
-            .send_modify(|conduct| conduct.mode = Mode::Serve);
+        self.state.send_modify(|state| state.mode = Mode::Serve);
     }
 
     /// Makes the server demand this token, as any user's password or as a bearer token.
     pub fn require_token(&self, token: &str) -> &Self {
-        self.conduct
-            .send_modify(|conduct| conduct.token = Some(token.into()));
+        self.state
+            .send_modify(|state| state.token = Some(token.into()));
         self
     }
 
     /// How often the refs were asked for, whatever the answer.
     pub fn polls(&self) -> usize {
-        self.conduct.borrow().polls
+        self.state.borrow().polls
     }
 
     /// How often objects were asked for.
     pub fn fetches(&self) -> usize {
-        self.conduct.borrow().fetches
+        self.state.borrow().fetches
     }
 
     /// The size of all answers so far.
     pub fn bytes_sent(&self) -> usize {
-        self.conduct.borrow().bytes_sent
+        self.state.borrow().bytes_sent
     }
 
     /// Every credential that the server was shown, as `user:password` or `Bearer:token`.
     pub fn logins(&self) -> Vec<String> {
-        self.conduct.borrow().logins.clone()
+        self.state.borrow().logins.clone()
     }
 }

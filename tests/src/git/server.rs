@@ -41,12 +41,12 @@ struct Running {
 
 struct Hosted {
     folder: PathBuf,
-    repos: Mutex<HashMap<String, watch::Sender<Conduct>>>,
+    repos: Mutex<HashMap<String, watch::Sender<RepoState>>>,
 }
 
 /// How the server treats one repository, and what it has seen of it.
 #[derive(Default)]
-pub(super) struct Conduct {
+pub(super) struct RepoState {
     pub mode: Mode,
     pub token: Option<String>,
     pub polls: usize,
@@ -136,7 +136,7 @@ impl GitServer {
     /// `main`.
     pub fn repo(&self, name: &str) -> Repo {
         let name = name.trim_end_matches(".git");
-        let conduct = self
+        let state = self
             .0
             .hosted
             .repos
@@ -148,7 +148,7 @@ impl GitServer {
             self.clone(),
             self.0.hosted.folder.join(name),
             format!("{}/{name}.git", self.url()),
-            conduct,
+            state,
         )
     }
 
@@ -229,45 +229,44 @@ async fn answer(
         None => path.rsplit_once("/git-").unwrap_or_default(),
     };
     let name = name.trim_end_matches(".git");
-    let conduct = hosted.repos.lock().get(name).cloned();
-    let Some(conduct) = conduct.filter(|_| ["upload-pack", "receive-pack"].contains(&service))
-    else {
+    let state = hosted.repos.lock().get(name).cloned();
+    let Some(state) = state.filter(|_| ["upload-pack", "receive-pack"].contains(&service)) else {
         return StatusCode::NOT_FOUND.into_response();
     };
     let login = login(&headers);
-    conduct.send_modify(|conduct| {
-        conduct.logins.extend(login.clone());
-        conduct.polls += usize::from(service == "upload-pack" && listed.is_some());
-        conduct.fetches += usize::from(service == "upload-pack" && listed.is_none());
+    state.send_modify(|state| {
+        state.logins.extend(login.clone());
+        state.polls += usize::from(service == "upload-pack" && listed.is_some());
+        state.fetches += usize::from(service == "upload-pack" && listed.is_none());
     });
-    let awake = conduct
+    let awake = state
         .subscribe()
-        .wait_for(|conduct| conduct.mode != Mode::Hang)
+        .wait_for(|state| state.mode != Mode::Hang)
         .await
         .map(drop);
-    let mode = conduct.borrow().mode.clone();
-    let token = conduct.borrow().token.clone();
-    let is_let_in =
+    let mode = state.borrow().mode.clone();
+    let token = state.borrow().token.clone();
+    let is_authorized =
         token.is_none_or(|token| login.is_some_and(|login| login.ends_with(&format!(":{token}"))));
     match mode {
         Mode::Redirect(url) => {
             Redirect::temporary(&format!("{url}/info/refs?service=git-{service}")).into_response()
         }
-        Mode::Serve if awake.is_ok() && is_let_in => {
-            let is_packed = headers
+        Mode::Serve if awake.is_ok() && is_authorized => {
+            let is_gzipped = headers
                 .get(header::CONTENT_ENCODING)
                 .is_some_and(|encoding| encoding == "gzip");
             match run(
                 service,
                 &hosted.folder.join(name),
                 listed.is_some(),
-                is_packed,
+                is_gzipped,
                 &body,
             )
             .await
             {
                 Ok((kind, output)) => {
-                    conduct.send_modify(|conduct| conduct.bytes_sent += output.len());
+                    state.send_modify(|state| state.bytes_sent += output.len());
                     ([(header::CONTENT_TYPE, kind)], output).into_response()
                 }
                 Err(error) => {
@@ -302,11 +301,11 @@ async fn run(
     service: &str,
     repo: &Path,
     listing: bool,
-    is_packed: bool,
+    is_gzipped: bool,
     body: &[u8],
 ) -> io::Result<(String, Vec<u8>)> {
     let mut input = body.to_vec();
-    if is_packed {
+    if is_gzipped {
         input.clear();
         flate2::read::GzDecoder::new(body).read_to_end(&mut input)?;
     }

@@ -71,11 +71,11 @@ impl Image<'_> {
 
 fn tag(name: &str) -> Result<&str> {
     let (repository, tag) = name.rsplit_once(':').unwrap_or_default();
-    let is_word = |text: &str, marks: &str| {
+    let is_word = |text: &str, punctuation: &str| {
         text.starts_with(|c: char| c.is_ascii_alphanumeric())
             && text
                 .chars()
-                .all(|c| c.is_ascii_alphanumeric() || marks.contains(c))
+                .all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
     };
     ensure!(
         repository.contains('/')

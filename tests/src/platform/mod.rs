@@ -11,7 +11,7 @@ use tandem_manifest::Object;
 
 use crate::{
     git::{GitServer, Repo},
-    sandbox::{Engine, PATIENCE, Program, Sandbox, within},
+    sandbox::{Engine, Program, Sandbox, TIMEOUT, within},
 };
 
 /// The root engine's namespace.
@@ -221,7 +221,7 @@ pub async fn wait_synced(cluster: &Sandbox, commit: &str) -> Result<Object> {
 /// Waits until an Application's conditions or last operation give a message that holds `text`, and
 /// gives the message.
 pub async fn wait_refusal(cluster: &Sandbox, app: &str, text: &str) -> Result<String> {
-    within(PATIENCE, &format!("{app} reports {text:?}"), async || {
+    within(TIMEOUT, &format!("{app} reports {text:?}"), async || {
         let app = cluster.get("Application", TENANT_NAMESPACE, app).await?;
         let conditions = app
             .list("/status/conditions")
@@ -241,7 +241,7 @@ pub async fn wait_refusal(cluster: &Sandbox, app: &str, text: &str) -> Result<St
 /// Waits for the Event that reports the repair of an object, and gives it.
 pub async fn wait_reverted(cluster: &Sandbox, name: &str) -> Result<Object> {
     within(
-        PATIENCE,
+        TIMEOUT,
         &format!("an Event reports the repair of {name}"),
         async || {
             let is_about = |event: &Object| {

@@ -23,7 +23,7 @@ pub(crate) fn generate_key() -> Result<KeyPair, rcgen::Error> {
 
 /// A cluster's folder and its self-signed certificate, with which its API server, node and proxies
 /// all serve.
-pub(super) struct Site {
+pub(super) struct ClusterFiles {
     pub folder: TempDir,
     pub certificate: rcgen::Certificate,
     pub key: String,
@@ -31,7 +31,7 @@ pub(super) struct Site {
     pub clients: CertifiedIssuer<'static, KeyPair>,
 }
 
-impl Site {
+impl ClusterFiles {
     pub(super) fn new() -> Result<Self> {
         let key = generate_key()?;
         let names = ["127.0.0.1", "localhost", SERVICE_ADDRESS].map(String::from);
@@ -73,7 +73,7 @@ fn named(name: &str) -> CertificateParams {
 /// An address and credentials.
 #[derive(Clone)]
 pub struct Access {
-    pub(super) site: Arc<Site>,
+    pub(super) files: Arc<ClusterFiles>,
     server: String,
     user: String,
     token: String,
@@ -83,12 +83,12 @@ pub struct Access {
 }
 
 impl Access {
-    pub(super) fn new(site: Arc<Site>, server: &str, user: &str, token: &str) -> Self {
+    pub(super) fn new(files: Arc<ClusterFiles>, server: &str, user: &str, token: &str) -> Self {
         let server = server.into();
         let user = user.into();
         let token = token.into();
         Self {
-            site,
+            files,
             server,
             user,
             token,
@@ -98,7 +98,7 @@ impl Access {
     }
 
     pub(super) fn with_token(&self, user: &str, token: &str) -> Self {
-        Self::new(self.site.clone(), &self.server, user, token)
+        Self::new(self.files.clone(), &self.server, user, token)
     }
 
     pub(super) fn impersonating(&self, user: &str, groups: &[&str]) -> Self {
@@ -139,7 +139,7 @@ impl Access {
 
     /// The certificate to trust, as PEM.
     pub fn certificate_authority(&self) -> String {
-        self.site.certificate.pem()
+        self.files.certificate.pem()
     }
 
     /// A kubeconfig file, whose one context is called `sandbox`.
@@ -159,7 +159,7 @@ impl Access {
                 "clusters": [{"name": "sandbox", "cluster": {"server": self.server, "certificate-authority-data": authority}}],
                 "users": [{"name": self.user, "user": user}],
             });
-            let path = self.site.path(&unique("kubeconfig"));
+            let path = self.files.path(&unique("kubeconfig"));
             fs::write(&path, tandem_manifest::yaml::to_string(&config)).expect("the cluster's folder is writable");
             path
         })
@@ -174,7 +174,7 @@ impl Access {
                 .parse()
                 .expect("the server's URL is well formed"),
         );
-        config.root_cert = Some(vec![self.site.certificate.der().to_vec()]);
+        config.root_cert = Some(vec![self.files.certificate.der().to_vec()]);
         config.default_retry = false;
         config.auth_info.token = Some(self.token.clone().into());
         config.auth_info.impersonate = self.impersonated_groups.as_ref().map(|_| self.user.clone());
@@ -191,7 +191,7 @@ impl Access {
     pub fn kubectl(&self) -> Program {
         Program::tool("kubectl")
             .access(self)
-            .env("KUBECACHEDIR", self.site.path("kubectl"))
+            .env("KUBECACHEDIR", self.files.path("kubectl"))
     }
 }
 

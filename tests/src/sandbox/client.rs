@@ -14,7 +14,7 @@ use tandem_manifest::{Object, yaml};
 use tandem_service::describe;
 
 use super::{
-    PATIENCE, background,
+    TIMEOUT, background,
     discovery::{AGGREGATED, Resource},
     within,
 };
@@ -279,7 +279,7 @@ impl Client {
     /// Waits until an object does not exist.
     pub async fn wait_gone(&self, kind: &str, namespace: &str, name: &str) -> Result<()> {
         within(
-            PATIENCE,
+            TIMEOUT,
             &format!("{kind} {namespace}/{name} is gone"),
             async || match self.find(kind, namespace, name).await? {
                 Some(object) => bail!(shown(object)),
@@ -296,7 +296,7 @@ impl Client {
         condition: impl Fn(&Object) -> bool,
     ) -> Result<Object> {
         let [kind, namespace, name] = id;
-        within(PATIENCE, what, async || {
+        within(TIMEOUT, what, async || {
             let object = self.get(kind, namespace, name).await?;
             ensure!(condition(&object), shown(object));
             Ok(object)
@@ -398,12 +398,12 @@ impl Client {
 
     /// Written as a plain loop so that the callers' futures can be sent between threads.
     async fn wait_until_served(&self, kind: &str) -> Answer<()> {
-        let deadline = tokio::time::Instant::now() + PATIENCE;
+        let deadline = tokio::time::Instant::now() + TIMEOUT;
         self.resources.lock().clear();
         loop {
             match self.probe(kind).await {
                 Err(_) if tokio::time::Instant::now() < deadline => {
-                    tokio::time::sleep(PATIENCE / 2000).await
+                    tokio::time::sleep(TIMEOUT / 2000).await
                 }
                 other => return other,
             }

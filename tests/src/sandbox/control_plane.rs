@@ -10,8 +10,8 @@ use sha2::{Digest, Sha256};
 use tokio::net::TcpSocket;
 
 use super::{
-    Access, PATIENCE, Parts,
-    access::{Site, generate_key},
+    Access, Parts, TIMEOUT,
+    access::{ClusterFiles, generate_key},
     command,
     process::{Daemon, tail},
     within,
@@ -101,7 +101,7 @@ pub(super) struct ControlPlane {
 
 impl ControlPlane {
     pub(super) async fn start(parts: Parts) -> Result<Self> {
-        let site = Arc::new(Site::new()?);
+        let files = Arc::new(ClusterFiles::new()?);
         let port = TcpSocket::new_v4()?;
         port.set_reuseport(true)?;
         port.bind(SocketAddr::from(([127, 0, 0, 1], 0)))?;
@@ -112,7 +112,7 @@ impl ControlPlane {
             "gateway",
             "system:kube-controller-manager",
         ]
-        .map(|user| Ok::<_, rcgen::Error>(Access::new(site.clone(), &server, user, &token()?)));
+        .map(|user| Ok::<_, rcgen::Error>(Access::new(files.clone(), &server, user, &token()?)));
         let [admin, tester, gateway, manager] = users;
         let admin = admin?;
         let tester = tester?;
@@ -125,17 +125,17 @@ impl ControlPlane {
                 user = access.user()
             )
         });
-        fs::write(site.path("tokens.csv"), tokens.concat())?;
-        fs::write(site.path("serving.crt"), site.certificate.pem())?;
-        fs::write(site.path("serving.key"), &site.key)?;
-        fs::write(site.path("clients.crt"), site.clients.pem())?;
+        fs::write(files.path("tokens.csv"), tokens.concat())?;
+        fs::write(files.path("serving.crt"), files.certificate.pem())?;
+        fs::write(files.path("serving.key"), &files.key)?;
+        fs::write(files.path("clients.crt"), files.clients.pem())?;
         let signer = generate_key()?;
-        fs::write(site.path("accounts.key"), signer.serialize_pem())?;
-        fs::write(site.path("accounts.pub"), signer.public_key_pem())?;
-        fs::write(site.path("audit.yaml"), AUDIT_POLICY)?;
+        fs::write(files.path("accounts.key"), signer.serialize_pem())?;
+        fs::write(files.path("accounts.pub"), signer.public_key_pem())?;
+        fs::write(files.path("audit.yaml"), AUDIT_POLICY)?;
         // Fetched first, so that etcd does not idle through a download.
         try_tool(API_SERVER)?;
-        let etcd = Mutex::new(Some(launch(&site, ETCD, ETCD_FLAGS, &[])?));
+        let etcd = Mutex::new(Some(launch(&files, ETCD, ETCD_FLAGS, &[])?));
         let (controllers, api_server) = Default::default();
         let plane = Self {
             controllers,
@@ -158,7 +158,7 @@ impl ControlPlane {
     }
 
     pub(super) fn audit_log(&self) -> PathBuf {
-        self.admin.site.path("audit.log")
+        self.admin.files.path("audit.log")
     }
 
     pub(super) fn stop(&self) {
@@ -191,7 +191,7 @@ impl ControlPlane {
             format!("--disable-admission-plugins={unserved}"),
         ];
         *self.api_server.lock() = Some(launch(
-            &self.admin.site,
+            &self.admin.files,
             API_SERVER,
             API_SERVER_FLAGS,
             &flags,
@@ -215,7 +215,7 @@ impl ControlPlane {
             self.manager.kubeconfig().display()
         )];
         *controllers = Some(launch(
-            &self.admin.site,
+            &self.admin.files,
             CONTROLLERS,
             CONTROLLER_FLAGS,
             &flags,
@@ -231,22 +231,22 @@ impl ControlPlane {
         // It must write out what it holds in memory.
         let mut etcd = self.etcd.lock().take().context("etcd is not running")?;
         etcd.signal(Signal::TERM);
-        within(PATIENCE, "etcd ends", async || {
+        within(TIMEOUT, "etcd ends", async || {
             etcd.exit_status().context("it runs")
         })
         .await?;
-        let site = &self.admin.site;
-        fs::remove_dir_all(site.path(to)).ok();
-        fs::remove_file(site.path("etcd-client:0")).ok();
+        let files = &self.admin.files;
+        fs::remove_dir_all(files.path(to)).ok();
+        fs::remove_file(files.path("etcd-client:0")).ok();
         ensure!(
             command("cp")
                 .arg("-R")
-                .args([site.path(from), site.path(to)])
+                .args([files.path(from), files.path(to)])
                 .status()?
                 .success(),
             "cp failed"
         );
-        *self.etcd.lock() = Some(launch(site, ETCD, ETCD_FLAGS, &[])?);
+        *self.etcd.lock() = Some(launch(files, ETCD, ETCD_FLAGS, &[])?);
         self.wait_for_etcd().await?;
         self.start_api_server().await?;
         self.start_controllers()
@@ -254,7 +254,7 @@ impl ControlPlane {
 
     /// An API server that finds no etcd backs off for a second or more.
     async fn wait_for_etcd(&self) -> Result<()> {
-        let socket = self.admin.site.path("etcd-client:0");
+        let socket = self.admin.files.path("etcd-client:0");
         self.wait_for(ETCD, &self.etcd, async || {
             Ok(fs::metadata(&socket).map(drop)?)
         })
@@ -284,7 +284,7 @@ impl ControlPlane {
         daemon: &Mutex<Option<Daemon>>,
         mut probe: impl AsyncFnMut() -> Result<()>,
     ) -> Result<()> {
-        let settled = within(PATIENCE * 2, "it is ready", async || {
+        let settled = within(TIMEOUT * 2, "it is ready", async || {
             let ended = daemon.lock().as_mut().and_then(Daemon::exit_status);
             match ended {
                 Some(status) => Ok(Err(anyhow!("it ended with {status}"))),
@@ -297,7 +297,7 @@ impl ControlPlane {
     fn failure(&self, name: &str) -> String {
         format!(
             "{}\n{name} did not start",
-            tail(&self.admin.site.path(&format!("{name}.log")), 30)
+            tail(&self.admin.files.path(&format!("{name}.log")), 30)
         )
     }
 }
@@ -308,14 +308,14 @@ fn token() -> Result<String, rcgen::Error> {
     Ok(hex::encode(Sha256::digest(generate_key()?.serialize_der())))
 }
 
-fn launch(site: &Site, name: &str, flags: &[&str], more: &[String]) -> Result<Daemon> {
+fn launch(files: &ClusterFiles, name: &str, flags: &[&str], more: &[String]) -> Result<Daemon> {
     let mut command = command(try_tool(name)?);
     // Collecting garbage less often trades a little memory for a quicker start.
     command
-        .current_dir(site.folder.path())
+        .current_dir(files.folder.path())
         .env_clear()
         .env("GOGC", "300")
         .args(flags)
         .args(more);
-    Daemon::start(&mut command, &site.path(&format!("{name}.log")))
+    Daemon::start(&mut command, &files.path(&format!("{name}.log")))
 }

@@ -8,7 +8,7 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use super::{
-    Access, PATIENCE, Program,
+    Access, Program, TIMEOUT,
     process::{Daemon, read_log, tail},
     scratch, within,
 };
@@ -74,7 +74,7 @@ impl Engine {
     /// Sends SIGTERM, waits for the end and gives the exit code.
     pub async fn terminate(&mut self) -> Result<i32> {
         self.daemon.signal(Signal::TERM);
-        let status = within(PATIENCE, "the engine ends", async || {
+        let status = within(TIMEOUT, "the engine ends", async || {
             self.daemon.exit_status().context("it runs")
         })
         .await?;
@@ -126,7 +126,7 @@ impl Engine {
 
     /// GitLab's notice of a push to `main`, ready to send. With no `modified` files, it does not
     /// say what changed.
-    pub fn push_notice(
+    pub fn push_webhook(
         &self,
         repo_url: &str,
         token: &str,
@@ -178,7 +178,7 @@ impl Engine {
 
     /// Waits until it holds its Lease.
     pub async fn wait_leading(&self) -> Result<()> {
-        within(PATIENCE, "the engine leads", async || {
+        within(TIMEOUT, "the engine leads", async || {
             ensure!(
                 self.metric("tandem_leader", &[]).await? == 1.0,
                 "it stands by"
@@ -205,7 +205,7 @@ impl Engine {
 
     /// Waits until its log has a line with `text` in it, and gives that line.
     pub async fn wait_log(&self, text: &str) -> Result<String> {
-        within(PATIENCE, &format!("the engine logs {text:?}"), async || {
+        within(TIMEOUT, &format!("the engine logs {text:?}"), async || {
             self.log()
                 .lines()
                 .find(|line| line.contains(text))
@@ -242,7 +242,7 @@ async fn launch(program: &Program, folder: &TempDir) -> Result<(Daemon, Ports)> 
     let log = log_file(folder);
     let earlier = read_log(&log).len();
     let mut daemon = Daemon::start(&mut program.command(), &log)?;
-    let settled = within(PATIENCE, "it logs its addresses", async || {
+    let settled = within(TIMEOUT, "it logs its addresses", async || {
         match daemon.exit_status() {
             Some(status) => Ok(Err(anyhow!("it ended with {status}"))),
             None => ports_in(&read_log(&log)[earlier..])
@@ -278,6 +278,6 @@ fn client() -> Result<reqwest::Client> {
     Ok(reqwest::Client::builder()
         .no_proxy()
         .tls_certs_only([])
-        .timeout(PATIENCE)
+        .timeout(TIMEOUT)
         .build()?)
 }

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{PATIENCE, background, within};
+use super::{TIMEOUT, background, within};
 
 /// A request that a [`Mock`] got.
 #[derive(Clone, Debug)]
@@ -173,7 +173,7 @@ impl Mock {
     /// Waits until there are at least `count` requests, and gives them all.
     pub async fn wait(&self, count: usize) -> Result<Vec<Received>> {
         within(
-            PATIENCE,
+            TIMEOUT,
             &format!("the mock has {count} requests"),
             async || {
                 let received = self.received();

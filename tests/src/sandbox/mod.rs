@@ -37,7 +37,7 @@ pub use program::{Output, Program, cargo};
 pub use proxy::{Call, Fault, FaultProxy};
 use serde_json::json;
 use tokio::sync::{Mutex, OnceCell};
-pub use wait::{PATIENCE, eventually, eventually_eq, throughout, within};
+pub use wait::{TIMEOUT, eventually, eventually_eq, throughout, within};
 
 /// The address of the Service `kubernetes` under [`Parts::ControlPlane`].
 pub const SERVICE_ADDRESS: &str = "10.96.0.1";
@@ -139,12 +139,12 @@ impl Sandbox {
             Err(error) if error.code != 409 => return Err(error.into()),
             _ => {}
         }
-        let wish = json!({"spec": {"expirationSeconds": 30 * 24 * 3600}});
+        let token_request = json!({"spec": {"expirationSeconds": 30 * 24 * 3600}});
         let answer = self
             .request(
                 Method::POST,
                 &format!("{accounts}/{name}/token"),
-                Some(&wish),
+                Some(&token_request),
             )
             .await?;
         Ok(self.plane.admin.with_token(
@@ -165,7 +165,7 @@ impl Sandbox {
         ))
         .await?;
         let client = access.client();
-        within(PATIENCE, "the binding takes effect", async || {
+        within(TIMEOUT, "the binding takes effect", async || {
             Ok(client.get("Namespace", "", "default").await?)
         })
         .await?;
@@ -181,7 +181,7 @@ impl Sandbox {
 
     /// A certificate and its key, as PEM, by which the API server knows a user.
     pub fn client_certificate(&self, user: &str) -> Result<[String; 2]> {
-        self.plane.admin.site.client_certificate(user)
+        self.plane.admin.files.client_certificate(user)
     }
 
     /// The requests that the API server answers from now on.
@@ -191,11 +191,11 @@ impl Sandbox {
 
     /// Sets what the Pods in `namespace` whose names start with `prefix` do, now and in future. The
     /// latest call wins, also over a Pod's annotation and image.
-    pub fn steer(&self, namespace: &str, prefix: &str, behaviour: Behaviour) {
+    pub fn set_behaviour(&self, namespace: &str, prefix: &str, behaviour: Behaviour) {
         self.node
             .as_ref()
             .expect("a bare cluster has no node")
-            .steer(namespace, prefix, behaviour);
+            .set_behaviour(namespace, prefix, behaviour);
     }
 
     /// Kills all of its processes, for a cluster that is never dropped.

@@ -18,16 +18,16 @@ use anyhow::{Context, Result};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
-struct Warden {
+struct Cleanup {
     folder: PathBuf,
     killer: Child,
     _sweeper: Child,
 }
 
-static WARDEN: LazyLock<Warden> =
-    LazyLock::new(|| Warden::start().expect("sh starts, and there is a temporary folder"));
+static CLEANUP: LazyLock<Cleanup> =
+    LazyLock::new(|| Cleanup::start().expect("sh starts, and there is a temporary folder"));
 
-impl Warden {
+impl Cleanup {
     fn start() -> io::Result<Self> {
         let shell = |script: &str| {
             let mut shell = Command::new("sh");
@@ -68,7 +68,7 @@ impl Warden {
 pub fn command(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
     command
-        .process_group(WARDEN.killer.id().cast_signed())
+        .process_group(CLEANUP.killer.id().cast_signed())
         .stdin(Stdio::null());
     command
 }
@@ -78,7 +78,7 @@ pub fn scratch(purpose: &str) -> TempDir {
     let prefix = format!("{purpose}-");
     tempfile::Builder::new()
         .prefix(&prefix)
-        .tempdir_in(&WARDEN.folder)
+        .tempdir_in(&CLEANUP.folder)
         .expect("the temporary folder is writable")
 }
 

@@ -16,7 +16,7 @@ use tandem_manifest::{Object, yaml};
 use tempfile::TempDir;
 use tokio::time::timeout;
 
-use super::{Access, PATIENCE, command, scratch};
+use super::{Access, TIMEOUT, command, scratch};
 use crate::tool;
 
 /// The variables that a program inherits.
@@ -244,7 +244,7 @@ impl Program {
         command
     }
 
-    /// Runs it to its end. Panics if it cannot start, or takes twice [`PATIENCE`].
+    /// Runs it to its end. Panics if it cannot start, or takes twice [`TIMEOUT`].
     pub async fn output(&self) -> Output {
         let words = self.args.iter().map(|arg| arg.to_string_lossy());
         let line = format!(
@@ -272,7 +272,7 @@ impl Program {
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .kill_on_drop(true);
-        let output = timeout(PATIENCE * 2, command.spawn()?.wait_with_output())
+        let output = timeout(TIMEOUT * 2, command.spawn()?.wait_with_output())
             .await
             .context("it did not end")??;
         let [stdout, stderr] = [output.stdout, output.stderr]

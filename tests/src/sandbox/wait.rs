@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow, ensure};
 use tokio::time::{Instant, sleep, timeout_at};
 
 /// The usual deadline. It is generous because it costs nothing while tests pass.
-pub const PATIENCE: Duration = Duration::from_secs(90);
+pub const TIMEOUT: Duration = Duration::from_secs(90);
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
@@ -34,14 +34,14 @@ pub async fn within<T>(
     ))
 }
 
-/// Calls `probe` until it succeeds, and panics after [`PATIENCE`].
+/// Calls `probe` until it succeeds, and panics after [`TIMEOUT`].
 pub async fn eventually<T>(what: &str, probe: impl AsyncFnMut() -> Result<T>) -> T {
-    within(PATIENCE, what, probe)
+    within(TIMEOUT, what, probe)
         .await
         .unwrap_or_else(|error| panic!("{error}"))
 }
 
-/// Calls `probe` until it gives `expected`, and panics after [`PATIENCE`].
+/// Calls `probe` until it gives `expected`, and panics after [`TIMEOUT`].
 pub async fn eventually_eq<E: Debug, T: Debug + PartialEq<E>>(
     what: &str,
     expected: E,

@@ -152,10 +152,10 @@ fn verified(bytes: Vec<u8>, sum: &str) -> Result<Vec<u8>> {
 
 async fn download(file: &str) -> Result<Vec<u8>> {
     install_tls_provider();
-    let patience = Duration::from_secs(120);
+    let timeout = Duration::from_secs(120);
     let client = reqwest::Client::builder()
-        .connect_timeout(patience)
-        .read_timeout(patience)
+        .connect_timeout(timeout)
+        .read_timeout(timeout)
         .build()?;
     print_note(format_args!("fetching {file} from conda-forge"));
     let mut answer = client

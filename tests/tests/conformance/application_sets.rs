@@ -15,7 +15,7 @@ use tandem_tests::{
 
 /// These projects name no account and have namespaces created, so the engine's own account gets
 /// that right.
-const RIGHTS: &str = "
+const PERMISSIONS: &str = "
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: deployer}
@@ -44,7 +44,7 @@ async fn prepare(cluster: &Sandbox) -> Result<()> {
             checkout().join("platform-repo/engines/tenant/account.yaml"),
         )?)
         .await?;
-    Ok(cluster.apply(RIGHTS).await.map(drop)?)
+    Ok(cluster.apply(PERMISSIONS).await.map(drop)?)
 }
 
 async fn start() -> Result<(Engine, Sandbox, GitServer, Repo)> {

@@ -36,7 +36,7 @@ impl Sample {
     }
 }
 
-async fn judge(folder: &str) -> Result<Vec<Sample>> {
+async fn assess(folder: &str) -> Result<Vec<Sample>> {
     let folder = crate::input(folder);
     let mut samples = Vec::new();
     for line in fs::read_to_string(folder.join("expected.tsv"))?.lines() {
@@ -72,7 +72,7 @@ fn percent_passing(what: &str, samples: &[Sample], is_chosen: impl Fn(&Sample) -
 #[tokio::test]
 #[ignore = "needs TANDEM_INPUTS"]
 async fn saved_objects_have_the_health_that_argo_cd_gives_them() -> Result<()> {
-    let samples = judge("health").await?;
+    let samples = assess("health").await?;
     let wrong = samples
         .iter()
         .filter(|sample| sample.found != sample.expected);
@@ -86,7 +86,7 @@ async fn saved_objects_have_the_health_that_argo_cd_gives_them() -> Result<()> {
 #[tokio::test]
 #[ignore = "needs TANDEM_INPUTS"]
 async fn operators_failed_objects_hold_a_wave_and_their_healthy_ones_do_not() -> Result<()> {
-    let samples = judge("health-operators").await?;
+    let samples = assess("health-operators").await?;
     let has_failed = |sample: &Sample| sample.expected == "Degraded";
     let exact = percent_passing("failed, with exact rules", &samples, |s| {
         has_failed(s) && s.has_exact_rule()

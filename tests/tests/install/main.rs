@@ -20,7 +20,7 @@ use tokio::sync::Mutex;
 /// Each way of installing puts its own engines in the one target folder, and `cargo install` then
 /// moves them out. So a test that wants the checkout's engines takes its turn too, and gets them
 /// from [`Program::rebuilt`].
-static TURN: Mutex<()> = Mutex::const_new(());
+static TARGET_LOCK: Mutex<()> = Mutex::const_new(());
 
 /// `init`, `bootstrap`, and the sync of a tenant's apps, with the engines in `folder`.
 async fn main_job(folder: &Path) -> Result<()> {
@@ -87,7 +87,7 @@ fn pack(form: &str) -> Result<TempDir> {
 #[tokio::test]
 #[ignore = "compresses both engines; run .ci/install"]
 async fn the_release_archive_runs_the_main_job() -> Result<()> {
-    let _turn = TURN.lock().await;
+    let _guard = TARGET_LOCK.lock().await;
     let folder = pack("archive")?;
     let script =
         "sha256sum --check tandem-*.sha256 && tar xzf tandem-*.tar.gz --strip-components 1";
@@ -106,7 +106,7 @@ async fn the_release_archive_runs_the_main_job() -> Result<()> {
 #[tokio::test]
 #[ignore = "needs Debian's copyright files; run .ci/install"]
 async fn the_image_has_the_notices_of_all_that_is_in_it() -> Result<()> {
-    let _turn = TURN.lock().await;
+    let _guard = TARGET_LOCK.lock().await;
     let folder = pack("rootfs")?;
     let notices = fs::read_to_string(
         folder
@@ -133,7 +133,7 @@ async fn the_image_has_the_notices_of_all_that_is_in_it() -> Result<()> {
 #[tokio::test]
 #[ignore = "needs Debian's copyright files; run .ci/install"]
 async fn packing_does_not_depend_on_what_an_installation_left_in_the_target_folder() -> Result<()> {
-    let _turn = TURN.lock().await;
+    let _guard = TARGET_LOCK.lock().await;
     let engine = Program::root();
     let built = fs::read(engine.path())?;
     fs::remove_file(engine.path())?;
@@ -197,7 +197,7 @@ async fn an_image_is_repeatable_runs_as_no_root_and_needs_a_full_name() -> Resul
 
 #[tokio::test]
 async fn a_missing_helm_or_kustomize_is_named_with_how_to_get_it() -> Result<()> {
-    let _turn = TURN.lock().await;
+    let _guard = TARGET_LOCK.lock().await;
     let [root, tenant] = ENGINES.map(Program::rebuilt);
     let empty = scratch("path");
     let tenants = checkout().join("tenant-repos");

@@ -12,7 +12,7 @@ use tandem_tests::{
     sandbox::{self, command, scratch},
 };
 
-use crate::{TURN, main_job};
+use crate::{TARGET_LOCK, main_job};
 
 fn run(command: &mut Command) -> Result<()> {
     let output = command.output()?;
@@ -42,7 +42,7 @@ fn cargo(folder: &Path, target: &Path) -> Command {
 #[tokio::test]
 #[ignore = "builds both engines; run .ci/install"]
 async fn cargo_install_from_git_runs_the_main_job() -> Result<()> {
-    let _turn = TURN.lock().await;
+    let _guard = TARGET_LOCK.lock().await;
     let folder = scratch("install");
     let url = format!("file://{}", checkout().display());
     // Cargo takes what it built from any earlier commit in this target folder for up to date. A
@@ -72,7 +72,7 @@ async fn cargo_install_from_git_runs_the_main_job() -> Result<()> {
 #[tokio::test]
 #[ignore = "builds both engines; run .ci/install"]
 async fn the_packages_run_the_main_job() -> Result<()> {
-    let _turn = TURN.lock().await;
+    let _guard = TARGET_LOCK.lock().await;
     let target = target_folder()?;
     let sources = scratch("packages");
     let installed = scratch("bin");

@@ -260,7 +260,7 @@ impl Hub<'_> {
         let changed = repo.git(&["diff", "--name-only", "HEAD~"]);
         let request =
             self.engine
-                .push_notice(&repo.url(), TOKEN, &Vec::from_iter(changed.lines()))?;
+                .push_webhook(&repo.url(), TOKEN, &Vec::from_iter(changed.lines()))?;
         let started = Instant::now();
         let (answer, applied) =
             tokio::join!(request.send(), observer.until(|it| version(it) == new));
@@ -268,7 +268,7 @@ impl Hub<'_> {
         Ok(applied? - started)
     }
 
-    async fn pushes_by_a_team(&self, report: &mut Report, crowd: usize) -> Result<()> {
+    async fn pushes_by_a_team(&self, report: &mut Report, bulk_count: usize) -> Result<()> {
         let small = self.git.repo("small");
         let large = self.git.repo("large");
         let stage = |version: &str| {
@@ -278,7 +278,7 @@ impl Hub<'_> {
             )
         };
         stage("first").commit("Add an application");
-        let bulk: Vec<_> = (0..crowd)
+        let bulk: Vec<_> = (0..bulk_count)
             .map(|index| config_map("large", &format!("bulk-{index}"), "0"))
             .collect();
         for (index, file) in bulk.chunks(50).enumerate() {
@@ -331,7 +331,7 @@ impl Hub<'_> {
         tokio::try_join!(keep_pushing, sync)?;
         latency(
             report,
-            &format!("Hub: the same while another team syncs {crowd} objects"),
+            &format!("Hub: the same while another team syncs {bulk_count} objects"),
             &times,
         )
     }

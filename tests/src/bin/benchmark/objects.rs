@@ -80,7 +80,7 @@ pub fn tenancy(name: &str) -> Vec<Object> {
     let limits = json!([{"type": "Container", "default": {"cpu": "500m", "memory": "512Mi"}}]);
     let rules = json!([{"apiGroups": [""], "resources": ["pods", "services"], "verbs": ["get", "list", "watch"]}]);
     let deny = json!({"spec": {"podSelector": {}, "policyTypes": ["Ingress", "Egress"]}});
-    let fence = [
+    let namespace_objects = [
         namespace(name),
         object(
             "v1",
@@ -101,7 +101,7 @@ pub fn tenancy(name: &str) -> Vec<Object> {
         object(RBAC, "Role", name, "reader", json!({"rules": rules})),
         binding(name, "Role", "reader", (name, "deployer")),
     ];
-    fence
+    namespace_objects
         .into_iter()
         .chain((0..3).map(|index| config_map(name, &format!("settings-{index}"), "0")))
         .collect()

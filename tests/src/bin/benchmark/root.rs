@@ -159,7 +159,7 @@ impl Platform {
         Meter::start([&self.cluster], self.access.user())
     }
 
-    async fn ask_for_a_sync(&self) -> Result<()> {
+    async fn request_sync(&self) -> Result<()> {
         let patch =
             json!({"metadata": {"annotations": {"tandem.gitops/sync-requested": unique("now")}}});
         Ok(self
@@ -194,15 +194,15 @@ impl Platform {
             let mut sent = self.repo.bytes_sent();
             let note_answers = async {
                 loop {
-                    let looked = Instant::now();
+                    let checked = Instant::now();
                     sleep(Duration::from_millis(1)).await;
                     if std::mem::replace(&mut sent, self.repo.bytes_sent()) != sent {
-                        fetched = looked;
+                        fetched = checked;
                     }
                 }
             };
             let applied = tokio::select! {
-                applied = async { self.ask_for_a_sync().await?; observer.until(|it| version(it) == new).await } => applied?,
+                applied = async { self.request_sync().await?; observer.until(|it| version(it) == new).await } => applied?,
                 never = note_answers => never,
             };
             since_fetch.push(applied - fetched);
@@ -293,7 +293,7 @@ impl Platform {
         let mut namespaces =
             Observer::start(&self.cluster, WatchQuery::new("v1", "Namespace", "")).await?;
         let commit = self.repo.commit("Relabel the tenants");
-        self.ask_for_a_sync().await?;
+        self.request_sync().await?;
         if spared < self.files.len() {
             namespaces.until(|it| it.label("release").is_some()).await?;
         }

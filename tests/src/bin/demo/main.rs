@@ -1,14 +1,14 @@
 //! `cargo demo`: both engines on a real local control plane, with every line read from the cluster.
 
 mod rollout;
-mod scenes;
-mod stage;
+mod setup;
+mod steps;
 
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
-use stage::{Stage, heading, say};
+use setup::{Demo, heading, say};
 use tandem_service::{
     cli::{self, Outcome, print_note},
     run::shutdown_on_signal,
@@ -34,18 +34,18 @@ fn main() -> ExitCode {
         say("the first build takes a minute or two; later runs reuse it")?;
         Program::build_engines()?;
         let stop = shutdown_on_signal()?;
-        let Some(stage) = stop.run_until_cancelled(Stage::set()).await.transpose()? else {
+        let Some(demo) = stop.run_until_cancelled(Demo::start()).await.transpose()? else {
             return Ok(Outcome::Findings);
         };
-        match stop.run_until_cancelled(play(&stage)).await {
+        match stop.run_until_cancelled(run_steps(&demo)).await {
             None => return Ok(Outcome::Findings),
             Some(Err(error)) => {
-                print_note(stage.logs());
+                print_note(demo.logs());
                 return Err(error);
             }
             Some(Ok(())) if once => {}
             Some(Ok(())) => {
-                stage.hand_over().await?;
+                demo.print_instructions().await?;
                 stop.cancelled().await;
             }
         }
@@ -54,12 +54,12 @@ fn main() -> ExitCode {
 }
 
 /// Each scene leaves the platform synced and healthy for the next.
-async fn play(stage: &Stage) -> Result<()> {
-    scenes::platform(stage).await?;
-    scenes::apps(stage).await?;
-    scenes::firewall(stage).await?;
-    scenes::quota(stage).await?;
-    scenes::developer(stage).await?;
-    scenes::guard(stage).await?;
-    rollout::play(stage).await
+async fn run_steps(demo: &Demo) -> Result<()> {
+    steps::platform(demo).await?;
+    steps::apps(demo).await?;
+    steps::network_policy(demo).await?;
+    steps::quota(demo).await?;
+    steps::developer(demo).await?;
+    steps::guard(demo).await?;
+    rollout::run_steps(demo).await
 }

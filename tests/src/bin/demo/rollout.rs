@@ -10,12 +10,12 @@ use tandem_tests::{
     sandbox::{Program, Sandbox},
 };
 
-use crate::stage::{Stage, heading, say};
+use crate::setup::{Demo, heading, say};
 
 const SET: &str = "bookshop";
 const ENVIRONMENTS: [&str; 4] = ["dev", "staging", "prod-eu", "prod-us"];
 
-pub async fn play(Stage { cluster, repos, .. }: &Stage) -> Result<()> {
+pub async fn run_steps(Demo { cluster, repos, .. }: &Demo) -> Result<()> {
     heading("A new team's ApplicationSet rolls out through dev, staging and prod")?;
     let shop = repos.add_bookshop()?;
     let commit = repos.platform.commit("Onboard the bookshop");

@@ -31,14 +31,14 @@ use super::{Access, ApiError, Client, access::background_client, background};
 const NAME: &str = "simulated-node";
 const RETRY: Duration = Duration::from_millis(250);
 
-struct Order {
+struct BehaviourRule {
     namespace: String,
     prefix: String,
     behaviour: Behaviour,
 }
 
 pub(super) struct Node {
-    orders: watch::Sender<Vec<Order>>,
+    rules: watch::Sender<Vec<BehaviourRule>>,
     _pods: AbortOnDropHandle<()>,
     _logs: AbortOnDropHandle<io::Result<()>>,
 }
@@ -58,29 +58,29 @@ impl Node {
             },
         });
         client.create(&Object(node)).await?;
-        let tls = access.site.tls().await?;
+        let tls = access.files.tls().await?;
         let routes = Router::new().route("/containerLogs/{namespace}/{pod}/{container}", get(log));
         let logs = async move {
             axum_server::from_tcp_rustls(listener, tls)?
                 .serve(routes.into_make_service())
                 .await
         };
-        let (orders, watched) = watch::channel(Vec::new());
-        let pods = tend_all(background_client(access.config()), client, watched);
+        let (rules, watched) = watch::channel(Vec::new());
+        let pods = reconcile_pods(background_client(access.config()), client, watched);
         Ok(Self {
-            orders,
+            rules,
             _pods: background::spawn(pods),
             _logs: background::spawn(logs),
         })
     }
 
-    pub(super) fn steer(&self, namespace: &str, prefix: &str, behaviour: Behaviour) {
-        let order = Order {
+    pub(super) fn set_behaviour(&self, namespace: &str, prefix: &str, behaviour: Behaviour) {
+        let rule = BehaviourRule {
             namespace: namespace.into(),
             prefix: prefix.into(),
             behaviour,
         };
-        self.orders.send_modify(|orders| orders.push(order));
+        self.rules.send_modify(|rules| rules.push(rule));
     }
 }
 
@@ -116,7 +116,11 @@ async fn log(
     )
 }
 
-async fn tend_all(kube: kube::Client, client: Client, mut orders: watch::Receiver<Vec<Order>>) {
+async fn reconcile_pods(
+    kube: kube::Client,
+    client: Client,
+    mut rules: watch::Receiver<Vec<BehaviourRule>>,
+) {
     let kind = ApiResource::erase::<Pod>(&());
     let writer = reflector::store::Writer::new(kind.clone());
     let known = writer.as_reader();
@@ -135,7 +139,7 @@ async fn tend_all(kube: kube::Client, client: Client, mut orders: watch::Receive
                     continue;
                 }
             },
-            Ok(()) = orders.changed() => known.state(),
+            Ok(()) = rules.changed() => known.state(),
             () = sleep(RETRY), if has_failed => {
                 has_failed = false;
                 known.state()
@@ -143,14 +147,14 @@ async fn tend_all(kube: kube::Client, client: Client, mut orders: watch::Receive
         };
         for pod in pods {
             let pod = Object(json!(*pod));
-            let ordered = orders.borrow().iter().rev().find_map(|order| {
-                (order.namespace == pod.namespace() && pod.name().starts_with(&order.prefix))
-                    .then_some(order.behaviour)
+            let from_rule = rules.borrow().iter().rev().find_map(|rule| {
+                (rule.namespace == pod.namespace() && pod.name().starts_with(&rule.prefix))
+                    .then_some(rule.behaviour)
             });
-            has_failed |= tend(
+            has_failed |= reconcile_pod(
                 &client,
                 &pod,
-                ordered.unwrap_or_else(|| Behaviour::of(&pod)),
+                from_rule.unwrap_or_else(|| Behaviour::of(&pod)),
             )
             .await
             .is_err();
@@ -159,7 +163,11 @@ async fn tend_all(kube: kube::Client, client: Client, mut orders: watch::Receive
 }
 
 /// Takes one step, whose watch event brings the next.
-async fn tend(client: &Client, pod: &Object, behaviour: Behaviour) -> Result<(), ApiError> {
+async fn reconcile_pod(
+    client: &Client,
+    pod: &Object,
+    behaviour: Behaviour,
+) -> Result<(), ApiError> {
     let path = format!("/api/v1/namespaces/{}/pods/{}", pod.namespace(), pod.name());
     if pod.text("/spec/nodeName").is_empty() {
         if !pod.is_terminating() {

@@ -9,12 +9,12 @@ use std::{io, mem, net::SocketAddr, sync::Arc};
 use anyhow::{Result, ensure};
 use axum_server::{Handle, accept::NoDelayAcceptor, tls_rustls::RustlsAcceptor};
 use parking_lot::Mutex;
-use relay::Upset;
+use relay::WatchFault;
 pub use rules::{Call, Fault};
 use tokio::sync::broadcast;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use super::{Access, PATIENCE, access::background_client, background, within};
+use super::{Access, TIMEOUT, access::background_client, background, within};
 
 type Rule = Box<dyn FnMut(&Call) -> Option<Fault> + Send>;
 
@@ -28,12 +28,12 @@ struct State {
 struct Shared {
     upstream: kube::Client,
     state: Mutex<State>,
-    watches: broadcast::Sender<Upset>,
+    watches: broadcast::Sender<WatchFault>,
 }
 
 impl Shared {
     /// The fault for a call, if any, and the token that ends a hold.
-    fn judge(&self, call: &Call) -> (Option<Fault>, CancellationToken) {
+    fn choose_fault(&self, call: &Call) -> (Option<Fault>, CancellationToken) {
         let mut state = self.state.lock();
         let fault = state.rules.iter_mut().find_map(|rule| rule(call));
         state
@@ -67,7 +67,7 @@ impl FaultProxy {
         });
         let listener = background::listen()?;
         let server = format!("https://{}", listener.local_addr()?);
-        let acceptor = RustlsAcceptor::new(access.site.tls().await?).acceptor(NoDelayAcceptor);
+        let acceptor = RustlsAcceptor::new(access.files.tls().await?).acceptor(NoDelayAcceptor);
         let connections = Handle::new();
         let relayed = shared.clone();
         let handle = connections.clone();
@@ -117,9 +117,9 @@ impl FaultProxy {
     /// Spoils about `share` of the requests that match, with any fault that a client should ride
     /// out. The same seed and requests give the same faults.
     pub fn storm(&self, seed: u64, share: f64, matches: impl Fn(&Call) -> bool + Send + 'static) {
-        let mut dice = fastrand::Rng::with_seed(seed);
+        let mut rng = fastrand::Rng::with_seed(seed);
         self.rule(move |call| {
-            (matches(call) && dice.f64() < share).then(|| Fault::passing(call, &mut dice))
+            (matches(call) && rng.f64() < share).then(|| Fault::random_transient(call, &mut rng))
         });
     }
 
@@ -129,23 +129,23 @@ impl FaultProxy {
         let mut state = self.shared.state.lock();
         state.rules.clear();
         mem::take(&mut state.healed).cancel();
-        self.upset(Upset::CutIfMuted);
+        self.disrupt_watches(WatchFault::CutIfMuted);
     }
 
     /// Makes the open watches lose their events from now on. Follow it with
     /// [`FaultProxy::expire_watches`] to make a change that only a new list can reveal.
     pub fn mute_watches(&self) {
-        self.upset(Upset::Mute);
+        self.disrupt_watches(WatchFault::Mute);
     }
 
     /// Ends the open watches with 410, after which a client must list again.
     pub fn expire_watches(&self) {
-        self.upset(Upset::Expire);
+        self.disrupt_watches(WatchFault::Expire);
     }
 
     /// Breaks the open watches' connections.
     pub fn cut_watches(&self) {
-        self.upset(Upset::Cut);
+        self.disrupt_watches(WatchFault::Cut);
     }
 
     /// How many watches are open.
@@ -162,7 +162,7 @@ impl FaultProxy {
     /// Waits until rules have spoiled at least `count` requests.
     pub async fn wait_injected(&self, count: usize) -> Result<()> {
         within(
-            PATIENCE,
+            TIMEOUT,
             &format!("{count} requests are spoiled"),
             async || {
                 let injected = self.injected();
@@ -173,9 +173,9 @@ impl FaultProxy {
         .await
     }
 
-    fn upset(&self, upset: Upset) {
+    fn disrupt_watches(&self, watch_fault: WatchFault) {
         // It fails only when no watch is open.
-        self.shared.watches.send(upset).ok();
+        self.shared.watches.send(watch_fault).ok();
     }
 }
 

@@ -16,7 +16,7 @@ use super::{Call, Fault, Shared};
 
 /// Something done to the watches that are open.
 #[derive(Clone, Copy)]
-pub(super) enum Upset {
+pub(super) enum WatchFault {
     Mute,
     Expire,
     Cut,
@@ -27,7 +27,7 @@ pub(super) async fn relay(shared: Arc<Shared>, request: Request<Body>) -> Result
     let (mut head, body) = request.into_parts();
     let call = Call::new(&head.method, &head.uri);
     let body = to_bytes(body, usize::MAX).await?;
-    let (fault, healed) = shared.judge(&call);
+    let (fault, healed) = shared.choose_fault(&call);
     let answer = |code| {
         Response::builder()
             .status(code)
@@ -59,16 +59,18 @@ pub(super) async fn relay(shared: Arc<Shared>, request: Request<Body>) -> Result
         .uri(&call.uri)
         .body(body.into())?;
     *onward.headers_mut() = head.headers;
-    let upsets = (call.verb == "watch").then(|| shared.watches.subscribe());
+    let watch_faults = (call.verb == "watch").then(|| shared.watches.subscribe());
     let mut response = shared.upstream.send(onward).await?.map(Body::new);
     if fault == Some(Fault::LoseAnswer) {
         bail!("cut");
     }
     response.headers_mut().remove(TRANSFER_ENCODING);
-    Ok(match upsets.filter(|_| response.status().is_success()) {
-        Some(upsets) => response.map(|body| Watch::body(body, upsets)),
-        None => response,
-    })
+    Ok(
+        match watch_faults.filter(|_| response.status().is_success()) {
+            Some(watch_faults) => response.map(|body| Watch::body(body, watch_faults)),
+            None => response,
+        },
+    )
 }
 
 fn status(code: u16) -> Value {
@@ -97,16 +99,16 @@ fn expiry() -> String {
 /// one.
 struct Watch {
     events: BodyDataStream,
-    upsets: Receiver<Upset>,
+    watch_faults: Receiver<WatchFault>,
     pending: Vec<u8>,
     is_muted: bool,
 }
 
 impl Watch {
-    fn body(body: Body, upsets: Receiver<Upset>) -> Body {
+    fn body(body: Body, watch_faults: Receiver<WatchFault>) -> Body {
         let watch = Self {
             events: body.into_data_stream(),
-            upsets,
+            watch_faults,
             pending: Vec::new(),
             is_muted: false,
         };
@@ -121,11 +123,11 @@ impl Watch {
         loop {
             tokio::select! {
                 biased;
-                upset = self.upsets.recv() => match upset? {
-                    Upset::Mute => self.is_muted = true,
-                    Upset::Expire => return Ok(Some((expiry().into(), None))),
-                    Upset::CutIfMuted if !self.is_muted => {}
-                    Upset::Cut | Upset::CutIfMuted => bail!("cut"),
+                watch_fault = self.watch_faults.recv() => match watch_fault? {
+                    WatchFault::Mute => self.is_muted = true,
+                    WatchFault::Expire => return Ok(Some((expiry().into(), None))),
+                    WatchFault::CutIfMuted if !self.is_muted => {}
+                    WatchFault::Cut | WatchFault::CutIfMuted => bail!("cut"),
                 },
                 chunk = self.events.next() => match chunk.transpose()? {
                     Some(_) if self.is_muted => {}

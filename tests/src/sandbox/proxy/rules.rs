@@ -100,15 +100,15 @@ pub enum Fault {
 
 impl Fault {
     /// One of the faults that a client should ride out.
-    pub(super) fn passing(call: &Call, dice: &mut fastrand::Rng) -> Self {
-        match dice.u8(..7) {
+    pub(super) fn random_transient(call: &Call, rng: &mut fastrand::Rng) -> Self {
+        match rng.u8(..7) {
             0 => Self::Throttle(1),
             1 => Self::Status(500),
             2 => Self::Status(503),
             3 => Self::Cut,
             4 => Self::LoseAnswer,
             5 if call.verb == "watch" => Self::Expire,
-            _ => Self::Delay(Duration::from_millis(dice.u64(..500))),
+            _ => Self::Delay(Duration::from_millis(rng.u64(..500))),
         }
     }
 }

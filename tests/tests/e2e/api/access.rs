@@ -20,7 +20,7 @@ pub enum Need {
     /// To see the Application `web`.
     App,
     /// That, and a right to it.
-    Right(&'static str),
+    Permission(&'static str),
     /// To see the ApplicationSet `fleet`.
     Set,
     /// To see the project `team`.
@@ -49,7 +49,7 @@ impl Caller {
         let steps = match need {
             Token => vec![],
             App => vec![("app", 404)],
-            Right(right) => vec![("app", 404), (right, 403)],
+            Permission(permission) => vec![("app", 404), (permission, 403)],
             Set => vec![("set", 404)],
             Project => vec![("project", 404)],
             ProjectAdmin => vec![("project", 404), ("admin", 403)],
@@ -69,7 +69,7 @@ impl Caller {
             None => (status, text),
             Some(401) => (401, "TDM5701"),
             Some(403) => (403, "TDM5702"),
-            Some(_) if matches!(need, App | Right(_)) => (404, "applications.argoproj.io"),
+            Some(_) if matches!(need, App | Permission(_)) => (404, "applications.argoproj.io"),
             Some(_) => (404, "TDM5703"),
         };
         let is_expected = answer.status == status && answer.text.contains(text);
@@ -93,7 +93,7 @@ spec:
 ";
 
 /// Two projects with an Application each, and every kind of caller. The admin comes last.
-pub async fn stage() -> Result<(Team, Issuer, Vec<Caller>)> {
+pub async fn set_up() -> Result<(Team, Issuer, Vec<Caller>)> {
     let team = Team::start().await?;
     team.project("rival", roles("rival")).await?;
     let commit = team.push("web", &[deployment("web", "work")]);
@@ -244,43 +244,43 @@ const ROUTES: &[(&str, Need, u16, &str)] = &[
     ("/applications/web/events", App, 200, "items"),
     (
         "/applications/web/logs",
-        Right("logs"),
+        Permission("logs"),
         200,
         "simulated log",
     ),
     (
         "/applications/web/pods/nothing/logs",
-        Right("logs"),
+        Permission("logs"),
         404,
         "Pod",
     ),
     (
         r#"POST /applications/web/sync {"syncOptions":{"items":["Odd=1"]}}"#,
-        Right("sync"),
+        Permission("sync"),
         400,
         "Odd",
     ),
     (
         r#"POST /applications/web/rollback {"id":"9"}"#,
-        Right("sync"),
+        Permission("sync"),
         400,
         "no deployment with id 9",
     ),
     (
         "DELETE /applications/web/operation",
-        Right("sync"),
+        Permission("sync"),
         409,
         "no operation",
     ),
     (
         "POST /applications/web/confirm-deletion",
-        Right("sync"),
+        Permission("sync"),
         409,
         "no deletion waits",
     ),
     (
         r#"POST /applications/web/resource/actions?kind=Deployment "abort""#,
-        Right("action"),
+        Permission("action"),
         400,
         "only a Rollout",
     ),
@@ -316,7 +316,7 @@ const ROUTES: &[(&str, Need, u16, &str)] = &[
 
 #[tokio::test]
 async fn each_route_admits_exactly_those_with_its_right() -> Result<()> {
-    let (team, _issuer, callers) = stage().await?;
+    let (team, _issuer, callers) = set_up().await?;
     covers(
         include_str!("../../../../engine-tenant/crates/server/src/api/routes.rs"),
         ROUTES.iter().map(|route| route.0),
@@ -405,7 +405,7 @@ async fn each_route_admits_exactly_those_with_its_right() -> Result<()> {
     for caller in &callers {
         visit(
             caller,
-            &[("DELETE /applications/web", Right("delete"), 200, "{}")],
+            &[("DELETE /applications/web", Permission("delete"), 200, "{}")],
         )
         .await?;
     }

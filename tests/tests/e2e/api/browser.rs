@@ -82,7 +82,7 @@ async fn a_developer_signs_in_syncs_and_rolls_back() -> Result<()> {
     browser.shows("h1", "Sign in").await;
     browser.open(&team.engine.url("/applications")).await?;
     browser.shows("h1", "Sign in").await;
-    assert_eq!(browser.complaints().await?, json!([]));
+    assert_eq!(browser.console_errors().await?, json!([]));
     Ok(())
 }
 
@@ -110,7 +110,7 @@ fn shop(version: &str) -> Vec<Value> {
 }
 
 /// Applications in each state that the console draws differently.
-async fn furnish(team: &Team) -> Result<()> {
+async fn create_sample_apps(team: &Team) -> Result<()> {
     let quota = json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "more", "namespace": "kube-system"}});
     team.stage("search", &[deployment("search", "fail")])
         .write("ledger/quota.yaml", quota.to_string());
@@ -162,8 +162,8 @@ async fn furnish(team: &Team) -> Result<()> {
 #[ignore = "needs Chromium and chromedriver"]
 async fn every_page_fits_its_window_and_loads_cleanly_in_light_and_dark() -> Result<()> {
     let (team, browser) = tokio::try_join!(Team::start(), Browser::start())?;
-    let (issuer, ()) = tokio::try_join!(Issuer::trusted_by(&team), furnish(&team))?;
-    let look = async |name: &str| {
+    let (issuer, ()) = tokio::try_join!(Issuer::trusted_by(&team), create_sample_apps(&team))?;
+    let check_layout = async |name: &str| {
         let background = async || {
             browser
                 .run(
@@ -173,12 +173,12 @@ async fn every_page_fits_its_window_and_loads_cleanly_in_light_and_dark() -> Res
                 .await
         };
         browser.prefer("dark").await?;
-        browser.photograph(&format!("{name}-dark")).await?;
+        browser.screenshot(&format!("{name}-dark")).await?;
         let dark = background().await?;
         browser.prefer("light").await?;
         assert_ne!(background().await?, dark, "{name}");
-        browser.look(name).await?;
-        assert_eq!(browser.complaints().await?, json!([]), "{name}");
+        browser.check_layout(name).await?;
+        assert_eq!(browser.console_errors().await?, json!([]), "{name}");
         anyhow::Ok(())
     };
     browser
@@ -188,7 +188,7 @@ async fn every_page_fits_its_window_and_loads_cleanly_in_light_and_dark() -> Res
                 .url(&format!("/login#token={}", issuer.person("team-owner"))),
         )
         .await?;
-    look("sign-in").await?;
+    check_layout("sign-in").await?;
     browser.press(ENTER).await?;
     browser.shows(".account", "ada@example.com").await;
     let app = |rest: &str| format!("/applications/{}/{rest}", team.home);
@@ -220,18 +220,18 @@ async fn every_page_fits_its_window_and_loads_cleanly_in_light_and_dark() -> Res
     ] {
         browser.open(&team.engine.url(&path)).await?;
         browser.shows("main", text).await;
-        look(name).await?;
+        check_layout(name).await?;
     }
     browser.press("?").await?;
     browser.shows("#shortcuts:popover-open", "Refresh").await;
-    look("shortcuts").await?;
+    check_layout("shortcuts").await?;
     browser.press(ESCAPE).await?;
     browser.click("#open-rollback-0").await;
-    look("dialog").await?;
+    check_layout("dialog").await?;
     browser.open(&team.engine.url(&app("checkout"))).await?;
     browser.press(&format!("s{ENTER}")).await?;
     browser.shows("#activity", "Synced").await;
     browser.shows("#health", "Healthy").await;
     browser.shows("#sync", "Sync").await;
-    look("synced").await
+    check_layout("synced").await
 }

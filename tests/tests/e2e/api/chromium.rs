@@ -156,10 +156,10 @@ impl Browser {
 
     /// Checks the page's layout on a phone and on a desktop. With `TANDEM_SCREENSHOTS` set to a
     /// folder, it leaves a picture of each there.
-    pub async fn look(&self, name: &str) -> Result<()> {
+    pub async fn check_layout(&self, name: &str) -> Result<()> {
         for (device, width) in [("phone", PHONE), ("desktop", DESKTOP)] {
             self.resize(width).await?;
-            self.photograph(&format!("{name}-{device}")).await?;
+            self.screenshot(&format!("{name}-{device}")).await?;
             let faults = self.run(LAYOUT_FAULTS, json!([])).await?;
             ensure!(faults == json!([]), "{name} on a {device}: {faults}");
         }
@@ -233,7 +233,7 @@ impl Browser {
     }
 
     /// Scripts' errors, and whatever the content security policy has blocked, since the last call.
-    pub async fn complaints(&self) -> Result<Value> {
+    pub async fn console_errors(&self) -> Result<Value> {
         self.call("/se/log", json!({"type": "browser"})).await
     }
 
@@ -247,7 +247,7 @@ impl Browser {
     }
 
     /// Leaves a picture in the folder that `TANDEM_SCREENSHOTS` names, if that is set.
-    pub async fn photograph(&self, name: &str) -> Result<()> {
+    pub async fn screenshot(&self, name: &str) -> Result<()> {
         let Some(folder) = env::var_os("TANDEM_SCREENSHOTS") else {
             return Ok(());
         };

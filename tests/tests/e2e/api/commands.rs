@@ -9,12 +9,12 @@ use tandem_tests::{
 };
 
 use crate::api::{
-    console::Jar,
+    console::CookieJar,
     fixture::{Team, holds, manual},
 };
 
 /// A developer's day, with `run` as the way to the engine.
-async fn day(team: &Team, user: &str, run: impl Fn(&str) -> Program) -> Result<()> {
+async fn developer_workflow(team: &Team, user: &str, run: impl Fn(&str) -> Program) -> Result<()> {
     let hook = annotated(job("migrate", "work"), &[("hook", "PreSync")]);
     let early = annotated(config_map("old", "x"), &[("sync-wave", "-1")]);
     let first = team.push(
@@ -158,14 +158,14 @@ async fn day(team: &Team, user: &str, run: impl Fn(&str) -> Program) -> Result<(
 #[tokio::test]
 async fn a_developer_diffs_syncs_and_rolls_back_by_kubeconfig() -> Result<()> {
     let team = Team::start().await?;
-    day(&team, "admin", |line| team.admin(line)).await
+    developer_workflow(&team, "admin", |line| team.admin(line)).await
 }
 
 #[tokio::test]
 async fn a_developer_does_the_same_with_only_a_token() -> Result<()> {
     let team = Team::start().await?;
     let token = team.token("owner").await;
-    day(&team, "proj:team:owner", |line| team.with(&token, line)).await
+    developer_workflow(&team, "proj:team:owner", |line| team.with(&token, line)).await
 }
 
 #[tokio::test]
@@ -243,14 +243,14 @@ async fn a_sync_after_a_diff_syncs_what_the_diff_showed_or_nothing() -> Result<(
 async fn a_sync_that_fails_or_is_stopped_exits_with_1_and_a_deletion_can_wait_for_approval()
 -> Result<()> {
     let team = Team::start().await?;
-    let precious = annotated(
+    let protected = annotated(
         config_map("precious", "x"),
         &[("sync-options", "Prune=confirm")],
     );
     team.push(
         "web",
         &[
-            precious,
+            protected,
             annotated(job("migrate", "hang"), &[("hook", "PreSync")]),
         ],
     );
@@ -269,7 +269,7 @@ async fn a_sync_that_fails_or_is_stopped_exits_with_1_and_a_deletion_can_wait_fo
     holds(&stopped.exits(1).stderr, &["failed: Operation terminated"]);
 
     team.cluster
-        .steer(&team.namespace, "migrate", Behaviour::Work);
+        .set_behaviour(&team.namespace, "migrate", Behaviour::Work);
     sync.succeeds().await;
     team.push("web", &[config_map("other", "x")]);
     team.admin("app sync web --prune --async").succeeds().await;
@@ -370,7 +370,7 @@ async fn a_rollout_is_promoted_and_aborted_by_those_who_may() -> Result<()> {
     );
     let page = format!("/applications/{}/web/resource?kind=Rollout", team.home);
     for (token, has_buttons) in [(&owner, true), (&deployer, false)] {
-        let page = Jar::sign_in(&team.engine, token)
+        let page = CookieJar::sign_in(&team.engine, token)
             .await?
             .send(&team.engine, &page, &[])
             .await?

@@ -10,7 +10,7 @@ use tandem_tests::{
 };
 
 use crate::api::{
-    access::{Need, Need::*, covers, stage},
+    access::{Need, Need::*, covers, set_up},
     deletion::field,
     fixture::{Answer, Team, holds, http, manual, parts, send},
     issuer::Issuer,
@@ -18,7 +18,7 @@ use crate::api::{
 
 /// What a browser keeps between requests.
 #[derive(Default)]
-pub struct Jar {
+pub struct CookieJar {
     pub cookies: String,
     csrf: String,
 }
@@ -36,7 +36,7 @@ pub fn cookies(answer: &Answer) -> String {
         .join("; ")
 }
 
-impl Jar {
+impl CookieJar {
     pub fn with(cookies: String) -> Self {
         Self {
             cookies,
@@ -49,19 +49,19 @@ impl Jar {
         let answer = Self::default()
             .send(engine, &format!("POST /login token={token}"), &[])
             .await?;
-        let jar = Self::with(if answer.status == 303 {
+        let cookie_jar = Self::with(if answer.status == 303 {
             cookies(&answer)
         } else {
             format!("tandem-session={token}")
         });
-        let page = jar.send(engine, "/account", &[]).await?.text;
+        let page = cookie_jar.send(engine, "/account", &[]).await?.text;
         let csrf = page
             .split("name=\"csrf\" value=\"")
             .nth(1)
             .and_then(|rest| rest.split('"').next());
         Ok(Self {
             csrf: csrf.unwrap_or_default().into(),
-            ..jar
+            ..cookie_jar
         })
     }
 
@@ -122,29 +122,34 @@ const PAGES: &[(&str, Need, u16, &str)] = &[
     ("/WEB/history", App, 200, "automated sync"),
     ("/WEB/resource?kind=Deployment", App, 200, "readyReplicas"),
     ("POST /WEB/refresh", App, 303, ""),
-    ("/WEB/logs", Right("logs"), 200, "All Pods"),
+    ("/WEB/logs", Permission("logs"), 200, "All Pods"),
     (
         "/WEB/logs/stream?previous=true&podName=nothing",
-        Right("logs"),
+        Permission("logs"),
         404,
         "Pod",
     ),
     (
         "POST /WEB/rollback id=9",
-        Right("sync"),
+        Permission("sync"),
         400,
         "no deployment with id 9",
     ),
-    ("POST /WEB/terminate", Right("sync"), 409, "no operation"),
+    (
+        "POST /WEB/terminate",
+        Permission("sync"),
+        409,
+        "no operation",
+    ),
     (
         "POST /WEB/confirm-deletion",
-        Right("sync"),
+        Permission("sync"),
         409,
         "no deletion waits",
     ),
     (
         "POST /WEB/action?kind=Deployment action=abort",
-        Right("action"),
+        Permission("action"),
         400,
         "only a Rollout",
     ),
@@ -164,7 +169,7 @@ const PAGES: &[(&str, Need, u16, &str)] = &[
     ),
     (
         "POST /WEB/sync shown=other",
-        Right("sync"),
+        Permission("sync"),
         409,
         "has moved",
     ),
@@ -173,7 +178,7 @@ const PAGES: &[(&str, Need, u16, &str)] = &[
 
 #[tokio::test]
 async fn each_page_admits_exactly_those_with_its_right() -> Result<()> {
-    let (team, _issuer, callers) = stage().await?;
+    let (team, _issuer, callers) = set_up().await?;
     let web = format!("applications/{}/web", team.home);
     let requests: Vec<_> = PAGES
         .iter()
@@ -188,7 +193,7 @@ async fn each_page_admits_exactly_those_with_its_right() -> Result<()> {
         all,
     );
     for (path, status) in OPEN {
-        let answer = Jar::default()
+        let answer = CookieJar::default()
             .send(&team.engine, path, &[])
             .await?
             .is(status, "");
@@ -200,22 +205,22 @@ async fn each_page_admits_exactly_those_with_its_right() -> Result<()> {
             ],
         );
     }
-    let jars = try_join_all(
+    let cookie_jars = try_join_all(
         callers
             .iter()
-            .map(|caller| Jar::sign_in(&team.engine, &caller.token)),
+            .map(|caller| CookieJar::sign_in(&team.engine, &caller.token)),
     )
     .await?;
     let (known, unknown): (Vec<_>, Vec<_>) = callers
         .iter()
-        .zip(&jars)
+        .zip(&cookie_jars)
         .partition(|(caller, _)| caller.holds("token"));
-    let strangers = unknown.iter().flat_map(|(_, jar)| {
+    let unauthenticated = unknown.iter().flat_map(|(_, cookie_jar)| {
         requests
             .iter()
-            .map(|request| jar.send(&team.engine, request, &[]))
+            .map(|request| cookie_jar.send(&team.engine, request, &[]))
     });
-    for answer in try_join_all(strangers).await? {
+    for answer in try_join_all(unauthenticated).await? {
         assert!(
             answer.status == 303
                 && answer.header("location").starts_with("/login")
@@ -223,21 +228,25 @@ async fn each_page_admits_exactly_those_with_its_right() -> Result<()> {
             "{answer:?}"
         );
     }
-    for (caller, jar) in known {
-        let list = jar.send(&team.engine, "/applications", &[]).await?.text;
+    for (caller, cookie_jar) in known {
+        let list = cookie_jar
+            .send(&team.engine, "/applications", &[])
+            .await?
+            .text;
         assert_eq!(
             [">web<", "theirs"].map(|name| list.contains(name)),
             ["app", "rival"].map(|it| caller.holds(it)),
             "{}",
             caller.name
         );
-        jar.send(&team.engine, "/api/v1/applications", &[])
+        cookie_jar
+            .send(&team.engine, "/api/v1/applications", &[])
             .await?
             .is(401, "no token");
         for (request, &(_, need, status, text)) in requests.iter().zip(PAGES) {
             caller.expect(
                 request,
-                &jar.send(&team.engine, request, &[]).await?,
+                &cookie_jar.send(&team.engine, request, &[]).await?,
                 need,
                 status,
                 text,
@@ -263,26 +272,29 @@ async fn another_site_cannot_act_for_a_browser_and_a_repository_cannot_write_mar
     let token = team.token("owner").await;
     let engine = &team.engine;
     let login = format!("POST /login token={token}&next=//example.com");
-    let plain = Jar::default().send(engine, &login, &[]).await?.is(303, "");
+    let plain = CookieJar::default()
+        .send(engine, &login, &[])
+        .await?
+        .is(303, "");
     holds(plain.header("set-cookie"), &["HttpOnly; SameSite=Lax"]);
     assert_eq!(plain.header("location"), "/applications");
-    let secure = Jar::default()
+    let secure = CookieJar::default()
         .send(engine, &login, &[("x-forwarded-proto", "https")])
         .await?;
     holds(secure.header("set-cookie"), &["__Host-", "; Secure"]);
-    Jar::default()
+    CookieJar::default()
         .send(engine, &login, &[("sec-fetch-site", "cross-site")])
         .await?
         .is(403, "did not come from");
 
-    let jar = Jar::sign_in(engine, &token).await?;
-    let other = Jar::sign_in(engine, &team.token("owner").await).await?;
+    let cookie_jar = CookieJar::sign_in(engine, &token).await?;
+    let other = CookieJar::sign_in(engine, &team.token("owner").await).await?;
     let page = format!("/applications/{}", team.home);
     let origin = engine.url("");
     let sync = format!("POST {page}/web/sync");
     for csrf in [String::new(), other.csrf] {
-        Jar {
-            cookies: jar.cookies.clone(),
+        CookieJar {
+            cookies: cookie_jar.cookies.clone(),
             csrf,
         }
         .send(engine, &sync, &[])
@@ -294,13 +306,17 @@ async fn another_site_cannot_act_for_a_browser_and_a_repository_cannot_write_mar
         ("origin", "http://example.com"),
         ("origin", "null"),
     ] {
-        jar.send(engine, &sync, &[header])
+        cookie_jar
+            .send(engine, &sync, &[header])
             .await?
             .is(403, "did not come from");
     }
     team.wait_condition("odd", "ComparisonError", "img").await?;
     holds(
-        &jar.send(engine, &format!("{page}/odd"), &[]).await?.text,
+        &cookie_jar
+            .send(engine, &format!("{page}/odd"), &[])
+            .await?
+            .text,
         &["<dt>On call</dt><dd>&lt;img"],
     );
     for path in [
@@ -309,7 +325,7 @@ async fn another_site_cannot_act_for_a_browser_and_a_repository_cannot_write_mar
         "/applications".into(),
         "/applications?q=%3Cimg+src%3Dx".into(),
     ] {
-        let text = jar
+        let text = cookie_jar
             .send(engine, &path, &[])
             .await?
             .is(200, "&lt;img src=x")
@@ -319,14 +335,18 @@ async fn another_site_cannot_act_for_a_browser_and_a_repository_cannot_write_mar
     assert!(team.find("ConfigMap", "settings").await?.is_none());
     team.wait_for("web", "/status/sync/status", "OutOfSync")
         .await?;
-    let form = jar.send(engine, &format!("{page}/web"), &[]).await?.text;
-    jar.send(
-        engine,
-        &format!("{sync} shown={}", field(&form, "shown")),
-        &[("origin", &origin)],
-    )
-    .await?
-    .is(303, "");
+    let form = cookie_jar
+        .send(engine, &format!("{page}/web"), &[])
+        .await?
+        .text;
+    cookie_jar
+        .send(
+            engine,
+            &format!("{sync} shown={}", field(&form, "shown")),
+            &[("origin", &origin)],
+        )
+        .await?
+        .is(303, "");
     team.wait_operation("web", "Succeeded", "").await.map(drop)
 }
 
@@ -336,11 +356,11 @@ async fn a_sign_in_must_end_in_the_browser_where_it_began_and_may_bring_many_gro
     let team = Team::start().await?;
     let issuer = Issuer::trusted_by(&team).await?;
     let engine = &team.engine;
-    let begun = Jar::default()
+    let begun = CookieJar::default()
         .send(engine, "/auth/login?next=/applicationsets", &[])
         .await?
         .is(303, "");
-    let jar = Jar::with(cookies(&begun));
+    let cookie_jar = CookieJar::with(cookies(&begun));
     let url = url::Url::parse(begun.header("location"))?;
     let sent = |name: &str| {
         url.query_pairs()
@@ -363,17 +383,19 @@ async fn a_sign_in_must_end_in_the_browser_where_it_began_and_may_bring_many_gro
     };
     let state = sent("state");
     let nonce = sent("nonce");
-    Jar::default()
+    CookieJar::default()
         .send(engine, &back(&state, &nonce), &[])
         .await?
         .is(401, "did not start");
-    jar.send(engine, &back("other", &nonce), &[])
+    cookie_jar
+        .send(engine, &back("other", &nonce), &[])
         .await?
         .is(401, "did not start");
-    jar.send(engine, &back(&state, "other"), &[])
+    cookie_jar
+        .send(engine, &back(&state, "other"), &[])
         .await?
         .is(401, "did not start");
-    let done = jar
+    let done = cookie_jar
         .send(engine, &back(&state, &nonce), &[])
         .await?
         .is(303, "");
@@ -384,7 +406,7 @@ async fn a_sign_in_must_end_in_the_browser_where_it_began_and_may_bring_many_gro
             .iter()
             .all(|cookie| cookie.len() < 4096)
     );
-    Jar::with(cookies(&done))
+    CookieJar::with(cookies(&done))
         .send(engine, "/account", &[])
         .await?
         .is(200, "proj:team:viewer");
@@ -395,8 +417,12 @@ async fn a_sign_in_must_end_in_the_browser_where_it_began_and_may_bring_many_gro
 async fn a_page_hears_of_changes_until_its_token_is_revoked_and_a_long_list_is_paged() -> Result<()>
 {
     let team = Team::start().await?;
-    let jar = Jar::sign_in(&team.engine, &team.token_for("team viewer -i mine").await).await?;
-    let mut stream = jar.request(&team.engine, "/live", &[]).send().await?;
+    let cookie_jar =
+        CookieJar::sign_in(&team.engine, &team.token_for("team viewer -i mine").await).await?;
+    let mut stream = cookie_jar
+        .request(&team.engine, "/live", &[])
+        .send()
+        .await?;
     assert_eq!(
         stream.chunk().await?.as_deref(),
         Some(b"data: changed\n\n".as_slice())
@@ -416,7 +442,7 @@ async fn a_page_hears_of_changes_until_its_token_is_revoked_and_a_long_list_is_p
         ("q=APP-11", 10, "10 applications"),
     ] {
         eventually("the list has its rows", async || {
-            let page = jar
+            let page = cookie_jar
                 .send(&team.engine, &format!("/applications?{query}"), &[])
                 .await?
                 .text;
@@ -430,7 +456,7 @@ async fn a_page_hears_of_changes_until_its_token_is_revoked_and_a_long_list_is_p
     }
     team.wait_condition("app-000", "InvalidSpecError", "elsewhere")
         .await?;
-    let page = jar
+    let page = cookie_jar
         .send(
             &team.engine,
             &format!("/applications/{}/app-000", team.home),
@@ -450,7 +476,8 @@ async fn a_page_hears_of_changes_until_its_token_is_revoked_and_a_long_list_is_p
         .succeeds()
         .await;
     while stream.chunk().await?.is_some() {}
-    jar.send(&team.engine, "/applications", &[])
+    cookie_jar
+        .send(&team.engine, "/applications", &[])
         .await?
         .is(303, "");
     Ok(())
@@ -473,7 +500,7 @@ async fn a_deletion_that_waits_for_approval_gets_a_button_for_those_who_may_give
     team.wait_operation("web", "Running", "precious").await?;
     let page = format!("/applications/{}/web", team.home);
     let engine = &team.engine;
-    let viewer = Jar::sign_in(engine, &team.token("viewer").await).await?;
+    let viewer = CookieJar::sign_in(engine, &team.token("viewer").await).await?;
     assert!(
         !viewer
             .send(engine, &page, &[])
@@ -482,7 +509,7 @@ async fn a_deletion_that_waits_for_approval_gets_a_button_for_those_who_may_give
             .text
             .contains("Confirm deletion")
     );
-    let deployer = Jar::sign_in(engine, &team.token("deployer").await).await?;
+    let deployer = CookieJar::sign_in(engine, &team.token("deployer").await).await?;
     let form = deployer
         .send(engine, &page, &[])
         .await?
@@ -510,9 +537,9 @@ async fn a_refusal_names_the_object_its_file_and_its_owner() -> Result<()> {
     team.cluster.apply_object(&theirs).await?;
     team.push("web", &[config_map("limits", "lax")]);
     team.app("web", json!({})).await?;
-    let jar = Jar::sign_in(&team.engine, &team.token("viewer").await).await?;
+    let cookie_jar = CookieJar::sign_in(&team.engine, &team.token("viewer").await).await?;
     team.wait_operation("web", "Failed", "limits").await?;
-    let page = jar
+    let page = cookie_jar
         .send(
             &team.engine,
             &format!("/applications/{}/web", team.home),

@@ -7,7 +7,7 @@ use tandem_tests::tenant::{PROJECT, annotated, claim, config_map, database, prov
 
 use crate::api::{
     chromium::Browser,
-    console::Jar,
+    console::CookieJar,
     fixture::{Team, holds, manual, role},
 };
 
@@ -15,7 +15,7 @@ const CLAIM: &str = "PersistentVolumeClaim";
 
 /// `web` holds the deletion of a Database with its claim, and `old` has gone and left the claim
 /// `uploads`.
-async fn stage() -> Result<Team> {
+async fn set_up() -> Result<Team> {
     let team = Team::start().await?;
     team.allow_databases().await?;
     team.stage("old", &[claim("uploads")]);
@@ -49,10 +49,10 @@ pub fn field<'a>(page: &'a str, name: &str) -> &'a str {
 
 #[tokio::test]
 async fn the_console_shows_what_would_go_and_deletes_just_that_for_those_who_may() -> Result<()> {
-    let team = stage().await?;
+    let team = set_up().await?;
     let engine = &team.engine;
     let web = format!("/applications/{}/web", team.home);
-    let sign_in = async |role: &str| Jar::sign_in(engine, &team.token(role).await).await;
+    let sign_in = async |role: &str| CookieJar::sign_in(engine, &team.token(role).await).await;
     let owner = sign_in("owner").await?;
     let viewer = sign_in("viewer").await?;
 
@@ -119,7 +119,7 @@ async fn the_console_shows_what_would_go_and_deletes_just_that_for_those_who_may
 
 #[tokio::test]
 async fn another_project_neither_sees_nor_deletes_retained_data() -> Result<()> {
-    let team = stage().await?;
+    let team = set_up().await?;
     team.project(
         "rival",
         json!({"roles": [role("rival", "owner", &["applications, *, *, allow"])]}),
@@ -244,12 +244,12 @@ async fn the_apis_diff_says_what_a_prune_deletes_holds_and_keeps() -> Result<()>
 #[tokio::test]
 #[ignore = "needs Chromium and chromedriver"]
 async fn a_developer_approves_a_deletion_and_deletes_retained_data_in_a_browser() -> Result<()> {
-    let (team, browser) = tokio::try_join!(stage(), Browser::start())?;
+    let (team, browser) = tokio::try_join!(set_up(), Browser::start())?;
     browser.sign_in(&team, &team.token("owner").await).await?;
     browser.open(&team.engine.url("/applications/web")).await?;
     browser.click("#confirm").await;
     browser.shows("#confirm-dialog", "orders-1").await;
-    browser.look("approval").await?;
+    browser.check_layout("approval").await?;
     browser.click("#confirm-dialog .primary").await;
     team.cluster
         .wait_gone(CLAIM, &team.namespace, "orders-1")
@@ -257,10 +257,10 @@ async fn a_developer_approves_a_deletion_and_deletes_retained_data_in_a_browser(
 
     browser.open(&team.engine.url("/retained")).await?;
     browser.shows("#retained", "uploads").await;
-    browser.look("retained").await?;
+    browser.check_layout("retained").await?;
     browser.click("#retained .danger").await;
     browser.shows("h1", "for good?").await;
-    browser.look("retained-question").await?;
+    browser.check_layout("retained-question").await?;
     browser.click(".buttons .danger").await;
     browser.shows("#retained", "No data").await;
     team.cluster

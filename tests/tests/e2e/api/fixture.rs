@@ -7,7 +7,7 @@ use http::{HeaderMap, Method};
 use serde_json::{Value, json};
 use tandem_manifest::Object;
 use tandem_tests::{
-    sandbox::{Access, Engine, PATIENCE, Program},
+    sandbox::{Access, Engine, Program, TIMEOUT},
     tenant::{PROJECT, Tenant},
 };
 
@@ -18,14 +18,15 @@ pub fn manual() -> Value {
 
 /// A role of `project`, from rights such as `applications, get, *, allow`. The group of the same
 /// name holds it.
-pub fn role(project: &str, name: &str, rights: &[&str]) -> Value {
-    let line = |right: &&str| {
-        let [resource, action, apps, effect] = right.split(", ").collect::<Vec<_>>()[..] else {
-            panic!("{right}")
+pub fn role(project: &str, name: &str, permissions: &[&str]) -> Value {
+    let line = |permission: &&str| {
+        let [resource, action, apps, effect] = permission.split(", ").collect::<Vec<_>>()[..]
+        else {
+            panic!("{permission}")
         };
         format!("p, proj:{project}:{name}, {resource}, {action}, {project}/{apps}, {effect}")
     };
-    json!({"name": name, "policies": rights.iter().map(line).collect::<Value>(), "groups": [format!("{project}-{name}")]})
+    json!({"name": name, "policies": permissions.iter().map(line).collect::<Value>(), "groups": [format!("{project}-{name}")]})
 }
 
 /// The roles `deployer`, `viewer`, `owner` and `barred`.
@@ -82,7 +83,7 @@ pub fn http() -> reqwest::Client {
     let builder = reqwest::Client::builder()
         .no_proxy()
         .tls_certs_only([])
-        .timeout(PATIENCE);
+        .timeout(TIMEOUT);
     builder
         .redirect(reqwest::redirect::Policy::none())
         .build()

@@ -4,7 +4,7 @@ use std::process::Stdio;
 
 use anyhow::Result;
 use serde_json::json;
-use tandem_tests::{sandbox::PATIENCE, tenant::deployment};
+use tandem_tests::{sandbox::TIMEOUT, tenant::deployment};
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
     process::Command,
@@ -34,18 +34,18 @@ async fn a_followed_log_brings_each_pod_s_lines_as_they_come_and_ends_with_its_t
         .kill_on_drop(true)
         .spawn()?;
     let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
-    let mut unheard = vec!["[api-", "[worker-"];
-    while !unheard.is_empty() {
-        let line = timeout(PATIENCE, lines.next_line())
+    let mut awaited_pods = vec!["[api-", "[worker-"];
+    while !awaited_pods.is_empty() {
+        let line = timeout(TIMEOUT, lines.next_line())
             .await??
             .expect("the log goes on");
         assert!(line.ends_with("] still running"), "{line}");
-        unheard.retain(|pod| !line.starts_with(pod));
+        awaited_pods.retain(|pod| !line.starts_with(pod));
     }
     team.admin("proj role delete-token team viewer mine")
         .succeeds()
         .await;
-    let end = timeout(PATIENCE, child.wait_with_output()).await??;
+    let end = timeout(TIMEOUT, child.wait_with_output()).await??;
     assert_eq!(end.status.code(), Some(2));
     holds(
         &String::from_utf8(end.stderr)?,

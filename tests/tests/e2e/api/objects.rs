@@ -35,7 +35,7 @@ async fn thirty_pods_with_long_names_can_be_told_apart_read_and_seen_to_go() -> 
     browser.shows("h1", "That did not work").await;
     browser.visit(&team, "web").await?;
     assert_eq!(browser.run(VISIBLE_ENDS, json!([])).await?, 24);
-    browser.look("long-names").await?;
+    browser.check_layout("long-names").await?;
     browser.visit(&team, "web/logs").await?;
     browser.shows("#log-limit", "Showing 20 of 30 Pods").await;
     let beginnings =
@@ -44,7 +44,7 @@ async fn thirty_pods_with_long_names_can_be_told_apart_read_and_seen_to_go() -> 
         browser.run(beginnings, json!([])).await
     })
     .await;
-    browser.look("many-logs").await?;
+    browser.check_layout("many-logs").await?;
 
     let pod = team.cluster.list("Pod", &team.namespace).await?.remove(0);
     browser
@@ -54,12 +54,12 @@ async fn thirty_pods_with_long_names_can_be_told_apart_read_and_seen_to_go() -> 
         )
         .await?;
     browser.shows("#resource .badge", "Healthy").await;
-    browser.look("pod").await?;
+    browser.check_layout("pod").await?;
     team.cluster
         .delete("Pod", &team.namespace, pod.name())
         .await?;
     browser.shows("#resource", "has no such object now").await;
-    browser.look("deleted-pod").await?;
+    browser.check_layout("deleted-pod").await?;
     team.cluster
         .delete("Application", &team.home, "web")
         .await?;
@@ -78,7 +78,7 @@ async fn promote_and_abort_ask_first_and_act_only_on_the_version_that_was_shown(
     browser
         .shows("#resume-dialog:popover-open", "Promote web?")
         .await;
-    browser.look("promote-dialog").await?;
+    browser.check_layout("promote-dialog").await?;
     let mut newer = team.get("Rollout", "web").await?;
     newer.0["status"]["currentPodHash"] = "c".into();
     let path = format!(

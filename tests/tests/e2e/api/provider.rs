@@ -13,7 +13,7 @@ use tandem_tests::{
 use tempfile::TempDir;
 
 use crate::api::{
-    console::{Jar, cookies},
+    console::{CookieJar, cookies},
     fixture::{Answer, Team, holds, http, manual, parts, send},
     sessions::command_line_token,
 };
@@ -163,7 +163,9 @@ async fn a_person_signs_in_with_a_real_provider_and_gets_their_group_s_role() ->
     team.app("web", manual()).await?;
 
     let begun = eventually("the console leads to the provider", async || {
-        let answer = Jar::default().send(engine, "/auth/login", &[]).await?;
+        let answer = CookieJar::default()
+            .send(engine, "/auth/login", &[])
+            .await?;
         ensure!(answer.status == 303, "{answer:?}");
         Ok(answer)
     });
@@ -182,7 +184,7 @@ async fn a_person_signs_in_with_a_real_provider_and_gets_their_group_s_role() ->
         .header("location")
         .strip_prefix(&engine.url(""))
         .with_context(|| format!("{granted:?}"))?;
-    let flow = Jar::with(cookies(&begun));
+    let flow = CookieJar::with(cookies(&begun));
     let session = cookies(&flow.send(engine, callback, &[]).await?.is(303, ""));
     assert_ne!(
         flow.send(engine, callback, &[]).await?.status,
@@ -190,7 +192,7 @@ async fn a_person_signs_in_with_a_real_provider_and_gets_their_group_s_role() ->
         "a code counts twice"
     );
     holds(
-        &Jar::with(session.clone())
+        &CookieJar::with(session.clone())
             .send(engine, "/account", &[])
             .await?
             .text,

@@ -14,7 +14,7 @@ use crate::api::{
 
 /// A team whose engine hears of a commit only when it is asked to look, and a browser that is
 /// signed in as its owner.
-async fn stage() -> Result<(Team, Browser)> {
+async fn set_up() -> Result<(Team, Browser)> {
     let (tenant, browser) = tokio::try_join!(Tenant::start_with(&["--poll=1h"]), Browser::start())?;
     tenant.project(PROJECT, roles(PROJECT)).await?;
     let team = Team(tenant);
@@ -37,7 +37,7 @@ async fn sync(browser: &Browser, boxes: &[&str]) {
 #[tokio::test]
 #[ignore = "needs Chromium and chromedriver"]
 async fn a_sync_takes_the_revision_on_screen_and_an_approval_the_list_on_screen() -> Result<()> {
-    let (team, browser) = stage().await?;
+    let (team, browser) = set_up().await?;
     let first = team.push("web", &[config_map("a", "1"), deletable(claim("data"))]);
     team.app("web", manual()).await?;
     team.sync("web", json!({})).await?;
@@ -61,7 +61,7 @@ async fn a_sync_takes_the_revision_on_screen_and_an_approval_the_list_on_screen(
     // Git moves while the dialog is open.
     browser.visit(&team, "web/diff").await?;
     browser.click("#sync").await;
-    browser.look("sync-dialog").await?;
+    browser.check_layout("sync-dialog").await?;
     let claims: Vec<_> = (1..=12)
         .map(|number| claim(&format!("data-{number}")))
         .collect();
@@ -69,7 +69,7 @@ async fn a_sync_takes_the_revision_on_screen_and_an_approval_the_list_on_screen(
     team.refresh("web").await?;
     browser.click("#sync-dialog .primary").await;
     browser.shows("main", "has moved since it was shown").await;
-    browser.look("git-has-moved").await?;
+    browser.check_layout("git-has-moved").await?;
     browser.click("main .button").await;
     browser.shows("#plan", "data-12").await;
     assert_eq!(team.find("PersistentVolumeClaim", "data-1").await?, None);
@@ -87,7 +87,7 @@ async fn a_sync_takes_the_revision_on_screen_and_an_approval_the_list_on_screen(
         )
         .await?;
     assert_eq!(listed, 11);
-    browser.look("confirm-dialog").await?;
+    browser.check_layout("confirm-dialog").await?;
     team.push("web", &[config_map("a", "1")]);
     team.sync("web", json!({"prune": true})).await?;
     team.wait_for("web", "/status/heldDeletions/total", 12)
@@ -106,7 +106,7 @@ async fn a_sync_takes_the_revision_on_screen_and_an_approval_the_list_on_screen(
 #[tokio::test]
 #[ignore = "needs Chromium and chromedriver"]
 async fn the_diff_and_a_dry_run_tell_all_that_the_sync_then_does() -> Result<()> {
-    let (team, browser) = stage().await?;
+    let (team, browser) = set_up().await?;
     let kept = annotated(config_map("kept", "1"), &[("sync-options", "Prune=false")]);
     let sealed = |value| {
         let mut object = annotated(
@@ -173,7 +173,7 @@ async fn the_diff_and_a_dry_run_tell_all_that_the_sync_then_does() -> Result<()>
             "hold PersistentVolumeClaim data deleted only after an approval: it holds a volume",
         ]
     );
-    browser.look("plan").await?;
+    browser.check_layout("plan").await?;
     sync(&browser, &["prune", "dryRun"]).await;
     browser
         .shows("#progress", "successfully synced (dry run)")
@@ -190,7 +190,7 @@ async fn the_diff_and_a_dry_run_tell_all_that_the_sync_then_does() -> Result<()>
             "PersistentVolumeClaim data would wait for approval of its deletion: it holds a volume",
         ]
     );
-    browser.look("dry-run").await?;
+    browser.check_layout("dry-run").await?;
 
     let done = team.sync("web", json!({"prune": true})).await?;
     let results = done
@@ -220,7 +220,7 @@ async fn the_diff_and_a_dry_run_tell_all_that_the_sync_then_does() -> Result<()>
 #[tokio::test]
 #[ignore = "needs Chromium and chromedriver"]
 async fn a_stopped_release_is_rolled_back_and_stays_so_until_its_manifests_change() -> Result<()> {
-    let (team, browser) = stage().await?;
+    let (team, browser) = set_up().await?;
     let good = team
         .stage("web", &[config_map("a", "good")])
         .commit("Release <b>1.0</b>\n\nWith a body.");
@@ -243,7 +243,7 @@ async fn a_stopped_release_is_rolled_back_and_stays_so_until_its_manifests_chang
     browser.shows("#running", &bad[..7]).await;
     browser.shows("#history .incomplete", "Stopped").await;
     browser.click("#open-rollback-0:enabled").await;
-    browser.look("rollback-dialog").await?;
+    browser.check_layout("rollback-dialog").await?;
     browser.click("#rollback-0 .primary").await;
     let notice = format!("Rolled back to {good:.7} by proj:team:owner");
     browser.shows("#hold", &notice).await;
@@ -256,7 +256,7 @@ async fn a_stopped_release_is_rolled_back_and_stays_so_until_its_manifests_chang
     assert_eq!(team.refresh("web").await?.list("/status/history").len(), 2);
     assert_eq!(team.get("ConfigMap", "a").await?.text("/data/key"), "good");
     browser.shows("#running", &good[..7]).await;
-    browser.look("rolled-back").await?;
+    browser.check_layout("rolled-back").await?;
     browser.visit(&team, "web/history").await?;
     let rows = browser.rows("#history").await?;
     let author = team.repo.git(&["log", "-1", "--format=%an"]);
@@ -279,7 +279,7 @@ async fn a_stopped_release_is_rolled_back_and_stays_so_until_its_manifests_chang
                 .all(|(row, start)| row.starts_with(start)),
         "{rows:#?}"
     );
-    browser.look("rolled-back-history").await?;
+    browser.check_layout("rolled-back-history").await?;
     browser.open(&team.engine.url("/applications")).await?;
     browser
         .shows(
@@ -287,11 +287,11 @@ async fn a_stopped_release_is_rolled_back_and_stays_so_until_its_manifests_chang
             &format!("{good:.7} Rolled back"),
         )
         .await;
-    browser.look("rolled-back-list").await?;
+    browser.check_layout("rolled-back-list").await?;
 
-    let mended = team.push("web", &[config_map("a", "mended")]);
+    let fixed = team.push("web", &[config_map("a", "mended")]);
     team.refresh("web").await?;
-    browser.shows("#results .running", &mended[..7]).await;
+    browser.shows("#results .running", &fixed[..7]).await;
     Ok(())
 }
 
@@ -299,7 +299,7 @@ async fn a_stopped_release_is_rolled_back_and_stays_so_until_its_manifests_chang
 #[ignore = "needs Chromium and chromedriver"]
 async fn a_rollout_keeps_a_rollback_tells_true_counts_and_asks_before_it_is_overtaken() -> Result<()>
 {
-    let (team, browser) = stage().await?;
+    let (team, browser) = set_up().await?;
     let sees = [
         "applications, get, *, allow",
         "applicationsets, get, *, allow",
@@ -361,7 +361,7 @@ async fn a_rollout_keeps_a_rollback_tells_true_counts_and_asks_before_it_is_over
             .to_string()
             .contains("bank")
     );
-    browser.look("blocked-rollout").await?;
+    browser.check_layout("blocked-rollout").await?;
 
     team.wait_for("dev", "/status/history/1/revision", &*bad)
         .await?;
@@ -385,7 +385,7 @@ async fn a_rollout_keeps_a_rollback_tells_true_counts_and_asks_before_it_is_over
             &format!("dev: was rolled back to {good} by proj:team:owner"),
         )
         .await;
-    browser.look("rolled-back-rollout").await?;
+    browser.check_layout("rolled-back-rollout").await?;
     let image = async |name| {
         anyhow::Ok(
             team.get("Deployment", name)
@@ -404,12 +404,12 @@ async fn a_rollout_keeps_a_rollback_tells_true_counts_and_asks_before_it_is_over
     browser.visit(&team, "prod-eu").await?;
     browser.shows("#rollout", "It waits for step 1.").await;
     browser.shows("#rollout", "dev: was rolled back").await;
-    browser.look("waiting-for-rollout").await?;
+    browser.check_layout("waiting-for-rollout").await?;
     sync(&browser, &[]).await;
     browser
         .shows("#sync-dialog:popover-open", "Go ahead without waiting")
         .await;
-    browser.look("ahead-of-rollout").await?;
+    browser.check_layout("ahead-of-rollout").await?;
     assert_eq!(
         team.refresh("prod-eu").await?.list("/status/history").len(),
         1
@@ -418,7 +418,7 @@ async fn a_rollout_keeps_a_rollback_tells_true_counts_and_asks_before_it_is_over
     browser.click("#sync-dialog .primary").await;
     browser.shows("#running", &readme[..7]).await;
 
-    let mended = release("3");
+    let fixed = release("3");
     team.refresh("dev").await?;
-    team.wait_synced("prod-us", &mended).await.map(drop)
+    team.wait_synced("prod-us", &fixed).await.map(drop)
 }

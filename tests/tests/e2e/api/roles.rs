@@ -10,7 +10,7 @@ use tandem_tests::{
 };
 
 use crate::api::{
-    console::Jar,
+    console::CookieJar,
     fixture::{Team, holds, manual},
     issuer::Issuer,
 };
@@ -114,13 +114,13 @@ async fn a_tenant_s_members_get_the_role_that_it_names() -> Result<()> {
     );
     let developer = issuer.person("shop-devs");
     let auditor = issuer.person("auditors");
-    let stranger = issuer.person("staff");
+    let non_member = issuer.person("staff");
     let get = async |token| anyhow::Ok(team.call(token, "/applications/web").await?.status);
     eventually_eq("a member sees the application", 200, async || {
         get(&auditor).await
     })
     .await;
-    assert_eq!(get(&stranger).await?, 404);
+    assert_eq!(get(&non_member).await?, 404);
     team.call(&auditor, "POST /applications/web/sync")
         .await?
         .is(403, "applications, sync");
@@ -193,7 +193,7 @@ async fn argo_cd_s_policy_and_settings_restrict_as_they_did_there() -> Result<()
     const ROLLBACK: &str = r#"POST /applications/web/rollback {"id":9}"#;
     let history = format!("/applications/{}/web/history", team.home);
     let has_button = async |token| {
-        let page = Jar::sign_in(engine, token)
+        let page = CookieJar::sign_in(engine, token)
             .await?
             .send(engine, &history, &[])
             .await?

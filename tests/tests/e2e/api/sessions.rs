@@ -10,7 +10,7 @@ use tandem_tests::{
 
 use crate::api::{
     chromium::{Browser, ENTER},
-    console::{Jar, cookies},
+    console::{CookieJar, cookies},
     fixture::{Team, call, http, roles},
     issuer::Issuer,
 };
@@ -19,12 +19,16 @@ const LABEL: &str = "tandem.gitops/session=v1";
 
 /// The token for the command line that the account page shows.
 pub async fn command_line_token(engine: &Engine, cookies: &str) -> Result<String> {
-    let jar = Jar::with(cookies.into());
-    let page = jar.send(engine, "/account", &[]).await?.is(200, "").text;
+    let cookie_jar = CookieJar::with(cookies.into());
+    let page = cookie_jar
+        .send(engine, "/account", &[])
+        .await?
+        .is(200, "")
+        .text;
     let between =
         |text: &str, start, end| Some(text.split_once(start)?.1.split_once(end)?.0.to_owned());
     let csrf = between(&page, "name=\"csrf\" value=\"", '"').context("no form")?;
-    let page = jar
+    let page = cookie_jar
         .send(engine, &format!("POST /account csrf={csrf}"), &[])
         .await?
         .is(200, "")
@@ -33,11 +37,14 @@ pub async fn command_line_token(engine: &Engine, cookies: &str) -> Result<String
 }
 
 /// Waits until a browser is sent to the sign-in page, and that gives this reason.
-async fn ends(engine: &Engine, jar: &Jar, reason: &str) {
+async fn ends(engine: &Engine, cookie_jar: &CookieJar, reason: &str) {
     eventually(reason, async || {
-        let answer = jar.send(engine, "/account", &[]).await?;
+        let answer = cookie_jar.send(engine, "/account", &[]).await?;
         ensure!(answer.status == 303, "the session goes on");
-        let page = jar.send(engine, answer.header("location"), &[]).await?.text;
+        let page = cookie_jar
+            .send(engine, answer.header("location"), &[])
+            .await?
+            .text;
         ensure!(page.contains(reason), "{page}");
         Ok(())
     })
@@ -53,9 +60,9 @@ async fn signing_out_ends_a_session_and_its_streams_on_every_replica() -> Result
     team.app("web", json!({})).await?;
     team.wait_synced("web", &commit).await?;
     let token = team.token("viewer").await;
-    let jar = Jar::sign_in(engine, &token).await?;
-    let second = Jar::sign_in(engine, &token).await?;
-    let own_token = command_line_token(engine, &jar.cookies).await?;
+    let cookie_jar = CookieJar::sign_in(engine, &token).await?;
+    let second = CookieJar::sign_in(engine, &token).await?;
+    let own_token = command_line_token(engine, &cookie_jar.cookies).await?;
 
     let mut stored = String::new();
     for secret in team.cluster.select("Secret", &team.home, LABEL).await? {
@@ -66,23 +73,23 @@ async fn signing_out_ends_a_session_and_its_streams_on_every_replica() -> Result
         );
     }
     let secret_part = |text: &str| text.rsplit('.').next().unwrap().to_owned();
-    assert!(stored.contains("startedAt") && !jar.cookies.contains(&secret_part(&token)));
-    for credential in [&token, &jar.cookies, &own_token] {
+    assert!(stored.contains("startedAt") && !cookie_jar.cookies.contains(&secret_part(&token)));
+    for credential in [&token, &cookie_jar.cookies, &own_token] {
         assert!(
             !stored.contains(&secret_part(credential))
                 && !engine.log().contains(&secret_part(credential))
         );
     }
-    let cookie = jar
+    let cookie = cookie_jar
         .cookies
         .strip_prefix("tandem-session=")
         .context("no cookie")?;
     team.call(cookie, "/applications").await?.is(401, "TDM5701");
-    Jar::with(format!("tandem-session={token}"))
+    CookieJar::with(format!("tandem-session={token}"))
         .send(engine, "/account", &[])
         .await?
         .is(303, "");
-    Jar::default()
+    CookieJar::default()
         .send(engine, &format!("POST /login token={own_token}"), &[])
         .await?
         .is(401, "TDM5701");
@@ -98,7 +105,7 @@ async fn signing_out_ends_a_session_and_its_streams_on_every_replica() -> Result
     ] {
         let mut stream = http()
             .get(other.url(&path))
-            .header("cookie", &jar.cookies)
+            .header("cookie", &cookie_jar.cookies)
             .send()
             .await?;
         assert!(
@@ -107,10 +114,18 @@ async fn signing_out_ends_a_session_and_its_streams_on_every_replica() -> Result
         );
         streams.push(stream);
     }
-    let left = jar.send(engine, "POST /logout", &[]).await?.is(303, "");
-    jar.send(engine, "/account", &[]).await?.is(303, "");
-    ends(other, &jar, "ended by a sign-out").await;
-    ends(other, &Jar::with(cookies(&left)), "You have signed out").await;
+    let left = cookie_jar
+        .send(engine, "POST /logout", &[])
+        .await?
+        .is(303, "");
+    cookie_jar.send(engine, "/account", &[]).await?.is(303, "");
+    ends(other, &cookie_jar, "ended by a sign-out").await;
+    ends(
+        other,
+        &CookieJar::with(cookies(&left)),
+        "You have signed out",
+    )
+    .await;
     for mut stream in streams {
         while stream.chunk().await?.is_some() {}
     }
@@ -130,11 +145,11 @@ async fn a_session_ends_with_its_token_role_provider_or_time_and_says_which() ->
     let team = Team::start().await?;
     let issuer = Issuer::trusted_by(&team).await?;
     let engine = &team.engine;
-    let revoked = Jar::sign_in(engine, &team.token_for("team owner -i mine").await).await?;
-    let demoted = Jar::sign_in(engine, &team.token("viewer").await).await?;
-    let person = Jar::sign_in(engine, &issuer.person("team-owner")).await?;
+    let revoked = CookieJar::sign_in(engine, &team.token_for("team owner -i mine").await).await?;
+    let demoted = CookieJar::sign_in(engine, &team.token("viewer").await).await?;
+    let person = CookieJar::sign_in(engine, &issuer.person("team-owner")).await?;
     let token = team.token("deployer").await;
-    let lasting = Jar::sign_in(engine, &token).await?;
+    let lasting = CookieJar::sign_in(engine, &token).await?;
 
     team.admin("proj role delete-token team owner mine")
         .succeeds()
@@ -174,10 +189,10 @@ async fn a_session_ends_with_its_token_role_provider_or_time_and_says_which() ->
     team.configure("argocd-cm", json!({"users.session.duration": "1s"}))
         .await?;
     ends(engine, &lasting, "session has expired").await;
-    let brief = Jar::sign_in(engine, &token).await?;
+    let brief = CookieJar::sign_in(engine, &token).await?;
     ends(engine, &brief, "session has expired").await;
     // The next sign-in sweeps its record away, and the reason stays known.
-    Jar::sign_in(engine, &token).await?;
+    CookieJar::sign_in(engine, &token).await?;
     assert!(
         team.cluster
             .select("Secret", &team.home, LABEL)
@@ -212,19 +227,19 @@ async fn a_browser_is_told_that_it_has_signed_out_or_that_its_session_has_expire
     browser.open(&engine.url("/")).await?;
     sign_in().await?;
     let cookie = browser.cookie("tandem-session").await?;
-    let copy = Jar::with(format!("tandem-session={cookie}"));
+    let copy = CookieJar::with(format!("tandem-session={cookie}"));
     copy.send(engine, "/account", &[])
         .await?
         .is(200, "proj:team:owner");
     browser.click(".account").await;
     browser.click("form[action='/account'] button").await;
     browser.shows("pre", "ARGOCD_AUTH_TOKEN=tdc1.").await;
-    browser.look("account-token").await?;
+    browser.check_layout("account-token").await?;
     browser.click("#sign-out").await;
     browser
         .shows("#reason", "You have signed out. Sign out of Example ID too")
         .await;
-    browser.look("signed-out").await?;
+    browser.check_layout("signed-out").await?;
     copy.send(engine, "/account", &[]).await?.is(303, "");
 
     // An open page goes to the sign-in page by itself, and comes back afterwards.
@@ -242,7 +257,7 @@ async fn a_browser_is_told_that_it_has_signed_out_or_that_its_session_has_expire
     };
     duration("1s").await?;
     browser.shows("#reason", "Your session has expired").await;
-    browser.look("expired").await?;
+    browser.check_layout("expired").await?;
     duration("48h").await?;
     engine.wait_log("users.session.duration").await?;
     sign_in().await?;

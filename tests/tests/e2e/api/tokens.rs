@@ -10,7 +10,7 @@ use tandem_tests::{
 };
 
 use crate::api::{
-    console::{Jar, cookies},
+    console::{CookieJar, cookies},
     fixture::{Team, call, holds, manual, roles},
     issuer::Issuer,
     sessions::command_line_token,
@@ -271,7 +271,9 @@ async fn groups_come_from_user_info_or_graph_and_a_workload_identity_replaces_th
         settings["domainHint"] = hint.into();
         issuer.configure(&team, settings).await?;
         let begun = eventually("the settings count", async || {
-            let answer = Jar::default().send(engine, "/auth/login", &[]).await?;
+            let answer = CookieJar::default()
+                .send(engine, "/auth/login", &[])
+                .await?;
             ensure!(
                 answer
                     .header("location")
@@ -288,7 +290,7 @@ async fn groups_come_from_user_info_or_graph_and_a_workload_identity_replaces_th
         let claims = json!({"nonce": sent["nonce"], "groups": ["stale"], "_claim_names": {"groups": "src1"}});
         let id_token = issuer.sign("ES256", &issuer.claims(claims));
         let back = format!("/auth/callback?state={}&code={id_token}", sent["state"]);
-        let done = Jar::with(cookies(&begun))
+        let done = CookieJar::with(cookies(&begun))
             .send(engine, &back, &[])
             .await?
             .is(303, "");
@@ -304,13 +306,13 @@ async fn groups_come_from_user_info_or_graph_and_a_workload_identity_replaces_th
             .await?
             .is(401, "does not tell your groups");
     }
-    let trades = issuer
+    let token_requests = issuer
         .server
         .received()
         .into_iter()
         .filter(|request| request.path == "/token");
     assert_eq!(
-        Vec::from_iter(trades.map(|it| it.body.ends_with("&client_assertion=federated"))),
+        Vec::from_iter(token_requests.map(|it| it.body.ends_with("&client_assertion=federated"))),
         [false, true]
     );
     Ok(())

@@ -7,7 +7,7 @@ use tandem_tests::{
     tenant::{PROJECT, Tenant, config_map},
 };
 
-use crate::delivery::{NO_POLLING, confide, configure, wait_value};
+use crate::delivery::{NO_POLLING, apply_secret, configure, wait_value};
 
 const TOKEN: &str = "marker-token";
 const DENIED: &str = "TDM2003";
@@ -25,7 +25,7 @@ async fn a_projects_credential_and_what_it_fetched_serve_no_other_project() -> R
         .await?;
 
     let secret = json!({"url": tenant.repo.url(), "project": PROJECT, "username": "ci", "password": format!("{TOKEN}\n")});
-    confide(&tenant, "repo", "repository", secret).await?;
+    apply_secret(&tenant, "repo", "repository", secret).await?;
     tenant.wait_synced("ours", &commit).await?;
 
     // A commit's id needs no request, so only the mirrors' separation keeps this one out.
@@ -41,7 +41,7 @@ async fn a_projects_credential_and_what_it_fetched_serve_no_other_project() -> R
         .await?;
     assert_eq!(tenant.find("ConfigMap", "theirs").await?, None);
 
-    confide(
+    apply_secret(
         &tenant,
         "all",
         "repo-creds",
@@ -121,7 +121,7 @@ async fn a_server_is_trusted_once_its_certificate_or_host_key_is_configured() ->
     tenant
         .project(PROJECT, json!({"sourceRepos": ["*"]}))
         .await?;
-    confide(
+    apply_secret(
         &tenant,
         "key",
         "repository",
@@ -160,7 +160,7 @@ async fn a_server_is_trusted_once_its_certificate_or_host_key_is_configured() ->
 async fn only_commits_that_a_projects_key_signed_are_deployed() -> Result<()> {
     let tenant = Tenant::start().await?;
     let trusted = GpgKey::generate();
-    let stranger = GpgKey::generate();
+    let untrusted = GpgKey::generate();
     let stage = |value| tenant.stage("web", &[config_map("web", value)]);
     tenant
         .project(PROJECT, json!({"signatureKeys": [{"keyID": trusted.id()}]}))
@@ -177,7 +177,7 @@ async fn only_commits_that_a_projects_key_signed_are_deployed() -> Result<()> {
     configure(
         &tenant,
         "argocd-gpg-keys-cm",
-        json!({trusted.id(): trusted.public(), stranger.id(): stranger.public()}),
+        json!({trusted.id(): trusted.public(), untrusted.id(): untrusted.public()}),
     )
     .await?;
     tenant.wait_synced("web", &signed).await?;
@@ -190,7 +190,7 @@ async fn only_commits_that_a_projects_key_signed_are_deployed() -> Result<()> {
             &format!("{unsigned} is not signed"),
         )
         .await?;
-    let foreign = stranger.commit(stage("foreign"), "Change");
+    let foreign = untrusted.commit(stage("foreign"), "Change");
     tenant
         .wait_condition("web", "ComparisonError", &foreign)
         .await?;

@@ -30,7 +30,7 @@ async fn configure(tenant: &Tenant, name: &str, data: Value) -> Result<()> {
 }
 
 /// Applies a Secret in the engine's namespace. `kind` is its `secret-type`, or empty.
-async fn confide(tenant: &Tenant, name: &str, kind: &str, data: Value) -> Result<()> {
+async fn apply_secret(tenant: &Tenant, name: &str, kind: &str, data: Value) -> Result<()> {
     let metadata = json!({"namespace": tenant.home, "name": name, "labels": {"argocd.argoproj.io/secret-type": kind}});
     let object =
         json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data});

@@ -7,7 +7,7 @@ use tandem_tests::{
     tenant::{PROJECT, Tenant, annotated, config_map, deployment, job},
 };
 
-use crate::delivery::{confide, configure};
+use crate::delivery::{apply_secret, configure};
 
 const CONFIG: &str = "argocd-notifications-cm";
 
@@ -30,7 +30,7 @@ async fn subscribe(
 async fn slack(tenant: &Tenant, answer: Value) -> Result<Mock> {
     let slack = Mock::start();
     slack.answer(move |_| Reply::json(&answer));
-    confide(
+    apply_secret(
         tenant,
         "argocd-notifications-secret",
         "",
@@ -105,7 +105,7 @@ async fn a_projects_subscribers_hear_of_success_deployment_and_degradation_in_or
     let tenant = Tenant::start().await?;
     let receiver = Mock::start();
     let service = json!({"url": receiver.url("/hook"), "basicAuth": {"username": "reader", "password": "$login"}});
-    confide(
+    apply_secret(
         &tenant,
         "argocd-notifications-secret",
         "",

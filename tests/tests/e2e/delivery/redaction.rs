@@ -6,11 +6,11 @@ use base64::{Engine as _, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 use tandem_manifest::Object;
 use tandem_tests::{
-    sandbox::{Mock, PATIENCE, Reply, eventually},
+    sandbox::{Mock, Reply, TIMEOUT, eventually},
     tenant::{ACCOUNT, PROJECT, Tenant, config_map, deployment},
 };
 
-use crate::delivery::{NO_POLLING, confide, configure, wait_value};
+use crate::delivery::{NO_POLLING, apply_secret, configure, wait_value};
 
 /// Every planted value has this in it.
 const MARKER: &str = "marker";
@@ -62,8 +62,8 @@ async fn plant(tenant: &Tenant, values: &Mock, receiver: &Mock) -> Result<String
         "token=marker-query" => Reply::status(200).body("word: version"),
         _ => Reply::status(403),
     });
-    let rights = ["applications", "applicationsets", "logs"];
-    let policies = rights
+    let resources = ["applications", "applicationsets", "logs"];
+    let policies = resources
         .map(|resource| format!("p, proj:{PROJECT}:owner, {resource}, *, {PROJECT}/*, allow"));
     let roles = json!([{"name": "owner", "policies": policies}]);
     tenant
@@ -82,7 +82,7 @@ async fn plant(tenant: &Tenant, values: &Mock, receiver: &Mock) -> Result<String
         json!({"resource.sensitive.mask.annotations": "a, example.com/copy"}),
     )
     .await?;
-    confide(
+    apply_secret(
         tenant,
         "argocd-notifications-secret",
         "",
@@ -106,9 +106,9 @@ async fn plant(tenant: &Tenant, values: &Mock, receiver: &Mock) -> Result<String
     let mut refused = config_map("refused", "1");
     refused["metadata"]["labels"] = json!({"pin": LOOKUP});
     chart(tenant, "refused", &[refused]);
-    let slip =
+    let malformed =
         "apiVersion: v1\nkind: Secret\nmetadata: {name: slip}\nstringData: {password:marker-key}\n";
-    tenant.repo.write("slip/all.yaml", slip);
+    tenant.repo.write("slip/all.yaml", malformed);
     let mut child = tenant.application(
         "child",
         json!({"source": {"repoURL": with_login(tenant, "marker-child")}}),
@@ -203,7 +203,7 @@ async fn outputs(tenant: &Tenant, token: &str, receiver: &Mock) -> Result<Vec<(S
     let client = reqwest::Client::builder()
         .no_proxy()
         .tls_certs_only([])
-        .timeout(PATIENCE);
+        .timeout(TIMEOUT);
     let client = client.redirect(reqwest::redirect::Policy::none()).build()?;
     let form = client
         .post(tenant.engine.url("/login"))

@@ -20,13 +20,13 @@ use ring::{
 };
 use serde_json::{Value, json};
 use tandem_tests::{
-    sandbox::{Mock, PATIENCE, Reply, command, scratch, within},
+    sandbox::{Mock, Reply, TIMEOUT, command, scratch, within},
     tenant::{PROJECT, Tenant},
     tool,
 };
 use tempfile::TempDir;
 
-use crate::delivery::{NO_POLLING, confide, configure, wait_value};
+use crate::delivery::{NO_POLLING, apply_secret, configure, wait_value};
 
 const PROGRAM: &str = "TANDEM_REGISTRY";
 const PASSWORD: &str = "sesame";
@@ -70,7 +70,7 @@ impl Registry {
             host: String::new(),
             folder,
         };
-        registry.host = within(PATIENCE, "the registry listens", async || {
+        registry.host = within(TIMEOUT, "the registry listens", async || {
             let log = registry.log();
             let (_, rest) = log
                 .split_once("listening on ")
@@ -220,7 +220,7 @@ async fn an_open_registry_serves_versions_and_ranges_and_is_left_alone_at_rest()
     tenant
         .project(PROJECT, json!({"sourceRepos": [repository]}))
         .await?;
-    confide(
+    apply_secret(
         &tenant,
         "open",
         "repository",
@@ -336,8 +336,8 @@ async fn a_registry_with_tokens_serves_what_an_index_names_and_never_gets_the_in
     let charts = index.url("/charts");
     let private = format!("{}/private", registry.host);
     let login = |url| json!({"url": url, "username": "reader", "password": PASSWORD, "insecureOCIForceHttp": "true"});
-    confide(&tenant, "index", "repository", login(&charts)).await?;
-    confide(&tenant, "private", "repository", login(&private)).await?;
+    apply_secret(&tenant, "index", "repository", login(&charts)).await?;
+    apply_secret(&tenant, "private", "repository", login(&private)).await?;
     tenant
         .project(PROJECT, json!({"sourceRepos": [charts]}))
         .await?;

@@ -9,7 +9,7 @@ use tandem_tests::{
     tenant::{PROJECT, Tenant, config_map, deployment},
 };
 
-use crate::delivery::{NO_POLLING, confide, wait_value};
+use crate::delivery::{NO_POLLING, apply_secret, wait_value};
 
 /// A template that shows every value, and the chart's version under `key`.
 const SHOW: &str = "apiVersion: v1
@@ -143,7 +143,7 @@ async fn a_private_chart_takes_values_from_git_follows_its_range_and_rolls_back(
     tenant
         .project(PROJECT, json!({"sourceRepos": [url, tenant.repo.url()]}))
         .await?;
-    confide(
+    apply_secret(
         &tenant,
         "charts",
         "repository",
@@ -203,7 +203,7 @@ async fn a_chart_at_an_exact_version_takes_no_request_at_rest_and_a_hard_refresh
     tenant
         .project(PROJECT, json!({"sourceRepos": [url, tenant.repo.url()]}))
         .await?;
-    confide(
+    apply_secret(
         &tenant,
         "charts",
         "repository",
@@ -266,7 +266,7 @@ async fn a_dependency_is_fetched_only_from_a_repository_that_the_project_allows(
     publish(&charts, &["1.0.0"]);
     let url = charts.url("/charts");
     let secret = json!({"url": url, "name": "stable", "username": "reader", "password": "sesame"});
-    confide(&tenant, "charts", "repository", secret).await?;
+    apply_secret(&tenant, "charts", "repository", secret).await?;
     let dependencies = json!([{"name": "web", "version": "1.0.0", "repository": "@stable"}]);
     let umbrella = json!({"apiVersion": "v2", "name": "all", "version": "0.1.0", "dependencies": dependencies});
     tenant
@@ -422,8 +422,8 @@ async fn a_bad_source_names_its_cause_and_deletes_nothing() -> Result<()> {
     }
 
     app(json!({})).await?;
-    let mended = tenant.wait_synced("web", &commit).await?;
-    assert_eq!(mended.list("/status/conditions"), [] as [Value; 0]);
+    let fixed = tenant.wait_synced("web", &commit).await?;
+    assert_eq!(fixed.list("/status/conditions"), [] as [Value; 0]);
     assert_eq!(tenant.get("ConfigMap", "kept").await?.uid(), uid);
     Ok(())
 }

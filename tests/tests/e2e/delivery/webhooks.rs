@@ -14,7 +14,7 @@ use tokio::{
     net::TcpStream,
 };
 
-use crate::delivery::{NO_POLLING, confide, wait_value};
+use crate::delivery::{NO_POLLING, apply_secret, wait_value};
 
 const SECRET: &str = "shared secret";
 
@@ -84,7 +84,7 @@ async fn announce(engine: &Engine, repo: &Repo) -> Result<()> {
 /// Gives each sender a secret of its own, and waits until the engine has them.
 async fn share_secrets(tenant: &Tenant) -> Result<()> {
     let secrets = json!({"webhook.github.secret": SECRET, "webhook.gitlab.secret": "lab", "webhook.gogs.secret": "tea"});
-    confide(tenant, "argocd-secret", "", secrets).await?;
+    apply_secret(tenant, "argocd-secret", "", secrets).await?;
     eventually_eq("the secret is read", 200, async || {
         post(&tenant.engine, github("ping", SECRET, "{}"), "{}").await
     })

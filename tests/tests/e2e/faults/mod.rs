@@ -2,15 +2,15 @@
 //! input past the limits.
 
 mod broken_kinds;
-mod crowding;
+mod data_items;
+mod disruption;
 mod failover;
 mod limits;
-mod mishap;
 mod model;
 mod random;
 mod replica;
 mod restores;
 mod root;
+mod saturation;
 mod sharing;
-mod stores;
 mod world;

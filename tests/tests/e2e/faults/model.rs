@@ -24,14 +24,14 @@ pub struct Declared {
 #[derive(Debug, Default)]
 pub struct Model {
     pub objects: BTreeMap<String, Declared>,
-    /// Root's objects that an Application declares as well, until [`Model::end_trespass`].
-    pub trespassed: BTreeMap<String, Owner>,
+    /// Root's objects that an Application declares as well, until [`Model::end_conflicts`].
+    pub contested: BTreeMap<String, Owner>,
     /// The names that have left Git since [`Model::begin_round`]. An engine may delete no other.
     pub removed: BTreeSet<String>,
     /// What root has owned since then.
     pub roots: BTreeSet<String>,
     /// The objects that drift has deleted or unmarked since then, which are not safe to contest.
-    pub uprooted: BTreeSet<String>,
+    pub deleted_by_drift: BTreeSet<String>,
     clock: u32,
     /// The RootSync's name.
     sync: String,
@@ -43,7 +43,7 @@ pub fn anchor(owner: &Owner) -> String {
 }
 
 impl Model {
-    pub fn new(sync: &str, dice: &mut Rng) -> Self {
+    pub fn new(sync: &str, rng: &mut Rng) -> Self {
         let mut model = Self {
             sync: sync.into(),
             ..Self::default()
@@ -57,7 +57,7 @@ impl Model {
                     wave: 0,
                 },
             );
-            (0..3).for_each(|_| model.add(&owner, dice));
+            (0..3).for_each(|_| model.add(&owner, rng));
         }
         model
     }
@@ -76,7 +76,7 @@ impl Model {
     pub fn begin_round(&mut self) {
         self.roots = self.names(&self.root()).collect();
         self.removed.clear();
-        self.uprooted.clear();
+        self.deleted_by_drift.clear();
     }
 
     fn names(&self, owner: &Owner) -> impl Iterator<Item = String> {
@@ -87,10 +87,10 @@ impl Model {
     }
 
     /// One of an owner's objects that may leave it.
-    fn loose(&self, owner: &Owner, dice: &mut Rng) -> Option<String> {
-        let is_loose =
-            |name: &String| *name != anchor(owner) && !self.trespassed.contains_key(name);
-        dice.choice(self.names(owner).filter(is_loose).collect::<Vec<_>>())
+    fn removable(&self, owner: &Owner, rng: &mut Rng) -> Option<String> {
+        let is_removable =
+            |name: &String| *name != anchor(owner) && !self.contested.contains_key(name);
+        rng.choice(self.names(owner).filter(is_removable).collect::<Vec<_>>())
     }
 
     fn tick(&mut self) -> u32 {
@@ -107,7 +107,7 @@ impl Model {
             }
     }
 
-    fn add(&mut self, owner: &Owner, dice: &mut Rng) {
+    fn add(&mut self, owner: &Owner, rng: &mut Rng) {
         if self.has_room(owner) {
             let value = self.tick();
             self.objects.insert(
@@ -115,23 +115,23 @@ impl Model {
                 Declared {
                     owner: owner.clone(),
                     value,
-                    wave: dice.u8(..2),
+                    wave: rng.u8(..2),
                 },
             );
         }
     }
 
     /// Gives each owner something to create, something to update and something to prune.
-    pub fn change(&mut self, dice: &mut Rng) {
+    pub fn change(&mut self, rng: &mut Rng) {
         for owner in self.owners() {
             // Root's deletions add up while it cannot work, and ten would be held.
             let may_remove = owner != self.root() || self.removed.len() < ROOT_OBJECTS;
-            if let Some(name) = self.loose(&owner, dice).filter(|_| may_remove) {
+            if let Some(name) = self.removable(&owner, rng).filter(|_| may_remove) {
                 self.objects.remove(&name);
                 self.removed.insert(name);
             }
-            (0..dice.u8(1..3)).for_each(|_| self.add(&owner, dice));
-            let name = dice.choice(self.names(&owner).collect::<Vec<_>>());
+            (0..rng.u8(1..3)).for_each(|_| self.add(&owner, rng));
+            let name = rng.choice(self.names(&owner).collect::<Vec<_>>());
             let value = self.tick();
             self.objects
                 .entry(name.unwrap_or_default())
@@ -141,43 +141,44 @@ impl Model {
 
     /// Moves an object between Applications, has one declare root's object, or has root take one of
     /// theirs.
-    pub fn cross(&mut self, dice: &mut Rng) -> String {
+    pub fn change_ownership(&mut self, rng: &mut Rng) -> String {
         let mut apps = APPS.map(|app| Owner::App(app.into()));
-        dice.shuffle(&mut apps);
+        rng.shuffle(&mut apps);
         let [app, other] = apps;
         let (from, to) = [
             (app.clone(), other),
             (self.root(), self.root()),
             (app.clone(), self.root()),
-        ][dice.usize(..3)]
+        ][rng.usize(..3)]
         .clone();
         let is_settled = |name: &String| {
-            !self.uprooted.contains(name) && (from != self.root() || self.roots.contains(name))
+            !self.deleted_by_drift.contains(name)
+                && (from != self.root() || self.roots.contains(name))
         };
-        let Some(name) = self.loose(&from, dice).filter(is_settled) else {
+        let Some(name) = self.removable(&from, rng).filter(is_settled) else {
             return "nothing crosses".into();
         };
         if to == self.root() {
-            self.trespassed.insert(name.clone(), app.clone());
+            self.contested.insert(name.clone(), app.clone());
         }
         self.objects
             .entry(name.clone())
             .and_modify(|declared| declared.owner = to.clone());
         format!(
             "{name} goes from {from} to {to}, trespassed: {:?}",
-            self.trespassed.get(&name)
+            self.contested.get(&name)
         )
     }
 
     /// Tells whether there was any.
-    pub fn end_trespass(&mut self) -> bool {
-        !std::mem::take(&mut self.trespassed).is_empty()
+    pub fn end_conflicts(&mut self) -> bool {
+        !std::mem::take(&mut self.contested).is_empty()
     }
 
     /// An owner's manifests.
     pub fn manifests(&self, owner: &Owner, namespace: &str) -> Vec<Value> {
-        let trespassed = self.trespassed.iter().filter(|(_, app)| *app == owner);
-        let mut manifests: Vec<_> = trespassed
+        let contested = self.contested.iter().filter(|(_, app)| *app == owner);
+        let mut manifests: Vec<_> = contested
             .map(|(name, _)| config_map(name, "trespass"))
             .collect();
         for (name, declared) in self.objects.iter().filter(|(_, it)| it.owner == *owner) {

@@ -11,7 +11,9 @@ use tandem_tests::{
     tenant::shared_cluster,
 };
 
-use crate::faults::{mishap::Mishap, replica::OwnCluster, stores::Stores, world::World};
+use crate::faults::{
+    data_items::DataItems, disruption::Disruption, replica::OwnCluster, world::World,
+};
 
 fn setting(name: &str) -> Result<Option<u64>> {
     env::var(name)
@@ -28,23 +30,23 @@ async fn run(seed: u64, rounds: u64, shares: bool) -> Result<()> {
     eprintln!("TANDEM_SEED={seed}");
     let own = OwnCluster::start().await?;
     let mut world = World::start(own.0, seed, shares).await?;
-    let mut stores = Stores::start(&world).await?;
-    let mut deck = Vec::new();
+    let mut data_items = DataItems::start(&world).await?;
+    let mut remaining = Vec::new();
     for round in 1..=rounds {
         let began = Instant::now();
         for _ in 0..3 {
-            if deck.is_empty() {
-                deck = Mishap::ALL.to_vec();
-                world.dice.shuffle(&mut deck);
+            if remaining.is_empty() {
+                remaining = Disruption::ALL.to_vec();
+                world.rng.shuffle(&mut remaining);
             }
-            match world.dice.u8(..4) {
+            match world.rng.u8(..4) {
                 0 => world.commit(),
                 1 => world.drift().await?,
-                _ => world.cross(),
+                _ => world.change_ownership(),
             }
-            stores.shuffle(&mut world);
+            data_items.shuffle(&mut world);
             world
-                .suffer(deck.remove(0))
+                .inject(remaining.remove(0))
                 .await
                 .with_context(|| format!("round {round} of seed {seed}"))?;
         }
@@ -55,9 +57,9 @@ async fn run(seed: u64, rounds: u64, shares: bool) -> Result<()> {
         // Between these, one move of data overtakes another.
         let is_due = round % 3 == 0 || round == rounds;
         let checked = if is_due {
-            stores.settle(&world).await
+            data_items.settle(&world).await
         } else {
-            stores.check(&world).await
+            data_items.check(&world).await
         };
         checked.with_context(|| format!("round {round} of seed {seed}"))?;
         eprintln!("round {round} settled after {:.1?}", began.elapsed());
@@ -127,10 +129,10 @@ async fn a_rotated_service_account_token_is_picked_up_without_a_restart() -> Res
                 &format!("{{apiVersion: v1, kind: Secret, metadata: {{name: {name}}}}}"),
             )
             .await?;
-        let wish = json!({"spec": {"boundObjectRef": {"apiVersion": "v1", "kind": "Secret", "name": name}}});
+        let token_request = json!({"spec": {"boundObjectRef": {"apiVersion": "v1", "kind": "Secret", "name": name}}});
         let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{name}/token");
         let old = cluster
-            .request(http::Method::POST, &path, Some(&wish))
+            .request(http::Method::POST, &path, Some(&token_request))
             .await?
             .text("/status/token")
             .to_owned();

@@ -204,12 +204,15 @@ async fn applications_that_come_to_be_neighbours_meet_on_one_replica_and_hand_ob
     let first = Replica::beside(t, SHARE).await?;
     let second = Replica::beside(t, SHARE).await?;
     let shares = teams.shares(&[&first, &second]).await;
-    let giver = shares[0][0];
-    let taker = shares[1][0];
-    let namespace = &teams.namespaces[giver];
+    let old_owner = shares[0][0];
+    let new_owner = shares[1][0];
+    let namespace = &teams.namespaces[old_owner];
     t.wait_synced(
-        giver,
-        &t.push(giver, &[config_map(giver, "0"), config_map("data", "1")]),
+        old_owner,
+        &t.push(
+            old_owner,
+            &[config_map(old_owner, "0"), config_map("data", "1")],
+        ),
     )
     .await?;
     let uid = t
@@ -220,15 +223,18 @@ async fn applications_that_come_to_be_neighbours_meet_on_one_replica_and_hand_ob
         .to_owned();
 
     t.patch(
-        taker,
+        new_owner,
         json!({"spec": {"destination": {"namespace": namespace}}}),
     )
     .await?;
-    t.stage(giver, &[config_map(giver, "0")]);
-    let commit = t.push(taker, &[config_map(taker, "0"), config_map("data", "1")]);
+    t.stage(old_owner, &[config_map(old_owner, "0")]);
+    let commit = t.push(
+        new_owner,
+        &[config_map(new_owner, "0"), config_map("data", "1")],
+    );
     let apps = [
-        t.wait_synced(giver, &commit).await?,
-        t.wait_synced(taker, &commit).await?,
+        t.wait_synced(old_owner, &commit).await?,
+        t.wait_synced(new_owner, &commit).await?,
     ];
     assert_eq!(
         apps[0].text("/status/replica"),
@@ -237,11 +243,11 @@ async fn applications_that_come_to_be_neighbours_meet_on_one_replica_and_hand_ob
     let data = t.cluster.get("ConfigMap", namespace, "data").await?;
     assert_eq!(
         (data.uid(), Owner::of(&data)),
-        (&*uid, Some(Owner::App(taker.into())))
+        (&*uid, Some(Owner::App(new_owner.into())))
     );
 
     // Neither a status that names nobody nor a deleted seat strands an Application.
-    t.patch(giver, json!({"status": {"replica": "nobody@1"}}))
+    t.patch(old_owner, json!({"status": {"replica": "nobody@1"}}))
         .await?;
     t.cluster
         .delete("Lease", &t.home, "engine-tenant-1")
@@ -284,14 +290,14 @@ async fn the_flag_can_be_turned_on_and_off_in_a_rolling_update() -> Result<()> {
     other.engine.wait_log("stopped sharing the work").await?;
     teams.deliver("3").await?;
     assert_eq!(written(&new, began), TEAMS);
-    let marks = |app: Object| app.0["status"]["replica"].clone();
+    let replica_of = |app: Object| app.0["status"]["replica"].clone();
     assert!(
         t.cluster
             .list("Application", &t.home)
             .await?
             .into_iter()
-            .map(marks)
-            .all(|mark| mark == Value::Null)
+            .map(replica_of)
+            .all(|assigned| assigned == Value::Null)
     );
     Ok(())
 }
@@ -326,7 +332,7 @@ async fn among_replicas_a_set_is_generated_a_push_reaches_its_worker_and_each_ev
     let commit = teams.commit("1");
     second
         .engine
-        .push_notice(&t.repo.url(), "word", &[])?
+        .push_webhook(&t.repo.url(), "word", &[])?
         .send()
         .await?
         .error_for_status()?;
@@ -339,15 +345,20 @@ async fn among_replicas_a_set_is_generated_a_push_reaches_its_worker_and_each_ev
     for app in TEAMS.into_iter().chain(["web"]) {
         t.wait_synced(app, &commit).await?;
     }
-    let told = || {
+    let notified = || {
         mock.received()
             .iter()
             .filter(|it| it.json().to_string().contains(&commit[..7]))
             .count()
     };
-    eventually_eq("each sync is told", TEAMS.len() + 1, async || Ok(told())).await;
+    eventually_eq(
+        "each sync is told",
+        TEAMS.len() + 1,
+        async || Ok(notified()),
+    )
+    .await;
     throughout(Duration::from_secs(1), "none is told twice", async || {
-        ensure!(told() == TEAMS.len() + 1);
+        ensure!(notified() == TEAMS.len() + 1);
         Ok(())
     })
     .await;

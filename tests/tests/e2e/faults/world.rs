@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tandem_manifest::{Object, Owner, ownership::ENGINE_LABEL};
 use tandem_tests::{
     root::Root,
-    sandbox::{Audit, Engine, FaultProxy, PATIENCE, Request, Sandbox, within},
+    sandbox::{Audit, Engine, FaultProxy, Request, Sandbox, TIMEOUT, within},
     tenant::Tenant,
 };
 
@@ -20,7 +20,7 @@ use crate::faults::{
 };
 
 pub struct World {
-    pub dice: Rng,
+    pub rng: Rng,
     pub cluster: &'static Sandbox,
     pub root: Root<'static>,
     pub tenant: Tenant,
@@ -45,12 +45,12 @@ impl World {
         } else {
             None
         };
-        let mut dice = Rng::with_seed(seed);
-        let model = Model::new(&root.name, &mut dice);
+        let mut rng = Rng::with_seed(seed);
+        let model = Model::new(&root.name, &mut rng);
         let proxies = [root_proxy, tenant_proxy];
         let audit = cluster.audit();
         let mut world = Self {
-            dice,
+            rng,
             cluster,
             root,
             tenant,
@@ -105,13 +105,13 @@ impl World {
 
     /// Commits creations, updates and removals for each owner.
     pub fn commit(&mut self) {
-        self.model.change(&mut self.dice);
+        self.model.change(&mut self.rng);
         self.publish();
     }
 
     /// Commits something that concerns two owners.
-    pub fn cross(&mut self) {
-        eprintln!("  {}", self.model.cross(&mut self.dice));
+    pub fn change_ownership(&mut self) {
+        eprintln!("  {}", self.model.change_ownership(&mut self.rng));
         self.publish();
     }
 
@@ -127,17 +127,15 @@ impl World {
                 .filter(|(_, it)| it.owner == owner)
                 .map(|(name, _)| name.clone());
             let mut name = self
-                .dice
+                .rng
                 .choice(names.collect::<Vec<_>>())
                 .context("each owner has its anchor")?;
             // With no guard, root's object is anyone's while it does not exist.
-            let patch = match self
-                .dice
-                .u8(..if self.model.trespassed.contains_key(&name) {
-                    2
-                } else {
-                    4
-                }) {
+            let patch = match self.rng.u8(..if self.model.contested.contains_key(&name) {
+                2
+            } else {
+                4
+            }) {
                 0 => json!({"data": {"key": "edited"}}),
                 // An object that changes hands keeps additions, and an anchor never does.
                 1 => {
@@ -149,7 +147,7 @@ impl World {
             };
             eprintln!("  drift in {name}: {patch}");
             let result = if patch.is_null() {
-                self.model.uprooted.insert(name.clone());
+                self.model.deleted_by_drift.insert(name.clone());
                 editor.delete("ConfigMap", namespace, &name).await
             } else {
                 editor
@@ -171,20 +169,20 @@ impl World {
     /// Waits until the cluster equals Git, checks the other invariants, and begins the next round.
     pub async fn settle(&mut self) -> Result<()> {
         self.root.synced(&self.root.repo.head()).await?;
-        let taken: Vec<_> = self.model.trespassed.keys().cloned().collect();
+        let taken: Vec<_> = self.model.contested.keys().cloned().collect();
         let since_taken = self.cluster.audit();
-        for app in self.model.trespassed.values() {
+        for app in self.model.contested.values() {
             self.tenant.refresh(app.name()).await?;
         }
-        if self.model.end_trespass() {
+        if self.model.end_conflicts() {
             self.publish();
         }
         self.converge().await?;
 
         let tenant = self.tenant.access.user();
         for write in [
-            self.landed(&self.audit, self.root.access.user()),
-            self.landed(&self.audit, tenant),
+            self.successful_writes(&self.audit, self.root.access.user()),
+            self.successful_writes(&self.audit, tenant),
         ]
         .concat()
         {
@@ -194,13 +192,13 @@ impl World {
             );
         }
         // A name that root has given up is free, but no Application here declares one.
-        for write in self.landed(&self.audit, tenant) {
+        for write in self.successful_writes(&self.audit, tenant) {
             ensure!(
                 !self.model.roots.contains(&write.name),
                 "a tenant wrote root's object: {write:?}"
             );
         }
-        for write in self.landed(&since_taken, tenant) {
+        for write in self.successful_writes(&since_taken, tenant) {
             ensure!(
                 !taken.contains(&write.name),
                 "a tenant wrote an object that root had taken: {write:?}"
@@ -219,7 +217,7 @@ impl World {
     /// for them.
     pub async fn recover(&mut self) -> Result<()> {
         self.root.synced(&self.root.repo.head()).await?;
-        if self.model.trespassed.is_empty() {
+        if self.model.contested.is_empty() {
             self.converge().await
         } else {
             self.settle().await
@@ -234,7 +232,7 @@ impl World {
                 .await?;
         }
         within(
-            PATIENCE,
+            TIMEOUT,
             "the cluster holds what Git declares and no more",
             async || self.compare().await,
         )
@@ -242,7 +240,7 @@ impl World {
     }
 
     /// A user's writes that changed the team's ConfigMaps.
-    fn landed(&self, audit: &Audit, user: &str) -> Vec<Request> {
+    fn successful_writes(&self, audit: &Audit, user: &str) -> Vec<Request> {
         let mut writes = audit.writes(user);
         writes.retain(|it| {
             it.namespace == self.tenant.namespace

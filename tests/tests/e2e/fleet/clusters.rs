@@ -125,11 +125,12 @@ async fn the_canary_cluster_goes_first_and_a_hook_gates_its_leaving() -> Result<
     set["strategy"] =
         json!({"type": "RollingSync", "rollingSync": {"steps": [step("canary"), step("prod")]}});
     t.set(set).await?;
-    t.cluster.steer(&t.namespace, "web", Behaviour::Work);
+    t.cluster
+        .set_behaviour(&t.namespace, "web", Behaviour::Work);
     t.wait_report("RolloutProgressing", "step 1 of 2: trial: is Progressing")
         .await?;
     assert_eq!(t.find("Deployment", "web").await?, None);
-    spoke.steer(&t.namespace, "web", Behaviour::Work);
+    spoke.set_behaviour(&t.namespace, "web", Behaviour::Work);
     t.wait_delivered("trial main").await?;
 
     t.cluster
@@ -151,7 +152,7 @@ async fn the_canary_cluster_goes_first_and_a_hook_gates_its_leaving() -> Result<
             .await?
             .is_terminating()
     );
-    spoke.steer(&t.namespace, "drain", Behaviour::Work);
+    spoke.set_behaviour(&t.namespace, "drain", Behaviour::Work);
     t.wait_apps("main").await?;
     assert_eq!(spoke.find("Deployment", &t.namespace, "web").await?, None);
     Ok(())

@@ -33,7 +33,7 @@ async fn deleting_most_of_a_set_waits_for_approval_even_across_a_restart() -> Re
         .remove("apps/c")
         .commit("Retire too many");
     let message = t.wait_report("DeletionHeld", "(2: b, c)").await?;
-    let alarm = async || {
+    let held_metric = async || {
         t.engine
             .metric(
                 "tandem_appset_condition",
@@ -41,7 +41,7 @@ async fn deleting_most_of_a_set_waits_for_approval_even_across_a_restart() -> Re
             )
             .await
     };
-    eventually_eq("the metric shows it", 1.0, alarm).await;
+    eventually_eq("the metric shows it", 1.0, held_metric).await;
     t.engine.terminate().await?;
     t.engine.restart().await?;
     t.folders(&["e", "f"]);
@@ -114,13 +114,13 @@ async fn preserved_workloads_outlive_their_folder_and_their_set_and_are_adopted_
 async fn an_object_that_may_not_be_pruned_or_deleted_outlives_its_manifest_and_its_set()
 -> Result<()> {
     let t = Fleet::start().await?;
-    let precious = annotated(
+    let protected = annotated(
         config_map("cluster", "1"),
         &[("sync-options", "Prune=false,Delete=false")],
     );
     t.push(
         "apps/a",
-        &[config_map("a", "1"), config_map("old", "1"), precious],
+        &[config_map("a", "1"), config_map("old", "1"), protected],
     );
     t.set(json!({})).await?;
     t.wait_delivered("a").await?;
@@ -192,7 +192,8 @@ async fn in_reverse_order_dev_stays_until_prod_has_gone() -> Result<()> {
         Ok(())
     })
     .await;
-    t.cluster.steer(&t.namespace, "drain", Behaviour::Work);
+    t.cluster
+        .set_behaviour(&t.namespace, "drain", Behaviour::Work);
     t.cluster.wait_gone(KIND, &t.home, SET).await?;
     assert_eq!((&*t.apps().await?, &*config_maps(&t).await?), ("", ""));
     Ok(())

@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use tandem_manifest::Object;
 use tandem_tests::{
-    sandbox::{Audit, PATIENCE, throughout, within},
+    sandbox::{Audit, TIMEOUT, throughout, within},
     tenant::{PROJECT, SERVER, Tenant, config_map},
 };
 
@@ -108,7 +108,7 @@ impl Fleet {
 
     pub async fn wait_apps(&self, expected: &str) -> Result<()> {
         within(
-            PATIENCE,
+            TIMEOUT,
             &format!("the Applications are {expected:?}"),
             async || {
                 let apps = self.apps().await?;

@@ -332,7 +332,7 @@ async fn a_folder_is_noticed_at_once_after_a_refresh_or_a_webhook_or_at_the_gene
 
     t.push("apps/c", &[config_map("c", "1")]);
     t.engine
-        .push_notice(&t.repo.url(), "s", &[])?
+        .push_webhook(&t.repo.url(), "s", &[])?
         .send()
         .await?
         .error_for_status()?;

@@ -13,7 +13,7 @@ use crate::fleet::{
     spoke::register,
 };
 
-fn argo_rights() -> Value {
+fn argo_permissions() -> Value {
     json!([{"apiGroups": ["argoproj.io"], "resources": ["*"], "verbs": ["*"]}])
 }
 
@@ -21,7 +21,7 @@ fn argo_rights() -> Value {
 /// that puts an Application or a template in it.
 async fn platform(t: &Fleet) -> Result<Value> {
     let destination = json!({"server": SERVER, "namespace": t.home});
-    t.grant(&t.home, "platform", argo_rights()).await?;
+    t.grant(&t.home, "platform", argo_permissions()).await?;
     let rule =
         json!({"apiGroups": [""], "resources": ["serviceaccounts"], "verbs": ["impersonate"]});
     t.grant(&t.home, "engine-tenant", json!([rule])).await?;
@@ -65,7 +65,8 @@ async fn a_root_applies_a_project_and_a_set_repairs_them_and_takes_all_with_it()
         ] == ["Synced", "Progressing"]
     })
     .await?;
-    t.cluster.steer(&t.namespace, "web", Behaviour::Work);
+    t.cluster
+        .set_behaviour(&t.namespace, "web", Behaviour::Work);
     t.wait_synced("root", &commit).await?;
 
     let editor = t.cluster.manager("kubectl-edit");
@@ -258,7 +259,7 @@ async fn a_set_in_a_tenants_namespace_keeps_to_that_tenants_projects_and_reposit
     let private = t.git.repo("bank");
     private.write("apps/vault/x", "").commit("Start");
     for account in ["engine-tenant", ACCOUNT] {
-        t.grant(&t.namespace, account, argo_rights()).await?;
+        t.grant(&t.namespace, account, argo_permissions()).await?;
     }
     t.project("bank", json!({"sourceRepos": [private.url()]}))
         .await?;
@@ -311,7 +312,7 @@ async fn a_set_in_a_tenants_namespace_keeps_to_that_tenants_projects_and_reposit
 async fn a_tenants_set_keeps_the_application_of_a_cluster_whose_address_is_mistyped() -> Result<()>
 {
     let t = Fleet::start().await?;
-    t.grant(&t.namespace, "engine-tenant", argo_rights())
+    t.grant(&t.namespace, "engine-tenant", argo_permissions())
         .await?;
     t.project(PROJECT, json!({"sourceNamespaces": [t.namespace]}))
         .await?;

@@ -101,11 +101,13 @@ async fn steps_go_in_order_and_prod_one_at_a_time_even_across_a_restart() -> Res
                     .contains("maxUpdate allows 1 at a time")
             );
         }
-        t.cluster.steer(&t.namespace, ready, Behaviour::Work);
+        t.cluster
+            .set_behaviour(&t.namespace, ready, Behaviour::Work);
         wait_stages(&t, stages).await?;
         deployed.push(format!("patch {next}"));
     }
-    t.cluster.steer(&t.namespace, "prod-b", Behaviour::Work);
+    t.cluster
+        .set_behaviour(&t.namespace, "prod-b", Behaviour::Work);
     let set = wait_stages(&t, "Healthy Healthy Healthy Healthy").await?;
     assert_eq!(
         (report(&set, "RolloutProgressing"), t.writes(&audit)),
@@ -249,7 +251,7 @@ async fn a_change_to_the_template_goes_through_the_steps_too() -> Result<()> {
     t.wait_report("RolloutProgressing", "dev: is Progressing")
         .await?;
     assert_eq!(t.writes(&audit), ["patch dev"]);
-    t.cluster.steer(&t.namespace, "", Behaviour::Work);
+    t.cluster.set_behaviour(&t.namespace, "", Behaviour::Work);
     wait_stages(&t, "Healthy Healthy").await.map(drop)
 }
 

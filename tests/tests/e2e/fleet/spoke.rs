@@ -31,7 +31,7 @@ pub async fn prepare(t: &Fleet, spoke: &Sandbox) -> Result<Access> {
             checkout().join("platform-repo/guard/roles.yaml"),
         )?)
         .await?;
-    let rights = format!(
+    let rbac = format!(
         "
 {{apiVersion: v1, kind: Namespace, metadata: {{name: {home}}}}}
 ---
@@ -54,7 +54,7 @@ metadata: {{name: hub, namespace: {home}}}
 roleRef: {{apiGroup: rbac.authorization.k8s.io, kind: Role, name: hub}}
 subjects: [{{kind: ServiceAccount, name: hub, namespace: {home}}}, {{kind: User, name: {home}}}]"
     );
-    spoke.apply(&rights).await?;
+    spoke.apply(&rbac).await?;
     t.project(PROJECT, everywhere(t)).await?;
     spoke.service_account(home, "hub").await
 }

@@ -107,14 +107,14 @@ async fn a_custom_ca_is_trusted_for_its_own_remote_only() {
         )
         .await;
     assert_eq!(repo.logins(), [""; 0]);
-    let careless = Remote {
+    let insecure = Remote {
         tls: Tls {
             skip_verify: true,
             ..Tls::default()
         },
         ..Remote::new(repo.url())
     };
-    assert_eq!(client.id(&careless, "").await, id);
+    assert_eq!(client.id(&insecure, "").await, id);
 }
 
 #[tokio::test]

@@ -303,9 +303,9 @@ async fn no_output_shows_a_planted_credential() -> Result<()> {
     };
     let mut printed = status(&["-o", "yaml"]).output().await.stdout;
 
-    let slip =
+    let malformed =
         "apiVersion: v1\nkind: Secret\nmetadata: {name: slip}\nstringData: {password:marker-key}\n";
-    repo.write("a.yaml", slip).commit("Second");
+    repo.write("a.yaml", malformed).commit("Second");
     statuses += &root.reports(causes[1]).await?;
     printed += &status(&[]).output().await.stdout;
     assert!(

@@ -6,7 +6,7 @@ use tandem_manifest::code;
 use tandem_source::git::{Auth, HostKeys, Remote};
 use tandem_tests::{
     git::{GitServer, Repo, SshKey, SshServer},
-    sandbox::PATIENCE,
+    sandbox::TIMEOUT,
 };
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -357,7 +357,7 @@ async fn a_transfer_that_times_out_in_the_key_exchange_closes_its_connection() {
     let url = format!("ssh://{}/app", listener.local_addr().unwrap());
     let remote = unchecked(&url, &SshKey::generate());
     let client = Client::with(|settings| {
-        settings.idle_timeout = PATIENCE * 2;
+        settings.idle_timeout = TIMEOUT * 2;
         settings.transfer_timeout = Duration::from_secs(2);
     });
     let stall = async {
@@ -366,7 +366,7 @@ async fn a_transfer_that_times_out_in_the_key_exchange_closes_its_connection() {
         socket.read_to_end(&mut Vec::new()).await.ok();
     };
     let (closed, _) = tokio::join!(
-        tokio::time::timeout(PATIENCE, stall),
+        tokio::time::timeout(TIMEOUT, stall),
         client.refused(&remote, code::FETCH_FAILED, "the transfer timed out"),
     );
     assert!(closed.is_ok(), "the connection is still open");

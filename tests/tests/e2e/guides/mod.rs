@@ -16,7 +16,7 @@ const NAMESPACE: &str = "tenant-payments";
 async fn a_platform_engineer_onboards_a_team_that_deploys_and_is_offboarded() -> Result<()> {
     let cluster = Sandbox::private().await;
     let server = GitServer::start();
-    let desk = scratch("desk");
+    let workspace = scratch("desk");
     let platform = server.repo("platform");
     let team = server.repo("payments");
     team.copy(checkout().join("tenant-repos/payments"), "")
@@ -28,7 +28,7 @@ async fn a_platform_engineer_onboards_a_team_that_deploys_and_is_offboarded() ->
         ("PLATFORM_REPO", &platform_url),
         ("TEAM_REPO", &team_url),
     ];
-    let [ours, theirs] = ["platform", "team"].map(|name| desk.path().join(name));
+    let [ours, theirs] = ["platform", "team"].map(|name| workspace.path().join(name));
     [&ours, &theirs].into_iter().try_for_each(fs::create_dir)?;
 
     let mut engineer = Reader::open("guides/platform-guide.md", &cluster.admin(), &variables);

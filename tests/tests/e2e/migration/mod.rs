@@ -69,7 +69,7 @@ async fn move_in(cluster: &Sandbox, Synced { platform, shop }: &Synced) -> Resul
 }
 
 /// The identity and content of all that must not notice the move.
-async fn census(cluster: &Sandbox) -> Result<BTreeMap<String, Value>> {
+async fn snapshot(cluster: &Sandbox) -> Result<BTreeMap<String, Value>> {
     let mut objects = Vec::new();
     for kind in [
         "Deployment",
@@ -110,13 +110,13 @@ async fn census(cluster: &Sandbox) -> Result<BTreeMap<String, Value>> {
 async fn moving_in_and_back_deletes_nothing_restarts_no_pod_and_runs_no_hook() -> Result<()> {
     let cluster = Sandbox::private().await;
     let synced = predecessors::settle(&cluster).await?;
-    let before = census(&cluster).await?;
+    let before = snapshot(&cluster).await?;
     let Moved {
         mut reader,
         clone,
         engines,
     } = move_in(&cluster, &synced).await?;
-    assert_eq!(census(&cluster).await?, before);
+    assert_eq!(snapshot(&cluster).await?, before);
     assert_eq!(
         cluster
             .get("Deployment", "agents", "agent")
@@ -135,7 +135,7 @@ async fn moving_in_and_back_deletes_nothing_restarts_no_pod_and_runs_no_hook() -
     reader.follow("The way back", clone.path()).await;
     reader.finish();
     drop(engines);
-    assert_eq!(census(&cluster).await?, before);
+    assert_eq!(snapshot(&cluster).await?, before);
     assert_eq!(
         Owner::of(&cluster.get("Deployment", "agents", "agent").await?),
         None

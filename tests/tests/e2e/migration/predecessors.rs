@@ -15,7 +15,7 @@ const NAMESPACES: &str = "
 ---
 {apiVersion: v1, kind: Namespace, metadata: {name: argocd}}";
 
-const FENCE: &str = "
+const NAMESPACE_POLICIES: &str = "
 {apiVersion: v1, kind: Namespace, metadata: {name: shop}}
 ---
 {apiVersion: v1, kind: Namespace, metadata: {name: agents}}
@@ -52,7 +52,7 @@ pub fn plain(kind: &str, namespace: &str, name: &str) -> Object {
 
 /// A [`plain`] Deployment with a label, a probe and a sidecar. The server adds defaults to the last
 /// two.
-fn elaborate(namespace: &str, name: &str) -> Object {
+fn detailed(namespace: &str, name: &str) -> Object {
     let mut deployment = plain("Deployment", namespace, name);
     deployment.set_label("tier", "gold");
     deployment.0["spec"]["template"]["spec"]["containers"] = json!([
@@ -266,7 +266,7 @@ pub async fn settle(cluster: &Sandbox) -> Result<Synced> {
     let server = GitServer::start();
     let platform = server.repo("platform");
     let shop = server.repo("shop");
-    let workloads = [objects(REST_OF_SHOP), vec![elaborate("shop", "web")]].concat();
+    let workloads = [objects(REST_OF_SHOP), vec![detailed("shop", "web")]].concat();
     workloads.iter().for_each(|object| write(&shop, object));
     let commit = shop.write("stall/all.yaml", STALL).commit("Open the shop");
 
@@ -307,7 +307,12 @@ pub async fn settle(cluster: &Sandbox) -> Result<Synced> {
     sync_as_config_sync(
         cluster,
         &platform,
-        [objects(FENCE), vec![elaborate("agents", "agent")], delivery].concat(),
+        [
+            objects(NAMESPACE_POLICIES),
+            vec![detailed("agents", "agent")],
+            delivery,
+        ]
+        .concat(),
     )
     .await?;
     sync_as_argo_cd(cluster, workloads, &source, &commit).await?;

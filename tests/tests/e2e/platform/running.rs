@@ -134,14 +134,14 @@ async fn the_tenant_engine_has_no_rights_across_the_cluster_or_over_workloads() 
     let engine = cluster
         .service_account(TENANT_NAMESPACE, "engine-tenant")
         .await?;
-    let stranger = cluster.service_account("default", "stranger").await?;
+    let unprivileged = cluster.service_account("default", "stranger").await?;
     for namespace in ["kube-system", PAYMENTS] {
-        let rights = ["auth", "can-i", "--list", "--namespace", namespace];
-        let [engines, anyones] = [
-            engine.kubectl().args(rights).succeeds().await,
-            stranger.kubectl().args(rights).succeeds().await,
+        let can_i = ["auth", "can-i", "--list", "--namespace", namespace];
+        let [engines, baseline] = [
+            engine.kubectl().args(can_i).succeeds().await,
+            unprivileged.kubectl().args(can_i).succeeds().await,
         ];
-        assert_eq!(engines, anyones);
+        assert_eq!(engines, baseline);
     }
     Ok(())
 }

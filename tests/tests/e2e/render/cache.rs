@@ -6,40 +6,45 @@ use tandem_manifest::code;
 use tandem_source::render::Request;
 use tandem_tests::{git::GitServer, tool};
 
-use crate::render::fixture::{Site, config_map, names, object, refused, snapshot};
+use crate::render::fixture::{Fixture, config_map, names, object, refused, snapshot};
 
-async fn password(site: &Site) -> Value {
-    object(&site.app("app", json!({})).await, "random")["data"]["password"].take()
+async fn password(fixture: &Fixture) -> Value {
+    object(&fixture.app("app", json!({})).await, "random")["data"]["password"].take()
 }
 
 #[tokio::test]
 async fn equal_inputs_share_one_run_but_two_projects_never_do() {
-    let mut site = Site::new();
-    site.chart("app", "").write(
+    let mut fixture = Fixture::new();
+    fixture.chart("app", "").write(
         "app/templates/r.yaml",
         config_map("random") + "data: {password: x{{ randAlpha 20 }} }",
     );
-    let all = join_all((0..20).map(|_| password(&site))).await;
+    let all = join_all((0..20).map(|_| password(&fixture))).await;
     assert!(all.iter().all(|one| *one == all[0]));
     assert_eq!(
-        (password(&site).await, site.renderer.runs()),
+        (password(&fixture).await, fixture.renderer.runs()),
         (all[0].clone(), 1)
     );
 
-    site.caller.scope = "other".into();
-    let theirs = password(&site).await;
+    fixture.caller.scope = "other".into();
+    let theirs = password(&fixture).await;
     assert_ne!(theirs, all[0]);
-    site.caller.rerun = true;
-    assert_ne!(password(&site).await, theirs);
+    fixture.caller.rerun = true;
+    assert_ne!(password(&fixture).await, theirs);
     assert_eq!(
-        site.outside().join("scratch").read_dir().unwrap().count(),
+        fixture
+            .outside()
+            .join("scratch")
+            .read_dir()
+            .unwrap()
+            .count(),
         0
     );
 }
 
 #[tokio::test]
 async fn only_a_commit_that_touches_an_input_runs_the_program_again() {
-    let site = Site::new();
+    let fixture = Fixture::new();
     let repo = GitServer::start().repo("apps");
     repo.write("prod/kustomization.yaml", "resources: [../base]")
         .write("base/kustomization.yaml", "resources: [a.yaml]");
@@ -55,27 +60,28 @@ async fn only_a_commit_that_touches_an_input_runs_the_program_again() {
         );
         assert_eq!(
             names(
-                site.render(Request {
-                    tree,
-                    ..site.request("prod", json!({}))
-                })
-                .await
+                fixture
+                    .render(Request {
+                        tree,
+                        ..fixture.request("prod", json!({}))
+                    })
+                    .await
             ),
             [name]
         );
-        assert_eq!(site.renderer.runs(), runs);
+        assert_eq!(fixture.renderer.runs(), runs);
     }
 }
 
 #[tokio::test]
 async fn a_missing_program_is_explained_and_the_failure_is_not_remembered() {
-    let site = Site::with(|settings| settings.helm = settings.scratch.with_file_name("helm"));
-    site.chart("app", "");
+    let fixture = Fixture::with(|settings| settings.helm = settings.scratch.with_file_name("helm"));
+    fixture.chart("app", "");
     refused(
-        site.app("app", json!({})).await,
+        fixture.app("app", json!({})).await,
         code::RENDERER_UNAVAILABLE,
         "is not installed; put it on the PATH (see https://",
     );
-    std::os::unix::fs::symlink(tool("helm"), site.outside().join("helm")).unwrap();
-    assert_eq!(names(site.app("app", json!({})).await), ["web-app"]);
+    std::os::unix::fs::symlink(tool("helm"), fixture.outside().join("helm")).unwrap();
+    assert_eq!(names(fixture.app("app", json!({})).await), ["web-app"]);
 }

@@ -15,18 +15,18 @@ use tandem_tests::{
 };
 
 use crate::render::{
-    fixture::{Policy, Site, names, object, refused},
+    fixture::{Fixture, Policy, names, object, refused},
     servers::{ChartRepository, LOGIN, Registry, archive, package},
 };
 
 const VERSIONS: &[&str] = &["1.2.0", "1.10.1+build.5", "2.0.0", "1.2.7", "3.0.0-rc.1"];
 
-async fn version(site: &Site, repository: &str, range: &str) -> Result<String, Problem> {
-    Ok(site.pull(repository, range, false).await?.version)
+async fn version(fixture: &Fixture, repository: &str, range: &str) -> Result<String, Problem> {
+    Ok(fixture.pull(repository, range, false).await?.version)
 }
 
-async fn failure(site: &Site, repository: &str, range: &str) -> String {
-    version(site, repository, range)
+async fn failure(fixture: &Fixture, repository: &str, range: &str) -> String {
+    version(fixture, repository, range)
         .await
         .unwrap_err()
         .to_string()
@@ -34,7 +34,7 @@ async fn failure(site: &Site, repository: &str, range: &str) -> String {
 
 #[tokio::test]
 async fn a_range_means_the_newest_version_in_a_repository_or_a_registry() {
-    let mut site = Site::new();
+    let mut fixture = Fixture::new();
     let charts = ChartRepository::start(VERSIONS);
     let registry = Registry::start(VERSIONS);
     let ranges = [
@@ -51,25 +51,25 @@ async fn a_range_means_the_newest_version_in_a_repository_or_a_registry() {
         registry.host(),
         format!("oci://{}", registry.host()),
     ] {
-        site.allow(Policy::below(&repository));
+        fixture.allow(Policy::below(&repository));
         for (range, expected) in ranges {
             assert_eq!(
-                version(&site, &repository, range).await.as_deref(),
+                version(&fixture, &repository, range).await.as_deref(),
                 Ok(expected),
                 "{repository} {range}"
             );
         }
         assert!(
-            failure(&site, &repository, "^4")
+            failure(&fixture, &repository, "^4")
                 .await
                 .contains("the newest is 2.0.0")
         );
-        let chart = site.pull(&repository, "~1.2", false).await.unwrap();
+        let chart = fixture.pull(&repository, "~1.2", false).await.unwrap();
         let request = Request {
             tree: chart.tree,
-            ..site.request("", json!({"helm": {"valueFiles": ["large.yaml"]}}))
+            ..fixture.request("", json!({"helm": {"valueFiles": ["large.yaml"]}}))
         };
-        let shown = object(&site.render(request).await, "web-db");
+        let shown = object(&fixture.render(request).await, "web-db");
         assert_eq!(
             (&shown["version"], &shown["values"]),
             (&json!("1.2.7"), &json!({"size": 9}))
@@ -86,47 +86,59 @@ async fn a_range_means_the_newest_version_in_a_repository_or_a_registry() {
 
 #[tokio::test]
 async fn a_download_is_reused_only_while_fresh_and_by_those_who_could_make_it() {
-    let mut site = Site::new();
+    let mut fixture = Fixture::new();
     let charts = ChartRepository::start(&["1.0.0"]);
-    site.caller.max_age = Duration::MAX;
-    site.allow(Policy::below(&charts.url()));
-    assert_eq!(version(&site, &charts.url(), "*").await.unwrap(), "1.0.0");
+    fixture.caller.max_age = Duration::MAX;
+    fixture.allow(Policy::below(&charts.url()));
+    assert_eq!(
+        version(&fixture, &charts.url(), "*").await.unwrap(),
+        "1.0.0"
+    );
     charts.publish(&["1.0.0", "1.1.0"]);
-    assert_eq!(version(&site, &charts.url(), "*").await.unwrap(), "1.0.0");
+    assert_eq!(
+        version(&fixture, &charts.url(), "*").await.unwrap(),
+        "1.0.0"
+    );
     assert_eq!(charts.0.received().len(), 2);
 
-    site.allow(Policy::default());
+    fixture.allow(Policy::default());
     assert_eq!(
-        version(&site, &charts.url(), "*").await.unwrap_err().code,
+        version(&fixture, &charts.url(), "*")
+            .await
+            .unwrap_err()
+            .code,
         code::REMOTE_REFUSED
     );
-    site.allow(Policy {
+    fixture.allow(Policy {
         access: Access::default(),
         ..Policy::below(&charts.url())
     });
     assert!(
-        failure(&site, &charts.url(), "*")
+        failure(&fixture, &charts.url(), "*")
             .await
             .contains("401 Unauthorized; check the repository's credentials")
     );
-    site.allow(Policy::below(&charts.url()));
-    site.caller.max_age = Duration::ZERO;
-    assert_eq!(version(&site, &charts.url(), "*").await.unwrap(), "1.1.0");
+    fixture.allow(Policy::below(&charts.url()));
+    fixture.caller.max_age = Duration::ZERO;
+    assert_eq!(
+        version(&fixture, &charts.url(), "*").await.unwrap(),
+        "1.1.0"
+    );
 }
 
 #[tokio::test]
 async fn credentials_reach_another_host_only_if_passed() {
-    let mut site = Site::new();
+    let mut fixture = Fixture::new();
     let index = Mock::start();
     let files = Mock::start();
     let entries =
         json!({"entries": {"db": [{"version": "1.0.0", "urls": [files.url("/db.tgz")]}]}});
     index.answer(move |_| Reply::json(&entries));
     files.answer(|_| Reply::status(200).body(package("1.0.0")));
-    site.allow(Policy::below(&index.url("")));
-    site.caller.max_age = Duration::ZERO;
+    fixture.allow(Policy::below(&index.url("")));
+    fixture.caller.max_age = Duration::ZERO;
     for pass in [false, true] {
-        site.pull(&index.url(""), "", pass).await.unwrap();
+        fixture.pull(&index.url(""), "", pass).await.unwrap();
     }
     assert_eq!(
         files
@@ -140,7 +152,7 @@ async fn credentials_reach_another_host_only_if_passed() {
 
 #[tokio::test]
 async fn a_shared_credential_goes_only_where_the_project_may_read() {
-    let mut site = Site::new();
+    let mut fixture = Fixture::new();
     let host = Mock::start();
     let other = Mock::start();
     other.answer(|_| Reply::status(200).body(package("1.0.0")));
@@ -154,8 +166,8 @@ async fn a_shared_credential_goes_only_where_the_project_may_read() {
             ..policy
         }
     };
-    site.allow(shared(&host.url("/shop/")));
-    site.caller.max_age = Duration::ZERO;
+    fixture.allow(shared(&host.url("/shop/")));
+    fixture.caller.max_age = Duration::ZERO;
     for (address, expected) in [
         ("db.tgz".into(), LOGIN),
         ("../files/db.tgz".into(), LOGIN),
@@ -168,7 +180,8 @@ async fn a_shared_credential_goes_only_where_the_project_may_read() {
             true => Reply::json(&entries),
             false => Reply::status(200).body(package("1.0.0")),
         });
-        site.pull(&host.url("/shop/charts"), "", true)
+        fixture
+            .pull(&host.url("/shop/charts"), "", true)
             .await
             .unwrap();
         let download = other.received().pop().or(host.received().pop()).unwrap();
@@ -204,9 +217,9 @@ async fn a_charts_name_takes_a_shared_credential_to_no_other_repository_of_a_reg
             None
         }
     }
-    let mut site = Site::new();
+    let mut fixture = Fixture::new();
     let registry = Registry::start(&["1.0.0"]);
-    site.caller.remotes = Arc::new(Only(registry.host()));
+    fixture.caller.remotes = Arc::new(Only(registry.host()));
     let repository = &registry.host();
     let chart = async |name| {
         let chart = ChartName {
@@ -215,8 +228,9 @@ async fn a_charts_name_takes_a_shared_credential_to_no_other_repository_of_a_reg
             version: "1.0.0",
             pass_credentials: false,
         };
-        site.renderer
-            .find_chart(chart, &site.caller)
+        fixture
+            .renderer
+            .find_chart(chart, &fixture.caller)
             .await
             .map(drop)
     };
@@ -229,7 +243,7 @@ async fn a_charts_name_takes_a_shared_credential_to_no_other_repository_of_a_reg
 
 #[tokio::test]
 async fn a_private_authority_is_trusted_only_if_given() {
-    let mut site = Site::new();
+    let mut fixture = Fixture::new();
     let server = GitServer::start_https();
     let cases = [
         ("", false, "certificate"),
@@ -237,7 +251,7 @@ async fn a_private_authority_is_trusted_only_if_given() {
         ("", true, "404"),
     ];
     for (ca, insecure, words) in cases {
-        site.allow(Policy {
+        fixture.allow(Policy {
             access: Access {
                 ca: ca.into(),
                 insecure,
@@ -245,16 +259,16 @@ async fn a_private_authority_is_trusted_only_if_given() {
             },
             ..Policy::below("")
         });
-        let failure = failure(&site, &server.url(), "").await;
+        let failure = failure(&fixture, &server.url(), "").await;
         assert!(failure.contains(words), "{failure}");
     }
 }
 
 #[tokio::test]
 async fn a_bad_archive_is_refused_and_not_remembered() {
-    let mut site = Site::new();
+    let mut fixture = Fixture::new();
     let server = Mock::start();
-    site.allow(Policy::below(&server.url("")));
+    fixture.allow(Policy::below(&server.url("")));
     let whole = package("1.0.0");
     let cases = [
         (b"<html>Sign in</html>".to_vec(), Some("not a whole .tgz")),
@@ -277,7 +291,7 @@ async fn a_bad_archive_is_refused_and_not_remembered() {
                 .body("entries: {db: [{version: 1.0.0, digest: d, urls: [db.tgz]}]}"),
             _ => Reply::status(200).body(bytes.clone()),
         });
-        let failure = version(&site, &server.url(""), "")
+        let failure = version(&fixture, &server.url(""), "")
             .await
             .err()
             .map(|problem| problem.message);
@@ -291,25 +305,25 @@ async fn a_bad_archive_is_refused_and_not_remembered() {
 
 #[tokio::test]
 async fn a_registrys_blob_must_match_its_digest_and_a_silent_server_is_given_up_on() {
-    let mut site = Site::new();
+    let mut fixture = Fixture::new();
     let registry = Registry::start(&["1.0.0"]);
-    site.allow(Policy::below(&registry.host()));
+    fixture.allow(Policy::below(&registry.host()));
     registry
         .storage
         .answer(|_| Reply::status(200).body(package("6.6.6")));
     assert!(
-        failure(&site, &registry.host(), "1.0.0")
+        failure(&fixture, &registry.host(), "1.0.0")
             .await
             .contains("does not match its digest")
     );
 
-    let mut site = Site::with(|settings| settings.timeout = Duration::from_millis(200));
-    site.allow(Policy::below(&registry.host()));
+    let mut fixture = Fixture::with(|settings| settings.timeout = Duration::from_millis(200));
+    fixture.allow(Policy::below(&registry.host()));
     registry
         .storage
         .answer(|_| Reply::status(200).after(Duration::from_secs(3600)));
     assert!(
-        failure(&site, &registry.host(), "1.0.0")
+        failure(&fixture, &registry.host(), "1.0.0")
             .await
             .contains("took over 200ms")
     );
@@ -317,14 +331,14 @@ async fn a_registrys_blob_must_match_its_digest_and_a_silent_server_is_given_up_
 
 #[tokio::test]
 async fn a_server_that_asks_for_a_pause_is_left_alone_by_that_scope() {
-    let mut site = Site::new();
+    let mut fixture = Fixture::new();
     let server = Mock::start();
     server.answer(|_| Reply::status(429).header("retry-after", "3600"));
     let registry = server.url("/charts").replace("http://", "oci://");
     for repository in [server.url("/charts"), server.url("/others"), registry] {
-        site.allow(Policy::below(&repository));
+        fixture.allow(Policy::below(&repository));
         assert!(
-            failure(&site, &repository, "1.0.0")
+            failure(&fixture, &repository, "1.0.0")
                 .await
                 .contains("asked for a pause"),
             "{repository}"
@@ -333,10 +347,10 @@ async fn a_server_that_asks_for_a_pause_is_left_alone_by_that_scope() {
     assert_eq!(server.received().len(), 1);
 
     server.answer(|_| Reply::status(404));
-    site.allow(Policy::below(&server.url("")));
-    site.caller.scope = "another".into();
+    fixture.allow(Policy::below(&server.url("")));
+    fixture.caller.scope = "another".into();
     assert!(
-        failure(&site, &server.url("/charts"), "1.0.0")
+        failure(&fixture, &server.url("/charts"), "1.0.0")
             .await
             .contains("404")
     );
@@ -344,16 +358,17 @@ async fn a_server_that_asks_for_a_pause_is_left_alone_by_that_scope() {
 
 #[tokio::test]
 async fn dependencies_are_fetched_where_allowed_at_their_locked_version() {
-    let mut site = Site::new();
+    let mut fixture = Fixture::new();
     let charts = ChartRepository::start(VERSIONS);
     let registry = Registry::start(VERSIONS);
     let needs = |repository: &str| {
         format!("dependencies: [{{name: db, version: ~1.2.0, repository: '{repository}'}}]")
     };
-    site.chart("app", &needs(&charts.url()))
+    fixture
+        .chart("app", &needs(&charts.url()))
         .write("app/values.yaml", "db: {size: 3}");
     refused(
-        site.app("app", json!({})).await,
+        fixture.app("app", json!({})).await,
         code::REMOTE_REFUSED,
         "app/Chart.yaml: dependency db",
     );
@@ -365,9 +380,9 @@ async fn dependencies_are_fetched_where_allowed_at_their_locked_version() {
         ("@allowed", &charts.url()),
         (&charts.url(), &charts.url()),
     ] {
-        site.allow(Policy::below(allowed));
+        fixture.allow(Policy::below(allowed));
         let shown = object(
-            &site
+            &fixture
                 .chart("app", &needs(written))
                 .app("app", json!({}))
                 .await,
@@ -378,32 +393,32 @@ async fn dependencies_are_fetched_where_allowed_at_their_locked_version() {
             (&json!("1.2.7"), &json!(3))
         );
     }
-    site.write("app/Chart.lock", needs(&charts.url()).replace('~', ""));
+    fixture.write("app/Chart.lock", needs(&charts.url()).replace('~', ""));
     assert_eq!(
-        object(&site.app("app", json!({})).await, "web-db")["version"],
+        object(&fixture.app("app", json!({})).await, "web-db")["version"],
         "1.2.0"
     );
-    site.write(
+    fixture.write(
         "app/Chart.lock",
         needs(&charts.url()).replace("~1.2", "2.0"),
     );
     refused(
-        site.app("app", json!({})).await,
+        fixture.app("app", json!({})).await,
         code::INVALID_RENDER_OPTION,
         "helm dependency update",
     );
 
-    site.allow(Policy::default());
-    site.write("app/charts/db-1.2.3.tgz", package("1.2.3"));
+    fixture.allow(Policy::default());
+    fixture.write("app/charts/db-1.2.3.tgz", package("1.2.3"));
     assert_eq!(
-        names(site.app("app", json!({})).await),
+        names(fixture.app("app", json!({})).await),
         ["web-db", "web-app"]
     );
 }
 
 #[tokio::test]
 async fn a_shared_client_certificate_is_not_shown_where_the_project_may_not_read() {
-    let mut site = Site::new();
+    let mut fixture = Fixture::new();
     let index = Mock::start();
     let (other, identity) = GitServer::start_mutual_tls();
     let entries = json!({"entries": {"db": [{"version": "1.0.0", "urls": [format!("{}/db.tgz", other.url())]}]}});
@@ -416,12 +431,12 @@ async fn a_shared_client_certificate_is_not_shown_where_the_project_may_not_read
             is_shared,
             ..Access::default()
         };
-        site.allow(Policy {
+        fixture.allow(Policy {
             access,
             ..Policy::below(&index.url(""))
         });
         // The server answers only a client that has shown the certificate.
-        let failure = failure(&site, &index.url(""), "").await;
+        let failure = failure(&fixture, &index.url(""), "").await;
         assert_eq!(failure.contains("404 Not Found"), !is_shared, "{failure}");
     }
 }
@@ -471,15 +486,15 @@ async fn a_registry_that_an_index_names_gets_its_own_credential_or_one_that_is_p
         ("", &other, false, Some(""), true),
         (":1.0.0", &other, false, Some("/db"), false),
     ] {
-        let mut site = Site::new();
+        let mut fixture = Fixture::new();
         let registry = Registry::start(&["1.0.0"]);
         let index = index_of(&format!("oci://{}/db{tag}", registry.host()));
         let mut allowed = vec![(index.url(""), of_index.clone())];
         allowed.extend(
             allowed_below.map(|below| (format!("oci://{}{below}", registry.host()), login.clone())),
         );
-        site.caller.remotes = Arc::new(Listed(allowed));
-        let pulled = site
+        fixture.caller.remotes = Arc::new(Listed(allowed));
+        let pulled = fixture
             .pull(&index.url(""), "1.x", pass)
             .await
             .map(|chart| chart.version);
@@ -499,15 +514,15 @@ async fn a_registry_that_an_index_names_gets_its_own_credential_or_one_that_is_p
 
 #[tokio::test]
 async fn a_registrys_credential_for_one_chart_serves_that_chart() {
-    let mut site = Site::new();
+    let mut fixture = Fixture::new();
     let registry = Registry::start(&["1.0.0"]);
     let allowed = [
         (registry.host(), Access::default()),
         (registry.host() + "/db", Policy::below("").access),
     ];
-    site.caller.remotes = Arc::new(Listed(allowed.into()));
+    fixture.caller.remotes = Arc::new(Listed(allowed.into()));
     assert_eq!(
-        version(&site, &registry.host(), "1.0.0").await.unwrap(),
+        version(&fixture, &registry.host(), "1.0.0").await.unwrap(),
         "1.0.0"
     );
 }
@@ -520,32 +535,36 @@ async fn an_exact_version_is_asked_for_once_until_it_is_rechecked() {
     let oci = format!("oci://{}", registry.host());
     let requests = || [&charts.0, &registry.front, &index].map(|server| server.received().len());
     for repository in [charts.url(), oci, index.url("")] {
-        let mut site = Site::new();
-        site.allow(Policy::below(""));
-        site.caller.max_age = Duration::ZERO;
+        let mut fixture = Fixture::new();
+        fixture.allow(Policy::below(""));
+        fixture.caller.max_age = Duration::ZERO;
         let needs = |range| {
             format!("dependencies: [{{name: db, version: {range}, repository: '{repository}'}}]")
         };
-        site.chart("pinned", &needs("1.0.0"))
+        fixture
+            .chart("pinned", &needs("1.0.0"))
             .chart("locked", &needs("^1"))
             .write("locked/Chart.lock", needs("1.0.0"));
-        version(&site, &repository, "1.0.0").await.unwrap();
+        version(&fixture, &repository, "1.0.0").await.unwrap();
         let before = requests();
-        version(&site, &repository, "1.0.0").await.unwrap();
+        version(&fixture, &repository, "1.0.0").await.unwrap();
         for folder in ["pinned", "locked"] {
             assert_eq!(
-                object(&site.app(folder, json!({})).await, "web-db")["version"],
+                object(&fixture.app(folder, json!({})).await, "web-db")["version"],
                 "1.0.0"
             );
         }
         assert_eq!(requests(), before, "{repository}");
 
-        site.caller.recheck = true;
-        site.app("locked", json!({})).await.unwrap();
+        fixture.caller.recheck = true;
+        fixture.app("locked", json!({})).await.unwrap();
         assert_ne!(requests(), before, "{repository}");
-        site.allow(Policy::default());
+        fixture.allow(Policy::default());
         assert_eq!(
-            version(&site, &repository, "1.0.0").await.unwrap_err().code,
+            version(&fixture, &repository, "1.0.0")
+                .await
+                .unwrap_err()
+                .code,
             code::REMOTE_REFUSED
         );
     }
@@ -554,7 +573,7 @@ async fn an_exact_version_is_asked_for_once_until_it_is_rechecked() {
 #[tokio::test]
 async fn an_exact_version_is_still_known_once_its_package_has_left_the_cache_and_is_followed_if_it_moves()
  {
-    let mut site = Site::with(|settings| settings.cache_bytes = 0);
+    let mut fixture = Fixture::with(|settings| settings.cache_bytes = 0);
     let server = Mock::start();
     let publish = |file: &'static str| {
         server.answer(move |request| match &request.path[1..] {
@@ -566,9 +585,9 @@ async fn an_exact_version_is_still_known_once_its_package_has_left_the_cache_and
         });
     };
     let repository = &server.url("");
-    site.allow(Policy::below(repository));
+    fixture.allow(Policy::below(repository));
     publish("old.tgz");
-    version(&site, repository, "1.0.0").await.unwrap();
+    version(&fixture, repository, "1.0.0").await.unwrap();
     for version in ["1.0.0", "v1.0.0"] {
         let chart = ChartName {
             repository,
@@ -577,8 +596,9 @@ async fn an_exact_version_is_still_known_once_its_package_has_left_the_cache_and
             pass_credentials: false,
         };
         assert_eq!(
-            site.renderer
-                .find_chart(chart, &site.caller)
+            fixture
+                .renderer
+                .find_chart(chart, &fixture.caller)
                 .await
                 .unwrap()
                 .version,
@@ -587,18 +607,21 @@ async fn an_exact_version_is_still_known_once_its_package_has_left_the_cache_and
     }
     assert_eq!(server.received().len(), 2);
     publish("new.tgz");
-    assert_eq!(version(&site, repository, "1.0.0").await.unwrap(), "v1.0.0");
+    assert_eq!(
+        version(&fixture, repository, "1.0.0").await.unwrap(),
+        "v1.0.0"
+    );
 }
 
 #[tokio::test]
 async fn a_range_that_has_not_moved_reads_a_registrys_tags_and_pulls_nothing() {
-    let mut site = Site::new();
+    let mut fixture = Fixture::new();
     let registry = Registry::start(&["1.0.0"]);
-    site.allow(Policy::below(""));
-    site.caller.max_age = Duration::ZERO;
-    version(&site, &registry.host(), "1.x").await.unwrap();
+    fixture.allow(Policy::below(""));
+    fixture.caller.max_age = Duration::ZERO;
+    version(&fixture, &registry.host(), "1.x").await.unwrap();
     let before = registry.front.received().len();
-    version(&site, &registry.host(), "1.x").await.unwrap();
+    version(&fixture, &registry.host(), "1.x").await.unwrap();
     let paths: Vec<_> = registry
         .front
         .received()

@@ -7,7 +7,7 @@ use serde_json::json;
 use tandem_manifest::code;
 use tandem_tests::sandbox::{Mock, eventually};
 
-use crate::render::fixture::{Site, config_map, refused};
+use crate::render::fixture::{Fixture, config_map, refused};
 
 const ENDLESS: &str = "{{ range until 99999 }}{{ range until 99999 }}{{ end }}{{ end }}";
 
@@ -21,22 +21,23 @@ fn has_landlock() -> bool {
 
 #[tokio::test]
 async fn a_program_has_no_network() {
-    let site = Site::new();
+    let fixture = Fixture::new();
     let server = Mock::start();
-    site.chart("chart", "").write(
+    fixture.chart("chart", "").write(
         "chart/values.schema.json",
         json!({"$ref": server.url("/schema.json")}).to_string(),
     );
     refused(
-        site.app("chart", json!({})).await,
+        fixture.app("chart", json!({})).await,
         code::RENDER_FAILED,
         "it has no network",
     );
     let plugin = json!({"apiVersion": "builtin", "kind": "PatchTransformer", "metadata": {"name": "p"}, "path": server.url("/p.yaml")});
-    site.write("overlay/kustomization.yaml", "transformers: [p.yaml]")
+    fixture
+        .write("overlay/kustomization.yaml", "transformers: [p.yaml]")
         .write("overlay/p.yaml", plugin.to_string());
     refused(
-        site.app("overlay", json!({})).await,
+        fixture.app("overlay", json!({})).await,
         code::RENDER_FAILED,
         "it has no network",
     );
@@ -45,10 +46,11 @@ async fn a_program_has_no_network() {
 
 #[tokio::test]
 async fn a_program_reads_no_file_but_its_own_where_the_kernel_has_landlock() {
-    let site = Site::new();
-    let schema = json!({"$ref": format!("file://{}/beside.json", site.outside().display())});
-    site.write("../beside.json", r#"{"required": ["was-read"]}"#);
-    site.chart("chart", "")
+    let fixture = Fixture::new();
+    let schema = json!({"$ref": format!("file://{}/beside.json", fixture.outside().display())});
+    fixture.write("../beside.json", r#"{"required": ["was-read"]}"#);
+    fixture
+        .chart("chart", "")
         .write("chart/values.schema.json", schema.to_string());
     let words = if has_landlock() {
         "permission denied"
@@ -56,7 +58,7 @@ async fn a_program_reads_no_file_but_its_own_where_the_kernel_has_landlock() {
         "was-read"
     };
     refused(
-        site.app("chart", json!({})).await,
+        fixture.app("chart", json!({})).await,
         code::RENDER_FAILED,
         words,
     );
@@ -64,23 +66,24 @@ async fn a_program_reads_no_file_but_its_own_where_the_kernel_has_landlock() {
 
 #[tokio::test]
 async fn a_kustomization_cannot_have_helm_read_another_file() {
-    let site = Site::new();
-    let release = format!("--set-file=a={}/beside", site.outside().display());
-    site.write("../beside", "private")
+    let fixture = Fixture::new();
+    let release = format!("--set-file=a={}/beside", fixture.outside().display());
+    fixture
+        .write("../beside", "private")
         .chart("app/charts/own", "")
         .write("app/charts/own/values.yaml", "");
-    site.write(
+    fixture.write(
         "app/kustomization.yaml",
         json!({"helmCharts": [{"name": "own", "releaseName": release}]}).to_string(),
     );
     match has_landlock() {
         true => refused(
-            site.app("app", json!({})).await,
+            fixture.app("app", json!({})).await,
             code::RENDER_FAILED,
             "permission denied",
         ),
         false => refused(
-            site.app("app", json!({})).await,
+            fixture.app("app", json!({})).await,
             code::RENDERER_UNAVAILABLE,
             "Landlock",
         ),
@@ -89,16 +92,17 @@ async fn a_kustomization_cannot_have_helm_read_another_file() {
 
 #[tokio::test]
 async fn a_kustomization_runs_no_plugin() {
-    let site = Site::new();
-    let script = site.outside().join("top/app/run.sh");
-    let trace = site.outside().join("ran");
+    let fixture = Fixture::new();
+    let script = fixture.outside().join("top/app/run.sh");
+    let trace = fixture.outside().join("ran");
     let function = "  annotations: {config.kubernetes.io/function: 'exec: {path: ./run.sh}'}";
-    site.write("app/kustomization.yaml", "generators: [g.yaml]")
+    fixture
+        .write("app/kustomization.yaml", "generators: [g.yaml]")
         .write("app/g.yaml", config_map("g") + function);
-    site.write("app/run.sh", format!("#!/bin/sh\n: > {}", trace.display()));
+    fixture.write("app/run.sh", format!("#!/bin/sh\n: > {}", trace.display()));
     fs::set_permissions(script, fs::Permissions::from_mode(0o755)).unwrap();
     refused(
-        site.app("app", json!({})).await,
+        fixture.app("app", json!({})).await,
         code::RENDER_FAILED,
         "plugins disabled",
     );
@@ -107,28 +111,29 @@ async fn a_kustomization_runs_no_plugin() {
 
 #[tokio::test]
 async fn a_kustomization_cannot_bring_helm_a_plugin() {
-    let site = Site::new();
+    let fixture = Fixture::new();
     let plugin = json!({
         "apiVersion": "v1", "type": "postrenderer/v1", "name": "own", "version": "1.0.0", "runtime": "subprocess",
         "runtimeConfig": {"platformCommand": [{"command": "/no-such-program"}]},
     });
     let chart = json!({"name": "own", "releaseName": "--post-renderer=own"});
-    site.chart("app/charts/own", "")
+    fixture
+        .chart("app/charts/own", "")
         .write("app/charts/own/values.yaml", "");
-    site.write(
+    fixture.write(
         "app/charts/own/home/.data/plugins/own/plugin.yaml",
         plugin.to_string(),
     );
     let kustomization = json!({"helmGlobals": {"configHome": "repository/app/charts/own/home"}, "helmCharts": [chart]});
-    site.write("app/kustomization.yaml", kustomization.to_string());
+    fixture.write("app/kustomization.yaml", kustomization.to_string());
     match has_landlock() {
         true => refused(
-            site.app("app", json!({})).await,
+            fixture.app("app", json!({})).await,
             code::RENDER_FAILED,
             r#"invalid argument "own""#,
         ),
         false => refused(
-            site.app("app", json!({})).await,
+            fixture.app("app", json!({})).await,
             code::RENDERER_UNAVAILABLE,
             "Landlock",
         ),
@@ -137,31 +142,36 @@ async fn a_kustomization_cannot_bring_helm_a_plugin() {
 
 #[tokio::test]
 async fn time_memory_and_output_are_limited() {
-    let swelling = "{{ $all := list }}{{ range until 99 }}{{ $all = append $all (repeat 8000000 \"x\") }}{{ end \
+    let memory_hungry = "{{ $all := list }}{{ range until 99 }}{{ $all = append $all (repeat 8000000 \"x\") }}{{ end \
      }}";
     let long = "{{ range until 33 }}\n---\n#{{ repeat 1048576 \"x\" }}{{ end }}";
     let cases = [
         (
-            Site::with(|settings| settings.timeout = Duration::from_millis(500)),
+            Fixture::with(|settings| settings.timeout = Duration::from_millis(500)),
             ENDLESS,
             "ran for over 500ms",
         ),
         (
-            Site::with(|settings| settings.memory_bytes = 100 << 20),
-            swelling,
+            Fixture::with(|settings| settings.memory_bytes = 100 << 20),
+            memory_hungry,
             "used over 100 MiB of memory",
         ),
-        (Site::new(), long, "printed over 32 MiB"),
+        (Fixture::new(), long, "printed over 32 MiB"),
     ];
-    for (site, template, words) in cases {
-        site.chart("app", "")
+    for (fixture, template, words) in cases {
+        fixture
+            .chart("app", "")
             .write("app/templates/a.yaml", template);
-        refused(site.app("app", json!({})).await, code::RENDER_LIMIT, words);
+        refused(
+            fixture.app("app", json!({})).await,
+            code::RENDER_LIMIT,
+            words,
+        );
     }
 }
 
 /// The folder in `/proc` of the child of this process that works in the site's scratch folder.
-fn program_of(site: &Site) -> Option<PathBuf> {
+fn program_of(fixture: &Fixture) -> Option<PathBuf> {
     let threads = fs::read_dir("/proc/self/task").ok()?.flatten();
     let children: String = threads
         .flat_map(|thread| fs::read_to_string(thread.path().join("children")))
@@ -170,22 +180,24 @@ fn program_of(site: &Site) -> Option<PathBuf> {
         .split_whitespace()
         .map(|child| PathBuf::from(format!("/proc/{child}")));
     folders.find(|folder| {
-        fs::read_link(folder.join("cwd")).is_ok_and(|cwd| cwd.starts_with(site.outside()))
+        fs::read_link(folder.join("cwd")).is_ok_and(|cwd| cwd.starts_with(fixture.outside()))
     })
 }
 
 #[tokio::test]
 async fn a_program_inherits_no_variable_and_ends_when_its_render_is_given_up() {
-    let site = Site::new();
-    site.chart("app", "").write("app/templates/a.yaml", ENDLESS);
+    let fixture = Fixture::new();
+    fixture
+        .chart("app", "")
+        .write("app/templates/a.yaml", ENDLESS);
     let running = eventually("Helm runs", async || {
         let environment =
-            fs::read_to_string(program_of(&site).context("not yet")?.join("environ"))?;
+            fs::read_to_string(program_of(&fixture).context("not yet")?.join("environ"))?;
         ensure!(environment.contains("GOMEMLIMIT"));
         Ok(environment)
     });
     let environment = tokio::select! {
-        outcome = site.app("app", json!({})) => panic!("{outcome:?}"),
+        outcome = fixture.app("app", json!({})) => panic!("{outcome:?}"),
         environment = running => environment,
     };
     let names: Vec<_> = environment
@@ -204,7 +216,7 @@ async fn a_program_inherits_no_variable_and_ends_when_its_render_is_given_up() {
         ]
     );
     eventually("Helm ends", async || {
-        program_of(&site)
+        program_of(&fixture)
             .is_none()
             .then_some(())
             .context("it still runs")
@@ -214,10 +226,10 @@ async fn a_program_inherits_no_variable_and_ends_when_its_render_is_given_up() {
 
 #[tokio::test]
 async fn a_chart_with_endless_links_is_refused_before_helm_runs() {
-    let site = Site::new();
-    site.chart("app", "").link("app/again", ".");
-    refused(site.app("app", json!({})).await, code::TOO_LARGE, "loop");
-    assert_eq!(site.renderer.runs(), 0);
+    let fixture = Fixture::new();
+    fixture.chart("app", "").link("app/again", ".");
+    refused(fixture.app("app", json!({})).await, code::TOO_LARGE, "loop");
+    assert_eq!(fixture.renderer.runs(), 0);
 }
 
 #[tokio::test]
@@ -247,11 +259,12 @@ async fn no_complaint_of_a_program_shows_a_secret() {
             String::new(),
         ),
     ];
-    let site = Site::new();
+    let fixture = Fixture::new();
     let mut outcomes = Vec::new();
     for (kustomization, file) in kustomizations {
         outcomes.push(
-            site.write("k/kustomization.yaml", kustomization)
+            fixture
+                .write("k/kustomization.yaml", kustomization)
                 .write("k/s.yaml", file)
                 .app("k", json!({}))
                 .await,
@@ -265,17 +278,18 @@ async fn no_complaint_of_a_program_shows_a_secret() {
     ];
     for template in templates {
         outcomes.push(
-            site.chart("c", "")
+            fixture
+                .chart("c", "")
                 .write("c/templates/a.yaml", template)
                 .app("c", options.clone())
                 .await,
         );
     }
-    site.write(
+    fixture.write(
         "c/values.schema.json",
         r#"{"properties": {"token": {"pattern": "^x"}}}"#,
     );
-    outcomes.push(site.app("c", options).await);
+    outcomes.push(fixture.app("c", options).await);
     for outcome in outcomes {
         let text = refused(outcome, code::RENDER_FAILED, "failed: ");
         assert!(

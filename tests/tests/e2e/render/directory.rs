@@ -7,43 +7,52 @@ use tandem_manifest::{code, yaml::MAX_FILE_BYTES};
 use tandem_source::render::{Folder, Layout, SourceFile, root_layout};
 use tandem_tests::git::{GitServer, Repo};
 
-use crate::render::fixture::{Site, config_map, names, refused, snapshot};
+use crate::render::fixture::{Fixture, config_map, names, refused, snapshot};
 
 #[tokio::test]
 async fn root_reads_every_visible_manifest_below_its_folder() {
-    let site = Site::new();
-    site.write("p/b.yml", config_map("b"))
+    let fixture = Fixture::new();
+    fixture
+        .write("p/b.yml", config_map("b"))
         .write("p/a/deep/a.yaml", config_map("a"));
-    site.write(
+    fixture.write(
         "p/c.json",
         r#"{"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "c"}}"#,
     );
-    site.write("p/.github/ci.yaml", "on: push")
+    fixture
+        .write("p/.github/ci.yaml", "on: push")
         .write("p/.lint.yaml", "[")
         .write("p/README.md", "# [");
-    site.write("shared/d.txt", config_map("d"))
+    fixture
+        .write("shared/d.txt", config_map("d"))
         .link("p/d.yaml", "../shared/d.txt")
         .link("p/again", "a");
     for path in ["p", "/p/", "./p/a/.."] {
-        assert_eq!(names(site.root(path).await), ["a", "b", "c", "d"], "{path}");
+        assert_eq!(
+            names(fixture.root(path).await),
+            ["a", "b", "c", "d"],
+            "{path}"
+        );
     }
-    assert_eq!(names(site.root("shared/d.txt").await), ["d"]);
+    assert_eq!(names(fixture.root("shared/d.txt").await), ["d"]);
 }
 
 #[tokio::test]
 async fn root_reports_all_of_a_commits_faults_together_with_file_and_line() {
-    let site = Site::new();
-    site.write("good.yaml", config_map("a")).write(
+    let fixture = Fixture::new();
+    fixture.write("good.yaml", config_map("a")).write(
         "a.yaml",
         config_map("a") + "---\nkind: Role\nmetadata: {name: r}\n",
     );
-    site.write("b.yaml", "a: b\nc: d: e\n")
+    fixture
+        .write("b.yaml", "a: b\nc: d: e\n")
         .write("c/kustomization.yaml", "")
         .write("c/patch.yaml", "- op: add");
-    site.chart("d", "")
+    fixture
+        .chart("d", "")
         .write("e.yaml", "replicas: 2")
         .link("f.yaml", "gone.yaml");
-    let problems = site.root("").await.unwrap_err();
+    let problems = fixture.root("").await.unwrap_err();
     let found: Vec<_> = problems
         .into_iter()
         .map(|problem| (problem.origin.unwrap().to_string(), problem.code))
@@ -64,14 +73,18 @@ async fn root_reports_all_of_a_commits_faults_together_with_file_and_line() {
 
 #[tokio::test]
 async fn a_missing_path_is_an_error_and_never_empty() {
-    let site = Site::new();
-    site.write("apps/a.yaml", config_map("a"));
+    let fixture = Fixture::new();
+    fixture.write("apps/a.yaml", config_map("a"));
     for path in ["Apps", "apps/gone", "apps/a.yaml/below"] {
-        refused(site.root(path).await, code::PATH_NOT_FOUND, path);
-        refused(site.app(path, json!({})).await, code::PATH_NOT_FOUND, path);
+        refused(fixture.root(path).await, code::PATH_NOT_FOUND, path);
+        refused(
+            fixture.app(path, json!({})).await,
+            code::PATH_NOT_FOUND,
+            path,
+        );
     }
     refused(
-        site.app("apps/a.yaml", json!({})).await,
+        fixture.app("apps/a.yaml", json!({})).await,
         code::INVALID_RENDER_OPTION,
         "is a file",
     );
@@ -79,40 +92,45 @@ async fn a_missing_path_is_an_error_and_never_empty() {
 
 #[tokio::test]
 async fn no_path_or_link_leads_out_of_the_repository() {
-    let site = Site::new();
-    site.write("../beside/a.yaml", config_map("a"));
-    site.link("up/a.yaml", "../../beside/a.yaml")
-        .link("absolute/a.yaml", site.outside().join("beside/a.yaml"));
-    site.link("folder/out", "../../beside")
+    let fixture = Fixture::new();
+    fixture.write("../beside/a.yaml", config_map("a"));
+    fixture
+        .link("up/a.yaml", "../../beside/a.yaml")
+        .link("absolute/a.yaml", fixture.outside().join("beside/a.yaml"));
+    fixture
+        .link("folder/out", "../../beside")
         .link("loop/a.yaml", "a.yaml")
         .link("itself", "../beside");
-    site.link("x/top", "..")
+    fixture
+        .link("x/top", "..")
         .link("chained/a.yaml", "../x/top/../beside/a.yaml");
     for path in ["../beside", "up", "absolute", "loop", "itself", "chained"] {
-        refused(site.root(path).await, code::PATH_ESCAPES, "");
-        refused(site.app(path, json!({})).await, code::PATH_ESCAPES, "");
+        refused(fixture.root(path).await, code::PATH_ESCAPES, "");
+        refused(fixture.app(path, json!({})).await, code::PATH_ESCAPES, "");
     }
 
     // A link that would not be read is no error.
-    site.write("folder/b.yaml", config_map("b"))
+    fixture
+        .write("folder/b.yaml", config_map("b"))
         .link("folder/notes", "/notes")
         .link("folder/deep/self", "self");
-    assert_eq!(names(site.root("folder").await), ["b"]);
-    site.link("folder/excluded.yaml", "../../beside/a.yaml");
+    assert_eq!(names(fixture.root("folder").await), ["b"]);
+    fixture.link("folder/excluded.yaml", "../../beside/a.yaml");
     let options = json!({"directory": {"recurse": true, "exclude": "excluded.yaml"}});
-    assert_eq!(names(site.app("folder", options).await), ["b"]);
+    assert_eq!(names(fixture.app("folder", options).await), ["b"]);
 }
 
 #[tokio::test]
 async fn an_application_chooses_files_as_argo_cd_does() {
-    let site = Site::new();
+    let fixture = Fixture::new();
     for path in ["a", "b", "sub/c", "sub/deep/d", ".hidden/e"] {
-        site.write(
+        fixture.write(
             &format!("app/{path}.yaml"),
             config_map(&path[path.len() - 1..]),
         );
     }
-    site.write("app/values.yaml", "replicas: 2")
+    fixture
+        .write("app/values.yaml", "replicas: 2")
         .write("app/t.yaml", "# +argocd:skip-file-rendering\n{{ broken");
     let cases = [
         (json!({}), "a b"),
@@ -126,7 +144,7 @@ async fn an_application_chooses_files_as_argo_cd_does() {
     ];
     for (directory, expected) in cases {
         assert_eq!(
-            names(site.app("app", json!({"directory": directory})).await).join(" "),
+            names(fixture.app("app", json!({"directory": directory})).await).join(" "),
             expected,
             "{directory}"
         );
@@ -148,13 +166,14 @@ async fn an_application_chooses_files_as_argo_cd_does() {
     ] {
         let options = json!({"directory": {"recurse": true, "include": include}});
         assert_eq!(
-            names(site.app("app", options).await).join(" "),
+            names(fixture.app("app", options).await).join(" "),
             expected,
             "{include}"
         );
     }
     refused(
-        site.app("app", json!({"directory": {"include": "{a"}}))
+        fixture
+            .app("app", json!({"directory": {"include": "{a"}}))
             .await,
         code::INVALID_RENDER_OPTION,
         "include",
@@ -163,11 +182,13 @@ async fn an_application_chooses_files_as_argo_cd_does() {
 
 #[tokio::test]
 async fn without_the_extension_filter_any_file_may_hold_objects() {
-    let site = Site::new();
-    site.write("app/a.yaml", config_map("a"))
+    let fixture = Fixture::new();
+    fixture
+        .write("app/a.yaml", config_map("a"))
         .write("app/b.yaml.sealed", config_map("b"))
         .write("app/c", config_map("c"));
-    site.write("app/README.md", "# Web\n\n* one: [two\n")
+    fixture
+        .write("app/README.md", "# Web\n\n* one: [two\n")
         .write("app/logo.png", b"\x89PNG\0\xff");
     for (directory, expected) in [
         (json!({"include": "*.sealed"}), ""),
@@ -182,7 +203,7 @@ async fn without_the_extension_filter_any_file_may_hold_objects() {
         (json!({"disableExtensionFilter": true}), "a b c"),
     ] {
         assert_eq!(
-            names(site.app("app", json!({"directory": directory})).await).join(" "),
+            names(fixture.app("app", json!({"directory": directory})).await).join(" "),
             expected,
             "{directory}"
         );
@@ -201,13 +222,14 @@ async fn without_the_extension_filter_any_file_may_hold_objects() {
             code::LFS_POINTER,
         ),
     ] {
-        site.write("app/d.sealed", content);
+        fixture.write("app/d.sealed", content);
         refused(
-            site.app(
-                "app",
-                json!({"directory": {"disableExtensionFilter": true}}),
-            )
-            .await,
+            fixture
+                .app(
+                    "app",
+                    json!({"directory": {"disableExtensionFilter": true}}),
+                )
+                .await,
             code,
             "d.sealed",
         );
@@ -216,22 +238,24 @@ async fn without_the_extension_filter_any_file_may_hold_objects() {
 
 #[tokio::test]
 async fn what_is_not_rendered_is_refused_by_name() {
-    let site = Site::new();
-    site.write("a/main.jsonnet", "{}")
+    let fixture = Fixture::new();
+    fixture
+        .write("a/main.jsonnet", "{}")
         .write("a/a.yaml", config_map("a"))
         .write("b/b.yaml", config_map("b"));
-    site.write(
+    fixture.write(
         "b/sub/kustomization.yaml",
         "apiVersion: kustomize.config.k8s.io/v1beta1\nkind: Kustomization",
     );
     refused(
-        site.app("a", json!({})).await,
+        fixture.app("a", json!({})).await,
         code::UNSUPPORTED_SOURCE,
         "a/main.jsonnet: Jsonnet",
     );
     assert_eq!(
         names(
-            site.app("a", json!({"directory": {"exclude": "*.jsonnet"}}))
+            fixture
+                .app("a", json!({"directory": {"exclude": "*.jsonnet"}}))
                 .await
         ),
         ["a"]
@@ -255,7 +279,7 @@ async fn what_is_not_rendered_is_refused_by_name() {
         ),
     ];
     for (options, code, words) in cases {
-        refused(site.app("b", options).await, code, words);
+        refused(fixture.app("b", options).await, code, words);
     }
 }
 
@@ -291,19 +315,20 @@ fn a_files_version_changes_with_its_content_alone_even_behind_a_link() {
 
 #[tokio::test]
 async fn a_folder_on_disk_is_seen_from_the_top_of_its_checkout() {
-    let site = Site::new();
-    site.write(".git/HEAD", "")
+    let fixture = Fixture::new();
+    fixture
+        .write(".git/HEAD", "")
         .write("base/a.yaml", config_map("a"))
         .link("prod/a.yaml", "../base/a.yaml");
-    let (folder, path) = Folder::around(&site.outside().join("top/prod")).unwrap();
-    let manifests = site
+    let (folder, path) = Folder::around(&fixture.outside().join("top/prod")).unwrap();
+    let manifests = fixture
         .renderer
-        .root(Arc::new(folder), &path, &site.caller)
+        .root(Arc::new(folder), &path, &fixture.caller)
         .await
         .unwrap();
     assert_eq!(manifests[0].origin.to_string(), "prod/a.yaml:1");
     assert_eq!(
-        Folder::around(&site.outside().join("gone"))
+        Folder::around(&fixture.outside().join("gone"))
             .unwrap_err()
             .code,
         code::PATH_NOT_FOUND
@@ -312,13 +337,13 @@ async fn a_folder_on_disk_is_seen_from_the_top_of_its_checkout() {
 
 #[tokio::test]
 async fn a_huge_file_is_refused_unread() {
-    let site = Site::new();
-    File::create(site.outside().join("top/a.yaml"))
+    let fixture = Fixture::new();
+    File::create(fixture.outside().join("top/a.yaml"))
         .unwrap()
         .set_len(1024 * MAX_FILE_BYTES as u64)
         .unwrap();
     refused(
-        site.root("").await,
+        fixture.root("").await,
         code::TOO_LARGE,
         "a.yaml: the file is larger than 32 MiB",
     );
@@ -326,7 +351,7 @@ async fn a_huge_file_is_refused_unread() {
 
 #[tokio::test]
 async fn a_small_commit_that_names_countless_paths_is_refused() {
-    let site = Site::new();
+    let fixture = Fixture::new();
     let repo = GitServer::start().repo("wide");
     let mut tree = repo
         .write("a.txt", "")
@@ -342,7 +367,7 @@ async fn a_small_commit_that_names_countless_paths_is_refused() {
     }
     let tree = snapshot(&repo, &repo.git(&["commit-tree", "-m", "wide", &tree]));
     refused(
-        site.renderer.root(tree, "", &site.caller).await,
+        fixture.renderer.root(tree, "", &fixture.caller).await,
         code::TOO_LARGE,
         "over 200000 files",
     );
@@ -350,13 +375,13 @@ async fn a_small_commit_that_names_countless_paths_is_refused() {
 
 #[tokio::test]
 async fn an_applications_files_cannot_add_up_to_a_bomb() {
-    let site = Site::new();
+    let fixture = Fixture::new();
     let aliases = format!("a: &a {}\nb: [{}]", "x".repeat(10_000), "*a,".repeat(3000));
     for name in 0..9 {
-        site.write(&format!("{name}.yaml"), config_map("a") + &aliases);
+        fixture.write(&format!("{name}.yaml"), config_map("a") + &aliases);
     }
     refused(
-        site.app("", json!({})).await,
+        fixture.app("", json!({})).await,
         code::TOO_LARGE,
         "4.yaml:6: the manifests need over 128 MiB",
     );

@@ -32,13 +32,13 @@ pub struct Pulled {
     pub tree: Arc<dyn Tree>,
 }
 
-pub struct Site {
+pub struct Fixture {
     folder: TempDir,
     pub renderer: Renderer,
     pub caller: Caller,
 }
 
-impl Site {
+impl Fixture {
     pub fn new() -> Self {
         Self::with(|_| {})
     }

@@ -5,25 +5,27 @@ use tandem_manifest::code;
 use tandem_source::render::{Capabilities, SourceType};
 use tandem_tests::sandbox::{Mock, Reply};
 
-use crate::render::fixture::{Policy, Site, config_map, names, object, refused};
+use crate::render::fixture::{Fixture, Policy, config_map, names, object, refused};
 
-async fn values(site: &Site, helm: Value) -> Value {
-    object(&site.app("app", json!({"helm": helm})).await, "web-app")["values"].take()
+async fn values(fixture: &Fixture, helm: Value) -> Value {
+    object(&fixture.app("app", json!({"helm": helm})).await, "web-app")["values"].take()
 }
 
 #[tokio::test]
 async fn defaults_yield_to_files_then_inline_values_then_parameters() {
-    let site = Site::new();
+    let fixture = Fixture::new();
     let set = |keys: &str, value: &str| {
         keys.chars()
             .map(|key| format!("{key}: {value}\n"))
             .collect::<String>()
     };
-    site.chart("app", "")
+    fixture
+        .chart("app", "")
         .write("app/values.yaml", set("abcdex", "default"));
-    site.write("app/z, first.yaml", set("bcde", "first"))
+    fixture
+        .write("app/z, first.yaml", set("bcde", "first"))
         .write("envs/web.yaml", set("cde", "second"));
-    site.write("app/run.sh", "echo a,b\n");
+    fixture.write("app/run.sh", "echo a,b\n");
     let mut helm = json!({
         "valueFiles": ["z, first.yaml", "/envs/$ARGOCD_APP_NAME.yaml"],
         "values": set("de", "inline"),
@@ -40,26 +42,31 @@ async fn defaults_yield_to_files_then_inline_values_then_parameters() {
         "a": "default", "b": "first", "c": "second", "d": "inline", "e": "a,b", "x": "default",
         "number": 7, "text": "7", "list": ["a", "b"], "image": {"tag": "v-01234567"}, "script": "echo a,b\n",
     });
-    assert_eq!(values(&site, helm.clone()).await, expected);
+    assert_eq!(values(&fixture, helm.clone()).await, expected);
     helm["valuesObject"] = json!({"a": "no", "x": null});
     (expected["a"], expected["d"]) = (json!("no"), json!("second"));
     expected.as_object_mut().unwrap().remove("x");
-    assert_eq!(values(&site, helm).await, expected);
+    assert_eq!(values(&fixture, helm).await, expected);
 }
 
 #[tokio::test]
 async fn value_files_come_from_globs_other_sources_and_allowed_urls() {
-    let mut site = Site::new();
-    let other = Site::new();
+    let mut fixture = Fixture::new();
+    let other = Fixture::new();
     let server = Mock::start();
     server.answer(|_| Reply::status(200).body("remote: true"));
-    site.chart("app", "")
+    fixture
+        .chart("app", "")
         .write("app/v/1.yaml", "a: 1\nb: 1")
         .write("app/v/2.yaml", "b: 2")
         .write("app/v/sub/3.yaml", "b: 3");
     other.write("prod/web.yaml", "ref: true");
     assert_eq!(
-        values(&site, json!({"valueFiles": ["v/2.yaml", "v/**/[12].yaml"]})).await,
+        values(
+            &fixture,
+            json!({"valueFiles": ["v/2.yaml", "v/**/[12].yaml"]})
+        )
+        .await,
         json!({"a": 1, "b": 1})
     );
     let files = [
@@ -68,30 +75,30 @@ async fn value_files_come_from_globs_other_sources_and_allowed_urls() {
         "absent.yaml",
         &server.url("/team/v.yaml"),
     ];
-    let mut request = site.request(
+    let mut request = fixture.request(
         "app",
         json!({"helm": {"valueFiles": files, "ignoreMissingValueFiles": true}}),
     );
     refused(
-        site.render(request.clone()).await,
+        fixture.render(request.clone()).await,
         code::INVALID_RENDER_OPTION,
         "ref: config",
     );
     request.refs.insert("config".into(), other.tree());
     refused(
-        site.render(request.clone()).await,
+        fixture.render(request.clone()).await,
         code::REMOTE_REFUSED,
         "/team/v.yaml",
     );
-    site.allow(Policy::below(&server.url("/team/")));
-    let sideways = json!({"helm": {"valueFiles": [server.url("/team/../other/v.yaml")]}});
+    fixture.allow(Policy::below(&server.url("/team/")));
+    let traversal = json!({"helm": {"valueFiles": [server.url("/team/../other/v.yaml")]}});
     refused(
-        site.app("app", sideways).await,
+        fixture.app("app", traversal).await,
         code::REMOTE_REFUSED,
         "/other/v.yaml",
     );
     assert!(server.received().is_empty());
-    let shown = object(&site.render(request).await, "web-app");
+    let shown = object(&fixture.render(request).await, "web-app");
     assert_eq!(
         shown["values"],
         json!({"a": 1, "b": 2, "ref": true, "remote": true})
@@ -100,27 +107,27 @@ async fn value_files_come_from_globs_other_sources_and_allowed_urls() {
 
 #[tokio::test]
 async fn override_files_are_merged_over_the_applications_options() {
-    let site = Site::new();
-    site.chart("app", "").write(
+    let fixture = Fixture::new();
+    fixture.chart("app", "").write(
         "app/.argocd-source.yaml",
         "path: elsewhere\nhelm: {valuesObject: {b: all, c: all}}",
     );
-    site.write(
+    fixture.write(
         "app/.argocd-source-web.yaml",
         "helm: {valuesObject: {c: mine}}",
     );
-    site.write(
+    fixture.write(
         "app/.argocd-source-other.yaml",
         "helm: {valuesObject: {c: theirs}}",
     );
     let helm = json!({"valuesObject": {"a": "spec", "b": "spec"}});
     assert_eq!(
-        values(&site, helm).await,
+        values(&fixture, helm).await,
         json!({"a": "spec", "b": "all", "c": "mine"})
     );
-    site.write("app/.argocd-source.yaml", "helm: {valuesFiles: [a.yaml]}");
+    fixture.write("app/.argocd-source.yaml", "helm: {valuesFiles: [a.yaml]}");
     refused(
-        site.app("app", json!({})).await,
+        fixture.app("app", json!({})).await,
         code::INVALID_RENDER_OPTION,
         "app/.argocd-source.yaml: the override is invalid: helm.valuesFiles",
     );
@@ -128,14 +135,16 @@ async fn override_files_are_merged_over_the_applications_options() {
 
 #[tokio::test]
 async fn the_release_and_its_capabilities_come_from_the_destination_unless_set() {
-    let site = Site::new();
+    let fixture = Fixture::new();
     let seen = "data: {kube: {{ .Capabilities.KubeVersion.Version }}, has: '{{ .Capabilities.APIVersions.Has \
      \"a/v1/B\" }}'}";
-    site.chart("app", "kubeVersion: '>=1.30.0'")
+    fixture
+        .chart("app", "kubeVersion: '>=1.30.0'")
         .write("app/templates/seen.yaml", config_map("seen") + seen);
-    site.write("app/crds/crd.yaml", config_map("crd"))
+    fixture
+        .write("app/crds/crd.yaml", config_map("crd"))
         .write("app/values.schema.json", r#"{"maxProperties": 0}"#);
-    site.write(
+    fixture.write(
         "app/templates/test.yaml",
         config_map("test") + "  annotations: {helm.sh/hook: test}",
     );
@@ -143,11 +152,11 @@ async fn the_release_and_its_capabilities_come_from_the_destination_unless_set()
         kube_version: "v1.31.2-gke.7".into(),
         api_versions: vec!["a/v1/B".into()],
     };
-    let mut request = site.request("app", json!({}));
+    let mut request = fixture.request("app", json!({}));
     request.capabilities = capabilities.into();
-    let rendered = site
+    let rendered = fixture
         .renderer
-        .application(request.clone(), &site.caller)
+        .application(request.clone(), &fixture.caller)
         .await
         .unwrap();
     assert_eq!(rendered.source_type, SourceType::Helm);
@@ -177,7 +186,7 @@ async fn the_release_and_its_capabilities_come_from_the_destination_unless_set()
         "skipCrds": true, "skipTests": true, "skipSchemaValidation": true, "values": "a: 1",
     });
     request.options.helm = serde_json::from_value(helm).unwrap();
-    let outcome = site.render(request).await;
+    let outcome = fixture.render(request).await;
     assert_eq!(
         object(&outcome, "seen")["data"],
         json!({"kube": "v1.33.0", "has": "false"})
@@ -188,11 +197,12 @@ async fn the_release_and_its_capabilities_come_from_the_destination_unless_set()
 
 #[tokio::test]
 async fn a_bad_option_or_chart_is_named() {
-    let site = Site::new();
-    site.chart("app", "")
+    let fixture = Fixture::new();
+    fixture
+        .chart("app", "")
         .write("../beside.yaml", "a: 1")
         .link("out.yaml", "../beside.yaml");
-    let beside = site.outside().join("beside.yaml").display().to_string();
+    let beside = fixture.outside().join("beside.yaml").display().to_string();
     let cases = [
         (
             json!({"valueFiles": ["absent.yaml"]}),
@@ -251,29 +261,29 @@ async fn a_bad_option_or_chart_is_named() {
         ),
     ];
     for (helm, code, words) in cases {
-        refused(site.app("app", json!({"helm": helm})).await, code, words);
+        refused(fixture.app("app", json!({"helm": helm})).await, code, words);
     }
-    site.write(
+    fixture.write(
         "app/templates/bad.yaml",
         "\n{{ required \"set image.tag\" .Values.tag }}",
     );
     refused(
-        site.app("app", json!({})).await,
+        fixture.app("app", json!({})).await,
         code::RENDER_FAILED,
         "(app/templates/bad.yaml:2:3): set image.tag",
     );
-    site.write(
+    fixture.write(
         "app/templates/bad.yaml",
         "apiVersion: v1\nkind: Service\nmetadata: {}",
     );
     refused(
-        site.app("app", json!({})).await,
+        fixture.app("app", json!({})).await,
         code::INCOMPLETE_OBJECT,
         "app/templates/bad.yaml: in the output of helm",
     );
-    site.link("app/templates/lost.yaml", "gone.yaml");
+    fixture.link("app/templates/lost.yaml", "gone.yaml");
     refused(
-        site.app("app", json!({})).await,
+        fixture.app("app", json!({})).await,
         code::PATH_NOT_FOUND,
         "app/templates/lost.yaml",
     );
@@ -281,57 +291,60 @@ async fn a_bad_option_or_chart_is_named() {
 
 #[tokio::test]
 async fn charts_beside_this_one_are_built_in_with_their_own_rules() {
-    let site = Site::new();
+    let fixture = Fixture::new();
     let needs = |name: &str| {
         format!("dependencies: [{{name: {name}, version: 1.x, repository: 'file://../{name}'}}]")
     };
-    site.chart("app", &needs("api"))
+    fixture
+        .chart("app", &needs("api"))
         .chart("api", &needs("db"))
         .chart("db", "");
-    site.write("db/.helmignore", "draft.yaml")
+    fixture
+        .write("db/.helmignore", "draft.yaml")
         .write("db/templates/draft.yaml", config_map("draft"));
     assert_eq!(
-        names(site.app("app", json!({})).await),
+        names(fixture.app("app", json!({})).await),
         ["web-db", "web-api", "web-app"]
     );
-    site.chart("db", &needs("app"));
-    refused(site.app("app", json!({})).await, code::TOO_LARGE, "loop");
+    fixture.chart("db", &needs("app"));
+    refused(fixture.app("app", json!({})).await, code::TOO_LARGE, "loop");
 }
 
 #[tokio::test]
 async fn an_override_file_is_read_in_any_case_as_image_updater_writes_it() {
-    let site = Site::new();
+    let fixture = Fixture::new();
     let written = "helm:\n  parameters:\n  - name: image.Tag\n    value: '7'\n    forcestring: true\n  \
      valuefiles:\n";
-    site.chart("app", "")
+    fixture
+        .chart("app", "")
         .write("app/a.yaml", "a: 1")
         .write("app/.argocd-source-web.yaml", written);
     assert_eq!(
-        values(&site, json!({"valueFiles": ["a.yaml"]})).await,
+        values(&fixture, json!({"valueFiles": ["a.yaml"]})).await,
         json!({"a": 1, "image": {"Tag": "7"}})
     );
 }
 
 #[tokio::test]
 async fn outside_the_engines_namespace_only_the_release_goes_without_the_namespace() {
-    let site = Site::new();
+    let fixture = Fixture::new();
     let parameter = |value| format!("helm: {{parameters: [{{name: app, value: {value}}}]}}");
-    site.chart("app", "").write(
+    fixture.chart("app", "").write(
         "app/.argocd-source-team_web.yaml",
         parameter("$ARGOCD_APP_NAME"),
     );
-    site.write("app/.argocd-source-web.yaml", parameter("another"));
-    let mut request = site.request("app", json!({}));
+    fixture.write("app/.argocd-source-web.yaml", parameter("another"));
+    let mut request = fixture.request("app", json!({}));
     request.app.name = "team_web".into();
     assert_eq!(
-        object(&site.render(request).await, "web-app")["values"],
+        object(&fixture.render(request).await, "web-app")["values"],
         json!({"app": "team_web"})
     );
 }
 
 /// Writes value files that show their order: each two have a key in common, which the later one
 /// sets to its name.
-fn ordered_files(site: &Site, paths: &[&str]) {
+fn ordered_files(fixture: &Fixture, paths: &[&str]) {
     let name = |path: &str| path.rsplit('/').next().unwrap().to_owned();
     for path in paths {
         let own = name(path);
@@ -340,7 +353,7 @@ fn ordered_files(site: &Site, paths: &[&str]) {
             pair.sort();
             format!("'{}': '{own}'\n", pair.join(" "))
         };
-        site.write(
+        fixture.write(
             &format!("app/{path}.yaml"),
             paths.iter().map(line).collect::<String>(),
         );
@@ -364,12 +377,13 @@ fn order(values: &Value) -> String {
 /// The single globs' results are those of doublestar 4.10, which Argo CD uses.
 #[tokio::test]
 async fn value_files_come_in_argo_cds_order_and_each_only_once() {
-    let site = Site::new();
-    site.chart("app", "")
+    let fixture = Fixture::new();
+    fixture
+        .chart("app", "")
         .link("app/e/link", "../other")
         .link("app/alias.yaml", "e/a.yaml");
     ordered_files(
-        &site,
+        &fixture,
         &[
             "e/a", "e/z", "e/é", "e/m/b", "e/m/n/c", "e/m/y", "e/m-x/d", "other/o",
         ],
@@ -394,28 +408,31 @@ async fn value_files_come_in_argo_cds_order_and_each_only_once() {
         ("alias.yaml e/z.yaml e/a.yaml", "a z"),
         ("e/z.yaml $same/app/e/*.yaml", "z a é"),
     ] {
-        let mut request = site.request(
+        let mut request = fixture.request(
             "app",
             json!({"helm": {"valueFiles": Vec::from_iter(files.split(' '))}}),
         );
         request.refs.insert("same".into(), request.tree.clone());
         assert_eq!(
-            order(&object(&site.render(request).await, "web-app")["values"]),
+            order(&object(&fixture.render(request).await, "web-app")["values"]),
             expected,
             "{files}"
         );
     }
 
-    site.link("loop/again", ".")
+    fixture
+        .link("loop/again", ".")
         .link("lost/a.yaml", "gone.yaml");
     refused(
-        site.app("app", json!({"helm": {"valueFiles": ["/loop/**/*.yaml"]}}))
+        fixture
+            .app("app", json!({"helm": {"valueFiles": ["/loop/**/*.yaml"]}}))
             .await,
         code::TOO_LARGE,
         "loop",
     );
     refused(
-        site.app("app", json!({"helm": {"valueFiles": ["/lost/*"]}}))
+        fixture
+            .app("app", json!({"helm": {"valueFiles": ["/lost/*"]}}))
             .await,
         code::PATH_NOT_FOUND,
         "lost/a.yaml",
@@ -424,11 +441,11 @@ async fn value_files_come_in_argo_cds_order_and_each_only_once() {
 
 #[tokio::test]
 async fn a_string_parameter_beats_a_plain_one_and_a_variable_may_make_a_url() {
-    let mut site = Site::new();
+    let mut fixture = Fixture::new();
     let server = Mock::start();
     server.answer(|_| Reply::status(200).body("remote: true"));
-    site.allow(Policy::below(&server.url("/")));
-    site.chart("app", "").write("app/text", "file");
+    fixture.allow(Policy::below(&server.url("/")));
+    fixture.chart("app", "").write("app/text", "file");
     let helm = json!({
         "valueFiles": vec!["$ARGOCD_APP_SOURCE_REPO_URL/raw/values.yaml"; 2],
         "parameters": [
@@ -438,11 +455,11 @@ async fn a_string_parameter_beats_a_plain_one_and_a_variable_may_make_a_url() {
         ],
         "fileParameters": [{"name": "c", "path": "text"}],
     });
-    let mut request = site.request("app", json!({"helm": helm}));
+    let mut request = fixture.request("app", json!({"helm": helm}));
     request.app.repo_url = server.url("/web");
     let expected = json!({"remote": true, "a": "1", "b": 2, "c": "file"});
     assert_eq!(
-        object(&site.render(request).await, "web-app")["values"],
+        object(&fixture.render(request).await, "web-app")["values"],
         expected
     );
 }

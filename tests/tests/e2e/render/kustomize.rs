@@ -8,7 +8,7 @@ use tandem_tests::{
 };
 
 use crate::render::{
-    fixture::{Policy, Site, config_map, names, object, refused},
+    fixture::{Fixture, Policy, config_map, names, object, refused},
     servers::ChartRepository,
 };
 
@@ -24,20 +24,21 @@ spec:
       containers: [{name: a, image: 'registry:5000/api:1'}, {name: b, image: proxy}, {name: c, image: logs}]
 ";
 
-fn overlay() -> Site {
-    let site = Site::new();
-    site.write("base/kustomization.yaml", "resources: [api.yaml]")
+fn overlay() -> Fixture {
+    let fixture = Fixture::new();
+    fixture
+        .write("base/kustomization.yaml", "resources: [api.yaml]")
         .write("base/api.yaml", DEPLOYMENT);
-    site.write(
+    fixture.write(
         "prod/kustomization.yaml",
         "resources: [../base]\ncommonAnnotations: {team: a}\nimages: [{name: logs, newName: tail}]",
     );
-    site
+    fixture
 }
 
 #[tokio::test]
 async fn every_kind_of_reference_in_a_kustomization_is_followed() {
-    let site = overlay();
+    let fixture = overlay();
     let kustomization = "\
 resources: [../linked, own.yaml]
 components: [../parts/extra]
@@ -46,26 +47,33 @@ transformers: [plugin.yaml]
 configMapGenerator: [{name: generated, files: [key=data/a.txt, data/b.txt], envs: [c.env]}]
 generatorOptions: {disableNameSuffixHash: true}
 ";
-    site.write("deep/er/kustomization.yaml", "resources: [../../base]")
+    fixture
+        .write("deep/er/kustomization.yaml", "resources: [../../base]")
         .link("linked", "deep/er");
-    site.write("all/Kustomization", kustomization)
+    fixture
+        .write("all/Kustomization", kustomization)
         .write("all/own.yaml", config_map("own"))
         .link("all/stale", "gone");
-    site.write(
+    fixture.write(
         "parts/extra/kustomization.yml",
         "kind: Component\napiVersion: kustomize.config.k8s.io/v1alpha1\nresources: [e.yaml]",
     );
-    site.write("parts/extra/e.yaml", config_map("extra"))
+    fixture
+        .write("parts/extra/e.yaml", config_map("extra"))
         .write("all/patch.yaml", config_map("own") + "data: {a: b}");
-    site.write(
+    fixture.write(
         "all/plugin.yaml",
         "{apiVersion: builtin, kind: PatchTransformer, metadata: {name: p}, path: p.yaml}",
     );
-    site.write("all/p.yaml", config_map("extra") + "data: {c: d}");
-    site.write("all/data/a.txt", "one")
+    fixture.write("all/p.yaml", config_map("extra") + "data: {c: d}");
+    fixture
+        .write("all/data/a.txt", "one")
         .write("all/data/b.txt", "two")
         .write("all/c.env", "C=three");
-    for outcome in [site.root("all").await, site.app("all", json!({})).await] {
+    for outcome in [
+        fixture.root("all").await,
+        fixture.app("all", json!({})).await,
+    ] {
         assert_eq!(
             object(&outcome, "generated")["data"],
             json!({"key": "one", "b.txt": "two", "C": "three"})
@@ -78,12 +86,12 @@ generatorOptions: {disableNameSuffixHash: true}
 
 #[tokio::test]
 async fn an_applications_options_change_the_kustomization() {
-    let site = overlay();
-    site.write(
+    let fixture = overlay();
+    fixture.write(
         "extra/kustomization.yaml",
         "kind: Component\napiVersion: kustomize.config.k8s.io/v1alpha1\nresources: [e.yaml]",
     );
-    site.write("extra/e.yaml", config_map("extra"));
+    fixture.write("extra/e.yaml", config_map("extra"));
     let options = json!({"kustomize": {
         "namePrefix": "a-", "nameSuffix": "-z", "namespace": "other",
         "images": ["registry:5000/api:$ARGOCD_APP_REVISION_SHORT", "proxy=envoy@sha256:abc", "logs=*:1.10"],
@@ -94,7 +102,7 @@ async fn an_applications_options_change_the_kustomization() {
         "patches": [{"target": {"kind": "Deployment"}, "patch": "- {op: add, path: /spec/paused, value: true}"}],
         "components": ["../extra", "../absent"], "ignoreMissingComponents": true,
     }});
-    let outcome = site.app("prod", options).await;
+    let outcome = fixture.app("prod", options).await;
     let api = object(&outcome, "a-api-z");
     assert_eq!(
         object(&outcome, "a-extra-z")["metadata"]["namespace"],
@@ -127,11 +135,11 @@ async fn an_applications_options_change_the_kustomization() {
 
 #[tokio::test]
 async fn labels_can_be_kept_out_of_selectors_and_templates() {
-    let site = overlay();
+    let fixture = overlay();
     for templates in [false, true] {
         let options = json!({"commonLabels": {"of": "on"}, "labelWithoutSelector": true, "labelIncludeTemplates": templates});
         let api = object(
-            &site.app("prod", json!({"kustomize": options})).await,
+            &fixture.app("prod", json!({"kustomize": options})).await,
             "api",
         );
         assert_eq!(api["metadata"]["labels"]["of"], "on");
@@ -148,7 +156,7 @@ async fn labels_can_be_kept_out_of_selectors_and_templates() {
 
 #[tokio::test]
 async fn a_bad_option_or_reference_is_named() {
-    let site = overlay();
+    let fixture = overlay();
     let cases = [
         (
             json!({"commonAnnotations": {"team": "b"}}),
@@ -181,7 +189,7 @@ async fn a_bad_option_or_reference_is_named() {
             "leads out",
         ),
         (
-            json!({"patches": [{"path": site.outside()}]}),
+            json!({"patches": [{"path": fixture.outside()}]}),
             code::PATH_ESCAPES,
             "is absolute",
         ),
@@ -193,14 +201,14 @@ async fn a_bad_option_or_reference_is_named() {
     ];
     for (options, code, words) in cases {
         refused(
-            site.app("prod", json!({"kustomize": options})).await,
+            fixture.app("prod", json!({"kustomize": options})).await,
             code,
             words,
         );
     }
-    site.write("base/kustomization.yaml", "resources: [../prod]");
+    fixture.write("base/kustomization.yaml", "resources: [../prod]");
     refused(
-        site.app("prod", json!({})).await,
+        fixture.app("prod", json!({})).await,
         code::RENDER_FAILED,
         "cycle",
     );
@@ -208,11 +216,11 @@ async fn a_bad_option_or_reference_is_named() {
 
 #[tokio::test]
 async fn only_root_may_name_a_file_outside_the_kustomizations_folder() {
-    let site = overlay();
-    site.write("prod/kustomization.yaml", "resources: [../base/api.yaml]");
-    assert_eq!(names(site.root("prod").await), ["api"]);
+    let fixture = overlay();
+    fixture.write("prod/kustomization.yaml", "resources: [../base/api.yaml]");
+    assert_eq!(names(fixture.root("prod").await), ["api"]);
     refused(
-        site.app("prod", json!({})).await,
+        fixture.app("prod", json!({})).await,
         code::RENDER_FAILED,
         "is not in or below 'prod'",
     );
@@ -220,7 +228,7 @@ async fn only_root_may_name_a_file_outside_the_kustomizations_folder() {
 
 #[tokio::test]
 async fn remote_bases_and_files_are_fetched_only_where_allowed() {
-    let mut site = Site::new();
+    let mut fixture = Fixture::new();
     let server = Mock::start();
     let repo = GitServer::start().repo("bases");
     server.answer(|_| Reply::status(200).body(config_map("downloaded")));
@@ -232,31 +240,31 @@ async fn remote_bases_and_files_are_fetched_only_where_allowed() {
         .commit("second");
     let base = format!("{}//top?ref=v1", repo.url());
     let file = server.url("/files/install.yaml");
-    site.write(
+    fixture.write(
         "app/kustomization.yaml",
         format!("resources:\n- {base}\n- {file}"),
     );
     refused(
-        site.app("app", json!({})).await,
+        fixture.app("app", json!({})).await,
         code::REMOTE_REFUSED,
         &repo.url(),
     );
-    site.allow(Policy {
+    fixture.allow(Policy {
         repo: Some(repo.clone()),
         ..Policy::default()
     });
     refused(
-        site.app("app", json!({})).await,
+        fixture.app("app", json!({})).await,
         code::REMOTE_REFUSED,
         &file,
     );
     assert!(server.received().is_empty());
-    site.allow(Policy {
+    fixture.allow(Policy {
         repo: Some(repo.clone()),
         ..Policy::below(&server.url("/files"))
     });
     assert_eq!(
-        names(site.app("app", json!({})).await),
+        names(fixture.app("app", json!({})).await),
         ["downloaded", "first"]
     );
     assert_eq!(repo.polls(), 0, "Kustomize fetches nothing itself");
@@ -264,26 +272,27 @@ async fn remote_bases_and_files_are_fetched_only_where_allowed() {
 
 #[tokio::test]
 async fn a_kustomization_can_inflate_local_and_allowed_charts() {
-    let mut site = Site::new();
+    let mut fixture = Fixture::new();
     let charts = ChartRepository::start(&["1.2.0"]);
     let remote = format!(
         "{{name: db, repo: '{}', version: 1.2.0, releaseName: r, valuesFile: v.yaml}}",
         charts.url()
     );
-    site.chart("app/charts/own", "")
+    fixture
+        .chart("app/charts/own", "")
         .write("app/charts/own/values.yaml", "")
         .write("app/v.yaml", "size: 2");
-    site.write(
+    fixture.write(
         "app/kustomization.yaml",
         format!("helmCharts: [{remote}, {{name: own, releaseName: r}}]"),
     );
     refused(
-        site.app("app", json!({})).await,
+        fixture.app("app", json!({})).await,
         code::REMOTE_REFUSED,
         &charts.url(),
     );
-    site.allow(Policy::below(&charts.url()));
-    let outcome = site.root("app").await;
+    fixture.allow(Policy::below(&charts.url()));
+    let outcome = fixture.root("app").await;
     assert_eq!(object(&outcome, "r-db")["values"]["size"], 2);
     assert_eq!(names(outcome), ["r-db", "r-own"]);
 }

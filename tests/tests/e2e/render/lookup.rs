@@ -8,7 +8,7 @@ use tandem_manifest::{Object, Problem, code};
 use tandem_source::render::{Capabilities, LookupResult, Lookups, Query};
 
 use crate::render::{
-    fixture::{Site, config_map, object, refused},
+    fixture::{Fixture, config_map, object, refused},
     servers::archive,
 };
 
@@ -45,8 +45,8 @@ impl Lookups for OneOfEach {
     }
 }
 
-fn connect(site: &mut Site, fields: Value) {
-    site.caller.cluster = Some(Arc::new(OneOfEach {
+fn connect(fixture: &mut Fixture, fields: Value) {
+    fixture.caller.cluster = Some(Arc::new(OneOfEach {
         fields,
         asked: Mutex::default(),
     }));
@@ -56,7 +56,7 @@ const SUB: &str = "{apiVersion: v2, name: sub, version: 1.0.0}";
 
 #[tokio::test]
 async fn lookup_answers_in_templates_values_and_packed_subcharts() {
-    let mut site = Site::new();
+    let mut fixture = Fixture::new();
     let template = r#"data:
   whole: {{ lookup "v1" "Service" .Release.Namespace "db" | toJson | quote }}
   integer: "{{ eq (lookup "v1" "Service" "shop" "db").spec.size 30000000 }}"
@@ -67,18 +67,19 @@ async fn lookup_answers_in_templates_values_and_packed_subcharts() {
 "#;
     let text = r#"{{ (lookup "v1" "Service" "shop" "db").kind }}"#;
     let packed = config_map("packed") + &format!("data: {{kind: {text} }}");
-    site.chart("app", "")
+    fixture
+        .chart("app", "")
         .write("app/templates/a.yaml", config_map("a") + template);
-    site.write("app/values.yaml", json!({"text": text}).to_string());
-    site.write(
+    fixture.write("app/values.yaml", json!({"text": text}).to_string());
+    fixture.write(
         "app/charts/sub-1.0.0.tgz",
         archive(&[("sub/Chart.yaml", SUB), ("sub/templates/b.yaml", &packed)]),
     );
     let spec =
         json!({"size": 30000000, "": [{"a.b": 1.5}, {}, [], "\"'\\\n\u{1}\u{7f}é}}"], "on": true});
-    connect(&mut site, json!({"spec": spec}));
+    connect(&mut fixture, json!({"spec": spec}));
 
-    let outcome = site.app("app", json!({})).await;
+    let outcome = fixture.app("app", json!({})).await;
     let mut data = object(&outcome, "a")["data"].take();
     assert_eq!(
         serde_json::from_str::<Value>(data["whole"].take().as_str().unwrap()).unwrap()["spec"],
@@ -90,7 +91,7 @@ async fn lookup_answers_in_templates_values_and_packed_subcharts() {
         (expected, &json!("Service"))
     );
     assert_eq!(
-        site.renderer.runs(),
+        fixture.renderer.runs(),
         5,
         "one for each of three lookups and one text, and the last"
     );
@@ -98,21 +99,26 @@ async fn lookup_answers_in_templates_values_and_packed_subcharts() {
 
 #[tokio::test]
 async fn an_answer_reaches_no_other_render_and_no_error() {
-    let mut site = Site::new();
+    let mut fixture = Fixture::new();
     let template = r#"{{ $pin := (lookup "v1" "Secret" (.Values.in | default "shop") "db").data.pin }}
 {{ if eq (toString .Values.fail) "always" }}{{ fail (print "bad " (b64dec $pin)) }}{{ end }}
 {{ if eq (toString .Values.fail) $pin }}{{ fail "guessed" }}{{ end }}
 data: {pin: {{ quote $pin }} }"#;
-    site.chart("app", "")
+    fixture
+        .chart("app", "")
         .write("app/templates/a.yaml", config_map("a") + template);
     for pin in ["first-pin", "other-pin"] {
-        connect(&mut site, json!({"data": {"pin": pin}}));
+        connect(&mut fixture, json!({"data": {"pin": pin}}));
         assert_eq!(
-            object(&site.app("app", json!({})).await, "a")["data"]["pin"],
+            object(&fixture.app("app", json!({})).await, "a")["data"]["pin"],
             pin
         );
     }
-    let with = async |values: &str| site.app("app", json!({"helm": {"values": values}})).await;
+    let with = async |values: &str| {
+        fixture
+            .app("app", json!({"helm": {"values": values}}))
+            .await
+    };
     let message = refused(
         with("fail: always").await,
         code::RENDER_FAILED,
@@ -133,34 +139,34 @@ data: {pin: {{ quote $pin }} }"#;
 
 #[tokio::test]
 async fn a_chart_sees_only_the_apis_that_are_served_also_through_kustomize() {
-    let mut site = Site::new();
+    let mut fixture = Fixture::new();
     let template = r#"{{ $all := .Capabilities }}data:
   seen: >-
     {{ .Capabilities.APIVersions.Has "policy/v1beta1" }} {{ $all.APIVersions.Has "a/v1/B" }}
     {{ $.Capabilities.APIVersions }} {{ tpl .Values.text . }} {{ .Values.APIVersions }}
     {{ $all.KubeVersion.GitVersion }} {{ (lookup "v1" "Service" "shop" "db").kind }}
 "#;
-    site.chart("top/charts/app", "").write(
+    fixture.chart("top/charts/app", "").write(
         "top/charts/app/templates/a.yaml",
         config_map("a") + template,
     );
     let values =
         json!({"text": r#"{{ has "apps/v1" .Capabilities.APIVersions }}"#, "APIVersions": "own"});
-    site.write("top/charts/app/values.yaml", values.to_string());
-    site.write(
+    fixture.write("top/charts/app/values.yaml", values.to_string());
+    fixture.write(
         "top/kustomization.yaml",
         "helmCharts: [{name: app, releaseName: web}]",
     );
     for path in ["top/charts/app", "top"] {
-        connect(&mut site, json!({}));
-        let mut request = site.request(path, json!({}));
+        connect(&mut fixture, json!({}));
+        let mut request = fixture.request(path, json!({}));
         let api_versions = vec!["v1".into(), "a/v1/B".into()];
         request.capabilities = Capabilities {
             kube_version: "v1.34.1".into(),
             api_versions,
         }
         .into();
-        let seen = object(&site.render(request).await, "a")["data"]["seen"].take();
+        let seen = object(&fixture.render(request).await, "a")["data"]["seen"].take();
         assert_eq!(
             seen, "false true [a/v1/B v1] false own v1.34.1 Service",
             "{path}"
@@ -168,9 +174,9 @@ async fn a_chart_sees_only_the_apis_that_are_served_also_through_kustomize() {
     }
 
     // With no cluster, a chart sees the stable APIs.
-    site.caller.cluster = None;
+    fixture.caller.cluster = None;
     for path in ["top/charts/app", "top"] {
-        let seen = object(&site.app(path, json!({})).await, "a")["data"]["seen"].to_string();
+        let seen = object(&fixture.app(path, json!({})).await, "a")["data"]["seen"].to_string();
         assert!(
             seen.starts_with("\"false false [admissionregistration.k8s.io/v1 ")
                 && seen.contains("] true own"),
@@ -178,12 +184,12 @@ async fn a_chart_sees_only_the_apis_that_are_served_also_through_kustomize() {
         );
     }
 
-    connect(&mut site, json!({}));
+    connect(&mut fixture, json!({}));
     // A chart that is given its own APIs has Helm's as well.
-    site.write(
+    fixture.write(
         "top/kustomization.yaml",
         "helmCharts: [{name: app, releaseName: web, apiVersions: [a/v1/B]}]",
     );
-    let seen = object(&site.app("top", json!({})).await, "a")["data"]["seen"].to_string();
+    let seen = object(&fixture.app("top", json!({})).await, "a")["data"]["seen"].to_string();
     assert!(seen.starts_with("\"true true ["), "{seen}");
 }

@@ -152,11 +152,11 @@ async fn diff_predicts_exactly_the_writes_of_the_following_sync() -> Result<()> 
     assert_eq!(written(), expected);
 
     // Only the cluster knows that a namespace is missing.
-    let unforeseen: Vec<_> = expected
+    let unpredicted: Vec<_> = expected
         .symmetric_difference(&predicted(&offline))
         .cloned()
         .collect();
-    assert_eq!(unforeseen, [root.fill("false namespaces /$NS-implicit")]);
+    assert_eq!(unpredicted, [root.fill("false namespaces /$NS-implicit")]);
     assert!(!live.to_string().contains("aHVudGVy"));
     Ok(())
 }

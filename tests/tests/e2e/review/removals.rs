@@ -18,33 +18,33 @@ const SEEDS: u64 = 4;
 
 /// Objects in `shared` and in a Namespace of their own, and those of them that a commit leaves.
 fn random_commit(seed: u64, shared: &str, keep: (&str, &str)) -> (Vec<Object>, Vec<Object>) {
-    let mut dice = Rng::with_seed(seed);
+    let mut rng = Rng::with_seed(seed);
     let own = unique("own");
     let named = |api_version: &str, kind: &str, name: &str| json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}});
     let mut all = vec![named("v1", "Namespace", &own)];
-    for index in 0..dice.usize(8..30) {
+    for index in 0..rng.usize(8..30) {
         let name = format!("object-{index}");
-        let mut object = match dice.u8(..8) {
+        let mut object = match rng.u8(..8) {
             0 => claim(&name),
             1 => named("v1", "Secret", &name),
             2 => named("rbac.authorization.k8s.io/v1", "Role", &name),
             3 => named("v1", "LimitRange", &name),
             _ => config_map(&name, "1"),
         };
-        object["metadata"]["namespace"] = json!(if dice.u8(..4) == 0 { &own } else { shared });
-        if dice.u8(..12) == 0 {
+        object["metadata"]["namespace"] = json!(if rng.u8(..4) == 0 { &own } else { shared });
+        if rng.u8(..12) == 0 {
             object["metadata"]["annotations"][keep.0] = json!(keep.1);
         }
         all.push(object);
     }
     let mut all: Vec<_> = all
         .into_iter()
-        .map(|it| Object(if dice.u8(..4) == 0 { deletable(it) } else { it }))
+        .map(|it| Object(if rng.u8(..4) == 0 { deletable(it) } else { it }))
         .collect();
     // Every other commit drops the Namespace with all that is in it.
     let is_dropped =
         |it: &Object| seed.is_multiple_of(2) && (it.name() == own || it.namespace() == own);
-    let stays = |it: &&Object| !is_dropped(it) && (it.id().is_namespace() || dice.u8(..3) == 0);
+    let stays = |it: &&Object| !is_dropped(it) && (it.id().is_namespace() || rng.u8(..3) == 0);
     let mut left: Vec<_> = all.iter().filter(stays).cloned().collect();
     let mut anchor = Object(config_map("anchor", "1"));
     anchor.set_namespace(shared);
@@ -67,7 +67,7 @@ fn names_it(listed: &Value, id: &ObjectId) -> bool {
 /// By removed object, `delete`, `hold` or `release`.
 type Actions = BTreeMap<ObjectId, String>;
 
-fn foretold(report: &Value, removed: &[ObjectId]) -> Actions {
+fn predicted_actions(report: &Value, removed: &[ObjectId]) -> Actions {
     let action = |id: &ObjectId| {
         let has_it = |group: &&Value| {
             items(&group["objects"])
@@ -143,8 +143,12 @@ async fn roots_diff_equals_its_controller_with_and_without_a_cluster() -> Result
             .json();
 
         let actions = done(cluster, &root.sync(&[]).await?, &removed).await?;
-        assert_eq!(foretold(&live, &removed), actions, "seed {seed}");
-        assert_eq!(foretold(&offline, &removed), actions, "seed {seed}");
+        assert_eq!(predicted_actions(&live, &removed), actions, "seed {seed}");
+        assert_eq!(
+            predicted_actions(&offline, &removed),
+            actions,
+            "seed {seed}"
+        );
         seen.extend(actions.into_values());
     }
     assert_each_action_came_up(&seen);
@@ -189,7 +193,7 @@ async fn the_tenant_engines_diff_equals_its_controller() -> Result<()> {
             app.text("/status/sync/revision") == commit && app.0["operation"].is_null()
         })
         .await?;
-        let expected = foretold(&report, &removed);
+        let expected = predicted_actions(&report, &removed);
         let actions = async || {
             done(
                 cluster,

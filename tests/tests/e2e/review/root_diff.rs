@@ -295,16 +295,16 @@ async fn a_broken_side_is_never_taken_for_an_empty_one() {
 
     platform.repo.commit("Break it");
     platform.repo.write("main/a.yaml", map("a", "b"));
-    let mended = platform
+    let fixed = platform
         .run("diff main --base HEAD --allow-changes")
         .await
         .exits(0)
         .stdout;
     assert!(
-        mended.contains("HEAD does not render")
-            && mended.contains("main/a.yaml")
-            && !mended.contains("create"),
-        "{mended}"
+        fixed.contains("HEAD does not render")
+            && fixed.contains("main/a.yaml")
+            && !fixed.contains("create"),
+        "{fixed}"
     );
     assert!(
         platform

@@ -143,10 +143,10 @@ async fn what_a_paste_leaves_in_a_file_is_named_at_its_line() {
 
 #[tokio::test]
 async fn tenants_are_checked_alone_and_against_each_other() {
-    let thief = tenant("thief", "").replace("[thief]", "[shop]");
+    let overlapping = tenant("thief", "").replace("[thief]", "[shop]");
     let platform = Platform::with(&[
         ("a.yaml", &tenant("shop", "")),
-        ("b.yaml", &thief),
+        ("b.yaml", &overlapping),
         ("c.yaml", &tenant("c", "repo: []")),
     ]);
     let found = findings(&platform.run("vet . -o json").await.exits(1).json());
@@ -306,8 +306,8 @@ async fn each_trap_is_a_warning_and_its_sound_twin_is_not() {
         ("TDM5915", binding("engine-tenant"), binding("backup")),
     ];
     let platform = Platform::with(&[("a.yaml", "")]);
-    for (code, trap, sound) in cases {
-        for (manifests, expected) in [(trap, vec![code]), (sound, vec![])] {
+    for (code, faulty, correct) in cases {
+        for (manifests, expected) in [(faulty, vec![code]), (correct, vec![])] {
             platform.repo.write(
                 "a.yaml",
                 manifests.clone() + &object("v1", "Namespace", "name: argocd", ""),

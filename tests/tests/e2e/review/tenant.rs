@@ -173,14 +173,14 @@ async fn a_fault_in_a_fetched_repository_names_it_and_one_in_the_platform_names_
     team.repo
         .write("web/b.yaml", map("agent", "a"))
         .commit("Take the platform's name");
-    let astray = format!(
+    let misplaced = format!(
         "project: shop, source: {{repoURL: '{}', path: web}}, destination: {{server: '{SERVER}', \
          namespace: bank}}",
         team.repo.url()
     );
     team.platform
         .repo
-        .write("astray.yaml", argo("Application", "astray", &astray));
+        .write("astray.yaml", argo("Application", "astray", &misplaced));
     let platform = team.platform.render("all", "").await;
     let report = tenant_engine(
         &team.platform.repo,

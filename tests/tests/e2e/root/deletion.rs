@@ -11,7 +11,7 @@ use tandem_tests::{
 
 use crate::root::manifests::*;
 
-const MAY_GO: &str = "{apiVersion: v1, kind: Namespace, metadata: {name: $NS, annotations: {tandem.gitops/deletion: \
+const DELETABLE_NAMESPACE: &str = "{apiVersion: v1, kind: Namespace, metadata: {name: $NS, annotations: {tandem.gitops/deletion: \
  allowed}}}";
 
 fn approval(sync: &Object) -> &str {
@@ -180,7 +180,7 @@ async fn the_engines_own_footing_and_a_namespace_in_use_are_never_deleted() -> R
     let root = Root::start(Sandbox::shared().await).await?;
     let cluster = root.cluster;
     let home = &root.home;
-    let footing = format!(
+    let protected = format!(
         "{{apiVersion: v1, kind: Namespace, metadata: {{name: {home}, annotations: {{tandem.gitops/deletion: allowed}}}}}}
 ---
 {{apiVersion: v1, kind: ServiceAccount, metadata: {{name: engine-root, namespace: {home}}}}}
@@ -190,11 +190,14 @@ async fn the_engines_own_footing_and_a_namespace_in_use_are_never_deleted() -> R
   subjects: [{{kind: ServiceAccount, name: engine-root, namespace: {home}}}]}}"
     );
     root.sync(&[
-        ("footing.yaml", &footing),
+        ("footing.yaml", &protected),
         ("a.yaml", &config_map("a", "1")),
     ])
     .await?;
-    root.push(&[("footing.yaml", &footing.replace("name: view", "name: edit"))]);
+    root.push(&[(
+        "footing.yaml",
+        &protected.replace("name: view", "name: edit"),
+    )]);
     root.mentions("sync/errors", "the engine needs this object")
         .await?;
 
@@ -307,7 +310,7 @@ async fn a_namespace_stays_for_an_object_that_an_earlier_commit_detached() -> Re
     );
     let elsewhere = config_map("a", "1").replace("$NS", &root.home);
     root.sync(&[
-        ("namespace.yaml", MAY_GO),
+        ("namespace.yaml", DELETABLE_NAMESPACE),
         ("k.yaml", &detached),
         ("a.yaml", &elsewhere),
     ])
@@ -412,7 +415,7 @@ async fn a_namespace_that_another_rootsync_uses_stays_and_its_fence_and_the_engi
 async fn a_root_sync_that_takes_its_objects_along_leaves_the_namespace_of_a_claim() -> Result<()> {
     let root = Root::start(Sandbox::shared().await).await?;
     root.sync(&[
-        ("namespace.yaml", MAY_GO),
+        ("namespace.yaml", DELETABLE_NAMESPACE),
         (
             "a.yaml",
             &(claim("ReadWriteOnce", "1Gi", "") + &config_map("a", "1")),
@@ -451,7 +454,7 @@ async fn a_namespace_stays_for_a_detached_object_even_if_letting_go_of_it_fails_
     );
     let elsewhere = config_map("a", "1").replace("$NS", &root.home);
     root.sync(&[
-        ("namespace.yaml", MAY_GO),
+        ("namespace.yaml", DELETABLE_NAMESPACE),
         ("k.yaml", &detached),
         ("a.yaml", &elsewhere),
     ])
@@ -507,7 +510,7 @@ async fn an_object_is_recreated_under_a_full_quota_only_if_the_new_one_fits() ->
     let root = Root::start(Sandbox::shared().await).await?;
     let quota = "{apiVersion: v1, kind: ResourceQuota, metadata: {name: q, namespace: $NS}, spec: {hard: \
      {requests.storage: 1Gi}}}";
-    let leave = "tandem.gitops/recreate: enabled, tandem.gitops/deletion: allowed";
+    let opt_in = "tandem.gitops/recreate: enabled, tandem.gitops/deletion: allowed";
     root.cluster
         .apply(&root.fill(&claim("ReadWriteOnce", "1Gi", "")))
         .await?;
@@ -530,14 +533,14 @@ async fn an_object_is_recreated_under_a_full_quota_only_if_the_new_one_fits() ->
 
     // The first time, the claim has yet to be adopted.
     for refusal in ["Git has never managed it", "exceeded quota"] {
-        root.push(&[("c.yaml", &claim("ReadWriteMany", "2Gi", leave))]);
+        root.push(&[("c.yaml", &claim("ReadWriteMany", "2Gi", opt_in))]);
         root.mentions("sync/errors", refusal).await?;
         assert!(live().await?.uid() == first.uid() && !live().await?.is_terminating());
-        root.sync(&[("c.yaml", &claim("ReadWriteOnce", "1Gi", leave))])
+        root.sync(&[("c.yaml", &claim("ReadWriteOnce", "1Gi", opt_in))])
             .await?;
     }
     root.repo
-        .write("c.yaml", root.fill(&claim("ReadWriteMany", "1Gi", leave)));
+        .write("c.yaml", root.fill(&claim("ReadWriteMany", "1Gi", opt_in)));
     let diff = root
         .command(&["diff", &root.repo.path().to_string_lossy()])
         .await

@@ -48,7 +48,7 @@ async fn a_job_runs_once_for_each_manifest_and_its_dependants_see_its_result() -
     let commit = root.push(&[("job.yaml", &job("2"))]);
     root.mentions("sync/errors", "it is replaced when it has ended")
         .await?;
-    cluster.steer(&ns, "setup", Behaviour::Work);
+    cluster.set_behaviour(&ns, "setup", Behaviour::Work);
     root.synced(&commit).await?;
     cluster.wait_gone("Job", &ns, "setup").await?;
     root.condition("Healthy", "True").await?;

@@ -86,7 +86,7 @@ async fn a_dependant_waits_for_health_says_so_after_the_timeout_and_is_deleted_f
             .await?
             .is_none()
     );
-    root.cluster.steer(&root.ns, "web", Behaviour::Work);
+    root.cluster.set_behaviour(&root.ns, "web", Behaviour::Work);
     root.synced(&commit).await?;
 
     let finalizers = |list| json!({"metadata": {"finalizers": list}});
@@ -190,7 +190,7 @@ webhooks:
             .await?
             .is_none()
     );
-    root.cluster.steer(&root.ns, "web", Behaviour::Work);
+    root.cluster.set_behaviour(&root.ns, "web", Behaviour::Work);
     root.synced(&commit).await?;
 
     let audit = root.cluster.audit();

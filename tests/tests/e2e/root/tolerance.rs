@@ -143,13 +143,13 @@ async fn a_fight_is_reported_with_the_line_that_ends_it_and_never_given_up() -> 
     let rival = root.cluster.manager("rival");
     let ns = &root.ns;
     root.sync(&[("a.yaml", &config_map("a", "git"))]).await?;
-    let strike = async || {
+    let overwrite = async || {
         rival
             .merge("ConfigMap", ns, "a", json!({"data": {"key": "rival"}}))
             .await
     };
     for _ in 0..7 {
-        strike().await?;
+        overwrite().await?;
         rival
             .wait_for("ConfigMap", ns, "a", "/data/key", "git")
             .await?;
@@ -162,7 +162,7 @@ async fn a_fight_is_reported_with_the_line_that_ends_it_and_never_given_up() -> 
         serde_json::from_str(&message[message.find('{').unwrap()..=message.rfind('}').unwrap()])?;
     root.configure(json!({"drift": {"tolerate": [rule]}}))
         .await?;
-    strike().await?;
+    overwrite().await?;
     throughout(A_WHILE * 2, "the rival's value stays", async || {
         ensure!(rival.get("ConfigMap", ns, "a").await?.text("/data/key") == "rival");
         Ok(())

@@ -12,22 +12,22 @@ use tandem_tests::sandbox::{
 static HEARTBEAT: LazyLock<std::path::PathBuf> =
     LazyLock::new(|| Program::example("heartbeat").path().into());
 
-struct Contest {
+struct Election {
     cluster: &'static Sandbox,
     namespace: String,
     /// May use Leases in the namespace, and nothing else.
     access: Access,
-    beats: Mock,
+    heartbeats: Mock,
 }
 
-impl Contest {
+impl Election {
     async fn new() -> Result<Self> {
-        let contest = Self::without_rights().await?;
-        contest.grant().await?;
-        Ok(contest)
+        let election = Self::without_permissions().await?;
+        election.grant().await?;
+        Ok(election)
     }
 
-    async fn without_rights() -> Result<Self> {
+    async fn without_permissions() -> Result<Self> {
         let cluster = Sandbox::shared().await;
         let namespace = cluster.namespace("election").await?;
         let access = cluster.service_account(&namespace, "candidate").await?;
@@ -35,12 +35,12 @@ impl Contest {
             cluster,
             namespace,
             access,
-            beats: Mock::start(),
+            heartbeats: Mock::start(),
         })
     }
 
     async fn grant(&self) -> Result<()> {
-        let rights = "
+        let rbac = "
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: candidate}
@@ -51,19 +51,19 @@ kind: RoleBinding
 metadata: {name: candidate}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: candidate}
 subjects: [{kind: ServiceAccount, name: candidate}]";
-        self.cluster.apply_in(&self.namespace, rights).await?;
+        self.cluster.apply_in(&self.namespace, rbac).await?;
         Ok(())
     }
 
     fn program(&self, access: &Access) -> Program {
         Program::at(&*HEARTBEAT)
             .access(access)
-            .args([&self.namespace, &self.beats.url("/")])
+            .args([&self.namespace, &self.heartbeats.url("/")])
     }
 
     async fn leader(&self, access: &Access) -> Result<Engine> {
         let leader = Engine::start(self.program(access)).await?;
-        self.wait_beating(&leader).await;
+        self.wait_heartbeat(&leader).await;
         Ok(leader)
     }
 
@@ -76,7 +76,7 @@ subjects: [{kind: ServiceAccount, name: candidate}]";
     /// The processes that have worked, in order, once for each unbroken run of beats.
     fn workers(&self) -> Vec<u32> {
         let mut workers: Vec<_> = self
-            .beats
+            .heartbeats
             .received()
             .iter()
             .map(|beat| beat.body.parse().unwrap())
@@ -85,7 +85,7 @@ subjects: [{kind: ServiceAccount, name: candidate}]";
         workers
     }
 
-    async fn wait_beating(&self, engine: &Engine) {
+    async fn wait_heartbeat(&self, engine: &Engine) {
         eventually_eq("it works", Some(engine.pid()), async || {
             Ok(self.workers().pop())
         })
@@ -106,20 +106,23 @@ fn time(lease: &Object, field: &str) -> Result<Timestamp> {
 
 #[tokio::test]
 async fn a_leader_that_is_cut_off_stops_before_a_standby_takes_over() -> Result<()> {
-    let contest = Contest::new().await?;
-    let proxy = FaultProxy::start(&contest.access).await?;
-    let first = contest.leader(proxy.access()).await?;
-    let second = contest.standby().await?;
+    let election = Election::new().await?;
+    let proxy = FaultProxy::start(&election.access).await?;
+    let first = election.leader(proxy.access()).await?;
+    let second = election.standby().await?;
     assert_eq!(second.get("/readyz").await?.0, 200);
     assert_eq!(second.metric("tandem_leader", &[]).await?, 0.0);
 
     proxy.always(Fault::Hold, |_| true);
     proxy.wait_injected(1).await?;
-    let abandoned = contest.lease().await?;
-    contest.wait_beating(&second).await;
-    let vacancy = time(&contest.lease().await?, "acquireTime")?
+    let abandoned = election.lease().await?;
+    election.wait_heartbeat(&second).await;
+    let leaderless_time = time(&election.lease().await?, "acquireTime")?
         .duration_since(time(&abandoned, "renewTime")?);
-    assert!(vacancy >= SignedDuration::from_secs(12), "{vacancy:#}");
+    assert!(
+        leaderless_time >= SignedDuration::from_secs(12),
+        "{leaderless_time:#}"
+    );
     assert_eq!(abandoned.0["spec"]["leaseDurationSeconds"], 12);
     assert!(first.log().contains("stopped leading"));
     eventually_eq("the first is not ready", 503, async || {
@@ -130,38 +133,38 @@ async fn a_leader_that_is_cut_off_stops_before_a_standby_takes_over() -> Result<
     proxy.heal();
     first.wait_log("standing by").await?;
     assert_eq!(first.metric("tandem_leader", &[]).await?, 0.0);
-    assert_eq!(contest.workers(), [first.pid(), second.pid()]);
+    assert_eq!(election.workers(), [first.pid(), second.pid()]);
     Ok(())
 }
 
 #[tokio::test]
 async fn a_terminated_leader_frees_the_lease_and_a_terminated_standby_leaves_it() -> Result<()> {
-    let contest = Contest::new().await?;
-    let mut leader = contest.leader(&contest.access).await?;
-    let holder = contest
+    let election = Election::new().await?;
+    let mut leader = election.leader(&election.access).await?;
+    let holder = election
         .lease()
         .await?
         .text("/spec/holderIdentity")
         .to_owned();
-    assert_eq!(contest.standby().await?.terminate().await?, 0);
-    assert_eq!(contest.lease().await?.text("/spec/holderIdentity"), holder);
+    assert_eq!(election.standby().await?.terminate().await?, 0);
+    assert_eq!(election.lease().await?.text("/spec/holderIdentity"), holder);
 
     assert_eq!(leader.terminate().await?, 0);
-    assert_eq!(contest.lease().await?.text("/spec/holderIdentity"), "");
-    let successor = contest.leader(&contest.access).await?;
+    assert_eq!(election.lease().await?.text("/spec/holderIdentity"), "");
+    let successor = election.leader(&election.access).await?;
     assert!(!successor.log().contains("standing by"));
     Ok(())
 }
 
 #[tokio::test]
 async fn a_killed_leader_resumes_without_waiting_when_it_has_its_cache_folder() -> Result<()> {
-    let contest = Contest::new().await?;
-    let mut leader = contest.leader(&contest.access).await?;
-    let before = contest.lease().await?;
+    let election = Election::new().await?;
+    let mut leader = election.leader(&election.access).await?;
+    let before = election.lease().await?;
     leader.restart().await?;
-    contest.wait_beating(&leader).await;
+    election.wait_heartbeat(&leader).await;
     assert_eq!(
-        time(&contest.lease().await?, "acquireTime")?,
+        time(&election.lease().await?, "acquireTime")?,
         time(&before, "acquireTime")?
     );
     assert!(!leader.log().contains("standing by"));
@@ -170,18 +173,18 @@ async fn a_killed_leader_resumes_without_waiting_when_it_has_its_cache_folder() 
 
 #[tokio::test]
 async fn a_leader_rides_out_a_pause_a_lost_answer_and_the_deletion_of_its_lease() -> Result<()> {
-    let contest = Contest::new().await?;
-    let proxy = FaultProxy::start(&contest.access).await?;
-    let mut leader = contest.leader(proxy.access()).await?;
+    let election = Election::new().await?;
+    let proxy = FaultProxy::start(&election.access).await?;
+    let mut leader = election.leader(proxy.access()).await?;
     leader.freeze();
-    let _standby = contest.standby().await?;
+    let _standby = election.standby().await?;
     assert!(
         tokio::time::timeout(Duration::from_millis(300), leader.get("/healthz"))
             .await
             .is_err()
     );
     leader.thaw();
-    let holder = contest
+    let holder = election
         .lease()
         .await?
         .text("/spec/holderIdentity")
@@ -189,31 +192,31 @@ async fn a_leader_rides_out_a_pause_a_lost_answer_and_the_deletion_of_its_lease(
 
     proxy.next(1, Fault::LoseAnswer, |call| call.verb == "update");
     proxy.wait_injected(1).await?;
-    contest
+    election
         .cluster
-        .delete("Lease", &contest.namespace, "heartbeat")
+        .delete("Lease", &election.namespace, "heartbeat")
         .await?;
-    contest
+    election
         .cluster
         .wait_for(
             "Lease",
-            &contest.namespace,
+            &election.namespace,
             "heartbeat",
             "/spec/holderIdentity",
             holder,
         )
         .await?;
-    assert_eq!(contest.workers(), [leader.pid()]);
+    assert_eq!(election.workers(), [leader.pid()]);
     assert!(!leader.log().contains("stopped leading"));
     Ok(())
 }
 
 #[tokio::test]
 async fn a_candidate_without_rights_says_so_and_leads_once_it_has_them() -> Result<()> {
-    let contest = Contest::without_rights().await?;
+    let election = Election::without_permissions().await?;
     let candidate = Engine::start(
-        contest
-            .program(&contest.access)
+        election
+            .program(&election.access)
             .args(["--log-format", "json"]),
     )
     .await?;
@@ -234,7 +237,7 @@ async fn a_candidate_without_rights_says_so_and_leads_once_it_has_them() -> Resu
                 candidate.get("/readyz").await?.0,
             );
             ensure!(
-                probes == (200, 503) && contest.workers().is_empty(),
+                probes == (200, 503) && election.workers().is_empty(),
                 "{probes:?}"
             );
             Ok(())
@@ -242,7 +245,7 @@ async fn a_candidate_without_rights_says_so_and_leads_once_it_has_them() -> Resu
     )
     .await;
 
-    contest.grant().await?;
+    election.grant().await?;
     candidate.wait_leading().await?;
     assert_eq!(candidate.get("/readyz").await?.0, 200);
     Ok(())
@@ -250,14 +253,14 @@ async fn a_candidate_without_rights_says_so_and_leads_once_it_has_them() -> Resu
 
 #[tokio::test]
 async fn work_that_fails_frees_the_lease_and_exits_with_2() -> Result<()> {
-    let contest = Contest::new().await?;
-    contest.beats.answer(|_| Reply::status(500));
-    let output = contest.program(&contest.access).output().await.exits(2);
+    let election = Election::new().await?;
+    election.heartbeats.answer(|_| Reply::status(500));
+    let output = election.program(&election.access).output().await.exits(2);
     assert!(
         output.stderr.contains("error: HTTP status server error"),
         "{output}"
     );
-    let lease = contest.lease().await?;
+    let lease = election.lease().await?;
     assert_eq!(lease.text("/spec/holderIdentity"), "");
     Ok(())
 }

@@ -78,7 +78,7 @@ async fn an_images_tag_breaks_a_pod_until_it_is_steered() -> Result<()> {
         cluster
             .wait_for("Pod", ns, &format!("{tag}-0"), pointer, reason)
             .await?;
-        cluster.steer(ns, tag, Behaviour::Work);
+        cluster.set_behaviour(ns, tag, Behaviour::Work);
         cluster
             .wait_for("StatefulSet", ns, tag, "/status/readyReplicas", 1)
             .await?;
@@ -115,7 +115,7 @@ async fn jobs_succeed_fail_or_run_until_released() -> Result<()> {
         cluster.get("Job", ns, "slow").await?.0["status"]["active"],
         1
     );
-    cluster.steer(ns, "slow", Behaviour::Work);
+    cluster.set_behaviour(ns, "slow", Behaviour::Work);
     ends("slow", "Complete").await?;
     Ok(())
 }

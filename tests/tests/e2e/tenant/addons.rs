@@ -33,7 +33,8 @@ async fn a_webhook_comes_after_its_backend_keeps_its_injected_ca_and_goes_first(
     t.wait_operation("webhook", "Running", &format!("before {WEBHOOK}"))
         .await?;
     assert_eq!(t.cluster.find(WEBHOOK, "", &name).await?, None);
-    t.cluster.steer(&t.namespace, "checker", Behaviour::Work);
+    t.cluster
+        .set_behaviour(&t.namespace, "checker", Behaviour::Work);
     t.wait_synced("webhook", &commit).await?;
 
     let bundle = "/webhooks/0/clientConfig/caBundle";

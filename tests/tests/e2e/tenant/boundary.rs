@@ -51,14 +51,14 @@ async fn one_list_clears_many_new_objects_and_hides_none_of_roots() -> Result<()
 
     // Root's object is newer than that list. The second time, it is also beyond the first page of a
     // new one.
-    for (name, strangers) in [("roots", 0), ("roots-too", 250)] {
-        for index in 0..strangers {
-            let stranger = with_metadata(
+    for (name, unrelated_count) in [("roots", 0), ("roots-too", 250)] {
+        for index in 0..unrelated_count {
+            let unrelated = with_metadata(
                 config_map(&format!("a-{index}"), ""),
                 "namespace",
                 json!(t.namespace),
             );
-            t.cluster.apply_object(&Object(stranger)).await?;
+            t.cluster.apply_object(&Object(unrelated)).await?;
         }
         give_to_root(&t, name).await?;
         maps.splice(

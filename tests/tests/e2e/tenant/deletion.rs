@@ -46,7 +46,8 @@ async fn a_cascade_runs_its_hooks_around_the_waves_in_reverse_and_spares_what_as
     })
     .await?;
     assert_eq!(writes(&t, &audit), ["patch drain"]);
-    t.cluster.steer(&t.namespace, "drain", Behaviour::Work);
+    t.cluster
+        .set_behaviour(&t.namespace, "drain", Behaviour::Work);
     t.cluster.wait_gone("Application", &t.home, "web").await?;
     assert_eq!(
         writes(&t, &audit)[..4],

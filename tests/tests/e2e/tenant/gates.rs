@@ -183,7 +183,8 @@ async fn unhealthy_workloads_give_their_pods_reasons_from_one_watch() -> Result<
     t.wait("blind", says("Waiting for pods")).await?;
 
     t.engine.restart().await?;
-    t.cluster.steer(&t.namespace, "web", Behaviour::Work);
+    t.cluster
+        .set_behaviour(&t.namespace, "web", Behaviour::Work);
     t.wait_synced("web", &commit).await?;
     assert_eq!(
         t.cluster

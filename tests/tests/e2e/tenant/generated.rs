@@ -246,7 +246,8 @@ async fn no_sync_overwrites_a_password_that_appeared_after_its_render() -> Resul
         .commit("Change nothing that is rendered");
     t.wait_for("slow", "/status/sync/revision", &*commit)
         .await?;
-    t.cluster.steer(&t.namespace, "wait", Behaviour::Work);
+    t.cluster
+        .set_behaviour(&t.namespace, "wait", Behaviour::Work);
     let ended = t.wait_synced("slow", &commit).await?;
     assert_eq!(
         ended.text("/status/operationState/id"),

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use tandem_tests::{
-    sandbox::{Behaviour, PATIENCE, throughout},
+    sandbox::{Behaviour, TIMEOUT, throughout},
     tenant::{Tenant, annotated, config_map, deployment, job},
 };
 
@@ -56,7 +56,8 @@ async fn each_phase_and_wave_waits_for_the_one_before_even_across_restarts() -> 
     .await?;
     t.engine.restart().await?;
     assert_eq!(t.find("Deployment", "api").await?, None);
-    t.cluster.steer(&t.namespace, "migrate", Behaviour::Work);
+    t.cluster
+        .set_behaviour(&t.namespace, "migrate", Behaviour::Work);
     t.wait_operation(
         "web",
         "Running",
@@ -64,7 +65,8 @@ async fn each_phase_and_wave_waits_for_the_one_before_even_across_restarts() -> 
     )
     .await?;
     t.engine.restart().await?;
-    t.cluster.steer(&t.namespace, "api", Behaviour::Work);
+    t.cluster
+        .set_behaviour(&t.namespace, "api", Behaviour::Work);
     let app = t.wait_synced("web", &commit).await?;
 
     assert_eq!(app.text("/status/operationState/phase"), "Succeeded");
@@ -192,7 +194,8 @@ async fn a_degraded_wave_fails_the_sync_and_pruning_runs_from_the_highest_wave()
     t.wait_operation("web", "Running", "healthy state of Deployment")
         .await?;
     t.get("ConfigMap", "last").await?;
-    t.cluster.steer(&t.namespace, "api", Behaviour::Work);
+    t.cluster
+        .set_behaviour(&t.namespace, "api", Behaviour::Work);
     t.wait_synced("web", &commit).await?;
     let mut writes = writes(&t, &audit);
     writes[3..5].sort();
@@ -286,10 +289,11 @@ async fn a_failure_is_reported_through_retries_and_unrelated_commits_until_a_syn
         Ok(())
     };
     tokio::select! {
-        () = throughout(PATIENCE * 2, "the failure is reported", is_reported) => {}
+        () = throughout(TIMEOUT * 2, "the failure is reported", is_reported) => {}
         failed_again = t.wait_condition("web", "SyncError", &unrelated) => drop(failed_again?),
     }
-    t.cluster.steer(&t.namespace, "migrate", Behaviour::Work);
+    t.cluster
+        .set_behaviour(&t.namespace, "migrate", Behaviour::Work);
     let app = t
         .wait_synced("web", &t.push("other", &[config_map("b", "2")]))
         .await?;

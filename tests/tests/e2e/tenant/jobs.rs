@@ -69,7 +69,8 @@ async fn a_job_runs_once_for_each_manifest_and_leaves_its_result() -> Result<()>
         .manager("job-policy")
         .merge("Job", &t.namespace, "given", ttl)
         .await?;
-    t.cluster.steer(&t.namespace, "given", Behaviour::Work);
+    t.cluster
+        .set_behaviour(&t.namespace, "given", Behaviour::Work);
     t.cluster.wait_gone("Job", &t.namespace, "given").await?;
 
     // Before its end, a deletion is drift.
@@ -83,7 +84,8 @@ async fn a_job_runs_once_for_each_manifest_and_leaves_its_result() -> Result<()>
     t.refresh("web").await?;
 
     t.engine.kill();
-    t.cluster.steer(&t.namespace, "slow", Behaviour::Work);
+    t.cluster
+        .set_behaviour(&t.namespace, "slow", Behaviour::Work);
     t.cluster.wait_gone("Job", &t.namespace, "slow").await?;
     t.engine.restart().await?;
     t.wait_synced("web", &commit).await?;
@@ -107,7 +109,8 @@ async fn a_job_runs_once_for_each_manifest_and_leaves_its_result() -> Result<()>
     assert!(!diff.output().await.exits(0).stdout.contains("quick"));
     assert_eq!(writes(&t, &rest), [""; 0]);
 
-    t.cluster.steer(&t.namespace, "quick", Behaviour::Fail);
+    t.cluster
+        .set_behaviour(&t.namespace, "quick", Behaviour::Fail);
     t.push("web", &manifests("2"));
     t.wait_operation("web", "Failed", "it is Degraded").await?;
     t.cluster.wait_gone("Job", &t.namespace, "quick").await?;

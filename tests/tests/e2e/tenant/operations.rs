@@ -67,7 +67,8 @@ async fn a_hook_at_work_finishes_before_a_newer_commit_takes_over() -> Result<()
         t.refresh("web").await?.text("/status/operationState/phase"),
         "Running"
     );
-    t.cluster.steer(&t.namespace, "migrate", Behaviour::Work);
+    t.cluster
+        .set_behaviour(&t.namespace, "migrate", Behaviour::Work);
     t.wait_synced("web", &commit).await?;
     assert_eq!(
         t.get("Pod", "migrate").await?.text("/status/phase"),
@@ -213,7 +214,8 @@ async fn only_a_commit_to_its_own_manifests_overtakes_a_rollback_that_waits() ->
         &t.push("web", &[config_map("a", "bad"), config_map("b", "bad")]),
     )
     .await?;
-    t.cluster.steer(&t.namespace, "api", Behaviour::Hang);
+    t.cluster
+        .set_behaviour(&t.namespace, "api", Behaviour::Hang);
     t.cli("app rollback web --async").succeeds().await;
     t.wait_operation("web", "Running", "healthy state of Deployment")
         .await?;
@@ -321,12 +323,12 @@ async fn a_mended_hook_ends_the_rollback_of_a_release_that_applied_nothing() -> 
     t.wait_operation("web", "Failed", "hook failed").await?;
     t.cli("app rollback web").succeeds().await;
     t.wait_for("web", "/status/hold/revision", good).await?;
-    let mended = t.push(
+    let fixed = t.push(
         "web",
         &[config_map("a", "good"), hook("migrate", "work", "PreSync")],
     );
     let app = t
-        .wait_for("web", "/status/history/2/revision", mended)
+        .wait_for("web", "/status/history/2/revision", fixed)
         .await?;
     assert_eq!(app.0["status"]["hold"], Value::Null);
     Ok(())

@@ -103,7 +103,8 @@ async fn a_window_holds_syncs_stops_a_running_one_and_wakes_the_engine_at_its_ed
     t.project("team", deny("* * * * *", "1h", false)).await?;
     t.wait_operation("web", "Failed", "blocked by sync window")
         .await?;
-    t.cluster.steer(&t.namespace, "api", Behaviour::Work);
+    t.cluster
+        .set_behaviour(&t.namespace, "api", Behaviour::Work);
     t.wait_condition("web", "SyncHeldWarning", "blocked by sync window")
         .await?;
     assert_eq!(phase(&t.sync("web", json!({})).await?), "Failed");
@@ -173,7 +174,8 @@ async fn a_window_with_overrun_lets_a_running_sync_finish_and_starts_no_other() 
     windows["syncWindows"][0]["syncOverrun"] = json!(true);
     t.project("team", windows).await?;
     t.refresh("web").await?;
-    t.cluster.steer(&t.namespace, "api", Behaviour::Work);
+    t.cluster
+        .set_behaviour(&t.namespace, "api", Behaviour::Work);
     t.wait_synced("web", &commit).await?;
     t.push("web", &[config_map("a", "2")]);
     t.wait_condition("web", "SyncHeldWarning", "blocked by sync window")

@@ -137,7 +137,8 @@ async fn a_sync_that_resumes_with_other_objects_prunes_nothing_that_is_in_use() 
     t.engine.terminate().await?;
     publish(&base, "2", &objects);
     t.engine.restart().await?;
-    t.cluster.steer(&t.namespace, "slow", Behaviour::Work);
+    t.cluster
+        .set_behaviour(&t.namespace, "slow", Behaviour::Work);
     t.cluster.wait_gone("ConfigMap", &t.namespace, &old).await?;
     assert_eq!(
         t.get("ConfigMap", &map_in_use(&t).await?)

@@ -289,11 +289,11 @@ async fn a_hook_that_holds_data_is_deleted_only_with_leave() -> Result<()> {
     t.cluster
         .wait_gone("PersistentVolume", "", &scratch)
         .await?;
-    let mut precious = Object(widget(&group, "one"));
-    precious
+    let mut protected = Object(widget(&group, "one"));
+    protected
         .metadata_mut()
         .insert("namespace".into(), json!(t.namespace));
-    t.cluster.apply_object(&precious).await?;
+    t.cluster.apply_object(&protected).await?;
     let uids = async || {
         let volume = async |name| t.cluster.get("PersistentVolume", "", name).await;
         let all = [

@@ -23,16 +23,16 @@ pub fn say(text: impl Display) -> io::Result<()> {
 }
 
 /// A running platform. The engines come first, so that they stop before their cluster does.
-pub struct Stage {
+pub struct Demo {
     pub root: Engine,
     pub tenant: Engine,
     pub repos: Repos,
     pub cluster: Sandbox,
 }
 
-impl Stage {
+impl Demo {
     /// Goes from nothing to both engines running, by the steps that a real cluster takes.
-    pub async fn set() -> Result<Self> {
+    pub async fn start() -> Result<Self> {
         heading("Starting")?;
         say("publishing the example repositories on a local Git server")?;
         let repos = Repos::publish().await?;
@@ -95,7 +95,7 @@ impl Stage {
     }
 
     /// Tells the user where everything is.
-    pub async fn hand_over(&self) -> Result<()> {
+    pub async fn print_instructions(&self) -> Result<()> {
         heading("Your turn: commit in a repository, or change the cluster, and watch")?;
         say(format_args!(
             "export KUBECONFIG={}",

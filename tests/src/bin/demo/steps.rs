@@ -10,7 +10,7 @@ use tandem_tests::{
     sandbox::Program,
 };
 
-use crate::stage::{Stage, heading, say};
+use crate::setup::{Demo, heading, say};
 
 const PAYMENTS: &str = "tenant-payments";
 const BIGGER_QUOTA: &str = "apiVersion: v1
@@ -20,7 +20,7 @@ spec:
   hard: {requests.cpu: '1000'}
 ";
 
-pub async fn platform(Stage { cluster, repos, .. }: &Stage) -> Result<()> {
+pub async fn platform(Demo { cluster, repos, .. }: &Demo) -> Result<()> {
     heading("The platform is synced")?;
     let sync = wait_synced(cluster, &repos.platform.head()).await?;
     say(format_args!(
@@ -48,7 +48,7 @@ pub async fn platform(Stage { cluster, repos, .. }: &Stage) -> Result<()> {
     Ok(())
 }
 
-pub async fn apps(Stage { cluster, repos, .. }: &Stage) -> Result<()> {
+pub async fn apps(Demo { cluster, repos, .. }: &Demo) -> Result<()> {
     heading("The tenants' apps are healthy")?;
     for (name, repo) in repos.apps() {
         let app = wait_delivered(cluster, name, &repo.head()).await?;
@@ -67,7 +67,7 @@ pub async fn apps(Stage { cluster, repos, .. }: &Stage) -> Result<()> {
     Ok(())
 }
 
-pub async fn firewall(Stage { cluster, .. }: &Stage) -> Result<()> {
+pub async fn network_policy(Demo { cluster, .. }: &Demo) -> Result<()> {
     heading("An admin opens a firewall by hand")?;
     let admin = cluster.admin().client().manager("kubectl-patch");
     let patch = json!({"spec": {"ingress": [{}]}});
@@ -97,7 +97,7 @@ pub async fn firewall(Stage { cluster, .. }: &Stage) -> Result<()> {
     ))?)
 }
 
-pub async fn quota(Stage { cluster, repos, .. }: &Stage) -> Result<()> {
+pub async fn quota(Demo { cluster, repos, .. }: &Demo) -> Result<()> {
     heading("A tenant's commit raises its own quota")?;
     let cpus = async || {
         let quota = cluster.get("ResourceQuota", PAYMENTS, "tenant").await?;
@@ -127,10 +127,10 @@ pub async fn quota(Stage { cluster, repos, .. }: &Stage) -> Result<()> {
     ))?)
 }
 
-pub async fn developer(stage: &Stage) -> Result<()> {
+pub async fn developer(demo: &Demo) -> Result<()> {
     heading("A payments developer, with a token and no kubeconfig")?;
-    let server = stage.tenant.url("");
-    let token = &stage.token("payments").await?;
+    let server = demo.tenant.url("");
+    let token = &demo.token("payments").await?;
     let run = async |line: &str| {
         say(format_args!("$ engine-tenant {line}"))?;
         let program = Program::tenant().args(line.split(' ')).args([
@@ -144,7 +144,7 @@ pub async fn developer(stage: &Stage) -> Result<()> {
     let resources = run("app resources payments-api").await?;
     ensure!(resources.code == 0, "{resources}");
     resources.stdout.lines().try_for_each(say)?;
-    let (other, _) = stage
+    let (other, _) = demo
         .repos
         .apps()
         .into_iter()
@@ -157,7 +157,7 @@ pub async fn developer(stage: &Stage) -> Result<()> {
     );
     say(hidden.stderr.trim_end())?;
     ensure!(
-        stage.tenant.get("/login").await?.0 == 200,
+        demo.tenant.get("/login").await?.0 == 200,
         "the console does not answer"
     );
     Ok(say(format_args!(
@@ -165,7 +165,7 @@ pub async fn developer(stage: &Stage) -> Result<()> {
     ))?)
 }
 
-pub async fn guard(Stage { cluster, .. }: &Stage) -> Result<()> {
+pub async fn guard(Demo { cluster, .. }: &Demo) -> Result<()> {
     heading("The tenant engine's own token tries to widen a project")?;
     let engine = cluster
         .service_account(TENANT_NAMESPACE, "engine-tenant")

@@ -15,10 +15,10 @@ const SHARE: usize = 16;
 #[tokio::test]
 async fn drift_is_repaired_while_the_application_waits_behind_syncs_that_hang() -> Result<()> {
     let (t, proxy) = team(shared_cluster().await?, &[]).await?;
-    let crowd: Vec<_> = (0..2 * SHARE)
+    let hanging_apps: Vec<_> = (0..2 * SHARE)
         .map(|index| format!("crowd-{index}"))
         .collect();
-    for name in &crowd {
+    for name in &hanging_apps {
         t.stage(name, &[config_map(name, "1")]);
     }
     let commit = t.push("web", &[config_map("web", "1")]);
@@ -28,7 +28,7 @@ async fn drift_is_repaired_while_the_application_waits_behind_syncs_that_hang() 
     proxy.always(Fault::Hold, |call| {
         call.verb == "create" && call.resource == "secrets"
     });
-    for name in &crowd {
+    for name in &hanging_apps {
         t.app(name, json!({})).await?;
     }
     proxy.wait_injected(SHARE).await?;
@@ -67,7 +67,7 @@ async fn drift_is_repaired_while_the_application_waits_behind_syncs_that_hang() 
     );
 
     proxy.heal();
-    for name in &crowd {
+    for name in &hanging_apps {
         t.wait_synced(name, &commit).await?;
     }
     Ok(())

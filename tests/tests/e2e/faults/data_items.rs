@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tandem_manifest::{Object, Owner};
 use tandem_tests::{
     git::Repo,
-    sandbox::{PATIENCE, within},
+    sandbox::{TIMEOUT, within},
     tenant::{claim, config_map, database, provision},
 };
 
@@ -35,23 +35,23 @@ enum Place {
     Root(usize),
 }
 
-struct Store {
+struct DataItem {
     kind: &'static str,
     name: String,
     place: Place,
 }
 
-pub struct Stores {
+pub struct DataItems {
     /// Where the team's are.
     namespace: String,
-    stores: Vec<Store>,
+    data_items: Vec<DataItem>,
     /// The two RootSyncs' names and repositories.
     syncs: [(String, Repo); 2],
     /// Every object that holds data, as it was at the start.
     data: Vec<Object>,
 }
 
-impl Store {
+impl DataItem {
     fn owner(&self, syncs: &[(String, Repo)]) -> Option<Owner> {
         match self.place {
             Place::Nowhere => None,
@@ -79,29 +79,29 @@ impl Store {
     }
 }
 
-impl Stores {
+impl DataItems {
     pub async fn start(world: &World) -> Result<Self> {
         let cluster = world.cluster;
         let root = &world.root;
         let team = &world.tenant;
         team.trust().await?;
-        let store = |kind, name: &str, place| Store {
+        let data_item = |kind, name: &str, place| DataItem {
             kind,
             name: name.into(),
             place,
         };
-        let stores = vec![
-            store(CLAIM, "files", Place::Plain),
-            store(CLAIM, "uploads", Place::Set(0)),
-            store(DATABASE, "orders", Place::Child(0)),
-            store(DATABASE, "users", Place::Set(0)),
-            store("Namespace", &root.fill("$NS-east"), Place::Root(0)),
-            store("Namespace", &root.fill("$NS-west"), Place::Root(1)),
+        let data_items = vec![
+            data_item(CLAIM, "files", Place::Plain),
+            data_item(CLAIM, "uploads", Place::Set(0)),
+            data_item(DATABASE, "orders", Place::Child(0)),
+            data_item(DATABASE, "users", Place::Set(0)),
+            data_item("Namespace", &root.fill("$NS-east"), Place::Root(0)),
+            data_item("Namespace", &root.fill("$NS-west"), Place::Root(1)),
         ];
         let syncs = ["left", "right"].map(|name| (name.to_owned(), root.git.repo(name)));
         let mut all = Self {
             namespace: cluster.namespace("stores").await?,
-            stores,
+            data_items,
             syncs,
             data: Vec::new(),
         };
@@ -126,16 +126,16 @@ impl Stores {
         cluster.apply_object(&set).await?;
         all.settle(world).await?;
 
-        for store in &all.stores {
-            let live = all.live(world, store).await?;
-            match store.kind {
+        for data_item in &all.data_items {
+            let live = all.live(world, data_item).await?;
+            match data_item.kind {
                 CLAIM => {}
                 DATABASE => all
                     .data
-                    .push(provision(cluster, &live, &format!("{}-volume", store.name)).await?),
+                    .push(provision(cluster, &live, &format!("{}-volume", data_item.name)).await?),
                 _ => all
                     .data
-                    .push(cluster.get(CLAIM, &store.name, "data").await?),
+                    .push(cluster.get(CLAIM, &data_item.name, "data").await?),
             }
             all.data.push(live);
         }
@@ -152,22 +152,22 @@ impl Stores {
         )
     }
 
-    async fn live(&self, world: &World, store: &Store) -> Result<Object> {
-        let namespace = if store.kind == "Namespace" {
+    async fn live(&self, world: &World, data_item: &DataItem) -> Result<Object> {
+        let namespace = if data_item.kind == "Namespace" {
             ""
         } else {
             &self.namespace
         };
         Ok(world
             .cluster
-            .get(store.kind, namespace, &store.name)
+            .get(data_item.kind, namespace, &data_item.name)
             .await?)
     }
 
     /// Moves, renames or drops one of the team's stores and one of root's, and commits that.
     pub fn shuffle(&mut self, world: &mut World) {
-        let dice: &mut Rng = &mut world.dice;
-        let number = dice.u8(..2);
+        let rng: &mut Rng = &mut world.rng;
+        let number = rng.u8(..2);
         let teams = [
             Place::Nowhere,
             Place::Plain,
@@ -179,14 +179,17 @@ impl Stores {
             (0..4, teams),
             (4..6, vec![Place::Nowhere, Place::Root(0), Place::Root(1)]),
         ] {
-            let store = &mut self.stores[dice.usize(range)];
+            let data_item = &mut self.data_items[rng.usize(range)];
             let elsewhere: Vec<_> = places
                 .into_iter()
-                .filter(|place| *place != store.place)
+                .filter(|place| *place != data_item.place)
                 .collect();
-            let place = elsewhere[dice.usize(..elsewhere.len())];
-            eprintln!("  {} goes from {:?} to {place:?}", store.name, store.place);
-            store.place = place;
+            let place = elsewhere[rng.usize(..elsewhere.len())];
+            eprintln!(
+                "  {} goes from {:?} to {place:?}",
+                data_item.name, data_item.place
+            );
+            data_item.place = place;
         }
         self.publish(world);
     }
@@ -204,21 +207,21 @@ impl Stores {
         let mut plain = anchor(PLAIN);
         let mut parent = anchor(PARENT);
         let mut roots = self.syncs.each_ref().map(|(name, _)| anchor(name));
-        for store in &self.stores {
-            let app = store
+        for data_item in &self.data_items {
+            let app = data_item
                 .owner(&self.syncs)
                 .map(|owner| owner.name().to_owned())
                 .unwrap_or_default();
-            match store.place {
+            match data_item.place {
                 Place::Nowhere => {}
-                Place::Plain => plain.extend(store.manifests()),
-                Place::Set(_) => drop(team.stage(&format!("set/{app}"), &store.manifests())),
+                Place::Plain => plain.extend(data_item.manifests()),
+                Place::Set(_) => drop(team.stage(&format!("set/{app}"), &data_item.manifests())),
                 Place::Child(_) => {
                     let path = format!("children/{app}");
-                    team.stage(&path, &store.manifests());
+                    team.stage(&path, &data_item.manifests());
                     parent.push(self.application(world, &app, &path).0);
                 }
-                Place::Root(index) => roots[index].extend(store.manifests()),
+                Place::Root(index) => roots[index].extend(data_item.manifests()),
             }
         }
         team.stage(PLAIN, &plain);
@@ -257,7 +260,7 @@ impl Stores {
     /// and no other Application is left.
     pub async fn settle(&self, world: &World) -> Result<()> {
         within(
-            PATIENCE,
+            TIMEOUT,
             "all data is where Git says, or is reported",
             async || {
                 self.check(world).await?;
@@ -277,10 +280,12 @@ impl Stores {
                         )
                     }));
                 }
-                for store in &self.stores {
-                    let wanted = store.owner(&self.syncs);
-                    let found = Owner::of(&self.live(world, store).await?);
-                    let is_reported = reports.iter().any(|report| report.ends_with(&store.name));
+                for data_item in &self.data_items {
+                    let wanted = data_item.owner(&self.syncs);
+                    let found = Owner::of(&self.live(world, data_item).await?);
+                    let is_reported = reports
+                        .iter()
+                        .any(|report| report.ends_with(&data_item.name));
                     let is_settled = if wanted.is_some() {
                         found == wanted && !is_reported
                     } else {
@@ -289,14 +294,14 @@ impl Stores {
                     ensure!(
                         is_settled,
                         "{} is with {found:?}, not {wanted:?}; reported: {reports:?}",
-                        store.name
+                        data_item.name
                     );
                 }
                 let is_wanted = |app: &Object| {
-                    let is_its_owner = |store: &Store| {
-                        store.owner(&self.syncs) == Some(Owner::App(app.name().into()))
+                    let is_its_owner = |data_item: &DataItem| {
+                        data_item.owner(&self.syncs) == Some(Owner::App(app.name().into()))
                     };
-                    !app.is_terminating() && self.stores.iter().any(is_its_owner)
+                    !app.is_terminating() && self.data_items.iter().any(is_its_owner)
                 };
                 let left = apps
                     .iter()

@@ -11,7 +11,7 @@ use tandem_tests::sandbox::{Call, Fault, eventually, eventually_eq, unique, with
 use crate::faults::{model::APPS, world::World};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mishap {
+pub enum Disruption {
     /// SIGKILL, at a random one of each engine's writes.
     Crash,
     /// SIGTERM just after a commit, and a new start.
@@ -29,7 +29,7 @@ pub enum Mishap {
     RotatedToken,
 }
 
-impl Mishap {
+impl Disruption {
     pub const ALL: [Self; 9] = [
         Self::Crash,
         Self::Redeploy,
@@ -52,14 +52,14 @@ fn is_work(call: &Call) -> bool {
 }
 
 impl World {
-    pub async fn suffer(&mut self, mishap: Mishap) -> Result<()> {
-        eprintln!("{mishap:?}");
-        match mishap {
-            Mishap::Crash => {
-                let points = WRITES.map(|writes| self.dice.usize(..writes));
+    pub async fn inject(&mut self, disruption: Disruption) -> Result<()> {
+        eprintln!("{disruption:?}");
+        match disruption {
+            Disruption::Crash => {
+                let points = WRITES.map(|writes| self.rng.usize(..writes));
                 self.crash(points).await
             }
-            Mishap::Redeploy => {
+            Disruption::Redeploy => {
                 self.commit();
                 for engine in self.engines() {
                     ensure!(engine.terminate().await? == 0);
@@ -67,9 +67,9 @@ impl World {
                 }
                 Ok(())
             }
-            Mishap::ApiServerRestart => {
+            Disruption::ApiServerRestart => {
                 self.commit();
-                tokio::time::sleep(Duration::from_millis(self.dice.u64(..700))).await;
+                tokio::time::sleep(Duration::from_millis(self.rng.u64(..700))).await;
                 self.cluster.stop_api_server();
                 self.commit();
                 self.cluster.restart_api_server().await?;
@@ -78,27 +78,29 @@ impl World {
                 self.cluster.restart_controllers()?;
                 self.drift().await
             }
-            Mishap::ExpiredWatches => {
+            Disruption::ExpiredWatches => {
                 self.proxies.iter().for_each(|proxy| proxy.mute_watches());
                 self.drift().await?;
                 self.proxies.iter().for_each(|proxy| proxy.expire_watches());
                 self.recover().await
             }
-            Mishap::Storm => self.storm().await,
-            Mishap::GitDown | Mishap::GitHangs => self.lose_git(mishap == Mishap::GitHangs).await,
-            Mishap::CorruptMirrors => {
+            Disruption::Storm => self.storm().await,
+            Disruption::GitDown | Disruption::GitHangs => {
+                self.git_outage(disruption == Disruption::GitHangs).await
+            }
+            Disruption::CorruptMirrors => {
                 self.recover().await?;
-                let remove = self.dice.bool();
+                let remove = self.rng.bool();
                 let folders: Vec<_> = self
                     .engines()
                     .map(|engine| engine.cache_dir().join("git"))
                     .collect();
-                let spoiled: usize = folders.iter().map(|folder| spoil(folder, remove)).sum();
-                ensure!(spoiled > 0, "there is no mirror to spoil");
+                let corrupted: usize = folders.iter().map(|folder| corrupt(folder, remove)).sum();
+                ensure!(corrupted > 0, "there is no mirror to spoil");
                 self.commit();
                 self.recover().await
             }
-            Mishap::RotatedToken => self.rotate_token().await,
+            Disruption::RotatedToken => self.rotate_token().await,
         }
     }
 
@@ -108,7 +110,7 @@ impl World {
         let earlier = self.proxies.each_ref().map(|proxy| proxy.injected().len());
         for (proxy, point) in self.proxies.iter().zip(points) {
             let mut passed = 0;
-            let mut last = Some(if self.dice.bool() {
+            let mut last = Some(if self.rng.bool() {
                 Fault::LoseAnswer
             } else {
                 Fault::Hold
@@ -119,7 +121,7 @@ impl World {
             });
         }
         // One commit may cost fewer writes than that.
-        let have_struck = |world: &Self| {
+        let both_injected = |world: &Self| {
             world
                 .proxies
                 .iter()
@@ -129,7 +131,7 @@ impl World {
         for _ in 0..30 {
             self.commit();
             let probe = async || {
-                if have_struck(self) {
+                if both_injected(self) {
                     Ok(())
                 } else {
                     anyhow::bail!("not yet")
@@ -142,7 +144,7 @@ impl World {
                 break;
             }
         }
-        ensure!(have_struck(self), "an engine has stopped writing");
+        ensure!(both_injected(self), "an engine has stopped writing");
         for (proxy, count) in self.proxies.iter().zip(earlier) {
             let (call, fault) = &proxy.injected()[count];
             eprintln!(
@@ -165,7 +167,7 @@ impl World {
             .each_ref()
             .map(|proxy| proxy.injected().len() + 8);
         for proxy in &self.proxies {
-            proxy.storm(self.dice.u64(..), 0.35, |_| true);
+            proxy.storm(self.rng.u64(..), 0.35, |_| true);
             proxy.cut_watches();
         }
         while self
@@ -183,7 +185,7 @@ impl World {
     }
 
     /// Drift is repaired all the while.
-    async fn lose_git(&mut self, hangs: bool) -> Result<()> {
+    async fn git_outage(&mut self, hangs: bool) -> Result<()> {
         let repos = [&self.root.repo, &self.tenant.repo];
         let before = repos.map(|repo| repo.polls());
         for repo in repos {
@@ -198,7 +200,7 @@ impl World {
             };
             eventually_eq("both engines ask the hanging servers", true, asked).await;
         } else {
-            self.wait_shut_out().await?;
+            self.wait_source_errors().await?;
         }
         self.commit();
         let anchor = crate::faults::model::anchor(&self.model.root());
@@ -215,7 +217,7 @@ impl World {
         Ok(())
     }
 
-    async fn wait_shut_out(&self) -> Result<()> {
+    async fn wait_source_errors(&self) -> Result<()> {
         self.root.mentions("source/errors", "TDM20").await?;
         self.tenant
             .wait_condition(APPS[1], "ComparisonError", "TDM20")
@@ -228,7 +230,7 @@ impl World {
         self.root.repo.require_token(&token);
         self.tenant.repo.require_token(&token);
         self.commit();
-        self.wait_shut_out().await?;
+        self.wait_source_errors().await?;
         let secret = |namespace: &str, labels, data| {
             let metadata = json!({"namespace": namespace, "name": "git-creds", "labels": labels});
             Object(
@@ -270,7 +272,7 @@ impl World {
 }
 
 /// Removes the files under a folder, or overwrites all but their first bytes. Gives their number.
-pub fn spoil(folder: &Path, remove: bool) -> usize {
+pub fn corrupt(folder: &Path, remove: bool) -> usize {
     let overwrite = |path: &Path| {
         fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o600))?;
         let file = fs::File::options().write(true).open(path)?;
@@ -285,10 +287,10 @@ pub fn spoil(folder: &Path, remove: bool) -> usize {
         .flatten()
         .flatten()
         .map(|entry| entry.path());
-    let spoil_one = |path: std::path::PathBuf| match remove {
-        _ if path.is_dir() => spoil(&path, remove),
+    let corrupt_one = |path: std::path::PathBuf| match remove {
+        _ if path.is_dir() => corrupt(&path, remove),
         true => usize::from(fs::remove_file(path).is_ok()),
         false => usize::from(overwrite(&path).is_ok()),
     };
-    paths.map(spoil_one).sum()
+    paths.map(corrupt_one).sum()
 }
