@@ -1,4 +1,4 @@
-//! What the end-to-end tests and the demo stand on. `docs/design/testing.md` is the guide.
+//! The harness for the end-to-end tests and the demo. `docs/design/testing.md` is the guide.
 
 pub mod git;
 pub mod manual;

@@ -10,7 +10,7 @@ use crate::{
 
 /// A page's `sh` blocks that have yet to be run, and the shell to run them in.
 pub struct Reader {
-    /// Each block, with the heading that it stands under.
+    /// Each block, with the heading above it.
     blocks: Vec<(String, String)>,
     shell: Program,
 }

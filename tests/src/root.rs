@@ -20,8 +20,8 @@ pub struct Root<'a> {
     pub engine: Engine,
     /// The engine's namespace.
     pub home: String,
-    /// The RootSync's name. No other test uses it, since marks name a RootSync without its
-    /// namespace.
+    /// The RootSync's name. No other test uses it, since ownership markers name a RootSync without
+    /// its namespace.
     pub name: String,
     /// A name that no other test uses, for a Namespace and for cluster-scoped objects.
     pub ns: String,
@@ -134,7 +134,7 @@ impl<'a> Root<'a> {
         self.synced(&self.push(files)).await
     }
 
-    /// Waits until a commit is synced, and gives the RootSync.
+    /// Waits until a commit is synced, and returns the RootSync.
     pub async fn synced(&self, commit: &str) -> Result<Object> {
         self.wait_for("/status/lastSyncedCommit", commit).await
     }
@@ -161,7 +161,7 @@ impl<'a> Root<'a> {
             .await
     }
 
-    /// Waits until a condition has a status, and gives its message. A condition that is absent
+    /// Waits until a condition has a status, and returns its message. A condition that is absent
     /// counts as `False`.
     pub async fn condition(&self, r#type: &str, status: &str) -> Result<String> {
         let find = |sync: &Object| {
@@ -183,7 +183,7 @@ impl<'a> Root<'a> {
             .into())
     }
 
-    /// Waits for an Event with this reason that mentions `text`, and gives its message.
+    /// Waits for an Event with this reason that mentions `text`, and returns its message.
     pub async fn event(&self, reason: &str, text: &str) -> String {
         eventually(
             &format!("there is a {reason} Event about {text}"),

@@ -55,7 +55,7 @@ impl SshKey {
         fs::read_to_string(self.path().with_extension("pub")).expect("ssh-keygen wrote it")
     }
 
-    /// Commits every change with this key's signature, and gives the commit's id.
+    /// Commits every change with this key's signature, and returns the commit's id.
     pub fn commit(&self, repo: &Repo, message: &str) -> String {
         repo.git(&["add", "--all", "--force"]);
         self.git(
@@ -123,7 +123,7 @@ impl GpgKey {
             .expect("a valid key")
     }
 
-    /// Commits every change with this key's signature, and gives the commit's id.
+    /// Commits every change with this key's signature, and returns the commit's id.
     pub fn commit(&self, repo: &Repo, message: &str) -> String {
         // Staged apart from the branch, so that no poll sees the commit before it has its
         // signature.

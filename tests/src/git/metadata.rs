@@ -1,10 +1,10 @@
-//! A stand-in for Google's metadata server.
+//! A mock of Google's metadata server.
 
 use serde_json::json;
 
 use crate::sandbox::{Mock, Reply};
 
-/// Hands out `google-token-1`, `google-token-2` and so on for [`MetadataServer::ACCOUNT`].
+/// Issues `google-token-1`, `google-token-2` and so on for [`MetadataServer::ACCOUNT`].
 pub struct MetadataServer(pub Mock);
 
 impl MetadataServer {

@@ -34,7 +34,8 @@ static GIT: LazyLock<PathBuf> = LazyLock::new(|| {
         .expect("git is on the PATH")
 });
 
-/// `git`, deaf to the user's settings and to the variables that a Git hook would pass down.
+/// A `git` command that ignores the user's settings, and the variables that a Git hook would pass
+/// down.
 pub(super) fn git_command(folder: &Path) -> Command {
     let mut command = Command::new(&*GIT);
     command
@@ -92,7 +93,7 @@ impl Repo {
         &self.path
     }
 
-    /// Runs `git` in the checkout, and gives its output without the last line end.
+    /// Runs `git` in the checkout, and returns its output without the last line end.
     pub fn git(&self, arguments: &[&str]) -> String {
         let output = git_command(&self.path)
             .args(arguments)
@@ -145,14 +146,14 @@ impl Repo {
         self
     }
 
-    /// Commits every change, or none, and gives the commit's id.
+    /// Commits every change, or none, and returns the commit's id.
     pub fn commit(&self, message: &str) -> String {
         self.git(&["add", "--all", "--force"]);
         self.git(&["commit", "--quiet", "--allow-empty", "--message", message]);
         self.head()
     }
 
-    /// Stores a commit or tag from its raw text, points `reference` at it, and gives its id.
+    /// Stores a commit or tag from its raw text, points `reference` at it, and returns its id.
     pub fn put(&self, kind: &str, raw: &str, reference: &str) -> String {
         self.write(".git/RAW", raw);
         let id = self.git(&["hash-object", "-w", "-t", kind, ".git/RAW"]);
@@ -216,12 +217,12 @@ impl Repo {
         self.state.send_modify(|state| state.mode = Mode::Fail);
     }
 
-    /// Makes the server take requests and leave them unanswered.
+    /// Makes the server accept requests and not answer them.
     pub fn hang(&self) {
         self.state.send_modify(|state| state.mode = Mode::Hang);
     }
 
-    /// Makes the server send clients to another repository's address.
+    /// Makes the server redirect clients to another repository's address.
     pub fn redirect(&self, url: &str) {
         self.state
             .send_modify(|state| state.mode = Mode::Redirect(url.into()));
@@ -232,19 +233,19 @@ impl Repo {
         self.state.send_modify(|state| state.mode = Mode::Serve);
     }
 
-    /// Makes the server demand this token, as any user's password or as a bearer token.
+    /// Makes the server require this token, as any user's password or as a bearer token.
     pub fn require_token(&self, token: &str) -> &Self {
         self.state
             .send_modify(|state| state.token = Some(token.into()));
         self
     }
 
-    /// How often the refs were asked for, whatever the answer.
+    /// How many times the refs were requested, whatever the response.
     pub fn polls(&self) -> usize {
         self.state.borrow().polls
     }
 
-    /// How often objects were asked for.
+    /// How many times objects were requested.
     pub fn fetches(&self) -> usize {
         self.state.borrow().fetches
     }
@@ -254,7 +255,7 @@ impl Repo {
         self.state.borrow().bytes_sent
     }
 
-    /// Every credential that the server was shown, as `user:password` or `Bearer:token`.
+    /// Every credential that the server has received, as `user:password` or `Bearer:token`.
     pub fn logins(&self) -> Vec<String> {
         self.state.borrow().logins.clone()
     }

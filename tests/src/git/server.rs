@@ -44,7 +44,7 @@ struct Hosted {
     repos: Mutex<HashMap<String, watch::Sender<RepoState>>>,
 }
 
-/// How the server treats one repository, and what it has seen of it.
+/// The server's settings and request counters for one repository.
 #[derive(Default)]
 pub(super) struct RepoState {
     pub mode: Mode,
@@ -83,7 +83,7 @@ impl GitServer {
         Self::launch(Some((ca.pem(), tls(None, ca.der(), ca.key()))))
     }
 
-    /// Serves HTTPS only to clients that show the certificate that is returned.
+    /// Serves HTTPS only to clients that present the certificate that is returned.
     pub fn start_mutual_tls() -> (Self, Identity) {
         let ca = authority(&[]);
         let (certificate, key) = issue(&ca);
@@ -296,7 +296,7 @@ fn login(headers: &HeaderMap) -> Option<String> {
     }
 }
 
-/// Gives the answer's content type and body.
+/// Returns the answer's content type and body.
 async fn run(
     service: &str,
     repo: &Path,

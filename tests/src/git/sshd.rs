@@ -17,7 +17,7 @@ use crate::{
     tool,
 };
 
-/// Run by root, sshd needs an unprivileged account and an empty folder to drop into. It gets them
+/// Run by root, sshd needs an unprivileged account and an empty folder to chroot into. It gets them
 /// in a mount namespace of its own, which leaves the machine as it was.
 const PROVIDE_ACCOUNT: &str = r#"mount --bind passwd /etc/passwd && mount -t tmpfs -o mode=755 none /var && mkdir /var/empty && exec "$@""#;
 
@@ -33,7 +33,7 @@ pub struct SshServer {
 }
 
 impl SshServer {
-    /// Starts a server that lets these keys in.
+    /// Starts a server that accepts these keys.
     pub fn start(allowed: &[&SshKey]) -> Self {
         let folder = scratch("sshd");
         let sshd = tool("sshd");
@@ -151,7 +151,7 @@ impl SshServer {
         fs::read_to_string(file).expect("it was just written")
     }
 
-    /// Signs the Ed25519 host key with a new CA, and gives the certificate's file.
+    /// Signs the Ed25519 host key with a new CA, and returns the certificate's file.
     pub fn certify_host_key(&self) -> PathBuf {
         let authority = SshKey::generate();
         let host_key = self.host_keys[0].path();

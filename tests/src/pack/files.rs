@@ -73,7 +73,7 @@ impl Files {
         self.0.insert(path.into(), (mode, content));
     }
 
-    /// Writes them as a tar file, and gives `to` back.
+    /// Writes them as a tar file, and returns `to`.
     pub fn write_tar<W: Write>(&self, to: W) -> io::Result<W> {
         let mut tar = tar::Builder::new(to);
         for (path, (mode, content)) in &self.0 {

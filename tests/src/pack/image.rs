@@ -87,7 +87,7 @@ fn tag(name: &str) -> Result<&str> {
     Ok(tag)
 }
 
-/// Stores some content under its digest, and gives its descriptor.
+/// Stores some content under its digest, and returns its descriptor.
 fn blob(layout: &mut Files, media_type: &str, bytes: Vec<u8>) -> Value {
     let descriptor = json!({"mediaType": media_type, "digest": format!("sha256:{}", sha256(&bytes)), "size": bytes.len()});
     layout.text(place(&descriptor), bytes);

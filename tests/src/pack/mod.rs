@@ -108,7 +108,7 @@ fn libraries(program: &Path) -> Result<Vec<PathBuf>> {
         .collect())
 }
 
-/// Writes the release archive and its checksum file into `folder`, and gives the archive's path.
+/// Writes the release archive and its checksum file into `folder`, and returns the archive's path.
 pub fn archive(binaries: &Path, folder: &Path) -> Result<PathBuf> {
     let stem = format!("tandem-{}-{ARCH}-{OS}", env!("CARGO_PKG_VERSION"));
     let top = Path::new(&stem);

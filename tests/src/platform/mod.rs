@@ -219,7 +219,7 @@ pub async fn wait_synced(cluster: &Sandbox, commit: &str) -> Result<Object> {
 }
 
 /// Waits until an Application's conditions or last operation give a message that holds `text`, and
-/// gives the message.
+/// returns the message.
 pub async fn wait_refusal(cluster: &Sandbox, app: &str, text: &str) -> Result<String> {
     within(TIMEOUT, &format!("{app} reports {text:?}"), async || {
         let app = cluster.get("Application", TENANT_NAMESPACE, app).await?;
@@ -238,7 +238,7 @@ pub async fn wait_refusal(cluster: &Sandbox, app: &str, text: &str) -> Result<St
     .await
 }
 
-/// Waits for the Event that reports the repair of an object, and gives it.
+/// Waits for the Event that reports the repair of an object, and returns it.
 pub async fn wait_reverted(cluster: &Sandbox, name: &str) -> Result<Object> {
     within(
         TIMEOUT,

@@ -1,4 +1,4 @@
-//! One identity's way into a cluster, in each form that a test may need it.
+//! One identity's access to a cluster, in each form that a test may need it.
 
 use std::{
     fs, io,
@@ -77,7 +77,7 @@ pub struct Access {
     server: String,
     user: String,
     token: String,
-    /// Set when the token is another's, who acts as `user` in these groups.
+    /// Set when the token belongs to another user, who impersonates `user` in these groups.
     impersonated_groups: Option<Vec<String>>,
     kubeconfig: OnceLock<PathBuf>,
 }

@@ -34,7 +34,7 @@ pub struct Request {
 }
 
 impl Request {
-    /// Whether it asked for a change, even as a dry run or in vain.
+    /// Whether it requested a change, even as a dry run or unsuccessfully.
     pub fn is_write(&self) -> bool {
         !matches!(self.verb.as_str(), "get" | "list" | "watch")
     }
@@ -98,7 +98,7 @@ impl Audit {
             .collect()
     }
 
-    /// All but watches and requests for Leases. An engine at rest makes none.
+    /// All except watches and requests for Leases. An engine at rest makes none.
     pub fn work(&self, user: &str) -> Vec<Request> {
         let mut requests = self.requests(user);
         requests.retain(|request| request.verb != "watch" && request.resource != "leases");

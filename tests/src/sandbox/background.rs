@@ -22,8 +22,8 @@ pub(super) fn spawn<T: Send + 'static>(
     AbortOnDropHandle::new(RUNTIME.spawn(task))
 }
 
-/// Runs a task there and waits for it, so that the connections which it opens do not die with the
-/// caller's runtime.
+/// Runs a task there and waits for it, so that the connections which it opens are not closed with
+/// the caller's runtime.
 pub(super) async fn run<T: Send + 'static>(task: impl Future<Output = T> + Send + 'static) -> T {
     spawn(task)
         .await

@@ -86,14 +86,14 @@ impl Client {
         }
     }
 
-    /// Creates a Namespace with a [`unique`] name, and gives the name.
+    /// Creates a Namespace with a [`unique`] name, and returns the name.
     pub async fn namespace(&self, prefix: &str) -> Answer<String> {
         let namespace =
             json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": unique(prefix)}});
         Ok(self.create(&Object(namespace)).await?.name().into())
     }
 
-    /// Applies each document of a YAML text in turn, and gives the results.
+    /// Applies each document of a YAML text in turn, and returns the results.
     pub async fn apply(&self, text: &str) -> Answer<Vec<Object>> {
         self.apply_in("", text).await
     }
@@ -318,7 +318,7 @@ impl Client {
         )
     }
 
-    /// Any request. Gives the answer's text.
+    /// Any request. Returns the answer's text.
     pub async fn send(
         &self,
         method: Method,
@@ -410,7 +410,7 @@ impl Client {
         }
     }
 
-    /// Until a new kind's cache is filled, the server tells watches to come back in a second. An
+    /// Until a new kind's cache is filled, the server tells watches to retry after a second. An
     /// engine would then see the objects of one kind that much later than those of another.
     async fn probe(&self, kind: &str) -> Answer<()> {
         let path = format!(

@@ -87,8 +87,7 @@ pub(super) struct ControlPlane {
     controllers: Mutex<Option<Daemon>>,
     api_server: Mutex<Option<Daemon>>,
     etcd: Mutex<Option<Daemon>>,
-    /// Bound but never listening, it keeps the port from everyone but the API server, also during a
-    /// restart.
+    /// Bound but never listening, it reserves the port for the API server, even during a restart.
     port: TcpSocket,
     parts: Parts,
     manager: Access,

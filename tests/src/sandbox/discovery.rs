@@ -45,7 +45,7 @@ impl Resource {
         all
     }
 
-    /// Whether it goes by this name: `Kind`, `Kind.group` or `apiVersion/Kind`.
+    /// Whether it has this name: `Kind`, `Kind.group` or `apiVersion/Kind`.
     pub(super) fn is_called(&self, name: &str) -> bool {
         match (name.rsplit_once('/'), name.split_once('.')) {
             (Some((api_version, kind)), _) => self.api_version == api_version && self.kind == kind,

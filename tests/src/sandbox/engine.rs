@@ -71,7 +71,7 @@ impl Engine {
         Ok(())
     }
 
-    /// Sends SIGTERM, waits for the end and gives the exit code.
+    /// Sends SIGTERM, waits for the end and returns the exit code.
     pub async fn terminate(&mut self) -> Result<i32> {
         self.daemon.signal(Signal::TERM);
         let status = within(TIMEOUT, "the engine ends", async || {
@@ -88,12 +88,12 @@ impl Engine {
         self.daemon.kill();
     }
 
-    /// Stops it where it stands, as a suspended machine would.
+    /// Sends SIGSTOP, which suspends the process.
     pub fn freeze(&mut self) {
         self.daemon.signal(Signal::STOP);
     }
 
-    /// Lets it go on after [`Engine::freeze`].
+    /// Resumes it after [`Engine::freeze`].
     pub fn thaw(&mut self) {
         self.daemon.signal(Signal::CONT);
     }
@@ -124,8 +124,8 @@ impl Engine {
         Ok((answer.status().as_u16(), answer.text().await?))
     }
 
-    /// GitLab's notice of a push to `main`, ready to send. With no `modified` files, it does not
-    /// say what changed.
+    /// GitLab's webhook request for a push to `main`, ready to send. With no `modified` files, it
+    /// does not say what changed.
     pub fn push_webhook(
         &self,
         repo_url: &str,
@@ -181,7 +181,7 @@ impl Engine {
         within(TIMEOUT, "the engine leads", async || {
             ensure!(
                 self.metric("tandem_leader", &[]).await? == 1.0,
-                "it stands by"
+                "it is a standby"
             );
             Ok(())
         })
@@ -203,7 +203,7 @@ impl Engine {
         read_log(&self.log_file())
     }
 
-    /// Waits until its log has a line with `text` in it, and gives that line.
+    /// Waits until its log has a line with `text` in it, and returns that line.
     pub async fn wait_log(&self, text: &str) -> Result<String> {
         within(TIMEOUT, &format!("the engine logs {text:?}"), async || {
             self.log()

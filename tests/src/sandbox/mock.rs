@@ -88,7 +88,7 @@ impl Reply {
         }
     }
 
-    /// Holds the answer back for a while.
+    /// Delays the answer.
     #[must_use]
     pub fn after(self, delay: Duration) -> Self {
         Self { delay, ..self }
@@ -170,7 +170,7 @@ impl Mock {
         self.script.lock().received.clone()
     }
 
-    /// Waits until there are at least `count` requests, and gives them all.
+    /// Waits until there are at least `count` requests, and returns them all.
     pub async fn wait(&self, count: usize) -> Result<Vec<Received>> {
         within(
             TIMEOUT,

@@ -172,7 +172,7 @@ impl Sandbox {
         Ok(access)
     }
 
-    /// A person with only the rights that are bound to this name or these groups. It works by
+    /// A person with only the permissions that are bound to this name or these groups. It works by
     /// impersonation, so an engine, which impersonates too, needs a [`Sandbox::service_account`]
     /// instead.
     pub fn user(&self, name: &str, groups: &[&str]) -> Access {

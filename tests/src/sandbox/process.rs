@@ -1,8 +1,9 @@
 //! Child processes and folders that cannot outlive this process, however it ends.
 //!
-//! Destructors do not run for statics or after SIGKILL, so two shells stand by. The first leads the
-//! process group that all children join, and kills that group when its input, which only this
-//! process holds, is closed. The second removes the temporary folder when the first has gone.
+//! Destructors do not run for statics or after SIGKILL, so two shell processes do the cleanup. The
+//! first leads the process group that all children join, and kills that group when its input, which
+//! only this process holds, is closed. The second removes the temporary folder when the first has
+//! exited.
 
 use std::{
     ffi::OsStr,
@@ -44,13 +45,13 @@ impl Cleanup {
             .permissions(Permissions::from_mode(0o700))
             .tempdir()?;
         let (killer_lives, held_by_killer) = io::pipe()?;
-        // An orphaned group that has a stopped member is sent SIGHUP, which must not get there
-        // before the kill.
+        // An orphaned group that has a stopped member is sent SIGHUP, which must not end this shell
+        // before it sends SIGKILL.
         let killer = shell("trap '' HUP; read -r _; kill -s KILL 0")
             .stdin(Stdio::piped())
             .stdout(held_by_killer)
             .spawn()?;
-        // A dying process may still write a file, hence the second pass.
+        // A dying process may still write a file, so the folder is removed twice.
         let sweep = r#"read -r _; rm -rf "$1"; sleep 1; rm -rf "$1""#;
         let sweeper = shell(sweep)
             .arg(folder.path())

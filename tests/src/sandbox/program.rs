@@ -257,7 +257,7 @@ impl Program {
             .unwrap_or_else(|error| panic!("`{line}`: {error:#}"))
     }
 
-    /// Runs it to its end and gives its standard output. Panics, with all that it printed, unless
+    /// Runs it to its end and returns its standard output. Panics, with all that it printed, unless
     /// it exits with 0.
     pub async fn succeeds(&self) -> String {
         self.output().await.exits(0).stdout

@@ -1,5 +1,5 @@
-//! Waiting on conditions. A probe says "not yet" with an error that tells what it saw, and the last
-//! one is reported.
+//! Waiting on conditions. Until its condition holds, a probe returns an error that describes what
+//! it saw. On a timeout, the last error is reported.
 
 use std::{fmt::Debug, time::Duration};
 
@@ -41,7 +41,7 @@ pub async fn eventually<T>(what: &str, probe: impl AsyncFnMut() -> Result<T>) ->
         .unwrap_or_else(|error| panic!("{error}"))
 }
 
-/// Calls `probe` until it gives `expected`, and panics after [`TIMEOUT`].
+/// Calls `probe` until it returns `expected`, and panics after [`TIMEOUT`].
 pub async fn eventually_eq<E: Debug, T: Debug + PartialEq<E>>(
     what: &str,
     expected: E,

@@ -48,7 +48,8 @@ pub fn claim(name: &str) -> Value {
     annotated(claim, &[("ignore-healthcheck", "true")])
 }
 
-/// A custom resource of a kind that no list calls data. See [`provision`](super::provision).
+/// A custom resource of a kind that is not on any list of kinds that hold data. See
+/// [`provision`](super::provision).
 pub fn database(name: &str) -> Value {
     json!({"apiVersion": "operator.example.com/v1", "kind": "Database", "metadata": {"name": name}})
 }

@@ -1,6 +1,6 @@
-//! A confined tenant engine in a namespace of its own, with the rights that the example platform
-//! gives it, and one team: a repository, a namespace, an account to deploy as, and the project
-//! [`PROJECT`].
+//! A confined tenant engine in a namespace of its own, with the permissions that the example
+//! platform gives it, and one team: a repository, a namespace, an account to deploy as, and the
+//! project [`PROJECT`].
 
 mod manifests;
 
@@ -101,7 +101,7 @@ pub async fn shared_cluster() -> Result<&'static Sandbox> {
     Ok(cluster)
 }
 
-/// Gives a new namespace the engine's account and Role, and gives the namespace and that account.
+/// Gives a new namespace the engine's account and Role, and returns the namespace and that account.
 pub async fn home(cluster: &Sandbox) -> Result<(String, Access)> {
     let home = cluster.namespace("engine").await?;
     let account = fs::read_to_string(checkout().join("platform-repo/engines/tenant/account.yaml"))?;
@@ -155,9 +155,9 @@ impl Tenant {
         self.grant("", ACCOUNT, json!([rule])).await
     }
 
-    /// Lets the team manage everything everywhere, Applications included. Marks name an Application
-    /// without its engine, so one that declares objects with no namespace needs a name that no
-    /// other test on the cluster gives to such a one.
+    /// Lets the team manage everything everywhere, Applications included. Ownership markers name an
+    /// Application but not its engine, so an Application that declares cluster-scoped objects needs
+    /// a name that no other such Application on the cluster has.
     pub async fn trust(&self) -> Result<()> {
         self.grant(
             "",
@@ -176,7 +176,7 @@ impl Tenant {
         .map(drop)
     }
 
-    /// Gives one of the accounts in the engine's namespace more rights in `namespace`, or
+    /// Gives one of the accounts in the engine's namespace more permissions in `namespace`, or
     /// everywhere if that is empty.
     pub async fn grant(&self, namespace: &str, account: &str, rules: Value) -> Result<()> {
         let kind = if namespace.is_empty() {
@@ -258,7 +258,7 @@ impl Tenant {
             .await?)
     }
 
-    /// Makes `objects` all that the folder `name` holds, and gives the commit.
+    /// Makes `objects` all that the folder `name` holds, and returns the commit.
     pub fn push(&self, name: &str, objects: &[Value]) -> String {
         self.stage(name, objects).commit("Change the manifests")
     }
@@ -336,7 +336,7 @@ impl Tenant {
         .await
     }
 
-    /// Asks for a sync with this `operation.sync`, waits for its end, and gives its state.
+    /// Requests a sync with this `operation.sync`, waits for it to end, and returns its state.
     pub async fn sync(&self, name: &str, request: Value) -> Result<Object> {
         self.wait_for(name, "/operation", Value::Null).await?;
         self.patch(

@@ -5,7 +5,7 @@ pub(super) struct Package(pub &'static str, pub &'static str);
 
 /// Packages that are unpacked into one folder.
 pub(super) struct Bundle {
-    /// The programs that it gives, as paths in that folder.
+    /// The programs that it provides, as paths in that folder.
     pub programs: &'static [&'static str],
     /// The programs' package, then their libraries'.
     pub packages: &'static [Package],

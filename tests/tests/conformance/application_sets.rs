@@ -14,7 +14,7 @@ use tandem_tests::{
 };
 
 /// These projects name no account and have namespaces created, so the engine's own account gets
-/// that right.
+/// that permission.
 const PERMISSIONS: &str = "
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

@@ -1,4 +1,4 @@
-//! `vet` raises no false alarm on a large, real repository.
+//! `vet` reports no false positive on a large, real repository.
 
 use tandem_tests::sandbox::Program;
 

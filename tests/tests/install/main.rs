@@ -18,7 +18,7 @@ use tempfile::TempDir;
 use tokio::sync::Mutex;
 
 /// Each way of installing puts its own engines in the one target folder, and `cargo install` then
-/// moves them out. So a test that wants the checkout's engines takes its turn too, and gets them
+/// moves them out. So a test that wants the checkout's engines takes this lock too, and gets them
 /// from [`Program::rebuilt`].
 static TARGET_LOCK: Mutex<()> = Mutex::const_new(());
 
@@ -65,7 +65,7 @@ async fn main_job(folder: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Runs `cargo pack FORM` on the built engines, and gives the folder that it wrote in.
+/// Runs `cargo pack FORM` on the built engines, and returns the folder that it wrote in.
 fn pack(form: &str) -> Result<TempDir> {
     let built = ENGINES.map(|it| Program::rebuilt(it).path().with_file_name(""));
     let folder = scratch(form);

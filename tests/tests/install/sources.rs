@@ -45,9 +45,9 @@ async fn cargo_install_from_git_runs_the_main_job() -> Result<()> {
     let _guard = TARGET_LOCK.lock().await;
     let folder = scratch("install");
     let url = format!("file://{}", checkout().display());
-    // Cargo takes what it built from any earlier commit in this target folder for up to date. A
-    // setting that differs for each commit, on the crate that all our others depend on, has it
-    // build them again.
+    // Cargo treats what it built from any earlier commit in this target folder as up to date. A
+    // setting that differs for each commit, on the crate that all our others depend on, forces a
+    // rebuild.
     let head = String::from_utf8(
         command("git")
             .args(["rev-parse", "HEAD"])

@@ -190,7 +190,8 @@ impl Node {
     fn launch(&mut self, name: &str, program: Program) -> Result<()> {
         let log = File::create(self.folder.join(format!("{name}.log")))?;
         let mut command = program.current_dir(&self.folder).command();
-        // The program's own home folder goes with it, and the process lives longer.
+        // The `Program`'s own home folder is removed when it is dropped, and the process outlives
+        // it.
         command
             .env("HOME", &self.folder)
             .env("TMPDIR", &self.folder)

@@ -68,7 +68,7 @@ async fn build_images(folder: &Path) -> Result<()> {
     .write(&busybox)
 }
 
-/// The example repositories, at an address that Pods can reach. Gives the platform's.
+/// The example repositories, at an address that Pods can reach. Returns the platform's.
 async fn publish(repos: &Repos) -> Result<String> {
     let git = port(&repos.server.url())?;
     relay(git, git).await?;

@@ -43,7 +43,7 @@ fn manifests(tag: &str, check: &str) -> Vec<Value> {
     ]
 }
 
-/// Waits until the Application is Synced at `commit` with this health, and gives the Rollout.
+/// Waits until the Application is Synced at `commit` with this health, and returns the Rollout.
 async fn reaches(t: &Tenant, commit: &str, health: &str) -> Result<Object> {
     t.wait("web", |app| {
         let state = [

@@ -24,7 +24,7 @@ const CONCURRENT: usize = 32;
 /// One API server's part of a workload.
 #[derive(Default)]
 pub struct Load {
-    /// These are there before the clock starts.
+    /// These are created before timing starts.
     pub namespaces: Vec<Object>,
     pub objects: Vec<Object>,
 }
@@ -43,7 +43,7 @@ pub struct Baselines {
 }
 
 impl Baselines {
-    /// What ratios are to.
+    /// The time that the reported ratios are relative to.
     pub fn floor(&self) -> Duration {
         self.applies.time + self.helm.unwrap_or_default()
     }
@@ -113,7 +113,7 @@ pub async fn floor(loads: &[Load]) -> Result<Floor> {
         .iter()
         .map(Access::client)
         .collect();
-    // A client's first request is for discovery, which is no part of the floor.
+    // A client's first request is for discovery, which is not part of the floor.
     try_join_all(
         clients
             .iter()

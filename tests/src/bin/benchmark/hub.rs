@@ -109,7 +109,7 @@ pub async fn run(args: &Args, report: &mut Report) -> Result<()> {
     )?)
 }
 
-/// The charts take turns, and no chart is on one cluster twice.
+/// The charts are assigned round-robin, and no chart is on one cluster twice.
 fn releases(clusters: usize, charts: usize, count: usize) -> Vec<Release> {
     let release = |index: usize| {
         let chart = index % charts;
@@ -164,7 +164,8 @@ fn write_chart(repo: &Repo, name: &str, version: &str) {
     }
 }
 
-/// Runs `helm template` for each release, on all cores. Gives each server's objects, and the time.
+/// Runs `helm template` for each release, on all cores. Returns each server's objects, and the
+/// time.
 async fn render(repo: &Repo, releases: &[Release]) -> Result<(Vec<Load>, Duration)> {
     let helm = Program::tool("helm").current_dir(repo.path());
     let run = async |release: &Release| {
@@ -253,8 +254,8 @@ struct Hub<'a> {
 }
 
 impl Hub<'_> {
-    /// Commits and tells the engine. Gives the time from then until the watched ConfigMap has the
-    /// `new` version.
+    /// Commits and sends the engine a webhook. Returns the time from then until the watched
+    /// ConfigMap has the `new` version.
     async fn push(&self, repo: &Repo, observer: &mut Observer, new: &str) -> Result<Duration> {
         repo.commit("Change one object");
         let changed = repo.git(&["diff", "--name-only", "HEAD~"]);

@@ -60,7 +60,7 @@ impl Args {
 fn main() -> ExitCode {
     let args = Args::parse();
     cli::main(async move {
-        // They are built on first use, which no clock may see.
+        // They are built on first use, which must not happen during a measurement.
         drop((Program::root().command(), Program::tenant().command()));
         let mut report = Report::start(args.scale, args.requests)?;
         let chosen =

@@ -13,7 +13,7 @@ use tokio::time::sleep;
 
 /// The unit of the times in `/proc/PID/stat`, which is the same on every Linux.
 const TICK: Duration = Duration::from_millis(10);
-/// The longest that anything may take before the run is given up.
+/// The longest that anything may take before the run is aborted.
 pub const LIMIT: Duration = Duration::from_secs(600);
 /// The namespace of either engine.
 pub const HOME: &str = "engine";
@@ -85,12 +85,13 @@ impl Requests {
         self.0.iter().filter(|request| matches(request)).count()
     }
 
-    /// Writes and dry runs, but for the inventories, statuses and Events in the engine's namespace.
+    /// Writes and dry runs, except for the inventories, statuses and Events in the engine's
+    /// namespace.
     pub fn object_writes(&self) -> usize {
         self.count(|request| request.is_write() && request.namespace != HOME)
     }
 
-    /// All but watches.
+    /// All except watches.
     pub fn work(&self) -> usize {
         self.count(|request| request.verb != "watch")
     }

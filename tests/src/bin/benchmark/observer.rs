@@ -1,4 +1,5 @@
-//! Tells when objects change, from a watch: polling would blur the times and burden the server.
+//! Records when objects change. It uses a watch, since polling would make the times imprecise and
+//! add load to the server.
 
 use std::{collections::HashSet, time::Instant};
 
@@ -20,7 +21,7 @@ pub struct Observer {
 }
 
 impl Observer {
-    /// Sees the changes from now on.
+    /// Watches for changes from now on.
     pub async fn start(cluster: &Sandbox, query: WatchQuery) -> Result<Self> {
         let cluster = Cluster::new(cluster.admin().config())?;
         let (sender, events) = mpsc::unbounded_channel();

@@ -1,5 +1,5 @@
-//! Both engines, each with Secrets of its own to manage, in a cluster that fills with other
-//! people's.
+//! Both engines, each with Secrets of its own to manage, in a cluster that fills with unrelated
+//! Secrets.
 
 use anyhow::Result;
 use tandem_tests::{git::GitServer, sandbox::Engine};
@@ -13,7 +13,7 @@ use crate::{
     root, team,
 };
 
-/// By how many MiB two starts of an engine differ anyway.
+/// The normal variation in peak memory between two starts of an engine, in MiB.
 const NOISE: f64 = 2.0;
 
 pub async fn run(args: &Args, report: &mut Report) -> Result<()> {

@@ -216,8 +216,8 @@ impl Synced<'_> {
         Ok((meter.requests().work(), meter::cpu(engine)? - before))
     }
 
-    /// Rather than wait for the default period to pass, this adds it up from a time without a poll
-    /// and one with.
+    /// Rather than wait for the default period to pass, this extrapolates from one interval without
+    /// a poll and one with a poll.
     fn report_rest(
         &self,
         report: &mut Report,

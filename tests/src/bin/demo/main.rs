@@ -53,7 +53,7 @@ fn main() -> ExitCode {
     })
 }
 
-/// Each scene leaves the platform synced and healthy for the next.
+/// Each step leaves the platform synced and healthy for the next.
 async fn run_steps(demo: &Demo) -> Result<()> {
     steps::platform(demo).await?;
     steps::apps(demo).await?;

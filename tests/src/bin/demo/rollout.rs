@@ -26,7 +26,7 @@ pub async fn run_steps(Demo { cluster, repos, .. }: &Demo) -> Result<()> {
     follow(cluster, &shop.head()).await?;
 
     heading("A bad release stops at dev")?;
-    // The simulated node takes this tag for an image that crashes.
+    // The simulated node treats this tag as an image that crashes.
     replace(&shop, "base/kustomization.yaml", "\"1.36\"", "fail")?;
     let commit = shop.commit("Release an image that crashes");
     say(format_args!(
@@ -56,11 +56,11 @@ pub async fn run_steps(Demo { cluster, repos, .. }: &Demo) -> Result<()> {
 
     replace(&shop, "base/kustomization.yaml", "fail", "\"1.37\"")?;
     let commit = shop.commit("Release an image that works");
-    say(format_args!("\n   bookshop mends it in {commit:.7}"))?;
+    say(format_args!("\n   bookshop fixes it in {commit:.7}"))?;
     follow(cluster, &commit).await
 }
 
-/// Tells of each environment as it becomes healthy at a commit.
+/// Prints each environment as it becomes healthy at a commit.
 async fn follow(cluster: &Sandbox, commit: &str) -> Result<()> {
     let start = Instant::now();
     for environment in ENVIRONMENTS {

@@ -1,4 +1,4 @@
-//! The cluster, repositories and engines that the scenes share, and how the demo speaks.
+//! The cluster, repositories and engines that the steps share, and the demo's output format.
 
 use std::{fmt::Display, io};
 
@@ -17,7 +17,7 @@ pub fn heading(text: &str) -> io::Result<()> {
     print_line(format_args!("\n== {text}"))
 }
 
-/// Says one thing within a step.
+/// Prints one line within a step.
 pub fn say(text: impl Display) -> io::Result<()> {
     print_line(format_args!("   {text}"))
 }
@@ -31,7 +31,7 @@ pub struct Demo {
 }
 
 impl Demo {
-    /// Goes from nothing to both engines running, by the steps that a real cluster takes.
+    /// Starts a cluster and both engines, by the same steps as a real installation.
     pub async fn start() -> Result<Self> {
         heading("Starting")?;
         say("publishing the example repositories on a local Git server")?;

@@ -68,7 +68,7 @@ pub async fn apps(Demo { cluster, repos, .. }: &Demo) -> Result<()> {
 }
 
 pub async fn network_policy(Demo { cluster, .. }: &Demo) -> Result<()> {
-    heading("An admin opens a firewall by hand")?;
+    heading("An admin opens a NetworkPolicy by hand")?;
     let admin = cluster.admin().client().manager("kubectl-patch");
     let patch = json!({"spec": {"ingress": [{}]}});
     let start = Instant::now();
@@ -86,7 +86,7 @@ pub async fn network_policy(Demo { cluster, .. }: &Demo) -> Result<()> {
         opened.0["spec"]["ingress"]
     ))?;
     say(format_args!(
-        "the root engine closed it again within {} ms",
+        "the root engine reverted the change within {} ms",
         taken.as_millis()
     ))?;
     let event = wait_reverted(cluster, "default-deny").await?;
@@ -109,7 +109,7 @@ pub async fn quota(Demo { cluster, repos, .. }: &Demo) -> Result<()> {
         .write("apps/api/quota.yaml", BIGGER_QUOTA)
         .commit("Ask for 1000 CPUs");
     say(format_args!(
-        "payments commits {commit:.7}, which asks for 1000 CPUs"
+        "payments commits {commit:.7}, which requests 1000 CPUs"
     ))?;
     say(format_args!(
         "refused: {}",
@@ -123,7 +123,7 @@ pub async fn quota(Demo { cluster, repos, .. }: &Demo) -> Result<()> {
         .commit("Leave the quota to the platform");
     wait_delivered(cluster, "payments-api", &commit).await?;
     Ok(say(format_args!(
-        "payments takes it back in {commit:.7}, and payments-api syncs again"
+        "payments reverts it in {commit:.7}, and payments-api syncs again"
     ))?)
 }
 
@@ -153,7 +153,7 @@ pub async fn developer(demo: &Demo) -> Result<()> {
     let hidden = run(&format!("app sync {other}")).await?;
     ensure!(
         hidden.code == 2,
-        "another team's app is within reach: {hidden}"
+        "another team's app is accessible: {hidden}"
     );
     say(hidden.stderr.trim_end())?;
     ensure!(

@@ -84,7 +84,7 @@ impl Node {
     }
 }
 
-/// One line from long ago, and for a follower one more each second.
+/// One line with an old timestamp, and one more each second if the client follows the log.
 async fn log(
     Path((namespace, pod, container)): Path<(String, String, String)>,
     Query(options): Query<HashMap<String, String>>,
@@ -162,7 +162,7 @@ async fn reconcile_pods(
     }
 }
 
-/// Takes one step, whose watch event brings the next.
+/// Makes at most one write. Its watch event triggers the next reconcile.
 async fn reconcile_pod(
     client: &Client,
     pod: &Object,

@@ -16,7 +16,7 @@ pub enum Behaviour {
     Work,
     /// It runs, but neither becomes ready nor ends.
     Hang,
-    /// It exits with 1: for good under `restartPolicy: Never`, and else into `CrashLoopBackOff`.
+    /// It exits with 1: permanently under `restartPolicy: Never`, and else into `CrashLoopBackOff`.
     Fail,
     /// Its image cannot be pulled.
     Missing,

@@ -1,5 +1,5 @@
-//! A proxy between a client and the real API server, which spoils chosen requests and passes the
-//! rest on unchanged.
+//! A proxy between a client and the real API server, which injects faults into chosen requests and
+//! forwards the rest unchanged.
 
 mod relay;
 mod rules;
@@ -93,17 +93,17 @@ impl FaultProxy {
         &self.access
     }
 
-    /// Adds a rule, which sees each request that no earlier rule has spoiled.
+    /// Adds a rule, which sees each request for which no earlier rule has chosen a fault.
     pub fn rule(&self, rule: impl FnMut(&Call) -> Option<Fault> + Send + 'static) {
         self.shared.state.lock().rules.push(Box::new(rule));
     }
 
-    /// Spoils every request that matches.
+    /// Injects a fault into every request that matches.
     pub fn always(&self, fault: Fault, matches: impl Fn(&Call) -> bool + Send + 'static) {
         self.rule(move |call| matches(call).then_some(fault));
     }
 
-    /// Spoils the next `count` requests that match.
+    /// Injects a fault into the next `count` requests that match.
     pub fn next(
         &self,
         count: usize,
@@ -114,8 +114,8 @@ impl FaultProxy {
         self.rule(move |call| (matches(call) && left.next().is_some()).then_some(fault));
     }
 
-    /// Spoils about `share` of the requests that match, with any fault that a client should ride
-    /// out. The same seed and requests give the same faults.
+    /// Injects random transient faults into about `share` of the requests that match. The same seed
+    /// and requests give the same faults.
     pub fn storm(&self, seed: u64, share: f64, matches: impl Fn(&Call) -> bool + Send + 'static) {
         let mut rng = fastrand::Rng::with_seed(seed);
         self.rule(move |call| {
@@ -123,7 +123,7 @@ impl FaultProxy {
         });
     }
 
-    /// Removes all rules, and lets held requests go on. Muted watches are cut, so that their
+    /// Removes all rules, and forwards the held requests. Muted watches are cut, so that their
     /// clients resume them.
     pub fn heal(&self) {
         let mut state = self.shared.state.lock();
@@ -153,17 +153,17 @@ impl FaultProxy {
         self.shared.watches.receiver_count()
     }
 
-    /// The requests that rules have spoiled, in order. A test should check that its faults did
-    /// happen.
+    /// The requests into which rules have injected a fault, in order. A test should check that its
+    /// faults did happen.
     pub fn injected(&self) -> Vec<(Call, Fault)> {
         self.shared.state.lock().injected.clone()
     }
 
-    /// Waits until rules have spoiled at least `count` requests.
+    /// Waits until rules have injected at least `count` faults.
     pub async fn wait_injected(&self, count: usize) -> Result<()> {
         within(
             TIMEOUT,
-            &format!("{count} requests are spoiled"),
+            &format!("{count} faults are injected"),
             async || {
                 let injected = self.injected();
                 ensure!(injected.len() >= count, "{injected:#?}");

@@ -1,4 +1,4 @@
-//! One request's way through the proxy. An error here closes the client's connection.
+//! Forwards one request through the proxy. An error here closes the client's connection.
 
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ use tokio::sync::broadcast::Receiver;
 
 use super::{Call, Fault, Shared};
 
-/// Something done to the watches that are open.
+/// A fault that is applied to all open watches.
 #[derive(Clone, Copy)]
 pub(super) enum WatchFault {
     Mute,

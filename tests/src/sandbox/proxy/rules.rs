@@ -1,4 +1,4 @@
-//! Which requests the proxy spoils, and how.
+//! The requests that the proxy's rules match, and the faults that they inject.
 
 use std::time::Duration;
 
@@ -72,7 +72,7 @@ impl Call {
         }
     }
 
-    /// Whether it asks for a change, even as a dry run.
+    /// Whether it requests a change, even as a dry run.
     pub fn is_write(&self) -> bool {
         !matches!(self.verb, "get" | "list" | "watch")
     }
@@ -92,14 +92,14 @@ pub enum Fault {
     Cut,
     /// The API server carries the request out, and the connection closes in place of the answer.
     LoseAnswer,
-    /// The request goes on after this long.
+    /// The request is forwarded after this delay.
     Delay(Duration),
     /// The request waits for [`FaultProxy::heal`](super::FaultProxy::heal).
     Hold,
 }
 
 impl Fault {
-    /// One of the faults that a client should ride out.
+    /// A random transient fault, from which a client should recover.
     pub(super) fn random_transient(call: &Call, rng: &mut fastrand::Rng) -> Self {
         match rng.u8(..7) {
             0 => Self::Throttle(1),

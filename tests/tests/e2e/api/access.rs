@@ -12,14 +12,14 @@ use crate::api::{
     issuer::Issuer,
 };
 
-/// What a route asks of its caller.
+/// What a route requires of its caller.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Need {
-    /// A token that counts.
+    /// A valid token.
     Token,
     /// To see the Application `web`.
     App,
-    /// That, and a right to it.
+    /// That, and this permission on it.
     Permission(&'static str),
     /// To see the ApplicationSet `fleet`.
     Set,
@@ -35,7 +35,7 @@ use Need::*;
 pub struct Caller {
     pub name: &'static str,
     pub token: String,
-    /// Words for what they hold.
+    /// The caller's permissions, as words.
     holds: &'static str,
 }
 
@@ -44,7 +44,7 @@ impl Caller {
         self.holds.split(' ').any(|held| held == word)
     }
 
-    /// The status that turns this caller away from a route, if any does.
+    /// The status with which a route refuses this caller, if it does.
     pub fn refusal(&self, need: Need) -> Option<u16> {
         let steps = match need {
             Token => vec![],
@@ -207,7 +207,7 @@ pub fn covers<'a>(source: &str, requests: impl Iterator<Item = &'a str> + Clone)
 }
 
 /// Each request, what it needs, and its answer to those who have that. Most writes are made to fail
-/// after the check of rights, so that every caller meets the same state.
+/// after the permission check, so that every caller sees the same state.
 const ROUTES: &[(&str, Need, u16, &str)] = &[
     ("/session/userinfo", Token, 200, "loggedIn"),
     ("/applications", Token, 200, "items"),
@@ -315,7 +315,7 @@ const ROUTES: &[(&str, Need, u16, &str)] = &[
 ];
 
 #[tokio::test]
-async fn each_route_admits_exactly_those_with_its_right() -> Result<()> {
+async fn each_route_admits_exactly_those_with_its_permission() -> Result<()> {
     let (team, _issuer, callers) = set_up().await?;
     covers(
         include_str!("../../../../engine-tenant/crates/server/src/api/routes.rs"),
@@ -333,7 +333,7 @@ async fn each_route_admits_exactly_those_with_its_right() -> Result<()> {
         }
         anyhow::Ok(())
     };
-    // A wrong token is kept waiting, in case it is only new.
+    // The refusal of an unknown token is delayed, in case the token has only just been issued.
     let (known, unknown): (Vec<_>, Vec<_>) =
         callers.iter().partition(|caller| caller.holds("token"));
     let refused = unknown

@@ -51,7 +51,7 @@ async fn a_developer_signs_in_syncs_and_rolls_back() -> Result<()> {
     browser.shows("#phase", "Succeeded").await;
     browser.press("4").await?;
     browser.shows("#log", "still running").await;
-    // The open log takes in a Pod that replaces the old one, and repeats no line.
+    // The open log picks up a Pod that replaces the old one, and repeats no line.
     let old = team
         .cluster
         .select("Pod", &team.namespace, "app=web")

@@ -17,7 +17,7 @@ pub const ESCAPE: &str = "\u{e00c}";
 /// The window's width at the start.
 const DESKTOP: u32 = 1280;
 const PHONE: u32 = 390;
-/// Gives what is wrong with a page's layout: a page wider than its window, or a sentence in a
+/// Returns what is wrong with a page's layout: a page wider than its window, or a sentence in a
 /// column of a few letters.
 const LAYOUT_FAULTS: &str = "
     const faults = document.documentElement.scrollWidth > innerWidth ? ['the page is wider than its window'] : [];
@@ -155,7 +155,7 @@ impl Browser {
     }
 
     /// Checks the page's layout on a phone and on a desktop. With `TANDEM_SCREENSHOTS` set to a
-    /// folder, it leaves a picture of each there.
+    /// folder, it saves a screenshot of each there.
     pub async fn check_layout(&self, name: &str) -> Result<()> {
         for (device, width) in [("phone", PHONE), ("desktop", DESKTOP)] {
             self.resize(width).await?;
@@ -205,7 +205,7 @@ impl Browser {
             .map(drop)
     }
 
-    /// Waits until the first element that fits shows a text.
+    /// Waits until the first matching element shows a text.
     pub async fn shows(&self, selector: &str, text: &str) {
         eventually(&format!("{selector} shows {text:?}"), async || {
             let shown = self
@@ -246,7 +246,7 @@ impl Browser {
         .await
     }
 
-    /// Leaves a picture in the folder that `TANDEM_SCREENSHOTS` names, if that is set.
+    /// Saves a screenshot in the folder that `TANDEM_SCREENSHOTS` names, if that is set.
     pub async fn screenshot(&self, name: &str) -> Result<()> {
         let Some(folder) = env::var_os("TANDEM_SCREENSHOTS") else {
             return Ok(());

@@ -13,7 +13,7 @@ use crate::api::{
     fixture::{Team, holds, manual},
 };
 
-/// A developer's day, with `run` as the way to the engine.
+/// A developer's usual commands. `run` builds each command line.
 async fn developer_workflow(team: &Team, user: &str, run: impl Fn(&str) -> Program) -> Result<()> {
     let hook = annotated(job("migrate", "work"), &[("hook", "PreSync")]);
     let early = annotated(config_map("old", "x"), &[("sync-wave", "-1")]);
@@ -215,7 +215,7 @@ async fn a_sync_after_a_diff_syncs_what_the_diff_showed_or_nothing() -> Result<(
         ("2", None)
     );
 
-    // That diff has had its sync, and binds no other.
+    // That diff was used by one sync, and does not restrict later ones.
     team.push("web", &[config_map("a", "3")]);
     run("app sync web").await.exits(0);
     assert_eq!(value().await?, "3");

@@ -44,7 +44,7 @@ impl CookieJar {
         }
     }
 
-    /// Signs in by the form, and reads the session's proof from a page.
+    /// Signs in by the form, and reads the session's CSRF token from a page.
     pub async fn sign_in(engine: &Engine, token: &str) -> Result<Self> {
         let answer = Self::default()
             .send(engine, &format!("POST /login token={token}"), &[])
@@ -177,7 +177,7 @@ const PAGES: &[(&str, Need, u16, &str)] = &[
 ];
 
 #[tokio::test]
-async fn each_page_admits_exactly_those_with_its_right() -> Result<()> {
+async fn each_page_admits_exactly_those_with_its_permission() -> Result<()> {
     let (team, _issuer, callers) = set_up().await?;
     let web = format!("applications/{}/web", team.home);
     let requests: Vec<_> = PAGES
@@ -414,8 +414,7 @@ async fn a_sign_in_must_end_in_the_browser_where_it_began_and_may_bring_many_gro
 }
 
 #[tokio::test]
-async fn a_page_hears_of_changes_until_its_token_is_revoked_and_a_long_list_is_paged() -> Result<()>
-{
+async fn a_page_gets_updates_until_its_token_is_revoked_and_a_long_list_is_paged() -> Result<()> {
     let team = Team::start().await?;
     let cookie_jar =
         CookieJar::sign_in(&team.engine, &team.token_for("team viewer -i mine").await).await?;

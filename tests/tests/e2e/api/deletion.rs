@@ -13,8 +13,8 @@ use crate::api::{
 
 const CLAIM: &str = "PersistentVolumeClaim";
 
-/// `web` holds the deletion of a Database with its claim, and `old` has gone and left the claim
-/// `uploads`.
+/// `web` holds the deletion of a Database with its claim, and `old` has been deleted and has
+/// retained the claim `uploads`.
 async fn set_up() -> Result<Team> {
     let team = Team::start().await?;
     team.allow_databases().await?;
@@ -48,7 +48,8 @@ pub fn field<'a>(page: &'a str, name: &str) -> &'a str {
 }
 
 #[tokio::test]
-async fn the_console_shows_what_would_go_and_deletes_just_that_for_those_who_may() -> Result<()> {
+async fn the_console_shows_what_would_be_deleted_and_deletes_just_that_for_those_who_may()
+-> Result<()> {
     let team = set_up().await?;
     let engine = &team.engine;
     let web = format!("/applications/{}/web", team.home);

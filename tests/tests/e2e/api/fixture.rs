@@ -11,13 +11,13 @@ use tandem_tests::{
     tenant::{PROJECT, Tenant},
 };
 
-/// A patch that makes an Application wait to be asked.
+/// A patch that turns off an Application's automated sync.
 pub fn manual() -> Value {
     json!({"syncPolicy": null})
 }
 
-/// A role of `project`, from rights such as `applications, get, *, allow`. The group of the same
-/// name holds it.
+/// A role of `project`, from permissions such as `applications, get, *, allow`. The group of the
+/// same name holds it.
 pub fn role(project: &str, name: &str, permissions: &[&str]) -> Value {
     let line = |permission: &&str| {
         let [resource, action, apps, effect] = permission.split(", ").collect::<Vec<_>>()[..]

@@ -1,4 +1,4 @@
-//! What a caller cannot reach or smuggle in, even with every right in their own project.
+//! What a caller cannot reach or inject, even with every permission in their own project.
 
 use anyhow::Result;
 use base64::{Engine as _, prelude::BASE64_STANDARD};
@@ -179,7 +179,7 @@ async fn live_objects_are_read_as_the_app_s_account_and_show_neither_secrets_nor
     team.cluster
         .delete("RoleBinding", &team.namespace, "tandem:tenant-deployer")
         .await?;
-    eventually("the account's loss of rights is the caller's", async || {
+    eventually("the caller loses the account's permissions", async || {
         let tree: Object = team
             .call(&token, "/applications/web/resource-tree")
             .await?

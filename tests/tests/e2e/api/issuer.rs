@@ -33,7 +33,7 @@ impl Issuer {
         });
         server.answer(move |request| match request.path.as_str() {
             "/keys" => Reply::json(&keys),
-            // The code is the ID token that it is traded for.
+            // The code is the ID token that it is exchanged for.
             "/token" => {
                 let code = url::form_urlencoded::parse(request.body.as_bytes())
                     .find(|(key, _)| key == "code");

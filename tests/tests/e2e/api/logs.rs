@@ -38,7 +38,7 @@ async fn a_followed_log_brings_each_pod_s_lines_as_they_come_and_ends_with_its_t
     while !awaited_pods.is_empty() {
         let line = timeout(TIMEOUT, lines.next_line())
             .await??
-            .expect("the log goes on");
+            .expect("the log continues");
         assert!(line.ends_with("] still running"), "{line}");
         awaited_pods.retain(|pod| !line.starts_with(pod));
     }

@@ -1,5 +1,5 @@
-//! In a real browser: the pages of live objects, when there are many, when they go, and when a
-//! person steers one.
+//! In a real browser: the pages of live objects, when there are many, when they are deleted, and
+//! when a person runs an action on one.
 
 use anyhow::{Result, ensure};
 use serde_json::json;
@@ -10,7 +10,7 @@ use tandem_tests::{
 
 use crate::api::{chromium::Browser, commands::deploy_paused_rollout, fixture::Team};
 
-/// Gives the end of each Pod's name in the tree, where all of that end is in sight.
+/// Returns the end of each Pod's name in the tree, where all of that end is visible.
 const VISIBLE_ENDS: &str = "
     const ends = [...document.querySelectorAll('a.node[href*=\"kind=Pod\"] .name > :last-child')];
     const fits = (end) => end.getBoundingClientRect().right <= end.closest('.label').getBoundingClientRect().right + 1;
@@ -18,7 +18,8 @@ const VISIBLE_ENDS: &str = "
 
 #[tokio::test]
 #[ignore = "needs Chromium and chromedriver"]
-async fn thirty_pods_with_long_names_can_be_told_apart_read_and_seen_to_go() -> Result<()> {
+async fn thirty_pods_with_long_names_can_be_told_apart_and_read_and_disappear_when_deleted()
+-> Result<()> {
     let (team, browser) = tokio::try_join!(Team::start(), Browser::start())?;
     let mut many = deployment("payments-reconciliation-worker-eu-west", "work");
     many["spec"]["replicas"] = 30.into();

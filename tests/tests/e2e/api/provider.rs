@@ -103,8 +103,8 @@ impl Glewlwyd {
         ))
     }
 
-    /// Turns OpenID Connect on, with an RSA key, one client, and Ada in the deployers' group. Gives
-    /// the issuer.
+    /// Turns OpenID Connect on, with an RSA key, one client, and Ada in the deployers' group.
+    /// Returns the issuer.
     async fn set_up(&self, callback: &str) -> Result<String> {
         let key = Program::at("openssl")
             .args(["genrsa", "2048"])

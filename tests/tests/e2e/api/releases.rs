@@ -1,4 +1,4 @@
-//! In a real browser: what a person was shown is what runs, and every page tells what that is.
+//! In a real browser: what a person was shown is what runs, and every page shows what that is.
 
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -12,7 +12,7 @@ use crate::api::{
     fixture::{Team, manual, role, roles},
 };
 
-/// A team whose engine hears of a commit only when it is asked to look, and a browser that is
+/// A team whose engine notices a commit only when a refresh is requested, and a browser that is
 /// signed in as its owner.
 async fn set_up() -> Result<(Team, Browser)> {
     let (tenant, browser) = tokio::try_join!(Tenant::start_with(&["--poll=1h"]), Browser::start())?;
@@ -58,7 +58,7 @@ async fn a_sync_takes_the_revision_on_screen_and_an_approval_the_list_on_screen(
     );
     browser.shows("#running", &first[..7]).await;
 
-    // Git moves while the dialog is open.
+    // A commit arrives while the dialog is open.
     browser.visit(&team, "web/diff").await?;
     browser.click("#sync").await;
     browser.check_layout("sync-dialog").await?;
@@ -105,7 +105,7 @@ async fn a_sync_takes_the_revision_on_screen_and_an_approval_the_list_on_screen(
 
 #[tokio::test]
 #[ignore = "needs Chromium and chromedriver"]
-async fn the_diff_and_a_dry_run_tell_all_that_the_sync_then_does() -> Result<()> {
+async fn the_diff_and_a_dry_run_show_all_that_the_sync_then_does() -> Result<()> {
     let (team, browser) = set_up().await?;
     let kept = annotated(config_map("kept", "1"), &[("sync-options", "Prune=false")]);
     let sealed = |value| {
@@ -297,7 +297,7 @@ async fn a_stopped_release_is_rolled_back_and_stays_so_until_its_manifests_chang
 
 #[tokio::test]
 #[ignore = "needs Chromium and chromedriver"]
-async fn a_rollout_keeps_a_rollback_tells_true_counts_and_asks_before_it_is_overtaken() -> Result<()>
+async fn a_rollout_keeps_a_rollback_shows_true_counts_and_asks_before_skipping_a_step() -> Result<()>
 {
     let (team, browser) = set_up().await?;
     let sees = [

@@ -174,7 +174,7 @@ async fn argo_cd_s_policy_and_settings_restrict_as_they_did_there() -> Result<()
     let with = |verified: Option<&str>| {
         issuer.sign("ES256", &issuer.claims(json!({"email_verified": verified})))
     };
-    eventually_eq("an address with no flag counts", 200, async || {
+    eventually_eq("an address with no flag is accepted", 200, async || {
         status(&with(None), "/applications/web").await
     })
     .await;
@@ -208,7 +208,7 @@ async fn argo_cd_s_policy_and_settings_restrict_as_they_did_there() -> Result<()
     team.cluster
         .merge("ConfigMap", &team.home, "argocd-cm", enforce)
         .await?;
-    eventually_eq("a rollback needs its own right", 403, async || {
+    eventually_eq("a rollback needs its own permission", 403, async || {
         status(&junior, ROLLBACK).await
     })
     .await;

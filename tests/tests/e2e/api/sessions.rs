@@ -40,7 +40,7 @@ pub async fn command_line_token(engine: &Engine, cookies: &str) -> Result<String
 async fn ends(engine: &Engine, cookie_jar: &CookieJar, reason: &str) {
     eventually(reason, async || {
         let answer = cookie_jar.send(engine, "/account", &[]).await?;
-        ensure!(answer.status == 303, "the session goes on");
+        ensure!(answer.status == 303, "the session is still valid");
         let page = cookie_jar
             .send(engine, answer.header("location"), &[])
             .await?
@@ -191,7 +191,7 @@ async fn a_session_ends_with_its_token_role_provider_or_time_and_says_which() ->
     ends(engine, &lasting, "session has expired").await;
     let brief = CookieJar::sign_in(engine, &token).await?;
     ends(engine, &brief, "session has expired").await;
-    // The next sign-in sweeps its record away, and the reason stays known.
+    // The next sign-in deletes its record, and the reason stays known.
     CookieJar::sign_in(engine, &token).await?;
     assert!(
         team.cluster

@@ -1,4 +1,4 @@
-//! Which tokens count, for how long, and on which replica.
+//! Which tokens are valid, for how long, and on which replica.
 
 use std::{collections::HashMap, fs};
 
@@ -94,7 +94,7 @@ async fn a_token_ends_when_it_expires_is_revoked_or_loses_its_role_or_project() 
         .await?;
     team.project(PROJECT, roles(PROJECT)).await?;
     let new = team.token("owner").await;
-    eventually_eq("the new token counts", 200, async || {
+    eventually_eq("the new token is accepted", 200, async || {
         Ok(team.call(&new, "/applications").await?.status)
     })
     .await;
@@ -109,8 +109,8 @@ async fn a_token_ends_when_it_expires_is_revoked_or_loses_its_role_or_project() 
 }
 
 #[tokio::test]
-async fn an_id_token_counts_only_if_its_signature_issuer_audience_and_time_are_right() -> Result<()>
-{
+async fn an_id_token_is_valid_only_if_its_signature_issuer_audience_and_time_are_right()
+-> Result<()> {
     let team = Team::start().await?;
     let issuer = Issuer::trusted_by(&team).await?;
     let with = |patch| issuer.sign("ES256", &issuer.claims(patch));
@@ -209,8 +209,8 @@ async fn a_standby_serves_the_api_and_can_do_so_over_tls() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_project_that_is_being_deleted_issues_no_token_and_its_tokens_end_with_its_last_application()
--> Result<()> {
+async fn a_terminating_project_issues_no_token_and_its_tokens_end_with_its_last_app() -> Result<()>
+{
     let team = Team::start().await?;
     team.push("web", &[config_map("settings", "one")]);
     team.app("web", manual()).await?;
@@ -270,7 +270,7 @@ async fn groups_come_from_user_info_or_graph_and_a_workload_identity_replaces_th
     ] {
         settings["domainHint"] = hint.into();
         issuer.configure(&team, settings).await?;
-        let begun = eventually("the settings count", async || {
+        let begun = eventually("the settings take effect", async || {
             let answer = CookieJar::default()
                 .send(engine, "/auth/login", &[])
                 .await?;

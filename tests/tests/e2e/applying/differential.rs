@@ -185,7 +185,7 @@ impl Trial<'_> {
             .collect()
     }
 
-    /// Tells for each whether it was accepted.
+    /// Returns for each whether it was accepted.
     async fn kubectl_apply(&self, namespace: &str, drafts: &[Draft]) -> Vec<bool> {
         let kubectl = self
             .root
@@ -241,8 +241,8 @@ impl Trial<'_> {
     }
 }
 
-/// The object without each applier's own notes, and without what the server allocates anew in each
-/// namespace.
+/// The object without each applier's own metadata, and without what the server allocates separately
+/// in each namespace.
 fn comparable(live: &Object) -> Value {
     let mut object = declarable(live);
     let notes = [

@@ -110,7 +110,8 @@ async fn adoption_removes_what_an_earlier_applier_declared_and_keeps_the_rest() 
             .json_patch("Deployment", ns, name, by_hand)
             .await?;
     }
-    // With no record of who set what, only the server's refusal shows that the old handler must go.
+    // With no record of who set what, only the server's refusal shows that the old handler must be
+    // removed.
     cluster.apply(&earlier("unrecorded")).await?;
     cluster
         .merge(
@@ -258,7 +259,7 @@ async fn an_object_can_still_change_after_its_crd_drops_the_version_that_it_was_
 }
 
 #[tokio::test]
-async fn what_another_server_side_apply_declared_goes_whole() -> Result<()> {
+async fn what_another_server_side_apply_declared_is_removed_entirely() -> Result<()> {
     let root = Root::start(Sandbox::shared().await).await?;
     let cluster = root.cluster;
     let ns = &root.ns;
@@ -313,7 +314,7 @@ async fn what_another_server_side_apply_declared_goes_whole() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_wide_commit_removes_only_the_fields_that_stand_in_its_way() -> Result<()> {
+async fn a_wide_commit_removes_only_the_fields_that_block_it() -> Result<()> {
     let root = Root::start(Sandbox::shared().await).await?;
     let web = |spec: &str, tag: u8| {
         let more: String = (0..10)

@@ -328,7 +328,7 @@ impl Draft {
         self
     }
 
-    /// The same, with about a third of its fields chosen anew.
+    /// The same, with about a third of its fields chosen again.
     pub fn changed(&self, random: &mut Rng) -> Self {
         let mut changed = self.clone();
         for (chosen, (_, values)) in changed.chosen.iter_mut().zip(self.family.fields()) {

@@ -16,7 +16,7 @@ use tandem_tests::{
     sandbox::{Audit, throughout},
 };
 
-/// Long enough for a few polls, and for anything that an event would set off.
+/// Long enough for a few polls, and for anything that an event would trigger.
 const A_WHILE: Duration = Duration::from_millis(1500);
 
 /// Checks that the root engine writes to no managed object for a while, and has reported no drift.

@@ -1,5 +1,5 @@
-//! What operators and people add to root's objects. Each operator is played by making its write
-//! under its name.
+//! What operators and people add to root's objects. Each operator is simulated by making its write
+//! with its field manager.
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
@@ -285,7 +285,7 @@ async fn adoption_keeps_an_operators_rules_and_every_key_of_a_secret() -> Result
     }
     reports_no_drift(&root).await?;
 
-    // A person's key is reported and kept, and the keys that Git drops are the only ones to go.
+    // A person's key is reported and kept, and the keys that Git drops are the only ones removed.
     cluster
         .manager("kubectl-edit")
         .merge("Secret", ns, "applied", json!({"data": {"typed": "eA=="}}))

@@ -32,7 +32,7 @@ async fn stays_synced(t: &Tenant, app: &str) {
 }
 
 #[tokio::test]
-async fn an_operators_fields_are_kept_and_listed_and_a_persons_secret_key_is_reported() -> Result<()>
+async fn an_operators_fields_are_kept_and_listed_and_a_users_secret_key_is_reported() -> Result<()>
 {
     let t = Tenant::start().await?;
     let objects = |release: &str| {

@@ -1,4 +1,4 @@
-//! The tenant engine's dealings with the outside: sources and their credentials, health checks,
+//! How the tenant engine works with external systems: sources and their credentials, health checks,
 //! pushes and notifications.
 
 mod credentials;

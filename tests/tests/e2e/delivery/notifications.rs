@@ -47,7 +47,7 @@ async fn slack(tenant: &Tenant, answer: Value) -> Result<Mock> {
 }
 
 #[tokio::test]
-async fn a_failed_sync_is_told_to_the_annotated_channel_once_even_across_a_restart() -> Result<()> {
+async fn a_failed_sync_is_sent_to_the_annotated_channel_once_even_across_a_restart() -> Result<()> {
     let mut tenant = Tenant::start().await?;
     let slack = slack(&tenant, json!({"ok": true})).await?;
     let failing = [
@@ -100,8 +100,8 @@ async fn a_failed_sync_is_told_to_the_annotated_channel_once_even_across_a_resta
 }
 
 #[tokio::test]
-async fn a_projects_subscribers_hear_of_success_deployment_and_degradation_in_order() -> Result<()>
-{
+async fn a_projects_subscribers_are_notified_of_success_deployment_and_degradation_in_order()
+-> Result<()> {
     let tenant = Tenant::start().await?;
     let receiver = Mock::start();
     let service = json!({"url": receiver.url("/hook"), "basicAuth": {"username": "reader", "password": "$login"}});

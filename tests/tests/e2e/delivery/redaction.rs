@@ -1,5 +1,5 @@
-//! Credentials are planted wherever a team can put one, and looked for in everything that the
-//! engine puts out.
+//! Credentials are planted wherever a team can put one, and looked for in all of the engine's
+//! output.
 
 use anyhow::{Result, ensure};
 use base64::{Engine as _, prelude::BASE64_STANDARD};
@@ -14,7 +14,8 @@ use crate::delivery::{NO_POLLING, apply_secret, configure, wait_value};
 
 /// Every planted value has this in it.
 const MARKER: &str = "marker";
-/// It has no shape, and only its being in the platform's Secret tells that it is one.
+/// It matches no credential pattern, so it can be recognised only because it is in the platform's
+/// Secret.
 const PLATFORM_TOKEN: &str = "marker7Lm2Zx9Vb4Nc8Kd1Rt6";
 const LOOKUP: &str = "{{ (lookup `v1` `Secret` .Release.Namespace `db`).data.pin | b64dec }}";
 const APPS: [&str; 6] = ["web", "helm", "slip", "refused", "parent", "member"];
@@ -54,7 +55,7 @@ fn web_chart(tenant: &Tenant, version: &str) {
     );
 }
 
-/// Declares the Applications and the set, and gives the commit.
+/// Declares the Applications and the set, and returns the commit.
 async fn plant(tenant: &Tenant, values: &Mock, receiver: &Mock) -> Result<String> {
     let url = with_login(tenant, "marker-git");
     tenant.repo.require_token("marker-git");

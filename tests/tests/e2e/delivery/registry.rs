@@ -81,7 +81,7 @@ impl Registry {
         Ok(registry)
     }
 
-    /// Serves HTTPS and asks for a password. Also gives its certificate.
+    /// Serves HTTPS and asks for a password. Also returns its certificate.
     async fn with_passwords(storage: &Path) -> Result<(Self, String)> {
         let key = KeyPair::generate()?;
         let certificate = certificate(&key)?;
@@ -190,7 +190,7 @@ fn certificate(key: &KeyPair) -> Result<rcgen::Certificate> {
     Ok(CertificateParams::new(["127.0.0.1".to_owned()])?.self_signed(key)?)
 }
 
-/// Gives the file's path.
+/// Returns the file's path.
 fn write(folder: &Path, name: &str, text: &str) -> Result<String> {
     let path = folder.join(name);
     fs::write(&path, text)?;

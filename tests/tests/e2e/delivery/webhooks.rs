@@ -136,7 +136,7 @@ async fn each_git_servers_push_refreshes_the_applications_that_follow_it() -> Re
 }
 
 #[tokio::test]
-async fn a_request_that_proves_nothing_changes_nothing() -> Result<()> {
+async fn an_unauthenticated_request_changes_nothing() -> Result<()> {
     let tenant = Tenant::start_with(&NO_POLLING).await?;
     let commit = tenant.push("web", &[config_map("web", "1")]);
     tenant.app("web", json!({})).await?;

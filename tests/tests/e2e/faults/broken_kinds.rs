@@ -1,5 +1,4 @@
-//! A kind that the API server cannot serve troubles only its users, and none of its objects is
-//! lost.
+//! A kind that the API server cannot serve affects only its users, and none of its objects is lost.
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
@@ -46,7 +45,7 @@ fn declare(world: &World, names: &[&str]) {
     );
 }
 
-/// Waits until these are all the Widgets of each engine, and gives their UIDs.
+/// Waits until these are all the Widgets of each engine, and returns their UIDs.
 async fn converge(world: &mut World, names: &[&str]) -> Result<Vec<String>> {
     world.settle().await?;
     world

@@ -1,7 +1,7 @@
 //! Data that moves at random between owners and out of Git, and the invariant that none of it is
 //! ever lost.
 //!
-//! The team's stores are claims, and Databases that own one. Root's are Namespaces with a claim
+//! The team's data items are claims, and Databases that own one. Root's are Namespaces with a claim
 //! each. Nothing allows or approves a deletion.
 
 use anyhow::{Result, ensure};
@@ -18,7 +18,7 @@ use crate::faults::world::World;
 
 const CLAIM: &str = "PersistentVolumeClaim";
 const DATABASE: &str = "Database.operator.example.com";
-/// An Application that declares stores itself.
+/// An Application that declares data items itself.
 const PLAIN: &str = "plain";
 const PARENT: &str = "parent";
 
@@ -42,7 +42,7 @@ struct DataItem {
 }
 
 pub struct DataItems {
-    /// Where the team's are.
+    /// The namespace of the team's data items.
     namespace: String,
     data_items: Vec<DataItem>,
     /// The two RootSyncs' names and repositories.
@@ -164,7 +164,7 @@ impl DataItems {
             .await?)
     }
 
-    /// Moves, renames or drops one of the team's stores and one of root's, and commits that.
+    /// Moves, renames or drops one of the team's data items and one of root's, and commits that.
     pub fn shuffle(&mut self, world: &mut World) {
         let rng: &mut Rng = &mut world.rng;
         let number = rng.u8(..2);
@@ -186,7 +186,7 @@ impl DataItems {
                 .collect();
             let place = elsewhere[rng.usize(..elsewhere.len())];
             eprintln!(
-                "  {} goes from {:?} to {place:?}",
+                "  {} moves from {:?} to {place:?}",
                 data_item.name, data_item.place
             );
             data_item.place = place;
@@ -235,7 +235,7 @@ impl DataItems {
         }
     }
 
-    /// Fails if any data is gone, is going, or has been made anew.
+    /// Fails if any data has been deleted, is being deleted, or has been recreated.
     pub async fn check(&self, world: &World) -> Result<()> {
         for then in &self.data {
             let kind = if then.kind() == "Database" {
@@ -256,8 +256,8 @@ impl DataItems {
         Ok(())
     }
 
-    /// Waits until each store belongs to whoever declares it, each dropped one is held or retained,
-    /// and no other Application is left.
+    /// Waits until each data item belongs to whoever declares it, each dropped one is held or
+    /// retained, and no other Application is left.
     pub async fn settle(&self, world: &World) -> Result<()> {
         within(
             TIMEOUT,

@@ -1,5 +1,5 @@
-//! What can befall the engines. Each mishap comes with commits or drift, checks that it did strike,
-//! and ends mended.
+//! The disruptions that a run injects. Each comes with commits or drift, checks that it took
+//! effect, and is undone at its end.
 
 use std::{fs, os::unix::fs::FileExt, path::Path, time::Duration};
 
@@ -25,7 +25,7 @@ pub enum Disruption {
     GitHangs,
     /// The mirrors on disk are overwritten or removed.
     CorruptMirrors,
-    /// The Git servers stop taking the token that the engines have.
+    /// The Git servers stop accepting the token that the engines have.
     RotatedToken,
 }
 
@@ -96,7 +96,7 @@ impl World {
                     .map(|engine| engine.cache_dir().join("git"))
                     .collect();
                 let corrupted: usize = folders.iter().map(|folder| corrupt(folder, remove)).sum();
-                ensure!(corrupted > 0, "there is no mirror to spoil");
+                ensure!(corrupted > 0, "there is no mirror to corrupt");
                 self.commit();
                 self.recover().await
             }
@@ -105,7 +105,7 @@ impl World {
     }
 
     /// Kills each engine at the write of that number, which the API server may or may not carry
-    /// out. A second commit then takes away some of what the engine had begun.
+    /// out. A second commit then removes some of what the engine had begun.
     pub async fn crash(&mut self, points: [usize; 2]) -> Result<()> {
         let earlier = self.proxies.each_ref().map(|proxy| proxy.injected().len());
         for (proxy, point) in self.proxies.iter().zip(points) {
@@ -137,9 +137,13 @@ impl World {
                     anyhow::bail!("not yet")
                 }
             };
-            if within(Duration::from_secs(3), "both have struck", probe)
-                .await
-                .is_ok()
+            if within(
+                Duration::from_secs(3),
+                "both proxies have injected a fault",
+                probe,
+            )
+            .await
+            .is_ok()
             {
                 break;
             }
@@ -184,7 +188,7 @@ impl World {
         Ok(())
     }
 
-    /// Drift is repaired all the while.
+    /// Drift must still be repaired during the outage.
     async fn git_outage(&mut self, hangs: bool) -> Result<()> {
         let repos = [&self.root.repo, &self.tenant.repo];
         let before = repos.map(|repo| repo.polls());
@@ -198,7 +202,7 @@ impl World {
                     .zip(before)
                     .all(|(repo, before)| repo.polls() > before))
             };
-            eventually_eq("both engines ask the hanging servers", true, asked).await;
+            eventually_eq("both engines poll the hanging servers", true, asked).await;
         } else {
             self.wait_source_errors().await?;
         }
@@ -271,7 +275,7 @@ impl World {
     }
 }
 
-/// Removes the files under a folder, or overwrites all but their first bytes. Gives their number.
+/// Removes the files under a folder, or overwrites all but their first bytes. Returns their number.
 pub fn corrupt(folder: &Path, remove: bool) -> usize {
     let overwrite = |path: &Path| {
         fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o600))?;

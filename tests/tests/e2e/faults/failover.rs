@@ -14,7 +14,7 @@ use tandem_tests::{
 
 use crate::faults::replica::{Replica, unserved_team};
 
-/// Enough for a frozen leader to find plenty that it would put back.
+/// Enough that a frozen leader, once resumed, finds many objects that it would revert.
 const OBJECTS: usize = 20;
 
 fn time(lease: &Object, field: &str) -> Result<Timestamp> {
@@ -24,7 +24,7 @@ fn time(lease: &Object, field: &str) -> Result<Timestamp> {
         .context("the Lease lacks a time")
 }
 
-/// Freezes the leader, so that it wakes to a cluster that differs from the last commit that it
+/// Freezes the leader, so that it resumes in a cluster that differs from the last commit that it
 /// knows. `deliver` commits a value and waits until it is synced.
 async fn fail_over(
     cluster: &Sandbox,
@@ -64,7 +64,7 @@ async fn fail_over(
 }
 
 #[tokio::test]
-async fn a_root_standby_takes_over_and_the_leader_that_wakes_up_writes_nothing() -> Result<()> {
+async fn a_root_standby_takes_over_and_the_resumed_leader_writes_nothing() -> Result<()> {
     let cluster = shared_cluster().await?;
     let mut root = Root::idle(cluster, cluster.cluster_admin().await?).await?;
     root.engine.wait_leading().await?;
@@ -89,7 +89,7 @@ async fn a_root_standby_takes_over_and_the_leader_that_wakes_up_writes_nothing()
 }
 
 #[tokio::test]
-async fn a_tenant_standby_takes_over_and_the_leader_that_wakes_up_writes_nothing() -> Result<()> {
+async fn a_tenant_standby_takes_over_and_the_resumed_leader_writes_nothing() -> Result<()> {
     let t = unserved_team().await?;
     t.app("web", json!({})).await?;
     let deliver = async |value: &str| {

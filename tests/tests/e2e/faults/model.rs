@@ -86,7 +86,7 @@ impl Model {
             .map(|(name, _)| name.clone())
     }
 
-    /// One of an owner's objects that may leave it.
+    /// One of an owner's objects that may be removed from it.
     fn removable(&self, owner: &Owner, rng: &mut Rng) -> Option<String> {
         let is_removable =
             |name: &String| *name != anchor(owner) && !self.contested.contains_key(name);
@@ -156,7 +156,7 @@ impl Model {
                 && (from != self.root() || self.roots.contains(name))
         };
         let Some(name) = self.removable(&from, rng).filter(is_settled) else {
-            return "nothing crosses".into();
+            return "no object changes owner".into();
         };
         if to == self.root() {
             self.contested.insert(name.clone(), app.clone());
@@ -165,12 +165,12 @@ impl Model {
             .entry(name.clone())
             .and_modify(|declared| declared.owner = to.clone());
         format!(
-            "{name} goes from {from} to {to}, trespassed: {:?}",
+            "{name} moves from {from} to {to}, also declared by: {:?}",
             self.contested.get(&name)
         )
     }
 
-    /// Tells whether there was any.
+    /// Makes the Applications stop declaring root's objects. Returns whether they declared any.
     pub fn end_conflicts(&mut self) -> bool {
         !std::mem::take(&mut self.contested).is_empty()
     }

@@ -1,5 +1,5 @@
-//! Seeded runs that mix commits, moves of data, drift and mishaps, and check the invariants after
-//! each round.
+//! Seeded runs that mix commits, moves of data, drift and disruptions, and check the invariants
+//! after each round.
 
 use std::{env, fs, time::Instant};
 
@@ -25,7 +25,7 @@ fn setting(name: &str) -> Result<Option<u64>> {
         .transpose()
 }
 
-/// Every mishap comes once before any comes twice.
+/// Every disruption is injected once before any is repeated.
 async fn run(seed: u64, rounds: u64, shares: bool) -> Result<()> {
     eprintln!("TANDEM_SEED={seed}");
     let own = OwnCluster::start().await?;
@@ -54,7 +54,7 @@ async fn run(seed: u64, rounds: u64, shares: bool) -> Result<()> {
             .settle()
             .await
             .with_context(|| format!("round {round} of seed {seed}"))?;
-        // Between these, one move of data overtakes another.
+        // In the other rounds, a move of data may begin before the previous one has finished.
         let is_due = round % 3 == 0 || round == rounds;
         let checked = if is_due {
             data_items.settle(&world).await
@@ -68,7 +68,7 @@ async fn run(seed: u64, rounds: u64, shares: bool) -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_short_run_meets_every_mishap_and_keeps_the_invariants() -> Result<()> {
+async fn a_short_run_injects_every_disruption_and_keeps_the_invariants() -> Result<()> {
     run(1, 3, true).await
 }
 

@@ -1,5 +1,5 @@
-//! An engine behind a proxy of its own, which tells its requests from those of other replicas with
-//! the same account.
+//! An engine behind a proxy of its own, which distinguishes its requests from those of other
+//! replicas with the same account.
 
 use std::{sync::Arc, time::Instant};
 
@@ -42,8 +42,8 @@ impl Replica {
         Self::start(Program::tenant(), &tenant.access, &flags).await
     }
 
-    /// The writes that it has sent since a time, but for Leases and Events. Healing the proxy ends
-    /// the record.
+    /// The writes that it has sent since a time, except for Leases and Events. Healing the proxy
+    /// ends the record.
     pub fn writes_since(&self, since: Instant) -> Vec<(Instant, Call)> {
         let counts = |call: &Call| {
             call.is_write() && !["leases", "events"].contains(&call.resource.as_str())
@@ -102,7 +102,8 @@ pub async fn team(cluster: &'static Sandbox, flags: &[&str]) -> Result<(Tenant, 
     Ok((team, proxy))
 }
 
-/// A team whose own engine has come and gone, for a test that starts the replicas itself.
+/// A team whose own engine has been started and stopped, for a test that starts the replicas
+/// itself.
 pub async fn unserved_team() -> Result<Tenant> {
     let (mut team, _proxy) = team(shared_cluster().await?, &[]).await?;
     team.engine.wait_leading().await?;

@@ -1,5 +1,5 @@
-//! Restores and lost inventories, under both engines at once. What has left Git must not live on
-//! unseen.
+//! Restores and lost inventories, under both engines at once. An object that was removed from Git
+//! must not remain in the cluster unreported.
 
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -270,7 +270,7 @@ async fn after_inventories_were_lost_with_the_engines_down_what_has_left_git_is_
 }
 
 #[tokio::test]
-async fn what_is_of_a_kind_that_nothing_watches_is_found_on_request_or_after_an_older_inventory_is_back()
+async fn objects_of_an_unwatched_kind_are_found_on_request_or_after_an_inventory_restore()
 -> Result<()> {
     let mut both = Both::start(shared_cluster().await?).await?;
     let accounts = both.accounts().await?;

@@ -37,7 +37,7 @@ fn deletions(root: &Root, audit: &tandem_tests::sandbox::Audit) -> Vec<String> {
     )
 }
 
-/// The names of the held objects, but for those that Kubernetes puts in every Namespace.
+/// The names of the held objects, except for those that Kubernetes puts in every Namespace.
 fn held(sync: &Object) -> Vec<&str> {
     let names = sync
         .list("/status/heldDeletions/objects")
@@ -57,7 +57,7 @@ async fn a_source_that_hangs_and_then_answers_with_nothing_deletes_nothing() -> 
     let polls = root.repo.polls();
     root.repo.hang();
     root.engine.restart().await?;
-    eventually_eq("the repository is asked", true, async || {
+    eventually_eq("the repository is polled", true, async || {
         Ok(root.repo.polls() > polls)
     })
     .await;
@@ -186,7 +186,8 @@ template:
 }
 
 #[tokio::test]
-async fn a_newer_commit_overtakes_a_wait_for_health_and_a_write_that_keeps_failing() -> Result<()> {
+async fn a_newer_commit_supersedes_a_wait_for_health_and_a_write_that_keeps_failing() -> Result<()>
+{
     let cluster = Sandbox::shared().await;
     let (proxy, root) = Root::start_behind_proxy(cluster).await?;
     proxy.always(Fault::Status(500), |call| {

@@ -15,7 +15,7 @@ use tandem_tests::{
 
 use crate::faults::replica::{Replica, unserved_team};
 
-/// With these names, each of two seats gets some.
+/// With these names, each of two replicas is assigned some.
 const TEAMS: [&str; 6] = ["ant", "bee", "cat", "dog", "eel", "fox"];
 const SHARE: &[&str] = &["--share"];
 
@@ -74,7 +74,7 @@ impl Teams {
         Ok(())
     }
 
-    /// Waits until each Application has exactly one worker and each replica some, and gives the
+    /// Waits until each Application has exactly one worker and each replica some, and returns the
     /// replicas' shares.
     async fn shares(&self, replicas: &[&Replica]) -> Vec<Vec<&'static str>> {
         eventually("the Applications are shared out", async || {
@@ -124,7 +124,8 @@ async fn replicas_share_the_applications_and_take_over_from_one_that_is_cut_off(
     teams.deliver("2").await?;
     assert_eq!([written(&first, since), written(&second, since)], *shares);
 
-    // The first replica can still write objects, and has reason to, but cannot renew its seat.
+    // The first replica can still write objects, and has reason to, but cannot renew its shard
+    // lease.
     let cut = Instant::now();
     first
         .proxy
@@ -197,7 +198,7 @@ async fn a_replica_that_restarts_keeps_its_share_and_one_that_dies_loses_it() ->
 }
 
 #[tokio::test]
-async fn applications_that_come_to_be_neighbours_meet_on_one_replica_and_hand_objects_over()
+async fn applications_that_become_neighbours_move_to_one_replica_and_hand_objects_over()
 -> Result<()> {
     let teams = Teams::new().await?;
     let t = &teams.t;
@@ -246,7 +247,8 @@ async fn applications_that_come_to_be_neighbours_meet_on_one_replica_and_hand_ob
         (&*uid, Some(Owner::App(new_owner.into())))
     );
 
-    // Neither a status that names nobody nor a deleted seat strands an Application.
+    // Neither a status that names an unknown replica nor a deleted shard lease leaves an
+    // Application unassigned.
     t.patch(old_owner, json!({"status": {"replica": "nobody@1"}}))
         .await?;
     t.cluster
@@ -276,7 +278,8 @@ async fn the_flag_can_be_turned_on_and_off_in_a_rolling_update() -> Result<()> {
     let other = Replica::beside(t, SHARE).await?;
     teams.shares(&[&sharing, &other]).await;
 
-    // The next leader does not share, and the replica that is still seated is slow to see that.
+    // The next leader does not share, and the replica that still holds a shard lease is slow to see
+    // that.
     let new = Replica::beside(t, &[]).await?;
     other.proxy.always(Fault::Status(500), |call| {
         call.verb == "list" || call.name == "engine-tenant"
@@ -303,7 +306,7 @@ async fn the_flag_can_be_turned_on_and_off_in_a_rolling_update() -> Result<()> {
 }
 
 #[tokio::test]
-async fn among_replicas_a_set_is_generated_a_push_reaches_its_worker_and_each_event_is_told_once()
+async fn among_replicas_a_set_is_generated_a_push_reaches_its_worker_and_each_event_is_sent_once()
 -> Result<()> {
     let teams = Teams::new().await?;
     let mock = Mock::start();
@@ -352,15 +355,19 @@ async fn among_replicas_a_set_is_generated_a_push_reaches_its_worker_and_each_ev
             .count()
     };
     eventually_eq(
-        "each sync is told",
+        "each sync has a notification",
         TEAMS.len() + 1,
         async || Ok(notified()),
     )
     .await;
-    throughout(Duration::from_secs(1), "none is told twice", async || {
-        ensure!(notified() == TEAMS.len() + 1);
-        Ok(())
-    })
+    throughout(
+        Duration::from_secs(1),
+        "no notification is sent twice",
+        async || {
+            ensure!(notified() == TEAMS.len() + 1);
+            Ok(())
+        },
+    )
     .await;
     Ok(())
 }

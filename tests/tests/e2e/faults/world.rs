@@ -1,4 +1,4 @@
-//! Both engines at work in one namespace, and the invariants that must hold whatever befalls them.
+//! Both engines at work in one namespace, and the invariants that must hold under any disruption.
 //!
 //! The guard is not installed, so only the tenant engine's own checks keep it from root's objects.
 
@@ -130,14 +130,15 @@ impl World {
                 .rng
                 .choice(names.collect::<Vec<_>>())
                 .context("each owner has its anchor")?;
-            // With no guard, root's object is anyone's while it does not exist.
+            // With no guard, anyone can create an object of this name while root's does not exist.
             let patch = match self.rng.u8(..if self.model.contested.contains_key(&name) {
                 2
             } else {
                 4
             }) {
                 0 => json!({"data": {"key": "edited"}}),
-                // An object that changes hands keeps additions, and an anchor never does.
+                // An object that changes owner keeps added fields, so use the anchor, which never
+                // changes owner.
                 1 => {
                     name = model::anchor(&owner);
                     json!({"data": {"added": "by hand"}})
@@ -213,8 +214,8 @@ impl World {
         Ok(())
     }
 
-    /// Waits for the engines to recover from one mishap, so that a restart in the next cannot do it
-    /// for them.
+    /// Waits for the engines to recover from one disruption, so that a restart in the next cannot
+    /// do it for them.
     pub async fn recover(&mut self) -> Result<()> {
         self.root.synced(&self.root.repo.head()).await?;
         if self.model.contested.is_empty() {

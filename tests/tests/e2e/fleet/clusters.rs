@@ -23,8 +23,7 @@ fn on_each_cluster() -> Value {
 }
 
 #[tokio::test]
-async fn a_matrix_of_clusters_and_files_follows_registrations_labels_and_the_template() -> Result<()>
-{
+async fn a_matrix_of_clusters_and_files_follows_registrations_labels_and_template() -> Result<()> {
     let t = Fleet::start().await?;
     let spoke = spoke::shared().await;
     for (tenant, project) in [("cards", PROJECT), ("loans", "bank")] {
@@ -109,7 +108,7 @@ async fn a_matrix_of_clusters_and_files_follows_registrations_labels_and_the_tem
 }
 
 #[tokio::test]
-async fn the_canary_cluster_goes_first_and_a_hook_gates_its_leaving() -> Result<()> {
+async fn the_canary_cluster_goes_first_and_a_hook_gates_its_removal() -> Result<()> {
     let t = Fleet::start().await?;
     let spoke = spoke::shared().await;
     t.push(
@@ -247,7 +246,7 @@ async fn a_cluster_that_falls_silent_with_its_watches_open_turns_unknown() -> Re
 }
 
 #[tokio::test]
-async fn the_hub_deploys_as_a_spokes_tenant_and_gives_way_to_its_root_engine() -> Result<()> {
+async fn the_hub_deploys_as_a_spokes_tenant_and_yields_to_its_root_engine() -> Result<()> {
     const THERE: &str = "tenant-payments";
     let t = Fleet::start().await?;
     let spoke = Sandbox::private().await;

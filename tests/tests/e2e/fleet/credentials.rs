@@ -192,7 +192,7 @@ async fn a_plugins_short_lived_tokens_are_renewed_and_aws_settings_run_the_aws_p
             .contains(&format!(r#""server":"{}""#, first.server()))
     );
 
-    // The account is made anew, which ends its earlier tokens.
+    // The account is recreated, which invalidates its earlier tokens.
     spoke.delete("ServiceAccount", &t.home, "hub").await?;
     let second = spoke.service_account(&t.home, "hub").await?;
     issue(folder, second.token())?;
@@ -213,7 +213,7 @@ async fn a_plugins_short_lived_tokens_are_renewed_and_aws_settings_run_the_aws_p
     with(json!({"awsAuthConfig": {"clusterName": "edge", "roleARN": "arn:aws:iam::1:role/hub"}}))
         .await?;
     let call = "eks get-token --output=json --cluster-name=edge --role-arn=arn:aws:iam::1:role/hub";
-    eventually("aws is asked", async || {
+    eventually("aws is run", async || {
         ensure!(calls()?.contains(call));
         Ok(())
     })

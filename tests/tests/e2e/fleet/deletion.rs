@@ -1,4 +1,4 @@
-//! What goes, and what stays, when an element or a whole set does.
+//! What is deleted and what is kept when an element is removed or a whole set is deleted.
 
 use anyhow::{Result, ensure};
 use serde_json::json;
@@ -77,8 +77,7 @@ async fn deleting_most_of_a_set_waits_for_approval_even_across_a_restart() -> Re
 }
 
 #[tokio::test]
-async fn preserved_workloads_outlive_their_folder_and_their_set_and_are_adopted_again() -> Result<()>
-{
+async fn preserved_workloads_outlive_their_folder_and_set_and_are_adopted_again() -> Result<()> {
     let t = Fleet::start().await?;
     t.stage("apps/api", &[deployment("api", "1")]);
     t.folders(&["web"]);
@@ -129,7 +128,7 @@ async fn an_object_that_may_not_be_pruned_or_deleted_outlives_its_manifest_and_i
         .wait_gone("ConfigMap", &t.namespace, "old")
         .await?;
 
-    // The set is the last to go, so whoever waits for it may then take the project away.
+    // The set is deleted last, so whoever waits for it may then delete the project.
     t.cluster.delete(KIND, &t.home, SET).await?;
     t.cluster.wait_gone(KIND, &t.home, SET).await?;
     assert_eq!(
@@ -168,7 +167,7 @@ async fn a_set_that_may_not_delete_or_is_deleted_alone_leaves_its_applications()
 }
 
 #[tokio::test]
-async fn in_reverse_order_dev_stays_until_prod_has_gone() -> Result<()> {
+async fn in_reverse_order_dev_stays_until_prod_is_deleted() -> Result<()> {
     let t = Fleet::start().await?;
     t.stage(
         "apps/prod",

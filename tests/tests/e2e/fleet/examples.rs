@@ -128,7 +128,7 @@ async fn one_label_enrols_a_cluster_one_file_describes_it_and_one_line_adds_a_co
 }
 
 #[tokio::test]
-async fn a_set_that_the_root_engine_owns_is_steered_under_the_guard_and_offboarded_in_order()
+async fn a_set_that_the_root_engine_owns_is_operated_under_the_guard_and_offboarded_in_order()
 -> Result<()> {
     let repos = Repos::publish().await?;
     let cluster = Sandbox::private().await;

@@ -92,7 +92,7 @@ impl Fleet {
         self.cluster.wait(KIND, &self.home, SET, condition).await
     }
 
-    /// Waits until one of the set's conditions is true with `text` in its message, and gives the
+    /// Waits until one of the set's conditions is true with `text` in its message, and returns the
     /// message.
     pub async fn wait_report(&self, kind: &str, text: &str) -> Result<String> {
         let set = self

@@ -182,7 +182,7 @@ async fn a_failed_generator_or_an_invalid_set_deletes_nothing() -> Result<()> {
 }
 
 #[tokio::test]
-async fn an_edit_is_reverted_except_where_the_set_gives_way() -> Result<()> {
+async fn an_edit_is_reverted_except_where_the_set_ignores_differences() -> Result<()> {
     let t = Fleet::start().await?;
     t.folders(&["a"]);
     let ignored = json!([{"jsonPointers": ["/spec/syncPolicy"]}]);

@@ -1,5 +1,5 @@
 //! ApplicationSets, rollouts and other clusters, through the real binary and with a confined
-//! engine's rights.
+//! engine's permissions.
 
 mod clusters;
 mod credentials;

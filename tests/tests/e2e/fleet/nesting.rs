@@ -17,8 +17,8 @@ fn argo_permissions() -> Value {
     json!([{"apiGroups": ["argoproj.io"], "resources": ["*"], "verbs": ["*"]}])
 }
 
-/// Declares the project `platform`, which may deploy to the engine's namespace, and gives the patch
-/// that puts an Application or a template in it.
+/// Declares the project `platform`, which may deploy to the engine's namespace, and returns the
+/// patch that puts an Application or a template in it.
 async fn platform(t: &Fleet) -> Result<Value> {
     let destination = json!({"server": SERVER, "namespace": t.home});
     t.grant(&t.home, "platform", argo_permissions()).await?;
@@ -42,7 +42,7 @@ async fn root(t: &Fleet, patch: Value) -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_root_applies_a_project_and_a_set_repairs_them_and_takes_all_with_it() -> Result<()> {
+async fn a_root_applies_a_project_and_a_set_repairs_them_and_cascades_its_deletion() -> Result<()> {
     let t = Fleet::start().await?;
     let project = t.argo(
         "AppProject",
@@ -197,7 +197,7 @@ async fn a_set_of_parents_that_is_renamed_with_a_typo_keeps_their_children() -> 
 }
 
 #[tokio::test]
-async fn a_parents_deletion_does_not_wait_for_a_broken_set_that_goes_with_it() -> Result<()> {
+async fn a_parents_deletion_does_not_wait_for_a_broken_set_that_is_deleted_with_it() -> Result<()> {
     let t = Fleet::start().await?;
     let mut set = t.declared(json!({"template": {"spec": {"project": "{{.path.basename}}"}}}));
     set.0["spec"]["generators"][0]["git"]["revision"] = "removed".into();
@@ -253,8 +253,7 @@ async fn a_generated_application_meets_its_projects_rules_and_takes_no_others_na
 }
 
 #[tokio::test]
-async fn a_set_in_a_tenants_namespace_keeps_to_that_tenants_projects_and_repositories() -> Result<()>
-{
+async fn a_set_in_a_tenants_namespace_keeps_to_its_own_projects_and_repositories() -> Result<()> {
     let t = Fleet::start().await?;
     let private = t.git.repo("bank");
     private.write("apps/vault/x", "").commit("Start");

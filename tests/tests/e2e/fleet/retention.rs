@@ -1,4 +1,4 @@
-//! Data outlives a move, a rename that goes wrong, and a late change of mind.
+//! Data outlives a move, a rename that goes wrong, and a late change to the set.
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
@@ -41,8 +41,7 @@ async fn keeps(t: &Fleet, claim: &Object) {
 }
 
 #[tokio::test]
-async fn a_folder_renamed_with_a_typo_keeps_its_data_until_it_is_reverted_or_mended() -> Result<()>
-{
+async fn a_folder_renamed_with_a_typo_keeps_its_data_until_it_is_reverted_or_fixed() -> Result<()> {
     let t = start(json!({})).await?;
     let data = t.get(CLAIM, "c").await?;
     let rename = || {
@@ -72,7 +71,7 @@ async fn a_folder_renamed_with_a_typo_keeps_its_data_until_it_is_reverted_or_men
 }
 
 #[tokio::test]
-async fn a_neighbour_whose_folder_went_too_holds_nothing_up() -> Result<()> {
+async fn a_neighbour_whose_folder_was_also_removed_blocks_nothing() -> Result<()> {
     let steps = json!({"steps": [step("a"), step("b"), step("c")]});
     let strategy = json!({"type": "RollingSync", "deletionOrder": "Reverse", "rollingSync": steps});
     let template = json!({"metadata": {"labels": {"env": "{{.path.basename}}"}}});
@@ -157,7 +156,7 @@ async fn an_application_that_moves_to_another_set_keeps_its_data() -> Result<()>
 }
 
 #[tokio::test]
-async fn a_set_renamed_with_a_typo_keeps_its_data_until_it_is_mended() -> Result<()> {
+async fn a_set_renamed_with_a_typo_keeps_its_data_until_it_is_fixed() -> Result<()> {
     let t = start(json!({})).await?;
     let data = t.get(CLAIM, "c").await?;
     let mut broken = sibling(&t, "apps/*");
@@ -191,7 +190,7 @@ async fn an_application_that_is_deleted_by_hand_leaves_its_data_to_a_set() -> Re
 }
 
 #[tokio::test]
-async fn a_folder_that_leaves_the_glob_leaves_its_data_until_it_is_back_or_the_template_allows_deletion()
+async fn a_folder_outside_the_glob_keeps_its_data_until_it_is_back_or_deletion_is_allowed()
 -> Result<()> {
     let t = start(json!({})).await?;
     let data = t.get(CLAIM, "c").await?;

@@ -129,7 +129,7 @@ async fn prod_does_not_move_on_health_from_before_the_change() -> Result<()> {
     rolling(&t, json!({})).await?;
     wait_stages(&t, "Healthy Healthy Healthy").await?;
 
-    // Prod alone hears of the commit, while the earlier steps still read Synced and Healthy.
+    // Only prod is notified of the commit, while the earlier steps still read Synced and Healthy.
     let audit = t.cluster.audit();
     release(&t, "dev prod staging", "fail");
     t.refresh("prod").await?;
@@ -256,7 +256,7 @@ async fn a_change_to_the_template_goes_through_the_steps_too() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_failed_sync_stalls_its_step_until_a_commit_mends_it() -> Result<()> {
+async fn a_failed_sync_stalls_its_step_until_a_commit_fixes_it() -> Result<()> {
     let t = Fleet::start().await?;
     let dev = |tag| {
         [
@@ -281,7 +281,7 @@ async fn a_failed_sync_stalls_its_step_until_a_commit_mends_it() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_manifest_removed_without_prune_is_named_and_holds_nothing_up() -> Result<()> {
+async fn a_manifest_removed_without_prune_is_named_and_blocks_nothing() -> Result<()> {
     let t = Fleet::start().await?;
     t.stage(
         "apps/dev",

@@ -1,5 +1,5 @@
-//! Argo CD's ConfigMaps, and its marks on cluster Secrets and projects, restrict an engine that has
-//! only its own Role.
+//! Argo CD's ConfigMaps, and its labels and annotations on cluster Secrets and projects, restrict
+//! an engine that has only its own Role.
 
 use anyhow::{Result, ensure};
 use k8s_openapi::jiff::Timestamp;
@@ -183,7 +183,7 @@ async fn a_namespace_still_stays_for_the_excluded_objects_and_data_in_it() -> Re
 }
 
 #[tokio::test]
-async fn global_ignored_differences_hold_for_the_controller_and_the_diff_and_one_that_fails_stops_writes()
+async fn global_ignored_differences_apply_to_sync_and_diff_and_a_failing_one_stops_writes()
 -> Result<()> {
     let t = Fleet::start().await?;
     let key = "resource.customizations.ignoreDifferences.ConfigMap";
@@ -481,7 +481,8 @@ async fn the_secret_of_an_in_cluster_add_works_and_skip_reconcile_on_it_stops_al
 }
 
 #[tokio::test]
-async fn a_deleted_project_admits_nothing_new_and_goes_with_its_last_application() -> Result<()> {
+async fn a_deleted_project_admits_nothing_new_and_is_removed_with_its_last_application()
+-> Result<()> {
     let t = Fleet::start().await?;
     // The engine may not list this namespace's Applications.
     let hidden = t.cluster.namespace("apps").await?;

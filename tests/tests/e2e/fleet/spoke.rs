@@ -1,4 +1,4 @@
-//! Other clusters, on which the engine has rights in the team's namespace only.
+//! Other clusters, on which the engine has permissions in the team's namespace only.
 
 use std::fs;
 
@@ -22,7 +22,7 @@ pub async fn shared() -> &'static Sandbox {
 }
 
 /// Gives a cluster the team's namespace and account, and the account `hub`, which may only act as
-/// that one. The same right goes to the user of the same name as the engine's namespace.
+/// that one. The same permission is granted to the user of the same name as the engine's namespace.
 pub async fn prepare(t: &Fleet, spoke: &Sandbox) -> Result<Access> {
     let home = &t.home;
     let team = &t.namespace;

@@ -260,7 +260,7 @@ async fn an_answer_that_is_not_gits_is_named_and_never_quoted() {
 }
 
 #[tokio::test]
-async fn a_server_that_asks_for_a_pause_is_left_alone() {
+async fn a_server_that_sends_retry_after_is_left_alone() {
     let mock = Mock::start();
     let client = Client::new();
     mock.answer(|_| Reply::status(429).header("retry-after", "3600"));

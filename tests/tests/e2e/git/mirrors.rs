@@ -1,4 +1,4 @@
-//! What is asked of a server, and what happens when it or the disk fails.
+//! What is requested from a server, and what happens when it or the disk fails.
 
 use std::{fs, path::PathBuf, time::Duration};
 
@@ -348,7 +348,7 @@ async fn a_damaged_file_is_a_transient_error_once() {
 }
 
 #[tokio::test]
-async fn an_unused_mirror_goes_once_its_last_snapshot_does() {
+async fn an_unused_mirror_is_removed_once_its_last_snapshot_is_dropped() {
     let (_repo, remote) = served("app");
     let (_other, other) = served("other");
     let client = Client::with(|settings| settings.keep_unused = Duration::ZERO);
@@ -382,8 +382,8 @@ async fn a_dead_processs_mirrors_are_removed_and_a_live_ones_are_not() {
     for name in ["mirror-v1-left/objects", "unrelated"] {
         fs::create_dir_all(client.folder.path().join(name)).unwrap();
     }
-    // A sweep yields to anyone who holds the folder, as a child that another test is forking
-    // briefly may.
+    // The cleanup skips a folder that is locked, and a child that another test is forking may
+    // briefly hold the lock.
     eventually("only the dead process's mirror is gone", async || {
         Mirrors::new(Settings::new(client.folder.path()));
         ensure!(!client.folder.path().join("mirror-v1-left").exists());

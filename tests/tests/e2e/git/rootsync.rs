@@ -13,8 +13,8 @@ use tokio::sync::OnceCell;
 struct Root {
     cluster: &'static Sandbox,
     namespace: String,
-    /// The RootSync's. Marks hold the name alone, so one of a shared name would find other tests'
-    /// objects.
+    /// The RootSync's name. Ownership markers hold only the name, so a RootSync with a shared name
+    /// would find other tests' objects.
     name: String,
     metadata: MetadataServer,
     engine: Engine,
@@ -98,7 +98,7 @@ impl Root {
         Ok(())
     }
 
-    /// Waits for a status that holds `words`, and gives it as text.
+    /// Waits for a status that holds `words`, and returns it as text.
     async fn reports(&self, words: &str) -> Result<String> {
         let status = |sync: &Object| sync.0["status"].to_string();
         Ok(status(
@@ -268,7 +268,8 @@ async fn a_submodule_that_is_out_of_reach_deletes_nothing_and_is_tried_again() -
 
 #[tokio::test]
 async fn no_output_shows_a_planted_credential() -> Result<()> {
-    /// It has no shape, and only its being in the engine's Secret tells that it is one.
+    /// It matches no credential pattern, so it can be recognised only because it is in the engine's
+    /// Secret.
     const TOKEN: &str = "marker7Lm2Zx9Vb4Nc8Kd1Rt6";
     let root = Root::start().await?;
     let repo = GitServer::start().repo("platform");

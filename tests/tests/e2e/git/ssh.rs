@@ -312,7 +312,7 @@ async fn a_download_continues_after_a_rekey() {
 }
 
 #[tokio::test]
-async fn a_long_complaint_is_cut_and_a_lost_connection_is_not_a_refusal() {
+async fn a_long_error_message_is_truncated_and_a_lost_connection_is_not_a_refusal() {
     let Served {
         repo: _repo,
         server,
@@ -395,7 +395,7 @@ async fn a_server_with_only_a_host_certificate_works_if_keys_are_not_checked() {
 }
 
 #[tokio::test]
-async fn each_way_to_be_shut_out_is_named() {
+async fn each_kind_of_refusal_is_named() {
     let repo = GitServer::start().repo("app");
     let key = SshKey::generate();
     let client = Client::new();

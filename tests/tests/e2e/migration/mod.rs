@@ -68,7 +68,7 @@ async fn move_in(cluster: &Sandbox, Synced { platform, shop }: &Synced) -> Resul
     })
 }
 
-/// The identity and content of all that must not notice the move.
+/// The identity and content of everything that the migration must not change.
 async fn snapshot(cluster: &Sandbox) -> Result<BTreeMap<String, Value>> {
     let mut objects = Vec::new();
     for kind in [
@@ -88,7 +88,7 @@ async fn snapshot(cluster: &Sandbox) -> Result<BTreeMap<String, Value>> {
             .concat(),
         );
     }
-    // The Pods of the fixture's first rollout may still be on their way out.
+    // The Pods of the fixture's first rollout may still be terminating.
     objects.retain(|object| object.kind() != "Pod" || !object.is_terminating());
     for kind in ["Application", "AppProject"] {
         objects.push(cluster.get(kind, TENANT_NAMESPACE, "shop").await?);

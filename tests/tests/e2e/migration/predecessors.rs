@@ -1,5 +1,5 @@
-//! A cluster as Config Sync and Argo CD leave it: their CRDs, workloads, marks, field managers and
-//! status.
+//! A cluster as Config Sync and Argo CD leave it: their CRDs, workloads, ownership markers, field
+//! managers and status.
 
 use anyhow::Result;
 use serde_json::{Value, json};

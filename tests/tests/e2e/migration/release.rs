@@ -1,5 +1,5 @@
-//! The inventories in `released/` are as release 7e9d507 wrote them, unpacked. They must open
-//! whole.
+//! The inventories in `released/` are as release 7e9d507 wrote them, unpacked. They must load with
+//! nothing lost.
 
 use std::io::Write;
 
@@ -39,7 +39,7 @@ async fn restore(
 }
 
 #[tokio::test]
-async fn the_releases_inventories_keep_their_objects_manifests_holds_and_right_to_prune()
+async fn the_releases_inventories_keep_their_objects_manifests_holds_and_permission_to_prune()
 -> Result<()> {
     let cluster = Sandbox::private().await;
     let git = GitServer::start();
@@ -124,7 +124,8 @@ subjects: [{{kind: ServiceAccount, namespace: {TENANT_NAMESPACE}, name: engine-t
         Engine::root(&cluster.cluster_admin().await?, &[]).await?,
         Engine::tenant(&account, &[]).await?,
     );
-    // A Secret goes unasked only if its stored manifest shows that its values came from Git.
+    // A Secret is pruned without approval only if its stored manifest shows that its values came
+    // from Git.
     for name in ["root", "web"] {
         cluster
             .wait_gone("ConfigMap", "shop", &format!("{name}-goes"))

@@ -3,7 +3,7 @@
 use tandem_tests::sandbox::command;
 
 #[test]
-fn the_demo_plays_every_scene() {
+fn the_demo_runs_every_step() {
     let output = command(env!("CARGO_BIN_EXE_demo"))
         .arg("--once")
         .output()
@@ -16,7 +16,7 @@ fn the_demo_plays_every_scene() {
         "Helm       Synced, Healthy",
         "Kustomize  Synced, Healthy",
         "PreSync hook Job payments-ledger-migrate: Succeeded",
-        "closed it again within",
+        "reverted the change within",
         "the quota is still 8 CPUs",
         "└─Pod/",
         "not found [TDM5703]",

@@ -1,8 +1,8 @@
 //! The guard, against each confined identity. No engine runs here, so nothing that gets through is
 //! repaired unseen.
 //!
-//! Each identity is given the RBAC rights to do what it tries, and each refusal must come from the
-//! guard.
+//! Each identity is given the RBAC permissions to do what it tries, and each refusal must come from
+//! the guard.
 
 use anyhow::{Result, ensure};
 use http::Method;
@@ -342,7 +342,7 @@ async fn no_confined_identity_takes_the_traffic_for_an_address_or_for_roots_serv
     };
     for (who, client) in confined(cluster).await? {
         let name = &unique("own");
-        eventually("the binding counts", async || {
+        eventually("the binding takes effect", async || {
             Ok(client.create(&slice(name)).await?)
         })
         .await;
@@ -374,7 +374,7 @@ async fn no_confined_identity_takes_the_traffic_for_an_address_or_for_roots_serv
             "externalIPs",
             change(json!({"externalIPs": ADDRESSES})).await,
         )?;
-        // What an admin has set may stay or go, but not move to another port.
+        // What an admin has set may be kept or removed, but not moved to another port.
         cluster
             .merge(
                 "Service",
@@ -433,7 +433,10 @@ async fn an_account_with_another_role_passes_it_on_only_where_the_pods_are_not_c
                 .apply(&binding(namespace, "view", "kind: User, name: eve"))
                 .await
         };
-        eventually("the binding counts", async || Ok(grant(&add_ons).await?)).await;
+        eventually("the binding takes effect", async || {
+            Ok(grant(&add_ons).await?)
+        })
+        .await;
         refused(role, "may bind only", grant(NS).await)?;
         let mut exposed = service(&unique("exposed"), &["192.0.2.1"]);
         refused(role, "externalIPs", client.create(&exposed).await)?;
@@ -447,7 +450,7 @@ async fn an_account_with_another_role_passes_it_on_only_where_the_pods_are_not_c
 }
 
 #[tokio::test]
-async fn no_confined_identity_forges_roots_marks() -> Result<()> {
+async fn no_confined_identity_forges_roots_ownership_markers() -> Result<()> {
     for (who, client) in confined(guarded().await).await? {
         let name = client
             .create(&config_map(json!({"name": unique("own")})))
@@ -479,8 +482,8 @@ async fn no_confined_identity_forges_roots_marks() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_tenant_cannot_unconfine_itself_drop_the_claims_or_pass_its_rights_to_an_outsider()
--> Result<()> {
+async fn a_tenant_cannot_unconfine_itself_drop_the_claims_or_grant_outsiders_access() -> Result<()>
+{
     let who = "the tenant's account";
     let client = deployer(guarded().await).await?;
     for (kind, name) in [
@@ -514,7 +517,7 @@ async fn a_tenant_cannot_unconfine_itself_drop_the_claims_or_pass_its_rights_to_
 }
 
 #[tokio::test]
-async fn marks_alone_stop_a_tenant_engine_that_was_given_too_much() -> Result<()> {
+async fn ownership_markers_alone_stop_a_tenant_engine_that_was_given_too_much() -> Result<()> {
     let cluster = guarded().await;
     let who = "the tenant engine";
     let client = engine(cluster).await?;
@@ -526,7 +529,7 @@ async fn marks_alone_stop_a_tenant_engine_that_was_given_too_much() -> Result<()
             "kind: ServiceAccount, namespace: argocd, name: engine-tenant",
         ))
         .await?;
-    eventually("the binding counts", async || {
+    eventually("the binding takes effect", async || {
         Ok(client.get("Namespace", "", "tools").await?)
     })
     .await;

@@ -56,7 +56,7 @@ impl Platform {
     }
 }
 
-/// The tests take turns, since they commit to the same repositories.
+/// The tests run one at a time, since they commit to the same repositories.
 async fn platform() -> MutexGuard<'static, Platform> {
     static PLATFORM: OnceCell<Result<Mutex<Platform>>> = OnceCell::const_new();
     PLATFORM
@@ -129,7 +129,7 @@ async fn an_empty_cluster_reaches_two_working_tenants_with_no_stored_credentials
 }
 
 #[tokio::test]
-async fn the_tenant_engine_has_no_rights_across_the_cluster_or_over_workloads() -> Result<()> {
+async fn the_tenant_engine_has_no_permissions_across_the_cluster_or_over_workloads() -> Result<()> {
     let Platform { cluster, .. } = &*platform().await;
     let engine = cluster
         .service_account(TENANT_NAMESPACE, "engine-tenant")
@@ -540,7 +540,7 @@ async fn one_file_onboards_a_tenant_and_deleting_it_offboards_all_but_the_namesp
         )
         .await?;
 
-    // While one workload lingers, the Application must keep the project and the rights that it
+    // While one workload lingers, the Application must keep the project and the permissions that it
     // deletes with.
     cluster
         .merge(
@@ -597,7 +597,7 @@ async fn one_file_onboards_a_tenant_and_deleting_it_offboards_all_but_the_namesp
     let approve = Program::root()
         .access(&cluster.admin())
         .args(["approve", &commit]);
-    eventually("the approval is taken", async || {
+    eventually("the approval is accepted", async || {
         let output = approve.output().await;
         anyhow::ensure!(output.code == 0, "{output}");
         Ok(())

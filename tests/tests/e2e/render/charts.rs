@@ -304,7 +304,7 @@ async fn a_bad_archive_is_refused_and_not_remembered() {
 }
 
 #[tokio::test]
-async fn a_registrys_blob_must_match_its_digest_and_a_silent_server_is_given_up_on() {
+async fn a_registrys_blob_must_match_its_digest_and_a_silent_server_times_out() {
     let mut fixture = Fixture::new();
     let registry = Registry::start(&["1.0.0"]);
     fixture.allow(Policy::below(&registry.host()));
@@ -330,7 +330,7 @@ async fn a_registrys_blob_must_match_its_digest_and_a_silent_server_is_given_up_
 }
 
 #[tokio::test]
-async fn a_server_that_asks_for_a_pause_is_left_alone_by_that_scope() {
+async fn a_server_that_sends_retry_after_is_left_alone_by_that_scope() {
     let mut fixture = Fixture::new();
     let server = Mock::start();
     server.answer(|_| Reply::status(429).header("retry-after", "3600"));
@@ -571,8 +571,7 @@ async fn an_exact_version_is_asked_for_once_until_it_is_rechecked() {
 }
 
 #[tokio::test]
-async fn an_exact_version_is_still_known_once_its_package_has_left_the_cache_and_is_followed_if_it_moves()
- {
+async fn an_exact_version_is_known_after_cache_eviction_and_is_followed_if_it_moves() {
     let mut fixture = Fixture::with(|settings| settings.cache_bytes = 0);
     let server = Mock::start();
     let publish = |file: &'static str| {

@@ -170,7 +170,7 @@ async fn time_memory_and_output_are_limited() {
     }
 }
 
-/// The folder in `/proc` of the child of this process that works in the site's scratch folder.
+/// The folder in `/proc` of the child of this process that works in the fixture's scratch folder.
 fn program_of(fixture: &Fixture) -> Option<PathBuf> {
     let threads = fs::read_dir("/proc/self/task").ok()?.flatten();
     let children: String = threads
@@ -185,7 +185,7 @@ fn program_of(fixture: &Fixture) -> Option<PathBuf> {
 }
 
 #[tokio::test]
-async fn a_program_inherits_no_variable_and_ends_when_its_render_is_given_up() {
+async fn a_program_inherits_no_variable_and_ends_when_its_render_is_cancelled() {
     let fixture = Fixture::new();
     fixture
         .chart("app", "")
@@ -233,7 +233,7 @@ async fn a_chart_with_endless_links_is_refused_before_helm_runs() {
 }
 
 #[tokio::test]
-async fn no_complaint_of_a_program_shows_a_secret() {
+async fn no_error_from_a_program_shows_a_secret() {
     let secret = "apiVersion: v1\nkind: Secret\nmetadata: {name: s}\nstringData: {a: marker-1}\n";
     let nameless = secret.replace("{name: s}", "{}");
     let inline = json!({"patches": [{"patch": secret.replace("kind", "knid")}]}).to_string();

@@ -130,7 +130,7 @@ impl Fixture {
         self.render(self.request(path, options)).await
     }
 
-    /// Finds and pulls the chart `db`, and gives its version and files.
+    /// Finds and pulls the chart `db`, and returns its version and files.
     pub async fn pull(
         &self,
         repository: &str,
@@ -238,7 +238,7 @@ pub fn object(outcome: &Outcome, name: &str) -> Value {
         .clone()
 }
 
-/// Checks that there is one problem, with this code and these words, and gives its text.
+/// Checks that there is one problem, with this code and these words, and returns its text.
 #[track_caller]
 pub fn refused(outcome: Outcome, code: Code, words: &str) -> String {
     let problems = outcome.unwrap_err();

@@ -77,7 +77,7 @@ impl ChartRepository {
     }
 }
 
-/// Hands out bearer tokens, lists one tag on each page, and keeps its blobs on another host.
+/// Issues bearer tokens, lists one tag on each page, and keeps its blobs on another host.
 pub struct Registry {
     pub front: Mock,
     pub storage: Mock,

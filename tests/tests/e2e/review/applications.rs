@@ -63,7 +63,7 @@ impl Shop {
             .write("project.yaml", argo("AppProject", "shop", &spec));
     }
 
-    /// It syncs the folder of its own name, and its objects go with it.
+    /// It syncs the folder of its own name, and its objects are deleted with it.
     fn app(&self, name: &str, revision: &str, policy: &str) -> String {
         let spec = format!(
             "project: shop, source: {{repoURL: '{}', path: {name}, targetRevision: {revision}}}, \
@@ -421,7 +421,7 @@ async fn a_namespace_stays_with_what_an_application_still_has_in_it() {
 }
 
 #[tokio::test]
-async fn a_childs_objects_go_only_if_its_parent_deletes_it() {
+async fn a_childs_objects_are_deleted_only_if_its_parent_deletes_it() {
     for (prune, expected) in [
         (
             "true",
@@ -450,7 +450,7 @@ async fn a_childs_objects_go_only_if_its_parent_deletes_it() {
 }
 
 #[tokio::test]
-async fn a_namespace_goes_with_a_pruned_child_only_if_that_takes_its_objects_along() {
+async fn a_namespace_is_deleted_with_a_pruned_child_only_if_that_cascades() {
     for (options, action) in [("Delete=true", "delete"), ("Delete=false", "release")] {
         let shop = Shop::new(&[(
             "parent/b.yaml",

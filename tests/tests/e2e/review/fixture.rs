@@ -33,7 +33,8 @@ impl Platform {
             .await
     }
 
-    /// Writes the output of `engine-root render` to a file that is no manifest, and gives its path.
+    /// Writes the output of `engine-root render` to a file that is no manifest, and returns its
+    /// path.
     pub async fn render(&self, name: &str, flags: &str) -> String {
         let output = self.run(format!("render . {flags}").trim()).await.exits(0);
         let path = format!(".git/{name}");

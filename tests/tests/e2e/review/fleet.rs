@@ -317,7 +317,7 @@ async fn a_catalogue_that_cannot_be_fetched_gives_no_verdict() {
 }
 
 #[tokio::test]
-async fn under_a_rollout_each_change_names_its_step_and_pruning_goes_on() {
+async fn under_a_rollout_each_change_names_its_step_and_pruning_continues() {
     let hub = Hub::new();
     let step = |site: &str| {
         format!("{{matchExpressions: [{{key: site, operator: In, values: [{site}]}}]}}")

@@ -1,4 +1,4 @@
-//! What the commands foretell, held against what the controllers then do.
+//! What the commands predict, compared with what the controllers then do.
 
 use std::collections::BTreeSet;
 

@@ -203,7 +203,7 @@ async fn the_tenant_engines_diff_equals_its_controller() -> Result<()> {
             .await
         };
         eventually_eq(
-            &format!("seed {seed} ends as foretold"),
+            &format!("seed {seed} ends as predicted"),
             expected.clone(),
             actions,
         )

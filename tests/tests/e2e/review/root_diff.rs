@@ -72,7 +72,7 @@ async fn each_cluster_gets_its_own_changes_and_shared_ones_are_shown_once() {
 }
 
 #[tokio::test]
-async fn offboarding_holds_the_namespace_and_its_fences_but_withdraws_the_rights() {
+async fn offboarding_holds_the_namespace_and_its_policies_but_withdraws_the_permissions() {
     let kept = "name: kept, namespace: default, annotations: {client.lifecycle.config.k8s.io/deletion: \
      detach}";
     let others: String = (0..60)
@@ -102,7 +102,7 @@ async fn offboarding_holds_the_namespace_and_its_fences_but_withdraws_the_rights
 }
 
 #[tokio::test]
-async fn what_widens_a_tenants_rights_is_named_and_its_reverse_is_not() {
+async fn what_widens_a_tenants_permissions_is_named_and_its_reverse_is_not() {
     let shop = |more: &str| tenant("shop", more);
     let beside = |api_version: &str, kind: &str, namespace: &str, body: &str| {
         shop("")

@@ -235,7 +235,7 @@ async fn a_custom_kind_is_checked_against_its_crd_or_else_named_as_unchecked() {
 }
 
 #[tokio::test]
-async fn each_trap_is_a_warning_and_its_sound_twin_is_not() {
+async fn each_common_mistake_is_a_warning_and_its_correct_form_is_not() {
     let project = |spec: &str| argo("AppProject", "team", spec);
     let set = |generator: &str, project: &str, namespace: &str| {
         let template = format!(

@@ -288,7 +288,7 @@ async fn a_private_repository_is_read_with_the_secrets_of_a_second_platform_file
 }
 
 #[tokio::test]
-async fn a_checkouts_diff_tells_each_objects_fate_and_hides_secrets() {
+async fn a_checkouts_diff_shows_each_objects_action_and_hides_secrets() {
     let team = Team::new().await;
     let guarded = |name: &str, option: &str| {
         object(

@@ -176,7 +176,7 @@ async fn an_empty_commit_deletes_nothing() -> Result<()> {
 }
 
 #[tokio::test]
-async fn the_engines_own_footing_and_a_namespace_in_use_are_never_deleted() -> Result<()> {
+async fn the_engines_own_objects_and_a_namespace_in_use_are_never_deleted() -> Result<()> {
     let root = Root::start(Sandbox::shared().await).await?;
     let cluster = root.cluster;
     let home = &root.home;
@@ -276,8 +276,7 @@ async fn what_an_operator_has_made_is_held_with_its_resource_and_an_approval_cov
 }
 
 #[tokio::test]
-async fn a_crd_too_large_for_the_inventory_keeps_its_objects_when_they_leave_git_while_root_is_down()
--> Result<()> {
+async fn a_crd_too_large_to_store_keeps_objects_that_leave_git_while_root_is_down() -> Result<()> {
     let mut root = Root::start(Sandbox::shared().await).await?;
     let large = WIDGETS.replace(
         "{type: object,",
@@ -367,7 +366,7 @@ async fn nothing_is_deleted_while_its_dependants_cannot_be_read_or_the_list_of_k
 }
 
 #[tokio::test]
-async fn a_namespace_that_another_rootsync_uses_stays_and_its_fence_and_the_engine_are_held()
+async fn a_namespace_that_another_rootsync_uses_stays_and_its_policies_and_the_engine_are_held()
 -> Result<()> {
     let root = Root::start(Sandbox::shared().await).await?;
     let engine = deployment("tandem:1", "replicas: 0").replace(
@@ -412,7 +411,7 @@ async fn a_namespace_that_another_rootsync_uses_stays_and_its_fence_and_the_engi
 }
 
 #[tokio::test]
-async fn a_root_sync_that_takes_its_objects_along_leaves_the_namespace_of_a_claim() -> Result<()> {
+async fn a_cascading_root_sync_leaves_the_namespace_of_a_claim() -> Result<()> {
     let root = Root::start(Sandbox::shared().await).await?;
     root.sync(&[
         ("namespace.yaml", DELETABLE_NAMESPACE),
@@ -444,8 +443,8 @@ async fn a_root_sync_that_takes_its_objects_along_leaves_the_namespace_of_a_clai
 }
 
 #[tokio::test]
-async fn a_namespace_stays_for_a_detached_object_even_if_letting_go_of_it_fails_at_first()
--> Result<()> {
+async fn a_namespace_stays_for_a_detached_object_even_if_releasing_it_fails_at_first() -> Result<()>
+{
     let (proxy, root) = Root::start_behind_proxy(Sandbox::shared().await).await?;
     let detached = annotated(
         "kept",
@@ -554,7 +553,7 @@ async fn an_object_is_recreated_under_a_full_quota_only_if_the_new_one_fits() ->
 }
 
 #[tokio::test]
-async fn whatever_owns_a_crd_a_listed_kind_or_a_crossplane_resource_is_held_with_all_that_goes()
+async fn whatever_owns_a_crd_a_listed_kind_or_a_crossplane_resource_is_held_with_its_dependants()
 -> Result<()> {
     let root = Root::start(Sandbox::shared().await).await?;
     let cluster = root.cluster;
@@ -638,8 +637,7 @@ async fn an_approval_given_during_a_pause_ends_with_the_hold() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_root_sync_that_takes_its_objects_along_leaves_the_engines_that_its_deletion_needs()
--> Result<()> {
+async fn a_cascading_root_sync_leaves_the_engines_that_its_deletion_needs() -> Result<()> {
     let root = Root::start(Sandbox::shared().await).await?;
     let cluster = root.cluster;
     let home = &root.home;

@@ -1,4 +1,4 @@
-//! Changes made behind Git's back.
+//! Changes made in the cluster and not in Git.
 
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -10,8 +10,8 @@ use tandem_tests::{
 use crate::root::manifests::*;
 
 #[tokio::test]
-async fn a_changed_deleted_or_unmarked_object_is_put_back_with_one_write_and_an_event() -> Result<()>
-{
+async fn a_changed_deleted_or_unlabelled_object_is_repaired_with_one_write_and_an_event()
+-> Result<()> {
     let root = Root::start(Sandbox::shared().await).await?;
     root.sync(&[(
         "a.yaml",
@@ -70,7 +70,7 @@ async fn a_changed_deleted_or_unmarked_object_is_put_back_with_one_write_and_an_
 }
 
 #[tokio::test]
-async fn a_rule_added_to_a_policy_goes_whatever_the_record_of_managers_says() -> Result<()> {
+async fn a_rule_added_to_a_policy_is_removed_whatever_managed_fields_says() -> Result<()> {
     let root = Root::start(Sandbox::shared().await).await?;
     let cluster = root.cluster;
     let ns = &root.ns;
@@ -120,7 +120,7 @@ async fn a_rule_added_to_a_policy_goes_whatever_the_record_of_managers_says() ->
 }
 
 #[tokio::test]
-async fn a_label_that_git_drops_from_a_policy_kind_goes() -> Result<()> {
+async fn a_label_that_git_drops_from_a_policy_kind_is_removed() -> Result<()> {
     let root = Root::start(Sandbox::shared().await).await?;
     let labelled = |labels: &str| {
         format!("{{apiVersion: v1, kind: Namespace, metadata: {{name: $NS, labels: {labels}}}}}")

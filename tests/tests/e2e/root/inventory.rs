@@ -134,7 +134,7 @@ async fn a_pruned_object_is_not_put_back_when_the_answer_to_its_deletion_is_lost
 }
 
 #[tokio::test]
-async fn the_inventory_of_a_root_sync_that_went_while_the_engine_was_down_is_swept() -> Result<()> {
+async fn the_inventory_of_a_root_sync_deleted_while_the_engine_was_down_is_removed() -> Result<()> {
     let mut root = Root::start(Sandbox::shared().await).await?;
     root.engine.terminate().await?;
     root.cluster

@@ -92,7 +92,7 @@ async fn a_crashing_pod_explains_its_workload_and_a_healthy_one_is_never_read() 
     let audit = root.cluster.audit();
     root.engine.restart().await?;
     root.command(&["sync"]).await.exits(0);
-    // The search for objects with root's marks lists each kind in all namespaces.
+    // The search for objects with root's ownership markers lists each kind in all namespaces.
     let mut requests = audit.requests(root.access.user());
     requests.retain(|it| it.resource == "pods" && !(it.verb == "list" && it.namespace.is_empty()));
     assert!(requests.is_empty(), "{requests:#?}");

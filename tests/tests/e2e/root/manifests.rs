@@ -1,6 +1,6 @@
 //! Manifests that several tests use.
 
-/// Long enough for a few polls, and for anything that an event would set off.
+/// Long enough for a few polls, and for anything that an event would trigger.
 pub const A_WHILE: std::time::Duration = std::time::Duration::from_millis(1500);
 
 pub const DENY_ALL: &str = "

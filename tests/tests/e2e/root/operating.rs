@@ -39,7 +39,7 @@ async fn a_pause_stops_commits_and_repairs_until_it_expires_or_is_ended() -> Res
 }
 
 #[tokio::test]
-async fn sync_fetches_at_once_and_status_tells_the_outcome() -> Result<()> {
+async fn sync_fetches_at_once_and_status_shows_the_outcome() -> Result<()> {
     let root = Root::start(Sandbox::shared().await).await?;
     root.configure(json!({"git": {"period": "1h"}})).await?;
     let commit = root.push(&[("a.yaml", &config_map("a", "1"))]);

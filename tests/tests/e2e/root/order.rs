@@ -129,8 +129,7 @@ async fn a_kind_whose_crd_comes_later_is_retried() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_kind_that_cannot_be_discovered_or_listed_loses_nothing_and_delays_no_other() -> Result<()>
-{
+async fn a_kind_that_cannot_be_discovered_or_listed_loses_and_delays_nothing() -> Result<()> {
     let cluster = Sandbox::shared().await;
     let (proxy, mut root) = Root::start_behind_proxy(cluster).await?;
     cluster.apply(&root.fill(WIDGETS)).await?;

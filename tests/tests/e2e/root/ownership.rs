@@ -1,4 +1,4 @@
-//! Taking objects on, sharing a cluster with other RootSyncs, and letting go.
+//! Adopting objects, sharing a cluster with other RootSyncs, and releasing objects.
 
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -188,7 +188,7 @@ async fn a_claim_that_one_commit_moves_between_root_syncs_is_kept_whichever_read
 }
 
 #[tokio::test]
-async fn a_neighbours_unreadable_inventory_does_not_hold_up_the_end_of_rights() -> Result<()> {
+async fn a_neighbours_unreadable_inventory_does_not_hold_up_the_end_of_permissions() -> Result<()> {
     let mut root = Root::start(Sandbox::shared().await).await?;
     let cluster = root.cluster;
     let second = root.git.repo("second");
@@ -301,7 +301,7 @@ async fn directives_disable_detach_and_freeze_an_object() -> Result<()> {
 }
 
 #[tokio::test]
-async fn an_object_that_someone_made_anew_under_a_pruned_name_is_not_deleted() -> Result<()> {
+async fn an_object_that_someone_recreated_under_a_pruned_name_is_not_deleted() -> Result<()> {
     let root = Root::start(Sandbox::shared().await).await?;
     root.sync(&[("a.yaml", &config_map("a", "git"))]).await?;
     root.command(&["pause", "--for", "1h"]).await.exits(0);
@@ -331,7 +331,7 @@ async fn an_object_that_someone_made_anew_under_a_pruned_name_is_not_deleted() -
 }
 
 #[tokio::test]
-async fn deleting_a_root_sync_orphans_unless_it_asks_for_more_and_then_spares_data() -> Result<()> {
+async fn deleting_a_root_sync_orphans_unless_it_cascades_and_then_keeps_data() -> Result<()> {
     let root = Root::start(Sandbox::shared().await).await?;
     let cluster = root.cluster;
     let ns = &root.ns;

@@ -10,7 +10,8 @@ use tandem_tests::{
 use crate::root::manifests::*;
 
 #[tokio::test]
-async fn a_commit_is_applied_with_marks_and_reported_as_config_sync_does() -> Result<()> {
+async fn a_commit_is_applied_with_ownership_markers_and_reported_as_config_sync_does() -> Result<()>
+{
     let root = Root::start(Sandbox::shared().await).await?;
     let text = format!(
         "{WIDGET}\n---{WIDGETS}---{DENY_ALL}{}",

@@ -90,7 +90,7 @@ spec:
 }
 
 #[tokio::test]
-async fn accounts_and_people_have_only_the_rights_bound_to_them() -> Result<()> {
+async fn accounts_and_people_have_only_the_permissions_bound_to_them() -> Result<()> {
     let cluster = Sandbox::shared().await;
     let ns = &cluster.namespace("rights").await?;
     cluster.apply_in(ns, SETTINGS).await?;

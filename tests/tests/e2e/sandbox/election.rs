@@ -1,4 +1,4 @@
-//! Leadership between real processes, each of which beats on a mock while it leads.
+//! Leadership between real processes, each of which sends heartbeats to a mock while it leads.
 
 use std::{sync::LazyLock, time::Duration};
 
@@ -73,7 +73,7 @@ subjects: [{kind: ServiceAccount, name: candidate}]";
         Ok(standby)
     }
 
-    /// The processes that have worked, in order, once for each unbroken run of beats.
+    /// The processes that have worked, in order, once for each unbroken run of heartbeats.
     fn workers(&self) -> Vec<u32> {
         let mut workers: Vec<_> = self
             .heartbeats
@@ -172,7 +172,7 @@ async fn a_killed_leader_resumes_without_waiting_when_it_has_its_cache_folder() 
 }
 
 #[tokio::test]
-async fn a_leader_rides_out_a_pause_a_lost_answer_and_the_deletion_of_its_lease() -> Result<()> {
+async fn a_leader_survives_a_pause_a_lost_answer_and_the_deletion_of_its_lease() -> Result<()> {
     let election = Election::new().await?;
     let proxy = FaultProxy::start(&election.access).await?;
     let mut leader = election.leader(proxy.access()).await?;
@@ -212,7 +212,7 @@ async fn a_leader_rides_out_a_pause_a_lost_answer_and_the_deletion_of_its_lease(
 }
 
 #[tokio::test]
-async fn a_candidate_without_rights_says_so_and_leads_once_it_has_them() -> Result<()> {
+async fn a_candidate_without_permissions_says_so_and_leads_once_it_has_them() -> Result<()> {
     let election = Election::without_permissions().await?;
     let candidate = Engine::start(
         election

@@ -41,7 +41,8 @@ async fn an_event_with_an_overlong_note_about_a_long_name_is_accepted() -> Resul
 }
 
 #[tokio::test]
-async fn notifications_keep_their_order_and_only_passing_failures_are_tried_again() -> Result<()> {
+async fn notifications_keep_their_order_and_only_transient_failures_are_tried_again() -> Result<()>
+{
     let chat = Mock::start();
     let mut replies = [
         Reply::status(503),

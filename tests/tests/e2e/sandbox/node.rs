@@ -64,7 +64,7 @@ async fn workloads_become_ready_serve_logs_and_take_their_pods_with_them() -> Re
 }
 
 #[tokio::test]
-async fn an_images_tag_breaks_a_pod_until_it_is_steered() -> Result<()> {
+async fn an_images_tag_breaks_a_pod_until_its_behaviour_is_set() -> Result<()> {
     let cluster = Sandbox::shared().await;
     let ns = &cluster.namespace("broken").await?;
     for (tag, reason) in [

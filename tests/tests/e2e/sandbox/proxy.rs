@@ -28,8 +28,7 @@ fn settings(name: &str) -> String {
 }
 
 #[tokio::test]
-async fn a_rule_spoils_only_what_it_matches_and_only_a_lost_answer_reaches_the_server() -> Result<()>
-{
+async fn a_rule_affects_only_its_matches_and_only_a_lost_answer_reaches_the_server() -> Result<()> {
     let (cluster, ns, proxy, client) = proxied().await?;
     for (fault, code, is_written) in [
         (Fault::Throttle(3), 429, false),
@@ -130,7 +129,7 @@ async fn calls_are_described_as_the_audit_log_describes_them() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_held_request_goes_on_when_the_proxy_heals() -> Result<()> {
+async fn a_held_request_is_forwarded_when_the_proxy_heals() -> Result<()> {
     let (cluster, ns, proxy, client) = proxied().await?;
     proxy.always(Fault::Hold, |call| call.is_write());
     let text = settings("held");

@@ -15,7 +15,8 @@ use crate::tenant::{
 const WEBHOOK: &str = "ValidatingWebhookConfiguration";
 
 #[tokio::test]
-async fn a_webhook_comes_after_its_backend_keeps_its_injected_ca_and_goes_first() -> Result<()> {
+async fn a_webhook_comes_after_its_backend_keeps_its_ca_bundle_and_is_deleted_first() -> Result<()>
+{
     let t = Tenant::start().await?;
     t.trust().await?;
     let name = unique("checker");

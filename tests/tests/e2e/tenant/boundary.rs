@@ -242,7 +242,7 @@ async fn an_application_outside_its_project_is_stored_and_does_nothing() -> Resu
 }
 
 #[tokio::test]
-async fn the_engine_lets_go_of_what_root_takes_and_never_prunes_it() -> Result<()> {
+async fn the_engine_releases_what_root_takes_and_never_prunes_it() -> Result<()> {
     let t = Tenant::start().await?;
     let commit = t.push(
         "web",
@@ -311,7 +311,7 @@ async fn the_first_application_keeps_an_object_until_a_commit_moves_it() -> Resu
     t.refresh("second").await?;
     t.wait_synced("second", &commit).await?;
 
-    // Only the Application that loses the claim hears of this commit.
+    // Only the Application that loses the claim is notified of this commit.
     t.stage("first", &[config_map("a", "1")]);
     let commit = t.push("second", &[config_map("b", "1"), claim]);
     t.refresh("first").await?;

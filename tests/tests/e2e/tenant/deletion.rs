@@ -21,7 +21,8 @@ pub async fn cascading(t: &Tenant, name: &str) -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_cascade_runs_its_hooks_around_the_waves_in_reverse_and_spares_what_asks() -> Result<()> {
+async fn a_cascade_runs_its_hooks_around_the_reversed_waves_and_keeps_what_opts_out() -> Result<()>
+{
     let t = Tenant::start().await?;
     let mut helm = config_map("helm", "1");
     helm["metadata"]["annotations"] = json!({"helm.sh/resource-policy": "keep"});
@@ -108,7 +109,7 @@ async fn a_failed_hook_a_missing_approval_or_a_missing_project_holds_a_deletion(
 }
 
 #[tokio::test]
-async fn a_deletion_ends_when_the_same_change_takes_away_its_repository_its_destination_or_its_rights()
+async fn a_deletion_ends_when_the_same_change_removes_its_repo_destination_or_permissions()
 -> Result<()> {
     let t = Tenant::start().await?;
     for name in ["repo", "place", "rights"] {

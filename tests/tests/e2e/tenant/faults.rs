@@ -1,4 +1,4 @@
-//! Bad input and broken surroundings give a condition, delete nothing and delay nobody else.
+//! Bad input and failing dependencies set a condition, delete nothing and delay nobody else.
 
 use std::time::Duration;
 
@@ -38,7 +38,7 @@ pub async fn new_group(t: &Tenant) -> Result<String> {
     Ok(group)
 }
 
-/// Defines a namespaced kind that the team may write, and gives its group.
+/// Defines a namespaced kind that the team may write, and returns its group.
 pub async fn widgets(t: &Tenant) -> Result<String> {
     let group = new_group(t).await?;
     t.cluster
@@ -120,7 +120,7 @@ async fn a_bad_commit_deletes_nothing_and_the_last_good_one_stays_enforced() -> 
 }
 
 #[tokio::test]
-async fn a_slow_first_look_does_not_undo_what_a_dead_engine_had_applied() -> Result<()> {
+async fn a_slow_first_reconcile_does_not_undo_what_a_dead_engine_had_applied() -> Result<()> {
     let mut t = Tenant::start().await?;
     let commit = t.push("web", &[config_map("a", "1")]);
     t.app("web", json!({})).await?;
@@ -152,7 +152,7 @@ async fn a_slow_first_look_does_not_undo_what_a_dead_engine_had_applied() -> Res
 }
 
 #[tokio::test]
-async fn an_invalid_object_gives_a_manual_application_a_condition_until_it_is_mended() -> Result<()>
+async fn an_invalid_object_gives_a_manual_application_a_condition_until_it_is_fixed() -> Result<()>
 {
     let t = Tenant::start().await?;
     t.push("web", &[config_map("Not_a_name", "1")]);
@@ -174,7 +174,7 @@ async fn an_invalid_object_gives_a_manual_application_a_condition_until_it_is_me
 }
 
 #[tokio::test]
-async fn a_kind_that_drops_out_of_discovery_is_not_pruned_and_troubles_only_its_users() -> Result<()>
+async fn a_kind_that_drops_out_of_discovery_is_not_pruned_and_affects_only_its_users() -> Result<()>
 {
     let mut t = Tenant::start().await?;
     let group = new_group(&t).await?;
@@ -264,7 +264,7 @@ async fn a_kind_may_come_from_the_same_commit_or_later() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_kind_that_cannot_be_listed_is_not_pruned_and_troubles_only_its_users() -> Result<()> {
+async fn a_kind_that_cannot_be_listed_is_not_pruned_and_affects_only_its_users() -> Result<()> {
     let mut t = Tenant::start().await?;
     let group = widgets(&t).await?;
     t.stage("plain", &[config_map("c", "1")]);
@@ -305,7 +305,7 @@ async fn a_kind_that_cannot_be_listed_is_not_pruned_and_troubles_only_its_users(
 }
 
 #[tokio::test]
-async fn a_right_that_is_lost_is_named_and_its_return_needs_no_restart() -> Result<()> {
+async fn a_permission_that_is_lost_is_named_and_its_return_needs_no_restart() -> Result<()> {
     let t = Tenant::start().await?;
     let commit = t.push("web", &[config_map("a", "1"), config_map("b", "1")]);
     t.app("web", json!({})).await?;
@@ -314,7 +314,7 @@ async fn a_right_that_is_lost_is_named_and_its_return_needs_no_restart() -> Resu
         .delete("RoleBinding", &t.namespace, "tandem:tenant-deployer")
         .await?;
     let account = t.cluster.service_account(&t.home, ACCOUNT).await?.client();
-    eventually_eq("the right is gone", true, async || {
+    eventually_eq("the permission is revoked", true, async || {
         Ok(account.get("ConfigMap", &t.namespace, "a").await.is_err())
     })
     .await;
@@ -329,7 +329,7 @@ async fn a_right_that_is_lost_is_named_and_its_return_needs_no_restart() -> Resu
 }
 
 #[tokio::test]
-async fn the_default_branch_is_followed_an_ambiguous_name_is_refused_and_scalars_read_as_in_kubectl()
+async fn the_default_branch_is_used_an_ambiguous_name_is_refused_and_scalars_match_kubectl()
 -> Result<()> {
     let t = Tenant::start().await?;
     let group = widgets(&t).await?;

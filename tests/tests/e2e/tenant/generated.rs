@@ -230,7 +230,7 @@ async fn no_sync_overwrites_a_password_that_appeared_after_its_render() -> Resul
     t.sync("web", json!({})).await?;
     assert_ne!(data(&t, "Secret", "login").await?, login);
 
-    // A commit that overtakes a waiting sync has the same password, and so the same objects.
+    // A commit that supersedes a waiting sync has the same password, and so the same objects.
     let wait = annotated(job("wait", "hang"), &[("hook", "PreSync")]).to_string();
     chart(
         &t.repo,
@@ -683,7 +683,7 @@ async fn one_checksum_of_a_generated_secret_and_a_config_map_changes_with_the_co
     }
     assert_eq!(generations, [1, 1, 2]);
 
-    // The first inputs come back after the Secret has gone, and must not bring their cached
+    // The first inputs come back after the Secret has been deleted, and must not bring their cached
     // password.
     let before = data(&t, "Secret", "db").await?;
     chart(&t.repo, "web", &[("secret.yaml", "")]);

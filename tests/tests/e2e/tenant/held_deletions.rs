@@ -184,7 +184,7 @@ async fn an_annotation_on_the_object_or_the_application_stands_for_an_approval()
     let commit = t.push("web", &[config_map("b", "1")]);
     t.wait_operation("web", "Running", "approval to delete")
         .await?;
-    // Argo CD's annotation names no object, so it covers only those that ask for it.
+    // Argo CD's annotation names no object, so it covers only those that require confirmation.
     approve(&t, "web").await?;
     for name in ["scratch", "asks"] {
         t.cluster.wait_gone(CLAIM, &t.namespace, name).await?;

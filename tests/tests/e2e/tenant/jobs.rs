@@ -1,4 +1,4 @@
-//! Jobs that have a time to live and are no hooks.
+//! Jobs that have a time to live and are not hooks.
 
 use anyhow::Result;
 use serde_json::{Value, json};

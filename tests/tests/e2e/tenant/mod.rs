@@ -1,4 +1,4 @@
-//! The Application controller, through the real binary and with a confined engine's rights.
+//! The Application controller, through the real binary and with a confined engine's permissions.
 
 mod addons;
 mod boundary;

@@ -1,4 +1,4 @@
-//! No operation stays stuck: it is overtaken, times out or is terminated. A rollback stays.
+//! No operation stays stuck: it is superseded, times out or is terminated. A rollback stays.
 
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -13,7 +13,8 @@ use crate::tenant::{
 };
 
 #[tokio::test]
-async fn a_newer_commit_overtakes_retries_health_waits_and_hooks_that_cannot_start() -> Result<()> {
+async fn a_newer_commit_supersedes_retries_health_waits_and_hooks_that_cannot_start() -> Result<()>
+{
     let t = Tenant::start().await?;
     t.push("web", &[config_map("Not_a_name", "1")]);
     t.app("web", json!({"syncPolicy": {"retry": {"limit": -1, "backoff": {"duration": "1h", "maxDuration": "1h"}}}}))
@@ -201,7 +202,7 @@ async fn a_rollback_is_enforced_until_its_manifests_change() -> Result<()> {
 }
 
 #[tokio::test]
-async fn only_a_commit_to_its_own_manifests_overtakes_a_rollback_that_waits() -> Result<()> {
+async fn only_a_commit_to_its_own_manifests_supersedes_a_rollback_that_waits() -> Result<()> {
     let t = Tenant::start().await?;
     let good = t.push(
         "web",
@@ -311,7 +312,7 @@ async fn setting_a_generated_value_ends_a_rollback_and_a_new_render_of_it_does_n
 }
 
 #[tokio::test]
-async fn a_mended_hook_ends_the_rollback_of_a_release_that_applied_nothing() -> Result<()> {
+async fn a_fixed_hook_ends_the_rollback_of_a_release_that_applied_nothing() -> Result<()> {
     let t = Tenant::start().await?;
     let good = t.push("web", &[config_map("a", "good")]);
     t.app("web", no_retries()).await?;

@@ -25,7 +25,7 @@ pub async fn approve(t: &Tenant, app: &str) -> Result<()> {
 }
 
 #[tokio::test]
-async fn pruning_can_be_withheld_or_made_to_ask() -> Result<()> {
+async fn pruning_can_be_disabled_or_require_confirmation() -> Result<()> {
     let t = Tenant::start().await?;
     let kept = annotated(
         with_options(config_map("kept", "1"), "Prune=false"),
@@ -168,7 +168,7 @@ async fn replace_writes_the_whole_object_and_validate_decides_on_unknown_fields(
 }
 
 #[tokio::test]
-async fn a_namespace_is_created_with_leave_and_waited_for_without() -> Result<()> {
+async fn a_namespace_is_created_with_an_opt_in_and_waited_for_without() -> Result<()> {
     let t = Tenant::start().await?;
     let awaited = unique("awaited");
     let created = unique("created");

@@ -1,4 +1,4 @@
-//! Projects and rights take effect as they change.
+//! Projects and permissions take effect as they change.
 
 use anyhow::Result;
 use k8s_openapi::jiff::Timestamp;

@@ -1,4 +1,4 @@
-//! What a prune or a deletion must not take with it.
+//! What a prune or a cascading deletion must not delete.
 
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -130,7 +130,7 @@ async fn a_parents_deletion_leaves_the_namespace_of_a_child_that_moves_to_a_set(
     t.wait_synced("child", &commit).await?;
     let before = t.cluster.get(CLAIM, &used, "data").await?;
 
-    // The new child will have another folder, so nothing of it speaks for the Namespace.
+    // The new child will have another folder, so none of its objects protects the Namespace.
     let spec =
         json!({"generators": [{"list": {"elements": [{"name": "child"}]}}], "template": template});
     t.cluster
@@ -255,7 +255,7 @@ async fn an_invalid_application_keeps_its_neighbour_from_deleting_its_namespace_
 }
 
 #[tokio::test]
-async fn a_hook_that_holds_data_is_deleted_only_with_leave() -> Result<()> {
+async fn a_hook_that_holds_data_is_deleted_only_with_an_opt_in() -> Result<()> {
     let t = Tenant::start().await?;
     t.trust().await?;
     let group = new_group(&t).await?;

@@ -29,7 +29,7 @@ fn publish(base: &Repo, value: &str, objects: &[Value]) {
         .commit("Change the base");
 }
 
-/// Starts the Application `web` on an overlay of `base`, and gives the overlay's commit.
+/// Starts the Application `web` on an overlay of `base`, and returns the overlay's commit.
 async fn overlay(t: &Tenant, base: &Repo) -> Result<String> {
     let kustomization = json!({"resources": [format!("{}//base?ref=main", base.url())]});
     let commit = t
@@ -70,7 +70,7 @@ pub async fn refresh_hard(t: &Tenant) -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_replacement_is_applied_before_the_prune_and_a_mere_loss_waits_for_a_person() -> Result<()>
+async fn a_replacement_is_applied_before_the_prune_and_a_removal_waits_for_a_person() -> Result<()>
 {
     let mut t = Tenant::start().await?;
     let base = t.git.repo("base");

@@ -21,7 +21,7 @@ async fn inventories(t: &Tenant) -> Result<usize> {
 }
 
 #[tokio::test]
-async fn a_deleted_applications_data_is_named_listed_counted_adopted_and_deleted_only_on_a_yes()
+async fn a_deleted_applications_data_is_reported_adopted_and_deleted_only_on_confirmation()
 -> Result<()> {
     let t = Tenant::start().await?;
     t.allow_databases().await?;
@@ -160,8 +160,7 @@ async fn a_childs_claim_outlives_the_renaming_of_its_file_and_is_adopted_when_th
 }
 
 #[tokio::test]
-async fn an_application_deleted_while_the_engine_is_down_leaves_no_inventory_and_no_right_to_prune()
--> Result<()> {
+async fn an_app_deleted_while_the_engine_is_down_leaves_no_inventory_to_prune_from() -> Result<()> {
     let mut t = Tenant::start().await?;
     t.stage("gone", &[claim("data")]);
     let commit = t.push("web", &[config_map("a", "1"), config_map("earlier", "1")]);
@@ -215,8 +214,8 @@ async fn a_pruned_stateful_sets_claim_is_listed_until_the_set_is_back() -> Resul
 }
 
 #[tokio::test]
-async fn an_application_that_goes_after_its_inventory_was_lost_leaves_nothing_unlisted()
--> Result<()> {
+async fn an_application_deleted_after_its_inventory_was_lost_leaves_nothing_unlisted() -> Result<()>
+{
     let mut t = Tenant::start().await?;
     t.push("web", &[config_map("a", "1"), claim("data")]);
     cascading(&t, "web").await?;

@@ -233,7 +233,7 @@ async fn an_application_of_the_same_name_adopts_without_a_write() -> Result<()> 
     let commit = t.push("web", &[deployment("api", "1"), config_map("a", "1")]);
     t.app("web", json!({})).await?;
     t.wait_synced("web", &commit).await?;
-    // The inventory goes even if it has a version that the engine has not seen.
+    // The inventory is deleted even if it has a version that the engine has not seen.
     let inventory = t.cluster.list("Secret", &t.home).await?;
     let label = json!({"metadata": {"labels": {"example.com/backup": "daily"}}});
     t.cluster
@@ -255,7 +255,7 @@ async fn an_application_of_the_same_name_adopts_without_a_write() -> Result<()> 
 }
 
 #[tokio::test]
-async fn an_empty_source_deletes_nothing_without_leave() -> Result<()> {
+async fn an_empty_source_deletes_nothing_without_an_opt_in() -> Result<()> {
     let t = Tenant::start().await?;
     let commit = t.push("web", &[config_map("a", "1"), config_map("b", "1")]);
     t.app("web", json!({})).await?;

@@ -2,7 +2,7 @@
 
 use super::inputs::Input::{self, *};
 
-/// Helm lacks these. The engine's unit tests hold them to Argo CD's rules.
+/// Helm lacks these. The engine's unit tests check them against Argo CD's rules.
 pub const ARGO_CD_ONLY: [&str; 2] = ["normalize", "slugify"];
 
 /// Functions, their arguments, and what `.a`, `.b` and `.c` stand for. With no function, a whole

@@ -259,7 +259,7 @@ async fn each_function_answers_as_it_does_in_helm() -> Result<()> {
     };
 
     let failing = failing_in_helm(&rows, &failed).await?;
-    // `helm lint` passes over `fail`.
+    // `helm lint` ignores `fail`.
     for case in failed.iter().filter(|case| !failing.contains(case)) {
         results_in_helm(&rows, &[*case])
             .await?
@@ -306,7 +306,8 @@ async fn each_function_answers_as_it_does_in_helm() -> Result<()> {
     Ok(())
 }
 
-/// A unit test of the engine holds the manual's table equal to the functions that it offers.
+/// A unit test of the engine checks that the manual's table lists exactly the functions that it
+/// offers.
 #[test]
 fn each_function_in_the_manual_is_compared() -> Result<()> {
     let manual = fs::read_to_string(checkout().join("docs/reference/applicationset.md"))?;
